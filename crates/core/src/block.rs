@@ -1,0 +1,147 @@
+//! What a source hands to the engine: a block of records, still in the source's own form.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+
+use crate::Type;
+
+/// A run of records from one place. Blocks are shredded in parallel, so a source keeps them near
+/// [`Block::TARGET_BYTES`] and within [`Block::MAX_RECORDS`].
+#[derive(Debug)]
+pub struct Block {
+    /// The start of a record's place, to which its number is added: `orders.csv line`, `book.xlsx sheet "May" row`.
+    pub place: Arc<str>,
+    pub records: Records,
+}
+
+impl Block {
+    pub const TARGET_BYTES: usize = 1 << 20;
+    pub const MAX_RECORDS: usize = 8192;
+
+    pub fn size_in_bytes(&self) -> usize {
+        match &self.records {
+            Records::Json(json) => json.bytes.len(),
+            Records::Cells(cells) => cells.size_in_bytes(),
+            Records::Arrow { batch, .. } => batch.get_array_memory_size(),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub enum Records {
+    Json(JsonRecords),
+    Cells(Cells),
+    /// Typed rows, flat or nested, numbered from `first_number`.
+    Arrow {
+        batch: RecordBatch,
+        first_number: u64,
+    },
+}
+
+/// JSON texts in UTF-8. The engine checks their syntax.
+#[derive(Debug, Default)]
+pub struct JsonRecords {
+    pub bytes: Vec<u8>,
+    /// Each record's bytes, and the line on which it starts.
+    pub spans: Vec<(Range<usize>, u64)>,
+}
+
+/// What is known of a scalar's type before its text is looked at.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    /// Text without a type, as in a CSV cell: a plain number, `true` or `false`, an ISO date or time, or else text.
+    Bare,
+    /// A JSON string: an ISO date or time, or else text.
+    String,
+    /// A JSON number.
+    Number,
+    /// The canonical text of a value whose type the source declares.
+    Typed(Type),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Scalar<'a> {
+    pub form: Form,
+    pub text: &'a str,
+    /// The file's own spelling (`1.234,50`) where the source has rewritten it (`1234.50`). It is what the column
+    /// holds if it ends up as text.
+    pub spelling: Option<&'a str>,
+}
+
+impl<'a> Scalar<'a> {
+    pub fn new(form: Form, text: &'a str) -> Self {
+        Self { form, text, spelling: None }
+    }
+
+    pub fn as_written(&self) -> &'a str {
+        self.spelling.unwrap_or(self.text)
+    }
+}
+
+/// Rows under a header, as in a CSV file or a sheet. The header's columns exist even if no row has a value.
+#[derive(Debug)]
+pub struct Cells {
+    header: Arc<[String]>,
+    text: String,
+    cells: Vec<Cell>,
+    numbers: Vec<u64>,
+}
+
+/// A cell's text starts where the one before it ends, and is followed by its spelling, if any.
+#[derive(Debug, Clone, Copy)]
+struct Cell {
+    form: Option<Form>,
+    text_end: u32,
+    end: u32,
+}
+
+impl Cells {
+    /// The header's names must all differ.
+    pub fn new(header: Arc<[String]>) -> Self {
+        Self { header, text: String::new(), cells: Vec::new(), numbers: Vec::new() }
+    }
+
+    /// Adds the next cell of the current row; `None` is null.
+    pub fn push(&mut self, value: Option<Scalar<'_>>) {
+        self.text.push_str(value.map_or("", |scalar| scalar.text));
+        let text_end = self.text.len() as u32;
+        self.text.push_str(value.and_then(|scalar| scalar.spelling).unwrap_or(""));
+        self.cells.push(Cell { form: value.map(|scalar| scalar.form), text_end, end: self.text.len() as u32 });
+    }
+
+    /// Ends a row, which has this line or row number. Cells that it lacks are null; it must have none too many.
+    pub fn end_row(&mut self, number: u64) {
+        self.numbers.push(number);
+        while self.cells.len() < self.numbers.len() * self.header.len() {
+            self.push(None);
+        }
+    }
+
+    pub fn header(&self) -> &Arc<[String]> {
+        &self.header
+    }
+
+    /// The line or row number of each row.
+    pub fn numbers(&self) -> &[u64] {
+        &self.numbers
+    }
+
+    pub fn get(&self, row: usize, column: usize) -> Option<Scalar<'_>> {
+        let at = row * self.header.len() + column;
+        let cell = self.cells.get(at)?;
+        let start = at.checked_sub(1).map_or(0, |previous| self.cells[previous].end as usize);
+        let (text_end, end) = (cell.text_end as usize, cell.end as usize);
+        let spelling = (end > text_end).then(|| &self.text[text_end..end]);
+        Some(Scalar { form: cell.form?, text: &self.text[start..text_end], spelling })
+    }
+
+    pub fn size_in_bytes(&self) -> usize {
+        self.text.len() + self.cells.len() * size_of::<Cell>()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.numbers.len() >= Block::MAX_RECORDS || self.size_in_bytes() >= Block::TARGET_BYTES
+    }
+}

@@ -1,0 +1,179 @@
+//! What a destination remembers of a root table: its [`Head`]. These types are a stored format, kept as JSON.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Mode, Position, Profile, Role, Selection, SystemColumns, Type, names};
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct TableName {
+    pub schema: String,
+    pub table: String,
+}
+
+impl TableName {
+    pub fn new(schema: impl Into<String>, table: impl Into<String>) -> Self {
+        Self { schema: schema.into(), table: table.into() }
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.schema, self.table)
+    }
+}
+
+/// The state that commits together with a table's rows.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Head {
+    /// Counts commits. A writer names the version that it expects, so a stale one cannot commit.
+    pub version: i64,
+    pub catalog: Catalog,
+    pub feeds: Vec<Feed>,
+}
+
+impl Head {
+    /// The schema that holds heads and the journal.
+    pub const SCHEMA: &str = "_alluvion";
+
+    pub fn name(&self) -> TableName {
+        self.catalog.name_of(0)
+    }
+
+    pub fn feed(&self, sync: Option<&str>) -> Option<&Feed> {
+        self.feeds.iter().find(|feed| feed.sync.as_deref() == sync)
+    }
+}
+
+/// One sync's use of a table.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Feed {
+    /// The sync's name in its project; none for `alluvion sync`.
+    pub sync: Option<String>,
+    pub source_table: String,
+    /// The name that it asked for, which differs from the table's if that was taken.
+    pub wanted_name: String,
+    pub origin: String,
+    pub mode: Mode,
+    /// It sweeps or replaces, and so cannot share the table.
+    pub exclusive: bool,
+    pub position: Option<Position>,
+    /// The last job that committed, and when it started and committed.
+    pub job_id: String,
+    pub extracted_at: jiff::Timestamp,
+    pub loaded_at: jiff::Timestamp,
+}
+
+/// A root table and its child tables, and which field each column holds.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Catalog {
+    pub schema: String,
+    pub system_columns: SystemColumns,
+    pub selection: Selection,
+    /// Rows were appended, so keys may repeat and ids do not come from them.
+    pub appended: bool,
+    /// The root first, and every table after its parent. A table keeps its place for good.
+    pub tables: Vec<CatalogTable>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct CatalogTable {
+    pub name: String,
+    pub parent: Option<usize>,
+    /// The array's path from the parent's row. It is empty for the root, and for an array directly in an array.
+    pub path: Vec<String>,
+    /// The key's fields, by dotted path from this table's row.
+    pub key: Vec<String>,
+    pub columns: Vec<Column>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Column {
+    pub name: String,
+    pub role: Role,
+    /// None while the column has neither held a value nor had a type declared. It is text until then.
+    pub profile: Option<Profile>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_values: bool,
+}
+
+impl Column {
+    pub fn ty(&self) -> Type {
+        self.role.system_type().or(self.profile.map(|profile| profile.ty)).unwrap_or(Type::Text)
+    }
+
+    pub fn field(&self) -> Option<&[String]> {
+        match &self.role {
+            Role::Field(path) => Some(path),
+            _ => None,
+        }
+    }
+}
+
+impl CatalogTable {
+    pub fn column(&self, role: &Role) -> Option<&Column> {
+        self.columns.iter().find(|column| column.role == *role)
+    }
+
+    pub fn column_named(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| names::same(&column.name, name))
+    }
+
+    /// The columns of the table's own key, in the key's order.
+    pub fn key_columns(&self) -> Vec<&Column> {
+        let holding = |field: &String| {
+            self.columns.iter().find(|column| column.field().is_some_and(|path| path.join(".") == *field))
+        };
+        self.key.iter().filter_map(holding).collect()
+    }
+}
+
+impl Catalog {
+    pub fn root(&self) -> &CatalogTable {
+        &self.tables[0]
+    }
+
+    pub fn name_of(&self, table: usize) -> TableName {
+        TableName::new(&self.schema, &self.tables[table].name)
+    }
+
+    /// The tables from the root down to this one.
+    pub fn lineage(&self, table: usize) -> Vec<usize> {
+        let mut lineage: Vec<usize> = std::iter::successors(Some(table), |&at| self.tables[at].parent).collect();
+        lineage.reverse();
+        lineage
+    }
+
+    /// How the config names a field of this table: its path from the record, with dots, arrays passed over.
+    pub fn dotted_path(&self, table: usize, field: &[String]) -> String {
+        let arrays = self.lineage(table).into_iter().flat_map(|at| &self.tables[at].path);
+        arrays.chain(field).map(String::as_str).collect::<Vec<_>>().join(".")
+    }
+
+    /// The columns that identify a row of this table under a mode; none where nothing does.
+    pub fn primary_key(&self, table: usize, mode: Mode) -> Vec<&Column> {
+        let own = &self.tables[table];
+        let by_id = || own.column(&Role::Id).into_iter().collect();
+        if mode == Mode::Append || self.root().key.is_empty() {
+            return by_id();
+        }
+        if table == 0 {
+            return own.key_columns();
+        }
+        if mode == Mode::Replace {
+            return by_id();
+        }
+        let link = |&ancestor: &usize| {
+            let is_keyed = ancestor == 0 || !self.tables[ancestor].key.is_empty();
+            own.column(&if is_keyed { Role::AncestorId(ancestor) } else { Role::AncestorIndex(ancestor) })
+        };
+        let mut key: Vec<&Column> = self.lineage(table).iter().filter(|&&at| at != table).filter_map(link).collect();
+        if own.key.is_empty() {
+            key.extend(own.column(&Role::Index));
+        } else {
+            key.extend(own.key_columns());
+        }
+        key
+    }
+}

@@ -1,0 +1,115 @@
+//! The one error type: a class that decides what happens next, a message that names the place, and a hint.
+
+use std::fmt;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Class {
+    /// May pass by itself, so the engine tries again.
+    Transient,
+    /// The command line or the project file must change.
+    Config,
+    /// The source's content cannot be loaded.
+    Data,
+    /// Another writer, owner or guard is in the way.
+    Conflict,
+    /// A disk, a file or a database refused.
+    System,
+    /// A signal ended the run.
+    Stopped,
+    Bug,
+}
+
+#[derive(Debug, Clone)]
+pub struct Error {
+    pub class: Class,
+    pub message: String,
+    /// What to do next.
+    pub hint: Option<String>,
+    /// The config key at fault, so that its line can be shown.
+    pub key: Option<&'static str>,
+}
+
+impl Error {
+    pub fn new(class: Class, message: impl Into<String>) -> Self {
+        Self { class, message: message.into(), hint: None, key: None }
+    }
+
+    pub fn config(message: impl Into<String>) -> Self {
+        Self::new(Class::Config, message)
+    }
+
+    pub fn data(message: impl Into<String>) -> Self {
+        Self::new(Class::Data, message)
+    }
+
+    pub fn conflict(message: impl Into<String>) -> Self {
+        Self::new(Class::Conflict, message)
+    }
+
+    pub fn system(message: impl Into<String>) -> Self {
+        Self::new(Class::System, message)
+    }
+
+    pub fn bug(message: impl Into<String>) -> Self {
+        Self::new(Class::Bug, message).hint("this is a fault in Alluvion; please report it")
+    }
+
+    #[must_use]
+    pub fn hint(mut self, hint: impl Into<String>) -> Self {
+        self.hint = Some(hint.into());
+        self
+    }
+
+    #[must_use]
+    pub fn at_key(mut self, key: &'static str) -> Self {
+        self.key = Some(key);
+        self
+    }
+
+    /// Puts the place in front of the message.
+    #[must_use]
+    pub fn within(mut self, place: impl fmt::Display) -> Self {
+        self.message = format!("{place}: {}", self.message);
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        // One of ours may have crossed a `Read` implementation.
+        match error.downcast::<Self>() {
+            Ok(ours) => ours,
+            Err(error) => Self::system(error.to_string()),
+        }
+    }
+}
+
+impl From<arrow_schema::ArrowError> for Error {
+    fn from(error: arrow_schema::ArrowError) -> Self {
+        match error {
+            arrow_schema::ArrowError::IoError(_, cause) => cause.into(),
+            other => Self::data(other.to_string()),
+        }
+    }
+}
+
+/// Adds the place to the error of a result.
+pub trait Context<T> {
+    fn within<P: fmt::Display>(self, place: impl FnOnce() -> P) -> Result<T>;
+}
+
+impl<T, E: Into<Error>> Context<T> for Result<T, E> {
+    fn within<P: fmt::Display>(self, place: impl FnOnce() -> P) -> Result<T> {
+        self.map_err(|error| error.into().within(place()))
+    }
+}

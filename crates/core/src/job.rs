@@ -1,0 +1,116 @@
+//! The record of a run: jobs, their counts per table, events and rejected records.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::TableName;
+
+/// What a job writes into the rows that it touches.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct JobStamp {
+    pub id: String,
+    pub started_at: Timestamp,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Running,
+    Succeeded,
+    Failed,
+    /// Ended by a signal or a crash.
+    Interrupted,
+}
+
+/// One run of one sync.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Job {
+    #[serde(rename = "job_id")]
+    pub id: String,
+    /// The sync's name in its project; none for `alluvion sync`.
+    pub sync: Option<String>,
+    pub status: Status,
+    pub started_at: Timestamp,
+    pub finished_at: Option<Timestamp>,
+    pub tables: Vec<TableOutcome>,
+    pub events: Vec<Event>,
+}
+
+/// What a job did to one table, root or child.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct TableOutcome {
+    #[serde(flatten)]
+    pub name: TableName,
+    pub status: Status,
+    #[serde(flatten)]
+    pub counts: Counts,
+    pub error: Option<String>,
+    pub hint: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+pub struct Counts {
+    pub read: u64,
+    pub inserted: u64,
+    pub updated: u64,
+    pub deleted: u64,
+    pub rejected: u64,
+}
+
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.read += other.read;
+        self.inserted += other.inserted;
+        self.updated += other.updated;
+        self.deleted += other.deleted;
+        self.rejected += other.rejected;
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EventKind {
+    TableCreated,
+    TableAdopted,
+    ColumnAdded,
+    TypeChanged,
+    /// `--full-refresh` took the values of an excluded field out of the table.
+    ValuesCleared,
+    /// `drift: ignore` left a new field out.
+    FieldIgnored,
+    /// The destination could not hold values exactly.
+    ValuesAdjusted,
+    Warning,
+}
+
+impl EventKind {
+    pub fn is_warning(self) -> bool {
+        matches!(self, Self::FieldIgnored | Self::ValuesAdjusted | Self::Warning)
+    }
+}
+
+/// A schema change or a warning.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Event {
+    pub at: Timestamp,
+    pub kind: EventKind,
+    #[serde(flatten)]
+    pub table: TableName,
+    pub column: Option<String>,
+    pub message: String,
+}
+
+impl Event {
+    pub fn new(kind: EventKind, table: TableName, column: Option<&str>, message: impl Into<String>) -> Self {
+        Self { at: Timestamp::now(), kind, table, column: column.map(str::to_owned), message: message.into() }
+    }
+}
+
+/// A record that cannot be loaded.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Rejected {
+    /// Where it is: `orders.jsonl line 7`.
+    pub place: String,
+    pub reason: String,
+    pub content: Option<String>,
+}

@@ -1,0 +1,142 @@
+//! A table's settings as the user writes them. The doc comments here are the descriptions that editors show.
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{ByteSize, Naming, SystemColumns, Type};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Extract {
+    /// Everything, on every run.
+    Full,
+    /// What is new or changed since the last run.
+    Incremental,
+    /// A database's change log.
+    Log,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    /// Add rows, and never alter earlier ones.
+    Append,
+    /// Swap all rows for the new ones.
+    Replace,
+    /// Upsert by key; after a full extract, delete the rows that were not in it.
+    Merge,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Deletes {
+    /// Flag the row and keep its values.
+    Soft,
+    /// Remove the row.
+    Hard,
+    /// Leave the row as it is.
+    Ignore,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Nested {
+    /// Objects become columns and arrays become child tables.
+    #[default]
+    Normalize,
+    /// Objects become columns and arrays stay JSON.
+    Flatten,
+    /// Objects and arrays stay JSON.
+    Json,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Drift {
+    /// Add columns and tables, and widen types.
+    #[default]
+    Evolve,
+    /// Leave new fields out, and report them.
+    Ignore,
+    /// Stop at a new field or a wider type.
+    Fail,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnError {
+    /// Stop at a bad record.
+    #[default]
+    Fail,
+    /// Load the rest, and keep the bad record in `_alluvion.rejected`.
+    Reject,
+}
+
+/// The settings of one field.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ColumnOptions {
+    /// The column's type. A value that it cannot hold exactly makes its record bad.
+    #[serde(rename = "type")]
+    pub ty: Option<Type>,
+    /// What becomes of the objects and arrays in this field.
+    pub nested: Option<Nested>,
+    /// For an array of objects: the fields that identify an element.
+    pub key: Option<Vec<String>>,
+    /// What happens when this field, or one inside it, is new or needs a wider type.
+    pub drift: Option<Drift>,
+}
+
+/// The settings of one table. Fields are named by their source names, nested ones with dots: `customer.email`.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct TableOptions {
+    /// The destination table. Default: the source table's name.
+    pub name: Option<String>,
+    /// The destination schema. Default: the destination's own.
+    pub schema: Option<String>,
+    /// The spelling of the system columns.
+    pub system_columns: Option<SystemColumns>,
+    /// How source names become table and column names.
+    pub naming: Option<Naming>,
+    /// How much each run reads. Default: `incremental` with a cursor, else `full`.
+    pub extract: Option<Extract>,
+    /// How rows reach the table. Default: `merge` with a key; else `replace` when full, `append` when not.
+    pub mode: Option<Mode>,
+    /// The fields that identify a record.
+    pub key: Option<Vec<String>>,
+    /// The fields that order the versions of a record.
+    pub cursor: Option<Vec<String>>,
+    /// What becomes of a row that the source no longer has.
+    pub deletes: Option<Deletes>,
+    /// The source's own delete flag: a field that is true, or holds a time, in a deleted record.
+    pub deleted_field: Option<String>,
+    /// What becomes of objects and arrays.
+    pub nested: Option<Nested>,
+    /// What happens when a field is new or needs a wider type.
+    pub drift: Option<Drift>,
+    /// What happens to a record that cannot be loaded.
+    pub on_error: Option<OnError>,
+    /// Load only these fields, and the key.
+    pub include: Option<Vec<String>>,
+    /// Never load these fields.
+    pub exclude: Option<Vec<String>>,
+    /// Settings for single fields.
+    pub columns: Option<IndexMap<String, ColumnOptions>>,
+    /// Load only the records that meet this SQL condition on top-level fields.
+    #[serde(rename = "where")]
+    pub condition: Option<String>,
+    /// Let a sweep or a replace lose most or all of the table's rows.
+    pub allow_mass_delete: Option<bool>,
+    /// Take over a table that Alluvion did not create, or that another sync owns.
+    pub adopt: Option<bool>,
+    /// The most levels of nesting in a record. Default: 64.
+    pub max_depth: Option<usize>,
+    /// The largest record. Default: 128MiB.
+    pub max_record_size: Option<ByteSize>,
+    /// The most columns in a table. Default: the destination's limit.
+    pub max_columns: Option<usize>,
+    /// The most child tables beneath one root. Default: 500.
+    pub max_child_tables: Option<usize>,
+}

@@ -1,0 +1,55 @@
+//! The source's side of the engine: list tables, and push their records into an [`Output`].
+
+use crate::{Block, Rejected, Result, Stop, Table};
+
+/// How far a source has been read. Only that source understands it; it is stored with the rows.
+pub type Position = serde_json::Value;
+
+/// A table as its source offers it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct SourceTable {
+    pub name: String,
+    /// Where it is read from, for people to see, and to notice that it has changed. Never holds a secret.
+    pub origin: String,
+    /// The source's own primary key.
+    pub key: Vec<String>,
+    /// Whether the source can deliver the table's changes from a log.
+    pub has_log: bool,
+    /// Whether no rows means that the table is empty, as in a database. From a file or an API it is more often a fault.
+    pub empty_is_credible: bool,
+}
+
+/// How a read ended.
+#[derive(Debug, Clone)]
+pub struct Extracted {
+    pub position: Option<Position>,
+    /// The source's word that it has given every record that it holds. Nothing is swept or replaced without it.
+    pub complete: bool,
+}
+
+pub trait Source {
+    fn discover(&self) -> Result<Vec<SourceTable>>;
+
+    /// Gives the records after `position`, or all of them where there is none.
+    fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted>;
+}
+
+/// The engine's side of a read. A source passes on any error that it gets here, unchanged.
+pub trait Output {
+    fn block(&mut self, block: Block) -> Result<()>;
+
+    /// A record that the source could not put in a block. Hand over the records before it first, so that the
+    /// first fault is the one reported. It is an error unless the table rejects bad records.
+    fn bad_record(&mut self, record: Rejected, hint: Option<&str>) -> Result<()>;
+
+    /// A later read could start here. The engine asks for the position only if it commits now.
+    fn checkpoint(&mut self, position: &dyn Fn() -> Position) -> Result<()>;
+
+    fn warn(&mut self, message: String);
+
+    /// How much of the source has been read, in any one unit.
+    fn progress(&mut self, done: u64, total: Option<u64>);
+
+    /// For a source to consult while it waits, or works without giving blocks.
+    fn stop(&self) -> &Stop;
+}

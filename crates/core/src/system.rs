@@ -1,0 +1,122 @@
+//! What a column is for, and the four spellings of the system columns.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Deletes, Naming, Type};
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// A source field, by its path from the record or array element. A scalar element has the empty path.
+    Field(Vec<String>),
+    /// A column of an adopted table that no field has taken yet.
+    Unclaimed,
+    Deleted,
+    /// The job's start.
+    ExtractedAt,
+    LoadedAt,
+    JobId,
+    /// When the record was read.
+    ReadAt,
+    BatchedAt,
+    DeletedAt,
+    Id,
+    Index,
+    /// The id of the row's ancestor in this table of the catalog; table 0 is the root.
+    AncestorId(usize),
+    /// The index of the row's ancestor in this table of the catalog.
+    AncestorIndex(usize),
+}
+
+impl Role {
+    /// The type of a system column; none for the source's columns.
+    pub fn system_type(&self) -> Option<Type> {
+        match self {
+            Self::Field(_) | Self::Unclaimed => None,
+            Self::Deleted => Some(Type::Boolean),
+            Self::ExtractedAt | Self::LoadedAt => Some(Type::TimestampTz),
+            Self::ReadAt | Self::BatchedAt | Self::DeletedAt => Some(Type::Timestamp),
+            Self::JobId | Self::Id | Self::AncestorId(_) => Some(Type::Text),
+            Self::Index | Self::AncestorIndex(_) => Some(Type::Integer),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum SystemColumns {
+    /// `_sync_deleted`, `_sync_extracted_at`, `_sync_loaded_at`, `_sync_job_id`, `_sync_id` and `_sync_index`.
+    #[default]
+    Sync,
+    /// The same six, with `_celigo_` for `_sync_`.
+    Celigo,
+    /// PipelineWise's `_sdc_extracted_at`, `_sdc_batched_at` and `_sdc_deleted_at`.
+    Sdc,
+    /// Only what links nested data.
+    None,
+}
+
+impl SystemColumns {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sync => "sync",
+            Self::Celigo => "celigo",
+            Self::Sdc => "sdc",
+            Self::None => "none",
+        }
+    }
+
+    /// The columns that every table has.
+    pub fn on_every_table(self) -> &'static [(Role, &'static str)] {
+        match self {
+            Self::Sync => &[
+                (Role::Deleted, "_sync_deleted"),
+                (Role::ExtractedAt, "_sync_extracted_at"),
+                (Role::LoadedAt, "_sync_loaded_at"),
+                (Role::JobId, "_sync_job_id"),
+            ],
+            Self::Celigo => &[
+                (Role::Deleted, "_celigo_deleted"),
+                (Role::ExtractedAt, "_celigo_extracted_at"),
+                (Role::LoadedAt, "_celigo_loaded_at"),
+                (Role::JobId, "_celigo_job_id"),
+            ],
+            Self::Sdc => &[
+                (Role::ReadAt, "_sdc_extracted_at"),
+                (Role::BatchedAt, "_sdc_batched_at"),
+                (Role::DeletedAt, "_sdc_deleted_at"),
+            ],
+            Self::None => &[],
+        }
+    }
+
+    pub fn id_column(self) -> &'static str {
+        if self == Self::Celigo { "_celigo_id" } else { "_sync_id" }
+    }
+
+    pub fn index_column(self) -> &'static str {
+        if self == Self::Celigo { "_celigo_index" } else { "_sync_index" }
+    }
+
+    /// Whether a flat table without a key gets the id column.
+    pub fn identifies_unkeyed_rows(self) -> bool {
+        matches!(self, Self::Sync | Self::Celigo)
+    }
+
+    pub fn default_deletes(self) -> Deletes {
+        match self {
+            Self::Sync | Self::Celigo => Deletes::Soft,
+            Self::Sdc => Deletes::Hard,
+            Self::None => Deletes::Ignore,
+        }
+    }
+
+    pub fn default_naming(self) -> Naming {
+        match self {
+            Self::Sync | Self::None => Naming::Snake,
+            Self::Celigo => Naming::Preserve,
+            Self::Sdc => Naming::Fold,
+        }
+    }
+}

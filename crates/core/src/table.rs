@@ -1,0 +1,250 @@
+//! A table to sync, with every default filled in and every refused combination ruled out.
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    ByteSize, ColumnOptions, Deletes, Drift, Error, Extract, Mode, Naming, Nested, OnError, Result, SourceTable,
+    SystemColumns, TableOptions, Type,
+};
+
+#[derive(Debug, Clone)]
+pub struct Table {
+    pub source: SourceTable,
+    /// The wanted destination name, before `naming` applies.
+    pub name: String,
+    pub schema: Option<String>,
+    pub system_columns: SystemColumns,
+    pub naming: Naming,
+    pub extract: Extract,
+    pub mode: Mode,
+    pub key: Vec<String>,
+    pub cursor: Vec<String>,
+    pub deletes: Deletes,
+    pub deleted_field: Option<String>,
+    pub nested: Nested,
+    pub drift: Drift,
+    pub on_error: OnError,
+    pub selection: Selection,
+    pub columns: IndexMap<String, ColumnOptions>,
+    pub condition: Option<String>,
+    pub allow_mass_delete: bool,
+    pub adopt: bool,
+    pub limits: RecordLimits,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct RecordLimits {
+    pub max_depth: usize,
+    pub max_record_size: ByteSize,
+    /// Unset, the destination's limit applies.
+    pub max_columns: Option<usize>,
+    pub max_child_tables: usize,
+}
+
+impl RecordLimits {
+    /// Records are walked by recursion, so depth costs stack.
+    const DEEPEST: usize = 2000;
+    /// A column of one block is addressed with 32-bit offsets.
+    const LARGEST: ByteSize = ByteSize::mib(1024);
+}
+
+/// The fields that `include` and `exclude` let through, by dotted path.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Selection {
+    pub include: Option<Vec<String>>,
+    pub exclude: Vec<String>,
+}
+
+/// Whether a dotted path is `outer` or lies inside it.
+fn is_within(path: &str, outer: &str) -> bool {
+    path.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
+impl Selection {
+    pub fn is_everything(&self) -> bool {
+        self.include.is_none() && self.exclude.is_empty()
+    }
+
+    /// Whether the field, or something inside it, is loaded.
+    pub fn keeps(&self, path: &str) -> bool {
+        let leads_to_included = |included: &String| is_within(path, included) || is_within(included, path);
+        !self.exclude.iter().any(|excluded| is_within(path, excluded))
+            && self.include.as_ref().is_none_or(|include| include.iter().any(leads_to_included))
+    }
+
+    /// Whether the field is loaded with all that is inside it.
+    pub fn keeps_whole(&self, path: &str) -> bool {
+        !self.exclude.iter().any(|excluded| is_within(path, excluded) || is_within(excluded, path))
+            && self.include.as_ref().is_none_or(|include| include.iter().any(|included| is_within(path, included)))
+    }
+
+    /// Whether this selection leaves out a part of the field that the earlier one loaded.
+    pub fn drops_part_of(&self, path: &str, earlier: &Self) -> bool {
+        let newly_excluded = |excluded: &String| is_within(excluded, path) && earlier.keeps(excluded);
+        let no_longer_included = self.include.as_ref().is_some_and(|include| {
+            let is_covered = |part: &str| include.iter().any(|included| is_within(part, included));
+            let mut parts = earlier.include.iter().flatten().filter(|part| is_within(part, path)).peekable();
+            if parts.peek().is_some() { !parts.all(|part| is_covered(part)) } else { !is_covered(path) }
+        });
+        !self.keeps(path) || no_longer_included || self.exclude.iter().any(newly_excluded)
+    }
+}
+
+impl Table {
+    pub fn resolve(source: SourceTable, options: TableOptions) -> Result<Self> {
+        let system_columns = options.system_columns.unwrap_or_default();
+        let key = options.key.unwrap_or_else(|| source.key.clone());
+        let cursor = options.cursor.unwrap_or_default();
+        let extract = options.extract.unwrap_or(if cursor.is_empty() { Extract::Full } else { Extract::Incremental });
+        let default_mode = match (key.is_empty(), extract) {
+            (false, _) => Mode::Merge,
+            (true, Extract::Full) => Mode::Replace,
+            (true, _) => Mode::Append,
+        };
+        let mut table = Self {
+            name: options.name.unwrap_or_else(|| source.name.clone()),
+            source,
+            schema: options.schema,
+            system_columns,
+            naming: options.naming.unwrap_or(system_columns.default_naming()),
+            extract,
+            mode: options.mode.unwrap_or(default_mode),
+            key,
+            cursor,
+            deletes: options.deletes.unwrap_or(system_columns.default_deletes()),
+            deleted_field: options.deleted_field,
+            nested: options.nested.unwrap_or_default(),
+            drift: options.drift.unwrap_or_default(),
+            on_error: options.on_error.unwrap_or_default(),
+            selection: Selection { include: options.include, exclude: options.exclude.unwrap_or_default() },
+            columns: options.columns.unwrap_or_default(),
+            condition: options.condition,
+            allow_mass_delete: options.allow_mass_delete.unwrap_or(false),
+            adopt: options.adopt.unwrap_or(false),
+            limits: RecordLimits {
+                max_depth: options.max_depth.unwrap_or(64),
+                max_record_size: options.max_record_size.unwrap_or(ByteSize::mib(128)),
+                max_columns: options.max_columns,
+                max_child_tables: options.max_child_tables.unwrap_or(500),
+            },
+        };
+        let needed_keys: Vec<String> = table.key_paths().collect();
+        if let Some(include) = &mut table.selection.include {
+            include.extend(needed_keys);
+        }
+        table.check_modes()?;
+        table.check_fields()?;
+        table.check_names_and_limits()?;
+        Ok(table)
+    }
+
+    /// The dotted paths of the table's key fields, and of those of the arrays that it loads.
+    pub fn key_paths(&self) -> impl Iterator<Item = String> {
+        let loaded = self.columns.iter().filter(|(array, _)| self.selection.keeps(array));
+        let of_arrays = loaded
+            .flat_map(|(array, options)| options.key.iter().flatten().map(move |field| format!("{array}.{field}")));
+        self.key.iter().cloned().chain(of_arrays)
+    }
+
+    /// The drift policy of a field: that of the nearest field around it that has one, else the table's.
+    pub fn drift_of(&self, path: &str) -> Drift {
+        let around = self.columns.iter().filter(|(outer, options)| options.drift.is_some() && is_within(path, outer));
+        around.max_by_key(|(outer, _)| outer.len()).and_then(|(_, options)| options.drift).unwrap_or(self.drift)
+    }
+
+    fn check_modes(&self) -> Result<()> {
+        if self.extract == Extract::Log && !self.source.has_log {
+            return Err(refuse("extract", "`extract: log` needs a source with a change log", "use `incremental`"));
+        }
+        if self.mode == Mode::Merge && self.key.is_empty() {
+            let hint = "name the fields that identify a record with `key` (--key), or use append or replace";
+            return Err(refuse("mode", "`mode: merge` needs a key", hint));
+        }
+        if self.mode == Mode::Replace && self.extract != Extract::Full {
+            let hint = "it would keep only the newest changes; use merge or append, or `extract: full`";
+            return Err(refuse("mode", "`mode: replace` needs `extract: full`", hint));
+        }
+        if self.deletes == Deletes::Soft && self.system_columns == SystemColumns::None {
+            let message = "`deletes: soft` needs a flag column, and `system_columns: none` has none";
+            return Err(refuse("deletes", message, "use `deletes: hard`, or other system columns"));
+        }
+        Ok(())
+    }
+
+    fn check_fields(&self) -> Result<()> {
+        let keys: Vec<String> = self.key_paths().collect();
+        for (at, field) in keys.iter().enumerate() {
+            if field.is_empty() || keys[..at].contains(field) {
+                return Err(refuse("key", "a key field is empty or named twice", "name each field once"));
+            }
+            if !self.selection.keeps(field) {
+                let message = format!("the key field `{field}` is excluded");
+                return Err(refuse("exclude", message, "a key is always loaded; take it out of `exclude`"));
+            }
+        }
+        for (field, options) in &self.columns {
+            let is_json = options.nested == Some(Nested::Json) || options.ty == Some(Type::Json);
+            if let Some(key) = keys.iter().find(|key| is_json && is_within(key, field)) {
+                let message = format!("`{field}` stays JSON, so `{key}` cannot be a key");
+                return Err(refuse("columns", message, "remove one of the two settings"));
+            }
+            if options.nested == Some(Nested::Json) && options.ty.is_some_and(|ty| ty != Type::Json) {
+                let message = format!("`{field}` has both `nested: json` and another type");
+                return Err(refuse("columns", message, "remove one of the two settings"));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_names_and_limits(&self) -> Result<()> {
+        if self.name.is_empty() {
+            return Err(refuse("name", "the table's name is empty", "give it one with `name` (--table)"));
+        }
+        if let Some(schema) = &self.schema
+            && (schema.is_empty() || schema.contains('\0') || schema.eq_ignore_ascii_case(crate::Head::SCHEMA))
+        {
+            return Err(refuse("schema", format!("the schema {schema:?} cannot hold tables"), "choose another"));
+        }
+        if !(1..=RecordLimits::DEEPEST).contains(&self.limits.max_depth) {
+            let hint = format!("use 1 to {}", RecordLimits::DEEPEST);
+            return Err(refuse("max_depth", "`max_depth` is out of range", hint));
+        }
+        if self.limits.max_record_size > RecordLimits::LARGEST {
+            let hint = format!("use at most {}", RecordLimits::LARGEST);
+            return Err(refuse("max_record_size", "`max_record_size` is out of range", hint));
+        }
+        Ok(())
+    }
+}
+
+fn refuse(key: &'static str, message: impl Into<String>, hint: impl Into<String>) -> Error {
+    Error::config(message).hint(hint).at_key(key)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn selection(include: Option<&[&str]>, exclude: &[&str]) -> Selection {
+        let owned = |paths: &[&str]| paths.iter().map(|path| (*path).to_owned()).collect();
+        Selection { include: include.map(owned), exclude: owned(exclude) }
+    }
+
+    #[test]
+    fn selects_by_whole_path_parts() {
+        let chosen = selection(Some(&["user", "a.b"]), &["user.secret"]);
+        assert!(chosen.keeps("user.name") && chosen.keeps("a") && chosen.keeps("user.secrets"));
+        assert!(!chosen.keeps("username") && !chosen.keeps("a.c") && !chosen.keeps("user.secret.hash"));
+        assert!(chosen.keeps_whole("a.b") && !chosen.keeps_whole("a") && !chosen.keeps_whole("user"));
+    }
+
+    #[test]
+    fn sees_a_new_exclusion_inside_a_field() {
+        let (all, without) = (Selection::default(), selection(None, &["a.b"]));
+        assert!(without.drops_part_of("a", &all));
+        assert!(!without.drops_part_of("a", &without) && !all.drops_part_of("a", &without));
+        let only = selection(Some(&["a.b"]), &[]);
+        assert!(only.drops_part_of("a", &all) && !only.drops_part_of("a", &only));
+    }
+}
