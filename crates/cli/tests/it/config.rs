@@ -1,0 +1,1 @@
+//! The project file, and the exact errors that it gives.

@@ -1,0 +1,7 @@
+//! The one integration binary. Its tests run the real program, each in a folder of its own.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod commands;
+mod config;
+mod support;

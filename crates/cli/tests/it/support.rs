@@ -1,0 +1,117 @@
+//! A temporary folder in which a test writes files, runs the real binary and queries the result.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// The database that [`Folder::query`] reads.
+pub const WAREHOUSE: &str = "warehouse.duckdb";
+
+/// A path in the checkout.
+pub fn checkout(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
+pub struct Folder(TempDir);
+
+impl Folder {
+    pub fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// Writes a file, and the folders above it.
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
+        let path = self.path(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, content).unwrap();
+        self
+    }
+
+    /// The binary, ready to start in this folder. The arguments are split as a shell would, but nothing is expanded.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_alluvion"));
+        command.args(shlex::split(arguments).expect("a quote is not closed")).current_dir(self.0.path());
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    pub fn run(&self, arguments: &str) -> Run {
+        self.command(arguments).output().unwrap().into()
+    }
+
+    /// Runs with this on standard input.
+    pub fn pipe(&self, input: impl AsRef<[u8]>, arguments: &str) -> Run {
+        let mut child = self.command(arguments).stdin(Stdio::piped()).spawn().unwrap();
+        // A run that fails may stop reading early.
+        let _ = child.stdin.take().unwrap().write_all(input.as_ref());
+        child.wait_with_output().unwrap().into()
+    }
+
+    /// Runs, and expects exit code 0.
+    #[track_caller]
+    pub fn ok(&self, arguments: &str) -> Run {
+        self.run(arguments).exits(0)
+    }
+
+    /// The result of a query on [`WAREHOUSE`], as an array of objects.
+    #[track_caller]
+    pub fn query(&self, sql: &str) -> Value {
+        let output = self.command("query --format json").args([WAREHOUSE, sql]).output().unwrap();
+        Run::from(output).exits(0).json()
+    }
+
+    /// Like [`Self::query`], as an array of arrays.
+    #[track_caller]
+    pub fn rows(&self, sql: &str) -> Value {
+        let result = self.query(sql);
+        let values = |row: &Value| row.as_object().unwrap().values().cloned().collect::<Value>();
+        result.as_array().unwrap().iter().map(values).collect()
+    }
+}
+
+#[derive(Debug)]
+pub struct Run {
+    /// None if a signal killed it.
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl From<Output> for Run {
+    fn from(output: Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+}
+
+impl Run {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "stdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    /// Expects this text on standard output or standard error.
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        let is_said = self.stdout.contains(text) || self.stderr.contains(text);
+        assert!(is_said, "{text:?} is in neither stdout:\n{}\nnor stderr:\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    /// Standard output, which must be one JSON document.
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        match serde_json::from_str(&self.stdout) {
+            Ok(document) => document,
+            Err(error) => panic!("{error} in:\n{}", self.stdout),
+        }
+    }
+}
