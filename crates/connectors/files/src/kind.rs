@@ -1,0 +1,46 @@
+//! What a file's name says: its format, its stem, and whether it is data at all.
+
+use crate::Format;
+
+const COMPRESSED: [&str; 4] = ["gz", "gzip", "zst", "zstd"];
+
+fn without_compression(name: &str) -> &str {
+    match name.rsplit_once('.') {
+        Some((rest, ending)) if COMPRESSED.iter().any(|known| ending.eq_ignore_ascii_case(known)) => rest,
+        _ => name,
+    }
+}
+
+pub fn format_of(name: &str) -> Option<Format> {
+    let (_, ending) = without_compression(name).rsplit_once('.')?;
+    Some(match ending.to_ascii_lowercase().as_str() {
+        "jsonl" | "ndjson" => Format::Jsonl,
+        "json" | "geojson" => Format::Json,
+        "csv" => Format::Csv,
+        "tsv" | "tab" => Format::Tsv,
+        "parquet" | "pq" => Format::Parquet,
+        "xlsx" | "xlsm" => Format::Xlsx,
+        _ => return None,
+    })
+}
+
+/// The name without its format and compression endings.
+pub fn stem(name: &str) -> &str {
+    let name = without_compression(name);
+    let Some((stem, ending)) = name.rsplit_once('.') else { return name };
+    if stem.is_empty() || !ending.starts_with(|c: char| c.is_ascii_alphabetic()) {
+        return name;
+    }
+    // Spark names the codec too.
+    let codecs = [".snappy", ".zstd", ".gz"];
+    codecs.iter().find_map(|codec| stem.strip_suffix(codec)).filter(|stem| !stem.is_empty()).unwrap_or(stem)
+}
+
+/// Whether this is something that programs leave beside data: hidden files, locks, backups and markers.
+pub fn is_clutter(name: &str, is_folder: bool) -> bool {
+    name.starts_with('.')
+        || name.starts_with("~$")
+        || name.ends_with('~')
+        || ["Thumbs.db", "desktop.ini", "__MACOSX", "_temporary", "_delta_log", "_spark_metadata"].contains(&name)
+        || (name.starts_with('_') && !is_folder && format_of(name).is_none())
+}

@@ -1,0 +1,168 @@
+//! How a table's files are read. Each option that is left out is worked out from the file.
+
+use alluvion_core::{Error, Result};
+use encoding_rs::Encoding;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Format {
+    /// JSON Lines: one object a line.
+    Jsonl,
+    /// An array of objects, or one object.
+    Json,
+    Csv,
+    Tsv,
+    Parquet,
+    /// An Excel workbook.
+    Xlsx,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Compression {
+    None,
+    Gzip,
+    Zstd,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum DateOrder {
+    /// 03/04/2025 is 3 April.
+    Dmy,
+    /// 03/04/2025 is 4 March.
+    Mdy,
+    /// Only dates that start with their year, such as 2025/04/03.
+    Ymd,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct FileOptions {
+    /// A file, folder or glob, relative to the source's location. All its files feed this one table.
+    pub path: Option<String>,
+    /// The files' format. Default: by the name's ending, else by content.
+    pub format: Option<Format>,
+    /// The files' compression. Default: by content.
+    pub compression: Option<Compression>,
+    /// The text encoding, such as `utf-8`, `windows-1250` or `shift_jis`. Default: UTF-8, UTF-16 or Windows-1252.
+    pub encoding: Option<String>,
+    /// JSON: the dotted path of the array that holds the records, such as `data.items`.
+    pub records: Option<String>,
+    /// xlsx: the sheet's name. Default: the first visible sheet that holds a table.
+    pub sheet: Option<String>,
+    /// CSV: the character between cells, or `tab`. Default: comma, semicolon, tab or `|`, by content.
+    pub delimiter: Option<String>,
+    /// CSV: the character around quoted cells, or `none`. Default: `"`.
+    pub quote: Option<String>,
+    /// CSV: the character before a quote that is part of the text, such as `\`. Default: the quote is doubled.
+    pub escape: Option<String>,
+    /// CSV and xlsx: whether the first row names the columns. Default: true.
+    pub header: Option<bool>,
+    /// CSV and xlsx: how many lines lie above the header. Default: titles and `#` comments are skipped.
+    pub skip_rows: Option<usize>,
+    /// CSV and xlsx: how many rows at the end, such as totals, are left out. Empty rows do not count.
+    pub skip_footer: Option<usize>,
+    /// CSV and xlsx: the decimal mark, `.` or `,`. Default: by the file's numbers.
+    pub decimal: Option<String>,
+    /// CSV and xlsx: the mark between thousands: `,`, `.`, `'`, `space` or `none`. Default: by the file's numbers.
+    pub thousands: Option<String>,
+    /// CSV and xlsx: how to read a date such as 03/04/2025. Default: by the file's dates.
+    pub date_order: Option<DateOrder>,
+    /// CSV and xlsx: texts that mean null, such as `NULL` or `n/a`, beside the empty cell.
+    pub null_values: Option<Vec<String>>,
+    /// CSV and xlsx: whether to remove the spaces around text. Default: text is kept as written.
+    pub trim: Option<bool>,
+}
+
+impl FileOptions {
+    pub fn check(&self) -> Result<()> {
+        if self.path.as_deref() == Some("") {
+            return Err(refuse("path", "is empty", "name a file, a folder or a glob"));
+        }
+        if let Some(records) = &self.records {
+            if records.split('.').any(str::is_empty) {
+                return Err(refuse("records", "is not a dotted path", "write it like `data.items`"));
+            }
+            if !matches!(self.format, None | Some(Format::Json | Format::Jsonl)) {
+                return Err(refuse("records", "applies to JSON only", "remove it, or change `format` (--format)"));
+            }
+        }
+        self.text_encoding()?;
+        let (delimiter, quote, escape) = (self.delimiter_byte()?, self.quote_byte()?, self.escape_byte()?);
+        if delimiter.is_some() && (delimiter == quote.unwrap_or(Some(b'"')) || Some(delimiter) == escape) {
+            return Err(refuse("delimiter", "is also the quote or the escape", "give each its own character"));
+        }
+        let decimal = self.decimal_mark()?;
+        if decimal.is_some() && Some(decimal) == self.thousands_mark()? {
+            return Err(refuse("thousands", "is also the decimal mark", "give each its own character"));
+        }
+        self.thousands_mark().map(drop)
+    }
+
+    pub(crate) fn text_encoding(&self) -> Result<Option<&'static Encoding>> {
+        let Some(label) = &self.encoding else { return Ok(None) };
+        let spellings = [label.clone(), label.replace('_', "-"), label.replace(['-', '_'], "")];
+        let found = spellings.iter().find_map(|label| Encoding::for_label_no_replacement(label.as_bytes()));
+        let hint = "use a name such as utf-8, utf-16le, windows-1252, iso-8859-2, macintosh, shift_jis or gbk";
+        found.map(Some).ok_or_else(|| refuse("encoding", &format!("is `{label}`, which is not known"), hint))
+    }
+
+    pub(crate) fn delimiter_byte(&self) -> Result<Option<u8>> {
+        match character("delimiter", self.delimiter.as_deref())? {
+            Some(None) => Err(refuse("delimiter", "is empty", "give one character, or `tab`")),
+            other => Ok(other.flatten()),
+        }
+    }
+
+    /// `Some(None)` turns quoting off.
+    pub(crate) fn quote_byte(&self) -> Result<Option<Option<u8>>> {
+        character("quote", self.quote.as_deref())
+    }
+
+    pub(crate) fn escape_byte(&self) -> Result<Option<Option<u8>>> {
+        character("escape", self.escape.as_deref())
+    }
+
+    pub(crate) fn decimal_mark(&self) -> Result<Option<u8>> {
+        match self.decimal.as_deref() {
+            None => Ok(None),
+            Some(".") => Ok(Some(b'.')),
+            Some(",") => Ok(Some(b',')),
+            Some(_) => Err(refuse("decimal", "is not a decimal mark", "use \".\" or \",\"")),
+        }
+    }
+
+    pub(crate) fn thousands_mark(&self) -> Result<Option<Option<u8>>> {
+        match character("thousands", self.thousands.as_deref()) {
+            Ok(mark @ (None | Some(None | Some(b',' | b'.' | b'\'' | b' ')))) => Ok(mark),
+            _ => Err(refuse("thousands", "is not a thousands mark", "use \",\", \".\", \"'\", `space` or `none`")),
+        }
+    }
+}
+
+fn character(key: &'static str, text: Option<&str>) -> Result<Option<Option<u8>>> {
+    let Some(text) = text else { return Ok(None) };
+    Ok(Some(match text.as_bytes() {
+        b"" | b"none" => None,
+        b"tab" | b"\\t" => Some(b'\t'),
+        b"space" => Some(b' '),
+        [byte] if !matches!(byte, b'\n' | b'\r') => Some(*byte),
+        _ => return Err(refuse(key, &format!("is {text:?}, not one ASCII character"), "give one, or `tab`")),
+    }))
+}
+
+fn refuse(key: &'static str, fault: &str, hint: &str) -> Error {
+    Error::config(format!("`{key}` (--{key}) {fault}")).hint(hint).at_key(key)
+}
+
+/// An option as a message names it, for the project file and for the command line.
+pub(crate) fn setting(key: &str, value: impl std::fmt::Display) -> String {
+    let value = value.to_string();
+    let is_word =
+        value.starts_with(char::is_alphanumeric) && value.chars().all(|c| c.is_alphanumeric() || "._-".contains(c));
+    let value = if is_word { value } else { format!("'{value}'") };
+    format!("`{key}: {value}` (--{} {value})", key.replace('_', "-"))
+}
