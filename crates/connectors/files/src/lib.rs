@@ -1,10 +1,22 @@
 //! The file source: JSON, JSON Lines, CSV, TSV, Parquet and xlsx, from a file, a folder, a glob or standard input.
+//!
+//! `source` finds a table's files in the `store`; `read` takes each through `content` (decompressed and hashed) and
+//! `text` (decoded) to its format's reader, which fills a `sink`. CSV and xlsx share the `grid`.
 
+mod content;
+mod csv;
+mod grid;
+mod json;
 mod kind;
 mod options;
+mod parquet;
+mod position;
 mod read;
+mod sink;
 mod source;
 mod store;
+mod text;
+mod xlsx;
 
 pub use options::{Compression, DateOrder, FileOptions, Format};
 pub use source::FileSource;

@@ -1,16 +1,190 @@
-//! Reads a table's files in turn.
+//! Reads a table's files in turn: decides what is new in each, tells its format, and calls that format's reader.
 
-use alluvion_core::{Error, Output, Position, Result, Table};
+use std::fs::File;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::FileOptions;
+use alluvion_core::{ByteSize, Class, Context, Error, Output, Position, Result, Table};
+use bytes::Bytes;
+
+use crate::content::Content;
+use crate::position::{Change, Entry, Ledger};
+use crate::sink::{Progress, Sink};
 use crate::store::StoredFile;
+use crate::text::Text;
+use crate::{FileOptions, Format, csv, json, kind, parquet, xlsx};
+
+/// The most that is held in memory of a Parquet or xlsx file that cannot be read in place.
+const MAX_HELD: ByteSize = ByteSize::mib(128);
 
 pub fn files(
-    _: &[StoredFile],
-    _: &FileOptions,
-    _: &Table,
-    _: Option<&Position>,
-    _: &mut dyn Output,
+    files: &[StoredFile],
+    options: &FileOptions,
+    table: &Table,
+    position: Option<&Position>,
+    output: &mut dyn Output,
 ) -> Result<Position> {
-    Err(Error::bug("no format can be read yet"))
+    let mut ledger = Ledger::new(position, files)?;
+    let total = files.iter().map(|file| file.size).sum();
+    let (stop, mut before) = (output.stop().clone(), 0);
+    for file in files {
+        let open = || Content::open(file, options.compression, &stop);
+        let (earlier, change) = recognise(file, &mut ledger, &open)?;
+        let known = earlier.map(|at| ledger.entry(at).clone());
+        if let Some(known) = known.as_ref().filter(|_| change == Change::None) {
+            ledger.record(earlier, Entry { path: file.shown.clone(), absolute: file.absolute(), ..known.clone() });
+        } else {
+            let mut content = open()?;
+            let progress = Progress { before, total, meter: content.meter() };
+            let grown = known.as_ref().filter(|_| change == Change::Grown);
+            let mut sink = Sink::new(output, table, &file.shown, grown.map_or(0, |entry| entry.records), progress);
+            if grown.is_none() && known.as_ref().is_some_and(|entry| entry.records > 0) {
+                let message = "has changed other than by growing, so all of it is loaded again";
+                sink.output.warn(format!("{} {message}", file.shown));
+            }
+            let entry = load(file, options, &mut content, grown, &mut sink)?;
+            if file.can_reopen() {
+                ledger.record(earlier, entry);
+                output.checkpoint(&|| ledger.position())?;
+            }
+        }
+        before += file.size.unwrap_or(0);
+        if total.is_some() {
+            output.progress(before, total);
+        }
+    }
+    Ok(ledger.position())
+}
+
+/// The file's entry in the ledger, if it has one, and how the file differs from it.
+fn recognise(
+    file: &StoredFile,
+    ledger: &mut Ledger,
+    open: &dyn Fn() -> Result<Content>,
+) -> Result<(Option<usize>, Change)> {
+    if !file.can_reopen() {
+        return Ok((None, Change::Other));
+    }
+    if let Some(at) = ledger.find(file) {
+        return Ok((Some(at), ledger.entry(at).compare(open()?).within(|| &file.shown)?));
+    }
+    let moved = ledger.find_moved(file, || {
+        let mut content = open()?;
+        content.skip_to(u64::MAX).within(|| &file.shown)?;
+        Ok(content.sha256())
+    })?;
+    Ok((moved, if moved.is_some() { Change::None } else { Change::Other }))
+}
+
+fn load(
+    file: &StoredFile,
+    options: &FileOptions,
+    content: &mut Content,
+    grown: Option<&Entry>,
+    sink: &mut Sink<'_>,
+) -> Result<Entry> {
+    if let Some(entry) = grown {
+        content.mark(entry.fixed_size());
+    }
+    let named = options.format.or_else(|| kind::format_of(&file.name));
+    let magic = content.peek(10).within(|| sink.place(1))?;
+    match binary_format(magic, named).within(|| &file.shown)? {
+        Some(Format::Parquet) => parquet::read(&Whole::new(file, content)?, sink)?,
+        Some(_) => xlsx::read(&Whole::new(file, content)?, options, sink)?,
+        None => {
+            let mut text = Text::new(content, &file.shown, options.text_encoding()?)?;
+            let is_json = match named {
+                Some(format) => matches!(format, Format::Json | Format::Jsonl),
+                None => options.records.is_some() || json::is_json(text.head()?.0),
+            };
+            if is_json {
+                json::read(&mut text, named, options.records.as_deref(), sink)?;
+            } else {
+                csv::read(&mut text, file, named, options, sink)?;
+            }
+            text.warning().into_iter().for_each(|warning| sink.output.warn(warning));
+        }
+    }
+    if grown.is_some_and(|entry| !entry.starts(content)) {
+        let message = format!("{} was rewritten while it was being read", file.shown);
+        return Err(Error::new(Class::Transient, message).hint("run the sync again when its writer has finished"));
+    }
+    Ok(Entry {
+        path: file.shown.clone(),
+        absolute: file.absolute(),
+        size: content.size(),
+        sha256: content.sha256(),
+        records: sink.records,
+        cut_off: sink.is_cut_off,
+        closer: if sink.is_array { Entry::closer_in(content.tail()) } else { String::new() },
+    })
+}
+
+/// Parquet or xlsx, whatever the name says; `None` is text.
+fn binary_format(magic: &[u8], named: Option<Format>) -> Result<Option<Format>> {
+    let refuse = |what: &str, hint: &str| Err(Error::data(format!("this is {what}")).hint(hint));
+    match magic {
+        [b'P', b'A', b'R', b'1', 0x15 | 0x00, ..] => Ok(Some(Format::Parquet)),
+        [b'P', b'K', 3, 4, ..] => Ok(Some(Format::Xlsx)),
+        [0xd0, 0xcf, 0x11, 0xe0, ..] => {
+            refuse("an old .xls workbook, or one with a password", "save it as .xlsx without a password, or as CSV")
+        }
+        [0xfd, b'7', b'z', b'X', b'Z', ..]
+        | [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..]
+        | [4, 0x22, 0x4d, 0x18, ..] => {
+            refuse("compressed with xz, bzip2 or lz4", "decompress it first; gzip and zstd are read directly")
+        }
+        [0x1f, 0x8b, ..] => refuse("still gzip data", "decompress it once, or leave out `compression` (--compression)"),
+        _ if magic.starts_with(b"SQLite for") || magic.starts_with(b"%PDF-") || magic.starts_with(b"Obj\x01") => {
+            refuse("not a format that can be read", "use JSON, JSON Lines, CSV, TSV, Parquet or xlsx")
+        }
+        _ => Ok(named.filter(|format| matches!(format, Format::Parquet | Format::Xlsx))),
+    }
+}
+
+/// A file of a format that is not read from front to back.
+pub struct Whole<'a> {
+    file: &'a StoredFile,
+    held: Option<Bytes>,
+    /// How many bytes it takes where it is stored.
+    pub stored_size: u64,
+}
+
+pub enum Seekable {
+    File(File),
+    Memory(Bytes),
+}
+
+impl<'a> Whole<'a> {
+    fn new(file: &'a StoredFile, content: &mut Content) -> Result<Self> {
+        let mut held = None;
+        if file.can_reopen() && !content.is_compressed() {
+            content.skip_to(u64::MAX).within(|| &file.shown)?;
+        } else {
+            let mut bytes = Vec::new();
+            if content.append_to(&mut bytes, MAX_HELD.as_usize() + 1).within(|| &file.shown)? > MAX_HELD.as_usize() {
+                let message = format!("Parquet or xlsx that is piped or compressed may be {MAX_HELD} at most");
+                return Err(Error::data(message).within(&file.shown).hint("save it as a plain file, and sync that"));
+            }
+            held = Some(bytes.into());
+        }
+        Ok(Self { file, held, stored_size: content.meter().get() })
+    }
+
+    pub fn open(&self) -> Result<Seekable> {
+        Ok(match &self.held {
+            Some(bytes) => Seekable::Memory(bytes.clone()),
+            None => Seekable::File(self.file.open_seekable()?),
+        })
+    }
+
+    /// Runs a step of a format's library, and turns its error, or its panic on a damaged file, into ours.
+    pub fn decode<T, E: ToString>(&self, format: &str, step: impl FnOnce() -> Result<T, E>) -> Result<T> {
+        let cause = match catch_unwind(AssertUnwindSafe(step)) {
+            Ok(Ok(value)) => return Ok(value),
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => "its parts do not fit together".into(),
+        };
+        Err(Error::data(format!("{} is cut off, damaged or not {format}: {cause}", self.file.shown))
+            .hint("fetch or export it again; unpack a zip archive; for another format, set `format` (--format)"))
+    }
 }

@@ -1,0 +1,114 @@
+//! Numbers as people write them: `1.234,50`, `1,234.5`, `1 234,5`, `(12.5)`, `12.5-`.
+
+/// The decimal mark. The other of the two may stand between thousands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mark {
+    Point,
+    Comma,
+}
+
+impl Mark {
+    pub fn decimal(self) -> char {
+        if self == Self::Point { '.' } else { ',' }
+    }
+
+    pub fn other(self) -> Self {
+        if self == Self::Point { Self::Comma } else { Self::Point }
+    }
+}
+
+/// A text that is a number under at least one decimal mark.
+#[derive(Debug, Clone, Copy)]
+pub struct Numeral<'a> {
+    is_negative: bool,
+    digits: &'a str,
+    exponent: &'a str,
+    /// Whether the sign is spelled the plain way.
+    has_plain_sign: bool,
+}
+
+/// A numeral under one decimal mark.
+#[derive(Debug, Clone, Copy)]
+pub struct Number<'a> {
+    numeral: Numeral<'a>,
+    mark: Mark,
+    whole: &'a str,
+    pub fraction: Option<&'a str>,
+    /// What stands between the thousands.
+    pub grouping: Option<char>,
+}
+
+const GROUPINGS: [char; 8] = [',', '.', ' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '\u{2019}'];
+
+fn is_digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// The text must be trimmed.
+pub fn parse(text: &str) -> Option<Numeral<'_>> {
+    let unsigned = (text.strip_prefix(['-', '\u{2212}']))
+        .or_else(|| text.strip_prefix('(')?.strip_suffix(')'))
+        .or_else(|| text.strip_suffix(['-', '\u{2212}']));
+    let body = unsigned.unwrap_or(text);
+    let end = body.find(|c: char| !c.is_ascii_digit() && !GROUPINGS.contains(&c)).unwrap_or(body.len());
+    let (digits, exponent) = body.split_at(end);
+    if !exponent.is_empty() {
+        // `1E5` is more often a code.
+        let power = exponent.strip_prefix(['e', 'E'])?;
+        let power = power.strip_prefix(['+', '-']).or(digits.contains(['.', ',']).then_some(power))?;
+        is_digits(power).then_some(())?;
+    }
+    let has_plain_sign = unsigned.is_none() || text.starts_with('-');
+    let numeral = Numeral { is_negative: unsigned.is_some(), digits, exponent, has_plain_sign };
+    numeral.under(Mark::Point).or_else(|| numeral.under(Mark::Comma)).map(|_| numeral)
+}
+
+impl<'a> Numeral<'a> {
+    pub fn has_mark(self) -> bool {
+        self.digits.contains(['.', ','])
+    }
+
+    pub fn under(self, mark: Mark) -> Option<Number<'a>> {
+        let (whole, fraction) = match self.digits.split_once(mark.decimal()) {
+            Some((whole, fraction)) => (whole, Some(is_digits(fraction).then_some(fraction)?)),
+            None => (self.digits, None),
+        };
+        let grouping = whole.chars().find(|c| !c.is_ascii_digit());
+        let is_valid = match grouping {
+            // A leading zero makes a code.
+            _ if whole.len() > 1 && whole.starts_with('0') => false,
+            None => !whole.is_empty() || (fraction.is_some() && mark == Mark::Point),
+            Some(grouping) => {
+                let is_group =
+                    |(at, group): (usize, &str)| is_digits(group) && (group.len() == 3 || (at == 0 && group.len() < 3));
+                self.exponent.is_empty() && whole.split(grouping).enumerate().all(is_group)
+            }
+        };
+        is_valid.then_some(Number { numeral: self, mark, whole, fraction, grouping })
+    }
+}
+
+impl Number<'_> {
+    /// Whether it is written as JSON would write it.
+    pub fn is_plain(self) -> bool {
+        let has_plain_fraction = self.fraction.is_none() || (self.mark == Mark::Point && !self.whole.is_empty());
+        self.numeral.has_plain_sign && self.grouping.is_none() && has_plain_fraction
+    }
+
+    /// Whether it could as well be an IP address.
+    pub fn is_like_address(self) -> bool {
+        let is_octet = |group: &str| group.parse::<u8>().is_ok();
+        self.fraction.is_none() && self.whole.split('.').count() == 4 && self.whole.split('.').all(is_octet)
+    }
+
+    pub fn write_plain(self, plain: &mut String) {
+        plain.extend(self.numeral.is_negative.then_some('-'));
+        plain.extend(self.whole.is_empty().then_some('0'));
+        plain.extend(self.whole.chars().filter(char::is_ascii_digit));
+        if let Some(fraction) = self.fraction {
+            plain.push('.');
+            plain.push_str(fraction);
+        }
+        plain.push_str(self.numeral.exponent);
+    }
+}

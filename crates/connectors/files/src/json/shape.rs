@@ -1,0 +1,80 @@
+//! How a JSON text holds its records, judged by its beginning rather than by its name.
+
+use std::collections::HashMap;
+
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
+
+use crate::Format;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Shape {
+    /// One record a line, so that a broken one spoils no other.
+    Lines,
+    Array,
+    /// One object or several, each over any number of lines.
+    Objects,
+}
+
+fn lines(head: &[u8]) -> impl Iterator<Item = &[u8]> {
+    head.split(|byte| matches!(byte, b'\n' | b'\r')).map(<[u8]>::trim_ascii).filter(|line| !line.is_empty())
+}
+
+pub fn is_one_object(text: &[u8]) -> bool {
+    text.starts_with(b"{") && serde_json::from_slice::<IgnoredAny>(text).is_ok()
+}
+
+/// Whether a text with no telling name is JSON. A CSV header may start with `[id]`, and a first line may be broken.
+pub fn is_json(head: &[u8]) -> bool {
+    match head.trim_ascii_start() {
+        [b'{', ..] => true,
+        [b'[', rest @ ..] if !rest.trim_ascii_start().first().is_some_and(u8::is_ascii_alphabetic) => true,
+        _ => lines(head).nth(1).is_some_and(is_one_object) && !lines(head).take(1).all(is_column_name),
+    }
+}
+
+fn is_column_name(line: &[u8]) -> bool {
+    line.iter().all(|byte| byte.is_ascii_alphabetic() || *byte == b'_')
+}
+
+pub fn of(head: &[u8], is_whole: bool, named: Option<Format>) -> Shape {
+    let start: Vec<&[u8]> = lines(head).take(9).collect();
+    let Some((first, following)) = start.split_first() else { return Shape::Objects };
+    if is_one_object(first) {
+        // Compact and pretty-printed objects may be mixed.
+        return if following.contains(&b"{".as_slice()) && is_valid(head) { Shape::Objects } else { Shape::Lines };
+    }
+    let objects = following.iter().filter(|line| is_one_object(line)).count();
+    let objects_follow = objects > 0 && objects * 2 >= following.len();
+    if first.starts_with(b"[") {
+        let goes_on = |line: &&[u8]| line.starts_with(b"]") || line.starts_with(b",") || line.ends_with(b",");
+        let is_broken_line = *first != b"[" && objects_follow && !start.iter().any(goes_on);
+        return if is_broken_line { Shape::Lines } else { Shape::Array };
+    }
+    let first_value = serde_json::Deserializer::from_slice(head).into_iter::<IgnoredAny>().next();
+    let is_lines = match first_value {
+        Some(Ok(_)) if first.starts_with(b"{") => objects_follow && !is_valid(head),
+        Some(Err(error)) if error.is_eof() && !is_whole => false,
+        _ => objects_follow || (named == Some(Format::Jsonl) && *first != b"{"),
+    };
+    if is_lines { Shape::Lines } else { Shape::Objects }
+}
+
+fn is_valid(head: &[u8]) -> bool {
+    let mut values = serde_json::Deserializer::from_slice(head).into_iter::<IgnoredAny>();
+    values.all(|value| value.err().is_none_or(|error| error.is_eof()))
+}
+
+/// The path of the array of objects that is the bulk of this object, if one is, and its length.
+pub fn envelope(object: &[u8]) -> Option<(String, usize)> {
+    let (mut path, mut inner) = (Vec::new(), std::str::from_utf8(object).ok()?);
+    while path.len() < 4 && inner.starts_with('{') {
+        let members: HashMap<String, &RawValue> = serde_json::from_str(inner).ok()?;
+        let (key, value) = members.into_iter().max_by_key(|(_, value)| value.get().len())?;
+        path.push(key);
+        inner = value.get();
+    }
+    let elements: Vec<&RawValue> = serde_json::from_str(inner).ok()?;
+    let is_bulk = inner.len() * 2 > object.len() && elements.iter().all(|element| element.get().starts_with('{'));
+    (is_bulk && !elements.is_empty()).then(|| (path.join("."), elements.len()))
+}
