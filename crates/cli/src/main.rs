@@ -1,1 +1,54 @@
-fn main() {}
+//! The `alluvion` program: it reads the command line and the project file, wires sources and destinations to the
+//! engine, and shows what happened.
+
+mod args;
+mod commands;
+mod config;
+mod failure;
+mod flags;
+mod output;
+mod panics;
+mod plan;
+mod scope;
+mod secrets;
+
+use std::process::ExitCode;
+
+use alluvion_core::Stop;
+use clap::Parser;
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use crate::args::Cli;
+use crate::failure::Result;
+use crate::output::Console;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    // Looked for by hand, so that arguments that do not parse get a JSON answer too.
+    let wants_json = std::env::args_os().take_while(|argument| argument != "--").any(|argument| argument == "--json");
+    let mut console = Console::new(wants_json);
+    panics::contain(|| start(&mut console)).unwrap_or_else(|failure| console.fail(failure));
+    console.finish()
+}
+
+fn start(console: &mut Console) -> Result<()> {
+    match Cli::try_parse() {
+        Ok(cli) => commands::dispatch(cli.command, &stop_on_signals()?, console),
+        Err(answer) => {
+            console.answer_usage(&answer);
+            Ok(())
+        }
+    }
+}
+
+/// The first signal asks the work to stop; a second one ends the process.
+fn stop_on_signals() -> Result<Stop> {
+    let stop = Stop::default();
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_shutdown(signal, 1, stop.flag())?;
+        signal_hook::flag::register(signal, stop.flag())?;
+    }
+    Ok(stop)
+}

@@ -1,0 +1,291 @@
+//! The commands and their arguments. The doc comments here are the text of `--help`.
+
+use std::path::PathBuf;
+
+use alluvion_core::ByteSize;
+use alluvion_engine::RunOptions;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::flags::TableFlags;
+
+const EXAMPLES: &str = "\
+Examples:
+  alluvion sync orders.jsonl warehouse.duckdb --key id
+  alluvion query warehouse.duckdb 'select * from orders'
+  alluvion init && alluvion run
+
+Exit codes: 0 done, 1 failed or stopped, 2 bad usage or config.";
+
+const SYNC_EXAMPLES: &str = "\
+Examples:
+  Merge by key, and flag the rows that have left the file:
+    alluvion sync orders.jsonl warehouse.duckdb --key id
+  Load each new or changed file once:
+    alluvion sync 'logs/*.jsonl.gz' warehouse.duckdb --table logs --extract incremental
+  Load some of a folder's files, a table each:
+    alluvion sync exports warehouse.duckdb --table 'order*' --table customers
+  Load the array inside a JSON document, from standard input:
+    cat page.json | alluvion sync - warehouse.duckdb --table users --records data.users
+  See what would change:
+    alluvion sync prices.csv warehouse.duckdb --key sku --type 'price=decimal(12,2)' --dry-run";
+
+const QUERY_EXAMPLES: &str = "\
+Examples:
+  alluvion query warehouse.duckdb 'select * from orders where not _sync_deleted'
+  alluvion query warehouse.duckdb 'select * from _alluvion.rejected' --format csv";
+
+/// Keeps warehouse tables true to their sources
+#[derive(Debug, Parser)]
+#[command(name = "alluvion", version, after_help = EXAMPLES, max_term_width = 120)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Load a source into a destination, with no project file
+    #[command(after_help = SYNC_EXAMPLES)]
+    Sync(SyncArgs),
+    /// Run the syncs of a project
+    Run(RunArgs),
+    /// Make a project that runs at once
+    Init {
+        /// Where to make it. Default: the current folder
+        folder: Option<PathBuf>,
+    },
+    /// Test the config, the sources and the destinations, and change nothing
+    Check(CheckArgs),
+    /// List the tables that a source offers
+    Discover(DiscoverArgs),
+    /// Show how fresh each table is, and how its last job went
+    #[command(override_usage = "alluvion status [OPTIONS] [[SOURCE] DESTINATION]")]
+    Status(StatusArgs),
+    /// List past jobs, or show one with its counts, events and rejected records
+    #[command(override_usage = "alluvion jobs [OPTIONS] [[SOURCE] DESTINATION] [JOB]")]
+    Jobs(JobsArgs),
+    /// Show the loaded tables with their columns, keys and links
+    #[command(override_usage = "alluvion schema [OPTIONS] [[SOURCE] DESTINATION]")]
+    Schema(SchemaArgs),
+    /// Run SQL that only reads, and print the result
+    #[command(after_help = QUERY_EXAMPLES)]
+    Query(QueryArgs),
+    /// Forget a table's position, so that its next run reloads it; or drop the table
+    #[command(override_usage = "alluvion reset [OPTIONS] --table <NAME> [[SOURCE] DESTINATION]")]
+    Reset(ResetArgs),
+    /// Print the project file's JSON Schema, for editors
+    ConfigSchema,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+/// `main` acts on this flag before the arguments are parsed.
+#[derive(Debug, Args)]
+struct Json {
+    /// Print the result as one JSON document, also on failure
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Memory {
+    /// The most memory to use, the destination's share included
+    #[arg(long, value_name = "SIZE", default_value_t = RunOptions::default().memory, value_parser = enough_memory)]
+    pub memory: ByteSize,
+}
+
+fn enough_memory(text: &str) -> Result<ByteSize, String> {
+    let size: ByteSize = text.parse()?;
+    if size < RunOptions::LEAST_MEMORY {
+        return Err(format!("the least that works is {}", RunOptions::LEAST_MEMORY));
+    }
+    Ok(size)
+}
+
+#[derive(Debug, Args)]
+pub struct ProjectFile {
+    /// The project file, or its folder. Default: alluvion.yml or alluvion.yaml
+    #[arg(short, long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub struct ProjectArgs {
+    #[command(flatten)]
+    pub file: ProjectFile,
+    /// Only this sync (repeatable)
+    #[arg(long = "sync", value_name = "NAME")]
+    pub syncs: Vec<String>,
+}
+
+#[derive(Debug, Args)]
+pub struct RunFlags {
+    /// Print the DDL and the counts, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Read everything again, whatever earlier runs have loaded
+    #[arg(long)]
+    pub full_refresh: bool,
+    /// Let a sweep or a replace lose most or all of a table's rows
+    #[arg(long)]
+    pub allow_mass_delete: bool,
+    /// Keep streaming a change log (files have none)
+    #[arg(long)]
+    pub follow: bool,
+    #[command(flatten)]
+    pub memory: Memory,
+    #[command(flatten)]
+    _json: Json,
+}
+
+#[derive(Debug, Args)]
+pub struct SyncArgs {
+    /// A file, a folder, a glob in quotes, or `-` for standard input
+    pub source: String,
+    /// A DuckDB file, which is made if it is not there
+    pub destination: String,
+    #[command(flatten)]
+    pub run: RunFlags,
+    #[command(flatten)]
+    pub tables: TableFlags,
+}
+
+#[derive(Debug, Args)]
+pub struct RunArgs {
+    /// The syncs to run. Default: all
+    #[arg(value_name = "SYNC")]
+    pub syncs: Vec<String>,
+    #[command(flatten)]
+    pub file: ProjectFile,
+    #[command(flatten)]
+    pub run: RunFlags,
+}
+
+#[derive(Debug, Args)]
+pub struct CheckArgs {
+    /// A source, as for `sync`. Default: the project's syncs
+    #[arg(conflicts_with_all = ["config", "syncs"])]
+    pub source: Option<String>,
+    /// A destination, as for `sync`
+    pub destination: Option<String>,
+    #[command(flatten)]
+    pub project: ProjectArgs,
+    #[command(flatten)]
+    _json: Json,
+    #[command(flatten)]
+    pub tables: TableFlags,
+}
+
+#[derive(Debug, Args)]
+pub struct DiscoverArgs {
+    /// A source, as for `sync`. Default: those of the project's syncs
+    #[arg(conflicts_with_all = ["config", "syncs"])]
+    pub source: Option<String>,
+    /// Accepted, so that the arguments of `sync` work here; it is not opened
+    pub destination: Option<String>,
+    /// Also show the tables and columns that the first records would make
+    #[arg(long)]
+    pub preview: bool,
+    #[command(flatten)]
+    pub project: ProjectArgs,
+    #[command(flatten)]
+    _json: Json,
+    #[command(flatten)]
+    pub tables: TableFlags,
+}
+
+/// What a command that looks at loaded tables covers.
+#[derive(Debug, Args)]
+pub struct ScopeArgs {
+    /// The arguments that `sync` was given; the source may be left out. Default: the project's destinations
+    #[arg(value_name = "[SOURCE] DESTINATION")]
+    pub places: Vec<String>,
+    #[command(flatten)]
+    pub project: ProjectArgs,
+    /// The table, by its name in the destination (with or without its schema) or in the source (repeatable)
+    #[arg(long = "table", value_name = "NAME")]
+    pub tables: Vec<String>,
+    /// Only the tables in this schema of the destination
+    #[arg(long, value_name = "NAME")]
+    pub schema: Option<String>,
+    #[command(flatten)]
+    _json: Json,
+}
+
+#[derive(Debug, Args)]
+pub struct StatusArgs {
+    #[command(flatten)]
+    pub scope: ScopeArgs,
+}
+
+#[derive(Debug, Args)]
+#[command(mut_arg("places", |places| places.value_name("[[SOURCE] DESTINATION] [JOB]").help(
+    "The arguments that `sync` was given (default: the project's destinations), then a job's id or its start or end"
+)))]
+pub struct JobsArgs {
+    #[command(flatten)]
+    pub scope: ScopeArgs,
+    /// The most jobs to list, or rejected records to show
+    #[arg(long, value_name = "N", default_value_t = 20)]
+    pub limit: u32,
+}
+
+#[derive(Debug, Args)]
+pub struct SchemaArgs {
+    #[command(flatten)]
+    pub scope: ScopeArgs,
+    /// How to show the tables
+    #[arg(long, value_enum, default_value_t = SchemaFormat::Table, conflicts_with = "json")]
+    pub format: SchemaFormat,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub enum SchemaFormat {
+    /// A list of columns for each table
+    Table,
+    /// A Mermaid erDiagram
+    Mermaid,
+}
+
+#[derive(Debug, Args)]
+#[command(mut_arg("tables", |tables| tables.required(true)))]
+pub struct ResetArgs {
+    #[command(flatten)]
+    pub scope: ScopeArgs,
+    /// Remove the table, its child tables and its state
+    #[arg(long)]
+    pub drop: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct QueryArgs {
+    /// A DuckDB file that exists
+    pub destination: String,
+    /// The query
+    pub sql: String,
+    /// How to print the result
+    #[arg(long, value_enum, default_value_t = QueryFormat::Table)]
+    pub format: QueryFormat,
+    #[command(flatten)]
+    pub memory: Memory,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub enum QueryFormat {
+    /// Aligned columns
+    Table,
+    /// With a header; null is empty, and empty text is ""
+    Csv,
+    /// An array of objects
+    Json,
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_arguments_fit_together() {
+        super::Cli::command().debug_assert();
+    }
+}

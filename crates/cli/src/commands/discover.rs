@@ -1,0 +1,85 @@
+//! `discover`: the tables that a source offers, and what they would become.
+
+use alluvion_core::{Source, SourceTable, Stop};
+use serde_json::json;
+
+use crate::args::DiscoverArgs;
+use crate::config::{Input, load_project};
+use crate::failure::Result;
+use crate::output::layout::{self, TableLayout};
+use crate::output::{Console, Grid};
+use crate::plan::Plan;
+
+struct Found {
+    sync: Option<String>,
+    table: SourceTable,
+    /// Whether the config or `--table` takes it.
+    is_selected: bool,
+    preview: Option<Vec<TableLayout>>,
+}
+
+pub fn discover(args: &DiscoverArgs, stop: &Stop, console: &mut Console) -> Result<()> {
+    console.set("tables", json!([]));
+    let inputs = match &args.source {
+        Some(source) => vec![(None, args.tables.input(source)?)],
+        None => {
+            args.tables.refuse_any()?;
+            let syncs = load_project(args.project.file.config.as_deref(), &args.project.syncs)?;
+            syncs.into_iter().map(|sync| (sync.name, sync.input)).collect()
+        }
+    };
+    let mut found = Vec::new();
+    for (name, input) in &inputs {
+        stop.check()?;
+        match find(name.as_deref(), input, args.preview, stop, console) {
+            Ok(tables) => found.extend(tables),
+            Err(failure) => console.fail(failure),
+        }
+    }
+    if !found.is_empty() {
+        show(&found, console);
+    }
+    Ok(())
+}
+
+fn find(sync: Option<&str>, input: &Input, previews: bool, stop: &Stop, console: &mut Console) -> Result<Vec<Found>> {
+    let plan = Plan::new(sync, input)?;
+    let entry = |table, is_selected, preview| Found { sync: sync.map(str::to_owned), table, is_selected, preview };
+    let mut found = Vec::new();
+    for (at, table) in plan.spec.tables.iter().enumerate() {
+        if let Some(fault) = plan.fault_of(table) {
+            console.fail(fault.clone());
+            continue;
+        }
+        let preview = previews.then(|| plan.preview(at, stop).map_err(|failure| console.fail(failure)).ok()).flatten();
+        found.push(entry(table.source.clone(), true, preview.map(|catalog| layout::of_catalog(&catalog, table.mode))));
+    }
+    // A source may offer nothing by itself, when each table has a `path`.
+    let mut others = plan.discover().unwrap_or_default();
+    others.retain(|other| !found.iter().any(|own| own.table.name == other.name || own.table.origin == other.origin));
+    found.extend(others.into_iter().map(|table| entry(table, false, None)));
+    Ok(found)
+}
+
+fn show(found: &[Found], console: &mut Console) {
+    let first_column = usize::from(found.iter().all(|found| found.sync.is_none()));
+    let mut grid = Grid::new(&["sync", "table", "selected", "from"][first_column..]);
+    for Found { sync, table, is_selected, preview } in found {
+        let selected = if *is_selected { "yes" } else { "no" };
+        grid.row(&[sync.as_deref().unwrap_or_default(), &table.name, selected, &table.origin][first_column..]);
+        let entry = json!({
+            "sync": sync,
+            "name": table.name,
+            "origin": table.origin,
+            "key": table.key,
+            "selected": is_selected,
+            "preview": preview,
+        });
+        console.add("tables", entry);
+    }
+    console.lines(grid.take_lines());
+    for table in found.iter().flat_map(|found| found.preview.iter().flatten()) {
+        console.gap();
+        console.lines(table.lines());
+    }
+}

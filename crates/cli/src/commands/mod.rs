@@ -1,0 +1,46 @@
+//! One module for each command.
+
+mod check;
+mod discover;
+mod init;
+mod jobs;
+mod query;
+mod reset;
+mod run;
+mod schema;
+mod status;
+
+use alluvion_core::Stop;
+use clap::CommandFactory;
+
+use crate::args::{Cli, Command};
+use crate::config;
+use crate::failure::Result;
+use crate::output::Console;
+
+/// A command returns the failure that ends it, and gives the console those that it can go on after.
+pub fn dispatch(command: Command, stop: &Stop, console: &mut Console) -> Result<()> {
+    match command {
+        Command::Sync(args) => run::sync(&args, stop, console),
+        Command::Run(args) => run::run(&args, stop, console),
+        Command::Init { folder } => init::init(&folder.unwrap_or_default(), console),
+        Command::Check(args) => check::check(&args, stop, console),
+        Command::Discover(args) => discover::discover(&args, stop, console),
+        Command::Status(args) => status::status(&args, stop, console),
+        Command::Jobs(args) => jobs::jobs(&args, stop, console),
+        Command::Schema(args) => schema::schema(&args, stop, console),
+        Command::Query(args) => query::query(&args, stop, console),
+        Command::Reset(args) => reset::reset(&args, stop, console),
+        Command::ConfigSchema => {
+            console.write(config::schema::document().as_bytes());
+            Ok(())
+        }
+        Command::Completions { shell } => {
+            // The generator panics if it cannot write, so it gets a buffer.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "alluvion", &mut script);
+            console.write(&script);
+            Ok(())
+        }
+    }
+}

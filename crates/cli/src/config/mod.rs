@@ -1,0 +1,92 @@
+//! What the user asks for, from the project file or from flags. Both become [`Node`]s and are checked alike.
+
+mod endpoints;
+mod node;
+mod project;
+pub mod schema;
+mod settings;
+mod yaml;
+
+use std::path::Path;
+
+use alluvion_core::{Error, SourceTable};
+
+pub use self::endpoints::{DestinationConfig, SourceConfig, idle_options};
+pub use self::node::{Content, Entries, Node};
+pub use self::project::{FILE_NAMES, load_project};
+pub use self::settings::Settings;
+use crate::failure::Result;
+
+#[derive(Debug, Clone)]
+pub struct SyncConfig {
+    /// None for a sync given on the command line.
+    pub name: Option<String>,
+    pub input: Input,
+    pub destination: DestinationConfig,
+}
+
+/// A source, the tables to take from it, and their settings.
+#[derive(Debug, Clone)]
+pub struct Input {
+    pub source: SourceConfig,
+    pub defaults: Settings,
+    pub tables: Tables,
+}
+
+#[derive(Debug, Clone)]
+pub enum Tables {
+    /// All that the source offers.
+    All,
+    /// The values of `--table`, which name or select.
+    Flags(Vec<String>),
+    /// Source tables, each with its settings over the defaults.
+    Listed(Vec<(String, Settings)>),
+}
+
+impl SyncConfig {
+    pub fn new(name: Option<&str>, input: Input, destination: DestinationConfig) -> Result<Self> {
+        destination.check_apart_from(&input.source)?;
+        Ok(Self { name: name.map(str::to_owned), input, destination })
+    }
+}
+
+impl DestinationConfig {
+    pub fn from_argument(text: &str) -> Result<Self> {
+        Self::read(&Node::argument(text), Path::new(""))
+    }
+}
+
+impl Input {
+    /// Checks all that can be known without looking at the source.
+    pub fn new(source: SourceConfig, defaults: Settings, tables: Tables) -> Result<Self> {
+        let input = Self { source, defaults, tables };
+        let check = |name: &str, settings: &Settings| {
+            settings.file_options()?;
+            settings.resolve(Self::unseen_table(name)).map(drop)
+        };
+        match &input.tables {
+            Tables::All | Tables::Flags(_) => check("table", &input.defaults)?,
+            Tables::Listed(tables) => {
+                input.check_table_count(tables.len())?;
+                tables.iter().try_for_each(|(name, settings)| check(name, settings))?;
+            }
+        }
+        Ok(input)
+    }
+
+    /// Stands for a table that has not been looked at, or is not there. Files bring no key or log of their own.
+    pub fn unseen_table(name: &str) -> SourceTable {
+        SourceTable { name: name.to_owned(), ..Default::default() }
+    }
+
+    /// Some keys make sense as a default only while there is one table.
+    pub fn check_table_count(&self, count: usize) -> Result<()> {
+        for key in ["name", "path"] {
+            if let Some(node) = self.defaults.get(key).filter(|_| count > 1) {
+                let error = Error::config(format!("`{key}` belongs to one table, and this sync has {count}"));
+                return Err(node.blame(error.hint("move it to a table under `tables`")));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,234 @@
+//! A tree of settings in which every value knows where it was written, and its way into Rust types.
+//!
+//! A scalar stays text until the type that it fills asks for a number or a boolean, so `no` and `007` are fine names.
+
+use std::fmt::Display;
+
+use alluvion_core::{Class, Error};
+use indexmap::IndexMap;
+use serde::de::{self, DeserializeSeed, IntoDeserializer, Visitor};
+
+use crate::failure::{Failure, Place, Result, unknown};
+use crate::secrets;
+
+pub type Entries = IndexMap<String, Node>;
+
+#[derive(Debug, Clone)]
+pub struct Node {
+    pub content: Content,
+    /// For a value in a map, this is the place of its key.
+    pub place: Place,
+    /// The names and values that were read from the environment for this node and its key.
+    pub variables: Vec<(String, String)>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Content {
+    Null,
+    Text(String),
+    List(Vec<Node>),
+    Map(Entries),
+}
+
+impl Node {
+    pub fn new(content: Content, place: Place) -> Self {
+        Self { content, place, variables: Vec::new() }
+    }
+
+    pub fn argument(text: &str) -> Self {
+        Self::new(Content::Text(text.to_owned()), Place::Arguments)
+    }
+
+    /// A map in this node's place.
+    pub fn with_entries(&self, entries: Entries) -> Self {
+        Self { content: Content::Map(entries), place: self.place.clone(), variables: self.variables.clone() }
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self.content, Content::Null)
+    }
+
+    pub fn text(&self) -> Result<&str> {
+        match &self.content {
+            Content::Text(text) => Ok(text),
+            _ => Err(self.mismatch("a single value")),
+        }
+    }
+
+    /// The entries of a map. No value at all counts as an empty map.
+    pub fn entries(&self) -> Result<Entries> {
+        match &self.content {
+            Content::Map(entries) => Ok(entries.clone()),
+            Content::Null => Ok(Entries::new()),
+            _ => Err(self.mismatch("a map of `key: value` settings")),
+        }
+    }
+
+    /// The entries of a map that may have only these keys.
+    pub fn entries_among(&self, known: &[&str]) -> Result<Entries> {
+        let entries = self.entries()?;
+        match entries.iter().find(|(key, _)| !known.contains(&key.as_str())) {
+            Some((key, node)) => Err(node.blame(unknown("key", key, known))),
+            None => Ok(entries),
+        }
+    }
+
+    pub fn children(&self) -> Vec<&Self> {
+        match &self.content {
+            Content::List(items) => items.iter().collect(),
+            Content::Map(entries) => entries.values().collect(),
+            Content::Null | Content::Text(_) => Vec::new(),
+        }
+    }
+
+    /// Lays an error at this node's door.
+    pub fn blame(&self, error: Error) -> Failure {
+        self.place.blame(self.hide_variables(error))
+    }
+
+    /// Like [`Self::blame`], for an error that may have nothing to do with the config.
+    pub fn blame_if_config(&self, error: Error) -> Failure {
+        if error.class == Class::Config { self.blame(error) } else { self.hide_variables(error).into() }
+    }
+
+    /// Takes the values that came from the environment out of an error, since any of them may be a secret.
+    pub fn hide_variables(&self, mut error: Error) -> Error {
+        for (name, value) in &self.variables {
+            error.message = secrets::without_variable(&error.message, name, value);
+            error.hint = error.hint.map(|hint| secrets::without_variable(&hint, name, value));
+        }
+        self.children().into_iter().fold(error, |error, child| child.hide_variables(error))
+    }
+
+    fn mismatch(&self, expected: &str) -> Failure {
+        let found = match self.content {
+            Content::Null => "nothing",
+            Content::Text(_) => "a single value",
+            Content::List(_) => "a list",
+            Content::Map(_) => "a map",
+        };
+        self.blame(Error::config(format!("expected {expected}, found {found}")))
+    }
+
+    /// Gives this node's place to a failure that has none yet.
+    fn claim(&self, failure: Failure) -> Failure {
+        match (&failure.place, &self.content) {
+            (Some(_), _) => failure,
+            (None, Content::Text(text)) if text.contains('(') && !text.contains(')') => {
+                self.blame(failure.error.hint("put the value in quotes: inside {} and [], a comma ends it"))
+            }
+            (None, _) => self.blame(failure.error),
+        }
+    }
+}
+
+impl de::Error for Failure {
+    fn custom<T: Display>(message: T) -> Self {
+        Error::config(message.to_string()).into()
+    }
+
+    fn unknown_variant(variant: &str, expected: &'static [&'static str]) -> Self {
+        unknown("value", variant, expected).into()
+    }
+
+    fn unknown_field(field: &str, expected: &'static [&'static str]) -> Self {
+        unknown("key", field, expected).into()
+    }
+}
+
+impl<'de> de::Deserializer<'de> for &Node {
+    type Error = Failure;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        match &self.content {
+            Content::Null => visitor.visit_unit(),
+            Content::Text(text) => visitor.visit_str(text),
+            Content::List(_) => self.deserialize_seq(visitor),
+            Content::Map(_) => self.deserialize_map(visitor),
+        }
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        if self.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
+    }
+
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        match self.text()? {
+            "true" | "True" | "TRUE" => visitor.visit_bool(true),
+            "false" | "False" | "FALSE" => visitor.visit_bool(false),
+            other => Err(Error::config(format!("`{other}` is not a boolean")).hint("write true or false").into()),
+        }
+    }
+
+    fn deserialize_u64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        let text = self.text()?;
+        match text.parse() {
+            Ok(number) => visitor.visit_u64(number),
+            Err(_) => Err(Error::config(format!("`{text}` is not a count")).hint("write digits only, like 10").into()),
+        }
+    }
+
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        visitor.visit_str(self.text()?)
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value> {
+        visitor.visit_enum(self.text()?.into_deserializer())
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        match &self.content {
+            Content::List(items) => visitor.visit_seq(Items(items.iter())),
+            // Taken as one name, `exclude: a, b` would quietly exclude nothing.
+            Content::Text(text) if text.contains(',') => {
+                let hint = format!("write [{text}], or [{text:?}] if the comma is part of the value");
+                Err(Error::config("a list needs brackets").hint(hint).into())
+            }
+            Content::Text(_) => visitor.visit_seq(Items(std::slice::from_ref(self).iter())),
+            _ => Err(self.mismatch("a list")),
+        }
+    }
+
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        visitor.visit_map(Pairs { rest: self.entries()?.iter(), value: self })
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value> {
+        self.deserialize_map(visitor)
+    }
+
+    serde::forward_to_deserialize_any! {
+        i8 i16 i32 i64 u8 u16 u32 f32 f64 char str bytes byte_buf unit unit_struct newtype_struct tuple tuple_struct
+        identifier ignored_any
+    }
+}
+
+struct Items<'a>(std::slice::Iter<'a, Node>);
+
+impl<'de> de::SeqAccess<'de> for Items<'_> {
+    type Error = Failure;
+
+    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
+        self.0.next().map(|item| seed.deserialize(item).map_err(|failure| item.claim(failure))).transpose()
+    }
+}
+
+struct Pairs<'a> {
+    rest: indexmap::map::Iter<'a, String, Node>,
+    /// The value of the key that was given last.
+    value: &'a Node,
+}
+
+impl<'de> de::MapAccess<'de> for Pairs<'_> {
+    type Error = Failure;
+
+    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
+        let Some((key, value)) = self.rest.next() else { return Ok(None) };
+        self.value = value;
+        seed.deserialize(key.as_str().into_deserializer()).map(Some).map_err(|failure| value.claim(failure))
+    }
+
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value> {
+        seed.deserialize(self.value).map_err(|failure| self.value.claim(failure))
+    }
+}

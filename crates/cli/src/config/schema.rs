@@ -1,0 +1,112 @@
+//! The project file's JSON Schema, made from the option types. It is also where the known keys and the flags' help
+//! come from, so a new option is written down once.
+
+use std::sync::LazyLock;
+
+use alluvion_core::TableOptions;
+use alluvion_files::FileOptions;
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde_json::{Map, Value, json};
+
+/// Keys, each with the schema of its value.
+pub type Properties = Map<String, Value>;
+
+pub static TABLE: LazyLock<Properties> = LazyLock::new(properties_of::<TableOptions>);
+pub static FILE: LazyLock<Properties> = LazyLock::new(properties_of::<FileOptions>);
+
+fn properties_of<T: JsonSchema>() -> Properties {
+    let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+    let schema = settings.into_generator().into_root_schema_for::<T>();
+    let mut properties = schema.get("properties").and_then(Value::as_object).cloned().unwrap_or_default();
+    properties.values_mut().for_each(loosen);
+    properties
+}
+
+/// Allows what the reader allows beyond the types: one value in place of a list, and nothing in place of a map.
+fn loosen(schema: &mut Value) {
+    let Some(schema) = schema.as_object_mut() else { return };
+    if schema.get("default").is_some_and(Value::is_null) {
+        schema.shift_remove("default");
+    }
+    if schema.contains_key("items") {
+        schema.insert("type".to_owned(), json!(["array", "string", "null"]));
+    }
+    if let Some(Value::Object(properties)) = schema.get_mut("properties") {
+        properties.values_mut().for_each(loosen);
+        schema.insert("type".to_owned(), json!(["object", "null"]));
+    }
+    schema.get_mut("additionalProperties").into_iter().for_each(loosen);
+}
+
+/// Every key that a table takes, with its schema.
+pub fn table_properties() -> impl Iterator<Item = (&'static str, &'static Value)> {
+    TABLE.iter().chain(FILE.iter()).map(|(key, schema)| (key.as_str(), schema))
+}
+
+pub fn table_keys() -> impl Iterator<Item = &'static str> {
+    table_properties().map(|(key, _)| key)
+}
+
+/// The whole schema, as the text of its file.
+pub fn document() -> String {
+    let table: Properties = table_properties().map(|(key, schema)| (key.to_owned(), schema.clone())).collect();
+    let as_in_table = |key: &str| (key.to_owned(), json!({"$ref": format!("#/definitions/table/properties/{key}")}));
+    let closed = |own: Value, shared: Properties, required: &[&str]| {
+        let mut properties = own.as_object().cloned().unwrap_or_default();
+        for (key, schema) in shared {
+            properties.entry(key).or_insert(schema);
+        }
+        json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
+    };
+    let file_source = closed(
+        json!({"type": {"const": "file"}, "path": {"description": "A file, a folder or a glob.", "type": "string"}}),
+        FILE.keys().map(|key| as_in_table(key)).collect(),
+        &["type", "path"],
+    );
+    let duckdb = closed(
+        json!({"type": {"const": "duckdb"}, "path": {"description": "The database file.", "type": "string"}}),
+        Properties::new(),
+        &["type", "path"],
+    );
+    let sync = closed(
+        json!({
+            "source": {
+                "description": "Where the data comes from: a path, a URL, or a map with `type` and options.",
+                "anyOf": [{"type": "string"}, file_source],
+            },
+            "destination": {
+                "description": "Where the data goes: a path, a URL, or a map with `type` and options.",
+                "anyOf": [{"type": "string"}, duckdb],
+            },
+            "tables": {
+                "description": "The tables to sync, by their names in the source. Default: all that it offers.",
+                "type": ["object", "array", "string", "null"],
+                "additionalProperties": {"$ref": "#/definitions/table"},
+                "items": {"type": "string"},
+            },
+        }),
+        table_keys().map(as_in_table).collect(),
+        &["source", "destination"],
+    );
+    let schema = json!({
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "Alluvion project",
+        "type": "object",
+        "properties": {
+            "syncs": {
+                "description": "The project's syncs, by name. They run in this order.",
+                "type": "object",
+                "minProperties": 1,
+                "additionalProperties": {"$ref": "#/definitions/sync"},
+            },
+        },
+        "required": ["syncs"],
+        "additionalProperties": false,
+        "definitions": {
+            "sync": sync,
+            "table": {"type": ["object", "null"], "properties": table, "additionalProperties": false},
+        },
+    });
+    format!("{schema:#}\n")
+}

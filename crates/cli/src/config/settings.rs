@@ -1,0 +1,84 @@
+//! The settings of a table as one map of table keys and file options, laid over the defaults of its sync.
+
+use alluvion_core::{Error, SourceTable, Table, TableOptions};
+use alluvion_files::FileOptions;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::node::{Content, Entries, Node};
+use super::schema::{self, Properties};
+use crate::failure::{Failure, Result};
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    /// What the settings belong to: a table, a sync or the command line.
+    owner: Node,
+    entries: Entries,
+}
+
+impl Settings {
+    /// Checks each key and value by itself, so that a default is checked even if every table overrides it.
+    pub fn read(map: &Node) -> Result<Self> {
+        let entries = map.entries_among(&schema::table_keys().collect::<Vec<_>>())?;
+        let settings = Self { owner: map.with_entries(Entries::new()), entries };
+        settings.part::<TableOptions>(&schema::TABLE)?;
+        settings.part::<FileOptions>(&schema::FILE)?;
+        Ok(settings)
+    }
+
+    /// These settings, with the defaults for all that they leave out.
+    pub fn over(&self, defaults: &Self) -> Self {
+        let mut entries = defaults.entries.clone();
+        for (key, own) in &self.entries {
+            // `columns` merges field by field, and each field key by key.
+            let levels = if key == "columns" { 2 } else { 0 };
+            entries.insert(key.clone(), overlay(own, defaults.entries.get(key), levels));
+        }
+        Self { owner: self.owner.clone(), entries }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        self.entries.get(key).filter(|node| !node.is_null())
+    }
+
+    pub fn file_options(&self) -> Result<FileOptions> {
+        let options: FileOptions = self.part(&schema::FILE)?;
+        options.check().map_err(|error| self.blame(error))?;
+        Ok(options)
+    }
+
+    pub fn resolve(&self, source: SourceTable) -> Result<Table> {
+        let table = Table::resolve(source, self.part(&schema::TABLE)?).map_err(|error| self.blame(error))?;
+        alluvion_engine::check_table(&table).map_err(|error| self.blame(error))?;
+        Ok(table)
+    }
+
+    /// Lays an error at the key that it names, or else at the table.
+    pub fn blame(&self, error: Error) -> Failure {
+        let error = self.entries.values().fold(error, |error, node| node.hide_variables(error));
+        error.key.map_or(&self.owner, |key| self.node_of(key)).blame(error)
+    }
+
+    /// Where a key is set, or else the table.
+    pub fn node_of(&self, key: &str) -> &Node {
+        self.entries.get(key).unwrap_or(&self.owner)
+    }
+
+    fn part<T: DeserializeOwned>(&self, keys: &Properties) -> Result<T> {
+        let mut entries = self.entries.clone();
+        entries.retain(|key, _| keys.contains_key(key));
+        Deserialize::deserialize(&self.owner.with_entries(entries))
+    }
+}
+
+/// A value over its default. Where both are maps, they merge this many levels deep.
+fn overlay(own: &Node, default: Option<&Node>, levels: usize) -> Node {
+    let (Content::Map(entries), Some(Content::Map(defaults)), 1..) =
+        (&own.content, default.map(|node| &node.content), levels)
+    else {
+        return own.clone();
+    };
+    let mut merged = defaults.clone();
+    merged.extend(entries.iter().map(|(key, node)| (key.clone(), overlay(node, defaults.get(key), levels - 1))));
+    own.with_entries(merged)
+}

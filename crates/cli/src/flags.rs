@@ -1,0 +1,233 @@
+//! The table keys and file options as flags. Their help and values come from the project file's schema, and what
+//! they are given is checked like the project file.
+
+use std::path::Path;
+
+use alluvion_core::Error;
+use clap::builder::{PossibleValue, PossibleValuesParser};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use serde_json::Value;
+
+use crate::config::{Content, Entries, Input, Node, Settings, SourceConfig, Tables, schema};
+use crate::failure::{Place, Result};
+
+const TABLES: &str = "Tables";
+const FIELDS: &str = "Fields";
+const FILES: &str = "Files";
+const LIMITS: &str = "Limits";
+
+/// Under each heading, the keys with the names of their values. A switch has none.
+const KEYS: [(&str, &[(&str, &str)]); 4] = [
+    (
+        TABLES,
+        &[
+            ("schema", "NAME"),
+            ("key", "FIELDS"),
+            ("mode", "MODE"),
+            ("extract", "HOW"),
+            ("cursor", "FIELDS"),
+            ("deletes", "HOW"),
+            ("deleted_field", "FIELD"),
+            ("system_columns", "SPELLING"),
+            ("naming", "STYLE"),
+            ("on_error", "HOW"),
+            ("adopt", ""),
+        ],
+    ),
+    (FIELDS, &[("where", "SQL"), ("include", "FIELDS"), ("exclude", "FIELDS"), ("nested", "HOW"), ("drift", "HOW")]),
+    (
+        FILES,
+        &[
+            ("format", "FORMAT"),
+            ("compression", "KIND"),
+            ("encoding", "NAME"),
+            ("records", "PATH"),
+            ("sheet", "NAME"),
+            ("delimiter", "CHAR"),
+            ("quote", "CHAR"),
+            ("escape", "CHAR"),
+            ("header", ""),
+            ("skip_rows", "N"),
+            ("skip_footer", "N"),
+            ("trim", ""),
+            ("null_values", "TEXTS"),
+            ("decimal", "CHAR"),
+            ("thousands", "CHAR"),
+            ("date_order", "ORDER"),
+        ],
+    ),
+    (LIMITS, &[("max_depth", "N"), ("max_record_size", "SIZE"), ("max_columns", "N"), ("max_child_tables", "N")]),
+];
+
+/// The flags for the keys under `columns`: name, key, value and help.
+const COLUMN_FLAGS: [(&str, &str, &str, &str); 4] = [
+    ("type", "type", "FIELD=TYPE", "A field's column type, such as 'total=decimal(12,2)' or zip=text"),
+    ("column-key", "key", "ARRAY=FIELDS", "The fields that identify an array's elements, such as items=sku"),
+    ("column-nested", "nested", "FIELD=HOW", "Like --nested, for one field, such as attributes=json"),
+    ("column-drift", "drift", "FIELD=HOW", "Like --drift, for one field, such as payload=ignore"),
+];
+
+#[derive(Debug)]
+pub struct TableFlags(ArgMatches);
+
+impl TableFlags {
+    pub fn input(&self, source: &str) -> Result<Input> {
+        let source = SourceConfig::read(&Node::argument(source), Path::new(""))?;
+        let defaults = Settings::read(&Node::new(Content::Map(self.entries()?), Place::Arguments))?;
+        Input::new(source, defaults, Tables::Flags(self.values("table").cloned().collect()))
+    }
+
+    /// A project has its settings in its file, so any of these flags beside it would go unheeded.
+    pub fn refuse_any(&self) -> Result<()> {
+        match arguments().find(|argument| self.values(argument.get_id().as_str()).next().is_some()) {
+            Some(argument) => Err(Place::Flag(argument.get_id().as_str().into())
+                .blame(Error::config("this flag needs a SOURCE").hint("for a project, use the key in its file"))),
+            None => Ok(()),
+        }
+    }
+
+    fn values(&self, flag: &str) -> impl Iterator<Item = &String> + use<'_> {
+        self.0.get_many::<String>(flag).into_iter().flatten()
+    }
+
+    fn entries(&self) -> Result<Entries> {
+        let mut entries = Entries::new();
+        for (key, schema) in schema::table_properties().filter(|(key, _)| has_flag(key)) {
+            let flag = key.replace('_', "-");
+            let values: Vec<&str> = self.values(&flag).map(String::as_str).collect();
+            match values.as_slice() {
+                [] => {}
+                values if is_list(schema) => drop(entries.insert(key.to_owned(), list(&flag, values))),
+                [.., value] => drop(entries.insert(key.to_owned(), text(&flag, value))),
+            }
+        }
+        if let Some(value) = self.values("no-header").next() {
+            entries.insert("header".to_owned(), text("no-header", value));
+        }
+        entries.insert("columns".to_owned(), self.columns()?);
+        Ok(entries)
+    }
+
+    fn columns(&self) -> Result<Node> {
+        let map = |entries| Node::new(Content::Map(entries), Place::Arguments);
+        let mut columns = indexmap::IndexMap::<&str, Entries>::new();
+        for (flag, key, form, _) in COLUMN_FLAGS {
+            for given in self.values(flag) {
+                let refuse = |why: String| Place::Flag(flag.into()).blame(Error::config(why));
+                let (field, value) = given
+                    .rsplit_once('=')
+                    .filter(|(field, _)| !field.is_empty())
+                    .ok_or_else(|| refuse(format!("`{given}` is not of the form {form}")))?;
+                let node = match key {
+                    "key" => list(flag, &value.split(',').collect::<Vec<_>>()),
+                    _ => text(flag, value),
+                };
+                if columns.entry(field).or_default().insert(key.to_owned(), node).is_some() {
+                    return Err(refuse(format!("`{field}` is given twice")));
+                }
+            }
+        }
+        Ok(map(columns.into_iter().map(|(field, entries)| (field.to_owned(), map(entries))).collect()))
+    }
+}
+
+fn text(flag: &str, value: &str) -> Node {
+    Node::new(Content::Text(value.to_owned()), Place::Flag(flag.into()))
+}
+
+fn list(flag: &str, values: &[&str]) -> Node {
+    // In `--exclude "a, b"`, the space is no part of a name.
+    Node::new(Content::List(values.iter().map(|value| text(flag, value.trim())).collect()), Place::Flag(flag.into()))
+}
+
+fn has_flag(key: &str) -> bool {
+    KEYS.iter().any(|(_, keys)| keys.iter().any(|(flagged, _)| *flagged == key))
+}
+
+fn is_list(schema: &Value) -> bool {
+    schema.get("items").is_some()
+}
+
+/// A description as a line of help.
+fn help(schema: &Value) -> Option<String> {
+    Some(schema["description"].as_str()?.replace('\n', " ").trim_end_matches('.').to_owned())
+}
+
+/// The values of an enum; none for any other type.
+fn choices(schema: &Value) -> Vec<PossibleValue> {
+    let listed = |key: &str| schema[key].as_array().into_iter().flatten();
+    let own = listed("enum").chain(schema.get("const")).filter_map(Value::as_str).map(|name| {
+        let value = PossibleValue::new(name.to_owned());
+        help(schema).filter(|_| schema.get("const").is_some()).into_iter().fold(value, PossibleValue::help)
+    });
+    own.chain(listed("anyOf").chain(listed("oneOf")).flat_map(choices)).collect()
+}
+
+fn flag(name: &str, heading: &'static str) -> Arg {
+    Arg::new(name.to_owned()).long(name.to_owned()).help_heading(heading)
+}
+
+fn key_flag(key: &str, value_name: &'static str, heading: &'static str) -> Option<Arg> {
+    let (_, schema) = schema::table_properties().find(|(known, _)| *known == key)?;
+    let flag = flag(&key.replace('_', "-"), heading).value_name(value_name).help(help(schema).unwrap_or_default());
+    let choices = choices(schema);
+    Some(if value_name.is_empty() {
+        flag.value_name("BOOL").num_args(0..=1).require_equals(true).default_missing_value("true")
+    } else if is_list(schema) {
+        flag.action(ArgAction::Append).value_delimiter(',').allow_negative_numbers(true)
+    } else if choices.is_empty() {
+        flag.allow_negative_numbers(true)
+    } else {
+        flag.value_parser(PossibleValuesParser::new(choices))
+    })
+}
+
+fn arguments() -> impl Iterator<Item = Arg> {
+    let table = flag("table", TABLES).value_name("NAME").action(ArgAction::Append).help(
+        "For a file, a glob or `-`: the table's name (default: the file's stem). \
+         For a folder: the tables to load (repeatable, globs; default: all)",
+    );
+    let no_header = flag("no-header", FILES).num_args(0).default_missing_value("false").conflicts_with("header");
+    let keys =
+        KEYS.iter().flat_map(|(heading, keys)| keys.iter().filter_map(|(key, value)| key_flag(key, value, heading)));
+    let columns = COLUMN_FLAGS.map(|(name, _, value_name, help)| {
+        flag(name, FIELDS).value_name(value_name).help(help).action(ArgAction::Append)
+    });
+    [table]
+        .into_iter()
+        .chain(keys)
+        .chain(columns)
+        .chain([no_header.action(ArgAction::Set).help("The same as --header=false")])
+}
+
+impl Args for TableFlags {
+    fn augment_args(command: Command) -> Command {
+        command.args(arguments())
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for TableFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self(matches.clone()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        self.0 = matches.clone();
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_key_has_a_flag_or_another_way_in() {
+        let without: Vec<&str> = schema::table_keys().filter(|key| !has_flag(key)).collect();
+        assert_eq!(without, ["name", "columns", "allow_mass_delete", "path"]);
+    }
+}

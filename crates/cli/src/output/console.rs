@@ -1,0 +1,162 @@
+//! The two output streams and the exit code. With `--json`, results gather into one document that is printed last.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+
+use alluvion_core::{Class, Error};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::printable;
+use crate::failure::{Failure, Place};
+use crate::{panics, secrets};
+
+pub struct Console {
+    /// The fields of the JSON document, if one is wanted.
+    document: Option<Map<String, Value>>,
+    failures: Vec<Failure>,
+    has_written: bool,
+    /// Standard output takes no more. The work goes on, since its result is in the destination.
+    is_closed: bool,
+}
+
+impl Console {
+    pub fn new(wants_json: bool) -> Self {
+        Self { document: wants_json.then(Map::new), failures: Vec::new(), has_written: false, is_closed: false }
+    }
+
+    /// A line for people, made safe for their terminal.
+    pub fn line(&mut self, text: impl Display) {
+        self.lines([text]);
+    }
+
+    pub fn lines(&mut self, lines: impl IntoIterator<Item = impl Display>) {
+        if self.document.is_none() {
+            let text: String = lines.into_iter().map(|line| format!("{}\n", printable(&line.to_string()))).collect();
+            self.write(text.as_bytes());
+        }
+    }
+
+    /// An empty line, unless it would be the first.
+    pub fn gap(&mut self) {
+        if self.has_written {
+            self.line("");
+        }
+    }
+
+    /// Bytes for standard output, as they are.
+    pub fn write(&mut self, bytes: &[u8]) {
+        if self.is_closed {
+            return;
+        }
+        self.has_written = true;
+        let mut stdout = io::stdout().lock();
+        if let Err(error) = stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+            self.is_closed = true;
+            if error.kind() != ErrorKind::BrokenPipe {
+                self.fail(Error::from(error).within("cannot write to standard output").into());
+            }
+        }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed
+    }
+
+    /// Sets a field of the JSON document.
+    pub fn set(&mut self, field: &str, value: impl Serialize) {
+        if let Some(document) = &mut self.document {
+            document.insert(field.to_owned(), json!(value));
+        }
+    }
+
+    /// Adds to a list that is a field of the JSON document.
+    pub fn add(&mut self, field: &str, value: impl Serialize) {
+        if let Some(Value::Array(list)) = self.document.as_mut().and_then(|document| document.get_mut(field)) {
+            list.push(json!(value));
+        }
+    }
+
+    /// Shows an error, and counts it towards the exit code.
+    pub fn fail(&mut self, mut failure: Failure) {
+        panics::explain(&mut failure.error);
+        let mut text = labelled("error", &failure.to_string());
+        if let Some(Place::Line(line)) = &failure.place {
+            let shown = secrets::in_config_line(line.text.trim_end());
+            text += &format!("  {} | {}\n", line.number, printable(&shown));
+        }
+        text.extend(failure.error.hint.as_deref().map(|hint| labelled("hint", hint)));
+        to_stderr(&text);
+        self.failures.push(failure);
+    }
+
+    pub fn has_failed(&self) -> bool {
+        !self.failures.is_empty()
+    }
+
+    /// Shows the help, the version or the usage error that the arguments came to.
+    pub fn answer_usage(&mut self, answer: &clap::Error) {
+        let text = answer.render().to_string();
+        if answer.use_stderr() {
+            // It may quote an argument, and that may be a URL.
+            let text = secrets::in_message(&text);
+            to_stderr(&text.lines().map(|line| format!("{}\n", printable(line))).collect::<String>());
+            let first_paragraph: Vec<&str> = text.lines().map(str::trim).take_while(|line| !line.is_empty()).collect();
+            let error = Error::config(first_paragraph.join(" ").trim_start_matches("error: "));
+            self.failures.push(error.hint("see --help").into());
+        } else {
+            self.document = None;
+            self.write(text.as_bytes());
+        }
+    }
+
+    pub fn finish(mut self) -> ExitCode {
+        if let Some(fields) = self.document.take() {
+            let mut document = Map::from_iter([("ok".to_owned(), json!(self.failures.is_empty()))]);
+            document.extend(fields);
+            document.insert("errors".to_owned(), self.failures.iter().map(describe).collect());
+            self.write(format!("{:#}\n", Value::Object(document)).as_bytes());
+        }
+        match self.failures.as_slice() {
+            [] => ExitCode::SUCCESS,
+            failures if failures.iter().all(|failure| failure.error.class == Class::Config) => ExitCode::from(2),
+            _ => ExitCode::FAILURE,
+        }
+    }
+}
+
+fn to_stderr(text: &str) {
+    // If this fails, there is nowhere left to say so.
+    let _ = io::stderr().write_all(text.as_bytes());
+}
+
+/// Later lines are indented, so that text from data cannot pass for a message of its own.
+fn labelled(label: &str, message: &str) -> String {
+    let message = secrets::in_message(message);
+    let lines: Vec<_> = message.trim_end().split('\n').map(printable).collect();
+    format!("{label}: {}\n", lines.join("\n  "))
+}
+
+fn describe(failure: &Failure) -> Value {
+    let class = match failure.error.class {
+        Class::Transient => "transient",
+        Class::Config => "config",
+        Class::Data => "data",
+        Class::Conflict => "conflict",
+        Class::System => "system",
+        Class::Stopped => "stopped",
+        Class::Bug => "bug",
+    };
+    let line = match &failure.place {
+        Some(Place::Line(line)) => Some(line),
+        _ => None,
+    };
+    json!({
+        "class": class,
+        "message": secrets::in_message(&failure.to_string()),
+        "hint": failure.error.hint.as_deref().map(secrets::in_message),
+        "file": line.map(|line| &*line.file),
+        "line": line.map(|line| line.number),
+    })
+}

@@ -1,0 +1,62 @@
+//! The progress bar of a run. It shows only where standard error is a terminal.
+
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+
+use alluvion_core::TableName;
+use alluvion_engine::{Phase, Progress};
+use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::printable;
+
+const WITH_TOTAL: &str = "{prefix} [{bar:20}] {percent:>3}% {eta} left  {wide_msg}";
+const WITHOUT_TOTAL: &str = "{prefix} {spinner} {elapsed}  {wide_msg}";
+
+/// Dropping it clears its line.
+pub struct Bar {
+    is_shown: bool,
+    /// Each phase of each table has a bar of its own, since it has its own rate and end.
+    current: Option<(TableName, Phase, ProgressBar)>,
+}
+
+impl Bar {
+    pub fn new() -> Self {
+        Self { is_shown: io::stderr().is_terminal(), current: None }
+    }
+
+    pub fn show(&mut self, progress: &Progress<'_>) {
+        if !self.is_shown {
+            return;
+        }
+        self.current.take_if(|(table, phase, _)| table != progress.table || *phase != progress.phase);
+        let (.., bar) = self.current.get_or_insert_with(|| (progress.table.clone(), progress.phase, start(progress)));
+        if progress.total != bar.length() {
+            bar.set_style(style(progress.total));
+            progress.total.map_or_else(|| bar.unset_length(), |total| bar.set_length(total));
+        }
+        bar.set_position(progress.done);
+        if progress.phase != Phase::Committing {
+            let rate = progress.rows as f64 / bar.elapsed().as_secs_f64().max(0.1);
+            bar.set_message(format!("{} rows, {} rows/s", HumanCount(progress.rows), HumanCount(rate as u64)));
+        }
+    }
+}
+
+fn start(progress: &Progress<'_>) -> ProgressBar {
+    let doing = match progress.phase {
+        Phase::Reading => "reading",
+        Phase::Writing => "writing",
+        Phase::Committing => "committing",
+    };
+    let bar = ProgressBar::no_length()
+        .with_style(style(None))
+        .with_prefix(format!("{}: {doing}", printable(&progress.table.to_string())))
+        .with_finish(ProgressFinish::AndClear);
+    bar.enable_steady_tick(Duration::from_millis(100));
+    bar
+}
+
+fn style(total: Option<u64>) -> ProgressStyle {
+    let style = ProgressStyle::with_template(if total.is_some() { WITH_TOTAL } else { WITHOUT_TOTAL });
+    style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> ")
+}

@@ -1,0 +1,78 @@
+//! A job for people to read: a line per table, then schema changes, then warnings.
+
+use alluvion_core::{Counts, Event, EventKind, Job, Status, TableName};
+use indexmap::IndexMap;
+
+use super::{Grid, count_of, first_of, time_between, word};
+
+pub const COUNT_NAMES: [&str; 5] = ["read", "inserted", "updated", "deleted", "rejected"];
+
+/// More schema changes than this are condensed.
+const MOST_CHANGES: usize = 12;
+
+pub fn count_cells(counts: Counts) -> [String; 5] {
+    [counts.read, counts.inserted, counts.updated, counts.deleted, counts.rejected].map(|count| count.to_string())
+}
+
+pub fn headline(job: &Job, dry_run: bool) -> String {
+    let sync = job.sync.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
+    if dry_run {
+        return format!("{sync}dry run, nothing was changed");
+    }
+    let took = job.finished_at.map(|end| format!(" in {}", time_between(job.started_at, end))).unwrap_or_default();
+    format!("{sync}job {} {}{took}", job.id, word(job.status))
+}
+
+pub fn tables(job: &Job) -> Vec<String> {
+    let mut grid = Grid::new(["table"].into_iter().chain(COUNT_NAMES)).right_aligned(1..=COUNT_NAMES.len());
+    for table in &job.tables {
+        let fate = (table.status != Status::Succeeded).then(|| word(table.status));
+        grid.row([table.name.to_string()].into_iter().chain(count_cells(table.counts)).chain(fate));
+    }
+    grid.take_lines()
+}
+
+pub fn changes(job: &Job, may_condense: bool) -> Vec<String> {
+    let changes: Vec<&Event> = job.events.iter().filter(|event| !event.kind.is_warning()).collect();
+    let lines = if may_condense && changes.len() > MOST_CHANGES {
+        condense(&changes)
+    } else {
+        changes.into_iter().map(describe).collect()
+    };
+    let heading = (!lines.is_empty()).then(|| "schema changes:".to_owned());
+    heading.into_iter().chain(lines.iter().map(|line| format!("  {line}"))).collect()
+}
+
+pub fn warnings(job: &Job) -> impl Iterator<Item = String> {
+    job.events.iter().filter(|event| event.kind.is_warning()).map(|event| format!("warning: {}", describe(event)))
+}
+
+/// The stored error of an earlier job. It is a result of the command that shows it, and so has its own label.
+pub fn fault(table: &TableName, error: Option<&str>, hint: Option<&str>) -> Vec<String> {
+    let error = error.map(|error| format!("{table} failed: {error}"));
+    error.into_iter().chain(hint.map(|hint| format!("  hint: {hint}"))).collect()
+}
+
+fn describe(event: &Event) -> String {
+    format!("{}: {}", event.table, event.message)
+}
+
+/// New tables share a line, and so do the new columns of a table. What touches existing values is never folded away.
+fn condense(changes: &[&Event]) -> Vec<String> {
+    let of_kind = |kind| changes.iter().filter(move |event| event.kind == kind);
+    let created: Vec<String> = of_kind(EventKind::TableCreated).map(|event| event.table.to_string()).collect();
+    let mut added = IndexMap::<&TableName, Vec<&str>>::new();
+    for event in of_kind(EventKind::ColumnAdded) {
+        added.entry(&event.table).or_default().push(event.column.as_deref().unwrap_or_default());
+    }
+    let mut lines = Vec::new();
+    if !created.is_empty() {
+        lines.push(format!("created {}: {}", count_of(created.len(), "table"), first_of(&created, 5)));
+    }
+    for (table, columns) in added {
+        lines.push(format!("{table}: added {}: {}", count_of(columns.len(), "column"), first_of(&columns, 5)));
+    }
+    let others = changes.iter().filter(|event| !matches!(event.kind, EventKind::TableCreated | EventKind::ColumnAdded));
+    lines.extend(others.map(|event| describe(event)));
+    lines
+}

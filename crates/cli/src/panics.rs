@@ -1,0 +1,30 @@
+//! Turns a panic into a one-line internal error, with no backtrace.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::{Mutex, PoisonError};
+
+use alluvion_core::{Class, Error};
+
+use crate::failure::Result;
+
+static LAST_CAUSE: Mutex<Option<String>> = Mutex::new(None);
+
+/// Runs the program's work. The hook only takes a note, since a connector may catch the panic of a library that was
+/// given a damaged file, and that is no fault of ours.
+pub fn contain(work: impl FnOnce() -> Result<()>) -> Result<()> {
+    panic::set_hook(Box::new(|panic| {
+        let cause = panic.payload_as_str().and_then(|cause| cause.lines().next()).unwrap_or("a panic");
+        let place = panic.location().map(|place| format!(" at {place}")).unwrap_or_default();
+        *LAST_CAUSE.lock().unwrap_or_else(PoisonError::into_inner) = Some(format!("{cause}{place}"));
+    }));
+    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(Error::bug("internal error").into()))
+}
+
+/// Adds the cause to the error that a panic on any thread has led to.
+pub fn explain(error: &mut Error) {
+    if error.class == Class::Bug
+        && let Some(cause) = LAST_CAUSE.lock().unwrap_or_else(PoisonError::into_inner).take()
+    {
+        error.message += &format!(": {cause}");
+    }
+}

@@ -1,0 +1,120 @@
+//! What `status`, `jobs`, `schema` and `reset` look at: the destinations of a project, or one that is named.
+
+use alluvion_core::{Destination, Error, Feed, Head, Stop, TableName, names};
+use alluvion_duckdb::Access;
+
+use crate::args::ScopeArgs;
+use crate::config::{DestinationConfig, SyncConfig, idle_options, load_project};
+use crate::failure::{Failure, Result, suggest};
+use crate::output::Console;
+use crate::plan::selects;
+
+pub struct Scope<'a> {
+    args: &'a ScopeArgs,
+    targets: Vec<Target>,
+}
+
+#[derive(Clone)]
+pub struct Target {
+    pub destination: DestinationConfig,
+    /// The project's syncs that load into it; none if it was named on the command line.
+    pub syncs: Vec<SyncConfig>,
+}
+
+impl<'a> Scope<'a> {
+    /// `places` is nothing, a destination, or a source and a destination. A destination knows its tables by their
+    /// names and not by their source, which is therefore not looked at.
+    pub fn new(args: &'a ScopeArgs, places: &[String]) -> Result<Self> {
+        let mut targets: Vec<Target> = Vec::new();
+        match (places, &args.project.file.config) {
+            ([], config) => {
+                for sync in load_project(config.as_deref(), &args.project.syncs)? {
+                    match targets.iter_mut().find(|target| target.destination.is_same(&sync.destination)) {
+                        Some(target) => target.syncs.push(sync),
+                        None => targets.push(Target { destination: sync.destination.clone(), syncs: vec![sync] }),
+                    }
+                }
+            }
+            (_, Some(_)) => {
+                return Err(Error::config("both a project and a destination are given").hint("give one").into());
+            }
+            ([destination] | [_, destination], None) => {
+                targets.push(Target { destination: DestinationConfig::from_argument(destination)?, syncs: Vec::new() });
+            }
+            _ => return Err(Error::config("too many arguments").hint("give at most SOURCE and DESTINATION").into()),
+        }
+        Ok(Self { args, targets })
+    }
+
+    /// Reads each destination. One that fails is reported, and the others go on.
+    pub fn read(
+        &self,
+        stop: &Stop,
+        console: &mut Console,
+        mut visit: impl FnMut(&Target, &mut dyn Destination) -> Result<()>,
+    ) {
+        for target in &self.targets {
+            // A project that has not run yet has no database, and that is no fault.
+            let access = if target.syncs.is_empty() { Access::Read } else { Access::Preview };
+            let read = target.destination.with(access, &idle_options(stop), |destination| visit(target, destination));
+            read.unwrap_or_else(|failure| console.fail(failure));
+        }
+    }
+
+    pub fn has_sync(&self, target: &Target, sync: Option<&str>) -> bool {
+        if target.syncs.is_empty() {
+            let named = &self.args.project.syncs;
+            return named.is_empty() || named.iter().any(|name| Some(name.as_str()) == sync);
+        }
+        target.syncs.iter().any(|own| own.name.as_deref() == sync)
+    }
+
+    pub fn has_schema(&self, table: &TableName) -> bool {
+        self.args.schema.as_ref().is_none_or(|schema| names::same(schema, &table.schema))
+    }
+
+    /// Whether `--schema` and `--table` let a table through, by its own name or by one of these others.
+    pub fn has_table(&self, table: &TableName, other_names: &[&str]) -> bool {
+        let full = table.to_string();
+        let is_named = |value: &String| {
+            let mut known = [full.as_str(), &table.table].into_iter().chain(other_names.iter().copied());
+            known.any(|name| selects(&value.to_lowercase(), &name.to_lowercase()))
+        };
+        self.has_schema(table) && (self.args.tables.is_empty() || self.args.tables.iter().any(is_named))
+    }
+
+    /// The feeds of a table that belong to the syncs in scope.
+    pub fn feeds<'h>(&self, target: &Target, head: &'h Head) -> Vec<&'h Feed> {
+        head.feeds.iter().filter(|feed| self.has_sync(target, feed.sync.as_deref())).collect()
+    }
+
+    /// Like [`Self::feeds`], and none if the table is not in scope.
+    pub fn chosen_feeds<'h>(&self, target: &Target, head: &'h Head) -> Vec<&'h Feed> {
+        let mut feeds = self.feeds(target, head);
+        feeds.retain(|feed| self.has_table(&head.name(), &[&feed.source_table, &feed.wanted_name]));
+        feeds
+    }
+
+    /// Whether `--table` or `--schema` is given.
+    pub fn names_tables(&self) -> bool {
+        !self.args.tables.is_empty() || self.args.schema.is_some()
+    }
+
+    /// For a command that found nothing: that is an error if a table was asked for by name.
+    pub fn check_nothing_named(&self, known: &[Head]) -> Result<()> {
+        self.args.tables.first().map_or(Ok(()), |name| Err(no_such_table(name, known)))
+    }
+}
+
+pub fn no_such_table(name: &str, known: &[Head]) -> Failure {
+    let holds = |head: &&Head| {
+        let mut children = (1..head.catalog.tables.len()).map(|table| head.catalog.name_of(table));
+        children.any(|child| names::same(&child.table, name) || names::same(&child.to_string(), name))
+    };
+    if let Some(head) = known.iter().find(holds) {
+        let error = Error::config(format!("`{name}` is a child table, and goes with its root"));
+        return error.hint(format!("use --table {}", head.name())).into();
+    }
+    let roots: Vec<String> = known.iter().map(|head| head.name().table).collect();
+    suggest(Error::config(format!("no loaded table is called `{name}`")), name, &roots).into()
+}

@@ -1,0 +1,124 @@
+//! Hides what may be a secret before a message or a line of the project file is shown.
+
+const HIDDEN: &str = "***";
+
+/// A name that ends in one of these, whatever its case and punctuation, is followed by a secret.
+const SECRET_NAMES: [&str; 14] = [
+    "password",
+    "passwd",
+    "pass",
+    "pwd",
+    "passphrase",
+    "secret",
+    "token",
+    "credentials",
+    "apikey",
+    "accesskey",
+    "privatekey",
+    "secretkey",
+    "authorization",
+    "bearer",
+];
+
+/// Hides the passwords in URLs and in `password=...`.
+pub fn in_message(message: &str) -> String {
+    let hide = |line: &str| {
+        let line = without_url_passwords(line);
+        let mut shown = String::new();
+        let mut rest = line.as_str();
+        while let Some(start) = secret_values(rest).find(|&start| !rest[start..].starts_with(' ')) {
+            let value = &rest[start..];
+            let end = match value.chars().next() {
+                Some(quote @ ('\'' | '"')) => value[1..].find(quote).map(|at| at + 2),
+                _ => value.find([' ', '&', ';', '`']),
+            };
+            shown.extend([&rest[..start], HIDDEN]);
+            rest = &value[end.unwrap_or(value.len())..];
+        }
+        shown + rest
+    };
+    message.split('\n').map(hide).collect::<Vec<_>>().join("\n")
+}
+
+/// The line may not parse, so the end of a secret in it is unknown, and all that follows its name is hidden.
+pub fn in_config_line(line: &str) -> String {
+    let line = without_url_passwords(line);
+    let start = secret_values(&line).find(|&start| !line[start..].trim().is_empty());
+    match start {
+        Some(start) => format!("{}{HIDDEN}", &line[..line.len() - line[start..].trim_start().len()]),
+        None => line,
+    }
+}
+
+/// Puts `${NAME}` back where a message repeats a value from the environment.
+pub fn without_variable(message: &str, name: &str, value: &str) -> String {
+    let mut shown = String::new();
+    let mut copied = 0;
+    for (start, _) in message.match_indices(value).filter(|_| !value.is_empty()) {
+        let end = start + value.len();
+        // A short value also turns up inside the message's own words.
+        let is_in_word =
+            message[..start].ends_with(char::is_alphanumeric) || message[end..].starts_with(char::is_alphanumeric);
+        if value.len() > 5 || !is_in_word {
+            shown.extend([&message[copied..start], "${", name, "}"]);
+            copied = end;
+        }
+    }
+    shown + &message[copied..]
+}
+
+/// Where values start that follow a secret's name and `:` or `=`.
+fn secret_values(text: &str) -> impl Iterator<Item = usize> {
+    text.match_indices([':', '=']).filter_map(|(at, _)| {
+        let before = text[..at].trim_end_matches([' ', '"', '\'']);
+        let word = before.rsplit(|c: char| !(c.is_alphanumeric() || c == '_' || c == '-')).next()?;
+        let name = word.to_lowercase().replace(['_', '-'], "");
+        SECRET_NAMES.iter().any(|secret| name.ends_with(secret)).then_some(at + 1)
+    })
+}
+
+/// A password may hold any character unescaped, so it is taken to run to the last `@`.
+fn without_url_passwords(line: &str) -> String {
+    let Some((before, after)) = line.rsplit_once('@') else { return line.to_owned() };
+    let start = match before.find("://") {
+        // Without a password, the user's name may be a token.
+        Some(at) => Some(at + 3 + before[at + 3..].find(':').map_or(0, |colon| colon + 1)),
+        None => {
+            let word = before.rfind(' ').map_or(0, |space| space + 1);
+            before[word..].find(':').map(|colon| word + colon + 1)
+        }
+    };
+    start.map_or_else(|| line.to_owned(), |start| format!("{}{HIDDEN}@{after}", &before[..start]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hides_passwords_in_messages() {
+        for (message, shown) in [
+            ("postgres://app:p@ss/w rd@db/shop failed", "postgres://app:***@db/shop failed"),
+            ("https://abc123@host/x", "https://***@host/x"),
+            ("no file app:hunter2@tcp(db)/shop", "no file app:***@tcp(db)/shop"),
+            ("host=db password='a b' port=1", "host=db password=*** port=1"),
+            ("https://host/x?api_key=abc&page=2", "https://host/x?api_key=***&page=2"),
+            ("main.token: the key is null", "main.token: the key is null"),
+            ("line 3: \"ana@example.com\" is not a number", "line 3: \"ana@example.com\" is not a number"),
+        ] {
+            assert_eq!(in_message(message), shown);
+        }
+    }
+
+    #[test]
+    fn hides_the_rest_of_a_config_line() {
+        assert_eq!(in_config_line("  source: {\"client_secret\": a b, x: 1}"), "  source: {\"client_secret\": ***");
+        assert_eq!(in_config_line("  key: [id]"), "  key: [id]");
+    }
+
+    #[test]
+    fn names_a_variable_in_place_of_its_value() {
+        assert_eq!(without_variable("unknown value `no`", "MODE", "no"), "unknown value `${MODE}`");
+        assert_eq!(without_variable("no file xhunter2.csv", "A", "hunter2"), "no file x${A}.csv");
+    }
+}
