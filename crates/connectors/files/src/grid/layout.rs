@@ -1,6 +1,6 @@
 //! Where the table is among the first rows: what lies above its header, and which rows only look like data.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use alluvion_core::Form;
 
@@ -57,14 +57,14 @@ pub fn header_at(rows: &[Row], is_ragged: bool) -> usize {
     let fits = |row: &Row| is_ragged || row.len() == width;
     let used = body.iter().filter(|row| fits(row)).flat_map(|row| row.filled()).collect::<BTreeSet<_>>().len();
 
+    // `#,name` and `# id,name` are headers, unless a plainer one follows.
     let is_comment = |at: usize| {
-        let (row, next) = (&rows[at], rows[at..].iter().position(|row| !is_marked(row)));
-        // `#,name` and `# id,name` are headers, unless a plainer one follows.
-        let is_narrow = !fits(row) || (used > 1 && row.filled().count() == 1 && row.text(0).trim() != "#");
-        is_marked(row)
-            && (is_narrow && row.extent() != width.max(2)
-                || next.is_some_and(|next| heads_values(&rows[at + next..]))
-                || row.text(0).contains(": "))
+        let row = &rows[at];
+        let is_lone = used > 1 && row.filled().count() == 1 && row.text(0).trim() != "#";
+        let is_misshapen = (is_lone || !fits(row)) && row.extent() != width.max(2);
+        let header_follows =
+            || (at..rows.len()).find(|next| !is_marked(&rows[*next])).is_some_and(|next| heads_values(&rows[next..]));
+        is_marked(row) && (is_misshapen || row.text(0).contains(": ") || header_follows())
     };
     let is_full = |at: usize| {
         let filled = rows[at].filled().count();
@@ -110,6 +110,7 @@ pub fn is_totals(row: &Row) -> bool {
 #[derive(Default)]
 pub struct Names {
     taken: HashSet<String>,
+    last_suffixes: HashMap<String, usize>,
 }
 
 impl Names {
@@ -124,10 +125,9 @@ impl Names {
     pub fn claim(&mut self, wanted: &str, at: usize) -> String {
         let wanted = if wanted.is_empty() { format!("column_{}", at + 1) } else { wanted.to_owned() };
         let mut name = wanted.clone();
-        for suffix in 2.. {
-            if self.taken.insert(name.clone()) {
-                break;
-            }
+        let suffix = self.last_suffixes.entry(wanted.clone()).or_insert(1);
+        while !self.taken.insert(name.clone()) {
+            *suffix += 1;
             name = format!("{wanted}_{suffix}");
         }
         name

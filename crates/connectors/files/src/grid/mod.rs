@@ -269,7 +269,7 @@ impl Grid<'_, '_> {
     }
 
     fn add_cell(&mut self, row: &Row, at: usize) -> Result<()> {
-        let Some(cell) = self.spellings.cell(row, at) else {
+        let Some(mut cell) = self.spellings.cell(row, at) else {
             self.cells.push(None);
             return Ok(());
         };
@@ -283,16 +283,21 @@ impl Grid<'_, '_> {
             self.cells.push(Some(cell));
             return Ok(());
         }
-        let with_numbers = !is_text || column.declared.is_some_and(Type::is_number);
+        if column.declared.is_some_and(Type::is_number) {
+            cell.form = Form::Bare;
+        }
+        let with_numbers = cell.form == Form::Bare;
         let value = match self.spellings.read(at, cell.text, with_numbers, &mut self.plain) {
             Reading::Rewritten if self.plain != cell.text => {
                 Scalar { text: &self.plain, spelling: Some(cell.text), ..cell }
             }
             Reading::AsWritten | Reading::Rewritten => cell,
             Reading::Unclear(question) => {
-                if !self.spellings.has_text(at) && !std::mem::replace(&mut column.has_warned, true) {
+                let matters = column.declared.is_some() || !self.spellings.has_text(at);
+                if matters && !std::mem::replace(&mut column.has_warned, true) {
+                    let outcome = if column.declared.is_some() { "may be misread" } else { "stays text" };
                     let why = self.spellings.explain(at, question, cell.text.trim());
-                    self.sink.warn_at(row.number, format!("the column `{}` stays text: {why}", column.name));
+                    self.sink.warn_at(row.number, format!("the column `{}` {outcome}: {why}", column.name));
                 }
                 spelling::as_text(cell.text)
             }

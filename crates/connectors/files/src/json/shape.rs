@@ -42,7 +42,11 @@ pub fn of(head: &[u8], is_whole: bool, named: Option<Format>) -> Shape {
     let Some((first, following)) = start.split_first() else { return Shape::Objects };
     if is_one_object(first) {
         // Compact and pretty-printed objects may be mixed.
-        return if following.contains(&b"{".as_slice()) && is_valid(head) { Shape::Objects } else { Shape::Lines };
+        return if following.contains(&b"{".as_slice()) && is_valid(head, is_whole) {
+            Shape::Objects
+        } else {
+            Shape::Lines
+        };
     }
     let objects = following.iter().filter(|line| is_one_object(line)).count();
     let objects_follow = objects > 0 && objects * 2 >= following.len();
@@ -53,16 +57,16 @@ pub fn of(head: &[u8], is_whole: bool, named: Option<Format>) -> Shape {
     }
     let first_value = serde_json::Deserializer::from_slice(head).into_iter::<IgnoredAny>().next();
     let is_lines = match first_value {
-        Some(Ok(_)) if first.starts_with(b"{") => objects_follow && !is_valid(head),
+        Some(Ok(_)) if first.starts_with(b"{") => objects_follow && !is_valid(head, is_whole),
         Some(Err(error)) if error.is_eof() && !is_whole => false,
         _ => objects_follow || (named == Some(Format::Jsonl) && *first != b"{"),
     };
     if is_lines { Shape::Lines } else { Shape::Objects }
 }
 
-fn is_valid(head: &[u8]) -> bool {
+fn is_valid(head: &[u8], is_whole: bool) -> bool {
     let mut values = serde_json::Deserializer::from_slice(head).into_iter::<IgnoredAny>();
-    values.all(|value| value.err().is_none_or(|error| error.is_eof()))
+    values.all(|value| value.err().is_none_or(|error| error.is_eof() && !is_whole))
 }
 
 /// The path of the array of objects that is the bulk of this object, if one is, and its length.

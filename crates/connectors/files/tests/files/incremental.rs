@@ -1,0 +1,78 @@
+use std::fs;
+
+use serde_json::json;
+
+use crate::recorder::{Folder, Recorder, gzip};
+
+fn after(earlier: &Recorder, folder: &Folder, location: &str) -> Recorder {
+    folder.read(location, json!({}), earlier.extracted().position.as_ref())
+}
+
+/// What a second run gives, when the file has been replaced in between.
+fn second(name: &str, before: impl AsRef<[u8]>, now: impl AsRef<[u8]>) -> Recorder {
+    let folder = Folder::new();
+    let first = folder.write(name, before).read(name, json!({}), None);
+    let second = after(&first, folder.write(name, now), name);
+    assert!(!second.extracted().complete);
+    assert!(after(&second, &folder, name).clean().is_empty());
+    second
+}
+
+#[test]
+fn the_stored_format_is_frozen() {
+    let folder = Folder::new();
+    let read = folder.write("a.json", "[{}]\n").write("b.jsonl.gz", gzip("{}\n{")).read("*", json!({}), None);
+    let absolute = |name| fs::canonicalize(folder.0.path().join(name)).unwrap();
+    let expected = json!({"version": 1, "files": [
+        {"path": "a.json", "absolute": absolute("a.json"), "size": 5, "records": 1, "closer": "]\n",
+         "sha256": "501de836b88be0a82b9af264bee8fa768a66abb5ac670b802bf7f696171b0e96"},
+        {"path": "b.jsonl.gz", "absolute": absolute("b.jsonl.gz"), "size": 4, "records": 1, "cut_off": true,
+         "sha256": "f5a87ee44707951d7fcb1a67ad3231748194107a4a0de355bf531e24b07b3643"},
+    ]});
+    assert_eq!(read.extracted().position, Some(expected));
+    folder.read("*", json!({}), Some(&json!({"version": 2, "files": []}))).failed("newer Alluvion");
+}
+
+#[test]
+fn a_grown_file_gives_its_new_records() {
+    let grown = second("t.csv", "a,b\n1,x\n", "a,b\n1,x\n2,y\n");
+    assert_eq!((grown.clean(), &grown.numbers), (&["2|y".to_owned()][..], &vec![3]));
+    assert_eq!(second("t.csv", "a,b\n1,x", "a,b\n1,x\r\n2,y").clean(), ["2|y"]);
+    assert_eq!(second("t.csv", "", "a,b\n1,x\n").clean(), ["1|x"]);
+    assert_eq!(second("t.jsonl.gz", gzip("{}\n"), gzip("{}\n{\"a\":1}\n")).clean(), ["{\"a\":1}"]);
+    assert_eq!(second("t.json", "[\n {}\n]\n", "[\n {},\n {\"a\":1}\n]\n").clean(), ["{\"a\":1}"]);
+}
+
+#[test]
+fn a_record_that_was_half_written_is_given_when_it_is_whole() {
+    assert_eq!(second("t.jsonl", "{}\n{\"a\":", "{}\n{\"a\":1}\n").clean(), ["{\"a\":1}"]);
+    assert_eq!(second("t.csv", "a,b\n1,x\n2", "a,b\n1,x\n22,y\n").clean(), ["22|y"]);
+}
+
+#[test]
+fn a_file_changed_in_another_way_is_loaded_whole() {
+    let parts = ["t.csv has changed"];
+    assert_eq!(second("t.csv", "a,b\n1,x\n", "a,b\n1,y\n").warned(&parts), ["1|y"]);
+    assert_eq!(second("t.csv", "a,b\n1,x\n2,y\n", "a,b\n1,x\n").warned(&parts), ["1|x"]);
+    assert_eq!(second("t.csv", "a,b\n1,x\n2,y", "a,b\n1,x\n2,yes\n").warned(&parts), ["1|x", "2|yes"]);
+}
+
+#[test]
+fn a_file_is_known_after_it_or_its_project_has_moved() {
+    let (folder, copy) = (Folder::new(), Folder::new());
+    let first = folder.write("new/t.csv", "a\n1\n").read("**/*.csv", json!({}), None);
+    assert!(after(&first, copy.write("new/t.csv", "a\n1\n"), "**/*.csv").clean().is_empty());
+    assert_eq!(after(&first, folder.write("old/t.csv", "a\n1\n"), "**/*.csv").clean(), ["1"]);
+    fs::remove_file(folder.0.path().join("new/t.csv")).unwrap();
+    assert!(after(&first, &folder, "**/*.csv").clean().is_empty());
+}
+
+#[test]
+fn a_file_that_was_away_for_a_run_is_not_loaded_again() {
+    let folder = Folder::new();
+    let first = folder.write("a.csv", "a\n1\n").read("*.csv", json!({}), None);
+    fs::remove_file(folder.0.path().join("a.csv")).unwrap();
+    let second = after(&first, folder.write("b.csv", "a\n2\n"), "*.csv");
+    assert_eq!(second.clean(), ["2"]);
+    assert!(after(&second, folder.write("a.csv", "a\n1\n"), "*.csv").clean().is_empty());
+}

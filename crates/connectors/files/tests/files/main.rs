@@ -1,0 +1,12 @@
+//! The file source through its public API, into an output that records what it is given.
+#![cfg(test)]
+
+mod csv;
+mod incremental;
+mod json;
+mod locations;
+mod parquet;
+mod recorder;
+mod spellings;
+mod text;
+mod xlsx;

@@ -1,0 +1,63 @@
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{TimestampMicrosecondType, TimestampNanosecondType};
+use arrow_array::{ArrayRef, Int64Array, RecordBatch};
+use parquet::arrow::ArrowWriter;
+use parquet::data_type::{Int96, Int96Type};
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::parser::parse_message_type;
+
+use crate::recorder::{gzip, read};
+
+fn numbers(count: i64) -> Vec<u8> {
+    let batch =
+        RecordBatch::try_from_iter([("n", Arc::new(Int64Array::from_iter_values(0..count)) as ArrayRef)]).unwrap();
+    let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
+    writer.write(&batch).unwrap();
+    writer.into_inner().unwrap()
+}
+
+#[test]
+fn batches_are_bounded_and_numbered() {
+    assert_eq!(read("t.parquet", numbers(10_000)).numbers, [1, 8193]);
+    assert_eq!(read("t.bin", gzip(numbers(3))).batches[0].num_rows(), 3);
+}
+
+#[test]
+fn a_file_without_rows_gives_its_columns() {
+    let read = read("t.parquet", numbers(0));
+    assert_eq!((read.batches.len(), read.batches[0].num_rows(), read.batches[0].num_columns()), (1, 0, 1));
+}
+
+#[test]
+fn damage_is_an_error_and_never_a_panic() {
+    let whole = numbers(20);
+    read("t.parquet", &whole[..whole.len() - 5]).failed("t.parquet is cut off, damaged or not Parquet");
+    read("t.parquet", "").failed("not Parquet");
+    for at in 0..whole.len() {
+        let mut damaged = whole.clone();
+        damaged[at] ^= 0x55;
+        read("t.parquet", damaged);
+    }
+}
+
+#[test]
+fn int96_keeps_far_dates_and_near_nanoseconds() {
+    const EPOCH: u32 = 2_440_588;
+    const LAST_DAY: u32 = 2_932_896;
+    let schema = parse_message_type("message m { required int96 near; required group g { required int96 far; } }");
+    let mut file = SerializedFileWriter::new(Vec::new(), Arc::new(schema.unwrap()), Arc::default()).unwrap();
+    let mut group = file.next_row_group().unwrap();
+    for value in [vec![7, 0, EPOCH], vec![0, 0, EPOCH + LAST_DAY]] {
+        let mut column = group.next_column().unwrap().unwrap();
+        column.typed::<Int96Type>().write_batch(&[Int96::from(value)], None, None).unwrap();
+        column.close().unwrap();
+    }
+    group.close().unwrap();
+    let read = read("t.parquet", file.into_inner().unwrap());
+    read.clean();
+    assert_eq!(read.batches[0].column(0).as_primitive::<TimestampNanosecondType>().value(0), 7);
+    let far = read.batches[0].column(1).as_struct().column(0).as_primitive::<TimestampMicrosecondType>();
+    assert_eq!(far.value(0), i64::from(LAST_DAY) * 86_400_000_000);
+}
