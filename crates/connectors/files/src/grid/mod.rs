@@ -38,7 +38,7 @@ struct Column {
     is_shown: bool,
     declared: Option<Type>,
     has_warned: bool,
-    /// In a sheet: the first row with a number stored as text, and whether there is anything else.
+    /// In a sheet: the first row with a number stored as text, and whether any cell is no number at all.
     text_number_at: Option<u64>,
     has_other: bool,
 }
@@ -234,7 +234,7 @@ impl Grid<'_, '_> {
         }
         if let Some(reason) = self.misfit(row) {
             let hint = if row.len() > self.columns.len() {
-                "quote each cell that holds the delimiter, or set `delimiter` (--delimiter) or `skip_rows` (--skip-rows)"
+                "quote cells that hold the delimiter, or set `delimiter` (--delimiter) or `skip_rows` (--skip-rows)"
             } else {
                 "the row may be cut off; if it is a note below the table, set `skip_footer` (--skip-footer)"
             };
@@ -275,7 +275,7 @@ impl Grid<'_, '_> {
         };
         let column = &mut self.columns[at];
         let is_text = cell.form == Form::String;
-        if self.style == Style::Sheet && !column.has_other {
+        if self.style == Style::Sheet && !column.has_other && cell.form != Form::Number {
             column.has_other = !is_text || numbers::parse(cell.text.trim()).is_none();
             column.text_number_at.get_or_insert(row.number);
         }
@@ -351,8 +351,9 @@ impl Grid<'_, '_> {
             if let Some(number) = column.text_number_at {
                 let name = &column.name;
                 let settle = format!("`columns: {{{name}: {{type: double}}}}`, or another number type");
-                let message =
-                    format!("the column `{name}` stays text: its numbers are stored as text; to convert them, set");
+                let message = format!(
+                    "the column `{name}` stays text: it has numbers that are stored as text; to convert them, set"
+                );
                 self.sink.warn_at(number, format!("{message} {settle}"));
             }
         }

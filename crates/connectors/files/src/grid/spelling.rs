@@ -256,7 +256,8 @@ impl<'a> Spellings<'a> {
                 let (point, comma) = (setting("decimal", '.'), setting("decimal", ','));
                 match self.mark.or(column.mark.flatten()) {
                     Some(mark) => format!(
-                        "`{value}` is not written like the other numbers, whose decimal mark is `{}`; correct it, or set {} or `thousands` (--thousands)",
+                        "`{value}` is not written like the other numbers, whose decimal mark is `{}`; correct it, \
+                         or set {} or `thousands` (--thousands)",
                         mark.decimal(),
                         setting("decimal", mark.other().decimal())
                     ),

@@ -51,4 +51,12 @@ fn numbers_stored_as_text_get_a_warning() {
     book.add_worksheet().write_column(0, 0, ["n", "1.5", "2"]).unwrap();
     let read = read("t.xlsx", book.save_to_buffer().unwrap());
     assert_eq!(read.warned(&["`columns: {n: {type: "]), ["\"1.5\"", "\"2\""]);
+    book.worksheet_from_index(0).unwrap().write(1, 0, 7).unwrap();
+    read_with("t.xlsx", book.save_to_buffer().unwrap(), json!({})).warned(&["row 3", "stored as text"]);
+}
+
+/// The writer that the other tests use has no 1904 date system. The file holds the serial numbers 44226 and 44226.5.
+#[test]
+fn dates_may_count_from_1904() {
+    assert_eq!(read("t.xlsx", include_bytes!("dates-from-1904.xlsx")).clean(), ["2025-01-31|2025-01-31T12:00:00"]);
 }
