@@ -77,7 +77,7 @@ pub struct Catalog {
     pub tables: Vec<CatalogTable>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct CatalogTable {
     pub name: String,
     pub parent: Option<usize>,
@@ -85,6 +85,8 @@ pub struct CatalogTable {
     pub path: Vec<String>,
     /// The key's fields, by dotted path from this table's row.
     pub key: Vec<String>,
+    /// The names of the columns that hold those fields.
+    pub key_names: Vec<String>,
     pub columns: Vec<Column>,
 }
 
@@ -92,7 +94,7 @@ pub struct CatalogTable {
 pub struct Column {
     pub name: String,
     pub role: Role,
-    /// None while the column has neither held a value nor had a type declared. It is text until then.
+    /// None while the column has neither held a value nor had a type declared; it is text until then.
     pub profile: Option<Profile>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_values: bool,
@@ -122,10 +124,7 @@ impl CatalogTable {
 
     /// The columns of the table's own key, in the key's order.
     pub fn key_columns(&self) -> Vec<&Column> {
-        let holding = |field: &String| {
-            self.columns.iter().find(|column| column.field().is_some_and(|path| path.join(".") == *field))
-        };
-        self.key.iter().filter_map(holding).collect()
+        self.key_names.iter().filter_map(|name| self.columns.iter().find(|column| column.name == *name)).collect()
     }
 }
 

@@ -45,7 +45,7 @@ pub trait Destination: Journal {
 
 /// The history of jobs, kept in the destination.
 pub trait Journal {
-    /// Stores the job's status and outcomes in place of the earlier ones, and adds its events.
+    /// Stores the job with its outcomes and events, in place of what was stored of it.
     fn save_job(&mut self, job: &Job) -> Result<()>;
 
     /// The newest jobs first, with their outcomes and without their events.

@@ -28,5 +28,5 @@ pub use size::ByteSize;
 pub use source::{Extracted, Output, Position, Source, SourceTable};
 pub use stop::Stop;
 pub use system::{Role, SystemColumns};
-pub use table::{RecordLimits, Selection, Table};
+pub use table::{RecordLimits, Selection, Table, is_within};
 pub use types::Type;

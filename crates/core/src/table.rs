@@ -57,7 +57,7 @@ pub struct Selection {
 }
 
 /// Whether a dotted path is `outer` or lies inside it.
-fn is_within(path: &str, outer: &str) -> bool {
+pub fn is_within(path: &str, outer: &str) -> bool {
     path.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 

@@ -1,0 +1,31 @@
+//! The one path that all data takes: shred, reduce per key, settle the types, finish the rows, and commit them together
+//! with the source's position. `docs/architecture.md` walks through it.
+
+mod admit;
+mod condition;
+mod declared;
+mod evolve;
+mod finish;
+mod gather;
+mod guard;
+mod ids;
+mod inspect;
+mod layout;
+mod memory;
+mod pending;
+mod publish;
+mod reduce;
+mod retry;
+mod roots;
+mod run;
+mod segment;
+mod shape;
+mod shred;
+mod spool;
+mod table_job;
+mod texts;
+mod value;
+mod workers;
+
+pub use inspect::{check_destination, check_table, destination_names, forget_position, preview};
+pub use run::{Phase, Progress, Report, RunOptions, SyncSpec, run};

@@ -1,0 +1,16 @@
+//! A destination for any SQL database: the one merge planner, and the state and journal in the schema `_alluvion`.
+//!
+//! A database joins by giving a [`Dialect`], which spells things, and a [`Connection`], which runs statements and loads
+//! Arrow batches in bulk. It never has a merge of its own.
+
+mod destination;
+mod dialect;
+mod driver;
+mod journal;
+mod load;
+pub mod plan;
+mod state;
+
+pub use destination::SqlDestination;
+pub use dialect::{Dialect, Relation};
+pub use driver::{Connection, Driver, Row};

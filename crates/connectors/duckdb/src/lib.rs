@@ -1,0 +1,42 @@
+//! The DuckDB destination: a dialect, the appender, and care for a file that only one process can hold.
+
+mod connection;
+mod dialect;
+mod file;
+mod query;
+mod spill;
+
+use std::path::Path;
+
+use alluvion_core::{ByteSize, Destination, Result, Stop};
+use alluvion_sql::{Driver, SqlDestination};
+
+pub use query::{CellKind, QueryOutput, query};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// Creates the file, and its folder, if they are missing.
+    Write,
+    /// The file must exist.
+    Read,
+    /// Like `Read`, but a missing file counts as an empty one.
+    Preview,
+}
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub access: Access,
+    /// DuckDB's own limit.
+    pub memory: ByteSize,
+    pub stop: Stop,
+}
+
+/// Opens the file, waiting a while if another process holds it.
+pub fn open(path: &Path, settings: &Settings) -> Result<Box<dyn Destination>> {
+    Ok(Box::new(SqlDestination::new(driver(path, settings)?, settings.stop.clone())))
+}
+
+/// The driver beneath [`open`], for callers that wrap it.
+pub fn driver(path: &Path, settings: &Settings) -> Result<Box<dyn Driver>> {
+    Ok(Box::new(connection::DuckDriver::new(file::OpenFile::open(path, settings)?, settings)?))
+}

@@ -1,0 +1,141 @@
+//! Statements and Arrow batches into DuckDB, and its errors out.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use alluvion_core::{Error, Result, Stop, StoredColumn, TableName};
+use alluvion_sql::{Connection, Dialect, Driver, Relation, Row};
+use arrow_array::RecordBatch;
+use duckdb::params_from_iter;
+
+use crate::Settings;
+use crate::dialect::{DuckDialect, type_named};
+use crate::file::OpenFile;
+
+pub struct DuckDriver {
+    file: OpenFile,
+    dialect: Arc<DuckDialect>,
+    stop: Stop,
+}
+
+struct DuckConnection {
+    connection: duckdb::Connection,
+    dialect: Arc<DuckDialect>,
+    interrupter: Interrupter,
+}
+
+impl DuckDriver {
+    pub fn new(file: OpenFile, settings: &Settings) -> Result<Self> {
+        let catalog = file.connection.query_row("SELECT current_database()", [], |row| row.get(0)).map_err(classify)?;
+        // A table named like a file must not be looked for on disk.
+        file.connection.execute_batch("SET enable_external_access = false").map_err(classify)?;
+        Ok(Self { file, dialect: Arc::new(DuckDialect { catalog }), stop: settings.stop.clone() })
+    }
+}
+
+impl Driver for DuckDriver {
+    fn dialect(&self) -> &dyn Dialect {
+        self.dialect.as_ref()
+    }
+
+    fn connect(&self) -> Result<Box<dyn Connection>> {
+        let connection = self.file.connection.try_clone().map_err(classify)?;
+        connection.execute_batch(IN_UTC).map_err(classify)?;
+        let interrupter = Interrupter::watch(&connection, self.stop.clone());
+        Ok(Box::new(DuckConnection { connection, dialect: Arc::clone(&self.dialect), interrupter }))
+    }
+
+    fn close(self: Box<Self>) -> Result<()> {
+        self.file.close()
+    }
+}
+
+/// Results never depend on the host's zone or calendar.
+pub const IN_UTC: &str = "SET TimeZone = 'UTC'; SET Calendar = 'gregorian'";
+
+impl Connection for DuckConnection {
+    fn execute(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<u64> {
+        self.interrupter.allow(!matches!(sql, "COMMIT" | "ROLLBACK"));
+        let changed = self.connection.execute(sql, params_from_iter(parameters));
+        self.interrupter.allow(false);
+        changed.map(|rows| rows as u64).map_err(classify)
+    }
+
+    fn query(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<Row>> {
+        let mut statement = self.connection.prepare(sql).map_err(classify)?;
+        let cells = |row: &duckdb::Row<'_>| (0..row.as_ref().column_count()).map(|at| row.get(at)).collect();
+        statement.query_map(params_from_iter(parameters), cells).and_then(Iterator::collect).map_err(classify)
+    }
+
+    fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {
+        let relation = self.dialect.relation(&Relation::Stored(table.clone()));
+        let column = |row: Row| StoredColumn {
+            name: row.first().cloned().flatten().unwrap_or_default(),
+            ty: row.get(1).and_then(|name| type_named(name.as_ref()?)),
+        };
+        match self.query(&format!("DESCRIBE SELECT * FROM {relation}"), &[]) {
+            Ok(rows) => Ok(Some(rows.into_iter().map(column).collect())),
+            Err(error) if error.message.contains("Catalog Error") && error.message.contains("does not exist") => {
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn append(&mut self, relation: &Relation, batch: RecordBatch) -> Result<()> {
+        let ([catalog, schema, table], fields) = (self.dialect.parts(relation), batch.schema());
+        let columns: Vec<&str> = fields.fields().iter().map(|field| field.name().as_str()).collect();
+        let mut appender = self
+            .connection
+            .appender_with_columns_to_catalog_and_db(table, catalog, schema, &columns)
+            .map_err(classify)?;
+        appender.append_record_batch(batch).and_then(|()| appender.flush()).map_err(classify)
+    }
+}
+
+/// Cuts a long statement short when a stop is requested. It does so once, which lets the run record its end.
+pub struct Interrupter {
+    allowed: Arc<AtomicBool>,
+}
+
+impl Interrupter {
+    pub fn watch(connection: &duckdb::Connection, stop: Stop) -> Self {
+        let allowed = Arc::new(AtomicBool::new(false));
+        let (watched, handle) = (Arc::downgrade(&allowed), connection.interrupt_handle());
+        if !stop.is_requested() {
+            std::thread::spawn(move || {
+                while watched.strong_count() > 0 && !stop.is_requested() {
+                    std::thread::sleep(Duration::from_millis(20));
+                }
+                if watched.upgrade().is_some_and(|allowed| allowed.load(Ordering::SeqCst)) {
+                    handle.interrupt();
+                }
+            });
+        }
+        Self { allowed }
+    }
+
+    pub fn allow(&self, allowed: bool) {
+        self.allowed.store(allowed, Ordering::SeqCst);
+    }
+}
+
+pub fn classify(error: duckdb::Error) -> Error {
+    let text = error.to_string();
+    // What follows an empty line is advice for DuckDB's own shell, or the statement again.
+    let message = format!("DuckDB: {}", text.split("\n\n").next().unwrap_or(&text).trim());
+    let mentions = |words: &str| message.contains(words);
+    if mentions("Out of Memory") || mentions("failed to pin block") || mentions("could not allocate block") {
+        Error::system(message).hint("raise --memory; wide tables and very large values need more")
+    } else if mentions("Conflict on") || mentions("write-write conflict") {
+        Error::conflict(message).hint("another writer is loading this table; run again when it has finished")
+    } else if mentions("Dependency Error") || mentions("an index depends on it") || mentions("constraint specified") {
+        Error::conflict(message)
+            .hint("DuckDB cannot alter a table that has an index or a key; drop that, run again, and add it back")
+    } else if mentions("No space left") {
+        Error::system(message).hint("free some space, there or in TMPDIR, and run again")
+    } else {
+        Error::system(message)
+    }
+}

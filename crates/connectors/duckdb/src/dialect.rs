@@ -1,0 +1,154 @@
+//! DuckDB's spelling.
+
+use alluvion_core::{Limits, Type};
+use alluvion_sql::{Dialect, Relation};
+
+pub struct DuckDialect {
+    /// The database's own name. Without it, a schema named like the file is ambiguous.
+    pub catalog: String,
+}
+
+const TYPES: [(Type, &str); 15] = [
+    (Type::Boolean, "BOOLEAN"),
+    (Type::SmallInt, "SMALLINT"),
+    (Type::Integer, "INTEGER"),
+    (Type::BigInt, "BIGINT"),
+    (Type::Real, "FLOAT"),
+    (Type::Double, "DOUBLE"),
+    (Type::Date, "DATE"),
+    (Type::Time, "TIME"),
+    (Type::Timestamp, "TIMESTAMP"),
+    (Type::TimestampTz, "TIMESTAMP WITH TIME ZONE"),
+    (Type::Interval, "INTERVAL"),
+    (Type::Uuid, "UUID"),
+    (Type::Text, "VARCHAR"),
+    (Type::Binary, "BLOB"),
+    (Type::Json, "JSON"),
+];
+
+pub fn type_named(name: &str) -> Option<Type> {
+    let known = TYPES.iter().find(|(_, known)| *known == name).map(|(ty, _)| *ty);
+    known.or_else(|| name.parse().ok().filter(|ty| matches!(ty, Type::Decimal { .. })))
+}
+
+impl DuckDialect {
+    /// A relation's catalog, schema and name.
+    pub fn parts<'a>(&'a self, relation: &'a Relation) -> [&'a str; 3] {
+        match relation {
+            Relation::Stored(name) => [&self.catalog, &name.schema, &name.table],
+            Relation::Temporary(name) => ["temp", "main", name],
+        }
+    }
+}
+
+impl Dialect for DuckDialect {
+    fn limits(&self) -> Limits {
+        // DuckDB limits neither; these keep a map of ids from becoming a table that nobody can use.
+        Limits { default_schema: "main".to_owned(), max_name_bytes: 255, max_columns: 2000 }
+    }
+
+    fn excludes_other_writers(&self) -> bool {
+        true
+    }
+
+    fn schema(&self, schema: &str) -> String {
+        format!("{}.{}", self.quote(&self.catalog), self.quote(schema))
+    }
+
+    fn relation(&self, relation: &Relation) -> String {
+        self.parts(relation).map(|part| self.quote(part)).join(".")
+    }
+
+    fn type_name(&self, ty: Type) -> String {
+        TYPES
+            .iter()
+            .find(|(known, _)| *known == ty)
+            .map_or_else(|| ty.to_string().to_uppercase(), |(_, name)| (*name).to_owned())
+    }
+
+    fn canonical_text(&self, value: &str, ty: Type) -> String {
+        match ty {
+            Type::Real | Type::Double => float_text(value),
+            Type::Decimal { .. } => decimal_text(value),
+            Type::Date => date_text(value),
+            Type::Timestamp => timestamp_text(value),
+            Type::TimestampTz => format!("{} || 'Z'", timestamp_text(&format!("make_timestamp(epoch_us({value}))"))),
+            Type::Interval => {
+                let part = |name: &str| format!("datepart('{name}', {value})");
+                let micros =
+                    format!("({} * 60 + {}) * 60000000 + {}", part("hour"), part("minute"), part("microseconds"));
+                let seconds = decimal_text(&format!("CAST({micros} AS DECIMAL(19,0)) * 0.000001"));
+                format!(
+                    "'P' || ({} * 12 + {}) || 'M' || {} || 'DT' || {seconds} || 'S'",
+                    part("year"),
+                    part("month"),
+                    part("day")
+                )
+            }
+            Type::Binary => format!("lower(hex({value}))"),
+            _ => format!("CAST({value} AS VARCHAR)"),
+        }
+    }
+
+    fn parse_text(&self, text: &str, ty: Type) -> String {
+        match ty {
+            Type::Binary => format!("TRY(unhex({text}))"),
+            Type::Date | Type::Timestamp | Type::TimestampTz => {
+                format!("TRY_CAST(ltrim({text}, '+') AS {})", self.type_name(ty))
+            }
+            _ => format!("TRY_CAST({text} AS {})", self.type_name(ty)),
+        }
+    }
+
+    fn byte_length(&self, text: &str) -> String {
+        format!("CAST(strlen({text}) AS VARCHAR)")
+    }
+
+    fn sha256(&self, text: &str) -> String {
+        format!("sha256({text})")
+    }
+
+    fn random_text(&self) -> String {
+        "CAST(uuid() AS VARCHAR)".to_owned()
+    }
+
+    fn epoch_micros(&self, timestamp: &str) -> String {
+        format!("epoch_us({timestamp})")
+    }
+}
+
+/// DuckDB prints the shortest digits, but as `1.0` and `1.5e-07`.
+fn float_text(value: &str) -> String {
+    let text = format!("CAST(abs({value}) AS VARCHAR)");
+    let digits = format!("replace(split_part({text}, 'e', 1), '.', '')");
+    let exponent = format!("TRY_CAST(split_part({text}, 'e', 2) AS INTEGER)");
+    format!(
+        "CASE WHEN isnan({value}) THEN 'NaN' ELSE CASE WHEN {value} < 0 THEN '-' ELSE '' END || CASE \
+         WHEN isinf({value}) THEN 'Infinity' \
+         WHEN {exponent} < 0 THEN '0.' || repeat('0', -{exponent} - 1) || {digits} \
+         WHEN {exponent} > 0 THEN rpad({digits}, {exponent} + 1, '0') \
+         ELSE regexp_replace({text}, '\\.0$', '') END END"
+    )
+}
+
+/// DuckDB prints every digit of the scale, and no zero before the point if the type has no room for one.
+fn decimal_text(value: &str) -> String {
+    let with_zero = format!("regexp_replace(CAST({value} AS VARCHAR), '^(-?)\\.', '\\10.')");
+    format!("regexp_replace({with_zero}, '(\\.\\d*[1-9])0*$|\\.0*$', '\\1')")
+}
+
+fn date_text(value: &str) -> String {
+    let year = format!("year({value})");
+    format!(
+        "CASE WHEN isinf({value}) THEN CAST({value} AS VARCHAR) ELSE \
+         CASE WHEN {year} < 0 THEN '-' WHEN {year} > 9999 THEN '+' ELSE '' END \
+         || printf('%04d-%02d-%02d', abs({year}), month({value}), day({value})) END"
+    )
+}
+
+fn timestamp_text(value: &str) -> String {
+    format!(
+        "{} || CASE WHEN isinf({value}) THEN '' ELSE 'T' || CAST(CAST({value} AS TIME) AS VARCHAR) END",
+        date_text(value)
+    )
+}

@@ -1,0 +1,86 @@
+//! `alluvion query`: one statement that only reads, with every value as exact text.
+
+use std::path::Path;
+
+use alluvion_core::{Error, Result};
+use arrow_array::Array;
+use arrow_array::cast::AsArray;
+
+use crate::connection::{IN_UTC, Interrupter, classify};
+use crate::file::OpenFile;
+use crate::{Access, Settings};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CellKind {
+    /// Digits as JSON spells them, or `nan`, `inf` or `-inf`.
+    Number,
+    Boolean,
+    Json,
+    Text,
+}
+
+pub trait QueryOutput {
+    fn columns(&mut self, columns: &[(String, CellKind)]) -> Result<()>;
+    fn row(&mut self, cells: &[Option<&str>]) -> Result<()>;
+}
+
+pub fn query(path: &Path, sql: &str, settings: &Settings, output: &mut dyn QueryOutput) -> Result<()> {
+    let file = OpenFile::open(path, &Settings { access: Access::Read, ..settings.clone() })?;
+    let connection = &file.connection;
+    connection.execute_batch(IN_UTC).map_err(classify)?;
+    let interrupter = Interrupter::watch(connection, settings.stop.clone());
+    interrupter.allow(true);
+    let failed = |error| settings.stop.check().err().unwrap_or_else(|| explain(error));
+
+    // DuckDB's `query` function takes nothing but a single SELECT. A read-only file would still allow COPY and ATTACH.
+    let source = format!("query('{}')", sql.replace('\'', "''"));
+    let mut describe = connection.prepare(&format!("DESCRIBE SELECT * FROM {source}")).map_err(failed)?;
+    let described = describe.query_map([], |row| Ok((row.get(0)?, row.get(1)?)));
+    let types: Vec<(String, String)> = described.and_then(Iterator::collect).map_err(failed)?;
+    let columns: Vec<(String, CellKind)> = types.iter().map(|(name, ty)| (name.clone(), kind_of(ty))).collect();
+    let as_text = (1..).zip(&types).map(|(at, (_, ty))| match kind_of(ty) {
+        CellKind::Json => format!("CAST(to_json(#{at}) AS VARCHAR)"),
+        CellKind::Number if ty.starts_with("DECIMAL") => {
+            format!("regexp_replace(CAST(#{at} AS VARCHAR), '^(-?)\\.', '\\10.')")
+        }
+        _ => format!("CAST(#{at} AS VARCHAR)"),
+    });
+    let select = format!("SELECT {} FROM {source}", as_text.collect::<Vec<_>>().join(", "));
+    let mut statement = connection.prepare(&select).map_err(failed)?;
+    let batches = statement.stream_arrow([]).map_err(failed)?;
+    output.columns(&columns)?;
+    for batch in batches {
+        let batch = batch.map_err(failed)?;
+        let texts: Option<Vec<_>> = batch.columns().iter().map(|column| column.as_string_opt::<i32>()).collect();
+        let texts = texts.ok_or_else(|| Error::bug("DuckDB gave a column that is not text"))?;
+        for row in 0..batch.num_rows() {
+            output.row(&texts.iter().map(|text| text.is_valid(row).then(|| text.value(row))).collect::<Vec<_>>())?;
+        }
+    }
+    Ok(())
+}
+
+fn kind_of(ty: &str) -> CellKind {
+    if ty.ends_with(']') || ["JSON", "STRUCT", "MAP", "TUPLE"].iter().any(|nested| ty.starts_with(nested)) {
+        CellKind::Json
+    } else if ty.ends_with("INT")
+        || ty.ends_with("INTEGER")
+        || ty.starts_with("DECIMAL")
+        || matches!(ty, "FLOAT" | "DOUBLE")
+    {
+        CellKind::Number
+    } else if ty == "BOOLEAN" {
+        CellKind::Boolean
+    } else {
+        CellKind::Text
+    }
+}
+
+fn explain(error: duckdb::Error) -> Error {
+    if error.to_string().contains("single SELECT statement") {
+        return Error::system("`query` only reads, and takes one statement")
+            .hint("use SELECT, FROM, DESCRIBE, SHOW or SUMMARIZE");
+    }
+    let error = classify(error);
+    if error.hint.is_some() { Error { hint: None, ..error } } else { error }
+}

@@ -1,0 +1,251 @@
+//! Decides, before anything is read, whether a sync may load a table, and from what state it starts.
+
+use alluvion_core::{
+    Catalog, CatalogTable, Column, Deletes, Destination, Error, Event, EventKind, Extract, Feed, Head, Mode, Profile,
+    Result, Role, StoredColumn, Table, TableName, Type,
+};
+
+use crate::shred::{Rules, config_names};
+
+/// A table's state, corrected for what people have done to it since the last load.
+pub struct Standing {
+    /// Version 0 if nothing is stored yet.
+    pub head: Head,
+    pub cleanup: Cleanup,
+    pub events: Vec<Event>,
+}
+
+/// What the job's first load has to take out of the table.
+#[derive(Default, Clone)]
+pub struct Cleanup {
+    /// Every row.
+    pub starts_over: bool,
+    pub columns: Vec<(usize, String)>,
+    pub tables: Vec<usize>,
+    pub rejected_content: bool,
+}
+
+const REFRESH: &str = "run once with --full-refresh";
+
+/// Whether the sync removes rows that it did not write itself.
+pub fn is_exclusive(table: &Table) -> bool {
+    table.mode == Mode::Replace
+        || (table.mode == Mode::Merge && table.extract == Extract::Full && table.deletes != Deletes::Ignore)
+}
+
+pub fn new_catalog(table: &Table, name: &TableName) -> Catalog {
+    Catalog {
+        schema: name.schema.clone(),
+        system_columns: table.system_columns,
+        selection: table.selection.clone(),
+        appended: false,
+        tables: vec![CatalogTable { name: name.table.clone(), key: table.key.clone(), ..CatalogTable::default() }],
+    }
+}
+
+/// The key that the config gives to a table of the catalog.
+pub fn configured_key(table: &Table, catalog: &Catalog, at: usize) -> Vec<String> {
+    match at {
+        0 => table.key.clone(),
+        _ if catalog.tables[at].path.is_empty() => Vec::new(),
+        _ => {
+            table.columns.get(&catalog.dotted_path(at, &[])).and_then(|options| options.key.clone()).unwrap_or_default()
+        }
+    }
+}
+
+pub fn admit(
+    sync: Option<&str>,
+    rules: &Rules<'_>,
+    name: &TableName,
+    full_refresh: bool,
+    destination: &mut dyn Destination,
+) -> Result<Standing> {
+    let table = rules.table;
+    let Some(head) = destination.head(name)? else {
+        let mut head = Head { version: 0, catalog: new_catalog(table, name), feeds: Vec::new() };
+        let events = Vec::from_iter(adopt(table, name, &mut head.catalog.tables[0], destination)?);
+        // An adopted table's rows go only if the mode says so.
+        let cleanup = Cleanup { starts_over: full_refresh && table.mode == Mode::Append, ..Cleanup::default() };
+        return Ok(Standing { head, cleanup, events });
+    };
+    let mut standing = Standing { head, cleanup: Cleanup::default(), events: Vec::new() };
+    standing.reconcile(table, destination)?;
+    standing.check_owner(sync, table, full_refresh)?;
+    standing.check_keys(table, full_refresh)?;
+    standing.check_selection(rules, full_refresh)?;
+    standing.cleanup.starts_over |= full_refresh && table.mode != Mode::Merge;
+    if standing.cleanup.starts_over {
+        // No value stays, so types are found afresh.
+        let catalog = &mut standing.head.catalog;
+        catalog.tables.iter_mut().flat_map(|table| &mut table.columns).for_each(|column| column.has_values = false);
+        catalog.appended = false;
+    }
+    Ok(standing)
+}
+
+/// Takes over a table that already has the name of a new one, if there is one and the config allows it.
+pub fn adopt(
+    table: &Table,
+    name: &TableName,
+    new: &mut CatalogTable,
+    destination: &mut dyn Destination,
+) -> Result<Option<Event>> {
+    let Some(stored) = destination.columns(name)? else { return Ok(None) };
+    if !table.adopt {
+        return Err(Error::conflict(format!("{name} exists, and Alluvion did not create it")).hint(
+            "load into another table with `name` (--table), or take this one over with `adopt: true` (--adopt)",
+        ));
+    }
+    new.columns = stored.into_iter().map(unclaimed).collect();
+    Ok(Some(Event::new(EventKind::TableAdopted, name.clone(), None, "adopted the table")))
+}
+
+fn unclaimed(stored: StoredColumn) -> Column {
+    Column { name: stored.name, role: Role::Unclaimed, profile: stored.ty.map(Profile::any), has_values: true }
+}
+
+impl Standing {
+    /// Brings the catalog in line with tables and columns that people have dropped, added or retyped.
+    fn reconcile(&mut self, table: &Table, destination: &mut dyn Destination) -> Result<()> {
+        let catalog = &mut self.head.catalog;
+        for at in 0..catalog.tables.len() {
+            let name = catalog.name_of(at);
+            let stored = destination.columns(&name)?.unwrap_or_default();
+            reconcile_table(&mut catalog.tables[at], stored).map_err(|error| error.within(name))?;
+        }
+        if catalog.root().columns.is_empty() {
+            self.head.feeds.clear();
+            self.cleanup.starts_over = true;
+        }
+        if catalog.tables.iter().all(|table| table.columns.is_empty()) {
+            catalog.system_columns = table.system_columns;
+        }
+        if catalog.system_columns != table.system_columns {
+            let (stored, asked) = (catalog.system_columns.name(), table.system_columns.name());
+            return Err(Error::config(format!("the table has `system_columns: {stored}`, not `{asked}`"))
+                .hint(format!(
+                    "use `{stored}` (--system-columns {stored}), or remove the table with `alluvion reset --drop`"
+                ))
+                .at_key("system_columns"));
+        }
+        Ok(())
+    }
+
+    fn check_owner(&mut self, sync: Option<&str>, table: &Table, full_refresh: bool) -> Result<()> {
+        let is_in_the_way =
+            |feed: &Feed| feed.sync.as_deref() != sync && (feed.exclusive || full_refresh || is_exclusive(table));
+        let Some(other) = self.head.feeds.iter().find(|feed| is_in_the_way(feed)) else { return Ok(()) };
+        let owner = other.sync.as_ref().map_or("`alluvion sync`".to_owned(), |name| format!("the sync `{name}`"));
+        if !table.adopt {
+            return Err(Error::conflict(format!("the table belongs to {owner}")).hint(
+                "syncs share a table only if all of them just append or upsert; load into another table, or take this \
+                 one over with `adopt: true` (--adopt)",
+            ));
+        }
+        self.events.push(Event::new(
+            EventKind::TableAdopted,
+            self.head.name(),
+            None,
+            format!("took over from {owner}"),
+        ));
+        self.head.feeds.retain(|feed| !is_in_the_way(feed));
+        Ok(())
+    }
+
+    fn check_keys(&mut self, table: &Table, full_refresh: bool) -> Result<()> {
+        let catalog = &mut self.head.catalog;
+        let mut change = None;
+        if table.mode == Mode::Merge && catalog.appended && catalog.root().column(&Role::Id).is_some() {
+            change = Some(("the table's rows were appended, so their ids do not come from the key".to_owned(), None));
+        }
+        for at in (0..catalog.tables.len()).rev() {
+            let key = configured_key(table, catalog, at);
+            let stored = &mut catalog.tables[at];
+            let (old, new) = (stored.key.join(","), key.join(","));
+            if stored.key != key {
+                let keep =
+                    (at == 0 && !old.is_empty()).then(|| format!("keep it with `key: [{old}]` (--key {old}), or "));
+                change = Some((format!("the key of {} was [{old}] and is now [{new}]", stored.name), keep));
+            } else if stored.key_columns().len() == key.len() {
+                continue;
+            } else if !stored.columns.is_empty() {
+                change = Some((format!("a key column of {} has been dropped or renamed", stored.name), None));
+            }
+            stored.key = key;
+            stored.key_names.clear();
+        }
+        let Some((change, keep)) = change.filter(|_| !self.cleanup.starts_over) else { return Ok(()) };
+        if !full_refresh {
+            let hint = format!("{}{REFRESH}, which loads the table anew", keep.unwrap_or_default());
+            return Err(Error::config(change).hint(hint).at_key("key"));
+        }
+        self.cleanup.starts_over = true;
+        let message = format!("{change}, so the table is loaded anew, without the rows that were flagged as deleted");
+        self.events.push(Event::new(EventKind::Warning, self.head.name(), None, message));
+        Ok(())
+    }
+
+    /// Finds the values that the config no longer lets into the table.
+    fn check_selection(&mut self, rules: &Rules<'_>, full_refresh: bool) -> Result<()> {
+        let (selection, catalog) = (&rules.table.selection, &mut self.head.catalog);
+        let earlier = std::mem::replace(&mut catalog.selection, selection.clone());
+        self.cleanup.rejected_content = *selection != earlier && !selection.is_everything();
+        let header: Vec<&str> =
+            catalog.root().columns.iter().filter_map(|column| column.field()?.first()).map(String::as_str).collect();
+        let known_as = config_names(rules, &header);
+        let config_path = |at: usize, field: &[String]| match (at, field) {
+            (0, [name]) => header.iter().position(|other| other == name).map_or(name, |at| &known_as[at]).clone(),
+            _ => catalog.dotted_path(at, field),
+        };
+        let mut dropped = Vec::new();
+        for (at, table) in catalog.tables.iter().enumerate() {
+            if at > 0 && !selection.keeps(&config_path(at, &[])) && earlier.keeps(&config_path(at, &[])) {
+                self.cleanup.tables.push(at);
+            }
+            for (place, column) in table.columns.iter().enumerate().filter(|(_, column)| column.has_values) {
+                let Some(path) = column.field().map(|field| config_path(at, field)) else { continue };
+                let may_hold_json = matches!(column.ty(), Type::Json | Type::Text);
+                if !selection.keeps(&path) || (may_hold_json && selection.drops_part_of(&path, &earlier)) {
+                    dropped.push((at, place, path));
+                }
+            }
+        }
+        for (at, place, path) in dropped {
+            if !full_refresh && !self.cleanup.starts_over {
+                return Err(Error::config(format!("`{path}` is now left out, but the table holds values of it"))
+                    .hint(format!("{REFRESH}, which clears them, also from rows flagged as deleted"))
+                    .at_key(if selection.exclude.is_empty() { "include" } else { "exclude" }));
+            }
+            let name = catalog.name_of(at);
+            let column = &mut catalog.tables[at].columns[place];
+            column.has_values = false;
+            let message = format!("cleared the earlier values of column {}", column.name);
+            self.events.push(Event::new(EventKind::ValuesCleared, name, Some(&column.name), message));
+            self.cleanup.columns.push((at, column.name.clone()));
+        }
+        Ok(())
+    }
+}
+
+fn reconcile_table(table: &mut CatalogTable, stored: Vec<StoredColumn>) -> Result<()> {
+    let mut known: std::collections::HashMap<String, Column> =
+        table.columns.drain(..).map(|column| (column.name.to_lowercase(), column)).collect();
+    for stored in stored {
+        let column = match known.remove(&stored.name.to_lowercase()).filter(|column| column.role != Role::Unclaimed) {
+            None => unclaimed(stored),
+            Some(column) if Some(column.ty()) == stored.ty => column,
+            Some(column) if column.field().is_some() && stored.ty.is_some() => {
+                Column { profile: stored.ty.map(Profile::any), has_values: true, ..column }
+            }
+            Some(column) => return Err(unusable_type(&column.name, column.ty())),
+        };
+        table.columns.push(column);
+    }
+    Ok(())
+}
+
+pub fn unusable_type(column: &str, wanted: Type) -> Error {
+    Error::conflict(format!("column {column} has a type that Alluvion cannot write there"))
+        .hint(format!("change its type to {wanted}, or rename it"))
+}

@@ -1,0 +1,266 @@
+//! Grows the catalog to hold a load: new tables and columns, wider types, all under the drift policy.
+
+use std::collections::HashMap;
+
+use alluvion_core::names::{self, Namespace};
+use alluvion_core::{
+    Catalog, CatalogTable, Column, Drift, Error, Event, EventKind, Profile, Result, Role, TableName, Type,
+};
+
+use crate::admit::{configured_key, unusable_type};
+use crate::shape::{Shape, ShapeTable};
+use crate::shred::{Field, Rules};
+use crate::{declared, layout};
+
+pub struct Evolution<'a> {
+    pub rules: &'a Rules<'a>,
+    pub catalog: Catalog,
+    pub events: Vec<Event>,
+    /// The names of the schema's tables.
+    pub table_names: &'a mut Namespace,
+    pub max_name_bytes: usize,
+    /// Drift policies guard a shape that an earlier job has settled.
+    pub is_settled: bool,
+    /// Looks for a table that already has the name of a new one, and takes it over or refuses.
+    pub adopt: &'a mut dyn FnMut(&TableName, &mut CatalogTable) -> Result<Option<Event>>,
+}
+
+/// Where a table of the load's shape, and each of its fields, lies in the catalog.
+#[derive(Debug, Clone)]
+pub struct Placement {
+    pub table: usize,
+    pub columns: Vec<Option<usize>>,
+}
+
+/// One table's columns while fields are given their places.
+struct Columns {
+    names: Namespace,
+    by_path: HashMap<Vec<String>, usize>,
+    /// The table had no columns, so it is created as a whole.
+    is_new: bool,
+}
+
+impl Evolution<'_> {
+    /// Gives a placement for each table of the shape; none for one that is left out.
+    pub fn absorb(&mut self, shape: &mut Shape) -> Result<Vec<Option<Placement>>> {
+        declared::add_to(shape, self.rules.table, &self.catalog);
+        let mut places: Vec<Option<usize>> = vec![Some(0)];
+        for table in &shape.tables[1..] {
+            let parent = table.parent.and_then(|parent| places[parent]).filter(|_| table.exists());
+            places.push(parent.map(|parent| self.place_table(table, parent)).transpose()?.flatten());
+        }
+        if self.catalog.tables.len() - 1 > self.rules.table.limits.max_child_tables {
+            let arrays: Vec<String> =
+                (1..self.catalog.tables.len()).map(|at| self.catalog.dotted_path(at, &[])).collect();
+            return Err(self.rules.too_many_tables(arrays.iter().map(String::as_str)));
+        }
+        let mut placements = vec![None; shape.tables.len()];
+        for table in 0..self.catalog.tables.len() {
+            let in_shape = places.iter().position(|place| *place == Some(table));
+            let columns = self.place_fields(table, in_shape.map_or(&[], |at| &shape.tables[at].fields))?;
+            if let Some(at) = in_shape {
+                placements[at] = Some(Placement { table, columns });
+            }
+        }
+        Ok(placements)
+    }
+
+    fn place_table(&mut self, array: &ShapeTable, parent: usize) -> Result<Option<usize>> {
+        let is_known = |table: &CatalogTable| table.parent == Some(parent) && table.path == array.path;
+        if let Some(known) = self.catalog.tables.iter().position(is_known) {
+            return Ok(Some(known));
+        }
+        if !self.may_add(parent, &array.config_path)? {
+            return Ok(None);
+        }
+        let wanted = layout::child_table_name(&self.catalog.tables[parent].name, &array.path, self.rules.table.naming);
+        let (name, at) = (self.table_names.claim(&wanted), self.catalog.tables.len());
+        self.catalog.tables.push(CatalogTable {
+            name,
+            parent: Some(parent),
+            path: array.path.clone(),
+            ..CatalogTable::default()
+        });
+        self.catalog.tables[at].key = configured_key(self.rules.table, &self.catalog, at);
+        self.events.extend((self.adopt)(&self.catalog.name_of(at), &mut self.catalog.tables[at])?);
+        Ok(Some(at))
+    }
+
+    /// Applies the drift policy to a field that the table does not have.
+    fn may_add(&mut self, table: usize, field: &str) -> Result<bool> {
+        let options = self.rules.table.columns.get(field);
+        let is_declared = options.is_some_and(|options| options.ty.is_some() || options.key.is_some());
+        match self.rules.table.drift_of(field) {
+            Drift::Ignore if self.is_settled && !is_declared => {
+                self.event(
+                    EventKind::FieldIgnored,
+                    table,
+                    None,
+                    format!("left out the new field `{field}` (`drift: ignore`)"),
+                );
+                Ok(false)
+            }
+            Drift::Fail if self.is_settled && !is_declared => Err(drift_error(format!("the field `{field}` is new"))),
+            _ => Ok(true),
+        }
+    }
+
+    fn place_fields(&mut self, at: usize, fields: &[Field]) -> Result<Vec<Option<usize>>> {
+        let mut columns = self.columns_of(at);
+        let has_fields = !columns.is_new || fields.iter().any(Field::exists);
+        // System columns choose their names first, and stand last.
+        let system = self.missing_system_columns(at, has_fields, &mut columns.names)?;
+        let spelling = self.catalog.system_columns;
+        for name in [spelling.id_column(), spelling.index_column()] {
+            columns.names.reserve(name);
+        }
+        let mut places = Vec::new();
+        for field in fields {
+            places.push(if field.exists() { self.place_field(at, field, &mut columns)? } else { None });
+        }
+        for column in system {
+            self.add_column(at, column, &columns);
+        }
+
+        let table = &mut self.catalog.tables[at];
+        if table.key_names.is_empty() {
+            let holding = |part| places[fields.iter().position(|field| field.key_part == Some(part))?];
+            table.key_names =
+                (0..table.key.len()).filter_map(holding).map(|place| table.columns[place].name.clone()).collect();
+        }
+        let fields = table.columns.iter().filter_map(Column::field);
+        if fields.clone().count() > self.rules.max_columns {
+            let fields: Vec<Vec<String>> = fields.map(<[String]>::to_vec).collect();
+            let paths: Vec<String> = fields.iter().map(|field| self.catalog.dotted_path(at, field)).collect();
+            return Err(self.rules.too_many_columns(paths.iter().map(String::as_str)));
+        }
+        if columns.is_new {
+            let message = format!("created with {} columns", table.columns.len());
+            self.event(EventKind::TableCreated, at, None, message);
+        }
+        Ok(places)
+    }
+
+    fn columns_of(&self, at: usize) -> Columns {
+        let table = &self.catalog.tables[at];
+        let (names, by_path) = (Namespace::new(self.max_name_bytes), HashMap::new());
+        let mut columns = Columns { names, by_path, is_new: table.columns.is_empty() };
+        for (place, column) in table.columns.iter().enumerate() {
+            columns.names.reserve(&column.name);
+            if let Some(path) = column.field().filter(|_| !table.key_names.contains(&column.name)) {
+                columns.by_path.insert(path.to_vec(), place);
+            }
+        }
+        columns
+    }
+
+    fn missing_system_columns(&mut self, at: usize, has_fields: bool, names: &mut Namespace) -> Result<Vec<Column>> {
+        let mut missing = Vec::new();
+        for (role, wanted) in layout::system_columns(&self.catalog, at, self.rules.table.naming, has_fields) {
+            if self.catalog.tables[at].column(&role).is_some() {
+                continue;
+            }
+            let Some(place) = self.unclaimed(at, &wanted) else {
+                missing.push(Column { name: names.claim(&wanted), role, profile: None, has_values: false });
+                continue;
+            };
+            let column = &mut self.catalog.tables[at].columns[place];
+            if column.profile.map(|profile| profile.ty) != role.system_type() {
+                return Err(unusable_type(&column.name, role.system_type().unwrap_or(Type::Text)));
+            }
+            *column = Column { name: column.name.clone(), role, profile: None, has_values: false };
+        }
+        Ok(missing)
+    }
+
+    fn unclaimed(&self, at: usize, wanted: &str) -> Option<usize> {
+        let wanted = names::shorten(wanted, self.max_name_bytes);
+        let columns = &self.catalog.tables[at].columns;
+        columns.iter().position(|column| column.role == Role::Unclaimed && names::same(&column.name, &wanted))
+    }
+
+    fn place_field(&mut self, at: usize, field: &Field, columns: &mut Columns) -> Result<Option<usize>> {
+        let table = &self.catalog.tables[at];
+        let key_name = field.key_part.and_then(|part| table.key_names.get(part));
+        let as_key = key_name.and_then(|name| table.columns.iter().position(|column| column.name == *name));
+        let place = match as_key.or_else(|| columns.by_path.get(&field.path).copied()) {
+            Some(known) => known,
+            None => match self.new_column(at, field, columns)? {
+                Some(new) => new,
+                None => return Ok(None),
+            },
+        };
+        self.widen(at, place, field)?;
+        Ok(Some(place))
+    }
+
+    fn new_column(&mut self, at: usize, field: &Field, columns: &mut Columns) -> Result<Option<usize>> {
+        let (wanted, role) =
+            (layout::name_of_path(&field.path, self.rules.table.naming), Role::Field(field.path.clone()));
+        if let Some(place) = self.unclaimed(at, &wanted) {
+            let column = &mut self.catalog.tables[at].columns[place];
+            if column.profile.is_none() {
+                return Err(unusable_type(&column.name, field.profile.map_or(Type::Text, |profile| profile.ty)));
+            }
+            column.role = role;
+            return Ok(Some(place));
+        }
+        if !columns.is_new && field.key_part.is_none() && !self.may_add(at, &field.config_path)? {
+            return Ok(None);
+        }
+        let column = Column { name: columns.names.claim(&wanted), role, profile: field.profile, has_values: false };
+        Ok(Some(self.add_column(at, column, columns)))
+    }
+
+    fn add_column(&mut self, at: usize, column: Column, columns: &Columns) -> usize {
+        if !columns.is_new {
+            let message = format!("added column {} ({})", column.name, column.ty());
+            self.event(EventKind::ColumnAdded, at, Some(&column.name), message);
+        }
+        self.catalog.tables[at].columns.push(column);
+        self.catalog.tables[at].columns.len() - 1
+    }
+
+    fn widen(&mut self, at: usize, place: usize, field: &Field) -> Result<()> {
+        let Some(incoming) = field.profile else { return Ok(()) };
+        let is_declared = self.rules.table.columns.get(&field.config_path).is_some_and(|options| options.ty.is_some());
+        let column = &mut self.catalog.tables[at].columns[place];
+        let (name, old, held) = (column.name.clone(), column.ty(), column.profile.filter(|_| column.has_values));
+        let profile = match held {
+            None => incoming,
+            // The destination checks that the values already there survive the declared type.
+            Some(held) if is_declared && held.ty != incoming.ty => Profile::any(incoming.ty),
+            Some(held) => held.join(incoming),
+        };
+        column.profile = Some(profile);
+        column.has_values |= field.has_values;
+        let new = profile.ty;
+        if new != old {
+            if held.is_some()
+                && !is_declared
+                && self.is_settled
+                && self.rules.table.drift_of(&field.config_path) == Drift::Fail
+            {
+                return Err(drift_error(format!("column {name} is {old}, and its new values need {new}")));
+            }
+            self.event(EventKind::TypeChanged, at, Some(&name), format!("changed column {name} from {old} to {new}"));
+        }
+        if field.finer_than_micros > 0 && new != Type::Text {
+            let message = format!(
+                "{} of the values in column {name} had digits below a microsecond, which were cut off; `type: text` keeps them",
+                field.finer_than_micros
+            );
+            self.event(EventKind::ValuesAdjusted, at, Some(&name), message);
+        }
+        Ok(())
+    }
+
+    fn event(&mut self, kind: EventKind, table: usize, column: Option<&str>, message: String) {
+        self.events.push(Event::new(kind, self.catalog.name_of(table), column, message));
+    }
+}
+
+fn drift_error(change: String) -> Error {
+    Error::data(format!("{change}, and `drift` is `fail`"))
+        .hint("declare its type under `columns`, `exclude` it, or run once with `drift: evolve`")
+}

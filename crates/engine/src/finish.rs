@@ -1,0 +1,264 @@
+//! Turns segments into finished rows: one version of each key, values in their columns' types, system columns filled.
+
+use std::sync::Arc;
+
+use alluvion_core::{Catalog, Column, Error, JobStamp, Mode, Part, Result, Role, Type};
+use arrow_array::{
+    Array, ArrayRef, BooleanArray, Int32Array, RecordBatch, StringArray, TimestampMicrosecondArray, UInt32Array,
+    new_null_array,
+};
+use arrow_schema::{Field, Schema};
+use arrow_select::take::take;
+use jiff::Timestamp;
+
+use crate::evolve::Placement;
+use crate::ids::{self, FreshIds, RootId};
+use crate::reduce::Outdated;
+use crate::segment::{Segment, SegmentColumn, SegmentTable, Slot};
+use crate::shred::Op;
+use crate::texts::Texts;
+use crate::value;
+
+/// The clock is read once for each batch.
+const MOST_ROWS: usize = 8192;
+/// Sparse rows become dense here, so a wide table gets shorter batches.
+const MOST_CELLS: usize = 1 << 19;
+
+pub type Emit<'a> = dyn FnMut(Part, usize, RecordBatch) -> Result<()> + 'a;
+
+pub struct Finisher<'a> {
+    catalog: &'a Catalog,
+    placements: &'a [Option<Placement>],
+    outdated: &'a Outdated,
+    mode: Mode,
+    job: &'a JobStamp,
+    job_ids: StringArray,
+    fresh_ids: FreshIds,
+}
+
+/// One table's rows in a segment, with what they inherit from their ancestors.
+struct Rows<'s> {
+    /// Its place in the catalog.
+    table: usize,
+    parent_rows: &'s [u32],
+    indexes: &'s [u32],
+    /// The operation of each row's root; none if the root is outdated.
+    ops: Vec<Option<u8>>,
+    ids: StringArray,
+    /// The values of each column of the catalog.
+    columns: Vec<Option<&'s SegmentColumn>>,
+}
+
+impl<'a> Finisher<'a> {
+    pub fn new(
+        catalog: &'a Catalog,
+        placements: &'a [Option<Placement>],
+        outdated: &'a Outdated,
+        mode: Mode,
+        job: &'a JobStamp,
+    ) -> Self {
+        let job_ids = StringArray::from_iter_values(std::iter::repeat_n(&job.id, MOST_ROWS));
+        Self { catalog, placements, outdated, mode, job, job_ids, fresh_ids: FreshIds::new() }
+    }
+
+    pub fn finish(&self, segment: &Segment, emit: &mut Emit<'_>) -> Result<()> {
+        let mut family: Vec<Option<Rows<'_>>> = self.catalog.tables.iter().map(|_| None).collect();
+        for table in &segment.layout.tables {
+            if let Some(placement) = &self.placements[table.table] {
+                family[placement.table] = Some(self.rows(segment, table, placement, &family)?);
+            }
+        }
+        for rows in family.iter().flatten() {
+            let table = &self.catalog.tables[rows.table];
+            let written = |(_, column): &(usize, &Column)| column.role != Role::Unclaimed;
+            for part in [Part::Rows, Part::Flagged, Part::Gone] {
+                let columns: Vec<(usize, &Column)> = match part {
+                    Part::Gone if rows.table > 0 => continue,
+                    Part::Gone => {
+                        table.columns.iter().enumerate().filter(|(_, c)| table.key_names.contains(&c.name)).collect()
+                    }
+                    _ => table.columns.iter().enumerate().filter(written).collect(),
+                };
+                let in_part = (0..).zip(&rows.ops).filter(|(_, op)| op.is_some_and(|op| self.part_of(op) == part));
+                let chosen: Vec<u32> = in_part.map(|(row, _)| row).collect();
+                for chosen in chosen.chunks((MOST_CELLS / columns.len().max(1)).clamp(1, MOST_ROWS)) {
+                    let batch = Batch { finisher: self, segment, family: &family, rows, chosen, now: Timestamp::now() };
+                    let arrays =
+                        columns.iter().map(|&(place, column)| Ok((column.name.as_str(), batch.column(place, column)?)));
+                    emit(part, rows.table, record_batch(arrays)?)?;
+                }
+            }
+        }
+        self.finish_rejected(segment, emit)
+    }
+
+    fn part_of(&self, op: u8) -> Part {
+        match op {
+            _ if op == Op::Upsert as u8 || self.mode == Mode::Append => Part::Rows,
+            _ if op == Op::Flag as u8 => Part::Flagged,
+            _ => Part::Gone,
+        }
+    }
+
+    fn rows<'s>(
+        &self,
+        segment: &'s Segment,
+        table: &'s SegmentTable,
+        placement: &Placement,
+        family: &[Option<Rows<'s>>],
+    ) -> Result<Rows<'s>> {
+        let stored = &self.catalog.tables[placement.table];
+        let (parent_rows, indexes) = (segment.numbers(table.parent_rows), segment.numbers(table.indexes));
+        let mut ids = Texts::default();
+        let ops = match stored.parent.and_then(|parent| family[parent].as_ref()) {
+            None => {
+                if stored.column(&Role::Id).is_some() {
+                    self.write_root_ids(segment, table.rows, &mut ids);
+                }
+                let numbered = (segment.layout.first_row..).zip(segment.bytes(segment.layout.ops));
+                numbered.map(|(row, &op)| (!self.outdated.contains(row)).then_some(op)).collect()
+            }
+            Some(parent) => {
+                let keys = arrow_array::cast::as_string_array(segment.array(table.keys));
+                for (row, (&parent_row, &index)) in parent_rows.iter().zip(indexes).enumerate() {
+                    let parent_id = parent.ids.value(parent_row as usize);
+                    ids.push_with(|id| match stored.key.is_empty() {
+                        true => ids::write_unkeyed_child(parent_id, index, id),
+                        false => ids::write_keyed_child(parent_id, keys.value(row), id),
+                    });
+                }
+                parent_rows.iter().map(|&parent_row| parent.ops[parent_row as usize]).collect()
+            }
+        };
+        let mut columns = vec![None; stored.columns.len()];
+        for column in &table.columns {
+            if let Some(place) = placement.columns[column.field] {
+                columns[place] = Some(column);
+            }
+        }
+        Ok(Rows { table: placement.table, parent_rows, indexes, ops, ids: ids.into_array()?, columns })
+    }
+
+    fn write_root_ids(&self, segment: &Segment, rows: usize, ids: &mut Texts) {
+        let mut write = |id: &[u8]| ids.push_with(|text| ids::write_root(id, text));
+        match segment.bytes(segment.layout.ids) {
+            [] => (segment.layout.first_row..).take(rows).for_each(|row| write(&self.fresh_ids.nth(row))),
+            from_keys => from_keys.chunks(size_of::<RootId>()).for_each(write),
+        }
+    }
+
+    fn finish_rejected(&self, segment: &Segment, emit: &mut Emit<'_>) -> Result<()> {
+        let layout = &segment.layout;
+        if !layout.rejected.is_empty() {
+            let named = ["place", "reason", "content"].into_iter().zip(&layout.rejected);
+            emit(
+                Part::Rejected,
+                0,
+                record_batch(named.map(|(name, &slot)| Ok((name, Arc::clone(segment.array(slot))))))?,
+            )?;
+        }
+        if !layout.protected.is_empty() && self.mode == Mode::Merge {
+            // A key that does not fit its column becomes null; no stored row can have it.
+            let convert = |(column, &slot): (&'a Column, &Slot)| {
+                Ok((column.name.as_str(), value::convert(segment.array(slot), column.ty())?))
+            };
+            let key = self.catalog.root().key_columns().into_iter().zip(&layout.protected);
+            emit(Part::Protected, 0, record_batch(key.map(convert))?)?;
+        }
+        Ok(())
+    }
+}
+
+fn record_batch<'n>(columns: impl Iterator<Item = Result<(&'n str, ArrayRef)>>) -> Result<RecordBatch> {
+    let typed =
+        columns.map(|column| column.map(|(name, array)| (Field::new(name, array.data_type().clone(), true), array)));
+    let (fields, arrays): (Vec<Field>, Vec<ArrayRef>) = typed.collect::<Result<_>>()?;
+    Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays)?)
+}
+
+/// Some rows of one table, ascending, on their way into one Arrow batch.
+struct Batch<'b> {
+    finisher: &'b Finisher<'b>,
+    segment: &'b Segment,
+    family: &'b [Option<Rows<'b>>],
+    rows: &'b Rows<'b>,
+    chosen: &'b [u32],
+    now: Timestamp,
+}
+
+impl Batch<'_> {
+    fn column(&self, place: usize, column: &Column) -> Result<ArrayRef> {
+        let (count, ty) = (self.chosen.len(), column.ty());
+        let deleted = self.chosen.iter().map(|&row| self.rows.ops[row as usize] != Some(Op::Upsert as u8));
+        let times = |times: TimestampMicrosecondArray| Arc::new(times.with_data_type(ty.arrow())) as ArrayRef;
+        let always = |time: Timestamp| times(TimestampMicrosecondArray::from_value(time.as_microsecond(), count));
+        let read_at = self.segment.layout.read_at;
+        Ok(match column.role {
+            Role::Field(_) | Role::Unclaimed => match self.rows.columns[place] {
+                Some(values) => self.field(values, column)?,
+                None => new_null_array(&ty.arrow(), count),
+            },
+            Role::Deleted => Arc::new(BooleanArray::new(deleted.collect(), None)),
+            Role::DeletedAt => times(deleted.map(|deleted| deleted.then(|| read_at.as_microsecond())).collect()),
+            Role::ExtractedAt => always(self.finisher.job.started_at),
+            Role::LoadedAt | Role::BatchedAt => always(self.now),
+            Role::ReadAt => always(read_at),
+            Role::JobId => Arc::new(self.finisher.job_ids.slice(0, count)),
+            Role::Id => pick(&self.rows.ids, self.chosen)?,
+            Role::Index => indexes(self.rows, self.chosen),
+            Role::AncestorId(table) => self.ancestors(table).and_then(|(rows, chosen)| pick(&rows.ids, &chosen))?,
+            Role::AncestorIndex(table) => self.ancestors(table).map(|(rows, chosen)| indexes(rows, &chosen))?,
+        })
+    }
+
+    /// The rows in an ancestor table from which the chosen rows descend.
+    fn ancestors(&self, table: usize) -> Result<(&Rows<'_>, Vec<u32>)> {
+        let (mut rows, mut chosen) = (self.rows, self.chosen.to_vec());
+        while rows.table != table {
+            chosen.iter_mut().for_each(|row| *row = rows.parent_rows[*row as usize]);
+            let parent =
+                self.finisher.catalog.tables[rows.table].parent.and_then(|parent| self.family[parent].as_ref());
+            rows = parent.ok_or_else(|| Error::bug("a child row has no parent"))?;
+        }
+        Ok((rows, chosen))
+    }
+
+    fn field(&self, column: &SegmentColumn, stored: &Column) -> Result<ArrayRef> {
+        let slot = column.as_written.filter(|_| stored.ty() == Type::Text).unwrap_or(column.values);
+        let values = self.segment.array(slot);
+        let picked = match column.rows.map(|slot| self.segment.numbers(slot)) {
+            None => pick(values, self.chosen)?,
+            Some(rows) => {
+                let mut next = self.chosen.first().map_or(0, |first| rows.partition_point(|row| row < first));
+                let position = |wanted: &u32| {
+                    next += rows[next..].iter().take_while(|row| *row < wanted).count();
+                    (rows.get(next) == Some(wanted)).then_some(next as u32)
+                };
+                take(values, &self.chosen.iter().map(position).collect::<UInt32Array>(), None)?
+            }
+        };
+        let converted = value::convert(&picked, stored.ty())?;
+        if converted.null_count() != picked.null_count() {
+            return Err(Error::data(format!(
+                "a value of column {} is out of the range of {}",
+                stored.name,
+                stored.ty()
+            ))
+            .hint("declare the field as `type: text`"));
+        }
+        Ok(converted)
+    }
+}
+
+fn pick(values: &dyn Array, chosen: &[u32]) -> Result<ArrayRef> {
+    match chosen.first() {
+        Some(&first) if chosen.iter().copied().eq(first..first + chosen.len() as u32) => {
+            Ok(values.slice(first as usize, chosen.len()))
+        }
+        _ => Ok(take(values, &UInt32Array::from(chosen.to_vec()), None)?),
+    }
+}
+
+fn indexes(rows: &Rows<'_>, chosen: &[u32]) -> ArrayRef {
+    Arc::new(Int32Array::from_iter_values(chosen.iter().map(|&row| rows.indexes[row as usize].cast_signed())))
+}

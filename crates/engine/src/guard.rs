@@ -1,0 +1,26 @@
+//! Stops a sweep or a replace that looks more like a broken extract than like the truth.
+
+use alluvion_core::{Applied, Error, Result, Table};
+
+/// A smaller table may lose any share of its rows, short of all.
+const LARGE_TABLE: u64 = 1000;
+
+pub const OTHER_SOURCE_HINT: &str = "to add to the table instead, use --extract incremental";
+
+/// `earlier_origin` is where the table was loaded from before, if that was somewhere else.
+pub fn check(applied: &Applied, table: &Table, earlier_origin: Option<&str>) -> Result<()> {
+    let Applied { live_before, lost, .. } = *applied;
+    let loses_most = live_before >= LARGE_TABLE && lost * 2 > live_before;
+    let loses_all = lost > 0 && lost == live_before && !table.source.empty_is_credible;
+    if table.allow_mass_delete || !(loses_most || loses_all) {
+        return Ok(());
+    }
+    let mut hint = "if the source is right, run again with --allow-mass-delete (`allow_mass_delete: true`)".to_owned();
+    if let Some(earlier) = earlier_origin {
+        hint = format!("{hint}; the table was last loaded from {earlier}: {OTHER_SOURCE_HINT}");
+    }
+    Err(Error::conflict(format!(
+        "the load would delete {lost} of the table's {live_before} rows, so nothing was changed"
+    ))
+    .hint(hint))
+}

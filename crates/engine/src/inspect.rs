@@ -1,0 +1,109 @@
+//! What commands other than a run ask of the engine: checks, previews, and a change of position.
+
+use alluvion_core::names::Namespace;
+use alluvion_core::{
+    Block, Catalog, Class, Destination, Error, Head, Output, Position, Rejected, Result, Source, Stop, Table, TableName,
+};
+
+use crate::evolve::Evolution;
+use crate::gather::{Gatherer, Sink};
+use crate::memory::Budget;
+use crate::pending::Pending;
+use crate::shred::Rules;
+use crate::{RunOptions, SyncSpec, admit, roots};
+
+/// How much of a source a preview reads, at least.
+const PREVIEW_BLOCKS: usize = 4;
+
+/// The checks of a table's config that need the engine.
+pub fn check_table(table: &Table) -> Result<()> {
+    Rules::new(table, None).map(drop)
+}
+
+/// The root table of each of the sync's tables.
+pub fn destination_names(sync: &SyncSpec, destination: &mut dyn Destination) -> Result<Vec<TableName>> {
+    Ok(roots::assign(sync, destination)?.0)
+}
+
+/// What a run would refuse before it reads the source.
+pub fn check_destination(sync: &SyncSpec, destination: &mut dyn Destination) -> Result<Vec<Error>> {
+    let mut refusals = Vec::new();
+    for (table, name) in sync.tables.iter().zip(destination_names(sync, destination)?) {
+        let admitted = admit::admit(sync.name.as_deref(), &Rules::new(table, None)?, &name, false, destination);
+        refusals.extend(admitted.err().map(|error| error.within(format!("table {name}"))));
+    }
+    Ok(refusals)
+}
+
+/// Makes the next run of a sync, or of every sync, read the table's source from its start.
+pub fn forget_position(destination: &mut dyn Destination, head: &Head, sync: Option<&str>) -> Result<()> {
+    let mut head = Head { version: head.version + 1, ..head.clone() };
+    for feed in head.feeds.iter_mut().filter(|feed| sync.is_none() || feed.sync.as_deref() == sync) {
+        feed.position = None;
+    }
+    destination.advance(&head)
+}
+
+/// The tables and columns that the first records would make.
+pub fn preview(table: &Table, source: &dyn Source, stop: &Stop) -> Result<Catalog> {
+    let (rules, budget) = (Rules::new(table, None)?, Budget::new(RunOptions::default().memory));
+    let ((), mut pending) = Gatherer::run(&rules, budget, None, stop, &mut Unseen, |output| {
+        match source.read(table, None, &mut FirstBlocks { output, left: PREVIEW_BLOCKS }) {
+            Err(error) if error.class != Class::Stopped => Err(error),
+            _ => stop.check(),
+        }
+    })?;
+    let name = TableName::new(table.schema.clone().unwrap_or_default(), roots::wanted_name(table));
+    let mut evolution = Evolution {
+        rules: &rules,
+        catalog: admit::new_catalog(table, &name),
+        events: Vec::new(),
+        table_names: &mut Namespace::new(usize::MAX),
+        max_name_bytes: usize::MAX,
+        is_settled: false,
+        adopt: &mut |_, _| Ok(None),
+    };
+    evolution.absorb(&mut pending.shape)?;
+    Ok(evolution.catalog)
+}
+
+struct Unseen;
+
+impl Sink for Unseen {
+    fn step(&mut self, _: Pending, _: Position) -> Result<()> {
+        Err(Error::bug("a preview has no steps"))
+    }
+
+    fn warn(&mut self, _: String) {}
+
+    fn progress(&mut self, _: u64, _: u64, _: Option<u64>) {}
+}
+
+/// Stops the source after a few blocks.
+struct FirstBlocks<'a> {
+    output: &'a mut dyn Output,
+    left: usize,
+}
+
+impl Output for FirstBlocks<'_> {
+    fn block(&mut self, block: Block) -> Result<()> {
+        self.left = self.left.checked_sub(1).ok_or_else(|| Error::new(Class::Stopped, "the preview is complete"))?;
+        self.output.block(block)
+    }
+
+    fn bad_record(&mut self, record: Rejected, hint: Option<&str>) -> Result<()> {
+        self.output.bad_record(record, hint)
+    }
+
+    fn checkpoint(&mut self, _: &dyn Fn() -> Position) -> Result<()> {
+        Ok(())
+    }
+
+    fn warn(&mut self, _: String) {}
+
+    fn progress(&mut self, _: u64, _: Option<u64>) {}
+
+    fn stop(&self) -> &Stop {
+        self.output.stop()
+    }
+}

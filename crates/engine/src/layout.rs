@@ -1,0 +1,43 @@
+//! Which system and link columns each table has, and what child tables are called.
+
+use alluvion_core::names::SEPARATOR;
+use alluvion_core::{Catalog, Naming, Role};
+
+/// The name of a scalar element's column, and of the table of an array that lies directly in an array.
+const VALUE: &str = "value";
+
+pub fn name_of_path(path: &[String], naming: Naming) -> String {
+    if path.is_empty() { VALUE.to_owned() } else { naming.apply_to_path(path) }
+}
+
+pub fn child_table_name(parent: &str, path: &[String], naming: Naming) -> String {
+    format!("{parent}{SEPARATOR}{}", name_of_path(path, naming))
+}
+
+/// The roles and wanted names of a table's system columns. A table needs some column, even if no field has one.
+pub fn system_columns(catalog: &Catalog, at: usize, naming: Naming, has_fields: bool) -> Vec<(Role, String)> {
+    let spelling = catalog.system_columns;
+    let (id, index) = (spelling.id_column(), spelling.index_column());
+    let mut columns: Vec<(Role, String)> =
+        spelling.on_every_table().iter().map(|(role, name)| (role.clone(), (*name).to_owned())).collect();
+    let is_nested = catalog.tables.len() > 1;
+    let is_unkeyed = catalog.root().key.is_empty() && spelling.identifies_unkeyed_rows();
+    if is_nested || is_unkeyed || (columns.is_empty() && !has_fields) {
+        columns.push((Role::Id, id.to_owned()));
+    }
+    if at == 0 {
+        return columns;
+    }
+    columns.push((Role::AncestorId(0), format!("{}_{id}", catalog.root().name)));
+    let mut path_from_root = Vec::new();
+    for ancestor in catalog.lineage(at).into_iter().filter(|&ancestor| ancestor != 0 && ancestor != at) {
+        path_from_root.push(name_of_path(&catalog.tables[ancestor].path, naming));
+        let array = path_from_root.join(SEPARATOR);
+        if !catalog.tables[ancestor].key.is_empty() {
+            columns.push((Role::AncestorId(ancestor), format!("{array}_{id}")));
+        }
+        columns.push((Role::AncestorIndex(ancestor), format!("{array}_{index}")));
+    }
+    columns.push((Role::Index, index.to_owned()));
+    columns
+}

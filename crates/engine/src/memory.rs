@@ -1,0 +1,25 @@
+//! How `--memory` is shared out.
+
+use alluvion_core::ByteSize;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Budget {
+    /// Blocks that are being shredded.
+    pub in_flight: usize,
+    /// Segments that wait in memory rather than on disk.
+    pub spool: usize,
+    pub keys: usize,
+    /// An embedded destination's own limit.
+    pub destination: ByteSize,
+}
+
+/// The program itself, its libraries, and the buffers of readers.
+const FIXED: ByteSize = ByteSize::mib(64);
+
+impl Budget {
+    /// The shares leave a margin, because allocators hold on to freed memory and DuckDB does not count all of its own.
+    pub fn new(memory: ByteSize) -> Self {
+        let percent = |share: usize| memory.as_usize().saturating_sub(FIXED.as_usize()) / 100 * share;
+        Self { in_flight: percent(10), spool: percent(8), keys: percent(4), destination: ByteSize(percent(55) as u64) }
+    }
+}

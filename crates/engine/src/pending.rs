@@ -1,0 +1,113 @@
+//! A load as it is gathered: its segments, its shape, and the index of its keys.
+
+use std::collections::HashSet;
+
+use alluvion_core::{Part, Result, Stop};
+use arrow_array::{StringArray, UInt8Array};
+
+use crate::memory::Budget;
+use crate::reduce::{KeyIndex, Outdated};
+use crate::segment::{Segment, SegmentColumn, SegmentTable};
+use crate::shape::Shape;
+use crate::shred::{Op, Rules, Shredded, ShreddedTable};
+use crate::spool::Spool;
+
+pub struct Pending {
+    pub shape: Shape,
+    pub spool: Spool,
+    pub tally: Tally,
+    keys: Option<KeyIndex>,
+}
+
+#[derive(Debug, Default)]
+pub struct Tally {
+    pub read: u64,
+    pub rejected: u64,
+    /// Rejected records whose key could not be read.
+    pub unidentified: u64,
+    pub ignored_deletes: u64,
+    pub fields_met: HashSet<String>,
+    /// The parts that some record asks for, beside `Part::Rows`.
+    pub parts: HashSet<Part>,
+}
+
+impl Pending {
+    pub fn new(budget: Budget) -> Self {
+        let (spool, keys) = (Spool::new(budget.spool), Some(KeyIndex::new(budget.keys)));
+        Self { shape: Shape::new(), spool, tally: Tally::default(), keys }
+    }
+
+    pub fn add(&mut self, shredded: Shredded, rules: &Rules<'_>) -> Result<()> {
+        let first_row = self.shape.tables[0].rows;
+        self.tally.read += shredded.read;
+        self.tally.ignored_deletes += shredded.ignored_deletes;
+        self.tally.fields_met.extend(shredded.fields_met);
+        let asked = [(Op::Flag, Part::Flagged), (Op::Remove, Part::Gone)].into_iter();
+        self.tally.parts.extend(asked.filter(|(op, _)| shredded.ops.contains(&(*op as u8))).map(|(_, part)| part));
+        if let Some(keys) = &mut self.keys {
+            keys.add(&shredded.versions, first_row)?;
+        }
+
+        let mut segment = Segment::default();
+        segment.layout.first_row = first_row;
+        segment.layout.read_at = shredded.read_at;
+        segment.layout.ops = segment.add(UInt8Array::from(shredded.ops));
+        segment.layout.ids = segment.add(UInt8Array::from(shredded.ids));
+        self.add_tables(shredded.tables, &mut segment);
+        self.shape.check_limits(rules)?;
+
+        if !shredded.rejected.is_empty() {
+            let records = || shredded.rejected.iter().map(|(record, _)| record);
+            segment.layout.rejected = vec![
+                segment.add(StringArray::from_iter_values(records().map(|record| &record.place))),
+                segment.add(StringArray::from_iter_values(records().map(|record| &record.reason))),
+                segment.add(records().map(|record| record.content.as_deref()).collect::<StringArray>()),
+            ];
+            let keys: Vec<&Vec<String>> = shredded.rejected.iter().filter_map(|(_, key)| key.as_ref()).collect();
+            let part = |at: usize| segment.add(StringArray::from_iter_values(keys.iter().map(|key| &key[at])));
+            segment.layout.protected = (0..keys.first().map_or(0, |key| key.len())).map(part).collect();
+            self.tally.rejected += shredded.rejected.len() as u64;
+            self.tally.unidentified += (shredded.rejected.len() - keys.len()) as u64;
+            self.tally.parts.extend([Part::Rejected, Part::Protected]);
+        }
+        self.spool.push(segment)
+    }
+
+    fn add_tables(&mut self, tables: Vec<ShreddedTable>, segment: &mut Segment) {
+        let mut places: Vec<Option<usize>> = Vec::new();
+        for table in tables {
+            let parent = table.parent.map(|parent| places[parent]);
+            let place = if parent == Some(None) { None } else { self.shape.add_table(&table, parent.flatten()) };
+            places.push(place);
+            let Some(place) = place else { continue };
+            let mut columns = Vec::new();
+            for (field, values) in table.columns {
+                if let (Some(field), Some(values)) = (self.shape.tables[place].add_field(field), values) {
+                    columns.push(SegmentColumn {
+                        field,
+                        values: segment.add_shared(values.values),
+                        rows: values.rows.map(|rows| segment.add(rows)),
+                        as_written: values.as_written.map(|as_written| segment.add(as_written)),
+                    });
+                }
+            }
+            if table.rows > 0 {
+                let (parent_rows, indexes) = (segment.add(table.parent_rows), segment.add(table.indexes));
+                let keys = segment.add(table.keys);
+                segment.layout.tables.push(SegmentTable {
+                    table: place,
+                    rows: table.rows,
+                    parent_rows,
+                    indexes,
+                    keys,
+                    columns,
+                });
+            }
+        }
+    }
+
+    /// Ends the gathering, and gives the rows that lost to another version of their key.
+    pub fn reduce(&mut self, stop: &Stop) -> Result<Outdated> {
+        self.keys.take().map_or_else(|| Ok(Outdated::default()), |keys| keys.reduce(stop))
+    }
+}

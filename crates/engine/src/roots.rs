@@ -1,0 +1,74 @@
+//! Gives each table of a sync its place in the destination, so that no two tables share a name.
+
+use std::collections::HashMap;
+
+use alluvion_core::names::{self, Namespace};
+use alluvion_core::{Destination, Head, Result, Table, TableName};
+
+use crate::SyncSpec;
+
+/// The table names in use, by schema.
+pub struct TableNames {
+    by_schema: HashMap<String, Namespace>,
+    max_bytes: usize,
+}
+
+impl TableNames {
+    pub fn of(&mut self, schema: &str) -> &mut Namespace {
+        self.by_schema.entry(schema.to_lowercase()).or_insert_with(|| Namespace::new(self.max_bytes))
+    }
+}
+
+pub fn wanted_name(table: &Table) -> String {
+    table.naming.apply(&table.name)
+}
+
+/// The root table of each of the sync's tables, and all the names that are then in use.
+pub fn assign(sync: &SyncSpec, destination: &mut dyn Destination) -> Result<(Vec<TableName>, TableNames)> {
+    let (limits, heads) = (destination.limits(), destination.heads()?);
+    let mut taken = TableNames { by_schema: HashMap::new(), max_bytes: limits.max_name_bytes };
+    let schema_of = |table: &Table| table.schema.clone().unwrap_or_else(|| limits.default_schema.clone());
+    let mut remembered = HashMap::new();
+    for head in &heads {
+        let schema = &head.catalog.schema;
+        for child in &head.catalog.tables[1..] {
+            taken.of(schema).reserve(&child.name);
+        }
+        if let Some(feed) = head.feed(sync.name.as_deref()) {
+            remembered
+                .insert((schema.to_lowercase(), feed.source_table.clone(), feed.wanted_name.clone()), head.name());
+        }
+    }
+
+    // Stored names come first, so that a new table never moves an old one.
+    let mut recall = |table: &Table| {
+        let name =
+            remembered.remove(&(schema_of(table).to_lowercase(), table.source.name.clone(), wanted_name(table)))?;
+        taken.of(&name.schema).reserve(&name.table);
+        Some(name)
+    };
+    let recalled: Vec<Option<TableName>> = sync.tables.iter().map(&mut recall).collect();
+    let mut choose = |table: &Table| {
+        let (schema, wanted) = (schema_of(table), wanted_name(table));
+        let (names, own) = (taken.of(&schema), names::shorten(&wanted, limits.max_name_bytes));
+        // A root of the wanted name is continued or refused. A name with a suffix must be a new one.
+        let mut name = TableName::new(&schema, names.claim(&wanted));
+        loop {
+            match heads.iter().map(Head::name).find(|stored| is_same(stored, &name)) {
+                Some(stored) if name.table == own => return stored,
+                Some(_) => name.table = names.claim(&wanted),
+                None => return name,
+            }
+        }
+    };
+    let roots =
+        recalled.into_iter().zip(&sync.tables).map(|(name, table)| name.unwrap_or_else(|| choose(table))).collect();
+    for head in &heads {
+        taken.of(&head.catalog.schema).reserve(&head.catalog.root().name);
+    }
+    Ok((roots, taken))
+}
+
+fn is_same(a: &TableName, b: &TableName) -> bool {
+    names::same(&a.table, &b.table) && names::same(&a.schema, &b.schema)
+}

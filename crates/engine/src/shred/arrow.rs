@@ -1,0 +1,222 @@
+//! Walks typed rows. A top-level column that no rule has to look into passes through whole.
+
+use alluvion_core::{Context, Form, Result, Scalar, Type};
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, RecordBatch, StructArray, UInt32Array};
+use arrow_buffer::{NullBuffer, OffsetBuffer};
+use arrow_schema::{DataType, Field};
+
+use super::Walk;
+use super::json::{self, separate, write_string};
+use super::record::Shredder;
+use super::rules::config_names;
+use super::tree::{NodeId, ROOT, Tree};
+use crate::value::Leaf;
+
+/// A column, with Arrow's many kinds of list reduced to one. A map is a list of key and value.
+enum Column {
+    Leaf(Leaf),
+    Struct(Option<NullBuffer>, Vec<(String, Column)>),
+    List(Option<NullBuffer>, OffsetBuffer<i64>, Box<Column>),
+}
+
+/// A column tied to its place in the tree.
+enum Bound<'c> {
+    Scalar(NodeId, &'c Leaf),
+    /// Text that is a JSON document, and whether it stays one.
+    Document(NodeId, &'c Leaf, bool),
+    /// A value that is written out as JSON.
+    Whole(NodeId, &'c Column),
+    Struct(NodeId, &'c Option<NullBuffer>, Vec<Bound<'c>>),
+    List {
+        array: NodeId,
+        element: NodeId,
+        column: &'c Column,
+        inner: Box<Bound<'c>>,
+    },
+    Skipped,
+}
+
+pub fn shred(batch: &RecordBatch, first_number: u64, shredder: &mut Shredder<'_>) -> Result<()> {
+    let tree = &mut shredder.tree;
+    let header: Vec<&str> = batch.schema_ref().fields().iter().map(|field| field.name().as_str()).collect();
+    let names = config_names(tree.rules, &header);
+    let nodes: Vec<NodeId> =
+        header.iter().zip(&names).map(|(name, known)| tree.add_member(ROOT, name, known)).collect();
+    let mut columns = Vec::new();
+    for ((field, array), &node) in batch.schema_ref().fields().iter().zip(batch.columns()).zip(&nodes) {
+        if !tree.nodes[node].rule.skipped {
+            columns.push((node, Column::new(field, array).within(|| format!("field `{}`", field.name()))?));
+        }
+    }
+    let (mut walked, mut passed) = (Vec::new(), Vec::new());
+    for (node, column) in &columns {
+        let (bound, rule) = (bind(column, *node, tree), tree.nodes[*node].rule);
+        let is_plain = rule.loaded && rule.declared.is_none() && rule.watch.is_none() && rule.key_part.is_none();
+        match bound {
+            Bound::Scalar(_, leaf) if is_plain && let Some(whole) = leaf.whole().zip(leaf.ty) => {
+                passed.push((*node, whole))
+            }
+            _ => walked.push(bound),
+        }
+    }
+
+    let (mut kept, mut text) = (Vec::new(), String::new());
+    let field_names: Vec<String> = columns.iter().map(|(node, _)| tree.nodes[*node].name.clone()).collect();
+    for row in 0..batch.num_rows() {
+        let walk = |tree: &mut Tree<'_>| walked.iter().try_for_each(|bound| walk(bound, row, 1, tree, &mut text));
+        let content = || {
+            let mut json = String::new();
+            write_object(field_names.iter().zip(columns.iter().map(|(_, column)| column)), row, &mut json);
+            json
+        };
+        if shredder.record(first_number + row as u64, walk, content)? {
+            kept.push(row as u32);
+        }
+    }
+    let kept = UInt32Array::from(kept);
+    for (node, (array, ty)) in passed {
+        let array = if kept.len() < array.len() { arrow_select::take::take(&array, &kept, None)? } else { array };
+        shredder.tree.column(node).set_typed(array, ty);
+    }
+    Ok(())
+}
+
+impl Column {
+    fn new(field: &Field, array: &ArrayRef) -> Result<Self> {
+        Ok(match array.data_type() {
+            DataType::Struct(_) => Self::of_struct(array.as_struct())?,
+            DataType::Map(..) => {
+                let map = array.as_map();
+                let offsets = OffsetBuffer::new(map.offsets().iter().map(|&offset| i64::from(offset)).collect());
+                Self::List(map.nulls().cloned(), offsets, Box::new(Self::of_struct(map.entries())?))
+            }
+            DataType::List(element)
+            | DataType::LargeList(element)
+            | DataType::FixedSizeList(element, _)
+            | DataType::ListView(element)
+            | DataType::LargeListView(element) => {
+                let list = arrow_cast::cast(array, &DataType::LargeList(element.clone()))?;
+                let list = list.as_list::<i64>();
+                Self::List(list.nulls().cloned(), list.offsets().clone(), Box::new(Self::new(element, list.values())?))
+            }
+            _ => Self::Leaf(Leaf::new(array, field.extension_type_name())?),
+        })
+    }
+
+    fn of_struct(array: &StructArray) -> Result<Self> {
+        let members = array.fields().iter().zip(array.columns());
+        let members = members.map(|(field, array)| Ok((field.name().clone(), Self::new(field, array)?)));
+        Ok(Self::Struct(array.nulls().cloned(), members.collect::<Result<_>>()?))
+    }
+
+    fn write_json(&self, row: usize, json: &mut String) {
+        match self {
+            Self::Struct(nulls, _) | Self::List(nulls, ..) if is_null(nulls, row) => json.push_str("null"),
+            Self::Struct(_, members) => write_object(members.iter().map(|(name, column)| (name, column)), row, json),
+            Self::List(_, offsets, element) => {
+                json.push('[');
+                for at in offsets[row]..offsets[row + 1] {
+                    separate(json, '[');
+                    element.write_json(at as usize, json);
+                }
+                json.push(']');
+            }
+            Self::Leaf(leaf) => {
+                let mut text = String::new();
+                match leaf.spell(row, &mut text) {
+                    None => json.push_str("null"),
+                    Some(Form::Typed(ty)) if !(ty.is_number() || matches!(ty, Type::Boolean | Type::Json)) => {
+                        write_string(&text, json);
+                    }
+                    Some(_) => json.push_str(&text),
+                }
+            }
+        }
+    }
+}
+
+fn is_null(nulls: &Option<NullBuffer>, row: usize) -> bool {
+    nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
+}
+
+fn write_object<'c>(members: impl Iterator<Item = (&'c String, &'c Column)>, row: usize, json: &mut String) {
+    json.push('{');
+    for (name, column) in members {
+        separate(json, '{');
+        write_string(name, json);
+        json.push(':');
+        column.write_json(row, json);
+    }
+    json.push('}');
+}
+
+/// Also makes every column and table of the source's schema exist.
+fn bind<'c>(column: &'c Column, node: NodeId, tree: &mut Tree<'_>) -> Bound<'c> {
+    let rule = tree.nodes[node].rule;
+    let is_document = |leaf: &Leaf| leaf.ty == Some(Type::Json) || (leaf.ty == Some(Type::Text) && rule.holds_json);
+    match column {
+        _ if rule.skipped => Bound::Skipped,
+        Column::Leaf(leaf) if is_document(leaf) => {
+            let stays = rule.always_json || !rule.holds_json;
+            if stays {
+                tree.list_column(node, Some(Type::Json));
+            }
+            Bound::Document(node, leaf, stays)
+        }
+        Column::Leaf(leaf) if !rule.always_json => {
+            tree.list_column(node, leaf.ty);
+            Bound::Scalar(node, leaf)
+        }
+        Column::Struct(nulls, members) if !tree.keeps_whole(node, false) => {
+            let bind_member =
+                |(name, member): &'c (String, Column)| bind(member, tree.add_member(node, name, name), tree);
+            Bound::Struct(node, nulls, members.iter().map(bind_member).collect())
+        }
+        Column::List(..) if !rule.loaded => Bound::Skipped,
+        Column::List(_, _, inner) if !tree.keeps_whole(node, true) => {
+            let element = tree.element_of(node);
+            tree.list_table(element);
+            Bound::List { array: node, element, column, inner: Box::new(bind(inner, element, tree)) }
+        }
+        _ => {
+            tree.list_column(node, Some(Type::Json));
+            Bound::Whole(node, column)
+        }
+    }
+}
+
+fn walk(bound: &Bound<'_>, row: usize, depth: usize, tree: &mut Tree<'_>, text: &mut String) -> Walk {
+    text.clear();
+    match bound {
+        Bound::Scalar(node, leaf) => {
+            leaf.spell(row, text).map_or(Ok(()), |form| tree.scalar(*node, Scalar::new(form, text)))
+        }
+        Bound::Document(node, leaf, stays) => {
+            leaf.spell(row, text).map_or(Ok(()), |_| json::embedded(text, *node, depth, tree, *stays))
+        }
+        Bound::Whole(node, column) => {
+            column.write_json(row, text);
+            json::embedded(text, *node, depth, tree, false)
+        }
+        Bound::Struct(node, nulls, members) if !is_null(nulls, row) => {
+            tree.check_depth(depth + 1)?;
+            tree.container(*node);
+            members.iter().try_for_each(|member| walk(member, row, depth + 1, tree, text))
+        }
+        Bound::List { array, element, column: Column::List(nulls, offsets, _), inner } if !is_null(nulls, row) => {
+            tree.check_depth(depth + 1)?;
+            tree.container(*array);
+            let mut length = 0;
+            for at in offsets[row]..offsets[row + 1] {
+                tree.begin_element(*element, length);
+                walk(inner, at as usize, depth + 1, tree, text)?;
+                tree.end_element(*element);
+                length += 1;
+            }
+            tree.end_array(*element, length);
+            Ok(())
+        }
+        Bound::Struct(..) | Bound::List { .. } | Bound::Skipped => Ok(()),
+    }
+}

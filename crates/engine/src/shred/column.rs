@@ -1,0 +1,112 @@
+//! Collects one field's values as text. Only rows that have a value take room, so sparse records stay small.
+
+use std::sync::Arc;
+
+use alluvion_core::{Form, Profile, Result, Scalar, Type};
+use arrow_array::{Array, ArrayRef};
+
+use super::{Field, Values};
+use crate::texts::Texts;
+use crate::value;
+
+pub struct ColumnBuilder {
+    pub field: Field,
+    pub table: usize,
+    rows: Vec<u32>,
+    texts: Texts,
+    forms: Vec<Form>,
+    /// Filled only as far as the last value that has a spelling of its own.
+    as_written: Texts,
+    typed: Option<ArrayRef>,
+}
+
+impl ColumnBuilder {
+    pub fn new(field: Field, table: usize) -> Self {
+        let (texts, as_written) = Default::default();
+        Self { field, table, rows: Vec::new(), texts, forms: Vec::new(), as_written, typed: None }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    /// The value of a row, if that is the last row to have one.
+    pub fn text_at(&self, row: u32) -> Option<&str> {
+        (self.rows.last() == Some(&row)).then(|| self.texts.get(self.rows.len() - 1))
+    }
+
+    #[inline]
+    pub fn push(&mut self, row: u32, scalar: Scalar<'_>) {
+        if let Some(spelling) = scalar.spelling {
+            self.catch_up_spellings();
+            self.as_written.push(spelling);
+        }
+        self.rows.push(row);
+        self.texts.push(scalar.text);
+        self.forms.push(scalar.form);
+    }
+
+    pub fn push_key(&mut self, row: u32, scalar: Scalar<'_>) {
+        self.rows.push(row);
+        self.forms.push(self.texts.push_with(|text| value::write_key(scalar, text)));
+    }
+
+    /// Takes a typed array that has a place for every row.
+    pub fn set_typed(&mut self, array: ArrayRef, ty: Type) {
+        self.field.profile = Some(value::profile_of_array(&array, ty));
+        self.field.has_values = array.null_count() < array.len();
+        self.typed = Some(array);
+    }
+
+    /// Drops the values of this row and all after it.
+    pub fn truncate(&mut self, row: u32) {
+        let kept = self.rows.len() - self.rows.iter().rev().take_while(|&&of_value| of_value >= row).count();
+        self.rows.truncate(kept);
+        self.texts.truncate(kept);
+        self.forms.truncate(kept);
+        self.as_written.truncate(kept);
+    }
+
+    fn catch_up_spellings(&mut self) {
+        for at in self.as_written.len()..self.texts.len() {
+            self.as_written.push(self.texts.get(at));
+        }
+    }
+
+    /// Types are read only now, so that a record that was rolled back leaves no mark on them.
+    fn read_types(&mut self) {
+        let mut profile = self.field.profile;
+        for (at, &form) in self.forms.iter().enumerate() {
+            let reading = value::read(form, self.texts.get(at));
+            self.field.finer_than_micros += u64::from(reading.finer_than_micros);
+            if profile != Some(reading.profile) {
+                profile = Some(profile.map_or(reading.profile, |so_far| so_far.join(reading.profile)));
+            }
+            if profile == Some(Profile::of(Type::Text)) {
+                break;
+            }
+        }
+        self.field.profile = profile;
+    }
+
+    pub fn finish(mut self, table_rows: usize) -> Result<(Field, Option<Values>)> {
+        if let Some(values) = self.typed {
+            return Ok((self.field, Some(Values { values, rows: None, as_written: None })));
+        }
+        if self.is_empty() {
+            return Ok((self.field, None));
+        }
+        self.field.has_values = true;
+        self.read_types();
+        let has_spellings = self.as_written.len() > 0;
+        if has_spellings {
+            self.catch_up_spellings();
+        }
+        let values = Values {
+            values: Arc::new(self.texts.into_array()?),
+            rows: (self.rows.len() < table_rows).then(|| self.rows.into()),
+            as_written: has_spellings.then(|| self.as_written.into_array()).transpose()?,
+        };
+        Ok((self.field, Some(values)))
+    }
+}

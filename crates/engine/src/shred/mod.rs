@@ -1,0 +1,142 @@
+//! Turns a block of records into columns: nesting undone, keys computed, bad and filtered records taken out.
+//!
+//! A walker for each form of record (JSON, cells, Arrow) reports what it meets to one [`tree::Tree`], where the rules
+//! of nesting live. Values stay text; their types are settled once the whole load has been seen.
+
+mod arrow;
+mod cells;
+mod column;
+mod json;
+mod record;
+mod rules;
+mod tree;
+
+use alluvion_core::{Block, Error, Profile, Records, Rejected, Result};
+use arrow_array::{ArrayRef, StringArray, UInt32Array};
+use jiff::Timestamp;
+
+use crate::ids::RootId;
+use record::Shredder;
+pub use rules::{Rules, config_names};
+
+/// What a root row is to do to its table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Op {
+    Upsert,
+    /// A delete that is stored, flagged.
+    Flag,
+    /// A delete of which only the key counts.
+    Remove,
+}
+
+/// One version of a keyed record, for deciding which version wins.
+pub struct Version {
+    pub id: RootId,
+    /// Its root row; none if `where` left it out, which still outdates earlier versions.
+    pub row: Option<u32>,
+    pub is_delete: bool,
+    pub cursor: Vec<u8>,
+}
+
+#[derive(Default)]
+pub struct Shredded {
+    pub read_at: Timestamp,
+    /// The root first, and every table after its parent.
+    pub tables: Vec<ShreddedTable>,
+    pub ops: Vec<u8>,
+    /// The id of each root row, end to end, if ids come from the key.
+    pub ids: Vec<u8>,
+    pub versions: Vec<Version>,
+    /// Each with its key's values, if they could be read.
+    pub rejected: Vec<(Rejected, Option<Vec<String>>)>,
+    pub read: u64,
+    pub ignored_deletes: u64,
+    /// The fields of the config that the records have.
+    pub fields_met: Vec<String>,
+}
+
+pub struct ShreddedTable {
+    pub parent: Option<usize>,
+    pub path: Vec<String>,
+    pub config_path: String,
+    /// The source's schema has it, so it exists even without rows.
+    pub listed: bool,
+    pub rows: usize,
+    pub parent_rows: UInt32Array,
+    pub indexes: UInt32Array,
+    /// The encoded key of each row of a keyed child table.
+    pub keys: StringArray,
+    pub columns: Vec<(Field, Option<Values>)>,
+}
+
+/// What is known of one field.
+#[derive(Debug, Clone)]
+pub struct Field {
+    /// From the table's row.
+    pub path: Vec<String>,
+    /// From the record, as the config names it.
+    pub config_path: String,
+    /// Its place in the table's key.
+    pub key_part: Option<usize>,
+    /// The source's header or schema has it, so its column exists even without values.
+    pub listed: bool,
+    pub profile: Option<Profile>,
+    pub has_values: bool,
+    pub finer_than_micros: u64,
+}
+
+/// A column's values: text, or an array that was typed in the source.
+pub struct Values {
+    pub values: ArrayRef,
+    /// The row of each value, ascending; none if every row has one.
+    pub rows: Option<UInt32Array>,
+    /// The values as the file spells them, where that differs.
+    pub as_written: Option<StringArray>,
+}
+
+/// Why a walker cannot go on with a record.
+enum Halt {
+    /// Nothing that was read of the record can be trusted.
+    Syntax(Problem),
+    Limit(Problem),
+    /// The table cannot be loaded, whatever `on_error` says.
+    Fatal(Error),
+}
+
+/// What makes a record bad.
+struct Problem {
+    reason: String,
+    hint: Option<String>,
+    /// How many lines into the record it lies.
+    lines_in: u64,
+}
+
+impl Problem {
+    fn new(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), hint: None, lines_in: 0 }
+    }
+
+    fn hint(mut self, hint: impl Into<String>) -> Self {
+        self.hint = Some(hint.into());
+        self
+    }
+}
+
+type Walk = Result<(), Box<Halt>>;
+
+pub fn shred(block: &Block, rules: &Rules<'_>) -> Result<Shredded> {
+    let mut shredder = Shredder::new(rules, &block.place);
+    match &block.records {
+        Records::Json(records) => json::shred(records, &mut shredder)?,
+        Records::Cells(cells) => cells::shred(cells, &mut shredder)?,
+        Records::Arrow { batch, first_number } => arrow::shred(batch, *first_number, &mut shredder)?,
+    }
+    shredder.finish()
+}
+
+/// A record that its source could not put in a block.
+pub fn unreadable(record: Rejected, hint: Option<&str>, rules: &Rules<'_>) -> Result<Shredded> {
+    let record = rules.reject(record, hint)?;
+    Ok(Shredded { rejected: vec![(record, None)], read: 1, ..Shredded::default() })
+}

@@ -1,0 +1,145 @@
+//! Decides what becomes of each record once it has been walked: kept, deleted, filtered out or bad.
+
+use alluvion_core::{Deletes, Mode, Rejected, Result, SystemColumns};
+use jiff::Timestamp;
+
+use super::rules::Rules;
+use super::tree::Tree;
+use super::{Halt, Op, Problem, Shredded, Version, Walk};
+use crate::ids;
+use crate::value::{self, Ordered};
+
+pub struct Shredder<'r> {
+    pub tree: Tree<'r>,
+    place: &'r str,
+    encoded_key: String,
+    shredded: Shredded,
+}
+
+enum Fate {
+    Keep(Op),
+    Filtered,
+    IgnoredDelete,
+}
+
+impl<'r> Shredder<'r> {
+    pub fn new(rules: &'r Rules<'r>, place: &'r str) -> Self {
+        let shredded = Shredded { read_at: Timestamp::now(), ..Shredded::default() };
+        Self { tree: Tree::new(rules), place, encoded_key: String::new(), shredded }
+    }
+
+    /// Walks one record, and says whether it has become a row. `content` is asked for only if it is bad.
+    pub fn record(
+        &mut self,
+        number: u64,
+        walk: impl FnOnce(&mut Tree<'r>) -> Walk,
+        content: impl FnOnce() -> String,
+    ) -> Result<bool> {
+        self.shredded.read += 1;
+        let row = self.tree.begin_record();
+        let walked = walk(&mut self.tree).map_err(|halt| *halt);
+        let (problem, key_is_sound) = match (walked, self.tree.problem.take()) {
+            (Err(Halt::Fatal(error)), _) => return Err(error.within(format!("{} {number}", self.place))),
+            (Err(Halt::Syntax(problem)), _) => (problem, false),
+            (Err(Halt::Limit(problem)), _) | (Ok(()), Some(problem)) => (problem, true),
+            (Ok(()), None) => match self.fate() {
+                Ok(fate) => return Ok(self.settle(row, &fate)),
+                Err(problem) => (problem, true),
+            },
+        };
+        let mut key = Vec::new();
+        let has_key = key_is_sound && self.tree.read_key(0, |part| key.push(part.to_owned())).is_ok();
+        let place = format!("{} {}", self.place, number + problem.lines_in);
+        let record = Rejected { place, reason: problem.reason, content: Some(content()) };
+        let record = self.tree.rules.reject(record, problem.hint.as_deref())?;
+        self.shredded.rejected.push((record, has_key.then_some(key)));
+        self.tree.roll_back();
+        Ok(false)
+    }
+
+    fn fate(&mut self) -> Result<Fate, Problem> {
+        let table = self.tree.rules.table;
+        let (is_delete, matches) = (self.is_delete()?, self.matches()?);
+        self.encoded_key.clear();
+        let key = self.tree.read_key(0, |part| ids::encode_part(part, &mut self.encoded_key));
+        // A delete often carries only its key, so only a condition that is plainly false leaves it out.
+        let is_wanted = matches.unwrap_or(is_delete);
+        if let Err(field) = key {
+            self.encoded_key.clear();
+            return if is_wanted { Err(self.missing_key(&field)) } else { Ok(Fate::Filtered) };
+        }
+        Ok(match (is_delete, is_wanted, table.mode, table.deletes) {
+            (false, true, ..) | (true, true, Mode::Replace, Deletes::Ignore) => Fate::Keep(Op::Upsert),
+            (true, _, Mode::Merge, Deletes::Ignore) => Fate::IgnoredDelete,
+            (true, true, Mode::Append, _) if table.system_columns == SystemColumns::None => Fate::IgnoredDelete,
+            (true, true, Mode::Append, _) | (true, true, _, Deletes::Soft) => Fate::Keep(Op::Flag),
+            (true, _, Mode::Merge, _) => Fate::Keep(Op::Remove),
+            _ => Fate::Filtered,
+        })
+    }
+
+    fn is_delete(&self) -> Result<bool, Problem> {
+        let rules = self.tree.rules;
+        let Some((at, flag)) = rules.deleted.and_then(|at| Some((at, self.tree.watched(at)?))) else {
+            return Ok(false);
+        };
+        value::is_deleted(flag.text).ok_or_else(|| {
+            let (field, value) = (&rules.watched[at], rules.show(flag.text));
+            Problem::new(format!("the delete flag `{field}` holds {value}, which is neither true, false nor a time"))
+        })
+    }
+
+    fn matches(&self) -> Result<Option<bool>, Problem> {
+        let rules = self.tree.rules;
+        let Some(condition) = &rules.condition else { return Ok(Some(true)) };
+        condition.judge(&|at| self.tree.watched(at)).map_err(|field| {
+            let held = field.and_then(|at| Some((&rules.watched[at], self.tree.watched(at)?)));
+            let culprit = held.map(|(name, scalar)| format!(": `{name}` holds {}", rules.show(scalar.text)));
+            Problem::new(format!("`where` compares values of different kinds{}", culprit.unwrap_or_default()))
+                .hint("mend the value or the condition")
+        })
+    }
+
+    fn missing_key(&self, field: &str) -> Problem {
+        const LISTED: usize = 12;
+        let problem = Problem::new(format!("the key field `{field}` is null or missing"));
+        if self.tree.nodes.iter().any(|node| node.config_path == field) {
+            return problem;
+        }
+        let fields: Vec<&str> = self.tree.top_level_fields().take(LISTED).collect();
+        problem.hint(format!("check `key` (--key) against the source's fields ({})", fields.join(", ")))
+    }
+
+    fn settle(&mut self, row: u32, fate: &Fate) -> bool {
+        let op = if let Fate::Keep(op) = fate { Some(*op) } else { None };
+        if matches!(fate, Fate::IgnoredDelete) {
+            self.shredded.ignored_deletes += 1;
+        } else if self.tree.rules.table.mode != Mode::Append && !self.encoded_key.is_empty() {
+            let id = ids::digest(&self.encoded_key);
+            let is_delete = op.is_some_and(|op| op != Op::Upsert);
+            self.shredded.versions.push(Version { id, row: op.map(|_| row), is_delete, cursor: self.cursor() });
+            self.shredded.ids.extend(op.iter().flat_map(|_| id));
+        }
+        match op {
+            Some(op) => self.shredded.ops.push(op as u8),
+            None => self.tree.roll_back(),
+        }
+        op.is_some()
+    }
+
+    fn cursor(&self) -> Vec<u8> {
+        let mut cursor = Vec::new();
+        for &at in &self.tree.rules.cursor {
+            let part = self.tree.watched(at).map_or_else(Ordered::null, |part| Ordered::new(part.form, part.text));
+            cursor.extend(part.as_bytes());
+        }
+        cursor
+    }
+
+    pub fn finish(self) -> Result<Shredded> {
+        let configured = &self.tree.rules.configured;
+        let met = self.tree.nodes.iter().map(|node| &node.config_path).filter(|path| configured.contains(*path));
+        let fields_met = met.chain(&self.tree.fields_met_in_json).cloned().collect();
+        Ok(Shredded { fields_met, tables: self.tree.finish()?, ..self.shredded })
+    }
+}

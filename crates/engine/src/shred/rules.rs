@@ -1,0 +1,154 @@
+//! A table's settings, in the form in which the shredder consults them.
+
+use std::collections::{HashMap, HashSet};
+
+use alluvion_core::{Error, Limits, Naming, Nested, OnError, Rejected, Result, Table, Type, is_within};
+
+use crate::condition::Condition;
+
+pub struct Rules<'t> {
+    pub table: &'t Table,
+    pub max_columns: usize,
+    pub condition: Option<Condition>,
+    /// The fields that decide a record's fate, whether or not they are loaded. The next two are places in it.
+    pub watched: Vec<String>,
+    pub cursor: Vec<usize>,
+    pub deleted: Option<usize>,
+    /// Every field that the config names.
+    pub configured: HashSet<String>,
+}
+
+/// How one field is treated.
+#[derive(Debug, Clone, Copy)]
+pub struct FieldRule {
+    pub loaded: bool,
+    /// Neither loaded nor on the way to a watched field.
+    pub skipped: bool,
+    pub declared: Option<Type>,
+    pub nested: Nested,
+    /// The field is a JSON column, whatever it holds.
+    pub always_json: bool,
+    /// In a source that is not JSON, the field's text is a JSON document.
+    pub holds_json: bool,
+    pub watch: Option<usize>,
+    pub key_part: Option<usize>,
+}
+
+impl<'t> Rules<'t> {
+    pub fn new(table: &'t Table, limits: Option<&Limits>) -> Result<Self> {
+        let mut watched: Vec<String> = Vec::new();
+        let mut watch = |field: &str| {
+            watched.iter().position(|known| known == field).unwrap_or_else(|| {
+                watched.push(field.to_owned());
+                watched.len() - 1
+            })
+        };
+        let condition = table.condition.as_deref().map(|text| Condition::parse(text, &mut watch)).transpose()?;
+        let cursor = table.cursor.iter().map(|field| watch(field)).collect();
+        let deleted = table.deleted_field.as_deref().map(watch);
+        let selected = table.selection.include.iter().flatten().chain(&table.selection.exclude);
+        let configured = watched.iter().chain(selected).chain(table.columns.keys()).cloned().chain(table.key_paths());
+        Ok(Self {
+            table,
+            max_columns: table.limits.max_columns.or(limits.map(|limits| limits.max_columns)).unwrap_or(usize::MAX),
+            condition,
+            cursor,
+            deleted,
+            configured: configured.collect(),
+            watched,
+        })
+    }
+
+    /// The rule for a field inside one whose nesting is `around`.
+    pub fn field(&self, config_path: &str, around: Nested) -> FieldRule {
+        let options = self.table.columns.get(config_path);
+        let (declared, nested) = (options.and_then(|options| options.ty), options.and_then(|options| options.nested));
+        let always_json = nested == Some(Nested::Json) || declared == Some(Type::Json);
+        let loaded = self.table.selection.keeps(config_path);
+        FieldRule {
+            loaded,
+            skipped: !loaded && !self.watched.iter().any(|watched| is_within(watched, config_path)),
+            declared,
+            nested: nested.unwrap_or(around),
+            always_json,
+            holds_json: always_json || nested.is_some(),
+            watch: self.watched.iter().position(|watched| watched == config_path),
+            key_part: None,
+        }
+    }
+
+    /// A value for a message. A table with exclusions shows none, since messages are stored.
+    pub fn show(&self, text: &str) -> String {
+        const SHOWN: usize = 60;
+        if !self.table.selection.is_everything() {
+            return "a value".to_owned();
+        }
+        let cut = text.floor_char_boundary(SHOWN);
+        format!("{:?}{}", &text[..cut], if cut < text.len() { "..." } else { "" })
+    }
+
+    /// A bad record as it is kept, or the error that stops the load.
+    pub fn reject(&self, mut record: Rejected, hint: Option<&str>) -> Result<Rejected> {
+        if self.table.on_error == OnError::Fail {
+            let hint = hint.unwrap_or("mend the record");
+            return Err(Error::data(record.reason)
+                .within(record.place)
+                .hint(format!("{hint}; or set bad records aside with `on_error: reject` (--on-error reject)")));
+        }
+        record.content = record.content.filter(|_| self.table.selection.is_everything());
+        Ok(record)
+    }
+
+    /// `fields` are the config paths of the table's columns.
+    pub fn too_many_columns<'a>(&self, fields: impl Iterator<Item = &'a str>) -> Error {
+        let message = format!("a table would have more than {} columns", self.max_columns);
+        Error::data(message).hint(map_hint(fields, "`max_columns`"))
+    }
+
+    /// `arrays` are the config paths of the child tables.
+    pub fn too_many_tables<'a>(&self, arrays: impl Iterator<Item = &'a str>) -> Error {
+        let message = format!("there would be more than {} child tables", self.table.limits.max_child_tables);
+        Error::data(message).hint(map_hint(arrays, "`max_child_tables`"))
+    }
+}
+
+/// Names the object with the most different keys, which is most likely used as a map.
+fn map_hint<'a>(paths: impl Iterator<Item = &'a str>, limit: &str) -> String {
+    let mut keys: HashMap<&str, HashSet<&str>> = HashMap::new();
+    for path in paths {
+        let ends = path.match_indices('.').map(|(at, _)| at).chain([path.len()]);
+        let mut outer = "";
+        for end in ends {
+            keys.entry(outer).or_default().insert(&path[..end]);
+            outer = &path[..end];
+        }
+    }
+    match keys.into_iter().max_by_key(|(outer, inner)| (inner.len(), *outer)) {
+        Some((map, _)) if !map.is_empty() => format!(
+            "if `{map}` is used as a map, keep it whole with `columns: {{{map}: {{nested: json}}}}` (--type {map}=json); \
+             else raise {limit}"
+        ),
+        _ => format!("choose fields with `include`, keep nested ones whole with `nested: json`, or raise {limit}"),
+    }
+}
+
+/// The name by which the config means each column of a header. People write `order_id` for "Order ID", and
+/// spreadsheets change case, so a configured name that the header lacks means the one column that resembles it.
+pub fn config_names(rules: &Rules<'_>, header: &[&str]) -> Vec<String> {
+    let mut names: Vec<String> = header.iter().map(|name| (*name).to_owned()).collect();
+    let is_absent = |field: &&String| !header.iter().any(|name| is_within(field, name));
+    let mut absent: Vec<&String> = rules.configured.iter().filter(is_absent).collect();
+    if absent.is_empty() {
+        return names;
+    }
+    absent.sort();
+    let snake: Vec<String> = header.iter().map(|name| Naming::Snake.apply(name)).collect();
+    for field in absent {
+        let wanted = Naming::Snake.apply(field);
+        let mut alike = (0..header.len()).filter(|&at| snake[at] == wanted && !rules.configured.contains(&names[at]));
+        if let (Some(only), None) = (alike.next(), alike.next()) {
+            names[only].clone_from(field);
+        }
+    }
+    names
+}

@@ -1,0 +1,418 @@
+//! The tree of field paths met in a block. Objects become columns of the table that they are in, each array starts
+//! a child table, and a field that takes several forms keeps them all.
+
+use alluvion_core::{Form, Nested, Profile, Result, Scalar, Type};
+use foldhash::{HashMap, HashSet};
+
+use super::column::ColumnBuilder;
+use super::rules::{FieldRule, Rules};
+use super::{Field, Halt, Problem, ShreddedTable, Walk};
+use crate::texts::Texts;
+use crate::{ids, value};
+
+pub type NodeId = usize;
+pub const ROOT: NodeId = 0;
+
+pub struct Node {
+    pub name: String,
+    pub config_path: String,
+    pub rule: FieldRule,
+    table: usize,
+    path: Vec<String>,
+    column: Option<usize>,
+    element: Option<NodeId>,
+    members: HashMap<String, NodeId>,
+    /// Records mostly repeat their order of keys, so each node remembers which came first in it and which after it.
+    first_member: Option<NodeId>,
+    next_member: Option<NodeId>,
+    /// The last object that had this member.
+    last_object: u64,
+}
+
+#[derive(Default)]
+struct TableBuilder {
+    parent: Option<usize>,
+    path: Vec<String>,
+    config_path: String,
+    listed: bool,
+    rows: u32,
+    rows_before_record: u32,
+    parent_rows: Vec<u32>,
+    indexes: Vec<u32>,
+    /// The config path and the column of each key field.
+    key: Vec<(String, Option<usize>)>,
+    keys: Texts,
+    filled_columns: usize,
+}
+
+/// A walker's place among the members of one object.
+pub struct Members {
+    object: NodeId,
+    serial: u64,
+    previous: Option<NodeId>,
+}
+
+pub struct Tree<'r> {
+    pub rules: &'r Rules<'r>,
+    pub nodes: Vec<Node>,
+    tables: Vec<TableBuilder>,
+    columns: Vec<ColumnBuilder>,
+    objects_met: u64,
+    watched: Vec<(Option<Form>, String)>,
+    /// The first thing wrong with the current record. The walk goes on after it, to reach the key.
+    pub problem: Option<Problem>,
+    /// Fields of the config that have no node, because they lie in a value that stays JSON.
+    pub fields_met_in_json: HashSet<String>,
+}
+
+impl<'r> Tree<'r> {
+    pub fn new(rules: &'r Rules<'r>) -> Self {
+        let key = rules.table.key.iter().map(|field| (field.clone(), None)).collect();
+        let mut tree = Self {
+            rules,
+            nodes: Vec::new(),
+            tables: vec![TableBuilder { key, ..TableBuilder::default() }],
+            columns: Vec::new(),
+            objects_met: 0,
+            watched: vec![(None, String::new()); rules.watched.len()],
+            problem: None,
+            fields_met_in_json: HashSet::default(),
+        };
+        tree.add_node("", String::new(), rules.field("", rules.table.nested), 0, Vec::new());
+        tree
+    }
+
+    fn add_node(
+        &mut self,
+        name: &str,
+        config_path: String,
+        rule: FieldRule,
+        table: usize,
+        path: Vec<String>,
+    ) -> NodeId {
+        let key_part = self.tables[table].key.iter().position(|(field, _)| *field == config_path);
+        self.nodes.push(Node {
+            name: name.to_owned(),
+            config_path,
+            rule: FieldRule { key_part, watch: rule.watch.filter(|_| table == 0), ..rule },
+            table,
+            path,
+            column: None,
+            element: None,
+            members: HashMap::default(),
+            first_member: None,
+            next_member: None,
+            last_object: 0,
+        });
+        self.nodes.len() - 1
+    }
+
+    /// Adds a member that the object does not have yet. The config knows it as `config_name`.
+    pub fn add_member(&mut self, object: NodeId, name: &str, config_name: &str) -> NodeId {
+        let outer = &self.nodes[object];
+        let config_path =
+            if object == ROOT { config_name.to_owned() } else { format!("{}.{config_name}", outer.config_path) };
+        let rule = self.rules.field(&config_path, outer.rule.nested);
+        let path = outer.path.iter().cloned().chain([name.to_owned()]).collect();
+        let member = self.add_node(name, config_path, rule, outer.table, path);
+        self.nodes[object].members.insert(name.to_owned(), member);
+        member
+    }
+
+    pub fn begin_object(&mut self, object: NodeId) -> Members {
+        self.objects_met += 1;
+        Members { object, serial: self.objects_met, previous: None }
+    }
+
+    /// The node of the object's next member; none if its value is to be passed over.
+    #[inline]
+    pub fn next_member(&mut self, members: &mut Members, name: &str) -> Option<NodeId> {
+        let expected = match members.previous {
+            Some(previous) => self.nodes[previous].next_member,
+            None => self.nodes[members.object].first_member,
+        };
+        let member = match expected {
+            Some(expected) if self.nodes[expected].name == name => expected,
+            _ => self.unexpected_member(members, name),
+        };
+        members.previous = Some(member);
+        let node = &mut self.nodes[member];
+        if node.rule.skipped {
+            return None;
+        }
+        if std::mem::replace(&mut node.last_object, members.serial) == members.serial {
+            self.note_repeated(member);
+            return None;
+        }
+        Some(member)
+    }
+
+    fn unexpected_member(&mut self, members: &Members, name: &str) -> NodeId {
+        let known = self.nodes[members.object].members.get(name).copied();
+        let member = known.unwrap_or_else(|| self.add_member(members.object, name, name));
+        match members.previous {
+            Some(previous) => self.nodes[previous].next_member = Some(member),
+            None => self.nodes[members.object].first_member = Some(member),
+        }
+        member
+    }
+
+    pub fn note(&mut self, problem: Problem) {
+        self.problem.get_or_insert(problem);
+    }
+
+    fn note_repeated(&mut self, node: NodeId) {
+        self.note(Problem::new(format!("the field `{}` is there twice", self.nodes[node].config_path)));
+    }
+
+    #[inline]
+    pub fn check_depth(&self, depth: usize) -> Walk {
+        let max_depth = self.rules.table.limits.max_depth;
+        if depth <= max_depth {
+            return Ok(());
+        }
+        let problem = Problem::new(format!("the record is nested more than {max_depth} levels deep"));
+        Err(Halt::Limit(problem.hint("raise `max_depth`")).into())
+    }
+
+    /// Whether an object or array in this field stays JSON. If not, the walker goes into it.
+    pub fn keeps_whole(&self, node: NodeId, is_array: bool) -> bool {
+        let rule = &self.nodes[node].rule;
+        let stays = match rule.nested {
+            Nested::Normalize => !is_array && rule.declared.is_some(),
+            Nested::Flatten => is_array || rule.declared.is_some(),
+            Nested::Json => true,
+        };
+        rule.loaded && (stays || rule.always_json)
+    }
+
+    /// Notes that a field holds an object or array that the walker goes into.
+    pub fn container(&mut self, node: NodeId) {
+        self.watch(node, Scalar::new(Form::Typed(Type::Json), "{}"));
+    }
+
+    /// Gives the field its place in the order of columns, though it has no value.
+    pub fn null(&mut self, node: NodeId) {
+        if self.nodes[node].rule.loaded {
+            self.column_of(node);
+        }
+    }
+
+    /// Makes the field's column exist, with the type that the source declares for it, if any.
+    pub fn list_column(&mut self, node: NodeId, ty: Option<Type>) {
+        let rule = self.nodes[node].rule;
+        if rule.loaded {
+            let column = self.column(node);
+            column.field.listed = true;
+            column.field.profile = ty.filter(|_| rule.declared.is_none()).map(Profile::of);
+        }
+    }
+
+    pub fn list_table(&mut self, element: NodeId) {
+        self.tables[self.nodes[element].table].listed = true;
+    }
+
+    pub fn column(&mut self, node: NodeId) -> &mut ColumnBuilder {
+        let column = self.column_of(node);
+        &mut self.columns[column]
+    }
+
+    #[inline]
+    fn column_of(&mut self, node: NodeId) -> usize {
+        self.nodes[node].column.unwrap_or_else(|| self.add_column(node))
+    }
+
+    fn add_column(&mut self, node: NodeId) -> usize {
+        let node = &mut self.nodes[node];
+        let key_part = node.rule.key_part;
+        // `{"a.b": 1}` and `{"a": {"b": 1}}` both answer to the key `a.b`, and a key has one column.
+        let column = key_part
+            .map_or(self.columns.len(), |part| *self.tables[node.table].key[part].1.get_or_insert(self.columns.len()));
+        if column == self.columns.len() {
+            let field = Field {
+                path: node.path.clone(),
+                config_path: node.config_path.clone(),
+                key_part,
+                listed: false,
+                profile: None,
+                has_values: false,
+                finer_than_micros: 0,
+            };
+            self.columns.push(ColumnBuilder::new(field, node.table));
+        }
+        *node.column.insert(column)
+    }
+
+    #[inline]
+    pub fn scalar(&mut self, node: NodeId, scalar: Scalar<'_>) -> Walk {
+        let Some(ty) = self.nodes[node].rule.declared else { return self.store(node, scalar) };
+        let text = if ty == Type::Text { scalar.as_written() } else { scalar.text };
+        if !value::fits(text, ty) {
+            let (field, value) = (&self.nodes[node].config_path, self.rules.show(scalar.as_written()));
+            let problem = Problem::new(format!("`{field}` is declared as {ty}, which cannot hold {value}"));
+            self.note(problem.hint("mend the value or the type"));
+            return Ok(());
+        }
+        let declared = Scalar::new(Form::Typed(ty), text);
+        if ty != Type::Uuid {
+            return self.store(node, declared);
+        }
+        // A UUID reaches the destination as text, so it needs the spelling that all of them read.
+        let mut canonical = String::new();
+        let form = value::write_key(declared, &mut canonical);
+        self.store(node, Scalar::new(form, &canonical))
+    }
+
+    #[inline]
+    fn store(&mut self, node: NodeId, scalar: Scalar<'_>) -> Walk {
+        self.watch(node, scalar);
+        let Node { rule: FieldRule { loaded, key_part, .. }, table, .. } = self.nodes[node];
+        if !loaded {
+            return Ok(());
+        }
+        let (row, column) = (self.tables[table].rows - 1, self.column_of(node));
+        let column = &mut self.columns[column];
+        let was_empty = column.is_empty();
+        match key_part {
+            None => column.push(row, scalar),
+            Some(_) if column.text_at(row).is_none() => column.push_key(row, scalar),
+            Some(_) => self.note_repeated(node),
+        }
+        if was_empty { self.count_filled_column(table) } else { Ok(()) }
+    }
+
+    fn count_filled_column(&mut self, table: usize) -> Walk {
+        self.tables[table].filled_columns += 1;
+        if self.tables[table].filled_columns <= self.rules.max_columns {
+            return Ok(());
+        }
+        let of_table = self.columns.iter().filter(|column| column.table == table);
+        Err(Halt::Fatal(self.rules.too_many_columns(of_table.map(|column| column.field.config_path.as_str()))).into())
+    }
+
+    #[inline]
+    fn watch(&mut self, node: NodeId, scalar: Scalar<'_>) {
+        if let Some(at) = self.nodes[node].rule.watch {
+            let (form, text) = &mut self.watched[at];
+            *form = Some(scalar.form);
+            scalar.text.clone_into(text);
+        }
+    }
+
+    pub fn watched(&self, at: usize) -> Option<Scalar<'_>> {
+        let (form, text) = &self.watched[at];
+        form.map(|form| Scalar::new(form, text))
+    }
+
+    /// The node of the elements of the array in this field.
+    pub fn element_of(&mut self, array: NodeId) -> NodeId {
+        if let Some(element) = self.nodes[array].element {
+            return element;
+        }
+        let Node { table, rule, ref path, ref config_path, .. } = self.nodes[array];
+        let options = self.rules.table.columns.get(config_path).filter(|_| !path.is_empty());
+        let key = options.iter().flat_map(|options| options.key.iter().flatten());
+        self.tables.push(TableBuilder {
+            parent: Some(table),
+            path: path.clone(),
+            config_path: config_path.clone(),
+            key: key.map(|field| (format!("{config_path}.{field}"), None)).collect(),
+            ..TableBuilder::default()
+        });
+        let rule = FieldRule { holds_json: false, ..rule };
+        let element = self.add_node("", config_path.clone(), rule, self.tables.len() - 1, Vec::new());
+        *self.nodes[array].element.insert(element)
+    }
+
+    #[inline]
+    pub fn begin_element(&mut self, element: NodeId, index: u32) {
+        let table = self.nodes[element].table;
+        let parent_row = self.tables[self.tables[table].parent.unwrap_or(0)].rows - 1;
+        let table = &mut self.tables[table];
+        table.rows += 1;
+        table.parent_rows.push(parent_row);
+        table.indexes.push(index);
+    }
+
+    #[inline]
+    pub fn end_element(&mut self, element: NodeId) {
+        let table = self.nodes[element].table;
+        if !self.tables[table].key.is_empty() {
+            let mut encoded = String::new();
+            if let Err(field) = self.read_key(table, |part| ids::encode_part(part, &mut encoded)) {
+                self.note(Problem::new(format!("the key field `{field}` is null or missing in an element")));
+            }
+            self.tables[table].keys.push(&encoded);
+        }
+    }
+
+    pub fn end_array(&mut self, element: NodeId, length: u32) {
+        let table = &self.tables[self.nodes[element].table];
+        if table.key.is_empty() {
+            return;
+        }
+        let mut keys = HashSet::default();
+        if !(table.rows - length..table.rows).all(|row| keys.insert(table.keys.get(row as usize))) {
+            let problem = Problem::new(format!("two elements of `{}` have the same key", table.config_path));
+            self.problem.get_or_insert(problem);
+        }
+    }
+
+    /// Gives each value of the key of the table's current row. The error is a key field that has none.
+    pub fn read_key(&self, table: usize, mut part: impl FnMut(&str)) -> Result<(), String> {
+        let table = &self.tables[table];
+        for (field, column) in &table.key {
+            part(column.and_then(|column| self.columns[column].text_at(table.rows - 1)).ok_or_else(|| field.clone())?);
+        }
+        Ok(())
+    }
+
+    pub fn top_level_fields(&self) -> impl Iterator<Item = &str> {
+        self.nodes.iter().filter(|node| node.table == 0 && node.path.len() == 1).map(|node| node.name.as_str())
+    }
+
+    /// Starts a root row, and gives its number.
+    pub fn begin_record(&mut self) -> u32 {
+        self.tables.iter_mut().for_each(|table| table.rows_before_record = table.rows);
+        self.watched.iter_mut().for_each(|(form, _)| *form = None);
+        self.tables[0].rows += 1;
+        self.tables[0].rows_before_record
+    }
+
+    /// Takes the current record out of every table and column that it touched.
+    pub fn roll_back(&mut self) {
+        for table in &mut self.tables {
+            table.rows = table.rows_before_record;
+            table.parent_rows.truncate(table.rows as usize);
+            table.indexes.truncate(table.rows as usize);
+            table.keys.truncate(table.rows as usize);
+        }
+        for column in self.columns.iter_mut().filter(|column| !column.is_empty()) {
+            let table = &mut self.tables[column.table];
+            column.truncate(table.rows);
+            table.filled_columns -= usize::from(column.is_empty());
+        }
+    }
+
+    pub fn finish(self) -> Result<Vec<ShreddedTable>> {
+        let finish_table = |table: TableBuilder| {
+            Ok(ShreddedTable {
+                parent: table.parent,
+                path: table.path,
+                config_path: table.config_path,
+                listed: table.listed,
+                rows: table.rows as usize,
+                parent_rows: table.parent_rows.into(),
+                indexes: table.indexes.into(),
+                keys: table.keys.into_array()?,
+                columns: Vec::new(),
+            })
+        };
+        let mut tables = self.tables.into_iter().map(finish_table).collect::<Result<Vec<_>>>()?;
+        for column in self.columns {
+            let table = &mut tables[column.table];
+            table.columns.push(column.finish(table.rows)?);
+        }
+        Ok(tables)
+    }
+}

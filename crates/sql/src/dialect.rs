@@ -1,0 +1,52 @@
+//! How a database spells what the planner wants to say.
+
+use alluvion_core::{Column, Limits, TableName, Type};
+
+/// A table that a statement can name.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Relation {
+    Stored(TableName),
+    /// Private to the connection.
+    Temporary(String),
+}
+
+pub trait Dialect {
+    fn limits(&self) -> Limits;
+
+    /// Whether a connection proves that no other process is writing, so that a job still marked as running is dead.
+    fn excludes_other_writers(&self) -> bool;
+
+    fn quote(&self, name: &str) -> String {
+        format!("\"{}\"", name.replace('"', "\"\""))
+    }
+
+    fn schema(&self, schema: &str) -> String {
+        self.quote(schema)
+    }
+
+    fn relation(&self, relation: &Relation) -> String;
+
+    fn type_name(&self, ty: Type) -> String;
+
+    fn column_type(&self, column: &Column) -> String {
+        self.type_name(column.ty())
+    }
+
+    /// The value's canonical text, exactly as the engine spells it.
+    fn canonical_text(&self, value: &str, ty: Type) -> String;
+
+    /// The value of this type that a canonical text stands for; null if there is none.
+    fn parse_text(&self, text: &str, ty: Type) -> String;
+
+    /// A text's length in bytes of UTF-8, as text.
+    fn byte_length(&self, text: &str) -> String;
+
+    /// The SHA-256 of a text, in lower-case hexadecimal.
+    fn sha256(&self, text: &str) -> String;
+
+    /// A text that differs in every row.
+    fn random_text(&self) -> String;
+
+    /// A timestamp with zone as microseconds since 1970.
+    fn epoch_micros(&self, timestamp: &str) -> String;
+}

@@ -1,0 +1,202 @@
+//! Jobs, their outcomes per table, events and rejected records, in the schema `_alluvion`.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use alluvion_core::{Counts, Event, Job, Rejected, Result, Status, TableName, TableOutcome, Type};
+use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::destination::Database;
+use crate::state::{Cells, EVENTS, IS_TABLE, JOB_TABLES, JOBS, REJECTED, StateTable};
+
+fn texts<T: AsRef<str>>(values: impl IntoIterator<Item = Option<T>>) -> ArrayRef {
+    Arc::new(values.into_iter().collect::<StringArray>())
+}
+
+fn times(values: impl IntoIterator<Item = Option<Timestamp>>) -> ArrayRef {
+    let micros: TimestampMicrosecondArray =
+        values.into_iter().map(|time| time.map(Timestamp::as_microsecond)).collect();
+    Arc::new(micros.with_data_type(Type::TimestampTz.arrow()))
+}
+
+fn repeated(text: &str, count: usize) -> ArrayRef {
+    texts(std::iter::repeat_n(Some(text), count))
+}
+
+/// The stored name of a status or a kind of event.
+fn word(variant: impl Serialize) -> Option<String> {
+    serde_json::to_value(variant).ok()?.as_str().map(str::to_owned)
+}
+
+fn from_word<T: DeserializeOwned>(word: String) -> Option<T> {
+    serde_json::from_value(word.into()).ok()
+}
+
+fn from_micros(text: String) -> Option<Timestamp> {
+    Timestamp::from_microsecond(text.parse().ok()?).ok()
+}
+
+fn append(database: &mut Database<'_>, table: &StateTable, columns: Vec<ArrayRef>) -> Result<()> {
+    let batch = RecordBatch::try_from_iter(table.columns.iter().map(|(name, _)| name).zip(columns))?;
+    if batch.num_rows() == 0 { Ok(()) } else { database.append(&table.relation(), batch) }
+}
+
+pub fn save_job(database: &mut Database<'_>, job: &Job) -> Result<()> {
+    for table in [JOBS, JOB_TABLES, EVENTS] {
+        database.execute(&format!("DELETE FROM {} WHERE job_id = $1", table.sql(database)), &[Some(&job.id)])?;
+    }
+    if database.dialect.excludes_other_writers() {
+        let sql = format!("UPDATE {} SET status = $1 WHERE status = $2", JOBS.sql(database));
+        database.execute(&sql, &[word(Status::Interrupted).as_deref(), word(Status::Running).as_deref()])?;
+    }
+    let columns = vec![
+        repeated(&job.id, 1),
+        texts([job.sync.as_ref()]),
+        texts([word(job.status)]),
+        times([Some(job.started_at)]),
+        times([job.finished_at]),
+    ];
+    append(database, &JOBS, columns)?;
+    add(database, &job.id, &job.tables, &job.events)
+}
+
+/// Stores a job's outcomes so far for the tables of one load, and adds the load's events.
+pub fn save_load(database: &mut Database<'_>, job_id: &str, outcomes: &[TableOutcome], events: &[Event]) -> Result<()> {
+    if let Some(root) = outcomes.first() {
+        let names = (3..).take(outcomes.len()).map(|at| format!("${at}")).collect::<Vec<_>>().join(", ");
+        let table = JOB_TABLES.sql(database);
+        let sql = format!("DELETE FROM {table} WHERE job_id = $1 AND schema_name = $2 AND table_name IN ({names})");
+        let tables = outcomes.iter().map(|outcome| outcome.name.table.as_str());
+        database.execute(&sql, &[job_id, &root.name.schema].into_iter().chain(tables).map(Some).collect::<Vec<_>>())?;
+    }
+    add(database, job_id, outcomes, events)
+}
+
+fn add(database: &mut Database<'_>, job_id: &str, outcomes: &[TableOutcome], events: &[Event]) -> Result<()> {
+    let numbers = |count: fn(&Counts) -> u64| {
+        Arc::new(Int64Array::from_iter_values(outcomes.iter().map(|outcome| count(&outcome.counts).cast_signed())))
+            as ArrayRef
+    };
+    let columns = vec![
+        repeated(job_id, outcomes.len()),
+        texts(outcomes.iter().map(|outcome| Some(&outcome.name.schema))),
+        texts(outcomes.iter().map(|outcome| Some(&outcome.name.table))),
+        texts(outcomes.iter().map(|outcome| word(outcome.status))),
+        numbers(|counts| counts.read),
+        numbers(|counts| counts.inserted),
+        numbers(|counts| counts.updated),
+        numbers(|counts| counts.deleted),
+        numbers(|counts| counts.rejected),
+        texts(outcomes.iter().map(|outcome| outcome.error.as_ref())),
+        texts(outcomes.iter().map(|outcome| outcome.hint.as_ref())),
+    ];
+    append(database, &JOB_TABLES, columns)?;
+    let columns = vec![
+        repeated(job_id, events.len()),
+        times(events.iter().map(|event| Some(event.at))),
+        texts(events.iter().map(|event| word(event.kind))),
+        texts(events.iter().map(|event| Some(&event.table.schema))),
+        texts(events.iter().map(|event| Some(&event.table.table))),
+        texts(events.iter().map(|event| event.column.as_ref())),
+        texts(events.iter().map(|event| Some(&event.message))),
+    ];
+    append(database, &EVENTS, columns)
+}
+
+/// `records` has the columns place, reason and content.
+pub fn add_rejected(database: &mut Database<'_>, job_id: &str, table: &TableName, records: &RecordBatch) -> Result<()> {
+    let count = records.num_rows();
+    let now = times(std::iter::repeat_n(Some(Timestamp::now()), count));
+    let mut columns = vec![repeated(job_id, count), now, repeated(&table.schema, count), repeated(&table.table, count)];
+    columns.extend(records.columns().iter().cloned());
+    append(database, &REJECTED, columns)
+}
+
+pub fn clear_rejected_content(database: &mut Database<'_>, table: &TableName) -> Result<()> {
+    // A reason can quote a value.
+    let cleared = "content = NULL, reason = 'cleared, since the table now leaves fields out'";
+    let sql = format!("UPDATE {} SET {cleared} WHERE {IS_TABLE} AND content IS NOT NULL", REJECTED.sql(database));
+    database.execute(&sql, &[Some(&table.schema), Some(&table.table)]).map(drop)
+}
+
+const NEWEST_FIRST: &str = "ORDER BY started_at DESC, job_id DESC";
+
+pub fn newest_jobs(database: &mut Database<'_>, limit: usize) -> Result<Vec<Job>> {
+    let newest =
+        format!("SELECT job_id FROM {} {NEWEST_FIRST} LIMIT {}", JOBS.sql(database), limit.min(i64::MAX as usize));
+    jobs(database, &format!("WHERE job_id IN ({newest})"), &[])
+}
+
+pub fn job(database: &mut Database<'_>, id: &str) -> Result<Option<Job>> {
+    let Some(mut job) = jobs(database, "WHERE job_id = $1", &[Some(id)])?.pop() else { return Ok(None) };
+    for mut row in EVENTS.select(database, "WHERE job_id = $1 ORDER BY occurred_at", &[Some(id)])? {
+        row.text()?;
+        let (at, kind, table) = (row.read(from_micros)?, row.read(from_word)?, row.table_name()?);
+        job.events.push(Event { at, kind, table, column: row.optional(), message: row.text()? });
+    }
+    Ok(Some(job))
+}
+
+pub fn last_jobs(database: &mut Database<'_>) -> Result<Vec<Job>> {
+    let ranked = format!(
+        "SELECT job_id, row_number() OVER (PARTITION BY schema_name, table_name {NEWEST_FIRST}) AS place FROM {} JOIN {} USING (job_id)",
+        JOB_TABLES.sql(database),
+        JOBS.sql(database)
+    );
+    let mut last = HashMap::new();
+    for mut job in
+        jobs(database, &format!("WHERE job_id IN (SELECT job_id FROM ({ranked}) AS ranked WHERE place = 1)"), &[])?
+    {
+        for outcome in std::mem::take(&mut job.tables) {
+            last.entry(outcome.name.clone()).or_insert_with(|| Job { tables: vec![outcome], ..job.clone() });
+        }
+    }
+    Ok(last.into_values().collect())
+}
+
+/// The jobs that meet a condition on `job_id`, newest first, with their outcomes.
+fn jobs(database: &mut Database<'_>, condition: &str, parameters: &[Option<&str>]) -> Result<Vec<Job>> {
+    let mut outcomes: HashMap<String, Vec<TableOutcome>> = HashMap::new();
+    for mut row in JOB_TABLES.select(database, &format!("{condition} ORDER BY schema_name, table_name"), parameters)? {
+        outcomes.entry(row.text()?).or_default().push(outcome(row)?);
+    }
+    let mut jobs = Vec::new();
+    for mut row in JOBS.select(database, &format!("{condition} {NEWEST_FIRST}"), parameters)? {
+        let (id, sync, status) = (row.text()?, row.optional(), row.read(from_word)?);
+        jobs.push(Job {
+            sync,
+            status: if status == Status::Running && database.is_dead(&id) { Status::Interrupted } else { status },
+            started_at: row.read(from_micros)?,
+            finished_at: row.optional().and_then(from_micros),
+            tables: outcomes.remove(&id).unwrap_or_default(),
+            events: Vec::new(),
+            id,
+        });
+    }
+    Ok(jobs)
+}
+
+fn outcome(mut row: Cells) -> Result<TableOutcome> {
+    let (name, status) = (row.table_name()?, row.read(from_word)?);
+    let counts = Counts {
+        read: row.number()?,
+        inserted: row.number()?,
+        updated: row.number()?,
+        deleted: row.number()?,
+        rejected: row.number()?,
+    };
+    Ok(TableOutcome { name, status, counts, error: row.optional(), hint: row.optional() })
+}
+
+pub fn rejected(database: &mut Database<'_>, job_id: &str, limit: usize) -> Result<Vec<(TableName, Rejected)>> {
+    let first =
+        format!("WHERE job_id = $1 ORDER BY rejected_at, length(place), place LIMIT {}", limit.min(i64::MAX as usize));
+    let record = |mut row: Cells| {
+        row.text().and_then(|_| row.read(from_micros))?;
+        Ok((row.table_name()?, Rejected { place: row.text()?, reason: row.text()?, content: row.optional() }))
+    };
+    REJECTED.select(database, &first, &[Some(job_id)])?.into_iter().map(record).collect()
+}

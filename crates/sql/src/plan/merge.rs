@@ -1,0 +1,172 @@
+//! The statements that move staged rows into their tables. `t` is always the stored table and `s` the staged one.
+
+use alluvion_core::{Column, Deletes, Mode, Part, Role, Type};
+use jiff::Timestamp;
+
+use super::{Count, Planner, Purpose, Statement, count, list, work};
+
+impl Planner<'_> {
+    pub(super) fn merge(&self) -> Vec<Statement> {
+        let mut statements = Vec::new();
+        if self.load.sweep && !self.writes_rows_in_place() {
+            statements.extend(self.sweep());
+        }
+        if self.is_staged(Part::Rows) {
+            statements.extend(self.tables().rev().flat_map(|table| self.upsert(table)));
+        }
+        if self.is_staged(Part::Flagged) {
+            statements.extend(self.store_flagged());
+        }
+        if self.is_staged(Part::Gone) {
+            statements.extend(self.delete_roots(&self.is_in(Part::Gone, 0)));
+        }
+        if self.load.mode == Mode::Replace {
+            statements.push(self.count_live(Count::LiveAfter));
+        }
+        statements
+    }
+
+    /// The sweep spares every key of the load, so it can run first, while the table holds only the old rows.
+    fn sweep(&self) -> Vec<Statement> {
+        let parts =
+            [Part::Rows, Part::Flagged, Part::Gone, Part::Protected].into_iter().filter(|part| self.is_staged(*part));
+        let is_absent = all(parts.map(|part| format!("NOT {}", self.is_in(part, 0))));
+        let swept = format!("{} AS t WHERE {} AND {is_absent}", self.target(0), self.is_live(0));
+        let mut statements = vec![self.count_live(Count::LiveBefore), count(Count::Swept, &swept)];
+        statements.extend(self.delete_roots(&is_absent));
+        statements
+    }
+
+    /// Every child table of the catalog is visited, or an array that has become empty would keep its rows.
+    fn upsert(&self, table: usize) -> Vec<Statement> {
+        let mut statements =
+            vec![Statement { sql: self.remove_versions(Part::Rows, table), purpose: Purpose::Replaces(table) }];
+        if table > 0 {
+            statements.push(self.delete(table, &self.descends_from(table, &self.stage(Part::Rows, 0), "true")));
+        }
+        statements.push(self.insert(Part::Rows, table));
+        statements
+    }
+
+    fn store_flagged(&self) -> Vec<Statement> {
+        let (target, stage) = (self.target(0), self.stage(Part::Flagged, 0));
+        let was_flagged =
+            format!("SELECT 1 FROM {target} AS t WHERE {} AND NOT ({})", self.same_row(0), self.is_live(0));
+        let mut statements =
+            vec![count(Count::NewlyFlagged, &format!("{stage} AS s WHERE NOT EXISTS ({was_flagged})"))];
+        for table in self.tables().rev() {
+            if table > 0 {
+                statements.push(self.delete(table, &self.descends_from(table, &stage, "true")));
+            }
+            statements.extend(self.keep_values(table));
+            statements.push(work(self.remove_versions(Part::Flagged, table)));
+            statements.push(self.insert(Part::Flagged, table));
+        }
+        statements
+    }
+
+    /// Fills in what a soft delete does not carry from the row that it deletes, which also keeps its first time of deletion.
+    fn keep_values(&self, table: usize) -> Option<Statement> {
+        let key = &self.catalog().tables[table].key_names;
+        let kept = self.written_columns(table).filter(|column| !key.contains(&column.name)).filter_map(|column| {
+            let name = self.name(column);
+            match column.role {
+                Role::Field(_) => Some(format!("{name} = COALESCE(s.{name}, t.{name})")),
+                Role::DeletedAt => Some(format!("{name} = COALESCE(t.{name}, s.{name})")),
+                _ => None,
+            }
+        });
+        let kept = Some(list(kept)).filter(|kept| !kept.is_empty())?;
+        let (stage, target) = (self.stage(Part::Flagged, table), self.target(table));
+        Some(work(format!("UPDATE {stage} AS s SET {kept} FROM {target} AS t WHERE {}", self.same_row(table))))
+    }
+
+    /// Deletes the roots that meet a condition, after their children.
+    fn delete_roots(&self, condition: &str) -> Vec<Statement> {
+        let children = self
+            .tables()
+            .skip(1)
+            .map(|table| self.delete(table, &self.descends_from(table, &self.target(0), condition)));
+        children.chain([self.delete(0, condition)]).collect()
+    }
+
+    /// Flags or removes rows, as `deletes` says. Under `ignore` only vanished elements come here, and they are removed.
+    fn delete(&self, table: usize, condition: &str) -> Statement {
+        let target = self.target(table);
+        let sql = if self.load.deletes == Deletes::Soft {
+            let flags = list(
+                self.written_columns(table)
+                    .filter_map(|column| Some(format!("{} = {}", self.name(column), self.flag(column)?))),
+            );
+            format!("UPDATE {target} AS t SET {flags} WHERE {} AND {condition}", self.is_live(table))
+        } else {
+            format!("DELETE FROM {target} AS t WHERE {condition}")
+        };
+        Statement { sql, purpose: Purpose::Deletes(table) }
+    }
+
+    /// What a soft delete writes into a column.
+    fn flag(&self, column: &Column) -> Option<String> {
+        let time = |time: Timestamp| {
+            let zone = if column.ty() == Type::TimestampTz { "+00:00" } else { "" };
+            format!("CAST('{}{zone}' AS {})", time.strftime("%F %T%.6f"), self.dialect.column_type(column))
+        };
+        match column.role {
+            Role::Deleted => Some("true".to_owned()),
+            Role::JobId => Some(format!("'{}'", self.load.job.id.replace('\'', "''"))),
+            Role::ExtractedAt => Some(time(self.load.job.started_at)),
+            Role::LoadedAt | Role::ReadAt | Role::BatchedAt | Role::DeletedAt => Some(time(self.now)),
+            _ => None,
+        }
+    }
+
+    fn remove_versions(&self, part: Part, table: usize) -> String {
+        format!("DELETE FROM {} AS t WHERE {}", self.target(table), self.is_in(part, table))
+    }
+
+    fn insert(&self, part: Part, table: usize) -> Statement {
+        let columns = list(self.written_columns(table).map(|column| self.name(column)));
+        let sql =
+            format!("INSERT INTO {} ({columns}) SELECT {columns} FROM {}", self.target(table), self.stage(part, table));
+        Statement { sql, purpose: Purpose::Inserts(part, table) }
+    }
+
+    pub(super) fn count_live(&self, purpose: Count) -> Statement {
+        count(purpose, &format!("{} AS t WHERE {}", self.target(0), self.is_live(0)))
+    }
+
+    fn is_live(&self, table: usize) -> String {
+        all(self.written_columns(table).filter_map(|column| match column.role {
+            Role::Deleted => Some(format!("t.{} IS NOT TRUE", self.name(column))),
+            Role::DeletedAt => Some(format!("t.{} IS NULL", self.name(column))),
+            _ => None,
+        }))
+    }
+
+    fn is_in(&self, part: Part, table: usize) -> String {
+        format!("EXISTS (SELECT 1 FROM {} AS s WHERE {})", self.stage(part, table), self.same_row(table))
+    }
+
+    /// A root is known by its key, and a child by its id, which comes from its parent's and from its own key or index.
+    fn same_row(&self, table: usize) -> String {
+        let names = match table {
+            0 => self.catalog().root().key_columns().into_iter().map(|column| self.name(column)).collect(),
+            _ => vec![self.role_name(table, &Role::Id)],
+        };
+        all(names.into_iter().map(|name| format!("s.{name} = t.{name}")))
+    }
+
+    /// Whether a child row's root is among the rows of `roots` that meet the condition.
+    fn descends_from(&self, table: usize, roots: &str, condition: &str) -> String {
+        let (link, id) = (self.role_name(table, &Role::AncestorId(0)), self.role_name(0, &Role::Id));
+        format!("t.{link} IN (SELECT t.{id} FROM {roots} AS t WHERE {condition})")
+    }
+
+    fn role_name(&self, table: usize, role: &Role) -> String {
+        self.dialect.quote(self.catalog().tables[table].column(role).map_or("", |column| &column.name))
+    }
+}
+
+fn all(conditions: impl Iterator<Item = String>) -> String {
+    conditions.reduce(|all, next| format!("{all} AND {next}")).unwrap_or_else(|| "true".to_owned())
+}

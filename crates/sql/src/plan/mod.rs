@@ -1,0 +1,164 @@
+//! The one planner: a pure function from a load, the tables as they are, and a dialect, to statements.
+
+mod merge;
+mod shape;
+
+use alluvion_core::{Catalog, Column, LoadPlan, Mode, Part, Role, StoredColumn, Type};
+use jiff::Timestamp;
+
+use crate::{Dialect, Relation};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Statement {
+    pub sql: String,
+    pub purpose: Purpose,
+}
+
+/// What the number of rows that a statement changes or counts means.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Purpose {
+    /// It changes a table's shape.
+    Shape,
+    Work,
+    /// It takes out rows of this table of the catalog that get a new version.
+    Replaces(usize),
+    /// It flags or removes rows of this table.
+    Deletes(usize),
+    /// It moves a staged part into its table, and must move every row.
+    Inserts(Part, usize),
+    /// The rest are queries for one number.
+    Counts(Count),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Count {
+    LiveBefore,
+    LiveAfter,
+    Swept,
+    NewlyFlagged,
+    /// Values that a change of type would alter. There must be none.
+    Altered {
+        table: usize,
+        column: String,
+        from: Type,
+        to: Type,
+    },
+}
+
+#[derive(Debug, Default)]
+pub struct Statements {
+    /// Run before the rows arrive.
+    pub prepare: Vec<Statement>,
+    /// Run after the rows have arrived.
+    pub apply: Vec<Statement>,
+}
+
+pub struct Planner<'a> {
+    pub load: &'a LoadPlan,
+    /// The columns of each table of the catalog; none for a table that does not exist.
+    pub stored: &'a [Option<Vec<StoredColumn>>],
+    pub dialect: &'a dyn Dialect,
+    /// The time for the rows that the load flags.
+    pub now: Timestamp,
+}
+
+impl<'a> Planner<'a> {
+    pub fn plan(&self) -> Statements {
+        let mut prepare = Vec::new();
+        if self.load.dry_run {
+            prepare.extend(self.existing_tables().map(|table| {
+                let original = self.dialect.relation(&Relation::Stored(self.catalog().name_of(table)));
+                work(format!("CREATE TEMPORARY TABLE {} AS SELECT * FROM {original}", self.target(table)))
+            }));
+        }
+        prepare.extend(self.change_shapes());
+        prepare.extend(self.stages().map(|(part, table)| self.create_stage(part, table)));
+        prepare.extend(self.clear_and_fill());
+        let mut apply = self.merge();
+        apply.extend(self.stages().map(|(part, table)| work(format!("DROP TABLE {}", self.stage(part, table)))));
+        Statements { prepare, apply }
+    }
+
+    /// Where the batches of a part go.
+    pub fn inlet(&self, part: Part, table: usize) -> Relation {
+        match part {
+            Part::Rows if self.writes_rows_in_place() => self.target_relation(table),
+            _ => Relation::Temporary(format!("alluvion_{part:?}_{table}").to_lowercase()),
+        }
+    }
+
+    /// Rows that can meet no earlier version of themselves are written once, straight into their tables.
+    fn writes_rows_in_place(&self) -> bool {
+        self.load.mode != Mode::Merge || self.existing_tables().next().is_none()
+    }
+
+    fn catalog(&self) -> &'a Catalog {
+        &self.load.head.catalog
+    }
+
+    fn tables(&self) -> std::ops::Range<usize> {
+        0..self.catalog().tables.len()
+    }
+
+    fn existing_tables(&self) -> impl Iterator<Item = usize> {
+        self.tables().filter(|&table| self.stored[table].is_some())
+    }
+
+    fn target_relation(&self, table: usize) -> Relation {
+        match self.load.dry_run {
+            true => Relation::Temporary(format!("alluvion_copy_{table}")),
+            false => Relation::Stored(self.catalog().name_of(table)),
+        }
+    }
+
+    fn target(&self, table: usize) -> String {
+        self.dialect.relation(&self.target_relation(table))
+    }
+
+    fn stage(&self, part: Part, table: usize) -> String {
+        self.dialect.relation(&self.inlet(part, table))
+    }
+
+    fn is_staged(&self, part: Part) -> bool {
+        self.load.parts.contains(&part) && !(part == Part::Rows && self.writes_rows_in_place())
+    }
+
+    fn stages(&self) -> impl Iterator<Item = (Part, usize)> {
+        let whole_rows =
+            [Part::Rows, Part::Flagged].into_iter().flat_map(|part| self.tables().map(move |table| (part, table)));
+        whole_rows.chain([(Part::Gone, 0), (Part::Protected, 0)]).filter(|(part, _)| self.is_staged(*part))
+    }
+
+    fn create_stage(&self, part: Part, table: usize) -> Statement {
+        let columns = match part {
+            Part::Gone | Part::Protected => self.catalog().root().key_columns(),
+            _ => self.written_columns(table).collect(),
+        };
+        let definitions = list(columns.into_iter().map(|column| self.definition(column)));
+        work(format!("CREATE TEMPORARY TABLE {} ({definitions})", self.stage(part, table)))
+    }
+
+    fn written_columns(&self, table: usize) -> impl Iterator<Item = &'a Column> {
+        self.catalog().tables[table].columns.iter().filter(|column| column.role != Role::Unclaimed)
+    }
+
+    fn name(&self, column: &Column) -> String {
+        self.dialect.quote(&column.name)
+    }
+
+    fn definition(&self, column: &Column) -> String {
+        format!("{} {}", self.name(column), self.dialect.column_type(column))
+    }
+}
+
+fn work(sql: String) -> Statement {
+    Statement { sql, purpose: Purpose::Work }
+}
+
+fn count(count: Count, from_where: &str) -> Statement {
+    Statement { sql: format!("SELECT CAST(count(*) AS VARCHAR) FROM {from_where}"), purpose: Purpose::Counts(count) }
+}
+
+fn list(items: impl IntoIterator<Item = String>) -> String {
+    items.into_iter().collect::<Vec<_>>().join(", ")
+}

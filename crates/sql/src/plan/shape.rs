@@ -1,0 +1,131 @@
+//! The statements that give tables the catalog's shape. No conversion is left to the database's implicit casts.
+
+use std::collections::HashMap;
+
+use alluvion_core::{Column, Mode, Role, StoredColumn, Type};
+
+use super::{Count, Planner, Purpose, Statement, count, list, work};
+
+impl Planner<'_> {
+    pub fn change_shapes(&self) -> Vec<Statement> {
+        let mut statements = Vec::new();
+        let schema = &self.catalog().schema;
+        if self.stored[0].is_none() && !self.load.dry_run && *schema != self.dialect.limits().default_schema {
+            statements.push(shape(format!("CREATE SCHEMA IF NOT EXISTS {}", self.dialect.schema(schema))));
+        }
+        for table in self.tables() {
+            let Some(stored) = self.stored_types(table) else {
+                statements.push(self.create_table(table));
+                continue;
+            };
+            for column in self.written_columns(table) {
+                match stored.get(&column.name.to_lowercase()) {
+                    None => statements.extend(self.add_column(table, column)),
+                    Some(Some(old)) if *old != column.ty() => statements.extend(self.retype(table, column, *old)),
+                    Some(_) => {}
+                }
+            }
+        }
+        statements
+    }
+
+    fn stored_types(&self, table: usize) -> Option<HashMap<String, Option<Type>>> {
+        let typed = |column: &StoredColumn| (column.name.to_lowercase(), column.ty);
+        self.stored[table].as_ref().map(|columns| columns.iter().map(typed).collect())
+    }
+
+    fn create_table(&self, table: usize) -> Statement {
+        let definition = |column: &Column| match column.role {
+            Role::Deleted => format!("{} NOT NULL", self.definition(column)),
+            _ => self.definition(column),
+        };
+        let kind = if self.load.dry_run { "TEMPORARY TABLE" } else { "TABLE" };
+        shape(format!("CREATE {kind} {} ({})", self.target(table), list(self.written_columns(table).map(definition))))
+    }
+
+    fn add_column(&self, table: usize, column: &Column) -> Vec<Statement> {
+        let (alter, definition) = (format!("ALTER TABLE {}", self.target(table)), self.definition(column));
+        if column.role != Role::Deleted {
+            return vec![shape(format!("{alter} ADD COLUMN {definition}"))];
+        }
+        let never_null = format!("{alter} ALTER COLUMN {} SET NOT NULL", self.name(column));
+        vec![shape(format!("{alter} ADD COLUMN {definition} DEFAULT false")), shape(never_null)]
+    }
+
+    /// Values go through their canonical text, and are compared with what they were before the column changes.
+    fn retype(&self, table: usize, column: &Column, old: Type) -> Vec<Statement> {
+        let (target, name, new) = (self.target(table), self.name(column), column.ty());
+        let is_key = self.catalog().tables[table].key_names.contains(&column.name);
+        let keeps_values =
+            self.load.mode != Mode::Replace && !self.load.cleared_columns.contains(&(table, column.name.clone()));
+        let text = if is_key { self.key_text(&name, old) } else { self.dialect.canonical_text(&name, old) };
+        let converted = match new {
+            _ if !keeps_values => "NULL".to_owned(),
+            Type::Text => text,
+            _ => self.dialect.parse_text(&text, new),
+        };
+        let mut statements = Vec::new();
+        if keeps_values && new != Type::Text {
+            let (before, after) = (self.key_text("before", old), self.key_text("after", new));
+            let pairs = format!("SELECT {name} AS before, {converted} AS after FROM {target}");
+            let altered = Count::Altered { table, column: column.name.clone(), from: old, to: new };
+            statements.push(count(altered, &format!("({pairs}) AS pairs WHERE {before} IS DISTINCT FROM {after}")));
+        }
+        let ty = self.dialect.column_type(column);
+        statements.push(shape(format!("ALTER TABLE {target} ALTER COLUMN {name} TYPE {ty} USING {converted}")));
+        statements
+    }
+
+    /// The canonical text of a key value, in which a timestamp at midnight is its date.
+    fn key_text(&self, value: &str, ty: Type) -> String {
+        let text = self.dialect.canonical_text(value, ty);
+        if ty == Type::Timestamp { format!("regexp_replace({text}, 'T00:00:00$', '')") } else { text }
+    }
+
+    /// The changes to rows already there that come before the load's own rows.
+    pub(super) fn clear_and_fill(&self) -> Vec<Statement> {
+        let mut statements = Vec::new();
+        if self.load.mode == Mode::Replace {
+            statements.push(self.count_live(Count::LiveBefore));
+        }
+        for table in self.existing_tables() {
+            let target = self.target(table);
+            if self.load.mode == Mode::Replace || self.load.cleared_tables.contains(&table) {
+                statements.push(Statement { sql: format!("DELETE FROM {target}"), purpose: Purpose::Deletes(table) });
+                continue;
+            }
+            let cleared = self.load.cleared_columns.iter().filter(|(of, _)| *of == table);
+            let mut assignments: Vec<String> =
+                cleared.map(|(_, name)| format!("{} = NULL", self.dialect.quote(name))).collect();
+            let is_new = |id: &&Column| {
+                self.stored_types(table).is_some_and(|stored| !stored.contains_key(&id.name.to_lowercase()))
+            };
+            if let Some(id) = self.catalog().tables[table].column(&Role::Id).filter(is_new) {
+                assignments.push(format!("{} = {}", self.name(id), self.id_of_stored_row(table)));
+            }
+            if !assignments.is_empty() {
+                statements.push(work(format!("UPDATE {target} SET {}", list(assignments))));
+            }
+        }
+        statements
+    }
+
+    /// The engine's encoding of a root's id, in SQL.
+    fn id_of_stored_row(&self, table: usize) -> String {
+        let key = self.catalog().root().key_columns();
+        let encoded = if table > 0 || key.is_empty() || self.catalog().appended {
+            self.dialect.random_text()
+        } else {
+            let part = |column: &&Column| {
+                let text = self.key_text(&self.name(column), column.ty());
+                format!("{} || ':' || {text}", self.dialect.byte_length(&text))
+            };
+            key.iter().map(part).collect::<Vec<_>>().join(" || ")
+        };
+        format!("substr({}, 1, 32)", self.dialect.sha256(&encoded))
+    }
+}
+
+fn shape(sql: String) -> Statement {
+    Statement { sql, purpose: Purpose::Shape }
+}

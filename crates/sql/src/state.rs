@@ -1,0 +1,202 @@
+//! The schema `_alluvion`: its format, its tables, and the heads that commit with the rows.
+
+use alluvion_core::{Error, Head, Result, TableName, Type};
+
+use crate::destination::Database;
+use crate::{Relation, Row};
+
+/// The version of all that a release stores: these tables, the JSON in `heads`, and the encoding of row ids.
+const FORMAT: u64 = 1;
+
+pub struct StateTable {
+    name: &'static str,
+    pub columns: &'static [(&'static str, Type)],
+    constraint: &'static str,
+}
+
+const TEXT: Type = Type::Text;
+const TIME: Type = Type::TimestampTz;
+const NUMBER: Type = Type::BigInt;
+
+const FORMAT_TABLE: StateTable = StateTable { name: "format", columns: &[("version", NUMBER)], constraint: "" };
+const HEADS: StateTable = StateTable {
+    name: "heads",
+    columns: &[("schema_name", TEXT), ("table_name", TEXT), ("version", NUMBER), ("catalog", TEXT), ("feeds", TEXT)],
+    constraint: ", PRIMARY KEY (schema_name, table_name)",
+};
+pub const JOBS: StateTable = StateTable {
+    name: "jobs",
+    columns: &[("job_id", TEXT), ("sync", TEXT), ("status", TEXT), ("started_at", TIME), ("finished_at", TIME)],
+    constraint: "",
+};
+pub const JOB_TABLES: StateTable = StateTable {
+    name: "job_tables",
+    columns: &[
+        ("job_id", TEXT),
+        ("schema_name", TEXT),
+        ("table_name", TEXT),
+        ("status", TEXT),
+        ("rows_read", NUMBER),
+        ("rows_inserted", NUMBER),
+        ("rows_updated", NUMBER),
+        ("rows_deleted", NUMBER),
+        ("rows_rejected", NUMBER),
+        ("error", TEXT),
+        ("hint", TEXT),
+    ],
+    constraint: "",
+};
+pub const EVENTS: StateTable = StateTable {
+    name: "events",
+    columns: &[
+        ("job_id", TEXT),
+        ("occurred_at", TIME),
+        ("kind", TEXT),
+        ("schema_name", TEXT),
+        ("table_name", TEXT),
+        ("column_name", TEXT),
+        ("message", TEXT),
+    ],
+    constraint: "",
+};
+pub const REJECTED: StateTable = StateTable {
+    name: "rejected",
+    columns: &[
+        ("job_id", TEXT),
+        ("rejected_at", TIME),
+        ("schema_name", TEXT),
+        ("table_name", TEXT),
+        ("place", TEXT),
+        ("reason", TEXT),
+        ("content", TEXT),
+    ],
+    constraint: "",
+};
+
+impl StateTable {
+    fn table_name(&self) -> TableName {
+        TableName::new(Head::SCHEMA, self.name)
+    }
+
+    pub fn relation(&self) -> Relation {
+        Relation::Stored(self.table_name())
+    }
+
+    pub fn sql(&self, database: &Database<'_>) -> String {
+        database.dialect.relation(&self.relation())
+    }
+
+    /// The rows that `rest` (a WHERE or ORDER BY clause) asks for, with times as microseconds.
+    pub fn select(&self, database: &mut Database<'_>, rest: &str, parameters: &[Option<&str>]) -> Result<Vec<Cells>> {
+        let as_text = |(name, ty): &(&str, Type)| {
+            let column = format!("t.{}", database.dialect.quote(name));
+            format!("CAST({} AS VARCHAR)", if *ty == TIME { database.dialect.epoch_micros(&column) } else { column })
+        };
+        let columns = self.columns.iter().map(as_text).collect::<Vec<_>>().join(", ");
+        let rows = database.query(&format!("SELECT {columns} FROM {} AS t {rest}", self.sql(database)), parameters)?;
+        Ok(rows.into_iter().map(|row| Cells { table: self.name, cells: row.into_iter() }).collect())
+    }
+}
+
+/// A row of a state table, read from left to right.
+pub struct Cells {
+    table: &'static str,
+    cells: <Row as IntoIterator>::IntoIter,
+}
+
+impl Cells {
+    pub fn optional(&mut self) -> Option<String> {
+        self.cells.next().flatten()
+    }
+
+    pub fn read<T>(&mut self, parse: impl FnOnce(String) -> Option<T>) -> Result<T> {
+        self.optional().and_then(parse).ok_or_else(|| {
+            Error::system(format!("{}.{} holds a row that cannot be read", Head::SCHEMA, self.table))
+                .hint("only Alluvion should write to this schema; restore the row or delete it")
+        })
+    }
+
+    pub fn text(&mut self) -> Result<String> {
+        self.read(Some)
+    }
+
+    pub fn number<T: std::str::FromStr>(&mut self) -> Result<T> {
+        self.read(|text| text.parse().ok())
+    }
+
+    pub fn table_name(&mut self) -> Result<TableName> {
+        Ok(TableName::new(self.text()?, self.text()?))
+    }
+}
+
+pub fn exists(database: &mut Database<'_>) -> Result<bool> {
+    if database.columns(&FORMAT_TABLE.table_name())?.is_none() {
+        return Ok(false);
+    }
+    match database.query_number(&format!("SELECT CAST(max(version) AS VARCHAR) FROM {}", FORMAT_TABLE.sql(database)))? {
+        FORMAT => Ok(true),
+        other => Err(Error::conflict(format!(
+            "the destination's state has format {other}, and this release reads format {FORMAT}"
+        ))
+        .hint("a newer Alluvion has written it; upgrade")),
+    }
+}
+
+pub fn create(database: &mut Database<'_>) -> Result<()> {
+    let dialect = database.dialect;
+    database.execute(&format!("CREATE SCHEMA IF NOT EXISTS {}", dialect.schema(Head::SCHEMA)), &[])?;
+    for table in [FORMAT_TABLE, HEADS, JOBS, JOB_TABLES, EVENTS, REJECTED] {
+        let definition = |(name, ty): &(&str, Type)| format!("{} {}", dialect.quote(name), dialect.type_name(*ty));
+        let columns = table.columns.iter().map(definition).collect::<Vec<_>>().join(", ");
+        database.execute(&format!("CREATE TABLE {} ({columns}{})", table.sql(database), table.constraint), &[])?;
+    }
+    database.execute(&format!("INSERT INTO {} VALUES ({FORMAT})", FORMAT_TABLE.sql(database)), &[]).map(drop)
+}
+
+pub const IS_TABLE: &str = "schema_name = $1 AND table_name = $2";
+
+pub fn heads(database: &mut Database<'_>, only: Option<&TableName>) -> Result<Vec<Head>> {
+    let rows = match only {
+        Some(name) => HEADS.select(database, &format!("WHERE {IS_TABLE}"), &[Some(&name.schema), Some(&name.table)])?,
+        None => HEADS.select(database, "ORDER BY schema_name, table_name", &[])?,
+    };
+    let head = |mut row: Cells| {
+        row.table_name()?;
+        Ok(Head {
+            version: row.number()?,
+            catalog: row.read(|json| serde_json::from_str(&json).ok())?,
+            feeds: row.read(|json| serde_json::from_str(&json).ok())?,
+        })
+    };
+    rows.into_iter().map(head).collect()
+}
+
+/// Stores the head if the stored one is the one before it. This is the fence against a stale writer.
+pub fn advance(database: &mut Database<'_>, head: &Head) -> Result<()> {
+    let (table, name, version) = (HEADS.sql(database), head.name(), head.version);
+    let json = |json: serde_json::Result<String>| json.map_err(|error| Error::bug(error.to_string()));
+    let (catalog, feeds) = (json(serde_json::to_string(&head.catalog))?, json(serde_json::to_string(&head.feeds))?);
+    let sql = match version - 1 {
+        0 => format!(
+            "INSERT INTO {table} SELECT $1, $2, 1, $3, $4 WHERE NOT EXISTS (SELECT 1 FROM {table} WHERE {IS_TABLE})"
+        ),
+        expected => format!(
+            "UPDATE {table} SET version = {version}, \"catalog\" = $3, feeds = $4 WHERE {IS_TABLE} AND version = {expected}"
+        ),
+    };
+    fence(database.execute(&sql, &[Some(&name.schema), Some(&name.table), Some(&catalog), Some(&feeds)])?)
+}
+
+pub fn remove(database: &mut Database<'_>, head: &Head) -> Result<()> {
+    let (sql, name) =
+        (format!("DELETE FROM {} WHERE {IS_TABLE} AND version = {}", HEADS.sql(database), head.version), head.name());
+    fence(database.execute(&sql, &[Some(&name.schema), Some(&name.table)])?)
+}
+
+fn fence(rows_changed: u64) -> Result<()> {
+    if rows_changed == 1 {
+        return Ok(());
+    }
+    Err(Error::conflict("another writer has changed the table since this run began, so nothing was committed")
+        .hint("let one run at a time load a table, and run this one again"))
+}
