@@ -219,8 +219,8 @@ pub struct StatusArgs {
 }
 
 #[derive(Debug, Args)]
-#[command(mut_arg("places", |places| places.value_name("[[SOURCE] DESTINATION] [JOB]").help(
-    "The arguments that `sync` was given (default: the project's destinations), then a job's id or its start or end"
+#[command(mut_arg("places", |places| places.value_name("ARGUMENT").help(
+    "The places that `sync` was given (default: the project's), then a job's id, or the start or end of one"
 )))]
 pub struct JobsArgs {
     #[command(flatten)]

@@ -38,6 +38,7 @@ const KEYS: [(&str, &[(&str, &str)]); 4] = [
     (
         FILES,
         &[
+            ("path", "PATH"),
             ("format", "FORMAT"),
             ("compression", "KIND"),
             ("encoding", "NAME"),
@@ -46,7 +47,7 @@ const KEYS: [(&str, &[(&str, &str)]); 4] = [
             ("delimiter", "CHAR"),
             ("quote", "CHAR"),
             ("escape", "CHAR"),
-            ("header", ""),
+            ("header", "BOOL"),
             ("skip_rows", "N"),
             ("skip_footer", "N"),
             ("trim", ""),
@@ -197,7 +198,7 @@ fn arguments() -> impl Iterator<Item = Arg> {
         .into_iter()
         .chain(keys)
         .chain(columns)
-        .chain([no_header.action(ArgAction::Set).help("The same as --header=false")])
+        .chain([no_header.action(ArgAction::Set).help("The same as --header false")])
 }
 
 impl Args for TableFlags {
@@ -228,6 +229,6 @@ mod tests {
     #[test]
     fn every_key_has_a_flag_or_another_way_in() {
         let without: Vec<&str> = schema::table_keys().filter(|key| !has_flag(key)).collect();
-        assert_eq!(without, ["name", "columns", "allow_mass_delete", "path"]);
+        assert_eq!(without, ["name", "columns", "allow_mass_delete"]);
     }
 }

@@ -8,6 +8,7 @@ use alluvion_files::FileSource;
 
 use crate::config::{Input, Settings, Tables};
 use crate::failure::{Failure, Place, Result, suggest};
+use crate::secrets;
 
 pub struct Plan {
     pub spec: SyncSpec,
@@ -94,7 +95,11 @@ impl Source for Plan {
 
     fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted, Error> {
         match self.fault_of(table) {
-            Some(failure) => Err(failure.error.clone()),
+            // The job stores this message.
+            Some(Failure { error, .. }) => {
+                let hint = error.hint.as_deref().map(secrets::in_message);
+                Err(Error { message: secrets::in_message(&error.message), hint, ..*error })
+            }
             None => self.source.read(table, position, output),
         }
     }

@@ -12,7 +12,8 @@ use crate::failure::Result;
 use crate::output::{Console, Grid, first_of, summary, time, time_between, word};
 use crate::scope::{Scope, Target};
 
-const ALL: usize = u32::MAX as usize;
+/// A limit that takes in the whole history.
+pub const ALL_JOBS: usize = u32::MAX as usize;
 
 /// The most characters of a rejected record that are shown to people.
 const LONGEST_CONTENT: usize = 200;
@@ -29,7 +30,7 @@ pub fn jobs(args: &JobsArgs, stop: &Stop, console: &mut Console) -> Result<()> {
     let scope = Scope::new(&args.scope, places)?;
     let mut found = Vec::new();
     scope.read(stop, console, |target, destination| {
-        let jobs = newest(&scope, target, destination, if id.is_some() { ALL } else { limit })?;
+        let jobs = newest(&scope, target, destination, if id.is_some() { ALL_JOBS } else { limit })?;
         found.extend(jobs.into_iter().map(|job| (target.destination.clone(), job)));
         Ok(())
     });
@@ -62,7 +63,7 @@ fn newest(scope: &Scope<'_>, target: &Target, destination: &mut dyn Destination,
     let mut jobs = destination.jobs(limit)?;
     // The history may be long, so all of it is read only if the newest jobs are not the ones wanted.
     if jobs.len() == limit && !jobs.iter().all(is_wanted) {
-        jobs = destination.jobs(ALL)?;
+        jobs = destination.jobs(ALL_JOBS)?;
     }
     jobs.retain(is_wanted);
     Ok(jobs)

@@ -1,7 +1,5 @@
 //! `query`: a result as a table, CSV or JSON, printed while it streams in.
 
-use std::collections::HashSet;
-
 use alluvion_core::{Class, Error, Stop};
 use alluvion_duckdb::{Access, CellKind, QueryOutput, Settings};
 use serde::de::IgnoredAny;
@@ -136,15 +134,8 @@ struct Json {
 
 impl Format for Json {
     fn start(&mut self, columns: &[(String, CellKind)]) {
-        // A join may repeat a name, and a reader of JSON would keep only one of the values.
-        let mut taken: HashSet<String> = columns.iter().map(|(name, _)| name.clone()).collect();
-        let mut seen = HashSet::new();
-        for (name, kind) in columns {
-            let mut with_suffix = (2_usize..).map(|suffix| format!("{name}_{suffix}"));
-            let other = if seen.insert(name) { None } else { with_suffix.find(|other| taken.insert(other.clone())) };
-            let key = Value::from(other.as_deref().unwrap_or(name)).to_string();
-            self.columns.push((key, matches!(kind, CellKind::Text)));
-        }
+        let column = |(name, kind): &(String, CellKind)| (Value::from(&**name).to_string(), *kind == CellKind::Text);
+        self.columns = columns.iter().map(column).collect();
     }
 
     fn row(&mut self, cells: &[Option<&str>]) {

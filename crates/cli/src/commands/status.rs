@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 
+use super::jobs::ALL_JOBS;
 use crate::args::StatusArgs;
 use crate::failure::Result;
 use crate::output::{Console, Grid, summary, time, time_between, word};
@@ -73,7 +74,11 @@ impl Row {
     }
 
     fn is_for(&self, sync: Option<&str>, name: &TableName) -> bool {
-        self.sync.as_deref() == sync && self.name().as_ref() == Some(name)
+        self.sync.as_deref() == sync && self.is_about(name)
+    }
+
+    fn is_about(&self, name: &TableName) -> bool {
+        self.table.as_ref() == Some(&name.table) && self.schema.as_ref() == Some(&name.schema)
     }
 }
 
@@ -103,10 +108,12 @@ fn rows_of(scope: &Scope<'_>, target: &Target, heads: &[Head], destination: &mut
         let row = |feed: &Feed| Row::new(target, feed.sync.as_deref(), Some(&head.name())).fed_by(feed);
         rows.extend(scope.chosen_feeds(target, head).into_iter().map(row));
     }
+    // The syncs whose tables are all known from their config. The others are worth showing though their source is away.
+    let mut planned = Vec::new();
     for sync in &target.syncs {
         let name = sync.name.as_deref();
-        // What is configured but not loaded yet. The state of the rest is worth showing even if the source is away.
         let Ok(plan) = Plan::new(name, &sync.input) else { continue };
+        planned.push(name);
         for (table, wanted) in plan.spec.tables.iter().zip(alluvion_engine::destination_names(&plan.spec, destination)?)
         {
             if scope.has_table(&wanted, &[&table.source.name]) && !rows.iter().any(|row| row.is_for(name, &wanted)) {
@@ -115,35 +122,49 @@ fn rows_of(scope: &Scope<'_>, target: &Target, heads: &[Head], destination: &mut
             }
         }
     }
-    add_outcomes(scope, target, heads, &destination.last_jobs()?, &mut rows);
+    let last_jobs = destination.last_jobs()?;
+    // A table whose first load failed has no head, and shows only in the jobs.
+    for (job, outcome) in outcomes(&last_jobs).filter(|(_, outcome)| outcome.status != Status::Succeeded) {
+        let (sync, name) = (job.sync.as_deref(), &outcome.name);
+        let is_in_scope = scope.has_sync(target, sync) && scope.has_table(name, &[]) && !planned.contains(&sync);
+        if is_in_scope && !heads.iter().any(|head| has_table(head, name)) {
+            rows.push(Row::new(target, sync, Some(name)));
+        }
+    }
+    add_outcomes(&mut rows, last_jobs, destination)?;
     for sync in target.syncs.iter().filter(|_| !scope.names_tables()) {
         if !rows.iter().any(|row| row.sync == sync.name) {
             rows.push(Row::new(target, sync.name.as_deref(), None));
         }
     }
-    rows.sort_by_key(|row| target.syncs.iter().position(|sync| sync.name == row.sync));
+    let place = |row: &Row| target.syncs.iter().position(|sync| sync.name == row.sync);
+    rows.sort_by_cached_key(|row| (place(row), row.schema.clone(), row.table.clone()));
     Ok(rows)
 }
 
-fn add_outcomes(scope: &Scope<'_>, target: &Target, heads: &[Head], last_jobs: &[Job], rows: &mut Vec<Row>) {
-    let is_child = |name: &TableName| {
-        heads.iter().any(|head| (1..head.catalog.tables.len()).any(|table| head.catalog.name_of(table) == *name))
-    };
-    for (job, outcome) in last_jobs.iter().flat_map(|job| job.tables.iter().map(move |outcome| (job, outcome))) {
-        let (sync, name) = (job.sync.as_deref(), &outcome.name);
-        let has_failed = outcome.status != Status::Succeeded;
-        match rows.iter_mut().find(|row| row.is_for(sync, name)) {
-            // A success of a table that is not there is from before it was dropped.
-            Some(row) if has_failed || row.loaded_at.is_some() => row.set_outcome(job, outcome),
-            // A table whose first load failed has no head.
-            None if has_failed && !is_child(name) && scope.has_sync(target, sync) && scope.has_table(name, &[]) => {
-                let mut row = Row::new(target, sync, Some(name));
-                row.set_outcome(job, outcome);
-                rows.push(row);
-            }
-            _ => {}
+fn has_table(head: &Head, name: &TableName) -> bool {
+    (0..head.catalog.tables.len()).any(|table| head.catalog.name_of(table) == *name)
+}
+
+fn outcomes(jobs: &[Job]) -> impl Iterator<Item = (&Job, &TableOutcome)> {
+    jobs.iter().flat_map(|job| job.tables.iter().map(move |outcome| (job, outcome)))
+}
+
+fn add_outcomes(rows: &mut [Row], last_jobs: Vec<Job>, destination: &mut dyn Destination) -> Result<()> {
+    // Where another sync was the last to work on a table, this one's own last job lies further back.
+    let is_covered =
+        |row: &Row| outcomes(&last_jobs).any(|(job, outcome)| job.sync != row.sync && row.is_about(&outcome.name));
+    let jobs = if rows.iter().any(is_covered) { destination.jobs(ALL_JOBS)? } else { last_jobs };
+    for row in rows {
+        let last = outcomes(&jobs).find(|(job, outcome)| row.is_for(job.sync.as_deref(), &outcome.name));
+        // A success of a table that is not there is from before it was dropped.
+        if let Some((job, outcome)) = last
+            && (outcome.status != Status::Succeeded || row.loaded_at.is_some())
+        {
+            row.set_outcome(job, outcome);
         }
     }
+    Ok(())
 }
 
 fn show(rows: &[Row], console: &mut Console) {

@@ -29,6 +29,8 @@ fn loosen(schema: &mut Value) {
     if schema.get("default").is_some_and(Value::is_null) {
         schema.shift_remove("default");
     }
+    // `uint` is no format of JSON Schema's, and strict validators refuse it.
+    schema.shift_remove("format");
     if schema.contains_key("items") {
         schema.insert("type".to_owned(), json!(["array", "string", "null"]));
     }

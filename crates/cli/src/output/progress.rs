@@ -30,15 +30,16 @@ impl Bar {
         }
         self.current.take_if(|(table, phase, _)| table != progress.table || *phase != progress.phase);
         let (.., bar) = self.current.get_or_insert_with(|| (progress.table.clone(), progress.phase, start(progress)));
+        if progress.phase == Phase::Committing {
+            return;
+        }
         if progress.total != bar.length() {
             bar.set_style(style(progress.total));
             progress.total.map_or_else(|| bar.unset_length(), |total| bar.set_length(total));
         }
         bar.set_position(progress.done);
-        if progress.phase != Phase::Committing {
-            let rate = progress.rows as f64 / bar.elapsed().as_secs_f64().max(0.1);
-            bar.set_message(format!("{} rows, {} rows/s", HumanCount(progress.rows), HumanCount(rate as u64)));
-        }
+        let rate = progress.rows as f64 / bar.elapsed().as_secs_f64().max(0.1);
+        bar.set_message(format!("{} rows, {} rows/s", HumanCount(progress.rows), HumanCount(rate as u64)));
     }
 }
 

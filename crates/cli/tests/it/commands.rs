@@ -164,6 +164,12 @@ fn a_failure_stops_neither_other_syncs_nor_other_tables() {
     assert_eq!(each(status, "table"), json!([null, "good", "lost"]));
     assert_eq!(each(status, "status"), json!(["never_run", "succeeded", "failed"]));
     folder.ok("status --sync mixed").says("lost.csv does not exist");
+
+    // Neither another sync's refused job nor a table that has left the config shows as this sync's.
+    folder.run("sync in warehouse.duckdb --path '*.csv' --table good --header true").exits(1).says("belongs to");
+    folder.write("alluvion.yml", "syncs: {mixed: {source: in, destination: warehouse.duckdb}}");
+    let status = &folder.ok("status --json").json()["tables"];
+    assert_eq!((each(status, "status"), each(status, "inserted")), (json!(["succeeded"]), json!([1])));
 }
 
 #[test]
@@ -245,7 +251,7 @@ fn query_prints_values_exactly() {
         Run::from(output).exits(0).stdout
     };
     let sql = "select 12345678901234567890.10 a, 'nan'::double a, true b, '[1]'::json c, '1' d, null e";
-    let object = r#"{"a":12345678901234567890.10,"a_2":"nan","b":true,"c":[1],"d":"1","e":null}"#;
+    let object = r#"{"a":12345678901234567890.10,"a_1":"nan","b":true,"c":[1],"d":"1","e":null}"#;
     assert_eq!(print("json", sql), format!("[\n{object}\n]\n"));
     assert_eq!(print("json", "select 1 where false"), "[]\n");
     assert_eq!(print("csv", "select null a, '' b, 'x,\"y' c"), "a,b,c\n,\"\",\"x,\"\"y\"\n");
