@@ -1,8 +1,6 @@
 //! Statements and Arrow batches into DuckDB, and its errors out.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use alluvion_core::{Error, Result, Stop, StoredColumn, TableName};
 use alluvion_sql::{Connection, Dialect, Driver, Relation, Row};
@@ -12,6 +10,7 @@ use duckdb::params_from_iter;
 use crate::Settings;
 use crate::dialect::{DuckDialect, type_named};
 use crate::file::OpenFile;
+use crate::interrupt::Interrupter;
 
 pub struct DuckDriver {
     file: OpenFile,
@@ -56,9 +55,8 @@ pub const IN_UTC: &str = "SET TimeZone = 'UTC'; SET Calendar = 'gregorian'";
 
 impl Connection for DuckConnection {
     fn execute(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<u64> {
-        self.interrupter.allow(!matches!(sql, "COMMIT" | "ROLLBACK"));
-        let changed = self.connection.execute(sql, params_from_iter(parameters));
-        self.interrupter.allow(false);
+        let execute = || self.connection.execute(sql, params_from_iter(parameters));
+        let changed = if matches!(sql, "COMMIT" | "ROLLBACK") { execute() } else { self.interrupter.during(execute) };
         changed.map(|rows| rows as u64).map_err(classify)
     }
 
@@ -91,33 +89,6 @@ impl Connection for DuckConnection {
             .appender_with_columns_to_catalog_and_db(table, catalog, schema, &columns)
             .map_err(classify)?;
         appender.append_record_batch(batch).and_then(|()| appender.flush()).map_err(classify)
-    }
-}
-
-/// Cuts a long statement short when a stop is requested. It does so once, which lets the run record its end.
-pub struct Interrupter {
-    allowed: Arc<AtomicBool>,
-}
-
-impl Interrupter {
-    pub fn watch(connection: &duckdb::Connection, stop: Stop) -> Self {
-        let allowed = Arc::new(AtomicBool::new(false));
-        let (watched, handle) = (Arc::downgrade(&allowed), connection.interrupt_handle());
-        if !stop.is_requested() {
-            std::thread::spawn(move || {
-                while watched.strong_count() > 0 && !stop.is_requested() {
-                    std::thread::sleep(Duration::from_millis(20));
-                }
-                if watched.upgrade().is_some_and(|allowed| allowed.load(Ordering::SeqCst)) {
-                    handle.interrupt();
-                }
-            });
-        }
-        Self { allowed }
-    }
-
-    pub fn allow(&self, allowed: bool) {
-        self.allowed.store(allowed, Ordering::SeqCst);
     }
 }
 

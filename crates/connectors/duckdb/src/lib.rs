@@ -3,6 +3,7 @@
 mod connection;
 mod dialect;
 mod file;
+mod interrupt;
 mod query;
 mod spill;
 

@@ -6,8 +6,9 @@ use alluvion_core::{Error, Result};
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
 
-use crate::connection::{IN_UTC, Interrupter, classify};
+use crate::connection::{IN_UTC, classify};
 use crate::file::OpenFile;
+use crate::interrupt::Interrupter;
 use crate::{Access, Settings};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,15 +29,17 @@ pub fn query(path: &Path, sql: &str, settings: &Settings, output: &mut dyn Query
     let file = OpenFile::open(path, &Settings { access: Access::Read, ..settings.clone() })?;
     let connection = &file.connection;
     connection.execute_batch(IN_UTC).map_err(classify)?;
-    let interrupter = Interrupter::watch(connection, settings.stop.clone());
-    interrupter.allow(true);
-    let failed = |error| settings.stop.check().err().unwrap_or_else(|| explain(error));
+    settings.stop.check()?;
+    let result = Interrupter::watch(connection, settings.stop.clone()).during(|| stream(connection, sql, output));
+    settings.stop.check().and(result)
+}
 
+fn stream(connection: &duckdb::Connection, sql: &str, output: &mut dyn QueryOutput) -> Result<()> {
     // DuckDB's `query` function takes nothing but a single SELECT. A read-only file would still allow COPY and ATTACH.
     let source = format!("query('{}')", sql.replace('\'', "''"));
-    let mut describe = connection.prepare(&format!("DESCRIBE SELECT * FROM {source}")).map_err(failed)?;
+    let mut describe = connection.prepare(&format!("DESCRIBE SELECT * FROM {source}")).map_err(explain)?;
     let described = describe.query_map([], |row| Ok((row.get(0)?, row.get(1)?)));
-    let types: Vec<(String, String)> = described.and_then(Iterator::collect).map_err(failed)?;
+    let types: Vec<(String, String)> = described.and_then(Iterator::collect).map_err(explain)?;
     let columns: Vec<(String, CellKind)> = types.iter().map(|(name, ty)| (name.clone(), kind_of(ty))).collect();
     let as_text = (1..).zip(&types).map(|(at, (_, ty))| match kind_of(ty) {
         CellKind::Json => format!("CAST(to_json(#{at}) AS VARCHAR)"),
@@ -46,11 +49,11 @@ pub fn query(path: &Path, sql: &str, settings: &Settings, output: &mut dyn Query
         _ => format!("CAST(#{at} AS VARCHAR)"),
     });
     let select = format!("SELECT {} FROM {source}", as_text.collect::<Vec<_>>().join(", "));
-    let mut statement = connection.prepare(&select).map_err(failed)?;
-    let batches = statement.stream_arrow([]).map_err(failed)?;
+    let mut statement = connection.prepare(&select).map_err(explain)?;
+    let batches = statement.stream_arrow([]).map_err(explain)?;
     output.columns(&columns)?;
     for batch in batches {
-        let batch = batch.map_err(failed)?;
+        let batch = batch.map_err(explain)?;
         let texts: Option<Vec<_>> = batch.columns().iter().map(|column| column.as_string_opt::<i32>()).collect();
         let texts = texts.ok_or_else(|| Error::bug("DuckDB gave a column that is not text"))?;
         for row in 0..batch.num_rows() {
@@ -81,6 +84,6 @@ fn explain(error: duckdb::Error) -> Error {
         return Error::system("`query` only reads, and takes one statement")
             .hint("use SELECT, FROM, DESCRIBE, SHOW or SUMMARIZE");
     }
-    let error = classify(error);
-    if error.hint.is_some() { Error { hint: None, ..error } } else { error }
+    // The hints there are about loads.
+    Error { hint: None, ..classify(error) }
 }
