@@ -1,8 +1,8 @@
 //! Decides, before anything is read, whether a sync may load a table, and from what state it starts.
 
 use alluvion_core::{
-    Catalog, CatalogTable, Column, Deletes, Destination, Error, Event, EventKind, Extract, Feed, Head, Mode, Profile,
-    Result, Role, StoredColumn, Table, TableName, Type,
+    Catalog, CatalogTable, Class, Column, Deletes, Destination, Error, Event, EventKind, Extract, Feed, Head, Mode,
+    Profile, Result, Role, StoredColumn, Table, TableName, Type,
 };
 
 use crate::shred::{Rules, config_names};
@@ -84,8 +84,25 @@ pub fn admit(
     Ok(standing)
 }
 
+/// Like `adopt`, but later in the job, when the table in the way may be the work of a writer that has overtaken it.
+pub fn adopt_child(
+    table: &Table,
+    head: &Head,
+    name: &TableName,
+    new: &mut CatalogTable,
+    destination: &mut dyn Destination,
+) -> Result<Option<Event>> {
+    let adopted = adopt(table, name, new, destination);
+    let is_refused = adopted.as_ref().is_err_and(|error| error.class == Class::Conflict);
+    if is_refused && destination.head(&head.name())?.is_some_and(|stored| stored.version != head.version) {
+        return Err(Error::conflict(format!("another writer has created {name} since this run began"))
+            .hint("let one run at a time load a table, and run this one again"));
+    }
+    adopted
+}
+
 /// Takes over a table that already has the name of a new one, if there is one and the config allows it.
-pub fn adopt(
+fn adopt(
     table: &Table,
     name: &TableName,
     new: &mut CatalogTable,

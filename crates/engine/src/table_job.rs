@@ -184,14 +184,15 @@ impl Loader<'_> {
 
     fn evolve(&mut self, pending: &mut Pending) -> Result<(Catalog, Vec<Option<Placement>>, Vec<Event>)> {
         let (table, retry, destination) = (self.table, self.job.options.retry(), &mut *self.job.destination);
+        let head = &self.standing.head;
         let mut evolution = Evolution {
             rules: self.job.rules,
-            catalog: self.standing.head.catalog.clone(),
+            catalog: head.catalog.clone(),
             events: Vec::new(),
             table_names: self.job.table_names,
             max_name_bytes: destination.limits().max_name_bytes,
             is_settled: self.is_settled,
-            adopt: &mut |name, new| retry.run(|| admit::adopt(table, name, new, destination)),
+            adopt: &mut |name, new| retry.run(|| admit::adopt_child(table, head, name, new, destination)),
         };
         let placements = evolution.absorb(&mut pending.shape)?;
         let Evolution { mut catalog, events, .. } = evolution;
