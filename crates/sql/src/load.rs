@@ -1,6 +1,6 @@
 //! Runs the planner's statements in one transaction, and keeps the counts.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use alluvion_core::{
     Applied, Counts, Error, Event, Load, LoadPlan, Mode, Part, Result, Stop, StoredColumn, TableOutcome,
@@ -105,7 +105,16 @@ impl Load for SqlLoad<'_> {
             Part::Rejected => {
                 journal::add_rejected(&mut self.database, &self.plan.job.id, &self.plan.head.name(), &batch)
             }
-            _ => self.database.append(&self.planner().inlet(part, table), batch),
+            _ => {
+                let planner = self.planner();
+                let taken: HashSet<&String> =
+                    planner.inlet_columns(part, table).iter().map(|column| &column.name).collect();
+                let places: Vec<usize> = (0..batch.num_columns())
+                    .filter(|&at| taken.contains(batch.schema_ref().field(at).name()))
+                    .collect();
+                let inlet = planner.inlet(part, table);
+                self.database.append(&inlet, batch.project(&places)?)
+            }
         }
     }
 

@@ -3,22 +3,24 @@
 use alluvion_core::{Column, Deletes, Mode, Part, Role, Type};
 use jiff::Timestamp;
 
-use super::{Count, Planner, Purpose, Statement, count, list, work};
+use super::{Count, Planner, Purpose, Statement, count, is_same_in_every_row, list, work};
 
 impl Planner<'_> {
     pub(super) fn merge(&self) -> Vec<Statement> {
         let mut statements = Vec::new();
-        if self.load.sweep && !self.writes_rows_in_place() {
-            statements.extend(self.sweep());
-        }
-        if self.is_staged(Part::Rows) {
-            statements.extend(self.tables().rev().flat_map(|table| self.upsert(table)));
+        if !self.writes_rows_in_place() {
+            statements.extend(self.tables().rev().flat_map(|table| self.upsert_and_sweep(table)));
         }
         if self.is_staged(Part::Flagged) {
             statements.extend(self.store_flagged());
         }
         if self.is_staged(Part::Gone) {
-            statements.extend(self.delete_roots(&self.is_in(Part::Gone, 0)));
+            let is_gone = self.is_in(Part::Gone, 0);
+            let children = self.tables().skip(1);
+            statements.extend(
+                children.map(|table| self.delete(table, &self.descends_from(table, &self.target(0), &is_gone))),
+            );
+            statements.push(self.delete(0, &is_gone));
         }
         if self.load.mode == Mode::Replace {
             statements.push(self.count_live(Count::LiveAfter));
@@ -26,25 +28,40 @@ impl Planner<'_> {
         statements
     }
 
-    /// The sweep spares every key of the load, so it can run first, while the table holds only the old rows.
-    fn sweep(&self) -> Vec<Statement> {
-        let parts =
-            [Part::Rows, Part::Flagged, Part::Gone, Part::Protected].into_iter().filter(|part| self.is_staged(*part));
-        let is_absent = all(parts.map(|part| format!("NOT {}", self.is_in(part, 0))));
-        let swept = format!("{} AS t WHERE {} AND {is_absent}", self.target(0), self.is_live(0));
-        let mut statements = vec![self.count_live(Count::LiveBefore), count(Count::Swept, &swept)];
-        statements.extend(self.delete_roots(&is_absent));
-        statements
-    }
-
-    /// Every child table of the catalog is visited, or an array that has become empty would keep its rows.
-    fn upsert(&self, table: usize) -> Vec<Statement> {
-        let mut statements =
-            vec![Statement { sql: self.remove_versions(Part::Rows, table), purpose: Purpose::Replaces(table) }];
-        if table > 0 {
-            statements.push(self.delete(table, &self.descends_from(table, &self.stage(Part::Rows, 0), "true")));
+    /// Takes out the rows that have a new version, deletes those that have none, and only then inserts, so that no
+    /// statement has to tell new rows from old. Every table of the catalog is visited, or an array that has become
+    /// empty would keep its rows.
+    fn upsert_and_sweep(&self, table: usize) -> Vec<Statement> {
+        let (has_rows, sweeps) = (self.is_staged(Part::Rows), self.load.sweep);
+        let mut statements = Vec::new();
+        if sweeps && table == 0 {
+            statements.push(self.count_live(Count::LiveBefore));
         }
-        statements.push(self.insert(Part::Rows, table));
+        if has_rows {
+            statements
+                .push(Statement { sql: self.remove_versions(Part::Rows, table), purpose: Purpose::Replaces(table) });
+        }
+        match (table, sweeps) {
+            (0, true) => {
+                let is_absent = self.is_in_none(&[Part::Flagged, Part::Gone, Part::Protected]);
+                statements.push(count(
+                    Count::Swept,
+                    &format!("{} AS t WHERE {} AND {is_absent}", self.target(0), self.is_live(0)),
+                ));
+                statements.push(self.delete(0, &is_absent));
+            }
+            (_, true) if self.is_staged(Part::Protected) => {
+                let is_spared = format!("{} AND {}", self.is_in(Part::Protected, 0), self.is_in_none(&[Part::Rows]));
+                let has_spared_root = self.descends_from(table, &self.target(0), &is_spared);
+                statements.push(self.delete(table, &format!("({has_spared_root}) IS NOT TRUE")));
+            }
+            (_, true) => statements.push(self.delete(table, "true")),
+            (1.., false) if has_rows => {
+                statements.push(self.delete(table, &self.descends_from(table, &self.stage(Part::Rows, 0), "true")));
+            }
+            (_, false) => {}
+        }
+        statements.extend(has_rows.then(|| self.insert(Part::Rows, table)));
         statements
     }
 
@@ -79,15 +96,6 @@ impl Planner<'_> {
         let kept = Some(list(kept)).filter(|kept| !kept.is_empty())?;
         let (stage, target) = (self.stage(Part::Flagged, table), self.target(table));
         Some(work(format!("UPDATE {stage} AS s SET {kept} FROM {target} AS t WHERE {}", self.same_row(table))))
-    }
-
-    /// Deletes the roots that meet a condition, after their children.
-    fn delete_roots(&self, condition: &str) -> Vec<Statement> {
-        let children = self
-            .tables()
-            .skip(1)
-            .map(|table| self.delete(table, &self.descends_from(table, &self.target(0), condition)));
-        children.chain([self.delete(0, condition)]).collect()
     }
 
     /// Flags or removes rows, as `deletes` says. Under `ignore` only vanished elements come here, and they are removed.
@@ -125,9 +133,14 @@ impl Planner<'_> {
     }
 
     fn insert(&self, part: Part, table: usize) -> Statement {
+        let value = |column: &Column| match column.role {
+            Role::Deleted => (part == Part::Flagged).to_string(),
+            _ => self.flag(column).filter(|_| is_same_in_every_row(column)).unwrap_or_else(|| self.name(column)),
+        };
         let columns = list(self.written_columns(table).map(|column| self.name(column)));
+        let values = list(self.written_columns(table).map(value));
         let sql =
-            format!("INSERT INTO {} ({columns}) SELECT {columns} FROM {}", self.target(table), self.stage(part, table));
+            format!("INSERT INTO {} ({columns}) SELECT {values} FROM {}", self.target(table), self.stage(part, table));
         Statement { sql, purpose: Purpose::Inserts(part, table) }
     }
 
@@ -145,6 +158,10 @@ impl Planner<'_> {
 
     fn is_in(&self, part: Part, table: usize) -> String {
         format!("EXISTS (SELECT 1 FROM {} AS s WHERE {})", self.stage(part, table), self.same_row(table))
+    }
+
+    fn is_in_none(&self, parts: &[Part]) -> String {
+        all(parts.iter().filter(|part| self.is_staged(**part)).map(|part| format!("NOT {}", self.is_in(*part, 0))))
     }
 
     /// A root is known by its key, and a child by its id, which comes from its parent's and from its own key or index.

@@ -129,12 +129,19 @@ impl<'a> Planner<'a> {
         whole_rows.chain([(Part::Gone, 0), (Part::Protected, 0)]).filter(|(part, _)| self.is_staged(*part))
     }
 
-    fn create_stage(&self, part: Part, table: usize) -> Statement {
-        let columns = match part {
+    /// The columns of a part's batches that its inlet takes.
+    pub fn inlet_columns(&self, part: Part, table: usize) -> Vec<&'a Column> {
+        match part {
             Part::Gone | Part::Protected => self.catalog().root().key_columns(),
+            _ if self.is_staged(part) => {
+                self.written_columns(table).filter(|column| !is_same_in_every_row(column)).collect()
+            }
             _ => self.written_columns(table).collect(),
-        };
-        let definitions = list(columns.into_iter().map(|column| self.definition(column)));
+        }
+    }
+
+    fn create_stage(&self, part: Part, table: usize) -> Statement {
+        let definitions = list(self.inlet_columns(part, table).into_iter().map(|column| self.definition(column)));
         work(format!("CREATE TEMPORARY TABLE {} ({definitions})", self.stage(part, table)))
     }
 
@@ -149,6 +156,11 @@ impl<'a> Planner<'a> {
     fn definition(&self, column: &Column) -> String {
         format!("{} {}", self.name(column), self.dialect.column_type(column))
     }
+}
+
+/// Such a column is not staged; the insert supplies it.
+fn is_same_in_every_row(column: &Column) -> bool {
+    matches!(column.role, Role::Deleted | Role::ExtractedAt | Role::JobId)
 }
 
 fn work(sql: String) -> Statement {
