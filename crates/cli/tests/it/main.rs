@@ -4,4 +4,10 @@
 
 mod commands;
 mod config;
+mod conformance;
+mod crashes;
+mod modes;
+mod names;
+mod readme;
 mod support;
+mod values;
