@@ -94,7 +94,7 @@ impl<'a> Finisher<'a> {
 
     fn part_of(&self, op: u8) -> Part {
         match op {
-            _ if op == Op::Upsert as u8 || self.mode == Mode::Append => Part::Rows,
+            _ if op == Op::Upsert as u8 || !has_versions(self.mode, self.catalog) => Part::Rows,
             _ if op == Op::Flag as u8 => Part::Flagged,
             _ => Part::Gone,
         }
@@ -167,6 +167,11 @@ impl<'a> Finisher<'a> {
         }
         Ok(())
     }
+}
+
+/// Whether a record can be a version of another row. If not, a soft delete is just one more row, with its flag set.
+pub fn has_versions(mode: Mode, catalog: &Catalog) -> bool {
+    mode != Mode::Append && !catalog.root().key.is_empty()
 }
 
 fn record_batch<'n>(columns: impl Iterator<Item = Result<(&'n str, ArrayRef)>>) -> Result<RecordBatch> {

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use crate::admit::{self, Cleanup, Standing};
 use crate::evolve::{Evolution, Placement};
-use crate::finish::Finisher;
+use crate::finish::{self, Finisher};
 use crate::gather::{Gatherer, Sink};
 use crate::memory::Budget;
 use crate::pending::Pending;
@@ -222,9 +222,10 @@ impl Loader<'_> {
             extracted_at: self.job.job.started_at,
             loaded_at: Timestamp::now(),
         });
+        let has_versions = finish::has_versions(table.mode, &catalog);
         let is_needed = |part: &Part| match part {
             Part::Rows => pending.shape.tables[0].rows > 0,
-            Part::Flagged if table.mode == Mode::Append => false,
+            Part::Flagged if !has_versions => false,
             Part::Protected if table.mode != Mode::Merge => false,
             _ => pending.tally.parts.contains(part),
         };
