@@ -1,0 +1,97 @@
+//! A driver that wraps another, to record every call and to make one of them fail.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use alluvion_core::{Class, Error, Result, StoredColumn, TableName};
+use alluvion_sql::{Connection, Dialect, Driver, Relation, Row};
+use arrow_array::RecordBatch;
+
+pub const INJECTED: &str = "an injected fault";
+
+#[derive(Debug, Clone, Copy)]
+pub struct Fault {
+    /// The number of the call that fails, from 0.
+    pub call: usize,
+    pub class: Class,
+    /// Whether the database does the work, and only its reply is lost.
+    pub takes_effect: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Tap {
+    fault: Option<Fault>,
+    calls: Rc<RefCell<Vec<String>>>,
+}
+
+impl Tap {
+    pub fn failing(fault: Fault) -> Self {
+        Self { fault: Some(fault), ..Self::default() }
+    }
+
+    pub fn calls(&self) -> Vec<String> {
+        self.calls.borrow().clone()
+    }
+
+    pub fn wrap(&self, driver: Rc<dyn Driver>) -> Box<dyn Driver> {
+        Box::new(TappedDriver { driver, tap: self.clone() })
+    }
+
+    fn pass<T>(&self, description: &str, call: impl FnOnce() -> Result<T>) -> Result<T> {
+        let number = self.calls.borrow().len();
+        self.calls.borrow_mut().push(description.to_owned());
+        let Some(fault) = self.fault.filter(|fault| fault.call == number) else { return call() };
+        if fault.takes_effect {
+            call()?;
+        }
+        Err(Error::new(fault.class, INJECTED))
+    }
+}
+
+struct TappedDriver {
+    driver: Rc<dyn Driver>,
+    tap: Tap,
+}
+
+impl Driver for TappedDriver {
+    fn dialect(&self) -> &dyn Dialect {
+        self.driver.dialect()
+    }
+
+    fn connect(&self) -> Result<Box<dyn Connection>> {
+        let connection = self.tap.pass("-- connect", || self.driver.connect())?;
+        Ok(Box::new(TappedConnection { connection, tap: self.tap.clone() }))
+    }
+
+    /// The database outlives the job.
+    fn close(self: Box<Self>) -> Result<()> {
+        Ok(())
+    }
+}
+
+struct TappedConnection {
+    connection: Box<dyn Connection>,
+    tap: Tap,
+}
+
+impl Connection for TappedConnection {
+    fn execute(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<u64> {
+        self.tap.pass(sql, || self.connection.execute(sql, parameters))
+    }
+
+    fn query(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<Row>> {
+        self.tap.pass(sql, || self.connection.query(sql, parameters))
+    }
+
+    fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {
+        self.tap.pass(&format!("-- columns of {table}"), || self.connection.columns(table))
+    }
+
+    fn append(&mut self, relation: &Relation, batch: RecordBatch) -> Result<()> {
+        let name = match relation {
+            Relation::Stored(name) => name.to_string(),
+            Relation::Temporary(name) => name.clone(),
+        };
+        self.tap.pass(&format!("-- append to {name}"), || self.connection.append(relation, batch))
+    }
+}
