@@ -91,8 +91,8 @@ impl Author {
             0 if self.job >= self.text_keys_from => json!(number.to_string()),
             1 if self.job >= self.text_keys_from => json!("other"),
             2 if self.job >= self.fractions_from => json!(1.5),
-            // Only in a history whose keys never become text, where this spelling would be kept.
-            3 if self.job >= self.fractions_from && self.text_keys_from > 6 => json!(1.0),
+            // Only a key is sure to lose this spelling when its column becomes text.
+            3 if self.job >= self.fractions_from && self.case.has_key => json!(1.0),
             _ => json!(number),
         }
     }
