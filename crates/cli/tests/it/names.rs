@@ -29,6 +29,18 @@ fn fields_that_would_share_a_name_get_a_column_each_which_never_moves() {
 }
 
 #[test]
+fn a_table_may_be_named_like_a_file_or_like_its_database() {
+    let folder = Folder::new();
+    folder.write("t.csv", "id\n1\n");
+    for name in ["json", "csv", "t.parquet", "warehouse"] {
+        let sync = format!("sync t.csv warehouse.duckdb --key id --naming preserve --table {name}");
+        folder.ok(&sync).says("created");
+        folder.ok(&sync);
+        assert_eq!(folder.rows(&format!("select id from \"{name}\"")), json!([[1]]));
+    }
+}
+
+#[test]
 fn long_names_are_cut_in_bytes_and_stay_apart() {
     let (folder, long) = (Folder::new(), "é".repeat(150));
     let record = format!(r#"{{"{long}a": 1, "{long}b": 2, "{long}c": [3], "{long}d": [4]}}"#);

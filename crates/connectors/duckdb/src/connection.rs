@@ -72,7 +72,8 @@ impl Connection for DuckConnection {
             name: row.first().cloned().flatten().unwrap_or_default(),
             ty: row.get(1).and_then(|name| type_named(name.as_ref()?)),
         };
-        match self.query(&format!("DESCRIBE SELECT * FROM {relation}"), &[]) {
+        // DESCRIBE would take a missing table called `json` or `csv` for a file.
+        match self.query("SELECT name, type FROM pragma_table_info($1)", &[Some(&relation)]) {
             Ok(rows) => Ok(Some(rows.into_iter().map(column).collect())),
             Err(error) if error.message.contains("Catalog Error") && error.message.contains("does not exist") => {
                 Ok(None)
