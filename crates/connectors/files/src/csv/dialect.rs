@@ -37,8 +37,9 @@ pub fn detect(head: &[u8], is_whole: bool, named: Option<Format>, options: &File
     }
     let fallback = Dialect { delimiter: usual, quote: Some(b'"'), escape: None, is_spaced: false };
     let mut dialect = best.map_or(fallback, |(dialect, _)| dialect);
-    dialect.is_spaced = is_spaced(&sample(dialect), &sample(Dialect { is_spaced: false, ..dialect }))
-        || (options.trim == Some(true) && dialect.delimiter != b' ');
+    dialect.is_spaced =
+        is_spaced(&sample(dialect), &sample(Dialect { is_spaced: false, ..dialect }), dialect.delimiter)
+            || (options.trim == Some(true) && dialect.delimiter != b' ');
     Ok((dialect, skip_lines))
 }
 
@@ -86,10 +87,13 @@ fn score(rows: &[Row], is_usual: bool, options: &FileOptions) -> (usize, bool, u
 }
 
 /// Whether every delimiter has a space after it, as in `id, name`.
-fn is_spaced(with: &[Row], without: &[Row]) -> bool {
+fn is_spaced(with: &[Row], without: &[Row], delimiter: u8) -> bool {
     let start = grid::header_at(with, false);
     let pairs = || with.iter().zip(without).skip(start);
-    let is_padded = |row: &Row| (1..row.len()).all(|at| row.text(at).starts_with(' ') || at >= row.extent());
+    // People leave the space out before a quote, where many readers would trip over it.
+    let needed_quotes = |text: &str| text.contains([char::from(delimiter), '"', '\n']);
+    let is_padded =
+        |row: &Row| (1..row.extent()).all(|at| row.text(at).starts_with(' ') || needed_quotes(row.text(at)));
     // Where a quoted cell hides a delimiter, the two readings differ, which itself shows that the space is there.
     pairs().next().is_some_and(|(_, header)| header.len() > 1 && header.text(1).starts_with(' '))
         && pairs()

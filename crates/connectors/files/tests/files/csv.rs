@@ -28,6 +28,7 @@ fn a_mark_in_the_values_is_not_the_delimiter() {
     assert_eq!(read("t.csv", "tags\na;b\nc;d\n").clean(), ["a;b", "c;d"]);
     assert_eq!(read("t.csv", "name;price, net\na;1,5\nb;2,5\n").header, ["name", "price, net"]);
     assert_eq!(read("t.csv", "id,tags\n1,a;b;c\n2,d;e;f\n").clean(), ["1|a;b;c", "2|d;e;f"]);
+    assert_eq!(read("t.csv", "id, name\n1, Bo\n2,\"Lee, Ann\"\n").clean(), ["1|Bo", "2|Lee, Ann"]);
     assert_eq!(read("t.csv", "id, name\n1, \"Lee, Ann\"\n").clean(), ["1|Lee, Ann"]);
 }
 
