@@ -141,7 +141,12 @@ impl Content {
     }
 
     pub fn sha256(&self) -> String {
-        hex::encode(self.hash.clone().unwrap_or_default().finalize())
+        self.sha256_with(b"")
+    }
+
+    /// The hash that the content would have if it ended here with `ending`.
+    pub fn sha256_with(&self, ending: &[u8]) -> String {
+        hex::encode(self.hash.clone().unwrap_or_default().chain_update(ending).finalize())
     }
 
     /// Asks, before any reading, for the hash of the first `size` bytes.

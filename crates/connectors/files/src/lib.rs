@@ -1,17 +1,20 @@
 //! The file source: JSON, JSON Lines, CSV, TSV, Parquet and xlsx, from a file, a folder, a glob or standard input.
 //!
-//! `source` finds a table's files in the `store`; `read` takes each through `content` (decompressed and hashed) and
-//! `text` (decoded) to its format's reader, which fills a `sink`. CSV and xlsx share the `grid`.
+//! `source` finds a table's files in the `store`, and `recognise` finds them in the `position`. `read` takes each
+//! through `content` (decompressed and hashed) and `text` (decoded) to its format's reader, which fills a `sink`. CSV
+//! and xlsx share the `grid`.
 
 mod content;
 mod csv;
 mod grid;
 mod json;
 mod kind;
+mod names;
 mod options;
 mod parquet;
 mod position;
 mod read;
+mod recognise;
 mod sink;
 mod source;
 mod store;

@@ -4,6 +4,7 @@ use alluvion_core::{Error, Result};
 use encoding_rs::Encoding;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -100,6 +101,27 @@ impl FileOptions {
             return Err(refuse("thousands", "is also the decimal mark", "give each its own character"));
         }
         self.thousands_mark().map(drop)
+    }
+
+    /// The options that are set and that change how a record is read, rather than which records are.
+    pub(crate) fn stored(&self) -> Map<String, Value> {
+        let word = |value: &dyn std::fmt::Debug| format!("{value:?}").to_lowercase();
+        let options: [(&str, Value); 13] = [
+            ("format", self.format.map(|it| word(&it)).into()),
+            ("encoding", self.encoding.clone().into()),
+            ("delimiter", self.delimiter.clone().into()),
+            ("quote", self.quote.clone().into()),
+            ("escape", self.escape.clone().into()),
+            ("header", self.header.into()),
+            ("skip_rows", self.skip_rows.into()),
+            ("skip_footer", self.skip_footer.into()),
+            ("decimal", self.decimal.clone().into()),
+            ("thousands", self.thousands.clone().into()),
+            ("date_order", self.date_order.map(|it| word(&it)).into()),
+            ("null_values", self.null_values.clone().into()),
+            ("trim", self.trim.into()),
+        ];
+        options.into_iter().filter(|(_, value)| !value.is_null()).map(|(key, value)| (key.to_owned(), value)).collect()
     }
 
     pub(crate) fn text_encoding(&self) -> Result<Option<&'static Encoding>> {

@@ -1,12 +1,14 @@
 //! Which files have been loaded, and how a file differs from when it was. The position is a stored format.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::BTreeSet;
 
 use alluvion_core::{Error, Position, Result};
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
+use crate::FileOptions;
 use crate::content::Content;
-use crate::store::{self, StoredFile};
+use crate::grid::Readings;
 
 const VERSION: u64 = 1;
 
@@ -25,6 +27,15 @@ pub struct Entry {
     /// The end of a JSON array: the only part that changes when elements are added.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub closer: String,
+    /// The sheet that was read, in lower case. Each sheet of a workbook has an entry of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sheet: Option<String>,
+    /// No option named that sheet.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub default_sheet: bool,
+    /// The `records` option. Each array of a JSON file has an entry of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub array: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -68,70 +79,56 @@ impl Entry {
             (false, false) => Change::Other,
         })
     }
-
-    fn name(&self) -> &str {
-        self.absolute.rsplit(std::path::is_separator).next().unwrap_or_default()
-    }
 }
 
-/// The entries of a position. Look-ups see only what earlier runs loaded.
+/// The files that have been loaded, and the options with which that was last done.
 #[derive(Default)]
 pub struct Ledger {
-    entries: Vec<Entry>,
-    by_absolute: HashMap<String, usize>,
-    by_path: HashMap<String, usize>,
-    /// Entries with nothing left at their absolute path, and which no file has taken over.
-    gone: HashSet<usize>,
-    gone_by_name_and_hash: HashMap<String, HashMap<String, Vec<usize>>>,
+    pub entries: Vec<Entry>,
+    options: Map<String, Value>,
+}
+
+pub fn is_ours(position: &Position) -> bool {
+    position["version"] == VERSION && position["files"].is_array()
+}
+
+/// What the files behind a position have shown of their columns. It holds whether or not they are read again.
+pub fn readings(position: Option<&Position>) -> Readings {
+    let ours = position.filter(|position| is_ours(position));
+    ours.map(|position| Readings::from_stored(&position["readings"])).unwrap_or_default()
 }
 
 impl Ledger {
-    pub fn new(position: Option<&Position>, files: &[StoredFile]) -> Result<Self> {
+    pub fn new(position: Option<&Position>) -> Result<Self> {
         let Some(position) = position else { return Ok(Self::default()) };
-        let entries = (position["version"] == VERSION).then(|| Vec::<Entry>::deserialize(&position["files"]).ok());
+        let entries = is_ours(position).then(|| Vec::<Entry>::deserialize(&position["files"]).ok());
         let entries = entries.flatten().ok_or_else(|| {
             Error::conflict("the table's position was written by another kind of source, or by a newer Alluvion")
                 .hint("use that again, or load everything anew with --full-refresh")
         })?;
-        let mut ledger = Self::default();
-        let listed: HashSet<&str> = files.iter().map(|file| file.shown.as_str()).collect();
-        for (at, entry) in entries.iter().enumerate() {
-            ledger.by_absolute.insert(entry.absolute.clone(), at);
-            ledger.by_path.insert(entry.path.clone(), at);
-            if store::is_gone(&entry.absolute) {
-                ledger.gone.insert(at);
-                // One whose path as written is still there belongs to that file.
-                if !listed.contains(entry.path.as_str()) {
-                    let hashes = ledger.gone_by_name_and_hash.entry(entry.name().to_owned()).or_default();
-                    hashes.entry(entry.sha256.clone()).or_default().push(at);
-                }
+        Ok(Self { entries, options: position["options"].as_object().cloned().unwrap_or_default() })
+    }
+
+    pub fn position(&self, readings: &Readings) -> Position {
+        let mut position = serde_json::json!({"version": VERSION, "files": self.entries});
+        for (key, part) in [("options", self.options.clone()), ("readings", readings.stored())] {
+            if !part.is_empty() {
+                position[key] = part.into();
             }
         }
-        ledger.entries = entries;
-        Ok(ledger)
+        position
     }
 
-    pub fn position(&self) -> Position {
-        serde_json::json!({"version": VERSION, "files": self.entries})
+    /// Stores the options, and names those that differ from the stored ones.
+    pub fn set_options(&mut self, options: &FileOptions) -> Vec<String> {
+        let earlier = std::mem::replace(&mut self.options, options.stored());
+        let keys: BTreeSet<&String> = earlier.keys().chain(self.options.keys()).collect();
+        keys.into_iter().filter(|key| earlier.get(*key) != self.options.get(*key)).cloned().collect()
     }
 
-    pub fn entry(&self, at: usize) -> &Entry {
-        &self.entries[at]
-    }
-
-    pub fn find(&self, file: &StoredFile) -> Option<usize> {
-        self.by_absolute.get(&file.absolute()).or_else(|| self.by_path.get(&file.shown)).copied()
-    }
-
-    /// The entry of a file that has moved here. The hash is asked for only if a file of this name is gone.
-    pub fn find_moved(&mut self, file: &StoredFile, sha256: impl FnOnce() -> Result<String>) -> Result<Option<usize>> {
-        let Some(hashes) = self.gone_by_name_and_hash.get_mut(&file.name) else { return Ok(None) };
-        Ok(hashes.get_mut(&sha256()?).and_then(Vec::pop))
-    }
-
-    /// Stores a file's entry in place of its earlier one, unless that one's file is still somewhere else.
+    /// Stores a file's entry, in place of its earlier one if it has one.
     pub fn record(&mut self, earlier: Option<usize>, entry: Entry) {
-        match earlier.filter(|at| self.entries[*at].absolute == entry.absolute || self.gone.remove(at)) {
+        match earlier {
             Some(at) => self.entries[at] = entry,
             None => self.entries.push(entry),
         }

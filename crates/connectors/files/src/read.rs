@@ -3,11 +3,13 @@
 use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use alluvion_core::{ByteSize, Class, Context, Error, Output, Position, Result, Table};
+use alluvion_core::{ByteSize, Class, Context, Error, Output, Result, Table};
 use bytes::Bytes;
 
 use crate::content::Content;
+use crate::grid::Readings;
 use crate::position::{Change, Entry, Ledger};
+use crate::recognise::{self, Standing};
 use crate::sink::{Progress, Sink};
 use crate::store::StoredFile;
 use crate::text::Text;
@@ -16,35 +18,52 @@ use crate::{FileOptions, Format, csv, json, kind, parquet, xlsx};
 /// The most that is held in memory of a Parquet or xlsx file that cannot be read in place.
 const MAX_HELD: ByteSize = ByteSize::mib(128);
 
+/// Loads what is new in the files, and notes it in `ledger` and `readings`. Says whether none of them is cut off.
 pub fn files(
     files: &[StoredFile],
     options: &FileOptions,
     table: &Table,
-    position: Option<&Position>,
+    ledger: &mut Ledger,
+    readings: &mut Readings,
     output: &mut dyn Output,
-) -> Result<Position> {
-    let mut ledger = Ledger::new(position, files)?;
+) -> Result<bool> {
     let total = files.iter().map(|file| file.size).sum();
-    let (stop, mut before) = (output.stop().clone(), 0);
-    for file in files {
-        let open = || Content::open(file, options.compression, &stop);
-        let (earlier, change) = recognise(file, &mut ledger, &open)?;
-        let known = earlier.map(|at| ledger.entry(at).clone());
-        if let Some(known) = known.as_ref().filter(|_| change == Change::None) {
-            ledger.record(earlier, Entry { path: file.shown.clone(), absolute: file.absolute(), ..known.clone() });
-        } else {
-            let mut content = open()?;
-            let progress = Progress { before, total, meter: content.meter() };
-            let grown = known.as_ref().filter(|_| change == Change::Grown);
-            let mut sink = Sink::new(output, table, &file.shown, grown.map_or(0, |entry| entry.records), progress);
-            if grown.is_none() && known.as_ref().is_some_and(|entry| entry.records > 0) {
-                let message = "has changed other than by growing, so all of it is loaded again";
-                sink.output.warn(format!("{} {message}", file.shown));
+    let (stop, mut before, mut are_whole) = (output.stop().clone(), 0, true);
+    let standings = recognise::files(files, &mut ledger.entries, options, &stop);
+    // A pipe's options say nothing of how the files in the ledger were read.
+    let changed = if files.iter().any(StoredFile::can_reopen) { ledger.set_options(options) } else { Vec::new() };
+    if !changed.is_empty()
+        && standings.iter().any(|it| matches!(it, Ok(Standing::Known(_, Change::None | Change::Grown))))
+    {
+        output.warn(format!(
+            "the options have changed (`{}`), but what is already loaded is not read again; to read it with the new \
+             ones, use --full-refresh",
+            changed.join("`, `")
+        ));
+    }
+    for (file, standing) in files.iter().zip(standings) {
+        let standing = standing?;
+        if !matches!(standing, Standing::Known(_, Change::None)) {
+            let (earlier, grown) = match standing {
+                Standing::Known(at, change) => (Some(at), (change == Change::Grown).then(|| &ledger.entries[at])),
+                _ => (None, None),
+            };
+            if let Some(why) = why_again(&standing, ledger) {
+                output.warn(format!("{} {why}", file.shown));
             }
+            let mut content = Content::open(file, options.compression, &stop)?;
+            let progress = Progress { before, total, meter: content.meter() };
+            let loaded = grown.map_or(0, |entry| entry.records);
+            let mut sink = Sink::new(output, table, readings, &file.shown, loaded, progress);
             let entry = load(file, options, &mut content, grown, &mut sink)?;
+            if let Some(line) = sink.unfinished_at {
+                are_whole = false;
+                let message = "the file ends in the middle of this record, so it counts as cut off and deletes nothing";
+                sink.warn_at(line, format!("{message}; fetch it again, or wait until it is written"));
+            }
             if file.can_reopen() {
                 ledger.record(earlier, entry);
-                output.checkpoint(&|| ledger.position())?;
+                output.checkpoint(&|| ledger.position(readings))?;
             }
         }
         before += file.size.unwrap_or(0);
@@ -52,27 +71,21 @@ pub fn files(
             output.progress(before, total);
         }
     }
-    Ok(ledger.position())
+    Ok(are_whole)
 }
 
-/// The file's entry in the ledger, if it has one, and how the file differs from it.
-fn recognise(
-    file: &StoredFile,
-    ledger: &mut Ledger,
-    open: &dyn Fn() -> Result<Content>,
-) -> Result<(Option<usize>, Change)> {
-    if !file.can_reopen() {
-        return Ok((None, Change::Other));
+/// Why a file may give records that the table already has.
+fn why_again(standing: &Standing, ledger: &Ledger) -> Option<String> {
+    match standing {
+        Standing::Known(at, Change::Other) if ledger.entries[*at].records > 0 => {
+            Some("has changed other than by growing, so all of it is loaded again".into())
+        }
+        Standing::CopyOf(original) => Some(format!(
+            "is a copy of {original}, which is still there, so the same records are loaded again; keep copies out of \
+             the table's path"
+        )),
+        _ => None,
     }
-    if let Some(at) = ledger.find(file) {
-        return Ok((Some(at), ledger.entry(at).compare(open()?).within(|| &file.shown)?));
-    }
-    let moved = ledger.find_moved(file, || {
-        let mut content = open()?;
-        content.skip_to(u64::MAX).within(|| &file.shown)?;
-        Ok(content.sha256())
-    })?;
-    Ok((moved, if moved.is_some() { Change::None } else { Change::Other }))
 }
 
 fn load(
@@ -116,6 +129,9 @@ fn load(
         records: sink.records,
         cut_off: sink.is_cut_off,
         closer: if sink.is_array { Entry::closer_in(content.tail()) } else { String::new() },
+        sheet: sink.sheet.as_deref().map(xlsx::sheet_key),
+        default_sheet: sink.sheet.is_some() && options.sheet.is_none(),
+        array: recognise::array_of(file, options).cloned(),
     })
 }
 
@@ -155,7 +171,7 @@ pub enum Seekable {
 }
 
 impl<'a> Whole<'a> {
-    fn new(file: &'a StoredFile, content: &mut Content) -> Result<Self> {
+    pub fn new(file: &'a StoredFile, content: &mut Content) -> Result<Self> {
         let mut held = None;
         if file.can_reopen() && !content.is_compressed() {
             content.skip_to(u64::MAX).within(|| &file.shown)?;

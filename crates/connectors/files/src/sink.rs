@@ -6,12 +6,17 @@ use std::sync::Arc;
 
 use alluvion_core::{Block, Output, Records, Rejected, Result, Table};
 
+use crate::grid::Readings;
+
 /// The hint for a record that is only large.
 pub const RAISE_THE_LIMIT: &str = "raise `max_record_size` if the record really is that large";
 
 pub struct Sink<'a> {
     pub output: &'a mut dyn Output,
     pub table: &'a Table,
+    pub readings: &'a mut Readings,
+    /// The sheet that is read, in a workbook.
+    pub sheet: Option<String>,
     /// The file, or the file and its sheet.
     pub shown: String,
     /// What a record's number counts: `orders.csv line`.
@@ -21,6 +26,8 @@ pub struct Sink<'a> {
     pub records: u64,
     /// Whether the file ends within a record, which then is not counted: its writer may yet finish it.
     pub is_cut_off: bool,
+    /// The line of a last record that is plainly unfinished, and not just bad: more records may be missing.
+    pub unfinished_at: Option<u64>,
     /// Whether the records are the elements of a JSON array that is the whole file.
     pub is_array: bool,
     progress: Progress,
@@ -35,15 +42,25 @@ pub struct Progress {
 }
 
 impl<'a> Sink<'a> {
-    pub fn new(output: &'a mut dyn Output, table: &'a Table, shown: &str, loaded: u64, progress: Progress) -> Self {
+    pub fn new(
+        output: &'a mut dyn Output,
+        table: &'a Table,
+        readings: &'a mut Readings,
+        shown: &str,
+        loaded: u64,
+        progress: Progress,
+    ) -> Self {
         Self {
             output,
             table,
+            readings,
+            sheet: None,
             shown: shown.to_owned(),
             place: format!("{shown} line").into(),
             loaded_before: loaded,
             records: 0,
             is_cut_off: false,
+            unfinished_at: None,
             is_array: false,
             progress,
         }
@@ -51,6 +68,7 @@ impl<'a> Sink<'a> {
 
     /// Numbers the records as rows, not as lines.
     pub fn count_rows(&mut self, sheet: Option<&str>) {
+        self.sheet = sheet.map(str::to_owned);
         if let Some(sheet) = sheet {
             self.shown = format!("{} sheet {sheet:?}", self.shown);
         }

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use alluvion_core::{Error, Extracted, Output, Position, Result, Source, SourceTable, Table};
+use alluvion_core::{Error, Extracted, Mode, Output, Position, Result, Source, SourceTable, Table};
 
+use crate::position::{self, Ledger};
 use crate::store::{Location, STANDARD_INPUT, StoredFile};
 use crate::{FileOptions, kind, read};
 
@@ -177,8 +178,15 @@ impl Source for FileSource {
                 return Err(Error::system(format!("{} cannot be read a second time", file.shown)).hint(hint));
             }
         }
-        let reached = read::files(&files, options, table, position, output)?;
-        Ok(Extracted { position: self.location.is_some().then_some(reached), complete: position.is_none() })
+        // The stored position, for what it remembers rather than for where to start.
+        let earlier = position;
+        let mut readings = position::readings(earlier);
+        // Rows appended from standard input must not make the table forget its files.
+        let keeps_files = self.location.is_none() && table.mode == Mode::Append;
+        let mut ledger = Ledger::new(position.or(earlier.filter(|it| keeps_files && position::is_ours(it))))?;
+        let are_whole = read::files(&files, options, table, &mut ledger, &mut readings, output)?;
+        let reached = (self.location.is_some() || !readings.is_empty()).then(|| ledger.position(&readings));
+        Ok(Extracted { position: reached, complete: position.is_none() && are_whole })
     }
 }
 

@@ -137,7 +137,7 @@ impl Location {
         // A dangling link fails when it is opened, and so only the table that it belongs to.
         let metadata = fs::metadata(&path).or_else(|_| fs::symlink_metadata(&path)).map_err(fault)?;
         if !metadata.is_dir() {
-            let size = metadata.is_file().then_some(metadata.len());
+            let size = if metadata.is_symlink() { Some(0) } else { metadata.is_file().then_some(metadata.len()) };
             found.push(StoredFile { shown, name: name_of(&path), path: Some(path), size });
             return Ok(());
         }
@@ -162,6 +162,12 @@ impl StoredFile {
         Self { shown: STANDARD_INPUT.into(), name: String::new(), path: None, size: None }
     }
 
+    /// The plain file at a path that [`StoredFile::absolute`] gave.
+    pub fn at(absolute: &str) -> Option<Self> {
+        let (path, metadata) = (PathBuf::from(absolute), fs::metadata(absolute).ok().filter(fs::Metadata::is_file)?);
+        Some(Self { shown: absolute.to_owned(), name: name_of(&path), path: Some(path), size: Some(metadata.len()) })
+    }
+
     pub fn can_reopen(&self) -> bool {
         self.size.is_some()
     }
@@ -174,12 +180,18 @@ impl StoredFile {
         if self.can_reopen() {
             return Ok(Box::new(self.open_seekable()?));
         }
-        Ok(Box::new(Pipe::open(self.path.clone(), stop.clone())?))
+        Ok(Box::new(Pipe::open(self.clone(), stop.clone())?))
     }
 
     pub fn open_seekable(&self) -> Result<File> {
         let path = self.path.as_ref().ok_or_else(|| Error::bug("standard input cannot seek"))?;
-        File::open(path).map_err(|error| unreadable(&self.shown, &error))
+        File::open(path).map_err(|error| match fs::read_link(path) {
+            Ok(target) if error.kind() == io::ErrorKind::NotFound => {
+                Error::system(format!("{} is a link to {}, which does not exist", self.shown, target.display()))
+                    .hint("restore what it points to, or remove the link")
+            }
+            _ => unreadable(&self.shown, &error),
+        })
     }
 }
 
@@ -214,11 +226,11 @@ struct Pipe {
 }
 
 impl Pipe {
-    fn open(path: Option<PathBuf>, stop: Stop) -> io::Result<Self> {
+    fn open(file: StoredFile, stop: Stop) -> io::Result<Self> {
         let (sender, chunks) = mpsc::sync_channel(16);
         std::thread::Builder::new().name("pipe".into()).spawn(move || {
             let copy = || {
-                let mut input: Box<dyn Read> = match path {
+                let mut input: Box<dyn Read> = match &file.path {
                     Some(path) => Box::new(File::open(path)?),
                     None => Box::new(io::stdin()),
                 };
@@ -232,7 +244,7 @@ impl Pipe {
                 }
             };
             if let Err(error) = copy() {
-                sender.send(Err(error)).ok();
+                sender.send(Err(io::Error::other(unreadable(&file.shown, &error)))).ok();
             }
         })?;
         Ok(Self { chunks, current: Cursor::default(), stop })

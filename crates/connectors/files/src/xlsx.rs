@@ -23,6 +23,12 @@ struct Book<'a> {
     xlsx: Xlsx<Box<dyn Input>>,
 }
 
+/// The formulas with no stored result, as a library that does not calculate writes them.
+struct Unsolved {
+    count: u64,
+    first_row: u64,
+}
+
 struct SheetRows<'a, 'c> {
     next_cell: &'a mut dyn FnMut() -> Result<Option<Cell<DataRef<'c>>>>,
     /// The first cell of the next row.
@@ -32,48 +38,71 @@ struct SheetRows<'a, 'c> {
 
 pub fn read(whole: &Whole<'_>, options: &FileOptions, sink: &mut Sink<'_>) -> Result<()> {
     let mut book = Book::open(whole)?;
-    let Some(sheet) = choose_sheet(&mut book, options, sink)? else { return Ok(()) };
+    let chosen = choose_sheet(&mut book, options, &sink.shown, &mut |warning| sink.output.warn(warning))?;
+    let Some(sheet) = chosen else { return Ok(()) };
     sink.count_rows(Some(&sheet));
     sink.set_bytes_read(0);
-    let again = |visit: Visit<'_>| Book::open(whole)?.visit(&sheet, visit);
-    book.visit(&sheet, &mut |rows| grid::read(rows, Some(&again), Style::Sheet, options, sink))
+    let again = |visit: Visit<'_>| Book::open(whole)?.visit(&sheet, visit).map(drop);
+    let unsolved = book.visit(&sheet, &mut |rows| grid::read(rows, Some(&again), Style::Sheet, options, sink))?;
+    if let Some(Unsolved { count, first_row }) = unsolved {
+        let what = match count {
+            1 => "a formula here has no stored result, and is".to_owned(),
+            _ => format!("{count} formulas from here on have no stored result, and are"),
+        };
+        sink.warn_at(first_row, format!("{what} read as null; open the workbook in a spreadsheet program and save it"));
+    }
+    Ok(())
 }
 
-fn choose_sheet(book: &mut Book<'_>, options: &FileOptions, sink: &mut Sink<'_>) -> Result<Option<String>> {
+/// The sheet that [`read`] would take.
+pub fn chosen_sheet(whole: &Whole<'_>, options: &FileOptions, shown: &str) -> Result<Option<String>> {
+    choose_sheet(&mut Book::open(whole)?, options, shown, &mut drop)
+}
+
+/// A sheet's name as it is compared: Excel itself ignores the case.
+pub fn sheet_key(name: &str) -> String {
+    name.trim().to_lowercase()
+}
+
+fn choose_sheet(
+    book: &mut Book<'_>,
+    options: &FileOptions,
+    shown: &str,
+    warn: &mut dyn FnMut(String),
+) -> Result<Option<String>> {
     let mut sheets = book.xlsx.sheets_metadata().to_vec();
     sheets.retain(|sheet| sheet.typ == SheetType::WorkSheet);
     let all = quoted(sheets.iter().map(|sheet| &sheet.name));
     if let Some(wanted) = &options.sheet {
-        // Excel itself ignores the case of a sheet's name.
-        let found = sheets.into_iter().find(|sheet| sheet.name.trim().to_lowercase() == wanted.trim().to_lowercase());
+        let found = sheets.into_iter().find(|sheet| sheet_key(&sheet.name) == sheet_key(wanted));
         return found.map(|sheet| Some(sheet.name)).ok_or_else(|| {
             let hint = format!("set `sheet` (--sheet) to one of {all}");
-            Error::data(format!("{} has no sheet {wanted:?}", sink.shown)).hint(hint).at_key("sheet")
+            Error::data(format!("{shown} has no sheet {wanted:?}")).hint(hint).at_key("sheet")
         });
     }
     // The visible sheets that hold anything, and whether that is a table.
     let mut filled = Vec::new();
     for sheet in sheets.iter().filter(|sheet| sheet.visible == SheetVisible::Visible) {
-        book.visit(&sheet.name, &mut |rows| {
+        let mut is_table = None;
+        let unsolved = book.visit(&sheet.name, &mut |rows| {
             let sample = Wanted::new(rows, options).sample(100)?;
             if !sample.is_empty() {
-                filled.push((&sheet.name, grid::is_table(&sample[grid::header_at(&sample, true)..])));
+                is_table = Some(grid::is_table(&sample[grid::header_at(&sample, true)..]));
             }
             Ok(())
         })?;
+        filled.extend(is_table.or(unsolved.map(|_| false)).map(|is_table| (&sheet.name, is_table)));
     }
     let Some(&(chosen, _)) = filled.iter().find(|(_, is_table)| *is_table).or(filled.first()) else {
         if sheets.iter().any(|sheet| sheet.visible != SheetVisible::Visible) {
-            sink.output
-                .warn(format!("{}: no visible sheet holds data; `sheet` (--sheet) may name any of {all}", sink.shown));
+            warn(format!("{shown}: no visible sheet holds data; `sheet` (--sheet) may name any of {all}"));
         }
         return Ok(None);
     };
     if filled.len() > 1 {
         let others = quoted(filled.iter().map(|(name, _)| *name).filter(|name| *name != chosen));
-        sink.output.warn(format!(
-            "{}: read the sheet {chosen:?}, and not {others}; confirm that with {}, or name another",
-            sink.shown,
+        warn(format!(
+            "{shown}: read the sheet {chosen:?}, and not {others}; confirm that with {}, or name another",
             setting("sheet", chosen)
         ));
     }
@@ -93,18 +122,24 @@ impl<'a> Book<'a> {
         Ok(Self { whole, xlsx: whole.decode(FORMAT, || Xlsx::new(input))? })
     }
 
-    fn visit(&mut self, sheet: &str, visit: Visit<'_>) -> Result<()> {
+    fn visit(&mut self, sheet: &str, visit: Visit<'_>) -> Result<Option<Unsolved>> {
         let Self { whole, xlsx } = self;
         let mut cells = whole.decode(FORMAT, || xlsx.worksheet_cells_reader(sheet))?;
+        let mut unsolved = None;
         let mut next_cell = || {
-            whole.decode(FORMAT, || match cells.next_cell()? {
-                Some(cell) if cell.get_position().1 >= MAX_COLUMNS => {
-                    Err(XlsxError::Unexpected("a cell beyond the last column"))
+            whole.decode(FORMAT, || {
+                let Some(cell) = cells.next_cell_with_formula_metadata()? else { return Ok(None) };
+                if cell.pos.1 >= MAX_COLUMNS {
+                    return Err(XlsxError::Unexpected("a cell beyond the last column"));
                 }
-                cell => Ok(cell),
+                if cell.formula.is_some() && cell.value == DataRef::Empty {
+                    unsolved.get_or_insert(Unsolved { count: 0, first_row: u64::from(cell.pos.0) + 1 }).count += 1;
+                }
+                Ok(Some(Cell::new(cell.pos, cell.value)))
             })
         };
-        visit(&mut SheetRows { next_cell: &mut next_cell, ahead: None, has_ended: false })
+        visit(&mut SheetRows { next_cell: &mut next_cell, ahead: None, has_ended: false })?;
+        Ok(unsolved)
     }
 }
 

@@ -56,5 +56,7 @@ pub fn read(
     };
     let mut lines = Lines { text, parser: parser(), chunk: Vec::new(), at: 0 };
     let style = Style::Delimited(dialect.delimiter);
-    grid::read(&mut lines, if file.can_reopen() { Some(&again) } else { None }, style, options, sink)
+    grid::read(&mut lines, if file.can_reopen() { Some(&again) } else { None }, style, options, sink)?;
+    sink.unfinished_at = sink.unfinished_at.or(lines.parser.unclosed_at);
+    Ok(())
 }

@@ -51,6 +51,8 @@ pub struct Parser {
     fault: Option<Fault>,
     /// The row has been given as too large, and the rest of it is dropped.
     is_dropping: bool,
+    /// The line of the row in whose quotes the text has ended, even if that row is dropped.
+    pub unclosed_at: Option<u64>,
 }
 
 impl Parser {
@@ -75,6 +77,7 @@ impl Parser {
             is_quoted: false,
             fault: None,
             is_dropping: false,
+            unclosed_at: None,
         }
     }
 
@@ -112,7 +115,9 @@ impl Parser {
     pub fn finish(&mut self, row: &mut Row) -> bool {
         match self.state {
             State::RowStart => return false,
-            State::Quoted | State::Escaped { in_quotes: true } => self.fault = Some(Fault::UnclosedQuote),
+            State::Quoted | State::Escaped { in_quotes: true } => {
+                (self.fault, self.unclosed_at) = (Some(Fault::UnclosedQuote), Some(self.first_line));
+            }
             State::Escaped { .. } => self.bytes.extend(self.dialect.escape),
             _ => {}
         }

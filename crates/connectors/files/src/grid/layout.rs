@@ -1,6 +1,6 @@
 //! Where the table is among the first rows: what lies above its header, and which rows only look like data.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use alluvion_core::Form;
 
@@ -104,32 +104,4 @@ pub fn is_totals(row: &Row) -> bool {
         ["total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt", "totaal", "totale"];
     let label = row.filled().next().map_or("", |at| row.text(at)).trim().trim_end_matches(':');
     WORDS.iter().any(|word| label.eq_ignore_ascii_case(word))
-}
-
-/// Gives the columns names that all differ.
-#[derive(Default)]
-pub struct Names {
-    taken: HashSet<String>,
-    last_suffixes: HashMap<String, usize>,
-}
-
-impl Names {
-    /// A name as written always keeps its column; only the others get a suffix.
-    pub fn of_header(&mut self, header: &Row, width: usize) -> Vec<String> {
-        let written = |at| header.text(at).trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
-        let is_first: Vec<bool> =
-            (0..width).map(|at| !written(at).is_empty() && self.taken.insert(written(at).to_owned())).collect();
-        (0..width).map(|at| if is_first[at] { written(at).to_owned() } else { self.claim(written(at), at) }).collect()
-    }
-
-    pub fn claim(&mut self, wanted: &str, at: usize) -> String {
-        let wanted = if wanted.is_empty() { format!("column_{}", at + 1) } else { wanted.to_owned() };
-        let mut name = wanted.clone();
-        let suffix = self.last_suffixes.entry(wanted.clone()).or_insert(1);
-        while !self.taken.insert(name.clone()) {
-            *suffix += 1;
-            name = format!("{wanted}_{suffix}");
-        }
-        name
-    }
 }

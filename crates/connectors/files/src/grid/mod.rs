@@ -1,6 +1,7 @@
 //! Makes a table of the rows of a CSV file or a sheet: finds the header, checks each row, and reads its cells.
 
 mod dates;
+mod evidence;
 mod layout;
 mod numbers;
 mod row;
@@ -9,9 +10,10 @@ mod spelling;
 use alluvion_core::{Cells, Class, Error, Form, Records, Result, Scalar, Type};
 
 use crate::FileOptions;
+use crate::names::Names;
 use crate::options::setting;
 use crate::sink::{RAISE_THE_LIMIT, Sink};
-use layout::Names;
+pub use evidence::Readings;
 pub use layout::{header_at, is_table};
 pub use row::{Fault, Row, Rows, Wanted};
 use spelling::{Reading, Spellings};
@@ -159,7 +161,9 @@ impl Grid<'_, '_> {
         width +=
             usize::from(sound().count() > 0 && sound().all(|row| row.len() == width + 1 && row.form(width).is_none()));
         let named = self.header.filled().next().unwrap_or(0)..self.header.extent();
-        for (at, name) in self.names.of_header(&self.header, width).into_iter().enumerate() {
+        let is_padding = |c: char| c.is_whitespace() || c == '\u{feff}';
+        let written: Vec<&str> = (0..width).map(|at| self.header.text(at).trim_matches(is_padding)).collect();
+        for (at, name) in self.names.claim_all(&written).into_iter().enumerate() {
             self.add_column(name, named.contains(&at));
         }
         self.renew_cells();
@@ -174,6 +178,7 @@ impl Grid<'_, '_> {
 
     fn add_column(&mut self, name: String, is_shown: bool) {
         let declared = self.sink.table.columns.get(&name).and_then(|options| options.ty);
+        self.spellings.introduce(self.columns.len(), self.sink.readings.of(&name), declared);
         self.columns.push(Column {
             name,
             is_shown,
@@ -263,6 +268,10 @@ impl Grid<'_, '_> {
         }
         if row.ends_file {
             self.sink.cut_off();
+            let is_short = row.len() < self.columns.len() && self.misfit(row).is_some();
+            let splits_a_letter = row.fault == Some(Fault::NotUtf8)
+                && row.text(row.len().saturating_sub(1)).ends_with(char::REPLACEMENT_CHARACTER);
+            self.sink.unfinished_at = (is_short || splits_a_letter).then_some(row.number);
         }
         let delimiter = if let Style::Delimited(delimiter) = self.style { char::from(delimiter) } else { ',' };
         self.sink.bad_record(row.number, reason, Some(row.written(delimiter)), hint)
@@ -296,7 +305,7 @@ impl Grid<'_, '_> {
                 let matters = column.declared.is_some() || !self.spellings.has_text(at);
                 if matters && !std::mem::replace(&mut column.has_warned, true) {
                     let outcome = if column.declared.is_some() { "may be misread" } else { "stays text" };
-                    let why = self.spellings.explain(at, question, cell.text.trim());
+                    let why = self.spellings.explain(at, &column.name, question, cell.text.trim());
                     self.sink.warn_at(row.number, format!("the column `{}` {outcome}: {why}", column.name));
                 }
                 spelling::as_text(cell.text)
@@ -339,6 +348,9 @@ impl Grid<'_, '_> {
 
     fn finish(mut self, last: &Row) -> Result<()> {
         self.flush()?;
+        for (at, column) in self.columns.iter().enumerate().filter(|(at, _)| !self.spellings.has_text(*at)) {
+            self.sink.readings.learn(&column.name, self.spellings.evidence(at));
+        }
         if self.options.skip_footer.is_none()
             && self.sink.records > 1
             && layout::is_totals(last)
@@ -350,7 +362,7 @@ impl Grid<'_, '_> {
         for column in self.columns.iter().filter(|column| !column.has_other && column.declared.is_none()) {
             if let Some(number) = column.text_number_at {
                 let name = &column.name;
-                let settle = format!("`columns: {{{name}: {{type: double}}}}`, or another number type");
+                let settle = spelling::declare_number(name);
                 let message = format!(
                     "the column `{name}` stays text: it has numbers that are stored as text; to convert them, set"
                 );

@@ -25,6 +25,8 @@ pub struct Numeral<'a> {
     exponent: &'a str,
     /// Whether the sign is spelled the plain way.
     has_plain_sign: bool,
+    /// Whether it is negative by brackets or a trailing minus, as a footnote `(1)` or an extension `12-` is too.
+    pub has_odd_sign: bool,
 }
 
 /// A numeral under one decimal mark.
@@ -59,7 +61,8 @@ pub fn parse(text: &str) -> Option<Numeral<'_>> {
         is_digits(power).then_some(())?;
     }
     let has_plain_sign = unsigned.is_none() || text.starts_with('-');
-    let numeral = Numeral { is_negative: unsigned.is_some(), digits, exponent, has_plain_sign };
+    let has_odd_sign = unsigned.is_some() && !text.starts_with(['-', '\u{2212}']);
+    let numeral = Numeral { is_negative: unsigned.is_some(), digits, exponent, has_plain_sign, has_odd_sign };
     numeral.under(Mark::Point).or_else(|| numeral.under(Mark::Comma)).map(|_| numeral)
 }
 
@@ -99,6 +102,18 @@ impl Number<'_> {
     pub fn is_like_address(self) -> bool {
         let is_octet = |group: &str| group.parse::<u8>().is_ok();
         self.fraction.is_none() && self.whole.split('.').count() == 4 && self.whole.split('.').all(is_octet)
+    }
+
+    /// Whether it could as well be a list of three-digit ids.
+    pub fn is_like_list(self) -> bool {
+        self.grouping == Some(',') && !self.is_amount()
+    }
+
+    /// Whether it has what such a list never has: a sign, a fraction, or a short first group.
+    pub fn is_amount(self) -> bool {
+        self.numeral.is_negative
+            || self.fraction.is_some()
+            || self.whole.bytes().take_while(u8::is_ascii_digit).count() < 3
     }
 
     pub fn write_plain(self, plain: &mut String) {

@@ -5,40 +5,19 @@
 use alluvion_core::{Form, Result, Scalar, Type};
 
 use super::dates::{self, Dated};
+use super::evidence::{Evidence, Proof};
 use super::numbers::{self, Mark, Number, Numeral};
 use super::row::Row;
 use super::{Style, layout};
 use crate::options::setting;
 use crate::{DateOrder, FileOptions};
 
-/// What a column's cells have proved of one question.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Proof<T> {
-    None,
-    Of(T),
-    Conflicting,
-}
-
-impl<T: Copy + PartialEq> Proof<T> {
-    fn and(self, other: Self) -> Self {
-        match (self, other) {
-            (Self::None, proof) | (proof, Self::None) => proof,
-            _ if self == other => self,
-            _ => Self::Conflicting,
-        }
-    }
-
-    fn value(self) -> Option<T> {
-        if let Self::Of(value) = self { Some(value) } else { None }
-    }
-}
-
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 struct Column {
-    mark_proof: Proof<Mark>,
-    order_proof: Proof<DateOrder>,
-    /// It has a number such as `1 234,5`, so `1 234` is no phone number.
-    has_spaced_fraction: bool,
+    /// What this file shows, and what the table's earlier files did.
+    seen: Evidence,
+    earlier: Evidence,
+    is_declared_number: bool,
     /// It has text, so it will be a text column however its other cells are read.
     has_text: bool,
     /// The readings once they are fixed; `Some(None)` stays ambiguous.
@@ -46,14 +25,11 @@ struct Column {
     order: Option<Option<DateOrder>>,
 }
 
-const UNSEEN: Column = Column {
-    mark_proof: Proof::None,
-    order_proof: Proof::None,
-    has_spaced_fraction: false,
-    has_text: false,
-    mark: None,
-    order: None,
-};
+impl Column {
+    fn has(&self, sign: fn(&Evidence) -> bool) -> bool {
+        self.is_declared_number || sign(&self.seen) || sign(&self.earlier)
+    }
+}
 
 pub struct Spellings<'a> {
     options: &'a FileOptions,
@@ -80,6 +56,10 @@ pub enum Reading {
 pub enum Question {
     Mark,
     Order,
+    /// Whether `101,102` is a number at all.
+    List,
+    /// Whether `(1)` is.
+    Sign,
 }
 
 impl<'a> Spellings<'a> {
@@ -99,6 +79,16 @@ impl<'a> Spellings<'a> {
         let text = if self.options.trim == Some(true) { written.trim() } else { written };
         let is_null = self.options.null_values.iter().flatten().any(|null| null == written || null == written.trim());
         (!is_null && (!text.is_empty() || written.is_empty())).then_some(Scalar::new(form, text))
+    }
+
+    pub fn introduce(&mut self, at: usize, earlier: Evidence, declared: Option<Type>) {
+        let column = self.column(at);
+        (column.earlier, column.is_declared_number) = (earlier, declared.is_some_and(Type::is_number));
+    }
+
+    /// What this file has shown of a column.
+    pub fn evidence(&self, at: usize) -> Evidence {
+        self.columns.get(at).map(|column| column.seen).unwrap_or_default()
     }
 
     pub fn has_text(&self, at: usize) -> bool {
@@ -123,7 +113,7 @@ impl<'a> Spellings<'a> {
 
     fn column(&mut self, at: usize) -> &mut Column {
         if self.columns.len() <= at {
-            self.columns.resize(at + 1, UNSEEN);
+            self.columns.resize_with(at + 1, Column::default);
         }
         &mut self.columns[at]
     }
@@ -147,30 +137,44 @@ impl<'a> Spellings<'a> {
 
     fn observe_number(&mut self, at: usize, numeral: Numeral<'_>) {
         let (mark, number) = match (self.number(numeral, Mark::Point), self.number(numeral, Mark::Comma)) {
-            (Some(number), None) => (Mark::Point, number),
-            (None, Some(number)) => (Mark::Comma, number),
+            (Some(number), None) => (Some(Mark::Point), number),
+            (None, Some(number)) => (Some(Mark::Comma), number),
+            (Some(number), Some(_)) => (None, number),
             (None, None) => return self.column(at).has_text = true,
-            _ => return,
         };
         // 12.345.678 may be an id, and "3,5" between commas a list.
         let is_list = number.grouping.is_none() && self.style == Style::Delimited(b',');
-        let is_proof = mark == Mark::Point || (number.fraction.is_some() && !is_list);
-        let column = self.column(at);
-        column.mark_proof = column.mark_proof.and(if is_proof { Proof::Of(mark) } else { Proof::None });
-        column.has_spaced_fraction |= number.grouping == Some(' ');
+        let is_doubtful = mark == Some(Mark::Comma) && (number.fraction.is_none() || is_list);
+        let seen = &mut self.column(at).seen;
+        seen.has_numbers |= !numeral.has_odd_sign || number.fraction.is_some();
+        seen.has_amounts |= number.is_amount() && !is_doubtful;
+        seen.has_spaced_fraction |= mark.is_some() && number.grouping == Some(' ');
+        seen.mark = seen.mark.and(mark.filter(|_| !is_doubtful).map_or(Proof::None, Proof::Of));
     }
 
     fn observe_date(&mut self, at: usize, dated: Dated<'_>) {
-        let column = self.column(at);
-        column.order_proof = column.order_proof.and(dated.only_order().map_or(Proof::None, Proof::Of));
+        let seen = &mut self.column(at).seen;
+        seen.order = seen.order.and(dated.only_order().map_or(Proof::None, Proof::Of));
     }
 
-    /// A column's own proof, or else the one on which the file's other columns agree.
-    fn proof<T: Copy + PartialEq>(&self, at: usize, of: fn(&Column) -> Proof<T>) -> Proof<T> {
-        match of(&self.columns[at]) {
-            Proof::None => self.columns.iter().filter(|column| !column.has_text).map(of).fold(Proof::None, Proof::and),
-            own => own,
-        }
+    /// What the columns that are not text agree on.
+    fn agreed<T: Copy + PartialEq>(&self, of: impl Fn(&Column) -> Proof<T>) -> Proof<T> {
+        self.columns.iter().filter(|column| !column.has_text).map(of).fold(Proof::None, Proof::and)
+    }
+
+    /// What the file's other columns prove for this one. Where it has a past of its own, a column that only keeps
+    /// to its past says nothing: the two may always have differed.
+    fn by_neighbours<T: Copy + PartialEq>(&self, at: usize, of: fn(&Evidence) -> Proof<T>) -> Proof<T> {
+        let has_past = of(&self.columns[at].earlier).value().is_some();
+        self.agreed(|column| match of(&column.seen) {
+            proof if has_past && proof == of(&column.earlier) => Proof::None,
+            proof => proof,
+        })
+    }
+
+    /// What earlier files proved of this column, or else of the others.
+    fn remembered<T: Copy + PartialEq>(&self, at: usize, of: fn(&Evidence) -> Proof<T>) -> Proof<T> {
+        of(&self.columns[at].earlier).or_else(|| self.agreed(|column| of(&column.earlier)))
     }
 
     fn would_look_further(&self, at: usize) -> bool {
@@ -208,26 +212,43 @@ impl<'a> Spellings<'a> {
                 // Between commas, an unquoted 1.234 is what every program writes for a fraction.
                 let is_usual =
                     self.style == Style::Delimited(b',') && numeral.under(Mark::Point).is_some_and(Number::is_plain);
-                let mark = match self.proof(at, |column| column.mark_proof) {
+                let own = self.columns[at].seen.mark;
+                let shown = own.or_else(|| self.by_neighbours(at, Evidence::firm_mark));
+                let earlier = self.remembered(at, |earlier| earlier.mark).value();
+                let mark = match shown {
                     Proof::Of(mark) => Some(mark),
-                    _ if is_usual && self.columns[at].mark_proof == Proof::None => Some(Mark::Point),
-                    _ if self.columns[at].mark_proof == Proof::None && self.would_look_further(at) => {
-                        return Reading::NeedsEvidence;
-                    }
-                    _ => None,
+                    _ if own == Proof::Conflicting => None,
+                    _ if is_usual && earlier != Some(Mark::Comma) => Some(Mark::Point),
+                    _ if self.would_look_further(at) => return Reading::NeedsEvidence,
+                    _ => earlier,
                 };
                 *self.columns[at].mark.insert(mark)
             }
         };
-        let Some(number) = mark.and_then(|mark| self.number(numeral, mark)) else {
-            return Reading::Unclear(Question::Mark);
-        };
+        let number = mark.and_then(|mark| self.number(numeral, mark));
+        if let Some(question) = self.doubt(at, numeral, mark) {
+            return if self.would_look_further(at) { Reading::NeedsEvidence } else { Reading::Unclear(question) };
+        }
+        let Some(number) = number else { return Reading::Unclear(Question::Mark) };
         let may_be_phone = number.grouping == Some(' ') && number.fraction.is_none() && self.grouping.is_none();
-        if (may_be_phone && !self.columns[at].has_spaced_fraction) || (number.is_plain() && !is_padded) {
+        let Column { seen, earlier, .. } = &self.columns[at];
+        if (may_be_phone && !seen.has_spaced_fraction && !earlier.has_spaced_fraction)
+            || (number.is_plain() && !is_padded)
+        {
             return Reading::AsWritten;
         }
         number.write_plain(plain);
         Reading::Rewritten
+    }
+
+    /// Why a numeral may be no number at all. Only its own column can settle that.
+    fn doubt(&self, at: usize, numeral: Numeral<'_>, mark: Option<Mark>) -> Option<Question> {
+        let (column, number) = (&self.columns[at], self.number(numeral, mark.unwrap_or(Mark::Point))?);
+        if number.is_like_list() && self.grouping.is_none() && !column.has(|it| it.has_amounts) {
+            return Some(Question::List);
+        }
+        let is_lone = numeral.has_odd_sign && number.fraction.is_none() && !column.has(|it| it.has_numbers);
+        is_lone.then_some(Question::Sign)
     }
 
     fn read_date(&mut self, at: usize, dated: Dated<'_>, plain: &mut String) -> Reading {
@@ -236,10 +257,13 @@ impl<'a> Spellings<'a> {
             Some(fixed) => fixed.and_then(|order| dated.under(order)),
             None => {
                 self.observe_date(at, dated);
-                let order = self.proof(at, |column| column.order_proof).value();
-                if order.is_none() && self.columns[at].order_proof == Proof::None && self.would_look_further(at) {
-                    return Reading::NeedsEvidence;
-                }
+                let own = self.columns[at].seen.order;
+                let order = match own.or_else(|| self.by_neighbours(at, |it| it.order)) {
+                    Proof::Of(order) => Some(order),
+                    _ if own == Proof::Conflicting => None,
+                    _ if self.would_look_further(at) => return Reading::NeedsEvidence,
+                    _ => self.remembered(at, |earlier| earlier.order).value(),
+                };
                 self.columns[at].order.insert(order).and_then(|order| dated.under(order))
             }
         };
@@ -249,9 +273,18 @@ impl<'a> Spellings<'a> {
     }
 
     /// Why a column stays text, and what settles it.
-    pub fn explain(&self, at: usize, question: Question, value: &str) -> String {
-        let column = self.columns.get(at).unwrap_or(&UNSEEN);
+    pub fn explain(&self, at: usize, name: &str, question: Question, value: &str) -> String {
+        let column = self.columns.get(at).cloned().unwrap_or_default();
         match question {
+            Question::List => {
+                let may_be_fraction = self.mark.or(column.mark.flatten()).is_none();
+                let or_decimal =
+                    if may_be_fraction { format!(" or {}", setting("decimal", ',')) } else { String::new() };
+                format!("`{value}` may be a list; if it is a number, set {}{or_decimal}", setting("thousands", ','))
+            }
+            Question::Sign => {
+                format!("nothing shows that `{value}` is a negative number; if it is, set {}", declare_number(name))
+            }
             Question::Mark => {
                 let (point, comma) = (setting("decimal", '.'), setting("decimal", ','));
                 match self.mark.or(column.mark.flatten()) {
@@ -277,6 +310,11 @@ impl<'a> Spellings<'a> {
             }
         }
     }
+}
+
+/// The setting that makes numbers of a column's cells.
+pub fn declare_number(name: &str) -> String {
+    format!("`columns: {{{name}: {{type: double}}}}`, or another number type")
 }
 
 /// A cell that no inference may touch.

@@ -68,15 +68,28 @@ impl<'a, 't, 's> Scanner<'a, 't, 's> {
 
     /// Takes the rest of this line as a record.
     pub fn line_record(&mut self) -> Result<()> {
-        let (has_ended, is_whole) = self.record(
+        let mut last_byte = None;
+        let (has_ended, kept) = self.record(
             |scanner| {
-                let end = memchr::memchr2(b'\n', b'\r', &scanner.buffer[scanner.at..]);
-                scanner.at = end.map_or(scanner.buffer.len(), |end| scanner.at + end);
+                let rest = &scanner.buffer[scanner.at..];
+                let end = memchr::memchr2(b'\n', b'\r', rest);
+                if end.is_none() {
+                    last_byte = rest.trim_ascii_end().last().copied().or(last_byte);
+                }
+                scanner.at += end.unwrap_or(rest.len());
                 end.is_some()
             },
             true,
         )?;
-        if !has_ended && !is_whole {
+        if has_ended {
+            return Ok(());
+        }
+        let record = kept.map(|span| &self.buffer[span]);
+        // Of a line that was too large to keep, only the end is known.
+        if record.map_or(last_byte != Some(b'}'), shape::is_unfinished) {
+            self.sink.unfinished_at = Some(self.line);
+        }
+        if record.is_some_and(|record| !shape::is_one_object(record)) {
             self.sink.cut_off();
         }
         Ok(())
@@ -102,9 +115,12 @@ impl<'a, 't, 's> Scanner<'a, 't, 's> {
         Ok(self.start.take().map(|start| &self.buffer[start..self.at]))
     }
 
-    /// Calls `scan` until it finds the record's end. Says whether it did, and if the file ended first, whether what
-    /// there was is an object all the same.
-    fn record(&mut self, mut scan: impl FnMut(&mut Self) -> bool, may_end_file: bool) -> Result<(bool, bool)> {
+    /// Calls `scan` until it finds the record's end. Says whether it did, and where the record is if it was kept.
+    fn record(
+        &mut self,
+        mut scan: impl FnMut(&mut Self) -> bool,
+        may_end_file: bool,
+    ) -> Result<(bool, Option<Range<usize>>)> {
         let line = self.line;
         self.start = self.sink.admit().then_some(self.at);
         let has_ended = loop {
@@ -120,13 +136,13 @@ impl<'a, 't, 's> Scanner<'a, 't, 's> {
                 break has_ended;
             }
         };
-        let Some(start) = self.start.take().filter(|_| has_ended || may_end_file) else { return Ok((has_ended, true)) };
+        let Some(start) = self.start.take().filter(|_| has_ended || may_end_file) else { return Ok((has_ended, None)) };
         let record = &self.buffer[start..self.at];
         if self.sink.records == 1 && !self.sink.is_array {
             self.envelope = shape::envelope(record);
         }
         self.spans.push((start..self.at, line));
-        Ok((has_ended, has_ended || shape::is_one_object(record)))
+        Ok((has_ended, Some(start..self.at)))
     }
 
     /// Moves to the value's end and says so, or else to the buffer's.

@@ -24,6 +24,15 @@ pub fn is_one_object(text: &[u8]) -> bool {
     text.starts_with(b"{") && serde_json::from_slice::<IgnoredAny>(text).is_ok()
 }
 
+/// Whether the text is the beginning of a JSON value, and not all of it.
+pub fn is_unfinished(text: &[u8]) -> bool {
+    let ends_early = |text: &[u8]| serde_json::from_slice::<IgnoredAny>(text).is_err_and(|error| error.is_eof());
+    // A crash can leave zeros in place of a file's last bytes.
+    let text = &text[..text.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1)];
+    // The parser takes a number that ends at its sign or its point for a wrong one.
+    ends_early(text) || ends_early(&[text, b"0"].concat())
+}
+
 /// Whether a text with no telling name is JSON. A CSV header may start with `[id]`, and a first line may be broken.
 pub fn is_json(head: &[u8]) -> bool {
     match head.trim_ascii_start() {

@@ -1,6 +1,6 @@
 use std::fs;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::recorder::{Folder, Recorder, gzip};
 
@@ -62,7 +62,10 @@ fn a_file_is_known_after_it_or_its_project_has_moved() {
     let (folder, copy) = (Folder::new(), Folder::new());
     let first = folder.write("new/t.csv", "a\n1\n").read("**/*.csv", json!({}), None);
     assert!(after(&first, copy.write("new/t.csv", "a\n1\n"), "**/*.csv").clean().is_empty());
-    assert_eq!(after(&first, folder.write("old/t.csv", "a\n1\n"), "**/*.csv").clean(), ["1"]);
+    assert_eq!(
+        after(&first, folder.write("old/t.csv", "a\n1\n"), "**/*.csv").warned(&["old/t.csv is a copy of new/t.csv"]),
+        ["1"]
+    );
     fs::remove_file(folder.0.path().join("new/t.csv")).unwrap();
     assert!(after(&first, &folder, "**/*.csv").clean().is_empty());
 }
@@ -75,4 +78,63 @@ fn a_file_that_was_away_for_a_run_is_not_loaded_again() {
     let second = after(&first, folder.write("b.csv", "a\n2\n"), "*.csv");
     assert_eq!(second.clean(), ["2"]);
     assert!(after(&second, folder.write("a.csv", "a\n1\n"), "*.csv").clean().is_empty());
+}
+
+fn rename(folder: &Folder, from: &str, to: &str) {
+    fs::rename(folder.0.path().join(from), folder.0.path().join(to)).unwrap();
+}
+
+#[test]
+fn a_rotated_log_gives_only_its_new_lines() {
+    let folder = Folder::new();
+    let mut last = folder.write("app.csv", "n\n0\n").read("*", json!({}), None);
+    for n in [1, 3, 5, 7] {
+        if n > 1 {
+            folder.write("app.2.csv.gz", gzip(fs::read(folder.0.path().join("app.1.csv")).unwrap()));
+        }
+        folder.write("app.1.csv", format!("n\n{}\n{n}\n", n - 1)).write("app.csv", format!("n\n{}\n", n + 1));
+        last = after(&last, &folder, "*");
+        assert_eq!(last.clean(), [n.to_string(), (n + 1).to_string()]);
+        assert!(after(&last, &folder, "*").clean().is_empty());
+    }
+    assert_eq!(last.extracted().position.as_ref().unwrap()["files"].as_array().unwrap().len(), 3);
+}
+
+#[test]
+fn renamed_and_swapped_files_are_known() {
+    let folder = Folder::new();
+    let first = folder.write("a.json", "[{\"a\":1}]").write("b.json", "[{\"b\":1}]").read("*", json!({}), None);
+    rename(&folder, "a.json", "c.json");
+    rename(&folder, "b.json", "a.json");
+    assert!(after(&first, &folder, "*").clean().is_empty());
+    // The old path holds something else, though it is no longer among the table's files.
+    assert_eq!(after(&first, folder.write("c.json", "[{\"a\":1},{}]"), "c*").clean(), ["{}"]);
+    rename(&folder, "c.json", "b.json");
+    assert_eq!(after(&first, &folder, "*").clean(), ["{}"]);
+}
+
+/// Reads a file once with each of the settings, each time from where the read before it ended.
+pub fn in_turn(name: &str, content: impl AsRef<[u8]>, settings: &[Value]) -> Vec<Recorder> {
+    let (folder, mut reads) = (Folder::new(), Vec::<Recorder>::new());
+    folder.write(name, content);
+    for settings in settings {
+        let position = reads.last().and_then(|last| last.extracted().position.as_ref());
+        reads.push(folder.read(name, settings.clone(), position));
+    }
+    reads
+}
+
+#[test]
+fn another_array_is_other_content() {
+    let reads = in_turn("t.json", r#"{"a":[{}],"b":[{},{}]}"#, &["a", "b", "a"].map(|it| json!({"records": it})));
+    assert_eq!(reads.iter().map(|read| read.clean().len()).collect::<Vec<_>>(), [1, 2, 0]);
+}
+
+#[test]
+fn other_changed_options_are_warned_of_once() {
+    let changed = json!({"date_order": "dmy", "sheet": "no matter"});
+    let reads = in_turn("t.csv", "a\n1\n", &[json!({"trim": true}), changed.clone(), changed]);
+    assert!(reads[1].warned(&["(`date_order`, `trim`)", "--full-refresh"]).is_empty());
+    assert!(reads[2].clean().is_empty());
+    assert_eq!(reads[2].extracted().position.as_ref().unwrap()["options"], json!({"date_order": "dmy"}));
 }

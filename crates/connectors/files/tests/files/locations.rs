@@ -77,6 +77,14 @@ fn bad_options_name_their_key() {
 }
 
 #[cfg(unix)]
+#[test]
+fn a_dangling_link_is_named() {
+    let folder = Folder::new();
+    std::os::unix::fs::symlink("gone.csv", folder.write("a.csv", "a\n1\n").0.path().join("b.csv")).unwrap();
+    folder.read("*.csv", json!({}), None).failed("b.csv is a link to gone.csv, which does not exist");
+}
+
+#[cfg(unix)]
 mod pipes {
     use super::*;
 
@@ -92,7 +100,9 @@ mod pipes {
         let (path, source) = pipe(&folder);
         std::thread::spawn(move || std::fs::write(path, "a;b\n1;x\n"));
         let read = || read_table(&source, source.discover().unwrap().remove(0), None, Recorder::default());
-        assert_eq!(read().clean(), ["1|x"]);
+        let first = read();
+        assert_eq!(first.clean(), ["1|x"]);
+        assert_eq!(first.extracted().position.as_ref().unwrap()["readings"]["a"]["numbers"], true);
         read().failed("cannot be read a second time");
     }
 

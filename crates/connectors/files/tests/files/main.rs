@@ -2,10 +2,12 @@
 #![cfg(test)]
 
 mod csv;
+mod cut_off;
 mod incremental;
 mod json;
 mod locations;
 mod parquet;
+mod readings;
 mod recorder;
 mod spellings;
 mod text;

@@ -4,8 +4,8 @@ use std::fs;
 use std::io::Write;
 
 use alluvion_core::{
-    Block, ByteSize, Error, Extracted, Form, Output, Position, Records, Rejected, Result, Source, SourceTable, Stop,
-    Table, TableOptions, Type,
+    Block, ByteSize, ColumnOptions, Error, Extracted, Form, Output, Position, Records, Rejected, Result, Source,
+    SourceTable, Stop, Table, TableOptions, Type,
 };
 use alluvion_files::{FileOptions, FileSource};
 use arrow_array::RecordBatch;
@@ -162,6 +162,16 @@ pub fn read_table(
 
 pub fn read_with(name: &str, content: impl AsRef<[u8]>, settings: Value) -> Recorder {
     Folder::new().write(name, content).read(name, settings, None)
+}
+
+/// Reads a CSV file whose column `v` has a declared type.
+pub fn read_declared(content: &str, ty: Type) -> Recorder {
+    let (folder, mut into) = (Folder::new(), Recorder::default());
+    let source = folder.write("t.csv", content).source("t.csv", json!({}));
+    let mut table = Table::resolve(source.discover().unwrap().remove(0), TableOptions::default()).unwrap();
+    table.columns.insert("v".into(), ColumnOptions { ty: Some(ty), ..ColumnOptions::default() });
+    into.end = Some(source.read(&table, None, &mut into));
+    into
 }
 
 pub fn read(name: &str, content: impl AsRef<[u8]>) -> Recorder {

@@ -1,6 +1,7 @@
+use alluvion_core::Type;
 use serde_json::{Value, json};
 
-use crate::recorder::{Recorder, read, read_with};
+use crate::recorder::{Recorder, read, read_declared, read_with};
 
 /// A file whose second column has these cells; the first is dropped from the rows.
 fn column_with(delimiter: char, cells: &[&str], settings: Value) -> Recorder {
@@ -91,4 +92,33 @@ fn evidence_far_down_the_file_counts() {
 fn a_late_number_in_the_other_convention_is_not_mixed_in() {
     let read = read("t.csv", format!("k;n\nk;0,5\n{}k;12.5\n", "k;1.234\n".repeat(3000)));
     assert_eq!(read.warned(&["line 3003", "`12.5`"])[3001], "k|'12.5'");
+}
+
+#[test]
+fn groups_of_three_digits_may_be_lists() {
+    let parts = ["`v` stays text", "--thousands ','"];
+    assert_eq!(column(',', &["101,102,103", "104,105", "106"]).warned(&parts), ["'101,102,103'", "'104,105'", "106"]);
+    assert_eq!(column(';', &["104,105"]).warned(&parts), ["'104,105'"]);
+    assert_eq!(read("t.csv", "n,v\n1.5,\"104,105\"\n").warned(&parts), ["1.5|'104,105'"]);
+    for evidence in ["4,105", "12", "104,105.5", "-104,105"] {
+        assert_eq!(column(',', &["101,102,103", evidence]).clean()[0], "101102103<101,102,103>");
+    }
+    assert_eq!(column(',', &["1,234,567"]).clean(), ["1234567<1,234,567>"]);
+    assert_eq!(column_with(',', &["104,105"], json!({"thousands": ","})).clean(), ["104105<104,105>"]);
+}
+
+#[test]
+fn brackets_and_trailing_minuses_alone_make_no_numbers() {
+    assert_eq!(column(',', &["(1)", "12-"]).warned(&["`(1)`", "`columns: {v: {type: "]), ["'(1)'", "'12-'"]);
+    for evidence in ["1500", "(2.5)"] {
+        assert_eq!(column(',', &["(1)", evidence]).clean()[0], "-1<(1)>");
+    }
+    assert_eq!(read_declared("k,v\nk,(1)\n", Type::Double).clean(), ["k|-1<(1)>"]);
+}
+
+/// Otherwise a key would depend on which other rows are in its file.
+#[test]
+fn a_padded_number_is_that_number_unless_its_column_is_declared_text() {
+    assert_eq!(column(',', &["1 ", "A "]).clean(), ["1<1 >", "A "]);
+    assert_eq!(read_declared("k,v\nk,1 \n", Type::Text).clean(), ["k|1 "]);
 }

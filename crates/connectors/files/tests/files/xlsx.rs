@@ -1,6 +1,7 @@
 use rust_xlsxwriter::{Format, Formula, Workbook};
 use serde_json::json;
 
+use crate::incremental::in_turn;
 use crate::recorder::{read, read_with};
 
 #[test]
@@ -59,4 +60,27 @@ fn numbers_stored_as_text_get_a_warning() {
 #[test]
 fn dates_may_count_from_1904() {
     assert_eq!(read("t.xlsx", include_bytes!("dates-from-1904.xlsx")).clean(), ["2025-01-31|2025-01-31T12:00:00"]);
+}
+
+/// The writer always stores a result. In this file B2 has an empty `<v>`, B3 has none, and B4's result is `""`.
+#[test]
+fn formulas_without_a_result_are_counted() {
+    let read = read("t.xlsx", include_bytes!("formulas-without-results.xlsx"));
+    assert_eq!(read.warned(&["row 2: 2 formulas", "spreadsheet program"]), ["1|∅", "2|∅", "3|∅"]);
+}
+
+#[test]
+fn each_sheet_is_loaded_once_whether_it_is_named_or_not() {
+    let mut book = Workbook::new();
+    for name in ["A", "B"] {
+        book.add_worksheet().set_name(name).unwrap().write_row_matrix(0, 0, [["x", "y"], [name, name]]).unwrap();
+    }
+    let bytes = book.save_to_buffer().unwrap();
+    let counts = |sheets: [Option<&str>; 4]| {
+        let reads = in_turn("t.xlsx", &bytes, &sheets.map(|sheet| json!({"sheet": sheet})));
+        reads.iter().map(|read| read.rows.len()).collect::<Vec<_>>()
+    };
+    assert_eq!(counts([Some("A"), Some("B"), Some("a"), None]), [1, 1, 0, 0]);
+    assert_eq!(counts([None, Some("A"), Some("B"), None]), [1, 0, 1, 0]);
+    assert_eq!(counts([Some("B"), None, Some("A"), Some("B")]), [1, 1, 0, 0]);
 }

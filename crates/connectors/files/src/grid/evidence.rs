@@ -1,0 +1,126 @@
+//! What a column's cells have shown of how it is written, and what of that is kept for the table's later files.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value};
+
+use super::numbers::Mark;
+use crate::DateOrder;
+
+/// What a column's cells have proved of one question.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Proof<T> {
+    #[default]
+    None,
+    Of(T),
+    Conflicting,
+}
+
+impl<T: Copy + PartialEq> Proof<T> {
+    pub fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::None, proof) | (proof, Self::None) => proof,
+            _ if self == other => self,
+            _ => Self::Conflicting,
+        }
+    }
+
+    pub fn or_else(self, other: impl FnOnce() -> Self) -> Self {
+        if self == Self::None { other() } else { self }
+    }
+
+    pub fn value(self) -> Option<T> {
+        if let Self::Of(value) = self { Some(value) } else { None }
+    }
+
+    fn stored(self, words: [(Self, &str); 3]) -> Option<Value> {
+        words.into_iter().find(|(proof, _)| *proof == self).map(|(_, word)| word.into())
+    }
+
+    fn from_stored(stored: &Value, words: [(Self, &str); 3]) -> Self {
+        words.into_iter().find(|(_, word)| stored == word).map_or(Self::None, |(proof, _)| proof)
+    }
+}
+
+const MARKS: [(Proof<Mark>, &str); 3] =
+    [(Proof::Of(Mark::Point), "."), (Proof::Of(Mark::Comma), ","), (Proof::Conflicting, "mixed")];
+const ORDERS: [(Proof<DateOrder>, &str); 3] =
+    [(Proof::Of(DateOrder::Dmy), "dmy"), (Proof::Of(DateOrder::Mdy), "mdy"), (Proof::Conflicting, "mixed")];
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Evidence {
+    pub mark: Proof<Mark>,
+    pub order: Proof<DateOrder>,
+    /// It has a number such as `7` or `(0.5)`, so `(1)` is no footnote.
+    pub has_numbers: bool,
+    /// It has a number such as `7` or `1,234`, so `101,102` is no list.
+    pub has_amounts: bool,
+    /// It has a number such as `1 234,5`, so `1 234` is no phone number.
+    pub has_spaced_fraction: bool,
+}
+
+impl Evidence {
+    /// The decimal mark, unless all that speaks for it may be lists.
+    pub fn firm_mark(&self) -> Proof<Mark> {
+        if self.has_amounts { self.mark } else { Proof::None }
+    }
+
+    fn stored(&self) -> Value {
+        let flag = |is_set: bool| is_set.then_some(Value::Bool(true));
+        let members = [
+            ("decimal", self.mark.stored(MARKS)),
+            ("date_order", self.order.stored(ORDERS)),
+            ("numbers", flag(self.has_numbers)),
+            ("amounts", flag(self.has_amounts)),
+            ("spaced", flag(self.has_spaced_fraction)),
+        ];
+        members.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
+    }
+
+    fn from_stored(stored: &Value) -> Self {
+        Self {
+            mark: Proof::from_stored(&stored["decimal"], MARKS),
+            order: Proof::from_stored(&stored["date_order"], ORDERS),
+            has_numbers: stored["numbers"] == true,
+            has_amounts: stored["amounts"] == true,
+            has_spaced_fraction: stored["spaced"] == true,
+        }
+    }
+}
+
+/// What a table's files have shown so far, by column name. It is stored in the position.
+#[derive(Debug, Default)]
+pub struct Readings(BTreeMap<String, Evidence>);
+
+impl Readings {
+    /// What is not understood counts as not shown.
+    pub fn from_stored(stored: &Value) -> Self {
+        let columns = stored.as_object().into_iter().flatten();
+        Self(columns.map(|(name, stored)| (name.clone(), Evidence::from_stored(stored))).collect())
+    }
+
+    pub fn stored(&self) -> Map<String, Value> {
+        self.0.iter().map(|(name, evidence)| (name.clone(), evidence.stored())).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn of(&self, column: &str) -> Evidence {
+        self.0.get(column).copied().unwrap_or_default()
+    }
+
+    /// Files that disagree leave the question open: following the latest would be a guess.
+    pub(super) fn learn(&mut self, column: &str, seen: Evidence) {
+        if seen == Evidence::default() {
+            return;
+        }
+        let known = self.0.entry(column.to_owned()).or_default();
+        known.mark = known.mark.and(seen.firm_mark());
+        known.order = known.order.and(seen.order);
+        known.has_numbers |= seen.has_numbers;
+        known.has_amounts |= seen.has_amounts;
+        known.has_spaced_fraction |= seen.has_spaced_fraction;
+    }
+}
