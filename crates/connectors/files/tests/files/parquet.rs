@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{TimestampMicrosecondType, TimestampNanosecondType};
+use arrow_array::types::{Int64Type, TimestampMicrosecondType, TimestampNanosecondType};
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 use parquet::arrow::ArrowWriter;
 use parquet::data_type::{Int96, Int96Type};
@@ -60,4 +60,23 @@ fn int96_keeps_far_dates_and_near_nanoseconds() {
     assert_eq!(read.batches[0].column(0).as_primitive::<TimestampNanosecondType>().value(0), 7);
     let far = read.batches[0].column(1).as_struct().column(0).as_primitive::<TimestampMicrosecondType>();
     assert_eq!(far.value(0), i64::from(LAST_DAY) * 86_400_000_000);
+}
+
+#[test]
+fn columns_and_fields_that_share_a_name_get_suffixes() {
+    let twice = "required int64 a; required int64 a;";
+    let schema = parse_message_type(&format!("message m {{ {twice} repeated group g {{ {twice} }} }}"));
+    let mut file = SerializedFileWriter::new(Vec::new(), Arc::new(schema.unwrap()), Arc::default()).unwrap();
+    let mut group = file.next_row_group().unwrap();
+    for value in 1..=4 {
+        let mut column = group.next_column().unwrap().unwrap();
+        column.typed::<parquet::data_type::Int64Type>().write_batch(&[value], Some(&[1]), Some(&[0])).unwrap();
+        column.close().unwrap();
+    }
+    group.close().unwrap();
+    let read = read("t.parquet", file.into_inner().unwrap());
+    read.clean();
+    let (outer, inner) = (&read.batches[0], read.batches[0]["g"].as_list::<i32>().values().as_struct());
+    let values = [&outer["a"], &outer["a_2"], &inner["a"], &inner["a_2"]];
+    assert_eq!(values.map(|column| column.as_primitive::<Int64Type>().value(0)), [1, 2, 3, 4]);
 }

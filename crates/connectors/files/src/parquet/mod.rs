@@ -1,5 +1,7 @@
 //! Parquet: the file's own Arrow batches, bounded in rows and bytes.
 
+mod rename;
+
 use std::sync::Arc;
 
 use alluvion_core::{Block, Records, Result};
@@ -32,12 +34,14 @@ fn read_from<R: ChunkReader + 'static>(
 ) -> Result<()> {
     let metadata = whole.decode(FORMAT, || load_metadata(open))?;
     let rows = metadata.metadata().file_metadata().num_rows().max(1) as f64;
+    let renamed = rename::schema(metadata.schema());
     for (at, group) in metadata.metadata().row_groups().iter().enumerate() {
         let mut batches = whole.decode(FORMAT, || {
             let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(open()?, metadata.clone());
             builder.with_row_groups(vec![at]).with_batch_size(batch_rows(group)).build()
         })?;
         while let Some(batch) = whole.decode(FORMAT, || batches.next().transpose())? {
+            let batch = whole.decode(FORMAT, || rename::batch(batch, &renamed))?;
             let first_number = sink.records + 1;
             sink.records += batch.num_rows() as u64;
             sink.set_bytes_read((whole.stored_size as f64 * (sink.records as f64 / rows).min(1.0)) as u64);
@@ -49,7 +53,7 @@ fn read_from<R: ChunkReader + 'static>(
         return whole.decode(FORMAT, || Err(format!("it holds {} of its {promised} rows", sink.records)));
     }
     if sink.records == 0 {
-        let batch = whole.decode(FORMAT, || Ok::<_, String>(RecordBatch::new_empty(Arc::clone(metadata.schema()))))?;
+        let batch = whole.decode(FORMAT, || Ok::<_, String>(RecordBatch::new_empty(renamed)))?;
         sink.block(Records::Arrow { batch, first_number: 1 })?;
     }
     Ok(())
