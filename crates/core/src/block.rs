@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::RecordBatch;
+use arrow_array::{ArrayRef, RecordBatch};
 
-use crate::Type;
+use crate::{NativeType, Type};
 
 /// A run of records from one place. Blocks are shredded in parallel, so a source keeps them near
 /// [`Block::TARGET_BYTES`] and within [`Block::MAX_RECORDS`].
@@ -25,6 +25,7 @@ impl Block {
             Records::Json(json) => json.bytes.len(),
             Records::Cells(cells) => cells.size_in_bytes(),
             Records::Arrow { batch, .. } => batch.get_array_memory_size(),
+            Records::Typed(rows) => rows.columns.iter().map(|column| column.values.get_array_memory_size()).sum(),
         }
     }
 }
@@ -38,6 +39,43 @@ pub enum Records {
         batch: RecordBatch,
         first_number: u64,
     },
+    Typed(TypedRows),
+}
+
+/// Flat rows of a database, from a query or from its log.
+#[derive(Debug, Default)]
+pub struct TypedRows {
+    pub columns: Vec<TypedColumn>,
+    pub count: usize,
+    pub first_number: u64,
+    /// What each row stands for; empty if all are upserts.
+    pub changes: Vec<Change>,
+    /// When each row's change was committed, in microseconds since 1970; empty if that is not known.
+    pub committed_at: Vec<i64>,
+    /// The row and column of each value that a log left out because it has not changed, in the order of rows.
+    pub unsent: Vec<(u32, usize)>,
+}
+
+#[derive(Debug, Clone)]
+pub struct TypedColumn {
+    pub name: String,
+    pub ty: Type,
+    /// In the type's Arrow form. Arrays are canonical text, and so is a column with a value that only the source's own
+    /// kind of database can hold in this type, such as a decimal NaN.
+    pub values: ArrayRef,
+    /// Given only to a destination of the source's own kind.
+    pub native: Option<NativeType>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Change {
+    Upsert,
+    /// It may carry only the key.
+    Delete,
+    /// The old key of a row whose key has changed. The block's next row is the same one under its new key.
+    Moved,
+    /// A key that the source still has, for `reconcile`.
+    Present,
 }
 
 /// JSON texts in UTF-8. The engine checks their syntax.

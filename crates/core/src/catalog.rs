@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Mode, Position, Profile, Role, Selection, SystemColumns, Type, names};
+use crate::{Mode, NativeType, Position, Profile, Role, Selection, SystemColumns, Type, names};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TableName {
@@ -46,6 +46,20 @@ impl Head {
     }
 }
 
+/// The state that the tables of one change log share. It commits together with their rows.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct LogHead {
+    /// Random, and stored before the source names anything after it, so that a crash leaves nothing unowned there.
+    pub id: String,
+    /// As for a [`Head`].
+    pub version: i64,
+    pub sync: Option<String>,
+    /// The root tables that have had every change up to the position.
+    pub tables: Vec<TableName>,
+    /// None until the source has been told to keep its changes.
+    pub position: Option<Position>,
+}
+
 /// One sync's use of a table.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Feed {
@@ -59,6 +73,9 @@ pub struct Feed {
     /// It sweeps or replaces, and so cannot share the table.
     pub exclusive: bool,
     pub position: Option<Position>,
+    /// Set while a first load has committed only some of its steps: a digest of its config.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unfinished: Option<String>,
     /// The last job that committed, and when it started and committed.
     pub job_id: String,
     pub extracted_at: jiff::Timestamp,
@@ -98,9 +115,22 @@ pub struct Column {
     pub profile: Option<Profile>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_values: bool,
+    /// The type that the column has in place of the destination's usual one for its profile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub native: Option<NativeType>,
 }
 
 impl Column {
+    /// One that has held no value yet.
+    pub fn new(name: String, role: Role) -> Self {
+        Self { name, role, profile: None, has_values: false, native: None }
+    }
+
+    /// For people to read.
+    pub fn type_name(&self) -> String {
+        self.native.as_ref().map_or_else(|| self.ty().to_string(), ToString::to_string)
+    }
+
     pub fn ty(&self) -> Type {
         self.role.system_type().or(self.profile.map(|profile| profile.ty)).unwrap_or(Type::Text)
     }

@@ -2,13 +2,20 @@
 
 use arrow_array::RecordBatch;
 
-use crate::{Counts, Deletes, Event, Head, Job, JobStamp, Mode, Rejected, Result, TableName, TableOutcome, Type};
+use crate::{
+    Column, Counts, Deletes, Error, Event, Head, Job, JobStamp, LogHead, Mode, NativeType, Rejected, Result, TableName,
+    TableOutcome, Type,
+};
 
 #[derive(Debug, Clone)]
 pub struct Limits {
     pub default_schema: String,
     pub max_name_bytes: usize,
     pub max_columns: usize,
+    /// The kind of source, if any, whose columns keep their [`NativeType`] here.
+    pub native_types: Option<&'static str>,
+    /// Whether `grants` and `indexes` work.
+    pub has_grants_and_indexes: bool,
 }
 
 /// A column as the destination has it now.
@@ -17,6 +24,18 @@ pub struct StoredColumn {
     pub name: String,
     /// None for a type that Alluvion does not write.
     pub ty: Option<Type>,
+    /// Set if the column has another type than the destination's usual one for `ty`.
+    pub native: Option<NativeType>,
+}
+
+impl StoredColumn {
+    pub fn has_type_of(&self, column: &Column) -> bool {
+        match (&self.native, &column.native) {
+            (None, None) => self.ty == Some(column.ty()),
+            (Some(stored), Some(wanted)) => stored.is_same(wanted),
+            _ => false,
+        }
+    }
 }
 
 pub trait Destination: Journal {
@@ -30,14 +49,27 @@ pub trait Destination: Journal {
     /// The columns of a table or view, whoever made it; none if it does not exist.
     fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>>;
 
-    /// Starts a load. Dropping it abandons it.
-    fn begin<'a>(&'a mut self, plan: &'a LoadPlan) -> Result<Box<dyn Load + 'a>>;
+    fn logs(&mut self) -> Result<Vec<LogHead>>;
+
+    /// The rights and settings that loads into these schemas lack, each with its remedy.
+    fn check(&mut self, schemas: &[&str]) -> Result<Vec<Error>>;
+
+    /// Keeps other writers off these root tables, and lets go of those locked before. It fails if one is taken.
+    fn lock(&mut self, tables: &[TableName]) -> Result<()>;
+
+    /// Starts the loads that are to commit together. Dropping the transaction abandons them.
+    fn begin<'a>(&'a mut self, plans: &'a [LoadPlan]) -> Result<Box<dyn Transaction + 'a>>;
 
     /// Stores the head that follows the current one, and changes no row.
     fn advance(&mut self, head: &Head) -> Result<()>;
 
     /// Removes a head with all its tables.
     fn remove(&mut self, head: &Head) -> Result<()>;
+
+    fn remove_log(&mut self, log: &LogHead) -> Result<()>;
+
+    /// Lets go of whatever would keep readers out, until the next call.
+    fn rest(&mut self) -> Result<()>;
 
     /// Leaves the destination whole and lets go of it.
     fn close(self: Box<Self>) -> Result<()>;
@@ -70,18 +102,33 @@ pub struct LoadPlan {
     /// What the load does with the rows already there. It is `Replace` also when a refresh starts a table over.
     pub mode: Mode,
     pub deletes: Deletes,
+    /// The load continues a first load, so none of its keys is in the table.
+    pub keys_are_new: bool,
     /// Delete the live rows whose keys are in no part of this load.
     pub sweep: bool,
     /// The parts that the load has rows for.
     pub parts: Vec<Part>,
+    /// The root's columns of which [`Part::Unsent`] speaks.
+    pub unsent_columns: Vec<String>,
     /// Columns to set to null in every row, by table and column name.
     pub cleared_columns: Vec<(usize, String)>,
     /// Child tables to empty.
     pub cleared_tables: Vec<usize>,
     /// Take the content out of the table's earlier rejected records.
     pub clear_rejected: bool,
+    /// The roles that may read the tables.
+    pub grants: Vec<String>,
+    /// The columns of each index that the root table is to have.
+    pub indexes: Vec<Vec<String>>,
     /// Work on temporary copies, and never commit.
     pub dry_run: bool,
+}
+
+impl LoadPlan {
+    /// The feed of the sync that is loading.
+    pub fn feed(&self) -> Option<&crate::Feed> {
+        self.head.feeds.last()
+    }
 }
 
 /// The kinds of batch in a load, in the order in which they apply. A key is in each at most once, unless the load
@@ -96,6 +143,9 @@ pub enum Part {
     Gone,
     /// The key columns of root rows that the sweep must spare.
     Protected,
+    /// One row for each value of `Rows` that is to be taken from the table as it was before the load: the row's key as
+    /// `key_0`, `key_1`..., the key that it had then as `origin_0`..., and a place in `unsent_columns` as `field`.
+    Unsent,
     /// Text columns `place`, `reason` and `content`.
     Rejected,
 }
@@ -111,15 +161,36 @@ pub struct Applied {
     pub lost: u64,
     /// The statements that change the tables' shape.
     pub ddl: Vec<String>,
+    /// Unsent values whose row was not in the table, and which are therefore null.
+    pub unfilled: u64,
+    /// By table of the catalog.
+    pub adjusted: Vec<(usize, Adjustment)>,
+}
+
+/// Values of one column that the destination could not hold as they were.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Adjustment {
+    pub column: String,
+    pub count: u64,
+    /// What was done, to follow "3 of the values in column c".
+    pub rule: &'static str,
+}
+
+pub trait Transaction {
+    /// Starts the load of the plan with this index. One load ends before the next starts.
+    fn load(&mut self, plan: usize) -> Result<Box<dyn Load + '_>>;
+
+    /// Publishes the loads, and with them the head that follows the log's stored one.
+    fn commit(self: Box<Self>, log: Option<&LogHead>) -> Result<()>;
 }
 
 pub trait Load {
-    /// Takes rows for a table of the catalog.
+    /// Takes rows for a table of the catalog. With [`Limits::native_types`], any column may come as canonical text.
     fn write(&mut self, part: Part, table: usize, batch: RecordBatch) -> Result<()>;
 
     /// Does all the work, as yet unseen by readers.
     fn apply(&mut self) -> Result<Applied>;
 
-    /// Publishes rows, head, outcomes and events together.
-    fn commit(self: Box<Self>, outcomes: &[TableOutcome], events: &[Event]) -> Result<()>;
+    /// Adds the job's outcomes so far, and the load's events.
+    fn record(&mut self, outcomes: &[TableOutcome], events: &[Event]) -> Result<()>;
 }

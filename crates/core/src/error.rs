@@ -29,11 +29,13 @@ pub struct Error {
     pub hint: Option<String>,
     /// The config key at fault, so that its line can be shown.
     pub key: Option<&'static str>,
+    /// A transient fault that has had all its tries.
+    pub is_final: bool,
 }
 
 impl Error {
     pub fn new(class: Class, message: impl Into<String>) -> Self {
-        Self { class, message: message.into(), hint: None, key: None }
+        Self { class, message: message.into(), hint: None, key: None, is_final: false }
     }
 
     pub fn config(message: impl Into<String>) -> Self {

@@ -6,7 +6,10 @@ mod catalog;
 mod destination;
 mod error;
 mod job;
+mod log;
+mod lookback;
 pub mod names;
+mod native;
 mod options;
 mod profile;
 mod size;
@@ -16,12 +19,17 @@ mod system;
 mod table;
 mod types;
 
-pub use block::{Block, Cells, Form, JsonRecords, Records, Scalar};
-pub use catalog::{Catalog, CatalogTable, Column, Feed, Head, TableName};
-pub use destination::{Applied, Destination, Journal, Limits, Load, LoadPlan, Part, StoredColumn};
+pub use block::{Block, Cells, Change, Form, JsonRecords, Records, Scalar, TypedColumn, TypedRows};
+pub use catalog::{Catalog, CatalogTable, Column, Feed, Head, LogHead, TableName};
+pub use destination::{
+    Adjustment, Applied, Destination, Journal, Limits, Load, LoadPlan, Part, StoredColumn, Transaction,
+};
 pub use error::{Class, Context, Error, Result};
 pub use job::{Counts, Event, EventKind, Job, JobStamp, Rejected, Status, TableOutcome};
+pub use log::{Log, LogOutput, LogRead, LogSetup, LogStatus, Outdated};
+pub use lookback::Lookback;
 pub use names::Naming;
+pub use native::NativeType;
 pub use options::{ColumnOptions, Deletes, Drift, Extract, Mode, Nested, OnError, TableOptions};
 pub use profile::{Extent, Profile};
 pub use size::ByteSize;
@@ -29,4 +37,4 @@ pub use source::{Extracted, Output, Position, Source, SourceTable};
 pub use stop::Stop;
 pub use system::{Role, SystemColumns};
 pub use table::{RecordLimits, Selection, Table, is_within};
-pub use types::Type;
+pub use types::{Element, Type};

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ByteSize, Naming, SystemColumns, Type};
+use crate::{ByteSize, Lookback, Naming, SystemColumns, Type};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -108,6 +108,10 @@ pub struct TableOptions {
     pub key: Option<Vec<String>>,
     /// The fields that order the versions of a record.
     pub cursor: Option<Vec<String>>,
+    /// How far before its bookmark an incremental run looks again: a time such as `10m`, or a number.
+    pub lookback: Option<Lookback>,
+    /// After each incremental run, compare keys with the source's to find deleted rows.
+    pub reconcile: Option<bool>,
     /// What becomes of a row that the source no longer has.
     pub deletes: Option<Deletes>,
     /// The source's own delete flag: a field that is true, or holds a time, in a deleted record.
@@ -131,6 +135,10 @@ pub struct TableOptions {
     pub allow_mass_delete: Option<bool>,
     /// Take over a table that Alluvion did not create, or that another sync owns.
     pub adopt: Option<bool>,
+    /// The roles that may read the table and its child tables.
+    pub grants: Option<Vec<String>>,
+    /// Indexes to keep on the table, each a destination column or a list of them: `[email, [shop, day]]`.
+    pub indexes: Option<Vec<Vec<String>>>,
     /// The most levels of nesting in a record. Default: 64.
     pub max_depth: Option<usize>,
     /// The largest record. Default: 128MiB.

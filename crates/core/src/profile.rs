@@ -12,11 +12,18 @@ pub struct Extent {
     pub scale: u16,
     /// A double would change at least one of the values.
     pub beyond_double: bool,
+    /// Of arrays: their dimensions, or 0 while all have been empty.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub dimensions: u8,
+}
+
+fn is_zero(count: &u8) -> bool {
+    *count == 0
 }
 
 impl Extent {
     /// Floats that no decimal is known to hold: NaN, infinity, or values whose digits were not counted.
-    pub const ANY_FLOAT: Self = Self { whole_digits: u16::MAX, scale: u16::MAX, beyond_double: false };
+    pub const ANY_FLOAT: Self = Self { whole_digits: u16::MAX, scale: u16::MAX, beyond_double: false, dimensions: 0 };
 
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
@@ -27,6 +34,7 @@ impl Extent {
             whole_digits: self.whole_digits.max(other.whole_digits),
             scale: self.scale.max(other.scale),
             beyond_double: self.beyond_double || other.beyond_double,
+            dimensions: self.dimensions.max(other.dimensions),
         }
     }
 
@@ -65,6 +73,7 @@ impl Profile {
             whole_digits: whole_digits.into(),
             scale: scale.into(),
             beyond_double: whole_digits + scale > 15,
+            dimensions: 0,
         };
         let extent = match ty {
             Type::SmallInt => digits(5, 0),
@@ -72,6 +81,7 @@ impl Profile {
             Type::BigInt => digits(19, 0),
             Type::Decimal { precision, scale } => digits(precision.saturating_sub(scale), scale),
             Type::Real | Type::Double => Extent::ANY_FLOAT,
+            Type::Array { dimensions, .. } => Extent { dimensions, ..Extent::default() },
             _ => Extent::default(),
         };
         Self { ty, extent }
@@ -83,10 +93,17 @@ impl Profile {
         let ty = match (self.ty, other.ty) {
             (a, b) if a.is_number() && b.is_number() => join_numbers(a, b, extent),
             (a, b) if a == b => a,
+            (Type::Array { element: a, dimensions }, Type::Array { element: b, .. })
+                if [self, other].iter().all(|side| [0, extent.dimensions].contains(&side.extent.dimensions)) =>
+            {
+                let element = Self::any(a.ty()).join(Self::any(b.ty())).ty;
+                element.array(if extent.dimensions > 0 { extent.dimensions } else { dimensions })
+            }
+            (Type::Array { .. }, Type::Array { .. } | Type::Json) | (Type::Json, Type::Array { .. }) => Type::Json,
             (Type::Date, Type::Timestamp) | (Type::Timestamp, Type::Date) => Type::Timestamp,
             _ => Type::Text,
         };
-        if ty.is_number() { Self { ty, extent } } else { Self::of(ty) }
+        if ty.is_number() || ty.is_array() { Self { ty, extent } } else { Self::of(ty) }
     }
 }
 
@@ -127,7 +144,7 @@ mod tests {
     use super::*;
 
     fn number(ty: Type, whole_digits: u16, scale: u16, beyond_double: bool) -> Profile {
-        Profile { ty, extent: Extent { whole_digits, scale, beyond_double } }
+        Profile { ty, extent: Extent { whole_digits, scale, beyond_double, dimensions: 0 } }
     }
 
     #[test]
@@ -143,6 +160,14 @@ mod tests {
         let money = Profile::any(Type::Decimal { precision: 12, scale: 2 });
         assert_eq!(money.join(number(Type::BigInt, 3, 0, false)), money);
         assert_eq!(Profile::of(Type::Timestamp).join(Profile::of(Type::Date)).ty, Type::Timestamp);
+    }
+
+    #[test]
+    fn arrays_widen_by_element_and_meet_in_json_if_their_dimensions_differ() {
+        let (flat, square) = (Type::Integer.array(1), Type::BigInt.array(2));
+        assert_eq!(Profile::of(flat).join(Profile::any(square)).ty.to_string(), "bigint[][]");
+        assert_eq!(Profile::any(flat).join(Profile::any(square)).ty, Type::Json);
+        assert_eq!("numeric(5,1)[]".parse(), Ok(Type::Decimal { precision: 5, scale: 1 }.array(1)));
     }
 
     #[test]

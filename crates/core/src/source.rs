@@ -1,6 +1,6 @@
 //! The source's side of the engine: list tables, and push their records into an [`Output`].
 
-use crate::{Block, Rejected, Result, Stop, Table};
+use crate::{Block, Error, Log, Rejected, Result, Stop, Table};
 
 /// How far a source has been read. Only that source understands it; it is stored with the rows.
 pub type Position = serde_json::Value;
@@ -9,6 +9,8 @@ pub type Position = serde_json::Value;
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct SourceTable {
     pub name: String,
+    /// The part of the name before its dot, in a source that has schemas.
+    pub schema: Option<String>,
     /// Where it is read from, for people to see, and to notice that it has changed. Never holds a secret.
     pub origin: String,
     /// The source's own primary key.
@@ -17,21 +19,40 @@ pub struct SourceTable {
     pub has_log: bool,
     /// Whether no rows means that the table is empty, as in a database. From a file or an API it is more often a fault.
     pub empty_is_credible: bool,
+    /// Whether the source itself selects by cursor and lists its keys, as a database does.
+    pub takes_queries: bool,
+}
+
+impl SourceTable {
+    pub fn bare_name(&self) -> &str {
+        let bare = self.schema.as_ref().and_then(|schema| self.name.strip_prefix(schema)?.strip_prefix('.'));
+        bare.unwrap_or(&self.name)
+    }
 }
 
 /// How a read ended.
 #[derive(Debug, Clone)]
 pub struct Extracted {
     pub position: Option<Position>,
-    /// The source's word that it has given every record that it holds. Nothing is swept or replaced without it.
+    /// The source's word that it has given every record that it holds, or under `reconcile` every key. Nothing is swept
+    /// or replaced without it.
     pub complete: bool,
 }
 
 pub trait Source {
     fn discover(&self) -> Result<Vec<SourceTable>>;
 
-    /// Gives the records after `position`, or all of them where there is none.
+    /// Gives the records after `position`, or all of them where there is none. For a table of a log, this is its copy.
     fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted>;
+
+    /// The rights and settings that a run with these tables lacks, each with its remedy.
+    fn check(&self, _tables: &[Table]) -> Result<Vec<Error>> {
+        Ok(Vec::new())
+    }
+
+    fn log(&self) -> Option<&dyn Log> {
+        None
+    }
 }
 
 /// The engine's side of a read. A source passes on any error that it gets here, unchanged.
@@ -44,6 +65,16 @@ pub trait Output {
 
     /// A later read could start here. The engine asks for the position only if it commits now.
     fn checkpoint(&mut self, position: &dyn Fn() -> Position) -> Result<()>;
+
+    /// Whether the engine may commit at checkpoints. If not, a source need not read in an order that allows them.
+    fn takes_steps(&self) -> bool {
+        false
+    }
+
+    /// See [`crate::Limits::native_types`].
+    fn native_types(&self) -> Option<&'static str> {
+        None
+    }
 
     fn warn(&mut self, message: String);
 

@@ -4,8 +4,8 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ByteSize, ColumnOptions, Deletes, Drift, Error, Extract, Mode, Naming, Nested, OnError, Result, SourceTable,
-    SystemColumns, TableOptions, Type,
+    ByteSize, ColumnOptions, Deletes, Drift, Error, Extract, Lookback, Mode, Naming, Nested, OnError, Result,
+    SourceTable, SystemColumns, TableOptions, Type,
 };
 
 #[derive(Debug, Clone)]
@@ -20,9 +20,13 @@ pub struct Table {
     pub mode: Mode,
     pub key: Vec<String>,
     pub cursor: Vec<String>,
+    pub lookback: Option<Lookback>,
+    pub reconcile: bool,
     pub deletes: Deletes,
     pub deleted_field: Option<String>,
     pub nested: Nested,
+    /// `nested` was asked for, so it also applies to a database's JSON and arrays.
+    pub unpacks_json: bool,
     pub drift: Drift,
     pub on_error: OnError,
     pub selection: Selection,
@@ -30,6 +34,8 @@ pub struct Table {
     pub condition: Option<String>,
     pub allow_mass_delete: bool,
     pub adopt: bool,
+    pub grants: Vec<String>,
+    pub indexes: Vec<Vec<String>>,
     pub limits: RecordLimits,
 }
 
@@ -103,7 +109,7 @@ impl Table {
             (true, _) => Mode::Append,
         };
         let mut table = Self {
-            name: options.name.unwrap_or_else(|| source.name.clone()),
+            name: options.name.unwrap_or_else(|| source.bare_name().to_owned()),
             source,
             schema: options.schema,
             system_columns,
@@ -112,9 +118,12 @@ impl Table {
             mode: options.mode.unwrap_or(default_mode),
             key,
             cursor,
+            lookback: options.lookback,
+            reconcile: options.reconcile.unwrap_or(false),
             deletes: options.deletes.unwrap_or(system_columns.default_deletes()),
             deleted_field: options.deleted_field,
             nested: options.nested.unwrap_or_default(),
+            unpacks_json: options.nested.is_some_and(|nested| nested != Nested::Json),
             drift: options.drift.unwrap_or_default(),
             on_error: options.on_error.unwrap_or_default(),
             selection: Selection { include: options.include, exclude: options.exclude.unwrap_or_default() },
@@ -122,6 +131,8 @@ impl Table {
             condition: options.condition,
             allow_mass_delete: options.allow_mass_delete.unwrap_or(false),
             adopt: options.adopt.unwrap_or(false),
+            grants: options.grants.unwrap_or_default(),
+            indexes: options.indexes.unwrap_or_default(),
             limits: RecordLimits {
                 max_depth: options.max_depth.unwrap_or(64),
                 max_record_size: options.max_record_size.unwrap_or(ByteSize::mib(128)),
@@ -134,6 +145,7 @@ impl Table {
             include.extend(needed_keys);
         }
         table.check_modes()?;
+        table.check_extract()?;
         table.check_fields()?;
         table.check_names_and_limits()?;
         Ok(table)
@@ -153,10 +165,63 @@ impl Table {
         around.max_by_key(|(outer, _)| outer.len()).and_then(|(_, options)| options.drift).unwrap_or(self.drift)
     }
 
-    fn check_modes(&self) -> Result<()> {
+    /// Whether the source guarantees that no two of its records have the same key.
+    pub fn has_unique_key(&self) -> bool {
+        !self.key.is_empty() && self.key == self.source.key
+    }
+
+    /// Whether the config asks for anything inside this top-level field, or for another type.
+    pub fn reshapes(&self, field: &str) -> bool {
+        let is_set = |(path, options): (&String, &ColumnOptions)| {
+            is_within(path, field)
+                && (path != field || options.ty.is_some() || options.nested.is_some() || options.key.is_some())
+        };
+        self.columns.iter().any(is_set) || !self.selection.keeps_whole(field)
+    }
+
+    /// Whether a value that a log has not sent can be taken from the row's earlier version. If not, that version may
+    /// not be in the table, or not in one column, and the source has to look the value up.
+    pub fn can_inherit(&self) -> bool {
+        let is_unpacked = |options: &ColumnOptions| options.nested.is_some_and(|nested| nested != Nested::Json);
+        self.mode == Mode::Merge
+            && self.on_error == OnError::Fail
+            && self.condition.is_none()
+            && self.deleted_field.is_none()
+            && !self.unpacks_json
+            && !self.columns.values().any(is_unpacked)
+    }
+
+    fn check_extract(&self) -> Result<()> {
+        let by_cursor = self.source.takes_queries && self.extract == Extract::Incremental;
         if self.extract == Extract::Log && !self.source.has_log {
-            return Err(refuse("extract", "`extract: log` needs a source with a change log", "use `incremental`"));
+            let message = format!("`extract: log` needs a table with a change log, and {} has none", self.source.name);
+            return Err(refuse("extract", message, "use `full` or `incremental`"));
         }
+        if by_cursor && self.cursor.is_empty() {
+            let hint = "name a column that grows with every change, with `cursor` (--cursor)";
+            return Err(refuse("extract", "`extract: incremental` from a database needs a cursor", hint));
+        }
+        for (key, is_set) in [("lookback", self.lookback.is_some()), ("reconcile", self.reconcile)] {
+            if is_set && !self.source.takes_queries {
+                return Err(refuse(key, format!("`{key}` needs a database as the source"), "remove it"));
+            }
+        }
+        if self.reconcile && by_cursor && self.mode != Mode::Merge {
+            return Err(refuse(
+                "reconcile",
+                "`reconcile` needs `mode: merge`, and so a key",
+                "name one with `key` (--key)",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Whether a run lists the source's keys. Other extracts find deletes by themselves.
+    pub fn reconciles(&self) -> bool {
+        self.reconcile && self.extract == Extract::Incremental && self.deletes != Deletes::Ignore
+    }
+
+    fn check_modes(&self) -> Result<()> {
         if self.mode == Mode::Merge && self.key.is_empty() {
             let hint = "name the fields that identify a record with `key` (--key), or use append or replace";
             return Err(refuse("mode", "`mode: merge` needs a key", hint));

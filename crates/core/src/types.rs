@@ -15,7 +15,10 @@ pub enum Type {
     SmallInt,
     Integer,
     BigInt,
-    Decimal { precision: u8, scale: u8 },
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
     Real,
     Double,
     Date,
@@ -27,6 +30,27 @@ pub enum Type {
     Text,
     Binary,
     Json,
+    /// Its canonical text is JSON: numbers and booleans bare, all other elements as strings.
+    Array {
+        element: Element,
+        dimensions: u8,
+    },
+}
+
+/// Any type but an array, in a form that lets [`Type`] be `Copy`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Element {
+    /// A place in `NAMES`; none for a decimal.
+    named: Option<u8>,
+    precision: u8,
+    scale: u8,
+}
+
+impl Element {
+    pub fn ty(self) -> Type {
+        let Self { named, precision, scale } = self;
+        named.map_or(Type::Decimal { precision, scale }, |at| NAMES[usize::from(at)].0)
+    }
 }
 
 /// The first name of each type is its own; the others are accepted too.
@@ -50,6 +74,32 @@ const NAMES: [(Type, &[&str]); 15] = [
 
 impl Type {
     pub const MAX_PRECISION: u8 = 38;
+    pub const MAX_DIMENSIONS: u8 = 6;
+
+    /// An array with this many dimensions of this type, or of this array's elements.
+    #[must_use]
+    pub fn array(self, dimensions: u8) -> Self {
+        let element = match self {
+            Self::Array { element, .. } => element,
+            Self::Decimal { precision, scale } => Element { named: None, precision, scale },
+            _ => Element {
+                named: (0..).zip(NAMES).find(|(_, (ty, _))| *ty == self).map(|(at, _)| at),
+                precision: 0,
+                scale: 0,
+            },
+        };
+        Self::Array { element, dimensions }
+    }
+
+    /// The type of an array's members, which are arrays themselves if it has several dimensions.
+    pub fn member(self) -> Option<Self> {
+        let Self::Array { element, dimensions } = self else { return None };
+        Some(if dimensions > 1 { self.array(dimensions - 1) } else { element.ty() })
+    }
+
+    pub fn is_array(self) -> bool {
+        matches!(self, Self::Array { .. })
+    }
 
     pub fn is_integer(self) -> bool {
         matches!(self, Self::SmallInt | Self::Integer | Self::BigInt)
@@ -64,6 +114,7 @@ impl Type {
     }
 
     /// The Arrow type in which a destination receives this type's values. UUIDs and JSON travel as text.
+    /// The greatest date or timestamp stands for infinity, and its negative for minus infinity.
     pub fn arrow(self) -> DataType {
         match self {
             Self::Boolean => DataType::Boolean,
@@ -80,6 +131,9 @@ impl Type {
             Self::Interval => DataType::Interval(IntervalUnit::MonthDayNano),
             Self::Uuid | Self::Text | Self::Json => DataType::Utf8,
             Self::Binary => DataType::Binary,
+            Self::Array { element, dimensions } => {
+                (0..dimensions).fold(element.ty().arrow(), |member, _| DataType::new_list(member, true))
+            }
         }
     }
 
@@ -98,6 +152,9 @@ impl fmt::Display for Type {
         if let Self::Decimal { precision, scale } = self {
             return write!(f, "decimal({precision},{scale})");
         }
+        if let Some(member) = self.member() {
+            return write!(f, "{member}[]");
+        }
         f.write_str(NAMES.iter().find(|(ty, _)| ty == self).map_or("", |(_, names)| names[0]))
     }
 }
@@ -106,11 +163,15 @@ impl FromStr for Type {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let name = text.trim().to_ascii_lowercase();
-        let named = NAMES.iter().find(|(_, names)| names.contains(&name.as_str())).map(|(ty, _)| *ty);
-        named.or_else(|| Self::parse_decimal(&name)).ok_or_else(|| {
+        let whole = text.trim().to_ascii_lowercase();
+        let name = whole.trim_end_matches("[]");
+        let dimensions =
+            u8::try_from((whole.len() - name.len()) / 2).ok().filter(|count| *count <= Self::MAX_DIMENSIONS);
+        let named = NAMES.iter().find(|(_, names)| names.contains(&name)).map(|(ty, _)| *ty);
+        let ty = named.or_else(|| Self::parse_decimal(name)).zip(dimensions);
+        ty.map(|(ty, dimensions)| if dimensions > 0 { ty.array(dimensions) } else { ty }).ok_or_else(|| {
             let known = NAMES.map(|(_, names)| names[0]).join(", ");
-            format!("`{text}` is not a type; use {known}, or decimal(precision,scale) with up to 38 digits")
+            format!("`{text}` is not a type; use {known}, decimal(precision,scale) with up to 38 digits, or an array such as text[]")
         })
     }
 }
@@ -139,6 +200,7 @@ impl JsonSchema for Type {
         json_schema!({"anyOf": [
             {"enum": names},
             {"type": "string", "pattern": r"^(decimal|numeric) *\( *\d+ *(, *\d+ *)?\)$"},
+            {"type": "string", "pattern": r"\[\]$"},
         ]})
     }
 }

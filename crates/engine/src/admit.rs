@@ -13,6 +13,8 @@ pub struct Standing {
     pub head: Head,
     pub cleanup: Cleanup,
     pub events: Vec<Event>,
+    /// See [`alluvion_core::LoadPlan::keys_are_new`].
+    pub keys_are_new: bool,
 }
 
 /// What the job's first load has to take out of the table.
@@ -30,7 +32,8 @@ const REFRESH: &str = "run once with --full-refresh";
 /// Whether the sync removes rows that it did not write itself.
 pub fn is_exclusive(table: &Table) -> bool {
     table.mode == Mode::Replace
-        || (table.mode == Mode::Merge && table.extract == Extract::Full && table.deletes != Deletes::Ignore)
+        || table.reconciles()
+        || (table.mode == Mode::Merge && table.extract != Extract::Incremental && table.deletes != Deletes::Ignore)
 }
 
 pub fn new_catalog(table: &Table, name: &TableName) -> Catalog {
@@ -67,9 +70,9 @@ pub fn admit(
         let events = Vec::from_iter(adopt(table, name, &mut head.catalog.tables[0], destination)?);
         // An adopted table's rows go only if the mode says so.
         let cleanup = Cleanup { starts_over: full_refresh && table.mode == Mode::Append, ..Cleanup::default() };
-        return Ok(Standing { head, cleanup, events });
+        return Ok(Standing { cleanup, events, ..Standing::new(head) });
     };
-    let mut standing = Standing { head, cleanup: Cleanup::default(), events: Vec::new() };
+    let mut standing = Standing::new(head);
     standing.reconcile(table, destination)?;
     standing.check_owner(sync, table, full_refresh)?;
     standing.check_keys(table, full_refresh)?;
@@ -119,10 +122,20 @@ fn adopt(
 }
 
 fn unclaimed(stored: StoredColumn) -> Column {
-    Column { name: stored.name, role: Role::Unclaimed, profile: stored.ty.map(Profile::any), has_values: true }
+    Column {
+        name: stored.name,
+        role: Role::Unclaimed,
+        profile: stored.ty.map(Profile::any),
+        has_values: true,
+        native: stored.native,
+    }
 }
 
 impl Standing {
+    pub fn new(head: Head) -> Self {
+        Self { head, cleanup: Cleanup::default(), events: Vec::new(), keys_are_new: false }
+    }
+
     /// Brings the catalog in line with tables and columns that people have dropped, added or retyped.
     fn reconcile(&mut self, table: &Table, destination: &mut dyn Destination) -> Result<()> {
         let catalog = &mut self.head.catalog;
@@ -251,9 +264,9 @@ fn reconcile_table(table: &mut CatalogTable, stored: Vec<StoredColumn>) -> Resul
     for stored in stored {
         let column = match known.remove(&stored.name.to_lowercase()).filter(|column| column.role != Role::Unclaimed) {
             None => unclaimed(stored),
-            Some(column) if Some(column.ty()) == stored.ty => column,
+            Some(column) if stored.has_type_of(&column) => column,
             Some(column) if column.field().is_some() && stored.ty.is_some() => {
-                Column { profile: stored.ty.map(Profile::any), has_values: true, ..column }
+                Column { profile: stored.ty.map(Profile::any), has_values: true, native: stored.native, ..column }
             }
             Some(column) => return Err(unusable_type(&column.name, column.ty())),
         };

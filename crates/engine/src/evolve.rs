@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use alluvion_core::names::{self, Namespace};
 use alluvion_core::{
-    Catalog, CatalogTable, Column, Drift, Error, Event, EventKind, Profile, Result, Role, TableName, Type,
+    Catalog, CatalogTable, Column, Drift, Error, Event, EventKind, NativeType, Profile, Result, Role, TableName, Type,
 };
 
 use crate::admit::{configured_key, unusable_type};
@@ -161,14 +161,14 @@ impl Evolution<'_> {
                 continue;
             }
             let Some(place) = self.unclaimed(at, &wanted) else {
-                missing.push(Column { name: names.claim(&wanted), role, profile: None, has_values: false });
+                missing.push(Column::new(names.claim(&wanted), role));
                 continue;
             };
             let column = &mut self.catalog.tables[at].columns[place];
             if column.profile.map(|profile| profile.ty) != role.system_type() {
                 return Err(unusable_type(&column.name, role.system_type().unwrap_or(Type::Text)));
             }
-            *column = Column { name: column.name.clone(), role, profile: None, has_values: false };
+            *column = Column::new(column.name.clone(), role);
         }
         Ok(missing)
     }
@@ -208,13 +208,17 @@ impl Evolution<'_> {
         if !columns.is_new && field.key_part.is_none() && !self.may_add(at, &field.config_path)? {
             return Ok(None);
         }
-        let column = Column { name: columns.names.claim(&wanted), role, profile: field.profile, has_values: false };
+        let column = Column {
+            profile: field.profile,
+            native: field.native.clone(),
+            ..Column::new(columns.names.claim(&wanted), role)
+        };
         Ok(Some(self.add_column(at, column, columns)))
     }
 
     fn add_column(&mut self, at: usize, column: Column, columns: &Columns) -> usize {
         if !columns.is_new {
-            let message = format!("added column {} ({})", column.name, column.ty());
+            let message = format!("added column {} ({})", column.name, column.type_name());
             self.event(EventKind::ColumnAdded, at, Some(&column.name), message);
         }
         self.catalog.tables[at].columns.push(column);
@@ -225,16 +229,20 @@ impl Evolution<'_> {
         let Some(incoming) = field.profile else { return Ok(()) };
         let is_declared = self.rules.table.columns.get(&field.config_path).is_some_and(|options| options.ty.is_some());
         let column = &mut self.catalog.tables[at].columns[place];
-        let (name, old, held) = (column.name.clone(), column.ty(), column.profile.filter(|_| column.has_values));
+        let (name, old, held) = (column.name.clone(), column.type_name(), column.profile.filter(|_| column.has_values));
         let profile = match held {
             None => incoming,
             // The destination checks that the values already there survive the declared type.
             Some(held) if is_declared && held.ty != incoming.ty => Profile::any(incoming.ty),
             Some(held) => held.join(incoming),
         };
+        column.native = match held {
+            Some(held) => NativeType::join((held.ty, column.native.as_ref()), (incoming.ty, field.native.as_ref())),
+            None => field.native.clone(),
+        };
         column.profile = Some(profile);
         column.has_values |= field.has_values;
-        let new = profile.ty;
+        let new = column.type_name();
         if new != old {
             if held.is_some()
                 && !is_declared
@@ -245,7 +253,7 @@ impl Evolution<'_> {
             }
             self.event(EventKind::TypeChanged, at, Some(&name), format!("changed column {name} from {old} to {new}"));
         }
-        if field.finer_than_micros > 0 && new != Type::Text {
+        if field.finer_than_micros > 0 && profile.ty != Type::Text {
             let message = format!(
                 "{} of the values in column {name} had digits below a microsecond, which were cut off; `type: text` keeps them",
                 field.finer_than_micros

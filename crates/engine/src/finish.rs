@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use alluvion_core::{Catalog, Column, Error, JobStamp, Mode, Part, Result, Role, Type};
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
 use arrow_array::{
     Array, ArrayRef, BooleanArray, Int32Array, RecordBatch, StringArray, TimestampMicrosecondArray, UInt32Array,
     new_null_array,
@@ -26,12 +28,20 @@ const MOST_CELLS: usize = 1 << 19;
 
 pub type Emit<'a> = dyn FnMut(Part, usize, RecordBatch) -> Result<()> + 'a;
 
+/// What has been settled about a load's rows.
+pub struct Settled<'a> {
+    pub catalog: &'a Catalog,
+    pub placements: &'a [Option<Placement>],
+    pub outdated: &'a Outdated,
+    pub truncated_at: Option<u64>,
+    pub mode: Mode,
+    pub job: &'a JobStamp,
+    /// The destination takes as text what does not fit a type's Arrow form.
+    pub takes_text: bool,
+}
+
 pub struct Finisher<'a> {
-    catalog: &'a Catalog,
-    placements: &'a [Option<Placement>],
-    outdated: &'a Outdated,
-    mode: Mode,
-    job: &'a JobStamp,
+    load: Settled<'a>,
     job_ids: StringArray,
     fresh_ids: FreshIds,
 }
@@ -50,36 +60,36 @@ struct Rows<'s> {
 }
 
 impl<'a> Finisher<'a> {
-    pub fn new(
-        catalog: &'a Catalog,
-        placements: &'a [Option<Placement>],
-        outdated: &'a Outdated,
-        mode: Mode,
-        job: &'a JobStamp,
-    ) -> Self {
-        let job_ids = StringArray::from_iter_values(std::iter::repeat_n(&job.id, MOST_ROWS));
-        Self { catalog, placements, outdated, mode, job, job_ids, fresh_ids: FreshIds::new() }
+    pub fn new(load: Settled<'a>) -> Self {
+        let job_ids = StringArray::from_iter_values(std::iter::repeat_n(&load.job.id, MOST_ROWS));
+        Self { load, job_ids, fresh_ids: FreshIds::new() }
     }
 
     pub fn finish(&self, segment: &Segment, emit: &mut Emit<'_>) -> Result<()> {
-        let mut family: Vec<Option<Rows<'_>>> = self.catalog.tables.iter().map(|_| None).collect();
+        let mut family: Vec<Option<Rows<'_>>> = self.load.catalog.tables.iter().map(|_| None).collect();
         for table in &segment.layout.tables {
-            if let Some(placement) = &self.placements[table.table] {
+            if let Some(placement) = &self.load.placements[table.table] {
                 family[placement.table] = Some(self.rows(segment, table, placement, &family)?);
             }
         }
         for rows in family.iter().flatten() {
-            let table = &self.catalog.tables[rows.table];
+            let table = &self.load.catalog.tables[rows.table];
             let written = |(_, column): &(usize, &Column)| column.role != Role::Unclaimed;
-            for part in [Part::Rows, Part::Flagged, Part::Gone] {
+            for part in [Part::Rows, Part::Flagged, Part::Gone, Part::Protected] {
                 let columns: Vec<(usize, &Column)> = match part {
-                    Part::Gone if rows.table > 0 => continue,
-                    Part::Gone => {
+                    Part::Gone | Part::Protected if rows.table > 0 => continue,
+                    Part::Gone | Part::Protected => {
                         table.columns.iter().enumerate().filter(|(_, c)| table.key_names.contains(&c.name)).collect()
                     }
                     _ => table.columns.iter().enumerate().filter(written).collect(),
                 };
-                let in_part = (0..).zip(&rows.ops).filter(|(_, op)| op.is_some_and(|op| self.part_of(op) == part));
+                // A row from before a truncate is written and then deleted, so that a soft delete keeps its values.
+                let truncated = self.load.truncated_at.filter(|_| part == Part::Gone).unwrap_or(0);
+                let is_truncated = |row: u32| segment.layout.first_row + u64::from(row) < truncated;
+                let in_part = (0..).zip(&rows.ops).filter(|&(row, op)| match op.and_then(|op| self.part_of(op)) {
+                    Some(Part::Rows) if is_truncated(row) => true,
+                    own => own == Some(part),
+                });
                 let chosen: Vec<u32> = in_part.map(|(row, _)| row).collect();
                 for chosen in chosen.chunks((MOST_CELLS / columns.len().max(1)).clamp(1, MOST_ROWS)) {
                     let batch = Batch { finisher: self, segment, family: &family, rows, chosen, now: Timestamp::now() };
@@ -92,12 +102,27 @@ impl<'a> Finisher<'a> {
         self.finish_rejected(segment, emit)
     }
 
-    fn part_of(&self, op: u8) -> Part {
-        match op {
-            _ if op == Op::Upsert as u8 || !has_versions(self.mode, self.catalog) => Part::Rows,
+    fn part_of(&self, op: u8) -> Option<Part> {
+        Some(match op {
+            _ if op == Op::Pass as u8 => return None,
+            _ if op == Op::Protect as u8 => Part::Protected,
+            _ if op == Op::Upsert as u8 || !has_versions(self.load.mode, self.load.catalog) => Part::Rows,
             _ if op == Op::Flag as u8 => Part::Flagged,
             _ => Part::Gone,
+        })
+    }
+
+    /// A column's values in the form in which the destination takes them.
+    pub fn typed(&self, values: &ArrayRef, column: &Column) -> Result<ArrayRef> {
+        let converted = value::convert(values, column.ty())?;
+        if converted.null_count() == values.null_count() {
+            return Ok(converted);
         }
+        if self.load.takes_text {
+            return value::convert(values, Type::Text);
+        }
+        Err(Error::data(format!("a value of column {} is out of the range of {}", column.name, column.ty()))
+            .hint("declare the field as `type: text`"))
     }
 
     fn rows<'s>(
@@ -107,7 +132,7 @@ impl<'a> Finisher<'a> {
         placement: &Placement,
         family: &[Option<Rows<'s>>],
     ) -> Result<Rows<'s>> {
-        let stored = &self.catalog.tables[placement.table];
+        let stored = &self.load.catalog.tables[placement.table];
         let (parent_rows, indexes) = (segment.numbers(table.parent_rows), segment.numbers(table.indexes));
         let mut ids = Texts::default();
         let ops = match stored.parent.and_then(|parent| family[parent].as_ref()) {
@@ -116,7 +141,7 @@ impl<'a> Finisher<'a> {
                     self.write_root_ids(segment, table.rows, &mut ids);
                 }
                 let numbered = (segment.layout.first_row..).zip(segment.bytes(segment.layout.ops));
-                numbered.map(|(row, &op)| (!self.outdated.contains(row)).then_some(op)).collect()
+                numbered.map(|(row, &op)| (!self.load.outdated.contains(row)).then_some(op)).collect()
             }
             Some(parent) => {
                 let keys = arrow_array::cast::as_string_array(segment.array(table.keys));
@@ -157,12 +182,12 @@ impl<'a> Finisher<'a> {
                 record_batch(named.map(|(name, &slot)| Ok((name, Arc::clone(segment.array(slot))))))?,
             )?;
         }
-        if !layout.protected.is_empty() && self.mode == Mode::Merge {
+        if !layout.protected.is_empty() && self.load.mode == Mode::Merge {
             // A key that does not fit its column becomes null; no stored row can have it.
             let convert = |(column, &slot): (&'a Column, &Slot)| {
                 Ok((column.name.as_str(), value::convert(segment.array(slot), column.ty())?))
             };
-            let key = self.catalog.root().key_columns().into_iter().zip(&layout.protected);
+            let key = self.load.catalog.root().key_columns().into_iter().zip(&layout.protected);
             emit(Part::Protected, 0, record_batch(key.map(convert))?)?;
         }
         Ok(())
@@ -174,7 +199,7 @@ pub fn has_versions(mode: Mode, catalog: &Catalog) -> bool {
     mode != Mode::Append && !catalog.root().key.is_empty()
 }
 
-fn record_batch<'n>(columns: impl Iterator<Item = Result<(&'n str, ArrayRef)>>) -> Result<RecordBatch> {
+pub fn record_batch<'n>(columns: impl Iterator<Item = Result<(&'n str, ArrayRef)>>) -> Result<RecordBatch> {
     let typed =
         columns.map(|column| column.map(|(name, array)| (Field::new(name, array.data_type().clone(), true), array)));
     let (fields, arrays): (Vec<Field>, Vec<ArrayRef>) = typed.collect::<Result<_>>()?;
@@ -204,8 +229,10 @@ impl Batch<'_> {
                 None => new_null_array(&ty.arrow(), count),
             },
             Role::Deleted => Arc::new(BooleanArray::new(deleted.collect(), None)),
-            Role::DeletedAt => times(deleted.map(|deleted| deleted.then(|| read_at.as_microsecond())).collect()),
-            Role::ExtractedAt => always(self.finisher.job.started_at),
+            Role::DeletedAt => {
+                times(deleted.zip(self.deletion_times()?).map(|(deleted, time)| deleted.then_some(time)).collect())
+            }
+            Role::ExtractedAt => always(self.finisher.load.job.started_at),
             Role::LoadedAt | Role::BatchedAt => always(self.now),
             Role::ReadAt => always(read_at),
             Role::JobId => Arc::new(self.finisher.job_ids.slice(0, count)),
@@ -222,7 +249,7 @@ impl Batch<'_> {
         while rows.table != table {
             chosen.iter_mut().for_each(|row| *row = rows.parent_rows[*row as usize]);
             let parent =
-                self.finisher.catalog.tables[rows.table].parent.and_then(|parent| self.family[parent].as_ref());
+                self.finisher.load.catalog.tables[rows.table].parent.and_then(|parent| self.family[parent].as_ref());
             rows = parent.ok_or_else(|| Error::bug("a child row has no parent"))?;
         }
         Ok((rows, chosen))
@@ -242,16 +269,16 @@ impl Batch<'_> {
                 take(values, &self.chosen.iter().map(position).collect::<UInt32Array>(), None)?
             }
         };
-        let converted = value::convert(&picked, stored.ty())?;
-        if converted.null_count() != picked.null_count() {
-            return Err(Error::data(format!(
-                "a value of column {} is out of the range of {}",
-                stored.name,
-                stored.ty()
-            ))
-            .hint("declare the field as `type: text`"));
-        }
-        Ok(converted)
+        self.finisher.typed(&picked, stored)
+    }
+
+    /// When each row's delete was committed at the source, or else read.
+    fn deletion_times(&self) -> Result<Vec<i64>> {
+        let Some(slot) = self.segment.layout.committed_at else {
+            return Ok(vec![self.segment.layout.read_at.as_microsecond(); self.chosen.len()]);
+        };
+        let times = self.segment.array(slot).as_primitive::<Int64Type>();
+        Ok(self.ancestors(0)?.1.into_iter().map(|root| times.value(root as usize)).collect())
     }
 }
 

@@ -1,13 +1,79 @@
 //! The engine's side of a read: sends blocks to the workers, gathers what they give, and publishes it in steps.
 
-use alluvion_core::{Block, Output, Position, Rejected, Result, Stop};
+use std::collections::BTreeMap;
+use std::thread::Scope;
+
+use alluvion_core::{Block, Error, Output, Position, Rejected, Result, Stop};
 
 use crate::memory::Budget;
 use crate::pending::Pending;
 use crate::shred::{self, Rules};
 use crate::workers::Workers;
 
-/// Where gathered loads go.
+/// Gathers a load for each of several tables, which it knows by the places of their rules.
+pub struct Gatherer<'a> {
+    rules: &'a [&'a Rules<'a>],
+    workers: Workers,
+    stop: &'a Stop,
+    budget: Budget,
+    pending: BTreeMap<usize, Pending>,
+    /// How much of the source has been gathered since the loads were last taken.
+    pub bytes: u64,
+    pub rows: u64,
+    /// The table whose block was the cause of the last error.
+    pub culprit: Option<usize>,
+}
+
+impl<'a> Gatherer<'a> {
+    pub fn start(scope: &'a Scope<'a, '_>, rules: &'a [&'a Rules<'a>], budget: Budget, stop: &'a Stop) -> Result<Self> {
+        let (workers, budget) = (Workers::start(scope, rules, budget.in_flight)?, budget.among(rules.len()));
+        Ok(Self { rules, workers, stop, budget, pending: BTreeMap::new(), bytes: 0, rows: 0, culprit: None })
+    }
+
+    pub fn block(&mut self, table: usize, block: Block) -> Result<()> {
+        self.bytes += block.size_in_bytes() as u64;
+        self.workers.submit(table, block)?;
+        self.make_room()
+    }
+
+    /// The table's load, which is started if there is none. Blocks under way are not in it yet.
+    pub fn pending(&mut self, table: usize) -> &mut Pending {
+        self.pending.entry(table).or_insert_with(|| Pending::new(self.budget))
+    }
+
+    /// Ends the loads that have been started.
+    pub fn take(&mut self) -> Result<BTreeMap<usize, Pending>> {
+        self.drain()?;
+        self.bytes = 0;
+        Ok(std::mem::take(&mut self.pending))
+    }
+
+    pub fn drain(&mut self) -> Result<()> {
+        while self.take_next()? {}
+        Ok(())
+    }
+
+    fn take_next(&mut self) -> Result<bool> {
+        let Some((table, result)) = self.workers.next() else { return Ok(false) };
+        let rules = self.rules[table];
+        let added = result.and_then(|shredded| {
+            self.rows += shredded.read;
+            self.pending(table).add(shredded, rules)
+        });
+        if added.is_err() {
+            self.culprit = Some(table);
+            self.workers.abandon();
+        }
+        added.map(|()| true)
+    }
+
+    fn make_room(&mut self) -> Result<()> {
+        while self.workers.is_full() && self.take_next()? {}
+        self.stop.check()
+    }
+}
+
+/// Where the gathered loads of one table go.
 pub trait Sink {
     /// Commits a part of the extract, which ends at this position.
     fn step(&mut self, pending: Pending, position: Position) -> Result<()>;
@@ -15,83 +81,70 @@ pub trait Sink {
     fn progress(&mut self, rows: u64, done: u64, total: Option<u64>);
 }
 
-pub struct Gatherer<'a> {
-    rules: &'a Rules<'a>,
-    workers: Workers,
-    sink: &'a mut dyn Sink,
-    stop: &'a Stop,
-    budget: Budget,
+/// The terms on which one table is read.
+pub struct Reading<'a> {
+    pub rules: &'a Rules<'a>,
+    pub budget: Budget,
     /// How much of the source makes a step; none if the extract is published as one.
-    step_bytes: Option<u64>,
-    pending: Pending,
-    pending_bytes: u64,
-    rows: u64,
+    pub step_bytes: Option<u64>,
+    pub native_types: Option<&'static str>,
+    pub stop: &'a Stop,
 }
 
-impl<'a> Gatherer<'a> {
+struct TableOutput<'a, 'g> {
+    reading: &'a Reading<'a>,
+    gatherer: Gatherer<'g>,
+    sink: &'a mut dyn Sink,
+}
+
+impl Reading<'_> {
     /// Runs `read` with an output, and gives its result with what has been gathered since the last step.
-    pub fn run<T>(
-        rules: &Rules<'_>,
-        budget: Budget,
-        step_bytes: Option<u64>,
-        stop: &Stop,
-        sink: &mut dyn Sink,
-        read: impl FnOnce(&mut dyn Output) -> Result<T>,
-    ) -> Result<(T, Pending)> {
+    pub fn run<T>(&self, sink: &mut dyn Sink, read: impl FnOnce(&mut dyn Output) -> Result<T>) -> Result<(T, Pending)> {
+        let rules = [self.rules];
         std::thread::scope(|scope| {
-            let workers = Workers::start(scope, rules, budget.in_flight)?;
-            let pending = Pending::new(budget);
-            let mut gatherer =
-                Gatherer { rules, workers, sink, stop, budget, step_bytes, pending, pending_bytes: 0, rows: 0 };
-            let result = read(&mut gatherer);
+            let gatherer = Gatherer::start(scope, &rules, self.budget, self.stop)?;
+            let mut output = TableOutput { reading: self, gatherer, sink };
+            let result = read(&mut output);
             // A block that is still under way lies before whatever stopped the source, so its fault comes first.
-            gatherer.drain()?;
-            Ok((result?, gatherer.pending))
+            let pending = output.take()?;
+            Ok((result?, pending))
         })
     }
+}
 
-    fn take_next(&mut self) -> Result<bool> {
-        let Some(result) = self.workers.next() else { return Ok(false) };
-        let added = result.and_then(|shredded| {
-            self.rows += shredded.read;
-            self.pending.add(shredded, self.rules)
-        });
-        added.inspect_err(|_| self.workers.abandon()).map(|()| true)
-    }
-
-    fn make_room(&mut self) -> Result<()> {
-        while self.workers.is_full() && self.take_next()? {}
-        self.stop.check()
-    }
-
-    fn drain(&mut self) -> Result<()> {
-        while self.take_next()? {}
-        Ok(())
+impl TableOutput<'_, '_> {
+    fn take(&mut self) -> Result<Pending> {
+        self.gatherer.pending(0);
+        self.gatherer.take()?.remove(&0).ok_or_else(|| Error::bug("a load is missing"))
     }
 }
 
-impl Output for Gatherer<'_> {
+impl Output for TableOutput<'_, '_> {
     fn block(&mut self, block: Block) -> Result<()> {
-        self.pending_bytes += block.size_in_bytes() as u64;
-        self.workers.submit(block)?;
-        self.make_room()
+        self.gatherer.block(0, block)
     }
 
     fn bad_record(&mut self, record: Rejected, hint: Option<&str>) -> Result<()> {
-        let result = shred::unreadable(record, hint, self.rules);
+        let result = shred::unreadable(record, hint, self.reading.rules);
         let is_fatal = result.is_err();
-        self.workers.submit_result(result)?;
-        if is_fatal { self.drain() } else { self.make_room() }
+        self.gatherer.workers.submit_result(0, result)?;
+        if is_fatal { self.gatherer.drain() } else { self.gatherer.make_room() }
     }
 
     fn checkpoint(&mut self, position: &dyn Fn() -> Position) -> Result<()> {
-        if self.step_bytes.is_none_or(|step_bytes| self.pending_bytes < step_bytes) {
+        if self.reading.step_bytes.is_none_or(|step_bytes| self.gatherer.bytes < step_bytes) {
             return Ok(());
         }
-        self.drain()?;
-        self.pending_bytes = 0;
-        let pending = std::mem::replace(&mut self.pending, Pending::new(self.budget));
+        let pending = self.take()?;
         self.sink.step(pending, position())
+    }
+
+    fn takes_steps(&self) -> bool {
+        self.reading.step_bytes.is_some()
+    }
+
+    fn native_types(&self) -> Option<&'static str> {
+        self.reading.native_types
     }
 
     fn warn(&mut self, message: String) {
@@ -99,10 +152,10 @@ impl Output for Gatherer<'_> {
     }
 
     fn progress(&mut self, done: u64, total: Option<u64>) {
-        self.sink.progress(self.rows, done, total);
+        self.sink.progress(self.gatherer.rows, done, total);
     }
 
     fn stop(&self) -> &Stop {
-        self.stop
+        self.reading.stop
     }
 }

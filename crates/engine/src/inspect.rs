@@ -1,12 +1,14 @@
 //! What commands other than a run ask of the engine: checks, previews, and a change of position.
 
+use std::collections::BTreeSet;
+
 use alluvion_core::names::Namespace;
 use alluvion_core::{
     Block, Catalog, Class, Destination, Error, Head, Output, Position, Rejected, Result, Source, Stop, Table, TableName,
 };
 
 use crate::evolve::Evolution;
-use crate::gather::{Gatherer, Sink};
+use crate::gather::{Reading, Sink};
 use crate::memory::Budget;
 use crate::pending::Pending;
 use crate::shred::Rules;
@@ -22,14 +24,17 @@ pub fn check_table(table: &Table) -> Result<()> {
 
 /// The root table of each of the sync's tables.
 pub fn destination_names(sync: &SyncSpec, destination: &mut dyn Destination) -> Result<Vec<TableName>> {
-    Ok(roots::assign(sync, destination)?.0)
+    Ok(roots::assign(sync, &destination.heads()?, &destination.limits()).0)
 }
 
 /// What a run would refuse before it reads the source.
 pub fn check_destination(sync: &SyncSpec, destination: &mut dyn Destination) -> Result<Vec<Error>> {
-    let mut refusals = Vec::new();
-    for (table, name) in sync.tables.iter().zip(destination_names(sync, destination)?) {
-        let admitted = admit::admit(sync.name.as_deref(), &Rules::new(table, None)?, &name, false, destination);
+    let (limits, names) = (destination.limits(), destination_names(sync, destination)?);
+    let schemas: BTreeSet<&str> = names.iter().map(|name| name.schema.as_str()).collect();
+    let mut refusals = destination.check(&Vec::from_iter(schemas))?;
+    for (table, name) in sync.tables.iter().zip(&names) {
+        let rules = Rules::new(table, Some(&limits));
+        let admitted = rules.and_then(|rules| admit::admit(sync.name.as_deref(), &rules, name, false, destination));
         refusals.extend(admitted.err().map(|error| error.within(format!("table {name}"))));
     }
     Ok(refusals)
@@ -39,7 +44,7 @@ pub fn check_destination(sync: &SyncSpec, destination: &mut dyn Destination) -> 
 pub fn forget_position(destination: &mut dyn Destination, head: &Head, sync: Option<&str>) -> Result<()> {
     let mut head = Head { version: head.version + 1, ..head.clone() };
     for feed in head.feeds.iter_mut().filter(|feed| sync.is_none() || feed.sync.as_deref() == sync) {
-        feed.position = None;
+        (feed.position, feed.unfinished) = (None, None);
     }
     destination.advance(&head)
 }
@@ -47,12 +52,13 @@ pub fn forget_position(destination: &mut dyn Destination, head: &Head, sync: Opt
 /// The tables and columns that the first records would make.
 pub fn preview(table: &Table, source: &dyn Source, stop: &Stop) -> Result<Catalog> {
     let (rules, budget) = (Rules::new(table, None)?, Budget::new(RunOptions::default().memory));
-    let ((), mut pending) = Gatherer::run(&rules, budget, None, stop, &mut Unseen, |output| {
-        match source.read(table, None, &mut FirstBlocks { output, left: PREVIEW_BLOCKS }) {
-            Err(error) if error.class != Class::Stopped => Err(error),
-            _ => stop.check(),
-        }
-    })?;
+    let ((), mut pending) =
+        Reading { rules: &rules, budget, step_bytes: None, native_types: None, stop }.run(&mut Unseen, |output| {
+            match source.read(table, None, &mut FirstBlocks { output, left: PREVIEW_BLOCKS }) {
+                Err(error) if error.class != Class::Stopped => Err(error),
+                _ => stop.check(),
+            }
+        })?;
     let name = TableName::new(table.schema.clone().unwrap_or_default(), roots::wanted_name(table));
     let mut evolution = Evolution {
         rules: &rules,

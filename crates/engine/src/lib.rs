@@ -9,8 +9,12 @@ mod finish;
 mod gather;
 mod guard;
 mod ids;
+mod inherit;
 mod inspect;
 mod layout;
+mod loader;
+mod log_job;
+mod log_stream;
 mod memory;
 mod pending;
 mod publish;
@@ -28,4 +32,5 @@ mod value;
 mod workers;
 
 pub use inspect::{check_destination, check_table, destination_names, forget_position, preview};
+pub use log_job::logs_of;
 pub use run::{Phase, Progress, Report, RunOptions, SyncSpec, run};

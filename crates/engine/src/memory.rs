@@ -22,4 +22,10 @@ impl Budget {
         let percent = |share: usize| memory.as_usize().saturating_sub(FIXED.as_usize()) / 100 * share;
         Self { in_flight: percent(10), spool: percent(8), keys: percent(4), destination: ByteSize(percent(55) as u64) }
     }
+
+    /// The share of each of several tables that are gathered at once.
+    #[must_use]
+    pub fn among(self, tables: usize) -> Self {
+        Self { spool: self.spool / tables.max(1), keys: self.keys / tables.max(1), ..self }
+    }
 }

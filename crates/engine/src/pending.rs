@@ -1,12 +1,12 @@
 //! A load as it is gathered: its segments, its shape, and the index of its keys.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use alluvion_core::{Part, Result, Stop};
-use arrow_array::{StringArray, UInt8Array};
+use arrow_array::{Int64Array, StringArray, UInt8Array};
 
 use crate::memory::Budget;
-use crate::reduce::{KeyIndex, Outdated};
+use crate::reduce::{KeyIndex, Reduced};
 use crate::segment::{Segment, SegmentColumn, SegmentTable};
 use crate::shape::Shape;
 use crate::shred::{Op, Rules, Shredded, ShreddedTable};
@@ -29,6 +29,12 @@ pub struct Tally {
     pub fields_met: HashSet<String>,
     /// The parts that some record asks for, beside `Part::Rows`.
     pub parts: HashSet<Part>,
+    /// The root's fields of which a log has left out a value.
+    pub unsent_fields: BTreeSet<usize>,
+    /// The root rows before this one were truncated, along with all that the table holds.
+    pub truncated_at: Option<u64>,
+    /// Root rows that only name a key for the sweep to spare.
+    pub present_keys: u64,
 }
 
 impl Pending {
@@ -42,8 +48,9 @@ impl Pending {
         self.tally.read += shredded.read;
         self.tally.ignored_deletes += shredded.ignored_deletes;
         self.tally.fields_met.extend(shredded.fields_met);
-        let asked = [(Op::Flag, Part::Flagged), (Op::Remove, Part::Gone)].into_iter();
+        let asked = [(Op::Flag, Part::Flagged), (Op::Remove, Part::Gone), (Op::Protect, Part::Protected)].into_iter();
         self.tally.parts.extend(asked.filter(|(op, _)| shredded.ops.contains(&(*op as u8))).map(|(_, part)| part));
+        self.tally.present_keys += shredded.ops.iter().filter(|&&op| op == Op::Protect as u8).count() as u64;
         if let Some(keys) = &mut self.keys {
             keys.add(&shredded.versions, first_row)?;
         }
@@ -53,7 +60,13 @@ impl Pending {
         segment.layout.read_at = shredded.read_at;
         segment.layout.ops = segment.add(UInt8Array::from(shredded.ops));
         segment.layout.ids = segment.add(UInt8Array::from(shredded.ids));
-        self.add_tables(shredded.tables, &mut segment);
+        segment.layout.committed_at =
+            (!shredded.committed_at.is_empty()).then(|| segment.add(Int64Array::from(shredded.committed_at)));
+        segment.layout.moved = shredded.moved;
+        let root_fields = self.add_tables(shredded.tables, &mut segment);
+        segment.layout.unsent =
+            shredded.unsent.iter().filter_map(|&(row, column)| Some((row, root_fields[column]?))).collect();
+        self.tally.unsent_fields.extend(segment.layout.unsent.iter().map(|(_, field)| field));
         self.shape.check_limits(rules)?;
 
         if !shredded.rejected.is_empty() {
@@ -73,7 +86,14 @@ impl Pending {
         self.spool.push(segment)
     }
 
-    fn add_tables(&mut self, tables: Vec<ShreddedTable>, segment: &mut Segment) {
+    pub fn truncate(&mut self) {
+        self.tally.truncated_at = Some(self.shape.tables[0].rows);
+        self.tally.parts.insert(Part::Gone);
+    }
+
+    /// Gives the place in the shape of each of the root's columns.
+    fn add_tables(&mut self, tables: Vec<ShreddedTable>, segment: &mut Segment) -> Vec<Option<usize>> {
+        let mut root_fields = Vec::new();
         let mut places: Vec<Option<usize>> = Vec::new();
         for table in tables {
             let parent = table.parent.map(|parent| places[parent]);
@@ -82,7 +102,9 @@ impl Pending {
             let Some(place) = place else { continue };
             let mut columns = Vec::new();
             for (field, values) in table.columns {
-                if let (Some(field), Some(values)) = (self.shape.tables[place].add_field(field), values) {
+                let field = self.shape.tables[place].add_field(field);
+                root_fields.extend((place == 0).then_some(field));
+                if let (Some(field), Some(values)) = (field, values) {
                     columns.push(SegmentColumn {
                         field,
                         values: segment.add_shared(values.values),
@@ -104,10 +126,11 @@ impl Pending {
                 });
             }
         }
+        root_fields
     }
 
-    /// Ends the gathering, and gives the rows that lost to another version of their key.
-    pub fn reduce(&mut self, stop: &Stop) -> Result<Outdated> {
-        self.keys.take().map_or_else(|| Ok(Outdated::default()), |keys| keys.reduce(stop))
+    /// Ends the gathering, and finds how the versions of each key relate.
+    pub fn reduce(&mut self, stop: &Stop) -> Result<Reduced> {
+        self.keys.take().map_or_else(|| Ok(Reduced::default()), |keys| keys.reduce(stop))
     }
 }

@@ -31,6 +31,13 @@ struct Bucket {
     entries: Vec<u8>,
 }
 
+#[derive(Debug, Default)]
+pub struct Reduced {
+    pub outdated: Outdated,
+    /// For a root row that lacks values: the row of the version before it, if that is in the load.
+    pub forebears: HashMap<u64, u64>,
+}
+
 /// The root rows that another version has outdated.
 #[derive(Debug, Default)]
 pub struct Outdated(Vec<u64>);
@@ -69,7 +76,7 @@ impl KeyIndex {
             let before = entries.capacity();
             entries.extend(version.id);
             entries.extend(version.row.map_or(NO_ROW, |row| first_row + u64::from(row)).to_le_bytes());
-            entries.push(version.is_delete.into());
+            entries.extend([u8::from(version.is_delete), u8::from(version.inherits)]);
             entries.extend((version.cursor.len() as u32).to_le_bytes());
             entries.extend(&version.cursor);
             self.in_memory += entries.capacity() - before;
@@ -90,7 +97,7 @@ impl KeyIndex {
         self.buckets.iter_mut().try_for_each(write).map_err(|error| spill_error(error.into()))
     }
 
-    pub fn reduce(mut self, stop: &Stop) -> Result<Outdated> {
+    pub fn reduce(mut self, stop: &Stop) -> Result<Reduced> {
         let mut reducer = Reducer::default();
         let mut run = Vec::new();
         for bucket in self.buckets {
@@ -108,7 +115,7 @@ impl KeyIndex {
             reducer.take(&bucket.entries)?;
             reducer.end_bucket();
         }
-        Ok(reducer.outdated)
+        Ok(reducer.reduced)
     }
 }
 
@@ -117,7 +124,7 @@ struct Reducer {
     /// Each key's best upsert and best delete so far.
     best: HashMap<RootId, [Option<Candidate>; 2]>,
     arrivals: u64,
-    outdated: Outdated,
+    reduced: Reduced,
 }
 
 impl Reducer {
@@ -131,22 +138,27 @@ impl Reducer {
     fn take_one<'e>(&mut self, entries: &'e [u8]) -> Option<&'e [u8]> {
         let (id, rest) = entries.split_first_chunk()?;
         let (row, rest) = rest.split_first_chunk()?;
-        let (is_delete, rest) = rest.split_first()?;
+        let ([is_delete, inherits], rest) = rest.split_first_chunk()?;
         let (length, rest) = rest.split_first_chunk()?;
         let (cursor, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
         self.arrivals += 1;
         let candidate =
             Some(Candidate { cursor: cursor.to_vec(), arrival: self.arrivals, row: u64::from_le_bytes(*row) });
-        let best = self.best.entry(*id).or_default().get_mut(usize::from(*is_delete))?;
+        let both = self.best.entry(*id).or_default();
+        let previous = both.iter().flatten().max_by_key(|version| version.arrival).map(|version| version.row);
+        if let Some(previous) = previous.filter(|&previous| *inherits != 0 && previous != NO_ROW) {
+            self.reduced.forebears.insert(u64::from_le_bytes(*row), previous);
+        }
+        let best = both.get_mut(usize::from(*is_delete))?;
         let loser = if candidate > *best { std::mem::replace(best, candidate) } else { candidate };
-        self.outdated.insert(loser.map_or(NO_ROW, |loser| loser.row));
+        self.reduced.outdated.insert(loser.map_or(NO_ROW, |loser| loser.row));
         Some(rest)
     }
 
     fn end_bucket(&mut self) {
         for (_, [upsert, delete]) in self.best.drain() {
             if delete < upsert {
-                self.outdated.insert(delete.map_or(NO_ROW, |delete| delete.row));
+                self.reduced.outdated.insert(delete.map_or(NO_ROW, |delete| delete.row));
             }
         }
     }
@@ -167,12 +179,13 @@ mod tests {
                     id: crate::ids::digest(&key.to_string()),
                     row: Some(row as u32),
                     is_delete: false,
+                    inherits: false,
                     cursor: vec![*cursor],
                 };
                 index.add(&records.iter().enumerate().map(version).collect::<Vec<_>>(), block as u64 * 500).unwrap();
             }
             assert_eq!(index.file.is_some(), budget == 0);
-            let outdated = index.reduce(&Stop::default()).unwrap();
+            let outdated = index.reduce(&Stop::default()).unwrap().outdated;
             for (row, (key, cursor)) in records.iter().enumerate() {
                 let is_beaten =
                     records.iter().enumerate().any(|(at, other)| other.0 == *key && (other.1, at) > (*cursor, row));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use alluvion_core::{Class, Result, Stop};
+use alluvion_core::{Class, Error, Result, Stop};
 
 const TRIES: u32 = 6;
 
@@ -14,17 +14,18 @@ pub struct Retry<'a> {
 }
 
 impl Retry<'_> {
-    /// Repeats the work while it fails with a transient error.
+    /// Repeats the work while it fails with a transient error that has not had its tries further in.
     pub fn run<T>(self, mut work: impl FnMut() -> Result<T>) -> Result<T> {
         let mut failures = 0;
         loop {
             match work() {
+                Err(error) if error.is_final => return Err(error),
                 Err(error) if error.class == Class::Transient && failures + 1 < TRIES => {
                     self.stop.sleep(self.first_wait * (1 << failures))?;
                     failures += 1;
                 }
                 Err(error) if error.class == Class::Transient => {
-                    return Err(error.within(format!("after {TRIES} tries")));
+                    return Err(Error { is_final: true, ..error.within(format!("after {TRIES} tries")) });
                 }
                 result => return result,
             }

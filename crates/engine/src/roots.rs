@@ -1,9 +1,9 @@
 //! Gives each table of a sync its place in the destination, so that no two tables share a name.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use alluvion_core::names::{self, Namespace};
-use alluvion_core::{Destination, Head, Result, Table, TableName};
+use alluvion_core::{Head, Limits, Table, TableName};
 
 use crate::SyncSpec;
 
@@ -24,12 +24,11 @@ pub fn wanted_name(table: &Table) -> String {
 }
 
 /// The root table of each of the sync's tables, and all the names that are then in use.
-pub fn assign(sync: &SyncSpec, destination: &mut dyn Destination) -> Result<(Vec<TableName>, TableNames)> {
-    let (limits, heads) = (destination.limits(), destination.heads()?);
+pub fn assign(sync: &SyncSpec, heads: &[Head], limits: &Limits) -> (Vec<TableName>, TableNames) {
     let mut taken = TableNames { by_schema: HashMap::new(), max_bytes: limits.max_name_bytes };
     let schema_of = |table: &Table| table.schema.clone().unwrap_or_else(|| limits.default_schema.clone());
     let mut remembered = HashMap::new();
-    for head in &heads {
+    for head in heads {
         let schema = &head.catalog.schema;
         for child in &head.catalog.tables[1..] {
             taken.of(schema).reserve(&child.name);
@@ -48,8 +47,25 @@ pub fn assign(sync: &SyncSpec, destination: &mut dyn Destination) -> Result<(Vec
         Some(name)
     };
     let recalled: Vec<Option<TableName>> = sync.tables.iter().map(&mut recall).collect();
+    let mut schemas_by_name: HashMap<(String, String), HashSet<&Option<String>>> = HashMap::new();
+    for table in &sync.tables {
+        schemas_by_name
+            .entry((schema_of(table).to_lowercase(), table.name.clone()))
+            .or_default()
+            .insert(&table.source.schema);
+    }
     let mut choose = |table: &Table| {
-        let (schema, wanted) = (schema_of(table), wanted_name(table));
+        let schema = schema_of(table);
+        let wanted = match &table.source.schema {
+            Some(own)
+                if schemas_by_name
+                    .get(&(schema.to_lowercase(), table.name.clone()))
+                    .is_some_and(|all| all.len() > 1) =>
+            {
+                table.naming.apply_to_path(&[own.clone(), table.name.clone()])
+            }
+            _ => wanted_name(table),
+        };
         let (names, own) = (taken.of(&schema), names::shorten(&wanted, limits.max_name_bytes));
         // A root of the wanted name is continued or refused. A name with a suffix must be a new one.
         let mut name = TableName::new(&schema, names.claim(&wanted));
@@ -63,10 +79,10 @@ pub fn assign(sync: &SyncSpec, destination: &mut dyn Destination) -> Result<(Vec
     };
     let roots =
         recalled.into_iter().zip(&sync.tables).map(|(name, table)| name.unwrap_or_else(|| choose(table))).collect();
-    for head in &heads {
+    for head in heads {
         taken.of(&head.catalog.schema).reserve(&head.catalog.root().name);
     }
-    Ok((roots, taken))
+    (roots, taken)
 }
 
 fn is_same(a: &TableName, b: &TableName) -> bool {

@@ -3,17 +3,18 @@
 use std::time::Duration;
 
 use alluvion_core::{
-    ByteSize, Class, Counts, Destination, Error, Job, JobStamp, Result, Source, Status, Stop, Table, TableName,
-    TableOutcome,
+    ByteSize, Class, Counts, Destination, Error, Event, EventKind, Extract, Head, Job, JobStamp, Result, Source,
+    Status, Stop, Table, TableName, TableOutcome,
 };
 use jiff::Timestamp;
 
+use crate::loader::Loader;
+use crate::log_job::{LogJob, logs_of};
 use crate::memory::Budget;
-use crate::publish::Record;
 use crate::retry::Retry;
-use crate::roots;
+use crate::roots::{self, TableNames};
 use crate::shred::Rules;
-use crate::table_job::TableJob;
+use crate::table_job::{config_digest, load_table};
 
 #[derive(Debug, Clone)]
 pub struct SyncSpec {
@@ -26,9 +27,11 @@ pub struct SyncSpec {
 pub struct RunOptions {
     pub dry_run: bool,
     pub full_refresh: bool,
+    /// Go on streaming a log until a stop is requested.
+    pub follow: bool,
     pub memory: ByteSize,
     pub stop: Stop,
-    /// An incremental run commits at the first checkpoint after this much of the source.
+    /// A run that commits in steps does so at the first checkpoint after this much of the source.
     pub step_size: ByteSize,
     /// The wait before a transient fault is first tried again.
     pub first_wait: Duration,
@@ -39,6 +42,7 @@ impl Default for RunOptions {
         Self {
             dry_run: false,
             full_refresh: false,
+            follow: false,
             memory: ByteSize::mib(512),
             stop: Stop::default(),
             step_size: ByteSize::mib(128),
@@ -65,6 +69,7 @@ pub enum Phase {
     Reading,
     Writing,
     Committing,
+    Committed,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -76,6 +81,18 @@ pub struct Progress<'a> {
     /// How far the phase is, in a unit of its own.
     pub done: u64,
     pub total: Option<u64>,
+    /// What has just happened, for a job that does not end soon.
+    pub events: &'a [Event],
+}
+
+/// What the tables of a job share.
+pub(crate) struct JobContext<'a> {
+    pub sync: Option<&'a str>,
+    pub job: JobStamp,
+    pub options: &'a RunOptions,
+    pub destination: &'a mut dyn Destination,
+    pub table_names: TableNames,
+    pub progress: &'a mut dyn FnMut(Progress<'_>),
 }
 
 #[derive(Debug, Clone)]
@@ -96,8 +113,12 @@ pub fn run(
 ) -> Result<Report> {
     let limits = destination.limits();
     let rules = sync.tables.iter().map(|table| Rules::new(table, Some(&limits))).collect::<Result<Vec<_>>>()?;
-    let (names, mut taken) = options.retry().run(|| roots::assign(sync, destination))?;
-    let stamp = JobStamp { id: uuid::Uuid::now_v7().to_string(), started_at: now() };
+    let heads = options.retry().run(|| destination.heads())?;
+    let (names, table_names) = roots::assign(sync, &heads, &limits);
+    let mut loaders: Vec<Loader<'_>> =
+        names.iter().zip(&rules).map(|(name, rules)| Loader::new(sync.name.as_deref(), name, rules)).collect();
+    let stamp = options.retry().run(|| resume(sync, &heads, &mut loaders, destination, options))?;
+    let stamp = stamp.unwrap_or_else(|| JobStamp { id: uuid::Uuid::now_v7().to_string(), started_at: now() });
     let job = Job {
         id: stamp.id.clone(),
         sync: sync.name.clone(),
@@ -107,34 +128,137 @@ pub fn run(
         tables: Vec::new(),
         events: Vec::new(),
     };
-    let mut report = Report { job, ddl: Vec::new(), errors: Vec::new() };
-    save(&report.job, destination, options)?;
+    let so_far = Job {
+        tables: loaders.iter().flat_map(|loader| loader.done.outcomes.clone()).collect(),
+        events: loaders.iter().flat_map(|loader| loader.done.events.clone()).collect(),
+        ..job.clone()
+    };
+    save(&so_far, destination, options)?;
 
-    for (rules, name) in rules.iter().zip(&names) {
-        let mut done = Record { outcomes: Vec::new(), events: Vec::new(), ddl: Vec::new() };
-        let (sync, table_names) = (sync.name.as_deref(), taken.of(&name.schema));
-        let table_job =
-            TableJob { sync, job: &stamp, name, rules, options, destination, table_names, progress, done: &mut done };
-        let result = options.stop.check().and_then(|()| table_job.run(source));
-        if let Err(error) = result {
-            // A signal makes the destination fail in its own words.
-            let error = options.stop.check().err().unwrap_or(error);
-            report.errors.push(record_failure(error, name, &mut done.outcomes));
-        }
-        report.job.tables.extend(done.outcomes);
-        report.job.events.extend(done.events);
-        report.ddl.extend(done.ddl);
-        if report.errors.last().is_some_and(|error| error.class == Class::Stopped) {
+    let mut report = Report { job, ddl: Vec::new(), errors: Vec::new() };
+    let mut context =
+        JobContext { sync: sync.name.as_deref(), job: stamp, options, destination, table_names, progress };
+    let (mut by_log, others): (Vec<_>, Vec<_>) =
+        loaders.into_iter().partition(|loader| loader.table.extract == Extract::Log);
+    let is_stopped = |report: &Report| report.errors.last().is_some_and(|error| error.class == Class::Stopped);
+    for mut loader in others {
+        let result = context
+            .lock(&[loader.name.clone()])
+            .and_then(|()| load_table(&mut context, &mut loader, source, options.full_refresh));
+        report.add(vec![loader], result.err().map(|error| (Some(0), error)), options);
+        if is_stopped(&report) {
             break;
         }
+    }
+    if by_log.is_empty() {
+        report.job.events.extend(unread_log(&mut context, &names));
+    } else if !is_stopped(&report) {
+        let locked = context.lock(&by_log.iter().map(|loader| loader.name.clone()).collect::<Vec<_>>());
+        let mut log_job = LogJob::new(&mut context, &mut by_log);
+        let failure = locked.and_then(|()| log_job.run(source)).err().map(|error| (log_job.culprit, error));
+        report.add(by_log, failure, options);
     }
 
     report.job.finished_at = Some(now());
     report.job.status = report.errors.last().map_or(Status::Succeeded, status_after);
-    report
-        .errors
-        .extend(save(&report.job, destination, options).err().map(|error| error.within("cannot record the job's end")));
+    let saved = save(&report.job, context.destination, options);
+    report.errors.extend(saved.err().map(|error| error.within("cannot record the job's end")));
     Ok(report)
+}
+
+impl JobContext<'_> {
+    fn lock(&mut self, tables: &[TableName]) -> Result<()> {
+        self.options.stop.check()?;
+        if self.options.dry_run { Ok(()) } else { self.options.retry().run(|| self.destination.lock(tables)) }
+    }
+}
+
+/// The job that left one of the tables' first load unfinished, if it can go on. Its record so far goes to the loaders.
+fn resume(
+    sync: &SyncSpec,
+    heads: &[Head],
+    loaders: &mut [Loader<'_>],
+    destination: &mut dyn Destination,
+    options: &RunOptions,
+) -> Result<Option<JobStamp>> {
+    let mut stamp: Option<JobStamp> = None;
+    for head in heads.iter().filter(|_| !options.full_refresh && !options.dry_run) {
+        let Some(feed) = head.feed(sync.name.as_deref()).filter(|feed| feed.unfinished.is_some()) else { continue };
+        let is_resumed = |loader: &&mut Loader<'_>| {
+            *loader.name == head.name() && feed.unfinished == Some(config_digest(loader.table))
+        };
+        let Some(loader) = loaders.iter_mut().find(is_resumed) else { continue };
+        let Some(job) = destination.job(&feed.job_id)?.filter(|job| job.status != Status::Running) else { continue };
+        if stamp.get_or_insert(JobStamp { id: job.id.clone(), started_at: job.started_at }).id == job.id {
+            let names: Vec<TableName> = (0..head.catalog.tables.len()).map(|at| head.catalog.name_of(at)).collect();
+            let outcome_of = |name: &TableName| job.tables.iter().find(|outcome| outcome.name == *name).cloned();
+            loader.done.outcomes = names.iter().map_while(outcome_of).collect();
+            loader.done.events = job.events.iter().filter(|event| names.contains(&event.table)).cloned().collect();
+        }
+    }
+    Ok(stamp)
+}
+
+/// A log that nobody reads fills its source's disk.
+fn unread_log(context: &mut JobContext<'_>, tables: &[TableName]) -> Option<Event> {
+    let logs = logs_of(context.destination, context.sync, tables).ok()?;
+    let message =
+        "the source still keeps a change log for this table, which nothing reads; `alluvion reset --all` gives it up";
+    Some(Event::new(EventKind::Warning, logs.first()?.tables.first()?.clone(), None, message))
+}
+
+impl Report {
+    /// Adds tables that succeed or fail together. A failure may name the one that caused it.
+    fn add(&mut self, loaders: Vec<Loader<'_>>, failure: Option<(Option<usize>, Error)>, options: &RunOptions) {
+        // A signal makes the destination fail in its own words.
+        let failure = failure.map(|(culprit, error)| (culprit, options.stop.check().err().unwrap_or(error)));
+        let is_alone = loaders.len() == 1;
+        let failure =
+            failure.map(|(culprit, error)| (culprit.or(is_alone.then_some(0)).map(|at| loaders[at].name), error));
+        for loader in loaders {
+            let (name, catalog) = (loader.name, loader.standing.head.catalog.clone());
+            let mut record = loader.into_record();
+            let outcome =
+                |name, status| TableOutcome { name, status, counts: Counts::default(), error: None, hint: None };
+            match &failure {
+                None if record.outcomes.is_empty() => {
+                    record
+                        .outcomes
+                        .extend((0..catalog.tables.len()).map(|at| outcome(catalog.name_of(at), Status::Succeeded)));
+                }
+                None => {}
+                Some((culprit, error)) => {
+                    let kept = record.outcomes.first().map(|outcome| outcome.counts);
+                    let error = match (culprit, kept) {
+                        (Some(other), _) if *other != name => {
+                            error.clone().within(format!("table {other} of the same log"))
+                        }
+                        (_, Some(Counts { read, .. })) => Error {
+                            message: format!(
+                                "{error} (the {read} records of earlier steps are committed, and are not read again)"
+                            ),
+                            ..error.clone()
+                        },
+                        _ => error.clone(),
+                    };
+                    let failed = TableOutcome {
+                        counts: kept.unwrap_or_default(),
+                        error: Some(error.message.clone()),
+                        hint: error.hint.clone(),
+                        ..outcome(name.clone(), status_after(&error))
+                    };
+                    record.outcomes.splice(..record.outcomes.len().min(1), [failed]);
+                    if *culprit == Some(name) {
+                        self.errors.push(error.within(format!("table {name}")));
+                    }
+                }
+            }
+            self.job.tables.extend(record.outcomes);
+            self.job.events.extend(record.events);
+            self.ddl.extend(record.ddl);
+        }
+        self.errors.extend(failure.filter(|(culprit, _)| culprit.is_none()).map(|(_, error)| error));
+    }
 }
 
 /// The time, as exactly as destinations store it.
@@ -149,16 +273,4 @@ fn save(job: &Job, destination: &mut dyn Destination, options: &RunOptions) -> R
 
 fn status_after(error: &Error) -> Status {
     if error.class == Class::Stopped { Status::Interrupted } else { Status::Failed }
-}
-
-fn record_failure(mut error: Error, name: &TableName, outcomes: &mut Vec<TableOutcome>) -> Error {
-    if let Some(kept) = outcomes.first().map(|outcome| outcome.counts.read) {
-        error.message =
-            format!("{} (the {kept} records of earlier steps are committed, and are not read again)", error.message);
-    }
-    let counts = outcomes.first().map_or_else(Counts::default, |outcome| outcome.counts);
-    let (status, hint) = (status_after(&error), error.hint.clone());
-    let failed = TableOutcome { name: name.clone(), status, counts, error: Some(error.message.clone()), hint };
-    outcomes.splice(..outcomes.len().min(1), [failed]);
-    error.within(format!("table {name}"))
 }

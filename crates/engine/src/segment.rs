@@ -32,6 +32,12 @@ pub struct Layout {
     /// Bytes: each root row's operation, and each one's id.
     pub ops: Slot,
     pub ids: Slot,
+    /// When each root row's change was committed, if the source says so.
+    pub committed_at: Option<Slot>,
+    /// The root row and the field of each value that a log did not send, in the order of rows.
+    pub unsent: Vec<(u32, usize)>,
+    /// The root rows that hold the old key of the next one, ascending.
+    pub moved: Vec<u32>,
     /// The tables that have rows: the root first, and each after its parent.
     pub tables: Vec<SegmentTable>,
     /// Place, reason and content of the rejected records, if there are any.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use alluvion_core::Result;
+use alluvion_core::{NativeType, Result};
 
 use crate::shred::{Field, Rules, ShreddedTable};
 
@@ -92,6 +92,10 @@ impl ShapeTable {
             known.listed |= field.listed;
             known.has_values |= field.has_values;
             known.finer_than_micros += field.finer_than_micros;
+            known.native = match (known.profile, field.profile) {
+                (Some(a), Some(b)) => NativeType::join((a.ty, known.native.as_ref()), (b.ty, field.native.as_ref())),
+                _ => known.native.take().or(field.native),
+            };
             known.profile = [known.profile, field.profile].into_iter().flatten().reduce(|a, b| a.join(b));
             return Some(at);
         }

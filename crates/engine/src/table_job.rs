@@ -1,79 +1,78 @@
-//! One table's share of a job: read the source, and publish what it gives as one load or in steps.
+//! Reads one table's source, and publishes what it gives as one load or in steps.
 
-use alluvion_core::names::Namespace;
-use alluvion_core::{
-    Applied, Catalog, Counts, Deletes, Destination, Error, Event, EventKind, Extract, Feed, Head, JobStamp, LoadPlan,
-    Mode, Part, Position, Result, Role, Source, Status, SystemColumns, Table, TableName, TableOutcome,
-};
-use jiff::Timestamp;
+use alluvion_core::{Deletes, Error, Extract, Mode, Position, Result, Source, Table};
 
-use crate::admit::{self, Cleanup, Standing};
-use crate::evolve::{Evolution, Placement};
-use crate::finish::{self, Finisher};
-use crate::gather::{Gatherer, Sink};
+use crate::gather::{Reading, Sink};
+use crate::loader::{Ending, Loader};
 use crate::memory::Budget;
 use crate::pending::Pending;
-use crate::publish::{Publication, Record};
-use crate::shred::Rules;
-use crate::{Phase, Progress, RunOptions, guard, roots};
+use crate::publish::publish;
+use crate::run::JobContext;
+use crate::{Phase, Progress, ids};
 
-pub struct TableJob<'a> {
-    pub sync: Option<&'a str>,
-    pub job: &'a JobStamp,
-    pub name: &'a TableName,
-    pub rules: &'a Rules<'a>,
-    pub options: &'a RunOptions,
-    pub destination: &'a mut dyn Destination,
-    pub table_names: &'a mut Namespace,
-    pub progress: &'a mut dyn FnMut(Progress<'_>),
-    /// All that has been committed so far.
-    pub done: &'a mut Record,
+struct TableJob<'j, 'c, 'l> {
+    context: &'j mut JobContext<'c>,
+    loader: &'j mut Loader<'l>,
+    /// Set if this is a first load that commits in steps.
+    unfinished: Option<String>,
+    unmet_fields: Vec<&'l String>,
 }
 
-/// A table job that has been admitted to its table.
-struct Loader<'a> {
-    job: TableJob<'a>,
-    table: &'a Table,
-    standing: Standing,
-    is_settled: bool,
-    unmet_fields: Vec<&'a String>,
+/// A first load goes on from its last step only under the config that it began with.
+pub fn config_digest(table: &Table) -> String {
+    hex::encode(ids::digest(&format!("{:?}", Table { allow_mass_delete: false, ..table.clone() })))
 }
 
-impl TableJob<'_> {
-    pub fn run(self, source: &dyn Source) -> Result<()> {
-        let (rules, options, table) = (self.rules, self.options, self.rules.table);
-        let standing = options
-            .retry()
-            .run(|| admit::admit(self.sync, rules, self.name, options.full_refresh, self.destination))?;
-        let is_full = table.extract == Extract::Full || options.full_refresh;
-        let position = standing.head.feed(self.sync).and_then(|feed| feed.position.clone()).filter(|_| !is_full);
-        // The greatest cursor must win across the whole job, and a dry run has nowhere to keep a step.
-        let in_steps = !is_full && table.cursor.is_empty() && !options.dry_run;
-        let is_settled = standing.head.catalog.root().columns.iter().any(|column| column.has_values);
-        let mut loader =
-            Loader { job: self, table, standing, is_settled, unmet_fields: rules.configured.iter().collect() };
-
-        let (budget, step_bytes) = (Budget::new(options.memory), in_steps.then_some(options.step_size.0));
-        let (extracted, pending) = Gatherer::run(rules, budget, step_bytes, &options.stop, &mut loader, |output| {
-            source.read(table, position.as_ref(), output)
-        })
-        .inspect_err(|_| loader.keep_warnings())?;
-        let sweep = is_full && loader.may_delete_the_rest(extracted.complete, &pending)?;
-        loader.warn_of_unmet_fields(&pending);
-        loader.load(pending, extracted.position, sweep).inspect_err(|_| loader.keep_warnings())
-    }
+/// For a table of a log, this makes its copy.
+pub fn load_table(
+    context: &mut JobContext<'_>,
+    loader: &mut Loader<'_>,
+    source: &dyn Source,
+    full_refresh: bool,
+) -> Result<()> {
+    context.options.retry().run(|| {
+        // Steps that were committed before a fault are not refreshed again.
+        let has_begun = loader.feed().is_some_and(|feed| feed.job_id == context.job.id && feed.unfinished.is_some());
+        loader.admit(context, full_refresh && !has_begun)?;
+        read(context, loader, source, full_refresh && !has_begun)
+    })
 }
 
-impl Loader<'_> {
-    /// What the source warned of may explain a failure, so it is reported even though its load is not committed.
-    fn keep_warnings(&mut self) {
-        self.job.done.events.extend(self.standing.events.drain(..).filter(|event| event.kind == EventKind::Warning));
-    }
+fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &dyn Source, full_refresh: bool) -> Result<()> {
+    let (rules, options, table) = (loader.rules, context.options, loader.table);
+    let (digest, feed) = (config_digest(table), loader.feed());
+    let left_unfinished = feed.and_then(|feed| feed.unfinished.as_ref());
+    let resumes = left_unfinished == Some(&digest) && !full_refresh && !loader.standing.cleanup.starts_over;
+    let is_full = table.extract != Extract::Incremental || full_refresh || left_unfinished.is_some();
+    let position = feed.and_then(|feed| feed.position.clone()).filter(|_| resumes || !is_full);
 
-    /// Whether a full extract is a safe ground for a sweep. A replace cannot do without that.
+    // Only a source that gives each key once, in order, can say how far a first load has come.
+    let is_first = resumes || (feed.is_none() && loader.standing.head.catalog.root().columns.is_empty());
+    let first_in_steps = is_first && table.has_unique_key() && table.mode != Mode::Append;
+    // The greatest cursor must win across the whole job, and a dry run has nowhere to keep a step.
+    let in_steps = (first_in_steps || (!is_full && table.cursor.is_empty())) && !options.dry_run;
+    loader.standing.keys_are_new = resumes;
+
+    let reading = Reading {
+        rules,
+        budget: Budget::new(options.memory),
+        step_bytes: in_steps.then_some(options.step_size.0),
+        native_types: context.destination.limits().native_types,
+        stop: &options.stop,
+    };
+    let unmet_fields = rules.configured.iter().collect();
+    let mut job = TableJob { context, loader, unfinished: first_in_steps.then_some(digest), unmet_fields };
+    let (extracted, pending) = reading.run(&mut job, |output| source.read(table, position.as_ref(), output))?;
+    let sweep = (is_full || table.reconciles()) && job.may_delete_the_rest(extracted.complete, &pending)?;
+    job.warn_of_unmet_fields(&pending);
+    job.load(pending, Ending { position: extracted.position, sweep, unfinished: None })
+}
+
+impl TableJob<'_, '_, '_> {
+    /// Whether the extract is a safe ground for a sweep. A replace cannot do without that.
     fn may_delete_the_rest(&mut self, complete: bool, pending: &Pending) -> Result<bool> {
-        let table = self.table;
-        if table.mode == Mode::Replace || self.standing.cleanup.starts_over {
+        let table = self.loader.table;
+        if table.mode == Mode::Replace || self.loader.standing.cleanup.starts_over {
             let cut_off =
                 Error::data("the source did not confirm that the extract is complete, so nothing was replaced");
             return if complete { Ok(false) } else { Err(cut_off.hint("run it again")) };
@@ -100,7 +99,7 @@ impl Loader<'_> {
             .map(|field| (*field).clone())
             .collect();
         // Nothing inside a field that is passed over is met.
-        let selection = &self.table.selection;
+        let selection = &self.loader.table.selection;
         unmet.retain(|field| field.rsplit_once('.').is_none_or(|(outer, _)| selection.keeps(outer)));
         unmet.sort();
         if has_read && !unmet.is_empty() {
@@ -108,165 +107,32 @@ impl Loader<'_> {
         }
     }
 
-    fn load(&mut self, mut pending: Pending, position: Option<Position>, sweep: bool) -> Result<()> {
-        let (table, options) = (self.table, self.job.options);
-        self.warn_of_records(&pending);
-        let outdated = pending.reduce(&options.stop)?;
-        let (catalog, placements, mut events) = self.evolve(&mut pending)?;
-        events.splice(0..0, self.standing.events.clone());
-        let earlier_origin = self.standing.head.feed(self.job.sync).map(|feed| feed.origin.clone());
-        let earlier_origin = earlier_origin.filter(|origin| *origin != table.source.origin);
-        let plan = self.plan(catalog, position, sweep, &pending);
-
-        let mut read = vec![0; plan.head.catalog.tables.len()];
-        for (placement, shape) in placements.iter().zip(&pending.shape.tables) {
-            placement.iter().for_each(|placement| read[placement.table] = shape.rows);
-        }
-        let (name, total, rejected) = (self.job.name, read[0], pending.tally.rejected);
-        read[0] = pending.tally.read;
-        let done = &*self.job.done;
-        let review = |applied: Applied| {
-            guard::check(&applied, table, earlier_origin.as_deref())?;
-            let mut record = Record { outcomes: Vec::new(), events: events.clone(), ddl: applied.ddl };
-            let deleted = if plan.mode == Mode::Replace { applied.live_before } else { applied.lost };
-            if let Some(earlier) = earlier_origin.as_ref().filter(|_| deleted > 0 && !options.full_refresh) {
-                let message = format!(
-                    "the table was last loaded from {earlier}, and this load from {} deleted {deleted} of its rows; {}",
-                    table.source.origin,
-                    guard::OTHER_SOURCE_HINT
-                );
-                record.events.push(Event::new(EventKind::Warning, name.clone(), None, message));
-            }
-            for (at, applied) in applied.counts.into_iter().enumerate() {
-                let mut counts = Counts { read: read[at], rejected: if at == 0 { rejected } else { 0 }, ..applied };
-                counts += done.outcomes.get(at).map(|outcome| outcome.counts).unwrap_or_default();
-                let name = plan.head.catalog.name_of(at);
-                record.outcomes.push(TableOutcome { name, status: Status::Succeeded, counts, error: None, hint: None });
-            }
-            Ok(record)
-        };
-        let report = &mut *self.job.progress;
-        let mut progress = |written: Option<u64>| {
-            let (phase, rows) = written.map_or((Phase::Committing, total), |rows| (Phase::Writing, rows));
-            report(Progress { table: name, phase, rows, done: rows, total: Some(total) });
-        };
-        let finisher = Finisher::new(&plan.head.catalog, &placements, &outdated, table.mode, self.job.job);
-        let (spool, retry) = (&mut pending.spool, options.retry());
-        let publication =
-            Publication { plan: &plan, spool, finisher: &finisher, retry, progress: &mut progress, review: &review };
-        let record = publication.publish(self.job.destination)?;
-
-        self.job.done.outcomes = record.outcomes;
-        self.job.done.events.extend(record.events);
-        self.job.done.ddl.extend(record.ddl);
-        self.standing = Standing { head: plan.head, cleanup: Cleanup::default(), events: Vec::new() };
-        Ok(())
-    }
-
-    fn warn_of_records(&mut self, pending: &Pending) {
-        let (table, tally) = (self.table, &pending.tally);
-        if tally.rejected > 0 {
-            self.warn(format!("rejected {} of {} records; see {}.rejected", tally.rejected, tally.read, Head::SCHEMA));
-        }
-        let has_no_flag = table.system_columns == SystemColumns::None;
-        if tally.ignored_deletes > 0 && table.mode == Mode::Append {
-            self.warn(format!(
-                "left out {} deletes, since `system_columns: none` has no flag for them",
-                tally.ignored_deletes
-            ));
-        } else if has_no_flag && table.mode == Mode::Merge && table.deletes == Deletes::Ignore {
-            self.warn(
-                "rows deleted at the source stay in the table; `deletes: hard` (--deletes hard) removes them"
-                    .to_owned(),
-            );
-        }
-    }
-
-    fn evolve(&mut self, pending: &mut Pending) -> Result<(Catalog, Vec<Option<Placement>>, Vec<Event>)> {
-        let (table, retry, destination) = (self.table, self.job.options.retry(), &mut *self.job.destination);
-        let head = &self.standing.head;
-        let mut evolution = Evolution {
-            rules: self.job.rules,
-            catalog: head.catalog.clone(),
-            events: Vec::new(),
-            table_names: self.job.table_names,
-            max_name_bytes: destination.limits().max_name_bytes,
-            is_settled: self.is_settled,
-            adopt: &mut |name, new| retry.run(|| admit::adopt_child(table, head, name, new, destination)),
-        };
-        let placements = evolution.absorb(&mut pending.shape)?;
-        let Evolution { mut catalog, events, .. } = evolution;
-        if table.mode == Mode::Merge && catalog.appended && catalog.root().column(&Role::Id).is_some() {
-            return Err(Error::config(
-                "the table gains child tables, but its rows were appended and their keys may repeat",
-            )
-            .hint("run once with --full-refresh --mode replace"));
-        }
-        catalog.appended = table.mode == Mode::Append || (catalog.appended && table.mode == Mode::Merge);
-        Ok((catalog, placements, events))
-    }
-
-    fn plan(&self, catalog: Catalog, position: Option<Position>, sweep: bool, pending: &Pending) -> LoadPlan {
-        let (table, Standing { head, cleanup, .. }) = (self.table, &self.standing);
-        let mut feeds = head.feeds.clone();
-        feeds.retain(|feed| feed.sync.as_deref() != self.job.sync);
-        feeds.push(Feed {
-            sync: self.job.sync.map(str::to_owned),
-            source_table: table.source.name.clone(),
-            wanted_name: roots::wanted_name(table),
-            origin: table.source.origin.clone(),
-            mode: table.mode,
-            exclusive: admit::is_exclusive(table),
-            position: position.or_else(|| self.position_to_keep()),
-            job_id: self.job.job.id.clone(),
-            extracted_at: self.job.job.started_at,
-            loaded_at: Timestamp::now(),
-        });
-        let has_versions = finish::has_versions(table.mode, &catalog);
-        let is_needed = |part: &Part| match part {
-            Part::Rows => pending.shape.tables[0].rows > 0,
-            Part::Flagged if !has_versions => false,
-            Part::Protected if table.mode != Mode::Merge => false,
-            _ => pending.tally.parts.contains(part),
-        };
-        LoadPlan {
-            head: Head { version: head.version + 1, catalog, feeds },
-            job: self.job.job.clone(),
-            mode: if cleanup.starts_over { Mode::Replace } else { table.mode },
-            deletes: table.deletes,
-            sweep,
-            parts: [Part::Rows, Part::Flagged, Part::Gone, Part::Protected, Part::Rejected]
-                .into_iter()
-                .filter(is_needed)
-                .collect(),
-            cleared_columns: cleanup.columns.clone(),
-            cleared_tables: cleanup.tables.clone(),
-            clear_rejected: cleanup.rejected_content,
-            dry_run: self.job.options.dry_run,
-        }
-    }
-
-    /// A read that gives no position leaves the earlier one, unless it has done away with the rows behind that.
-    fn position_to_keep(&self) -> Option<Position> {
-        let keeps_rows = !admit::is_exclusive(self.table) && !self.job.options.full_refresh;
-        self.standing.head.feed(self.job.sync).filter(|_| keeps_rows)?.position.clone()
+    fn load(&mut self, pending: Pending, ending: Ending) -> Result<()> {
+        let prepared = self.loader.prepare(self.context, pending, ending)?;
+        publish(self.context, std::slice::from_mut(self.loader), vec![(0, prepared)], None).map_err(|(_, error)| error)
     }
 }
 
-impl Sink for Loader<'_> {
+impl Sink for TableJob<'_, '_, '_> {
     fn step(&mut self, pending: Pending, position: Position) -> Result<()> {
         self.unmet_fields.retain(|field| !pending.tally.fields_met.contains(*field));
-        self.load(pending, Some(position), false)
+        self.load(pending, Ending { position: Some(position), sweep: false, unfinished: self.unfinished.clone() })?;
+        self.loader.standing.keys_are_new = self.unfinished.is_some();
+        Ok(())
     }
 
     fn warn(&mut self, message: String) {
-        let is_repeated = |event: &Event| event.message == message;
-        if !self.job.done.events.iter().chain(&self.standing.events).any(is_repeated) {
-            self.standing.events.push(Event::new(EventKind::Warning, self.job.name.clone(), None, message));
-        }
+        self.loader.warn(message);
     }
 
     fn progress(&mut self, rows: u64, done: u64, total: Option<u64>) {
-        (self.job.progress)(Progress { table: self.job.name, phase: Phase::Reading, rows, done, total });
+        (self.context.progress)(Progress {
+            table: self.loader.name,
+            phase: Phase::Reading,
+            rows,
+            done,
+            total,
+            events: &[],
+        });
     }
 }

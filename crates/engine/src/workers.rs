@@ -14,10 +14,13 @@ const STACK_BYTES: usize = 64 << 20;
 /// A block is cut into columns with offsets and row numbers, while it is itself still held.
 const GROWTH: usize = 4;
 
+type Task = (usize, Block, Sender<Result<Shredded>>);
+
+/// A table is known by the place of its rules.
 pub struct Workers {
-    tasks: Sender<(Block, Sender<Result<Shredded>>)>,
-    /// Each with the memory that it stands for.
-    results: VecDeque<(Receiver<Result<Shredded>>, usize)>,
+    tasks: Sender<Task>,
+    /// Each with its table, and the memory that it stands for.
+    results: VecDeque<(Receiver<Result<Shredded>>, usize, usize)>,
     bytes_in_flight: usize,
     budget: usize,
     /// With this many blocks under way, no worker is idle.
@@ -25,34 +28,34 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub fn start<'s>(scope: &'s Scope<'s, '_>, rules: &'s Rules<'s>, budget: usize) -> Result<Self> {
+    pub fn start<'s>(scope: &'s Scope<'s, '_>, rules: &'s [&'s Rules<'s>], budget: usize) -> Result<Self> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let count = cores.min(budget / (GROWTH * Block::TARGET_BYTES)).max(1);
-        let (tasks, queue) = crossbeam_channel::unbounded::<(Block, Sender<Result<Shredded>>)>();
+        let (tasks, queue) = crossbeam_channel::unbounded::<Task>();
         for _ in 0..count {
             let queue = queue.clone();
             Builder::new().name("shred".to_owned()).stack_size(STACK_BYTES).spawn_scoped(scope, move || {
-                for (block, result) in queue {
+                for (table, block, result) in queue {
                     // Nobody listens once an earlier block has failed.
-                    drop(result.send(shred::shred(&block, rules)));
+                    drop(result.send(shred::shred(&block, rules[table])));
                 }
             })?;
         }
         Ok(Self { tasks, results: VecDeque::new(), bytes_in_flight: 0, budget, enough: 3 * count })
     }
 
-    pub fn submit(&mut self, block: Block) -> Result<()> {
+    pub fn submit(&mut self, table: usize, block: Block) -> Result<()> {
         let (sender, receiver) = crossbeam_channel::bounded(1);
         let bytes = block.size_in_bytes() * GROWTH;
         self.bytes_in_flight += bytes;
-        self.results.push_back((receiver, bytes));
-        self.tasks.send((block, sender)).map_err(|_| died())
+        self.results.push_back((receiver, table, bytes));
+        self.tasks.send((table, block, sender)).map_err(|_| died())
     }
 
     /// Queues a result that needs no work behind those under way.
-    pub fn submit_result(&mut self, result: Result<Shredded>) -> Result<()> {
+    pub fn submit_result(&mut self, table: usize, result: Result<Shredded>) -> Result<()> {
         let (sender, receiver) = crossbeam_channel::bounded(1);
-        self.results.push_back((receiver, 0));
+        self.results.push_back((receiver, table, 0));
         sender.send(result).map_err(|_| died())
     }
 
@@ -61,10 +64,10 @@ impl Workers {
     }
 
     /// Waits for the oldest block; none if no block is under way.
-    pub fn next(&mut self) -> Option<Result<Shredded>> {
-        let (receiver, bytes) = self.results.pop_front()?;
+    pub fn next(&mut self) -> Option<(usize, Result<Shredded>)> {
+        let (receiver, table, bytes) = self.results.pop_front()?;
         self.bytes_in_flight -= bytes;
-        Some(receiver.recv().unwrap_or_else(|_| Err(died())))
+        Some((table, receiver.recv().unwrap_or_else(|_| Err(died()))))
     }
 
     /// Forgets the blocks under way.

@@ -28,8 +28,19 @@ pub trait Dialect {
 
     fn type_name(&self, ty: Type) -> String;
 
-    fn column_type(&self, column: &Column) -> String {
+    /// `schema` is that of the column's table, and of the types that are created for it.
+    fn column_type(&self, column: &Column, _schema: &str) -> String {
         self.type_name(column.ty())
+    }
+
+    /// Whether tables get their primary keys as constraints, and so an index on them.
+    fn declares_keys(&self) -> bool {
+        false
+    }
+
+    /// The statement that tells the query planner what a freshly filled table holds, if it needs one.
+    fn analyze(&self, _table: &str) -> Option<String> {
+        None
     }
 
     /// The value's canonical text, exactly as the engine spells it.

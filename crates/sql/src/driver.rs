@@ -1,11 +1,22 @@
 //! What the generic destination needs from a database's client.
 
-use alluvion_core::{Result, StoredColumn, TableName};
+use alluvion_core::{Adjustment, Error, NativeType, Result, StoredColumn, TableName};
 use arrow_array::RecordBatch;
 
 use crate::{Dialect, Relation};
 
 pub type Row = Vec<Option<String>>;
+
+/// What a table has beside its columns.
+#[derive(Debug, Clone, Default)]
+pub struct Fittings {
+    /// The constraint's name, and its columns.
+    pub primary_key: Option<(String, Vec<String>)>,
+    /// The columns of each plain index over all rows.
+    pub indexes: Vec<Vec<String>>,
+    /// The roles that have been granted SELECT, with `public` for everybody.
+    pub readers: Vec<String>,
+}
 
 pub trait Driver {
     fn dialect(&self) -> &dyn Dialect;
@@ -13,11 +24,19 @@ pub trait Driver {
     /// Called again after a transient fault has cost the connection.
     fn connect(&self) -> Result<Box<dyn Connection>>;
 
+    /// Lets go of the database until the next `connect`. Called only if it excludes other writers, with all
+    /// connections dropped.
+    fn rest(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Leaves the database whole. All connections have been dropped.
     fn close(self: Box<Self>) -> Result<()>;
 }
 
 /// Errors are classified here, where the database's codes are known. Parameters are text, written `$1`, `$2`.
+///
+/// The methods with a body are for servers; an embedded database needs none of them.
 pub trait Connection {
     /// Gives the number of rows changed.
     fn execute(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<u64>;
@@ -29,5 +48,30 @@ pub trait Connection {
     fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>>;
 
     /// Loads all rows of the batch into the columns of the same names, within the open transaction.
-    fn append(&mut self, relation: &Relation, batch: RecordBatch) -> Result<()>;
+    fn append(&mut self, relation: &Relation, batch: RecordBatch) -> Result<Vec<Adjustment>>;
+
+    fn has_schema(&mut self, schema: &str) -> Result<bool>;
+
+    fn fittings(&mut self, _table: &TableName) -> Result<Fittings> {
+        Ok(Fittings::default())
+    }
+
+    /// Creates what is missing of these types in the schema, and the schema itself, outside any transaction.
+    fn define(&mut self, _schema: &str, _types: &[&NativeType]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Takes a lock that lasts as long as the connection, unless another connection has it.
+    fn try_lock(&mut self, _name: &str) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn unlock(&mut self, _name: &str) -> Result<()> {
+        Ok(())
+    }
+
+    /// See [`alluvion_core::Destination::check`]. The schemas include `_alluvion`.
+    fn check(&mut self, _schemas: &[&str]) -> Result<Vec<Error>> {
+        Ok(Vec::new())
+    }
 }

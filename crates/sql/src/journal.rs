@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::destination::Database;
+use crate::database::Database;
 use crate::state::{Cells, EVENTS, IS_TABLE, JOB_TABLES, JOBS, REJECTED, StateTable};
 
 fn texts<T: AsRef<str>>(values: impl IntoIterator<Item = Option<T>>) -> ArrayRef {
@@ -41,7 +41,7 @@ fn from_micros(text: String) -> Option<Timestamp> {
 
 fn append(database: &mut Database<'_>, table: &StateTable, columns: Vec<ArrayRef>) -> Result<()> {
     let batch = RecordBatch::try_from_iter(table.columns.iter().map(|(name, _)| name).zip(columns))?;
-    if batch.num_rows() == 0 { Ok(()) } else { database.append(&table.relation(), batch) }
+    if batch.num_rows() == 0 { Ok(()) } else { database.append(&table.relation(), batch).map(drop) }
 }
 
 pub fn save_job(database: &mut Database<'_>, job: &Job) -> Result<()> {
@@ -168,7 +168,7 @@ fn jobs(database: &mut Database<'_>, condition: &str, parameters: &[Option<&str>
         let (id, sync, status) = (row.text()?, row.optional(), row.read(from_word)?);
         jobs.push(Job {
             sync,
-            status: if status == Status::Running && database.is_dead(&id) { Status::Interrupted } else { status },
+            status: if status == Status::Running && database.is_dead(&id)? { Status::Interrupted } else { status },
             started_at: row.read(from_micros)?,
             finished_at: row.optional().and_then(from_micros),
             tables: outcomes.remove(&id).unwrap_or_default(),

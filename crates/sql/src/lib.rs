@@ -3,6 +3,7 @@
 //! A database joins by giving a [`Dialect`], which spells things, and a [`Connection`], which runs statements and loads
 //! Arrow batches in bulk. It never has a merge of its own.
 
+mod database;
 mod destination;
 mod dialect;
 mod driver;
@@ -13,4 +14,4 @@ mod state;
 
 pub use destination::SqlDestination;
 pub use dialect::{Dialect, Relation};
-pub use driver::{Connection, Driver, Row};
+pub use driver::{Connection, Driver, Fittings, Row};

@@ -1,64 +1,124 @@
 //! Runs the planner's statements in one transaction, and keeps the counts.
 
-use std::collections::{HashMap, HashSet};
+use std::borrow::Cow;
+use std::collections::HashMap;
 
 use alluvion_core::{
-    Applied, Counts, Error, Event, Load, LoadPlan, Mode, Part, Result, Stop, StoredColumn, TableOutcome,
+    Adjustment, Applied, Counts, Error, Event, Load, LoadPlan, LogHead, Mode, NativeType, Part, Result, TableOutcome,
+    Transaction,
 };
 use arrow_array::RecordBatch;
 use jiff::Timestamp;
 
-use crate::destination::Database;
-use crate::plan::{Count, Planner, Purpose, Statement};
+use crate::database::Database;
+use crate::plan::{Count, Planner, Purpose, Statement, Stored, StoredTable};
 use crate::{journal, state};
 
-pub struct SqlLoad<'a> {
+pub struct SqlTransaction<'a> {
     database: Database<'a>,
-    plan: &'a LoadPlan,
-    stored: Vec<Option<Vec<StoredColumn>>>,
-    stop: Stop,
-    written: HashMap<(Part, usize), u64>,
-    applied: Applied,
+    loads: Vec<(&'a LoadPlan, Stored)>,
     is_open: bool,
 }
 
-impl<'a> SqlLoad<'a> {
-    pub fn begin(mut database: Database<'a>, plan: &'a LoadPlan, stop: Stop) -> Result<Self> {
-        let catalog = &plan.head.catalog;
-        let stored =
-            (0..catalog.tables.len()).map(|table| database.columns(&catalog.name_of(table))).collect::<Result<_>>()?;
-        if !plan.dry_run {
+struct SqlLoad<'t, 'a> {
+    database: &'t mut Database<'a>,
+    plan: Cow<'t, LoadPlan>,
+    stored: &'t Stored,
+    written: HashMap<(Part, usize), u64>,
+    applied: Applied,
+}
+
+impl<'a> SqlTransaction<'a> {
+    pub fn begin(mut database: Database<'a>, plans: &'a [LoadPlan]) -> Result<Self> {
+        let mut loads = Vec::new();
+        if !plans.iter().any(|plan| plan.dry_run) {
             database.ensure_state()?;
+            plans.iter().try_for_each(|plan| define_types(&mut database, plan))?;
         }
-        let applied = Applied { counts: vec![Counts::default(); catalog.tables.len()], ..Applied::default() };
-        let mut load = Self { database, plan, stored, stop, written: HashMap::new(), applied, is_open: true };
+        for plan in plans {
+            loads.push((plan, inspect(&mut database, plan)?));
+        }
+        let mut transaction = Self { database, loads, is_open: true };
+        transaction.database.begin()?;
+        Ok(transaction)
+    }
+}
+
+/// Postgres cannot use an enum's new label in the transaction that adds it.
+fn define_types(database: &mut Database<'_>, plan: &LoadPlan) -> Result<()> {
+    let catalog = &plan.head.catalog;
+    let natives = catalog.tables.iter().flat_map(|table| &table.columns).filter_map(|column| column.native.as_ref());
+    let types: Vec<&NativeType> = natives.filter(|native| native.is_user_defined()).collect();
+    if types.is_empty() { Ok(()) } else { database.with(|connection| connection.define(&catalog.schema, &types)) }
+}
+
+fn inspect(database: &mut Database<'_>, plan: &LoadPlan) -> Result<Stored> {
+    let catalog = &plan.head.catalog;
+    let mut tables = Vec::new();
+    for name in (0..catalog.tables.len()).map(|table| catalog.name_of(table)) {
+        tables.push(match database.columns(&name)? {
+            Some(columns) => {
+                Some(StoredTable { columns, fittings: database.with(|connection| connection.fittings(&name))? })
+            }
+            None => None,
+        });
+    }
+    let has_schema = tables[0].is_some() || database.with(|connection| connection.has_schema(&catalog.schema))?;
+    Ok(Stored { has_schema, tables })
+}
+
+/// A dry run creates no type, so its copies hold such values in plain ones.
+fn without_user_types(plan: &LoadPlan) -> LoadPlan {
+    let mut plan = plan.clone();
+    for column in plan.head.catalog.tables.iter_mut().flat_map(|table| &mut table.columns) {
+        column.native.take_if(|native| native.is_user_defined());
+    }
+    plan
+}
+
+impl Transaction for SqlTransaction<'_> {
+    fn load(&mut self, plan: usize) -> Result<Box<dyn Load + '_>> {
+        let (plan, stored) = (self.loads[plan].0, &self.loads[plan].1);
         // A dry run works on copies, but shows the statements for the tables themselves.
         let real = LoadPlan { dry_run: false, ..plan.clone() };
-        let shapes = Planner { load: &real, ..load.planner() }.change_shapes();
-        load.applied.ddl = shapes
-            .into_iter()
-            .filter(|statement| statement.purpose == Purpose::Shape)
-            .map(|statement| statement.sql)
-            .collect();
-
-        load.database.begin()?;
+        let ddl = Planner { load: &real, stored, dialect: self.database.dialect, now: Timestamp::now() }.ddl();
+        let applied = Applied { counts: vec![Counts::default(); stored.tables.len()], ddl, ..Applied::default() };
         if !plan.dry_run {
-            state::advance(&mut load.database, &plan.head)?;
+            state::advance(&mut self.database, &plan.head)?;
+            if plan.clear_rejected {
+                journal::clear_rejected_content(&mut self.database, &plan.head.name())?;
+            }
         }
+        let plan = if plan.dry_run { Cow::Owned(without_user_types(plan)) } else { Cow::Borrowed(plan) };
+        let mut load = SqlLoad { database: &mut self.database, plan, stored, written: HashMap::new(), applied };
         load.run(load.planner().plan().prepare)?;
-        if plan.clear_rejected && !plan.dry_run {
-            journal::clear_rejected_content(&mut load.database, &plan.head.name())?;
-        }
-        Ok(load)
+        Ok(Box::new(load))
     }
 
+    fn commit(mut self: Box<Self>, log: Option<&LogHead>) -> Result<()> {
+        log.map_or(Ok(()), |log| state::advance_log(&mut self.database, log))?;
+        self.database.commit()?;
+        self.is_open = false;
+        Ok(())
+    }
+}
+
+impl Drop for SqlTransaction<'_> {
+    fn drop(&mut self) {
+        if self.is_open {
+            self.database.roll_back();
+        }
+    }
+}
+
+impl SqlLoad<'_, '_> {
     fn planner(&self) -> Planner<'_> {
-        Planner { load: self.plan, stored: &self.stored, dialect: self.database.dialect, now: Timestamp::now() }
+        Planner { load: &self.plan, stored: self.stored, dialect: self.database.dialect, now: Timestamp::now() }
     }
 
     fn run(&mut self, statements: Vec<Statement>) -> Result<()> {
         for Statement { sql, purpose } in statements {
-            self.stop.check()?;
+            self.database.stop.check()?;
             let rows = match purpose {
                 Purpose::Counts(_) => self.database.query_number(&sql)?,
                 _ => self.database.execute(&sql, &[])?,
@@ -68,18 +128,24 @@ impl<'a> SqlLoad<'a> {
         Ok(())
     }
 
+    fn written(&self, part: Part, table: usize) -> u64 {
+        self.written.get(&(part, table)).copied().unwrap_or(0)
+    }
+
     fn account(&mut self, purpose: Purpose, rows: u64) -> Result<()> {
-        let (applied, catalog) = (&mut self.applied, &self.plan.head.catalog);
+        let catalog = &self.plan.head.catalog;
+        if let Purpose::Inserts(part, table) = purpose
+            && let staged = self.written(part, table)
+            && rows != staged
+        {
+            return Err(Error::bug(format!("{} took {rows} of {staged} staged rows", catalog.name_of(table))));
+        }
+        let applied = &mut self.applied;
         match purpose {
-            Purpose::Shape | Purpose::Work => {}
+            Purpose::Shape | Purpose::Work | Purpose::Inserts(..) => {}
+            Purpose::Fills => applied.unfilled = applied.unfilled.saturating_sub(rows),
             Purpose::Replaces(table) => applied.counts[table].updated += rows,
             Purpose::Deletes(table) => applied.counts[table].deleted += rows,
-            Purpose::Inserts(part, table) => {
-                let staged = self.written.get(&(part, table)).copied().unwrap_or(0);
-                if rows != staged {
-                    return Err(Error::bug(format!("{} took {rows} of {staged} staged rows", catalog.name_of(table))));
-                }
-            }
             Purpose::Counts(Count::LiveBefore) => applied.live_before = rows,
             Purpose::Counts(Count::LiveAfter) => applied.lost = applied.live_before.saturating_sub(rows),
             Purpose::Counts(Count::Swept) => applied.lost = rows,
@@ -95,33 +161,43 @@ impl<'a> SqlLoad<'a> {
         }
         Ok(())
     }
+
+    fn note(&mut self, table: usize, adjustment: Adjustment) {
+        let is_same = |(of, known): &&mut (usize, Adjustment)| {
+            *of == table && known.column == adjustment.column && known.rule == adjustment.rule
+        };
+        match self.applied.adjusted.iter_mut().find(is_same) {
+            Some((_, known)) => known.count += adjustment.count,
+            None => self.applied.adjusted.push((table, adjustment)),
+        }
+    }
 }
 
-impl Load for SqlLoad<'_> {
+impl Load for SqlLoad<'_, '_> {
     fn write(&mut self, part: Part, table: usize, batch: RecordBatch) -> Result<()> {
         *self.written.entry((part, table)).or_default() += batch.num_rows() as u64;
         match part {
             Part::Rejected if self.plan.dry_run => Ok(()),
-            Part::Rejected => {
-                journal::add_rejected(&mut self.database, &self.plan.job.id, &self.plan.head.name(), &batch)
-            }
+            Part::Rejected => journal::add_rejected(self.database, &self.plan.job.id, &self.plan.head.name(), &batch),
             _ => {
-                let planner = self.planner();
-                let taken: HashSet<&String> =
-                    planner.inlet_columns(part, table).iter().map(|column| &column.name).collect();
-                let places: Vec<usize> = (0..batch.num_columns())
-                    .filter(|&at| taken.contains(batch.schema_ref().field(at).name()))
-                    .collect();
+                let (planner, schema) = (self.planner(), batch.schema());
+                let supplied = planner.supplied(part, table);
+                let is_needed = |&at: &usize| !supplied.contains(&schema.field(at).name().as_str());
+                let batch = batch.project(&(0..batch.num_columns()).filter(is_needed).collect::<Vec<_>>())?;
                 let inlet = planner.inlet(part, table);
-                self.database.append(&inlet, batch.project(&places)?)
+                for adjustment in self.database.append(&inlet, batch)? {
+                    self.note(table, adjustment);
+                }
+                Ok(())
             }
         }
     }
 
     fn apply(&mut self) -> Result<Applied> {
+        self.applied.unfilled = self.written(Part::Unsent, 0);
         self.run(self.planner().plan().apply)?;
-        for (table, counts) in self.applied.counts.iter_mut().enumerate() {
-            let written = self.written.get(&(Part::Rows, table)).copied().unwrap_or(0);
+        for table in 0..self.applied.counts.len() {
+            let (written, counts) = (self.written(Part::Rows, table), &mut self.applied.counts[table]);
             // An appended or adopted table can hold several rows for one key.
             counts.updated = if self.plan.mode == Mode::Merge { counts.updated.min(written) } else { 0 };
             counts.inserted = written - counts.updated;
@@ -129,18 +205,7 @@ impl Load for SqlLoad<'_> {
         Ok(self.applied.clone())
     }
 
-    fn commit(mut self: Box<Self>, outcomes: &[TableOutcome], events: &[Event]) -> Result<()> {
-        journal::save_load(&mut self.database, &self.plan.job.id, outcomes, events)?;
-        self.database.commit()?;
-        self.is_open = false;
-        Ok(())
-    }
-}
-
-impl Drop for SqlLoad<'_> {
-    fn drop(&mut self) {
-        if self.is_open {
-            self.database.roll_back();
-        }
+    fn record(&mut self, outcomes: &[TableOutcome], events: &[Event]) -> Result<()> {
+        if self.plan.dry_run { Ok(()) } else { journal::save_load(self.database, &self.plan.job.id, outcomes, events) }
     }
 }

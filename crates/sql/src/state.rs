@@ -1,8 +1,8 @@
 //! The schema `_alluvion`: its format, its tables, and the heads that commit with the rows.
 
-use alluvion_core::{Error, Head, Result, TableName, Type};
+use alluvion_core::{Error, Head, LogHead, Result, TableName, Type};
 
-use crate::destination::Database;
+use crate::database::Database;
 use crate::{Relation, Row};
 
 /// The version of all that a release stores: these tables, the JSON in `heads`, and the encoding of row ids.
@@ -23,6 +23,11 @@ const HEADS: StateTable = StateTable {
     name: "heads",
     columns: &[("schema_name", TEXT), ("table_name", TEXT), ("version", NUMBER), ("catalog", TEXT), ("feeds", TEXT)],
     constraint: ", PRIMARY KEY (schema_name, table_name)",
+};
+const LOGS: StateTable = StateTable {
+    name: "logs",
+    columns: &[("log_id", TEXT), ("version", NUMBER), ("head", TEXT)],
+    constraint: ", PRIMARY KEY (log_id)",
 };
 pub const JOBS: StateTable = StateTable {
     name: "jobs",
@@ -144,8 +149,10 @@ pub fn exists(database: &mut Database<'_>) -> Result<bool> {
 
 pub fn create(database: &mut Database<'_>) -> Result<()> {
     let dialect = database.dialect;
-    database.execute(&format!("CREATE SCHEMA IF NOT EXISTS {}", dialect.schema(Head::SCHEMA)), &[])?;
-    for table in [FORMAT_TABLE, HEADS, JOBS, JOB_TABLES, EVENTS, REJECTED] {
+    if !database.with(|connection| connection.has_schema(Head::SCHEMA))? {
+        database.execute(&format!("CREATE SCHEMA {}", dialect.schema(Head::SCHEMA)), &[])?;
+    }
+    for table in [FORMAT_TABLE, HEADS, LOGS, JOBS, JOB_TABLES, EVENTS, REJECTED] {
         let definition = |(name, ty): &(&str, Type)| format!("{} {}", dialect.quote(name), dialect.type_name(*ty));
         let columns = table.columns.iter().map(definition).collect::<Vec<_>>().join(", ");
         database.execute(&format!("CREATE TABLE {} ({columns}{})", table.sql(database), table.constraint), &[])?;
@@ -174,8 +181,7 @@ pub fn heads(database: &mut Database<'_>, only: Option<&TableName>) -> Result<Ve
 /// Stores the head if the stored one is the one before it. This is the fence against a stale writer.
 pub fn advance(database: &mut Database<'_>, head: &Head) -> Result<()> {
     let (table, name, version) = (HEADS.sql(database), head.name(), head.version);
-    let json = |json: serde_json::Result<String>| json.map_err(|error| Error::bug(error.to_string()));
-    let (catalog, feeds) = (json(serde_json::to_string(&head.catalog))?, json(serde_json::to_string(&head.feeds))?);
+    let (catalog, feeds) = (json(&head.catalog)?, json(&head.feeds)?);
     let sql = match version - 1 {
         0 => format!(
             "INSERT INTO {table} SELECT $1, $2, 1, $3, $4 WHERE NOT EXISTS (SELECT 1 FROM {table} WHERE {IS_TABLE})"
@@ -191,6 +197,35 @@ pub fn remove(database: &mut Database<'_>, head: &Head) -> Result<()> {
     let (sql, name) =
         (format!("DELETE FROM {} WHERE {IS_TABLE} AND version = {}", HEADS.sql(database), head.version), head.name());
     fence(database.execute(&sql, &[Some(&name.schema), Some(&name.table)])?)
+}
+
+pub fn logs(database: &mut Database<'_>) -> Result<Vec<LogHead>> {
+    let head = |mut row: Cells| {
+        row.text().and_then(|_| row.text())?;
+        row.read(|json| serde_json::from_str(&json).ok())
+    };
+    LOGS.select(database, "ORDER BY log_id", &[])?.into_iter().map(head).collect()
+}
+
+/// Like [`advance`].
+pub fn advance_log(database: &mut Database<'_>, log: &LogHead) -> Result<()> {
+    let (table, version) = (LOGS.sql(database), log.version);
+    let sql = match version - 1 {
+        0 => format!("INSERT INTO {table} SELECT $1, 1, $2 WHERE NOT EXISTS (SELECT 1 FROM {table} WHERE log_id = $1)"),
+        expected => {
+            format!("UPDATE {table} SET version = {version}, head = $2 WHERE log_id = $1 AND version = {expected}")
+        }
+    };
+    fence(database.execute(&sql, &[Some(&log.id), Some(&json(log)?)])?)
+}
+
+pub fn remove_log(database: &mut Database<'_>, log: &LogHead) -> Result<()> {
+    let sql = format!("DELETE FROM {} WHERE log_id = $1 AND version = {}", LOGS.sql(database), log.version);
+    fence(database.execute(&sql, &[Some(&log.id)])?)
+}
+
+fn json(value: &impl serde::Serialize) -> Result<String> {
+    serde_json::to_string(value).map_err(|error| Error::bug(error.to_string()))
 }
 
 fn fence(rows_changed: u64) -> Result<()> {

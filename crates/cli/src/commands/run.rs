@@ -69,7 +69,7 @@ fn run_one(sync: &SyncConfig, flags: &RunFlags, options: &RunOptions, console: &
     // The job is reported once the destination is closed, and even if closing fails.
     let mut finished: Option<(Report, Vec<Failure>)> = None;
     let result = sync.destination.with(access, options, |destination| {
-        let mut bar = Bar::new();
+        let mut bar = Bar::new(options.follow);
         let mut report =
             alluvion_engine::run(&plan.spec, &plan, destination, options, &mut |progress| bar.show(&progress))?;
         let failures = plan.blame_all(std::mem::take(&mut report.errors), destination);

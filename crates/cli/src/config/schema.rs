@@ -38,6 +38,7 @@ fn loosen(schema: &mut Value) {
         properties.values_mut().for_each(loosen);
         schema.insert("type".to_owned(), json!(["object", "null"]));
     }
+    schema.get_mut("items").into_iter().for_each(loosen);
     schema.get_mut("additionalProperties").into_iter().for_each(loosen);
 }
 

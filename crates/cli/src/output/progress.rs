@@ -15,16 +15,26 @@ const WITHOUT_TOTAL: &str = "{prefix} {spinner} {elapsed}  {wide_msg}";
 /// Dropping it clears its line.
 pub struct Bar {
     is_shown: bool,
+    /// A run that follows a log has no closing summary for a long time, so it tells of changes as they come.
+    tells_events: bool,
     /// Each phase of each table has a bar of its own, since it has its own rate and end.
     current: Option<(TableName, Phase, ProgressBar)>,
 }
 
 impl Bar {
-    pub fn new() -> Self {
-        Self { is_shown: io::stderr().is_terminal(), current: None }
+    pub fn new(tells_events: bool) -> Self {
+        Self { is_shown: io::stderr().is_terminal(), tells_events, current: None }
     }
 
     pub fn show(&mut self, progress: &Progress<'_>) {
+        if progress.phase == Phase::Committed {
+            self.current = None;
+            let events = progress.events.iter().filter(|_| self.tells_events);
+            events.for_each(|event| {
+                eprintln!("{:.0} {}: {}", event.at, printable(&event.table.to_string()), printable(&event.message))
+            });
+            return;
+        }
         if !self.is_shown {
             return;
         }
@@ -47,7 +57,7 @@ fn start(progress: &Progress<'_>) -> ProgressBar {
     let doing = match progress.phase {
         Phase::Reading => "reading",
         Phase::Writing => "writing",
-        Phase::Committing => "committing",
+        Phase::Committing | Phase::Committed => "committing",
     };
     let bar = ProgressBar::no_length()
         .with_style(style(None))

@@ -1,8 +1,10 @@
 //! Statements and Arrow batches into DuckDB, and its errors out.
 
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use alluvion_core::{Error, Result, Stop, StoredColumn, TableName};
+use alluvion_core::{Adjustment, Class, Error, Result, StoredColumn, TableName};
 use alluvion_sql::{Connection, Dialect, Driver, Relation, Row};
 use arrow_array::RecordBatch;
 use duckdb::params_from_iter;
@@ -13,9 +15,11 @@ use crate::file::OpenFile;
 use crate::interrupt::Interrupter;
 
 pub struct DuckDriver {
-    file: OpenFile,
+    /// None while it rests.
+    file: RefCell<Option<OpenFile>>,
+    path: PathBuf,
+    settings: Settings,
     dialect: Arc<DuckDialect>,
-    stop: Stop,
 }
 
 struct DuckConnection {
@@ -25,12 +29,19 @@ struct DuckConnection {
 }
 
 impl DuckDriver {
-    pub fn new(file: OpenFile, settings: &Settings) -> Result<Self> {
+    pub fn new(path: &Path, settings: &Settings) -> Result<Self> {
+        let file = open(path, settings)?;
         let catalog = file.connection.query_row("SELECT current_database()", [], |row| row.get(0)).map_err(classify)?;
-        // A table named like a file must not be looked for on disk.
-        file.connection.execute_batch("SET enable_external_access = false").map_err(classify)?;
-        Ok(Self { file, dialect: Arc::new(DuckDialect { catalog }), stop: settings.stop.clone() })
+        let dialect = Arc::new(DuckDialect { catalog });
+        Ok(Self { file: RefCell::new(Some(file)), path: path.to_owned(), settings: settings.clone(), dialect })
     }
+}
+
+fn open(path: &Path, settings: &Settings) -> Result<OpenFile> {
+    let file = OpenFile::open(path, settings)?;
+    // A table named like a file must not be looked for on disk.
+    file.connection.execute_batch("SET enable_external_access = false").map_err(classify)?;
+    Ok(file)
 }
 
 impl Driver for DuckDriver {
@@ -39,14 +50,24 @@ impl Driver for DuckDriver {
     }
 
     fn connect(&self) -> Result<Box<dyn Connection>> {
-        let connection = self.file.connection.try_clone().map_err(classify)?;
+        // A run that has let go of the file has invited readers, and so waits for them.
+        let be_patient = |error: Error| match error.class {
+            Class::Conflict => Error { class: Class::Transient, ..error },
+            _ => error,
+        };
+        let file = self.file.take().map_or_else(|| open(&self.path, &self.settings).map_err(be_patient), Ok)?;
+        let connection = self.file.borrow_mut().insert(file).connection.try_clone().map_err(classify)?;
         connection.execute_batch(IN_UTC).map_err(classify)?;
-        let interrupter = Interrupter::watch(&connection, self.stop.clone());
+        let interrupter = Interrupter::watch(&connection, self.settings.stop.clone());
         Ok(Box::new(DuckConnection { connection, dialect: Arc::clone(&self.dialect), interrupter }))
     }
 
+    fn rest(&self) -> Result<()> {
+        self.file.take().map_or(Ok(()), OpenFile::close)
+    }
+
     fn close(self: Box<Self>) -> Result<()> {
-        self.file.close()
+        self.rest()
     }
 }
 
@@ -71,6 +92,7 @@ impl Connection for DuckConnection {
         let column = |row: Row| StoredColumn {
             name: row.first().cloned().flatten().unwrap_or_default(),
             ty: row.get(1).and_then(|name| type_named(name.as_ref()?)),
+            native: None,
         };
         // DESCRIBE would take a missing table called `json` or `csv` for a file.
         match self.query("SELECT name, type FROM pragma_table_info($1)", &[Some(&relation)]) {
@@ -82,14 +104,21 @@ impl Connection for DuckConnection {
         }
     }
 
-    fn append(&mut self, relation: &Relation, batch: RecordBatch) -> Result<()> {
+    fn append(&mut self, relation: &Relation, batch: RecordBatch) -> Result<Vec<Adjustment>> {
         let ([catalog, schema, table], fields) = (self.dialect.parts(relation), batch.schema());
         let columns: Vec<&str> = fields.fields().iter().map(|field| field.name().as_str()).collect();
         let mut appender = self
             .connection
             .appender_with_columns_to_catalog_and_db(table, catalog, schema, &columns)
             .map_err(classify)?;
-        appender.append_record_batch(batch).and_then(|()| appender.flush()).map_err(classify)
+        appender.append_record_batch(batch).and_then(|()| appender.flush()).map_err(classify)?;
+        Ok(Vec::new())
+    }
+
+    fn has_schema(&mut self, schema: &str) -> Result<bool> {
+        let sql =
+            "SELECT schema_name FROM duckdb_schemas() WHERE database_name = $1 AND lower(schema_name) = lower($2)";
+        Ok(schema == "main" || !self.query(sql, &[Some(&self.dialect.catalog.clone()), Some(schema)])?.is_empty())
     }
 }
 

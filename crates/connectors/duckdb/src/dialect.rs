@@ -27,6 +27,9 @@ const TYPES: [(Type, &str); 15] = [
 ];
 
 pub fn type_named(name: &str) -> Option<Type> {
+    if let Some(member) = name.strip_suffix("[]") {
+        return format!("{}[]", type_named(member)?).parse().ok();
+    }
     let known = TYPES.iter().find(|(_, known)| *known == name).map(|(ty, _)| *ty);
     known.or_else(|| name.parse().ok().filter(|ty| matches!(ty, Type::Decimal { .. })))
 }
@@ -44,7 +47,13 @@ impl DuckDialect {
 impl Dialect for DuckDialect {
     fn limits(&self) -> Limits {
         // DuckDB limits neither; these keep a map of ids from becoming a table that nobody can use.
-        Limits { default_schema: "main".to_owned(), max_name_bytes: 255, max_columns: 2000 }
+        Limits {
+            default_schema: "main".to_owned(),
+            max_name_bytes: 255,
+            max_columns: 2000,
+            native_types: None,
+            has_grants_and_indexes: false,
+        }
     }
 
     fn excludes_other_writers(&self) -> bool {
@@ -60,6 +69,9 @@ impl Dialect for DuckDialect {
     }
 
     fn type_name(&self, ty: Type) -> String {
+        if let Some(member) = ty.member() {
+            return format!("{}[]", self.type_name(member));
+        }
         TYPES
             .iter()
             .find(|(known, _)| *known == ty)
@@ -68,6 +80,14 @@ impl Dialect for DuckDialect {
 
     fn canonical_text(&self, value: &str, ty: Type) -> String {
         match ty {
+            Type::Array { dimensions, .. } => {
+                let (member, ty) = (format!("member_{dimensions}"), ty.member().unwrap_or(Type::Text));
+                let text = self.canonical_text(&member, ty);
+                let is_bare = ty.is_number() || ty.is_array() || ty == Type::Boolean;
+                let json = if is_bare { text } else { format!("CAST(to_json({text}) AS VARCHAR)") };
+                let members = format!("list_transform({value}, lambda {member}: coalesce({json}, 'null'))");
+                format!("'[' || array_to_string({members}, ',') || ']'")
+            }
             Type::Real | Type::Double => float_text(value),
             Type::Decimal { .. } => decimal_text(value),
             Type::Date => date_text(value),
@@ -92,6 +112,7 @@ impl Dialect for DuckDialect {
 
     fn parse_text(&self, text: &str, ty: Type) -> String {
         match ty {
+            Type::Array { .. } => format!("TRY_CAST(TRY_CAST({text} AS JSON) AS {})", self.type_name(ty)),
             Type::Binary => format!("TRY(unhex({text}))"),
             Type::Date | Type::Timestamp | Type::TimestampTz => {
                 format!("TRY_CAST(ltrim({text}, '+') AS {})", self.type_name(ty))

@@ -3,9 +3,10 @@
 use std::fs;
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Context, Error, Result};
+use alluvion_core::{Context, Error, Result, Stop};
 use duckdb::{AccessMode, Config, Connection};
 
 use crate::connection::classify;
@@ -22,6 +23,35 @@ pub struct OpenFile {
     path: PathBuf,
     access: Access,
     _spill: SpillFolder,
+    _turn: Turn,
+}
+
+/// The system's lock on a file does not keep the threads of one process apart, so they take turns.
+struct Turn(PathBuf);
+
+static TAKEN: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+impl Turn {
+    fn wait(path: &Path, stop: &Stop) -> Result<Self> {
+        let real = |path: &Path| path.canonicalize().ok();
+        let in_real_folder = || Some(real(path.parent()?)?.join(path.file_name()?));
+        let path = real(path).or_else(in_real_folder).unwrap_or_else(|| path.to_owned());
+        loop {
+            let mut taken = TAKEN.lock().unwrap_or_else(PoisonError::into_inner);
+            if !taken.contains(&path) {
+                taken.push(path.clone());
+                return Ok(Self(path));
+            }
+            drop(taken);
+            stop.sleep(Duration::from_millis(20))?;
+        }
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        TAKEN.lock().unwrap_or_else(PoisonError::into_inner).retain(|path| *path != self.0);
+    }
 }
 
 impl OpenFile {
@@ -29,6 +59,7 @@ impl OpenFile {
         let spill = SpillFolder::new()?;
         // An absolute path is never taken for `:memory:` or for an extension's prefix.
         let absolute = std::path::absolute(path).within(|| path.display())?;
+        let turn = Turn::wait(&absolute, &settings.stop)?;
         let config = |mode| config(mode, settings, &spill);
         let connection = match (is_database(&absolute).within(|| path.display())?, settings.access) {
             (false, Access::Read) => {
@@ -42,7 +73,7 @@ impl OpenFile {
             (true, _) => wait_and_open(&absolute, || config(AccessMode::ReadOnly), settings),
         };
         let connection = connection.within(|| format!("cannot open {}", path.display()))?;
-        Ok(Self { connection, path: path.to_owned(), access: settings.access, _spill: spill })
+        Ok(Self { connection, path: path.to_owned(), access: settings.access, _spill: spill, _turn: turn })
     }
 
     /// Moves the log into the file, so that the file alone is the whole database.

@@ -39,5 +39,5 @@ pub fn open(path: &Path, settings: &Settings) -> Result<Box<dyn Destination>> {
 
 /// The driver beneath [`open`], for callers that wrap it.
 pub fn driver(path: &Path, settings: &Settings) -> Result<Box<dyn Driver>> {
-    Ok(Box::new(connection::DuckDriver::new(file::OpenFile::open(path, settings)?, settings)?))
+    Ok(Box::new(connection::DuckDriver::new(path, settings)?))
 }

@@ -14,8 +14,10 @@ use super::tree::{NodeId, ROOT, Tree};
 use crate::value::Leaf;
 
 /// A column, with Arrow's many kinds of list reduced to one. A map is a list of key and value.
-enum Column {
+pub enum Column {
     Leaf(Leaf),
+    /// JSON that its database has checked, and that stays as it is spelled.
+    Verbatim(Leaf),
     Struct(Option<NullBuffer>, Vec<(String, Column)>),
     List(Option<NullBuffer>, OffsetBuffer<i64>, Box<Column>),
 }
@@ -40,46 +42,74 @@ enum Bound<'c> {
 pub fn shred(batch: &RecordBatch, first_number: u64, shredder: &mut Shredder<'_>) -> Result<()> {
     let tree = &mut shredder.tree;
     let header: Vec<&str> = batch.schema_ref().fields().iter().map(|field| field.name().as_str()).collect();
-    let names = config_names(tree.rules, &header);
-    let nodes: Vec<NodeId> =
-        header.iter().zip(&names).map(|(name, known)| tree.add_member(ROOT, name, known)).collect();
+    let nodes = add_header(&header, tree);
     let mut columns = Vec::new();
     for ((field, array), &node) in batch.schema_ref().fields().iter().zip(batch.columns()).zip(&nodes) {
         if !tree.nodes[node].rule.skipped {
             columns.push((node, Column::new(field, array).within(|| format!("field `{}`", field.name()))?));
         }
     }
-    let (mut walked, mut passed) = (Vec::new(), Vec::new());
-    for (node, column) in &columns {
-        let (bound, rule) = (bind(column, *node, tree), tree.nodes[*node].rule);
-        let is_plain = rule.loaded && rule.declared.is_none() && rule.watch.is_none() && rule.key_part.is_none();
-        match bound {
-            Bound::Scalar(_, leaf) if is_plain && let Some(whole) = leaf.whole().zip(leaf.ty) => {
-                passed.push((*node, whole))
+    let mut rows = Rows::bind(&columns, tree);
+    for row in 0..batch.num_rows() {
+        rows.record(row, first_number + row as u64, shredder)?;
+    }
+    rows.finish(&mut shredder.tree)
+}
+
+/// Adds the top-level fields to the tree.
+pub fn add_header(header: &[&str], tree: &mut Tree<'_>) -> Vec<NodeId> {
+    let names = config_names(tree.rules, header);
+    header.iter().zip(&names).map(|(name, known)| tree.add_member(ROOT, name, known)).collect()
+}
+
+/// Columns on their way into the tree, row by row.
+pub struct Rows<'c> {
+    named: Vec<(String, &'c Column)>,
+    walked: Vec<Bound<'c>>,
+    passed: Vec<(NodeId, (ArrayRef, Type))>,
+    kept: Vec<u32>,
+    text: String,
+}
+
+impl<'c> Rows<'c> {
+    pub fn bind(columns: &'c [(NodeId, Column)], tree: &mut Tree<'_>) -> Self {
+        let (mut walked, mut passed) = (Vec::new(), Vec::new());
+        for (node, column) in columns {
+            let (bound, rule) = (bind(column, *node, tree), tree.nodes[*node].rule);
+            let is_plain = rule.loaded && rule.declared.is_none() && rule.watch.is_none() && rule.key_part.is_none();
+            match bound {
+                Bound::Scalar(_, leaf) if is_plain && let Some(whole) = leaf.whole().zip(leaf.ty) => {
+                    passed.push((*node, whole))
+                }
+                _ => walked.push(bound),
             }
-            _ => walked.push(bound),
         }
+        let named = columns.iter().map(|(node, column)| (tree.nodes[*node].name.clone(), column)).collect();
+        Self { named, walked, passed, kept: Vec::new(), text: String::new() }
     }
 
-    let (mut kept, mut text) = (Vec::new(), String::new());
-    let field_names: Vec<String> = columns.iter().map(|(node, _)| tree.nodes[*node].name.clone()).collect();
-    for row in 0..batch.num_rows() {
-        let walk = |tree: &mut Tree<'_>| walked.iter().try_for_each(|bound| walk(bound, row, 1, tree, &mut text));
+    /// Gives the root row that the record has become, if any.
+    pub fn record(&mut self, row: usize, number: u64, shredder: &mut Shredder<'_>) -> Result<Option<u32>> {
+        let walk =
+            |tree: &mut Tree<'_>| self.walked.iter().try_for_each(|bound| walk(bound, row, 1, tree, &mut self.text));
         let content = || {
             let mut json = String::new();
-            write_object(field_names.iter().zip(columns.iter().map(|(_, column)| column)), row, &mut json);
+            write_object(self.named.iter().map(|(name, column)| (name, *column)), row, &mut json);
             json
         };
-        if shredder.record(first_number + row as u64, walk, content)? {
-            kept.push(row as u32);
+        let root_row = shredder.record(number, walk, content)?.then_some(self.kept.len() as u32);
+        self.kept.extend(root_row.map(|_| row as u32));
+        Ok(root_row)
+    }
+
+    pub fn finish(self, tree: &mut Tree<'_>) -> Result<()> {
+        let kept = UInt32Array::from(self.kept);
+        for (node, (array, ty)) in self.passed {
+            let array = if kept.len() < array.len() { arrow_select::take::take(&array, &kept, None)? } else { array };
+            tree.column(node).set_typed(array, ty);
         }
+        Ok(())
     }
-    let kept = UInt32Array::from(kept);
-    for (node, (array, ty)) in passed {
-        let array = if kept.len() < array.len() { arrow_select::take::take(&array, &kept, None)? } else { array };
-        shredder.tree.column(node).set_typed(array, ty);
-    }
-    Ok(())
 }
 
 impl Column {
@@ -122,11 +152,13 @@ impl Column {
                 }
                 json.push(']');
             }
-            Self::Leaf(leaf) => {
+            Self::Leaf(leaf) | Self::Verbatim(leaf) => {
                 let mut text = String::new();
                 match leaf.spell(row, &mut text) {
                     None => json.push_str("null"),
-                    Some(Form::Typed(ty)) if !(ty.is_number() || matches!(ty, Type::Boolean | Type::Json)) => {
+                    Some(Form::Typed(ty))
+                        if !(ty.is_number() || ty.is_array() || matches!(ty, Type::Boolean | Type::Json)) =>
+                    {
                         write_string(&text, json);
                     }
                     Some(_) => json.push_str(&text),
@@ -134,6 +166,10 @@ impl Column {
             }
         }
     }
+}
+
+pub fn is_json(ty: Type) -> bool {
+    ty == Type::Json || ty.is_array()
 }
 
 fn is_null(nulls: &Option<NullBuffer>, row: usize) -> bool {
@@ -154,11 +190,15 @@ fn write_object<'c>(members: impl Iterator<Item = (&'c String, &'c Column)>, row
 /// Also makes every column and table of the source's schema exist.
 fn bind<'c>(column: &'c Column, node: NodeId, tree: &mut Tree<'_>) -> Bound<'c> {
     let rule = tree.nodes[node].rule;
-    let is_document = |leaf: &Leaf| leaf.ty == Some(Type::Json) || (leaf.ty == Some(Type::Text) && rule.holds_json);
+    let is_document = |leaf: &Leaf| leaf.ty.is_some_and(|ty| is_json(ty) || (ty == Type::Text && rule.holds_json));
     match column {
         _ if rule.skipped => Bound::Skipped,
+        Column::Verbatim(leaf) => {
+            tree.list_column(node, leaf.ty);
+            Bound::Scalar(node, leaf)
+        }
         Column::Leaf(leaf) if is_document(leaf) => {
-            let stays = rule.always_json || !rule.holds_json;
+            let stays = rule.always_json || !(rule.holds_json || tree.rules.table.unpacks_json);
             if stays {
                 tree.list_column(node, Some(Type::Json));
             }

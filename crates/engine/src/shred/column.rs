@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use alluvion_core::{Form, Profile, Result, Scalar, Type};
+use alluvion_core::{Form, NativeType, Profile, Result, Scalar, Type};
 use arrow_array::{Array, ArrayRef};
 
 use super::{Field, Values};
@@ -18,12 +18,14 @@ pub struct ColumnBuilder {
     /// Filled only as far as the last value that has a spelling of its own.
     as_written: Texts,
     typed: Option<ArrayRef>,
+    /// The profile is the source's word, whatever the values would say.
+    is_fixed: bool,
 }
 
 impl ColumnBuilder {
     pub fn new(field: Field, table: usize) -> Self {
         let (texts, as_written) = Default::default();
-        Self { field, table, rows: Vec::new(), texts, forms: Vec::new(), as_written, typed: None }
+        Self { field, table, rows: Vec::new(), texts, forms: Vec::new(), as_written, typed: None, is_fixed: false }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -51,9 +53,15 @@ impl ColumnBuilder {
         self.forms.push(self.texts.push_with(|text| value::write_key(scalar, text)));
     }
 
+    pub fn fix_type(&mut self, ty: Type, native: Option<NativeType>) {
+        (self.field.profile, self.field.native, self.is_fixed) = (Some(Profile::any(ty)), native, true);
+    }
+
     /// Takes a typed array that has a place for every row.
     pub fn set_typed(&mut self, array: ArrayRef, ty: Type) {
-        self.field.profile = Some(value::profile_of_array(&array, ty));
+        if !self.is_fixed {
+            self.field.profile = Some(value::profile_of_array(&array, ty));
+        }
         self.field.has_values = array.null_count() < array.len();
         self.typed = Some(array);
     }
@@ -97,7 +105,9 @@ impl ColumnBuilder {
             return Ok((self.field, None));
         }
         self.field.has_values = true;
-        self.read_types();
+        if !self.is_fixed {
+            self.read_types();
+        }
         let has_spellings = self.as_written.len() > 0;
         if has_spellings {
             self.catch_up_spellings();

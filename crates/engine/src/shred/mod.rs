@@ -10,8 +10,9 @@ mod json;
 mod record;
 mod rules;
 mod tree;
+mod typed;
 
-use alluvion_core::{Block, Error, Profile, Records, Rejected, Result};
+use alluvion_core::{Block, Error, NativeType, Profile, Records, Rejected, Result};
 use arrow_array::{ArrayRef, StringArray, UInt32Array};
 use jiff::Timestamp;
 
@@ -28,6 +29,10 @@ pub enum Op {
     Flag,
     /// A delete of which only the key counts.
     Remove,
+    /// A key that the sweep must spare.
+    Protect,
+    /// The old key of a moved row where deletes are ignored. It is there only to be inherited from.
+    Pass,
 }
 
 /// One version of a keyed record, for deciding which version wins.
@@ -36,6 +41,8 @@ pub struct Version {
     /// Its root row; none if `where` left it out, which still outdates earlier versions.
     pub row: Option<u32>,
     pub is_delete: bool,
+    /// It lacks values that the key's previous version has.
+    pub inherits: bool,
     pub cursor: Vec<u8>,
 }
 
@@ -48,6 +55,12 @@ pub struct Shredded {
     /// The id of each root row, end to end, if ids come from the key.
     pub ids: Vec<u8>,
     pub versions: Vec<Version>,
+    /// The root row and the column of each value that a log did not send, in the order of rows.
+    pub unsent: Vec<(u32, usize)>,
+    /// The root rows that hold the old key of the next one, and pass their earlier version's values on to it.
+    pub moved: Vec<u32>,
+    /// When each root row's change was committed, if the source says so.
+    pub committed_at: Vec<i64>,
     /// Each with its key's values, if they could be read.
     pub rejected: Vec<(Rejected, Option<Vec<String>>)>,
     pub read: u64,
@@ -82,6 +95,7 @@ pub struct Field {
     /// The source's header or schema has it, so its column exists even without values.
     pub listed: bool,
     pub profile: Option<Profile>,
+    pub native: Option<NativeType>,
     pub has_values: bool,
     pub finer_than_micros: u64,
 }
@@ -131,6 +145,7 @@ pub fn shred(block: &Block, rules: &Rules<'_>) -> Result<Shredded> {
         Records::Json(records) => json::shred(records, &mut shredder)?,
         Records::Cells(cells) => cells::shred(cells, &mut shredder)?,
         Records::Arrow { batch, first_number } => arrow::shred(batch, *first_number, &mut shredder)?,
+        Records::Typed(rows) => typed::shred(rows, &mut shredder)?,
     }
     shredder.finish()
 }

@@ -1,6 +1,6 @@
 //! Decides what becomes of each record once it has been walked: kept, deleted, filtered out or bad.
 
-use alluvion_core::{Deletes, Mode, Rejected, Result, SystemColumns};
+use alluvion_core::{Change, Deletes, Mode, Rejected, Result, SystemColumns};
 use jiff::Timestamp;
 
 use super::rules::Rules;
@@ -11,9 +11,15 @@ use crate::value::{self, Ordered};
 
 pub struct Shredder<'r> {
     pub tree: Tree<'r>,
+    /// What the source says that the next record stands for.
+    pub change: Change,
+    /// See [`Version::inherits`].
+    pub inherits: bool,
+    /// Whether the records come from a log, not from a table's copy.
+    pub is_change: bool,
+    pub shredded: Shredded,
     place: &'r str,
     encoded_key: String,
-    shredded: Shredded,
 }
 
 enum Fate {
@@ -25,7 +31,15 @@ enum Fate {
 impl<'r> Shredder<'r> {
     pub fn new(rules: &'r Rules<'r>, place: &'r str) -> Self {
         let shredded = Shredded { read_at: Timestamp::now(), ..Shredded::default() };
-        Self { tree: Tree::new(rules), place, encoded_key: String::new(), shredded }
+        Self {
+            tree: Tree::new(rules),
+            change: Change::Upsert,
+            inherits: false,
+            is_change: false,
+            place,
+            encoded_key: String::new(),
+            shredded,
+        }
     }
 
     /// Walks one record, and says whether it has become a row. `content` is asked for only if it is bad.
@@ -35,7 +49,7 @@ impl<'r> Shredder<'r> {
         walk: impl FnOnce(&mut Tree<'r>) -> Walk,
         content: impl FnOnce() -> String,
     ) -> Result<bool> {
-        self.shredded.read += 1;
+        self.shredded.read += u64::from(matches!(self.change, Change::Upsert | Change::Delete));
         let row = self.tree.begin_record();
         let walked = walk(&mut self.tree).map_err(|halt| *halt);
         let (problem, key_is_sound) = match (walked, self.tree.problem.take()) {
@@ -59,7 +73,8 @@ impl<'r> Shredder<'r> {
 
     fn fate(&mut self) -> Result<Fate, Problem> {
         let table = self.tree.rules.table;
-        let (is_delete, matches) = (self.is_delete()?, self.matches()?);
+        let is_delete = matches!(self.change, Change::Delete | Change::Moved) || self.is_delete()?;
+        let matches = if self.change == Change::Present { None } else { self.matches()? };
         self.encoded_key.clear();
         let key = self.tree.read_key(0, |part| ids::encode_part(part, &mut self.encoded_key));
         // A delete often carries only its key, so only a condition that is plainly false leaves it out.
@@ -68,7 +83,12 @@ impl<'r> Shredder<'r> {
             self.encoded_key.clear();
             return if is_wanted { Err(self.missing_key(&field)) } else { Ok(Fate::Filtered) };
         }
+        // No sweep follows a log, so it has to delete a row that stops matching; but one that never matched stays out.
+        let only_removes = self.is_change && table.condition.is_some() && (is_delete || !is_wanted);
         Ok(match (is_delete, is_wanted, table.mode, table.deletes) {
+            _ if self.change == Change::Present => Fate::Keep(Op::Protect),
+            (.., Mode::Merge, Deletes::Ignore) if self.change == Change::Moved && self.inherits => Fate::Keep(Op::Pass),
+            (.., Mode::Merge, Deletes::Soft | Deletes::Hard) if only_removes => Fate::Keep(Op::Remove),
             (false, true, ..) | (true, true, Mode::Replace, Deletes::Ignore) => Fate::Keep(Op::Upsert),
             (true, _, Mode::Merge, Deletes::Ignore) => Fate::IgnoredDelete,
             (true, true, Mode::Append, _) if table.system_columns == SystemColumns::None => Fate::IgnoredDelete,
@@ -117,7 +137,9 @@ impl<'r> Shredder<'r> {
         } else if self.tree.rules.table.mode != Mode::Append && !self.encoded_key.is_empty() {
             let id = ids::digest(&self.encoded_key);
             let is_delete = op.is_some_and(|op| op != Op::Upsert);
-            self.shredded.versions.push(Version { id, row: op.map(|_| row), is_delete, cursor: self.cursor() });
+            let version =
+                Version { id, row: op.map(|_| row), is_delete, inherits: self.inherits, cursor: self.cursor() };
+            self.shredded.versions.extend((op != Some(Op::Protect)).then_some(version));
             self.shredded.ids.extend(op.iter().flat_map(|_| id));
         }
         match op {

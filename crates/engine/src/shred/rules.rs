@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use alluvion_core::{Error, Limits, Naming, Nested, OnError, Rejected, Result, Table, Type, is_within};
+use alluvion_core::{Error, Extract, Limits, Naming, Nested, OnError, Rejected, Result, Table, Type, is_within};
 
 use crate::condition::Condition;
 
@@ -36,6 +36,13 @@ pub struct FieldRule {
 
 impl<'t> Rules<'t> {
     pub fn new(table: &'t Table, limits: Option<&Limits>) -> Result<Self> {
+        for (key, is_set) in [("grants", !table.grants.is_empty()), ("indexes", !table.indexes.is_empty())] {
+            if is_set && limits.is_some_and(|limits| !limits.has_grants_and_indexes) {
+                return Err(Error::config(format!("this destination takes no `{key}`"))
+                    .hint("remove the key")
+                    .at_key(key));
+            }
+        }
         let mut watched: Vec<String> = Vec::new();
         let mut watch = |field: &str| {
             watched.iter().position(|known| known == field).unwrap_or_else(|| {
@@ -44,7 +51,9 @@ impl<'t> Rules<'t> {
             })
         };
         let condition = table.condition.as_deref().map(|text| Condition::parse(text, &mut watch)).transpose()?;
-        let cursor = table.cursor.iter().map(|field| watch(field)).collect();
+        // A log's own order decides, and a database gives each key once.
+        let ordering = table.cursor.iter().filter(|_| table.extract != Extract::Log && !table.has_unique_key());
+        let cursor = ordering.map(|field| watch(field)).collect();
         let deleted = table.deleted_field.as_deref().map(watch);
         let selected = table.selection.include.iter().flatten().chain(&table.selection.exclude);
         let configured = watched.iter().chain(selected).chain(table.columns.keys()).cloned().chain(table.key_paths());

@@ -179,7 +179,7 @@ impl<'r> Tree<'r> {
     pub fn keeps_whole(&self, node: NodeId, is_array: bool) -> bool {
         let rule = &self.nodes[node].rule;
         let stays = match rule.nested {
-            Nested::Normalize => !is_array && rule.declared.is_some(),
+            Nested::Normalize => rule.declared.is_some_and(|ty| !is_array || ty.is_array()),
             Nested::Flatten => is_array || rule.declared.is_some(),
             Nested::Json => true,
         };
@@ -206,6 +206,12 @@ impl<'r> Tree<'r> {
             column.field.listed = true;
             column.field.profile = ty.filter(|_| rule.declared.is_none()).map(Profile::of);
         }
+    }
+
+    /// The place of the field's column among those of its table, if it has one.
+    pub fn place_of(&self, node: NodeId) -> Option<usize> {
+        let Node { table, column, .. } = self.nodes[node];
+        Some(self.columns[..column?].iter().filter(|column| column.table == table).count())
     }
 
     pub fn list_table(&mut self, element: NodeId) {
@@ -235,6 +241,7 @@ impl<'r> Tree<'r> {
                 key_part,
                 listed: false,
                 profile: None,
+                native: None,
                 has_values: false,
                 finer_than_micros: 0,
             };

@@ -79,6 +79,11 @@ impl Leaf {
         Ok(Self { ty, values: Values::Plain(cast(array, &ty.unwrap_or(Type::Text).arrow())?) })
     }
 
+    /// A column whose values are in its type's Arrow form, or else canonical text.
+    pub fn of_type(array: &ArrayRef, ty: Type) -> Result<Self> {
+        Ok(Self { ty: Some(ty), ..Self::new(array, None)? })
+    }
+
     /// The array in its type's Arrow form, if every value has one.
     pub fn whole(&self) -> Option<ArrayRef> {
         match (&self.values, self.ty?) {
@@ -101,7 +106,9 @@ impl Leaf {
         match &self.values {
             Values::Plain(array) if array.is_valid(row) => spell_plain(array, row, out),
             Values::Ticks(counts, unit) if counts.is_valid(row) => {
-                let (nanos, start) = (i128::from(counts.value(row)) * unit, out.len());
+                let (count, start) = (counts.value(row), out.len());
+                let is_moment = matches!(self.ty?, Type::Timestamp | Type::TimestampTz);
+                let nanos = if is_moment { Moment::nanos_in(count, *unit, i64::MAX) } else { i128::from(count) * unit };
                 match self.ty? {
                     Type::Interval => interval::write_parts(0, 0, nanos, out),
                     Type::Time => Moment::Time(nanos).write(out),
@@ -144,7 +151,10 @@ fn spell_plain(array: &ArrayRef, row: usize, out: &mut String) {
         DataType::Decimal128(_, scale) => {
             number::write_decimal(array.as_primitive::<Decimal128Type>().value(row), *scale, out);
         }
-        DataType::Date32 => Moment::Date(i128::from(array.as_primitive::<Date32Type>().value(row)) * DAY).write(out),
+        DataType::Date32 => {
+            let days = array.as_primitive::<Date32Type>().value(row);
+            Moment::Date(Moment::nanos_in(days.into(), DAY, i32::MAX.into())).write(out);
+        }
         DataType::Interval(_) => interval::write(array.as_primitive::<IntervalMonthDayNanoType>().value(row), out),
         DataType::Binary => out.push_str(&hex::encode(array.as_binary::<i32>().value(row))),
         _ => out.push_str(array.as_string::<i32>().value(row)),
@@ -154,7 +164,12 @@ fn spell_plain(array: &ArrayRef, row: usize, out: &mut String) {
 /// The profile of an array that [`Leaf::whole`] gave.
 pub fn profile_of_array(array: &ArrayRef, ty: Type) -> Profile {
     let (largest, scale) = match ty {
+        _ if !ty.is_array() && *array.data_type() != ty.arrow() => return Profile::any(ty),
         Type::BigInt => (array.as_primitive::<Int64Type>().iter().flatten().map(|n| n.unsigned_abs().into()).max(), 0),
+        Type::Array { .. } => {
+            let has_elements = array.as_string::<i32>().iter().flatten().any(|text| text != "[]");
+            return if has_elements { Profile::any(ty) } else { Profile::of(ty) };
+        }
         Type::Decimal { scale, .. } => {
             (array.as_primitive::<Decimal128Type>().iter().flatten().map(i128::unsigned_abs).max(), scale)
         }

@@ -3,6 +3,7 @@
 //! Values travel as text until their column's type is known. Every conversion between types passes through the
 //! canonical text, so there is one rule for each type and none for each pair.
 
+mod array;
 mod from_arrow;
 mod interval;
 mod number;
@@ -48,6 +49,7 @@ pub fn read(form: Form, text: &str) -> Reading {
             profile: Profile::of(Type::Interval),
             finer_than_micros: interval::parse(text).is_some_and(|interval| interval.nanoseconds % 1000 != 0),
         },
+        Form::Typed(ty) if ty.is_array() && text != "[]" => exact(Profile::any(ty)),
         Form::Typed(ty) => exact(Profile::of(ty)),
     }
 }
@@ -91,6 +93,7 @@ pub fn fits(text: &str, ty: Type) -> bool {
         Type::Interval => interval::parse(text).is_some(),
         Type::Uuid => uuid::Uuid::try_parse(text).is_ok(),
         Type::Binary => parse_binary(text).is_some(),
+        Type::Array { .. } => array::fits(text, ty),
     }
 }
 

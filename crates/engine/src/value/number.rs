@@ -104,6 +104,7 @@ impl<'a> Number<'a> {
             self.survives::<f64>()
         };
         Extent {
+            dimensions: 0,
             whole_digits: count(magnitude),
             scale: count(self.fraction.len() as i64 - self.exponent.unwrap_or(0)),
             beyond_double: !fits_double,

@@ -8,6 +8,9 @@ use alluvion_core::Type;
 const SECOND: i128 = 1_000_000_000;
 pub const DAY: i128 = 86_400 * SECOND;
 
+/// Later than any date that a text can spell, and a whole number of days.
+const INFINITY: i128 = DAY << 64;
+
 /// Nanoseconds since 1970, or since midnight for a time of day.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Moment {
@@ -92,6 +95,11 @@ impl Moment {
     }
 
     pub fn parse(text: &str) -> Option<Self> {
+        match text {
+            "infinity" => return Some(Self::Date(INFINITY)),
+            "-infinity" => return Some(Self::Date(-INFINITY)),
+            _ => {}
+        }
         let mut reader = Reader(text.as_bytes());
         let moment = if text.as_bytes().get(2) == Some(&b':') {
             Self::Time(reader.time()?)
@@ -145,8 +153,29 @@ impl Moment {
         self.nanos() % 1000 != 0
     }
 
+    /// The nanoseconds in a count of some unit, of which `greatest` stands for infinity.
+    pub fn nanos_in(count: i64, unit: i128, greatest: i64) -> i128 {
+        if count.unsigned_abs() == greatest.unsigned_abs() {
+            INFINITY * i128::from(count.signum())
+        } else {
+            i128::from(count) * unit
+        }
+    }
+
+    /// The reverse of [`Self::nanos_in`].
+    fn count(self, unit: i128, greatest: i64) -> Option<i64> {
+        if self.nanos().abs() == INFINITY {
+            return Some(if self.nanos() < 0 { -greatest } else { greatest });
+        }
+        self.nanos()
+            .div_euclid(unit)
+            .try_into()
+            .ok()
+            .filter(|count: &i64| count.unsigned_abs() < greatest.unsigned_abs())
+    }
+
     pub fn to_days(self) -> Option<i32> {
-        (self.as_type(Type::Date)?.nanos() / DAY).try_into().ok()
+        self.as_type(Type::Date)?.count(DAY, i32::MAX.into())?.try_into().ok()
     }
 
     pub fn to_time_of_day(self) -> Option<i64> {
@@ -154,11 +183,14 @@ impl Moment {
     }
 
     pub fn to_micros(self) -> Option<i64> {
-        self.as_type(Type::Timestamp)?.nanos().div_euclid(1000).try_into().ok()
+        self.as_type(Type::Timestamp)?.count(1000, i64::MAX)
     }
 
     /// Writes the canonical text: `T` before the time, no zeros at the end of a fraction, instants in UTC.
     pub fn write(self, out: &mut String) {
+        if self.nanos().abs() == INFINITY {
+            return out.push_str(if self.nanos() < 0 { "-infinity" } else { "infinity" });
+        }
         if !matches!(self, Self::Time(_)) {
             let (year, month, day) = civil_from_days(self.nanos().div_euclid(DAY) as i64);
             let sign = if year < 0 {

@@ -12,7 +12,7 @@ use arrow_array::{ArrayRef, ArrowPrimitiveType, BinaryArray, BooleanArray, Primi
 use arrow_buffer::IntervalMonthDayNano;
 
 use super::time::Moment;
-use super::{Leaf, interval, number, parse_binary, parse_boolean};
+use super::{Leaf, array, interval, number, parse_binary, parse_boolean};
 
 /// Converts text, or an array of a narrower type. A value that the type cannot hold becomes null, so callers that
 /// load the result compare the counts of nulls.
@@ -26,9 +26,10 @@ pub fn convert(values: &ArrayRef, ty: Type) -> Result<ArrayRef> {
     })
 }
 
-fn parse(texts: &StringArray, ty: Type) -> ArrayRef {
+pub(super) fn parse(texts: &StringArray, ty: Type) -> ArrayRef {
     match ty {
         Type::Text | Type::Json | Type::Uuid => Arc::new(texts.clone()),
+        Type::Array { .. } => array::parse(texts, ty),
         Type::Boolean => Arc::new(texts.iter().map(|text| parse_boolean(text?)).collect::<BooleanArray>()),
         Type::Binary => Arc::new(texts.iter().map(|text| parse_binary(text?)).collect::<BinaryArray>()),
         Type::SmallInt => each::<Int16Type>(texts, ty, number::to_integer),

@@ -9,6 +9,7 @@ impl Planner<'_> {
     pub(super) fn merge(&self) -> Vec<Statement> {
         let mut statements = Vec::new();
         if !self.writes_rows_in_place() {
+            statements.extend(self.fill_unsent());
             statements.extend(self.tables().rev().flat_map(|table| self.upsert_and_sweep(table)));
         }
         if self.is_staged(Part::Flagged) {
@@ -26,6 +27,28 @@ impl Planner<'_> {
             statements.push(self.count_live(Count::LiveAfter));
         }
         statements
+    }
+
+    /// This comes first, while the table still has each row under the key that it had before the load.
+    fn fill_unsent(&self) -> Vec<Statement> {
+        let key = self.catalog().root().key_columns();
+        let joins = all((0..).zip(key).map(|(at, column)| {
+            let (name, key, origin) = (
+                self.name(column),
+                self.dialect.quote(&format!("key_{at}")),
+                self.dialect.quote(&format!("origin_{at}")),
+            );
+            format!("s.{name} = u.{key} AND t.{name} = u.{origin}")
+        }));
+        let (stage, unsent, target) = (self.stage(Part::Rows, 0), self.stage(Part::Unsent, 0), self.target(0));
+        let fill = |(at, name): (usize, &String)| {
+            let (name, field) = (self.dialect.quote(name), self.dialect.quote("field"));
+            let sql = format!(
+                "UPDATE {stage} AS s SET {name} = t.{name} FROM {unsent} AS u, {target} AS t WHERE u.{field} = {at} AND {joins}"
+            );
+            Statement { sql, purpose: Purpose::Fills }
+        };
+        self.load.unsent_columns.iter().enumerate().map(fill).collect()
     }
 
     /// Takes out the rows that have a new version, deletes those that have none, and only then inserts, so that no
@@ -117,7 +140,7 @@ impl Planner<'_> {
     fn flag(&self, column: &Column) -> Option<String> {
         let time = |time: Timestamp| {
             let zone = if column.ty() == Type::TimestampTz { "+00:00" } else { "" };
-            format!("CAST('{}{zone}' AS {})", time.strftime("%F %T%.6f"), self.dialect.column_type(column))
+            format!("CAST('{}{zone}' AS {})", time.strftime("%F %T%.6f"), self.column_type(column))
         };
         match column.role {
             Role::Deleted => Some("true".to_owned()),
@@ -168,6 +191,10 @@ impl Planner<'_> {
     fn same_row(&self, table: usize) -> String {
         let names = match table {
             0 => self.catalog().root().key_columns().into_iter().map(|column| self.name(column)).collect(),
+            // The link to the root leads to the primary key's index.
+            _ if self.dialect.declares_keys() => {
+                vec![self.role_name(table, &Role::AncestorId(0)), self.role_name(table, &Role::Id)]
+            }
             _ => vec![self.role_name(table, &Role::Id)],
         };
         all(names.into_iter().map(|name| format!("s.{name} = t.{name}")))

@@ -1,12 +1,13 @@
 //! The one planner: a pure function from a load, the tables as they are, and a dialect, to statements.
 
+mod fittings;
 mod merge;
 mod shape;
 
-use alluvion_core::{Catalog, Column, LoadPlan, Mode, Part, Role, StoredColumn, Type};
+use alluvion_core::{Catalog, Column, LoadPlan, Mode, Part, Role, StoredColumn};
 use jiff::Timestamp;
 
-use crate::{Dialect, Relation};
+use crate::{Dialect, Fittings, Relation};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Statement {
@@ -26,6 +27,8 @@ pub enum Purpose {
     Deletes(usize),
     /// It moves a staged part into its table, and must move every row.
     Inserts(Part, usize),
+    /// It takes unsent values from the rows' earlier versions.
+    Fills,
     /// The rest are queries for one number.
     Counts(Count),
 }
@@ -40,8 +43,8 @@ pub enum Count {
     Altered {
         table: usize,
         column: String,
-        from: Type,
-        to: Type,
+        from: String,
+        to: String,
     },
 }
 
@@ -53,10 +56,23 @@ pub struct Statements {
     pub apply: Vec<Statement>,
 }
 
+/// The tables of a catalog as the database has them now.
+#[derive(Debug)]
+pub struct Stored {
+    pub has_schema: bool,
+    /// None for a table that does not exist.
+    pub tables: Vec<Option<StoredTable>>,
+}
+
+#[derive(Debug)]
+pub struct StoredTable {
+    pub columns: Vec<StoredColumn>,
+    pub fittings: Fittings,
+}
+
 pub struct Planner<'a> {
     pub load: &'a LoadPlan,
-    /// The columns of each table of the catalog; none for a table that does not exist.
-    pub stored: &'a [Option<Vec<StoredColumn>>],
+    pub stored: &'a Stored,
     pub dialect: &'a dyn Dialect,
     /// The time for the rows that the load flags.
     pub now: Timestamp,
@@ -71,12 +87,23 @@ impl<'a> Planner<'a> {
                 work(format!("CREATE TEMPORARY TABLE {} AS SELECT * FROM {original}", self.target(table)))
             }));
         }
+        prepare.extend(self.drop_outdated_keys());
         prepare.extend(self.change_shapes());
         prepare.extend(self.stages().map(|(part, table)| self.create_stage(part, table)));
         prepare.extend(self.clear_and_fill());
-        let mut apply = self.merge();
-        apply.extend(self.stages().map(|(part, table)| work(format!("DROP TABLE {}", self.stage(part, table)))));
+        let stages = || self.stages().map(|(part, table)| self.stage(part, table));
+        let mut apply: Vec<Statement> = stages().filter_map(|stage| self.dialect.analyze(&stage)).map(work).collect();
+        apply.extend(self.merge());
+        apply.extend(self.fit());
+        let copies = self.tables().filter(|_| self.load.dry_run).map(|table| self.target(table));
+        apply.extend(stages().chain(copies).map(|table| work(format!("DROP TABLE {table}"))));
         Statements { prepare, apply }
+    }
+
+    /// The statements that would change the stored tables' shape.
+    pub fn ddl(&self) -> Vec<String> {
+        let statements = [self.drop_outdated_keys(), self.change_shapes(), self.fit()].concat().into_iter();
+        statements.filter(|statement| statement.purpose == Purpose::Shape).map(|statement| statement.sql).collect()
     }
 
     /// Where the batches of a part go.
@@ -89,7 +116,7 @@ impl<'a> Planner<'a> {
 
     /// Rows that can meet no earlier version of themselves are written once, straight into their tables.
     fn writes_rows_in_place(&self) -> bool {
-        self.load.mode != Mode::Merge || self.existing_tables().next().is_none()
+        self.load.mode != Mode::Merge || self.load.keys_are_new || self.existing_tables().next().is_none()
     }
 
     fn catalog(&self) -> &'a Catalog {
@@ -101,7 +128,7 @@ impl<'a> Planner<'a> {
     }
 
     fn existing_tables(&self) -> impl Iterator<Item = usize> {
-        self.tables().filter(|&table| self.stored[table].is_some())
+        self.tables().filter(|&table| self.stored.tables[table].is_some())
     }
 
     fn target_relation(&self, table: usize) -> Relation {
@@ -126,22 +153,35 @@ impl<'a> Planner<'a> {
     fn stages(&self) -> impl Iterator<Item = (Part, usize)> {
         let whole_rows =
             [Part::Rows, Part::Flagged].into_iter().flat_map(|part| self.tables().map(move |table| (part, table)));
-        whole_rows.chain([(Part::Gone, 0), (Part::Protected, 0)]).filter(|(part, _)| self.is_staged(*part))
+        whole_rows
+            .chain([(Part::Gone, 0), (Part::Protected, 0), (Part::Unsent, 0)])
+            .filter(|(part, _)| self.is_staged(*part))
     }
 
-    /// The columns of a part's batches that its inlet takes.
-    pub fn inlet_columns(&self, part: Part, table: usize) -> Vec<&'a Column> {
+    /// The columns of a part's batches that its inlet does without.
+    pub fn supplied(&self, part: Part, table: usize) -> Vec<&'a str> {
+        let is_staged = matches!(part, Part::Rows | Part::Flagged) && self.is_staged(part);
+        let supplied = self.written_columns(table).filter(|column| is_staged && is_same_in_every_row(column));
+        supplied.map(|column| column.name.as_str()).collect()
+    }
+
+    fn stage_columns(&self, part: Part, table: usize) -> Vec<Column> {
+        let key = || self.catalog().root().key_columns().into_iter().cloned();
+        let numbered = |name: &'static str| {
+            (0..).zip(key()).map(move |(at, column)| Column { name: format!("{name}_{at}"), ..column })
+        };
         match part {
-            Part::Gone | Part::Protected => self.catalog().root().key_columns(),
-            _ if self.is_staged(part) => {
-                self.written_columns(table).filter(|column| !is_same_in_every_row(column)).collect()
-            }
-            _ => self.written_columns(table).collect(),
+            Part::Gone | Part::Protected => key().collect(),
+            Part::Unsent => numbered("key")
+                .chain(numbered("origin"))
+                .chain([Column::new("field".to_owned(), Role::Index)])
+                .collect(),
+            _ => self.written_columns(table).filter(|column| !is_same_in_every_row(column)).cloned().collect(),
         }
     }
 
     fn create_stage(&self, part: Part, table: usize) -> Statement {
-        let definitions = list(self.inlet_columns(part, table).into_iter().map(|column| self.definition(column)));
+        let definitions = list(self.stage_columns(part, table).iter().map(|column| self.definition(column)));
         work(format!("CREATE TEMPORARY TABLE {} ({definitions})", self.stage(part, table)))
     }
 
@@ -154,13 +194,21 @@ impl<'a> Planner<'a> {
     }
 
     fn definition(&self, column: &Column) -> String {
-        format!("{} {}", self.name(column), self.dialect.column_type(column))
+        format!("{} {}", self.name(column), self.column_type(column))
+    }
+
+    fn column_type(&self, column: &Column) -> String {
+        self.dialect.column_type(column, &self.catalog().schema)
     }
 }
 
 /// Such a column is not staged; the insert supplies it.
 fn is_same_in_every_row(column: &Column) -> bool {
     matches!(column.role, Role::Deleted | Role::ExtractedAt | Role::JobId)
+}
+
+fn shape(sql: String) -> Statement {
+    Statement { sql, purpose: Purpose::Shape }
 }
 
 fn work(sql: String) -> Statement {

@@ -4,24 +4,26 @@ use std::collections::HashMap;
 
 use alluvion_core::{Column, Mode, Role, StoredColumn, Type};
 
-use super::{Count, Planner, Purpose, Statement, count, list, work};
+use super::{Count, Planner, Purpose, Statement, count, list, shape, work};
 
 impl Planner<'_> {
-    pub fn change_shapes(&self) -> Vec<Statement> {
+    pub(super) fn change_shapes(&self) -> Vec<Statement> {
         let mut statements = Vec::new();
         let schema = &self.catalog().schema;
-        if self.stored[0].is_none() && !self.load.dry_run && *schema != self.dialect.limits().default_schema {
+        if !self.stored.has_schema && !self.load.dry_run {
             statements.push(shape(format!("CREATE SCHEMA IF NOT EXISTS {}", self.dialect.schema(schema))));
         }
         for table in self.tables() {
-            let Some(stored) = self.stored_types(table) else {
+            let Some(stored) = self.stored_columns(table) else {
                 statements.push(self.create_table(table));
                 continue;
             };
             for column in self.written_columns(table) {
                 match stored.get(&column.name.to_lowercase()) {
                     None => statements.extend(self.add_column(table, column)),
-                    Some(Some(old)) if *old != column.ty() => statements.extend(self.retype(table, column, *old)),
+                    Some(stored) if !stored.has_type_of(column) => {
+                        statements.extend(self.retype(table, column, stored))
+                    }
                     Some(_) => {}
                 }
             }
@@ -29,9 +31,9 @@ impl Planner<'_> {
         statements
     }
 
-    fn stored_types(&self, table: usize) -> Option<HashMap<String, Option<Type>>> {
-        let typed = |column: &StoredColumn| (column.name.to_lowercase(), column.ty);
-        self.stored[table].as_ref().map(|columns| columns.iter().map(typed).collect())
+    fn stored_columns(&self, table: usize) -> Option<HashMap<String, &StoredColumn>> {
+        let columns = &self.stored.tables[table].as_ref()?.columns;
+        Some(columns.iter().map(|column| (column.name.to_lowercase(), column)).collect())
     }
 
     fn create_table(&self, table: usize) -> Statement {
@@ -53,7 +55,8 @@ impl Planner<'_> {
     }
 
     /// Values go through their canonical text, and are compared with what they were before the column changes.
-    fn retype(&self, table: usize, column: &Column, old: Type) -> Vec<Statement> {
+    fn retype(&self, table: usize, column: &Column, stored: &StoredColumn) -> Vec<Statement> {
+        let Some(old) = stored.ty else { return Vec::new() };
         let (target, name, new) = (self.target(table), self.name(column), column.ty());
         let is_key = self.catalog().tables[table].key_names.contains(&column.name);
         let keeps_values =
@@ -64,14 +67,16 @@ impl Planner<'_> {
             Type::Text => text,
             _ => self.dialect.parse_text(&text, new),
         };
+        let ty = self.column_type(column);
+        let converted = if column.native.is_some() { format!("CAST({converted} AS {ty})") } else { converted };
         let mut statements = Vec::new();
         if keeps_values && new != Type::Text {
             let (before, after) = (self.key_text("before", old), self.key_text("after", new));
             let pairs = format!("SELECT {name} AS before, {converted} AS after FROM {target}");
-            let altered = Count::Altered { table, column: column.name.clone(), from: old, to: new };
+            let from = stored.native.as_ref().map_or_else(|| old.to_string(), ToString::to_string);
+            let altered = Count::Altered { table, column: column.name.clone(), from, to: column.type_name() };
             statements.push(count(altered, &format!("({pairs}) AS pairs WHERE {before} IS DISTINCT FROM {after}")));
         }
-        let ty = self.dialect.column_type(column);
         statements.push(shape(format!("ALTER TABLE {target} ALTER COLUMN {name} TYPE {ty} USING {converted}")));
         statements
     }
@@ -98,7 +103,7 @@ impl Planner<'_> {
             let mut assignments: Vec<String> =
                 cleared.map(|(_, name)| format!("{} = NULL", self.dialect.quote(name))).collect();
             let is_new = |id: &&Column| {
-                self.stored_types(table).is_some_and(|stored| !stored.contains_key(&id.name.to_lowercase()))
+                self.stored_columns(table).is_some_and(|stored| !stored.contains_key(&id.name.to_lowercase()))
             };
             if let Some(id) = self.catalog().tables[table].column(&Role::Id).filter(is_new) {
                 assignments.push(format!("{} = {}", self.name(id), self.id_of_stored_row(table)));
@@ -124,8 +129,4 @@ impl Planner<'_> {
         };
         format!("substr({}, 1, 32)", self.dialect.sha256(&encoded))
     }
-}
-
-fn shape(sql: String) -> Statement {
-    Statement { sql, purpose: Purpose::Shape }
 }

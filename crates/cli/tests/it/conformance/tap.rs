@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use alluvion_core::{Class, Error, Result, StoredColumn, TableName};
-use alluvion_sql::{Connection, Dialect, Driver, Relation, Row};
+use alluvion_core::{Adjustment, Class, Error, NativeType, Result, StoredColumn, TableName};
+use alluvion_sql::{Connection, Dialect, Driver, Fittings, Relation, Row};
 use arrow_array::RecordBatch;
 
 pub const INJECTED: &str = "an injected fault";
@@ -87,11 +87,25 @@ impl Connection for TappedConnection {
         self.tap.pass(&format!("-- columns of {table}"), || self.connection.columns(table))
     }
 
-    fn append(&mut self, relation: &Relation, batch: RecordBatch) -> Result<()> {
+    fn append(&mut self, relation: &Relation, batch: RecordBatch) -> Result<Vec<Adjustment>> {
         let name = match relation {
             Relation::Stored(name) => name.to_string(),
             Relation::Temporary(name) => name.clone(),
         };
         self.tap.pass(&format!("-- append to {name}"), || self.connection.append(relation, batch))
     }
+
+    fn has_schema(&mut self, schema: &str) -> Result<bool> {
+        self.tap.pass(&format!("-- schema {schema}"), || self.connection.has_schema(schema))
+    }
+
+    fn fittings(&mut self, table: &TableName) -> Result<Fittings> {
+        self.connection.fittings(table)
+    }
+
+    fn define(&mut self, schema: &str, types: &[&NativeType]) -> Result<()> {
+        self.connection.define(schema, types)
+    }
+
+    // Locks are left out, so that the suite sees what the fence alone achieves.
 }

@@ -1,0 +1,88 @@
+//! A source's change log. The engine has it [prepared](Log::prepare), copies each table with [`crate::Source::read`],
+//! and then [streams](Log::stream) the changes that the copies do not hold.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::{Block, Position, Result, Stop, Table};
+
+pub trait Log {
+    /// Makes the source keep the tables' changes from now on, and gives the position to stream from. It fails if
+    /// changes after the stored position are lost, unless it may start anew. It can be repeated after a crash.
+    fn prepare(&self, setup: &LogSetup<'_>, warn: &mut dyn FnMut(String)) -> Result<Position>;
+
+    /// Gives the changes up to the log's present end, or without end if it follows. It returns early with the tables
+    /// that have changed in a way that the log does not show.
+    fn stream(&self, read: &LogRead<'_>, output: &mut dyn LogOutput) -> Result<Vec<Outdated>>;
+
+    fn status(&self, position: &Position) -> Result<LogStatus>;
+
+    /// Takes away what `prepare` has made, and says what that was.
+    fn remove(&self, id: &str, position: Option<&Position>) -> Result<Vec<String>>;
+}
+
+pub struct LogSetup<'a> {
+    /// Lower-case letters and digits, for naming what the source has to make.
+    pub id: &'a str,
+    pub tables: &'a [&'a Table],
+    pub position: Option<&'a Position>,
+    /// Every table will be copied again, so changes may be missing.
+    pub may_start_anew: bool,
+}
+
+pub struct LogRead<'a> {
+    /// Each with the position that its copy gave. [`LogOutput`] knows a table by its place here.
+    pub tables: &'a [(&'a Table, Position)],
+    pub position: &'a Position,
+    pub follow: bool,
+}
+
+/// A table that has to be copied again.
+#[derive(Debug)]
+pub struct Outdated {
+    pub table: usize,
+    /// To follow "because".
+    pub reason: String,
+    /// The table's position if it goes on without a new copy, as it must under append.
+    pub position: Position,
+}
+
+/// The engine's side of a stream. A source passes on any error that it gets here, unchanged.
+pub trait LogOutput {
+    /// A table's changes, in the order of the log.
+    fn block(&mut self, table: usize, block: Block) -> Result<()>;
+
+    /// Deletes all of a table's rows, those of the blocks so far included.
+    fn truncate(&mut self, table: usize) -> Result<()>;
+
+    /// Stores another position for the table with the next commit.
+    fn move_table(&mut self, table: usize, position: Position);
+
+    /// Asked between the source's transactions, while it has changes that are not committed.
+    fn is_commit_due(&self) -> bool;
+
+    /// Commits all that has been given, which must end with a transaction of the source. Only if this gives true may
+    /// the source be told to forget what lies before the position.
+    fn commit(&mut self, position: Position) -> Result<bool>;
+
+    fn warn(&mut self, table: usize, message: String);
+
+    /// See [`crate::Limits::native_types`].
+    fn native_types(&self) -> Option<&'static str>;
+
+    fn stop(&self) -> &Stop;
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct LogStatus {
+    /// What the source calls its hold on the log.
+    pub name: String,
+    /// Whether a run is streaming it now.
+    pub is_active: bool,
+    /// How much log the source has written beyond the position, for all its tables.
+    pub lag_bytes: u64,
+    /// How much log the source keeps for this sync's sake.
+    pub retained_bytes: u64,
+    /// The destination holds every change up to this time.
+    pub as_of: Option<Timestamp>,
+}

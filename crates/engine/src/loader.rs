@@ -1,0 +1,288 @@
+//! One table while a job loads it: turns what has been gathered into a plan, and keeps the record of what is committed.
+
+use alluvion_core::{
+    Applied, Catalog, Counts, Deletes, Error, Event, EventKind, Feed, Head, LoadPlan, Mode, Part, Position, Result,
+    Role, Status, SystemColumns, Table, TableName, TableOutcome,
+};
+use jiff::Timestamp;
+
+use crate::admit::{self, Cleanup, Standing};
+use crate::evolve::{Evolution, Placement};
+use crate::pending::Pending;
+use crate::reduce::Reduced;
+use crate::run::JobContext;
+use crate::shred::Rules;
+use crate::{RunOptions, finish, guard, roots};
+
+pub struct Loader<'a> {
+    pub name: &'a TableName,
+    pub rules: &'a Rules<'a>,
+    pub table: &'a Table,
+    sync: Option<&'a str>,
+    pub standing: Standing,
+    is_settled: bool,
+    /// All that has been committed so far.
+    pub done: Record,
+}
+
+/// What is stored with a load, beside its rows and its head.
+#[derive(Clone, Default)]
+pub struct Record {
+    pub outcomes: Vec<TableOutcome>,
+    pub events: Vec<Event>,
+    pub ddl: Vec<String>,
+}
+
+/// Where a load leaves its table.
+#[derive(Default)]
+pub struct Ending {
+    /// None keeps the stored one, if that is still good.
+    pub position: Option<Position>,
+    pub sweep: bool,
+    /// See [`Feed::unfinished`].
+    pub unfinished: Option<String>,
+}
+
+/// A load that is ready to be written.
+pub struct Prepared {
+    pub plan: LoadPlan,
+    pub pending: Pending,
+    pub reduced: Reduced,
+    pub placements: Vec<Option<Placement>>,
+    pub mode: Mode,
+    /// The fields of the plan's `unsent_columns`.
+    pub unsent_fields: Vec<usize>,
+    events: Vec<Event>,
+}
+
+impl<'a> Loader<'a> {
+    pub fn new(sync: Option<&'a str>, name: &'a TableName, rules: &'a Rules<'a>) -> Self {
+        let standing =
+            Standing::new(Head { version: 0, catalog: admit::new_catalog(rules.table, name), feeds: Vec::new() });
+        Self { name, rules, table: rules.table, sync, standing, is_settled: false, done: Record::default() }
+    }
+
+    /// Reads the table's state, and refuses a table that this sync may not load.
+    pub fn admit(&mut self, context: &mut JobContext<'_>, full_refresh: bool) -> Result<()> {
+        let admit = || admit::admit(self.sync, self.rules, self.name, full_refresh, context.destination);
+        let warnings = self.take_warnings_into(context.options.retry().run(admit)?);
+        warnings.into_iter().for_each(|warning| self.warn(warning.message));
+        // Drift is change since an earlier job, not since an earlier step of the first one.
+        let has_values = self.standing.head.catalog.root().columns.iter().any(|column| column.has_values);
+        self.is_settled = has_values && self.feed().is_none_or(|feed| feed.unfinished.is_none());
+        Ok(())
+    }
+
+    fn take_warnings_into(&mut self, standing: Standing) -> Vec<Event> {
+        let mut earlier = std::mem::replace(&mut self.standing, standing).events;
+        earlier.retain(|event| event.kind == EventKind::Warning);
+        earlier
+    }
+
+    pub fn feed(&self) -> Option<&Feed> {
+        self.standing.head.feed(self.sync)
+    }
+
+    pub fn warn(&mut self, message: String) {
+        let is_repeated = |event: &Event| event.message == message;
+        if !self.done.events.iter().chain(&self.standing.events).any(is_repeated) {
+            self.standing.events.push(Event::new(EventKind::Warning, self.name.clone(), None, message));
+        }
+    }
+
+    /// Warnings that no load has stored may explain a failure, so they are reported too.
+    pub fn into_record(mut self) -> Record {
+        self.done.events.extend(self.standing.events.into_iter().filter(|event| event.kind == EventKind::Warning));
+        self.done
+    }
+
+    pub fn prepare(&mut self, context: &mut JobContext<'_>, mut pending: Pending, ending: Ending) -> Result<Prepared> {
+        self.warn_of_records(&pending);
+        let reduced = pending.reduce(&context.options.stop)?;
+        let (catalog, placements, mut events) = self.evolve(context, &mut pending)?;
+        events.splice(0..0, self.standing.events.clone());
+        self.check_indexes(&catalog)?;
+        let column_of = |&field: &usize| {
+            let place = placements[0].as_ref()?.columns[field].filter(|_| self.table.mode == Mode::Merge)?;
+            Some((field, catalog.root().columns[place].name.clone()))
+        };
+        let (unsent_fields, unsent_columns) = pending.tally.unsent_fields.iter().filter_map(column_of).unzip();
+        let plan = self.plan(context, catalog, ending, &pending, unsent_columns);
+        Ok(Prepared { plan, pending, reduced, placements, mode: self.table.mode, unsent_fields, events })
+    }
+
+    /// Sees what a load has done before it commits, and may refuse it.
+    pub fn review(&self, load: &Prepared, applied: Applied, options: &RunOptions) -> Result<Record> {
+        let (table, tally, catalog) = (self.table, &load.pending.tally, &load.plan.head.catalog);
+        let earlier_origin =
+            self.feed().map(|feed| feed.origin.as_str()).filter(|origin| *origin != table.source.origin);
+        // A truncate is the source's own word, not a guess from what an extract lacks.
+        if tally.truncated_at.is_none() {
+            guard::check(&applied, table, earlier_origin)?;
+        }
+        let mut record = Record { outcomes: Vec::new(), events: load.events.clone(), ddl: applied.ddl };
+        let mut warn = |message| record.events.push(Event::new(EventKind::Warning, self.name.clone(), None, message));
+        let deleted = if load.plan.mode == Mode::Replace { applied.live_before } else { applied.lost };
+        if let Some(earlier) = earlier_origin.filter(|_| deleted > 0 && !options.full_refresh) {
+            warn(format!(
+                "the table was last loaded from {earlier}, and this load from {} deleted {deleted} of its rows; {}",
+                table.source.origin,
+                guard::OTHER_SOURCE_HINT
+            ));
+        }
+        if applied.unfilled > 0 {
+            warn(format!(
+                "{} unchanged values that the log left out are null, because their rows were not in the table; \
+                 `alluvion verify --repair` mends them",
+                applied.unfilled
+            ));
+        }
+        for (at, adjusted) in applied.adjusted {
+            let message = format!("{} of the values in column {} {}", adjusted.count, adjusted.column, adjusted.rule);
+            record.events.push(Event::new(
+                EventKind::ValuesAdjusted,
+                catalog.name_of(at),
+                Some(&adjusted.column),
+                message,
+            ));
+        }
+
+        let mut read = vec![0; catalog.tables.len()];
+        for (placement, shape) in load.placements.iter().zip(&load.pending.shape.tables) {
+            placement.iter().for_each(|placement| read[placement.table] = shape.rows);
+        }
+        read[0] = tally.read;
+        for (at, applied) in applied.counts.into_iter().enumerate() {
+            let name = catalog.name_of(at);
+            let mut counts = Counts { read: read[at], rejected: if at == 0 { tally.rejected } else { 0 }, ..applied };
+            counts += self.done.outcomes.get(at).map(|outcome| outcome.counts).unwrap_or_default();
+            record.outcomes.push(TableOutcome { name, status: Status::Succeeded, counts, error: None, hint: None });
+        }
+        Ok(record)
+    }
+
+    /// Takes note of a load that has been committed.
+    pub fn settle(&mut self, head: Head, record: Record) {
+        self.done.outcomes = record.outcomes;
+        self.done.events.extend(record.events);
+        self.done.ddl.extend(record.ddl);
+        self.standing = Standing::new(head);
+    }
+
+    fn warn_of_records(&mut self, pending: &Pending) {
+        let (table, tally) = (self.table, &pending.tally);
+        if tally.rejected > 0 {
+            self.warn(format!("rejected {} of {} records; see {}.rejected", tally.rejected, tally.read, Head::SCHEMA));
+        }
+        let has_no_flag = table.system_columns == SystemColumns::None;
+        if tally.ignored_deletes > 0 && table.mode == Mode::Append {
+            self.warn(format!(
+                "left out {} deletes, since `system_columns: none` has no flag for them",
+                tally.ignored_deletes
+            ));
+        } else if has_no_flag && table.mode == Mode::Merge && table.deletes == Deletes::Ignore {
+            self.warn(
+                "rows deleted at the source stay in the table; `deletes: hard` (--deletes hard) removes them"
+                    .to_owned(),
+            );
+        }
+    }
+
+    fn evolve(
+        &self,
+        context: &mut JobContext<'_>,
+        pending: &mut Pending,
+    ) -> Result<(Catalog, Vec<Option<Placement>>, Vec<Event>)> {
+        let (table, head) = (self.table, &self.standing.head);
+        let (retry, destination) = (context.options.retry(), &mut *context.destination);
+        let mut evolution = Evolution {
+            rules: self.rules,
+            catalog: head.catalog.clone(),
+            events: Vec::new(),
+            table_names: context.table_names.of(&self.name.schema),
+            max_name_bytes: destination.limits().max_name_bytes,
+            is_settled: self.is_settled,
+            adopt: &mut |name, new| retry.run(|| admit::adopt_child(table, head, name, new, destination)),
+        };
+        let placements = evolution.absorb(&mut pending.shape)?;
+        let Evolution { mut catalog, events, .. } = evolution;
+        if table.mode == Mode::Merge && catalog.appended && catalog.root().column(&Role::Id).is_some() {
+            return Err(Error::config(
+                "the table gains child tables, but its rows were appended and their keys may repeat",
+            )
+            .hint("run once with --full-refresh --mode replace"));
+        }
+        catalog.appended = table.mode == Mode::Append || (catalog.appended && table.mode == Mode::Merge);
+        Ok((catalog, placements, events))
+    }
+
+    fn check_indexes(&self, catalog: &Catalog) -> Result<()> {
+        let is_unknown = |name: &&String| !catalog.root().columns.iter().any(|column| column.name == **name);
+        let Some(name) = self.table.indexes.iter().flatten().find(is_unknown) else { return Ok(()) };
+        let hint =
+            "name a column as the destination does; `alluvion schema` and `alluvion discover --preview` show them";
+        Err(Error::config(format!("there is no column {name} to index")).hint(hint).at_key("indexes"))
+    }
+
+    fn plan(
+        &self,
+        context: &JobContext<'_>,
+        catalog: Catalog,
+        ending: Ending,
+        pending: &Pending,
+        unsent_columns: Vec<String>,
+    ) -> LoadPlan {
+        let (table, Standing { head, cleanup, keys_are_new, .. }) = (self.table, &self.standing);
+        let mut feeds = head.feeds.clone();
+        feeds.retain(|feed| feed.sync.as_deref() != self.sync);
+        feeds.push(Feed {
+            sync: self.sync.map(str::to_owned),
+            source_table: table.source.name.clone(),
+            wanted_name: roots::wanted_name(table),
+            origin: table.source.origin.clone(),
+            mode: table.mode,
+            exclusive: admit::is_exclusive(table),
+            position: ending.position.or_else(|| self.position_to_keep(context.options)),
+            unfinished: ending.unfinished,
+            job_id: context.job.id.clone(),
+            extracted_at: context.job.started_at,
+            loaded_at: Timestamp::now(),
+        });
+        let has_versions = finish::has_versions(table.mode, &catalog);
+        let is_needed = |part: &Part| match part {
+            Part::Rows => pending.shape.tables[0].rows > pending.tally.present_keys,
+            Part::Flagged if !has_versions => false,
+            Part::Protected if table.mode != Mode::Merge => false,
+            Part::Unsent => !unsent_columns.is_empty(),
+            _ => pending.tally.parts.contains(part),
+        };
+        let parts = [Part::Rows, Part::Flagged, Part::Gone, Part::Protected, Part::Unsent, Part::Rejected];
+        let Cleanup { starts_over, columns, tables, rejected_content } = cleanup.clone();
+        LoadPlan {
+            head: Head { version: head.version + 1, catalog, feeds },
+            job: context.job.clone(),
+            mode: match (keys_are_new, starts_over) {
+                (true, _) => Mode::Merge,
+                (false, true) => Mode::Replace,
+                (false, false) => table.mode,
+            },
+            deletes: table.deletes,
+            keys_are_new: *keys_are_new,
+            sweep: (ending.sweep || pending.tally.truncated_at.is_some()) && !keys_are_new,
+            parts: parts.into_iter().filter(is_needed).collect(),
+            unsent_columns,
+            cleared_columns: columns,
+            cleared_tables: tables,
+            clear_rejected: rejected_content,
+            grants: table.grants.clone(),
+            indexes: table.indexes.clone(),
+            dry_run: context.options.dry_run,
+        }
+    }
+
+    /// A read that gives no position leaves the earlier one, unless it has done away with the rows behind that.
+    fn position_to_keep(&self, options: &RunOptions) -> Option<Position> {
+        let keeps_rows = !admit::is_exclusive(self.table) && !options.full_refresh;
+        self.feed().filter(|feed| keeps_rows && feed.unfinished.is_none())?.position.clone()
+    }
+}

@@ -1,0 +1,139 @@
+//! The engine's side of a log's stream: gathers the changes of all its tables, and commits them together.
+
+use std::time::{Duration, Instant};
+
+use alluvion_core::{Block, Deletes, Log, LogHead, LogOutput, LogRead, Mode, Position, Result, Stop, Table};
+
+use crate::gather::Gatherer;
+use crate::loader::Ending;
+use crate::log_job::LogJob;
+use crate::memory::Budget;
+use crate::publish::publish;
+use crate::shred::Rules;
+
+/// While a job follows, it gathers for this long between commits. That is also the readers' turn with a DuckDB file.
+const PAUSE: Duration = Duration::from_millis(300);
+
+struct Stream<'s, 'j, 'c, 'l, 'g> {
+    job: &'s mut LogJob<'j, 'c, 'l>,
+    head: &'s mut LogHead,
+    gatherer: Gatherer<'g>,
+    /// Of each table of the stream: its place among the job's loaders, and its position.
+    tables: Vec<(usize, Option<Position>)>,
+    last_commit: Instant,
+}
+
+/// Streams the chosen tables. If it ends before its time, it gives the tables to copy again before it goes on.
+pub fn stream(
+    job: &mut LogJob<'_, '_, '_>,
+    log: &dyn Log,
+    head: &mut LogHead,
+    chosen: &[bool],
+) -> Result<Option<Vec<usize>>> {
+    let options = job.context.options;
+    let position_of = |at: usize| Some((at, job.loaders[at].feed()?.position.clone()?));
+    let tables: Vec<(usize, Position)> = (0..chosen.len()).filter(|&at| chosen[at]).filter_map(position_of).collect();
+    let Some(position) = head.position.clone().filter(|_| !tables.is_empty()) else { return Ok(None) };
+    let rules: Vec<&Rules<'_>> = tables.iter().map(|(at, _)| job.loaders[*at].rules).collect();
+    let copies: Vec<(&Table, Position)> =
+        tables.iter().map(|(at, position)| (job.loaders[*at].table, position.clone())).collect();
+    let read = LogRead { tables: &copies, position: &position, follow: options.follow };
+    if options.follow {
+        job.context.destination.rest()?;
+    }
+    std::thread::scope(|scope| {
+        let gatherer = Gatherer::start(scope, &rules, Budget::new(options.memory), &options.stop)?;
+        let tables = tables.into_iter().map(|(at, position)| (at, Some(position))).collect();
+        let mut stream = Stream { job, head, gatherer, tables, last_commit: Instant::now() };
+        let result = log.stream(&read, &mut stream);
+        if let Some(table) = stream.gatherer.culprit {
+            stream.job.culprit = Some(stream.tables[table].0);
+        }
+        let (found, mut to_copy) = (result?, Vec::new());
+        let goes_on = !found.is_empty() && !options.dry_run;
+        for outdated in found {
+            let (at, reason) = (stream.tables[outdated.table].0, outdated.reason);
+            if stream.job.loaders[at].table.mode != Mode::Append {
+                stream.warn(outdated.table, format!("the table is copied again, because {reason}"));
+                to_copy.push(at);
+                continue;
+            }
+            stream.warn(
+                outdated.table,
+                format!("rows or values may be missing, because {reason}; --full-refresh loads the table anew"),
+            );
+            stream.move_table(outdated.table, outdated.position);
+            let position = stream.head.position.clone().unwrap_or_default();
+            if !options.dry_run {
+                stream.commit(position)?;
+            }
+        }
+        Ok(goes_on.then_some(to_copy))
+    })
+}
+
+impl LogOutput for Stream<'_, '_, '_, '_, '_> {
+    fn block(&mut self, table: usize, block: Block) -> Result<()> {
+        self.gatherer.block(table, block)
+    }
+
+    fn truncate(&mut self, table: usize) -> Result<()> {
+        let Table { mode, deletes, .. } = self.job.loaders[self.tables[table].0].table;
+        if *mode == Mode::Append {
+            self.warn(table, "the source table was truncated; appended rows stay".to_owned());
+        } else if *deletes != Deletes::Ignore {
+            self.gatherer.drain()?;
+            self.gatherer.pending(table).truncate();
+        }
+        Ok(())
+    }
+
+    fn move_table(&mut self, table: usize, position: Position) {
+        self.tables[table].1 = Some(position);
+        self.gatherer.pending(table);
+    }
+
+    fn is_commit_due(&self) -> bool {
+        let options = self.job.context.options;
+        let is_due =
+            self.gatherer.bytes >= options.step_size.0 || (options.follow && self.last_commit.elapsed() >= PAUSE);
+        is_due && !options.dry_run
+    }
+
+    fn commit(&mut self, position: Position) -> Result<bool> {
+        let LogJob { context, loaders, culprit, .. } = &mut *self.job;
+        let mut loads = Vec::new();
+        for (table, pending) in self.gatherer.take()? {
+            let (at, position) = self.tables[table].clone();
+            let prepared = loaders[at].prepare(context, pending, Ending { position, ..Ending::default() });
+            loads.push((at, prepared.inspect_err(|_| *culprit = Some(at))?));
+        }
+        let (options, has_loads) = (context.options, !loads.is_empty());
+        let next = LogHead { version: self.head.version + 1, position: Some(position), ..self.head.clone() };
+        if has_loads || !options.dry_run {
+            publish(context, loaders, loads, Some(&next)).map_err(|(at, error)| {
+                *culprit = at;
+                error
+            })?;
+            *self.head = next;
+        }
+        if options.follow {
+            context.destination.rest()?;
+        }
+        self.job.commits += 1;
+        self.last_commit = Instant::now();
+        Ok(!options.dry_run)
+    }
+
+    fn warn(&mut self, table: usize, message: String) {
+        self.job.loaders[self.tables[table].0].warn(message);
+    }
+
+    fn native_types(&self) -> Option<&'static str> {
+        self.job.context.destination.limits().native_types
+    }
+
+    fn stop(&self) -> &Stop {
+        &self.job.context.options.stop
+    }
+}

@@ -1,0 +1,178 @@
+//! A hold on a database: one connection, opened again after a fault, and the locks that go with it.
+
+use std::time::Duration;
+
+use alluvion_core::{Adjustment, Class, Error, Result, Stop, StoredColumn, TableName};
+use arrow_array::RecordBatch;
+
+use crate::{Connection, Dialect, Driver, Relation, Row, state};
+
+/// A server takes a moment to notice that the holder of a lock has been killed.
+const LOCK_TRIES: u32 = 15;
+const LOCK_WAIT: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub struct Session {
+    connection: Option<Box<dyn Connection>>,
+    /// Whether the schema `_alluvion` is known to exist, in a format that this release reads.
+    has_state: bool,
+    /// The job that this process is running.
+    own_job: Option<String>,
+    own_tables: Vec<TableName>,
+}
+
+impl Session {
+    pub fn disconnect(&mut self) {
+        self.connection = None;
+    }
+}
+
+/// A database as the state, the journal and a load use it.
+pub struct Database<'a> {
+    pub dialect: &'a dyn Dialect,
+    pub stop: &'a Stop,
+    driver: &'a dyn Driver,
+    session: &'a mut Session,
+}
+
+impl<'a> Database<'a> {
+    pub fn new(driver: &'a dyn Driver, session: &'a mut Session, stop: &'a Stop) -> Self {
+        Self { dialect: driver.dialect(), stop, driver, session }
+    }
+
+    /// A transient fault costs the connection, and with it the transaction; the next call opens another.
+    pub fn with<T>(&mut self, call: impl FnOnce(&mut dyn Connection) -> Result<T>) -> Result<T> {
+        let mut connection = self.session.connection.take().map_or_else(|| self.connect(), Ok)?;
+        let result = call(connection.as_mut());
+        if !result.as_ref().is_err_and(|error| error.class == Class::Transient) {
+            self.session.connection = Some(connection);
+        }
+        result
+    }
+
+    fn connect(&self) -> Result<Box<dyn Connection>> {
+        let mut connection = self.driver.connect()?;
+        // The connection that was lost may hold the locks for a while yet.
+        let held_by_the_lost = |error: Error| match error.class {
+            Class::Conflict => Error { class: Class::Transient, ..error },
+            _ => error,
+        };
+        for table in &self.session.own_tables {
+            lock_table(connection.as_mut(), table, self.stop).map_err(held_by_the_lost)?;
+        }
+        if let Some(job) = &self.session.own_job {
+            connection.try_lock(&job_lock(job))?;
+        }
+        Ok(connection)
+    }
+
+    pub fn execute(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<u64> {
+        self.with(|connection| connection.execute(sql, parameters))
+    }
+
+    pub fn query(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<Row>> {
+        self.with(|connection| connection.query(sql, parameters))
+    }
+
+    pub fn query_number(&mut self, sql: &str) -> Result<u64> {
+        let rows = self.query(sql, &[])?;
+        let number = rows.first().and_then(|row| row.first()?.as_ref()?.parse().ok());
+        number.ok_or_else(|| Error::system(format!("the destination gave no number for `{sql}`")))
+    }
+
+    pub fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {
+        self.with(|connection| connection.columns(table))
+    }
+
+    pub fn append(&mut self, relation: &Relation, batch: RecordBatch) -> Result<Vec<Adjustment>> {
+        self.with(|connection| connection.append(relation, batch))
+    }
+
+    pub fn begin(&mut self) -> Result<()> {
+        self.execute("BEGIN", &[]).map(drop)
+    }
+
+    pub fn commit(&mut self) -> Result<()> {
+        self.execute("COMMIT", &[]).map(drop)
+    }
+
+    /// If the rollback fails, dropping the connection ends the transaction just as well.
+    pub fn roll_back(&mut self) {
+        if self.session.connection.is_some() && self.execute("ROLLBACK", &[]).is_err() {
+            self.session.disconnect();
+        }
+    }
+
+    pub fn in_transaction(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        self.begin().and_then(|()| work(self)).and_then(|()| self.commit()).inspect_err(|_| self.roll_back())
+    }
+
+    pub fn has_state(&mut self) -> Result<bool> {
+        self.session.has_state = self.session.has_state || state::exists(self)?;
+        Ok(self.session.has_state)
+    }
+
+    pub fn ensure_state(&mut self) -> Result<()> {
+        if !self.has_state()? {
+            // Of two first writers, one finds that the other has made it.
+            self.in_transaction(state::create).or_else(|error| if self.has_state()? { Ok(()) } else { Err(error) })?;
+        }
+        self.session.has_state = true;
+        Ok(())
+    }
+
+    pub fn lock_tables(&mut self, tables: &[TableName]) -> Result<()> {
+        let stop = self.stop;
+        let (kept, released): (Vec<_>, Vec<_>) =
+            self.session.own_tables.drain(..).partition(|own| tables.contains(own));
+        self.session.own_tables = kept.clone();
+        for table in released {
+            if self.session.connection.is_some() {
+                self.with(|connection| connection.unlock(&table_lock(&table)))?;
+            }
+        }
+        for table in tables.iter().filter(|table| !kept.contains(table)) {
+            self.with(|connection| lock_table(connection, table, stop))?;
+            self.session.own_tables.push(table.clone());
+        }
+        Ok(())
+    }
+
+    /// A job's lock shows others that it is alive.
+    pub fn own_job(&mut self, id: &str) -> Result<()> {
+        if self.session.own_job.as_deref() != Some(id) {
+            self.with(|connection| connection.try_lock(&job_lock(id)))?;
+            self.session.own_job = Some(id.to_owned());
+        }
+        Ok(())
+    }
+
+    /// Whether a job that is marked as running cannot be.
+    pub fn is_dead(&mut self, job_id: &str) -> Result<bool> {
+        if self.session.own_job.as_deref() == Some(job_id) {
+            return Ok(false);
+        }
+        let lock = job_lock(job_id);
+        self.with(
+            |connection| if connection.try_lock(&lock)? { connection.unlock(&lock).map(|()| true) } else { Ok(false) },
+        )
+    }
+}
+
+fn job_lock(id: &str) -> String {
+    format!("job {id}")
+}
+
+fn table_lock(table: &TableName) -> String {
+    format!("table {table}").to_lowercase()
+}
+
+fn lock_table(connection: &mut dyn Connection, table: &TableName, stop: &Stop) -> Result<()> {
+    for _ in 0..LOCK_TRIES {
+        if connection.try_lock(&table_lock(table))? {
+            return Ok(());
+        }
+        stop.sleep(LOCK_WAIT)?;
+    }
+    Err(Error::conflict(format!("another run is loading {table}")).hint("let it finish, or stop it, and try again"))
+}
