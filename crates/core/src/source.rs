@@ -71,6 +71,11 @@ pub trait Output {
         false
     }
 
+    /// The stored position, also where the read starts from the beginning: for what a source has learnt of its data.
+    fn earlier_position(&self) -> Option<&Position> {
+        None
+    }
+
     /// See [`crate::Limits::native_types`].
     fn native_types(&self) -> Option<&'static str> {
         None

@@ -2,7 +2,7 @@
 
 use alluvion_core::{
     Catalog, CatalogTable, Class, Column, Deletes, Destination, Error, Event, EventKind, Extract, Feed, Head, Mode,
-    Profile, Result, Role, StoredColumn, Table, TableName, Type,
+    Naming, Profile, Result, Role, StoredColumn, Table, TableName, Type,
 };
 
 use crate::shred::{Rules, config_names};
@@ -142,11 +142,21 @@ impl Standing {
         for at in 0..catalog.tables.len() {
             let name = catalog.name_of(at);
             let stored = destination.columns(&name)?.unwrap_or_default();
-            reconcile_table(&mut catalog.tables[at], stored).map_err(|error| error.within(name))?;
+            let had_system_columns = catalog.tables[at].columns.iter().any(is_system_column);
+            reconcile_table(&mut catalog.tables[at], stored).map_err(|error| error.within(&name))?;
+            // A table without a trace of Alluvion's work is another one of the same name.
+            let columns = &catalog.tables[at].columns;
+            let is_ours = columns
+                .iter()
+                .any(|column| is_system_column(column) || (!had_system_columns && column.field().is_some()));
+            if !is_ours {
+                self.events.extend(adopt(table, &name, &mut catalog.tables[at], destination)?);
+                catalog.tables[at].key_names.clear();
+            }
         }
-        if catalog.root().columns.is_empty() {
+        if catalog.root().columns.iter().all(|column| column.role == Role::Unclaimed) {
             self.head.feeds.clear();
-            self.cleanup.starts_over = true;
+            self.cleanup.starts_over = catalog.root().columns.is_empty();
         }
         if catalog.tables.iter().all(|table| table.columns.is_empty()) {
             catalog.system_columns = table.system_columns;
@@ -193,11 +203,16 @@ impl Standing {
             let key = configured_key(table, catalog, at);
             let stored = &mut catalog.tables[at];
             let (old, new) = (stored.key.join(","), key.join(","));
-            if stored.key != key {
+            if stored.key != key && is_spelled_otherwise(stored, &key) {
+                stored.key = key;
+                continue;
+            } else if stored.key != key {
                 let keep =
                     (at == 0 && !old.is_empty()).then(|| format!("keep it with `key: [{old}]` (--key {old}), or "));
                 change = Some((format!("the key of {} was [{old}] and is now [{new}]", stored.name), keep));
-            } else if stored.key_columns().len() == key.len() {
+            } else if stored.key_columns().len() == key.len()
+                || stored.columns.iter().all(|column| column.role == Role::Unclaimed)
+            {
                 continue;
             } else if !stored.columns.is_empty() {
                 change = Some((format!("a key column of {} has been dropped or renamed", stored.name), None));
@@ -256,6 +271,21 @@ impl Standing {
         }
         Ok(())
     }
+}
+
+fn is_system_column(column: &Column) -> bool {
+    column.role.system_type().is_some()
+}
+
+/// Whether a key names the stored one's fields, as `order_id` names "Order ID".
+fn is_spelled_otherwise(stored: &CatalogTable, key: &[String]) -> bool {
+    let is_other_field = |name: &String| {
+        let others = stored.columns.iter().filter(|column| !stored.key_names.contains(&column.name));
+        others.filter_map(Column::field).any(|path| path.join(".") == *name)
+    };
+    let is_alike =
+        |(old, new): (&String, &String)| Naming::Snake.apply(old) == Naming::Snake.apply(new) && !is_other_field(new);
+    stored.key.len() == key.len() && stored.key.iter().zip(key).all(is_alike)
 }
 
 fn reconcile_table(table: &mut CatalogTable, stored: Vec<StoredColumn>) -> Result<()> {

@@ -7,9 +7,12 @@ use alluvion_core::{Error, Form, Result, Scalar, Type};
 use sqlparser::ast::{BinaryOperator, Expr, InTarget, UnaryOperator, Value};
 use sqlparser::dialect::GenericDialect;
 use sqlparser::parser::Parser;
-use sqlparser::tokenizer::Token;
+use sqlparser::tokenizer::{Token, Tokenizer};
 
 use crate::value::Ordered;
+
+/// A chain of operators is walked by recursion.
+const MOST_WORDS: usize = 1500;
 
 #[derive(Debug)]
 pub enum Condition {
@@ -49,6 +52,16 @@ type Verdict = Result<Option<bool>, Option<usize>>;
 impl Condition {
     /// `watch` gives each field its place.
     pub fn parse(text: &str, watch: &mut dyn FnMut(&str) -> usize) -> Result<Self> {
+        let is_nesting = |token: &&Token| {
+            !matches!(token, Token::Whitespace(_) | Token::Comma | Token::Number(..) | Token::SingleQuotedString(_))
+        };
+        if Tokenizer::new(&GenericDialect, text)
+            .tokenize()
+            .is_ok_and(|tokens| tokens.iter().filter(is_nesting).count() > MOST_WORDS)
+        {
+            let error = Error::config(format!("`where` has more than {MOST_WORDS} names and operators"));
+            return Err(error.hint("use `in (...)` for a long list of values").at_key("where"));
+        }
         let parsed = Parser::new(&GenericDialect).try_with_sql(text).and_then(|mut parser| {
             let expression = parser.parse_expr()?;
             parser.expect_token(&Token::EOF)?;

@@ -1,6 +1,6 @@
 //! Grows the catalog to hold a load: new tables and columns, wider types, all under the drift policy.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use alluvion_core::names::{self, Namespace};
 use alluvion_core::{
@@ -38,6 +38,27 @@ struct Columns {
     by_path: HashMap<Vec<String>, usize>,
     /// The table had no columns, so it is created as a whole.
     is_new: bool,
+}
+
+impl Columns {
+    /// A header that now says `NAME`, and no longer `Name`, means the same column.
+    fn follow_changes_of_case(&mut self, fields: &[Field]) {
+        let lower = |path: &[String]| path.iter().map(|part| part.to_lowercase()).collect::<Vec<_>>();
+        let new: Vec<&Field> =
+            fields.iter().filter(|field| field.listed && !self.by_path.contains_key(&field.path)).collect();
+        if new.is_empty() {
+            return;
+        }
+        let present: HashSet<&Vec<String>> = fields.iter().map(|field| &field.path).collect();
+        let mut absent: Vec<(&Vec<String>, &usize)> =
+            self.by_path.iter().filter(|(path, _)| !present.contains(path)).collect();
+        absent.sort_by_key(|(_, place)| std::cmp::Reverse(**place));
+        let mut absent: HashMap<Vec<String>, usize> =
+            absent.into_iter().map(|(path, place)| (lower(path), *place)).collect();
+        self.by_path.extend(
+            new.into_iter().filter_map(|field| Some((field.path.clone(), absent.remove(&lower(&field.path))?))),
+        );
+    }
 }
 
 impl Evolution<'_> {
@@ -114,6 +135,7 @@ impl Evolution<'_> {
         for name in [spelling.id_column(), spelling.index_column()] {
             columns.names.reserve(name);
         }
+        columns.follow_changes_of_case(fields);
         let mut places = Vec::new();
         for field in fields {
             places.push(if field.exists() { self.place_field(at, field, &mut columns)? } else { None });

@@ -88,6 +88,7 @@ pub struct Reading<'a> {
     /// How much of the source makes a step; none if the extract is published as one.
     pub step_bytes: Option<u64>,
     pub native_types: Option<&'static str>,
+    pub earlier_position: Option<Position>,
     pub stop: &'a Stop,
 }
 
@@ -141,6 +142,10 @@ impl Output for TableOutput<'_, '_> {
 
     fn takes_steps(&self) -> bool {
         self.reading.step_bytes.is_some()
+    }
+
+    fn earlier_position(&self) -> Option<&Position> {
+        self.reading.earlier_position.as_ref()
     }
 
     fn native_types(&self) -> Option<&'static str> {

@@ -53,12 +53,13 @@ pub fn forget_position(destination: &mut dyn Destination, head: &Head, sync: Opt
 pub fn preview(table: &Table, source: &dyn Source, stop: &Stop) -> Result<Catalog> {
     let (rules, budget) = (Rules::new(table, None)?, Budget::new(RunOptions::default().memory));
     let ((), mut pending) =
-        Reading { rules: &rules, budget, step_bytes: None, native_types: None, stop }.run(&mut Unseen, |output| {
-            match source.read(table, None, &mut FirstBlocks { output, left: PREVIEW_BLOCKS }) {
+        Reading { rules: &rules, budget, step_bytes: None, native_types: None, earlier_position: None, stop }.run(
+            &mut Unseen,
+            |output| match source.read(table, None, &mut FirstBlocks { output, left: PREVIEW_BLOCKS }) {
                 Err(error) if error.class != Class::Stopped => Err(error),
                 _ => stop.check(),
-            }
-        })?;
+            },
+        )?;
     let name = TableName::new(table.schema.clone().unwrap_or_default(), roots::wanted_name(table));
     let mut evolution = Evolution {
         rules: &rules,

@@ -130,6 +130,13 @@ impl<'a> Loader<'a> {
                 guard::OTHER_SOURCE_HINT
             ));
         }
+        let was_kept = self.feed().is_some_and(|feed| feed.mode != Mode::Replace) && !options.full_refresh;
+        if was_kept && table.mode == Mode::Replace && applied.counts[0].deleted > 0 {
+            warn(format!(
+                "`mode` is now replace, which removed the {} rows of earlier appends or merges",
+                applied.counts[0].deleted
+            ));
+        }
         if applied.unfilled > 0 {
             warn(format!(
                 "{} unchanged values that the log left out are null, because their rows were not in the table; \

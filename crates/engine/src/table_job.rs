@@ -1,6 +1,6 @@
 //! Reads one table's source, and publishes what it gives as one load or in steps.
 
-use alluvion_core::{Deletes, Error, Extract, Mode, Position, Result, Source, Table};
+use alluvion_core::{Deletes, Error, Extract, Mode, Naming, Position, Result, Source, Table};
 
 use crate::gather::{Reading, Sink};
 use crate::loader::{Ending, Loader};
@@ -44,7 +44,8 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &dyn Sour
     let left_unfinished = feed.and_then(|feed| feed.unfinished.as_ref());
     let resumes = left_unfinished == Some(&digest) && !full_refresh && !loader.standing.cleanup.starts_over;
     let is_full = table.extract != Extract::Incremental || full_refresh || left_unfinished.is_some();
-    let position = feed.and_then(|feed| feed.position.clone()).filter(|_| resumes || !is_full);
+    let earlier_position = feed.and_then(|feed| feed.position.clone());
+    let position = earlier_position.clone().filter(|_| resumes || !is_full);
 
     // Only a source that gives each key once, in order, can say how far a first load has come.
     let is_first = resumes || (feed.is_none() && loader.standing.head.catalog.root().columns.is_empty());
@@ -58,6 +59,7 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &dyn Sour
         budget: Budget::new(options.memory),
         step_bytes: in_steps.then_some(options.step_size.0),
         native_types: context.destination.limits().native_types,
+        earlier_position,
         stop: &options.stop,
     };
     let unmet_fields = rules.configured.iter().collect();
@@ -89,25 +91,65 @@ impl TableJob<'_, '_, '_> {
         Ok(false)
     }
 
-    /// A misspelt field in the config would otherwise do nothing, unseen.
-    fn warn_of_unmet_fields(&mut self, pending: &Pending) {
-        let has_read = pending.tally.read > pending.tally.unidentified;
-        let mut unmet: Vec<String> = self
-            .unmet_fields
-            .iter()
-            .filter(|field| !pending.tally.fields_met.contains(**field))
-            .map(|field| (*field).clone())
-            .collect();
+    /// The fields of the config that no record has had.
+    fn unmet_fields(&mut self, pending: &Pending) -> Vec<&str> {
+        self.unmet_fields.retain(|field| !pending.tally.fields_met.contains(*field));
         // Nothing inside a field that is passed over is met.
         let selection = &self.loader.table.selection;
-        unmet.retain(|field| field.rsplit_once('.').is_none_or(|(outer, _)| selection.keeps(outer)));
-        unmet.sort();
-        if has_read && !unmet.is_empty() {
-            self.warn(format!("the config names fields that no record has: `{}`", unmet.join("`, `")));
+        let is_sought = |field: &&str| field.rsplit_once('.').is_none_or(|(outer, _)| selection.keeps(outer));
+        let mut unmet: Vec<&str> = self.unmet_fields.iter().map(|field| field.as_str()).filter(is_sought).collect();
+        unmet.sort_unstable();
+        unmet
+    }
+
+    /// A misspelt field in the config would otherwise do nothing, unseen.
+    fn warn_of_unmet_fields(&mut self, pending: &Pending) {
+        let unmet = self.unmet_fields(pending).join("`, `");
+        if pending.tally.read > pending.tally.unidentified && !unmet.is_empty() {
+            self.warn(format!("the config names fields that no record has: `{unmet}`"));
         }
     }
 
+    /// A near miss in `exclude` would load a secret, and one in `where` would delete rows, so a warning is too late.
+    fn refuse_near_misses(&mut self, pending: &Pending) -> Result<()> {
+        let rules = self.loader.rules;
+        let plain = |path: &str| Naming::Snake.apply(path).replace('_', "");
+        let table = rules.table;
+        let uses = [
+            ("exclude", table.selection.exclude.as_slice()),
+            ("deleted_field", table.deleted_field.as_slice()),
+            ("cursor", &table.cursor),
+            ("where", &rules.watched),
+        ];
+        for unmet in self.unmet_fields(pending) {
+            let is_named = |named: &String| named == unmet;
+            let Some((key, _)) = uses.iter().find(|(_, fields)| fields.iter().any(is_named)) else { continue };
+            let fields = pending
+                .shape
+                .tables
+                .iter()
+                .flat_map(|table| table.fields.iter().map(|field| &field.config_path).chain([&table.config_path]));
+            let outer = |path: &'_ str| {
+                path.match_indices('.')
+                    .map(|(at, _)| at)
+                    .chain([path.len()])
+                    .map(|end| path[..end].to_owned())
+                    .collect::<Vec<_>>()
+            };
+            if let Some(meant) =
+                fields.flat_map(|path| outer(path)).find(|path| path != unmet && plain(path) == plain(unmet))
+            {
+                let hint = format!("fields are named as in the source: write `{meant}`");
+                return Err(Error::config(format!("`{key}` names `{unmet}`, which no record has"))
+                    .hint(hint)
+                    .at_key(key));
+            }
+        }
+        Ok(())
+    }
+
     fn load(&mut self, pending: Pending, ending: Ending) -> Result<()> {
+        self.refuse_near_misses(&pending)?;
         let prepared = self.loader.prepare(self.context, pending, ending)?;
         publish(self.context, std::slice::from_mut(self.loader), vec![(0, prepared)], None).map_err(|(_, error)| error)
     }
@@ -115,7 +157,6 @@ impl TableJob<'_, '_, '_> {
 
 impl Sink for TableJob<'_, '_, '_> {
     fn step(&mut self, pending: Pending, position: Position) -> Result<()> {
-        self.unmet_fields.retain(|field| !pending.tally.fields_met.contains(*field));
         self.load(pending, Ending { position: Some(position), sweep: false, unfinished: self.unfinished.clone() })?;
         self.loader.standing.keys_are_new = self.unfinished.is_some();
         Ok(())

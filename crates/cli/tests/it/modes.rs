@@ -168,9 +168,53 @@ fn a_new_key_or_exclusion_needs_a_full_refresh_which_clears_flagged_rows_too() {
 fn a_table_made_by_others_is_refused_until_it_is_adopted() {
     let folder = Folder::new();
     let theirs = "create table t (id bigint, note varchar); insert into t values (1, 'kept'), (2, 'theirs')";
-    duckdb::Connection::open(folder.path("warehouse.duckdb")).unwrap().execute_batch(theirs).unwrap();
+    folder.execute(theirs);
     folder.write("t.jsonl", "{\"id\": 2, \"note\": \"ours\"}").run(MERGE).exits(1).says("--adopt");
     folder.ok(&format!("{MERGE} --adopt"));
     let rows = folder.rows("select id, note, _sync_deleted from t order by id");
     assert_eq!(rows, json!([[1, "kept", true], [2, "ours", false]]));
+}
+
+#[test]
+fn a_merge_keeps_the_values_of_a_column_that_others_have_added() {
+    let folder = Folder::new();
+    folder.write("t.jsonl", numbered(0..3)).ok(MERGE);
+    for table in ["t", "t__lines"] {
+        folder.execute(&format!("alter table {table} add column note text; update {table} set note = 'kept'"));
+    }
+    let records = "{\"id\": 1, \"lines\": [7]}\n{\"id\": 2, \"gone\": true}\n{\"id\": 3, \"lines\": [3]}";
+    folder.write("t.jsonl", records).ok(&format!("{MERGE} --deleted-field gone"));
+    let expected = |second| json!([[0, "kept", true], [second, "kept", false], [2, "kept", true], [3, null, false]]);
+    assert_eq!(folder.rows("select id, note, _sync_deleted from t order by id"), expected(1));
+    let lines = "select value, l.note, l._sync_deleted from t__lines l join t on t__sync_id = t._sync_id order by id";
+    assert_eq!(folder.rows(lines), expected(7));
+}
+
+#[test]
+fn a_table_that_others_have_made_in_place_of_ours_is_refused() {
+    let folder = Folder::new();
+    folder.write("t.csv", "id\n1\n").ok("sync t.csv warehouse.duckdb --key id");
+    folder.execute("drop table t; create table t as select 1::bigint id, 'mine' note");
+    folder.run("sync t.csv warehouse.duckdb --key id").exits(1).says("--adopt");
+    folder.ok("sync t.csv warehouse.duckdb --key id --adopt");
+    assert_eq!(folder.rows("select id, note from t"), json!([[1, "mine"]]));
+}
+
+#[test]
+fn a_replace_of_appended_rows_says_so() {
+    let folder = Folder::new();
+    folder.write("t.csv", "id\n1\n").ok("sync t.csv warehouse.duckdb --mode append");
+    folder.ok("sync t.csv warehouse.duckdb").says("`mode` is now replace");
+}
+
+#[test]
+fn a_near_miss_in_a_condition_or_an_exclusion_loads_and_deletes_nothing() {
+    let folder = Folder::new();
+    folder.write("t.jsonl", r#"{"id": 1, "state": "a", "user": {"Pin": 1}}"#);
+    folder.run(&format!("{MERGE} --exclude user__pin")).exits(2).says("write `user.Pin`");
+    folder.ok(MERGE);
+    folder.write("t.jsonl", "{\"id\": 1, \"state\": \"a\"}\n{\"id\": 2, \"state\": \"b\"}");
+    folder.run(&format!("{MERGE} --where \"STATE = 'a' or id = 2\"")).exits(2).says("write `state`");
+    folder.run(&format!("{MERGE} --where '{}id = 1'", "id = 1 or ".repeat(9000))).exits(2).says("use `in (...)`");
+    assert_eq!(live(&folder, "t"), 1);
 }

@@ -96,3 +96,11 @@ fn a_record_that_nests_too_deep_is_refused() {
     let (folder, record) = (Folder::new(), format!("{{\"a\": {}{}}}", "[".repeat(100_000), "]".repeat(100_000)));
     folder.write("t.jsonl", record).run("sync t.jsonl warehouse.duckdb").exits(1).says("line 1").says("max_depth");
 }
+
+#[test]
+fn a_header_that_changes_only_its_case_keeps_its_columns() {
+    let folder = Folder::new();
+    folder.write("t.csv", "Order ID,Name\n1,a\n").ok("sync t.csv warehouse.duckdb --key order_id");
+    folder.write("t.csv", "order id,NAME\n1,b\n").ok("sync t.csv warehouse.duckdb --key 'order id'");
+    assert_eq!(folder.rows("select columns('^[a-z]') from t"), json!([[1, "b"]]));
+}

@@ -67,6 +67,11 @@ impl Folder {
         Run::from(output).exits(0).json()
     }
 
+    /// Changes [`WAREHOUSE`] as another program would.
+    pub fn execute(&self, sql: &str) {
+        duckdb::Connection::open(self.path(WAREHOUSE)).unwrap().execute_batch(sql).unwrap();
+    }
+
     /// Like [`Self::query`], as an array of arrays.
     #[track_caller]
     pub fn rows(&self, sql: &str) -> Value {

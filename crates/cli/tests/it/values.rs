@@ -207,3 +207,13 @@ fn duckdb_1_4_reads_the_file() {
     let output = python.args(["-c", script]).current_dir(folder.path("")).output().expect("scripts/test installs it");
     Run::from(output).exits(0).says("1.4 [('KETTLE',), ('MUG',)]");
 }
+
+#[test]
+fn a_declared_array_stays_an_array_and_can_become_text() {
+    let folder = Folder::new();
+    folder.pipe(records(&[r#"[["a\"\n", null], []]"#]), &format!("{APPEND} --type 'v=text[][]'")).exits(0);
+    assert_eq!(folder.rows("select typeof(v), v from t"), json!([["VARCHAR[][]", [["a\"\n", null], []]]]));
+    folder.pipe(records(&["[1.5]"]), &format!("{APPEND} --type 'v=integer[]'")).exits(1).says("cannot hold");
+    folder.pipe(records(&["1"]), APPEND).exits(0);
+    assert_eq!(column(&folder), json!(["VARCHAR", [r#"[["a\"\n",null],[]]"#, "1"]]));
+}

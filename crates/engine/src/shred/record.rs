@@ -1,6 +1,6 @@
 //! Decides what becomes of each record once it has been walked: kept, deleted, filtered out or bad.
 
-use alluvion_core::{Change, Deletes, Mode, Rejected, Result, SystemColumns};
+use alluvion_core::{Change, Deletes, Mode, Rejected, Result, SystemColumns, is_within};
 use jiff::Timestamp;
 
 use super::rules::Rules;
@@ -123,6 +123,12 @@ impl<'r> Shredder<'r> {
     fn missing_key(&self, field: &str) -> Problem {
         const LISTED: usize = 12;
         let problem = Problem::new(format!("the key field `{field}` is null or missing"));
+        if let Some(inner) =
+            self.tree.nodes.iter().find(|node| node.config_path != field && is_within(&node.config_path, field))
+        {
+            return problem
+                .hint(format!("it holds an object or array; name a value in it, such as `{}`", inner.config_path));
+        }
         if self.tree.nodes.iter().any(|node| node.config_path == field) {
             return problem;
         }

@@ -134,7 +134,7 @@ fn map_hint<'a>(paths: impl Iterator<Item = &'a str>, limit: &str) -> String {
     }
     match keys.into_iter().max_by_key(|(outer, inner)| (inner.len(), *outer)) {
         Some((map, _)) if !map.is_empty() => format!(
-            "if `{map}` is used as a map, keep it whole with `columns: {{{map}: {{nested: json}}}}` (--type {map}=json); \
+            "if `{map}` is used as a map, keep it whole with `columns: {{{map}: {{nested: json}}}}` (--column-nested {map}=json); \
              else raise {limit}"
         ),
         _ => format!("choose fields with `include`, keep nested ones whole with `nested: json`, or raise {limit}"),

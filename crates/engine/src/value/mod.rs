@@ -99,7 +99,8 @@ pub fn fits(text: &str, ty: Type) -> bool {
 
 /// Whether a delete flag says that its record is deleted; none if it is neither a flag nor a time.
 pub fn is_deleted(text: &str) -> Option<bool> {
-    if text.is_empty() {
+    // Go, .NET and MySQL write these for "never".
+    if text.is_empty() || text.starts_with("0001-01-01") || text.starts_with("0000-00-00") {
         return Some(false);
     }
     let as_epoch = || Number::parse(text).map(|number| !number.is_zero());

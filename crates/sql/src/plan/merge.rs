@@ -61,26 +61,31 @@ impl Planner<'_> {
             statements.push(self.count_live(Count::LiveBefore));
         }
         if has_rows {
-            statements
-                .push(Statement { sql: self.remove_versions(Part::Rows, table), purpose: Purpose::Replaces(table) });
+            statements.push(Statement { sql: self.outdate(Part::Rows, table), purpose: Purpose::Replaces(table) });
         }
+        let is_stale =
+            (has_rows && self.updates_in_place(table)).then(|| format!("NOT {}", self.is_in(Part::Rows, table)));
+        let stale_and = |condition: Option<String>| all(is_stale.clone().into_iter().chain(condition));
         match (table, sweeps) {
             (0, true) => {
-                let is_absent = self.is_in_none(&[Part::Flagged, Part::Gone, Part::Protected]);
+                let is_absent = stale_and(Some(self.is_in_none(&[Part::Flagged, Part::Gone, Part::Protected])));
                 statements.push(count(
                     Count::Swept,
                     &format!("{} AS t WHERE {} AND {is_absent}", self.target(0), self.is_live(0)),
                 ));
                 statements.push(self.delete(0, &is_absent));
             }
-            (_, true) if self.is_staged(Part::Protected) => {
-                let is_spared = format!("{} AND {}", self.is_in(Part::Protected, 0), self.is_in_none(&[Part::Rows]));
-                let has_spared_root = self.descends_from(table, &self.target(0), &is_spared);
-                statements.push(self.delete(table, &format!("({has_spared_root}) IS NOT TRUE")));
+            (_, true) => {
+                let is_unprotected = self.is_staged(Part::Protected).then(|| {
+                    let is_spared =
+                        format!("{} AND {}", self.is_in(Part::Protected, 0), self.is_in_none(&[Part::Rows]));
+                    format!("NOT {}", self.descends_from(table, &self.target(0), &is_spared))
+                });
+                statements.push(self.delete(table, &stale_and(is_unprotected)));
             }
-            (_, true) => statements.push(self.delete(table, "true")),
             (1.., false) if has_rows => {
-                statements.push(self.delete(table, &self.descends_from(table, &self.stage(Part::Rows, 0), "true")));
+                let has_new_root = self.descends_from(table, &self.stage(Part::Rows, 0), "true");
+                statements.push(self.delete(table, &stale_and(Some(has_new_root))));
             }
             (_, false) => {}
         }
@@ -99,7 +104,7 @@ impl Planner<'_> {
                 statements.push(self.delete(table, &self.descends_from(table, &stage, "true")));
             }
             statements.extend(self.keep_values(table));
-            statements.push(work(self.remove_versions(Part::Flagged, table)));
+            statements.push(work(self.outdate(Part::Flagged, table)));
             statements.push(self.insert(Part::Flagged, table));
         }
         statements
@@ -151,20 +156,44 @@ impl Planner<'_> {
         }
     }
 
-    fn remove_versions(&self, part: Part, table: usize) -> String {
-        format!("DELETE FROM {} AS t WHERE {}", self.target(table), self.is_in(part, table))
+    /// Deleting and inserting is faster, but would lose the values of columns that others have added.
+    fn updates_in_place(&self, table: usize) -> bool {
+        self.catalog().tables[table].columns.iter().any(|column| column.role == Role::Unclaimed)
+    }
+
+    /// Removes or overwrites the rows of which a part has new versions.
+    fn outdate(&self, part: Part, table: usize) -> String {
+        let target = self.target(table);
+        if !self.updates_in_place(table) {
+            return format!("DELETE FROM {target} AS t WHERE {}", self.is_in(part, table));
+        }
+        let set = |column: &Column| format!("{} = {}", self.name(column), self.staged_value(part, column));
+        let (values, stage) = (list(self.written_columns(table).map(set)), self.stage(part, table));
+        format!("UPDATE {target} AS t SET {values} FROM {stage} AS s WHERE {}", self.same_row(table))
     }
 
     fn insert(&self, part: Part, table: usize) -> Statement {
-        let value = |column: &Column| match column.role {
-            Role::Deleted => (part == Part::Flagged).to_string(),
-            _ => self.flag(column).filter(|_| is_same_in_every_row(column)).unwrap_or_else(|| self.name(column)),
-        };
         let columns = list(self.written_columns(table).map(|column| self.name(column)));
-        let values = list(self.written_columns(table).map(value));
-        let sql =
-            format!("INSERT INTO {} ({columns}) SELECT {values} FROM {}", self.target(table), self.stage(part, table));
+        let values = list(self.written_columns(table).map(|column| self.staged_value(part, column)));
+        let (target, stage) = (self.target(table), self.stage(part, table));
+        let sql = format!("INSERT INTO {target} ({columns}) SELECT {values} FROM {stage} AS s");
+        if self.updates_in_place(table) {
+            return work(format!(
+                "{sql} WHERE NOT EXISTS (SELECT 1 FROM {target} AS t WHERE {})",
+                self.same_row(table)
+            ));
+        }
         Statement { sql, purpose: Purpose::Inserts(part, table) }
+    }
+
+    fn staged_value(&self, part: Part, column: &Column) -> String {
+        match column.role {
+            Role::Deleted => (part == Part::Flagged).to_string(),
+            _ => self
+                .flag(column)
+                .filter(|_| is_same_in_every_row(column))
+                .unwrap_or_else(|| format!("s.{}", self.name(column))),
+        }
     }
 
     pub(super) fn count_live(&self, purpose: Count) -> Statement {
@@ -203,7 +232,9 @@ impl Planner<'_> {
     /// Whether a child row's root is among the rows of `roots` that meet the condition.
     fn descends_from(&self, table: usize, roots: &str, condition: &str) -> String {
         let (link, id) = (self.role_name(table, &Role::AncestorId(0)), self.role_name(0, &Role::Id));
-        format!("t.{link} IN (SELECT t.{id} FROM {roots} AS t WHERE {condition})")
+        format!(
+            "EXISTS (SELECT 1 FROM (SELECT t.{id} FROM {roots} AS t WHERE {condition}) AS r WHERE r.{id} = t.{link})"
+        )
     }
 
     fn role_name(&self, table: usize, role: &Role) -> String {
