@@ -1,0 +1,252 @@
+//! Tries hosts, addresses and encryption in libpq's order, until a session starts.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::Path;
+use std::time::Instant;
+
+use alluvion_core::{Class, Error, Result, Stop};
+use postgres_protocol::message::frontend;
+use socket2::SockAddr;
+
+use super::Client;
+use super::auth::Login;
+use super::config::{Config, Host, SOCKET_FOLDERS, Target};
+use super::errors::{ServerError, refused, unexpected_tag, unsendable};
+use super::password::Password;
+use super::tls::{Connector, SslMode};
+use super::transport::{Patience, Transport};
+use super::wire::{Wire, tag};
+
+impl Client {
+    pub fn connect(config: &Config, stop: &Stop) -> Result<Self> {
+        Dialer::new(config, stop, false).connect()
+    }
+
+    /// A session that takes replication commands, and SQL without parameters.
+    pub fn connect_for_replication(config: &Config, stop: &Stop) -> Result<Self> {
+        Dialer::new(config, stop, true).connect()
+    }
+}
+
+/// What is still worth trying after a failure.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Next {
+    OtherEncryption,
+    OtherHost,
+    Nothing,
+}
+
+struct Failure {
+    error: Error,
+    next: Next,
+    /// pg_hba.conf turned this way down, so the failure of another says more.
+    is_by_rule: bool,
+}
+
+impl Failure {
+    fn then(next: Next) -> impl Fn(Error) -> Self {
+        move |error| Self { error, next, is_by_rule: false }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::then(if error.class == Class::Transient { Next::OtherHost } else { Next::Nothing })(error)
+    }
+}
+
+struct Dialer<'a> {
+    config: &'a Config,
+    stop: &'a Stop,
+    /// Connecting after the stop is left alone: it is the run recording its end.
+    interrupting: Stop,
+    for_replication: bool,
+    failures: Vec<(String, Failure)>,
+}
+
+impl<'a> Dialer<'a> {
+    fn new(config: &'a Config, stop: &'a Stop, for_replication: bool) -> Self {
+        let interrupting = if stop.is_requested() { Stop::default() } else { stop.clone() };
+        Self { config, stop, interrupting, for_replication, failures: Vec::new() }
+    }
+
+    fn connect(mut self) -> Result<Client> {
+        let targets = match self.config.target {
+            Target::PreferStandby => vec![Target::Standby, Target::Any],
+            target => vec![target],
+        };
+        'search: for target in targets {
+            self.failures.clear();
+            for host in &self.config.hosts {
+                let addresses = self.addresses(host).unwrap_or_else(|error| {
+                    self.failures.push((host.to_string(), Failure::then(Next::OtherHost)(error)));
+                    Vec::new()
+                });
+                for address in addresses {
+                    self.interrupting.check()?;
+                    match self.try_address(host, &address, target) {
+                        Ok(client) => return Ok(client),
+                        Err(Next::OtherHost) => {}
+                        Err(_) => break 'search,
+                    }
+                }
+            }
+        }
+        self.interrupting.check()?;
+        Err(self.summary())
+    }
+
+    fn patience(&self) -> Patience {
+        let deadline = self.config.connect_timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        Patience { stop: self.interrupting.clone(), deadline }
+    }
+
+    fn addresses(&self, host: &Host) -> Result<Vec<SockAddr>> {
+        let socket_in = |folder: &str| Path::new(folder).join(format!(".s.PGSQL.{}", host.port));
+        if let Some(address) = host.address {
+            return Ok(vec![SocketAddr::new(address, host.port).into()]);
+        }
+        if let Some(folder) = host.socket_folder() {
+            return Ok(vec![SockAddr::unix(socket_in(folder)).map_err(refused)?]);
+        }
+        let mut addresses = Vec::new();
+        if host.name.is_none() {
+            let socket = SOCKET_FOLDERS.iter().map(|folder| socket_in(folder)).find(|socket| socket.exists());
+            addresses.extend(socket.and_then(|socket| SockAddr::unix(socket).ok()));
+        }
+        let name = (host.label(), host.port);
+        match self.patience().wait_for(move || name.to_socket_addrs())? {
+            Ok(found) => addresses.extend(found.map(SockAddr::from)),
+            Err(_) if !addresses.is_empty() => {}
+            Err(error) => {
+                return Err(refused(format!("the host name does not resolve: {error}")).hint("check its spelling"));
+            }
+        }
+        Ok(addresses)
+    }
+
+    fn try_address(&mut self, host: &Host, address: &SockAddr, target: Target) -> Result<Client, Next> {
+        let ways: &[bool] = match self.config.tls.mode {
+            _ if address.is_unix() => &[false],
+            SslMode::Disable => &[false],
+            SslMode::Allow => &[false, true],
+            SslMode::Prefer => &[true, false],
+            SslMode::Require | SslMode::VerifyCa | SslMode::VerifyFull => &[true],
+        };
+        let (patience, mut next) = (self.patience(), Next::Nothing);
+        for &way in ways {
+            let mut with_tls = way;
+            let failure = match self.start(host, address, &mut with_tls, target, &patience) {
+                Ok(client) => return Ok(client),
+                Err(failure) => failure,
+            };
+            let has_time = patience.check().is_ok();
+            let may_switch = failure.next == Next::OtherEncryption && with_tls == way && has_time;
+            next = if failure.error.class == Class::Transient { Next::OtherHost } else { failure.next };
+            self.failures.push((host.to_string(), failure));
+            if !may_switch {
+                break;
+            }
+        }
+        Err(next)
+    }
+
+    /// Clears `with_tls` if the server has none and the mode lets us go on without.
+    fn start(
+        &self,
+        host: &Host,
+        address: &SockAddr,
+        with_tls: &mut bool,
+        target: Target,
+        patience: &Patience,
+    ) -> Result<Client, Failure> {
+        let config = self.config;
+        let mut transport = Transport::open(address, &config.tcp, patience).map_err(Failure::then(Next::OtherHost))?;
+        if *with_tls {
+            *with_tls = transport
+                .start_tls(&Connector::new(&config.tls, host), patience)
+                .map_err(Failure::then(Next::OtherEncryption))?;
+            if !*with_tls && config.tls.mode >= SslMode::Require {
+                return Err(refused("the server does not offer TLS, which sslmode demands")
+                    .hint("turn `ssl` on in the server, or use sslmode=prefer on a network that you trust")
+                    .into());
+            }
+        }
+        let mut wire = Wire::new(transport);
+        self.log_in(&mut wire, &Password::find(config, host), patience)?;
+        let mut client = Client::begin_session(wire, patience.clone())?;
+        if !is_target(&mut client, target)? {
+            let error = refused("the server is not of the kind that target_session_attrs asks for");
+            return Err(Failure::then(Next::OtherHost)(error));
+        }
+        client.hand_over(self.stop);
+        Ok(client)
+    }
+
+    fn log_in(&self, wire: &mut Wire, password: &Password, patience: &Patience) -> Result<(), Failure> {
+        let config = self.config;
+        let mut parameters = vec![
+            ("user", config.user()),
+            ("database", config.dbname()),
+            ("application_name", &config.application_name),
+            ("client_encoding", "UTF8"),
+        ];
+        parameters.extend(config.options.as_deref().map(|options| ("options", options)));
+        parameters.extend(self.for_replication.then_some(("replication", "database")));
+        frontend::startup_message(parameters, &mut wire.output).map_err(unsendable)?;
+        // In TLS 1.3, the refusal of our certificate comes after the handshake.
+        let has_tls = wire.transport.server_certificate().is_some();
+        let after_loss = if has_tls { Next::OtherEncryption } else { Next::Nothing };
+        let mut login = Login::new(config, password);
+        loop {
+            match wire.exchange(patience).map_err(Failure::then(after_loss))? {
+                tag::AUTHENTICATION if login.answer(wire)? => return Ok(()),
+                tag::AUTHENTICATION | tag::NOTICE => {}
+                tag::ERROR => {
+                    let refusal = ServerError::parse(wire.body())?;
+                    let error = refusal.classify();
+                    let error = if refusal.code == "28P01" { error.hint(&password.hint) } else { error };
+                    let next = if error.class == Class::Transient { Next::OtherHost } else { Next::OtherEncryption };
+                    let is_by_rule = error.message.contains("pg_hba.conf");
+                    return Err(Failure { error, next, is_by_rule });
+                }
+                other => return Err(unexpected_tag(other).into()),
+            }
+        }
+    }
+
+    /// Tells of every attempt, and takes the class and the hint of the one that says most.
+    fn summary(&self) -> Error {
+        let mut lines = Vec::new();
+        for (host, Failure { error, .. }) in &self.failures {
+            let problem = error.message.strip_prefix("Postgres: ").unwrap_or(&error.message);
+            let line = format!("cannot connect to {host}: {problem}");
+            if !lines.contains(&line) {
+                lines.push(line);
+            }
+        }
+        let weight = |failure: &&Failure| match failure.error.class {
+            // Such as a standby, or a name that is gone, beside a primary that will be back.
+            Class::System if failure.next == Next::OtherHost => 0,
+            Class::Transient => 1,
+            _ if failure.is_by_rule => 2,
+            _ => 3,
+        };
+        let decisive = self.failures.iter().map(|(_, failure)| failure).max_by_key(weight);
+        match decisive {
+            Some(failure) => Error { message: format!("Postgres: {}", lines.join("; ")), ..failure.error.clone() },
+            None => refused(format!("{} has no address", self.config.place())),
+        }
+    }
+}
+
+fn is_target(client: &mut Client, target: Target) -> Result<bool> {
+    let condition = match target {
+        Target::Any | Target::PreferStandby => return Ok(true),
+        Target::ReadWrite => "pg_catalog.current_setting('transaction_read_only') = 'off'",
+        Target::ReadOnly => "pg_catalog.current_setting('transaction_read_only') = 'on'",
+        Target::Primary => "NOT pg_catalog.pg_is_in_recovery()",
+        Target::Standby => "pg_catalog.pg_is_in_recovery()",
+    };
+    Ok(!client.query(&format!("SELECT WHERE {condition}"), &[])?.is_empty())
+}

@@ -1,0 +1,38 @@
+//! A small blocking Postgres client.
+//!
+//! The ready-made clients offer neither replication connections nor all of libpq's `sslmode`s, and this way one stack
+//! serves queries, COPY and the log alike.
+
+mod auth;
+mod config;
+mod connect;
+mod copy;
+mod errors;
+mod fields;
+mod keywords;
+mod password;
+mod replication;
+mod session;
+mod statement;
+mod tls;
+mod transport;
+mod url;
+mod wire;
+
+pub use config::Config;
+pub use copy::CopyIn;
+pub use keywords::{Environment, KEYWORDS};
+pub use replication::CopyBoth;
+pub use session::Client;
+pub use statement::{Described, Row};
+
+/// An identifier, always in quotes.
+pub fn quote_name(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// A string literal. Backslashes stay as they are: every session has `standard_conforming_strings` on, and
+/// replication commands know no escapes.
+pub fn quote_text(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}

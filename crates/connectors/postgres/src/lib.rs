@@ -1,0 +1,3 @@
+//! The Postgres connector.
+
+pub mod client;

@@ -1,0 +1,5 @@
+//! Real servers for the tests. A failure here is a failed test, so it panics.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+pub mod postgres;
