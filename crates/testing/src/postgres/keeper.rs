@@ -19,7 +19,9 @@ pub static BINARIES: LazyLock<PathBuf> = LazyLock::new(|| {
     let debian = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let mut debian: Vec<PathBuf> = debian.map(|version| version.path().join("bin")).collect();
     debian.sort();
-    let found = folders.into_iter().chain(debian.into_iter().rev()).find(has_server);
+    // PATH may have links to only some of the programs.
+    let follow_link = |folder: PathBuf| Some(folder.join("initdb").canonicalize().ok()?.parent()?.to_owned());
+    let found = folders.into_iter().chain(debian.into_iter().rev()).filter_map(follow_link).find(has_server);
     found.expect("Postgres's server is not installed: run scripts/test, or set ALLUVION_TEST_PG_BIN to its bin folder")
 });
 

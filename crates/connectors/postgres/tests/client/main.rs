@@ -1,1 +1,14 @@
+//! The client against real servers, and against psql where libpq sets the rule.
 
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod certificates;
+mod config;
+mod copy;
+mod harness;
+mod impostors;
+mod login;
+mod replication;
+mod statements;
+mod support;
+mod tls;
