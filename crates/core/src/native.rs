@@ -26,6 +26,9 @@ pub enum NativeType {
     Array(Box<NativeType>),
 }
 
+/// Each type holds those before it. This matters for the elements of arrays, which have no plain type to join.
+const LADDERS: [&[&str]; 2] = [&["smallint", "integer", "bigint"], &["character varying", "text"]];
+
 impl NativeType {
     /// An enum stays the same when it gains labels.
     pub fn is_same(&self, other: &Self) -> bool {
@@ -59,7 +62,7 @@ impl NativeType {
             None => matches!(native, Self::Number(name) if !name.contains('(')) && ty.is_number() && !ty.is_float(),
         };
         match (earlier.1, later.1) {
-            (Some(old), Some(new)) if old.is_same(new) && earlier.0 == later.0 => Some(new.with_labels_of(old)),
+            (Some(old), Some(new)) if old.is_same(new) => Some(new.with_labels_of(old)),
             (_, Some(new)) if holds(new, earlier) => Some(new.clone()),
             (Some(old), _) if holds(old, later) => Some(old.clone()),
             _ => None,
@@ -76,7 +79,11 @@ impl NativeType {
         match (self, other) {
             (Self::BuiltIn(own), Self::BuiltIn(other)) | (Self::Number(own), Self::Number(other)) => {
                 let ((kind, size), (other_kind, other_size)) = (split(own), split(other));
-                kind == other_kind && (size == Some(u32::MAX) || (other_size.is_some() && size >= other_size))
+                let is_wider = |ladder: &&[&str]| {
+                    ladder.iter().skip_while(|step| **step != other_kind).skip(1).any(|step| *step == kind)
+                };
+                let is_larger = size == Some(u32::MAX) || (other_size.is_some() && size >= other_size);
+                (kind == other_kind && is_larger) || LADDERS.iter().any(is_wider)
             }
             (Self::Array(own), Self::Array(other)) => own.holds(other),
             _ => false,

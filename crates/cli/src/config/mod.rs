@@ -1,20 +1,23 @@
 //! What the user asks for, from the project file or from flags. Both become [`Node`]s and are checked alike.
 
-mod endpoints;
+mod address;
+mod destination;
 mod node;
 mod project;
 pub mod schema;
 mod settings;
+mod source;
 mod yaml;
 
 use std::path::Path;
 
 use alluvion_core::{Error, SourceTable};
 
-pub use self::endpoints::{DestinationConfig, SourceConfig, idle_options};
+pub use self::destination::{DestinationConfig, idle_options};
 pub use self::node::{Content, Entries, Node};
 pub use self::project::{FILE_NAMES, load_project};
 pub use self::settings::Settings;
+pub use self::source::SourceConfig;
 use crate::failure::Result;
 
 #[derive(Debug, Clone)]

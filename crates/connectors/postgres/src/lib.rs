@@ -1,3 +1,4 @@
 //! The Postgres connector.
 
 pub mod client;
+pub mod types;

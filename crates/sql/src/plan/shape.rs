@@ -68,7 +68,12 @@ impl Planner<'_> {
             _ => self.dialect.parse_text(&text, new),
         };
         let ty = self.column_type(column);
-        let converted = if column.native.is_some() { format!("CAST({converted} AS {ty})") } else { converted };
+        let converted = match (&stored.native, &column.native) {
+            // One native type only ever gives way to a wider one of its kind.
+            (Some(_), Some(_)) if keeps_values => format!("CAST({name} AS {ty})"),
+            (_, Some(_)) => format!("CAST({converted} AS {ty})"),
+            (_, None) => converted,
+        };
         let mut statements = Vec::new();
         if keeps_values && new != Type::Text {
             let (before, after) = (self.key_text("before", old), self.key_text("after", new));

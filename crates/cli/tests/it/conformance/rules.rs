@@ -51,7 +51,11 @@ pub fn a_date_widens_to_a_timestamp_and_then_to_text<W: Warehouse>() {
         let mut stored: Vec<String> = trial.tables.cells(ROOT).iter().map(|row| row["due"].clone()).collect();
         stored.sort();
         assert_eq!(stored, expected);
-        assert!(trial.tables.columns(ROOT).unwrap().contains(&StoredColumn { name: "due".to_owned(), ty: Some(ty) }));
+        assert!(trial.tables.columns(ROOT).unwrap().contains(&StoredColumn {
+            name: "due".to_owned(),
+            ty: Some(ty),
+            native: None
+        }));
     }
 }
 
