@@ -45,6 +45,8 @@ pub enum Records {
 /// Flat rows of a database, from a query or from its log.
 #[derive(Debug, Default)]
 pub struct TypedRows {
+    /// The source's kind, as in [`crate::Limits::native_types`].
+    pub system: &'static str,
     pub columns: Vec<TypedColumn>,
     pub count: usize,
     pub first_number: u64,
@@ -60,10 +62,11 @@ pub struct TypedRows {
 pub struct TypedColumn {
     pub name: String,
     pub ty: Type,
-    /// In the type's Arrow form. Arrays are canonical text, and so is a column with a value that only the source's own
-    /// kind of database can hold in this type, such as a decimal NaN.
+    /// In the type's Arrow form, or canonical text, which it must be for an array.
     pub values: ArrayRef,
-    /// Given only to a destination of the source's own kind.
+    /// The row and canonical text of each value that the Arrow form cannot hold, such as a decimal NaN.
+    pub exceptions: Vec<(u32, String)>,
+    /// What the column is in a destination of the source's own kind.
     pub native: Option<NativeType>,
 }
 

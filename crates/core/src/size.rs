@@ -20,6 +20,16 @@ impl ByteSize {
     }
 }
 
+impl ByteSize {
+    /// For a measurement, not for a setting that has to read back the same.
+    pub fn rounded(self) -> String {
+        match [(30, "GiB"), (20, "MiB"), (10, "KiB")].into_iter().find(|(shift, _)| self.0 >> shift > 0) {
+            Some((shift, unit)) => format!("{:.1} {unit}", self.0 as f64 / f64::from(1 << shift)),
+            None => self.to_string(),
+        }
+    }
+}
+
 impl FromStr for ByteSize {
     type Err = String;
 

@@ -45,8 +45,9 @@ pub trait Source {
     /// Gives the records after `position`, or all of them where there is none. For a table of a log, this is its copy.
     fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted>;
 
-    /// The rights and settings that a run with these tables lacks, each with its remedy.
-    fn check(&self, _tables: &[Table]) -> Result<Vec<Error>> {
+    /// The rights and settings that a run with these tables lacks, each with its remedy. `has_log` says whether a log
+    /// has been prepared for them.
+    fn check(&self, _tables: &[&Table], _has_log: bool) -> Result<Vec<Error>> {
         Ok(Vec::new())
     }
 
@@ -66,8 +67,14 @@ pub trait Output {
     /// A later read could start here. The engine asks for the position only if it commits now.
     fn checkpoint(&mut self, position: &dyn Fn() -> Position) -> Result<()>;
 
-    /// Whether the engine may commit at checkpoints. If not, a source need not read in an order that allows them.
-    fn takes_steps(&self) -> bool {
+    /// How much the engine gathers before it commits at a checkpoint. With none, it takes the extract as one, and a
+    /// source need not read in an order that allows checkpoints.
+    fn step_bytes(&self) -> Option<u64> {
+        None
+    }
+
+    /// False if the records are only looked at.
+    fn keeps_position(&self) -> bool {
         false
     }
 

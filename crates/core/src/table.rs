@@ -179,6 +179,14 @@ impl Table {
         self.columns.iter().any(is_set) || !self.selection.keeps_whole(field)
     }
 
+    /// Whether a source need not even fetch this top-level field. In doubt it must, and the engine decides.
+    pub fn never_needs(&self, field: &str) -> bool {
+        let plain = Naming::Snake.apply(field);
+        let mut deciding = self.cursor.iter().chain(&self.deleted_field).chain(&self.condition).chain(self.selection.include.iter().flatten());
+        let is_left_out = self.selection.exclude.iter().any(|excluded| excluded == field) || self.selection.include.is_some();
+        is_left_out && !deciding.any(|text| text.contains(field) || Naming::Snake.apply(text).contains(&plain))
+    }
+
     /// Whether a value that a log has not sent can be taken from the row's earlier version. If not, that version may
     /// not be in the table, or not in one column, and the source has to look the value up.
     pub fn can_inherit(&self) -> bool {

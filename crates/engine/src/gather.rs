@@ -87,7 +87,7 @@ pub struct Reading<'a> {
     pub budget: Budget,
     /// How much of the source makes a step; none if the extract is published as one.
     pub step_bytes: Option<u64>,
-    pub native_types: Option<&'static str>,
+    pub keeps_position: bool,
     pub earlier_position: Option<Position>,
     pub stop: &'a Stop,
 }
@@ -140,8 +140,12 @@ impl Output for TableOutput<'_, '_> {
         self.sink.step(pending, position())
     }
 
-    fn takes_steps(&self) -> bool {
-        self.reading.step_bytes.is_some()
+    fn step_bytes(&self) -> Option<u64> {
+        self.reading.step_bytes
+    }
+
+    fn keeps_position(&self) -> bool {
+        self.reading.keeps_position
     }
 
     fn earlier_position(&self) -> Option<&Position> {
@@ -149,7 +153,7 @@ impl Output for TableOutput<'_, '_> {
     }
 
     fn native_types(&self) -> Option<&'static str> {
-        self.reading.native_types
+        self.reading.rules.native_types
     }
 
     fn warn(&mut self, message: String) {

@@ -58,7 +58,7 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &dyn Sour
         rules,
         budget: Budget::new(options.memory),
         step_bytes: in_steps.then_some(options.step_size.0),
-        native_types: context.destination.limits().native_types,
+        keeps_position: !options.dry_run,
         earlier_position,
         stop: &options.stop,
     };

@@ -9,6 +9,7 @@ use crate::condition::Condition;
 pub struct Rules<'t> {
     pub table: &'t Table,
     pub max_columns: usize,
+    pub native_types: Option<&'static str>,
     pub condition: Option<Condition>,
     /// The fields that decide a record's fate, whether or not they are loaded. The next two are places in it.
     pub watched: Vec<String>,
@@ -60,6 +61,7 @@ impl<'t> Rules<'t> {
         Ok(Self {
             table,
             max_columns: table.limits.max_columns.or(limits.map(|limits| limits.max_columns)).unwrap_or(usize::MAX),
+            native_types: limits.and_then(|limits| limits.native_types),
             condition,
             cursor,
             deleted,

@@ -1,26 +1,33 @@
 //! Walks a database's rows, and notes what its log says of each.
 
-use alluvion_core::{Change, NativeType, Result, Type, TypedColumn, TypedRows};
+use alluvion_core::{Change, Result, TypedRows};
 
 use super::arrow::{self, Column, Rows};
 use super::record::Shredder;
-use super::tree::{NodeId, Tree};
-use crate::value::Leaf;
+use super::tree::Node;
+use crate::value::{self, Leaf, Settled};
 
 pub fn shred(rows: &TypedRows, shredder: &mut Shredder<'_>) -> Result<()> {
     let tree = &mut shredder.tree;
     let nodes = arrow::add_header(&rows.columns.iter().map(|column| column.name.as_str()).collect::<Vec<_>>(), tree);
-    let needed: Vec<(NodeId, &TypedColumn)> =
-        nodes.iter().copied().zip(&rows.columns).filter(|(node, _)| !tree.nodes[*node].rule.skipped).collect();
-    let columns =
-        needed.iter().map(|&(node, column)| Ok((node, read(column, node, tree)?))).collect::<Result<Vec<_>>>()?;
-    let mut walk = Rows::bind(&columns, tree);
-    for &(node, column) in &needed {
-        let is_spelled = !column.ty.is_array() && *column.values.data_type() != column.ty.arrow();
-        let rule = tree.nodes[node].rule;
-        if rule.loaded && rule.declared.is_none() && (column.native.is_some() || is_spelled) {
-            tree.column(node).fix_type(column.ty, column.native.clone());
+    let keeps_types = tree.rules.native_types == Some(rows.system);
+    let (mut columns, mut fixed) = (Vec::new(), Vec::new());
+    for (&node, column) in nodes.iter().zip(&rows.columns).filter(|(node, _)| !tree.nodes[**node].rule.skipped) {
+        let (Node { rule, config_path, .. }, table) = (&tree.nodes[node], tree.rules.table);
+        let is_left_alone = !table.unpacks_json && !table.reshapes(config_path);
+        let is_unpacked = !is_left_alone && (arrow::is_json(column.ty) || rule.holds_json);
+        let keeps_type = keeps_types && rule.declared.is_none() && !is_unpacked;
+        let Settled { ty, values, reads_as } = value::settle(column, keeps_type)?;
+        let native = column.native.clone().filter(|_| keeps_type);
+        if rule.loaded && rule.declared.is_none() && (native.is_some() || reads_as != ty || (*values.data_type() != ty.arrow() && !ty.is_array())) {
+            fixed.push((node, ty, native));
         }
+        let leaf = Leaf::of_type(&values, reads_as)?;
+        columns.push((node, if arrow::is_json(ty) && is_left_alone { Column::Verbatim(leaf) } else { Column::Leaf(leaf) }));
+    }
+    let mut walk = Rows::bind(&columns, tree);
+    for (node, ty, native) in fixed {
+        tree.column(node).fix_type(ty, native);
     }
 
     let places: Vec<Option<usize>> =
@@ -49,13 +56,4 @@ pub fn shred(rows: &TypedRows, shredder: &mut Shredder<'_>) -> Result<()> {
         }
     }
     walk.finish(&mut shredder.tree)
-}
-
-fn read(column: &TypedColumn, node: NodeId, tree: &Tree<'_>) -> Result<Column> {
-    let table = tree.rules.table;
-    let is_number = column.native.as_ref().is_some_and(NativeType::is_number);
-    let ty = if is_number { Type::Decimal { precision: Type::MAX_PRECISION, scale: 0 } } else { column.ty };
-    let leaf = Leaf::of_type(&column.values, ty)?;
-    let is_left_alone = !table.unpacks_json && !table.reshapes(&tree.nodes[node].config_path);
-    Ok(if arrow::is_json(ty) && is_left_alone { Column::Verbatim(leaf) } else { Column::Leaf(leaf) })
 }

@@ -8,6 +8,7 @@ mod from_arrow;
 mod interval;
 mod number;
 mod order;
+mod settle;
 mod time;
 mod to_arrow;
 
@@ -16,6 +17,7 @@ use alluvion_core::{Extent, Form, Profile, Scalar, Type};
 pub use from_arrow::{Leaf, profile_of_array};
 use number::Number;
 pub use order::Ordered;
+pub use settle::{Settled, settle};
 use time::Moment;
 pub use to_arrow::convert;
 

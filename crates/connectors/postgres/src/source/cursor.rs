@@ -1,0 +1,182 @@
+//! Which rows an incremental run reads.
+//!
+//! The cursor only narrows the search: to rows from a *floor* on, which stays behind while a transaction that was open
+//! might still commit lower values, and to rows whose cursor is null. Among those, a table's row is new if the last run
+//! could not see the transaction that wrote it. So ties, late commits and `lookback` lose nothing and repeat nothing.
+
+use alluvion_core::{Error, Lookback, Mode, Output, Result, Table};
+use serde::{Deserialize, Serialize};
+
+use super::catalog::{self, Relation};
+use super::rows::Column;
+use super::snapshot::{self, Snapshot};
+use crate::client::{Client, quote_name, quote_text};
+use crate::types::Kind;
+
+/// The most transactions that a bookmark lists as seen.
+const MOST_SEEN: usize = 10_000;
+/// Rows have only the low 32 bits of an id.
+const ID_RANGE: u64 = 1 << 31;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Bookmark {
+    /// The cursor's columns and their types.
+    columns: Vec<String>,
+    /// For each column, the greatest value so far, and the least that a row yet to come can have.
+    high: Vec<Option<String>>,
+    floor: Vec<Option<String>>,
+    /// The other sessions' transactions that were open.
+    open: Vec<String>,
+    /// The server, the table and the look-back, for which alone the next two hold.
+    scope: String,
+    /// The rows of all transactions before this one have been read, and so have those of the listed ones.
+    horizon: u64,
+    seen: Vec<u32>,
+}
+
+pub struct Cursor<'a> {
+    pub client: &'a mut Client,
+    pub table: &'a Table,
+    pub relation: Option<&'a Relation>,
+    pub from: &'a str,
+    pub columns: &'a [Column],
+}
+
+/// To be asked just before the snapshot is taken, and again after.
+pub fn open_transactions(client: &mut Client) -> Result<Vec<String>> {
+    let sql = "SELECT virtualxid FROM pg_locks JOIN pg_stat_activity USING (pid) \
+               WHERE locktype = 'virtualxid' AND granted AND pid <> pg_backend_pid() AND datname = current_database() \
+                 AND backend_type IS DISTINCT FROM 'autovacuum worker' \
+               UNION SELECT 'prepared' FROM pg_prepared_xacts WHERE database = current_database() \
+               UNION SELECT 'standby ' || pg_snapshot_xmin(pg_current_snapshot()) WHERE pg_is_in_recovery()";
+    Ok(client.query(sql, &[])?.into_iter().flatten().flatten().collect())
+}
+
+/// Views and queries have no transaction ids, by which a row that was appended before is told from a new one.
+pub fn check(table: &Table, relation: Option<&Relation>) -> Result<()> {
+    if table.mode == Mode::Append && !relation.is_some_and(Relation::is_table) {
+        let message = "an incremental run of a view or a query reads some rows twice, which append would store twice";
+        return Err(Error::config(message).hint("name the columns that identify a row with `key` (--key), and merge").at_key("cursor"));
+    }
+    Ok(())
+}
+
+impl Cursor<'_> {
+    /// The condition for the rows to read, or none for all; and the bookmark after them.
+    pub fn plan(&mut self, earlier: Option<Bookmark>, mut open: Vec<String>, output: &mut dyn Output) -> Result<(Option<String>, Bookmark)> {
+        #[derive(Deserialize)]
+        struct Now {
+            #[serde(flatten)]
+            snapshot: Snapshot,
+            server: String,
+        }
+        check(self.table, self.relation)?;
+        let sql = format!("SELECT {}, system_identifier::text AS server FROM pg_control_system()", snapshot::CURRENT);
+        let Now { snapshot, server } = catalog::record(self.client, &sql, &[])?;
+        open.extend(open_transactions(self.client)?);
+        open.sort_unstable();
+        open.dedup();
+
+        let cursor: Vec<&Column> = catalog::places(self.columns, &self.table.cursor, "cursor")?.into_iter().map(|at| &self.columns[at]).collect();
+        let columns: Vec<String> = cursor.iter().map(|column| format!("{} {}", column.name, kind_of(column))).collect();
+        if earlier.as_ref().is_some_and(|earlier| earlier.columns != columns) {
+            output.warn("the cursor has changed, so every row is read again".to_owned());
+        }
+        let earlier = earlier.filter(|earlier| earlier.columns == columns);
+        let nothing = vec![None; cursor.len()];
+        let (old_high, old_floor) = earlier.as_ref().map_or((&nothing, &nothing), |earlier| (&earlier.high, &earlier.floor));
+        let high = cursor.iter().zip(old_high).map(|(column, old)| self.greatest(column, old)).collect::<Result<Vec<_>>>()?;
+        let is_still_open = |name: &String| name == "prepared" || earlier.as_ref().is_none_or(|earlier| earlier.open.contains(name));
+        let floor = match open.as_slice() {
+            [] => &high,
+            open if open.iter().any(is_still_open) => old_floor,
+            _ => old_high,
+        };
+        let window = self.window(&cursor, old_floor)?;
+        // Under merge a longer look-back is to find what was missed; under append it must not repeat what was not.
+        let lookback = self.table.lookback.filter(|_| self.table.mode != Mode::Append);
+        let scope = format!("{server} {} {lookback:?}", self.relation.map_or(0, |relation| relation.oid));
+        let mut next = Bookmark { columns, floor: floor.clone(), high: high.clone(), open, scope, horizon: snapshot.xmin, seen: Vec::new() };
+        if !self.relation.is_some_and(Relation::is_table) {
+            return Ok((earlier.map(|_| window), next));
+        }
+
+        let is_comparable = |earlier: &&Bookmark| earlier.scope == next.scope && snapshot.xmax.wrapping_sub(earlier.horizon) < ID_RANGE;
+        let comparable = earlier.as_ref().filter(is_comparable);
+        if earlier.is_some() && comparable.is_none() && self.table.mode == Mode::Append {
+            output.warn("the source's server or table is another one, so the rows at the bookmark are added again".to_owned());
+        }
+        let mut conditions: Vec<String> = earlier.iter().map(|_| format!("({window})")).collect();
+        if let Some(earlier) = comparable {
+            let seen: Vec<String> = earlier.seen.iter().map(u32::to_string).collect();
+            conditions.push(written_between(earlier.horizon, snapshot.xmax));
+            conditions.push(format!("xmin::text::bigint <> ALL ('{{{}}}'::bigint[])", seen.join(",")));
+        }
+        let recent = written_between(snapshot.xmin, snapshot.xmax);
+        if snapshot.xmin < snapshot.xmax {
+            let window = self.window(&cursor, floor)?;
+            let sql = format!("SELECT DISTINCT xmin::text FROM {} WHERE ({window}) AND {recent} LIMIT {}", self.from, MOST_SEEN + 1);
+            next.seen = self.client.query(&sql, &[])?.into_iter().flatten().flatten().filter_map(|id| id.parse().ok()).collect();
+        }
+        // Rows that cannot be noted as seen will be read again, which only a merge can bear.
+        if next.seen.len() > MOST_SEEN && self.table.mode == Mode::Append {
+            output.warn("a transaction has been open at the source for long; rows written since wait for a later run".to_owned());
+            conditions.push(format!("NOT {recent}"));
+            next.seen = comparable.map(|earlier| earlier.seen.clone()).unwrap_or_default();
+            (next.floor, next.high) = (old_floor.clone(), old_floor.clone());
+        }
+        next.seen.truncate(MOST_SEEN);
+        Ok((conditions.into_iter().reduce(|all, next| format!("{all} AND {next}")), next))
+    }
+
+    /// A value in the future, or NaN, would hide all that come after it, so it is passed over.
+    fn greatest(&mut self, column: &Column, so_far: &Option<String>) -> Result<Option<String>> {
+        let name = quote_name(&column.name);
+        let is_sound = match column.ty.kind {
+            Kind::Date | Kind::Timestamp => format!("{name} <= now()"),
+            Kind::Float4 | Kind::Float8 | Kind::Numeric => format!("{name} <> 'NaN'"),
+            _ => format!("{name} IS NOT NULL"),
+        };
+        let is_new = so_far.as_ref().map(|so_far| format!("AND {name} >= {}", quote_text(so_far))).unwrap_or_default();
+        let sql = format!("SELECT {name} FROM {} WHERE {is_sound} {is_new} ORDER BY {name} DESC LIMIT 1", self.from);
+        Ok(self.client.query(&sql, &[])?.into_iter().flatten().flatten().next().or_else(|| so_far.clone()))
+    }
+
+    /// A row is in the window if any of its cursor's columns has reached its floor, or if all are null.
+    fn window(&self, cursor: &[&Column], floor: &[Option<String>]) -> Result<String> {
+        let names: Vec<String> = cursor.iter().map(|column| quote_name(&column.name)).collect();
+        let mut either = vec![format!("({} IS NULL)", names.join(" IS NULL AND "))];
+        let mut has_looked_back = false;
+        for ((column, name), floor) in cursor.iter().zip(&names).zip(floor) {
+            let back = match (self.table.lookback, kind_of(column)) {
+                (Some(Lookback::Micros(micros)), "time") => Some(format!("::timestamptz - interval '{micros} microseconds'")),
+                (Some(Lookback::Count(count)), "number") if column.ty.ty.is_integer() => Some(format!("::bigint - {count}")),
+                (Some(Lookback::Count(count)), "number") => Some(format!("::numeric - {count}")),
+                _ => None,
+            };
+            has_looked_back |= back.is_some();
+            either.push(match floor {
+                Some(floor) => format!("{name} >= {}{}", quote_text(floor), back.unwrap_or_default()),
+                None => format!("{name} IS NOT NULL"),
+            });
+        }
+        if self.table.lookback.is_some() && !has_looked_back {
+            let hint = "give a time such as 10m for a date or a timestamp, and a whole number for a number";
+            return Err(Error::config("`lookback` does not suit the cursor's type").hint(hint).at_key("lookback"));
+        }
+        Ok(either.join(" OR "))
+    }
+}
+
+/// A bookmark stays good while its column changes only within one of these.
+fn kind_of(column: &Column) -> &'static str {
+    match column.ty.kind {
+        Kind::Date | Kind::Timestamp => "time",
+        Kind::Int2 | Kind::Int4 | Kind::Int8 | Kind::Float4 | Kind::Float8 | Kind::Numeric => "number",
+        _ => "other",
+    }
+}
+
+fn written_between(first: u64, end: u64) -> String {
+    format!("(((xmin::text::bigint - {}) & 4294967295) < {})", first as u32, end.saturating_sub(first))
+}

@@ -1,0 +1,139 @@
+//! The messages of a replication stream, in version 1 of pgoutput's protocol.
+
+use alluvion_core::{Error, Result};
+
+use crate::source::binary::EPOCH_MICROS;
+use crate::source::snapshot::Lsn;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Cell<'m> {
+    Null,
+    /// A long value that has not changed.
+    Unsent,
+    Text(&'m [u8]),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Transaction {
+    pub commit_lsn: Lsn,
+    /// In microseconds since 1970.
+    pub committed_at: i64,
+    pub xid: u32,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Attribute {
+    pub name: String,
+    pub ty: u32,
+    pub modifier: i32,
+}
+
+#[derive(Debug)]
+pub enum Message<'m> {
+    /// The server has sent every transaction that was committed before this.
+    Keepalive(Lsn),
+    Begin(Transaction),
+    /// With the position after it.
+    Commit(Lsn),
+    /// The columns that the relation's next rows have.
+    Relation(u32, Vec<Attribute>),
+    /// An insert has no old row, and a delete no new one. The old one may have nothing but its key.
+    Row { relation: u32, old: Option<Vec<Cell<'m>>>, new: Option<Vec<Cell<'m>>> },
+    Truncate(Vec<u32>),
+    /// A type's name, or a transaction's origin.
+    Remark,
+}
+
+struct Reader<'m>(&'m [u8]);
+
+impl<'m> Reader<'m> {
+    fn bytes(&mut self, length: usize) -> Option<&'m [u8]> {
+        self.0.split_off(..length)
+    }
+
+    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+        self.bytes(N)?.try_into().ok()
+    }
+
+    fn byte(&mut self) -> Option<u8> {
+        self.array().map(u8::from_be_bytes)
+    }
+
+    fn number(&mut self) -> Option<u32> {
+        self.array().map(u32::from_be_bytes)
+    }
+
+    fn lsn(&mut self) -> Option<Lsn> {
+        self.array().map(u64::from_be_bytes).map(Lsn)
+    }
+
+    fn text(&mut self) -> Option<String> {
+        let text = self.bytes(self.0.iter().position(|byte| *byte == 0)?)?;
+        self.byte().and(String::from_utf8(text.to_vec()).ok())
+    }
+
+    fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
+        (0..u16::from_be_bytes(self.array()?)).map(|_| item(self)).collect()
+    }
+
+    fn row(&mut self) -> Option<Vec<Cell<'m>>> {
+        self.list(|reader| match reader.byte()? {
+            b'n' => Some(Cell::Null),
+            b'u' => Some(Cell::Unsent),
+            b't' => reader.number().and_then(|length| reader.bytes(length as usize)).map(Cell::Text),
+            _ => None,
+        })
+    }
+
+    fn message(&mut self) -> Option<Message<'m>> {
+        match self.byte()? {
+            b'k' => return self.lsn().map(Message::Keepalive),
+            // Two positions and a time stand before the plug-in's own message.
+            b'w' => self.bytes(24)?,
+            _ => return None,
+        };
+        Some(match self.byte()? {
+            b'B' => Message::Begin(Transaction {
+                commit_lsn: self.lsn()?,
+                committed_at: i64::from_be_bytes(self.array()?).saturating_add(EPOCH_MICROS),
+                xid: self.number()?,
+            }),
+            b'C' => Message::Commit(self.byte().and(self.lsn()).and(self.lsn())?),
+            b'R' => {
+                let (relation, _schema, _name, _identity) = (self.number()?, self.text()?, self.text()?, self.byte()?);
+                let attribute = |reader: &mut Self| {
+                    reader.byte()?;
+                    Some(Attribute { name: reader.text()?, ty: reader.number()?, modifier: reader.number()?.cast_signed() })
+                };
+                Message::Relation(relation, self.list(attribute)?)
+            }
+            b'I' | b'U' | b'D' => {
+                let (relation, mut old, mut new) = (self.number()?, None, None);
+                while let Some(kind) = self.byte() {
+                    *if kind == b'N' { &mut new } else { &mut old } = Some(self.row()?);
+                }
+                Message::Row { relation, old, new }
+            }
+            b'T' => {
+                let (count, _options) = (self.number()?, self.byte()?);
+                Message::Truncate((0..count).map(|_| self.number()).collect::<Option<_>>()?)
+            }
+            b'Y' | b'O' => Message::Remark,
+            _ => return None,
+        })
+    }
+}
+
+/// A message that is not understood is never passed over.
+pub fn parse(payload: &[u8]) -> Result<Message<'_>> {
+    Reader(payload).message().ok_or_else(|| {
+        let kind = payload.get(25).or(payload.first()).map(|kind| kind.escape_ascii().to_string()).unwrap_or_default();
+        Error::bug(format!("the log has a message of kind '{kind}' that cannot be read"))
+    })
+}
+
+/// Tells the server that it may forget the log before `flushed`, and asks for a keepalive.
+pub fn status_update(flushed: Lsn) -> Vec<u8> {
+    let (lsn, now) = (flushed.0.to_be_bytes(), jiff::Timestamp::now().as_microsecond() - EPOCH_MICROS);
+    [&b"r"[..], &lsn, &lsn, &lsn, &now.to_be_bytes(), &[1]].concat()
+}

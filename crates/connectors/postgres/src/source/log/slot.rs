@@ -1,0 +1,128 @@
+//! The replication slot, by which the server keeps its log until we have acknowledged it.
+
+use std::time::Duration;
+
+use alluvion_core::{ByteSize, Class, Error, LogStatus, Result, Stop};
+use serde::Deserialize;
+
+use super::Mark;
+use crate::client::Client;
+use crate::source::catalog::{record, records};
+use crate::source::snapshot::Lsn;
+
+pub const START_ANEW: &str = "run once with --full-refresh, which copies every table again and keeps the rows flagged as deleted";
+
+/// The server takes a moment to notice that a slot's reader has been killed.
+const IDLE_TRIES: u32 = 30;
+const IDLE_WAIT: Duration = Duration::from_millis(100);
+
+/// A slot's name on a server, whether or not the slot is there.
+#[derive(Debug, Deserialize)]
+pub struct Slot {
+    pub server: String,
+    name: String,
+    log_end: Lsn,
+    /// None if there is no such slot in this database.
+    is_lost: Option<bool>,
+    reader: Option<u32>,
+    acknowledged: Option<Lsn>,
+    kept_from: Option<Lsn>,
+}
+
+impl Slot {
+    pub fn find(client: &mut Client, name: &str) -> Result<Self> {
+        let sql = "SELECT system_identifier || ' ' || d.oid AS server, $1::text AS name, \
+                     CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END AS log_end, \
+                     CASE WHEN slot_name IS NOT NULL THEN wal_status IS NOT DISTINCT FROM 'lost' END AS is_lost, \
+                     active_pid AS reader, confirmed_flush_lsn AS acknowledged, restart_lsn AS kept_from \
+                   FROM pg_control_system(), pg_database d LEFT JOIN pg_replication_slots ON slot_name = $1::text AND datoid = d.oid \
+                   WHERE datname = current_database()";
+        record(client, sql, &[Some(name)])
+    }
+
+    /// Fails if another session is reading the slot. After a lost connection, that is our own, and will end.
+    pub fn find_idle(client: &mut Client, name: &str, was_ours: bool, stop: &Stop) -> Result<Self> {
+        let mut tries = 0;
+        loop {
+            let slot = Self::find(client, name)?;
+            let Some(reader) = slot.reader else { return Ok(slot) };
+            tries += 1;
+            if tries == IDLE_TRIES {
+                let class = if was_ours { Class::Transient } else { Class::Conflict };
+                let error = Error::new(class, format!("the slot {name} is being read by the server's process {reader}"));
+                return Err(error.hint("another run of this sync is under way; let it finish, or stop it"));
+            }
+            stop.sleep(IDLE_WAIT)?;
+        }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.is_lost.is_some()
+    }
+
+    /// Fails unless the slot still has every change after the mark.
+    pub fn check(&self, mark: &Mark) -> Result<()> {
+        let name = &self.name;
+        let cause = match (self.is_lost, self.acknowledged) {
+            _ if self.server != mark.server => "the source is another server or database than the one last synced".to_owned(),
+            _ if self.log_end < mark.lsn => format!("the source's log ends at {}, before the stored position: it has been restored", self.log_end),
+            (None, _) => format!("the replication slot {name} is gone"),
+            (Some(true), _) => format!("the server has discarded the log of the slot {name} (see max_slot_wal_keep_size)"),
+            (_, Some(acknowledged)) if acknowledged > mark.lsn => format!(
+                "the slot {name} is at {acknowledged}, past the stored position: it was made anew, or read by something else"
+            ),
+            _ => return Ok(()),
+        };
+        Err(Error::conflict(format!("{cause}, so the changes after {} cannot be had", mark.lsn)).hint(START_ANEW))
+    }
+
+    pub fn status(&self, mark: &Mark) -> Result<LogStatus> {
+        // A run that is streaming acknowledges more than the mark that was read a moment ago.
+        let lsn = self.acknowledged.filter(|_| self.reader.is_some()).map_or(mark.lsn, |lsn| lsn.max(mark.lsn));
+        self.check(&Mark { lsn, ..mark.clone() })?;
+        Ok(LogStatus {
+            name: self.name.clone(),
+            is_active: self.reader.is_some(),
+            lag_bytes: self.log_end.0.saturating_sub(lsn.0),
+            retained_bytes: self.log_end.0.saturating_sub(self.kept_from.unwrap_or(self.log_end).0),
+            as_of: mark.as_of,
+        })
+    }
+
+    /// Waits for the transactions that are open now, and gives the position from which it has all changes.
+    pub fn create(&self, client: &mut Client) -> Result<Lsn> {
+        #[derive(Deserialize)]
+        struct Created {
+            lsn: Lsn,
+        }
+        let sql = "SELECT lsn FROM pg_create_logical_replication_slot($1, 'pgoutput')";
+        record(client, sql, &[Some(&self.name)]).map(|Created { lsn }| lsn)
+    }
+
+    /// Says whether there was one.
+    pub fn drop(&self, client: &mut Client) -> Result<bool> {
+        if self.exists() {
+            client.query("SELECT pg_drop_replication_slot($1)", &[Some(&self.name)])?;
+        }
+        Ok(self.exists())
+    }
+}
+
+/// A destination that is deleted leaves its slot behind, and the next run makes another.
+pub fn warn_of_idle_others(client: &mut Client, warn: &mut dyn FnMut(String)) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Other {
+        name: String,
+        bytes: u64,
+    }
+    let sql = "SELECT slot_name AS name, coalesce(pg_current_wal_lsn() - restart_lsn, 0)::bigint AS bytes FROM pg_replication_slots \
+               WHERE database = current_database() AND slot_name ~ '^alluvion_' AND NOT active";
+    for Other { name, bytes } in records(client, sql, &[])? {
+        warn(format!(
+            "the source also keeps {} of log for the idle slot {name}; if its destination is gone, run: \
+             SELECT pg_drop_replication_slot('{name}'); DROP PUBLICATION IF EXISTS {name};",
+            ByteSize(bytes).rounded()
+        ));
+    }
+    Ok(())
+}

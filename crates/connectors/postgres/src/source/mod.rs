@@ -1,0 +1,133 @@
+//! Postgres as a source: tables, views and queries by binary COPY, and changes from the write-ahead log.
+
+mod binary;
+mod catalog;
+mod check;
+mod cursor;
+mod log;
+mod read;
+mod rows;
+mod scan;
+mod snapshot;
+mod spelling;
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::HashMap;
+
+use alluvion_core::{Error, Extracted, Log, Output, Position, Result, Source, SourceTable, Stop, Table};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use self::catalog::Relation;
+use self::read::Read;
+use crate::client::{Client, Config};
+
+/// The settings of a table whose source is Postgres. The doc comments here are the descriptions that editors show.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct PostgresOptions {
+    /// A SELECT statement to read in place of a table.
+    pub query: Option<String>,
+    /// For `extract: log`: a publication that the tables' owner has made. Default: Alluvion makes its own.
+    pub publication: Option<String>,
+}
+
+pub struct PostgresSource {
+    config: Config,
+    stop: Stop,
+    /// A connection between uses.
+    idle: RefCell<Option<Client>>,
+    /// As they were when first asked for.
+    relations: OnceCell<Vec<Relation>>,
+    /// By the name of their table.
+    options: HashMap<String, PostgresOptions>,
+    has_streamed: Cell<bool>,
+}
+
+impl PostgresSource {
+    /// It connects only when it is asked for something.
+    pub fn new(config: Config, stop: Stop) -> Self {
+        Self { config, stop, idle: RefCell::default(), relations: OnceCell::new(), options: HashMap::new(), has_streamed: Cell::new(false) }
+    }
+
+    /// Registers a table or a query. A name may do without its schema, or be in another case, if only one table fits.
+    /// None if no table does.
+    pub fn table(&mut self, name: &str, options: PostgresOptions) -> Result<Option<SourceTable>> {
+        let table = match options.query {
+            Some(_) => Some(SourceTable { origin: format!("postgres://{} query", self.config.place()), ..Self::unseen(name) }),
+            None => self.resolve(name)?.map(|relation| relation.describe(&self.config.place())),
+        };
+        self.options.extend(table.iter().map(|table| (table.name.clone(), options.clone())));
+        Ok(table)
+    }
+
+    /// What is known of any of its tables before a look at it.
+    pub fn unseen(name: &str) -> SourceTable {
+        SourceTable { name: name.to_owned(), empty_is_credible: true, takes_queries: true, ..SourceTable::default() }
+    }
+
+    fn resolve(&self, name: &str) -> Result<Option<&Relation>> {
+        let tests: [&dyn Fn(&Relation) -> bool; 3] = [
+            &|relation| name.strip_suffix(relation.name.as_str()).and_then(|rest| rest.strip_suffix('.')) == Some(&relation.schema),
+            &|relation| relation.name == name,
+            &|relation| relation.name.eq_ignore_ascii_case(name) || relation.full_name().eq_ignore_ascii_case(name),
+        ];
+        for test in tests {
+            match self.relations()?.iter().filter(|relation| test(relation)).collect::<Vec<_>>().as_slice() {
+                [] => {}
+                [only] => return Ok(Some(only)),
+                several => {
+                    let names: Vec<String> = several.iter().map(|relation| relation.full_name()).collect();
+                    return Err(Error::config(format!("`{name}` fits several tables")).hint(format!("use one of: {}", names.join(", "))));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn relations(&self) -> Result<&[Relation]> {
+        match self.relations.get() {
+            Some(known) => Ok(known),
+            None => self.with(Relation::all).map(|found| self.relations.get_or_init(|| found).as_slice()),
+        }
+    }
+
+    /// A connection on which the work failed may be in any state, and is closed.
+    fn with<T>(&self, work: impl FnOnce(&mut Client) -> Result<T>) -> Result<T> {
+        let mut client = self.idle.take().map_or_else(|| Client::connect(&self.config, &self.stop), Ok)?;
+        let result = work(&mut client).map_err(|error| check::with_remedy(error, client.last_sqlstate()))?;
+        self.idle.replace(Some(client));
+        Ok(result)
+    }
+
+    fn options_of(&self, table: &Table) -> Option<&PostgresOptions> {
+        self.options.get(&table.source.name)
+    }
+
+    fn query_of(&self, table: &Table) -> Option<&str> {
+        self.options_of(table)?.query.as_deref()
+    }
+}
+
+impl Source for PostgresSource {
+    fn discover(&self) -> Result<Vec<SourceTable>> {
+        let offered = self.relations()?.iter().filter(|relation| relation.is_offered);
+        Ok(offered.map(|relation| relation.describe(&self.config.place())).collect())
+    }
+
+    fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
+        self.with(|client| Read { client, config: &self.config, table, query: self.query_of(table) }.run(position, output))
+    }
+
+    fn check(&self, tables: &[&Table], has_log: bool) -> Result<Vec<Error>> {
+        self.with(|client| check::all(self, client, tables, has_log))
+    }
+
+    fn log(&self) -> Option<&dyn Log> {
+        Some(self)
+    }
+}
+
+fn stored(position: &impl Serialize) -> Position {
+    serde_json::to_value(position).unwrap_or_default()
+}

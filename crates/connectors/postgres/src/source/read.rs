@@ -1,0 +1,85 @@
+//! One read of a table, a view or a query: all of it, what is new by its cursor, or the copy that a log starts from.
+
+use alluvion_core::{Change, Extract, Extracted, Output, Position, Result, Table};
+use serde::{Deserialize, Serialize};
+
+use super::catalog::{self, Relation};
+use super::cursor::{self, Bookmark, Cursor};
+use super::log::Copy;
+use super::scan::{self, Scan};
+use super::stored;
+use crate::client::{Client, Config};
+
+/// A table's position.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Reached {
+    /// The last key of a first load that is not finished. The other two are from its first attempt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bookmark: Option<Bookmark>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copy: Option<Copy>,
+}
+
+pub struct Read<'a> {
+    pub client: &'a mut Client,
+    pub config: &'a Config,
+    pub table: &'a Table,
+    pub query: Option<&'a str>,
+}
+
+impl Read<'_> {
+    pub fn run(self, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
+        let Self { client, config, table, query } = self;
+        // Another kind of source may have fed the table before.
+        let mut reached: Reached = position.and_then(|position| Reached::deserialize(position).ok()).unwrap_or_default();
+        let relation = query.is_none().then(|| Relation::find(client, &table.source)).transpose()?;
+        let (relation, after) = (relation.as_ref(), reached.after.take());
+        let from = relation.map_or_else(|| from_query(query.unwrap_or_default()), Relation::sql);
+        let by_cursor = table.extract == Extract::Incremental && after.is_none();
+        let for_log = relation.filter(|_| table.extract == Extract::Log && output.keeps_position());
+        if let Some(relation) = for_log {
+            Copy::wait_for_writers(client, relation, output)?;
+        }
+        let open = if by_cursor { cursor::open_transactions(client)? } else { Vec::new() };
+
+        scan::begin(client, relation, "")?;
+        let (columns, left_out) = match relation {
+            Some(relation) => relation.columns(client, table, output.native_types())?,
+            None => (catalog::columns_of_query(client, &from, table, output.native_types())?, Vec::new()),
+        };
+        if !left_out.is_empty() {
+            output.warn(format!("left out `{}`: the log has no values for generated columns", left_out.join("`, `")));
+        }
+        let mut condition = None;
+        if by_cursor {
+            let mut cursor = Cursor { client, table, relation, from: &from, columns: &columns };
+            let (new_rows, bookmark) = cursor.plan(reached.bookmark.take(), open, output)?;
+            (condition, reached.bookmark) = (new_rows, Some(bookmark));
+        }
+        if let Some(relation) = for_log {
+            reached.copy = Some(Copy::begin(client, relation, reached.copy.take().filter(|_| after.is_some()))?);
+        }
+
+        let place = format!("{} row", table.source.name);
+        let mut scan = Scan { client, config, relation, from: &from, place: &place, columns: &columns, change: None, output };
+        let lists_keys = condition.is_some() && table.reconciles();
+        match &condition {
+            Some(condition) => scan.matching(condition)?,
+            None => scan.all(after, &|key| stored(&Reached { after: Some(key.to_vec()), ..reached.clone() }))?,
+        }
+        if lists_keys {
+            let key: Vec<_> = catalog::places(&columns, &table.key, "key")?.into_iter().map(|at| columns[at].clone()).collect();
+            Scan { columns: &key, change: Some(Change::Present), ..scan }.all(None, &|_| Position::Null)?;
+        }
+        client.batch("COMMIT")?;
+        let has_position = reached.bookmark.is_some() || reached.copy.is_some();
+        Ok(Extracted { position: has_position.then(|| stored(&reached)), complete: condition.is_none() || lists_keys })
+    }
+}
+
+/// The line break ends a comment at the query's end.
+pub fn from_query(query: &str) -> String {
+    format!("({}\n) AS query", query.trim_end().trim_end_matches(';'))
+}
