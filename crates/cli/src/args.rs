@@ -26,6 +26,8 @@ Examples:
     alluvion sync exports warehouse.duckdb --table 'order*' --table customers
   Load the array inside a JSON document, from standard input:
     cat page.json | alluvion sync - warehouse.duckdb --table users --records data.users
+  Copy a database's tables, and keep following their changes:
+    alluvion sync postgres://app@db/shop warehouse.duckdb --table 'public.*' --extract log --follow
   See what would change:
     alluvion sync prices.csv warehouse.duckdb --key sku --type 'price=decimal(12,2)' --dry-run";
 
@@ -71,7 +73,7 @@ pub enum Command {
     #[command(after_help = QUERY_EXAMPLES)]
     Query(QueryArgs),
     /// Forget a table's position, so that its next run reloads it; or drop the table
-    #[command(override_usage = "alluvion reset [OPTIONS] --table <NAME> [[SOURCE] DESTINATION]")]
+    #[command(override_usage = "alluvion reset [OPTIONS] <--table <NAME>|--all> [[SOURCE] DESTINATION]")]
     Reset(ResetArgs),
     /// Print the project file's JSON Schema, for editors
     ConfigSchema,
@@ -129,8 +131,8 @@ pub struct RunFlags {
     /// Let a sweep or a replace lose most or all of a table's rows
     #[arg(long)]
     pub allow_mass_delete: bool,
-    /// Keep streaming a change log (files have none)
-    #[arg(long)]
+    /// Keep streaming the tables with `extract: log`, until a signal ends the run
+    #[arg(long, conflicts_with = "dry_run")]
     pub follow: bool,
     #[command(flatten)]
     pub memory: Memory,
@@ -140,9 +142,9 @@ pub struct RunFlags {
 
 #[derive(Debug, Args)]
 pub struct SyncArgs {
-    /// A file, a folder, a glob in quotes, or `-` for standard input
+    /// A file, a folder, a glob in quotes, `-` for standard input, or a postgres:// URL
     pub source: String,
-    /// A DuckDB file, which is made if it is not there
+    /// A DuckDB file, which is made if it is not there, or a postgres:// URL
     pub destination: String,
     #[command(flatten)]
     pub run: RunFlags,
@@ -248,10 +250,13 @@ pub enum SchemaFormat {
 }
 
 #[derive(Debug, Args)]
-#[command(mut_arg("tables", |tables| tables.required(true)))]
+#[command(mut_arg("tables", |tables| tables.required_unless_present("all")))]
 pub struct ResetArgs {
     #[command(flatten)]
     pub scope: ScopeArgs,
+    /// Reset every table, and drop the replication slot and the publication that their log has at the source
+    #[arg(long)]
+    pub all: bool,
     /// Remove the table, its child tables and its state
     #[arg(long)]
     pub drop: bool,
@@ -259,7 +264,7 @@ pub struct ResetArgs {
 
 #[derive(Debug, Args)]
 pub struct QueryArgs {
-    /// A DuckDB file that exists
+    /// A DuckDB file that exists, or a postgres:// URL
     pub destination: String,
     /// The query
     pub sql: String,

@@ -1,8 +1,6 @@
 //! The table keys and file options as flags. Their help and values come from the project file's schema, and what
 //! they are given is checked like the project file.
 
-use std::path::Path;
-
 use alluvion_core::Error;
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
@@ -14,10 +12,11 @@ use crate::failure::{Place, Result};
 const TABLES: &str = "Tables";
 const FIELDS: &str = "Fields";
 const FILES: &str = "Files";
+const DATABASES: &str = "Databases";
 const LIMITS: &str = "Limits";
 
 /// Under each heading, the keys with the names of their values. A switch has none.
-const KEYS: [(&str, &[(&str, &str)]); 4] = [
+const KEYS: [(&str, &[(&str, &str)]); 5] = [
     (
         TABLES,
         &[
@@ -57,6 +56,17 @@ const KEYS: [(&str, &[(&str, &str)]); 4] = [
             ("date_order", "ORDER"),
         ],
     ),
+    (
+        DATABASES,
+        &[
+            ("query", "SQL"),
+            ("lookback", "SPAN"),
+            ("reconcile", ""),
+            ("publication", "NAME"),
+            ("grants", "ROLES"),
+            ("indexes", "COLUMNS"),
+        ],
+    ),
     (LIMITS, &[("max_depth", "N"), ("max_record_size", "SIZE"), ("max_columns", "N"), ("max_child_tables", "N")]),
 ];
 
@@ -73,7 +83,7 @@ pub struct TableFlags(ArgMatches);
 
 impl TableFlags {
     pub fn input(&self, source: &str) -> Result<Input> {
-        let source = SourceConfig::read(&Node::argument(source), Path::new(""))?;
+        let source = SourceConfig::from_argument(source)?;
         let defaults = Settings::read(&Node::new(Content::Map(self.entries()?), Place::Arguments))?;
         Input::new(source, defaults, Tables::Flags(self.values("table").cloned().collect()))
     }
@@ -185,8 +195,8 @@ fn key_flag(key: &str, value_name: &'static str, heading: &'static str) -> Optio
 
 fn arguments() -> impl Iterator<Item = Arg> {
     let table = flag("table", TABLES).value_name("NAME").action(ArgAction::Append).help(
-        "For a file, a glob or `-`: the table's name (default: the file's stem). \
-         For a folder: the tables to load (repeatable, globs; default: all)",
+        "For a file, a glob, `-` or --query: the table's name (default: the file's stem). \
+         For a folder or a database: the tables to load (repeatable, globs; default: all)",
     );
     let no_header = flag("no-header", FILES).num_args(0).default_missing_value("false").conflicts_with("header");
     let keys =

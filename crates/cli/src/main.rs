@@ -6,6 +6,7 @@ mod commands;
 mod config;
 mod failure;
 mod flags;
+mod logs;
 mod output;
 mod panics;
 mod plan;

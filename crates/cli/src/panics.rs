@@ -11,7 +11,7 @@ static LAST_CAUSE: Mutex<Option<String>> = Mutex::new(None);
 
 /// Runs the program's work. The hook only takes a note, since a connector may catch the panic of a library that was
 /// given a damaged file, and that is no fault of ours.
-pub fn contain(work: impl FnOnce() -> Result<()>) -> Result<()> {
+pub fn contain<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     panic::set_hook(Box::new(|panic| {
         let cause = panic.payload_as_str().and_then(|cause| cause.lines().next()).unwrap_or("a panic");
         let place = panic.location().map(|place| format!(" at {place}")).unwrap_or_default();

@@ -1,18 +1,17 @@
 //! From a sync's config to what the engine runs: the source opened, and its tables found and resolved.
 
 use alluvion_core::{
-    Catalog, Class, Destination, Error, Extracted, Output, Position, Source, SourceTable, Stop, Table,
+    Catalog, Class, Destination, Error, Extracted, Log, Output, Position, Source, SourceTable, Stop, Table,
 };
-use alluvion_engine::SyncSpec;
-use alluvion_files::FileSource;
+use alluvion_engine::{RunOptions, SyncSpec};
 
-use crate::config::{Input, Settings, Tables};
+use crate::config::{Input, OpenSource, Settings, Tables};
 use crate::failure::{Failure, Place, Result, suggest};
 use crate::secrets;
 
 pub struct Plan {
     pub spec: SyncSpec,
-    source: Box<dyn Source>,
+    source: OpenSource,
     /// The settings of each table of the spec.
     settings: Vec<Settings>,
     /// The tables that the source lacks. They stay in the spec, so that a job runs the others and records these as
@@ -21,27 +20,44 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(name: Option<&str>, input: &Input) -> Result<Self> {
-        let mut source = input.source.open(&input.defaults)?;
+    pub fn new(name: Option<&str>, input: &Input, stop: &Stop) -> Result<Self> {
+        Self::of_source(name, input, input.source.open(&input.defaults, stop)?)
+    }
+
+    /// Like [`Self::new`], but waits for a database that is away for the moment.
+    pub fn for_run(name: Option<&str>, input: &Input, options: &RunOptions) -> Result<Self> {
+        let source = input.source.open(&input.defaults, &options.stop)?;
+        if let OpenSource::Postgres(database) = &source {
+            options.retrying(|| database.discover()).map_err(|error| input.source.node.blame_if_config(error))?;
+        }
+        Self::of_source(name, input, source)
+    }
+
+    fn of_source(name: Option<&str>, input: &Input, mut source: OpenSource) -> Result<Self> {
         let chosen = match &input.tables {
             Tables::Listed(tables) => tables.clone(),
-            Tables::All => choose(&source, input, &[])?,
-            Tables::Flags(values) => choose(&source, input, values)?,
+            Tables::All => choose(&mut source, input, &[])?,
+            Tables::Flags(values) => choose(&mut source, input, values)?,
         };
         let (mut tables, mut missing) = (Vec::new(), Vec::new());
         for (name, settings) in &chosen {
-            let found = input.source.find(&mut source, name, settings.file_options()?).unwrap_or_else(|error| {
+            let found = source.find(name, settings)?.unwrap_or_else(|error| {
                 let failure = settings.blame(input.source.node.hide_variables(error));
-                let is_source_at_fault = source.is_single_table() && settings.get("path").is_none();
+                let is_source_at_fault = source.is_single_table(settings) && settings.get("path").is_none();
                 let place = if is_source_at_fault { &input.source.node } else { settings.node_of("path") };
                 missing.push((name.clone(), place.blame(failure.error)));
-                Input::unseen_table(name)
+                input.source.unseen_table(name)
             });
-            tables.push(settings.resolve(found)?);
+            let is_one_of_many = chosen.len() > 1 && !matches!(input.tables, Tables::Listed(_));
+            let name_it = |Failure { error, place }| Failure {
+                error: if is_one_of_many { error.within(name) } else { error },
+                place,
+            };
+            tables.push(settings.resolve(found).map_err(name_it)?);
         }
         Ok(Self {
             spec: SyncSpec { name: name.map(str::to_owned), tables },
-            source: Box::new(source),
+            source,
             settings: chosen.into_iter().map(|(_, settings)| settings).collect(),
             missing,
         })
@@ -90,46 +106,71 @@ impl Plan {
 
 impl Source for Plan {
     fn discover(&self) -> Result<Vec<SourceTable>, Error> {
-        self.source.discover()
+        self.source.get().discover()
+    }
+
+    fn find(&self, table: &Table) -> Result<(), Error> {
+        let Some(Failure { error, .. }) = self.fault_of(table) else { return Ok(()) };
+        // The job stores this message.
+        let hint = error.hint.as_deref().map(secrets::in_message);
+        Err(Error { message: secrets::in_message(&error.message), hint, ..*error })
     }
 
     fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted, Error> {
-        match self.fault_of(table) {
-            // The job stores this message.
-            Some(Failure { error, .. }) => {
-                let hint = error.hint.as_deref().map(secrets::in_message);
-                Err(Error { message: secrets::in_message(&error.message), hint, ..*error })
-            }
-            None => self.source.read(table, position, output),
-        }
+        self.find(table).and_then(|()| self.source.get().read(table, position, output))
+    }
+
+    fn check(&self, tables: &[&Table], has_log: bool) -> Result<Vec<Error>, Error> {
+        let found: Vec<&Table> = tables.iter().copied().filter(|table| self.fault_of(table).is_none()).collect();
+        self.source.get().check(&found, has_log)
+    }
+
+    fn log(&self) -> Option<&dyn Log> {
+        self.source.get().log()
     }
 }
 
 /// The tables that `--table` names or selects; without it, all.
-fn choose(source: &FileSource, input: &Input, values: &[String]) -> Result<Vec<(String, Settings)>> {
-    let flag = Place::Flag("table".into());
+fn choose(source: &mut OpenSource, input: &Input, values: &[String]) -> Result<Vec<(String, Settings)>> {
+    let (flag, is_single) = (Place::Flag("table".into()), source.is_single_table(&input.defaults));
     let names = match values {
-        [name] if source.is_single_table() => vec![name.clone()],
-        [_, _, ..] if source.is_single_table() => {
+        [name] if is_single => vec![name.clone()],
+        [_, _, ..] if is_single => {
             let error = Error::config("the source is one table, and so takes one name");
-            return Err(flag.blame(error.hint("to load several tables, give their folder as the source")));
+            return Err(flag.blame(error.hint("to load several tables, give a folder or a database as the source")));
         }
-        _ => {
-            let offered = source.discover().map_err(|error| input.source.node.blame(error))?;
-            let mut names: Vec<String> = offered.into_iter().map(|table| table.name).collect();
-            if let Some(value) = values.iter().find(|value| !names.iter().any(|name| selects(value, name))) {
-                let error = Error::config(format!("`{value}` matches no table of the source"));
-                return Err(flag.blame(suggest(error, value, &names)));
-            }
-            names.retain(|name| values.is_empty() || values.iter().any(|value| selects(value, name)));
-            names
+        [] if input.defaults.get("query").is_some() => {
+            return Err(flag.blame(Error::config("a query's table needs a name").hint("give it one with --table")));
         }
+        _ => select(source, input, values)?,
     };
     if names.is_empty() {
-        return Err(input.source.node.blame(Error::config("the source has no tables").hint("check its path")));
+        let error = Error::config("the source has no tables")
+            .hint("check its path, or the database's name and the role's rights");
+        return Err(input.source.node.blame(error));
     }
     input.check_table_count(names.len())?;
     Ok(names.into_iter().map(|name| (name, input.defaults.clone())).collect())
+}
+
+fn select(source: &mut OpenSource, input: &Input, values: &[String]) -> Result<Vec<String>> {
+    let mut offered = source.get().discover().map_err(|error| input.source.node.blame_if_config(error))?;
+    // A view has no log. Named, it is refused; among many, it is passed over.
+    offered.retain(|table| table.has_log || !input.defaults.is_by_log());
+    let is_meant = |value: &str, table: &SourceTable| selects(value, &table.name) || selects(value, table.bare_name());
+    let is_chosen = |table: &&SourceTable| values.is_empty() || values.iter().any(|value| is_meant(value, table));
+    let mut names: Vec<String> = offered.iter().filter(is_chosen).map(|table| table.name.clone()).collect();
+    for value in values.iter().filter(|value| !offered.iter().any(|table| is_meant(value, table))) {
+        match source.find(value, &input.defaults)? {
+            Ok(table) if table.takes_queries => names.extend((!names.contains(&table.name)).then_some(table.name)),
+            _ => {
+                let known: Vec<&str> = offered.iter().map(|table| table.name.as_str()).collect();
+                let error = Error::config(format!("`{value}` matches no table of the source"));
+                return Err(Place::Flag("table".into()).blame(suggest(error, value, &known)));
+            }
+        }
+    }
+    Ok(names)
 }
 
 /// Whether a value of `--table` is this name, or a glob that matches it.

@@ -4,7 +4,7 @@ use alluvion_core::{Destination, Error, Feed, Head, Stop, TableName, names};
 use alluvion_duckdb::Access;
 
 use crate::args::ScopeArgs;
-use crate::config::{DestinationConfig, SyncConfig, idle_options, load_project};
+use crate::config::{DestinationConfig, SourceConfig, SyncConfig, idle_options, load_project};
 use crate::failure::{Failure, Result, suggest};
 use crate::output::Console;
 use crate::plan::selects;
@@ -12,6 +12,8 @@ use crate::plan::selects;
 pub struct Scope<'a> {
     args: &'a ScopeArgs,
     targets: Vec<Target>,
+    /// The one that was named on the command line.
+    source: Option<SourceConfig>,
 }
 
 #[derive(Clone)]
@@ -23,7 +25,7 @@ pub struct Target {
 
 impl<'a> Scope<'a> {
     /// `places` is nothing, a destination, or a source and a destination. A destination knows its tables by their
-    /// names and not by their source, which is therefore not looked at.
+    /// names and not by their source, which is therefore looked at only for its log.
     pub fn new(args: &'a ScopeArgs, places: &[String]) -> Result<Self> {
         let mut targets: Vec<Target> = Vec::new();
         match (places, &args.project.file.config) {
@@ -43,7 +45,18 @@ impl<'a> Scope<'a> {
             }
             _ => return Err(Error::config("too many arguments").hint("give at most SOURCE and DESTINATION").into()),
         }
-        Ok(Self { args, targets })
+        let source = if let [source, _] = places { Some(SourceConfig::from_argument(source)?) } else { None };
+        Ok(Self { args, targets, source })
+    }
+
+    pub fn source_of<'s>(&'s self, target: &'s Target, sync: Option<&str>) -> Option<&'s SourceConfig> {
+        let of_project = target.syncs.iter().find(|own| own.name.as_deref() == sync);
+        of_project.map(|own| &own.input.source).or(self.source.as_ref())
+    }
+
+    /// Whether a feed may be from the source on the command line. `--table` settles that by itself.
+    pub fn is_from_source(&self, feed: &Feed) -> bool {
+        !self.args.tables.is_empty() || self.source.as_ref().is_none_or(|source| source.may_have_fed(&feed.origin))
     }
 
     /// Reads each destination. One that fails is reported, and the others go on.

@@ -2,7 +2,6 @@
 //! and then [streams](Log::stream) the changes that the copies do not hold.
 
 use jiff::Timestamp;
-use serde::Serialize;
 
 use crate::{Block, Position, Result, Stop, Table};
 
@@ -73,7 +72,7 @@ pub trait LogOutput {
     fn stop(&self) -> &Stop;
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone)]
 pub struct LogStatus {
     /// What the source calls its hold on the log.
     pub name: String,

@@ -42,6 +42,11 @@ pub struct Extracted {
 pub trait Source {
     fn discover(&self) -> Result<Vec<SourceTable>>;
 
+    /// Fails if the table is known not to be there, before anything is done for it.
+    fn find(&self, _table: &Table) -> Result<()> {
+        Ok(())
+    }
+
     /// Gives the records after `position`, or all of them where there is none. For a table of a log, this is its copy.
     fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted>;
 

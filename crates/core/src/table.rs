@@ -182,8 +182,14 @@ impl Table {
     /// Whether a source need not even fetch this top-level field. In doubt it must, and the engine decides.
     pub fn never_needs(&self, field: &str) -> bool {
         let plain = Naming::Snake.apply(field);
-        let mut deciding = self.cursor.iter().chain(&self.deleted_field).chain(&self.condition).chain(self.selection.include.iter().flatten());
-        let is_left_out = self.selection.exclude.iter().any(|excluded| excluded == field) || self.selection.include.is_some();
+        let mut deciding = self
+            .cursor
+            .iter()
+            .chain(&self.deleted_field)
+            .chain(&self.condition)
+            .chain(self.selection.include.iter().flatten());
+        let is_left_out =
+            self.selection.exclude.iter().any(|excluded| excluded == field) || self.selection.include.is_some();
         is_left_out && !deciding.any(|text| text.contains(field) || Naming::Snake.apply(text).contains(&plain))
     }
 

@@ -87,6 +87,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
     }
 
     fn catch_up(&mut self, source: &dyn Source, log: &dyn Log) -> Result<()> {
+        self.each(|job, at| source.find(job.loaders[at].table))?;
         self.each(|job, at| job.loaders[at].admit(job.context, job.refreshes[at]))?;
         let mut head = self.head()?;
         let mut outdated = Vec::new();

@@ -59,6 +59,11 @@ impl RunOptions {
         Budget::new(self.memory).destination
     }
 
+    /// Repeats work that comes before a run while it fails with a transient error.
+    pub fn retrying<T>(&self, work: impl FnMut() -> Result<T>) -> Result<T> {
+        self.retry().run(work)
+    }
+
     pub(crate) fn retry(&self) -> Retry<'_> {
         Retry { first_wait: self.first_wait, stop: &self.stop }
     }

@@ -30,6 +30,7 @@ pub fn load_table(
     source: &dyn Source,
     full_refresh: bool,
 ) -> Result<()> {
+    source.find(loader.table)?;
     context.options.retry().run(|| {
         // Steps that were committed before a fault are not refreshed again.
         let has_begun = loader.feed().is_some_and(|feed| feed.job_id == context.job.id && feed.unfinished.is_some());
@@ -44,7 +45,7 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &dyn Sour
     let left_unfinished = feed.and_then(|feed| feed.unfinished.as_ref());
     let resumes = left_unfinished == Some(&digest) && !full_refresh && !loader.standing.cleanup.starts_over;
     let is_full = table.extract != Extract::Incremental || full_refresh || left_unfinished.is_some();
-    let earlier_position = feed.and_then(|feed| feed.position.clone());
+    let earlier_position = feed.and_then(|feed| feed.position.clone()).filter(|_| !full_refresh);
     let position = earlier_position.clone().filter(|_| resumes || !is_full);
 
     // Only a source that gives each key once, in order, can say how far a first load has come.

@@ -89,7 +89,7 @@ impl Destination for SqlDestination {
     }
 
     fn rest(&mut self) -> Result<()> {
-        if !self.driver.dialect().excludes_other_writers() {
+        if !self.driver.dialect().is_exclusive() {
             return Ok(());
         }
         self.session.disconnect();

@@ -13,8 +13,8 @@ pub enum Relation {
 pub trait Dialect {
     fn limits(&self) -> Limits;
 
-    /// Whether a connection proves that no other process is writing, so that a job still marked as running is dead.
-    fn excludes_other_writers(&self) -> bool;
+    /// Whether a connection keeps all other processes out, readers too.
+    fn is_exclusive(&self) -> bool;
 
     fn quote(&self, name: &str) -> String {
         format!("\"{}\"", name.replace('"', "\"\""))

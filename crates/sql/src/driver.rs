@@ -24,7 +24,7 @@ pub trait Driver {
     /// Called again after a transient fault has cost the connection.
     fn connect(&self) -> Result<Box<dyn Connection>>;
 
-    /// Lets go of the database until the next `connect`. Called only if it excludes other writers, with all
+    /// Lets go of the database until the next `connect`. Called only if it is exclusive, with all
     /// connections dropped.
     fn rest(&self) -> Result<()> {
         Ok(())
@@ -36,7 +36,7 @@ pub trait Driver {
 
 /// Errors are classified here, where the database's codes are known. Parameters are text, written `$1`, `$2`.
 ///
-/// The methods with a body are for servers; an embedded database needs none of them.
+/// The methods with a body are for servers; an embedded database needs few of them.
 pub trait Connection {
     /// Gives the number of rows changed.
     fn execute(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<u64>;

@@ -48,9 +48,17 @@ pub fn save_job(database: &mut Database<'_>, job: &Job) -> Result<()> {
     for table in [JOBS, JOB_TABLES, EVENTS] {
         database.execute(&format!("DELETE FROM {} WHERE job_id = $1", table.sql(database)), &[Some(&job.id)])?;
     }
-    if database.dialect.excludes_other_writers() {
-        let sql = format!("UPDATE {} SET status = $1 WHERE status = $2", JOBS.sql(database));
-        database.execute(&sql, &[word(Status::Interrupted).as_deref(), word(Status::Running).as_deref()])?;
+    let (jobs, running, interrupted) = (JOBS.sql(database), word(Status::Running), word(Status::Interrupted));
+    for id in database
+        .query(&format!("SELECT job_id FROM {jobs} WHERE status = $1"), &[running.as_deref()])?
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
+        if database.is_dead(&id)? {
+            let sql = format!("UPDATE {jobs} SET status = $1 WHERE job_id = $2 AND status = $3");
+            database.execute(&sql, &[interrupted.as_deref(), Some(&id), running.as_deref()])?;
+        }
     }
     let columns = vec![
         repeated(&job.id, 1),

@@ -1,6 +1,6 @@
 //! `check`: everything that a run would trip over before its first row, found without changing anything.
 
-use alluvion_core::Stop;
+use alluvion_core::{Position, Source, Stop};
 use alluvion_duckdb::Access;
 use serde_json::json;
 
@@ -34,11 +34,12 @@ fn check_one(
     stop: &Stop,
     console: &mut Console,
 ) {
-    let (tables, failures) = match Plan::new(name, input) {
+    let (tables, failures) = match Plan::new(name, input, stop) {
         Ok(plan) => {
-            let mut failures = check_source(&plan, input, stop);
-            failures
-                .extend(destination.into_iter().flat_map(|destination| check_destination(&plan, destination, stop)));
+            let (has_log, of_destination) =
+                destination.map(|destination| check_destination(&plan, destination, stop)).unwrap_or_default();
+            let mut failures = check_source(&plan, input, has_log, stop);
+            failures.extend(of_destination);
             (plan.spec.tables.into_iter().map(|table| table.source.name).collect(), failures)
         }
         Err(failure) => (Vec::new(), vec![failure]),
@@ -54,17 +55,27 @@ fn check_one(
     failures.into_iter().for_each(|failure| console.fail(failure));
 }
 
-fn check_source(plan: &Plan, input: &Input, stop: &Stop) -> Vec<Failure> {
-    if input.source.is_read_once() {
-        return Vec::new();
-    }
-    (0..plan.spec.tables.len()).filter_map(|table| plan.preview(table, stop).err()).collect()
+fn check_source(plan: &Plan, input: &Input, has_log: bool, stop: &Stop) -> Vec<Failure> {
+    let lacking = plan.check(&plan.spec.tables.iter().collect::<Vec<_>>(), has_log).unwrap_or_else(|error| vec![error]);
+    // A read would only trip over the same again.
+    let is_read = |&at: &usize| {
+        (lacking.is_empty() && !input.source.is_read_once()) || plan.fault_of(&plan.spec.tables[at]).is_some()
+    };
+    let unreadable: Vec<Failure> =
+        (0..plan.spec.tables.len()).filter(is_read).filter_map(|at| plan.preview(at, stop).err()).collect();
+    lacking.into_iter().map(Failure::from).chain(unreadable).collect()
 }
 
-fn check_destination(plan: &Plan, destination: &DestinationConfig, stop: &Stop) -> Vec<Failure> {
-    let refusals = destination.with(Access::Preview, &idle_options(stop), |destination| {
+/// Also says whether the sync has a log already, and tests that.
+fn check_destination(plan: &Plan, destination: &DestinationConfig, stop: &Stop) -> (bool, Vec<Failure>) {
+    let checked = destination.with(Access::Preview, &idle_options(stop), |destination| {
         let errors = alluvion_engine::check_destination(&plan.spec, destination)?;
-        Ok(plan.blame_all(errors, destination))
+        let mut failures = plan.blame_all(errors, destination);
+        let names = alluvion_engine::destination_names(&plan.spec, destination).unwrap_or_default();
+        let logs = alluvion_engine::logs_of(destination, plan.spec.name.as_deref(), &names).unwrap_or_default();
+        let positions: Vec<Position> = logs.into_iter().filter_map(|log| log.position).collect();
+        failures.extend(positions.iter().filter_map(|position| plan.log()?.status(position).err()).map(Failure::from));
+        Ok((!positions.is_empty(), failures))
     });
-    refusals.unwrap_or_else(|failure| vec![failure])
+    checked.unwrap_or_else(|failure| (false, vec![failure]))
 }

@@ -43,7 +43,7 @@ pub fn discover(args: &DiscoverArgs, stop: &Stop, console: &mut Console) -> Resu
 }
 
 fn find(sync: Option<&str>, input: &Input, previews: bool, stop: &Stop, console: &mut Console) -> Result<Vec<Found>> {
-    let plan = Plan::new(sync, input)?;
+    let plan = Plan::new(sync, input, stop)?;
     let entry = |table, is_selected, preview| Found { sync: sync.map(str::to_owned), table, is_selected, preview };
     let mut found = Vec::new();
     for (at, table) in plan.spec.tables.iter().enumerate() {

@@ -1,4 +1,4 @@
-//! `reset`: forget how far a table has been read, or drop it.
+//! `reset`: forget how far a table has been read, or drop it; and give up a change log.
 
 use alluvion_core::{Destination, Error, Head, Mode, Stop, TableName, names};
 use alluvion_duckdb::Access;
@@ -7,17 +7,22 @@ use serde_json::json;
 use crate::args::ResetArgs;
 use crate::config::idle_options;
 use crate::failure::Result;
+use crate::logs::KnownLog;
 use crate::output::{Console, count_of, first_of};
 use crate::scope::{Scope, Target, no_such_table};
 
 pub fn reset(args: &ResetArgs, stop: &Stop, console: &mut Console) -> Result<()> {
     console.set("tables", json!([]));
+    console.set("logs", json!([]));
     let scope = Scope::new(&args.scope, &args.scope.places)?;
     // Every name is settled on a reading visit, so a mistake changes nothing and makes no database.
-    let mut loaded = Vec::new();
+    let (mut loaded, mut logs) = (Vec::new(), Vec::new());
     scope.read(stop, console, |target, destination| {
-        let heads = destination.heads()?.into_iter();
-        let own = heads.filter(|head| scope.has_schema(&head.name()) && !scope.feeds(target, head).is_empty());
+        let heads = destination.heads()?;
+        logs.extend(KnownLog::all(&scope, target, &heads, destination)?.into_iter().map(|log| (target.clone(), log)));
+        let own = heads.into_iter().filter(|head| {
+            scope.has_schema(&head.name()) && scope.feeds(target, head).iter().any(|feed| scope.is_from_source(feed))
+        });
         loaded.extend(own.map(|head| (target.clone(), head)));
         Ok(())
     });
@@ -25,11 +30,20 @@ pub fn reset(args: &ResetArgs, stop: &Stop, console: &mut Console) -> Result<()>
         return Ok(());
     }
     let mut chosen = args.scope.tables.iter().map(|name| find(name, &loaded)).collect::<Result<Vec<_>>>()?;
+    if args.all {
+        logs.iter().try_for_each(|(target, log)| give_up(target, log, stop, console))?;
+        let is_of_log = |head: &Head| logs.iter().any(|(_, log)| log.head.tables.contains(&head.name()));
+        chosen.extend((0..loaded.len()).filter(|&at| args.scope.tables.is_empty() || is_of_log(&loaded[at].1)));
+        if chosen.is_empty() && logs.is_empty() {
+            console.line("nothing has been loaded from there; name a table with --table if the source has moved");
+        }
+    }
     chosen.sort_unstable();
     chosen.dedup();
     for (target, head) in chosen.into_iter().map(|at| &loaded[at]) {
         let name = head.name();
         let head = target.destination.with(Access::Write, &idle_options(stop), |destination| {
+            destination.lock(std::slice::from_ref(&name))?;
             let head = current_head(destination, &name)?;
             if args.drop {
                 destination.remove(&head)?;
@@ -40,6 +54,22 @@ pub fn reset(args: &ResetArgs, stop: &Stop, console: &mut Console) -> Result<()>
         })?;
         show(&scope, target, &head, args.drop, console);
     }
+    if args.drop && !args.all && !logs.is_empty() {
+        console.line("warning: the source still keeps a change log for this sync; `alluvion reset --all` gives it up");
+    }
+    Ok(())
+}
+
+/// The source goes first: were the destination to forget the log and then a crash to come, nothing would name the slot.
+fn give_up(target: &Target, log: &KnownLog, stop: &Stop, console: &mut Console) -> Result<()> {
+    let done = target.destination.with(Access::Write, &idle_options(stop), |destination| {
+        destination.lock(&log.head.tables)?;
+        let done = log.ask(stop, |source| source.remove(&log.head.id, log.head.position.as_ref()))?;
+        destination.remove_log(&log.head)?;
+        Ok(done)
+    })?;
+    console.lines(&done);
+    console.add("logs", json!({"sync": log.head.sync, "destination": target.destination.to_string(), "done": done}));
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! `sync` and `run`: load, then sum up.
 
-use alluvion_core::{Error, Stop};
+use alluvion_core::{ByteSize, Error, Stop};
 use alluvion_duckdb::Access;
 use alluvion_engine::{Report, RunOptions};
 use serde_json::json;
@@ -9,6 +9,7 @@ use crate::args::{RunArgs, RunFlags, SyncArgs};
 use crate::config::{DestinationConfig, SyncConfig, load_project};
 use crate::failure::{Failure, Place, Result};
 use crate::output::{Bar, Console, summary};
+use crate::panics;
 use crate::plan::Plan;
 
 pub fn sync(args: &SyncArgs, stop: &Stop, console: &mut Console) -> Result<()> {
@@ -32,9 +33,10 @@ fn run_all(
     console.set("dry_run", flags.dry_run);
     console.set("jobs", json!([]));
     let syncs = syncs()?;
-    if flags.follow {
-        let error = Error::config("files have no change log to follow");
-        let hint = "run it on a schedule, with `extract: incremental` (--extract incremental) to load only what is new";
+    let (followed, others): (Vec<_>, Vec<_>) = syncs.iter().partition(|sync| flags.follow && sync.input.has_log());
+    if flags.follow && followed.is_empty() {
+        let error = Error::config("no table is read from a change log, so there is nothing to follow");
+        let hint = "for a database, add `extract: log` (--extract log); for files, run on a schedule with `extract: incremental`";
         return Err(Place::Flag("follow".into()).blame(error.hint(hint)));
     }
     let options = RunOptions {
@@ -44,43 +46,75 @@ fn run_all(
         stop: stop.clone(),
         ..Default::default()
     };
-    for sync in &syncs {
+    for sync in others {
         if stop.is_requested() && console.has_failed() {
-            break;
+            return Ok(());
         }
         stop.check()?;
-        run_one(sync, flags, &options, console).unwrap_or_else(|failure| console.fail(failure));
+        run_one(sync, flags, &options).tell(sync, flags, console);
     }
+    // These never end by themselves, so each needs a thread, and a share of the memory.
+    let memory = ByteSize(options.memory.0 / followed.len().max(1) as u64).max(RunOptions::LEAST_MEMORY);
+    let options = &RunOptions { follow: true, memory, ..options };
+    std::thread::scope(|scope| {
+        let (sender, endings) = std::sync::mpsc::channel();
+        for sync in followed {
+            let sender = sender.clone();
+            let run = move || panics::contain(|| Ok(run_one(sync, flags, options))).unwrap_or_else(Ending::from);
+            scope.spawn(move || sender.send((sync, run())).is_ok());
+        }
+        drop(sender);
+        endings.into_iter().for_each(|(sync, ending)| ending.tell(sync, flags, console));
+    });
     Ok(())
 }
 
-fn run_one(sync: &SyncConfig, flags: &RunFlags, options: &RunOptions, console: &mut Console) -> Result<()> {
-    let mut plan = Plan::new(sync.name.as_deref(), &sync.input)?;
+/// What became of one sync.
+#[derive(Default)]
+struct Ending {
+    report: Option<Report>,
+    failures: Vec<Failure>,
+}
+
+impl From<Failure> for Ending {
+    fn from(failure: Failure) -> Self {
+        Self { report: None, failures: vec![failure] }
+    }
+}
+
+impl Ending {
+    fn tell(self, sync: &SyncConfig, flags: &RunFlags, console: &mut Console) {
+        self.report.iter().for_each(|report| show(report, sync, flags.dry_run, console));
+        self.failures.into_iter().for_each(|failure| console.fail(failure));
+    }
+}
+
+fn run_one(sync: &SyncConfig, flags: &RunFlags, options: &RunOptions) -> Ending {
+    let mut plan = match Plan::for_run(sync.name.as_deref(), &sync.input, options) {
+        Ok(plan) => plan,
+        Err(failure) => return failure.into(),
+    };
     for table in &mut plan.spec.tables {
         table.allow_mass_delete |= flags.allow_mass_delete;
     }
     // A typo must leave no trace. But when the files of a project in use vanish, `status` should say so.
     let is_in_use = sync.name.is_some() && sync.destination.exists();
     if let Some(failures) = plan.hopeless().filter(|_| !is_in_use) {
-        failures.into_iter().for_each(|failure| console.fail(failure));
-        return Ok(());
+        return Ending { report: None, failures };
     }
     let access = if options.dry_run { Access::Preview } else { Access::Write };
     // The job is reported once the destination is closed, and even if closing fails.
-    let mut finished: Option<(Report, Vec<Failure>)> = None;
+    let mut ending = Ending::default();
     let result = sync.destination.with(access, options, |destination| {
         let mut bar = Bar::new(options.follow);
         let mut report =
             alluvion_engine::run(&plan.spec, &plan, destination, options, &mut |progress| bar.show(&progress))?;
-        let failures = plan.blame_all(std::mem::take(&mut report.errors), destination);
-        finished = Some((report, failures));
+        ending.failures = plan.blame_all(std::mem::take(&mut report.errors), destination);
+        ending.report = Some(report);
         Ok(())
     });
-    if let Some((report, failures)) = finished {
-        show(&report, sync, options.dry_run, console);
-        failures.into_iter().for_each(|failure| console.fail(failure));
-    }
-    result
+    ending.failures.extend(result.err());
+    ending
 }
 
 fn show(report: &Report, sync: &SyncConfig, dry_run: bool, console: &mut Console) {

@@ -1,6 +1,8 @@
 //! `status`: for each table, how fresh it is and how its last job went.
 
-use alluvion_core::{Counts, Destination, Feed, Head, Job, Mode, Status, Stop, TableName, TableOutcome};
+use alluvion_core::{
+    ByteSize, Counts, Destination, Feed, Head, Job, LogStatus, Mode, Status, Stop, TableName, TableOutcome,
+};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
@@ -8,9 +10,11 @@ use serde_json::json;
 use super::jobs::ALL_JOBS;
 use crate::args::StatusArgs;
 use crate::failure::Result;
-use crate::output::{Console, Grid, summary, time, time_between, word};
+use crate::logs::KnownLog;
+use crate::output::{Console, Grid, first_of, summary, time, time_between, word};
 use crate::plan::Plan;
 use crate::scope::{Scope, Target};
+use crate::secrets;
 
 /// One sync's use of one root table.
 #[derive(Debug, Default, Serialize)]
@@ -84,11 +88,17 @@ impl Row {
 
 pub fn status(args: &StatusArgs, stop: &Stop, console: &mut Console) -> Result<()> {
     console.set("tables", json!([]));
+    console.set("logs", json!([]));
     let scope = Scope::new(&args.scope, &args.scope.places)?;
-    let (mut rows, mut known) = (Vec::new(), Vec::new());
+    let (mut rows, mut known, mut logs) = (Vec::new(), Vec::new(), Vec::new());
     scope.read(stop, console, |target, destination| {
         let heads = destination.heads()?;
-        rows.extend(rows_of(&scope, target, &heads, destination)?);
+        rows.extend(rows_of(&scope, target, &heads, destination, stop)?);
+        logs.extend(
+            KnownLog::all(&scope, target, &heads, destination)?
+                .into_iter()
+                .map(|log| (target.destination.to_string(), log)),
+        );
         known.extend(heads);
         Ok(())
     });
@@ -99,10 +109,53 @@ pub fn status(args: &StatusArgs, stop: &Stop, console: &mut Console) -> Result<(
         scope.check_nothing_named(&known)?;
         console.line("no tables have been loaded");
     }
+    for (destination, log) in &logs {
+        show_log(log, destination, stop, console);
+    }
     Ok(())
 }
 
-fn rows_of(scope: &Scope<'_>, target: &Target, heads: &[Head], destination: &mut dyn Destination) -> Result<Vec<Row>> {
+/// A source that is away, or has lost its log, is part of the status and no failure of the command.
+fn show_log(log: &KnownLog, destination: &str, stop: &Stop, console: &mut Console) {
+    let Some(position) = &log.head.position else { return };
+    let tables: Vec<String> = log.head.tables.iter().map(ToString::to_string).collect();
+    let (status, fault) = match log.ask(stop, |source| source.status(position)) {
+        Ok(status) => (Some(status), None),
+        Err(failure) => (None, Some(failure.error)),
+    };
+    console.gap();
+    console.line(format!("log of {}:", first_of(&tables, 3)));
+    console.lines(status.iter().map(|LogStatus { name, is_active, lag_bytes, retained_bytes, as_of }| {
+        let age = as_of.map(|at| format!("; whole as of {} ({} ago)", time(at), time_between(at, Timestamp::now())));
+        let (lag, retained) = (ByteSize(*lag_bytes).rounded(), ByteSize(*retained_bytes).rounded());
+        let state = if *is_active { "streaming" } else { "idle" };
+        format!("  slot {name}, {state}: lag {lag}, retained {retained}{}", age.unwrap_or_default())
+    }));
+    let error = fault.as_ref().map(|fault| secrets::in_message(&fault.message));
+    let hint = fault.and_then(|fault| fault.hint);
+    console.lines(error.iter().chain(&hint).map(|line| format!("  {line}")));
+    let entry = json!({
+        "sync": log.head.sync,
+        "destination": destination,
+        "tables": log.head.tables,
+        "slot": status.as_ref().map(|status| &status.name),
+        "active": status.as_ref().map(|status| status.is_active),
+        "lag_bytes": status.as_ref().map(|status| status.lag_bytes),
+        "retained_bytes": status.as_ref().map(|status| status.retained_bytes),
+        "as_of": status.as_ref().and_then(|status| status.as_of),
+        "error": error,
+        "hint": hint,
+    });
+    console.add("logs", entry);
+}
+
+fn rows_of(
+    scope: &Scope<'_>,
+    target: &Target,
+    heads: &[Head],
+    destination: &mut dyn Destination,
+    stop: &Stop,
+) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for head in heads {
         let row = |feed: &Feed| Row::new(target, feed.sync.as_deref(), Some(&head.name())).fed_by(feed);
@@ -112,7 +165,7 @@ fn rows_of(scope: &Scope<'_>, target: &Target, heads: &[Head], destination: &mut
     let mut planned = Vec::new();
     for sync in &target.syncs {
         let name = sync.name.as_deref();
-        let Ok(plan) = Plan::new(name, &sync.input) else { continue };
+        let Ok(plan) = Plan::new(name, &sync.input, stop) else { continue };
         planned.push(name);
         for (table, wanted) in plan.spec.tables.iter().zip(alluvion_engine::destination_names(&plan.spec, destination)?)
         {

@@ -11,13 +11,13 @@ mod yaml;
 
 use std::path::Path;
 
-use alluvion_core::{Error, SourceTable};
+use alluvion_core::Error;
 
 pub use self::destination::{DestinationConfig, idle_options};
 pub use self::node::{Content, Entries, Node};
 pub use self::project::{FILE_NAMES, load_project};
 pub use self::settings::Settings;
-pub use self::source::SourceConfig;
+pub use self::source::{OpenSource, SourceConfig};
 use crate::failure::Result;
 
 #[derive(Debug, Clone)]
@@ -64,8 +64,8 @@ impl Input {
     pub fn new(source: SourceConfig, defaults: Settings, tables: Tables) -> Result<Self> {
         let input = Self { source, defaults, tables };
         let check = |name: &str, settings: &Settings| {
-            settings.file_options()?;
-            settings.resolve(Self::unseen_table(name)).map(drop)
+            input.source.check(settings)?;
+            settings.resolve(input.source.unseen_table(name)).map(drop)
         };
         match &input.tables {
             Tables::All | Tables::Flags(_) => check("table", &input.defaults)?,
@@ -77,14 +77,16 @@ impl Input {
         Ok(input)
     }
 
-    /// Stands for a table that has not been looked at, or is not there. Files bring no key or log of their own.
-    pub fn unseen_table(name: &str) -> SourceTable {
-        SourceTable { name: name.to_owned(), ..Default::default() }
+    pub fn has_log(&self) -> bool {
+        match &self.tables {
+            Tables::Listed(tables) => tables.iter().any(|(_, settings)| settings.is_by_log()),
+            Tables::All | Tables::Flags(_) => self.defaults.is_by_log(),
+        }
     }
 
     /// Some keys make sense as a default only while there is one table.
     pub fn check_table_count(&self, count: usize) -> Result<()> {
-        for key in ["name", "path"] {
+        for key in ["name", "path", "query"] {
             if let Some(node) = self.defaults.get(key).filter(|_| count > 1) {
                 let error = Error::config(format!("`{key}` belongs to one table, and this sync has {count}"));
                 return Err(node.blame(error.hint("move it to a table under `tables`")));

@@ -76,8 +76,10 @@ fn read_sync(name: &str, node: &Node, base: &Path) -> Result<SyncConfig> {
     let defaults = Settings::read(&node.with_entries(entries))?.over(&source.options);
     let tables = match tables {
         Some(tables) => Tables::Listed(read_tables(&tables, &defaults)?),
-        // The files of a `path` are one table, which needs a name.
-        None if defaults.get("path").is_some() => Tables::Listed(vec![(name.to_owned(), defaults.clone())]),
+        // The files of a `path` are one table, which needs a name. So is a query.
+        None if defaults.get("path").or(defaults.get("query")).is_some() => {
+            Tables::Listed(vec![(name.to_owned(), defaults.clone())])
+        }
         None => Tables::All,
     };
     SyncConfig::new(Some(name), Input::new(source, defaults, tables)?, destination)

@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 
 use alluvion_core::TableOptions;
 use alluvion_files::FileOptions;
+use alluvion_postgres::PostgresOptions;
+use alluvion_postgres::client::KEYWORDS;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
@@ -14,6 +16,7 @@ pub type Properties = Map<String, Value>;
 
 pub static TABLE: LazyLock<Properties> = LazyLock::new(properties_of::<TableOptions>);
 pub static FILE: LazyLock<Properties> = LazyLock::new(properties_of::<FileOptions>);
+pub static POSTGRES: LazyLock<Properties> = LazyLock::new(properties_of::<PostgresOptions>);
 
 fn properties_of<T: JsonSchema>() -> Properties {
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
@@ -44,7 +47,7 @@ fn loosen(schema: &mut Value) {
 
 /// Every key that a table takes, with its schema.
 pub fn table_properties() -> impl Iterator<Item = (&'static str, &'static Value)> {
-    TABLE.iter().chain(FILE.iter()).map(|(key, schema)| (key.as_str(), schema))
+    TABLE.iter().chain(FILE.iter()).chain(POSTGRES.iter()).map(|(key, schema)| (key.as_str(), schema))
 }
 
 pub fn table_keys() -> impl Iterator<Item = &'static str> {
@@ -72,15 +75,21 @@ pub fn document() -> String {
         Properties::new(),
         &["type", "path"],
     );
+    let postgres = |options: &[&str]| {
+        let keywords = KEYWORDS.iter().map(|keyword| ((*keyword).to_owned(), json!({"type": ["string", "integer"]})));
+        let url = json!({"description": "A postgres:// URL, in place of libpq's keywords.", "type": "string"});
+        let own = json!({"type": {"enum": ["postgres", "postgresql"]}, "url": url});
+        closed(own, keywords.chain(options.iter().map(|key| as_in_table(key))).collect(), &["type"])
+    };
     let sync = closed(
         json!({
             "source": {
                 "description": "Where the data comes from: a path, a URL, or a map with `type` and options.",
-                "anyOf": [{"type": "string"}, file_source],
+                "anyOf": [{"type": "string"}, file_source, postgres(&["publication"])],
             },
             "destination": {
                 "description": "Where the data goes: a path, a URL, or a map with `type` and options.",
-                "anyOf": [{"type": "string"}, duckdb],
+                "anyOf": [{"type": "string"}, duckdb, postgres(&[])],
             },
             "tables": {
                 "description": "The tables to sync, by their names in the source. Default: all that it offers.",

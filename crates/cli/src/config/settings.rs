@@ -1,7 +1,8 @@
-//! The settings of a table as one map of table keys and file options, laid over the defaults of its sync.
+//! The settings of a table as one map of table keys and source options, laid over the defaults of its sync.
 
 use alluvion_core::{Error, SourceTable, Table, TableOptions};
 use alluvion_files::FileOptions;
+use alluvion_postgres::PostgresOptions;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -23,6 +24,7 @@ impl Settings {
         let settings = Self { owner: map.with_entries(Entries::new()), entries };
         settings.part::<TableOptions>(&schema::TABLE)?;
         settings.part::<FileOptions>(&schema::FILE)?;
+        settings.postgres_options()?;
         Ok(settings)
     }
 
@@ -45,6 +47,14 @@ impl Settings {
         let options: FileOptions = self.part(&schema::FILE)?;
         options.check().map_err(|error| self.blame(error))?;
         Ok(options)
+    }
+
+    pub fn postgres_options(&self) -> Result<PostgresOptions> {
+        self.part(&schema::POSTGRES)
+    }
+
+    pub fn is_by_log(&self) -> bool {
+        self.get("extract").is_some_and(|node| node.text().is_ok_and(|text| text == "log"))
     }
 
     pub fn resolve(&self, source: SourceTable) -> Result<Table> {

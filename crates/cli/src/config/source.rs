@@ -2,27 +2,49 @@
 
 use std::path::{Path, PathBuf};
 
-use alluvion_core::{Error, Source, SourceTable};
-use alluvion_files::{FileOptions, FileSource};
+use alluvion_core::{Error, Source, SourceTable, Stop};
+use alluvion_files::FileSource;
+use alluvion_postgres::PostgresSource;
+use alluvion_postgres::client::Config;
 
-use super::address::{Address, ORDER_HINT, has_extension};
+use super::address::{Address, ORDER_HINT, PostgresAddress, has_extension};
 use super::node::Node;
 use super::schema;
 use super::settings::Settings;
-use crate::failure::Result;
+use crate::failure::{Result, suggest};
 
 #[derive(Debug, Clone)]
 pub struct SourceConfig {
-    location: String,
-    base: PathBuf,
+    kind: Kind,
     pub node: Node,
     /// The options in the source's own map: the defaults beneath those of the sync.
     pub options: Settings,
 }
 
+#[derive(Debug, Clone)]
+enum Kind {
+    Files(Location),
+    Postgres(Box<Config>),
+}
+
+#[derive(Debug, Clone)]
+pub struct Location {
+    text: String,
+    base: PathBuf,
+}
+
+pub enum OpenSource {
+    Files(Box<FileSource>, Location),
+    Postgres(Box<PostgresSource>),
+}
+
 impl SourceConfig {
     /// Relative paths start from `base`.
     pub fn read(node: &Node, base: &Path) -> Result<Self> {
+        if let Some(PostgresAddress { config, options }) = PostgresAddress::read(node, &["publication"])? {
+            let options = Settings::read(&node.with_entries(options))?;
+            return Ok(Self { kind: Kind::Postgres(Box::new(config)), node: node.clone(), options });
+        }
         let keys: Vec<&str> = schema::FILE.keys().map(String::as_str).filter(|&key| key != "path").collect();
         let address = Address::read(node, "source", "file", &keys)?;
         if has_extension(Path::new(&address.path), &["duckdb", "ddb"]) {
@@ -30,29 +52,111 @@ impl SourceConfig {
             return Err(address.node.blame(error.hint(ORDER_HINT)));
         }
         let options = Settings::read(&node.with_entries(address.options))?;
-        Ok(Self { location: address.path, base: base.to_owned(), node: address.node, options })
+        Ok(Self {
+            kind: Kind::Files(Location { text: address.path, base: base.to_owned() }),
+            node: address.node,
+            options,
+        })
+    }
+
+    pub fn from_argument(text: &str) -> Result<Self> {
+        Self::read(&Node::argument(text), Path::new(""))
     }
 
     /// The file or folder that it reads, if it reads one.
     pub fn path(&self) -> Option<PathBuf> {
-        Some(self.base.join(&self.location))
+        match &self.kind {
+            Kind::Files(Location { text, base }) => Some(base.join(text)),
+            Kind::Postgres(_) => None,
+        }
     }
 
     /// Whether a look at the records would use them up.
     pub fn is_read_once(&self) -> bool {
-        self.location == "-"
+        matches!(&self.kind, Kind::Files(location) if location.text == "-")
     }
 
-    pub fn open(&self, defaults: &Settings) -> Result<FileSource> {
-        FileSource::new(&self.location, &self.base, defaults.file_options()?).map_err(|error| self.node.blame(error))
-    }
-
-    /// Registers a table with the opened source, and makes sure that it has files.
-    pub fn find(&self, source: &mut FileSource, name: &str, options: FileOptions) -> Result<SourceTable, Error> {
-        // The source itself looks only for a folder's stems before it reads.
-        if options.path.is_some() || source.is_single_table() {
-            FileSource::new(&self.location, &self.base, options.clone())?.discover()?;
+    /// Whether a table with this origin may have come from here. Files can move, so any may.
+    pub fn may_have_fed(&self, origin: &str) -> bool {
+        match &self.kind {
+            Kind::Files(_) => !origin.starts_with("postgres://"),
+            Kind::Postgres(config) => origin.starts_with(&PostgresSource::origin(config, "")),
         }
-        source.table(name, options)
+    }
+
+    /// Checks the options that belong to one kind of source.
+    pub fn check(&self, settings: &Settings) -> Result<()> {
+        let (foreign, kind) = match self.kind {
+            Kind::Files(_) => (&schema::POSTGRES, "a Postgres source"),
+            Kind::Postgres(_) => (&schema::FILE, "files"),
+        };
+        if let Some((key, node)) = foreign.keys().find_map(|key| Some((key, settings.get(key)?))) {
+            return Err(node.blame(Error::config(format!("`{key}` is only for {kind}")).hint("remove it")));
+        }
+        settings.file_options().map(drop)
+    }
+
+    /// Stands for a table that has not been looked at, or is not there. A database's may have a key and a log.
+    pub fn unseen_table(&self, name: &str) -> SourceTable {
+        match self.kind {
+            Kind::Files(_) => SourceTable { name: name.to_owned(), ..Default::default() },
+            Kind::Postgres(_) => SourceTable {
+                schema: name.split_once('.').map(|(schema, _)| schema.to_owned()),
+                key: vec!["its primary key".to_owned()],
+                has_log: true,
+                ..PostgresSource::unseen(name)
+            },
+        }
+    }
+
+    pub fn open(&self, defaults: &Settings, stop: &Stop) -> Result<OpenSource> {
+        Ok(match &self.kind {
+            Kind::Files(location) => {
+                let source = FileSource::new(&location.text, &location.base, defaults.file_options()?);
+                OpenSource::Files(Box::new(source.map_err(|error| self.node.blame(error))?), location.clone())
+            }
+            Kind::Postgres(config) => {
+                OpenSource::Postgres(Box::new(PostgresSource::new(Config::clone(config), stop.clone())))
+            }
+        })
+    }
+}
+
+impl OpenSource {
+    pub fn get(&self) -> &dyn Source {
+        match self {
+            Self::Files(source, _) => source.as_ref(),
+            Self::Postgres(source) => source.as_ref(),
+        }
+    }
+
+    /// Whether these settings make one table of it, whose name is the user's to choose.
+    pub fn is_single_table(&self, settings: &Settings) -> bool {
+        match self {
+            Self::Files(source, _) => source.is_single_table(),
+            Self::Postgres(_) => settings.get("query").is_some(),
+        }
+    }
+
+    /// Registers a table. The inner error is why the source does not have it.
+    pub fn find(&mut self, name: &str, settings: &Settings) -> Result<Result<SourceTable, Error>> {
+        match self {
+            Self::Files(source, Location { text, base }) => {
+                let options = settings.file_options()?;
+                // The source itself looks only for a folder's stems before it reads.
+                let has_files = match options.path.is_some() || source.is_single_table() {
+                    true => FileSource::new(text, base, options.clone()).and_then(|own| own.discover()).map(drop),
+                    false => Ok(()),
+                };
+                Ok(has_files.and_then(|()| source.table(name, options)))
+            }
+            Self::Postgres(source) => match source.table(name, settings.postgres_options()?).transpose() {
+                Some(found) => Ok(found),
+                None => {
+                    let offered: Vec<String> = source.discover()?.into_iter().map(|table| table.name).collect();
+                    Ok(Err(suggest(Error::config(format!("the source has no table `{name}`")), name, &offered)))
+                }
+            },
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use alluvion_core::{Adjustment, Class, Error, Result, StoredColumn, TableName};
@@ -13,12 +14,14 @@ use crate::Settings;
 use crate::dialect::{DuckDialect, type_named};
 use crate::file::OpenFile;
 use crate::interrupt::Interrupter;
+use crate::locks::Locks;
 
 pub struct DuckDriver {
     /// None while it rests.
     file: RefCell<Option<OpenFile>>,
     path: PathBuf,
     settings: Settings,
+    locks: Rc<RefCell<Locks>>,
     dialect: Arc<DuckDialect>,
 }
 
@@ -26,6 +29,7 @@ struct DuckConnection {
     connection: duckdb::Connection,
     dialect: Arc<DuckDialect>,
     interrupter: Interrupter,
+    locks: Rc<RefCell<Locks>>,
 }
 
 impl DuckDriver {
@@ -33,7 +37,13 @@ impl DuckDriver {
         let file = open(path, settings)?;
         let catalog = file.connection.query_row("SELECT current_database()", [], |row| row.get(0)).map_err(classify)?;
         let dialect = Arc::new(DuckDialect { catalog });
-        Ok(Self { file: RefCell::new(Some(file)), path: path.to_owned(), settings: settings.clone(), dialect })
+        Ok(Self {
+            file: RefCell::new(Some(file)),
+            path: path.to_owned(),
+            settings: settings.clone(),
+            locks: Rc::new(RefCell::new(Locks::new(path))),
+            dialect,
+        })
     }
 }
 
@@ -59,15 +69,21 @@ impl Driver for DuckDriver {
         let connection = self.file.borrow_mut().insert(file).connection.try_clone().map_err(classify)?;
         connection.execute_batch(IN_UTC).map_err(classify)?;
         let interrupter = Interrupter::watch(&connection, self.settings.stop.clone());
-        Ok(Box::new(DuckConnection { connection, dialect: Arc::clone(&self.dialect), interrupter }))
+        Ok(Box::new(DuckConnection {
+            connection,
+            dialect: Arc::clone(&self.dialect),
+            interrupter,
+            locks: Rc::clone(&self.locks),
+        }))
     }
 
     fn rest(&self) -> Result<()> {
+        self.locks.borrow_mut().publish()?;
         self.file.take().map_or(Ok(()), OpenFile::close)
     }
 
     fn close(self: Box<Self>) -> Result<()> {
-        self.rest()
+        self.file.take().map_or(Ok(()), OpenFile::close)
     }
 }
 
@@ -113,6 +129,15 @@ impl Connection for DuckConnection {
             .map_err(classify)?;
         appender.append_record_batch(batch).and_then(|()| appender.flush()).map_err(classify)?;
         Ok(Vec::new())
+    }
+
+    fn try_lock(&mut self, name: &str) -> Result<bool> {
+        Ok(self.locks.borrow_mut().take(name))
+    }
+
+    fn unlock(&mut self, name: &str) -> Result<()> {
+        self.locks.borrow_mut().release(name);
+        Ok(())
     }
 
     fn has_schema(&mut self, schema: &str) -> Result<bool> {

@@ -56,7 +56,7 @@ impl Dialect for DuckDialect {
         }
     }
 
-    fn excludes_other_writers(&self) -> bool {
+    fn is_exclusive(&self) -> bool {
         true
     }
 

@@ -178,8 +178,8 @@ impl Source for FileSource {
                 return Err(Error::system(format!("{} cannot be read a second time", file.shown)).hint(hint));
             }
         }
-        // The stored position, for what it remembers rather than for where to start.
-        let earlier = position;
+        let earlier = position.or(output.earlier_position()).cloned();
+        let earlier = earlier.as_ref();
         let mut readings = position::readings(earlier);
         // Rows appended from standard input must not make the table forget its files.
         let keeps_files = self.location.is_none() && table.mode == Mode::Append;

@@ -19,11 +19,17 @@ pub fn shred(rows: &TypedRows, shredder: &mut Shredder<'_>) -> Result<()> {
         let keeps_type = keeps_types && rule.declared.is_none() && !is_unpacked;
         let Settled { ty, values, reads_as } = value::settle(column, keeps_type)?;
         let native = column.native.clone().filter(|_| keeps_type);
-        if rule.loaded && rule.declared.is_none() && (native.is_some() || reads_as != ty || (*values.data_type() != ty.arrow() && !ty.is_array())) {
+        if rule.loaded
+            && rule.declared.is_none()
+            && (native.is_some() || reads_as != ty || (*values.data_type() != ty.arrow() && !ty.is_array()))
+        {
             fixed.push((node, ty, native));
         }
         let leaf = Leaf::of_type(&values, reads_as)?;
-        columns.push((node, if arrow::is_json(ty) && is_left_alone { Column::Verbatim(leaf) } else { Column::Leaf(leaf) }));
+        columns.push((
+            node,
+            if arrow::is_json(ty) && is_left_alone { Column::Verbatim(leaf) } else { Column::Leaf(leaf) },
+        ));
     }
     let mut walk = Rows::bind(&columns, tree);
     for (node, ty, native) in fixed {

@@ -27,12 +27,16 @@ pub fn settle(column: &TypedColumn, keeps_type: bool) -> Result<Settled> {
     let ty = match column.ty {
         ty @ Type::Array { element, dimensions } => {
             let is_sure = matches!(element.ty(), Type::Text | Type::Json | Type::Uuid) || element.ty().is_integer();
-            return held(if is_sure || all().all(|text| fits(text, ty)) { ty } else { Type::Text.array(dimensions) }, values);
+            return held(
+                if is_sure || all().all(|text| fits(text, ty)) { ty } else { Type::Text.array(dimensions) },
+                values,
+            );
         }
         ty if !column.native.as_ref().is_some_and(NativeType::is_number) => ty,
         _ if keeps_type => return Ok(Settled { ty: Type::Text, values, reads_as: ANY_NUMBER }),
         _ => {
-            let scale = all().filter_map(|text| text.split_once('.')).map(|(_, fraction)| fraction.len()).max().unwrap_or(0);
+            let scale =
+                all().filter_map(|text| text.split_once('.')).map(|(_, fraction)| fraction.len()).max().unwrap_or(0);
             Type::Decimal { precision: Type::MAX_PRECISION, scale: scale.min(Type::MAX_PRECISION.into()) as u8 }
         }
     };

@@ -61,7 +61,9 @@ impl Builder {
             (Kind::Oid, _) => Self::Oid(Default::default()),
             (Kind::Float4, _) => Self::Float4(Default::default()),
             (Kind::Float8, _) => Self::Float8(Default::default()),
-            (Kind::Numeric, Type::Decimal { scale, .. }) => Self::Decimal(Decimal128Builder::new().with_data_type(arrow()), scale),
+            (Kind::Numeric, Type::Decimal { scale, .. }) => {
+                Self::Decimal(Decimal128Builder::new().with_data_type(arrow()), scale)
+            }
             (Kind::Numeric, _) => Self::Numeric(Default::default()),
             (Kind::Money, _) => Self::Money(Decimal128Builder::new().with_data_type(arrow())),
             (Kind::Date, _) => Self::Date(Default::default()),
@@ -127,10 +129,14 @@ impl Builder {
                 }
             }
             Self::Uuid(values) => {
-                values.append_value(uuid::Uuid::from_slice(bytes).ok()?.hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer()));
+                values.append_value(
+                    uuid::Uuid::from_slice(bytes).ok()?.hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer()),
+                );
             }
             Self::Bytea(values) => values.append_value(bytes),
-            Self::Text(values, skipped) => values.append_value(simdutf8::basic::from_utf8(bytes.get(*skipped..)?).ok()?),
+            Self::Text(values, skipped) => {
+                values.append_value(simdutf8::basic::from_utf8(bytes.get(*skipped..)?).ok()?)
+            }
         }
         Some(Pushed::Held)
     }
@@ -242,11 +248,15 @@ impl<'b> Numeric<'b> {
         };
         let top = self.weight.max(0);
         let _ = write!(text, "{}", self.digit(top));
-        (0..top).rev().for_each(|power| drop(write!(text, "{:04}", self.digit(power))));
+        for power in (0..top).rev() {
+            let _ = write!(text, "{:04}", self.digit(power));
+        }
         if self.scale > 0 {
             text.push('.');
             let end = text.len() + self.scale;
-            (1..=self.scale.div_ceil(4) as i32).for_each(|place| drop(write!(text, "{:04}", self.digit(-place))));
+            for place in 1..=self.scale.div_ceil(4) as i32 {
+                let _ = write!(text, "{:04}", self.digit(-place));
+            }
             text.truncate(end);
         }
         text

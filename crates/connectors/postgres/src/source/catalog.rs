@@ -4,8 +4,9 @@ use alluvion_core::{Class, Error, Extract, Naming, Result, SourceTable, Table};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::PostgresSource;
 use super::rows::Column;
-use crate::client::{Client, quote_name};
+use crate::client::{Client, Config, quote_name};
 use crate::types::Types;
 
 #[derive(Debug, Clone, Deserialize)]
@@ -46,7 +47,8 @@ const RELATIONS: &str = "\
 pub fn records<T: DeserializeOwned>(client: &mut Client, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<T>> {
     let rows = client.query(&format!("SELECT row_to_json(record) FROM ({sql}) AS record"), parameters)?;
     let read = |json: String| {
-        serde_json::from_str(&json).map_err(|error| Error::system(format!("Postgres's catalog cannot be read: {error}")))
+        serde_json::from_str(&json)
+            .map_err(|error| Error::system(format!("Postgres's catalog cannot be read: {error}")))
     };
     rows.into_iter().flatten().flatten().map(read).collect()
 }
@@ -73,7 +75,8 @@ impl Relation {
         let sql = format!("{RELATIONS} AND n.nspname = $1 AND c.relname = $2");
         let found = records(client, &sql, &[table.schema.as_deref(), Some(table.bare_name())])?.pop();
         found.ok_or_else(|| {
-            Error::data(format!("the source has no table {}", table.name)).hint("if it is gone for good, take it out of the sync")
+            Error::data(format!("the source has no table {}", table.name))
+                .hint("if it is gone for good, take it out of the sync")
         })
     }
 
@@ -89,12 +92,11 @@ impl Relation {
         matches!(self.kind, 'r' | 'p')
     }
 
-    /// `place` is the server and database.
-    pub fn describe(&self, place: &str) -> SourceTable {
+    pub fn describe(&self, config: &Config) -> SourceTable {
         SourceTable {
             name: self.full_name(),
             schema: Some(self.schema.clone()),
-            origin: format!("postgres://{place} {}", self.full_name()),
+            origin: PostgresSource::origin(config, &self.full_name()),
             key: self.key.clone(),
             has_log: self.is_table() && self.is_logged && !self.has_heirs,
             empty_is_credible: true,
@@ -103,7 +105,12 @@ impl Relation {
     }
 
     /// The log has no values for generated columns, so a table that is read from it does without them.
-    pub fn columns(&self, client: &mut Client, table: &Table, native_types: Option<&str>) -> Result<(Vec<Column>, Vec<String>)> {
+    pub fn columns(
+        &self,
+        client: &mut Client,
+        table: &Table,
+        native_types: Option<&str>,
+    ) -> Result<(Vec<Column>, Vec<String>)> {
         #[derive(Deserialize)]
         struct Attribute {
             name: String,
@@ -125,9 +132,15 @@ impl Relation {
     }
 }
 
-pub fn columns_of_query(client: &mut Client, from: &str, table: &Table, native_types: Option<&str>) -> Result<Vec<Column>> {
+pub fn columns_of_query(
+    client: &mut Client,
+    from: &str,
+    table: &Table,
+    native_types: Option<&str>,
+) -> Result<Vec<Column>> {
     let (mut types, mut columns) = (Types::default(), Vec::<Column>::new());
-    let in_query = |error: Error| if error.class == Class::System { error.within("`query`").at_key("query") } else { error };
+    let in_query =
+        |error: Error| if error.class == Class::System { error.within("`query`").at_key("query") } else { error };
     for described in client.describe(&format!("SELECT * FROM {from}")).map_err(in_query)? {
         if columns.iter().any(|column| column.name == described.name) {
             let error = Error::config(format!("the query has two columns called `{}`", described.name));

@@ -31,7 +31,8 @@ pub fn all(source: &PostgresSource, client: &mut Client, tables: &[&Table], has_
     for &table in tables {
         let relation = source.query_of(table).is_none().then(|| Relation::find(client, &table.source)).transpose()?;
         if table.extract == Extract::Incremental {
-            problems.extend(cursor::check(table, relation.as_ref()).err().map(|error| error.within(&table.source.name)));
+            problems
+                .extend(cursor::check(table, relation.as_ref()).err().map(|error| error.within(&table.source.name)));
         }
         if let Some(relation) = relation {
             problems.extend(reading(client, table, &relation)?);
@@ -70,7 +71,10 @@ fn reading(client: &mut Client, table: &Table, relation: &Relation) -> Result<Ve
         problems.push(lacks(format!("the role may not use the source's schema {}", relation.schema), statement));
     }
     if needs_whole || rights.hidden_columns.iter().any(|column| !table.never_needs(column)) {
-        problems.push(lacks(format!("the role may not read {name}"), format!("GRANT SELECT ON {} TO {role}", relation.sql())));
+        problems.push(lacks(
+            format!("the role may not read {name}"),
+            format!("GRANT SELECT ON {} TO {role}", relation.sql()),
+        ));
     }
     if rights.is_filtered {
         let problem = format!("row-level security hides rows of {name}, which would count as deleted");
@@ -101,13 +105,22 @@ pub fn server(client: &mut Client, has_slot: bool) -> Result<Vec<Error>> {
         Error::system(problem).hint(format!("run: ALTER SYSTEM SET {assignment}; then restart the server"))
     };
     let problems = [
-        server.is_standby.then(|| Error::system("the source is a standby").hint("for `extract: log`, connect to its primary")),
-        (!server.is_logical).then(|| setting("the source's wal_level is not logical", "wal_level = logical".to_owned())),
-        (!has_slot && server.slots_taken >= server.slots)
-            .then(|| setting("the source has no free replication slot", format!("max_replication_slots = {}", server.slots + 10))),
-        (server.senders == 0).then(|| setting("the source allows no replication connections", "max_wal_senders = 10".to_owned())),
-        (!server.may_replicate)
-            .then(|| lacks("the role may not read the log".to_owned(), format!("ALTER ROLE {} REPLICATION", quote_name(&server.role)))),
+        server
+            .is_standby
+            .then(|| Error::system("the source is a standby").hint("for `extract: log`, connect to its primary")),
+        (!server.is_logical)
+            .then(|| setting("the source's wal_level is not logical", "wal_level = logical".to_owned())),
+        (!has_slot && server.slots_taken >= server.slots).then(|| {
+            setting("the source has no free replication slot", format!("max_replication_slots = {}", server.slots + 10))
+        }),
+        (server.senders == 0)
+            .then(|| setting("the source allows no replication connections", "max_wal_senders = 10".to_owned())),
+        (!server.may_replicate).then(|| {
+            lacks(
+                "the role may not read the log".to_owned(),
+                format!("ALTER ROLE {} REPLICATION", quote_name(&server.role)),
+            )
+        }),
     ];
     Ok(problems.into_iter().flatten().collect())
 }
@@ -134,17 +147,24 @@ pub fn identities(client: &mut Client, tables: &[(&Table, Relation)]) -> Result<
     );
     let mut problems = Vec::new();
     for identity in catalog::records::<Identity>(client, &sql, &[Some(&oid_list(tables))])? {
-        let Some((table, relation)) = tables.iter().find(|(_, relation)| relation.oid == identity.root) else { continue };
+        let Some((table, relation)) = tables.iter().find(|(_, relation)| relation.oid == identity.root) else {
+            continue;
+        };
         let (name, make_full) = (&identity.name, format!("ALTER TABLE {} REPLICA IDENTITY FULL", identity.name));
         let is_sent = |field: &&String| identity.columns.iter().any(|column| catalog::is_named(column, field));
         if identity.is_key_deferrable && table.mode == Mode::Merge && table.key == relation.key {
             let problem = format!("the primary key of {name} is deferrable, so its log can show two rows with one key");
-            problems.push(Error::system(problem).hint("use a `key` that is unique at all times, or `extract: incremental`"));
+            problems.push(
+                Error::system(problem).hint("use a `key` that is unique at all times, or `extract: incremental`"),
+            );
         } else if !identity.is_full && identity.columns.is_empty() {
             let problem = format!("{name} has no replica identity, so its log cannot say which row has changed");
             problems.push(Error::system(problem).hint(format!("give it a primary key, or run: {make_full};")));
         } else if let Some(field) = table.key.iter().find(|field| !identity.is_full && !is_sent(field)) {
-            problems.push(lacks(format!("the log of {name} does not send the key column {field} with a delete"), make_full));
+            problems.push(lacks(
+                format!("the log of {name} does not send the key column {field} with a delete"),
+                make_full,
+            ));
         }
     }
     Ok(problems)

@@ -6,6 +6,7 @@
 
 use alluvion_core::{Error, Lookback, Mode, Output, Result, Table};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use super::catalog::{self, Relation};
 use super::rows::Column;
@@ -27,8 +28,10 @@ pub struct Bookmark {
     floor: Vec<Option<String>>,
     /// The other sessions' transactions that were open.
     open: Vec<String>,
-    /// The server, the table and the look-back, for which alone the next two hold.
-    scope: String,
+    /// The server, and the table or a digest of the query.
+    source: String,
+    /// Under merge, a longer look-back is to find what was missed, so the next two hold only for this one.
+    lookback: Option<u64>,
     /// The rows of all transactions before this one have been read, and so have those of the listed ones.
     horizon: u64,
     seen: Vec<u32>,
@@ -56,14 +59,21 @@ pub fn open_transactions(client: &mut Client) -> Result<Vec<String>> {
 pub fn check(table: &Table, relation: Option<&Relation>) -> Result<()> {
     if table.mode == Mode::Append && !relation.is_some_and(Relation::is_table) {
         let message = "an incremental run of a view or a query reads some rows twice, which append would store twice";
-        return Err(Error::config(message).hint("name the columns that identify a row with `key` (--key), and merge").at_key("cursor"));
+        return Err(Error::config(message)
+            .hint("name the columns that identify a row with `key` (--key), and merge")
+            .at_key("cursor"));
     }
     Ok(())
 }
 
 impl Cursor<'_> {
     /// The condition for the rows to read, or none for all; and the bookmark after them.
-    pub fn plan(&mut self, earlier: Option<Bookmark>, mut open: Vec<String>, output: &mut dyn Output) -> Result<(Option<String>, Bookmark)> {
+    pub fn plan(
+        &mut self,
+        earlier: Option<Bookmark>,
+        mut open: Vec<String>,
+        output: &mut dyn Output,
+    ) -> Result<(Option<String>, Bookmark)> {
         #[derive(Deserialize)]
         struct Now {
             #[serde(flatten)]
@@ -77,34 +87,60 @@ impl Cursor<'_> {
         open.sort_unstable();
         open.dedup();
 
-        let cursor: Vec<&Column> = catalog::places(self.columns, &self.table.cursor, "cursor")?.into_iter().map(|at| &self.columns[at]).collect();
+        let cursor: Vec<&Column> = catalog::places(self.columns, &self.table.cursor, "cursor")?
+            .into_iter()
+            .map(|at| &self.columns[at])
+            .collect();
         let columns: Vec<String> = cursor.iter().map(|column| format!("{} {}", column.name, kind_of(column))).collect();
-        if earlier.as_ref().is_some_and(|earlier| earlier.columns != columns) {
-            output.warn("the cursor has changed, so every row is read again".to_owned());
+        let (digest, appends) = (hex::encode(&Sha256::digest(self.from)[..8]), self.table.mode == Mode::Append);
+        let source = format!(
+            "{server} {}",
+            self.relation.filter(|relation| relation.is_table()).map_or(digest, |table| table.oid.to_string())
+        );
+        let is_good = |earlier: &Bookmark| earlier.columns == columns && (appends || earlier.source == source);
+        if earlier.as_ref().is_some_and(|earlier| !is_good(earlier)) {
+            output.warn("the cursor, the source or its server is another one, so every row is read again".to_owned());
         }
-        let earlier = earlier.filter(|earlier| earlier.columns == columns);
+        let earlier = earlier.filter(is_good);
         let nothing = vec![None; cursor.len()];
-        let (old_high, old_floor) = earlier.as_ref().map_or((&nothing, &nothing), |earlier| (&earlier.high, &earlier.floor));
-        let high = cursor.iter().zip(old_high).map(|(column, old)| self.greatest(column, old)).collect::<Result<Vec<_>>>()?;
-        let is_still_open = |name: &String| name == "prepared" || earlier.as_ref().is_none_or(|earlier| earlier.open.contains(name));
+        let (old_high, old_floor) =
+            earlier.as_ref().map_or((&nothing, &nothing), |earlier| (&earlier.high, &earlier.floor));
+        let high =
+            cursor.iter().zip(old_high).map(|(column, old)| self.greatest(column, old)).collect::<Result<Vec<_>>>()?;
+        let is_still_open =
+            |name: &String| name == "prepared" || earlier.as_ref().is_none_or(|earlier| earlier.open.contains(name));
         let floor = match open.as_slice() {
             [] => &high,
             open if open.iter().any(is_still_open) => old_floor,
             _ => old_high,
         };
         let window = self.window(&cursor, old_floor)?;
-        // Under merge a longer look-back is to find what was missed; under append it must not repeat what was not.
-        let lookback = self.table.lookback.filter(|_| self.table.mode != Mode::Append);
-        let scope = format!("{server} {} {lookback:?}", self.relation.map_or(0, |relation| relation.oid));
-        let mut next = Bookmark { columns, floor: floor.clone(), high: high.clone(), open, scope, horizon: snapshot.xmin, seen: Vec::new() };
+        let lookback =
+            self.table.lookback.filter(|_| !appends).map(|(Lookback::Micros(size) | Lookback::Count(size))| size);
+        let mut next = Bookmark {
+            columns,
+            floor: floor.clone(),
+            high: high.clone(),
+            open,
+            source,
+            lookback,
+            horizon: snapshot.xmin,
+            seen: Vec::new(),
+        };
         if !self.relation.is_some_and(Relation::is_table) {
             return Ok((earlier.map(|_| window), next));
         }
 
-        let is_comparable = |earlier: &&Bookmark| earlier.scope == next.scope && snapshot.xmax.wrapping_sub(earlier.horizon) < ID_RANGE;
+        let is_comparable = |earlier: &&Bookmark| {
+            earlier.source == next.source
+                && earlier.lookback == lookback
+                && snapshot.xmax.wrapping_sub(earlier.horizon) < ID_RANGE
+        };
         let comparable = earlier.as_ref().filter(is_comparable);
-        if earlier.is_some() && comparable.is_none() && self.table.mode == Mode::Append {
-            output.warn("the source's server or table is another one, so the rows at the bookmark are added again".to_owned());
+        if earlier.is_some() && comparable.is_none() && appends {
+            output.warn(
+                "the source's server or table is another one, so the rows at the bookmark are added again".to_owned(),
+            );
         }
         let mut conditions: Vec<String> = earlier.iter().map(|_| format!("({window})")).collect();
         if let Some(earlier) = comparable {
@@ -115,12 +151,26 @@ impl Cursor<'_> {
         let recent = written_between(snapshot.xmin, snapshot.xmax);
         if snapshot.xmin < snapshot.xmax {
             let window = self.window(&cursor, floor)?;
-            let sql = format!("SELECT DISTINCT xmin::text FROM {} WHERE ({window}) AND {recent} LIMIT {}", self.from, MOST_SEEN + 1);
-            next.seen = self.client.query(&sql, &[])?.into_iter().flatten().flatten().filter_map(|id| id.parse().ok()).collect();
+            let sql = format!(
+                "SELECT DISTINCT xmin::text FROM {} WHERE ({window}) AND {recent} LIMIT {}",
+                self.from,
+                MOST_SEEN + 1
+            );
+            next.seen = self
+                .client
+                .query(&sql, &[])?
+                .into_iter()
+                .flatten()
+                .flatten()
+                .filter_map(|id| id.parse().ok())
+                .collect();
         }
         // Rows that cannot be noted as seen will be read again, which only a merge can bear.
-        if next.seen.len() > MOST_SEEN && self.table.mode == Mode::Append {
-            output.warn("a transaction has been open at the source for long; rows written since wait for a later run".to_owned());
+        if next.seen.len() > MOST_SEEN && appends {
+            output.warn(
+                "a transaction has been open at the source for long; rows written since wait for a later run"
+                    .to_owned(),
+            );
             conditions.push(format!("NOT {recent}"));
             next.seen = comparable.map(|earlier| earlier.seen.clone()).unwrap_or_default();
             (next.floor, next.high) = (old_floor.clone(), old_floor.clone());
@@ -149,8 +199,12 @@ impl Cursor<'_> {
         let mut has_looked_back = false;
         for ((column, name), floor) in cursor.iter().zip(&names).zip(floor) {
             let back = match (self.table.lookback, kind_of(column)) {
-                (Some(Lookback::Micros(micros)), "time") => Some(format!("::timestamptz - interval '{micros} microseconds'")),
-                (Some(Lookback::Count(count)), "number") if column.ty.ty.is_integer() => Some(format!("::bigint - {count}")),
+                (Some(Lookback::Micros(micros)), "time") => {
+                    Some(format!("::timestamptz - interval '{micros} microseconds'"))
+                }
+                (Some(Lookback::Count(count)), "number") if column.ty.ty.is_integer() => {
+                    Some(format!("::bigint - {count}"))
+                }
                 (Some(Lookback::Count(count)), "number") => Some(format!("::numeric - {count}")),
                 _ => None,
             };

@@ -47,18 +47,30 @@ pub struct PostgresSource {
 impl PostgresSource {
     /// It connects only when it is asked for something.
     pub fn new(config: Config, stop: Stop) -> Self {
-        Self { config, stop, idle: RefCell::default(), relations: OnceCell::new(), options: HashMap::new(), has_streamed: Cell::new(false) }
+        Self {
+            config,
+            stop,
+            idle: RefCell::default(),
+            relations: OnceCell::new(),
+            options: HashMap::new(),
+            has_streamed: Cell::new(false),
+        }
     }
 
     /// Registers a table or a query. A name may do without its schema, or be in another case, if only one table fits.
     /// None if no table does.
     pub fn table(&mut self, name: &str, options: PostgresOptions) -> Result<Option<SourceTable>> {
         let table = match options.query {
-            Some(_) => Some(SourceTable { origin: format!("postgres://{} query", self.config.place()), ..Self::unseen(name) }),
-            None => self.resolve(name)?.map(|relation| relation.describe(&self.config.place())),
+            Some(_) => Some(SourceTable { origin: Self::origin(&self.config, "query"), ..Self::unseen(name) }),
+            None => self.resolve(name)?.map(|relation| relation.describe(&self.config)),
         };
         self.options.extend(table.iter().map(|table| (table.name.clone(), options.clone())));
         Ok(table)
+    }
+
+    /// See [`SourceTable::origin`].
+    pub fn origin(config: &Config, table: &str) -> String {
+        format!("postgres://{} {table}", config.place())
     }
 
     /// What is known of any of its tables before a look at it.
@@ -68,7 +80,10 @@ impl PostgresSource {
 
     fn resolve(&self, name: &str) -> Result<Option<&Relation>> {
         let tests: [&dyn Fn(&Relation) -> bool; 3] = [
-            &|relation| name.strip_suffix(relation.name.as_str()).and_then(|rest| rest.strip_suffix('.')) == Some(&relation.schema),
+            &|relation| {
+                name.strip_suffix(relation.name.as_str()).and_then(|rest| rest.strip_suffix('.'))
+                    == Some(&relation.schema)
+            },
             &|relation| relation.name == name,
             &|relation| relation.name.eq_ignore_ascii_case(name) || relation.full_name().eq_ignore_ascii_case(name),
         ];
@@ -78,7 +93,8 @@ impl PostgresSource {
                 [only] => return Ok(Some(only)),
                 several => {
                     let names: Vec<String> = several.iter().map(|relation| relation.full_name()).collect();
-                    return Err(Error::config(format!("`{name}` fits several tables")).hint(format!("use one of: {}", names.join(", "))));
+                    return Err(Error::config(format!("`{name}` fits several tables"))
+                        .hint(format!("use one of: {}", names.join(", "))));
                 }
             }
         }
@@ -112,11 +128,13 @@ impl PostgresSource {
 impl Source for PostgresSource {
     fn discover(&self) -> Result<Vec<SourceTable>> {
         let offered = self.relations()?.iter().filter(|relation| relation.is_offered);
-        Ok(offered.map(|relation| relation.describe(&self.config.place())).collect())
+        Ok(offered.map(|relation| relation.describe(&self.config)).collect())
     }
 
     fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
-        self.with(|client| Read { client, config: &self.config, table, query: self.query_of(table) }.run(position, output))
+        self.with(|client| {
+            Read { client, config: &self.config, table, query: self.query_of(table) }.run(position, output)
+        })
     }
 
     fn check(&self, tables: &[&Table], has_log: bool) -> Result<Vec<Error>> {

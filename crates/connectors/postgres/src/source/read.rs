@@ -33,7 +33,8 @@ impl Read<'_> {
     pub fn run(self, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
         let Self { client, config, table, query } = self;
         // Another kind of source may have fed the table before.
-        let mut reached: Reached = position.and_then(|position| Reached::deserialize(position).ok()).unwrap_or_default();
+        let mut reached: Reached =
+            position.and_then(|position| Reached::deserialize(position).ok()).unwrap_or_default();
         let relation = query.is_none().then(|| Relation::find(client, &table.source)).transpose()?;
         let (relation, after) = (relation.as_ref(), reached.after.take());
         let from = relation.map_or_else(|| from_query(query.unwrap_or_default()), Relation::sql);
@@ -63,14 +64,16 @@ impl Read<'_> {
         }
 
         let place = format!("{} row", table.source.name);
-        let mut scan = Scan { client, config, relation, from: &from, place: &place, columns: &columns, change: None, output };
+        let mut scan =
+            Scan { client, config, relation, from: &from, place: &place, columns: &columns, change: None, output };
         let lists_keys = condition.is_some() && table.reconciles();
         match &condition {
             Some(condition) => scan.matching(condition)?,
             None => scan.all(after, &|key| stored(&Reached { after: Some(key.to_vec()), ..reached.clone() }))?,
         }
         if lists_keys {
-            let key: Vec<_> = catalog::places(&columns, &table.key, "key")?.into_iter().map(|at| columns[at].clone()).collect();
+            let key: Vec<_> =
+                catalog::places(&columns, &table.key, "key")?.into_iter().map(|at| columns[at].clone()).collect();
             Scan { columns: &key, change: Some(Change::Present), ..scan }.all(None, &|_| Position::Null)?;
         }
         client.batch("COMMIT")?;

@@ -83,7 +83,8 @@ impl Rows {
     #[inline]
     pub fn push(&mut self, at: usize, value: Option<&[u8]>) -> Result<()> {
         let (column, collector) = (&self.columns[at], &mut self.collectors[at]);
-        let unreadable = || Error::data(format!("Postgres sent a value for column {} that cannot be read", column.name));
+        let unreadable =
+            || Error::data(format!("Postgres sent a value for column {} that cannot be read", column.name));
         self.bytes += value.map_or(0, <[u8]>::len) + size_of::<u32>();
         match (&mut collector.values, value.filter(|_| !column.is_withheld)) {
             (Values::Binary(builder), None) => builder.push_null(),
@@ -141,7 +142,8 @@ impl Rows {
 
     /// An empty block still makes the table and its columns exist.
     pub fn take(&mut self) -> Block {
-        let next = TypedRows { first_number: self.block.first_number + self.block.count as u64, ..TypedRows::default() };
+        let next =
+            TypedRows { first_number: self.block.first_number + self.block.count as u64, ..TypedRows::default() };
         let columns = self.columns.iter().zip(&mut self.collectors).map(|(column, collector)| collector.finish(column));
         let rows = TypedRows { columns: columns.collect(), system: SYSTEM, ..std::mem::replace(&mut self.block, next) };
         self.bytes = 0;

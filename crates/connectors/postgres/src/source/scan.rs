@@ -48,7 +48,9 @@ struct Pass<'s, 'a> {
 
 /// Opens a transaction whose snapshot no rewrite of the table can empty.
 pub fn begin(client: &mut Client, relation: Option<&Relation>, lock_mode: &str) -> Result<()> {
-    let lock = relation.filter(|relation| relation.can_lock).map(|relation| format!("LOCK {} IN ACCESS SHARE MODE {lock_mode};", relation.sql()));
+    let lock = relation
+        .filter(|relation| relation.can_lock)
+        .map(|relation| format!("LOCK {} IN ACCESS SHARE MODE {lock_mode};", relation.sql()));
     // Rows that a policy hides would be swept as deleted. With this setting, a policy is an error instead.
     let security = if relation.is_some_and(Relation::is_table) { "SET LOCAL row_security = off;" } else { "" };
     client.batch(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; {security} {}", lock.unwrap_or_default()))
@@ -89,7 +91,8 @@ impl Scan<'_> {
     /// behind an ALTER TABLE that waits for us.
     fn helpers(&mut self) -> Result<Vec<Client>> {
         let count = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_CONNECTIONS);
-        let snapshot = self.client.query("SELECT pg_export_snapshot()", &[])?.into_iter().flatten().flatten().collect::<String>();
+        let snapshot =
+            self.client.query("SELECT pg_export_snapshot()", &[])?.into_iter().flatten().flatten().collect::<String>();
         let join = |_| {
             let mut client = Client::connect(self.config, self.output.stop()).ok()?;
             begin(&mut client, self.relation, "NOWAIT").ok()?;
@@ -102,13 +105,21 @@ impl Scan<'_> {
 impl Pass<'_, '_> {
     fn by_page(&mut self) -> Result<()> {
         let count = if self.helpers.is_empty() { 1 } else { 4 * (self.helpers.len() as u64 + 1) };
-        let bound = |sign: &str, at: u64| (at % count > 0).then(|| format!("ctid {sign} '({},0)'", self.size.pages * at / count));
+        let bound = |sign: &str, at: u64| {
+            (at % count > 0).then(|| format!("ctid {sign} '({},0)'", self.size.pages * at / count))
+        };
         let ranges: Vec<String> = (0..count).map(|at| all([bound(">=", at), bound("<", at + 1)])).collect();
         self.read(&ranges)
     }
 
     /// Each round gives every connection one range, and ends in a checkpoint.
-    fn by_key(&mut self, key: &[String], step_bytes: u64, mut after: Option<Vec<String>>, position: &dyn Fn(&[String]) -> serde_json::Value) -> Result<()> {
+    fn by_key(
+        &mut self,
+        key: &[String],
+        step_bytes: u64,
+        mut after: Option<Vec<String>>,
+        position: &dyn Fn(&[String]) -> serde_json::Value,
+    ) -> Result<()> {
         const USUAL_ROW_BYTES: u64 = 200;
         let row_bytes = self.size.bytes.checked_div(self.size.rows).unwrap_or(USUAL_ROW_BYTES).max(1);
         let skipped = (step_bytes / MOST_CONNECTIONS as u64 / row_bytes).saturating_sub(1);
@@ -121,7 +132,11 @@ impl Pass<'_, '_> {
             let mut ranges = Vec::new();
             while ranges.len() <= self.helpers.len() && (ranges.is_empty() || after.is_some()) {
                 let start = bound(">", &after);
-                let sql = format!("SELECT {names} FROM {} WHERE {} ORDER BY {names} OFFSET {skipped} LIMIT 1", self.scan.from, all([start.clone()]));
+                let sql = format!(
+                    "SELECT {names} FROM {} WHERE {} ORDER BY {names} OFFSET {skipped} LIMIT 1",
+                    self.scan.from,
+                    all([start.clone()])
+                );
                 after = self.scan.client.query(&sql, &[])?.pop().map(|row| row.into_iter().flatten().collect());
                 ranges.push(all([start, bound("<=", &after)]));
             }
@@ -163,11 +178,21 @@ impl Pass<'_, '_> {
 }
 
 fn all<const N: usize>(conditions: [Option<String>; N]) -> String {
-    conditions.into_iter().flatten().reduce(|all, next| format!("{all} AND {next}")).unwrap_or_else(|| "true".to_owned())
+    conditions
+        .into_iter()
+        .flatten()
+        .reduce(|all, next| format!("{all} AND {next}"))
+        .unwrap_or_else(|| "true".to_owned())
 }
 
 /// The server sends each row as a message of its own, the first with the header before it.
-fn copy(client: &mut Client, sql: &str, rows: &mut Rows, change: Option<Change>, send: &mut dyn FnMut(Block) -> Result<()>) -> Result<()> {
+fn copy(
+    client: &mut Client,
+    sql: &str,
+    rows: &mut Rows,
+    change: Option<Change>,
+    send: &mut dyn FnMut(Block) -> Result<()>,
+) -> Result<()> {
     let damaged = || Error::system("Postgres sent a row that cannot be read");
     let mut received = 0;
     let sent = client.copy_out(sql, &mut |message| {
@@ -188,5 +213,9 @@ fn copy(client: &mut Client, sql: &str, rows: &mut Rows, change: Option<Change>,
         received += 1;
         if rows.is_full() { send(rows.take()) } else { Ok(()) }
     })?;
-    if sent == received { Ok(()) } else { Err(Error::system(format!("Postgres sent {sent} rows, of which {received} arrived"))) }
+    if sent == received {
+        Ok(())
+    } else {
+        Err(Error::system(format!("Postgres sent {sent} rows, of which {received} arrived")))
+    }
 }

@@ -1,7 +1,6 @@
 //! From Postgres's text for a value, in the session's fixed styles, to Alluvion's canonical text.
 
 use std::borrow::Cow;
-use std::fmt::Write;
 
 use alluvion_core::Type;
 
@@ -14,7 +13,9 @@ pub fn canonical<'t>(text: &'t str, ty: &PgType) -> Cow<'t, str> {
         Kind::Bytea => Cow::Borrowed(text.strip_prefix("\\x").unwrap_or(text)),
         Kind::Money => Cow::Owned(text.replace(['$', ','], "")),
         Kind::Date | Kind::Timestamp => moment(text).map_or(Cow::Borrowed(text), Cow::Owned),
-        Kind::Interval => parse_interval(text).map_or(Cow::Borrowed(text), |(m, d, micros)| Cow::Owned(interval(m, d, micros))),
+        Kind::Interval => {
+            parse_interval(text).map_or(Cow::Borrowed(text), |(m, d, micros)| Cow::Owned(interval(m, d, micros)))
+        }
         _ => Cow::Borrowed(text),
     }
 }
@@ -51,7 +52,8 @@ fn parse_interval(text: &str) -> Option<(i64, i64, i128)> {
         let (seconds, fraction) = seconds.split_once('.').unwrap_or((seconds, ""));
         let number = |text: &str| text.parse::<i64>().ok().map(|number| i128::from(number).abs());
         let seconds = (number(hours)? * 60 + number(minutes)?) * 60 + number(seconds)?;
-        micros = (seconds * 1_000_000 + number(&format!("{fraction:0<6}"))?) * if word.starts_with('-') { -1 } else { 1 };
+        micros =
+            (seconds * 1_000_000 + number(&format!("{fraction:0<6}"))?) * if word.starts_with('-') { -1 } else { 1 };
     }
     Some((months, days, micros))
 }
@@ -110,7 +112,9 @@ pub fn write_array(text: &str, element: &PgType, delimiter: char, json: &mut Str
             Piece::Close => json.push(']'),
             Piece::Element(None) => json.push_str("null"),
             Piece::Element(Some(text)) if is_bare => json.push_str(&canonical(&text, element)),
-            Piece::Element(Some(text)) => drop(write!(json, "{}", serde_json::Value::from(canonical(&text, element)))),
+            Piece::Element(Some(text)) => {
+                json.push_str(&serde_json::Value::from(canonical(&text, element)).to_string())
+            }
         }
     }
     if json == "[]" { 0 } else { json.bytes().take_while(|byte| *byte == b'[').count() as u8 }

@@ -48,7 +48,9 @@ pub struct Context<'c> {
 impl<'a> Changes<'a> {
     pub fn new(place: usize, table: &'a Table, position: &Position) -> Result<Self> {
         let copy = Reached::deserialize(position).ok().and_then(|reached| reached.copy);
-        let copy = copy.ok_or_else(|| Error::conflict(format!("{} was not copied for this log", table.source.name)).hint(super::slot::START_ANEW))?;
+        let copy = copy.ok_or_else(|| {
+            Error::conflict(format!("{} was not copied for this log", table.source.name)).hint(super::slot::START_ANEW)
+        })?;
         Ok(Self { place, table, copy, described: None, layout: None })
     }
 
@@ -71,7 +73,8 @@ impl<'a> Changes<'a> {
 
     /// Rows are read with the columns of their own time.
     pub fn describe(&mut self, attributes: Vec<Attribute>) {
-        self.described = Some(attributes).filter(|new| self.layout.as_ref().is_none_or(|layout| layout.attributes != *new));
+        self.described =
+            Some(attributes).filter(|new| self.layout.as_ref().is_none_or(|layout| layout.attributes != *new));
     }
 
     fn lay_out(&mut self, context: &mut Context<'_>) -> Result<()> {
@@ -79,12 +82,20 @@ impl<'a> Changes<'a> {
         self.flush(context.output)?;
         let (mut types, mut columns) = (Types::default(), Vec::new());
         for Attribute { name, ty, modifier } in &attributes {
-            columns.push(Column::new(name.clone(), types.get(context.client, *ty, *modifier)?, self.table, context.output.native_types()));
+            columns.push(Column::new(
+                name.clone(),
+                types.get(context.client, *ty, *modifier)?,
+                self.table,
+                context.output.native_types(),
+            ));
         }
         let key = catalog::places(&columns, &self.table.key, "key").map_err(|_| {
-            Error::conflict(format!("a key column of {} has been renamed or dropped", self.table.source.name)).hint(super::slot::START_ANEW)
+            Error::conflict(format!("a key column of {} has been renamed or dropped", self.table.source.name))
+                .hint(super::slot::START_ANEW)
         })?;
-        let labelled = (0..columns.len()).filter(|&at| columns[at].ty.native.as_mut().and_then(|native| native.labels_mut()).is_some()).collect();
+        let labelled = (0..columns.len())
+            .filter(|&at| columns[at].ty.native.as_mut().and_then(|native| native.labels_mut()).is_some())
+            .collect();
         let rows = Rows::text(columns, &format!("{} change", self.table.source.name));
         self.layout = Some(Layout { attributes, rows, key, labelled });
         Ok(())
@@ -95,24 +106,36 @@ impl<'a> Changes<'a> {
         output.truncate(self.place)
     }
 
-    pub fn add(&mut self, old: Option<&[Cell<'_>]>, new: Option<&[Cell<'_>]>, transaction: Transaction, context: &mut Context<'_>) -> Result<()> {
+    pub fn add(
+        &mut self,
+        old: Option<&[Cell<'_>]>,
+        new: Option<&[Cell<'_>]>,
+        transaction: Transaction,
+        context: &mut Context<'_>,
+    ) -> Result<()> {
         self.lay_out(context)?;
         let is_fitting = |layout: &&mut Layout| old.iter().chain(&new).all(|row| row.len() == layout.attributes.len());
-        let layout = self.layout.as_mut().filter(is_fitting).ok_or_else(|| Error::bug("the log has a row that does not fit its table"))?;
+        let layout = self
+            .layout
+            .as_mut()
+            .filter(is_fitting)
+            .ok_or_else(|| Error::bug("the log has a row that does not fit its table"))?;
         let Some(mut new) = new.map(<[_]>::to_vec) else {
             layout.push(old.unwrap_or_default(), Change::Delete, transaction, context.client)?;
             return if layout.rows.is_full() { self.flush(context.output) } else { Ok(()) };
         };
         if let Some(old) = old {
             // The old row has the key, and under REPLICA IDENTITY FULL every value.
-            for (new, old) in new.iter_mut().zip(old).filter(|(new, old)| **new == Cell::Unsent && **old != Cell::Null) {
+            for (new, old) in new.iter_mut().zip(old).filter(|(new, old)| **new == Cell::Unsent && **old != Cell::Null)
+            {
                 *new = *old;
             }
             if layout.key.iter().any(|&at| old[at] != new[at]) {
                 layout.push(old, Change::Moved, transaction, context.client)?;
             }
         }
-        let unsent: Vec<usize> = (0..new.len()).filter(|&at| new[at] == Cell::Unsent && !layout.rows.columns[at].is_withheld).collect();
+        let unsent: Vec<usize> =
+            (0..new.len()).filter(|&at| new[at] == Cell::Unsent && !layout.rows.columns[at].is_withheld).collect();
         let is_overlapping = self.copy.overlaps_until.is_some_and(|until| transaction.commit_lsn <= until);
         let mut found = None;
         if !unsent.is_empty() && (is_overlapping || !self.table.can_inherit()) {
@@ -137,7 +160,13 @@ impl<'a> Changes<'a> {
                            unchanged ones out; REPLICA IDENTITY FULL on the source table prevents that";
             context.output.warn(self.place, message.to_owned());
         } else if is_overlapping {
-            let now = context.client.query("SELECT pg_current_wal_insert_lsn()", &[])?.into_iter().flatten().flatten().collect::<String>();
+            let now = context
+                .client
+                .query("SELECT pg_current_wal_insert_lsn()", &[])?
+                .into_iter()
+                .flatten()
+                .flatten()
+                .collect::<String>();
             self.copy.overlaps_until = Some(Lsn::try_from(now).map_err(Error::system)?);
             context.output.move_table(self.place, self.position_with(self.copy.signature.clone()));
         }
@@ -174,9 +203,9 @@ impl Layout {
     fn learn_labels(&mut self, at: usize, text: &str, client: &mut Client) -> Result<()> {
         let ty = &mut self.rows.columns[at].ty;
         let used: Vec<Cow<'_, str>> = match ty.kind {
-            Kind::Array { delimiter, .. } => {
-                spelling::pieces(text, delimiter).filter_map(|piece| if let Piece::Element(label) = piece { label } else { None }).collect()
-            }
+            Kind::Array { delimiter, .. } => spelling::pieces(text, delimiter)
+                .filter_map(|piece| if let Piece::Element(label) = piece { label } else { None })
+                .collect(),
             _ => vec![Cow::Borrowed(text)],
         };
         let Some(labels) = ty.native.as_mut().and_then(|native| native.labels_mut()) else { return Ok(()) };
@@ -184,7 +213,10 @@ impl Layout {
             return Ok(());
         }
         let mut current = Types::default().get(client, self.attributes[at].ty, self.attributes[at].modifier)?.native;
-        let earlier = std::mem::replace(labels, current.as_mut().and_then(|native| native.labels_mut()).cloned().unwrap_or_default());
+        let earlier = std::mem::replace(
+            labels,
+            current.as_mut().and_then(|native| native.labels_mut()).cloned().unwrap_or_default(),
+        );
         for label in earlier.into_iter().chain(used.into_iter().map(Cow::into_owned)) {
             if !labels.contains(&label) {
                 labels.push(label);
@@ -194,12 +226,26 @@ impl Layout {
     }
 
     /// None if the row is no longer under its key.
-    fn look_up(&self, table: &Table, row: &[Cell<'_>], unsent: &[usize], transaction: Transaction, context: &mut Context<'_>) -> Result<Option<Found>> {
+    fn look_up(
+        &self,
+        table: &Table,
+        row: &[Cell<'_>],
+        unsent: &[usize],
+        transaction: Transaction,
+        context: &mut Context<'_>,
+    ) -> Result<Option<Found>> {
         let name = |&at: &usize| quote_name(&self.attributes[at].name);
-        let key = self.key.iter().map(|&at| if let Cell::Text(text) = row[at] { std::str::from_utf8(text).ok() } else { None });
+        let key = self
+            .key
+            .iter()
+            .map(|&at| if let Cell::Text(text) = row[at] { std::str::from_utf8(text).ok() } else { None });
         let xid = transaction.xid.to_string();
         let parameters: Vec<Option<&str>> = [Some(xid.as_str())].into_iter().chain(key).collect();
-        let is_row = (2..).zip(&self.key).map(|(number, at)| format!("{} = ${number}", name(at))).collect::<Vec<_>>().join(" AND ");
+        let is_row = (2..)
+            .zip(&self.key)
+            .map(|(number, at)| format!("{} = ${number}", name(at)))
+            .collect::<Vec<_>>()
+            .join(" AND ");
         if is_row.is_empty() {
             return Ok(None);
         }
@@ -209,12 +255,23 @@ impl Layout {
         while !context.client.query(is_unseen, &parameters[..1])?.is_empty() {
             context.output.stop().sleep(Duration::from_millis(5))?;
         }
-        let relation = format!("{}.{}", quote_name(table.source.schema.as_deref().unwrap_or_default()), quote_name(table.source.bare_name()));
+        let relation = format!(
+            "{}.{}",
+            quote_name(table.source.schema.as_deref().unwrap_or_default()),
+            quote_name(table.source.bare_name())
+        );
         let values = unsent.iter().map(name).collect::<Vec<_>>().join(", ");
         let sql = format!("SELECT {values}, xmin = $1::xid FROM {relation} WHERE {is_row}");
         match context.client.query(&sql, &parameters) {
-            Ok(mut rows) => Ok(rows.pop().map(|mut values| Found { is_current: values.pop().flatten().as_deref() == Some("t"), values })),
-            Err(_) if context.client.last_sqlstate().is_some_and(|code| GONE.contains(&code)) && !context.client.is_broken() => Ok(None),
+            Ok(mut rows) => Ok(rows
+                .pop()
+                .map(|mut values| Found { is_current: values.pop().flatten().as_deref() == Some("t"), values })),
+            Err(_)
+                if context.client.last_sqlstate().is_some_and(|code| GONE.contains(&code))
+                    && !context.client.is_broken() =>
+            {
+                Ok(None)
+            }
             Err(error) => Err(error),
         }
     }

@@ -53,7 +53,8 @@ impl Copy {
 
     /// To be called in the copy's transaction.
     pub fn begin(client: &mut Client, relation: &Relation, first_attempt: Option<Self>) -> Result<Self> {
-        let now: Now = catalog::record(client, &format!("SELECT {}, pg_current_wal_insert_lsn() AS lsn", snapshot::CURRENT), &[])?;
+        let now: Now =
+            catalog::record(client, &format!("SELECT {}, pg_current_wal_insert_lsn() AS lsn", snapshot::CURRENT), &[])?;
         if let Some(first) = first_attempt {
             return Ok(Self { overlaps_until: Some(now.lsn), ..first });
         }

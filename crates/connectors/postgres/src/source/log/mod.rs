@@ -36,7 +36,8 @@ struct Mark {
 impl Mark {
     fn read(position: &Position) -> Result<Self> {
         Self::deserialize(position).map_err(|_| {
-            Error::conflict("the stored log is not that of a Postgres source").hint("give it up with `alluvion reset --all`")
+            Error::conflict("the stored log is not that of a Postgres source")
+                .hint("give it up with `alluvion reset --all`")
         })
     }
 }
@@ -120,7 +121,10 @@ impl Log for PostgresSource {
             let mut done = Vec::new();
             if slot.drop(client)? {
                 done.push(format!("dropped the replication slot {name}"));
-            } else if position.and_then(|position| Mark::read(position).ok()).is_some_and(|mark| mark.server != slot.server) {
+            } else if position
+                .and_then(|position| Mark::read(position).ok())
+                .is_some_and(|mark| mark.server != slot.server)
+            {
                 done.push(format!("this is another server; if the earlier one still runs, drop the slot {name} there"));
             }
             if publication::drop(client, &name)? {

@@ -38,7 +38,11 @@ pub enum Message<'m> {
     /// The columns that the relation's next rows have.
     Relation(u32, Vec<Attribute>),
     /// An insert has no old row, and a delete no new one. The old one may have nothing but its key.
-    Row { relation: u32, old: Option<Vec<Cell<'m>>>, new: Option<Vec<Cell<'m>>> },
+    Row {
+        relation: u32,
+        old: Option<Vec<Cell<'m>>>,
+        new: Option<Vec<Cell<'m>>>,
+    },
     Truncate(Vec<u32>),
     /// A type's name, or a transaction's origin.
     Remark,
@@ -103,7 +107,11 @@ impl<'m> Reader<'m> {
                 let (relation, _schema, _name, _identity) = (self.number()?, self.text()?, self.text()?, self.byte()?);
                 let attribute = |reader: &mut Self| {
                     reader.byte()?;
-                    Some(Attribute { name: reader.text()?, ty: reader.number()?, modifier: reader.number()?.cast_signed() })
+                    Some(Attribute {
+                        name: reader.text()?,
+                        ty: reader.number()?,
+                        modifier: reader.number()?.cast_signed(),
+                    })
                 };
                 Message::Relation(relation, self.list(attribute)?)
             }

@@ -41,7 +41,9 @@ struct Member {
 
 fn find(client: &mut Client, name: &str) -> Result<Option<Publication>> {
     let is_filtered = match client.server_version() >= HAS_FILTERS {
-        true => "EXISTS (SELECT FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = c.oid AND num_nonnulls(prqual, prattrs) > 0)",
+        true => {
+            "EXISTS (SELECT FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = c.oid AND num_nonnulls(prqual, prattrs) > 0)"
+        }
         false => "false",
     };
     let sql = format!(
@@ -56,9 +58,11 @@ fn find(client: &mut Client, name: &str) -> Result<Option<Publication>> {
 
 /// The publication that the config names.
 pub fn chosen<'s>(source: &'s PostgresSource, tables: &[(&Table, Relation)]) -> Result<Option<&'s str>> {
-    let mut names: BTreeSet<Option<&str>> = tables.iter().map(|(table, _)| source.options_of(table)?.publication.as_deref()).collect();
+    let mut names: BTreeSet<Option<&str>> =
+        tables.iter().map(|(table, _)| source.options_of(table)?.publication.as_deref()).collect();
     if names.len() > 1 {
-        return Err(Error::config("the tables of one log name different publications").hint("set `publication` once, on the sync"));
+        return Err(Error::config("the tables of one log name different publications")
+            .hint("set `publication` once, on the sync"));
     }
     Ok(names.pop_first().flatten())
 }
@@ -67,14 +71,23 @@ pub fn chosen<'s>(source: &'s PostgresSource, tables: &[(&Table, Relation)]) -> 
 pub fn check_unbroken(client: &mut Client, mark: &Mark, wanted: &str) -> Result<()> {
     let name = &mark.publication;
     match find(client, name)? {
-        _ if name != wanted => Err(Error::conflict(format!("the log was started with the publication {name}")).hint(START_ANEW)),
-        None => Err(Error::conflict(format!("the publication {name} is gone, so changes are missing")).hint(START_ANEW)),
+        _ if name != wanted => {
+            Err(Error::conflict(format!("the log was started with the publication {name}")).hint(START_ANEW))
+        }
+        None => {
+            Err(Error::conflict(format!("the publication {name} is gone, so changes are missing")).hint(START_ANEW))
+        }
         Some(_) => Ok(()),
     }
 }
 
 /// For `alluvion check`, which does not know the name of a publication of Alluvion's own.
-pub fn check(source: &PostgresSource, client: &mut Client, tables: &[(&Table, Relation)], has_log: bool) -> Result<Vec<Error>> {
+pub fn check(
+    source: &PostgresSource,
+    client: &mut Client,
+    tables: &[(&Table, Relation)],
+    has_log: bool,
+) -> Result<Vec<Error>> {
     let chosen = chosen(source, tables)?;
     if chosen.is_none() && has_log {
         return missing_rights(client, tables, false);
@@ -83,20 +96,36 @@ pub fn check(source: &PostgresSource, client: &mut Client, tables: &[(&Table, Re
 }
 
 /// What it takes for the publication to give all changes of these tables.
-pub fn changes(client: &mut Client, chosen: Option<&str>, own_name: &str, tables: &[(&Table, Relation)]) -> Result<Changes> {
+pub fn changes(
+    client: &mut Client,
+    chosen: Option<&str>,
+    own_name: &str,
+    tables: &[(&Table, Relation)],
+) -> Result<Changes> {
     let name = chosen.unwrap_or(own_name);
     let (quoted, found) = (quote_name(name), find(client, name)?);
     let members = found.as_ref().map_or(&[][..], |publication| &publication.members);
     let member = |relation: &Relation| members.iter().find(|member| member.oid == relation.oid);
-    let absent: Vec<(&Table, Relation)> = tables.iter().filter(|(_, relation)| member(relation).is_none()).cloned().collect();
+    let absent: Vec<(&Table, Relation)> =
+        tables.iter().filter(|(_, relation)| member(relation).is_none()).cloned().collect();
     let list = absent.iter().map(|(_, relation)| relation.sql()).collect::<Vec<_>>().join(", ");
     let mut needed = Vec::new();
     match &found {
-        None => needed.push(("does not exist".to_owned(), format!("CREATE PUBLICATION {quoted} FOR TABLE {list} WITH {OPTIONS}"))),
-        Some(found) if !found.is_whole || (!found.is_via_root && tables.iter().any(|(_, relation)| relation.kind == 'p')) => {
-            needed.push(("leaves some kinds of change out".to_owned(), format!("ALTER PUBLICATION {quoted} SET {OPTIONS}")));
+        None => needed.push((
+            "does not exist".to_owned(),
+            format!("CREATE PUBLICATION {quoted} FOR TABLE {list} WITH {OPTIONS}"),
+        )),
+        Some(found)
+            if !found.is_whole || (!found.is_via_root && tables.iter().any(|(_, relation)| relation.kind == 'p')) =>
+        {
+            needed.push((
+                "leaves some kinds of change out".to_owned(),
+                format!("ALTER PUBLICATION {quoted} SET {OPTIONS}"),
+            ));
         }
-        Some(_) if !absent.is_empty() => needed.push((format!("lacks {list}"), format!("ALTER PUBLICATION {quoted} ADD TABLE {list}"))),
+        Some(_) if !absent.is_empty() => {
+            needed.push((format!("lacks {list}"), format!("ALTER PUBLICATION {quoted} ADD TABLE {list}")))
+        }
         Some(_) => {}
     }
     for filtered in tables.iter().filter_map(|(_, relation)| member(relation)).filter(|member| member.is_filtered) {
@@ -137,7 +166,9 @@ fn missing_rights(client: &mut Client, tables: &[(&Table, Relation)], creates: b
         return Ok(vec![Error::system(problem).hint(hint)]);
     }
     let grant = format!("GRANT CREATE ON DATABASE {} TO {}", quote_name(&rights.database), quote_name(&rights.role));
-    Ok(Vec::from_iter((creates && !rights.may_create).then(|| lacks("the role may not create a publication".to_owned(), grant))))
+    Ok(Vec::from_iter(
+        (creates && !rights.may_create).then(|| lacks("the role may not create a publication".to_owned(), grant)),
+    ))
 }
 
 /// Says whether there was one.

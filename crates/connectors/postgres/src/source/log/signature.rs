@@ -89,13 +89,18 @@ impl Signature {
         if self.publications.get(publication) != later.publications.get(publication) {
             return Ok(Some(format!("it has been out of the publication {publication}")));
         }
-        let rewritten = self.files.iter().find(|(oid, file)| later.files.get(*oid).is_some_and(|later| later.node != file.node));
+        let rewritten =
+            self.files.iter().find(|(oid, file)| later.files.get(*oid).is_some_and(|later| later.node != file.node));
         let of_columns = later.columns.iter().find_map(|(number, column)| {
             let (name, earlier) = (&column.name, self.columns.get(number));
             let is_relabelled = |(oid, label)| column.labels.get(oid).is_some_and(|later| later != label);
             Some(match earlier {
-                None if column.fills_old_rows || rewritten.is_some() => format!("column {name} was added with a value for its rows"),
-                None if self.columns.values().any(|old| old.name == *name) => format!("column {name} was dropped and added again"),
+                None if column.fills_old_rows || rewritten.is_some() => {
+                    format!("column {name} was added with a value for its rows")
+                }
+                None if self.columns.values().any(|old| old.name == *name) => {
+                    format!("column {name} was dropped and added again")
+                }
                 Some(old) if old.name != *name => format!("column {} was renamed to {name}", old.name),
                 Some(old) if old.ty != column.ty || (old.version != column.version && rewritten.is_some()) => {
                     format!("column {name} was altered")

@@ -10,7 +10,8 @@ use crate::client::Client;
 use crate::source::catalog::{record, records};
 use crate::source::snapshot::Lsn;
 
-pub const START_ANEW: &str = "run once with --full-refresh, which copies every table again and keeps the rows flagged as deleted";
+pub const START_ANEW: &str =
+    "run once with --full-refresh, which copies every table again and keeps the rows flagged as deleted";
 
 /// The server takes a moment to notice that a slot's reader has been killed.
 const IDLE_TRIES: u32 = 30;
@@ -49,7 +50,8 @@ impl Slot {
             tries += 1;
             if tries == IDLE_TRIES {
                 let class = if was_ours { Class::Transient } else { Class::Conflict };
-                let error = Error::new(class, format!("the slot {name} is being read by the server's process {reader}"));
+                let error =
+                    Error::new(class, format!("the slot {name} is being read by the server's process {reader}"));
                 return Err(error.hint("another run of this sync is under way; let it finish, or stop it"));
             }
             stop.sleep(IDLE_WAIT)?;
@@ -64,10 +66,16 @@ impl Slot {
     pub fn check(&self, mark: &Mark) -> Result<()> {
         let name = &self.name;
         let cause = match (self.is_lost, self.acknowledged) {
-            _ if self.server != mark.server => "the source is another server or database than the one last synced".to_owned(),
-            _ if self.log_end < mark.lsn => format!("the source's log ends at {}, before the stored position: it has been restored", self.log_end),
+            _ if self.server != mark.server => {
+                "the source is another server or database than the one last synced".to_owned()
+            }
+            _ if self.log_end < mark.lsn => {
+                format!("the source's log ends at {}, before the stored position: it has been restored", self.log_end)
+            }
             (None, _) => format!("the replication slot {name} is gone"),
-            (Some(true), _) => format!("the server has discarded the log of the slot {name} (see max_slot_wal_keep_size)"),
+            (Some(true), _) => {
+                format!("the server has discarded the log of the slot {name} (see max_slot_wal_keep_size)")
+            }
             (_, Some(acknowledged)) if acknowledged > mark.lsn => format!(
                 "the slot {name} is at {acknowledged}, past the stored position: it was made anew, or read by something else"
             ),

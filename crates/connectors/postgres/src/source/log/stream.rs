@@ -49,7 +49,13 @@ struct Stream<'a, 'c> {
     transaction: Option<Transaction>,
 }
 
-pub fn run(client: &mut Client, config: &Config, mark: Mark, read: &LogRead<'_>, output: &mut dyn LogOutput) -> Result<Vec<Outdated>> {
+pub fn run(
+    client: &mut Client,
+    config: &Config,
+    mark: Mark,
+    read: &LogRead<'_>,
+    output: &mut dyn LogOutput,
+) -> Result<Vec<Outdated>> {
     let tables = read.tables.iter().enumerate().map(|(place, (table, position))| Changes::new(place, table, position));
     let tables = tables.collect::<Result<Vec<_>>>()?;
     let mut places: HashMap<u32, Vec<usize>> = HashMap::new();
@@ -58,7 +64,10 @@ pub fn run(client: &mut Client, config: &Config, mark: Mark, read: &LogRead<'_>,
     }
     let end = End::after_earlier_commits(client, output)?;
     let (slot, publication) = (quote_name(&mark.slot), quote_text(&quote_name(&mark.publication)));
-    let start = format!("START_REPLICATION SLOT {slot} LOGICAL {} (proto_version '1', publication_names {publication})", mark.lsn);
+    let start = format!(
+        "START_REPLICATION SLOT {slot} LOGICAL {} (proto_version '1', publication_names {publication})",
+        mark.lsn
+    );
     let reader = Reader::start(Client::connect_for_replication(config, output.stop())?.start_replication(&start)?)?;
     let mut stream = Stream {
         context: Context { client, output },
@@ -118,7 +127,8 @@ impl Stream<'_, '_> {
                 }
                 (end, last_look) = (End::now(self.context.client)?, Some(Instant::now()));
             }
-            let is_idle_due = || goes_on && self.mark.lsn > self.committed && self.last_commit.elapsed() >= IDLE_COMMIT_EVERY;
+            let is_idle_due =
+                || goes_on && self.mark.lsn > self.committed && self.last_commit.elapsed() >= IDLE_COMMIT_EVERY;
             if (self.has_changes && self.context.output.is_commit_due()) || is_idle_due() {
                 self.commit()?;
             }
@@ -131,7 +141,8 @@ impl Stream<'_, '_> {
             Message::Keepalive(_) | Message::Remark => {}
             Message::Begin(transaction) => self.transaction = Some(transaction),
             Message::Commit(lsn) => {
-                let committed_at = self.transaction.take().and_then(|ended| Timestamp::from_microsecond(ended.committed_at).ok());
+                let committed_at =
+                    self.transaction.take().and_then(|ended| Timestamp::from_microsecond(ended.committed_at).ok());
                 (self.mark.lsn, self.mark.as_of) = (self.mark.lsn.max(lsn), self.mark.as_of.max(committed_at));
             }
             Message::Relation(relation, attributes) => {
@@ -140,7 +151,9 @@ impl Stream<'_, '_> {
                 }
             }
             Message::Row { relation, old, new } => {
-                self.apply(relation, |table, transaction, context| table.add(old.as_deref(), new.as_deref(), transaction, context))?;
+                self.apply(relation, |table, transaction, context| {
+                    table.add(old.as_deref(), new.as_deref(), transaction, context)
+                })?;
             }
             Message::Truncate(relations) => {
                 for relation in relations {
@@ -159,7 +172,11 @@ impl Stream<'_, '_> {
     }
 
     /// Gives a change to the relation's tables whose copies do not have it.
-    fn apply(&mut self, relation: u32, change: impl Fn(&mut Changes<'_>, Transaction, &mut Context<'_>) -> Result<()>) -> Result<()> {
+    fn apply(
+        &mut self,
+        relation: u32,
+        change: impl Fn(&mut Changes<'_>, Transaction, &mut Context<'_>) -> Result<()>,
+    ) -> Result<()> {
         let transaction = self.transaction.ok_or_else(|| Error::bug("the log has a change outside a transaction"))?;
         for &place in self.places.get(&relation).into_iter().flatten() {
             if !self.tables[place].copy.holds(transaction.xid, transaction.commit_lsn) {
@@ -186,7 +203,8 @@ impl Stream<'_, '_> {
     fn look_at_catalog(&mut self) -> Result<Vec<Outdated>> {
         let Context { client, output } = &mut self.context;
         let sources = self.tables.iter().map(|changes| &changes.table.source);
-        let names: Vec<(&str, &str)> = sources.map(|source| (source.schema.as_deref().unwrap_or_default(), source.bare_name())).collect();
+        let names: Vec<(&str, &str)> =
+            sources.map(|source| (source.schema.as_deref().unwrap_or_default(), source.bare_name())).collect();
         let (signatures, publication) = (Signature::read(client, &names)?, &self.mark.publication);
         let mut outdated = Vec::new();
         for (place, (changes, signature)) in self.tables.iter_mut().zip(signatures).enumerate() {

@@ -1,0 +1,49 @@
+//! The change logs that `status` and `reset` speak of, each with the source that keeps it.
+
+use alluvion_core::{Destination, Error, Head, Log, LogHead, Stop};
+
+use crate::config::SourceConfig;
+use crate::failure::Result;
+use crate::scope::{Scope, Target};
+
+pub struct KnownLog {
+    pub head: LogHead,
+    /// None if the command was given only a destination.
+    source: Option<SourceConfig>,
+}
+
+impl KnownLog {
+    /// The logs of the syncs in scope that have a table in scope.
+    pub fn all(
+        scope: &Scope<'_>,
+        target: &Target,
+        heads: &[Head],
+        destination: &mut dyn Destination,
+    ) -> Result<Vec<Self>> {
+        let is_chosen = |log: &LogHead| {
+            let mut loaded = heads.iter().filter(|head| log.tables.contains(&head.name())).peekable();
+            // A log whose tables were dropped, or never copied, must still be found, or its slot would stay for good.
+            let has_table = match loaded.peek() {
+                Some(_) => {
+                    loaded.any(|head| scope.chosen_feeds(target, head).iter().any(|feed| scope.is_from_source(feed)))
+                }
+                None => log.tables.iter().any(|table| scope.has_table(table, &[])),
+            };
+            has_table && scope.has_sync(target, log.sync.as_deref())
+        };
+        let with_source = |head: LogHead| Self { source: scope.source_of(target, head.sync.as_deref()).cloned(), head };
+        Ok(destination.logs()?.into_iter().filter(is_chosen).map(with_source).collect())
+    }
+
+    pub fn ask<T>(&self, stop: &Stop, work: impl FnOnce(&dyn Log) -> Result<T, Error>) -> Result<T> {
+        let tables: Vec<String> = self.head.tables.iter().map(ToString::to_string).collect();
+        let needs_source = || {
+            let error =
+                Error::config(format!("the log of {} is kept by its source", crate::output::first_of(&tables, 3)));
+            error.hint("give that database before the destination")
+        };
+        let config = self.source.as_ref().ok_or_else(needs_source)?;
+        let source = config.open(&config.options, stop)?;
+        work(source.get().log().ok_or_else(needs_source)?).map_err(|error| config.node.blame_if_config(error))
+    }
+}

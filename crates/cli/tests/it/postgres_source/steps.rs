@@ -1,0 +1,93 @@
+//! First loads that commit in steps. They run in process, where a step can be small and a stop can come at a known time.
+
+use alluvion_core::{ByteSize, Extract, Job, Status, Stop, Table, TableOptions};
+use alluvion_duckdb::{Access, Settings};
+use alluvion_engine::{Phase, RunOptions, SyncSpec};
+use alluvion_postgres::{PostgresOptions, PostgresSource};
+use serde_json::json;
+
+use super::{LONG, Pair};
+use crate::support::WAREHOUSE;
+
+/// The key's first column is the same in every row.
+const TABLE: &str = "create table t (shop text, id int, n int, body text, primary key (shop, id));
+    insert into t select 'it''s', n, 0, 'short' from generate_series(1, 3000) n; analyze t";
+
+/// Runs a sync, and calls `at_step` after each commit with their number so far.
+fn run(pair: &Pair, options: TableOptions, mut at_step: impl FnMut(u32, &Stop)) -> Job {
+    let stop = Stop::default();
+    let mut source = PostgresSource::new(pair.source.config(), stop.clone());
+    let table = Table::resolve(source.table("t", PostgresOptions::default()).unwrap().unwrap(), options).unwrap();
+    let settings = Settings { access: Access::Write, memory: ByteSize::mib(128), stop: stop.clone() };
+    let mut destination = alluvion_duckdb::open(&pair.folder.path(WAREHOUSE), &settings).unwrap();
+    let first_wait = std::time::Duration::from_millis(10);
+    let options = RunOptions { step_size: ByteSize(20_000), first_wait, stop: stop.clone(), ..RunOptions::default() };
+    let (sync, mut steps) = (SyncSpec { name: None, tables: vec![table] }, 0);
+    let report = alluvion_engine::run(&sync, &source, destination.as_mut(), &options, &mut |progress| {
+        if progress.phase == Phase::Committed {
+            steps += 1;
+            at_step(steps, &stop);
+        }
+    });
+    destination.close().unwrap();
+    report.unwrap().job
+}
+
+fn stop_at_second(step: u32, stop: &Stop) {
+    stop.flag().store(step >= 2, std::sync::atomic::Ordering::SeqCst);
+}
+
+#[test]
+fn a_first_load_goes_on_by_key_under_its_own_job_id() {
+    let pair = Pair::new(TABLE);
+    let first = run(&pair, TableOptions::default(), stop_at_second);
+    assert!(first.status == Status::Interrupted && (1..3000).contains(&first.tables[0].counts.read), "{first:?}");
+    let second = run(&pair, TableOptions::default(), |_, _| {});
+    assert_eq!((&second.id, second.started_at, second.tables[0].counts.read), (&first.id, first.started_at, 3000));
+    assert_eq!(
+        pair.rows("select count(*), count(distinct (_sync_job_id, _sync_extracted_at)) from t"),
+        json!([[3000, 1]])
+    );
+    pair.agree("id", "t");
+}
+
+#[test]
+fn a_first_load_starts_again_if_its_config_has_changed() {
+    let pair = Pair::new(TABLE);
+    let first = run(&pair, TableOptions::default(), stop_at_second);
+    let second =
+        run(&pair, TableOptions { condition: Some("id > 1".to_owned()), ..TableOptions::default() }, |_, _| {});
+    assert_ne!(second.id, first.id);
+    assert_eq!(pair.rows("select count(*), min(id) from t where not _sync_deleted"), json!([[2999, 2]]));
+}
+
+#[test]
+fn all_steps_read_one_snapshot_and_a_lost_connection_is_made_again() {
+    let pair = Pair::new(TABLE);
+    run(&pair, TableOptions::default(), |_, _| pair.source.sql("update t set n = n + 1"));
+    assert_eq!(pair.rows("select count(*), max(n) from t"), json!([[3000, 0]]));
+
+    let (pair, cut) = (
+        Pair::new(TABLE),
+        "select pg_terminate_backend(pid) from pg_stat_activity \
+        where datname = current_database() and pid <> pg_backend_pid()",
+    );
+    let job = run(&pair, TableOptions::default(), |step, _| pair.source.sql(if step == 2 { cut } else { "" }));
+    assert_eq!((job.status, job.tables[0].counts.read), (Status::Succeeded, 3000));
+    pair.agree("id", "t");
+}
+
+#[test]
+fn changes_between_the_attempts_of_a_copy_are_caught_up() {
+    for (extract, cursor) in [(Extract::Log, None), (Extract::Incremental, Some(vec!["n".to_owned()]))] {
+        let pair = Pair::new(&format!("{TABLE}; update t set body = {LONG} where id in (1, 2999, 3000)"));
+        let options = TableOptions { extract: Some(extract), cursor, reconcile: Some(true), ..TableOptions::default() };
+        run(&pair, options.clone(), stop_at_second);
+        // Long rows move out of the part that is not yet copied, into it, and within it.
+        pair.source.sql("update t set id = -1, n = 1 where id = 2999; update t set id = 4000, n = 1 where id = 1");
+        pair.source.sql("update t set id = 5000, n = 1 where id = 3000; delete from t where id = 2; update t set n = 1 where id = 3");
+        run(&pair, options.clone(), |_, _| {});
+        assert_eq!(run(&pair, options, |_, _| {}).status, Status::Succeeded);
+        pair.agree("id, n, md5(body)", "t");
+    }
+}
