@@ -33,6 +33,8 @@ impl StoredColumn {
         match (&self.native, &column.native) {
             (None, None) => self.ty == Some(column.ty()),
             (Some(stored), Some(wanted)) => stored.is_same(wanted),
+            // An id is a varchar(255) where the database has that.
+            (Some(_), None) if column.role.system_type().is_some() => self.ty == Some(column.ty()),
             // A database with native arrays does not tell their dimensions apart.
             (Some(NativeType::Array(_)), None) => column.ty().is_array() && self.ty == Some(column.ty().array(1)),
             _ => false,

@@ -43,6 +43,11 @@ pub trait Dialect {
         None
     }
 
+    /// The statements that give a column the type `ty`, and the values of `converted`, in which only it may be named.
+    fn retype(&self, table: &str, column: &str, ty: &str, converted: &str) -> Vec<String> {
+        vec![format!("ALTER TABLE {table} ALTER COLUMN {column} TYPE {ty} USING {converted}")]
+    }
+
     /// The value's canonical text, exactly as the engine spells it.
     fn canonical_text(&self, value: &str, ty: Type) -> String;
 

@@ -10,8 +10,10 @@ mod driver;
 mod journal;
 mod load;
 pub mod plan;
+mod query;
 mod state;
 
 pub use destination::SqlDestination;
 pub use dialect::{Dialect, Relation};
 pub use driver::{Connection, Driver, Fittings, Row};
+pub use query::{CellKind, QueryOutput};

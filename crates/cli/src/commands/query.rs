@@ -1,7 +1,7 @@
 //! `query`: a result as a table, CSV or JSON, printed while it streams in.
 
 use alluvion_core::{Class, Error, Stop};
-use alluvion_duckdb::{Access, CellKind, QueryOutput, Settings};
+use alluvion_sql::{CellKind, QueryOutput};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
@@ -15,16 +15,15 @@ const HELD_BYTES: usize = 1 << 20;
 
 pub fn query(args: &QueryArgs, stop: &Stop, console: &mut Console) -> Result<()> {
     let destination = DestinationConfig::from_argument(&args.destination)?;
-    let settings = Settings { access: Access::Read, memory: args.memory.memory, stop: stop.clone() };
     let format: Box<dyn Format> = match args.format {
         QueryFormat::Table => Box::<Table>::default(),
         QueryFormat::Csv => Box::<Csv>::default(),
         QueryFormat::Json => Box::<Json>::default(),
     };
     let mut printer = Printer { console, format, rows: 0, held_bytes: 0 };
-    match alluvion_duckdb::query(destination.database_file()?, &args.sql, &settings, &mut printer) {
+    match destination.query(&args.sql, args.memory.memory, stop, &mut printer) {
         Err(_) if printer.console.is_closed() => {}
-        Err(error) => return Err(error.into()),
+        Err(failure) => return Err(failure),
         Ok(()) => {
             let rest = printer.format.take() + &printer.format.end(printer.rows);
             printer.console.write(rest.as_bytes());

@@ -4,12 +4,15 @@ use std::fmt;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use alluvion_core::{Destination, Error, Stop};
-use alluvion_duckdb::Access;
+use alluvion_core::{ByteSize, Destination, Error, Stop};
+use alluvion_duckdb::{Access, Settings};
 use alluvion_engine::RunOptions;
+use alluvion_postgres::client::Config;
+use alluvion_postgres::destination as postgres;
+use alluvion_sql::QueryOutput;
 
 use super::SourceConfig;
-use super::address::{Address, ORDER_HINT, has_extension};
+use super::address::{Address, ORDER_HINT, PostgresAddress, has_extension};
 use super::node::Node;
 use crate::failure::Result;
 use crate::secrets;
@@ -20,13 +23,22 @@ const DATA_EXTENSIONS: [&str; 15] = [
 
 #[derive(Debug, Clone)]
 pub struct DestinationConfig {
-    path: PathBuf,
+    place: Place,
     node: Node,
+}
+
+#[derive(Debug, Clone)]
+enum Place {
+    DuckDb(PathBuf),
+    Postgres(Box<Config>),
 }
 
 impl DestinationConfig {
     /// Relative paths start from `base`.
     pub fn read(node: &Node, base: &Path) -> Result<Self> {
+        if let Some(PostgresAddress { config, .. }) = PostgresAddress::read(node, &[])? {
+            return Ok(Self { place: Place::Postgres(Box::new(config)), node: node.clone() });
+        }
         let Address { path, node, .. } = Address::read(node, "destination", "duckdb", &[])?;
         let refuse =
             |why: &str, hint: &str| Err(node.blame(Error::config(format!("the destination {path} {why}")).hint(hint)));
@@ -36,7 +48,10 @@ impl DestinationConfig {
             .is_some_and(|(prefix, _)| prefix.len() != 1 && prefix.chars().all(char::is_alphabetic));
         let is_connection_string = secrets::in_message(&path) != path;
         if path == "-" || has_prefix || is_connection_string || path.contains(['?', '*', '\0']) {
-            return refuse("is not the path of a file", "name a DuckDB file, such as warehouse.duckdb");
+            return refuse(
+                "is not the path of a file",
+                "name a DuckDB file, such as warehouse.duckdb, or give a postgres:// URL",
+            );
         }
         if has_extension(Path::new(&path), &DATA_EXTENSIONS) {
             return refuse("is named like a data file, not a database", ORDER_HINT);
@@ -44,19 +59,28 @@ impl DestinationConfig {
         if path.ends_with('/') || base.join(&path).is_dir() {
             return refuse("is a folder", ORDER_HINT);
         }
-        Ok(Self { path: base.join(&path), node })
+        Ok(Self { place: Place::DuckDb(base.join(&path)), node })
     }
 
     pub fn exists(&self) -> bool {
-        self.path.exists()
+        match &self.place {
+            Place::DuckDb(path) => path.exists(),
+            Place::Postgres(_) => true,
+        }
     }
 
     pub fn is_same(&self, other: &Self) -> bool {
-        is_same_path(&self.path, &other.path)
+        match (&self.place, &other.place) {
+            (Place::DuckDb(own), Place::DuckDb(other)) => is_same_path(own, other),
+            (Place::Postgres(own), Place::Postgres(other)) => own.place() == other.place(),
+            _ => false,
+        }
     }
 
     pub fn check_apart_from(&self, source: &SourceConfig) -> Result<()> {
-        if source.path().is_some_and(|path| is_same_path(&self.path, &path)) {
+        if let Place::DuckDb(own) = &self.place
+            && source.path().is_some_and(|path| is_same_path(own, &path))
+        {
             let error = Error::config(format!("{self} is both the source and the destination"));
             return Err(self.node.blame(error.hint(ORDER_HINT)));
         }
@@ -64,18 +88,18 @@ impl DestinationConfig {
     }
 
     /// The path of the file, unless it holds something other than a database.
-    pub fn database_file(&self) -> Result<&Path> {
+    fn database_file<'p>(&self, path: &'p Path) -> Result<&'p Path> {
         let mut start = Vec::new();
         // Any trouble with reading is left for DuckDB to name.
-        if self.path.is_file()
-            && std::fs::File::open(&self.path).and_then(|file| file.take(12).read_to_end(&mut start)).is_ok()
+        if path.is_file()
+            && std::fs::File::open(path).and_then(|file| file.take(12).read_to_end(&mut start)).is_ok()
             && !start.is_empty()
             && start.get(8..) != Some(b"DUCK")
         {
             let error = Error::config(format!("the destination {self} is not a DuckDB database"));
             return Err(self.node.blame(error.hint(ORDER_HINT)));
         }
-        Ok(&self.path)
+        Ok(path)
     }
 
     /// Opens the destination for some work, and closes it whatever comes of that.
@@ -85,9 +109,13 @@ impl DestinationConfig {
         options: &RunOptions,
         work: impl FnOnce(&mut dyn Destination) -> Result<T>,
     ) -> Result<T> {
-        let settings =
-            alluvion_duckdb::Settings { access, memory: options.destination_memory(), stop: options.stop.clone() };
-        let opened = alluvion_duckdb::open(self.database_file()?, &settings);
+        let opened = match &self.place {
+            Place::DuckDb(path) => {
+                let settings = Settings { access, memory: options.destination_memory(), stop: options.stop.clone() };
+                alluvion_duckdb::open(self.database_file(path)?, &settings)
+            }
+            Place::Postgres(config) => postgres::open(config, &options.stop),
+        };
         let mut destination = opened.map_err(|error| self.node.blame_if_config(error))?;
         let result = work(destination.as_mut());
         let closed = destination.close();
@@ -95,11 +123,26 @@ impl DestinationConfig {
         closed?;
         Ok(value)
     }
+
+    /// Runs one statement that only reads. `memory` limits a database that runs in this process.
+    pub fn query(&self, sql: &str, memory: ByteSize, stop: &Stop, output: &mut dyn QueryOutput) -> Result<()> {
+        Ok(match &self.place {
+            Place::DuckDb(path) => {
+                let settings = Settings { access: Access::Read, memory, stop: stop.clone() };
+                alluvion_duckdb::query(self.database_file(path)?, sql, &settings, output)
+            }
+            Place::Postgres(config) => postgres::query(config, sql, stop, output),
+        }?)
+    }
 }
 
 impl fmt::Display for DestinationConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.path.display().fmt(f)
+        match &self.place {
+            Place::DuckDb(path) => path.display().fmt(f),
+            // With a user, it would look to the filter for secrets like a URL that holds a token.
+            Place::Postgres(config) => write!(f, "postgres://{}", config.place()),
+        }
     }
 }
 

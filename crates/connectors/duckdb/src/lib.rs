@@ -13,7 +13,7 @@ use std::path::Path;
 use alluvion_core::{ByteSize, Destination, Result, Stop};
 use alluvion_sql::{Driver, SqlDestination};
 
-pub use query::{CellKind, QueryOutput, query};
+pub use query::query;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Access {

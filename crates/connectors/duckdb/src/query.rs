@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use alluvion_core::{Error, Result};
+use alluvion_sql::{CellKind, QueryOutput};
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
 
@@ -10,20 +11,6 @@ use crate::connection::{IN_UTC, classify};
 use crate::file::OpenFile;
 use crate::interrupt::Interrupter;
 use crate::{Access, Settings};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum CellKind {
-    /// Digits as JSON spells them, or `nan`, `inf` or `-inf`.
-    Number,
-    Boolean,
-    Json,
-    Text,
-}
-
-pub trait QueryOutput {
-    fn columns(&mut self, columns: &[(String, CellKind)]) -> Result<()>;
-    fn row(&mut self, cells: &[Option<&str>]) -> Result<()>;
-}
 
 pub fn query(path: &Path, sql: &str, settings: &Settings, output: &mut dyn QueryOutput) -> Result<()> {
     let file = OpenFile::open(path, &Settings { access: Access::Read, ..settings.clone() })?;

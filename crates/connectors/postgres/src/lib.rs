@@ -1,6 +1,7 @@
 //! The Postgres connector.
 
 pub mod client;
+pub mod destination;
 mod source;
 pub mod types;
 

@@ -82,7 +82,7 @@ impl Planner<'_> {
             let altered = Count::Altered { table, column: column.name.clone(), from, to: column.type_name() };
             statements.push(count(altered, &format!("({pairs}) AS pairs WHERE {before} IS DISTINCT FROM {after}")));
         }
-        statements.push(shape(format!("ALTER TABLE {target} ALTER COLUMN {name} TYPE {ty} USING {converted}")));
+        statements.extend(self.dialect.retype(&target, &name, &ty, &converted).into_iter().map(shape));
         statements
     }
 

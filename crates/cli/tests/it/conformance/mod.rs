@@ -56,3 +56,4 @@ macro_rules! suite {
 }
 
 suite!(duckdb, DuckDb);
+suite!(postgres, Postgres);

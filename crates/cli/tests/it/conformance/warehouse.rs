@@ -1,10 +1,12 @@
 //! What the suite needs of a destination, and the destinations that run it.
 
 use std::rc::Rc;
+use std::sync::Mutex;
 
 use alluvion_core::{ByteSize, Stop};
 use alluvion_duckdb::{Access, Settings};
 use alluvion_sql::Driver;
+use alluvion_testing::postgres::{Database, Server};
 use tempfile::TempDir;
 
 pub trait Warehouse {
@@ -37,5 +39,35 @@ impl Warehouse for DuckDb {
 
     fn driver(&self) -> Rc<dyn Driver> {
         Rc::clone(&self.driver)
+    }
+}
+
+pub struct Postgres {
+    driver: Rc<dyn Driver>,
+    database: Database,
+}
+
+/// Emptying a database is much quicker than creating one.
+static USED_DATABASES: Mutex<Vec<Database>> = Mutex::new(Vec::new());
+
+impl Warehouse for Postgres {
+    const NAME: &str = "postgres";
+
+    fn fresh() -> Self {
+        let used = USED_DATABASES.lock().unwrap().pop();
+        let database = used.unwrap_or_else(|| Server::shared().database());
+        let driver = alluvion_postgres::destination::driver(&database.config(), &Stop::default()).unwrap();
+        database.sql("DROP SCHEMA IF EXISTS _alluvion, public CASCADE; CREATE SCHEMA public");
+        Self { driver: driver.into(), database }
+    }
+
+    fn driver(&self) -> Rc<dyn Driver> {
+        Rc::clone(&self.driver)
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        USED_DATABASES.lock().unwrap().push(self.database.clone());
     }
 }

@@ -42,6 +42,12 @@ impl Client {
         Ok(rows)
     }
 
+    /// Runs one statement, and hands over its rows as they arrive. An error of `each` breaks the connection.
+    pub fn stream(&mut self, sql: &str, mut each: impl FnMut(Row) -> Result<()>) -> Result<()> {
+        self.request(sql, |output| write_with_parameters(sql, &[], output))?;
+        self.outcome(|body| each(row(body)?)).map(drop)
+    }
+
     /// The columns of one statement, which is not run.
     pub fn describe(&mut self, sql: &str) -> Result<Vec<Described>> {
         self.request(sql, |output| {

@@ -1,0 +1,29 @@
+//! The Postgres destination: a dialect and a binary-COPY loader under the one planner.
+
+mod catalog;
+mod connection;
+mod copy;
+mod define;
+mod dialect;
+mod encode;
+mod errors;
+mod query;
+mod rights;
+mod text;
+
+use alluvion_core::{Destination, Result, Stop};
+use alluvion_sql::{Driver, SqlDestination};
+
+pub use query::query;
+
+use crate::client::Config;
+
+/// Connects. Nothing is created until something is written.
+pub fn open(config: &Config, stop: &Stop) -> Result<Box<dyn Destination>> {
+    Ok(Box::new(SqlDestination::new(driver(config, stop)?, stop.clone())))
+}
+
+/// The driver beneath [`open`], for callers that wrap it.
+pub fn driver(config: &Config, stop: &Stop) -> Result<Box<dyn Driver>> {
+    Ok(Box::new(connection::PgDriver::new(config, stop)?))
+}
