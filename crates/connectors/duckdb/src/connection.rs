@@ -10,7 +10,7 @@ use alluvion_sql::{Connection, Dialect, Driver, Relation, Row};
 use arrow_array::RecordBatch;
 use duckdb::params_from_iter;
 
-use crate::Settings;
+use crate::{Settings, intervals};
 use crate::dialect::{DuckDialect, type_named};
 use crate::file::OpenFile;
 use crate::interrupt::Interrupter;
@@ -127,7 +127,7 @@ impl Connection for DuckConnection {
             .connection
             .appender_with_columns_to_catalog_and_db(table, catalog, schema, &columns)
             .map_err(classify)?;
-        appender.append_record_batch(batch).and_then(|()| appender.flush()).map_err(classify)?;
+        appender.append_record_batch(intervals::as_text(batch)?).and_then(|()| appender.flush()).map_err(classify)?;
         Ok(Vec::new())
     }
 

@@ -4,6 +4,7 @@ mod connection;
 mod dialect;
 mod file;
 mod interrupt;
+mod intervals;
 mod locks;
 mod query;
 mod spill;
