@@ -176,7 +176,11 @@ fn jobs(database: &mut Database<'_>, condition: &str, parameters: &[Option<&str>
         let (id, sync, status) = (row.text()?, row.optional(), row.read(from_word)?);
         jobs.push(Job {
             sync,
-            status: if status == Status::Running && database.is_dead(&id)? { Status::Interrupted } else { status },
+            status: if status == Status::Running && was_interrupted(database, &id)? {
+                Status::Interrupted
+            } else {
+                status
+            },
             started_at: row.read(from_micros)?,
             finished_at: row.optional().and_then(from_micros),
             tables: outcomes.remove(&id).unwrap_or_default(),
@@ -185,6 +189,14 @@ fn jobs(database: &mut Database<'_>, condition: &str, parameters: &[Option<&str>
         });
     }
     Ok(jobs)
+}
+
+/// A job that has ended since its row was read has let go of its lock too, so the row is read again.
+fn was_interrupted(database: &mut Database<'_>, id: &str) -> Result<bool> {
+    let statuses = [word(Status::Running), word(Status::Interrupted)];
+    let parameters = [Some(id), statuses[0].as_deref(), statuses[1].as_deref()];
+    Ok(database.is_dead(id)?
+        && !JOBS.select(database, "WHERE job_id = $1 AND status IN ($2, $3)", &parameters)?.is_empty())
 }
 
 fn outcome(mut row: Cells) -> Result<TableOutcome> {

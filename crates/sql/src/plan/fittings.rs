@@ -10,7 +10,11 @@ impl Planner<'_> {
     pub(super) fn drop_outdated_keys(&self) -> Vec<Statement> {
         let drop = |table: usize| {
             let name = self.dialect.quote(&self.key_name(table));
-            shape(format!("ALTER TABLE {} DROP CONSTRAINT {name}", self.target(table)))
+            // The key made its columns NOT NULL, which would outlast it.
+            let key = self.fittings(table).and_then(|stored| stored.primary_key.as_ref());
+            let columns = key.into_iter().flat_map(|(_, columns)| columns).map(|column| self.dialect.quote(column));
+            let nullable = list(columns.map(|column| format!("ALTER COLUMN {column} DROP NOT NULL")));
+            shape(format!("ALTER TABLE {} DROP CONSTRAINT {name}, {nullable}", self.target(table)))
         };
         self.tables().filter(|&table| self.has_outdated_key(table) && !self.load.dry_run).map(drop).collect()
     }

@@ -91,6 +91,7 @@ impl<'a> Planner<'a> {
         prepare.extend(self.change_shapes());
         prepare.extend(self.stages().map(|(part, table)| self.create_stage(part, table)));
         prepare.extend(self.clear_and_fill());
+        prepare.extend(self.retype_emptied());
         let stages = || self.stages().map(|(part, table)| self.stage(part, table));
         let mut apply: Vec<Statement> = stages().filter_map(|stage| self.dialect.analyze(&stage)).map(work).collect();
         apply.extend(self.merge());
@@ -102,7 +103,8 @@ impl<'a> Planner<'a> {
 
     /// The statements that would change the stored tables' shape.
     pub fn ddl(&self) -> Vec<String> {
-        let statements = [self.drop_outdated_keys(), self.change_shapes(), self.fit()].concat().into_iter();
+        let statements =
+            [self.drop_outdated_keys(), self.change_shapes(), self.retype_emptied(), self.fit()].concat().into_iter();
         statements.filter(|statement| statement.purpose == Purpose::Shape).map(|statement| statement.sql).collect()
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use alluvion_core::{Column, Mode, Role, StoredColumn, Type};
+use alluvion_core::{Column, Mode, NativeType, Role, StoredColumn, Type};
 
 use super::{Count, Planner, Purpose, Statement, count, list, shape, work};
 
@@ -21,11 +21,26 @@ impl Planner<'_> {
             for column in self.written_columns(table) {
                 match stored.get(&column.name.to_lowercase()) {
                     None => statements.extend(self.add_column(table, column)),
-                    Some(stored) if !stored.has_type_of(column) => {
-                        statements.extend(self.retype(table, column, stored))
-                    }
+                    Some(stored) if !self.retypes_once_empty() => statements.extend(self.retype(table, column, stored)),
                     Some(_) => {}
                 }
+            }
+        }
+        statements
+    }
+
+    /// A replace converts no value, and a column of a declared key cannot be set to null instead.
+    fn retypes_once_empty(&self) -> bool {
+        self.load.mode == Mode::Replace && self.dialect.declares_keys()
+    }
+
+    pub(super) fn retype_emptied(&self) -> Vec<Statement> {
+        let mut statements = Vec::new();
+        for table in self.tables().filter(|_| self.retypes_once_empty()) {
+            let stored = self.stored_columns(table).unwrap_or_default();
+            for column in self.written_columns(table) {
+                let stored = stored.get(&column.name.to_lowercase());
+                statements.extend(stored.into_iter().flat_map(|stored| self.retype(table, column, stored)));
             }
         }
         statements
@@ -56,12 +71,15 @@ impl Planner<'_> {
 
     /// Values go through their canonical text, and are compared with what they were before the column changes.
     fn retype(&self, table: usize, column: &Column, stored: &StoredColumn) -> Vec<Statement> {
-        let Some(old) = stored.ty else { return Vec::new() };
+        let Some(old) = stored.ty.filter(|_| !stored.has_type_of(column)) else { return Vec::new() };
         let (target, name, new) = (self.target(table), self.name(column), column.ty());
         let is_key = self.catalog().tables[table].key_names.contains(&column.name);
         let keeps_values =
             self.load.mode != Mode::Replace && !self.load.cleared_columns.contains(&(table, column.name.clone()));
-        let text = if is_key { self.key_text(&name, old) } else { self.dialect.canonical_text(&name, old) };
+        let text = match is_key {
+            true => self.key_text(&name, compared_as(old, stored.native.as_ref())),
+            false => self.dialect.canonical_text(&name, old),
+        };
         let converted = match new {
             _ if !keeps_values => "NULL".to_owned(),
             Type::Text => text,
@@ -76,7 +94,8 @@ impl Planner<'_> {
         };
         let mut statements = Vec::new();
         if keeps_values && new != Type::Text {
-            let (before, after) = (self.key_text("before", old), self.key_text("after", new));
+            let (before, after) =
+                (self.key_text("before", compared_as(old, stored.native.as_ref())), self.key_text("after", new));
             let pairs = format!("SELECT {name} AS before, {converted} AS after FROM {target}");
             let from = stored.native.as_ref().map_or_else(|| old.to_string(), ToString::to_string);
             let altered = Count::Altered { table, column: column.name.clone(), from, to: column.type_name() };
@@ -127,11 +146,20 @@ impl Planner<'_> {
             self.dialect.random_text()
         } else {
             let part = |column: &&Column| {
-                let text = self.key_text(&self.name(column), column.ty());
+                let text = self.key_text(&self.name(column), compared_as(column.ty(), column.native.as_ref()));
                 format!("{} || ':' || {text}", self.dialect.byte_length(&text))
             };
             key.iter().map(part).collect::<Vec<_>>().join(" || ")
         };
         format!("substr({}, 1, 32)", self.dialect.sha256(&encoded))
+    }
+}
+
+/// A number that no decimal holds travels as text, but `1.10` is still the same value as `1.1`.
+fn compared_as(ty: Type, native: Option<&NativeType>) -> Type {
+    if native.is_some_and(NativeType::is_number) {
+        Type::Decimal { precision: Type::MAX_PRECISION, scale: 0 }
+    } else {
+        ty
     }
 }

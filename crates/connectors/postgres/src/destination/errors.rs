@@ -61,6 +61,9 @@ pub fn explain(error: Error, client: &Client, sql: &str) -> Error {
             Class::Data,
             "`exclude` some fields, or keep objects whole with `nested: json`; Postgres counts dropped columns too",
         ),
+        "42701" if error.message.contains("system column") => {
+            (Class::Data, "Postgres keeps this name for itself; rename the field in the source, or `exclude` it")
+        }
         "53100" => (Class::System, "free some space on the server, and run again"),
         _ => return error,
     };

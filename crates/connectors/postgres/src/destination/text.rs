@@ -22,17 +22,25 @@ pub fn canonical(value: &str, ty: Type) -> String {
     }
 }
 
-/// Postgres prints the shortest digits, but with an exponent. It also passes over a shorter number that lies exactly
-/// halfway to the next float (1e23), which can only happen in a range of whole numbers.
+/// Postgres prints the shortest digits, but with an exponent, and it differs from the engine in two corners:
+///
+/// - Between two equally near last digits it takes the even one, not the greater (`1048576.25` as a real).
+/// - It passes over a shorter number that lies exactly halfway to the next float (`1e23`). Those are all large.
 fn float_text(value: &str, ty: Type) -> String {
     let (text, name) = (format!("CAST({value} AS text)"), type_name(ty));
     let number = format!("CAST({text} AS numeric)");
+    let scale = format!("scale({number})");
+    let shifted = format!("({value} * power(CAST(2 AS double precision), {scale}))");
+    let is_tie = format!("CASE WHEN {scale} BETWEEN 1 AND 25 THEN {shifted} - floor({shifted}) = 0.5 END");
+    let exact =
+        format!("CAST({shifted} * 2 AS bigint) * power(5.0, {scale} + 1) * CAST('1e-' || {scale} + 1 AS numeric)");
     let zeros = format!("length(substring(CAST({number} AS text) FROM '0*$'))");
     let below = format!("trunc({number}, -1 - {zeros})");
     let above = format!("{below} + sign({number}) * CAST('1e' || 1 + {zeros} AS numeric)");
     let halfway_range = if ty == Type::Real { "16777216 AND 1e20" } else { "9007199254740992 AND 1e41" };
     format!(
         "CASE WHEN {value} IN ('NaN', 'Infinity', '-Infinity') THEN {text} ELSE CAST(CASE \
+         WHEN {is_tie} THEN round({exact}, {scale}) \
          WHEN abs({value}) NOT BETWEEN {halfway_range} THEN {number} \
          WHEN CAST({below} AS {name}) = {value} THEN {below} \
          WHEN CAST({above} AS {name}) = {value} THEN {above} ELSE {number} END AS text) END"
