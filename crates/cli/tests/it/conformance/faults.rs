@@ -85,6 +85,10 @@ impl Story {
     fn stop_at_each_call<W: Warehouse>(&self) {
         let mut unchanged = None;
         for (call, description) in self.undisturbed_calls::<W>().iter().enumerate() {
+            // Without a log, these are read only for a warning, and a fault fails nothing.
+            if description.contains(".\"logs\" AS t") {
+                continue;
+            }
             let mut trial = unchanged.take().unwrap_or_else(|| self.begin::<W>());
             let steps = stop(&mut trial, Fault { call, class: Class::System, takes_effect: false }, description);
             // A first run makes `_alluvion`, after which the calls are no longer the same.
@@ -146,8 +150,11 @@ fn disturb<W: Warehouse>(trial: &mut Trial<W>, fault: Fault, description: &str) 
 
 /// Gives the number of steps that the failed run has kept.
 fn stop<W: Warehouse>(trial: &mut Trial<W>, fault: Fault, description: &str) -> usize {
-    let error = disturb(trial, fault, description).unwrap_err();
-    assert!(error.message.contains(INJECTED), "{error}");
+    match disturb(trial, fault, description) {
+        Err(error) => assert!(error.message.contains(INJECTED), "{error}"),
+        // A run that finds `_alluvion` made after all goes on.
+        Ok(()) => assert!(fault.takes_effect, "the fault went unnoticed"),
+    }
     trial.expect_whole_steps()
 }
 
