@@ -14,7 +14,7 @@ Examples:
   alluvion query warehouse.duckdb 'select * from orders'
   alluvion init && alluvion run
 
-Exit codes: 0 done, 1 failed or stopped, 2 bad usage or config.";
+Exit codes: 0 done, 1 failed or stopped, 2 bad usage or config, 3 `verify` found differences.";
 
 const SYNC_EXAMPLES: &str = "\
 Examples:
@@ -69,6 +69,9 @@ pub enum Command {
     /// Show the loaded tables with their columns, keys and links
     #[command(override_usage = "alluvion schema [OPTIONS] [[SOURCE] DESTINATION]")]
     Schema(SchemaArgs),
+    /// Compare the source with the destination row by row, and list what is missing, extra or different
+    #[command(override_usage = "alluvion verify [OPTIONS] [SOURCE DESTINATION]")]
+    Verify(VerifyArgs),
     /// Run SQL that only reads, and print the result
     #[command(after_help = QUERY_EXAMPLES)]
     Query(QueryArgs),
@@ -190,6 +193,32 @@ pub struct DiscoverArgs {
     pub preview: bool,
     #[command(flatten)]
     pub project: ProjectArgs,
+    #[command(flatten)]
+    _json: Json,
+    #[command(flatten)]
+    pub tables: TableFlags,
+}
+
+#[derive(Debug, Args)]
+pub struct VerifyArgs {
+    /// A source, as for `sync`. Table flags that are left out are as in the last load. Default: the project's syncs
+    #[arg(conflicts_with_all = ["config", "syncs"], requires = "destination")]
+    pub source: Option<String>,
+    /// A destination, as for `sync`
+    pub destination: Option<String>,
+    /// Write the rows that are missing or different, and delete the extra ones as `deletes` says
+    #[arg(long)]
+    pub repair: bool,
+    /// Let a repair delete most or all of a table's rows
+    #[arg(long, requires = "repair")]
+    pub allow_mass_delete: bool,
+    /// The most rows to list for each table; the counts are always complete
+    #[arg(long, value_name = "N", default_value_t = 20)]
+    pub limit: u32,
+    #[command(flatten)]
+    pub project: ProjectArgs,
+    #[command(flatten)]
+    pub memory: Memory,
     #[command(flatten)]
     _json: Json,
     #[command(flatten)]

@@ -63,6 +63,13 @@ impl Plan {
         })
     }
 
+    /// Gives the table with this index defaults for the settings that it has not been given.
+    pub fn fall_back_on(&mut self, table: usize, defaults: &Settings) -> Result<()> {
+        self.settings[table] = self.settings[table].over(defaults);
+        self.spec.tables[table] = self.settings[table].resolve(self.spec.tables[table].source.clone())?;
+        Ok(())
+    }
+
     /// Why this table cannot be read, if that is known before the reading.
     pub fn fault_of(&self, table: &Table) -> Option<&Failure> {
         self.missing.iter().find(|(name, _)| *name == table.source.name).map(|(_, failure)| failure)

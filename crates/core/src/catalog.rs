@@ -73,6 +73,9 @@ pub struct Feed {
     /// It sweeps or replaces, and so cannot share the table.
     pub exclusive: bool,
     pub position: Option<Position>,
+    /// See [`crate::TableOptions::to_remember`].
+    #[serde(default)]
+    pub settings: serde_json::Map<String, serde_json::Value>,
     /// Set while a first load has committed only some of its steps: a digest of its config.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unfinished: Option<String>,
@@ -118,12 +121,15 @@ pub struct Column {
     /// The type that the column has in place of the destination's usual one for its profile.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub native: Option<NativeType>,
+    /// The type that a text column had before. Its values from then are canonical, not as the source spells them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub widened_from: Option<Type>,
 }
 
 impl Column {
     /// One that has held no value yet.
     pub fn new(name: String, role: Role) -> Self {
-        Self { name, role, profile: None, has_values: false, native: None }
+        Self { name, role, profile: None, has_values: false, native: None, widened_from: None }
     }
 
     /// For people to read.

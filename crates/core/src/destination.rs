@@ -126,6 +126,9 @@ pub struct LoadPlan {
     pub indexes: Vec<Vec<String>>,
     /// Work on temporary copies, and never commit.
     pub dry_run: bool,
+    /// Compare the rows with the live ones, by key under `Merge`. A dry run does no more; any other load must be a
+    /// merge, and writes only what differs.
+    pub compare: Option<crate::Compare>,
 }
 
 impl LoadPlan {
@@ -169,6 +172,7 @@ pub struct Applied {
     pub unfilled: u64,
     /// By table of the catalog.
     pub adjusted: Vec<(usize, Adjustment)>,
+    pub comparison: Option<crate::Comparison>,
 }
 
 /// Values of one column that the destination could not hold as they were.

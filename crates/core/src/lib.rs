@@ -3,6 +3,7 @@
 
 mod block;
 mod catalog;
+mod comparison;
 mod destination;
 mod error;
 mod job;
@@ -21,6 +22,7 @@ mod types;
 
 pub use block::{Block, Cells, Change, Form, JsonRecords, Records, Scalar, TypedColumn, TypedRows};
 pub use catalog::{Catalog, CatalogTable, Column, Feed, Head, LogHead, TableName};
+pub use comparison::{ColumnDifference, Compare, Comparison, Difference, DifferenceKind, RowValues};
 pub use destination::{
     Adjustment, Applied, Destination, Journal, Limits, Load, LoadPlan, Part, StoredColumn, Transaction,
 };

@@ -3,6 +3,7 @@
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 
 use crate::{ByteSize, Lookback, Naming, SystemColumns, Type};
 
@@ -147,4 +148,42 @@ pub struct TableOptions {
     pub max_columns: Option<usize>,
     /// The most child tables beneath one root. Default: 500.
     pub max_child_tables: Option<usize>,
+}
+
+impl TableOptions {
+    /// The settings that decide what the table holds, as the config spells them. A load stores them, so that `verify`
+    /// need not be given them again.
+    pub fn to_remember(&self) -> Map<String, Value> {
+        let of_field = |(field, ColumnOptions { ty, nested, key, drift }): (&String, &ColumnOptions)| {
+            (field.clone(), those_set(json!({"type": ty, "nested": nested, "key": key, "drift": drift})).into())
+        };
+        those_set(json!({
+            "schema": self.schema,
+            "system_columns": self.system_columns,
+            "naming": self.naming,
+            "extract": self.extract,
+            "mode": self.mode,
+            "key": self.key,
+            "cursor": self.cursor,
+            "deletes": self.deletes,
+            "deleted_field": self.deleted_field,
+            "nested": self.nested,
+            "drift": self.drift,
+            "on_error": self.on_error,
+            "include": self.include,
+            "exclude": self.exclude,
+            "columns": self.columns.as_ref().map(|columns| columns.iter().map(of_field).collect::<Map<_, _>>()),
+            "where": self.condition,
+            "max_depth": self.max_depth,
+            "max_record_size": self.max_record_size.map(|size| size.to_string()),
+            "max_columns": self.max_columns,
+            "max_child_tables": self.max_child_tables,
+        }))
+    }
+}
+
+fn those_set(settings: Value) -> Map<String, Value> {
+    let Value::Object(mut settings) = settings else { return Map::new() };
+    settings.retain(|_, value| !value.is_null());
+    settings
 }

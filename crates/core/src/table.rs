@@ -37,6 +37,8 @@ pub struct Table {
     pub grants: Vec<String>,
     pub indexes: Vec<Vec<String>>,
     pub limits: RecordLimits,
+    /// See [`TableOptions::to_remember`].
+    pub settings: serde_json::Map<String, serde_json::Value>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -99,6 +101,7 @@ impl Selection {
 
 impl Table {
     pub fn resolve(source: SourceTable, options: TableOptions) -> Result<Self> {
+        let settings = options.to_remember();
         let system_columns = options.system_columns.unwrap_or_default();
         let key = options.key.unwrap_or_else(|| source.key.clone());
         let cursor = options.cursor.unwrap_or_default();
@@ -139,6 +142,7 @@ impl Table {
                 max_columns: options.max_columns,
                 max_child_tables: options.max_child_tables.unwrap_or(500),
             },
+            settings,
         };
         let needed_keys: Vec<String> = table.key_paths().collect();
         if let Some(include) = &mut table.selection.include {

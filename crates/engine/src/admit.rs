@@ -128,6 +128,7 @@ fn unclaimed(stored: StoredColumn) -> Column {
         profile: stored.ty.map(Profile::any),
         has_values: true,
         native: stored.native,
+        widened_from: None,
     }
 }
 

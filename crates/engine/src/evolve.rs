@@ -262,6 +262,9 @@ impl Evolution<'_> {
             Some(held) => NativeType::join((held.ty, column.native.as_ref()), (incoming.ty, field.native.as_ref())),
             None => field.native.clone(),
         };
+        if held.is_none_or(|held| held.ty != profile.ty) {
+            column.widened_from = held.map(|held| held.ty).filter(|_| profile.ty == Type::Text);
+        }
         column.profile = Some(profile);
         column.has_values |= field.has_values;
         let new = column.type_name();

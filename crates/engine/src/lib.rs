@@ -29,8 +29,10 @@ mod spool;
 mod table_job;
 mod texts;
 mod value;
+mod verify;
 mod workers;
 
 pub use inspect::{check_destination, check_table, destination_names, forget_position, preview};
 pub use log_job::logs_of;
 pub use run::{Phase, Progress, Report, RunOptions, SyncSpec, run};
+pub use verify::verify;

@@ -31,6 +31,7 @@ pub struct Record {
     pub outcomes: Vec<TableOutcome>,
     pub events: Vec<Event>,
     pub ddl: Vec<String>,
+    pub comparison: Option<alluvion_core::Comparison>,
 }
 
 /// Where a load leaves its table.
@@ -120,7 +121,12 @@ impl<'a> Loader<'a> {
         if tally.truncated_at.is_none() {
             guard::check(&applied, table, earlier_origin)?;
         }
-        let mut record = Record { outcomes: Vec::new(), events: load.events.clone(), ddl: applied.ddl };
+        let mut record = Record {
+            outcomes: Vec::new(),
+            events: load.events.clone(),
+            ddl: applied.ddl,
+            comparison: applied.comparison,
+        };
         let mut warn = |message| record.events.push(Event::new(EventKind::Warning, self.name.clone(), None, message));
         let deleted = if load.plan.mode == Mode::Replace { applied.live_before } else { applied.lost };
         if let Some(earlier) = earlier_origin.filter(|_| deleted > 0 && !options.full_refresh) {
@@ -173,6 +179,7 @@ impl<'a> Loader<'a> {
         self.done.outcomes = record.outcomes;
         self.done.events.extend(record.events);
         self.done.ddl.extend(record.ddl);
+        self.done.comparison = record.comparison;
         self.standing = Standing::new(head);
     }
 
@@ -242,6 +249,9 @@ impl<'a> Loader<'a> {
         let (table, Standing { head, cleanup, keys_are_new, .. }) = (self.table, &self.standing);
         let mut feeds = head.feeds.clone();
         feeds.retain(|feed| feed.sync.as_deref() != self.sync);
+        // A project's condition may hold values from the environment.
+        let mut settings = table.settings.clone();
+        settings.retain(|key, _| self.sync.is_none() || key != "where");
         feeds.push(Feed {
             sync: self.sync.map(str::to_owned),
             source_table: table.source.name.clone(),
@@ -250,6 +260,7 @@ impl<'a> Loader<'a> {
             mode: table.mode,
             exclusive: admit::is_exclusive(table),
             position: ending.position.or_else(|| self.position_to_keep(context.options)),
+            settings,
             unfinished: ending.unfinished,
             job_id: context.job.id.clone(),
             extracted_at: context.job.started_at,
@@ -284,6 +295,7 @@ impl<'a> Loader<'a> {
             grants: table.grants.clone(),
             indexes: table.indexes.clone(),
             dry_run: context.options.dry_run,
+            compare: None,
         }
     }
 

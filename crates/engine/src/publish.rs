@@ -71,7 +71,7 @@ pub fn publish(
 }
 
 /// Rows are finished on one thread while the destination takes them on this one.
-fn write(
+pub fn write(
     prepared: &mut Prepared,
     takes_text: bool,
     load: &mut dyn Load,

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use alluvion_core::{
-    ByteSize, Class, Counts, Destination, Error, Event, EventKind, Extract, Head, Job, JobStamp, Result, Source,
-    Status, Stop, Table, TableName, TableOutcome,
+    ByteSize, Class, Comparison, Counts, Destination, Error, Event, EventKind, Extract, Head, Job, JobStamp, Result,
+    Source, Status, Stop, Table, TableName, TableOutcome,
 };
 use jiff::Timestamp;
 
@@ -15,6 +15,7 @@ use crate::retry::Retry;
 use crate::roots::{self, TableNames};
 use crate::shred::Rules;
 use crate::table_job::{config_digest, load_table};
+use crate::verify::verify_table;
 
 #[derive(Debug, Clone)]
 pub struct SyncSpec {
@@ -73,6 +74,7 @@ impl RunOptions {
 pub enum Phase {
     Reading,
     Writing,
+    Comparing,
     Committing,
     Committed,
 }
@@ -106,10 +108,30 @@ pub struct Report {
     pub ddl: Vec<String>,
     /// One for each table that failed.
     pub errors: Vec<Error>,
+    /// What [`crate::verify`] has found, by root table.
+    pub comparisons: Vec<(TableName, Comparison)>,
 }
 
 /// Runs a sync as one job. It fails only if the job cannot start; a table's failure is in the report.
 pub fn run(
+    sync: &SyncSpec,
+    source: &dyn Source,
+    destination: &mut dyn Destination,
+    options: &RunOptions,
+    progress: &mut dyn FnMut(Progress<'_>),
+) -> Result<Report> {
+    run_task(Task::Load, sync, source, destination, options, progress)
+}
+
+/// What a job does with each table.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Task {
+    Load,
+    Verify { limit: usize },
+}
+
+pub(crate) fn run_task(
+    task: Task,
     sync: &SyncSpec,
     source: &dyn Source,
     destination: &mut dyn Destination,
@@ -122,7 +144,8 @@ pub fn run(
     let (names, table_names) = roots::assign(sync, &heads, &limits);
     let mut loaders: Vec<Loader<'_>> =
         names.iter().zip(&rules).map(|(name, rules)| Loader::new(sync.name.as_deref(), name, rules)).collect();
-    let stamp = options.retry().run(|| resume(sync, &heads, &mut loaders, destination, options))?;
+    let resumable = if task == Task::Load { heads.as_slice() } else { &[] };
+    let stamp = options.retry().run(|| resume(sync, resumable, &mut loaders, destination, options))?;
     let stamp = stamp.unwrap_or_else(|| JobStamp { id: uuid::Uuid::now_v7().to_string(), started_at: now() });
     let job = Job {
         id: stamp.id.clone(),
@@ -140,23 +163,24 @@ pub fn run(
     };
     save(&so_far, destination, options)?;
 
-    let mut report = Report { job, ddl: Vec::new(), errors: Vec::new() };
+    let mut report = Report { job, ddl: Vec::new(), errors: Vec::new(), comparisons: Vec::new() };
     let mut context =
         JobContext { sync: sync.name.as_deref(), job: stamp, options, destination, table_names, progress };
     let (mut by_log, others): (Vec<_>, Vec<_>) =
-        loaders.into_iter().partition(|loader| loader.table.extract == Extract::Log);
+        loaders.into_iter().partition(|loader| task == Task::Load && loader.table.extract == Extract::Log);
     let is_stopped = |report: &Report| report.errors.last().is_some_and(|error| error.class == Class::Stopped);
     for mut loader in others {
-        let result = context
-            .lock(&[loader.name.clone()])
-            .and_then(|()| load_table(&mut context, &mut loader, source, options.full_refresh));
+        let result = context.lock(&[loader.name.clone()]).and_then(|()| match task {
+            Task::Load => load_table(&mut context, &mut loader, source, options.full_refresh),
+            Task::Verify { limit } => verify_table(&mut context, &mut loader, source, limit),
+        });
         report.add(vec![loader], result.err().map(|error| (Some(0), error)), options);
         if is_stopped(&report) {
             break;
         }
     }
     if by_log.is_empty() {
-        report.job.events.extend(unread_log(&mut context, &names));
+        report.job.events.extend((task == Task::Load).then(|| unread_log(&mut context, &names)).flatten());
     } else if !is_stopped(&report) {
         let locked = context.lock(&by_log.iter().map(|loader| loader.name.clone()).collect::<Vec<_>>());
         let mut log_job = LogJob::new(&mut context, &mut by_log);
@@ -261,6 +285,7 @@ impl Report {
             self.job.tables.extend(record.outcomes);
             self.job.events.extend(record.events);
             self.ddl.extend(record.ddl);
+            self.comparisons.extend(record.comparison.map(|comparison| (name.clone(), comparison)));
         }
         self.errors.extend(failure.filter(|(culprit, _)| culprit.is_none()).map(|(_, error)| error));
     }

@@ -71,6 +71,28 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &dyn Sour
     job.load(pending, Ending { position: extracted.position, sweep, unfinished: None })
 }
 
+/// All records of the table, however it is extracted otherwise. Nothing is published.
+pub fn gather_all(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &dyn Source) -> Result<Pending> {
+    let (rules, options) = (loader.rules, context.options);
+    let whole = Table { extract: Extract::Full, ..loader.table.clone() };
+    let reading = Reading {
+        rules,
+        budget: Budget::new(options.memory),
+        step_bytes: None,
+        native_types: context.destination.limits().native_types,
+        earlier_position: loader.feed().and_then(|feed| feed.position.clone()),
+        stop: &options.stop,
+    };
+    let mut job = TableJob { context, loader, unfinished: None, unmet_fields: rules.configured.iter().collect() };
+    let (extracted, pending) = reading.run(&mut job, |output| source.read(&whole, None, output))?;
+    if !extracted.complete {
+        return Err(Error::data("the source did not confirm that the extract is complete").hint("run it again"));
+    }
+    job.warn_of_unmet_fields(&pending);
+    job.refuse_near_misses(&pending)?;
+    Ok(pending)
+}
+
 impl TableJob<'_, '_, '_> {
     /// Whether the extract is a safe ground for a sweep. A replace cannot do without that.
     fn may_delete_the_rest(&mut self, complete: bool, pending: &Pending) -> Result<bool> {

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 
 use crate::database::Database;
 use crate::plan::{Count, Planner, Purpose, Statement, Stored, StoredTable};
-use crate::{journal, state};
+use crate::{comparison, journal, state};
 
 pub struct SqlTransaction<'a> {
     database: Database<'a>,
@@ -71,6 +71,10 @@ fn inspect(database: &mut Database<'_>, plan: &LoadPlan) -> Result<Stored> {
 fn without_user_types(plan: &LoadPlan) -> LoadPlan {
     let mut plan = plan.clone();
     for column in plan.head.catalog.tables.iter_mut().flat_map(|table| &mut table.columns) {
+        // A base type prints its values as the domain does, and a comparison goes by that.
+        while let Some(NativeType::Domain { base, .. }) = column.native.as_ref().filter(|_| plan.compare.is_some()) {
+            column.native = base.as_deref().cloned();
+        }
         column.native.take_if(|native| native.is_user_defined());
     }
     plan
@@ -143,6 +147,7 @@ impl SqlLoad<'_, '_> {
         let applied = &mut self.applied;
         match purpose {
             Purpose::Shape | Purpose::Work | Purpose::Inserts(..) => {}
+            Purpose::Trims(part, table) => *self.written.entry((part, table)).or_default() -= rows,
             Purpose::Fills => applied.unfilled = applied.unfilled.saturating_sub(rows),
             Purpose::Replaces(table) => applied.counts[table].updated += rows,
             Purpose::Deletes(table) => applied.counts[table].deleted += rows,
@@ -194,6 +199,18 @@ impl Load for SqlLoad<'_, '_> {
     }
 
     fn apply(&mut self) -> Result<Applied> {
+        if let Some(compare) = self.plan.compare {
+            let planner = Planner {
+                load: &self.plan,
+                stored: self.stored,
+                dialect: self.database.dialect,
+                now: Timestamp::now(),
+            };
+            self.applied.comparison = Some(comparison::run(self.database, &planner, compare.limit)?);
+            if planner.only_compares() {
+                return Ok(Applied { ddl: Vec::new(), ..self.applied.clone() });
+            }
+        }
         self.applied.unfilled = self.written(Part::Unsent, 0);
         self.run(self.planner().plan().apply)?;
         for table in 0..self.applied.counts.len() {

@@ -9,6 +9,7 @@ mod reset;
 mod run;
 mod schema;
 mod status;
+mod verify;
 
 use alluvion_core::Stop;
 use clap::CommandFactory;
@@ -29,6 +30,7 @@ pub fn dispatch(command: Command, stop: &Stop, console: &mut Console) -> Result<
         Command::Status(args) => status::status(&args, stop, console),
         Command::Jobs(args) => jobs::jobs(&args, stop, console),
         Command::Schema(args) => schema::schema(&args, stop, console),
+        Command::Verify(args) => verify::verify(&args, stop, console),
         Command::Query(args) => query::query(&args, stop, console),
         Command::Reset(args) => reset::reset(&args, stop, console),
         Command::ConfigSchema => {

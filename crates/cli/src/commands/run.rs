@@ -117,7 +117,7 @@ fn run_one(sync: &SyncConfig, flags: &RunFlags, options: &RunOptions) -> Ending 
     ending
 }
 
-fn show(report: &Report, sync: &SyncConfig, dry_run: bool, console: &mut Console) {
+pub fn show(report: &Report, sync: &SyncConfig, dry_run: bool, console: &mut Console) {
     let job = &report.job;
     let mut entry = json!(job);
     entry["destination"] = json!(sync.destination.to_string());

@@ -16,6 +16,7 @@ pub struct Console {
     /// The fields of the JSON document, if one is wanted.
     document: Option<Map<String, Value>>,
     failures: Vec<Failure>,
+    has_differences: bool,
     has_written: bool,
     /// Standard output takes no more. The work goes on, since its result is in the destination.
     is_closed: bool,
@@ -23,7 +24,13 @@ pub struct Console {
 
 impl Console {
     pub fn new(wants_json: bool) -> Self {
-        Self { document: wants_json.then(Map::new), failures: Vec::new(), has_written: false, is_closed: false }
+        Self {
+            document: wants_json.then(Map::new),
+            failures: Vec::new(),
+            has_differences: false,
+            has_written: false,
+            is_closed: false,
+        }
     }
 
     /// A line for people, made safe for their terminal.
@@ -91,6 +98,11 @@ impl Console {
         self.failures.push(failure);
     }
 
+    /// Notes for the exit code that a source and its destination differ.
+    pub fn note_differences(&mut self) {
+        self.has_differences = true;
+    }
+
     pub fn has_failed(&self) -> bool {
         !self.failures.is_empty()
     }
@@ -113,12 +125,14 @@ impl Console {
 
     pub fn finish(mut self) -> ExitCode {
         if let Some(fields) = self.document.take() {
-            let mut document = Map::from_iter([("ok".to_owned(), json!(self.failures.is_empty()))]);
+            let mut document =
+                Map::from_iter([("ok".to_owned(), json!(self.failures.is_empty() && !self.has_differences))]);
             document.extend(fields);
             document.insert("errors".to_owned(), self.failures.iter().map(describe).collect());
             self.write(format!("{:#}\n", Value::Object(document)).as_bytes());
         }
         match self.failures.as_slice() {
+            [] if self.has_differences => ExitCode::from(3),
             [] => ExitCode::SUCCESS,
             failures if failures.iter().all(|failure| failure.error.class == Class::Config) => ExitCode::from(2),
             _ => ExitCode::FAILURE,

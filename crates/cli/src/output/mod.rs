@@ -1,6 +1,7 @@
 //! All that the program prints: results on standard output, errors and progress on standard error.
 
 mod console;
+pub mod differences;
 mod grid;
 pub mod layout;
 mod progress;

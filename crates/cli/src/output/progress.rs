@@ -40,7 +40,7 @@ impl Bar {
         }
         self.current.take_if(|(table, phase, _)| table != progress.table || *phase != progress.phase);
         let (.., bar) = self.current.get_or_insert_with(|| (progress.table.clone(), progress.phase, start(progress)));
-        if progress.phase == Phase::Committing {
+        if matches!(progress.phase, Phase::Comparing | Phase::Committing) {
             return;
         }
         if progress.total != bar.length() {
@@ -57,6 +57,7 @@ fn start(progress: &Progress<'_>) -> ProgressBar {
     let doing = match progress.phase {
         Phase::Reading => "reading",
         Phase::Writing => "writing",
+        Phase::Comparing => "comparing",
         Phase::Committing | Phase::Committed => "committing",
     };
     let bar = ProgressBar::no_length()

@@ -12,3 +12,4 @@ mod postgres_source;
 mod readme;
 mod support;
 mod values;
+mod verify;

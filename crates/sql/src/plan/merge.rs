@@ -127,7 +127,7 @@ impl Planner<'_> {
     }
 
     /// Flags or removes rows, as `deletes` says. Under `ignore` only vanished elements come here, and they are removed.
-    fn delete(&self, table: usize, condition: &str) -> Statement {
+    pub(super) fn delete(&self, table: usize, condition: &str) -> Statement {
         let target = self.target(table);
         let sql = if self.load.deletes == Deletes::Soft {
             let flags = list(
@@ -157,7 +157,7 @@ impl Planner<'_> {
     }
 
     /// Deleting and inserting is faster, but would lose the values of columns that others have added.
-    fn updates_in_place(&self, table: usize) -> bool {
+    pub(super) fn updates_in_place(&self, table: usize) -> bool {
         self.catalog().tables[table].columns.iter().any(|column| column.role == Role::Unclaimed)
     }
 
@@ -200,24 +200,28 @@ impl Planner<'_> {
         count(purpose, &format!("{} AS t WHERE {}", self.target(0), self.is_live(0)))
     }
 
-    fn is_live(&self, table: usize) -> String {
-        all(self.written_columns(table).filter_map(|column| match column.role {
+    pub(super) fn is_live(&self, table: usize) -> String {
+        self.is_live_by(self.written_columns(table))
+    }
+
+    pub(super) fn is_live_by<'c>(&self, columns: impl Iterator<Item = &'c Column>) -> String {
+        all(columns.filter_map(|column| match column.role {
             Role::Deleted => Some(format!("t.{} IS NOT TRUE", self.name(column))),
             Role::DeletedAt => Some(format!("t.{} IS NULL", self.name(column))),
             _ => None,
         }))
     }
 
-    fn is_in(&self, part: Part, table: usize) -> String {
+    pub(super) fn is_in(&self, part: Part, table: usize) -> String {
         format!("EXISTS (SELECT 1 FROM {} AS s WHERE {})", self.stage(part, table), self.same_row(table))
     }
 
-    fn is_in_none(&self, parts: &[Part]) -> String {
+    pub(super) fn is_in_none(&self, parts: &[Part]) -> String {
         all(parts.iter().filter(|part| self.is_staged(**part)).map(|part| format!("NOT {}", self.is_in(*part, 0))))
     }
 
     /// A root is known by its key, and a child by its id, which comes from its parent's and from its own key or index.
-    fn same_row(&self, table: usize) -> String {
+    pub(super) fn same_row(&self, table: usize) -> String {
         let names = match table {
             0 => self.catalog().root().key_columns().into_iter().map(|column| self.name(column)).collect(),
             // The link to the root leads to the primary key's index.
@@ -230,14 +234,14 @@ impl Planner<'_> {
     }
 
     /// Whether a child row's root is among the rows of `roots` that meet the condition.
-    fn descends_from(&self, table: usize, roots: &str, condition: &str) -> String {
+    pub(super) fn descends_from(&self, table: usize, roots: &str, condition: &str) -> String {
         let (link, id) = (self.role_name(table, &Role::AncestorId(0)), self.role_name(0, &Role::Id));
         format!(
             "EXISTS (SELECT 1 FROM (SELECT t.{id} FROM {roots} AS t WHERE {condition}) AS r WHERE r.{id} = t.{link})"
         )
     }
 
-    fn role_name(&self, table: usize, role: &Role) -> String {
+    pub(super) fn role_name(&self, table: usize, role: &Role) -> String {
         self.dialect.quote(self.catalog().tables[table].column(role).map_or("", |column| &column.name))
     }
 }

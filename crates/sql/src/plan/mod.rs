@@ -1,12 +1,18 @@
 //! The one planner: a pure function from a load, the tables as they are, and a dialect, to statements.
 
+mod compare;
 mod fittings;
+mod listing;
 mod merge;
+mod repair;
 mod shape;
+mod sides;
 
 use alluvion_core::{Catalog, Column, LoadPlan, Mode, Part, Role, StoredColumn};
 use jiff::Timestamp;
 
+pub(crate) use self::listing::{DIGEST_LENGTH, SHOWN_LENGTH};
+pub(crate) use self::sides::Side;
 use crate::{Dialect, Fittings, Relation};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -27,6 +33,8 @@ pub enum Purpose {
     Deletes(usize),
     /// It moves a staged part into its table, and must move every row.
     Inserts(Part, usize),
+    /// It takes rows that need no repair out of a staged part.
+    Trims(Part, usize),
     /// It takes unsent values from the rows' earlier versions.
     Fills,
     /// The rest are queries for one number.
@@ -80,6 +88,10 @@ pub struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     pub fn plan(&self) -> Statements {
+        if self.only_compares() {
+            let prepare = self.stages().map(|(part, table)| self.create_stage(part, table)).collect();
+            return Statements { prepare, apply: Vec::new() };
+        }
         let mut prepare = Vec::new();
         if self.load.dry_run {
             prepare.extend(self.existing_tables().map(|table| {
@@ -94,7 +106,7 @@ impl<'a> Planner<'a> {
         prepare.extend(self.retype_emptied());
         let stages = || self.stages().map(|(part, table)| self.stage(part, table));
         let mut apply: Vec<Statement> = stages().filter_map(|stage| self.dialect.analyze(&stage)).map(work).collect();
-        apply.extend(self.merge());
+        apply.extend(self.load.compare.map_or_else(|| self.merge(), |compare| self.repair(compare)));
         apply.extend(self.fit());
         let copies = self.tables().filter(|_| self.load.dry_run).map(|table| self.target(table));
         apply.extend(stages().chain(copies).map(|table| work(format!("DROP TABLE {table}"))));
@@ -118,7 +130,8 @@ impl<'a> Planner<'a> {
 
     /// Rows that can meet no earlier version of themselves are written once, straight into their tables.
     fn writes_rows_in_place(&self) -> bool {
-        self.load.mode != Mode::Merge || self.load.keys_are_new || self.existing_tables().next().is_none()
+        self.load.compare.is_none()
+            && (self.load.mode != Mode::Merge || self.load.keys_are_new || self.existing_tables().next().is_none())
     }
 
     fn catalog(&self) -> &'a Catalog {
@@ -163,7 +176,7 @@ impl<'a> Planner<'a> {
     /// The columns of a part's batches that its inlet does without.
     pub fn supplied(&self, part: Part, table: usize) -> Vec<&'a str> {
         let is_staged = matches!(part, Part::Rows | Part::Flagged) && self.is_staged(part);
-        let supplied = self.written_columns(table).filter(|column| is_staged && is_same_in_every_row(column));
+        let supplied = self.written_columns(table).filter(|column| is_staged && !self.needs_staging(column));
         supplied.map(|column| column.name.as_str()).collect()
     }
 
@@ -178,8 +191,13 @@ impl<'a> Planner<'a> {
                 .chain(numbered("origin"))
                 .chain([Column::new("field".to_owned(), Role::Index)])
                 .collect(),
-            _ => self.written_columns(table).filter(|column| !is_same_in_every_row(column)).cloned().collect(),
+            _ => self.written_columns(table).filter(|column| self.needs_staging(column)).cloned().collect(),
         }
+    }
+
+    /// Without a key, flagged rows come among the others, and a comparison has to tell them apart.
+    fn needs_staging(&self, column: &Column) -> bool {
+        !is_same_in_every_row(column) || (column.role == Role::Deleted && self.only_compares())
     }
 
     fn create_stage(&self, part: Part, table: usize) -> Statement {

@@ -46,7 +46,7 @@ impl Planner<'_> {
         statements
     }
 
-    fn stored_columns(&self, table: usize) -> Option<HashMap<String, &StoredColumn>> {
+    pub(super) fn stored_columns(&self, table: usize) -> Option<HashMap<String, &StoredColumn>> {
         let columns = &self.stored.tables[table].as_ref()?.columns;
         Some(columns.iter().map(|column| (column.name.to_lowercase(), column)).collect())
     }
@@ -106,7 +106,7 @@ impl Planner<'_> {
     }
 
     /// The canonical text of a key value, in which a timestamp at midnight is its date.
-    fn key_text(&self, value: &str, ty: Type) -> String {
+    pub(super) fn key_text(&self, value: &str, ty: Type) -> String {
         let text = self.dialect.canonical_text(value, ty);
         if ty == Type::Timestamp { format!("regexp_replace({text}, 'T00:00:00$', '')") } else { text }
     }

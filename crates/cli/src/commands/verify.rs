@@ -1,0 +1,148 @@
+//! `verify`: compare each table with its source, show how they differ, and with `--repair` mend that.
+
+use alluvion_core::{Destination, Feed, Head, Stop, Table, TableName, names};
+use alluvion_duckdb::Access;
+use alluvion_engine::{Report, RunOptions};
+use serde_json::{Value, json};
+
+use super::run;
+use crate::args::VerifyArgs;
+use crate::config::{Content, DestinationConfig, Node, Settings, SyncConfig, load_project};
+use crate::failure::{Failure, Place, Result};
+use crate::output::{Bar, Console, count_of, differences, summary};
+use crate::plan::Plan;
+
+pub fn verify(args: &VerifyArgs, stop: &Stop, console: &mut Console) -> Result<()> {
+    ["tables", "warnings", "jobs"].into_iter().for_each(|list| console.set(list, json!([])));
+    let syncs = match args.source.as_ref().zip(args.destination.as_ref()) {
+        Some((source, destination)) => {
+            vec![SyncConfig::new(None, args.tables.input(source)?, DestinationConfig::from_argument(destination)?)?]
+        }
+        None => {
+            args.tables.refuse_any()?;
+            load_project(args.project.file.config.as_deref(), &args.project.syncs)?
+        }
+    };
+    let options =
+        RunOptions { dry_run: !args.repair, memory: args.memory.memory, stop: stop.clone(), ..Default::default() };
+    for sync in &syncs {
+        if stop.is_requested() && console.has_failed() {
+            break;
+        }
+        stop.check()?;
+        verify_one(sync, args, &options, console).unwrap_or_else(|failure| console.fail(failure));
+    }
+    Ok(())
+}
+
+fn verify_one(sync: &SyncConfig, args: &VerifyArgs, options: &RunOptions, console: &mut Console) -> Result<()> {
+    let mut plan = Plan::new(sync.name.as_deref(), &sync.input)?;
+    if let Some(failures) = plan.hopeless() {
+        failures.into_iter().for_each(|failure| console.fail(failure));
+        return Ok(());
+    }
+    // Not even a repair creates a database.
+    let access = if args.repair && sync.destination.exists() { Access::Write } else { Access::Read };
+    let mut finished: Option<(Report, Vec<Failure>)> = None;
+    let result = sync.destination.with(access, options, |destination| {
+        if sync.name.is_none() {
+            recall_settings(&mut plan, destination)?;
+        }
+        plan.spec.tables.iter_mut().for_each(|table| table.allow_mass_delete |= args.allow_mass_delete);
+        let (mut bar, limit) = (Bar::new(false), args.limit as usize);
+        let mut report = alluvion_engine::verify(&plan.spec, &plan, destination, options, limit, &mut |progress| {
+            bar.show(&progress)
+        })?;
+        let failures = plan.blame_all(std::mem::take(&mut report.errors), destination);
+        finished = Some((report, failures));
+        Ok(())
+    });
+    if let Some((report, failures)) = finished {
+        show(&report, sync, args, console);
+        failures.into_iter().for_each(|failure| console.fail(failure));
+    }
+    result
+}
+
+/// A flag that is left out is as it was in the table's last load.
+fn recall_settings(plan: &mut Plan, destination: &mut dyn Destination) -> Result<()> {
+    let heads = destination.heads()?;
+    for (at, name) in alluvion_engine::destination_names(&plan.spec, destination)?.iter().enumerate() {
+        if let Some(feed) = last_feed(&heads, name, &plan.spec.tables[at]) {
+            plan.fall_back_on(at, &Settings::read(&node(&Value::Object(feed.settings.clone())))?)?;
+        }
+    }
+    Ok(())
+}
+
+/// `--schema` and `--naming` may be among the flags left out, so the one table loaded from this source will do too.
+fn last_feed<'h>(heads: &'h [Head], name: &TableName, table: &Table) -> Option<&'h Feed> {
+    if let Some(head) = heads.iter().find(|head| head.name() == *name) {
+        return head.feed(None).or(head.feeds.last());
+    }
+    let is_in_schema = |head: &&Head| table.schema.as_ref().is_none_or(|own| names::same(own, &head.catalog.schema));
+    let feeds = heads.iter().filter(is_in_schema).filter_map(|head| head.feed(None));
+    let mut feeds = feeds.filter(|feed| feed.source_table == table.source.name);
+    feeds.next().filter(|_| feeds.next().is_none())
+}
+
+fn node(value: &Value) -> Node {
+    let content = match value {
+        Value::Null => Content::Null,
+        Value::String(text) => Content::Text(text.clone()),
+        Value::Bool(_) | Value::Number(_) => Content::Text(value.to_string()),
+        Value::Array(items) => Content::List(items.iter().map(node).collect()),
+        Value::Object(entries) => Content::Map(entries.iter().map(|(key, value)| (key.clone(), node(value))).collect()),
+    };
+    Node::new(content, Place::Arguments)
+}
+
+fn show(report: &Report, sync: &SyncConfig, args: &VerifyArgs, console: &mut Console) {
+    let Report { job, comparisons, .. } = report;
+    if !comparisons.is_empty() {
+        console.gap();
+        console.line(headline(report, args.repair));
+        console.lines(differences::counts(comparisons, args.repair));
+    }
+    for (table, comparison) in comparisons {
+        let mut entry = json!({
+            "sync": sync.name,
+            "destination": sync.destination.to_string(),
+            "schema": table.schema,
+            "table": table.table,
+            "ok": comparison.remaining() == 0,
+        });
+        if let (Value::Object(entry), Value::Object(found)) = (&mut entry, json!(comparison)) {
+            entry.extend(found);
+        }
+        console.add("tables", entry);
+        if !comparison.differences.is_empty() {
+            console.gap();
+            console.lines(differences::listing(table, comparison));
+        }
+        if comparison.differences.len() == args.limit as usize && comparison.total() > args.limit.into() {
+            console.line(format!("  the list for {table} ends at {}; --limit raises that", args.limit));
+        }
+        if comparison.remaining() > 0 {
+            console.note_differences();
+        }
+    }
+    job.events.iter().filter(|event| event.kind.is_warning()).for_each(|event| console.add("warnings", event));
+    if args.repair {
+        run::show(report, sync, false, console);
+    } else {
+        console.lines(summary::warnings(job));
+    }
+}
+
+fn headline(report: &Report, repairs: bool) -> String {
+    let sync = report.job.sync.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
+    let comparisons = || report.comparisons.iter().map(|(_, comparison)| comparison);
+    let (found, repaired): (u64, u64) =
+        (comparisons().map(|found| found.total()).sum(), comparisons().map(|found| found.repaired).sum());
+    match found {
+        0 => format!("{sync}no differences"),
+        _ if repairs => format!("{sync}{}, {repaired} repaired", count_of(found as usize, "difference")),
+        _ => format!("{sync}{}", count_of(found as usize, "difference")),
+    }
+}

@@ -1,0 +1,89 @@
+//! The queries that fetch the first few differences of a comparison, with their values.
+
+use alluvion_core::Column;
+
+use super::compare::ORPHAN;
+use super::sides::{NOTHING, Side};
+use super::{Planner, list};
+
+/// The characters of a value that are shown.
+pub const SHOWN_LENGTH: usize = 80;
+pub const DIGEST_LENGTH: usize = 64;
+/// The most descendants that are listed for one root.
+const MOST_ELEMENTS: usize = 10;
+
+impl Planner<'_> {
+    /// Chooses the rows to list, and the root of each.
+    pub(crate) fn choose_listed(&self, limit: usize) -> Vec<String> {
+        let (unmatched, listed) = (self.unmatched(), self.listed());
+        let (roots, rows) = if self.compares_by_key() {
+            let roots =
+                format!("SELECT * FROM {} AS x ORDER BY {} LIMIT {limit}", self.verdicts(), in_order("root_key"));
+            let elements = format!(
+                "SELECT DISTINCT u.table_no, u.root_key, u.element_key \
+                 FROM {unmatched} AS u JOIN ({roots}) AS v ON v.root_key = u.root_key \
+                 WHERE u.table_no > 0 AND (v.kind = 'different' OR substr(v.root_key, 1, 1) = {ORPHAN})"
+            );
+            let nth =
+                format!("row_number() OVER (PARTITION BY x.root_key ORDER BY x.table_no, {})", in_order("element_key"));
+            let numbered = format!("SELECT x.*, {nth} AS nth FROM ({elements}) AS x");
+            (roots, format!("SELECT * FROM ({numbered}) AS n WHERE n.nth <= {MOST_ELEMENTS}"))
+        } else {
+            let rows =
+                format!("SELECT * FROM {unmatched} AS u ORDER BY u.table_no, u.root_key, u.element_key LIMIT {limit}");
+            (rows.clone(), rows)
+        };
+        let create = format!(
+            "CREATE TEMPORARY TABLE {listed} AS \
+             SELECT 0 AS table_no, a.root_key, {NOTHING} AS element_key FROM ({roots}) AS a \
+             UNION SELECT b.table_no, b.root_key, b.element_key FROM ({rows}) AS b"
+        );
+        [create].into_iter().chain(self.dialect.analyze(&listed)).collect()
+    }
+
+    /// The table, root key and element key of each listed row, with every root before its descendants.
+    pub(crate) fn listed_keys(&self) -> String {
+        format!(
+            "SELECT CAST(x.table_no AS VARCHAR), x.root_key, x.element_key FROM {} AS x ORDER BY {}, x.table_no, {}",
+            self.listed(),
+            in_order("root_key"),
+            in_order("element_key")
+        )
+    }
+
+    /// For each listed row that this side has: its root key, its element key, how often it is live, and then its label
+    /// columns and its field columns. Each value is a digest of the whole, followed by the start of its text.
+    pub(crate) fn listed_values(&self, side: Side, table: usize) -> String {
+        let rows = self.side(side, table);
+        let columns = [self.label_columns(table), self.field_columns(table)].concat();
+        let cell = |(at, column): (usize, &&Column)| {
+            let (digest, text) = (self.dialect.sha256(&rows.comparable(column)), rows.shown(column));
+            format!(", {digest} || substr({text}, 1, {}) AS value_{at}", SHOWN_LENGTH + 1)
+        };
+        let cells: String = columns.iter().enumerate().map(cell).collect();
+        let ((from, root_key), alike) = (self.with_root_key(&rows), "OVER (PARTITION BY x.root_key, x.element_key)");
+        let same_element =
+            if table == 0 { String::new() } else { format!("AND x.element_key = {}", rows.element_key()) };
+        let found = format!(
+            "SELECT x.root_key, x.element_key{cells} FROM {from} JOIN {} AS x ON x.root_key = {root_key} {same_element} \
+             WHERE x.table_no = {table} AND {}",
+            self.listed(),
+            rows.is_live()
+        );
+        let wanted = ["n.root_key", "n.element_key", "CAST(n.copies AS VARCHAR)"].map(str::to_owned).into_iter();
+        format!(
+            "SELECT {} FROM (SELECT x.*, count(*) {alike} AS copies, row_number() {alike} AS nth FROM ({found}) AS x) AS n \
+             WHERE n.nth = 1",
+            list(wanted.chain((0..columns.len()).map(|at| format!("n.value_{at}"))))
+        )
+    }
+
+    pub(crate) fn listed(&self) -> String {
+        self.scratch("listed")
+    }
+}
+
+/// Puts 9 before 10.
+fn in_order(key: &str) -> String {
+    format!("length(x.{key}), x.{key}")
+}

@@ -1,0 +1,67 @@
+//! The statements that follow a comparison by key: a merge of just the roots that differ.
+
+use alluvion_core::{Compare, Part, Role};
+
+use super::sides::Side;
+use super::{Count, Planner, Purpose, Statement, count, list, work};
+
+impl Planner<'_> {
+    pub(super) fn repair(&self, compare: Compare) -> Vec<Statement> {
+        let mut statements = self.trim_stages(compare);
+        let is_extra = self.is_judged(Side::Destination, "v.kind = 'extra'");
+        if compare.deletes_extra {
+            // As in a sweep, the guard does not count the deletes that the source itself has sent.
+            let (is_live, is_unsent) = (self.is_live(0), self.is_in_none(&[Part::Flagged, Part::Gone]));
+            statements.push(self.count_live(Count::LiveBefore));
+            let lost = format!("{} AS t WHERE {is_live} AND {is_extra} AND {is_unsent}", self.target(0));
+            statements.push(count(Count::Swept, &lost));
+        }
+        statements.extend(self.tables().filter(|&table| self.updates_in_place(table)).map(|at| self.remove_twins(at)));
+        statements.extend(self.merge());
+        if compare.deletes_extra {
+            statements.push(self.delete(0, &format!("{} AND {is_extra}", self.is_live(0))));
+            statements.extend(self.tables().skip(1).map(|table| {
+                let has_root = self.descends_from(table, &self.target(0), &self.is_live(0));
+                self.delete(table, &format!("{} AND NOT {has_root}", self.is_live(table)))
+            }));
+        }
+        let scratch = [self.roots(Side::Source), self.roots(Side::Destination), self.unmatched(), self.verdicts()];
+        statements.extend(scratch.into_iter().map(|table| work(format!("DROP TABLE {table}"))));
+        statements
+    }
+
+    fn trim_stages(&self, compare: Compare) -> Vec<Statement> {
+        let is_mended = self.is_judged(Side::Source, if compare.deletes_extra { "true" } else { "v.kind <> 'extra'" });
+        let mut statements = Vec::new();
+        for (part, table) in self.stages().filter(|(part, _)| matches!(part, Part::Rows | Part::Flagged | Part::Gone)) {
+            let stage = self.stage(part, table);
+            let is_kept = match table {
+                0 => is_mended.clone(),
+                _ => self.descends_from(table, &self.stage(part, 0), "true"),
+            };
+            let sql = format!("DELETE FROM {stage} AS t WHERE NOT {is_kept}");
+            statements.push(Statement { sql, purpose: Purpose::Trims(part, table) });
+            statements.extend(self.dialect.analyze(&stage).map(work));
+        }
+        statements
+    }
+
+    /// Whether the root `t` has a verdict `v` that meets the condition. Unlike a join by key, this finds null keys too.
+    fn is_judged(&self, side: Side, condition: &str) -> String {
+        let key = self.side(side, 0).root_key();
+        format!("EXISTS (SELECT 1 FROM {} AS v WHERE {condition} AND v.root_key = {key})", self.verdicts())
+    }
+
+    /// An update in place would leave a row that is there twice there twice.
+    fn remove_twins(&self, table: usize) -> Statement {
+        let names: Vec<String> = match table {
+            0 => self.catalog().root().key_columns().into_iter().map(|column| self.name(column)).collect(),
+            _ => [Role::AncestorId(0), Role::Id].iter().map(|role| self.role_name(table, role)).collect(),
+        };
+        let (target, key) = (self.target(table), list(names.iter().map(|name| format!("t.{name}"))));
+        let is_staged = self.is_in(Part::Rows, table);
+        let twins = format!("SELECT {key} FROM {target} AS t WHERE {is_staged} GROUP BY {key} HAVING count(*) > 1");
+        let is_twin = format!("EXISTS (SELECT 1 FROM ({twins}) AS s WHERE {})", self.same_row(table));
+        Statement { sql: format!("DELETE FROM {target} AS t WHERE {is_twin}"), purpose: Purpose::Replaces(table) }
+    }
+}

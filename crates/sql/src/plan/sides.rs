@@ -1,0 +1,186 @@
+//! A table on one side of a comparison, as texts that are equal just if the values are. `t` is always its row.
+
+use std::collections::HashMap;
+
+use alluvion_core::{Column, Mode, Part, Role, StoredColumn, Type};
+
+use super::{Planner, list};
+use crate::Relation;
+
+/// Postgres takes no more than 100.
+const MOST_ARGUMENTS: usize = 64;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    Source,
+    Destination,
+}
+
+pub(super) struct SideTable<'p> {
+    planner: &'p Planner<'p>,
+    pub side: Side,
+    pub table: usize,
+    /// The destination's columns, unless a repair has given it the catalog's.
+    stored: Option<HashMap<String, &'p StoredColumn>>,
+}
+
+impl<'a> Planner<'a> {
+    pub(crate) fn only_compares(&self) -> bool {
+        self.load.compare.is_some() && self.load.dry_run
+    }
+
+    pub(crate) fn compares_by_key(&self) -> bool {
+        self.load.mode == Mode::Merge
+    }
+
+    pub(super) fn side(&self, side: Side, table: usize) -> SideTable<'_> {
+        let stored = self.only_compares().then(|| self.stored_columns(table).unwrap_or_default());
+        SideTable { planner: self, side, table, stored }
+    }
+
+    /// The columns that hold the source's values.
+    pub(crate) fn field_columns(&self, table: usize) -> Vec<&'a Column> {
+        self.written_columns(table).filter(|column| column.field().is_some()).collect()
+    }
+
+    /// The columns by which people find a row: a root's key, or an element's place or key.
+    pub(crate) fn label_columns(&self, table: usize) -> Vec<&'a Column> {
+        let key = if self.compares_by_key() { self.catalog().tables[table].key_columns() } else { Vec::new() };
+        let is_place = |column: &&Column| match column.role {
+            Role::AncestorIndex(_) => true,
+            Role::Index => key.is_empty(),
+            _ => false,
+        };
+        self.written_columns(table).filter(is_place).chain(key.iter().copied()).collect()
+    }
+}
+
+impl SideTable<'_> {
+    /// The table as `t`. An empty stage stands in for one that does not exist.
+    pub fn relation(&self) -> String {
+        let Self { planner, table, .. } = *self;
+        match self.side {
+            Side::Source => format!("{} AS t", planner.stage(Part::Rows, table)),
+            Side::Destination if self.stored.as_ref().is_some_and(HashMap::is_empty) => {
+                format!("(SELECT 1 AS one FROM {} AS s WHERE false) AS t", planner.stage(Part::Rows, table))
+            }
+            Side::Destination => {
+                format!("{} AS t", planner.dialect.relation(&Relation::Stored(planner.catalog().name_of(table))))
+            }
+        }
+    }
+
+    pub fn is_live(&self) -> String {
+        let has = |column: &&Column| match self.side {
+            Side::Source => self.planner.needs_staging(column),
+            Side::Destination => self.stored_type(column).is_some(),
+        };
+        self.planner.is_live_by(self.planner.written_columns(self.table).filter(has))
+    }
+
+    /// What a root is matched by: its key, or else the digest of its values.
+    pub fn root_key(&self) -> String {
+        match self.planner.compares_by_key() {
+            true => self.encode(&self.planner.catalog().root().key_columns()),
+            false => self.planner.dialect.sha256(&self.encode(&self.planner.field_columns(0))),
+        }
+    }
+
+    /// What a child row is matched by among those of its root.
+    pub fn element_key(&self) -> String {
+        let Self { planner, table, .. } = *self;
+        if table == 0 {
+            return NOTHING.to_owned();
+        }
+        if !planner.compares_by_key() {
+            let columns = [planner.label_columns(table), planner.field_columns(table)].concat();
+            return planner.dialect.sha256(&self.encode(&columns));
+        }
+        let mut key = planner.catalog().primary_key(table, Mode::Merge);
+        key.retain(|column| column.role != Role::AncestorId(0));
+        self.encode(&key)
+    }
+
+    /// What must be equal in rows that match.
+    pub fn digest(&self) -> String {
+        match self.planner.compares_by_key() {
+            true => self.planner.dialect.sha256(&self.encode(&self.planner.field_columns(self.table))),
+            false => NOTHING.to_owned(),
+        }
+    }
+
+    pub fn system_value(&self, role: &Role) -> String {
+        self.planner.catalog().tables[self.table].column(role).map_or_else(|| NULL.to_owned(), |id| self.shown(id))
+    }
+
+    /// The value's canonical text.
+    pub fn shown(&self, column: &Column) -> String {
+        let Some((value, ty)) = self.value(column) else { return NULL.to_owned() };
+        self.planner.dialect.canonical_text(&value, if self.is_native(column) { Type::Text } else { ty })
+    }
+
+    pub fn comparable(&self, column: &Column) -> String {
+        let Some((value, ty)) = self.value(column) else { return NULL.to_owned() };
+        let is_alike = self.stored_type(column) == Some(column.ty());
+        let is_key = self.planner.catalog().tables[self.table].key_names.contains(&column.name);
+        match (ty, column.widened_from) {
+            _ if self.is_native(column) => self.shown(column),
+            (Type::Text, Some(earlier)) if !is_key => self.respell(&value, earlier),
+            // Within one type the database's own text will do, and is much faster. Adding 0 makes -0 into 0.
+            (Type::Real | Type::Double, _) if is_alike => format!("CAST({value} + 0 AS VARCHAR)"),
+            (Type::Decimal { .. } | Type::Date | Type::Timestamp, _) if is_alike => format!("CAST({value} AS VARCHAR)"),
+            _ => self.planner.key_text(&value, ty),
+        }
+    }
+
+    /// A text as it would be had it been stored while its column had the earlier type.
+    fn respell(&self, text: &str, earlier: Type) -> String {
+        match earlier {
+            // A cast would round.
+            _ if earlier.is_number() => {
+                let fraction = format!("regexp_replace({text}, '^(-?[0-9]+[.][0-9]*[1-9])0+$', '\\1')");
+                format!("regexp_replace({fraction}, '^(-?[0-9]+)[.]0+$', '\\1')")
+            }
+            Type::Boolean => format!("CASE WHEN lower({text}) IN ('true', 'false') THEN lower({text}) ELSE {text} END"),
+            Type::Time | Type::Timestamp | Type::TimestampTz => {
+                let parsed = self.planner.dialect.parse_text(text, earlier);
+                format!("COALESCE({}, {text})", self.planner.key_text(&parsed, earlier))
+            }
+            _ => text.to_owned(),
+        }
+    }
+
+    /// One text, never null, from which the values could be told apart again.
+    fn encode(&self, columns: &[&Column]) -> String {
+        let quoted = |column: &&Column| {
+            format!("COALESCE('\"' || replace({}, '\"', '\"\"') || '\",', ',')", self.comparable(column))
+        };
+        let mut parts: Vec<String> = columns.iter().map(quoted).collect();
+        while parts.len() > 1 {
+            parts = parts.chunks(MOST_ARGUMENTS).map(|parts| format!("concat({})", list(parts.to_vec()))).collect();
+        }
+        parts.pop().unwrap_or_else(|| NOTHING.to_owned())
+    }
+
+    fn value(&self, column: &Column) -> Option<(String, Type)> {
+        let ty = if self.side == Side::Source { column.ty() } else { self.stored_type(column)? };
+        Some((format!("t.{}", self.planner.name(column)), ty))
+    }
+
+    /// None if the destination lacks the column.
+    fn stored_type(&self, column: &Column) -> Option<Type> {
+        let Some(columns) = &self.stored else { return Some(column.ty()) };
+        let stored = columns.get(&column.name.to_lowercase())?;
+        Some(if stored.has_type_of(column) { column.ty() } else { stored.ty.unwrap_or(Type::Text) })
+    }
+
+    /// A native type may have no equality, or a lossy one, so both sides go by the text that the database prints.
+    fn is_native(&self, column: &Column) -> bool {
+        let stored = self.stored.as_ref().and_then(|columns| columns.get(&column.name.to_lowercase()));
+        (column.native.is_some() || stored.is_some_and(|stored| stored.native.is_some()))
+            && self.stored_type(column).is_none_or(|ty| ty == column.ty())
+    }
+}
+
+const NULL: &str = "CAST(NULL AS VARCHAR)";
+pub(super) const NOTHING: &str = "CAST('' AS VARCHAR)";
