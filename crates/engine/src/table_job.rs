@@ -74,12 +74,14 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &dyn Sour
 /// All records of the table, however it is extracted otherwise. Nothing is published.
 pub fn gather_all(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &dyn Source) -> Result<Pending> {
     let (rules, options) = (loader.rules, context.options);
-    let whole = Table { extract: Extract::Full, ..loader.table.clone() };
+    // The read of a log's table is its copy, which is whole, and has just the columns that the log has.
+    let extract = if loader.table.extract == Extract::Log { Extract::Log } else { Extract::Full };
+    let whole = Table { extract, ..loader.table.clone() };
     let reading = Reading {
         rules,
         budget: Budget::new(options.memory),
         step_bytes: None,
-        native_types: context.destination.limits().native_types,
+        keeps_position: false,
         earlier_position: loader.feed().and_then(|feed| feed.position.clone()),
         stop: &options.stop,
     };

@@ -36,7 +36,7 @@ pub fn verify(args: &VerifyArgs, stop: &Stop, console: &mut Console) -> Result<(
 }
 
 fn verify_one(sync: &SyncConfig, args: &VerifyArgs, options: &RunOptions, console: &mut Console) -> Result<()> {
-    let mut plan = Plan::new(sync.name.as_deref(), &sync.input)?;
+    let mut plan = Plan::for_run(sync.name.as_deref(), &sync.input, options)?;
     if let Some(failures) = plan.hopeless() {
         failures.into_iter().for_each(|failure| console.fail(failure));
         return Ok(());

@@ -10,11 +10,11 @@ use alluvion_sql::{Connection, Dialect, Driver, Relation, Row};
 use arrow_array::RecordBatch;
 use duckdb::params_from_iter;
 
-use crate::{Settings, intervals};
 use crate::dialect::{DuckDialect, type_named};
 use crate::file::OpenFile;
 use crate::interrupt::Interrupter;
 use crate::locks::Locks;
+use crate::{Settings, intervals};
 
 pub struct DuckDriver {
     /// None while it rests.

@@ -14,7 +14,8 @@ pub fn as_text(batch: RecordBatch) -> Result<RecordBatch> {
         return Ok(batch);
     }
     let columns = batch.schema_ref().fields().iter().zip(batch.columns()).zip(spelled);
-    let named = columns.map(|((field, values), spelled)| (field.name(), spelled.unwrap_or_else(|| Arc::clone(values)), true));
+    let named =
+        columns.map(|((field, values), spelled)| (field.name(), spelled.unwrap_or_else(|| Arc::clone(values)), true));
     Ok(RecordBatch::try_from_iter_with_nullable(named)?)
 }
 
@@ -25,7 +26,9 @@ fn spell(array: &ArrayRef) -> Option<ArrayRef> {
         let field = Arc::new(Field::new_list_field(members.data_type().clone(), true));
         return Some(Arc::new(ListArray::new(field, list.offsets().clone(), members, list.nulls().cloned())));
     }
-    let text = |IntervalMonthDayNano { months, days, nanoseconds }| format!("{months} months {days} days {} microseconds", nanoseconds / 1000);
+    let text = |IntervalMonthDayNano { months, days, nanoseconds }| {
+        format!("{months} months {days} days {} microseconds", nanoseconds / 1000)
+    };
     let intervals = array.as_primitive_opt::<IntervalMonthDayNanoType>()?;
     Some(Arc::new(intervals.iter().map(|interval| interval.map(text)).collect::<StringArray>()))
 }

@@ -211,16 +211,33 @@ fn native_types_widen_and_enums_gain_labels() {
 
 #[test]
 fn nulls_and_arrays_keep_their_places_over_many_rows() {
-    let values = ["n % 2 = 0", "n", "n / 8.0::float8", "(n / 8.0)::numeric(9,3)", "'t' || n", "date '2000-01-01' + n", "time '00:00' + n * interval '1s'",
-        "timestamp '2000-01-01' + n * interval '1s'", "n * interval '1 day'", "md5(n::text)::uuid"];
+    let values = [
+        "n % 2 = 0",
+        "n",
+        "n / 8.0::float8",
+        "(n / 8.0)::numeric(9,3)",
+        "'t' || n",
+        "date '2000-01-01' + n",
+        "time '00:00' + n * interval '1s'",
+        "timestamp '2000-01-01' + n * interval '1s'",
+        "n * interval '1 day'",
+        "md5(n::text)::uuid",
+    ];
     let column = |(at, value)| {
         let sometimes = format!("case when n % 3 > 0 then {value} end");
-        format!("{sometimes} as s{at}, case when n % 5 > 0 then (array[{value}, {sometimes}, null])[1:n % 4] end as a{at}")
+        format!(
+            "{sometimes} as s{at}, case when n % 5 > 0 then (array[{value}, {sometimes}, null])[1:n % 4] end as a{at}"
+        )
     };
     let columns: Vec<String> = values.iter().enumerate().map(column).collect();
-    let pair = Pair::new(&format!("create table t as select n, {} from generate_series(1, 9000) n", columns.join(", ")));
+    let pair =
+        Pair::new(&format!("create table t as select n, {} from generate_series(1, 9000) n", columns.join(", ")));
     pair.sync("--key n --where 'n <> 2050'");
     pair.sync("--key n");
-    let facts = |at| format!("(s{at} is null)::int, (a{at} is null)::int, (a{at}[1] is null)::int, coalesce((s{at} = a{at}[2])::int, 9)");
+    let facts = |at| {
+        format!(
+            "(s{at} is null)::int, (a{at} is null)::int, (a{at}[1] is null)::int, coalesce((s{at} = a{at}[2])::int, 9)"
+        )
+    };
     pair.agree(&format!("n, s1, a4[1], {}", (0..values.len()).map(facts).collect::<Vec<_>>().join(", ")), "t");
 }
