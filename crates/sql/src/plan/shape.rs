@@ -94,8 +94,11 @@ impl Planner<'_> {
         };
         let mut statements = Vec::new();
         if keeps_values && new != Type::Text {
-            let (before, after) =
-                (self.key_text("before", compared_as(old, stored.native.as_ref())), self.key_text("after", new));
+            let before = self.key_text("before", compared_as(old, stored.native.as_ref()));
+            // Text may spell a midnight out, and is not altered by becoming that timestamp.
+            let before =
+                if (old, new) == (Type::Text, Type::Timestamp) && !is_key { without_midnight(&before) } else { before };
+            let after = self.key_text("after", new);
             let pairs = format!("SELECT {name} AS before, {converted} AS after FROM {target}");
             let from = stored.native.as_ref().map_or_else(|| old.to_string(), ToString::to_string);
             let altered = Count::Altered { table, column: column.name.clone(), from, to: column.type_name() };
@@ -108,7 +111,7 @@ impl Planner<'_> {
     /// The canonical text of a key value, in which a timestamp at midnight is its date.
     pub(super) fn key_text(&self, value: &str, ty: Type) -> String {
         let text = self.dialect.canonical_text(value, ty);
-        if ty == Type::Timestamp { format!("regexp_replace({text}, 'T00:00:00$', '')") } else { text }
+        if ty == Type::Timestamp { without_midnight(&text) } else { text }
     }
 
     /// The changes to rows already there that come before the load's own rows.
@@ -162,4 +165,8 @@ fn compared_as(ty: Type, native: Option<&NativeType>) -> Type {
     } else {
         ty
     }
+}
+
+fn without_midnight(text: &str) -> String {
+    format!("regexp_replace({text}, 'T00:00:00$', '')")
 }
