@@ -8,6 +8,7 @@ mod conformance;
 mod crashes;
 mod modes;
 mod names;
+mod postgres_destination;
 mod postgres_source;
 mod readme;
 mod support;
