@@ -46,7 +46,7 @@ pub enum DifferenceKind {
     Different,
 }
 
-/// Canonical texts by column name. Long ones are cut.
+/// Values as text, by column name. Long ones are cut.
 pub type RowValues = IndexMap<String, Option<String>>;
 
 #[derive(Debug, Clone, Serialize)]

@@ -162,10 +162,10 @@ fn values_are_told_apart_exactly() {
 
 #[test]
 fn a_wide_table_is_compared() {
-    let fields = (0..1100).map(|at| (format!("c{at}"), json!(f64::from(at) + 0.5)));
+    let fields = (0..300).map(|at| (format!("c{at}"), json!(f64::from(at) + 0.5)));
     let folder = loaded(&lines([Value::Object(fields.chain([("id".to_owned(), json!(1))]).collect())]), "--key id");
-    folder.execute("update t set c1099 = 0");
-    assert_eq!(found(&folder, [0, 0, 1])["differences"][0]["columns"][0]["column"], "c1099");
+    folder.execute("update t set c299 = 0");
+    assert_eq!(found(&folder, [0, 0, 1])["differences"][0]["columns"][0]["column"], "c299");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The statements that compare staged rows with the live ones. They write only to temporary tables, whose rows are keys
-//! and digests, so that no join or grouping is as wide as the table.
+//! and digests, so that no join or grouping is as wide as the table. Each statement has one large join or grouping,
+//! since DuckDB cannot always spill two at once.
 //!
 //! | Table | A row for each | Columns |
 //! |---|---|---|
@@ -9,7 +10,7 @@
 
 use alluvion_core::{Part, Role};
 
-use super::sides::{Side, SideTable};
+use super::sides::{NOTHING, Side, SideTable};
 use super::{Planner, list};
 use crate::Relation;
 
@@ -25,13 +26,16 @@ impl Planner<'_> {
             statements.extend(analyze(self.roots(side)));
         }
         let unmatched = self.unmatched();
-        statements.push(format!("CREATE TEMPORARY TABLE {unmatched} AS {}", self.unmatched_rows(0)));
-        let of_child = |table| format!("INSERT INTO {unmatched} {}", self.unmatched_rows(table));
-        statements.extend(self.tables().skip(1).map(of_child));
+        let [source, destination] = [Side::Source, Side::Destination].map(|side| {
+            let (weight, roots) = (weight(side), self.roots(side));
+            format!("SELECT r.root_key, {NOTHING} AS element_key, r.digest, {weight} AS weight FROM {roots} AS r")
+        });
+        let of_roots = unmatched_among(0, &format!("({source} UNION ALL {destination})"));
+        statements.push(format!("CREATE TEMPORARY TABLE {unmatched} AS {of_roots}"));
+        statements.extend(self.tables().skip(1).flat_map(|table| self.compare_children(table)));
         statements.extend(analyze(self.unmatched()));
         if self.compares_by_key() {
-            statements.push(self.judge());
-            statements.extend(analyze(self.verdicts()));
+            statements.extend(self.judge());
         } else {
             // The children of a root that is itself missing or extra say nothing new.
             let of_root = format!("SELECT 1 FROM {unmatched} AS r WHERE r.table_no = 0 AND r.root_key = u.root_key");
@@ -58,7 +62,7 @@ impl Planner<'_> {
         format!(
             "CREATE TEMPORARY TABLE {} AS SELECT {} AS root_id, {} AS root_key, {} AS digest FROM {} WHERE {}",
             self.roots(root.side),
-            root.system_value(&Role::Id),
+            root.id(&Role::Id),
             root.root_key(),
             root.digest(),
             root.relation(),
@@ -71,60 +75,54 @@ impl Planner<'_> {
         if rows.table == 0 {
             return (rows.relation(), rows.root_key());
         }
-        let link = rows.system_value(&Role::AncestorId(0));
+        let link = rows.id(&Role::AncestorId(0));
         (
             format!("{} LEFT JOIN {} AS r ON r.root_id = {link}", rows.relation(), self.roots(rows.side)),
             format!("COALESCE(r.root_key, {ORPHAN} || {link}, {ORPHAN})"),
         )
     }
 
-    fn unmatched_rows(&self, table: usize) -> String {
-        let [source, destination] = [(Side::Source, 1), (Side::Destination, -1)].map(|(side, weight)| {
+    fn compare_children(&self, table: usize) -> Vec<String> {
+        let [source, destination] = [Side::Source, Side::Destination].map(|side| {
             let rows = self.side(side, table);
-            let (root_key, digest, from) = if table == 0 {
-                ("r.root_key".to_owned(), "r.digest".to_owned(), format!("{} AS r", self.roots(side)))
-            } else {
-                let (from, root_key) = self.with_root_key(&rows);
-                (root_key, rows.digest(), format!("{from} WHERE {}", rows.is_live()))
-            };
-            let element_key = rows.element_key();
+            let (from, root_key) = self.with_root_key(&rows);
             format!(
-                "SELECT {root_key} AS root_key, {element_key} AS element_key, {digest} AS digest, {weight} AS weight \
-                 FROM {from}"
+                "SELECT {root_key} AS root_key, {} AS element_key, {} AS digest, {} AS weight FROM {from} WHERE {}",
+                rows.element_key(),
+                rows.digest(),
+                weight(side),
+                rows.is_live()
             )
         });
-        format!(
-            "SELECT {table} AS table_no, b.root_key, b.element_key, CAST(sum(b.weight) AS BIGINT) AS surplus \
-             FROM ({source} UNION ALL {destination}) AS b \
-             GROUP BY b.root_key, b.element_key, b.digest HAVING sum(b.weight) <> 0"
-        )
+        let both = self.scratch("elements");
+        let mut statements =
+            vec![format!("CREATE TEMPORARY TABLE {both} AS {source}"), format!("INSERT INTO {both} {destination}")];
+        statements.extend(self.dialect.analyze(&both));
+        statements.push(format!("INSERT INTO {} {}", self.unmatched(), unmatched_among(table, &both)));
+        statements.push(format!("DROP TABLE {both}"));
+        statements
     }
 
-    fn judge(&self) -> String {
-        let (source, unmatched) = (self.roots(Side::Source), self.unmatched());
+    fn judge(&self) -> Vec<String> {
+        let (source, unmatched, verdicts) = (self.roots(Side::Source), self.unmatched(), self.verdicts());
         // Where only the source has a root unmatched, the destination has no row with its key.
-        let differing = format!(
-            "SELECT u.root_key, min(CASE WHEN u.table_no = 0 THEN u.surplus END) AS least_surplus \
-             FROM {unmatched} AS u GROUP BY u.root_key"
-        );
-        let kind =
-            "CASE WHEN s.root_key IS NULL THEN 'extra' WHEN d.least_surplus > 0 THEN 'missing' ELSE 'different' END";
+        let kind = "CASE WHEN min(CASE WHEN u.table_no = 0 THEN u.surplus END) > 0 THEN 'missing' ELSE 'different' END";
+        let mut statements = vec![format!(
+            "CREATE TEMPORARY TABLE {verdicts} AS \
+             SELECT u.root_key, CAST({kind} AS VARCHAR) AS kind FROM {unmatched} AS u GROUP BY u.root_key"
+        )];
+        statements.extend(self.dialect.analyze(&verdicts));
+        let is_among = |rows: &str, key: &str| format!("EXISTS (SELECT 1 FROM {rows} AS t WHERE {key} = v.root_key)");
+        statements
+            .push(format!("UPDATE {verdicts} AS v SET kind = 'extra' WHERE NOT {}", is_among(&source, "t.root_key")));
         // What is left of a missing root's children is no difference of its own, and a rejected record is no evidence.
-        let mut excused = vec![format!("SELECT {ORPHAN} || r.root_id AS root_key FROM {source} AS r")];
+        let mut excuses = vec![is_among(&source, &format!("({ORPHAN} || t.root_id)"))];
         if self.is_staged(Part::Protected) {
-            let (key, stage) = (self.side(Side::Source, 0).root_key(), self.stage(Part::Protected, 0));
-            excused.push(format!(
-                "SELECT p.root_key FROM (SELECT {key} AS root_key FROM {stage} AS t) AS p \
-                 WHERE NOT EXISTS (SELECT 1 FROM {source} AS r WHERE r.root_key = p.root_key)"
-            ));
+            excuses.push(is_among(&self.stage(Part::Protected, 0), &self.side(Side::Source, 0).root_key()));
         }
-        format!(
-            "CREATE TEMPORARY TABLE {} AS SELECT d.root_key, CAST({kind} AS VARCHAR) AS kind \
-             FROM ({differing}) AS d LEFT JOIN {source} AS s ON s.root_key = d.root_key \
-             WHERE NOT EXISTS (SELECT 1 FROM ({}) AS e WHERE e.root_key = d.root_key)",
-            self.verdicts(),
-            excused.join(" UNION ALL ")
-        )
+        let excuse = |is_excused| format!("DELETE FROM {verdicts} AS v WHERE v.kind = 'extra' AND {is_excused}");
+        statements.extend(excuses.into_iter().map(excuse));
+        statements
     }
 
     pub(super) fn roots(&self, side: Side) -> String {
@@ -142,4 +140,16 @@ impl Planner<'_> {
     pub(super) fn scratch(&self, name: &str) -> String {
         self.dialect.relation(&Relation::Temporary(format!("alluvion_{name}")))
     }
+}
+
+/// Rows that both sides have cancel out.
+fn weight(side: Side) -> i8 {
+    if side == Side::Source { 1 } else { -1 }
+}
+
+fn unmatched_among(table: usize, both_sides: &str) -> String {
+    format!(
+        "SELECT {table} AS table_no, b.root_key, b.element_key, CAST(sum(b.weight) AS BIGINT) AS surplus \
+         FROM {both_sides} AS b GROUP BY b.root_key, b.element_key, b.digest HAVING sum(b.weight) <> 0"
+    )
 }

@@ -56,10 +56,7 @@ impl Planner<'_> {
     pub(crate) fn listed_values(&self, side: Side, table: usize) -> String {
         let rows = self.side(side, table);
         let columns = [self.label_columns(table), self.field_columns(table)].concat();
-        let cell = |(at, column): (usize, &&Column)| {
-            let (digest, text) = (self.dialect.sha256(&rows.comparable(column)), rows.shown(column));
-            format!(", {digest} || substr({text}, 1, {}) AS value_{at}", SHOWN_LENGTH + 1)
-        };
+        let cell = |(at, column): (usize, &&Column)| format!(", {} AS value_{at}", rows.comparable(column));
         let cells: String = columns.iter().enumerate().map(cell).collect();
         let ((from, root_key), alike) = (self.with_root_key(&rows), "OVER (PARTITION BY x.root_key, x.element_key)");
         let same_element =
@@ -70,11 +67,12 @@ impl Planner<'_> {
             self.listed(),
             rows.is_live()
         );
+        let shown = |text: String| format!("{} || substr({text}, 1, {})", self.dialect.sha256(&text), SHOWN_LENGTH + 1);
         let wanted = ["n.root_key", "n.element_key", "CAST(n.copies AS VARCHAR)"].map(str::to_owned).into_iter();
         format!(
             "SELECT {} FROM (SELECT x.*, count(*) {alike} AS copies, row_number() {alike} AS nth FROM ({found}) AS x) AS n \
              WHERE n.nth = 1",
-            list(wanted.chain((0..columns.len()).map(|at| format!("n.value_{at}"))))
+            list(wanted.chain((0..columns.len()).map(|at| shown(format!("n.value_{at}")))))
         )
     }
 

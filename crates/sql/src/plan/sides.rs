@@ -89,9 +89,6 @@ impl SideTable<'_> {
     /// What a child row is matched by among those of its root.
     pub fn element_key(&self) -> String {
         let Self { planner, table, .. } = *self;
-        if table == 0 {
-            return NOTHING.to_owned();
-        }
         if !planner.compares_by_key() {
             let columns = [planner.label_columns(table), planner.field_columns(table)].concat();
             return planner.dialect.sha256(&self.encode(&columns));
@@ -109,14 +106,9 @@ impl SideTable<'_> {
         }
     }
 
-    pub fn system_value(&self, role: &Role) -> String {
-        self.planner.catalog().tables[self.table].column(role).map_or_else(|| NULL.to_owned(), |id| self.shown(id))
-    }
-
-    /// The value's canonical text.
-    pub fn shown(&self, column: &Column) -> String {
-        let Some((value, ty)) = self.value(column) else { return NULL.to_owned() };
-        self.planner.dialect.canonical_text(&value, if self.is_native(column) { Type::Text } else { ty })
+    pub fn id(&self, role: &Role) -> String {
+        let column = self.planner.catalog().tables[self.table].column(role);
+        column.and_then(|id| self.value(id)).map_or_else(|| NULL.to_owned(), |(value, _)| value)
     }
 
     pub fn comparable(&self, column: &Column) -> String {
@@ -124,10 +116,12 @@ impl SideTable<'_> {
         let is_alike = self.stored_type(column) == Some(column.ty());
         let is_key = self.planner.catalog().tables[self.table].key_names.contains(&column.name);
         match (ty, column.widened_from) {
-            _ if self.is_native(column) => self.shown(column),
+            _ if self.is_native(column) => self.planner.dialect.canonical_text(&value, Type::Text),
             (Type::Text, Some(earlier)) if !is_key => self.respell(&value, earlier),
             // Within one type the database's own text will do, and is much faster. Adding 0 makes -0 into 0.
-            (Type::Real | Type::Double, _) if is_alike => format!("CAST({value} + 0 AS VARCHAR)"),
+            (Type::Real | Type::Double, _) if is_alike => {
+                format!("CAST({value} + CAST(0 AS {}) AS VARCHAR)", self.planner.dialect.type_name(ty))
+            }
             (Type::Decimal { .. } | Type::Date | Type::Timestamp, _) if is_alike => format!("CAST({value} AS VARCHAR)"),
             _ => self.planner.key_text(&value, ty),
         }
