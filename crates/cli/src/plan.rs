@@ -161,7 +161,7 @@ fn choose(source: &mut OpenSource, input: &Input, values: &[String]) -> Result<V
 }
 
 fn select(source: &mut OpenSource, input: &Input, values: &[String]) -> Result<Vec<String>> {
-    let mut offered = source.get().discover().map_err(|error| input.source.node.blame_if_config(error))?;
+    let mut offered = source.get().discover().map_err(|error| input.source.node.blame(error))?;
     // A view has no log. Named, it is refused; among many, it is passed over.
     offered.retain(|table| table.has_log || !input.defaults.is_by_log());
     let is_meant = |value: &str, table: &SourceTable| selects(value, &table.name) || selects(value, table.bare_name());

@@ -12,6 +12,8 @@ pub struct Limits {
     pub default_schema: String,
     pub max_name_bytes: usize,
     pub max_columns: usize,
+    /// Names that the database keeps for columns of its own.
+    pub reserved_columns: &'static [&'static str],
     /// The kind of source, if any, whose columns keep their [`NativeType`] here.
     pub native_types: Option<&'static str>,
     /// Whether `grants` and `indexes` work.

@@ -19,6 +19,7 @@ pub struct Evolution<'a> {
     /// The names of the schema's tables.
     pub table_names: &'a mut Namespace,
     pub max_name_bytes: usize,
+    pub reserved_columns: &'a [&'a str],
     /// Drift policies guard a shape that an earlier job has settled.
     pub is_settled: bool,
     /// Looks for a table that already has the name of a new one, and takes it over or refuses.
@@ -167,6 +168,9 @@ impl Evolution<'_> {
         let table = &self.catalog.tables[at];
         let (names, by_path) = (Namespace::new(self.max_name_bytes), HashMap::new());
         let mut columns = Columns { names, by_path, is_new: table.columns.is_empty() };
+        for name in self.reserved_columns {
+            columns.names.reserve(name);
+        }
         for (place, column) in table.columns.iter().enumerate() {
             columns.names.reserve(&column.name);
             if let Some(path) = column.field().filter(|_| !table.key_names.contains(&column.name)) {

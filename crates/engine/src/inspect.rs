@@ -29,7 +29,12 @@ pub fn destination_names(sync: &SyncSpec, destination: &mut dyn Destination) -> 
 
 /// What a run would refuse before it reads the source.
 pub fn check_destination(sync: &SyncSpec, destination: &mut dyn Destination) -> Result<Vec<Error>> {
-    let (limits, names) = (destination.limits(), destination_names(sync, destination)?);
+    let limits = destination.limits();
+    let names = match destination_names(sync, destination) {
+        Ok(names) => names,
+        // A missing right explains why the state cannot be read.
+        Err(error) => return Some(destination.check(&[])?).filter(|missing| !missing.is_empty()).ok_or(error),
+    };
     let schemas: BTreeSet<&str> = names.iter().map(|name| name.schema.as_str()).collect();
     let mut refusals = destination.check(&Vec::from_iter(schemas))?;
     for (table, name) in sync.tables.iter().zip(&names) {
@@ -67,6 +72,7 @@ pub fn preview(table: &Table, source: &dyn Source, stop: &Stop) -> Result<Catalo
         events: Vec::new(),
         table_names: &mut Namespace::new(usize::MAX),
         max_name_bytes: usize::MAX,
+        reserved_columns: &[],
         is_settled: false,
         adopt: &mut |_, _| Ok(None),
     };

@@ -215,6 +215,7 @@ impl<'a> Loader<'a> {
             events: Vec::new(),
             table_names: context.table_names.of(&self.name.schema),
             max_name_bytes: destination.limits().max_name_bytes,
+            reserved_columns: destination.limits().reserved_columns,
             is_settled: self.is_settled,
             adopt: &mut |name, new| retry.run(|| admit::adopt_child(table, head, name, new, destination)),
         };

@@ -114,6 +114,9 @@ impl DestinationConfig {
                 let settings = Settings { access, memory: options.destination_memory(), stop: options.stop.clone() };
                 alluvion_duckdb::open(self.database_file(path)?, &settings)
             }
+            Place::Postgres(config) if access == Access::Write => {
+                options.retrying(|| postgres::open(config, &options.stop))
+            }
             Place::Postgres(config) => postgres::open(config, &options.stop),
         };
         let mut destination = opened.map_err(|error| self.node.blame_if_config(error))?;

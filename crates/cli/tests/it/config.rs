@@ -113,11 +113,11 @@ fn a_file_of_the_wrong_shape_is_refused() {
 #[test]
 fn secrets_stay_out_of_errors() {
     refuses(
-        "syncs:\n  shop:\n    source: postgres://app:hunter2@db/shop\n    destination: w.duckdb\n",
+        "syncs:\n  shop:\n    source: ftp://app:hunter2@db/shop\n    destination: w.duckdb\n",
         &[
-            "error: alluvion.yml line 3: `postgres://` is not supported as a source",
-            "  3 |     source: postgres://app:***@db/shop",
-            "hint: give a path, or a file:// URL",
+            "error: alluvion.yml line 3: `ftp://` is not supported as a source",
+            "  3 |     source: ftp://app:***@db/shop",
+            "hint: give a path, or a file:// or postgres:// URL",
         ],
     );
     refuses_line("mode: ${SETTING}", "unknown value `${SETTING}`", Some("use one of: append, replace, merge"));

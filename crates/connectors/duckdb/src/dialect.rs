@@ -51,6 +51,7 @@ impl Dialect for DuckDialect {
             default_schema: "main".to_owned(),
             max_name_bytes: 255,
             max_columns: 2000,
+            reserved_columns: &[],
             native_types: None,
             has_grants_and_indexes: false,
         }

@@ -168,3 +168,12 @@ fn a_schema_that_another_creates_meanwhile_is_no_failure() {
         finish(load).exits(0);
     }
 }
+
+#[test]
+fn fields_named_like_postgres_own_columns_get_a_suffix() {
+    let site = Site::new();
+    for _ in 0..2 {
+        site.sync(r#"{"id": 1, "xmin": 1.5, "xmax": 2.5}"#, "--key id").exits(0);
+        assert_eq!(site.lines("SELECT xmin_2, xmax_2 FROM t"), ["1.5|2.5"]);
+    }
+}

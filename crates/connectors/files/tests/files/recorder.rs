@@ -57,6 +57,7 @@ impl Output for Recorder {
                 self.numbers.push(first_number);
                 self.batches.push(batch);
             }
+            Records::Typed { .. } => panic!("a file gave a database's rows"),
         }
         Ok(())
     }

@@ -54,6 +54,7 @@ impl Dialect for PgDialect {
             default_schema: self.default_schema.clone(),
             max_name_bytes: 63,
             max_columns: MAX_FIELDS,
+            reserved_columns: &["xmin", "xmax", "cmin", "cmax", "ctid", "tableoid"],
             native_types: Some(types::SYSTEM),
             has_grants_and_indexes: true,
         }
