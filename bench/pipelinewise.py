@@ -1,0 +1,36 @@
+"""PipelineWise's tap and target, set up to follow the log of the table `wide`."""
+
+import json
+import subprocess
+from pathlib import Path
+
+from . import peers
+from .measure import Run, measure
+from .postgres import Server
+
+
+class Pipeline:
+    def __init__(self, server: Server, source: str, destination: str, folder: Path) -> None:
+        self.folder, self.state = folder, folder / "state.json"
+        login = {"host": "127.0.0.1", "port": server.port, "user": "postgres", "password": "unused"}
+        self.tap = [peers.program("tap", "tap-postgres"), "--config"]
+        self.tap.append(self.write("tap", login | {"dbname": source, "logical_poll_total_seconds": 1}))
+        target = login | {"dbname": destination, "default_target_schema": "peer", "hard_delete": True}
+        self.target = [peers.program("target", "target-postgres"), "--config", self.write("target", target)]
+        catalog = json.loads(subprocess.run([*self.tap, "--discover"], check=True, capture_output=True).stdout)
+        for entry in catalog["streams"][0]["metadata"]:
+            if not entry["breadcrumb"]:
+                entry["metadata"] |= {"selected": True, "replication-method": "LOG_BASED"}
+        self.tap += ["--catalog", self.write("catalog", catalog), "--state", self.write("state", {})]
+        server.sql(f"select pg_create_logical_replication_slot('pipelinewise_{source}', 'wal2json')", database=source)
+
+    def write(self, name: str, content: object) -> str:
+        path = self.folder / f"{name}.json"
+        path.write_text(json.dumps(content))
+        return str(path)
+
+    def run(self) -> Run:
+        states = self.folder / "states.jsonl"
+        run = measure(self.tap, self.target, output=str(states))
+        self.state.write_text(states.read_text().splitlines()[-1])
+        return run

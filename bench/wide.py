@@ -1,0 +1,49 @@
+"""A Postgres table of twelve columns of mixed types, and changes to it."""
+
+from .contents import Digest, Place, cents, micros
+from .postgres import Server
+
+COLUMNS = (
+    "id bigint, owner integer, level smallint, balance numeric(12,2), weight double precision, enabled boolean, "
+    "label varchar(64), remark text, token uuid, opened date, touched timestamptz, extra jsonb"
+)
+VALUES = (
+    f"id, owner, level, {cents('balance')}, floor(weight * 1e9::float8)::bigint, enabled::int, label, remark, token, "
+    f"opened::date, {micros('touched')}, extra::json ->> 'rank', extra::json ->> 'kind'"
+)
+CHANGES_A_TRANSACTION = 100
+
+
+def rows(first: str, last: str) -> str:
+    return f"""
+    select n, n * 6151 % 100000, n % 97, n * 92821 % 10000000 * 0.01, cos(n) * 1000, n % 4 = 0,
+      'label ' || substr(md5(n::text), 1, 11),
+      case when n % 10 <> 5 then md5('r' || n) || ' ' || substr(md5('s' || n), 1, (n % 32)::int) end,
+      md5('t' || n)::uuid, date '1975-01-01' + (n % 17000)::int, timestamptz '2025-01-01Z' + n * interval '5.000321 s',
+      jsonb_build_object('rank', n % 40, 'kind', 'k' || n % 9)
+    from generate_series(({first})::bigint, {last}) n"""
+
+
+def create(server: Server, database: str, count: int) -> Place:
+    server.sql(f"drop database if exists {database}", f"create database {database}")
+    fill = f"insert into wide {rows('1', str(count))}"
+    steps = [f"create table wide ({COLUMNS})", fill, "alter table wide add primary key (id)", "vacuum freeze analyze"]
+    server.sql(*steps, "checkpoint", database=database)
+    return Place(server.url(database), server)
+
+
+def change(server: Server, database: str, count: int, changes: int) -> None:
+    """Of each transaction's changes, 50 are inserts, 40 updates and 10 deletes. The table needs `changes / 2` rows."""
+    loop = f"""
+    do $$ begin for step in 0..{changes // CHANGES_A_TRANSACTION - 1} loop
+      insert into wide {rows(f"{count} + step * 50 + 1", f"{count} + step * 50 + 50")};
+      update wide set balance = balance + 1, touched = touched + '1 day'
+        where id between step * 50 + 1 and step * 50 + 40;
+      delete from wide where id between step * 50 + 41 and step * 50 + 50;
+      commit;
+    end loop; end $$"""
+    server.sql(loop, "checkpoint", database=database)
+
+
+def digest(source: Place) -> Digest:
+    return source.digest(VALUES, "wide")
