@@ -186,6 +186,19 @@ pub struct Adjustment {
     pub rule: &'static str,
 }
 
+/// A run of rows for one table. It is taken to its end, unless there is an error.
+pub struct Batches<'a> {
+    /// There are no more rows than this, and usually as many.
+    pub most_rows: u64,
+    pub stream: Box<dyn Iterator<Item = Result<RecordBatch>> + 'a>,
+}
+
+impl From<RecordBatch> for Batches<'_> {
+    fn from(batch: RecordBatch) -> Self {
+        Self { most_rows: batch.num_rows() as u64, stream: Box::new(std::iter::once(Ok(batch))) }
+    }
+}
+
 pub trait Transaction {
     /// Starts the load of the plan with this index. One load ends before the next starts.
     fn load(&mut self, plan: usize) -> Result<Box<dyn Load + '_>>;
@@ -196,7 +209,7 @@ pub trait Transaction {
 
 pub trait Load {
     /// Takes rows for a table of the catalog. With [`Limits::native_types`], any column may come as canonical text.
-    fn write(&mut self, part: Part, table: usize, batch: RecordBatch) -> Result<()>;
+    fn write(&mut self, part: Part, table: usize, batches: Batches<'_>) -> Result<()>;
 
     /// Does all the work, as yet unseen by readers.
     fn apply(&mut self) -> Result<Applied>;

@@ -24,7 +24,7 @@ pub use block::{Block, Cells, Change, Form, JsonRecords, Records, Scalar, TypedC
 pub use catalog::{Catalog, CatalogTable, Column, Feed, Head, LogHead, TableName};
 pub use comparison::{ColumnDifference, Compare, Comparison, Difference, DifferenceKind, RowValues};
 pub use destination::{
-    Adjustment, Applied, Destination, Journal, Limits, Load, LoadPlan, Part, StoredColumn, Transaction,
+    Adjustment, Applied, Batches, Destination, Journal, Limits, Load, LoadPlan, Part, StoredColumn, Transaction,
 };
 pub use error::{Class, Context, Error, Result};
 pub use job::{Counts, Event, EventKind, Job, JobStamp, Rejected, Status, TableOutcome};

@@ -39,7 +39,8 @@ pub struct Extracted {
     pub complete: bool,
 }
 
-pub trait Source {
+/// It is read on one thread while the destination is written on another.
+pub trait Source: Sync {
     fn discover(&self) -> Result<Vec<SourceTable>>;
 
     /// Fails if the table is known not to be there, before anything is done for it.
@@ -72,7 +73,7 @@ pub trait Output {
     /// A later read could start here. The engine asks for the position only if it commits now.
     fn checkpoint(&mut self, position: &dyn Fn() -> Position) -> Result<()>;
 
-    /// How much the engine gathers before it commits at a checkpoint. With none, it takes the extract as one, and a
+    /// The least that the engine gathers before it commits at a checkpoint. With none, it takes the extract as one, and a
     /// source need not read in an order that allows checkpoints.
     fn step_bytes(&self) -> Option<u64> {
         None

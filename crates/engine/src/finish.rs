@@ -15,6 +15,7 @@ use jiff::Timestamp;
 
 use crate::evolve::Placement;
 use crate::ids::{self, FreshIds, RootId};
+use crate::passes::Pass;
 use crate::reduce::Outdated;
 use crate::segment::{Segment, SegmentColumn, SegmentTable, Slot};
 use crate::shred::Op;
@@ -65,10 +66,10 @@ impl<'a> Finisher<'a> {
         Self { load, job_ids, fresh_ids: FreshIds::new() }
     }
 
-    pub fn finish(&self, segment: &Segment, emit: &mut Emit<'_>) -> Result<()> {
+    pub fn finish(&self, segment: &Segment, pass: &Pass, emit: &mut Emit<'_>) -> Result<()> {
         let mut family: Vec<Option<Rows<'_>>> = self.load.catalog.tables.iter().map(|_| None).collect();
         for table in &segment.layout.tables {
-            if let Some(placement) = &self.load.placements[table.table] {
+            if let Some(placement) = self.load.placements[table.table].as_ref().filter(|it| pass.needs(it.table)) {
                 family[placement.table] = Some(self.rows(segment, table, placement, &family)?);
             }
         }
@@ -77,6 +78,7 @@ impl<'a> Finisher<'a> {
             let written = |(_, column): &(usize, &Column)| column.role != Role::Unclaimed;
             for part in [Part::Rows, Part::Flagged, Part::Gone, Part::Protected] {
                 let columns: Vec<(usize, &Column)> = match part {
+                    _ if !pass.takes(part, rows.table) => continue,
                     Part::Gone | Part::Protected if rows.table > 0 => continue,
                     Part::Gone | Part::Protected => {
                         table.columns.iter().enumerate().filter(|(_, c)| table.key_names.contains(&c.name)).collect()
@@ -99,7 +101,7 @@ impl<'a> Finisher<'a> {
                 }
             }
         }
-        self.finish_rejected(segment, emit)
+        if pass.takes(Part::Rejected, 0) { self.finish_rejected(segment, emit) } else { Ok(()) }
     }
 
     fn part_of(&self, op: u8) -> Option<Part> {
@@ -165,10 +167,10 @@ impl<'a> Finisher<'a> {
     }
 
     fn write_root_ids(&self, segment: &Segment, rows: usize, ids: &mut Texts) {
-        let mut write = |id: &[u8]| ids.push_with(|text| ids::write_root(id, text));
+        let mut write = |id: RootId| ids.push_with(|text| ids::write_root(id, text));
         match segment.bytes(segment.layout.ids) {
-            [] => (segment.layout.first_row..).take(rows).for_each(|row| write(&self.fresh_ids.nth(row))),
-            from_keys => from_keys.chunks(size_of::<RootId>()).for_each(write),
+            [] => (segment.layout.first_row..).take(rows).for_each(|row| write(self.fresh_ids.nth(row))),
+            from_keys => from_keys.as_chunks().0.iter().copied().for_each(write),
         }
     }
 

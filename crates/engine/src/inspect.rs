@@ -8,9 +8,9 @@ use alluvion_core::{
 };
 
 use crate::evolve::Evolution;
-use crate::gather::{Reading, Sink};
 use crate::memory::Budget;
 use crate::pending::Pending;
+use crate::reading::{Reading, Sink};
 use crate::shred::Rules;
 use crate::{RunOptions, SyncSpec, admit, roots};
 
@@ -58,7 +58,7 @@ pub fn forget_position(destination: &mut dyn Destination, head: &Head, sync: Opt
 pub fn preview(table: &Table, source: &dyn Source, stop: &Stop) -> Result<Catalog> {
     let (rules, budget) = (Rules::new(table, None)?, Budget::new(RunOptions::default().memory));
     let ((), mut pending) =
-        Reading { rules: &rules, budget, step_bytes: None, keeps_position: false, earlier_position: None, stop }.run(
+        Reading { rules: &rules, budget, steps: None, keeps_position: false, earlier_position: None, stop }.run(
             &mut Unseen,
             |output| match source.read(table, None, &mut FirstBlocks { output, left: PREVIEW_BLOCKS }) {
                 Err(error) if error.class != Class::Stopped => Err(error),

@@ -56,6 +56,17 @@ pub struct Prepared {
     events: Vec<Event>,
 }
 
+impl Prepared {
+    /// How many rows have been gathered for each table of the catalog.
+    pub fn rows(&self) -> Vec<u64> {
+        let mut rows = vec![0; self.plan.head.catalog.tables.len()];
+        for (placement, shape) in self.placements.iter().zip(&self.pending.shape.tables) {
+            placement.iter().for_each(|placement| rows[placement.table] = shape.rows);
+        }
+        rows
+    }
+}
+
 impl<'a> Loader<'a> {
     pub fn new(sync: Option<&'a str>, name: &'a TableName, rules: &'a Rules<'a>) -> Self {
         let standing =
@@ -160,10 +171,7 @@ impl<'a> Loader<'a> {
             ));
         }
 
-        let mut read = vec![0; catalog.tables.len()];
-        for (placement, shape) in load.placements.iter().zip(&load.pending.shape.tables) {
-            placement.iter().for_each(|placement| read[placement.table] = shape.rows);
-        }
+        let mut read = load.rows();
         read[0] = tally.read;
         for (at, applied) in applied.counts.into_iter().enumerate() {
             let name = catalog.name_of(at);

@@ -1,10 +1,11 @@
 //! Writes gathered loads to the destination, and commits them with their catalogs and positions.
 
-use alluvion_core::{Error, Load, LoadPlan, LogHead, Result};
+use alluvion_core::{Batches, Error, Load, LoadPlan, LogHead, Part, Result};
 
 use crate::finish::{Finisher, Settled};
 use crate::inherit::Inheritance;
 use crate::loader::{Loader, Prepared, Record};
+use crate::passes::Pass;
 use crate::run::JobContext;
 use crate::{Phase, Progress};
 
@@ -41,7 +42,7 @@ pub fn publish(
         let mut records = Vec::new();
         for (at, (loader, prepared)) in loads.iter_mut().enumerate() {
             culprit = Some(*loader);
-            let (table, total) = (loaders[*loader].name, prepared.pending.shape.tables[0].rows);
+            let (table, total) = (loaders[*loader].name, prepared.rows().iter().sum());
             let mut report = |phase, rows| {
                 progress(Progress { table, phase, rows, done: rows, total: Some(total), events: &[] });
                 options.stop.check()
@@ -77,6 +78,7 @@ pub fn write(
     load: &mut dyn Load,
     progress: &mut dyn FnMut(u64) -> Result<()>,
 ) -> Result<()> {
+    let rows = prepared.rows();
     let Prepared { plan, pending, reduced, placements, mode, unsent_fields, .. } = prepared;
     let catalog = &plan.head.catalog;
     let finisher = Finisher::new(Settled {
@@ -90,22 +92,33 @@ pub fn write(
     });
     let holding = |part: usize| pending.shape.tables[0].fields.iter().position(|field| field.key_part == Some(part));
     let key = (0..).zip(catalog.root().key_columns()).filter_map(|(part, column)| Some((holding(part)?, column)));
-    let mut inheritance = Inheritance::new(reduced, key.collect(), unsent_fields);
-    let spool = &mut pending.spool;
+    let (key, passes): (Vec<_>, _) = (key.collect(), Pass::all(catalog, &plan.parts, &rows));
+    let (spool, reduced, unsent_fields) = (&mut pending.spool, &*reduced, &*unsent_fields);
     std::thread::scope(|scope| {
         let (sender, batches) = crossbeam_channel::bounded(QUEUE);
         let finishing = scope.spawn(move || {
-            let mut send =
-                |part, table, batch| sender.send((part, table, batch)).map_err(|_| Error::bug("the load has ended"));
-            spool.replay(|segment| {
-                finisher.finish(inheritance.settle(segment, &finisher, &mut send)?.as_ref(), &mut send)
+            passes.iter().try_for_each(|pass| {
+                let mut inheritance = Inheritance::new(reduced, key.clone(), unsent_fields);
+                let mut send = |part, table, batch| match pass.takes(part, table) {
+                    true => sender
+                        .send((part, table, matches!(pass, Pass::Own(_)), batch))
+                        .map_err(|_| Error::bug("the load has ended")),
+                    false => Ok(()),
+                };
+                spool.replay(|segment| {
+                    finisher.finish(inheritance.settle(segment, &finisher, &mut send)?.as_ref(), pass, &mut send)
+                })
             })
         });
-        let mut root_rows = 0;
-        for (part, table, batch) in batches {
-            root_rows += if table == 0 { batch.num_rows() as u64 } else { 0 };
-            load.write(part, table, batch)?;
-            progress(root_rows)?;
+        let (mut batches, mut written) = (batches.into_iter().peekable(), 0);
+        while let Some((part, table, is_long_run, first)) = batches.next() {
+            let most_rows = if is_long_run { rows[table] } else { first.num_rows() as u64 };
+            let mut next = || batches.next_if(|next| is_long_run && (next.0, next.1) == (part, table));
+            let stream = std::iter::once(first).chain(std::iter::from_fn(|| Some(next()?.3))).map(|batch| {
+                written += if part == Part::Rows { batch.num_rows() as u64 } else { 0 };
+                progress(written).map(|()| batch)
+            });
+            load.write(part, table, Batches { most_rows, stream: Box::new(stream) })?;
         }
         finishing.join().unwrap_or_else(|_| Err(Error::bug("the thread that finishes rows ended early")))
     })

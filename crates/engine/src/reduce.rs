@@ -4,16 +4,18 @@
 //! beside it, so that a soft delete keeps the winner's values just as it would in a later load.
 
 use std::fs::File;
+use std::hash::BuildHasher;
 use std::io::{Read, Seek, SeekFrom, Write};
 
 use alluvion_core::{Error, Result, Stop};
 use foldhash::HashMap;
+use foldhash::quality::FixedState;
 
 use crate::ids::RootId;
 use crate::shred::Version;
 use crate::spool::{private_file, spill_error};
 
-/// Ids are hashes, so their first byte spreads keys evenly. Only one bucket's keys are in memory at a time.
+/// Only one bucket's keys are in memory at a time.
 const BUCKETS: usize = 256;
 const NO_ROW: u64 = u64::MAX;
 
@@ -64,6 +66,11 @@ struct Candidate {
     row: u64,
 }
 
+/// Ids may be consecutive numbers, or multiples of one, so they are scrambled.
+fn bucket_of(id: RootId) -> usize {
+    FixedState::default().hash_one(id) as usize % BUCKETS
+}
+
 impl KeyIndex {
     pub fn new(budget: usize) -> Self {
         Self { buckets: vec![Bucket::default(); BUCKETS], budget, in_memory: 0, file: None }
@@ -72,7 +79,7 @@ impl KeyIndex {
     /// `first_row` is the number, within the load, of the first root row of the versions' block.
     pub fn add(&mut self, versions: &[Version], first_row: u64) -> Result<()> {
         for version in versions {
-            let entries = &mut self.buckets[usize::from(version.id[0])].entries;
+            let entries = &mut self.buckets[bucket_of(version.id)].entries;
             let before = entries.capacity();
             entries.extend(version.id);
             entries.extend(version.row.map_or(NO_ROW, |row| first_row + u64::from(row)).to_le_bytes());

@@ -8,6 +8,7 @@ use alluvion_core::{
 };
 use jiff::Timestamp;
 
+use crate::ids;
 use crate::loader::Loader;
 use crate::log_job::{LogJob, logs_of};
 use crate::memory::Budget;
@@ -83,7 +84,7 @@ pub enum Phase {
 pub struct Progress<'a> {
     pub table: &'a TableName,
     pub phase: Phase,
-    /// Records read, or root rows written.
+    /// Records read, or rows written.
     pub rows: u64,
     /// How far the phase is, in a unit of its own.
     pub done: u64,
@@ -146,7 +147,8 @@ pub(crate) fn run_task(
         names.iter().zip(&rules).map(|(name, rules)| Loader::new(sync.name.as_deref(), name, rules)).collect();
     let resumable = if task == Task::Load { heads.as_slice() } else { &[] };
     let stamp = options.retry().run(|| resume(sync, resumable, &mut loaders, destination, options))?;
-    let stamp = stamp.unwrap_or_else(|| JobStamp { id: uuid::Uuid::now_v7().to_string(), started_at: now() });
+    let started_at = now();
+    let stamp = stamp.unwrap_or_else(|| JobStamp { id: ids::new_job(started_at), started_at });
     let job = Job {
         id: stamp.id.clone(),
         sync: sync.name.clone(),

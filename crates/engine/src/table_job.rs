@@ -2,11 +2,11 @@
 
 use alluvion_core::{Deletes, Error, Extract, Mode, Naming, Position, Result, Source, Table};
 
-use crate::gather::{Reading, Sink};
 use crate::loader::{Ending, Loader};
 use crate::memory::Budget;
 use crate::pending::Pending;
 use crate::publish::publish;
+use crate::reading::{Reading, Sink, Steps};
 use crate::run::JobContext;
 use crate::{Phase, Progress, ids};
 
@@ -54,11 +54,18 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &dyn Sour
     // The greatest cursor must win across the whole job, and a dry run has nowhere to keep a step.
     let in_steps = (first_in_steps || (!is_full && table.cursor.is_empty())) && !options.dry_run;
     loader.standing.keys_are_new = resumes;
+    // The step of a first load merges nothing, so it may be small, and let the writing start early.
+    let most = options.step_size.0;
+    let least = if first_in_steps {
+        most.min(std::env::var("LEAST").ok().and_then(|v| v.parse::<u64>().ok()).unwrap_or(16) << 20)
+    } else {
+        most
+    };
 
     let reading = Reading {
         rules,
         budget: Budget::new(options.memory),
-        step_bytes: in_steps.then_some(options.step_size.0),
+        steps: in_steps.then_some(Steps { least, most }),
         keeps_position: !options.dry_run,
         earlier_position,
         stop: &options.stop,
@@ -80,7 +87,7 @@ pub fn gather_all(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source:
     let reading = Reading {
         rules,
         budget: Budget::new(options.memory),
-        step_bytes: None,
+        steps: None,
         keeps_position: false,
         earlier_position: loader.feed().and_then(|feed| feed.position.clone()),
         stop: &options.stop,

@@ -9,7 +9,7 @@ use crossbeam_channel::{Receiver, Sender};
 use crate::shred::{self, Rules, Shredded};
 
 /// Enough for the deepest record that `max_depth` can allow.
-const STACK_BYTES: usize = 64 << 20;
+pub const STACK_BYTES: usize = 64 << 20;
 
 /// A block is cut into columns with offsets and row numbers, while it is itself still held.
 const GROWTH: usize = 4;

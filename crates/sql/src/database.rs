@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use alluvion_core::{Adjustment, Class, Error, Result, Stop, StoredColumn, TableName};
-use arrow_array::RecordBatch;
+use alluvion_core::{Adjustment, Batches, Class, Error, Result, Stop, StoredColumn, TableName};
 
 use crate::{Connection, Dialect, Driver, Relation, Row, state};
 
@@ -84,8 +83,8 @@ impl<'a> Database<'a> {
         self.with(|connection| connection.columns(table))
     }
 
-    pub fn append(&mut self, relation: &Relation, batch: RecordBatch) -> Result<Vec<Adjustment>> {
-        self.with(|connection| connection.append(relation, batch))
+    pub fn append(&mut self, relation: &Relation, batches: Batches<'_>) -> Result<Vec<Adjustment>> {
+        self.with(|connection| connection.append(relation, batches))
     }
 
     pub fn begin(&mut self) -> Result<()> {

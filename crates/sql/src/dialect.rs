@@ -33,6 +33,11 @@ pub trait Dialect {
         self.type_name(column.ty())
     }
 
+    /// What follows the type where a column of ids is defined.
+    fn id_storage(&self) -> &'static str {
+        ""
+    }
+
     /// Whether tables get their primary keys as constraints, and so an index on them.
     fn declares_keys(&self) -> bool {
         false

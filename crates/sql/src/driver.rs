@@ -1,7 +1,6 @@
 //! What the generic destination needs from a database's client.
 
-use alluvion_core::{Adjustment, Error, NativeType, Result, StoredColumn, TableName};
-use arrow_array::RecordBatch;
+use alluvion_core::{Adjustment, Batches, Error, NativeType, Result, StoredColumn, TableName};
 
 use crate::{Dialect, Relation};
 
@@ -47,8 +46,8 @@ pub trait Connection {
     /// The columns of a table or view; none if it does not exist.
     fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>>;
 
-    /// Loads all rows of the batch into the columns of the same names, within the open transaction.
-    fn append(&mut self, relation: &Relation, batch: RecordBatch) -> Result<Vec<Adjustment>>;
+    /// Loads all rows into the columns of the same names, within the open transaction.
+    fn append(&mut self, relation: &Relation, batches: Batches<'_>) -> Result<Vec<Adjustment>>;
 
     fn has_schema(&mut self, schema: &str) -> Result<bool>;
 

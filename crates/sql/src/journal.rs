@@ -41,7 +41,7 @@ fn from_micros(text: String) -> Option<Timestamp> {
 
 fn append(database: &mut Database<'_>, table: &StateTable, columns: Vec<ArrayRef>) -> Result<()> {
     let batch = RecordBatch::try_from_iter(table.columns.iter().map(|(name, _)| name).zip(columns))?;
-    if batch.num_rows() == 0 { Ok(()) } else { database.append(&table.relation(), batch).map(drop) }
+    if batch.num_rows() == 0 { Ok(()) } else { database.append(&table.relation(), batch.into()).map(drop) }
 }
 
 pub fn save_job(database: &mut Database<'_>, job: &Job) -> Result<()> {

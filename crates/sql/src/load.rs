@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use alluvion_core::{
-    Adjustment, Applied, Counts, Error, Event, Load, LoadPlan, LogHead, Mode, NativeType, Part, Result, TableOutcome,
-    Transaction,
+    Adjustment, Applied, Batches, Counts, Error, Event, Load, LoadPlan, LogHead, Mode, NativeType, Part, Result,
+    TableOutcome, Transaction,
 };
 use arrow_array::RecordBatch;
 use jiff::Timestamp;
@@ -179,23 +179,29 @@ impl SqlLoad<'_, '_> {
 }
 
 impl Load for SqlLoad<'_, '_> {
-    fn write(&mut self, part: Part, table: usize, batch: RecordBatch) -> Result<()> {
-        *self.written.entry((part, table)).or_default() += batch.num_rows() as u64;
-        match part {
-            Part::Rejected if self.plan.dry_run => Ok(()),
-            Part::Rejected => journal::add_rejected(self.database, &self.plan.job.id, &self.plan.head.name(), &batch),
-            _ => {
-                let (planner, schema) = (self.planner(), batch.schema());
-                let supplied = planner.supplied(part, table);
-                let is_needed = |&at: &usize| !supplied.contains(&schema.field(at).name().as_str());
-                let batch = batch.project(&(0..batch.num_columns()).filter(is_needed).collect::<Vec<_>>())?;
-                let inlet = planner.inlet(part, table);
-                for adjustment in self.database.append(&inlet, batch)? {
-                    self.note(table, adjustment);
+    fn write(&mut self, part: Part, table: usize, Batches { most_rows, stream }: Batches<'_>) -> Result<()> {
+        if part == Part::Rejected {
+            for batch in stream {
+                let batch = batch?;
+                if !self.plan.dry_run {
+                    journal::add_rejected(self.database, &self.plan.job.id, &self.plan.head.name(), &batch)?;
                 }
-                Ok(())
             }
+            return Ok(());
         }
+        let planner = self.planner();
+        let supplied: Vec<String> = planner.supplied(part, table).into_iter().map(str::to_owned).collect();
+        let (inlet, written) = (planner.inlet(part, table), self.written.entry((part, table)).or_default());
+        let mut needed_of = |batch: RecordBatch| {
+            *written += batch.num_rows() as u64;
+            let is_needed = |&at: &usize| !supplied.contains(batch.schema_ref().field(at).name());
+            Ok(batch.project(&(0..batch.num_columns()).filter(is_needed).collect::<Vec<_>>())?)
+        };
+        let stream = Box::new(stream.map(move |batch| needed_of(batch?)));
+        for adjustment in self.database.append(&inlet, Batches { most_rows, stream })? {
+            self.note(table, adjustment);
+        }
+        Ok(())
     }
 
     fn apply(&mut self) -> Result<Applied> {

@@ -126,17 +126,24 @@ fn row_ids_are_a_frozen_format() {
     folder.write("t.jsonl", record).ok("sync t.jsonl warehouse.duckdb --key a,b --column-key keyed=sku");
     let root = folder.rows("select sha256('1:12:é')[:32]")[0][0].as_str().unwrap().to_owned();
     assert_eq!(folder.rows("select _sync_id from t"), json!([[root]]));
-    assert_eq!(folder.rows("select _sync_id from t__plain where value = 8"), json!([[format!("{root}.1")]]));
+    assert_eq!(folder.rows("select _sync_id from t__plain where value = 8"), json!([[format!("{root}#1")]]));
     assert_eq!(
         folder.rows("select _sync_id from t__keyed"),
         folder.rows(&format!("select sha256('32:{root}1:x')[:32]"))
+    );
+    folder.write("u.jsonl", r#"{"id": 120, "rows": [[7, 8]]}"#).ok("sync u.jsonl warehouse.duckdb --key id");
+    assert_eq!(
+        folder.rows("select u__sync_id, _sync_id from u__rows__value where value = 8"),
+        json!([["120", "120#0#1"]])
     );
 }
 
 #[test]
 fn a_flat_table_that_gains_an_array_gets_the_ids_that_it_would_have_had() {
     let (flat, nested) = (Folder::new(), Folder::new());
-    let (old, new) = ("{\"id\": 1}\n{\"id\": 2.5}\n", "{\"id\": \"x\", \"tags\": [1]}\n");
+    let keys = ["1", "0", "2.5", "-3", "\"007\"", "\"+8\"", "\"\"", "9999999999999999999", "10000000000000000000"];
+    let old = keys.map(|key| format!("{{\"id\": {key}}}\n")).concat();
+    let (old, new) = (old.as_str(), "{\"id\": \"x\", \"tags\": [1]}\n");
     flat.write("t.jsonl", old).ok(MERGE);
     flat.write("t.jsonl", new).ok(&format!("{MERGE} --extract incremental"));
     nested.write("t.jsonl", [old, new].concat()).ok(MERGE);

@@ -5,16 +5,15 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use alluvion_core::{Adjustment, Class, Error, Result, StoredColumn, TableName};
+use alluvion_core::{Adjustment, Batches, Class, Error, Result, StoredColumn, TableName};
 use alluvion_sql::{Connection, Dialect, Driver, Relation, Row};
-use arrow_array::RecordBatch;
 use duckdb::params_from_iter;
 
 use crate::dialect::{DuckDialect, type_named};
 use crate::file::OpenFile;
 use crate::interrupt::Interrupter;
 use crate::locks::Locks;
-use crate::{Settings, intervals};
+use crate::{Settings, bulk};
 
 pub struct DuckDriver {
     /// None while it rests.
@@ -51,6 +50,7 @@ fn open(path: &Path, settings: &Settings) -> Result<OpenFile> {
     let file = OpenFile::open(path, settings)?;
     // A table named like a file must not be looked for on disk.
     file.connection.execute_batch("SET enable_external_access = false").map_err(classify)?;
+    bulk::register(&file.connection)?;
     Ok(file)
 }
 
@@ -120,15 +120,8 @@ impl Connection for DuckConnection {
         }
     }
 
-    fn append(&mut self, relation: &Relation, batch: RecordBatch) -> Result<Vec<Adjustment>> {
-        let ([catalog, schema, table], fields) = (self.dialect.parts(relation), batch.schema());
-        let columns: Vec<&str> = fields.fields().iter().map(|field| field.name().as_str()).collect();
-        let mut appender = self
-            .connection
-            .appender_with_columns_to_catalog_and_db(table, catalog, schema, &columns)
-            .map_err(classify)?;
-        appender.append_record_batch(intervals::as_text(batch)?).and_then(|()| appender.flush()).map_err(classify)?;
-        Ok(Vec::new())
+    fn append(&mut self, relation: &Relation, batches: Batches<'_>) -> Result<Vec<Adjustment>> {
+        bulk::append(&mut self.connection, &self.dialect, relation, batches).map(|()| Vec::new())
     }
 
     fn try_lock(&mut self, name: &str) -> Result<bool> {

@@ -1,5 +1,6 @@
 //! The DuckDB destination: a dialect, the appender, and care for a file that only one process can hold.
 
+mod bulk;
 mod connection;
 mod dialect;
 mod file;

@@ -141,7 +141,7 @@ impl<'r> Shredder<'r> {
         if matches!(fate, Fate::IgnoredDelete) {
             self.shredded.ignored_deletes += 1;
         } else if self.tree.rules.table.mode != Mode::Append && !self.encoded_key.is_empty() {
-            let id = ids::digest(&self.encoded_key);
+            let id = ids::of_key(&self.encoded_key);
             let is_delete = op.is_some_and(|op| op != Op::Upsert);
             let version =
                 Version { id, row: op.map(|_| row), is_delete, inherits: self.inherits, cursor: self.cursor() };

@@ -214,7 +214,9 @@ impl<'a> Planner<'a> {
     }
 
     fn definition(&self, column: &Column) -> String {
-        format!("{} {}", self.name(column), self.column_type(column))
+        let storage =
+            if matches!(column.role, Role::Id | Role::AncestorId(_)) { self.dialect.id_storage() } else { "" };
+        format!("{} {}{storage}", self.name(column), self.column_type(column))
     }
 
     fn column_type(&self, column: &Column) -> String {

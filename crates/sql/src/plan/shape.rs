@@ -145,16 +145,20 @@ impl Planner<'_> {
     /// The engine's encoding of a root's id, in SQL.
     fn id_of_stored_row(&self, table: usize) -> String {
         let key = self.catalog().root().key_columns();
-        let encoded = if table > 0 || key.is_empty() || self.catalog().appended {
-            self.dialect.random_text()
-        } else {
-            let part = |column: &&Column| {
-                let text = self.key_text(&self.name(column), compared_as(column.ty(), column.native.as_ref()));
-                format!("{} || ':' || {text}", self.dialect.byte_length(&text))
-            };
-            key.iter().map(part).collect::<Vec<_>>().join(" || ")
-        };
-        format!("substr({}, 1, 32)", self.dialect.sha256(&encoded))
+        let hash = |text: &str| format!("substr({}, 1, 32)", self.dialect.sha256(text));
+        if table > 0 || key.is_empty() || self.catalog().appended {
+            return hash(&self.dialect.random_text());
+        }
+        let text =
+            |column: &&Column| self.key_text(&self.name(column), compared_as(column.ty(), column.native.as_ref()));
+        let texts: Vec<String> = key.iter().map(text).collect();
+        let part = |text: &String| format!("{} || ':' || {text}", self.dialect.byte_length(text));
+        let hashed = hash(&texts.iter().map(part).collect::<Vec<_>>().join(" || "));
+        let [text] = texts.as_slice() else { return hashed };
+        format!(
+            "CASE WHEN length({text}) BETWEEN 1 AND 19 AND ltrim({text}, '0123456789') = '' \
+             AND ({text} = '0' OR substr({text}, 1, 1) <> '0') THEN {text} ELSE {hashed} END"
+        )
     }
 }
 

@@ -44,7 +44,7 @@ fn normalise(call: &str) -> String {
     }
     let pieces = call.split('\'').enumerate().map(|(at, piece)| match at % 2 {
         1 if piece.get(..10).is_some_and(|day| day.parse::<jiff::civil::Date>().is_ok()) => "<time>",
-        1 if piece.len() == 36 => "<job>",
+        1 if piece.len() == 12 => "<job>",
         _ => piece,
     });
     let sql = pieces.collect::<Vec<_>>().join("'").replace('"', "");

@@ -1,7 +1,7 @@
 //! The table under test, `orders` with `items[].parts[]`, and a source that plays a script into it.
 
-use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::sync::Mutex;
 
 use alluvion_core::{
     Block, ColumnOptions, Deletes, Error, Extract, Extracted, JsonRecords, Mode, OnError, Output, Position, Records,
@@ -136,9 +136,7 @@ pub struct ScriptedSource<'a> {
     pub job_start: usize,
     pub ending: Ending,
     /// The offsets in the log at which the engine has chosen to commit.
-    pub steps: &'a RefCell<BTreeSet<usize>>,
-    /// Called once the engine has learnt the table's state, before the first record.
-    pub meanwhile: &'a dyn Fn(),
+    pub steps: &'a Mutex<BTreeSet<usize>>,
 }
 
 impl Source for ScriptedSource<'_> {
@@ -147,7 +145,7 @@ impl Source for ScriptedSource<'_> {
     }
 
     fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
-        (self.meanwhile)();
+        output.progress(0, None);
         let beginning = if table.extract == Extract::Full { self.job_start } else { 0 };
         let start = position.map_or(beginning, |position| position.as_u64().unwrap() as usize);
         let mut block = JsonRecords::default();
@@ -164,7 +162,7 @@ impl Source for ScriptedSource<'_> {
             }
             if matches!(entry, Entry::Checkpoint) {
                 output.checkpoint(&|| {
-                    self.steps.borrow_mut().insert(offset + 1);
+                    self.steps.lock().unwrap().insert(offset + 1);
                     json!(offset + 1)
                 })?;
             }

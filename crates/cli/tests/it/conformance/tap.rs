@@ -3,9 +3,8 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use alluvion_core::{Adjustment, Class, Error, NativeType, Result, StoredColumn, TableName};
+use alluvion_core::{Adjustment, Batches, Class, Error, NativeType, Result, StoredColumn, TableName};
 use alluvion_sql::{Connection, Dialect, Driver, Fittings, Relation, Row};
-use arrow_array::RecordBatch;
 
 pub const INJECTED: &str = "an injected fault";
 
@@ -87,12 +86,12 @@ impl Connection for TappedConnection {
         self.tap.pass(&format!("-- columns of {table}"), || self.connection.columns(table))
     }
 
-    fn append(&mut self, relation: &Relation, batch: RecordBatch) -> Result<Vec<Adjustment>> {
+    fn append(&mut self, relation: &Relation, batches: Batches<'_>) -> Result<Vec<Adjustment>> {
         let name = match relation {
             Relation::Stored(name) => name.to_string(),
             Relation::Temporary(name) => name.clone(),
         };
-        self.tap.pass(&format!("-- append to {name}"), || self.connection.append(relation, batch))
+        self.tap.pass(&format!("-- append to {name}"), || self.connection.append(relation, batches))
     }
 
     fn has_schema(&mut self, schema: &str) -> Result<bool> {

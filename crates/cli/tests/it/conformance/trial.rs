@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use alluvion_core::{ByteSize, Extract, JobStamp, Mode, Result, Stop, TableOutcome};
@@ -25,7 +26,7 @@ pub struct Trial<W> {
     log: Vec<Entry>,
     job_start: usize,
     job_number: usize,
-    steps: RefCell<BTreeSet<usize>>,
+    steps: Mutex<BTreeSet<usize>>,
     /// Each run, with the number of its job: a job that fails is run again.
     runs: RefCell<Vec<(JobStamp, usize)>>,
     warehouse: W,
@@ -57,7 +58,7 @@ impl<W: Warehouse> Trial<W> {
             log: Vec::new(),
             job_start: 0,
             job_number: 0,
-            steps: RefCell::default(),
+            steps: Mutex::default(),
             runs: RefCell::default(),
             warehouse,
         }
@@ -75,7 +76,7 @@ impl<W: Warehouse> Trial<W> {
         self.job_number += 1;
         self.job_start = self.log.len();
         self.log.extend_from_slice(entries);
-        self.steps.borrow_mut().clear();
+        self.steps.lock().unwrap().clear();
         self.notes.push(format!("job {}, in steps of {} bytes:", self.job_number, self.step_size.0));
         self.notes.extend(entries.iter().map(|entry| entry.text().unwrap_or_else(|| format!("{entry:?}"))));
     }
@@ -83,19 +84,22 @@ impl<W: Warehouse> Trial<W> {
     /// Runs the current job as a new process would, and gives its counts or its first error.
     pub fn run(&self, Conditions { ending, dry_run, tap, meanwhile }: Conditions<'_>) -> Result<Vec<TableOutcome>> {
         let sync = SyncSpec { name: Some("shop".to_owned()), tables: vec![self.case.table()] };
-        let source =
-            ScriptedSource { log: &self.log, job_start: self.job_start, ending, steps: &self.steps, meanwhile };
+        let source = ScriptedSource { log: &self.log, job_start: self.job_start, ending, steps: &self.steps };
         let mut destination = SqlDestination::new(tap.wrap(self.warehouse.driver()), Stop::default());
         let options =
             RunOptions { dry_run, step_size: self.step_size, first_wait: Duration::ZERO, ..Default::default() };
-        let report = alluvion_engine::run(&sync, &source, &mut destination, &options, &mut |_| {})?;
+        let report = alluvion_engine::run(&sync, &source, &mut destination, &options, &mut |progress| {
+            if progress.phase == alluvion_engine::Phase::Reading {
+                meanwhile();
+            }
+        })?;
         let stamp = JobStamp { id: report.job.id, started_at: report.job.started_at };
         self.runs.borrow_mut().push((stamp, self.job_number));
         report.errors.into_iter().next().map_or(Ok(report.job.tables), Err)
     }
 
     pub fn has_taken_steps(&self) -> bool {
-        !self.steps.borrow().is_empty()
+        !self.steps.lock().unwrap().is_empty()
     }
 
     /// The tables hold the whole of the current job.
@@ -125,7 +129,7 @@ impl<W: Warehouse> Trial<W> {
         let is_published_whole =
             self.case.mode == Mode::Replace || (self.case.extract == Extract::Full && !model.rows().is_empty());
         model.begin_job(self.job_number);
-        for &end in self.steps.borrow().iter().filter(|_| !is_published_whole) {
+        for &end in self.steps.lock().unwrap().iter().filter(|_| !is_published_whole) {
             model.step(&self.log[start..end]);
             states.push(model.clone());
             start = end;

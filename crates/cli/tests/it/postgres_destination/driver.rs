@@ -30,7 +30,7 @@ impl Bench {
         self.connection.execute("BEGIN", &[]).unwrap();
         let halves = [batch.slice(0, 1), batch.slice(1, batch.num_rows() - 1)];
         let adjusted: Result<Vec<_>> =
-            halves.into_iter().map(|half| self.connection.append(&Relation::Stored(table()), half)).collect();
+            halves.into_iter().map(|half| self.connection.append(&Relation::Stored(table()), half.into())).collect();
         self.connection.execute(if adjusted.is_ok() { "COMMIT" } else { "ROLLBACK" }, &[]).unwrap();
         Ok(adjusted?.concat())
     }

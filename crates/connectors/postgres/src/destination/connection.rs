@@ -2,23 +2,22 @@
 
 use std::cell::RefCell;
 
-use alluvion_core::{Adjustment, Error, Head, NativeType, Result, Stop, StoredColumn, TableName};
+use alluvion_core::{Adjustment, Batches, Error, Head, NativeType, Result, Stop, StoredColumn, TableName};
 use alluvion_sql::{Connection, Dialect, Driver, Fittings, Relation, Row};
-use arrow_array::RecordBatch;
 use sha2::{Digest, Sha256};
 
 use super::catalog::Catalog;
-use super::dialect::PgDialect;
+use super::dialect::{PgDialect, relation_name};
 use super::{catalog, copy, define, errors, rights};
 use crate::client::{Client, Config};
 
 /// The first statement reads what the others replace. With this search path, nobody's function can stand in for one of
-/// Postgres's. A commit must be on disk, since a source's log is let go of after it. Memory is only ever raised, and not
+/// Postgres's. Rough statistics will do until autovacuum comes. A commit must be on disk, since a source's log is let go of after it. Memory is only ever raised, and not
 /// where it was chosen for this role, database or connection; the units are kB, and pages for `temp_buffers`.
 const SETTINGS: &str = "\
     SELECT pg_catalog.current_schema(), pg_catalog.current_setting('lock_timeout'); \
     SET search_path = pg_catalog, pg_temp; SET row_security = off; SET jit = off; SET array_nulls = on; \
-    SET xmloption = content; SET default_transaction_isolation = 'read committed'; \
+    SET xmloption = content; SET default_statistics_target = 10; SET default_transaction_isolation = 'read committed'; \
     SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'; \
     SELECT set_config(name, wanted::text, false) FROM pg_settings \
     JOIN (VALUES ('work_mem', 65536), ('maintenance_work_mem', 262144), ('temp_buffers', 8192)) AS w(name, wanted) \
@@ -41,6 +40,8 @@ struct PgConnection {
     catalog: Catalog,
     default_schema: Option<String>,
     has_own_lock_timeout: bool,
+    /// The tables that the open transaction has created.
+    created: Vec<String>,
 }
 
 impl PgDriver {
@@ -71,7 +72,7 @@ impl PgConnection {
         let mut found = client.query(SETTINGS, &[])?.into_iter().flatten();
         let (default_schema, lock_timeout) = (found.next().flatten(), found.next().flatten());
         let has_own_lock_timeout = lock_timeout.is_some_and(|timeout| timeout != "0");
-        Ok(Self { client, catalog: Catalog::default(), default_schema, has_own_lock_timeout })
+        Ok(Self { client, catalog: Catalog::default(), default_schema, has_own_lock_timeout, created: Vec::new() })
     }
 
     /// Runs work that `sql` stands for, and says what to do about an error of the server's.
@@ -100,6 +101,10 @@ impl Connection for PgConnection {
         if !starts_with(&["INSERT ", "UPDATE ", "DELETE "]) {
             self.catalog.forget_tables();
         }
+        if starts_with(&["BEGIN", "COMMIT", "ROLLBACK"]) {
+            self.created.clear();
+        }
+        self.created.extend(sql.strip_prefix("CREATE TABLE ").map(str::to_owned));
         if starts_with(&["ALTER TABLE ", "DROP TABLE IF EXISTS "]) && !self.has_own_lock_timeout {
             let limited = format!("SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'; {sql}; SET LOCAL lock_timeout = 0");
             return self.explained(sql, |client, _| client.execute(&limited, &[]));
@@ -118,8 +123,10 @@ impl Connection for PgConnection {
         self.explained("SELECT", |client, catalog| catalog.stored_columns(client, table))
     }
 
-    fn append(&mut self, relation: &Relation, batch: RecordBatch) -> Result<Vec<Adjustment>> {
-        self.explained("COPY", |client, catalog| copy::append(client, catalog, relation, &batch))
+    fn append(&mut self, relation: &Relation, batches: Batches<'_>) -> Result<Vec<Adjustment>> {
+        let name = relation_name(relation);
+        let is_new = self.created.iter().any(|definition| definition.starts_with(&name));
+        self.explained("COPY", |client, catalog| copy::append(client, catalog, relation, batches, is_new))
     }
 
     fn has_schema(&mut self, schema: &str) -> Result<bool> {

@@ -1,8 +1,8 @@
-//! Loads a batch with binary COPY. Values that only Postgres can read from their text pass through a temporary table.
+//! Loads batches with binary COPY. Values that only Postgres can read from their text pass through a temporary table.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
-use alluvion_core::{Adjustment, Class, Error, Result};
+use alluvion_core::{Adjustment, Batches, Class, Error, Result};
 use alluvion_sql::Relation;
 use arrow_array::RecordBatch;
 use sha2::{Digest, Sha256};
@@ -11,7 +11,7 @@ use super::catalog::{Catalog, Target, usual_array};
 use super::dialect::relation_name;
 use super::encode::{Encoder, Output};
 use super::text;
-use crate::client::{Client, quote_name};
+use crate::client::{Client, CopyIn, quote_name};
 use crate::types::Kind;
 
 /// The signature, no flags and no extension.
@@ -28,14 +28,48 @@ struct Field<'a> {
     is_cast: bool,
 }
 
+/// One COPY on its way, which may take several batches.
+struct Copy<'c> {
+    stream: CopyIn<'c>,
+    output: Output,
+    rows: usize,
+    adjusted: Vec<Adjustment>,
+}
+
+/// The rows of a table that `is_new` in this transaction are written frozen, which spares later readers a rewrite.
 pub fn append(
     client: &mut Client,
     catalog: &mut Catalog,
     relation: &Relation,
-    batch: &RecordBatch,
+    batches: Batches<'_>,
+    is_new: bool,
 ) -> Result<Vec<Adjustment>> {
     let table = relation_name(relation);
-    let targets = catalog.targets(client, &table)?;
+    let (targets, mut batches, mut adjusted) = (catalog.targets(client, &table)?, batches.stream, Vec::new());
+    let mut next = batches.next().transpose()?;
+    while let Some(first) = next {
+        let fields = fields_of(&first, targets, &table)?;
+        if fields.iter().any(|field| field.is_cast) {
+            adjusted.extend(copy_and_cast(client, &table, &fields, first.num_rows())?);
+            next = batches.next().transpose()?;
+            continue;
+        }
+        let mut copy = Copy::start(client, &table, &fields, is_new)?;
+        copy.add(&fields, first.num_rows())?;
+        next = loop {
+            match batches.next().transpose()? {
+                Some(batch) if batch.schema() == first.schema() => {
+                    copy.add(&fields_of(&batch, targets, &table)?, batch.num_rows())?;
+                }
+                other => break other,
+            }
+        };
+        adjusted.extend(copy.finish(&table)?);
+    }
+    Ok(adjusted)
+}
+
+fn fields_of<'a>(batch: &'a RecordBatch, targets: &'a HashMap<String, Target>, table: &str) -> Result<Vec<Field<'a>>> {
     let mut fields = Vec::new();
     for (field, values) in batch.schema_ref().fields().iter().zip(batch.columns()) {
         let name = field.name().as_str();
@@ -50,38 +84,47 @@ pub fn append(
             .ok_or_else(|| changed(&format!("is {}, which takes no {}", target.full_type, values.data_type())))?;
         fields.push(Field { name, target, encoder, is_cast });
     }
-    if fields.iter().any(|field| field.is_cast) {
-        copy_and_cast(client, &table, &fields, batch.num_rows())
-    } else {
-        copy(client, &table, &fields, batch.num_rows())
-    }
+    Ok(fields)
 }
 
-fn copy(client: &mut Client, table: &str, fields: &[Field<'_>], rows: usize) -> Result<Vec<Adjustment>> {
-    let width = i16::try_from(fields.len()).map_err(|_| Error::data("the table has too many columns for Postgres"))?;
-    let names = list(fields, |field| quote_name(field.name));
-    let mut stream = client.copy_in(&format!("COPY {table} ({names}) FROM STDIN (FORMAT binary)"))?;
-    let (mut output, mut adjusted) = (Output::default(), BTreeMap::new());
-    output.put(HEADER);
-    for row in 0..rows {
-        output.put(&width.to_be_bytes());
-        for (at, field) in fields.iter().enumerate() {
-            field.encoder.write(row, &mut output).map_err(|unfit| unfit.in_column(field.name))?;
-            while let Some(rule) = output.rules.pop() {
-                *adjusted.entry((at, rule)).or_default() += 1;
+impl<'c> Copy<'c> {
+    fn start(client: &'c mut Client, table: &str, fields: &[Field<'_>], freezes: bool) -> Result<Self> {
+        let (names, freeze) = (list(fields, |field| quote_name(field.name)), if freezes { ", FREEZE" } else { "" });
+        let stream = client.copy_in(&format!("COPY {table} ({names}) FROM STDIN (FORMAT binary{freeze})"))?;
+        let mut output = Output::default();
+        output.put(HEADER);
+        Ok(Self { stream, output, rows: 0, adjusted: Vec::new() })
+    }
+
+    fn add(&mut self, fields: &[Field<'_>], rows: usize) -> Result<()> {
+        let width =
+            i16::try_from(fields.len()).map_err(|_| Error::data("the table has too many columns for Postgres"))?;
+        let (output, mut adjusted) = (&mut self.output, BTreeMap::new());
+        for row in 0..rows {
+            output.put(&width.to_be_bytes());
+            for (at, field) in fields.iter().enumerate() {
+                field.encoder.write(row, output).map_err(|unfit| unfit.in_column(field.name))?;
+                while let Some(rule) = output.rules.pop() {
+                    *adjusted.entry((at, rule)).or_default() += 1;
+                }
+            }
+            if output.bytes.len() >= CHUNK {
+                self.stream.write(&output.bytes)?;
+                output.bytes.clear();
             }
         }
-        if output.bytes.len() >= CHUNK {
-            stream.write(&output.bytes)?;
-            output.bytes.clear();
-        }
+        self.rows += rows;
+        let adjustment =
+            |((at, rule), count): ((usize, _), _)| Adjustment { column: fields[at].name.to_owned(), count, rule };
+        self.adjusted.extend(adjusted.into_iter().map(adjustment));
+        Ok(())
     }
-    output.put(&TRAILER);
-    stream.write(&output.bytes)?;
-    check_count(table, stream.finish()?, rows)?;
-    let adjustment =
-        |((at, rule), count): ((usize, _), _)| Adjustment { column: fields[at].name.to_owned(), count, rule };
-    Ok(adjusted.into_iter().map(adjustment).collect())
+
+    fn finish(mut self, table: &str) -> Result<Vec<Adjustment>> {
+        self.output.put(&TRAILER);
+        self.stream.write(&self.output.bytes)?;
+        check_count(table, self.stream.finish()?, self.rows).map(|()| self.adjusted)
+    }
 }
 
 /// Batches of one shape share their temporary table, since each new table would hold locks until the commit.
@@ -93,7 +136,9 @@ fn copy_and_cast(client: &mut Client, table: &str, fields: &[Field<'_>], rows: u
     client.batch(&format!(
         "CREATE TEMPORARY TABLE IF NOT EXISTS {stage} ({definitions}) ON COMMIT DROP; TRUNCATE {stage}"
     ))?;
-    let adjusted = copy(client, &stage, fields, rows)?;
+    let mut copy = Copy::start(client, &stage, fields, false)?;
+    copy.add(fields, rows)?;
+    let adjusted = copy.finish(&stage)?;
     let (names, values) = (list(fields, |field| quote_name(field.name)), list(fields, converted));
     // As with COPY, the source's values go into an identity column too.
     let insert = format!("INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE SELECT {values} FROM {stage} AS s");

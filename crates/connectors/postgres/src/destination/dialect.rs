@@ -80,6 +80,11 @@ impl Dialect for PgDialect {
         }
     }
 
+    /// Ids are ASCII, and a language's collation would make their indexes slow.
+    fn id_storage(&self) -> &'static str {
+        " COLLATE \"C\""
+    }
+
     fn declares_keys(&self) -> bool {
         true
     }

@@ -11,8 +11,9 @@ mod scan;
 mod snapshot;
 mod spelling;
 
-use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use alluvion_core::{Error, Extracted, Log, Output, Position, Result, Source, SourceTable, Stop, Table};
 use schemars::JsonSchema;
@@ -36,12 +37,12 @@ pub struct PostgresSource {
     config: Config,
     stop: Stop,
     /// A connection between uses.
-    idle: RefCell<Option<Client>>,
+    idle: Mutex<Option<Client>>,
     /// As they were when first asked for.
-    relations: OnceCell<Vec<Relation>>,
+    relations: OnceLock<Vec<Relation>>,
     /// By the name of their table.
     options: HashMap<String, PostgresOptions>,
-    has_streamed: Cell<bool>,
+    has_streamed: AtomicBool,
 }
 
 impl PostgresSource {
@@ -50,10 +51,10 @@ impl PostgresSource {
         Self {
             config,
             stop,
-            idle: RefCell::default(),
-            relations: OnceCell::new(),
+            idle: Mutex::default(),
+            relations: OnceLock::new(),
             options: HashMap::new(),
-            has_streamed: Cell::new(false),
+            has_streamed: AtomicBool::new(false),
         }
     }
 
@@ -110,9 +111,11 @@ impl PostgresSource {
 
     /// A connection on which the work failed may be in any state, and is closed.
     fn with<T>(&self, work: impl FnOnce(&mut Client) -> Result<T>) -> Result<T> {
-        let mut client = self.idle.take().map_or_else(|| Client::connect(&self.config, &self.stop), Ok)?;
+        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let kept = idle().take();
+        let mut client = kept.map_or_else(|| Client::connect(&self.config, &self.stop), Ok)?;
         let result = work(&mut client).map_err(|error| check::with_remedy(error, client.last_sqlstate()))?;
-        self.idle.replace(Some(client));
+        *idle() = Some(client);
         Ok(result)
     }
 

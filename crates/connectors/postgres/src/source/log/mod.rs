@@ -9,6 +9,8 @@ mod signature;
 mod slot;
 mod stream;
 
+use std::sync::atomic::Ordering;
+
 use alluvion_core::{Error, Log, LogOutput, LogRead, LogSetup, LogStatus, Outdated, Position, Result, Table};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -67,7 +69,7 @@ impl Log for PostgresSource {
             let tables = relations(client, setup.tables.iter().copied())?;
             let (name, earlier) = (own_name(setup.id), setup.position.map(Mark::read).transpose()?);
             let chosen = publication::chosen(self, &tables)?;
-            let slot = Slot::find_idle(client, &name, self.has_streamed.get(), &self.stop)?;
+            let slot = Slot::find_idle(client, &name, self.has_streamed.load(Ordering::Relaxed), &self.stop)?;
             let publication = chosen.unwrap_or(&name).to_owned();
             let mut kept = None;
             if let Some(mark) = earlier {
@@ -103,8 +105,8 @@ impl Log for PostgresSource {
     fn stream(&self, read: &LogRead<'_>, output: &mut dyn LogOutput) -> Result<Vec<Outdated>> {
         self.with(|client| {
             let mark = Mark::read(read.position)?;
-            Slot::find_idle(client, &mark.slot, self.has_streamed.get(), &self.stop)?.check(&mark)?;
-            self.has_streamed.set(true);
+            Slot::find_idle(client, &mark.slot, self.has_streamed.load(Ordering::Relaxed), &self.stop)?.check(&mark)?;
+            self.has_streamed.store(true, Ordering::Relaxed);
             stream::run(client, &self.config, mark, read, output)
         })
     }
