@@ -76,6 +76,9 @@ pub struct Feed {
     /// See [`crate::TableOptions::to_remember`].
     #[serde(default)]
     pub settings: serde_json::Map<String, serde_json::Value>,
+    /// A digest of the settings that say which rows and fields are loaded.
+    #[serde(default)]
+    pub scope: String,
     /// Set while a first load has committed only some of its steps: a digest of its config.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unfinished: Option<String>,

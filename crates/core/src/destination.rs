@@ -18,6 +18,8 @@ pub struct Limits {
     pub native_types: Option<&'static str>,
     /// Whether `grants` and `indexes` work.
     pub has_grants_and_indexes: bool,
+    /// It works in another process, and a commit costs it little, so a first load gains by starting to write early.
+    pub takes_small_steps: bool,
 }
 
 /// A column as the destination has it now.
@@ -131,6 +133,8 @@ pub struct LoadPlan {
     /// Compare the rows with the live ones, by key under `Merge`. A dry run does no more; any other load must be a
     /// merge, and writes only what differs.
     pub compare: Option<crate::Compare>,
+    /// The root's columns that a comparison passes over.
+    pub uncompared: Vec<String>,
 }
 
 impl LoadPlan {
@@ -146,6 +150,8 @@ impl LoadPlan {
 pub enum Part {
     /// New rows and new versions of rows, with all columns of their table.
     Rows,
+    /// What tells the rows of `Rows` apart: their ids, their links to the root, and the root's key.
+    Keys,
     /// Soft deletes, like `Rows` but flagged. A null stands for a value that the delete does not carry.
     Flagged,
     /// The key columns of root rows that follow `deletes` if they exist.
@@ -211,7 +217,14 @@ pub trait Load {
     /// Takes rows for a table of the catalog. With [`Limits::native_types`], any column may come as canonical text.
     fn write(&mut self, part: Part, table: usize, batches: Batches<'_>) -> Result<()>;
 
-    /// Does all the work, as yet unseen by readers.
+    /// If so, it takes [`Part::Keys`] and the other parts, then [makes room](Self::make_room), and only then takes
+    /// [`Part::Rows`].
+    fn takes_keys_first(&self) -> bool;
+
+    /// Takes out the rows that the load outdates.
+    fn make_room(&mut self) -> Result<()>;
+
+    /// Does the rest of the work, as yet unseen by readers.
     fn apply(&mut self) -> Result<Applied>;
 
     /// Adds the job's outcomes so far, and the load's events.

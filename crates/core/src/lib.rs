@@ -28,7 +28,7 @@ pub use destination::{
 };
 pub use error::{Class, Context, Error, Result};
 pub use job::{Counts, Event, EventKind, Job, JobStamp, Rejected, Status, TableOutcome};
-pub use log::{Log, LogOutput, LogRead, LogSetup, LogStatus, Outdated};
+pub use log::{Log, LogOutput, LogRead, LogSetup, LogStatus, Notice, Outdated};
 pub use lookback::Lookback;
 pub use names::Naming;
 pub use native::NativeType;

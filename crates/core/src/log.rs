@@ -8,7 +8,7 @@ use crate::{Block, Position, Result, Stop, Table};
 pub trait Log {
     /// Makes the source keep the tables' changes from now on, and gives the position to stream from. It fails if
     /// changes after the stored position are lost, unless it may start anew. It can be repeated after a crash.
-    fn prepare(&self, setup: &LogSetup<'_>, warn: &mut dyn FnMut(String)) -> Result<Position>;
+    fn prepare(&self, setup: &LogSetup<'_>, tell: &mut dyn FnMut(Notice)) -> Result<Position>;
 
     /// Gives the changes up to the log's present end, or without end if it follows. It returns early with the tables
     /// that have changed in a way that the log does not show.
@@ -18,6 +18,12 @@ pub trait Log {
 
     /// Takes away what `prepare` has made, and says what that was.
     fn remove(&self, id: &str, position: Option<&Position>) -> Result<Vec<String>>;
+}
+
+pub enum Notice {
+    Warning(String),
+    /// Why nothing may happen for a long time. It is shown at once, and not kept.
+    Waiting(String),
 }
 
 pub struct LogSetup<'a> {

@@ -212,7 +212,10 @@ impl Table {
     fn check_extract(&self) -> Result<()> {
         let by_cursor = self.source.takes_queries && self.extract == Extract::Incremental;
         if self.extract == Extract::Log && !self.source.has_log {
-            let message = format!("`extract: log` needs a table with a change log, and {} has none", self.source.name);
+            let message = format!(
+                "`extract: log` needs a table with a change log, and {} or a part of it has none",
+                self.source.name
+            );
             return Err(refuse("extract", message, "use `full` or `incremental`"));
         }
         if by_cursor && self.cursor.is_empty() {

@@ -5,6 +5,7 @@ use alluvion_core::{
     Naming, Profile, Result, Role, StoredColumn, Table, TableName, Type,
 };
 
+use crate::ids;
 use crate::shred::{Rules, config_names};
 
 /// A table's state, corrected for what people have done to it since the last load.
@@ -15,6 +16,8 @@ pub struct Standing {
     pub events: Vec<Event>,
     /// See [`alluvion_core::LoadPlan::keys_are_new`].
     pub keys_are_new: bool,
+    /// Why the rows before the stored position may lack something; to follow "because".
+    pub gap: Option<String>,
 }
 
 /// What the job's first load has to take out of the table.
@@ -34,6 +37,12 @@ pub fn is_exclusive(table: &Table) -> bool {
     table.mode == Mode::Replace
         || table.reconciles()
         || (table.mode == Mode::Merge && table.extract != Extract::Incremental && table.deletes != Deletes::Ignore)
+}
+
+/// See [`Feed::scope`].
+pub fn scope(table: &Table) -> String {
+    let settings = serde_json::json!([table.condition, table.selection.include, table.selection.exclude]);
+    hex::encode(&ids::digest(&settings.to_string())[..8])
 }
 
 pub fn new_catalog(table: &Table, name: &TableName) -> Catalog {
@@ -77,6 +86,9 @@ pub fn admit(
     standing.check_owner(sync, table, full_refresh)?;
     standing.check_keys(table, full_refresh)?;
     standing.check_selection(rules, full_refresh)?;
+    if standing.head.feed(sync).is_some_and(|feed| feed.scope != scope(table)) {
+        standing.gap = Some("`where`, `include` or `exclude` has changed".to_owned());
+    }
     standing.cleanup.starts_over |= full_refresh && table.mode != Mode::Merge;
     if standing.cleanup.starts_over {
         // No value stays, so types are found afresh.
@@ -134,7 +146,7 @@ fn unclaimed(stored: StoredColumn) -> Column {
 
 impl Standing {
     pub fn new(head: Head) -> Self {
-        Self { head, cleanup: Cleanup::default(), events: Vec::new(), keys_are_new: false }
+        Self { head, cleanup: Cleanup::default(), events: Vec::new(), keys_are_new: false, gap: None }
     }
 
     /// Brings the catalog in line with tables and columns that people have dropped, added or retyped.
@@ -144,7 +156,13 @@ impl Standing {
             let name = catalog.name_of(at);
             let stored = destination.columns(&name)?.unwrap_or_default();
             let had_system_columns = catalog.tables[at].columns.iter().any(is_system_column);
-            reconcile_table(&mut catalog.tables[at], stored).map_err(|error| error.within(&name))?;
+            let dropped = reconcile_table(&mut catalog.tables[at], stored).map_err(|error| error.within(&name))?;
+            let is_loaded = |path: &[String]| table.selection.keeps(&catalog.dotted_path(at, path));
+            if let Some(column) =
+                dropped.iter().find(|column| column.has_values && column.field().is_some_and(is_loaded))
+            {
+                self.gap = Some(format!("column {} of {name} has been dropped in the destination", column.name));
+            }
             // A table without a trace of Alluvion's work is another one of the same name.
             let columns = &catalog.tables[at].columns;
             let is_ours = columns
@@ -289,7 +307,8 @@ fn is_spelled_otherwise(stored: &CatalogTable, key: &[String]) -> bool {
     stored.key.len() == key.len() && stored.key.iter().zip(key).all(is_alike)
 }
 
-fn reconcile_table(table: &mut CatalogTable, stored: Vec<StoredColumn>) -> Result<()> {
+/// Gives the columns that are no longer there.
+fn reconcile_table(table: &mut CatalogTable, stored: Vec<StoredColumn>) -> Result<Vec<Column>> {
     let mut known: std::collections::HashMap<String, Column> =
         table.columns.drain(..).map(|column| (column.name.to_lowercase(), column)).collect();
     for stored in stored {
@@ -303,7 +322,7 @@ fn reconcile_table(table: &mut CatalogTable, stored: Vec<StoredColumn>) -> Resul
         };
         table.columns.push(column);
     }
-    Ok(())
+    Ok(known.into_values().collect())
 }
 
 pub fn unusable_type(column: &str, wanted: Type) -> Error {

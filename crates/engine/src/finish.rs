@@ -76,20 +76,24 @@ impl<'a> Finisher<'a> {
         for rows in family.iter().flatten() {
             let table = &self.load.catalog.tables[rows.table];
             let written = |(_, column): &(usize, &Column)| column.role != Role::Unclaimed;
-            for part in [Part::Rows, Part::Flagged, Part::Gone, Part::Protected] {
+            let identifies = |(_, column): &(usize, &Column)| {
+                matches!(column.role, Role::Id | Role::AncestorId(0)) || table.key_names.contains(&column.name)
+            };
+            for part in [Part::Rows, Part::Keys, Part::Flagged, Part::Gone, Part::Protected] {
                 let columns: Vec<(usize, &Column)> = match part {
                     _ if !pass.takes(part, rows.table) => continue,
                     Part::Gone | Part::Protected if rows.table > 0 => continue,
                     Part::Gone | Part::Protected => {
                         table.columns.iter().enumerate().filter(|(_, c)| table.key_names.contains(&c.name)).collect()
                     }
+                    Part::Keys => table.columns.iter().enumerate().filter(identifies).collect(),
                     _ => table.columns.iter().enumerate().filter(written).collect(),
                 };
                 // A row from before a truncate is written and then deleted, so that a soft delete keeps its values.
                 let truncated = self.load.truncated_at.filter(|_| part == Part::Gone).unwrap_or(0);
                 let is_truncated = |row: u32| segment.layout.first_row + u64::from(row) < truncated;
                 let in_part = (0..).zip(&rows.ops).filter(|&(row, op)| match op.and_then(|op| self.part_of(op)) {
-                    Some(Part::Rows) if is_truncated(row) => true,
+                    Some(Part::Rows) if part == Part::Keys || is_truncated(row) => true,
                     own => own == Some(part),
                 });
                 let chosen: Vec<u32> = in_part.map(|(row, _)| row).collect();
@@ -101,7 +105,7 @@ impl<'a> Finisher<'a> {
                 }
             }
         }
-        if pass.takes(Part::Rejected, 0) { self.finish_rejected(segment, emit) } else { Ok(()) }
+        self.finish_rejected(segment, emit)
     }
 
     fn part_of(&self, op: u8) -> Option<Part> {

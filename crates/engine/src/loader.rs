@@ -102,6 +102,19 @@ impl<'a> Loader<'a> {
         }
     }
 
+    pub fn warn_of_gap(&mut self, reason: &str) {
+        self.warn(format!("rows or values may be missing, because {reason}; --full-refresh loads the table anew"));
+    }
+
+    /// Answers a gap in a table of a log, and says whether it is to be copied again. Append would store its rows twice.
+    pub fn copies_again(&mut self, reason: &str) -> bool {
+        match self.table.mode {
+            Mode::Append => self.warn_of_gap(reason),
+            _ => self.warn(format!("the table is copied again, because {reason}")),
+        }
+        self.table.mode != Mode::Append
+    }
+
     /// Warnings that no load has stored may explain a failure, so they are reported too.
     pub fn into_record(mut self) -> Record {
         self.done.events.extend(self.standing.events.into_iter().filter(|event| event.kind == EventKind::Warning));
@@ -270,6 +283,7 @@ impl<'a> Loader<'a> {
             exclusive: admit::is_exclusive(table),
             position: ending.position.or_else(|| self.position_to_keep(context.options)),
             settings,
+            scope: admit::scope(table),
             unfinished: ending.unfinished,
             job_id: context.job.id.clone(),
             extracted_at: context.job.started_at,
@@ -305,6 +319,7 @@ impl<'a> Loader<'a> {
             indexes: table.indexes.clone(),
             dry_run: context.options.dry_run,
             compare: None,
+            uncompared: Vec::new(),
         }
     }
 

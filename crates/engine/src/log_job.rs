@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use alluvion_core::{
-    Class, Destination, Error, Event, EventKind, Log, LogHead, LogSetup, Mode, Result, Source, Table, TableName,
+    Class, Destination, Error, Event, EventKind, Log, LogHead, LogSetup, Mode, Notice, Result, Source, Table, TableName,
 };
 
 use crate::inspect::forget_position;
@@ -83,7 +83,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
     fn announce(&mut self, message: String) {
         let table = self.loaders[0].name;
         let events = &[Event::new(EventKind::Warning, table.clone(), None, message)];
-        (self.context.progress)(Progress { table, phase: Phase::Committed, rows: 0, done: 0, total: None, events });
+        (self.context.progress)(Progress { table, phase: Phase::Waiting, rows: 0, done: 0, total: None, events });
     }
 
     fn catch_up(&mut self, source: &dyn Source, log: &dyn Log) -> Result<()> {
@@ -97,7 +97,9 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
             self.each(|job, at| {
                 let has_copy =
                     job.loaders[at].feed().is_some_and(|feed| feed.position.is_some() && feed.unfinished.is_none());
+                let gap = job.loaders[at].standing.gap.take().filter(|_| has_copy && !job.refreshes[at]);
                 if has_copy
+                    && !gap.is_some_and(|gap| job.loaders[at].copies_again(&gap))
                     && !outdated.contains(&at)
                     && !job.refreshes[at]
                     && head.tables.contains(job.loaders[at].name)
@@ -178,7 +180,11 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         let tables: Vec<&Table> = self.loaders.iter().map(|loader| loader.table).collect();
         let setup =
             LogSetup { id: &head.id, tables: &tables, position: head.position.as_ref(), may_start_anew: starts_anew };
-        let position = Some(log.prepare(&setup, &mut |message| self.loaders[0].warn(message))?);
+        let mut tell = |notice| match notice {
+            Notice::Warning(message) => self.loaders[0].warn(message),
+            Notice::Waiting(message) => self.announce(message),
+        };
+        let position = Some(log.prepare(&setup, &mut tell)?);
         if position != head.position {
             self.commit_head(head, LogHead { position, ..head.clone() })?;
         }

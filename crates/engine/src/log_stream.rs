@@ -52,16 +52,11 @@ pub fn stream(
         let (found, mut to_copy) = (result?, Vec::new());
         let goes_on = !found.is_empty() && !options.dry_run;
         for outdated in found {
-            let (at, reason) = (stream.tables[outdated.table].0, outdated.reason);
-            if stream.job.loaders[at].table.mode != Mode::Append {
-                stream.warn(outdated.table, format!("the table is copied again, because {reason}"));
+            let at = stream.tables[outdated.table].0;
+            if stream.job.loaders[at].copies_again(&outdated.reason) {
                 to_copy.push(at);
                 continue;
             }
-            stream.warn(
-                outdated.table,
-                format!("rows or values may be missing, because {reason}; --full-refresh loads the table anew"),
-            );
             stream.move_table(outdated.table, outdated.position);
             let position = stream.head.position.clone().unwrap_or_default();
             if !options.dry_run {

@@ -8,35 +8,42 @@ const LEAST_ROWS: u64 = 10_000;
 const MOST_OWN_PASSES: usize = 8;
 
 pub enum Pass {
-    /// [`Part::Rows`] of the first table; the others are its ancestors.
-    Own(Vec<usize>),
-    /// All but the rows of these tables.
-    Rest(Vec<usize>),
+    /// A part of the first table; the others are its ancestors.
+    Own(Part, Vec<usize>),
+    /// These parts, but the rows and keys only of the tables that are not listed.
+    Rest(Vec<Part>, Vec<usize>),
 }
 
 impl Pass {
-    /// `rows` has the number of rows of each table of the catalog.
-    pub fn all(catalog: &Catalog, parts: &[Part], rows: &[u64]) -> Vec<Self> {
+    /// The passes for some parts of a load. `rows` has the number of rows of each table of the catalog.
+    pub fn all(catalog: &Catalog, parts: Vec<Part>, rows: &[u64]) -> Vec<Self> {
         let mut large: Vec<usize> = (0..rows.len()).filter(|&table| rows[table] >= LEAST_ROWS).collect();
         large.sort_by_key(|&table| std::cmp::Reverse(rows[table]));
         large.truncate(MOST_OWN_PASSES);
         let lineage =
-            |&table: &usize| std::iter::successors(Some(table), |&table| catalog.tables[table].parent).collect();
-        let mut passes: Vec<Self> = large.iter().map(lineage).map(Self::Own).collect();
-        let has_rest = parts != [Part::Rows] || (0..rows.len()).any(|table| rows[table] > 0 && !large.contains(&table));
-        passes.extend(has_rest.then_some(Self::Rest(large)));
+            |table: usize| std::iter::successors(Some(table), |&table| catalog.tables[table].parent).collect();
+        let own = |&part: &Part| large.iter().map(move |&table| Self::Own(part, lineage(table)));
+        let mut passes: Vec<Self> = parts.iter().filter(|part| is_bulky(**part)).flat_map(own).collect();
+        let has_small = (0..rows.len()).any(|table| rows[table] > 0 && !large.contains(&table));
+        if has_small || !parts.iter().copied().all(is_bulky) {
+            passes.push(Self::Rest(parts, large));
+        }
         passes
     }
 
     pub fn takes(&self, part: Part, table: usize) -> bool {
         match self {
-            Self::Own(lineage) => part == Part::Rows && table == lineage[0],
-            Self::Rest(done) => part != Part::Rows || !done.contains(&table),
+            Self::Own(own, lineage) => (part, table) == (*own, lineage[0]),
+            Self::Rest(parts, done) => parts.contains(&part) && !(is_bulky(part) && done.contains(&table)),
         }
     }
 
     /// Whether the table's ids may be needed.
     pub fn needs(&self, table: usize) -> bool {
-        !matches!(self, Self::Own(lineage) if !lineage.contains(&table))
+        !matches!(self, Self::Own(_, lineage) if !lineage.contains(&table))
     }
+}
+
+fn is_bulky(part: Part) -> bool {
+    matches!(part, Part::Rows | Part::Keys)
 }

@@ -71,9 +71,27 @@ pub fn publish(
     Ok(())
 }
 
-/// Rows are finished on one thread while the destination takes them on this one.
+/// Gives the destination all that it needs before it applies the load.
 pub fn write(
     prepared: &mut Prepared,
+    takes_text: bool,
+    load: &mut dyn Load,
+    progress: &mut dyn FnMut(u64) -> Result<()>,
+) -> Result<()> {
+    let parts = prepared.plan.parts.clone();
+    if !load.takes_keys_first() {
+        return write_parts(prepared, parts, takes_text, load, progress);
+    }
+    let first = parts.into_iter().map(|part| if part == Part::Rows { Part::Keys } else { part }).collect();
+    write_parts(prepared, first, takes_text, load, progress)?;
+    load.make_room()?;
+    write_parts(prepared, vec![Part::Rows], takes_text, load, progress)
+}
+
+/// Rows are finished on one thread while the destination takes them on this one.
+fn write_parts(
+    prepared: &mut Prepared,
+    parts: Vec<Part>,
     takes_text: bool,
     load: &mut dyn Load,
     progress: &mut dyn FnMut(u64) -> Result<()>,
@@ -92,7 +110,7 @@ pub fn write(
     });
     let holding = |part: usize| pending.shape.tables[0].fields.iter().position(|field| field.key_part == Some(part));
     let key = (0..).zip(catalog.root().key_columns()).filter_map(|(part, column)| Some((holding(part)?, column)));
-    let (key, passes): (Vec<_>, _) = (key.collect(), Pass::all(catalog, &plan.parts, &rows));
+    let (key, passes): (Vec<_>, _) = (key.collect(), Pass::all(catalog, parts, &rows));
     let (spool, reduced, unsent_fields) = (&mut pending.spool, &*reduced, &*unsent_fields);
     std::thread::scope(|scope| {
         let (sender, batches) = crossbeam_channel::bounded(QUEUE);
@@ -101,7 +119,7 @@ pub fn write(
                 let mut inheritance = Inheritance::new(reduced, key.clone(), unsent_fields);
                 let mut send = |part, table, batch| match pass.takes(part, table) {
                     true => sender
-                        .send((part, table, matches!(pass, Pass::Own(_)), batch))
+                        .send((part, table, matches!(pass, Pass::Own(..)), batch))
                         .map_err(|_| Error::bug("the load has ended")),
                     false => Ok(()),
                 };

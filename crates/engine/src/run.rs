@@ -73,6 +73,8 @@ impl RunOptions {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
+    /// For the reason in the events.
+    Waiting,
     Reading,
     Writing,
     Comparing,

@@ -1,6 +1,6 @@
 //! Reads one table's source, and publishes what it gives as one load or in steps.
 
-use alluvion_core::{Deletes, Error, Extract, Mode, Naming, Position, Result, Source, Table};
+use alluvion_core::{ByteSize, Deletes, Error, Extract, Mode, Naming, Position, Result, Source, Table};
 
 use crate::loader::{Ending, Loader};
 use crate::memory::Budget;
@@ -9,6 +9,8 @@ use crate::publish::publish;
 use crate::reading::{Reading, Sink, Steps};
 use crate::run::JobContext;
 use crate::{Phase, Progress, ids};
+
+const SMALL_STEP: ByteSize = ByteSize::mib(8);
 
 struct TableJob<'j, 'c, 'l> {
     context: &'j mut JobContext<'c>,
@@ -48,19 +50,20 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &dyn Sour
     let earlier_position = feed.and_then(|feed| feed.position.clone()).filter(|_| !full_refresh);
     let position = earlier_position.clone().filter(|_| resumes || !is_full);
 
+    if let Some(gap) = loader.standing.gap.clone().filter(|_| position.is_some()) {
+        loader.warn_of_gap(&gap);
+    }
+    let feed = loader.feed();
+
     // Only a source that gives each key once, in order, can say how far a first load has come.
     let is_first = resumes || (feed.is_none() && loader.standing.head.catalog.root().columns.is_empty());
     let first_in_steps = is_first && table.has_unique_key() && table.mode != Mode::Append;
     // The greatest cursor must win across the whole job, and a dry run has nowhere to keep a step.
     let in_steps = (first_in_steps || (!is_full && table.cursor.is_empty())) && !options.dry_run;
     loader.standing.keys_are_new = resumes;
-    // The step of a first load merges nothing, so it may be small, and let the writing start early.
-    let most = options.step_size.0;
-    let least = if first_in_steps {
-        most.min(std::env::var("LEAST").ok().and_then(|v| v.parse::<u64>().ok()).unwrap_or(16) << 20)
-    } else {
-        most
-    };
+    // The step of a first load merges nothing, so it may be small.
+    let (most, starts_early) = (options.step_size.0, first_in_steps && context.destination.limits().takes_small_steps);
+    let least = if starts_early { most.min(SMALL_STEP.0) } else { most };
 
     let reading = Reading {
         rules,
@@ -78,8 +81,13 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &dyn Sour
     job.load(pending, Ending { position: extracted.position, sweep, unfinished: None })
 }
 
-/// All records of the table, however it is extracted otherwise. Nothing is published.
-pub fn gather_all(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &dyn Source) -> Result<Pending> {
+/// All records of the table, however it is extracted otherwise. Nothing is published. Rows that are to be written to
+/// the table of a log are ahead of that log, so they come with the position of a copy.
+pub fn gather_all(
+    context: &mut JobContext<'_>,
+    loader: &mut Loader<'_>,
+    source: &dyn Source,
+) -> Result<(Pending, Option<Position>)> {
     let (rules, options) = (loader.rules, context.options);
     // The read of a log's table is its copy, which is whole, and has just the columns that the log has.
     let extract = if loader.table.extract == Extract::Log { Extract::Log } else { Extract::Full };
@@ -88,7 +96,7 @@ pub fn gather_all(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source:
         rules,
         budget: Budget::new(options.memory),
         steps: None,
-        keeps_position: false,
+        keeps_position: extract == Extract::Log && !options.dry_run,
         earlier_position: loader.feed().and_then(|feed| feed.position.clone()),
         stop: &options.stop,
     };
@@ -99,7 +107,7 @@ pub fn gather_all(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source:
     }
     job.warn_of_unmet_fields(&pending);
     job.refuse_near_misses(&pending)?;
-    Ok(pending)
+    Ok((pending, extracted.position.filter(|_| reading.keeps_position)))
 }
 
 impl TableJob<'_, '_, '_> {

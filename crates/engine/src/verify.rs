@@ -1,7 +1,8 @@
 //! `verify`: a full load whose rows the destination compares with its own, and writes at most where they differ.
 
 use alluvion_core::{
-    Applied, Compare, Deletes, Destination, Drift, Error, Feed, LoadPlan, Mode, Part, Result, Source, Table,
+    Applied, Column, Compare, Deletes, Destination, Drift, Error, Feed, LoadPlan, Mode, Part, Position, Result, Source,
+    Table,
 };
 
 use crate::finish::has_versions;
@@ -52,9 +53,10 @@ pub(crate) fn verify_table(
         if repairs {
             check_repairable(loader)?;
         }
-        let pending = gather_all(context, loader, source)?;
+        let (pending, copy) = gather_all(context, loader, source)?;
         let mut load = loader.prepare(context, pending, Ending::default())?;
-        keep_feed(&mut load.plan, loader.feed());
+        keep_feed(&mut load.plan, loader.feed(), copy);
+        load.plan.uncompared = dropped_columns(loader.table, &load);
         let is_keyed = has_versions(loader.table.mode, &load.plan.head.catalog);
         if repairs && is_keyed && !loader.standing.cleanup.starts_over {
             return repair_by_key(context, loader, load, limit);
@@ -79,6 +81,18 @@ pub(crate) fn verify_table(
     })
 }
 
+/// The columns that a database has dropped. A log or a cursor leaves their values in the rows that have not changed.
+fn dropped_columns(table: &Table, load: &Prepared) -> Vec<String> {
+    let placed: Vec<usize> =
+        load.placements[0].iter().flat_map(|root| root.columns.iter().flatten().copied()).collect();
+    let is_dropped = |(at, column): &(usize, &Column)| {
+        let is_plain = |name: &str| !table.unpacks_json && !table.reshapes(name);
+        !placed.contains(at) && matches!(column.field(), Some([name]) if is_plain(name))
+    };
+    let columns = load.plan.head.catalog.root().columns.iter().enumerate().filter(|_| table.source.takes_queries);
+    columns.filter(is_dropped).map(|(_, column)| column.name.clone()).collect()
+}
+
 fn check_repairable(loader: &Loader<'_>) -> Result<()> {
     let feeds = &loader.standing.head.feeds;
     let (reason, hint) = if loader.table.mode == Mode::Append || feeds.iter().any(|feed| feed.mode == Mode::Append) {
@@ -93,11 +107,12 @@ fn check_repairable(loader: &Loader<'_>) -> Result<()> {
     Err(Error::conflict(format!("the table cannot be repaired: {reason}")).hint(hint))
 }
 
-/// A repair is no run of the sync, whose position and settings stay as they are.
-fn keep_feed(plan: &mut LoadPlan, stored: Option<&Feed>) {
+/// A repair is no run of the sync, whose settings stay as they are. So does its position, unless the repair is a copy.
+fn keep_feed(plan: &mut LoadPlan, stored: Option<&Feed>, copy: Option<Position>) {
     if let Some((new, stored)) = plan.head.feeds.last_mut().zip(stored) {
         let Feed { job_id, extracted_at, loaded_at, .. } = new.clone();
-        *new = Feed { job_id, extracted_at, loaded_at, ..stored.clone() };
+        let position = stored.position.clone().map(|position| copy.unwrap_or(position));
+        *new = Feed { job_id, extracted_at, loaded_at, position, ..stored.clone() };
     }
 }
 
@@ -106,9 +121,9 @@ fn make_comparison(load: &mut Prepared, compare: Compare) {
     if has_versions(load.mode, &plan.head.catalog) {
         load.mode = Mode::Merge;
         let is_protected = load.pending.tally.parts.contains(&Part::Protected);
-        plan.parts.extend(is_protected.then_some(Part::Protected));
+        plan.parts.extend((is_protected && !plan.parts.contains(&Part::Protected)).then_some(Part::Protected));
     }
-    plan.parts.push(Part::Rows);
+    plan.parts.extend((!plan.parts.contains(&Part::Rows)).then_some(Part::Rows));
     (plan.mode, plan.compare) = (load.mode, Some(compare));
 }
 

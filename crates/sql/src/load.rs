@@ -198,10 +198,18 @@ impl Load for SqlLoad<'_, '_> {
             Ok(batch.project(&(0..batch.num_columns()).filter(is_needed).collect::<Vec<_>>())?)
         };
         let stream = Box::new(stream.map(move |batch| needed_of(batch?)));
-        for adjustment in self.database.append(&inlet, Batches { most_rows, stream })? {
-            self.note(table, adjustment);
-        }
+        let adjusted = self.database.append(&inlet, Batches { most_rows, stream })?;
+        // Keys come again with their rows.
+        adjusted.into_iter().filter(|_| part != Part::Keys).for_each(|adjustment| self.note(table, adjustment));
         Ok(())
+    }
+
+    fn takes_keys_first(&self) -> bool {
+        self.planner().takes_keys_first()
+    }
+
+    fn make_room(&mut self) -> Result<()> {
+        self.run(self.planner().plan().make_room)
     }
 
     fn apply(&mut self) -> Result<Applied> {

@@ -27,9 +27,9 @@ impl Bar {
     }
 
     pub fn show(&mut self, progress: &Progress<'_>) {
-        if progress.phase == Phase::Committed {
+        if matches!(progress.phase, Phase::Committed | Phase::Waiting) {
             self.current = None;
-            let events = progress.events.iter().filter(|_| self.tells_events);
+            let events = progress.events.iter().filter(|_| self.tells_events || progress.phase == Phase::Waiting);
             events.for_each(|event| {
                 eprintln!("{:.0} {}: {}", event.at, printable(&event.table.to_string()), printable(&event.message))
             });
@@ -55,7 +55,7 @@ impl Bar {
 
 fn start(progress: &Progress<'_>) -> ProgressBar {
     let doing = match progress.phase {
-        Phase::Reading => "reading",
+        Phase::Waiting | Phase::Reading => "reading",
         Phase::Writing => "writing",
         Phase::Comparing => "comparing",
         Phase::Committing | Phase::Committed => "committing",

@@ -54,6 +54,7 @@ impl Dialect for DuckDialect {
             reserved_columns: &[],
             native_types: None,
             has_grants_and_indexes: false,
+            takes_small_steps: false,
         }
     }
 

@@ -9,6 +9,9 @@ use crate::client::Client;
 /// The name under which a Postgres destination takes native types.
 pub const SYSTEM: &str = "postgres";
 
+/// Types from here on are users' own, and can change.
+pub const FIRST_USER_OID: u32 = 16384;
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct PgType {
     pub kind: Kind,

@@ -8,9 +8,11 @@ use super::{Count, Planner, Purpose, Statement, count, is_same_in_every_row, lis
 impl Planner<'_> {
     pub(super) fn merge(&self) -> Vec<Statement> {
         let mut statements = Vec::new();
-        if !self.writes_rows_in_place() {
+        if !self.writes_rows_in_place() && !self.takes_keys_first() {
             statements.extend(self.fill_unsent());
-            statements.extend(self.tables().rev().flat_map(|table| self.upsert_and_sweep(table)));
+            statements.extend(self.outdate_and_sweep());
+            let staged = self.tables().filter(|_| self.is_staged(Part::Rows));
+            statements.extend(staged.map(|table| self.insert(Part::Rows, table)));
         }
         if self.is_staged(Part::Flagged) {
             statements.extend(self.store_flagged());
@@ -51,10 +53,14 @@ impl Planner<'_> {
         self.load.unsent_columns.iter().enumerate().map(fill).collect()
     }
 
-    /// Takes out the rows that have a new version, deletes those that have none, and only then inserts, so that no
-    /// statement has to tell new rows from old. Every table of the catalog is visited, or an array that has become
-    /// empty would keep its rows.
-    fn upsert_and_sweep(&self, table: usize) -> Vec<Statement> {
+    /// Takes out the rows that have a new version, and deletes those that have none. The new rows come after that, so
+    /// that no statement has to tell them from the old. Every table of the catalog is visited, or an array that has
+    /// become empty would keep its rows.
+    pub(super) fn outdate_and_sweep(&self) -> Vec<Statement> {
+        self.tables().rev().flat_map(|table| self.outdate_and_sweep_in(table)).collect()
+    }
+
+    fn outdate_and_sweep_in(&self, table: usize) -> Vec<Statement> {
         let (has_rows, sweeps) = (self.is_staged(Part::Rows), self.load.sweep);
         let mut statements = Vec::new();
         if sweeps && table == 0 {
@@ -89,7 +95,6 @@ impl Planner<'_> {
             }
             (_, false) => {}
         }
-        statements.extend(has_rows.then(|| self.insert(Part::Rows, table)));
         statements
     }
 

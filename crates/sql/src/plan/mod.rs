@@ -60,6 +60,8 @@ pub enum Count {
 pub struct Statements {
     /// Run before the rows arrive.
     pub prepare: Vec<Statement>,
+    /// Run between the keys and the rows, if the keys come first.
+    pub make_room: Vec<Statement>,
     /// Run after the rows have arrived.
     pub apply: Vec<Statement>,
 }
@@ -90,7 +92,7 @@ impl<'a> Planner<'a> {
     pub fn plan(&self) -> Statements {
         if self.only_compares() {
             let prepare = self.stages().map(|(part, table)| self.create_stage(part, table)).collect();
-            return Statements { prepare, apply: Vec::new() };
+            return Statements { prepare, ..Statements::default() };
         }
         let mut prepare = Vec::new();
         if self.load.dry_run {
@@ -106,11 +108,15 @@ impl<'a> Planner<'a> {
         prepare.extend(self.retype_emptied());
         let stages = || self.stages().map(|(part, table)| self.stage(part, table));
         let mut apply: Vec<Statement> = stages().filter_map(|stage| self.dialect.analyze(&stage)).map(work).collect();
+        let make_room = match self.takes_keys_first() {
+            true => [std::mem::take(&mut apply), self.outdate_and_sweep()].concat(),
+            false => Vec::new(),
+        };
         apply.extend(self.load.compare.map_or_else(|| self.merge(), |compare| self.repair(compare)));
         apply.extend(self.fit());
         let copies = self.tables().filter(|_| self.load.dry_run).map(|table| self.target(table));
         apply.extend(stages().chain(copies).map(|table| work(format!("DROP TABLE {table}"))));
-        Statements { prepare, apply }
+        Statements { prepare, make_room, apply }
     }
 
     /// The statements that would change the stored tables' shape.
@@ -123,9 +129,18 @@ impl<'a> Planner<'a> {
     /// Where the batches of a part go.
     pub fn inlet(&self, part: Part, table: usize) -> Relation {
         match part {
-            Part::Rows if self.writes_rows_in_place() => self.target_relation(table),
-            _ => Relation::Temporary(format!("alluvion_{part:?}_{table}").to_lowercase()),
+            Part::Rows if self.writes_rows_in_place() || self.takes_keys_first() => self.target_relation(table),
+            Part::Keys => stage_relation(Part::Rows, table),
+            _ => stage_relation(part, table),
         }
+    }
+
+    /// Where a merge takes nothing from the rows that it replaces, their keys are all that it has to stage.
+    pub fn takes_keys_first(&self) -> bool {
+        self.is_staged(Part::Rows)
+            && self.load.compare.is_none()
+            && self.load.unsent_columns.is_empty()
+            && !self.tables().any(|table| self.updates_in_place(table))
     }
 
     /// Rows that can meet no earlier version of themselves are written once, straight into their tables.
@@ -158,7 +173,7 @@ impl<'a> Planner<'a> {
     }
 
     fn stage(&self, part: Part, table: usize) -> String {
-        self.dialect.relation(&self.inlet(part, table))
+        self.dialect.relation(&stage_relation(part, table))
     }
 
     fn is_staged(&self, part: Part) -> bool {
@@ -175,9 +190,22 @@ impl<'a> Planner<'a> {
 
     /// The columns of a part's batches that its inlet does without.
     pub fn supplied(&self, part: Part, table: usize) -> Vec<&'a str> {
-        let is_staged = matches!(part, Part::Rows | Part::Flagged) && self.is_staged(part);
-        let supplied = self.written_columns(table).filter(|column| is_staged && !self.needs_staging(column));
-        supplied.map(|column| column.name.as_str()).collect()
+        let is_supplied = |column: &&Column| match part {
+            Part::Keys => !self.identifies(table, column),
+            Part::Rows if self.takes_keys_first() => false,
+            Part::Rows | Part::Flagged => self.is_staged(part) && !self.needs_staging(column),
+            _ => false,
+        };
+        self.written_columns(table).filter(is_supplied).map(|column| column.name.as_str()).collect()
+    }
+
+    /// Whether [`Self::same_row`] or [`Self::descends_from`] asks a stage for this column.
+    fn identifies(&self, table: usize, column: &Column) -> bool {
+        match column.role {
+            Role::Id => true,
+            Role::AncestorId(0) => self.dialect.declares_keys(),
+            _ => table == 0 && self.catalog().root().key_names.contains(&column.name),
+        }
     }
 
     fn stage_columns(&self, part: Part, table: usize) -> Vec<Column> {
@@ -191,6 +219,9 @@ impl<'a> Planner<'a> {
                 .chain(numbered("origin"))
                 .chain([Column::new("field".to_owned(), Role::Index)])
                 .collect(),
+            Part::Rows if self.takes_keys_first() => {
+                self.written_columns(table).filter(|column| self.identifies(table, column)).cloned().collect()
+            }
             _ => self.written_columns(table).filter(|column| self.needs_staging(column)).cloned().collect(),
         }
     }
@@ -222,6 +253,10 @@ impl<'a> Planner<'a> {
     fn column_type(&self, column: &Column) -> String {
         self.dialect.column_type(column, &self.catalog().schema)
     }
+}
+
+fn stage_relation(part: Part, table: usize) -> Relation {
+    Relation::Temporary(format!("alluvion_{part:?}_{table}").to_lowercase())
 }
 
 /// Such a column is not staged; the insert supplies it.

@@ -93,7 +93,8 @@ impl Planner<'_> {
             (_, None) => converted,
         };
         let mut statements = Vec::new();
-        if keeps_values && new != Type::Text {
+        // Two forms of JSON differ only in spelling.
+        if keeps_values && new != Type::Text && (old, new) != (Type::Json, Type::Json) {
             let before = self.key_text("before", compared_as(old, stored.native.as_ref()));
             // Text may spell a midnight out, and is not altered by becoming that timestamp.
             let before =

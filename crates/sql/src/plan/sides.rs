@@ -40,7 +40,8 @@ impl<'a> Planner<'a> {
 
     /// The columns that hold the source's values.
     pub(crate) fn field_columns(&self, table: usize) -> Vec<&'a Column> {
-        self.written_columns(table).filter(|column| column.field().is_some()).collect()
+        let is_compared = |column: &Column| table > 0 || !self.load.uncompared.contains(&column.name);
+        self.written_columns(table).filter(|column| column.field().is_some() && is_compared(column)).collect()
     }
 
     /// The columns by which people find a row: a root's key, or an element's place or key.

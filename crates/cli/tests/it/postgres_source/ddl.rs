@@ -85,3 +85,82 @@ fn under_append_an_unseen_change_is_only_a_warning() {
     assert!(!pair.sync(&flags).stdout.contains("warning"));
     assert_eq!(pair.rows("select id, six from t order by id"), json!([[1, null], [2, 6]]));
 }
+
+#[test]
+fn what_is_undone_between_two_runs_is_found() {
+    let pair = Pair::new(
+        "create table t (id int primary key, a text) partition by range (id);
+         create table p0 partition of t for values from (0) to (10); insert into t values (1, 'a'), (2, 'b')",
+    );
+    pair.sync(LOG);
+    let partition = "create table p1 partition of t for values from (10) to (20); insert into t values (11, 'x')";
+    for (change, reason) in [
+        (
+            "alter table t detach partition p0; update p0 set a = 'new' where id = 1;
+             alter table t attach partition p0 for values from (0) to (10)"
+                .to_owned(),
+            "p0 was attached",
+        ),
+        (format!("{partition}; drop table p1"), "p1 was detached or dropped"),
+        ("alter table t rename a to z; update t set z = 'z'; alter table t rename z to a".to_owned(), "another name"),
+        (
+            format!(
+                "alter publication {0} set (publish = 'insert'); delete from t where id = 2;
+                 alter publication {0} set (publish = 'insert, update, delete, truncate')",
+                pair.slot()
+            ),
+            "altered",
+        ),
+    ] {
+        pair.after(&change, LOG).says(reason);
+        pair.agree("id, a", "t");
+    }
+    pair.source.sql(partition);
+    pair.after("truncate p1", LOG).says("truncated");
+    pair.agree("id, a", "t");
+    pair.source.sql("create unlogged table p2 partition of t for values from (20) to (30)");
+    pair.run("sync", LOG).exits(2).says("change log");
+}
+
+#[test]
+fn changes_under_another_replica_identity_are_not_lost() {
+    let pair =
+        Pair::new("create table t (id int primary key, u int not null unique); insert into t values (1, 1), (2, 2)");
+    pair.sync(LOG);
+    let changes = "alter table t replica identity using index t_u_key; update t set id = 7 where id = 1;
+                   delete from t where id = 2; alter table t replica identity default";
+    pair.after(changes, LOG).says("replica identity");
+    pair.agree("id, u", "t");
+}
+
+#[test]
+fn columns_that_come_back_or_change_inside_are_copied_again() {
+    let pair = Pair::new(
+        "create type mood as enum ('sad'); create domain feeling as mood; create type pair as (x int);
+         create table t (id int primary key, c text, g int generated always as (id + 1) stored, f feeling[], p pair, v varchar(3));
+         insert into t (id, c, f, p) values (1, 'old', '{sad}', row(1))",
+    );
+    pair.sync(LOG);
+    assert!(!pair.after("alter table t alter v type text", LOG).stdout.contains(COPIED));
+    pair.after("alter table t drop c", LOG).says("dropped column c");
+    assert_eq!(pair.rows("select c from t"), json!([["old"]]));
+    pair.run("verify", "--table t").exits(0);
+    for (change, reason) in [
+        ("alter table t add c text", "dropped and added again"),
+        ("alter table t alter g drop expression", "no longer generated"),
+        ("alter type mood rename value 'sad' to 'blue'", "type of column f"),
+        ("alter type pair add attribute y int", "type of column p"),
+    ] {
+        pair.after(change, LOG).says(reason);
+    }
+    assert_eq!(pair.rows("select c, g, f[1], p from t"), json!([[null, 2, "blue", "(1,)"]]));
+}
+
+#[test]
+fn json_may_become_jsonb() {
+    let pair = Pair::new(r#"create table t (id int primary key, j json); insert into t values (1, '{"a":1}')"#);
+    let pair = pair.into_postgres();
+    pair.sync(LOG);
+    pair.after("alter table t alter j type jsonb", LOG);
+    assert_eq!(pair.rows("select pg_typeof(j)::text, j ->> 'a' from t"), json!([["jsonb", "1"]]));
+}

@@ -3,6 +3,7 @@
 mod cursors;
 mod ddl;
 mod full;
+mod gaps;
 mod log;
 mod rights;
 mod slots;

@@ -7,10 +7,7 @@ use alluvion_sql::Fittings;
 use serde::de::DeserializeOwned;
 
 use crate::client::{Client, Row};
-use crate::types::{Kind, PgType, Types};
-
-/// Types from here on are users' own, and can change.
-const FIRST_USER_OID: u32 = 16384;
+use crate::types::{FIRST_USER_OID, Kind, PgType, Types};
 
 /// By name, since a cast to `regclass` needs rights on the schema.
 const NAMED_TABLE: &str = "\

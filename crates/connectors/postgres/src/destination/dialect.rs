@@ -57,6 +57,7 @@ impl Dialect for PgDialect {
             reserved_columns: &["xmin", "xmax", "cmin", "cmax", "ctid", "tableoid"],
             native_types: Some(types::SYSTEM),
             has_grants_and_indexes: true,
+            takes_small_steps: true,
         }
     }
 

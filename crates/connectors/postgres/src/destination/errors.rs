@@ -16,6 +16,9 @@ pub fn explain(error: Error, client: &Client, sql: &str) -> Error {
     let (code, starts_with) = (code_of(&error, client), |words: &str| sql.starts_with(words));
     let adds_key = starts_with("ALTER TABLE") && sql.contains(" PRIMARY KEY (");
     let (class, hint) = match code {
+        "42710" if starts_with("CREATE TABLE") => {
+            (Class::Conflict, "a table cannot be named like a type; give it another `name` or `schema`")
+        }
         // Two first writers create the same thing, or two runs grant on one schema. The next try finds it done.
         "23505" | "42P06" | "42710" if starts_with("CREATE") => (Class::Transient, "run it again"),
         "XX000" if starts_with("GRANT") => (Class::Transient, "run it again"),
@@ -61,9 +64,6 @@ pub fn explain(error: Error, client: &Client, sql: &str) -> Error {
             Class::Data,
             "`exclude` some fields, or keep objects whole with `nested: json`; Postgres counts dropped columns too",
         ),
-        "42701" if error.message.contains("system column") => {
-            (Class::Data, "Postgres keeps this name for itself; rename the field in the source, or `exclude` it")
-        }
         "53100" => (Class::System, "free some space on the server, and run again"),
         _ => return error,
     };

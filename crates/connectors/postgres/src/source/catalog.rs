@@ -18,6 +18,7 @@ pub struct Relation {
     pub kind: char,
     /// The primary key, else the index that is the replica identity.
     pub key: Vec<String>,
+    /// It is not unlogged or foreign, and has no such partition.
     pub is_logged: bool,
     /// Other tables inherit from it, so its key need not be unique.
     pub has_heirs: bool,
@@ -33,7 +34,8 @@ const RELATIONS: &str = "\
                         JOIN pg_attribute ON attrelid = c.oid AND attnum = number WHERE place <= i.indnkeyatts) \
                 FROM pg_index i WHERE i.indrelid = c.oid AND (i.indisprimary OR i.indisreplident) \
                 ORDER BY i.indisprimary DESC LIMIT 1), '{}') AS key, \
-      c.relpersistence = 'p' AS is_logged, \
+      NOT EXISTS (SELECT FROM pg_class m WHERE (m.relpersistence <> 'p' OR m.relkind = 'f') \
+                  AND m.oid = ANY (c.oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(c.oid) WHERE c.relkind = 'p'))) AS is_logged, \
       c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid) AS has_heirs, \
       NOT c.relispartition AND c.relispopulated AND n.nspname <> '_alluvion' \
         AND has_schema_privilege(n.oid, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT') \

@@ -4,6 +4,8 @@
 //! might still commit lower values, and to rows whose cursor is null. Among those, a table's row is new if the last run
 //! could not see the transaction that wrote it. So ties, late commits and `lookback` lose nothing and repeat nothing.
 
+use std::collections::BTreeMap;
+
 use alluvion_core::{Error, Lookback, Mode, Output, Result, Table};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -11,7 +13,7 @@ use sha2::{Digest, Sha256};
 use super::catalog::{self, Relation};
 use super::rows::Column;
 use super::snapshot::{self, Snapshot};
-use crate::client::{Client, quote_name, quote_text};
+use crate::client::{Client, Row, quote_name, quote_text};
 use crate::types::Kind;
 
 /// The most transactions that a bookmark lists as seen.
@@ -35,6 +37,8 @@ pub struct Bookmark {
     /// The rows of all transactions before this one have been read, and so have those of the listed ones.
     horizon: u64,
     seen: Vec<u32>,
+    /// The file of the table, or of each of its partitions, by oid.
+    files: BTreeMap<String, String>,
 }
 
 pub struct Cursor<'a> {
@@ -126,6 +130,7 @@ impl Cursor<'_> {
             lookback,
             horizon: snapshot.xmin,
             seen: Vec::new(),
+            files: self.files()?,
         };
         if !self.relation.is_some_and(Relation::is_table) {
             return Ok((earlier.map(|_| window), next));
@@ -145,8 +150,21 @@ impl Cursor<'_> {
         let mut conditions: Vec<String> = earlier.iter().map(|_| format!("({window})")).collect();
         if let Some(earlier) = comparable {
             let seen: Vec<String> = earlier.seen.iter().map(u32::to_string).collect();
-            conditions.push(written_between(earlier.horizon, snapshot.xmax));
-            conditions.push(format!("xmin::text::bigint <> ALL ('{{{}}}'::bigint[])", seen.join(",")));
+            let written = written_between(earlier.horizon, snapshot.xmax);
+            // A partition may have been filled long before it was attached.
+            let attached: Vec<&str> =
+                next.files.keys().filter(|oid| !earlier.files.contains_key(*oid)).map(String::as_str).collect();
+            conditions.push(format!(
+                "({written} AND xmin::text::bigint <> ALL ('{{{}}}'::bigint[]) OR tableoid = ANY ('{{{}}}'::oid[]))",
+                seen.join(","),
+                attached.join(",")
+            ));
+            let is_rewritten = |(oid, file)| next.files.get(oid).is_some_and(|now| now != file);
+            if appends && earlier.files.iter().any(is_rewritten) {
+                output.warn(
+                    "the table has been rewritten or truncated, so rows at the bookmark may be added again".to_owned(),
+                );
+            }
         }
         let recent = written_between(snapshot.xmin, snapshot.xmax);
         if snapshot.xmin < snapshot.xmax {
@@ -177,6 +195,13 @@ impl Cursor<'_> {
         }
         next.seen.truncate(MOST_SEEN);
         Ok((conditions.into_iter().reduce(|all, next| format!("{all} AND {next}")), next))
+    }
+
+    fn files(&mut self) -> Result<BTreeMap<String, String>> {
+        let Some(table) = self.relation.filter(|relation| relation.is_table()) else { return Ok(BTreeMap::new()) };
+        let sql = format!("SELECT oid, relfilenode FROM pg_class WHERE oid IN {}", catalog::family("$1"));
+        let pair = |mut row: Row| Some((row.remove(0)?, row.pop()??));
+        Ok(self.client.query(&sql, &[Some(&table.oid.to_string())])?.into_iter().filter_map(pair).collect())
     }
 
     /// A value in the future, or NaN, would hide all that come after it, so it is passed over.

@@ -1,14 +1,16 @@
 //! One read of a table, a view or a query: all of it, what is new by its cursor, or the copy that a log starts from.
 
-use alluvion_core::{Change, Extract, Extracted, Output, Position, Result, Table};
+use alluvion_core::{Change, Error, Extract, Extracted, Mode, Output, Position, Result, Table};
 use serde::{Deserialize, Serialize};
 
 use super::catalog::{self, Relation};
 use super::cursor::{self, Bookmark, Cursor};
 use super::log::Copy;
+use super::rows::Column;
 use super::scan::{self, Scan};
 use super::stored;
 use crate::client::{Client, Config};
+use crate::types::Kind;
 
 /// A table's position.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -52,6 +54,13 @@ impl Read<'_> {
         };
         if !left_out.is_empty() {
             output.warn(format!("left out `{}`: the log has no values for generated columns", left_out.join("`, `")));
+        }
+        let is_interval_key = |column: &&Column| column.ty.kind == Kind::Interval && table.key.contains(&column.name);
+        if let Some(column) =
+            columns.iter().find(is_interval_key).filter(|_| table.mode == Mode::Merge && for_log.is_some())
+        {
+            let message = format!("the key column {} is an interval, whose equal values have many forms", column.name);
+            return Err(Error::config(message).hint("read the table with `extract: full`").at_key("extract"));
         }
         let mut condition = None;
         if by_cursor {

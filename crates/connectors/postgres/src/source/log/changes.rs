@@ -60,6 +60,13 @@ impl<'a> Changes<'a> {
         stored(&Reached { copy: Some(copy), ..Reached::default() })
     }
 
+    /// Keeps what the log shows of the table with its position, until the catalog is looked at.
+    pub fn trace(&mut self, output: &mut dyn LogOutput, is_news: impl FnOnce(&mut Signature) -> bool) {
+        if is_news(&mut self.copy.signature) {
+            output.move_table(self.place, self.position_with(self.copy.signature.clone()));
+        }
+    }
+
     pub fn bytes(&self) -> usize {
         self.layout.as_ref().map_or(0, |layout| layout.rows.bytes())
     }
@@ -80,8 +87,10 @@ impl<'a> Changes<'a> {
     fn lay_out(&mut self, context: &mut Context<'_>) -> Result<()> {
         let Some(attributes) = self.described.take() else { return Ok(()) };
         self.flush(context.output)?;
+        let names: Vec<&str> = attributes.iter().map(|attribute| attribute.name.as_str()).collect();
+        self.trace(context.output, |signature| signature.trace_columns(&names));
         let (mut types, mut columns) = (Types::default(), Vec::new());
-        for Attribute { name, ty, modifier } in &attributes {
+        for Attribute { name, ty, modifier, .. } in &attributes {
             columns.push(Column::new(
                 name.clone(),
                 types.get(context.client, *ty, *modifier)?,
@@ -120,6 +129,12 @@ impl<'a> Changes<'a> {
             .as_mut()
             .filter(is_fitting)
             .ok_or_else(|| Error::bug("the log has a row that does not fit its table"))?;
+        // A partition's own identity counts, not that of the table which is described.
+        let lacks_key = !layout.key.iter().all(|&at| layout.attributes[at].is_identity);
+        if lacks_key && self.table.mode == Mode::Merge && !self.copy.signature.is_partitioned() {
+            self.trace(context.output, Signature::trace_lack_of_key);
+            return Ok(());
+        }
         let Some(mut new) = new.map(<[_]>::to_vec) else {
             layout.push(old.unwrap_or_default(), Change::Delete, transaction, context.client)?;
             return if layout.rows.is_full() { self.flush(context.output) } else { Ok(()) };
@@ -140,8 +155,14 @@ impl<'a> Changes<'a> {
         let mut found = None;
         if !unsent.is_empty() && (is_overlapping || !self.table.can_inherit()) {
             found = layout.look_up(self.table, &new, &unsent, transaction, context)?;
+            let is_unpacked = |&at: &usize| self.table.unpacks_json || self.table.reshapes(&layout.attributes[at].name);
+            let would_lose_values = found.is_none() && self.table.mode == Mode::Merge && unsent.iter().any(is_unpacked);
             if !found.as_ref().is_some_and(|found| found.is_current) {
                 self.note_later_change(is_overlapping, context)?;
+            }
+            // The row's delete is still to come, and keeps more of the version before this one.
+            if would_lose_values {
+                return Ok(());
             }
         }
         for (&at, value) in unsent.iter().zip(found.iter().flat_map(|found| &found.values)) {

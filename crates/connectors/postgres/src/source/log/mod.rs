@@ -11,7 +11,7 @@ mod stream;
 
 use std::sync::atomic::Ordering;
 
-use alluvion_core::{Error, Log, LogOutput, LogRead, LogSetup, LogStatus, Outdated, Position, Result, Table};
+use alluvion_core::{Error, Log, LogOutput, LogRead, LogSetup, LogStatus, Notice, Outdated, Position, Result, Table};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -64,7 +64,7 @@ fn refuse(problems: Vec<Error>) -> Result<()> {
 }
 
 impl Log for PostgresSource {
-    fn prepare(&self, setup: &LogSetup<'_>, warn: &mut dyn FnMut(String)) -> Result<Position> {
+    fn prepare(&self, setup: &LogSetup<'_>, tell: &mut dyn FnMut(Notice)) -> Result<Position> {
         self.with(|client| {
             let tables = relations(client, setup.tables.iter().copied())?;
             let (name, earlier) = (own_name(setup.id), setup.position.map(Mark::read).transpose()?);
@@ -94,7 +94,8 @@ impl Log for PostgresSource {
             let mark = match kept {
                 Some(mark) => mark,
                 None => {
-                    slot::warn_of_idle_others(client, warn)?;
+                    slot::warn_of_idle_others(client, &mut |message| tell(Notice::Warning(message)))?;
+                    slot::long_writers(client)?.into_iter().for_each(|message| tell(Notice::Waiting(message)));
                     Mark { lsn: slot.create(client)?, server: slot.server, slot: name, publication, as_of: None }
                 }
             };

@@ -26,6 +26,8 @@ pub struct Attribute {
     pub name: String,
     pub ty: u32,
     pub modifier: i32,
+    /// An update or a delete sends its old value.
+    pub is_identity: bool,
 }
 
 #[derive(Debug)]
@@ -35,8 +37,8 @@ pub enum Message<'m> {
     Begin(Transaction),
     /// With the position after it.
     Commit(Lsn),
-    /// The columns that the relation's next rows have.
-    Relation(u32, Vec<Attribute>),
+    /// The name and the columns that the relation's next rows have. A partition comes right after its table.
+    Relation(u32, String, Vec<Attribute>),
     /// An insert has no old row, and a delete no new one. The old one may have nothing but its key.
     Row {
         relation: u32,
@@ -104,16 +106,16 @@ impl<'m> Reader<'m> {
             }),
             b'C' => Message::Commit(self.byte().and(self.lsn()).and(self.lsn())?),
             b'R' => {
-                let (relation, _schema, _name, _identity) = (self.number()?, self.text()?, self.text()?, self.byte()?);
+                let (relation, _schema, name, _identity) = (self.number()?, self.text()?, self.text()?, self.byte()?);
                 let attribute = |reader: &mut Self| {
-                    reader.byte()?;
                     Some(Attribute {
+                        is_identity: reader.byte()? & 1 == 1,
                         name: reader.text()?,
                         ty: reader.number()?,
                         modifier: reader.number()?.cast_signed(),
                     })
                 };
-                Message::Relation(relation, self.list(attribute)?)
+                Message::Relation(relation, name, self.list(attribute)?)
             }
             b'I' | b'U' | b'D' => {
                 let (relation, mut old, mut new) = (self.number()?, None, None);

@@ -1,13 +1,15 @@
 //! Changes to a table's rows that the log does not show: a new column's default, a rewrite by ALTER TABLE, a partition
-//! that is attached or detached. They are found by comparing the catalog with what it was.
+//! that is attached or detached. They are found by comparing the catalog with what it was, and what has been undone
+//! since by the traces that it has left in the log.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use alluvion_core::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::client::Client;
 use crate::source::catalog;
+use crate::types::FIRST_USER_OID;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Signature {
@@ -16,8 +18,25 @@ pub struct Signature {
     columns: BTreeMap<String, Attribute>,
     /// The tables that hold the rows, by oid.
     files: BTreeMap<String, File>,
-    /// What ties the table to each publication, and is another once it has been taken out and put back.
-    publications: BTreeMap<String, u32>,
+    /// What ties the table to each publication. It is another once that has been altered, or has been without it.
+    publications: BTreeMap<String, String>,
+    /// The numbers of the generated columns.
+    generated: Vec<String>,
+    /// The names of the columns that have been dropped since the copy, whose values the destination keeps.
+    #[serde(default)]
+    dropped: BTreeSet<String>,
+    #[serde(default)]
+    traces: Traces,
+}
+
+/// What the log has shown since the catalog was read, and that differs from it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Traces {
+    /// By oid.
+    partitions: BTreeMap<String, String>,
+    absent_columns: BTreeSet<String>,
+    /// A change did not say which row it was of.
+    has_lacked_key: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -28,7 +47,7 @@ struct Attribute {
     version: String,
     /// Rows from before the column read a default for it.
     fills_old_rows: bool,
-    /// By oid, if it is an enum or an array of one.
+    /// By oid: the labels of the enums, and the members of the composite types, that its type is made of.
     labels: BTreeMap<String, String>,
 }
 
@@ -36,9 +55,22 @@ struct Attribute {
 struct File {
     name: String,
     node: u32,
+    /// The transactions that attached it and its ancestors.
+    attached_in: Option<String>,
     /// The transaction that made it a partition, if that also created it.
     born_in: Option<String>,
 }
+
+const LABELS: &str = "\
+    WITH RECURSIVE parts (oid) AS (SELECT a.atttypid UNION SELECT unnest(ARRAY[typelem, typbasetype] || \
+      ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0)) FROM parts JOIN pg_type USING (oid)) \
+    SELECT coalesce(json_object_agg(oid, label ORDER BY oid), '{}') FROM ( \
+      SELECT oid, enumlabel::text AS label FROM pg_enum WHERE enumtypid IN (SELECT oid FROM parts) \
+      UNION ALL SELECT t.oid, string_agg(m.atttypid::text, ' ' ORDER BY m.attnum) FROM parts JOIN pg_type t USING (oid) \
+      JOIN pg_attribute m ON m.attrelid = typrelid AND m.attnum > 0 GROUP BY t.oid) AS labels";
+
+/// `varchar` and `text`, between which no value changes unless the table is rewritten.
+const TEXT_TYPES: [u32; 2] = [1043, 25];
 
 impl Signature {
     /// By schema and name; none for a table that does not exist.
@@ -54,15 +86,17 @@ impl Signature {
             "SELECT place - 1 AS place, c.oid::bigint, \
                (SELECT coalesce(json_object_agg(attnum, json_build_object('name', attname, 'ty', atttypid::bigint, 'version', a.xmin::text, \
                   'fills_old_rows', EXISTS (SELECT FROM pg_attribute m WHERE m.attrelid = ANY (members) AND m.attname = a.attname AND m.atthasmissing), \
-                  'labels', (SELECT coalesce(json_object_agg(e.oid, enumlabel), '{{}}') FROM pg_enum e \
-                             WHERE enumtypid IN (t.oid, t.typelem, t.typbasetype)))), '{{}}') \
-                FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid \
+                  'labels', CASE WHEN atttypid < {FIRST_USER_OID} THEN '{{}}' ELSE ({LABELS}) END)), '{{}}') \
+                FROM pg_attribute a \
                 WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = '') AS columns, \
+               ARRAY(SELECT attnum::text FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> '' ORDER BY attnum) AS generated, \
                (SELECT coalesce(json_object_agg(f.oid, json_build_object('name', f.oid::regclass, 'node', f.relfilenode::bigint, \
+                  'attached_in', (SELECT string_agg(i.xmin::text, ' ' ORDER BY inhrelid) FROM pg_inherits i \
+                                  WHERE inhrelid <> c.oid AND inhrelid IN (SELECT relid FROM pg_partition_ancestors(f.oid))), \
                   'born_in', (SELECT i.xmin::text FROM pg_inherits i JOIN pg_type t ON t.oid = f.reltype AND t.xmin = i.xmin \
                               WHERE i.inhrelid = f.oid))), '{{}}') \
                 FROM pg_class f WHERE f.oid = ANY (members) AND f.relkind <> 'p') AS files, \
-               (SELECT coalesce(json_object_agg(pubname, coalesce(r.oid, p.oid)::bigint), '{{}}') \
+               (SELECT coalesce(json_object_agg(pubname, concat_ws(' ', p.oid, p.xmin, r.oid)), '{{}}') \
                 FROM pg_publication p LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = c.oid) AS publications \
              FROM json_array_elements($1::json) WITH ORDINALITY AS wanted (name, place) \
              JOIN pg_namespace n ON nspname = (name ->> 0)::name JOIN pg_class c ON relnamespace = n.oid AND relname = (name ->> 1)::name, \
@@ -75,9 +109,41 @@ impl Signature {
         Ok(signatures)
     }
 
+    /// These three note what the log shows, and say whether that is news.
+    pub fn trace_partition(&mut self, oid: u32, name: String) -> bool {
+        !self.files.contains_key(&oid.to_string()) && self.traces.partitions.insert(oid.to_string(), name).is_none()
+    }
+
+    pub fn trace_columns(&mut self, present: &[&str]) -> bool {
+        let (known, present) = (self.traces.absent_columns.len(), BTreeSet::from_iter(present));
+        let absent = self.columns.values().filter(|column| !present.contains(&column.name.as_str()));
+        self.traces.absent_columns.extend(absent.map(|column| column.name.clone()));
+        self.traces.absent_columns.len() > known
+    }
+
+    pub fn trace_lack_of_key(&mut self) -> bool {
+        !std::mem::replace(&mut self.traces.has_lacked_key, true)
+    }
+
+    /// Takes over from an earlier signature, and gives the columns that have been dropped since.
+    pub fn succeed(&mut self, earlier: &Self) -> Vec<String> {
+        let gone = earlier.columns.iter().filter(|(number, _)| !self.columns.contains_key(*number));
+        let gone: Vec<String> = gone.map(|(_, column)| column.name.clone()).collect();
+        self.dropped = earlier.dropped.iter().chain(&gone).filter(|name| !self.has_column(name)).cloned().collect();
+        gone
+    }
+
+    pub fn is_partitioned(&self) -> bool {
+        !self.files.contains_key(&self.oid.to_string())
+    }
+
+    fn has_column(&self, name: &str) -> bool {
+        self.columns.values().any(|column| column.name == name)
+    }
+
     /// Whether the two differ in anything that bears on this publication's log.
     pub fn differs(&self, other: &Self, publication: &str) -> bool {
-        (self.oid, &self.columns, &self.files) != (other.oid, &other.columns, &other.files)
+        (self.oid, &self.columns, &self.files, &self.traces) != (other.oid, &other.columns, &other.files, &other.traces)
             || self.publications.get(publication) != other.publications.get(publication)
     }
 
@@ -87,7 +153,10 @@ impl Signature {
             return Ok(Some("another table has taken its name".to_owned()));
         }
         if self.publications.get(publication) != later.publications.get(publication) {
-            return Ok(Some(format!("it has been out of the publication {publication}")));
+            return Ok(Some(format!("it has been out of the publication {publication}, or that was altered")));
+        }
+        if self.traces.has_lacked_key {
+            return Ok(Some("its replica identity did not cover its key for a time".to_owned()));
         }
         let rewritten =
             self.files.iter().find(|(oid, file)| later.files.get(*oid).is_some_and(|later| later.node != file.node));
@@ -98,14 +167,23 @@ impl Signature {
                 None if column.fills_old_rows || rewritten.is_some() => {
                     format!("column {name} was added with a value for its rows")
                 }
-                None if self.columns.values().any(|old| old.name == *name) => {
+                None if self.generated.contains(number) => format!("column {name} is no longer generated"),
+                None if self.has_column(name) || self.dropped.contains(name) => {
                     format!("column {name} was dropped and added again")
                 }
                 Some(old) if old.name != *name => format!("column {} was renamed to {name}", old.name),
-                Some(old) if old.ty != column.ty || (old.version != column.version && rewritten.is_some()) => {
+                Some(_) if self.traces.absent_columns.contains(name) => {
+                    format!("column {name} had another name for a time")
+                }
+                Some(old)
+                    if (old.ty != column.ty && ![old.ty, column.ty].iter().all(|ty| TEXT_TYPES.contains(ty)))
+                        || (old.version != column.version && rewritten.is_some()) =>
+                {
                     format!("column {name} was altered")
                 }
-                Some(old) if old.labels.iter().any(is_relabelled) => format!("a label of column {name} was renamed"),
+                Some(old) if old.labels.iter().any(is_relabelled) => {
+                    format!("a label or member of the type of column {name} was changed")
+                }
                 _ => return None,
             })
         });
@@ -116,12 +194,18 @@ impl Signature {
         if let Some((_, file)) = rewritten.filter(|(oid, _)| **oid != self.oid.to_string()) {
             return Ok(Some(format!("its partition {} was truncated or rewritten", file.name)));
         }
-        if let Some((_, file)) = self.files.iter().find(|(oid, _)| !later.files.contains_key(*oid)) {
-            return Ok(Some(format!("its partition {} was detached or dropped", file.name)));
+        let mut partitions = self.files.iter().map(|(oid, file)| (oid, &file.name)).chain(&self.traces.partitions);
+        if let Some((_, name)) = partitions.find(|(oid, _)| !later.files.contains_key(*oid)) {
+            return Ok(Some(format!("its partition {name} was detached or dropped")));
         }
-        for (_, file) in later.files.iter().filter(|(oid, _)| !self.files.contains_key(*oid)) {
-            if !file.was_empty_when_attached(client)? {
-                return Ok(Some(format!("the partition {} was attached", file.name)));
+        for (oid, file) in &later.files {
+            let is_known = match self.files.get(oid) {
+                Some(earlier) => earlier.attached_in == file.attached_in,
+                // A new table's file has the table's oid, until a truncate gives it another.
+                None => file.node.to_string() == *oid && file.was_empty_when_attached(client)?,
+            };
+            if !is_known {
+                return Ok(Some(format!("the partition {} was attached, or is new and was truncated", file.name)));
             }
         }
         Ok(None)

@@ -116,6 +116,14 @@ impl Slot {
     }
 }
 
+/// What a new slot would have to wait for, if that has been going on for a while.
+pub fn long_writers(client: &mut Client) -> Result<Option<String>> {
+    let sql = "SELECT string_agg(pid::text, ', ') FROM pg_stat_activity \
+               WHERE backend_xid IS NOT NULL AND coalesce(xact_start < now() - interval '2 s', true)";
+    let pids = client.query(sql, &[])?.into_iter().flatten().flatten().next();
+    Ok(pids.map(|pids| format!("waiting for the open transactions of the source's processes {pids} to end")))
+}
+
 /// A destination that is deleted leaves its slot behind, and the next run makes another.
 pub fn warn_of_idle_others(client: &mut Client, warn: &mut dyn FnMut(String)) -> Result<()> {
     #[derive(Deserialize)]

@@ -47,6 +47,7 @@ struct Stream<'a, 'c> {
     /// Bytes received since the unfinished blocks were last measured.
     received: usize,
     transaction: Option<Transaction>,
+    just_described: Option<u32>,
 }
 
 pub fn run(
@@ -80,6 +81,7 @@ pub fn run(
         has_changes: false,
         received: 0,
         transaction: None,
+        just_described: None,
     };
     let result = stream.follow(end, read.follow);
     let finished = reader.finish();
@@ -136,7 +138,10 @@ impl Stream<'_, '_> {
     }
 
     fn take(&mut self, payload: &[u8]) -> Result<()> {
-        match pgoutput::parse(payload)? {
+        let message = pgoutput::parse(payload)?;
+        let just_described =
+            self.just_described.take_if(|_| !matches!(message, Message::Remark | Message::Keepalive(_)));
+        match message {
             Message::Keepalive(lsn) if self.transaction.is_none() => self.mark.lsn = self.mark.lsn.max(lsn),
             Message::Keepalive(_) | Message::Remark => {}
             Message::Begin(transaction) => self.transaction = Some(transaction),
@@ -145,9 +150,18 @@ impl Stream<'_, '_> {
                     self.transaction.take().and_then(|ended| Timestamp::from_microsecond(ended.committed_at).ok());
                 (self.mark.lsn, self.mark.as_of) = (self.mark.lsn.max(lsn), self.mark.as_of.max(committed_at));
             }
-            Message::Relation(relation, attributes) => {
-                for &place in self.places.get(&relation).into_iter().flatten() {
+            Message::Relation(relation, _, attributes) if self.places.contains_key(&relation) => {
+                for &place in &self.places[&relation] {
                     self.tables[place].describe(attributes.clone());
+                }
+                self.just_described = Some(relation);
+            }
+            Message::Relation(partition, name, _) => {
+                if let Some(relation) = just_described {
+                    self.apply(relation, |table, _, context| {
+                        table.trace(context.output, |signature| signature.trace_partition(partition, name.clone()));
+                        Ok(())
+                    })?;
                 }
             }
             Message::Row { relation, old, new } => {
@@ -213,12 +227,23 @@ impl Stream<'_, '_> {
             }
             // This fails, by name, if the table is gone.
             let relation = Relation::find(client, &changes.table.source)?;
-            let Some(signature) = signature else { continue };
+            let Some(mut signature) = signature else { continue };
+            if !relation.is_logged {
+                let error = Error::data(format!("{} has an unlogged or foreign partition", relation.full_name()));
+                return Err(error.hint("the log has none of its changes; use ALTER TABLE ... SET LOGGED, or detach it"));
+            }
+            let dropped = signature.succeed(&changes.copy.signature);
             let reason = changes.copy.signature.unseen_change(&signature, publication, client)?;
             let position = changes.position_with(signature.clone());
             if let Some(reason) = reason {
                 outdated.push(Outdated { table: place, reason, position });
                 continue;
+            }
+            for name in dropped.iter().filter(|name| changes.table.selection.keeps(name)) {
+                output.warn(
+                    place,
+                    format!("the source has dropped column {name}; rows keep its values until they change"),
+                );
             }
             // A new column is to exist before it has a value.
             let (columns, _) = relation.columns(client, changes.table, output.native_types())?;
