@@ -60,7 +60,8 @@ def many_columns(site: Site, kind: str, count: int) -> Iterator[tuple[str, Run]]
     place, path = site.destination(kind), site.scratch() / "broad.jsonl"
     # A row of 1,000 numbers would not fit into a page of Postgres.
     rows = ({"id": row} | {f"c{at}": (row + at) % 3 == 0 for at in range(1, count)} for row in range(10_000))
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    with path.open("w") as file:
+        file.writelines(json.dumps(row) + "\n" for row in rows)
     for step in "first load", "merge":
         run = measure([ALLUVION, "sync", str(path), place.address, "--key=id"])
         yield f"10,000 rows of {count:,} columns, {step}", run

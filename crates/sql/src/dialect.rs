@@ -43,6 +43,11 @@ pub trait Dialect {
         false
     }
 
+    /// Whether emptying a table, and putting back the few rows that stay, costs less than deleting the many.
+    fn empties_to_sweep(&self) -> bool {
+        false
+    }
+
     /// The statement that tells the query planner what a freshly filled table holds, if it needs one.
     fn analyze(&self, _table: &str) -> Option<String> {
         None

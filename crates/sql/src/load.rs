@@ -154,6 +154,7 @@ impl SqlLoad<'_, '_> {
             Purpose::Counts(Count::LiveBefore) => applied.live_before = rows,
             Purpose::Counts(Count::LiveAfter) => applied.lost = applied.live_before.saturating_sub(rows),
             Purpose::Counts(Count::Swept) => applied.lost = rows,
+            Purpose::Counts(Count::SetAside(table)) => applied.counts[table].updated -= rows,
             Purpose::Counts(Count::NewlyFlagged) => applied.counts[0].deleted += rows,
             Purpose::Counts(Count::Altered { .. }) if rows == 0 => {}
             Purpose::Counts(Count::Altered { table, column, from, to }) => {

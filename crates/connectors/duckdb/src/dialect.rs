@@ -80,6 +80,16 @@ impl Dialect for DuckDialect {
             .map_or_else(|| ty.to_string().to_uppercase(), |(_, name)| (*name).to_owned())
     }
 
+    /// The default would try to build a dictionary of them.
+    fn id_storage(&self) -> &'static str {
+        " USING COMPRESSION zstd"
+    }
+
+    /// Deleting a part of the rows takes eight bytes for each row of the table, which DuckDB cannot spill.
+    fn empties_to_sweep(&self) -> bool {
+        true
+    }
+
     fn canonical_text(&self, value: &str, ty: Type) -> String {
         match ty {
             Type::Array { dimensions, .. } => {

@@ -4,6 +4,7 @@ use alluvion_core::{Column, Deletes, Mode, Part, Role, Type};
 use jiff::Timestamp;
 
 use super::{Count, Planner, Purpose, Statement, count, is_same_in_every_row, list, work};
+use crate::Relation;
 
 impl Planner<'_> {
     pub(super) fn merge(&self) -> Vec<Statement> {
@@ -66,7 +67,16 @@ impl Planner<'_> {
         if sweeps && table == 0 {
             statements.push(self.count_live(Count::LiveBefore));
         }
-        if has_rows {
+        // The rows without a new version: in the table itself, or set aside while it is emptied.
+        let empties = sweeps && self.takes_keys_first() && self.dialect.empties_to_sweep();
+        let rest = if empties {
+            self.dialect.relation(&Relation::Temporary("alluvion_rest".to_owned()))
+        } else {
+            self.target(table)
+        };
+        if empties {
+            statements.extend(self.empty_into(table, &rest));
+        } else if has_rows {
             statements.push(Statement { sql: self.outdate(Part::Rows, table), purpose: Purpose::Replaces(table) });
         }
         let is_stale =
@@ -75,11 +85,8 @@ impl Planner<'_> {
         match (table, sweeps) {
             (0, true) => {
                 let is_absent = stale_and(Some(self.is_in_none(&[Part::Flagged, Part::Gone, Part::Protected])));
-                statements.push(count(
-                    Count::Swept,
-                    &format!("{} AS t WHERE {} AND {is_absent}", self.target(0), self.is_live(0)),
-                ));
-                statements.push(self.delete(0, &is_absent));
+                statements.push(count(Count::Swept, &format!("{rest} AS t WHERE {} AND {is_absent}", self.is_live(0))));
+                statements.push(self.delete_in(&rest, 0, &is_absent));
             }
             (_, true) => {
                 let is_unprotected = self.is_staged(Part::Protected).then(|| {
@@ -87,7 +94,7 @@ impl Planner<'_> {
                         format!("{} AND {}", self.is_in(Part::Protected, 0), self.is_in_none(&[Part::Rows]));
                     format!("NOT {}", self.descends_from(table, &self.target(0), &is_spared))
                 });
-                statements.push(self.delete(table, &stale_and(is_unprotected)));
+                statements.push(self.delete_in(&rest, table, &stale_and(is_unprotected)));
             }
             (1.., false) if has_rows => {
                 let has_new_root = self.descends_from(table, &self.stage(Part::Rows, 0), "true");
@@ -95,7 +102,23 @@ impl Planner<'_> {
             }
             (_, false) => {}
         }
+        if empties {
+            let columns = list(self.written_columns(table).map(|column| self.name(column)));
+            statements
+                .push(work(format!("INSERT INTO {} ({columns}) SELECT {columns} FROM {rest}", self.target(table))));
+            statements.push(work(format!("DROP TABLE {rest}")));
+        }
         statements
+    }
+
+    /// Moves the rows that have no new version into a temporary table, and removes the others.
+    fn empty_into(&self, table: usize, rest: &str) -> [Statement; 3] {
+        let (target, has_new_version) = (self.target(table), self.is_in(Part::Rows, table));
+        [
+            work(format!("CREATE TEMPORARY TABLE {rest} AS SELECT * FROM {target} AS t WHERE NOT {has_new_version}")),
+            Statement { sql: format!("DELETE FROM {target}"), purpose: Purpose::Replaces(table) },
+            count(Count::SetAside(table), rest),
+        ]
     }
 
     fn store_flagged(&self) -> Vec<Statement> {
@@ -133,7 +156,10 @@ impl Planner<'_> {
 
     /// Flags or removes rows, as `deletes` says. Under `ignore` only vanished elements come here, and they are removed.
     pub(super) fn delete(&self, table: usize, condition: &str) -> Statement {
-        let target = self.target(table);
+        self.delete_in(&self.target(table), table, condition)
+    }
+
+    fn delete_in(&self, target: &str, table: usize, condition: &str) -> Statement {
         let sql = if self.load.deletes == Deletes::Soft {
             let flags = list(
                 self.written_columns(table)

@@ -47,6 +47,8 @@ pub enum Count {
     LiveAfter,
     Swept,
     NewlyFlagged,
+    /// Rows of this table that were counted as replaced, but come back.
+    SetAside(usize),
     /// Values that a change of type would alter. There must be none.
     Altered {
         table: usize,
