@@ -43,7 +43,9 @@ class Server:
 
     def sql(self, *statements: str, database: str = "postgres") -> str:
         command = [program("psql"), "-XAtq", "-v", "ON_ERROR_STOP=1", self.url(database)]
-        command += [part for statement in ["set client_min_messages = warning", *statements] for part in ("-c", statement)]
+        command += [
+            part for statement in ["set client_min_messages = warning", *statements] for part in ("-c", statement)
+        ]
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
 
 

@@ -194,14 +194,14 @@ pub struct Adjustment {
 
 /// A run of rows for one table. It is taken to its end, unless there is an error.
 pub struct Batches<'a> {
-    /// There are no more rows than this, and usually as many.
-    pub most_rows: u64,
+    /// For all of a table's rows at once: there are no more than this, and usually as many.
+    pub most_rows: Option<u64>,
     pub stream: Box<dyn Iterator<Item = Result<RecordBatch>> + 'a>,
 }
 
 impl From<RecordBatch> for Batches<'_> {
     fn from(batch: RecordBatch) -> Self {
-        Self { most_rows: batch.num_rows() as u64, stream: Box::new(std::iter::once(Ok(batch))) }
+        Self { most_rows: None, stream: Box::new(std::iter::once(Ok(batch))) }
     }
 }
 

@@ -20,7 +20,7 @@ impl Budget {
     /// The shares leave a margin, because allocators hold on to freed memory and DuckDB does not count all of its own.
     pub fn new(memory: ByteSize) -> Self {
         let percent = |share: usize| memory.as_usize().saturating_sub(FIXED.as_usize()) / 100 * share;
-        Self { in_flight: percent(10), spool: percent(8), keys: percent(4), destination: ByteSize(percent(55) as u64) }
+        Self { in_flight: percent(10), spool: percent(6), keys: percent(4), destination: ByteSize(percent(50) as u64) }
     }
 
     /// The share of each of several tables that are gathered at once.

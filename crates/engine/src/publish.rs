@@ -130,8 +130,8 @@ fn write_parts(
         });
         let (mut batches, mut written) = (batches.into_iter().peekable(), 0);
         while let Some((part, table, is_long_run, first)) = batches.next() {
-            let most_rows = if is_long_run { rows[table] } else { first.num_rows() as u64 };
-            let mut next = || batches.next_if(|next| is_long_run && (next.0, next.1) == (part, table));
+            let most_rows = is_long_run.then(|| rows[table]);
+            let mut next = || batches.next_if(|next| (next.0, next.1) == (part, table));
             let stream = std::iter::once(first).chain(std::iter::from_fn(|| Some(next()?.3))).map(|batch| {
                 written += if part == Part::Rows { batch.num_rows() as u64 } else { 0 };
                 progress(written).map(|()| batch)

@@ -23,6 +23,8 @@ use crate::intervals;
 const FUNCTION: &str = "alluvion_rows";
 const ROW_GROUP: u64 = 122_880;
 const CHUNK: u64 = 2048;
+/// Each flush is a statement to plan, but the appender cannot spill what it holds.
+const MOST_UNFLUSHED: usize = 4 << 20;
 /// Batches that may wait for a thread.
 const QUEUE: usize = 4;
 
@@ -58,9 +60,9 @@ pub fn append(
     let mut batches = stream.map(|batch| intervals::as_text(batch?));
     let Some(first) = batches.next().transpose()? else { return Ok(()) };
     let (schema, mut batches) = (first.schema(), std::iter::once(Ok(first)).chain(batches));
-    if most_rows <= ROW_GROUP {
+    let Some(most_rows) = most_rows.filter(|rows| *rows > ROW_GROUP) else {
         return with_appender(connection, dialect, relation, &schema, batches);
-    }
+    };
     let (sender, receiver) = crossbeam_channel::bounded(QUEUE);
     let rows = Rows { batches: receiver, rest_of_batch: None, unclaimed: most_rows, claims: HashMap::new(), given: 0 };
     let feed = Arc::new(Feed { schema, rows: Mutex::new(rows) });
@@ -106,11 +108,19 @@ fn with_appender(
     let columns: Vec<&str> = schema.fields().iter().map(|field| field.name().as_str()).collect();
     let mut appender =
         connection.appender_with_columns_to_catalog_and_db(table, catalog, schema_name, &columns).map_err(classify)?;
+    let (mut bytes, mut cells) = (0, 0);
     for batch in batches {
-        // The appender would gather a whole row group in memory that it cannot spill.
-        appender.append_record_batch(batch?).and_then(|()| appender.flush()).map_err(classify)?;
+        let batch = batch?;
+        cells += batch.num_rows() * batch.num_columns();
+        bytes +=
+            batch.columns().iter().filter_map(|column| column.to_data().get_slice_memory_size().ok()).sum::<usize>();
+        appender.append_record_batch(batch).map_err(classify)?;
+        if bytes + cells > MOST_UNFLUSHED {
+            (bytes, cells) = (0, 0);
+            appender.flush().map_err(classify)?;
+        }
     }
-    Ok(())
+    appender.flush().map_err(classify)
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -17,6 +17,7 @@ mod read;
 mod recognise;
 mod sink;
 mod source;
+mod stamp;
 mod store;
 mod text;
 mod xlsx;

@@ -21,6 +21,9 @@ pub struct Entry {
     pub size: u64,
     pub sha256: String,
     pub records: u64,
+    /// While the file has this stamp, it has this content.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stamp: Option<String>,
     /// The content ended within one more record.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cut_off: bool,

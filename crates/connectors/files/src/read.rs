@@ -43,7 +43,9 @@ pub fn files(
     }
     for (file, standing) in files.iter().zip(standings) {
         let standing = standing?;
-        if !matches!(standing, Standing::Known(_, Change::None)) {
+        if let Standing::Known(at, Change::None) = standing {
+            ledger.entries[at].stamp.clone_from(&file.stamp);
+        } else {
             let (earlier, grown) = match standing {
                 Standing::Known(at, change) => (Some(at), (change == Change::Grown).then(|| &ledger.entries[at])),
                 _ => (None, None),
@@ -127,6 +129,7 @@ fn load(
         size: content.size(),
         sha256: content.sha256(),
         records: sink.records,
+        stamp: file.stamp.clone(),
         cut_off: sink.is_cut_off,
         closer: if sink.is_array { Entry::closer_in(content.tail()) } else { String::new() },
         sheet: sink.sheet.as_deref().map(xlsx::sheet_key),

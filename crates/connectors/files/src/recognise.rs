@@ -76,6 +76,9 @@ impl Matcher<'_> {
     }
 
     fn compare(&self, at: usize, file: &StoredFile) -> Result<Change> {
+        if file.stamp.is_some() && file.stamp == self.entries[at].stamp {
+            return Ok(Change::None);
+        }
         self.entries[at].compare(self.open(file)?).within(|| &file.shown)
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use alluvion_core::{Error, Result, Stop};
 
-use crate::kind;
+use crate::{kind, stamp};
 
 pub const STANDARD_INPUT: &str = "standard input";
 
@@ -28,6 +28,8 @@ pub struct StoredFile {
     path: Option<PathBuf>,
     /// Unknown for what can be read only once.
     pub size: Option<u64>,
+    /// See [`stamp::of`]. It is from before the file was opened.
+    pub stamp: Option<String>,
 }
 
 impl Location {
@@ -138,7 +140,7 @@ impl Location {
         let metadata = fs::metadata(&path).or_else(|_| fs::symlink_metadata(&path)).map_err(fault)?;
         if !metadata.is_dir() {
             let size = if metadata.is_symlink() { Some(0) } else { metadata.is_file().then_some(metadata.len()) };
-            found.push(StoredFile { shown, name: name_of(&path), path: Some(path), size });
+            found.push(StoredFile { shown, name: name_of(&path), path: Some(path), size, stamp: stamp::of(&metadata) });
             return Ok(());
         }
         let real = fs::canonicalize(&path).map_err(fault)?;
@@ -159,13 +161,19 @@ impl Location {
 
 impl StoredFile {
     pub fn standard_input() -> Self {
-        Self { shown: STANDARD_INPUT.into(), name: String::new(), path: None, size: None }
+        Self { shown: STANDARD_INPUT.into(), name: String::new(), path: None, size: None, stamp: None }
     }
 
     /// The plain file at a path that [`StoredFile::absolute`] gave.
     pub fn at(absolute: &str) -> Option<Self> {
         let (path, metadata) = (PathBuf::from(absolute), fs::metadata(absolute).ok().filter(fs::Metadata::is_file)?);
-        Some(Self { shown: absolute.to_owned(), name: name_of(&path), path: Some(path), size: Some(metadata.len()) })
+        Some(Self {
+            shown: absolute.to_owned(),
+            name: name_of(&path),
+            path: Some(path),
+            size: Some(metadata.len()),
+            stamp: None,
+        })
     }
 
     pub fn can_reopen(&self) -> bool {

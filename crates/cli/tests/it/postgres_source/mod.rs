@@ -4,6 +4,7 @@ mod cursors;
 mod ddl;
 mod full;
 mod gaps;
+mod large;
 mod log;
 mod rights;
 mod slots;

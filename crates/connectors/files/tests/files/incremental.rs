@@ -29,7 +29,11 @@ fn the_stored_format_is_frozen() {
         {"path": "b.jsonl.gz", "absolute": absolute("b.jsonl.gz"), "size": 4, "records": 1, "cut_off": true,
          "sha256": "f5a87ee44707951d7fcb1a67ad3231748194107a4a0de355bf531e24b07b3643"},
     ]});
-    assert_eq!(read.extracted().position, Some(expected));
+    let mut position = read.extracted().position.clone().unwrap();
+    for entry in position["files"].as_array_mut().unwrap() {
+        entry.as_object_mut().unwrap().shift_remove("stamp");
+    }
+    assert_eq!(position, expected);
     folder.read("*", json!({}), Some(&json!({"version": 2, "files": []}))).failed("newer Alluvion");
 }
 
@@ -137,4 +141,21 @@ fn other_changed_options_are_warned_of_once() {
     assert!(reads[1].warned(&["(`date_order`, `trim`)", "--full-refresh"]).is_empty());
     assert!(reads[2].clean().is_empty());
     assert_eq!(reads[2].extracted().position.as_ref().unwrap()["options"], json!({"date_order": "dmy"}));
+}
+
+#[test]
+fn a_stamp_hides_no_change_that_keeps_the_size_and_the_time() {
+    let folder = Folder::new();
+    let path = folder.write("t.csv", "a\n1\n").0.path().join("t.csv");
+    let settle = || std::thread::sleep(std::time::Duration::from_millis(60));
+    settle();
+    let first = folder.read("t.csv", json!({}), None);
+    assert!(first.extracted().position.as_ref().unwrap()["files"][0]["stamp"].is_string());
+    assert!(after(&first, &folder, "t.csv").clean().is_empty());
+
+    let modified = fs::metadata(&path).unwrap().modified().unwrap();
+    folder.write("t.csv", "a\n2\n");
+    fs::File::options().write(true).open(&path).unwrap().set_modified(modified).unwrap();
+    settle();
+    assert_eq!(after(&first, &folder, "t.csv").rows, ["2"]);
 }

@@ -106,7 +106,7 @@ impl Pass<'_, '_> {
     fn by_page(&mut self) -> Result<()> {
         let count = if self.helpers.is_empty() { 1 } else { 4 * (self.helpers.len() as u64 + 1) };
         let bound = |sign: &str, at: u64| {
-            (at % count > 0).then(|| format!("ctid {sign} '({},0)'", self.size.pages * at / count))
+            (!at.is_multiple_of(count)).then(|| format!("ctid {sign} '({},0)'", self.size.pages * at / count))
         };
         let ranges: Vec<String> = (0..count).map(|at| all([bound(">=", at), bound("<", at + 1)])).collect();
         self.read(&ranges)
