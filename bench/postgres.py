@@ -39,7 +39,8 @@ class Server:
         self.control("pg_ctl", "stop", "-w", "-m", mode)
 
     def url(self, database: str = "postgres") -> str:
-        return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
+        # The server trusts everybody, but dlt insists on a password.
+        return f"postgresql://postgres:unused@127.0.0.1:{self.port}/{database}"
 
     def sql(self, *statements: str, database: str = "postgres") -> str:
         command = [program("psql"), "-XAtq", "-v", "ON_ERROR_STOP=1", self.url(database)]
