@@ -1,21 +1,31 @@
-CREATE TEMPORARY TABLE temp.main.alluvion_rows_0 (id BIGINT, _sync_id VARCHAR);
-CREATE TEMPORARY TABLE temp.main.alluvion_rows_1 (_sync_id VARCHAR);
+CREATE TEMPORARY TABLE temp.main.alluvion_rows_0 (id BIGINT, _sync_id VARCHAR USING COMPRESSION zstd);
+CREATE TEMPORARY TABLE temp.main.alluvion_rows_1 (_sync_id VARCHAR USING COMPRESSION zstd);
 -- append to alluvion_rows_0
 -- append to alluvion_rows_1
-DELETE FROM warehouse.main.orders__items AS t
-  WHERE EXISTS (SELECT 1 FROM temp.main.alluvion_rows_1 AS s WHERE s._sync_id = t._sync_id);
-UPDATE warehouse.main.orders__items AS t
+CREATE TEMPORARY TABLE temp.main.alluvion_rest AS SELECT * FROM warehouse.main.orders__items AS t
+  WHERE NOT EXISTS (SELECT 1 FROM temp.main.alluvion_rows_1 AS s WHERE s._sync_id = t._sync_id);
+DELETE FROM warehouse.main.orders__items;
+SELECT CAST(count(*) AS VARCHAR) FROM temp.main.alluvion_rest;
+UPDATE temp.main.alluvion_rest AS t
   SET _sync_deleted = true, _sync_extracted_at = CAST('<time>' AS TIMESTAMP WITH TIME ZONE), _sync_loaded_at = CAST('<time>' AS TIMESTAMP WITH TIME ZONE), _sync_job_id = '<job>'
   WHERE t._sync_deleted IS NOT TRUE AND true;
+INSERT INTO warehouse.main.orders__items (sku, _sync_deleted, _sync_extracted_at, _sync_loaded_at, _sync_job_id, _sync_id, orders__sync_id, _sync_index)
+  SELECT sku, _sync_deleted, _sync_extracted_at, _sync_loaded_at, _sync_job_id, _sync_id, orders__sync_id, _sync_index FROM temp.main.alluvion_rest;
+DROP TABLE temp.main.alluvion_rest;
 SELECT CAST(count(*) AS VARCHAR) FROM warehouse.main.orders AS t
   WHERE t._sync_deleted IS NOT TRUE;
-DELETE FROM warehouse.main.orders AS t
-  WHERE EXISTS (SELECT 1 FROM temp.main.alluvion_rows_0 AS s WHERE s.id = t.id);
-SELECT CAST(count(*) AS VARCHAR) FROM warehouse.main.orders AS t
+CREATE TEMPORARY TABLE temp.main.alluvion_rest AS SELECT * FROM warehouse.main.orders AS t
+  WHERE NOT EXISTS (SELECT 1 FROM temp.main.alluvion_rows_0 AS s WHERE s.id = t.id);
+DELETE FROM warehouse.main.orders;
+SELECT CAST(count(*) AS VARCHAR) FROM temp.main.alluvion_rest;
+SELECT CAST(count(*) AS VARCHAR) FROM temp.main.alluvion_rest AS t
   WHERE t._sync_deleted IS NOT TRUE AND true;
-UPDATE warehouse.main.orders AS t
+UPDATE temp.main.alluvion_rest AS t
   SET _sync_deleted = true, _sync_extracted_at = CAST('<time>' AS TIMESTAMP WITH TIME ZONE), _sync_loaded_at = CAST('<time>' AS TIMESTAMP WITH TIME ZONE), _sync_job_id = '<job>'
   WHERE t._sync_deleted IS NOT TRUE AND true;
+INSERT INTO warehouse.main.orders (id, score, _sync_deleted, _sync_extracted_at, _sync_loaded_at, _sync_job_id, _sync_id)
+  SELECT id, score, _sync_deleted, _sync_extracted_at, _sync_loaded_at, _sync_job_id, _sync_id FROM temp.main.alluvion_rest;
+DROP TABLE temp.main.alluvion_rest;
 -- append to main.orders
 -- append to main.orders__items
 DROP TABLE temp.main.alluvion_rows_0;
