@@ -119,10 +119,12 @@ ITEM_VALUES = f"c.sku, c.name, c.qty, {cents('c.price')}"
 DISCOUNT_VALUES = f"c.code, {cents('c.amount')}"
 
 
-def expect_of_alluvion(place: Place, expected: Digests) -> None:
+def expect_of_alluvion(place: Place, edition: Edition) -> None:
     def children(table: str) -> str:
         return f"orders__{table} c join orders o on c.orders__sync_id = o._sync_id where not c._sync_deleted"
 
+    expected = edition.alone
+    place.expect(edition.merged[0], ROOT_VALUES, "orders")
     place.expect(expected[0], ROOT_VALUES, "orders where not _sync_deleted")
     place.expect(expected[1], f"o.id, c._sync_index, {ITEM_VALUES}", children("items"))
     place.expect(

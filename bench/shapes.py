@@ -45,6 +45,8 @@ def small_merge(site: Site, kind: str, count: int) -> Iterator[tuple[str, Run]]:
         expect_numbers(place, (number + edition for number in changed), 'c."of"', parts)
     yield f"merging {CHANGED:,} rows into {count:,} with children", median(runs)
     yield "a run with nothing new", median([run() for _ in range(5)])
+    last_job = "_alluvion.job_tables where job_id = (select max(job_id) from _alluvion.jobs)"
+    expect_numbers(place, iter([0, 0]), "rows_read", last_job)
 
 
 def many_tables(site: Site, kind: str, count: int) -> Iterator[tuple[str, Run]]:

@@ -57,7 +57,7 @@ class Nested:
             runs.append(
                 measure([ALLUVION, "sync", str(edition.path), place.address, "--table=orders", "--key=id", *flags])
             )
-            orders.expect_of_alluvion(place, edition.alone)
+            orders.expect_of_alluvion(place, edition)
         return runs
 
     def dlt(self) -> list[Run]:
@@ -158,7 +158,11 @@ class Log:
             measure(command)
             return lambda: measure(command)
 
-        return self.trial(set_up, "wide where not _sync_deleted")
+        runs = self.trial(set_up, "wide where not _sync_deleted")
+        flagged = self.site.server.sql("select count(*) from wide where _sync_deleted", database="warehouse")
+        if int(flagged) != self.changes // 10:
+            raise SystemExit(f"{flagged} rows are flagged as deleted, not {self.changes // 10}")
+        return runs
 
     def pipelinewise(self) -> list[Run]:
         def set_up(_source: Place, _place: Place) -> Callable[[], Run]:
@@ -187,7 +191,11 @@ class Log:
             command += ["--option=proto_version=1", "--option=publication_names=decoded", "--fsync-interval=0"]
             return lambda: measure([*command, f"--endpos={server.sql('select pg_current_wal_lsn()')}"])
 
-        return self.trial(set_up, None)
+        runs = self.trial(set_up, None)
+        decoded = server.sql("select total_txns from pg_stat_replication_slots where slot_name = 'decoded'")
+        if int(decoded) < self.changes // wide.CHANGES_A_TRANSACTION:
+            raise SystemExit(f"the baseline decoded only {decoded} transactions")
+        return runs
 
 
 Workload = Nested | Copy | Log

@@ -116,6 +116,8 @@ pub struct LoadPlan {
     pub sweep: bool,
     /// The parts that the load has rows for.
     pub parts: Vec<Part>,
+    /// How many rows it has gathered for each table of the catalog, outdated versions included.
+    pub rows: Vec<u64>,
     /// The root's columns of which [`Part::Unsent`] speaks.
     pub unsent_columns: Vec<String>,
     /// Columns to set to null in every row, by table and column name.
@@ -194,14 +196,14 @@ pub struct Adjustment {
 
 /// A run of rows for one table. It is taken to its end, unless there is an error.
 pub struct Batches<'a> {
-    /// For all of a table's rows at once: there are no more than this, and usually as many.
-    pub most_rows: Option<u64>,
+    /// Set for all of a table's rows at once, if their order means nothing. There are no more, and usually as many.
+    pub unordered_rows: Option<u64>,
     pub stream: Box<dyn Iterator<Item = Result<RecordBatch>> + 'a>,
 }
 
 impl From<RecordBatch> for Batches<'_> {
     fn from(batch: RecordBatch) -> Self {
-        Self { most_rows: None, stream: Box::new(std::iter::once(Ok(batch))) }
+        Self { unordered_rows: None, stream: Box::new(std::iter::once(Ok(batch))) }
     }
 }
 

@@ -56,17 +56,6 @@ pub struct Prepared {
     events: Vec<Event>,
 }
 
-impl Prepared {
-    /// How many rows have been gathered for each table of the catalog.
-    pub fn rows(&self) -> Vec<u64> {
-        let mut rows = vec![0; self.plan.head.catalog.tables.len()];
-        for (placement, shape) in self.placements.iter().zip(&self.pending.shape.tables) {
-            placement.iter().for_each(|placement| rows[placement.table] = shape.rows);
-        }
-        rows
-    }
-}
-
 impl<'a> Loader<'a> {
     pub fn new(sync: Option<&'a str>, name: &'a TableName, rules: &'a Rules<'a>) -> Self {
         let standing =
@@ -132,7 +121,11 @@ impl<'a> Loader<'a> {
             Some((field, catalog.root().columns[place].name.clone()))
         };
         let (unsent_fields, unsent_columns) = pending.tally.unsent_fields.iter().filter_map(column_of).unzip();
-        let plan = self.plan(context, catalog, ending, &pending, unsent_columns);
+        let mut rows = vec![0; catalog.tables.len()];
+        for (placement, shape) in placements.iter().zip(&pending.shape.tables) {
+            placement.iter().for_each(|placement| rows[placement.table] = shape.rows);
+        }
+        let plan = self.plan(context, catalog, ending, &pending, unsent_columns, rows);
         Ok(Prepared { plan, pending, reduced, placements, mode: self.table.mode, unsent_fields, events })
     }
 
@@ -184,7 +177,7 @@ impl<'a> Loader<'a> {
             ));
         }
 
-        let mut read = load.rows();
+        let mut read = load.plan.rows.clone();
         read[0] = tally.read;
         for (at, applied) in applied.counts.into_iter().enumerate() {
             let name = catalog.name_of(at);
@@ -267,6 +260,7 @@ impl<'a> Loader<'a> {
         ending: Ending,
         pending: &Pending,
         unsent_columns: Vec<String>,
+        rows: Vec<u64>,
     ) -> LoadPlan {
         let (table, Standing { head, cleanup, keys_are_new, .. }) = (self.table, &self.standing);
         let mut feeds = head.feeds.clone();
@@ -311,6 +305,7 @@ impl<'a> Loader<'a> {
             keys_are_new: *keys_are_new,
             sweep: (ending.sweep || pending.tally.truncated_at.is_some()) && !keys_are_new,
             parts: parts.into_iter().filter(is_needed).collect(),
+            rows,
             unsent_columns,
             cleared_columns: columns,
             cleared_tables: tables,

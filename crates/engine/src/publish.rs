@@ -42,7 +42,7 @@ pub fn publish(
         let mut records = Vec::new();
         for (at, (loader, prepared)) in loads.iter_mut().enumerate() {
             culprit = Some(*loader);
-            let (table, total) = (loaders[*loader].name, prepared.rows().iter().sum());
+            let (table, total) = (loaders[*loader].name, prepared.plan.rows.iter().sum());
             let mut report = |phase, rows| {
                 progress(Progress { table, phase, rows, done: rows, total: Some(total), events: &[] });
                 options.stop.check()
@@ -96,9 +96,8 @@ fn write_parts(
     load: &mut dyn Load,
     progress: &mut dyn FnMut(u64) -> Result<()>,
 ) -> Result<()> {
-    let rows = prepared.rows();
     let Prepared { plan, pending, reduced, placements, mode, unsent_fields, .. } = prepared;
-    let catalog = &plan.head.catalog;
+    let (catalog, rows) = (&plan.head.catalog, &plan.rows);
     let finisher = Finisher::new(Settled {
         catalog,
         placements,
@@ -110,7 +109,7 @@ fn write_parts(
     });
     let holding = |part: usize| pending.shape.tables[0].fields.iter().position(|field| field.key_part == Some(part));
     let key = (0..).zip(catalog.root().key_columns()).filter_map(|(part, column)| Some((holding(part)?, column)));
-    let (key, passes): (Vec<_>, _) = (key.collect(), Pass::all(catalog, parts, &rows));
+    let (key, passes): (Vec<_>, _) = (key.collect(), Pass::all(catalog, parts, rows));
     let (spool, reduced, unsent_fields) = (&mut pending.spool, &*reduced, &*unsent_fields);
     std::thread::scope(|scope| {
         let (sender, batches) = crossbeam_channel::bounded(QUEUE);
@@ -130,13 +129,14 @@ fn write_parts(
         });
         let (mut batches, mut written) = (batches.into_iter().peekable(), 0);
         while let Some((part, table, is_long_run, first)) = batches.next() {
-            let most_rows = is_long_run.then(|| rows[table]);
+            // Without a key, the order of its rows may be all that a file has.
+            let unordered_rows = (is_long_run && !catalog.root().key.is_empty()).then(|| rows[table]);
             let mut next = || batches.next_if(|next| (next.0, next.1) == (part, table));
             let stream = std::iter::once(first).chain(std::iter::from_fn(|| Some(next()?.3))).map(|batch| {
                 written += if part == Part::Rows { batch.num_rows() as u64 } else { 0 };
                 progress(written).map(|()| batch)
             });
-            load.write(part, table, Batches { most_rows, stream: Box::new(stream) })?;
+            load.write(part, table, Batches { unordered_rows, stream: Box::new(stream) })?;
         }
         finishing.join().unwrap_or_else(|_| Err(Error::bug("the thread that finishes rows ended early")))
     })

@@ -53,6 +53,11 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &dyn Sour
     if let Some(gap) = loader.standing.gap.clone().filter(|_| position.is_some()) {
         loader.warn_of_gap(&gap);
     }
+    if resumes && table.extract == Extract::Full {
+        loader.warn(
+            "the first load goes on where it stopped; the next run brings its earlier rows up to date".to_owned(),
+        );
+    }
     let feed = loader.feed();
 
     // Only a source that gives each key once, in order, can say how far a first load has come.

@@ -159,7 +159,7 @@ fn commit(context: &mut JobContext<'_>, loader: &mut Loader<'_>, load: Prepared)
 
 /// The transaction is never committed.
 fn compare(context: &mut JobContext<'_>, loader: &Loader<'_>, prepared: &mut Prepared) -> Result<Applied> {
-    let (plans, total) = ([prepared.plan.clone()], prepared.rows().iter().sum());
+    let (plans, total) = ([prepared.plan.clone()], prepared.plan.rows.iter().sum());
     let (options, destination, progress) = (context.options, &mut *context.destination, &mut *context.progress);
     let takes_text = destination.limits().native_types.is_some();
     let mut report = |phase, rows| {

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 
 use crate::database::Database;
 use crate::plan::{Count, Planner, Purpose, Statement, Stored, StoredTable};
-use crate::{comparison, journal, state};
+use crate::{Relation, comparison, journal, state};
 
 pub struct SqlTransaction<'a> {
     database: Database<'a>,
@@ -58,7 +58,13 @@ fn inspect(database: &mut Database<'_>, plan: &LoadPlan) -> Result<Stored> {
     for name in (0..catalog.tables.len()).map(|table| catalog.name_of(table)) {
         tables.push(match database.columns(&name)? {
             Some(columns) => {
-                Some(StoredTable { columns, fittings: database.with(|connection| connection.fittings(&name))? })
+                let fittings = database.with(|connection| connection.fittings(&name))?;
+                let count = format!(
+                    "SELECT CAST(count(*) AS VARCHAR) FROM {}",
+                    database.dialect.relation(&Relation::Stored(name))
+                );
+                let rows = (plan.sweep && database.dialect.empties_to_sweep()).then(|| database.query_number(&count));
+                Some(StoredTable { columns, fittings, rows: rows.transpose()? })
             }
             None => None,
         });
@@ -180,7 +186,7 @@ impl SqlLoad<'_, '_> {
 }
 
 impl Load for SqlLoad<'_, '_> {
-    fn write(&mut self, part: Part, table: usize, Batches { most_rows, stream }: Batches<'_>) -> Result<()> {
+    fn write(&mut self, part: Part, table: usize, Batches { unordered_rows, stream }: Batches<'_>) -> Result<()> {
         if part == Part::Rejected {
             for batch in stream {
                 let batch = batch?;
@@ -199,7 +205,7 @@ impl Load for SqlLoad<'_, '_> {
             Ok(batch.project(&(0..batch.num_columns()).filter(is_needed).collect::<Vec<_>>())?)
         };
         let stream = Box::new(stream.map(move |batch| needed_of(batch?)));
-        let adjusted = self.database.append(&inlet, Batches { most_rows, stream })?;
+        let adjusted = self.database.append(&inlet, Batches { unordered_rows, stream })?;
         // Keys come again with their rows.
         adjusted.into_iter().filter(|_| part != Part::Keys).for_each(|adjustment| self.note(table, adjustment));
         Ok(())

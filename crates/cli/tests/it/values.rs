@@ -217,3 +217,11 @@ fn a_declared_array_stays_an_array_and_can_become_text() {
     folder.pipe(records(&["1"]), APPEND).exits(0);
     assert_eq!(column(&folder), json!(["VARCHAR", [r#"[["a\"\n",null],[]]"#, "1"]]));
 }
+
+#[test]
+fn a_large_file_without_a_key_keeps_its_order() {
+    let folder = Folder::new();
+    let lines: String = (0..130_000).map(|number| format!("{number}\n")).collect();
+    folder.write("t.csv", format!("n\n{lines}")).ok("sync t.csv warehouse.duckdb");
+    assert_eq!(folder.rows("select count(*) from t where n = rowid"), json!([[130_000]]));
+}

@@ -22,6 +22,8 @@ use crate::intervals;
 
 const FUNCTION: &str = "alluvion_rows";
 const ROW_GROUP: u64 = 122_880;
+/// Each thread needs memory for every column.
+const MOST_SHARED_COLUMNS: usize = 200;
 const CHUNK: u64 = 2048;
 /// Each flush is a statement to plan, but the appender cannot spill what it holds.
 const MOST_UNFLUSHED: usize = 4 << 20;
@@ -29,10 +31,10 @@ const MOST_UNFLUSHED: usize = 4 << 20;
 const QUEUE: usize = 4;
 
 /// The runs under way, by the numbers that statements call them by.
-static FEEDS: Mutex<BTreeMap<u64, Arc<Feed>>> = Mutex::new(BTreeMap::new());
-static NEXT_FEED: AtomicU64 = AtomicU64::new(0);
+static RUNS: Mutex<BTreeMap<u64, Arc<Run>>> = Mutex::new(BTreeMap::new());
+static NEXT_RUN: AtomicU64 = AtomicU64::new(0);
 
-struct Feed {
+struct Run {
     schema: SchemaRef,
     rows: Mutex<Rows>,
 }
@@ -48,29 +50,32 @@ struct Rows {
 }
 
 pub fn register(connection: &Connection) -> Result<()> {
-    connection.register_table_function::<Feed>(FUNCTION).map_err(classify)
+    connection.register_table_function::<Run>(FUNCTION).map_err(classify)
 }
 
 pub fn append(
     connection: &mut Connection,
     dialect: &DuckDialect,
     relation: &Relation,
-    Batches { most_rows, stream }: Batches<'_>,
+    Batches { unordered_rows, stream }: Batches<'_>,
 ) -> Result<()> {
     let mut batches = stream.map(|batch| intervals::as_text(batch?));
     let Some(first) = batches.next().transpose()? else { return Ok(()) };
     let (schema, mut batches) = (first.schema(), std::iter::once(Ok(first)).chain(batches));
-    let Some(most_rows) = most_rows.filter(|rows| *rows > ROW_GROUP) else {
+    let Some(unordered_rows) =
+        unordered_rows.filter(|rows| *rows > ROW_GROUP && schema.fields().len() <= MOST_SHARED_COLUMNS)
+    else {
         return with_appender(connection, dialect, relation, &schema, batches);
     };
     let (sender, receiver) = crossbeam_channel::bounded(QUEUE);
-    let rows = Rows { batches: receiver, rest_of_batch: None, unclaimed: most_rows, claims: HashMap::new(), given: 0 };
-    let feed = Arc::new(Feed { schema, rows: Mutex::new(rows) });
+    let rows =
+        Rows { batches: receiver, rest_of_batch: None, unclaimed: unordered_rows, claims: HashMap::new(), given: 0 };
+    let run = Arc::new(Run { schema, rows: Mutex::new(rows) });
     std::thread::scope(|scope| {
         let inserting = scope.spawn(move || {
-            let result = insert(connection, dialect, relation, &feed);
-            // DuckDB may hold on to the feed, and the sender must not wait for it.
-            lock(&feed.rows).batches = crossbeam_channel::never();
+            let result = insert(connection, dialect, relation, &run);
+            // DuckDB may hold on to the run, and the sender must not wait for it.
+            lock(&run.rows).batches = crossbeam_channel::never();
             result
         });
         let ended = || Error::bug("DuckDB has stopped taking rows");
@@ -80,21 +85,21 @@ pub fn append(
     })
 }
 
-fn insert(connection: &Connection, dialect: &DuckDialect, relation: &Relation, feed: &Arc<Feed>) -> Result<()> {
-    let number = NEXT_FEED.fetch_add(1, Ordering::Relaxed);
-    let columns = feed.schema.fields().iter().map(|field| dialect.quote(field.name())).collect::<Vec<_>>().join(", ");
+fn insert(connection: &Connection, dialect: &DuckDialect, relation: &Relation, run: &Arc<Run>) -> Result<()> {
+    let number = NEXT_RUN.fetch_add(1, Ordering::Relaxed);
+    let columns = run.schema.fields().iter().map(|field| dialect.quote(field.name())).collect::<Vec<_>>().join(", ");
     let sql = format!("INSERT INTO {} ({columns}) FROM {FUNCTION}({number})", dialect.relation(relation));
     connection.execute_batch("SET preserve_insertion_order = false").map_err(classify)?;
-    lock(&FEEDS).insert(number, Arc::clone(feed));
+    lock(&RUNS).insert(number, Arc::clone(run));
     let inserted = connection.execute(&sql, []).map_err(classify);
-    lock(&FEEDS).remove(&number);
-    let (inserted, mut rows) = (inserted? as u64, lock(&feed.rows));
+    lock(&RUNS).remove(&number);
+    let (inserted, mut rows) = (inserted? as u64, lock(&run.rows));
     connection.execute_batch("RESET preserve_insertion_order").map_err(classify)?;
     if inserted != rows.given {
         return Err(Error::bug(format!("DuckDB took {inserted} of {} rows", rows.given)));
     }
     // A task that moves to another thread leaves its claim behind.
-    with_appender(connection, dialect, relation, &feed.schema, std::iter::from_fn(|| rows.take(u64::MAX)).map(Ok))
+    with_appender(connection, dialect, relation, &run.schema, std::iter::from_fn(|| rows.take(u64::MAX)).map(Ok))
 }
 
 fn with_appender(
@@ -152,7 +157,7 @@ impl Rows {
 
 type Outcome<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-impl VTab for Feed {
+impl VTab for Run {
     type InitData = ();
     type BindData = Arc<Self>;
 
@@ -161,11 +166,11 @@ impl VTab for Feed {
     }
 
     fn bind(bind: &BindInfo) -> Outcome<Arc<Self>> {
-        let feed = lock(&FEEDS).get(&bind.get_parameter(0).to_int64().unsigned_abs()).cloned().ok_or("no such rows")?;
-        for (at, field) in feed.schema.fields().iter().enumerate() {
+        let run = lock(&RUNS).get(&bind.get_parameter(0).to_int64().unsigned_abs()).cloned().ok_or("no such rows")?;
+        for (at, field) in run.schema.fields().iter().enumerate() {
             bind.add_result_column(&format!("c{at}"), to_duckdb_logical_type(field.data_type())?);
         }
-        Ok(feed)
+        Ok(run)
     }
 
     fn init(init: &InitInfo) -> Outcome<()> {

@@ -18,6 +18,10 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// DuckDB 1.4 cannot open a file in the format of 2.0.
 const STORAGE_VERSION: &str = "v1.4.0";
 
+/// Of a new file. DuckDB holds a block in memory for each column that it writes, so with its default of 256 KiB, a
+/// thousand columns would not fit.
+const BLOCK_BYTES: usize = 64 << 10;
+
 pub struct OpenFile {
     pub connection: Connection,
     path: PathBuf,
@@ -91,6 +95,7 @@ fn config(mode: AccessMode, settings: &Settings, spill: &SpillFolder) -> Result<
         ("memory_limit", format!("{}B", settings.memory.0)),
         ("temp_directory", spill.path().to_string_lossy().into_owned()),
         ("storage_compatibility_version", STORAGE_VERSION.to_owned()),
+        ("default_block_size", BLOCK_BYTES.to_string()),
         ("autoinstall_known_extensions", "false".to_owned()),
         ("threads", threads(settings).to_string()),
     ];

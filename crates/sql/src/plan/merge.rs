@@ -67,8 +67,10 @@ impl Planner<'_> {
         if sweeps && table == 0 {
             statements.push(self.count_live(Count::LiveBefore));
         }
-        // The rows without a new version: in the table itself, or set aside while it is emptied.
-        let empties = sweeps && self.takes_keys_first() && self.dialect.empties_to_sweep();
+        // The rows without a new version: in the table itself, or set aside while it is emptied. That must
+        // not cost more than the load does, however many flagged rows the table has gathered.
+        let stored_rows = self.stored.tables[table].as_ref().and_then(|stored| stored.rows);
+        let empties = self.takes_keys_first() && stored_rows.is_some_and(|stored| stored <= 2 * self.load.rows[table]);
         let rest = if empties {
             self.dialect.relation(&Relation::Temporary("alluvion_rest".to_owned()))
         } else {
@@ -123,10 +125,9 @@ impl Planner<'_> {
 
     fn store_flagged(&self) -> Vec<Statement> {
         let (target, stage) = (self.target(0), self.stage(Part::Flagged, 0));
-        let was_flagged =
-            format!("SELECT 1 FROM {target} AS t WHERE {} AND NOT ({})", self.same_row(0), self.is_live(0));
-        let mut statements =
-            vec![count(Count::NewlyFlagged, &format!("{stage} AS s WHERE NOT EXISTS ({was_flagged})"))];
+        // An unknown key counts too. NOT EXISTS would let stale statistics of the flag choose a quadratic plan.
+        let pairs = format!("{stage} AS s LEFT JOIN {target} AS t ON {}", self.same_row(0));
+        let mut statements = vec![count(Count::NewlyFlagged, &format!("{pairs} WHERE {}", self.is_live(0)))];
         for table in self.tables().rev() {
             if table > 0 {
                 statements.push(self.delete(table, &self.descends_from(table, &stage, "true")));

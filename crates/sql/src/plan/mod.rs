@@ -80,6 +80,8 @@ pub struct Stored {
 pub struct StoredTable {
     pub columns: Vec<StoredColumn>,
     pub fittings: Fittings,
+    /// Counted only if a sweep might [empty](Dialect::empties_to_sweep) the table.
+    pub rows: Option<u64>,
 }
 
 pub struct Planner<'a> {
