@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
+use crate::value::is_plain_whole;
+
 /// A key that is one whole number: that number, after eight zero bytes. Any other: the start of its hash.
 pub type RootId = [u8; 16];
 
@@ -29,7 +31,7 @@ pub fn digest(encoded: &str) -> RootId {
 
 /// A number stays one, so that ids are short and come in the source's order, which indexes and compression reward.
 pub fn of_key(encoded: &str) -> RootId {
-    let is_plain = |text: &&str| text.len() <= MOST_DIGITS && matches!(text.as_bytes(), b"0" | [b'1'..=b'9', ..]);
+    let is_plain = |text: &&str| text.len() <= MOST_DIGITS && is_plain_whole(text);
     let number =
         encoded.split_once(':').map(|(_, text)| text).filter(is_plain).and_then(|text| text.parse::<u64>().ok());
     number.map_or_else(|| digest(encoded), |number| u128::from(number).to_be_bytes())

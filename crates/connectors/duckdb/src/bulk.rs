@@ -113,15 +113,15 @@ fn with_appender(
     let columns: Vec<&str> = schema.fields().iter().map(|field| field.name().as_str()).collect();
     let mut appender =
         connection.appender_with_columns_to_catalog_and_db(table, catalog, schema_name, &columns).map_err(classify)?;
-    let (mut bytes, mut cells) = (0, 0);
+    let mut unflushed = 0;
     for batch in batches {
         let batch = batch?;
-        cells += batch.num_rows() * batch.num_columns();
-        bytes +=
-            batch.columns().iter().filter_map(|column| column.to_data().get_slice_memory_size().ok()).sum::<usize>();
+        let bytes = batch.columns().iter().filter_map(|column| column.to_data().get_slice_memory_size().ok());
+        // A flag is a bit in Arrow, but a byte in DuckDB.
+        unflushed += bytes.sum::<usize>() + batch.num_rows() * batch.num_columns();
         appender.append_record_batch(batch).map_err(classify)?;
-        if bytes + cells > MOST_UNFLUSHED {
-            (bytes, cells) = (0, 0);
+        if unflushed > MOST_UNFLUSHED {
+            unflushed = 0;
             appender.flush().map_err(classify)?;
         }
     }

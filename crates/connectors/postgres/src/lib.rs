@@ -2,6 +2,7 @@
 
 pub mod client;
 pub mod destination;
+mod format;
 mod source;
 pub mod types;
 

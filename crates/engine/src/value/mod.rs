@@ -16,6 +16,7 @@ use alluvion_core::{Extent, Form, Profile, Scalar, Type};
 
 pub use from_arrow::{Leaf, profile_of_array};
 use number::Number;
+pub use number::is_plain_whole;
 pub use order::Ordered;
 pub use settle::{Settled, settle};
 use time::Moment;

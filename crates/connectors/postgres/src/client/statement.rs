@@ -42,6 +42,11 @@ impl Client {
         Ok(rows)
     }
 
+    /// The values of a query of one column, without its nulls.
+    pub fn values(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<impl Iterator<Item = String> + use<>> {
+        Ok(self.query(sql, parameters)?.into_iter().flatten().flatten())
+    }
+
     /// Runs one statement, and hands over its rows as they arrive. An error of `each` breaks the connection.
     pub fn stream(&mut self, sql: &str, mut each: impl FnMut(Row) -> Result<()>) -> Result<()> {
         self.request(sql, |output| write_with_parameters(sql, &[], output))?;

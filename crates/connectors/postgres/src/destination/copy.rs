@@ -12,10 +12,9 @@ use super::dialect::relation_name;
 use super::encode::{Encoder, Output};
 use super::text;
 use crate::client::{Client, CopyIn, quote_name};
+use crate::format::COPY_HEADER;
 use crate::types::Kind;
 
-/// The signature, no flags and no extension.
-const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 const TRAILER: [u8; 2] = (-1_i16).to_be_bytes();
 /// The server works on one chunk while the next is encoded.
 const CHUNK: usize = 128 << 10;
@@ -92,7 +91,7 @@ impl<'c> Copy<'c> {
         let (names, freeze) = (list(fields, |field| quote_name(field.name)), if freezes { ", FREEZE" } else { "" });
         let stream = client.copy_in(&format!("COPY {table} ({names}) FROM STDIN (FORMAT binary{freeze})"))?;
         let mut output = Output::default();
-        output.put(HEADER);
+        output.put(COPY_HEADER);
         Ok(Self { stream, output, rows: 0, adjusted: Vec::new() })
     }
 

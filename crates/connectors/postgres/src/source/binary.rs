@@ -14,12 +14,8 @@ use arrow_buffer::IntervalMonthDayNano;
 use jiff::Timestamp;
 
 use super::spelling;
+use crate::format::{DAY_MICROS, EPOCH_DAYS, EPOCH_MICROS};
 use crate::types::{Kind, PgType};
-
-/// Postgres counts from 2000, and Arrow from 1970.
-const EPOCH_DAYS: i32 = 10_957;
-const DAY_MICROS: i64 = 86_400_000_000;
-pub const EPOCH_MICROS: i64 = EPOCH_DAYS as i64 * DAY_MICROS;
 
 pub enum Builder {
     Bool(BooleanBuilder),

@@ -47,12 +47,12 @@ const RELATIONS: &str = "\
 
 /// The rows of a query, each read by its columns' names.
 pub fn records<T: DeserializeOwned>(client: &mut Client, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<T>> {
-    let rows = client.query(&format!("SELECT row_to_json(record) FROM ({sql}) AS record"), parameters)?;
+    let rows = client.values(&format!("SELECT row_to_json(record) FROM ({sql}) AS record"), parameters)?;
     let read = |json: String| {
         serde_json::from_str(&json)
             .map_err(|error| Error::system(format!("Postgres's catalog cannot be read: {error}")))
     };
-    rows.into_iter().flatten().flatten().map(read).collect()
+    rows.map(read).collect()
 }
 
 /// The one row of a query.

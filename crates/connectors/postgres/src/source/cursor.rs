@@ -56,7 +56,7 @@ pub fn open_transactions(client: &mut Client) -> Result<Vec<String>> {
                  AND backend_type IS DISTINCT FROM 'autovacuum worker' \
                UNION SELECT 'prepared' FROM pg_prepared_xacts WHERE database = current_database() \
                UNION SELECT 'standby ' || pg_snapshot_xmin(pg_current_snapshot()) WHERE pg_is_in_recovery()";
-    Ok(client.query(sql, &[])?.into_iter().flatten().flatten().collect())
+    Ok(client.values(sql, &[])?.collect())
 }
 
 /// Views and queries have no transaction ids, by which a row that was appended before is told from a new one.
@@ -174,14 +174,7 @@ impl Cursor<'_> {
                 self.from,
                 MOST_SEEN + 1
             );
-            next.seen = self
-                .client
-                .query(&sql, &[])?
-                .into_iter()
-                .flatten()
-                .flatten()
-                .filter_map(|id| id.parse().ok())
-                .collect();
+            next.seen = self.client.values(&sql, &[])?.filter_map(|id| id.parse().ok()).collect();
         }
         // Rows that cannot be noted as seen will be read again, which only a merge can bear.
         if next.seen.len() > MOST_SEEN && appends {
@@ -214,7 +207,7 @@ impl Cursor<'_> {
         };
         let is_new = so_far.as_ref().map(|so_far| format!("AND {name} >= {}", quote_text(so_far))).unwrap_or_default();
         let sql = format!("SELECT {name} FROM {} WHERE {is_sound} {is_new} ORDER BY {name} DESC LIMIT 1", self.from);
-        Ok(self.client.query(&sql, &[])?.into_iter().flatten().flatten().next().or_else(|| so_far.clone()))
+        Ok(self.client.values(&sql, &[])?.next().or_else(|| so_far.clone()))
     }
 
     /// A row is in the window if any of its cursor's columns has reached its floor, or if all are null.

@@ -8,11 +8,11 @@ use serde::Deserialize;
 use super::catalog::{self, Relation};
 use super::rows::{Column, Rows};
 use crate::client::{Client, Config, quote_name, quote_text};
+use crate::format::COPY_HEADER;
 
 const MOST_CONNECTIONS: usize = 4;
 /// A smaller table is not worth another connection.
 const PARALLEL_FROM_BYTES: u64 = 16 << 20;
-const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 /// Before this, a range of pages is found by scanning the whole table.
 const HAS_PAGE_RANGES: u32 = 140_000;
 
@@ -91,8 +91,7 @@ impl Scan<'_> {
     /// behind an ALTER TABLE that waits for us.
     fn helpers(&mut self) -> Result<Vec<Client>> {
         let count = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_CONNECTIONS);
-        let snapshot =
-            self.client.query("SELECT pg_export_snapshot()", &[])?.into_iter().flatten().flatten().collect::<String>();
+        let snapshot = self.client.values("SELECT pg_export_snapshot()", &[])?.collect::<String>();
         let join = |_| {
             let mut client = Client::connect(self.config, self.output.stop()).ok()?;
             begin(&mut client, self.relation, "NOWAIT").ok()?;
@@ -196,7 +195,7 @@ fn copy(
     let damaged = || Error::system("Postgres sent a row that cannot be read");
     let mut received = 0;
     let sent = client.copy_out(sql, &mut |message| {
-        let message = if received == 0 { message.strip_prefix(HEADER).unwrap_or(message) } else { message };
+        let message = if received == 0 { message.strip_prefix(COPY_HEADER).unwrap_or(message) } else { message };
         let (count, mut rest) = message.split_first_chunk().ok_or_else(damaged)?;
         let Ok(count) = usize::try_from(i16::from_be_bytes(*count)) else { return Ok(()) };
         if count != rows.columns.len() {

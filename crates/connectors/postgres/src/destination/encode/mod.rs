@@ -14,13 +14,12 @@ use arrow_array::{Array, ArrayRef, ArrowPrimitiveType};
 use arrow_buffer::{IntervalMonthDayNano, NullBuffer};
 use arrow_schema::DataType;
 
+use crate::format::{EPOCH_DAYS, EPOCH_MICROS};
 use crate::types::{Kind, PgType};
 
 const NUL_RULE: &str = "held a NUL character, which Postgres cannot store; it became U+FFFD";
 
-/// Postgres counts from the year 2000. Its ranges start in 4714 BC, and end after the years 5874897 and 294276.
-const EPOCH_DAYS: i32 = 10_957;
-const EPOCH_MICROS: i64 = 946_684_800_000_000;
+/// Postgres's ranges start in 4714 BC, and end after the years 5874897 and 294276.
 const DAYS: std::ops::Range<i32> = -2_451_545..2_145_031_949;
 const MICROS: std::ops::Range<i64> = -211_813_488_000_000_000..9_223_371_331_200_000_000;
 

@@ -63,8 +63,12 @@ impl<'a> Changes<'a> {
     /// Keeps what the log shows of the table with its position, until the catalog is looked at.
     pub fn trace(&mut self, output: &mut dyn LogOutput, is_news: impl FnOnce(&mut Signature) -> bool) {
         if is_news(&mut self.copy.signature) {
-            output.move_table(self.place, self.position_with(self.copy.signature.clone()));
+            self.store_position(output);
         }
+    }
+
+    fn store_position(&self, output: &mut dyn LogOutput) {
+        output.move_table(self.place, self.position_with(self.copy.signature.clone()));
     }
 
     pub fn bytes(&self) -> usize {
@@ -181,15 +185,9 @@ impl<'a> Changes<'a> {
                            unchanged ones out; REPLICA IDENTITY FULL on the source table prevents that";
             context.output.warn(self.place, message.to_owned());
         } else if is_overlapping {
-            let now = context
-                .client
-                .query("SELECT pg_current_wal_insert_lsn()", &[])?
-                .into_iter()
-                .flatten()
-                .flatten()
-                .collect::<String>();
+            let now = context.client.values("SELECT pg_current_wal_insert_lsn()", &[])?.collect::<String>();
             self.copy.overlaps_until = Some(Lsn::try_from(now).map_err(Error::system)?);
-            context.output.move_table(self.place, self.position_with(self.copy.signature.clone()));
+            self.store_position(context.output);
         }
         Ok(())
     }

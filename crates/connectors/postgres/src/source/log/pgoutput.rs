@@ -2,7 +2,7 @@
 
 use alluvion_core::{Error, Result};
 
-use crate::source::binary::EPOCH_MICROS;
+use crate::format::EPOCH_MICROS;
 use crate::source::snapshot::Lsn;
 
 #[derive(Debug, Clone, Copy, PartialEq)]

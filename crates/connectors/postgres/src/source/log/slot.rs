@@ -120,7 +120,7 @@ impl Slot {
 pub fn long_writers(client: &mut Client) -> Result<Option<String>> {
     let sql = "SELECT string_agg(pid::text, ', ') FROM pg_stat_activity \
                WHERE backend_xid IS NOT NULL AND coalesce(xact_start < now() - interval '2 s', true)";
-    let pids = client.query(sql, &[])?.into_iter().flatten().flatten().next();
+    let pids = client.values(sql, &[])?.next();
     Ok(pids.map(|pids| format!("waiting for the open transactions of the source's processes {pids} to end")))
 }
 
