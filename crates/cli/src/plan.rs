@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use alluvion_core::{
-    Catalog, Class, Destination, Error, Extract, Extracted, Log, Output, Position, Source, SourceTable, Stop, Streams,
-    Table,
+    Catalog, Class, Destination, Error, Extract, Extracted, Log, Output, Position, Renamed, Source, SourceTable, Stop,
+    Streams, Table,
 };
 use alluvion_engine::{RunOptions, SyncSpec};
 use alluvion_singer::Tap;
@@ -184,17 +184,16 @@ impl Plan {
         }
     }
 
-    /// Like [`Self::blame`], for the engine's errors, each of which starts with its destination table.
+    /// Like [`Self::blame`], for the engine's errors, which know their destination tables.
     pub fn blame_all(&self, errors: Vec<Error>, destination: &mut dyn Destination) -> Vec<Failure> {
         if errors.is_empty() {
             return Vec::new();
         }
         let names = alluvion_engine::destination_names(&self.spec, destination).unwrap_or_default();
-        let blame =
-            |error: Error| match names.iter().position(|name| error.message.starts_with(&format!("table {name}:"))) {
-                Some(table) => self.blame(table, error),
-                None => error.into(),
-            };
+        let blame = |error: Error| match names.iter().position(|name| error.is_in_table(name)) {
+            Some(table) => self.blame(table, error),
+            None => error.into(),
+        };
         errors.into_iter().map(blame).collect()
     }
 }
@@ -208,7 +207,11 @@ impl Source for Plan {
         let Some(Failure { error, .. }) = self.fault_of(table) else { return Ok(()) };
         // The job stores this message.
         let hint = error.hint.as_deref().map(secrets::in_message);
-        Err(Error { message: secrets::in_message(&error.message), hint, ..*error })
+        Err(Error { message: secrets::in_message(&error.message), hint, ..error.clone() })
+    }
+
+    fn renamed_columns(&self, table: &Table, position: &Position) -> Result<Option<Renamed>, Error> {
+        self.source.get().renamed_columns(table, position)
     }
 
     fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted, Error> {
@@ -255,8 +258,8 @@ fn choose(source: &mut OpenSource, input: &Input, values: &[String]) -> Result<V
 
 fn select(source: &mut OpenSource, input: &Input, values: &[String]) -> Result<Vec<String>> {
     let mut offered = source.get().discover().map_err(|error| input.source.node.blame(error))?;
-    // A view has no log. Named, it is refused; among many, it is passed over.
-    offered.retain(|table| table.has_log || !input.defaults.is_by_log());
+    // A view has no log, and its rows are those of other tables. It is loaded only if it is named.
+    offered.retain(|table| (table.has_log && !table.is_view) || !input.defaults.is_by_log());
     let is_meant = |value: &str, table: &SourceTable| selects(value, &table.name) || selects(value, table.bare_name());
     let is_chosen = |table: &&SourceTable| values.is_empty() || values.iter().any(|value| is_meant(value, table));
     let mut names: Vec<String> = offered.iter().filter(is_chosen).map(|table| table.name.clone()).collect();

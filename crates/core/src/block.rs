@@ -84,9 +84,10 @@ pub struct TypedColumn {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Change {
     Upsert,
-    /// It may carry only the key.
+    /// It may carry only the key, if there is one.
     Delete,
-    /// The old key of a row whose key has changed. The block's next row is the same one under its new key.
+    /// The old key of a row whose key has changed. The block's next row is the same one under its new key. Where
+    /// the table [matches whole rows](crate::Table::matches_whole_rows), the old row of any update.
     Moved,
     /// A key that the source still has, for `reconcile`.
     Present,

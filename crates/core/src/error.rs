@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::{Table, TableName};
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,11 +33,15 @@ pub struct Error {
     pub key: Option<&'static str>,
     /// A transient fault that has had all its tries.
     pub is_final: bool,
+    /// The source table that alone is at fault, where a source works on several at once.
+    pub source_table: Option<Box<str>>,
+    /// The destination table that has failed.
+    pub table: Option<Box<TableName>>,
 }
 
 impl Error {
     pub fn new(class: Class, message: impl Into<String>) -> Self {
-        Self { class, message: message.into(), hint: None, key: None, is_final: false }
+        Self { class, message: message.into(), hint: None, key: None, is_final: false, source_table: None, table: None }
     }
 
     pub fn config(message: impl Into<String>) -> Self {
@@ -79,6 +85,24 @@ impl Error {
     pub fn at_key(mut self, key: &'static str) -> Self {
         self.key = Some(key);
         self
+    }
+
+    /// Marks a fault of one table of a log, so that the other tables go on.
+    #[must_use]
+    pub fn of_table(mut self, table: &Table) -> Self {
+        self.source_table = Some(table.source.name.as_str().into());
+        self
+    }
+
+    /// Names the destination table that has failed, in the message too.
+    #[must_use]
+    pub fn in_table(mut self, table: &TableName) -> Self {
+        self.table = Some(Box::new(table.clone()));
+        self.within(format!("table {table}"))
+    }
+
+    pub fn is_in_table(&self, table: &TableName) -> bool {
+        self.table.as_deref() == Some(table)
     }
 
     /// Puts the place in front of the message.

@@ -7,7 +7,14 @@ use jiff::Timestamp;
 
 use crate::{Block, Position, Result, Stop, Table};
 
+/// An error of `prepare` or `stream` that is [of one table](crate::Error::of_table) takes only that table out of the log.
+/// Both are then called again for the other tables, or for none.
 pub trait Log {
+    /// For each table, why the log cannot carry it, with the remedy; to follow "because". Such a table is loaded in full.
+    fn obstacles(&self, tables: &[&Table]) -> Result<Vec<Option<String>>> {
+        Ok(vec![None; tables.len()])
+    }
+
     /// Makes the source keep the tables' changes from now on, and gives the position to stream from. It fails if
     /// changes after the stored position are lost, unless it may start anew. It can be repeated after a crash.
     fn prepare(&self, setup: &LogSetup<'_>, tell: &mut dyn FnMut(Notice)) -> Result<Position>;
@@ -63,6 +70,19 @@ pub struct Outdated {
     pub position: Position,
 }
 
+/// A search among a table's stored rows. Values are canonical text. Text matches in any case, and with trailing spaces.
+#[derive(Debug, Clone, Copy)]
+pub struct Lookup<'a> {
+    pub fields: &'a [String],
+    /// Each has a value for every one of the fields.
+    pub values: &'a [Vec<String>],
+    pub wanted: &'a [String],
+    /// With more rows than this, there is no answer.
+    pub limit: usize,
+}
+
+pub type TextRows = Vec<Vec<Option<String>>>;
+
 /// The engine's side of a stream. A source passes on any error that it gets here, unchanged.
 pub trait LogOutput {
     /// A table's changes, in the order of the log.
@@ -86,6 +106,15 @@ pub trait LogOutput {
     /// Commits all that has been given, which must end with a transaction of the source. Only if this gives true may
     /// the source be told to forget what lies before the position.
     fn commit(&mut self, position: Position) -> Result<bool>;
+
+    /// Has the engine open the source anew once the stream has ended, and look for renamed columns and changed keys.
+    fn replan(&mut self);
+
+    /// Whether a stream that follows should end at its next look at the catalog.
+    fn is_round_over(&mut self) -> bool;
+
+    /// The wanted fields of the live rows that the destination has committed. None if it cannot tell.
+    fn stored_rows(&mut self, table: usize, lookup: &Lookup<'_>) -> Result<Option<TextRows>>;
 
     fn warn(&mut self, table: usize, message: String);
 

@@ -13,10 +13,16 @@ pub struct SourceTable {
     pub schema: Option<String>,
     /// Where it is read from, for people to see, and to notice that it has changed. Never holds a secret.
     pub origin: String,
+    /// Marks of its database or account that no change of address alters. Sources that share a mark are the same one.
+    pub identity: Vec<String>,
+    /// Whatever chooses its rows beside `where`, such as a query's text. Only a digest of it is stored.
+    pub query: Option<String>,
     /// The source's own primary key.
     pub key: Vec<String>,
-    /// Whether the source can deliver the table's changes from a log.
+    /// Whether the source has a change log. See [`Log::obstacles`] for the tables that it cannot carry.
     pub has_log: bool,
+    /// A sync of all tables by their log passes it over.
+    pub is_view: bool,
     /// Whether no rows means that the table is empty, as in a database. From a file or an API it is more often a fault.
     pub empty_is_credible: bool,
     /// Whether the source itself selects by cursor and lists its keys, as a database does.
@@ -57,6 +63,15 @@ pub struct Extracted {
     pub complete: bool,
 }
 
+/// Columns that the source has renamed since a table's position.
+#[derive(Debug, Clone)]
+pub struct Renamed {
+    /// Old and new names. They apply at once, so two columns may swap.
+    pub columns: Vec<(String, String)>,
+    /// The same position, with the new names.
+    pub position: Position,
+}
+
 /// It is read on one thread while the destination is written on another.
 pub trait Source: Sync {
     fn discover(&self) -> Result<Vec<SourceTable>>;
@@ -64,6 +79,11 @@ pub trait Source: Sync {
     /// Fails if the table is known not to be there, before anything is done for it.
     fn find(&self, _table: &Table) -> Result<()> {
         Ok(())
+    }
+
+    /// Asked before a table is read or streamed. From then on the source gives all its rows under the new names.
+    fn renamed_columns(&self, _table: &Table, _position: &Position) -> Result<Option<Renamed>> {
+        Ok(None)
     }
 
     /// Gives the records after `position`, or all of them where there is none. For a table of a log, this is its copy.

@@ -186,6 +186,16 @@ impl Table {
         !self.key.is_empty() && self.key == self.source.key
     }
 
+    /// Whether this is the replica of a table without a key, whose changes name a row by all its values.
+    pub fn matches_whole_rows(&self) -> bool {
+        self.mode == Mode::Merge && self.key.is_empty()
+    }
+
+    /// Whether a change that the table already has may be applied to it again.
+    pub fn replay_is_safe(&self) -> bool {
+        self.mode == Mode::Merge && !self.key.is_empty()
+    }
+
     /// Whether the config asks for anything inside this top-level field, or for another type.
     pub fn reshapes(&self, field: &str) -> bool {
         let is_set = |(path, options): (&String, &ColumnOptions)| {
@@ -229,7 +239,7 @@ impl Table {
     /// not be in the table, or not in one column, and the source has to look the value up.
     pub fn can_inherit(&self) -> bool {
         let is_unpacked = |options: &ColumnOptions| options.nested.is_some_and(|nested| nested != Nested::Json);
-        self.mode == Mode::Merge
+        self.replay_is_safe()
             && self.on_error == OnError::Fail
             && !self.is_relayed
             && self.tested_fields().next().is_none()

@@ -42,7 +42,7 @@ pub fn check_destination(sync: &SyncSpec, destination: &mut dyn Destination) -> 
         let admitted = adopted::fitted(table, name, &heads, destination).and_then(|table| {
             admit::admit(sync.name.as_deref(), &Rules::new(&table, Some(&limits))?, name, false, destination).map(drop)
         });
-        refusals.extend(admitted.err().map(|error| error.within(format!("table {name}"))));
+        refusals.extend(admitted.err().map(|error| error.in_table(name)));
     }
     Ok(refusals)
 }

@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Block, Deletes, Limits, Log, LogHead, LogOutput, LogRead, Mode, Position, Result, Stop, Table};
+use alluvion_core::{
+    Block, Deletes, Limits, Log, LogHead, LogOutput, LogRead, Lookup, Mode, Position, Result, Stop, Table, TextRows,
+};
 
 use jiff::Timestamp;
 
@@ -156,6 +158,16 @@ impl LogOutput for Stream<'_, '_, '_, '_, '_> {
         self.job.commits += 1;
         self.last_commit = Instant::now();
         Ok(!options.dry_run)
+    }
+
+    fn replan(&mut self) {}
+
+    fn is_round_over(&mut self) -> bool {
+        false
+    }
+
+    fn stored_rows(&mut self, _: usize, _: &Lookup<'_>) -> Result<Option<TextRows>> {
+        Ok(None)
     }
 
     fn warn(&mut self, table: usize, message: String) {

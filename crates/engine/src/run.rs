@@ -356,7 +356,7 @@ impl Report {
                     };
                     record.outcomes.splice(..record.outcomes.len().min(1), [failed]);
                     if *culprit == Some(name) {
-                        self.errors.push(error.within(format!("table {name}")));
+                        self.errors.push(error.in_table(name));
                     }
                 }
             }

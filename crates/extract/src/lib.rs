@@ -15,7 +15,7 @@ pub use blocks::JsonBlocks;
 pub use mark::{Mark, TimeFormat};
 pub use names::{is_named, places, resolve};
 pub use pace::Pace;
-pub use position::{Reached, stored};
+pub use position::{Reached, read_position, stored};
 pub use problems::{START_ANEW, foreign_log, lacks, not_copied, refuse};
 pub use seen::{Seen, SeenBookmark, digest};
 pub use watermark::{Terms, Watermark};

@@ -36,6 +36,7 @@ impl Pace {
         let is_due = self.last_look.is_none_or(|at| at.elapsed() >= LOOK_EVERY);
         if is_due {
             self.last_look = Some(Instant::now());
+            self.follows = self.follows && !output.is_round_over();
             output.reach_end(std::mem::replace(&mut self.end_known_at, Timestamp::now()), self.has_changes);
         }
         is_due

@@ -1,6 +1,6 @@
 //! A table's position. It is a stored format.
 
-use alluvion_core::Position;
+use alluvion_core::{Error, Position, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -26,9 +26,8 @@ impl<Bookmark, Copy> Default for Reached<Bookmark, Copy> {
 impl<Bookmark: Clone + Serialize + DeserializeOwned, Copy: Clone + Serialize + DeserializeOwned>
     Reached<Bookmark, Copy>
 {
-    /// Another kind of source may have fed the table before, and then nothing has been reached.
-    pub fn read(position: Option<&Position>) -> Self {
-        position.and_then(|position| Self::deserialize(position).ok()).unwrap_or_default()
+    pub fn read(position: Option<&Position>) -> Result<Self> {
+        position.map_or_else(|| Ok(Self::default()), read_position)
     }
 
     pub fn of_copy(copy: Copy) -> Position {
@@ -48,4 +47,12 @@ impl<Bookmark: Clone + Serialize + DeserializeOwned, Copy: Clone + Serialize + D
 
 pub fn stored(position: &impl Serialize) -> Position {
     serde_json::to_value(position).unwrap_or_default()
+}
+
+/// Starting over in silence could load rows twice, so a position that cannot be read is an error.
+pub fn read_position<T: DeserializeOwned>(position: &Position) -> Result<T> {
+    T::deserialize(position).map_err(|error| {
+        Error::conflict(format!("the table's stored position cannot be read ({error})"))
+            .hint("if a later version of Alluvion wrote it, use that version; else run once with --full-refresh")
+    })
 }

@@ -72,7 +72,9 @@ impl Desk<'_> {
             (Kind::Failure, "has failed", others),
         ] {
             let is_among = |table: &&String| {
-                failures.iter().any(|failure| failure.error.message.starts_with(&format!("table {table}:")))
+                failures
+                    .iter()
+                    .any(|failure| failure.error.table.as_ref().is_some_and(|own| own.to_string() == **table))
             };
             let label = if kind == Kind::Guard { "guard" } else { "table" };
             let new_tables =

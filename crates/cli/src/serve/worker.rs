@@ -186,9 +186,7 @@ fn end(entry: &mut Entry, Ending { report, failures }: Ending, details: Details,
     *entry.job_counts.entry(word(job.status)).or_default() += 1;
     Point::of_job(&job).filter(|_| !follows).into_iter().for_each(|point| entry.history.add_point(point, false));
     let is_of_table = |failure: &&Failure| {
-        job.tables
-            .iter()
-            .any(|table| table.error.is_some() && failure.error.message.starts_with(&format!("table {}:", table.name)))
+        job.tables.iter().any(|table| table.error.is_some() && failure.error.is_in_table(&table.name))
     };
     let faults = failures.iter().filter(|failure| !is_of_table(failure)).cloned().collect();
     entry.history.add(PastJob { job, faults, details });

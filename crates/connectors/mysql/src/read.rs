@@ -42,7 +42,7 @@ struct Scan<'s> {
 
 impl Read<'_> {
     pub fn run(mut self, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
-        let (table, mut reached) = (self.table, Reached::read(position));
+        let (table, mut reached) = (self.table, Reached::read(position)?);
         let relation = self.query.is_none().then(|| Relation::find(self.session, &table.source)).transpose()?;
         // The line break ends a comment at the query's end.
         let of_query = || format!("({}\n) AS query", self.query.unwrap_or_default().trim_end().trim_end_matches(';'));

@@ -43,7 +43,7 @@ fn damaged() -> Error {
 
 impl<'t> Changes<'t> {
     pub fn new(place: usize, table: &'t Table, position: &Position) -> Result<Self> {
-        let copy = Reached::read(Some(position)).copy.ok_or_else(|| not_copied(table))?;
+        let copy = Reached::read(Some(position))?.copy.ok_or_else(|| not_copied(table))?;
         Ok(Self {
             place,
             table,

@@ -15,7 +15,9 @@ use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use alluvion_core::{Error, Extracted, Log, Output, Position, Result, Source, SourceTable, Stop, Table};
+use alluvion_core::{
+    Error, Extract, Extracted, Log, Output, Position, Renamed, Result, Source, SourceTable, Stop, Table,
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -117,6 +119,13 @@ impl Source for PostgresSource {
     fn discover(&self) -> Result<Vec<SourceTable>> {
         let offered = self.relations()?.iter().filter(|relation| relation.is_offered);
         Ok(offered.map(|relation| relation.describe(&self.config)).collect())
+    }
+
+    fn renamed_columns(&self, table: &Table, position: &Position) -> Result<Option<Renamed>> {
+        match table.extract {
+            Extract::Log => self.with(|client| log::renamed_columns(client, table, position)),
+            Extract::Full | Extract::Incremental => Ok(None),
+        }
     }
 
     fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {

@@ -26,7 +26,7 @@ impl Read<'_> {
     pub fn run(self, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
         let Self { client, config, table, query, old_slots } = self;
         let resume_from = table.resume_from.as_deref().filter(|_| output.takes_over());
-        let mut reached = Reached::read(position);
+        let mut reached = Reached::read(position)?;
         let relation = query.is_none().then(|| Relation::find(client, &table.source)).transpose()?;
         let (relation, after) = (relation.as_ref(), reached.after.take());
         let from = relation.map_or_else(|| from_query(query.unwrap_or_default()), Relation::sql);

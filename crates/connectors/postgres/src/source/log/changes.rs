@@ -45,7 +45,7 @@ pub struct Context<'c> {
 
 impl<'a> Changes<'a> {
     pub fn new(place: usize, table: &'a Table, position: &Position) -> Result<Self> {
-        let copy = Reached::read(Some(position)).copy.ok_or_else(|| not_copied(table))?;
+        let copy = Reached::read(Some(position))?.copy.ok_or_else(|| not_copied(table))?;
         Ok(Self { place, table, copy, described: None, layout: None })
     }
 

@@ -12,7 +12,7 @@ mod stream;
 
 use std::sync::atomic::Ordering;
 
-use alluvion_core::{Log, LogOutput, LogRead, LogSetup, LogStatus, Notice, Outdated, Position, Result, Table};
+use alluvion_core::{Log, LogOutput, LogRead, LogSetup, LogStatus, Notice, Outdated, Position, Renamed, Result, Table};
 use alluvion_extract::{foreign_log, refuse, stored};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -52,6 +52,10 @@ fn own_name(id: &str) -> String {
 
 fn relations<'t>(client: &mut Client, tables: impl Iterator<Item = &'t Table>) -> Result<Vec<(&'t Table, Relation)>> {
     tables.map(|table| Ok((table, Relation::find(client, &table.source)?))).collect()
+}
+
+pub fn renamed_columns(_client: &mut Client, _table: &Table, _position: &Position) -> Result<Option<Renamed>> {
+    Ok(None)
 }
 
 impl Log for PostgresSource {
