@@ -25,6 +25,8 @@ pub struct Limits {
     pub merges: bool,
     /// A column's type can change in the same commit as its rows, so a table that starts over may get narrower ones.
     pub narrows_types: bool,
+    /// The hidden column that tells equal rows apart, if it has one.
+    pub row_address: Option<&'static str>,
     pub has_grants: bool,
     pub has_indexes: bool,
     /// It knows whether a writer is alive. If not, only the version of a head keeps two writers apart.
@@ -52,6 +54,7 @@ impl Limits {
             takes_only_text: false,
             merges: true,
             narrows_types: true,
+            row_address: None,
             has_grants: false,
             has_indexes: false,
             has_locks: true,

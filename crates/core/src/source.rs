@@ -29,6 +29,8 @@ pub struct SourceTable {
     pub takes_queries: bool,
     /// Whether it selects by cursor, although it takes no other queries.
     pub takes_cursor: bool,
+    /// Whether a read that goes on from a position may give every key unasked. `complete` then leads to a sweep.
+    pub reconciles_unasked: bool,
     /// Whether `resume_from` can be the time up to which another tool has read it.
     pub resumes_by_time: bool,
     /// The defaults for `cursor` and `deleted_field`.

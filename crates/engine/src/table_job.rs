@@ -86,8 +86,10 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &dyn Sour
     };
     let mut job = TableJob { context, loader, unfinished: first_in_steps.then_some(digest) };
     let (extracted, pending) = reading.run(&mut job, |output| source.read(table, position.as_ref(), output))?;
+    let has_listed_keys =
+        table.source.reconciles_unasked && position.is_some() && extracted.complete && table.mode == Mode::Merge;
     // A source that takes over from another tool reads only what that has not.
-    let is_whole = (is_full && (extracted.complete || !takes_over)) || table.reconciles();
+    let is_whole = (is_full && (extracted.complete || !takes_over)) || table.reconciles() || has_listed_keys;
     let sweep = is_whole && job.loader.may_delete_the_rest(extracted.complete, &pending)?;
     job.loader.warn_of_unmet_fields(&pending);
     job.load(pending, Ending { position: extracted.position, sweep, unfinished: None })

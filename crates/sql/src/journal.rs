@@ -156,7 +156,8 @@ const NEWEST_FIRST: &str = "ORDER BY started_at DESC, job_id DESC";
 pub fn newest_jobs(database: &mut Database<'_>, limit: usize) -> Result<Vec<Job>> {
     let newest =
         format!("SELECT job_id FROM {} {NEWEST_FIRST} LIMIT {}", JOBS.sql(database), limit.min(i64::MAX as usize));
-    jobs(database, &format!("WHERE job_id IN ({newest})"), &[])
+    // Snowflake takes no LIMIT directly inside IN.
+    jobs(database, &format!("WHERE job_id IN (SELECT job_id FROM ({newest}) AS newest)"), &[])
 }
 
 pub fn job(database: &mut Database<'_>, id: &str) -> Result<Option<Job>> {

@@ -46,7 +46,7 @@ impl DuckDialect {
 
 impl Dialect for DuckDialect {
     fn limits(&self) -> Limits {
-        Limits::usual("main")
+        Limits { row_address: Some("rowid"), ..Limits::usual("main") }
     }
 
     fn is_exclusive(&self) -> bool {

@@ -56,6 +56,7 @@ impl Dialect for PgDialect {
             reserved_columns: &["xmin", "xmax", "cmin", "cmax", "ctid", "tableoid"],
             native_types: Some(types::SYSTEM),
             any_number: Some(NativeType::Number("numeric".to_owned())),
+            row_address: Some("ctid"),
             has_grants: true,
             has_indexes: true,
             takes_small_steps: true,
