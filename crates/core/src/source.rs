@@ -15,6 +15,8 @@ pub struct SourceTable {
     pub origin: String,
     /// Marks of its database or account that no change of address alters. Sources that share a mark are the same one.
     pub identity: Vec<String>,
+    /// The starts of the marks of servers that it has replicated, where it cannot know those whole. They are not stored.
+    pub successor_of: Vec<String>,
     /// Whatever chooses its rows beside `where`, such as a query's text. Only a digest of it is stored.
     pub query: Option<String>,
     /// The source's own primary key.

@@ -80,7 +80,8 @@ pub struct Range {
 }
 
 impl Table {
-    pub fn resolve(source: SourceTable, options: TableOptions) -> Result<Self> {
+    pub fn resolve(mut source: SourceTable, options: TableOptions) -> Result<Self> {
+        source.reconciles_unasked &= options.reconcile != Some(false);
         let settings = options.to_remember();
         let system_columns = options.system_columns.unwrap_or_default();
         let key = options.key.unwrap_or_else(|| source.key.clone());

@@ -63,6 +63,16 @@ pub trait Connection {
         Ok(())
     }
 
+    /// Takes away the views that would keep these columns from changing their type, within the transaction.
+    fn set_views_aside(&mut self, _columns: &[(TableName, String)]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Makes those views again, once the tables have their rows.
+    fn restore_views(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Takes a lock that lasts as long as the connection, unless another connection has it.
     fn try_lock(&mut self, _name: &str) -> Result<bool> {
         Ok(true)

@@ -106,6 +106,13 @@ impl SqlLoad<'_, '_> {
         Ok(())
     }
 
+    /// They come back when the load is applied.
+    pub fn set_views_aside(&mut self) -> Result<()> {
+        let (database, load) = (&mut self.transaction.database, &self.transaction.loads[self.at]);
+        let columns = load.planner(database.dialect).retyped();
+        if columns.is_empty() { Ok(()) } else { database.with(|connection| connection.set_views_aside(&columns)) }
+    }
+
     pub fn clear(&mut self) -> Result<()> {
         let plan = &self.transaction.loads[self.at].plan;
         if plan.clear_rejected && !plan.dry_run {
@@ -208,6 +215,7 @@ impl Load for SqlLoad<'_, '_> {
             self.store_rejected()?;
         } else {
             self.run(|statements| [statements.apply, statements.fit, statements.tidy].concat())?;
+            self.transaction.database.with(|connection| connection.restore_views())?;
         }
         let load = &mut self.transaction.loads[self.at];
         for table in 0..load.applied.counts.len() {

@@ -162,6 +162,7 @@ impl Transaction for SqlTransaction<'_> {
         }
         if !stages_first && !dry_run {
             self.claim(at)?;
+            SqlLoad { transaction: self, at }.set_views_aside()?;
         }
         let mut load = SqlLoad { transaction: self, at };
         load.run(|all| if stages_first && !dry_run { all.stage } else { [all.reshape, all.stage].concat() })?;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use alluvion_core::{Column, Mode, NativeType, Role, StoredColumn, Type};
+use alluvion_core::{Column, Mode, NativeType, Role, StoredColumn, TableName, Type};
 
 use super::{Count, Planner, Purpose, Statement, count, list, shape, work};
 
@@ -35,11 +35,21 @@ impl Planner<'_> {
     }
 
     pub(super) fn retypes(&self, table: usize) -> bool {
+        !self.retyped_in(table).is_empty()
+    }
+
+    fn retyped_in(&self, table: usize) -> Vec<(TableName, String)> {
         let stored = self.stored_columns(table).unwrap_or_default();
-        let differs = |column: &Column| {
-            stored.get(&column.name.to_lowercase()).is_some_and(|own| own.ty.is_some() && !own.has_type_of(column))
+        let differing = |column: &Column| {
+            stored.get(&column.name.to_lowercase()).filter(|own| own.ty.is_some() && !own.has_type_of(column))
         };
-        self.written_columns(table).any(differs)
+        let columns = self.written_columns(table).filter_map(differing);
+        columns.map(|own| (self.catalog().name_of(table), own.name.clone())).collect()
+    }
+
+    /// The stored columns whose type changes.
+    pub fn retyped(&self) -> Vec<(TableName, String)> {
+        self.tables().flat_map(|table| self.retyped_in(table)).collect()
     }
 
     pub(super) fn retype_emptied(&self) -> Vec<Statement> {

@@ -1,0 +1,68 @@
+//! Tells a connection that has stalled from a statement that is merely long, by asking the server on the side.
+
+use std::time::{Duration, Instant};
+
+use crate::{Class, Error, Result, Stop};
+
+/// What a second connection finds out about the session of the first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Activity {
+    Working,
+    /// It waits for us, it is gone, or the server cannot be reached.
+    NotWorking,
+    /// The server is there, but does not say: it may have no connection to spare.
+    Unknown,
+}
+
+/// The time for which a connection has been waited for in vain.
+#[derive(Debug, Clone, Copy)]
+pub struct Silence {
+    limit: Duration,
+    waited: Duration,
+    asked_at: Duration,
+    /// One is not enough, since the reply may have been on its way.
+    bad_answers: u32,
+}
+
+impl Silence {
+    /// The default of `stall_timeout`.
+    pub const USUAL_LIMIT: Duration = Duration::from_secs(60);
+    const LIMIT_AFTER_STOP: Duration = Duration::from_millis(1500);
+
+    pub fn new(limit: Duration) -> Self {
+        Self { limit, waited: Duration::ZERO, asked_at: Duration::ZERO, bad_answers: 0 }
+    }
+
+    pub fn add(&mut self, waited: Duration) {
+        self.waited += waited;
+    }
+
+    pub fn reset(&mut self) {
+        *self = Self::new(self.limit);
+    }
+
+    /// Fails once the connection counts as stalled. Call it between short waits; it calls `ask` now and then.
+    pub fn check(&mut self, stop: &Stop, ask: impl FnOnce() -> Activity) -> Result<()> {
+        let (limit, limits_if_unknown) =
+            if stop.is_requested() { (self.limit.min(Self::LIMIT_AFTER_STOP), 3) } else { (self.limit, 60) };
+        let longest = if self.bad_answers >= 2 { limit } else { limit * limits_if_unknown };
+        // Something may have come while we asked, so one more wait follows each answer.
+        if self.waited > self.asked_at && self.waited >= longest {
+            stop.check()?;
+            let message = format!("the connection has stalled: nothing came for {} s", self.waited.as_secs());
+            return Err(Error::new(Class::Transient, message)
+                .hint("check the network, and any proxy or tunnel on the way to the server"));
+        }
+        if self.waited >= self.asked_at + limit / 3 {
+            let (began, activity) = (Instant::now(), ask());
+            self.add(began.elapsed());
+            self.asked_at = self.waited;
+            match activity {
+                Activity::Working => self.reset(),
+                Activity::NotWorking => self.bad_answers += 1,
+                Activity::Unknown => {}
+            }
+        }
+        Ok(())
+    }
+}
