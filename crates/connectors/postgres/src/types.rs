@@ -12,6 +12,16 @@ pub const SYSTEM: &str = "postgres";
 /// Types from here on are users' own, and can change.
 pub const FIRST_USER_OID: u32 = 16384;
 
+/// The decimals of `money` in most currencies, and in the locale C. Only such amounts keep their native type: in a
+/// database with another currency, the same stored number is another amount.
+pub const USUAL_MONEY_SCALE: u8 = 2;
+
+/// How many decimals `money` has in this database.
+pub fn money_scale(client: &mut Client) -> Result<u8> {
+    let scale = client.values("SELECT scale(0::money::numeric)", &[])?.next().and_then(|scale| scale.parse().ok());
+    scale.ok_or_else(|| Error::system("Postgres did not say how many decimals its money has"))
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct PgType {
     pub kind: Kind,
@@ -114,6 +124,17 @@ impl Types {
                     output,
                 }
             }
+            "b" if is_built_in == "t" && name == "money" => {
+                let scale = money_scale(client)?;
+                let native = (scale == USUAL_MONEY_SCALE).then_some(NativeType::BuiltIn(name));
+                PgType {
+                    kind: Kind::Money,
+                    ty: Type::Decimal { precision: 19, scale },
+                    native,
+                    is_foreign: false,
+                    output,
+                }
+            }
             "b" | "r" | "m" if is_built_in == "t" && can_be_loaded(&name) => built_in(&name, spelled, modifier, output),
             _ => PgType::foreign(&output),
         })
@@ -121,6 +142,15 @@ impl Types {
 }
 
 impl PgType {
+    /// Whether it is money, or an array of that, whose text only a database with the same currency reads.
+    pub fn is_local_money(&self) -> bool {
+        match (&self.kind, self.ty) {
+            (Kind::Array { element, .. }, _) => element.is_local_money(),
+            (Kind::Money, Type::Decimal { scale, .. }) => scale != USUAL_MONEY_SCALE,
+            _ => false,
+        }
+    }
+
     fn foreign(output: &str) -> Self {
         Self { kind: Kind::Other, ty: Type::Text, native: None, is_foreign: true, output: output.to_owned() }
     }
@@ -156,7 +186,6 @@ fn built_in(name: &str, spelled: &str, modifier: i32, output: String) -> PgType 
         "json" => (Kind::Text, Type::Json, false),
         "jsonb" => (Kind::Jsonb, Type::Json, true),
         "oid" => (Kind::Oid, Type::BigInt, false),
-        "money" => (Kind::Money, Type::Decimal { precision: 19, scale: 2 }, false),
         _ => (Kind::Other, Type::Text, false),
     };
     let native = if kind == Kind::Numeric { NativeType::Number } else { NativeType::BuiltIn };

@@ -104,3 +104,16 @@ fn a_project_names_the_source_by_keywords_and_shows_no_password() {
     let refused = run("wrong-secret").exits(1).says("password");
     assert!(!format!("{refused:?}").contains("wrong-secret"));
 }
+
+#[test]
+fn a_parent_by_inheritance_has_only_its_own_rows() {
+    let pair = Pair::new(
+        "create table staff (id int primary key, name text); create table chiefs (primary key (id)) inherits (staff);
+         insert into staff values (1, 'Ines'); insert into chiefs values (1, 'Ravi'), (2, 'Mei')",
+    );
+    for (flags, schema) in [("", "main"), ("--cursor id --schema by_cursor", "by_cursor")] {
+        pair.sync(flags);
+        let names = format!("select list(name), (select count(*) from {schema}.chiefs) from {schema}.staff");
+        assert_eq!(pair.rows(&names), json!([[["Ines"], 2]]));
+    }
+}

@@ -24,9 +24,11 @@ const FIXED_SETTINGS: &[(u32, &str)] = &[
     (0, "TimeZone = 'UTC'"),
     (0, "extra_float_digits = 3"),
     (0, "bytea_output = hex"),
-    (0, "lc_monetary = 'C'"),
     (0, "standard_conforming_strings = on"),
 ];
+
+/// A currency with other decimals than the locale C stays, since its amounts would change with it.
+const PLAIN_MONEY: &str = "SELECT set_config('lc_monetary', 'C', false) WHERE scale(0::money::numeric) = 2";
 
 /// How long a statement that we no longer want may take to end, before we hang up on it.
 pub const GRACE: Duration = Duration::from_secs(5);
@@ -75,6 +77,7 @@ impl Client {
         }
         let known = FIXED_SETTINGS.iter().filter(|&&(since, _)| version >= since);
         client.batch(&known.map(|(_, setting)| format!("SET {setting};")).collect::<String>())?;
+        client.batch(PLAIN_MONEY)?;
         // This ends the statement of a client that was killed. Servers on some systems refuse it.
         if version >= 140_000
             && let Err(error) = client.batch("SET client_connection_check_interval = '250ms'")

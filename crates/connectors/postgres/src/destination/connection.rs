@@ -47,7 +47,10 @@ struct PgConnection {
 impl PgDriver {
     pub fn new(config: &Config, stop: &Stop) -> Result<Self> {
         let mut first = PgConnection::open(config, stop)?;
-        let dialect = PgDialect { default_schema: first.default_schema.take().unwrap_or_else(|| "public".to_owned()) };
+        let dialect = PgDialect {
+            default_schema: first.default_schema.take().unwrap_or_else(|| "public".to_owned()),
+            has_usual_money: crate::types::money_scale(&mut first.client)? == crate::types::USUAL_MONEY_SCALE,
+        };
         Ok(Self { config: config.clone(), stop: stop.clone(), dialect, first: RefCell::new(Some(first)) })
     }
 }

@@ -12,6 +12,8 @@ const MAX_FIELDS: usize = 1580;
 
 pub struct PgDialect {
     pub default_schema: String,
+    /// Whether its `money` has [the usual decimals](types::USUAL_MONEY_SCALE).
+    pub has_usual_money: bool,
 }
 
 /// As Postgres's catalog spells it.
@@ -34,6 +36,13 @@ pub fn native_name(native: &NativeType, schema: &str) -> String {
         NativeType::BuiltIn(name) | NativeType::Number(name) => name.clone(),
         NativeType::Enum { name, .. } | NativeType::Domain { name, .. } => qualified(schema, name),
         NativeType::Array(element) => format!("{}[]", native_name(element, schema)),
+    }
+}
+
+fn is_money(native: &NativeType) -> bool {
+    match native {
+        NativeType::Array(inner) | NativeType::Domain { base: Some(inner), .. } => is_money(inner),
+        _ => matches!(native, NativeType::BuiltIn(name) if name == "money"),
     }
 }
 
@@ -78,6 +87,7 @@ impl Dialect for PgDialect {
 
     fn column_type(&self, column: &Column, schema: &str) -> String {
         match (&column.native, &column.role) {
+            (Some(native), _) if is_money(native) && !self.has_usual_money => type_name(column.ty()),
             (Some(native), _) => native_name(native, schema),
             (None, Role::JobId | Role::Id | Role::AncestorId(_)) => "character varying(255)".to_owned(),
             (None, _) => type_name(column.ty()),

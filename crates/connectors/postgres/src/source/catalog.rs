@@ -1,12 +1,11 @@
 //! What the source's catalog says of its relations.
 
-use alluvion_core::{Class, Error, Extract, Result, SourceTable, Table};
+use alluvion_core::{Class, Error, Result, SourceTable, Table};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::PostgresSource;
 use super::rows::Column;
-use crate::client::{Client, Config, quote_name};
+use crate::client::{Client, quote_name};
 use crate::types::Types;
 
 #[derive(Debug, Clone, Deserialize)]
@@ -20,8 +19,6 @@ pub struct Relation {
     pub key: Vec<String>,
     /// It is not unlogged or foreign, and has no such partition.
     pub is_logged: bool,
-    /// Other tables inherit from it, so its key need not be unique.
-    pub has_heirs: bool,
     /// False for what is only read if it is named: partitions, an extension's tables, and those that the role cannot read.
     pub is_offered: bool,
     pub can_lock: bool,
@@ -36,7 +33,6 @@ const RELATIONS: &str = "\
                 ORDER BY i.indisprimary DESC LIMIT 1), '{}') AS key, \
       NOT EXISTS (SELECT FROM pg_class m WHERE (m.relpersistence <> 'p' OR m.relkind = 'f') \
                   AND m.oid = ANY (c.oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(c.oid) WHERE c.relkind = 'p'))) AS is_logged, \
-      c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid) AS has_heirs, \
       NOT c.relispartition AND c.relispopulated AND n.nspname <> '_alluvion' \
         AND has_schema_privilege(n.oid, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT') \
         AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e') \
@@ -60,12 +56,29 @@ pub fn record<T: DeserializeOwned>(client: &mut Client, sql: &str, parameters: &
     records(client, sql, parameters)?.pop().ok_or_else(|| Error::system("Postgres's catalog gave no answer"))
 }
 
-/// The tables that hold the rows of the relation with this oid: itself, or its partitions and heirs too.
+/// The relation with this oid, and its partitions. A table that merely inherits from it has rows of its own.
 pub fn family(oid: &str) -> String {
     format!(
-        "(WITH RECURSIVE family (oid) AS (SELECT {oid}::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = oid) \
+        "(WITH RECURSIVE family (oid) AS (SELECT {oid}::oid UNION SELECT inhrelid FROM pg_inherits \
+           JOIN family ON inhparent = family.oid JOIN pg_class AS part ON part.oid = inhrelid AND part.relispartition) \
          SELECT oid FROM family)"
     )
+}
+
+/// The cluster's identifier, which its standbys share. None if the role may not ask for it.
+pub fn cluster(client: &mut Client) -> Result<Option<String>> {
+    if client.query("SELECT WHERE has_function_privilege('pg_control_system()', 'EXECUTE')", &[])?.is_empty() {
+        return Ok(None);
+    }
+    Ok(client.values("SELECT system_identifier FROM pg_control_system()", &[])?.next())
+}
+
+/// See [`SourceTable::identity`]. A database keeps its oid if it is renamed, and its name if it is restored from a dump.
+pub fn identity(client: &mut Client) -> Result<Vec<String>> {
+    let Some(cluster) = cluster(client)? else { return Ok(Vec::new()) };
+    let sql =
+        "SELECT unnest(ARRAY['name ' || datname, 'oid ' || oid]) FROM pg_database WHERE datname = current_database()";
+    Ok(client.values(sql, &[])?.map(|database| format!("postgres {cluster} {database}")).collect())
 }
 
 impl Relation {
@@ -90,48 +103,39 @@ impl Relation {
         format!("{}.{}", quote_name(&self.schema), quote_name(&self.name))
     }
 
+    /// What follows FROM or LOCK. Tables that inherit from it are left out, since their keys may repeat its own.
+    pub fn own_rows(&self) -> String {
+        format!("{}{}", if self.kind == 'p' { "" } else { "ONLY " }, self.sql())
+    }
+
     pub fn is_table(&self) -> bool {
         matches!(self.kind, 'r' | 'p')
     }
 
-    pub fn describe(&self, config: &Config) -> SourceTable {
+    /// `of_source` has what is true of all the source's tables.
+    pub fn describe(&self, of_source: SourceTable) -> SourceTable {
         SourceTable {
-            name: self.full_name(),
             schema: Some(self.schema.clone()),
-            origin: PostgresSource::origin(config, &self.full_name()),
             key: self.key.clone(),
-            has_log: self.is_table() && self.is_logged && !self.has_heirs,
-            empty_is_credible: true,
-            takes_queries: true,
-            ..SourceTable::default()
+            is_view: matches!(self.kind, 'v' | 'm'),
+            ..of_source
         }
     }
 
-    /// The log has no values for generated columns, so a table that is read from it does without them.
-    pub fn columns(
-        &self,
-        client: &mut Client,
-        table: &Table,
-        native_types: Option<&str>,
-    ) -> Result<(Vec<Column>, Vec<String>)> {
+    pub fn columns(&self, client: &mut Client, table: &Table, native_types: Option<&str>) -> Result<Vec<Column>> {
         #[derive(Deserialize)]
         struct Attribute {
             name: String,
             ty: u32,
             modifier: i32,
-            is_generated: bool,
         }
-        let sql = "SELECT attname AS name, atttypid::bigint AS ty, atttypmod AS modifier, attgenerated <> '' AS is_generated \
+        let sql = "SELECT attname AS name, atttypid::bigint AS ty, atttypmod AS modifier \
                    FROM pg_attribute WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
-        let (mut types, mut columns, mut left_out) = (Types::default(), Vec::new(), Vec::new());
-        for Attribute { name, ty, modifier, is_generated } in records(client, sql, &[Some(&self.oid.to_string())])? {
-            if is_generated && table.extract == Extract::Log {
-                left_out.extend(table.selection.keeps(&name).then_some(name));
-            } else {
-                columns.push(Column::new(name, types.get(client, ty, modifier)?, table, native_types));
-            }
-        }
-        Ok((columns, left_out))
+        let (attributes, mut types) = (records(client, sql, &[Some(&self.oid.to_string())])?, Types::default());
+        let column = |Attribute { name, ty, modifier }| {
+            Ok(Column::new(name, types.get(client, ty, modifier)?, table, native_types))
+        };
+        attributes.into_iter().map(column).collect()
     }
 }
 

@@ -42,6 +42,7 @@ pub struct PostgresSource {
     idle: Mutex<Option<Client>>,
     /// As they were when first asked for.
     relations: OnceLock<Vec<Relation>>,
+    identity: OnceLock<Vec<String>>,
     /// Each table's query and options, by its name.
     options: HashMap<String, (Option<String>, PostgresOptions)>,
     has_streamed: AtomicBool,
@@ -55,6 +56,7 @@ impl PostgresSource {
             stop,
             idle: Mutex::default(),
             relations: OnceLock::new(),
+            identity: OnceLock::new(),
             options: HashMap::new(),
             has_streamed: AtomicBool::new(false),
         }
@@ -68,9 +70,9 @@ impl PostgresSource {
         query: Option<String>,
         options: PostgresOptions,
     ) -> Result<Option<SourceTable>> {
-        let table = match query {
-            Some(_) => Some(SourceTable::of_database(name, Self::origin(&self.config, "query"))),
-            None => self.resolve(name)?.map(|relation| relation.describe(&self.config)),
+        let table = match &query {
+            Some(text) => Some(SourceTable { query: Some(text.clone()), ..self.any_table(name, "query")? }),
+            None => self.resolve(name)?.map(|relation| self.describe(relation)).transpose()?,
         };
         self.options.extend(table.iter().map(|table| (table.name.clone(), (query.clone(), options.clone()))));
         Ok(table)
@@ -79,6 +81,25 @@ impl PostgresSource {
     /// See [`SourceTable::origin`].
     pub fn origin(config: &Config, table: &str) -> String {
         format!("postgres://{} {table}", config.place())
+    }
+
+    fn describe(&self, relation: &Relation) -> Result<SourceTable> {
+        let name = relation.full_name();
+        Ok(relation.describe(self.any_table(&name, &name)?))
+    }
+
+    /// What is true of every table and query. `place` is for its origin.
+    fn any_table(&self, name: &str, place: &str) -> Result<SourceTable> {
+        let identity = match self.identity.get() {
+            Some(known) => known,
+            None => self.with(catalog::identity).map(|found| self.identity.get_or_init(|| found))?,
+        };
+        Ok(SourceTable {
+            identity: identity.clone(),
+            has_log: true,
+            reconciles_unasked: true,
+            ..SourceTable::of_database(name, Self::origin(&self.config, place))
+        })
     }
 
     fn resolve(&self, name: &str) -> Result<Option<&Relation>> {
@@ -118,7 +139,7 @@ impl PostgresSource {
 impl Source for PostgresSource {
     fn discover(&self) -> Result<Vec<SourceTable>> {
         let offered = self.relations()?.iter().filter(|relation| relation.is_offered);
-        Ok(offered.map(|relation| relation.describe(&self.config)).collect())
+        offered.map(|relation| self.describe(relation)).collect()
     }
 
     fn renamed_columns(&self, table: &Table, position: &Position) -> Result<Option<Renamed>> {

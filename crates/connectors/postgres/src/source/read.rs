@@ -1,6 +1,6 @@
 //! One read of a table, a view or a query: all of it, what is new by its cursor, or the copy that a log starts from.
 
-use alluvion_core::{Change, Error, Extract, Extracted, Mode, Output, Position, Range, Result, Table};
+use alluvion_core::{Change, Error, Extract, Extracted, Output, Position, Range, Result, Table};
 use alluvion_extract::places;
 
 use super::catalog::{self, Relation};
@@ -9,7 +9,6 @@ use super::log::{Backlog, Copy};
 use super::rows::Column;
 use super::scan::{self, Scan};
 use crate::client::{Client, Config, quote_name, quote_text};
-use crate::types::Kind;
 
 pub type Reached = alluvion_extract::Reached<Bookmark, Copy>;
 
@@ -29,7 +28,7 @@ impl Read<'_> {
         let mut reached = Reached::read(position)?;
         let relation = query.is_none().then(|| Relation::find(client, &table.source)).transpose()?;
         let (relation, after) = (relation.as_ref(), reached.after.take());
-        let from = relation.map_or_else(|| from_query(query.unwrap_or_default()), Relation::sql);
+        let from = relation.map_or_else(|| from_query(query.unwrap_or_default()), Relation::own_rows);
         let by_cursor = table.extract == Extract::Incremental && after.is_none();
         let for_log = relation.filter(|_| table.extract == Extract::Log && output.keeps_position());
         if let Some(relation) = for_log {
@@ -38,20 +37,10 @@ impl Read<'_> {
         let open = if by_cursor { cursor::open_transactions(client)? } else { Vec::new() };
 
         scan::begin(client, relation, "")?;
-        let (columns, left_out) = match relation {
+        let columns = match relation {
             Some(relation) => relation.columns(client, table, output.native_types())?,
-            None => (catalog::columns_of_query(client, &from, table, output.native_types())?, Vec::new()),
+            None => catalog::columns_of_query(client, &from, table, output.native_types())?,
         };
-        if !left_out.is_empty() {
-            output.warn(format!("left out `{}`: the log has no values for generated columns", left_out.join("`, `")));
-        }
-        let is_interval_key = |column: &&Column| column.ty.kind == Kind::Interval && table.key.contains(&column.name);
-        if let Some(column) =
-            columns.iter().find(is_interval_key).filter(|_| table.mode == Mode::Merge && for_log.is_some())
-        {
-            let message = format!("the key column {} is an interval, whose equal values have many forms", column.name);
-            return Err(Error::config(message).hint("read the table with `extract: full`").at_key("extract"));
-        }
         let mut condition = None;
         if by_cursor {
             let mut cursor = Cursor { client, table, relation, from: &from, columns: &columns };

@@ -50,7 +50,7 @@ struct Pass<'s, 'a> {
 pub fn begin(client: &mut Client, relation: Option<&Relation>, lock_mode: &str) -> Result<()> {
     let lock = relation
         .filter(|relation| relation.can_lock)
-        .map(|relation| format!("LOCK {} IN ACCESS SHARE MODE {lock_mode};", relation.sql()));
+        .map(|relation| format!("LOCK {} IN ACCESS SHARE MODE {lock_mode};", relation.own_rows()));
     // Rows that a policy hides would be swept as deleted. With this setting, a policy is an error instead.
     let security = if relation.is_some_and(Relation::is_table) { "SET LOCAL row_security = off;" } else { "" };
     client.batch(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; {security} {}", lock.unwrap_or_default()))
@@ -75,9 +75,9 @@ impl Scan<'_> {
             catalog::family("$1")
         );
         let size: Size = catalog::record(self.client, &sql, &[Some(&relation.oid.to_string())])?;
-        let step_bytes = self.output.step_bytes().filter(|_| !relation.key.is_empty() && !relation.has_heirs);
+        let step_bytes = self.output.step_bytes().filter(|_| !relation.key.is_empty());
         let by_key = step_bytes.filter(|step_bytes| after.is_some() || size.bytes > *step_bytes);
-        let by_page = self.client.server_version() >= HAS_PAGE_RANGES && relation.can_lock && !relation.has_heirs;
+        let by_page = self.client.server_version() >= HAS_PAGE_RANGES && relation.can_lock;
         let is_shared = size.bytes >= PARALLEL_FROM_BYTES && (by_key.is_some() || by_page);
         let helpers = if is_shared { self.helpers()? } else { Vec::new() };
         let mut pass = Pass { scan: self, helpers, size, rows_read: 0 };

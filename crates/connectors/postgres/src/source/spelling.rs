@@ -11,13 +11,22 @@ pub fn canonical<'t>(text: &'t str, ty: &PgType) -> Cow<'t, str> {
     match ty.kind {
         Kind::Bool => Cow::Borrowed(if text == "t" { "true" } else { "false" }),
         Kind::Bytea => Cow::Borrowed(text.strip_prefix("\\x").unwrap_or(text)),
-        Kind::Money => Cow::Owned(text.replace(['$', ','], "")),
+        Kind::Money => Cow::Owned(amount(text, ty.ty)),
         Kind::Date | Kind::Timestamp => moment(text).map_or(Cow::Borrowed(text), Cow::Owned),
         Kind::Interval => {
             parse_interval(text).map_or(Cow::Borrowed(text), |(m, d, micros)| Cow::Owned(interval(m, d, micros)))
         }
         _ => Cow::Borrowed(text),
     }
+}
+
+/// Whatever its signs and separators, a currency's text has all its decimals: `(1.234,500 KD)` is `-1234.500`.
+fn amount(text: &str, ty: Type) -> String {
+    let scale = if let Type::Decimal { scale, .. } = ty { usize::from(scale) } else { 0 };
+    let digits: String = text.chars().filter(char::is_ascii_digit).collect();
+    let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale));
+    let sign = if text.contains(['-', '\u{2212}', '(']) { "-" } else { "" };
+    format!("{sign}{whole}{}{fraction}", if scale > 0 { "." } else { "" })
 }
 
 /// `"a"=>"b", "c"=>NULL` as a JSON object.

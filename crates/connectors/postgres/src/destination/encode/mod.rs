@@ -137,7 +137,7 @@ fn from_arrow<'a>(values: &'a ArrayRef, target: &PgType) -> Option<WriteValue<'a
         (Kind::Oid, _) => fixed::<Int64Type, _>(values, |oid| {
             u32::try_from(oid).map(u32::to_be_bytes).map_err(|_| Unfit("a number beyond the range of oid"))
         }),
-        (Kind::Money, DataType::Decimal128(_, 2)) => fixed::<Decimal128Type, _>(values, |cents| {
+        (Kind::Money, own) if *own == target.ty.arrow() => fixed::<Decimal128Type, _>(values, |cents| {
             i64::try_from(cents).map(i64::to_be_bytes).map_err(|_| Unfit("an amount beyond the range of money"))
         }),
         (Kind::Numeric, DataType::Decimal128(_, scale)) => {

@@ -236,7 +236,7 @@ impl Stream<'_, '_> {
                 );
             }
             // A new column is to exist before it has a value.
-            let (columns, _) = relation.columns(client, changes.table, output.native_types())?;
+            let columns = relation.columns(client, changes.table, output.native_types())?;
             changes.flush(*output)?;
             output.block(place, Rows::text(columns, "").take())?;
             output.move_table(place, position);
