@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{LazyLock, Mutex};
 
-pub static BINARIES: LazyLock<PathBuf> = LazyLock::new(|| {
+/// The folder of the system's Postgres.
+pub static SYSTEM_BINARIES: LazyLock<PathBuf> = LazyLock::new(|| {
     let has_server = |folder: &PathBuf| ["postgres", "initdb", "pg_ctl"].iter().all(|name| folder.join(name).is_file());
     if let Some(folder) = std::env::var_os("ALLUVION_TEST_PG_BIN").map(PathBuf::from) {
         assert!(has_server(&folder), "ALLUVION_TEST_PG_BIN: {} lacks postgres, initdb or pg_ctl", folder.display());
@@ -39,26 +40,29 @@ fn output_of(program: &str, arguments: &[&str]) -> Option<String> {
 
 pub struct Keeper {
     pub folder: PathBuf,
+    pub binaries: PathBuf,
     owner: Option<(u32, u32)>,
     shell: Mutex<Child>,
 }
 
 impl Keeper {
-    pub fn new(template: Option<&Self>) -> Self {
+    /// Its data comes from the template, as a copy of the files or as a backup of the running server.
+    pub fn new(binaries: &Path, template: Option<&Self>, environment: &[(String, String)]) -> Self {
         let private = fs::Permissions::from_mode(0o700);
         let folder = tempfile::Builder::new().prefix("alluvion-pg-").permissions(private).tempdir().unwrap();
         let owner = (folder.path().metadata().unwrap().uid() == 0).then(|| *UNPRIVILEGED);
         let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", include_str!("keeper.sh"), "keeper"]).arg(&*BINARIES).arg(folder.path());
+        shell.args(["-c", include_str!("keeper.sh"), "keeper"]).arg(binaries).arg(folder.path());
         shell.args(template.map(|template| &template.folder)).current_dir("/");
         shell.env_clear().envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "LD_LIBRARY_PATH"));
+        shell.envs(environment.iter().cloned());
         // In a group of its own, it survives the signal that ends the tests.
         shell.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         if let Some((user, group)) = owner {
             chown(folder.path(), Some(user), Some(group)).unwrap();
             shell.uid(user).gid(group);
         }
-        Self { shell: Mutex::new(shell.spawn().unwrap()), folder: folder.keep(), owner }
+        Self { shell: Mutex::new(shell.spawn().unwrap()), folder: folder.keep(), binaries: binaries.to_owned(), owner }
     }
 
     /// One of the actions in keeper.sh.

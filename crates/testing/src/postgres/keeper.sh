@@ -5,13 +5,18 @@ trap : HUP INT TERM PIPE
 
 stop() { "$bin/pg_ctl" stop --wait --pgdata "$folder/data" --mode "$1" --timeout "$2"; }
 
-while read -r action; do
+while read -r action port; do
   case $action in
     init)
       "$bin/initdb" --pgdata "$folder/data" --username postgres --pwfile "$folder/password" --auth scram-sha-256 \
         --encoding UTF8 --locale C --no-sync --wal-segsize 1
       ;;
     copy) cp -Rp "$template/data" "$folder/data" ;;
+    backup)
+      "$bin/pg_basebackup" --pgdata "$folder/data" --write-recovery-conf --checkpoint fast --no-sync \
+        --dbname "host=$template port=$port user=postgres dbname=postgres application_name=standby"
+      ;;
+    promote) "$bin/pg_ctl" promote --wait --pgdata "$folder/data" ;;
     start) "$bin/pg_ctl" start --wait --pgdata "$folder/data" --log "$folder/log" ;;
     reload) "$bin/pg_ctl" reload --pgdata "$folder/data" ;;
     # A fast shutdown waits for replication clients to acknowledge the whole log.

@@ -4,13 +4,13 @@ mod keeper;
 
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use alluvion_core::Stop;
 use alluvion_postgres::client::{Client, Config, Row};
-use keeper::{BINARIES, Keeper};
+use keeper::{Keeper, SYSTEM_BINARIES};
 
 /// That of the superuser, `postgres`.
 pub const PASSWORD: &str = "test-superuser-secret";
@@ -29,21 +29,56 @@ const SETTINGS: &[&str] = &[
 ];
 
 /// The helpers come in through the socket, whatever a test does to the other rules. Its folder is private.
-const HELPERS_RULE: &str = "local all postgres trust";
+const HELPERS_RULE: &str = "local all postgres trust\nlocal replication postgres trust";
 const DEFAULT_RULES: &str = "local all all scram-sha-256
 host all all 127.0.0.1/32 scram-sha-256
 host replication all 127.0.0.1/32 scram-sha-256";
 
-static TEMPLATE: LazyLock<Keeper> = LazyLock::new(|| {
-    let keeper = Keeper::new(None);
-    keeper.write("password", PASSWORD.as_bytes());
-    keeper.run("init");
-    keeper
-});
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Version {
+    /// The one that the system has, which is 15 in CI.
+    #[default]
+    System,
+    V18,
+}
+
+impl Version {
+    pub const ALL: [Self; 2] = [Self::System, Self::V18];
+
+    /// Holds the files of a new cluster.
+    fn template(self) -> &'static Keeper {
+        static TEMPLATES: [OnceLock<Keeper>; 2] = [OnceLock::new(), OnceLock::new()];
+        TEMPLATES[self as usize].get_or_init(|| {
+            let keeper = Keeper::new(&self.binaries(), None, &[]);
+            keeper.write("password", PASSWORD.as_bytes());
+            keeper.run("init");
+            keeper
+        })
+    }
+
+    fn binaries(self) -> PathBuf {
+        match self {
+            Self::System => SYSTEM_BINARIES.clone(),
+            Self::V18 => {
+                let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/tools/postgres-18/bin");
+                folder.canonicalize().expect("Postgres 18 is not installed; run scripts/test")
+            }
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Setup<'a> {
+    pub version: Version,
+    /// Each is `name=value`.
+    pub settings: &'a [&'a str],
+    pub environment: &'a [(&'a str, &'a str)],
+}
 
 /// Stops, and its folder goes, when it is dropped or the process ends in any way.
 pub struct Server {
     keeper: Keeper,
+    environment: Vec<(String, String)>,
     port: u16,
     databases: AtomicU32,
 }
@@ -55,22 +90,55 @@ impl Server {
 
     /// Each setting is `name=value`.
     pub fn with(settings: &[&str]) -> Self {
-        let keeper = Keeper::new(Some(&TEMPLATE));
+        Self::of(Setup { settings, ..Setup::default() })
+    }
+
+    pub fn of(setup: Setup<'_>) -> Self {
+        let environment: Vec<_> = setup.environment.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        let template = setup.version.template();
+        let keeper = Keeper::new(&template.binaries, Some(template), &environment);
         keeper.run("copy");
         keeper.write("data/pg_hba.conf", format!("{HELPERS_RULE}\n{DEFAULT_RULES}\n").as_bytes());
+        Self::launch(keeper, environment, &[SETTINGS, setup.settings].concat())
+    }
+
+    /// A standby that streams from this server under the name `standby`, with its settings and these.
+    pub fn standby(&self, settings: &[&str]) -> Self {
+        let keeper = Keeper::new(&self.keeper.binaries, Some(&self.keeper), &self.environment);
+        keeper.run(&format!("backup {}", self.port));
+        Self::launch(keeper, self.environment.clone(), settings)
+    }
+
+    /// A database of the primary, on this standby.
+    pub fn copy_of(&self, database: &Database) -> Database {
+        self.named(&database.name)
+    }
+
+    /// Returns once this standby has replayed all that its primary has written so far.
+    pub fn catch_up(&self, primary: &Self) {
+        let end = primary.named("postgres").value("SELECT pg_current_wal_flush_lsn()");
+        let is_there = format!("SELECT pg_last_wal_replay_lsn() >= '{end}'");
+        self.wait_until("catch up", || self.named("postgres").value(&is_there) == "t");
+    }
+
+    pub fn promote(&self) {
+        self.keeper.run("promote");
+    }
+
+    fn launch(keeper: Keeper, environment: Vec<(String, String)>, settings: &[&str]) -> Self {
         let defaults = std::fs::read_to_string(keeper.folder.join("data/postgresql.conf")).unwrap();
         let line = |setting: &&str| {
             let (name, value) = setting.split_once('=').expect("a setting is name=value");
             format!("{name} = '{}'\n", value.trim().trim_matches('\''))
         };
-        let settings: String = SETTINGS.iter().chain(settings).map(line).collect();
+        let settings: String = settings.iter().map(line).collect();
         // Another process may take the port before the server does.
         for _ in 0..5 {
             let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
             let place = format!("port = {port}\nunix_socket_directories = '{}'\n", keeper.folder.display());
             keeper.write("data/postgresql.conf", format!("{defaults}{settings}{place}").as_bytes());
             if keeper.attempt("start") {
-                return Self { keeper, port, databases: AtomicU32::new(0) };
+                return Self { keeper, environment, port, databases: AtomicU32::new(0) };
             }
         }
         panic!("Postgres did not start:\n{}", keeper.log());
@@ -78,8 +146,12 @@ impl Server {
 
     /// For tests that leave the server itself as it is. Roles and slots are common to all its databases.
     pub fn shared() -> &'static Self {
-        static SHARED: LazyLock<Server> = LazyLock::new(Server::start);
-        &SHARED
+        Self::shared_of(Version::System)
+    }
+
+    pub fn shared_of(version: Version) -> &'static Self {
+        static SHARED: [OnceLock<Server>; 2] = [OnceLock::new(), OnceLock::new()];
+        SHARED[version as usize].get_or_init(|| Self::of(Setup { version, ..Setup::default() }))
     }
 
     pub fn database(&self) -> Database {
@@ -107,7 +179,7 @@ impl Server {
 
     /// One of Postgres's programs, such as `psql`.
     pub fn bin(&self, name: &str) -> PathBuf {
-        BINARIES.join(name)
+        self.keeper.binaries.join(name)
     }
 
     pub fn log(&self) -> String {
@@ -142,13 +214,17 @@ impl Server {
         let loaded_at = || self.named("postgres").value("SELECT pg_conf_load_time()");
         let before = loaded_at();
         self.keeper.run("reload");
-        for _ in 0..3000 {
-            if loaded_at() != before {
+        self.wait_until("reload", || loaded_at() != before);
+    }
+
+    fn wait_until(&self, action: &str, is_done: impl Fn() -> bool) {
+        for _ in 0..6000 {
+            if is_done() {
                 return;
             }
             std::thread::sleep(Duration::from_millis(10));
         }
-        panic!("Postgres did not reload:\n{}", self.log());
+        panic!("Postgres did not {action}:\n{}", self.log());
     }
 }
 
