@@ -21,13 +21,13 @@ impl KnownLog {
         destination: &mut dyn Destination,
     ) -> Result<Vec<Self>> {
         let is_chosen = |log: &LogHead| {
-            let mut loaded = heads.iter().filter(|head| log.tables.contains(&head.name())).peekable();
+            let mut loaded = heads.iter().filter(|head| log.owns(&head.name())).peekable();
             // A log whose tables were dropped, or never copied, must still be found, or its slot would stay for good.
             let has_table = match loaded.peek() {
                 Some(_) => {
                     loaded.any(|head| scope.chosen_feeds(target, head).iter().any(|feed| scope.is_from_source(feed)))
                 }
-                None => log.tables.iter().any(|table| scope.has_table(table, &[])),
+                None => log.tables.iter().chain(&log.waiting).any(|table| scope.has_table(table, &[])),
             };
             has_table && !log.is_state && scope.has_sync(target, log.sync.as_deref())
         };
@@ -36,7 +36,7 @@ impl KnownLog {
     }
 
     pub fn ask<T>(&self, stop: &Stop, work: impl FnOnce(&dyn Log) -> Result<T, Error>) -> Result<T> {
-        let tables: Vec<String> = self.head.tables.iter().map(ToString::to_string).collect();
+        let tables: Vec<String> = self.head.tables.iter().chain(&self.head.waiting).map(ToString::to_string).collect();
         let needs_source = || {
             let error = Error::config(format!(
                 "the log of {} is kept by its source, which was not named",

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use alluvion_core::{
-    Catalog, Class, Destination, Error, Extract, Extracted, Log, Output, Position, Renamed, Source, SourceTable, Stop,
-    Streams, Table,
+    Catalog, Class, Destination, Error, Extract, Extracted, Log, Output, Position, Renamed, Reopened, Source,
+    SourceTable, Stop, Streams, Table,
 };
 use alluvion_engine::{RunOptions, SyncSpec};
 use alluvion_singer::Tap;
@@ -16,6 +16,9 @@ use crate::secrets;
 pub struct Plan {
     pub spec: SyncSpec,
     source: OpenSource,
+    /// These two open it anew.
+    input: Input,
+    stop: Stop,
     /// The settings of each table of the spec.
     settings: Vec<Settings>,
     /// The tables that the source lacks. They stay in the spec, so that a job runs the others and records these as
@@ -27,7 +30,7 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(name: Option<&str>, input: &Input, stop: &Stop) -> Result<Self> {
-        Self::of_source(name, input, input.open(stop)?)
+        Self::of_source(name, input, input.open(stop)?, stop)
     }
 
     /// Like [`Self::new`], but waits for a database that is away for the moment.
@@ -36,12 +39,12 @@ impl Plan {
         if input.source.is_served() {
             options.retrying(|| source.get().discover()).map_err(|error| input.source.node.blame_if_config(error))?;
         }
-        let plan = Self::of_source(name, input, source)?;
+        let plan = Self::of_source(name, input, source, &options.stop)?;
         plan.check_choice().map_err(|error| input.source.node.blame(error))?;
         Ok(plan)
     }
 
-    fn of_source(name: Option<&str>, input: &Input, mut source: OpenSource) -> Result<Self> {
+    fn of_source(name: Option<&str>, input: &Input, mut source: OpenSource, stop: &Stop) -> Result<Self> {
         let takes_unknown =
             matches!((&source, &input.tables), (OpenSource::Singer(tap), Tables::All) if !tap.has_catalog()?);
         let mut chosen = match &input.tables {
@@ -65,21 +68,48 @@ impl Plan {
                 input.source.unseen_table(name)
             });
             let is_one_of_many = chosen.len() > 1 && !matches!(input.tables, Tables::Listed(_));
-            let name_it = |Failure { error, place }| Failure {
-                error: if is_one_of_many { error.within(name) } else { error },
-                place,
-            };
-            tables.push(settings.resolve(found).map_err(name_it)?);
+            tables.push(match settings.resolve(found.clone()) {
+                Ok(table) => table,
+                // Anybody may add a table to a database, and one that the sync's settings do not fit stops no other.
+                Err(failure) if is_one_of_many && input.source.is_served() => {
+                    missing.push((found.name.clone(), failure));
+                    settings.of_place().resolve(found)?
+                }
+                Err(Failure { error, place }) => {
+                    return Err(Failure { error: if is_one_of_many { error.within(name) } else { error }, place });
+                }
+            });
         }
         let mut plan = Self {
             spec: SyncSpec { name: name.map(str::to_owned), tables },
             source,
+            input: input.clone(),
+            stop: stop.clone(),
             settings: chosen.into_iter().map(|(_, settings)| settings).collect(),
             missing,
             of_unknown: takes_unknown.then(|| input.defaults.clone().sharing(&input.defaults)).transpose()?,
         };
         plan.tell_tap();
+        plan.find_log_obstacles()?;
         Ok(plan)
+    }
+
+    /// Has the tables that the source's log cannot carry read in full.
+    pub fn find_log_obstacles(&mut self) -> Result<()> {
+        let Some(log) = self.source.get().log() else { return Ok(()) };
+        let is_asked = |table: &&mut Table| {
+            table.extract == Extract::Log && !self.missing.iter().any(|(name, _)| *name == table.source.name)
+        };
+        let tables: Vec<&mut Table> = self.spec.tables.iter_mut().filter(is_asked).collect();
+        if !tables.is_empty() {
+            let obstacles = log.obstacles(&tables.iter().map(|table| &**table).collect::<Vec<_>>());
+            let obstacles = obstacles.map_err(|error| self.input.source.node.blame_if_config(error))?;
+            tables
+                .into_iter()
+                .zip(obstacles)
+                .for_each(|(table, obstacle)| obstacle.into_iter().for_each(|it| table.leave_log(it)));
+        }
+        Ok(())
     }
 
     /// An org has a thousand objects, many of which cannot be read whole.
@@ -131,9 +161,9 @@ impl Plan {
     /// Keeps these source tables. Those of one log run together, or the ones left out would need a new copy.
     pub fn narrow_to(&mut self, names: &[String]) {
         let is_chosen = |table: &Table| names.contains(&table.source.name);
-        let takes_log = self.tap().is_none()
-            && self.spec.tables.iter().any(|table| is_chosen(table) && table.extract == Extract::Log);
-        self.retain(|table| is_chosen(table) || (takes_log && table.extract == Extract::Log));
+        let takes_log =
+            self.tap().is_none() && self.spec.tables.iter().any(|table| is_chosen(table) && table.wants_log());
+        self.retain(|table| is_chosen(table) || (takes_log && table.wants_log()));
     }
 
     /// Leaves out the tables that the source lacks, and says why each is.
@@ -222,6 +252,11 @@ impl Source for Plan {
         self.check_choice()?;
         let found: Vec<&Table> = tables.iter().copied().filter(|table| self.fault_of(table).is_none()).collect();
         self.source.get().check(&found, has_log)
+    }
+
+    fn reopen(&self) -> Result<Option<Reopened>, Error> {
+        let plan = Self::new(self.spec.name.as_deref(), &self.input, &self.stop).map_err(|failure| failure.error)?;
+        Ok(Some(Reopened { tables: plan.spec.tables.clone(), source: Box::new(plan) }))
     }
 
     fn log(&self) -> Option<&dyn Log> {

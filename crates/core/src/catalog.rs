@@ -56,11 +56,21 @@ pub struct LogHead {
     pub sync: Option<String>,
     /// The root tables that have had every change up to the position.
     pub tables: Vec<TableName>,
+    /// Its other tables, which have failed or which it cannot carry. They need a new copy to come back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waiting: Vec<TableName>,
     /// None until the source has been told to keep its changes.
     pub position: Option<Position>,
     /// The position is the state of [`crate::Streams`], for which the source keeps nothing.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_state: bool,
+}
+
+impl LogHead {
+    /// Whether the table belongs to this log, even if it is out of it for now.
+    pub fn owns(&self, table: &TableName) -> bool {
+        self.tables.contains(table) || self.waiting.contains(table)
+    }
 }
 
 /// One sync's use of a table.
@@ -72,6 +82,15 @@ pub struct Feed {
     /// The name that it asked for, which differs from the table's if that was taken.
     pub wanted_name: String,
     pub origin: String,
+    /// See [`crate::SourceTable::identity`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub identity: Vec<String>,
+    /// Its config has `shared`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_shared: bool,
+    /// Its config has `adopt`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adopts: bool,
     pub mode: Mode,
     /// It sweeps or replaces, and so cannot share the table.
     pub exclusive: bool,
@@ -82,6 +101,9 @@ pub struct Feed {
     /// A digest of the settings that say which rows and fields are loaded.
     #[serde(default)]
     pub scope: String,
+    /// A digest of [`crate::SourceTable::query`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub query: Option<String>,
     /// Set while a first load has committed only some of its steps: a digest of its config.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unfinished: Option<String>,
@@ -130,6 +152,9 @@ pub struct Column {
     /// The type that a text column had before. Its values from then are canonical, not as the source spells them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub widened_from: Option<Type>,
+    /// The type that the source's column had when the table was last read whole.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source_type: Option<String>,
     /// Somebody else chose its type, which stays for as long as it holds the values.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_adopted: bool,
@@ -138,7 +163,16 @@ pub struct Column {
 impl Column {
     /// One that has held no value yet.
     pub fn new(name: String, role: Role) -> Self {
-        Self { name, role, profile: None, has_values: false, native: None, widened_from: None, is_adopted: false }
+        Self {
+            name,
+            role,
+            profile: None,
+            has_values: false,
+            native: None,
+            widened_from: None,
+            source_type: None,
+            is_adopted: false,
+        }
     }
 
     /// For people to read.
@@ -180,6 +214,11 @@ impl Catalog {
 
     pub fn name_of(&self, table: usize) -> TableName {
         TableName::new(&self.schema, &self.tables[table].name)
+    }
+
+    /// See [`crate::Table::matches_whole_rows`].
+    pub fn matches_whole_rows(&self, mode: Mode) -> bool {
+        mode == Mode::Merge && self.root().key.is_empty()
     }
 
     /// The tables from the root down to this one.

@@ -4,8 +4,8 @@ use arrow_array::RecordBatch;
 use jiff::Timestamp;
 
 use crate::{
-    Column, Counts, Deletes, Error, Event, Head, Job, JobStamp, Limits, LogHead, Mode, NativeType, Rejected, Result,
-    TableName, TableOutcome, Type,
+    Catalog, Column, Counts, Deletes, Error, Event, Head, Job, JobStamp, Limits, LogHead, Lookup, Mode, NativeType,
+    Rejected, Result, TableName, TableOutcome, TextRows, Type,
 };
 
 /// A column as the destination has it now.
@@ -61,6 +61,21 @@ pub trait Destination: Journal {
 
     /// Stores the head that follows the current one, and changes no row.
     fn advance(&mut self, head: &Head) -> Result<()>;
+
+    /// Like [`Self::advance`], and renames columns of the root, all at once. False if it cannot; nothing has changed then.
+    fn rename_columns(&mut self, _head: &Head, _names: &[(String, String)]) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Whether every value of a root's column would stay as it is in the type of `wanted`.
+    fn can_retype(&mut self, _catalog: &Catalog, _stored: &Column, _wanted: &Column) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Searches the live rows of a root. Here the lookup names columns, not fields. None if it cannot tell.
+    fn find_rows(&mut self, _catalog: &Catalog, _lookup: &Lookup<'_>) -> Result<Option<TextRows>> {
+        Ok(None)
+    }
 
     /// Removes a head with all its tables.
     fn remove(&mut self, head: &Head) -> Result<()>;
@@ -135,11 +150,19 @@ pub struct LoadPlan {
     /// Compare the rows with the live ones, by key under `Merge`. A dry run does no more; any other load must be a
     /// merge, and writes only what differs.
     pub compare: Option<crate::Compare>,
-    /// The root's columns that a comparison passes over.
-    pub uncompared: Vec<String>,
+    /// The root's columns that the source's schema no longer has. They keep their stored values, and are not compared.
+    pub lost_columns: Vec<String>,
+    /// Other syncs have loaded the table, and this one has not yet.
+    pub is_newcomer: bool,
 }
 
 impl LoadPlan {
+    /// If so, each row of [`Part::Flagged`] deletes one stored row with the same values, and each of [`Part::Gone`]
+    /// removes one that has been updated. A sweep takes all live rows, before the load's own arrive.
+    pub fn matches_whole_rows(&self) -> bool {
+        self.head.catalog.matches_whole_rows(self.mode)
+    }
+
     /// The feed of the sync that is loading.
     pub fn feed(&self) -> Option<&crate::Feed> {
         self.head.feeds.last()
@@ -180,6 +203,8 @@ pub struct Applied {
     pub ddl: Vec<String>,
     /// Unsent values whose row was not in the table, and which are therefore null.
     pub unfilled: u64,
+    /// The root rows that another sync had written, and that the load has overwritten.
+    pub taken: u64,
     /// By table of the catalog.
     pub adjusted: Vec<(usize, Adjustment)>,
     pub comparison: Option<crate::Comparison>,
@@ -233,6 +258,12 @@ pub trait Load {
     /// Takes out the rows that the load outdates.
     fn make_room(&mut self) -> Result<()> {
         Ok(())
+    }
+
+    /// Where rows are only ever appended: these columns of all rows that the root had before this load, oldest first.
+    /// Earlier rows may lack columns, and have narrower types or canonical text.
+    fn stored_rows(&self, _columns: &[&Column]) -> Result<Box<dyn Iterator<Item = Result<RecordBatch>>>> {
+        Err(Error::bug("the destination cannot read its rows back"))
     }
 
     /// Does the rest of the work, as yet unseen by readers.

@@ -129,6 +129,7 @@ pub enum EventKind {
     TableCreated,
     TableAdopted,
     ColumnAdded,
+    ColumnRenamed,
     TypeChanged,
     /// `--full-refresh` took the values of an excluded field out of the table.
     ValuesCleared,

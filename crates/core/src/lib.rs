@@ -53,7 +53,7 @@ pub use profile::{Extent, Profile};
 pub use retry::Retry;
 pub use selection::{Selection, is_within};
 pub use size::ByteSize;
-pub use source::{Extracted, Output, Position, Renamed, Source, SourceTable};
+pub use source::{Extracted, Output, Position, Renamed, Reopened, Source, SourceTable, read_position};
 pub use stall::{Activity, Silence};
 pub use stop::Stop;
 pub use streams::{StreamOutput, StreamRead, Streams};

@@ -1,5 +1,7 @@
 //! The source's side of the engine: list tables, and push their records into an [`Output`].
 
+use serde::de::DeserializeOwned;
+
 use crate::{Block, Error, Log, Rejected, Result, Stop, Streams, Table};
 
 /// How far a source has been read. Only that source understands it; it is stored with the rows.
@@ -76,6 +78,11 @@ pub struct Renamed {
     pub position: Position,
 }
 
+pub struct Reopened {
+    pub source: Box<dyn Source>,
+    pub tables: Vec<Table>,
+}
+
 /// It is read on one thread while the destination is written on another.
 pub trait Source: Sync {
     fn discover(&self) -> Result<Vec<SourceTable>>;
@@ -97,6 +104,11 @@ pub trait Source: Sync {
     /// has been prepared for them.
     fn check(&self, _tables: &[&Table], _has_log: bool) -> Result<Vec<Error>> {
         Ok(Vec::new())
+    }
+
+    /// The same source, opened anew, with the tables that its sync has now. None if those cannot change.
+    fn reopen(&self) -> Result<Option<Reopened>> {
+        Ok(None)
     }
 
     fn log(&self) -> Option<&dyn Log> {
@@ -158,4 +170,12 @@ pub trait Output {
 
     /// For a source to consult while it waits, or works without giving blocks.
     fn stop(&self) -> &Stop;
+}
+
+/// Starting over in silence could load rows twice, so a position that cannot be read is an error.
+pub fn read_position<T: DeserializeOwned>(position: &Position) -> Result<T> {
+    T::deserialize(position).map_err(|error| {
+        Error::conflict(format!("the table's stored position cannot be read ({error})"))
+            .hint("if a later version of Alluvion wrote it, use that version; else run once with --full-refresh")
+    })
 }

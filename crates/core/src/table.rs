@@ -17,6 +17,8 @@ pub struct Table {
     pub system_columns: SystemColumns,
     pub naming: Naming,
     pub extract: Extract,
+    /// Why the log that the config asks for cannot carry it, so that it is read in full; to follow "because".
+    pub log_obstacle: Option<String>,
     pub mode: Mode,
     pub key: Vec<String>,
     pub cursor: Vec<String>,
@@ -45,6 +47,9 @@ pub struct Table {
     pub adopted_types: IndexMap<String, ColumnType>,
     /// See [`crate::Limits::is_relay`]. The engine fills this in.
     pub is_relayed: bool,
+    /// Its destination cannot change rows, so a new copy of its log appends a flagged row for each key that is gone.
+    /// The engine fills this in.
+    pub appends_deletes: bool,
     /// It is only compared with its source, so it may be anybody's. The engine fills this in.
     pub is_only_compared: bool,
     pub grants: Vec<String>,
@@ -89,7 +94,15 @@ impl Table {
         let deleted_field = options.deleted_field.or_else(|| source.deleted_field.clone());
         let is_bookmarked = !cursor.is_empty() || source.keeps_bookmark;
         let extract = options.extract.unwrap_or(if is_bookmarked { Extract::Incremental } else { Extract::Full });
-        let default_mode = if key.is_empty() { mode_without_merge(extract) } else { Mode::Merge };
+        let is_shared = options.shared.unwrap_or(false);
+        // A database's log gives the whole old row of a table that has no key.
+        let can_merge =
+            !key.is_empty() || (extract == Extract::Log && source.takes_queries && source.key.is_empty() && !is_shared);
+        if options.mode == Some(Mode::Merge) && !can_merge {
+            let hint = "name the fields that identify a record with `key` (--key), or use append or replace";
+            return Err(refuse("mode", "`mode: merge` needs a key", hint));
+        }
+        let default_mode = if can_merge { Mode::Merge } else { mode_without_merge(extract) };
         let mut table = Self {
             name: options.name.unwrap_or_else(|| source.bare_name().to_owned()),
             source,
@@ -97,6 +110,7 @@ impl Table {
             system_columns,
             naming: options.naming.unwrap_or(system_columns.default_naming()),
             extract,
+            log_obstacle: None,
             mode: options.mode.unwrap_or(default_mode),
             key,
             cursor,
@@ -120,10 +134,11 @@ impl Table {
             range: None,
             allow_mass_delete: options.allow_mass_delete.unwrap_or(false),
             adopt: options.adopt.unwrap_or(false),
-            is_shared: options.shared.unwrap_or(false),
+            is_shared,
             resume_from: options.resume_from,
             adopted_types: IndexMap::new(),
             is_relayed: false,
+            appends_deletes: false,
             is_only_compared: false,
             grants: options.grants.unwrap_or_default(),
             indexes: options.indexes.unwrap_or_default(),
@@ -145,7 +160,21 @@ impl Table {
         table.check_extract()?;
         table.check_fields()?;
         table.check_names_and_limits()?;
+        if table.matches_whole_rows() && table.unpacks_anything() {
+            table.leave_log("it has no key, by which the rows of its unpacked JSON could be found".to_owned());
+        }
         Ok(table)
+    }
+
+    /// Has the table read in full, because its log cannot carry it.
+    pub fn leave_log(&mut self, obstacle: String) {
+        self.extract = Extract::Full;
+        self.log_obstacle.get_or_insert(obstacle);
+    }
+
+    /// Whether the config asks for its log, even if that cannot carry it.
+    pub fn wants_log(&self) -> bool {
+        self.extract == Extract::Log || self.log_obstacle.is_some()
     }
 
     /// For a destination that writes files, which stay as they are.
@@ -162,9 +191,17 @@ impl Table {
                 "remove it",
             ));
         }
+        if self.matches_whole_rows() {
+            self.leave_log(format!("it has no key, and {why}; `mode: append` lists its changes"));
+        }
         if self.mode == Mode::Merge {
             self.mode = if self.is_shared { Mode::Append } else { mode_without_merge(self.extract) };
         }
+        self.appends_deletes = self.extract == Extract::Log
+            && self.source.takes_queries
+            && !(self.key.is_empty() || self.is_shared)
+            && self.deletes != Deletes::Ignore
+            && self.system_columns != SystemColumns::None;
         Ok(())
     }
 
@@ -239,24 +276,25 @@ impl Table {
     /// Whether a value that a log has not sent can be taken from the row's earlier version. If not, that version may
     /// not be in the table, or not in one column, and the source has to look the value up.
     pub fn can_inherit(&self) -> bool {
-        let is_unpacked = |options: &ColumnOptions| options.nested.is_some_and(|nested| nested != Nested::Json);
         self.replay_is_safe()
             && self.on_error == OnError::Fail
             && !self.is_relayed
             && self.tested_fields().next().is_none()
             && self.condition.is_none()
             && self.deleted_field.is_none()
-            && !self.unpacks_json
-            && !self.columns.values().any(is_unpacked)
+            && !self.unpacks_anything()
+    }
+
+    /// Whether some of a database's JSON or arrays become columns and child tables.
+    fn unpacks_anything(&self) -> bool {
+        let is_unpacked = |options: &ColumnOptions| options.nested.is_some_and(|nested| nested != Nested::Json);
+        self.unpacks_json || self.columns.values().any(is_unpacked)
     }
 
     fn check_extract(&self) -> Result<()> {
         let by_cursor = self.source.takes_queries && self.extract == Extract::Incremental;
         if self.extract == Extract::Log && !self.source.has_log {
-            let message = format!(
-                "`extract: log` needs a table with a change log, and {} or a part of it has none",
-                self.source.name
-            );
+            let message = format!("`extract: log` needs a table with a change log, and {} has none", self.source.name);
             return Err(refuse("extract", message, "use `full` or `incremental`"));
         }
         if by_cursor && self.cursor.is_empty() {
@@ -351,10 +389,6 @@ impl Table {
     }
 
     fn check_modes(&self) -> Result<()> {
-        if self.mode == Mode::Merge && self.key.is_empty() {
-            let hint = "name the fields that identify a record with `key` (--key), or use append or replace";
-            return Err(refuse("mode", "`mode: merge` needs a key", hint));
-        }
         if self.mode == Mode::Replace && self.extract != Extract::Full {
             let hint = "it would keep only the newest changes; use merge or append, or `extract: full`";
             return Err(refuse("mode", "`mode: replace` needs `extract: full`", hint));

@@ -2,12 +2,12 @@
 
 use alluvion_core::mask::{self, Reach};
 use alluvion_core::{
-    Catalog, CatalogTable, Class, Column, Deletes, Destination, Error, Event, EventKind, Extract, Feed, Head, Mode,
-    Naming, Profile, Result, Role, StoredColumn, SystemColumns, Table, TableName, Type,
+    Catalog, CatalogTable, Class, Column, Destination, Error, Event, EventKind, Head, Mode, Naming, Profile, Result,
+    Role, Selection, StoredColumn, SystemColumns, Table, TableName, Type,
 };
 
-use crate::ids;
 use crate::shred::{Rules, config_names};
+use crate::{ids, owner};
 
 /// A table's state, corrected for what people have done to it since the last load.
 pub struct Standing {
@@ -19,6 +19,10 @@ pub struct Standing {
     pub keys_are_new: bool,
     /// Why the rows before the stored position may lack something; to follow "because".
     pub gap: Option<String>,
+    /// What has changed of the settings that choose the rows, so that rows may be absent without having been deleted.
+    pub new_filter: Option<&'static str>,
+    /// The table has just been taken over from another source, whose rows it still has.
+    pub has_new_origin: bool,
 }
 
 /// What the job's first load has to take out of the table.
@@ -31,18 +35,20 @@ pub struct Cleanup {
     pub rejected_content: bool,
 }
 
-const REFRESH: &str = "run once with --full-refresh";
+pub const REFRESH: &str = "run once with --full-refresh";
 
-/// Whether the sync removes rows that it did not write itself.
-pub fn is_exclusive(table: &Table) -> bool {
-    let sweeps = table.mode == Mode::Merge && table.extract != Extract::Incremental && table.deletes != Deletes::Ignore;
-    table.mode == Mode::Replace || (!table.is_shared && (sweeps || table.reconciles()))
+/// See [`alluvion_core::Feed::scope`].
+pub fn scope(table: &Table, selection: &Selection) -> String {
+    short_digest(&serde_json::json!([table.condition, selection.include, selection.exclude]).to_string())
 }
 
-/// See [`Feed::scope`].
-pub fn scope(table: &Table) -> String {
-    let settings = serde_json::json!([table.condition, table.selection.include, table.selection.exclude]);
-    hex::encode(&ids::digest(&settings.to_string())[..8])
+/// See [`alluvion_core::Feed::query`].
+pub fn query_digest(table: &Table) -> Option<String> {
+    table.source.query.as_deref().map(short_digest)
+}
+
+fn short_digest(text: &str) -> String {
+    hex::encode(&ids::digest(text)[..8])
 }
 
 pub fn new_catalog(table: &Table, name: &TableName) -> Catalog {
@@ -79,16 +85,16 @@ pub fn admit(
         let events = Vec::from_iter(adopt(table, name, &mut head.catalog.tables[0], destination)?);
         // An adopted table's rows go only if the mode says so.
         let cleanup = Cleanup { starts_over: full_refresh && table.mode == Mode::Append, ..Cleanup::default() };
-        return Ok(Standing { cleanup, events, ..Standing::new(head) });
+        let mut standing = Standing { cleanup, events, ..Standing::new(head) };
+        return standing.check_change_list(table, full_refresh).map(|()| standing);
     };
     let mut standing = Standing::new(head);
     standing.reconcile(table, destination)?;
     standing.check_owner(sync, table, full_refresh)?;
+    standing.check_change_list(table, full_refresh)?;
     standing.check_keys(table, full_refresh)?;
+    standing.check_scope(sync, table);
     standing.check_selection(rules, full_refresh, destination.limits().narrows_types)?;
-    if standing.head.feed(sync).is_some_and(|feed| feed.scope != scope(table)) {
-        standing.gap = Some("`where`, `include` or `exclude` has changed".to_owned());
-    }
     standing.cleanup.starts_over |= full_refresh && table.mode != Mode::Merge;
     if standing.cleanup.starts_over {
         // No value stays, so types are found afresh where the destination can do that.
@@ -142,13 +148,22 @@ fn unclaimed(stored: StoredColumn) -> Column {
         has_values: true,
         native: stored.native,
         widened_from: None,
+        source_type: None,
         is_adopted: true,
     }
 }
 
 impl Standing {
     pub fn new(head: Head) -> Self {
-        Self { head, cleanup: Cleanup::default(), events: Vec::new(), keys_are_new: false, gap: None }
+        Self {
+            head,
+            cleanup: Cleanup::default(),
+            events: Vec::new(),
+            keys_are_new: false,
+            gap: None,
+            new_filter: None,
+            has_new_origin: false,
+        }
     }
 
     /// Brings the catalog in line with tables and columns that people have dropped, added or retyped.
@@ -207,35 +222,44 @@ impl Standing {
         Ok(())
     }
 
-    fn check_owner(&mut self, sync: Option<&str>, table: &Table, full_refresh: bool) -> Result<()> {
-        let takes_all = is_exclusive(table) || (full_refresh && !(table.is_shared && table.mode == Mode::Merge));
-        let is_in_the_way = |feed: &Feed| feed.sync.as_deref() != sync && (feed.exclusive || takes_all);
-        let Some(other) = self.head.feeds.iter().find(|feed| is_in_the_way(feed)) else { return Ok(()) };
-        let owner = other.sync.as_ref().map_or("`alluvion sync`".to_owned(), |name| format!("the sync `{name}`"));
-        // `adopt` stays in a config. Two live sources would take the table in turns, and sweep each other's rows.
-        let is_rival =
-            (table.source.takes_queries || table.source.keeps_bookmark) && other.origin != table.source.origin;
-        if !table.adopt || (is_rival && !full_refresh && !table.is_only_compared) {
-            let refresh = if is_rival { format!(", and {REFRESH}") } else { String::new() };
-            return Err(Error::conflict(format!("the table belongs to {owner}")).hint(format!(
-                "syncs share a table only if all of them just append or upsert, or have `shared: true`; load into another \
-                 table, or take this one over with `adopt: true` (--adopt){refresh}"
-            )));
+    /// Notes a change to the settings that choose the rows and fields. To be called while the catalog has the earlier ones.
+    fn check_scope(&mut self, sync: Option<&str>, table: &Table) {
+        let Some(feed) = self.head.feeds.iter().find(|feed| owner::is_own(feed, sync, table)) else { return };
+        if feed.scope != scope(table, &table.selection) {
+            self.gap = Some("`where`, `include` or `exclude` has changed".to_owned());
+            let has_new_condition =
+                table.condition.is_some() && feed.scope != scope(table, &self.head.catalog.selection);
+            self.new_filter = has_new_condition.then_some("`where`");
         }
-        self.events.push(Event::new(
-            EventKind::TableAdopted,
-            self.head.name(),
-            None,
-            format!("took over from {owner}"),
+        if feed.query.is_some() && feed.query != query_digest(table) {
+            (self.gap, self.new_filter) = (Some("the query has changed".to_owned()), Some("the query"));
+        }
+    }
+
+    /// A list of changes and a copy of the present rows cannot be mixed.
+    fn check_change_list(&mut self, table: &Table, full_refresh: bool) -> Result<()> {
+        if let Some(obstacle) = table.log_obstacle.as_ref().filter(|_| table.mode == Mode::Append) {
+            return Err(Error::config(format!("the table's changes cannot be appended, because {obstacle}"))
+                .hint("mend that, or let the table be loaded in full with `extract: full`")
+                .at_key("mode"));
+        }
+        let replaces_rows = table.matches_whole_rows() || (table.log_obstacle.is_some() && table.mode == Mode::Replace);
+        if !replaces_rows || !self.head.catalog.appended || self.cleanup.starts_over || table.is_only_compared {
+            return Ok(());
+        }
+        self.cleanup.starts_over = full_refresh;
+        let reason = table.log_obstacle.as_deref().unwrap_or("it has no key");
+        let error = Error::config(format!(
+            "the table holds a list of changes, which would be replaced by the source's present rows, because {reason}"
         ));
-        self.head.feeds.retain(|feed| !is_in_the_way(feed));
-        Ok(())
+        let hint = format!("keep the list with `mode: append` (--mode append), or {REFRESH}, which drops it");
+        if full_refresh { Ok(()) } else { Err(error.hint(hint).at_key("mode")) }
     }
 
     fn check_keys(&mut self, table: &Table, full_refresh: bool) -> Result<()> {
         let catalog = &mut self.head.catalog;
         let mut change = None;
-        if table.mode == Mode::Merge && catalog.appended && catalog.root().column(&Role::Id).is_some() {
+        if table.replay_is_safe() && catalog.appended && catalog.root().column(&Role::Id).is_some() {
             change = Some(("the table's rows were appended, so their ids do not come from the key".to_owned(), None));
         }
         for at in (0..catalog.tables.len()).rev() {

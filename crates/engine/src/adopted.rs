@@ -1,6 +1,6 @@
 //! Tells a table's config what the destination is like, before any record is read.
 
-use alluvion_core::{ColumnType, Destination, Head, NativeType, Result, Table, TableName, Type, names};
+use alluvion_core::{ColumnType, Destination, Extract, Head, Mode, NativeType, Result, Table, TableName, Type, names};
 
 /// The table, with the types of the columns that it has adopted or is about to.
 pub fn fitted(table: &Table, name: &TableName, heads: &[Head], destination: &mut dyn Destination) -> Result<Table> {
@@ -8,6 +8,12 @@ pub fn fitted(table: &Table, name: &TableName, heads: &[Head], destination: &mut
     let mut table = Table { is_relayed: limits.is_relay, ..table.clone() };
     if !limits.merges {
         table.do_without_merge()?;
+    }
+    if table.matches_whole_rows() && limits.is_relay {
+        table.mode = if table.extract == Extract::Log { Mode::Append } else { Mode::Replace };
+    }
+    if table.matches_whole_rows() && limits.row_address.is_none() && !table.system_columns.identifies_unkeyed_rows() {
+        table.leave_log("it has no key, and its `system_columns` give its rows no id".to_owned());
     }
     let root = heads.iter().find(|head| head.name() == *name).map(|head| head.catalog.root());
     let is_adopted = |column: &str| {

@@ -68,6 +68,31 @@ impl<'a> Finisher<'a> {
         Self { load, job_ids, fresh_ids: FreshIds::new() }
     }
 
+    /// Flagged rows for keys that the source no longer has, which `stored` holds.
+    pub fn tombstones(&self, stored: &RecordBatch) -> Result<RecordBatch> {
+        let (count, now, job) = (stored.num_rows(), Timestamp::now(), self.load.job);
+        let column = |column: &'a Column| {
+            let (name, ty) = (column.name.as_str(), column.ty());
+            let always =
+                |time: Timestamp| times(TimestampMicrosecondArray::from_value(time.as_microsecond(), count), ty);
+            let values: ArrayRef = match (&column.role, stored.column_by_name(name)) {
+                (Role::Field(_), Some(values)) => value::convert(values, ty)?,
+                (Role::Deleted, _) => Arc::new(BooleanArray::from(vec![true; count])),
+                (Role::ExtractedAt, _) => always(job.started_at)?,
+                (Role::LoadedAt | Role::ReadAt | Role::BatchedAt | Role::DeletedAt, _) => always(now)?,
+                (Role::JobId, _) => Arc::new(StringArray::from_iter_values(std::iter::repeat_n(&job.id, count))),
+                (Role::Id, _) => {
+                    let (fresh, mut ids) = (FreshIds::new(), Texts::default());
+                    (0..count as u64).for_each(|row| ids.push_with(|text| ids::write_root(fresh.nth(row), text)));
+                    Arc::new(ids.into_array()?)
+                }
+                _ => new_null_array(&ty.arrow(), count),
+            };
+            Ok((name, if self.load.takes_only_text { value::spell(&values, ty)? } else { values }))
+        };
+        record_batch(self.load.catalog.root().columns.iter().filter(|own| own.role != Role::Unclaimed).map(column))
+    }
+
     pub fn finish(&self, segment: &Segment, pass: &Pass, emit: &mut Emit<'_>) -> Result<()> {
         let mut family: Vec<Option<Rows<'_>>> = self.load.catalog.tables.iter().map(|_| None).collect();
         for table in &segment.layout.tables {
@@ -85,7 +110,7 @@ impl<'a> Finisher<'a> {
                 let columns: Vec<(usize, &Column)> = match part {
                     _ if !pass.takes(part, rows.table) => continue,
                     Part::Gone | Part::Protected if rows.table > 0 => continue,
-                    Part::Gone | Part::Protected => {
+                    Part::Gone | Part::Protected if !table.key.is_empty() => {
                         table.columns.iter().enumerate().filter(|(_, c)| table.key_names.contains(&c.name)).collect()
                     }
                     Part::Keys => table.columns.iter().enumerate().filter(identifies).collect(),
@@ -118,7 +143,8 @@ impl<'a> Finisher<'a> {
         Some(match op {
             _ if op == Op::Pass as u8 => return None,
             _ if op == Op::Protect as u8 => Part::Protected,
-            _ if op == Op::Upsert as u8 || !has_versions(self.load.mode, self.load.catalog) => Part::Rows,
+            _ if op == Op::Upsert as u8 || self.load.mode == Mode::Append => Part::Rows,
+            _ if self.load.mode == Mode::Replace && self.load.catalog.root().key.is_empty() => Part::Rows,
             _ if op == Op::Flag as u8 => Part::Flagged,
             _ => Part::Gone,
         })
@@ -232,10 +258,7 @@ impl Batch<'_> {
     fn column(&self, place: usize, column: &Column) -> Result<ArrayRef> {
         let (count, ty) = (self.chosen.len(), column.ty());
         let deleted = self.chosen.iter().map(|&row| self.rows.ops[row as usize] != Some(Op::Upsert as u8));
-        let times = |times: TimestampMicrosecondArray| match ty {
-            Type::Text => value::convert(&(Arc::new(times.with_data_type(Type::TimestampTz.arrow())) as ArrayRef), ty),
-            _ => Ok(Arc::new(times.with_data_type(ty.arrow())) as ArrayRef),
-        };
+        let times = |values: TimestampMicrosecondArray| times(values, ty);
         let always = |time: Timestamp| times(TimestampMicrosecondArray::from_value(time.as_microsecond(), count));
         let layout = &self.segment.layout;
         Ok(match column.role {
@@ -294,6 +317,13 @@ impl Batch<'_> {
         };
         let times = self.segment.array(slot).as_primitive::<Int64Type>();
         Ok(self.ancestors(0)?.1.into_iter().map(|root| times.value(root as usize)).collect())
+    }
+}
+
+fn times(times: TimestampMicrosecondArray, ty: Type) -> Result<ArrayRef> {
+    match ty {
+        Type::Text => value::convert(&(Arc::new(times.with_data_type(Type::TimestampTz.arrow())) as ArrayRef), ty),
+        _ => Ok(Arc::new(times.with_data_type(ty.arrow()))),
     }
 }
 

@@ -10,9 +10,17 @@ pub const GUARD_KEY: &str = "allow_mass_delete";
 
 pub const OTHER_SOURCE_HINT: &str = "to add to the table instead, use --extract incremental";
 
-/// `earlier_origin` is where the table was loaded from before, if that was somewhere else.
-pub fn check(applied: &Applied, table: &Table, earlier_origin: Option<&str>) -> Result<()> {
+/// `earlier_origin` is where the table was loaded from before, if that was somewhere else. `new_filter` is what has
+/// changed of the settings that choose the rows.
+pub fn check(applied: &Applied, table: &Table, earlier_origin: Option<&str>, new_filter: Option<&str>) -> Result<()> {
     let Applied { live_before, lost, .. } = *applied;
+    if let Some(filter) = new_filter.filter(|_| lost > 0 && !table.allow_mass_delete) {
+        return Err(Error::conflict(format!(
+            "{filter} has changed, and the load would delete {lost} of the table's {live_before} rows, so nothing was changed"
+        ))
+        .hint("if the table is to hold only the rows that are chosen now, run once with --allow-mass-delete; else undo the change")
+        .at_key(GUARD_KEY));
+    }
     let loses_most = live_before >= LARGE_TABLE && lost * 2 > live_before;
     // A tap's word that a stream is whole is doubted only if that has no record at all.
     let has_word = table.source.keeps_bookmark && applied.counts.first().is_some_and(|root| root.inserted > 0);

@@ -12,7 +12,7 @@ use crate::pending::Pending;
 use crate::reduce::Reduced;
 use crate::run::JobContext;
 use crate::shred::Rules;
-use crate::{RunOptions, finish, guard, roots};
+use crate::{RunOptions, finish, guard, owner, retype, roots};
 
 pub struct Loader<'a> {
     pub name: &'a TableName,
@@ -43,6 +43,8 @@ pub struct Ending {
     /// None keeps the stored one, if that is still good.
     pub position: Option<Position>,
     pub sweep: bool,
+    /// The source has given every row.
+    pub is_whole: bool,
     /// See [`Feed::unfinished`].
     pub unfinished: Option<String>,
 }
@@ -56,6 +58,8 @@ pub struct Prepared {
     pub mode: Mode,
     /// The fields of the plan's `unsent_columns`.
     pub unsent_fields: Vec<usize>,
+    /// It is a new copy that [appends deletes](Table::appends_deletes).
+    pub appends_deletes: bool,
     events: Vec<Event>,
 }
 
@@ -97,16 +101,18 @@ impl<'a> Loader<'a> {
     }
 
     pub fn feed(&self) -> Option<&Feed> {
-        self.standing.head.feed(self.sync)
+        self.standing.head.feeds.iter().find(|feed| owner::is_own(feed, self.sync, self.table))
     }
 
     /// Lets other syncs in as soon as the config does, although an idle log may bring no load for a long time.
     pub fn announce_sharing(&mut self, context: &mut JobContext<'_>) -> Result<()> {
-        if !self.table.is_shared || self.feed().is_none_or(|feed| !feed.exclusive) {
+        if !self.table.is_shared || self.feed().is_none_or(|feed| feed.is_shared) {
             return Ok(());
         }
         let Some(mut head) = context.destination.head(self.name)? else { return Ok(()) };
-        head.feeds.iter_mut().filter(|feed| feed.sync.as_deref() == self.sync).for_each(|feed| feed.exclusive = false);
+        for feed in head.feeds.iter_mut().filter(|feed| owner::is_own(feed, self.sync, self.table)) {
+            (feed.exclusive, feed.is_shared) = (false, true);
+        }
         context.destination.advance(&Head { version: head.version + 1, ..head })?;
         self.admit(context, context.options.refreshes(self.table))
     }
@@ -116,6 +122,7 @@ impl<'a> Loader<'a> {
         let columns = &self.standing.head.catalog.root().columns;
         self.table.resume_from.is_some()
             && self.feed().is_none()
+            && !self.standing.has_new_origin
             && (columns.iter().any(|column| column.is_adopted) || (self.table.is_relayed && self.table.adopt))
     }
 
@@ -132,20 +139,22 @@ impl<'a> Loader<'a> {
 
     /// Answers a gap in a table of a log, and says whether it is to be copied again. Append would store its rows twice.
     pub fn copies_again(&mut self, reason: &str) -> bool {
-        match self.table.mode {
-            Mode::Append => self.warn_of_gap(reason),
-            _ => self.warn(format!("the table is copied again, because {reason}")),
+        let is_copied = self.table.mode != Mode::Append || self.table.appends_deletes;
+        match is_copied {
+            true => self.warn(format!("the table is copied again, because {reason}")),
+            false => self.warn_of_gap(reason),
         }
-        self.table.mode != Mode::Append
+        is_copied
     }
 
     /// Whether the extract is a safe ground for a sweep. A replace cannot do without that.
     pub fn may_delete_the_rest(&mut self, complete: bool, pending: &Pending) -> Result<bool> {
         let table = self.table;
-        if table.mode == Mode::Replace || self.standing.cleanup.starts_over {
+        let replaces = table.mode == Mode::Replace || self.standing.cleanup.starts_over;
+        if replaces || table.matches_whole_rows() {
             let cut_off =
                 Error::data("the source did not confirm that the extract is complete, so nothing was replaced");
-            return if complete { Ok(false) } else { Err(cut_off.hint("run it again")) };
+            return if complete { Ok(!replaces) } else { Err(cut_off.hint("run it again")) };
         }
         if table.mode != Mode::Merge || table.deletes == Deletes::Ignore || table.is_shared {
             return Ok(false);
@@ -169,7 +178,7 @@ impl<'a> Loader<'a> {
         self.refuse_unlisted_masks(&pending)?;
         self.warn_of_records(&pending);
         let reduced = pending.reduce(&context.options.stop)?;
-        let (catalog, placements, mut events) = self.evolve(context, &mut pending)?;
+        let (catalog, placements, mut events) = self.evolve(context, &mut pending, ending.is_whole)?;
         events.splice(0..0, self.standing.events.clone());
         self.check_indexes(&catalog)?;
         let column_of = |&field: &usize| {
@@ -181,18 +190,29 @@ impl<'a> Loader<'a> {
         for (placement, shape) in placements.iter().zip(&pending.shape.tables) {
             placement.iter().for_each(|placement| rows[placement.table] = shape.rows);
         }
+        let has_earlier_rows = self.standing.head.version > 0 && !self.standing.cleanup.starts_over;
+        let appends_deletes = self.table.appends_deletes && ending.is_whole && has_earlier_rows;
         let plan = self.plan(context, catalog, ending, &pending, unsent_columns, rows);
-        Ok(Prepared { plan, pending, reduced, placements, mode: self.table.mode, unsent_fields, events })
+        Ok(Prepared {
+            plan,
+            pending,
+            reduced,
+            placements,
+            mode: self.table.mode,
+            unsent_fields,
+            appends_deletes,
+            events,
+        })
     }
 
     /// Sees what a load has done before it commits, and may refuse it.
     pub fn review(&self, load: &Prepared, applied: Applied, options: &RunOptions) -> Result<Record> {
         let (table, tally, catalog) = (self.table, &load.pending.tally, &load.plan.head.catalog);
         let earlier_origin =
-            self.feed().map(|feed| feed.origin.as_str()).filter(|origin| *origin != table.source.origin);
+            self.feed().filter(|feed| !owner::has_same_origin(feed, table)).map(|feed| feed.origin.as_str());
         // A truncate is the source's own word, not a guess from what an extract lacks.
         if tally.truncated_at.is_none() && !options.allow_mass_delete {
-            guard::check(&applied, table, earlier_origin)?;
+            guard::check(&applied, table, earlier_origin, self.standing.new_filter)?;
         }
         let mut record = Record {
             outcomes: Vec::new(),
@@ -214,6 +234,12 @@ impl<'a> Loader<'a> {
             warn(format!(
                 "`mode` is now replace, which removed the {} rows of earlier appends or merges",
                 applied.counts[0].deleted
+            ));
+        }
+        if applied.taken > 0 {
+            warn(format!(
+                "{} keys were taken from another sync of the table, whose rows are overwritten; to keep both, give each sync a table of its own",
+                applied.taken
             ));
         }
         if applied.unfilled > 0 {
@@ -288,13 +314,16 @@ impl<'a> Loader<'a> {
         &self,
         context: &mut JobContext<'_>,
         pending: &mut Pending,
+        is_whole: bool,
     ) -> Result<(Catalog, Vec<Option<Placement>>, Vec<Event>)> {
         let (table, head) = (self.table, &self.standing.head);
+        let mut catalog = head.catalog.clone();
+        let events = if is_whole { self.take_new_types(context, &mut catalog, pending)? } else { Vec::new() };
         let (retry, destination) = (context.options.retry(), &mut *context.destination);
         let mut evolution = Evolution {
             rules: self.rules,
-            catalog: head.catalog.clone(),
-            events: Vec::new(),
+            catalog,
+            events,
             table_names: context.table_names.of(&self.name.schema),
             max_name_bytes: destination.limits().max_name_bytes,
             reserved_columns: destination.limits().reserved_columns,
@@ -303,7 +332,10 @@ impl<'a> Loader<'a> {
         };
         let placements = evolution.absorb(&mut pending.shape)?;
         let Evolution { mut catalog, events, .. } = evolution;
-        if table.mode == Mode::Merge && catalog.appended && catalog.root().column(&Role::Id).is_some() {
+        if is_whole {
+            self.note_source_types(&mut catalog, pending);
+        }
+        if table.replay_is_safe() && catalog.appended && catalog.root().column(&Role::Id).is_some() {
             return Err(Error::config(
                 "the table gains child tables, but its rows were appended and their keys may repeat",
             )
@@ -332,7 +364,8 @@ impl<'a> Loader<'a> {
     ) -> LoadPlan {
         let (table, Standing { head, cleanup, keys_are_new, .. }) = (self.table, &self.standing);
         let mut feeds = head.feeds.clone();
-        feeds.retain(|feed| feed.sync.as_deref() != self.sync);
+        feeds.retain(|feed| !owner::is_own(feed, self.sync, table));
+        let is_newcomer = self.feed().is_none() && !feeds.is_empty();
         // A project's condition may hold values from the environment.
         let mut settings = table.settings.clone();
         settings.retain(|key, _| self.sync.is_none() || key != "where");
@@ -341,11 +374,15 @@ impl<'a> Loader<'a> {
             source_table: table.source.name.clone(),
             wanted_name: roots::wanted_name(table),
             origin: table.source.origin.clone(),
+            identity: table.source.identity.clone(),
+            is_shared: table.is_shared,
+            adopts: table.adopt,
             mode: table.mode,
-            exclusive: admit::is_exclusive(table),
+            exclusive: owner::is_exclusive(table),
             position: ending.position.or_else(|| self.position_to_keep(context.options)),
             settings,
-            scope: admit::scope(table),
+            scope: admit::scope(table, &table.selection),
+            query: admit::query_digest(table),
             unfinished: ending.unfinished,
             job_id: context.job.id.clone(),
             extracted_at: context.job.started_at,
@@ -354,13 +391,14 @@ impl<'a> Loader<'a> {
         let has_versions = finish::has_versions(table.mode, &catalog);
         let is_needed = |part: &Part| match part {
             Part::Rows => pending.shape.tables[0].rows > pending.tally.present_keys,
-            Part::Flagged if !has_versions => false,
-            Part::Protected if table.mode != Mode::Merge => false,
+            Part::Flagged if !has_versions && !table.matches_whole_rows() => false,
+            Part::Protected if !table.replay_is_safe() => false,
             Part::Unsent => !unsent_columns.is_empty(),
             _ => pending.tally.parts.contains(part),
         };
         let parts = [Part::Rows, Part::Flagged, Part::Gone, Part::Protected, Part::Unsent, Part::Rejected];
         let Cleanup { starts_over, columns, tables, rejected_content } = cleanup.clone();
+        let lost_columns = retype::lost_columns(&catalog, pending);
         LoadPlan {
             head: Head { version: head.version + 1, catalog, feeds },
             job: context.job.clone(),
@@ -369,7 +407,8 @@ impl<'a> Loader<'a> {
                 (false, true) => Mode::Replace,
                 (false, false) => table.mode,
             },
-            deletes: table.deletes,
+            // Without a key, a copy cannot tell a row that is gone from one that has changed.
+            deletes: if ending.sweep && table.matches_whole_rows() { Deletes::Hard } else { table.deletes },
             keys_are_new: *keys_are_new,
             sweep: (ending.sweep || pending.tally.truncated_at.is_some()) && !keys_are_new,
             sweep_within: table.range.clone(),
@@ -383,13 +422,14 @@ impl<'a> Loader<'a> {
             indexes: table.indexes.clone(),
             dry_run: context.options.dry_run,
             compare: None,
-            uncompared: Vec::new(),
+            lost_columns,
+            is_newcomer,
         }
     }
 
     /// A read that gives no position leaves the earlier one, unless it has done away with the rows behind that.
     fn position_to_keep(&self, options: &RunOptions) -> Option<Position> {
-        let keeps_rows = !admit::is_exclusive(self.table) && !options.refreshes(self.table);
+        let keeps_rows = !owner::is_exclusive(self.table) && !options.refreshes(self.table);
         self.feed().filter(|feed| keeps_rows && feed.unfinished.is_none())?.position.clone()
     }
 }

@@ -1,30 +1,28 @@
 //! The tables of one change log: has the source keep their changes, copies those that need it, and streams.
 //!
-//! A table's stored position says that its copy is good. It is forgotten *before* anything happens that would make that
-//! untrue, so a crash at any point leads to another copy and never to a gap.
+//! A table's copy is good while the table has a position and is among the log head's `tables`. It loses one of the two
+//! *before* anything happens that would make that untrue, so a crash at any point leads to another copy and never to a gap.
+//! A table that fails leaves the log in this way, and the others go on.
 
 use std::time::Duration;
 
 use alluvion_core::{
-    Class, Destination, Error, Event, EventKind, Log, LogHead, LogSetup, Mode, Notice, Result, Source, Table, TableName,
+    Class, Destination, Error, Head, Log, LogHead, LogSetup, Mode, Notice, Result, Source, Table, TableName,
 };
+use jiff::Timestamp;
 
 use crate::inspect::forget_position;
 use crate::loader::Loader;
 use crate::publish::publish;
-use crate::run::JobContext;
+use crate::run::{JobContext, announce};
 use crate::table_job::load_table;
-use crate::{Milestone, Phase, Progress, log_stream};
-
-const LONGEST_WAIT: Duration = Duration::from_secs(30);
+use crate::{Milestone, log_stream, owner, rename};
 
 /// The logs of a project's sync, or those that `alluvion sync` has made for any of these tables.
 pub fn logs_of(destination: &mut dyn Destination, sync: Option<&str>, tables: &[TableName]) -> Result<Vec<LogHead>> {
     let mut logs = destination.logs()?;
     logs.retain(|log| {
-        !log.is_state
-            && log.sync.as_deref() == sync
-            && (sync.is_some() || log.tables.iter().any(|table| tables.contains(table)))
+        !log.is_state && log.sync.as_deref() == sync && (sync.is_some() || tables.iter().any(|table| log.owns(table)))
     });
     Ok(logs)
 }
@@ -39,127 +37,255 @@ pub fn give_up(head: &LogHead, log: &dyn Log, destination: &mut dyn Destination)
 
 pub fn new_head(sync: Option<&str>) -> LogHead {
     let id = uuid::Uuid::new_v4().simple().to_string()[..12].to_owned();
-    LogHead { id, version: 0, sync: sync.map(str::to_owned), tables: Vec::new(), position: None, is_state: false }
+    let (tables, waiting) = Default::default();
+    LogHead { id, version: 0, sync: sync.map(str::to_owned), tables, waiting, position: None, is_state: false }
 }
 
+/// One round of a log.
 pub struct LogJob<'j, 'c, 'l> {
     pub context: &'j mut JobContext<'c>,
-    pub loaders: &'j mut [Loader<'l>],
+    /// The tables that have not failed.
+    pub loaders: Vec<Loader<'l>>,
+    pub source: &'j dyn Source,
     /// The table that caused the last error, if one did.
     pub culprit: Option<usize>,
+    /// As they were at the round's start. They are taken once renames have been looked for.
+    heads: &'j [Head],
+    /// The tables that are another source's, and so no sign of this sync's log.
+    foreign: Vec<&'l TableName>,
+    /// A table has been refused for its config, which is no reason to give up the log of all.
+    has_refusal: bool,
     /// `--full-refresh` has not yet forgotten the copies.
     starts_anew: bool,
-    /// For each table, whether it still has to be copied under `--full-refresh`.
-    refreshes: Vec<bool>,
-    /// Whether the job has got as far as its stream.
-    has_streamed: bool,
-    pub commits: u64,
 }
 
 impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
-    pub fn new(context: &'j mut JobContext<'c>, loaders: &'j mut [Loader<'l>]) -> Self {
-        let refreshes: Vec<bool> = loaders.iter().map(|loader| context.options.refreshes(loader.table)).collect();
-        let starts_anew = !refreshes.contains(&false);
-        Self { context, loaders, culprit: None, starts_anew, refreshes, has_streamed: false, commits: 0 }
+    pub fn new(
+        context: &'j mut JobContext<'c>,
+        loaders: Vec<Loader<'l>>,
+        source: &'j dyn Source,
+        heads: &'j [Head],
+        is_first_round: bool,
+    ) -> Self {
+        let refreshes_all = loaders.iter().all(|loader| context.options.refreshes(loader.table));
+        let starts_anew = is_first_round && refreshes_all && (context.options.full_refresh || !loaders.is_empty());
+        Self { context, loaders, source, culprit: None, heads, foreign: Vec::new(), has_refusal: false, starts_anew }
     }
 
-    /// A job that follows ends only by a signal or a permanent fault. It outwaits transient ones, however long.
-    pub fn run(&mut self, source: &dyn Source) -> Result<()> {
-        let (options, log) = (self.context.options, source.log().ok_or_else(|| Error::bug("the source has no log"))?);
-        let mut wait = options.first_wait;
-        loop {
-            let commits = self.commits;
-            let result = match options.follow && self.has_streamed {
-                true => self.catch_up(source, log),
-                false => options.retry().run(|| self.catch_up(source, log)),
-            };
-            let is_following = options.follow && self.has_streamed;
-            match result {
-                Err(_) if is_following && options.stop.is_requested() => return Ok(()),
-                Err(error) if is_following && error.class == Class::Transient => {
-                    wait = if self.commits > commits { options.first_wait } else { LONGEST_WAIT.min(wait * 2) };
-                    options.watchers.tell(Milestone::Retrying(&error));
-                    self.announce(format!("{error}; trying again in {:.1} s", wait.as_secs_f32()));
-                    if options.stop.sleep(wait).is_err() {
-                        return Ok(());
-                    }
-                }
-                result => return result,
+    /// Has the source stop keeping the changes of tables that the log can no longer carry. That cannot wait for their
+    /// loads, since it may be harming the source's own writers. A fault here comes again in [`Self::run`].
+    pub fn release_waiting(&mut self) {
+        let (sync, rounds) = (self.context.sync, &self.context.rounds);
+        let logs = logs_of(self.context.destination, sync, &rounds.log_tables).unwrap_or_default();
+        let names = self.names();
+        if logs.iter().flat_map(|log| &log.tables).any(|table| !names.contains(table)) {
+            drop(self.open());
+        }
+    }
+
+    pub fn run(&mut self) -> Result<()> {
+        let options = self.context.options;
+        match self.context.rounds.is_following() {
+            true => self.catch_up(),
+            // Once it streams, the rounds outwait a fault.
+            false => options.retry().run(|| match self.catch_up() {
+                Err(error) if self.context.rounds.is_following() => Err(Error { is_final: true, ..error }),
+                result => result,
+            }),
+        }
+    }
+
+    /// Reports the tables. It passes on only an error that the job outlasts.
+    pub fn finish(self, result: Result<()>) -> Result<()> {
+        let JobContext { options, results, rounds, .. } = self.context;
+        match result {
+            Err(error) if !rounds.outlasts(&error, options) => {
+                rounds.wants_another = false;
+                results.add(self.loaders, Some((self.culprit, error)), options);
+                Ok(())
+            }
+            result => {
+                results.add(self.loaders, None, options);
+                result
             }
         }
     }
 
-    fn announce(&mut self, message: String) {
-        let table = self.loaders[0].name;
-        let events = &[Event::new(EventKind::Warning, table.clone(), None, message)];
-        (self.context.progress)(Progress { table, phase: Phase::Waiting, rows: 0, done: 0, total: None, events });
+    fn log(&self) -> Result<&'j dyn Log> {
+        self.source.log().ok_or_else(|| Error::bug("the source has no log"))
     }
 
-    fn catch_up(&mut self, source: &dyn Source, log: &dyn Log) -> Result<()> {
-        self.each(|job, at| source.find(job.loaders[at].table))?;
-        self.each(|job, at| job.loaders[at].admit(job.context, job.refreshes[at]))?;
-        let mut head = self.head()?;
-        // Only a copy finds the deletes that a log leaves out.
-        let needs_copy =
-            |table: &Table| table.reconcile && table.source.has_unlogged_deletes && table.mode == Mode::Merge;
-        let mut outdated: Vec<usize> =
-            (0..self.loaders.len()).filter(|&at| !self.has_streamed && needs_copy(self.loaders[at].table)).collect();
-        loop {
-            self.prepare(log, &mut head)?;
-            let mut is_streamed = vec![head.position.is_some(); self.loaders.len()];
-            self.each(|job, at| {
-                let has_copy =
-                    job.loaders[at].feed().is_some_and(|feed| feed.position.is_some() && feed.unfinished.is_none());
-                let gap = job.loaders[at].standing.gap.take().filter(|_| has_copy && !job.refreshes[at]);
-                if has_copy
-                    && !gap.is_some_and(|gap| job.loaders[at].copies_again(&gap))
-                    && !outdated.contains(&at)
-                    && !job.refreshes[at]
-                    && head.tables.contains(job.loaders[at].name)
-                {
-                    return Ok(());
-                }
-                // Rows that were appended before would be there twice.
-                let loader = &mut job.loaders[at];
-                let starts_over = loader.table.mode == Mode::Append && loader.feed().is_some();
-                if starts_over && !job.refreshes[at] {
-                    loader.warn("the table is copied again, which adds all its rows a second time".to_owned());
-                }
-                load_table(job.context, loader, source, job.refreshes[at])?;
-                job.refreshes[at] = false;
-                is_streamed[at] &= !job.context.options.dry_run;
-                Ok(())
-            })?;
-            self.has_streamed = true;
-            let Some(found) = log_stream::stream(self, log, &mut head, &is_streamed)? else { return Ok(()) };
-            outdated = found;
+    fn catch_up(&mut self) -> Result<()> {
+        let options = self.context.options;
+        let Some(mut head) = self.open()? else { return self.wait_without_log() };
+        let (members, mut copied) = (self.loaders.len(), Vec::new());
+        self.each(|job, at| {
+            if job.needs_copy(at, &head) {
+                job.copy(at)?;
+                copied.push(job.loaders[at].name);
+            }
+            job.context.note_loaded(&job.loaders[at]);
+            Ok(())
+        })?;
+        if self.loaders.len() < members {
+            self.prepare(&mut head)?;
+        }
+        let follows = options.follow && self.context.rounds.has_sound_table();
+        if follows && self.loaders.len() < self.context.rounds.log_tables.len() {
+            self.context.save_job(&self.loaders)?;
+        }
+        self.context.rounds.has_streamed |= follows;
+        // A dry run has not stored its copies.
+        let unstreamed = if options.dry_run { copied.as_slice() } else { &[] };
+        match log_stream::stream(self, self.log()?, &mut head, unstreamed, follows) {
+            Err(error) => self.set_back(error, &head),
+            Ok(()) => Ok(()),
         }
     }
 
-    fn each(&mut self, mut work: impl FnMut(&mut Self, usize) -> Result<()>) -> Result<()> {
+    /// Brings the log's head and the source in line with the tables that may be loaded. None if there is no log to read.
+    fn open(&mut self) -> Result<Option<LogHead>> {
+        if self.context.lock(&self.names()).is_err_and(|error| error.class == Class::Conflict) {
+            // The table that is locked may be another sync's.
+            self.admit()?;
+        }
+        self.context.lock(&self.names())?;
+        self.context.rounds.locked = self.names();
+        let heads = std::mem::take(&mut self.heads);
+        self.each(|job, at| rename::follow(job.context, &mut job.loaders[at], job.source, heads))?;
+        self.admit()?;
+        let stored = self.stored_head()?;
+        let is_refused = self.has_refusal && !self.context.rounds.has_sound_table();
+        if self.loaders.is_empty() && (is_refused || stored.as_ref().is_none_or(|head| head.position.is_none())) {
+            return Ok(None);
+        }
+        let mut head = stored.unwrap_or_else(|| new_head(self.context.sync));
+        self.starts_anew |=
+            !self.loaders.is_empty() && self.loaders.iter().all(|loader| loader.standing.has_new_origin);
+        self.prepare(&mut head)?;
+        Ok(Some(head))
+    }
+
+    fn admit(&mut self) -> Result<()> {
+        self.each(|job, at| {
+            let loader = &mut job.loaders[at];
+            job.source.find(loader.table)?;
+            let full_refresh = job.context.rounds.needs_refresh(loader.name);
+            loader.admit(job.context, full_refresh).inspect_err(|error| {
+                job.has_refusal = true;
+                job.foreign.extend((error.key == Some(owner::OWNER_KEY)).then_some(loader.name));
+            })
+        })
+    }
+
+    /// For a job that follows, and whose tables are all loaded in full.
+    fn wait_without_log(&mut self) -> Result<()> {
+        let options = self.context.options;
+        if !options.follow || !self.context.rounds.has_sound_table() {
+            return Ok(());
+        }
+        self.context.save_job(&[])?;
+        self.context.destination.rest()?;
+        self.context.rounds.has_streamed = true;
+        options.watchers.tell(Milestone::Whole(Timestamp::now()));
+        while !self.context.rounds.is_over(self.source) {
+            options.stop.sleep(Duration::from_millis(200))?;
+        }
+        Ok(())
+    }
+
+    fn needs_copy(&mut self, at: usize, head: &LogHead) -> bool {
+        let (loader, rounds) = (&mut self.loaders[at], &self.context.rounds);
+        let has_copy = loader.feed().is_some_and(|feed| feed.position.is_some() && feed.unfinished.is_none());
+        let gap = loader.standing.gap.take();
+        !has_copy
+            || !head.tables.contains(loader.name)
+            || rounds.needs_refresh(loader.name)
+            || rounds.needs_copy(loader.name)
+            || gap.is_some_and(|gap| loader.copies_again(&gap))
+    }
+
+    fn copy(&mut self, at: usize) -> Result<()> {
+        let loader = &mut self.loaders[at];
+        let full_refresh = self.context.rounds.needs_refresh(loader.name);
+        if loader.table.mode == Mode::Append && loader.feed().is_some() && !full_refresh {
+            loader.warn("the new copy appends every row once more".to_owned());
+        }
+        load_table(self.context, loader, self.source, full_refresh)
+    }
+
+    /// Answers an error of the stream. If one table has caused it, the next round copies that table or does without it.
+    fn set_back(&mut self, error: Error, head: &LogHead) -> Result<()> {
+        let options = self.context.options;
+        let Some(at) = self.culprit.or(self.table_of(&error)).filter(|_| !self.concerns_all(&error)) else {
+            return Err(error);
+        };
+        // Another run has moved the log, so the fault is this run's.
+        if !options.dry_run && !self.context.destination.logs()?.contains(head) {
+            return Err(error);
+        }
         self.culprit = None;
-        (0..self.loaders.len()).try_for_each(|at| work(self, at).inspect_err(|_| self.culprit = Some(at)))
+        let loader = &mut self.loaders[at];
+        if self.context.rounds.note_setback(loader.name) && !options.dry_run {
+            loader.warn(format!("the table is copied again, because its changes could not be applied: {error}"));
+            self.context.rounds.copy_again(loader.name);
+        } else {
+            self.context.rounds.wants_another = !options.dry_run;
+            self.context.fail(self.loaders.remove(at), error);
+        }
+        Ok(())
+    }
+
+    fn table_of(&self, error: &Error) -> Option<usize> {
+        let name = error.source_table.as_deref()?;
+        self.loaders.iter().position(|loader| loader.table.source.name == name)
+    }
+
+    fn concerns_all(&self, error: &Error) -> bool {
+        matches!(error.class, Class::Transient | Class::Stopped) || self.context.options.stop.is_requested()
+    }
+
+    /// Works on each table, and takes out those that fail.
+    fn each(&mut self, mut work: impl FnMut(&mut Self, usize) -> Result<()>) -> Result<()> {
+        let mut at = 0;
+        self.culprit = None;
+        while at < self.loaders.len() {
+            match work(self, at) {
+                Ok(()) => at += 1,
+                Err(error) if self.concerns_all(&error) => {
+                    self.culprit = Some(at);
+                    return Err(error);
+                }
+                Err(error) => self.context.fail(self.loaders.remove(at), error),
+            }
+        }
+        Ok(())
     }
 
     fn names(&self) -> Vec<TableName> {
         self.loaders.iter().map(|loader| loader.name.clone()).collect()
     }
 
-    fn head(&mut self) -> Result<LogHead> {
-        let (sync, names) = (self.context.sync, self.names());
-        let mut logs = logs_of(self.context.destination, sync, &names)?;
+    /// The sync's tables that want the log, also those that are out of it.
+    fn own_tables(&self) -> Vec<TableName> {
+        self.context.rounds.log_tables.iter().filter(|table| !self.foreign.contains(table)).cloned().collect()
+    }
+
+    fn stored_head(&mut self) -> Result<Option<LogHead>> {
+        let names = self.own_tables();
+        let mut logs = logs_of(self.context.destination, self.context.sync, &names)?;
         if let [one, other, ..] = logs.as_slice() {
-            let first = |log: &LogHead| log.tables.iter().find(|table| names.contains(table)).map(ToString::to_string);
+            let first = |log: &LogHead| names.iter().find(|table| log.owns(table)).map(ToString::to_string);
             let (one, other) = (first(one).unwrap_or_default(), first(other).unwrap_or_default());
             return Err(Error::config(format!("{one} and {other} have been synced apart, each with a log of its own"))
                 .hint(format!(
                     "go on syncing them apart, or give one log up with `alluvion reset --all --table {other}`"
                 )));
         }
-        Ok(logs.pop().unwrap_or_else(|| new_head(sync)))
+        Ok(logs.pop())
     }
 
-    fn prepare(&mut self, log: &dyn Log, head: &mut LogHead) -> Result<()> {
+    fn prepare(&mut self, head: &mut LogHead) -> Result<()> {
         if self.context.options.dry_run {
             return Ok(());
         }
@@ -171,39 +297,21 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
                 let stored =
                     job.context.destination.head(loader.name)?.ok_or_else(|| Error::bug("a head is missing"))?;
                 forget_position(job.context.destination, &stored, job.context.sync)?;
-                loader.admit(job.context, job.refreshes[at])?;
+                let full_refresh = job.context.rounds.needs_refresh(loader.name);
+                loader.admit(job.context, full_refresh)?;
             }
-            Ok(())
+            loader.announce_sharing(job.context)
         })?;
-        self.each(|job, at| job.loaders[at].announce_sharing(job.context))?;
-        let names = self.names();
-        let left: Vec<String> =
-            head.tables.iter().filter(|table| !names.contains(table)).map(ToString::to_string).collect();
-        if !left.is_empty() {
-            let left = left.join(", ");
-            self.loaders[0]
-                .warn(format!("{left} left this table's log, and will be copied again if a later run has it"));
-        }
-        if head.tables != names {
-            self.commit_head(head, LogHead { tables: names, ..head.clone() })?;
-        }
-
-        let tables: Vec<&Table> = self.loaders.iter().map(|loader| loader.table).collect();
-        let is_taken_over = |(loader, refreshes): &(&Loader<'_>, &bool)| loader.takes_over() && !**refreshes;
-        let taken_over: Vec<&Table> =
-            self.loaders.iter().zip(&self.refreshes).filter(is_taken_over).map(|(loader, _)| loader.table).collect();
-        let setup = LogSetup {
-            id: &head.id,
-            tables: &tables,
-            position: head.position.as_ref(),
-            may_start_anew: starts_anew,
-            taken_over: &taken_over,
+        let position = loop {
+            self.store_members(head)?;
+            match self.prepare_source(head, starts_anew) {
+                Ok(position) => break Some(position),
+                Err(error) => match self.table_of(&error).filter(|_| !self.concerns_all(&error)) {
+                    Some(at) => self.context.fail(self.loaders.remove(at), error),
+                    None => return Err(error),
+                },
+            }
         };
-        let mut tell = |notice| match notice {
-            Notice::Warning(message) => self.loaders[0].warn(message),
-            Notice::Waiting(message) => self.announce(message),
-        };
-        let position = Some(log.prepare(&setup, &mut tell)?);
         if position != head.position {
             self.commit_head(head, LogHead { position, ..head.clone() })?;
         }
@@ -211,9 +319,45 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         Ok(())
     }
 
+    fn store_members(&mut self, head: &mut LogHead) -> Result<()> {
+        let (tables, mut waiting) = (self.names(), self.own_tables());
+        let left: Vec<String> =
+            head.tables.iter().filter(|table| !waiting.contains(table)).map(ToString::to_string).collect();
+        if let Some(loader) = self.loaders.first_mut().filter(|_| !left.is_empty()) {
+            loader.warn(format!(
+                "{} left this table's log, and will be copied again if a later run has it",
+                left.join(", ")
+            ));
+        }
+        waiting.retain(|table| !tables.contains(table));
+        if (&head.tables, &head.waiting) != (&tables, &waiting) {
+            self.commit_head(head, LogHead { tables, waiting, ..head.clone() })?;
+        }
+        Ok(())
+    }
+
+    fn prepare_source(&mut self, head: &LogHead, may_start_anew: bool) -> Result<alluvion_core::Position> {
+        let tables: Vec<&Table> = self.loaders.iter().map(|loader| loader.table).collect();
+        let is_taken_over =
+            |loader: &&Loader<'_>| loader.takes_over() && !self.context.rounds.needs_refresh(loader.name);
+        let taken_over: Vec<&Table> = self.loaders.iter().filter(is_taken_over).map(|loader| loader.table).collect();
+        let position = head.position.as_ref();
+        let setup = LogSetup { id: &head.id, tables: &tables, position, may_start_anew, taken_over: &taken_over };
+        self.log()?.prepare(&setup, &mut |notice| match (notice, self.loaders.first_mut()) {
+            (Notice::Warning(message), Some(loader)) => loader.warn(message),
+            (Notice::Warning(message) | Notice::Waiting(message), _) => {
+                head.tables
+                    .iter()
+                    .chain(&head.waiting)
+                    .take(1)
+                    .for_each(|table| announce(self.context.progress, table, message.clone()));
+            }
+        })
+    }
+
     fn commit_head(&mut self, head: &mut LogHead, next: LogHead) -> Result<()> {
         let next = LogHead { version: head.version + 1, ..next };
-        publish(self.context, self.loaders, Vec::new(), Some(&next)).map_err(|(_, error)| error)?;
+        publish(self.context, &mut self.loaders, Vec::new(), Some(&next)).map_err(|(_, error)| error)?;
         *head = next;
         Ok(())
     }

@@ -3,18 +3,19 @@
 use std::time::{Duration, Instant};
 
 use alluvion_core::{
-    Block, Deletes, Limits, Log, LogHead, LogOutput, LogRead, Lookup, Mode, Position, Result, Stop, Table, TextRows,
+    Block, Deletes, Limits, Log, LogHead, LogOutput, LogRead, Lookup, Mode, Position, Result, Stop, Table, TableName,
+    TextRows,
 };
 
 use jiff::Timestamp;
 
-use crate::Milestone;
 use crate::gather::Gatherer;
-use crate::loader::Ending;
+use crate::loader::{Ending, Loader};
 use crate::log_job::LogJob;
 use crate::memory::Budget;
 use crate::publish::publish;
 use crate::shred::Rules;
+use crate::{Milestone, lookup};
 
 struct Stream<'s, 'j, 'c, 'l, 'g> {
     job: &'s mut LogJob<'j, 'c, 'l>,
@@ -22,6 +23,8 @@ struct Stream<'s, 'j, 'c, 'l, 'g> {
     gatherer: Gatherer<'g>,
     /// Of each table of the stream: its place among the job's loaders, and its position.
     tables: Vec<(usize, Option<Position>)>,
+    /// The tables that leave the log with the next commit, for a new copy.
+    leaving: Vec<TableName>,
     last_commit: Instant,
     limits: Limits,
     /// When the first change that is not committed was seen.
@@ -30,23 +33,28 @@ struct Stream<'s, 'j, 'c, 'l, 'g> {
     whole_as_of: Option<Timestamp>,
 }
 
-/// Streams the chosen tables. If it ends before its time, it gives the tables to copy again before it goes on.
+/// Streams all tables but those named, to the log's present end or, if it `follows`, until the round is over.
 pub fn stream(
     job: &mut LogJob<'_, '_, '_>,
     log: &dyn Log,
     head: &mut LogHead,
-    chosen: &[bool],
-) -> Result<Option<Vec<usize>>> {
+    unstreamed: &[&TableName],
+    follows: bool,
+) -> Result<()> {
     let options = job.context.options;
-    let position_of = |at: usize| Some((at, job.loaders[at].feed()?.position.clone()?));
-    let tables: Vec<(usize, Position)> = (0..chosen.len()).filter(|&at| chosen[at]).filter_map(position_of).collect();
-    let Some(position) = head.position.clone().filter(|_| !tables.is_empty()) else { return Ok(None) };
+    let chosen = (0..job.loaders.len()).filter(|&at| !unstreamed.contains(&job.loaders[at].name));
+    let tables: Vec<(usize, Position)> =
+        chosen.filter_map(|at| Some((at, job.loaders[at].feed()?.position.clone()?))).collect();
+    // Even without tables the position has to move, or the source would keep its log.
+    let Some(position) = head.position.clone().filter(|_| !tables.is_empty() || !options.dry_run) else {
+        return Ok(());
+    };
     let rules: Vec<&Rules<'_>> = tables.iter().map(|(at, _)| job.loaders[*at].rules).collect();
     let copies: Vec<(&Table, Position)> =
         tables.iter().map(|(at, position)| (job.loaders[*at].table, position.clone())).collect();
-    let read = LogRead { tables: &copies, position: &position, follow: options.follow };
+    let read = LogRead { tables: &copies, position: &position, follow: follows };
     options.watchers.tell(Milestone::Streaming(&position));
-    if options.follow {
+    if follows {
         job.context.destination.rest()?;
     }
     std::thread::scope(|scope| {
@@ -58,6 +66,7 @@ pub fn stream(
             head,
             gatherer,
             tables,
+            leaving: Vec::new(),
             last_commit: Instant::now(),
             limits,
             first_change: None,
@@ -67,21 +76,20 @@ pub fn stream(
         if let Some(table) = stream.gatherer.culprit {
             stream.job.culprit = Some(stream.tables[table].0);
         }
-        let (found, mut to_copy) = (result?, Vec::new());
-        let goes_on = !found.is_empty() && !options.dry_run;
-        for outdated in found {
-            let at = stream.tables[outdated.table].0;
-            if stream.job.loaders[at].copies_again(&outdated.reason) {
-                to_copy.push(at);
-                continue;
-            }
-            stream.move_table(outdated.table, outdated.position);
-            let position = stream.head.position.clone().unwrap_or_default();
-            if !options.dry_run {
-                stream.commit(position)?;
+        for outdated in result? {
+            let loader = &mut stream.job.loaders[stream.tables[outdated.table].0];
+            let is_copied = loader.copies_again(&outdated.reason);
+            match is_copied {
+                _ if options.dry_run => {}
+                true => stream.job.context.rounds.copy_again(loader.name),
+                false => {
+                    stream.move_table(outdated.table, outdated.position);
+                    stream.commit(stream.head.position.clone().unwrap_or_default())?;
+                    stream.replan();
+                }
             }
         }
-        Ok(goes_on.then_some(to_copy))
+        Ok(())
     })
 }
 
@@ -91,8 +99,13 @@ impl LogOutput for Stream<'_, '_, '_, '_, '_> {
     }
 
     fn truncate(&mut self, table: usize) -> Result<()> {
-        let Table { mode, deletes, is_shared, .. } = self.job.loaders[self.tables[table].0].table;
-        if *mode == Mode::Append {
+        let Loader { table: own, name, .. } = self.job.loaders[self.tables[table].0];
+        let Table { mode, deletes, is_shared, .. } = own;
+        if own.appends_deletes {
+            self.warn(table, "the table is copied again, because it was truncated".to_owned());
+            self.leaving.push(name.clone());
+            self.replan();
+        } else if *mode == Mode::Append {
             self.warn(table, "the source table was truncated; appended rows stay".to_owned());
         } else if *is_shared {
             self.warn(
@@ -101,6 +114,10 @@ impl LogOutput for Stream<'_, '_, '_, '_, '_> {
             );
         } else if *deletes != Deletes::Ignore {
             self.gatherer.drain()?;
+            if own.matches_whole_rows() {
+                // Such a table is emptied before the load's rows arrive.
+                self.gatherer.take_one(table)?;
+            }
             self.gatherer.pending(table).truncate();
         }
         Ok(())
@@ -143,7 +160,8 @@ impl LogOutput for Stream<'_, '_, '_, '_, '_> {
             loads.push((at, prepared.inspect_err(|_| *culprit = Some(at))?));
         }
         let (options, has_loads) = (context.options, !loads.is_empty());
-        let next = LogHead { version: self.head.version + 1, position: Some(position), ..self.head.clone() };
+        let mut next = LogHead { version: self.head.version + 1, position: Some(position), ..self.head.clone() };
+        next.waiting.extend(next.tables.extract_if(.., |table| self.leaving.contains(table)));
         if has_loads || !options.dry_run {
             publish(context, loaders, loads, Some(&next)).map_err(|(at, error)| {
                 *culprit = at;
@@ -155,19 +173,27 @@ impl LogOutput for Stream<'_, '_, '_, '_, '_> {
             context.destination.rest()?;
         }
         self.whole_as_of.take().into_iter().for_each(|as_of| options.watchers.tell(Milestone::Whole(as_of)));
-        self.job.commits += 1;
+        context.rounds.has_committed = true;
         self.last_commit = Instant::now();
         Ok(!options.dry_run)
     }
 
-    fn replan(&mut self) {}
-
-    fn is_round_over(&mut self) -> bool {
-        false
+    fn replan(&mut self) {
+        self.job.context.rounds.wants_another = !self.job.context.options.dry_run;
     }
 
-    fn stored_rows(&mut self, _: usize, _: &Lookup<'_>) -> Result<Option<TextRows>> {
-        Ok(None)
+    fn is_round_over(&mut self) -> bool {
+        self.job.context.rounds.is_over(self.job.source)
+    }
+
+    fn stored_rows(&mut self, table: usize, lookup: &Lookup<'_>) -> Result<Option<TextRows>> {
+        let at = self.tables[table].0;
+        let LogJob { context, loaders, culprit, .. } = &mut *self.job;
+        let found = lookup::stored_rows(context, &loaders[at], lookup).inspect_err(|_| *culprit = Some(at))?;
+        if context.options.follow {
+            context.destination.rest()?;
+        }
+        Ok(found)
     }
 
     fn warn(&mut self, table: usize, message: String) {

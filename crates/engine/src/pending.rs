@@ -29,6 +29,8 @@ pub struct Tally {
     pub fields_met: HashSet<String>,
     /// See [`Shredded::header`].
     pub header: HashSet<String>,
+    /// See [`Shredded::schema`]; the latest one.
+    pub schema: Vec<(String, String)>,
     /// The parts that some record asks for, beside `Part::Rows`.
     pub parts: HashSet<Part>,
     /// The root's fields of which a log has left out a value.
@@ -51,6 +53,9 @@ impl Pending {
         self.tally.ignored_deletes += shredded.ignored_deletes;
         self.tally.fields_met.extend(shredded.fields_met);
         self.tally.header.extend(shredded.header);
+        if !shredded.schema.is_empty() {
+            self.tally.schema = shredded.schema;
+        }
         let asked = [(Op::Flag, Part::Flagged), (Op::Remove, Part::Gone), (Op::Protect, Part::Protected)].into_iter();
         self.tally.parts.extend(asked.filter(|(op, _)| shredded.ops.contains(&(*op as u8))).map(|(_, part)| part));
         self.tally.present_keys += shredded.ops.iter().filter(|&&op| op == Op::Protect as u8).count() as u64;

@@ -1,12 +1,13 @@
 //! Writes gathered loads to the destination, and commits them with their catalogs and positions.
 
-use alluvion_core::{Batches, Error, Limits, Load, LoadPlan, LogHead, Part, Result};
+use alluvion_core::{Batches, Error, Limits, Load, LoadPlan, LogHead, Part, Result, Stop};
 
 use crate::finish::{Finisher, Settled};
 use crate::inherit::Inheritance;
 use crate::loader::{Loader, Prepared, Record};
 use crate::passes::Pass;
 use crate::run::JobContext;
+use crate::tombstones::Tombstones;
 use crate::{Milestone, Phase, Progress};
 
 /// Finished batches that may wait for the destination.
@@ -51,7 +52,7 @@ pub fn publish(
                 };
                 let mut load = transaction.load(at)?;
                 if writes {
-                    write(prepared, &limits, load.as_mut(), &mut |rows| report(Phase::Writing, rows))?;
+                    write(prepared, &limits, load.as_mut(), &options.stop, &mut |rows| report(Phase::Writing, rows))?;
                 }
                 if applies {
                     report(Phase::Committing, total)?;
@@ -91,16 +92,17 @@ pub fn write(
     prepared: &mut Prepared,
     limits: &Limits,
     load: &mut dyn Load,
+    stop: &Stop,
     progress: &mut dyn FnMut(u64) -> Result<()>,
 ) -> Result<()> {
     let parts = prepared.plan.parts.clone();
     if !load.takes_keys_first() {
-        return write_parts(prepared, parts, limits, load, progress);
+        return write_parts(prepared, parts, limits, load, stop, progress);
     }
     let first = parts.into_iter().map(|part| if part == Part::Rows { Part::Keys } else { part }).collect();
-    write_parts(prepared, first, limits, load, progress)?;
+    write_parts(prepared, first, limits, load, stop, progress)?;
     load.make_room()?;
-    write_parts(prepared, vec![Part::Rows], limits, load, progress)
+    write_parts(prepared, vec![Part::Rows], limits, load, stop, progress)
 }
 
 /// Rows are finished on one thread while the destination takes them on this one.
@@ -109,11 +111,12 @@ fn write_parts(
     parts: Vec<Part>,
     limits: &Limits,
     load: &mut dyn Load,
+    stop: &Stop,
     progress: &mut dyn FnMut(u64) -> Result<()>,
 ) -> Result<()> {
-    let Prepared { plan, pending, reduced, placements, mode, unsent_fields, .. } = prepared;
+    let Prepared { plan, pending, reduced, placements, mode, unsent_fields, appends_deletes, .. } = prepared;
     let (catalog, rows) = (&plan.head.catalog, &plan.rows);
-    let finisher = Finisher::new(Settled {
+    let finisher = &Finisher::new(Settled {
         catalog,
         placements,
         outdated: &reduced.outdated,
@@ -127,6 +130,7 @@ fn write_parts(
     let key = (0..).zip(catalog.root().key_columns()).filter_map(|(part, column)| Some((holding(part)?, column)));
     let (key, passes): (Vec<_>, _) = (key.collect(), Pass::all(catalog, parts, rows));
     let (spool, reduced, unsent_fields) = (&mut pending.spool, &*reduced, &*unsent_fields);
+    let mut tombstones = appends_deletes.then(|| Tombstones::new(catalog, load, stop)).transpose()?;
     std::thread::scope(|scope| {
         let (sender, batches) = crossbeam_channel::bounded(QUEUE);
         let finishing = scope.spawn(move || {
@@ -139,7 +143,7 @@ fn write_parts(
                     false => Ok(()),
                 };
                 spool.replay(|segment| {
-                    finisher.finish(inheritance.settle(segment, &finisher, &mut send)?.as_ref(), pass, &mut send)
+                    finisher.finish(inheritance.settle(segment, finisher, &mut send)?.as_ref(), pass, &mut send)
                 })
             })
         });
@@ -150,10 +154,14 @@ fn write_parts(
             let mut next = || batches.next_if(|next| (next.0, next.1) == (part, table));
             let stream = std::iter::once(first).chain(std::iter::from_fn(|| Some(next()?.3))).map(|batch| {
                 written += if part == Part::Rows { batch.num_rows() as u64 } else { 0 };
+                if let Some(tombstones) = tombstones.as_mut().filter(|_| table == 0 && part == Part::Rows) {
+                    tombstones.spare(&batch)?;
+                }
                 progress(written).map(|()| batch)
             });
             load.write(part, table, Batches { unordered_rows, stream: Box::new(stream) })?;
         }
         finishing.join().unwrap_or_else(|_| Err(Error::bug("the thread that finishes rows ended early")))
-    })
+    })?;
+    tombstones.map_or(Ok(()), |tombstones| tombstones.write(finisher, load, stop))
 }

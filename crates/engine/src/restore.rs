@@ -33,7 +33,8 @@ pub fn restore<'r>(
         indexes: Vec::new(),
         dry_run: false,
         compare: None,
-        uncompared: Vec::new(),
+        lost_columns: Vec::new(),
+        is_newcomer: false,
     }];
     let mut transaction = destination.begin(&plans)?;
     let mut load = transaction.load(0)?;

@@ -3,101 +3,29 @@
 use std::time::Duration;
 
 use alluvion_core::{
-    ByteSize, Class, Comparison, Counts, Destination, Error, Event, EventKind, Extract, Feed, Head, Job, JobStamp, Log,
-    Mode, Result, Retry, Source, Status, Stop, Table, TableName, TableOutcome,
+    Destination, Error, Event, EventKind, Extract, Head, Job, JobStamp, Log, Reopened, Result, Source, Status, Table,
+    TableName,
 };
 use jiff::Timestamp;
 
 use crate::loader::Loader;
 use crate::log_job::{LogJob, logs_of};
-use crate::memory::Budget;
 use crate::reload::reload_table;
+use crate::report::{Report, Results};
 use crate::roots::{self, TableNames};
+use crate::rounds::Rounds;
 use crate::shred::Rules;
 use crate::table_job::{config_digest, load_table};
 use crate::verify::verify_table;
-use crate::{Milestone, Watchers, adopted, ids, stream_job};
+use crate::{Milestone, RunOptions, adopted, ids, rename, stream_job};
+
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone)]
 pub struct SyncSpec {
     /// Its name in its project; none for `alluvion sync`.
     pub name: Option<String>,
     pub tables: Vec<Table>,
-}
-
-#[derive(Debug, Clone)]
-pub struct RunOptions {
-    pub dry_run: bool,
-    pub full_refresh: bool,
-    /// The source tables that get a full refresh, if not all do.
-    pub refreshed: Vec<String>,
-    /// For a run that makes up for another: a table that appends a full extract is left out if a job since this time has loaded it.
-    pub appended_since: Option<Timestamp>,
-    pub allow_mass_delete: bool,
-    /// Go on streaming a log until a stop is requested.
-    pub follow: bool,
-    /// Only these of the tables are run. Their names are those that they get in a run of all.
-    pub shard: Option<crate::Shard>,
-    pub memory: ByteSize,
-    pub stop: Stop,
-    /// A run that commits in steps does so at the first checkpoint after this much of the source.
-    pub step_size: ByteSize,
-    /// The wait before a transient fault is first tried again.
-    pub first_wait: Duration,
-    pub watchers: Watchers,
-}
-
-impl Default for RunOptions {
-    fn default() -> Self {
-        Self {
-            dry_run: false,
-            full_refresh: false,
-            refreshed: Vec::new(),
-            appended_since: None,
-            allow_mass_delete: false,
-            follow: false,
-            shard: None,
-            memory: ByteSize::mib(512),
-            stop: Stop::default(),
-            step_size: ByteSize::mib(128),
-            first_wait: Duration::from_millis(500),
-            watchers: Watchers::default(),
-        }
-    }
-}
-
-impl RunOptions {
-    pub const LEAST_MEMORY: ByteSize = ByteSize::mib(128);
-
-    /// The share of the memory for a destination that runs in this process.
-    pub fn destination_memory(&self) -> ByteSize {
-        Budget::new(self.memory).destination
-    }
-
-    /// Repeats work that comes before a run while it fails with a transient error.
-    pub fn retrying<T>(&self, work: impl FnMut() -> Result<T>) -> Result<T> {
-        self.retry().run(work)
-    }
-
-    /// Whether the run is only for the `refreshed` tables. One that follows a log needs all the others too.
-    pub fn is_partial(&self) -> bool {
-        !self.refreshed.is_empty() && !self.follow
-    }
-
-    pub(crate) fn refreshes(&self, table: &Table) -> bool {
-        self.full_refresh || self.refreshed.contains(&table.source.name)
-    }
-
-    fn would_repeat(&self, table: &Table, feed: &Feed) -> bool {
-        (table.mode, table.extract) == (Mode::Append, Extract::Full)
-            && feed.unfinished.is_none()
-            && !self.refreshes(table)
-            && self.appended_since.is_some_and(|since| feed.extracted_at >= since)
-    }
-
-    pub(crate) fn retry(&self) -> Retry<'_> {
-        Retry { first_wait: self.first_wait, stop: &self.stop }
-    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -134,16 +62,8 @@ pub(crate) struct JobContext<'a> {
     /// When the reading of what is now being gathered began.
     pub extracted_at: Timestamp,
     pub progress: &'a mut dyn FnMut(Progress<'_>),
-}
-
-#[derive(Debug, Clone)]
-pub struct Report {
-    pub job: Job,
-    pub ddl: Vec<String>,
-    /// One for each table that failed.
-    pub errors: Vec<Error>,
-    /// What [`crate::verify`] has found, by root table.
-    pub comparisons: Vec<(TableName, Comparison)>,
+    pub results: &'a mut Results,
+    pub rounds: &'a mut Rounds,
 }
 
 /// Runs a sync as one job. It fails only if the job cannot start; a table's failure is in the report.
@@ -165,6 +85,17 @@ pub(crate) enum Task {
     Reload,
 }
 
+/// What lasts from one of a job's [rounds](crate::rounds) to the next.
+struct Run<'a> {
+    task: Task,
+    destination: &'a mut dyn Destination,
+    progress: &'a mut dyn FnMut(Progress<'_>),
+    /// None until the job has been recorded.
+    stamp: Option<JobStamp>,
+    results: Results,
+    rounds: Rounds,
+}
+
 pub(crate) fn run_task(
     task: Task,
     sync: &SyncSpec,
@@ -173,95 +104,182 @@ pub(crate) fn run_task(
     options: &RunOptions,
     progress: &mut dyn FnMut(Progress<'_>),
 ) -> Result<Report> {
-    let limits = destination.limits();
-    let heads = options.retry().run(|| destination.heads())?;
-    let (names, table_names) = roots::assign(sync, &heads, &limits);
-    // Such a source names its tables as it goes.
-    let streams = source.streams().filter(|_| task == Task::Load);
-    let fitted = sync
-        .tables
-        .iter()
-        .zip(&names)
-        .filter(|_| streams.is_none())
-        .map(|(table, name)| options.retry().run(|| adopted::fitted(table, name, &heads, destination)));
-    let tables = fitted.collect::<Result<Vec<_>>>()?;
-    let rules = tables.iter().map(|table| Rules::new(table, Some(&limits))).collect::<Result<Vec<_>>>()?;
-    let mut loaders: Vec<Loader<'_>> =
-        names.iter().zip(&rules).map(|(name, rules)| Loader::new(sync.name.as_deref(), name, rules)).collect();
-    let has_log = tables.iter().any(|table| table.extract == Extract::Log);
-    loaders.retain(|loader| {
-        let feed =
-            heads.iter().find(|head| head.name() == *loader.name).and_then(|head| head.feed(sync.name.as_deref()));
-        options.shard.is_none_or(|shard| shard.has_table(sync.name.as_deref(), loader.table, loader.name))
-            && feed.is_none_or(|feed| !options.would_repeat(loader.table, feed))
-    });
-    let resumable = if task == Task::Load { heads.as_slice() } else { &[] };
-    let stamp = options.retry().run(|| resume(sync, resumable, &mut loaders, destination, options))?;
-    let started_at = now();
-    let stamp = stamp.unwrap_or_else(|| JobStamp { id: ids::new_job(started_at), started_at });
-    let job = Job::started(&stamp, sync.name.clone());
-    let so_far = Job {
-        tables: loaders.iter().flat_map(|loader| loader.done.outcomes.clone()).collect(),
-        events: loaders.iter().flat_map(|loader| loader.done.events.clone()).collect(),
-        ..job.clone()
+    let (results, rounds) = (Results::default(), Rounds::new(options));
+    let mut run = Run { task, destination, progress, stamp: None, results, rounds };
+    let first = run.round(sync, source, options);
+    let Some(stamp) = run.stamp.clone() else {
+        return Err(first.err().unwrap_or_else(|| Error::bug("the job has not started")));
     };
-    save(&so_far, destination, options)?;
-    options.watchers.tell(Milestone::Started(&stamp));
+    let ended = run.later_rounds(first, sync, source, options);
+    run.results.add(Vec::new(), ended.err().map(|error| (None, error)), options);
 
-    let mut report = Report { job, ddl: Vec::new(), errors: Vec::new(), comparisons: Vec::new() };
-    let mut context = JobContext {
-        sync: sync.name.as_deref(),
-        job: stamp,
-        options,
-        destination,
-        table_names,
-        extracted_at: started_at,
-        progress,
-    };
-    let (mut by_log, others): (Vec<_>, Vec<_>) =
-        loaders.into_iter().partition(|loader| task == Task::Load && loader.table.extract == Extract::Log);
-    let is_stopped = |report: &Report| report.errors.last().is_some_and(|error| error.class == Class::Stopped);
-    for mut loader in others {
-        let result = context.lock(&[loader.name.clone()]).and_then(|()| match task {
-            Task::Load => {
-                let full_refresh = options.refreshes(loader.table);
-                load_table(&mut context, &mut loader, source, full_refresh)
-            }
-            Task::Reload => reload_table(&mut context, &mut loader, source),
-            Task::Verify { limit } => verify_table(&mut context, &mut loader, source, limit),
-        });
-        let (table, has_failed) = (loader.name, result.is_err());
-        report.add(vec![loader], result.err().map(|error| (Some(0), error)), options);
-        if is_stopped(&report) {
-            break;
-        }
-        if let Some(error) = report.errors.last().filter(|_| has_failed && options.follow) {
-            options.watchers.tell(Milestone::Failed(table, error));
-        }
-    }
-    if let Some(streams) = streams {
-        stream_job::run(&mut context, sync, streams, &heads, &mut report);
-    } else if by_log.is_empty() {
-        report.job.events.extend(
-            (task == Task::Load
-                && !has_log
-                && options.refreshed.is_empty()
-                && source.log().is_none_or(Log::is_kept_for_us))
-            .then(|| unread_log(&mut context, &names))
-            .flatten(),
-        );
-    } else if !is_stopped(&report) {
-        let locked = context.lock(&by_log.iter().map(|loader| loader.name.clone()).collect::<Vec<_>>());
-        let mut log_job = LogJob::new(&mut context, &mut by_log);
-        let failure = locked.and_then(|()| log_job.run(source)).err().map(|error| (log_job.culprit, error));
-        report.add(by_log, failure, options);
-    }
-
-    report.job.finished_at = Some(now());
-    report.job.status = report.errors.last().map_or(Status::Succeeded, status_after);
-    let saved = save(&report.job, context.destination, options);
+    let mut report = run.results.report(Job { finished_at: Some(now()), ..Job::started(&stamp, sync.name.clone()) });
+    let saved = save(&report.job, run.destination, options);
     report.errors.extend(saved.err().map(|error| error.within("cannot record the job's end")));
     Ok(report)
+}
+
+impl Run<'_> {
+    /// A job that follows a log outwaits transient faults, however long they last.
+    fn later_rounds(
+        &mut self,
+        mut result: Result<()>,
+        sync: &SyncSpec,
+        source: &dyn Source,
+        options: &RunOptions,
+    ) -> Result<()> {
+        let mut wait = options.first_wait;
+        loop {
+            match result {
+                Err(error) if !self.rounds.outlasts(&error, options) => return Err(error),
+                _ if self.rounds.is_following() && options.stop.is_requested() => return Ok(()),
+                Err(error) => {
+                    let has_moved = std::mem::take(&mut self.rounds.has_committed);
+                    wait = if has_moved { options.first_wait } else { LONGEST_WAIT.min(wait * 2) };
+                    options.watchers.tell(Milestone::Retrying(&error));
+                    if let Some(table) = self.rounds.log_tables.first() {
+                        announce(self.progress, table, format!("{error}; trying again in {:.1} s", wait.as_secs_f32()));
+                    }
+                    if options.stop.sleep(wait).is_err() {
+                        return Ok(());
+                    }
+                }
+                Ok(()) if !self.rounds.goes_on()? => return Ok(()),
+                Ok(()) => {}
+            }
+            let options = &RunOptions { full_refresh: false, refreshed: self.rounds.unrefreshed(), ..options.clone() };
+            let reopened =
+                if self.rounds.is_following() { source.reopen() } else { options.retrying(|| source.reopen()) };
+            result = reopened.and_then(|reopened| match reopened {
+                Some(Reopened { source, tables }) => {
+                    self.round(&SyncSpec { name: sync.name.clone(), tables }, source.as_ref(), options)
+                }
+                None => self.round(sync, source, options),
+            });
+        }
+    }
+
+    fn round(&mut self, sync: &SyncSpec, source: &dyn Source, options: &RunOptions) -> Result<()> {
+        let (task, name, limits) = (self.task, sync.name.as_deref(), self.destination.limits());
+        let heads = options.retry().run(|| self.destination.heads())?;
+        let (names, table_names) = roots::assign(sync, &heads, &limits);
+        // Such a source names its tables as it goes.
+        let streams = source.streams().filter(|_| task == Task::Load);
+        let planned = sync.tables.iter().zip(&names).filter(|_| streams.is_none());
+        let fitted =
+            planned.map(|(table, name)| options.retry().run(|| adopted::fitted(table, name, &heads, self.destination)));
+        let tables = fitted.collect::<Result<Vec<_>>>()?;
+        let rules = tables.iter().map(|table| Rules::new(table, Some(&limits))).collect::<Result<Vec<_>>>()?;
+        let mut loaders: Vec<Loader<'_>> =
+            names.iter().zip(&rules).map(|(root, rules)| Loader::new(name, root, rules)).collect();
+        loaders.retain(|loader| {
+            let feed = heads.iter().find(|head| head.name() == *loader.name).and_then(|head| head.feed(name));
+            options.shard.is_none_or(|shard| shard.has_table(name, loader.table, loader.name))
+                && feed.is_none_or(|feed| !options.would_repeat(loader.table, feed))
+        });
+        let is_first = self.stamp.is_none();
+        self.rounds.begin(&sync.tables, &mut loaders, is_first, options);
+        for gone in self.results.forget_failures(|table| !is_first && !names.contains(table)) {
+            options.watchers.tell(Milestone::Mended(&gone));
+        }
+        loaders.iter_mut().for_each(|loader| self.results.hand_back(loader));
+        let stamp = match self.stamp.clone() {
+            Some(stamp) => stamp,
+            None => self.start(sync, &heads, &mut loaders, options)?,
+        };
+
+        let mut context = JobContext {
+            sync: name,
+            job: stamp,
+            options,
+            destination: &mut *self.destination,
+            table_names,
+            extracted_at: now(),
+            progress: &mut *self.progress,
+            results: &mut self.results,
+            rounds: &mut self.rounds,
+        };
+        if let Some(streams) = streams {
+            stream_job::run(&mut context, sync, streams, &heads);
+            return Ok(());
+        }
+        let (by_log, others): (Vec<_>, Vec<_>) =
+            loaders.into_iter().partition(|loader| task == Task::Load && loader.table.extract == Extract::Log);
+        let has_log = task == Task::Load && !context.rounds.log_tables.is_empty();
+        let mut log_job = LogJob::new(&mut context, by_log, source, &heads, is_first);
+        if has_log && others.iter().any(|loader| loader.table.wants_log()) {
+            log_job.release_waiting();
+        }
+        for loader in others {
+            if !run_alone(task, log_job.context, loader, source, &heads) {
+                log_job.finish(Ok(()))?;
+                return Ok(());
+            }
+        }
+        if has_log {
+            let result = log_job.run();
+            return log_job.finish(result);
+        }
+        let is_unread = task == Task::Load && options.refreshed.is_empty() && !tables.iter().any(Table::wants_log);
+        if is_unread && source.log().is_none_or(Log::is_kept_for_us) {
+            let warning = unread_log(&mut context, &names);
+            context.results.events.extend(warning);
+        }
+        Ok(())
+    }
+
+    fn start(
+        &mut self,
+        sync: &SyncSpec,
+        heads: &[Head],
+        loaders: &mut [Loader<'_>],
+        options: &RunOptions,
+    ) -> Result<JobStamp> {
+        let resumable = if self.task == Task::Load { heads } else { &[] };
+        let stamp = options.retry().run(|| resume(sync, resumable, loaders, self.destination, options))?;
+        let started_at = now();
+        let stamp = stamp.unwrap_or_else(|| JobStamp { id: ids::new_job(started_at), started_at });
+        save(&self.results.so_far(Job::started(&stamp, sync.name.clone()), loaders), self.destination, options)?;
+        options.watchers.tell(Milestone::Started(&stamp));
+        Ok(self.stamp.insert(stamp).clone())
+    }
+}
+
+/// Works on a table that commits by itself. False if a signal has ended the job.
+fn run_alone(
+    task: Task,
+    context: &mut JobContext<'_>,
+    mut loader: Loader<'_>,
+    source: &dyn Source,
+    heads: &[Head],
+) -> bool {
+    let locked = [context.rounds.locked.as_slice(), std::slice::from_ref(loader.name)].concat();
+    let result = context.lock(&locked).and_then(|()| match task {
+        Task::Load => {
+            rename::follow(context, &mut loader, source, heads)?;
+            if let Some(obstacle) = &loader.table.log_obstacle {
+                let when = if context.options.follow { "every hour" } else { "on each run" };
+                loader.warn(format!("the table is loaded in full {when}, not from the log, because {obstacle}"));
+            }
+            let full_refresh = context.options.refreshes(loader.table);
+            load_table(context, &mut loader, source, full_refresh)
+        }
+        Task::Reload => reload_table(context, &mut loader, source),
+        Task::Verify { limit } => verify_table(context, &mut loader, source, limit),
+    });
+    let is_stopped = result.is_err() && context.options.stop.is_requested();
+    match result {
+        Ok(()) => {
+            context.note_loaded(&loader);
+            context.results.add(vec![loader], None, context.options);
+        }
+        // A signal is the usual end of a job that follows.
+        Err(_) if is_stopped && context.rounds.is_following() => {
+            context.results.add(vec![loader], None, context.options)
+        }
+        Err(error) => context.fail(loader, error),
+    }
+    !is_stopped
 }
 
 impl JobContext<'_> {
@@ -269,6 +287,36 @@ impl JobContext<'_> {
         self.options.stop.check()?;
         if self.options.dry_run { Ok(()) } else { self.options.retry().run(|| self.destination.lock(tables)) }
     }
+
+    /// Reports a table that has failed by itself. A job that follows tells of it at once, and tries it again later.
+    pub fn fail(&mut self, loader: Loader<'_>, error: Error) {
+        let (name, is_told) = (loader.name, self.options.follow && !self.options.stop.is_requested());
+        self.rounds.note_failure(name);
+        if is_told {
+            self.options.watchers.tell(Milestone::Failed(name, &error.clone().in_table(name)));
+        }
+        self.results.add(vec![loader], Some((Some(0), error)), self.options);
+    }
+
+    /// The table has been read whole, so a failure of an earlier round is over.
+    pub fn note_loaded(&mut self, loader: &Loader<'_>) {
+        self.rounds.note_loaded(loader.name, loader.table);
+        if !self.results.forget_failures(|table| table == loader.name).is_empty() {
+            self.options.watchers.tell(Milestone::Mended(loader.name));
+        }
+    }
+
+    /// Records the job as it stands, with the tables that are under way.
+    pub fn save_job(&mut self, loaders: &[Loader<'_>]) -> Result<()> {
+        let job = self.results.so_far(Job::started(&self.job, self.sync.map(str::to_owned)), loaders);
+        save(&job, self.destination, self.options)
+    }
+}
+
+/// Shows a message at once. It is not kept.
+pub(crate) fn announce(progress: &mut dyn FnMut(Progress<'_>), table: &TableName, message: String) {
+    let events = &[Event::new(EventKind::Warning, table.clone(), None, message)];
+    progress(Progress { table, phase: Phase::Waiting, rows: 0, done: 0, total: None, events });
 }
 
 /// The job that left one of the tables' first load unfinished, if it can go on. Its record so far goes to the loaders.
@@ -306,67 +354,8 @@ fn unread_log(context: &mut JobContext<'_>, tables: &[TableName]) -> Option<Even
     let logs = logs_of(context.destination, context.sync, tables).ok()?;
     let message =
         "the source still keeps a change log for this table, which nothing reads; `alluvion reset --all` gives it up";
-    Some(Event::new(EventKind::Warning, logs.first()?.tables.first()?.clone(), None, message))
-}
-
-impl Report {
-    /// Adds tables that succeed or fail together. A failure may name the one that caused it.
-    pub(crate) fn add(
-        &mut self,
-        loaders: Vec<Loader<'_>>,
-        failure: Option<(Option<usize>, Error)>,
-        options: &RunOptions,
-    ) {
-        // A signal makes the destination fail in its own words.
-        let failure = failure.map(|(culprit, error)| (culprit, options.stop.check().err().unwrap_or(error)));
-        let is_alone = loaders.len() == 1;
-        let failure =
-            failure.map(|(culprit, error)| (culprit.or(is_alone.then_some(0)).map(|at| loaders[at].name), error));
-        for loader in loaders {
-            let (name, catalog) = (loader.name, loader.standing.head.catalog.clone());
-            let mut record = loader.into_record();
-            let outcome =
-                |name, status| TableOutcome { name, status, counts: Counts::default(), error: None, hint: None };
-            match &failure {
-                None if record.outcomes.is_empty() => {
-                    record
-                        .outcomes
-                        .extend((0..catalog.tables.len()).map(|at| outcome(catalog.name_of(at), Status::Succeeded)));
-                }
-                None => {}
-                Some((culprit, error)) => {
-                    let kept = record.outcomes.first().map(|outcome| outcome.counts);
-                    let error = match (culprit, kept) {
-                        (Some(other), _) if *other != name => {
-                            error.clone().within(format!("table {other}, which commits with it"))
-                        }
-                        (_, Some(Counts { read: read @ 1.., .. })) => Error {
-                            message: format!(
-                                "{error} (the {read} records of earlier steps are committed, and are not read again)"
-                            ),
-                            ..error.clone()
-                        },
-                        _ => error.clone(),
-                    };
-                    let failed = TableOutcome {
-                        counts: kept.unwrap_or_default(),
-                        error: Some(error.message.clone()),
-                        hint: error.hint.clone(),
-                        ..outcome(name.clone(), status_after(&error))
-                    };
-                    record.outcomes.splice(..record.outcomes.len().min(1), [failed]);
-                    if *culprit == Some(name) {
-                        self.errors.push(error.in_table(name));
-                    }
-                }
-            }
-            self.job.tables.extend(record.outcomes);
-            self.job.events.extend(record.events);
-            self.ddl.extend(record.ddl);
-            self.comparisons.extend(record.comparison.map(|comparison| (name.clone(), comparison)));
-        }
-        self.errors.extend(failure.filter(|(culprit, _)| culprit.is_none()).map(|(_, error)| error));
-    }
+    let log = logs.first()?;
+    Some(Event::new(EventKind::Warning, log.tables.first().or(log.waiting.first())?.clone(), None, message))
 }
 
 /// The time, as exactly as destinations store it.
@@ -377,8 +366,4 @@ fn now() -> Timestamp {
 
 fn save(job: &Job, destination: &mut dyn Destination, options: &RunOptions) -> Result<()> {
     if options.dry_run { Ok(()) } else { options.retry().run(|| destination.save_job(job)) }
-}
-
-fn status_after(error: &Error) -> Status {
-    if error.class == Class::Stopped { Status::Interrupted } else { Status::Failed }
 }

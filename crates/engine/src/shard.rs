@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use alluvion_core::{Extract, Table, TableName};
+use alluvion_core::{Table, TableName};
 
 use crate::ids;
 
@@ -42,7 +42,7 @@ impl Shard {
 
     /// By its destination, so that syncs which share a table do not meet at its lock.
     pub(crate) fn has_table(self, sync: Option<&str>, table: &Table, name: &TableName) -> bool {
-        if table.extract == Extract::Log { self.has_sync(sync) } else { self.has(&name.to_string().to_lowercase()) }
+        if table.wants_log() { self.has_sync(sync) } else { self.has(&name.to_string().to_lowercase()) }
     }
 
     fn has(self, name: &str) -> bool {

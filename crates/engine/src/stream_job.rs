@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use alluvion_core::{
-    Block, Extract, Head, LogHead, Mode, Records, Rejected, Result, Stop, StreamOutput, StreamRead, Streams, Table,
-    TableName,
+    Block, Extract, Feed, Head, LogHead, Mode, Records, Rejected, Result, Stop, StreamOutput, StreamRead, Streams,
+    Table, TableName, read_position,
 };
 use serde::{Deserialize, Serialize};
 use typed_arena::Arena;
@@ -15,10 +15,10 @@ use crate::loader::{Ending, Loader, Prepared};
 use crate::memory::Budget;
 use crate::pending::Pending;
 use crate::publish::publish;
-use crate::run::{JobContext, Report};
+use crate::run::JobContext;
 use crate::shred::Rules;
 use crate::versions::{Stored, Verdict, Versions};
-use crate::{Phase, Progress, SyncSpec, adopted, log_job, roots};
+use crate::{Phase, Progress, SyncSpec, admit, adopted, log_job, roots};
 
 /// A slow source still gets its state committed this often.
 const COMMIT_EVERY: Duration = Duration::from_secs(10);
@@ -63,7 +63,7 @@ struct Receiver<'r, 'j, 'c, 'a, 't, 'g> {
     gatherer: Gatherer<'g>,
 }
 
-pub fn run(context: &mut JobContext<'_>, sync: &SyncSpec, source: &dyn Streams, heads: &[Head], report: &mut Report) {
+pub fn run(context: &mut JobContext<'_>, sync: &SyncSpec, source: &dyn Streams, heads: &[Head]) {
     let (store, options) = (Store::default(), context.options);
     let rules = Arena::new();
     let mut job = StreamJob {
@@ -84,7 +84,12 @@ pub fn run(context: &mut JobContext<'_>, sync: &SyncSpec, source: &dyn Streams, 
         last_commit: Instant::now(),
     };
     let failure = job.read(sync, source).err().map(|error| (job.culprit, error));
-    report.add(job.loaders, failure, options);
+    job.context.results.add(job.loaders, failure, options);
+}
+
+/// Whether a merged table needs its earlier records again, because other rows or fields are chosen now.
+fn has_new_scope(feed: &Feed, table: &Table) -> bool {
+    feed.mode == Mode::Merge && feed.scope != admit::scope(table, &table.selection)
 }
 
 impl StreamJob<'_, '_, '_, '_> {
@@ -109,8 +114,10 @@ impl StreamJob<'_, '_, '_, '_> {
         let (name, options, destination) = (self.context.sync, self.context.options, &mut *self.context.destination);
         let stored = destination.logs()?.into_iter().find(|log| log.is_state && log.sync.as_deref() == name);
         let head = self.head.insert(stored.unwrap_or_else(|| LogHead { is_state: true, ..log_job::new_head(name) }));
-        self.shared =
-            head.position.as_ref().and_then(|position| Shared::deserialize(position).ok()).unwrap_or_default();
+        self.shared = match head.position.as_ref().map(read_position) {
+            Some(Err(_)) if options.full_refresh => Shared::default(),
+            stored => stored.transpose()?.unwrap_or_default(),
+        };
         let (roots, _) = roots::assign(sync, self.heads, &destination.limits());
         let mut known = self.shared.tables.clone();
         known.extend(sync.tables.iter().map(|table| table.source.name.clone()).zip(roots.iter().cloned()));
@@ -123,7 +130,8 @@ impl StreamJob<'_, '_, '_, '_> {
             });
             let is_forgotten = feed.is_some_and(|feed| feed.position.is_none());
             let is_missing = !destination.limits().is_relay && destination.columns(root)?.is_none();
-            anew.extend((is_whole || is_forgotten || is_missing).then(|| source_table.clone()));
+            let has_new_scope = feed.zip(table).is_some_and(|(feed, table)| has_new_scope(feed, table));
+            anew.extend((is_whole || is_forgotten || is_missing || has_new_scope).then(|| source_table.clone()));
         }
         // Two runs of one tap would spoil each other's bookmarks before either commits.
         self.locked = roots;
@@ -170,7 +178,7 @@ impl StreamJob<'_, '_, '_, '_> {
             loader.warn_of_unmet_fields(&pending);
         }
         let position = serde_json::to_value(versions.close(verdict == Verdict::Sweep)).ok();
-        loader.prepare(self.context, pending, Ending { position, sweep, unfinished: None })
+        loader.prepare(self.context, pending, Ending { position, sweep, ..Ending::default() })
     }
 
     fn publish(&mut self, pending: BTreeMap<usize, Pending>, is_last: bool, may_sweep: bool) -> Result<()> {
@@ -198,7 +206,19 @@ impl StreamJob<'_, '_, '_, '_> {
 impl<'a: 'g, 'g> StreamOutput for Receiver<'_, '_, '_, 'a, '_, 'g> {
     fn open(&mut self, table: Table) -> Result<usize> {
         let StreamJob {
-            context, sync, locked, culprit, heads, store, rules, opened, loaders, versions, shared, ..
+            context,
+            sync,
+            locked,
+            culprit,
+            heads,
+            store,
+            rules,
+            opened,
+            loaders,
+            versions,
+            shared,
+            is_resumable,
+            ..
         } = &mut *self.job;
         let (at, options, limits) = (loaders.len(), context.options, context.destination.limits());
         let name = store.names.alloc(roots::assign_next(
@@ -222,13 +242,14 @@ impl<'a: 'g, 'g> StreamOutput for Receiver<'_, '_, '_, 'a, '_, 'g> {
 
         let feed = loader.feed().filter(|feed| feed.source_table == table.source.name);
         let has_rows = loader.standing.head.catalog.root().columns.iter().any(|column| column.has_values);
-        let stored = feed.and_then(|feed| Stored::deserialize(feed.position.as_ref()?).ok());
-        if let Some(gap) = loader
-            .standing
-            .gap
-            .take()
-            .filter(|_| stored.is_some() && table.extract != Extract::Full && !options.refreshes(table))
-        {
+        let stored: Option<Stored> = match feed.and_then(|feed| feed.position.as_ref()).map(read_position) {
+            Some(Err(_)) if options.refreshes(table) => None,
+            stored => stored.transpose().inspect_err(|_| *culprit = Some(at))?,
+        };
+        let is_read_anew = *is_resumable && feed.is_some_and(|feed| has_new_scope(feed, table));
+        if let Some(gap) = loader.standing.gap.take().filter(|_| {
+            stored.is_some() && table.extract != Extract::Full && !options.refreshes(table) && !is_read_anew
+        }) {
             loader.warn_of_gap(&gap);
         }
         let has_adopted_rows = has_rows && table.mode != Mode::Replace;

@@ -1,6 +1,7 @@
 //! Reads one table's source, and publishes what it gives as one load or in steps.
 
-use alluvion_core::{ByteSize, Error, Extract, Mode, Position, Result, Source, Table};
+use alluvion_core::{ByteSize, Error, Extract, Mode, Position, Result, Source, SourceTable, Table};
+use serde_json::json;
 
 use crate::loader::{Ending, Loader};
 use crate::memory::Budget;
@@ -21,10 +22,9 @@ struct TableJob<'j, 'c, 'l> {
 
 /// A first load goes on from its last step only under the config that it began with.
 pub fn config_digest(table: &Table) -> String {
-    hex::encode(ids::digest(&format!(
-        "{:?}",
-        Table { allow_mass_delete: false, adopted_types: Default::default(), ..table.clone() }
-    )))
+    let SourceTable { name, key, query, .. } = &table.source;
+    let config = json!([name, key, query, table.extract, table.mode, table.key, table.selection, table.settings]);
+    hex::encode(ids::digest(&config.to_string()))
 }
 
 /// For a table of a log, this makes its copy.
@@ -48,12 +48,20 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &dyn Sour
     let (digest, feed) = (config_digest(table), loader.feed());
     let left_unfinished = feed.and_then(|feed| feed.unfinished.as_ref());
     let resumes = left_unfinished == Some(&digest) && !full_refresh && !loader.standing.cleanup.starts_over;
-    let is_full = table.extract != Extract::Incremental || full_refresh || left_unfinished.is_some();
+    let is_full = table.extract != Extract::Incremental
+        || full_refresh
+        || left_unfinished.is_some()
+        || loader.standing.has_new_origin;
     let earlier_position = feed.and_then(|feed| feed.position.clone()).filter(|_| !full_refresh);
-    let position = earlier_position.clone().filter(|_| resumes || !is_full);
+    let mut position = earlier_position.clone().filter(|_| resumes || !is_full);
 
     if let Some(gap) = loader.standing.gap.clone().filter(|_| position.is_some()) {
-        loader.warn_of_gap(&gap);
+        if table.mode == Mode::Merge && (table.source.takes_queries || table.source.takes_cursor) && !resumes {
+            loader.warn(format!("the table is read whole, because {gap}"));
+            position = None;
+        } else {
+            loader.warn_of_gap(&gap);
+        }
     }
     if resumes && table.extract == Extract::Full {
         loader.warn(
@@ -92,7 +100,7 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &dyn Sour
     let is_whole = (is_full && (extracted.complete || !takes_over)) || table.reconciles() || has_listed_keys;
     let sweep = is_whole && job.loader.may_delete_the_rest(extracted.complete, &pending)?;
     job.loader.warn_of_unmet_fields(&pending);
-    job.load(pending, Ending { position: extracted.position, sweep, unfinished: None })
+    job.load(pending, Ending { position: extracted.position, sweep, is_whole: extracted.complete, unfinished: None })
 }
 
 /// All records of the table, however it is extracted otherwise. Nothing is published. Rows that are to be written to
@@ -135,7 +143,10 @@ impl TableJob<'_, '_, '_> {
 
 impl Sink for TableJob<'_, '_, '_> {
     fn step(&mut self, pending: Pending, position: Position) -> Result<()> {
-        self.load(pending, Ending { position: Some(position), sweep: false, unfinished: self.unfinished.clone() })?;
+        self.load(
+            pending,
+            Ending { position: Some(position), unfinished: self.unfinished.clone(), ..Ending::default() },
+        )?;
         self.loader.standing.keys_are_new = self.unfinished.is_some();
         Ok(())
     }

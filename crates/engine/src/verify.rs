@@ -1,8 +1,7 @@
 //! `verify`: a full load whose rows the destination compares with its own, and writes at most where they differ.
 
 use alluvion_core::{
-    Applied, Column, Compare, Deletes, Destination, Drift, Error, Feed, LoadPlan, Mode, Part, Position, Result, Source,
-    Table,
+    Applied, Compare, Deletes, Destination, Drift, Error, Feed, LoadPlan, Mode, Part, Position, Result, Source, Table,
 };
 
 use crate::finish::has_versions;
@@ -57,9 +56,10 @@ pub(crate) fn verify_table(
             check_repairable(loader)?;
         }
         let (pending, copy) = gather_all(context, loader, source)?;
-        let mut load = loader.prepare(context, pending, Ending::default())?;
+        // Rows without a key are mended by a new copy.
+        let sweep = loader.table.matches_whole_rows();
+        let mut load = loader.prepare(context, pending, Ending { sweep, ..Ending::default() })?;
         keep_feed(&mut load.plan, loader.feed(), copy);
-        load.plan.uncompared = dropped_columns(loader.table, &load);
         let is_keyed = has_versions(loader.table.mode, &load.plan.head.catalog);
         if repairs && is_keyed && !loader.standing.cleanup.starts_over {
             return repair_by_key(context, loader, load, limit);
@@ -82,18 +82,6 @@ pub(crate) fn verify_table(
         }
         Ok(())
     })
-}
-
-/// The columns that a database has dropped. A log or a cursor leaves their values in the rows that have not changed.
-fn dropped_columns(table: &Table, load: &Prepared) -> Vec<String> {
-    let placed: Vec<usize> =
-        load.placements[0].iter().flat_map(|root| root.columns.iter().flatten().copied()).collect();
-    let is_dropped = |(at, column): &(usize, &Column)| {
-        let is_plain = |name: &str| !table.unpacks_json && !table.reshapes(name);
-        !placed.contains(at) && matches!(column.field(), Some([name]) if is_plain(name))
-    };
-    let columns = load.plan.head.catalog.root().columns.iter().enumerate().filter(|_| table.source.takes_queries);
-    columns.filter(is_dropped).map(|(_, column)| column.name.clone()).collect()
 }
 
 fn check_repairable(loader: &Loader<'_>) -> Result<()> {
@@ -126,6 +114,9 @@ fn make_comparison(load: &mut Prepared, compare: Compare) {
         load.reduced.outdate_deleted();
         let is_protected = load.pending.tally.parts.contains(&Part::Protected);
         plan.parts.extend((is_protected && !plan.parts.contains(&Part::Protected)).then_some(Part::Protected));
+    }
+    if plan.head.catalog.matches_whole_rows(load.mode) {
+        (load.mode, plan.sweep) = (Mode::Replace, false);
     }
     plan.parts.extend((!plan.parts.contains(&Part::Rows)).then_some(Part::Rows));
     (plan.mode, plan.compare) = (load.mode, Some(compare));
@@ -173,7 +164,7 @@ fn compare(context: &mut JobContext<'_>, loader: &Loader<'_>, prepared: &mut Pre
     options.retry().run(|| {
         let mut transaction = destination.begin(&plans)?;
         let mut load = transaction.load(0)?;
-        write(prepared, &limits, load.as_mut(), &mut |rows| report(Phase::Writing, rows))?;
+        write(prepared, &limits, load.as_mut(), &options.stop, &mut |rows| report(Phase::Writing, rows))?;
         report(Phase::Comparing, total)?;
         load.apply()
     })

@@ -1,6 +1,7 @@
 //! A table's position. It is a stored format.
 
-use alluvion_core::{Error, Position, Result};
+pub use alluvion_core::read_position;
+use alluvion_core::{Position, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -47,12 +48,4 @@ impl<Bookmark: Clone + Serialize + DeserializeOwned, Copy: Clone + Serialize + D
 
 pub fn stored(position: &impl Serialize) -> Position {
     serde_json::to_value(position).unwrap_or_default()
-}
-
-/// Starting over in silence could load rows twice, so a position that cannot be read is an error.
-pub fn read_position<T: DeserializeOwned>(position: &Position) -> Result<T> {
-    T::deserialize(position).map_err(|error| {
-        Error::conflict(format!("the table's stored position cannot be read ({error})"))
-            .hint("if a later version of Alluvion wrote it, use that version; else run once with --full-refresh")
-    })
 }

@@ -1,15 +1,15 @@
 //! The destination that every SQL database shares.
 
 use alluvion_core::{
-    Destination, Error, Head, Job, Journal, Limits, LoadPlan, LogHead, Rejected, Result, Stop, StoredColumn, TableName,
-    Transaction,
+    Catalog, Column, Destination, Error, Head, Job, Journal, Limits, LoadPlan, LogHead, Lookup, Rejected, Result, Stop,
+    StoredColumn, TableName, TextRows, Transaction,
 };
 
 use jiff::Timestamp;
 
 use crate::database::{Database, Session};
 use crate::transaction::SqlTransaction;
-use crate::{Driver, Relation, drafts, journal, state};
+use crate::{Driver, Relation, columns, drafts, journal, state};
 
 pub struct SqlDestination {
     session: Session,
@@ -76,6 +76,18 @@ impl Destination for SqlDestination {
 
     fn advance(&mut self, head: &Head) -> Result<()> {
         self.write(|database| state::advance(database, head))
+    }
+
+    fn rename_columns(&mut self, head: &Head, names: &[(String, String)]) -> Result<bool> {
+        columns::rename(&mut self.database(), head, names)
+    }
+
+    fn can_retype(&mut self, catalog: &Catalog, stored: &Column, wanted: &Column) -> Result<bool> {
+        columns::can_retype(&mut self.database(), catalog, stored, wanted)
+    }
+
+    fn find_rows(&mut self, catalog: &Catalog, lookup: &Lookup<'_>) -> Result<Option<TextRows>> {
+        columns::find_rows(&mut self.database(), catalog, lookup)
     }
 
     fn remove(&mut self, head: &Head) -> Result<()> {

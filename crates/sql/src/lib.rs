@@ -3,6 +3,7 @@
 //! A database joins by giving a [`Dialect`], which spells things, and a [`Connection`], which runs statements and loads
 //! Arrow batches in bulk. It never has a merge of its own.
 
+mod columns;
 mod comparison;
 mod database;
 mod destination;

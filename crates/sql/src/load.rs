@@ -53,8 +53,17 @@ impl<'a> LoadState<'a> {
         {
             return Err(Error::bug(format!("{} took {rows} of {staged} staged rows", catalog.name_of(table))));
         }
+        if let Purpose::Matches(part) = purpose
+            && let missing @ 1.. = self.written(part, 0).saturating_sub(rows)
+        {
+            return Err(Error::data(format!("{missing} updated or deleted rows have no equal row in the table"))
+                .hint("`alluvion verify --repair` makes the table equal to its source"));
+        }
         let applied = &mut self.applied;
         match purpose {
+            Purpose::Matches(Part::Gone) => applied.counts[0].updated += rows,
+            Purpose::Matches(_) => applied.counts[0].deleted += rows,
+            Purpose::Counts(Count::Taken) => applied.taken = rows,
             Purpose::Shape | Purpose::Swaps | Purpose::Work | Purpose::Inserts(..) => {}
             Purpose::Trims(part, table) => *self.written.entry((part, table)).or_default() -= rows,
             Purpose::Fills => applied.unfilled = applied.unfilled.saturating_sub(rows),

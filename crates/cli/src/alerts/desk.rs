@@ -126,9 +126,10 @@ impl Desk<'_> {
 
     /// A field that is left out is reported by every job, so each change is remembered.
     pub fn drift(&mut self, events: &[Event]) {
-        use EventKind::{ColumnAdded, FieldIgnored, TableCreated, TypeChanged};
-        let changes =
-            events.iter().filter(|event| matches!(event.kind, TableCreated | ColumnAdded | TypeChanged | FieldIgnored));
+        use EventKind::{ColumnAdded, ColumnRenamed, FieldIgnored, TableCreated, TypeChanged};
+        let changes = events.iter().filter(|event| {
+            matches!(event.kind, TableCreated | ColumnAdded | ColumnRenamed | TypeChanged | FieldIgnored)
+        });
         let lines = changes.map(|event| (event.kind, format!("{}: {}", event.table, event.message)));
         let news: Vec<String> = lines
             .filter(|(kind, line)| *kind != FieldIgnored || self.open(Kind::Drift, line))

@@ -78,8 +78,8 @@ struct Memory {
     is_unsaved: bool,
     job_id: Option<String>,
     failing_since: Option<Instant>,
-    /// Beside the log that the job follows.
-    has_failed_table: bool,
+    /// Those of the job that follows a log.
+    failed_tables: Vec<String>,
     last_round: Option<Instant>,
 }
 
@@ -131,17 +131,23 @@ impl Alerts {
             Milestone::Started(job) => {
                 let mut memory = self.memory();
                 (memory.job_id, memory.failing_since, memory.last_round) = (Some(job.id.clone()), None, None);
-                memory.has_failed_table = false;
+                memory.failed_tables.clear();
             }
             Milestone::Committed { events, is_first_load: false, .. } if !events.is_empty() => {
                 self.change(|desk| desk.drift(events))
             }
             Milestone::Committed { .. } => {}
             Milestone::Failed(table, error) => self.change(|desk| {
-                desk.memory.has_failed_table = true;
+                desk.memory.failed_tables.retain(|own| *own != table.to_string());
+                desk.memory.failed_tables.push(table.to_string());
                 desk.fail(&[table.to_string()], &[error.clone().into()]);
             }),
-            Milestone::Whole(_) if self.memory().has_failed_table => {
+            Milestone::Mended(table) => self.change(|desk| {
+                desk.memory.failed_tables.retain(|own| *own != table.to_string());
+                desk.memory.last_round = None;
+                desk.forget(&[table.to_string()]);
+            }),
+            Milestone::Whole(_) if !self.memory().failed_tables.is_empty() => {
                 if self.memory().takes_round() {
                     self.try_again();
                 }

@@ -40,6 +40,12 @@ fn check_one(
                 destination.map(|destination| check_destination(&plan, destination, stop)).unwrap_or_default();
             let mut failures = check_source(&plan, input, has_log, stop);
             failures.extend(of_destination);
+            for table in &plan.spec.tables {
+                let note = |obstacle| {
+                    format!("note: {} is loaded in full, not from the log, because {obstacle}", table.source.name)
+                };
+                console.lines(table.log_obstacle.iter().map(note));
+            }
             (plan.spec.tables.into_iter().map(|table| table.source.name).collect(), failures)
         }
         Err(failure) => (Vec::new(), vec![failure]),

@@ -32,7 +32,7 @@ pub fn reset(args: &ResetArgs, stop: &Stop, console: &mut Console) -> Result<()>
     let mut chosen = args.scope.tables.iter().map(|name| find(name, &loaded)).collect::<Result<Vec<_>>>()?;
     if args.all {
         logs.iter().try_for_each(|(target, log)| give_up(target, log, stop, console))?;
-        let is_of_log = |head: &Head| logs.iter().any(|(_, log)| log.head.tables.contains(&head.name()));
+        let is_of_log = |head: &Head| logs.iter().any(|(_, log)| log.head.owns(&head.name()));
         chosen.extend((0..loaded.len()).filter(|&at| args.scope.tables.is_empty() || is_of_log(&loaded[at].1)));
         if chosen.is_empty() && logs.is_empty() {
             console.line("nothing has been loaded from there; name a table with --table if the source has moved");

@@ -1,14 +1,14 @@
 //! `sync` and `run`: load, then sum up.
 
 use alluvion_core::{ByteSize, Stop};
-use alluvion_engine::{Report, RunOptions, Shard};
+use alluvion_engine::{Milestone, Report, RunOptions, Shard};
 use serde_json::json;
 
 use crate::args::{RunArgs, RunFlags, SyncArgs};
 use crate::config::{DestinationConfig, SyncConfig, load_project, nothing_to_follow};
 use crate::failure::{Place, Result};
 use crate::job::{self, Ending};
-use crate::output::{Bar, Console, document, summary};
+use crate::output::{Bar, Console, document, log_failure, summary};
 
 pub fn sync(args: &SyncArgs, stop: &Stop, console: &mut Console) -> Result<()> {
     let syncs = || {
@@ -59,7 +59,13 @@ fn run_all(
     }
     // These never end by themselves, so each needs a thread, and a share of the memory.
     let memory = ByteSize(options.memory.0 / followed.len().max(1) as u64).max(RunOptions::LEAST_MEMORY);
-    let options = &RunOptions { follow: true, memory, ..options };
+    let mut options = RunOptions { follow: true, memory, ..options };
+    options.watchers.add(|milestone| {
+        if let Milestone::Failed(_, error) = milestone {
+            log_failure(&error.clone().into(), None);
+        }
+    });
+    let options = &options;
     std::thread::scope(|scope| {
         let (sender, endings) = std::sync::mpsc::channel();
         for sync in followed {

@@ -118,7 +118,7 @@ pub fn status(args: &StatusArgs, stop: &Stop, console: &mut Console) -> Result<(
 /// A source that is away, or has lost its log, is part of the status and no failure of the command.
 fn show_log(log: &KnownLog, destination: &str, stop: &Stop, console: &mut Console) {
     let Some(position) = &log.head.position else { return };
-    let tables: Vec<String> = log.head.tables.iter().map(ToString::to_string).collect();
+    let tables: Vec<String> = log.head.tables.iter().chain(&log.head.waiting).map(ToString::to_string).collect();
     let (status, fault) = match log.ask(stop, |source| source.status(position)) {
         Ok(status) => (Some(status), None),
         Err(failure) => (None, Some(failure.error)),

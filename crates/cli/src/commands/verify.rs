@@ -81,7 +81,7 @@ fn recall_settings(plan: &mut Plan, destination: &mut dyn Destination) -> Result
             plan.fall_back_on(at, &Settings::read(&Node::from_json(&Value::Object(feed.settings.clone())))?)?;
         }
     }
-    Ok(())
+    plan.find_log_obstacles()
 }
 
 /// A tap may name its streams, and their keys, only as it sends them.

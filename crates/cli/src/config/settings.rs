@@ -107,6 +107,16 @@ impl Settings {
         self.resolve(source).and_then(|table| Ok((table, self.singer_options()?))).map_err(|failure| failure.error)
     }
 
+    /// Only the settings that say where a table goes and how it is read, for one that the others do not fit.
+    pub fn of_place(&self) -> Self {
+        let mut settings = self.clone();
+        let is_kept = |key: &String| {
+            matches!(key.as_str(), "schema" | "naming" | "system_columns") || (key == "extract" && self.is_by_log())
+        };
+        settings.entries.retain(|key, _| is_kept(key));
+        settings
+    }
+
     pub fn is_by_log(&self) -> bool {
         self.get("extract").is_some_and(|node| node.text().is_ok_and(|text| text == "log"))
     }

@@ -119,9 +119,17 @@ fn note(entry: &mut Entry, milestone: Milestone<'_>, is_partial: bool) {
         }
         Milestone::Failed(table, error) => {
             entry.failures += u32::from(running.table_faults.is_empty());
+            running.table_faults.retain(|fault| !fault.error.is_in_table(table));
             running.table_faults.push(error.clone().into());
             entry.faults.clone_from(&running.table_faults);
-            running.job.iter_mut().for_each(|job| job.tables.push(failed(table, error)));
+            if let Some(job) = &mut running.job {
+                let counts = job.tables.extract_if(.., |own| own.name == *table).last().map(|own| own.counts);
+                job.tables.push(TableOutcome { counts: counts.unwrap_or_default(), ..failed(table, error) });
+            }
+        }
+        Milestone::Mended(table) => {
+            running.table_faults.retain(|fault| !fault.error.is_in_table(table));
+            entry.faults.clone_from(&running.table_faults);
         }
         Milestone::Committed { outcomes, events, extracted_at, head, .. } => {
             let Some(job) = &mut running.job else { return };

@@ -8,9 +8,9 @@ use alluvion_core::{
     Transaction, Type,
 };
 use alluvion_objects::Bucket;
-use arrow_array::RecordBatch;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use bytes::Bytes;
 
+use crate::decode::{self, Batches};
 use crate::manifest::{Kept, Manifest};
 use crate::transaction::Delivery;
 use crate::{FolderOptions, Format, layout};
@@ -69,29 +69,28 @@ impl Folder {
     }
 
     /// The rows that a table's folder holds now, each file with the columns and types of its own time.
-    pub fn rows(
-        &self,
-        root: &TableName,
-        table: &TableName,
-    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<'_>> {
+    pub fn rows(&self, root: &TableName, table: &TableName) -> Result<Batches> {
         if self.manifest.kept(root).is_some_and(|kept| kept.style.format != Format::Parquet) {
             return Err(Error::config(
                 "only Parquet files can be compared with their source, since CSV and JSON Lines have no types",
             ));
         }
-        let read = |key: String| -> Box<dyn Iterator<Item = Result<RecordBatch>>> {
-            let damaged = |error| Error::data(format!("{} is damaged: {error}", self.bucket.show(&key)));
-            let opened = self.bucket.stopped_by(&self.stop).read(&key).and_then(|content| {
-                ParquetRecordBatchReaderBuilder::try_new(content.unwrap_or_default())
-                    .and_then(|file| file.with_batch_size(8192).build())
-                    .map_err(damaged)
-            });
-            match opened {
-                Ok(batches) => Box::new(batches.map(|batch| Ok(batch?))),
-                Err(error) => Box::new(std::iter::once(Err(error))),
-            }
-        };
-        Ok(self.files_of_table(table)?.into_iter().flat_map(read))
+        self.read_files(table, |content| decode::parquet(content, None))
+    }
+
+    /// Oldest first.
+    pub(crate) fn read_files(
+        &self,
+        table: &TableName,
+        decode: impl Fn(Bytes) -> Result<Batches> + 'static,
+    ) -> Result<Batches> {
+        let (bucket, mut keys) = (self.bucket.stopped_by(&self.stop), self.files_of_table(table)?);
+        keys.sort_unstable();
+        Ok(Box::new(keys.into_iter().flat_map(move |key| {
+            let opened =
+                bucket.read(&key).and_then(|content| decode(content.unwrap_or_default()).within(|| bucket.show(&key)));
+            opened.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
+        })))
     }
 }
 

@@ -3,6 +3,7 @@
 //! A load writes its files to `_alluvion/staging`. Its commit is a `manifest`, written only if absent, which holds all
 //! heads and says which files come and go. Whoever next finds that unfinished moves them.
 
+mod decode;
 mod destination;
 mod encode;
 mod journal;

@@ -38,8 +38,8 @@ pub struct FolderOptions {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Style {
     pub format: Format,
-    is_gzipped: bool,
-    marks: (char, char),
+    pub is_gzipped: bool,
+    pub marks: (char, char),
 }
 
 impl FolderOptions {

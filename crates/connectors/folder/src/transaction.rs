@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use alluvion_core::{
-    Applied, Batches, Counts, Error, Event, Load, LoadPlan, LogHead, Mode, Part, Result, Role, TableOutcome,
+    Applied, Batches, Column, Counts, Error, Event, Load, LoadPlan, LogHead, Mode, Part, Result, Role, TableOutcome,
     Transaction, names,
 };
 use arrow_array::RecordBatch;
@@ -12,7 +12,7 @@ use bytes::Bytes;
 
 use crate::encode::Encoder;
 use crate::manifest::{Added, Kept, Manifest};
-use crate::{Folder, journal, layout};
+use crate::{Folder, decode, journal, layout};
 
 /// For the unfinished files of all tables together.
 const MOST_MEMORY: usize = 48 << 20;
@@ -189,6 +189,13 @@ impl Load for Writing<'_, '_> {
             }
         }
         Ok(())
+    }
+
+    fn stored_rows(&self, columns: &[&Column]) -> Result<decode::Batches> {
+        let folder = &self.delivery.folder;
+        let (style, names) =
+            (folder.options.style()?, Vec::from_iter(columns.iter().map(|column| column.name.clone())));
+        folder.read_files(&self.plan.head.name(), move |content| decode::columns(content, style, names.clone()))
     }
 
     fn apply(&mut self) -> Result<Applied> {

@@ -29,7 +29,7 @@ pub enum Op {
     Upsert,
     /// A delete that is stored, flagged.
     Flag,
-    /// A delete of which only the key counts.
+    /// A delete of which only the key counts. Where there is none, the old row of an update.
     Remove,
     /// A key that the sweep must spare.
     Protect,
@@ -73,6 +73,8 @@ pub struct Shredded {
     pub fields_met: Vec<String>,
     /// For a table with masks: the top-level fields, if the source lists them.
     pub header: Vec<String>,
+    /// The name and type of each column of a database's table, if the block has all of them.
+    pub schema: Vec<(String, String)>,
 }
 
 pub struct ShreddedTable {

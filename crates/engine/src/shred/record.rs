@@ -92,6 +92,17 @@ impl<'r> Shredder<'r> {
             self.encoded_key.clear();
             return if is_wanted { Err(self.missing_key(&field)) } else { Ok(Fate::Filtered) };
         }
+        if table.matches_whole_rows() {
+            return Ok(match (self.change, is_delete) {
+                _ if matches != Some(true) => Fate::Filtered,
+                // The source's own flag only says that the row is not to be live, before a change and after it.
+                _ if self.is_delete()? => Fate::Filtered,
+                (Change::Moved, _) => Fate::Keep(Op::Remove),
+                (_, true) if table.deletes == Deletes::Ignore => Fate::IgnoredDelete,
+                (_, true) => Fate::Keep(Op::Flag),
+                (_, false) => Fate::Keep(Op::Upsert),
+            });
+        }
         // No sweep follows a log, so it has to delete a row that stops matching; but one that never matched stays out.
         let only_removes = self.is_change && table.condition.is_some() && (is_delete || !is_wanted);
         Ok(match (is_delete, is_wanted, table.mode, table.deletes) {

@@ -1,6 +1,6 @@
 //! Walks a database's rows, and notes what its log says of each.
 
-use alluvion_core::{Change, Result, Type, TypedRows};
+use alluvion_core::{Change, Result, Type, TypedColumn, TypedRows};
 
 use super::arrow::{self, Column, Rows};
 use super::record::Shredder;
@@ -61,6 +61,11 @@ pub fn shred(rows: &TypedRows, shredder: &mut Shredder<'_>) -> Result<()> {
             .take_while(move |(of, _)| *of as usize == row)
             .filter_map(|(_, column)| places[*column])
     };
+    // Deletes and lists of keys may have only some of the columns.
+    if rows.changes.is_empty() || rows.changes.contains(&Change::Upsert) {
+        let type_of = |column: &TypedColumn| column.native.as_ref().map_or(column.ty.to_string(), ToString::to_string);
+        shredder.shredded.schema = rows.columns.iter().map(|column| (column.name.clone(), type_of(column))).collect();
+    }
     shredder.is_change = !rows.committed_at.is_empty();
     let mut follows_its_old_key = false;
     for row in 0..rows.count {

@@ -1,9 +1,11 @@
 //! The statements that move staged rows into their tables. `t` is always the stored table and `s` the staged one.
 
-use alluvion_core::{Column, Deletes, Mode, Part, Range, Role, Type, names};
+use alluvion_core::{Column, Deletes, Feed, Mode, Part, Range, Role, Type, names};
 use jiff::Timestamp;
 
 use super::{Count, Planner, Purpose, Statement, count, is_same_in_every_row, list, work};
+use crate::Dialect;
+use crate::state::JOBS;
 
 impl Planner<'_> {
     pub(super) fn merge(&self) -> Vec<Statement> {
@@ -15,6 +17,9 @@ impl Planner<'_> {
             }
             let staged = self.tables().filter(|_| self.is_staged(Part::Rows));
             statements.extend(staged.map(|table| self.insert(Part::Rows, table)));
+        }
+        if self.load.matches_whole_rows() {
+            return [statements, self.remove_equal_rows()].concat();
         }
         if self.is_staged(Part::Flagged) {
             statements.extend(self.store_flagged());
@@ -59,7 +64,30 @@ impl Planner<'_> {
     /// that no statement has to tell them from the old. Every table of the catalog is visited, or an array that has
     /// become empty would keep its rows.
     pub(super) fn outdate_and_sweep(&self) -> Vec<Statement> {
-        self.tables().rev().flat_map(|table| self.outdate_and_sweep_in(table)).collect()
+        self.count_taken()
+            .into_iter()
+            .chain(self.tables().rev().flat_map(|table| self.outdate_and_sweep_in(table)))
+            .collect()
+    }
+
+    /// A row's job says which sync has written it. Without one, that is known only at a sync's first load.
+    fn count_taken(&self) -> Option<Statement> {
+        let (own, others) = self.load.head.feeds.split_last().filter(|_| self.is_staged(Part::Rows))?;
+        let others: Vec<&Feed> = others.iter().filter(|other| own.is_shared || other.is_shared).collect();
+        if others.is_empty() {
+            return None;
+        }
+        let mut conditions = vec![self.is_live(0), self.is_in(Part::Rows, 0)];
+        if !self.load.is_newcomer {
+            let job = self.name(self.catalog().root().column(&Role::JobId)?);
+            let last_jobs = list(others.iter().map(|other| self.dialect.literal(&other.job_id)));
+            let sync = self.dialect.literal(own.sync.as_deref().unwrap_or_default());
+            let jobs = self.dialect.relation(&JOBS.relation());
+            conditions.push(format!(
+                "(t.{job} IN ({last_jobs}) OR t.{job} IN (SELECT job_id FROM {jobs} WHERE COALESCE(sync, '') <> {sync}))"
+            ));
+        }
+        Some(count(Count::Taken, &format!("{} AS t WHERE {}", self.target(0), all(conditions.into_iter()))))
     }
 
     fn outdate_and_sweep_in(&self, table: usize) -> Vec<Statement> {
@@ -201,9 +229,10 @@ impl Planner<'_> {
         }
     }
 
-    /// Deleting and inserting is faster, but would lose the values of columns that others have added.
+    /// Deleting and inserting is faster, but would lose the values of columns that others have added, or the source has lost.
     pub(super) fn updates_in_place(&self, table: usize) -> bool {
-        self.catalog().tables[table].columns.iter().any(|column| column.role == Role::Unclaimed)
+        (table == 0 && !self.load.lost_columns.is_empty())
+            || self.catalog().tables[table].columns.iter().any(|column| column.role == Role::Unclaimed)
     }
 
     /// Removes or overwrites the rows of which a part has new versions.
@@ -213,7 +242,8 @@ impl Planner<'_> {
             return format!("DELETE FROM {target} AS t WHERE {}", self.is_in(part, table));
         }
         let set = |column: &Column| format!("{} = {}", self.name(column), self.staged_value(part, column));
-        let (values, stage) = (list(self.written_columns(table).map(set)), self.stage(part, table));
+        let is_set = |column: &&Column| table > 0 || !self.load.lost_columns.contains(&column.name);
+        let (values, stage) = (list(self.written_columns(table).filter(is_set).map(set)), self.stage(part, table));
         format!("UPDATE {target} AS t SET {values} FROM {stage} AS s WHERE {}", self.same_row(table))
     }
 
@@ -251,11 +281,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn is_live_by<'c>(&self, columns: impl Iterator<Item = &'c Column>) -> String {
-        all(columns.filter_map(|column| match column.role {
-            Role::Deleted => Some(self.dialect.is_not_true(&format!("t.{}", self.name(column)))),
-            Role::DeletedAt => Some(format!("t.{} IS NULL", self.name(column))),
-            _ => None,
-        }))
+        is_live(self.dialect, columns)
     }
 
     pub(super) fn is_in(&self, part: Part, table: usize) -> String {
@@ -292,6 +318,15 @@ impl Planner<'_> {
     }
 }
 
-fn all(conditions: impl Iterator<Item = String>) -> String {
+/// Whether the row `t`, which has these columns, is not flagged as deleted.
+pub fn is_live<'c>(dialect: &dyn Dialect, columns: impl Iterator<Item = &'c Column>) -> String {
+    all(columns.filter_map(|column| match column.role {
+        Role::Deleted => Some(dialect.is_not_true(&format!("t.{}", dialect.quote(&column.name)))),
+        Role::DeletedAt => Some(format!("t.{} IS NULL", dialect.quote(&column.name))),
+        _ => None,
+    }))
+}
+
+pub fn all(conditions: impl Iterator<Item = String>) -> String {
     conditions.reduce(|all, next| format!("{all} AND {next}")).unwrap_or_else(|| "true".to_owned())
 }

@@ -1,7 +1,9 @@
 //! The one planner: a pure function from a load, the tables as they are, and a dialect, to statements.
 
 mod compare;
+pub mod convert;
 mod fittings;
+mod keyless;
 mod listing;
 mod merge;
 mod repair;
@@ -13,6 +15,7 @@ use alluvion_core::{Catalog, Column, LoadPlan, Mode, Part, Role, StoredColumn, T
 use jiff::Timestamp;
 
 pub(crate) use self::listing::{DIGEST_LENGTH, SHOWN_LENGTH};
+pub(crate) use self::merge::{all, is_live};
 pub(crate) use self::sides::Side;
 use crate::{Dialect, Fittings, Relation};
 
@@ -38,6 +41,8 @@ pub enum Purpose {
     Inserts(Part, usize),
     /// It takes rows that need no repair out of a staged part.
     Trims(Part, usize),
+    /// It takes one equal root row out for each row of a staged part, and must find every one.
+    Matches(Part),
     /// It takes unsent values from the rows' earlier versions.
     Fills,
     /// The rest are queries for one number.
@@ -50,6 +55,8 @@ pub enum Count {
     LiveAfter,
     Swept,
     NewlyFlagged,
+    /// Root rows of other syncs that get a new version.
+    Taken,
     /// Rows of this table that were counted as replaced, but come back.
     SetAside(usize),
     /// Values that a change of type would alter. There must be none.
@@ -119,7 +126,7 @@ impl<'a> Planner<'a> {
         };
         let copies = self.existing_tables().filter(|_| self.load.dry_run).map(copy);
         let reshape = copies.chain(self.drop_outdated_keys()).chain(self.change_shapes()).collect();
-        let clear = [self.clear_and_fill(), self.retype_emptied()].concat();
+        let clear = [self.clear_and_fill(), self.retype_emptied(), self.sweep_keyless()].concat();
         let stages = || self.stages().map(|(part, table)| self.stage(part, table));
         let mut apply: Vec<Statement> = stages().filter_map(|stage| self.dialect.analyze(&stage)).map(work).collect();
         let make_room = match self.takes_keys_first() {
@@ -168,7 +175,10 @@ impl<'a> Planner<'a> {
     /// Whether the rows can meet no earlier version of themselves.
     fn rows_are_all_new(&self) -> bool {
         self.load.compare.is_none()
-            && (self.load.mode != Mode::Merge || self.load.keys_are_new || self.existing_tables().next().is_none())
+            && (self.load.mode != Mode::Merge
+                || self.load.matches_whole_rows()
+                || self.load.keys_are_new
+                || self.existing_tables().next().is_none())
     }
 
     fn catalog(&self) -> &'a Catalog {
@@ -240,6 +250,7 @@ impl<'a> Planner<'a> {
             Part::Keys => !self.identifies(table, column),
             Part::Rows if self.takes_keys_first() => false,
             Part::Rows | Part::Flagged => self.is_staged(part) && !self.needs_staging(column),
+            Part::Gone => self.load.matches_whole_rows() && !self.needs_staging(column),
             _ => false,
         };
         self.written_columns(table).filter(is_supplied).map(|column| column.name.as_str()).collect()
@@ -268,7 +279,7 @@ impl<'a> Planner<'a> {
             (0..).zip(key()).map(move |(at, column)| Column { name: format!("{name}_{at}"), ..column })
         };
         match part {
-            Part::Gone | Part::Protected => key().collect(),
+            Part::Gone | Part::Protected if !self.load.matches_whole_rows() => key().collect(),
             Part::Unsent => numbered("key")
                 .chain(numbered("origin"))
                 .chain([Column::new("field".to_owned(), Role::Index)])

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
-use alluvion_core::{Column, Mode, NativeType, Role, StoredColumn, TableName, Type};
+use alluvion_core::{Column, Mode, Role, StoredColumn, TableName, Type};
 
+use super::convert::{self, Conversion, compared_as};
 use super::{Count, Planner, Purpose, Statement, count, list, shape, work};
 
 impl Planner<'_> {
@@ -90,60 +91,34 @@ impl Planner<'_> {
         vec![shape(format!("{alter} ADD COLUMN {definition} DEFAULT false")), shape(never_null)]
     }
 
-    /// Values go through their canonical text, and are compared with what they were before the column changes.
     fn retype(&self, table: usize, column: &Column, stored: &StoredColumn) -> Vec<Statement> {
         let Some(old) = stored.ty.filter(|_| !stored.has_type_of(column)) else { return Vec::new() };
-        let (target, name, new) = (self.target(table), self.name(column), column.ty());
-        let is_key = self.catalog().tables[table].key_names.contains(&column.name);
+        let (target, name, ty) = (self.target(table), self.name(column), self.column_type(column));
         let is_cleared =
             self.load.mode == Mode::Replace || self.load.cleared_columns.contains(&(table, column.name.clone()));
-        // Where the change commits by itself, the load that clears the values may yet fail.
-        let keeps_values = !is_cleared || !self.dialect.has_transactional_ddl();
-        let text = match is_key {
-            true => self.key_text(&name, compared_as(old, stored.native.as_ref())),
-            false => self.dialect.canonical_text(&name, old),
+        let conversion = Conversion {
+            dialect: self.dialect,
+            catalog: self.catalog(),
+            table,
+            column,
+            old: (old, stored.native.as_ref()),
+            // Where the change commits by itself, the load that clears the values may yet fail.
+            keeps_values: !is_cleared || !self.dialect.has_transactional_ddl(),
         };
-        let converted = match new {
-            _ if !keeps_values => "NULL".to_owned(),
-            Type::Text => text,
-            _ => self.dialect.parse_text(&text, new),
-        };
-        let ty = self.column_type(column);
-        let converted = match (&stored.native, &column.native) {
-            // One native type only ever gives way to a wider one of its kind.
-            (Some(_), Some(_)) if keeps_values => format!("CAST({name} AS {ty})"),
-            (_, Some(_)) => format!("CAST({converted} AS {ty})"),
-            (_, None) => converted,
-        };
-        let mut statements = Vec::new();
         let from = stored.native.as_ref().map_or_else(|| old.to_string(), ToString::to_string);
         let altered = Count::Altered { table, column: column.name.clone(), from, to: column.type_name() };
-        if old.is_float() && !self.dialect.spells_every_float() {
-            let read_back = self.dialect.parse_text(&self.dialect.canonical_text(&name, old), old);
-            statements.push(count(altered.clone(), &format!("{target} WHERE {read_back} IS DISTINCT FROM {name}")));
-        }
-        // Two forms of JSON differ only in spelling.
-        if keeps_values && new != Type::Text && (old, new) != (Type::Json, Type::Json) {
-            let before = self.key_text("old_value", compared_as(old, stored.native.as_ref()));
-            // Text may spell a midnight out, and is not altered by becoming that timestamp.
-            let before =
-                if (old, new) == (Type::Text, Type::Timestamp) && !is_key { without_midnight(&before) } else { before };
-            let after = self.key_text("new_value", new);
-            let pairs = format!("SELECT {name} AS old_value, {converted} AS new_value FROM {target}");
-            statements.push(count(altered, &format!("({pairs}) AS pairs WHERE {before} IS DISTINCT FROM {after}")));
-        }
+        let checks = conversion.altered_rows(&target).into_iter();
+        let mut statements: Vec<Statement> = checks.map(|rows| count(altered.clone(), &rows)).collect();
         if self.dialect.has_transactional_ddl() {
-            statements.extend(self.dialect.retype(&target, &name, &ty, &converted).into_iter().map(shape));
+            statements.extend(self.dialect.retype(&target, &name, &ty, &conversion.value()).into_iter().map(shape));
         } else {
-            statements.extend(self.swap_column(table, column, &converted));
+            statements.extend(self.swap_column(table, column, &conversion.value()));
         }
         statements
     }
 
-    /// The canonical text of a key value, in which a timestamp at midnight is its date.
     pub(super) fn key_text(&self, value: &str, ty: Type) -> String {
-        let text = self.dialect.canonical_text(value, ty);
-        if ty == Type::Timestamp { without_midnight(&text) } else { text }
+        convert::key_text(self.dialect, value, ty)
     }
 
     /// The changes to rows already there that come before the load's own rows.
@@ -194,17 +169,4 @@ impl Planner<'_> {
              AND ({text} = '0' OR substr({text}, 1, 1) <> '0') THEN {text} ELSE {hashed} END"
         )
     }
-}
-
-/// A number that no decimal holds travels as text, but `1.10` is still the same value as `1.1`.
-fn compared_as(ty: Type, native: Option<&NativeType>) -> Type {
-    if native.is_some_and(NativeType::is_number) {
-        Type::Decimal { precision: Type::MAX_PRECISION, scale: 0 }
-    } else {
-        ty
-    }
-}
-
-fn without_midnight(text: &str) -> String {
-    format!("regexp_replace({text}, 'T00:00:00$', '')")
 }

@@ -40,7 +40,7 @@ impl<'a> Planner<'a> {
 
     /// The columns that hold the source's values.
     pub(crate) fn field_columns(&self, table: usize) -> Vec<&'a Column> {
-        let is_compared = |column: &Column| table > 0 || !self.load.uncompared.contains(&column.name);
+        let is_compared = |column: &Column| table > 0 || !self.load.lost_columns.contains(&column.name);
         self.written_columns(table).filter(|column| column.field().is_some() && is_compared(column)).collect()
     }
 
@@ -79,11 +79,16 @@ impl SideTable<'_> {
         self.planner.is_live_by(self.planner.written_columns(self.table).filter(has))
     }
 
+    /// All of a root's values, as one text.
+    pub fn whole_row(&self) -> String {
+        self.encode(&self.planner.field_columns(0))
+    }
+
     /// What a root is matched by: its key, or else the digest of its values.
     pub fn root_key(&self) -> String {
         match self.planner.compares_by_key() {
             true => self.encode(&self.planner.catalog().root().key_columns()),
-            false => self.planner.dialect.sha256(&self.encode(&self.planner.field_columns(0))),
+            false => self.planner.dialect.sha256(&self.whole_row()),
         }
     }
 

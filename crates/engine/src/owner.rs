@@ -1,0 +1,117 @@
+//! Decides whose a table is. It belongs to one sync and to one origin, unless the config shares it or takes it over.
+
+use alluvion_core::{Deletes, Error, Event, EventKind, Extract, Feed, Mode, Result, Table};
+
+use crate::admit::{REFRESH, Standing};
+
+/// The key of the config at which a refusal points, and by which it is known.
+pub const OWNER_KEY: &str = "adopt";
+
+/// Whether the sync removes rows that it did not write itself.
+pub fn is_exclusive(table: &Table) -> bool {
+    let sweeps = table.mode == Mode::Merge && table.extract != Extract::Incremental && table.deletes != Deletes::Ignore;
+    table.mode == Mode::Replace || table.matches_whole_rows() || (!table.is_shared && (sweeps || table.reconciles()))
+}
+
+/// Sources are compared by their identity where both have one, and else by their address.
+pub fn has_same_origin(feed: &Feed, table: &Table) -> bool {
+    let (source, has_same_address) = (&table.source, feed.origin == table.source.origin);
+    if feed.identity.is_empty() || source.identity.is_empty() {
+        return has_same_address || has_same_log(feed, table);
+    }
+    let is_known = |mark: &String| {
+        source.identity.contains(mark) || source.successor_of.iter().any(|start| mark.starts_with(start))
+    };
+    feed.identity.iter().any(is_known) && (has_same_address || feed.source_table == source.name)
+}
+
+/// Whether both read a table of one name from a log. A log's own position knows its server, and is refused by any other.
+fn has_same_log(feed: &Feed, table: &Table) -> bool {
+    table.extract == Extract::Log
+        && table.source.takes_queries
+        && feed.source_table == table.source.name
+        && feed.settings.get("extract").is_some_and(|extract| extract == "log")
+}
+
+/// Whether the feed is from another database, API or tap. Files may come from anywhere.
+fn is_foreign(feed: &Feed, sync: Option<&str>, table: &Table) -> bool {
+    let source = &table.source;
+    let is_other_tap = source.keeps_bookmark && feed.sync.as_deref() != sync;
+    let is_live = source.takes_queries || is_other_tap || !source.identity.is_empty() || !feed.identity.is_empty();
+    is_live && !has_same_origin(feed, table)
+}
+
+/// Under `shared`, one sync has a feed for each origin that it has read.
+pub fn is_own(feed: &Feed, sync: Option<&str>, table: &Table) -> bool {
+    feed.sync.as_deref() == sync && !is_foreign(feed, sync, table)
+}
+
+fn owner_of(feed: &Feed) -> String {
+    feed.sync.as_ref().map_or("`alluvion sync`".to_owned(), |name| format!("the sync `{name}`"))
+}
+
+impl Standing {
+    pub(crate) fn check_owner(&mut self, sync: Option<&str>, table: &Table, full_refresh: bool) -> Result<()> {
+        let takes_all = is_exclusive(table) || (full_refresh && !(table.is_shared && table.mode == Mode::Merge));
+        let has_fed = self.head.feeds.iter().any(|feed| is_own(feed, sync, table));
+        for other in self.head.feeds.clone().iter().filter(|feed| !is_own(feed, sync, table)) {
+            let (is_foreign, is_same_sync) = (is_foreign(other, sync, table), other.sync.as_deref() == sync);
+            let excludes = other.exclusive || takes_all;
+            if !excludes && (!is_foreign || table.is_shared || other.is_shared) {
+                continue;
+            }
+            // `adopt` stays in a config, so two syncs could take the table in turns, and sweep each other's rows.
+            let is_rival = is_foreign && !is_same_sync && (excludes || other.adopts || has_fed);
+            // Appended rows cannot be matched with those that the table has.
+            let would_mix = is_foreign && table.mode == Mode::Append && table.extract != Extract::Full;
+            let needs_refresh = (is_rival || would_mix) && !table.is_only_compared;
+            let is_replaced_server =
+                is_same_sync && (other.origin == table.source.origin || has_same_log(other, table));
+            let may_take = match full_refresh {
+                true => table.adopt || is_replaced_server,
+                false => table.adopt && !needs_refresh,
+            };
+            if !may_take {
+                return Err(refusal(other, table, is_foreign, is_same_sync, needs_refresh));
+            }
+            let from = if is_same_sync { other.origin.clone() } else { owner_of(other) };
+            self.events.push(Event::new(
+                EventKind::TableAdopted,
+                self.head.name(),
+                None,
+                format!("took over from {from}"),
+            ));
+            self.head.feeds.retain(|feed| feed != other);
+            self.has_new_origin |= is_foreign;
+        }
+        Ok(())
+    }
+}
+
+fn refusal(other: &Feed, table: &Table, is_foreign: bool, is_same_sync: bool, needs_refresh: bool) -> Error {
+    let (earlier, now) = (&other.origin, &table.source.origin);
+    let refresh = if needs_refresh { format!(", and {REFRESH}") } else { String::new() };
+    let take_over = format!("take it over with `adopt: true` (--adopt){refresh}");
+    let elsewhere = "load into another table with `schema` or `name`, give every sync of the table `shared: true`";
+    let (message, hint) = match (is_same_sync, is_foreign) {
+        (true, _) if earlier == now => (
+            format!("{now} is another database or account than the one that the table was loaded from"),
+            format!("if it has taken that one's place, {REFRESH}; else correct the address"),
+        ),
+        (true, _) => (
+            format!("the table was loaded from {earlier}, and {now} is another source"),
+            match has_same_log(other, table) {
+                true => format!(
+                    "if it has taken that one's place, {REFRESH}; else correct the address, or choose another `schema`"
+                ),
+                false => format!("correct the address, {elsewhere}, or {take_over}"),
+            },
+        ),
+        (false, true) => (
+            format!("the table belongs to {}, which loads it from another source, {earlier}", owner_of(other)),
+            format!("{elsewhere}, or {take_over}"),
+        ),
+        (false, false) => (format!("the table belongs to {}", owner_of(other)), format!("{elsewhere}, or {take_over}")),
+    };
+    Error::conflict(message).hint(hint).at_key(OWNER_KEY)
+}

@@ -1,0 +1,163 @@
+//! Renames a table's columns after its source has. That commits by itself, with the position that knows the new names.
+
+use alluvion_core::names::Namespace;
+use alluvion_core::{
+    Catalog, Class, Drift, Error, Event, EventKind, Feed, Head, Limits, Mode, Renamed, Result, Role, Source, Table,
+    is_within,
+};
+
+use crate::loader::Loader;
+use crate::run::JobContext;
+use crate::shred::Rules;
+use crate::{Milestone, Phase, Progress, layout, owner};
+
+/// Old and new names.
+type Pairs = [(String, String)];
+
+/// `heads` are from before the table was locked; their versions fence this off if they are stale.
+pub fn follow(
+    context: &mut JobContext<'_>,
+    loader: &mut Loader<'_>,
+    source: &dyn Source,
+    heads: &[Head],
+) -> Result<()> {
+    let (table, options) = (loader.table, context.options);
+    let Some(head) = heads.iter().find(|head| head.name() == *loader.name) else { return Ok(()) };
+    let is_own = |feed: &Feed| owner::is_own(feed, context.sync, table) && owner::has_same_origin(feed, table);
+    let Some(own) = head.feeds.iter().position(is_own).filter(|_| source.find(table).is_ok()) else { return Ok(()) };
+    let Some(position) = &head.feeds[own].position else { return Ok(()) };
+    let Renamed { columns: fields, position } = match options.retry().run(|| source.renamed_columns(table, position)) {
+        Ok(Some(renamed)) => renamed,
+        Err(error) if matches!(error.class, Class::Transient | Class::Stopped) => return Err(error),
+        // The read or the stream meets such a fault too, and answers it.
+        Ok(None) | Err(_) => return Ok(()),
+    };
+    if !options.refreshes(table) {
+        check_config(loader.rules, &fields)?;
+    }
+    if options.dry_run {
+        fields
+            .iter()
+            .for_each(|(old, new)| loader.warn(format!("a run would rename `{old}` to `{new}`, as the source has")));
+        return Ok(());
+    }
+
+    let mut next = Head { version: head.version + 1, ..head.clone() };
+    next.feeds[own].position = Some(position);
+    let mut renamed = next.clone();
+    // A column that other syncs load too keeps its name.
+    let columns = rename_in(&mut renamed.catalog, &fields, table, &context.destination.limits())
+        .filter(|_| head.feeds.len() == 1);
+    let is_done = match &columns {
+        Some(columns) => context.destination.rename_columns(&renamed, columns)?,
+        None => false,
+    };
+    if !is_done {
+        let changes: Vec<String> = fields.iter().map(|(old, new)| format!("`{old}` to `{new}`")).collect();
+        let reason = format!("the source has renamed {}, and the destination cannot", changes.join(", "));
+        if table.mode == Mode::Append && !table.appends_deletes {
+            loader.warn(format!("earlier rows keep the old names, because {reason}"));
+        } else {
+            loader.warn(format!("the table is read whole, because {reason}"));
+            next.feeds[own].position = None;
+        }
+        return context.destination.advance(&next);
+    }
+    let event = |(old, new): &(String, String)| {
+        Event::new(EventKind::ColumnRenamed, loader.name.clone(), Some(new), format!("renamed column {old} to {new}"))
+    };
+    let events: Vec<Event> = columns.iter().flatten().map(event).collect();
+    (context.progress)(Progress {
+        table: loader.name,
+        phase: Phase::Committed,
+        rows: 0,
+        done: 0,
+        total: None,
+        events: &events,
+    });
+    let (outcomes, extracted_at) = (&loader.done.outcomes, context.extracted_at);
+    options.watchers.tell(Milestone::Committed {
+        outcomes,
+        events: &events,
+        head: &renamed,
+        is_first_load: false,
+        extracted_at,
+    });
+    loader.done.events.extend(events);
+    Ok(())
+}
+
+/// A setting that still has the old name would load a hidden value, or leave rows and values out.
+fn check_config(rules: &Rules<'_>, fields: &Pairs) -> Result<()> {
+    let table = rules.table;
+    let masked: Vec<String> = table.masks.iter().map(|rule| rule.field.clone()).collect();
+    let typed: Vec<String> = table.columns.keys().cloned().collect();
+    let settings: [(&str, &[String]); 6] = [
+        ("exclude", &table.selection.exclude),
+        ("include", table.selection.include.as_deref().unwrap_or_default()),
+        ("masks", &masked),
+        ("columns", &typed),
+        ("key", &table.key),
+        ("where", &rules.watched),
+    ];
+    for (old, new) in fields {
+        let names = |paths: &[String], field: &str| paths.iter().any(|path| is_within(path, field));
+        if let Some((key, _)) = settings.iter().find(|(_, paths)| names(paths, old) && !names(paths, new)) {
+            let key = if table.cursor.contains(old) { "cursor" } else { key };
+            return Err(Error::config(format!(
+                "the source has renamed `{old}` to `{new}`, and the config has the old name"
+            ))
+            .hint(format!("write `{new}` there, or run once with --full-refresh to go on as it is"))
+            .at_key(key));
+        }
+        if table.drift_of(new) == Drift::Fail {
+            return Err(Error::data(format!("the source has renamed `{old}` to `{new}`, and `drift` is `fail`"))
+                .hint("run once with `drift: evolve`"));
+        }
+    }
+    Ok(())
+}
+
+/// Gives the root's columns that get other names; none if a child table is in the way.
+fn rename_in(catalog: &mut Catalog, fields: &Pairs, table: &Table, limits: &Limits) -> Option<Vec<(String, String)>> {
+    let new_name = |field: &String| fields.iter().find(|(old, _)| old == field).map(|(_, new)| new.clone());
+    // The source has lost this field, and given its name to another.
+    let is_displaced = |field: &String| new_name(field).is_none() && fields.iter().any(|(_, new)| new == field);
+    for child in catalog.tables.iter_mut().filter(|child| child.parent == Some(0)) {
+        let Some(field) = child.path.first_mut() else { continue };
+        if is_displaced(field) {
+            return None;
+        }
+        *field = new_name(field).unwrap_or_else(|| field.clone());
+    }
+
+    let root = catalog.tables.first_mut()?;
+    let mut names = Namespace::new(limits.max_name_bytes);
+    let (mut moved, mut displaced) = (Vec::new(), Vec::new());
+    for (at, column) in root.columns.iter().enumerate() {
+        match column.field().and_then(<[_]>::split_first) {
+            Some((field, _)) if is_displaced(field) => displaced.push((at, Role::Unclaimed, column.name.clone())),
+            Some((field, inner)) if let Some(new) = new_name(field) => {
+                let path = [&[new], inner].concat();
+                let wanted = layout::column_name(&path, table.naming, limits.max_name_bytes);
+                moved.push((at, Role::Field(path), wanted));
+            }
+            _ => _ = names.reserve(&column.name),
+        }
+    }
+    limits.reserved_columns.iter().for_each(|name| _ = names.reserve(name));
+    let mut columns = Vec::new();
+    for (at, role, wanted) in moved.into_iter().chain(displaced) {
+        let (column, name) = (&mut root.columns[at], names.claim(&wanted));
+        column.role = role;
+        if name != column.name {
+            columns.push((std::mem::replace(&mut column.name, name.clone()), name));
+        }
+    }
+    for (keys, pairs) in [(&mut root.key, fields), (&mut root.key_names, &columns)] {
+        for key in keys {
+            *key = pairs.iter().find(|(old, _)| old == key).map_or_else(|| key.clone(), |(_, new)| new.clone());
+        }
+    }
+    Some(columns)
+}

@@ -1,0 +1,114 @@
+//! What the engine asks of a root's columns outside a load: new names, whether a new type would do, and a search.
+
+use alluvion_core::{Catalog, Class, Column, Head, Lookup, Result, TextRows, Type, names};
+use arrow_array::RecordBatch;
+
+use crate::database::Database;
+use crate::plan::convert::Conversion;
+use crate::plan::{all, is_live};
+use crate::{Relation, journal, state};
+
+fn root(database: &Database<'_>, catalog: &Catalog) -> String {
+    database.dialect.relation(&Relation::Stored(catalog.name_of(0)))
+}
+
+/// The database's refusal of a statement is an answer. Any other fault is an error.
+fn is_accepted(result: Result<()>) -> Result<bool> {
+    match result {
+        Ok(()) => Ok(true),
+        Err(error) if matches!(error.class, Class::Transient | Class::Stopped) => Err(error),
+        Err(_) => Ok(false),
+    }
+}
+
+/// See [`alluvion_core::Destination::rename_columns`].
+pub fn rename(database: &mut Database<'_>, head: &Head, pairs: &[(String, String)]) -> Result<bool> {
+    let (dialect, table) = (database.dialect, root(database, &head.catalog));
+    let alter = |old: &str, new: &str| {
+        format!("ALTER TABLE {table} RENAME COLUMN {} TO {}", dialect.quote(old), dialect.quote(new))
+    };
+    let is_chain = pairs.iter().any(|(_, new)| pairs.iter().any(|(old, _)| names::same(old, new)));
+    if dialect.has_transactional_ddl() {
+        let aside = |at: usize| format!("_alluvion_renamed_{at}");
+        let out = pairs
+            .iter()
+            .enumerate()
+            .map(|(at, (old, new))| if is_chain { alter(old, &aside(at)) } else { alter(old, new) });
+        let back = pairs.iter().enumerate().filter(|_| is_chain).map(|(at, (_, new))| alter(&aside(at), new));
+        let statements: Vec<String> = out.chain(back).collect();
+        return is_accepted(database.in_transaction(|database| {
+            state::advance(database, head)?;
+            statements.iter().try_for_each(|sql| database.execute(sql, &[]).map(drop))
+        }));
+    }
+    // Each statement commits, so after a crash the names must show how far it has come. Those of a swap would not.
+    if is_chain {
+        return Ok(false);
+    }
+    state::expect(database, &head.name(), head.version - 1)?;
+    let stored = database.columns(&head.name())?.unwrap_or_default();
+    for (old, new) in pairs.iter().filter(|(old, _)| stored.iter().any(|column| names::same(&column.name, old))) {
+        database.execute(&alter(old, new), &[])?;
+    }
+    database.in_transaction(|database| state::advance(database, head)).map(|()| true)
+}
+
+/// See [`alluvion_core::Destination::can_retype`].
+pub fn can_retype(database: &mut Database<'_>, catalog: &Catalog, stored: &Column, wanted: &Column) -> Result<bool> {
+    let (dialect, old) = (database.dialect, (stored.ty(), stored.native.as_ref()));
+    let conversion = Conversion { dialect, catalog, table: 0, column: wanted, old, keeps_values: true };
+    let mut altered = 0;
+    let mut count = |database: &mut Database<'_>| {
+        if let Some(native) = wanted.native.as_ref().filter(|native| native.is_user_defined()) {
+            database.with(|connection| connection.define(&catalog.schema, &[native]))?;
+        }
+        let checks = conversion.altered_rows(&root(database, catalog));
+        checks.iter().try_for_each(|rows| database.count_rows(rows).map(|count| altered += count))
+    };
+    Ok(is_accepted(count(database))? && altered == 0)
+}
+
+/// See [`alluvion_core::Destination::find_rows`].
+pub fn find_rows(database: &mut Database<'_>, catalog: &Catalog, lookup: &Lookup<'_>) -> Result<Option<TextRows>> {
+    let dialect = database.dialect;
+    // A column that has become text has its values in more than one spelling.
+    let is_sure = |column: &&Column| column.widened_from.is_none() && column.ty() != Type::Json;
+    let columns_of = |names: &[String]| {
+        names.iter().map(|name| catalog.root().column_named(name).filter(is_sure)).collect::<Option<Vec<_>>>()
+    };
+    let Some((fields, wanted)) = columns_of(lookup.fields).zip(columns_of(lookup.wanted)) else { return Ok(None) };
+    if lookup.values.is_empty() {
+        return Ok(Some(Vec::new()));
+    }
+
+    let sought = Relation::Temporary("alluvion_sought".to_owned());
+    let (stage, names) = (dialect.relation(&sought), (0..fields.len()).map(|at| format!("value_{at}")));
+    let definitions = names.clone().map(|name| format!("{} {}", dialect.quote(&name), dialect.type_name(Type::Text)));
+    database.execute(&format!("DROP TABLE IF EXISTS {stage}"), &[])?;
+    database
+        .execute(&format!("CREATE TEMPORARY TABLE {stage} ({})", definitions.collect::<Vec<_>>().join(", ")), &[])?;
+    let arrays = (0..fields.len()).map(|at| journal::texts(lookup.values.iter().map(|values| values.get(at))));
+    database.append(&sought, RecordBatch::try_from_iter(names.clone().zip(arrays))?.into())?;
+    dialect.analyze(&stage).iter().try_for_each(|sql| database.execute(sql, &[]).map(drop))?;
+
+    let own = |column: &Column| format!("t.{}", dialect.quote(&column.name));
+    let is_equal = all(fields.iter().zip(names).map(|(column, name)| {
+        let (own, sought) = (own(column), format!("s.{}", dialect.quote(&name)));
+        match column.ty() {
+            Type::Text => format!("lower(rtrim({own})) = lower(rtrim({sought}))"),
+            ty => format!("{own} = {}", dialect.parse_text(&sought, ty)),
+        }
+    }));
+    let texts =
+        wanted.iter().map(|column| format!("CAST({} AS VARCHAR)", dialect.canonical_text(&own(column), column.ty())));
+    let sql = format!(
+        "SELECT {} FROM {} AS t WHERE {} AND EXISTS (SELECT 1 FROM {stage} AS s WHERE {is_equal}) LIMIT {}",
+        texts.collect::<Vec<_>>().join(", "),
+        root(database, catalog),
+        is_live(dialect, catalog.root().columns.iter()),
+        lookup.limit.saturating_add(1).min(i64::MAX as usize)
+    );
+    let rows = database.query(&sql, &[])?;
+    database.execute(&format!("DROP TABLE {stage}"), &[])?;
+    Ok(Some(rows).filter(|rows| rows.len() <= lookup.limit))
+}

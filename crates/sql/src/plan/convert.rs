@@ -1,0 +1,99 @@
+//! A column's change of type. Values go through their canonical text, and are compared with what they were.
+
+use alluvion_core::{Catalog, Column, NativeType, Type};
+
+use crate::Dialect;
+
+pub struct Conversion<'a> {
+    pub dialect: &'a dyn Dialect,
+    pub catalog: &'a Catalog,
+    pub table: usize,
+    /// With its new type.
+    pub column: &'a Column,
+    pub old: (Type, Option<&'a NativeType>),
+    pub keeps_values: bool,
+}
+
+impl Conversion<'_> {
+    fn name(&self) -> String {
+        self.dialect.quote(&self.column.name)
+    }
+
+    fn is_key(&self) -> bool {
+        self.catalog.tables[self.table].key_names.contains(&self.column.name)
+    }
+
+    /// Whether it follows its source between times with and without a zone. Those without are then taken as UTC.
+    fn ignores_zone(&self) -> bool {
+        self.column.source_type.is_some()
+            && matches!(self.column.ty(), Type::Date | Type::Timestamp | Type::TimestampTz)
+    }
+
+    /// The new value of a row.
+    pub fn value(&self) -> String {
+        let (name, (old, native), new) = (self.name(), self.old, self.column.ty());
+        let text = match self.is_key() {
+            true => key_text(self.dialect, &name, compared_as(old, native)),
+            false => self.dialect.canonical_text(&name, old),
+        };
+        let converted = match new {
+            _ if !self.keeps_values => "NULL".to_owned(),
+            Type::Text => text,
+            _ => self.dialect.parse_text(&text, new),
+        };
+        let ty = self.dialect.column_type(self.column, &self.catalog.schema);
+        match (native, &self.column.native) {
+            // One native type mostly gives way to a wider one of its kind.
+            (Some(old), Some(new)) if self.keeps_values && !old.is_user_defined() && !new.is_user_defined() => {
+                format!("CAST({name} AS {ty})")
+            }
+            (_, Some(_)) => format!("CAST({converted} AS {ty})"),
+            (_, None) => converted,
+        }
+    }
+
+    /// The rows of `target` whose value would change, each to follow FROM.
+    pub fn altered_rows(&self, target: &str) -> Vec<String> {
+        let (dialect, name, (old, native), new) = (self.dialect, self.name(), self.old, self.column.ty());
+        let mut altered = Vec::new();
+        if old.is_float() && !dialect.spells_every_float() {
+            let read_back = dialect.parse_text(&dialect.canonical_text(&name, old), old);
+            altered.push(format!("{target} WHERE {read_back} IS DISTINCT FROM {name}"));
+        }
+        // A type that the source has chosen may be a narrower one, such as a shorter varchar.
+        let is_any_text = new == Type::Text && (self.column.native.is_none() || self.column.source_type.is_none());
+        // Two forms of JSON differ only in spelling.
+        if self.keeps_values && !is_any_text && (old, new) != (Type::Json, Type::Json) {
+            let mut before = key_text(dialect, "old_value", compared_as(old, native));
+            let mut after = key_text(dialect, "new_value", compared_as(new, self.column.native.as_ref()));
+            if self.ignores_zone() {
+                [before, after] = [before, after].map(|text| without_midnight(&format!("rtrim({text}, 'Z')")));
+            } else if (old, new) == (Type::Text, Type::Timestamp) && !self.is_key() {
+                // Text may spell a midnight out, and is not altered by becoming that timestamp.
+                before = without_midnight(&before);
+            }
+            let pairs = format!("SELECT {name} AS old_value, {} AS new_value FROM {target}", self.value());
+            altered.push(format!("({pairs}) AS pairs WHERE {before} IS DISTINCT FROM {after}"));
+        }
+        altered
+    }
+}
+
+/// The canonical text of a key value, in which a timestamp at midnight is its date.
+pub fn key_text(dialect: &dyn Dialect, value: &str, ty: Type) -> String {
+    let text = dialect.canonical_text(value, ty);
+    if ty == Type::Timestamp { without_midnight(&text) } else { text }
+}
+
+/// A number that no decimal holds travels as text, but `1.10` is still the same value as `1.1`.
+pub fn compared_as(ty: Type, native: Option<&NativeType>) -> Type {
+    if native.is_some_and(NativeType::is_number) {
+        Type::Decimal { precision: Type::MAX_PRECISION, scale: 0 }
+    } else {
+        ty
+    }
+}
+
+fn without_midnight(text: &str) -> String {
+    format!("regexp_replace({text}, 'T00:00:00$', '')")
+}
