@@ -29,7 +29,7 @@ const SECRET_NAMES: [&str; 18] = [
 /// Hides the passwords in URLs and in `password=...`.
 pub fn in_message(message: &str) -> String {
     let hide = |line: &str| {
-        let line = without_url_passwords(line);
+        let line = without_logins(line);
         let mut shown = String::new();
         let mut rest = line.as_str();
         while let Some(start) = secret_values(rest).find(|&start| !rest[start..].starts_with(' ')) {
@@ -48,7 +48,7 @@ pub fn in_message(message: &str) -> String {
 
 /// The line may not parse, so the end of a secret in it is unknown, and all that follows its name is hidden.
 pub fn in_config_line(line: &str) -> String {
-    let line = without_url_passwords(line);
+    let line = without_logins(line);
     let start = secret_values(&line).find(|&start| !line[start..].trim().is_empty());
     match start {
         Some(start) => format!("{}{HIDDEN}", &line[..line.len() - line[start..].trim_start().len()]),
@@ -111,18 +111,71 @@ fn secret_values(text: &str) -> impl Iterator<Item = usize> {
     })
 }
 
-/// A password may hold any character unescaped, so it is taken to run to the last `@`.
-fn without_url_passwords(line: &str) -> String {
-    let Some((before, after)) = line.rsplit_once('@') else { return line.to_owned() };
-    let start = match before.find("://") {
-        // Without a password, the user's name may be a token.
-        Some(at) => Some(at + 3 + before[at + 3..].find(':').map_or(0, |colon| colon + 1)),
-        None => {
-            let word = before.rfind(' ').map_or(0, |space| space + 1);
-            before[word..].find(':').map(|colon| word + colon + 1)
-        }
+/// Hides the password of each URL, and of each `user:password@host`.
+fn without_logins(line: &str) -> String {
+    let mut parts = line.split("://");
+    let first = parts.next().unwrap_or_default();
+    let (mut shown, mut before) = (without_bare_logins(first), first);
+    for part in parts {
+        let is_web = before.ends_with("http") || before.ends_with("https");
+        shown += "://";
+        shown += &match end_of_login(part, is_web) {
+            // Without a password, the user's name may be a token.
+            Some(end) => {
+                let start = part[..end].find(':').map_or(0, |colon| colon + 1);
+                format!("{}{HIDDEN}{}", &part[..start], after_word(&part[end..]))
+            }
+            None => after_word(part),
+        };
+        before = part;
+    }
+    shown
+}
+
+/// Keeps the first word, which is the rest of a URL.
+fn after_word(text: &str) -> String {
+    let (word, rest) = text.split_at(text.find(' ').unwrap_or(text.len()));
+    word.to_owned() + &without_bare_logins(rest)
+}
+
+fn without_bare_logins(text: &str) -> String {
+    let hide = |word: &str| {
+        let (login, host) = word.rsplit_once('@')?;
+        let (user, _) = login.split_once(':').filter(|(user, _)| user.ends_with(char::is_alphanumeric))?;
+        Some(format!("{user}:{HIDDEN}@{host}"))
     };
-    start.map_or_else(|| line.to_owned(), |start| format!("{}{HIDDEN}@{after}", &before[..start]))
+    text.split(' ').map(|word| hide(word).unwrap_or_else(|| word.to_owned())).collect::<Vec<_>>().join(" ")
+}
+
+/// Where the `@` is that ends the login of the URL with which the text starts, after its scheme. A password may hold any
+/// character unescaped, also `@`, `/` and spaces, so in doubt it runs further.
+fn end_of_login(text: &str, is_web: bool) -> Option<usize> {
+    let ats = || text.match_indices('@').map(|(at, _)| at);
+    let authority = text.split(['/', '?', '#', ' ']).next().unwrap_or_default();
+    if !authority.contains('@') {
+        let (_, port) = authority.rsplit(']').next()?.split_once(':')?;
+        let port = port.trim_end_matches(|letter: char| letter.is_ascii_punctuation());
+        if port.bytes().all(|byte| byte.is_ascii_digit()) {
+            // A database's password may start with digits, and then only looks like a port.
+            let is_login = |at: &usize| !is_web && !text[..*at].contains('=') && text[..*at].split(' ').count() <= 2;
+            return ats()
+                .filter(is_login)
+                .rfind(|at| !text[..*at].contains(' ') || starts_with_address(&text[at + 1..]));
+        }
+    }
+    let Some(at) = ats().rfind(|at| starts_with_address(&text[at + 1..])) else {
+        let ends_word = |at: &usize| !text[..*at].ends_with([' ', '`', '"', '\'']);
+        return ats().rfind(ends_word).or_else(|| ats().next());
+    };
+    let rest_of_url = text[at..].split([' ', '=']).next().unwrap_or_default();
+    rest_of_url.rfind('@').map(|later| at + later)
+}
+
+/// Whether it starts with a host that has a port, a path or a query, as that of an e-mail address has not.
+fn starts_with_address(text: &str) -> bool {
+    let rest = text.trim_start_matches(|letter: char| letter.is_alphanumeric() || "-._".contains(letter));
+    let has_port = rest.strip_prefix(':').is_some_and(|port| port.starts_with(|first: char| first.is_ascii_digit()));
+    has_port || rest.starts_with(['/', '?', '['])
 }
 
 #[cfg(test)]
@@ -133,6 +186,12 @@ mod tests {
     fn hides_passwords_in_messages() {
         for (message, shown) in [
             ("postgres://app:p@ss/w rd@db/shop failed", "postgres://app:***@db/shop failed"),
+            ("postgres://app:12/34@db/shop", "postgres://app:***@db/shop"),
+            ("postgres://app:12 34@db/shop", "postgres://app:***@db/shop"),
+            ("postgres://app:p@ss/w@db", "postgres://app:***@db"),
+            ("postgres://app:p@ss word@db", "postgres://app:***@db"),
+            ("mysql://a:one@db/x and mysql://b:two@db/y", "mysql://a:***@db/x and mysql://b:***@db/y"),
+            ("postgres://app:pw@db:5432/shop: ana@example.com", "postgres://app:***@db:5432/shop: ana@example.com"),
             ("https://abc123@host/x", "https://***@host/x"),
             ("no file app:hunter2@tcp(db)/shop", "no file app:***@tcp(db)/shop"),
             ("host=db password='a b' port=1", "host=db password=*** port=1"),
@@ -141,6 +200,19 @@ mod tests {
             ("line 3: \"ana@example.com\" is not a number", "line 3: \"ana@example.com\" is not a number"),
         ] {
             assert_eq!(in_message(message), shown);
+        }
+    }
+
+    #[test]
+    fn a_port_is_no_password() {
+        for message in [
+            "page 1 of http://127.0.0.1:8080/items: by `@odata.nextLink`, there is more",
+            "GET http://[::1]:8080/users/ana@example.com/orders: 404",
+            "https://example.com/users/@me: no user ana@example.com",
+            "postgres://db:5432/shop?user=ana@example.com",
+            "postgres://db:5432/shop: row 3 has {\"email\":\"ana@example.com\"}",
+        ] {
+            assert_eq!(in_message(message), message);
         }
     }
 

@@ -11,6 +11,8 @@ pub enum Declared {
     /// The values decide.
     Any,
     Scalar(ColumnType),
+    /// A type that gives way to text when a value is of another kind.
+    Preferred(ColumnType),
     /// A document that stays one. With `comes_as_text`, a string that holds JSON stands for that JSON.
     Json {
         comes_as_text: bool,

@@ -18,5 +18,5 @@ pub use pace::Pace;
 pub use position::{Reached, read_position, stored};
 pub use problems::{START_ANEW, foreign_log, lacks, not_copied, refuse};
 pub use seen::{Seen, SeenBookmark, digest};
-pub use watermark::{Terms, Watermark};
+pub use watermark::{Bookmarks, Terms, Watermark};
 pub use window::{CursorKind, Window, look_backs};

@@ -119,6 +119,18 @@ impl Mark {
         })
     }
 
+    /// Whether a request has it without a time of day.
+    pub fn is_sent_as_date(&self, format: Option<&TimeFormat>) -> bool {
+        let evening = Timestamp::UNIX_EPOCH + SignedDuration::from_hours(23);
+        match format {
+            Some(TimeFormat::Pattern(pattern)) => {
+                Timestamp::UNIX_EPOCH.strftime(pattern).to_string() == evening.strftime(pattern).to_string()
+            }
+            Some(TimeFormat::Unix(_)) => false,
+            None => !self.text.contains(':'),
+        }
+    }
+
     /// A format that drops digits gives an earlier time, never a later one.
     pub fn spelled(&self, format: Option<&TimeFormat>) -> String {
         match (self.time(), format) {

@@ -1,33 +1,50 @@
-//! The bookmark of a source that cannot be asked for its greatest cursor, which is found among the records as they pass.
+//! The bookmarks of a source that cannot be asked for its greatest cursor, which is found among the records as they pass.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeMap, BinaryHeap};
+use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
 
-use alluvion_core::{Error, Lookback, Output, Position, Result, Table};
-use jiff::Timestamp;
+use alluvion_core::{Error, Lookback, Mode, Output, Position, Result, Table};
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::seen::MOST;
-use crate::{Mark, Seen, TimeFormat, Window, digest, stored};
+use crate::{Mark, Seen, TimeFormat, Window, digest, read_position, stored};
+
+/// Without a `lookback`, a record is found if it appears within this time of its cursor.
+const LATE_BY: SignedDuration = SignedDuration::from_mins(15);
+const DAY: SignedDuration = SignedDuration::from_hours(24);
 
 /// It is a stored format.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 struct Stored {
-    /// What the cursor is of.
+    /// What the cursor is of, and after the last space its name.
     label: String,
     start: Option<String>,
-    /// Half of the digest of the scope, too little to tell what that was.
-    scope: u32,
+    /// Of the one list, or of each that `lists` lacks.
+    #[serde(flatten)]
+    common: Bookmark,
+    /// By a digest of the list's name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    lists: BTreeMap<String, Bookmark>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Bookmark {
     high: Option<String>,
-    /// The digests of the records that the next run will meet again.
+    /// Where the next read starts, if records may still appear below `high`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    floor: Option<String>,
+    /// The digests of the records that the next read will meet again.
     seen: Vec<u64>,
 }
 
 pub struct Terms<'a> {
-    /// A bookmark is good only while this stays the same.
-    pub label: String,
-    /// Whatever else chooses the records.
-    pub scope: &'a str,
+    pub table: &'a Table,
+    /// A bookmark is good only while these two stay the same.
+    pub source: String,
+    pub cursor: String,
     /// The least value that is wanted.
     pub start: Option<&'a str>,
     pub resume_from: Option<&'a str>,
@@ -35,58 +52,122 @@ pub struct Terms<'a> {
     pub format: Option<&'a TimeFormat>,
 }
 
-pub struct Watermark {
-    earlier: Stored,
-    /// Where this read starts; none for all.
-    pub floor: Option<Mark>,
-    /// Whether that is `start`, so that the read has all records that are wanted.
-    pub is_whole: bool,
-    high: Option<Mark>,
-    lookback: Option<Lookback>,
-    expects_time: bool,
-    seen: Seen,
-    /// The records with the greatest cursors, and those with none.
-    newest: BinaryHeap<Reverse<(bool, Option<Mark>, u64)>>,
+impl Terms<'_> {
+    fn mark(&self, text: Option<&str>) -> Option<Mark> {
+        text.map(|text| Mark::new(text, self.format))
+    }
 }
 
-impl Watermark {
-    pub fn new(terms: Terms<'_>, position: Option<&Position>, output: &mut dyn Output) -> Result<Self> {
-        let mark = |text: Option<&str>| text.map(|text| Mark::new(text, terms.format));
-        let (start, mut earlier) =
-            (mark(terms.start), position.and_then(|position| Stored::deserialize(position).ok()));
-        if earlier.take_if(|earlier| earlier.label != terms.label).is_some() {
+/// One read of a table: of its one list, or of a list for each parent, each of which has a bookmark of its own.
+pub struct Bookmarks<'a> {
+    terms: Terms<'a>,
+    earlier: Stored,
+    /// Whether the read gives all records from `start` on.
+    pub is_whole: bool,
+    /// The earlier `start` of an appended table, if the present one lies before it.
+    filled_from: Option<Mark>,
+    /// Those of the lists that have been read.
+    closed: Mutex<BTreeMap<Option<String>, Bookmark>>,
+}
+
+impl<'a> Bookmarks<'a> {
+    pub fn new(terms: Terms<'a>, position: Option<&Position>, output: &mut dyn Output) -> Result<Self> {
+        let (label, appends) = (format!("{} {}", terms.source, terms.cursor), terms.table.mode == Mode::Append);
+        let mut earlier = position.map(read_position::<Stored>).transpose()?;
+        if let Some(stale) = earlier.take_if(|earlier| earlier.label != label) {
+            if appends && stale.label.rsplit_once(' ').is_some_and(|(source, _)| source == terms.source) {
+                return Err(Error::config("the cursor is another one, and append would store every record again")
+                    .hint("run once with --full-refresh, which loads the table anew")
+                    .at_key("cursor"));
+            }
             output.warn(Window::STALE.to_owned());
         }
-        if earlier.take_if(|earlier| start < mark(earlier.start.as_deref())).is_some() {
+        let earlier_start = earlier.as_ref().and_then(|earlier| terms.mark(earlier.start.as_deref()));
+        let filled_from = earlier_start.filter(|own| terms.mark(terms.start).is_none_or(|start| start < *own));
+        if filled_from.is_some() {
             output.warn("`start` is earlier than it was, so every record is read again from there".to_owned());
+            earlier.take_if(|_| !appends);
         }
-        let scope = digest(terms.scope.as_bytes()) as u32;
-        if earlier.as_ref().is_some_and(|earlier| earlier.scope != scope) {
-            output.warn("the request has changed; older records that it now selects need --full-refresh".to_owned());
-        }
-        let mut earlier = earlier.unwrap_or_else(|| Stored {
-            label: terms.label.clone(),
-            high: terms.resume_from.map(str::to_owned),
-            ..Stored::default()
-        });
-        (earlier.start, earlier.scope) = (terms.start.map(str::to_owned), scope);
-        let high = mark(earlier.high.as_deref());
-        let floor = high.as_ref().map(|high| high.lowered(terms.lookback)).transpose()?.max(start);
-        Ok(Self {
-            seen: Seen::new(&earlier.seen),
+        let is_whole = earlier.is_none() && terms.resume_from.is_none();
+        let common = Bookmark { high: terms.resume_from.map(str::to_owned), ..Bookmark::default() };
+        let earlier = earlier.unwrap_or_else(|| Stored { label, common, ..Stored::default() });
+        let filled_from = filled_from.filter(|_| appends);
+        Ok(Self { terms, earlier, is_whole, filled_from, closed: Mutex::default() })
+    }
+
+    /// Begins the table's one list, or the one of this name.
+    pub fn open(&self, list: Option<&str>) -> Result<Watermark<'_>> {
+        let (terms, list) = (&self.terms, list.map(|name| format!("{:x}", digest(name.as_bytes()))));
+        let earlier = list.as_ref().and_then(|list| self.earlier.lists.get(list)).unwrap_or(&self.earlier.common);
+        let (start, high) = (terms.mark(terms.start), terms.mark(earlier.high.as_deref()));
+        let reached = match terms.lookback {
+            Some(_) => high.as_ref().map(|high| high.lowered(terms.lookback)).transpose()?,
+            None => terms.mark(earlier.floor.as_deref()).or_else(|| high.clone()),
+        };
+        let loaded = self.filled_from.clone().zip(reached.clone()).map(|(from, to)| from..to);
+        Ok(Watermark {
+            terms,
+            list,
             earlier,
-            floor,
-            is_whole: high.is_none(),
+            floor: if self.filled_from.is_some() { start } else { reached.clone().max(start) },
+            reached,
+            loaded,
             high,
-            lookback: terms.lookback,
-            expects_time: terms.format.is_some(),
+            began: None,
+            seen: Seen::new(&earlier.seen),
             newest: BinaryHeap::new(),
+            recent: Vec::new(),
         })
     }
 
-    /// Whether the cursor is no time, so that nothing holds the bookmark back to the read's start.
-    pub fn is_untimed(&self) -> bool {
-        self.high.as_ref().is_some_and(|high| high.time().is_none())
+    /// Ends a list. Unless its read `is_sure` to have had all, its bookmark stays.
+    pub fn close(&self, mut watermark: Watermark<'_>, is_sure: bool) -> Result<()> {
+        let (list, bookmark) = (watermark.list.take(), watermark.finish(is_sure)?);
+        self.closed.lock().unwrap_or_else(PoisonError::into_inner).insert(list, bookmark);
+        Ok(())
+    }
+
+    /// `is_sure` says that no list was cut short or left out.
+    pub fn finish(self, is_sure: bool) -> Position {
+        let mut closed = self.closed.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let Stored { label, start, common, mut lists } = self.earlier;
+        // A parent that comes back is read from the start, which only a merge can bear.
+        if is_sure && self.terms.table.mode != Mode::Append {
+            lists.clear();
+        }
+        let common = closed.remove(&None).unwrap_or(if is_sure { Bookmark::default() } else { common });
+        lists.extend(closed.into_iter().filter_map(|(list, bookmark)| Some((list?, bookmark))));
+        lists.retain(|_, bookmark| *bookmark != common);
+        let start = if is_sure || self.filled_from.is_none() { self.terms.start.map(str::to_owned) } else { start };
+        stored(&Stored { label, start, common, lists })
+    }
+}
+
+/// The read of one list.
+pub struct Watermark<'b> {
+    terms: &'b Terms<'b>,
+    list: Option<String>,
+    earlier: &'b Bookmark,
+    /// Where this read starts; none for all.
+    pub floor: Option<Mark>,
+    /// Below this, the earlier reads have had all.
+    reached: Option<Mark>,
+    /// What a backfill meets, but must not append again.
+    loaded: Option<Range<Mark>>,
+    high: Option<Mark>,
+    began: Option<Timestamp>,
+    seen: Seen,
+    /// The records with the greatest cursors, and those with none.
+    newest: BinaryHeap<Reverse<(bool, Option<Mark>, u64)>>,
+    /// Apart from those, all that are appended while records may still appear among them.
+    recent: Vec<(Timestamp, u64)>,
+}
+
+impl Watermark<'_> {
+    /// Notes the source's time, of which the first counts. A later cursor does not move the bookmark, since a record that
+    /// was read earlier may have changed before it.
+    pub fn note_time(&mut self, time: Timestamp) {
+        self.began.get_or_insert(time);
     }
 
     pub fn is_below_floor(&self, cursor: Option<&Mark>) -> bool {
@@ -95,46 +176,76 @@ impl Watermark {
             .is_some_and(|(cursor, floor)| cursor.is_comparable_with(floor) && cursor < floor)
     }
 
-    /// `began` is the source's time when the read began. A later time does not move the bookmark, since a record that was
-    /// read earlier may have changed before it.
-    pub fn is_new(&mut self, cursor: Option<Mark>, content: &[u8], began: Timestamp) -> Result<bool> {
+    pub fn is_new(&mut self, cursor: Option<Mark>, content: &[u8]) -> Result<bool> {
         if let Some(cursor) = &cursor {
-            if self.expects_time && cursor.time().is_none() {
-                return Err(Error::data(format!("the cursor has the value `{}`, which is no time", cursor.text))
-                    .hint("check `cursor_format`"));
-            }
-            if let Some(other) =
-                self.high.as_ref().or(self.floor.as_ref()).filter(|other| !other.is_comparable_with(cursor))
-            {
-                let error = Error::data(format!(
-                    "the cursor has the value `{}`, which cannot be compared with `{}`",
-                    cursor.text, other.text
-                ));
-                return Err(error.hint("if it counts the time since 1970, set `cursor_format` to unix or unix_ms"));
-            }
-            if cursor.time().is_none_or(|time| time <= began) && self.high.as_ref().is_none_or(|high| cursor > high) {
+            self.check(cursor)?;
+            let is_past = cursor.time().zip(self.began).is_none_or(|(time, began)| time <= began);
+            if is_past && self.high.as_ref().is_none_or(|high| cursor > high) {
                 self.high = Some(cursor.clone());
+            }
+            if self.loaded.as_ref().is_some_and(|loaded| loaded.contains(cursor)) {
+                return Ok(false);
             }
         }
         let digest = digest(content);
-        self.newest.push(Reverse((cursor.is_none(), cursor, digest)));
+        let appended = cursor.as_ref().filter(|_| self.terms.table.mode == Mode::Append);
+        match appended.and_then(|cursor| cursor.time().zip(self.late_from(cursor))) {
+            Some((time, late_from)) if time >= late_from => self.recent.push((time, digest)),
+            _ => self.newest.push(Reverse((cursor.is_none(), cursor, digest))),
+        }
         if self.newest.len() > MOST + 1 {
             self.newest.pop();
         }
         Ok(!self.seen.was_read(digest))
     }
 
-    /// Unless the read `is_sure` to have had all, the bookmark stays.
-    pub fn finish(mut self, table: &Table, is_sure: bool) -> Result<Position> {
+    fn check(&self, cursor: &Mark) -> Result<()> {
+        if self.terms.format.is_some() && cursor.time().is_none() {
+            return Err(Error::data(format!("the cursor has the value `{}`, which is no time", cursor.text))
+                .hint("check `cursor_format`"));
+        }
+        match self.high.as_ref().or(self.floor.as_ref()).filter(|other| !other.is_comparable_with(cursor)) {
+            Some(other) => Err(Error::data(format!(
+                "the cursor has the value `{}`, which cannot be compared with `{}`",
+                cursor.text, other.text
+            ))
+            .hint("if it counts the time since 1970, set `cursor_format` to unix or unix_ms")),
+            None => Ok(()),
+        }
+    }
+
+    /// The least time that a record can have which appears after this read, for cursors that are spelled like this one.
+    fn late_from(&self, cursor: &Mark) -> Option<Timestamp> {
+        // An API that takes a date may leave out that whole day.
+        let margin = if cursor.is_sent_as_date(self.terms.format) { LATE_BY + DAY } else { LATE_BY };
+        self.began.filter(|_| self.terms.lookback.is_none())?.checked_sub(margin).ok()
+    }
+
+    fn next_floor(&self, high: &Mark) -> Result<Mark> {
+        let Some((time, late_from)) = high.time().zip(self.late_from(high)) else {
+            return high.lowered(self.terms.lookback);
+        };
+        let behind = time.duration_since(late_from).as_micros().try_into().unwrap_or(0);
+        let floor = high.lowered(Some(Lookback::Micros(behind)))?;
+        // The records below the last floor have not been listed.
+        Ok(self.reached.clone().filter(|reached| *reached > floor).unwrap_or(floor))
+    }
+
+    fn finish(mut self, is_sure: bool) -> Result<Bookmark> {
+        let (mut high, mut floor) = (self.earlier.high.clone(), self.earlier.floor.clone());
         if is_sure {
-            self.floor = self.high.as_ref().map(|high| high.lowered(self.lookback)).transpose()?;
-            self.earlier.high = self.high.take().map(|high| high.text);
+            self.floor = self.high.as_ref().map(|high| self.next_floor(high)).transpose()?;
+            let is_kept = self.terms.lookback.is_none() && self.floor != self.high;
+            floor = self.floor.as_ref().filter(|_| is_kept).map(|floor| floor.text.clone());
+            high = self.high.take().map(|high| high.text);
         }
         for Reverse((_, cursor, digest)) in std::mem::take(&mut self.newest) {
             if !self.is_below_floor(cursor.as_ref()) {
                 self.seen.list(digest);
             }
         }
-        Ok(stored(&Stored { seen: self.seen.finish(table)?, ..self.earlier }))
+        let (mut seen, least) = (self.seen.finish(self.terms.table)?, self.floor.as_ref().and_then(Mark::time));
+        seen.extend(self.recent.iter().filter(|(time, _)| Some(*time) >= least).map(|(_, digest)| digest));
+        Ok(Bookmark { high, floor, seen })
     }
 }

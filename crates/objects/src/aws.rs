@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use alluvion_core::{Error, Result};
 
-use crate::options::{Settings, StoreOptions, endpoint_among, from_environment};
+use crate::endpoint;
+use crate::options::{Settings, StoreOptions, from_environment};
 
 const KEYS: [&str; 3] = ["aws_access_key_id", "aws_secret_access_key", "aws_session_token"];
 
@@ -25,10 +26,7 @@ pub fn settings(options: &StoreOptions, own: &mut Settings) -> Result<Settings> 
     if has(own, "access_key_id") || has(&environment, "access_key_id") {
         profile.retain(is_other);
     }
-    let mut ambient = [profile, environment].concat();
-    if options.endpoint.is_some() {
-        ambient.retain(|(key, _)| !key.starts_with("aws_endpoint") || key.ends_with("_sts"));
-    }
+    let ambient = StoreOptions::beneath(own, [profile, environment].concat());
     let all = [ambient.as_slice(), own].concat();
     if ["access_key_id", "skip_signature"].iter().any(|end| has(&all, end)) {
         return Ok(ambient);
@@ -40,7 +38,7 @@ pub fn settings(options: &StoreOptions, own: &mut Settings) -> Result<Settings> 
     let has_role = ["web_identity_token_file", "credentials_relative_uri", "credentials_full_uri", "metadata_endpoint"]
         .iter()
         .any(|end| has(&all, end));
-    let is_elsewhere = endpoint_among(&all).is_some_and(|url| !url.contains(".amazonaws.com"));
+    let is_elsewhere = endpoint::among(&all).is_some_and(|url| !url.contains(".amazonaws.com"));
     let is_forbidden =
         all.iter().any(|(key, value)| key == "aws_ec2_metadata_disabled" && value.eq_ignore_ascii_case("true"));
     // The machine's role is no use at another maker's store, and its key must not be shown to one.

@@ -2,6 +2,7 @@
 
 mod aws;
 mod bucket;
+mod endpoint;
 mod errors;
 mod options;
 mod reader;

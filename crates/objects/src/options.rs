@@ -8,11 +8,11 @@ use indexmap::IndexMap;
 use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
-use object_store::{ObjectStore, RetryConfig};
+use object_store::{Certificate, ClientOptions, ObjectStore, RetryConfig};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::aws;
+use crate::{aws, endpoint};
 
 /// The doc comments are the descriptions that editors show.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
@@ -34,10 +34,13 @@ pub struct StoreOptions {
     /// The store is not the user's, so nothing in the environment applies to it.
     #[serde(skip)]
     pub is_complete: bool,
+    /// A PEM file of authorities to trust beside the system's.
+    #[serde(skip)]
+    pub ca_file: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Cloud {
+pub enum Cloud {
     Amazon,
     Google,
     Azure,
@@ -75,11 +78,20 @@ pub fn from_environment(start: &str) -> Settings {
         .collect()
 }
 
+fn names_bucket(key: &str) -> bool {
+    ["bucket", "bucket_name", "container_name"].iter().any(|end| key.ends_with(end))
+}
+
+fn is_virtual_hosted(settings: &[(String, String)]) -> bool {
+    let flag = settings.iter().rfind(|(key, _)| key.ends_with("virtual_hosted_style_request"));
+    flag.is_some_and(|(_, value)| matches!(value.to_lowercase().as_str(), "true" | "1" | "on" | "yes" | "y"))
+}
+
 /// A builder with the usual settings, then those of the environment that it knows, then the config's own.
 macro_rules! build {
-    ($builder:expr, $ambient:expr, $own:expr) => {{
+    ($builder:expr, $client:expr, $ambient:expr, $own:expr) => {{
         let retry = RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(3600), ..RetryConfig::default() };
-        let mut builder = $builder.with_retry(retry);
+        let mut builder = $builder.with_retry(retry).with_client_options($client);
         let usual =
             [("timeout", "24h"), ("read_timeout", "120s")].map(|(key, value)| (key.to_owned(), value.to_owned()));
         for (key, value) in usual.into_iter().chain($ambient) {
@@ -96,6 +108,27 @@ macro_rules! build {
 }
 
 impl StoreOptions {
+    /// Those of the environment's settings that may apply: none chooses the bucket, or overrides the config's endpoint.
+    pub(crate) fn beneath(own: &Settings, mut ambient: Settings) -> Settings {
+        let has_endpoint = endpoint::among(own).is_some();
+        ambient.retain(|(key, _)| !(names_bucket(key) || (has_endpoint && endpoint::is_chosen_by(key))));
+        ambient
+    }
+
+    /// Whether the config or the environment names a store other than AWS's own.
+    pub fn has_s3_endpoint(&self) -> bool {
+        let own = self.store_options.clone().into_iter().flatten();
+        self.endpoint.is_some() || endpoint::among(&own.chain(from_environment("AWS_")).collect::<Settings>()).is_some()
+    }
+
+    fn client(&self) -> Result<ClientOptions> {
+        let Some(file) = &self.ca_file else { return Ok(ClientOptions::new()) };
+        let pem = std::fs::read(file).map_err(|error| Error::config(format!("cannot read {file}: {error}")))?;
+        let authorities = Certificate::from_pem_bundle(&pem)
+            .map_err(|_| Error::config(format!("{file} has no certificate in PEM")))?;
+        Ok(authorities.into_iter().fold(ClientOptions::new(), ClientOptions::with_root_certificate))
+    }
+
     pub(crate) fn open(&self, url: &str) -> Result<Arc<dyn ObjectStore>> {
         let (cloud, name) = url
             .split_once("://")
@@ -113,6 +146,10 @@ impl StoreOptions {
             );
         }
         let mut own: Settings = self.store_options.clone().into_iter().flatten().collect();
+        if let Some((key, _)) = own.iter().find(|(key, value)| names_bucket(key) && value != name) {
+            return Err(Error::config(format!("`{key}` under `store_options` names another bucket than {url}"))
+                .hint("remove it; the URL names the bucket"));
+        }
         own.extend(
             self.endpoint
                 .clone()
@@ -120,38 +157,32 @@ impl StoreOptions {
         );
         let ambient = match cloud {
             Cloud::Amazon => aws::settings(self, &mut own)?,
-            Cloud::Google => from_environment("GOOGLE_"),
-            Cloud::Azure => from_environment("AZURE_"),
+            Cloud::Google => Self::beneath(&own, from_environment("GOOGLE_")),
+            Cloud::Azure => Self::beneath(&own, from_environment("AZURE_")),
         };
         let ambient = if self.is_complete { Settings::new() } else { ambient };
-        if let Some(endpoint) = endpoint_among(&[ambient.as_slice(), &own].concat()) {
-            let parsed = url::Url::parse(endpoint).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-            let parsed = parsed.ok_or_else(|| {
-                Error::config("the store's endpoint is not a URL").hint("write it like http://localhost:9000")
-            })?;
-            own.insert(0, ("allow_http".to_owned(), (parsed.scheme() == "http").to_string()));
+        let all = [ambient.as_slice(), &own].concat();
+        if let Some(address) = endpoint::among(&all) {
+            let address = endpoint::parse(address)?;
+            own.insert(0, ("allow_http".to_owned(), (address.scheme() == "http").to_string()));
+            if cloud == Cloud::Amazon && is_virtual_hosted(&all) {
+                own.push((endpoint::OF_S3.to_owned(), endpoint::of_bucket(&address, name)?));
+            } else {
+                endpoint::check(&address, cloud)?;
+            }
         }
+        let client = self.client()?;
         let store = match cloud {
-            Cloud::Amazon => build!(AmazonS3Builder::new().with_bucket_name(name), ambient, own),
-            Cloud::Google => build!(GoogleCloudStorageBuilder::new().with_bucket_name(name), ambient, own),
-            Cloud::Azure => build!(MicrosoftAzureBuilder::new().with_container_name(name), ambient, own),
+            Cloud::Amazon => build!(AmazonS3Builder::new().with_bucket_name(name), client, ambient, own),
+            // A service account's file may name an emulator.
+            Cloud::Google => {
+                let client = client.with_allow_http(true);
+                build!(GoogleCloudStorageBuilder::new().with_bucket_name(name), client, ambient, own)
+            }
+            Cloud::Azure => build!(MicrosoftAzureBuilder::new().with_container_name(name), client, ambient, own),
         };
         store.map_err(|error| {
             Error::config(format!("{url}: {}", crate::errors::cause(&error))).hint("see `store_options`")
         })
     }
-}
-
-pub fn endpoint_among(settings: &[(String, String)]) -> Option<&String> {
-    let names = [
-        "endpoint",
-        "base_url",
-        "aws_endpoint",
-        "aws_endpoint_url",
-        "aws_endpoint_url_s3",
-        "azure_endpoint",
-        "azure_storage_endpoint",
-        "google_base_url",
-    ];
-    settings.iter().rfind(|(key, _)| names.contains(&key.as_str())).map(|(_, url)| url)
 }

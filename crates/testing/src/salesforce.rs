@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use aws_lc_rs::signature::{RSA_PKCS1_2048_8192_SHA256, UnparsedPublicKey};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Map, Value, json};
 
 use crate::web::{Request, Response, Server};
@@ -34,6 +34,8 @@ pub struct Org {
     pub used_requests: usize,
     /// It grows with each login, and only the newest token works.
     pub session: usize,
+    /// How far its clock is ahead.
+    pub hours_ahead: i64,
     /// In DER, for logins by JWT.
     pub public_key: Vec<u8>,
     results: Vec<Selection>,
@@ -119,7 +121,10 @@ impl Org {
             }
             _ => not_found(),
         };
-        response.with("Sforce-Limit-Info", format!("api-usage={}/15000", self.used_requests))
+        let now = Timestamp::now() + SignedDuration::from_hours(self.hours_ahead);
+        response
+            .with("Sforce-Limit-Info", format!("api-usage={}/15000", self.used_requests))
+            .with("Date", now.strftime("%a, %d %b %Y %T GMT"))
     }
 
     fn log_in(&mut self, request: &Request) -> Response {

@@ -13,6 +13,9 @@ const MOST_REDIRECTS: usize = 10;
 /// Of those that a server asks for. They do not count as failures.
 const MOST_WAITS: usize = 20;
 const LONGEST_WAIT: Duration = Duration::from_secs(3700);
+/// For a rate limit that names no wait. It doubles each time, as GitHub asks.
+const UNNAMED_WAIT: Duration = Duration::from_secs(60);
+const MOST_UNNAMED_WAITS: u32 = 4;
 
 #[derive(Debug, Clone)]
 pub struct Request {
@@ -101,10 +104,19 @@ impl Client {
     /// One try, for a request that must not arrive twice.
     pub fn send(&self, request: &Request, stop: &Stop) -> Result<Reply> {
         let (mut request, mut redirects, mut waits, mut has_new_token) = (request.clone(), 0, 0, false);
+        let mut unnamed_waits = 0;
         loop {
             self.gate.pass(stop)?;
             let mut reply = self.signed(request.clone(), stop)?;
-            match (reply.status, reply.header("location"), reply.asked_wait(), &self.auth) {
+            let mut wait = reply.asked_wait();
+            if let Some(first) = self.unnamed_wait(&mut reply).filter(|_| wait.is_none()) {
+                if unnamed_waits == MOST_UNNAMED_WAITS {
+                    let hint = "send fewer requests with `rate_limit`, or run it again later";
+                    return Err(Error::system(reply.refusal().message).hint(hint));
+                }
+                (wait, unnamed_waits) = (Some(first * (1 << unnamed_waits)), unnamed_waits + 1);
+            }
+            match (reply.status, reply.header("location"), wait, &self.auth) {
                 (301..=303 | 307 | 308, Some(location), ..) => {
                     redirects += 1;
                     let url = request
@@ -149,6 +161,14 @@ impl Client {
                 }
                 _ => return Ok(reply),
             }
+        }
+    }
+
+    /// The first wait if the reply tells of a rate limit. A short `backoff` shortens it, but never for GitHub.
+    fn unnamed_wait(&self, reply: &mut Reply) -> Option<Duration> {
+        match reply.is_secondary_limit() {
+            true => Some(UNNAMED_WAIT),
+            false => (reply.status == 429).then(|| UNNAMED_WAIT.min(self.backoff.saturating_mul(60))),
         }
     }
 

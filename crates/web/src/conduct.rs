@@ -24,7 +24,7 @@ pub struct Conduct {
     pub max_response_size: Option<ByteSize>,
     /// The URL of an HTTP proxy. Default: by HTTPS_PROXY and NO_PROXY.
     pub proxy: Option<String>,
-    /// A PEM file of the authorities to trust. Default: the system's.
+    /// A PEM file of authorities to trust beside the system's.
     pub ca_file: Option<String>,
 }
 

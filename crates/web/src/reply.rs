@@ -53,6 +53,16 @@ impl Reply {
             .map(str::trim)
     }
 
+    pub fn all_headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.headers.iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?.trim())))
+    }
+
+    /// GitHub's secondary rate limit may be a 403, and is known only by its message.
+    pub(crate) fn is_secondary_limit(&mut self) -> bool {
+        matches!(self.status, 403 | 429)
+            && String::from_utf8_lossy(self.fill_buf().unwrap_or_default()).contains("secondary rate limit")
+    }
+
     /// By the server's clock, if it tells that.
     pub fn time(&self) -> Timestamp {
         self.header("date").and_then(http_date).unwrap_or_else(Timestamp::now)

@@ -101,24 +101,22 @@ pub fn receive<T>(from: &Receiver<Result<T>>, stop: &Stop) -> Result<T> {
     }
 }
 
+/// The system's, and those in the file.
 fn authorities(file: Option<&str>) -> Result<RootCerts> {
-    let Some(file) = file else {
-        let own: Vec<Certificate<'static>> = rustls_native_certs::load_native_certs()
-            .certs
-            .iter()
-            .map(|der| Certificate::from_der(der).to_owned())
-            .collect();
-        return Ok(if own.is_empty() { RootCerts::WebPki } else { RootCerts::new_with_certs(&own) });
-    };
-    let pem = std::fs::read(file).map_err(|error| Error::config(format!("cannot read {file}: {error}")))?;
-    let listed: Vec<_> = ureq::tls::parse_pem(&pem)
-        .filter_map(|item| if let Ok(PemItem::Certificate(found)) = item { Some(found) } else { None })
-        .collect();
-    if listed.is_empty() {
-        Err(Error::config(format!("{file} has no certificate in PEM")))
-    } else {
-        Ok(RootCerts::new_with_certs(&listed))
+    let of_system = rustls_native_certs::load_native_certs().certs;
+    let mut all: Vec<Certificate<'static>> =
+        of_system.iter().map(|der| Certificate::from_der(der).to_owned()).collect();
+    if let Some(file) = file {
+        let pem = std::fs::read(file).map_err(|error| Error::config(format!("cannot read {file}: {error}")))?;
+        all.extend(
+            ureq::tls::parse_pem(&pem)
+                .filter_map(|item| if let Ok(PemItem::Certificate(found)) = item { Some(found) } else { None }),
+        );
+        if all.len() == of_system.len() {
+            return Err(Error::config(format!("{file} has no certificate in PEM")));
+        }
     }
+    Ok(if all.is_empty() { RootCerts::WebPki } else { RootCerts::new_with_certs(&all) })
 }
 
 fn transient(message: String) -> Error {

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use alluvion_core::Error;
-use alluvion_http::HttpSource;
+use alluvion_http::{HttpOptions, HttpSource};
 use alluvion_salesforce::{Login, OrgOptions};
 use alluvion_web::{Auth, AuthOptions, Client, Conduct, Notifier, Url, parse_url};
 use schemars::JsonSchema;
@@ -50,6 +50,10 @@ fn within(folder: &Path, path: Option<String>) -> Option<String> {
     path.map(|path| folder.join(path).display().to_string())
 }
 
+fn variables(node: &Node) -> Vec<(String, String)> {
+    node.variables.iter().cloned().chain(node.children().into_iter().flat_map(variables)).collect()
+}
+
 fn notifier() -> Notifier {
     Arc::new(transcript::show_program_line)
 }
@@ -84,7 +88,9 @@ impl Api {
     /// All tables are added together, since a child needs its parent.
     pub fn add_tables(&self, source: &mut HttpSource, tables: &[(String, Settings)]) -> Result<()> {
         for (name, settings) in tables {
-            let options = settings.http_options()?;
+            let request =
+                ["path", "params", "headers", "body", "start"].into_iter().filter_map(|key| settings.get(key));
+            let options = HttpOptions { variables: request.flat_map(variables).collect(), ..settings.http_options()? };
             let table = settings.resolve(HttpSource::describe(&self.base, name, &options))?;
             source.add(table, options).map_err(|error| settings.blame(error))?;
         }

@@ -92,7 +92,7 @@ fn columns(plan: &Plan, table: &Table, stop: &Stop) -> Result<Columns> {
     let Declared::Object { members, .. } = tap.declared(table)? else { return Ok(None) };
     let type_of = |declared| match declared {
         Declared::Any => None,
-        Declared::Scalar(column) => Some(column.ty),
+        Declared::Scalar(column) | Declared::Preferred(column) => Some(column.ty),
         _ => Some(Type::Json),
     };
     Ok(Some(members.into_iter().map(|(name, declared)| (name, type_of(declared))).collect()))

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use alluvion_objects::Bucket;
 use alluvion_testing::minio::{KEY, SECRET, Server};
 use alluvion_testing::postgres::Server as Postgres;
+use alluvion_testing::web;
 use serde_json::{Value, json};
 
 use crate::support::{Folder, Run, WAREHOUSE};
@@ -59,6 +60,49 @@ fn credentials_come_from_the_config_or_a_profile_and_are_never_shown() {
     assert!(!refused.stderr.contains("wrong-secret"));
     folder.write("credentials", format!("[default]\naws_access_key_id = no\n[lake]\r\naws_access_key_id={KEY}\r\naws_secret_access_key = {SECRET}\r\n"));
     run(json!({})).exits(0);
+}
+
+#[test]
+fn only_the_url_names_the_bucket() {
+    let ((folder, url, bucket), (_, other_url, other)) = (site(), site());
+    put(&bucket, "t.csv", "id\n1\n");
+    put(&other, "t.csv", "id\n2\n");
+    let run = |arguments: &str, name: &str, value: &str| {
+        Run::from(folder.command(arguments).env(name, value).output().unwrap())
+    };
+    let (read, name) = (format!("sync {url}/t.csv {WAREHOUSE}"), &other_url[5..]);
+    for (variable, value) in
+        [("AWS_BUCKET", name), ("AWS_BUCKET_NAME", name), ("AWS_VIRTUAL_HOSTED_STYLE_REQUEST", "true")]
+    {
+        run(&read, variable, value).exits(0);
+        assert_eq!(folder.rows("select id from t"), json!([[1]]), "{variable}");
+    }
+    run(&format!("sync {url}/t.csv {url}/out"), "AWS_BUCKET", name).exits(0);
+    assert_eq!((bucket.list("out").unwrap().is_empty(), other.list("").unwrap().len()), (false, 1));
+    run(&read, "AWS_ENDPOINT_URL", &format!("{}/{name}", Server::shared().endpoint()))
+        .exits(2)
+        .says("names the bucket");
+    let source = json!({"type": "file", "path": url, "store_options": {"bucket": name}});
+    folder.write("alluvion.yml", json!({"syncs": {"s": {"source": source, "destination": WAREHOUSE}}}).to_string());
+    folder.run("run").exits(2).says("another bucket");
+}
+
+#[test]
+fn no_variable_names_the_bucket_at_google_or_azure() {
+    let (folder, store) = (Folder::new(), web::Server::start(|_| web::Response::new(404, "")));
+    for (url, variable, options) in [
+        ("gs://mine/t.csv", "GOOGLE_BUCKET", json!({"bearer_token": "t"})),
+        ("az://mine/t.csv", "AZURE_CONTAINER_NAME", json!({"account_name": "a", "bearer_token": "t"})),
+    ] {
+        let source = json!({"type": "file", "path": url, "endpoint": store.url, "store_options": options});
+        folder.write("alluvion.yml", json!({"syncs": {"s": {"source": source, "destination": WAREHOUSE}}}).to_string());
+        Run::from(folder.command("run").env(variable, "other").output().unwrap()).exits(1);
+        let requests = store.requests();
+        assert!(
+            !requests.is_empty() && requests.iter().all(|request| request.path.starts_with("/mine")),
+            "{requests:?}"
+        );
+    }
 }
 
 #[test]

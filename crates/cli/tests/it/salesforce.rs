@@ -3,7 +3,7 @@
 use alluvion_testing::salesforce::{Object, StandIn};
 use serde_json::{Value, json};
 
-use crate::http_source::with_a_fault_at_each_request;
+use crate::http_source::{set_position, with_a_fault_at_each_request};
 use crate::singer::{merged, other};
 use crate::support::{Folder, Run, WAREHOUSE};
 
@@ -68,6 +68,14 @@ impl Site {
         self.sync(table).exits(0).json()["jobs"][0]["tables"][0]["read"].clone()
     }
 
+    fn edit(&self, edit: impl FnOnce(&mut Object)) {
+        edit(self.stand_in.org().objects.get_mut("Account").unwrap());
+    }
+
+    fn flagged(&self) -> Value {
+        self.folder.rows("select Staff from Account where _celigo_deleted order by 1")
+    }
+
     fn has_used_bulk(&self) -> bool {
         self.stand_in.server.requests().iter().any(|request| request.path.ends_with("/results"))
     }
@@ -100,6 +108,50 @@ fn a_late_commit_is_found_and_a_purge_is_reconciled() {
     site.stand_in.org().objects.get_mut("Account").unwrap().records.remove(2);
     assert_eq!(site.read(json!({"start": "2020-01-02", "reconcile": true})), 1);
     assert_eq!(site.folder.rows("select Staff from Account where _celigo_deleted"), json!([[2]]));
+}
+
+#[test]
+fn a_purged_record_is_found_within_a_day_unasked() {
+    let site = Site::new(5);
+    site.read(Value::Null);
+    site.edit(|object| drop(object.records.remove(2)));
+    for (hours, table, flagged) in
+        [(1, Value::Null, json!([])), (24, json!({"reconcile": false}), json!([])), (24, Value::Null, json!([[2]]))]
+    {
+        site.stand_in.org().hours_ahead = hours;
+        assert_eq!((site.read(table), site.flagged()), (json!(0), flagged));
+    }
+    site.stand_in.server.requests();
+    site.read(Value::Null);
+    assert!(!site.stand_in.server.requests().iter().any(|request| request.param("q") == "SELECT Id FROM Account"));
+}
+
+#[test]
+fn a_new_field_reaches_the_old_rows_at_once_and_a_formula_within_a_day() {
+    let (site, table) = (Site::new(4), json!({"start": "2020-01-02"}));
+    site.read(table.clone());
+    let set_age =
+        |age: u32| site.edit(|object| object.records.iter_mut().for_each(|record| record["Age"] = json!(age)));
+    let ages = || site.folder.rows("select Age from Account where not _celigo_deleted");
+    site.edit(|object| object.fields.push(merged(field("Age", "int"), json!({"calculated": true}))));
+    set_age(7);
+    assert_eq!((site.read(table.clone()), ages()), (json!(3), json!([[7], [7], [7]])));
+    set_age(8);
+    assert_eq!(site.read(table.clone()), 0);
+    site.stand_in.org().hours_ahead = 24;
+    assert_eq!((site.read(table), ages()), (json!(3), json!([[8], [8], [8]])));
+}
+
+#[test]
+fn a_position_of_format_1_goes_on_and_an_unreadable_one_is_an_error() {
+    let site = Site::new(5);
+    site.read(Value::Null);
+    let stored = json!({"label": "00D1 Account SystemModstamp", "start": null, "scope": 2_566_659_092_u32, "high": "2020-01-05T10:00:00.000+0000", "seen": []});
+    set_position(&site.folder, "Account", stored);
+    site.edit(|object| drop(object.records.remove(0)));
+    assert_eq!((site.read(Value::Null), site.flagged()), (json!(1), json!([[0]])));
+    set_position(&site.folder, "Account", json!({"high": 5}));
+    site.sync(Value::Null).exits(1).says("position cannot be read");
 }
 
 #[test]
@@ -184,10 +236,9 @@ fn a_fault_at_any_request_is_outlived_or_deletes_nothing() {
 #[test]
 fn what_no_cursor_can_follow_is_read_whole_and_a_placeholder_is_no_key() {
     let site = Site::new(3);
-    let edit = |edit: &dyn Fn(&mut Object)| edit(site.stand_in.org().objects.get_mut("Account").unwrap());
-    edit(&|object| object.fields.retain(|field| field["name"] != "IsDeleted"));
+    site.edit(|object| object.fields.retain(|field| field["name"] != "IsDeleted"));
     site.read(Value::Null);
-    edit(&|object| object.fails_in_bulk = object.records.pop().is_some());
+    site.edit(|object| object.fails_in_bulk = object.records.pop().is_some());
     site.sync(json!({"api": "bulk"})).exits(0).says("InternalServerError");
     assert_eq!(site.folder.rows("select Staff from Account where _celigo_deleted"), json!([[2]]));
 

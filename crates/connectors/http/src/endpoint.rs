@@ -41,7 +41,7 @@ fn templates(options: &HttpOptions) -> Vec<String> {
     strings(&json!([options.path, options.params, options.headers, options.body]))
 }
 
-fn is_secret_name(name: &str) -> bool {
+pub fn is_secret_name(name: &str) -> bool {
     ["auth", "cookie", "key", "password", "secret", "token"].iter().any(|part| name.to_lowercase().contains(part))
 }
 
@@ -149,11 +149,15 @@ impl Endpoint {
     }
 
     fn check_paging(&self) -> Result<()> {
-        let Paginate { style, path, last_record, param, body_field, first, result_cap, .. } = &self.paginate;
+        let Paginate { style, path, header, last_record, param, body_field, request_header, first, result_cap, .. } =
+            &self.paginate;
+        let is_given = last_record.is_none() && matches!(style, Style::NextUrl | Style::Cursor);
         let is_counted = matches!(style, Style::Offset | Style::Page);
         let is_sent = is_counted || *style == Style::Cursor;
         let misfits = [
-            ("path", path.is_some() && (last_record.is_some() || !matches!(style, Style::NextUrl | Style::Cursor))),
+            ("path", path.is_some() && !is_given),
+            ("header", header.is_some() && (!is_given || path.is_some())),
+            ("request_header", request_header.is_some() && (!is_sent || param.is_some() || body_field.is_some())),
             ("last_record", last_record.is_some() && *style != Style::Cursor),
             ("param", param.is_some() && (!is_sent || body_field.is_some())),
             ("body_field", body_field.is_some() && (!is_sent || self.options.body.is_none())),
@@ -221,19 +225,9 @@ impl Endpoint {
             .filter(|parts| !parts.is_empty())
     }
 
-    /// The first link to its parent that its key lacks.
-    pub fn link_outside_key(&self) -> Option<String> {
-        let links: Vec<String> = self.parent_names().map(|name| link_field(name)).collect();
-        links
-            .first()
-            .filter(|_| self.table.mode == Mode::Merge && !links.iter().any(|link| self.table.key.contains(link)))
-            .cloned()
-    }
-
-    /// What chooses its records, without secrets, which change for other reasons.
-    pub fn scope(&self) -> String {
-        let params: Vec<_> = self.options.params.iter().flatten().filter(|(name, _)| !is_secret_name(name)).collect();
-        json!([self.options.path, params, self.options.body]).to_string()
+    /// The fields that link its records to their parents.
+    pub fn links(&self) -> impl Iterator<Item = String> {
+        self.parent_names().map(|name| link_field(name))
     }
 
     pub fn cursor_of(&self, record: &str) -> Option<Mark> {
@@ -289,7 +283,10 @@ impl Endpoint {
                     Error::config(format!("the body has no object for `{path}`")).at_key("paginate")
                 })? = token.to_value();
             }
-            (Some(token), None) => set_param(&mut request.url, self.paginate.param(), Some(&token.text)),
+            (Some(token), None) => match &self.paginate.request_header {
+                Some(name) => request.set_header(name, token.text.clone()),
+                None => set_param(&mut request.url, self.paginate.param(), Some(&token.text)),
+            },
         }
         if body.is_some() || *method == Some(Method::Post) {
             request = request.with_body(

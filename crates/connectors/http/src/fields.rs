@@ -10,6 +10,11 @@ fn splits(path: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
     [(path, None)].into_iter().chain(path.rmatch_indices('.').map(|(at, _)| (&path[..at], Some(&path[at + 1..]))))
 }
 
+/// A name without its case and punctuation, so that `next_page` and `NextPage` are one.
+pub fn plain(name: &str) -> String {
+    name.chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_lowercase()
+}
+
 pub fn in_value<'v>(value: &'v Value, path: &str) -> Option<&'v Value> {
     splits(path).find_map(|(name, rest)| {
         let inner = value.get(name).or_else(|| value.get(name.parse::<usize>().ok()?))?;

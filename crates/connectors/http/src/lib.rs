@@ -2,16 +2,21 @@
 
 mod endpoint;
 mod fields;
+mod lengths;
 mod options;
+mod owners;
 mod page;
 mod paging;
 mod pass;
+mod query;
 mod read;
 mod records;
+mod signs;
 mod template;
 mod walk;
 
 use alluvion_core::{Error, Extracted, Output, Position, Result, Source, SourceTable, Table};
+use alluvion_extract::digest;
 use alluvion_web::{Client, Url};
 use indexmap::IndexMap;
 
@@ -30,8 +35,10 @@ impl HttpSource {
 
     pub fn describe(base: &Url, name: &str, options: &HttpOptions) -> SourceTable {
         let path = options.path.as_deref().unwrap_or_default().split('?').next().unwrap_or_default();
-        let origin = format!("{}/{}", alluvion_web::shown(base).trim_end_matches('/'), path.trim_start_matches('/'));
-        SourceTable { name: name.to_owned(), origin, takes_cursor: true, ..SourceTable::default() }
+        let api = alluvion_web::shown(base).trim_end_matches('/').to_owned();
+        let origin = format!("{api}/{}", path.trim_start_matches('/'));
+        let identity = vec![format!("http {:x}", digest(api.as_bytes()))];
+        SourceTable { name: name.to_owned(), origin, identity, takes_cursor: true, ..SourceTable::default() }
     }
 
     pub fn add(&mut self, table: Table, options: HttpOptions) -> Result<()> {
@@ -66,7 +73,10 @@ impl HttpSource {
 
 impl Source for HttpSource {
     fn discover(&self) -> Result<Vec<SourceTable>> {
-        Ok(self.endpoints.values().map(|endpoint| endpoint.table.source.clone()).collect())
+        let describe = |endpoint: &Endpoint| {
+            Ok(SourceTable { query: Some(query::of_table(self, endpoint)?), ..endpoint.table.source.clone() })
+        };
+        self.endpoints.values().map(describe).collect()
     }
 
     fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {

@@ -31,6 +31,9 @@ pub struct HttpOptions {
     pub start: Option<String>,
     /// API: how `{cursor}` spells a time: `unix`, `unix_ms`, or a pattern like `%Y-%m-%d`. Default: as the records do.
     pub cursor_format: Option<String>,
+    /// The names and values that the request has taken from the environment.
+    #[serde(skip)]
+    pub variables: Vec<(String, String)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -45,7 +48,7 @@ pub enum Method {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Style {
-    /// One request.
+    /// The list has one page.
     #[default]
     None,
     /// The `Link` header's `rel="next"`.
@@ -67,12 +70,16 @@ pub struct Paginate {
     pub style: Style,
     /// Where the response has the next URL or token. Default: `next`, or `next_cursor`.
     pub path: Option<String>,
+    /// In place of `path`: the response's header that has it.
+    pub header: Option<String>,
     /// In place of `path`: the field of the page's last record that is the token.
     pub last_record: Option<String>,
     /// The parameter that takes the token, offset or number. Default: `cursor`, `offset` or `page`.
     pub param: Option<String>,
     /// In place of `param`: the path in the request's body.
     pub body_field: Option<String>,
+    /// In place of `param`: the request's header.
+    pub request_header: Option<String>,
     /// What the first request sends. Default: no token, offset 0, page 1.
     #[schemars(with = "Option<Value>")]
     pub first: Option<String>,

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use alluvion_core::{Class, Error, Result, Stop};
 use alluvion_web::{Client, Reply, Request, Url};
 use jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::endpoint::Endpoint;
 use crate::records;
@@ -24,9 +24,14 @@ pub struct Page {
     /// The response without its records.
     pub rest: Value,
     pub next_link: Option<String>,
-    /// The one that the config names; and the count in one of the usual ones.
-    pub total_header: Option<String>,
-    pub headers_total: Option<u64>,
+    /// As text, by their names in lower case.
+    pub headers: Map<String, Value>,
+}
+
+impl Page {
+    pub fn header(&self, name: &str) -> Option<&Value> {
+        self.headers.get(&name.to_lowercase())
+    }
 }
 
 /// `take` gets the records, with the server's time.
@@ -71,8 +76,6 @@ pub fn fetch(
                     Err(error) if has_handed_on && error.class == Class::Transient => return Ok(Err(error)),
                     rest => rest?,
                 };
-            let total_header =
-                endpoint.paginate.total_header.as_ref().and_then(|name| reply.header(name)).map(str::to_owned);
             let page = Page {
                 is_blank,
                 url: reply.url.clone(),
@@ -81,10 +84,7 @@ pub fn fetch(
                 last: held.last().cloned(),
                 rest,
                 next_link: next_link(reply),
-                headers_total: ["x-total-count", "content-range"]
-                    .iter()
-                    .find_map(|name| reply.header(name)?.rsplit('/').next()?.parse().ok()),
-                total_header,
+                headers: reply.all_headers().map(|(name, value)| (name.to_owned(), value.into())).collect(),
             };
             Ok(Ok::<_, Error>((page, held, time)))
         })?

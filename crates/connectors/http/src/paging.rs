@@ -4,7 +4,7 @@ use alluvion_core::{Error, Result};
 use alluvion_web::Url;
 use serde_json::Value;
 
-use crate::fields::{Scalar, in_value};
+use crate::fields::{Scalar, in_value, plain};
 use crate::options::{Paginate, Style};
 use crate::page::Page;
 
@@ -63,12 +63,19 @@ impl Paginate {
         }
     }
 
+    /// What the response has in the place of the next URL or token.
+    pub fn place_in<'p>(&self, page: &'p Page) -> Option<&'p Value> {
+        self.header.as_ref().map_or_else(|| in_value(&page.rest, self.path()), |name| page.header(name))
+    }
+
     /// The next URL or token in the response. A body can take back one that is not text.
     fn given(&self, page: &Page) -> Result<Option<Scalar>> {
-        let Some(value) = in_value(&page.rest, self.path()) else { return Ok(None) };
+        let Some(value) = self.place_in(page) else { return Ok(None) };
         let text = value.to_string();
         match Scalar::of(value) {
             _ if matches!(text.as_str(), "null" | "false" | "\"\"" | "[]" | "{}") => Ok(None),
+            // A header has no other way to be null.
+            _ if self.header.is_some() && value == "null" => Ok(None),
             None if self.body_field.is_some() => Ok(Some(Scalar { text, is_string: false })),
             None => Err(Error::data(format!("the response has an object or an array at `{}`", self.path()))
                 .hint(format!("name the value in it with `path`, like {}.href", self.path()))),
@@ -87,9 +94,10 @@ impl Paginate {
     }
 
     pub fn total_of(&self, page: &Page) -> Option<u64> {
-        let in_body = || Some(Scalar::of(in_value(&page.rest, self.total.as_ref()?)?)?.text);
+        let in_header = self.total_header.as_ref().and_then(|name| page.header(name));
+        let total = Scalar::of(in_header.or_else(|| in_value(&page.rest, self.total.as_ref()?))?)?;
         // Content-Range has it after a slash.
-        page.total_header.clone().or_else(in_body)?.rsplit('/').next()?.parse().ok()
+        total.text.rsplit('/').next()?.parse().ok()
     }
 
     pub fn next_step(&self, step: &Step, page: &Page) -> Result<Option<Step>> {
@@ -136,42 +144,4 @@ impl Paginate {
             _ => Err(Error::data(format!("the response has neither true nor false at `{path}`")).hint(CHECK)),
         }
     }
-
-    /// For a first page that seems to be the only one: where it tells of more, in a way that the config does not follow.
-    pub fn unheeded_sign(&self, page: &Page) -> Option<String> {
-        let is_answered =
-            matches!(self.style, Style::NextUrl | Style::Cursor) && in_value(&page.rest, self.path()).is_some();
-        if is_answered || self.has_flag() || page.count == 0 {
-            return None;
-        }
-        let is_counted = self.style != Style::LinkHeader;
-        let by_header =
-            page.next_link.is_some() || (is_counted && page.headers_total.is_some_and(|total| total > page.count));
-        by_header
-            .then(|| "its headers".to_owned())
-            .or_else(|| sign_of_more(&page.rest, is_counted.then_some(page.count)).map(|path| format!("`{path}`")))
-    }
-}
-
-fn plain(name: &str) -> String {
-    name.chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_lowercase()
-}
-
-/// With the `count` of the page's records, a greater total is a sign too.
-fn sign_of_more(value: &Value, count: Option<u64>) -> Option<String> {
-    value.as_object()?.iter().find_map(|(name, inner)| {
-        let is_sign = match plain(name).as_str() {
-            "next" | "nexturl" | "nextlink" | "nextpage" | "nextcursor" | "nexttoken" | "nextpagetoken"
-            | "odatanextlink" | "hasmore" | "hasnext" | "hasnextpage" => {
-                inner.is_object()
-                    || Scalar::of(inner).is_some_and(|own| !matches!(own.text.as_str(), "" | "false" | "0"))
-            }
-            "total" | "totalcount" | "totalresults" | "totalrecords" | "totalitems" => {
-                count.is_some() && inner.as_u64() > count
-            }
-            "totalpages" | "pagecount" | "lastpage" => inner.as_u64() > Some(1),
-            _ => false,
-        };
-        if is_sign { Some(name.clone()) } else { sign_of_more(inner, count).map(|path| format!("{name}.{path}")) }
-    })
 }

@@ -11,11 +11,12 @@ use crate::endpoint::Endpoint;
 use crate::options::Style;
 use crate::page::{self, Page};
 use crate::paging::{CHECK, Step};
+use crate::signs;
 use crate::template::Values;
 use crate::walk::{Take, Walk};
 
 /// Of a longer list, only so many keys are remembered.
-const MOST_KEYS: usize = 3_000_000;
+pub const MOST_KEYS: usize = 3_000_000;
 /// In a row. An API that filters after it has paged gives some.
 const MOST_EMPTY_PAGES: u32 = 100;
 
@@ -23,16 +24,27 @@ const MOST_EMPTY_PAGES: u32 = 100;
 #[derive(Default)]
 pub struct Given {
     hasher: RandomState,
-    /// By the hash of a key: that of the content, and the number of the last page that had it.
+    /// By the hash of a key, or of a record without one: that of the content, and the number of the last page that had it.
     records: HashMap<u64, (u32, u32)>,
     pages: u32,
     has_unknown: bool,
+    /// Further passes hand on nothing, and only check the first.
+    pub is_closed: bool,
 }
 
 impl Given {
     /// Whether another pass would hand on nothing twice.
     pub fn knows_all(&self) -> bool {
         !self.has_unknown
+    }
+
+    pub fn count(&self) -> u64 {
+        self.records.len() as u64
+    }
+
+    /// Whether a pass lacks a record that the one before it had.
+    pub fn has_lost(&self, before: &Pass, pass: &Pass) -> bool {
+        self.records.values().any(|(_, page)| (before.first_page..pass.first_page).contains(page))
     }
 
     fn key(&self, endpoint: &Endpoint, record: &str) -> Option<u64> {
@@ -44,10 +56,35 @@ impl Given {
     }
 }
 
+/// Looks for a record that no earlier pass has had, between two that one has. New records come at either end.
+#[derive(Default, Clone, Copy, PartialEq, Eq)]
+enum Gap {
+    #[default]
+    Start,
+    AfterKnown,
+    Open,
+    Found,
+}
+
+impl Gap {
+    fn after(self, is_known: bool) -> Self {
+        match (self, is_known) {
+            (Self::Start, true) => Self::AfterKnown,
+            (Self::AfterKnown, false) => Self::Open,
+            (Self::Open, true) => Self::Found,
+            _ => self,
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Pass {
     pub count: u64,
-    pub total: Option<u64>,
+    /// The one that the API has declared last, and the least.
+    total: Option<u64>,
+    pub least_total: Option<u64>,
+    /// Of a list without `paginate` that does not say that it is whole.
+    pub doubtful_length: Option<u64>,
     pub is_cut_short: bool,
     pub last_cursor: Option<Mark>,
     pub is_unordered: bool,
@@ -59,6 +96,9 @@ pub struct Pass {
     joint: Option<u64>,
     has_overlapped: bool,
     repeats: u64,
+    /// Records without a key have come twice, as they rightly may.
+    has_equal_records: bool,
+    gap: Gap,
     has_shifted: bool,
     is_positional: bool,
     /// Of its keys, in their order.
@@ -70,8 +110,19 @@ impl Pass {
         self.is_positional && (self.has_shifted || self.repeats > 0)
     }
 
+    /// Only a delete could have made it miss or repeat a record.
+    pub fn is_steady(&self) -> bool {
+        !self.shows_movement() && !self.has_equal_records
+    }
+
+    /// A total is no proof, since an insert can make up for the delete.
     pub fn could_hide_a_delete(&self) -> bool {
-        self.is_positional && self.digests.len() > 1 && self.total.is_none() && !self.has_overlapped
+        let is_one_page = self.digests.is_empty() || (self.digests.len() == 1 && self.has_reached_total());
+        self.is_positional && !self.has_overlapped && !is_one_page
+    }
+
+    pub fn has_filled_a_gap(&self) -> bool {
+        self.gap == Gap::Found
     }
 
     pub fn distinct(&self) -> u64 {
@@ -178,16 +229,28 @@ impl Pass {
             self.is_unordered |= self.last_cursor.as_ref().is_some_and(|last| cursor < *last);
             self.last_cursor = Some(cursor);
         }
-        let key = given.key(endpoint, record).or_else(|| cap.map(|_| given.hasher.hash_one(record)));
-        let Some(key) = key.filter(|key| given.records.len() < MOST_KEYS || given.records.contains_key(key)) else {
-            given.has_unknown = true;
-            return true;
-        };
+        let own_key = given.key(endpoint, record);
+        let is_known_by_key = own_key.is_some() || cap.is_some();
+        given.has_unknown |= !is_known_by_key;
+        let may_be_checked =
+            self.is_positional || (given.pages == self.first_page && endpoint.options.paginate.is_some());
+        if !is_known_by_key && !may_be_checked {
+            return !given.is_closed;
+        }
+        let content = given.hasher.hash_one(record);
+        let key = own_key.unwrap_or(content);
         key.hash(&mut self.order);
-        let content = given.hasher.hash_one(record) as u32;
-        let earlier = given.records.insert(key, (content, given.pages));
-        self.repeats += u64::from(earlier.is_some_and(|(_, page)| (self.first_page..given.pages).contains(&page)));
-        earlier.is_none_or(|(own, page)| own != content || page == given.pages)
+        if given.records.len() >= MOST_KEYS && !given.records.contains_key(&key) {
+            given.has_unknown = true;
+            return !given.is_closed;
+        }
+        let earlier = given.records.insert(key, (content as u32, given.pages));
+        let is_repeat = earlier.is_some_and(|(_, page)| (self.first_page..given.pages).contains(&page));
+        self.repeats += u64::from(is_repeat && is_known_by_key);
+        self.has_equal_records |= is_repeat && !is_known_by_key;
+        self.gap = self.gap.after(earlier.is_some());
+        let is_changed = earlier.is_none_or(|(own, page)| own != content as u32 || page == given.pages);
+        (is_changed || !is_known_by_key) && !given.is_closed
     }
 
     fn after(&mut self, endpoint: &Endpoint, page: &Page, step: &Step, number: u64) -> Result<Option<Step>> {
@@ -204,9 +267,9 @@ impl Pass {
         // Past the end, some give a total of 0.
         if let Some(total) = total.filter(|total| *total > 0 || number == 1) {
             self.has_shifted |= self.total.is_some_and(|earlier| total < earlier);
-            // By a token, records that are added meanwhile may rightly be passed by.
-            self.total =
-                Some(if self.is_positional { total } else { self.total.map_or(total, |earlier| earlier.min(total)) });
+            // Records that are added meanwhile may rightly be passed by.
+            self.least_total = Some(self.least_total.map_or(total, |least| least.min(total)));
+            self.total = Some(total);
         }
         if paginate.result_cap.is_some_and(|cap| self.count >= cap) {
             return Ok(None);
@@ -218,11 +281,14 @@ impl Pass {
                 Error::data(format!("{MOST_EMPTY_PAGES} empty pages in a row have each told of another")).hint(CHECK)
             );
         }
-        let is_one_by_choice = paginate.style == Style::None && endpoint.options.paginate.is_some();
-        match (number == 1 && next.is_none() && !is_one_by_choice).then(|| paginate.unheeded_sign(page)).flatten() {
-            Some(sign) => Err(Error::data(format!("by {sign}, the response has more pages"))
-                .hint("follow them with `paginate`; for just the first, set `paginate: {type: none}`")),
-            None => Ok(next),
+        if number > 1 || next.is_some() {
+            return Ok(next);
         }
+        if let Some(sign) = signs::of_more(endpoint, page) {
+            return Err(Error::data(format!("by {sign}, it seems that the response has more pages")).hint(signs::HINT));
+        }
+        let is_doubtful = endpoint.options.paginate.is_none() && signs::is_in_doubt(endpoint, page);
+        self.doubtful_length = is_doubtful.then_some(page.count);
+        Ok(None)
     }
 }

@@ -1,18 +1,20 @@
 //! One read of a table. A child's reads its parent's list for itself, so neither bookmark can get ahead of the other's rows.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use alluvion_core::{Change, Class, Error, Extract, Extracted, Mode, Output, Position, Result, Stop, Table};
-use alluvion_extract::{JsonBlocks, Mark, Terms, Watermark, digest};
+use alluvion_extract::{Bookmarks, JsonBlocks, Terms, digest};
 use crossbeam_channel::{RecvTimeoutError, bounded};
 use jiff::Timestamp;
 
 use crate::HttpSource;
 use crate::endpoint::Endpoint;
-use crate::fields::json_in;
+use crate::lengths::{self, Lengths};
+use crate::owners::Owners;
 use crate::template::Values;
-use crate::walk::{Doubt, Take, Walk};
+use crate::walk::{Ending, Take, Walk};
 
 pub fn run(
     source: &HttpSource,
@@ -26,30 +28,29 @@ pub fn run(
         _ => endpoint,
     };
     let terms = Terms {
-        label: format!("{} {} {}", table.source.origin, marked.table.source.origin, marked.table.cursor.concat()),
+        table,
+        source: format!("{} {}", table.source.origin, marked.table.source.origin),
+        cursor: marked.table.cursor.concat(),
         start: marked.options.start.as_deref().filter(|_| !marked.table.cursor.is_empty()),
         resume_from: table.resume_from.as_deref().filter(|_| is_incremental && output.takes_over()),
         lookback: table.lookback.or(marked.table.lookback),
         format: marked.format.as_ref(),
-        scope: &endpoint.scope(),
     };
-    let watermark = Watermark::new(terms, position.filter(|_| is_incremental), output)?;
-    let mut filter = Filter {
+    let reader = Reader {
+        source,
         marked,
+        bookmarks: Bookmarks::new(terms, position.filter(|_| is_incremental).and_then(lengths::bookmark_in), output)?,
+        lengths: Lengths::default(),
         is_incremental,
         is_exact: table.mode == Mode::Append || !marked.sends_cursor(),
-        began: None,
-        lacks_cursor: None,
-        watermark,
+        is_preview: output.is_preview(),
+        has_records: AtomicBool::new(false),
+        has_cursors: AtomicBool::new(false),
     };
-    let (reader, floor) = (
-        Reader { source, is_preview: output.is_preview(), moves_bookmark: is_incremental },
-        filter.watermark.floor.clone(),
-    );
     let (mut blocks, stop) = (JsonBlocks::new(&table.source.name, None), output.stop().clone());
-    let mut owners = Owners { endpoint, link: endpoint.link_outside_key(), of_key: HashMap::new(), is_shared: false };
-    let mut emit = |records: Vec<String>| {
-        records.iter().for_each(|record| owners.note(record));
+    let mut owners = Owners::new(endpoint, table);
+    let ending = reader.all(endpoint, &stop, &mut |records, _| {
+        records.iter().try_for_each(|record| owners.note(record))?;
         records.iter().try_for_each(|record| blocks.push(record, Change::Upsert, output))?;
         output.progress(blocks.count, None);
         if reader.is_preview && blocks.count > 0 {
@@ -57,157 +58,107 @@ pub fn run(
         } else {
             Ok(())
         }
+    });
+    let is_sure = match ending {
+        Err(error) if reader.is_preview && error.class == Class::Stopped => true,
+        ending => ending? == Ending::Whole,
     };
-    let doubt = match std::ptr::eq(marked, endpoint) {
-        true => reader.all(endpoint, floor, &stop, &mut |records, time| emit(filter.keep(records, time)?)),
-        false => {
-            let parents = |stop: &Stop, take: Take<'_>| {
-                reader.all(marked, floor, stop, &mut |records, time| take(filter.keep(records, time)?, time))
-            };
-            reader.children(endpoint, None, parents, &stop, &mut |records, _| emit(records))
-        }
-    };
-    let doubt = doubt
-        .or_else(|error| if reader.is_preview && error.class == Class::Stopped { Ok(None) } else { Err(error) })?;
     blocks.flush(output)?;
-    if let Some(link) = owners.link.filter(|_| owners.is_shared) {
-        output.warn(format!(
-            "records of different parents have the same key, and only one of each is kept; add `{link}` to `key`"
-        ));
-    }
-    if is_incremental && marked.options.parent.is_some() && table.lookback.is_none() && filter.watermark.is_untimed() {
-        output.warn(
-            "one parent's records can appear below a bookmark that another's have set; give a `lookback`".to_owned(),
-        );
-    }
-    if filter.lacks_cursor == Some(true) {
+    if reader.has_records.into_inner() && !reader.has_cursors.into_inner() {
         output.warn(format!("no record has a value for the cursor `{}`", marked.table.cursor.concat()));
     }
-    doubt
-        .iter()
-        .for_each(|doubt| output.warn(format!("records may be missing, and no bookmark has moved, because {doubt}")));
-    let complete = filter.watermark.is_whole && doubt.is_none();
-    Ok(Extracted {
-        position: is_incremental.then(|| filter.watermark.finish(table, doubt.is_none())).transpose()?,
-        complete,
-    })
-}
-
-/// Notices a key that comes from two parents.
-struct Owners<'o> {
-    endpoint: &'o Endpoint,
-    link: Option<String>,
-    /// By digests.
-    of_key: HashMap<u64, u64>,
-    is_shared: bool,
-}
-
-impl Owners<'_> {
-    fn note(&mut self, record: &str) {
-        const MOST: usize = 500_000;
-        let link = self
-            .link
-            .as_ref()
-            .filter(|_| !self.is_shared && self.of_key.len() < MOST)
-            .and_then(|link| json_in(record, link));
-        if let Some((link, key)) = link.and_then(|link| Some((digest(link.as_bytes()), self.endpoint.own_key(record)?)))
-        {
-            self.is_shared =
-                self.of_key.insert(digest(key.join("\0").as_bytes()), link).is_some_and(|other| other != link);
-        }
+    if !is_sure {
+        output.warn("the list was cut short by `max_pages`, so its bookmark has not moved".to_owned());
     }
-}
-
-/// Keeps the records that are new by their cursor.
-struct Filter<'f> {
-    marked: &'f Endpoint,
-    watermark: Watermark,
-    is_incremental: bool,
-    /// Otherwise the API has chosen the records, and may know better.
-    is_exact: bool,
-    began: Option<Timestamp>,
-    /// None before the first record.
-    lacks_cursor: Option<bool>,
-}
-
-impl Filter<'_> {
-    fn keep(&mut self, records: Vec<String>, time: Timestamp) -> Result<Vec<String>> {
-        if self.marked.table.cursor.is_empty() {
-            return Ok(records);
-        }
-        let (began, mut kept) = (*self.began.get_or_insert(time), Vec::new());
-        for record in records {
-            let cursor = self.marked.cursor_of(&record);
-            self.lacks_cursor = Some(self.lacks_cursor.unwrap_or(true) && cursor.is_none());
-            let is_old = self.is_exact && self.watermark.is_below_floor(cursor.as_ref());
-            if !is_old && (!self.is_incremental || self.watermark.is_new(cursor, record.as_bytes(), began)?) {
-                kept.push(record);
-            }
-        }
-        Ok(kept)
+    let complete = reader.bookmarks.is_whole && is_sure;
+    let mut position = is_incremental.then(|| reader.bookmarks.finish(is_sure));
+    // A full read adds to an appended table, whose bookmark still holds for the incremental ones.
+    if !is_incremental && table.mode == Mode::Append {
+        position = output.earlier_position().filter(|earlier| earlier.is_object()).cloned();
     }
+    if !reader.is_preview {
+        reader.lengths.check(source, output.earlier_position(), &mut position)?;
+    }
+    Ok(Extracted { position, complete })
 }
 
 struct Reader<'r> {
     source: &'r HttpSource,
+    /// The table whose cursor counts: the one that is read, or its parent.
+    marked: &'r Endpoint,
+    bookmarks: Bookmarks<'r>,
+    lengths: Lengths,
+    is_incremental: bool,
+    /// Whether records below the floor are left out. Otherwise the API has chosen them, and may know better.
+    is_exact: bool,
     is_preview: bool,
-    moves_bookmark: bool,
+    /// Of the marked table, if that has a cursor.
+    has_records: AtomicBool,
+    has_cursors: AtomicBool,
 }
 
 impl Reader<'_> {
-    fn all(&self, endpoint: &Endpoint, floor: Option<Mark>, stop: &Stop, take: Take<'_>) -> Result<Doubt> {
-        let Some(parent) = &endpoint.options.parent else {
-            return self.walk(endpoint, stop).run(&Values::default(), floor, take);
-        };
-        let parent = self.source.endpoint(parent)?;
-        self.children(endpoint, floor, |stop, take| self.all(parent, parent.start(), stop, take), stop, take)
+    fn all(&self, endpoint: &Endpoint, stop: &Stop, take: Take<'_>) -> Result<Ending> {
+        match &endpoint.options.parent {
+            Some(parent) => self.children(endpoint, self.source.endpoint(parent)?, stop, take),
+            None => self.list(endpoint, &Values::default(), None, stop, take),
+        }
     }
 
-    fn walk<'w>(&'w self, endpoint: &'w Endpoint, stop: &'w Stop) -> Walk<'w> {
-        Walk {
-            client: &self.source.client,
-            endpoint,
-            stop,
-            is_preview: self.is_preview,
-            moves_bookmark: self.moves_bookmark,
+    /// The records of one list: for a child, that of the parent with these values and links.
+    fn list(
+        &self,
+        endpoint: &Endpoint,
+        values: &Values,
+        links: Option<&str>,
+        stop: &Stop,
+        take: Take<'_>,
+    ) -> Result<Ending> {
+        let walk =
+            Walk { client: &self.source.client, endpoint, lengths: &self.lengths, stop, is_preview: self.is_preview };
+        let link = |records: Vec<String>| records.into_iter().map(move |record| linked(record, links));
+        if !std::ptr::eq(endpoint, self.marked) || endpoint.table.cursor.is_empty() {
+            return walk.run(values, endpoint.start(), &mut |records, time| take(link(records).collect(), time));
         }
+        let mut watermark = self.bookmarks.open(links)?;
+        let ending = walk.run(values, watermark.floor.clone(), &mut |records, time| {
+            watermark.note_time(time);
+            let mut kept = Vec::new();
+            for record in link(records) {
+                let cursor = endpoint.cursor_of(&record);
+                self.has_records.store(true, Ordering::Relaxed);
+                self.has_cursors.fetch_or(cursor.is_some(), Ordering::Relaxed);
+                let is_old = self.is_exact && watermark.is_below_floor(cursor.as_ref());
+                if !is_old && (!self.is_incremental || watermark.is_new(cursor, record.as_bytes())?) {
+                    kept.push(record);
+                }
+            }
+            take(kept, time)
+        })?;
+        self.bookmarks.close(watermark, ending == Ending::Whole).map(|()| ending)
     }
 
     /// One thread lists the parents, several request their children, and this one hands those on.
-    fn children(
-        &self,
-        child: &Endpoint,
-        floor: Option<Mark>,
-        parents: impl FnOnce(&Stop, Take<'_>) -> Result<Doubt> + Send,
-        stop: &Stop,
-        take: Take<'_>,
-    ) -> Result<Doubt> {
+    fn children(&self, child: &Endpoint, parent: &Endpoint, stop: &Stop, take: Take<'_>) -> Result<Ending> {
         enum News {
             Records(Vec<String>, Timestamp),
-            End(Result<Doubt>),
+            End(Result<Ending>),
         }
-        let (halt, floor, halted) = (&Stop::default(), &floor, || Error::new(Class::Stopped, "the read has ended"));
+        let (halt, halted) = (&Stop::default(), || Error::new(Class::Stopped, "the read has ended"));
         let ((offer, offered), (tell, news)) = (bounded::<(Values, String)>(256), bounded(1));
         std::thread::scope(|scope| {
             for (offered, tell) in std::iter::repeat_n((offered, tell.clone()), child.options.concurrency.unwrap_or(4))
             {
                 scope.spawn(move || {
                     offered.iter().try_for_each(|(values, links)| {
-                        let mut pass_on = |records: Vec<String>, time| {
-                            tell.send(News::Records(
-                                records.into_iter().map(|record| linked(record, &links)).collect(),
-                                time,
-                            ))
-                            .map_err(|_| halted())
-                        };
-                        tell.send(News::End(self.walk(child, halt).run(&values, floor.clone(), &mut pass_on))).ok()
+                        let mut pass_on = |records, time| tell.send(News::Records(records, time)).map_err(|_| halted());
+                        tell.send(News::End(self.list(child, &values, Some(&links), halt, &mut pass_on))).ok()
                     })
                 });
             }
             scope.spawn(move || {
                 let mut requested = HashSet::new();
-                let ended = parents(halt, &mut |records, time| {
-                    tell.send(News::Records(Vec::new(), time)).map_err(|_| halted())?;
+                let ended = self.all(parent, halt, &mut |records, _| {
                     records.iter().try_for_each(|record| {
                         let values = child
                             .values_of_parent(record)?
@@ -217,14 +168,14 @@ impl Reader<'_> {
                 });
                 drop(tell.send(News::End(ended)));
             });
-            let (mut doubt, news) = (None, news);
+            let (mut ending, news) = (Ending::Whole, news);
             let mut gather = || loop {
                 stop.check()?;
                 match news.recv_timeout(Duration::from_millis(50)) {
                     Ok(News::Records(records, time)) => take(records, time)?,
-                    Ok(News::End(ended)) => doubt = doubt.take().or(ended?),
+                    Ok(News::End(ended)) => ending = ending.max(ended?),
                     Err(RecvTimeoutError::Timeout) => {}
-                    Err(RecvTimeoutError::Disconnected) => return Ok(doubt.take()),
+                    Err(RecvTimeoutError::Disconnected) => return Ok(ending),
                 }
             };
             gather().inspect_err(|_| halt.request())
@@ -232,9 +183,9 @@ impl Reader<'_> {
     }
 }
 
-fn linked(record: String, links: &str) -> String {
-    match record.strip_prefix('{') {
-        Some(rest) => format!("{{{links}{}{rest}", if rest.trim_start().starts_with('}') { "" } else { "," }),
+fn linked(record: String, links: Option<&str>) -> String {
+    match links.zip(record.strip_prefix('{')) {
+        Some((links, rest)) => format!("{{{links}{}{rest}", if rest.trim_start().starts_with('}') { "" } else { "," }),
         None => record,
     }
 }

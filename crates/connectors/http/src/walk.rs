@@ -1,64 +1,90 @@
 //! All records of one list. If that moves while it is read by offset or page number, records slip between the pages. The signs
-//! are a key that comes twice, a total that shrinks, and a page that does not join the one before; the list is then read again.
+//! are a key that comes twice, a total that shrinks, and a page that does not join the one before. A delete may leave none,
+//! so such a list is read until the passes together are known to have had all.
 
-use alluvion_core::{Class, Error, Result, Stop};
+use alluvion_core::{Class, Error, Mode, Result, Stop};
 use alluvion_extract::Mark;
 use alluvion_web::Client;
 use jiff::Timestamp;
 
 use crate::endpoint::Endpoint;
+use crate::lengths::Lengths;
 use crate::pass::{Given, Pass};
 use crate::template::Values;
 
-const MOST_PASSES: usize = 3;
+const MOST_PASSES: usize = 5;
 
 /// It gets records, and the server's time when they were asked for.
 pub type Take<'t> = &'t mut dyn FnMut(Vec<String>, Timestamp) -> Result<()>;
 
-/// Why some records may be missing; to follow "because".
-pub type Doubt = Option<String>;
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Ending {
+    Whole,
+    /// By `max_pages`, or for a preview.
+    CutShort,
+}
 
 pub struct Walk<'w> {
     pub client: &'w Client,
     pub endpoint: &'w Endpoint,
+    pub lengths: &'w Lengths,
     pub stop: &'w Stop,
     pub is_preview: bool,
-    /// No later run would bring a record that this one misses.
-    pub moves_bookmark: bool,
+}
+
+/// Whether this pass and the earlier ones have together had every record that was in the list all along.
+fn has_had_all(pass: &Pass, earlier: &[Pass], given: &Given) -> bool {
+    let stands_alone = !pass.shows_movement() && !pass.could_hide_a_delete();
+    let Some(last) = earlier.last() else { return stands_alone };
+    // A record slips when one that has been read is deleted, and that one is then missing from the next pass.
+    let confirms_last = last.is_steady() && !given.has_lost(last, pass);
+    let is_repeat = earlier.iter().any(|own| own.order() == pass.order());
+    // In a list that never rests, a record would have had to slip three times.
+    let adds_nothing = earlier.len() >= 2 && !pass.has_filled_a_gap();
+    confirms_last || is_repeat || (!given.is_closed && (stands_alone || adds_nothing))
 }
 
 impl Walk<'_> {
-    pub fn run(&self, values: &Values, mut floor: Option<Mark>, take: Take<'_>) -> Result<Doubt> {
-        let (paginate, mut given, mut orders) = (&self.endpoint.paginate, Given::default(), Vec::new());
+    pub fn run(&self, values: &Values, mut floor: Option<Mark>, take: Take<'_>) -> Result<Ending> {
+        let mut given = Given::default();
         loop {
-            let pass = Pass::run(self, &self.endpoint.values_from(floor.as_ref(), values.clone()), &mut given, take)?;
-            let has_moved = pass.shows_movement() && !orders.contains(&pass.order());
-            let needs_second_look =
-                self.moves_bookmark && orders.is_empty() && pass.could_hide_a_delete() && given.knows_all();
-            match pass.total {
-                _ if pass.is_cut_short => return Ok(Some("`max_pages` has been reached".to_owned())),
-                _ if has_moved && self.endpoint.table.key.is_empty() => {
-                    return Err(Error::new(Class::Transient, "the list has changed while its pages were read")
-                        .hint("give the table a `key`"));
+            let pass = self.passes(&self.endpoint.values_from(floor.as_ref(), values.clone()), &mut given, take)?;
+            pass.doubtful_length.into_iter().for_each(|length| self.lengths.note(self.endpoint, length));
+            let count = pass.distinct().max(given.count());
+            match pass.least_total {
+                _ if pass.is_cut_short => return Ok(Ending::CutShort),
+                _ if self.endpoint.paginate.result_cap.is_some_and(|cap| pass.count >= cap) => {
+                    (floor, given.is_closed) = (self.narrowed(floor, &pass)?, false);
                 }
-                _ if has_moved && orders.len() + 1 == MOST_PASSES => {
-                    let advice = "have the API sort it by id or by the time of creation";
-                    return Ok(Some(format!("the list kept changing while its pages were read; {advice}")));
-                }
-                _ if has_moved || needs_second_look => orders.push(pass.order()),
-                _ if paginate.result_cap.is_some_and(|cap| pass.count >= cap) => {
-                    (floor, orders) = (self.narrowed(floor, &pass)?, Vec::new())
-                }
-                Some(total) if pass.distinct() < total => {
-                    let error =
-                        Error::data(format!("the API has declared {total} records, and given {}", pass.distinct()));
+                Some(total) if count < total => {
+                    let error = Error::data(format!("the API has declared {total} records, and given {count}"));
                     return Err(error.hint(
                         "have it sort by a unique field; if it caps its results, set `result_cap` under `paginate`",
                     ));
                 }
-                _ => return Ok(None),
+                _ => return Ok(Ending::Whole),
             }
         }
+    }
+
+    /// Gives the last pass.
+    fn passes(&self, values: &Values, given: &mut Given, take: Take<'_>) -> Result<Pass> {
+        let (table, mut earlier) = (&self.endpoint.table, Vec::new());
+        while earlier.len() < MOST_PASSES {
+            let pass = Pass::run(self, values, given, take)?;
+            if pass.is_cut_short || has_had_all(&pass, &earlier, given) {
+                return Ok(pass);
+            }
+            let takes_records_twice = given.knows_all() || table.mode == Mode::Merge;
+            if given.is_closed || (pass.shows_movement() && (table.key.is_empty() || !takes_records_twice)) {
+                return Err(Error::new(Class::Transient, "the list has changed while its pages were read")
+                    .hint("give the table a `key`, and merge"));
+            }
+            given.is_closed = !takes_records_twice;
+            earlier.push(pass);
+        }
+        Err(Error::data("the list kept changing while its pages were read, so records may have slipped between them")
+            .hint("have the API sort it by id or by the time of creation, or page by a token"))
     }
 
     /// The floor for the records beyond the API's cap.

@@ -6,6 +6,7 @@ mod login;
 mod object;
 mod org;
 mod read;
+mod refresh;
 mod rest;
 
 use std::collections::HashMap;
@@ -55,7 +56,7 @@ impl SalesforceSource {
     /// Registers a table. None if the org has no such object.
     pub fn table(&mut self, name: &str, options: SalesforceOptions) -> Result<Option<SourceTable>> {
         let Some(object) = Object::describe(self.org()?, name)? else { return Ok(None) };
-        let table = object.as_table(self.login.origin(&object.name));
+        let table = object.as_table(self.login.origin(&object.name), self.org()?);
         self.objects.insert(table.name.clone(), (object, options));
         Ok(Some(table))
     }

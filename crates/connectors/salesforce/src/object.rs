@@ -33,6 +33,9 @@ pub struct Field {
     filterable: bool,
     #[serde(default)]
     pub nillable: bool,
+    /// A formula, whose value changes without its record's time.
+    #[serde(default)]
+    pub calculated: bool,
 }
 
 pub fn names(org: &Org) -> Result<Vec<String>> {
@@ -75,7 +78,7 @@ impl Object {
         self.fields.iter().find(|field| field.name == name)
     }
 
-    pub fn as_table(&self, origin: String) -> SourceTable {
+    pub fn as_table(&self, origin: String, org: &Org) -> SourceTable {
         let has = |name: &str| self.field(name).map(|field| field.name.clone());
         let is_history = self.name.ends_with("History") || self.name == "SetupAuditTrail";
         let cursors: &[&str] = match has("IsDeleted") {
@@ -95,6 +98,9 @@ impl Object {
             cursor,
             deleted_field: has("IsDeleted"),
             empty_is_credible: false,
+            identity: vec![org.identity()],
+            // Nobody deletes from a log like that of logins: its old entries only expire.
+            reconciles_unasked: !is_history || has("IsDeleted").is_some(),
             ..SourceTable::of_database(&self.name, origin)
         }
     }

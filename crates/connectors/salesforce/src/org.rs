@@ -4,6 +4,7 @@ use std::sync::Mutex;
 
 use alluvion_core::{Class, Error, Result, Stop};
 use alluvion_web::{Client, Reply, Request};
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -19,6 +20,8 @@ struct Usage {
     own: u64,
     used: u64,
     allowed: Option<u64>,
+    /// Of the last reply.
+    time: Option<Timestamp>,
 }
 
 pub struct Org {
@@ -67,6 +70,17 @@ impl From<Refusal> for Error {
 impl Org {
     pub fn new(client: Client, id: &str, version: &str, quota: Quota, stop: Stop) -> Self {
         Self { client, id: id.to_owned(), version: version.to_owned(), quota, usage: Mutex::default(), stop }
+    }
+
+    /// See [`alluvion_core::SourceTable::identity`]. An id has 15 characters, or 18 with a checksum.
+    pub fn identity(&self) -> String {
+        let id = Some(self.id.as_str()).filter(|id| !id.is_empty()).map(|id| id.get(..15).unwrap_or(id));
+        format!("salesforce {}", id.unwrap_or(self.client.base.authority()))
+    }
+
+    /// By the org's clock.
+    pub fn time(&self) -> Timestamp {
+        self.usage().time.unwrap_or_else(Timestamp::now)
     }
 
     /// A path that starts with a slash is one that the server has given.
@@ -121,14 +135,14 @@ impl Org {
             info.split([',', ';']).find_map(|part| part.trim().strip_prefix("api-usage="))?.split_once('/')
         });
         let mut usage = self.usage();
-        usage.own += 1;
+        (usage.own, usage.time) = (usage.own + 1, Some(reply.time()));
         if let Some((Ok(used), Ok(allowed))) = counts.map(|(used, allowed)| (used.parse(), allowed.parse())) {
             (usage.used, usage.allowed) = (used, Some(allowed));
         }
     }
 
     fn check_quota(&self) -> Result<()> {
-        let Usage { own, used, allowed: Some(allowed @ 1..) } = *self.usage() else { return Ok(()) };
+        let Usage { own, used, allowed: Some(allowed @ 1..), .. } = *self.usage() else { return Ok(()) };
         let limits = [
             ("the org", used, self.quota.percent_total, "quota_percent_total"),
             ("this run", own, self.quota.percent_per_run, "quota_percent_per_run"),

@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use alluvion_core::{Change, Envelope, Error, Extract, Extracted, Lookback, Output, Position, Result, Table, Type};
-use alluvion_extract::{JsonBlocks, Mark, Terms, TimeFormat, Watermark, places};
+use alluvion_core::{
+    Change, Deletes, Envelope, Error, Extract, Extracted, Lookback, Output, Position, Result, Table, Type,
+};
+use alluvion_extract::{Bookmarks, JsonBlocks, Mark, Terms, TimeFormat, places};
 
 use crate::object::{Field, ID, Layout, Object, refuse_placeholder};
 use crate::org::Org;
+use crate::refresh::Refresh;
 use crate::rest::{self, Query, Take};
 use crate::{Api, SalesforceOptions, bulk};
 
@@ -33,15 +36,22 @@ impl Read<'_> {
         });
         let is_cursor = |field: &Field| cursor.is_some_and(|cursor| cursor.name == field.name);
         fields.sort_by_key(|field| (field.name != ID, !is_cursor(field)));
+        let position = position.filter(|_| is_incremental);
+        let refresh = Refresh::new(table, &fields, position, self.org.time())?;
+        if refresh.has_new_field {
+            output.warn("the object has a new field, so every record is read again".to_owned());
+        }
         let terms = Terms {
-            label: format!("{} {} {}", self.org.id, self.object.name, table.cursor.concat()),
+            table,
+            source: format!("{} {}", self.org.id, self.object.name),
+            cursor: table.cursor.concat(),
             start: self.options.start.as_deref().filter(|_| cursor.is_some()),
             resume_from: table.resume_from.as_deref().filter(|_| is_incremental && output.takes_over()),
             lookback: table.lookback.or(cursor.filter(|cursor| cursor.ty() == Type::TimestampTz).map(|_| LOOKBACK)),
             format: None,
-            scope: "",
         };
-        let mut watermark = Watermark::new(terms, position.filter(|_| is_incremental), output)?;
+        let bookmarks = Bookmarks::new(terms, position.filter(|_| !refresh.reads_all), output)?;
+        let mut watermark = bookmarks.open(None)?;
         let condition =
             cursor.zip(watermark.floor.as_ref()).map(|(cursor, floor)| condition(cursor, floor)).transpose()?;
         let query = Query { object: &self.object.name, fields, condition: condition.unwrap_or_default() };
@@ -57,20 +67,23 @@ impl Read<'_> {
             (table.key == [ID]).then(|| refuse_placeholder(&row)).transpose()?;
             let (record, cursor) =
                 (layout.record(&row), cursor_at.and_then(|at| row[at].as_deref()).filter(|text| !text.is_empty()));
-            let is_new = !is_incremental
-                || watermark.is_new(cursor.map(|text| Mark::new(text, None)), record.as_bytes(), began)?;
+            watermark.note_time(began);
+            let is_new =
+                !is_incremental || watermark.is_new(cursor.map(|text| Mark::new(text, None)), record.as_bytes())?;
             if is_new { blocks.push(&record, Change::Upsert, output) } else { Ok(()) }
         })?;
         warning.into_iter().for_each(|warning| output.warn(warning));
         blocks.flush(output)?;
-        let lists_keys = table.reconciles() && !query.condition.is_empty();
-        if lists_keys {
+        let sweeps = table.reconciles() || (refresh.compares && table.deletes != Deletes::Ignore && !table.is_shared);
+        if sweeps && !(bookmarks.is_whole && query.condition.is_empty()) {
             let (layout, keys) = (Layout::new(&key), Query { fields: key, condition: String::new(), ..query });
             self.scan(&keys, false, &mut |row, _| blocks.push(&layout.record(&row), Change::Present, output))?;
             blocks.flush(output)?;
         }
-        let complete = watermark.is_whole || lists_keys;
-        Ok(Extracted { position: is_incremental.then(|| watermark.finish(table, true)).transpose()?, complete })
+        // After a position, a complete read is swept, which must spare the records before `start`.
+        let complete = sweeps || (bookmarks.is_whole && position.is_none());
+        bookmarks.close(watermark, true)?;
+        Ok(Extracted { position: is_incremental.then(|| refresh.add_to(bookmarks.finish(true))), complete })
     }
 
     fn named(&self, names: &[String], key: &'static str) -> Result<Vec<&Field>> {

@@ -69,6 +69,7 @@ impl<'s> Reader<'s> {
         }
         let kinds = kinds(schema);
         let is_typed = |branch: &&Value| !self::kinds(branch).is_empty() || branch["$ref"].is_string();
+        let has_alternatives = kinds.len() > 1 || branches(schema).filter(is_typed).count() > 1;
         let schema = branches(schema).find(is_typed).filter(|_| schema["type"].is_null()).unwrap_or(schema);
         if let Some(reference) = schema["$ref"].as_str() {
             return self.referred(reference, level);
@@ -97,7 +98,10 @@ impl<'s> Reader<'s> {
                 Self::WHOLE
             }
             _ if kinds.is_empty() || has("object") || has("array") => Declared::Any,
-            _ => self.scalar(schema, &kinds),
+            _ => match self.scalar(schema, &kinds) {
+                Declared::Scalar(column) if has_alternatives && is_temporal(column.ty) => Declared::Preferred(column),
+                declared => declared,
+            },
         }
     }
 
@@ -148,6 +152,10 @@ impl<'s> Reader<'s> {
             _ => text(NativeType::any_text()),
         }
     }
+}
+
+fn is_temporal(ty: Type) -> bool {
+    matches!(ty, Type::Date | Type::Time | Type::Timestamp | Type::TimestampTz)
 }
 
 fn integer(schema: &Value) -> Option<Type> {

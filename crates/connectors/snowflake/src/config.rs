@@ -10,6 +10,8 @@ use alluvion_core::{Error, Result, Wait, keywords_of};
 use alluvion_objects::StoreOptions;
 use alluvion_web::{Auth, Client, Conduct, Url};
 
+use crate::stage_url::StageUrl;
+
 /// The keys of a map, which can also follow the `?` of a URL.
 pub const KEYWORDS: &[&str] = &[
     "account",
@@ -98,6 +100,7 @@ impl Config {
             let hint = "give the external stage's name and the URL that it points to, or neither for a temporary internal stage";
             return Err(Error::config("`stage` and `stage_url` go together").hint(hint));
         }
+        self.get("stage_url").map(StageUrl::parse).transpose()?;
         let is_plain = |name: &str| name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_$.".contains(letter));
         if self.get("stage").is_some_and(|name| !is_plain(name) || !name.contains('.')) {
             return Err(Error::config("`stage` is not a name like SCHEMA.STAGE"));

@@ -97,6 +97,7 @@ impl Dialect for SnowDialect {
             max_name_bytes: 255 - swap::OLD.len(),
             reserved_columns: &[
                 "current_date",
+                "current_role",
                 "current_time",
                 "current_timestamp",
                 "current_user",

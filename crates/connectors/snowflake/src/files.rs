@@ -141,7 +141,8 @@ pub fn copy(dialect: &dyn Dialect, table: &str, schema: &Schema, path: &str) -> 
     let values = schema.fields().iter().enumerate().map(value).collect::<Result<Vec<_>>>()?;
     Ok(format!(
         "COPY INTO {table} ({}) FROM (SELECT {} FROM @{path}/) \
-         FILE_FORMAT = (TYPE = PARQUET USE_LOGICAL_TYPE = TRUE BINARY_AS_TEXT = FALSE NULL_IF = ()) ON_ERROR = ABORT_STATEMENT PURGE = TRUE",
+         FILE_FORMAT = (TYPE = PARQUET USE_VECTORIZED_SCANNER = TRUE USE_LOGICAL_TYPE = TRUE BINARY_AS_TEXT = FALSE NULL_IF = ()) \
+         ON_ERROR = ABORT_STATEMENT PURGE = TRUE",
         names.join(", "),
         values.join(", ")
     ))

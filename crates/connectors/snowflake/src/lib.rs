@@ -12,6 +12,7 @@ mod query;
 mod results;
 mod session;
 mod stage;
+mod stage_url;
 mod text;
 mod upload;
 

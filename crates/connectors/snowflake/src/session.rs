@@ -17,9 +17,12 @@ const TOKEN_EXPIRED: &str = "390112";
 /// The session is gone, the statement has waited too long for a lock, or the service has had a fault.
 const PASSING: [&str; 8] = ["390104", "390111", "390112", "390113", "390114", "390115", "000625", "000603"];
 pub const NOT_THERE: &str = "002003";
+const NO_PASSWORDS: &str = "Snowflake has retired logins by password alone, but for trial and reader accounts; \
+                            use `private_key` or `token`, and check the user's name";
 
 pub struct Session {
     pub client: Client,
+    pub ca_file: Option<String>,
     /// As the server spells it.
     pub database: String,
     pub has_warehouse: bool,
@@ -65,7 +68,7 @@ impl Answer {
             _ if self.has_code(&PASSING) || text.contains("deadlock") => Error::new(Class::Transient, message),
             "000606" => Error::system(message).hint("name a `warehouse` that the role may use"),
             "003001" => Error::system(message).hint("grant that to the role; the manual lists what it needs"),
-            "390100" => Error::system(message).hint("check the user, and its `password`, `token` or `private_key`"),
+            "390100" => Error::system(message).hint("check the user, and its `token` or `private_key`"),
             "390144" => Error::system(message).hint("check the account, the user's RSA_PUBLIC_KEY, and this machine's clock"),
             "100069" => Error::data(message).hint("a VARIANT takes no JSON with a repeated key; declare the column as `text`"),
             _ if text.contains("clustering key") => Error::system(message).hint("drop the clustering key, run again, and then restore it"),
@@ -162,12 +165,16 @@ impl Session {
         data["SESSION_PARAMETERS"] = parameters(config);
         let mut request = post(url, &json!({"data": data}));
         request.secrets.extend(["PASSWORD", "TOKEN"].iter().filter_map(|key| data[key].as_str()).map(str::to_owned));
-        let data =
-            client.send(&request, stop).and_then(|mut reply| Answer::read(&mut reply)).and_then(Answer::into_data);
+        let has_password = data.get("PASSWORD").is_some();
+        let refused =
+            |error: Error| if has_password && error.class == Class::System { error.hint(NO_PASSWORDS) } else { error };
+        let answer = client.send(&request, stop).and_then(|mut reply| Answer::read(&mut reply));
+        let data = answer.and_then(|answer| answer.into_data().map_err(refused));
         let data = data.map_err(|error| error.within(format!("cannot log in at {}", config.base.authority())))?;
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let mut session = Self {
             client,
+            ca_file: config.get("ca_file").map(str::to_owned),
             database: text(&data["sessionInfo"]["databaseName"]),
             has_warehouse: data["sessionInfo"].get("warehouseName").is_none_or(|name| !name.is_null()),
             token: text(&data["token"]),

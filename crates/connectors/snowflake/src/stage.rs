@@ -1,12 +1,11 @@
 //! Where the files wait for their COPY: in a temporary internal stage, which goes with its session, or in the user's own.
 
-use std::path::Path;
-
 use alluvion_core::{Result, Stop};
-use alluvion_objects::{Bucket, split_url};
+use alluvion_objects::{Bucket, StoreOptions};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::session::Session;
+use crate::stage_url::StageUrl;
 use crate::upload::upload;
 use crate::{Config, unique};
 
@@ -28,10 +27,8 @@ impl Stage {
             session.run(&format!("CREATE TEMPORARY STAGE {name}"), &[], stop)?;
             return Ok(Self { name, bucket: None });
         };
-        let bucket = match split_url(url) {
-            Some(_) => Bucket::remote(url, &config.store)?,
-            None => Bucket::local(Path::new(url.trim_start_matches("file://")))?,
-        };
+        let store = StoreOptions { ca_file: session.ca_file.clone(), ..config.store.clone() };
+        let bucket = StageUrl::parse(url)?.open(store)?;
         let abandoned =
             bucket.list(FOLDER)?.into_iter().filter(|object| object.modified < Timestamp::now() - ABANDONED_AFTER);
         abandoned
@@ -60,8 +57,7 @@ impl Stage {
             self.path(folder)
         );
         let answer = session.run(&sql, &[], stop)?;
-        upload(&answer, &name, content, &session.client, stop)
-            .map_err(|error| error.within("cannot upload to the stage"))
+        upload(&answer, &name, content, session, stop).map_err(|error| error.within("cannot upload to the stage"))
     }
 
     /// A COPY purges its files, but not if it fails, or if the stage may not delete.

@@ -2,13 +2,14 @@
 
 use alluvion_core::{Error, Result, Stop};
 use alluvion_objects::{Bucket, StoreOptions, join};
-use alluvion_web::{Client, Request, Url};
+use alluvion_web::{Request, Url};
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
 use crate::encryption::{self, Envelope};
+use crate::session::Session;
 
 struct Upload<'a> {
     stage: &'a Value,
@@ -17,14 +18,14 @@ struct Upload<'a> {
     envelope: Option<Envelope>,
 }
 
-pub fn upload(answer: &Value, name: &str, mut content: Vec<u8>, client: &Client, stop: &Stop) -> Result<()> {
+pub fn upload(answer: &Value, name: &str, mut content: Vec<u8>, session: &Session, stop: &Stop) -> Result<()> {
     let (stage, digest) = (&answer["stageInfo"], STANDARD.encode(digest(&SHA256, &content)));
     let material = answer["encryptionMaterial"].get(0).unwrap_or(&answer["encryptionMaterial"]);
     let is_encrypted = material.is_object() && stage["isClientSideEncrypted"] != false;
     let envelope = is_encrypted.then(|| encryption::seal(&mut content, material)).transpose()?;
     let upload = Upload { stage, name, digest, envelope };
     let request = match stage["locationType"].as_str() {
-        Some("S3") => return upload.to_s3(content, stop),
+        Some("S3") => return upload.to_s3(content, session.ca_file.clone(), stop),
         Some("AZURE") => upload.for_azure()?,
         Some("GCS") => upload.for_google()?,
         other => {
@@ -35,11 +36,10 @@ pub fn upload(answer: &Value, name: &str, mut content: Vec<u8>, client: &Client,
         }
     };
     let request = request.with_body("PUT", "application/octet-stream", content);
-    client.at(&request.url).fetch(
-        &request,
-        stop,
-        |reply| if reply.is_success() { Ok(()) } else { Err(reply.refusal()) },
-    )
+    session
+        .client
+        .at(&request.url)
+        .fetch(&request, stop, |reply| if reply.is_success() { Ok(()) } else { Err(reply.refusal()) })
 }
 
 impl Upload<'_> {
@@ -59,7 +59,7 @@ impl Upload<'_> {
         self.get("endPoint").filter(|endpoint| endpoint.contains("://")).map(|url| url.trim_end_matches('/'))
     }
 
-    fn to_s3(&self, content: Vec<u8>, stop: &Stop) -> Result<()> {
+    fn to_s3(&self, content: Vec<u8>, ca_file: Option<String>, stop: &Stop) -> Result<()> {
         let ((bucket, key), region) = (self.place(), self.get("region").unwrap_or("us-east-1"));
         let usual = format!("s3.{region}.amazonaws.com{}", if region.starts_with("cn-") { ".cn" } else { "" });
         let hosted = || format!("https://{bucket}.{}", self.get("endPoint").unwrap_or(&usual));
@@ -74,6 +74,7 @@ impl Upload<'_> {
                 [("virtual_hosted_style_request".to_owned(), self.endpoint_url().is_none().to_string())].into(),
             ),
             is_complete: true,
+            ca_file,
             ..StoreOptions::default()
         };
         let mut metadata = vec![("sfc-digest", self.digest.clone())];

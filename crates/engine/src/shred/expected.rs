@@ -53,7 +53,11 @@ impl<'r> FieldRule<'r> {
             table.adopted_types.get(&layout::column_name(path, table.naming, rules.max_name_bytes).to_lowercase())
         });
         let said = match declared {
-            Some(Declared::Scalar(column)) if table.source.delete_marker != Some(config_path) => Some(column),
+            Some(Declared::Scalar(column) | Declared::Preferred(column))
+                if table.source.delete_marker != Some(config_path) =>
+            {
+                Some(column)
+            }
             Some(Declared::Json { .. }) if self.nested == Nested::Json || !table.unpacks_json => Some(JSON),
             _ => None,
         };

@@ -102,7 +102,7 @@ impl<'r> Tree<'r> {
         let rule = self.nodes[node].rule;
         match rule.source_says {
             None => {}
-            Some(Declared::Scalar(column)) => self.list_column(node, Some(column.ty)),
+            Some(Declared::Scalar(column) | Declared::Preferred(column)) => self.list_column(node, Some(column.ty)),
             Some(Declared::Any) if rule.nested == Nested::Json => self.list_column(node, None),
             Some(Declared::Any) => {}
             Some(nested) if self.keeps_whole(node, matches!(nested, Declared::Array(_))) => {
@@ -341,6 +341,9 @@ impl<'r> Tree<'r> {
             Some(conformed) => return self.store(node, conformed),
             None if !expected.is_declared => return self.store(node, scalar),
             None if scalar.text.is_empty() => self.column(node).field.blanks += 1,
+            None if matches!(self.nodes[node].rule.source_says, Some(Declared::Preferred(_))) => {
+                return self.store(node, Scalar::new(Form::Typed(Type::Text), scalar.as_written()));
+            }
             None => {
                 let (field, value) = (&self.nodes[node].config_path, self.rules.show(scalar.text));
                 let kind = if ty.is_number() { "number".to_owned() } else { ty.to_string() };

@@ -20,7 +20,14 @@ pub enum Moment {
     Instant(i128),
 }
 
-struct Reader<'a>(&'a [u8]);
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Syntax {
+    Iso,
+    /// Where the type is declared: also an hour of one digit, and a space before the offset.
+    Loose,
+}
+
+struct Reader<'a>(&'a [u8], Syntax);
 
 impl Reader<'_> {
     fn take(&mut self, bytes: &[u8]) -> Option<u8> {
@@ -58,7 +65,8 @@ impl Reader<'_> {
     }
 
     fn time(&mut self) -> Option<i128> {
-        let hour = self.number(2, 23)?;
+        let digits = if self.1 == Syntax::Loose { self.digits_ahead().clamp(1, 2) } else { 2 };
+        let hour = self.number(digits, 23)?;
         self.take(b":")?;
         let mut seconds = hour * 3600 + self.number(2, 59)? * 60;
         let mut nanos = 0;
@@ -73,6 +81,9 @@ impl Reader<'_> {
     }
 
     fn offset(&mut self) -> Option<i128> {
+        if self.1 == Syntax::Loose {
+            self.take(b" ");
+        }
         if self.take(b"Zz").is_some() {
             return Some(0);
         }
@@ -91,17 +102,22 @@ impl Moment {
     pub fn recognize(text: &str) -> Option<Self> {
         let bytes = text.as_bytes();
         let has_shape = bytes.len() >= 8 && bytes[0].is_ascii_digit() && (bytes[4] == b'-' || bytes[2] == b':');
-        (has_shape && !text.starts_with("0000")).then(|| Self::parse(text)).flatten()
+        (has_shape && !text.starts_with("0000")).then(|| Self::read(text, Syntax::Iso)).flatten()
     }
 
+    /// Reads text that is known to be a date or a time.
     pub fn parse(text: &str) -> Option<Self> {
+        Self::read(text, Syntax::Loose)
+    }
+
+    fn read(text: &str, syntax: Syntax) -> Option<Self> {
         match text {
             "infinity" => return Some(Self::Date(INFINITY)),
             "-infinity" => return Some(Self::Date(-INFINITY)),
             _ => {}
         }
-        let mut reader = Reader(text.as_bytes());
-        let moment = if text.as_bytes().get(2) == Some(&b':') {
+        let mut reader = Reader(text.as_bytes(), syntax);
+        let moment = if text.bytes().take(3).any(|byte| byte == b':') {
             Self::Time(reader.time()?)
         } else {
             let date = reader.date()?;

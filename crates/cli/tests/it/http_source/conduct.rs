@@ -1,5 +1,7 @@
 //! Bodies, limits and proxies.
 
+use std::io::{BufRead, BufReader};
+
 use alluvion_testing::web::{Fault, Response, Server};
 use serde_json::json;
 
@@ -58,6 +60,25 @@ fn waits_that_the_server_asks_for_are_no_failures_but_have_a_limit() {
     api.server.requests();
     api.sync(json!({"path": "/down"})).exits(1).says("502 Bad Gateway");
     assert_eq!(api.server.requests().len(), 6);
+}
+
+#[test]
+fn a_rate_limit_that_names_no_wait_gets_a_minute() {
+    let api = Api::new(1, |request, left| match request.path.as_str() {
+        "/github" => Response::new(403, json!({"message": "You have exceeded a secondary rate limit."})),
+        "/bare" => Response::new(429, ""),
+        _ => left.pop().map_or_else(|| Response::ok(json!([{"id": 1}])), |_| Response::new(429, "")),
+    });
+    for (path, backoff) in [("/github", "10ms"), ("/bare", "1s")] {
+        api.configure(json!({"backoff": backoff}), json!({"t": {"path": path}}));
+        let mut child = api.folder.command("run").spawn().unwrap();
+        let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
+        assert!(lines.any(|line| line.unwrap().contains("asks for a wait of 60 s")));
+        child.kill().and_then(|()| child.wait()).unwrap();
+        assert_eq!(api.server.requests().len(), 1);
+    }
+    api.sync(json!({})).exits(0);
+    api.configure(json!({"backoff": "1ms"}), json!({"t": {"path": "/bare"}})).run("run").exits(1).says("rate_limit");
 }
 
 #[test]

@@ -96,23 +96,42 @@ fn a_full_child_covers_all_parents_and_so_do_its_children() {
 }
 
 #[test]
-fn a_cursor_is_read_by_its_format_and_a_changed_request_is_warned_of() {
-    let (api, table) =
-        (all(), |state: &str| json!({"cursor": "at", "cursor_format": "%m/%d/%Y", "params": {"state": state}}));
+fn a_cursor_is_read_by_its_format() {
+    let (api, table) = (all(), json!({"cursor": "at", "cursor_format": "%m/%d/%Y"}));
     api.set(json!([{"id": 1, "at": "12/30/2019"}]));
-    api.sync(table("open")).exits(0);
+    api.sync(table.clone()).exits(0);
     api.set(json!([{"id": 2, "at": "01/02/2020"}]));
-    api.sync(table("all")).exits(0).says("the request has changed");
+    api.sync(table).exits(0);
     assert_eq!(api.live("t"), "1,2");
 }
 
 #[test]
-fn each_value_of_the_parents_is_requested_once_and_a_shared_key_is_warned_of() {
-    let api = Api::new(0, |request, records| {
-        Response::ok(if request.path == "/t" { json!(records) } else { json!([{"id": 1}]) })
-    });
-    api.set(json!([{"of": 7}, {"of": 7}, {"of": null}, {"of": 8}]));
-    api.configure(json!({}), json!({"t": {"path": "/t"}, "c": {"parent": "t", "path": "/c/{parent.of}", "key": "id"}}));
-    api.run("run").exits(0).says("add `_parent_of` to `key`");
-    assert_eq!(api.server.requests().len(), 4);
+fn a_record_that_appears_late_is_found_also_by_a_filter_that_leaves_out_its_value() {
+    for mode in ["merge", "append"] {
+        let api = Api::new(0, |request, records| {
+            let newer = records.iter().filter(|record| record["at"].as_str().unwrap() > request.param("since"));
+            Response::ok(newer.cloned().collect::<Value>()).with("Date", "Wed, 01 Jan 2020 10:00:00 GMT")
+        });
+        let at = |id: u32, time: &str| json!({"id": id, "at": format!("2020-01-01T{time}:00Z")});
+        let mut records = vec![at(0, "08:00")];
+        records.extend((1..6000).map(|id| at(id, "09:59")));
+        for late in [vec![], vec![at(6000, "09:59"), at(6001, "09:46")], vec![]] {
+            records.extend(late);
+            api.set(json!(records));
+            api.sync(json!({"cursor": "at", "mode": mode, "params": {"since": "{cursor}"}})).exits(0);
+        }
+        assert_eq!(api.folder.rows("select count(*), count(distinct id) from t"), json!([[6002, 6002]]));
+    }
+}
+
+#[test]
+fn a_backfill_appends_only_the_older_records_and_another_cursor_none() {
+    let (api, table) = (all(), |cursor: &str, start: &str| json!({"cursor": cursor, "start": start, "mode": "append"}));
+    api.set((1..=5).map(|id| json!({"id": id, "n": id})).collect());
+    for (start, live) in [("3", "3,4,5"), ("2", "2,3,4,5"), ("2", "2,3,4,5")] {
+        api.sync(table("id", start)).exits(0);
+        assert_eq!(api.live("t"), live);
+    }
+    api.sync(table("n", "2")).says("append would store every record again");
+    assert_eq!(api.live("t"), "2,3,4,5");
 }

@@ -6,14 +6,21 @@ use std::process::{Child, Command, Stdio};
 use serde_json::json;
 
 use crate::singer::other;
-use crate::support::{Folder, WAREHOUSE, tool};
+use crate::support::{Folder, Run, WAREHOUSE, tool};
 
-struct Running(Child);
+pub struct Running(pub Child);
 
 impl Drop for Running {
     fn drop(&mut self) {
         drop(self.0.kill().and_then(|()| self.0.wait()));
     }
+}
+
+/// Makes `NAME.key` and `NAME.crt`, for a server on loopback.
+pub fn certify(folder: &Folder, name: &str) {
+    let subject = format!("-subj /CN={name} -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE");
+    let files = format!("-keyout {name}.key -out {name}.crt");
+    other(folder, "openssl", &format!("req -x509 -nodes -newkey rsa:2048 -days 2 {subject} {files}"), "");
 }
 
 #[test]
@@ -32,13 +39,8 @@ fn datasette_is_paged_changed_and_verified() {
          with recursive s(n) as (select 1 union all select n + 1 from s where n < 25) insert into orders select n, n / 4.0, datetime('2020-01-01', n || ' days') from s;
          insert into refunds select id, id % 3 + 1 from orders",
     );
-    let subject = "-subj /CN=api -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
-    other(
-        &folder,
-        "openssl",
-        &format!("req -x509 -nodes -newkey rsa:2048 -days 2 {subject} -keyout api.key -out api.crt"),
-        "",
-    );
+    certify(&folder, "api");
+    certify(&folder, "unrelated");
     let mut datasette = Command::new(tool("datasette", "datasette"));
     datasette
         .args(format!("shop.db --host 127.0.0.1 --port {port} --ssl-keyfile api.key --ssl-certfile api.crt").split(' '))
@@ -60,6 +62,9 @@ fn datasette_is_paged_changed_and_verified() {
         )
     };
     configure(None).run("run").exits(1).says("ca_file");
+    // The system's authorities count beside those of `ca_file`.
+    Run::from(configure(Some("unrelated.crt")).command("check").env("SSL_CERT_FILE", "api.crt").output().unwrap())
+        .exits(0);
     configure(Some("api.crt")).ok("run");
     change(
         "update orders set total = 0, updated = '2021-01-01 00:00:00' where id = 3; insert into orders values (26, 1, '2021-01-01 00:00:00'); delete from refunds where id = 4",

@@ -1,9 +1,11 @@
 //! APIs as sources, on loopback servers.
 
 mod auth;
+mod children;
 mod conduct;
 mod cursors;
 mod datasette;
+mod first_page;
 mod paging;
 
 use std::sync::{Arc, Mutex};
@@ -11,6 +13,7 @@ use std::sync::{Arc, Mutex};
 use alluvion_testing::web::{FAULTS, Fault, Request, Response, Server};
 use serde_json::{Value, json};
 
+pub use self::datasette::{Running, certify};
 use crate::singer::merged;
 use crate::support::{Folder, Run, WAREHOUSE};
 
@@ -68,6 +71,14 @@ impl Api {
 
 fn two_from(records: &[Value], offset: usize) -> Vec<Value> {
     records.iter().skip(offset).take(2).cloned().collect()
+}
+
+/// Replaces the stored position of a table.
+pub fn set_position(folder: &Folder, table: &str, position: Value) {
+    let stored = folder.rows(&format!("select feeds from _alluvion.heads where table_name = '{table}'"));
+    let mut feeds: Value = serde_json::from_str(stored[0][0].as_str().unwrap()).unwrap();
+    feeds[0]["position"] = position;
+    folder.execute(&format!("update _alluvion.heads set feeds = '{feeds}' where table_name = '{table}'"));
 }
 
 /// Runs a project once for each of its requests and each fault. `is_whole` checks the warehouse.

@@ -30,9 +30,9 @@ fn each_style_reads_past_short_pages_and_sweeps() {
         (json!({"type": "cursor", "body_field": "variables.after"}), 3),
         (json!({"type": "offset"}), 6),
         (json!({"type": "offset", "total": "total"}), 5),
-        (json!({"type": "offset", "overlap": false}), 4),
-        (json!({"type": "page"}), 4),
-        (json!({"type": "page", "has_more": "more"}), 3),
+        (json!({"type": "offset", "overlap": false}), 8),
+        (json!({"type": "page"}), 8),
+        (json!({"type": "page", "has_more": "more"}), 6),
     ] {
         let (api, body) = (
             Api::new(5, |request, records| in_every_style(request, records)),
@@ -96,17 +96,43 @@ fn a_list_that_moves_between_pages_is_read_again() {
 }
 
 #[test]
-fn a_list_that_never_stands_still_sweeps_nothing() {
-    let api = Api::new(7, |request, records| {
-        let response = Response::ok(json!(two_from(records, request.number("page").saturating_sub(1) * 2)));
-        let moves = if records.len() == 7 { 0 } else { 1 };
-        records.rotate_left(moves);
+fn a_record_that_slips_between_numbered_pages_is_neither_flagged_nor_left_out() {
+    for (count, key, total) in
+        [(6, json!("id"), false), (6, json!("id"), true), (3, json!("id"), false), (6, json!(null), false)]
+    {
+        let api = Api::new(count, move |request, records| {
+            let page = two_from(records, request.number("page") * 2 - 2);
+            let response = Response::ok(json!({"data": page, "n": records.len()}));
+            if records[0]["is_leaving"] == true {
+                records.remove(0);
+                records.extend(total.then(|| json!({"id": 7})));
+            }
+            response
+        });
+        let table = json!({"records": "data", "key": key, "paginate": {"type": "page", "total": total.then_some("n")}});
+        api.sync(table.clone()).exits(0);
+        api.records.lock().unwrap()[0]["is_leaving"] = json!(true);
+        api.sync(table).exits(0);
+        let all: Vec<String> = api.records.lock().unwrap().iter().map(|record| record["id"].to_string()).collect();
+        assert_eq!(api.live("t").trim_start_matches("1,"), all.join(","), "{count} {key} {total}");
+    }
+}
+
+#[test]
+fn a_list_that_never_stands_still_is_read_until_it_gives_no_more_or_fails() {
+    let api = Api::new(5, |request, records| {
+        let response = Response::ok(json!(two_from(records, request.number("page") * 2 - 2)));
+        match request.path.as_str() {
+            "/t" => records.rotate_left(1),
+            _ if request.number("page") == 1 => records[1] = json!({"id": records[1]["id"].as_u64().unwrap() + 10}),
+            _ => {}
+        }
         response
     });
     api.sync(json!({"paginate": {"type": "page"}})).exits(0);
-    api.set(json!([{"id": 1}, {"id": 2}, {"id": 3}, {"id": 4}, {"id": 5}]));
-    api.sync(json!({"paginate": {"type": "page"}})).exits(0).says("kept changing");
-    assert_eq!(api.live("t"), "1,2,3,4,5,6,7");
+    assert_eq!(api.live("t"), "1,2,3,4,5");
+    api.sync(json!({"path": "/restless", "paginate": {"type": "page"}})).exits(1).says("kept changing");
+    assert_eq!(api.live("t"), "1,2,3,4,5");
 }
 
 #[test]

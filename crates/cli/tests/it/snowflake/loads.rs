@@ -133,7 +133,10 @@ fn a_table_with_a_collation_is_refused() {
 #[test]
 fn a_table_without_a_key_is_verified() {
     let account = Account::new();
-    account.load(&[json!({"at": "2024-01-02T03:04:05"}), json!({"at": null, "current_date": 1})], "").exits(0);
+    account
+        .load(&[json!({"at": "2024-01-02T03:04:05"}), json!({"at": null, "current_date": 1, "current_role": 2})], "")
+        .exits(0);
+    assert_eq!(account.rows("select max(current_role_2) from orders"), json!([[2]]));
     assert_eq!(account.rows("select \"AT\", current_date_2 from orders where current_date_2 = 1"), json!([[null, 1]]));
     account.run("verify", "").exits(0);
     account.folder.write("orders.jsonl", "{\"current_date\": 2}\n");

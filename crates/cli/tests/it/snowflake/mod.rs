@@ -62,6 +62,9 @@ impl Account {
                 "in a transaction: {sql}"
             );
             assert!(!sql.contains(" IS NOT TRUE") && !sql.contains("\" TYPE "), "Snowflake has no such form: {sql}");
+            let is_limited = |list: &str| list.split(['(', ')']).next().unwrap().contains(" LIMIT ");
+            assert!(!sql.split(" IN (").skip(1).any(is_limited), "Snowflake takes no LIMIT there: {sql}");
+            assert!(verb != "COPY" || sql.contains("USE_VECTORIZED_SCANNER = TRUE"), "its default is to change: {sql}");
             is_open = verb == "BEGIN" || (is_open && !["COMMIT", "ROLLBACK"].contains(&verb));
         }
         statements

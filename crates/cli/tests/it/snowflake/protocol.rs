@@ -1,6 +1,7 @@
 //! Logins, sessions, results and uploads, as Snowflake's drivers have them. Its Python driver opens what is encrypted.
 
-use std::process::Command;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -11,6 +12,7 @@ use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use serde_json::{Value, json};
 
 use super::{Account, sql_of};
+use crate::http_source::{Running, certify};
 use crate::support::{Folder, Run, tool};
 
 fn python(folder: &Folder, script: &str, arguments: &[&str]) -> String {
@@ -218,4 +220,76 @@ fn an_external_stage_is_used_and_left_empty() {
         .run(&format!("sync orders.jsonl '{url}&stage=public.own&stage_url=elsewhere'"))
         .exits(1)
         .says("COPY loaded 0 of the 1");
+}
+
+#[test]
+fn a_refused_password_is_said_to_be_retired() {
+    let refusal = json!({"success": false, "code": "394508", "message": "Multi-factor authentication is required."});
+    let account = Account::behind(move |_, _| Response::ok(&refusal));
+    account.load(&[json!({"id": 1})], "").exits(1).says("retired logins by password").says("private_key");
+}
+
+#[test]
+fn a_stage_url_is_taken_as_snowflake_spells_it() {
+    let (account, store) = (Account::new(), web::Server::start(|_| Response::new(403, "")));
+    let run = |url: &str, keys: Value| {
+        let destination = json!({"type": "snowflake", "url": account.url(), "stage": "public.own", "stage_url": url});
+        let sync = json!({"source": "orders.jsonl", "destination": crate::singer::merged(destination, keys)});
+        account
+            .folder
+            .write("orders.jsonl", "{\"id\": 1}")
+            .write("alluvion.yml", json!({"syncs": {"s": sync}}).to_string());
+        account.folder.run("run")
+    };
+    let of_s3 = json!({"endpoint": store.url, "access_key_id": "i", "secret_access_key": "s"});
+    let of_azure = json!({"endpoint": store.url, "store_options": {"account_key": "a2V5"}});
+    for (url, keys, signed_for) in [
+        ("s3gov://place/in/", &of_s3, "/us-gov-west-1/s3/"),
+        ("s3china://place/in/", &of_s3, "/cn-north-1/s3/"),
+        ("s3compat://place/in/", &of_s3, "/s3/"),
+        ("azure://acme.blob.core.windows.net/place/in/", &of_azure, "SharedKey acme:"),
+    ] {
+        run(url, keys.clone()).exits(1).says("check the key");
+        let request = store.requests().remove(0);
+        assert_eq!([request.path.as_str(), request.param("prefix")], ["/place", "in/alluvion/"]);
+        assert!(request.header("authorization").contains(signed_for), "{request:?}");
+    }
+    run("wasbs://place/in/", json!({})).exits(2).says("unknown scheme `wasbs`");
+}
+
+/// Passes each upload on to the URL in the file `target`.
+const STORE_WITH_TLS: &str = "import http.server, ssl, urllib.request
+class Store(http.server.BaseHTTPRequestHandler):
+    def do_PUT(self):
+        content = self.rfile.read(int(self.headers['Content-Length']))
+        urllib.request.urlopen(urllib.request.Request(open('target').read(), content, method='PUT'))
+        self.send_response(200); self.send_header('ETag', '1'); self.send_header('Content-Length', 0); self.end_headers()
+server, context = http.server.HTTPServer(('127.0.0.1', 0), Store), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+context.load_cert_chain('store.crt', 'store.key')
+server.socket = context.wrap_socket(server.socket, server_side=True)
+print(server.server_port, flush=True)
+server.serve_forever()";
+
+#[test]
+fn an_upload_trusts_the_ca_file() {
+    let folder = Arc::new(Folder::new());
+    certify(&folder, "store");
+    let mut python = Command::new(tool("fakesnow", "python"));
+    python.args(["-c", STORE_WITH_TLS]).current_dir(folder.path("")).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut store = Running(python.spawn().unwrap());
+    let port = BufReader::new(store.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let ca_file = folder.path("store.crt");
+    let account = Account::behind(move |request, pass| {
+        let mut answer = pass();
+        if sql_of(request).starts_with("PUT") {
+            folder.write("target", answer["data"]["stageInfo"]["presignedUrl"].as_str().unwrap());
+            let (endpoint, keys) =
+                (format!("https://127.0.0.1:{port}"), json!({"AWS_KEY_ID": "i", "AWS_SECRET_KEY": "s"}));
+            answer["data"]["stageInfo"] = json!({"locationType": "S3", "location": "bucket/", "endPoint": endpoint, "creds": keys, "isClientSideEncrypted": false});
+        }
+        Response::ok(answer)
+    });
+    account.load(&[json!({"id": 1})], "").exits(1).says("certificate");
+    account.folder.ok(&format!("sync orders.jsonl '{}&ca_file={}'", account.url(), ca_file.display()));
+    assert_eq!(account.rows("select id from orders"), json!([[1]]));
 }

@@ -1,0 +1,56 @@
+//! What a cursor cannot show: a purged record, a formula's new value, a new field. It decides when a read looks for those.
+
+use alluvion_core::{Mode, Position, Result, Table};
+use alluvion_extract::{digest, read_position};
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::object::Field;
+
+/// A little less than a day, so that a daily run is never too early.
+const COMPARE_EVERY: SignedDuration = SignedDuration::from_hours(23);
+
+/// What a position has beside its bookmark. It is a stored format.
+#[derive(Default, Deserialize)]
+struct Stored {
+    /// A digest of each field that the rows have been read with.
+    fields: Option<Vec<u32>>,
+    compared_at: Option<Timestamp>,
+}
+
+pub struct Refresh {
+    fields: Vec<u32>,
+    compared_at: Option<Timestamp>,
+    pub has_new_field: bool,
+    /// Whether the daily comparison is due.
+    pub compares: bool,
+    /// Whether the bookmark is set aside.
+    pub reads_all: bool,
+}
+
+impl Refresh {
+    pub fn new(table: &Table, fields: &[&Field], position: Option<&Position>, now: Timestamp) -> Result<Self> {
+        let digests: Vec<u32> =
+            fields.iter().map(|field| digest(format!("{} {}", field.name, field.ty()).as_bytes()) as u32).collect();
+        let earlier = position.map(read_position::<Stored>).transpose()?.unwrap_or_default();
+        // Any other mode would store the records a second time.
+        let can_refresh = position.is_some() && table.mode == Mode::Merge;
+        let has_new_field =
+            can_refresh && earlier.fields.is_some_and(|known| digests.iter().any(|field| !known.contains(field)));
+        let is_due = earlier.compared_at.is_none_or(|last| now.duration_since(last).abs() >= COMPARE_EVERY);
+        let compares = can_refresh && table.source.reconciles_unasked && !table.is_relayed && (is_due || has_new_field);
+        Ok(Self {
+            fields: digests,
+            compared_at: if compares || position.is_none() { Some(now) } else { earlier.compared_at },
+            has_new_field,
+            compares,
+            reads_all: has_new_field || (compares && fields.iter().any(|field| field.calculated)),
+        })
+    }
+
+    pub fn add_to(self, mut position: Position) -> Position {
+        (position["fields"], position["compared_at"]) = (json!(self.fields), json!(self.compared_at));
+        position
+    }
+}
