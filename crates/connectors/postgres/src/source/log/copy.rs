@@ -5,12 +5,13 @@
 
 use std::time::Duration;
 
-use alluvion_core::{Error, Output, Result};
+use alluvion_core::{Error, Output, Position, Result};
 use serde::{Deserialize, Serialize};
 
 use super::signature::Signature;
 use crate::client::Client;
 use crate::source::catalog::{self, Relation};
+use crate::source::read::Reached;
 use crate::source::snapshot::{self, Lsn, Snapshot};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -58,9 +59,17 @@ impl Copy {
         if let Some(first) = first_attempt {
             return Ok(Self { overlaps_until: Some(now.lsn), ..first });
         }
-        let signature = Signature::read(client, &[(&relation.schema, &relation.name)])?.pop().flatten();
+        let signature = Signature::of(client, (&relation.schema, &relation.name))?;
         let signature = signature.ok_or_else(|| Error::data("the table was dropped as its copy began"))?;
         Ok(Self { snapshot: now.snapshot, snapshot_before: now.lsn, overlaps_until: None, signature })
+    }
+
+    /// The destination keeps the values of dropped columns through a new copy, so their names are kept too. A copy is
+    /// the remedy for a position that cannot be read, and does without it.
+    pub fn succeed(&mut self, earlier: Option<&Position>) {
+        if let Some(earlier) = Reached::read(earlier).ok().and_then(|reached| reached.copy) {
+            self.signature.succeed(&earlier.signature);
+        }
     }
 
     /// Makes this a copy of only some rows, over which all of the log is played.

@@ -1,16 +1,40 @@
 //! The messages of a replication stream, in version 1 of pgoutput's protocol.
 
+use std::borrow::Cow;
+
 use alluvion_core::{Error, Result};
 
+use super::encoding;
 use crate::format::EPOCH_MICROS;
 use crate::source::snapshot::Lsn;
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Cell<'m> {
     Null,
     /// A long value that has not changed.
     Unsent,
-    Text(&'m [u8]),
+    Text(Cow<'m, [u8]>),
+}
+
+impl Cell<'_> {
+    pub fn into_owned(self) -> Cell<'static> {
+        match self {
+            Self::Null => Cell::Null,
+            Self::Unsent => Cell::Unsent,
+            Self::Text(text) => Cell::Text(Cow::Owned(text.into_owned())),
+        }
+    }
+
+    pub fn text(&self) -> Result<Option<&str>> {
+        let Self::Text(text) = self else { return Ok(None) };
+        simdutf8::basic::from_utf8(text).map(Some).map_err(|_| encoding::unreadable())
+    }
+}
+
+impl From<Option<String>> for Cell<'static> {
+    fn from(value: Option<String>) -> Self {
+        value.map_or(Self::Null, |text| Self::Text(Cow::Owned(text.into_bytes())))
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -21,9 +45,10 @@ pub struct Transaction {
     pub xid: u32,
 }
 
+/// Its name is bytes until it has been [decoded](encoding).
 #[derive(Debug, Clone, PartialEq)]
-pub struct Attribute {
-    pub name: String,
+pub struct Attribute<Name> {
+    pub name: Name,
     pub ty: u32,
     pub modifier: i32,
     /// An update or a delete sends its old value.
@@ -38,7 +63,7 @@ pub enum Message<'m> {
     /// With the position after it.
     Commit(Lsn),
     /// The name and the columns that the relation's next rows have. A partition comes right after its table.
-    Relation(u32, String, Vec<Attribute>),
+    Relation(u32, String, Vec<Attribute<Vec<u8>>>),
     /// An insert has no old row, and a delete no new one. The old one may have nothing but its key.
     Row {
         relation: u32,
@@ -73,9 +98,9 @@ impl<'m> Reader<'m> {
         self.array().map(u64::from_be_bytes).map(Lsn)
     }
 
-    fn text(&mut self) -> Option<String> {
+    fn text(&mut self) -> Option<&'m [u8]> {
         let text = self.bytes(self.0.iter().position(|byte| *byte == 0)?)?;
-        self.byte().and(String::from_utf8(text.to_vec()).ok())
+        self.byte().and(Some(text))
     }
 
     fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
@@ -86,7 +111,7 @@ impl<'m> Reader<'m> {
         self.list(|reader| match reader.byte()? {
             b'n' => Some(Cell::Null),
             b'u' => Some(Cell::Unsent),
-            b't' => reader.number().and_then(|length| reader.bytes(length as usize)).map(Cell::Text),
+            b't' => reader.number().and_then(|length| reader.bytes(length as usize)).map(Cow::Borrowed).map(Cell::Text),
             _ => None,
         })
     }
@@ -110,12 +135,12 @@ impl<'m> Reader<'m> {
                 let attribute = |reader: &mut Self| {
                     Some(Attribute {
                         is_identity: reader.byte()? & 1 == 1,
-                        name: reader.text()?,
+                        name: reader.text()?.to_vec(),
                         ty: reader.number()?,
                         modifier: reader.number()?.cast_signed(),
                     })
                 };
-                Message::Relation(relation, name, self.list(attribute)?)
+                Message::Relation(relation, String::from_utf8_lossy(name).into_owned(), self.list(attribute)?)
             }
             b'I' | b'U' | b'D' => {
                 let (relation, mut old, mut new) = (self.number()?, None, None);

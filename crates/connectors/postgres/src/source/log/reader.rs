@@ -9,7 +9,7 @@ use alluvion_core::{Error, Result};
 use bytes::Bytes;
 use crossbeam_channel::{Receiver, RecvTimeoutError, SendTimeoutError, Sender};
 
-use super::pgoutput;
+use super::{encoding, pgoutput};
 use crate::client::CopyBoth;
 use crate::source::snapshot::Lsn;
 
@@ -18,8 +18,15 @@ const POLL: Duration = Duration::from_millis(10);
 const BATCH_BYTES: usize = 256 << 10;
 const QUEUE: usize = 8;
 
+pub enum Received {
+    /// None if the server is silent for a moment.
+    Messages(Vec<Bytes>),
+    /// The server has ended the stream at text that it cannot convert.
+    Unconvertible,
+}
+
 pub struct Reader {
-    batches: Receiver<Result<Vec<Bytes>>>,
+    batches: Receiver<Result<Received>>,
     acknowledged: Arc<AtomicU64>,
     thread: JoinHandle<Result<()>>,
 }
@@ -38,11 +45,10 @@ impl Reader {
         Ok(Self { batches, acknowledged, thread })
     }
 
-    /// The next messages; none if the server is silent for a moment.
-    pub fn next(&self) -> Result<Vec<Bytes>> {
+    pub fn next(&self) -> Result<Received> {
         match self.batches.recv_timeout(HEARTBEAT / 4) {
             Ok(batch) => batch,
-            Err(RecvTimeoutError::Timeout) => Ok(Vec::new()),
+            Err(RecvTimeoutError::Timeout) => Ok(Received::Messages(Vec::new())),
             Err(RecvTimeoutError::Disconnected) => Err(ended()),
         }
     }
@@ -63,16 +69,17 @@ fn ended() -> Error {
 }
 
 impl Pump {
-    fn run(mut self, sender: &Sender<Result<Vec<Bytes>>>) -> Result<()> {
+    fn run(mut self, sender: &Sender<Result<Received>>) -> Result<()> {
         let result = self.forward(sender);
+        let is_unconvertible = self.stream.last_sqlstate().is_some_and(|code| encoding::UNCONVERTIBLE.contains(&code));
         let finished = self.beat().and_then(|()| self.stream.finish());
         if let Err(error) = result {
-            drop(sender.send(Err(error)));
+            drop(sender.send(if is_unconvertible { Ok(Received::Unconvertible) } else { Err(error) }));
         }
         finished
     }
 
-    fn forward(&mut self, sender: &Sender<Result<Vec<Bytes>>>) -> Result<()> {
+    fn forward(&mut self, sender: &Sender<Result<Received>>) -> Result<()> {
         let mut waiting = None;
         while Arc::strong_count(&self.acknowledged) > 1 {
             if self.last_beat.elapsed() >= HEARTBEAT {
@@ -80,7 +87,7 @@ impl Pump {
             }
             let batch = waiting.take().map_or_else(|| self.receive(), Ok)?;
             if !batch.is_empty()
-                && let Err(SendTimeoutError::Timeout(Ok(batch))) = sender.send_timeout(Ok(batch), HEARTBEAT)
+                && let Err(SendTimeoutError::Timeout(Ok(Received::Messages(batch)))) = sender.send_timeout(Ok(Received::Messages(batch)), HEARTBEAT)
             {
                 waiting = Some(batch);
             }

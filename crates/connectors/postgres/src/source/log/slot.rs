@@ -1,12 +1,15 @@
 //! The replication slot, by which the server keeps its log until we have acknowledged it.
 
+use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use alluvion_core::{ByteSize, Class, Error, LogStatus, Result, Stop};
 use alluvion_extract::START_ANEW;
 use serde::Deserialize;
 
-use super::Mark;
+use super::failover::HAS_FAILOVER;
+use super::{Mark, OWN_PREFIX};
 use crate::client::Client;
 use crate::source::catalog::{record, records};
 use crate::source::snapshot::Lsn;
@@ -15,12 +18,21 @@ use crate::source::snapshot::Lsn;
 const IDLE_TRIES: u32 = 30;
 const IDLE_WAIT: Duration = Duration::from_millis(100);
 
+/// The slots that this process has read, through whichever source value.
+static READ_HERE: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+
 /// A slot's name on a server, whether or not the slot is there.
 #[derive(Debug, Deserialize)]
 pub struct Slot {
     pub server: String,
-    name: String,
+    pub name: String,
     log_end: Lsn,
+    /// As far as the log can be streamed.
+    pub flushed: Lsn,
+    /// None on a standby.
+    pub timeline: Option<u32>,
+    /// Whether standbys keep a copy of it. None if they cannot, or there is no such slot.
+    pub fails_over: Option<bool>,
     /// None if there is no such slot in this database.
     is_lost: Option<bool>,
     reader: Option<u32>,
@@ -32,21 +44,25 @@ impl Slot {
     pub fn find(client: &mut Client, name: &str) -> Result<Self> {
         let sql = "SELECT system_identifier || ' ' || d.oid AS server, $1::text AS name, \
                      CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END AS log_end, \
+                     CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END AS flushed, \
+                     CASE WHEN NOT pg_is_in_recovery() THEN ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::bigint \
+                       END AS timeline, to_json(s) -> 'failover' AS fails_over, \
                      CASE WHEN slot_name IS NOT NULL THEN wal_status IS NOT DISTINCT FROM 'lost' END AS is_lost, \
                      active_pid AS reader, confirmed_flush_lsn AS acknowledged, restart_lsn AS kept_from \
-                   FROM pg_control_system(), pg_database d LEFT JOIN pg_replication_slots ON slot_name = $1::text AND datoid = d.oid \
+                   FROM pg_control_system(), pg_database d LEFT JOIN pg_replication_slots s ON slot_name = $1::text AND datoid = d.oid \
                    WHERE datname = current_database()";
         record(client, sql, &[Some(name)])
     }
 
     /// Fails if another session is reading the slot. After a lost connection, that is our own, and will end.
-    pub fn find_idle(client: &mut Client, name: &str, was_ours: bool, stop: &Stop) -> Result<Self> {
+    pub fn find_idle(client: &mut Client, name: &str, stop: &Stop) -> Result<Self> {
         let mut tries = 0;
         loop {
             let slot = Self::find(client, name)?;
             let Some(reader) = slot.reader else { return Ok(slot) };
             tries += 1;
             if tries == IDLE_TRIES {
+                let was_ours = READ_HERE.lock().unwrap_or_else(PoisonError::into_inner).contains(name);
                 let class = if was_ours { Class::Transient } else { Class::Conflict };
                 let error =
                     Error::new(class, format!("the slot {name} is being read by the server's process {reader}"));
@@ -54,6 +70,10 @@ impl Slot {
             }
             stop.sleep(IDLE_WAIT)?;
         }
+    }
+
+    pub fn note_as_read(&self) {
+        READ_HERE.lock().unwrap_or_else(PoisonError::into_inner).insert(self.name.clone());
     }
 
     pub fn exists(&self) -> bool {
@@ -102,8 +122,9 @@ impl Slot {
         struct Created {
             lsn: Lsn,
         }
-        let sql = "SELECT lsn FROM pg_create_logical_replication_slot($1, 'pgoutput')";
-        record(client, sql, &[Some(&self.name)]).map(|Created { lsn }| lsn)
+        let failover = if client.server_version() >= HAS_FAILOVER { ", failover => true" } else { "" };
+        let sql = format!("SELECT lsn FROM pg_create_logical_replication_slot($1, 'pgoutput'{failover})");
+        record(client, &sql, &[Some(&self.name)]).map(|Created { lsn }| lsn)
     }
 
     /// Says whether there was one.
@@ -123,21 +144,22 @@ pub fn long_writers(client: &mut Client) -> Result<Option<String>> {
     Ok(pids.map(|pids| format!("waiting for the open transactions of the source's processes {pids} to end")))
 }
 
-/// A destination that is deleted leaves its slot behind, and the next run makes another.
-pub fn warn_of_idle_others(client: &mut Client, warn: &mut dyn FnMut(String)) -> Result<()> {
+/// Warnings of other syncs' slots for which the server keeps more log than it otherwise would. Such a slot may have lost
+/// its destination, but the slot of a live sync is just as idle between its runs.
+pub fn large_idle_others(client: &mut Client) -> Result<Vec<String>> {
     #[derive(Deserialize)]
     struct Other {
         name: String,
         bytes: u64,
     }
-    let sql = "SELECT slot_name AS name, coalesce(pg_current_wal_lsn() - restart_lsn, 0)::bigint AS bytes FROM pg_replication_slots \
-               WHERE database = current_database() AND slot_name ~ '^alluvion_' AND NOT active";
-    for Other { name, bytes } in records(client, sql, &[])? {
-        warn(format!(
-            "the source also keeps {} of log for the idle slot {name}; if its destination is gone, run: \
-             SELECT pg_drop_replication_slot('{name}'); DROP PUBLICATION IF EXISTS {name};",
+    let sql = "SELECT slot_name AS name, (pg_current_wal_lsn() - restart_lsn)::bigint AS bytes FROM pg_replication_slots \
+               WHERE database = current_database() AND starts_with(slot_name, $1) AND NOT active AND wal_status = 'extended'";
+    let warning = |Other { name, bytes }| {
+        format!(
+            "the source also keeps {} of log for another sync's slot, {name}; running that sync frees it, and \
+             `alluvion status` shows each sync's slot",
             ByteSize(bytes).rounded()
-        ));
-    }
-    Ok(())
+        )
+    };
+    Ok(records(client, sql, &[Some(OWN_PREFIX)])?.into_iter().map(warning).collect())
 }

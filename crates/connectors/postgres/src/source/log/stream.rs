@@ -3,21 +3,24 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Block, Error, LogOutput, LogRead, Outdated, Result};
-use alluvion_extract::{Pace, stored};
+use alluvion_core::{Block, Class, Error, LogOutput, LogRead, Outdated, Result};
+use alluvion_extract::{Pace, START_ANEW, stored};
 use bytes::Bytes;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::Mark;
 use super::changes::{Changes, Context};
+use super::encoding::{self, Encoding};
 use super::pgoutput::{self, Message, Transaction};
-use super::reader::Reader;
-use super::signature::Signature;
+use super::reader::{Reader, Received};
+use super::watch::{Finding, Watch};
+use super::{Mark, failover, publication};
 use crate::client::{Client, Config, quote_name, quote_text};
-use crate::source::catalog::{self, Relation};
-use crate::source::rows::Rows;
+use crate::source::catalog;
 use crate::source::snapshot::Lsn;
+
+/// How long the stream may stand still short of the log's end, before the server is asked why.
+const STANDSTILL: Duration = Duration::from_secs(5);
 
 /// The log's end at some time.
 #[derive(Deserialize)]
@@ -28,7 +31,10 @@ struct End {
 
 struct Stream<'a, 'c> {
     context: Context<'c>,
-    reader: &'a Reader,
+    config: &'a Config,
+    reader: Reader,
+    is_unconverted: bool,
+    watch: Watch,
     tables: Vec<Changes<'a>>,
     /// The places in `tables` of each relation.
     places: HashMap<u32, Vec<usize>>,
@@ -39,6 +45,9 @@ struct Stream<'a, 'c> {
     /// Bytes received since the unfinished blocks were last measured.
     received: usize,
     transaction: Option<Transaction>,
+    /// How many changes of the transaction have come, and how many had before the stream was opened again.
+    changes_received: u64,
+    changes_taken: u64,
     just_described: Option<u32>,
 }
 
@@ -49,22 +58,21 @@ pub fn run(
     read: &LogRead<'_>,
     output: &mut dyn LogOutput,
 ) -> Result<Vec<Outdated>> {
-    let tables = read.tables.iter().enumerate().map(|(place, (table, position))| Changes::new(place, table, position));
+    let tables = read.tables.iter().enumerate().map(|(place, (table, position))| Changes::new(place, table, position, &mark));
     let tables = tables.collect::<Result<Vec<_>>>()?;
     let mut places: HashMap<u32, Vec<usize>> = HashMap::new();
     for (place, table) in tables.iter().enumerate() {
         places.entry(table.copy.signature.oid).or_default().push(place);
     }
     let end = End::after_earlier_commits(client, output)?;
-    let (slot, publication) = (quote_name(&mark.slot), quote_text(&quote_name(&mark.publication)));
-    let start = format!(
-        "START_REPLICATION SLOT {slot} LOGICAL {} (proto_version '1', publication_names {publication})",
-        mark.lsn
-    );
-    let reader = Reader::start(Client::connect_for_replication(config, output.stop())?.start_replication(&start)?)?;
+    let sends_generated = publication::sends_generated(client, &mark.publication)?;
+    let reader = open(config, &mark, "", output)?;
     let mut stream = Stream {
-        context: Context { client, output },
-        reader: &reader,
+        context: Context { client, output, encoding: Encoding::Utf8, sends_generated },
+        config,
+        reader,
+        is_unconverted: false,
+        watch: Watch::default(),
         tables,
         places,
         committed: mark.lsn,
@@ -72,11 +80,27 @@ pub fn run(
         pace: Pace::new(read.follow),
         received: 0,
         transaction: None,
+        changes_received: 0,
+        changes_taken: 0,
         just_described: None,
     };
     let result = stream.follow(end);
-    let finished = reader.finish();
+    let finished = stream.reader.finish();
     result.and_then(|outdated| finished.map(|()| outdated))
+}
+
+/// Starts the stream at the mark, in a session that has run `settings`.
+fn open(config: &Config, mark: &Mark, settings: &str, output: &dyn LogOutput) -> Result<Reader> {
+    let (slot, publication) = (quote_name(&mark.slot), quote_text(&quote_name(&mark.publication)));
+    let start = format!(
+        "START_REPLICATION SLOT {slot} LOGICAL {} (proto_version '1', publication_names {publication})",
+        mark.lsn
+    );
+    let mut client = Client::connect_for_replication(config, output.stop())?;
+    if !settings.is_empty() {
+        client.batch(settings)?;
+    }
+    Reader::start(client.start_replication(&start)?)
 }
 
 impl End {
@@ -103,22 +127,41 @@ impl End {
 
 impl Stream<'_, '_> {
     fn follow(&mut self, mut end: End) -> Result<Vec<Outdated>> {
-        let mut batch = Vec::<Bytes>::new().into_iter();
+        let (mut batch, mut looks_again) = (Vec::<Bytes>::new().into_iter(), false);
+        let mut standing = (self.mark.lsn, Instant::now());
         loop {
             match batch.next() {
                 Some(payload) => self.take(&payload)?,
-                None => batch = self.context.output.stop().check().and_then(|()| self.reader.next())?.into_iter(),
+                None => batch = self.receive()?.into_iter(),
             }
             if self.transaction.is_some() {
                 continue;
             }
-            if self.mark.lsn >= end.lsn && self.pace.takes_look(self.context.output) {
+            if self.mark.lsn >= end.lsn && (looks_again || self.pace.takes_look(self.context.output)) {
                 self.mark.as_of = self.mark.as_of.max(Some(end.at));
-                let outdated = self.look_at_catalog()?;
-                if !self.pace.follows || !outdated.is_empty() {
-                    return self.commit().map(|()| outdated);
-                }
-                end = End::now(self.context.client)?;
+                let finding = self.watch.look(&mut self.tables, &self.mark.publication, &mut self.context)?;
+                looks_again = matches!(finding, Finding::Early);
+                end = match finding {
+                    Finding::Early => End::after_earlier_commits(self.context.client, self.context.output)?,
+                    Finding::Replan => {
+                        self.commit()?;
+                        self.context.output.replan();
+                        return Ok(Vec::new());
+                    }
+                    Finding::Settled { outdated, has_changes } => {
+                        self.pace.has_changes |= has_changes;
+                        if !self.pace.follows || !outdated.is_empty() {
+                            return self.commit().map(|()| outdated);
+                        }
+                        End::now(self.context.client)?
+                    }
+                };
+            }
+            if self.mark.lsn != standing.0 || self.mark.lsn >= end.lsn {
+                standing = (self.mark.lsn, Instant::now());
+            } else if standing.1.elapsed() >= STANDSTILL {
+                failover::check_standbys(self.context.client)?;
+                standing.1 = Instant::now();
             }
             if self.pace.is_commit_due(self.mark.lsn > self.committed, self.context.output) {
                 self.commit()?;
@@ -126,15 +169,45 @@ impl Stream<'_, '_> {
         }
     }
 
+    fn receive(&mut self) -> Result<Vec<Bytes>> {
+        self.context.output.stop().check()?;
+        match self.reader.next() {
+            Ok(Received::Messages(batch)) => Ok(batch),
+            Ok(Received::Unconvertible) if self.is_unconverted => Err(encoding::unreadable().hint(START_ANEW)),
+            Ok(Received::Unconvertible) => self.go_on_unconverted().map(|()| Vec::new()),
+            // The server cannot decode some change, and does not say of which table.
+            Err(error) if error.class == Class::System && error.hint.is_none() => Err(error.hint(START_ANEW)),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The new stream starts with the whole of the transaction that was under way.
+    fn go_on_unconverted(&mut self) -> Result<()> {
+        let settings = format!("SET client_encoding = {}", encoding::UNCONVERTED);
+        let reader = open(self.config, &self.mark, &settings, self.context.output)?;
+        // The error that ended it is the one being dealt with.
+        drop(std::mem::replace(&mut self.reader, reader).finish());
+        (self.is_unconverted, self.context.encoding) = (true, Encoding::unconverted(self.context.client));
+        Ok(())
+    }
+
     fn take(&mut self, payload: &[u8]) -> Result<()> {
         let message = pgoutput::parse(payload)?;
         let just_described =
             self.just_described.take_if(|_| !matches!(message, Message::Remark | Message::Keepalive(_)));
+        if matches!(message, Message::Row { .. } | Message::Truncate(_)) {
+            self.changes_received += 1;
+            if self.changes_received <= self.changes_taken {
+                return Ok(());
+            }
+            self.changes_taken = self.changes_received;
+        }
         match message {
             Message::Keepalive(lsn) if self.transaction.is_none() => self.mark.lsn = self.mark.lsn.max(lsn),
             Message::Keepalive(_) | Message::Remark => {}
-            Message::Begin(transaction) => self.transaction = Some(transaction),
+            Message::Begin(transaction) => (self.transaction, self.changes_received) = (Some(transaction), 0),
             Message::Commit(lsn) => {
+                self.changes_taken = 0;
                 let committed_at =
                     self.transaction.take().and_then(|ended| Timestamp::from_microsecond(ended.committed_at).ok());
                 (self.mark.lsn, self.mark.as_of) = (self.mark.lsn.max(lsn), self.mark.as_of.max(committed_at));
@@ -145,12 +218,9 @@ impl Stream<'_, '_> {
                 }
                 self.just_described = Some(relation);
             }
-            Message::Relation(partition, name, _) => {
+            Message::Relation(partition, name, attributes) => {
                 if let Some(relation) = just_described {
-                    self.apply(relation, |table, _, context| {
-                        table.trace(context.output, |signature| signature.trace_partition(partition, name.clone()));
-                        Ok(())
-                    })?;
+                    self.apply(relation, |table, _, context| table.describe_partition(partition, &name, &attributes, context))?;
                 }
             }
             Message::Row { relation, old, new } => {
@@ -160,7 +230,7 @@ impl Stream<'_, '_> {
             }
             Message::Truncate(relations) => {
                 for relation in relations {
-                    self.apply(relation, |table, _, context| table.truncate(context.output))?;
+                    self.apply(relation, |table, _, context| table.truncate(context))?;
                 }
             }
         }
@@ -191,7 +261,7 @@ impl Stream<'_, '_> {
     }
 
     fn flush(&mut self) -> Result<()> {
-        self.tables.iter_mut().try_for_each(|table| table.flush(self.context.output))
+        self.tables.iter_mut().try_for_each(|table| table.flush(&mut self.context))
     }
 
     fn commit(&mut self) -> Result<()> {
@@ -202,47 +272,5 @@ impl Stream<'_, '_> {
         self.committed = self.mark.lsn;
         self.pace.note_commit();
         Ok(())
-    }
-
-    fn look_at_catalog(&mut self) -> Result<Vec<Outdated>> {
-        let Context { client, output } = &mut self.context;
-        let sources = self.tables.iter().map(|changes| &changes.table.source);
-        let names: Vec<(&str, &str)> =
-            sources.map(|source| (source.schema.as_deref().unwrap_or_default(), source.bare_name())).collect();
-        let (signatures, publication) = (Signature::read(client, &names)?, &self.mark.publication);
-        let mut outdated = Vec::new();
-        for (place, (changes, signature)) in self.tables.iter_mut().zip(signatures).enumerate() {
-            if signature.as_ref().is_some_and(|signature| !signature.differs(&changes.copy.signature, publication)) {
-                continue;
-            }
-            // This fails, by name, if the table is gone.
-            let relation = Relation::find(client, &changes.table.source)?;
-            let Some(mut signature) = signature else { continue };
-            if !relation.is_logged {
-                let error = Error::data(format!("{} has an unlogged or foreign partition", relation.full_name()));
-                return Err(error.hint("the log has none of its changes; use ALTER TABLE ... SET LOGGED, or detach it"));
-            }
-            let dropped = signature.succeed(&changes.copy.signature);
-            let reason = changes.copy.signature.unseen_change(&signature, publication, client)?;
-            let position = changes.position_with(signature.clone());
-            if let Some(reason) = reason {
-                outdated.push(Outdated { table: place, reason, position });
-                continue;
-            }
-            for name in dropped.iter().filter(|name| changes.table.selection.keeps(name)) {
-                output.warn(
-                    place,
-                    format!("the source has dropped column {name}; rows keep its values until they change"),
-                );
-            }
-            // A new column is to exist before it has a value.
-            let columns = relation.columns(client, changes.table, output.native_types())?;
-            changes.flush(*output)?;
-            output.block(place, Rows::text(columns, "").take())?;
-            output.move_table(place, position);
-            changes.copy.signature = signature;
-            self.pace.has_changes = true;
-        }
-        Ok(outdated)
     }
 }
