@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{Class, Error, Result, Stop};
+use crate::{Class, Error, Result, Stop, Wait};
 
 /// What a second connection finds out about the session of the first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,9 +25,15 @@ pub struct Silence {
 }
 
 impl Silence {
-    /// The default of `stall_timeout`.
-    pub const USUAL_LIMIT: Duration = Duration::from_secs(60);
+    const USUAL_LIMIT: Duration = Duration::from_secs(60);
     const LIMIT_AFTER_STOP: Duration = Duration::from_millis(1500);
+
+    /// Reads the setting `stall_timeout`.
+    pub fn limit(given: Option<&str>) -> Result<Duration> {
+        let Some(given) = given else { return Ok(Self::USUAL_LIMIT) };
+        let wait = Wait::try_from(given.to_owned());
+        wait.map(|wait| wait.0).map_err(|_| Error::config("`stall_timeout` must be a time such as 30s or 5m"))
+    }
 
     pub fn new(limit: Duration) -> Self {
         Self { limit, waited: Duration::ZERO, asked_at: Duration::ZERO, bad_answers: 0 }

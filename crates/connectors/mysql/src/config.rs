@@ -1,12 +1,25 @@
 //! Where the server is, and how to reach it.
 
 use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use alluvion_core::{Error, Result, Stop};
+use alluvion_core::{Error, Result, Silence, Stop};
 
 /// The keys of a map. All but the first five can also follow the `?` of a URL.
-pub const KEYWORDS: &[&str] =
-    &["host", "port", "user", "password", "database", "socket", "ssl_mode", "ssl_ca", "ssl_cert", "ssl_key"];
+pub const KEYWORDS: &[&str] = &[
+    "host",
+    "port",
+    "user",
+    "password",
+    "database",
+    "socket",
+    "ssl_mode",
+    "ssl_ca",
+    "ssl_cert",
+    "ssl_key",
+    "stall_timeout",
+];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SslMode {
@@ -30,13 +43,16 @@ pub struct Config {
     pub(crate) ssl_ca: Option<String>,
     pub(crate) ssl_cert: Option<String>,
     pub(crate) ssl_key: Option<String>,
+    pub(crate) stall_timeout: Duration,
+    /// The locks that mark the sessions which we have hung up on.
+    pub(crate) lost: Arc<Mutex<Vec<String>>>,
     /// The source fills this in.
     pub(crate) stop: Stop,
 }
 
 impl Config {
     pub fn from_keywords(keywords: &[(String, String)]) -> Result<Self> {
-        let mut config = Self::default();
+        let mut config = Self { stall_timeout: Silence::limit(None)?, ..Self::default() };
         for (key, value) in keywords {
             let text = Some(value.clone()).filter(|value| !value.is_empty());
             match key.as_str() {
@@ -53,6 +69,7 @@ impl Config {
                 "ssl_ca" => config.ssl_ca = text,
                 "ssl_cert" => config.ssl_cert = text,
                 "ssl_key" => config.ssl_key = text,
+                "stall_timeout" => config.stall_timeout = Silence::limit(text.as_deref())?,
                 _ if value.is_empty() => {
                     return Err(
                         Error::config("a MySQL connection setting has no value").hint("in a value, write & as %26")
@@ -69,6 +86,11 @@ impl Config {
         }
         if config.ssl_cert.is_some() != config.ssl_key.is_some() {
             return Err(Error::config("`ssl_cert` and `ssl_key` go together"));
+        }
+        // Anyone can get a certificate from a public authority, so only its name proves anything.
+        if config.ssl_mode == Some(SslMode::VerifyCa) && config.ssl_ca.is_none() {
+            return Err(Error::config("`ssl_mode` is verify_ca, but no authority is named")
+                .hint("name it with `ssl_ca`; for a certificate from a public authority, use verify_identity"));
         }
         Ok(config)
     }

@@ -1,17 +1,20 @@
 //! A connection in fixed settings, so that values do not depend on the server's own, and its errors classified.
 
-use std::io::Write;
-use std::path::PathBuf;
-use std::sync::mpsc::{self, RecvTimeoutError};
+mod open;
+mod tls;
+mod tunnel;
+mod watch;
+
 use std::time::Duration;
 
-use alluvion_core::{Class, Context, Error, Result, Stop};
+use alluvion_core::{Class, Context, Error, Result};
 use alluvion_extract::START_ANEW;
+use mysql::binlog::events::Event;
 use mysql::prelude::Queryable;
-use mysql::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts, Value};
-use tempfile::NamedTempFile;
+use mysql::{BinlogRequest, BinlogStream, Column, Conn, DriverError, Value};
 
-use crate::config::{Config, SslMode};
+use self::watch::{Mark, Watch};
+use crate::config::Config;
 
 /// While the destination is written, the server has to wait with its rows.
 const SETTINGS: &str = "SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = '', sql_quote_show_create = 1, \
@@ -27,18 +30,42 @@ pub struct Session {
     pub identity: String,
     pub ignores_case: bool,
     last_code: Option<u16>,
+    watch: Watch,
+}
+
+/// A session that has become the stream of the log.
+pub struct Binlog {
+    stream: BinlogStream,
+    watch: Watch,
+}
+
+impl Binlog {
+    pub fn next_event(&mut self) -> Result<Event> {
+        let ended = || std::io::Error::other("the server has ended the stream of its log").into();
+        self.watch.during(|| self.stream.next().unwrap_or_else(|| Err(ended())))
+    }
 }
 
 impl Session {
     pub fn connect(config: &Config) -> Result<Self> {
-        Self::with_timeout(config, None)
-    }
-
-    /// `timeout` limits the wait for each answer.
-    pub fn with_timeout(config: &Config, timeout: Option<Duration>) -> Result<Self> {
-        let connection = open_in_time(config, timeout).within(|| format!("cannot connect to MySQL at {config}"))?;
-        let mut session =
-            Self { connection, is_mariadb: false, identity: String::new(), ignores_case: false, last_code: None };
+        let own = config.clone();
+        let tidy = move |opened: Result<Conn>| {
+            let mut connection = opened?;
+            watch::end_lost(&mut connection, &own);
+            Ok(connection)
+        };
+        let connection: Conn = open::in_time(config, &config.stop, open::CONNECT_WITHIN, tidy)
+            .flatten()
+            .within(|| format!("cannot connect to MySQL at {config}"))?;
+        let watch = Watch::start(&connection, config)?;
+        let mut session = Self {
+            connection,
+            is_mariadb: false,
+            identity: String::new(),
+            ignores_case: false,
+            last_code: None,
+            watch,
+        };
         session.execute(SETTINGS)?;
         session.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")?;
         session.is_mariadb = session.value("SELECT @@version")?.contains("MariaDB");
@@ -50,28 +77,68 @@ impl Session {
         session.execute(&format!("SET {limit} = 0"))?;
         session.identity = session.value(&format!("SELECT @@{identity}"))?;
         session.ignores_case = session.value("SELECT @@lower_case_table_names")? != "0";
+        session.mark(identity)?;
         Ok(session)
     }
 
-    /// The client blocks, so on a signal another connection ends what this one waits for.
-    pub fn until_stopped<T>(&mut self, config: &Config, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let (id, (done, is_done)) = (self.connection.connection_id(), mpsc::channel::<()>());
-        std::thread::scope(|scope| {
-            scope.spawn(move || {
-                while is_done.recv_timeout(Duration::from_millis(500)) == Err(RecvTimeoutError::Timeout) {
-                    config.stop.is_requested().then(|| Self::end_query(config, id));
-                }
-            });
-            let _done = done;
-            work(self)
-                .map_err(|error| config.stop.check().err().filter(|_| error.class == Class::Transient).unwrap_or(error))
-        })
+    /// `identity` is the variable that tells servers apart.
+    fn mark(&mut self, identity: &str) -> Result<()> {
+        let lock = format!("alluvion {:x}", getrandom::u64().map_err(|error| Error::system(error.to_string()))?);
+        let is_comparable = match self.value(&format!("SELECT @@read_only IN (0, 'OFF'), GET_LOCK('{lock}', 0)")) {
+            Ok(is_primary) => {
+                let is_same = format!("CAST(@@{identity} AS BINARY) = X'{}'", hex::encode(&self.identity));
+                if is_primary == "1" { format!("{is_same} OR @@read_only IN (0, 'OFF')") } else { is_same }
+            }
+            // Some clusters have no such locks, and then nobody can tell what the session is doing.
+            Err(_) if self.last_code.is_some() => "false".to_owned(),
+            Err(error) => return Err(error),
+        };
+        self.watch.set_mark(Mark { lock, is_comparable });
+        Ok(())
+    }
+
+    pub fn with_timeout(config: &Config, _: Option<Duration>) -> Result<Self> {
+        Self::connect(config)
+    }
+
+    pub fn until_stopped<T>(&mut self, _: &Config, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        work(self)
     }
 
     pub fn end_query(config: &Config, connection: u32) {
         let mut config = config.clone();
-        config.stop = Stop::default();
+        config.stop = alluvion_core::Stop::default();
         drop(Self::connect(&config).and_then(|mut other| other.execute(&format!("KILL QUERY {connection}"))));
+    }
+
+    /// The server must have been told to send heartbeats.
+    pub fn into_binlog(self, request: BinlogRequest<'_>) -> Result<Binlog> {
+        let Self { connection, watch, .. } = self;
+        watch.expect_heartbeats();
+        Ok(Binlog { stream: watch.during(|| connection.get_binlog_stream(request))?, watch })
+    }
+
+    /// The columns of a query, which is not run.
+    pub fn describe(&mut self, sql: &str) -> Result<Vec<Column>> {
+        self.watch.during(|| {
+            let statement = self.connection.prep(sql)?;
+            let columns = statement.columns().to_vec();
+            self.connection.close(statement).map(|()| columns)
+        })
+    }
+
+    /// Hands over the rows as they arrive, in the binary protocol. An error of `each` ends the session.
+    pub fn stream(&mut self, sql: &str, mut each: impl FnMut(mysql::Row) -> Result<()>) -> Result<()> {
+        let (connection, watch) = (&mut self.connection, &self.watch);
+        let mut result = watch.during(|| connection.exec_iter(sql, ()))?;
+        while let Some(row) = watch.during(|| result.next().transpose())? {
+            // A result that is dropped would be read to its end.
+            each(row).inspect_err(|error| watch.hang_up(error.clone()))?;
+        }
+        watch.during(|| {
+            drop(result);
+            Ok(())
+        })
     }
 
     pub fn execute(&mut self, sql: &str) -> Result<()> {
@@ -79,13 +146,16 @@ impl Session {
     }
 
     pub fn rows(&mut self, sql: &str) -> Result<Vec<Row>> {
-        let rows = self.connection.query::<mysql::Row, _>(sql);
-        self.last_code = if let Err(mysql::Error::MySqlError(refusal)) = &rows { Some(refusal.code) } else { None };
+        let rows = self.watch.during(|| {
+            let rows = self.connection.query::<mysql::Row, _>(sql);
+            self.last_code = if let Err(mysql::Error::MySqlError(refusal)) = &rows { Some(refusal.code) } else { None };
+            rows
+        });
         let text = |value: &Value| {
             if let Value::Bytes(bytes) = value { Some(String::from_utf8_lossy(bytes).into_owned()) } else { None }
         };
         let of_row = |row: mysql::Row| (0..row.len()).map(|at| row.as_ref(at).and_then(text)).collect();
-        Ok(rows.map_err(classify)?.into_iter().map(of_row).collect())
+        Ok(rows?.into_iter().map(of_row).collect())
     }
 
     /// The first value of the first row, if there is one.
@@ -107,65 +177,21 @@ impl Session {
         }
     }
 
+    /// The server's number for the error of the last statement.
+    pub fn last_code(&self) -> Option<u16> {
+        self.last_code
+    }
+
     pub fn has_failed_on_syntax(&self) -> bool {
         self.last_code == Some(1064)
     }
 }
 
-/// The client has no limit of its own for the server's greeting.
-fn open_in_time(config: &Config, timeout: Option<Duration>) -> Result<Conn> {
-    let (own, (send, opened)) = (config.clone(), mpsc::channel());
-    std::thread::Builder::new().spawn(move || drop(send.send(open(&own, timeout))))?;
-    for _ in 0..150 {
-        match opened.recv_timeout(Duration::from_millis(100)) {
-            Ok(opened) => return opened,
-            Err(_) => config.stop.check()?,
-        }
-    }
-    Err(Error::new(Class::Transient, "it has not answered within 15 s"))
-}
+/// Starts the message of an error that the server itself has sent.
+const FROM_SERVER: &str = "MySQL: ";
 
-fn open(config: &Config, timeout: Option<Duration>) -> Result<Conn> {
-    let mut files = Vec::new();
-    let mut path = |given: &Option<String>| given.as_ref().map(|given| as_path(given, &mut files)).transpose();
-    let (mode, identity) = (config.ssl_mode(), path(&config.ssl_cert)?.zip(path(&config.ssl_key)?));
-    let tls = SslOpts::default()
-        .with_root_cert_path(path(&config.ssl_ca)?)
-        .with_client_identity(identity.map(|(certificate, key)| ClientIdentity::new(certificate, key)))
-        .with_danger_accept_invalid_certs(mode < SslMode::VerifyCa)
-        .with_danger_skip_domain_validation(mode < SslMode::VerifyIdentity);
-    let options = OptsBuilder::new()
-        .ip_or_hostname(Some(&config.host).filter(|host| !host.is_empty()))
-        .tcp_port(config.port())
-        .socket(config.socket.as_ref())
-        .prefer_socket(false)
-        .user(config.user.as_ref())
-        .pass(config.password.clone().or_else(|| std::env::var("MYSQL_PWD").ok()))
-        .db_name(config.database.as_ref())
-        .max_allowed_packet(Some(usize::MAX >> 1))
-        .tcp_connect_timeout(Some(Duration::from_secs(10)))
-        .tcp_keepalive_time_ms(Some(30_000))
-        .read_timeout(timeout)
-        .stmt_cache_size(0);
-    match Conn::new(options.clone().ssl_opts((mode > SslMode::Disabled && config.socket.is_none()).then_some(tls))) {
-        Err(mysql::Error::DriverError(DriverError::TlsNotSupported)) if mode == SslMode::Preferred => {
-            Conn::new(options)
-        }
-        opened => opened,
-    }
-    .map_err(classify)
-}
-
-/// The client reads certificates only from files, so PEM text gets a private one while it connects.
-fn as_path(given: &str, files: &mut Vec<NamedTempFile>) -> Result<PathBuf> {
-    if !given.contains("-----BEGIN") {
-        return std::fs::metadata(given)
-            .map(|_| given.into())
-            .map_err(|error| Error::config(format!("cannot read {given}: {error}")));
-    }
-    let mut file = NamedTempFile::new()?;
-    file.write_all(given.as_bytes())?;
-    Ok(files.push_mut(file).path().to_owned())
+fn is_refusal(error: &Error) -> bool {
+    error.message.starts_with(FROM_SERVER)
 }
 
 pub fn classify(error: mysql::Error) -> Error {
@@ -176,7 +202,7 @@ pub fn classify(error: mysql::Error) -> Error {
     let transient = |message: String| Error::new(Class::Transient, message);
     match error {
         MySqlError(refusal) => {
-            let message = format!("MySQL: {}", refusal.message);
+            let message = format!("{FROM_SERVER}{}", refusal.message);
             match refusal.code {
                 code if PASSING.contains(&code) => transient(message),
                 LOG_UNREADABLE => Error::conflict(format!(

@@ -1,10 +1,12 @@
 //! Files into a real Postgres through the real binary, and batches through its driver.
 
 mod commands;
+mod connections;
 mod driver;
 mod rights;
 mod tables;
 mod values;
+mod views;
 
 use std::process::Child;
 use std::time::Duration;

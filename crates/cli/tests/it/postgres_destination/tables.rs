@@ -71,7 +71,6 @@ fn a_view_a_grant_and_an_index_survive_replace_and_widening() {
     assert_eq!(site.lines("SELECT * FROM ids ORDER BY id"), ["2", "3"]);
     assert_eq!(site.lines("SELECT to_regclass('mine'), has_table_privilege('public', 't', 'SELECT')"), ["mine|t"]);
 
-    site.sync(r#"{"id": "x"}"#, "").exits(1).says("view public.ids").says("drop the view");
     site.run("reset DB --table t --drop").exits(1).says("view public.ids").says("drop what depends on it");
     assert_eq!(site.lines("SELECT id, amount FROM t ORDER BY id"), ["2|1.5", "3|much"]);
 }

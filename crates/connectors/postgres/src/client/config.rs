@@ -5,8 +5,9 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use alluvion_core::{Error, Result};
+use alluvion_core::{Error, Result, Silence};
 
+use super::backend::Losses;
 use super::keywords::{Environment, Values, process_environment};
 use super::tls::TlsSettings;
 use super::transport::TcpSettings;
@@ -25,10 +26,12 @@ pub struct Config {
     pub(super) options: Option<String>,
     pub(super) application_name: String,
     pub(super) connect_timeout: Option<Duration>,
+    pub(super) stall_timeout: Duration,
     pub(super) channel_binding: Binding,
     pub(super) target: Target,
     pub(super) tls: TlsSettings,
     pub(super) tcp: TcpSettings,
+    pub(super) losses: Losses,
 }
 
 #[derive(Clone)]
@@ -103,10 +106,12 @@ impl Config {
                 .or_else(|| text("fallback_application_name"))
                 .unwrap_or_else(|| "alluvion".into()),
             connect_timeout: (seconds > 0).then(|| Duration::from_secs(seconds.unsigned_abs().into())),
+            stall_timeout: Silence::limit(values.text("stall_timeout"))?,
             channel_binding: values.choice("channel_binding", BINDINGS)?.unwrap_or(Binding::Prefer),
             target: values.choice("target_session_attrs", TARGETS)?.unwrap_or(Target::Any),
             tls: TlsSettings::read(&values)?,
             tcp: TcpSettings::read(&values)?,
+            losses: Losses::default(),
         })
     }
 

@@ -5,17 +5,15 @@ use std::path::Path;
 use std::time::Instant;
 
 use alluvion_core::{Class, Error, Result, Stop};
-use postgres_protocol::message::frontend;
 use socket2::SockAddr;
 
 use super::Client;
-use super::auth::Login;
+use super::backend::{Backend, CONNECT_AFTER_STOP};
 use super::config::{Config, Host, SOCKET_FOLDERS, Target};
-use super::errors::{ServerError, refused, unexpected_tag, unsendable};
-use super::password::Password;
-use super::tls::{Connector, SslMode};
-use super::transport::{Patience, Transport};
-use super::wire::{Wire, tag};
+use super::endpoint::{Endpoint, Failure, Next};
+use super::errors::refused;
+use super::tls::SslMode;
+use super::transport::Patience;
 
 impl Client {
     pub fn connect(config: &Config, stop: &Stop) -> Result<Self> {
@@ -25,33 +23,6 @@ impl Client {
     /// A session that takes replication commands, and SQL without parameters.
     pub fn connect_for_replication(config: &Config, stop: &Stop) -> Result<Self> {
         Dialer::new(config, stop, true).connect()
-    }
-}
-
-/// What is still worth trying after a failure.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Next {
-    OtherEncryption,
-    OtherHost,
-    Nothing,
-}
-
-struct Failure {
-    error: Error,
-    next: Next,
-    /// pg_hba.conf turned this way down, so the failure of another says more.
-    is_by_rule: bool,
-}
-
-impl Failure {
-    fn then(next: Next) -> impl Fn(Error) -> Self {
-        move |error| Self { error, next, is_by_rule: false }
-    }
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self::then(if error.class == Class::Transient { Next::OtherHost } else { Next::Nothing })(error)
     }
 }
 
@@ -71,6 +42,7 @@ impl<'a> Dialer<'a> {
     }
 
     fn connect(mut self) -> Result<Client> {
+        self.config.losses.check_worth_trying(self.stop)?;
         let targets = match self.config.target {
             Target::PreferStandby => vec![Target::Standby, Target::Any],
             target => vec![target],
@@ -97,7 +69,8 @@ impl<'a> Dialer<'a> {
     }
 
     fn patience(&self) -> Patience {
-        let deadline = self.config.connect_timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let timeout = if self.stop.is_requested() { Some(CONNECT_AFTER_STOP) } else { self.config.connect_timeout };
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         Patience { stop: self.interrupting.clone(), deadline }
     }
 
@@ -135,13 +108,22 @@ impl<'a> Dialer<'a> {
         };
         let (patience, mut next) = (self.patience(), Next::Nothing);
         for &way in ways {
-            let mut with_tls = way;
-            let failure = match self.start(host, address, &mut with_tls, target, &patience) {
+            let mut endpoint = Endpoint {
+                config: self.config.clone(),
+                host: host.clone(),
+                address: address.clone(),
+                with_tls: way,
+                for_replication: self.for_replication,
+            };
+            let failure = match self.start(&mut endpoint, target, &patience) {
                 Ok(client) => return Ok(client),
                 Err(failure) => failure,
             };
             let has_time = patience.check().is_ok();
-            let may_switch = failure.next == Next::OtherEncryption && with_tls == way && has_time;
+            let may_switch = failure.next == Next::OtherEncryption && endpoint.with_tls == way && has_time;
+            if !has_time {
+                self.config.losses.note_unreachable();
+            }
             next = if failure.error.class == Class::Transient { Next::OtherHost } else { failure.next };
             self.failures.push((host.to_string(), failure));
             if !may_switch {
@@ -151,68 +133,22 @@ impl<'a> Dialer<'a> {
         Err(next)
     }
 
-    /// Clears `with_tls` if the server has none and the mode lets us go on without.
-    fn start(
-        &self,
-        host: &Host,
-        address: &SockAddr,
-        with_tls: &mut bool,
-        target: Target,
-        patience: &Patience,
-    ) -> Result<Client, Failure> {
-        let config = self.config;
-        let mut transport = Transport::open(address, &config.tcp, patience).map_err(Failure::then(Next::OtherHost))?;
-        if *with_tls {
-            *with_tls = transport
-                .start_tls(&Connector::new(&config.tls, host), patience)
-                .map_err(Failure::then(Next::OtherEncryption))?;
-            if !*with_tls && config.tls.mode >= SslMode::Require {
-                return Err(refused("the server does not offer TLS, which sslmode demands")
-                    .hint("turn `ssl` on in the server, or use sslmode=prefer on a network that you trust")
-                    .into());
-            }
+    fn start(&self, endpoint: &mut Endpoint, target: Target, patience: &Patience) -> Result<Client, Failure> {
+        let mut client = endpoint.open(patience)?;
+        let is_pooled = client.is_pooled()?;
+        // A pooler that passes a replication connection on never shares it.
+        if is_pooled && !self.for_replication {
+            client.refuse_shared_session(endpoint)?;
         }
-        let mut wire = Wire::new(transport);
-        self.log_in(&mut wire, &Password::find(config, host), patience)?;
-        let mut client = Client::begin_session(wire, patience.clone())?;
+        client.fix_settings()?;
         if !is_target(&mut client, target)? {
             let error = refused("the server is not of the kind that target_session_attrs asks for");
             return Err(Failure::then(Next::OtherHost)(error));
         }
-        client.hand_over(self.stop);
+        let backend = Backend::identify(&mut client, endpoint, is_pooled)?;
+        self.config.losses.end_sessions(&mut client)?;
+        client.hand_over(backend, self.stop);
         Ok(client)
-    }
-
-    fn log_in(&self, wire: &mut Wire, password: &Password, patience: &Patience) -> Result<(), Failure> {
-        let config = self.config;
-        let mut parameters = vec![
-            ("user", config.user()),
-            ("database", config.dbname()),
-            ("application_name", &config.application_name),
-            ("client_encoding", "UTF8"),
-        ];
-        parameters.extend(config.options.as_deref().map(|options| ("options", options)));
-        parameters.extend(self.for_replication.then_some(("replication", "database")));
-        frontend::startup_message(parameters, &mut wire.output).map_err(unsendable)?;
-        // In TLS 1.3, the refusal of our certificate comes after the handshake.
-        let has_tls = wire.transport.server_certificate().is_some();
-        let after_loss = if has_tls { Next::OtherEncryption } else { Next::Nothing };
-        let mut login = Login::new(config, password);
-        loop {
-            match wire.exchange(patience).map_err(Failure::then(after_loss))? {
-                tag::AUTHENTICATION if login.answer(wire)? => return Ok(()),
-                tag::AUTHENTICATION | tag::NOTICE => {}
-                tag::ERROR => {
-                    let refusal = ServerError::parse(wire.body())?;
-                    let error = refusal.classify();
-                    let error = if refusal.code == "28P01" { error.hint(&password.hint) } else { error };
-                    let next = if error.class == Class::Transient { Next::OtherHost } else { Next::OtherEncryption };
-                    let is_by_rule = error.message.contains("pg_hba.conf");
-                    return Err(Failure { error, next, is_by_rule });
-                }
-                other => return Err(unexpected_tag(other).into()),
-            }
-        }
     }
 
     /// Tells of every attempt, and takes the class and the hint of the one that says most.

@@ -91,6 +91,7 @@ impl CopyIn<'_> {
             return Ok(());
         }
         client.flush()?;
+        client.wire.silence.reset();
         // After an error the server discards what we send, so only looking tells us.
         loop {
             if let Some(tag) = client.next_buffered()? {

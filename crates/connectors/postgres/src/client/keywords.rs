@@ -1,4 +1,4 @@
-//! libpq's keywords, and the environment variables that stand in for them.
+//! libpq's keywords with our own `stall_timeout`, and the environment variables that stand in for them.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -19,6 +19,7 @@ pub const KEYWORDS: &[&str] = &[
     "fallback_application_name",
     "client_encoding",
     "connect_timeout",
+    "stall_timeout",
     "sslmode",
     "sslrootcert",
     "sslcrl",

@@ -4,13 +4,16 @@
 //! serves queries, COPY and the log alike.
 
 mod auth;
+mod backend;
 mod config;
 mod connect;
 mod copy;
+mod endpoint;
 mod errors;
 mod fields;
 mod keywords;
 mod password;
+mod pooler;
 mod replication;
 mod session;
 mod statement;

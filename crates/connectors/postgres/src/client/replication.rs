@@ -33,6 +33,8 @@ impl Client {
 
 impl CopyBoth {
     /// The next payload, or `None` if there is none in time. After a stop it fails, while `send` and `finish` work.
+    ///
+    /// Silence counts as a stall, so keep sending status updates that ask for a reply.
     pub fn receive(&mut self, timeout: Duration) -> Result<Option<Bytes>> {
         self.check_open()?;
         let (client, started, mut is_late) = (&mut self.client, Instant::now(), false);
@@ -46,6 +48,7 @@ impl CopyBoth {
                 Some(other) => return Err(client.give_up(unexpected_tag(other))),
                 None if is_late => return Ok(None),
                 None => {
+                    client.check_for_stall()?;
                     client.fill(timeout.saturating_sub(started.elapsed()).min(MOMENT))?;
                     is_late = started.elapsed() >= timeout;
                 }
@@ -56,7 +59,6 @@ impl CopyBoth {
     pub fn send(&mut self, payload: &[u8]) -> Result<()> {
         self.check_open()?;
         self.client.queue_copy_data(payload)?;
-        self.client.patience = Patience::lasting(FINISH_WITHIN);
         self.client.flush()
     }
 
@@ -70,7 +72,10 @@ impl CopyBoth {
         let client = &mut self.client;
         frontend::terminate(&mut client.wire.output);
         client.flush()?;
-        client.wire.transport.wait_for_close(&client.patience)
+        while client.wire.fill(MOMENT).is_ok() {
+            client.look_up()?;
+        }
+        Ok(())
     }
 
     /// In the middle of a transaction, the server reads our messages only when it cannot write, and even then sends

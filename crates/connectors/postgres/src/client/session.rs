@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use alluvion_core::{Error, Result, Stop};
+use alluvion_core::{Class, Error, Result, Stop};
 use bytes::BytesMut;
 use postgres_protocol::message::frontend;
 
+use super::backend::Backend;
 use super::errors::{ServerError, refused, transient, unexpected_tag, unsendable};
 use super::fields::Fields;
 use super::transport::{MOMENT, Patience};
@@ -19,6 +20,10 @@ const FIXED_SETTINGS: &[(u32, &str)] = &[
     (170_000, "transaction_timeout = 0"),
     (0, "idle_in_transaction_session_timeout = 0"),
     (140_000, "idle_session_timeout = 0"),
+    // If this machine vanishes, the server lets go of our locks in two minutes, and not in two hours.
+    (0, "tcp_keepalives_idle = 60"),
+    (0, "tcp_keepalives_interval = 10"),
+    (0, "tcp_keepalives_count = 6"),
     (0, "DateStyle = ISO"),
     (0, "IntervalStyle = postgres"),
     (0, "TimeZone = 'UTC'"),
@@ -40,7 +45,12 @@ pub struct Client {
     /// Whether a stop cancels the current statement.
     pub(super) heeds_stop: bool,
     pub(super) stop: Stop,
+    /// The id in the key for cancelling.
+    pub(super) announced_process: Option<i32>,
+    /// None until the session has begun, and once it is lost.
+    backend: Option<Box<Backend>>,
     state: State,
+    is_in_transaction: bool,
     cancelled_at: Option<Instant>,
     cancel_request: BytesMut,
     parameters: HashMap<String, String>,
@@ -63,34 +73,42 @@ impl Client {
             patience,
             heeds_stop: false,
             stop: Stop::default(),
+            announced_process: None,
+            backend: None,
             state: State::Busy,
+            is_in_transaction: false,
             cancelled_at: None,
             cancel_request: BytesMut::new(),
             parameters: HashMap::new(),
             last_sqlstate: None,
         };
         client.until_ready(|_, _| Ok(()))?;
-        let version = client.server_version();
-        if version < 130_000 {
+        if client.server_version() < 130_000 {
             let name = client.parameter("server_version").unwrap_or("unknown");
             return Err(refused(format!("the server's version is {name}, and Alluvion needs 13 or later")));
-        }
-        let known = FIXED_SETTINGS.iter().filter(|&&(since, _)| version >= since);
-        client.batch(&known.map(|(_, setting)| format!("SET {setting};")).collect::<String>())?;
-        client.batch(PLAIN_MONEY)?;
-        // This ends the statement of a client that was killed. Servers on some systems refuse it.
-        if version >= 140_000
-            && let Err(error) = client.batch("SET client_connection_check_interval = '250ms'")
-            && client.is_broken()
-        {
-            return Err(error);
         }
         Ok(client)
     }
 
-    /// Ends the rules of connecting: from here on there is no deadline, and a stop cancels.
-    pub(super) fn hand_over(&mut self, stop: &Stop) {
+    pub(super) fn fix_settings(&mut self) -> Result<()> {
+        let version = self.server_version();
+        let known = FIXED_SETTINGS.iter().filter(|&&(since, _)| version >= since);
+        self.batch(&known.map(|(_, setting)| format!("SET {setting};")).collect::<String>())?;
+        self.batch(PLAIN_MONEY)?;
+        // This ends the statement of a client that was killed. Servers on some systems refuse it.
+        if version >= 140_000
+            && let Err(error) = self.batch("SET client_connection_check_interval = '250ms'")
+            && self.is_broken()
+        {
+            return Err(error);
+        }
+        Ok(())
+    }
+
+    /// Ends the rules of connecting: from here on there is no deadline, a stall is noticed, and a stop cancels.
+    pub(super) fn hand_over(&mut self, backend: Backend, stop: &Stop) {
         (self.patience, self.stop, self.last_sqlstate) = (Patience::default(), stop.clone(), None);
+        self.backend = Some(Box::new(backend));
     }
 
     /// 150018 for 15.18.
@@ -200,11 +218,12 @@ impl Client {
                 }
                 Some(tag::BACKEND_KEY) => {
                     let mut fields = Fields(self.wire.body());
+                    let process = *self.announced_process.insert(fields.i32()?);
                     self.cancel_request.clear();
-                    frontend::cancel_request(fields.i32()?, fields.i32()?, &mut self.cancel_request);
+                    frontend::cancel_request(process, fields.i32()?, &mut self.cancel_request);
                 }
                 Some(tag::READY) => {
-                    self.state = State::Ready;
+                    (self.state, self.is_in_transaction) = (State::Ready, self.wire.body() != b"I");
                     self.wire.shrink();
                     return Ok(Some(tag::READY));
                 }
@@ -270,11 +289,22 @@ impl Client {
             // If it went astray, it could yet hit a later statement.
             self.cancel().map_err(|error| self.give_up(error))?;
         }
-        self.patience.check().map_err(|error| self.give_up(error))
+        self.patience.check().map_err(|error| self.give_up(error))?;
+        self.check_for_stall()
+    }
+
+    pub(super) fn check_for_stall(&mut self) -> Result<()> {
+        let Some(backend) = &mut self.backend else { return Ok(()) };
+        let Err(error) = self.wire.silence.check(&self.stop, || backend.activity(&self.stop)) else { return Ok(()) };
+        backend.note_loss();
+        backend.end_lost(&self.stop);
+        self.backend = None;
+        Err(self.give_up(if error.class == Class::Stopped { error } else { error.within("Postgres") }))
     }
 
     pub(super) fn cancel(&self) -> Result<()> {
-        self.wire.transport.send_aside(&self.cancel_request, &Patience::lasting(GRACE))
+        let sent = self.wire.transport.send_aside(&self.cancel_request, &Patience::lasting(GRACE));
+        sent.inspect_err(|_| self.backend.iter().for_each(|backend| backend.losses().note_unreachable()))
     }
 
     fn unless_cancelled(&self, error: Error) -> Error {
@@ -285,6 +315,9 @@ impl Client {
     #[cold]
     pub(super) fn give_up(&mut self, error: Error) -> Error {
         self.state = State::Broken;
+        if let Some(backend) = self.backend.take() {
+            backend.note_loss();
+        }
         self.wire.transport.close();
         self.unless_cancelled(error)
     }
@@ -301,6 +334,9 @@ pub fn starts_with(sql: &str, keyword: &str) -> bool {
 
 impl Drop for Client {
     fn drop(&mut self) {
+        if let Some(backend) = self.backend.as_ref().filter(|_| self.is_in_transaction || self.state == State::Busy) {
+            backend.note_loss();
+        }
         if self.state != State::Broken {
             frontend::terminate(&mut self.wire.output);
             let _ = self.wire.flush();

@@ -85,6 +85,13 @@ impl Client {
         Ok(row_count(&outcome))
     }
 
+    /// Reads to the end of a request for one value.
+    pub(super) fn first_value(&mut self) -> Result<Option<String>> {
+        let mut values = Row::new();
+        self.outcome(|body| row(body).map(|row| values.extend(row)))?;
+        Ok(values.into_iter().next().flatten())
+    }
+
     /// Reads to the end of the request, and gives the server's word on its last statement, such as `INSERT 0 5`.
     pub(super) fn outcome(&mut self, mut each_row: impl FnMut(&[u8]) -> Result<()>) -> Result<String> {
         let mut outcome = String::new();

@@ -218,7 +218,7 @@ impl Transport {
     }
 
     /// Discards whatever comes until the server hangs up.
-    pub fn wait_for_close(&mut self, patience: &Patience) -> Result<()> {
+    fn wait_for_close(&mut self, patience: &Patience) -> Result<()> {
         loop {
             match self.read(&mut [0; 4096], MOMENT) {
                 Err(error) if !is_pause(&error) => return Ok(()),

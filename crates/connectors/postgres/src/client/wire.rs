@@ -1,9 +1,9 @@
 //! Whole messages in and out of a transport.
 
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use alluvion_core::Result;
+use alluvion_core::{Result, Silence};
 use bytes::BytesMut;
 use postgres_protocol::message::backend::Header;
 
@@ -43,6 +43,7 @@ pub struct Wire {
     pub output: BytesMut,
     /// Small until the peer has shown itself to be Postgres.
     pub longest_message: usize,
+    pub silence: Silence,
     input: Vec<u8>,
     unread: Range<usize>,
     body: Range<usize>,
@@ -50,9 +51,9 @@ pub struct Wire {
 }
 
 impl Wire {
-    pub fn new(transport: Transport) -> Self {
-        let (output, input) = (BytesMut::new(), vec![0; BUFFER]);
-        Self { transport, output, longest_message: 64 << 10, input, unread: 0..0, body: 0..0, sent: 0 }
+    pub fn new(transport: Transport, stall_timeout: Duration) -> Self {
+        let (output, input, silence) = (BytesMut::new(), vec![0; BUFFER], Silence::new(stall_timeout));
+        Self { transport, output, longest_message: 64 << 10, silence, input, unread: 0..0, body: 0..0, sent: 0 }
     }
 
     /// Moves on to the next message, if all of it has been read, and gives its tag.
@@ -88,11 +89,16 @@ impl Wire {
         if self.unread.end == self.input.len() {
             self.input.resize(self.input.len() + self.input.len().min(64 * BUFFER), 0);
         }
+        let began = Instant::now();
         match self.transport.read(&mut self.input[self.unread.end..], wait) {
             Ok(count) => self.unread.end += count,
-            Err(error) if is_pause(&error) => return Ok(false),
+            Err(error) if is_pause(&error) => {
+                self.silence.add(began.elapsed());
+                return Ok(false);
+            }
             Err(error) => return Err(lost(error)),
         }
+        self.silence.reset();
         Ok(true)
     }
 
@@ -105,9 +111,9 @@ impl Wire {
 
     /// Sends for a moment, and tells whether all has gone.
     pub fn flush(&mut self) -> Result<bool> {
-        let mut rest = &self.output[self.sent..];
+        let (mut rest, began) = (&self.output[self.sent..], Instant::now());
         let result = self.transport.write(&mut rest);
-        self.sent = self.output.len() - rest.len();
+        let sent_before = std::mem::replace(&mut self.sent, self.output.len() - rest.len());
         match result {
             Ok(()) => {
                 self.output.clear();
@@ -115,6 +121,10 @@ impl Wire {
                 Ok(true)
             }
             Err(error) if is_pause(&error) => {
+                if self.sent > sent_before {
+                    self.silence.reset();
+                }
+                self.silence.add(began.elapsed());
                 // The server may have stopped reading because we are not.
                 while self.fill(Duration::ZERO)? && self.unread.len() < 64 * BUFFER {}
                 Ok(false)

@@ -8,7 +8,8 @@ use sha2::{Digest, Sha256};
 
 use super::catalog::Catalog;
 use super::dialect::{PgDialect, relation_name};
-use super::{catalog, copy, define, errors, rights};
+use super::views::View;
+use super::{catalog, copy, define, errors, rights, views};
 use crate::client::{Client, Config};
 
 /// The first statement reads what the others replace. With this search path, nobody's function can stand in for one of
@@ -42,6 +43,8 @@ struct PgConnection {
     has_own_lock_timeout: bool,
     /// The tables that the open transaction has created.
     created: Vec<String>,
+    /// The views that it has dropped, and has yet to make again.
+    set_aside: Vec<View>,
 }
 
 impl PgDriver {
@@ -75,7 +78,14 @@ impl PgConnection {
         let mut found = client.query(SETTINGS, &[])?.into_iter().flatten();
         let (default_schema, lock_timeout) = (found.next().flatten(), found.next().flatten());
         let has_own_lock_timeout = lock_timeout.is_some_and(|timeout| timeout != "0");
-        Ok(Self { client, catalog: Catalog::default(), default_schema, has_own_lock_timeout, created: Vec::new() })
+        Ok(Self {
+            client,
+            catalog: Catalog::default(),
+            default_schema,
+            has_own_lock_timeout,
+            created: Vec::new(),
+            set_aside: Vec::new(),
+        })
     }
 
     /// Runs work that `sql` stands for, and says what to do about an error of the server's.
@@ -98,18 +108,29 @@ impl PgConnection {
     }
 }
 
+fn with_lock_timeout(sql: &str, has_own: bool) -> String {
+    match has_own {
+        true => sql.to_owned(),
+        false => format!("SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'; {sql}; SET LOCAL lock_timeout = 0"),
+    }
+}
+
 impl Connection for PgConnection {
     fn execute(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<u64> {
         let starts_with = |words: &[&str]| words.iter().any(|word| sql.starts_with(word));
         if !starts_with(&["INSERT ", "UPDATE ", "DELETE "]) {
             self.catalog.forget_tables();
         }
+        if starts_with(&["COMMIT"]) {
+            self.restore_views()?;
+        }
         if starts_with(&["BEGIN", "COMMIT", "ROLLBACK"]) {
             self.created.clear();
+            self.set_aside.clear();
         }
         self.created.extend(sql.strip_prefix("CREATE TABLE ").map(str::to_owned));
-        if starts_with(&["ALTER TABLE ", "DROP TABLE IF EXISTS "]) && !self.has_own_lock_timeout {
-            let limited = format!("SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'; {sql}; SET LOCAL lock_timeout = 0");
+        if starts_with(&["ALTER TABLE ", "DROP TABLE IF EXISTS "]) {
+            let limited = with_lock_timeout(sql, self.has_own_lock_timeout);
             return self.explained(sql, |client, _| client.execute(&limited, &[]));
         }
         self.explained(sql, |client, _| client.execute(sql, parameters))
@@ -142,6 +163,18 @@ impl Connection for PgConnection {
 
     fn define(&mut self, schema: &str, types: &[&NativeType]) -> Result<()> {
         self.explained("CREATE TYPE", |client, _| define::define(client, schema, types))
+    }
+
+    fn set_views_aside(&mut self, columns: &[(TableName, String)]) -> Result<()> {
+        let limited = |sql: &str| with_lock_timeout(sql, self.has_own_lock_timeout);
+        let views = views::set_aside(&mut self.client, columns, limited)?;
+        // Those that were dropped earlier may use these.
+        self.set_aside.splice(..0, views);
+        Ok(())
+    }
+
+    fn restore_views(&mut self) -> Result<()> {
+        views::restore(&mut self.client, &std::mem::take(&mut self.set_aside))
     }
 
     fn try_lock(&mut self, name: &str) -> Result<bool> {

@@ -26,10 +26,9 @@ pub fn explain(error: Error, client: &Client, sql: &str) -> Error {
             Class::Transient,
             "a long transaction is using the table, and pg_stat_activity shows whose; run again when it has ended",
         ),
-        "0A000" if starts_with("ALTER TABLE") => (
-            Class::Conflict,
-            "drop the view (or whatever else is named here), run again, and create it anew; nothing was changed",
-        ),
+        "0A000" if starts_with("ALTER TABLE") => {
+            (Class::Conflict, "drop what is named here, run again, and create it anew; nothing was changed")
+        }
         "2BP01" => (Class::Conflict, "drop what depends on it first; Alluvion never does that for you"),
         DENIED if error.message.contains("must be owner") => (
             Class::System,

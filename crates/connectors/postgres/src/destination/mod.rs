@@ -10,6 +10,7 @@ mod errors;
 mod query;
 mod rights;
 mod text;
+mod views;
 
 use alluvion_core::{Destination, Result, Stop};
 use alluvion_sql::{Driver, SqlDestination};

@@ -15,13 +15,15 @@ fn url(listener: &TcpListener, settings: &str) -> String {
 /// Connects and runs a query, while the server sends `script` whatever it is told.
 fn against(script: &[u8], settings: &str) -> Result<()> {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = url(&listener, settings);
     std::thread::scope(|scope| {
         scope.spawn(|| {
             let mut socket = listener.accept().unwrap().0;
+            drop(listener);
             let _ = socket.write_all(script).and_then(|()| socket.shutdown(Shutdown::Write));
             let _ = socket.read_to_end(&mut Vec::new());
         });
-        connect(&url(&listener, settings))?.query("SELECT 1", &[]).map(drop)
+        connect(&url)?.query("SELECT 1", &[]).map(drop)
     })
 }
 
@@ -59,7 +61,12 @@ fn a_server_must_finish_scram() {
 fn no_damaged_answer_causes_a_panic() {
     let ready = message(b'Z', b"I");
     let answer = [message(b'D', b"\0\x01\0\0\0\x01a"), message(b'C', b"SELECT 1\0"), message(b'E', b"C42000\0Mno\0\0")];
-    let script = [greeting("13beta1"), ready.clone(), answer.concat(), ready].concat();
+    let row = |values: &[u8]| {
+        let cells = values.iter().flat_map(|&value| [0, 0, 0, 1, value]);
+        [message(b'D', &[0, values.len() as u8].into_iter().chain(cells).collect::<Vec<_>>()), ready.clone()].concat()
+    };
+    // The process id, the settings, and the description of the session come first.
+    let script = [greeting("13beta1"), row(b"0"), ready.clone(), row(b"0aaf"), answer.concat(), ready.clone()].concat();
     fails(against(&script, "sslmode=disable"), Class::System, "Postgres: no");
     for at in 0..script.len() {
         assert!(against(&script[..at], "sslmode=disable").is_err());

@@ -1,0 +1,108 @@
+//! The check of a server's certificate against `ssl_ca` alone.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use alluvion_core::{Error, Result};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, RootCertStore, SignatureScheme};
+
+use crate::config::{Config, SslMode};
+
+pub fn start(config: &Config) -> Result<ClientConnection> {
+    let mut roots = RootCertStore::empty();
+    for root in certificates("ssl_ca", config.ssl_ca.as_deref().unwrap_or_default())? {
+        roots.add(root).map_err(unusable("ssl_ca"))?;
+    }
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let checks_name = config.ssl_mode() == SslMode::VerifyIdentity;
+    let verifier = Verifier { roots, checks_name, algorithms: provider.signature_verification_algorithms };
+    let builder = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .map_err(unusable("ssl_mode"))?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier));
+    let settings = match config.ssl_cert.as_deref().zip(config.ssl_key.as_deref()) {
+        Some((certificate, key)) => {
+            let key = content(key)?;
+            let key = PrivateKeyDer::from_pem_slice(&key).or_else(|_| PrivateKeyDer::try_from(key));
+            builder
+                .with_client_auth_cert(certificates("ssl_cert", certificate)?, key.map_err(unusable("ssl_key"))?)
+                .map_err(unusable("ssl_cert"))?
+        }
+        None => builder.with_no_client_auth(),
+    };
+    let name = ServerName::try_from(config.host.trim_matches(['[', ']']).to_owned()).map_err(unusable("host"))?;
+    ClientConnection::new(Arc::new(settings), name).map_err(unusable("ssl_mode"))
+}
+
+fn unusable<E: Display>(setting: &'static str) -> impl Fn(E) -> Error {
+    move |error| Error::config(format!("`{setting}` cannot be used for TLS: {error}"))
+}
+
+/// A setting is a path, or the PEM text itself.
+pub fn content(given: &str) -> Result<Vec<u8>> {
+    if given.contains("-----BEGIN") {
+        return Ok(given.into());
+    }
+    std::fs::read(given).map_err(|error| Error::config(format!("cannot read {given}: {error}")))
+}
+
+/// A file without PEM holds one certificate in DER.
+fn certificates(setting: &'static str, given: &str) -> Result<Vec<CertificateDer<'static>>> {
+    let content = content(given)?;
+    let found = CertificateDer::pem_slice_iter(&content).collect::<Result<Vec<_>, _>>().map_err(unusable(setting))?;
+    Ok(if found.is_empty() { vec![content.into()] } else { found })
+}
+
+#[derive(Debug)]
+struct Verifier {
+    roots: RootCertStore,
+    checks_name: bool,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        let certificate = ParsedCertificate::try_from(certificate)?;
+        verify_server_cert_signed_by_trust_anchor(&certificate, &self.roots, intermediates, now, self.algorithms.all)?;
+        if self.checks_name {
+            verify_server_name(&certificate, name)?;
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
