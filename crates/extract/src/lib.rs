@@ -2,6 +2,9 @@
 //! cursor selects, and when a log commits. The engine has the rest: steps, and the order of copy and log.
 
 mod blocks;
+mod bookmark;
+mod digests;
+mod ledger;
 mod mark;
 mod names;
 mod pace;
@@ -12,11 +15,13 @@ mod watermark;
 mod window;
 
 pub use blocks::JsonBlocks;
+pub use bookmark::LedgerBookmark;
+pub use ledger::{Ledger, Part, RowDigests, RowKey, Side, Sieve, Visit, WindowRows, appends_by_key, cursor_restarted};
 pub use mark::{Mark, TimeFormat};
 pub use names::{is_named, places, resolve};
 pub use pace::Pace;
 pub use position::{Reached, read_position, stored};
 pub use problems::{START_ANEW, foreign_log, lacks, not_copied, refuse};
-pub use seen::{Seen, SeenBookmark, digest};
+pub use seen::{Seen, digest};
 pub use watermark::{Bookmarks, Terms, Watermark};
-pub use window::{CursorKind, Window, look_backs};
+pub use window::{Activity, COMMIT_WAIT_SECONDS, CursorKind, CursorValues, Window, look_backs};

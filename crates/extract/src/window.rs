@@ -1,8 +1,17 @@
-//! The rows among which an incremental run finds the new ones: those from a *floor* on, which stays behind while a
-//! transaction that was open might still commit lower values, and those whose cursor is null.
+//! The rows among which an incremental run finds the new ones: those from a *floor* on, and those whose cursor is null.
+//!
+//! A row gets its cursor before its transaction commits, so it can appear below the greatest value that a run has seen.
+//! That value therefore becomes the floor only after [`COMMIT_WAIT_SECONDS`], and once the transactions that were open then
+//! have ended.
 
-use alluvion_core::{Error, Lookback, Result};
+use alluvion_core::{Error, Lookback, Mode, Output, Result, Table};
 use serde::{Deserialize, Serialize};
+
+/// How long a transaction that the source does not show may take to commit.
+pub const COMMIT_WAIT_SECONDS: i64 = 15 * 60;
+/// Fewer candidates only make the floor move later.
+const CANDIDATE_EVERY_SECONDS: i64 = 60;
+const MOST_CANDIDATES: usize = 20;
 
 /// A bookmark stays good while its column changes only within one of these.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -13,9 +22,14 @@ pub enum CursorKind {
 }
 
 impl CursorKind {
-    /// For [`Window::columns`].
+    /// For [`Window::columns`]. It is a stored format.
     pub fn label(self, column: &str) -> String {
-        format!("{column} {}", format!("{self:?}").to_lowercase())
+        let kind = match self {
+            Self::Time => "time",
+            Self::Number => "number",
+            Self::Other => "other",
+        };
+        format!("{column} {kind}")
     }
 }
 
@@ -27,8 +41,38 @@ pub struct Window {
     /// For each column, the greatest value so far, and the least that a row yet to come can have.
     pub high: Vec<Option<String>>,
     pub floor: Vec<Option<String>>,
-    /// The other sessions' transactions that were open.
+    /// The floors to come, oldest first.
+    #[serde(default)]
+    candidates: Vec<Candidate>,
+}
+
+/// The greatest values that a run has seen.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Candidate {
+    seen_at: i64,
+    high: Vec<Option<String>>,
+    /// The transactions that were open then, and still are.
+    open: Vec<String>,
+}
+
+/// What a source says of itself around a read. Times are seconds since 1970 by its own clock.
+#[derive(Debug, Clone, Default)]
+pub struct Activity {
+    /// The read sees all that was committed before this.
+    pub complete_at: i64,
+    /// It sees nothing that was committed after this.
+    pub read_at: i64,
+    /// Other sessions' transactions that were open just before it or just after, as far as the source shows them.
     pub open: Vec<String>,
+}
+
+/// Asks a source for values of a cursor's columns, by their places. Each answer is at least `from`.
+pub trait CursorValues {
+    /// The greatest that is not in the future.
+    fn greatest(&mut self, at: usize, from: Option<&str>) -> Result<Option<String>>;
+
+    /// The greatest below which no row can appear any more. For a time, that is [`COMMIT_WAIT_SECONDS`] before `high`.
+    fn settled(&mut self, at: usize, from: Option<&str>, high: &str) -> Result<Option<String>>;
 }
 
 impl Window {
@@ -36,37 +80,92 @@ impl Window {
     pub const UNNAMED: &str = "prepared";
     pub const STALE: &str = "the cursor, the source or its server is another one, so every row is read again";
 
-    /// Where a first run starts. Whatever is open then may have been for long.
-    pub fn first(columns: Vec<String>, resume_from: Option<&str>, open: &[String]) -> Self {
+    /// Where a first run starts.
+    pub fn first(columns: Vec<String>, resume_from: Option<&str>) -> Self {
         let start = vec![resume_from.map(str::to_owned); columns.len()];
-        Self { columns, high: start.clone(), floor: start, open: open.to_vec() }
+        Self { columns, high: start.clone(), floor: start, candidates: Vec::new() }
     }
 
-    /// The window after a run that has seen these greatest values, while these transactions were open.
-    #[must_use]
-    pub fn next(&self, high: Vec<Option<String>>, mut open: Vec<String>) -> Self {
+    /// Answers a bookmark that is of another cursor. Only a merge can bear to read every row again.
+    pub fn give_up(table: &Table, output: &mut dyn Output) -> Result<()> {
+        if table.mode == Mode::Append {
+            let message = "the bookmark is of another cursor or source, and append would store every row again";
+            return Err(Error::config(message)
+                .hint("name the earlier one again, or run once with --full-refresh")
+                .at_key("cursor"));
+        }
+        output.warn(Self::STALE.to_owned());
+        Ok(())
+    }
+
+    /// The transactions that hold its floor back.
+    pub fn open(&self) -> impl Iterator<Item = &String> {
+        self.candidates.iter().flat_map(|candidate| &candidate.open)
+    }
+
+    /// The window after a read.
+    pub fn next(&self, activity: Activity, values: &mut dyn CursorValues) -> Result<Self> {
+        let (Activity { complete_at, read_at, mut open }, mut next) = (activity, self.clone());
         open.sort_unstable();
         open.dedup();
-        let floor = match open.as_slice() {
-            [] => &high,
-            open if open.iter().any(|name| name == Self::UNNAMED || self.open.contains(name)) => &self.floor,
-            _ => &self.high,
+        for (at, high) in next.high.iter_mut().enumerate() {
+            *high = values.greatest(at, high.as_deref())?;
+        }
+        // A transaction that has been prepared since may be any of those that were open.
+        let is_held = open.iter().any(|name| name == Self::UNNAMED);
+        if !is_held {
+            next.candidates.iter_mut().for_each(|candidate| candidate.open.retain(|name| open.contains(name)));
+        }
+        let is_due = |candidate: &&Candidate| {
+            !is_held && candidate.open.is_empty() && candidate.seen_at + COMMIT_WAIT_SECONDS < complete_at
         };
-        Self { columns: self.columns.clone(), floor: floor.clone(), high, open }
+        let due = next.candidates.iter().take_while(is_due).count();
+        if let Some(latest) = next.candidates.drain(..due).next_back() {
+            next.floor = latest.high;
+        }
+        // Without a recent run to go by, the cursor's own values say how far back a row can still appear.
+        let is_first = self.high.iter().all(Option::is_none);
+        if (is_first || due > 0) && next.candidates.is_empty() && open.is_empty() {
+            for (at, (floor, high)) in next.floor.iter_mut().zip(&next.high).enumerate() {
+                if let Some(high) = high.as_ref().filter(|_| floor != high) {
+                    *floor = values.settled(at, floor.as_deref(), high)?;
+                }
+            }
+        }
+        let is_news = match next.candidates.last() {
+            Some(last) => last.high != next.high && last.seen_at + CANDIDATE_EVERY_SECONDS <= read_at,
+            None => is_first || next.floor != next.high,
+        };
+        if is_news {
+            next.candidates.truncate(MOST_CANDIDATES - 1);
+            next.candidates.push(Candidate { seen_at: read_at, high: next.high.clone(), open });
+        }
+        Ok(next)
     }
 
     /// The SQL condition that any of the columns, by their quoted names, has reached its floor, or that all are null.
     /// `value` spells the floor of a column, with its look-back.
     pub fn sql(&self, names: &[String], value: impl Fn(usize, &str) -> Result<String>) -> Result<String> {
-        let mut either = vec![format!("({} IS NULL)", names.join(" IS NULL AND "))];
-        for (at, (name, floor)) in names.iter().zip(&self.floor).enumerate() {
-            either.push(match floor {
-                Some(floor) => format!("{name} >= {}", value(at, floor)?),
-                None => format!("{name} IS NOT NULL"),
-            });
-        }
-        Ok(either.join(" OR "))
+        Ok(format!("({} IS NULL OR {})", names.join(" IS NULL AND "), any_is(names, ">=", &self.floor, value)?))
     }
+
+    /// The SQL condition that any of the columns has passed its greatest value. It is null for some rows that have not.
+    pub fn sql_ahead(&self, names: &[String], value: impl Fn(usize, &str) -> Result<String>) -> Result<String> {
+        Ok(format!("({})", any_is(names, ">", &self.high, value)?))
+    }
+}
+
+fn any_is(
+    names: &[String],
+    sign: &str,
+    bounds: &[Option<String>],
+    value: impl Fn(usize, &str) -> Result<String>,
+) -> Result<String> {
+    let of_column = |(at, (name, bound)): (usize, (&String, &Option<String>))| match bound {
+        Some(bound) => Ok(format!("{name} {sign} {}", value(at, bound)?)),
+        None => Ok(format!("{name} IS NOT NULL")),
+    };
+    Ok(names.iter().zip(bounds).enumerate().map(of_column).collect::<Result<Vec<_>>>()?.join(" OR "))
 }
 
 /// How far each column looks back: in microseconds, or as a number.
@@ -81,4 +180,50 @@ pub fn look_backs(lookback: Option<Lookback>, kinds: impl Iterator<Item = Cursor
         return Err(Error::config("`lookback` does not suit the cursor's type").hint(hint).at_key("lookback"));
     }
     Ok(sizes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A serial that has come this far.
+    struct Serial(i64);
+
+    impl CursorValues for Serial {
+        fn greatest(&mut self, _: usize, _: Option<&str>) -> Result<Option<String>> {
+            Ok(Some(self.0.to_string()))
+        }
+
+        fn settled(&mut self, _: usize, from: Option<&str>, _: &str) -> Result<Option<String>> {
+            Ok(from.map(str::to_owned))
+        }
+    }
+
+    /// Runs every ten seconds for two hours, on a serial that counts the seconds.
+    fn floors(open_at: impl Fn(i64) -> Vec<String>) -> Vec<(i64, i64)> {
+        let mut window = Window::first(vec!["id".to_owned()], None);
+        let run = |now: i64| {
+            let activity = Activity { complete_at: now, read_at: now, open: open_at(now) };
+            window = window.next(activity, &mut Serial(now)).unwrap();
+            assert!(window.candidates.len() <= MOST_CANDIDATES);
+            (now, window.floor[0].as_ref().map_or(i64::MIN, |floor| floor.parse().unwrap()))
+        };
+        (0..7200).step_by(10).map(run).collect()
+    }
+
+    #[test]
+    fn the_floor_follows_a_quarter_of_an_hour_behind_however_many_runs_come() {
+        for (now, floor) in floors(|_| Vec::new()) {
+            assert!(floor < now - 900 && (now <= 900 || floor >= now - 970), "{floor} at {now}");
+        }
+    }
+
+    #[test]
+    fn long_transactions_that_overlap_each_hold_the_floor() {
+        let spans = [("a", 1000..3000), ("b", 2000..6000)];
+        let open_at = |now| spans.iter().filter(move |(_, span)| span.contains(&now));
+        let floors = floors(|now| open_at(now).map(|(name, _)| (*name).to_owned()).collect());
+        assert!(floors.iter().all(|&(now, floor)| open_at(now).all(|(_, span)| floor < span.start)));
+        assert!(floors.last().unwrap().1 > 6000);
+    }
 }

@@ -7,6 +7,7 @@ mod commands;
 mod config;
 mod conformance;
 mod crashes;
+mod cursors;
 mod file_destination;
 mod http_source;
 mod logs;

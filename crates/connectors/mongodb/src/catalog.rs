@@ -13,6 +13,7 @@ pub struct Collection {
     pub name: String,
     /// Not a view or a time series, which have no unique `_id` and no change stream.
     pub is_plain: bool,
+    is_view: bool,
     /// Another collection of the same name has another.
     pub uuid: Option<String>,
 }
@@ -43,10 +44,8 @@ impl Collection {
             database: database.to_owned(),
             name: entry.get_str("name").unwrap_or_default().to_owned(),
             is_plain: entry.get_str("type").is_ok_and(|kind| kind == "collection"),
-            uuid: match entry.get_document("info").ok().and_then(|info| info.get("uuid")) {
-                Some(Bson::Binary(uuid)) => Some(hex::encode(&uuid.bytes)),
-                _ => None,
-            },
+            is_view: entry.get_str("type").is_ok_and(|kind| kind == "view"),
+            uuid: uuid_of(&entry),
         };
         let command = doc! {"listCollections": 1}.into_iter().chain(options).collect();
         Ok(server.documents(database, command)?.into_iter().map(collection).collect())
@@ -58,15 +57,30 @@ impl Collection {
         SourceTable {
             schema: Some(self.database.clone()),
             key,
-            has_log: self.is_plain,
+            has_log: true,
+            is_view: self.is_view,
+            reconciles_unasked: true,
             ..SourceTable::of_database(&name, config.origin(&name))
         }
+    }
+
+    /// A list of names alone has none.
+    pub fn uuid_if_allowed(&self, server: &Server) -> Result<Option<String>> {
+        let command = doc! {"listCollections": 1, "filter": {"name": &self.name}};
+        Ok(server.documents_if_allowed(&self.database, command)?.first().and_then(uuid_of))
     }
 
     /// The first document that a query gives.
     pub fn first(&self, server: &Server, query: Document) -> Result<Option<Document>> {
         let command = doc! {"find": &self.name, "limit": 1}.into_iter().chain(query).collect();
         Ok(server.documents(&self.database, command)?.pop())
+    }
+}
+
+fn uuid_of(entry: &Document) -> Option<String> {
+    match entry.get_document("info").ok()?.get("uuid")? {
+        Bson::Binary(uuid) => Some(hex::encode(&uuid.bytes)),
+        _ => None,
     }
 }
 

@@ -1,28 +1,35 @@
-//! Which documents an incremental run reads: those of a [`Window`] that the last run has not [seen](alluvion_extract::Seen).
-//!
-//! MongoDB compares only values of one type. So the window is all that is *not below* its floor, which takes in values of
-//! other types, and no document is missed for the type of its cursor.
+//! Which documents an incremental run reads: those of a [`Window`] that are not in its [ledger](alluvion_extract::Ledger).
 
-use alluvion_core::{Output, Result, Table};
-use alluvion_extract::{CursorKind, Window, look_backs};
+use alluvion_core::{Class, Mode, Output, Result, Table};
+use alluvion_extract::{
+    Activity, COMMIT_WAIT_SECONDS, CursorKind, CursorValues, LedgerBookmark, Part, RowDigests, RowKey, Sieve, Visit,
+    Window, WindowRows, digest,
+};
 use mongodb::bson::oid::ObjectId;
 use mongodb::bson::{Bson, DateTime, Document, RawBsonRef, RawDocument, Timestamp, doc};
+use serde::{Deserialize, Serialize};
 
+use crate::bounds::{Bounds, ISO_TIME, as_date, instant_of, kind_of, least_text, lowered};
 use crate::catalog::Collection;
 use crate::documents::Shape;
 use crate::extended::{pack, unpack};
-use crate::read::Bookmark;
+use crate::ids::ID;
 use crate::server::Server;
 
-pub struct Plan {
-    /// The documents to look at; none for all.
-    pub filter: Option<Document>,
-    /// Each field's path, with its floor in the next run.
-    next_floors: Vec<(String, Option<Bson>)>,
-    /// It still has the digests of the last run.
-    pub bookmark: Bookmark,
+/// Fewer documents are read instead, since the server's hash cuts the fraction off a number in a nested field.
+const CHECKSUM_FROM: i64 = 1000;
+
+/// It is a stored format.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Bookmark {
+    #[serde(flatten)]
+    rows: LedgerBookmark,
+    /// Format 1 compared times in strings as text.
+    #[serde(default)]
+    is_by_instant: bool,
 }
 
+#[derive(Clone, Copy)]
 pub struct Cursor<'a> {
     pub server: &'a Server,
     pub table: &'a Table,
@@ -30,37 +37,81 @@ pub struct Cursor<'a> {
     pub shape: Shape,
 }
 
-impl Cursor<'_> {
-    pub fn plan(&self, earlier: Option<Bookmark>, resume_from: Option<&str>, output: &mut dyn Output) -> Result<Plan> {
-        let paths: Vec<&str> = self.table.cursor.iter().map(|field| self.shape.path(field)).collect();
-        let columns = paths
-            .iter()
-            .map(|path| format!("{} {path}", self.collection.uuid.as_ref().unwrap_or(&self.table.source.name)));
-        let (mut open, start) = (self.open_transactions()?, resume_from.map(guess).and_then(pack));
-        let (mut bookmark, has_start) = Bookmark::go_on(earlier, columns.collect(), start.as_deref(), &open, output);
-        let high = paths
-            .iter()
-            .zip(&bookmark.window.high)
-            .map(|(path, old)| self.greatest(path, old.as_deref()))
-            .collect::<Result<_>>()?;
-        open.extend(self.open_transactions()?);
-        let next = bookmark.window.next(high, open);
-        if next.high.iter().all(Option::is_none)
-            && self.collection.first(self.server, doc! {"projection": {"_id": 1}})?.is_some()
-        {
-            output.warn(format!(
-                "no document has a usable value for the cursor `{}`, so each run reads all",
-                paths.join(", ")
-            ));
+pub struct Plan<'a> {
+    /// It has no ledger until the documents have been read.
+    pub bookmark: Bookmark,
+    cursor: Cursor<'a>,
+    /// The earlier window; none if all documents are read.
+    then: Option<Bounds>,
+    now: Bounds,
+    /// The earlier window compares strings in another way.
+    has_grown: bool,
+    sieve: Sieve<'a>,
+}
+
+/// Loads those of a filter's documents that a test lets through.
+pub type Load<'l> = &'l mut dyn FnMut(Document, &mut dyn FnMut(&RawDocument) -> bool) -> Result<()>;
+
+impl<'a> Cursor<'a> {
+    pub fn plan(
+        self,
+        earlier: Option<Bookmark>,
+        resume_from: Option<&str>,
+        output: &mut dyn Output,
+    ) -> Result<Plan<'a>> {
+        let (table, paths, appends) = (self.table, self.paths(), self.table.mode == Mode::Append);
+        let owner = self.collection.uuid.as_ref().unwrap_or(&table.source.name);
+        let columns: Vec<String> = paths.iter().map(|path| format!("{owner} {path}")).collect();
+        // Append goes on in a collection that has taken the place of its own.
+        let is_same = |(label, path): (&String, &&str)| appends && label.ends_with(&format!(" {path}"));
+        let is_usable = |Bookmark { rows, .. }: &Bookmark| {
+            let labels = &rows.window.columns;
+            *labels == columns || (labels.len() == paths.len() && labels.iter().zip(&paths).all(is_same))
+        };
+        if earlier.as_ref().is_some_and(|earlier| !is_usable(earlier)) {
+            Window::give_up(table, output)?;
         }
-        let filter = has_start.then(|| self.floors(&paths, &bookmark.window).map(filter)).transpose()?;
-        let next_floors = self.floors(&paths, &next)?;
-        bookmark.window = next;
-        Ok(Plan { filter, next_floors, bookmark })
+        let (earlier, start) = (earlier.filter(is_usable), resume_from.map(guess).and_then(pack));
+        let has_start = earlier.is_some() || start.is_some();
+        let first = || Bookmark {
+            rows: LedgerBookmark::new(Window::first(columns.clone(), start.as_deref())),
+            is_by_instant: true,
+        };
+        let Bookmark { rows, is_by_instant } = earlier.unwrap_or_else(first);
+        let (mut window, ledger) = rows.into_parts(table);
+        window.columns = columns;
+
+        // With no snapshot, the greatest values are the read's moment. The transactions are listed just before and after.
+        let before = self.activity()?;
+        let greatest = |(path, from): (&&str, &Option<String>)| self.last(path, from.as_deref(), None);
+        let high = paths.iter().zip(&window.high).map(greatest).collect::<Result<_>>()?;
+        let mut activity = Activity { complete_at: before.complete_at, ..self.activity()? };
+        activity.open.extend(before.open);
+        let next = window.next(activity, &mut Known { high, cursor: self })?;
+        if next.high.iter().all(Option::is_none)
+            && self.collection.first(self.server, doc! {"projection": {ID: 1}})?.is_some()
+        {
+            let cursor = paths.join(", ");
+            output.warn(format!("no document has a usable value for the cursor `{cursor}`, so each run looks at all"));
+        }
+        let has_grown = appends && !is_by_instant;
+        let then = has_start.then(|| Bounds::new(&paths, &window, ledger.lookback(table), !has_grown)).transpose()?;
+        let now = Bounds::new(&paths, &next, table.lookback, true)?;
+        let sieve = Sieve::new(table, ledger, self.checksum(&now)?);
+        let bookmark = Bookmark { rows: LedgerBookmark::new(next), is_by_instant: true };
+        Ok(Plan { bookmark, cursor: self, then, now, has_grown, sieve })
     }
 
-    /// A user without `inprog` sees none.
-    fn open_transactions(&self) -> Result<Vec<String>> {
+    fn paths(&self) -> Vec<&'a str> {
+        self.table.cursor.iter().map(|field| self.shape.path(field)).collect()
+    }
+
+    /// A secondary is complete only up to its last write. A user without `inprog` sees no transactions.
+    fn activity(&self) -> Result<Activity> {
+        let hello = self.server.hello()?;
+        let seconds = |time: &DateTime| time.timestamp_millis() / 1000;
+        let now = hello.get_datetime("localTime").map_or_else(|_| seconds(&DateTime::now()), seconds);
+        let written = hello.get_document("lastWrite").and_then(|write| write.get_datetime("lastWriteDate"));
         let stages = [
             doc! {"$currentOp": {"allUsers": true}},
             doc! {"$match": {"transaction.parameters.autocommit": false}},
@@ -69,13 +120,57 @@ impl Cursor<'_> {
         let open = self
             .server
             .documents_if_allowed("admin", doc! {"aggregate": 1, "pipeline": stages.to_vec(), "cursor": {}})?;
-        Ok(open.iter().map(ToString::to_string).collect())
+        let open = open.iter().map(ToString::to_string).collect();
+        Ok(Activity { complete_at: written.map_or(now, seconds), read_at: now + 1, open })
     }
 
-    /// A time in the future, or an infinity, would hide all that come after it, so it is passed over.
-    fn greatest(&self, path: &str, so_far: Option<&str>) -> Result<Option<String>> {
+    fn aggregate(&self, stages: &[Document]) -> Result<Option<Document>> {
+        let command = doc! {"aggregate": &self.collection.name, "pipeline": stages.to_vec(), "cursor": {}};
+        Ok(self.server.documents(&self.collection.database, command)?.pop())
+    }
+
+    /// Of the documents behind a window's greatest values. Two secondaries need not have the same ones.
+    fn checksum(&self, bounds: &Bounds) -> Result<Option<String>> {
+        if !self.server.reads_primary() {
+            return Ok(None);
+        }
+        let is_fraction = doc! {"$in": [{"$type": "$$this.v"}, ["double", "decimal"]]};
+        let value = doc! {"$cond": [is_fraction, {"$toString": "$$this.v"}, "$$this"]};
+        let hash = doc! {"$toHashedIndexKey": {"$map": {"input": {"$objectToArray": "$$ROOT"}, "in": value}}};
+        let totals = doc! {ID: null, "count": {"$sum": 1_i64}, "sum": {"$sum": {"$mod": [hash, u32::MAX]}}};
+        let totals =
+            match self.aggregate(&[doc! {"$match": bounds.filter(Part::Behind, bounds)}, doc! {"$group": totals}]) {
+                // Older servers, and some that imitate MongoDB, have no such hash.
+                Err(error) if error.class == Class::System => None,
+                totals => totals?,
+            };
+        let text = |totals: Document| {
+            let count = totals.get_i64("count").ok().filter(|count| *count >= CHECKSUM_FROM)?;
+            Some(format!("{count} {}", totals.get_i64("sum").ok()?))
+        };
+        Ok(totals.and_then(text))
+    }
+
+    /// The greatest value from one to another, or else the first of the two. A time in the future, or an infinity, would
+    /// hide all that come after it, so it is passed over.
+    fn last(&self, path: &str, from: Option<&str>, until: Option<Bson>) -> Result<Option<String>> {
+        let least = from.map(unpack).transpose()?;
+        let (since, latest) = (least.as_ref().and_then(instant_of), until.as_ref().and_then(instant_of));
+        let mut found = None;
+        if since.is_none() && latest.is_none() {
+            found = self.last_value(path, least, until)?;
+        }
+        if since.or(latest).or(found.as_ref().and_then(instant_of)).is_some() {
+            found = self.last_instant(path, since, latest.unwrap_or_else(DateTime::now))?;
+        }
+        Ok(found.and_then(pack).or(from.map(str::to_owned)))
+    }
+
+    fn last_value(&self, path: &str, from: Option<Bson>, until: Option<Bson>) -> Result<Option<Bson>> {
         let mut is_sound = doc! {"$type": ["date", "timestamp", "objectId", "string", "number"]};
-        is_sound.extend(so_far.map(unpack).transpose()?.map(|so_far| ("$gte".to_owned(), so_far)));
+        is_sound.extend(
+            [("$gte", from), ("$lte", until)].into_iter().filter_map(|(sign, bound)| Some((sign.to_owned(), bound?))),
+        );
         let (now, seconds) = (DateTime::now(), u32::try_from(jiff::Timestamp::now().as_second()).unwrap_or(u32::MAX));
         let limits: [Bson; 4] = [
             now.into(),
@@ -91,89 +186,98 @@ impl Cursor<'_> {
         let filter = doc! {path: is_sound, "$nor": unsound};
         let found =
             self.collection.first(self.server, doc! {"filter": filter, "sort": {path: -1}, "projection": {path: 1}})?;
-        let value = found.and_then(|found| {
+        Ok(found.and_then(|found| {
             path.split('.').try_fold(Bson::Document(found), |mut value, name| value.as_document_mut()?.remove(name))
-        });
-        Ok(value.and_then(pack).or(so_far.map(str::to_owned)))
+        }))
     }
 
-    /// With their look-back.
-    fn floors(&self, paths: &[&str], window: &Window) -> Result<Vec<(String, Option<Bson>)>> {
-        let floors =
-            window.floor.iter().map(|floor| floor.as_deref().map(unpack).transpose()).collect::<Result<Vec<_>>>()?;
-        let kinds = floors.iter().map(|floor| match floor {
-            Some(Bson::DateTime(_) | Bson::ObjectId(_)) => CursorKind::Time,
-            Some(Bson::Int32(_) | Bson::Int64(_) | Bson::Double(_)) => CursorKind::Number,
-            _ => CursorKind::Other,
-        });
-        let sizes = look_backs(self.table.lookback.filter(|_| !floors.contains(&None)), kinds)?;
-        let floors = floors
-            .into_iter()
-            .zip(sizes)
-            .map(|(floor, size)| Some(lowered(floor?, size.unwrap_or(0).try_into().unwrap_or(i64::MAX))));
-        Ok(paths.iter().map(|path| (*path).to_owned()).zip(floors).collect())
+    fn last_instant(&self, path: &str, from: Option<DateTime>, until: DateTime) -> Result<Option<Bson>> {
+        let found = self.aggregate(&[
+            doc! {"$match": {path: {"$gte": from.map(least_text).unwrap_or_default(), "$regex": ISO_TIME}}},
+            doc! {"$project": {"text": format!("${path}"), "time": as_date(path, Bson::Null)}},
+            doc! {"$match": {"time": {"$gt": from.unwrap_or(DateTime::MIN), "$lte": until}}},
+            doc! {"$sort": {"time": -1}},
+            doc! {"$limit": 1},
+        ])?;
+        Ok(found.and_then(|mut found| found.remove("text")))
     }
 }
 
-impl Plan {
-    /// Whether the document is in the next run's window too.
-    pub fn comes_again(&self, document: &RawDocument) -> bool {
-        let value_at = |path: &str| {
-            path.split('.')
-                .try_fold(RawBsonRef::Document(document), |value, name| value.as_document()?.get(name).ok()?)
-        };
-        let values = self
-            .next_floors
-            .iter()
-            .filter_map(|(path, floor)| Some((value_at(path).filter(|value| *value != RawBsonRef::Null)?, floor)));
-        let are_below: Vec<bool> = values
-            .map(|(value, floor)| {
-                floor.as_ref().zip(Bson::try_from(value).ok()).is_some_and(|(floor, value)| is_below(&value, floor))
-            })
-            .collect();
-        are_below.is_empty() || are_below.contains(&false)
+/// A cursor whose greatest values have been read.
+struct Known<'a> {
+    high: Vec<Option<String>>,
+    cursor: Cursor<'a>,
+}
+
+impl CursorValues for Known<'_> {
+    fn greatest(&mut self, at: usize, _: Option<&str>) -> Result<Option<String>> {
+        Ok(self.high.get(at).cloned().flatten())
     }
-}
 
-fn filter(floors: Vec<(String, Option<Bson>)>) -> Document {
-    let all_null: Document = floors.iter().map(|(path, _)| (path.clone(), Bson::Null)).collect();
-    let reached = floors.into_iter().map(|(path, floor)| match floor {
-        Some(floor) => doc! {path: {"$ne": null, "$not": {"$lt": floor}}},
-        None => doc! {path: {"$ne": null}},
-    });
-    doc! {"$or": reached.chain([all_null]).collect::<Vec<_>>()}
-}
-
-/// By a count, or by microseconds.
-fn lowered(floor: Bson, size: i64) -> Bson {
-    match floor {
-        Bson::DateTime(time) => DateTime::from_millis(time.timestamp_millis().saturating_sub(size / 1000)).into(),
-        Bson::ObjectId(id) if size > 0 => {
-            let seconds = (id.timestamp().timestamp_millis() / 1000 - size / 1_000_000).try_into().unwrap_or(0);
-            ObjectId::from_parts(seconds, [0; 5], [0; 3]).into()
+    fn settled(&mut self, at: usize, from: Option<&str>, high: &str) -> Result<Option<String>> {
+        let high = unpack(high)?;
+        if kind_of(&high) != CursorKind::Time {
+            return Ok(from.map(str::to_owned));
         }
-        Bson::Int32(number) => i64::from(number).saturating_sub(size).into(),
-        Bson::Int64(number) => number.saturating_sub(size).into(),
-        Bson::Double(number) => (number - size as f64).into(),
-        other => other,
+        self.cursor.last(self.cursor.paths()[at], from, Some(lowered(high, COMMIT_WAIT_SECONDS * 1_000_000)))
     }
 }
 
-fn is_below(value: &Bson, floor: &Bson) -> bool {
-    let whole = |value: &Bson| value.as_i64().or(value.as_i32().map(i64::from));
-    let number = |value: &Bson| match value {
-        Bson::Decimal128(number) => number.to_string().parse().ok(),
-        _ => value.as_f64().or(whole(value).map(|whole| whole as f64)),
-    };
-    match (value, floor) {
-        (Bson::DateTime(value), Bson::DateTime(floor)) => value < floor,
-        (Bson::Timestamp(value), Bson::Timestamp(floor)) => value < floor,
-        (Bson::ObjectId(value), Bson::ObjectId(floor)) => value < floor,
-        (Bson::String(value), Bson::String(floor)) => value < floor,
-        _ => whole(value).zip(whole(floor)).map_or_else(
-            || number(value).zip(number(floor)).is_some_and(|(value, floor)| value < floor),
-            |(value, floor)| value < floor,
-        ),
+impl Plan<'_> {
+    pub fn is_whole(&self) -> bool {
+        self.then.is_none()
+    }
+
+    /// For a read of all documents, which gives each of them here.
+    pub fn note(&mut self, document: &RawDocument) {
+        self.sieve.note(self.now.side_of(document), &|| digests(document, &self.cursor, &self.now));
+    }
+
+    /// For a read of only the new ones.
+    pub fn sift(&mut self, load: Load<'_>) -> Result<()> {
+        let Some(then) = &self.then else { return Ok(()) };
+        let mut rows = Rows { cursor: &self.cursor, then, now: &self.now, load };
+        self.sieve.sift(&mut rows, !then.has_floor_of(&self.now), self.has_grown)
+    }
+
+    pub fn finish(mut self, output: &mut dyn Output) -> Bookmark {
+        self.bookmark.rows.ledger = Some(self.sieve.finish(output));
+        self.bookmark
+    }
+}
+
+struct Rows<'r, 'l> {
+    cursor: &'r Cursor<'r>,
+    then: &'r Bounds,
+    now: &'r Bounds,
+    load: Load<'l>,
+}
+
+impl WindowRows for Rows<'_, '_> {
+    fn scan(&mut self, part: Part, visit: Visit<'_>) -> Result<()> {
+        let (cursor, now) = (self.cursor, self.now);
+        (self.load)(self.then.filter(part, now), &mut |document| {
+            visit(now.side_of(document), &|| digests(document, cursor, now))
+        })
+    }
+
+    fn checksum(&mut self) -> Result<Option<String>> {
+        self.cursor.checksum(self.then)
+    }
+}
+
+/// An ObjectId ends in a counter.
+fn digests(document: &RawDocument, cursor: &Cursor<'_>, bounds: &Bounds) -> RowDigests {
+    let content = digest(document.as_bytes());
+    let with_key = |key: RowKey<'_>| RowDigests::new(content, content, key);
+    match document.get(ID).ok().flatten().filter(|_| cursor.collection.is_plain) {
+        Some(RawBsonRef::Int32(id)) => with_key(RowKey::Serial(id.into())),
+        Some(RawBsonRef::Int64(id)) => with_key(RowKey::Serial(id.into())),
+        Some(RawBsonRef::ObjectId(id)) => {
+            with_key(RowKey::Serial(id.bytes().into_iter().fold(0, |number, byte| number << 8 | i128::from(byte))))
+        }
+        Some(id) => with_key(RowKey::Other(Bson::try_from(id).ok().and_then(pack).unwrap_or_default().as_bytes())),
+        None => with_key(RowKey::Other(&bounds.cursor_of(document))),
     }
 }
 

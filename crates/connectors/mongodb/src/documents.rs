@@ -59,8 +59,7 @@ impl Documents {
         if let Err(error) = self.record(document, change) {
             let id = document.get(ID).ok().flatten().and_then(|id| extended::json(id).ok()).unwrap_or_default();
             if !self.rejects {
-                let hint =
-                    "set it aside with `on_error: reject`; or mend it, and for a log run once with --full-refresh";
+                let hint = "mend it, or set it aside with `on_error: reject`";
                 return Err(
                     Error::data(format!("the document with the _id {id} is not valid BSON: {error}")).hint(hint)
                 );

@@ -1,5 +1,6 @@
 //! MongoDB as a source: collections and views, and changes from a change stream.
 
+mod bounds;
 mod catalog;
 mod config;
 mod cursor;
@@ -35,6 +36,8 @@ pub struct MongoSource {
     server: OnceLock<Server>,
     /// As they were when first asked for.
     collections: OnceLock<Vec<Collection>>,
+    /// The addresses by which the deployment knows itself.
+    members: OnceLock<Vec<String>>,
     /// By the name of their table.
     shapes: HashMap<String, Shape>,
     /// For each adopted table, where it meets the log, or why it cannot.
@@ -44,8 +47,8 @@ pub struct MongoSource {
 impl MongoSource {
     /// It connects only when it is asked for something.
     pub fn new(config: Config) -> Self {
-        let (server, collections, shapes, handovers) = Default::default();
-        Self { config, server, collections, shapes, handovers }
+        let (server, collections, members, shapes, handovers) = Default::default();
+        Self { config, server, collections, members, shapes, handovers }
     }
 
     /// Registers a table. None if the source has no such collection.
@@ -57,9 +60,21 @@ impl MongoSource {
                 .split_once('.')
                 .map_or(Ok(None), |(database, name)| Collection::find(self.server()?, database, name))?,
         };
-        let table = found.map(|collection| collection.describe(&self.config));
+        let table = found.map(|collection| self.describe(&collection)).transpose()?;
         self.shapes.extend(table.iter().map(|table| (table.name.clone(), options.mongodb_shape.unwrap_or_default())));
         Ok(table)
+    }
+
+    /// MongoDB tells a reader no id of a deployment. So a database is known by its members' own addresses, and by the
+    /// collection's uuid, which is the same on all of them and outlasts a move.
+    fn describe(&self, collection: &Collection) -> Result<SourceTable> {
+        let members = match self.members.get() {
+            Some(known) => known,
+            None => self.server()?.members(&self.config).map(|found| self.members.get_or_init(|| found))?,
+        };
+        let addresses = members.iter().map(|member| format!("mongodb {member} {}", collection.database));
+        let uuid = collection.uuid_if_allowed(self.server()?)?.map(|uuid| format!("mongodb {uuid}"));
+        Ok(SourceTable { identity: addresses.chain(uuid).collect(), ..collection.describe(&self.config) })
     }
 
     fn server(&self) -> Result<&Server> {
@@ -84,7 +99,7 @@ impl MongoSource {
 
 impl Source for MongoSource {
     fn discover(&self) -> Result<Vec<SourceTable>> {
-        Ok(self.collections()?.iter().map(|collection| collection.describe(&self.config)).collect())
+        self.collections()?.iter().map(|collection| self.describe(collection)).collect()
     }
 
     fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {

@@ -2,13 +2,12 @@
 //! A read in the order of `_id` still meets each document once, since that never changes.
 
 use alluvion_core::{Change, Error, Extract, Extracted, Mode, Output, Position, Result, Table};
-pub use alluvion_extract::SeenBookmark as Bookmark;
-use alluvion_extract::{Seen, stored};
+use alluvion_extract::{read_position, stored};
 use mongodb::bson::{Bson, Document, RawDocument, doc};
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::Collection;
-use crate::cursor::Cursor;
+use crate::cursor::{Bookmark, Cursor, Plan};
 use crate::documents::{Documents, Shape};
 use crate::extended::{pack, unpack};
 use crate::ids::{ID, IdKind};
@@ -38,8 +37,8 @@ impl Progress {
         Ok(self)
     }
 
-    pub fn read(position: Option<&Position>) -> Self {
-        position.and_then(|position| Self::deserialize(position).ok()).unwrap_or_default()
+    pub fn read(position: Option<&Position>) -> Result<Self> {
+        position.map_or_else(|| Ok(Self::default()), read_position)
     }
 }
 
@@ -53,7 +52,7 @@ pub struct Read<'a> {
 
 impl Read<'_> {
     pub fn run(self, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
-        let (Self { server, table, shape, .. }, mut reached) = (&self, Progress::read(position).reached);
+        let (Self { server, table, shape, .. }, mut reached) = (&self, Progress::read(position)?.reached);
         let start = (table.extract == Extract::Log && output.keeps_position()).then(|| log::now(server)).transpose()?;
         let gone = || {
             Error::data(format!("the source has no collection {}", table.source.name))
@@ -61,7 +60,7 @@ impl Read<'_> {
         };
         let collection = Collection::of_table(server, &table.source)?.ok_or_else(gone)?;
         let known_ids =
-            Progress::read(output.earlier_position()).in_shape(*shape)?.usual_ids.filter(|_| collection.is_plain);
+            Progress::read(output.earlier_position())?.in_shape(*shape)?.usual_ids.filter(|_| collection.is_plain);
         let usual_ids = known_ids.map_or_else(|| IdKind::usual_in(&collection, server), |known| Ok(Some(known)))?;
         let mut documents = Documents::new(table, "document", *shape, usual_ids);
         let (mut query, after) = (Document::new(), reached.after.take().and_then(|mut key| key.pop()));
@@ -89,39 +88,44 @@ impl Read<'_> {
                 resume_from,
                 output,
             )?;
-            query.extend(planned.filter.clone().map(|filter| ("filter".to_owned(), filter.into())));
             reached.bookmark = Some(planned.bookmark.clone());
-            plan = Some((Seen::new(&planned.bookmark.seen), planned));
+            plan = Some(planned);
         }
-        let (is_whole, by_id) = (!query.contains_key("filter"), doc! {"sort": {ID: 1}, "hint": {ID: 1}});
+        let is_whole = !query.contains_key("filter") && plan.as_ref().is_none_or(Plan::is_whole);
+        let by_id = doc! {"sort": {ID: 1}, "hint": {ID: 1}};
         let in_steps = is_whole && table.has_unique_key() && output.step_bytes().is_some();
         query.extend(by_id.clone().into_iter().filter(|_| is_whole && collection.is_plain));
         // Unlike a filter, `min` goes on into the ids of other types.
         query.extend(after.as_deref().map(unpack).transpose()?.map(|id| ("min".to_owned(), doc! {ID: id}.into())));
 
         let (packed_id, mut done) = (|document: &RawDocument| pack(Bson::try_from(document.get(ID).ok()??).ok()?), 0);
-        self.scan(&collection, query, |document| {
-            done += 1;
-            let is_stored = done == 1 && after.is_some() && packed_id(document) == after;
-            if !is_stored
-                && plan
-                    .as_mut()
-                    .is_none_or(|(seen, plan)| seen.is_new(plan.comes_again(document), || document.as_bytes().to_vec()))
-            {
-                documents.push(document, Change::Upsert, None)?;
-            }
-            if !documents.is_full() {
-                return output.stop().check();
-            }
-            output.block(documents.take())?;
-            output.progress(done, None);
-            let Some(id) = packed_id(document).filter(|_| in_steps) else { return Ok(()) };
-            let reached = alluvion_extract::Reached { after: Some(vec![id]), ..reached.clone() };
-            output.checkpoint(&|| Progress::position(reached.clone(), &documents))
-        })?;
+        let mut load = |query: Document, keeps: &mut dyn FnMut(&RawDocument) -> bool| {
+            self.scan(&collection, query, |document| {
+                done += 1;
+                let is_stored = done == 1 && after.is_some() && packed_id(document) == after;
+                if !is_stored && keeps(document) {
+                    documents.push(document, Change::Upsert, None)?;
+                }
+                if !documents.is_full() {
+                    return output.stop().check();
+                }
+                output.block(documents.take())?;
+                output.progress(done, None);
+                let Some(id) = packed_id(document).filter(|_| in_steps) else { return Ok(()) };
+                let reached = alluvion_extract::Reached { after: Some(vec![id]), ..reached.clone() };
+                output.checkpoint(&|| Progress::position(reached.clone(), &documents))
+            })
+        };
+        match &mut plan {
+            Some(plan) if !plan.is_whole() => plan.sift(&mut |filter, keeps| load(doc! {"filter": filter}, keeps))?,
+            plan => load(query, &mut |document| {
+                plan.iter_mut().for_each(|plan| plan.note(document));
+                true
+            })?,
+        }
         output.block(documents.take())?;
-        if let Some((bookmark, (seen, _))) = reached.bookmark.as_mut().zip(plan) {
-            bookmark.seen = seen.finish(table)?;
+        if let Some(plan) = plan {
+            reached.bookmark = Some(plan.finish(output));
         }
         let lists_keys = !is_whole && table.reconciles();
         if lists_keys {

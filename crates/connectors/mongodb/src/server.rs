@@ -50,6 +50,29 @@ impl Server {
             .map_err(classify)
     }
 
+    /// Under its old name, which every version knows.
+    pub fn hello(&self) -> Result<Document> {
+        self.command("admin", doc! {"isMaster": 1})
+    }
+
+    pub fn reads_primary(&self) -> bool {
+        matches!(self.readers, SelectionCriteria::ReadPreference(ReadPreference::Primary))
+    }
+
+    /// A replica set's name with each member's own address. The URL's hosts stand in where that tells nothing.
+    pub fn members(&self, config: &Config) -> Result<Vec<String>> {
+        let hello = self.hello()?;
+        let hosts = ["hosts", "passives"].into_iter().flat_map(|list| hello.get_array(list)).flatten();
+        let is_remote = |host: &&str| !["localhost:", "127.", "[::1]:"].iter().any(|start| host.starts_with(start));
+        let (own, given) = (hosts.filter_map(|host| host.as_str()).filter(is_remote), config.to_string());
+        let mut hosts: Vec<&str> = own.collect();
+        if hosts.is_empty() {
+            hosts.extend(given.split(','));
+        }
+        let set = hello.get_str("setName").unwrap_or_default();
+        Ok(hosts.into_iter().map(|host| format!("{set}/{host}")).collect())
+    }
+
     pub fn cursor(&self, database: &str, command: Document) -> Result<Cursor<Document>> {
         self.open(database, command).map_err(classify)
     }

@@ -98,7 +98,7 @@ impl Relation {
     }
 }
 
-fn is_table(schema: &str, name: &str) -> String {
+pub fn is_table(schema: &str, name: &str) -> String {
     // Only a comparison with plain text spares MariaDB from opening every table.
     let quoted = |text: &str| if text.contains(['\'', '\\']) { quote_text(text) } else { format!("'{text}'") };
     format!("table_schema = {} AND table_name = {}", quoted(schema), quoted(name))

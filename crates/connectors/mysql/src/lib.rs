@@ -7,6 +7,7 @@ mod catalog;
 mod check;
 mod config;
 mod cursor;
+mod definition;
 mod geometry;
 mod log;
 mod read;

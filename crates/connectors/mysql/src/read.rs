@@ -1,13 +1,13 @@
 //! One read of a table, a view or a query: all of it, what is new by its cursor, or the copy that a log starts from.
 
 use alluvion_core::{Change, Class, Error, Extract, Extracted, Output, Position, Range, Result, Table};
-use alluvion_extract::{Seen, places};
+use alluvion_extract::places;
 use mysql::Value;
 use mysql::prelude::Queryable;
 
 use crate::catalog::{self, Relation};
 use crate::config::Config;
-use crate::cursor::{self, Bookmark, Cursor};
+use crate::cursor::{self, Bookmark, Cursor, Plan};
 use crate::log::{Copy, Point};
 use crate::rows::{Rows, text_of};
 use crate::session::{Session, classify, quote_name};
@@ -27,17 +27,24 @@ pub struct Read<'a> {
 }
 
 /// One SELECT.
-#[derive(Default)]
-struct Scan<'s> {
-    from: &'s str,
-    columns: &'s [Column],
-    conditions: Vec<String>,
-    change: Option<Change>,
+#[derive(Clone)]
+pub struct Scan<'s> {
+    pub config: &'s Config,
+    pub table: &'s Table,
+    pub from: &'s str,
+    pub columns: &'s [Column],
+    pub conditions: Vec<String>,
+    pub change: Option<Change>,
     /// The places of the key by which it is ordered, and the position at a key.
-    steps: Option<(Vec<usize>, &'s Reached)>,
-    /// With the condition for the rows that will come again.
-    seen: Option<(&'s mut Seen, &'s str)>,
-    total: Option<u64>,
+    pub steps: Option<(Vec<usize>, &'s Reached)>,
+    pub total: Option<u64>,
+}
+
+/// Chooses the rows of a scan that are loaded.
+pub struct Filter<'f> {
+    /// An expression that is selected after the columns.
+    pub extra: String,
+    pub keeps: &'f mut dyn FnMut(&mysql::Row) -> bool,
 }
 
 impl Read<'_> {
@@ -48,9 +55,9 @@ impl Read<'_> {
         let of_query = || format!("({}\n) AS query", self.query.unwrap_or_default().trim_end().trim_end_matches(';'));
         let (from, mut after) = (relation.as_ref().map_or_else(of_query, Relation::sql), reached.after.take());
         let columns = self.columns(&from)?;
-        let mut scan = Scan { from: &from, columns: &columns, ..Scan::default() };
-        let by_cursor = table.extract == Extract::Incremental;
-        let open = if by_cursor { cursor::open_transactions(self.session)? } else { Vec::new() };
+        let mut scan = Scan::new(self.config, table, &from, &columns);
+        let by_cursor = table.extract == Extract::Incremental && after.is_none();
+        let before = by_cursor.then(|| cursor::activity(self.session)).transpose()?;
         if table.extract != Extract::Log || !output.keeps_position() {
             self.session.execute(SNAPSHOT)?;
         } else {
@@ -70,20 +77,17 @@ impl Read<'_> {
         }
 
         let mut plan = None;
-        if by_cursor && after.is_none() {
+        if let Some(before) = before {
             let resume_from = table.resume_from.as_deref().filter(|_| output.takes_over());
-            let planned = Cursor { session: self.session, table, from: &from, columns: &columns }.plan(
-                reached.bookmark.take(),
-                resume_from,
-                open,
-                output,
-            )?;
-            scan.conditions.extend(planned.condition);
-            plan = Some((Seen::new(&planned.bookmark.seen), planned.next_condition));
-            reached.bookmark = Some(planned.bookmark);
+            let mut cursor =
+                Cursor { session: self.session, table, relation: relation.as_ref(), from: &from, columns: &columns };
+            let planned = cursor.plan(table, reached.bookmark.take(), resume_from, before, output)?;
+            reached.bookmark = Some(planned.bookmark.clone());
+            plan = Some(planned);
         }
         scan.conditions.extend(table.range.as_ref().map(|range| within(range, &columns)).transpose()?);
-        let (is_whole, key) = (scan.conditions.is_empty(), places(&columns, &table.key, "key"));
+        let is_whole = scan.conditions.is_empty() && plan.as_ref().is_none_or(Plan::is_whole);
+        let key = places(&columns, &table.key, "key");
         let can_step = |key: &&Vec<usize>| {
             is_whole && output.step_bytes().is_some() && key.iter().all(|&at| columns[at].kind().as_cursor().is_some())
         };
@@ -97,15 +101,18 @@ impl Read<'_> {
                 .hint("run once with --full-refresh"));
         }
         scan.total = relation.filter(|_| is_whole).map(|relation| relation.rows);
-        scan.seen = plan.as_mut().map(|(seen, next_condition)| (seen, next_condition.as_str()));
-        self.scan(scan, output)?;
-        if let Some((bookmark, (seen, _))) = reached.bookmark.as_mut().zip(plan) {
-            bookmark.seen = seen.finish(table)?;
+        match plan {
+            Some(plan) => reached.bookmark = Some(plan.read(&scan, self.session, output)?),
+            None => scan.run(self.session, None, output)?,
         }
         let lists_keys = !is_whole && (table.reconciles() || table.range.is_some());
         if lists_keys {
             let key: Vec<Column> = key?.into_iter().map(|at| columns[at].clone()).collect();
-            self.scan(Scan { from: &from, columns: &key, change: Some(Change::Present), ..Scan::default() }, output)?;
+            Scan { change: Some(Change::Present), ..Scan::new(self.config, table, &from, &key) }.run(
+                self.session,
+                None,
+                output,
+            )?;
         }
         self.session.execute("COMMIT")?;
         Ok(Extracted { position: reached.at_end(), complete: is_whole || lists_keys })
@@ -122,45 +129,48 @@ impl Read<'_> {
         let columns = statement.columns().iter().map(Column::of_result).collect();
         connection.close(statement).map_err(classify).map(|()| columns)
     }
+}
+
+impl<'s> Scan<'s> {
+    fn new(config: &'s Config, table: &'s Table, from: &'s str, columns: &'s [Column]) -> Self {
+        Self { config, table, from, columns, conditions: Vec::new(), change: None, steps: None, total: None }
+    }
 
     /// The binary protocol gives every digit of a float, which text does not.
-    fn scan(&mut self, mut scan: Scan<'_>, output: &mut dyn Output) -> Result<()> {
-        let (table, name) = (self.table, |at: usize| quote_name(&scan.columns[at].name));
-        let selected = (0..scan.columns.len())
-            .map(|at| if table.never_needs(&scan.columns[at].name) { "NULL".to_owned() } else { name(at) });
-        let selected: Vec<String> =
-            selected.chain(scan.seen.iter().map(|(_, comes_again)| format!("({comes_again}) IS TRUE"))).collect();
-        let condition = scan.conditions.iter().fold("true".to_owned(), |all, next| format!("{all} AND ({next})"));
-        let order = scan
+    pub fn run(&self, session: &mut Session, mut filter: Option<Filter<'_>>, output: &mut dyn Output) -> Result<()> {
+        let (table, name) = (self.table, |at: usize| quote_name(&self.columns[at].name));
+        let selected = (0..self.columns.len())
+            .map(|at| if table.never_needs(&self.columns[at].name) { "NULL".to_owned() } else { name(at) });
+        let selected: Vec<String> = selected.chain(filter.iter().map(|filter| filter.extra.clone())).collect();
+        let condition = self.conditions.iter().fold("true".to_owned(), |all, next| format!("{all} AND ({next})"));
+        let order = self
             .steps
             .as_ref()
             .map(|(key, _)| format!("ORDER BY {}", key.iter().map(|&at| name(at)).collect::<Vec<_>>().join(", ")));
         let sql = format!(
             "SELECT {} FROM {} WHERE {condition} {}",
             selected.join(", "),
-            scan.from,
+            self.from,
             order.unwrap_or_default()
         );
         let (mut rows, kinds) = (
-            Rows::new(scan.columns, table, &format!("{} row", table.source.name)),
-            scan.columns.iter().map(Column::kind).collect::<Vec<Kind>>(),
+            Rows::new(self.columns, table, &format!("{} row", table.source.name)),
+            self.columns.iter().map(Column::kind).collect::<Vec<Kind>>(),
         );
-        let id = self.session.connection.connection_id();
-        let mut result = self.session.connection.exec_iter(sql, ()).map_err(classify)?;
+        let id = session.connection.connection_id();
+        let mut result = session.connection.exec_iter(sql, ()).map_err(classify)?;
         let taken = (1..).zip(&mut result).try_for_each(|(count, row)| {
             let row = row.map_err(classify)?;
-            let values = || (0..scan.columns.len()).map(|at| row.as_ref(at).unwrap_or(&Value::NULL));
-            let comes_again = row.as_ref(scan.columns.len()) == Some(&Value::Int(1));
-            let content = || values().flat_map(|value| (value.as_sql(true) + ",").into_bytes()).collect();
-            if scan.seen.as_mut().is_none_or(|(seen, _)| seen.is_new(comes_again, content)) {
-                rows.push(values(), scan.change, None)?;
+            let values = || (0..self.columns.len()).map(|at| row.as_ref(at).unwrap_or(&Value::NULL));
+            if filter.as_mut().is_none_or(|filter| (filter.keeps)(&row)) {
+                rows.push(values(), self.change, None)?;
             }
             if !rows.is_full() {
                 return Ok(());
             }
             output.block(rows.take())?;
-            output.progress(count, scan.total.map(|total| total.max(count)));
-            let Some((key, reached)) = &scan.steps else { return Ok(()) };
+            output.progress(count, self.total.map(|total| total.max(count)));
+            let Some((key, reached)) = &self.steps else { return Ok(()) };
             let key = key.iter().map(|&at| text_of(row.as_ref(at)?, &kinds[at])).collect::<Option<Vec<_>>>();
             key.map_or(Ok(()), |key| output.checkpoint(&|| reached.at_key(key.clone())))
         });

@@ -154,3 +154,15 @@ fn a_table_keeps_its_shape() {
     pair.run("verify", "--table t").exits(0);
     pair.run("sync", LOG).exits(2).says("mongodb_shape");
 }
+
+#[test]
+fn times_in_strings_compare_as_instants() {
+    let (at, flags) = (|text: &str| doc! {"at": text}, "--table t --cursor at --mode append");
+    let pair = with(["2024-05-01T01:00:00+09:00", "2024-05-01T20:00:00+09:00", "2999-01-01T00:00:00Z"].map(at));
+    pair.sync(flags);
+    pair.source.insert("t", ["2024-04-30T23:30:00-12:00", "2024-05-01 12:00:00.000001", "2024-05-02", "soon"].map(at));
+    assert_eq!([pair.read(flags), pair.read(flags)], [4, 0]);
+    // Its text is above those of the first load, and its time is long before them.
+    pair.source.insert("t", ["2024-05-01T02:00:00+14:00", "2024-05-01T19:00:00-0500"].map(at));
+    assert_eq!([pair.read(flags), pair.read(flags)], [1, 0]);
+}

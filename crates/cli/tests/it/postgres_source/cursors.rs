@@ -72,11 +72,11 @@ fn a_null_cursor_loses_nothing() {
 #[test]
 fn a_lookback_finds_backdated_rows_and_repeats_none() {
     let pair = Pair::new(
-        "create table t (id int, at timestamp); insert into t values (1, '2025-01-01 11:55'), (2, '2025-01-01 12:00')",
+        "create table t (id int, at timestamp); insert into t values (1, '2025-01-01 11:00'), (2, '2025-01-01 12:00')",
     );
     let flags = format!("{APPEND} --lookback 10m");
     pair.sync(&flags);
-    pair.after("insert into t values (3, '2025-01-01 11:50'), (4, '2025-01-01 11:49')", &flags);
+    pair.after("insert into t values (3, '2025-01-01 10:50'), (4, '2025-01-01 10:49')", &flags);
     assert_eq!(ids(&pair), json!([1, 2, 3]));
     pair.run("sync", &format!("{APPEND} --lookback 10")).exits(2).says("does not suit");
     pair.run("sync", "--table t --cursor nope").exits(2).says("use one of: id, at");

@@ -1,5 +1,6 @@
 //! Every type, through the copy and through the log.
 
+use alluvion_testing::postgres::{Server, Setup};
 use serde_json::{Value, json};
 
 use super::Pair;
@@ -240,4 +241,39 @@ fn nulls_and_arrays_keep_their_places_over_many_rows() {
         )
     };
     pair.agree(&format!("n, s1, a4[1], {}", (0..values.len()).map(facts).collect::<Vec<_>>().join(", ")), "t");
+}
+
+#[test]
+fn money_has_the_decimals_of_its_servers_currency() {
+    let locales = crate::support::Folder::new();
+    for name in ["ja_JP", "ar_KW"] {
+        let mut localedef = std::process::Command::new("localedef");
+        assert!(localedef.args(["-f", "UTF-8", "-i", name]).arg(locales.path(name)).status().unwrap().success());
+    }
+    let folder = locales.path("");
+    std::fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    let server = Server::of(Setup { environment: &[("LOCPATH", folder.to_str().unwrap())], ..Setup::default() });
+    let database_in = |locale: &str| {
+        let database = server.database();
+        database.sql(&format!("alter database {} set lc_monetary = '{locale}'", database.name()));
+        database
+    };
+    for (from, into, amount) in
+        [("ja_JP", None, "-1500"), ("ar_KW", Some("ja_JP"), "-1234.567"), ("C", Some("ja_JP"), "-12.34")]
+    {
+        let pair = Pair { target: into.map(database_in), ..Pair::of(database_in(from)) };
+        let insert = |id| format!("insert into t values ({id}, ({amount})::numeric::money, array[2::money])");
+        pair.source
+            .client()
+            .batch(&format!("create table t (id int primary key, m money, list money[]); {}", insert(1)))
+            .unwrap();
+        pair.sync("--extract log");
+        pair.source.client().batch(&insert(2)).unwrap();
+        pair.sync("--extract log");
+        assert_eq!(pair.rows("select m::text from t"), json!([[amount], [amount]]));
+        pair.run("verify", "--extract log").exits(0);
+        if from != "C" {
+            assert_eq!(pair.rows("select list[1]::int from t"), json!([[2], [2]]));
+        }
+    }
 }

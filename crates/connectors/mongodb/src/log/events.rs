@@ -12,7 +12,7 @@ use crate::catalog::database_of;
 use crate::server::{Server, classify};
 
 /// An idle server answers this often, which is when a stop or a commit gets its turn.
-const HEARTBEAT: Duration = Duration::from_millis(50);
+pub const HEARTBEAT: Duration = Duration::from_millis(50);
 
 pub struct Events(ChangeStream<RawDocumentBuf>);
 

@@ -95,14 +95,8 @@ pub fn now(server: &Server) -> Result<Time> {
 }
 
 pub fn problems(server: &Server, tables: &[&Table]) -> Result<Vec<Error>> {
-    let has_own_key = |table: &&&Table| table.mode == Mode::Merge && table.key != [ID];
-    let of_key = |table: &&Table| {
-        Error::config(format!("the log of {} names a deleted document only by its `_id`", table.source.name))
-            .hint("remove `key`")
-            .at_key("key")
-    };
-    let mut problems: Vec<Error> = tables.iter().filter(has_own_key).map(of_key).collect();
-    match now(server).and_then(|now| Events::open(server, tables, now)) {
+    let mut problems = Vec::new();
+    match now(server).and_then(|now| (!tables.is_empty()).then(|| Events::open(server, tables, now)).transpose()) {
         Err(error) if error.class == Class::System => problems.push(error),
         opened => opened.map(drop)?,
     }
@@ -126,13 +120,27 @@ fn handover(server: &Server, table: &Table, start: Option<Time>) -> Result<Resul
 }
 
 impl Log for MongoSource {
+    fn obstacles(&self, tables: &[&Table]) -> Result<Vec<Option<String>>> {
+        let obstacle = |table: &&Table| {
+            if table.source.key.is_empty() {
+                Some("it is a view or a time series, which has no change stream")
+            } else if table.mode == Mode::Merge && table.key != [ID] {
+                Some("its log names a deleted document only by its `_id`; remove `key`")
+            } else {
+                None
+            }
+        };
+        Ok(tables.iter().map(|table| obstacle(table).map(str::to_owned)).collect())
+    }
+
     fn prepare(&self, setup: &LogSetup<'_>, _: &mut dyn FnMut(Notice)) -> Result<Position> {
         let server = self.server()?;
         refuse(problems(server, setup.tables)?)?;
         let kept = setup.position.filter(|_| !setup.may_start_anew).map(Mark::read).transpose()?;
         kept.iter().try_for_each(|mark| mark.check_history(server))?;
         let of_table = |table: &&Table| {
-            Ok((table.source.name.clone(), handover(server, table, kept.as_ref().map(|mark| mark.next))?))
+            let handover = handover(server, table, kept.as_ref().map(|mark| mark.next));
+            Ok((table.source.name.clone(), handover.map_err(|error| error.of_table(table))?))
         };
         let handovers: HashMap<String, Result<Time, String>> =
             setup.taken_over.iter().map(of_table).collect::<Result<_>>()?;

@@ -4,11 +4,11 @@ use alluvion_core::{Change, Error, LogOutput, LogRead, Outdated, Position, Resul
 use alluvion_extract::{Pace, Reached, not_copied, stored};
 use jiff::Timestamp;
 
-use super::events::{Event, Events};
+use super::events::{Event, Events, HEARTBEAT};
 use super::{Copy, Mark, Time, now};
 use crate::MongoSource;
 use crate::catalog::{Collection, database_of};
-use crate::documents::Documents;
+use crate::documents::{Documents, Shape};
 use crate::read::Progress;
 use crate::server::Server;
 
@@ -30,13 +30,16 @@ struct Stream<'s> {
     pace: Pace,
 }
 
-pub fn run(source: &MongoSource, mark: Mark, read: &LogRead<'_>, output: &mut dyn LogOutput) -> Result<Vec<Outdated>> {
-    let mut tables = Vec::new();
-    for (table, position) in read.tables {
-        let Progress { reached, usual_ids, .. } = Progress::read(Some(position)).in_shape(source.shape_of(table))?;
-        let documents = Documents::new(table, "change", source.shape_of(table), usual_ids);
-        tables.push(Changes { table, copy: reached.copy.ok_or_else(|| not_copied(table))?, documents });
-    }
+pub fn run<'s>(
+    source: &MongoSource,
+    mark: Mark,
+    read: &LogRead<'s>,
+    output: &mut dyn LogOutput,
+) -> Result<Vec<Outdated>> {
+    let changes = |(table, position): &(&'s Table, Position)| {
+        Changes::new(table, position, source.shape_of(table)).map_err(|error| error.of_table(table))
+    };
+    let tables = read.tables.iter().map(changes).collect::<Result<_>>()?;
     Stream {
         server: source.server()?,
         output,
@@ -49,7 +52,13 @@ pub fn run(source: &MongoSource, mark: Mark, read: &LogRead<'_>, output: &mut dy
     .follow()
 }
 
-impl Changes<'_> {
+impl<'s> Changes<'s> {
+    fn new(table: &'s Table, position: &Position, shape: Shape) -> Result<Self> {
+        let Progress { reached, usual_ids, .. } = Progress::read(Some(position))?.in_shape(shape)?;
+        let documents = Documents::new(table, "change", shape, usual_ids);
+        Ok(Self { table, copy: reached.copy.ok_or_else(|| not_copied(table))?, documents })
+    }
+
     fn position(&self, copy: Copy) -> Position {
         Progress::position(Reached { copy: Some(copy), ..Reached::default() }, &self.documents)
     }
@@ -57,6 +66,9 @@ impl Changes<'_> {
 
 impl Stream<'_> {
     fn follow(&mut self) -> Result<Vec<Outdated>> {
+        if self.tables.is_empty() {
+            return self.idle().map(|()| Vec::new());
+        }
         let (mut end, mut events) = ((Timestamp::now(), now(self.server)?), self.open_events()?);
         loop {
             self.output.stop().check()?;
@@ -94,6 +106,20 @@ impl Stream<'_> {
         }
     }
 
+    /// Without tables there is nothing to watch, but the position must not fall out of the oplog.
+    fn idle(&mut self) -> Result<()> {
+        loop {
+            if self.pace.takes_look(self.output) {
+                self.mark.as_of = Some(Timestamp::now());
+                self.mark.next = now(self.server)?.following().max(self.mark.next);
+                if !self.pace.follows {
+                    return self.commit();
+                }
+            }
+            self.output.stop().sleep(HEARTBEAT)?;
+        }
+    }
+
     fn open_events(&self) -> Result<Events> {
         Events::open(self.server, &self.tables.iter().map(|changes| changes.table).collect::<Vec<_>>(), self.mark.next)
     }
@@ -124,11 +150,14 @@ impl Stream<'_> {
                             "the log has an event `{operation}` for {} that cannot be read",
                             changes.table.source.name
                         ))
-                        .hint(alluvion_extract::START_ANEW));
+                        .of_table(changes.table));
                     }
                 };
             let usual_ids = changes.documents.usual_ids;
-            changes.documents.push(document, change, Some(event.committed_at()))?;
+            changes
+                .documents
+                .push(document, change, Some(event.committed_at()))
+                .map_err(|error| error.of_table(changes.table))?;
             if changes.documents.usual_ids != usual_ids {
                 self.output.move_table(place, changes.position(changes.copy.clone()));
             }

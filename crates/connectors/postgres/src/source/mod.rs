@@ -4,6 +4,7 @@ mod binary;
 mod catalog;
 mod check;
 mod cursor;
+mod definition;
 mod log;
 mod read;
 mod rows;
@@ -145,7 +146,8 @@ impl Source for PostgresSource {
     fn renamed_columns(&self, table: &Table, position: &Position) -> Result<Option<Renamed>> {
         match table.extract {
             Extract::Log => self.with(|client| log::renamed_columns(client, table, position)),
-            Extract::Full | Extract::Incremental => Ok(None),
+            Extract::Full | Extract::Incremental if self.query_of(table).is_some() => Ok(None),
+            Extract::Full | Extract::Incremental => self.with(|client| read::renamed_columns(client, table, position)),
         }
     }
 

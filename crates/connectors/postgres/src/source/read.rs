@@ -1,16 +1,38 @@
 //! One read of a table, a view or a query: all of it, what is new by its cursor, or the copy that a log starts from.
 
-use alluvion_core::{Change, Error, Extract, Extracted, Output, Position, Range, Result, Table};
-use alluvion_extract::places;
+use alluvion_core::{Change, Error, Extract, Extracted, Output, Position, Range, Renamed, Result, Table};
+use alluvion_extract::{places, read_position, stored};
+use serde::{Deserialize, Serialize};
 
 use super::catalog::{self, Relation};
-use super::cursor::{self, Bookmark, Cursor};
+use super::cursor::{Before, Bookmark, Cursor};
+use super::definition::Definition;
 use super::log::{Backlog, Copy};
 use super::rows::Column;
 use super::scan::{self, Scan};
 use crate::client::{Client, Config, quote_name, quote_text};
 
 pub type Reached = alluvion_extract::Reached<Bookmark, Copy>;
+
+/// A table's position. It is a stored format.
+#[derive(Default, Serialize, Deserialize)]
+struct Progress {
+    #[serde(flatten)]
+    reached: Reached,
+    /// A table of a log has this in its copy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    definition: Option<Definition>,
+}
+
+/// For a table that is read in full or by its cursor.
+pub fn renamed_columns(client: &mut Client, table: &Table, position: &Position) -> Result<Option<Renamed>> {
+    let mut progress: Progress = read_position(position)?;
+    let Some(definition) = &mut progress.definition else { return Ok(None) };
+    let (relation, cluster) = (Relation::find(client, &table.source)?, catalog::cluster(client)?.unwrap_or_default());
+    let columns = definition.rename(client, &cluster, &relation)?;
+    progress.reached.bookmark.iter_mut().for_each(|bookmark| bookmark.rename(&columns));
+    Ok((!columns.is_empty()).then(|| Renamed { columns, position: stored(&progress) }))
+}
 
 pub struct Read<'a> {
     pub client: &'a mut Client,
@@ -25,7 +47,7 @@ impl Read<'_> {
     pub fn run(self, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
         let Self { client, config, table, query, old_slots } = self;
         let resume_from = table.resume_from.as_deref().filter(|_| output.takes_over());
-        let mut reached = Reached::read(position)?;
+        let Progress { mut reached, mut definition } = position.map(read_position).transpose()?.unwrap_or_default();
         let relation = query.is_none().then(|| Relation::find(client, &table.source)).transpose()?;
         let (relation, after) = (relation.as_ref(), reached.after.take());
         let from = relation.map_or_else(|| from_query(query.unwrap_or_default()), Relation::own_rows);
@@ -34,18 +56,29 @@ impl Read<'_> {
         if let Some(relation) = for_log {
             Copy::wait_for_writers(client, relation, output)?;
         }
-        let open = if by_cursor { cursor::open_transactions(client)? } else { Vec::new() };
+        let before = by_cursor.then(|| Before::ask(client)).transpose()?;
 
         scan::begin(client, relation, "")?;
         let columns = match relation {
             Some(relation) => relation.columns(client, table, output.native_types())?,
             None => catalog::columns_of_query(client, &from, table, output.native_types())?,
         };
-        let mut condition = None;
-        if by_cursor {
-            let mut cursor = Cursor { client, table, relation, from: &from, columns: &columns };
-            let (new_rows, bookmark) = cursor.plan(reached.bookmark.take(), resume_from, open, output)?;
-            (condition, reached.bookmark) = (new_rows, Some(bookmark));
+        let mut conditions = None;
+        // A first load that goes on keeps the definition that it began with.
+        if after.is_none()
+            && (by_cursor || (table.extract == Extract::Full && relation.is_some() && output.keeps_position()))
+        {
+            let cluster = &catalog::cluster(client)?.unwrap_or_default();
+            let (earlier, mut now) = (definition.take(), Definition::read(client, cluster, relation, &columns)?);
+            earlier.iter().for_each(|earlier| now.succeed(earlier));
+            if let Some(before) = before {
+                let (from, columns, earlier_definition) = (from.as_str(), columns.as_slice(), earlier.as_ref());
+                let mut cursor =
+                    Cursor { client, table, relation, from, columns, cluster, definition: &now, earlier_definition };
+                let plan = cursor.plan(reached.bookmark.take(), resume_from, before, output)?;
+                (conditions, reached.bookmark) = (plan.conditions, Some(plan.bookmark));
+            }
+            definition = Some(now);
         }
         if let Some(relation) = for_log {
             reached.copy = Some(Copy::begin(client, relation, reached.copy.take().filter(|_| after.is_some()))?);
@@ -58,30 +91,35 @@ impl Read<'_> {
                 found.map_err(|reason| output.warn(format!("the adopted table is read whole, because {reason}"))).ok();
         }
         if let Some(range) = &table.range {
-            condition = Some(within(range, &columns)?);
+            conditions = Some(vec![within(range, &columns)?]);
         }
         let place = format!("{} row", table.source.name);
         let mut scan =
             Scan { client, config, relation, from: &from, place: &place, columns: &columns, change: None, output };
-        let lists_keys = condition.is_some() && (table.reconciles() || table.range.is_some());
+        let lists_keys = conditions.is_some() && (table.reconciles() || table.range.is_some());
         let key = || {
             Ok::<Vec<_>, Error>(
                 places(&columns, &table.key, "key")?.into_iter().map(|at| columns[at].clone()).collect(),
             )
         };
-        match (&backlog, &condition) {
+        match (&backlog, &conditions) {
             (Some(backlog), _) => {
                 reached.copy.iter_mut().for_each(Copy::make_partial);
                 backlog.scan(&mut scan, &key()?)?;
             }
-            (_, Some(condition)) => scan.matching(condition)?,
-            _ => scan.all(after, &|key| reached.at_key(key.to_vec()))?,
+            (_, Some(conditions)) => conditions.iter().try_for_each(|condition| scan.matching(condition))?,
+            _ => scan.all(after, &|key| {
+                let reached = Reached { after: Some(key.to_vec()), ..reached.clone() };
+                stored(&Progress { reached, definition: definition.clone() })
+            })?,
         }
         if lists_keys {
             Scan { columns: &key()?, change: Some(Change::Present), ..scan }.all(None, &|_| Position::Null)?;
         }
         client.batch("COMMIT")?;
-        Ok(Extracted { position: reached.at_end(), complete: (condition.is_none() && backlog.is_none()) || lists_keys })
+        let position =
+            if definition.is_some() { Some(stored(&Progress { reached, definition })) } else { reached.at_end() };
+        Ok(Extracted { position, complete: (conditions.is_none() && backlog.is_none()) || lists_keys })
     }
 }
 

@@ -1,0 +1,386 @@
+//! Tells the new rows of a [window](crate::Window) from those that earlier runs have read, by their digests.
+//!
+//! Rows *behind* the bookmark are many and seldom new, so they are only read if the source's checksum of them has changed.
+//! Rows *ahead* of it are nearly all new; the others have a cursor in the future.
+
+use std::collections::HashMap;
+
+use alluvion_core::{Error, Lookback, Mode, Output, Result, Table};
+use serde::{Deserialize, Serialize};
+
+use crate::digests::{Digests, List, Room, Sketch, shorten};
+use crate::is_named;
+
+/// A merge that cannot tell which rows are new reads the window again, so it makes do with less.
+const MERGE_ROOM: Room = Room { runs: 2000, cells: 512 };
+const APPEND_ROOM: Room = Room { runs: 10_000, cells: 4096 };
+/// For rows that may change by more than a sketch can show.
+const RESTLESS_ROOM: Room = Room { runs: 500_000, ..APPEND_ROOM };
+const RESTLESS_FROM: usize = APPEND_ROOM.cells / 8;
+
+/// The rows of a window that have been read. It is a stored format.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ledger {
+    behind: Entries,
+    ahead: Entries,
+    /// The source's checksum of the rows behind the bookmark.
+    pub checksum: Option<String>,
+    /// The window's look-back, and whether that is a time.
+    lookback: Option<(u64, bool)>,
+    /// How many columns the source's key had.
+    key_width: usize,
+    /// Many rows behind the bookmark have once changed between two runs.
+    is_restless: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Entries {
+    contents: Option<Digests>,
+    /// Kept under append, for when contents cannot be compared.
+    keys: Option<Digests>,
+}
+
+/// Where a row lies in the next window.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    Behind,
+    Ahead,
+}
+
+impl Side {
+    /// The SQL expression for [`Self::from_sql`], from a window's conditions.
+    pub fn sql(is_inside: &str, is_ahead: &str) -> String {
+        format!("CASE WHEN {is_ahead} THEN 2 WHEN {is_inside} THEN 1 ELSE 0 END")
+    }
+
+    pub fn from_sql(value: i64) -> Option<Self> {
+        match value {
+            1 => Some(Self::Behind),
+            2 => Some(Self::Ahead),
+            _ => None,
+        }
+    }
+}
+
+/// The rows to scan.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Part {
+    /// In the earlier window, and not beyond its greatest values.
+    Behind,
+    /// Those of them that are in the next window too.
+    Kept,
+    /// In the next window only, which looks further back.
+    Gained,
+    /// Beyond the earlier window's greatest values.
+    Ahead,
+}
+
+impl Part {
+    /// The SQL condition, from those of the two windows.
+    pub fn sql(self, was_inside: &str, was_ahead: &str, is_inside: &str) -> String {
+        match self {
+            Self::Behind => format!("{was_inside} AND {was_ahead} IS NOT TRUE"),
+            Self::Kept => format!("{was_inside} AND {was_ahead} IS NOT TRUE AND {is_inside}"),
+            Self::Gained => format!("{was_inside} IS NOT TRUE AND {is_inside}"),
+            Self::Ahead => was_ahead.to_owned(),
+        }
+    }
+}
+
+/// The digests of a row.
+#[derive(Debug, Clone, Copy)]
+pub struct RowDigests {
+    content: u64,
+    earlier_content: u64,
+    key: u64,
+}
+
+impl RowDigests {
+    /// From a [hash](crate::digest) of its values, and of those in the columns that it had in the earlier run.
+    pub fn new(content: u64, earlier_content: u64, key: RowKey<'_>) -> Self {
+        let key = match key {
+            RowKey::Serial(key) => crate::digests::digest_of_serial(key),
+            RowKey::Other(key) => shorten(crate::digest(key)),
+        };
+        Self { content: shorten(content), earlier_content: shorten(earlier_content), key }
+    }
+
+    fn earlier(&self, by_key: bool) -> u64 {
+        if by_key { self.key } else { self.earlier_content }
+    }
+
+    fn has_new_key(&self, earlier_keys: Option<&List>) -> bool {
+        earlier_keys.is_some_and(|keys| keys.find(self.key).0.is_empty())
+    }
+}
+
+/// A row's key at the source, or its cursor if it has none.
+pub enum RowKey<'k> {
+    /// A unique one that tends to count up.
+    Serial(i128),
+    Other(&'k [u8]),
+}
+
+/// Takes a row's side, if it is in the next window, and its digests. It says whether the row is new.
+pub type Visit<'v> = &'v mut dyn FnMut(Option<Side>, &dyn Fn() -> RowDigests) -> bool;
+
+/// A source's rows in two windows.
+pub trait WindowRows {
+    /// Loads those of the rows for which `visit` says so.
+    fn scan(&mut self, part: Part, visit: Visit<'_>) -> Result<()>;
+
+    /// The present checksum of the rows behind the earlier bookmark, if the source has one.
+    fn checksum(&mut self) -> Result<Option<String>>;
+}
+
+/// Sorts out one read, and keeps the ledger for the next.
+pub struct Sieve<'a> {
+    table: &'a Table,
+    earlier: Ledger,
+    next: Ledger,
+    /// False if the columns have changed so that no row has its earlier digest.
+    pub compares_contents: bool,
+    /// Whether the rows of the window may all be taken for new if they cannot be told apart.
+    pub bears_repeats: bool,
+    has_guessed: bool,
+}
+
+/// Knows the rows of a part.
+enum Matcher<'e> {
+    /// With how many of the runs from each place on have been met.
+    Earlier(&'e List, Vec<u32>),
+    /// How many rows are new of each digest, beside those whose keys are not in the list.
+    New(HashMap<u64, i16>, Option<&'e List>),
+    AllNew,
+}
+
+impl Ledger {
+    /// From the hashes of the rows' values, as format 1 lists them.
+    pub fn of_hashes(hashes: &[u64]) -> Self {
+        let mut contents = Digests::default();
+        hashes.iter().for_each(|hash| contents.add(shorten(*hash), APPEND_ROOM));
+        contents.compact(APPEND_ROOM);
+        let entries = Entries { keys: hashes.is_empty().then(Digests::default), contents: Some(contents) };
+        Self { behind: entries.clone(), ahead: entries, ..Self::default() }
+    }
+
+    /// Its window has the table's look-back.
+    #[must_use]
+    pub fn looking_back(self, table: &Table) -> Self {
+        let lookback = table.lookback.map(|lookback| match lookback {
+            Lookback::Micros(size) => (size, true),
+            Lookback::Count(size) => (size, false),
+        });
+        Self { lookback, ..self }
+    }
+
+    /// The look-back with which its window is read. Append could not tell which rows of a wider one it has.
+    pub fn lookback(&self, table: &Table) -> Option<Lookback> {
+        let own =
+            self.lookback.map(|(size, is_time)| if is_time { Lookback::Micros(size) } else { Lookback::Count(size) });
+        if table.mode == Mode::Append { own } else { table.lookback }
+    }
+}
+
+/// Whether a table's rows are appended by their own key, so that a row that changes is not a new one.
+pub fn appends_by_key(table: &Table) -> bool {
+    matches!((table.cursor.as_slice(), table.source.key.as_slice()), ([cursor], [key]) if is_named(key, cursor))
+        && table.mode == Mode::Append
+}
+
+impl<'a> Sieve<'a> {
+    /// `checksum` is that of the rows behind the next bookmark. It must not be younger than any scan.
+    pub fn new(table: &'a Table, mut earlier: Ledger, checksum: Option<String>) -> Self {
+        let (appends, key_width) = (table.mode == Mode::Append, table.source.key.len());
+        for entries in [&mut earlier.behind, &mut earlier.ahead] {
+            entries.keys.take_if(|keys| earlier.key_width != key_width && !keys.is_empty());
+        }
+        let entries =
+            Entries { contents: (!appends_by_key(table)).then(Digests::default), keys: appends.then(Digests::default) };
+        let (behind, is_restless) = (entries.clone(), earlier.is_restless);
+        let next =
+            Ledger { behind, ahead: entries, checksum, lookback: None, key_width, is_restless }.looking_back(table);
+        Self { table, earlier, next, compares_contents: true, bears_repeats: !appends, has_guessed: false }
+    }
+
+    /// For a read of all rows, which gives each of them here.
+    pub fn note(&mut self, side: Option<Side>, digests: &dyn Fn() -> RowDigests) {
+        let Some(side) = side else { return };
+        let (room, digests) = (self.room(side), digests());
+        let Entries { contents, keys } =
+            if side == Side::Behind { &mut self.next.behind } else { &mut self.next.ahead };
+        contents.iter_mut().for_each(|contents| contents.add(digests.content, room));
+        keys.iter_mut().for_each(|keys| keys.add(digests.key, room));
+    }
+
+    /// Loads the new rows. `has_moved` says that the next window has another floor, or its rows other columns; `has_grown`
+    /// that it may have rows below the earlier one.
+    pub fn sift(&mut self, rows: &mut dyn WindowRows, has_moved: bool, has_grown: bool) -> Result<()> {
+        let Ledger { behind, ahead, checksum, lookback, .. } = std::mem::take(&mut self.earlier);
+        let looks_as_far = lookback == self.next.lookback;
+        let mut is_unchanged = checksum.is_some() && rows.checksum()? == checksum;
+        let has_same_kinds = |other: &Entries| {
+            (behind.contents.is_some(), behind.keys.is_some()) == (other.contents.is_some(), other.keys.is_some())
+        };
+        if is_unchanged && !has_moved && looks_as_far && has_same_kinds(&self.next.behind) {
+            self.next.behind = behind.clone();
+        } else if is_unchanged {
+            let untouched = self.next.clone();
+            self.note_all(rows, Part::Kept)?;
+            // A source without snapshots may have gained a row during the scan.
+            is_unchanged = rows.checksum()? == checksum;
+            if !is_unchanged {
+                self.next = untouched;
+            }
+        }
+        if !is_unchanged {
+            self.sift_part(rows, Part::Behind, &behind)?;
+        }
+        if self.table.mode == Mode::Append && (has_grown || !looks_as_far) {
+            self.note_all(rows, Part::Gained)?;
+        }
+        self.sift_part(rows, Part::Ahead, &ahead)
+    }
+
+    pub fn finish(mut self, output: &mut dyn Output) -> Ledger {
+        if self.has_guessed {
+            output.warn(
+                "thousands of recent rows have changed at once, so this run told new rows by their keys; if one of \
+                 those rows had another change that committed late, that version has not been appended"
+                    .to_owned(),
+            );
+        }
+        let rooms = [Side::Behind, Side::Ahead].map(|side| self.room(side));
+        for (room, entries) in rooms.into_iter().zip([&mut self.next.behind, &mut self.next.ahead]) {
+            entries.contents.iter_mut().chain(&mut entries.keys).for_each(|digests| digests.compact(room));
+        }
+        self.next
+    }
+
+    fn room(&self, side: Side) -> Room {
+        match self.table.mode {
+            Mode::Append if self.next.is_restless || side == Side::Ahead => RESTLESS_ROOM,
+            Mode::Append => APPEND_ROOM,
+            _ => MERGE_ROOM,
+        }
+    }
+
+    fn note_all(&mut self, rows: &mut dyn WindowRows, part: Part) -> Result<()> {
+        rows.scan(part, &mut |side, digests| {
+            self.note(side, digests);
+            false
+        })
+    }
+
+    fn sift_part(&mut self, rows: &mut dyn WindowRows, part: Part, earlier: &Entries) -> Result<()> {
+        let contents = earlier.contents.as_ref().filter(|_| self.compares_contents).map(|digests| (digests, false));
+        let keys = earlier.keys.as_ref().filter(|_| self.table.mode == Mode::Append).map(|digests| (digests, true));
+        let choices = if appends_by_key(self.table) { [keys, contents] } else { [contents, keys] };
+        let listed_keys = if let Some((Digests::List(list), _)) = keys { Some(list) } else { None };
+        let mut has_failed = false;
+        for (digests, by_key) in choices.into_iter().flatten() {
+            let untouched = self.next.clone();
+            let matcher = match digests {
+                _ if digests.is_empty() => Some(Matcher::AllNew),
+                Digests::List(list) => Some(Matcher::Earlier(list, vec![0; list.runs()])),
+                Digests::Sketch(sketch) => {
+                    let new = self.survey(rows, part, sketch.clone(), by_key, listed_keys)?;
+                    new.map(|new| Matcher::New(new, listed_keys))
+                }
+            };
+            if let Some(matcher) = matcher {
+                self.has_guessed |= has_failed && by_key && !self.bears_repeats;
+                return self.load(rows, part, matcher, by_key);
+            }
+            (self.next, has_failed) = (Ledger { is_restless: true, ..untouched }, true);
+        }
+        if self.bears_repeats { self.load(rows, part, Matcher::AllNew, false) } else { Err(cannot_tell()) }
+    }
+
+    /// Finds the digests that are new. Rows with new keys need no room in the sketch, however many they are.
+    fn survey(
+        &mut self,
+        rows: &mut dyn WindowRows,
+        part: Part,
+        mut sketch: Sketch,
+        by_key: bool,
+        keys: Option<&List>,
+    ) -> Result<Option<HashMap<u64, i16>>> {
+        rows.scan(part, &mut |side, digests| {
+            let digests = digests();
+            if !digests.has_new_key(keys) {
+                sketch.add(digests.earlier(by_key), -1);
+                // It is noted now, since one that appears before the new ones are loaded is passed over.
+                self.note(side, &|| digests);
+            }
+            false
+        })?;
+        let Some(remainder) = sketch.remainder() else { return Ok(None) };
+        self.next.is_restless |= remainder.len() >= RESTLESS_FROM;
+        let new = remainder.into_iter().filter(|(_, count)| *count < 0);
+        Ok(Some(new.map(|(digest, count)| (digest, count.saturating_neg())).collect()))
+    }
+
+    fn load(&mut self, rows: &mut dyn WindowRows, part: Part, mut matcher: Matcher<'_>, by_key: bool) -> Result<()> {
+        if matches!(&matcher, Matcher::New(new, None) if new.is_empty()) {
+            return Ok(());
+        }
+        let (mut has_ties, mut known) = (false, 0);
+        rows.scan(part, &mut |side, digests| {
+            if matches!(matcher, Matcher::AllNew) {
+                self.note(side, digests);
+                return true;
+            }
+            let digests = digests();
+            let has_new_key = matches!(matcher, Matcher::New(_, keys) if digests.has_new_key(keys));
+            if has_new_key || matches!(matcher, Matcher::Earlier(..)) {
+                self.note(side, &|| digests);
+            }
+            let (is_new, is_tie) = if has_new_key { (true, false) } else { matcher.meet(digests.earlier(by_key)) };
+            (has_ties, known) = (has_ties || is_tie, known + usize::from(!is_new));
+            is_new
+        })?;
+        if let (Part::Behind, Matcher::Earlier(list, _)) = (part, matcher) {
+            self.next.is_restless |= list.runs() >= known + RESTLESS_FROM;
+        }
+        // Rows with equal values stand for each other, but not rows that merely share a cursor.
+        if has_ties && by_key && !self.bears_repeats { Err(cannot_tell()) } else { Ok(()) }
+    }
+}
+
+impl Matcher<'_> {
+    /// Whether the row is new, and whether both new and earlier rows have its digest.
+    fn meet(&mut self, digest: u64) -> (bool, bool) {
+        match self {
+            Self::AllNew => (true, false),
+            Self::New(new, _) => match new.get_mut(&digest) {
+                None => (false, false),
+                Some(0) => (false, true),
+                Some(left) => {
+                    *left -= 1;
+                    (true, false)
+                }
+            },
+            Self::Earlier(list, met) => match list.find(digest) {
+                (places, _) if places.is_empty() => (true, false),
+                (_, false) => (false, false),
+                (places, true) => {
+                    met[places.start] = met[places.start].saturating_add(1);
+                    let is_new = met[places.start] as usize > places.len();
+                    (is_new, is_new)
+                }
+            },
+        }
+    }
+}
+
+/// For a table that has been replaced or emptied, and whose rows all lie below the bookmark.
+pub fn cursor_restarted() -> Error {
+    Error::data("the table's cursor has started again below the bookmark, so append cannot tell which rows it has")
+        .hint("load it into another table with `name`, or run once with --full-refresh")
+}
+
+fn cannot_tell() -> Error {
+    Error::data("the rows near the bookmark have changed so much that append cannot tell which of them it has")
+        .hint("name the columns that identify a row with `key` (--key) and merge, or run once with --full-refresh")
+}
