@@ -3,18 +3,35 @@
 use alluvion_core::{Class, Error, Extract, Result, Table};
 use alluvion_extract::lacks;
 
+use crate::catalog;
 use crate::config::Config;
-use crate::log::{self, Reader};
+use crate::log::{self, Filter, Reader};
 use crate::session::Session;
 
-/// Reading a table's first rows tests the rest.
+/// Reading a table's first rows tests the rest. Beside what stops a run, it names what may cost one a new copy.
 pub fn all(session: &mut Session, config: &Config, tables: &[&Table]) -> Result<Vec<Error>> {
-    let by_log: Vec<&Table> = tables.iter().copied().filter(|table| table.extract == Extract::Log).collect();
-    if by_log.is_empty() { Ok(Vec::new()) } else { of_log(session, config, &by_log) }
+    if !tables.iter().any(|table| table.extract == Extract::Log) {
+        return Ok(Vec::new());
+    }
+    let mut problems = of_log(session, config)?;
+    if let Some(filter) = Filter::read(session)? {
+        let problem = format!("the source's log is filtered by {filter}, which can hide a TRUNCATE or an ALTER TABLE");
+        problems.push(Error::system(problem).hint("start the server without that option"));
+    }
+    if let Some(None) = rds_retention(session)? {
+        problems.push(lacks(
+            "the source's `binlog retention hours` is not set, so RDS deletes its log within minutes".to_owned(),
+            "CALL mysql.rds_set_configuration('binlog retention hours', 168)".to_owned(),
+        ));
+    }
+    Ok(problems)
 }
 
-pub fn of_log(session: &mut Session, config: &Config, tables: &[&Table]) -> Result<Vec<Error>> {
-    let settings = session.rows("SHOW GLOBAL VARIABLES WHERE variable_name IN ('log_bin', 'binlog_format', 'binlog_row_image', 'binlog_row_value_options')")?;
+/// What keeps the whole log from being read.
+pub fn of_log(session: &mut Session, config: &Config) -> Result<Vec<Error>> {
+    let settings = session.rows(
+        "SHOW GLOBAL VARIABLES WHERE variable_name IN ('log_bin', 'binlog_format', 'binlog_row_image', 'binlog_row_value_options')",
+    )?;
     let mut problems = Vec::new();
     for setting in settings {
         let [Some(name), Some(value)] = setting.as_slice() else { continue };
@@ -22,39 +39,46 @@ pub fn of_log(session: &mut Session, config: &Config, tables: &[&Table]) -> Resu
             .into_iter()
             .find(|(own, _)| own == name)
             .map_or("", |(_, wanted)| wanted);
-        if name == "log_bin" && value != wanted {
-            return Ok(vec![
-                Error::system("the source has no binary log")
-                    .hint("start it with log_bin, a server_id, and binlog_format = ROW"),
-            ]);
+        if value == wanted {
+            continue;
         }
-        problems.extend(
-            (value != wanted)
-                .then(|| lacks(format!("the source's {name} is {value}"), format!("SET GLOBAL {name} = '{wanted}'"))),
-        );
+        let is_rds = is_rds(session)?;
+        if name == "log_bin" {
+            return Ok(vec![Error::system("the source has no binary log").hint(match is_rds {
+                true => "turn on automated backups; on Aurora, set binlog_format to ROW in the cluster's parameter group",
+                false => "start it with log_bin, a server_id, and binlog_format = ROW",
+            })]);
+        }
+        let problem = format!("the source's {name} is {value}");
+        problems.push(match is_rds {
+            true => Error::system(problem).hint(format!("set {name} to '{wanted}' in its parameter group.")),
+            false => lacks(problem, format!("SET GLOBAL {name} = '{wanted}'")),
+        });
     }
-    let user = session.value("SELECT CONCAT(QUOTE(SUBSTRING_INDEX(CURRENT_USER(), '@', 1)), '@', QUOTE(SUBSTRING_INDEX(CURRENT_USER(), '@', -1)))")?;
-    let no_right = || {
-        lacks(
-            "the user may not read the log".to_owned(),
-            format!("GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user}"),
-        )
-    };
-    let Some(status) = log::status_row(session)? else { return Ok(problems.into_iter().chain([no_right()]).collect()) };
-    let filter = |at: usize| status.get(at).cloned().flatten().filter(|names| !names.is_empty());
-    let is_left_out = |schema: &&String| {
-        let has = |names: String| names.split(',').any(|name| name == *schema);
-        filter(2).map_or_else(|| filter(3).is_some_and(has), |names| !has(names))
-    };
-    if let Some(schema) = tables.iter().filter_map(|table| table.source.schema.as_ref()).find(is_left_out) {
-        problems.push(
-            Error::system(format!("the source's log leaves the database {schema} out"))
-                .hint("change its binlog_do_db or binlog_ignore_db"),
-        );
-    }
-    match log::end(session).and_then(|end| Reader::birth_of(config, &end.file)) {
-        Err(error) if error.class == Class::System => problems.push(no_right()),
-        tried => tried.map(drop)?,
+    let may_read = log::status_row(session)?.is_some()
+        && match log::end(session).and_then(|end| Reader::birth_of(config, &end.file)) {
+            Err(error) if error.class == Class::System => false,
+            tried => tried.map(|_| true)?,
+        };
+    if !may_read {
+        let grant = format!("GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {}", catalog::account(session)?);
+        problems.push(lacks("the user may not read the log".to_owned(), grant));
     }
     Ok(problems)
+}
+
+fn is_rds(session: &mut Session) -> Result<bool> {
+    Ok(session.value("SELECT @@basedir")?.starts_with("/rdsdbbin") || rds_retention(session)?.is_some())
+}
+
+/// The hours for which Amazon RDS keeps the log, if they are set. None elsewhere, and if the user may not ask.
+fn rds_retention(session: &mut Session) -> Result<Option<Option<String>>> {
+    let rows = match session.rows("CALL mysql.rds_show_configuration") {
+        Err(error) if error.class == Class::System => return Ok(None),
+        rows => rows?,
+    };
+    Ok(rows.into_iter().find_map(|row| match row.as_slice() {
+        [Some(name), hours, ..] if name == "binlog retention hours" => Some(hours.clone()),
+        _ => None,
+    }))
 }

@@ -9,6 +9,7 @@ mod config;
 mod cursor;
 mod definition;
 mod geometry;
+mod identity;
 mod log;
 mod read;
 mod rows;
@@ -18,60 +19,88 @@ mod types;
 use std::collections::HashMap;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use alluvion_core::{Error, Extracted, Log, Output, Position, Result, Source, SourceTable, Stop, Table};
+use alluvion_core::{
+    Error, Extract, Extracted, Log, Output, Position, Renamed, Result, Source, SourceTable, Stop, Table,
+};
 
-use crate::catalog::Relation;
+use crate::catalog::{Relation, is_same_name};
 pub use crate::config::{Config, KEYWORDS};
-use crate::log::Point;
+use crate::identity::Identity;
+use crate::log::{End, Point};
 use crate::session::Session;
 
 pub struct MySqlSource {
     config: Config,
     /// A connection between uses.
     idle: Mutex<Option<Session>>,
-    /// As they were when first asked for.
-    relations: OnceLock<Vec<Relation>>,
+    /// As it was when first asked for.
+    server: OnceLock<Server>,
     /// By the name of their table.
     queries: HashMap<String, String>,
     /// For each adopted table, where it meets the log, or why it cannot.
     handovers: Mutex<HashMap<String, Result<Point, String>>>,
+    /// The end that a run had reached when it asked for copies. It goes no further after them, since a session that keeps
+    /// logging too little would have it copy for ever.
+    reached: Mutex<Option<End>>,
+}
+
+struct Server {
+    identity: Identity,
+    relations: Vec<Relation>,
+    ignores_case: bool,
 }
 
 impl MySqlSource {
     /// It connects only when it is asked for something.
     pub fn new(mut config: Config, stop: Stop) -> Self {
         config.stop = stop;
-        let (idle, relations, queries, handovers) = Default::default();
-        Self { config, idle, relations, queries, handovers }
+        let (idle, server, queries, handovers, reached) = Default::default();
+        Self { config, idle, server, queries, handovers, reached }
     }
 
     /// Registers a table or a query. None if the source has no such table.
     pub fn table(&mut self, name: &str, query: Option<String>) -> Result<Option<SourceTable>> {
         if let Some(query) = query {
-            self.queries.insert(name.to_owned(), query);
-            return Ok(Some(SourceTable::of_database(name, self.config.origin("query"))));
+            self.queries.insert(name.to_owned(), query.clone());
+            let database = self.config.database.as_deref().unwrap_or_default();
+            return Ok(Some(SourceTable { query: Some(query), ..self.server()?.table(database, name, self.config.origin("query")) }));
         }
-        let all = self.relations()?;
-        let in_own = self
-            .config
-            .database
-            .as_ref()
-            .and_then(|own| all.iter().find(|table| table.schema == *own && table.name == name));
-        let found = in_own.map_or_else(
-            || alluvion_extract::resolve(name, all, |table| (&table.schema, &table.name)),
-            |own| Ok(Some(own)),
-        )?;
-        let describe = |relation: &Relation| {
-            let has_unlogged_deletes = self.with(|session| relation.cascades(session))?;
-            Ok(SourceTable { has_unlogged_deletes, ..relation.describe(&self.config) })
+        let server = self.server()?;
+        let resolve = |is_meant: &dyn Fn(&Relation) -> bool| {
+            let meant: Vec<&Relation> = server.relations.iter().filter(|relation| is_meant(relation)).collect();
+            let found = alluvion_extract::resolve(name, &meant, |relation| (&relation.schema, &relation.name))?;
+            Ok::<_, Error>(found.map(|relation| self.describe(server, relation)))
         };
-        found.map(describe).transpose()
+        let Some(own) = &self.config.database else { return resolve(&|_| true) };
+        // A table of another database is found only by its full name.
+        let is_named_in_full = |relation: &Relation| {
+            name.strip_prefix(&relation.schema).is_some_and(|rest| rest.starts_with('.'))
+                || is_same_name(name, &format!("{}.{}", relation.schema, relation.name), server.ignores_case)
+        };
+        match resolve(&|relation| is_same_name(own, &relation.schema, server.ignores_case))? {
+            None => resolve(&is_named_in_full),
+            found => Ok(found),
+        }
     }
 
-    fn relations(&self) -> Result<&[Relation]> {
-        match self.relations.get() {
+    fn describe(&self, server: &Server, relation: &Relation) -> SourceTable {
+        let name = format!("{}.{}", relation.schema, relation.name);
+        SourceTable {
+            schema: Some(relation.schema.clone()),
+            key: relation.key.clone(),
+            is_view: relation.is_view(),
+            ..server.table(&relation.schema, &name, self.config.origin(&name))
+        }
+    }
+
+    fn server(&self) -> Result<&Server> {
+        let read = |session: &mut Session| {
+            let (identity, relations) = (Identity::read(session, &self.config)?, Relation::all(session)?);
+            Ok(Server { identity, relations, ignores_case: session.ignores_case })
+        };
+        match self.server.get() {
             Some(known) => Ok(known),
-            None => self.with(Relation::all).map(|found| self.relations.get_or_init(|| found).as_slice()),
+            None => self.with(read).map(|found| self.server.get_or_init(|| found)),
         }
     }
 
@@ -80,24 +109,51 @@ impl MySqlSource {
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let kept = idle().take();
         let mut session = kept.map_or_else(|| Session::connect(&self.config), Ok)?;
-        let result = session.until_stopped(&self.config, work)?;
+        let result = work(&mut session)?;
         *idle() = Some(session);
         Ok(result)
     }
 }
 
+impl Server {
+    /// What its tables and queries have in common.
+    fn table(&self, database: &str, name: &str, origin: String) -> SourceTable {
+        let database = if self.ignores_case { database.to_lowercase() } else { database.to_owned() };
+        SourceTable {
+            identity: self.identity.marks(&database),
+            successor_of: self.identity.predecessors(&database),
+            has_log: true,
+            reconciles_unasked: true,
+            ..SourceTable::of_database(name, origin)
+        }
+    }
+}
+
 impl Source for MySqlSource {
     fn discover(&self) -> Result<Vec<SourceTable>> {
-        let is_offered = |table: &&Relation| {
-            self.config.database.as_ref().map_or(!table.is_system(), |own| own.eq_ignore_ascii_case(&table.schema))
+        let server = self.server()?;
+        let is_offered = |relation: &&Relation| match &self.config.database {
+            Some(own) => is_same_name(own, &relation.schema, server.ignores_case),
+            None => !relation.is_system(),
         };
-        Ok(self.relations()?.iter().filter(is_offered).map(|table| table.describe(&self.config)).collect())
+        Ok(server.relations.iter().filter(is_offered).map(|relation| self.describe(server, relation)).collect())
+    }
+
+    fn renamed_columns(&self, table: &Table, position: &Position) -> Result<Option<Renamed>> {
+        if table.extract != Extract::Log {
+            return Ok(None);
+        }
+        self.with(|session| log::renamed_columns(session, &self.config, table, position))
     }
 
     fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
         let handover = self.handovers.lock().unwrap_or_else(PoisonError::into_inner).get(&table.source.name).cloned();
         let query = self.queries.get(&table.source.name).map(String::as_str);
-        self.with(|session| read::Read { session, config: &self.config, table, query, handover }.run(position, output))
+        self.with(|session| {
+            let extracted = read::Read { session, config: &self.config, table, query, handover }.run(position, output)?;
+            // The copy of a table without snapshots may have locked it.
+            session.execute("UNLOCK TABLES").map(|()| extracted)
+        })
     }
 
     fn check(&self, tables: &[&Table], _: bool) -> Result<Vec<Error>> {

@@ -61,14 +61,13 @@ impl Read<'_> {
         if table.extract != Extract::Log || !output.keeps_position() {
             self.session.execute(SNAPSHOT)?;
         } else {
-            let mut copy =
-                Copy { point: Copy::begin(self.session, self.config, table, &from, output)?, columns: columns.clone() };
+            let mut copy = Copy::begin(self.session, self.config, table, &columns)?;
             match self.handover.take().filter(|_| output.takes_over()) {
                 Some(Ok(point)) => (copy.point, scan.conditions) = (point, vec!["false".to_owned()]),
                 Some(Err(reason)) => output.warn(format!("the adopted table is read whole, because {reason}")),
                 None => {}
             }
-            reached.copy = Some(reached.copy.take().filter(|_| after.is_some()).unwrap_or(copy));
+            reached.copy = Some(copy.after(reached.copy.take().filter(|_| after.is_some())));
         }
         // From its first read until the commit, the table cannot be altered.
         self.session.execute(&format!("SELECT 1 FROM {from} LIMIT 0"))?;

@@ -240,3 +240,11 @@ pub fn quote_name(name: &str) -> String {
 pub fn quote_text(text: &str) -> String {
     format!("_utf8mb4 X'{}'", hex::encode(text))
 }
+// TEMP SHIM
+pub struct Binlog(mysql::BinlogStream);
+impl Binlog { pub fn next_event(&mut self) -> Result<mysql::binlog::events::Event> { self.0.next().ok_or_else(|| Error::new(Class::Transient, "lost"))?.map_err(classify) } }
+impl Session {
+    pub fn last_code(&self) -> Option<u16> { self.last_code }
+    pub fn into_binlog(self, request: mysql::BinlogRequest<'_>) -> Result<Binlog> { self.connection.get_binlog_stream(request).map_err(classify).map(Binlog) }
+    pub fn stream(&mut self, sql: &str, mut each: impl FnMut(mysql::Row) -> Result<()>) -> Result<()> { self.connection.exec_iter(sql, ()).map_err(classify)?.try_for_each(|row| each(row.map_err(classify)?)) }
+}

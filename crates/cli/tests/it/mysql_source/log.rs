@@ -1,8 +1,9 @@
 //! What is special to the binary log.
 
+use alluvion_testing::mysql::{FLAVORS, Flavor, Server};
 use serde_json::json;
 
-use super::{LOG, TWO_ROWS, both};
+use super::{LOG, Pair, TWO_ROWS, both, on};
 
 #[test]
 fn a_change_of_key_deletes_the_old_one() {
@@ -13,91 +14,126 @@ fn a_change_of_key_deletes_the_old_one() {
     }
 }
 
+/// When each row of `u` was loaded, which a new copy would change.
+fn loads_of_u(pair: &Pair) -> serde_json::Value {
+    pair.rows("select _sync_job_id from u")
+}
+
 #[test]
-fn a_session_that_logs_too_little_stops_the_run_by_name() {
-    let cases =
-        [("binlog_format = STATEMENT", "UPDATE as a statement"), ("binlog_row_image = MINIMAL", "binlog_row_image")];
-    for (setting, name) in cases {
-        for pair in both(TWO_ROWS) {
-            pair.sync(LOG);
-            pair.change(&format!("set {setting}; update t set n = 5"), LOG).exits(1).says(name).says("binlog.0");
-            pair.sync("--extract log --full-refresh");
-            assert_eq!((pair.read(LOG), pair.rows("select sum(n) from t")), (0, json!([[10]])));
+fn a_session_that_logs_too_little_has_just_its_table_copied_again() {
+    let changes = [
+        ("set binlog_format = STATEMENT; update t set n = n + 5", "UPDATE as a statement"),
+        ("set binlog_row_image = MINIMAL; update t set n = n + 5", "binlog_row_image"),
+    ];
+    for pair in both(&format!("{TWO_ROWS}; create table u (id int primary key); insert into u values (1)")) {
+        pair.sync(LOG);
+        let loads = loads_of_u(&pair);
+        for (change, cause) in changes {
+            pair.change(change, LOG).exits(0).says(cause);
+            pair.assert_same(&["t: id, n, s"]);
         }
+        assert_eq!((pair.read(LOG), loads_of_u(&pair)), (0, loads));
     }
 }
 
 #[test]
-fn partial_json_stops_the_run_and_a_compressed_transaction_is_read() {
-    let [pair, _] = both(
+fn a_logged_statement_reaches_tables_through_triggers_whether_or_not_the_user_sees_them() {
+    let setup = format!(
+        "{TWO_ROWS}; create table u (id int primary key); create trigger x after insert on u for each row update t set n = n + 1"
+    );
+    for pair in both(&setup) {
+        let insert = |id: u8| pair.source.sql(&format!("set binlog_format = STATEMENT; insert into u values ({id})"));
+        let rights = format!("select on {}.*", pair.source.name);
+        pair.sync(LOG);
+        insert(1);
+        pair.sync(LOG);
+        pair.assert_same(&["t: id, n", "u: id"]);
+        insert(2);
+        pair.sync_as_reader(&rights, "").exits(0);
+        pair.assert_same(&["t: id, n", "u: id"]);
+        insert(3);
+        pair.change("drop trigger x", LOG).exits(0);
+        pair.assert_same(&["t: id, n", "u: id"]);
+    }
+}
+
+#[test]
+fn partial_json_leads_to_a_copy_and_a_compressed_transaction_is_read() {
+    let pair = on(
+        Server::shared(Flavor::MySql),
         "create table t (id int primary key, j json); insert into t values (1, json_object('a', 1, 'pad', repeat('x', 999)))",
     );
     pair.sync(LOG);
-    pair.change("set binlog_transaction_compression = on; insert into t select 2, j from t", LOG).exits(0);
-    assert_eq!((pair.read(LOG), pair.rows("select count(*) from t")), (0, json!([[2]])));
+    pair.follow_change("set binlog_transaction_compression = on; insert into t select 2, j from t", LOG);
     pair.change("set binlog_row_value_options = PARTIAL_JSON; update t set j = json_set(j, '$.a', 2)", LOG)
-        .exits(1)
+        .exits(0)
         .says("PARTIAL_JSON");
+    assert_eq!(pair.rows("select j->>'a' from t"), json!([["2"], ["2"]]));
 }
 
 #[test]
-fn an_xa_transaction_never_passes_for_committed() {
-    for pair in both(TWO_ROWS) {
+fn an_xa_transaction_counts_from_its_commit() {
+    // Another test's run that met only the commit would copy its tables.
+    for server in FLAVORS.map(|flavor| Server::start(flavor, &[])) {
+        let pair = on(&server, &format!("{TWO_ROWS}; create table u (id int primary key); insert into u values (1)"));
         pair.sync(LOG);
-        let name = &pair.source.name;
-        pair.change(
-            &format!("xa start '{name}'; delete from t; xa end '{name}'; xa prepare '{name}'; xa rollback '{name}'"),
-            LOG,
-        )
-        .exits(1)
-        .says("XA");
-        assert_eq!(pair.rows("select count(*) from t where not _sync_deleted"), json!([[2]]));
+        let loads = loads_of_u(&pair);
+        let begin = "xa start 'x'; update t set n = n + 1; xa end 'x'";
+        for end in ["xa prepare 'x'; xa rollback 'x'", "xa prepare 'x'; xa commit 'x'", "xa commit 'x' one phase"] {
+            pair.follow_change(&format!("{begin}; {end}"), LOG);
+            pair.assert_same(&["t: id, n"]);
+        }
+        let mut session = pair.source.session();
+        session.sql(&format!("{begin}; xa prepare 'x'"));
+        pair.sync(LOG);
+        pair.assert_same(&["t: id, n"]);
+        session.sql("xa commit 'x'");
+        pair.sync(LOG).says("XA");
+        pair.assert_same(&["t: id, n"]);
+        assert_eq!(loads_of_u(&pair), loads);
     }
 }
 
 #[test]
-fn a_cascade_is_warned_of_and_reconciled() {
+fn rows_that_the_log_rolls_back_never_arrive() {
+    let pair = on(Server::shared(Flavor::MariaDb), &format!("{TWO_ROWS}; create table m (id int primary key) engine = MyISAM"));
+    pair.sync(LOG);
+    let change = "begin; update t set n = 9; savepoint s; insert into t values (3, 3, 'c'); insert into m values (1); rollback to s; commit";
+    pair.change(change, LOG).exits(0);
+    pair.assert_same(&["t: id, n", "m: id"]);
+    assert_eq!(pair.rows("select count(*) from t"), json!([[2]]));
+}
+
+#[test]
+fn generated_columns_follow_their_rows_with_and_without_a_key() {
+    let columns = "n int, twice int as (n * 2) virtual, word varchar(20) as (concat('n', n)) stored, late int as (n + 1) virtual";
     let setup = format!(
-        "{TWO_ROWS}; create table c (id int primary key, t int, foreign key (t) references t (id) on delete cascade); insert into c values (1, 1), (2, 2)"
+        "create table t (id int primary key, {columns}, index (late)); create table k (id int, {columns});
+         /*!80013 create index by_expression on t ((n + 5)) */; insert into t (id, n) values (1, 1), (2, 2); insert into k (id, n) select id, n from t"
     );
     for pair in both(&setup) {
-        pair.sync(LOG).says("foreign keys cascade into");
-        pair.change("delete from t where id = 1", "--extract log --reconcile").exits(0);
-        assert_eq!(pair.rows("select id from c where not _sync_deleted"), json!([[2]]));
+        pair.sync(LOG);
+        let change = |table| format!("insert into {table} (id, n) values (3, 3); update {table} set n = 7 where id = 1; update {table} set id = 4 where id = 3; delete from {table} where id = 2");
+        pair.follow_change(&format!("{}; {}", change("t"), change("k")), LOG);
+        pair.assert_same(&["t: id, n, twice, word, late", "k: id, n, twice, word, late"]);
     }
 }
 
 #[test]
-fn a_table_that_is_swapped_in_or_altered_unseen_is_copied_again() {
-    let changes = [
-        "create table shadow like t; insert into shadow values (3, 3, 'c'); rename table t to old, shadow to t",
-        "set sql_log_bin = 0; alter table t add more int default 4; set sql_log_bin = 1; update t set n = 0",
-        // The log's rows look the same before and after.
-        "update t set n = 3; /* by a tool */ ALTER TABLE `t` modify n int unsigned; update t set n = 4294967295",
-        "drop table t; create table t (id int primary key, n int); insert into t values (5, 5)",
-    ];
-    for pair in both(TWO_ROWS) {
-        let flags = "--extract log --table t";
-        pair.sync(flags);
-        assert_eq!(
-            (
-                pair.change("create index by_n on t (n)", flags).exits(0).stdout.contains("copied again"),
-                pair.read(flags)
-            ),
-            (false, 0)
-        );
-        for change in changes {
-            pair.change(change, flags).exits(0).says("copied again");
-            pair.run("verify", "--table t").exits(0);
-        }
+fn a_table_without_a_key_is_a_replica_with_its_equal_rows() {
+    for pair in both("create table t (n int, s text); insert into t values (1, 'a'), (1, 'a'), (1, 'a'), (2, null), (2, null)") {
+        pair.sync(LOG);
+        pair.follow_change("delete from t where n = 1 limit 1; update t set s = 'b' where n = 2 limit 1; insert into t values (2, 'b')", LOG);
+        pair.assert_same(&["t: n, s"]);
     }
 }
 
 #[test]
 fn appended_changes_are_decoded_with_the_columns_of_their_time() {
     for pair in both("create table t (a int, b varchar(5))") {
-        pair.sync(LOG);
-        pair.change("insert into t values (1, 'x'); alter table t add c int first, drop a; insert into t values (2, 'y'); delete from t where b = 'x'", LOG).exits(0);
+        let flags = "--extract log --mode append";
+        pair.sync(flags);
+        pair.change("insert into t values (1, 'x'); alter table t add c int first, drop a; insert into t values (2, 'y'); delete from t where b = 'x'", flags).exits(0);
         assert_eq!(
             pair.rows("select a, b, c, _sync_deleted from t order by 2, 4"),
             json!([[1, "x", null, false], [null, "x", null, true], [null, "y", 2, false]])
@@ -117,13 +153,14 @@ fn a_key_at_midnight_stays_itself_when_its_column_becomes_text() {
 }
 
 #[test]
-fn a_label_that_mysqls_catalog_cannot_spell_is_looked_up_or_named() {
+fn a_label_that_mysqls_catalog_cannot_spell_is_looked_up_or_leads_to_a_copy() {
     let [pair, _] =
         both("create table t (id int, e enum('👍', '👎'), primary key (id, e)); insert into t values (1, '👍')");
     pair.sync(LOG);
     pair.change("insert into t values (3, '👎')", LOG).exits(0);
     pair.run("verify", "").exits(0);
-    pair.change("delete from t where id > 1", LOG).exits(1).says("another character");
+    pair.change("delete from t where id > 1", LOG).exits(0).says("another character");
+    pair.assert_same(&["t: id, e"]);
 }
 
 #[test]
@@ -138,7 +175,7 @@ fn a_statement_in_another_character_set_is_not_missed() {
 }
 
 #[test]
-fn a_followed_log_stops_when_its_key_is_dropped_and_a_signal_ends_the_wait_for_a_lock() {
+fn a_followed_log_merges_no_rows_once_its_key_is_dropped_and_a_signal_ends_the_wait_for_a_lock() {
     for pair in both("create table t (id int not null, n int, unique key u (id)); insert into t values (1, 1)") {
         let follower = pair.follow(LOG);
         pair.wait_for("select n from t", &json!([[1]]));

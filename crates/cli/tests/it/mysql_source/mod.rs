@@ -1,6 +1,9 @@
 //! MySQL and MariaDB as sources, on real servers.
 
 mod access;
+mod cascades;
+mod copies;
+mod ddl;
 mod log;
 mod servers;
 mod tables;
@@ -40,4 +43,40 @@ impl Pair {
         self.source.sql(sql);
         self.run("sync", flags)
     }
+
+    /// Applies the change, and syncs it without a new copy of any table.
+    #[track_caller]
+    fn follow_change(&self, sql: &str, flags: &str) {
+        let run = self.change(sql, flags).exits(0);
+        assert!(!was_copied(&run), "{sql}: {run:?}");
+    }
+
+    /// Compares the live rows of each table, given like `t: id, n`, with the source's.
+    #[track_caller]
+    fn assert_same(&self, tables: &[&str]) {
+        for (table, columns) in tables.iter().filter_map(|table| table.split_once(": ")) {
+            let texts: Vec<String> = columns.split(", ").map(|name| format!("coalesce(cast({name} as char), '-')")).collect();
+            let select = format!("select concat_ws('|', {}) as line from {table}", texts.join(", "));
+            let mut source = self.source.sql(&select).concat();
+            let stored = self.rows(&format!("{select} where not _sync_deleted"));
+            let mut stored: Vec<&str> = stored.as_array().unwrap().iter().map(|row| row[0].as_str().unwrap()).collect();
+            source.sort();
+            stored.sort_unstable();
+            assert_eq!(stored, source, "{table} of {}", self.source.url());
+        }
+    }
+
+    /// A sync of the log by a user who has just the rights for that, and these.
+    fn sync_as_reader(&self, rights: &str, flags: &str) -> Run {
+        let (name, user) = (&self.source.name, format!("{}@'127.0.0.1'", self.source.name));
+        self.source.sql(&format!(
+            "create user if not exists {user} identified by 'reader-secret'; \
+             grant replication slave, replication client on *.* to {user}; grant {rights} to {user}"
+        ));
+        self.folder.run(&format!("sync '{}' '{}' {LOG} {flags}", self.source.url_as(name, "reader-secret"), self.destination()))
+    }
+}
+
+fn was_copied(run: &Run) -> bool {
+    format!("{}{}", run.stdout, run.stderr).contains("copied again")
 }

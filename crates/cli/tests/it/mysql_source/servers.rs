@@ -73,3 +73,55 @@ fn a_new_server_at_the_same_address_is_refused_even_if_it_has_written_more() {
         pair.run("sync", LOG).exits(1).says("restored or replaced");
     }
 }
+
+#[test]
+fn a_name_without_its_database_means_only_the_urls() {
+    for flavor in FLAVORS {
+        let server = Server::shared(flavor);
+        let table = "create table only_here (id int primary key)";
+        let pair = on(server, &format!("{table}; insert into only_here values (1)"));
+        let other = on(server, &format!("{table}; insert into only_here values (2)")).source;
+        pair.sync("--table only_here");
+        assert_ne!(pair.change("drop table only_here", "--table only_here").code, Some(0));
+        assert_eq!(pair.rows("select id from only_here where not _sync_deleted"), json!([[1]]));
+        pair.sync(&format!("--table {}.only_here --schema other", other.name));
+        other.sql("drop table only_here");
+    }
+}
+
+#[test]
+fn a_database_is_the_same_after_a_restart_and_at_another_address_and_no_other_is() {
+    for flavor in FLAVORS {
+        let mut server = Server::start(flavor, &[]);
+        let mut pair = on(&server, TWO_ROWS);
+        pair.sync("");
+        server.restart(&[]);
+        let by_socket = format!("{}?socket={}/socket", pair.source.url_as("root", ""), server.folder().display());
+        pair.folder.run(&format!("sync '{by_socket}' {}", pair.destination())).exits(0);
+
+        let (name, stranger) = (pair.source.name.clone(), Server::start(flavor, &[]));
+        let others = [on(&stranger, TWO_ROWS).source, on(&server, TWO_ROWS).source];
+        assert_eq!(others[0].name, name);
+        for other in others {
+            pair.source = other;
+            pair.change("update t set n = 0", "").exits(1);
+        }
+        assert_eq!(pair.rows("select sum(n) from t"), json!([[3]]));
+    }
+}
+
+#[test]
+fn on_rds_check_reads_the_retention_and_names_the_parameter_group() {
+    let server = Server::start(Flavor::MariaDb, &["--binlog-format=MIXED"]);
+    let pair = on(&server, TWO_ROWS);
+    let check = |hours: &str| {
+        pair.source.sql(&format!(
+            "create or replace procedure mysql.rds_show_configuration() select 'binlog retention hours' as name, {hours} as value, '' as description"
+        ));
+        let project = format!("syncs: {{s: {{source: '{}', destination: w.duckdb, extract: log}}}}", pair.source.url());
+        pair.folder.write("alluvion.yml", project).run("check")
+    };
+    check("null").exits(1).says("rds_set_configuration('binlog retention hours'").says("parameter group");
+    pair.source.sql("set global binlog_format = ROW");
+    check("24").exits(0);
+}

@@ -1,78 +1,78 @@
-//! How a table's copy meets its log. The copy holds every transaction before its point. It may hold later ones too, which
-//! does no harm under merge: the log has whole rows, and playing them again leads to the same table.
+//! A table's position in the log: where its copy meets the log, and what the table was like there.
 
-use std::time::Duration;
-
-use alluvion_core::{Error, Mode, Output, Result, Table};
+use alluvion_core::{Error, Result, Table};
 use serde::{Deserialize, Serialize};
 
+use super::cascade::{ForeignKeys, Pending, Watch};
+use super::filter::Filter;
+use super::images::Gap;
 use super::point::{self, Point};
+use super::renames::Renames;
+use super::snapshot;
+use crate::catalog::{self, Name, Traits};
 use crate::config::Config;
-use crate::read::SNAPSHOT;
 use crate::session::Session;
 use crate::types::Column;
 
 /// It is a stored format.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Copy {
+    /// The copy holds every transaction before this. Where a replay is safe, it may hold later ones too.
     pub point: Point,
-    /// As they were there.
+    /// As they were there, but with their present names.
     pub columns: Vec<Column>,
+    /// The copy holds no transaction after this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<Point>,
+    /// Of each column, if they are known.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub traits: Vec<Traits>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub watches: Vec<Watch>,
+    /// See [`Filter::storage_of`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub storage: Vec<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renames: Option<Renames>,
+    #[serde(default, skip_serializing_if = "Pending::is_empty")]
+    pub cascades: Pending,
+    /// Why the table has to be copied again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outdated: Option<Gap>,
 }
 
 impl Copy {
-    /// Starts the copy's transaction, and gives its point.
-    pub fn begin(
-        session: &mut Session,
-        config: &Config,
-        table: &Table,
-        from: &str,
-        output: &mut dyn Output,
-    ) -> Result<Point> {
-        let before = point::end(session)?;
-        if session.is_mariadb {
-            session.execute(SNAPSHOT)?;
-            let file =
-                session.rows("SHOW STATUS LIKE 'binlog_snapshot_file'")?.concat().pop().flatten().unwrap_or_default();
-            let offset = session
-                .rows("SHOW STATUS LIKE 'binlog_snapshot_position'")?
-                .concat()
-                .pop()
-                .flatten()
-                .and_then(|offset| offset.parse().ok());
-            let point = Point {
-                file,
-                offset: offset.ok_or_else(|| Error::system("MariaDB has given no position for its snapshot"))?,
-                ..before.clone()
-            };
-            // Where the log has not moved, its GTIDs are known without a read of its file.
-            return if point == before && point::end(session)? == before {
-                Ok(point)
-            } else {
-                point::exact(point, session)
-            };
+    /// Starts the transaction in which the table is read. The catalog is read first, so that any change of it is noticed later.
+    pub fn begin(session: &mut Session, config: &Config, table: &Table, columns: &[Column]) -> Result<Self> {
+        let name = Name::of(&table.source);
+        let traits = catalog::traits(session, &name)?;
+        let watches = ForeignKeys::default().watches(session, &name)?.map_err(Error::system)?;
+        let storage = Filter::read(session)?.map(|filter| filter.storage_of(&name)).unwrap_or_default();
+        let point = snapshot::begin(session, config, table)?;
+        Ok(Self {
+            point,
+            columns: columns.to_vec(),
+            until: Some(point::end(session)?),
+            traits,
+            watches,
+            storage,
+            renames: None,
+            cascades: Pending::default(),
+            outdated: None,
+        })
+    }
+
+    /// A first load that goes on meets the log where it began.
+    pub fn after(self, begun: Option<Self>) -> Self {
+        match begun {
+            Some(begun) => Self { until: self.until, ..begun },
+            None => self,
         }
-        // A GTID counts as executed only once its rows can be seen. A position may be ahead of that.
-        if before.gtids.is_some() && table.mode != Mode::Append {
-            return session.execute(SNAPSHOT).map(|()| before);
-        }
-        // The lock waits for the table's writers, and holds off others, so it does not wait for long.
-        let mut locker = Session::connect(config)?;
-        locker.execute("SET lock_wait_timeout = 2")?;
-        let point = match locker.rows_if_allowed(&format!("LOCK TABLES {from} READ"))? {
-            Some(_) => point::end(session)?,
-            None if table.mode == Mode::Append => {
-                let error = Error::system(
-                    "the copy of a table that is appended to needs a moment's lock, or rows could come twice",
-                );
-                return Err(error.hint("grant LOCK TABLES on its database, or give it a `key`"));
-            }
-            None => {
-                output.warn("without GTIDs or the right LOCK TABLES, a slow commit at the copy's start may be missed; `alluvion verify` would show it".to_owned());
-                std::thread::sleep(Duration::from_millis(250));
-                before
-            }
-        };
-        session.execute(SNAPSHOT).map(|()| point)
+    }
+
+    /// Whether all the places in it are those of its columns.
+    pub fn is_sound(&self) -> bool {
+        let noted = self.cascades.notes.iter().flat_map(|note| &note.columns);
+        self.watches.iter().flat_map(Watch::columns).chain(noted).all(|at| *at < self.columns.len())
     }
 }

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use alluvion_core::{Result, SourceTable, Table};
 
-use super::events::TableEvent;
 use super::point::{self, Point};
 use super::reader::{Item, Reader};
 use super::statement::{Effect, Statement};
+use crate::catalog::Name;
 use crate::config::Config;
 use crate::session::Session;
 
@@ -55,10 +55,10 @@ pub fn handovers(
         if !reader.point.is_before(&end) {
             return Ok(found);
         }
-        if let Item::Statement { database, sql } = reader.next()? {
-            let statement = Statement::new(&sql, &database, session.ignores_case);
+        if let Item::Statement(event) = reader.next()? {
+            let statement = Statement::new(&event, session);
             let is_altered = |(table, bookmark): &&(&SourceTable, Point)| {
-                !reader.point.is_before(bookmark) && statement.effect_on(table) == Effect::Alters
+                !reader.point.is_before(bookmark) && matches!(statement.effect_on(&Name::of(table)), Effect::Renames | Effect::Alters)
             };
             let altered: Vec<String> = sought.iter().filter(is_altered).map(|(table, _)| table.name.clone()).collect();
             sought.retain(|(table, _)| !altered.contains(&table.name));
@@ -74,19 +74,18 @@ pub fn handovers(
 pub fn after_alterations(
     session: &mut Session,
     config: &Config,
-    table: &SourceTable,
+    table: &Name,
     from: &Point,
 ) -> Result<Option<Point>> {
     let (end, mut reader) = (point::end(session)?, Reader::start(config, from)?);
     let (mut after, mut is_altering, mut has_rows) = (from.clone(), false, false);
-    while reader.transaction.is_some() || reader.point.is_before(&end) {
+    // MariaDB also describes the tables that a change may cascade into.
+    let mut id = None;
+    while reader.is_before(&end) {
         match reader.next()? {
-            Item::Statement { database, sql } => {
-                is_altering |= Statement::new(&sql, &database, session.ignores_case).effect_on(table) == Effect::Alters
-            }
-            Item::Table(TableEvent { schema, name, .. }) => {
-                has_rows |= table.name.eq_ignore_ascii_case(&format!("{schema}.{name}"))
-            }
+            Item::Statement(event) => is_altering |= Statement::new(&event, session).effect_on(table) == Effect::Alters,
+            Item::Table(event) if event.name.folded(session.ignores_case) == table.folded(session.ignores_case) => id = Some(event.id),
+            Item::Rows(event) => has_rows |= id == Some(event.table),
             _ => {}
         }
         if is_altering && has_rows {

@@ -1,30 +1,43 @@
 //! The binary log. With the servers' default settings it has neither the names of columns nor all of their types. So each
 //! table's position holds its columns as of a [`Point`], and they hold until the log has a statement that alters the table.
 
+mod alter;
 mod bytes;
+mod cascade;
 mod changes;
 mod copy;
 mod events;
+mod filter;
 mod gtid;
 mod history;
+mod images;
+mod indirect;
 mod json;
+mod obstacles;
 mod point;
 mod reader;
+mod renames;
+mod snapshot;
 mod statement;
 mod stream;
 mod strings;
+mod tokens;
 mod values;
+mod xa;
 
 use std::sync::PoisonError;
 
-use alluvion_core::{Error, Log, LogOutput, LogRead, LogSetup, LogStatus, Notice, Outdated, Position, Result};
+use alluvion_core::{Error, Log, LogOutput, LogRead, LogSetup, LogStatus, Notice, Outdated, Position, Result, Table};
 use alluvion_extract::{START_ANEW, foreign_log, refuse, stored};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::copy::Copy;
+pub use self::filter::Filter;
 pub use self::point::{Point, end, status_row};
 pub use self::reader::Reader;
+pub use self::renames::renamed_columns;
+pub use self::stream::End;
 use crate::config::Config;
 use crate::session::Session;
 use crate::{MySqlSource, check};
@@ -38,6 +51,8 @@ struct Mark {
     /// When its file was begun, which tells that from a file of the same name after a restore or a reset.
     born: u32,
     as_of: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "xa::Prepared::is_empty")]
+    prepared: xa::Prepared,
 }
 
 impl Mark {
@@ -48,7 +63,7 @@ impl Mark {
     /// Without a point, at the log's end.
     fn new(point: Option<Point>, session: &mut Session, config: &Config) -> Result<Self> {
         let point = point::exact(point.map_or_else(|| end(session), Ok)?, session)?;
-        Ok(Self { born: Reader::birth_of(config, &point.file)?, point, as_of: None })
+        Ok(Self { born: Reader::birth_of(config, &point.file)?, point, as_of: None, prepared: Default::default() })
     }
 
     /// Fails unless the server still has every change after the mark. It gives the size of those, if it can tell.
@@ -86,22 +101,15 @@ impl Mark {
     }
 }
 
-fn cascade_warning(tables: &str) -> String {
-    format!(
-        "foreign keys cascade into {tables}, and the log leaves those changes out; `reconcile: true` (--reconcile) finds \
-         them on each run, and `alluvion verify --repair` once"
-    )
-}
-
 impl Log for MySqlSource {
-    fn prepare(&self, setup: &LogSetup<'_>, tell: &mut dyn FnMut(Notice)) -> Result<Position> {
+    fn obstacles(&self, tables: &[&Table]) -> Result<Vec<Option<String>>> {
+        let relations = &self.server()?.relations;
+        self.with(|session| obstacles::all(session, relations, tables))
+    }
+
+    fn prepare(&self, setup: &LogSetup<'_>, _: &mut dyn FnMut(Notice)) -> Result<Position> {
         self.with(|session| {
-            refuse(check::of_log(session, &self.config, setup.tables)?)?;
-            let cascading = setup.tables.iter().filter(|table| table.source.has_unlogged_deletes && !table.reconcile);
-            let cascading: Vec<&str> = cascading.map(|table| table.source.name.as_str()).collect();
-            if !cascading.is_empty() {
-                tell(Notice::Warning(cascade_warning(&cascading.join(", "))));
-            }
+            refuse(check::of_log(session, &self.config)?)?;
             let kept = setup.position.filter(|_| !setup.may_start_anew).map(Mark::read).transpose()?;
             kept.iter().try_for_each(|mark| mark.check(session, &self.config).map(drop))?;
             let handovers =
@@ -116,7 +124,8 @@ impl Log for MySqlSource {
         self.with(|session| {
             let mark = Mark::read(read.position)?;
             mark.check(session, &self.config)?;
-            stream::run(session, &self.config, mark, read, output)
+            let mut reached = self.reached.lock().unwrap_or_else(PoisonError::into_inner);
+            stream::run(session, &self.config, mark, &mut reached, read, output)
         })
     }
 

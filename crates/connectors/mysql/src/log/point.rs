@@ -36,6 +36,11 @@ impl Point {
             (_, is_same_server) => is_same_server && start.is_before(self),
         }
     }
+
+    /// Like [`Self::follows`], but also for a transaction that was logged here and not yet committed.
+    pub fn may_follow(&self, start: &Self, gtid: Option<Gtid>) -> bool {
+        self.follows(start, gtid) || (self.server == start.server && start.is_before(self))
+    }
 }
 
 impl fmt::Display for Point {

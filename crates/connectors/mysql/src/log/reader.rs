@@ -5,31 +5,39 @@ use std::time::Duration;
 
 use alluvion_core::{Class, Error, Result};
 use alluvion_extract::START_ANEW;
-use mysql::{BinlogRequest, BinlogStream};
+use mysql::BinlogRequest;
 
 use super::bytes::Bytes;
-use super::events::{self, Event, RowsEvent, TableEvent};
+use super::events::{self, Event, RowsEvent, StatementEvent, TableEvent};
 use super::gtid::Gtid;
 use super::point::{self, Point};
-use super::statement;
+use super::tokens::{Syntax, tokens};
 use crate::config::Config;
-use crate::session::{Session, classify};
+use crate::session::{Binlog, Session};
 
 /// An idle server sends a heartbeat this often, which is when a stop or a commit gets its turn.
 const HEARTBEAT: Duration = Duration::from_millis(50);
-const SILENCE: Duration = Duration::from_secs(120);
 const FIRST_EVENT: u64 = 4;
 
 pub enum Item {
     Table(TableEvent),
     Rows(RowsEvent),
-    Statement {
-        database: String,
-        sql: String,
-    },
-    /// What the transaction has done so far may not stand; to follow "because".
-    Doubt(&'static str),
+    Statement(StatementEvent),
+    /// The transaction undoes some or all of its rows so far.
+    Rollback,
+    /// The server has left changes out of the log.
+    Incident,
+    Xa(Xa),
     Nothing,
+}
+
+/// A step of an XA transaction, with its id.
+pub enum Xa {
+    Start,
+    Prepare(String),
+    /// Of the present transaction if that is an XA one, else of one that has been prepared.
+    Commit(String),
+    Rollback(String),
 }
 
 #[derive(Clone, Copy)]
@@ -40,8 +48,16 @@ pub struct Transaction {
     has_ended: bool,
 }
 
+impl Transaction {
+    /// One that no event has announced.
+    const UNNAMED: Self = Self { gtid: None, is_open: false, has_ended: false };
+}
+
 pub struct Reader {
-    stream: BinlogStream,
+    stream: Binlog,
+    syntax: Syntax,
+    /// The id of the present transaction, once its XA END has come.
+    xid: Option<String>,
     /// The events of a compressed transaction.
     inner: Option<Box<dyn BufRead>>,
     /// The start of the present transaction, or else the end of the last event.
@@ -61,7 +77,7 @@ pub struct Reader {
 impl Reader {
     /// By GTID, if both the point and the server have those.
     pub fn start(config: &Config, from: &Point) -> Result<Self> {
-        let mut session = Session::with_timeout(config, Some(SILENCE))?;
+        let mut session = Session::connect(config)?;
         let (end, files) = (point::end(&mut session)?, point::files(&mut session)?);
         let gtids =
             from.gtids.as_ref().filter(|gtids| end.gtids.is_some() && (!gtids.is_empty() || end.server != from.server));
@@ -80,12 +96,14 @@ impl Reader {
             Some(gtids) => BinlogRequest::new(id).with_use_gtid(true).with_sids(gtids.sids()),
         };
         let point = Point {
-            server: session.identity,
+            server: session.identity.clone(),
             gtids: from.gtids.clone().filter(|_| end.gtids.is_some()),
             ..from.clone()
         };
         let mut reader = Self {
-            stream: session.connection.get_binlog_stream(request).map_err(classify)?,
+            syntax: Syntax::of(session.is_mariadb),
+            xid: None,
+            stream: session.into_binlog(request)?,
             inner: None,
             point,
             born: 0,
@@ -131,6 +149,16 @@ impl Reader {
         Ok(item)
     }
 
+    /// That of the present transaction.
+    pub fn gtid(&self) -> Option<Gtid> {
+        self.transaction.and_then(|transaction| transaction.gtid)
+    }
+
+    /// Whether there is more to read before this point of the same server.
+    pub fn is_before(&self, end: &Point) -> bool {
+        self.transaction.is_some() || self.point.is_before(end)
+    }
+
     /// Gives an error in the log its place, and the way past it.
     pub fn stopped_by(&self, error: Error) -> Error {
         let hint = [error.hint.as_deref(), Some(START_ANEW)].into_iter().flatten().collect::<Vec<_>>().join("; then ");
@@ -159,28 +187,23 @@ impl Reader {
                 (self.point.file, self.born, self.offset) =
                     (self.next_file.take().unwrap_or_else(|| self.point.file.clone()), self.time.max(1), FIRST_EVENT);
             }
-            Event::Gtid { gtid, is_open } => self.transaction = Some(Transaction { gtid, is_open, has_ended: false }),
-            Event::Commit => end(&mut self.transaction),
+            Event::Gtid { gtid, is_open, is_xa } => {
+                (self.transaction, self.xid) = (Some(Transaction { gtid, is_open, has_ended: false }), None);
+                return Ok(if is_xa { Item::Xa(Xa::Start) } else { Item::Nothing });
+            }
+            Event::Commit => {
+                end(&mut self.transaction);
+                return Ok(self.xid.take().map_or(Item::Nothing, |xid| Item::Xa(Xa::Commit(xid))));
+            }
             Event::Prepare => {
                 end(&mut self.transaction);
-                return Ok(Item::Doubt("it is an XA transaction, whose commit comes apart from its rows"));
+                return Ok(Item::Xa(Xa::Prepare(self.xid.take().unwrap_or_default())));
             }
-            Event::Statement { database, sql } => {
-                let transaction =
-                    self.transaction.get_or_insert(Transaction { gtid: None, is_open: false, has_ended: false });
-                match statement::first_words(&sql).each_ref().map(String::as_str) {
-                    ["BEGIN", _] | ["XA", "START"] => transaction.is_open = true,
-                    ["COMMIT", _] => transaction.has_ended = true,
-                    ["ROLLBACK", second] => {
-                        transaction.has_ended = second != "TO";
-                        return Ok(Item::Doubt("it has a ROLLBACK, after changing a table that has no transactions"));
-                    }
-                    _ => {
-                        transaction.has_ended = !transaction.is_open;
-                        return Ok(Item::Statement { database, sql });
-                    }
-                }
+            Event::Incident => {
+                self.transaction.get_or_insert(Transaction::UNNAMED).has_ended = true;
+                return Ok(Item::Incident);
             }
+            Event::Statement(event) => return Ok(self.statement(event)),
             Event::Payload { is_compressed: true, events } => {
                 self.inner = Some(Box::new(BufReader::new(zstd::Decoder::with_buffer(Cursor::new(events))?)))
             }
@@ -192,17 +215,41 @@ impl Reader {
         Ok(Item::Nothing)
     }
 
+    fn statement(&mut self, event: StatementEvent) -> Item {
+        let transaction = self.transaction.get_or_insert(Transaction::UNNAMED);
+        let words: Vec<String> = tokens(&event.sql, self.syntax).take(2).map(|token| token.keyword()).collect();
+        // The server writes these itself, with the id in hex.
+        let xid = || event.sql.split_whitespace().nth(2).unwrap_or_default().to_owned();
+        let (item, has_ended) = match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+            ["BEGIN", ..] | ["XA", "START"] => {
+                transaction.is_open = true;
+                (if words[0] == "XA" { Item::Xa(Xa::Start) } else { Item::Nothing }, false)
+            }
+            ["XA", "END"] => {
+                self.xid = Some(xid());
+                (Item::Nothing, false)
+            }
+            ["XA", "COMMIT"] => (Item::Xa(Xa::Commit(xid())), true),
+            ["XA", "ROLLBACK"] => (Item::Xa(Xa::Rollback(xid())), true),
+            ["COMMIT", ..] => (Item::Nothing, true),
+            ["ROLLBACK", "TO"] => (Item::Rollback, false),
+            ["ROLLBACK", ..] => (Item::Rollback, true),
+            _ => (Item::Statement(event), !transaction.is_open),
+        };
+        transaction.has_ended = has_ended;
+        item
+    }
+
     fn event(&mut self) -> Result<Event> {
         if let Some(inner) = &mut self.inner {
             match inner_event(inner)
                 .map_err(|error| Error::data(format!("a compressed transaction cannot be read: {error}")))?
             {
-                Some((code, data)) => return events::parse(code, 0, &data),
+                Some((code, flags, data)) => return events::parse(code, 0, flags, &data),
                 None => self.inner = None,
             }
         }
-        let lost = || Error::new(Class::Transient, "the server has ended the stream of its log");
-        let event = self.stream.next().ok_or_else(lost)?.map_err(classify)?;
+        let event = self.stream.next_event()?;
         let header = event.header();
         self.time = Some(header.timestamp()).filter(|time| *time > 0).unwrap_or(self.time);
         // A header has only the low 32 bits of its offset, and one transaction can take a file past those.
@@ -210,12 +257,12 @@ impl Reader {
         if header.log_pos() > 0 && (ahead < 1 << 31 || u64::from(header.log_pos()) > self.offset) {
             self.offset += u64::from(ahead);
         }
-        events::parse(header.event_type_raw(), header.server_id(), event.data())
+        events::parse(header.event_type_raw(), header.server_id(), header.flags_raw(), event.data())
     }
 }
 
-/// Its type and its data; none at the end.
-fn inner_event(events: &mut dyn BufRead) -> std::io::Result<Option<(u8, Vec<u8>)>> {
+/// Its type, its flags and its data; none at the end.
+fn inner_event(events: &mut dyn BufRead) -> std::io::Result<Option<(u8, u16, Vec<u8>)>> {
     let mut header = [0; 19];
     if events.fill_buf()?.is_empty() {
         return Ok(None);
@@ -224,5 +271,5 @@ fn inner_event(events: &mut dyn BufRead) -> std::io::Result<Option<(u8, Vec<u8>)
     let (length, mut data) =
         (Bytes(&header[9..]).little(4).unwrap_or(0).saturating_sub(header.len() as u64), Vec::new());
     events.take(length).read_to_end(&mut data)?;
-    Ok(Some((header[4], data)))
+    Ok(Some((header[4], u16::from_le_bytes([header[17], header[18]]), data)))
 }

@@ -15,8 +15,6 @@ pub struct Strings {
     letters: HashMap<String, HashMap<Vec<u8>, String>>,
     /// By table, column and number.
     labels: HashMap<(String, String, u64), String>,
-    /// The last value has a `?` that may stand for another character.
-    pub is_in_doubt: bool,
 }
 
 pub fn uuid(bytes: &[u8]) -> String {
@@ -119,8 +117,14 @@ impl Strings {
             None => session
                 .optional(&format!("SELECT {name} FROM {table} WHERE CAST({name} AS UNSIGNED) = {number} LIMIT 1"))?,
         };
-        self.is_in_doubt = found.is_none();
-        Ok(found.inspect(|found| drop(self.labels.insert(place, found.clone()))).unwrap_or(text))
+        let found = found.ok_or_else(|| {
+            Error::data(format!(
+                "column {} has a label whose `?` may stand for another character, and no row has it any more",
+                column.name
+            ))
+        })?;
+        self.labels.insert(place, found.clone());
+        Ok(found)
     }
 }
 

@@ -6,7 +6,7 @@ use mysql::Value;
 
 use super::bytes::Bytes;
 use super::json;
-use crate::types::Kind;
+use crate::types::{Column, Kind};
 
 /// How the log lays a column's values out. A number is a count of bytes, but for times, where it is of digits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,6 +28,10 @@ pub enum Layout {
     OldTime,
     OldDateTime,
     OldTimestamp,
+    /// MariaDB 5.3's forms with fractions, which the log passes off as the three before.
+    ScaledTime(usize),
+    ScaledDateTime(usize),
+    ScaledTimestamp(usize),
     /// An enum's index, or a set's bits.
     Choice(usize),
     /// Each after its length, which has this many bytes.
@@ -73,11 +77,24 @@ impl Layout {
         })
     }
 
+    pub fn is_old(self) -> bool {
+        matches!(self, Self::OldTime | Self::OldDateTime | Self::OldTimestamp)
+    }
+
+    /// Only the catalog knows whether an old time has fractions.
+    pub fn of_column(self, column: &Column) -> Self {
+        let digits = || column.declared.split_once('(')?.1.get(..1)?.parse().ok().filter(|digits| (1..=6).contains(digits));
+        match self {
+            Self::OldTime => digits().map_or(self, Self::ScaledTime),
+            Self::OldDateTime => digits().map_or(self, Self::ScaledDateTime),
+            Self::OldTimestamp => digits().map_or(self, Self::ScaledTimestamp),
+            _ => self,
+        }
+    }
+
     /// Whether a column of this kind can have it. If not, the table is not what it is taken for.
     pub fn suits(self, kind: &Kind, declared: &str) -> bool {
         match (self, kind) {
-            // MariaDB once had a form with fractions, whose length the log does not give.
-            (Self::OldTime | Self::OldDateTime | Self::OldTimestamp, _) if declared.contains('(') => false,
             (Self::Integer(bytes), Kind::Integer { .. }) => {
                 declared.starts_with(["", "tiny", "small", "medium", "int", "", "", "", "big"][bytes])
             }
@@ -89,9 +106,9 @@ impl Layout {
             | (Self::Double, Kind::Double)
             | (Self::Bits(_), Kind::Bits(_))
             | (Self::Date, Kind::Date)
-            | (Self::Time(_) | Self::OldTime, Kind::Time)
-            | (Self::DateTime(_) | Self::OldDateTime, Kind::DateTime)
-            | (Self::Timestamp(_) | Self::OldTimestamp, Kind::Timestamp)
+            | (Self::Time(_) | Self::OldTime | Self::ScaledTime(_), Kind::Time)
+            | (Self::DateTime(_) | Self::OldDateTime | Self::ScaledDateTime(_), Kind::DateTime)
+            | (Self::Timestamp(_) | Self::OldTimestamp | Self::ScaledTimestamp(_), Kind::Timestamp)
             | (Self::Choice(_), Kind::Enum(_) | Kind::Set(_))
             | (Self::Json(_), Kind::Json) => true,
             (Self::String(_) | Self::Compressed(_), _) => matches!(
@@ -99,6 +116,13 @@ impl Layout {
                 Kind::Text | Kind::Binary(_) | Kind::Json | Kind::Geometry | Kind::Uuid | Kind::Address(_)
             ),
             _ => false,
+        }
+    }
+
+    pub fn skip(self, bytes: &mut Bytes<'_>) -> Option<()> {
+        match self {
+            Self::String(size) | Self::Compressed(size) | Self::Json(size) => bytes.counted(size).map(drop),
+            _ => self.value(bytes, false).map(drop),
         }
     }
 
@@ -137,6 +161,19 @@ impl Layout {
                 let pair = |place: u32| (digits / 100_u64.pow(place) % 100) as u8;
                 Value::Date((digits / 100_u64.pow(5)) as u16, pair(4), pair(3), pair(2), pair(1), pair(0), 0)
             }
+            Self::ScaledTime(digits) => {
+                const ZERO: i64 = 839 * 3600;
+                let (seconds, micros) = scaled(bytes, [3, 4, 4, 5, 5, 5, 6][digits], digits)?;
+                let signed = (seconds.cast_signed() - ZERO) * 1_000_000 + i64::from(micros);
+                let (seconds, micros) = (signed.unsigned_abs() / 1_000_000, signed.unsigned_abs() % 1_000_000);
+                time(signed < 0, (seconds / 3600) << 12 | (seconds / 60 % 60) << 6 | (seconds % 60), micros as u32)
+            }
+            Self::ScaledDateTime(digits) => {
+                let (seconds, micros) = scaled(bytes, [5, 6, 6, 7, 7, 7, 8][digits], digits)?;
+                let (days, hour) = (seconds / 86_400, seconds / 3600 % 24);
+                date_time(days << 17 | hour << 12 | (seconds / 60 % 60) << 6 | (seconds % 60), micros)
+            }
+            Self::ScaledTimestamp(digits) => timestamp(bytes.big(4)?, scaled(bytes, digits.div_ceil(2), digits)?.1)?,
             Self::Choice(size) => Value::UInt(bytes.little(size)?),
             Self::String(size) => Value::Bytes(bytes.counted(size)?.to_vec()),
             Self::Compressed(size) => Value::Bytes(match bytes.counted(size)? {
@@ -155,6 +192,12 @@ fn micros(fraction: u64, size: usize) -> u32 {
 
 fn fraction(bytes: &mut Bytes<'_>, digits: usize) -> Option<u32> {
     Some(micros(bytes.big(digits.div_ceil(2))?, digits.div_ceil(2)))
+}
+
+/// The seconds and microseconds of a number of this size, whose last digits are a fraction.
+fn scaled(bytes: &mut Bytes<'_>, size: usize, digits: usize) -> Option<(u64, u32)> {
+    let (number, second) = (bytes.big(size)?, 10_u64.pow(digits as u32));
+    Some((number / second, (number % second * 1_000_000 / second) as u32))
 }
 
 /// From hours, six bits of minutes and six of seconds.

@@ -1,0 +1,137 @@
+//! InnoDB carries out `ON DELETE CASCADE` and its like beneath the log, which has only the change of the parent.
+//!
+//! 1. [`keys`] works out which changes of which other tables reach a table. Those are its [watches](Watch).
+//! 2. [`notes`] finds the values that such a change takes away or brings. They are stored in the table's position, with the
+//!    commit that passes the change.
+//! 3. [`refresh`] looks up the rows with those values, in the destination and at the source, and gives the difference as
+//!    changes. The next commit clears the notes.
+//!
+//! A cascade may also pass through a table in between, a *relay*. The log does not say which of the relay's rows went, but the
+//! destination still has them, so they are passed on to its children in step 3. Where a step cannot be taken, the table is
+//! copied again.
+
+mod keys;
+mod notes;
+mod refresh;
+mod texts;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+pub use self::keys::ForeignKeys;
+pub use self::notes::note;
+pub use self::refresh::refresh;
+use super::images::Gap;
+use super::point::Point;
+use crate::catalog::Name;
+
+/// The most values or rows that are looked up for a table at once. Beyond that, a copy is hardly slower.
+const MOST: usize = 100_000;
+
+/// A kind of change in another table, or in the same one, that can cascade into a table. It is a stored format, and has
+/// places for columns, which a rename leaves alone.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Watch {
+    pub table: Name,
+    on: Cause,
+    /// Of the referenced columns. Empty if the table does not exist.
+    pub places: Vec<usize>,
+    reach: Reach,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Cause {
+    Delete,
+    /// Of one of the referenced columns.
+    Update,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Reach {
+    /// The rows that have the referenced values in these columns.
+    Columns { places: Vec<usize>, sets_null: bool },
+    /// The rows that refer to deleted rows of these relays.
+    Relays(BTreeSet<Name>),
+    /// Rows that nothing tells.
+    Unknown,
+}
+
+impl Watch {
+    /// The watching table's own columns that hold the referenced values.
+    pub fn columns(&self) -> &[usize] {
+        if let Reach::Columns { places, .. } = &self.reach { places } else { &[] }
+    }
+}
+
+/// The cascades that a table has yet to be brought up to date with. It is a stored format.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pending {
+    pub notes: Vec<Note>,
+    /// The relays that may have rows to pass on, each with the point of its copy. A new copy has lost those rows.
+    relays: Vec<(Name, Point)>,
+    /// A relay has been refreshed with what the source had here, ahead of the log. It cannot pass the cascades before this on
+    /// any more, so the rows that the log has for the table until then are looked up themselves.
+    pub in_doubt_until: Option<Point>,
+}
+
+/// The rows with one of these values in these columns may have changed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Note {
+    pub columns: Vec<usize>,
+    values: BTreeSet<Vec<String>>,
+}
+
+impl Pending {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn needs_refresh(&self) -> bool {
+        !self.notes.is_empty() || !self.relays.is_empty()
+    }
+
+    /// Whether it should be refreshed before the log's end, since it is stored anew with each commit.
+    pub fn is_large(&self) -> bool {
+        self.count() >= MOST / 10
+    }
+
+    pub fn awaits(&self, relay: &Name) -> bool {
+        self.relays.iter().any(|(name, _)| name == relay)
+    }
+
+    fn count(&self) -> usize {
+        self.notes.iter().map(|note| note.values.len()).sum()
+    }
+
+    fn add(&mut self, columns: &[usize], values: Vec<String>) -> Result<(), Gap> {
+        if self.count() >= MOST {
+            return Err(too_many());
+        }
+        match self.notes.iter_mut().find(|note| note.columns == columns) {
+            Some(note) => drop(note.values.insert(values)),
+            None => self.notes.push(Note { columns: columns.to_vec(), values: BTreeSet::from([values]) }),
+        }
+        Ok(())
+    }
+}
+
+/// The values that have been looked up for each set of columns.
+type Done = BTreeMap<Vec<usize>, BTreeSet<Vec<String>>>;
+
+fn too_many() -> Gap {
+    "a foreign key has cascaded into more of its rows than are worth looking up".to_owned()
+}
+
+fn untraceable() -> Gap {
+    "a foreign key has cascaded into it, and the rows concerned cannot be looked up in the destination".to_owned()
+}
+
+pub fn lost_relay(relay: &Name) -> Gap {
+    format!(
+        "a foreign key may have cascaded into it through {relay}, and the sync does not hold all the rows that that had before"
+    )
+}
