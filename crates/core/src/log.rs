@@ -66,11 +66,13 @@ pub struct Outdated {
     pub table: usize,
     /// To follow "because".
     pub reason: String,
-    /// The table's position if it goes on without a new copy, as it must under append.
-    pub position: Position,
+    /// The table's position if it goes on without a new copy, as it must under append. None if it has got rows that
+    /// the log does not have.
+    pub position: Option<Position>,
 }
 
-/// A search among a table's stored rows. Values are canonical text. Text matches in any case, and with trailing spaces.
+/// A search among a table's stored rows. Values are canonical text. Text matches in any case, with any
+/// accents, and with trailing spaces.
 #[derive(Debug, Clone, Copy)]
 pub struct Lookup<'a> {
     pub fields: &'a [String],

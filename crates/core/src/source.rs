@@ -40,8 +40,6 @@ pub struct SourceTable {
     /// The defaults for `cursor` and `deleted_field`.
     pub cursor: Option<String>,
     pub deleted_field: Option<String>,
-    /// Whether some of its deletes are not in that log.
-    pub has_unlogged_deletes: bool,
     /// Whether it keeps a bookmark of its own, and so is read incrementally unless the config says otherwise.
     pub keeps_bookmark: bool,
     /// A field that is not null in a deleted record, and may hold the time of that.

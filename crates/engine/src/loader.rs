@@ -137,14 +137,14 @@ impl<'a> Loader<'a> {
         self.warn(format!("rows or values may be missing, because {reason}; --full-refresh loads the table anew"));
     }
 
-    /// Answers a gap in a table of a log, and says whether it is to be copied again. Append would store its rows twice.
-    pub fn copies_again(&mut self, reason: &str) -> bool {
-        let is_copied = self.table.mode != Mode::Append || self.table.appends_deletes;
-        match is_copied {
-            true => self.warn(format!("the table is copied again, because {reason}")),
-            false => self.warn_of_gap(reason),
-        }
-        is_copied
+    /// Whether a table of a log can be copied again unasked. Append would store its rows twice.
+    pub fn bears_new_copy(&self) -> bool {
+        self.table.mode != Mode::Append || self.table.appends_deletes
+    }
+
+    pub fn warn_of_new_copy(&mut self, reason: &str) {
+        let need = if self.bears_new_copy() { "is copied again" } else { "needs a new copy" };
+        self.warn(format!("the table {need}, because {reason}"));
     }
 
     /// Whether the extract is a safe ground for a sweep. A replace cannot do without that.
@@ -214,6 +214,9 @@ impl<'a> Loader<'a> {
         if tally.truncated_at.is_none() && !options.allow_mass_delete {
             guard::check(&applied, table, earlier_origin, self.standing.new_filter)?;
         }
+        if applied.unfilled > 0 {
+            return Err(Error::data("the log has left out unchanged values of rows that are missing from the table"));
+        }
         let mut record = Record {
             outcomes: Vec::new(),
             events: load.events.clone(),
@@ -240,13 +243,6 @@ impl<'a> Loader<'a> {
             warn(format!(
                 "{} keys were taken from another sync of the table, whose rows are overwritten; to keep both, give each sync a table of its own",
                 applied.taken
-            ));
-        }
-        if applied.unfilled > 0 {
-            warn(format!(
-                "{} unchanged values that the log left out are null, because their rows were not in the table; \
-                 `alluvion verify --repair` mends them",
-                applied.unfilled
             ));
         }
         for (at, adjusted) in applied.adjusted {

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use alluvion_core::{
-    Class, Destination, Error, Head, Log, LogHead, LogSetup, Mode, Notice, Result, Source, Table, TableName,
+    Class, Destination, Error, Head, Log, LogHead, LogSetup, Notice, Result, Source, Table, TableName,
 };
 use jiff::Timestamp;
 
@@ -155,6 +155,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         self.each(|job, at| rename::follow(job.context, &mut job.loaders[at], job.source, heads))?;
         self.admit()?;
         let stored = self.stored_head()?;
+        self.each(|job, at| job.check_unbroken(at, stored.as_ref()))?;
         let is_refused = self.has_refusal && !self.context.rounds.has_sound_table();
         if self.loaders.is_empty() && (is_refused || stored.as_ref().is_none_or(|head| head.position.is_none())) {
             return Ok(None);
@@ -178,6 +179,20 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         })
     }
 
+    /// Only its user can say what is to become of an appended table that has missed changes.
+    fn check_unbroken(&mut self, at: usize, head: Option<&LogHead>) -> Result<()> {
+        let (loader, rounds) = (&self.loaders[at], &self.context.rounds);
+        let has_missed = rounds.needs_copy(loader.name) || head.is_none_or(|head| !head.tables.contains(loader.name));
+        let goes_on = loader.feed().is_some_and(|feed| feed.position.is_some()) && !rounds.needs_refresh(loader.name);
+        if !(has_missed && goes_on) || loader.bears_new_copy() {
+            return Ok(());
+        }
+        Err(Error::conflict("the table has missed changes, and a new copy would append its rows a second time").hint(format!(
+            "to allow that, run `alluvion reset --table {}`; or run once with --full-refresh, which drops the earlier rows",
+            loader.name
+        )))
+    }
+
     /// For a job that follows, and whose tables are all loaded in full.
     fn wait_without_log(&mut self) -> Result<()> {
         let options = self.context.options;
@@ -197,18 +212,24 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
     fn needs_copy(&mut self, at: usize, head: &LogHead) -> bool {
         let (loader, rounds) = (&mut self.loaders[at], &self.context.rounds);
         let has_copy = loader.feed().is_some_and(|feed| feed.position.is_some() && feed.unfinished.is_none());
-        let gap = loader.standing.gap.take();
-        !has_copy
-            || !head.tables.contains(loader.name)
-            || rounds.needs_refresh(loader.name)
-            || rounds.needs_copy(loader.name)
-            || gap.is_some_and(|gap| loader.copies_again(&gap))
+        if !has_copy || !head.tables.contains(loader.name) || rounds.needs_refresh(loader.name) {
+            return true;
+        }
+        match loader.standing.gap.take() {
+            Some(gap) if loader.bears_new_copy() => {
+                loader.warn_of_new_copy(&gap);
+                return true;
+            }
+            Some(gap) => loader.warn_of_gap(&gap),
+            None => {}
+        }
+        rounds.needs_copy(loader.name)
     }
 
     fn copy(&mut self, at: usize) -> Result<()> {
         let loader = &mut self.loaders[at];
         let full_refresh = self.context.rounds.needs_refresh(loader.name);
-        if loader.table.mode == Mode::Append && loader.feed().is_some() && !full_refresh {
+        if !loader.bears_new_copy() && loader.feed().is_some() && !full_refresh {
             loader.warn("the new copy appends every row once more".to_owned());
         }
         load_table(self.context, loader, self.source, full_refresh)
@@ -226,8 +247,8 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         }
         self.culprit = None;
         let loader = &mut self.loaders[at];
-        if self.context.rounds.note_setback(loader.name) && !options.dry_run {
-            loader.warn(format!("the table is copied again, because its changes could not be applied: {error}"));
+        if self.context.rounds.note_setback(loader.name) && loader.bears_new_copy() && !options.dry_run {
+            loader.warn_of_new_copy(&format!("its changes could not be applied: {error}"));
             self.context.rounds.copy_again(loader.name);
         } else {
             self.context.rounds.wants_another = !options.dry_run;

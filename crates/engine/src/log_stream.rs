@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use alluvion_core::{
-    Block, Deletes, Limits, Log, LogHead, LogOutput, LogRead, Lookup, Mode, Position, Result, Stop, Table, TableName,
-    TextRows,
+    Block, Deletes, Limits, Log, LogHead, LogOutput, LogRead, Lookup, Mode, Outdated, Position, Result, Stop, Table,
+    TableName, TextRows,
 };
 
 use jiff::Timestamp;
@@ -76,16 +76,22 @@ pub fn stream(
         if let Some(table) = stream.gatherer.culprit {
             stream.job.culprit = Some(stream.tables[table].0);
         }
-        for outdated in result? {
-            let loader = &mut stream.job.loaders[stream.tables[outdated.table].0];
-            let is_copied = loader.copies_again(&outdated.reason);
-            match is_copied {
-                _ if options.dry_run => {}
-                true => stream.job.context.rounds.copy_again(loader.name),
-                false => {
-                    stream.move_table(outdated.table, outdated.position);
-                    stream.commit(stream.head.position.clone().unwrap_or_default())?;
-                    stream.replan();
+        for Outdated { table, reason, position } in result? {
+            let loader = &mut stream.job.loaders[stream.tables[table].0];
+            match position.filter(|_| !loader.bears_new_copy()) {
+                Some(position) => {
+                    loader.warn(format!("earlier rows stay as they were appended, although {reason}"));
+                    if !options.dry_run {
+                        stream.move_table(table, position);
+                        stream.commit(stream.head.position.clone().unwrap_or_default())?;
+                        stream.replan();
+                    }
+                }
+                None => {
+                    loader.warn_of_new_copy(&reason);
+                    if !options.dry_run {
+                        stream.job.context.rounds.copy_again(loader.name);
+                    }
                 }
             }
         }
@@ -102,7 +108,7 @@ impl LogOutput for Stream<'_, '_, '_, '_, '_> {
         let Loader { table: own, name, .. } = self.job.loaders[self.tables[table].0];
         let Table { mode, deletes, is_shared, .. } = own;
         if own.appends_deletes {
-            self.warn(table, "the table is copied again, because it was truncated".to_owned());
+            self.job.loaders[self.tables[table].0].warn_of_new_copy("it was truncated");
             self.leaving.push(name.clone());
             self.replan();
         } else if *mode == Mode::Append {

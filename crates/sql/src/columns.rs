@@ -92,10 +92,11 @@ pub fn find_rows(database: &mut Database<'_>, catalog: &Catalog, lookup: &Lookup
     dialect.analyze(&stage).iter().try_for_each(|sql| database.execute(sql, &[]).map(drop))?;
 
     let own = |column: &Column| format!("t.{}", dialect.quote(&column.name));
+    let folded = |text: &str| format!("lower({})", dialect.without_accents(&format!("rtrim({text})")));
     let is_equal = all(fields.iter().zip(names).map(|(column, name)| {
         let (own, sought) = (own(column), format!("s.{}", dialect.quote(&name)));
         match column.ty() {
-            Type::Text => format!("lower(rtrim({own})) = lower(rtrim({sought}))"),
+            Type::Text => format!("{} = {}", folded(&own), folded(&sought)),
             ty => format!("{own} = {}", dialect.parse_text(&sought, ty)),
         }
     }));

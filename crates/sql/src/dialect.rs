@@ -107,6 +107,15 @@ pub trait Dialect {
     /// The value of this type that a canonical text stands for; null if there is none.
     fn parse_text(&self, text: &str, ty: Type) -> String;
 
+    /// A text with plain letters in place of accented ones.
+    fn without_accents(&self, text: &str) -> String {
+        let [accented, plain] = [
+            "ÀÁÂÃÄÅÇÈÉÊËÌÍÎÏÑÒÓÔÕÖÙÚÛÜÝàáâãäåçèéêëìíîïñòóôõöùúûüýÿ",
+            "AAAAAACEEEEIIIINOOOOOUUUUYaaaaaaceeeeiiiinooooouuuuyy",
+        ];
+        format!("translate({text}, '{accented}', '{plain}')")
+    }
+
     /// A text's length in bytes of UTF-8, as text.
     fn byte_length(&self, text: &str) -> String;
 

@@ -125,3 +125,19 @@ fn the_newest_file_wins_if_the_oldest_is_read_first() {
     folder.ok("sync 'in/*.csv' warehouse.duckdb --table t --key id --oldest-first");
     assert_eq!(folder.rows("select v from t"), json!([["new"]]));
 }
+
+#[test]
+fn a_truncate_in_a_log_flags_every_key_that_it_took() {
+    for format in ["parquet", "csv", "jsonl"] {
+        let (folder, source) = (Folder::new(), Postgres::shared().database());
+        source.sql("create table t (id int primary key, v text); insert into t values (1, 'a'), (2, 'b'), (3, 'c')");
+        let sync = format!("sync '{}' 'out/?format={format}' --extract log", source.url());
+        for changes in ["select", "delete from t where id = 3", "truncate t; insert into t values (2, 'new')"] {
+            source.sql(changes);
+            folder.ok(&sync);
+        }
+        folder.ok("sync out/t warehouse.duckdb --table t --system-columns none --key id --cursor _sync_loaded_at");
+        let rows = folder.rows("select id, _sync_deleted, case when id = 2 then v end from t order by id");
+        assert_eq!(rows, json!([[1, true, null], [2, false, "new"], [3, true, null]]), "{format}");
+    }
+}

@@ -35,7 +35,7 @@ impl<S: Origin> Pair<S> {
         self.target.as_ref().map_or(WAREHOUSE.to_owned(), Database::url)
     }
 
-    fn arguments(&self, command: &str, flags: &str) -> String {
+    pub fn arguments(&self, command: &str, flags: &str) -> String {
         format!("{command} '{}' '{}' {flags}", self.source.url(), self.destination())
     }
 

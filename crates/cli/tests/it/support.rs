@@ -72,9 +72,14 @@ impl Folder {
         self
     }
 
-    /// The binary, ready to start in this folder. The arguments are split as a shell would, but nothing is expanded.
+    /// The binary, or the one that `ALLUVION` names, ready to start in this folder. The arguments are split as a shell
+    /// would, but nothing is expanded.
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_alluvion"));
+        self.command_of(&std::env::var("ALLUVION").unwrap_or(env!("CARGO_BIN_EXE_alluvion").to_owned()), arguments)
+    }
+
+    pub fn command_of(&self, program: &str, arguments: &str) -> Command {
+        let mut command = Command::new(program);
         command.args(shlex::split(arguments).expect("a quote is not closed")).current_dir(self.0.path());
         // No test may ask a metadata service for credentials.
         command.env("AWS_EC2_METADATA_DISABLED", "true").envs(self.1.clone());

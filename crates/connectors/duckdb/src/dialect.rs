@@ -129,6 +129,10 @@ impl Dialect for DuckDialect {
         }
     }
 
+    fn without_accents(&self, text: &str) -> String {
+        format!("strip_accents({text})")
+    }
+
     fn byte_length(&self, text: &str) -> String {
         format!("CAST(strlen({text}) AS VARCHAR)")
     }

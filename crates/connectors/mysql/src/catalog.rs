@@ -107,7 +107,15 @@ impl Relation {
         let relation = |[schema, name, kind, engine, rows]: [String; 5]| {
             let mut keys = indexes.remove(&(schema.clone(), name.clone())).into_iter().flatten();
             let (index, key) = keys.find(|(_, parts)| !parts.iter().any(String::is_empty)).unwrap_or_default();
-            Self { schema, name, kind, engine, key, has_primary_key: index == "PRIMARY", rows: rows.parse().unwrap_or(0) }
+            Self {
+                schema,
+                name,
+                kind,
+                engine,
+                key,
+                has_primary_key: index == "PRIMARY",
+                rows: rows.parse().unwrap_or(0),
+            }
         };
         Ok(session.rows(&sql)?.into_iter().map(texts).map(relation).collect())
     }

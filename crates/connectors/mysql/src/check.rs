@@ -45,7 +45,9 @@ pub fn of_log(session: &mut Session, config: &Config) -> Result<Vec<Error>> {
         let is_rds = is_rds(session)?;
         if name == "log_bin" {
             return Ok(vec![Error::system("the source has no binary log").hint(match is_rds {
-                true => "turn on automated backups; on Aurora, set binlog_format to ROW in the cluster's parameter group",
+                true => {
+                    "turn on automated backups; on Aurora, set binlog_format to ROW in the cluster's parameter group"
+                }
                 false => "start it with log_bin, a server_id, and binlog_format = ROW",
             })]);
         }

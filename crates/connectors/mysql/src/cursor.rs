@@ -313,8 +313,8 @@ impl Plan<'_> {
 
     /// Loads the new ones of a scan's rows, and gives the bookmark after them.
     pub fn read(mut self, scan: &Scan<'_>, session: &mut Session, output: &mut dyn Output) -> Result<Bookmark> {
-        let Self { now, hashes, sieve, .. } = &mut self;
-        if let Some(earlier) = &self.earlier {
+        let Self { now, hashes, sieve, earlier, .. } = &mut self;
+        if let Some(earlier) = earlier.as_ref() {
             let has_moved = earlier.bounds.inside != now.inside;
             sieve.sift(&mut Rows { scan, session, output, earlier, now, hashes }, has_moved, false)?;
             let names: Vec<String> = earlier.partitions.iter().map(|name| quote_name(name)).collect();

@@ -38,12 +38,12 @@ impl Identity {
     /// MariaDB has no UUID, and many servers have the `server_id` 1. So that goes together with the machine, which a tunnel
     /// leaves as it is, and with the address, which a new container around the same data does.
     fn of_mariadb(session: &mut Session, config: &Config) -> Result<Self> {
-        let machine = session.rows(
-            "SHOW GLOBAL VARIABLES WHERE variable_name IN ('datadir', 'hostname', 'port', 'server_uid')",
-        )?;
+        let machine = session
+            .rows("SHOW GLOBAL VARIABLES WHERE variable_name IN ('datadir', 'hostname', 'port', 'server_uid')")?;
         let machine: BTreeSet<String> = machine.into_iter().flatten().flatten().collect();
         let places = [Vec::from_iter(machine).join("\n"), config.to_string()];
-        let marks = places.iter().map(|place| format!("{}/{:016x}", session.identity, digest(place.as_bytes()))).collect();
+        let marks =
+            places.iter().map(|place| format!("{}/{:016x}", session.identity, digest(place.as_bytes()))).collect();
         let gtids = session.value("SELECT CONCAT(@@global.gtid_slave_pos, ',', @@global.gtid_binlog_state)")?;
         let servers = gtids.split(',').filter_map(|gtid| gtid.split('-').nth(1));
         let former_primaries = servers.filter(|server| *server != session.identity).map(str::to_owned).collect();

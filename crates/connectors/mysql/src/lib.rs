@@ -63,7 +63,10 @@ impl MySqlSource {
         if let Some(query) = query {
             self.queries.insert(name.to_owned(), query.clone());
             let database = self.config.database.as_deref().unwrap_or_default();
-            return Ok(Some(SourceTable { query: Some(query), ..self.server()?.table(database, name, self.config.origin("query")) }));
+            return Ok(Some(SourceTable {
+                query: Some(query),
+                ..self.server()?.table(database, name, self.config.origin("query"))
+            }));
         }
         let server = self.server()?;
         let resolve = |is_meant: &dyn Fn(&Relation) -> bool| {
@@ -150,7 +153,8 @@ impl Source for MySqlSource {
         let handover = self.handovers.lock().unwrap_or_else(PoisonError::into_inner).get(&table.source.name).cloned();
         let query = self.queries.get(&table.source.name).map(String::as_str);
         self.with(|session| {
-            let extracted = read::Read { session, config: &self.config, table, query, handover }.run(position, output)?;
+            let extracted =
+                read::Read { session, config: &self.config, table, query, handover }.run(position, output)?;
             // The copy of a table without snapshots may have locked it.
             session.execute("UNLOCK TABLES").map(|()| extracted)
         })

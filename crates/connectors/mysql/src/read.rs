@@ -3,14 +3,13 @@
 use alluvion_core::{Change, Class, Error, Extract, Extracted, Output, Position, Range, Result, Table};
 use alluvion_extract::places;
 use mysql::Value;
-use mysql::prelude::Queryable;
 
 use crate::catalog::{self, Relation};
 use crate::config::Config;
 use crate::cursor::{self, Bookmark, Cursor, Plan};
 use crate::log::{Copy, Point};
 use crate::rows::{Rows, text_of};
-use crate::session::{Session, classify, quote_name};
+use crate::session::{Session, quote_name};
 use crate::types::{Column, Kind};
 
 pub type Reached = alluvion_extract::Reached<Bookmark, Copy>;
@@ -29,7 +28,6 @@ pub struct Read<'a> {
 /// One SELECT.
 #[derive(Clone)]
 pub struct Scan<'s> {
-    pub config: &'s Config,
     pub table: &'s Table,
     pub from: &'s str,
     pub columns: &'s [Column],
@@ -55,7 +53,7 @@ impl Read<'_> {
         let of_query = || format!("({}\n) AS query", self.query.unwrap_or_default().trim_end().trim_end_matches(';'));
         let (from, mut after) = (relation.as_ref().map_or_else(of_query, Relation::sql), reached.after.take());
         let columns = self.columns(&from)?;
-        let mut scan = Scan::new(self.config, table, &from, &columns);
+        let mut scan = Scan::new(table, &from, &columns);
         let by_cursor = table.extract == Extract::Incremental && after.is_none();
         let before = by_cursor.then(|| cursor::activity(self.session)).transpose()?;
         if table.extract != Extract::Log || !output.keeps_position() {
@@ -107,11 +105,7 @@ impl Read<'_> {
         let lists_keys = !is_whole && (table.reconciles() || table.range.is_some());
         if lists_keys {
             let key: Vec<Column> = key?.into_iter().map(|at| columns[at].clone()).collect();
-            Scan { change: Some(Change::Present), ..Scan::new(self.config, table, &from, &key) }.run(
-                self.session,
-                None,
-                output,
-            )?;
+            Scan { change: Some(Change::Present), ..Scan::new(table, &from, &key) }.run(self.session, None, output)?;
         }
         self.session.execute("COMMIT")?;
         Ok(Extracted { position: reached.at_end(), complete: is_whole || lists_keys })
@@ -121,18 +115,14 @@ impl Read<'_> {
         if self.query.is_none() {
             return catalog::columns(self.session, &self.table.source);
         }
-        let connection = &mut self.session.connection;
-        let statement = connection
-            .prep(format!("SELECT * FROM {from}"))
-            .map_err(|error| classify(error).within("`query`").at_key("query"))?;
-        let columns = statement.columns().iter().map(Column::of_result).collect();
-        connection.close(statement).map_err(classify).map(|()| columns)
+        let described = self.session.describe(&format!("SELECT * FROM {from}"));
+        Ok(described.map_err(|error| error.within("`query`").at_key("query"))?.iter().map(Column::of_result).collect())
     }
 }
 
 impl<'s> Scan<'s> {
-    fn new(config: &'s Config, table: &'s Table, from: &'s str, columns: &'s [Column]) -> Self {
-        Self { config, table, from, columns, conditions: Vec::new(), change: None, steps: None, total: None }
+    fn new(table: &'s Table, from: &'s str, columns: &'s [Column]) -> Self {
+        Self { table, from, columns, conditions: Vec::new(), change: None, steps: None, total: None }
     }
 
     /// The binary protocol gives every digit of a float, which text does not.
@@ -156,10 +146,9 @@ impl<'s> Scan<'s> {
             Rows::new(self.columns, table, &format!("{} row", table.source.name)),
             self.columns.iter().map(Column::kind).collect::<Vec<Kind>>(),
         );
-        let id = session.connection.connection_id();
-        let mut result = session.connection.exec_iter(sql, ()).map_err(classify)?;
-        let taken = (1..).zip(&mut result).try_for_each(|(count, row)| {
-            let row = row.map_err(classify)?;
+        let mut count = 0;
+        session.stream(&sql, |row| {
+            count += 1;
             let values = || (0..self.columns.len()).map(|at| row.as_ref(at).unwrap_or(&Value::NULL));
             if filter.as_mut().is_none_or(|filter| (filter.keeps)(&row)) {
                 rows.push(values(), self.change, None)?;
@@ -172,12 +161,8 @@ impl<'s> Scan<'s> {
             let Some((key, reached)) = &self.steps else { return Ok(()) };
             let key = key.iter().map(|&at| text_of(row.as_ref(at)?, &kinds[at])).collect::<Option<Vec<_>>>();
             key.map_or(Ok(()), |key| output.checkpoint(&|| reached.at_key(key.clone())))
-        });
-        // A result that is dropped is read to its end, unless its query is ended.
-        if taken.is_err() {
-            Session::end_query(self.config, id);
-        }
-        taken.and_then(|()| output.block(rows.take()))
+        })?;
+        output.block(rows.take())
     }
 }
 

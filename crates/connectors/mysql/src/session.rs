@@ -5,8 +5,6 @@ mod tls;
 mod tunnel;
 mod watch;
 
-use std::time::Duration;
-
 use alluvion_core::{Class, Context, Error, Result};
 use alluvion_extract::START_ANEW;
 use mysql::binlog::events::Event;
@@ -24,7 +22,7 @@ const SETTINGS: &str = "SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = '', 
 pub type Row = Vec<Option<String>>;
 
 pub struct Session {
-    pub connection: Conn,
+    connection: Conn,
     pub is_mariadb: bool,
     /// What tells this server from others.
     pub identity: String,
@@ -95,20 +93,6 @@ impl Session {
         };
         self.watch.set_mark(Mark { lock, is_comparable });
         Ok(())
-    }
-
-    pub fn with_timeout(config: &Config, _: Option<Duration>) -> Result<Self> {
-        Self::connect(config)
-    }
-
-    pub fn until_stopped<T>(&mut self, _: &Config, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        work(self)
-    }
-
-    pub fn end_query(config: &Config, connection: u32) {
-        let mut config = config.clone();
-        config.stop = alluvion_core::Stop::default();
-        drop(Self::connect(&config).and_then(|mut other| other.execute(&format!("KILL QUERY {connection}"))));
     }
 
     /// The server must have been told to send heartbeats.
@@ -239,12 +223,4 @@ pub fn quote_name(name: &str) -> String {
 /// In hex, which no setting of the server reads in another way. It takes the collation of what it is compared with.
 pub fn quote_text(text: &str) -> String {
     format!("_utf8mb4 X'{}'", hex::encode(text))
-}
-// TEMP SHIM
-pub struct Binlog(mysql::BinlogStream);
-impl Binlog { pub fn next_event(&mut self) -> Result<mysql::binlog::events::Event> { self.0.next().ok_or_else(|| Error::new(Class::Transient, "lost"))?.map_err(classify) } }
-impl Session {
-    pub fn last_code(&self) -> Option<u16> { self.last_code }
-    pub fn into_binlog(self, request: mysql::BinlogRequest<'_>) -> Result<Binlog> { self.connection.get_binlog_stream(request).map_err(classify).map(Binlog) }
-    pub fn stream(&mut self, sql: &str, mut each: impl FnMut(mysql::Row) -> Result<()>) -> Result<()> { self.connection.exec_iter(sql, ()).map_err(classify)?.try_for_each(|row| each(row.map_err(classify)?)) }
 }

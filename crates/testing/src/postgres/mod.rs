@@ -155,8 +155,13 @@ impl Server {
     }
 
     pub fn database(&self) -> Database {
+        self.database_with("")
+    }
+
+    /// With these options of CREATE DATABASE.
+    pub fn database_with(&self, options: &str) -> Database {
         let database = self.named(&format!("test_{}", self.databases.fetch_add(1, Ordering::Relaxed)));
-        self.named("postgres").sql(&format!("CREATE DATABASE {}", database.name));
+        self.named("postgres").sql(&format!("CREATE DATABASE {} {options}", database.name));
         database
     }
 

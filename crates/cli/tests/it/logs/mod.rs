@@ -1,7 +1,7 @@
 //! The suite that every source with a log must pass. A source joins with one implementation of [`sources::Logged`] and one
 //! `suite!` line below.
 
-mod sources;
+pub mod sources;
 mod suite;
 
 macro_rules! suite {

@@ -12,7 +12,7 @@ const SHOP: &str = "create table customers (id int primary key); create table co
         foreign key (coupon) references coupons (code) on delete set null on update cascade);
     create table items (id int primary key, order_id int, foreign key (order_id) references orders (id) on delete cascade);
     insert into customers values (1), (2), (3), (4); insert into coupons values ('Ten'), ('Five');
-    insert into orders values (1, 1, 'TEN'), (2, 1, null), (3, 2, 'Five'), (4, 3, 'Ten'), (5, 4, null);
+    insert into orders values (1, 1, 'TEN'), (2, 1, null), (3, 2, 'Five'), (4, 3, 'Tén'), (5, 4, null);
     insert into items values (1, 1), (2, 1), (3, 2), (4, 3), (5, 4), (6, 5)";
 const SHOP_TABLES: [&str; 2] = ["orders: id, customer, coupon", "items: id, order_id"];
 
@@ -64,7 +64,8 @@ fn cascades_follow_composite_keys_that_are_part_of_the_childs_key_from_a_parent_
 
 #[test]
 fn a_table_that_refers_to_itself_loses_the_whole_branch_and_reads_no_more() {
-    let setup = "create table t (id int primary key, parent int, foreign key (parent) references t (id) on delete cascade);
+    let setup =
+        "create table t (id int primary key, parent int, foreign key (parent) references t (id) on delete cascade);
         insert into t values (1, null), (2, 1), (3, 2), (4, 3), (5, 3), (6, 1), (7, 6), (8, null)";
     for pair in both(setup) {
         pair.sync(LOG);

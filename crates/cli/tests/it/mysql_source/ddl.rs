@@ -42,10 +42,22 @@ fn a_renamed_column_keeps_its_values_without_a_copy() {
     let setup = "create table t (id int primary key auto_increment, a int not null, b int, s varchar(20));
         insert into t values (1, 1, 10, 'a'), (2, 2, 20, 'b')";
     let changes = [
-        ("update t set a = 5 where id = 1; alter table t rename column s to word; insert into t values (3, 3, 30, 'c')", "id, a, b, word"),
-        ("alter table t change a b integer not null, change b a int; flush binary logs; update t set a = 6 where id = 2", "id, a, b, word"),
-        ("alter table t change id number int not null auto_increment; delete from t where number = 3", "number, a, b, word"),
-        ("alter table t rename column a to c; update t set c = 7 where number = 1; alter table t rename column c to a", "number, a, b, word"),
+        (
+            "update t set a = 5 where id = 1; alter table t rename column s to word; insert into t values (3, 3, 30, 'c')",
+            "id, a, b, word",
+        ),
+        (
+            "alter table t change a b integer not null, change b a int; flush binary logs; update t set a = 6 where id = 2",
+            "id, a, b, word",
+        ),
+        (
+            "alter table t change id number int not null auto_increment; delete from t where number = 3",
+            "number, a, b, word",
+        ),
+        (
+            "alter table t rename column a to c; update t set c = 7 where number = 1; alter table t rename column c to a",
+            "number, a, b, word",
+        ),
     ];
     for pair in both(setup) {
         pair.sync(LOG);
@@ -54,7 +66,9 @@ fn a_renamed_column_keeps_its_values_without_a_copy() {
             pair.assert_same(&[&format!("t: {columns}")]);
         }
         // A new definition that changes values needs a copy, and the column is still renamed.
-        pair.change("update t set word = null; alter table t change word note varchar(20) not null", LOG).exits(0).says("copied again");
+        pair.change("update t set word = null; alter table t change word note varchar(20) not null", LOG)
+            .exits(0)
+            .says("copied again");
         pair.assert_same(&["t: number, a, b, note"]);
         let names = "select column_name from information_schema.columns where table_name = 't' and column_name not like '%sync%' order by 1";
         assert_eq!(pair.rows(names), json!([["a"], ["b"], ["note"], ["number"]]));
@@ -77,12 +91,17 @@ fn a_truncate_that_the_servers_filter_hides_is_noticed() {
     for flavor in FLAVORS {
         let server = Server::start(flavor, &["--binlog-ignore-db=scratch"]);
         let (pair, other) = (on(&server, TWO_ROWS), on(&server, TWO_ROWS));
-        let truncate = |name: &str| format!("create database if not exists scratch; use scratch; truncate {name}.t; insert into {name}.t (id) values (3)");
+        let truncate = |name: &str| {
+            format!(
+                "create database if not exists scratch; use scratch; truncate {name}.t; insert into {name}.t (id) values (3)"
+            )
+        };
         pair.sync(LOG);
         pair.follow_change("update t set n = 5", LOG);
         pair.change(&truncate(&pair.source.name), LOG).exits(0).says("filter");
         pair.assert_same(&["t: id, n"]);
-        let project = format!("syncs: {{s: {{source: '{}', destination: other.duckdb, extract: log}}}}", pair.source.url());
+        let project =
+            format!("syncs: {{s: {{source: '{}', destination: other.duckdb, extract: log}}}}", pair.source.url());
         pair.folder.write("alluvion.yml", project).run("check").says("binlog_ignore_db = scratch");
 
         // Without PROCESS nothing shows it, so the table is loaded in full.
@@ -98,8 +117,12 @@ fn a_truncate_that_the_servers_filter_hides_is_noticed() {
 fn mariadbs_old_times_with_fractions_are_decoded() {
     let server = Server::start(Flavor::MariaDb, &["--mysql56-temporal-format=OFF"]);
     let of_digits = |each: &dyn Fn(u8) -> String| (0..=6).map(each).collect::<String>();
-    let columns = of_digits(&|n| format!(", d{n} datetime({n}), s{n} timestamp({n}) null, t{n} time({n}), m{n} time({n})"));
-    let values = of_digits(&|_| ", '2031-12-30 23:58:57.987654', '2031-12-30 23:58:57.987654', '23:58:57.987654', '-100:02:03.456789'".to_owned());
+    let columns =
+        of_digits(&|n| format!(", d{n} datetime({n}), s{n} timestamp({n}) null, t{n} time({n}), m{n} time({n})"));
+    let values = of_digits(&|_| {
+        ", '2031-12-30 23:58:57.987654', '2031-12-30 23:58:57.987654', '23:58:57.987654', '-100:02:03.456789'"
+            .to_owned()
+    });
     let setup = format!(
         "create table t (id int primary key{columns}); insert into t values (1{values});
          create table c (id int primary key, t int, foreign key (t) references t (id) on delete cascade); insert into c values (1, 1)"
@@ -107,6 +130,9 @@ fn mariadbs_old_times_with_fractions_are_decoded() {
     let pair = on(&server, &setup);
     pair.sync(LOG);
     pair.follow_change(&format!("insert into t values (2{values}); delete from t where id = 1"), LOG);
-    assert_eq!(pair.rows("select d6::text, m3, count(*) from t group by all"), json!([["2031-12-30 23:58:57.987654", "-100:02:03.456", 2]]));
+    assert_eq!(
+        pair.rows("select d6::text, m3, count(*) from t group by all"),
+        json!([["2031-12-30 23:58:57.987654", "-100:02:03.456", 2]])
+    );
     pair.run("verify", "").exits(0);
 }

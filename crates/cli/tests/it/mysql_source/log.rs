@@ -96,7 +96,10 @@ fn an_xa_transaction_counts_from_its_commit() {
 
 #[test]
 fn rows_that_the_log_rolls_back_never_arrive() {
-    let pair = on(Server::shared(Flavor::MariaDb), &format!("{TWO_ROWS}; create table m (id int primary key) engine = MyISAM"));
+    let pair = on(
+        Server::shared(Flavor::MariaDb),
+        &format!("{TWO_ROWS}; create table m (id int primary key) engine = MyISAM"),
+    );
     pair.sync(LOG);
     let change = "begin; update t set n = 9; savepoint s; insert into t values (3, 3, 'c'); insert into m values (1); rollback to s; commit";
     pair.change(change, LOG).exits(0);
@@ -106,14 +109,19 @@ fn rows_that_the_log_rolls_back_never_arrive() {
 
 #[test]
 fn generated_columns_follow_their_rows_with_and_without_a_key() {
-    let columns = "n int, twice int as (n * 2) virtual, word varchar(20) as (concat('n', n)) stored, late int as (n + 1) virtual";
+    let columns =
+        "n int, twice int as (n * 2) virtual, word varchar(20) as (concat('n', n)) stored, late int as (n + 1) virtual";
     let setup = format!(
         "create table t (id int primary key, {columns}, index (late)); create table k (id int, {columns});
          /*!80013 create index by_expression on t ((n + 5)) */; insert into t (id, n) values (1, 1), (2, 2); insert into k (id, n) select id, n from t"
     );
     for pair in both(&setup) {
         pair.sync(LOG);
-        let change = |table| format!("insert into {table} (id, n) values (3, 3); update {table} set n = 7 where id = 1; update {table} set id = 4 where id = 3; delete from {table} where id = 2");
+        let change = |table| {
+            format!(
+                "insert into {table} (id, n) values (3, 3); update {table} set n = 7 where id = 1; update {table} set id = 4 where id = 3; delete from {table} where id = 2"
+            )
+        };
         pair.follow_change(&format!("{}; {}", change("t"), change("k")), LOG);
         pair.assert_same(&["t: id, n, twice, word, late", "k: id, n, twice, word, late"]);
     }
@@ -121,7 +129,9 @@ fn generated_columns_follow_their_rows_with_and_without_a_key() {
 
 #[test]
 fn a_table_without_a_key_is_a_replica_with_its_equal_rows() {
-    for pair in both("create table t (n int, s text); insert into t values (1, 'a'), (1, 'a'), (1, 'a'), (2, null), (2, null)") {
+    for pair in
+        both("create table t (n int, s text); insert into t values (1, 'a'), (1, 'a'), (1, 'a'), (2, null), (2, null)")
+    {
         pair.sync(LOG);
         pair.follow_change("delete from t where n = 1 limit 1; update t set s = 'b' where n = 2 limit 1; insert into t values (2, 'b')", LOG);
         pair.assert_same(&["t: n, s"]);

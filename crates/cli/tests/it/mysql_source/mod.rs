@@ -55,7 +55,8 @@ impl Pair {
     #[track_caller]
     fn assert_same(&self, tables: &[&str]) {
         for (table, columns) in tables.iter().filter_map(|table| table.split_once(": ")) {
-            let texts: Vec<String> = columns.split(", ").map(|name| format!("coalesce(cast({name} as char), '-')")).collect();
+            let texts: Vec<String> =
+                columns.split(", ").map(|name| format!("coalesce(cast({name} as char), '-')")).collect();
             let select = format!("select concat_ws('|', {}) as line from {table}", texts.join(", "));
             let mut source = self.source.sql(&select).concat();
             let stored = self.rows(&format!("{select} where not _sync_deleted"));
@@ -73,7 +74,11 @@ impl Pair {
             "create user if not exists {user} identified by 'reader-secret'; \
              grant replication slave, replication client on *.* to {user}; grant {rights} to {user}"
         ));
-        self.folder.run(&format!("sync '{}' '{}' {LOG} {flags}", self.source.url_as(name, "reader-secret"), self.destination()))
+        self.folder.run(&format!(
+            "sync '{}' '{}' {LOG} {flags}",
+            self.source.url_as(name, "reader-secret"),
+            self.destination()
+        ))
     }
 }
 

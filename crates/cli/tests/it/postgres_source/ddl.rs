@@ -8,7 +8,7 @@ const LOG: &str = "--table t --extract log";
 const COPIED: &str = "copied again";
 
 #[test]
-fn a_new_columns_default_reaches_old_rows_and_a_rename_is_reported() {
+fn a_new_columns_default_reaches_old_rows_and_so_does_a_rewrite() {
     for pair in Pair::both("create table t (id int primary key, a text); insert into t values (1, 'one')") {
         pair.sync(LOG);
         let plain = pair.after("alter table t add plain int; create index on t (a)", LOG).says("added column plain");
@@ -19,8 +19,7 @@ fn a_new_columns_default_reaches_old_rows_and_a_rename_is_reported() {
             .says("column six was added");
         pair.agree("id, a, six", "t");
         assert_eq!(pair.rows("select a from t where _sync_deleted"), json!([["two"]]));
-        pair.after("alter table t rename a to b; update t set six = 7 where id = 1", LOG)
-            .says("column a was renamed to b");
+        pair.after("alter table t rename a to b; update t set six = 7 where id = 1", LOG).says("renamed column a to b");
         pair.after("alter table t alter six type int using six * 2", LOG).says("column six was altered");
         pair.agree("id, b, six", "t");
         assert_eq!(pair.read(LOG), 0);
@@ -64,26 +63,20 @@ fn partitions_change_their_table() {
 }
 
 #[test]
-fn a_generated_column_is_left_out_of_the_copy_too() {
-    let pair = Pair::new(
-        "create table t (id int primary key, n int, twice int generated always as (2 * n) stored); insert into t values (1, 1)",
-    );
-    pair.sync(LOG).says("left out `twice`");
-    pair.after("update t set n = 2", LOG);
-    assert_eq!(pair.rows("select columns('^[a-z]') from t"), json!([[1, 2]]));
-    pair.run("verify", "--table t").exits(0);
-    pair.sync("--table t --schema whole");
-    assert_eq!(pair.rows("select twice from whole.t"), json!([[4]]));
-}
-
-#[test]
-fn under_append_an_unseen_change_is_only_a_warning() {
+fn append_goes_on_after_a_new_column_and_stops_when_it_has_missed_rows() {
     let (pair, flags) =
         (Pair::new("create table t (id int primary key); insert into t values (1)"), format!("{LOG} --mode append"));
     pair.sync(&flags);
-    pair.after("alter table t add six int default 6; insert into t values (2)", &flags).says("may be missing");
+    pair.after("alter table t add six int default 6; insert into t values (2)", &flags).says("earlier rows stay");
     assert!(!pair.sync(&flags).stdout.contains("warning"));
     assert_eq!(pair.rows("select id, six from t order by id"), json!([[1, null], [2, 6]]));
+
+    pair.source.sql(&format!("alter publication {} drop table t; insert into t values (3)", pair.slot()));
+    pair.run("sync", &flags).exits(1).says("out of the publication").says("has missed changes");
+    pair.run("sync", &flags).exits(1).says("alluvion reset --table main.t");
+    pair.run("reset", "--table main.t").exits(0);
+    pair.sync(&flags);
+    assert_eq!(pair.rows("select list(id order by id) from t"), json!([[[1, 1, 2, 2, 3]]]));
 }
 
 #[test]
@@ -102,7 +95,6 @@ fn what_is_undone_between_two_runs_is_found() {
             "p0 was attached",
         ),
         (format!("{partition}; drop table p1"), "p1 was detached or dropped"),
-        ("alter table t rename a to z; update t set z = 'z'; alter table t rename z to a".to_owned(), "another name"),
         (
             format!(
                 "alter publication {0} set (publish = 'insert'); delete from t where id = 2;
@@ -119,7 +111,8 @@ fn what_is_undone_between_two_runs_is_found() {
     pair.after("truncate p1", LOG).says("truncated");
     pair.agree("id, a", "t");
     pair.source.sql("create unlogged table p2 partition of t for values from (20) to (30)");
-    pair.run("sync", LOG).exits(2).says("change log");
+    pair.after("insert into t values (21, 'x')", LOG).says("p2 is unlogged");
+    pair.agree("id, a", "t");
 }
 
 #[test]

@@ -21,7 +21,18 @@ fn the_log_is_not_played_over_a_repair() {
 }
 
 #[test]
-fn a_wider_selection_copies_a_logs_table_again_and_warns_under_a_cursor() {
+fn a_row_that_has_been_removed_from_the_destination_gets_its_long_value_back() {
+    let pair = Pair::new(&format!(
+        "create table t (id int primary key, n int, body text); insert into t values (1, 0, {LONG})"
+    ));
+    pair.sync(LOG);
+    pair.folder.execute("delete from t");
+    pair.after("update t set n = 1", LOG).says("copied again");
+    pair.agree("id, n, md5(body)", "t");
+}
+
+#[test]
+fn a_wider_selection_reads_the_table_again() {
     let pair = Pair::new(TWO_ROWS);
     pair.sync(&format!("{LOG} --where 'id = 2' --exclude v"));
     pair.sync(LOG).says("copied again, because `where`");
@@ -30,7 +41,8 @@ fn a_wider_selection_copies_a_logs_table_again_and_warns_under_a_cursor() {
 
     let pair = Pair::new(TWO_ROWS);
     pair.sync("--table t --cursor u --where 'id = 2'");
-    pair.sync("--table t --cursor u").says("--full-refresh");
+    pair.sync("--table t --cursor u").says("read whole");
+    pair.agree("id, u, v", "t");
 }
 
 #[test]
@@ -66,6 +78,21 @@ fn a_cursor_finds_the_rows_of_a_partition_that_was_filled_before_it_was_attached
 }
 
 #[test]
-fn an_interval_is_refused_as_the_key_of_a_log() {
-    Pair::new("create table t (id interval primary key)").run("sync", LOG).exits(2).says("interval");
+fn an_interval_as_the_key_keeps_its_table_out_of_the_log() {
+    Pair::new("create table t (id interval primary key)").sync(LOG).says("loaded in full").says("interval");
+}
+
+#[test]
+fn a_changed_where_deletes_no_row_unasked() {
+    for flags in [LOG, "--table t"] {
+        let pair = Pair::new(TWO_ROWS);
+        pair.sync(flags);
+        let narrow = format!("{flags} --where 'id = 2'");
+        pair.run("sync", &narrow).exits(1).says("would delete 1 of").says("--allow-mass-delete");
+        pair.sync(flags);
+        pair.agree("id", "t");
+        pair.sync(&format!("{narrow} --allow-mass-delete"));
+        pair.after("insert into t values (3); delete from t where id = 2", &narrow);
+        assert_eq!(pair.rows("select count(*) from t where not _sync_deleted"), json!([[0]]));
+    }
 }

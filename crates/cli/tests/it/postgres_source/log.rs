@@ -108,19 +108,6 @@ fn a_delete_has_the_time_of_its_commit() {
 }
 
 #[test]
-fn a_table_without_a_replica_identity_is_refused_before_it_is_published() {
-    let pair =
-        Pair::new("create table good (id int primary key); create table t (n int); insert into t values (1), (1)");
-    pair.run("sync", LOG).exits(1).says("ALTER TABLE public.t REPLICA IDENTITY FULL");
-    let made = "select (select count(*) from pg_publication) + count(*) from pg_replication_slots where database = current_database()";
-    assert_eq!(pair.source.value(made), "0");
-    pair.after("alter table t replica identity full", LOG);
-    pair.after("delete from t where ctid = '(0,1)'", LOG);
-    assert_eq!(pair.rows("select n, _sync_deleted from t order by 2"), json!([[1, false], [1, false], [1, true]]));
-    pair.run("sync", "--extract log --table t --mode merge").exits(2).says("needs a key");
-}
-
-#[test]
 fn the_copy_meets_the_log_without_gap_or_overlap_while_the_source_is_written() {
     let pair = Pair::new("create table t (id serial primary key); create table late (id serial primary key)");
     let (mut writer, stop) = (pair.source.client(), std::sync::atomic::AtomicBool::new(false));
@@ -154,15 +141,24 @@ fn a_table_that_has_been_left_out_is_copied_again() {
 }
 
 #[test]
-fn a_bad_record_holds_back_every_table_of_the_log() {
-    let pair = Pair::new("create table a (id int primary key, v int); create table b (id int primary key, v int)");
-    let flags = "--extract log --type v=smallint";
-    pair.sync(flags);
-    pair.source.sql("insert into a values (1, 1); insert into b values (1, 99999)");
-    pair.run("sync", flags).exits(1).says("table main.b: public.b change 1");
-    assert_eq!(pair.rows("select count(*) from a"), json!([[0]]));
-    pair.sync(&format!("{flags} --on-error reject"));
-    assert_eq!(pair.rows("select count(*), (select count(*) from _alluvion.rejected) from a"), json!([[1, 1]]));
+fn a_key_in_another_spelling_stays_live() {
+    for (ty, old, new) in [
+        ("jsonb", "1.0", "1.00"),
+        ("bpchar", "a", "a  "),
+        ("numrange", "[1.0,2)", "[1.00,2)"),
+        ("numeric", "1.0", "1.00"),
+        ("float8", "0", "-0"),
+    ] {
+        for pair in
+            Pair::both(&format!("create table t (id {ty} primary key, n int); insert into t values ('{old}', 0)"))
+        {
+            pair.sync(LOG);
+            pair.after(&format!("update t set id = '{new}', n = 1"), LOG);
+            pair.agree("n", "t");
+            pair.after(&format!("update t set id = '{old}', n = 2; update t set id = '{new}', n = 3"), LOG);
+            pair.agree("n", "t");
+        }
+    }
 }
 
 #[test]

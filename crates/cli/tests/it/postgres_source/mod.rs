@@ -1,9 +1,13 @@
 //! Postgres as a source, on real servers, into DuckDB and into Postgres.
 
+mod columns;
 mod cursors;
 mod ddl;
 mod full;
 mod gaps;
+mod generated;
+mod isolation;
+mod keyless;
 mod large;
 mod log;
 mod rights;
@@ -60,6 +64,11 @@ impl Pair {
         expected.sort();
         found.sort_unstable();
         assert_eq!(found, expected);
+    }
+
+    pub fn published(&self) -> String {
+        self.source
+            .value("select coalesce(string_agg(tablename, ' ' order by tablename), '') from pg_publication_tables")
     }
 
     pub fn slot(&self) -> String {

@@ -1,6 +1,6 @@
 //! The replication slot, `--follow`, and runs that are cut short.
 
-use alluvion_testing::postgres::Server;
+use alluvion_testing::postgres::{Server, Setup, Version};
 use serde_json::json;
 
 use super::{Pair, wait_until};
@@ -52,6 +52,34 @@ fn another_server_is_refused() {
     first.sync(LOG);
     let second = Pair { folder: first.folder, ..Pair::on(&server, TABLE) };
     second.run("sync", LOG).exits(1).says("another server");
+}
+
+#[test]
+fn a_second_sync_gives_no_advice_on_the_slot_of_the_first() {
+    let first = Pair::new(TABLE);
+    first.sync(LOG);
+    let run = first.folder.ok(&format!("sync '{}' other.duckdb {LOG}", first.source.url()));
+    assert!(!format!("{run:?}").contains("slot"), "{run:?}");
+}
+
+#[test]
+fn the_log_goes_on_from_a_standby_that_has_taken_over() {
+    let primary = Server::of(Setup { version: Version::V18, ..Setup::default() });
+    let mut pair = Pair::on(&primary, &format!("{TABLE}; select pg_create_physical_replication_slot('standby')"));
+    let standby = primary.standby(&["primary_slot_name=standby", "hot_standby_feedback=on"]);
+    let replica = standby.copy_of(&pair.source);
+    wait_until("the standby has the slot", || {
+        pair.after("update t set n = n + 1; select pg_log_standby_snapshot()", LOG);
+        standby.catch_up(&primary);
+        let mut client = replica.client();
+        let is_kept = "select from pg_replication_slots where synced and not temporary";
+        client.batch("select pg_sync_replication_slots()").is_ok() && !client.query(is_kept, &[]).unwrap().is_empty()
+    });
+    standby.promote();
+    pair.source = replica;
+    pair.source.sql("delete from t where id = 1");
+    assert_eq!(pair.read(LOG), 1);
+    pair.agree("id, n", "t");
 }
 
 #[test]

@@ -141,7 +141,7 @@ impl Stream<'_> {
                         outdated.push(Outdated {
                             table: place,
                             reason: format!("the log has a {operation} of its collection"),
-                            position,
+                            position: (operation == "drop").then_some(position),
                         });
                         continue;
                     }
@@ -181,7 +181,7 @@ impl Stream<'_> {
         for (place, changes) in self.tables.iter().enumerate().filter(|(_, changes)| changes.copy.uuid.is_some()) {
             let uuid = Collection::of_table(self.server, &changes.table.source)?.and_then(|collection| collection.uuid);
             if uuid != changes.copy.uuid {
-                let position = changes.position(Copy { uuid, ..changes.copy.clone() });
+                let position = uuid.is_none().then(|| changes.position(Copy { uuid, ..changes.copy.clone() }));
                 outdated.push(Outdated {
                     table: place,
                     reason: "its collection is not the one that was copied".to_owned(),

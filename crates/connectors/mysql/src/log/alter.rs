@@ -9,7 +9,11 @@ pub enum Clause<'t> {
     /// It is about an index, a constraint, a default or an option, and leaves rows and columns alone.
     Harmless,
     /// RENAME COLUMN, or CHANGE with the column's new definition.
-    Rename { old: &'t str, new: &'t str, definition: Option<&'t [Token]> },
+    Rename {
+        old: &'t str,
+        new: &'t str,
+        definition: Option<&'t [Token]>,
+    },
     Drop(&'t str),
     /// It gives the table another name.
     RenameTable,

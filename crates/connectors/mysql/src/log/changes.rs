@@ -63,7 +63,11 @@ impl<'t> Changes<'t> {
         Ok(Self {
             place,
             table,
-            kinds: copy.columns.iter().map(|column| (!table.never_needs(&column.name)).then(|| column.kind())).collect(),
+            kinds: copy
+                .columns
+                .iter()
+                .map(|column| (!table.never_needs(&column.name)).then(|| column.kind()))
+                .collect(),
             key: places(&copy.columns, &table.key, "key")?,
             rows: Rows::new(&copy.columns, table, &format!("{} change", table.source.name)),
             sql_name: name.sql(),
@@ -91,16 +95,24 @@ impl<'t> Changes<'t> {
             let suits = kind.as_ref().is_none_or(|kind| layout.suits(kind, &column.declared));
             suits.then(|| layout.of_column(column))
         });
-        let hidden = hidden.iter().map(|layout| (is_mariadb && matches!(layout, Layout::Integer(4 | 8))).then_some(*layout));
+        let hidden =
+            hidden.iter().map(|layout| (is_mariadb && matches!(layout, Layout::Integer(4 | 8))).then_some(*layout));
         own.chain(hidden).collect()
     }
 
-    pub fn add(&mut self, event: &RowsEvent, layout: &[Layout], seconds: u32, context: &mut Context<'_>) -> Result<(), Fault> {
+    pub fn add(
+        &mut self,
+        event: &RowsEvent,
+        layout: &[Layout],
+        seconds: u32,
+        context: &mut Context<'_>,
+    ) -> Result<(), Fault> {
         let mut images = Images::new(event, layout)?;
         // A new row must be whole. Of an old one the key will do, unless there is none.
         let is_whole = self.table.matches_whole_rows();
         let needs_whole_old = is_whole || (self.table.mode == Mode::Append && event.operation == Operation::Delete);
-        let lacks = |at: usize| images.new_lacks(at) || (images.old_lacks(at) && (needs_whole_old || self.key.contains(&at)));
+        let lacks =
+            |at: usize| images.new_lacks(at) || (images.old_lacks(at) && (needs_whole_old || self.key.contains(&at)));
         if (0..self.kinds.len()).any(|at| self.kinds[at].is_some() && lacks(at)) {
             return Err(too_few_columns().into());
         }

@@ -159,7 +159,13 @@ fn rows(code: u8, mut bytes: Bytes<'_>) -> Option<Event> {
         39 => Operation::PartialUpdate,
         _ => Operation::Delete,
     };
-    Some(Event::Rows(RowsEvent { table, operation, body: bytes.0.to_vec(), is_compressed: code >= 166, checks_foreign_keys: flags & NO_FOREIGN_KEY_CHECKS == 0 }))
+    Some(Event::Rows(RowsEvent {
+        table,
+        operation,
+        body: bytes.0.to_vec(),
+        is_compressed: code >= 166,
+        checks_foreign_keys: flags & NO_FOREIGN_KEY_CHECKS == 0,
+    }))
 }
 
 fn mysql_gtid(mut bytes: Bytes<'_>) -> Option<Event> {
@@ -171,7 +177,11 @@ fn mariadb_gtid(server: u32, mut bytes: Bytes<'_>) -> Option<Event> {
     const STANDALONE: u64 = 1;
     const PREPARED_XA: u64 = 64;
     let (number, domain, flags) = (bytes.little(8)?, bytes.little(4)? as u32, bytes.little(1)?);
-    Some(Event::Gtid { gtid: Some(Gtid::MariaDb { domain, server, number }), is_open: flags & STANDALONE == 0, is_xa: flags & PREPARED_XA != 0 })
+    Some(Event::Gtid {
+        gtid: Some(Gtid::MariaDb { domain, server, number }),
+        is_open: flags & STANDALONE == 0,
+        is_xa: flags & PREPARED_XA != 0,
+    })
 }
 
 fn payload(mut bytes: Bytes<'_>) -> Option<Event> {

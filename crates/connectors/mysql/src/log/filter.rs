@@ -24,9 +24,11 @@ impl Filter {
         let listed = |at: usize| Some((at == 2, status.get(at)?.clone().filter(|names| !names.is_empty())?));
         let Some((are_logged, databases)) = listed(2).or_else(|| listed(3)) else { return Ok(None) };
         let is_old = session.is_mariadb || session.value("SELECT @@version")?.starts_with("5.");
-        let sql = format!("SELECT name, table_id FROM information_schema.innodb_{}tables", if is_old { "sys_" } else { "" });
+        let sql =
+            format!("SELECT name, table_id FROM information_schema.innodb_{}tables", if is_old { "sys_" } else { "" });
         let rows = session.rows_if_allowed(&sql)?.into_iter().flatten();
-        let storage = rows.filter_map(|row| Some((row.first()?.clone()?, row.get(1)?.as_ref()?.parse().ok()?))).collect();
+        let storage =
+            rows.filter_map(|row| Some((row.first()?.clone()?, row.get(1)?.as_ref()?.parse().ok()?))).collect();
         Ok(Some(Self { are_logged, databases, storage }))
     }
 

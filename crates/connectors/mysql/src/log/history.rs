@@ -58,7 +58,8 @@ pub fn handovers(
         if let Item::Statement(event) = reader.next()? {
             let statement = Statement::new(&event, session);
             let is_altered = |(table, bookmark): &&(&SourceTable, Point)| {
-                !reader.point.is_before(bookmark) && matches!(statement.effect_on(&Name::of(table)), Effect::Renames | Effect::Alters)
+                !reader.point.is_before(bookmark)
+                    && matches!(statement.effect_on(&Name::of(table)), Effect::Renames | Effect::Alters)
             };
             let altered: Vec<String> = sought.iter().filter(is_altered).map(|(table, _)| table.name.clone()).collect();
             sought.retain(|(table, _)| !altered.contains(&table.name));
@@ -71,12 +72,7 @@ pub fn handovers(
 
 /// The point after the last statement that alters the table, from `from` on. None if the table has rows before that, which
 /// are of a shape that nothing tells any more.
-pub fn after_alterations(
-    session: &mut Session,
-    config: &Config,
-    table: &Name,
-    from: &Point,
-) -> Result<Option<Point>> {
+pub fn after_alterations(session: &mut Session, config: &Config, table: &Name, from: &Point) -> Result<Option<Point>> {
     let (end, mut reader) = (point::end(session)?, Reader::start(config, from)?);
     let (mut after, mut is_altering, mut has_rows) = (from.clone(), false, false);
     // MariaDB also describes the tables that a change may cascade into.
@@ -84,7 +80,9 @@ pub fn after_alterations(
     while reader.is_before(&end) {
         match reader.next()? {
             Item::Statement(event) => is_altering |= Statement::new(&event, session).effect_on(table) == Effect::Alters,
-            Item::Table(event) if event.name.folded(session.ignores_case) == table.folded(session.ignores_case) => id = Some(event.id),
+            Item::Table(event) if event.name.folded(session.ignores_case) == table.folded(session.ignores_case) => {
+                id = Some(event.id)
+            }
             Item::Rows(event) => has_rows |= id == Some(event.table),
             _ => {}
         }

@@ -80,7 +80,9 @@ fn image(bytes: &mut Bytes<'_>, layout: &[Layout], present: &[u8], kinds: &[Opti
     let mut values = vec![Value::NULL; kinds.len()];
     for (_, at) in columns().enumerate().filter(|(nth, _)| !has_bit(nulls, *nth)) {
         match kinds.get(at) {
-            Some(Some(kind)) => values[at] = layout[at].value(bytes, matches!(kind, Kind::Integer { is_unsigned: true, .. }))?,
+            Some(Some(kind)) => {
+                values[at] = layout[at].value(bytes, matches!(kind, Kind::Integer { is_unsigned: true, .. }))?
+            }
             _ => layout[at].skip(bytes)?,
         }
     }

@@ -31,7 +31,9 @@ pub fn all(session: &mut Session, relations: &[Relation], tables: &[&Table]) -> 
         if let Some(filter) = &filter {
             let mut needed = std::iter::once(&name).chain(watches.iter().map(|watch| &watch.table));
             if let Some(left_out) = needed.find(|name| filter.leaves_out(name)) {
-                return Ok(Some(format!("{filter} leaves {left_out} out of the source's log; start the server without that option")));
+                return Ok(Some(format!(
+                    "{filter} leaves {left_out} out of the source's log; start the server without that option"
+                )));
             }
             if filter.storage_of(&name).is_empty() {
                 return Ok(Some(format!(

@@ -30,7 +30,12 @@ impl Renames {
     }
 }
 
-pub fn renamed_columns(session: &mut Session, config: &Config, table: &Table, position: &Position) -> Result<Option<Renamed>> {
+pub fn renamed_columns(
+    session: &mut Session,
+    config: &Config,
+    table: &Table,
+    position: &Position,
+) -> Result<Option<Renamed>> {
     let mut reached = Reached::read(Some(position))?;
     let Some(old) = reached.copy.take() else { return Ok(None) };
     let Some(new) = with_present_names(session, config, &Name::of(&table.source), &old)? else { return Ok(None) };
@@ -44,7 +49,8 @@ pub fn renamed_columns(session: &mut Session, config: &Config, table: &Table, po
 /// statements so far lead to the present columns.
 pub fn with_present_names(session: &mut Session, config: &Config, table: &Name, copy: &Copy) -> Result<Option<Copy>> {
     let present = catalog::columns_of(session, table)?;
-    let starts_alike = present.len() >= copy.columns.len() && copy.columns.iter().zip(&present).all(|(a, b)| a.name == b.name);
+    let starts_alike =
+        present.len() >= copy.columns.len() && copy.columns.iter().zip(&present).all(|(a, b)| a.name == b.name);
     if present.is_empty() || starts_alike {
         return Ok(None);
     }
@@ -61,13 +67,16 @@ pub fn with_present_names(session: &mut Session, config: &Config, table: &Name, 
                 None => since.follows(&reader.point, reader.gtid()),
             };
             match statement.effect_on(table) {
-                Effect::Renames | Effect::Alters if !is_known && statement.clauses(table).is_some() => of_file.push(statement),
+                Effect::Renames | Effect::Alters if !is_known && statement.clauses(table).is_some() => {
+                    of_file.push(statement)
+                }
                 _ => {}
             }
         }
         statements.splice(..0, of_file);
         if let Some(renamed) = follow(copy, table, &statements, &present, &end) {
-            let is_taken = |(at, column): (usize, &Column)| renamed.columns[..at].iter().any(|other| other.name == column.name);
+            let is_taken =
+                |(at, column): (usize, &Column)| renamed.columns[..at].iter().any(|other| other.name == column.name);
             // A column that has taken a dropped one's name comes with the copy that the drop leads to.
             let is_usable = renamed.columns != copy.columns && !renamed.columns.iter().enumerate().any(is_taken);
             return Ok(is_usable.then_some(renamed));
@@ -95,7 +104,8 @@ fn follow(copy: &Copy, table: &Name, statements: &[Statement], present: &[Column
                 Clause::Rename { old, new, definition } => place(old).is_some_and(|at| {
                     copy.columns[at].name = new.to_owned();
                     definition.is_none_or(|definition| {
-                        let traits = copy.traits.get(at).and_then(|own| alter::redefined(&copy.columns[at], *own, definition));
+                        let traits =
+                            copy.traits.get(at).and_then(|own| alter::redefined(&copy.columns[at], *own, definition));
                         traits.inspect(|traits| copy.traits[at] = *traits).is_some()
                     })
                 }),
@@ -111,5 +121,6 @@ fn follow(copy: &Copy, table: &Name, statements: &[Statement], present: &[Column
     }
     let place = |at: &usize| present.iter().position(|column| column.name == copy.columns[*at].name);
     let places: Vec<usize> = kept.iter().map(place).collect::<Option<_>>()?;
-    (may_have_moved || places.is_sorted()).then(|| Copy { renames: Some(Renames { until: end.clone(), harmless }), ..copy })
+    (may_have_moved || places.is_sorted())
+        .then(|| Copy { renames: Some(Renames { until: end.clone(), harmless }), ..copy })
 }

@@ -30,7 +30,11 @@ pub fn begin(session: &mut Session, config: &Config, table: &Table) -> Result<Po
         let before = point::end(session)?;
         let point = of_mariadb(session, &before)?;
         // Where the log has not moved, its GTIDs are known without a read of its file.
-        return if point == before && point::end(session)? == before { Ok(point) } else { point::exact(point, session) };
+        return if point == before && point::end(session)? == before {
+            Ok(point)
+        } else {
+            point::exact(point, session)
+        };
     }
     if table.replay_is_safe() {
         let point = committed_end(session, config)?;
@@ -87,7 +91,8 @@ fn of_mariadb(session: &mut Session, near: &Point) -> Result<Point> {
         session.rows(&format!("SHOW STATUS LIKE 'binlog_snapshot_{name}'")).map(|rows| rows.concat().pop().flatten())
     };
     let (file, offset) = (status("file")?, status("position")?.and_then(|offset| offset.parse().ok()));
-    let (file, offset) = file.zip(offset).ok_or_else(|| Error::system("MariaDB has given no position for its snapshot"))?;
+    let (file, offset) =
+        file.zip(offset).ok_or_else(|| Error::system("MariaDB has given no position for its snapshot"))?;
     Ok(Point { file, offset, ..near.clone() })
 }
 
@@ -105,7 +110,8 @@ fn wait(config: &Config, mut is_over: impl FnMut() -> Result<bool>) -> Result<()
 
 /// How many transactions MySQL has logged and not yet committed.
 fn commits_under_way(session: &mut Session) -> Result<usize> {
-    let anonymous = session.rows("SHOW GLOBAL STATUS LIKE 'Ongoing_anonymous_transaction_count'")?.concat().pop().flatten();
+    let anonymous =
+        session.rows("SHOW GLOBAL STATUS LIKE 'Ongoing_anonymous_transaction_count'")?.concat().pop().flatten();
     let with_gtid = session.value("SELECT @@global.gtid_owned")?.matches('#').count();
     Ok(anonymous.and_then(|count| count.parse().ok()).unwrap_or(0) + with_gtid)
 }

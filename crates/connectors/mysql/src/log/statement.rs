@@ -48,7 +48,8 @@ impl Statement {
             Self { tokens, database, ignores_case, is_of_session, digest, other_reading: None }
         };
         let usual = read(true);
-        let other = event.sql.contains('\\').then(|| read(false)).filter(|other| other.tokens.len() != usual.tokens.len());
+        let other =
+            event.sql.contains('\\').then(|| read(false)).filter(|other| other.tokens.len() != usual.tokens.len());
         Self { other_reading: other.map(Box::new), ..usual }
     }
 
@@ -70,7 +71,10 @@ impl Statement {
     pub fn databases(&self) -> impl Iterator<Item = &str> {
         let pairs = self.readings().flat_map(|reading| reading.tokens.windows(2));
         let named = pairs.filter(|pair| pair[1] == Token::Sign('.')).filter_map(|pair| pair[0].word());
-        named.filter(|word| !word.bytes().all(|byte| byte.is_ascii_digit())).chain([self.database.as_str()]).filter(|name| !name.is_empty())
+        named
+            .filter(|word| !word.bytes().all(|byte| byte.is_ascii_digit()))
+            .chain([self.database.as_str()])
+            .filter(|name| !name.is_empty())
     }
 
     pub fn has_any(&self, keywords: &[&str]) -> bool {
@@ -138,6 +142,12 @@ impl Statement {
         })
     }
 
+    /// Of a statement that alters the table: whether it may put other rows in it, or another table in its place.
+    pub fn may_bring_rows(&self, table: &Name) -> bool {
+        let is_of_other_table = self.verb() == "ALTER" && self.clauses(table).is_none();
+        is_of_other_table || self.verb() == "RENAME" || self.has_any(&["EXCHANGE", "IMPORT"])
+    }
+
     /// Whether it gives the table a foreign key that changes its rows.
     pub fn adds_cascade(&self, table: &Name) -> bool {
         let cascades = |clause: &&[Token]| has_any(clause, &["REFERENCES"]) && has_any(clause, &["CASCADE", "SET"]);
@@ -157,8 +167,25 @@ impl Statement {
             ["GRANT", "REVOKE", "FLUSH", "ANALYZE", "OPTIMIZE", "SAVEPOINT", "RELEASE", "SET", "INSTALL", "UNINSTALL"];
         /// The first word after CREATE, ALTER or DROP in a statement about something that has no rows of a table.
         const OTHER_THINGS: [&str; 19] = [
-            "INDEX", "UNIQUE", "FULLTEXT", "SPATIAL", "VECTOR", "TEMPORARY", "VIEW", "ALGORITHM", "DEFINER", "SQL",
-            "TRIGGER", "PROCEDURE", "FUNCTION", "EVENT", "USER", "ROLE", "SEQUENCE", "DATABASE", "SCHEMA",
+            "INDEX",
+            "UNIQUE",
+            "FULLTEXT",
+            "SPATIAL",
+            "VECTOR",
+            "TEMPORARY",
+            "VIEW",
+            "ALGORITHM",
+            "DEFINER",
+            "SQL",
+            "TRIGGER",
+            "PROCEDURE",
+            "FUNCTION",
+            "EVENT",
+            "USER",
+            "ROLE",
+            "SEQUENCE",
+            "DATABASE",
+            "SCHEMA",
         ];
         let (tokens, (subject, is_of_table)) = (&self.tokens, self.subject());
         let is_about = |things: &[&str]| tokens.get(subject).is_some_and(|token| token.is_any(things));

@@ -83,7 +83,8 @@ impl Layout {
 
     /// Only the catalog knows whether an old time has fractions.
     pub fn of_column(self, column: &Column) -> Self {
-        let digits = || column.declared.split_once('(')?.1.get(..1)?.parse().ok().filter(|digits| (1..=6).contains(digits));
+        let digits =
+            || column.declared.split_once('(')?.1.get(..1)?.parse().ok().filter(|digits| (1..=6).contains(digits));
         match self {
             Self::OldTime => digits().map_or(self, Self::ScaledTime),
             Self::OldDateTime => digits().map_or(self, Self::ScaledDateTime),

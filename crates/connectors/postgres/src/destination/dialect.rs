@@ -129,6 +129,10 @@ impl Dialect for PgDialect {
         text::parse_or_null(text, ty)
     }
 
+    fn without_accents(&self, text: &str) -> String {
+        format!(r"regexp_replace(normalize({text}, NFD), '[\u0300-\u036f]', '', 'g')")
+    }
+
     fn byte_length(&self, text: &str) -> String {
         format!("CAST(octet_length(convert_to({text}, 'UTF8')) AS text)")
     }

@@ -17,8 +17,6 @@ pub struct Relation {
     pub kind: char,
     /// The primary key, else the index that is the replica identity.
     pub key: Vec<String>,
-    /// It is not unlogged or foreign, and has no such partition.
-    pub is_logged: bool,
     /// False for what is only read if it is named: partitions, an extension's tables, and those that the role cannot read.
     pub is_offered: bool,
     pub can_lock: bool,
@@ -31,8 +29,6 @@ const RELATIONS: &str = "\
                         JOIN pg_attribute ON attrelid = c.oid AND attnum = number WHERE place <= i.indnkeyatts) \
                 FROM pg_index i WHERE i.indrelid = c.oid AND (i.indisprimary OR i.indisreplident) \
                 ORDER BY i.indisprimary DESC LIMIT 1), '{}') AS key, \
-      NOT EXISTS (SELECT FROM pg_class m WHERE (m.relpersistence <> 'p' OR m.relkind = 'f') \
-                  AND m.oid = ANY (c.oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(c.oid) WHERE c.relkind = 'p'))) AS is_logged, \
       NOT c.relispartition AND c.relispopulated AND n.nspname <> '_alluvion' \
         AND has_schema_privilege(n.oid, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT') \
         AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e') \

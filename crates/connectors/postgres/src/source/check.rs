@@ -102,7 +102,9 @@ pub fn server(client: &mut Client, has_slot: bool) -> Result<Vec<Error>> {
     let server: Server = catalog::record(client, sql, &[])?;
     let setting = |problem: &str, assignment: String| {
         Error::system(problem).hint(match server.is_rds {
-            true => format!("set {assignment} in the parameter group (on Aurora, the cluster's); then reboot the instance"),
+            true => {
+                format!("set {assignment} in the parameter group (on Aurora, the cluster's); then reboot the instance")
+            }
             false => format!("run: ALTER SYSTEM SET {assignment}; then restart the server"),
         })
     };
@@ -115,8 +117,7 @@ pub fn server(client: &mut Client, has_slot: bool) -> Result<Vec<Error>> {
         server
             .is_standby
             .then(|| Error::system("the source is a standby").hint("for `extract: log`, connect to its primary")),
-        (!server.is_logical)
-            .then(|| setting("the source's wal_level is not logical", make_logical.to_owned())),
+        (!server.is_logical).then(|| setting("the source's wal_level is not logical", make_logical.to_owned())),
         (!has_slot && server.slots_taken >= server.slots).then(|| {
             setting("the source has no free replication slot", format!("max_replication_slots = {}", server.slots + 10))
         }),

@@ -13,7 +13,6 @@ mod snapshot;
 mod spelling;
 
 use std::collections::HashMap;
-use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use alluvion_core::{
@@ -46,7 +45,6 @@ pub struct PostgresSource {
     identity: OnceLock<Vec<String>>,
     /// Each table's query and options, by its name.
     options: HashMap<String, (Option<String>, PostgresOptions)>,
-    has_streamed: AtomicBool,
 }
 
 impl PostgresSource {
@@ -59,7 +57,6 @@ impl PostgresSource {
             relations: OnceLock::new(),
             identity: OnceLock::new(),
             options: HashMap::new(),
-            has_streamed: AtomicBool::new(false),
         }
     }
 

@@ -81,7 +81,9 @@ impl Read<'_> {
             definition = Some(now);
         }
         if let Some(relation) = for_log {
-            reached.copy = Some(Copy::begin(client, relation, reached.copy.take().filter(|_| after.is_some()))?);
+            let mut copy = Copy::begin(client, relation, reached.copy.take().filter(|_| after.is_some()))?;
+            copy.succeed(output.earlier_position());
+            reached.copy = Some(copy);
         }
 
         let mut backlog = None;

@@ -49,9 +49,15 @@ impl ForeignKeys {
                     true => "the user may not see all its columns".to_owned(),
                     false => format!("changes of {name} cascade into it, and the user may not see that table"),
                 };
-                return Ok(Err(format!("{what}; run: GRANT SELECT ON {} TO {}", name.sql(), catalog::account(session)?)));
+                return Ok(Err(format!(
+                    "{what}; run: GRANT SELECT ON {} TO {}",
+                    name.sql(),
+                    catalog::account(session)?
+                )));
             };
-            unread.extend(definition.keys.iter().map(|key| key.parent.clone()).filter(|parent| seen.insert(parent.clone())));
+            unread.extend(
+                definition.keys.iter().map(|key| key.parent.clone()).filter(|parent| seen.insert(parent.clone())),
+            );
         }
         Ok(Ok(self.trace(&table)))
     }
@@ -125,7 +131,9 @@ impl ForeignKeys {
         let mut causes = Vec::new();
         match (watch.on, &watch.reach) {
             (Cause::Delete, _) if key.on_delete != Some(Action::Cascade) => {}
-            (Cause::Delete, Reach::Columns { .. }) if is_whole => causes.push(self.watch(key, &all, Cause::Delete, shared_reach())),
+            (Cause::Delete, Reach::Columns { .. }) if is_whole => {
+                causes.push(self.watch(key, &all, Cause::Delete, shared_reach()))
+            }
             (Cause::Delete, Reach::Unknown) => causes.push(self.watch(key, &[], Cause::Delete, Reach::Unknown)),
             (Cause::Delete, reach) => {
                 let mut relays = if let Reach::Relays(relays) = reach { relays.clone() } else { BTreeSet::new() };
@@ -150,7 +158,9 @@ impl Definition {
     fn read(session: &mut Session, table: &Name) -> Result<Option<Self>> {
         const MISSING: [u16; 2] = [1049, 1146];
         let sql = match catalog::definition(session, table) {
-            Err(_) if session.last_code().is_some_and(|code| MISSING.contains(&code)) => return Ok(Some(Self::default())),
+            Err(_) if session.last_code().is_some_and(|code| MISSING.contains(&code)) => {
+                return Ok(Some(Self::default()));
+            }
             Ok(None) => return Ok(None),
             sql => sql?.unwrap_or_default(),
         };
@@ -162,7 +172,9 @@ impl Definition {
                 [Token::Word(column, true), ..] => definition.columns.push(column.to_lowercase()),
                 [_constraint, _name, foreign, _key, rest @ ..] if foreign.is_any(&["FOREIGN"]) => {
                     let key = definition.key(rest, table).filter(|key| key.on_delete.or(key.on_update).is_some());
-                    definition.keys.extend(key.map(|key| ForeignKey { parent: key.parent.folded(ignores_case), ..key }));
+                    definition
+                        .keys
+                        .extend(key.map(|key| ForeignKey { parent: key.parent.folded(ignores_case), ..key }));
                 }
                 _ => {}
             }
@@ -180,13 +192,17 @@ impl Definition {
             _ => return None,
         };
         let (referenced, actions) = enclosed(rest);
-        let action = |cause: &str| match actions.windows(2).find(|pair| pair[0].is_any(&[cause]))?[1].keyword().as_str() {
+        let action = |cause: &str| match actions.windows(2).find(|pair| pair[0].is_any(&[cause]))?[1].keyword().as_str()
+        {
             "CASCADE" => Some(Action::Cascade),
             "SET" => Some(Action::SetNull),
             _ => None,
         };
         Some(ForeignKey {
-            places: names(own).iter().map(|name| self.columns.iter().position(|own| own == name)).collect::<Option<_>>()?,
+            places: names(own)
+                .iter()
+                .map(|name| self.columns.iter().position(|own| own == name))
+                .collect::<Option<_>>()?,
             parent: Name { schema: schema.clone(), table: parent.clone() },
             referenced: names(referenced),
             on_delete: action("DELETE"),

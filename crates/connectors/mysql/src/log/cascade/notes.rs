@@ -51,7 +51,13 @@ pub fn relay<'r, 't>(tables: &'r [Changes<'t>], name: &Name, ignores_case: bool)
 }
 
 impl Noting<'_, '_> {
-    fn watch(&mut self, watch: &Watch, tables: &[Changes<'_>], reader: &Reader, context: &mut Context<'_>) -> Result<(), Fault> {
+    fn watch(
+        &mut self,
+        watch: &Watch,
+        tables: &[Changes<'_>],
+        reader: &Reader,
+        context: &mut Context<'_>,
+    ) -> Result<(), Fault> {
         let cause = match self.event.operation {
             Operation::Insert => None,
             Operation::Delete => Some(Cause::Delete),
@@ -59,7 +65,8 @@ impl Noting<'_, '_> {
         };
         let ignores_case = context.session.ignores_case;
         if cause != Some(watch.on) {
-            let may_overwrite = watch.on == Cause::Delete && !watch.columns().is_empty() && self.pending.awaits(&watch.table);
+            let may_overwrite =
+                watch.on == Cause::Delete && !watch.columns().is_empty() && self.pending.awaits(&watch.table);
             let relay = may_overwrite.then(|| relay(tables, &watch.table, ignores_case)).flatten();
             return relay.map_or(Ok(()), |relay| self.overwrites(watch, relay, context));
         }
@@ -94,7 +101,11 @@ impl Noting<'_, '_> {
         let is_traceable = !watch.columns().is_empty() && !(may_enter && self.child.table.condition.is_some());
         let kinds = self.kinds(watch, &[])?;
         while let Some((old, new)) = images.next(&kinds)? {
-            if old.as_ref().zip(new.as_ref()).is_some_and(|(old, new)| watch.places.iter().all(|&at| old[at] == new[at])) {
+            if old
+                .as_ref()
+                .zip(new.as_ref())
+                .is_some_and(|(old, new)| watch.places.iter().all(|&at| old[at] == new[at]))
+            {
                 continue;
             }
             if !is_traceable {

@@ -69,7 +69,10 @@ pub fn refresh(tables: &mut [Changes<'_>], point: &Point, config: &Config, conte
             }
             if point.is_before(&end) && found.iter().any(|row| row.differs) {
                 let is_below = |child: &&mut Changes<'_>| child.is_reached_through(&name);
-                tables.iter_mut().filter(is_below).for_each(|child| child.copy.cascades.in_doubt_until = Some(end.clone()));
+                tables
+                    .iter_mut()
+                    .filter(is_below)
+                    .for_each(|child| child.copy.cascades.in_doubt_until = Some(end.clone()));
             }
         }
     }
@@ -110,7 +113,8 @@ impl Changes<'_> {
             return if is_untouched { Ok(Vec::new()) } else { Err(untraceable().into()) };
         }
         let cascading = self.copy.watches.iter().flat_map(Watch::columns).filter(|at| self.kinds[**at].is_some());
-        let wanted = Vec::from_iter(self.key.iter().chain(cascading).chain(referenced).copied().collect::<BTreeSet<_>>());
+        let wanted =
+            Vec::from_iter(self.key.iter().chain(cascading).chain(referenced).copied().collect::<BTreeSet<_>>());
         if wanted.iter().any(|at| self.kinds.get(*at).is_none_or(Option::is_none)) {
             return Err(untraceable().into());
         }
@@ -136,7 +140,10 @@ impl Changes<'_> {
             context.session.stream(&sql, |row| self.give(&row.unwrap(), Change::Upsert, now, context.output))?;
         }
         let of_side = |own: &HashMap<Vec<String>, Texts>, other: &HashMap<Vec<String>, Texts>| {
-            let found = |(key, texts): (&Vec<String>, &Texts)| Found { texts: texts.clone(), differs: other.get(key) != Some(texts) };
+            let found = |(key, texts): (&Vec<String>, &Texts)| Found {
+                texts: texts.clone(),
+                differs: other.get(key) != Some(texts),
+            };
             own.iter().map(found).collect::<Vec<_>>()
         };
         Ok(of_side(&stored, &present).into_iter().chain(of_side(&present, &stored)).collect())
@@ -214,11 +221,15 @@ impl Changes<'_> {
         let selected: Vec<String> =
             (0..self.kinds.len()).map(|at| if wanted.contains(&at) { name(at) } else { "NULL".to_owned() }).collect();
         let condition = |values: &Vec<String>| {
-            let part = |(&at, text): (&usize, &String)| Some(format!("{} = {}", name(at), self.kinds[at].as_ref()?.literal(text).ok()?));
+            let part = |(&at, text): (&usize, &String)| {
+                Some(format!("{} = {}", name(at), self.kinds[at].as_ref()?.literal(text).ok()?))
+            };
             Some(columns.iter().zip(values).map(part).collect::<Option<Vec<_>>>()?.join(" AND "))
         };
         let conditions: Vec<String> = values.map(condition).collect::<Option<_>>().ok_or_else(untraceable)?;
-        let query = |chunk: &[String]| format!("SELECT {} FROM {} WHERE {}", selected.join(", "), self.name.sql(), chunk.join(" OR "));
+        let query = |chunk: &[String]| {
+            format!("SELECT {} FROM {} WHERE {}", selected.join(", "), self.name.sql(), chunk.join(" OR "))
+        };
         Ok(conditions.chunks(CHUNK).map(query).collect())
     }
 }

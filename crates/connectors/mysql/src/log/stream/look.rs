@@ -57,7 +57,9 @@ impl Stream<'_, '_> {
             let changes = &mut self.tables[place];
             let storage = filter.as_ref().map(|filter| filter.storage_of(&changes.name)).unwrap_or_default();
             if storage != changes.copy.storage {
-                changes.outdate("it may have been emptied or replaced by a statement that the log's filter has hidden".to_owned());
+                changes.outdate(
+                    "it may have been emptied or replaced by a statement that the log's filter has hidden".to_owned(),
+                );
             }
             match keys.watches(self.context.session, &changes.name)? {
                 Ok(watches) if watches.iter().all(|watch| changes.copy.watches.contains(watch)) => {}
@@ -69,7 +71,13 @@ impl Stream<'_, '_> {
     }
 
     /// With the position from which the table goes on if it is appended to, and so gets no new copy.
-    pub(super) fn outdated(&mut self, place: usize, reason: String, mut copy: Copy, columns: Vec<Column>) -> Result<Outdated> {
+    pub(super) fn outdated(
+        &mut self,
+        place: usize,
+        reason: String,
+        mut copy: Copy,
+        columns: Vec<Column>,
+    ) -> Result<Outdated> {
         let (name, session) = (&self.tables[place].name, &mut *self.context.session);
         if self.tables[place].table.mode == Mode::Append {
             let watches = ForeignKeys::default().watches(session, name)?;
@@ -81,6 +89,6 @@ impl Stream<'_, '_> {
             }
             (copy.columns, copy.cascades, copy.outdated) = (columns, Default::default(), None);
         }
-        Ok(Outdated { table: place, reason, position: Reached::of_copy(copy) })
+        Ok(Outdated { table: place, reason, position: Some(Reached::of_copy(copy)) })
     }
 }

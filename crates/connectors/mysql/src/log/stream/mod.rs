@@ -83,7 +83,8 @@ pub fn run(
     output: &mut dyn LogOutput,
 ) -> Result<Vec<Outdated>> {
     let tables = read.tables.iter().enumerate();
-    let tables = tables.map(|(place, (table, position))| Changes::new(place, table, position).map_err(|error| error.of_table(table)));
+    let tables = tables
+        .map(|(place, (table, position))| Changes::new(place, table, position).map_err(|error| error.of_table(table)));
     let tables = tables.collect::<Result<Vec<_>>>()?;
     let mut stream = Stream {
         interests: Interest::of(&tables, session.ignores_case),
@@ -145,7 +146,9 @@ impl Stream<'_, '_> {
             let item = self.reader.next()?;
             let early = match self.xa.pass(item, &mut self.mark.prepared) {
                 Released::One(item) => self.take(item)?,
-                Released::Items(items) => items.into_iter().try_for_each(|item| self.take(item).map(drop)).map(|()| None)?,
+                Released::Items(items) => {
+                    items.into_iter().try_for_each(|item| self.take(item).map(drop)).map(|()| None)?
+                }
                 Released::Unknown(tables) => self.miss_transaction(tables.as_ref()).map(|()| None)?,
             };
             if early.is_some() {
@@ -200,7 +203,8 @@ impl Stream<'_, '_> {
             // The rows have been handed on, so the engine has to drop them.
             Item::Rollback => {
                 if let Some(&place) = self.changed.first() {
-                    let reason = "the log has rows and then a ROLLBACK, as after a change to a MyISAM or temporary table";
+                    let reason =
+                        "the log has rows and then a ROLLBACK, as after a change to a MyISAM or temporary table";
                     return Err(self.failure(place, reason));
                 }
             }
@@ -216,8 +220,12 @@ impl Stream<'_, '_> {
 
     /// For an XA transaction that has changed these tables, or any.
     fn miss_transaction(&mut self, tables: Option<&BTreeSet<Name>>) -> Result<()> {
-        let (reason, ignores_case) = ("an XA transaction was committed long after its rows were logged, or is large", self.context.session.ignores_case);
-        let tables: Option<Vec<Name>> = tables.map(|names| names.iter().map(|name| name.folded(ignores_case)).collect());
+        let (reason, ignores_case) = (
+            "an XA transaction was committed long after its rows were logged, or is large",
+            self.context.session.ignores_case,
+        );
+        let tables: Option<Vec<Name>> =
+            tables.map(|names| names.iter().map(|name| name.folded(ignores_case)).collect());
         let is_changed = |name: &Name| tables.as_ref().is_none_or(|names| names.contains(&name.folded(ignores_case)));
         self.behind().into_iter().try_for_each(|place| self.miss_if(place, &is_changed, reason).map(drop))
     }

@@ -46,9 +46,13 @@ impl Stream<'_, '_> {
     pub(super) fn map_table(&mut self, event: TableEvent) -> Result<()> {
         let (is_mariadb, mut layout) = (self.context.session.is_mariadb, event.layout.unwrap_or_default());
         let name = event.name.folded(self.context.session.ignores_case);
-        let behind = |places: &[usize]| places.iter().copied().filter(|place| self.is_behind(*place)).collect::<Vec<_>>();
-        let (own, children) =
-            self.interests.get(&name).map(|interest| (behind(&interest.own), behind(&interest.children))).unwrap_or_default();
+        let behind =
+            |places: &[usize]| places.iter().copied().filter(|place| self.is_behind(*place)).collect::<Vec<_>>();
+        let (own, children) = self
+            .interests
+            .get(&name)
+            .map(|interest| (behind(&interest.own), behind(&interest.children)))
+            .unwrap_or_default();
         let own: Vec<_> = own.into_iter().map(|place| (place, self.tables[place].fit(&layout, is_mariadb))).collect();
         for (place, _) in &own {
             let until = &mut self.tables[*place].copy.cascades.in_doubt_until;
@@ -58,7 +62,10 @@ impl Stream<'_, '_> {
             if !self.watched_columns.contains_key(&name) {
                 self.watched_columns.insert(name.clone(), catalog::columns_of(self.context.session, &name)?);
             }
-            layout.iter_mut().zip(&self.watched_columns[&name]).for_each(|(layout, column)| *layout = layout.of_column(column));
+            layout
+                .iter_mut()
+                .zip(&self.watched_columns[&name])
+                .for_each(|(layout, column)| *layout = layout.of_column(column));
         }
         self.mapped.insert(event.id, Mapped { name, own, children, layout });
         Ok(())
@@ -95,7 +102,9 @@ impl Stream<'_, '_> {
                 Err(Fault::Error(error)) => return Err(error),
             }
         }
-        if !mapped.own.is_empty() && self.tables.iter().map(|changes| changes.rows.bytes()).sum::<usize>() > Pace::MOST_BUFFERED {
+        if !mapped.own.is_empty()
+            && self.tables.iter().map(|changes| changes.rows.bytes()).sum::<usize>() > Pace::MOST_BUFFERED
+        {
             self.flush()?;
         }
         self.mapped.insert(event.table, mapped);

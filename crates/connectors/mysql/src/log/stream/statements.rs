@@ -40,6 +40,7 @@ impl Stream<'_, '_> {
             match effect {
                 Effect::Nothing | Effect::Renames => {}
                 Effect::Truncates => self.truncate(place)?,
+                _ if statement.may_bring_rows(&self.tables[place].name) => self.miss(place, reason.clone())?,
                 _ if self.tables[place].table.mode == Mode::Append && self.changed.is_empty() => {
                     appended.push(self.after_alterations(place, &reason)?)
                 }
@@ -66,7 +67,8 @@ impl Stream<'_, '_> {
             Indirection::Some | Indirection::Unknown => is_near(name),
         };
         let verb = statement.verb();
-        let reason = format!("the log has {verb} as a statement, without its rows (set binlog_format to ROW in every session)");
+        let reason =
+            format!("the log has {verb} as a statement, without its rows (set binlog_format to ROW in every session)");
         let mut spared = self.spared.take().map(|(spared, _)| spared).unwrap_or_default();
         for place in behind {
             if !self.miss_if(place, &is_changed, &reason)? && is_near(&self.tables[place].name) {
@@ -105,7 +107,8 @@ impl Stream<'_, '_> {
         };
         let may_rename = effect != Effect::Nothing && statement.has_any(&["RENAME", "CHANGE"]);
         if relation.key != changes.table.source.key
-            || (may_rename && renames::with_present_names(session, self.config, &changes.name, &changes.copy)?.is_some())
+            || (may_rename
+                && renames::with_present_names(session, self.config, &changes.name, &changes.copy)?.is_some())
         {
             return Ok(true);
         }
@@ -120,7 +123,9 @@ impl Stream<'_, '_> {
     fn mind_foreign_keys(&mut self, place: usize, statement: &Statement) {
         let changes = &mut self.tables[place];
         let mut parents = changes.copy.watches.iter();
-        let parent = parents.find(|watch| statement.adds_cascade(&watch.table) || statement.may_move_columns(&watch.table, &watch.places));
+        let parent = parents.find(|watch| {
+            statement.adds_cascade(&watch.table) || statement.may_move_columns(&watch.table, &watch.places)
+        });
         let reason = match parent.filter(|watch| watch.table != changes.name) {
             _ if statement.adds_cascade(&changes.name) => "it has got a foreign key that cascades".to_owned(),
             Some(watch) => format!("changes of {} cascade into it, and that has been altered", watch.table),
@@ -145,7 +150,8 @@ impl Stream<'_, '_> {
         let columns = catalog::columns_of(session, &changes.name)?;
         let point = history::after_alterations(session, self.config, &changes.name, &self.reader.point)?;
         let unknown = "it has rows between two changes of its columns, whose shape is no longer known";
-        let copy = Copy { point: point.ok_or_else(|| self.failure(place, unknown))?, ..self.tables[place].copy.clone() };
+        let copy =
+            Copy { point: point.ok_or_else(|| self.failure(place, unknown))?, ..self.tables[place].copy.clone() };
         self.outdated(place, reason.to_owned(), copy, columns)
     }
 }

@@ -127,7 +127,8 @@ impl<'a> Changes<'a> {
         }
         self.flush(context)?;
         let before = self.copy.signature.clone();
-        self.layout = Layout::new(table, &mut self.copy.signature, basis, context).map_err(|error| blame(error, table))?;
+        self.layout =
+            Layout::new(table, &mut self.copy.signature, basis, context).map_err(|error| blame(error, table))?;
         if self.copy.signature != before {
             self.store_position(context.output);
         }
@@ -222,7 +223,8 @@ impl<'a> Changes<'a> {
         let with_unchanged = self.looks_up_unchanged(first.transaction);
         let mut lacking: Vec<_> =
             changes.iter_mut().filter(|change| layout.missing(change, with_unchanged).next().is_some()).collect();
-        let wanted: BTreeSet<usize> = lacking.iter().flat_map(|change| layout.missing(change, with_unchanged)).collect();
+        let wanted: BTreeSet<usize> =
+            lacking.iter().flat_map(|change| layout.missing(change, with_unchanged)).collect();
         let wanted = Vec::from_iter(wanted);
         if wanted.is_empty() {
             return Ok(());
@@ -233,7 +235,9 @@ impl<'a> Changes<'a> {
         };
         let keys = lacking.iter().map(|change| key_of(change)).collect::<Result<Vec<_>>>()?;
         let mut found = HashMap::new();
-        if let Some((key, wanted)) = layout.numbers(&layout.key).filter(|key| !key.is_empty()).zip(layout.numbers(&wanted)) {
+        if let Some((key, wanted)) =
+            layout.numbers(&layout.key).filter(|key| !key.is_empty()).zip(layout.numbers(&wanted))
+        {
             let transactions: BTreeSet<u32> = lacking.iter().map(|change| change.transaction.xid).collect();
             lookup::wait_until_seen(context.client, transactions.into_iter(), context.output.stop())?;
             let (oid, wants_writer) = (self.copy.signature.oid, is_overlapping || table.mode == Mode::Append);

@@ -101,10 +101,7 @@ fn by_order<'a, 'c>(count: usize, candidates: &'a [Candidate<'c>]) -> Option<Vec
     (rest.is_empty() || (has_no_gaps && can_end)).then(|| first.iter().collect())
 }
 
-fn by_name<'a, 'c>(
-    described: &[Attribute<String>],
-    candidates: &'a [Candidate<'c>],
-) -> Option<Vec<&'a Candidate<'c>>> {
+fn by_name<'a, 'c>(described: &[Attribute<String>], candidates: &'a [Candidate<'c>]) -> Option<Vec<&'a Candidate<'c>>> {
     let is_known = |name: &str| candidates.iter().any(|candidate| candidate.names.contains(&name));
     let mut chosen: Vec<&Candidate<'_>> = Vec::new();
     for candidate in candidates {

@@ -77,7 +77,12 @@ impl RowChange<'_> {
 impl Layout {
     /// None if the changes cannot be read, so that the table has to be copied again. The signature then says why. It
     /// also learns of new columns.
-    pub fn new(table: &Table, signature: &mut Signature, basis: Basis, context: &mut Context<'_>) -> Result<Option<Self>> {
+    pub fn new(
+        table: &Table,
+        signature: &mut Signature,
+        basis: Basis,
+        context: &mut Context<'_>,
+    ) -> Result<Option<Self>> {
         let mut fields = match known_fields(table, signature, &basis, context)? {
             Ok(fields) => fields,
             Err(reason) => {
@@ -107,7 +112,12 @@ impl Layout {
                 let inputs = formula.inputs.iter().map(|input| place(input.number)).collect::<Option<_>>()?;
                 Some(Computed { at: fields.len(), formula, inputs })
             }));
-            fields.push(Field { number: Some(column.number), name: name.clone(), ty: column.ty, modifier: column.modifier });
+            fields.push(Field {
+                number: Some(column.number),
+                name: name.clone(),
+                ty: column.ty,
+                modifier: column.modifier,
+            });
         }
 
         let (mut types, mut columns) = (Types::default(), Vec::new());
@@ -137,7 +147,8 @@ impl Layout {
         if self.needs_whole_rows {
             return attributes.iter().all(|attribute| attribute.is_identity);
         }
-        let is_sent = |name: &String| attributes.iter().any(|attribute| attribute.is_identity && attribute.name == *name);
+        let is_sent =
+            |name: &String| attributes.iter().any(|attribute| attribute.is_identity && attribute.name == *name);
         self.key.iter().all(|&at| is_sent(&self.basis.described[at].name))
     }
 
@@ -228,7 +239,13 @@ impl Layout {
         new.iter().try_for_each(|new| self.push_row(new, Change::Upsert, *transaction, client))
     }
 
-    fn push_row(&mut self, row: &[Cell<'_>], change: Change, transaction: Transaction, client: &mut Client) -> Result<()> {
+    fn push_row(
+        &mut self,
+        row: &[Cell<'_>],
+        change: Change,
+        transaction: Transaction,
+        client: &mut Client,
+    ) -> Result<()> {
         for at in self.labelled.clone() {
             if let Cell::Text(text) = &row[at] {
                 self.learn_labels(at, &String::from_utf8_lossy(text), client)?;
@@ -309,7 +326,9 @@ fn known_fields(
         };
         // Rows of another type would widen the destination's column before the copy could give it that type.
         let is_resized = known.modifier.is_some_and(|modifier| modifier != attribute.modifier);
-        if !known.has_type(attribute.ty) || (is_resized && later.as_ref().is_none_or(|later| signature.is_rewritten(later))) {
+        if !known.has_type(attribute.ty)
+            || (is_resized && later.as_ref().is_none_or(|later| signature.is_rewritten(later)))
+        {
             return Ok(Err(format!("column {} was altered", known.name)));
         }
         fields.push(Field { number: Some(number), name: known.name, ty: attribute.ty, modifier: attribute.modifier });

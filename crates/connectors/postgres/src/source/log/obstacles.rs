@@ -101,7 +101,8 @@ pub fn all(tables: &[&Table], shapes: &[Option<Shape>], publication: Option<&Pub
     };
     let mut obstacles: Vec<Option<String>> = tables.iter().zip(shapes).map(alone).collect();
     let carried = shapes.iter().zip(&obstacles).filter(|(_, obstacle)| obstacle.is_none());
-    let roots: Vec<&Shape> = carried.filter_map(|(shape, _)| shape.as_ref()).filter(|shape| shape.kind == 'p').collect();
+    let roots: Vec<&Shape> =
+        carried.filter_map(|(shape, _)| shape.as_ref()).filter(|shape| shape.kind == 'p').collect();
     for (shape, obstacle) in shapes.iter().zip(&mut obstacles) {
         let is_above = |root: &&&Shape| shape.as_ref().is_some_and(|shape| shape.ancestors.contains(&root.oid));
         if let Some(root) = roots.iter().find(is_above) {
@@ -149,7 +150,9 @@ pub fn of_shape(table: &Table, shape: &Shape, sends_generated: bool) -> Option<S
         return Some(format!("{what} has no log; a `cursor` would read only its new rows"));
     }
     if let Some(name) = shape.intervals.iter().find(|name| is_key(table, name) && table.mode == Mode::Merge) {
-        return Some(format!("its key column {name} is an interval, whose equal values have many forms; use another `key`"));
+        return Some(format!(
+            "its key column {name} is an interval, whose equal values have many forms; use another `key`"
+        ));
     }
     let checks_generated = shape.server_version >= HAS_GENERATED;
     shape.parts.iter().find_map(|part| {
@@ -170,7 +173,9 @@ fn of_part(table: &Table, part: &Part, checks_generated: bool) -> Option<String>
         && part.deferrable.iter().all(|column| is_key(table, column));
     let problem = match unsent {
         _ if !part.is_logged => {
-            return Some(format!("{name} is unlogged or foreign; if it is unlogged, run: ALTER TABLE {name} SET LOGGED;"));
+            return Some(format!(
+                "{name} is unlogged or foreign; if it is unlogged, run: ALTER TABLE {name} SET LOGGED;"
+            ));
         }
         _ if is_deferrable && table.mode == Mode::Merge => {
             return Some(format!(
@@ -242,7 +247,9 @@ fn of_publication(shape: &Shape, chosen: Option<&Publication>) -> Option<String>
     let (found, alter) = (chosen.found.as_ref()?, chosen.alter());
     let add = format!("{alter} ADD TABLE ONLY {name}");
     let (problem, statement) = match found.member(shape.oid) {
-        _ if shape.kind == 'p' && !found.is_via_root => ("sends only the partitions of", format!("{alter} SET {options}")),
+        _ if shape.kind == 'p' && !found.is_via_root => {
+            ("sends only the partitions of", format!("{alter} SET {options}"))
+        }
         None => ("lacks", add),
         Some(member) if member.is_filtered => ("filters", format!("{alter} DROP TABLE ONLY {name}; {add}")),
         Some(_) => return None,

@@ -183,7 +183,8 @@ impl Publication {
             return Ok(None);
         }
         client.batch(&format!("{} SET {}", self.alter(), options(version)))?;
-        let sql = "SELECT concat_ws(' ', oid, xmin) AS after, $2::text AS before FROM pg_publication WHERE pubname = $1";
+        let sql =
+            "SELECT concat_ws(' ', oid, xmin) AS after, $2::text AS before FROM pg_publication WHERE pubname = $1";
         was_whole.then(|| record(client, sql, &[Some(&self.name), Some(&found.version)])).transpose()
     }
 

@@ -87,7 +87,8 @@ impl Pump {
             }
             let batch = waiting.take().map_or_else(|| self.receive(), Ok)?;
             if !batch.is_empty()
-                && let Err(SendTimeoutError::Timeout(Ok(Received::Messages(batch)))) = sender.send_timeout(Ok(Received::Messages(batch)), HEARTBEAT)
+                && let Err(SendTimeoutError::Timeout(Ok(Received::Messages(batch)))) =
+                    sender.send_timeout(Ok(Received::Messages(batch)), HEARTBEAT)
             {
                 waiting = Some(batch);
             }

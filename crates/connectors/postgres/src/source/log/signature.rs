@@ -183,7 +183,8 @@ impl Signature {
     /// since the destination still has that; a copy gives it the right values.
     pub fn renames(&self, later: &Self) -> Vec<(String, String)> {
         let columns = self.columns.iter().filter(|_| self.oid == later.oid);
-        let pairs = columns.filter_map(|(number, old)| Some((old.name.clone(), later.columns.get(number)?.name.clone())));
+        let pairs =
+            columns.filter_map(|(number, old)| Some((old.name.clone(), later.columns.get(number)?.name.clone())));
         let mut pairs: Vec<_> = pairs.filter(|(old, new)| old != new).collect();
         let is_taken = |name: &String, pairs: &[(String, String)]| {
             self.dropped.contains(name) || (self.has_column(name) && pairs.iter().all(|(old, _)| old != name))
@@ -319,8 +320,8 @@ impl Signature {
         })
     }
 
-    /// Why rows may have changed unseen between this signature and a later one.
-    pub fn unseen_change(&self, later: &Self, publication: &str, client: &mut Client) -> Result<Option<String>> {
+    /// Why the table may have got rows that the log does not have, between this signature and a later one.
+    pub fn unseen_rows(&self, later: &Self, publication: &str, client: &mut Client) -> Result<Option<String>> {
         if self.oid != later.oid {
             return Ok(Some("another table has taken its name".to_owned()));
         }
@@ -329,25 +330,6 @@ impl Signature {
             || schemas.is_some_and(|(earlier, later)| earlier.get(publication) != later.get(publication))
         {
             return Ok(Some(format!("it has been out of the publication {publication}, or that was altered")));
-        }
-        if self.traces.has_lacked_key {
-            return Ok(Some("its replica identity did not cover its key for a time".to_owned()));
-        }
-        let of_column = |number| match (self.column(number), later.column(number)?) {
-            (Some(old), column) => self.unseen_in_column(old, column, later),
-            (None, column) => self.unseen_in_new_column(number, column, later),
-        };
-        let of_columns = later.numbers().into_iter().find_map(of_column).or_else(|| self.traces.reason.clone());
-        if of_columns.is_some() {
-            return Ok(of_columns);
-        }
-        // A table's own TRUNCATE is in the log, but not that of one partition.
-        if let Some((_, file)) = self.rewritten(later).filter(|(oid, _)| **oid != self.oid.to_string()) {
-            return Ok(Some(format!("its partition {} was truncated or rewritten", file.name)));
-        }
-        let mut partitions = self.files.iter().map(|(oid, file)| (oid, &file.name)).chain(&self.traces.partitions);
-        if let Some((_, name)) = partitions.find(|(oid, _)| !later.files.contains_key(*oid)) {
-            return Ok(Some(format!("its partition {name} was detached or dropped")));
         }
         for (oid, file) in &later.files {
             let is_known = match self.files.get(oid) {
@@ -360,6 +342,28 @@ impl Signature {
             }
         }
         Ok(None)
+    }
+
+    /// Why the rows that it had may have changed or gone unseen.
+    pub fn unseen_change(&self, later: &Self) -> Option<String> {
+        if self.traces.has_lacked_key {
+            return Some("its replica identity did not cover its key for a time".to_owned());
+        }
+        let of_column = |number| match (self.column(number), later.column(number)?) {
+            (Some(old), column) => self.unseen_in_column(old, column, later),
+            (None, column) => self.unseen_in_new_column(number, column, later),
+        };
+        let of_columns = later.numbers().into_iter().find_map(of_column).or_else(|| self.traces.reason.clone());
+        if of_columns.is_some() {
+            return of_columns;
+        }
+        // A table's own TRUNCATE is in the log, but not that of one partition.
+        if let Some((_, file)) = self.rewritten(later).filter(|(oid, _)| **oid != self.oid.to_string()) {
+            return Some(format!("its partition {} was truncated or rewritten", file.name));
+        }
+        let mut partitions = self.files.iter().map(|(oid, file)| (oid, &file.name)).chain(&self.traces.partitions);
+        let (_, name) = partitions.find(|(oid, _)| !later.files.contains_key(*oid))?;
+        Some(format!("its partition {name} was detached or dropped"))
     }
 }
 

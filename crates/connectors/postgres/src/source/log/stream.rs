@@ -58,7 +58,8 @@ pub fn run(
     read: &LogRead<'_>,
     output: &mut dyn LogOutput,
 ) -> Result<Vec<Outdated>> {
-    let tables = read.tables.iter().enumerate().map(|(place, (table, position))| Changes::new(place, table, position, &mark));
+    let tables =
+        read.tables.iter().enumerate().map(|(place, (table, position))| Changes::new(place, table, position, &mark));
     let tables = tables.collect::<Result<Vec<_>>>()?;
     let mut places: HashMap<u32, Vec<usize>> = HashMap::new();
     for (place, table) in tables.iter().enumerate() {
@@ -220,7 +221,9 @@ impl Stream<'_, '_> {
             }
             Message::Relation(partition, name, attributes) => {
                 if let Some(relation) = just_described {
-                    self.apply(relation, |table, _, context| table.describe_partition(partition, &name, &attributes, context))?;
+                    self.apply(relation, |table, _, context| {
+                        table.describe_partition(partition, &name, &attributes, context)
+                    })?;
                 }
             }
             Message::Row { relation, old, new } => {

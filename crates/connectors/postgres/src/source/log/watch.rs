@@ -25,7 +25,12 @@ pub enum Finding {
 pub struct Watch(Vec<Vec<i16>>);
 
 impl Watch {
-    pub fn look(&mut self, tables: &mut [Changes<'_>], publication: &str, context: &mut Context<'_>) -> Result<Finding> {
+    pub fn look(
+        &mut self,
+        tables: &mut [Changes<'_>],
+        publication: &str,
+        context: &mut Context<'_>,
+    ) -> Result<Finding> {
         let sources: Vec<&Table> = tables.iter().map(|changes| changes.table).collect();
         let names: Vec<_> = sources.iter().map(|table| name_of(table)).collect();
         let signatures = Signature::read(context.client, &names)?.into_iter().zip(&sources);
@@ -36,9 +41,14 @@ impl Watch {
             return Ok(Finding::Replan);
         }
         for (table, shape) in sources.iter().zip(Shape::read(context.client, &sources)?) {
-            if let Some(obstacle) = shape.and_then(|shape| obstacles::of_shape(table, &shape, context.sends_generated)) {
+            if let Some(obstacle) = shape.and_then(|shape| obstacles::of_shape(table, &shape, context.sends_generated))
+            {
                 let key = Relation::find(context.client, &table.source).map_err(|error| blame(error, table))?.key;
-                return if key == table.source.key { Err(obstacles::refusal(table, &obstacle)) } else { Ok(Finding::Replan) };
+                return if key == table.source.key {
+                    Err(obstacles::refusal(table, &obstacle))
+                } else {
+                    Ok(Finding::Replan)
+                };
             }
         }
         let seen = std::mem::replace(&mut self.0, signatures.iter().map(Signature::numbers).collect());
@@ -57,10 +67,14 @@ impl Watch {
             changes.flush(context)?;
             let table = changes.table;
             let dropped = signature.succeed(&changes.copy.signature);
-            let reason = changes.copy.signature.unseen_change(&signature, publication, context.client);
+            let unseen_rows = changes.copy.signature.unseen_rows(&signature, publication, context.client);
+            if let Some(reason) = unseen_rows.map_err(|error| blame(error, table))? {
+                outdated.push(Outdated { table: place, reason, position: None });
+                continue;
+            }
             let position = changes.position_with(signature.clone());
-            if let Some(reason) = reason.map_err(|error| blame(error, table))? {
-                outdated.push(Outdated { table: place, reason, position });
+            if let Some(reason) = changes.copy.signature.unseen_change(&signature) {
+                outdated.push(Outdated { table: place, reason, position: Some(position) });
                 continue;
             }
             for name in dropped.iter().filter(|name| table.selection.keeps(name)) {

@@ -1,0 +1,82 @@
+//! Columns that are renamed, dropped or given another type at the source.
+
+use serde_json::json;
+
+use super::Pair;
+
+const LOG: &str = "--extract log";
+const TABLE: &str =
+    "create table t (id int primary key, a text, b text); insert into t values (1, 'a1', 'b1'), (2, 'a2', 'b2')";
+const SWAP: &str = "alter table t rename a to x; alter table t rename b to a; alter table t rename x to b";
+
+fn columns(pair: &Pair) -> serde_json::Value {
+    pair.rows("select column_name from information_schema.columns where table_name = 't' and column_name !~ '_sync.*' order by 1")
+}
+
+#[test]
+fn a_renamed_column_is_renamed_without_a_copy() {
+    for pair in Pair::both(TABLE) {
+        pair.sync(LOG);
+        pair.source.sql("delete from t where id = 2; alter table t rename a to c; alter table t rename id to k");
+        pair.source.sql("insert into t values (3, 'a3', 'b3')");
+        assert_eq!(pair.read(LOG), 2);
+        assert_eq!(columns(&pair), json!([["b"], ["c"], ["k"]]));
+        assert_eq!(pair.rows("select k, c from t order by k"), json!([[1, "a1"], [2, "a2"], [3, "a3"]]));
+    }
+}
+
+#[test]
+fn columns_that_swap_names_keep_their_values() {
+    for pair in Pair::both(TABLE) {
+        pair.sync(LOG);
+        for changes in [
+            format!("{SWAP}; update t set a = 'new' where id = 1; {SWAP}"),
+            format!("update t set b = 'newer'; {SWAP}"),
+        ] {
+            assert!(!pair.after(&changes, LOG).stdout.contains("copied again"));
+            pair.agree("id, a, b", "t");
+        }
+    }
+}
+
+#[test]
+fn a_rename_does_not_let_an_excluded_column_in() {
+    let (pair, flags) = (Pair::new(TABLE), "--extract log --exclude b");
+    pair.sync(flags);
+    pair.source.sql("alter table t rename b to c; update t set a = 'new'");
+    pair.run("sync", flags).exits(2).says("renamed `b` to `c`");
+    assert_eq!(columns(&pair), json!([["a"], ["id"]]));
+}
+
+#[test]
+fn a_lost_column_keeps_its_values_through_changes_and_copies() {
+    for flags in [LOG, "", "--cursor id"] {
+        for pair in Pair::both(TABLE) {
+            pair.sync(flags);
+            pair.after("alter table t drop b; update t set a = 'new' where id = 2", flags);
+            pair.after("alter table t add six int default 6", flags);
+            pair.sync(&format!("{flags} --full-refresh"));
+            assert_eq!(pair.rows("select a, b, six from t order by id"), json!([["a1", "b1", 6], ["new", "b2", 6]]));
+            pair.run("verify", "").exits(0);
+        }
+    }
+}
+
+#[test]
+fn a_column_takes_the_new_type_if_its_stored_rows_fit() {
+    let setup = "create table t (id int primary key, at timestamp, code text, word text);
+                 insert into t values (1, '2025-01-31 10:00', '7', '8'), (2, '2025-02-01 10:00', '9', 'x')";
+    for flags in [LOG, "", "--cursor id"] {
+        for pair in Pair::both(setup) {
+            pair.sync(flags);
+            let types = "alter at type timestamptz using at at time zone 'UTC', alter code type int using code::int, \
+                         alter word type int using word::int";
+            pair.after(&format!("delete from t where id = 2; alter table t {types}"), flags);
+            let sql = "select lower(data_type) from information_schema.columns where table_name = 't' \
+                       and column_name in ('at', 'code') order by column_name";
+            assert_eq!(pair.rows(sql), json!([["timestamp with time zone"], ["integer"]]), "{flags}");
+            let rows = "select t.at = '2025-01-31 10:00Z', code, word from t order by id";
+            assert_eq!(pair.rows(rows), json!([[true, 7, "8"], [false, 9, "x"]]));
+        }
+    }
+}

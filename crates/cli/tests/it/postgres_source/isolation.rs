@@ -1,0 +1,105 @@
+//! One table never stops the others of its log.
+
+use alluvion_testing::postgres::Server;
+use serde_json::json;
+
+use super::{Pair, wait_until};
+use crate::pair::Follower;
+
+const LOG: &str = "--extract log";
+const TWO_TABLES: &str = "create table a (id int primary key, v int); create table b (id int primary key, v int);
+                          insert into a values (1, 1); insert into b values (1, 1)";
+
+impl Pair {
+    /// Runs a sync that fails for one table, and expects the slot to have moved on all the same.
+    #[track_caller]
+    fn fails_alone(&self, flags: &str, table: &str, cause: &str) {
+        self.source.sql("update a set v = v + 1");
+        let end = self.source.value("select pg_current_wal_flush_lsn()");
+        let run = self.run("sync", &format!("{flags} --json")).says(cause);
+        let tables = run.json()["jobs"][0]["tables"].as_array().unwrap().clone();
+        let failed: Vec<_> = tables.iter().filter(|table| table["status"] != "succeeded").collect();
+        assert!(run.code != Some(0) && failed.len() == 1 && failed[0]["table"] == table, "{run:?}");
+        self.agree("id, v", "a");
+        let sql = format!(
+            "select confirmed_flush_lsn >= '{end}' from pg_replication_slots where slot_name = '{}'",
+            self.slot()
+        );
+        assert_eq!(self.source.value(&sql), "t");
+    }
+}
+
+#[test]
+fn a_table_that_the_log_cannot_carry_is_loaded_in_full_until_it_can() {
+    let pair = Pair::new(TWO_TABLES);
+    pair.sync(LOG);
+    let more = "create table bak as select * from a; create unlogged table scratch (id int primary key, v int)";
+    pair.after(more, LOG).says("loaded in full on each run").says("ALTER TABLE public.bak REPLICA IDENTITY FULL");
+    pair.run("check", LOG).exits(0).says("public.scratch is unlogged");
+    assert_eq!(pair.published(), "a b");
+    let changes = "update a set v = v + 1; update bak set v = v + 1; insert into scratch select v, v from a";
+    pair.after(changes, LOG);
+    ["a", "bak", "scratch"].into_iter().for_each(|table| pair.agree("id, v", table));
+
+    pair.after("alter table bak replica identity full; alter table scratch set logged", LOG);
+    assert!(!pair.after(changes, LOG).stdout.contains("warning"));
+    ["a", "bak", "scratch"].into_iter().for_each(|table| pair.agree("id, v", table));
+    assert_eq!(pair.published(), "a b bak scratch");
+}
+
+#[test]
+fn a_listed_table_that_is_dropped_fails_alone_and_is_copied_when_it_is_back() {
+    let pair = Pair::new(TWO_TABLES);
+    let project = format!(
+        "syncs:\n  s: {{source: '{}', destination: warehouse.duckdb, extract: log, tables: [a, b]}}",
+        pair.source.url()
+    );
+    pair.folder.write("alluvion.yml", project).ok("run");
+    pair.source.sql("drop table b");
+    for _ in 0..2 {
+        pair.source.sql("update a set v = v + 1");
+        pair.folder.run("run").exits(1).says("has no table");
+        pair.agree("id, v", "a");
+    }
+    pair.source.sql("create table b (id int primary key, v int); insert into b values (2, 2)");
+    pair.folder.ok("run");
+    pair.agree("id, v", "b");
+}
+
+#[test]
+fn a_bad_record_takes_only_its_table_out_of_the_log() {
+    let (pair, flags) = (Pair::new(TWO_TABLES), "--extract log --type v=smallint");
+    pair.sync(flags);
+    pair.source.sql("insert into b values (2, 99999)");
+    (0..2).for_each(|_| pair.fails_alone(flags, "b", "99999"));
+    pair.after("update b set v = 2", flags);
+    pair.agree("id, v", "b");
+}
+
+#[test]
+fn text_that_cannot_be_decoded_holds_up_nothing() {
+    let pair = Pair::of(Server::shared().database_with("encoding 'SQL_ASCII' locale 'C' template template0"));
+    pair.source.sql(&format!("{TWO_TABLES}; alter table b add name text"));
+    pair.sync(LOG);
+    let (bad, mend) = ("update b set name = convert_from('\\x416e6472e9', 'SQL_ASCII')", "update b set name = 'Andre'");
+    pair.source.sql(bad);
+    pair.fails_alone(LOG, "b", "UTF");
+    pair.after(mend, LOG);
+    pair.source.sql(bad);
+    pair.after(&format!("{mend}, v = 7"), LOG);
+    pair.agree("id, v, name", "b");
+}
+
+#[test]
+fn a_follower_takes_in_a_new_table_and_outlasts_one_that_fails() {
+    let (pair, flags) = (Pair::new(TWO_TABLES).into_postgres(), "--extract log --type v=smallint --follow");
+    let follower = Follower::logging_to(&pair.folder, &pair.arguments("sync", flags), "log");
+    pair.wait_for("select count(*) from b", &json!([[1]]));
+    pair.source.sql("update b set v = 99999; create table c (id int primary key, v int); insert into c values (3, 3)");
+    wait_until("the failure is told", || pair.folder.read("log").contains("99999"));
+    pair.source.sql("update a set v = 5");
+    pair.wait_for("select a.v, c.id from a, c", &json!([[5, 3]]));
+    pair.source.sql("update b set v = 6; update c set v = 7");
+    pair.wait_for("select b.v as b, c.v as c from b, c", &json!([[6, 7]]));
+    follower.terminate().exits(0);
+}

@@ -1,0 +1,100 @@
+//! What the release of format 1 has stored goes on under this build. `scripts/test-upgrades` builds that release from
+//! the repository's history, and runs these.
+
+use alluvion_testing::postgres::{Server, Version};
+use serde_json::json;
+
+use crate::logs::sources::Change::{Delete, Insert, Update};
+use crate::logs::sources::{Logged, Mongo, MySql, Postgres};
+use crate::pair::{Origin, Pair};
+use crate::support::{Folder, Run, tool};
+
+const LOG: &str = "--table t --extract log";
+
+#[track_caller]
+fn released(folder: &Folder, arguments: &str) {
+    Run::from(folder.command_of(&tool("format-1", "alluvion"), arguments).output().unwrap()).exits(0);
+}
+
+#[track_caller]
+fn released_sync<S: Origin>(pair: &Pair<S>, flags: &str) {
+    released(&pair.folder, &pair.arguments("sync", flags));
+}
+
+fn a_log_and_a_cursor_go_on<S: Logged>() {
+    let cursor = "--table t --cursor n --mode append --name by_cursor";
+    for pair in [Pair::of(S::new(false)), Pair::of(S::new(false)).into_postgres()] {
+        pair.source.apply(&[Insert(1..=4, 1, 1)]);
+        released_sync(&pair, LOG);
+        pair.source.apply(&[Delete(4)]);
+        released_sync(&pair, LOG);
+        released_sync(&pair, cursor);
+        pair.source.apply(&[Update(1..=1, 2), Delete(2), Insert(5..=5, 1, 1)]);
+
+        assert_eq!([pair.read(LOG), pair.read(LOG), pair.read(cursor), pair.read(cursor)], [3, 0, 2, 0]);
+        let rows = pair.rows(&format!("select {}, n, _sync_deleted from t order by 1", S::KEY));
+        assert_eq!(rows, json!([[1, 2, false], [2, 1, true], [3, 1, false], [4, 1, true], [5, 1, false]]));
+        assert_eq!(pair.rows("select count(*) from by_cursor"), json!([[5]]));
+        pair.source.reshape();
+        pair.sync(LOG);
+        pair.run("verify", "--table t").exits(0);
+    }
+}
+
+#[test]
+#[ignore = "needs the released program"]
+fn logs_and_cursors_go_on() {
+    a_log_and_a_cursor_go_on::<Postgres>();
+    a_log_and_a_cursor_go_on::<MySql<false>>();
+    a_log_and_a_cursor_go_on::<MySql<true>>();
+    a_log_and_a_cursor_go_on::<Mongo>();
+}
+
+#[test]
+#[ignore = "needs the released program"]
+fn a_list_of_changes_is_kept_or_replaced_only_when_asked() {
+    for (flags, rows) in [("--mode append", 4), ("--full-refresh", 1)] {
+        let pair =
+            Pair::new("create table t (n int); alter table t replica identity full; insert into t values (1), (2)");
+        released_sync(&pair, LOG);
+        pair.source.sql("update t set n = 3 where n = 1; delete from t where n = 2");
+        pair.run("sync", LOG).exits(2).says("list of changes").says("--mode append");
+        pair.sync(&format!("{LOG} {flags}"));
+        assert_eq!(pair.rows("select count(*) from t"), json!([[rows]]));
+    }
+}
+
+#[test]
+#[ignore = "needs the released program"]
+fn a_publication_that_breaks_the_applications_updates_is_mended() {
+    let table = |name: &str, kind: &str| {
+        format!(
+            "create table {name} (id int primary key, n int, twice int generated always as (n * 2) {kind});
+             alter table {name} replica identity full; insert into {name} values (1, 1);"
+        )
+    };
+    let pair = Pair::on(Server::shared_of(Version::V18), &(table("a", "stored") + &table("b", "virtual")));
+    released_sync(&pair, "--extract log");
+    assert!(pair.source.client().batch("update a set n = 2").is_err());
+    pair.sync("--extract log");
+    pair.after("update a set n = 3; update b set n = 4", "--extract log");
+    ["a", "b"].into_iter().for_each(|table| pair.agree("id, n, twice", table));
+}
+
+#[test]
+#[ignore = "needs the released program"]
+fn nested_tables_and_files_go_on() {
+    let (folder, first) = (Folder::new(), "{\"id\": 1, \"tags\": [\"a\", \"b\"]}\n");
+    let syncs = ["warehouse.duckdb", "out/"].map(|to| format!("sync t.jsonl {to} --key id --extract incremental"));
+    syncs.iter().for_each(|sync| released(folder.write("t.jsonl", first), sync));
+    let children = "select _sync_id, t__sync_id, value from t__tags where value < 'c' order by value";
+    let before = folder.rows(children);
+
+    folder.write("t.jsonl", format!("{first}{{\"id\": 2, \"tags\": [\"c\"]}}\n"));
+    for sync in syncs {
+        assert_eq!(folder.ok(&format!("{sync} --json")).json()["jobs"][0]["tables"][0]["read"], 1);
+    }
+    assert_eq!(folder.rows(children), before);
+    folder.ok("verify t.jsonl warehouse.duckdb");
+    folder.ok("verify t.jsonl out/");
+}
