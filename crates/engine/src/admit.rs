@@ -234,6 +234,8 @@ impl Standing {
         if feed.query.is_some() && feed.query != query_digest(table) {
             (self.gap, self.new_filter) = (Some("the query has changed".to_owned()), Some("the query"));
         }
+        // Nobody relies on the rows of a first load that has not ended.
+        self.new_filter.take_if(|_| feed.unfinished.is_some());
     }
 
     /// A list of changes and a copy of the present rows cannot be mixed.

@@ -241,6 +241,10 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         let Some(at) = self.culprit.or(self.table_of(&error)).filter(|_| !self.concerns_all(&error)) else {
             return Err(error);
         };
+        // A program that takes the rows fails as a whole, and a new copy could not bring it the deletes.
+        if self.loaders[at].table.is_relayed && error.class == Class::System {
+            return Err(error);
+        }
         // Another run has moved the log, so the fault is this run's.
         if !options.dry_run && !self.context.destination.logs()?.contains(head) {
             return Err(error);

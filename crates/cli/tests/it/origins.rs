@@ -53,7 +53,12 @@ fn another_database_is_refused_until_it_adopts_the_table() {
                 folder.run(&format!("{command} {second} warehouse.duckdb {flags}")).exits(1).says("another source");
             }
             assert_eq!(sides(&folder), "1a 2a");
-            folder.ok(&format!("sync {second} warehouse.duckdb {flags} --adopt --full-refresh"));
+            let adopt = format!("sync {second} warehouse.duckdb {flags} --adopt --full-refresh");
+            if first.starts_with("postgres") && flags.contains("log") {
+                folder.run(&adopt).exits(1).says("still has its slot");
+                folder.ok(&format!("reset {first} warehouse.duckdb --all"));
+            }
+            folder.ok(&adopt);
             assert_eq!(sides(&folder), "2b 3b");
         }
     }

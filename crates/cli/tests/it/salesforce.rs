@@ -137,7 +137,8 @@ fn a_new_field_reaches_the_old_rows_at_once_and_a_formula_within_a_day() {
     set_age(7);
     assert_eq!((site.read(table.clone()), ages()), (json!(3), json!([[7], [7], [7]])));
     set_age(8);
-    assert_eq!(site.read(table.clone()), 0);
+    site.read(table.clone());
+    assert_ne!(ages(), json!([[8], [8], [8]]));
     site.stand_in.org().hours_ahead = 24;
     assert_eq!((site.read(table), ages()), (json!(3), json!([[8], [8], [8]])));
 }

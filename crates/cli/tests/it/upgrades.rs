@@ -22,7 +22,7 @@ fn released_sync<S: Origin>(pair: &Pair<S>, flags: &str) {
 }
 
 fn a_log_and_a_cursor_go_on<S: Logged>() {
-    let cursor = "--table t --cursor n --mode append --name by_cursor";
+    let cursor = "--table t --cursor n --mode append --schema by_cursor";
     for pair in [Pair::of(S::new(false)), Pair::of(S::new(false)).into_postgres()] {
         pair.source.apply(&[Insert(1..=4, 1, 1)]);
         released_sync(&pair, LOG);
@@ -34,7 +34,7 @@ fn a_log_and_a_cursor_go_on<S: Logged>() {
         assert_eq!([pair.read(LOG), pair.read(LOG), pair.read(cursor), pair.read(cursor)], [3, 0, 2, 0]);
         let rows = pair.rows(&format!("select {}, n, _sync_deleted from t order by 1", S::KEY));
         assert_eq!(rows, json!([[1, 2, false], [2, 1, true], [3, 1, false], [4, 1, true], [5, 1, false]]));
-        assert_eq!(pair.rows("select count(*) from by_cursor"), json!([[5]]));
+        assert_eq!(pair.rows("select count(*) from by_cursor.t"), json!([[5]]));
         pair.source.reshape();
         pair.sync(LOG);
         pair.run("verify", "--table t").exits(0);

@@ -25,6 +25,7 @@ impl Planner<'_> {
             statements.extend(self.store_flagged());
         }
         if self.is_staged(Part::Gone) {
+            statements.extend(self.drop_respelled(Part::Gone));
             let is_gone = self.is_in(Part::Gone, 0);
             let children = self.tables().skip(1);
             statements.extend(
@@ -168,16 +169,37 @@ impl Planner<'_> {
         let (target, stage) = (self.target(0), self.stage(Part::Flagged, 0));
         // An unknown key counts too. NOT EXISTS would let stale statistics of the flag choose a quadratic plan.
         let pairs = format!("{stage} AS s LEFT JOIN {target} AS t ON {}", self.same_row(0));
-        let mut statements = vec![count(Count::NewlyFlagged, &format!("{pairs} WHERE {}", self.is_live(0)))];
+        let mut statements = Vec::new();
         for table in self.tables().rev() {
             if table > 0 {
                 statements.push(self.delete(table, &self.descends_from(table, &stage, "true")));
+            } else {
+                statements.extend(self.drop_respelled(Part::Flagged));
+                statements.push(count(Count::NewlyFlagged, &format!("{pairs} WHERE {}", self.is_live(0))));
             }
             statements.extend(self.keep_values(table));
             statements.push(work(self.outdate(Part::Flagged, table)));
             statements.push(self.insert(Part::Flagged, table));
         }
         statements
+    }
+
+    /// The engine tells keys apart by their text, but a native type may take two spellings for one value. A delete then
+    /// must not meet the row that the load has written under the other spelling, nor a second delete.
+    fn drop_respelled(&self, part: Part) -> Vec<Statement> {
+        let has_spellings = |column: &&Column| {
+            let is_plain = column.ty().is_integer() || column.ty() == Type::Uuid;
+            (column.native.is_some() && !is_plain) || matches!(column.ty(), Type::Json | Type::Real | Type::Double)
+        };
+        if !self.catalog().root().key_columns().iter().any(has_spellings) {
+            return Vec::new();
+        }
+        let (stage, is_same) = (self.stage(part, 0), self.same_row(0));
+        let is_second =
+            |address| format!("EXISTS (SELECT 1 FROM {stage} AS s WHERE {is_same} AND s.{address} > t.{address})");
+        let is_written = self.is_staged(Part::Rows).then(|| self.is_in(Part::Rows, 0));
+        let conditions = is_written.into_iter().chain(self.dialect.limits().row_address.map(is_second));
+        conditions.map(|condition| work(format!("DELETE FROM {stage} AS t WHERE {condition}"))).collect()
     }
 
     /// Fills in what a soft delete does not carry from the row that it deletes, which also keeps its first time of deletion.

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::{Pair, Source, row, time};
 
 const BY_TIME: &str = "--table t --cursor at --mode append";
-const BY_SERIAL: &str = "--table t --name serial --cursor id --mode append";
+const BY_SERIAL: &str = "--table t --schema serial --cursor id --mode append";
 
 /// Five writers always have transactions open, and a sixth keeps one open through several runs.
 fn write_during_runs(pair: &Pair, catch_up: impl Fn()) {
@@ -33,7 +33,7 @@ fn write_during_runs(pair: &Pair, catch_up: impl Fn()) {
     });
     catch_up();
     runs.into_iter().chain([run()]).flatten().for_each(|run| drop(run.exits(0)));
-    for table in ["t", "serial"] {
+    for table in ["t", "serial.t"] {
         pair.has_once(table, count.load(SeqCst));
     }
 }
@@ -102,7 +102,7 @@ fn a_row_is_appended_once_by_its_own_key_however_it_changes() {
         pair.source.insert([3, 5].map(row));
         pair.source.update(5, time(9));
         pair.sync(BY_SERIAL);
-        pair.has_once("serial", 5);
+        pair.has_once("serial.t", 5);
     }
 }
 

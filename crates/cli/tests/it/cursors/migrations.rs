@@ -84,7 +84,7 @@ fn append_stores_no_row_again_after_a_rewrite() {
 #[test]
 fn a_serial_that_starts_again_stops_append_and_not_merge() {
     let (pair, flags) = (loaded(Source::postgres(Server::shared()), "--table t --cursor id"), "--table t --cursor id");
-    let appended = format!("{flags} --mode append --name log");
+    let appended = format!("{flags} --mode append --schema log");
     pair.sync(&appended);
     pair.migrate(["truncate t; insert into t values (1, now(), 9)"; 2], flags);
     assert_eq!(pair.live("v"), json!(["9"]));

@@ -58,7 +58,7 @@ fn the_one_bookmark_of_format_1_goes_on_and_an_unreadable_one_is_an_error() {
     api.set(json!(records));
     api.run("run").exits(0);
     let label = format!("{0}/c/{{parent.id}} {0}/c/{{parent.id}} at", api.server.url);
-    let stored = json!({"label": label, "start": null, "scope": 2_181_831_357_u32, "high": "2020-01-02T00:00:00Z", "seen": [8_874_586_602_213_364_586_u64]});
+    let stored = json!({"label": label, "start": null, "scope": 2_181_831_357_u32, "high": "2020-01-02T00:00:00Z", "seen": [6_124_404_869_373_970_325_u64]});
     set_position(&api.folder, "c", stored);
     for (record, live) in
         [(json!([1, 3, "2020-01-03T00:00:00Z"]), "1,2,3"), (json!([2, 4, "2019-01-01T00:00:00Z"]), "1,2,3,4")]
@@ -84,8 +84,8 @@ fn each_value_of_the_parents_is_requested_once_and_a_shared_key_is_refused() {
         let child = merged(json!({"parent": "t", "path": "/c/{parent.of}", "key": "id"}), child);
         api.configure(json!({}), json!({"t": {"path": "/t"}, "c": child})).run("run")
     };
-    run(json!({"key": ["_parent_of", "id"], "name": "both"})).exits(0);
-    assert_eq!((api.server.requests().len(), api.live("both").as_str()), (4, "1,1"));
+    run(json!({"key": ["_parent_of", "id"], "name": "linked"})).exits(0);
+    assert_eq!((api.server.requests().len(), api.live("linked").as_str()), (4, "1,1"));
     run(json!({})).exits(1).says("add `_parent_of` to `key`");
     run(json!({"exclude": ["_parent_of"]})).exits(0);
     assert_eq!(api.live("c"), "1");

@@ -78,7 +78,7 @@ fn a_rate_limit_that_names_no_wait_gets_a_minute() {
         assert_eq!(api.server.requests().len(), 1);
     }
     api.sync(json!({})).exits(0);
-    api.configure(json!({"backoff": "1ms"}), json!({"t": {"path": "/bare"}})).run("run").exits(1).says("rate_limit");
+    api.configure(json!({"backoff": "1ms"}), json!({"u": {"path": "/bare"}})).run("run").exits(1).says("rate_limit");
 }
 
 #[test]

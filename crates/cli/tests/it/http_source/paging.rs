@@ -179,7 +179,7 @@ fn a_total_is_only_the_least_and_a_link_must_be_text() {
             json!({"data": two_from(records, page * 2 - 2), "count": 2, "link": {"href": "/t?page=2"}, "meta": {"total_pages": 3}}),
         ),
     });
-    api.sync(json!({"records": "data"})).exits(1).says("meta.total_pages");
+    api.sync(json!({"records": "data"})).exits(1).says("more pages");
     api.sync(json!({"records": "data", "paginate": {"type": "next_url", "path": "link"}})).exits(1).says("link.href");
     api.sync(json!({"records": "data", "paginate": {"type": "page", "total": "count"}})).exits(0);
     assert_eq!(api.live("t"), "1,2,3,4,5");

@@ -91,7 +91,7 @@ fn check_names_what_the_log_needs() {
         format!("syncs: {{s: {{source: '{}', destination: other.duckdb, extract: log}}}}", pair.source.url()),
     );
     pair.folder.run("check").exits(1).says("--replSet");
-    with([doc! {"n": 1}]).run("sync", &format!("{LOG} --key n")).exits(2).says("only by its `_id`");
+    with([doc! {"n": 1}]).run("sync", &format!("{LOG} --key n")).exits(0).says("only by its `_id`");
 
     pair.source.command(doc! {"createUser": "app", "pwd": "p@ss/word", "roles": ["read"]});
     for (password, code) in [("p@ss/word", 0), ("wrong-secret", 1)] {

@@ -51,7 +51,7 @@ fn a_view_is_loaded_in_full_and_a_table_that_is_dropped_fails_alone() {
     for pair in both(&format!("{TWO_ROWS}; create view v as select id from t; create table u (id int primary key)")) {
         let flags = format!("{LOG} --table t --table v --table u");
         pair.sync(&flags).says("it is a view");
-        pair.change("drop table u; insert into t values (3, 3, 'c')", &flags).exits(1);
+        pair.change("drop table u; insert into t values (3, 3, 'c')", &flags).exits(2).says("no table `u`");
         pair.assert_same(&["t: id, n"]);
         assert_eq!(pair.rows("select count(*) from v"), serde_json::json!([[3]]));
     }

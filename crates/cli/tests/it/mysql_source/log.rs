@@ -41,7 +41,9 @@ fn a_logged_statement_reaches_tables_through_triggers_whether_or_not_the_user_se
     let setup = format!(
         "{TWO_ROWS}; create table u (id int primary key); create trigger x after insert on u for each row update t set n = n + 1"
     );
-    for pair in both(&setup) {
+    // On MariaDB, such a statement has the tables of every database copied.
+    for server in FLAVORS.map(|flavor| Server::start(flavor, &[])) {
+        let pair = on(&server, &setup);
         let insert = |id: u8| pair.source.sql(&format!("set binlog_format = STATEMENT; insert into u values ({id})"));
         let rights = format!("select on {}.*", pair.source.name);
         pair.sync(LOG);
@@ -113,7 +115,7 @@ fn generated_columns_follow_their_rows_with_and_without_a_key() {
         "n int, twice int as (n * 2) virtual, word varchar(20) as (concat('n', n)) stored, late int as (n + 1) virtual";
     let setup = format!(
         "create table t (id int primary key, {columns}, index (late)); create table k (id int, {columns});
-         /*!80013 create index by_expression on t ((n + 5)) */; insert into t (id, n) values (1, 1), (2, 2); insert into k (id, n) select id, n from t"
+         alter table t comment '' /*!80013 , add index ((n + 5)) */; insert into t (id, n) values (1, 1), (2, 2); insert into k (id, n) select id, n from t"
     );
     for pair in both(&setup) {
         pair.sync(LOG);

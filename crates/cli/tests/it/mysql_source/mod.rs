@@ -55,8 +55,10 @@ impl Pair {
     #[track_caller]
     fn assert_same(&self, tables: &[&str]) {
         for (table, columns) in tables.iter().filter_map(|table| table.split_once(": ")) {
-            let texts: Vec<String> =
-                columns.split(", ").map(|name| format!("coalesce(cast({name} as char), '-')")).collect();
+            let texts: Vec<String> = columns
+                .split(", ")
+                .map(|name| format!("case when {name} is null then '-' else concat({name}) end"))
+                .collect();
             let select = format!("select concat_ws('|', {}) as line from {table}", texts.join(", "));
             let mut source = self.source.sql(&select).concat();
             let stored = self.rows(&format!("{select} where not _sync_deleted"));

@@ -70,7 +70,7 @@ fn a_new_server_at_the_same_address_is_refused_even_if_it_has_written_more() {
             pair.source.name,
             "update t set n = n + 1;".repeat(9)
         ));
-        pair.run("sync", LOG).exits(1).says("restored or replaced");
+        pair.run("sync", LOG).exits(1).says("--full-refresh");
     }
 }
 

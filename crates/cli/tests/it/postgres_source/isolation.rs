@@ -58,7 +58,7 @@ fn a_listed_table_that_is_dropped_fails_alone_and_is_copied_when_it_is_back() {
     pair.source.sql("drop table b");
     for _ in 0..2 {
         pair.source.sql("update a set v = v + 1");
-        pair.folder.run("run").exits(1).says("has no table");
+        pair.folder.run("run").exits(2).says("has no table");
         pair.agree("id, v", "a");
     }
     pair.source.sql("create table b (id int primary key, v int); insert into b values (2, 2)");

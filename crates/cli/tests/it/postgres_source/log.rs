@@ -157,6 +157,8 @@ fn a_key_in_another_spelling_stays_live() {
             pair.agree("n", "t");
             pair.after(&format!("update t set id = '{old}', n = 2; update t set id = '{new}', n = 3"), LOG);
             pair.agree("n", "t");
+            pair.after(&format!("update t set id = '{old}'; delete from t"), LOG);
+            pair.agree("n", "t");
         }
     }
 }

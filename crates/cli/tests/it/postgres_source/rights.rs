@@ -15,6 +15,8 @@ fn the_statements_that_check_gives_make_a_role_with_the_least_rights_work() {
          alter table shop.t enable row level security",
     );
     let arguments = format!("'{}' warehouse.duckdb --table shop.t --extract log", pair.source.url_as("reader", "pw"));
+    pair.folder.run(&format!("check {arguments}")).says("--publication alluvion");
+    let arguments = format!("{arguments} --publication alluvion");
     let failed = pair.folder.run(&format!("check {arguments} --json")).exits(1).json();
     let hints: Vec<&str> =
         failed["errors"].as_array().unwrap().iter().map(|error| error["hint"].as_str().unwrap()).collect();
@@ -23,7 +25,6 @@ fn the_statements_that_check_gives_make_a_role_with_the_least_rights_work() {
         pair.source.sql(hint.split_once("run: ").unwrap().1.split(';').next().unwrap());
     }
     server.restart();
-    let arguments = format!("{arguments} --publication alluvion");
     pair.folder.ok(&format!("check {arguments}"));
     pair.folder.ok(&format!("sync {arguments}"));
     pair.source.sql("insert into shop.t values (2, 'y')");

@@ -51,7 +51,7 @@ fn another_server_is_refused() {
     let (first, server) = (Pair::new(TABLE), Server::start());
     first.sync(LOG);
     let second = Pair { folder: first.folder, ..Pair::on(&server, TABLE) };
-    second.run("sync", LOG).exits(1).says("another server");
+    second.run("sync", LOG).exits(1).says("another source");
 }
 
 #[test]

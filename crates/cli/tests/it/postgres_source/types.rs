@@ -248,7 +248,14 @@ fn money_has_the_decimals_of_its_servers_currency() {
     let locales = crate::support::Folder::new();
     for name in ["ja_JP", "ar_KW"] {
         let mut localedef = std::process::Command::new("localedef");
-        assert!(localedef.args(["-f", "UTF-8", "-i", name]).arg(locales.path(name)).status().unwrap().success());
+        assert!(
+            localedef
+                .args(["-f", "UTF-8", "-i", name])
+                .arg(locales.path(&format!("{name}.UTF-8")))
+                .status()
+                .unwrap()
+                .success()
+        );
     }
     let folder = locales.path("");
     std::fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
@@ -258,8 +265,9 @@ fn money_has_the_decimals_of_its_servers_currency() {
         database.sql(&format!("alter database {} set lc_monetary = '{locale}'", database.name()));
         database
     };
+    let yen = "ja_JP.UTF-8";
     for (from, into, amount) in
-        [("ja_JP", None, "-1500"), ("ar_KW", Some("ja_JP"), "-1234.567"), ("C", Some("ja_JP"), "-12.34")]
+        [(yen, None, "-1500"), ("ar_KW.UTF-8", Some(yen), "-1234.567"), ("C", Some(yen), "-12.34")]
     {
         let pair = Pair { target: into.map(database_in), ..Pair::of(database_in(from)) };
         let insert = |id| format!("insert into t values ({id}, ({amount})::numeric::money, array[2::money])");

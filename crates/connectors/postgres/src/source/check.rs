@@ -36,8 +36,10 @@ pub fn all(source: &PostgresSource, client: &mut Client, tables: &[&Table], has_
             by_log.extend((table.extract == Extract::Log).then_some(table));
         }
     }
-    if !by_log.is_empty() {
+    if tables.iter().any(|table| table.wants_log()) {
         problems.extend(server(client, has_log)?);
+    }
+    if !by_log.is_empty() {
         problems.extend(super::log::check_publication(source, client, &by_log, has_log)?);
     }
     let mut said = BTreeSet::new();

@@ -85,7 +85,10 @@ impl Stream<'_, '_> {
     fn forget_catalog(&mut self, statement: &Statement) -> Result<()> {
         (self.last_close_look, self.indirections, self.watched_columns) = Default::default();
         let takes_away = statement.has_any(&["DROP", "RENAME", "REPLACE"]) && statement.verb() != "ALTER";
-        match self.spared.take_if(|_| takes_away) {
+        let is_near =
+            |place: &usize| statement.databases().any(|own| statement.is_same(own, &self.tables[*place].name.schema));
+        let concerns_any = self.spared.as_ref().is_some_and(|(spared, _)| spared.iter().any(is_near));
+        match self.spared.take_if(|_| takes_away && concerns_any) {
             Some((spared, asked_at)) if self.reader.point.is_before(&asked_at) => spared.into_iter().try_for_each(|place| {
                 let reason = "a write that the log has as a statement may have reached it through something that is gone now";
                 self.miss(place, reason.to_owned())

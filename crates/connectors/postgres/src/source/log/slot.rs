@@ -122,6 +122,11 @@ impl Slot {
         struct Created {
             lsn: Lsn,
         }
+        let sql = "SELECT database FROM pg_replication_slots WHERE slot_name = $1";
+        if let Some(other) = client.values(sql, &[Some(&self.name)])?.next() {
+            return Err(Error::conflict(format!("the sync still has its slot {} in the database {other}", self.name))
+                .hint("give that up with `alluvion reset --all`, with that database as the source, and run again"));
+        }
         let failover = if client.server_version() >= HAS_FAILOVER { ", failover => true" } else { "" };
         let sql = format!("SELECT lsn FROM pg_create_logical_replication_slot($1, 'pgoutput'{failover})");
         record(client, &sql, &[Some(&self.name)]).map(|Created { lsn }| lsn)
