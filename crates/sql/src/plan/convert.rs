@@ -64,7 +64,9 @@ impl Conversion<'_> {
         let is_any_text = new == Type::Text && (self.column.native.is_none() || self.column.source_type.is_none());
         // Two forms of JSON differ only in spelling.
         if self.keeps_values && !is_any_text && (old, new) != (Type::Json, Type::Json) {
-            let mut before = key_text(dialect, "old_value", compared_as(old, native));
+            // The rows of a native array travel as the database's own text, whatever type it reports.
+            let is_native_array = matches!(native, Some(NativeType::Array(_))) && self.column.native.is_some();
+            let mut before = key_text(dialect, "old_value", if is_native_array { new } else { compared_as(old, native) });
             let mut after = key_text(dialect, "new_value", compared_as(new, self.column.native.as_ref()));
             if self.ignores_zone() {
                 [before, after] = [before, after].map(|text| without_midnight(&format!("rtrim({text}, 'Z')")));
