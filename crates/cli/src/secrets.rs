@@ -29,7 +29,7 @@ const SECRET_NAMES: [&str; 18] = [
 /// Hides the passwords in URLs and in `password=...`.
 pub fn in_message(message: &str) -> String {
     let hide = |line: &str| {
-        let line = without_logins(line);
+        let line = without_logins(line, end_of_login);
         let mut shown = String::new();
         let mut rest = line.as_str();
         while let Some(start) = secret_values(rest).find(|&start| !rest[start..].starts_with(' ')) {
@@ -48,7 +48,7 @@ pub fn in_message(message: &str) -> String {
 
 /// The line may not parse, so the end of a secret in it is unknown, and all that follows its name is hidden.
 pub fn in_config_line(line: &str) -> String {
-    let line = without_logins(line);
+    let line = without_logins(line, |text, _| text.rfind('@'));
     let start = secret_values(&line).find(|&start| !line[start..].trim().is_empty());
     match start {
         Some(start) => format!("{}{HIDDEN}", &line[..line.len() - line[start..].trim_start().len()]),
@@ -112,7 +112,7 @@ fn secret_values(text: &str) -> impl Iterator<Item = usize> {
 }
 
 /// Hides the password of each URL, and of each `user:password@host`.
-fn without_logins(line: &str) -> String {
+fn without_logins(line: &str, end_of_login: fn(&str, bool) -> Option<usize>) -> String {
     let mut parts = line.split("://");
     let first = parts.next().unwrap_or_default();
     let (mut shown, mut before) = (without_bare_logins(first), first);
@@ -156,8 +156,13 @@ fn end_of_login(text: &str, is_web: bool) -> Option<usize> {
         let (_, port) = authority.rsplit(']').next()?.split_once(':')?;
         let port = port.trim_end_matches(|letter: char| letter.is_ascii_punctuation());
         if port.bytes().all(|byte| byte.is_ascii_digit()) {
-            // A database's password may start with digits, and then only looks like a port.
-            let is_login = |at: &usize| !is_web && !text[..*at].contains('=') && text[..*at].split(' ').count() <= 2;
+            // A password may start with digits, and then only looks like a port.
+            let has_path = text[authority.len()..].starts_with('/');
+            let is_login = |at: &usize| {
+                let (login, has_address) = (&text[..*at], starts_with_address(&text[at + 1..]));
+                let could_be = if is_web { !has_path && has_address } else { has_address || !login.contains('=') };
+                could_be && login.split(' ').count() <= 2
+            };
             return ats()
                 .filter(is_login)
                 .rfind(|at| !text[..*at].contains(' ') || starts_with_address(&text[at + 1..]));
@@ -187,6 +192,8 @@ mod tests {
         for (message, shown) in [
             ("postgres://app:p@ss/w rd@db/shop failed", "postgres://app:***@db/shop failed"),
             ("postgres://app:12/34@db/shop", "postgres://app:***@db/shop"),
+            ("postgres://app:8/ab==@db/shop", "postgres://app:***@db/shop"),
+            ("https://app:2024#ab@host/x", "https://app:***@host/x"),
             ("postgres://app:12 34@db/shop", "postgres://app:***@db/shop"),
             ("postgres://app:p@ss/w@db", "postgres://app:***@db"),
             ("postgres://app:p@ss word@db", "postgres://app:***@db"),
@@ -218,6 +225,7 @@ mod tests {
 
     #[test]
     fn hides_the_rest_of_a_config_line() {
+        assert_eq!(in_config_line("url: https://app:1/a=b@host, x: 1"), "url: https://app:***@host, x: 1");
         assert_eq!(in_config_line("  source: {\"client_secret\": a b, x: 1}"), "  source: {\"client_secret\": ***");
         assert_eq!(in_config_line("  key: [id]"), "  key: [id]");
     }

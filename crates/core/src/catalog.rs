@@ -104,6 +104,9 @@ pub struct Feed {
     /// A digest of [`crate::SourceTable::query`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub query: Option<String>,
+    /// Its `where` or its query has changed since the last sweep, so the table may have rows that it no longer chooses.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_new_filter: bool,
     /// Set while a first load has committed only some of its steps: a digest of its config.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unfinished: Option<String>,

@@ -163,6 +163,9 @@ pub trait Output {
 
     fn warn(&mut self, message: String);
 
+    /// Says at once why nothing may happen for a long time. It is not kept.
+    fn tell_of_wait(&mut self, _message: String) {}
+
     /// How much of the source has been read, in any one unit.
     fn progress(&mut self, done: u64, total: Option<u64>);
 

@@ -2,8 +2,8 @@
 
 use alluvion_core::mask::{self, Reach};
 use alluvion_core::{
-    Catalog, CatalogTable, Class, Column, Destination, Error, Event, EventKind, Head, Mode, Naming, Profile, Result,
-    Role, Selection, StoredColumn, SystemColumns, Table, TableName, Type,
+    Catalog, CatalogTable, Class, Column, Destination, Error, Event, EventKind, Feed, Head, Mode, Naming, Profile,
+    Result, Role, Selection, StoredColumn, SystemColumns, Table, TableName, Type,
 };
 
 use crate::shred::{Rules, config_names};
@@ -23,6 +23,8 @@ pub struct Standing {
     pub new_filter: Option<&'static str>,
     /// The table has just been taken over from another source, whose rows it still has.
     pub has_new_origin: bool,
+    /// The source has given the table another key, so it is loaded anew unasked. This is the refusal if that loses anything.
+    pub new_key: Option<Error>,
 }
 
 /// What the job's first load has to take out of the table.
@@ -99,7 +101,7 @@ pub fn admit(
     if standing.cleanup.starts_over {
         // No value stays, so types are found afresh where the destination can do that.
         let catalog = &mut standing.head.catalog;
-        let narrows = destination.limits().narrows_types;
+        let narrows = destination.limits().narrows_types && standing.new_key.is_none();
         catalog.tables.iter_mut().flat_map(|table| &mut table.columns).for_each(|column| column.has_values &= !narrows);
         catalog.appended = false;
     }
@@ -163,6 +165,7 @@ impl Standing {
             gap: None,
             new_filter: None,
             has_new_origin: false,
+            new_key: None,
         }
     }
 
@@ -225,14 +228,22 @@ impl Standing {
     /// Notes a change to the settings that choose the rows and fields. To be called while the catalog has the earlier ones.
     fn check_scope(&mut self, sync: Option<&str>, table: &Table) {
         let Some(feed) = self.head.feeds.iter().find(|feed| owner::is_own(feed, sync, table)) else { return };
+        let query = if table.source.takes_queries { "the query" } else { "the request" };
         if feed.scope != scope(table, &table.selection) {
             self.gap = Some("`where`, `include` or `exclude` has changed".to_owned());
             let has_new_condition =
                 table.condition.is_some() && feed.scope != scope(table, &self.head.catalog.selection);
             self.new_filter = has_new_condition.then_some("`where`");
         }
-        if feed.query.is_some() && feed.query != query_digest(table) {
-            (self.gap, self.new_filter) = (Some("the query has changed".to_owned()), Some("the query"));
+        if (feed.query.is_some() && feed.query != query_digest(table)) || owner::swaps_table_and_query(feed, table) {
+            (self.gap, self.new_filter) = (Some(format!("{query} has changed")), Some(query));
+        }
+        if feed.has_new_filter {
+            self.new_filter = self.new_filter.or(table.condition.as_ref().map(|_| "`where`")).or(table
+                .source
+                .query
+                .as_ref()
+                .map(|_| query));
         }
         // Nobody relies on the rows of a first load that has not ended.
         self.new_filter.take_if(|_| feed.unfinished.is_some());
@@ -288,11 +299,27 @@ impl Standing {
         let Some((change, keep)) = change.filter(|_| !self.cleanup.starts_over && !table.is_only_compared) else {
             return Ok(());
         };
-        if !full_refresh {
-            let hint = format!("{}{REFRESH}, which loads the table anew", keep.unwrap_or_default());
-            return Err(Error::config(change).hint(hint).at_key("key"));
-        }
         self.cleanup.starts_over = true;
+        if !full_refresh {
+            let is_the_sources =
+                |feed: &Feed| !feed.settings.contains_key("key") && !table.settings.contains_key("key");
+            let is_migration = table.source.takes_queries
+                && table.mode != Mode::Append
+                && !self.head.catalog.appended
+                && matches!(self.head.feeds.as_slice(), [only] if is_the_sources(only));
+            let dropped = if is_migration {
+                ", without the rows flagged as deleted and the columns that the source has lost"
+            } else {
+                ""
+            };
+            let hint = format!("{}{REFRESH}, which loads the table anew{dropped}", keep.unwrap_or_default());
+            let refusal = Error::config(change.clone()).hint(hint).at_key("key");
+            if !is_migration {
+                return Err(refusal);
+            }
+            (self.gap, self.new_key) = (Some(change), Some(refusal));
+            return Ok(());
+        }
         let message = format!("{change}, so the table is loaded anew, without the rows that were flagged as deleted");
         self.events.push(Event::new(EventKind::Warning, self.head.name(), None, message));
         Ok(())

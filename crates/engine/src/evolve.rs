@@ -307,7 +307,7 @@ impl Evolution<'_> {
         }
         if field.blanks > 0 {
             let message = format!(
-                "{} of the values in column {name} were empty text, which {new} cannot hold; they became null",
+                "{} of the values in column {name} were empty text, which their declared type cannot hold; they became null",
                 field.blanks
             );
             self.event(EventKind::ValuesAdjusted, at, Some(&name), message);

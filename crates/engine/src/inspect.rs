@@ -1,10 +1,11 @@
 //! What commands other than a run ask of the engine: checks, previews, and a change of position.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use alluvion_core::names::Namespace;
 use alluvion_core::{
-    Block, Catalog, Class, Destination, Error, Head, Output, Position, Rejected, Result, Source, Stop, Table, TableName,
+    Block, Catalog, Class, Destination, Error, Feed, Head, Output, Position, Rejected, Result, Source, Stop, Table,
+    TableName,
 };
 
 use crate::evolve::Evolution;
@@ -12,7 +13,7 @@ use crate::memory::Budget;
 use crate::pending::Pending;
 use crate::reading::{Reading, Sink};
 use crate::shred::Rules;
-use crate::{RunOptions, SyncSpec, admit, adopted, roots};
+use crate::{RunOptions, SyncSpec, admit, adopted, owner, roots};
 
 /// How much of a source a preview reads, at least.
 const PREVIEW_BLOCKS: usize = 4;
@@ -27,8 +28,27 @@ pub fn destination_names(sync: &SyncSpec, destination: &mut dyn Destination) -> 
     Ok(roots::assign(sync, &destination.heads()?, &destination.limits()).0)
 }
 
+/// The tables of one destination that the syncs checked so far would load.
+#[derive(Default)]
+pub struct Claims(HashMap<TableName, Vec<Feed>>);
+
+impl Claims {
+    /// Refuses a table as a run would after those syncs.
+    fn add(&mut self, sync: Option<&str>, table: &Table, name: &TableName) -> Result<()> {
+        let feeds = self.0.entry(name.clone()).or_default();
+        let head = Head { version: 0, catalog: admit::new_catalog(table, name), feeds: feeds.clone() };
+        admit::Standing::new(head).check_owner(sync, table, false)?;
+        feeds.push(owner::new_feed(sync, table));
+        Ok(())
+    }
+}
+
 /// What a run would refuse before it reads the source.
-pub fn check_destination(sync: &SyncSpec, destination: &mut dyn Destination) -> Result<Vec<Error>> {
+pub fn check_destination(
+    sync: &SyncSpec,
+    destination: &mut dyn Destination,
+    claims: &mut Claims,
+) -> Result<Vec<Error>> {
     let limits = destination.limits();
     let names = match destination_names(sync, destination) {
         Ok(names) => names,
@@ -40,7 +60,9 @@ pub fn check_destination(sync: &SyncSpec, destination: &mut dyn Destination) -> 
     let heads = destination.heads()?;
     for (table, name) in sync.tables.iter().zip(&names) {
         let admitted = adopted::fitted(table, name, &heads, destination).and_then(|table| {
-            admit::admit(sync.name.as_deref(), &Rules::new(&table, Some(&limits))?, name, false, destination).map(drop)
+            admit::admit(sync.name.as_deref(), &Rules::new(&table, Some(&limits))?, name, false, destination)?;
+            let is_new = heads.iter().all(|head| head.name() != *name);
+            if is_new { claims.add(sync.name.as_deref(), &table, name) } else { Ok(()) }
         });
         refusals.extend(admitted.err().map(|error| error.in_table(name)));
     }

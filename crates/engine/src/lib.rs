@@ -52,7 +52,7 @@ mod workers;
 
 pub use guard::GUARD_KEY;
 pub use ids::new_job as new_job_id;
-pub use inspect::{check_destination, check_table, destination_names, forget_position, preview};
+pub use inspect::{Claims, check_destination, check_table, destination_names, forget_position, preview};
 pub use log_job::{give_up, logs_of};
 pub use milestone::{Milestone, Watchers};
 pub use options::RunOptions;

@@ -12,7 +12,7 @@ use crate::pending::Pending;
 use crate::reduce::Reduced;
 use crate::run::JobContext;
 use crate::shred::Rules;
-use crate::{RunOptions, finish, guard, owner, retype, roots};
+use crate::{RunOptions, finish, guard, owner, retype};
 
 pub struct Loader<'a> {
     pub name: &'a TableName,
@@ -214,6 +214,12 @@ impl<'a> Loader<'a> {
         if tally.truncated_at.is_none() && !options.allow_mass_delete {
             guard::check(&applied, table, earlier_origin, self.standing.new_filter)?;
         }
+        let drops_flagged = applied.counts.first().is_some_and(|root| root.deleted > applied.live_before);
+        if let Some(refusal) =
+            self.standing.new_key.as_ref().filter(|_| drops_flagged || !load.plan.lost_columns.is_empty())
+        {
+            return Err(refusal.clone());
+        }
         if applied.unfilled > 0 {
             return Err(Error::data("the log has left out unchanged values of rows that are missing from the table"));
         }
@@ -233,7 +239,7 @@ impl<'a> Loader<'a> {
             ));
         }
         let was_kept = self.feed().is_some_and(|feed| feed.mode != Mode::Replace) && !options.refreshes(self.table);
-        if was_kept && table.mode == Mode::Replace && applied.counts[0].deleted > 0 {
+        if was_kept && self.standing.new_key.is_none() && table.mode == Mode::Replace && applied.counts[0].deleted > 0 {
             warn(format!(
                 "`mode` is now replace, which removed the {} rows of earlier appends or merges",
                 applied.counts[0].deleted
@@ -362,27 +368,16 @@ impl<'a> Loader<'a> {
         let mut feeds = head.feeds.clone();
         feeds.retain(|feed| !owner::is_own(feed, self.sync, table));
         let is_newcomer = self.feed().is_none() && !feeds.is_empty();
-        // A project's condition may hold values from the environment.
-        let mut settings = table.settings.clone();
-        settings.retain(|key, _| self.sync.is_none() || key != "where");
+        let keeps_rows = !ending.sweep && !cleanup.starts_over && table.mode != Mode::Replace;
+        let has_new_filter = self.standing.new_filter.is_some() || self.feed().is_some_and(|feed| feed.has_new_filter);
         feeds.push(Feed {
-            sync: self.sync.map(str::to_owned),
-            source_table: table.source.name.clone(),
-            wanted_name: roots::wanted_name(table),
-            origin: table.source.origin.clone(),
-            identity: table.source.identity.clone(),
-            is_shared: table.is_shared,
-            adopts: table.adopt,
-            mode: table.mode,
-            exclusive: owner::is_exclusive(table),
+            has_new_filter: has_new_filter && keeps_rows,
             position: ending.position.or_else(|| self.position_to_keep(context.options)),
-            settings,
-            scope: admit::scope(table, &table.selection),
-            query: admit::query_digest(table),
             unfinished: ending.unfinished,
             job_id: context.job.id.clone(),
             extracted_at: context.job.started_at,
             loaded_at: Timestamp::now(),
+            ..owner::new_feed(self.sync, table)
         });
         let has_versions = finish::has_versions(table.mode, &catalog);
         let is_needed = |part: &Part| match part {

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use alluvion_core::{
-    Class, Destination, Error, Head, Log, LogHead, LogSetup, Notice, Result, Source, Table, TableName,
+    Class, Destination, Error, Event, EventKind, Head, Log, LogHead, LogSetup, Notice, Result, Source, Table, TableName,
 };
 use jiff::Timestamp;
 
@@ -97,7 +97,13 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
 
     /// Reports the tables. It passes on only an error that the job outlasts.
     pub fn finish(self, result: Result<()>) -> Result<()> {
-        let JobContext { options, results, rounds, .. } = self.context;
+        let JobContext { options, results, rounds, progress, .. } = self.context;
+        rounds.culprit = self.culprit.map(|at| self.loaders[at].name.clone());
+        // The summary of a job that follows is a long way off.
+        let untold = self.loaders.iter().flat_map(|loader| &loader.standing.events).filter(|_| options.follow);
+        for event in untold.filter(|event| event.kind == EventKind::Warning) {
+            announce(*progress, &event.table, event.message.clone());
+        }
         match result {
             Err(error) if !rounds.outlasts(&error, options) => {
                 rounds.wants_another = false;
@@ -252,7 +258,9 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         self.culprit = None;
         let loader = &mut self.loaders[at];
         if self.context.rounds.note_setback(loader.name) && loader.bears_new_copy() && !options.dry_run {
-            loader.warn_of_new_copy(&format!("its changes could not be applied: {error}"));
+            loader.warn(format!(
+                "the table is copied again if it can be, because its changes could not be applied: {error}"
+            ));
             self.context.rounds.copy_again(loader.name);
         } else {
             self.context.rounds.wants_another = !options.dry_run;
@@ -346,13 +354,13 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
 
     fn store_members(&mut self, head: &mut LogHead) -> Result<()> {
         let (tables, mut waiting) = (self.names(), self.own_tables());
-        let left: Vec<String> =
-            head.tables.iter().filter(|table| !waiting.contains(table)).map(ToString::to_string).collect();
-        if let Some(loader) = self.loaders.first_mut().filter(|_| !left.is_empty()) {
-            loader.warn(format!(
-                "{} left this table's log, and will be copied again if a later run has it",
-                left.join(", ")
-            ));
+        for left in head.tables.iter().filter(|table| !waiting.contains(table)) {
+            let message =
+                "the table has left the log, since the sync or the source no longer has it; its rows stay as they are";
+            if self.context.options.follow {
+                announce(self.context.progress, left, message.to_owned());
+            }
+            self.context.results.events.push(Event::new(EventKind::Warning, left.clone(), None, message));
         }
         waiting.retain(|table| !tables.contains(table));
         if (&head.tables, &head.waiting) != (&tables, &waiting) {

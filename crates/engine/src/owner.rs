@@ -1,8 +1,10 @@
 //! Decides whose a table is. It belongs to one sync and to one origin, unless the config shares it or takes it over.
 
 use alluvion_core::{Deletes, Error, Event, EventKind, Extract, Feed, Mode, Result, Table};
+use jiff::Timestamp;
 
-use crate::admit::{REFRESH, Standing};
+use crate::admit::{self, REFRESH, Standing};
+use crate::roots;
 
 /// The key of the config at which a refusal points, and by which it is known.
 pub const OWNER_KEY: &str = "adopt";
@@ -38,7 +40,52 @@ fn is_foreign(feed: &Feed, sync: Option<&str>, table: &Table) -> bool {
     let source = &table.source;
     let is_other_tap = source.keeps_bookmark && feed.sync.as_deref() != sync;
     let is_live = source.takes_queries || is_other_tap || !source.identity.is_empty() || !feed.identity.is_empty();
-    is_live && !has_same_origin(feed, table)
+    is_live && !has_same_origin(feed, table) && !(feed.sync.as_deref() == sync && swaps_table_and_query(feed, table))
+}
+
+/// An identity does not tell a database from its clone, nor two accounts of an API. That matters when a second sync joins.
+fn may_be_a_twin(feed: &Feed, table: &Table) -> bool {
+    !table.source.identity.is_empty() && (!table.source.takes_queries || feed.origin != table.source.origin)
+}
+
+/// Whether a query has taken the place of a table of the same database, or a table that of a query.
+pub fn swaps_table_and_query(feed: &Feed, table: &Table) -> bool {
+    let source = &table.source;
+    let ([then, now], has_same_database) = (
+        [&feed.origin, &source.origin].map(|origin| origin.strip_suffix(" query").is_some()),
+        match feed.identity.is_empty() {
+            true => feed.origin.split(' ').next() == source.origin.split(' ').next(),
+            false => feed.identity.iter().any(|mark| source.identity.contains(mark)),
+        },
+    );
+    source.takes_queries && then != now && has_same_database
+}
+
+/// A sync's use of a table, before it has loaded anything.
+pub fn new_feed(sync: Option<&str>, table: &Table) -> Feed {
+    // A project's condition may hold values from the environment.
+    let mut settings = table.settings.clone();
+    settings.retain(|key, _| sync.is_none() || key != "where");
+    Feed {
+        sync: sync.map(str::to_owned),
+        source_table: table.source.name.clone(),
+        wanted_name: roots::wanted_name(table),
+        origin: table.source.origin.clone(),
+        identity: table.source.identity.clone(),
+        is_shared: table.is_shared,
+        adopts: table.adopt,
+        mode: table.mode,
+        exclusive: is_exclusive(table),
+        position: None,
+        settings,
+        scope: admit::scope(table, &table.selection),
+        query: admit::query_digest(table),
+        has_new_filter: false,
+        unfinished: None,
+        job_id: String::new(),
+        extracted_at: Timestamp::UNIX_EPOCH,
+        loaded_at: Timestamp::UNIX_EPOCH,
+    }
 }
 
 /// Under `shared`, one sync has a feed for each origin that it has read.
@@ -55,9 +102,11 @@ impl Standing {
         let takes_all = is_exclusive(table) || (full_refresh && !(table.is_shared && table.mode == Mode::Merge));
         let has_fed = self.head.feeds.iter().any(|feed| is_own(feed, sync, table));
         for other in self.head.feeds.clone().iter().filter(|feed| !is_own(feed, sync, table)) {
-            let (is_foreign, is_same_sync) = (is_foreign(other, sync, table), other.sync.as_deref() == sync);
+            let is_same_sync = other.sync.as_deref() == sync;
+            let joins = !(has_fed || is_same_sync || table.adopt);
+            let is_foreign = is_foreign(other, sync, table) || (joins && may_be_a_twin(other, table));
             let excludes = other.exclusive || takes_all;
-            if !excludes && (!is_foreign || table.is_shared || other.is_shared) {
+            if !excludes && (!is_foreign || table.is_shared || (other.is_shared && has_fed)) {
                 continue;
             }
             // `adopt` stays in a config, so two syncs could take the table in turns, and sweep each other's rows.

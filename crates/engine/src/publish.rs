@@ -1,17 +1,21 @@
 //! Writes gathered loads to the destination, and commits them with their catalogs and positions.
 
-use alluvion_core::{Batches, Error, Limits, Load, LoadPlan, LogHead, Part, Result, Stop};
+use std::time::{Duration, Instant};
+
+use alluvion_core::{Batches, Class, Error, Limits, Load, LoadPlan, LogHead, Part, Result, Stop};
 
 use crate::finish::{Finisher, Settled};
 use crate::inherit::Inheritance;
 use crate::loader::{Loader, Prepared, Record};
 use crate::passes::Pass;
-use crate::run::JobContext;
+use crate::run::{JobContext, announce};
 use crate::tombstones::Tombstones;
 use crate::{Milestone, Phase, Progress};
 
 /// Finished batches that may wait for the destination.
 const QUEUE: usize = 4;
+/// A try that fails after this long is told of at once.
+const LONG_WAIT: Duration = Duration::from_secs(2);
 
 /// Commits the loads and the log's head together. Each load names its loader by its place, and so does an error that
 /// one load alone has caused.
@@ -25,7 +29,7 @@ pub fn publish(
     let (options, destination, progress) = (context.options, &mut *context.destination, &mut *context.progress);
     let limits = destination.limits();
     let (mut sent_to_commit, mut culprit): (Option<Vec<Record>>, _) = (None, None);
-    let published = options.retry().run(|| {
+    let mut attempt = |progress: &mut dyn FnMut(Progress<'_>), culprit: &mut Option<usize>| -> Result<Vec<Record>> {
         // The reply to a commit can be lost. The stored state then says whether the loads have landed.
         if let Some(records) = &sent_to_commit {
             let has_landed = match (log, plans.first()) {
@@ -44,7 +48,7 @@ pub fn publish(
         let rounds: &[_] = if transaction.stages_first() { &[(true, false), (false, true)] } else { &[(true, true)] };
         for &(writes, applies) in rounds {
             for (at, (loader, prepared)) in loads.iter_mut().enumerate() {
-                culprit = Some(*loader);
+                *culprit = Some(*loader);
                 let (table, total) = (loaders[*loader].name, prepared.plan.rows.iter().sum());
                 let mut report = |phase, rows| {
                     progress(Progress { table, phase, rows, done: rows, total: Some(total), events: &[] });
@@ -62,13 +66,23 @@ pub fn publish(
                 }
             }
         }
-        culprit = None;
+        *culprit = None;
         options.stop.check()?;
         sent_to_commit = Some(records.clone());
         if !options.dry_run {
             transaction.commit(log)?;
         }
         Ok(records)
+    };
+    let published = options.retry().run(|| {
+        let began = Instant::now();
+        attempt(progress, &mut culprit).inspect_err(|error| {
+            let is_told = error.class == Class::Transient && began.elapsed() >= LONG_WAIT;
+            if let Some(loader) = loaders.get(culprit.unwrap_or(0)).filter(|_| is_told) {
+                let hint = error.hint.iter().map(|hint| format!("; {hint}")).collect::<String>();
+                announce(progress, loader.name, format!("waiting for the destination: {error}{hint}"));
+            }
+        })
     });
     for ((loader, prepared), record) in loads.into_iter().zip(published.map_err(|error| (culprit, error))?) {
         let table = loaders[loader].name;

@@ -17,6 +17,8 @@ pub trait Sink {
     /// Commits a part of the extract, which ends at this position.
     fn step(&mut self, pending: Pending, position: Position) -> Result<()>;
     fn warn(&mut self, message: String);
+
+    fn tell_of_wait(&mut self, _message: String) {}
     fn progress(&mut self, rows: u64, done: u64, total: Option<u64>);
 }
 
@@ -44,6 +46,7 @@ pub struct Reading<'a> {
 enum Message {
     Step(Box<Pending>, Position),
     Warning(String),
+    Wait(String),
     Progress { rows: u64, done: u64, total: Option<u64> },
 }
 
@@ -86,6 +89,7 @@ impl Reading<'_> {
                         let _ = give_turn.send(());
                     }
                     Message::Warning(message) => sink.warn(message),
+                    Message::Wait(message) => sink.tell_of_wait(message),
                     Message::Progress { rows, done, total } => sink.progress(rows, done, total),
                 }
                 Ok(())
@@ -149,6 +153,10 @@ impl Output for TableOutput<'_, '_> {
 
     fn warn(&mut self, message: String) {
         drop(self.messages.send(Message::Warning(message)));
+    }
+
+    fn tell_of_wait(&mut self, message: String) {
+        drop(self.messages.send(Message::Wait(message)));
     }
 
     fn progress(&mut self, done: u64, total: Option<u64>) {

@@ -65,10 +65,14 @@ impl Loader<'_> {
         })
     }
 
-    /// Notes the source's types, so that only a change of one leads to another look at the stored values.
+    /// Notes the source's types that the columns have. Any other is tried again at the next whole read, since this one
+    /// may have replaced the values that did not fit.
     pub fn note_source_types(&self, catalog: &mut Catalog, pending: &Pending) {
-        for column in &mut catalog.tables[0].columns {
-            column.source_type = self.source_type(column, pending);
+        for at in 0..catalog.root().columns.len() {
+            let column = &catalog.root().columns[at];
+            let field = pending.shape.tables[0].fields.iter().find(|field| column.field() == Some(&field.path));
+            let is_untaken = field.is_some_and(|field| self.with_new_type(catalog, column, field, pending).is_some());
+            catalog.tables[0].columns[at].source_type = self.source_type(column, pending).filter(|_| !is_untaken);
         }
     }
 

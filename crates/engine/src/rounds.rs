@@ -34,6 +34,8 @@ pub struct Rounds {
     pub locked: Vec<TableName>,
     /// The round is to end, and another is to come.
     pub wants_another: bool,
+    /// The table that has caused the fault which ended the round.
+    pub culprit: Option<TableName>,
     pub has_streamed: bool,
     pub has_committed: bool,
 }
@@ -72,6 +74,7 @@ impl Rounds {
             log_tables: Vec::new(),
             locked: Vec::new(),
             wants_another: false,
+            culprit: None,
             has_streamed: false,
             has_committed: false,
         }

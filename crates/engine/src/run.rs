@@ -137,7 +137,7 @@ impl Run<'_> {
                     let has_moved = std::mem::take(&mut self.rounds.has_committed);
                     wait = if has_moved { options.first_wait } else { LONGEST_WAIT.min(wait * 2) };
                     options.watchers.tell(Milestone::Retrying(&error));
-                    if let Some(table) = self.rounds.log_tables.first() {
+                    if let Some(table) = self.rounds.culprit.take().as_ref().or(self.rounds.log_tables.first()) {
                         announce(self.progress, table, format!("{error}; trying again in {:.1} s", wait.as_secs_f32()));
                     }
                     if options.stop.sleep(wait).is_err() {

@@ -8,7 +8,7 @@ use crate::memory::Budget;
 use crate::pending::Pending;
 use crate::publish::publish;
 use crate::reading::{Reading, Sink, Steps};
-use crate::run::JobContext;
+use crate::run::{JobContext, announce};
 use crate::{Phase, Progress, ids};
 
 const SMALL_STEP: ByteSize = ByteSize::mib(8);
@@ -51,7 +51,8 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &dyn Sour
     let is_full = table.extract != Extract::Incremental
         || full_refresh
         || left_unfinished.is_some()
-        || loader.standing.has_new_origin;
+        || loader.standing.has_new_origin
+        || loader.standing.new_key.is_some();
     let earlier_position = feed.and_then(|feed| feed.position.clone()).filter(|_| !full_refresh);
     let mut position = earlier_position.clone().filter(|_| resumes || !is_full);
 
@@ -94,8 +95,9 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &dyn Sour
     };
     let mut job = TableJob { context, loader, unfinished: first_in_steps.then_some(digest) };
     let (extracted, pending) = reading.run(&mut job, |output| source.read(table, position.as_ref(), output))?;
-    let has_listed_keys =
-        table.source.reconciles_unasked && position.is_some() && extracted.complete && table.mode == Mode::Merge;
+    // The rows of other syncs are not among this one's keys.
+    let may_reconcile = table.source.reconciles_unasked && job.loader.standing.head.feeds.len() <= 1;
+    let has_listed_keys = may_reconcile && position.is_some() && extracted.complete && table.mode == Mode::Merge;
     // A source that takes over from another tool reads only what that has not.
     let is_whole = (is_full && (extracted.complete || !takes_over)) || table.reconciles() || has_listed_keys;
     let sweep = is_whole && job.loader.may_delete_the_rest(extracted.complete, &pending)?;
@@ -153,6 +155,10 @@ impl Sink for TableJob<'_, '_, '_> {
 
     fn warn(&mut self, message: String) {
         self.loader.warn(message);
+    }
+
+    fn tell_of_wait(&mut self, message: String) {
+        announce(self.context.progress, self.loader.name, message);
     }
 
     fn progress(&mut self, rows: u64, done: u64, total: Option<u64>) {

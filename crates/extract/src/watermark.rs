@@ -13,7 +13,7 @@ use crate::seen::MOST;
 use crate::{Mark, Seen, TimeFormat, Window, digest, read_position, stored};
 
 /// Without a `lookback`, a record is found if it appears within this time of its cursor.
-const LATE_BY: SignedDuration = SignedDuration::from_mins(15);
+const LATE_BY: SignedDuration = SignedDuration::from_secs(crate::COMMIT_WAIT_SECONDS);
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 
 /// It is a stored format.
@@ -39,6 +39,8 @@ struct Bookmark {
     /// The digests of the records that the next read will meet again.
     seen: Vec<u64>,
 }
+
+static NO_BOOKMARK: Bookmark = Bookmark { high: None, floor: None, seen: Vec::new() };
 
 pub struct Terms<'a> {
     pub table: &'a Table,
@@ -98,7 +100,10 @@ impl<'a> Bookmarks<'a> {
     /// Begins the table's one list, or the one of this name.
     pub fn open(&self, list: Option<&str>) -> Result<Watermark<'_>> {
         let (terms, list) = (&self.terms, list.map(|name| format!("{:x}", digest(name.as_bytes()))));
-        let earlier = list.as_ref().and_then(|list| self.earlier.lists.get(list)).unwrap_or(&self.earlier.common);
+        // One bookmark for all parents says nothing of a parent that has appeared since, and a merge can do without it.
+        let starts_anew = list.is_some() && terms.table.mode != Mode::Append && terms.resume_from.is_none();
+        let otherwise = if starts_anew { &NO_BOOKMARK } else { &self.earlier.common };
+        let earlier = list.as_ref().and_then(|list| self.earlier.lists.get(list)).unwrap_or(otherwise);
         let (start, high) = (terms.mark(terms.start), terms.mark(earlier.high.as_deref()));
         let reached = match terms.lookback {
             Some(_) => high.as_ref().map(|high| high.lowered(terms.lookback)).transpose()?,

@@ -1,7 +1,10 @@
 //! `check`: everything that a run would trip over before its first row, found without changing anything.
 
+use std::collections::HashMap;
+
 use alluvion_core::{Position, Source, Stop};
 use alluvion_duckdb::Access;
+use alluvion_engine::Claims;
 use serde_json::json;
 
 use crate::args::CheckArgs;
@@ -16,13 +19,15 @@ pub fn check(args: &CheckArgs, stop: &Stop, console: &mut Console) -> Result<()>
         let input = args.tables.input(source)?;
         let destination = args.destination.as_deref().map(DestinationConfig::from_argument).transpose()?;
         destination.iter().try_for_each(|destination| destination.check_fit(&input))?;
-        check_one(None, &input, destination.as_ref(), stop, console);
+        check_one(None, &input, destination.as_ref(), &mut Claims::default(), stop, console);
         return Ok(());
     }
     args.tables.refuse_any()?;
+    let mut claims: HashMap<String, Claims> = HashMap::new();
     for sync in load_project(args.project.file.config.as_deref(), &args.project.syncs)? {
         stop.check()?;
-        check_one(sync.name.as_deref(), &sync.input, Some(&sync.destination), stop, console);
+        let claims = claims.entry(sync.destination.to_string()).or_default();
+        check_one(sync.name.as_deref(), &sync.input, Some(&sync.destination), claims, stop, console);
     }
     Ok(())
 }
@@ -31,13 +36,14 @@ fn check_one(
     name: Option<&str>,
     input: &Input,
     destination: Option<&DestinationConfig>,
+    claims: &mut Claims,
     stop: &Stop,
     console: &mut Console,
 ) {
     let (tables, failures) = match Plan::new(name, input, stop) {
         Ok(plan) => {
             let (has_log, of_destination) =
-                destination.map(|destination| check_destination(&plan, destination, stop)).unwrap_or_default();
+                destination.map(|destination| check_destination(&plan, destination, claims, stop)).unwrap_or_default();
             let mut failures = check_source(&plan, input, has_log, stop);
             failures.extend(of_destination);
             for table in &plan.spec.tables {
@@ -73,9 +79,14 @@ fn check_source(plan: &Plan, input: &Input, has_log: bool, stop: &Stop) -> Vec<F
 }
 
 /// Also says whether the sync has a log already, and tests that.
-fn check_destination(plan: &Plan, destination: &DestinationConfig, stop: &Stop) -> (bool, Vec<Failure>) {
+fn check_destination(
+    plan: &Plan,
+    destination: &DestinationConfig,
+    claims: &mut Claims,
+    stop: &Stop,
+) -> (bool, Vec<Failure>) {
     let checked = destination.with(Access::Preview, &idle_options(stop), |destination| {
-        let errors = alluvion_engine::check_destination(&plan.spec, destination)?;
+        let errors = alluvion_engine::check_destination(&plan.spec, destination, claims)?;
         let mut failures = plan.blame_all(errors, destination);
         let names = alluvion_engine::destination_names(&plan.spec, destination).unwrap_or_default();
         let logs = alluvion_engine::logs_of(destination, plan.spec.name.as_deref(), &names).unwrap_or_default();

@@ -88,8 +88,12 @@ fn a_tunnel_leads_to_the_same_origin() {
 fn two_syncs_share_a_table_only_if_they_say_so_and_taken_keys_are_counted() {
     for (_, [first, second]) in sources() {
         let (folder, syncs) = (Folder::new(), [("eu", first.as_str()), ("us", second.as_str())]);
-        folder.write("alluvion.yml", project(&syncs, "")).run("run").exits(1).says("belongs to the sync `eu`");
-        folder.run("check").exits(1).says("shared: true");
+        folder.write("alluvion.yml", project(&syncs, ""));
+        for command in ["check", "run", "check"] {
+            folder.run(command).exits(1).says("belongs to the sync `eu`").says("shared: true");
+        }
+        let only_first = project(&syncs, "").replacen("cursor: id", "shared: true, cursor: id", 1);
+        folder.write("alluvion.yml", only_first).run("run").exits(1).says("belongs to the sync `eu`");
         assert_eq!(sides(&folder), "1a 2a");
         folder
             .write("alluvion.yml", project(&syncs, "shared: true"))
@@ -97,4 +101,24 @@ fn two_syncs_share_a_table_only_if_they_say_so_and_taken_keys_are_counted() {
             .says("1 keys were taken from another sync");
         assert_eq!(sides(&folder), "1a 2b 3b");
     }
+}
+
+#[test]
+fn a_query_may_take_the_place_of_its_table() {
+    for (_, [url, _]) in sources() {
+        let (folder, sync) = (Folder::new(), format!("sync {url} warehouse.duckdb --table users --key id"));
+        folder.ok(&sync);
+        folder.run(&format!("{sync} --query 'select * from users where id = 1'")).exits(1).says("--allow-mass-delete");
+        folder.ok(&format!("{sync} --query 'select id, upper(side) as side from users'"));
+        assert_eq!(sides(&folder), "1A 2A");
+    }
+}
+
+#[test]
+fn a_second_sync_joins_unasked_only_at_the_same_address() {
+    let ((port, [url, _]), folder) = (sources().remove(0), Folder::new());
+    let tunnel = Proxy::to(port);
+    folder.write("alluvion.yml", project(&[("a", &url), ("b", &url), ("c", &tunnel.url(&url))], ""));
+    folder.ok("run a b");
+    folder.run("run c").exits(1).says("shared: true");
 }

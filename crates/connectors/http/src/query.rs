@@ -1,5 +1,5 @@
 //! What chooses a table's records, so that the engine notices a change. Whatever changes for other reasons is left out:
-//! secrets, the size of a page, and a time from the environment, which a scheduler sets anew for each run.
+//! secrets, the size of a page, and for an incremental read a time from the environment, which a scheduler sets for each run.
 
 use alluvion_core::{Extract, Result};
 use alluvion_extract::Mark;
@@ -68,8 +68,9 @@ fn lasting(value: &Value, endpoint: &Endpoint) -> Value {
         Value::Array(items) => items.iter().map(|item| lasting(item, endpoint)).collect(),
         scalar => {
             let text = scalar.as_str().map_or_else(|| scalar.to_string(), str::to_owned);
+            let moves = |name, value| endpoint.table.extract == Extract::Incremental && is_time(name, value);
             let passing =
-                endpoint.options.variables.iter().filter(|(name, value)| is_incidental(name) || is_time(name, value));
+                endpoint.options.variables.iter().filter(|(name, value)| is_incidental(name) || moves(name, value));
             passing.fold(text, |text, (_, value)| text.replace(value, "")).into()
         }
     }

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use crate::HttpSource;
 use crate::endpoint::Endpoint;
 use crate::lengths::{self, Lengths};
-use crate::owners::Owners;
+use crate::shared_keys::SharedKeys;
 use crate::template::Values;
 use crate::walk::{Ending, Take, Walk};
 
@@ -48,9 +48,9 @@ pub fn run(
         has_cursors: AtomicBool::new(false),
     };
     let (mut blocks, stop) = (JsonBlocks::new(&table.source.name, None), output.stop().clone());
-    let mut owners = Owners::new(endpoint, table);
+    let mut shared_keys = SharedKeys::new(endpoint, table);
     let ending = reader.all(endpoint, &stop, &mut |records, _| {
-        records.iter().try_for_each(|record| owners.note(record))?;
+        records.iter().try_for_each(|record| shared_keys.note(record))?;
         records.iter().try_for_each(|record| blocks.push(record, Change::Upsert, output))?;
         output.progress(blocks.count, None);
         if reader.is_preview && blocks.count > 0 {

@@ -43,12 +43,15 @@ impl Bounds {
         let kinds = highs.iter().map(|high| high.as_ref().map_or(CursorKind::Other, kind_of));
         let sizes = look_backs(lookback.filter(|_| !highs.contains(&None)), kinds)?;
         let bound = |value: Bson| instant_of(&value).filter(|_| by_instant).map_or(Bound::Value(value), Bound::Instant);
-        let field = |(((path, floor), high), size): (((&&str, Option<Bson>), Option<Bson>), Option<u64>)| Field {
-            path: (*path).to_owned(),
-            floor: floor.map(|floor| bound(lowered(floor, size.unwrap_or(0).try_into().unwrap_or(i64::MAX)))),
-            high: high.map(bound),
+        let field = |at: usize| {
+            let size = sizes.get(at).copied().flatten().unwrap_or(0).try_into().unwrap_or(i64::MAX);
+            Field {
+                path: paths[at].to_owned(),
+                floor: floors.get(at).cloned().flatten().map(|floor| bound(lowered(floor, size))),
+                high: highs.get(at).cloned().flatten().map(bound),
+            }
         };
-        Ok(Self(paths.iter().zip(floors).zip(highs).zip(sizes).map(field).collect()))
+        Ok(Self((0..paths.len()).map(field).collect()))
     }
 
     pub fn has_floor_of(&self, other: &Self) -> bool {

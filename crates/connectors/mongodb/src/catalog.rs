@@ -59,7 +59,6 @@ impl Collection {
             key,
             has_log: true,
             is_view: self.is_view,
-            reconciles_unasked: true,
             ..SourceTable::of_database(&name, config.origin(&name))
         }
     }

@@ -162,7 +162,14 @@ impl Cursor<'_> {
         if labels.len() != cursor.len() || !labels.iter().zip(cursor).all(is_same) {
             return Window::give_up(self.table, output).map(|()| None);
         }
-        let Some(old) = &earlier.definition else { return Ok(Some(earlier)) };
+        let Some(old) = &earlier.definition else {
+            if !appends {
+                output.warn(
+                    "every row is read again, because the bookmark does not say which columns the table had".to_owned(),
+                );
+            }
+            return Ok(appends.then_some(earlier));
+        };
         if appends {
             let has_restarted = definition.is_rebuilt_since(old) && self.has_restarted(cursor, &earlier.rows.window)?;
             return if has_restarted { Err(cursor_restarted()) } else { Ok(Some(earlier)) };

@@ -126,7 +126,6 @@ impl Server {
             identity: self.identity.marks(&database),
             successor_of: self.identity.predecessors(&database),
             has_log: true,
-            reconciles_unasked: true,
             ..SourceTable::of_database(name, origin)
         }
     }

@@ -207,8 +207,9 @@ pub fn classify(error: mysql::Error) -> Error {
             transient(cause.to_string())
         }
         cause @ (IoError(_) | CodecError(_)) if cause.to_string().to_lowercase().contains("certificate") => {
+            let cause = if let IoError(inner) = &cause { inner.to_string() } else { cause.to_string() };
             Error::system(format!("TLS: {cause}"))
-                .hint("name the server's authority with `ssl_ca`, or lower `ssl_mode`")
+                .hint("`ssl_ca` must hold the server's authority, and under `verify_identity` its certificate must name the host")
         }
         IoError(cause) => transient(format!("the connection to MySQL was lost: {cause}")),
         CodecError(cause) => transient(format!("the connection to MySQL was lost: {cause}")),

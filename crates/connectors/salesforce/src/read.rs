@@ -15,7 +15,7 @@ use crate::{Api, SalesforceOptions, bulk};
 
 const MOST_BY_REST: u64 = 20_000;
 /// A record gets its time before its transaction commits, and that may run for ten minutes.
-const LOOKBACK: Lookback = Lookback::Micros(15 * 60 * 1_000_000);
+const LOOKBACK: Lookback = Lookback::Micros(alluvion_extract::COMMIT_WAIT_SECONDS.unsigned_abs() * 1_000_000);
 
 pub struct Read<'r> {
     pub org: &'r Org,

@@ -99,7 +99,10 @@ impl<'s> Reader<'s> {
             }
             _ if kinds.is_empty() || has("object") || has("array") => Declared::Any,
             _ => match self.scalar(schema, &kinds) {
-                Declared::Scalar(column) if has_alternatives && is_temporal(column.ty) => Declared::Preferred(column),
+                // MySQL's times may be negative, or longer than a day.
+                Declared::Scalar(column) if column.ty == Type::Time || (has_alternatives && is_temporal(column.ty)) => {
+                    Declared::Preferred(column)
+                }
                 declared => declared,
             },
         }

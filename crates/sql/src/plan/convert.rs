@@ -29,6 +29,12 @@ impl Conversion<'_> {
             && matches!(self.column.ty(), Type::Date | Type::Timestamp | Type::TimestampTz)
     }
 
+    /// Whether it follows its source between a boolean and an integer. False is then 0, and true 1.
+    fn swaps_flag_and_number(&self) -> bool {
+        let types = [self.old.0, self.column.ty()];
+        self.column.source_type.is_some() && types.contains(&Type::Boolean) && types.iter().any(|ty| ty.is_integer())
+    }
+
     /// The new value of a row.
     pub fn value(&self) -> String {
         let (name, (old, native), new) = (self.name(), self.old, self.column.ty());
@@ -39,6 +45,10 @@ impl Conversion<'_> {
         let converted = match new {
             _ if !self.keeps_values => "NULL".to_owned(),
             Type::Text => text,
+            Type::Boolean if self.swaps_flag_and_number() => {
+                format!("CASE {name} WHEN 0 THEN false WHEN 1 THEN true END")
+            }
+            _ if self.swaps_flag_and_number() => format!("CASE WHEN {name} THEN 1 WHEN NOT {name} THEN 0 END"),
             _ => self.dialect.parse_text(&text, new),
         };
         let ty = self.dialect.column_type(self.column, &self.catalog.schema);
@@ -55,6 +65,9 @@ impl Conversion<'_> {
     /// The rows of `target` whose value would change, each to follow FROM.
     pub fn altered_rows(&self, target: &str) -> Vec<String> {
         let (dialect, name, (old, native), new) = (self.dialect, self.name(), self.old, self.column.ty());
+        if self.keeps_values && self.swaps_flag_and_number() {
+            return vec![format!("{target} WHERE {name} IS NOT NULL AND {} IS NULL", self.value())];
+        }
         let mut altered = Vec::new();
         if old.is_float() && !dialect.spells_every_float() {
             let read_back = dialect.parse_text(&dialect.canonical_text(&name, old), old);
@@ -66,10 +79,16 @@ impl Conversion<'_> {
         if self.keeps_values && !is_any_text && (old, new) != (Type::Json, Type::Json) {
             // The rows of a native array travel as the database's own text, whatever type it reports.
             let is_native_array = matches!(native, Some(NativeType::Array(_))) && self.column.native.is_some();
-            let mut before = key_text(dialect, "old_value", if is_native_array { new } else { compared_as(old, native) });
+            let mut before =
+                key_text(dialect, "old_value", if is_native_array { new } else { compared_as(old, native) });
             let mut after = key_text(dialect, "new_value", compared_as(new, self.column.native.as_ref()));
             if self.ignores_zone() {
                 [before, after] = [before, after].map(|text| without_midnight(&format!("rtrim({text}, 'Z')")));
+            } else if old == Type::Text
+                && self.column.source_type.is_some()
+                && compared_as(new, self.column.native.as_ref()).is_number()
+            {
+                before = without_end_zeros(dialect, &before);
             } else if (old, new) == (Type::Text, Type::Timestamp) && !self.is_key() {
                 // Text may spell a midnight out, and is not altered by becoming that timestamp.
                 before = without_midnight(&before);
@@ -94,6 +113,13 @@ pub fn compared_as(ty: Type, native: Option<&NativeType>) -> Type {
     } else {
         ty
     }
+}
+
+/// A number's text without the zeros at the end of its fraction. A cast would round.
+pub fn without_end_zeros(dialect: &dyn Dialect, text: &str) -> String {
+    let first_group = dialect.literal("\\1");
+    let fraction = format!("regexp_replace({text}, '^(-?[0-9]+[.][0-9]*[1-9])0+$', {first_group})");
+    format!("regexp_replace({fraction}, '^(-?[0-9]+)[.]0+$', {first_group})")
 }
 
 fn without_midnight(text: &str) -> String {

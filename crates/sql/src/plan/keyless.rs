@@ -53,7 +53,7 @@ impl Planner<'_> {
     }
 
     /// None if a column of the table hides the database's own.
-    fn row_address(&self) -> Option<String> {
+    pub(super) fn row_address(&self) -> Option<String> {
         let root = self.catalog().root();
         let hidden = self.dialect.limits().row_address.filter(|name| root.column_named(name).is_none());
         root.column(&Role::Id).map(|id| self.name(id)).or(hidden.map(str::to_owned))

@@ -199,7 +199,11 @@ impl Planner<'_> {
             |address| format!("EXISTS (SELECT 1 FROM {stage} AS s WHERE {is_same} AND s.{address} > t.{address})");
         let is_written = self.is_staged(Part::Rows).then(|| self.is_in(Part::Rows, 0));
         let conditions = is_written.into_iter().chain(self.dialect.limits().row_address.map(is_second));
-        conditions.map(|condition| work(format!("DELETE FROM {stage} AS t WHERE {condition}"))).collect()
+        let trim = |condition| Statement {
+            sql: format!("DELETE FROM {stage} AS t WHERE {condition}"),
+            purpose: Purpose::Trims(part, 0),
+        };
+        conditions.map(trim).collect()
     }
 
     /// Fills in what a soft delete does not carry from the row that it deletes, which also keeps its first time of deletion.

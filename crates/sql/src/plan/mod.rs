@@ -5,6 +5,7 @@ pub mod convert;
 mod fittings;
 mod keyless;
 mod listing;
+mod lost;
 mod merge;
 mod repair;
 mod shape;
@@ -126,7 +127,8 @@ impl<'a> Planner<'a> {
         };
         let copies = self.existing_tables().filter(|_| self.load.dry_run).map(copy);
         let reshape = copies.chain(self.drop_outdated_keys()).chain(self.change_shapes()).collect();
-        let clear = [self.clear_and_fill(), self.retype_emptied(), self.sweep_keyless()].concat();
+        let (keep_lost, fill_lost) = self.carry_lost_values().unwrap_or_default();
+        let clear = [keep_lost, self.clear_and_fill(), self.retype_emptied(), self.sweep_keyless()].concat();
         let stages = || self.stages().map(|(part, table)| self.stage(part, table));
         let mut apply: Vec<Statement> = stages().filter_map(|stage| self.dialect.analyze(&stage)).map(work).collect();
         let make_room = match self.takes_keys_first() {
@@ -134,6 +136,7 @@ impl<'a> Planner<'a> {
             false => Vec::new(),
         };
         apply.extend(self.load.compare.map_or_else(|| self.merge(), |compare| self.repair(compare)));
+        apply.extend(fill_lost);
         let copies = self.tables().filter(|_| self.load.dry_run).map(|table| self.target(table));
         let tidy = stages().chain(copies).filter_map(|table| self.drop_temporary(&table)).collect();
         Statements { reshape, stage, clear, make_room, apply, fit: self.fit(), tidy }

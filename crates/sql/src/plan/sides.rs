@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use alluvion_core::{Column, Mode, Part, Role, StoredColumn, Type};
 
+use super::convert::without_end_zeros;
 use super::{Planner, list};
 use crate::Relation;
 
@@ -135,12 +136,7 @@ impl SideTable<'_> {
     /// A text as it would be had it been stored while its column had the earlier type.
     fn respell(&self, text: &str, earlier: Type) -> String {
         match earlier {
-            // A cast would round.
-            _ if earlier.is_number() => {
-                let first_group = self.planner.dialect.literal("\\1");
-                let fraction = format!("regexp_replace({text}, '^(-?[0-9]+[.][0-9]*[1-9])0+$', {first_group})");
-                format!("regexp_replace({fraction}, '^(-?[0-9]+)[.]0+$', {first_group})")
-            }
+            _ if earlier.is_number() => without_end_zeros(self.planner.dialect, text),
             Type::Boolean => format!("CASE WHEN lower({text}) IN ('true', 'false') THEN lower({text}) ELSE {text} END"),
             Type::Time | Type::Timestamp | Type::TimestampTz => {
                 let parsed = self.planner.dialect.parse_text(text, earlier);
@@ -151,7 +147,7 @@ impl SideTable<'_> {
     }
 
     /// One text, never null, from which the values could be told apart again.
-    fn encode(&self, columns: &[&Column]) -> String {
+    pub fn encode(&self, columns: &[&Column]) -> String {
         let quoted = |column: &&Column| {
             format!("COALESCE('\"' || replace({}, '\"', '\"\"') || '\",', ',')", self.comparable(column))
         };

@@ -160,3 +160,21 @@ fn append_outlasts_a_transaction_that_stays_open_through_very_many_others() {
     );
     assert_eq!([pair.read(BY_TIME), pair.read(BY_TIME)], [1, 0]);
 }
+
+#[test]
+fn a_new_primary_that_has_lost_transactions_loses_no_row_of_its_own() {
+    for flags in [BY_TIME, "--table t --cursor at"] {
+        let primary = Server::start();
+        let mut pair = Pair::of(Source::postgres(&primary));
+        let standby = primary.standby(&[]);
+        standby.promote();
+        (0..5).for_each(|id| pair.source.insert([row(id)]));
+        pair.sync(flags);
+        let Source::Postgres(database, _) = &pair.source else { unreachable!() };
+        let promoted = standby.copy_of(database);
+        pair.source = Source::Postgres(promoted.clone(), promoted.url());
+        (5..15).for_each(|id| pair.source.insert([row(id)]));
+        pair.sync(flags);
+        pair.has_once("t", 15);
+    }
+}

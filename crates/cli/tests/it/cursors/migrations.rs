@@ -61,7 +61,7 @@ fn a_table_that_is_swapped_in_is_read_whole() {
     for source in Source::with_sql() {
         let pair = loaded(source, MERGE);
         pair.migrate(swap, MERGE);
-        assert_eq!(pair.live("v"), json!(["7", "7"]));
+        assert_eq!(pair.live("v"), json!(["7", "7", "0"]));
     }
 }
 
@@ -87,7 +87,7 @@ fn a_serial_that_starts_again_stops_append_and_not_merge() {
     let appended = format!("{flags} --mode append --schema log");
     pair.sync(&appended);
     pair.migrate(["truncate t; insert into t values (1, now(), 9)"; 2], flags);
-    assert_eq!(pair.live("v"), json!(["9"]));
+    assert_eq!(pair.live("v"), json!(["9", "0", "0"]));
     pair.run("sync", &appended).exits(1).says("started again");
 }
 
@@ -146,4 +146,14 @@ fn postgres_renames_the_destinations_column_without_a_new_read() {
         let columns = "select count(*) from information_schema.columns where table_name = 't' and column_name = 'w'";
         assert_eq!(pair.rows(columns), json!([[0]]));
     }
+}
+
+#[test]
+fn a_changed_where_is_guarded_until_its_first_sweep() {
+    let (pair, narrow) = (loaded(Source::postgres(Server::shared()), MERGE), format!("{MERGE} --where 'id > 1'"));
+    (0..2).for_each(|_| drop(pair.sync(&narrow)));
+    pair.run("sync", &format!("{narrow} --reconcile")).exits(1).says("`where` has changed");
+    pair.sync(&format!("{narrow} --full-refresh --allow-mass-delete"));
+    pair.migrate(["delete from t where id = 2"; 2], &format!("{narrow} --reconcile"));
+    assert_eq!(pair.live("id"), json!(["3"]));
 }

@@ -38,6 +38,13 @@ fn anything_like_a_token_stops_a_table_without_paginate() {
         (json!({"links": [{"rel": "next", "href": "/2"}]}), "`links`"),
         (json!({"done": false}), "`done`"),
         (json!({"numFound": 3}), "`numFound`"),
+        (json!({"meta": {"current_page": 1, "per_page": 2}}), "`meta.per_page`"),
+        (json!({"link": [{"relation": "next", "url": "/2"}]}), "`link`"),
+        (json!({"exceededTransferLimit": true}), "`exceededTransferLimit`"),
+        (json!({"hits": {"total": {"value": 90}}}), "`hits.total.value`"),
+        (json!({"next_request": "/x?page=2"}), "`next_request`"),
+        (json!({"total": 2, "paging": {"after": "a"}}), "`paging.after`"),
+        (json!({"has_more": null, "after_cursor": "a"}), "`after_cursor`"),
     ] {
         api.set(json!([rest]));
         api.sync(json!({"records": "data"})).exits(1).says(sign).says("paginate: {type: none}");
@@ -47,6 +54,16 @@ fn anything_like_a_token_stops_a_table_without_paginate() {
         json!([{"request_id": "4bf92f3577b34da6a3ce929d", "cursor": "", "offset": 0, "count": 2, "at": "2020-01-01"}]),
     );
     api.sync(json!({"records": "data"})).exits(0);
+    for rest in [
+        json!({"account": 40012, "discount": 15, "total_amount": 1250, "more_info": "https://example.com"}),
+        json!({"workspace": "64b7f0c2a1d3e4f5a6b7c8d9", "owner_id": "usr_9XkQ2mZp7LwT4vRn", "time_next_update": 1}),
+        json!({"more": false, "limit": 2, "offset": 5}),
+        json!({"total_pages": 1, "per_page": 2}),
+    ] {
+        api.set(json!([rest]));
+        api.sync(json!({"records": "data"})).exits(0);
+    }
+    api.set(json!([{}]));
     api.sync(json!({"records": "data", "params": {"per_page": 2}})).exits(1).says("all that `per_page` allows");
 }
 

@@ -80,3 +80,57 @@ fn a_column_takes_the_new_type_if_its_stored_rows_fit() {
         }
     }
 }
+
+#[test]
+fn zeros_and_ones_become_a_boolean() {
+    for pair in
+        Pair::both("create table t (id int primary key, a int, b int); insert into t values (1, 0, 0), (2, 1, 2)")
+    {
+        pair.sync(LOG);
+        pair.after("delete from t where id = 2", LOG);
+        pair.after("alter table t alter a type boolean using a <> 0, alter b type boolean using b <> 0", LOG);
+        assert_eq!(pair.rows("select a, b from t order by id"), json!([[false, "false"], [true, "2"]]));
+    }
+}
+
+#[test]
+fn a_lost_column_keeps_its_values_in_a_table_whose_rows_are_replaced() {
+    let setup = "create table t (a int, b text); alter table t replica identity full; insert into t values (1, 'x'), (1, 'y'), (2, 'z')";
+    for flags in [LOG, ""] {
+        for pair in Pair::both(setup) {
+            pair.sync(flags);
+            pair.after("alter table t drop b", flags);
+            pair.after("alter table t add six int default 6; insert into t values (3)", flags);
+            assert_eq!(pair.rows("select a, b from t order by a, b"), json!([[1, "x"], [1, "y"], [2, "z"], [3, null]]));
+        }
+    }
+}
+
+#[test]
+fn a_new_primary_key_is_followed_unless_that_would_drop_flagged_rows() {
+    for flags in [LOG, ""] {
+        for pair in Pair::both("create table t (id int, n int); insert into t values (1, 1), (2, 2), (3, 3)") {
+            pair.sync(flags);
+            for key in ["add primary key (id)", "drop constraint t_pkey, add primary key (id, n)"] {
+                pair.after(&format!("alter table t {key}"), flags);
+                pair.after("update t set n = n + 0 where id = 1; insert into t select max(id) + 1, 0 from t", flags);
+                pair.agree("id, n", "t");
+            }
+            pair.after("delete from t where id = 2", flags);
+            pair.source.sql("alter table t drop constraint t_pkey, add primary key (id)");
+            pair.run("sync", flags).exits(2).says("flagged as deleted").says("--full-refresh");
+            assert_eq!(pair.rows("select id from t where _sync_deleted"), json!([[2]]));
+        }
+    }
+}
+
+#[test]
+fn a_type_that_the_old_values_did_not_fit_is_taken_once_they_have_been_replaced() {
+    for pair in Pair::both("create table t (id int primary key, p float8); insert into t values (1, 0.1::float8 + 0.2)")
+    {
+        pair.sync("");
+        pair.after("alter table t alter p type numeric(10, 2)", "");
+        pair.sync("");
+        assert_eq!(pair.rows("select sum(p)::text from t"), json!([["0.30"]]));
+    }
+}

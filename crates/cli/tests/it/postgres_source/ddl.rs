@@ -63,6 +63,15 @@ fn partitions_change_their_table() {
 }
 
 #[test]
+fn a_partition_that_has_come_and_gone_may_be_a_table_of_the_sync_now() {
+    let pair = Pair::new("create table t (id int primary key) partition by range (id)");
+    pair.sync("--extract log");
+    let changes = "create table p partition of t for values from (0) to (10); insert into t values (1); alter table t detach partition p";
+    pair.after(changes, "--extract log");
+    ["t", "p"].into_iter().for_each(|table| pair.agree("id", table));
+}
+
+#[test]
 fn append_goes_on_after_a_new_column_and_stops_when_it_has_missed_rows() {
     let (pair, flags) =
         (Pair::new("create table t (id int primary key); insert into t values (1)"), format!("{LOG} --mode append"));

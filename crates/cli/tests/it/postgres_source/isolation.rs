@@ -103,3 +103,20 @@ fn a_follower_takes_in_a_new_table_and_outlasts_one_that_fails() {
     pair.wait_for("select b.v as b, c.v as c from b, c", &json!([[6, 7]]));
     follower.terminate().exits(0);
 }
+
+#[test]
+fn a_wait_for_a_lock_on_either_side_names_its_table() {
+    let pair = Pair::new(TWO_TABLES).into_postgres();
+    let (mut writer, mut reader) = (pair.source.client(), pair.target.as_ref().unwrap().client());
+    let is_told = |text: &str| wait_until(text, || pair.folder.read("log").contains(text));
+    writer.batch("begin; lock b; select pg_sleep(1)").unwrap();
+    let _first = Follower::logging_to(&pair.folder, &pair.arguments("sync", ""), "log");
+    is_told("public.b: waiting for the source's processes");
+    writer.batch("commit").unwrap();
+    pair.wait_for("select count(*) from _alluvion.jobs where status = 'succeeded'", &json!([[1]]));
+
+    reader.batch("begin; select from b").unwrap();
+    pair.source.sql("alter table b add c int");
+    let _second = Follower::logging_to(&pair.folder, &pair.arguments("sync", ""), "log");
+    is_told("public.b: waiting for the destination");
+}

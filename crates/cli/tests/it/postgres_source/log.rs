@@ -134,7 +134,7 @@ fn a_table_that_has_been_left_out_is_copied_again() {
     let pair =
         Pair::new("create table a (id int primary key); create table b (id int primary key); insert into b values (1)");
     pair.sync(LOG);
-    pair.after("update b set id = 2", "--extract log --table a").says("main.b left");
+    pair.after("update b set id = 2", "--extract log --table a").says("main.b: the table has left the log");
     assert_eq!(pair.source.value("select string_agg(tablename, ',') from pg_publication_tables"), "a");
     pair.sync(LOG);
     pair.agree("id", "b");
@@ -153,12 +153,15 @@ fn a_key_in_another_spelling_stays_live() {
             Pair::both(&format!("create table t (id {ty} primary key, n int); insert into t values ('{old}', 0)"))
         {
             pair.sync(LOG);
-            pair.after(&format!("update t set id = '{new}', n = 1"), LOG);
-            pair.agree("n", "t");
-            pair.after(&format!("update t set id = '{old}', n = 2; update t set id = '{new}', n = 3"), LOG);
-            pair.agree("n", "t");
-            pair.after(&format!("update t set id = '{old}'; delete from t"), LOG);
-            pair.agree("n", "t");
+            for changes in [
+                format!("update t set id = '{new}', n = 1"),
+                format!("update t set id = '{old}', n = 2; update t set id = '{new}', n = 3"),
+                format!("update t set id = '{old}'; delete from t"),
+            ] {
+                let run = pair.after(&changes, LOG);
+                assert!(!run.stdout.contains("warning"), "{ty}: {run:?}");
+                pair.agree("n", "t");
+            }
         }
     }
 }

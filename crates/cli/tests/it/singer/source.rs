@@ -166,14 +166,14 @@ fn times_load_as_taps_spell_them_and_text_where_the_schema_allows_it() {
     let folder = tap_project(std::slice::from_ref(&t), "");
     let first = json!({"id": 1, "opens": "7:30:00", "paid": "2024-03-01 9:00:00 -0800", "due": "2024-03-02T00:00:00Z", "sent": "2024-03-03 01:00:00 +01:00"});
     run_tap(&folder, &[t.clone(), record("t", first)], 0).exits(0);
-    run_tap(&folder, &[t, record("t", json!({"id": 2, "due": "on receipt"}))], 0).exits(0);
+    run_tap(&folder, &[t, record("t", json!({"id": 2, "due": "on receipt", "opens": "1 day, 2:00:00"}))], 0).exits(0);
     assert_eq!(
         folder.rows(
             "select opens::text, timezone('UTC', paid)::text, due, timezone('UTC', sent)::text from t order by id"
         ),
         json!([
             ["07:30:00", "2024-03-01 17:00:00", "2024-03-02T00:00:00Z", "2024-03-03 00:00:00"],
-            [null, null, "on receipt", null]
+            ["1 day, 2:00:00", null, "on receipt", null]
         ])
     );
 }

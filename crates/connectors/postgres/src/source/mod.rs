@@ -95,7 +95,6 @@ impl PostgresSource {
         Ok(SourceTable {
             identity: identity.clone(),
             has_log: true,
-            reconciles_unasked: true,
             ..SourceTable::of_database(name, Self::origin(&self.config, place))
         })
     }

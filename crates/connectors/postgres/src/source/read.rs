@@ -53,6 +53,9 @@ impl Read<'_> {
         let from = relation.map_or_else(|| from_query(query.unwrap_or_default()), Relation::own_rows);
         let by_cursor = table.extract == Extract::Incremental && after.is_none();
         let for_log = relation.filter(|_| table.extract == Extract::Log && output.keeps_position());
+        if let Some(relation) = relation {
+            scan::blockers(client, relation, for_log.is_some())?.into_iter().for_each(|wait| output.tell_of_wait(wait));
+        }
         if let Some(relation) = for_log {
             Copy::wait_for_writers(client, relation, output)?;
         }

@@ -98,7 +98,7 @@ impl Noting<'_, '_> {
         // A `where` may let in a row that the destination does not have, and that no noted value leads to.
         let may_enter = matches!(watch.reach, Reach::Columns { sets_null: true, .. })
             || (watch.on == Cause::Update && !self.child.table.replay_is_safe());
-        let is_traceable = !watch.columns().is_empty() && !(may_enter && self.child.table.condition.is_some());
+        let is_traceable = !(watch.columns().is_empty() || (may_enter && self.child.table.condition.is_some()));
         let kinds = self.kinds(watch, &[])?;
         while let Some((old, new)) = images.next(&kinds)? {
             if old

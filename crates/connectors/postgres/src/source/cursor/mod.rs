@@ -36,6 +36,9 @@ pub struct Bookmark {
     window: Window,
     /// The server, and the table or a digest of the query.
     source: String,
+    /// After a failover it is another, and ids and cursor values may be given out a second time.
+    #[serde(default)]
+    timeline: Option<u32>,
     /// Under merge, a longer look-back is to find what was missed, so the next two hold only for this one.
     lookback: Option<u64>,
     /// The rows of all transactions before this one have been read, and so have those of the listed ones.
@@ -99,7 +102,12 @@ impl Bookmark {
     /// Whether its transactions are those of a later bookmark's rows.
     fn has_ids_of(&self, later: &Self, snapshot: &Snapshot) -> bool {
         (&self.source, self.lookback) == (&later.source, later.lookback)
+            && !self.has_failed_over(later)
             && snapshot.xmax.wrapping_sub(self.horizon) < ID_RANGE
+    }
+
+    fn has_failed_over(&self, later: &Self) -> bool {
+        self.timeline.zip(later.timeline).is_some_and(|(then, now)| then != now)
     }
 
     fn is_rewritten(&self, oid: &str, later: &Self) -> bool {
@@ -133,6 +141,7 @@ impl Cursor<'_> {
         let mut next = Bookmark {
             window: Window::first(cursor.labels(), resume_from),
             source: format!("{} {}", self.cluster, table.map_or_else(of_query, |table| table.oid.to_string())),
+            timeline: catalog::timeline(self.client)?,
             lookback: self
                 .table
                 .lookback
@@ -174,8 +183,8 @@ impl Cursor<'_> {
                 };
                 Some(vec![if present == earlier.checksum { then.ahead } else { then.inside }])
             }
-            Some(earlier) if appends => Some(self.to_append(earlier, &mut next, &cursor, &snapshot, output)?),
-            Some(earlier) => Some(self.to_merge(&earlier, &next, &then, &snapshot)?),
+            Some(earlier) if appends => Some(self.new_for_append(earlier, &mut next, &cursor, &snapshot, output)?),
+            Some(earlier) => Some(self.new_for_merge(&earlier, &next, &then, &snapshot)?),
         };
         Ok(Plan { conditions, bookmark: next })
     }
@@ -190,6 +199,7 @@ impl Cursor<'_> {
         }
         let migration = match self.earlier_definition {
             _ if earlier.source != next.source => Some("the source or its server is another one".to_owned()),
+            _ if earlier.has_failed_over(next) => Some("another server has taken over".to_owned()),
             Some(definition) => self.definition.migration_since(definition),
             None => self.migration_since_format_1(&earlier)?,
         };
@@ -229,7 +239,7 @@ impl Cursor<'_> {
         Ok(())
     }
 
-    fn to_merge(
+    fn new_for_merge(
         &mut self,
         earlier: &Bookmark,
         next: &Bookmark,
@@ -249,7 +259,7 @@ impl Cursor<'_> {
         self.with_partitions(recent, &partitions)
     }
 
-    fn to_append(
+    fn new_for_append(
         &mut self,
         mut earlier: Bookmark,
         next: &mut Bookmark,

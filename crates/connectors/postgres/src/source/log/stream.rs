@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use super::changes::{Changes, Context};
 use super::encoding::{self, Encoding};
-use super::pgoutput::{self, Message, Transaction};
+use super::pgoutput::{self, Attribute, Message, Transaction};
 use super::reader::{Reader, Received};
 use super::watch::{Finding, Watch};
 use super::{Mark, failover, publication};
@@ -48,7 +48,14 @@ struct Stream<'a, 'c> {
     /// How many changes of the transaction have come, and how many had before the stream was opened again.
     changes_received: u64,
     changes_taken: u64,
-    just_described: Option<u32>,
+    /// The relations that have been described since the last change, in order.
+    described: Vec<Description>,
+}
+
+struct Description {
+    oid: u32,
+    name: String,
+    attributes: Vec<Attribute<Vec<u8>>>,
 }
 
 pub fn run(
@@ -83,7 +90,7 @@ pub fn run(
         transaction: None,
         changes_received: 0,
         changes_taken: 0,
-        just_described: None,
+        described: Vec::new(),
     };
     let result = stream.follow(end);
     let finished = stream.reader.finish();
@@ -194,9 +201,16 @@ impl Stream<'_, '_> {
 
     fn take(&mut self, payload: &[u8]) -> Result<()> {
         let message = pgoutput::parse(payload)?;
-        let just_described =
-            self.just_described.take_if(|_| !matches!(message, Message::Remark | Message::Keepalive(_)));
-        if matches!(message, Message::Row { .. } | Message::Truncate(_)) {
+        let is_change = matches!(message, Message::Row { .. } | Message::Truncate(_));
+        let described = if is_change { std::mem::take(&mut self.described) } else { Vec::new() };
+        // A partition's row comes as its table's, after a description of both.
+        if let (Message::Row { relation, .. }, [.., table, partition]) = (&message, described.as_slice())
+            && table.oid == *relation
+        {
+            let Description { oid, name, attributes } = partition;
+            self.apply(*relation, |table, _, context| table.describe_partition(*oid, name, attributes, context))?;
+        }
+        if is_change {
             self.changes_received += 1;
             if self.changes_received <= self.changes_taken {
                 return Ok(());
@@ -213,18 +227,11 @@ impl Stream<'_, '_> {
                     self.transaction.take().and_then(|ended| Timestamp::from_microsecond(ended.committed_at).ok());
                 (self.mark.lsn, self.mark.as_of) = (self.mark.lsn.max(lsn), self.mark.as_of.max(committed_at));
             }
-            Message::Relation(relation, _, attributes) if self.places.contains_key(&relation) => {
-                for &place in &self.places[&relation] {
+            Message::Relation(oid, name, attributes) => {
+                for &place in self.places.get(&oid).into_iter().flatten() {
                     self.tables[place].describe(attributes.clone());
                 }
-                self.just_described = Some(relation);
-            }
-            Message::Relation(partition, name, attributes) => {
-                if let Some(relation) = just_described {
-                    self.apply(relation, |table, _, context| {
-                        table.describe_partition(partition, &name, &attributes, context)
-                    })?;
-                }
+                self.described.push(Description { oid, name, attributes });
             }
             Message::Row { relation, old, new } => {
                 self.apply(relation, |table, transaction, context| {

@@ -10,7 +10,7 @@ use crate::endpoint::Endpoint;
 use crate::fields::json_in;
 use crate::pass::MOST_KEYS;
 
-pub struct Owners<'o> {
+pub struct SharedKeys<'o> {
     table: &'o Table,
     /// Those that the key lacks.
     links: Vec<String>,
@@ -21,7 +21,7 @@ pub struct Owners<'o> {
     of_key: HashMap<u64, (u32, u32)>,
 }
 
-impl<'o> Owners<'o> {
+impl<'o> SharedKeys<'o> {
     pub fn new(endpoint: &Endpoint, table: &'o Table) -> Self {
         let has_row_per_key = table.mode != Mode::Append && !table.key.is_empty();
         let links: Vec<String> = endpoint.links().filter(|link| has_row_per_key && !table.key.contains(link)).collect();

@@ -1,0 +1,46 @@
+//! Carries the values of columns that the source has lost across a load that replaces all rows. Each new row gets those of
+//! one earlier row with the same key, or else with the same values in the other columns.
+
+use alluvion_core::{Column, Mode};
+
+use super::{Planner, Side, Statement, list, work};
+
+impl Planner<'_> {
+    /// The statements from before the earlier rows go, and those from after the new ones have come.
+    pub(super) fn carry_lost_values(&self) -> Option<(Vec<Statement>, Vec<Statement>)> {
+        let replaces = self.load.mode == Mode::Replace || (self.load.matches_whole_rows() && self.load.sweep);
+        let is_cleared = |name: &&String| self.load.cleared_columns.contains(&(0, (*name).clone()));
+        let lost = self.load.lost_columns.iter().filter(|name| !is_cleared(name));
+        let lost: Vec<String> = lost.map(|name| self.dialect.quote(name)).collect();
+        // Elsewhere, making a temporary table would commit the load halfway.
+        if !replaces || lost.is_empty() || !self.dialect.has_transactional_ddl() {
+            return None;
+        }
+        let (stored, address) = (self.stored_columns(0)?, self.row_address()?);
+        let is_as_stored =
+            |column: &&Column| stored.get(&column.name.to_lowercase()).is_some_and(|own| own.has_type_of(column));
+        let mut common = self.catalog().root().key_columns();
+        if common.is_empty() {
+            common = self.field_columns(0);
+        }
+        common.retain(is_as_stored);
+
+        let (target, kept, is_live) = (self.target(0), self.scratch("lost"), self.is_live(0));
+        let values = self.side(Side::Destination, 0).encode(&common);
+        let ranked = |columns: String| {
+            format!(
+                "SELECT {columns}, {values} AS alluvion_values, row_number() OVER (PARTITION BY {values}) AS alluvion_nth \
+                 FROM {target} AS t WHERE {is_live}"
+            )
+        };
+        let (earlier, new) =
+            (ranked(list(lost.iter().map(|name| format!("t.{name}")))), ranked(format!("t.{address} AS address")));
+        let fill = format!(
+            "UPDATE {target} AS t SET {} FROM ({new}) AS r JOIN {kept} AS k USING (alluvion_values, alluvion_nth) \
+             WHERE t.{address} = r.address",
+            list(lost.iter().map(|name| format!("{name} = k.{name}")))
+        );
+        let keep = work(format!("{} AS {earlier}", self.create_temporary(&kept)));
+        Some((vec![keep], vec![work(fill), work(format!("DROP TABLE {kept}"))]))
+    }
+}
