@@ -2,8 +2,8 @@
 
 use alluvion_core::names::Namespace;
 use alluvion_core::{
-    Catalog, Class, Drift, Error, Event, EventKind, Feed, Head, Limits, Mode, Renamed, Result, Role, Source, Table,
-    is_within,
+    Catalog, Class, Drift, Error, Event, EventKind, Feed, Head, Limits, Mode, Position, Renamed, Result, Role, Source,
+    Table, is_within,
 };
 
 use crate::loader::Loader;
@@ -26,11 +26,8 @@ pub fn follow(
     let is_own = |feed: &Feed| owner::is_own(feed, context.sync, table) && owner::has_same_origin(feed, table);
     let Some(own) = head.feeds.iter().position(is_own).filter(|_| source.find(table).is_ok()) else { return Ok(()) };
     let Some(position) = &head.feeds[own].position else { return Ok(()) };
-    let Renamed { columns: fields, position } = match options.retry().run(|| source.renamed_columns(table, position)) {
-        Ok(Some(renamed)) => renamed,
-        Err(error) if matches!(error.class, Class::Transient | Class::Stopped) => return Err(error),
-        // The read or the stream meets such a fault too, and answers it.
-        Ok(None) | Err(_) => return Ok(()),
+    let Some(Renamed { columns: fields, position }) = options.retry().run(|| find(source, table, position))? else {
+        return Ok(());
     };
     if !options.refreshes(table) {
         check_config(loader.rules, &fields)?;
@@ -85,6 +82,21 @@ pub fn follow(
     });
     loader.done.events.extend(events);
     Ok(())
+}
+
+/// Asked after a read, whose records would have the new names, and so pass by an exclusion or a mask of the old ones.
+pub fn is_pending(loader: &Loader<'_>, source: &dyn Source) -> Result<bool> {
+    let feed = loader.feed().filter(|feed| owner::has_same_origin(feed, loader.table));
+    let Some(position) = feed.and_then(|feed| feed.position.as_ref()) else { return Ok(false) };
+    find(source, loader.table, position).map(|renamed| renamed.is_some())
+}
+
+fn find(source: &dyn Source, table: &Table, position: &Position) -> Result<Option<Renamed>> {
+    match source.renamed_columns(table, position) {
+        // The read or the stream meets such a fault too, and answers it.
+        Err(error) if !matches!(error.class, Class::Transient | Class::Stopped) => Ok(None),
+        found => found,
+    }
 }
 
 /// A setting that still has the old name would load a hidden value, or leave rows and values out.

@@ -1,6 +1,6 @@
 //! Reads one table's source, and publishes what it gives as one load or in steps.
 
-use alluvion_core::{ByteSize, Error, Extract, Mode, Position, Result, Source, SourceTable, Table};
+use alluvion_core::{ByteSize, Class, Error, Extract, Mode, Position, Result, Source, SourceTable, Table};
 use serde_json::json;
 
 use crate::loader::{Ending, Loader};
@@ -9,7 +9,7 @@ use crate::pending::Pending;
 use crate::publish::publish;
 use crate::reading::{Reading, Sink, Steps};
 use crate::run::{JobContext, announce};
-use crate::{Phase, Progress, ids};
+use crate::{Phase, Progress, ids, rename};
 
 const SMALL_STEP: ByteSize = ByteSize::mib(8);
 
@@ -35,7 +35,12 @@ pub fn load_table(
     full_refresh: bool,
 ) -> Result<()> {
     source.find(loader.table)?;
+    let mut is_first_try = true;
     context.options.retry().run(|| {
+        if !std::mem::take(&mut is_first_try) {
+            let heads = Vec::from_iter(context.destination.head(loader.name)?);
+            rename::follow(context, loader, source, &heads)?;
+        }
         // Steps that were committed before a fault are not refreshed again.
         let has_begun = loader.feed().is_some_and(|feed| feed.job_id == context.job.id && feed.unfinished.is_some());
         loader.admit(context, full_refresh && !has_begun)?;
@@ -95,6 +100,9 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &dyn Sour
     };
     let mut job = TableJob { context, loader, unfinished: first_in_steps.then_some(digest) };
     let (extracted, pending) = reading.run(&mut job, |output| source.read(table, position.as_ref(), output))?;
+    if !options.dry_run && rename::is_pending(job.loader, source)? {
+        return Err(Error::new(Class::Transient, "the source has renamed a column during the read"));
+    }
     // The rows of other syncs are not among this one's keys.
     let may_reconcile = table.source.reconciles_unasked && job.loader.standing.head.feeds.len() <= 1;
     let has_listed_keys = may_reconcile && position.is_some() && extracted.complete && table.mode == Mode::Merge;
@@ -129,6 +137,9 @@ pub fn gather_all(
     let (extracted, pending) = reading.run(&mut job, |output| source.read(&whole, None, output))?;
     if !extracted.complete {
         return Err(Error::data("the source did not confirm that the extract is complete").hint("run it again"));
+    }
+    if rename::is_pending(job.loader, source)? {
+        return Err(Error::conflict("the source has renamed a column since the last run").hint("run the sync first"));
     }
     job.loader.warn_of_unmet_fields(&pending);
     job.loader.refuse_near_misses(&pending)?;

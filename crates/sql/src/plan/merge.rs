@@ -187,17 +187,23 @@ impl Planner<'_> {
     /// The engine tells keys apart by their text, but a native type may take two spellings for one value. A delete then
     /// must not meet the row that the load has written under the other spelling, nor a second delete.
     fn drop_respelled(&self, part: Part) -> Vec<Statement> {
-        let has_spellings = |column: &&Column| {
-            let is_plain = column.ty().is_integer() || column.ty() == Type::Uuid;
-            (column.native.is_some() && !is_plain) || matches!(column.ty(), Type::Json | Type::Real | Type::Double)
-        };
-        if !self.catalog().root().key_columns().iter().any(has_spellings) {
+        let has_spellings =
+            |column: &&Column| column.ty() == Type::Json || (column.native.is_some() && !column.ty().is_integer());
+        let differs = |column: &Column| format!("concat(s.{0}) <> concat(t.{0})", self.name(column));
+        let differences: Vec<String> =
+            self.catalog().root().key_columns().into_iter().filter(has_spellings).map(differs).collect();
+        if differences.is_empty() {
             return Vec::new();
         }
         let (stage, is_same) = (self.stage(part, 0), self.same_row(0));
-        let is_second =
-            |address| format!("EXISTS (SELECT 1 FROM {stage} AS s WHERE {is_same} AND s.{address} > t.{address})");
-        let is_written = self.is_staged(Part::Rows).then(|| self.is_in(Part::Rows, 0));
+        let is_respelled_in = |other: &str, condition: &str| {
+            format!(
+                "EXISTS (SELECT 1 FROM {other} AS s WHERE {is_same} AND ({}) AND {condition})",
+                differences.join(" OR ")
+            )
+        };
+        let is_written = self.is_staged(Part::Rows).then(|| is_respelled_in(&self.stage(Part::Rows, 0), "true"));
+        let is_second = |address| is_respelled_in(&stage, &format!("s.{address} > t.{address}"));
         let conditions = is_written.into_iter().chain(self.dialect.limits().row_address.map(is_second));
         let trim = |condition| Statement {
             sql: format!("DELETE FROM {stage} AS t WHERE {condition}"),

@@ -152,7 +152,7 @@ fn postgres_renames_the_destinations_column_without_a_new_read() {
 fn a_changed_where_is_guarded_until_its_first_sweep() {
     let (pair, narrow) = (loaded(Source::postgres(Server::shared()), MERGE), format!("{MERGE} --where 'id > 1'"));
     (0..2).for_each(|_| drop(pair.sync(&narrow)));
-    pair.run("sync", &format!("{narrow} --reconcile")).exits(1).says("`where` has changed");
+    pair.run("sync", &format!("{narrow} --full-refresh")).exits(1).says("`where` has changed");
     pair.sync(&format!("{narrow} --full-refresh --allow-mass-delete"));
     pair.migrate(["delete from t where id = 2"; 2], &format!("{narrow} --reconcile"));
     assert_eq!(pair.live("id"), json!(["3"]));

@@ -49,6 +49,23 @@ fn a_rename_does_not_let_an_excluded_column_in() {
 }
 
 #[test]
+fn nor_does_a_rename_that_commits_while_a_read_waits_for_it() {
+    let (pair, flags) = (Pair::new(TABLE), "--exclude b");
+    pair.sync(flags);
+    let mut migration = pair.source.client();
+    migration.batch("begin; alter table t rename b to c").unwrap();
+    std::thread::scope(|scope| {
+        let run = scope.spawn(|| pair.run("sync", flags));
+        let waiting = "select count(*) from pg_locks where not granted and relation = 't'::regclass";
+        super::wait_until("the read waits", || pair.source.value(waiting) != "0");
+        migration.batch("commit").unwrap();
+        run.join().unwrap().exits(2).says("renamed `b` to `c`");
+    });
+    pair.run("verify", "--repair").exits(1).says("run the sync first");
+    assert_eq!(columns(&pair), json!([["a"], ["id"]]));
+}
+
+#[test]
 fn a_lost_column_keeps_its_values_through_changes_and_copies() {
     for flags in [LOG, "", "--cursor id"] {
         for pair in Pair::both(TABLE) {

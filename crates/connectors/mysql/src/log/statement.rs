@@ -125,8 +125,11 @@ impl Statement {
     pub fn clauses(&self, table: &Name) -> Option<Vec<&[Token]>> {
         let (subject, is_of_table) = self.subject();
         let start = subject + if self.tokens.get(subject + 1) == Some(&Token::Sign('.')) { 3 } else { 1 };
-        (self.verb() == "ALTER" && is_of_table && self.names_at(subject, table))
-            .then(|| items(self.tokens.get(start..).unwrap_or_default()).collect())
+        let clauses = match self.tokens.get(start..).unwrap_or_default() {
+            [wait, _seconds, clauses @ ..] if wait.is_any(&["WAIT"]) => clauses,
+            clauses => without(clauses, &["NOWAIT"]),
+        };
+        (self.verb() == "ALTER" && is_of_table && self.names_at(subject, table)).then(|| items(clauses).collect())
     }
 
     /// Whether its clauses may not be all that it does. With IGNORE, a new unique index deletes rows.
@@ -268,6 +271,7 @@ mod tests {
             ("/*M! select */ truncate /*!50100table*/ t", Effect::Truncates),
             ("alter table t alter a set default (1--1), drop b", Effect::Alters),
             ("alter table t rename column a to b, add index (b)", Effect::Renames),
+            ("alter table t wait 5 rename column if exists a to b", Effect::Renames),
             ("alter table t rename to u", Effect::Alters),
             ("truncate .t", Effect::Alters),
             ("rebuild shop.t", Effect::Alters),

@@ -8,6 +8,7 @@ use alluvion_extract::lacks;
 use serde::Deserialize;
 
 use super::catalog::{self, Relation};
+use super::log::UNCONVERTIBLE;
 use super::{PostgresSource, cursor};
 use crate::client::{Client, quote_name};
 
@@ -17,6 +18,9 @@ pub fn with_remedy(error: Error, code: Option<&str>) -> Error {
     match (code, &error.hint) {
         (Some(NO_RIGHT), None) if error.message.starts_with("Postgres") => {
             error.hint("`alluvion check` names each missing right, with the statement that grants it")
+        }
+        (Some(code), None) if UNCONVERTIBLE.contains(&code) => {
+            error.hint("a value is no text in the database's encoding; mend it at the source, or `exclude` its column")
         }
         _ => error,
     }

@@ -26,6 +26,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::copy::Copy;
+pub use self::encoding::UNCONVERTIBLE;
 pub use self::handover::Backlog;
 use self::handover::OldSlot;
 use self::publication::{Alteration, Publication};
