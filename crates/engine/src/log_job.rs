@@ -161,7 +161,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         self.each(|job, at| rename::follow(job.context, &mut job.loaders[at], job.source, heads))?;
         self.admit()?;
         let stored = self.stored_head()?;
-        self.each(|job, at| job.check_unbroken(at, stored.as_ref()))?;
+        self.each(|job, at| job.refuse_second_copy(at, stored.as_ref()))?;
         let is_refused = self.has_refusal && !self.context.rounds.has_sound_table();
         if self.loaders.is_empty() && (is_refused || stored.as_ref().is_none_or(|head| head.position.is_none())) {
             return Ok(None);
@@ -186,7 +186,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
     }
 
     /// Only its user can say what is to become of an appended table that has missed changes.
-    fn check_unbroken(&mut self, at: usize, head: Option<&LogHead>) -> Result<()> {
+    fn refuse_second_copy(&mut self, at: usize, head: Option<&LogHead>) -> Result<()> {
         let (loader, rounds) = (&self.loaders[at], &self.context.rounds);
         let has_missed = rounds.needs_copy(loader.name) || head.is_none_or(|head| !head.tables.contains(loader.name));
         let goes_on = loader.feed().is_some_and(|feed| feed.position.is_some()) && !rounds.needs_refresh(loader.name);

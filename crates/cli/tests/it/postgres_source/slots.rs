@@ -69,7 +69,7 @@ fn the_log_goes_on_from_a_standby_that_has_taken_over() {
     let standby = primary.standby(&["primary_slot_name=standby", "hot_standby_feedback=on"]);
     let replica = standby.copy_of(&pair.source);
     wait_until("the standby has the slot", || {
-        pair.after("update t set n = n + 1; select pg_log_standby_snapshot()", LOG);
+        pair.after("select pg_log_standby_snapshot()", LOG);
         standby.catch_up(&primary);
         let mut client = replica.client();
         let is_kept = "select from pg_replication_slots where synced and not temporary";
