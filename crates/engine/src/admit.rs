@@ -2,8 +2,8 @@
 
 use alluvion_core::mask::{self, Reach};
 use alluvion_core::{
-    Catalog, CatalogTable, Class, Column, Destination, Error, Event, EventKind, Feed, Head, Mode, Naming, Profile,
-    Result, Role, Selection, StoredColumn, SystemColumns, Table, TableName, Type,
+    Catalog, CatalogTable, Class, Column, Deletes, Destination, Error, Event, EventKind, Feed, Head, Mode, Naming,
+    Profile, Result, Role, Selection, StoredColumn, SystemColumns, Table, TableName, Type,
 };
 
 use crate::shred::{Rules, config_names};
@@ -23,7 +23,8 @@ pub struct Standing {
     pub new_filter: Option<&'static str>,
     /// The table has just been taken over from another source, whose rows it still has.
     pub has_new_origin: bool,
-    /// The source has given the table another key, so it is loaded anew unasked. This is the refusal if that loses anything.
+    /// The source has given the table another key, so it is loaded anew unasked. This is the refusal if it has flagged rows
+    /// or a lost column.
     pub new_key: Option<Error>,
 }
 
@@ -95,7 +96,7 @@ pub fn admit(
     standing.check_owner(sync, table, full_refresh)?;
     standing.check_change_list(table, full_refresh)?;
     standing.check_keys(table, full_refresh)?;
-    standing.check_scope(sync, table);
+    standing.check_scope(sync, table, full_refresh);
     standing.check_selection(rules, full_refresh, destination.limits().narrows_types)?;
     standing.cleanup.starts_over |= full_refresh && table.mode != Mode::Merge;
     if standing.cleanup.starts_over {
@@ -226,7 +227,7 @@ impl Standing {
     }
 
     /// Notes a change to the settings that choose the rows and fields. To be called while the catalog has the earlier ones.
-    fn check_scope(&mut self, sync: Option<&str>, table: &Table) {
+    fn check_scope(&mut self, sync: Option<&str>, table: &Table, full_refresh: bool) {
         let Some(feed) = self.head.feeds.iter().find(|feed| owner::is_own(feed, sync, table)) else { return };
         let query = if table.source.takes_queries { "the query" } else { "the request" };
         if feed.scope != scope(table, &table.selection) {
@@ -238,7 +239,8 @@ impl Standing {
         if (feed.query.is_some() && feed.query != query_digest(table)) || owner::swaps_table_and_query(feed, table) {
             (self.gap, self.new_filter) = (Some(format!("{query} has changed")), Some(query));
         }
-        if feed.has_new_filter {
+        // A list of keys has those of all rows, whatever the filter.
+        if feed.has_new_filter && (full_refresh || !table.reconciles()) {
             self.new_filter = self.new_filter.or(table.condition.as_ref().map(|_| "`where`")).or(table
                 .source
                 .query
@@ -271,7 +273,7 @@ impl Standing {
 
     fn check_keys(&mut self, table: &Table, full_refresh: bool) -> Result<()> {
         let catalog = &mut self.head.catalog;
-        let mut change = None;
+        let (mut change, was_keyless) = (None, catalog.root().key.is_empty());
         if table.replay_is_safe() && catalog.appended && catalog.root().column(&Role::Id).is_some() {
             change = Some(("the table's rows were appended, so their ids do not come from the key".to_owned(), None));
         }
@@ -301,20 +303,16 @@ impl Standing {
         };
         self.cleanup.starts_over = true;
         if !full_refresh {
-            let is_the_sources =
-                |feed: &Feed| !feed.settings.contains_key("key") && !table.settings.contains_key("key");
-            let is_migration = table.source.takes_queries
-                && table.mode != Mode::Append
-                && !self.head.catalog.appended
-                && matches!(self.head.feeds.as_slice(), [only] if is_the_sources(only));
-            let dropped = if is_migration {
-                ", without the rows flagged as deleted and the columns that the source has lost"
-            } else {
-                ""
+            let own = match self.head.feeds.as_slice() {
+                [only] if table.source.takes_queries && !self.head.catalog.appended => Some(only),
+                _ => None,
             };
-            let hint = format!("{}{REFRESH}, which loads the table anew{dropped}", keep.unwrap_or_default());
+            let own = own.filter(|feed| !feed.settings.contains_key("key") && !table.settings.contains_key("key"));
+            // A key that the source has given up may no longer be unique.
+            let keep = keep.filter(|_| own.is_none()).unwrap_or_default();
+            let hint = format!("{keep}{REFRESH}, which loads the table anew, with only what the source has now");
             let refusal = Error::config(change.clone()).hint(hint).at_key("key");
-            if !is_migration {
+            if !own.is_some_and(|feed| self.has_only_source_rows(feed, table, was_keyless)) {
                 return Err(refusal);
             }
             (self.gap, self.new_key) = (Some(change), Some(refusal));
@@ -323,6 +321,14 @@ impl Standing {
         let message = format!("{change}, so the table is loaded anew, without the rows that were flagged as deleted");
         self.events.push(Event::new(EventKind::Warning, self.head.name(), None, message));
         Ok(())
+    }
+
+    /// Whether its copies keep neither the rows that are gone nor values of others, so that loading it anew is no different.
+    fn has_only_source_rows(&self, feed: &Feed, table: &Table, was_keyless: bool) -> bool {
+        let mut columns = self.head.catalog.tables.iter().flat_map(|table| &table.columns);
+        let removes_rows = table.deletes == Deletes::Hard || (was_keyless && table.deletes == Deletes::Soft);
+        let is_swept = feed.exclusive && removes_rows && columns.all(|column| column.role != Role::Unclaimed);
+        table.mode != Mode::Append && (feed.mode == Mode::Replace || is_swept)
     }
 
     /// Finds the values that the config no longer lets into the table.

@@ -1,12 +1,13 @@
 //! Carries the values of columns that the source has lost across a load that replaces all rows. Each new row gets those of
 //! one earlier row with the same key, or else with the same values in the other columns.
 
-use alluvion_core::{Column, Mode};
+use alluvion_core::Mode;
 
+use super::sides::SideTable;
 use super::{Planner, Side, Statement, list, work};
 
 impl Planner<'_> {
-    /// The statements from before the earlier rows go, and those from after the new ones have come.
+    /// The statements from before the table changes, and those from after the new ones have come.
     pub(super) fn carry_lost_values(&self) -> Option<(Vec<Statement>, Vec<Statement>)> {
         let replaces = self.load.mode == Mode::Replace || (self.load.matches_whole_rows() && self.load.sweep);
         let is_cleared = |name: &&String| self.load.cleared_columns.contains(&(0, (*name).clone()));
@@ -17,27 +18,29 @@ impl Planner<'_> {
             return None;
         }
         let (stored, address) = (self.stored_columns(0)?, self.row_address()?);
-        let is_as_stored =
-            |column: &&Column| stored.get(&column.name.to_lowercase()).is_some_and(|own| own.has_type_of(column));
         let mut common = self.catalog().root().key_columns();
         if common.is_empty() {
             common = self.field_columns(0);
         }
-        common.retain(is_as_stored);
+        common.retain(|column| stored.contains_key(&column.name.to_lowercase()));
+        if common.is_empty() {
+            return None;
+        }
 
-        let (target, kept, is_live) = (self.target(0), self.scratch("lost"), self.is_live(0));
-        let values = self.side(Side::Destination, 0).encode(&common);
-        let ranked = |columns: String| {
+        let (target, kept) = (self.target(0), self.scratch("lost"));
+        let ranked = |columns: String, side: SideTable<'_>| {
+            let (values, is_live) = (side.encode(&common), side.is_live());
             format!(
-                "SELECT {columns}, {values} AS alluvion_values, row_number() OVER (PARTITION BY {values}) AS alluvion_nth \
-                 FROM {target} AS t WHERE {is_live}"
+                "SELECT {columns}, {values} AS alluvion_values, row_number() OVER (PARTITION BY {values}) AS alluvion_nth, \
+                 count(*) OVER (PARTITION BY {values}) AS alluvion_copies FROM {target} AS t WHERE {is_live}"
             )
         };
-        let (earlier, new) =
-            (ranked(list(lost.iter().map(|name| format!("t.{name}")))), ranked(format!("t.{address} AS address")));
+        let earlier = ranked(list(lost.iter().map(|name| format!("t.{name}"))), self.root_as_stored());
+        let new = ranked(format!("t.{address} AS address"), self.side(Side::Destination, 0));
+        // If some of several equal rows have gone, nothing tells which.
         let fill = format!(
             "UPDATE {target} AS t SET {} FROM ({new}) AS r JOIN {kept} AS k USING (alluvion_values, alluvion_nth) \
-             WHERE t.{address} = r.address",
+             WHERE t.{address} = r.address AND r.alluvion_copies >= k.alluvion_copies",
             list(lost.iter().map(|name| format!("{name} = k.{name}")))
         );
         let keep = work(format!("{} AS {earlier}", self.create_temporary(&kept)));

@@ -126,9 +126,9 @@ impl<'a> Planner<'a> {
             work(format!("{} AS SELECT * FROM {original}", self.create_temporary(&self.target(table))))
         };
         let copies = self.existing_tables().filter(|_| self.load.dry_run).map(copy);
-        let reshape = copies.chain(self.drop_outdated_keys()).chain(self.change_shapes()).collect();
         let (keep_lost, fill_lost) = self.carry_lost_values().unwrap_or_default();
-        let clear = [keep_lost, self.clear_and_fill(), self.retype_emptied(), self.sweep_keyless()].concat();
+        let reshape = copies.chain(keep_lost).chain(self.drop_outdated_keys()).chain(self.change_shapes()).collect();
+        let clear = [self.clear_and_fill(), self.retype_emptied(), self.sweep_keyless()].concat();
         let stages = || self.stages().map(|(part, table)| self.stage(part, table));
         let mut apply: Vec<Statement> = stages().filter_map(|stage| self.dialect.analyze(&stage)).map(work).collect();
         let make_room = match self.takes_keys_first() {

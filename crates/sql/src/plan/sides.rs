@@ -39,6 +39,11 @@ impl<'a> Planner<'a> {
         SideTable { planner: self, side, table, stored }
     }
 
+    /// The root while its columns still have their stored types.
+    pub(super) fn root_as_stored(&self) -> SideTable<'_> {
+        SideTable { planner: self, side: Side::Destination, table: 0, stored: self.stored_columns(0) }
+    }
+
     /// The columns that hold the source's values.
     pub(crate) fn field_columns(&self, table: usize) -> Vec<&'a Column> {
         let is_compared = |column: &Column| table > 0 || !self.load.lost_columns.contains(&column.name);

@@ -187,12 +187,13 @@ fn a_statement_in_another_character_set_is_not_missed() {
 }
 
 #[test]
-fn a_followed_table_becomes_keyless_once_its_key_is_dropped_and_a_signal_ends_the_wait_for_a_lock() {
+fn a_followed_log_merges_no_rows_once_its_key_is_dropped_and_a_signal_ends_the_wait_for_a_lock() {
     for pair in both("create table t (id int not null, n int, unique key u (id)); insert into t values (1, 1)") {
         let follower = pair.follow(LOG);
         pair.wait_for("select n from t", &json!([[1]]));
         pair.source.sql("drop index u on t; insert into t values (1, 2)");
-        pair.wait_for("select n from t where not _sync_deleted order by n", &json!([[1], [2]]));
+        pair.wait_for("select status from _alluvion.jobs", &json!([["failed"]]));
+        assert_eq!(pair.rows("select n from t"), json!([[1]]));
         drop(follower);
 
         let mut locker = pair.source.session();

@@ -123,22 +123,69 @@ fn a_lost_column_keeps_its_values_in_a_table_whose_rows_are_replaced() {
     }
 }
 
+const WIDER_KEY: &str = "alter table t drop constraint t_pkey, add primary key (id, n)";
+const KEYED: &str = "create table t (id int primary key, n int); insert into t values (1, 1), (2, 2)";
+
 #[test]
-fn a_new_primary_key_is_followed_unless_that_would_drop_flagged_rows() {
+fn a_new_primary_key_is_followed_where_nothing_can_be_lost() {
     for flags in [LOG, ""] {
-        for pair in Pair::both("create table t (id int, n int); insert into t values (1, 1), (2, 2), (3, 3)") {
+        for pair in Pair::both("create table t (id int, n int); insert into t values (1, 1), (2, 2)") {
             pair.sync(flags);
-            for key in ["add primary key (id)", "drop constraint t_pkey, add primary key (id, n)"] {
-                pair.after(&format!("alter table t {key}"), flags);
-                pair.after("update t set n = n + 0 where id = 1; insert into t select max(id) + 1, 0 from t", flags);
-                pair.agree("id, n", "t");
-            }
-            pair.after("delete from t where id = 2", flags);
-            pair.source.sql("alter table t drop constraint t_pkey, add primary key (id)");
-            pair.run("sync", flags).exits(2).says("flagged as deleted").says("--full-refresh");
-            assert_eq!(pair.rows("select id from t where _sync_deleted"), json!([[2]]));
+            pair.after("alter table t add primary key (id); delete from t where id = 2", flags);
+            pair.agree("id, n", "t");
+            pair.after(&format!("{WIDER_KEY}; insert into t values (1, 2)"), &format!("{flags} --deletes hard"));
+            pair.agree("id, n", "t");
         }
     }
+}
+
+#[test]
+fn a_new_primary_key_stops_a_table_that_has_more_than_its_source() {
+    for (flags, is_extended) in
+        [(LOG, false), ("--cursor n --deletes hard", false), ("--deletes ignore", false), ("--deletes hard", true)]
+    {
+        let pair = Pair::new(KEYED);
+        pair.sync(flags);
+        if is_extended {
+            pair.folder.execute("alter table t add note text default 'mine'");
+        }
+        pair.source.sql(&format!("delete from t where id = 2; {WIDER_KEY}"));
+        for command in ["check", "sync"] {
+            pair.run(command, flags).exits(2).says("is now [id,n]").says("--full-refresh");
+        }
+        assert_eq!(pair.rows("select count(*) from t"), json!([[2]]));
+    }
+}
+
+#[test]
+fn a_follower_merges_no_change_by_a_key_that_the_source_has_given_up() {
+    let pair = Pair::new(KEYED).into_postgres();
+    let _follower = pair.follow(LOG);
+    pair.wait_for("select count(*) from t", &json!([[2]]));
+    pair.source.sql(&format!("{WIDER_KEY}; insert into t values (1, 2)"));
+    pair.wait_for("select status from _alluvion.jobs", &json!([["failed"]]));
+    assert_eq!(pair.rows("select n from t order by id"), json!([[1], [2]]));
+}
+
+#[test]
+fn a_lost_value_never_goes_to_another_row() {
+    let rows = "alter table t replica identity full; insert into t values (1, 'ann'), (2, 'bob'), (3, 'cy')";
+    for (key, flags) in [("primary key", "--mode replace"), ("", ""), ("", LOG)] {
+        for pair in Pair::both(&format!("create table t (id int {key}, name text); {rows}")) {
+            pair.sync(flags);
+            pair.after("alter table t drop name", flags);
+            pair.after(
+                "delete from t where id = 1; alter table t alter id type bigint; insert into t values (9)",
+                flags,
+            );
+            let live = pair.rows("select id, name from t where not _sync_deleted order by id");
+            assert_eq!(live, json!([[2, "bob"], [3, "cy"], [9, null]]), "{key} {flags}");
+        }
+    }
+    let pair = Pair::new("create table t (n int, name text); insert into t values (1, 'ann'), (1, 'bob')");
+    pair.sync("");
+    pair.after("delete from t where name = 'ann'; alter table t drop name", "");
+    assert_eq!(pair.rows("select n, name from t"), json!([[1, null]]));
 }
 
 #[test]

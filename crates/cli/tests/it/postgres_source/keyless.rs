@@ -61,6 +61,16 @@ fn verify_counts_equal_rows_and_repairs_them() {
 }
 
 #[test]
+fn a_new_primary_key_drops_no_flagged_row() {
+    let pair = Pair::new("create table t (n int); alter table t replica identity full; insert into t values (1), (2)");
+    pair.sync(LOG);
+    pair.after("delete from t where n = 2", LOG);
+    pair.source.sql("alter table t add primary key (n)");
+    pair.run("sync", LOG).exits(2).says("--full-refresh");
+    assert_eq!(pair.rows("select count(*) from t"), json!([[2]]));
+}
+
+#[test]
 fn append_keeps_the_list_of_changes() {
     let (pair, flags) = (Pair::new(TWENTY_ROWS), "--extract log --mode append");
     pair.sync(flags);

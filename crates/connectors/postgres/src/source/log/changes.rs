@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 use alluvion_core::{Block, Error, LogOutput, Mode, Position, Result, Table};
 use alluvion_extract::not_copied;
 
-use super::columns::Present;
+use super::columns::{Present, has_other_key};
 use super::encoding::Encoding;
 use super::layout::{Basis, Layout, RowChange};
 use super::lookup::{self, Lookup};
@@ -119,6 +119,12 @@ impl<'a> Changes<'a> {
     fn lay_out(&mut self, context: &mut Context<'_>) -> Result<()> {
         let Some(described) = self.described.take() else { return Ok(()) };
         let table = self.table;
+        // Under the old key, the changes of two rows could meet in one.
+        if table.has_unique_key()
+            && has_other_key(context.client, &self.copy.signature, &table.key).map_err(|error| blame(error, table))?
+        {
+            self.note_lack_of_identity(context.output);
+        }
         let present = Present::read(context.client, self.copy.signature.oid);
         let basis = present.and_then(|present| Ok(Basis { described: context.decode(&described)?, present }));
         let basis = basis.map_err(|error| blame(error, table))?;

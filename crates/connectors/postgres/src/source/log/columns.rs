@@ -121,3 +121,12 @@ fn by_name<'a, 'c>(described: &[Attribute<String>], candidates: &'a [Candidate<'
     });
     (chosen.len() == described.len() && !is_doubtful).then_some(chosen)
 }
+
+/// Whether the table's key is no longer made of these columns, which go by the signature's names.
+pub fn has_other_key(client: &mut Client, signature: &Signature, key: &[String]) -> Result<bool> {
+    let sql = "SELECT unnest((indkey::int2[])[0:indnkeyatts - 1]) FROM (SELECT * FROM pg_index \
+               WHERE indrelid = $1::oid AND (indisprimary OR indisreplident) ORDER BY indisprimary DESC LIMIT 1) AS i";
+    let numbers = client.values(sql, &[Some(&signature.oid.to_string())])?;
+    let names = numbers.map(|number| Some(&signature.column(number.parse().ok()?)?.name));
+    Ok(!names.eq(key.iter().map(Some)))
+}

@@ -347,7 +347,7 @@ impl Signature {
     /// Why the rows that it had may have changed or gone unseen.
     pub fn unseen_change(&self, later: &Self) -> Option<String> {
         if self.traces.has_lacked_key {
-            return Some("its replica identity did not cover its key for a time".to_owned());
+            return Some("it has had another key, or a replica identity that did not cover its key".to_owned());
         }
         let of_column = |number| match (self.column(number), later.column(number)?) {
             (Some(old), column) => self.unseen_in_column(old, column, later),
