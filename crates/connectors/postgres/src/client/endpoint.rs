@@ -69,7 +69,8 @@ impl Endpoint {
         }
         let mut wire = Wire::new(transport, config.stall_timeout);
         self.log_in(&mut wire, &Password::find(config, &self.host), patience)?;
-        Ok(Client::begin_session(wire, patience.clone())?)
+        // A role's or a database's limit on connections is checked only after the login.
+        Client::begin_session(wire, patience.clone()).map_err(|error| Failure { is_refusal: true, ..error.into() })
     }
 
     /// A second, plain connection by the way that has worked for the first.
