@@ -241,11 +241,8 @@ impl Standing {
         }
         // A list of keys has those of all rows, whatever the filter.
         if feed.has_new_filter && (full_refresh || !table.reconciles()) {
-            self.new_filter = self.new_filter.or(table.condition.as_ref().map(|_| "`where`")).or(table
-                .source
-                .query
-                .as_ref()
-                .map(|_| query));
+            let condition = table.condition.is_some().then_some("`where`");
+            self.new_filter = self.new_filter.or(condition).or(table.source.query.is_some().then_some(query));
         }
         // Nobody relies on the rows of a first load that has not ended.
         self.new_filter.take_if(|_| feed.unfinished.is_some());

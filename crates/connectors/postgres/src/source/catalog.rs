@@ -69,13 +69,16 @@ pub fn cluster(client: &mut Client) -> Result<Option<String>> {
     Ok(client.values("SELECT system_identifier FROM pg_control_system()", &[])?.next())
 }
 
+/// SQL for the server's timeline. It fails on a standby.
+pub const PRIMARY_TIMELINE: &str = "('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::bigint";
+
 /// None if the server does not tell. A standby's lags a little.
 pub fn timeline(client: &mut Client) -> Result<Option<u32>> {
     // Aurora keeps its log in another way, and may refuse to be asked about it.
     let role = "SELECT pg_is_in_recovery() WHERE to_regproc('aurora_version') IS NULL \
                 AND has_function_privilege('pg_control_recovery()', 'EXECUTE')";
     let sql = match client.values(role, &[])?.next().as_deref() {
-        Some("f") => "SELECT ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::bigint",
+        Some("f") => &format!("SELECT {PRIMARY_TIMELINE}"),
         Some(_) => "SELECT nullif(min_recovery_end_timeline, 0) FROM pg_control_recovery()",
         None => return Ok(None),
     };

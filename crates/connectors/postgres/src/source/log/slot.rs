@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::failover::HAS_FAILOVER;
 use super::{Mark, OWN_PREFIX};
 use crate::client::Client;
-use crate::source::catalog::{record, records};
+use crate::source::catalog::{PRIMARY_TIMELINE, record, records};
 use crate::source::snapshot::Lsn;
 
 /// The server takes a moment to notice that a slot's reader has been killed.
@@ -42,16 +42,18 @@ pub struct Slot {
 
 impl Slot {
     pub fn find(client: &mut Client, name: &str) -> Result<Self> {
-        let sql = "SELECT system_identifier || ' ' || d.oid AS server, $1::text AS name, \
+        let sql = format!(
+            "SELECT system_identifier || ' ' || d.oid AS server, $1::text AS name, \
                      CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END AS log_end, \
                      CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END AS flushed, \
-                     CASE WHEN NOT pg_is_in_recovery() THEN ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::bigint \
+                     CASE WHEN NOT pg_is_in_recovery() THEN {PRIMARY_TIMELINE} \
                        END AS timeline, to_json(s) -> 'failover' AS fails_over, \
                      CASE WHEN slot_name IS NOT NULL THEN wal_status IS NOT DISTINCT FROM 'lost' END AS is_lost, \
                      active_pid AS reader, confirmed_flush_lsn AS acknowledged, restart_lsn AS kept_from \
                    FROM pg_control_system(), pg_database d LEFT JOIN pg_replication_slots s ON slot_name = $1::text AND datoid = d.oid \
-                   WHERE datname = current_database()";
-        record(client, sql, &[Some(name)])
+                   WHERE datname = current_database()"
+        );
+        record(client, &sql, &[Some(name)])
     }
 
     /// Fails if another session is reading the slot. After a lost connection, that is our own, and will end.
