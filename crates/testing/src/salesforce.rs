@@ -20,6 +20,10 @@ pub struct Object {
     pub fields: Vec<Value>,
     /// As REST gives them.
     pub records: Vec<Value>,
+    /// The content of its `base64` field, by the records' ids.
+    pub blobs: HashMap<String, Vec<u8>>,
+    /// The id of a record that is purged as soon as a query has selected it.
+    pub fleeting: Option<String>,
     pub is_refused_by_bulk: bool,
     pub fails_in_bulk: bool,
     /// A query of more fields is too complicated.
@@ -99,6 +103,14 @@ impl Org {
                 found.map_or_else(not_found, |(name, object)| {
                     Response::ok(json!({"name": name, "queryable": true, "fields": object.fields}))
                 })
+            }
+            ("GET", ["sobjects", name, id, field @ ..]) => {
+                let object = &self.objects[*name];
+                match object.records.iter().find(|record| record["Id"] == *id && record["IsDeleted"] != true) {
+                    Some(_) if field.is_empty() => Response::ok(json!({"Id": id})),
+                    Some(_) => object.blobs.get(*id).cloned().map_or_else(not_found, Response::of_bytes),
+                    None => not_found(),
+                }
             }
             ("GET", ["queryAll"]) => {
                 self.select(request.param("q"), false).map_or_else(|refusal| refusal, |result| self.batch(result, 0))
@@ -208,6 +220,8 @@ impl Org {
         };
         let records = object.records.iter().enumerate().filter(matches).map(|(_, record)| record.clone()).collect();
         self.results.push(Selection { fails_in_bulk: object.fails_in_bulk, fields, records });
+        let Object { records, fleeting, .. } = self.objects.get_mut(name).unwrap();
+        records.retain(|record| record["Id"].as_str() != fleeting.as_deref());
         Ok(self.results.len() - 1)
     }
 

@@ -18,6 +18,8 @@ use crate::output::transcript;
 
 pub const HTTP: &str = "http";
 pub const SALESFORCE: &str = "salesforce";
+/// The settings of a table that may stand on its org.
+pub const ORG_DEFAULTS: [&str; 3] = ["start", "api", "blobs"];
 /// The table keys that may stand in the source's own map too.
 pub const HTTP_DEFAULTS: [&str; 5] = ["headers", "params", "paginate", "records", "start"];
 
@@ -59,8 +61,7 @@ fn notifier() -> Notifier {
 }
 
 pub fn read_org(node: &Node, folder: &Path) -> Result<(Login, Entries)> {
-    let ((options, conduct), mut org) =
-        (split(node, &schema::ORG, &["start", "api"], folder)?, node.read::<OrgOptions>()?);
+    let ((options, conduct), mut org) = (split(node, &schema::ORG, &ORG_DEFAULTS, folder)?, node.read::<OrgOptions>()?);
     org.token_file = within(folder, org.token_file);
     org.private_key = if org.private_key.as_ref().is_some_and(|key| key.contains("-----")) {
         org.private_key

@@ -134,7 +134,7 @@ pub fn document() -> String {
     };
     let (http, salesforce) = (
         web(api::HTTP, &API, &api::HTTP_DEFAULTS, "base_url"),
-        web(api::SALESFORCE, &ORG, &["start", "api"], "client_id"),
+        web(api::SALESFORCE, &ORG, &api::ORG_DEFAULTS, "client_id"),
     );
     let singer = |keys: Properties, required: &[&str]| {
         let own = json!({

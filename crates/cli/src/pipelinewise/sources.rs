@@ -44,7 +44,7 @@ impl Native {
             Self::Salesforce => {
                 let percent = |key: &str| get(key).and_then(text).map(|share| share.split('.').next().unwrap_or_default().to_owned());
                 json!({
-                    "type": "salesforce", "client_id": get("client_id"), "client_secret": get("client_secret"),
+                    "type": "salesforce", "blobs": false, "client_id": get("client_id"), "client_secret": get("client_secret"),
                     "refresh_token": get("refresh_token"), "login_url": get("login_url"), "sandbox": is_on(get("is_sandbox")).then_some(true),
                     "start": get("start_date"), "api": get("api_type").and_then(text).filter(|api| api.eq_ignore_ascii_case("rest")).map(|_| "rest"),
                     "quota_percent_total": percent("quota_percent_total"), "quota_percent_per_run": percent("quota_percent_per_run"),

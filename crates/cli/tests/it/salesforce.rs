@@ -18,7 +18,7 @@ fn field(name: &str, kind: &str) -> Value {
 
 pub fn with_accounts(count: usize) -> StandIn {
     let kinds = "Id:id IsDeleted:boolean Name:string Phone:phone BillingAddress:address BillingCity:string Revenue:currency Score:double Staff:int \
-                 Founded:date Opens:time Logo:base64 Never:textarea CreatedDate:datetime SystemModstamp:datetime";
+                 Founded:date Opens:time Never:textarea CreatedDate:datetime SystemModstamp:datetime";
     let fields = kinds
         .split_whitespace()
         .map(|pair| pair.split_once(':').unwrap())
@@ -37,6 +37,18 @@ pub fn with_accounts(count: usize) -> StandIn {
         Object { fields, records: (0..count).map(record).collect(), ..Object::default() },
     );
     stand_in
+}
+
+/// Gives each account a logo of three bytes, the last of which is its number.
+pub fn add_logos(stand_in: &StandIn) {
+    let mut org = stand_in.org();
+    let object = org.objects.get_mut("Account").unwrap();
+    object.fields.push(field("Logo", "base64"));
+    for (at, record) in object.records.iter_mut().enumerate() {
+        let id = record["Id"].as_str().unwrap().to_owned();
+        record["Logo"] = format!("/services/data/v62.0/sobjects/Account/{id}/Logo").into();
+        object.blobs.insert(id, vec![0, 0xff, at as u8]);
+    }
 }
 
 pub fn change(stand_in: &StandIn, at: usize, values: Value) {
@@ -76,6 +88,15 @@ impl Site {
         self.folder.rows("select Staff from Account where _celigo_deleted order by 1")
     }
 
+    fn logos(&self) -> Value {
+        self.folder.rows("select list(hex(Logo) order by Staff) from Account")[0][0].clone()
+    }
+
+    /// Since it was last asked.
+    fn logos_fetched(&self) -> usize {
+        self.stand_in.server.requests().iter().filter(|request| request.path.ends_with("/Logo")).count()
+    }
+
     fn has_used_bulk(&self) -> bool {
         self.stand_in.server.requests().iter().any(|request| request.path.ends_with("/results"))
     }
@@ -85,7 +106,7 @@ impl Site {
 fn a_deleted_record_is_flagged_with_its_values_and_both_apis_agree() {
     let contents = ["rest", "bulk"].map(|api| {
         let (site, table) = (Site::new(5), json!({"api": api}));
-        site.sync(table.clone()).exits(0).says("the content of Logo");
+        site.sync(table.clone()).exits(0);
         change(&site.stand_in, 1, json!({"IsDeleted": true}));
         change(&site.stand_in, 2, json!({"Name": null}));
         assert_eq!((site.read(table), site.has_used_bulk()), (json!(2), api == "bulk"));
@@ -148,11 +169,15 @@ fn a_position_of_format_1_goes_on_and_an_unreadable_one_is_an_error() {
     let site = Site::new(5);
     site.read(Value::Null);
     let stored = json!({"label": "00D1 Account SystemModstamp", "start": null, "scope": 2_566_659_092_u32, "high": "2020-01-05T10:00:00.000+0000", "seen": []});
-    set_position(&site.folder, "Account", stored);
+    set_position(&site.folder, "Account", stored.clone());
     site.edit(|object| drop(object.records.remove(0)));
     assert_eq!((site.read(Value::Null), site.flagged()), (json!(1), json!([[0]])));
     set_position(&site.folder, "Account", json!({"high": 5}));
     site.sync(Value::Null).exits(1).says("position cannot be read");
+    set_position(&site.folder, "Account", stored);
+    add_logos(&site.stand_in);
+    site.read(Value::Null);
+    assert_eq!(site.logos(), json!([null, "00FF00", "00FF01", "00FF02", "00FF03"]));
 }
 
 #[test]
@@ -248,4 +273,40 @@ fn what_no_cursor_can_follow_is_read_whole_and_a_placeholder_is_no_key() {
     assert_eq!(site.read(json!({"cursor": "Founded"})), 1);
     change(&site.stand_in, 0, json!({"Id": "000000000000000AAA"}));
     site.sync(Value::Null).exits(1).says("no ids of their own");
+}
+
+#[test]
+fn a_blob_is_fetched_once_for_each_change_and_outlasts_its_delete() {
+    let (site, table) = (Site::new(5), json!({"api": "bulk"}));
+    add_logos(&site.stand_in);
+    change(&site.stand_in, 3, json!({"Logo": null, "SystemModstamp": "2020-01-01T00:00:00.000+0000"}));
+    site.edit(|object| object.fleeting = object.records[0]["Id"].as_str().map(str::to_owned));
+    site.configure(json!({}), json!(["Account"])).folder.ok("discover --preview").says("binary");
+    assert_eq!(site.logos_fetched(), 0);
+    site.edit(|object| object.fleeting = object.records[0]["Id"].as_str().map(str::to_owned));
+    site.read(table.clone());
+    assert_eq!((site.logos(), site.logos_fetched()), (json!(["00FF02", null, "00FF04"]), 3));
+
+    site.edit(|object| object.blobs.values_mut().for_each(|content| content[0] = 7));
+    change(&site.stand_in, 0, json!({}));
+    change(&site.stand_in, 2, json!({"IsDeleted": true}));
+    site.read(table.clone());
+    site.read(table);
+    assert_eq!((site.logos(), site.logos_fetched()), (json!(["07FF02", null, "00FF04"]), 1));
+    site.folder.ok("verify");
+}
+
+#[test]
+fn blobs_that_cannot_be_had_stop_their_object_until_they_are_left_out() {
+    let site = Site::new(9);
+    add_logos(&site.stand_in);
+    site.stand_in.org().used_requests = 11_992;
+    site.sync(Value::Null).exits(1).says("the Logo of 9 records").says("`blobs: false`");
+    assert_eq!(site.logos_fetched(), 0);
+    site.stand_in.org().used_requests = 0;
+    site.edit(|object| drop(object.blobs.insert(format!("001{:015}", 1), vec![0; 1025])));
+    site.sync(json!({"max_record_size": "2KiB"})).exits(1).says("Account 001000000000000001").says("`max_record_size`");
+    site.edit(|object| object.blobs.clear());
+    site.sync(Value::Null).exits(1).says("its Logo cannot be fetched");
+    assert_eq!(site.read(json!({"blobs": false})), 9);
 }

@@ -39,9 +39,11 @@ pub fn run(org: &Org, query: &Query<'_>, take: Take<'_>) -> Answer<()> {
     let job = await_end(org, &path).inspect_err(|_| abort())?;
     let result = match job.state.as_str() {
         "JobComplete" => download(org, &path, query, job.number_records_processed, time, take).map(Ok),
-        "Failed" => {
-            Ok(Err(Refusal { code: "its job failed".to_owned(), message: job.error_message.unwrap_or_default() }))
-        }
+        "Failed" => Ok(Err(Refusal {
+            code: "its job failed".to_owned(),
+            message: job.error_message.unwrap_or_default(),
+            ..Refusal::default()
+        })),
         state => Err(Error::system(format!("the Bulk job {} has ended as {state}", job.id))),
     };
     org.tell(&Request { method: "DELETE", ..org.request(&path, &[]) });

@@ -1,6 +1,7 @@
 //! Salesforce as a source. Small extracts come by [REST](rest) and large ones by [Bulk API 2.0](bulk); both give rows of
 //! text, which become records in one way, through [`object`].
 
+mod blobs;
 mod bulk;
 mod login;
 mod object;
@@ -26,6 +27,8 @@ pub struct SalesforceOptions {
     pub start: Option<String>,
     /// Salesforce: which API reads the object. Default: `auto`.
     pub api: Option<Api>,
+    /// Salesforce: whether to load the content of `base64` fields, which takes a request for each record. Default: `true`.
+    pub blobs: Option<bool>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 use crate::org::Org;
 
 pub const ID: &str = "Id";
+pub const IS_DELETED: &str = "IsDeleted";
 
 /// Each value as the API spells it; none for null.
 pub type Row = Vec<Option<String>>;
@@ -81,7 +82,7 @@ impl Object {
     pub fn as_table(&self, origin: String, org: &Org) -> SourceTable {
         let has = |name: &str| self.field(name).map(|field| field.name.clone());
         let is_history = self.name.ends_with("History") || self.name == "SetupAuditTrail";
-        let cursors: &[&str] = match has("IsDeleted") {
+        let cursors: &[&str] = match has(IS_DELETED) {
             _ if is_history => &["SystemModstamp", "CreatedDate", "LoginTime"],
             Some(_) => &["SystemModstamp", "LastModifiedDate"],
             // Only a full read finds its deletes.
@@ -96,11 +97,11 @@ impl Object {
             // The rows of a big object have no ids.
             key: has(ID).filter(|_| !self.name.ends_with("__b")).into_iter().collect(),
             cursor,
-            deleted_field: has("IsDeleted"),
+            deleted_field: has(IS_DELETED),
             empty_is_credible: false,
             identity: vec![org.identity()],
             // Nobody deletes from a log like that of logins: its old entries only expire.
-            reconciles_unasked: !is_history || has("IsDeleted").is_some(),
+            reconciles_unasked: !is_history || has(IS_DELETED).is_some(),
             ..SourceTable::of_database(&self.name, origin)
         }
     }
@@ -127,6 +128,7 @@ impl Field {
             "date" => Type::Date,
             "datetime" => Type::TimestampTz,
             "time" => Type::Time,
+            "base64" => Type::Binary,
             "complexvalue" => Type::Json,
             _ => Type::Text,
         }

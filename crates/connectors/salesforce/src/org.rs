@@ -24,6 +24,15 @@ struct Usage {
     time: Option<Timestamp>,
 }
 
+/// One of the two shares of the daily requests.
+struct Limit {
+    who: &'static str,
+    used: u64,
+    allowed: u64,
+    left: u64,
+    key: &'static str,
+}
+
 pub struct Org {
     client: Client,
     pub id: String,
@@ -34,18 +43,20 @@ pub struct Org {
 }
 
 /// A request that Salesforce has understood and will not serve. The caller may know another way.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 pub struct Refusal {
     #[serde(rename = "errorCode")]
     pub code: String,
     #[serde(default)]
     pub message: String,
+    #[serde(skip)]
+    pub status: u16,
 }
 
 pub type Answer<T> = Result<Result<T, Refusal>>;
 
 impl From<Refusal> for Error {
-    fn from(Refusal { code, message }: Refusal) -> Self {
+    fn from(Refusal { code, message, .. }: Refusal) -> Self {
         let error =
             Self::system(format!("Salesforce: {code}: {}", message.split_whitespace().collect::<Vec<_>>().join(" ")));
         match code.as_str() {
@@ -103,12 +114,12 @@ impl Org {
             match reply.status {
                 200..300 => take(reply).map(Ok),
                 400..=404 => {
-                    let plain = reply.refusal();
+                    let (plain, status) = (reply.refusal(), reply.status);
                     reply
                         .json::<Vec<Refusal>>()
                         .ok()
                         .and_then(|refusals| refusals.into_iter().next())
-                        .map(Err)
+                        .map(|refusal| Err(Refusal { status, ..refusal }))
                         .ok_or(plain)
                 }
                 _ => Err(reply.refusal()),
@@ -141,21 +152,27 @@ impl Org {
         }
     }
 
-    fn check_quota(&self) -> Result<()> {
-        let Usage { own, used, allowed: Some(allowed @ 1..), .. } = *self.usage() else { return Ok(()) };
+    /// How many more requests this run may make, if the org has told its limit.
+    pub fn requests_left(&self) -> Option<u64> {
+        self.tightest_limit().map(|limit| limit.left)
+    }
+
+    fn tightest_limit(&self) -> Option<Limit> {
+        let Usage { own, used, allowed: Some(allowed @ 1..), .. } = *self.usage() else { return None };
+        let limit = |who, used: u64, percent: u64, key| {
+            let left = allowed.saturating_mul(percent).div_ceil(100).saturating_sub(used);
+            Limit { who, used, allowed, left, key }
+        };
         let limits = [
-            ("the org", used, self.quota.percent_total, "quota_percent_total"),
-            ("this run", own, self.quota.percent_per_run, "quota_percent_per_run"),
+            limit("the org", used, self.quota.percent_total, "quota_percent_total"),
+            limit("this run", own, self.quota.percent_per_run, "quota_percent_per_run"),
         ];
-        match limits
-            .into_iter()
-            .find(|(_, count, percent, _)| count.saturating_mul(100) >= allowed.saturating_mul(*percent))
-        {
-            Some((who, count, _, key)) => {
-                Err(Error::conflict(format!("{who} has used {count} of Salesforce's {allowed} daily requests"))
-                    .hint(format!("run it again later, or raise `{key}`")))
-            }
-            None => Ok(()),
-        }
+        limits.into_iter().min_by_key(|limit| limit.left)
+    }
+
+    fn check_quota(&self) -> Result<()> {
+        let Some(Limit { who, used, allowed, left: 0, key }) = self.tightest_limit() else { return Ok(()) };
+        Err(Error::conflict(format!("{who} has used {used} of Salesforce's {allowed} daily requests"))
+            .hint(format!("run it again later, or raise `{key}`")))
     }
 }

@@ -7,6 +7,7 @@ use alluvion_core::{
 };
 use alluvion_extract::{Bookmarks, JsonBlocks, Mark, Terms, TimeFormat, places};
 
+use crate::blobs::Blobs;
 use crate::object::{Field, ID, Layout, Object, refuse_placeholder};
 use crate::org::Org;
 use crate::refresh::Refresh;
@@ -28,12 +29,10 @@ impl Read<'_> {
     pub fn run(&self, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
         let (table, is_incremental) = (self.table, self.table.extract == Extract::Incremental);
         let (cursor, key) = (self.cursor()?, self.named(&table.key, "key")?);
-        let is_wanted = |field: &&Field| !field.is_compound() && (field.name == ID || !table.never_needs(&field.name));
-        let (blobs, mut fields): (Vec<&Field>, Vec<&Field>) =
-            self.object.fields.iter().filter(is_wanted).partition(|field| field.is_blob());
-        blobs.iter().for_each(|blob| {
-            output.warn(format!("the content of {0} is not loaded; `exclude: [{0}]` ends this warning", blob.name))
-        });
+        let is_offered =
+            |field: &Field| !field.is_compound() && (!field.is_blob() || self.options.blobs != Some(false));
+        let is_wanted = |field: &&Field| is_offered(field) && (field.name == ID || !table.never_needs(&field.name));
+        let mut fields: Vec<&Field> = self.object.fields.iter().filter(is_wanted).collect();
         let is_cursor = |field: &Field| cursor.is_some_and(|cursor| cursor.name == field.name);
         fields.sort_by_key(|field| (field.name != ID, !is_cursor(field)));
         let position = position.filter(|_| is_incremental);
@@ -63,6 +62,7 @@ impl Read<'_> {
                 read_at: Vec::new(),
             }),
         );
+        let blobs = Blobs::of(self.org, table, &query);
         let warning = self.scan(&query, output.is_preview(), &mut |row, began| {
             (table.key == [ID]).then(|| refuse_placeholder(&row)).transpose()?;
             let (record, cursor) =
@@ -70,7 +70,12 @@ impl Read<'_> {
             watermark.note_time(began);
             let is_new =
                 !is_incremental || watermark.is_new(cursor.map(|text| Mark::new(text, None)), record.as_bytes())?;
-            if is_new { blocks.push(&record, Change::Upsert, output) } else { Ok(()) }
+            let record = match blobs {
+                _ if !is_new => None,
+                Some(ref blobs) => blobs.fill(row, output)?.map(|row| layout.record(&row)),
+                None => Some(record),
+            };
+            record.map_or(Ok(()), |record| blocks.push(&record, Change::Upsert, output))
         })?;
         warning.into_iter().for_each(|warning| output.warn(warning));
         blocks.flush(output)?;
@@ -123,7 +128,8 @@ impl Read<'_> {
         if query.fields.is_empty() {
             return Err(Error::config("no field is selected"));
         }
-        let fits_csv = !is_preview && query.fields.iter().all(|field| field.ty() != Type::Json);
+        let blobs = Blobs::of(self.org, self.table, query);
+        let fits_csv = !is_preview && blobs.is_none() && query.fields.iter().all(|field| field.ty() != Type::Json);
         let api = if fits_csv { self.options.api.unwrap_or_default() } else { Api::Rest };
         if api != Api::Bulk {
             match rest::begin(self.org, query)? {
@@ -131,7 +137,11 @@ impl Read<'_> {
                 Err(refusal)
                     if api == Api::Auto && matches!(refusal.code.as_str(), "QUERY_TIMEOUT" | "OPERATION_TOO_LARGE") => {
                 }
-                begun => return begun?.finish(is_preview, take).map(|()| None),
+                begun => {
+                    let begun = begun?;
+                    blobs.filter(|_| !is_preview).map(|blobs| blobs.check_quota(begun.total())).transpose()?;
+                    return begun.finish(is_preview, take).map(|()| None);
+                }
             }
         }
         let Err(refusal) = bulk::run(self.org, query, take)? else { return Ok(None) };

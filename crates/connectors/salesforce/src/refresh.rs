@@ -36,8 +36,12 @@ impl Refresh {
         let earlier = position.map(read_position::<Stored>).transpose()?.unwrap_or_default();
         // Any other mode would store the records a second time.
         let can_refresh = position.is_some() && table.mode == Mode::Merge;
-        let has_new_field =
-            can_refresh && earlier.fields.is_some_and(|known| digests.iter().any(|field| !known.contains(field)));
+        let has_new_field = can_refresh
+            && match &earlier.fields {
+                Some(known) => digests.iter().any(|field| !known.contains(field)),
+                // Format 1 lists no fields, and its rows have no blobs.
+                None => fields.iter().any(|field| field.is_blob()),
+            };
         let is_due = earlier.compared_at.is_none_or(|last| now.duration_since(last).abs() >= COMPARE_EVERY);
         let compares = can_refresh && table.source.reconciles_unasked && !table.is_relayed && (is_due || has_new_field);
         Ok(Self {

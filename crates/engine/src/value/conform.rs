@@ -17,6 +17,7 @@ pub fn conform(scalar: Scalar<'_>, ty: Type) -> Option<Scalar<'_>> {
         (Type::Json, Form::Typed(own)) if own.is_array() => typed(ty, text),
         (Type::Json, _) => serde_json::from_str::<serde::de::IgnoredAny>(text).ok().and_then(|_| typed(ty, text)),
         (Type::Boolean, _) => parse_boolean(text).and_then(|_| typed(ty, text)),
+        (Type::Binary, _) if fits(text, ty) => typed(ty, text),
         _ if ty.is_number() && !is_number(scalar) => None,
         // The digits of a number say whether a double holds it.
         _ if ty.is_number() && (ty == Type::Double || !fits(text, ty)) => Some(Scalar { form: Form::Number, ..scalar }),

@@ -109,6 +109,7 @@ fn tap_salesforce_goes_on_from_its_bookmark() {
         "client_id": "app", "client_secret": "app-secret", "refresh_token": "refresh-secret", "start_date": "2019-01-01T00:00:00Z",
         "api_type": "BULK", "login_url": stand_in.server.url,
     });
+    crate::salesforce::add_logos(&stand_in);
     write_tap(&site, "tap-salesforce", connection, "salesforce", json!([{"table_name": "Account"}]));
     site.import().exits(0);
     crate::salesforce::change(&stand_in, 1, json!({"IsDeleted": true}));
@@ -117,4 +118,5 @@ fn tap_salesforce_goes_on_from_its_bookmark() {
         [site.lines(READ), site.lines("select count(*), sum(revenue) from shop.account")],
         [["account|2"], ["4|12.25"]]
     );
+    assert_eq!(site.lines("select count(*) from information_schema.columns where column_name = 'logo'"), ["0"]);
 }
