@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use alluvion_core::{
     Catalog, Class, Destination, Error, Extract, Extracted, Log, Output, Position, Renamed, Reopened, Source,
-    SourceTable, Stop, Streams, Table,
+    SourceTable, Stop, StoredRows, Streams, Table,
 };
 use alluvion_engine::{RunOptions, SyncSpec};
 use alluvion_singer::Tap;
@@ -240,8 +240,13 @@ impl Source for Plan {
         Err(Error { message: secrets::in_message(&error.message), hint, ..error.clone() })
     }
 
-    fn renamed_columns(&self, table: &Table, position: &Position) -> Result<Option<Renamed>, Error> {
-        self.source.get().renamed_columns(table, position)
+    fn renamed_columns(
+        &self,
+        table: &Table,
+        position: &Position,
+        stored: StoredRows<'_>,
+    ) -> Result<Option<Renamed>, Error> {
+        self.source.get().renamed_columns(table, position, stored)
     }
 
     fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted, Error> {

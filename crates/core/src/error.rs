@@ -33,6 +33,8 @@ pub struct Error {
     pub key: Option<&'static str>,
     /// A transient fault that has had all its tries.
     pub is_final: bool,
+    /// A transient fault that only somebody's lock on one table has caused, so that other tables can still be loaded.
+    pub is_table_busy: bool,
     /// The source table that alone is at fault, where a source works on several at once.
     pub source_table: Option<Box<str>>,
     /// The destination table that has failed.
@@ -41,7 +43,16 @@ pub struct Error {
 
 impl Error {
     pub fn new(class: Class, message: impl Into<String>) -> Self {
-        Self { class, message: message.into(), hint: None, key: None, is_final: false, source_table: None, table: None }
+        Self {
+            class,
+            message: message.into(),
+            hint: None,
+            key: None,
+            is_final: false,
+            is_table_busy: false,
+            source_table: None,
+            table: None,
+        }
     }
 
     pub fn config(message: impl Into<String>) -> Self {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::{Block, Position, Result, Stop, Table};
+use crate::{Block, Lookup, Position, Result, Stop, Table, TextRows};
 
 /// An error of `prepare` or `stream` that is [of one table](crate::Error::of_table) takes only that table out of the log.
 /// Both are then called again for the other tables, or for none.
@@ -66,24 +66,10 @@ pub struct Outdated {
     pub table: usize,
     /// To follow "because".
     pub reason: String,
-    /// The table's position if it goes on without a new copy, as it must under append. None if it has got rows that
-    /// the log does not have.
+    /// The table's position if it goes on without a new copy, as it must under append. None if it has got or lost rows
+    /// that the log does not have.
     pub position: Option<Position>,
 }
-
-/// A search among a table's stored rows. Values are canonical text. Text matches in any case, with any
-/// accents, and with trailing spaces.
-#[derive(Debug, Clone, Copy)]
-pub struct Lookup<'a> {
-    pub fields: &'a [String],
-    /// Each has a value for every one of the fields.
-    pub values: &'a [Vec<String>],
-    pub wanted: &'a [String],
-    /// With more rows than this, there is no answer.
-    pub limit: usize,
-}
-
-pub type TextRows = Vec<Vec<Option<String>>>;
 
 /// The engine's side of a stream. A source passes on any error that it gets here, unchanged.
 pub trait LogOutput {
@@ -115,7 +101,7 @@ pub trait LogOutput {
     /// Whether a stream that follows should end at its next look at the catalog.
     fn is_round_over(&mut self) -> bool;
 
-    /// The wanted fields of the live rows that the destination has committed. None if it cannot tell.
+    /// See [`crate::StoredRows`].
     fn stored_rows(&mut self, table: usize, lookup: &Lookup<'_>) -> Result<Option<TextRows>>;
 
     fn warn(&mut self, table: usize, message: String);

@@ -2,7 +2,7 @@
 
 use serde::de::DeserializeOwned;
 
-use crate::{Block, Error, Log, Rejected, Result, Stop, Streams, Table};
+use crate::{Block, Error, Log, Rejected, Result, Stop, StoredRows, Streams, Table};
 
 /// How far a source has been read. Only that source understands it; it is stored with the rows.
 pub type Position = serde_json::Value;
@@ -91,7 +91,7 @@ pub trait Source: Sync {
     }
 
     /// Asked before a table is read or streamed. From then on the source gives all its rows under the new names.
-    fn renamed_columns(&self, _table: &Table, _position: &Position) -> Result<Option<Renamed>> {
+    fn renamed_columns(&self, _table: &Table, _position: &Position, _: StoredRows<'_>) -> Result<Option<Renamed>> {
         Ok(None)
     }
 

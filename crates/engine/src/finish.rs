@@ -1,6 +1,8 @@
 //! Turns segments into finished rows: one version of each key, values in their columns' types, system columns filled.
 
+use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 
 use alluvion_core::{Catalog, Column, Error, JobStamp, Mode, Part, Result, Role, Type};
 use arrow_array::cast::AsArray;
@@ -36,6 +38,8 @@ pub struct Settled<'a> {
     pub outdated: &'a Outdated,
     pub truncated_at: Option<u64>,
     pub mode: Mode,
+    /// The rows are a log's changes that are appended, whose order only their times can tell.
+    pub lists_changes: bool,
     pub job: &'a JobStamp,
     /// The destination takes as text what does not fit a type's Arrow form.
     pub takes_text: bool,
@@ -271,6 +275,9 @@ impl Batch<'_> {
                 deleted.zip(self.times(layout.committed_at)?).map(|(deleted, time)| deleted.then_some(time)).collect(),
             )?,
             Role::ExtractedAt => always(self.finisher.load.job.started_at)?,
+            Role::LoadedAt | Role::BatchedAt if self.finisher.load.lists_changes => {
+                times(rising(self.now, count).collect::<Vec<_>>().into())?
+            }
             Role::LoadedAt | Role::BatchedAt => always(self.now)?,
             Role::ReadAt => times(self.times(layout.row_read_at)?.into())?,
             Role::JobId => Arc::new(self.finisher.job_ids.slice(0, count)),
@@ -318,6 +325,14 @@ impl Batch<'_> {
         let times = self.segment.array(slot).as_primitive::<Int64Type>();
         Ok(self.ancestors(0)?.1.into_iter().map(|root| times.value(root as usize)).collect())
     }
+}
+
+/// Microseconds from now on, each later than any that has been given before.
+fn rising(now: Timestamp, count: usize) -> Range<i64> {
+    static NEXT: AtomicI64 = AtomicI64::new(0);
+    NEXT.fetch_max(now.as_microsecond(), Ordering::SeqCst);
+    let first = NEXT.fetch_add(count as i64, Ordering::SeqCst);
+    first..first + count as i64
 }
 
 fn times(times: TimestampMicrosecondArray, ty: Type) -> Result<ArrayRef> {

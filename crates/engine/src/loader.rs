@@ -56,6 +56,8 @@ pub struct Prepared {
     pub reduced: Reduced,
     pub placements: Vec<Option<Placement>>,
     pub mode: Mode,
+    /// See [`finish::Settled::lists_changes`].
+    pub lists_changes: bool,
     /// The fields of the plan's `unsent_columns`.
     pub unsent_fields: Vec<usize>,
     /// It is a new copy that [appends deletes](Table::appends_deletes).
@@ -144,7 +146,9 @@ impl<'a> Loader<'a> {
 
     pub fn warn_of_new_copy(&mut self, reason: &str) {
         let need = if self.bears_new_copy() { "is copied again" } else { "needs a new copy" };
-        self.warn(format!("the table {need}, because {reason}"));
+        let rest =
+            if self.table.is_shared { "; a shared table keeps the rows that were deleted meanwhile" } else { "" };
+        self.warn(format!("the table {need}, because {reason}{rest}"));
     }
 
     /// Whether the extract is a safe ground for a sweep. A replace cannot do without that.
@@ -199,6 +203,7 @@ impl<'a> Loader<'a> {
             reduced,
             placements,
             mode: self.table.mode,
+            lists_changes: self.table.mode == Mode::Append && self.table.extract == Extract::Log,
             unsent_fields,
             appends_deletes,
             events,

@@ -244,7 +244,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
     /// Answers an error of the stream. If one table has caused it, the next round copies that table or does without it.
     fn set_back(&mut self, error: Error, head: &LogHead) -> Result<()> {
         let options = self.context.options;
-        let Some(at) = self.culprit.or(self.table_of(&error)).filter(|_| !self.concerns_all(&error)) else {
+        let Some(at) = self.culprit.or(self.table_of(&error)).filter(|&at| !self.concerns_all(&error, at)) else {
             return Err(error);
         };
         // A program that takes the rows fails as a whole, and a new copy could not bring it the deletes.
@@ -257,7 +257,8 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         }
         self.culprit = None;
         let loader = &mut self.loaders[at];
-        if self.context.rounds.note_setback(loader.name) && loader.bears_new_copy() && !options.dry_run {
+        let may_copy_now = loader.bears_new_copy() && !error.is_table_busy && !options.dry_run;
+        if self.context.rounds.note_setback(loader.name) && may_copy_now {
             loader.warn(format!(
                 "the table is copied again if it can be, because its changes could not be applied: {error}"
             ));
@@ -274,8 +275,11 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         self.loaders.iter().position(|loader| loader.table.source.name == name)
     }
 
-    fn concerns_all(&self, error: &Error) -> bool {
-        matches!(error.class, Class::Transient | Class::Stopped) || self.context.options.stop.is_requested()
+    /// A table that stays busy through all tries leaves the log, unless no new copy could make up for that.
+    fn concerns_all(&self, error: &Error, at: usize) -> bool {
+        let is_given_up = error.is_table_busy && error.is_final && self.loaders[at].bears_new_copy();
+        (matches!(error.class, Class::Transient | Class::Stopped) && !is_given_up)
+            || self.context.options.stop.is_requested()
     }
 
     /// Works on each table, and takes out those that fail.
@@ -285,7 +289,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         while at < self.loaders.len() {
             match work(self, at) {
                 Ok(()) => at += 1,
-                Err(error) if self.concerns_all(&error) => {
+                Err(error) if self.concerns_all(&error, at) => {
                     self.culprit = Some(at);
                     return Err(error);
                 }
@@ -339,7 +343,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
             self.store_members(head)?;
             match self.prepare_source(head, starts_anew) {
                 Ok(position) => break Some(position),
-                Err(error) => match self.table_of(&error).filter(|_| !self.concerns_all(&error)) {
+                Err(error) => match self.table_of(&error).filter(|&at| !self.concerns_all(&error, at)) {
                     Some(at) => self.context.fail(self.loaders.remove(at), error),
                     None => return Err(error),
                 },

@@ -195,7 +195,9 @@ impl LogOutput for Stream<'_, '_, '_, '_, '_> {
     fn stored_rows(&mut self, table: usize, lookup: &Lookup<'_>) -> Result<Option<TextRows>> {
         let at = self.tables[table].0;
         let LogJob { context, loaders, culprit, .. } = &mut *self.job;
-        let found = lookup::stored_rows(context, &loaders[at], lookup).inspect_err(|_| *culprit = Some(at))?;
+        let Loader { table, standing, .. } = &loaders[at];
+        let found = lookup::stored_rows(context, table, &standing.head.catalog, lookup);
+        let found = found.inspect_err(|_| *culprit = Some(at))?;
         if context.options.follow {
             context.destination.rest()?;
         }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Batches, Class, Error, Limits, Load, LoadPlan, LogHead, Part, Result, Stop};
+use alluvion_core::{Batches, Class, Error, Limits, Load, LoadPlan, LogHead, Part, Result, Stop, TableName};
 
 use crate::finish::{Finisher, Settled};
 use crate::inherit::Inheritance;
@@ -77,10 +77,8 @@ pub fn publish(
     let published = options.retry().run(|| {
         let began = Instant::now();
         attempt(progress, &mut culprit).inspect_err(|error| {
-            let is_told = error.class == Class::Transient && began.elapsed() >= LONG_WAIT;
-            if let Some(loader) = loaders.get(culprit.unwrap_or(0)).filter(|_| is_told) {
-                let hint = error.hint.iter().map(|hint| format!("; {hint}")).collect::<String>();
-                announce(progress, loader.name, format!("waiting for the destination: {error}{hint}"));
+            if let Some(loader) = loaders.get(culprit.unwrap_or(0)) {
+                tell_of_wait(progress, loader.name, error, began);
             }
         })
     });
@@ -99,6 +97,14 @@ pub fn publish(
         loaders[loader].settle(prepared.plan.head, record);
     }
     Ok(())
+}
+
+/// For a try at the destination that has failed, and began at this time.
+pub fn tell_of_wait(progress: &mut dyn FnMut(Progress<'_>), table: &TableName, error: &Error, began: Instant) {
+    if error.class == Class::Transient && began.elapsed() >= LONG_WAIT {
+        let hint = error.hint.iter().map(|hint| format!("; {hint}")).collect::<String>();
+        announce(progress, table, format!("waiting for the destination: {error}{hint}"));
+    }
 }
 
 /// Gives the destination all that it needs before it applies the load.
@@ -128,7 +134,8 @@ fn write_parts(
     stop: &Stop,
     progress: &mut dyn FnMut(u64) -> Result<()>,
 ) -> Result<()> {
-    let Prepared { plan, pending, reduced, placements, mode, unsent_fields, appends_deletes, .. } = prepared;
+    let Prepared { plan, pending, reduced, placements, mode, lists_changes, unsent_fields, appends_deletes, .. } =
+        prepared;
     let (catalog, rows) = (&plan.head.catalog, &plan.rows);
     let finisher = &Finisher::new(Settled {
         catalog,
@@ -136,6 +143,7 @@ fn write_parts(
         outdated: &reduced.outdated,
         truncated_at: pending.tally.truncated_at,
         mode: *mode,
+        lists_changes: *lists_changes,
         job: &plan.job,
         takes_text: limits.native_types.is_some(),
         takes_only_text: limits.takes_only_text,

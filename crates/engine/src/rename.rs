@@ -1,5 +1,7 @@
 //! Renames a table's columns after its source has. That commits by itself, with the position that knows the new names.
 
+use std::time::Instant;
+
 use alluvion_core::names::Namespace;
 use alluvion_core::{
     Catalog, Class, Drift, Error, Event, EventKind, Feed, Head, Limits, Mode, Position, Renamed, Result, Role, Source,
@@ -7,9 +9,10 @@ use alluvion_core::{
 };
 
 use crate::loader::Loader;
+use crate::publish::tell_of_wait;
 use crate::run::JobContext;
 use crate::shred::Rules;
-use crate::{Milestone, Phase, Progress, layout, owner};
+use crate::{Milestone, Phase, Progress, layout, lookup, owner};
 
 /// Old and new names.
 type Pairs = [(String, String)];
@@ -26,9 +29,8 @@ pub fn follow(
     let is_own = |feed: &Feed| owner::is_own(feed, context.sync, table) && owner::has_same_origin(feed, table);
     let Some(own) = head.feeds.iter().position(is_own).filter(|_| source.find(table).is_ok()) else { return Ok(()) };
     let Some(position) = &head.feeds[own].position else { return Ok(()) };
-    let Some(Renamed { columns: fields, position }) = options.retry().run(|| find(source, table, position))? else {
-        return Ok(());
-    };
+    let found = options.retry().run(|| find(context, source, table, &head.catalog, position))?;
+    let Some(Renamed { columns: fields, position }) = found else { return Ok(()) };
     if !options.refreshes(table) {
         check_config(loader.rules, &fields)?;
     }
@@ -46,7 +48,7 @@ pub fn follow(
     let columns = rename_in(&mut renamed.catalog, &fields, table, &context.destination.limits())
         .filter(|_| head.feeds.len() == 1);
     let is_done = match &columns {
-        Some(columns) => context.destination.rename_columns(&renamed, columns)?,
+        Some(columns) => commit(context, &renamed, columns)?,
         None => false,
     };
     if !is_done {
@@ -84,15 +86,36 @@ pub fn follow(
     Ok(())
 }
 
-/// Asked after a read, whose records would have the new names, and so pass by an exclusion or a mask of the old ones.
-pub fn is_pending(loader: &Loader<'_>, source: &dyn Source) -> Result<bool> {
-    let feed = loader.feed().filter(|feed| owner::has_same_origin(feed, loader.table));
-    let Some(position) = feed.and_then(|feed| feed.position.as_ref()) else { return Ok(false) };
-    find(source, loader.table, position).map(|renamed| renamed.is_some())
+/// False if the destination cannot rename.
+fn commit(context: &mut JobContext<'_>, head: &Head, columns: &Pairs) -> Result<bool> {
+    let (name, mut is_repeated) = (head.name(), false);
+    context.options.retry().run(|| {
+        // The reply to the last try may have been lost.
+        let has_landed = |stored: Head| stored.feeds == head.feeds;
+        if std::mem::replace(&mut is_repeated, true) && context.destination.head(&name)?.is_some_and(has_landed) {
+            return Ok(true);
+        }
+        let began = Instant::now();
+        let renamed = context.destination.rename_columns(head, columns);
+        renamed.inspect_err(|error| tell_of_wait(context.progress, &name, error, began))
+    })
 }
 
-fn find(source: &dyn Source, table: &Table, position: &Position) -> Result<Option<Renamed>> {
-    match source.renamed_columns(table, position) {
+/// Asked after a read, whose records would have the new names, and so pass by an exclusion or a mask of the old ones.
+pub fn is_pending(context: &mut JobContext<'_>, loader: &Loader<'_>, source: &dyn Source) -> Result<bool> {
+    let feed = loader.feed().filter(|feed| owner::has_same_origin(feed, loader.table));
+    let Some(position) = feed.and_then(|feed| feed.position.as_ref()) else { return Ok(false) };
+    find(context, source, loader.table, &loader.standing.head.catalog, position).map(|renamed| renamed.is_some())
+}
+
+fn find(
+    context: &mut JobContext<'_>,
+    source: &dyn Source,
+    table: &Table,
+    catalog: &Catalog,
+    position: &Position,
+) -> Result<Option<Renamed>> {
+    match source.renamed_columns(table, position, &mut |sought| lookup::stored_rows(context, table, catalog, sought)) {
         // The read or the stream meets such a fault too, and answers it.
         Err(error) if !matches!(error.class, Class::Transient | Class::Stopped) => Ok(None),
         found => found,

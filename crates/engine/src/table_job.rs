@@ -100,7 +100,7 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &dyn Sour
     };
     let mut job = TableJob { context, loader, unfinished: first_in_steps.then_some(digest) };
     let (extracted, pending) = reading.run(&mut job, |output| source.read(table, position.as_ref(), output))?;
-    if !options.dry_run && rename::is_pending(job.loader, source)? {
+    if !options.dry_run && rename::is_pending(job.context, job.loader, source)? {
         return Err(Error::new(Class::Transient, "the source has renamed a column during the read"));
     }
     // The rows of other syncs are not among this one's keys.
@@ -138,7 +138,7 @@ pub fn gather_all(
     if !extracted.complete {
         return Err(Error::data("the source did not confirm that the extract is complete").hint("run it again"));
     }
-    if rename::is_pending(job.loader, source)? {
+    if rename::is_pending(job.context, job.loader, source)? {
         return Err(Error::conflict("the source has renamed a column since the last run").hint("run the sync first"));
     }
     job.loader.warn_of_unmet_fields(&pending);

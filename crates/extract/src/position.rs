@@ -35,11 +35,6 @@ impl<Bookmark: Clone + Serialize + DeserializeOwned, Copy: Clone + Serialize + D
         stored(&Self { copy: Some(copy), ..Self::default() })
     }
 
-    /// The position of a first load that has come to this key.
-    pub fn at_key(&self, key: Vec<String>) -> Position {
-        stored(&Self { after: Some(key), ..self.clone() })
-    }
-
     /// The position after the whole read.
     pub fn at_end(&self) -> Option<Position> {
         (self.bookmark.is_some() || self.copy.is_some()).then(|| stored(self))

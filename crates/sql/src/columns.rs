@@ -1,6 +1,6 @@
 //! What the engine asks of a root's columns outside a load: new names, whether a new type would do, and a search.
 
-use alluvion_core::{Catalog, Class, Column, Head, Lookup, Result, TextRows, Type, names};
+use alluvion_core::{Catalog, Class, Column, Head, Lookup, Result, Role, TextRows, Type, names};
 use arrow_array::RecordBatch;
 
 use crate::database::Database;
@@ -72,11 +72,14 @@ pub fn can_retype(database: &mut Database<'_>, catalog: &Catalog, stored: &Colum
 pub fn find_rows(database: &mut Database<'_>, catalog: &Catalog, lookup: &Lookup<'_>) -> Result<Option<TextRows>> {
     let dialect = database.dialect;
     // A column that has become text has its values in more than one spelling.
-    let is_sure = |column: &&Column| column.widened_from.is_none() && column.ty() != Type::Json;
+    let is_sure = |column: &&Column| column.widened_from.is_none();
     let columns_of = |names: &[String]| {
         names.iter().map(|name| catalog.root().column_named(name).filter(is_sure)).collect::<Option<Vec<_>>>()
     };
     let Some((fields, wanted)) = columns_of(lookup.fields).zip(columns_of(lookup.wanted)) else { return Ok(None) };
+    if fields.iter().any(|column| column.ty() == Type::Json) {
+        return Ok(None);
+    }
     if lookup.values.is_empty() {
         return Ok(Some(Vec::new()));
     }
@@ -106,10 +109,20 @@ pub fn find_rows(database: &mut Database<'_>, catalog: &Catalog, lookup: &Lookup
         "SELECT {} FROM {} AS t WHERE {} AND EXISTS (SELECT 1 FROM {stage} AS s WHERE {is_equal}) LIMIT {}",
         texts.collect::<Vec<_>>().join(", "),
         root(database, catalog),
-        is_live(dialect, catalog.root().columns.iter()),
+        all([is_live(dialect, catalog.root().columns.iter())].into_iter().chain(is_last_of_key(database, catalog))),
         lookup.limit.saturating_add(1).min(i64::MAX as usize)
     );
     let rows = database.query(&sql, &[])?;
     database.execute(&format!("DROP TABLE {stage}"), &[])?;
     Ok(Some(rows).filter(|rows| rows.len() <= lookup.limit))
+}
+
+/// For a table whose keys repeat, since its rows were appended.
+fn is_last_of_key(database: &Database<'_>, catalog: &Catalog) -> Option<String> {
+    let key = Some(catalog.root().key_columns()).filter(|key| catalog.appended && !key.is_empty())?;
+    let time = catalog.root().columns.iter().find(|column| matches!(column.role, Role::LoadedAt | Role::BatchedAt))?;
+    let compared =
+        |column: &Column, sign: &str| format!("later.{0} {sign} t.{0}", database.dialect.quote(&column.name));
+    let is_later = all(key.into_iter().map(|column| compared(column, "=")).chain([compared(time, ">")]));
+    Some(format!("NOT EXISTS (SELECT 1 FROM {} AS later WHERE {is_later})", root(database, catalog)))
 }

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::database::Database;
-use crate::state::{Cells, EVENTS, IS_TABLE, JOB_TABLES, JOBS, REJECTED, StateTable};
+use crate::state::{self, Cells, EVENTS, IS_TABLE, JOB_TABLES, JOBS, REJECTED, StateTable};
 
 pub fn texts<T: AsRef<str>>(values: impl IntoIterator<Item = Option<T>>) -> ArrayRef {
     Arc::new(values.into_iter().collect::<StringArray>())
@@ -196,7 +196,10 @@ pub fn prune(database: &mut Database<'_>, syncs: &[&str], before: Timestamp) -> 
     );
     let parameters: Vec<Option<&str>> =
         [running.as_deref()].into_iter().chain(syncs.iter().copied().map(Some)).collect();
-    for table in [REJECTED, JOB_TABLES, EVENTS, JOBS] {
+    // In a shared table, only its job says whose a row is.
+    let mut feeds = state::heads(database, None)?.into_iter().flat_map(|head| head.feeds);
+    let shares = feeds.any(|feed| feed.is_shared && feed.sync.is_some_and(|sync| syncs.contains(&sync.as_str())));
+    for table in [REJECTED, JOB_TABLES, EVENTS].into_iter().chain((!shares).then_some(JOBS)) {
         let sql =
             format!("DELETE FROM {} WHERE job_id IN (SELECT job_id FROM {jobs} WHERE {expired})", table.sql(database));
         database.execute(&sql, &parameters)?;

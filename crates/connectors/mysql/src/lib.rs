@@ -12,15 +12,17 @@ mod geometry;
 mod identity;
 mod log;
 mod read;
+mod renames;
 mod rows;
 mod session;
+mod texts;
 mod types;
 
 use std::collections::HashMap;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use alluvion_core::{
-    Error, Extract, Extracted, Log, Output, Position, Renamed, Result, Source, SourceTable, Stop, Table,
+    Error, Extract, Extracted, Log, Output, Position, Renamed, Result, Source, SourceTable, Stop, StoredRows, Table,
 };
 
 use crate::catalog::{Relation, is_same_name};
@@ -141,11 +143,14 @@ impl Source for MySqlSource {
         Ok(server.relations.iter().filter(is_offered).map(|relation| self.describe(server, relation)).collect())
     }
 
-    fn renamed_columns(&self, table: &Table, position: &Position) -> Result<Option<Renamed>> {
-        if table.extract != Extract::Log {
-            return Ok(None);
+    fn renamed_columns(&self, table: &Table, position: &Position, stored: StoredRows<'_>) -> Result<Option<Renamed>> {
+        match table.extract {
+            Extract::Log => self.with(|session| log::renamed_columns(session, &self.config, table, position)),
+            Extract::Full | Extract::Incremental if self.queries.contains_key(&table.source.name) => Ok(None),
+            Extract::Full | Extract::Incremental => {
+                self.with(|session| renames::find(session, table, position, stored))
+            }
         }
-        self.with(|session| log::renamed_columns(session, &self.config, table, position))
     }
 
     fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {

@@ -1,8 +1,9 @@
 //! One read of a table, a view or a query: all of it, what is new by its cursor, or the copy that a log starts from.
 
 use alluvion_core::{Change, Class, Error, Extract, Extracted, Output, Position, Range, Result, Table};
-use alluvion_extract::places;
+use alluvion_extract::{places, stored};
 use mysql::Value;
+use serde::{Deserialize, Serialize};
 
 use crate::catalog::{self, Relation};
 use crate::config::Config;
@@ -13,6 +14,19 @@ use crate::session::{Session, quote_name};
 use crate::types::{Column, Kind};
 
 pub type Reached = alluvion_extract::Reached<Bookmark, Copy>;
+
+/// A table's position. It is a stored format.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Progress {
+    #[serde(flatten)]
+    reached: Reached,
+    /// The names of its columns, by which renames are found. A table of a log has those in its copy.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub columns: Vec<String>,
+}
+
+/// The position of a first load that has come to this key.
+type AtKey<'a> = &'a dyn Fn(Vec<String>) -> Position;
 
 pub const SNAPSHOT: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
 
@@ -34,7 +48,7 @@ pub struct Scan<'s> {
     pub conditions: Vec<String>,
     pub change: Option<Change>,
     /// The places of the key by which it is ordered, and the position at a key.
-    pub steps: Option<(Vec<usize>, &'s Reached)>,
+    pub steps: Option<(Vec<usize>, AtKey<'s>)>,
     pub total: Option<u64>,
 }
 
@@ -88,10 +102,15 @@ impl Read<'_> {
         let can_step = |key: &&Vec<usize>| {
             is_whole && output.step_bytes().is_some() && key.iter().all(|&at| columns[at].kind().as_cursor().is_some())
         };
+        let has_names = relation.is_some() && table.extract != Extract::Log && output.keeps_position();
+        let names: Vec<String> = columns.iter().filter(|_| has_names).map(|column| column.name.clone()).collect();
+        let at_key = |key| {
+            stored(&Progress { reached: Reached { after: Some(key), ..reached.clone() }, columns: names.clone() })
+        };
         if let Some(key) = key.as_ref().ok().filter(can_step) {
             scan.conditions
                 .extend(after.take().map(|after| beyond(key.iter().map(|&at| &columns[at]).zip(&after))).transpose()?);
-            scan.steps = Some((key.clone(), &reached));
+            scan.steps = Some((key.clone(), &at_key));
         }
         if after.is_some() {
             return Err(Error::conflict("the table's key has changed during its first load")
@@ -108,7 +127,8 @@ impl Read<'_> {
             Scan { change: Some(Change::Present), ..Scan::new(table, &from, &key) }.run(self.session, None, output)?;
         }
         self.session.execute("COMMIT")?;
-        Ok(Extracted { position: reached.at_end(), complete: is_whole || lists_keys })
+        let position = if has_names { Some(stored(&Progress { reached, columns: names })) } else { reached.at_end() };
+        Ok(Extracted { position, complete: is_whole || lists_keys })
     }
 
     fn columns(&mut self, from: &str) -> Result<Vec<Column>> {
@@ -158,9 +178,9 @@ impl<'s> Scan<'s> {
             }
             output.block(rows.take())?;
             output.progress(count, self.total.map(|total| total.max(count)));
-            let Some((key, reached)) = &self.steps else { return Ok(()) };
+            let Some((key, at_key)) = &self.steps else { return Ok(()) };
             let key = key.iter().map(|&at| text_of(row.as_ref(at)?, &kinds[at])).collect::<Option<Vec<_>>>();
-            key.map_or(Ok(()), |key| output.checkpoint(&|| reached.at_key(key.clone())))
+            key.map_or(Ok(()), |key| output.checkpoint(&|| at_key(key.clone())))
         })?;
         output.block(rows.take())
     }

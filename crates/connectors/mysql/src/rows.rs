@@ -171,7 +171,7 @@ impl Collector {
 
 /// An integer, some bits, or a decimal without its point, which always has all its scale's digits.
 #[inline]
-fn whole(value: &Value, kind: &Kind) -> Option<i128> {
+pub fn whole(value: &Value, kind: &Kind) -> Option<i128> {
     match (value, kind) {
         (Value::Int(number), _) => Some((*number).into()),
         (Value::UInt(number), _) => Some((*number).into()),

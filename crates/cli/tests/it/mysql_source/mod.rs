@@ -5,6 +5,7 @@ mod cascades;
 mod copies;
 mod ddl;
 mod log;
+mod renames;
 mod servers;
 mod tables;
 mod types;

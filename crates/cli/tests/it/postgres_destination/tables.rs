@@ -154,6 +154,21 @@ fn a_change_of_shape_behind_a_long_reader_lets_other_readers_through() {
 }
 
 #[test]
+fn no_write_waits_for_a_lock_for_ever() {
+    let site = Site::new();
+    site.sync(r#"{"id": 1}"#, "--mode append").exits(0);
+    site.database.sql(
+        "CREATE TABLE seen (timeout text);
+        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+            AS $$BEGIN INSERT INTO public.seen VALUES (current_setting('lock_timeout')); RETURN NULL; END$$;
+        CREATE TRIGGER note AFTER INSERT ON t EXECUTE FUNCTION note()",
+    );
+    site.sync(r#"{"id": 2}"#, "--mode append").exits(0);
+    site.sync(r#"{"id": 3, "new": 1}"#, "--mode append").exits(0);
+    assert_eq!(site.lines("SELECT timeout FROM seen"), ["30s", "30s"]);
+}
+
+#[test]
 fn a_schema_that_another_creates_meanwhile_is_no_failure() {
     let site = Site::new();
     site.folder.write("t.jsonl", r#"{"id": 1}"#);

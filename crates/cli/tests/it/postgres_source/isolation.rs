@@ -120,3 +120,33 @@ fn a_wait_for_a_lock_on_either_side_names_its_table() {
     let _second = Follower::logging_to(&pair.folder, &pair.arguments("sync", ""), "log");
     is_told("public.b: waiting for the destination");
 }
+
+#[test]
+fn a_table_that_stays_locked_in_the_destination_fails_alone() {
+    let cases = [
+        ("select from b", "alter table b add c int; update b set c = 2, v = 2", "id, v, c"),
+        ("select from b", "alter table b rename v to w", "id, w"),
+        ("update b set v = v", "update b set v = 2", "id, v"),
+    ];
+    // Each case waits through all the tries.
+    std::thread::scope(|scope| {
+        for (hold, change, columns) in cases {
+            scope.spawn(move || {
+                let pair = Pair::new(TWO_TABLES).into_postgres();
+                let target = pair.target.as_ref().unwrap();
+                pair.sync(LOG);
+                target.sql(&format!(
+                    "alter database {} set lock_timeout = '100ms'",
+                    target.value("select current_database()")
+                ));
+                let mut holder = target.client();
+                holder.batch(&format!("begin; {hold}")).unwrap();
+                pair.source.sql(change);
+                pair.fails_alone(LOG, "b", "a long transaction is using the table");
+                holder.batch("rollback").unwrap();
+                pair.sync(LOG);
+                pair.agree(columns, "b");
+            });
+        }
+    });
+}

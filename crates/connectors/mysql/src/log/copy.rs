@@ -70,6 +70,11 @@ impl Copy {
         }
     }
 
+    /// It holds no transaction after this.
+    pub fn end(&self) -> &Point {
+        self.until.as_ref().unwrap_or(&self.point)
+    }
+
     /// Whether all the places in it are those of its columns.
     pub fn is_sound(&self) -> bool {
         let noted = self.cascades.notes.iter().flat_map(|note| &note.columns);

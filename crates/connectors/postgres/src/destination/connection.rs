@@ -26,7 +26,9 @@ const SETTINGS: &str = "\
     AND CASE WHEN vartype = 'integer' THEN setting::bigint < wanted END";
 
 /// While a change of shape waits for a long reader, every later reader waits behind it.
-const LOCK_TIMEOUT: &str = "3s";
+const DDL_LOCK_TIMEOUT: &str = "3s";
+/// For any other statement, which nobody waits behind.
+const LOCK_TIMEOUT: &str = "30s";
 
 pub struct PgDriver {
     config: Config,
@@ -75,7 +77,10 @@ impl Driver for PgDriver {
 impl PgConnection {
     fn open(config: &Config, stop: &Stop) -> Result<Self> {
         let mut client = Client::connect(config, stop)?;
-        let mut found = client.query(SETTINGS, &[])?.into_iter().flatten();
+        let limit_waits = format!(
+            "SELECT set_config('lock_timeout', '{LOCK_TIMEOUT}', false) WHERE current_setting('lock_timeout') = '0'"
+        );
+        let mut found = client.query(&format!("{SETTINGS}; {limit_waits}"), &[])?.into_iter().flatten();
         let (default_schema, lock_timeout) = (found.next().flatten(), found.next().flatten());
         let has_own_lock_timeout = lock_timeout.is_some_and(|timeout| timeout != "0");
         Ok(Self {
@@ -111,7 +116,9 @@ impl PgConnection {
 fn with_lock_timeout(sql: &str, has_own: bool) -> String {
     match has_own {
         true => sql.to_owned(),
-        false => format!("SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'; {sql}; SET LOCAL lock_timeout = 0"),
+        false => {
+            format!("SET LOCAL lock_timeout = '{DDL_LOCK_TIMEOUT}'; {sql}; SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'")
+        }
     }
 }
 

@@ -5,6 +5,7 @@ use alluvion_core::{Class, Error};
 use crate::client::Client;
 
 pub const DENIED: &str = "42501";
+const LOCKED: &str = "55P03";
 
 /// The SQLSTATE of an error that the client has just given; empty unless the server refused a statement.
 pub fn code_of<'a>(error: &Error, client: &'a Client) -> &'a str {
@@ -22,7 +23,7 @@ pub fn explain(error: Error, client: &Client, sql: &str) -> Error {
         // Two first writers create the same thing, or two runs grant on one schema. The next try finds it done.
         "23505" | "42P06" | "42710" if starts_with("CREATE") => (Class::Transient, "run it again"),
         "XX000" if starts_with("GRANT") => (Class::Transient, "run it again"),
-        "55P03" => (
+        LOCKED => (
             Class::Transient,
             "a long transaction is using the table, and pg_stat_activity shows whose; run again when it has ended",
         ),
@@ -66,5 +67,5 @@ pub fn explain(error: Error, client: &Client, sql: &str) -> Error {
         "53100" => (Class::System, "free some space on the server, and run again"),
         _ => return error,
     };
-    Error { class, ..error }.hint(hint)
+    Error { class, is_table_busy: code == LOCKED, ..error }.hint(hint)
 }

@@ -16,7 +16,7 @@ use std::collections::HashMap;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use alluvion_core::{
-    Error, Extract, Extracted, Log, Output, Position, Renamed, Result, Source, SourceTable, Stop, Table,
+    Error, Extract, Extracted, Log, Output, Position, Renamed, Result, Source, SourceTable, Stop, StoredRows, Table,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -139,7 +139,7 @@ impl Source for PostgresSource {
         offered.map(|relation| self.describe(relation)).collect()
     }
 
-    fn renamed_columns(&self, table: &Table, position: &Position) -> Result<Option<Renamed>> {
+    fn renamed_columns(&self, table: &Table, position: &Position, _: StoredRows<'_>) -> Result<Option<Renamed>> {
         match table.extract {
             Extract::Log => self.with(|client| log::renamed_columns(client, table, position)),
             Extract::Full | Extract::Incremental if self.query_of(table).is_some() => Ok(None),

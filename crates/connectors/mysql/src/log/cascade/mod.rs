@@ -8,15 +8,15 @@
 //!
 //! A cascade may also pass through a table in between, a *relay*. The log does not say which of the relay's rows went, but the
 //! destination still has them, so they are passed on to its children in step 3. Where a step cannot be taken, the table is
-//! copied again.
+//! copied again, or stops if it is appended to.
 
 mod keys;
 mod notes;
 mod refresh;
-mod texts;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use alluvion_core::{Mode, Table};
 use serde::{Deserialize, Serialize};
 
 pub use self::keys::ForeignKeys;
@@ -25,6 +25,7 @@ pub use self::refresh::refresh;
 use super::images::Gap;
 use super::point::Point;
 use crate::catalog::Name;
+use crate::types::Column;
 
 /// The most values or rows that are looked up for a table at once. Beyond that, a copy is hardly slower.
 const MOST: usize = 100_000;
@@ -71,11 +72,14 @@ impl Watch {
 #[serde(default)]
 pub struct Pending {
     pub notes: Vec<Note>,
-    /// The relays that may have rows to pass on, each with the point of its copy. A new copy has lost those rows.
+    /// The relays that may have rows to pass on, each with the [end](super::Copy::end) of its copy. A new copy has lost those rows.
     relays: Vec<(Name, Point)>,
     /// A relay has been refreshed with what the source had here, ahead of the log. It cannot pass the cascades before this on
     /// any more, so the rows that the log has for the table until then are looked up themselves.
     pub in_doubt_until: Option<Point>,
+    /// One of them could not be followed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_missed: bool,
 }
 
 /// The rows with one of these values in these columns may have changed.
@@ -103,6 +107,17 @@ impl Pending {
         self.relays.iter().any(|(name, _)| name == relay)
     }
 
+    /// For a table that goes on with other columns.
+    pub fn move_columns(&mut self, old: &[Column], new: &[Column]) {
+        for at in self.notes.iter_mut().flat_map(|note| &mut note.columns) {
+            match new.iter().position(|column| column.name == old[*at].name) {
+                Some(place) => *at = place,
+                None => self.is_missed = true,
+            }
+        }
+        self.notes.retain(|_| !self.is_missed);
+    }
+
     fn count(&self) -> usize {
         self.notes.iter().map(|note| note.values.len()).sum()
     }
@@ -121,6 +136,12 @@ impl Pending {
 
 /// The values that have been looked up for each set of columns.
 type Done = BTreeMap<Vec<usize>, BTreeSet<Vec<String>>>;
+
+/// Whether the table's last row of each key can be found in the destination, and be replaced or followed by a newer one. Under
+/// `where`, an appended table does not show that a row has left.
+fn has_last_rows(table: &Table) -> bool {
+    !table.key.is_empty() && (table.mode == Mode::Merge || table.condition.is_none())
+}
 
 fn too_many() -> Gap {
     "a foreign key has cascaded into more of its rows than are worth looking up".to_owned()

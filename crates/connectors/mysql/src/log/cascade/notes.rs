@@ -3,14 +3,14 @@
 use alluvion_core::{OnError, Result};
 use mysql::Value;
 
-use super::texts::to_text;
-use super::{Cause, Pending, Reach, Watch, lost_relay, untraceable};
+use super::{Cause, Pending, Reach, Watch, has_last_rows, lost_relay, untraceable};
 use crate::catalog::Name;
 use crate::log::changes::{Changes, Context, Fault};
 use crate::log::events::{Operation, RowsEvent};
 use crate::log::images::{Gap, Images, damaged, too_few_columns};
 use crate::log::reader::Reader;
 use crate::log::values::Layout;
+use crate::texts::to_text;
 use crate::types::Kind;
 
 /// The rows of one event, and what they are judged with.
@@ -39,10 +39,10 @@ pub fn note(
 
 /// The table with this name, if the destination has every row of it that the log has brought.
 pub fn relay<'r, 't>(tables: &'r [Changes<'t>], name: &Name, ignores_case: bool) -> Option<&'r Changes<'t>> {
-    tables.iter().find(|Changes { name: own, table, copy, .. }| {
+    tables.iter().find(|changes @ Changes { name: own, table, .. }| {
         own.folded(ignores_case) == *name
-            && copy.outdated.is_none()
-            && table.replay_is_safe()
+            && changes.takes_cascades()
+            && has_last_rows(table)
             && table.has_unique_key()
             && table.condition.is_none()
             && table.deleted_field.is_none()
@@ -73,12 +73,10 @@ impl Noting<'_, '_> {
         match &watch.reach {
             _ if !self.event.checks_foreign_keys => Ok(()),
             Reach::Relays(names) => names.iter().try_for_each(|name| {
-                let is_older = |relay: &&Changes<'_>| {
-                    !relay.copy.until.as_ref().unwrap_or(&relay.copy.point).may_follow(&reader.point, reader.gtid())
-                };
+                let is_older = |relay: &&Changes<'_>| !relay.copy.end().may_follow(&reader.point, reader.gtid());
                 let relay = relay(tables, name, ignores_case).filter(is_older).ok_or_else(|| lost_relay(name))?;
                 if !self.pending.awaits(name) {
-                    self.pending.relays.push((name.clone(), relay.copy.point.clone()));
+                    self.pending.relays.push((name.clone(), relay.copy.end().clone()));
                 }
                 Ok(())
             }),
@@ -97,7 +95,7 @@ impl Noting<'_, '_> {
         }
         // A `where` may let in a row that the destination does not have, and that no noted value leads to.
         let may_enter = matches!(watch.reach, Reach::Columns { sets_null: true, .. })
-            || (watch.on == Cause::Update && !self.child.table.replay_is_safe());
+            || (watch.on == Cause::Update && !has_last_rows(self.child.table));
         let is_traceable = !(watch.columns().is_empty() || (may_enter && self.child.table.condition.is_some()));
         let kinds = self.kinds(watch, &[])?;
         while let Some((old, new)) = images.next(&kinds)? {
@@ -165,13 +163,24 @@ impl Changes<'_> {
         to_text(value, self.kinds[at].as_ref()?)
     }
 
+    pub fn takes_cascades(&self) -> bool {
+        self.is_followed() && !self.copy.cascades.is_missed
+    }
+
+    pub fn miss_cascade(&mut self, reason: Gap) {
+        if self.takes_cascades() {
+            self.copy.outdated = Some(reason);
+        }
+        self.copy.cascades.is_missed = true;
+    }
+
     /// See [`Pending::in_doubt_until`].
     pub fn note_if_in_doubt(&mut self, row: &[Value]) {
         if self.copy.cascades.in_doubt_until.is_some() {
             let key = self.key.iter().map(|&at| self.text(at, &row[at])).collect::<Option<_>>();
-            let key = key.filter(|_| self.table.replay_is_safe()).ok_or_else(untraceable);
+            let key = key.filter(|_| has_last_rows(self.table)).ok_or_else(untraceable);
             if let Err(gap) = key.and_then(|key| self.copy.cascades.add(&self.key, key)) {
-                self.outdate(gap);
+                self.miss_cascade(gap);
             }
         }
     }

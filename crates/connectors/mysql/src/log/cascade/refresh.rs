@@ -1,13 +1,12 @@
 //! Brings the rows that cascades may have changed up to date, from one snapshot of the source.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use alluvion_core::{Change, Class, LogOutput, Lookup, Result};
 use mysql::Value;
 
 use super::notes::relay;
-use super::texts::from_text;
-use super::{Cause, Done, MOST, Note, Reach, Watch, lost_relay, too_many, untraceable};
+use super::{Cause, Done, MOST, Note, Reach, Watch, has_last_rows, lost_relay, too_many, untraceable};
 use crate::catalog;
 use crate::config::Config;
 use crate::log::changes::{Changes, Context, Fault};
@@ -15,6 +14,7 @@ use crate::log::images::Gap;
 use crate::log::point::{self, Point};
 use crate::log::snapshot;
 use crate::session::quote_name;
+use crate::texts::{from_text, respelled};
 
 /// How many values one query asks for.
 const CHUNK: usize = 500;
@@ -23,6 +23,9 @@ const MOST_LEVELS: usize = 64;
 
 /// The canonical text of a row's columns, by their places; none for a null, and for a column that has not been asked for.
 type Texts = Vec<Option<String>>;
+
+/// The keys whose changes have been given. Several notes may lead to one row, which append must get once.
+type Given = HashSet<Vec<String>>;
 
 /// A row as the destination or the source has it, and whether the other has it otherwise.
 struct Found {
@@ -34,9 +37,9 @@ struct Found {
 pub fn refresh(tables: &mut [Changes<'_>], point: &Point, config: &Config, context: &mut Context<'_>) -> Result<()> {
     snapshot::including(context.session, config, point)?;
     let (end, ignores_case) = (point::end(context.session)?, context.session.ignores_case);
-    let mut progress: Vec<(Done, usize)> = vec![Default::default(); tables.len()];
+    let mut progress: Vec<(Done, Given, usize)> = vec![Default::default(); tables.len()];
     while let Some(place) = tables.iter().position(|changes| !changes.copy.cascades.notes.is_empty()) {
-        let (name, (done, levels)) = (tables[place].name.folded(ignores_case), &mut progress[place]);
+        let (name, (done, given, levels)) = (tables[place].name.folded(ignores_case), &mut progress[place]);
         let children: Vec<(usize, Watch)> = tables
             .iter()
             .flat_map(|child| child.copy.watches.iter().map(|watch| (child.place, watch)))
@@ -50,21 +53,21 @@ pub fn refresh(tables: &mut [Changes<'_>], point: &Point, config: &Config, conte
             note.values.retain(|values| done.insert(values.clone()));
             let changes = &mut tables[place];
             let found = match *levels > MOST_LEVELS || done.len() > MOST {
-                _ if note.values.is_empty() || changes.copy.outdated.is_some() => continue,
+                _ if note.values.is_empty() || !changes.takes_cascades() => continue,
                 true => Err(too_many().into()),
-                false => changes.refresh(&note, &referenced, context),
+                false => changes.refresh(&note, &referenced, given, context),
             };
             let found = match found {
                 Ok(found) => found,
                 Err(Fault::Error(error)) => return Err(error),
                 Err(Fault::Gap(gap)) => {
-                    changes.outdate(gap);
+                    changes.miss_cascade(gap);
                     continue;
                 }
             };
             for (child, watch) in &children {
                 if let Err(gap) = tables[*child].take_over(watch, &found) {
-                    tables[*child].outdate(gap);
+                    tables[*child].miss_cascade(gap);
                 }
             }
             if point.is_before(&end) && found.iter().any(|row| row.differs) {
@@ -78,8 +81,8 @@ pub fn refresh(tables: &mut [Changes<'_>], point: &Point, config: &Config, conte
     }
     for place in 0..tables.len() {
         for (name, copied_at) in std::mem::take(&mut tables[place].copy.cascades.relays) {
-            if relay(tables, &name, ignores_case).is_none_or(|relay| relay.copy.point != copied_at) {
-                tables[place].outdate(lost_relay(&name));
+            if relay(tables, &name, ignores_case).is_none_or(|relay| *relay.copy.end() != copied_at) {
+                tables[place].miss_cascade(lost_relay(&name));
             }
         }
     }
@@ -106,9 +109,14 @@ impl Changes<'_> {
     }
 
     /// Gives the changes for one note, and the rows that it has found, with their `referenced` columns.
-    fn refresh(&mut self, note: &Note, referenced: &[usize], context: &mut Context<'_>) -> Result<Vec<Found>, Fault> {
-        // Rows that are newer than the log must bear its replay, and a missing one must not be another sync's.
-        if !self.table.replay_is_safe() || self.table.is_shared {
+    fn refresh(
+        &mut self,
+        note: &Note,
+        referenced: &[usize],
+        given: &mut Given,
+        context: &mut Context<'_>,
+    ) -> Result<Vec<Found>, Fault> {
+        if !has_last_rows(self.table) {
             let is_untouched = self.stored(note, &note.columns, context)?.is_empty();
             return if is_untouched { Ok(Vec::new()) } else { Err(untraceable().into()) };
         }
@@ -127,14 +135,17 @@ impl Changes<'_> {
 
         let now = jiff::Timestamp::now().as_second().try_into().unwrap_or(0);
         // Deletes come first, so that a key which the two sides spell in different ways ends up live.
-        for key in stored.keys().filter(|key| !present.contains_key(*key)) {
+        for key in stored.keys().filter(|key| !present.contains_key(*key) && given.insert(key.to_vec())) {
             let mut row = vec![Value::NULL; self.kinds.len()];
             for (at, text) in self.key.iter().zip(key) {
                 row[*at] = self.kinds[*at].as_ref().and_then(|kind| from_text(text, kind)).ok_or_else(untraceable)?;
             }
             self.give(&row, Change::Delete, now, context.output)?;
         }
-        let changed = present.iter().filter(|(key, row)| stored.get(*key) != Some(*row)).map(|(key, _)| key);
+        // Unless a cascade has moved its key, a row that is not stored is still to come from the log, and append would get it twice.
+        let takes_new = self.table.replay_is_safe() || note.columns.iter().any(|at| self.key.contains(at));
+        let changed = present.iter().filter(|(key, row)| stored.get(*key).map_or(takes_new, |stored| stored != *row));
+        let changed = changed.map(|(key, _)| key).filter(|key| given.insert(key.to_vec()));
         let needed: Vec<usize> = (0..self.kinds.len()).filter(|at| self.kinds[*at].is_some()).collect();
         for sql in self.queries(&self.key, changed, &needed)? {
             context.session.stream(&sql, |row| self.give(&row.unwrap(), Change::Upsert, now, context.output))?;
@@ -179,7 +190,7 @@ impl Changes<'_> {
             let mut texts = vec![None; self.kinds.len()];
             for (&at, text) in wanted.iter().zip(row) {
                 // It is spelled again, as the source's value will be.
-                let respell = |text: String| self.text(at, &from_text(&text, self.kinds[at].as_ref()?)?);
+                let respell = |text: String| respelled(&text, self.kinds[at].as_ref()?);
                 texts[at] = text.map(|text| respell(text).ok_or_else(untraceable)).transpose()?;
             }
             Ok::<_, Fault>(texts)

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Mode, Outdated, Result};
+use alluvion_core::{Deletes, Mode, Outdated, Result};
 
 use super::{Break, Stream};
 use crate::catalog;
@@ -87,7 +87,11 @@ impl Stream<'_, '_> {
             if columns.is_empty() {
                 return Err(self.failure(place, "it is gone"));
             }
-            (copy.columns, copy.cascades, copy.outdated) = (columns, Default::default(), None);
+            copy.cascades.move_columns(&copy.columns, &columns);
+            if std::mem::take(&mut copy.cascades.is_missed) && self.tables[place].table.deletes != Deletes::Ignore {
+                return Ok(Outdated { table: place, reason, position: None });
+            }
+            (copy.columns, copy.outdated) = (columns, None);
         }
         Ok(Outdated { table: place, reason, position: Some(Reached::of_copy(copy)) })
     }

@@ -238,7 +238,7 @@ impl Stream<'_, '_> {
         }
         let parent = changes.copy.watches.iter().map(|watch| &watch.table).find(|name| is_changed(name));
         let reason = parent.map(|parent| format!("changes of {parent} cascade into it, and {reason}"));
-        Ok(reason.map(|reason| changes.outdate(reason)).is_some())
+        Ok(reason.map(|reason| changes.miss_cascade(reason)).is_some())
     }
 
     /// The log lacks changes of the table's own. Only a merge can make up for those.

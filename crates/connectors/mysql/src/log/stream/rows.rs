@@ -92,13 +92,13 @@ impl Stream<'_, '_> {
             }
         }
         for &place in &mapped.children {
-            if self.tables[place].copy.outdated.is_some() {
+            if !self.tables[place].takes_cascades() {
                 continue;
             }
             let rows = (&mapped.name, mapped.layout.as_slice(), event);
             match cascade::note(&mut self.tables, place, rows, &self.reader, &mut self.context) {
                 Ok(()) => self.pace.has_changes |= self.tables[place].copy.cascades.needs_refresh(),
-                Err(Fault::Gap(reason)) => self.tables[place].outdate(reason),
+                Err(Fault::Gap(reason)) => self.tables[place].miss_cascade(reason),
                 Err(Fault::Error(error)) => return Err(error),
             }
         }

@@ -2,9 +2,10 @@
 
 use alluvion_core::{Class, Mode, Outdated, Result};
 
+use super::rows::Interest;
 use super::{Break, Stream};
 use crate::catalog::{self, Name, Relation};
-use crate::log::cascade::lost_relay;
+use crate::log::cascade::{ForeignKeys, lost_relay};
 use crate::log::copy::Copy;
 use crate::log::events::StatementEvent;
 use crate::log::indirect::Indirection;
@@ -36,7 +37,7 @@ impl Stream<'_, '_> {
         }
         let (reason, mut appended) = (format!("the log has {} for it", statement.verb()), Vec::new());
         for (place, effect) in effects {
-            self.mind_foreign_keys(place, &statement);
+            self.mind_foreign_keys(place, &statement)?;
             match effect {
                 Effect::Nothing | Effect::Renames => {}
                 Effect::Truncates => self.truncate(place)?,
@@ -123,7 +124,7 @@ impl Stream<'_, '_> {
     }
 
     /// A foreign key may have come and gone since, so the catalog cannot be relied on to show it.
-    fn mind_foreign_keys(&mut self, place: usize, statement: &Statement) {
+    fn mind_foreign_keys(&mut self, place: usize, statement: &Statement) -> Result<()> {
         let changes = &mut self.tables[place];
         let mut parents = changes.copy.watches.iter();
         let parent = parents.find(|watch| {
@@ -132,15 +133,25 @@ impl Stream<'_, '_> {
         let reason = match parent.filter(|watch| watch.table != changes.name) {
             _ if statement.adds_cascade(&changes.name) => "it has got a foreign key that cascades".to_owned(),
             Some(watch) => format!("changes of {} cascade into it, and that has been altered", watch.table),
-            None => return,
+            None => return Ok(()),
         };
         changes.outdate(reason);
+        // No copy makes up for the cascades that append would miss from here on.
+        let session = &mut *self.context.session;
+        if changes.table.mode == Mode::Append
+            && catalog::columns_of(session, &changes.name)? == changes.copy.columns
+            && let Ok(watches) = ForeignKeys::default().watches(session, &changes.name)?
+        {
+            changes.copy.watches = watches;
+            self.interests = Interest::of(&self.tables, session.ignores_case);
+        }
+        Ok(())
     }
 
     fn truncate(&mut self, place: usize) -> Result<()> {
         let name = self.tables[place].name.folded(self.context.session.ignores_case);
         let children = self.tables.iter_mut().filter(|child| child.place != place && child.copy.cascades.awaits(&name));
-        children.for_each(|child| child.outdate(lost_relay(&name)));
+        children.for_each(|child| child.miss_cascade(lost_relay(&name)));
         self.tables[place].flush(self.context.output)?;
         self.pace.has_changes = true;
         self.context.output.truncate(place)
@@ -153,8 +164,8 @@ impl Stream<'_, '_> {
         let columns = catalog::columns_of(session, &changes.name)?;
         let point = history::after_alterations(session, self.config, &changes.name, &self.reader.point)?;
         let unknown = "it has rows between two changes of its columns, whose shape is no longer known";
-        let copy =
-            Copy { point: point.ok_or_else(|| self.failure(place, unknown))?, ..self.tables[place].copy.clone() };
+        let (point, copy) = (point.ok_or_else(|| self.failure(place, unknown))?, &self.tables[place].copy);
+        let copy = Copy { point, until: Some(copy.end().clone()), ..copy.clone() };
         self.outdated(place, reason.to_owned(), copy, columns)
     }
 }

@@ -1,0 +1,114 @@
+//! Renamed columns of tables that are read in full or by a cursor.
+
+use serde_json::json;
+
+use super::{Pair, both};
+
+const CURSOR: &str = "--table t --cursor at";
+const SETUP: &str = "create table t (id int primary key, at int, flag int default 0, name varchar(9));
+    insert into t values (1, 1, 0, 'a'), (2, 2, 0, 'b'), (3, 3, 0, 'c'), (4, 4, 0, 'd'), (5, 5, 1, 'e')";
+
+impl Pair {
+    fn columns(&self) -> Vec<String> {
+        let sql = "select column_name from information_schema.columns where table_name = 't' order by ordinal_position";
+        let names = self
+            .rows(sql)
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|row| row[0].as_str().unwrap().to_owned())
+            .collect::<Vec<_>>();
+        names.into_iter().filter(|name| !name.starts_with('_')).collect()
+    }
+}
+
+#[test]
+fn a_column_that_has_the_values_of_a_lost_one_takes_its_place() {
+    let change = "update t set name = 'x' where id = 1; alter table t add more int first, change name title varchar(20) after id,
+                  rename column flag to mark";
+    for flags in [CURSOR, "--table t", "--table t --mode replace", "--table t --cursor at --mode append"] {
+        let [mysql, mariadb] = both(SETUP);
+        for pair in [mysql.into_postgres(), mariadb] {
+            pair.sync(flags);
+            pair.change(change, flags).exits(0).says("renamed column name to title");
+            assert_eq!(pair.columns(), ["id", "at", "mark", "title", "more"]);
+            let first = if flags.ends_with("append") { "a" } else { "x" };
+            assert_eq!(pair.rows("select string_agg(title, '' order by id) from t"), json!([[format!("{first}bcde")]]));
+        }
+    }
+}
+
+#[test]
+fn a_key_and_the_columns_of_a_table_without_one_are_found_by_the_others() {
+    for (change, columns) in [
+        ("alter table t rename column id to no", ["no", "at", "flag", "name"]),
+        ("alter table t rename column at to seen", ["id", "seen", "flag", "name"]),
+    ] {
+        for pair in both(SETUP) {
+            if columns[0] == "id" {
+                pair.source.sql("alter table t drop primary key");
+            }
+            pair.sync("--table t");
+            pair.change(change, "--table t").exits(0);
+            assert_eq!(pair.columns(), columns);
+            pair.run("verify", "--table t").exits(0);
+        }
+    }
+}
+
+#[test]
+fn a_column_of_any_type_is_known_by_its_values() {
+    let types = [
+        ("float", "0.1", "1e20"),
+        ("double", "0.1", "-1e-9"),
+        ("decimal(9,3)", "1.5", "20"),
+        ("bit(1)", "0", "1"),
+        ("bit(9)", "3", "300"),
+        ("time(3)", "'01:02:03.5'", "'00:00'"),
+        ("timestamp(3) null", "'2020-01-01 00:00:00.12'", "'2021-01-01'"),
+        ("blob", "x'00ff'", "''"),
+        ("json", r#"'{"b": 1, "a": [1.5]}'"#, "'2'"),
+        ("set('a','b')", "'a,b'", "''"),
+        ("point", "point(1, 2)", "point(0.5, 0)"),
+        ("date", "'2020-01-01'", "null"),
+    ];
+    let list = |each: &dyn Fn(usize) -> String| (0..types.len()).map(each).collect::<Vec<_>>().join(", ");
+    let setup = format!(
+        "create table t (id int primary key, {}); insert into t values (1, {}), (2, {})",
+        list(&|at| format!("old{at} {}", types[at].0)),
+        list(&|at| types[at].1.to_owned()),
+        list(&|at| types[at].2.to_owned())
+    );
+    let [mysql, mariadb] = both(&setup);
+    for pair in [mysql.into_postgres(), mariadb] {
+        pair.sync("");
+        pair.change(&format!("alter table t {}", list(&|at| format!("rename column old{at} to new{at}"))), "").exits(0);
+        assert_eq!(pair.columns()[1..].join(", "), list(&|at| format!("new{at}")));
+    }
+}
+
+#[test]
+fn a_new_column_in_place_of_a_dropped_one_leaves_that_its_values() {
+    for fill in ["do 0", "update t set other = 1 where id = 1", "update t set other = id"] {
+        for pair in both(SETUP) {
+            pair.sync(CURSOR);
+            pair.change(&format!("alter table t drop flag, add other int default 0 after at; {fill}"), CURSOR).exits(0);
+            assert_eq!(pair.rows("select list(flag order by id), count(other) from t"), json!([[[0, 0, 0, 0, 1], 5]]));
+        }
+    }
+}
+
+#[test]
+fn an_excluded_column_does_not_get_in_under_a_new_name() {
+    for flags in [CURSOR, "--table t"] {
+        for pair in both(SETUP) {
+            let excluding = |name: &str| format!("{flags} --exclude {name}");
+            pair.sync(&excluding("name"));
+            pair.change("alter table t change name title text first", &excluding("name"))
+                .exits(2)
+                .says("write `title`");
+            pair.sync(&excluding("title"));
+            assert_eq!(pair.columns(), ["id", "at", "flag"]);
+        }
+    }
+}
