@@ -22,7 +22,7 @@ pub struct Object {
     pub records: Vec<Value>,
     /// The content of its `base64` field, by the records' ids.
     pub blobs: HashMap<String, Vec<u8>>,
-    /// The id of a record that is purged as soon as a query has selected it.
+    /// The id of a record that is purged just before its content is asked for.
     pub fleeting: Option<String>,
     pub is_refused_by_bulk: bool,
     pub fails_in_bulk: bool,
@@ -105,7 +105,8 @@ impl Org {
                 })
             }
             ("GET", ["sobjects", name, id, field @ ..]) => {
-                let object = &self.objects[*name];
+                let object = self.objects.get_mut(*name).unwrap();
+                object.records.retain(|record| record["Id"].as_str() != object.fleeting.as_deref());
                 match object.records.iter().find(|record| record["Id"] == *id && record["IsDeleted"] != true) {
                     Some(_) if field.is_empty() => Response::ok(json!({"Id": id})),
                     Some(_) => object.blobs.get(*id).cloned().map_or_else(not_found, Response::of_bytes),
@@ -220,8 +221,6 @@ impl Org {
         };
         let records = object.records.iter().enumerate().filter(matches).map(|(_, record)| record.clone()).collect();
         self.results.push(Selection { fails_in_bulk: object.fails_in_bulk, fields, records });
-        let Object { records, fleeting, .. } = self.objects.get_mut(name).unwrap();
-        records.retain(|record| record["Id"].as_str() != fleeting.as_deref());
         Ok(self.results.len() - 1)
     }
 

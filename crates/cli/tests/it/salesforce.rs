@@ -280,20 +280,24 @@ fn a_blob_is_fetched_once_for_each_change_and_outlasts_its_delete() {
     let (site, table) = (Site::new(5), json!({"api": "bulk"}));
     add_logos(&site.stand_in);
     change(&site.stand_in, 3, json!({"Logo": null, "SystemModstamp": "2020-01-01T00:00:00.000+0000"}));
-    site.edit(|object| object.fleeting = object.records[0]["Id"].as_str().map(str::to_owned));
     site.configure(json!({}), json!(["Account"])).folder.ok("discover --preview").says("binary");
     assert_eq!(site.logos_fetched(), 0);
+    site.edit(|object| drop(object.records.remove(0)));
     site.edit(|object| object.fleeting = object.records[0]["Id"].as_str().map(str::to_owned));
     site.read(table.clone());
     assert_eq!((site.logos(), site.logos_fetched()), (json!(["00FF02", null, "00FF04"]), 3));
 
-    site.edit(|object| object.blobs.values_mut().for_each(|content| content[0] = 7));
+    site.edit(|object| object.blobs.values_mut().for_each(Vec::clear));
     change(&site.stand_in, 0, json!({}));
     change(&site.stand_in, 2, json!({"IsDeleted": true}));
     site.read(table.clone());
+    // The records near the bookmark need no request, and so do not count.
+    site.stand_in.org().used_requests = 11_996;
     site.read(table);
-    assert_eq!((site.logos(), site.logos_fetched()), (json!(["07FF02", null, "00FF04"]), 1));
+    assert_eq!((site.logos(), site.logos_fetched()), (json!(["", null, "00FF04"]), 1));
+    site.stand_in.org().used_requests = 0;
     site.folder.ok("verify");
+    site.sync(json!({"blobs": false})).exits(2).says("--full-refresh");
 }
 
 #[test]
@@ -301,7 +305,7 @@ fn blobs_that_cannot_be_had_stop_their_object_until_they_are_left_out() {
     let site = Site::new(9);
     add_logos(&site.stand_in);
     site.stand_in.org().used_requests = 11_992;
-    site.sync(Value::Null).exits(1).says("the Logo of 9 records").says("`blobs: false`");
+    site.sync(Value::Null).exits(1).says("the Logo of each record").says("`blobs: false`");
     assert_eq!(site.logos_fetched(), 0);
     site.stand_in.org().used_requests = 0;
     site.edit(|object| drop(object.blobs.insert(format!("001{:015}", 1), vec![0; 1025])));

@@ -165,12 +165,9 @@ impl<'o> Layout<'o> {
     /// The two APIs spell numbers and times differently, and here they come out the same. Salesforce has no empty text.
     pub fn record(&self, row: &Row) -> String {
         let mut record = String::from("{");
-        for ((field, ty), text) in self
-            .0
-            .iter()
-            .zip(row)
-            .filter_map(|(field, text)| Some((field, text.as_deref().filter(|text| !text.is_empty())?)))
-        {
+        for ((field, ty), text) in self.0.iter().zip(row).filter_map(|(field, text)| {
+            Some((field, text.as_deref().filter(|text| !text.is_empty() || field.0.is_blob())?))
+        }) {
             let is_json = || serde_json::from_str::<&RawValue>(text).is_ok();
             let value = match ty {
                 Type::Boolean | Type::Json if is_json() => text.to_owned(),

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use alluvion_core::{
     Change, Deletes, Envelope, Error, Extract, Extracted, Lookback, Output, Position, Result, Table, Type,
 };
-use alluvion_extract::{Bookmarks, JsonBlocks, Mark, Terms, TimeFormat, places};
+use alluvion_extract::{Bookmarks, JsonBlocks, Mark, Terms, TimeFormat, Watermark, places};
 
 use crate::blobs::Blobs;
-use crate::object::{Field, ID, Layout, Object, refuse_placeholder};
+use crate::object::{Field, ID, Layout, Object, Row, refuse_placeholder};
 use crate::org::Org;
 use crate::refresh::Refresh;
 use crate::rest::{self, Query, Take};
@@ -37,6 +37,15 @@ impl Read<'_> {
         fields.sort_by_key(|field| (field.name != ID, !is_cursor(field)));
         let position = position.filter(|_| is_incremental);
         let refresh = Refresh::new(table, &fields, position, self.org.time())?;
+        let is_left_out = |field: &&Field| field.is_blob() && !is_offered(field) && !table.never_needs(&field.name);
+        if let Some(blob) = self.object.fields.iter().filter(is_left_out).find(|blob| refresh.has_read(blob)) {
+            return Err(Error::config(format!(
+                "`blobs` is now false, but the table holds the content of {}",
+                blob.name
+            ))
+            .hint("run once with --full-refresh, which clears it from the live rows")
+            .at_key("blobs"));
+        }
         if refresh.has_new_field {
             output.warn("the object has a new field, so every record is read again".to_owned());
         }
@@ -62,18 +71,27 @@ impl Read<'_> {
                 read_at: Vec::new(),
             }),
         );
-        let blobs = Blobs::of(self.org, table, &query);
-        let warning = self.scan(&query, output.is_preview(), &mut |row, began| {
-            (table.key == [ID]).then(|| refuse_placeholder(&row)).transpose()?;
+        // Gives a row's record, unless an earlier run has loaded that.
+        let new_record = |row: &Row, began, watermark: &mut Watermark<'_>| {
+            (table.key == [ID]).then(|| refuse_placeholder(row)).transpose()?;
             let (record, cursor) =
-                (layout.record(&row), cursor_at.and_then(|at| row[at].as_deref()).filter(|text| !text.is_empty()));
+                (layout.record(row), cursor_at.and_then(|at| row[at].as_deref()).filter(|text| !text.is_empty()));
             watermark.note_time(began);
             let is_new =
                 !is_incremental || watermark.is_new(cursor.map(|text| Mark::new(text, None)), record.as_bytes())?;
-            let record = match blobs {
-                _ if !is_new => None,
-                Some(ref blobs) => blobs.fill(row, output)?.map(|row| layout.record(&row)),
-                None => Some(record),
+            Ok::<_, Error>(is_new.then_some(record))
+        };
+        let blobs = Blobs::of(self.org, table, &query);
+        if let Some(blobs) = blobs.as_ref().filter(|_| !output.is_preview()) {
+            let (mut trial, mut needed) = (bookmarks.open(None)?, 0);
+            self.scan(&query, false, &mut |row, began| {
+                new_record(&row, began, &mut trial)?.map_or(Ok(()), |_| blobs.reserve(&row, &mut needed))
+            })?;
+        }
+        let warning = self.scan(&query, output.is_preview(), &mut |row, began| {
+            let record = match (new_record(&row, began, &mut watermark)?, &blobs) {
+                (Some(_), Some(blobs)) => blobs.fill(row, output)?.map(|row| layout.record(&row)),
+                (record, _) => record,
             };
             record.map_or(Ok(()), |record| blocks.push(&record, Change::Upsert, output))
         })?;
@@ -128,8 +146,7 @@ impl Read<'_> {
         if query.fields.is_empty() {
             return Err(Error::config("no field is selected"));
         }
-        let blobs = Blobs::of(self.org, self.table, query);
-        let fits_csv = !is_preview && blobs.is_none() && query.fields.iter().all(|field| field.ty() != Type::Json);
+        let fits_csv = !is_preview && query.fields.iter().all(|field| !matches!(field.ty(), Type::Json | Type::Binary));
         let api = if fits_csv { self.options.api.unwrap_or_default() } else { Api::Rest };
         if api != Api::Bulk {
             match rest::begin(self.org, query)? {
@@ -137,11 +154,7 @@ impl Read<'_> {
                 Err(refusal)
                     if api == Api::Auto && matches!(refusal.code.as_str(), "QUERY_TIMEOUT" | "OPERATION_TOO_LARGE") => {
                 }
-                begun => {
-                    let begun = begun?;
-                    blobs.filter(|_| !is_preview).map(|blobs| blobs.check_quota(begun.total())).transpose()?;
-                    return begun.finish(is_preview, take).map(|()| None);
-                }
+                begun => return begun?.finish(is_preview, take).map(|()| None),
             }
         }
         let Err(refusal) = bulk::run(self.org, query, take)? else { return Ok(None) };

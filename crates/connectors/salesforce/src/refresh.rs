@@ -20,6 +20,7 @@ struct Stored {
 }
 
 pub struct Refresh {
+    earlier_fields: Vec<u32>,
     fields: Vec<u32>,
     compared_at: Option<Timestamp>,
     pub has_new_field: bool,
@@ -31,8 +32,7 @@ pub struct Refresh {
 
 impl Refresh {
     pub fn new(table: &Table, fields: &[&Field], position: Option<&Position>, now: Timestamp) -> Result<Self> {
-        let digests: Vec<u32> =
-            fields.iter().map(|field| digest(format!("{} {}", field.name, field.ty()).as_bytes()) as u32).collect();
+        let digests: Vec<u32> = fields.iter().map(|field| digest_of(field)).collect();
         let earlier = position.map(read_position::<Stored>).transpose()?.unwrap_or_default();
         // Any other mode would store the records a second time.
         let can_refresh = position.is_some() && table.mode == Mode::Merge;
@@ -45,6 +45,7 @@ impl Refresh {
         let is_due = earlier.compared_at.is_none_or(|last| now.duration_since(last).abs() >= COMPARE_EVERY);
         let compares = can_refresh && table.source.reconciles_unasked && !table.is_relayed && (is_due || has_new_field);
         Ok(Self {
+            earlier_fields: earlier.fields.unwrap_or_default(),
             fields: digests,
             compared_at: if compares || position.is_none() { Some(now) } else { earlier.compared_at },
             has_new_field,
@@ -53,8 +54,16 @@ impl Refresh {
         })
     }
 
+    pub fn has_read(&self, field: &Field) -> bool {
+        self.earlier_fields.contains(&digest_of(field))
+    }
+
     pub fn add_to(self, mut position: Position) -> Position {
         (position["fields"], position["compared_at"]) = (json!(self.fields), json!(self.compared_at));
         position
     }
+}
+
+fn digest_of(field: &Field) -> u32 {
+    digest(format!("{} {}", field.name, field.ty()).as_bytes()) as u32
 }
