@@ -5,7 +5,9 @@ mod tls;
 mod tunnel;
 mod watch;
 
-use alluvion_core::{Class, Context, Error, Result};
+use std::time::{Duration, Instant};
+
+use alluvion_core::{Class, Context, Error, Result, Stop};
 use alluvion_extract::START_ANEW;
 use mysql::binlog::events::Event;
 use mysql::prelude::Queryable;
@@ -19,6 +21,9 @@ const SETTINGS: &str = "SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = '', 
     net_write_timeout = 86400, wait_timeout = 86400, lock_wait_timeout = 60, \
     sql_select_limit = 18446744073709551615, autocommit = 1";
 
+/// How long a query of the catalog waits for the last step of somebody's DDL.
+const LONGEST_DDL: Duration = Duration::from_secs(10);
+
 pub type Row = Vec<Option<String>>;
 
 pub struct Session {
@@ -29,6 +34,7 @@ pub struct Session {
     pub ignores_case: bool,
     last_code: Option<u16>,
     watch: Watch,
+    stop: Stop,
 }
 
 /// A session that has become the stream of the log.
@@ -62,6 +68,7 @@ impl Session {
             identity: String::new(),
             ignores_case: false,
             last_code: None,
+            stop: config.stop.clone(),
             watch,
         };
         session.execute(SETTINGS)?;
@@ -129,7 +136,28 @@ impl Session {
         self.rows(sql).map(drop)
     }
 
+    /// MariaDB leaves a table that is being altered out of `information_schema`, if the session holds any lock. It then warns.
     pub fn rows(&mut self, sql: &str) -> Result<Vec<Row>> {
+        const SKIPPED: &str = "1684";
+        let began = Instant::now();
+        loop {
+            let rows = self.rows_at_once(sql)?;
+            let warnings =
+                if self.connection.warnings() > 0 { self.rows_at_once("SHOW WARNINGS")? } else { Vec::new() };
+            let Some(warning) =
+                warnings.into_iter().find(|row| row.get(1).is_some_and(|code| code.as_deref() == Some(SKIPPED)))
+            else {
+                return Ok(rows);
+            };
+            if began.elapsed() > LONGEST_DDL {
+                let message = warning.into_iter().flatten().last().unwrap_or_default();
+                return Err(Error::new(Class::Transient, format!("MySQL: {message}")));
+            }
+            self.stop.sleep(Duration::from_millis(20))?;
+        }
+    }
+
+    fn rows_at_once(&mut self, sql: &str) -> Result<Vec<Row>> {
         let rows = self.watch.during(|| {
             let rows = self.connection.query::<mysql::Row, _>(sql);
             self.last_code = if let Err(mysql::Error::MySqlError(refusal)) = &rows { Some(refusal.code) } else { None };

@@ -4,6 +4,7 @@ use alluvion_testing::mysql::{FLAVORS, Flavor, Server};
 use serde_json::json;
 
 use super::{LOG, TWO_ROWS, both, on, was_copied};
+use crate::pair::wait_until;
 
 #[test]
 fn a_table_that_is_swapped_in_or_altered_unseen_is_copied_again() {
@@ -135,4 +136,22 @@ fn mariadbs_old_times_with_fractions_are_decoded() {
         json!([["2031-12-30 23:58:57.987654", "-100:02:03.456", 2]])
     );
     pair.run("verify", "").exits(0);
+}
+
+#[test]
+fn a_table_that_is_being_altered_is_waited_for() {
+    for pair in both(&format!("{TWO_ROWS}; create table z (id int primary key)")) {
+        pair.sync("--table t");
+        let mut reader = pair.source.session();
+        reader.sql("begin; select * from z");
+        std::thread::scope(|scope| {
+            // It holds t while it waits for z.
+            scope.spawn(|| pair.source.sql("rename table t to u, u to t, z to y"));
+            let waits = "select count(*) from information_schema.processlist where db = database() and state like '%metadata lock'";
+            wait_until("the rename waits", || pair.source.sql(waits).concat() == ["1"]);
+            let run = scope.spawn(|| pair.run("sync", "--table t"));
+            reader.sql("do sleep(2); commit");
+            run.join().unwrap().exits(0);
+        });
+    }
 }
