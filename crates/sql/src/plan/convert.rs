@@ -122,6 +122,6 @@ pub fn without_end_zeros(dialect: &dyn Dialect, text: &str) -> String {
     format!("regexp_replace({fraction}, '^(-?[0-9]+)[.]0+$', {first_group})")
 }
 
-fn without_midnight(text: &str) -> String {
+pub fn without_midnight(text: &str) -> String {
     format!("regexp_replace({text}, 'T00:00:00$', '')")
 }

@@ -1,7 +1,7 @@
 //! Carries the values of columns that the source has lost across a load that replaces all rows. Each new row gets those of
 //! one earlier row with the same key, or else with the same values in the other columns.
 
-use alluvion_core::Mode;
+use alluvion_core::{Column, Mode};
 
 use super::sides::SideTable;
 use super::{Planner, Side, Statement, list, work};
@@ -28,8 +28,10 @@ impl Planner<'_> {
         }
 
         let (target, kept) = (self.target(0), self.scratch("lost"));
+        let is_retyped =
+            |column: &Column| stored.get(&column.name.to_lowercase()).is_some_and(|old| !old.has_type_of(column));
         let ranked = |columns: String, side: SideTable<'_>| {
-            let (values, is_live) = (side.encode(&common), side.is_live());
+            let (values, is_live) = (side.encode_across_types(&common, is_retyped), side.is_live());
             format!(
                 "SELECT {columns}, {values} AS alluvion_values, row_number() OVER (PARTITION BY {values}) AS alluvion_nth, \
                  count(*) OVER (PARTITION BY {values}) AS alluvion_copies FROM {target} AS t WHERE {is_live}"

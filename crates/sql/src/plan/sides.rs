@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use alluvion_core::{Column, Mode, Part, Role, StoredColumn, Type};
 
-use super::convert::without_end_zeros;
+use super::convert::{without_end_zeros, without_midnight};
 use super::{Planner, list};
 use crate::Relation;
 
@@ -153,10 +153,26 @@ impl SideTable<'_> {
 
     /// One text, never null, from which the values could be told apart again.
     pub fn encode(&self, columns: &[&Column]) -> String {
-        let quoted = |column: &&Column| {
-            format!("COALESCE('\"' || replace({}, '\"', '\"\"') || '\",', ',')", self.comparable(column))
-        };
-        let mut parts: Vec<String> = columns.iter().map(quoted).collect();
+        Self::joined(columns.iter().map(|column| self.comparable(column)))
+    }
+
+    /// The same for a load that gives some columns another type, whose values are then spelled alike before and after.
+    pub fn encode_across_types(&self, columns: &[&Column], is_retyped: impl Fn(&Column) -> bool) -> String {
+        Self::joined(columns.iter().map(|column| match self.value(column).filter(|_| is_retyped(column)) {
+            Some((value, ty)) => {
+                let dialect = self.planner.dialect;
+                let text = dialect.canonical_text(&value, ty);
+                let text =
+                    format!("CASE {text} WHEN 'true' THEN '1' WHEN 'false' THEN '0' ELSE rtrim({text}, 'Z') END");
+                without_end_zeros(dialect, &without_midnight(&text))
+            }
+            None => self.comparable(column),
+        }))
+    }
+
+    fn joined(texts: impl Iterator<Item = String>) -> String {
+        let quoted = |text| format!("COALESCE('\"' || replace({text}, '\"', '\"\"') || '\",', ',')");
+        let mut parts: Vec<String> = texts.map(quoted).collect();
         while parts.len() > 1 {
             parts = parts.chunks(MOST_ARGUMENTS).map(|parts| format!("concat({})", list(parts.to_vec()))).collect();
         }
