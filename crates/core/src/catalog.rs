@@ -95,6 +95,12 @@ pub struct Feed {
     /// It sweeps or replaces, and so cannot share the table.
     pub exclusive: bool,
     pub position: Option<Position>,
+    /// A position that has been given up, until the next load. It still tells which columns the source renames meanwhile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub former_position: Option<Position>,
+    /// The names of a database table's columns in their order, if the config excludes or masks any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub source_columns: Vec<String>,
     /// See [`crate::TableOptions::to_remember`].
     #[serde(default)]
     pub settings: serde_json::Map<String, serde_json::Value>,
@@ -114,6 +120,13 @@ pub struct Feed {
     pub job_id: String,
     pub extracted_at: jiff::Timestamp,
     pub loaded_at: jiff::Timestamp,
+}
+
+impl Feed {
+    /// Has the table read whole.
+    pub fn give_up_position(&mut self) {
+        (self.former_position, self.unfinished) = (self.position.take().or(self.former_position.take()), None);
+    }
 }
 
 /// A root table and its child tables, and which field each column holds.

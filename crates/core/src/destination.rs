@@ -72,8 +72,9 @@ pub trait Destination: Journal {
         Ok(false)
     }
 
-    /// Searches the live rows of a root. Here the lookup names columns, not fields. None if it cannot tell.
-    fn find_rows(&mut self, _catalog: &Catalog, _lookup: &Lookup<'_>) -> Result<Option<TextRows>> {
+    /// Searches the live rows of a root. Here the lookup names columns, not fields. With a sync, only the rows that it has
+    /// written count. None if it cannot tell.
+    fn find_rows(&mut self, _catalog: &Catalog, _lookup: &Lookup<'_>, _sync: Option<&str>) -> Result<Option<TextRows>> {
         Ok(None)
     }
 
@@ -129,6 +130,8 @@ pub struct LoadPlan {
     pub sweep: bool,
     /// Keeps the sweep to this range of a root column.
     pub sweep_within: Option<crate::Range>,
+    /// Keeps the sweep to the rows that this sync has written.
+    pub sweep_of: Option<String>,
     /// The parts that the load has rows for.
     pub parts: Vec<Part>,
     /// How many rows it has gathered for each table of the catalog, outdated versions included.

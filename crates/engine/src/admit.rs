@@ -270,7 +270,7 @@ impl Standing {
 
     fn check_keys(&mut self, table: &Table, full_refresh: bool) -> Result<()> {
         let catalog = &mut self.head.catalog;
-        let (mut change, was_keyless) = (None, catalog.root().key.is_empty());
+        let (mut change, mut is_reordered, was_keyless) = (None, false, catalog.root().key.is_empty());
         if table.replay_is_safe() && catalog.appended && catalog.root().column(&Role::Id).is_some() {
             change = Some(("the table's rows were appended, so their ids do not come from the key".to_owned(), None));
         }
@@ -282,6 +282,7 @@ impl Standing {
                 stored.key = key;
                 continue;
             } else if stored.key != key {
+                is_reordered = stored.key.len() == key.len() && key.iter().all(|field| stored.key.contains(field));
                 let keep =
                     (at == 0 && !old.is_empty()).then(|| format!("keep it with `key: [{old}]` (--key {old}), or "));
                 change = Some((format!("the key of {} was [{old}] and is now [{new}]", stored.name), keep));
@@ -306,9 +307,12 @@ impl Standing {
             };
             let own = own.filter(|feed| !feed.settings.contains_key("key") && !table.settings.contains_key("key"));
             // A key that the source has given up may no longer be unique.
-            let keep = keep.filter(|_| own.is_none()).unwrap_or_default();
+            let keep = keep.filter(|_| own.is_none() || is_reordered).unwrap_or_default();
             let hint = format!("{keep}{REFRESH}, which loads the table anew, with only what the source has now");
-            let refusal = Error::config(change.clone()).hint(hint).at_key("key");
+            let refusal =
+                Error::config(format!("{change}, and the table may hold rows or values that the source lacks"))
+                    .hint(hint)
+                    .at_key("key");
             if !own.is_some_and(|feed| self.has_only_source_rows(feed, table, was_keyless)) {
                 return Err(refusal);
             }

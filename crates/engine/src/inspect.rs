@@ -73,7 +73,7 @@ pub fn check_destination(
 pub fn forget_position(destination: &mut dyn Destination, head: &Head, sync: Option<&str>) -> Result<()> {
     let mut head = Head { version: head.version + 1, ..head.clone() };
     for feed in head.feeds.iter_mut().filter(|feed| sync.is_none() || feed.sync.as_deref() == sync) {
-        (feed.position, feed.unfinished) = (None, None);
+        feed.give_up_position();
     }
     destination.advance(&head)
 }

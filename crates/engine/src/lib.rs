@@ -9,6 +9,7 @@ mod evolve;
 mod finish;
 mod gather;
 mod guard;
+mod hidden;
 mod ids;
 mod inherit;
 mod inspect;

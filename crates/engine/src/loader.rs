@@ -144,11 +144,17 @@ impl<'a> Loader<'a> {
         self.table.mode != Mode::Append || self.table.appends_deletes
     }
 
+    /// Of the syncs that share a table, only one with a log sweeps, and only the rows that are known to be its own.
+    pub fn sharing_bars_sweep(&self) -> bool {
+        let (table, head) = (self.table, &self.standing.head);
+        let is_flat_replica =
+            table.extract == Extract::Log && table.source.takes_queries && head.catalog.tables.len() == 1;
+        table.is_shared && !(is_flat_replica && owner::sync_of_own_rows(head, self.sync, table).is_some())
+    }
+
     pub fn warn_of_new_copy(&mut self, reason: &str) {
         let need = if self.bears_new_copy() { "is copied again" } else { "needs a new copy" };
-        let rest =
-            if self.table.is_shared { "; a shared table keeps the rows that were deleted meanwhile" } else { "" };
-        self.warn(format!("the table {need}, because {reason}{rest}"));
+        self.warn(format!("the table {need}, because {reason}"));
     }
 
     /// Whether the extract is a safe ground for a sweep. A replace cannot do without that.
@@ -160,7 +166,7 @@ impl<'a> Loader<'a> {
                 Error::data("the source did not confirm that the extract is complete, so nothing was replaced");
             return if complete { Ok(!replaces) } else { Err(cut_off.hint("run it again")) };
         }
-        if table.mode != Mode::Merge || table.deletes == Deletes::Ignore || table.is_shared {
+        if table.mode != Mode::Merge || table.deletes == Deletes::Ignore || self.sharing_bars_sweep() {
             return Ok(false);
         }
         let doubt = match pending.tally.unidentified {
@@ -378,6 +384,7 @@ impl<'a> Loader<'a> {
         feeds.push(Feed {
             has_new_filter: has_new_filter && keeps_rows,
             position: ending.position.or_else(|| self.position_to_keep(context.options)),
+            source_columns: self.source_columns(pending),
             unfinished: ending.unfinished,
             job_id: context.job.id.clone(),
             extracted_at: context.job.started_at,
@@ -408,6 +415,7 @@ impl<'a> Loader<'a> {
             keys_are_new: *keys_are_new,
             sweep: (ending.sweep || pending.tally.truncated_at.is_some()) && !keys_are_new,
             sweep_within: table.range.clone(),
+            sweep_of: owner::sync_of_own_rows(head, self.sync, table).map(str::to_owned),
             parts: parts.into_iter().filter(is_needed).collect(),
             rows,
             unsent_columns,

@@ -237,6 +237,8 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         let full_refresh = self.context.rounds.needs_refresh(loader.name);
         if !loader.bears_new_copy() && loader.feed().is_some() && !full_refresh {
             loader.warn("the new copy appends every row once more".to_owned());
+        } else if loader.feed().is_some_and(|feed| feed.unfinished.is_none()) && loader.sharing_bars_sweep() {
+            loader.warn("the new copy deletes no rows, since it cannot tell them from those of other syncs".to_owned());
         }
         load_table(self.context, loader, self.source, full_refresh)
     }
@@ -275,11 +277,18 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         self.loaders.iter().position(|loader| loader.table.source.name == name)
     }
 
-    /// A table that stays busy through all tries leaves the log, unless no new copy could make up for that.
     fn concerns_all(&self, error: &Error, at: usize) -> bool {
-        let is_given_up = error.is_table_busy && error.is_final && self.loaders[at].bears_new_copy();
-        (matches!(error.class, Class::Transient | Class::Stopped) && !is_given_up)
-            || self.context.options.stop.is_requested()
+        match error.class {
+            _ if self.context.options.stop.is_requested() => true,
+            Class::Transient if error.is_table_busy && error.is_final => self.is_worth_waiting_for(at),
+            class => matches!(class, Class::Transient | Class::Stopped),
+        }
+    }
+
+    /// For a table that stays locked: it holds up no other, or no new copy would bring it all that it misses.
+    fn is_worth_waiting_for(&self, at: usize) -> bool {
+        let loader = &self.loaders[at];
+        self.loaders.len() == 1 || !loader.bears_new_copy() || loader.sharing_bars_sweep()
     }
 
     /// Works on each table, and takes out those that fail.

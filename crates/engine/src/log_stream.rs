@@ -106,14 +106,14 @@ impl LogOutput for Stream<'_, '_, '_, '_, '_> {
 
     fn truncate(&mut self, table: usize) -> Result<()> {
         let Loader { table: own, name, .. } = self.job.loaders[self.tables[table].0];
-        let Table { mode, deletes, is_shared, .. } = own;
+        let Table { mode, deletes, .. } = own;
         if own.appends_deletes {
             self.job.loaders[self.tables[table].0].warn_of_new_copy("it was truncated");
             self.leaving.push(name.clone());
             self.replan();
         } else if *mode == Mode::Append {
             self.warn(table, "the source table was truncated; appended rows stay".to_owned());
-        } else if *is_shared {
+        } else if self.job.loaders[self.tables[table].0].sharing_bars_sweep() {
             self.warn(
                 table,
                 "the source table was truncated; its rows stay, since other syncs load the table too".to_owned(),
@@ -196,7 +196,7 @@ impl LogOutput for Stream<'_, '_, '_, '_, '_> {
         let at = self.tables[table].0;
         let LogJob { context, loaders, culprit, .. } = &mut *self.job;
         let Loader { table, standing, .. } = &loaders[at];
-        let found = lookup::stored_rows(context, table, &standing.head.catalog, lookup);
+        let found = lookup::stored_rows(context, table, &standing.head, lookup);
         let found = found.inspect_err(|_| *culprit = Some(at))?;
         if context.options.follow {
             context.destination.rest()?;

@@ -1,6 +1,6 @@
 //! Decides whose a table is. It belongs to one sync and to one origin, unless the config shares it or takes it over.
 
-use alluvion_core::{Deletes, Error, Event, EventKind, Extract, Feed, Mode, Result, Table};
+use alluvion_core::{Deletes, Error, Event, EventKind, Extract, Feed, Head, Mode, Result, Role, Table};
 use jiff::Timestamp;
 
 use crate::admit::{self, REFRESH, Standing};
@@ -77,6 +77,8 @@ pub fn new_feed(sync: Option<&str>, table: &Table) -> Feed {
         mode: table.mode,
         exclusive: is_exclusive(table),
         position: None,
+        former_position: None,
+        source_columns: Vec::new(),
         settings,
         scope: admit::scope(table, &table.selection),
         query: admit::query_digest(table),
@@ -91,6 +93,12 @@ pub fn new_feed(sync: Option<&str>, table: &Table) -> Feed {
 /// Under `shared`, one sync has a feed for each origin that it has read.
 pub fn is_own(feed: &Feed, sync: Option<&str>, table: &Table) -> bool {
     feed.sync.as_deref() == sync && !is_foreign(feed, sync, table)
+}
+
+/// For a shared table: the sync whose jobs have written just this source's rows, if the rows name their jobs.
+pub fn sync_of_own_rows<'s>(head: &Head, sync: Option<&'s str>, table: &Table) -> Option<&'s str> {
+    let has_one_origin = head.feeds.iter().all(|feed| feed.sync.as_deref() != sync || is_own(feed, sync, table));
+    sync.filter(|_| table.is_shared && has_one_origin && head.catalog.root().column(&Role::JobId).is_some())
 }
 
 fn owner_of(feed: &Feed) -> String {

@@ -8,6 +8,7 @@ use crate::finish::{Finisher, Settled};
 use crate::inherit::Inheritance;
 use crate::loader::{Loader, Prepared, Record};
 use crate::passes::Pass;
+use crate::rounds::Rounds;
 use crate::run::{JobContext, announce};
 use crate::tombstones::Tombstones;
 use crate::{Milestone, Phase, Progress};
@@ -76,10 +77,9 @@ pub fn publish(
     };
     let published = options.retry().run(|| {
         let began = Instant::now();
-        attempt(progress, &mut culprit).inspect_err(|error| {
-            if let Some(loader) = loaders.get(culprit.unwrap_or(0)) {
-                tell_of_wait(progress, loader.name, error, began);
-            }
+        attempt(progress, &mut culprit).map_err(|error| match loaders.get(culprit.unwrap_or(0)) {
+            Some(loader) => after_failed_try(error, began, loader.name, context.rounds, progress),
+            None => error,
         })
     });
     for ((loader, prepared), record) in loads.into_iter().zip(published.map_err(|error| (culprit, error))?) {
@@ -99,12 +99,23 @@ pub fn publish(
     Ok(())
 }
 
-/// For a try at the destination that has failed, and began at this time.
-pub fn tell_of_wait(progress: &mut dyn FnMut(Progress<'_>), table: &TableName, error: &Error, began: Instant) {
+/// Tells of a try at the destination that has waited long. A table that has failed for being busy gets no further one, since the
+/// rest of its log waits meanwhile.
+pub fn after_failed_try(
+    error: Error,
+    began: Instant,
+    table: &TableName,
+    rounds: &Rounds,
+    progress: &mut dyn FnMut(Progress<'_>),
+) -> Error {
+    if error.is_table_busy && rounds.was_busy(table) {
+        return Error { is_final: true, ..error };
+    }
     if error.class == Class::Transient && began.elapsed() >= LONG_WAIT {
         let hint = error.hint.iter().map(|hint| format!("; {hint}")).collect::<String>();
         announce(progress, table, format!("waiting for the destination: {error}{hint}"));
     }
+    error
 }
 
 /// Gives the destination all that it needs before it applies the load.

@@ -9,7 +9,7 @@ use alluvion_core::{
 };
 
 use crate::loader::Loader;
-use crate::publish::tell_of_wait;
+use crate::publish::after_failed_try;
 use crate::run::JobContext;
 use crate::shred::Rules;
 use crate::{Milestone, Phase, Progress, layout, lookup, owner};
@@ -28,8 +28,9 @@ pub fn follow(
     let Some(head) = heads.iter().find(|head| head.name() == *loader.name) else { return Ok(()) };
     let is_own = |feed: &Feed| owner::is_own(feed, context.sync, table) && owner::has_same_origin(feed, table);
     let Some(own) = head.feeds.iter().position(is_own).filter(|_| source.find(table).is_ok()) else { return Ok(()) };
-    let Some(position) = &head.feeds[own].position else { return Ok(()) };
-    let found = options.retry().run(|| find(context, source, table, &head.catalog, position))?;
+    let feed = &head.feeds[own];
+    let Some(position) = feed.position.as_ref().or(feed.former_position.as_ref()) else { return Ok(()) };
+    let found = options.retry().run(|| find(context, source, table, head, position))?;
     let Some(Renamed { columns: fields, position }) = found else { return Ok(()) };
     if !options.refreshes(table) {
         check_config(loader.rules, &fields)?;
@@ -42,7 +43,9 @@ pub fn follow(
     }
 
     let mut next = Head { version: head.version + 1, ..head.clone() };
-    next.feeds[own].position = Some(position);
+    let feed = &mut next.feeds[own];
+    *(if feed.position.is_some() { &mut feed.position } else { &mut feed.former_position }) = Some(position);
+    rename_all(&mut feed.source_columns, &fields);
     let mut renamed = next.clone();
     // A column that other syncs load too keeps its name.
     let columns = rename_in(&mut renamed.catalog, &fields, table, &context.destination.limits())
@@ -58,7 +61,7 @@ pub fn follow(
             loader.warn(format!("earlier rows keep the old names, because {reason}"));
         } else {
             loader.warn(format!("the table is read whole, because {reason}"));
-            next.feeds[own].position = None;
+            next.feeds[own].give_up_position();
         }
         return context.destination.advance(&next);
     }
@@ -97,7 +100,7 @@ fn commit(context: &mut JobContext<'_>, head: &Head, columns: &Pairs) -> Result<
         }
         let began = Instant::now();
         let renamed = context.destination.rename_columns(head, columns);
-        renamed.inspect_err(|error| tell_of_wait(context.progress, &name, error, began))
+        renamed.map_err(|error| after_failed_try(error, began, &name, context.rounds, context.progress))
     })
 }
 
@@ -105,17 +108,17 @@ fn commit(context: &mut JobContext<'_>, head: &Head, columns: &Pairs) -> Result<
 pub fn is_pending(context: &mut JobContext<'_>, loader: &Loader<'_>, source: &dyn Source) -> Result<bool> {
     let feed = loader.feed().filter(|feed| owner::has_same_origin(feed, loader.table));
     let Some(position) = feed.and_then(|feed| feed.position.as_ref()) else { return Ok(false) };
-    find(context, source, loader.table, &loader.standing.head.catalog, position).map(|renamed| renamed.is_some())
+    find(context, source, loader.table, &loader.standing.head, position).map(|renamed| renamed.is_some())
 }
 
 fn find(
     context: &mut JobContext<'_>,
     source: &dyn Source,
     table: &Table,
-    catalog: &Catalog,
+    head: &Head,
     position: &Position,
 ) -> Result<Option<Renamed>> {
-    match source.renamed_columns(table, position, &mut |sought| lookup::stored_rows(context, table, catalog, sought)) {
+    match source.renamed_columns(table, position, &mut |sought| lookup::stored_rows(context, table, head, sought)) {
         // The read or the stream meets such a fault too, and answers it.
         Err(error) if !matches!(error.class, Class::Transient | Class::Stopped) => Ok(None),
         found => found,
@@ -127,18 +130,18 @@ fn check_config(rules: &Rules<'_>, fields: &Pairs) -> Result<()> {
     let table = rules.table;
     let masked: Vec<String> = table.masks.iter().map(|rule| rule.field.clone()).collect();
     let typed: Vec<String> = table.columns.keys().cloned().collect();
-    let settings: [(&str, &[String]); 6] = [
+    let settings: [(&str, &[String]); 7] = [
         ("exclude", &table.selection.exclude),
         ("include", table.selection.include.as_deref().unwrap_or_default()),
         ("masks", &masked),
         ("columns", &typed),
         ("key", &table.key),
+        ("cursor", &table.cursor),
         ("where", &rules.watched),
     ];
     for (old, new) in fields {
         let names = |paths: &[String], field: &str| paths.iter().any(|path| is_within(path, field));
         if let Some((key, _)) = settings.iter().find(|(_, paths)| names(paths, old) && !names(paths, new)) {
-            let key = if table.cursor.contains(old) { "cursor" } else { key };
             return Err(Error::config(format!(
                 "the source has renamed `{old}` to `{new}`, and the config has the old name"
             ))
@@ -189,10 +192,15 @@ fn rename_in(catalog: &mut Catalog, fields: &Pairs, table: &Table, limits: &Limi
             columns.push((std::mem::replace(&mut column.name, name.clone()), name));
         }
     }
-    for (keys, pairs) in [(&mut root.key, fields), (&mut root.key_names, &columns)] {
-        for key in keys {
-            *key = pairs.iter().find(|(old, _)| old == key).map_or_else(|| key.clone(), |(_, new)| new.clone());
+    rename_all(&mut root.key, fields);
+    rename_all(&mut root.key_names, &columns);
+    Some(columns)
+}
+
+fn rename_all(names: &mut [String], pairs: &Pairs) {
+    for name in names {
+        if let Some((_, new)) = pairs.iter().find(|(old, _)| old == name) {
+            name.clone_from(new);
         }
     }
-    Some(columns)
 }

@@ -52,6 +52,8 @@ struct Turn {
     /// When it is next loaded, if it is not streamed.
     due: Option<Instant>,
     failures: u32,
+    /// Its last failure was that it stayed locked in the destination.
+    was_busy: bool,
     setbacks: Vec<Instant>,
     needs_copy: bool,
     needs_refresh: bool,
@@ -92,8 +94,15 @@ impl Rounds {
             let outline = Outline::of(loader.table);
             let Some(turn) = self.turns.get_mut(loader.name) else {
                 let needs_refresh = options.refreshes(loader.table);
-                let turn =
-                    Turn { outline, due: None, failures: 0, setbacks: Vec::new(), needs_copy: false, needs_refresh };
+                let turn = Turn {
+                    outline,
+                    due: None,
+                    failures: 0,
+                    was_busy: false,
+                    setbacks: Vec::new(),
+                    needs_copy: false,
+                    needs_refresh,
+                };
                 return self.turns.insert(loader.name.clone(), turn).is_none();
             };
             if turn.outline != outline {
@@ -171,8 +180,13 @@ impl Rounds {
         })
     }
 
-    pub fn note_failure(&mut self, name: &TableName) {
+    pub fn was_busy(&self, name: &TableName) -> bool {
+        self.turns.get(name).is_some_and(|turn| turn.was_busy)
+    }
+
+    pub fn note_failure(&mut self, name: &TableName, error: &Error) {
         if let Some(turn) = self.turns.get_mut(name) {
+            turn.was_busy = error.is_table_busy;
             let wait = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(turn.failures));
             (turn.due, turn.failures) = (Some(Instant::now() + wait.min(LOAD_EVERY)), turn.failures + 1);
         }
@@ -180,7 +194,7 @@ impl Rounds {
 
     pub fn note_loaded(&mut self, name: &TableName, table: &Table) {
         if let Some(turn) = self.turns.get_mut(name) {
-            (turn.failures, turn.needs_copy, turn.needs_refresh) = (0, false, false);
+            (turn.failures, turn.was_busy, turn.needs_copy, turn.needs_refresh) = (0, false, false, false);
             turn.due = table.log_obstacle.as_ref().map(|_| Instant::now() + LOAD_EVERY);
         }
     }

@@ -291,7 +291,7 @@ impl JobContext<'_> {
     /// Reports a table that has failed by itself. A job that follows tells of it at once, and tries it again later.
     pub fn fail(&mut self, loader: Loader<'_>, error: Error) {
         let (name, is_told) = (loader.name, self.options.follow && !self.options.stop.is_requested());
-        self.rounds.note_failure(name);
+        self.rounds.note_failure(name, &error);
         if is_told {
             self.options.watchers.tell(Milestone::Failed(name, &error.clone().in_table(name)));
         }

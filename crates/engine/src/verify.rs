@@ -1,12 +1,14 @@
 //! `verify`: a full load whose rows the destination compares with its own, and writes at most where they differ.
 
+use std::time::Instant;
+
 use alluvion_core::{
     Applied, Compare, Deletes, Destination, Drift, Error, Feed, LoadPlan, Mode, Part, Position, Result, Source, Table,
 };
 
 use crate::finish::has_versions;
 use crate::loader::{Ending, Loader, Prepared};
-use crate::publish::{publish, write};
+use crate::publish::{after_failed_try, publish, write};
 use crate::run::{JobContext, Task, run_task};
 use crate::table_job::gather_all;
 use crate::{Phase, Progress, Report, RunOptions, SyncSpec};
@@ -157,15 +159,19 @@ fn compare(context: &mut JobContext<'_>, loader: &Loader<'_>, prepared: &mut Pre
     let (plans, total) = ([prepared.plan.clone()], prepared.plan.rows.iter().sum());
     let (options, destination, progress) = (context.options, &mut *context.destination, &mut *context.progress);
     let limits = destination.limits();
-    let mut report = |phase, rows| {
-        progress(Progress { table: loader.name, phase, rows, done: rows, total: Some(total), events: &[] });
-        options.stop.check()
-    };
-    options.retry().run(|| {
+    let mut attempt = |progress: &mut dyn FnMut(Progress<'_>)| {
+        let mut report = |phase, rows| {
+            progress(Progress { table: loader.name, phase, rows, done: rows, total: Some(total), events: &[] });
+            options.stop.check()
+        };
         let mut transaction = destination.begin(&plans)?;
         let mut load = transaction.load(0)?;
         write(prepared, &limits, load.as_mut(), &options.stop, &mut |rows| report(Phase::Writing, rows))?;
         report(Phase::Comparing, total)?;
         load.apply()
+    };
+    options.retry().run(|| {
+        let began = Instant::now();
+        attempt(progress).map_err(|error| after_failed_try(error, began, loader.name, context.rounds, progress))
     })
 }

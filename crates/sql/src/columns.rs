@@ -69,7 +69,12 @@ pub fn can_retype(database: &mut Database<'_>, catalog: &Catalog, stored: &Colum
 }
 
 /// See [`alluvion_core::Destination::find_rows`].
-pub fn find_rows(database: &mut Database<'_>, catalog: &Catalog, lookup: &Lookup<'_>) -> Result<Option<TextRows>> {
+pub fn find_rows(
+    database: &mut Database<'_>,
+    catalog: &Catalog,
+    lookup: &Lookup<'_>,
+    sync: Option<&str>,
+) -> Result<Option<TextRows>> {
     let dialect = database.dialect;
     // A column that has become text has its values in more than one spelling.
     let is_sure = |column: &&Column| column.widened_from.is_none();
@@ -103,13 +108,18 @@ pub fn find_rows(database: &mut Database<'_>, catalog: &Catalog, lookup: &Lookup
             ty => format!("{own} = {}", dialect.parse_text(&sought, ty)),
         }
     }));
+    let is_own = |row: &str| sync.map(|sync| journal::is_written_by(dialect, catalog, row, sync));
     let texts =
         wanted.iter().map(|column| format!("CAST({} AS VARCHAR)", dialect.canonical_text(&own(column), column.ty())));
     let sql = format!(
         "SELECT {} FROM {} AS t WHERE {} AND EXISTS (SELECT 1 FROM {stage} AS s WHERE {is_equal}) LIMIT {}",
         texts.collect::<Vec<_>>().join(", "),
         root(database, catalog),
-        all([is_live(dialect, catalog.root().columns.iter())].into_iter().chain(is_last_of_key(database, catalog))),
+        all([is_live(dialect, catalog.root().columns.iter())].into_iter().chain(is_own("t")).chain(is_last_of_key(
+            database,
+            catalog,
+            is_own("later")
+        ))),
         lookup.limit.saturating_add(1).min(i64::MAX as usize)
     );
     let rows = database.query(&sql, &[])?;
@@ -118,11 +128,11 @@ pub fn find_rows(database: &mut Database<'_>, catalog: &Catalog, lookup: &Lookup
 }
 
 /// For a table whose keys repeat, since its rows were appended.
-fn is_last_of_key(database: &Database<'_>, catalog: &Catalog) -> Option<String> {
+fn is_last_of_key(database: &Database<'_>, catalog: &Catalog, is_own: Option<String>) -> Option<String> {
     let key = Some(catalog.root().key_columns()).filter(|key| catalog.appended && !key.is_empty())?;
     let time = catalog.root().columns.iter().find(|column| matches!(column.role, Role::LoadedAt | Role::BatchedAt))?;
     let compared =
         |column: &Column, sign: &str| format!("later.{0} {sign} t.{0}", database.dialect.quote(&column.name));
-    let is_later = all(key.into_iter().map(|column| compared(column, "=")).chain([compared(time, ">")]));
+    let is_later = all(key.into_iter().map(|column| compared(column, "=")).chain([compared(time, ">")]).chain(is_own));
     Some(format!("NOT EXISTS (SELECT 1 FROM {} AS later WHERE {is_later})", root(database, catalog)))
 }

@@ -86,8 +86,8 @@ impl Destination for SqlDestination {
         columns::can_retype(&mut self.database(), catalog, stored, wanted)
     }
 
-    fn find_rows(&mut self, catalog: &Catalog, lookup: &Lookup<'_>) -> Result<Option<TextRows>> {
-        columns::find_rows(&mut self.database(), catalog, lookup)
+    fn find_rows(&mut self, catalog: &Catalog, lookup: &Lookup<'_>, sync: Option<&str>) -> Result<Option<TextRows>> {
+        columns::find_rows(&mut self.database(), catalog, lookup, sync)
     }
 
     fn remove(&mut self, head: &Head) -> Result<()> {

@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use alluvion_core::{Counts, Event, Job, Rejected, Result, Status, TableName, TableOutcome, Type};
+use alluvion_core::{Catalog, Counts, Event, Job, Rejected, Result, Role, Status, TableName, TableOutcome, Type};
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::Dialect;
 use crate::database::Database;
 use crate::state::{self, Cells, EVENTS, IS_TABLE, JOB_TABLES, JOBS, REJECTED, StateTable};
 
@@ -183,6 +184,13 @@ fn last_ids(database: &Database<'_>, apart_by: &str) -> String {
 pub fn last_jobs(database: &mut Database<'_>) -> Result<Vec<Job>> {
     let condition = format!("WHERE job_id IN ({})", last_ids(database, ""));
     jobs(database, &condition, &[]).map(Job::last_of_each_table)
+}
+
+/// Whether a root's row, by its alias, is from a job of this sync.
+pub fn is_written_by(dialect: &dyn Dialect, catalog: &Catalog, row: &str, sync: &str) -> String {
+    let Some(job) = catalog.root().column(&Role::JobId) else { return "false".to_owned() };
+    let (job, jobs) = (dialect.quote(&job.name), dialect.relation(&JOBS.relation()));
+    format!("{row}.{job} IN (SELECT j.job_id FROM {jobs} AS j WHERE j.sync = {})", dialect.literal(sync))
 }
 
 pub fn prune(database: &mut Database<'_>, syncs: &[&str], before: Timestamp) -> Result<()> {

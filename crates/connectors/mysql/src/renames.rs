@@ -3,7 +3,7 @@
 //!
 //! A sample proves nothing about the other rows. The bookmark therefore keeps the old names, which has a merged table read whole.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use alluvion_core::{Lookup, Position, Renamed, Result, StoredRows, Table};
 use alluvion_extract::{read_position, stored};
@@ -13,10 +13,10 @@ use crate::catalog::{self, Name};
 use crate::read::Progress;
 use crate::session::{Session, quote_name};
 use crate::texts::{is_stored_as, respelled, to_text};
-use crate::types::Column;
+use crate::types::{Column, Kind};
 
-/// So many rows are taken from the table's start, and as many that differ from its first.
-const SAMPLED: usize = 200;
+/// So many rows are taken from each end of the table, and as many that differ from its first.
+const SAMPLED: usize = 500;
 /// The most columns by which rows without a key are found, and the most rows that may have their values.
 const MOST_COLUMNS: usize = 8;
 const MOST_ROWS: usize = 100_000;
@@ -33,25 +33,23 @@ pub fn find(
         present.iter().partition(|column| progress.columns.contains(&column.name));
     let mut gone: Vec<&String> =
         progress.columns.iter().filter(|name| kept.iter().all(|column| column.name != **name)).collect();
-    let (mut pairs, mut unmatched) = (Vec::new(), Vec::new());
-    for new in added {
+    let is_hidden = |name: &str| !table.selection.keeps_whole(name) || table.is_masked(name);
+    // The values of such a column are not there to be compared, and any new one may have them.
+    if gone.iter().any(|old| is_hidden(old)) {
+        return Ok(None);
+    }
+    let mut pairs = Vec::new();
+    for new in added.into_iter().filter(|new| !is_hidden(&new.name)) {
         if gone.is_empty() {
             break;
         }
         let sample = Sample::read(session, table, &kept, new)?;
-        let leads = gone.iter().map(|old| sample.lead_for(old, stored_rows)).collect::<Result<Vec<_>>>()?;
-        match (0..gone.len()).filter(|at| leads[*at] > 0).max_by_key(|at| leads[*at]) {
-            Some(at) => pairs.push((gone.remove(at).clone(), new.name.clone())),
-            None => unmatched.push(new),
-        }
-    }
-    // The destination does not have the values of an excluded or masked column, and they must not get in under another name.
-    for old in gone.into_iter().filter(|old| table.reshapes(old)) {
-        let place = progress.columns.iter().position(|name| name == old).unwrap_or_default();
-        let distance =
-            |at: &usize| present.iter().position(|column| column == unmatched[*at]).map(|own| own.abs_diff(place));
-        if let Some(nearest) = (0..unmatched.len()).min_by_key(distance) {
-            pairs.push((old.clone(), unmatched.remove(nearest).name.clone()));
+        // Columns with equal values are paired in their order.
+        for at in 0..gone.len() {
+            if sample.is_stored_in(gone[at], stored_rows)? {
+                pairs.push((gone.remove(at).clone(), new.name.clone()));
+                break;
+            }
         }
     }
     for name in &mut progress.columns {
@@ -74,14 +72,27 @@ struct Sample<'s> {
 impl<'s> Sample<'s> {
     fn read(session: &mut Session, table: &Table, kept: &[&'s Column], column: &'s Column) -> Result<Self> {
         let mut marks: Vec<&Column> = kept.iter().copied().filter(|column| !table.reshapes(&column.name)).collect();
-        if !table.key.is_empty() && table.key.iter().all(|field| marks.iter().any(|column| column.name == *field)) {
-            marks.retain(|column| table.key.contains(&column.name));
+        let has_key =
+            !table.key.is_empty() && table.key.iter().all(|field| marks.iter().any(|column| column.name == *field));
+        let mut selections = vec![String::new()];
+        if has_key {
+            // With its times among the marks, a row that has been updated since the last run is not found.
+            let is_time = |column: &Column| matches!(column.kind(), Kind::DateTime | Kind::Timestamp);
+            marks.retain(|column| {
+                table.key.contains(&column.name) || table.cursor.contains(&column.name) || is_time(column)
+            });
+            marks.sort_by_key(|column| !table.key.contains(&column.name));
+        }
+        if table.has_unique_key() {
+            let descending: Vec<String> = table.key.iter().map(|field| quote_name(field) + " DESC").collect();
+            selections.push(format!("ORDER BY {}", descending.join(", ")));
         }
         let (from, own) = (Name::of(&table.source).sql(), quote_name(&column.name));
+        selections.push(format!("WHERE NOT ({own} <=> (SELECT {own} FROM {from} LIMIT 1))"));
         let others: String = marks.iter().map(|mark| format!(", {}", quote_name(&mark.name))).collect();
         let mut rows = Vec::new();
-        for condition in ["true".to_owned(), format!("NOT ({own} <=> (SELECT {own} FROM {from} LIMIT 1))")] {
-            session.stream(&format!("SELECT {own}{others} FROM {from} WHERE {condition} LIMIT {SAMPLED}"), |row| {
+        for selection in selections {
+            session.stream(&format!("SELECT {own}{others} FROM {from} {selection} LIMIT {SAMPLED}"), |row| {
                 rows.push(row.unwrap());
                 Ok(())
             })?;
@@ -94,11 +105,10 @@ impl<'s> Sample<'s> {
         Ok(Self { column, marks: places.iter().map(|at| marks[*at]).collect(), values })
     }
 
-    /// By how many the rows that have these values in the stored column outnumber those that have others. The most common value
-    /// does not count, since it may be the default of both.
-    fn lead_for(&self, old: &str, stored_rows: StoredRows<'_>) -> Result<usize> {
+    /// Whether every row that is found has its value in the stored column. One value would not do, since it may be the default of both.
+    fn is_stored_in(&self, old: &str, stored_rows: StoredRows<'_>) -> Result<bool> {
         if self.marks.is_empty() {
-            return Ok(0);
+            return Ok(false);
         }
         let wanted: Vec<String> = self.marks.iter().map(|mark| mark.name.clone()).chain([old.to_owned()]).collect();
         let values = Vec::from_iter(self.values.keys().cloned());
@@ -109,18 +119,17 @@ impl<'s> Sample<'s> {
             let marks = row.iter().zip(&self.marks).filter_map(|(text, mark)| respelled(text.as_ref()?, &mark.kind()));
             found.entry(marks.collect()).or_default().push(text);
         }
-        let (mut agreeing, mut differing) = (HashMap::new(), 0);
+        let mut agreeing = HashSet::new();
         for (marks, texts) in &found {
             // Rows that the marks do not tell apart say nothing, unless they all say the same.
             let Some(value) = self.values.get(marks).filter(|_| texts.iter().all(|text| *text == texts[0])) else {
                 continue;
             };
-            match is_stored_as(value, &self.column.kind(), texts[0].as_deref()) {
-                true => *agreeing.entry(&texts[0]).or_insert(0) += 1,
-                false => differing += 1,
+            if !is_stored_as(value, &self.column.kind(), texts[0].as_deref()) {
+                return Ok(false);
             }
+            agreeing.insert(&texts[0]);
         }
-        let most_common = agreeing.values().max().copied().unwrap_or(0);
-        Ok((agreeing.values().sum::<usize>() - most_common).saturating_sub(differing))
+        Ok(agreeing.len() > 1)
     }
 }

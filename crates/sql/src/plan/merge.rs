@@ -4,8 +4,8 @@ use alluvion_core::{Column, Deletes, Feed, Mode, Part, Range, Role, Type, names}
 use jiff::Timestamp;
 
 use super::{Count, Planner, Purpose, Statement, count, is_same_in_every_row, list, work};
-use crate::Dialect;
 use crate::state::JOBS;
+use crate::{Dialect, journal};
 
 impl Planner<'_> {
     pub(super) fn merge(&self) -> Vec<Statement> {
@@ -94,8 +94,11 @@ impl Planner<'_> {
     fn outdate_and_sweep_in(&self, table: usize) -> Vec<Statement> {
         let (has_rows, sweeps) = (self.is_staged(Part::Rows), self.load.sweep);
         let mut statements = Vec::new();
+        let is_own =
+            self.load.sweep_of.as_ref().map(|sync| journal::is_written_by(self.dialect, self.catalog(), "t", sync));
         if sweeps && table == 0 {
-            statements.push(self.count_live(Count::LiveBefore));
+            let is_at_stake = all([self.is_live(0)].into_iter().chain(is_own.clone()));
+            statements.push(count(Count::LiveBefore, &format!("{} AS t WHERE {is_at_stake}", self.target(0))));
         }
         // The rows without a new version: in the table itself, or set aside while it is emptied. That must
         // not cost more than the load does, however many flagged rows the table has gathered.
@@ -113,7 +116,8 @@ impl Planner<'_> {
         match (table, sweeps) {
             (0, true) => {
                 let is_absent = self.is_in_none(&[Part::Flagged, Part::Gone, Part::Protected]);
-                let is_absent = stale_and(Some(all([is_absent].into_iter().chain(self.is_in_swept_range()))));
+                let is_absent =
+                    stale_and(Some(all([is_absent].into_iter().chain(self.is_in_swept_range()).chain(is_own))));
                 statements.push(count(Count::Swept, &format!("{rest} AS t WHERE {} AND {is_absent}", self.is_live(0))));
                 statements.push(self.delete_in(&rest, 0, &is_absent));
             }

@@ -1,14 +1,12 @@
 //! What foreign keys do to their tables beneath the log.
 
-use alluvion_core::{ByteSize, Extract, Status, Stop, Table, TableOptions};
-use alluvion_duckdb::{Access, Settings};
+use alluvion_core::{Extract, Status, Stop, Table, TableOptions};
 use alluvion_mysql::{Config, MySqlSource};
 use serde_json::json;
 
-use super::{LOG, Pair, both, was_copied};
-use crate::support::WAREHOUSE;
+use super::{LOG, both, was_copied};
 
-const SHOP: &str = "create table customers (id int primary key); create table coupons (code varchar(9) primary key);
+pub const SHOP: &str = "create table customers (id int primary key); create table coupons (code varchar(9) primary key);
     create table orders (id int primary key, customer int, coupon varchar(9),
         foreign key (customer) references customers (id) on delete cascade on update cascade,
         foreign key (coupon) references coupons (code) on delete set null on update cascade);
@@ -130,71 +128,14 @@ fn a_cascade_outlasts_a_stop_after_the_commit_that_has_passed_it() {
     }
 }
 
-const APPEND: &str = "--extract log --mode append";
-
-impl Pair {
-    /// Each row of an appended table after its copy, in order: a value, with `-` before it for a delete.
-    fn appended(&self, table: &str, value: &str) -> Vec<String> {
-        let rows = self.rows(&format!(
-            "select concat(case when _sync_deleted then '-' end, {value}) from {table}
-             where _sync_job_id > (select min(_sync_job_id) from {table}) order by _sync_job_id, id, _sync_loaded_at"
-        ));
-        rows.as_array().unwrap().iter().map(|row| row[0].as_str().unwrap().to_owned()).collect()
-    }
-}
-
 #[test]
-fn an_appended_table_lists_each_cascade_once() {
-    let changes = [
-        // The item that has gone before its order is not deleted again.
-        "insert into items values (7, 1); delete from items where id in (1, 7); delete from customers where id = 1",
-        "update customers set id = 7 where id = 2; delete from coupons where code = 'Five'",
-        "update orders set customer = 4 where id = 4; delete from customers where id = 3",
-        "delete from customers where id = 7; alter table orders add note int first; alter table items add n int first",
-    ];
-    let [mysql, mariadb] = both(SHOP);
-    for pair in [mysql.into_postgres(), mariadb] {
-        pair.sync(APPEND);
-        changes.iter().for_each(|change| drop(pair.change(change, APPEND).exits(0)));
-        assert_eq!(pair.appended("orders", "id, ':', customer, coupon"), ["-1:", "-2:", "3:7", "4:4Tén", "-3:"]);
-        assert_eq!(pair.appended("items", "id"), ["-1", "-2", "-3", "7", "-7", "-4"]);
-    }
-}
-
-#[test]
-fn an_appended_table_follows_a_new_foreign_key_and_stops_at_a_cascade_that_it_cannot_list() {
-    let setup = "create table p (id int primary key); create table c (id int primary key, p int);
-        create table tags (p int, foreign key (p) references p (id) on delete cascade);
-        insert into p values (1), (2); insert into c values (1, 1), (2, 2); insert into tags values (2)";
+fn a_key_that_a_cascade_passes_to_another_row_gets_that_rows_values() {
+    let setup = "create table p (id int primary key); create table k (p int, n int, v varchar(9), primary key (p, n),
+            foreign key (p) references p (id) on delete cascade on update cascade);
+        insert into p values (1), (2); insert into k values (1, 1, 'one'), (2, 1, 'two')";
     for pair in both(setup) {
-        pair.sync(APPEND);
-        let add = "alter table c add foreign key (p) references p (id) on delete cascade; delete from p where id = 1";
-        pair.change(add, APPEND).exits(0);
-        pair.change("delete from p", APPEND).exits(1).says("has cascaded into it").says("reset --table main.tags");
-        assert_eq!(pair.appended("c", "id"), ["-1", "-2"]);
-    }
-}
-
-#[test]
-fn a_cascade_deletes_only_its_own_syncs_rows_of_a_shared_table() {
-    let setup = |id: u32| {
-        format!(
-            "create table p (id int primary key); insert into p values (1);
-             create table c (id int primary key, p int, foreign key (p) references p (id) on delete cascade); insert into c values ({id}, 1)"
-        )
-    };
-    for (east, west) in both(&setup(1)).into_iter().zip(both(&setup(2))) {
-        let sync = |pair: &Pair| json!({"source": pair.source.url(), "destination": east.destination(), "extract": "log", "shared": true, "tables": ["c"]});
-        east.folder.write("alluvion.yml", json!({"syncs": {"east": sync(&east), "west": sync(&west)}}).to_string());
-        east.folder.ok("run");
-        let settings = Settings { access: Access::Write, memory: ByteSize::mib(128), stop: Stop::default() };
-        west.source.sql("insert into c values (3, null)");
-        east.folder.ok("run");
-        let mut destination = alluvion_duckdb::open(&east.folder.path(WAREHOUSE), &settings).unwrap();
-        destination.prune(&["east", "west"], jiff::Timestamp::now()).unwrap();
-        destination.close().unwrap();
-        west.source.sql("delete from p");
-        assert!(!was_copied(&east.folder.ok("run")));
-        assert_eq!(east.rows("select id, _sync_deleted from c order by 1"), json!([[1, false], [2, true], [3, false]]));
+        pair.sync(LOG);
+        pair.follow_change("delete from p where id = 1; update p set id = 1", LOG);
+        pair.assert_same(&["k: p, n, v"]);
     }
 }

@@ -1,12 +1,14 @@
 //! MySQL and MariaDB as sources, on real servers.
 
 mod access;
+mod appended;
 mod cascades;
 mod copies;
 mod ddl;
 mod log;
 mod renames;
 mod servers;
+mod shared;
 mod tables;
 mod types;
 

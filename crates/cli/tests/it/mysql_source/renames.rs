@@ -24,16 +24,17 @@ impl Pair {
 
 #[test]
 fn a_column_that_has_the_values_of_a_lost_one_takes_its_place() {
-    let change = "update t set name = 'x' where id = 1; alter table t add more int first, change name title varchar(20) after id,
+    let change = "update t set name = 'x', at = 6 where id = 1; alter table t add more int first, change name title varchar(20) after id,
                   rename column flag to mark";
+    let stamped = format!("{SETUP}; alter table t add seen datetime(6) default '2020-01-01' on update now(6)");
     for flags in [CURSOR, "--table t", "--table t --mode replace", "--table t --cursor at --mode append"] {
-        let [mysql, mariadb] = both(SETUP);
+        let [mysql, mariadb] = both(&stamped);
         for pair in [mysql.into_postgres(), mariadb] {
             pair.sync(flags);
             pair.change(change, flags).exits(0).says("renamed column name to title");
-            assert_eq!(pair.columns(), ["id", "at", "mark", "title", "more"]);
-            let first = if flags.ends_with("append") { "a" } else { "x" };
-            assert_eq!(pair.rows("select string_agg(title, '' order by id) from t"), json!([[format!("{first}bcde")]]));
+            assert_eq!(pair.columns(), ["id", "at", "mark", "title", "seen", "more"]);
+            let titles = if flags.ends_with("append") { "abcdex" } else { "bcdex" };
+            assert_eq!(pair.rows("select string_agg(title, '' order by \"at\") from t"), json!([[titles]]));
         }
     }
 }
@@ -89,7 +90,9 @@ fn a_column_of_any_type_is_known_by_its_values() {
 
 #[test]
 fn a_new_column_in_place_of_a_dropped_one_leaves_that_its_values() {
-    for fill in ["do 0", "update t set other = 1 where id = 1", "update t set other = id"] {
+    for fill in
+        ["do 0", "update t set other = 1 where id = 1", "update t set other = id", "update t set other = id in (1, 5)"]
+    {
         for pair in both(SETUP) {
             pair.sync(CURSOR);
             pair.change(&format!("alter table t drop flag, add other int default 0 after at; {fill}"), CURSOR).exits(0);
@@ -99,16 +102,34 @@ fn a_new_column_in_place_of_a_dropped_one_leaves_that_its_values() {
 }
 
 #[test]
+fn columns_with_equal_values_keep_their_order() {
+    for pair in both(&format!("{SETUP}; alter table t add twin varchar(9); update t set twin = name")) {
+        pair.sync(CURSOR);
+        pair.change("alter table t rename column name to a, rename column twin to b", CURSOR).exits(0);
+        assert_eq!(pair.columns()[3..], ["a", "b"]);
+    }
+}
+
+#[test]
 fn an_excluded_column_does_not_get_in_under_a_new_name() {
-    for flags in [CURSOR, "--table t"] {
-        for pair in both(SETUP) {
-            let excluding = |name: &str| format!("{flags} --exclude {name}");
-            pair.sync(&excluding("name"));
-            pair.change("alter table t change name title text first", &excluding("name"))
-                .exits(2)
-                .says("write `title`");
-            pair.sync(&excluding("title"));
-            assert_eq!(pair.columns(), ["id", "at", "flag"]);
+    let excluding = |flags: &str, name: &str| format!("{flags} --exclude {name}");
+    for (change, flags) in [
+        ("change name title text first, add note int", CURSOR),
+        ("rename column name to title", "--table t --extract log"),
+        ("rename column name to title, add name text", "--table t"),
+        ("drop twin, rename column name to title", CURSOR),
+    ] {
+        for pair in both(&format!("{SETUP}; alter table t add twin varchar(9); update t set twin = name")) {
+            pair.sync(&excluding(if flags.ends_with("log") { CURSOR } else { flags }, "name"));
+            pair.change(&format!("alter table t {change}"), &excluding(flags, "name")).exits(2).says("`title`");
+            pair.sync(&excluding(flags, "title"));
+            assert!(!pair.columns().contains(&"title".to_owned()), "{change}");
         }
+    }
+    for pair in both(SETUP) {
+        pair.sync(&excluding(CURSOR, "name"));
+        pair.change("alter table t add more int, drop flag", &excluding(CURSOR, "name")).exits(0);
+        let swap = "alter table t rename column name to more, rename column more to name";
+        pair.change(swap, &excluding(CURSOR, "name")).exits(2).says("has moved");
     }
 }

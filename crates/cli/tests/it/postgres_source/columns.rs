@@ -198,3 +198,29 @@ fn a_type_that_the_old_values_did_not_fit_is_taken_once_they_have_been_replaced(
         assert_eq!(pair.rows("select sum(p)::text from t"), json!([["0.30"]]));
     }
 }
+
+#[test]
+fn a_lost_column_keeps_its_values_when_another_gets_a_new_type() {
+    let setup = "create table t (n numeric(5, 1), at timestamp, flag int, gone text); insert into t values (1.5, '2020-01-01', 1, 'kept')";
+    for pair in Pair::both(setup) {
+        pair.sync("");
+        pair.after("alter table t drop gone", "");
+        pair.after(
+            "set timezone = 'UTC'; alter table t alter n type numeric(8, 3), alter at type timestamptz, alter flag type boolean using flag = 1",
+            "",
+        );
+        assert_eq!(pair.rows("select gone from t"), json!([["kept"]]));
+    }
+}
+
+#[test]
+fn a_rename_is_followed_also_while_the_table_has_no_position() {
+    let pair = Pair::new("create table t (id int primary key, v int, secret text); insert into t values (1, 1, 's')");
+    let flags = "--extract log --exclude secret";
+    pair.sync(flags);
+    pair.folder.ok("reset warehouse.duckdb --table t");
+    pair.after("alter table t rename v to w", flags).says("renamed column v to w");
+    pair.folder.ok("reset warehouse.duckdb --table t");
+    pair.source.sql("alter table t rename secret to open");
+    pair.run("sync", flags).exits(2).says("renamed `secret` to `open`");
+}

@@ -127,6 +127,7 @@ fn a_table_that_stays_locked_in_the_destination_fails_alone() {
         ("select from b", "alter table b add c int; update b set c = 2, v = 2", "id, v, c"),
         ("select from b", "alter table b rename v to w", "id, w"),
         ("update b set v = v", "update b set v = 2", "id, v"),
+        ("refresh materialized view m", "alter table b alter v type bigint", "id, v"),
     ];
     // Each case waits through all the tries.
     std::thread::scope(|scope| {
@@ -139,6 +140,9 @@ fn a_table_that_stays_locked_in_the_destination_fails_alone() {
                     "alter database {} set lock_timeout = '100ms'",
                     target.value("select current_database()")
                 ));
+                if hold.starts_with("refresh") {
+                    target.sql("create materialized view m as select v from b");
+                }
                 let mut holder = target.client();
                 holder.batch(&format!("begin; {hold}")).unwrap();
                 pair.source.sql(change);
@@ -149,4 +153,20 @@ fn a_table_that_stays_locked_in_the_destination_fails_alone() {
             });
         }
     });
+}
+
+#[test]
+fn a_follower_outwaits_the_lock_on_its_only_table() {
+    let pair = Pair::new(TWO_TABLES).into_postgres();
+    let (target, flags) = (pair.target.as_ref().unwrap(), "--extract log --table b");
+    pair.sync(flags);
+    target.sql(&format!("alter database {} set lock_timeout = '100ms'", target.value("select current_database()")));
+    let mut holder = target.client();
+    holder.batch("begin; update b set v = v").unwrap();
+    pair.source.sql("update b set v = 2");
+    let follower = Follower::logging_to(&pair.folder, &pair.arguments("sync", &format!("{flags} --follow")), "log");
+    wait_until("its tries are used up", || pair.folder.read("log").contains("trying again"));
+    holder.batch("rollback").unwrap();
+    pair.wait_for("select v from b", &json!([[2]]));
+    follower.terminate().exits(0);
 }

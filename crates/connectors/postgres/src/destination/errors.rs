@@ -1,8 +1,8 @@
 //! What the server's errors mean for a load, and what to do about them.
 
-use alluvion_core::{Class, Error};
+use alluvion_core::{Class, Error, Head};
 
-use crate::client::Client;
+use crate::client::{Client, quote_name};
 
 pub const DENIED: &str = "42501";
 const LOCKED: &str = "55P03";
@@ -23,10 +23,7 @@ pub fn explain(error: Error, client: &Client, sql: &str) -> Error {
         // Two first writers create the same thing, or two runs grant on one schema. The next try finds it done.
         "23505" | "42P06" | "42710" if starts_with("CREATE") => (Class::Transient, "run it again"),
         "XX000" if starts_with("GRANT") => (Class::Transient, "run it again"),
-        LOCKED => (
-            Class::Transient,
-            "a long transaction is using the table, and pg_stat_activity shows whose; run again when it has ended",
-        ),
+        LOCKED => (Class::Transient, "a long transaction is using the table, and pg_stat_activity shows whose"),
         "0A000" if starts_with("ALTER TABLE") => {
             (Class::Conflict, "drop what is named here, run again, and create it anew; nothing was changed")
         }
@@ -67,5 +64,6 @@ pub fn explain(error: Error, client: &Client, sql: &str) -> Error {
         "53100" => (Class::System, "free some space on the server, and run again"),
         _ => return error,
     };
-    Error { class, is_table_busy: code == LOCKED, ..error }.hint(hint)
+    let is_of_state = sql.contains(&format!("{}.", quote_name(Head::SCHEMA)));
+    Error { class, is_table_busy: code == LOCKED && !is_of_state, ..error }.hint(hint)
 }

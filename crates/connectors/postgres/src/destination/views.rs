@@ -27,7 +27,8 @@ pub fn set_aside(
 ) -> Result<Vec<View>> {
     let pair = |(table, column): &(TableName, String)| vec![qualified(&table.schema, &table.table), column.clone()];
     let columns = columns.iter().map(pair).collect::<serde_json::Value>().to_string();
-    let rows = client.query(include_str!("views.sql"), &[Some(&columns)])?;
+    let rows = client.query(include_str!("views.sql"), &[Some(&columns)]);
+    let rows = rows.map_err(|error| errors::explain(error, client, ""))?;
     let views = rows.into_iter().map(from_json).collect::<Result<Vec<View>>>()?;
     if let Some(error) = views.iter().find_map(|view| Some(view.in_the_way(view.obstacle.as_ref()?))) {
         return Err(error);

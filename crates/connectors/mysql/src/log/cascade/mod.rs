@@ -65,6 +65,19 @@ impl Watch {
     pub fn columns(&self) -> &[usize] {
         if let Reach::Columns { places, .. } = &self.reach { places } else { &[] }
     }
+
+    /// Whether it may change the values of a row, beside deleting rows.
+    pub fn may_update(&self) -> bool {
+        self.on == Cause::Update || matches!(self.reach, Reach::Columns { sets_null: true, .. })
+    }
+
+    /// The same for the watching table with other columns. None if it lacks one of them.
+    pub fn moved(mut self, old: &[Column], new: &[Column]) -> Option<Self> {
+        if let Reach::Columns { places, .. } = &mut self.reach {
+            *places = moved(places, old, new)?;
+        }
+        Some(self)
+    }
 }
 
 /// The cascades that a table has yet to be brought up to date with. It is a stored format.
@@ -77,7 +90,7 @@ pub struct Pending {
     /// A relay has been refreshed with what the source had here, ahead of the log. It cannot pass the cascades before this on
     /// any more, so the rows that the log has for the table until then are looked up themselves.
     pub in_doubt_until: Option<Point>,
-    /// One of them could not be followed.
+    /// A cascade has reached the table, and could not be followed.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_missed: bool,
 }
@@ -109,13 +122,10 @@ impl Pending {
 
     /// For a table that goes on with other columns.
     pub fn move_columns(&mut self, old: &[Column], new: &[Column]) {
-        for at in self.notes.iter_mut().flat_map(|note| &mut note.columns) {
-            match new.iter().position(|column| column.name == old[*at].name) {
-                Some(place) => *at = place,
-                None => self.is_missed = true,
-            }
-        }
-        self.notes.retain(|_| !self.is_missed);
+        let moved = |note: Note| Some(Note { columns: moved(&note.columns, old, new)?, ..note });
+        let notes: Option<Vec<Note>> = std::mem::take(&mut self.notes).into_iter().map(moved).collect();
+        self.is_missed |= notes.is_none();
+        self.notes = notes.unwrap_or_default();
     }
 
     fn count(&self) -> usize {
@@ -137,9 +147,15 @@ impl Pending {
 /// The values that have been looked up for each set of columns.
 type Done = BTreeMap<Vec<usize>, BTreeSet<Vec<String>>>;
 
-/// Whether the table's last row of each key can be found in the destination, and be replaced or followed by a newer one. Under
-/// `where`, an appended table does not show that a row has left.
-fn has_last_rows(table: &Table) -> bool {
+fn moved(places: &[usize], old: &[Column], new: &[Column]) -> Option<Vec<usize>> {
+    places
+        .iter()
+        .map(|at| new.iter().position(|column| Some(&column.name) == old.get(*at).map(|old| &old.name)))
+        .collect()
+}
+
+/// Whether the destination shows the present row of each key. Under `where`, an appended table does not show that one has left.
+fn can_refresh(table: &Table) -> bool {
     !table.key.is_empty() && (table.mode == Mode::Merge || table.condition.is_none())
 }
 

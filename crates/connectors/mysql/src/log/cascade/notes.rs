@@ -3,7 +3,7 @@
 use alluvion_core::{OnError, Result};
 use mysql::Value;
 
-use super::{Cause, Pending, Reach, Watch, has_last_rows, lost_relay, untraceable};
+use super::{Cause, Pending, Reach, Watch, can_refresh, lost_relay, untraceable};
 use crate::catalog::Name;
 use crate::log::changes::{Changes, Context, Fault};
 use crate::log::events::{Operation, RowsEvent};
@@ -42,7 +42,7 @@ pub fn relay<'r, 't>(tables: &'r [Changes<'t>], name: &Name, ignores_case: bool)
     tables.iter().find(|changes @ Changes { name: own, table, .. }| {
         own.folded(ignores_case) == *name
             && changes.takes_cascades()
-            && has_last_rows(table)
+            && can_refresh(table)
             && table.has_unique_key()
             && table.condition.is_none()
             && table.deleted_field.is_none()
@@ -95,7 +95,7 @@ impl Noting<'_, '_> {
         }
         // A `where` may let in a row that the destination does not have, and that no noted value leads to.
         let may_enter = matches!(watch.reach, Reach::Columns { sets_null: true, .. })
-            || (watch.on == Cause::Update && !has_last_rows(self.child.table));
+            || (watch.on == Cause::Update && !can_refresh(self.child.table));
         let is_traceable = !(watch.columns().is_empty() || (may_enter && self.child.table.condition.is_some()));
         let kinds = self.kinds(watch, &[])?;
         while let Some((old, new)) = images.next(&kinds)? {
@@ -117,8 +117,7 @@ impl Noting<'_, '_> {
     /// A row of a relay may take the place of one that a cascade has deleted, before that has been passed on. It then stands
     /// in for it, since it has the same key.
     fn overwrites(&mut self, watch: &Watch, relay: &Changes<'_>, context: &mut Context<'_>) -> Result<(), Fault> {
-        let mut moving = relay.copy.watches.iter().filter(|own| own.on == Cause::Update).flat_map(Watch::columns);
-        let may_have_moved = moving.any(|at| relay.key.contains(at));
+        let may_have_moved = relay.has_moving_key();
         let (mut images, kinds) = (Images::new(self.event, self.layout)?, self.kinds(watch, &relay.key)?);
         while let Some((old, Some(new))) = images.next(&kinds)? {
             if !may_have_moved && old.is_some_and(|old| relay.key.iter().all(|&at| old[at] == new[at])) {
@@ -163,6 +162,12 @@ impl Changes<'_> {
         to_text(value, self.kinds[at].as_ref()?)
     }
 
+    /// Whether a cascade can change a row's key.
+    pub(super) fn has_moving_key(&self) -> bool {
+        let mut moving = self.copy.watches.iter().filter(|watch| watch.on == Cause::Update).flat_map(Watch::columns);
+        moving.any(|at| self.key.contains(at))
+    }
+
     pub fn takes_cascades(&self) -> bool {
         self.is_followed() && !self.copy.cascades.is_missed
     }
@@ -178,7 +183,7 @@ impl Changes<'_> {
     pub fn note_if_in_doubt(&mut self, row: &[Value]) {
         if self.copy.cascades.in_doubt_until.is_some() {
             let key = self.key.iter().map(|&at| self.text(at, &row[at])).collect::<Option<_>>();
-            let key = key.filter(|_| has_last_rows(self.table)).ok_or_else(untraceable);
+            let key = key.filter(|_| can_refresh(self.table)).ok_or_else(untraceable);
             if let Err(gap) = key.and_then(|key| self.copy.cascades.add(&self.key, key)) {
                 self.miss_cascade(gap);
             }

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use alluvion_core::{Change, Class, LogOutput, Lookup, Result};
+use alluvion_core::{Change, Class, LogOutput, Lookup, Mode, Result};
 use mysql::Value;
 
 use super::notes::relay;
-use super::{Cause, Done, MOST, Note, Reach, Watch, has_last_rows, lost_relay, too_many, untraceable};
+use super::{Cause, Done, MOST, Note, Reach, Watch, can_refresh, lost_relay, too_many, untraceable};
 use crate::catalog;
 use crate::config::Config;
 use crate::log::changes::{Changes, Context, Fault};
@@ -33,9 +33,19 @@ struct Found {
     differs: bool,
 }
 
-/// Every change before `point` must have been committed. The notes are used up, and the changes given.
-pub fn refresh(tables: &mut [Changes<'_>], point: &Point, config: &Config, context: &mut Context<'_>) -> Result<()> {
+/// Every change before `point` must have been committed. The notes are used up, and the changes given. False if that has to wait
+/// until the log has brought an appended table's new columns, since no copy could make up for its notes.
+pub fn refresh(tables: &mut [Changes<'_>], point: &Point, config: &Config, context: &mut Context<'_>) -> Result<bool> {
     snapshot::including(context.session, config, point)?;
+    for changes in
+        tables.iter().filter(|changes| changes.table.mode == Mode::Append && !changes.copy.watches.is_empty())
+    {
+        match changes.hold_columns(context) {
+            Ok(false) => return context.session.execute("COMMIT").map(|()| false),
+            Err(Fault::Error(error)) => return Err(error),
+            Ok(true) | Err(Fault::Gap(_)) => {}
+        }
+    }
     let (end, ignores_case) = (point::end(context.session)?, context.session.ignores_case);
     let mut progress: Vec<(Done, Given, usize)> = vec![Default::default(); tables.len()];
     while let Some(place) = tables.iter().position(|changes| !changes.copy.cascades.notes.is_empty()) {
@@ -86,7 +96,7 @@ pub fn refresh(tables: &mut [Changes<'_>], point: &Point, config: &Config, conte
             }
         }
     }
-    context.session.execute("COMMIT")
+    context.session.execute("COMMIT").map(|()| true)
 }
 
 impl Changes<'_> {
@@ -116,7 +126,7 @@ impl Changes<'_> {
         given: &mut Given,
         context: &mut Context<'_>,
     ) -> Result<Vec<Found>, Fault> {
-        if !has_last_rows(self.table) {
+        if !can_refresh(self.table) {
             let is_untouched = self.stored(note, &note.columns, context)?.is_empty();
             return if is_untouched { Ok(Vec::new()) } else { Err(untraceable().into()) };
         }
@@ -127,7 +137,9 @@ impl Changes<'_> {
             return Err(untraceable().into());
         }
         let stored = self.by_key(self.stored(note, &wanted, context)?)?;
-        self.hold_columns(context)?;
+        if !self.hold_columns(context)? {
+            return Err(Fault::Gap("its columns have changed".to_owned()));
+        }
         let mut present = self.by_key(self.present(&note.columns, note.values.iter(), &wanted, context)?)?;
         let elsewhere = stored.keys().filter(|key| !present.contains_key(*key));
         let elsewhere = self.by_key(self.present(&self.key, elsewhere, &wanted, context)?)?;
@@ -142,9 +154,11 @@ impl Changes<'_> {
             }
             self.give(&row, Change::Delete, now, context.output)?;
         }
-        // Unless a cascade has moved its key, a row that is not stored is still to come from the log, and append would get it twice.
-        let takes_new = self.table.replay_is_safe() || note.columns.iter().any(|at| self.key.contains(at));
-        let changed = present.iter().filter(|(key, row)| stored.get(*key).map_or(takes_new, |stored| stored != *row));
+        // A key that has moved may have taken the place of another row's, which only the other columns would show.
+        let takes_all = self.has_moving_key() && note.columns.iter().any(|at| self.key.contains(at));
+        // Otherwise a row that is not stored is still to come from the log, and append would get it twice.
+        let differs = |key, row| stored.get(key).map_or(self.table.replay_is_safe(), |stored| stored != row);
+        let changed = present.iter().filter(|&(key, row)| takes_all || differs(key, row));
         let changed = changed.map(|(key, _)| key).filter(|key| given.insert(key.to_vec()));
         let needed: Vec<usize> = (0..self.kinds.len()).filter(|at| self.kinds[*at].is_some()).collect();
         for sql in self.queries(&self.key, changed, &needed)? {
@@ -165,16 +179,13 @@ impl Changes<'_> {
         if self.rows.is_full() { self.flush(output) } else { Ok(()) }
     }
 
-    /// From its first read until the commit, the table cannot be altered.
-    fn hold_columns(&self, context: &mut Context<'_>) -> Result<(), Fault> {
+    /// From its first read until the commit, the table cannot be altered. False if it has been already.
+    fn hold_columns(&self, context: &mut Context<'_>) -> Result<bool, Fault> {
         match context.session.execute(&format!("SELECT 1 FROM {} LIMIT 1", self.name.sql())) {
             Err(error) if error.class == Class::System => return Err(Fault::Gap(error.message)),
             read => read?,
         }
-        match catalog::columns_of(context.session, &self.name)? == self.copy.columns {
-            true => Ok(()),
-            false => Err(Fault::Gap("its columns have changed".to_owned())),
-        }
+        Ok(catalog::columns_of(context.session, &self.name)? == self.copy.columns)
     }
 
     fn by_key(&self, rows: Vec<Texts>) -> Result<HashMap<Vec<String>, Texts>, Gap> {

@@ -7,7 +7,7 @@ use alluvion_core::{Deletes, Mode, Outdated, Result};
 
 use super::{Break, Stream};
 use crate::catalog;
-use crate::log::cascade::ForeignKeys;
+use crate::log::cascade::{ForeignKeys, Watch};
 use crate::log::copy::Copy;
 use crate::log::filter::Filter;
 use crate::log::point::{self, Point};
@@ -39,7 +39,7 @@ impl Stream<'_, '_> {
             self.look_closely()?;
             self.last_close_look = Some(Instant::now());
         }
-        self.refresh_cascades()?;
+        let is_refreshed = self.refresh_cascades()?;
         let mut outdated = Vec::new();
         for (place, columns) in present.into_iter().enumerate() {
             let copy = &self.tables[place].copy;
@@ -47,7 +47,8 @@ impl Stream<'_, '_> {
                 outdated.push(self.outdated(place, reason, copy.clone(), columns)?);
             }
         }
-        Ok((!outdated.is_empty()).then_some(Break::Outdated(outdated)))
+        let reads_on = (!is_refreshed && !self.pace.follows).then_some(Break::Replan);
+        Ok((!outdated.is_empty()).then_some(Break::Outdated(outdated)).or(reads_on))
     }
 
     fn look_closely(&mut self) -> Result<()> {
@@ -88,7 +89,9 @@ impl Stream<'_, '_> {
                 return Err(self.failure(place, "it is gone"));
             }
             copy.cascades.move_columns(&copy.columns, &columns);
-            if std::mem::take(&mut copy.cascades.is_missed) && self.tables[place].table.deletes != Deletes::Ignore {
+            let matters =
+                self.tables[place].table.deletes != Deletes::Ignore || copy.watches.iter().any(Watch::may_update);
+            if std::mem::take(&mut copy.cascades.is_missed) && matters {
                 return Ok(Outdated { table: place, reason, position: None });
             }
             (copy.columns, copy.outdated) = (columns, None);

@@ -191,6 +191,13 @@ impl Stream<'_, '_> {
         changes.is_followed() && !changes.copy.point.follows(&self.reader.point, self.reader.gtid())
     }
 
+    /// An appended table's point may have been moved past some of its alterations, but not past the cascades between them.
+    fn is_news_for_cascades(&self, place: usize) -> bool {
+        let changes = &self.tables[place];
+        self.is_behind(place)
+            || (changes.is_followed() && !changes.copy.end().follows(&self.reader.point, self.reader.gtid()))
+    }
+
     fn behind(&self) -> Vec<usize> {
         (0..self.tables.len()).filter(|place| self.is_behind(*place)).collect()
     }
@@ -256,13 +263,13 @@ impl Stream<'_, '_> {
         Error::data(message).within(&self.reader.point).of_table(table)
     }
 
-    /// The lookups see only what has been committed, and a dry run commits nothing.
-    fn refresh_cascades(&mut self) -> Result<()> {
-        if self.tables.iter().any(|changes| changes.copy.cascades.needs_refresh()) && self.commit()? {
-            cascade::refresh(&mut self.tables, &self.mark.point, self.config, &mut self.context)?;
-            self.commit()?;
+    /// The lookups see only what has been committed, and a dry run commits nothing. False if more of the log has to be read first.
+    fn refresh_cascades(&mut self) -> Result<bool> {
+        if !self.tables.iter().any(|changes| changes.copy.cascades.needs_refresh()) || !self.commit()? {
+            return Ok(true);
         }
-        Ok(())
+        let is_done = cascade::refresh(&mut self.tables, &self.mark.point, self.config, &mut self.context)?;
+        self.commit().map(|_| is_done)
     }
 
     fn flush(&mut self) -> Result<()> {

@@ -13,7 +13,7 @@ use crate::log::events::{RowsEvent, TableEvent};
 use crate::log::values::Layout;
 
 /// The places of the stream's tables that a source table's rows matter to.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Interest {
     own: Vec<usize>,
     children: Vec<usize>,
@@ -46,13 +46,9 @@ impl Stream<'_, '_> {
     pub(super) fn map_table(&mut self, event: TableEvent) -> Result<()> {
         let (is_mariadb, mut layout) = (self.context.session.is_mariadb, event.layout.unwrap_or_default());
         let name = event.name.folded(self.context.session.ignores_case);
-        let behind =
-            |places: &[usize]| places.iter().copied().filter(|place| self.is_behind(*place)).collect::<Vec<_>>();
-        let (own, children) = self
-            .interests
-            .get(&name)
-            .map(|interest| (behind(&interest.own), behind(&interest.children)))
-            .unwrap_or_default();
+        let Interest { mut own, mut children } = self.interests.get(&name).cloned().unwrap_or_default();
+        own.retain(|place| self.is_behind(*place));
+        children.retain(|place| self.is_news_for_cascades(*place));
         let own: Vec<_> = own.into_iter().map(|place| (place, self.tables[place].fit(&layout, is_mariadb))).collect();
         for (place, _) in &own {
             let until = &mut self.tables[*place].copy.cascades.in_doubt_until;

@@ -136,15 +136,20 @@ impl Stream<'_, '_> {
             None => return Ok(()),
         };
         changes.outdate(reason);
+        if changes.table.mode != Mode::Append {
+            return Ok(());
+        }
         // No copy makes up for the cascades that append would miss from here on.
         let session = &mut *self.context.session;
-        if changes.table.mode == Mode::Append
-            && catalog::columns_of(session, &changes.name)? == changes.copy.columns
-            && let Ok(watches) = ForeignKeys::default().watches(session, &changes.name)?
-        {
-            changes.copy.watches = watches;
-            self.interests = Interest::of(&self.tables, session.ignores_case);
+        let (present, watches) =
+            (catalog::columns_of(session, &changes.name)?, ForeignKeys::default().watches(session, &changes.name)?);
+        let watches = watches.unwrap_or_default();
+        if statement.adds_cascade(&changes.name) && !watches.iter().any(|watch| statement.names(&watch.table)) {
+            changes.miss_cascade("it has had a foreign key that cascades, which is gone again".to_owned());
         }
+        changes.copy.watches =
+            watches.into_iter().filter_map(|watch| watch.moved(&present, &changes.copy.columns)).collect();
+        self.interests = Interest::of(&self.tables, session.ignores_case);
         Ok(())
     }
 
