@@ -271,7 +271,8 @@ mod tests {
                 "empty_on",
                 "start",
                 "cursor_format",
-                "api"
+                "api",
+                "blobs"
             ]
         );
     }
