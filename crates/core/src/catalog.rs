@@ -94,13 +94,16 @@ pub struct Feed {
     pub mode: Mode,
     /// It sweeps or replaces, and so cannot share the table.
     pub exclusive: bool,
+    /// It was `exclusive` until it was shared. So the rows of jobs that are no longer on record are its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_exclusive: bool,
     pub position: Option<Position>,
     /// A position that has been given up, until the next load. It still tells which columns the source renames meanwhile.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub former_position: Option<Position>,
     /// The names of a database table's columns in their order, if the config excludes or masks any.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub source_columns: Vec<String>,
+    pub column_order: Vec<String>,
     /// See [`crate::TableOptions::to_remember`].
     #[serde(default)]
     pub settings: serde_json::Map<String, serde_json::Value>,

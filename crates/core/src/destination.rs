@@ -72,9 +72,8 @@ pub trait Destination: Journal {
         Ok(false)
     }
 
-    /// Searches the live rows of a root. Here the lookup names columns, not fields. With a sync, only the rows that it has
-    /// written count. None if it cannot tell.
-    fn find_rows(&mut self, _catalog: &Catalog, _lookup: &Lookup<'_>, _sync: Option<&str>) -> Result<Option<TextRows>> {
+    /// Searches the live rows of a root. Here the lookup names columns, not fields. None if it cannot tell.
+    fn find_rows(&mut self, _catalog: &Catalog, _lookup: &Lookup<'_>, _: Option<&OwnRows>) -> Result<Option<TextRows>> {
         Ok(None)
     }
 
@@ -115,6 +114,16 @@ pub trait Journal {
     fn prune(&mut self, syncs: &[&str], before: Timestamp) -> Result<()>;
 }
 
+/// A sync's rows in a shared table, which are known by the jobs that have written them.
+#[derive(Debug, Clone)]
+pub struct OwnRows {
+    pub sync: String,
+    /// See [`crate::Feed::was_exclusive`].
+    pub has_forgotten_jobs: bool,
+    /// The syncs that answer for their rows themselves, so that this one's delete of the same key is not meant for those.
+    pub rivals: Vec<String>,
+}
+
 /// Everything about a load but its rows.
 #[derive(Debug, Clone)]
 pub struct LoadPlan {
@@ -130,8 +139,8 @@ pub struct LoadPlan {
     pub sweep: bool,
     /// Keeps the sweep to this range of a root column.
     pub sweep_within: Option<crate::Range>,
-    /// Keeps the sweep to the rows that this sync has written.
-    pub sweep_of: Option<String>,
+    /// Keeps the sweep and the deletes away from the rows of other syncs.
+    pub own_rows: Option<OwnRows>,
     /// The parts that the load has rows for.
     pub parts: Vec<Part>,
     /// How many rows it has gathered for each table of the catalog, outdated versions included.

@@ -38,7 +38,7 @@ pub use comparison::{ColumnDifference, Compare, Comparison, Difference, Differen
 pub use csv::write_csv_cell;
 pub use declared::{ColumnType, Declared, Envelope};
 pub use destination::{
-    Adjustment, Applied, Batches, Destination, Journal, Load, LoadPlan, Part, StoredColumn, Transaction,
+    Adjustment, Applied, Batches, Destination, Journal, Load, LoadPlan, OwnRows, Part, StoredColumn, Transaction,
 };
 pub use error::{Class, Context, Error, Result};
 pub use job::{Counts, Event, EventKind, Job, JobStamp, Rejected, Status, TableOutcome};

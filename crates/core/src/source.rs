@@ -25,6 +25,8 @@ pub struct SourceTable {
     pub key: Vec<String>,
     /// Whether the source has a change log. See [`Log::obstacles`] for the tables that it cannot carry.
     pub has_log: bool,
+    /// Whether its columns have ids, so that it knows of every rename.
+    pub has_column_ids: bool,
     /// A sync of all tables by their log passes it over.
     pub is_view: bool,
     /// Whether no rows means that the table is empty, as in a database. From a file or an API it is more often a fault.

@@ -253,6 +253,11 @@ impl Table {
         self.masks.iter().any(|rule| mask::reach(&rule.field, field) != Reach::Apart)
     }
 
+    /// Whether some of the field's values are left out or masked.
+    pub fn hides(&self, field: &str) -> bool {
+        !self.selection.keeps_whole(field) || self.is_masked(field)
+    }
+
     /// The fields on which masks depend.
     pub fn tested_fields(&self) -> impl Iterator<Item = &String> {
         self.masks.iter().flat_map(|rule| &rule.when).map(|when| &when.field)

@@ -99,6 +99,7 @@ pub fn admit(
     standing.check_scope(sync, table, full_refresh);
     standing.check_selection(rules, full_refresh, destination.limits().narrows_types)?;
     standing.cleanup.starts_over |= full_refresh && table.mode != Mode::Merge;
+    standing.send_others_back(sync, table);
     if standing.cleanup.starts_over {
         // No value stays, so types are found afresh where the destination can do that.
         let catalog = &mut standing.head.catalog;

@@ -113,7 +113,8 @@ impl<'a> Loader<'a> {
         }
         let Some(mut head) = context.destination.head(self.name)? else { return Ok(()) };
         for feed in head.feeds.iter_mut().filter(|feed| owner::is_own(feed, self.sync, self.table)) {
-            (feed.exclusive, feed.is_shared) = (false, true);
+            feed.was_exclusive |= std::mem::take(&mut feed.exclusive);
+            feed.is_shared = true;
         }
         context.destination.advance(&Head { version: head.version + 1, ..head })?;
         self.admit(context, context.options.refreshes(self.table))
@@ -144,12 +145,9 @@ impl<'a> Loader<'a> {
         self.table.mode != Mode::Append || self.table.appends_deletes
     }
 
-    /// Of the syncs that share a table, only one with a log sweeps, and only the rows that are known to be its own.
-    pub fn sharing_bars_sweep(&self) -> bool {
-        let (table, head) = (self.table, &self.standing.head);
-        let is_flat_replica =
-            table.extract == Extract::Log && table.source.takes_queries && head.catalog.tables.len() == 1;
-        table.is_shared && !(is_flat_replica && owner::sync_of_own_rows(head, self.sync, table).is_some())
+    /// See [`owner::may_sweep`].
+    pub fn may_sweep(&self) -> bool {
+        owner::may_sweep(&self.standing.head, self.sync, self.table)
     }
 
     pub fn warn_of_new_copy(&mut self, reason: &str) {
@@ -166,7 +164,7 @@ impl<'a> Loader<'a> {
                 Error::data("the source did not confirm that the extract is complete, so nothing was replaced");
             return if complete { Ok(!replaces) } else { Err(cut_off.hint("run it again")) };
         }
-        if table.mode != Mode::Merge || table.deletes == Deletes::Ignore || self.sharing_bars_sweep() {
+        if table.mode != Mode::Merge || table.deletes == Deletes::Ignore || !self.may_sweep() {
             return Ok(false);
         }
         let doubt = match pending.tally.unidentified {
@@ -186,6 +184,7 @@ impl<'a> Loader<'a> {
 
     pub fn prepare(&mut self, context: &mut JobContext<'_>, mut pending: Pending, ending: Ending) -> Result<Prepared> {
         self.refuse_unlisted_masks(&pending)?;
+        self.guard_hidden_columns(&pending, context.options)?;
         self.warn_of_records(&pending);
         let reduced = pending.reduce(&context.options.stop)?;
         let (catalog, placements, mut events) = self.evolve(context, &mut pending, ending.is_whole)?;
@@ -381,10 +380,12 @@ impl<'a> Loader<'a> {
         let is_newcomer = self.feed().is_none() && !feeds.is_empty();
         let keeps_rows = !ending.sweep && !cleanup.starts_over && table.mode != Mode::Replace;
         let has_new_filter = self.standing.new_filter.is_some() || self.feed().is_some_and(|feed| feed.has_new_filter);
+        let own_rows = owner::own_rows(head, self.sync, table);
         feeds.push(Feed {
+            was_exclusive: own_rows.as_ref().is_some_and(|own| own.has_forgotten_jobs),
             has_new_filter: has_new_filter && keeps_rows,
             position: ending.position.or_else(|| self.position_to_keep(context.options)),
-            source_columns: self.source_columns(pending),
+            column_order: self.column_order(pending),
             unfinished: ending.unfinished,
             job_id: context.job.id.clone(),
             extracted_at: context.job.started_at,
@@ -415,7 +416,7 @@ impl<'a> Loader<'a> {
             keys_are_new: *keys_are_new,
             sweep: (ending.sweep || pending.tally.truncated_at.is_some()) && !keys_are_new,
             sweep_within: table.range.clone(),
-            sweep_of: owner::sync_of_own_rows(head, self.sync, table).map(str::to_owned),
+            own_rows,
             parts: parts.into_iter().filter(is_needed).collect(),
             rows,
             unsent_columns,

@@ -237,7 +237,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         let full_refresh = self.context.rounds.needs_refresh(loader.name);
         if !loader.bears_new_copy() && loader.feed().is_some() && !full_refresh {
             loader.warn("the new copy appends every row once more".to_owned());
-        } else if loader.feed().is_some_and(|feed| feed.unfinished.is_none()) && loader.sharing_bars_sweep() {
+        } else if loader.feed().is_some_and(|feed| feed.unfinished.is_none()) && !loader.may_sweep() {
             loader.warn("the new copy deletes no rows, since it cannot tell them from those of other syncs".to_owned());
         }
         load_table(self.context, loader, self.source, full_refresh)
@@ -288,7 +288,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
     /// For a table that stays locked: it holds up no other, or no new copy would bring it all that it misses.
     fn is_worth_waiting_for(&self, at: usize) -> bool {
         let loader = &self.loaders[at];
-        self.loaders.len() == 1 || !loader.bears_new_copy() || loader.sharing_bars_sweep()
+        self.loaders.len() == 1 || !loader.bears_new_copy() || !loader.may_sweep()
     }
 
     /// Works on each table, and takes out those that fail.

@@ -113,7 +113,7 @@ impl LogOutput for Stream<'_, '_, '_, '_, '_> {
             self.replan();
         } else if *mode == Mode::Append {
             self.warn(table, "the source table was truncated; appended rows stay".to_owned());
-        } else if self.job.loaders[self.tables[table].0].sharing_bars_sweep() {
+        } else if !self.job.loaders[self.tables[table].0].may_sweep() {
             self.warn(
                 table,
                 "the source table was truncated; its rows stay, since other syncs load the table too".to_owned(),

@@ -12,7 +12,7 @@ pub fn stored_rows(
     head: &Head,
     lookup: &Lookup<'_>,
 ) -> Result<Option<TextRows>> {
-    let (catalog, sync) = (&head.catalog, owner::sync_of_own_rows(head, context.sync, table));
+    let (catalog, own) = (&head.catalog, owner::own_rows(head, context.sync, table));
     let column_of = |field: &String| {
         let column =
             catalog.root().columns.iter().find(|column| column.field() == Some(std::slice::from_ref(field)))?;
@@ -21,6 +21,6 @@ pub fn stored_rows(
     let columns_of = |fields: &[String]| fields.iter().map(column_of).collect::<Option<Vec<_>>>();
     let Some((fields, wanted)) = columns_of(lookup.fields).zip(columns_of(lookup.wanted)) else { return Ok(None) };
     let lookup = Lookup { fields: &fields, wanted: &wanted, ..*lookup };
-    let rows = context.options.retry().run(|| context.destination.find_rows(catalog, &lookup, sync))?;
-    Ok(rows.filter(|rows| rows.is_empty() || sync.is_some() || !table.is_shared))
+    let rows = context.options.retry().run(|| context.destination.find_rows(catalog, &lookup, own.as_ref()))?;
+    Ok(rows.filter(|rows| rows.is_empty() || own.is_some() || !table.is_shared))
 }

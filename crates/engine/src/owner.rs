@@ -1,9 +1,9 @@
 //! Decides whose a table is. It belongs to one sync and to one origin, unless the config shares it or takes it over.
 
-use alluvion_core::{Deletes, Error, Event, EventKind, Extract, Feed, Head, Mode, Result, Role, Table};
+use alluvion_core::{Deletes, Error, Event, EventKind, Extract, Feed, Head, Mode, OwnRows, Result, Role, Table};
 use jiff::Timestamp;
 
-use crate::admit::{self, REFRESH, Standing};
+use crate::admit::{self, Cleanup, REFRESH, Standing};
 use crate::roots;
 
 /// The key of the config at which a refusal points, and by which it is known.
@@ -32,7 +32,11 @@ fn has_same_log(feed: &Feed, table: &Table) -> bool {
     table.extract == Extract::Log
         && table.source.takes_queries
         && feed.source_table == table.source.name
-        && feed.settings.get("extract").is_some_and(|extract| extract == "log")
+        && reads_log(feed)
+}
+
+fn reads_log(feed: &Feed) -> bool {
+    feed.settings.get("extract").is_some_and(|extract| extract == "log")
 }
 
 /// Whether the feed is from another database, API or tap. Files may come from anywhere.
@@ -76,9 +80,10 @@ pub fn new_feed(sync: Option<&str>, table: &Table) -> Feed {
         adopts: table.adopt,
         mode: table.mode,
         exclusive: is_exclusive(table),
+        was_exclusive: false,
         position: None,
         former_position: None,
-        source_columns: Vec::new(),
+        column_order: Vec::new(),
         settings,
         scope: admit::scope(table, &table.selection),
         query: admit::query_digest(table),
@@ -95,10 +100,29 @@ pub fn is_own(feed: &Feed, sync: Option<&str>, table: &Table) -> bool {
     feed.sync.as_deref() == sync && !is_foreign(feed, sync, table)
 }
 
-/// For a shared table: the sync whose jobs have written just this source's rows, if the rows name their jobs.
-pub fn sync_of_own_rows<'s>(head: &Head, sync: Option<&'s str>, table: &Table) -> Option<&'s str> {
-    let has_one_origin = head.feeds.iter().all(|feed| feed.sync.as_deref() != sync || is_own(feed, sync, table));
-    sync.filter(|_| table.is_shared && has_one_origin && head.catalog.root().column(&Role::JobId).is_some())
+/// For a shared table whose rows name their jobs, and a sync whose jobs have all read this source.
+pub fn own_rows(head: &Head, sync: Option<&str>, table: &Table) -> Option<OwnRows> {
+    let (own, others): (Vec<&Feed>, Vec<&Feed>) = head.feeds.iter().partition(|feed| feed.sync.as_deref() == sync);
+    let has_one_origin = own.iter().all(|feed| is_own(feed, sync, table));
+    let name =
+        sync.filter(|_| table.is_shared && has_one_origin && head.catalog.root().column(&Role::JobId).is_some())?;
+    // A sync that reads the same table without its log relies on this one's deletes.
+    let is_rival = |feed: &&Feed| is_flat_replica(head, table) && (reads_log(feed) || !has_same_origin(feed, table));
+    Some(OwnRows {
+        sync: name.to_owned(),
+        has_forgotten_jobs: own.iter().any(|feed| feed.exclusive || feed.was_exclusive),
+        rivals: others.into_iter().filter(is_rival).filter_map(|feed| feed.sync.clone()).collect(),
+    })
+}
+
+/// Of the syncs that share a table, only one that asks for a database's log sweeps, and only the rows that are known to be its own.
+pub fn may_sweep(head: &Head, sync: Option<&str>, table: &Table) -> bool {
+    !table.is_shared || (is_flat_replica(head, table) && own_rows(head, sync, table).is_some())
+}
+
+fn is_flat_replica(head: &Head, table: &Table) -> bool {
+    let wants_log = table.extract == Extract::Log || table.log_obstacle.is_some();
+    wants_log && table.source.takes_queries && head.catalog.tables.len() == 1
 }
 
 fn owner_of(feed: &Feed) -> String {
@@ -128,7 +152,14 @@ impl Standing {
                 true => table.adopt || is_replaced_server,
                 false => table.adopt && !needs_refresh,
             };
-            if !may_take {
+            if !may_take && table.is_shared && other.is_shared && !is_exclusive(table) && !other.exclusive {
+                return Err(Error::conflict(format!(
+                    "--full-refresh would remove the rows of {} too",
+                    owner_of(other)
+                ))
+                .hint("to have all syncs of the table start over, remove it with `alluvion reset --drop`")
+                .at_key(OWNER_KEY));
+            } else if !may_take {
                 return Err(refusal(other, table, is_foreign, is_same_sync, needs_refresh));
             }
             let from = if is_same_sync { other.origin.clone() } else { owner_of(other) };
@@ -142,6 +173,23 @@ impl Standing {
             self.has_new_origin |= is_foreign;
         }
         Ok(())
+    }
+
+    /// A cleanup takes the rows and values of all syncs, so the others have to load theirs again.
+    pub(crate) fn send_others_back(&mut self, sync: Option<&str>, table: &Table) {
+        let (name, Cleanup { starts_over, columns, tables, .. }) = (self.head.name(), &self.cleanup);
+        if !starts_over && columns.is_empty() && tables.is_empty() {
+            return;
+        }
+        for other in self.head.feeds.iter_mut().filter(|feed| !is_own(feed, sync, table)) {
+            let message = if *starts_over || other.mode != Mode::Append {
+                other.give_up_position();
+                format!("the rows of {} are incomplete until its next run, which reads all again", owner_of(other))
+            } else {
+                format!("the values are cleared from the rows of {} too", owner_of(other))
+            };
+            self.events.push(Event::new(EventKind::Warning, name.clone(), None, message));
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use crate::loader::Loader;
 use crate::publish::after_failed_try;
 use crate::run::JobContext;
 use crate::shred::Rules;
-use crate::{Milestone, Phase, Progress, layout, lookup, owner};
+use crate::{Milestone, Phase, Progress, hidden, layout, lookup, owner};
 
 /// Old and new names.
 type Pairs = [(String, String)];
@@ -32,6 +32,7 @@ pub fn follow(
     let Some(position) = feed.position.as_ref().or(feed.former_position.as_ref()) else { return Ok(()) };
     let found = options.retry().run(|| find(context, source, table, head, position))?;
     let Some(Renamed { columns: fields, position }) = found else { return Ok(()) };
+    fields.iter().try_for_each(|(old, new)| hidden::check_rename(loader.rules, old, new))?;
     if !options.refreshes(table) {
         check_config(loader.rules, &fields)?;
     }
@@ -45,7 +46,7 @@ pub fn follow(
     let mut next = Head { version: head.version + 1, ..head.clone() };
     let feed = &mut next.feeds[own];
     *(if feed.position.is_some() { &mut feed.position } else { &mut feed.former_position }) = Some(position);
-    rename_all(&mut feed.source_columns, &fields);
+    rename_all(&mut feed.column_order, &fields);
     let mut renamed = next.clone();
     // A column that other syncs load too keeps its name.
     let columns = rename_in(&mut renamed.catalog, &fields, table, &context.destination.limits())
@@ -125,15 +126,12 @@ fn find(
     }
 }
 
-/// A setting that still has the old name would load a hidden value, or leave rows and values out.
+/// A setting that still has the old name would leave rows and values out.
 fn check_config(rules: &Rules<'_>, fields: &Pairs) -> Result<()> {
     let table = rules.table;
-    let masked: Vec<String> = table.masks.iter().map(|rule| rule.field.clone()).collect();
     let typed: Vec<String> = table.columns.keys().cloned().collect();
-    let settings: [(&str, &[String]); 7] = [
-        ("exclude", &table.selection.exclude),
+    let settings: [(&str, &[String]); 5] = [
         ("include", table.selection.include.as_deref().unwrap_or_default()),
-        ("masks", &masked),
         ("columns", &typed),
         ("key", &table.key),
         ("cursor", &table.cursor),

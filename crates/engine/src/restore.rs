@@ -23,7 +23,7 @@ pub fn restore<'r>(
         keys_are_new: true,
         sweep: false,
         sweep_within: None,
-        sweep_of: None,
+        own_rows: None,
         parts: vec![Part::Rows],
         rows: vec![0; head.catalog.tables.len()],
         unsent_columns: Vec::new(),

@@ -143,14 +143,12 @@ pub fn gather_all(
     }
     job.loader.warn_of_unmet_fields(&pending);
     job.loader.refuse_near_misses(&pending)?;
-    job.loader.refuse_strayed_values(&pending, options)?;
     Ok((pending, extracted.position.filter(|_| reading.keeps_position)))
 }
 
 impl TableJob<'_, '_, '_> {
     fn load(&mut self, pending: Pending, ending: Ending) -> Result<()> {
         self.loader.refuse_near_misses(&pending)?;
-        self.loader.refuse_strayed_values(&pending, self.context.options)?;
         let prepared = self.loader.prepare(self.context, pending, ending)?;
         publish(self.context, std::slice::from_mut(self.loader), vec![(0, prepared)], None).map_err(|(_, error)| error)
     }

@@ -1,6 +1,6 @@
 //! What the engine asks of a root's columns outside a load: new names, whether a new type would do, and a search.
 
-use alluvion_core::{Catalog, Class, Column, Head, Lookup, Result, Role, TextRows, Type, names};
+use alluvion_core::{Catalog, Class, Column, Head, Lookup, OwnRows, Result, Role, TextRows, Type, names};
 use arrow_array::RecordBatch;
 
 use crate::database::Database;
@@ -73,7 +73,7 @@ pub fn find_rows(
     database: &mut Database<'_>,
     catalog: &Catalog,
     lookup: &Lookup<'_>,
-    sync: Option<&str>,
+    own_rows: Option<&OwnRows>,
 ) -> Result<Option<TextRows>> {
     let dialect = database.dialect;
     // A column that has become text has its values in more than one spelling.
@@ -108,7 +108,7 @@ pub fn find_rows(
             ty => format!("{own} = {}", dialect.parse_text(&sought, ty)),
         }
     }));
-    let is_own = |row: &str| sync.map(|sync| journal::is_written_by(dialect, catalog, row, sync));
+    let is_own = |row: &str| own_rows.map(|own| journal::is_own_row(dialect, catalog, row, own));
     let texts =
         wanted.iter().map(|column| format!("CAST({} AS VARCHAR)", dialect.canonical_text(&own(column), column.ty())));
     let sql = format!(

@@ -1,8 +1,8 @@
 //! The destination that every SQL database shares.
 
 use alluvion_core::{
-    Catalog, Column, Destination, Error, Head, Job, Journal, Limits, LoadPlan, LogHead, Lookup, Rejected, Result, Stop,
-    StoredColumn, TableName, TextRows, Transaction,
+    Catalog, Column, Destination, Error, Head, Job, Journal, Limits, LoadPlan, LogHead, Lookup, OwnRows, Rejected,
+    Result, Stop, StoredColumn, TableName, TextRows, Transaction,
 };
 
 use jiff::Timestamp;
@@ -86,8 +86,8 @@ impl Destination for SqlDestination {
         columns::can_retype(&mut self.database(), catalog, stored, wanted)
     }
 
-    fn find_rows(&mut self, catalog: &Catalog, lookup: &Lookup<'_>, sync: Option<&str>) -> Result<Option<TextRows>> {
-        columns::find_rows(&mut self.database(), catalog, lookup, sync)
+    fn find_rows(&mut self, catalog: &Catalog, lookup: &Lookup<'_>, own: Option<&OwnRows>) -> Result<Option<TextRows>> {
+        columns::find_rows(&mut self.database(), catalog, lookup, own)
     }
 
     fn remove(&mut self, head: &Head) -> Result<()> {

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use alluvion_core::{Catalog, Counts, Event, Job, Rejected, Result, Role, Status, TableName, TableOutcome, Type};
+use alluvion_core::{
+    Catalog, Counts, Event, Feed, Job, OwnRows, Rejected, Result, Role, Status, TableName, TableOutcome, Type,
+};
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -186,11 +188,20 @@ pub fn last_jobs(database: &mut Database<'_>) -> Result<Vec<Job>> {
     jobs(database, &condition, &[]).map(Job::last_of_each_table)
 }
 
-/// Whether a root's row, by its alias, is from a job of this sync.
-pub fn is_written_by(dialect: &dyn Dialect, catalog: &Catalog, row: &str, sync: &str) -> String {
+/// `row` is the alias of a root's row.
+pub fn is_own_row(dialect: &dyn Dialect, catalog: &Catalog, row: &str, own: &OwnRows) -> String {
+    let sync = dialect.literal(&own.sync);
+    match own.has_forgotten_jobs {
+        true => format!("NOT {}", is_from_job(dialect, catalog, row, &format!("COALESCE(j.sync, '') <> {sync}"))),
+        false => is_from_job(dialect, catalog, row, &format!("j.sync = {sync}")),
+    }
+}
+
+/// Whether a root's row has been written by a job `j` that meets the condition.
+pub fn is_from_job(dialect: &dyn Dialect, catalog: &Catalog, row: &str, condition: &str) -> String {
     let Some(job) = catalog.root().column(&Role::JobId) else { return "false".to_owned() };
     let (job, jobs) = (dialect.quote(&job.name), dialect.relation(&JOBS.relation()));
-    format!("{row}.{job} IN (SELECT j.job_id FROM {jobs} AS j WHERE j.sync = {})", dialect.literal(sync))
+    format!("{row}.{job} IN (SELECT j.job_id FROM {jobs} AS j WHERE {condition})")
 }
 
 pub fn prune(database: &mut Database<'_>, syncs: &[&str], before: Timestamp) -> Result<()> {
@@ -205,8 +216,10 @@ pub fn prune(database: &mut Database<'_>, syncs: &[&str], before: Timestamp) -> 
     let parameters: Vec<Option<&str>> =
         [running.as_deref()].into_iter().chain(syncs.iter().copied().map(Some)).collect();
     // In a shared table, only its job says whose a row is.
-    let mut feeds = state::heads(database, None)?.into_iter().flat_map(|head| head.feeds);
-    let shares = feeds.any(|feed| feed.is_shared && feed.sync.is_some_and(|sync| syncs.contains(&sync.as_str())));
+    let is_pruned = |feed: &Feed| feed.sync.as_deref().is_some_and(|sync| syncs.contains(&sync));
+    let shares = state::heads(database, None)?
+        .iter()
+        .any(|head| head.feeds.iter().any(|feed| feed.is_shared) && head.feeds.iter().any(is_pruned));
     for table in [REJECTED, JOB_TABLES, EVENTS].into_iter().chain((!shares).then_some(JOBS)) {
         let sql =
             format!("DELETE FROM {} WHERE job_id IN (SELECT job_id FROM {jobs} WHERE {expired})", table.sql(database));

@@ -113,6 +113,10 @@ fn show(scope: &Scope<'_>, target: &Target, head: &Head, is_dropped: bool, conso
     let warning = (appends && !is_dropped).then(|| {
         format!("{name} is appended to, so its next run adds the rows again; to start it over, use --full-refresh")
     });
+    let others = head.feeds.len() - scope.feeds(target, head).len();
+    let warning = warning.or((is_dropped && others > 0).then(|| {
+        format!("{name} also had the rows of {}, whose next run reads everything again", count_of(others, "other sync"))
+    }));
     console.line(match (is_dropped, head.catalog.tables.len().saturating_sub(1)) {
         (false, _) => format!("{name}: position forgotten; the next run reads everything again"),
         (true, 0) => format!("{name}: dropped"),

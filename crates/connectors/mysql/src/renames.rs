@@ -33,13 +33,12 @@ pub fn find(
         present.iter().partition(|column| progress.columns.contains(&column.name));
     let mut gone: Vec<&String> =
         progress.columns.iter().filter(|name| kept.iter().all(|column| column.name != **name)).collect();
-    let is_hidden = |name: &str| !table.selection.keeps_whole(name) || table.is_masked(name);
     // The values of such a column are not there to be compared, and any new one may have them.
-    if gone.iter().any(|old| is_hidden(old)) {
+    if gone.iter().any(|old| table.hides(old)) {
         return Ok(None);
     }
     let mut pairs = Vec::new();
-    for new in added.into_iter().filter(|new| !is_hidden(&new.name)) {
+    for new in added.into_iter().filter(|new| !table.hides(&new.name)) {
         if gone.is_empty() {
             break;
         }

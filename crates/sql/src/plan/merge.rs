@@ -4,7 +4,6 @@ use alluvion_core::{Column, Deletes, Feed, Mode, Part, Range, Role, Type, names}
 use jiff::Timestamp;
 
 use super::{Count, Planner, Purpose, Statement, count, is_same_in_every_row, list, work};
-use crate::state::JOBS;
 use crate::{Dialect, journal};
 
 impl Planner<'_> {
@@ -22,9 +21,11 @@ impl Planner<'_> {
             return [statements, self.remove_equal_rows()].concat();
         }
         if self.is_staged(Part::Flagged) {
+            statements.extend(self.spare_rivals(Part::Flagged));
             statements.extend(self.store_flagged());
         }
         if self.is_staged(Part::Gone) {
+            statements.extend(self.spare_rivals(Part::Gone));
             statements.extend(self.drop_respelled(Part::Gone));
             let is_gone = self.is_in(Part::Gone, 0);
             let children = self.tables().skip(1);
@@ -83,10 +84,9 @@ impl Planner<'_> {
             let job = self.name(self.catalog().root().column(&Role::JobId)?);
             let last_jobs = list(others.iter().map(|other| self.dialect.literal(&other.job_id)));
             let sync = self.dialect.literal(own.sync.as_deref().unwrap_or_default());
-            let jobs = self.dialect.relation(&JOBS.relation());
-            conditions.push(format!(
-                "(t.{job} IN ({last_jobs}) OR t.{job} IN (SELECT job_id FROM {jobs} WHERE COALESCE(sync, '') <> {sync}))"
-            ));
+            let is_of_other = format!("COALESCE(j.sync, '') <> {sync}");
+            let is_of_other = journal::is_from_job(self.dialect, self.catalog(), "t", &is_of_other);
+            conditions.push(format!("(t.{job} IN ({last_jobs}) OR {is_of_other})"));
         }
         Some(count(Count::Taken, &format!("{} AS t WHERE {}", self.target(0), all(conditions.into_iter()))))
     }
@@ -94,8 +94,7 @@ impl Planner<'_> {
     fn outdate_and_sweep_in(&self, table: usize) -> Vec<Statement> {
         let (has_rows, sweeps) = (self.is_staged(Part::Rows), self.load.sweep);
         let mut statements = Vec::new();
-        let is_own =
-            self.load.sweep_of.as_ref().map(|sync| journal::is_written_by(self.dialect, self.catalog(), "t", sync));
+        let is_own = self.load.own_rows.as_ref().map(|own| journal::is_own_row(self.dialect, self.catalog(), "t", own));
         if sweeps && table == 0 {
             let is_at_stake = all([self.is_live(0)].into_iter().chain(is_own.clone()));
             statements.push(count(Count::LiveBefore, &format!("{} AS t WHERE {is_at_stake}", self.target(0))));
@@ -167,6 +166,18 @@ impl Planner<'_> {
             Statement { sql: format!("DELETE FROM {target}"), purpose: Purpose::Replaces(table) },
             count(Count::SetAside(table), rest),
         ]
+    }
+
+    /// Leaves out the deletes of keys that another sync has taken, as when a row has moved to another shard.
+    fn spare_rivals(&self, part: Part) -> Option<Statement> {
+        let rivals = self.load.own_rows.as_ref().map(|own| &own.rivals).filter(|rivals| !rivals.is_empty())?;
+        let is_rival = format!("j.sync IN ({})", list(rivals.iter().map(|sync| self.dialect.literal(sync))));
+        let is_taken = journal::is_from_job(self.dialect, self.catalog(), "s", &is_rival);
+        let (stage, target, is_same) = (self.stage(part, 0), self.target(0), self.same_row(0));
+        let sql = format!(
+            "DELETE FROM {stage} AS t WHERE EXISTS (SELECT 1 FROM {target} AS s WHERE {is_same} AND {is_taken})"
+        );
+        Some(Statement { sql, purpose: Purpose::Trims(part, 0) })
     }
 
     fn store_flagged(&self) -> Vec<Statement> {

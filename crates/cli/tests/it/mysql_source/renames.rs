@@ -133,3 +133,36 @@ fn an_excluded_column_does_not_get_in_under_a_new_name() {
         pair.change(swap, &excluding(CURSOR, "name")).exits(2).says("has moved");
     }
 }
+
+#[test]
+fn nor_under_the_name_of_a_dropped_column_or_behind_a_new_one() {
+    let setup = "create table t (id int primary key, name text, ssn text, note text); insert into t values (1, 'a', 'secret', 'n')";
+    for (change, extract, message) in [
+        ("drop note; alter table t rename column ssn to note", "full", "is gone"),
+        ("drop note; alter table t rename column ssn to note", "log", "is gone"),
+        ("change ssn ssn_old text, add ssn text after name", "full", "`ssn_old` may have"),
+        ("rename column ssn to tax, add pw text", "full", "`tax` may have"),
+    ] {
+        for pair in both(setup) {
+            let flags = format!("--table t --extract {extract} --exclude ssn --exclude pw");
+            pair.sync(&flags);
+            let output = pair.change(&format!("alter table t {change}"), &flags);
+            assert_ne!(output.code, Some(0), "{change}");
+            output.says(message);
+            assert_eq!(pair.rows("select count(*) from t where t::text like '%secret%'"), json!([[0]]));
+        }
+    }
+}
+
+#[test]
+fn other_columns_move_past_an_excluded_one_and_a_new_neighbour_can_be_let_in() {
+    let flags = "--table t --cursor at --mode append --exclude flag";
+    for pair in both(SETUP) {
+        pair.sync(flags);
+        pair.change("alter table t modify at int after name, add last int", flags).exits(0);
+        pair.change("alter table t add mid int after id", flags).exits(2).says("--mask mid=none");
+        pair.sync(&format!("{flags} --mask mid=none"));
+        pair.change("insert into t (id, at, mid) values (6, 6, 7)", &format!("{flags} --mask mid=none")).exits(0);
+        assert_eq!(pair.rows("select count(*), sum(mid)::int from t"), json!([[6, 7]]));
+    }
+}

@@ -2,7 +2,7 @@
 
 use alluvion_core::{ByteSize, Stop};
 use alluvion_duckdb::{Access, Settings};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Pair, both, was_copied};
 use crate::support::WAREHOUSE;
@@ -17,9 +17,25 @@ fn shards(ids: [u32; 2], mode: &str) -> impl Iterator<Item = (Pair, Pair)> {
         ))
     });
     east.into_iter().zip(west).inspect(move |(east, west)| {
-        let sync = |pair: &Pair| json!({"source": pair.source.url(), "destination": WAREHOUSE, "extract": "log", "mode": mode, "shared": true, "tables": ["c"]});
-        east.folder.write("alluvion.yml", json!({"syncs": {"east": sync(east), "west": sync(west)}}).to_string()).ok("run");
+        configure(&[("east", east), ("west", west)], &json!({"mode": mode}));
+        east.folder.ok("run");
     })
+}
+
+fn configure(syncs: &[(&str, &Pair)], settings: &Value) {
+    let sync = |&(name, pair): &(&str, &Pair)| {
+        let mut sync = json!({"source": pair.source.url(), "destination": WAREHOUSE, "extract": "log", "shared": true, "tables": ["c"]});
+        sync.as_object_mut().unwrap().extend(settings.as_object().unwrap().clone());
+        (name.to_owned(), sync)
+    };
+    syncs[0].1.folder.write("alluvion.yml", json!({"syncs": Value::from_iter(syncs.iter().map(sync))}).to_string());
+}
+
+fn prune(pair: &Pair) {
+    let settings = Settings { access: Access::Write, memory: ByteSize::mib(128), stop: Stop::default() };
+    let mut destination = alluvion_duckdb::open(&pair.folder.path(WAREHOUSE), &settings).unwrap();
+    destination.prune(&["east", "west"], jiff::Timestamp::now()).unwrap();
+    destination.close().unwrap();
 }
 
 const FLAGGED: &str = "select list(id order by id) from c where _sync_deleted";
@@ -29,10 +45,7 @@ fn a_cascade_a_new_copy_and_a_truncate_delete_only_their_own_syncs_rows() {
     for (east, west) in shards([10, 20], "merge") {
         west.source.sql("insert into c values (23, null)");
         east.folder.ok("run");
-        let settings = Settings { access: Access::Write, memory: ByteSize::mib(128), stop: Stop::default() };
-        let mut destination = alluvion_duckdb::open(&east.folder.path(WAREHOUSE), &settings).unwrap();
-        destination.prune(&["east", "west"], jiff::Timestamp::now()).unwrap();
-        destination.close().unwrap();
+        prune(&east);
         for (change, is_copied, flagged) in [
             ("delete from p where id = 1", false, json!([20])),
             ("alter table c add x int; delete from c where id = 21", true, json!([20, 21])),
@@ -69,5 +82,68 @@ fn one_sync_that_reads_two_databases_deletes_no_row_of_the_other() {
                 .stdout,
             "n\n6\n"
         );
+    }
+}
+
+const LIVE: &str = "select list(id order by id) from c where not _sync_deleted";
+
+#[test]
+fn a_delete_spares_the_row_that_has_moved_to_another_shard() {
+    for deletes in ["soft", "hard"] {
+        for (east, west) in shards([10, 20], "merge") {
+            configure(&[("east", &east), ("west", &west)], &json!({"deletes": deletes}));
+            west.source.sql("insert into c values (10, null)");
+            east.folder.ok("run");
+            east.source.sql("delete from c where id in (10, 11)");
+            east.folder.ok("run");
+            assert_eq!(east.rows(LIVE), json!([[[10, 12, 20, 21, 22]]]));
+        }
+    }
+}
+
+#[test]
+fn a_refresh_that_clears_the_table_or_a_column_has_the_other_sync_load_its_rows_again() {
+    for settings in [json!({"key": ["id", "x"]}), json!({"columns": {"x": {"mask": "hash"}}})] {
+        for (east, west) in shards([10, 20], "merge") {
+            [&east, &west]
+                .iter()
+                .for_each(|pair| drop(pair.source.sql("alter table c add x varchar(5) not null default 'x'")));
+            east.folder.ok("run");
+            configure(&[("east", &east), ("west", &west)], &settings);
+            east.folder.ok("run east --full-refresh").says("the rows of the sync `west` are incomplete");
+            east.folder.ok("run");
+            assert_eq!(east.rows("select count(x) from c where not _sync_deleted"), json!([[6]]));
+        }
+    }
+}
+
+#[test]
+fn a_refresh_of_an_appended_table_names_the_way_to_start_over() {
+    for (east, _west) in shards([10, 20], "append") {
+        east.folder.run("run east --full-refresh").says("reset --drop");
+        east.folder.ok("reset --sync east --table c --drop").says("1 other sync");
+        east.folder.ok("run");
+        assert_eq!(east.rows(LIVE), json!([[[10, 11, 12, 20, 21, 22]]]));
+    }
+}
+
+#[test]
+fn rows_from_before_the_sharing_are_known_without_their_jobs() {
+    let [east, west] =
+        [1, 2].map(|id| both(&format!("create table c (id int primary key); insert into c values ({id})")));
+    for (east, west) in east.into_iter().zip(west) {
+        configure(&[("east", &east)], &json!({"shared": false}));
+        east.folder.ok("run");
+        east.source.sql("insert into c values (3)");
+        east.folder.ok("run");
+        prune(&east);
+        configure(&[("east", &east)], &json!({}));
+        east.folder.ok("run");
+        configure(&[("east", &east), ("west", &west)], &json!({}));
+        east.folder.ok("run");
+        prune(&east);
+        east.source.sql("truncate c");
+        east.folder.ok("run");
+        assert_eq!(east.rows(LIVE), json!([[[2]]]));
     }
 }

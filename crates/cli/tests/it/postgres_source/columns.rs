@@ -45,7 +45,21 @@ fn a_rename_does_not_let_an_excluded_column_in() {
     pair.sync(flags);
     pair.source.sql("alter table t rename b to c; update t set a = 'new'");
     pair.run("sync", flags).exits(2).says("renamed `b` to `c`");
+    pair.run("sync", &format!("{flags} --full-refresh")).exits(2).says("renamed `b` to `c`");
     assert_eq!(columns(&pair), json!([["a"], ["id"]]));
+    pair.sync(&format!("{flags} --mask c=none --full-refresh"));
+    assert_eq!(columns(&pair), json!([["a"], ["c"], ["id"]]));
+}
+
+#[test]
+fn an_excluded_column_may_be_dropped_or_made_anew() {
+    let (pair, flags) = (Pair::new(TABLE), "--exclude a");
+    pair.sync(flags);
+    for change in ["drop a, add a text", "drop a"] {
+        pair.source.sql(&format!("alter table t {change}"));
+        pair.sync(flags);
+    }
+    assert_eq!(columns(&pair), json!([["b"], ["id"]]));
 }
 
 #[test]

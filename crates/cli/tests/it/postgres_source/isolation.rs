@@ -170,3 +170,17 @@ fn a_follower_outwaits_the_lock_on_its_only_table() {
     pair.wait_for("select v from b", &json!([[2]]));
     follower.terminate().exits(0);
 }
+
+#[test]
+fn a_shared_table_that_the_log_cannot_carry_loses_just_its_own_deleted_rows() {
+    let [east, west] = [1, 11].map(|id| {
+        Pair::new(&format!("create unlogged table t (id int primary key); insert into t values ({id}), ({id} + 1)"))
+    });
+    let sync = |pair: &Pair| json!({"source": pair.source.url(), "destination": crate::support::WAREHOUSE, "extract": "log", "shared": true});
+    east.folder
+        .write("alluvion.yml", json!({"syncs": {"east": sync(&east), "west": sync(&west)}}).to_string())
+        .ok("run");
+    east.source.sql("delete from t where id = 1");
+    east.folder.ok("run");
+    assert_eq!(east.rows("select list(id order by id) from t where not _sync_deleted"), json!([[[2, 11, 12]]]));
+}

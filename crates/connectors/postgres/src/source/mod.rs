@@ -95,6 +95,7 @@ impl PostgresSource {
         Ok(SourceTable {
             identity: identity.clone(),
             has_log: true,
+            has_column_ids: true,
             ..SourceTable::of_database(name, Self::origin(&self.config, place))
         })
     }
