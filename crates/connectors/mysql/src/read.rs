@@ -182,7 +182,8 @@ impl<'s> Scan<'s> {
             let key = key.iter().map(|&at| text_of(row.as_ref(at)?, &kinds[at])).collect::<Option<Vec<_>>>();
             key.map_or(Ok(()), |key| output.checkpoint(&|| at_key(key.clone())))
         })?;
-        output.block(rows.take())
+        // Without rows, a block of keys would pass for the table's columns.
+        if self.change.is_some() && rows.bytes() == 0 { Ok(()) } else { output.block(rows.take()) }
     }
 }
 

@@ -157,3 +157,19 @@ fn a_changed_where_is_guarded_until_its_first_sweep() {
     pair.migrate(["delete from t where id = 2"; 2], &format!("{narrow} --reconcile"));
     assert_eq!(pair.live("id"), json!(["3"]));
 }
+
+#[test]
+fn a_list_of_keys_that_fills_its_last_block_hides_no_update() {
+    let fill = format!(
+        "insert into t (id, at) select a * 128 + b + 1, '2020-01-01' from (with recursive n (a) as (select 0 union all select a + 1 from n \
+         where a < 127) select x.a, y.a as b from n x, n y) pairs where a * 128 + b < {}",
+        alluvion_core::Block::MAX_RECORDS
+    );
+    let flags = format!("{MERGE} --reconcile");
+    for source in Source::with_sql() {
+        let pair = Pair::of(source);
+        pair.migrate([&fill; 2], &flags);
+        pair.migrate(["update t set v = 7, at = '2020-01-02' where id = 1"; 2], &flags);
+        assert_eq!(pair.rows("select v from t where id = 1"), json!([[7]]));
+    }
+}

@@ -166,3 +166,13 @@ fn other_columns_move_past_an_excluded_one_and_a_new_neighbour_can_be_let_in() {
         assert_eq!(pair.rows("select count(*), sum(mid)::int from t"), json!([[6, 7]]));
     }
 }
+
+#[test]
+fn an_empty_list_of_keys_is_not_taken_for_the_tables_columns() {
+    let flags = format!("{CURSOR} --reconcile --exclude name --allow-mass-delete");
+    for pair in both(SETUP) {
+        pair.sync(&flags);
+        pair.change("delete from t", &flags).exits(0);
+        assert_eq!(pair.rows("select count(*) from t where not _sync_deleted"), json!([[0]]));
+    }
+}

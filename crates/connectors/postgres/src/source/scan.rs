@@ -172,7 +172,10 @@ impl Pass<'_, '_> {
                         let sql = format!("COPY (SELECT {select} FROM {from} WHERE {range}) TO STDOUT (FORMAT binary)");
                         copy(client, &sql, &mut rows, change, &mut send)
                     });
-                    drop(sender.send(result.map(|()| rows.take())));
+                    // Without rows, a block of keys would pass for the table's columns.
+                    if result.is_err() || change.is_none() || !rows.is_empty() {
+                        drop(sender.send(result.map(|()| rows.take())));
+                    }
                 });
             }
             drop(sender);
