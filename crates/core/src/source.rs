@@ -74,6 +74,8 @@ pub struct Extracted {
 pub struct Renamed {
     /// Old and new names. They apply at once, so two columns may swap.
     pub columns: Vec<(String, String)>,
+    /// Those that have taken a dropped column's name, and come with a new copy instead.
+    pub unfollowed: Vec<(String, String)>,
     /// The same position, with the new names.
     pub position: Position,
 }

@@ -106,8 +106,11 @@ pub fn own_rows(head: &Head, sync: Option<&str>, table: &Table) -> Option<OwnRow
     let has_one_origin = own.iter().all(|feed| is_own(feed, sync, table));
     let name =
         sync.filter(|_| table.is_shared && has_one_origin && head.catalog.root().column(&Role::JobId).is_some())?;
-    // A sync that reads the same table without its log relies on this one's deletes.
-    let is_rival = |feed: &&Feed| is_flat_replica(head, table) && (reads_log(feed) || !has_same_origin(feed, table));
+    // A sync of files, or of the same table without its log, relies on this one's deletes. Under `where` those may be no real ones.
+    let is_rival = |feed: &&Feed| {
+        let is_other_database = !feed.identity.is_empty() && !has_same_origin(feed, table);
+        is_flat_replica(head, table) && (reads_log(feed) || is_other_database || table.condition.is_some())
+    };
     Some(OwnRows {
         sync: name.to_owned(),
         has_forgotten_jobs: own.iter().any(|feed| feed.exclusive || feed.was_exclusive),
@@ -184,9 +187,12 @@ impl Standing {
         for other in self.head.feeds.iter_mut().filter(|feed| !is_own(feed, sync, table)) {
             let message = if *starts_over || other.mode != Mode::Append {
                 other.give_up_position();
-                format!("the rows of {} are incomplete until its next run, which reads all again", owner_of(other))
+                format!(
+                    "the refresh leaves the rows of {} incomplete until that runs again; it needs the same key, masks and exclusions",
+                    owner_of(other)
+                )
             } else {
-                format!("the values are cleared from the rows of {} too", owner_of(other))
+                format!("the refresh clears the values from the rows of {} too", owner_of(other))
             };
             self.events.push(Event::new(EventKind::Warning, name.clone(), None, message));
         }

@@ -31,8 +31,11 @@ pub fn follow(
     let feed = &head.feeds[own];
     let Some(position) = feed.position.as_ref().or(feed.former_position.as_ref()) else { return Ok(()) };
     let found = options.retry().run(|| find(context, source, table, head, position))?;
-    let Some(Renamed { columns: fields, position }) = found else { return Ok(()) };
-    fields.iter().try_for_each(|(old, new)| hidden::check_rename(loader.rules, old, new))?;
+    let Some(Renamed { columns: fields, unfollowed, position }) = found else { return Ok(()) };
+    fields.iter().chain(&unfollowed).try_for_each(|(old, new)| hidden::check_rename(loader.rules, old, new))?;
+    if fields.is_empty() {
+        return Ok(());
+    }
     if !options.refreshes(table) {
         check_config(loader.rules, &fields)?;
     }
@@ -109,7 +112,9 @@ fn commit(context: &mut JobContext<'_>, head: &Head, columns: &Pairs) -> Result<
 pub fn is_pending(context: &mut JobContext<'_>, loader: &Loader<'_>, source: &dyn Source) -> Result<bool> {
     let feed = loader.feed().filter(|feed| owner::has_same_origin(feed, loader.table));
     let Some(position) = feed.and_then(|feed| feed.position.as_ref()) else { return Ok(false) };
-    find(context, source, loader.table, &loader.standing.head, position).map(|renamed| renamed.is_some())
+    let Some(renamed) = find(context, source, loader.table, &loader.standing.head, position)? else { return Ok(false) };
+    renamed.unfollowed.iter().try_for_each(|(old, new)| hidden::check_rename(loader.rules, old, new))?;
+    Ok(!renamed.columns.is_empty())
 }
 
 fn find(

@@ -56,7 +56,7 @@ pub fn find(
             name.clone_from(new);
         }
     }
-    Ok((!pairs.is_empty()).then(|| Renamed { columns: pairs, position: stored(&progress) }))
+    Ok((!pairs.is_empty()).then(|| Renamed { columns: pairs, unfollowed: Vec::new(), position: stored(&progress) }))
 }
 
 /// Some of a new column's values.

@@ -12,6 +12,7 @@ impl Planner<'_> {
         if !self.writes_rows_in_place() && !self.takes_keys_first() {
             if !self.rows_are_all_new() {
                 statements.extend(self.fill_unsent());
+                statements.extend(self.spare_rivals(Part::Rows));
                 statements.extend(self.outdate_and_sweep());
             }
             let staged = self.tables().filter(|_| self.is_staged(Part::Rows));
@@ -168,15 +169,24 @@ impl Planner<'_> {
         ]
     }
 
-    /// Leaves out the deletes of keys that another sync has taken, as when a row has moved to another shard.
+    /// The parts with deletes that may meet the rows of another sync.
+    pub(super) fn contested_parts(&self) -> Vec<Part> {
+        let has_rivals = self.load.own_rows.as_ref().is_some_and(|own| !own.rivals.is_empty());
+        [Part::Flagged, Part::Gone].into_iter().filter(|part| has_rivals && self.is_staged(*part)).collect()
+    }
+
+    /// Leaves out the deletes of keys that another sync has taken, as when a row has moved to another shard. The last version
+    /// before such a delete is left out too, since it would take the key back.
     fn spare_rivals(&self, part: Part) -> Option<Statement> {
-        let rivals = self.load.own_rows.as_ref().map(|own| &own.rivals).filter(|rivals| !rivals.is_empty())?;
-        let is_rival = format!("j.sync IN ({})", list(rivals.iter().map(|sync| self.dialect.literal(sync))));
-        let is_taken = journal::is_from_job(self.dialect, self.catalog(), "s", &is_rival);
-        let (stage, target, is_same) = (self.stage(part, 0), self.target(0), self.same_row(0));
-        let sql = format!(
-            "DELETE FROM {stage} AS t WHERE EXISTS (SELECT 1 FROM {target} AS s WHERE {is_same} AND {is_taken})"
-        );
+        let is_deleted: Vec<String> = self.contested_parts().into_iter().map(|part| self.is_in(part, 0)).collect();
+        let own = self.load.own_rows.as_ref().filter(|_| !is_deleted.is_empty() && self.is_staged(part))?;
+        let is_rival = format!("j.sync IN ({})", list(own.rivals.iter().map(|sync| self.dialect.literal(sync))));
+        let is_of_rival = journal::is_from_job(self.dialect, self.catalog(), "s", &is_rival);
+        let is_taken =
+            format!("EXISTS (SELECT 1 FROM {} AS s WHERE {} AND {is_of_rival})", self.target(0), self.same_row(0));
+        let is_deleted = (part == Part::Rows).then(|| format!("({})", is_deleted.join(" OR ")));
+        let sql =
+            format!("DELETE FROM {} AS t WHERE {}", self.stage(part, 0), all([is_taken].into_iter().chain(is_deleted)));
         Some(Statement { sql, purpose: Purpose::Trims(part, 0) })
     }
 

@@ -167,6 +167,7 @@ impl<'a> Planner<'a> {
             && self.dialect.has_transactional_ddl()
             && self.load.compare.is_none()
             && self.load.unsent_columns.is_empty()
+            && self.contested_parts().is_empty()
             && !self.tables().any(|table| self.updates_in_place(table))
     }
 

@@ -95,8 +95,11 @@ fn a_delete_spares_the_row_that_has_moved_to_another_shard() {
             west.source.sql("insert into c values (10, null)");
             east.folder.ok("run");
             east.source.sql("delete from c where id in (10, 11)");
+            west.source.sql("update c set p = 2 where id = 20; delete from c where id = 20");
+            east.source.sql("insert into c values (20, null)");
             east.folder.ok("run");
             assert_eq!(east.rows(LIVE), json!([[[10, 12, 20, 21, 22]]]));
+            assert_eq!(east.rows("select p from c where id = 20"), json!([[null]]));
         }
     }
 }
@@ -110,7 +113,7 @@ fn a_refresh_that_clears_the_table_or_a_column_has_the_other_sync_load_its_rows_
                 .for_each(|pair| drop(pair.source.sql("alter table c add x varchar(5) not null default 'x'")));
             east.folder.ok("run");
             configure(&[("east", &east), ("west", &west)], &settings);
-            east.folder.ok("run east --full-refresh").says("the rows of the sync `west` are incomplete");
+            east.folder.ok("run east --full-refresh").says("the rows of the sync `west` incomplete");
             east.folder.ok("run");
             assert_eq!(east.rows("select count(x) from c where not _sync_deleted"), json!([[6]]));
         }
@@ -145,5 +148,17 @@ fn rows_from_before_the_sharing_are_known_without_their_jobs() {
         east.source.sql("truncate c");
         east.folder.ok("run");
         assert_eq!(east.rows(LIVE), json!([[[2]]]));
+    }
+}
+
+#[test]
+fn a_row_that_a_logs_filter_leaves_out_stays_with_the_sync_that_wants_it() {
+    for pair in both("create table c (id int primary key, v int); insert into c values (1, 1), (2, 2)") {
+        let sync = |extract: &str, condition: &str| json!({"source": pair.source.url(), "destination": WAREHOUSE, "extract": extract, "where": condition, "shared": true, "tables": ["c"]});
+        let syncs = json!({"syncs": {"a": sync("full", "v > 1"), "b": sync("log", "v = 1")}});
+        pair.folder.write("alluvion.yml", syncs.to_string()).ok("run");
+        pair.source.sql("update c set v = 3 where id = 2");
+        pair.folder.ok("run");
+        assert_eq!(pair.rows(LIVE), json!([[[1, 2]]]));
     }
 }

@@ -238,3 +238,25 @@ fn a_rename_is_followed_also_while_the_table_has_no_position() {
     pair.source.sql("alter table t rename secret to open");
     pair.run("sync", flags).exits(2).says("renamed `secret` to `open`");
 }
+
+#[test]
+fn a_hidden_column_does_not_get_in_under_a_dropped_ones_name() {
+    for flags in ["--extract log --include id --include a", "--extract log --exclude b --full-refresh"] {
+        let pair = Pair::new(TABLE);
+        pair.sync(flags);
+        pair.source.sql("alter table t drop a; alter table t rename b to a");
+        (0..2).for_each(|_| drop(pair.run("sync", flags).exits(2).says("renamed `b` to `a`")));
+    }
+}
+
+#[test]
+fn an_empty_list_of_keys_does_not_make_the_columns_be_forgotten() {
+    let pair = Pair::new(TABLE);
+    let sync = json!({"source": pair.source.url(), "destination": crate::support::WAREHOUSE, "tables": {
+        "t": {"query": "select * from t", "key": "id", "cursor": "id", "reconcile": true, "exclude": ["b"], "allow_mass_delete": true}}});
+    pair.folder.write("alluvion.yml", json!({"syncs": {"one": sync}}).to_string()).ok("run");
+    pair.source.sql("delete from t");
+    pair.folder.ok("run");
+    pair.source.sql("alter table t rename b to c");
+    pair.folder.run("run").exits(2).says("`c` may have its values");
+}

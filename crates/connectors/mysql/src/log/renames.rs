@@ -42,7 +42,7 @@ pub fn renamed_columns(
     let pairs = old.columns.iter().zip(&new.columns).filter(|(old, new)| old.name != new.name);
     let columns = pairs.map(|(old, new)| (old.name.clone(), new.name.clone())).collect();
     reached.copy = Some(new);
-    Ok(Some(Renamed { columns, position: stored(&reached) }))
+    Ok(Some(Renamed { columns, unfollowed: Vec::new(), position: stored(&reached) }))
 }
 
 /// None if no column has another name, or the log does not tell which. It reads the newest file first, and stops when the

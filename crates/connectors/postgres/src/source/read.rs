@@ -31,7 +31,7 @@ pub fn renamed_columns(client: &mut Client, table: &Table, position: &Position) 
     let (relation, cluster) = (Relation::find(client, &table.source)?, catalog::cluster(client)?.unwrap_or_default());
     let columns = definition.rename(client, &cluster, &relation)?;
     progress.reached.bookmark.iter_mut().for_each(|bookmark| bookmark.rename(&columns));
-    Ok((!columns.is_empty()).then(|| Renamed { columns, position: stored(&progress) }))
+    Ok((!columns.is_empty()).then(|| Renamed { columns, unfollowed: Vec::new(), position: stored(&progress) }))
 }
 
 pub struct Read<'a> {

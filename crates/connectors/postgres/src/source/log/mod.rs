@@ -84,7 +84,9 @@ pub fn renamed_columns(client: &mut Client, table: &Table, position: &Position) 
     let Some(copy) = &mut reached.copy else { return Ok(None) };
     let Some(present) = Signature::of(client, name_of(table))? else { return Ok(None) };
     let columns = copy.signature.take_names(&present);
-    Ok((!columns.is_empty()).then(|| Renamed { columns, position: stored(&reached) }))
+    let unfollowed = copy.signature.other_names(&present);
+    let is_any = !columns.is_empty() || !unfollowed.is_empty();
+    Ok(is_any.then(|| Renamed { columns, unfollowed, position: stored(&reached) }))
 }
 
 /// What `alluvion check` finds wrong with the publication. It does not know the name of one of Alluvion's own.

@@ -179,13 +179,18 @@ impl Signature {
         self.generated.contains(&number.to_string())
     }
 
-    /// The old and the new name of each renamed column. One that has taken the name of a dropped column is left out,
-    /// since the destination still has that; a copy gives it the right values.
-    pub fn renames(&self, later: &Self) -> Vec<(String, String)> {
+    /// The old and new names of all columns that are now called otherwise.
+    pub fn other_names(&self, later: &Self) -> Vec<(String, String)> {
         let columns = self.columns.iter().filter(|_| self.oid == later.oid);
         let pairs =
             columns.filter_map(|(number, old)| Some((old.name.clone(), later.columns.get(number)?.name.clone())));
-        let mut pairs: Vec<_> = pairs.filter(|(old, new)| old != new).collect();
+        pairs.filter(|(old, new)| old != new).collect()
+    }
+
+    /// The old and the new name of each renamed column. One that has taken the name of a dropped column is left out,
+    /// since the destination still has that; a copy gives it the right values.
+    pub fn renames(&self, later: &Self) -> Vec<(String, String)> {
+        let mut pairs = self.other_names(later);
         let is_taken = |name: &String, pairs: &[(String, String)]| {
             self.dropped.contains(name) || (self.has_column(name) && pairs.iter().all(|(old, _)| old != name))
         };
