@@ -85,7 +85,7 @@ pub fn admit(
     let table = rules.table;
     let Some(head) = destination.head(name)? else {
         let mut head = Head { version: 0, catalog: new_catalog(table, name), feeds: Vec::new() };
-        let events = Vec::from_iter(adopt(table, name, &mut head.catalog.tables[0], destination)?);
+        let events = Vec::from_iter(adopt_new(table, &head.clone(), name, &mut head.catalog.tables[0], destination)?);
         // An adopted table's rows go only if the mode says so.
         let cleanup = Cleanup { starts_over: full_refresh && table.mode == Mode::Append, ..Cleanup::default() };
         let mut standing = Standing { cleanup, events, ..Standing::new(head) };
@@ -110,8 +110,8 @@ pub fn admit(
     Ok(standing)
 }
 
-/// Like `adopt`, but later in the job, when the table in the way may be the work of a writer that has overtaken it.
-pub fn adopt_child(
+/// Like `adopt`, for a table that the head lacks. The one in the way may be the work of a writer that has overtaken this job.
+pub fn adopt_new(
     table: &Table,
     head: &Head,
     name: &TableName,

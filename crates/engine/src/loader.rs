@@ -340,7 +340,7 @@ impl<'a> Loader<'a> {
             max_name_bytes: destination.limits().max_name_bytes,
             reserved_columns: destination.limits().reserved_columns,
             is_settled: self.is_settled,
-            adopt: &mut |name, new| retry.run(|| admit::adopt_child(table, head, name, new, destination)),
+            adopt: &mut |name, new| retry.run(|| admit::adopt_new(table, head, name, new, destination)),
         };
         let placements = evolution.absorb(&mut pending.shape)?;
         let Evolution { mut catalog, events, .. } = evolution;
