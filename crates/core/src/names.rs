@@ -131,6 +131,15 @@ pub fn same(a: &str, b: &str) -> bool {
     a == b || a.to_lowercase() == b.to_lowercase()
 }
 
+/// The pairs of old and new names apply at once, so two may swap.
+pub fn rename_all(names: &mut [String], pairs: &[(String, String)]) {
+    for name in names {
+        if let Some((_, new)) = pairs.iter().find(|(old, _)| old == name) {
+            name.clone_from(new);
+        }
+    }
+}
+
 /// The names in use among a table's columns or a schema's tables.
 #[derive(Debug, Clone)]
 pub struct Namespace {

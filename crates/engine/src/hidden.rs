@@ -32,7 +32,7 @@ impl Loader<'_> {
 
     pub fn guard_hidden_columns(&mut self, pending: &Pending, options: &RunOptions) -> Result<()> {
         let (table, now) = (self.table, self.column_order(pending));
-        let Some(feed) = self.feed() else { return Ok(()) };
+        let Some(feed) = self.feed().filter(|feed| feed.column_order != now) else { return Ok(()) };
         let [then, now] = [&feed.column_order, &now]
             .map(|names| config_names(self.rules, &names.iter().map(String::as_str).collect::<Vec<_>>()));
         for name in then.iter().filter(|name| table.is_masked(name) || is_excluded(table, name)) {

@@ -155,14 +155,7 @@ impl Standing {
                 true => table.adopt || is_replaced_server,
                 false => table.adopt && !needs_refresh,
             };
-            if !may_take && table.is_shared && other.is_shared && !is_exclusive(table) && !other.exclusive {
-                return Err(Error::conflict(format!(
-                    "--full-refresh would remove the rows of {} too",
-                    owner_of(other)
-                ))
-                .hint("to have all syncs of the table start over, remove it with `alluvion reset --drop`")
-                .at_key(OWNER_KEY));
-            } else if !may_take {
+            if !may_take {
                 return Err(refusal(other, table, is_foreign, is_same_sync, needs_refresh));
             }
             let from = if is_same_sync { other.origin.clone() } else { owner_of(other) };
@@ -205,6 +198,10 @@ fn refusal(other: &Feed, table: &Table, is_foreign: bool, is_same_sync: bool, ne
     let take_over = format!("take it over with `adopt: true` (--adopt){refresh}");
     let elsewhere = "load into another table with `schema` or `name`, give every sync of the table `shared: true`";
     let (message, hint) = match (is_same_sync, is_foreign) {
+        _ if table.is_shared && other.is_shared && !is_exclusive(table) && !other.exclusive => (
+            format!("--full-refresh would remove the rows of {} too", owner_of(other)),
+            "to have all syncs of the table start over, remove it with `alluvion reset --drop`".to_owned(),
+        ),
         (true, _) if earlier == now => (
             format!("{now} is another database or account than the one that the table was loaded from"),
             format!("if it has taken that one's place, {REFRESH}; else correct the address"),

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use alluvion_core::names::Namespace;
+use alluvion_core::names::{Namespace, rename_all};
 use alluvion_core::{
     Catalog, Class, Drift, Error, Event, EventKind, Feed, Head, Limits, Mode, Position, Renamed, Result, Role, Source,
     Table, is_within,
@@ -198,12 +198,4 @@ fn rename_in(catalog: &mut Catalog, fields: &Pairs, table: &Table, limits: &Limi
     rename_all(&mut root.key, fields);
     rename_all(&mut root.key_names, &columns);
     Some(columns)
-}
-
-fn rename_all(names: &mut [String], pairs: &Pairs) {
-    for name in names {
-        if let Some((_, new)) = pairs.iter().find(|(old, _)| old == name) {
-            name.clone_from(new);
-        }
-    }
 }

@@ -190,11 +190,15 @@ pub fn last_jobs(database: &mut Database<'_>) -> Result<Vec<Job>> {
 
 /// `row` is the alias of a root's row.
 pub fn is_own_row(dialect: &dyn Dialect, catalog: &Catalog, row: &str, own: &OwnRows) -> String {
-    let sync = dialect.literal(&own.sync);
     match own.has_forgotten_jobs {
-        true => format!("NOT {}", is_from_job(dialect, catalog, row, &format!("COALESCE(j.sync, '') <> {sync}"))),
-        false => is_from_job(dialect, catalog, row, &format!("j.sync = {sync}")),
+        true => format!("NOT {}", is_from_other_sync(dialect, catalog, row, &own.sync)),
+        false => is_from_job(dialect, catalog, row, &format!("j.sync = {}", dialect.literal(&own.sync))),
     }
+}
+
+/// The empty name stands for `alluvion sync`.
+pub fn is_from_other_sync(dialect: &dyn Dialect, catalog: &Catalog, row: &str, sync: &str) -> String {
+    is_from_job(dialect, catalog, row, &format!("COALESCE(j.sync, '') <> {}", dialect.literal(sync)))
 }
 
 /// Whether a root's row has been written by a job `j` that meets the condition.

@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use alluvion_core::{Lookup, Position, Renamed, Result, StoredRows, Table};
+use alluvion_core::{Lookup, Position, Renamed, Result, StoredRows, Table, names};
 use alluvion_extract::{read_position, stored};
 use mysql::Value;
 
@@ -51,11 +51,7 @@ pub fn find(
             }
         }
     }
-    for name in &mut progress.columns {
-        if let Some((_, new)) = pairs.iter().find(|(old, _)| old == name) {
-            name.clone_from(new);
-        }
-    }
+    names::rename_all(&mut progress.columns, &pairs);
     Ok((!pairs.is_empty()).then(|| Renamed { columns: pairs, unfollowed: Vec::new(), position: stored(&progress) }))
 }
 

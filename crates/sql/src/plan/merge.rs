@@ -84,9 +84,8 @@ impl Planner<'_> {
         if !self.load.is_newcomer {
             let job = self.name(self.catalog().root().column(&Role::JobId)?);
             let last_jobs = list(others.iter().map(|other| self.dialect.literal(&other.job_id)));
-            let sync = self.dialect.literal(own.sync.as_deref().unwrap_or_default());
-            let is_of_other = format!("COALESCE(j.sync, '') <> {sync}");
-            let is_of_other = journal::is_from_job(self.dialect, self.catalog(), "t", &is_of_other);
+            let sync = own.sync.as_deref().unwrap_or_default();
+            let is_of_other = journal::is_from_other_sync(self.dialect, self.catalog(), "t", sync);
             conditions.push(format!("(t.{job} IN ({last_jobs}) OR {is_of_other})"));
         }
         Some(count(Count::Taken, &format!("{} AS t WHERE {}", self.target(0), all(conditions.into_iter()))))
