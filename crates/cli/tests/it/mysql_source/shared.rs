@@ -162,3 +162,19 @@ fn a_row_that_a_logs_filter_leaves_out_stays_with_the_sync_that_wants_it() {
         assert_eq!(pair.rows(LIVE), json!([[[1, 2]]]));
     }
 }
+
+#[test]
+fn a_moved_row_is_spared_in_postgres_too() {
+    for ((east, west), deletes) in shards([10, 20], "merge").zip(["soft", "hard"]) {
+        let warehouse = alluvion_testing::postgres::Server::shared().database();
+        let syncs = [("east", &east), ("west", &west)];
+        east.folder.ok("reset --all");
+        configure(&syncs, &json!({"deletes": deletes, "destination": warehouse.url()}));
+        east.folder.ok("run");
+        west.source.sql("update c set p = 2 where id = 20; delete from c where id in (20, 21)");
+        east.source.sql("insert into c values (20, null)");
+        east.folder.ok("run");
+        let live = "select string_agg(concat(id, ':', p), ' ' order by id) from c where not _sync_deleted";
+        assert_eq!(warehouse.value(live), "10:1 11:2 12: 20: 22:");
+    }
+}
