@@ -38,15 +38,18 @@ impl Loader<'_> {
         for name in then.iter().filter(|name| table.is_masked(name) || is_excluded(table, name)) {
             let Some(heirs) = heirs(table, &then, &now, name) else { continue };
             let (change, remedy) = match (now.contains(name), heirs.first()) {
-                (false, _) => ("is gone from the source", format!("take `{name}` out of the config, or {REFRESH}")),
+                (false, Some(_)) => ("is gone from the source", format!("take `{name}` out of the config")),
+                (false, None) => ("is gone from the source", format!("take `{name}` out of the config, or {REFRESH}")),
                 (true, Some(heir)) => ("has a new neighbour", format!("say so with {}, or {REFRESH}", no_mask(heir))),
                 (true, None) => ("has moved among the source's columns", REFRESH.to_owned()),
             };
+            // That is how a plain rename looks, and a refresh may have been asked for by someone who has not heard of it.
+            let looks_renamed = !now.contains(name) && !heirs.is_empty();
             let heirs =
                 if heirs.is_empty() { "another column".to_owned() } else { format!("`{}`", heirs.join("` or `")) };
             let state = if table.is_masked(name) { "masked" } else { "excluded" };
             let message = format!("the {state} column `{name}` {change}, so {heirs} may have its values");
-            if !options.refreshes(table) {
+            if looks_renamed || !options.refreshes(table) {
                 let hint = format!("exclude or mask the column that has them; if none has, {remedy}");
                 return Err(Error::config(message).hint(hint).at_key(key_that_hides(table, name)));
             }

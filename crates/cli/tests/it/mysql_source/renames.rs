@@ -176,3 +176,13 @@ fn an_empty_list_of_keys_is_not_taken_for_the_tables_columns() {
         assert_eq!(pair.rows("select count(*) from t where not _sync_deleted"), json!([[0]]));
     }
 }
+
+#[test]
+fn a_refresh_does_not_let_a_renamed_excluded_column_in() {
+    let flags = "--table t --exclude name --full-refresh";
+    for pair in both(SETUP) {
+        pair.sync(flags);
+        pair.change("alter table t rename column name to title", flags).exits(2).says("`title` may have");
+        assert_eq!(pair.columns(), ["id", "at", "flag"]);
+    }
+}
