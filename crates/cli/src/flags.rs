@@ -14,6 +14,7 @@ const FIELDS: &str = "Fields";
 const FILES: &str = "Files";
 const DATABASES: &str = "Databases";
 const LIMITS: &str = "Limits";
+const ADD_COLUMNS: &str = "add-columns";
 
 /// Under each heading, the keys with the names of their values. A switch has none.
 const KEYS: [(&str, &[(&str, &str)]); 5] = [
@@ -33,7 +34,17 @@ const KEYS: [(&str, &[(&str, &str)]); 5] = [
             ("adopt", ""),
         ],
     ),
-    (FIELDS, &[("where", "SQL"), ("include", "FIELDS"), ("exclude", "FIELDS"), ("nested", "HOW"), ("drift", "HOW")]),
+    (
+        FIELDS,
+        &[
+            ("where", "SQL"),
+            ("include", "FIELDS"),
+            ("exclude", "FIELDS"),
+            ("nested", "HOW"),
+            ("drift", "HOW"),
+            ("round", ""),
+        ],
+    ),
     (
         FILES,
         &[
@@ -41,15 +52,18 @@ const KEYS: [(&str, &[(&str, &str)]); 5] = [
             ("pattern", "REGEX"),
             ("modified_after", "TIME"),
             ("oldest_first", ""),
+            ("changed_files", "HOW"),
             ("format", "FORMAT"),
             ("compression", "KIND"),
             ("encoding", "NAME"),
             ("records", "PATH"),
-            ("sheet", "NAME"),
+            ("sheet", "NAMES"),
             ("delimiter", "CHAR"),
             ("quote", "CHAR"),
             ("escape", "CHAR"),
             ("header", "BOOL"),
+            ("header_rows", "N"),
+            ("ragged", ""),
             ("skip_rows", "N"),
             ("skip_footer", "N"),
             ("trim", ""),
@@ -118,6 +132,7 @@ impl TableFlags {
             match values.as_slice() {
                 [] => {}
                 values if is_list(schema) => drop(entries.insert(key.to_owned(), list(&flag, values))),
+                [_, _, ..] if key == "sheet" => drop(entries.insert(key.to_owned(), list(&flag, &values))),
                 [.., value] => drop(entries.insert(key.to_owned(), text(&flag, value))),
             }
         }
@@ -125,6 +140,16 @@ impl TableFlags {
             entries.insert("header".to_owned(), text("no-header", value));
         }
         entries.insert("columns".to_owned(), self.columns()?);
+        let added = self.values(ADD_COLUMNS).map(|given| {
+            let (name, value) = given.split_once('=').ok_or_else(|| {
+                Place::Flag(ADD_COLUMNS.into()).blame(Error::config(format!("`{given}` is not of the form NAME=TEXT")))
+            })?;
+            Ok((name.to_owned(), text(ADD_COLUMNS, value)))
+        });
+        let added: Entries = added.collect::<Result<_>>()?;
+        if !added.is_empty() {
+            entries.insert("add_columns".to_owned(), Node::new(Content::Map(added), Place::Flag(ADD_COLUMNS.into())));
+        }
         Ok(entries)
     }
 
@@ -195,6 +220,9 @@ fn key_flag(key: &str, value_name: &'static str, heading: &'static str) -> Optio
         flag.value_name("BOOL").num_args(0..=1).require_equals(true).default_missing_value("true")
     } else if is_list(schema) {
         flag.action(ArgAction::Append).value_delimiter(',').allow_negative_numbers(true)
+    } else if key == "sheet" {
+        // A sheet's name may hold a comma, so only its workbook can tell a list from a name.
+        flag.action(ArgAction::Append)
     } else if choices.is_empty() {
         flag.allow_negative_numbers(true)
     } else {
@@ -213,10 +241,14 @@ fn arguments() -> impl Iterator<Item = Arg> {
     let columns = COLUMN_FLAGS.map(|(name, _, value_name, help)| {
         flag(name, FIELDS).value_name(value_name).help(help).action(ArgAction::Append)
     });
+    let added = flag(ADD_COLUMNS, FIELDS).alias("add-column").value_name("NAME=TEXT").action(ArgAction::Append).help(
+        "A column to add (repeatable), such as tenant=acme. From files, the text may hold {file}, {line} and {sheet}",
+    );
     [table]
         .into_iter()
         .chain(keys)
         .chain(columns)
+        .chain([added])
         .chain([no_header.action(ArgAction::Set).help("The same as --header false")])
 }
 
@@ -253,6 +285,7 @@ mod tests {
             [
                 "name",
                 "columns",
+                "add_columns",
                 "masks",
                 "mask_key",
                 "allow_mass_delete",

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use alluvion_core::{
-    Catalog, Class, Destination, Error, Extract, Extracted, Log, Output, Position, Renamed, Reopened, Source,
+    Catalog, Class, Destination, Error, Extract, Extracted, Log, Naming, Output, Position, Renamed, Reopened, Source,
     SourceTable, Stop, StoredRows, Streams, Table,
 };
 use alluvion_engine::{RunOptions, SyncSpec};
@@ -60,13 +60,14 @@ impl Plan {
         }
         let (mut tables, mut missing) = (Vec::new(), Vec::new());
         for (name, settings) in &chosen {
-            let found = source.find(name, settings)?.unwrap_or_else(|error| {
+            let mut found = source.find(name, settings)?.unwrap_or_else(|error| {
                 let failure = settings.blame(input.source.node.hide_variables(error));
                 let is_source_at_fault = source.is_single_table(settings) && settings.get("path").is_none();
                 let place = if is_source_at_fault { &input.source.node } else { settings.node_of("path") };
                 missing.push((name.clone(), place.blame(failure.error)));
                 input.source.unseen_table(name)
             });
+            found.is_named_by_files |= found.is_files && input.names_no_table();
             let is_one_of_many = chosen.len() > 1 && !matches!(input.tables, Tables::Listed(_));
             tables.push(match settings.resolve(found.clone()) {
                 Ok(table) => table,
@@ -195,7 +196,7 @@ impl Plan {
             .iter()
             .map(|table| self.fault_of(table).cloned())
             .collect::<Option<_>>()
-            .filter(|_| self.of_unknown.is_none())
+            .filter(|failures: &Vec<Failure>| self.of_unknown.is_none() && !failures.is_empty())
     }
 
     /// The tables and columns that the first records of the table with this index would make.
@@ -276,21 +277,33 @@ impl Source for Plan {
 /// The tables that `--table` names or selects; without it, all.
 fn choose(source: &mut OpenSource, input: &Input, values: &[String]) -> Result<Vec<(String, Settings)>> {
     let (flag, is_single) = (Place::Flag("table".into()), source.is_single_table(&input.defaults));
-    let names = match values {
-        [name] if is_single => vec![name.clone()],
-        [_, _, ..] if is_single => {
+    let has_sheets = || matches!(&*source, OpenSource::Files(files) if files.discover().is_ok_and(|all| all.len() > 1));
+    let names = match (values, &*source) {
+        ([name], OpenSource::Files(files)) if is_single => files.tables_named(name),
+        ([name], _) if is_single => vec![name.clone()],
+        ([_, _, ..], _) if is_single && !has_sheets() => {
             let error = Error::config("the source is one table, and so takes one name");
             return Err(flag.blame(error.hint("to load several tables, give a folder or a database as the source")));
         }
-        [] if input.defaults.get("query").is_some() => {
+        ([], _) if input.defaults.get("query").is_some() => {
             return Err(flag.blame(Error::config("a query's table needs a name").hint("give it one with --table")));
         }
         _ => select(source, input, values)?,
     };
-    if names.is_empty() {
+    // Files say themselves whether a folder may be empty.
+    if names.is_empty() && !matches!(source, OpenSource::Files(_)) {
         let error = Error::config("the source has no tables")
             .hint("check its path, or the database's name and the role's rights");
         return Err(input.source.node.blame(error));
+    }
+    if is_single {
+        // The further tables are a workbook's sheets, which take their names from the first.
+        let first = names.first().cloned().unwrap_or_default();
+        let with_settings = |name: String| {
+            let settings = input.defaults.with_name_suffix(name.strip_prefix(&first).unwrap_or_default());
+            (name, settings)
+        };
+        return Ok(names.into_iter().map(with_settings).collect());
     }
     input.check_table_count(names.len())?;
     Ok(names.into_iter().map(|name| (name, input.defaults.clone())).collect())
@@ -300,7 +313,11 @@ fn select(source: &mut OpenSource, input: &Input, values: &[String]) -> Result<V
     let mut offered = source.get().discover().map_err(|error| input.source.node.blame(error))?;
     // A view has no log, and its rows are those of other tables. It is loaded only if it is named.
     offered.retain(|table| (table.has_log && !table.is_view) || !input.defaults.is_by_log());
-    let is_meant = |value: &str, table: &SourceTable| selects(value, &table.name) || selects(value, table.bare_name());
+    let is_meant = |value: &str, table: &SourceTable| {
+        selects(value, &table.name)
+            || selects(value, table.bare_name())
+            || (table.is_files && value == Naming::Snake.apply(&table.name))
+    };
     let is_chosen = |table: &&SourceTable| values.is_empty() || values.iter().any(|value| is_meant(value, table));
     let mut names: Vec<String> = offered.iter().filter(is_chosen).map(|table| table.name.clone()).collect();
     for value in values.iter().filter(|value| !offered.iter().any(|table| is_meant(value, table))) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
 
-use crate::{Envelope, NativeType, Type};
+use crate::{Envelope, FromFile, NativeType, Type};
 
 /// A run of records from one place. Blocks are shredded in parallel, so a source keeps them near
 /// [`Block::TARGET_BYTES`] and within [`Block::MAX_RECORDS`].
@@ -15,6 +15,7 @@ pub struct Block {
     pub place: Arc<str>,
     pub records: Records,
     pub envelope: Option<Envelope>,
+    pub file: Option<FromFile>,
 }
 
 impl Block {
@@ -26,7 +27,7 @@ impl Block {
     }
 
     pub fn new(place: Arc<str>, records: Records) -> Self {
-        Self { place, records, envelope: None }
+        Self { place, records, envelope: None, file: None }
     }
 
     pub fn size_in_bytes(&self) -> usize {
@@ -111,12 +112,26 @@ pub struct JsonRecords {
 pub enum Form {
     /// Text without a type, as in a CSV cell: a plain number, `true` or `false`, an ISO date or time, or else text.
     Bare,
+    /// A cell such as `n/a`. It is null, unless its column is text.
+    Marker,
     /// A JSON string: an ISO date or time, or else text.
     String,
     /// A JSON number.
     Number,
     /// The canonical text of a value whose type the source declares.
     Typed(Type),
+}
+
+/// Whether a cell is one of the usual ways to write that a value is missing, or a spreadsheet's error.
+pub fn is_null_marker(cell: &str) -> bool {
+    const MARKERS: [&str; 24] = [
+        "", "-", "--", "\u{2013}", "\u{2014}", "n/a", "n.a.", "na", "nan", "null", "(null)", "none", "nil", "\\N",
+        "#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#ERROR!",
+    ];
+    let cell = cell.trim();
+    cell.len() < 8
+        && cell.as_bytes().last().is_none_or(|last| !last.is_ascii_digit())
+        && MARKERS.iter().any(|marker| marker.eq_ignore_ascii_case(cell))
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -175,6 +190,12 @@ impl Cells {
         while self.cells.len() < self.numbers.len() * self.header.len() {
             self.push(None);
         }
+    }
+
+    /// Takes back the cells of a row that has not been ended.
+    pub fn abandon_row(&mut self) {
+        self.cells.truncate(self.numbers.len() * self.header.len());
+        self.text.truncate(self.cells.last().map_or(0, |cell| cell.end as usize));
     }
 
     pub fn header(&self) -> &Arc<[String]> {

@@ -81,6 +81,9 @@ pub struct Feed {
     pub source_table: String,
     /// The name that it asked for, which differs from the table's if that was taken.
     pub wanted_name: String,
+    /// See [`crate::SourceTable::is_named_by_files`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_named_by_files: bool,
     pub origin: String,
     /// See [`crate::SourceTable::identity`].
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -165,6 +168,9 @@ pub struct Column {
     pub profile: Option<Profile>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_values: bool,
+    /// Its values are all such as `n/a`, which become null when the first number or date comes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_only_markers: bool,
     /// The type that the column has in place of the destination's usual one for its profile.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub native: Option<NativeType>,
@@ -187,6 +193,7 @@ impl Column {
             role,
             profile: None,
             has_values: false,
+            has_only_markers: false,
             native: None,
             widened_from: None,
             source_type: None,
@@ -218,6 +225,11 @@ impl CatalogTable {
 
     pub fn column_named(&self, name: &str) -> Option<&Column> {
         self.columns.iter().find(|column| names::same(&column.name, name))
+    }
+
+    /// The column with a row's [`crate::LoadTime`].
+    pub fn load_time(&self) -> Option<&Column> {
+        self.column(&Role::LoadedAt).or_else(|| self.column(&Role::BatchedAt))
     }
 
     /// The columns of the table's own key, in the key's order.

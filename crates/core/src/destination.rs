@@ -37,6 +37,18 @@ impl StoredColumn {
     }
 }
 
+/// Some of the different values in one column.
+#[derive(Clone, Copy)]
+pub struct StoredValues<'a> {
+    pub catalog: &'a Catalog,
+    pub table: usize,
+    pub column: &'a Column,
+    /// Only those of rows that are flagged as deleted.
+    pub of_flagged: bool,
+    /// Only those that the destination cannot convert to this type.
+    pub unlike: Option<Type>,
+}
+
 pub trait Destination: Journal {
     fn limits(&self) -> Limits;
 
@@ -69,6 +81,11 @@ pub trait Destination: Journal {
 
     /// Whether every value of a root's column would stay as it is in the type of `wanted`.
     fn can_retype(&mut self, _catalog: &Catalog, _stored: &Column, _wanted: &Column) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Gives the canonical text of each value to `take`, until that says false. False unless all have been taken.
+    fn scan_values(&mut self, _values: StoredValues<'_>, _take: &mut dyn FnMut(&str) -> bool) -> Result<bool> {
         Ok(false)
     }
 
@@ -149,6 +166,8 @@ pub struct LoadPlan {
     pub unsent_columns: Vec<String>,
     /// Columns to set to null in every row, by table and column name.
     pub cleared_columns: Vec<(usize, String)>,
+    /// Columns that get a narrower type. A stored value that it cannot hold becomes null.
+    pub narrowed_columns: Vec<(usize, String)>,
     /// Child tables to empty.
     pub cleared_tables: Vec<usize>,
     /// Take the content out of the table's earlier rejected records.
@@ -198,6 +217,8 @@ pub enum Part {
     /// One row for each value of `Rows` that is to be taken from the table as it was before the load: the row's key as
     /// `key_0`, `key_1`..., the key that it had then as `origin_0`..., and a place in `unsent_columns` as `field`.
     Unsent,
+    /// The root's load time, and a `rank`, as in [`crate::Correction::ByLoadTime`]. A withdrawn time has none.
+    Ranks,
     /// Text columns `place`, `reason` and `content`.
     Rejected,
 }

@@ -1,6 +1,7 @@
 //! The vocabulary that the engine and the connectors share: tables, types, names, errors, and the
 //! [`Source`] and [`Destination`] traits.
 
+pub mod added;
 mod block;
 mod catalog;
 mod comparison;
@@ -8,6 +9,7 @@ mod csv;
 mod declared;
 mod destination;
 mod error;
+mod files;
 mod job;
 mod keywords;
 mod limits;
@@ -17,6 +19,7 @@ mod lookup;
 pub mod mask;
 pub mod names;
 mod native;
+pub mod numeral;
 mod options;
 mod profile;
 mod retry;
@@ -29,18 +32,21 @@ mod streams;
 mod system;
 mod table;
 pub mod tagged;
+pub mod text;
 mod types;
 mod wait;
 
-pub use block::{Block, Cells, Change, Form, JsonRecords, Records, Scalar, TypedColumn, TypedRows};
+pub use block::{Block, Cells, Change, Form, JsonRecords, Records, Scalar, TypedColumn, TypedRows, is_null_marker};
 pub use catalog::{Catalog, CatalogTable, Column, Feed, Head, LogHead, TableName};
 pub use comparison::{ColumnDifference, Compare, Comparison, Difference, DifferenceKind, RowValues};
 pub use csv::write_csv_cell;
 pub use declared::{ColumnType, Declared, Envelope};
 pub use destination::{
-    Adjustment, Applied, Batches, Destination, Journal, Load, LoadPlan, OwnRows, Part, StoredColumn, Transaction,
+    Adjustment, Applied, Batches, Destination, Journal, Load, LoadPlan, OwnRows, Part, StoredColumn, StoredValues,
+    Transaction,
 };
 pub use error::{Class, Context, Error, Result};
+pub use files::{AddedValue, Correction, Doubt, FilePass, FileReport, FromFile, LoadTime};
 pub use job::{Counts, Event, EventKind, Job, JobStamp, Rejected, Status, TableOutcome};
 pub use keywords::keywords_of;
 pub use limits::Limits;

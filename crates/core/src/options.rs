@@ -81,6 +81,8 @@ pub struct ColumnOptions {
     /// The column's type. A value that it cannot hold exactly makes its record bad.
     #[serde(rename = "type")]
     pub ty: Option<Type>,
+    /// Whether a number with more digits than `type` holds is rounded, a half away from zero.
+    pub round: Option<bool>,
     /// What becomes of the objects and arrays in this field.
     pub nested: Option<Nested>,
     /// For an array of objects: the fields that identify an element.
@@ -134,6 +136,10 @@ pub struct TableOptions {
     pub exclude: Option<Vec<String>>,
     /// Settings for single fields.
     pub columns: Option<IndexMap<String, ColumnOptions>>,
+    /// Whether numbers are rounded to fit their declared types. Default: a number with more digits makes its record bad.
+    pub round: Option<bool>,
+    /// Columns to add, each with its text. From files, that may hold `{file}`, `{line}` and `{sheet}`.
+    pub add_columns: Option<IndexMap<String, String>>,
     /// Masks that apply in this order, after those under `columns`.
     pub masks: Option<Vec<MaskRule>>,
     /// The secret of the `hmac` mask. Default: the environment variable ALLUVION_MASK_KEY.
@@ -167,8 +173,13 @@ impl TableOptions {
     /// The settings that decide what the table holds, as the config spells them. A load stores them, so that `verify`
     /// need not be given them again.
     pub fn to_remember(&self) -> Map<String, Value> {
-        let of_field = |(field, ColumnOptions { ty, nested, key, drift, mask, when }): (&String, &ColumnOptions)| {
-            let options = json!({"type": ty, "nested": nested, "key": key, "drift": drift, "mask": mask, "when": when});
+        let of_field = |(field, ColumnOptions { ty, round, nested, key, drift, mask, when }): (
+            &String,
+            &ColumnOptions,
+        )| {
+            let options = json!({
+                "type": ty, "round": round, "nested": nested, "key": key, "drift": drift, "mask": mask, "when": when,
+            });
             (field.clone(), those_set(options).into())
         };
         those_set(json!({
@@ -187,6 +198,8 @@ impl TableOptions {
             "include": self.include,
             "exclude": self.exclude,
             "columns": self.columns.as_ref().map(|columns| columns.iter().map(of_field).collect::<Map<_, _>>()),
+            "round": self.round,
+            "add_columns": self.add_columns,
             "masks": self.masks,
             "where": self.condition,
             "max_depth": self.max_depth,

@@ -2,7 +2,7 @@
 
 use serde::de::DeserializeOwned;
 
-use crate::{Block, Error, Log, Rejected, Result, Stop, StoredRows, Streams, Table};
+use crate::{Block, Error, FilePass, FileReport, Log, Rejected, Result, Stop, StoredRows, Streams, Table};
 
 /// How far a source has been read. Only that source understands it; it is stored with the rows.
 pub type Position = serde_json::Value;
@@ -37,8 +37,12 @@ pub struct SourceTable {
     pub takes_cursor: bool,
     /// Whether a read that goes on from a position may give every key unasked. `complete` then leads to a sweep.
     pub reconciles_unasked: bool,
-    /// Whether `resume_from` can be the time up to which another tool has read it.
-    pub resumes_by_time: bool,
+    /// Whether it is read from files.
+    pub is_files: bool,
+    /// For a workbook's table: the sheet that it is read from.
+    pub sheet: Option<String>,
+    /// Its name comes from its files, and not from the user.
+    pub is_named_by_files: bool,
     /// The defaults for `cursor` and `deleted_field`.
     pub cursor: Option<String>,
     pub deleted_field: Option<String>,
@@ -163,6 +167,13 @@ pub trait Output {
     /// See [`crate::Limits::native_types`].
     fn native_types(&self) -> Option<&'static str> {
         None
+    }
+
+    /// It holds for all that is committed from now on, and takes the place of an earlier one.
+    fn report_files(&mut self, _report: FileReport) {}
+
+    fn file_pass(&self) -> FilePass {
+        FilePass::Usual
     }
 
     fn warn(&mut self, message: String);

@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 
+use crate::added::AddedColumn;
 use crate::mask::{self, Reach};
 use crate::{
     ByteSize, ColumnOptions, ColumnType, Deletes, Drift, Error, Extract, Lookback, Mask, MaskKey, MaskRule, Mode,
@@ -33,6 +34,7 @@ pub struct Table {
     pub on_error: OnError,
     pub selection: Selection,
     pub columns: IndexMap<String, ColumnOptions>,
+    pub added_columns: Vec<AddedColumn>,
     /// In the order in which they apply.
     pub masks: Vec<MaskRule>,
     pub mask_key: Option<MaskKey>,
@@ -50,6 +52,8 @@ pub struct Table {
     /// Its destination cannot change rows, so a new copy of its log appends a flagged row for each key that is gone.
     /// The engine fills this in.
     pub appends_deletes: bool,
+    /// Its rows can be found and deleted by their load time. The engine fills this in.
+    pub finds_load_times: bool,
     /// It is only compared with its source, so it may be anybody's. The engine fills this in.
     pub is_only_compared: bool,
     pub grants: Vec<String>,
@@ -103,6 +107,7 @@ impl Table {
             return Err(refuse("mode", "`mode: merge` needs a key", hint));
         }
         let default_mode = if can_merge { Mode::Merge } else { mode_without_merge(extract) };
+        let added = options.add_columns.into_iter().flatten();
         let mut table = Self {
             name: options.name.unwrap_or_else(|| source.bare_name().to_owned()),
             source,
@@ -128,6 +133,7 @@ impl Table {
                 ..Selection::default()
             },
             columns: options.columns.unwrap_or_default(),
+            added_columns: added.map(|(name, template)| AddedColumn::parse(name, &template)).collect::<Result<_>>()?,
             masks: options.masks.unwrap_or_default(),
             mask_key: options.mask_key,
             condition: options.condition,
@@ -139,6 +145,7 @@ impl Table {
             adopted_types: IndexMap::new(),
             is_relayed: false,
             appends_deletes: false,
+            finds_load_times: false,
             is_only_compared: false,
             grants: options.grants.unwrap_or_default(),
             indexes: options.indexes.unwrap_or_default(),
@@ -153,7 +160,10 @@ impl Table {
         let needed_keys: Vec<String> = table.key_paths().collect();
         if let Some(include) = &mut table.selection.include {
             include.extend(needed_keys);
+            include.extend(table.added_columns.iter().map(|column| column.name.clone()));
         }
+        table.check_rounding(options.round)?;
+        table.check_added_columns()?;
         table.gather_masks()?;
         table.check_masks()?;
         table.check_modes()?;
@@ -313,7 +323,7 @@ impl Table {
         ] {
             let is_taken = self.source.takes_queries
                 || (self.source.takes_cursor && key != "reconcile")
-                || (self.source.resumes_by_time && key == "resume_from");
+                || (self.source.is_files && key == "resume_from");
             if is_set && !is_taken {
                 return Err(refuse(key, format!("`{key}` needs a database as the source"), "remove it"));
             }
@@ -391,6 +401,37 @@ impl Table {
     /// The key of the config under which a field's mask stands.
     pub fn key_of_mask(&self, field: &str) -> &'static str {
         if self.columns.get(field).is_some_and(|options| options.mask.is_some()) { "columns" } else { "masks" }
+    }
+
+    /// Gives the table's `round` to the fields that have none of their own.
+    fn check_rounding(&mut self, default: Option<bool>) -> Result<()> {
+        for (field, options) in &mut self.columns {
+            if options.round == Some(true) && !options.ty.is_some_and(Type::is_number) {
+                return Err(refuse(
+                    "columns",
+                    format!("`{field}` has `round`, but no number type"),
+                    "declare its `type`",
+                ));
+            }
+            options.round = options.round.or(default);
+        }
+        Ok(())
+    }
+
+    fn check_added_columns(&self) -> Result<()> {
+        for column @ AddedColumn { name, .. } in &self.added_columns {
+            let (fault, hint) = if name.is_empty() {
+                ("has no name", "give it one")
+            } else if !column.is_constant() && !self.source.is_files {
+                ("has a placeholder, which needs files as the source", "use plain text")
+            } else if self.source.takes_queries && (self.key.contains(name) || self.cursor.contains(name)) {
+                ("cannot be in a database table's key or cursor", "select the value in a `query` instead")
+            } else {
+                continue;
+            };
+            return Err(refuse("add_columns", format!("the added column `{name}` {fault}"), hint));
+        }
+        Ok(())
     }
 
     fn check_modes(&self) -> Result<()> {

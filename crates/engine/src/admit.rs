@@ -42,7 +42,9 @@ pub const REFRESH: &str = "run once with --full-refresh";
 
 /// See [`alluvion_core::Feed::scope`].
 pub fn scope(table: &Table, selection: &Selection) -> String {
-    short_digest(&serde_json::json!([table.condition, selection.include, selection.exclude]).to_string())
+    let settings = serde_json::json!([table.condition, selection.include, selection.exclude]);
+    let added = table.settings.get("add_columns").map(ToString::to_string).unwrap_or_default();
+    short_digest(&format!("{settings}{added}"))
 }
 
 /// See [`alluvion_core::Feed::query`].
@@ -150,6 +152,7 @@ fn unclaimed(stored: StoredColumn) -> Column {
         role: Role::Unclaimed,
         profile: stored.ty.map(Profile::any),
         has_values: true,
+        has_only_markers: false,
         native: stored.native,
         widened_from: None,
         source_type: None,
@@ -232,7 +235,7 @@ impl Standing {
         let Some(feed) = self.head.feeds.iter().find(|feed| owner::is_own(feed, sync, table)) else { return };
         let query = if table.source.takes_queries { "the query" } else { "the request" };
         if feed.scope != scope(table, &table.selection) {
-            self.gap = Some("`where`, `include` or `exclude` has changed".to_owned());
+            self.gap = Some("`where`, `include`, `exclude` or `add_columns` has changed".to_owned());
             let has_new_condition =
                 table.condition.is_some() && feed.scope != scope(table, &self.head.catalog.selection);
             self.new_filter = has_new_condition.then_some("`where`");

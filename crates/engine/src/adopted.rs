@@ -1,11 +1,14 @@
 //! Tells a table's config what the destination is like, before any record is read.
 
-use alluvion_core::{ColumnType, Destination, Extract, Head, Mode, NativeType, Result, Table, TableName, Type, names};
+use alluvion_core::{
+    ColumnType, Destination, Extract, Head, Mode, NativeType, Result, SystemColumns, Table, TableName, Type, names,
+};
 
 /// The table, with the types of the columns that it has adopted or is about to.
 pub fn fitted(table: &Table, name: &TableName, heads: &[Head], destination: &mut dyn Destination) -> Result<Table> {
     let limits = destination.limits();
     let mut table = Table { is_relayed: limits.is_relay, ..table.clone() };
+    table.finds_load_times = limits.merges && !limits.is_relay && table.system_columns != SystemColumns::None;
     if !limits.merges {
         table.do_without_merge()?;
     }

@@ -81,6 +81,11 @@ impl Condition {
             Operand::Literal(form, text) => Some(Scalar::new(*form, text)),
             Operand::Null => None,
         };
+        // Beside a number or a date, `n/a` is null.
+        let is_null_beside = |own: Scalar<'_>, other: Scalar<'_>| {
+            own.form == Form::Marker && crate::value::read(other.form, other.text).profile.ty != Type::Text
+        };
+        let both = |a, b| value(a).zip(value(b)).filter(|&(x, y)| !is_null_beside(x, y) && !is_null_beside(y, x));
         Ok(match self {
             Self::All(parts) | Self::Any(parts) => {
                 let decisive = matches!(self, Self::Any(_));
@@ -96,9 +101,9 @@ impl Condition {
             }
             Self::Not(inner) => inner.judge(field)?.map(|holds| !holds),
             Self::IsTrue(inner) => Some(inner.judge(field)? == Some(true)),
-            Self::IsNull(operand) => Some(value(operand).is_none()),
-            Self::Equal(a, b) => value(a).zip(value(b)).map(|(a, b)| compare(a, b) == Some(Ordering::Equal)),
-            Self::Less(a, b) => match value(a).zip(value(b)) {
+            Self::IsNull(operand) => Some(value(operand).is_none_or(|value| value.form == Form::Marker)),
+            Self::Equal(a, b) => both(a, b).map(|(a, b)| compare(a, b) == Some(Ordering::Equal)),
+            Self::Less(a, b) => match both(a, b) {
                 Some((x, y)) => Some(compare(x, y).ok_or(a.field().or(b.field()))? == Ordering::Less),
                 None => None,
             },

@@ -32,11 +32,7 @@ fn listed(path: &str, config_path: &str, key_part: Option<usize>, ty: Option<Typ
         key_part,
         listed: true,
         profile: ty.map(Profile::of),
-        native: None,
-        has_values: false,
-        finer_than_micros: 0,
-        blanks: 0,
-        unreal_dates: None,
+        ..Field::default()
     }
 }
 

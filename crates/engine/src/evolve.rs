@@ -20,6 +20,8 @@ pub struct Evolution<'a> {
     pub table_names: &'a mut Namespace,
     pub max_name_bytes: usize,
     pub reserved_columns: &'a [&'a str],
+    /// The columns whose markers have to become null, by table and name. None if the destination cannot do that.
+    pub cleared: Option<Vec<(usize, String)>>,
     /// Drift policies guard a shape that an earlier job has settled.
     pub is_settled: bool,
     /// Looks for a table that already has the name of a new one, and takes it over or refuses.
@@ -225,6 +227,7 @@ impl Evolution<'_> {
             },
         };
         self.widen(at, place, field)?;
+        self.events.extend(nulled_markers(self.rules, &self.catalog, (at, place), field));
         Ok(Some(place))
     }
 
@@ -261,7 +264,33 @@ impl Evolution<'_> {
         self.catalog.tables[at].columns.len() - 1
     }
 
+    /// Markers alone leave a column's type open, although they are stored as text for now.
+    fn weigh_markers(&mut self, at: usize, place: usize, field: &Field) {
+        let column = &mut self.catalog.tables[at].columns[place];
+        match (field.profile, &mut self.cleared) {
+            (None, _) if field.markers.is_some() && !(column.has_values && column.profile.is_some()) => {
+                (column.profile, column.has_values, column.has_only_markers) =
+                    (Some(Profile::of(Type::Text)), true, true);
+            }
+            (Some(incoming), Some(cleared)) if column.has_only_markers && incoming.ty != Type::Text => {
+                (column.has_values, column.has_only_markers) = (false, false);
+                cleared.push((at, column.name.clone()));
+                let (name, message) = (
+                    column.name.clone(),
+                    format!(
+                        "the earlier values in column {} were all markers such as \"n/a\", and became null",
+                        column.name
+                    ),
+                );
+                self.event(EventKind::ValuesAdjusted, at, Some(&name), message);
+            }
+            (Some(_), _) => column.has_only_markers = false,
+            (None, _) => {}
+        }
+    }
+
     fn widen(&mut self, at: usize, place: usize, field: &Field) -> Result<()> {
+        self.weigh_markers(at, place, field);
         let Some(incoming) = field.profile else { return Ok(()) };
         let is_declared = self.rules.table.columns.get(&field.config_path).is_some_and(|options| options.ty.is_some());
         let column = &mut self.catalog.tables[at].columns[place];
@@ -325,6 +354,22 @@ impl Evolution<'_> {
     fn event(&mut self, kind: EventKind, table: usize, column: Option<&str>, message: String) {
         self.events.push(Event::new(kind, self.catalog.name_of(table), column, message));
     }
+}
+
+/// Counts the markers of a field whose column is not text. That has a table's place in the catalog, and a place in the table.
+pub fn nulled_markers(
+    rules: &Rules<'_>,
+    catalog: &Catalog,
+    (at, place): (usize, usize),
+    field: &Field,
+) -> Option<Event> {
+    let Column { name, .. } = Some(&catalog.tables[at].columns[place]).filter(|column| column.ty() != Type::Text)?;
+    let (count, first) = field.markers.as_ref()?;
+    let message = format!(
+        "{count} of the values in column {name} were markers such as {}, and became null; `type: text` keeps them",
+        rules.show(first)
+    );
+    Some(Event::new(EventKind::ValuesAdjusted, catalog.name_of(at), Some(name), message))
 }
 
 fn drift_error(change: String) -> Error {

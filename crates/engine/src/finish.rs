@@ -278,7 +278,10 @@ impl Batch<'_> {
             Role::LoadedAt | Role::BatchedAt if self.finisher.load.lists_changes => {
                 times(rising(self.now, count).collect::<Vec<_>>().into())?
             }
-            Role::LoadedAt | Role::BatchedAt => always(self.now)?,
+            Role::LoadedAt | Role::BatchedAt => times(TimestampMicrosecondArray::from_value(
+                layout.loaded_at.unwrap_or(self.now.as_microsecond()),
+                count,
+            ))?,
             Role::ReadAt => times(self.times(layout.row_read_at)?.into())?,
             Role::JobId => Arc::new(self.finisher.job_ids.slice(0, count)),
             Role::Id => pick(&self.rows.ids, self.chosen)?,
@@ -335,7 +338,7 @@ fn rising(now: Timestamp, count: usize) -> Range<i64> {
     first..first + count as i64
 }
 
-fn times(times: TimestampMicrosecondArray, ty: Type) -> Result<ArrayRef> {
+pub fn times(times: TimestampMicrosecondArray, ty: Type) -> Result<ArrayRef> {
     match ty {
         Type::Text => value::convert(&(Arc::new(times.with_data_type(Type::TimestampTz.arrow())) as ArrayRef), ty),
         _ => Ok(Arc::new(times.with_data_type(ty.arrow()))),

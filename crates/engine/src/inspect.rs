@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use alluvion_core::names::Namespace;
 use alluvion_core::{
-    Block, Catalog, Class, Destination, Error, Feed, Head, Output, Position, Rejected, Result, Source, Stop, Table,
-    TableName,
+    Block, Catalog, Class, Destination, Error, Feed, FilePass, Head, Output, Position, Rejected, Result, Source, Stop,
+    Table, TableName,
 };
 
 use crate::evolve::Evolution;
@@ -88,6 +88,7 @@ pub fn preview(table: &Table, source: &dyn Source, stop: &Stop) -> Result<Catalo
         takes_over: false,
         keeps_position: false,
         earlier_position: None,
+        file_pass: FilePass::Usual,
         stop,
     }
     .run(&mut Unseen, |output| {
@@ -104,6 +105,7 @@ pub fn preview(table: &Table, source: &dyn Source, stop: &Stop) -> Result<Catalo
         table_names: &mut Namespace::new(usize::MAX),
         max_name_bytes: usize::MAX,
         reserved_columns: &[],
+        cleared: None,
         is_settled: false,
         adopt: &mut |_, _| Ok(None),
     };

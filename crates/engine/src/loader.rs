@@ -1,8 +1,8 @@
 //! One table while a job loads it: turns what has been gathered into a plan, and keeps the record of what is committed.
 
 use alluvion_core::{
-    Applied, Catalog, Counts, Deletes, Error, Event, EventKind, Extract, Feed, Head, LoadPlan, Mode, Part, Position,
-    Result, Role, Status, SystemColumns, Table, TableName, TableOutcome,
+    Applied, Catalog, Correction, Counts, Deletes, Error, Event, EventKind, Extract, Feed, Head, LoadPlan, Mode, Part,
+    Position, Result, Role, Status, SystemColumns, Table, TableName, TableOutcome,
 };
 use jiff::Timestamp;
 
@@ -49,6 +49,9 @@ pub struct Ending {
     pub unfinished: Option<String>,
 }
 
+/// The new catalog, where the load lies in it, what has changed, and the columns to clear.
+type Evolved = (Catalog, Vec<Option<Placement>>, Vec<Event>, Vec<(usize, String)>);
+
 /// A load that is ready to be written.
 pub struct Prepared {
     pub plan: LoadPlan,
@@ -62,7 +65,14 @@ pub struct Prepared {
     pub unsent_fields: Vec<usize>,
     /// It is a new copy that [appends deletes](Table::appends_deletes).
     pub appends_deletes: bool,
-    events: Vec<Event>,
+    pub events: Vec<Event>,
+}
+
+impl Prepared {
+    /// How many live rows a sweep or a replace has taken.
+    pub fn deleted(&self, applied: &Applied) -> u64 {
+        if self.plan.mode == Mode::Replace { applied.live_before } else { applied.lost }
+    }
 }
 
 impl<'a> Loader<'a> {
@@ -187,7 +197,11 @@ impl<'a> Loader<'a> {
         self.guard_hidden_columns(&pending, context.options)?;
         self.warn_of_records(&pending);
         let reduced = pending.reduce(&context.options.stop)?;
-        let (catalog, placements, mut events) = self.evolve(context, &mut pending, ending.is_whole)?;
+        let is_copy = self.table.extract == Extract::Log && self.table.source.takes_queries && ending.is_whole;
+        if is_copy || self.table.extract == Extract::Full {
+            self.check_duplicates(&mut pending, &reduced.outdated, context.options)?;
+        }
+        let (catalog, placements, mut events, cleared) = self.evolve(context, &mut pending, ending.is_whole)?;
         events.splice(0..0, self.standing.events.clone());
         self.check_indexes(&catalog)?;
         let column_of = |&field: &usize| {
@@ -201,7 +215,8 @@ impl<'a> Loader<'a> {
         }
         let has_earlier_rows = self.standing.head.version > 0 && !self.standing.cleanup.starts_over;
         let appends_deletes = self.table.appends_deletes && ending.is_whole && has_earlier_rows;
-        let plan = self.plan(context, catalog, ending, &pending, unsent_columns, rows);
+        let mut plan = self.plan(context, catalog, ending, &pending, unsent_columns, rows);
+        plan.cleared_columns.extend(cleared);
         Ok(Prepared {
             plan,
             pending,
@@ -220,6 +235,7 @@ impl<'a> Loader<'a> {
         let (table, tally, catalog) = (self.table, &load.pending.tally, &load.plan.head.catalog);
         let earlier_origin =
             self.feed().filter(|feed| !owner::has_same_origin(feed, table)).map(|feed| feed.origin.as_str());
+        self.check_files(load, &applied)?;
         // A truncate is the source's own word, not a guess from what an extract lacks.
         if tally.truncated_at.is_none() && !options.allow_mass_delete {
             guard::check(&applied, table, earlier_origin, self.standing.new_filter)?;
@@ -233,6 +249,7 @@ impl<'a> Loader<'a> {
         if applied.unfilled > 0 {
             return Err(Error::data("the log has left out unchanged values of rows that are missing from the table"));
         }
+        let deleted = load.deleted(&applied);
         let mut record = Record {
             outcomes: Vec::new(),
             events: load.events.clone(),
@@ -240,7 +257,6 @@ impl<'a> Loader<'a> {
             comparison: applied.comparison,
         };
         let mut warn = |message| record.events.push(Event::new(EventKind::Warning, self.name.clone(), None, message));
-        let deleted = if load.plan.mode == Mode::Replace { applied.live_before } else { applied.lost };
         if let Some(earlier) = earlier_origin.filter(|_| deleted > 0 && !options.refreshes(self.table)) {
             warn(format!(
                 "the table was last loaded from {earlier}, and this load from {} deleted {deleted} of its rows; {}",
@@ -271,6 +287,10 @@ impl<'a> Loader<'a> {
             ));
         }
 
+        // Narrowing writes rows again that have been counted.
+        if !load.plan.narrowed_columns.is_empty() {
+            return Ok(Record { outcomes: self.done.outcomes.clone(), events: load.events.clone(), ..record });
+        }
         let mut read = load.plan.rows.clone();
         read[0] = tally.read;
         for (at, applied) in applied.counts.into_iter().enumerate() {
@@ -299,6 +319,13 @@ impl<'a> Loader<'a> {
         if tally.rejected > 0 {
             self.warn(format!("rejected {} of {} records; see {}.rejected", tally.rejected, tally.read, Head::SCHEMA));
         }
+        if tally.half_characters > 0 {
+            let message = format!(
+                "{} of the characters were cut in half, as an emoji can be, and became U+FFFD",
+                tally.half_characters
+            );
+            self.standing.events.push(Event::new(EventKind::ValuesAdjusted, self.name.clone(), None, message));
+        }
         let has_no_flag = table.system_columns == SystemColumns::None;
         if tally.ignored_deletes > 0 && table.mode == Mode::Append {
             self.warn(format!(
@@ -322,28 +349,25 @@ impl<'a> Loader<'a> {
         }
     }
 
-    fn evolve(
-        &self,
-        context: &mut JobContext<'_>,
-        pending: &mut Pending,
-        is_whole: bool,
-    ) -> Result<(Catalog, Vec<Option<Placement>>, Vec<Event>)> {
+    fn evolve(&self, context: &mut JobContext<'_>, pending: &mut Pending, is_whole: bool) -> Result<Evolved> {
         let (table, head) = (self.table, &self.standing.head);
         let mut catalog = head.catalog.clone();
         let events = if is_whole { self.take_new_types(context, &mut catalog, pending)? } else { Vec::new() };
         let (retry, destination) = (context.options.retry(), &mut *context.destination);
+        let limits = destination.limits();
         let mut evolution = Evolution {
             rules: self.rules,
             catalog,
             events,
             table_names: context.table_names.of(&self.name.schema),
-            max_name_bytes: destination.limits().max_name_bytes,
-            reserved_columns: destination.limits().reserved_columns,
+            max_name_bytes: limits.max_name_bytes,
+            reserved_columns: limits.reserved_columns,
+            cleared: (limits.narrows_types && limits.merges && !limits.is_relay).then(Vec::new),
             is_settled: self.is_settled,
             adopt: &mut |name, new| retry.run(|| admit::adopt_new(table, head, name, new, destination)),
         };
         let placements = evolution.absorb(&mut pending.shape)?;
-        let Evolution { mut catalog, events, .. } = evolution;
+        let Evolution { mut catalog, events, cleared, .. } = evolution;
         if is_whole {
             self.note_source_types(&mut catalog, pending);
         }
@@ -354,7 +378,7 @@ impl<'a> Loader<'a> {
             .hint("run once with --full-refresh --mode replace"));
         }
         catalog.appended = table.mode == Mode::Append || (catalog.appended && table.mode == Mode::Merge);
-        Ok((catalog, placements, events))
+        Ok((catalog, placements, events, cleared.unwrap_or_default()))
     }
 
     fn check_indexes(&self, catalog: &Catalog) -> Result<()> {
@@ -398,9 +422,10 @@ impl<'a> Loader<'a> {
             Part::Flagged if !has_versions && !table.matches_whole_rows() => false,
             Part::Protected if !table.replay_is_safe() => false,
             Part::Unsent => !unsent_columns.is_empty(),
+            Part::Ranks => matches!(pending.files.correction, Some(Correction::ByLoadTime { .. })),
             _ => pending.tally.parts.contains(part),
         };
-        let parts = [Part::Rows, Part::Flagged, Part::Gone, Part::Protected, Part::Unsent, Part::Rejected];
+        let parts = [Part::Rows, Part::Flagged, Part::Gone, Part::Protected, Part::Unsent, Part::Ranks, Part::Rejected];
         let Cleanup { starts_over, columns, tables, rejected_content } = cleanup.clone();
         let lost_columns = retype::lost_columns(&catalog, pending);
         LoadPlan {
@@ -421,6 +446,7 @@ impl<'a> Loader<'a> {
             rows,
             unsent_columns,
             cleared_columns: columns,
+            narrowed_columns: Vec::new(),
             cleared_tables: tables,
             clear_rejected: rejected_content,
             grants: table.grants.clone(),

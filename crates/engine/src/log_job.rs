@@ -403,7 +403,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
 
     fn commit_head(&mut self, head: &mut LogHead, next: LogHead) -> Result<()> {
         let next = LogHead { version: head.version + 1, ..next };
-        publish(self.context, &mut self.loaders, Vec::new(), Some(&next)).map_err(|(_, error)| error)?;
+        publish(self.context, &mut self.loaders, &mut [], Some(&next)).map_err(|(_, error)| error)?;
         *head = next;
         Ok(())
     }

@@ -169,7 +169,7 @@ impl LogOutput for Stream<'_, '_, '_, '_, '_> {
         let mut next = LogHead { version: self.head.version + 1, position: Some(position), ..self.head.clone() };
         next.waiting.extend(next.tables.extract_if(.., |table| self.leaving.contains(table)));
         if has_loads || !options.dry_run {
-            publish(context, loaders, loads, Some(&next)).map_err(|(at, error)| {
+            publish(context, loaders, &mut loads, Some(&next)).map_err(|(at, error)| {
                 *culprit = at;
                 error
             })?;

@@ -67,13 +67,14 @@ pub fn swaps_table_and_query(feed: &Feed, table: &Table) -> bool {
 
 /// A sync's use of a table, before it has loaded anything.
 pub fn new_feed(sync: Option<&str>, table: &Table) -> Feed {
-    // A project's condition may hold values from the environment.
+    // A project's condition and added columns may hold values from the environment.
     let mut settings = table.settings.clone();
-    settings.retain(|key, _| sync.is_none() || key != "where");
+    settings.retain(|key, _| sync.is_none() || !matches!(key.as_str(), "where" | "add_columns"));
     Feed {
         sync: sync.map(str::to_owned),
         source_table: table.source.name.clone(),
         wanted_name: roots::wanted_name(table),
+        is_named_by_files: table.source.is_named_by_files,
         origin: table.source.origin.clone(),
         identity: table.source.identity.clone(),
         is_shared: table.is_shared,

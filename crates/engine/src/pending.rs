@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use alluvion_core::{Part, Result, Stop};
+use alluvion_core::{FileReport, Part, Result, Stop};
 use arrow_array::{Int64Array, StringArray, UInt8Array};
 
 use crate::memory::Budget;
@@ -16,6 +16,7 @@ pub struct Pending {
     pub shape: Shape,
     pub spool: Spool,
     pub tally: Tally,
+    pub files: FileReport,
     keys: Option<KeyIndex>,
 }
 
@@ -26,6 +27,7 @@ pub struct Tally {
     /// Rejected records whose key could not be read.
     pub unidentified: u64,
     pub ignored_deletes: u64,
+    pub half_characters: u64,
     pub fields_met: HashSet<String>,
     /// See [`Shredded::header`].
     pub header: HashSet<String>,
@@ -44,13 +46,14 @@ pub struct Tally {
 impl Pending {
     pub fn new(budget: Budget) -> Self {
         let (spool, keys) = (Spool::new(budget.spool), Some(KeyIndex::new(budget.keys)));
-        Self { shape: Shape::new(), spool, tally: Tally::default(), keys }
+        Self { shape: Shape::new(), spool, tally: Tally::default(), files: FileReport::default(), keys }
     }
 
     pub fn add(&mut self, shredded: Shredded, rules: &Rules<'_>) -> Result<()> {
         let first_row = self.shape.tables[0].rows;
         self.tally.read += shredded.read;
         self.tally.ignored_deletes += shredded.ignored_deletes;
+        self.tally.half_characters += shredded.half_characters;
         self.tally.fields_met.extend(shredded.fields_met);
         self.tally.header.extend(shredded.header);
         if !shredded.schema.is_empty() {
@@ -66,6 +69,7 @@ impl Pending {
         let mut segment = Segment::default();
         segment.layout.first_row = first_row;
         segment.layout.read_at = shredded.read_at;
+        segment.layout.loaded_at = shredded.loaded_at;
         segment.layout.ops = segment.add(UInt8Array::from(shredded.ops));
         segment.layout.ids = segment.add(UInt8Array::from(shredded.ids));
         segment.layout.committed_at =

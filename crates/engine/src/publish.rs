@@ -11,7 +11,7 @@ use crate::passes::Pass;
 use crate::rounds::Rounds;
 use crate::run::{JobContext, announce};
 use crate::tombstones::Tombstones;
-use crate::{Milestone, Phase, Progress};
+use crate::{Milestone, Phase, Progress, files};
 
 /// Finished batches that may wait for the destination.
 const QUEUE: usize = 4;
@@ -23,7 +23,7 @@ const LONG_WAIT: Duration = Duration::from_secs(2);
 pub fn publish(
     context: &mut JobContext<'_>,
     loaders: &mut [Loader<'_>],
-    mut loads: Vec<(usize, Prepared)>,
+    loads: &mut [(usize, Prepared)],
     log: Option<&LogHead>,
 ) -> Result<(), (Option<usize>, Error)> {
     let plans: Vec<LoadPlan> = loads.iter().map(|(_, load)| load.plan.clone()).collect();
@@ -82,8 +82,8 @@ pub fn publish(
             None => error,
         })
     });
-    for ((loader, prepared), record) in loads.into_iter().zip(published.map_err(|error| (culprit, error))?) {
-        let table = loaders[loader].name;
+    for ((loader, prepared), record) in loads.iter().zip(published.map_err(|error| (culprit, error))?) {
+        let (loader, table) = (*loader, loaders[*loader].name);
         let rows = record.outcomes.first().map_or(0, |outcome| outcome.counts.read);
         progress(Progress { table, phase: Phase::Committed, rows, done: rows, total: None, events: &record.events });
         let (Record { outcomes, events, .. }, is_first_load) = (&record, !loaders[loader].is_settled);
@@ -94,7 +94,7 @@ pub fn publish(
             is_first_load,
             extracted_at: context.extracted_at,
         });
-        loaders[loader].settle(prepared.plan.head, record);
+        loaders[loader].settle(prepared.plan.head.clone(), record);
     }
     Ok(())
 }
@@ -126,7 +126,11 @@ pub fn write(
     stop: &Stop,
     progress: &mut dyn FnMut(u64) -> Result<()>,
 ) -> Result<()> {
-    let parts = prepared.plan.parts.clone();
+    let mut parts = prepared.plan.parts.clone();
+    parts.retain(|part| *part != Part::Ranks);
+    if let Some(ranks) = files::ranks(&prepared.pending, &prepared.plan.head.catalog)? {
+        load.write(Part::Ranks, 0, ranks.into())?;
+    }
     if !load.takes_keys_first() {
         return write_parts(prepared, parts, limits, load, stop, progress);
     }

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::Builder;
 
-use alluvion_core::{Block, Error, Output, Position, Rejected, Result, Stop};
+use alluvion_core::{Block, Error, FilePass, FileReport, Output, Position, Rejected, Result, Stop};
 use crossbeam_channel::{Receiver, Sender};
 
 use crate::gather::Gatherer;
@@ -40,6 +40,7 @@ pub struct Reading<'a> {
     pub takes_over: bool,
     pub keeps_position: bool,
     pub earlier_position: Option<Position>,
+    pub file_pass: FilePass,
     pub stop: &'a Stop,
 }
 
@@ -57,6 +58,7 @@ struct TableOutput<'a, 'g> {
     /// Has a token while the sink is free.
     turn: Receiver<()>,
     has_failed: &'a AtomicBool,
+    files: FileReport,
 }
 
 impl Reading<'_> {
@@ -73,7 +75,8 @@ impl Reading<'_> {
             let ((messages, inbox), (give_turn, turn)) =
                 (crossbeam_channel::unbounded(), crossbeam_channel::unbounded());
             let gatherer = Gatherer::start(scope, &rules, budget, self.stop)?;
-            let mut output = TableOutput { reading: self, gatherer, messages, turn, has_failed };
+            let mut output =
+                TableOutput { reading: self, gatherer, messages, turn, has_failed, files: FileReport::default() };
             let _ = give_turn.send(());
             let reader =
                 Builder::new().name("read".to_owned()).stack_size(STACK_BYTES).spawn_scoped(scope, move || {
@@ -103,7 +106,7 @@ impl Reading<'_> {
 
 impl TableOutput<'_, '_> {
     fn take(&mut self) -> Result<Pending> {
-        self.gatherer.pending(0);
+        self.gatherer.pending(0).files = self.files.clone();
         self.gatherer.take()?.remove(&0).ok_or_else(|| Error::bug("a load is missing"))
     }
 }
@@ -149,6 +152,14 @@ impl Output for TableOutput<'_, '_> {
 
     fn native_types(&self) -> Option<&'static str> {
         self.reading.rules.native_types
+    }
+
+    fn report_files(&mut self, report: FileReport) {
+        self.files = report;
+    }
+
+    fn file_pass(&self) -> FilePass {
+        self.reading.file_pass
     }
 
     fn warn(&mut self, message: String) {

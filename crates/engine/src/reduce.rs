@@ -56,6 +56,10 @@ impl Reduced {
 pub struct Outdated(Vec<u64>);
 
 impl Outdated {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn contains(&self, row: u64) -> bool {
         self.0.get((row / 64) as usize).is_some_and(|word| word >> (row % 64) & 1 == 1)
     }

@@ -28,6 +28,7 @@ pub fn restore<'r>(
         rows: vec![0; head.catalog.tables.len()],
         unsent_columns: Vec::new(),
         cleared_columns: Vec::new(),
+        narrowed_columns: Vec::new(),
         cleared_tables: Vec::new(),
         clear_rejected: false,
         grants: Vec::new(),

@@ -24,10 +24,10 @@ pub fn wanted_name(table: &Table) -> String {
 }
 
 /// The root table of each of the sync's tables, and all the names that are then in use.
-pub fn assign(sync: &SyncSpec, heads: &[Head], limits: &Limits) -> (Vec<TableName>, TableNames) {
+pub fn assign<'a>(sync: &'a SyncSpec, heads: &'a [Head], limits: &Limits) -> (Vec<TableName>, TableNames) {
     let mut taken = TableNames { by_schema: HashMap::new(), max_bytes: limits.max_name_bytes };
     let schema_of = |table: &Table| table.schema.clone().unwrap_or_else(|| limits.default_schema.clone());
-    let mut remembered = HashMap::new();
+    let (mut remembered, mut by_origin) = (HashMap::new(), HashMap::new());
     for head in heads {
         let schema = &head.catalog.schema;
         for child in &head.catalog.tables[1..] {
@@ -36,13 +36,17 @@ pub fn assign(sync: &SyncSpec, heads: &[Head], limits: &Limits) -> (Vec<TableNam
         if let Some(feed) = head.feed(sync.name.as_deref()) {
             remembered
                 .insert((schema.to_lowercase(), feed.source_table.clone(), feed.wanted_name.clone()), head.name());
+            by_origin.extend(feed.is_named_by_files.then(|| ((schema.to_lowercase(), &feed.origin), head.name())));
         }
     }
 
     // Stored names come first, so that a new table never moves an old one.
-    let mut recall = |table: &Table| {
-        let name =
-            remembered.remove(&(schema_of(table).to_lowercase(), table.source.name.clone(), wanted_name(table)))?;
+    let mut recall = |table: &'a Table| {
+        let schema = schema_of(table).to_lowercase();
+        // The name that a glob's files share changes as they come and go, but its table stays.
+        let of_glob =
+            by_origin.remove(&(schema.clone(), &table.source.origin)).filter(|_| table.source.is_named_by_files);
+        let name = remembered.remove(&(schema, table.source.name.clone(), wanted_name(table))).or(of_glob)?;
         taken.of(&name.schema).reserve(&name.table);
         Some(name)
     };

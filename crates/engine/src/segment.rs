@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io::{Read, Write};
 use std::sync::Arc;
 
-use alluvion_core::{Error, Result};
+use alluvion_core::{Error, LoadTime, Result};
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt32Type;
 use arrow_array::{Array, ArrayRef, LargeListArray, RecordBatch, RecordBatchOptions};
@@ -29,6 +29,8 @@ pub struct Layout {
     /// The number, within the load, of the first root row.
     pub first_row: u64,
     pub read_at: Timestamp,
+    /// Set if the source has chosen it.
+    pub loaded_at: Option<LoadTime>,
     /// Bytes: each root row's operation, and each one's id.
     pub ops: Slot,
     pub ids: Slot,

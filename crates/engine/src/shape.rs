@@ -93,12 +93,10 @@ impl ShapeTable {
             known.has_values |= field.has_values;
             known.finer_than_micros += field.finer_than_micros;
             known.blanks += field.blanks;
-            known.unreal_dates = known
-                .unreal_dates
-                .take()
-                .into_iter()
-                .chain(field.unreal_dates)
-                .reduce(|(a, first), (b, _)| (a + b, first));
+            known.unreal_dates = add_counted(known.unreal_dates.take(), field.unreal_dates);
+            known.markers = add_counted(known.markers.take(), field.markers);
+            known.has_cells |= field.has_cells;
+            known.is_respelled |= field.is_respelled;
             known.native = match (known.profile, field.profile) {
                 (Some(a), Some(b)) => NativeType::join((a.ty, known.native.as_ref()), (b.ty, field.native.as_ref())),
                 _ => known.native.take().or(field.native),
@@ -113,4 +111,9 @@ impl ShapeTable {
         self.fields.push(field);
         Some(self.fields.len() - 1)
     }
+}
+
+/// Adds two counts, and keeps the first example.
+fn add_counted(earlier: Option<(u64, String)>, later: Option<(u64, String)>) -> Option<(u64, String)> {
+    earlier.into_iter().chain(later).reduce(|(count, first), (more, _)| (count + more, first))
 }

@@ -193,7 +193,7 @@ impl StreamJob<'_, '_, '_, '_> {
         let tables = self.shared.tables.values().cloned().collect();
         let next = self.head.clone().map(|head| LogHead { version: head.version + 1, position, tables, ..head });
         if !loads.is_empty() || (next.is_some() && !self.context.options.dry_run) {
-            publish(self.context, &mut self.loaders, loads, next.as_ref()).map_err(|(culprit, error)| {
+            publish(self.context, &mut self.loaders, &mut loads, next.as_ref()).map_err(|(culprit, error)| {
                 (self.culprit, self.has_failed_to_commit) = (culprit, true);
                 error
             })?;

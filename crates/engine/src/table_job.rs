@@ -1,15 +1,16 @@
 //! Reads one table's source, and publishes what it gives as one load or in steps.
 
-use alluvion_core::{ByteSize, Class, Error, Extract, Mode, Position, Result, Source, SourceTable, Table};
+use alluvion_core::{ByteSize, Class, Error, Extract, FilePass, Mode, Position, Result, Source, SourceTable, Table};
 use serde_json::json;
 
-use crate::loader::{Ending, Loader};
+use crate::loader::{Ending, Loader, Prepared};
 use crate::memory::Budget;
+use crate::narrow::narrow;
 use crate::pending::Pending;
 use crate::publish::publish;
 use crate::reading::{Reading, Sink, Steps};
 use crate::run::{JobContext, announce};
-use crate::{Phase, Progress, ids, rename};
+use crate::{Phase, Progress, files, ids, rename};
 
 const SMALL_STEP: ByteSize = ByteSize::mib(8);
 
@@ -44,11 +45,22 @@ pub fn load_table(
         // Steps that were committed before a fault are not refreshed again.
         let has_begun = loader.feed().is_some_and(|feed| feed.job_id == context.job.id && feed.unfinished.is_some());
         loader.admit(context, full_refresh && !has_begun)?;
-        read(context, loader, source, full_refresh && !has_begun)
+        match read(context, loader, source, full_refresh && !has_begun, FilePass::Usual) {
+            Err(error) if error.key == Some(files::REREAD_KEY) => {
+                read(context, loader, source, false, FilePass::Reread)
+            }
+            result => result,
+        }
     })
 }
 
-fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &dyn Source, full_refresh: bool) -> Result<()> {
+fn read(
+    context: &mut JobContext<'_>,
+    loader: &mut Loader<'_>,
+    source: &dyn Source,
+    full_refresh: bool,
+    file_pass: FilePass,
+) -> Result<()> {
     let (rules, options, table) = (loader.rules, context.options, loader.table);
     let (digest, feed) = (config_digest(table), loader.feed());
     let left_unfinished = feed.and_then(|feed| feed.unfinished.as_ref());
@@ -96,6 +108,7 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &dyn Sour
         takes_over,
         keeps_position: !options.dry_run,
         earlier_position,
+        file_pass,
         stop: &options.stop,
     };
     let mut job = TableJob { context, loader, unfinished: first_in_steps.then_some(digest) };
@@ -103,18 +116,32 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &dyn Sour
     if !options.dry_run && rename::is_pending(job.context, job.loader, source)? {
         return Err(Error::new(Class::Transient, "the source has renamed a column during the read"));
     }
+    // A drop folder that has had no file yet gives its table no columns.
+    if table.source.is_files
+        && !extracted.complete
+        && pending.tally.read == 0
+        && job.loader.standing.head.version == 0
+        && !is_full
+    {
+        return Ok(());
+    }
     // The rows of other syncs are not among this one's keys.
     let may_reconcile = table.source.reconciles_unasked && job.loader.standing.head.feeds.len() <= 1;
     let has_listed_keys = may_reconcile && position.is_some() && extracted.complete && table.mode == Mode::Merge;
+    let is_reloaded = job.loader.takes_reload(&pending)?;
     // A source that takes over from another tool reads only what that has not.
-    let is_whole = (is_full && (extracted.complete || !takes_over)) || table.reconciles() || has_listed_keys;
+    let is_whole =
+        (is_full && (extracted.complete || !takes_over)) || table.reconciles() || has_listed_keys || is_reloaded;
     let sweep = is_whole && job.loader.may_delete_the_rest(extracted.complete, &pending)?;
     job.loader.warn_of_unmet_fields(&pending);
-    job.load(pending, Ending { position: extracted.position, sweep, is_whole: extracted.complete, unfinished: None })
+    let ending = Ending { position: extracted.position, sweep, is_whole: extracted.complete, unfinished: None };
+    let load = job.load(pending, ending)?;
+    if full_refresh && extracted.complete { narrow(context, loader, load) } else { Ok(()) }
 }
 
 /// All records of the table, however it is extracted otherwise. Nothing is published. Rows that are to be written to
-/// the table of a log are ahead of that log, so they come with the position of a copy.
+/// the table of a log are ahead of that log, so they come with the position of a copy. Those of files come with
+/// one that knows their load times.
 pub fn gather_all(
     context: &mut JobContext<'_>,
     loader: &mut Loader<'_>,
@@ -129,8 +156,9 @@ pub fn gather_all(
         budget: Budget::new(options.memory),
         steps: None,
         takes_over: false,
-        keeps_position: extract == Extract::Log && !options.dry_run && whole.range.is_none(),
+        keeps_position: (extract == Extract::Log || whole.source.is_files) && !options.dry_run && whole.range.is_none(),
         earlier_position: loader.feed().and_then(|feed| feed.position.clone()),
+        file_pass: FilePass::Repair,
         stop: &options.stop,
     };
     let mut job = TableJob { context, loader, unfinished: None };
@@ -147,10 +175,12 @@ pub fn gather_all(
 }
 
 impl TableJob<'_, '_, '_> {
-    fn load(&mut self, pending: Pending, ending: Ending) -> Result<()> {
+    fn load(&mut self, pending: Pending, ending: Ending) -> Result<Prepared> {
         self.loader.refuse_near_misses(&pending)?;
-        let prepared = self.loader.prepare(self.context, pending, ending)?;
-        publish(self.context, std::slice::from_mut(self.loader), vec![(0, prepared)], None).map_err(|(_, error)| error)
+        let mut loads = [(0, self.loader.prepare(self.context, pending, ending)?)];
+        publish(self.context, std::slice::from_mut(self.loader), &mut loads, None).map_err(|(_, error)| error)?;
+        let [(_, load)] = loads;
+        Ok(load)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use alluvion_core::{Error, Result};
 use arrow_array::StringArray;
-use arrow_buffer::OffsetBuffer;
+use arrow_buffer::{NullBuffer, OffsetBuffer};
 
 #[derive(Debug, Default)]
 pub struct Texts {
@@ -45,7 +45,11 @@ impl Texts {
         }
     }
 
-    pub fn into_array(mut self) -> Result<StringArray> {
+    pub fn into_array(self) -> Result<StringArray> {
+        self.into_array_with(None)
+    }
+
+    pub fn into_array_with(mut self, nulls: Option<NullBuffer>) -> Result<StringArray> {
         if i32::try_from(self.bytes.len()).is_err() {
             return Err(
                 Error::data("a record needs over 2GiB in one column").hint("keep its arrays whole with `nested: json`")
@@ -53,6 +57,6 @@ impl Texts {
         }
         self.bytes.shrink_to_fit();
         let offsets: Vec<i32> = std::iter::once(0).chain(self.ends.iter().map(|&end| end as i32)).collect();
-        Ok(StringArray::try_new(OffsetBuffer::new(offsets.into()), self.bytes.into_bytes().into(), None)?)
+        Ok(StringArray::try_new(OffsetBuffer::new(offsets.into()), self.bytes.into_bytes().into(), nulls)?)
     }
 }

@@ -151,7 +151,7 @@ fn repair_by_key(
 }
 
 pub(crate) fn commit(context: &mut JobContext<'_>, loader: &mut Loader<'_>, load: Prepared) -> Result<()> {
-    publish(context, std::slice::from_mut(loader), vec![(0, load)], None).map_err(|(_, error)| error)
+    publish(context, std::slice::from_mut(loader), &mut [(0, load)], None).map_err(|(_, error)| error)
 }
 
 /// The transaction is never committed.

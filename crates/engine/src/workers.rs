@@ -36,7 +36,7 @@ impl<'s> Workers<'s> {
             Builder::new().name("shred".to_owned()).stack_size(STACK_BYTES).spawn_scoped(scope, move || {
                 for (rules, block, result) in queue {
                     // Nobody listens once an earlier block has failed.
-                    drop(result.send(shred::shred(&block, rules)));
+                    drop(result.send(shred::shred(block, rules)));
                 }
             })?;
         }

@@ -54,7 +54,7 @@ fn profile(name: &str) -> Settings {
         let path = std::env::var_os(variable)
             .map(PathBuf::from)
             .or_else(|| Some(std::env::home_dir()?.join(".aws").join(file)));
-        path.and_then(|path| std::fs::read_to_string(path).ok()).unwrap_or_default()
+        path.and_then(|path| alluvion_core::text::of_settings(&std::fs::read(path).ok()?).ok()).unwrap_or_default()
     };
     [read("AWS_CONFIG_FILE", "config"), read("AWS_SHARED_CREDENTIALS_FILE", "credentials")]
         .iter()
@@ -64,9 +64,7 @@ fn profile(name: &str) -> Settings {
 
 fn section(file: &str, name: &str) -> Settings {
     let (mut settings, mut is_inside) = (Settings::new(), false);
-    for line in
-        file.lines().map(|line| line.trim_matches(|letter: char| letter.is_whitespace() || letter == '\u{feff}'))
-    {
+    for line in file.lines().map(str::trim) {
         if let Some((heading, _)) = line.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
             is_inside = heading.strip_prefix("profile ").unwrap_or(heading).trim() == name;
         } else if let Some((key, value)) = line.split_once('=').filter(|_| is_inside) {

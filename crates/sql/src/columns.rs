@@ -1,6 +1,6 @@
-//! What the engine asks of a root's columns outside a load: new names, whether a new type would do, and a search.
+//! What the engine asks of a root's columns outside a load: new names, their values, whether a new type would do, and a search.
 
-use alluvion_core::{Catalog, Class, Column, Head, Lookup, OwnRows, Result, Role, TextRows, Type, names};
+use alluvion_core::{Catalog, Class, Column, Head, Lookup, OwnRows, Result, StoredValues, TextRows, Type, names};
 use arrow_array::RecordBatch;
 
 use crate::database::Database;
@@ -68,6 +68,30 @@ pub fn can_retype(database: &mut Database<'_>, catalog: &Catalog, stored: &Colum
     Ok(is_accepted(count(database))? && altered == 0)
 }
 
+/// See [`alluvion_core::Destination::scan_values`].
+pub fn scan(database: &mut Database<'_>, values: StoredValues<'_>, take: &mut dyn FnMut(&str) -> bool) -> Result<bool> {
+    const PAGE: usize = 50_000;
+    let (dialect, StoredValues { catalog, table, column, of_flagged, unlike }) = (database.dialect, values);
+    let text = dialect.canonical_text(&format!("t.{}", dialect.quote(&column.name)), column.ty());
+    let is_flagged = of_flagged.then(|| format!("NOT ({})", is_live(dialect, catalog.tables[table].columns.iter())));
+    let is_unlike = unlike.map(|ty| format!("({}) IS NULL", dialect.parse_text(&text, ty)));
+    let table = dialect.relation(&Relation::Stored(catalog.name_of(table)));
+    let rows =
+        format!("SELECT DISTINCT {text} AS v FROM {table} AS t WHERE {}", all(is_flagged.into_iter().chain(is_unlike)));
+    let mut last: Option<String> = None;
+    loop {
+        let after = last.as_ref().map_or("IS NOT NULL".to_owned(), |last| format!("> {}", dialect.literal(last)));
+        let page =
+            database.query(&format!("SELECT v FROM ({rows}) AS d WHERE v {after} ORDER BY v LIMIT {PAGE}"), &[])?;
+        let mut page: Vec<String> = page.into_iter().flatten().flatten().collect();
+        let are_taken = page.iter().all(|value| take(value));
+        if !are_taken || page.len() < PAGE {
+            return Ok(are_taken);
+        }
+        last = page.pop();
+    }
+}
+
 /// See [`alluvion_core::Destination::find_rows`].
 pub fn find_rows(
     database: &mut Database<'_>,
@@ -130,7 +154,7 @@ pub fn find_rows(
 /// For a table whose keys repeat, since its rows were appended.
 fn is_last_of_key(database: &Database<'_>, catalog: &Catalog, is_own: Option<String>) -> Option<String> {
     let key = Some(catalog.root().key_columns()).filter(|key| catalog.appended && !key.is_empty())?;
-    let time = catalog.root().columns.iter().find(|column| matches!(column.role, Role::LoadedAt | Role::BatchedAt))?;
+    let time = catalog.root().load_time()?;
     let compared =
         |column: &Column, sign: &str| format!("later.{0} {sign} t.{0}", database.dialect.quote(&column.name));
     let is_later = all(key.into_iter().map(|column| compared(column, "=")).chain([compared(time, ">")]).chain(is_own));

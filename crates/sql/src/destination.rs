@@ -2,7 +2,7 @@
 
 use alluvion_core::{
     Catalog, Column, Destination, Error, Head, Job, Journal, Limits, LoadPlan, LogHead, Lookup, OwnRows, Rejected,
-    Result, Stop, StoredColumn, TableName, TextRows, Transaction,
+    Result, Stop, StoredColumn, StoredValues, TableName, TextRows, Transaction,
 };
 
 use jiff::Timestamp;
@@ -84,6 +84,10 @@ impl Destination for SqlDestination {
 
     fn can_retype(&mut self, catalog: &Catalog, stored: &Column, wanted: &Column) -> Result<bool> {
         columns::can_retype(&mut self.database(), catalog, stored, wanted)
+    }
+
+    fn scan_values(&mut self, values: StoredValues<'_>, take: &mut dyn FnMut(&str) -> bool) -> Result<bool> {
+        columns::scan(&mut self.database(), values, take)
     }
 
     fn find_rows(&mut self, catalog: &Catalog, lookup: &Lookup<'_>, own: Option<&OwnRows>) -> Result<Option<TextRows>> {

@@ -3,6 +3,7 @@
 use std::io::{BufRead, Read};
 use std::time::Duration;
 
+use alluvion_core::text::{Decoder, Encoding};
 use alluvion_core::{Class, Error, Result, Stop};
 use crossbeam_channel::Receiver;
 use jiff::Timestamp;
@@ -21,6 +22,8 @@ pub struct Reply {
     chunk: Vec<u8>,
     at: usize,
     has_ended: bool,
+    /// Set once the body is read as text.
+    decoder: Option<Decoder>,
     stop: Stop,
     /// What must not show in a message, should the server repeat it.
     pub(crate) secrets: Vec<String>,
@@ -34,7 +37,18 @@ impl Reply {
         chunks: Receiver<Result<Vec<u8>>>,
         stop: Stop,
     ) -> Self {
-        Self { status, url, headers, chunks, chunk: Vec::new(), at: 0, has_ended: false, stop, secrets: Vec::new() }
+        Self {
+            status,
+            url,
+            headers,
+            chunks,
+            chunk: Vec::new(),
+            at: 0,
+            has_ended: false,
+            decoder: None,
+            stop,
+            secrets: Vec::new(),
+        }
     }
 
     pub fn is_success(&self) -> bool {
@@ -96,7 +110,7 @@ impl Reply {
         serde_json::from_reader(&mut *self).map_err(|error| self.unreadable(error))
     }
 
-    /// Passes over a byte-order mark, and refuses what is plainly something else.
+    /// Has the body read as text, and refuses what is plainly something else.
     pub fn expect_json(&mut self) -> Result<()> {
         if let Some(encoding) =
             self.header("content-encoding").filter(|name| !name.eq_ignore_ascii_case("identity") && *name != "gzip")
@@ -105,18 +119,35 @@ impl Reply {
                 "the response is compressed with `{encoding}`, although only `gzip` was asked for"
             )));
         }
-        if self.fill_buf()?.iter().take(4).any(|byte| matches!(byte, 0 | 0xfe | 0xff)) {
-            return Err(Error::data("the response is not in UTF-8, as JSON must be")
-                .hint("ask for that with an Accept-Charset under `headers`"));
-        }
-        let skipped = if self.fill_buf()?.starts_with(b"\xef\xbb\xbf") { 3 } else { 0 };
-        self.consume(skipped);
+        self.decode_from_here()?;
         match self.fill_buf()?.trim_ascii_start().first() {
             Some(b'{' | b'[') => Ok(()),
             None => Err(Error::new(Class::Transient, "the response is empty")),
             Some(_) => Err(Error::data(format!("the response is not JSON: {}", self.excerpt()))
                 .hint("check the URL, and the login")),
         }
+    }
+
+    fn decode_from_here(&mut self) -> Result<()> {
+        let parameters = self.header("content-type").unwrap_or_default().split(';').filter_map(|it| it.split_once('='));
+        let mut charsets = parameters.filter(|(name, _)| name.trim().eq_ignore_ascii_case("charset"));
+        let named =
+            charsets.next().and_then(|(_, label)| Encoding::for_label(label.trim_matches([' ', '"']).as_bytes()));
+        self.decoder = Some(Decoder::new(named));
+        let unread = self.chunk.split_off(self.at);
+        self.take_chunk(unread)
+    }
+
+    fn take_chunk(&mut self, bytes: Vec<u8>) -> Result<()> {
+        (self.chunk, self.at) = (Vec::new(), 0);
+        let Some(decoder) = &mut self.decoder else {
+            self.chunk = bytes;
+            return Ok(());
+        };
+        let hint = "the server has to name the response's charset in its Content-Type, or send UTF-8";
+        decoder
+            .decode(&bytes, self.has_ended, &mut self.chunk)
+            .map_err(|error| error.within("in the response").hint(hint))
     }
 
     pub fn unreadable(&self, error: serde_json::Error) -> Error {
@@ -177,9 +208,10 @@ fn http_date(text: &str) -> Option<Timestamp> {
 
 impl BufRead for Reply {
     fn fill_buf(&mut self) -> std::io::Result<&[u8]> {
-        if self.at == self.chunk.len() && !self.has_ended {
-            (self.chunk, self.at) = (receive(&self.chunks, &self.stop).map_err(std::io::Error::other)?, 0);
-            self.has_ended = self.chunk.is_empty();
+        while self.at == self.chunk.len() && !self.has_ended {
+            let bytes = receive(&self.chunks, &self.stop).map_err(std::io::Error::other)?;
+            self.has_ended = bytes.is_empty();
+            self.take_chunk(bytes).map_err(std::io::Error::other)?;
         }
         Ok(&self.chunk[self.at..])
     }

@@ -66,11 +66,14 @@ fn show(found: &[Found], console: &mut Console) {
     let mut grid = Grid::new(&["sync", "table", "selected", "from"][first_column..]);
     for Found { sync, table, is_selected, preview } in found {
         let selected = if *is_selected { "yes" } else { "no" };
-        grid.row(&[sync.as_deref().unwrap_or_default(), &table.name, selected, &table.origin][first_column..]);
+        let sheet = table.sheet.iter().map(|sheet| format!(" sheet {sheet:?}")).collect::<String>();
+        let from = format!("{}{sheet}", table.origin.strip_suffix(&sheet).unwrap_or(&table.origin));
+        grid.row(&[sync.as_deref().unwrap_or_default(), &table.name, selected, &from][first_column..]);
         let entry = json!({
             "sync": sync,
             "name": table.name,
             "origin": table.origin,
+            "sheet": table.sheet,
             "key": table.key,
             "selected": is_selected,
             "preview": preview,

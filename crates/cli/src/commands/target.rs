@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use super::run;
 use crate::args::TargetArgs;
 use crate::config::Node;
+use crate::config::yaml;
 use crate::failure::{Failure, Result};
 use crate::output::{Console, Manner};
 use crate::pipelinewise::TargetConfig;
@@ -66,7 +67,7 @@ pub fn target(args: &TargetArgs, stop: &Stop, console: &mut Console) -> Result<(
 
 fn read_config(path: &Path) -> Result<TargetConfig> {
     let json = std::fs::read(path).map_err(|error| Error::config(format!("cannot read the config: {error}")))?;
-    let config: Value = serde_json::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&json))
+    let config: Value = serde_json::from_str(&yaml::decode(&path.display().to_string(), &json)?)
         .map_err(|error| Error::config(format!("the config is not JSON: {error}")))?;
     TargetConfig::read(&Node::from_json(&config))
 }

@@ -106,6 +106,13 @@ impl Input {
         }
     }
 
+    /// Whether it leaves the tables' names to the source.
+    pub fn names_no_table(&self) -> bool {
+        let is_open =
+            matches!(&self.tables, Tables::All) || matches!(&self.tables, Tables::Flags(names) if names.is_empty());
+        is_open && self.defaults.get("name").is_none()
+    }
+
     pub fn is_tap(&self) -> bool {
         self.source.node.has_type(singer::TYPE)
     }

@@ -1,6 +1,6 @@
 //! The settings of a table as one map of table keys and source options, laid over the defaults of its sync.
 
-use alluvion_core::{ByteSize, Error, MaskKey, Nested, RecordLimits, SourceTable, Table, TableOptions};
+use alluvion_core::{ByteSize, Error, Extract, MaskKey, Nested, RecordLimits, SourceTable, Table, TableOptions};
 use alluvion_files::FileOptions;
 use alluvion_http::HttpOptions;
 use alluvion_mongodb::{MongoOptions, Shape};
@@ -46,7 +46,7 @@ impl Settings {
             // `columns` merges field by field, and each field key by key.
             let levels = match key.as_str() {
                 "columns" => 2,
-                "params" | "headers" => 1,
+                "params" | "headers" | "add_columns" => 1,
                 _ => 0,
             };
             entries.insert(key.clone(), overlay(own, defaults.entries.get(key), levels));
@@ -63,12 +63,23 @@ impl Settings {
         Ok(self)
     }
 
+    /// These settings with more text after their `name`, if they have one.
+    pub fn with_name_suffix(&self, suffix: &str) -> Self {
+        let mut settings = self.clone();
+        if let Some(Node { content: Content::Text(name), .. }) = settings.entries.get_mut("name") {
+            name.push_str(suffix);
+        }
+        settings
+    }
+
     pub fn get(&self, key: &str) -> Option<&Node> {
         self.entries.get(key).filter(|node| !node.is_null())
     }
 
     pub fn file_options(&self) -> Result<FileOptions> {
-        let options: FileOptions = self.part(&schema::FILE)?;
+        let TableOptions { extract, cursor, .. } = self.part(&schema::TABLE)?;
+        let may_be_empty = extract.map_or(cursor.is_some(), |extract| extract == Extract::Incremental);
+        let options = FileOptions { may_be_empty, ..self.part(&schema::FILE)? };
         options.check().map_err(|error| self.blame(error))?;
         Ok(options)
     }

@@ -184,7 +184,7 @@ impl SourceConfig {
     /// Stands for a table that has not been looked at, or is not there. A database's may have a key and a log.
     pub fn unseen_table(&self, name: &str) -> SourceTable {
         match self.kind {
-            Kind::Files(_) => SourceTable { name: name.to_owned(), resumes_by_time: true, ..Default::default() },
+            Kind::Files(_) => SourceTable { name: name.to_owned(), is_files: true, ..Default::default() },
             Kind::Http(_) => SourceTable { name: name.to_owned(), takes_cursor: true, ..Default::default() },
             Kind::Salesforce(_) => SourceTable {
                 key: vec!["Id".to_owned()],
@@ -261,10 +261,7 @@ impl OpenSource {
     /// Registers a table. The inner error is why the source does not have it.
     pub fn find(&mut self, name: &str, settings: &Settings) -> Result<Result<SourceTable, Error>> {
         let found = match self {
-            Self::Files(source) => {
-                let options = settings.file_options()?;
-                return Ok(source.check_files(&options).and_then(|()| source.table(name, options)));
-            }
+            Self::Files(source) => return Ok(source.table(name, settings.file_options()?)),
             Self::Postgres(source) => source.table(name, settings.query()?, settings.postgres_options()?),
             Self::MySql(source) => source.table(name, settings.query()?),
             Self::Mongo(source) => source.table(name, settings.mongo_options()?),

@@ -5,8 +5,7 @@ use std::collections::HashMap;
 use std::env::VarError;
 use std::sync::Arc;
 
-use alluvion_core::Error;
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use alluvion_core::{Error, text};
 use granit_parser::{Event, Marker, Parser, ScalarStyle, Span, StrInput, Tag};
 use serde_json::Value;
 
@@ -92,22 +91,8 @@ pub fn parse_text(file: &str, text: &str, shown: &str, dialect: &mut dyn Dialect
 
 /// The text with plain line ends.
 pub fn decode(file: &str, bytes: &[u8]) -> Result<String> {
-    // YAML starts with an ASCII character, which gives away UTF-16 without a mark. A mark overrides this.
-    let encoding: &'static Encoding = match bytes {
-        [0, ..] => UTF_16BE,
-        [_, 0, ..] => UTF_16LE,
-        _ => UTF_8,
-    };
-    let (text, _, is_damaged) = encoding.decode(bytes);
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let lines = if is_damaged { lines_of(file, &text) } else { Vec::new() };
-    match lines.into_iter().find(|line| line.text.contains(char::REPLACEMENT_CHARACTER)) {
-        Some(line) => {
-            Err(Place::Line(line)
-                .blame(Error::config("this is neither UTF-8 nor UTF-16").hint("save the file as UTF-8")))
-        }
-        None => Ok(text),
-    }
+    let text = text::of_settings(bytes).map_err(|(line, error)| error.within(format!("{file} line {line}")))?;
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 struct Reader<'a> {

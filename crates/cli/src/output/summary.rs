@@ -43,8 +43,26 @@ pub fn changes(job: &Job, may_condense: bool) -> Vec<String> {
     heading.into_iter().chain(lines.iter().map(|line| format!("  {line}"))).collect()
 }
 
+/// What several tables say of their files in the same words is given once.
 pub fn warnings(job: &Job) -> impl Iterator<Item = String> {
-    job.events.iter().filter(|event| event.kind.is_warning()).map(|event| format!("warning: {}", describe(event)))
+    let mut alike = IndexMap::<&str, Vec<&Event>>::new();
+    for event in job.events.iter().filter(|event| event.kind.is_warning()) {
+        let is_place = |place: &str| place.contains(['.', '/']) && !place.contains(['`', ',', ';']);
+        let of_file = event.message.split_once(": ").filter(|(place, _)| is_place(place));
+        alike.entry(of_file.map_or(&event.message, |(_, text)| text)).or_default().push(event);
+    }
+    alike.into_iter().flat_map(|(text, events)| match events.as_slice() {
+        [first, others @ ..] if first.message != text && others.iter().any(|other| other.table != first.table) => {
+            let tables: Vec<String> = others.iter().map(|other| other.table.to_string()).collect();
+            vec![format!(
+                "warning: {} (the first of {} files; also in {})",
+                describe(first),
+                events.len(),
+                first_of(&tables, 3)
+            )]
+        }
+        _ => events.iter().map(|event| format!("warning: {}", describe(event))).collect(),
+    })
 }
 
 /// The stored error of an earlier job. It is a result of the command that shows it, and so has its own label.

@@ -33,7 +33,8 @@ impl Native {
             Self::Postgres => return conventions::postgres(connection),
             Self::S3Csv => {
                 let mut source = conventions::s3(connection, "bucket", "");
-                source.extend(without_blanks(json!({"modified_after": get("start_date"), "oldest_first": true, "format": "csv", "all_text": true, "source_columns": true})));
+                source.extend(without_blanks(json!({"modified_after": get("start_date"), "oldest_first": true, "format": "csv", "all_text": true, "source_columns": true,
+                    "changed_files": "add", "header_rows": 1, "skip_footer": 0})));
                 source.into()
             }
             Self::MySql => json!({

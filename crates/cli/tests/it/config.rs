@@ -54,7 +54,7 @@ fn an_unknown_key_or_value_gets_the_nearest_known_one() {
     refuses_line(
         "columns: {email: {size: 5}}",
         "unknown key `size`",
-        Some("use one of: type, nested, key, drift, mask, when"),
+        Some("use one of: type, round, nested, key, drift, mask, when"),
     );
 }
 
@@ -111,7 +111,7 @@ fn a_file_of_the_wrong_shape_is_refused() {
     ] {
         project(format!("{START}{rest}")).run("run").exits(2).says(said);
     }
-    project(b"syncs:\n  caf\xe9:\n").run("run").exits(2).says("line 2: this is neither UTF-8 nor UTF-16");
+    project(b"syncs:\n  caf\xe9:\n").run("run").exits(2).says("line 2: the text is not valid UTF-8");
 }
 
 #[test]
@@ -200,10 +200,11 @@ fn the_file_may_be_saved_as_windows_saves_it() {
         marked.as_bytes().to_vec(),
         marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
     ] {
         project(bytes).run("run").exits(2).says("line 6: unknown key `mdoe`\n  6 |     mdoe: x\n");
     }
+    let unmarked: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    project(unmarked).run("run").exits(2).says("line 1").says("save the file as UTF-8");
 }
 
 #[test]

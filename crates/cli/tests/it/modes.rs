@@ -145,7 +145,7 @@ fn a_flat_table_that_gains_an_array_gets_the_ids_that_it_would_have_had() {
     let old = keys.map(|key| format!("{{\"id\": {key}}}\n")).concat();
     let (old, new) = (old.as_str(), "{\"id\": \"x\", \"tags\": [1]}\n");
     flat.write("t.jsonl", old).ok(MERGE);
-    flat.write("t.jsonl", new).ok(&format!("{MERGE} --extract incremental"));
+    flat.write("t.jsonl", [old, new].concat()).ok(&format!("{MERGE} --extract incremental"));
     nested.write("t.jsonl", [old, new].concat()).ok(MERGE);
     let ids = "select id, _sync_id from t order by id";
     assert_eq!(flat.rows(ids), nested.rows(ids));

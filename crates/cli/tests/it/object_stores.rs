@@ -225,3 +225,20 @@ fn the_files_of_tap_s3_csv_and_target_s3_csv_run() {
     let written = bucket.read("out/users/users.v0000000001-00001.csv").unwrap().unwrap();
     assert!(written.starts_with(b"id|born|") && written.split(|byte| *byte == b'\n').count() == 4, "{written:?}");
 }
+
+#[test]
+fn a_lakes_table_in_a_store_is_refused_and_a_corrected_object_replaces_its_rows() {
+    let (folder, url, bucket) = site();
+    put(&bucket, "lake/t/_delta_log/00000.json", "{}");
+    put(&bucket, "lake/t/day=1/a.parquet", "PAR1");
+    for source in ["lake", "lake/t/day=1/", "lake/t/*/*.parquet"] {
+        folder.run(&format!("sync '{url}/{source}' {WAREHOUSE}")).exits(1).says("lake/t is a Delta table");
+    }
+    let sync = format!("sync {url}/in/ {WAREHOUSE} --extract incremental");
+    folder.ok(&sync);
+    for content in ["id\n1\n", "id\n2\n"] {
+        put(&bucket, "in/day=1/part-0.csv", content);
+        folder.ok(&sync);
+    }
+    assert_eq!(folder.rows("select id, day from \"in\""), json!([[2, 1]]));
+}

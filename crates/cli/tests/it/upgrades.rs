@@ -98,3 +98,40 @@ fn nested_tables_and_files_go_on() {
     folder.ok("verify t.jsonl warehouse.duckdb");
     folder.ok("verify t.jsonl out/");
 }
+
+#[test]
+#[ignore = "needs the released program"]
+fn a_drop_folder_goes_on_and_its_files_can_be_corrected() {
+    for key in ["", "--key id"] {
+        let (folder, sync) =
+            (Folder::new(), format!("sync 'in/*.csv' warehouse.duckdb --table t --extract incremental {key}"));
+        let live = || folder.rows("select id from t where not _sync_deleted order by 1");
+        released(folder.write("in/a.csv", "id\n1\n\n2\n").write("in/b.csv", "id\n3\n"), &sync);
+        folder.write("in/a.csv", "id\n1\n\n2\n4\n").ok(&sync);
+        assert_eq!(live(), json!([[1], [2], [3], [4]]));
+        folder.write("in/a.csv", "id\n5\n").ok(&sync);
+        assert_eq!(live(), json!([[3], [5]]));
+        std::fs::remove_file(folder.path("in/b.csv")).unwrap();
+        folder.write("in/a.csv", "id\n6\n").ok(&sync);
+        assert_eq!(live(), json!([[3], [6]]));
+    }
+}
+
+#[test]
+#[ignore = "needs the released program"]
+fn the_rows_of_a_name_that_was_used_again_are_not_dropped() {
+    let (folder, sync) = (Folder::new(), "sync today.csv warehouse.duckdb --extract incremental");
+    ["id\n1\n", "id\n2\n"].into_iter().for_each(|content| released(folder.write("today.csv", content), sync));
+    folder.write("today.csv", "id\n3\n").run(sync).exits(1).says("--changed-files add");
+    folder.ok(&format!("{sync} --changed-files add"));
+    assert_eq!(folder.rows("select id from today order by 1"), json!([[1], [2], [3]]));
+}
+
+#[test]
+#[ignore = "needs the released program"]
+fn a_column_that_a_marker_has_made_text_gets_its_type_back() {
+    let (folder, sync) = (Folder::new(), "sync t.csv warehouse.duckdb --key id");
+    released(folder.write("t.csv", "id,n\n1,5\n2,n/a\n3,NULL\n"), sync);
+    folder.write("t.csv", "id,n\n1,5\n2,n/a\n").ok(&format!("{sync} --full-refresh"));
+    assert_eq!(folder.rows("select id, n from t order by 1"), json!([[1, 5], [2, null], [3, null]]));
+}

@@ -22,8 +22,15 @@ pub fn format_of(name: &str) -> Option<Format> {
         "tsv" | "tab" => Format::Tsv,
         "parquet" | "pq" => Format::Parquet,
         "xlsx" | "xlsm" => Format::Xlsx,
+        "xls" => Format::Xls,
+        "xlsb" => Format::Xlsb,
+        "ods" => Format::Ods,
         _ => return None,
     })
+}
+
+pub fn is_zip(name: &str) -> bool {
+    name.rsplit_once('.').is_some_and(|(_, ending)| ending.eq_ignore_ascii_case("zip"))
 }
 
 /// Whether Alluvion has written it, as a part of a table.
@@ -44,6 +51,12 @@ pub fn stem(name: &str) -> &str {
     // Spark names the codec too.
     let codecs = [".snappy", ".zstd", ".gz"];
     codecs.iter().find_map(|codec| stem.strip_suffix(codec)).filter(|stem| !stem.is_empty()).unwrap_or(stem)
+}
+
+/// Whether a path within a folder leads through clutter, or to it.
+pub fn has_clutter(path: &str) -> bool {
+    let mut parts = path.rsplit('/');
+    parts.next().is_some_and(|name| is_clutter(name, false)) || parts.any(|folder| is_clutter(folder, true))
 }
 
 /// Whether this is something that programs leave beside data: hidden files, locks, backups and markers.

@@ -1,12 +1,14 @@
 //! How a table's files are read. Each option that is left out is worked out from the file.
 
+use alluvion_core::text::Encoding;
 use alluvion_core::{Error, Result};
-use encoding_rs::Encoding;
 use fancy_regex::Regex;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
+
+use crate::Sheets;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -20,6 +22,27 @@ pub enum Format {
     Parquet,
     /// An Excel workbook.
     Xlsx,
+    /// An Excel workbook in the format of 1997.
+    Xls,
+    /// An Excel workbook in the binary format.
+    Xlsb,
+    /// An OpenDocument spreadsheet.
+    Ods,
+}
+
+impl Format {
+    pub(crate) fn is_workbook(self) -> bool {
+        matches!(self, Self::Xlsx | Self::Xls | Self::Xlsb | Self::Ods)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ChangedFiles {
+    /// The file has been corrected: its rows take the place of its earlier ones.
+    Replace,
+    /// The name has been used for other data: the earlier rows stay.
+    Add,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -52,42 +75,51 @@ pub struct FileOptions {
     pub modified_after: Option<String>,
     /// Whether the oldest file is read first. Default: the files are read in the order of their paths.
     pub oldest_first: Option<bool>,
+    /// Under `extract: incremental`: what becomes of a loaded file's rows when it changes. Default: `replace`.
+    pub changed_files: Option<ChangedFiles>,
     /// The files' format. Default: by the name's ending, else by content.
     pub format: Option<Format>,
     /// The files' compression. Default: by content.
     pub compression: Option<Compression>,
-    /// The text encoding, such as `utf-8`, `windows-1250` or `shift_jis`. Default: UTF-8, UTF-16 or Windows-1252.
+    /// The text encoding, such as `windows-1252` or `shift_jis`. A byte-order mark overrules it. Default: UTF-8.
     pub encoding: Option<String>,
     /// JSON: the dotted path of the array that holds the records, such as `data.items`.
     pub records: Option<String>,
-    /// xlsx: the sheet's name. Default: the first visible sheet that holds a table.
-    pub sheet: Option<String>,
+    /// Workbooks: the sheets that feed the table, by a name, a glob or a list of them. Default: a table for each sheet.
+    pub sheet: Option<Sheets>,
     /// CSV: the character between cells, or `tab`. Default: comma, semicolon, tab or `|`, by content.
     pub delimiter: Option<String>,
     /// CSV: the character around quoted cells, or `none`. Default: `"`.
     pub quote: Option<String>,
-    /// CSV: the character before a quote that is part of the text, such as `\`. Default: the quote is doubled.
+    /// CSV: the character before a quote that is part of the text, or `\` for a database's dump. Default: quotes are doubled.
     pub escape: Option<String>,
-    /// CSV and xlsx: whether the first row names the columns. Default: true.
+    /// CSV and sheets: whether the first row names the columns. Default: true.
     pub header: Option<bool>,
-    /// CSV and xlsx: how many lines lie above the header. Default: titles and `#` comments are skipped.
+    /// CSV: whether a row with too few cells is filled with nulls. Default: it is a bad record.
+    pub ragged: Option<bool>,
+    /// CSV and sheets: how many rows the header has. Their cells are joined into names. Default: 1.
+    pub header_rows: Option<usize>,
+    /// CSV and sheets: how many lines lie above the header. Default: titles and `#` comments are skipped.
     pub skip_rows: Option<usize>,
-    /// CSV and xlsx: how many rows at the end, such as totals, are left out. Empty rows do not count.
+    /// CSV and sheets: how many rows at the end are left out; 0 keeps even totals. Default: only rows of totals are.
     pub skip_footer: Option<usize>,
-    /// CSV and xlsx: the decimal mark, `.` or `,`. Default: by the file's numbers.
+    /// CSV and sheets: the decimal mark, `.` or `,`. Default: by the column's numbers.
     pub decimal: Option<String>,
-    /// CSV and xlsx: the mark between thousands: `,`, `.`, `'`, `space` or `none`. Default: by the file's numbers.
+    /// CSV and sheets: the mark between thousands: `,`, `.`, `'`, `space` or `none`. Default: by the column's numbers.
     pub thousands: Option<String>,
-    /// CSV and xlsx: how to read a date such as 03/04/2025. Default: by the file's dates.
+    /// CSV and sheets: how to read a date such as 03/04/2025. Default: by the column's dates.
     pub date_order: Option<DateOrder>,
-    /// CSV and xlsx: texts that mean null, such as `NULL` or `n/a`, beside the empty cell.
+    /// CSV and sheets: texts that mean null, such as `NULL` or `n/a`, beside the empty cell.
     pub null_values: Option<Vec<String>>,
-    /// CSV and xlsx: whether to remove the spaces around text. Default: text is kept as written.
+    /// CSV and sheets: whether to remove the spaces around text. Default: text is kept as written.
     pub trim: Option<bool>,
-    /// CSV and xlsx: whether every column without a declared type is text. Default: types are found from the values.
+    /// CSV and sheets: whether every column without a declared type is text. Default: types are found from the values.
     pub all_text: Option<bool>,
-    /// CSV and xlsx: whether to add `_sdc_source_bucket`, `_sdc_source_file` and `_sdc_source_lineno`.
+    /// Whether to add `_sdc_source_bucket`, `_sdc_source_file` and `_sdc_source_lineno`.
     pub source_columns: Option<bool>,
+    /// The table is loaded incrementally, so its folder may be empty for now.
+    #[serde(skip)]
+    pub may_be_empty: bool,
 }
 
 impl FileOptions {
@@ -102,6 +134,16 @@ impl FileOptions {
             if !matches!(self.format, None | Some(Format::Json | Format::Jsonl)) {
                 return Err(refuse("records", "applies to JSON only", "remove it, or change `format` (--format)"));
             }
+        }
+        if self.sheet.as_ref().is_some_and(|sheets| sheets.written().is_empty()) {
+            return Err(refuse("sheet", "is empty", "name a sheet, or remove it"));
+        }
+        if self.header_rows.is_some_and(|rows| !(1..=100).contains(&rows) || self.header == Some(false)) {
+            return Err(refuse(
+                "header_rows",
+                "needs a header of 1 to 100 rows",
+                "for a file with none, set only `header: false`",
+            ));
         }
         self.text_encoding()?;
         self.filter()?;
@@ -119,13 +161,15 @@ impl FileOptions {
     /// The options that are set and that change how a record is read, rather than which records are.
     pub(crate) fn stored(&self) -> Map<String, Value> {
         let word = |value: &dyn std::fmt::Debug| format!("{value:?}").to_lowercase();
-        let options: [(&str, Value); 15] = [
+        let options: [(&str, Value); 17] = [
             ("format", self.format.map(|it| word(&it)).into()),
             ("encoding", self.encoding.clone().into()),
             ("delimiter", self.delimiter.clone().into()),
             ("quote", self.quote.clone().into()),
             ("escape", self.escape.clone().into()),
             ("header", self.header.into()),
+            ("header_rows", self.header_rows.into()),
+            ("ragged", self.ragged.into()),
             ("skip_rows", self.skip_rows.into()),
             ("skip_footer", self.skip_footer.into()),
             ("decimal", self.decimal.clone().into()),
@@ -211,7 +255,7 @@ fn character(key: &'static str, text: Option<&str>) -> Result<Option<Option<u8>>
 }
 
 fn refuse(key: &'static str, fault: &str, hint: &str) -> Error {
-    Error::config(format!("`{key}` (--{key}) {fault}")).hint(hint).at_key(key)
+    Error::config(format!("`{key}` (--{}) {fault}", key.replace('_', "-"))).hint(hint).at_key(key)
 }
 
 /// An option as a message names it, for the project file and for the command line.

@@ -1,8 +1,11 @@
 //! Which files have been loaded, and how a file differs from when it was. The position is a stored format.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+use std::io::{BufReader, BufWriter};
 
-use alluvion_core::{Error, Position, Result};
+use alluvion_core::{Error, LoadTime, Position, Result};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -12,6 +15,8 @@ use crate::grid::Readings;
 use crate::store::StoredFile;
 
 const VERSION: u64 = 1;
+/// A longer list of files is stored as one text, since each copy of it as JSON would take a kilobyte a file.
+const MOST_UNPACKED: usize = 1000;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
@@ -22,6 +27,9 @@ pub struct Entry {
     pub size: u64,
     pub sha256: String,
     pub records: u64,
+    /// The load times of its rows. None if some were loaded by a release that did not keep them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub loaded_at: Vec<LoadTime>,
     /// While the file has this stamp, it has this content.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stamp: Option<String>,
@@ -53,6 +61,11 @@ impl Entry {
     /// For a file that another tool has loaded. Once its stamp changes, it is loaded whole.
     pub fn unread(file: &StoredFile) -> Self {
         Self { path: file.shown.clone(), absolute: file.absolute(), stamp: file.stamp.clone(), ..Self::default() }
+    }
+
+    /// Whether the table may have rows of it.
+    pub fn has_rows(&self) -> bool {
+        self.records > 0 || self.sha256.is_empty()
     }
 
     /// The bracket that closes an array, with the white space around it, from the content's last bytes.
@@ -98,7 +111,7 @@ pub struct Ledger {
 }
 
 pub fn is_ours(position: &Position) -> bool {
-    position["version"] == VERSION && position["files"].is_array()
+    position["version"] == VERSION && (position["files"].is_array() || position["packed_files"].is_string())
 }
 
 /// What the files behind a position have shown of their columns. It holds whether or not they are read again.
@@ -110,7 +123,10 @@ pub fn readings(position: Option<&Position>) -> Readings {
 impl Ledger {
     pub fn new(position: Option<&Position>) -> Result<Self> {
         let Some(position) = position else { return Ok(Self::default()) };
-        let entries = is_ours(position).then(|| Vec::<Entry>::deserialize(&position["files"]).ok());
+        let entries = is_ours(position).then(|| match position["packed_files"].as_str() {
+            Some(packed) => unpack(packed),
+            None => Vec::<Entry>::deserialize(&position["files"]).ok(),
+        });
         let entries = entries.flatten().ok_or_else(|| {
             Error::conflict("the table's position was written by another kind of source, or by a newer Alluvion")
                 .hint("use that again, or load everything anew with --full-refresh")
@@ -119,13 +135,28 @@ impl Ledger {
     }
 
     pub fn position(&self, readings: &Readings) -> Position {
-        let mut position = serde_json::json!({"version": VERSION, "files": self.entries});
+        let mut position =
+            match Some(&self.entries).filter(|entries| entries.len() > MOST_UNPACKED).and_then(|it| pack(it)) {
+                Some(packed) => serde_json::json!({"version": VERSION, "packed_files": packed}),
+                None => serde_json::json!({"version": VERSION, "files": self.entries}),
+            };
         for (key, part) in [("options", self.options.clone()), ("readings", readings.stored())] {
             if !part.is_empty() {
                 position[key] = part.into();
             }
         }
         position
+    }
+
+    /// Adds the load times that another read has given to the same files.
+    pub fn with_load_times_of(mut self, other: &Self) -> Self {
+        let times: HashMap<_, _> =
+            other.entries.iter().map(|entry| ((&entry.absolute, &entry.sheet), &entry.loaded_at)).collect();
+        for entry in self.entries.iter_mut().filter(|entry| !entry.loaded_at.is_empty()) {
+            let more = times.get(&(&entry.absolute, &entry.sheet)).map(|more| more.to_vec());
+            entry.loaded_at.extend(more.into_iter().flatten());
+        }
+        self
     }
 
     /// Stores the options, and names those that differ from the stored ones.
@@ -142,4 +173,16 @@ impl Ledger {
             None => self.entries.push(entry),
         }
     }
+}
+
+/// The JSON, compressed with zstd, in base64.
+fn pack(entries: &[Entry]) -> Option<String> {
+    let mut writer = BufWriter::new(zstd::Encoder::new(Vec::new(), 3).ok()?);
+    serde_json::to_writer(&mut writer, entries).ok()?;
+    Some(BASE64_STANDARD.encode(writer.into_inner().ok()?.finish().ok()?))
+}
+
+fn unpack(packed: &str) -> Option<Vec<Entry>> {
+    let compressed = BASE64_STANDARD.decode(packed).ok()?;
+    serde_json::from_reader(BufReader::new(zstd::Decoder::new(compressed.as_slice()).ok()?)).ok()
 }

@@ -1,218 +1,193 @@
-//! Reads a table's files in turn: decides what is new in each, tells its format, and calls that format's reader.
+//! Reads what is new in a table's files, one after the other, and notes it in the ledger.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use alluvion_core::{Class, Doubt, Error, FileReport, Mode, OnError, Output, Result, Table};
 
-use alluvion_core::{ByteSize, Class, Context, Error, Output, Result, Table};
-use alluvion_objects::Blocks;
-use bytes::Bytes;
-
+use crate::FileOptions;
 use crate::content::Content;
+use crate::corrections::Corrections;
 use crate::grid::Readings;
+use crate::load::load;
+use crate::notes::Notes;
+use crate::options::setting;
 use crate::position::{Change, Entry, Ledger};
 use crate::recognise::{self, Standing};
 use crate::sink::{Progress, Sink};
-use crate::store::{Seekable, StoredFile};
-use crate::text::Text;
-use crate::{FileOptions, Format, csv, json, kind, parquet, xlsx};
+use crate::store::StoredFile;
 
-/// The most that is held in memory of a Parquet or xlsx file that cannot be read in place.
-const MAX_HELD: ByteSize = ByteSize::mib(128);
-/// One in a store that is no larger is fetched once, and not first for its hash and then in parts.
-const MAX_FETCHED: ByteSize = ByteSize::mib(64);
+const WAIT: &str = "run the sync again when its writer has finished";
 
-/// Loads what is new in the files, and notes it in `ledger` and `readings`. Says whether none of them is cut off.
-pub fn files(
-    files: &[StoredFile],
-    options: &FileOptions,
-    table: &Table,
-    ledger: &mut Ledger,
-    readings: &mut Readings,
-    output: &mut dyn Output,
-) -> Result<bool> {
-    let total = files.iter().map(|file| file.size).sum();
-    let (stop, mut before, mut are_whole) = (output.stop().clone(), 0, true);
-    let standings = recognise::files(files, &mut ledger.entries, options, &stop);
-    // A pipe's options say nothing of how the files in the ledger were read.
-    let changed = if files.iter().any(StoredFile::can_reopen) { ledger.set_options(options) } else { Vec::new() };
-    if !changed.is_empty()
-        && standings.iter().any(|it| matches!(it, Ok(Standing::Known(_, Change::None | Change::Grown))))
-    {
-        output.warn(format!(
-            "the options have changed (`{}`), but what is already loaded is not read again; to read it with the new \
-             ones, use --full-refresh",
-            changed.join("`, `")
-        ));
+/// One read of one table.
+pub struct Run<'a> {
+    pub table: &'a Table,
+    pub options: &'a FileOptions,
+    /// See [`Sink::loaded_sheets`].
+    pub loaded_sheets: &'a [String],
+    pub output: &'a mut dyn Output,
+    pub ledger: Ledger,
+    pub readings: Readings,
+    pub notes: Notes,
+    pub report: FileReport,
+}
+
+/// What the files have given.
+pub struct Outcome {
+    /// None of them is cut off.
+    pub are_whole: bool,
+    /// All have been read again, in place of the table's rows.
+    pub is_reload: bool,
+}
+
+impl Run<'_> {
+    /// `is_retired` says whether the entry of a file that is not among these has lost its rows, and not just moved away.
+    pub fn read(&mut self, files: &[StoredFile], is_retired: impl Fn(&Entry) -> bool) -> Result<Outcome> {
+        let stop = self.output.stop().clone();
+        let mut standings = recognise::files(files, &mut self.ledger.entries, self.options, &stop);
+        self.note_changes(files, &mut standings);
+        let corrections = Corrections::plan(self, &mut standings, is_retired)?;
+        let mut order: Vec<_> = files.iter().zip(standings).collect();
+        if corrections.is_some() && self.options.oldest_first != Some(true) {
+            order.sort_by_key(|(_, standing)| if let Ok(Standing::Known(at, _)) = standing { *at } else { usize::MAX });
+        }
+        self.output.report_files(self.report.clone());
+
+        let (total, mut before, mut are_whole) = (files.iter().map(|file| file.size).sum(), 0, true);
+        for (file, standing) in order {
+            let standing = standing?;
+            if !matches!(standing, Standing::Known(_, Change::None)) {
+                are_whole &= self.read_file(file, &standing, (before, total), corrections.is_some())?;
+                // A correction commits together with all files that it may concern.
+                if file.can_reopen() && corrections.is_none() {
+                    self.output.checkpoint(&|| self.ledger.position(&self.readings))?;
+                }
+            }
+            before += file.size.unwrap_or(0);
+            if total.is_some() {
+                self.output.progress(before, total);
+            }
+        }
+        let is_reload = corrections.as_ref().is_some_and(Corrections::is_reload);
+        self.report.correction = corrections.map(|corrections| corrections.finish(self));
+        self.output.report_files(self.report.clone());
+        Ok(Outcome { are_whole, is_reload })
     }
-    for (file, standing) in files.iter().zip(standings) {
-        let standing = standing?;
-        if let Standing::Known(at, Change::None) = standing {
-            ledger.entries[at].stamp.clone_from(&file.stamp);
-        } else {
-            let (earlier, grown) = match standing {
-                Standing::Known(at, change) => (Some(at), (change == Change::Grown).then(|| &ledger.entries[at])),
-                _ => (None, None),
+
+    /// Tells of files and options that are not as they were, and passes over a file that has been emptied.
+    fn note_changes(&mut self, files: &[StoredFile], standings: &mut [Result<Standing>]) {
+        // A pipe's options say nothing of how the files in the ledger were read.
+        let options =
+            if files.iter().any(StoredFile::can_reopen) { self.ledger.set_options(self.options) } else { Vec::new() };
+        for (file, standing) in files.iter().zip(standings) {
+            let mut note = |topic, message: &dyn Fn() -> String| {
+                self.notes.add(topic, &file.shown, || (file.shown.clone(), message()))
             };
-            if let Some(why) = why_again(&standing, ledger) {
-                output.warn(format!("{} {why}", file.shown));
-            }
-            let mut content = Content::open(file, options.compression, &stop)?;
-            let progress = Progress { before, total, meter: content.meter() };
-            let loaded = grown.map_or(0, |entry| entry.records);
-            let mut sink = Sink::new(output, table, readings, file, loaded, progress);
-            let entry = load(file, options, &mut content, grown, &mut sink)?;
-            if let Some(line) = sink.unfinished_at {
-                are_whole = false;
-                let message = "the file ends in the middle of this record, so it counts as cut off and deletes nothing";
-                sink.warn_at(line, format!("{message}; fetch it again, or wait until it is written"));
-            }
-            if file.can_reopen() {
-                ledger.record(earlier, entry);
-                output.checkpoint(&|| ledger.position(readings))?;
-            }
-        }
-        before += file.size.unwrap_or(0);
-        if total.is_some() {
-            output.progress(before, total);
-        }
-    }
-    Ok(are_whole)
-}
-
-/// Why a file may give records that the table already has.
-fn why_again(standing: &Standing, ledger: &Ledger) -> Option<String> {
-    match standing {
-        Standing::Known(at, Change::Other) if ledger.entries[*at].records > 0 => {
-            Some("has changed other than by growing, so all of it is loaded again".into())
-        }
-        Standing::CopyOf(original) => Some(format!(
-            "is a copy of {original}, which is still there, so the same records are loaded again; keep copies out of \
-             the table's path"
-        )),
-        _ => None,
-    }
-}
-
-fn load(
-    file: &StoredFile,
-    options: &FileOptions,
-    content: &mut Content,
-    grown: Option<&Entry>,
-    sink: &mut Sink<'_>,
-) -> Result<Entry> {
-    if let Some(entry) = grown {
-        content.mark(entry.fixed_size());
-    }
-    let named = options.format.or_else(|| kind::format_of(&file.name));
-    let magic = content.peek(10).within(|| sink.place(1))?;
-    match binary_format(magic, named).within(|| &file.shown)? {
-        Some(Format::Parquet) => parquet::read(&Whole::new(file, content)?, sink)?,
-        Some(_) => xlsx::read(&Whole::new(file, content)?, options, sink)?,
-        None => {
-            let mut text = Text::new(content, &file.shown, options.text_encoding()?)?;
-            let is_json = match named {
-                Some(format) => matches!(format, Format::Json | Format::Jsonl),
-                None => options.records.is_some() || json::is_json(text.head()?.0),
+            let (entry, change) = match standing {
+                Ok(Standing::Known(at, change)) => (&mut self.ledger.entries[*at], change),
+                Ok(Standing::CopyOf(original)) => {
+                    note("copy", &|| {
+                        format!(
+                            "a copy of {original}, so the same records are loaded again; keep copies out of the table's path"
+                        )
+                    });
+                    continue;
+                }
+                _ => continue,
             };
-            if is_json {
-                json::read(&mut text, named, options.records.as_deref(), sink)?;
-            } else {
-                csv::read(&mut text, file, named, options, sink)?;
+            if *change == Change::None {
+                entry.stamp.clone_from(&file.stamp);
             }
-            text.warning().into_iter().for_each(|warning| sink.output.warn(warning));
-        }
-    }
-    if grown.is_some_and(|entry| !entry.starts(content)) {
-        let message = format!("{} was rewritten while it was being read", file.shown);
-        return Err(Error::new(Class::Transient, message).hint("run the sync again when its writer has finished"));
-    }
-    Ok(Entry {
-        path: file.shown.clone(),
-        absolute: file.absolute(),
-        size: content.size(),
-        sha256: content.sha256(),
-        records: sink.records,
-        stamp: file.stamp.clone(),
-        cut_off: sink.is_cut_off,
-        closer: if sink.is_array { Entry::closer_in(content.tail()) } else { String::new() },
-        sheet: sink.sheet.as_deref().map(xlsx::sheet_key),
-        default_sheet: sink.sheet.is_some() && options.sheet.is_none(),
-        array: recognise::array_of(file, options).cloned(),
-    })
-}
-
-/// Parquet or xlsx, whatever the name says; `None` is text.
-fn binary_format(magic: &[u8], named: Option<Format>) -> Result<Option<Format>> {
-    let refuse = |what: &str, hint: &str| Err(Error::data(format!("this is {what}")).hint(hint));
-    match magic {
-        [b'P', b'A', b'R', b'1', 0x15 | 0x00, ..] => Ok(Some(Format::Parquet)),
-        [b'P', b'K', 3, 4, ..] => Ok(Some(Format::Xlsx)),
-        [0xd0, 0xcf, 0x11, 0xe0, ..] => {
-            refuse("an old .xls workbook, or one with a password", "save it as .xlsx without a password, or as CSV")
-        }
-        [0xfd, b'7', b'z', b'X', b'Z', ..]
-        | [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..]
-        | [4, 0x22, 0x4d, 0x18, ..] => {
-            refuse("compressed with xz, bzip2 or lz4", "decompress it first; gzip and zstd are read directly")
-        }
-        [0x1f, 0x8b, ..] => refuse("still gzip data", "decompress it once, or leave out `compression` (--compression)"),
-        _ if magic.starts_with(b"SQLite for") || magic.starts_with(b"%PDF-") || magic.starts_with(b"Obj\x01") => {
-            refuse("not a format that can be read", "use JSON, JSON Lines, CSV, TSV, Parquet or xlsx")
-        }
-        _ => Ok(named.filter(|format| matches!(format, Format::Parquet | Format::Xlsx))),
-    }
-}
-
-/// A file of a format that is not read from front to back.
-pub struct Whole<'a> {
-    file: &'a StoredFile,
-    held: Option<Bytes>,
-    blocks: Option<Blocks>,
-    /// How many bytes it takes where it is stored.
-    pub stored_size: u64,
-}
-
-impl<'a> Whole<'a> {
-    pub fn new(file: &'a StoredFile, content: &mut Content) -> Result<Self> {
-        let (mut held, mut blocks) = (None, None);
-        let is_fetched_whole = file.is_remote() && file.size <= Some(MAX_FETCHED.0);
-        if file.can_reopen() && !content.is_compressed() && !is_fetched_whole {
-            content.skip_to(u64::MAX).within(|| &file.shown)?;
-            if let Seekable::Object(own) = file.open_seekable()? {
-                blocks = Some(own);
+            match *change {
+                Change::Other if file.size == Some(0) => {
+                    *change = Change::None;
+                    note("emptied", &|| {
+                        "empty, as if it were still to be written, so its earlier rows stay".to_owned()
+                    });
+                }
+                Change::Other if entry.has_rows() && self.options.changed_files.is_none() => note("changed", &|| {
+                    let keep = setting("changed_files", "add");
+                    format!(
+                        "has changed, so its rows take the place of its earlier ones; if a name is used again for other data, set {keep}"
+                    )
+                }),
+                Change::None | Change::Grown if !options.is_empty() => note("options", &|| {
+                    let options = options.join("`, `");
+                    format!(
+                        "loaded before the options changed (`{options}`); to read it with the new ones, use --full-refresh"
+                    )
+                }),
+                _ => {}
             }
-        } else {
-            let mut bytes = Vec::new();
-            while bytes.len() <= MAX_HELD.as_usize()
-                && content.append_to(&mut bytes, 1 << 20).within(|| &file.shown)? > 0
-            {}
-            if bytes.len() > MAX_HELD.as_usize() {
-                let message = format!("Parquet or xlsx that is piped or compressed may be {MAX_HELD} at most");
-                return Err(Error::data(message).within(&file.shown).hint("save it as a plain file, and sync that"));
+        }
+    }
+
+    /// Says whether the file is whole. `bytes` are those of the earlier files, and of all.
+    fn read_file(
+        &mut self,
+        file: &StoredFile,
+        standing: &Standing,
+        bytes: (u64, Option<u64>),
+        corrects: bool,
+    ) -> Result<bool> {
+        let (options, last_write) = (self.options, file.last_write());
+        let (earlier, grown) = match *standing {
+            Standing::Known(at, change) => {
+                (Some(at), (change == Change::Grown).then(|| self.ledger.entries[at].clone()))
             }
-            held = Some(bytes.into());
-        }
-        Ok(Self { file, held, blocks, stored_size: content.meter().get() })
-    }
-
-    pub fn open(&self) -> Result<Seekable> {
-        match (&self.held, &self.blocks) {
-            (Some(bytes), _) => Ok(Seekable::Memory(bytes.clone())),
-            (_, Some(blocks)) => Ok(Seekable::Object(blocks.clone())),
-            _ => self.file.open_seekable(),
-        }
-    }
-
-    /// Runs a step of a format's library, and turns its error, or its panic on a damaged file, into ours.
-    pub fn decode<T, E: ToString>(&self, format: &str, step: impl FnOnce() -> Result<T, E>) -> Result<T> {
-        let cause = match catch_unwind(AssertUnwindSafe(step)) {
-            Ok(Ok(value)) => return Ok(value),
-            Ok(Err(error)) => error.to_string(),
-            Err(_) => "its parts do not fit together".into(),
+            _ => (None, None),
         };
-        if let Some(fault) = self.blocks.as_ref().and_then(Blocks::take_fault) {
-            return Err(fault);
+        let mut content = Content::open(file, options.compression, self.output.stop())?;
+        grown.iter().for_each(|entry| content.mark(entry.fixed_size()));
+        let progress = Progress { before: bytes.0, total: bytes.1, meter: content.meter() };
+        let mut sink = Sink::new(self, file, grown.as_ref().map_or(0, |entry| entry.records), progress);
+        let loaded = load(options, &mut content, &mut sink);
+        let is_written = file.last_write().is_some_and(|now| Some(now) != last_write);
+        let mut entry =
+            loaded.map_err(|error| if is_written && error.class == Class::Data { rewritten(file) } else { error })?;
+
+        let unfinished_at = sink.unfinished_at;
+        if let Some(line) = unfinished_at {
+            let message = "the file ends in the middle of this record, so it counts as cut off and deletes nothing";
+            let hint = "fetch it again, or wait until it is written";
+            if corrects && earlier.is_some() && grown.is_none() {
+                return Err(Error::data(message).hint(hint).within(sink.place(line)));
+            }
+            sink.note("cut off", Some(line), format!("{message}; {hint}"));
         }
-        Err(Error::data(format!("{} is cut off, damaged or not {format}: {cause}", self.file.shown))
-            .hint("fetch or export it again; unpack a zip archive; for another format, set `format` (--format)"))
+        if grown.as_ref().is_some_and(|earlier| !earlier.starts(&content)) {
+            return Err(rewritten(file));
+        }
+        if is_written {
+            self.check_written(file, &entry)?;
+        }
+        // The row of a rejected record stays in a merged table, with its old load time.
+        let keeps_rows =
+            grown.is_some() || (corrects && self.table.mode == Mode::Merge && self.table.on_error == OnError::Reject);
+        match earlier.map(|at| &self.ledger.entries[at]).filter(|earlier| keeps_rows && earlier.has_rows()) {
+            Some(earlier) if earlier.loaded_at.is_empty() && grown.is_some() => entry.loaded_at.clear(),
+            Some(earlier) => drop(entry.loaded_at.splice(0..0, earlier.loaded_at.iter().copied())),
+            None => {}
+        }
+        if file.can_reopen() {
+            self.ledger.record(earlier, entry);
+        }
+        Ok(unfinished_at.is_none())
     }
+
+    /// For a file that somebody has written to during the read. If that has only added to it, what was read is true, but
+    /// may be the start of a new version.
+    fn check_written(&mut self, file: &StoredFile, read: &Entry) -> Result<()> {
+        let mut content = Content::open(file, self.options.compression, self.output.stop())?;
+        content.mark(read.fixed_size());
+        if content.skip_to(read.fixed_size()).is_err() || !read.starts(&content) {
+            return Err(rewritten(file));
+        }
+        let message =
+            format!("{} is still being written, and the load would delete rows that it may yet get", file.shown);
+        self.report.doubt.get_or_insert(Doubt::StillWritten(Error::conflict(message).hint(WAIT)));
+        Ok(())
+    }
+}
+
+/// It is not tried again at once, since the file may then be half written and look whole.
+fn rewritten(file: &StoredFile) -> Error {
+    Error::conflict(format!("{} was rewritten while it was being read", file.shown)).hint(WAIT)
 }

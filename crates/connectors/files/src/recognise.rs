@@ -9,9 +9,9 @@ use alluvion_core::{Class, Context, Result, Stop};
 
 use crate::content::Content;
 use crate::position::{Change, Entry};
-use crate::read::Whole;
 use crate::store::{StoredFile, Successor};
-use crate::{FileOptions, Format, kind, xlsx};
+use crate::workbook::sheet_key;
+use crate::{FileOptions, Format, kind, sheet_tables};
 
 #[derive(Debug, Clone)]
 pub enum Standing {
@@ -85,10 +85,10 @@ impl Matcher<'_> {
     /// Whether the entry is of the sheet or array that is now read from the file.
     fn is_same_part(&self, at: usize, file: &StoredFile) -> bool {
         let entry = &self.entries[at];
-        let is_same_sheet = match (&entry.sheet, &self.options.sheet) {
+        let is_same_sheet = match (&entry.sheet, &file.sheet) {
             (None, _) => true,
             (Some(_), None) => entry.default_sheet,
-            (Some(sheet), Some(wanted)) => *sheet == xlsx::sheet_key(wanted),
+            (Some(sheet), Some(wanted)) => *sheet == sheet_key(wanted),
         };
         is_same_sheet && entry.array.as_ref() == array_of(file, self.options)
     }
@@ -97,9 +97,8 @@ impl Matcher<'_> {
         let mut candidates = candidates?.iter().rev().copied();
         candidates.clone().find(|at| self.is_same_part(*at, file)).or_else(|| {
             // A sheet that used to be named may be the one that is taken anyway.
-            candidates.clone().find(|at| self.options.sheet.is_none() && self.entries[*at].sheet.is_some())?;
-            let whole = Whole::new(file, &mut self.open(file).ok()?).ok()?;
-            let sheet = xlsx::sheet_key(&xlsx::chosen_sheet(&whole, self.options, &file.shown).ok()??);
+            candidates.clone().find(|at| file.sheet.is_none() && self.entries[*at].sheet.is_some())?;
+            let sheet = sheet_key(&sheet_tables::contents(file, self.options, self.stop).ok()?.first?);
             candidates.find(|at| self.entries[*at].sheet.as_ref() == Some(&sheet))
         })
     }
@@ -128,6 +127,10 @@ impl Matcher<'_> {
             let is_elsewhere =
                 found.is_none() && !matches!(file.successor_at(&self.entries[at].absolute), Successor::Nothing);
             if is_elsewhere || !taken.insert(at) {
+                // A namesake with other content is no correction of that file.
+                if self.compare(at, file)? == Change::Other {
+                    return Ok(Standing::New);
+                }
                 self.entries.push(self.entries[at].clone());
                 at = self.entries.len() - 1;
             }

@@ -3,11 +3,19 @@
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 
-use alluvion_core::{Block, Output, Records, Rejected, Result, Table};
+use alluvion_core::{AddedValue, Block, FromFile, LoadTime, Output, Records, Rejected, Result, Table};
+use jiff::Timestamp;
 
 use crate::grid::Readings;
+use crate::notes::Notes;
+use crate::partitions;
+use crate::read::Run;
 use crate::store::StoredFile;
+
+/// As PipelineWise names them.
+pub const SOURCE_COLUMNS: [&str; 3] = ["_sdc_source_bucket", "_sdc_source_file", "_sdc_source_lineno"];
 
 /// The hint for a record that is only large.
 pub const RAISE_THE_LIMIT: &str = "raise `max_record_size` if the record really is that large";
@@ -16,6 +24,12 @@ pub struct Sink<'a> {
     pub output: &'a mut dyn Output,
     pub table: &'a Table,
     pub readings: &'a mut Readings,
+    notes: &'a mut Notes,
+    /// The keys of the sheets that are tables of their own.
+    pub loaded_sheets: &'a [String],
+    has_source_columns: bool,
+    /// The load times that its rows have been given.
+    pub load_times: Vec<LoadTime>,
     /// The sheet that is read, in a workbook.
     pub sheet: Option<String>,
     pub file: &'a StoredFile,
@@ -44,18 +58,16 @@ pub struct Progress {
 }
 
 impl<'a> Sink<'a> {
-    pub fn new(
-        output: &'a mut dyn Output,
-        table: &'a Table,
-        readings: &'a mut Readings,
-        file: &'a StoredFile,
-        loaded: u64,
-        progress: Progress,
-    ) -> Self {
+    /// `loaded` is how many of the file's records the table already has.
+    pub fn new(run: &'a mut Run<'_>, file: &'a StoredFile, loaded: u64, progress: Progress) -> Self {
         Self {
-            output,
-            table,
-            readings,
+            output: &mut *run.output,
+            table: run.table,
+            readings: &mut run.readings,
+            notes: &mut run.notes,
+            loaded_sheets: run.loaded_sheets,
+            has_source_columns: run.options.source_columns == Some(true),
+            load_times: Vec::new(),
             sheet: None,
             file,
             shown: file.shown.clone(),
@@ -73,7 +85,7 @@ impl<'a> Sink<'a> {
     pub fn count_rows(&mut self, sheet: Option<&str>) {
         self.sheet = sheet.map(str::to_owned);
         if let Some(sheet) = sheet {
-            self.shown = format!("{} sheet {sheet:?}", self.shown);
+            self.shown = format!("{} sheet {sheet:?}", self.file.shown);
         }
         self.place = format!("{} row", self.shown).into();
     }
@@ -98,10 +110,39 @@ impl<'a> Sink<'a> {
         self.table.limits.max_record_size.as_usize()
     }
 
-    pub fn block(&mut self, records: Records) -> Result<()> {
-        self.output.block(Block::new(Arc::clone(&self.place), records))?;
+    /// `first_record` is the place of the block's first record among those of the file, from 1.
+    pub fn block(&mut self, records: Records, first_record: u64) -> Result<()> {
+        let mut fields = partitions::fields(self.file);
+        if self.has_source_columns {
+            let ((bucket, key), has_header) = (self.file.bucket_and_key(), matches!(records, Records::Cells(_)));
+            let values = [
+                AddedValue::Text(bucket.map(str::to_owned)),
+                AddedValue::Text(Some(key.to_owned())),
+                AddedValue::Counter(first_record.cast_signed() + i64::from(has_header)),
+            ];
+            fields.extend(SOURCE_COLUMNS.map(str::to_owned).into_iter().zip(values));
+        }
+        let file =
+            FromFile { name: self.file.shown.clone(), sheet: self.sheet.clone(), loaded_at: self.load_time(), fields };
+        self.output.block(Block { file: Some(file), ..Block::new(Arc::clone(&self.place), records) })?;
         self.output.progress(self.progress.before + self.progress.meter.get(), self.progress.total);
         Ok(())
+    }
+
+    /// A time that no other file has. It follows the clock in growing steps, so that even a large file has few.
+    fn load_time(&mut self) -> LoadTime {
+        const LEAST_STEP: i64 = 1000;
+        static NEXT: AtomicI64 = AtomicI64::new(0);
+        let now = Timestamp::now().as_microsecond();
+        match (self.load_times.first(), self.load_times.last()) {
+            (Some(first), Some(last)) if now - last < LEAST_STEP.max((last - first) / 4) => *last,
+            _ => {
+                NEXT.fetch_max(now, Ordering::SeqCst);
+                let time = NEXT.fetch_add(1, Ordering::SeqCst);
+                self.load_times.push(time);
+                time
+            }
+        }
     }
 
     /// For a reader that does not stream the file's bytes.
@@ -118,7 +159,14 @@ impl<'a> Sink<'a> {
         self.bad_record(number, reason, None, hint)
     }
 
-    pub fn warn_at(&mut self, number: u64, message: impl std::fmt::Display) {
-        self.output.warn(format!("{}: {message}", self.place(number)));
+    /// A message on the file, or on the record with this number. Files with the same `topic` share one.
+    pub fn note(&mut self, topic: &str, number: Option<u64>, message: String) {
+        let place = || number.map_or_else(|| self.shown.clone(), |number| format!("{} {number}", self.place));
+        self.notes.add(topic, &self.file.shown, || (place(), message));
+    }
+
+    /// Counts rows that are no data. `what` follows "left out 3 rows".
+    pub fn left_out(&mut self, what: &str, number: u64, rows: u64) {
+        self.notes.left_out(what, &self.file.shown, || format!("{} {number}", self.place), rows);
     }
 }

@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use alluvion_core::{Error, Extract, Extracted, Mode, Output, Position, Result, Source, SourceTable, Stop, Table};
+use alluvion_core::{Error, Extract, Extracted, Naming, Output, Position, Result, Source, SourceTable, Stop, Table};
 use alluvion_objects::{StoreOptions, split_url};
 
-use crate::position::{self, Entry, Ledger};
+use crate::extract::{self, Selected};
+use crate::sheet_tables::{self, Seen};
 use crate::store::{Location, STANDARD_INPUT, StoredFile};
-use crate::{FileOptions, kind, options, read};
+use crate::workbook::sheet_key;
+use crate::{FileOptions, kind, partitions};
 
 #[derive(Debug)]
 pub struct FileSource {
@@ -18,16 +20,29 @@ pub struct FileSource {
     defaults: FileOptions,
     tables: HashMap<String, FileOptions>,
     memory: Mutex<Memory>,
+    stop: Stop,
 }
 
 #[derive(Debug, Default)]
 struct Memory {
-    /// A folder's files by stem, so that it is not walked once for each table. A read takes its files out, so
-    /// another read of that table sees the folder afresh.
+    /// A folder's files by table, so that it is not walked once for each. A read takes its files out, so another read of
+    /// that table sees the folder afresh.
     stems: BTreeMap<String, Vec<StoredFile>>,
+    /// The tables of further sheets that have been offered, by name.
+    sheet_tables: BTreeMap<String, SheetTable>,
+    /// The sheet of each table that has its file's name.
+    first_sheets: HashMap<String, String>,
+    workbooks: Seen,
     has_warned_of_unknown: bool,
     /// A pipe that is read again looks like an empty file.
     drained: HashSet<String>,
+}
+
+#[derive(Debug, Clone)]
+struct SheetTable {
+    /// The table that has the same files.
+    first: String,
+    sheet: String,
 }
 
 impl FileSource {
@@ -51,7 +66,7 @@ impl FileSource {
             return Err(Error::config("the source is not a local path").hint(hint).at_key("source"));
         }
         let location = (location != "-").then(|| Location::new(path, base, store, stop)).transpose()?;
-        let source = Self { location, defaults, tables: HashMap::new(), memory: Mutex::default() };
+        let source = Self { location, defaults, tables: HashMap::new(), memory: Mutex::default(), stop: stop.clone() };
         source.location_of(&source.defaults)?;
         Ok(source)
     }
@@ -61,27 +76,36 @@ impl FileSource {
         self.folder_of_stems(&self.defaults).is_none()
     }
 
+    /// The tables of a [single](Self::is_single_table) source that the user has named: that name, and one for each further
+    /// sheet. The name of a sheet's table means only that.
+    pub fn tables_named(&self, name: &str) -> Vec<String> {
+        let files = self.files_of(name, &self.defaults).map(|(files, _)| files).unwrap_or_default();
+        self.offer_sheets(&self.own_name(&files), &files);
+        if self.sheet_table(name).is_some() {
+            return vec![name.to_owned()];
+        }
+        self.memory().sheet_tables.clear();
+        [name.to_owned()].into_iter().chain(self.offer_sheets(name, &files)).collect()
+    }
+
     /// Registers a table with its options. In a folder, a table without a `path` is named by its files' stem.
     pub fn table(&mut self, name: &str, options: FileOptions) -> Result<SourceTable> {
         options.check()?;
-        let is_listed = || self.memory().stems.get(name).is_some_and(|files| has_data(files, &options));
-        if let Some(folder) = self.folder_of_stems(&options)
-            && !is_listed()
-        {
-            self.list_stems(folder)?;
-            if !is_listed() {
-                return Err(self.unknown_table(name, folder));
-            }
+        let is_stem = || self.memory().stems.get(name).is_some_and(|files| has_data(files, &options));
+        let is_offered = || is_stem() || self.sheet_table(name).is_some();
+        let may_be_offered = name.contains('_') || !self.is_single_table();
+        if options.path.is_none() && options.pattern.is_none() && may_be_offered && !is_offered() {
+            // Its error matters only if the table has no files.
+            drop(self.discover());
+        }
+        match self.folder_of_stems(&options) {
+            Some(folder) if !is_offered() && !options.may_be_empty => return Err(self.unknown_table(name, folder)),
+            Some(_) => {}
+            None => self.location_of(&options)?.map_or(Ok(()), |location| files_at(&location, &options).map(drop))?,
         }
         let table = self.describe(name, &options)?;
         self.tables.insert(name.to_owned(), options);
         Ok(table)
-    }
-
-    /// Fails if a table with these options would have no file. A folder's stems are checked as they are registered.
-    pub fn check_files(&self, options: &FileOptions) -> Result<()> {
-        let location = self.location_of(options)?.filter(|_| self.folder_of_stems(options).is_none());
-        location.map_or(Ok(()), |location| files_at(&location, options).map(drop))
     }
 
     fn memory(&self) -> MutexGuard<'_, Memory> {
@@ -105,17 +129,66 @@ impl FileSource {
     }
 
     fn describe(&self, name: &str, options: &FileOptions) -> Result<SourceTable> {
-        let origin = match self.folder_of_stems(options) {
-            Some(folder) => format!("{}/**/{name}.*", folder.absolute().trim_end_matches('/')),
+        let (of_sheet, folder) = (self.sheet_table_of(name, options), self.folder_of_stems(options));
+        let stem = of_sheet.as_ref().map_or(name, |table| &table.first);
+        let mut origin = match folder {
+            Some(folder) => format!("{}/**/{stem}.*", folder.absolute().trim_end_matches('/')),
             None => self.location_of(options)?.map_or(STANDARD_INPUT.into(), |location| location.absolute()),
         };
-        Ok(SourceTable { name: name.to_owned(), origin, resumes_by_time: true, ..SourceTable::default() })
+        origin.extend(of_sheet.as_ref().map(|table| format!(" sheet {:?}", table.sheet)));
+        let is_default = options.sheet.is_none() && options.path.is_none();
+        let first = self.memory().first_sheets.get(name).filter(|_| is_default).cloned();
+        let (is_files, is_named_by_files, sheet) =
+            (true, folder.is_some(), of_sheet.map(|table| table.sheet).or(first));
+        Ok(SourceTable { name: name.to_owned(), origin, is_files, sheet, is_named_by_files, ..SourceTable::default() })
+    }
+
+    /// People write a sheet's table as its destination does.
+    fn sheet_table(&self, name: &str) -> Option<SheetTable> {
+        let memory = self.memory();
+        let alike =
+            || memory.sheet_tables.iter().find(|(own, _)| Naming::Snake.apply(own) == name).map(|(_, table)| table);
+        memory.sheet_tables.get(name).or_else(alike).filter(|_| !memory.stems.contains_key(name)).cloned()
+    }
+
+    fn sheet_table_of(&self, name: &str, options: &FileOptions) -> Option<SheetTable> {
+        self.sheet_table(name)
+            .filter(|_| options.path.is_none() && options.pattern.is_none() && options.sheet.is_none())
+    }
+
+    /// Names a table for each further sheet in the files of the table `first`.
+    fn offer_sheets(&self, first: &str, files: &[StoredFile]) -> Vec<String> {
+        let mut memory = self.memory();
+        let (own, sheets) = memory.workbooks.sheets(files, &self.defaults, &self.stop);
+        memory.first_sheets.extend(own.map(|own| (first.to_owned(), own)));
+        let mut names = Vec::new();
+        for sheet in sheets {
+            let name = format!("{first}_{sheet}");
+            let is_taken = memory.stems.keys().any(|stem| Naming::Snake.apply(stem) == Naming::Snake.apply(&name));
+            names.push(if is_taken { name + "_sheet" } else { name });
+            memory
+                .sheet_tables
+                .extend(names.last().map(|name| (name.clone(), SheetTable { first: first.to_owned(), sheet })));
+        }
+        names
+    }
+
+    /// The name of a single source's table: the one that all its files share, or else its folder's.
+    fn own_name(&self, files: &[StoredFile]) -> String {
+        let Ok(Some(location)) = self.location_of(&self.defaults) else { return "stdin".to_owned() };
+        let is_one_file = !location.is_glob() && !location.is_folder();
+        let mut names = files
+            .iter()
+            .map(|file| if is_one_file { Some(kind::stem(&file.name)) } else { partitions::table_of(file) });
+        let shared = names.next().flatten().filter(|first| names.all(|name| name == Some(first)));
+        shared.map(str::to_owned).or_else(|| location.folder_name()).unwrap_or_else(|| "files".to_owned())
     }
 
     fn list_stems(&self, folder: &Location) -> Result<()> {
-        let mut stems = BTreeMap::<_, Vec<_>>::new();
+        let (mut stems, own) =
+            (BTreeMap::<_, Vec<_>>::new(), folder.folder_name().unwrap_or_else(|| "files".to_owned()));
         for file in folder.list()? {
-            stems.entry(kind::stem(&file.name).to_owned()).or_default().push(file);
+            stems.entry(partitions::table_of(&file).unwrap_or(&own).to_owned()).or_default().push(file);
         }
         self.memory().stems = stems;
         Ok(())
@@ -128,6 +201,7 @@ impl FileSource {
 
     fn unknown_table(&self, name: &str, folder: &Location) -> Error {
         let mut stems = self.stems_with_data();
+        stems.extend(self.memory().sheet_tables.keys().cloned());
         stems.sort_by_cached_key(|stem| strsim::damerau_levenshtein(&stem.to_lowercase(), &name.to_lowercase()));
         let nearest = match &stems[..stems.len().min(3)] {
             [] => String::new(),
@@ -159,7 +233,7 @@ impl FileSource {
         }
         let mut files = memory.stems.remove(name).unwrap_or_default();
         files.retain(|file| is_data(file, options));
-        if files.is_empty() {
+        if files.is_empty() && !options.may_be_empty {
             return Err(folder.join(&format!("{name}.*")).no_match());
         }
         check_one_schema(&files)?;
@@ -169,56 +243,74 @@ impl FileSource {
 
 impl Source for FileSource {
     fn discover(&self) -> Result<Vec<SourceTable>> {
-        let names = if let Some(folder) = self.folder_of_stems(&self.defaults) {
+        let mut names;
+        if let Some(folder) = self.folder_of_stems(&self.defaults) {
             self.list_stems(folder)?;
-            Some(self.stems_with_data()).filter(|stems| !stems.is_empty()).ok_or_else(|| folder.no_match())?
-        } else if let Some(location) = self.location_of(&self.defaults)? {
-            let (files, _) = files_at(&location, &self.defaults)?;
-            let mut stems = files.iter().map(|file| kind::stem(&file.name));
-            let shared = stems.next().filter(|first| stems.all(|stem| stem == *first));
-            vec![shared.map(str::to_owned).or_else(|| location.folder_name()).unwrap_or_else(|| "files".into())]
+            names = self.stems_with_data();
+            if names.is_empty() && !self.defaults.may_be_empty {
+                return Err(folder.no_match());
+            }
+            for stem in names.clone() {
+                let is_workbook = |file: &&StoredFile| sheet_tables::is_workbook(file, &self.defaults);
+                let workbooks: Vec<StoredFile> =
+                    self.memory().stems[&stem].iter().filter(is_workbook).cloned().collect();
+                names.extend(self.offer_sheets(&stem, &workbooks));
+            }
         } else {
-            vec!["stdin".into()]
-        };
+            let (files, _) = self.files_of("", &self.defaults)?;
+            names = vec![self.own_name(&files)];
+            names.extend(self.offer_sheets(&names[0], &files));
+        }
         names.iter().map(|name| self.describe(name, &self.defaults)).collect()
     }
 
     fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
-        let options = self.tables.get(&table.source.name).unwrap_or(&self.defaults);
-        let (mut files, unknown) = self.files_of(&table.source.name, options)?;
-        let (_, after) = options.filter()?;
-        files.retain(|file| after.is_none() || file.modified.is_none() || file.modified > after);
-        if options.oldest_first == Some(true) {
-            files.sort_by_key(|file| file.modified);
-        }
-        if !unknown.is_empty() {
-            let more = if unknown.len() > 3 { format!(" and {} more", unknown.len() - 3) } else { String::new() };
-            output.warn(format!(
-                "passed over files of unknown kind: {}{more}; to load them, set `format` (--format)",
-                unknown[..unknown.len().min(3)].join(", ")
-            ));
-        }
+        let name = &table.source.name;
+        let options = self.tables.get(name).unwrap_or(&self.defaults);
+        let options = &FileOptions {
+            may_be_empty: options.may_be_empty && table.extract == Extract::Incremental,
+            ..options.clone()
+        };
+        let of_sheet = self.sheet_table_of(name, options);
+        let (mut files, unknown) = self.files_of(of_sheet.as_ref().map_or(name, |table| &table.first), options)?;
         for file in files.iter().filter(|file| !file.can_reopen()) {
             if !self.memory().drained.insert(file.absolute()) {
                 let hint = "save it to a file, and sync that";
                 return Err(Error::system(format!("{} cannot be read a second time", file.shown)).hint(hint));
             }
         }
-        let earlier = position.or(output.earlier_position()).cloned();
-        let earlier = earlier.as_ref();
-        let mut readings = position::readings(earlier);
-        // Rows appended from standard input must not make the table forget its files.
-        let keeps_files = self.location.is_none() && table.mode == Mode::Append;
-        let mut ledger = Ledger::new(position.or(earlier.filter(|it| keeps_files && position::is_ours(it))))?;
-        let loaded_until =
-            table.resume_from.as_deref().filter(|_| output.takes_over() && table.extract == Extract::Incremental);
-        if let Some(until) = loaded_until.map(|text| options::time("resume_from", text)).transpose()? {
-            let is_loaded = |file: &StoredFile| file.modified.is_some_and(|time| time <= until);
-            files.extract_if(.., |file| is_loaded(file)).for_each(|file| ledger.record(None, Entry::unread(&file)));
+        if let Some(lake) = files.iter().find_map(|file| file.lake.as_ref()) {
+            return Err(Error::data(format!(
+                "{} is {} table, whose files also hold rows that have been removed",
+                lake.folder, lake.format
+            ))
+            .hint("export the table's present rows with a tool that reads its log, and sync that export"));
         }
-        let are_whole = read::files(&files, options, table, &mut ledger, &mut readings, output)?;
-        let reached = (self.location.is_some() || !readings.is_empty()).then(|| ledger.position(&readings));
-        Ok(Extracted { position: reached, complete: position.is_none() && are_whole && loaded_until.is_none() })
+        let (_, after) = options.filter()?;
+        files.retain(|file| after.is_none() || file.modified.is_none() || file.modified > after);
+        if options.oldest_first == Some(true) {
+            files.sort_by_key(|file| file.modified);
+        }
+
+        let sheets =
+            of_sheet.as_ref().map(|table| crate::Sheets::One(table.sheet.clone())).or_else(|| options.sheet.clone());
+        let workbooks = files.iter().filter(|file| sheets.is_some() && sheet_tables::is_workbook(file, options));
+        let workbooks = workbooks.map(StoredFile::absolute).collect();
+        let files = match (&of_sheet, &options.sheet) {
+            (Some(table), _) => self.memory().workbooks.with_sheet(files, &table.sheet, options, &self.stop)?,
+            (None, Some(wanted)) => sheet_tables::by_sheet(files, wanted, options, &self.stop)?,
+            (None, None) => files,
+        };
+        let of_siblings = self.tables.iter().filter_map(|(other, options)| self.sheet_table_of(other, options));
+        let loaded_sheets =
+            of_siblings.filter(|other| other.first == *name).map(|other| sheet_key(&other.sheet)).collect();
+        extract::extract(
+            Selected { files, unknown, sheets, workbooks, loaded_sheets },
+            table,
+            options,
+            position,
+            output,
+        )
     }
 }
 
@@ -234,7 +326,10 @@ fn check_one_schema(files: &[StoredFile]) -> Result<()> {
 }
 
 fn is_data(file: &StoredFile, options: &FileOptions) -> bool {
-    options.format.is_some() || kind::format_of(&file.name).is_some()
+    options.format.is_some()
+        || kind::format_of(&file.name).is_some()
+        || file.lake.is_some()
+        || (!file.name.contains('.') && partitions::is_part(file))
 }
 
 fn has_data(files: &[StoredFile], options: &FileOptions) -> bool {
@@ -243,18 +338,21 @@ fn has_data(files: &[StoredFile], options: &FileOptions) -> bool {
 
 fn files_at(location: &Location, options: &FileOptions) -> Result<(Vec<StoredFile>, Vec<String>)> {
     let (mut files, (pattern, _)) = (location.list()?, options.filter()?);
+    let may_be_empty = options.may_be_empty && location.can_fill();
     if let Some(pattern) = pattern {
         files.retain(|file| pattern.is_match(file.bucket_and_key().1).unwrap_or(false));
         let none = Error::system(format!("no file in {} matches `pattern`", location.shown()))
             .hint("check the path and the pattern");
-        return if files.is_empty() { Err(none) } else { Ok((files, Vec::new())) };
+        return if files.is_empty() && !may_be_empty { Err(none) } else { Ok((files, Vec::new())) };
     }
     // A named file, or `*.txt`, is wanted whatever its ending; a folder or `*` also takes in what is not data.
     let is_open_ended = location.is_glob() && location.shown().ends_with('*') && has_data(&files, options);
     let takes_all = !location.is_folder() && !is_open_ended;
-    let (files, unknown): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| takes_all || is_data(file, options));
-    if files.is_empty() {
+    let is_in_zips = kind::is_zip(&location.shown());
+    let is_wanted = |file: &StoredFile| (takes_all && !is_in_zips) || is_data(file, options);
+    let unknown = files.extract_if(.., |file| !is_wanted(file)).map(|file| file.shown).collect();
+    if files.is_empty() && !may_be_empty {
         return Err(location.no_match());
     }
-    Ok((files, unknown.into_iter().map(|file| file.shown).collect()))
+    Ok((files, unknown))
 }

@@ -22,3 +22,15 @@ pub fn of(metadata: &Metadata) -> Option<String> {
 pub fn of(_: &Metadata) -> Option<String> {
     None
 }
+
+/// What any write to the file changes, to tell whether one has come during a read.
+pub fn of_last_write(metadata: &Metadata) -> String {
+    #[cfg(unix)]
+    let inode = {
+        use std::os::unix::fs::MetadataExt;
+        (metadata.ino(), metadata.ctime(), metadata.ctime_nsec())
+    };
+    #[cfg(not(unix))]
+    let inode = ();
+    format!("{inode:?} {} {:?}", metadata.len(), metadata.modified().ok())
+}

@@ -185,7 +185,7 @@ impl Load for Writing<'_, '_> {
                     self.delivery.stage(self.plan, path, content, batch.num_rows() as u64)?;
                 }
                 // These speak of rows that a replace leaves out anyway.
-                Part::Keys | Part::Gone | Part::Protected | Part::Unsent => {}
+                Part::Keys | Part::Gone | Part::Protected | Part::Unsent | Part::Ranks => {}
             }
         }
         Ok(())

@@ -25,6 +25,7 @@ pub fn masked(mask: Mask, value: Option<Scalar<'_>>, key: Option<&MaskKey>) -> R
         Mask::HashSkipFirst(count) => Cell::new(TEXT, hash_after(&text(), count.into())),
         Mask::Hmac => Cell::new(TEXT, keyed_hash(&text(), key)?),
         Mask::SkipEnds(count) => Cell::new(TEXT, star_middle(&text(), count.into())),
+        Mask::Date | Mask::Number if value.form == Form::Marker => Some(value).into(),
         Mask::Date => {
             Cell::new(value.form, first_of_year(value).ok_or(Failure("it holds a value that is not a date"))?)
         }

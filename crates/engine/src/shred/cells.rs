@@ -17,8 +17,9 @@ pub fn shred(cells: &Cells, shredder: &mut Shredder<'_>) -> Result<()> {
         header.iter().zip(&names).map(|(name, known)| tree.add_member(ROOT, name, known)).collect();
     for &node in &nodes {
         let rule = tree.nodes[node].rule;
-        if rule.always_json || !rule.holds_json {
+        if rule.loaded && (rule.always_json || !rule.holds_json) {
             tree.list_column(node, rule.is_masked_to_text.then_some(Type::Text).filter(|_| !rule.always_json));
+            tree.column(node).field.has_cells = true;
         }
     }
     let mut masked = MaskedColumns::new(&nodes, tree);

@@ -115,7 +115,7 @@ impl ColumnBuilder {
     /// Types are read only now, so that a record that was rolled back leaves no mark on them.
     fn read_types(&mut self) {
         let mut profile = self.field.profile;
-        for (at, &form) in self.forms.iter().enumerate() {
+        for (at, &form) in self.forms.iter().enumerate().filter(|(_, form)| **form != Form::Marker) {
             let reading = value::read(form, self.texts.get(at));
             self.field.finer_than_micros += u64::from(reading.finer_than_micros);
             if profile != Some(reading.profile) {
@@ -137,12 +137,17 @@ impl ColumnBuilder {
         if self.typed.is_some() || self.is_empty() {
             return Ok((self.field, self.typed.map(|values| Values { values, rows: None, as_written: None })));
         }
-        let has_spellings = self.as_written.len() > 0;
+        self.field.is_respelled = self.as_written.len() > 0;
+        let is_marker = |at: &usize| self.forms[*at] == Form::Marker;
+        let mut markers = (0..self.forms.len()).filter(is_marker);
+        self.field.markers = markers.next().map(|first| (1 + markers.count() as u64, self.texts.get(first).to_owned()));
+        let has_spellings = self.field.is_respelled || self.field.markers.is_some();
         if has_spellings {
             self.catch_up_spellings();
         }
+        let nulls = self.field.markers.as_ref().map(|_| self.forms.iter().map(|form| *form != Form::Marker).collect());
         let values = Values {
-            values: Arc::new(self.texts.into_array()?),
+            values: Arc::new(self.texts.into_array_with(nulls)?),
             rows: (self.rows.len() < table_rows).then(|| self.rows.into()),
             as_written: has_spellings.then(|| self.as_written.into_array()).transpose()?,
         };

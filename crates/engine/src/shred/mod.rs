@@ -3,6 +3,7 @@
 //! A walker for each form of record (JSON, cells, Arrow) reports what it meets to one [`tree::Tree`], where the rules
 //! of nesting live. Values stay text; their types are settled once the whole load has been seen.
 
+mod added;
 mod arrow;
 mod cells;
 mod column;
@@ -11,10 +12,11 @@ mod json;
 mod masked;
 mod record;
 mod rules;
+mod surrogates;
 mod tree;
 mod typed;
 
-use alluvion_core::{Block, Error, NativeType, Profile, Records, Rejected, Result};
+use alluvion_core::{Block, Error, LoadTime, NativeType, Profile, Records, Rejected, Result};
 use arrow_array::{ArrayRef, StringArray, UInt32Array};
 use jiff::Timestamp;
 
@@ -51,6 +53,10 @@ pub struct Version {
 #[derive(Default)]
 pub struct Shredded {
     pub read_at: Timestamp,
+    /// Set if the source has chosen it.
+    pub loaded_at: Option<LoadTime>,
+    /// How many halves of characters have been replaced.
+    pub half_characters: u64,
     /// The root first, and every table after its parent.
     pub tables: Vec<ShreddedTable>,
     pub ops: Vec<u8>,
@@ -92,7 +98,7 @@ pub struct ShreddedTable {
 }
 
 /// What is known of one field.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Field {
     /// From the table's row.
     pub path: Vec<String>,
@@ -110,6 +116,12 @@ pub struct Field {
     pub blanks: u64,
     /// How many dates that no calendar has have become null, and the first of them.
     pub unreal_dates: Option<(u64, String)>,
+    /// Likewise, of its [markers](alluvion_core::Form::Marker).
+    pub markers: Option<(u64, String)>,
+    /// Its values are cells of a CSV file or a sheet.
+    pub has_cells: bool,
+    /// Some of them are not written the plain way.
+    pub is_respelled: bool,
 }
 
 /// A column's values: text, or an array that was typed in the source.
@@ -151,15 +163,18 @@ impl Problem {
 
 type Walk = Result<(), Box<Halt>>;
 
-pub fn shred(block: &Block, rules: &Rules<'_>) -> Result<Shredded> {
-    let mut shredder = Shredder::new(rules, block);
+pub fn shred(mut block: Block, rules: &Rules<'_>) -> Result<Shredded> {
+    let half_characters =
+        if let Records::Json(json) = &mut block.records { surrogates::mend(&mut json.bytes) } else { 0 };
+    added::add_to(&mut block, rules.table)?;
+    let mut shredder = Shredder::new(rules, &block);
     match &block.records {
         Records::Json(records) => json::shred(records, &mut shredder)?,
         Records::Cells(cells) => cells::shred(cells, &mut shredder)?,
         Records::Arrow { batch, first_number } => arrow::shred(batch, *first_number, &mut shredder)?,
         Records::Typed(rows) => typed::shred(rows, &mut shredder)?,
     }
-    shredder.finish()
+    Ok(Shredded { half_characters, loaded_at: block.file.as_ref().map(|file| file.loaded_at), ..shredder.finish()? })
 }
 
 /// A record that its source could not put in a block.

@@ -1,6 +1,8 @@
 //! Decides what becomes of each record once it has been walked: kept, deleted, filtered out or bad.
 
-use alluvion_core::{Block, Change, Declared, Deletes, Mode, Records, Rejected, Result, SystemColumns, is_within};
+use alluvion_core::{
+    Block, Change, Declared, Deletes, Form, Mode, Records, Rejected, Result, Scalar, SystemColumns, is_within,
+};
 use jiff::Timestamp;
 
 use super::rules::Rules;
@@ -122,9 +124,14 @@ impl<'r> Shredder<'r> {
         Some(self.tree.watched(self.tree.rules.delete_marker?)?.text)
     }
 
+    /// A watched field that is never text, so that a marker in it is null.
+    fn value_of(&self, at: usize) -> Option<Scalar<'_>> {
+        self.tree.watched(at).filter(|value| value.form != Form::Marker)
+    }
+
     fn is_delete(&self) -> Result<bool, Problem> {
         let rules = self.tree.rules;
-        let Some((at, flag)) = rules.deleted.and_then(|at| Some((at, self.tree.watched(at)?))) else {
+        let Some((at, flag)) = rules.deleted.and_then(|at| Some((at, self.value_of(at)?))) else {
             return Ok(false);
         };
         value::is_deleted(flag.text).ok_or_else(|| {
@@ -187,7 +194,7 @@ impl<'r> Shredder<'r> {
     fn cursor(&self) -> Vec<u8> {
         let mut cursor = Vec::new();
         for &at in &self.tree.rules.cursor {
-            let part = self.tree.watched(at).map_or_else(Ordered::null, |part| Ordered::new(part.form, part.text));
+            let part = self.value_of(at).map_or_else(Ordered::null, |part| Ordered::new(part.form, part.text));
             cursor.extend(part.as_bytes());
         }
         cursor

@@ -37,6 +37,7 @@ pub struct FieldRule<'r> {
     /// Neither loaded nor on the way to a watched field.
     pub skipped: bool,
     pub declared: Option<Type>,
+    pub rounds: bool,
     pub nested: Nested,
     /// The field is a JSON column, whatever it holds.
     pub always_json: bool,
@@ -119,6 +120,7 @@ impl<'t> Rules<'t> {
             skipped: !loaded
                 && !self.watched.iter().chain(self.table.tested_fields()).any(|needed| is_within(needed, config_path)),
             declared,
+            rounds: options.is_some_and(|options| options.round == Some(true)),
             nested: nested.unwrap_or(around),
             always_json,
             holds_json: always_json || nested.is_some(),

@@ -283,18 +283,8 @@ impl<'r> Tree<'r> {
         let column = key_part
             .map_or(self.columns.len(), |part| *self.tables[node.table].key[part].1.get_or_insert(self.columns.len()));
         if column == self.columns.len() {
-            let field = Field {
-                path: node.path.clone(),
-                config_path: node.config_path.clone(),
-                key_part,
-                listed: false,
-                profile: None,
-                native: None,
-                has_values: false,
-                finer_than_micros: 0,
-                blanks: 0,
-                unreal_dates: None,
-            };
+            let field =
+                Field { path: node.path.clone(), config_path: node.config_path.clone(), key_part, ..Field::default() };
             let mut builder = ColumnBuilder::new(field, node.table);
             node.rule
                 .expected
@@ -314,12 +304,22 @@ impl<'r> Tree<'r> {
                 None => self.store(node, scalar),
             };
         };
-        let text = if ty == Type::Text { scalar.as_written() } else { scalar.text };
+        if scalar.form == Form::Marker && ty != Type::Text && rule.key_part.is_none() {
+            return self.store(node, scalar);
+        }
+        let (mut text, converted) =
+            (if ty == Type::Text { scalar.as_written() } else { scalar.text }, &mut String::new());
         if !value::fits(text, ty) {
-            let (field, value) = (&self.nodes[node].config_path, self.rules.show(scalar.as_written()));
-            let problem = Problem::new(format!("`{field}` is declared as {ty}, which cannot hold {value}"));
-            self.note(problem.hint("mend the value or the type"));
-            return Ok(());
+            if !value::to_declared_number(text, ty, rule.rounds, converted) {
+                let (field, value) = (&self.nodes[node].config_path, self.rules.show(scalar.as_written()));
+                let problem = Problem::new(format!("`{field}` is declared as {ty}, which cannot hold {value}"));
+                self.note(problem.hint(match value::to_declared_number(text, ty, true, converted) {
+                    true => "mend the value or the type, or set `round: true` (--round)",
+                    false => "mend the value or the type",
+                }));
+                return Ok(());
+            }
+            text = converted;
         }
         let declared = Scalar::new(Form::Typed(ty), text);
         if ty != Type::Uuid {

@@ -15,6 +15,7 @@ mod to_arrow;
 
 use std::borrow::Cow;
 
+use alluvion_core::numeral::{self, Mark};
 use alluvion_core::{Extent, Form, Profile, Scalar, Type};
 
 pub use array::spell;
@@ -44,7 +45,7 @@ pub fn read(form: Form, text: &str) -> Reading {
         Form::Number => exact(number::profile(text)),
         Form::Bare if number::is_plain(text) => exact(number::profile(text)),
         Form::Bare if is_boolean_word(text) => exact(Profile::of(Type::Boolean)),
-        Form::Bare | Form::String => match Moment::recognize(text) {
+        Form::Bare | Form::String | Form::Marker => match Moment::recognize(text) {
             Some(moment) => timed(moment.ty(), Some(moment)),
             None => exact(Profile::of(Type::Text)),
         },
@@ -105,6 +106,21 @@ pub fn fits(text: &str, ty: Type) -> bool {
     }
 }
 
+/// Writes a text that does not [fit](fits) a declared type as a number that does, if it is an amount such as `$1,120.10`
+/// that has only one reading, or can be rounded.
+pub fn to_declared_number(text: &str, ty: Type, rounds: bool, out: &mut String) -> bool {
+    out.clear();
+    let amount = numeral::parse_amount(text.trim()).filter(|_| Number::parse(text).is_none());
+    match amount.map(|amount| (amount.under(Mark::Point), amount.under(Mark::Comma), amount.has_mark())) {
+        Some((Some(number), None, _) | (None, Some(number), _) | (Some(number), _, false)) => number.write_plain(out),
+        _ => out.push_str(text),
+    }
+    if let Some(rounded) = (rounds && !fits(out, ty)).then(|| number::round(out, ty)).flatten() {
+        *out = rounded;
+    }
+    ty.is_number() && fits(out, ty)
+}
+
 /// Whether a delete flag says that its record is deleted; none if it is neither a flag nor a time.
 pub fn is_deleted(text: &str) -> Option<bool> {
     // Go, .NET and MySQL write these for "never".
@@ -151,7 +167,7 @@ pub fn write_key(scalar: Scalar<'_>, out: &mut String) -> Form {
             out.push_str(text);
             return Form::Number;
         }
-        Form::Bare | Form::String => {
+        Form::Bare | Form::String | Form::Marker => {
             out.push_str(scalar.as_written());
             return TEXT;
         }

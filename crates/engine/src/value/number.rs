@@ -191,6 +191,23 @@ pub fn to_decimal(text: &str, precision: u8, scale: u8) -> Option<i128> {
     Number::parse(text)?.scaled(scale).filter(|value| value.unsigned_abs() < 10_u128.pow(precision.into()))
 }
 
+/// The nearest number with the type's digits after the point. A half goes away from zero.
+pub fn round(text: &str, ty: Type) -> Option<String> {
+    let (number, mut rounded) = (Number::parse(text)?, String::new());
+    let scale = match ty {
+        Type::Real => return text.parse::<f32>().ok().filter(|it| it.is_finite()).map(|it| it.to_string()),
+        Type::Double => return text.parse::<f64>().ok().filter(|it| it.is_finite()).map(|it| it.to_string()),
+        Type::Decimal { scale, .. } => scale,
+        _ => 0,
+    };
+    let Ok(kept) = usize::try_from(number.magnitude() + i64::from(scale)) else { return Some("0".to_owned()) };
+    let mut digits = number.significant().chain(std::iter::repeat(b'0')).map(|digit| i128::from(digit - b'0'));
+    let cut = digits.by_ref().take(kept).try_fold(0_i128, |value, digit| value.checked_mul(10)?.checked_add(digit))?;
+    let unscaled = cut.checked_add((digits.next()? >= 5).into())?;
+    write_decimal(if number.negative { -unscaled } else { unscaled }, scale.cast_signed(), &mut rounded);
+    Some(rounded)
+}
+
 pub fn fits_float<F: FromStr + LowerExp>(text: &str) -> bool {
     Number::parse(text).map_or_else(|| is_not_finite(text), |number| number.survives::<F>())
 }

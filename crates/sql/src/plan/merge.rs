@@ -8,7 +8,7 @@ use crate::{Dialect, journal};
 
 impl Planner<'_> {
     pub(super) fn merge(&self) -> Vec<Statement> {
-        let mut statements = Vec::new();
+        let mut statements = self.withdraw();
         if !self.writes_rows_in_place() && !self.takes_keys_first() {
             if !self.rows_are_all_new() {
                 statements.extend(self.fill_unsent());
@@ -35,7 +35,7 @@ impl Planner<'_> {
             );
             statements.push(self.delete(0, &is_gone));
         }
-        if self.load.mode == Mode::Replace {
+        if self.load.mode == Mode::Replace || (self.load.mode == Mode::Append && self.is_staged(Part::Ranks)) {
             statements.push(self.count_live(Count::LiveAfter));
         }
         statements

@@ -11,6 +11,7 @@ mod repair;
 mod shape;
 mod sides;
 pub mod swap;
+mod withdraw;
 
 use alluvion_core::{Catalog, Column, LoadPlan, Mode, Part, Role, StoredColumn, Type};
 use jiff::Timestamp;
@@ -167,6 +168,7 @@ impl<'a> Planner<'a> {
             && self.dialect.has_transactional_ddl()
             && self.load.compare.is_none()
             && self.load.unsent_columns.is_empty()
+            && !self.is_staged(Part::Ranks)
             && self.contested_parts().is_empty()
             && !self.tables().any(|table| self.updates_in_place(table))
     }
@@ -244,7 +246,7 @@ impl<'a> Planner<'a> {
         let whole_rows =
             [Part::Rows, Part::Flagged].into_iter().flat_map(|part| self.tables().map(move |table| (part, table)));
         whole_rows
-            .chain([(Part::Gone, 0), (Part::Protected, 0), (Part::Unsent, 0)])
+            .chain([(Part::Gone, 0), (Part::Protected, 0), (Part::Unsent, 0), (Part::Ranks, 0)])
             .filter(|(part, _)| self.is_staged(*part))
     }
 
@@ -288,6 +290,7 @@ impl<'a> Planner<'a> {
                 .chain(numbered("origin"))
                 .chain([Column::new("field".to_owned(), Role::Index)])
                 .collect(),
+            Part::Ranks => self.rank_columns(),
             Part::Rows if self.takes_keys_first() => {
                 self.written_columns(table).filter(|column| self.identifies(table, column)).cloned().collect()
             }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use alluvion_core::{Column, Mode, Role, StoredColumn, TableName, Type};
+use alluvion_core::{Column, Mode, Part, Role, StoredColumn, TableName, Type};
 
 use super::convert::{self, Conversion, compared_as};
 use super::{Count, Planner, Purpose, Statement, count, list, shape, work};
@@ -107,7 +107,8 @@ impl Planner<'_> {
         };
         let from = stored.native.as_ref().map_or_else(|| old.to_string(), ToString::to_string);
         let altered = Count::Altered { table, column: column.name.clone(), from, to: column.type_name() };
-        let checks = conversion.altered_rows(&target).into_iter();
+        let is_vetted = self.load.narrowed_columns.contains(&(table, column.name.clone()));
+        let checks = conversion.altered_rows(&target).into_iter().filter(|_| !is_vetted);
         let mut statements: Vec<Statement> = checks.map(|rows| count(altered.clone(), &rows)).collect();
         if self.dialect.has_transactional_ddl() {
             statements.extend(self.dialect.retype(&target, &name, &ty, &conversion.value()).into_iter().map(shape));
@@ -124,7 +125,7 @@ impl Planner<'_> {
     /// The changes to rows already there that come before the load's own rows.
     pub(super) fn clear_and_fill(&self) -> Vec<Statement> {
         let mut statements = Vec::new();
-        if self.load.mode == Mode::Replace {
+        if self.load.mode == Mode::Replace || self.is_staged(Part::Ranks) {
             statements.push(self.count_live(Count::LiveBefore));
         }
         for table in self.existing_tables() {

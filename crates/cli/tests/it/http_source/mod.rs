@@ -154,3 +154,20 @@ fn the_example_projects_are_valid() {
             .says("https://");
     }
 }
+
+#[test]
+fn a_response_is_decoded_by_its_mark_or_its_charset() {
+    let sync = |body: Vec<u8>, kind: &'static str| {
+        let api = Api::new(0, move |_, _| Response::of_bytes(body.clone()).with("content-type", kind));
+        (api.sync(json!({})), api.folder)
+    };
+    let (latin, marked) = (b"[{\"id\": \"\xa3\xf3d\xbc\"}]".to_vec(), "\u{feff}[{\"id\": \"Łódź\"}]".encode_utf16());
+    for (run, folder) in [
+        sync(latin.clone(), "application/json; charset=\"ISO-8859-2\""),
+        sync(marked.flat_map(u16::to_le_bytes).collect(), "application/json; charset=utf-8"),
+    ] {
+        run.exits(0);
+        assert_eq!(folder.rows("select id from t"), json!([["Łódź"]]));
+    }
+    sync(latin, "application/json").0.exits(1).says("not valid UTF-8").says("charset");
+}

@@ -261,3 +261,13 @@ fn the_private_folder_of_a_killed_run_goes_with_the_next() {
     Run::from(folder.command("run").env("TMPDIR", folder.path("tmp")).output().unwrap()).exits(0);
     assert_eq!(std::fs::read_dir(folder.path("tmp")).unwrap().count(), 0);
 }
+
+#[test]
+fn a_full_stream_whose_own_key_repeats_stops() {
+    let lines = schema("lines", json!({"item": {"type": "string"}}));
+    let folder = tap_project(std::slice::from_ref(&lines), "extract: full");
+    let line = |item: &str| record("lines", json!({"id": 7, "item": item}));
+    run_tap(&folder, &[lines.clone(), line("tea"), line("tea")], 0).exits(0);
+    run_tap(&folder, &[lines, line("cup"), line("pot")], 0).exits(1).says("the source's key is not unique");
+    assert_eq!(folder.rows("select item from lines"), json!([["tea"]]));
+}

@@ -12,31 +12,41 @@ const SAMPLE_ROWS: usize = 200;
 pub fn detect(head: &[u8], is_whole: bool, named: Option<Format>, options: &FileOptions) -> Result<(Dialect, u64)> {
     let declared = declared_delimiter(head);
     let skip_lines = (options.skip_rows.unwrap_or(0) as u64).max(declared.is_some().into());
-    let sample = |dialect| sample(head, is_whole, dialect, skip_lines);
+    let first = |most, dialect| sample(head, is_whole, dialect, skip_lines, most);
+    let sample = |dialect| first(SAMPLE_ROWS, dialect);
     let (quote, escape) = (options.quote_byte()?, options.escape_byte()?);
     let usual = if named == Some(Format::Tsv) { b'\t' } else { b',' };
     let delimiters = options.delimiter_byte()?.or(declared).map_or(vec![usual, b'\t', b';', b',', b'|'], |it| vec![it]);
 
+    let is_dump = escape == Some(Some(b'\\'));
+    let standard =
+        Dialect { delimiter: usual, quote: Some(b'"'), escape: None, is_dump, doubts_quotes: false, is_spaced: true };
+
     let mut best = None;
     for delimiter in delimiters {
-        let mut dialect = Dialect { delimiter, quote: quote.unwrap_or(Some(b'"')), escape: None, is_spaced: true };
+        let mut dialect = Dialect { delimiter, quote: quote.unwrap_or(standard.quote), ..standard };
         dialect.escape = escape.flatten().filter(|escape| Some(*escape) != dialect.quote);
-        // Each of these is taken only where it explains all the quotes that the standard does not.
-        if sample(dialect).iter().any(has_quote_fault) {
-            let backslash = escape.is_none().then_some(Dialect { escape: Some(b'\\'), ..dialect });
-            let has_stray = || sample(dialect).iter().any(|row| row.fault == Some(Fault::StrayQuote));
-            let literal =
-                (quote.is_none() && delimiter == b'\t' && has_stray()).then_some(Dialect { quote: None, ..dialect });
-            let mut others = backslash.into_iter().chain(literal);
-            dialect = others.find(|other| !sample(*other).iter().any(has_quote_fault)).unwrap_or(dialect);
+        // A backslash is taken only where it explains all the quotes that the standard does not.
+        let backslash = Dialect { escape: Some(b'\\'), ..dialect };
+        if escape.is_none()
+            && sample(dialect).iter().any(has_quote_fault)
+            && !sample(backslash).iter().any(has_quote_fault)
+        {
+            dialect = backslash;
+        }
+        // Many programs that write tabs never quote.
+        if quote.is_none() && delimiter == b'\t' {
+            let literal = Dialect { quote: None, ..dialect };
+            let is_text = || are_quotes_text(&first(usize::MAX, dialect), &first(usize::MAX, literal), is_whole);
+            let is_literal = (is_dump && !shows_quoting(head)) || (head.contains(&b'"') && is_text());
+            dialect = if is_literal { literal } else { Dialect { doubts_quotes: true, ..dialect } };
         }
         let score = score(&sample(dialect), delimiter == usual, options);
         if best.is_none_or(|(_, most)| score > most) {
             best = Some((dialect, score));
         }
     }
-    let fallback = Dialect { delimiter: usual, quote: Some(b'"'), escape: None, is_spaced: false };
-    let mut dialect = best.map_or(fallback, |(dialect, _)| dialect);
+    let mut dialect = best.map_or(standard, |(dialect, _)| dialect);
     dialect.is_spaced =
         is_spaced(&sample(dialect), &sample(Dialect { is_spaced: false, ..dialect }), dialect.delimiter)
             || (options.trim == Some(true) && dialect.delimiter != b' ');
@@ -55,9 +65,9 @@ fn declared_delimiter(head: &[u8]) -> Option<u8> {
     }
 }
 
-fn sample(mut head: &[u8], is_whole: bool, dialect: Dialect, skip_lines: u64) -> Vec<Row> {
+fn sample(mut head: &[u8], is_whole: bool, dialect: Dialect, skip_lines: u64, most: usize) -> Vec<Row> {
     let (mut parser, mut rows, mut row) = (Parser::new(dialect, skip_lines, usize::MAX), Vec::new(), Row::default());
-    while rows.len() < SAMPLE_ROWS && (parser.feed(&mut head, &mut row) || (is_whole && parser.finish(&mut row))) {
+    while rows.len() < most && (parser.feed(&mut head, &mut row) || (is_whole && parser.finish(&mut row))) {
         if !row.is_blank() {
             rows.push(std::mem::take(&mut row));
         }
@@ -69,9 +79,28 @@ fn has_quote_fault(row: &Row) -> bool {
     matches!(row.fault, Some(Fault::StrayQuote | Fault::UnclosedQuote))
 }
 
+/// Whether a dump quotes its cells, as COPY never does: it starts with a quote, or escapes one.
+fn shows_quoting(head: &[u8]) -> bool {
+    let is_escaped = |at: usize| head[..at].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1;
+    head.starts_with(b"\"") || memchr::memchr_iter(b'"', head).any(is_escaped)
+}
+
+/// Compares the rows that the same text gives with and without quoting.
+fn are_quotes_text(quoted: &[Row], literal: &[Row], is_whole: bool) -> bool {
+    let is_even = |rows: &[Row]| {
+        let rows = &rows[grid::header_at(rows, false)..];
+        rows.iter().all(|row| row.fault.is_none() && row.len() == rows[0].len() && row.len() > 1)
+    };
+    // A quote that is open where the text ends may just be cut off.
+    let is_cut_off = quoted.len() == literal.len() && literal.last().is_some_and(|row| row.ends_file);
+    let swallows_rows = literal.len() > quoted.len() + usize::from(!is_whole);
+    quoted.iter().any(|row| row.fault == Some(Fault::StrayQuote))
+        || (is_even(literal) && (swallows_rows || (!is_even(quoted) && !is_cut_off)))
+}
+
 /// How well a delimiter explains the rows; the greatest wins.
 fn score(rows: &[Row], is_usual: bool, options: &FileOptions) -> (usize, bool, usize) {
-    let start = if options.skip_rows.is_some() { 0 } else { grid::header_at(rows, false) };
+    let start = if options.skip_rows.is_some() { 0 } else { grid::header_at(rows, options.ragged == Some(true)) };
     let rows = &rows[start..];
     let width = rows.first().map_or(0, Row::len);
     // A delimiter that the header lacks is only a character in the values.

@@ -51,7 +51,7 @@ pub fn read(
     let parser = || Parser::new(dialect, skip_lines, limit);
     let again = |visit: Visit<'_>| {
         let mut content = Content::open(file, options.compression, &stop)?;
-        let mut text = Text::new(&mut content, &file.shown, options.text_encoding()?)?;
+        let mut text = Text::new(&mut content, &file.shown, options.text_encoding()?);
         visit(&mut Lines { text: &mut text, parser: parser(), chunk: Vec::new(), at: 0 })
     };
     let mut lines = Lines { text, parser: parser(), chunk: Vec::new(), at: 0 };

@@ -12,6 +12,10 @@ pub struct Dialect {
     pub delimiter: u8,
     pub quote: Option<u8>,
     pub escape: Option<u8>,
+    /// Whether `\n` is a line end and `\N` null, as in the text format of COPY and OUTFILE.
+    pub is_dump: bool,
+    /// Whether the quotes may turn out to be plain text.
+    pub doubts_quotes: bool,
     /// Whether the space after a delimiter belongs to it.
     pub is_spaced: bool,
 }
@@ -40,7 +44,8 @@ pub struct Parser {
     limit: usize,
     state: State,
     line: u64,
-    after_return: bool,
+    /// How many carriage returns have just come. Before a line feed they are all one line end.
+    returns: u64,
     skip_lines: u64,
     /// The row so far.
     first_line: u64,
@@ -48,6 +53,9 @@ pub struct Parser {
     bytes: Vec<u8>,
     cells: Vec<(usize, Option<Form>)>,
     is_quoted: bool,
+    /// The cell has a `\N`, and the row has one that is a whole cell.
+    may_be_null: bool,
+    has_null: bool,
     fault: Option<Fault>,
     /// The row has been given as too large, and the rest of it is dropped.
     is_dropping: bool,
@@ -68,13 +76,15 @@ impl Parser {
             limit,
             state: State::RowStart,
             line: 1,
-            after_return: false,
+            returns: 0,
             skip_lines,
             first_line: 1,
             size: 0,
             bytes: Vec::new(),
             cells: Vec::new(),
             is_quoted: false,
+            may_be_null: false,
+            has_null: false,
             fault: None,
             is_dropping: false,
             unclosed_at: None,
@@ -89,7 +99,9 @@ impl Parser {
                 let length = input.iter().position(|byte| ends[usize::from(*byte)]).unwrap_or(input.len());
                 self.bytes.extend_from_slice(&input[..length]);
                 self.size += length;
-                self.after_return &= length == 0;
+                if length > 0 {
+                    self.returns = 0;
+                }
                 *input = &input[length..];
             }
             if self.size > self.limit {
@@ -103,9 +115,13 @@ impl Parser {
             let Some((&byte, rest)) = input.split_first() else { return false };
             *input = rest;
             let ends_row = self.line > self.skip_lines && self.take(byte);
-            self.line += u64::from(byte == b'\r' || (byte == b'\n' && !self.after_return));
-            self.after_return = byte == b'\r';
-            if ends_row && self.end_row(row) {
+            let last_line = self.line;
+            (self.line, self.returns) = match byte {
+                b'\r' => (self.line + 1, self.returns + 1),
+                b'\n' => (self.line + 1 - self.returns, 0),
+                _ => (self.line, 0),
+            };
+            if ends_row && self.end_row(row, last_line) {
                 return true;
             }
         }
@@ -121,7 +137,7 @@ impl Parser {
             State::Escaped { .. } => self.bytes.extend(self.dialect.escape),
             _ => {}
         }
-        let is_given = self.end_row(row);
+        let is_given = self.end_row(row, self.line);
         row.ends_file = true;
         is_given
     }
@@ -139,6 +155,11 @@ impl Parser {
         self.state = match self.state {
             State::Escaped { in_quotes } => {
                 self.state = if in_quotes { State::Quoted } else { State::Unquoted };
+                self.may_be_null |= self.dialect.is_dump && byte == b'N' && !in_quotes;
+                if let Some(meant) = unescape(byte, in_quotes).filter(|_| self.dialect.is_dump) {
+                    self.bytes.push(meant);
+                    return false;
+                }
                 if !(is_quote || is_escape || byte == self.dialect.delimiter) {
                     // Not an escape after all, as in a Windows path.
                     self.bytes.extend(self.dialect.escape);
@@ -178,31 +199,38 @@ impl Parser {
     }
 
     fn end_cell(&mut self) {
-        let has_text = self.bytes.len() > self.cells.last().map_or(0, |(end, _)| *end);
+        let start = self.cells.last().map_or(0, |(end, _)| *end);
+        if std::mem::take(&mut self.may_be_null) && self.bytes.get(start..) == Some(b"\\N") {
+            self.bytes.truncate(start);
+            self.has_null = true;
+        }
+        let has_text = self.bytes.len() > start;
         let has_value = std::mem::take(&mut self.is_quoted) || has_text;
         self.cells.push((self.bytes.len(), has_value.then_some(Form::Bare)));
         // An empty cell takes more room here than in the file.
         self.size += if self.cells.len() > 1 << 16 { size_of::<(usize, Option<Form>)>() } else { 0 };
     }
 
-    fn end_row(&mut self, row: &mut Row) -> bool {
+    fn end_row(&mut self, row: &mut Row, last_line: u64) -> bool {
         self.end_cell();
         row.reset(self.first_line);
-        row.fault = self.fault.take();
-        match simdutf8::basic::from_utf8(&self.bytes) {
-            Ok(text) if self.cells.iter().all(|(end, _)| text.is_char_boundary(*end)) => row.set(text, &self.cells),
-            _ => {
-                row.fault = row.fault.or(Some(Fault::NotUtf8));
-                let mut start = 0;
-                for (end, form) in &self.cells {
-                    row.push(*form, &String::from_utf8_lossy(&self.bytes[start..*end]));
-                    start = *end;
-                }
-            }
+        (row.last_number, row.has_null) = (last_line, std::mem::take(&mut self.has_null));
+        row.fault = self.fault.take().or(self.has_swallowed_rows(last_line).then_some(Fault::JoinedRows));
+        // The text has been decoded, and is split only at ASCII. Just a row that is dropped can start within a character.
+        if let Ok(text) = simdutf8::basic::from_utf8(&self.bytes) {
+            row.set(text, &self.cells);
         }
         self.state = State::RowStart;
         self.clear();
         !std::mem::take(&mut self.is_dropping)
+    }
+
+    /// Whether each of the row's lines has as many delimiters as a row of its own would.
+    fn has_swallowed_rows(&self, last_line: u64) -> bool {
+        let (breaks, gaps) = (last_line - self.first_line, self.cells.len() as u64 - 1);
+        self.dialect.doubts_quotes
+            && breaks * gaps > 0
+            && memchr::memchr_iter(self.dialect.delimiter, &self.bytes).count() as u64 == breaks * gaps
     }
 
     fn clear(&mut self) {
@@ -210,4 +238,21 @@ impl Parser {
         self.cells.clear();
         self.size = 0;
     }
+}
+
+/// What a byte stands for after a dump's backslash. Within quotes, only MySQL escapes, and it spells no letter.
+fn unescape(byte: u8, in_quotes: bool) -> Option<u8> {
+    Some(match byte {
+        b'\n' | b'\r' => byte,
+        b'0' => 0,
+        _ if in_quotes => return None,
+        b'n' => b'\n',
+        b'r' => b'\r',
+        b't' => b'\t',
+        b'b' => 0x08,
+        b'v' => 0x0b,
+        b'f' => 0x0c,
+        b'Z' => 0x1a,
+        _ => return None,
+    })
 }

@@ -29,6 +29,7 @@ pub struct Dated<'a> {
     day_first: Option<Date>,
     month_first: Option<Date>,
     time: Option<Clock<'a>>,
+    pub is_dotted: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -118,7 +119,7 @@ pub fn parse(text: &str) -> Option<Dated<'_>> {
         "" => None,
         _ => Some(clock(rest.strip_prefix([' ', 'T', ','])?.trim_start())?),
     };
-    Some(Dated { day_first, month_first, time })
+    Some(Dated { day_first, month_first, time, is_dotted: text[..text.len() - rest.len()].contains('.') })
 }
 
 pub fn is_date(text: &str) -> bool {

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use alluvion_core::numeral::Mark;
 use serde_json::{Map, Value};
 
-use super::numbers::Mark;
 use crate::DateOrder;
 
 /// What a column's cells have proved of one question.
@@ -23,10 +23,6 @@ impl<T: Copy + PartialEq> Proof<T> {
             _ if self == other => self,
             _ => Self::Conflicting,
         }
-    }
-
-    pub fn or_else(self, other: impl FnOnce() -> Self) -> Self {
-        if self == Self::None { other() } else { self }
     }
 
     pub fn value(self) -> Option<T> {
@@ -51,8 +47,8 @@ const ORDERS: [(Proof<DateOrder>, &str); 3] =
 pub struct Evidence {
     pub mark: Proof<Mark>,
     pub order: Proof<DateOrder>,
-    /// It has a number such as `7` or `(0.5)`, so `(1)` is no footnote.
-    pub has_numbers: bool,
+    /// It has a number such as `0.5` or `(1,200)`, so `(1)` is no footnote or area code.
+    pub has_money: bool,
     /// It has a number such as `7` or `1,234`, so `101,102` is no list.
     pub has_amounts: bool,
     /// It has a number such as `1 234,5`, so `1 234` is no phone number.
@@ -70,7 +66,7 @@ impl Evidence {
         let members = [
             ("decimal", self.mark.stored(MARKS)),
             ("date_order", self.order.stored(ORDERS)),
-            ("numbers", flag(self.has_numbers)),
+            ("money", flag(self.has_money)),
             ("amounts", flag(self.has_amounts)),
             ("spaced", flag(self.has_spaced_fraction)),
         ];
@@ -81,7 +77,7 @@ impl Evidence {
         Self {
             mark: Proof::from_stored(&stored["decimal"], MARKS),
             order: Proof::from_stored(&stored["date_order"], ORDERS),
-            has_numbers: stored["numbers"] == true,
+            has_money: stored["money"] == true,
             has_amounts: stored["amounts"] == true,
             has_spaced_fraction: stored["spaced"] == true,
         }
@@ -119,7 +115,7 @@ impl Readings {
         let known = self.0.entry(column.to_owned()).or_default();
         known.mark = known.mark.and(seen.firm_mark());
         known.order = known.order.and(seen.order);
-        known.has_numbers |= seen.has_numbers;
+        known.has_money |= seen.has_money;
         known.has_amounts |= seen.has_amounts;
         known.has_spaced_fraction |= seen.has_spaced_fraction;
     }

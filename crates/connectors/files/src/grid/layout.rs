@@ -1,51 +1,109 @@
-//! Where the table is among the first rows: what lies above its header, and which rows only look like data.
+//! Where the table is among the first rows: what lies above its header, and which rows name its columns.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use alluvion_core::Form;
+use alluvion_core::{Form, is_null_marker, numeral};
 
+use super::dates;
 use super::row::Row;
-use super::{dates, numbers};
 
 /// How far down the header is looked for.
 const MAX_TITLE_ROWS: usize = 50;
 
-/// Whether a cell is a number, a date or a truth value.
-fn is_value(row: &Row, at: usize) -> bool {
-    let text = row.text(at).trim();
-    row.form(at) == Some(Form::Number) || numbers::parse(text).is_some() || dates::is_date(text) || is_boolean(text)
+/// What a cell looks like.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Empty,
+    Text,
+    Number,
+    Date,
+    Boolean,
+    /// An address, a long id or digits with a leading zero: text that names no column.
+    Code,
+}
+
+impl Kind {
+    pub fn of(row: &Row, at: usize) -> Self {
+        let text = row.text(at).trim();
+        let is_id = text.len() > 1 && text.bytes().all(|byte| byte.is_ascii_digit());
+        let is_uuid = text.len() >= 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
+        let is_address = text.contains("://") || text.split_once('@').is_some_and(|(_, host)| host.contains('.'));
+        match row.form(at) {
+            _ if is_null_marker(text) => Self::Empty,
+            Some(Form::Number) => Self::Number,
+            _ if row.is_unsolved(at) || numeral::parse_amount(text).is_some() => Self::Number,
+            _ if dates::is_date(text) => Self::Date,
+            _ if is_boolean(text) => Self::Boolean,
+            _ if is_id || is_uuid || (is_address && !text.contains(' ')) => Self::Code,
+            _ => Self::Text,
+        }
+    }
+
+    fn is_value(self) -> bool {
+        matches!(self, Self::Number | Self::Date | Self::Boolean)
+    }
 }
 
 pub fn is_boolean(text: &str) -> bool {
     text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false")
 }
 
-/// Whether a cell could name a column, as a year can.
-fn is_name(row: &Row, at: usize) -> bool {
-    !is_value(row, at) || row.text(at).trim().parse().is_ok_and(|year: u16| (1900..2100).contains(&year))
+fn is_year(row: &Row, at: usize) -> bool {
+    row.text(at).trim().parse().is_ok_and(|year: u16| (1900..2100).contains(&year))
 }
 
-/// The columns in which these rows hold values and no text.
-fn value_columns(rows: &[Row]) -> Vec<usize> {
+/// Whether each cell could name a column, as a year can.
+pub fn has_only_names(row: &Row) -> bool {
+    row.filled().all(|at| !Kind::of(row, at).is_value() || is_year(row, at))
+}
+
+/// The columns in which these rows hold no text, with the kind of their first value.
+fn value_columns(rows: &[Row]) -> BTreeMap<usize, Kind> {
     let mut columns = BTreeMap::new();
-    for row in rows.iter().take(20) {
-        row.filled().for_each(|at| *columns.entry(at).or_insert(true) &= is_value(row, at));
+    for row in rows.iter().filter(|row| row.fault.is_none()).take(20) {
+        for (at, kind) in row.filled().map(|at| (at, Kind::of(row, at))).filter(|(_, kind)| *kind != Kind::Empty) {
+            let known = columns.entry(at).or_insert(kind);
+            if !(known.is_value() && kind.is_value()) && *known != kind {
+                *known = Kind::Text;
+            }
+        }
     }
-    columns.into_iter().filter_map(|(at, are_values)| are_values.then_some(at)).collect()
+    columns.retain(|_, kind| *kind != Kind::Text);
+    columns
 }
 
 /// Whether the first row has only names, and one of them stands above a column of values.
 pub fn heads_values(rows: &[Row]) -> bool {
     let Some((first, below)) = rows.split_first() else { return false };
-    first.filled().all(|at| is_name(first, at))
-        && value_columns(below).into_iter().any(|at| first.is_filled(at) && !is_value(first, at))
+    has_only_names(first) && named_value_columns(first, below).next().is_some()
+}
+
+pub fn named_value_columns<'a>(names: &'a Row, below: &[Row]) -> impl Iterator<Item = usize> + use<'a> {
+    let columns = value_columns(below).into_iter();
+    columns.filter(|(at, kind)| kind.is_value() && Kind::of(names, *at) == Kind::Text).map(|(at, _)| at)
+}
+
+/// Whether the first row has only names or years, leaves out what the header says of a column, and stands above values.
+pub fn completes_header(header: &Row, rows: &[Row]) -> bool {
+    let Some((first, below)) = rows.split_first() else { return false };
+    let is_open = |at: usize| !header.is_filled(at) || (at > 0 && header.text(at) == header.text(at - 1));
+    let is_left_out = |at: usize| !first.is_filled(at) || first.text(at) == header.text(at);
+    has_only_names(first)
+        && header.filled().any(is_left_out)
+        && value_columns(below).into_keys().any(|at| is_open(at) && is_year(first, at))
 }
 
 fn is_marked(row: &Row) -> bool {
     row.text(0).starts_with('#') || row.text(0).starts_with("//")
 }
 
-/// The header's index. All rows above it must be plainly titles or comments; in doubt it is the first row.
+/// Whether it is like `Account:,1234`, perhaps several times over.
+fn has_labels(row: &Row) -> bool {
+    let ends: Vec<bool> = row.filled().map(|at| row.text(at).trim_end().ends_with([':', '：'])).collect();
+    !ends.is_empty() && ends.chunks(2).all(|pair| pair == [true, false])
+}
+
+/// The header's index. All rows above it must be plainly titles, comments or labels with their values; in doubt it is the first row.
 /// `is_ragged` says that rows end at their last value, as in a sheet.
 pub fn header_at(rows: &[Row], is_ragged: bool) -> usize {
     let rows = &rows[..rows.len().min(2 * MAX_TITLE_ROWS)];
@@ -70,6 +128,19 @@ pub fn header_at(rows: &[Row], is_ragged: bool) -> usize {
         let filled = rows[at].filled().count();
         (fits(&rows[at]) || filled == used) && filled * 2 > used && !is_comment(at)
     };
+    let follows_labels = |at: &usize| {
+        let (above, names) = (&rows[..*at], rows[*at].filled().count());
+        let is_set_apart = above[at - 1].last_number + 1 < rows[*at].number;
+        let is_apart =
+            |row: &Row| (is_set_apart || !fits(row)) && row.filled().count() == 2 && heads_values(&rows[*at..]);
+        let is_pair = |row: &Row| has_labels(row) || is_apart(row);
+        (is_full(*at) && names > 1 && has_only_names(&rows[*at]) && !has_labels(&rows[*at]))
+            && above.iter().any(is_pair)
+            && (0..*at).all(|row| is_pair(&above[row]) || is_comment(row) || above[row].filled().count() == 1)
+    };
+    if let Some(at) = (1..rows.len().min(MAX_TITLE_ROWS)).find(follows_labels) {
+        return at;
+    }
     let Some(at) = (0..rows.len().min(MAX_TITLE_ROWS)).find(|at| is_full(*at)) else { return 0 };
     let header = &rows[at];
     let is_title = |row: &Row| {
@@ -80,7 +151,7 @@ pub fn header_at(rows: &[Row], is_ragged: bool) -> usize {
         let is_confirmed = used > 2 || fits(row) || heads_values(&rows[at..]);
         (is_set_apart && filled < names && (is_small || !fits(row))) || (is_small && stands_alone && is_confirmed)
     };
-    let has_names = header.filled().all(|column| is_name(header, column));
+    let has_names = has_only_names(header);
     if (0..at).all(|above| is_comment(above) || (has_names && is_title(&rows[above]))) {
         return at;
     }
@@ -89,19 +160,30 @@ pub fn header_at(rows: &[Row], is_ragged: bool) -> usize {
 
 /// Whether the rows, from the header on, are a table rather than a few notes.
 pub fn is_table(rows: &[Row]) -> bool {
-    rows.iter().filter(|row| row.filled().count() > 1).count() > 1 || heads_values(rows)
+    rows.iter().filter(|row| row.filled().count() > 1 && !has_labels(row)).count() > 1 || heads_values(rows)
 }
 
-/// Whether the header has values where the rows below it have.
-pub fn header_looks_like_data(rows: &[Row]) -> bool {
-    let Some((header, below)) = rows.split_first() else { return false };
-    let columns = if below.is_empty() { header.filled().collect() } else { value_columns(below) };
-    !columns.is_empty() && columns.into_iter().all(|at| !is_name(header, at))
-}
-
-pub fn is_totals(row: &Row) -> bool {
-    const WORDS: [&str; 9] =
-        ["total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt", "totaal", "totale"];
-    let label = row.filled().next().map_or("", |at| row.text(at)).trim().trim_end_matches(':');
-    WORDS.iter().any(|word| label.eq_ignore_ascii_case(word))
+/// A cell which shows that the first row is like those below it, unless another shows that it names them.
+pub fn value_in_header(rows: &[Row]) -> Option<usize> {
+    let (header, below) = rows.split_first()?;
+    let years = header.filled().filter(|at| is_year(header, *at)).count();
+    let is_value = |at: &usize| !matches!(Kind::of(header, *at), Kind::Text | Kind::Empty);
+    if below.is_empty() {
+        return header.filled().find(|at| is_value(at) && !is_year(header, *at));
+    }
+    let columns = value_columns(below);
+    let names_it = |(at, kind): (&usize, &Kind)| match Kind::of(header, *at) {
+        Kind::Empty => false,
+        Kind::Number if years > 1 && is_year(header, *at) => !is_year(&below[0], *at),
+        Kind::Code | Kind::Number if matches!(kind, Kind::Code | Kind::Number) => false,
+        own => own != *kind,
+    };
+    let is_other =
+        |row: &&Row| header.filled().any(|at| row.text(at).trim_start_matches('\u{feff}') != header.text(at));
+    let recurs = |at: &usize| {
+        Kind::of(header, *at) == Kind::Text
+            && below.iter().filter(is_other).filter(|row| row.text(*at) == header.text(*at)).count() > 1
+    };
+    let value = columns.keys().copied().find(is_value).or_else(|| header.filled().find(recurs));
+    value.filter(|_| !columns.iter().any(names_it))
 }

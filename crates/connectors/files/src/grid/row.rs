@@ -11,13 +11,22 @@ pub enum Fault {
     TooLarge,
     UnclosedQuote,
     StrayQuote,
-    NotUtf8,
+    /// Quotes in a file of tabs have made one row of several.
+    JoinedRows,
 }
+
+/// The cell of a formula that has no result.
+pub const UNSOLVED: (Form, &str) = (Form::Marker, "=");
 
 #[derive(Debug, Clone, Default)]
 pub struct Row {
     /// The line or row on which it starts.
     pub number: u64,
+    pub last_number: u64,
+    /// How many empty rows lie between it and the last that was [wanted](Wanted).
+    pub empty_above: u64,
+    /// One of its empty cells is spelled out as null.
+    pub has_null: bool,
     pub fault: Option<Fault>,
     /// Whether the file ends here without a line end.
     pub ends_file: bool,
@@ -33,8 +42,13 @@ pub trait Rows {
 
 impl Row {
     pub fn reset(&mut self, number: u64) {
-        (self.number, self.fault, self.ends_file) = (number, None, false);
+        self.renumber(number);
+        (self.fault, self.ends_file, self.has_null) = (None, false, false);
         self.set("", &[]);
+    }
+
+    pub fn renumber(&mut self, number: u64) {
+        (self.number, self.last_number) = (number, number);
     }
 
     pub fn set(&mut self, text: &str, cells: &[(usize, Option<Form>)]) {
@@ -64,6 +78,10 @@ impl Row {
         &self.text[at.checked_sub(1).map_or(0, |before| self.cells[before].0)..*end]
     }
 
+    pub fn is_unsolved(&self, at: usize) -> bool {
+        self.form(at) == Some(UNSOLVED.0)
+    }
+
     pub fn is_filled(&self, at: usize) -> bool {
         !self.text(at).trim().is_empty()
     }
@@ -82,6 +100,7 @@ impl Row {
     pub fn is_blank(&self) -> bool {
         let is_quoted = |at| self.form(at).is_some() && self.text(at).is_empty();
         self.fault.is_none()
+            && !self.has_null
             && self.text.chars().all(|c| c.is_whitespace() || c == '\x1a')
             && !(0..self.len()).any(is_quoted)
     }
@@ -102,13 +121,15 @@ pub struct Wanted<'a> {
     rows: &'a mut dyn Rows,
     skip_rows: u64,
     skip_footer: usize,
-    held: VecDeque<Row>,
+    /// At the end, the footer.
+    pub held: VecDeque<Row>,
+    last_number: Option<u64>,
 }
 
 impl<'a> Wanted<'a> {
     pub fn new(rows: &'a mut dyn Rows, options: &FileOptions) -> Self {
         let (skip_rows, skip_footer) = (options.skip_rows.unwrap_or(0) as u64, options.skip_footer.unwrap_or(0));
-        Self { rows, skip_rows, skip_footer, held: VecDeque::new() }
+        Self { rows, skip_rows, skip_footer, held: VecDeque::new(), last_number: None }
     }
 
     /// The first rows, to tell the table's layout and spellings from.
@@ -132,6 +153,12 @@ impl Rows for Wanted<'_> {
             if row.number <= self.skip_rows || row.is_blank() {
                 continue;
             }
+            // Where a row that is too large ends is not known.
+            let above = std::mem::replace(
+                &mut self.last_number,
+                (row.fault != Some(Fault::TooLarge)).then_some(row.last_number),
+            );
+            row.empty_above = above.map_or(0, |above| row.number.saturating_sub(above + 1));
             // An unclosed quote has swallowed the rest of the file, which must not pass for a footer.
             if self.skip_footer == 0 || row.fault == Some(Fault::UnclosedQuote) {
                 return Ok(true);

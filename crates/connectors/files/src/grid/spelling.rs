@@ -1,12 +1,12 @@
 //! How each column spells its numbers and dates, decided from evidence, and each cell's plain form under that.
 //!
-//! A column's reading is fixed when a cell first needs it, so that no column mixes two.
+//! Only a column's own values settle it, in this file or an earlier one. Its reading is fixed when a cell first needs it, so that no column mixes two.
 
-use alluvion_core::{Form, Result, Scalar, Type};
+use alluvion_core::numeral::{self, Mark, Number, Numeral};
+use alluvion_core::{Form, Result, Scalar, Type, is_null_marker};
 
 use super::dates::{self, Dated};
 use super::evidence::{Evidence, Proof};
-use super::numbers::{self, Mark, Number, Numeral};
 use super::row::Row;
 use super::{Style, layout};
 use crate::options::setting;
@@ -97,15 +97,17 @@ impl<'a> Spellings<'a> {
 
     pub fn observe(&mut self, row: &Row) {
         for at in 0..row.len() {
-            let Some(cell) = self.cell(row, at).filter(|cell| matches!(cell.form, Form::Bare | Form::String)) else {
-                continue;
-            };
+            let is_open =
+                |cell: &Scalar<'_>| cell.form != Form::Number && !row.is_unsolved(at) && !is_null_marker(cell.text);
+            let Some(cell) = self.cell(row, at).filter(is_open) else { continue };
             let text = cell.text.trim();
-            if let Some(numeral) = numbers::parse(text) {
+            if matches!(cell.form, Form::Typed(_)) {
+                self.column(at).has_text = true;
+            } else if let Some(numeral) = self.numeral(at, text) {
                 self.observe_number(at, numeral);
             } else if let Some(dated) = dates::parse(text) {
                 self.observe_date(at, dated);
-            } else {
+            } else if dates::clock(text).is_none_or(|time| !time.is_surely_time) {
                 self.column(at).has_text = true;
             }
         }
@@ -116,6 +118,11 @@ impl<'a> Spellings<'a> {
             self.columns.resize_with(at + 1, Column::default);
         }
         &mut self.columns[at]
+    }
+
+    fn numeral<'t>(&self, at: usize, text: &'t str) -> Option<Numeral<'t>> {
+        let is_declared = self.columns.get(at).is_some_and(|column| column.is_declared_number);
+        if is_declared { numeral::parse_amount(text) } else { numeral::parse(text) }
     }
 
     /// The numeral under a mark, if its grouping is allowed.
@@ -146,7 +153,7 @@ impl<'a> Spellings<'a> {
         let is_list = number.grouping.is_none() && self.style == Style::Delimited(b',');
         let is_doubtful = mark == Some(Mark::Comma) && (number.fraction.is_none() || is_list);
         let seen = &mut self.column(at).seen;
-        seen.has_numbers |= !numeral.has_odd_sign || number.fraction.is_some();
+        seen.has_money |= number.fraction.is_some() || number.grouping.is_some_and(|mark| mark != ' ');
         seen.has_amounts |= number.is_amount() && !is_doubtful;
         seen.has_spaced_fraction |= mark.is_some() && number.grouping == Some(' ');
         seen.mark = seen.mark.and(mark.filter(|_| !is_doubtful).map_or(Proof::None, Proof::Of));
@@ -157,24 +164,11 @@ impl<'a> Spellings<'a> {
         seen.order = seen.order.and(dated.only_order().map_or(Proof::None, Proof::Of));
     }
 
-    /// What the columns that are not text agree on.
-    fn agreed<T: Copy + PartialEq>(&self, of: impl Fn(&Column) -> Proof<T>) -> Proof<T> {
-        self.columns.iter().filter(|column| !column.has_text).map(of).fold(Proof::None, Proof::and)
-    }
-
-    /// What the file's other columns prove for this one. Where it has a past of its own, a column that only keeps
-    /// to its past says nothing: the two may always have differed.
-    fn by_neighbours<T: Copy + PartialEq>(&self, at: usize, of: fn(&Evidence) -> Proof<T>) -> Proof<T> {
-        let has_past = of(&self.columns[at].earlier).value().is_some();
-        self.agreed(|column| match of(&column.seen) {
-            proof if has_past && proof == of(&column.earlier) => Proof::None,
-            proof => proof,
-        })
-    }
-
-    /// What earlier files proved of this column, or else of the others.
-    fn remembered<T: Copy + PartialEq>(&self, at: usize, of: fn(&Evidence) -> Proof<T>) -> Proof<T> {
-        of(&self.columns[at].earlier).or_else(|| self.agreed(|column| of(&column.earlier)))
+    /// Whether any column has shown a decimal comma. That settles no other, but it makes `1.234` doubtful.
+    fn has_decimal_commas(&self) -> bool {
+        let has_them =
+            |column: &Column| [column.seen.firm_mark(), column.earlier.mark].contains(&Proof::Of(Mark::Comma));
+        self.columns.iter().any(|column| !column.has_text && has_them(column))
     }
 
     fn would_look_further(&self, at: usize) -> bool {
@@ -189,7 +183,7 @@ impl<'a> Spellings<'a> {
         let text = written.trim();
         let is_padded = text.len() != written.len();
         plain.clear();
-        if let Some(numeral) = numbers::parse(text) {
+        if let Some(numeral) = self.numeral(at, text) {
             return if with_numbers { self.read_number(at, numeral, is_padded, plain) } else { Reading::AsWritten };
         } else if let Some(dated) = dates::parse(text) {
             return self.read_date(at, dated, plain);
@@ -209,18 +203,16 @@ impl<'a> Spellings<'a> {
             Some(fixed) => fixed,
             None => {
                 self.observe_number(at, numeral);
-                // Between commas, an unquoted 1.234 is what every program writes for a fraction.
-                let is_usual =
-                    self.style == Style::Delimited(b',') && numeral.under(Mark::Point).is_some_and(Number::is_plain);
-                let own = self.columns[at].seen.mark;
-                let shown = own.or_else(|| self.by_neighbours(at, Evidence::firm_mark));
-                let earlier = self.remembered(at, |earlier| earlier.mark).value();
-                let mark = match shown {
+                // Between commas, 1.234 is what every program writes for a fraction, and $1,234 for thousands.
+                let is_usual = self.style == Style::Delimited(b',')
+                    && numeral.under(Mark::Point).is_some_and(|number| number.is_plain() || numeral.has_unit)
+                    && !self.has_decimal_commas();
+                let mark = match self.columns[at].seen.mark {
                     Proof::Of(mark) => Some(mark),
-                    _ if own == Proof::Conflicting => None,
-                    _ if is_usual && earlier != Some(Mark::Comma) => Some(Mark::Point),
-                    _ if self.would_look_further(at) => return Reading::NeedsEvidence,
-                    _ => earlier,
+                    Proof::Conflicting => None,
+                    Proof::None if is_usual => Some(Mark::Point),
+                    Proof::None if self.would_look_further(at) => return Reading::NeedsEvidence,
+                    Proof::None => self.columns[at].earlier.mark.value(),
                 };
                 *self.columns[at].mark.insert(mark)
             }
@@ -247,7 +239,7 @@ impl<'a> Spellings<'a> {
         if number.is_like_list() && self.grouping.is_none() && !column.has(|it| it.has_amounts) {
             return Some(Question::List);
         }
-        let is_lone = numeral.has_odd_sign && number.fraction.is_none() && !column.has(|it| it.has_numbers);
+        let is_lone = numeral.has_odd_sign && !numeral.has_mark() && !column.has(|it| it.has_money);
         is_lone.then_some(Question::Sign)
     }
 
@@ -257,12 +249,12 @@ impl<'a> Spellings<'a> {
             Some(fixed) => fixed.and_then(|order| dated.under(order)),
             None => {
                 self.observe_date(at, dated);
-                let own = self.columns[at].seen.order;
-                let order = match own.or_else(|| self.by_neighbours(at, |it| it.order)) {
+                let order = match self.columns[at].seen.order {
                     Proof::Of(order) => Some(order),
-                    _ if own == Proof::Conflicting => None,
-                    _ if self.would_look_further(at) => return Reading::NeedsEvidence,
-                    _ => self.remembered(at, |earlier| earlier.order).value(),
+                    Proof::Conflicting => None,
+                    Proof::None if self.would_look_further(at) && !dated.is_dotted => return Reading::NeedsEvidence,
+                    // Those who write dates with dots put the day first.
+                    Proof::None => self.columns[at].earlier.order.value().or(dated.is_dotted.then_some(DateOrder::Dmy)),
                 };
                 self.columns[at].order.insert(order).and_then(|order| dated.under(order))
             }
@@ -295,7 +287,7 @@ impl<'a> Spellings<'a> {
                         setting("decimal", mark.other().decimal())
                     ),
                     None => format!(
-                        "the file does not show how to read `{value}`; if it is a number, set {point} or {comma}"
+                        "its values do not show how to read `{value}`; if it is a number, set {point} or {comma}"
                     ),
                 }
             }
@@ -304,7 +296,7 @@ impl<'a> Spellings<'a> {
                 match self.options.date_order.or(column.order.flatten()) {
                     Some(_) => format!("`{value}` is not in the order of the other dates; correct it, or {settle}"),
                     None => {
-                        format!("the file does not show whether day or month comes first, as in `{value}`; {settle}")
+                        format!("its values do not show whether day or month comes first, as in `{value}`; {settle}")
                     }
                 }
             }

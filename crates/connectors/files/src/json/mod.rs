@@ -33,11 +33,8 @@ pub fn read(text: &mut Text<'_>, named: Option<Format>, records: Option<&str>, s
     if let Some((path, count)) = scanner.envelope.filter(|_| records.is_none())
         && sink.records == 1
     {
-        sink.output.warn(format!(
-            "{} was loaded as one record, but is mostly the array `{path}`; for a row per element ({count}), set {}",
-            sink.shown,
-            setting("records", &path)
-        ));
+        let remedy = format!("for a row per element ({count}), set {}", setting("records", &path));
+        sink.note(&path, None, format!("loaded as one record, but it is mostly the array `{path}`; {remedy}"));
     }
     Ok(())
 }

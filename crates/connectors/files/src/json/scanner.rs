@@ -16,6 +16,8 @@ pub struct Scanner<'a, 't, 's> {
     /// Where the value being scanned starts, unless it is too large to keep.
     start: Option<usize>,
     spans: Vec<(Range<usize>, u64)>,
+    /// The place of the first span's record among those of the file.
+    first_record: u64,
     pub line: u64,
     after_return: bool,
     /// What [`shape::envelope`] says of the first record.
@@ -33,7 +35,18 @@ struct Nesting {
 impl<'a, 't, 's> Scanner<'a, 't, 's> {
     pub fn new(text: &'a mut Text<'t>, sink: &'a mut Sink<'s>) -> Self {
         let (buffer, spans) = (Vec::new(), Vec::new());
-        Self { text, sink, buffer, at: 0, start: None, spans, line: 1, after_return: false, envelope: None }
+        Self {
+            text,
+            sink,
+            buffer,
+            at: 0,
+            start: None,
+            spans,
+            first_record: 1,
+            line: 1,
+            after_return: false,
+            envelope: None,
+        }
     }
 
     /// The next byte that is not white space. It stays the next until [`Scanner::advance`].
@@ -141,6 +154,9 @@ impl<'a, 't, 's> Scanner<'a, 't, 's> {
         if self.sink.records == 1 && !self.sink.is_array {
             self.envelope = shape::envelope(record);
         }
+        if self.spans.is_empty() {
+            self.first_record = self.sink.records;
+        }
         self.spans.push((start..self.at, line));
         Ok((has_ended, Some(start..self.at)))
     }
@@ -194,16 +210,15 @@ impl<'a, 't, 's> Scanner<'a, 't, 's> {
         let (mut bytes, spans) = (std::mem::replace(&mut self.buffer, rest), std::mem::take(&mut self.spans));
         if spans.len() <= Block::MAX_RECORDS {
             bytes.truncate(done);
-            return self.sink.block(Records::Json(JsonRecords { bytes, spans, ..Default::default() }));
+            return self
+                .sink
+                .block(Records::Json(JsonRecords { bytes, spans, ..Default::default() }), self.first_record);
         }
-        for part in spans.chunks(Block::MAX_RECORDS) {
+        for (first, part) in (self.first_record..).step_by(Block::MAX_RECORDS).zip(spans.chunks(Block::MAX_RECORDS)) {
             let (from, to) = (part[0].0.start, part[part.len() - 1].0.end);
             let spans = part.iter().map(|(span, line)| (span.start - from..span.end - from, *line)).collect();
-            self.sink.block(Records::Json(JsonRecords {
-                bytes: bytes[from..to].to_vec(),
-                spans,
-                ..Default::default()
-            }))?;
+            let records = JsonRecords { bytes: bytes[from..to].to_vec(), spans, ..Default::default() };
+            self.sink.block(Records::Json(records), first)?;
         }
         Ok(())
     }

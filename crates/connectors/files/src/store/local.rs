@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use alluvion_core::{Error, Result};
 
-use super::{Home, StoredFile, bad_glob};
+use super::{Home, StoredFile, bad_glob, lakes};
 use crate::{kind, stamp};
 
 #[derive(Debug, Clone)]
@@ -49,6 +49,11 @@ impl LocalPath {
         self.split().1.is_some()
     }
 
+    /// Whether it is a folder, or a glob in one.
+    pub fn has_folder(&self) -> bool {
+        self.base.join(self.split().0).is_dir()
+    }
+
     /// The name of the last folder before any wildcard.
     pub fn folder_name(&self) -> Option<String> {
         let fixed = self.base.join(self.split().0);
@@ -79,6 +84,9 @@ impl LocalPath {
         }
         found.sort_by(|a, b| a.path().cmp(&b.path()));
         found.dedup_by(|a, b| a.path() == b.path());
+        if self.has_folder() {
+            lakes::mark(&mut found, lake_at);
+        }
         Ok(found)
     }
 
@@ -105,14 +113,8 @@ impl LocalPath {
         if !metadata.is_dir() {
             let size = if metadata.is_symlink() { Some(0) } else { metadata.is_file().then_some(metadata.len()) };
             let modified = metadata.modified().ok().and_then(|time| time.try_into().ok());
-            found.push(StoredFile {
-                shown,
-                name: name_of(&path),
-                home: Home::Local(path),
-                size,
-                stamp: stamp::of(&metadata),
-                modified,
-            });
+            let file = StoredFile::new(shown, name_of(&path), Home::Local(path));
+            found.push(StoredFile { size, stamp: stamp::of(&metadata), modified, ..file });
             return Ok(());
         }
         let real = fs::canonicalize(&path).map_err(fault)?;
@@ -131,16 +133,19 @@ impl LocalPath {
     }
 }
 
+fn lake_at(folder: &str) -> Option<&'static str> {
+    lakes::LOG_FOLDERS.into_iter().find_map(|log_folder| {
+        let mut files = fs::read_dir(Path::new(folder).join(log_folder)).ok()?.flatten();
+        files.find_map(|file| lakes::format_of(log_folder, &file.file_name().to_string_lossy()))
+    })
+}
+
 /// The plain file at a path that [`absolute`] gave.
 pub fn file_at(absolute: &str) -> Option<StoredFile> {
     let (path, metadata) = (PathBuf::from(absolute), fs::metadata(absolute).ok().filter(fs::Metadata::is_file)?);
     Some(StoredFile {
-        shown: absolute.to_owned(),
-        name: name_of(&path),
-        home: Home::Local(path),
         size: Some(metadata.len()),
-        stamp: None,
-        modified: None,
+        ..StoredFile::new(absolute.to_owned(), name_of(&path), Home::Local(path))
     })
 }
 

@@ -1,21 +1,27 @@
 //! Where files are kept: listing them and opening them. Nothing else in this crate touches a file system or a store.
 
+mod archive;
+mod lakes;
 mod local;
 mod pipe;
 mod remote;
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Cursor, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use alluvion_core::{Error, Result, Stop};
 use alluvion_objects::{Blocks, Bucket, Object, StoreOptions, Stream, split_url};
 use bytes::Bytes;
 use jiff::Timestamp;
 
+use self::lakes::Lake;
 use self::local::LocalPath;
 use self::pipe::Pipe;
 use self::remote::RemotePath;
+use crate::zip::Member;
+use crate::{kind, stamp};
 
 pub const STANDARD_INPUT: &str = "standard input";
 
@@ -24,6 +30,8 @@ pub const STANDARD_INPUT: &str = "standard input";
 pub enum Location {
     Local(LocalPath),
     Remote(RemotePath),
+    /// A zip archive, and a path or glob within it.
+    Archived(Box<Location>, String),
 }
 
 #[derive(Debug, Clone)]
@@ -37,19 +45,44 @@ pub struct StoredFile {
     /// While a file has this, it has the same content. It is from before the file was opened.
     pub stamp: Option<String>,
     pub modified: Option<Timestamp>,
+    /// Set if it is part of a lake's table.
+    pub lake: Option<Arc<Lake>>,
+    /// Set if only this sheet of it is meant.
+    pub sheet: Option<String>,
 }
 
 #[derive(Debug, Clone)]
 enum Home {
     StandardInput,
     Local(PathBuf),
-    Remote(Bucket, Object),
+    Remote(Box<(Bucket, Object)>),
+    Member(Arc<StoredFile>, Box<Member>),
 }
 
 pub enum Seekable {
     File(File),
     Object(Blocks),
-    Memory(Bytes),
+    Memory(Cursor<Bytes>),
+}
+
+impl Read for Seekable {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self {
+            Self::File(own) => own.read(buffer),
+            Self::Object(own) => own.read(buffer),
+            Self::Memory(own) => own.read(buffer),
+        }
+    }
+}
+
+impl Seek for Seekable {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        match self {
+            Self::File(own) => own.seek(to),
+            Self::Object(own) => own.seek(to),
+            Self::Memory(own) => own.seek(to),
+        }
+    }
 }
 
 /// What is now at a path that [`StoredFile::absolute`] gave.
@@ -73,8 +106,10 @@ impl Location {
     /// A path within this folder, or beside this file or glob.
     pub fn join(&self, path: &str) -> Self {
         match self {
+            _ if self.is_archive() => Self::Archived(Box::new(self.clone()), path.trim_start_matches("./").to_owned()),
             Self::Local(own) => Self::Local(own.join(path)),
             Self::Remote(own) => Self::Remote(own.join(path)),
+            Self::Archived(archive, _) => archive.join(path),
         }
     }
 
@@ -82,6 +117,7 @@ impl Location {
         match self {
             Self::Local(own) => own.shown(),
             Self::Remote(own) => own.shown(),
+            Self::Archived(archive, path) => format!("{}/{path}", archive.shown()),
         }
     }
 
@@ -89,13 +125,24 @@ impl Location {
         match self {
             Self::Local(own) => own.absolute(),
             Self::Remote(own) => own.shown(),
+            Self::Archived(archive, path) => format!("{}/{path}", archive.absolute()),
+        }
+    }
+
+    fn is_archive(&self) -> bool {
+        match self {
+            Self::Local(own) => kind::is_zip(&own.shown()) && own.path().is_file(),
+            Self::Remote(own) => kind::is_zip(&own.key) && !own.is_glob(),
+            Self::Archived(..) => false,
         }
     }
 
     pub fn is_folder(&self) -> bool {
         match self {
+            _ if self.is_archive() => true,
             Self::Local(own) => own.is_folder(),
             Self::Remote(own) => own.is_folder(),
+            Self::Archived(_, path) => !path.contains(remote::WILDCARDS) && !path.contains('.'),
         }
     }
 
@@ -103,36 +150,58 @@ impl Location {
         match self {
             Self::Local(own) => own.is_glob(),
             Self::Remote(own) => own.is_glob(),
+            Self::Archived(_, path) => path.contains(remote::WILDCARDS),
+        }
+    }
+
+    /// Whether it is a place where files may yet arrive.
+    pub fn can_fill(&self) -> bool {
+        match self {
+            Self::Local(own) => own.has_folder(),
+            Self::Remote(own) => own.is_folder() || own.is_glob(),
+            Self::Archived(..) => false,
         }
     }
 
     /// The name of the last folder before any wildcard.
     pub fn folder_name(&self) -> Option<String> {
-        match self {
+        let name = match self {
             Self::Local(own) => own.folder_name(),
             Self::Remote(own) => own.folder_name(),
-        }
+            Self::Archived(archive, _) => archive.folder_name(),
+        };
+        name.map(|name| if kind::is_zip(&name) { kind::stem(&name).to_owned() } else { name })
     }
 
     /// The files here in path order, without clutter.
     pub fn list(&self) -> Result<Vec<StoredFile>> {
         match self {
-            Self::Local(own) => own.list(),
-            Self::Remote(own) => own.bucket.retry().run(|| own.list()),
+            Self::Local(own) => archive::unpack(own.list()?),
+            Self::Remote(own) => own.bucket.retry().run(|| archive::unpack(own.list()?)),
+            Self::Archived(archive, path) => {
+                let pattern = glob::Pattern::new(path.trim_end_matches('/')).map_err(|error| bad_glob(path, &error))?;
+                let is_meant = |name: &String| name == path || remote::is_matched(&pattern, name);
+                let mut files = archive.list()?;
+                files.retain(|file| matches!(&file.home, Home::Member(_, member) if is_meant(&member.name)));
+                Ok(files)
+            }
         }
     }
 
     pub fn no_match(&self) -> Error {
         let shown = self.shown();
         if self.is_folder() {
-            return Error::system(format!("the folder {shown} holds no JSON, CSV, TSV, Parquet or xlsx file"))
-                .hint("check the path; for files with another ending, set `format` (--format)");
+            return Error::system(format!(
+                "the folder {shown} holds no JSON, CSV, TSV or Parquet file, and no workbook"
+            ))
+            .hint("check the path; for files with another ending, set `format` (--format)");
         }
         let message =
             if self.is_glob() { format!("no file matches {shown}") } else { format!("{shown} does not exist") };
         Error::system(message).hint(match self {
             Self::Local(own) => format!("check the path; the full one is {}", own.path().display()),
             Self::Remote(_) => "check the bucket and the key".to_owned(),
+            Self::Archived(..) => "check the path within the archive".to_owned(),
         })
     }
 }
@@ -143,15 +212,17 @@ fn bad_glob(shown: &str, error: &glob::PatternError) -> Error {
 }
 
 impl StoredFile {
+    /// Of one that can be read only once.
+    fn new(shown: String, name: String, home: Home) -> Self {
+        Self { shown, name, home, size: None, stamp: None, modified: None, lake: None, sheet: None }
+    }
+
     pub fn standard_input() -> Self {
-        Self {
-            shown: STANDARD_INPUT.into(),
-            name: String::new(),
-            home: Home::StandardInput,
-            size: None,
-            stamp: None,
-            modified: None,
-        }
+        Self::new(STANDARD_INPUT.into(), String::new(), Home::StandardInput)
+    }
+
+    pub fn with_sheet(&self, sheet: Option<String>) -> Self {
+        Self { sheet, ..self.clone() }
     }
 
     fn path(&self) -> Option<&Path> {
@@ -170,10 +241,11 @@ impl StoredFile {
     /// Looks at another path, with the access that there is to this file.
     pub fn successor_at(&self, absolute: &str) -> Successor {
         let found = match &self.home {
-            Home::Remote(bucket, _) => absolute
-                .strip_prefix(&bucket.show(""))
-                .and_then(|key| bucket.find(key).ok())
-                .map(|object| object.map(|object| remote::file(bucket, object))),
+            Home::Remote(remote) => absolute
+                .strip_prefix(&remote.0.show(""))
+                .and_then(|key| remote.0.find(key).ok())
+                .map(|object| object.map(|object| remote::file(&remote.0, object))),
+            Home::Member(archive, _) => return archive.successor_at(absolute),
             _ if split_url(absolute).is_some() => None,
             _ if std::fs::exists(absolute).is_ok_and(|exists| !exists) => Some(None),
             _ => local::file_at(absolute).map(Some),
@@ -185,13 +257,30 @@ impl StoredFile {
         self.size.is_some()
     }
 
+    pub fn can_seek(&self) -> bool {
+        self.can_reopen() && !matches!(self.home, Home::Member(..))
+    }
+
     pub fn absolute(&self) -> String {
-        self.path().map_or_else(|| self.shown.clone(), local::absolute)
+        match &self.home {
+            Home::Local(path) => local::absolute(path),
+            Home::Member(archive, member) => format!("{}/{}", archive.absolute(), member.name),
+            _ => self.shown.clone(),
+        }
+    }
+
+    /// It differs after any write to the file. An object in a store needs none, since a read gets one version or fails.
+    pub fn last_write(&self) -> Option<String> {
+        match &self.home {
+            Home::Local(path) if self.can_reopen() => Some(stamp::of_last_write(&std::fs::metadata(path).ok()?)),
+            _ => None,
+        }
     }
 
     pub fn open(&self, stop: &Stop) -> Result<Box<dyn Read>> {
         Ok(match &self.home {
-            Home::Remote(bucket, object) => Box::new(Stream::open(bucket, object)?),
+            Home::Remote(remote) => Box::new(Stream::open(&remote.0, &remote.1)?),
+            Home::Member(archive, member) => archive::open(archive, member)?,
             Home::Local(path) if self.can_reopen() => Box::new(local::open(path, &self.shown)?),
             _ => Box::new(Pipe::open(self.clone(), stop.clone())?),
         })
@@ -199,9 +288,9 @@ impl StoredFile {
 
     pub fn open_seekable(&self) -> Result<Seekable> {
         match &self.home {
-            Home::Remote(bucket, object) => Ok(Seekable::Object(Blocks::new(bucket, object))),
+            Home::Remote(remote) => Ok(Seekable::Object(Blocks::new(&remote.0, &remote.1))),
             Home::Local(path) => local::open(path, &self.shown).map(Seekable::File),
-            Home::StandardInput => Err(Error::bug("standard input cannot seek")),
+            Home::StandardInput | Home::Member(..) => Err(Error::bug(format!("{} cannot seek", self.shown))),
         }
     }
 }

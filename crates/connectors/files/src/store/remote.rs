@@ -4,10 +4,10 @@ use alluvion_core::Result;
 use alluvion_objects::{Bucket, Object, join};
 use glob::{MatchOptions, Pattern};
 
-use super::{Home, StoredFile, bad_glob};
+use super::{Home, StoredFile, bad_glob, lakes};
 use crate::kind;
 
-const WILDCARDS: [char; 3] = ['*', '?', '['];
+pub const WILDCARDS: [char; 3] = ['*', '?', '['];
 
 #[derive(Debug, Clone)]
 pub struct RemotePath {
@@ -64,38 +64,53 @@ impl RemotePath {
         let pattern = self.is_glob().then(|| Pattern::new(self.key.trim_end_matches('/'))).transpose();
         let pattern = pattern.map_err(|error| bad_glob(&self.shown(), &error))?;
         let mut objects = self.bucket.list(folder)?;
+        let lakes = lakes::among(objects.iter().map(|object| self.bucket.show(&object.key)));
         objects.retain(|object| {
             !is_clutter(object, folder) && pattern.as_ref().is_none_or(|pattern| is_matched(pattern, &object.key))
         });
         if objects.is_empty() && self.is_folder() {
             return exact();
         }
-        Ok(objects.into_iter().map(|object| file(&self.bucket, object)).collect())
+        let mut files: Vec<StoredFile> = objects.into_iter().map(|object| file(&self.bucket, object)).collect();
+        let listed = self.bucket.show(folder);
+        let is_above = |other: &&str| listed.strip_prefix(*other).is_some_and(|rest| rest.len() > 1);
+        lakes::mark(&mut files, |other| {
+            lakes.get(other).copied().or_else(|| self.lake_at(Some(other).filter(is_above)?))
+        });
+        Ok(files)
+    }
+
+    /// For a folder above the listed one, at which there may be no right to look.
+    fn lake_at(&self, folder: &str) -> Option<&'static str> {
+        let folder = format!("{folder}/");
+        let key = folder.strip_prefix(&self.bucket.show(""))?.trim_matches('/');
+        lakes::LOG_FOLDERS.into_iter().find_map(|log_folder| {
+            let objects = self.bucket.list(&join(key, log_folder)).ok()?;
+            objects.iter().find_map(|object| lakes::format_of(log_folder, object.name()))
+        })
     }
 }
 
 /// A folder that matches brings all its files.
-fn is_matched(pattern: &Pattern, key: &str) -> bool {
+pub fn is_matched(pattern: &Pattern, key: &str) -> bool {
     let by_parts = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
     key.match_indices('/').map(|(end, _)| &key[..end]).chain([key]).any(|start| pattern.matches_with(start, by_parts))
 }
 
 /// Consoles mark a folder with an empty object.
 fn is_clutter(object: &Object, within: &str) -> bool {
-    let mut parts = object.key.get(within.len()..).unwrap_or_default().rsplit('/');
-    let name = parts.next().unwrap_or_default();
-    (object.size == 0 && !name.contains('.'))
-        || kind::is_clutter(name, false)
-        || parts.any(|folder| kind::is_clutter(folder, true))
+    (object.size == 0 && !object.name().contains('.'))
+        || kind::has_clutter(object.key.get(within.len()..).unwrap_or_default())
 }
 
 pub fn file(bucket: &Bucket, object: Object) -> StoredFile {
+    let stamp = object.tag.as_ref().map(|tag| format!("{} {}", tag.trim_matches('"'), object.size));
+    let (shown, name) = (bucket.show(&object.key), object.name().to_owned());
+    let (size, modified) = (Some(object.size), Some(object.modified));
     StoredFile {
-        shown: bucket.show(&object.key),
-        name: object.name().to_owned(),
-        size: Some(object.size),
-        stamp: object.tag.as_ref().map(|tag| format!("{} {}", tag.trim_matches('"'), object.size)),
-        modified: Some(object.modified),
-        home: Home::Remote(bucket.clone(), object),
+        size,
+        stamp,
+        modified,
+        ..StoredFile::new(shown, name, Home::Remote(Box::new((bucket.clone(), object))))
     }
 }

@@ -32,6 +32,7 @@ fn the_stored_format_is_frozen() {
     let mut position = read.extracted().position.clone().unwrap();
     for entry in position["files"].as_array_mut().unwrap() {
         entry.as_object_mut().unwrap().shift_remove("stamp");
+        assert!(entry.as_object_mut().unwrap().shift_remove("loaded_at").unwrap()[0].is_i64());
     }
     assert_eq!(position, expected);
     folder.read("*", json!({}), Some(&json!({"version": 2, "files": []}))).failed("newer Alluvion");
@@ -55,7 +56,7 @@ fn a_record_that_was_half_written_is_given_when_it_is_whole() {
 
 #[test]
 fn a_file_changed_in_another_way_is_loaded_whole() {
-    let parts = ["t.csv has changed"];
+    let parts = ["t.csv: has changed"];
     assert_eq!(second("t.csv", "a,b\n1,x\n", "a,b\n1,y\n").warned(&parts), ["1|y"]);
     assert_eq!(second("t.csv", "a,b\n1,x\n2,y\n", "a,b\n1,x\n").warned(&parts), ["1|x"]);
     assert_eq!(second("t.csv", "a,b\n1,x\n2,y", "a,b\n1,x\n2,yes\n").warned(&parts), ["1|x", "2|yes"]);
@@ -67,7 +68,7 @@ fn a_file_is_known_after_it_or_its_project_has_moved() {
     let first = folder.write("new/t.csv", "a\n1\n").read("**/*.csv", json!({}), None);
     assert!(after(&first, copy.write("new/t.csv", "a\n1\n"), "**/*.csv").clean().is_empty());
     assert_eq!(
-        after(&first, folder.write("old/t.csv", "a\n1\n"), "**/*.csv").warned(&["old/t.csv is a copy of new/t.csv"]),
+        after(&first, folder.write("old/t.csv", "a\n1\n"), "**/*.csv").warned(&["old/t.csv: a copy of new/t.csv"]),
         ["1"]
     );
     fs::remove_file(folder.0.path().join("new/t.csv")).unwrap();

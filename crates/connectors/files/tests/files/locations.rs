@@ -102,7 +102,7 @@ mod pipes {
         let read = || read_table(&source, source.discover().unwrap().remove(0), None, Recorder::default());
         let first = read();
         assert_eq!(first.clean(), ["1|x"]);
-        assert_eq!(first.extracted().position.as_ref().unwrap()["readings"]["a"]["numbers"], true);
+        assert_eq!(first.extracted().position.as_ref().unwrap()["readings"]["a"]["amounts"], true);
         read().failed("cannot be read a second time");
     }
 

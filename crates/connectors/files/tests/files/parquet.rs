@@ -4,7 +4,8 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{Int64Type, TimestampMicrosecondType, TimestampNanosecondType};
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 use parquet::arrow::ArrowWriter;
-use parquet::data_type::{Int96, Int96Type};
+use parquet::data_type::{ByteArrayType, Int96, Int96Type};
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 
@@ -79,4 +80,21 @@ fn columns_and_fields_that_share_a_name_get_suffixes() {
     let (outer, inner) = (&read.batches[0], read.batches[0]["g"].as_list::<i32>().values().as_struct());
     let values = [&outer["a"], &outer["a_2"], &inner["a"], &inner["a_2"]];
     assert_eq!(values.map(|column| column.as_primitive::<Int64Type>().value(0)), [1, 2, 3, 4]);
+}
+
+#[test]
+fn a_long_value_that_repeats_does_not_make_a_large_batch() {
+    let value = "x".repeat(100_000);
+    let schema = Arc::new(parse_message_type("message m { required binary v (UTF8); }").unwrap());
+    // Without statistics, nothing in the footer tells the values' size.
+    let properties = WriterProperties::builder().set_statistics_enabled(EnabledStatistics::None).build();
+    let mut file = SerializedFileWriter::new(Vec::new(), schema, Arc::new(properties)).unwrap();
+    let mut group = file.next_row_group().unwrap();
+    let mut column = group.next_column().unwrap().unwrap();
+    column.typed::<ByteArrayType>().write_batch(&vec![value.as_str().into(); 500], None, None).unwrap();
+    column.close().unwrap();
+    group.close().unwrap();
+    let read = read("t.parquet", file.into_inner().unwrap());
+    assert_eq!(read.batches.iter().map(RecordBatch::num_rows).sum::<usize>(), 500);
+    assert!(read.batches.iter().all(|batch| batch.num_rows() * value.len() <= 16 << 20));
 }

@@ -4,8 +4,8 @@ use std::fs;
 use std::io::Write;
 
 use alluvion_core::{
-    Block, ByteSize, ColumnOptions, Error, Extracted, Form, Output, Position, Records, Rejected, Result, Source,
-    SourceTable, Stop, Table, TableOptions, Type,
+    Block, ByteSize, ColumnOptions, Error, Extracted, FileReport, Form, Output, Position, Records, Rejected, Result,
+    Source, SourceTable, Stop, Table, TableOptions, Type,
 };
 use alluvion_files::{FileOptions, FileSource};
 use arrow_array::RecordBatch;
@@ -15,7 +15,7 @@ use tempfile::TempDir;
 #[derive(Default)]
 pub struct Recorder {
     pub header: Vec<String>,
-    /// JSON as it is. Cells between `|`: `∅` for null, `'text'` where no type is inferred, `plain<spelling>`.
+    /// JSON as it is. Cells between `|`: `∅` for null, `∅<marker>`, `'text'` where no type is inferred, `plain<spelling>`.
     pub rows: Vec<String>,
     pub numbers: Vec<u64>,
     pub batches: Vec<RecordBatch>,
@@ -25,12 +25,16 @@ pub struct Recorder {
     pub checkpoints: usize,
     pub progress: Option<(u64, Option<u64>)>,
     pub stop: Stop,
+    pub report: FileReport,
+    /// What another program does once the first block has been read.
+    pub meanwhile: Option<Box<dyn FnOnce()>>,
     pub end: Option<Result<Extracted>>,
 }
 
 impl Output for Recorder {
     fn block(&mut self, block: Block) -> Result<()> {
         self.blocks += 1;
+        self.meanwhile.take().into_iter().for_each(|write| write());
         match block.records {
             Records::Json(json) => {
                 assert!(json.spans.len() <= Block::MAX_RECORDS);
@@ -46,6 +50,7 @@ impl Output for Recorder {
                     let show = |column| match cells.get(row, column) {
                         None => "∅".to_owned(),
                         Some(cell) if cell.form == Form::Typed(Type::Text) => format!("'{}'", cell.text),
+                        Some(cell) if cell.form == Form::Marker => format!("∅<{}>", cell.text),
                         Some(cell) if cell.spelling.is_some() => format!("{}<{}>", cell.text, cell.as_written()),
                         Some(cell) if cell.form == Form::String => format!("\"{}\"", cell.text),
                         Some(cell) => cell.text.to_owned(),
@@ -70,6 +75,10 @@ impl Output for Recorder {
     fn checkpoint(&mut self, _: &dyn Fn() -> Position) -> Result<()> {
         self.checkpoints += 1;
         Ok(())
+    }
+
+    fn report_files(&mut self, report: FileReport) {
+        self.report = report;
     }
 
     fn warn(&mut self, message: String) {
@@ -157,7 +166,8 @@ pub fn read_table(
     mut into: Recorder,
 ) -> Recorder {
     let limited = TableOptions { max_record_size: Some(ByteSize::mib(2)), ..TableOptions::default() };
-    into.end = Some(source.read(&Table::resolve(table, limited).unwrap(), position, &mut into));
+    let table = Table { finds_load_times: true, ..Table::resolve(table, limited).unwrap() };
+    into.end = Some(source.read(&table, position, &mut into));
     into
 }
 

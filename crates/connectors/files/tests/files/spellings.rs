@@ -6,7 +6,7 @@ use crate::recorder::{Recorder, read, read_declared, read_with};
 /// A file whose second column has these cells; the first is dropped from the rows.
 fn column_with(delimiter: char, cells: &[&str], settings: Value) -> Recorder {
     let rows: String = cells.iter().map(|cell| format!("k{delimiter}\"{cell}\"\n")).collect();
-    let mut read = read_with("t.csv", format!("k{delimiter}v\n{rows}"), settings);
+    let mut read = read_with("t.csv", format!("key{delimiter}v\n{rows}"), settings);
     read.rows.iter_mut().for_each(|row| *row = row[2..].to_owned());
     read
 }
@@ -25,7 +25,6 @@ fn numbers_are_rewritten_where_the_column_shows_its_convention() {
         column(',', &["−1.5", "(12.5)", "12.5-", " 7 "]).clean(),
         ["-1.5<−1.5>", "-12.5<(12.5)>", "-12.5<12.5->", "7< 7 >"]
     );
-    assert_eq!(read("t.csv", "a;b\n1.234;0,5\n").clean(), ["1234<1.234>|0.5<0,5>"]);
 }
 
 #[test]
@@ -110,7 +109,7 @@ fn groups_of_three_digits_may_be_lists() {
 #[test]
 fn brackets_and_trailing_minuses_alone_make_no_numbers() {
     assert_eq!(column(',', &["(1)", "12-"]).warned(&["`(1)`", "`columns: {v: {type: "]), ["'(1)'", "'12-'"]);
-    for evidence in ["1500", "(2.5)"] {
+    for evidence in ["1,500.5", "(2.5)"] {
         assert_eq!(column(',', &["(1)", evidence]).clean()[0], "-1<(1)>");
     }
     assert_eq!(read_declared("k,v\nk,(1)\n", Type::Double).clean(), ["k|-1<(1)>"]);

@@ -3,33 +3,23 @@ use serde_json::json;
 use crate::recorder::{gzip, read, read_with};
 
 #[test]
-fn utf16_is_read_with_or_without_its_mark() {
-    for text in ["\u{feff}a,b\r\né,中\r\n", "a,b\r\né,中\r\n"] {
-        for order in [u16::to_le_bytes, u16::to_be_bytes] {
-            let bytes: Vec<u8> = text.encode_utf16().flat_map(order).collect();
-            assert_eq!(read("t.csv", &bytes).clean(), ["é|中"]);
-            read("t.csv", &bytes[..bytes.len() - 1]).failed("not valid UTF-16");
-        }
+fn a_mark_or_the_option_names_the_encoding() {
+    for (order, name) in [(u16::to_le_bytes as fn(u16) -> [u8; 2], "utf-16le"), (u16::to_be_bytes, "utf-16be")] {
+        let bytes: Vec<u8> = "\u{feff}a,b\r\ne,中\r\n".encode_utf16().flat_map(order).collect();
+        assert_eq!(read_with("t.csv", &bytes, json!({"encoding": "windows-1252"})).clean(), ["e|中"]);
+        read("t.csv", &bytes[..bytes.len() - 1]).failed("not valid UTF-16");
+        assert_eq!(read_with("t.csv", &bytes[2..], json!({"encoding": name})).clean(), ["e|中"]);
+        read("t.csv", &bytes[2..]).failed("t.csv line 1: the text holds a NUL");
     }
 }
 
 #[test]
-fn windows_1252_is_read_with_a_warning_however_late_it_shows() {
-    assert_eq!(read("t.csv", b"a,b\nx,caf\xe9").warned(&["line 2", "--encoding"]), ["x|café"]);
+fn a_byte_that_is_not_utf8_stops_the_read_however_late_it_comes() {
     let late = [b"{\"a\":\"x\"}\n".repeat(200_000), b"{\"a\":\"\x80\"}\n".to_vec()].concat();
-    assert_eq!(read("t.jsonl", late).warned(&["line 200001"])[200_000], "{\"a\":\"€\"}");
-    assert_eq!(read_with("t.csv", b"a\n\xb3\n", json!({"encoding": "windows-1250"})).clean(), ["ł"]);
-}
-
-#[test]
-fn a_stray_byte_in_utf8_is_never_replaced() {
-    let near = read("t.csv", b"a,b\n1,\xff\n2,caf\xc3\xa9\n");
-    assert_eq!(
-        (near.rows, near.bad),
-        (vec!["2|café".into()], vec!["t.csv line 2: the text is not valid UTF-8".into()])
-    );
-    let far = [b"{\"a\":\"\xff\"}\n".to_vec(), b"{\"a\":\"x\"}\n".repeat(200_000), "{\"a\":\"é\"}".into()].concat();
-    read("t.jsonl", far).failed("line 200002: the text here is UTF-8, but line 1 is not");
+    read("t.jsonl", late).failed("t.jsonl line 200001: the text is not valid UTF-8");
+    read("t.csv", b"a,b\n1,\xc3").failed("t.csv line 2: the text is not valid UTF-8");
+    let split = format!("a\n{}\n", "中".repeat(500_000));
+    assert_eq!(read("t.csv", &split).clean(), [&split[2..split.len() - 1]]);
 }
 
 #[test]

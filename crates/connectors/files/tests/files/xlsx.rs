@@ -18,7 +18,7 @@ fn cells_keep_their_types() {
     sheet.write(2, 6, true).unwrap().write(2, 7, "00731").unwrap().write(2, 8, "31.01.2025").unwrap();
     sheet.write(2, 9, Formula::new("=1/0").set_result("#DIV/0!")).unwrap();
     let read = read("t.xlsx", book.save_to_buffer().unwrap());
-    let row = "2025-01-31|2025-01-31T12:00:00|18:00:00|∅|0.1|true|\"00731\"|2025-01-31<31.01.2025>|'#DIV/0!'";
+    let row = "2025-01-31|2025-01-31T12:00:00|18:00:00|∅|0.1|true|\"00731\"|2025-01-31<31.01.2025>|∅<#DIV/0!>";
     assert_eq!((read.clean(), &read.numbers), (&[row.to_owned()][..], &vec![3]));
 }
 
@@ -29,10 +29,10 @@ fn the_first_visible_table_is_read_unless_a_sheet_is_named() {
     book.add_worksheet().set_hidden(true).write_row_matrix(0, 0, [["x", "y"], ["a", "b"]]).unwrap();
     book.add_worksheet().set_name("May").unwrap().write_row_matrix(0, 0, [["id", "name"], ["a", "Ann"]]).unwrap();
     let bytes = book.save_to_buffer().unwrap();
-    assert_eq!(read("t.xlsx", &bytes).warned(&["not \"Notes\"", "--sheet May"]), ["\"a\"|\"Ann\""]);
+    assert_eq!(read("t.xlsx", &bytes).warned(&["passed over the sheets \"Notes\"", "--sheet"]), ["\"a\"|\"Ann\""]);
     assert_eq!(read_with("t.xlsx", &bytes, json!({"sheet": "notes"})).clean(), ["\"by the shop\""]);
     read_with("t.xlsx", &bytes, json!({"sheet": "June"})).failed("has no sheet \"June\"");
-    read("t.xlsx", &bytes[..bytes.len() / 2]).failed("not an xlsx workbook");
+    read("t.xlsx", &bytes[..bytes.len() / 2]).failed("not a workbook");
 }
 
 #[test]
@@ -64,9 +64,9 @@ fn dates_may_count_from_1904() {
 
 /// The writer always stores a result. In this file B2 has an empty `<v>`, B3 has none, and B4's result is `""`.
 #[test]
-fn formulas_without_a_result_are_counted() {
+fn formulas_without_a_result_are_bad_records() {
     let read = read("t.xlsx", include_bytes!("formulas-without-results.xlsx"));
-    assert_eq!(read.warned(&["row 2: 2 formulas", "spreadsheet program"]), ["1|∅", "2|∅", "3|∅"]);
+    assert_eq!((read.bad.len(), read.rows), (2, vec!["3|∅".to_owned()]));
 }
 
 #[test]

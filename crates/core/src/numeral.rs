@@ -1,4 +1,4 @@
-//! Numbers as people write them: `1.234,50`, `1,234.5`, `1 234,5`, `(12.5)`, `12.5-`.
+//! Numbers as people write them: `1.234,50`, `1,234.5`, `1 234,5`, `(12.5)`, `12.5-`, and as amounts `$1,120.10` and `5%`.
 
 /// The decimal mark. The other of the two may stand between thousands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,6 +27,9 @@ pub struct Numeral<'a> {
     has_plain_sign: bool,
     /// Whether it is negative by brackets or a trailing minus, as a footnote `(1)` or an extension `12-` is too.
     pub has_odd_sign: bool,
+    /// Whether it has a currency or a percent sign.
+    pub has_unit: bool,
+    is_percent: bool,
 }
 
 /// A numeral under one decimal mark.
@@ -62,8 +65,40 @@ pub fn parse(text: &str) -> Option<Numeral<'_>> {
     }
     let has_plain_sign = unsigned.is_none() || text.starts_with('-');
     let has_odd_sign = unsigned.is_some() && !text.starts_with(['-', '\u{2212}']);
-    let numeral = Numeral { is_negative: unsigned.is_some(), digits, exponent, has_plain_sign, has_odd_sign };
+    let numeral = Numeral {
+        is_negative: unsigned.is_some(),
+        digits,
+        exponent,
+        has_plain_sign,
+        has_odd_sign,
+        has_unit: false,
+        is_percent: false,
+    };
     numeral.under(Mark::Point).or_else(|| numeral.under(Mark::Comma)).map(|_| numeral)
+}
+
+/// Like [`parse`], and also with a currency or a percent sign.
+pub fn parse_amount(text: &str) -> Option<Numeral<'_>> {
+    parse(text).or_else(|| {
+        let is_digit = |c: char| c.is_ascii_digit();
+        let (first, end) = (text.find(is_digit)?, text.rfind(is_digit)? + 1);
+        let start = text[..first].strip_suffix('.').map_or(first, str::len);
+        let around = [&text[..start], &text[end..]].concat();
+        let is_sign = |c: &char| matches!(c, '-' | '\u{2212}' | '(' | ')' | '+');
+        let (sign, unit): (String, String) = around.chars().filter(|c| !c.is_whitespace()).partition(is_sign);
+        let is_negative = matches!(sign.as_str(), "-" | "\u{2212}" | "()");
+        let is_amount = (is_negative || matches!(sign.as_str(), "" | "+")) && (unit == "%" || is_currency(&unit));
+        let numeral = parse(&text[start..end]).filter(|numeral| is_amount && numeral.exponent.is_empty())?;
+        Some(Numeral { is_negative, has_plain_sign: false, has_unit: true, is_percent: unit == "%", ..numeral })
+    })
+}
+
+/// A symbol, perhaps after a country's letters as in `US$`, or the name of a common currency.
+fn is_currency(unit: &str) -> bool {
+    const NAMES: &str = "USD EUR GBP CHF JPY CNY INR CAD AUD NZD BRL MXN SEK NOK DKK PLN CZK ZAR kr zł Kč";
+    let symbol = unit.strip_suffix(|c| matches!(c, '$' | '¢' | '£' | '¥' | '฿' | '\u{20a0}'..='\u{20c0}'));
+    symbol.is_some_and(|country| country.len() <= 2 && country.bytes().all(|byte| byte.is_ascii_uppercase()))
+        || NAMES.split(' ').any(|name| name == unit)
 }
 
 impl<'a> Numeral<'a> {
@@ -124,6 +159,6 @@ impl Number<'_> {
             plain.push('.');
             plain.push_str(fraction);
         }
-        plain.push_str(self.numeral.exponent);
+        plain.push_str(if self.numeral.is_percent { "e-2" } else { self.numeral.exponent });
     }
 }

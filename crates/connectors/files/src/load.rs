@@ -1,0 +1,66 @@
+//! Reads one file: tells its format, and calls that format's reader.
+
+use alluvion_core::{Context, Error, Result};
+
+use crate::content::Content;
+use crate::position::Entry;
+use crate::sink::Sink;
+use crate::text::Text;
+use crate::whole::Whole;
+use crate::{FileOptions, Format, csv, json, kind, parquet, recognise, workbook};
+
+/// Gives the records to the sink, and what has been read as an entry.
+pub fn load(options: &FileOptions, content: &mut Content, sink: &mut Sink<'_>) -> Result<Entry> {
+    let file = sink.file;
+    let named = options.format.or_else(|| kind::format_of(&file.name));
+    let magic = content.peek(10).within(|| sink.place(1))?;
+    match binary_format(magic, named).within(|| &file.shown)? {
+        Some(Format::Parquet) => parquet::read(&Whole::new(file, content)?, sink)?,
+        Some(_) => workbook::read(&Whole::new(file, content)?, options, sink)?,
+        None => {
+            let mut text = Text::new(content, &file.shown, options.text_encoding()?);
+            let is_json = match named {
+                Some(format) => matches!(format, Format::Json | Format::Jsonl),
+                None => options.records.is_some() || json::is_json(text.head()?.0),
+            };
+            if is_json {
+                json::read(&mut text, named, options.records.as_deref(), sink)?;
+            } else {
+                csv::read(&mut text, file, named, options, sink)?;
+            }
+        }
+    }
+    Ok(Entry {
+        path: file.shown.clone(),
+        absolute: file.absolute(),
+        size: content.size(),
+        sha256: content.sha256(),
+        records: sink.records,
+        loaded_at: std::mem::take(&mut sink.load_times),
+        stamp: file.stamp.clone(),
+        cut_off: sink.is_cut_off,
+        closer: if sink.is_array { Entry::closer_in(content.tail()) } else { String::new() },
+        sheet: sink.sheet.as_deref().map(workbook::sheet_key),
+        default_sheet: sink.sheet.is_some() && file.sheet.is_none(),
+        array: recognise::array_of(file, options).cloned(),
+    })
+}
+
+/// Parquet or a workbook, whatever the name says; `None` is text.
+fn binary_format(magic: &[u8], named: Option<Format>) -> Result<Option<Format>> {
+    let refuse = |what: &str, hint: &str| Err(Error::data(format!("this is {what}")).hint(hint));
+    match magic {
+        [b'P', b'A', b'R', b'1', 0x15 | 0x00, ..] => Ok(Some(Format::Parquet)),
+        [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => Ok(Some(Format::Xlsx)),
+        [0xfd, b'7', b'z', b'X', b'Z', ..]
+        | [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..]
+        | [4, 0x22, 0x4d, 0x18, ..] => {
+            refuse("compressed with xz, bzip2 or lz4", "decompress it first; gzip and zstd are read directly")
+        }
+        [0x1f, 0x8b, ..] => refuse("still gzip data", "decompress it once, or leave out `compression` (--compression)"),
+        _ if magic.starts_with(b"SQLite for") || magic.starts_with(b"%PDF-") || magic.starts_with(b"Obj\x01") => {
+            refuse("not a format that can be read", "use JSON, JSON Lines, CSV, TSV, Parquet or a workbook")
+        }
+        _ => Ok(named.filter(|format| *format == Format::Parquet || format.is_workbook())),
+    }
+}

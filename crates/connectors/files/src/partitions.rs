@@ -1,0 +1,60 @@
+//! A table that is laid out as many files, as Spark and Hive write it: `orders/country=PT/part-0.parquet`.
+
+use alluvion_core::AddedValue;
+use percent_encoding::percent_decode_str;
+
+use crate::kind;
+use crate::store::StoredFile;
+
+/// Hive's word for a null.
+const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
+
+/// The folders of a file's path as it was written, the innermost first.
+fn folders(file: &StoredFile) -> impl Iterator<Item = &str> {
+    file.shown.rsplit(std::path::is_separator).skip(1)
+}
+
+/// The key and the value in a folder's name.
+fn partition(folder: &str) -> Option<(&str, &str)> {
+    folder.split_once('=').filter(|(key, _)| key.starts_with(|first: char| first.is_alphabetic() || first == '_'))
+}
+
+/// The fields that a file's `key=value` folders give to its records.
+pub fn fields(file: &StoredFile) -> Vec<(String, AddedValue)> {
+    let decoded = |text| percent_decode_str(text).decode_utf8().map_or(text.to_owned(), String::from);
+    let mut fields: Vec<(String, AddedValue)> = Vec::new();
+    for (key, value) in folders(file).filter_map(partition) {
+        let value = match value.parse::<i64>() {
+            Ok(number) if number.to_string() == value => AddedValue::Number(number),
+            _ => AddedValue::Text((!value.is_empty() && value != NULL).then(|| decoded(value))),
+        };
+        if !fields.iter().any(|(known, _)| *known == decoded(key)) {
+            fields.insert(0, (decoded(key), value));
+        }
+    }
+    fields
+}
+
+/// Whether its name is only a number or an id, and so says nothing of what it holds.
+pub fn is_part(file: &StoredFile) -> bool {
+    const WORDS: [&str; 8] = ["part", "data", "file", "chunk", "batch", "r", "m", "tid"];
+    let stem = kind::stem(&file.name).to_ascii_lowercase();
+    let mut pieces = stem.split(['-', '_', '.']);
+    let is_id = |piece: &str| piece.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let is_blank = |piece: &str| is_id(piece) || WORDS.contains(&piece.trim_end_matches(|c: char| c.is_ascii_digit()));
+    let is_in_layout = stem.starts_with("part") || folders(file).any(|folder| partition(folder).is_some());
+    is_in_layout && stem.contains(|c: char| c.is_ascii_digit()) && pieces.all(is_blank) && !kind::is_part(&file.name)
+}
+
+/// The name of the table that a file feeds, unless that is the name of a folder which its path does not show.
+pub fn table_of(file: &StoredFile) -> Option<&str> {
+    if let Some(lake) = &file.lake {
+        return lake.folder.rsplit(std::path::is_separator).next();
+    }
+    if !is_part(file) {
+        return Some(kind::stem(&file.name));
+    }
+    let folder =
+        folders(file).find(|folder| partition(folder).is_none()).filter(|folder| !matches!(*folder, "" | ".."))?;
+    Some(if kind::is_zip(folder) { kind::stem(folder) } else { folder })
+}

@@ -1,0 +1,64 @@
+//! Takes back the rows of files that have been corrected. A row's load time says which file has written it last.
+
+use alluvion_core::{Column, Deletes, Mode, Part, Role, Type};
+
+use super::merge::all;
+use super::{Count, Planner, Purpose, Statement, count};
+
+const RANK: &str = "rank";
+
+impl Planner<'_> {
+    pub(super) fn rank_columns(&self) -> Vec<Column> {
+        let rank = Column {
+            profile: Some(alluvion_core::Profile::of(Type::BigInt)),
+            ..Column::new(RANK.to_owned(), Role::Field(Vec::new()))
+        };
+        self.catalog().root().load_time().cloned().into_iter().chain([rank]).collect()
+    }
+
+    /// These come before the merge, while the table has its earlier rows.
+    pub(super) fn withdraw(&self) -> Vec<Statement> {
+        let Some(time) = self.catalog().root().load_time().filter(|_| self.is_staged(Part::Ranks)) else {
+            return Vec::new();
+        };
+        let (time, rank, ranks) = (self.name(time), self.dialect.quote(RANK), self.stage(Part::Ranks, 0));
+        let is_withdrawn =
+            format!("EXISTS (SELECT 1 FROM {ranks} AS k WHERE k.{time} = t.{time} AND k.{rank} IS NULL)");
+        if self.load.mode == Mode::Append {
+            let remove = |table| Statement {
+                sql: format!("DELETE FROM {} AS t WHERE {}", self.target(table), self.by_root(table, &is_withdrawn)),
+                purpose: Purpose::Deletes(table),
+            };
+            return self.tables().rev().map(remove).collect();
+        }
+
+        let has_later_file = format!(
+            "EXISTS (SELECT 1 FROM {} AS s, {ranks} AS a, {ranks} AS b \
+             WHERE {} AND a.{time} = s.{time} AND b.{time} = t.{time} AND a.{rank} > b.{rank})",
+            self.target(0),
+            self.same_row(0)
+        );
+        let mut statements = Vec::new();
+        for (part, table) in self.stages().filter(|(part, _)| matches!(part, Part::Rows | Part::Flagged)) {
+            let is_outranked = match table {
+                0 => has_later_file.clone(),
+                _ => format!("NOT {}", self.descends_from(table, &self.stage(part, 0), "true")),
+            };
+            let sql = format!("DELETE FROM {} AS t WHERE {is_outranked}", self.stage(part, table));
+            statements.push(Statement { sql, purpose: Purpose::Trims(part, table) });
+        }
+        if self.load.deletes != Deletes::Ignore {
+            let is_absent = self.is_in_none(&[Part::Rows, Part::Flagged, Part::Gone, Part::Protected]);
+            let is_gone = all([is_withdrawn, is_absent].into_iter());
+            statements
+                .push(count(Count::Swept, &format!("{} AS t WHERE {} AND {is_gone}", self.target(0), self.is_live(0))));
+            statements.extend(self.tables().rev().map(|table| self.delete(table, &self.by_root(table, &is_gone))));
+        }
+        statements
+    }
+
+    /// A condition on the root, for the rows of any table.
+    fn by_root(&self, table: usize, condition: &str) -> String {
+        if table == 0 { condition.to_owned() } else { self.descends_from(table, &self.target(0), condition) }
+    }
+}
