@@ -9,6 +9,7 @@ mod conformance;
 mod crashes;
 mod cursors;
 mod file_destination;
+mod files;
 mod http_source;
 mod logs;
 mod masks;

@@ -1,0 +1,189 @@
+//! Files that arrive, are corrected and are moved away, under `extract: incremental`.
+
+use std::collections::BTreeMap;
+
+use alluvion_testing::postgres::Server;
+use alluvion_testing::snowflake;
+use serde_json::json;
+
+use crate::support::{Folder, Run, WAREHOUSE};
+
+impl Folder {
+    fn drop_sync(&self, flags: &str) -> Run {
+        self.sync("in/*.csv", &format!("--table t --extract incremental {flags}"))
+    }
+
+    fn remove(&self, name: &str) -> &Self {
+        std::fs::remove_file(self.path(name)).unwrap();
+        self
+    }
+}
+
+/// The rows of one file, each an id and a value.
+type Rows = Vec<(u8, u32)>;
+
+/// Files come, change and leave at random. After each run, the table has what reading them all in their order would give.
+fn history(destination: &str, flags: &str, seed: u64, runs: usize) {
+    let (folder, mut random, is_keyed) = (Folder::new(), fastrand::Rng::with_seed(seed), flags.contains("--key"));
+    // In the order of arrival, and whether each is still there.
+    let (mut files, mut next_value): (Vec<(Rows, bool)>, u32) = (Vec::new(), 0);
+    for run in 0..runs {
+        // Only the first two leave. They have keys of their own, since no value can come back from a file that is gone.
+        let first_there = files.iter().take_while(|(_, is_there)| !is_there).count();
+        for _ in 0..random.usize(1..3) {
+            let at = random.usize(first_there..=files.len());
+            let mut ids: Vec<u8> = (0..8).collect();
+            random.shuffle(&mut ids);
+            let ids = ids.into_iter().take(random.usize(1..5));
+            let rows: Rows = ids
+                .zip(next_value..)
+                .map(|(id, value)| (if at < 2 { 100 + 10 * at as u8 + id } else { id }, value))
+                .collect();
+            next_value += 5;
+            let line = |(id, value): &(u8, u32)| format!("{{\"id\": {id}, \"v\": {value}, \"tags\": [{value}]}}\n");
+            folder.write(&format!("in/{at:02}.jsonl"), rows.iter().map(line).collect::<String>());
+            files.resize(files.len().max(at + 1), (Vec::new(), true));
+            files[at].0 = rows;
+        }
+        let sync =
+            format!("sync 'in/*.jsonl' '{destination}' --table t --extract incremental --allow-mass-delete {flags}");
+        folder.ok(&sync);
+        let mut rows: Rows = files.iter().flat_map(|(rows, _)| rows.clone()).collect();
+        if is_keyed {
+            rows = BTreeMap::from_iter(rows).into_iter().collect();
+        }
+        let mut values: Vec<[u32; 1]> = rows.into_iter().map(|(_, value)| [value]).collect();
+        values.sort_unstable();
+        let is_live = if flags.contains("sdc") { "true" } else { "not _sync_deleted" };
+        for query in ["v from t", "value from t__tags"] {
+            let stored = folder.rows_in(destination, &format!("select {query} where {is_live} order by 1"));
+            assert_eq!(stored, json!(values), "seed {seed}, run {run}, {flags}: {files:?}");
+        }
+        if first_there < files.len().min(2) && random.bool() {
+            folder.remove(&format!("in/{first_there:02}.jsonl"));
+            files[first_there].1 = false;
+        }
+    }
+}
+
+#[test]
+fn the_table_follows_a_random_history_of_files() {
+    for (seed, flags) in (1..).zip(["", "--key id", "--key id --system-columns sdc", "--system-columns sdc"]) {
+        history(WAREHOUSE, flags, seed, 10);
+        history(&Server::shared().database().url(), flags, seed + 10, 10);
+    }
+}
+
+#[test]
+fn so_it_does_in_the_stand_in_for_snowflake() {
+    let server = snowflake::Server::shared();
+    for flags in ["", "--key id"] {
+        history(&snowflake::url(server.port(), &server.database()), flags, 3, 5);
+    }
+}
+
+#[test]
+fn a_corrected_file_replaces_its_own_rows_and_no_other_is_read() {
+    for (flags, all_rows) in [("", 3), ("--key id", 4)] {
+        let folder = Folder::new();
+        folder.write("in/a.csv", "id,v\n1,a\n2,a\n").write("in/b.csv", "id,v\n3,b\n").write("in/c.csv", "id,v\n4,c\n");
+        folder.drop_sync(flags).exits(0);
+        let columns = folder.columns("t");
+        folder.remove("in/c.csv").write("in/a.csv", "id,v\n1,mended\n");
+        let run = folder.drop_sync(&format!("{flags} --json")).exits(0);
+        assert_eq!(run.json()["jobs"][0]["tables"][0]["read"], 1);
+        assert_eq!(folder.table("t"), json!([[1, "mended"], [3, "b"], [4, "c"]]));
+        assert_eq!((folder.rows("select count(*) from t"), folder.columns("t")), (json!([[all_rows]]), columns));
+    }
+}
+
+#[test]
+fn a_correction_leaves_the_rows_of_a_later_file_that_has_been_moved_away() {
+    let folder = Folder::new();
+    folder
+        .write("in/a.csv", "id,v\n1,a\n2,a\n3,a\n")
+        .write("in/b.csv", "id,v\n1,b\n2,b\n")
+        .drop_sync("--key id")
+        .exits(0);
+    folder.remove("in/b.csv").write("in/a.csv", "id,v\n1,mended\n3,mended\n").drop_sync("--key id").exits(0);
+    assert_eq!(folder.table("t"), json!([[1, "b"], [2, "b"], [3, "mended"]]));
+}
+
+#[test]
+fn a_repaired_row_still_belongs_to_its_file() {
+    let folder = Folder::new();
+    folder.write("in/a.csv", "id,v\n1,a\n2,a\n3,a\n4,a\n").drop_sync("--key id").exits(0);
+    folder.execute("update t set v = 'wrong' where id = 1");
+    folder.ok(&format!("verify 'in/*.csv' {WAREHOUSE} --table t --repair"));
+    folder.write("in/a.csv", "id,v\n3,a\n4,a\n").drop_sync("--key id").exits(0);
+    assert_eq!(folder.table("t"), json!([[3, "a"], [4, "a"]]));
+}
+
+#[test]
+fn a_name_that_is_used_again_keeps_its_rows_under_changed_files_add() {
+    let folder = Folder::new();
+    folder.write("in/today.csv", "id\n1\n").drop_sync("--changed-files add").exits(0);
+    folder.write("in/today.csv", "id\n2\n").drop_sync("--changed-files add").exits(0);
+    assert_eq!(folder.table("t"), json!([[1], [2]]));
+}
+
+#[test]
+fn a_file_that_is_emptied_or_cut_off_takes_nothing_back() {
+    let folder = Folder::new();
+    folder.write("in/a.csv", "id,v\n1,a\n2,a\n").drop_sync("").exits(0);
+    folder.write("in/a.csv", "").drop_sync("").exits(0).says("its earlier rows stay");
+    folder.write("in/a.csv", "id,v\n1,b\n2").drop_sync("--on-error reject").exits(1).says("counts as cut off");
+    assert_eq!(folder.table("t"), json!([[1, "a"], [2, "a"]]));
+}
+
+#[test]
+fn where_rows_cannot_be_told_apart_all_files_are_read_again_or_the_table_stops() {
+    let ids = |folder: &Folder, destination: &str| {
+        if destination != WAREHOUSE {
+            folder.sync(destination, "--table t --include id").exits(0);
+        }
+        folder.rows("select id from t order by id")
+    };
+    for (destination, flags) in [(WAREHOUSE, "--system-columns none"), ("out/", "")] {
+        let (folder, sync) =
+            (Folder::new(), format!("sync 'in/*.csv' {destination} --table t --extract incremental {flags}"));
+        folder.write("in/a.csv", "id\n1\n2\n").write("in/b.csv", "id\n3\n").ok(&sync);
+        folder.write("in/a.csv", "id\n4\n").ok(&sync);
+        assert_eq!(ids(&folder, destination), json!([[3], [4]]));
+        folder.remove("in/b.csv").write("in/a.csv", "id\n5\n");
+        folder
+            .run(&sync)
+            .exits(1)
+            .says("in/a.csv has changed, but its earlier rows cannot be replaced")
+            .says("--changed-files add");
+        assert_eq!(ids(&folder, destination), json!([[3], [4]]));
+    }
+}
+
+#[test]
+fn an_empty_folder_is_no_error_and_its_table_keeps_its_name() {
+    let (folder, flags) = (Folder::new(), "--extract incremental");
+    folder.sync("in/*.csv", flags).exits(1).says("no file matches");
+    std::fs::create_dir(folder.path("in")).unwrap();
+    folder.sync("in", flags).exits(0);
+    folder.sync("in/*.csv", flags).exits(0).says("no file has arrived");
+    folder.write("in/jan.csv", "id\n1\n").sync("in/*.csv", flags).exits(0);
+    folder.remove("in/jan.csv").sync("in/*.csv", flags).exits(0);
+    folder.sync("in/*.csv", &format!("{flags} --full-refresh")).exits(1);
+    folder.sync("in/*.csv", "").exits(1).says("no file matches");
+    folder.write("in/feb.csv", "id\n2\n").sync("in/*.csv", flags).exits(0);
+    assert_eq!(folder.rows("select table_name from _alluvion.heads"), json!([["jan"]]));
+    assert_eq!(folder.table("jan"), json!([[1], [2]]));
+}
+
+#[test]
+fn a_long_list_of_files_is_remembered() {
+    let folder = Folder::new();
+    for n in 0..1100 {
+        folder.write(&format!("in/{n}.csv"), format!("id\n{n}\n"));
+    }
+    folder.drop_sync("").exits(0);
+    let run = folder.write("in/7.csv", "id\n-7\n").drop_sync("--json").exits(0);
+    assert_eq!(run.json()["jobs"][0]["tables"][0]["read"], 1);
+    assert_eq!(folder.rows("select count(*), min(id) from t"), json!([[1100, -7]]));
+}
