@@ -116,9 +116,7 @@ fn with_appender(
     let mut unflushed = 0;
     for batch in batches {
         let batch = batch?;
-        let bytes = batch.columns().iter().filter_map(|column| column.to_data().get_slice_memory_size().ok());
-        // A flag is a bit in Arrow, but a byte in DuckDB.
-        unflushed += bytes.sum::<usize>() + batch.num_rows() * batch.num_columns();
+        unflushed += bytes_of(&batch);
         appender.append_record_batch(batch).map_err(classify)?;
         if unflushed > MOST_UNFLUSHED {
             unflushed = 0;
@@ -126,6 +124,13 @@ fn with_appender(
         }
     }
     appender.flush().map_err(classify)
+}
+
+/// About what DuckDB needs for the batch.
+pub fn bytes_of(batch: &RecordBatch) -> usize {
+    let bytes = batch.columns().iter().filter_map(|column| column.to_data().get_slice_memory_size().ok());
+    // A flag is a bit in Arrow, but a byte in DuckDB.
+    bytes.sum::<usize>() + batch.num_rows() * batch.num_columns()
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

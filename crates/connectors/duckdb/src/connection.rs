@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use alluvion_core::{Adjustment, Batches, Class, Error, Result, StoredColumn, TableName};
+use alluvion_core::{Adjustment, Batches, ByteSize, Class, Error, Result, StoredColumn, TableName};
 use alluvion_sql::{Connection, Dialect, Driver, Relation, Row};
 use duckdb::params_from_iter;
 
@@ -13,7 +13,7 @@ use crate::dialect::{DuckDialect, type_named};
 use crate::file::OpenFile;
 use crate::interrupt::Interrupter;
 use crate::locks::Locks;
-use crate::{Settings, bulk};
+use crate::{Settings, bulk, large_rows};
 
 pub struct DuckDriver {
     /// None while it rests.
@@ -28,6 +28,7 @@ struct DuckConnection {
     connection: duckdb::Connection,
     dialect: Arc<DuckDialect>,
     interrupter: Interrupter,
+    memory: ByteSize,
     locks: Rc<RefCell<Locks>>,
 }
 
@@ -73,6 +74,7 @@ impl Driver for DuckDriver {
             connection,
             dialect: Arc::clone(&self.dialect),
             interrupter,
+            memory: self.settings.memory,
             locks: Rc::clone(&self.locks),
         }))
     }
@@ -90,17 +92,28 @@ impl Driver for DuckDriver {
 /// Results never depend on the host's zone or calendar.
 pub const IN_UTC: &str = "SET TimeZone = 'UTC'; SET Calendar = 'gregorian'";
 
+impl DuckConnection {
+    /// A load that has run out of memory is tried once more.
+    fn with_more_room(&self, error: Error) -> Error {
+        if is_out_of_memory(&error.message) && large_rows::make_room(&self.connection, self.memory).unwrap_or(false) {
+            return Error { class: Class::Transient, ..error };
+        }
+        error
+    }
+}
+
 impl Connection for DuckConnection {
     fn execute(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<u64> {
         let execute = || self.connection.execute(sql, params_from_iter(parameters));
         let changed = if matches!(sql, "COMMIT" | "ROLLBACK") { execute() } else { self.interrupter.during(execute) };
-        changed.map(|rows| rows as u64).map_err(classify)
+        changed.map(|rows| rows as u64).map_err(|error| self.with_more_room(classify(error)))
     }
 
     fn query(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<Row>> {
         let mut statement = self.connection.prepare(sql).map_err(classify)?;
         let cells = |row: &duckdb::Row<'_>| (0..row.as_ref().column_count()).map(|at| row.get(at)).collect();
-        statement.query_map(params_from_iter(parameters), cells).and_then(Iterator::collect).map_err(classify)
+        let rows = statement.query_map(params_from_iter(parameters), cells).and_then(Iterator::collect);
+        rows.map_err(|error| self.with_more_room(classify(error)))
     }
 
     fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {
@@ -121,7 +134,14 @@ impl Connection for DuckConnection {
     }
 
     fn append(&mut self, relation: &Relation, batches: Batches<'_>) -> Result<Vec<Adjustment>> {
-        bulk::append(&mut self.connection, &self.dialect, relation, batches).map(|()| Vec::new())
+        let (Batches { unordered_rows, stream }, mut large) = (batches, 0);
+        let stream = Box::new(stream.inspect(|batch| large += batch.as_ref().map_or(0, large_rows::bytes_in)));
+        bulk::append(&mut self.connection, &self.dialect, relation, Batches { unordered_rows, stream })
+            .map_err(|error| self.with_more_room(error))?;
+        if large > self.memory.0 / 4 {
+            large_rows::make_room(&self.connection, self.memory)?;
+        }
+        Ok(Vec::new())
     }
 
     fn try_lock(&mut self, name: &str) -> Result<bool> {
@@ -140,12 +160,16 @@ impl Connection for DuckConnection {
     }
 }
 
+fn is_out_of_memory(message: &str) -> bool {
+    ["Out of Memory", "failed to pin block", "could not allocate block"].iter().any(|words| message.contains(words))
+}
+
 pub fn classify(error: duckdb::Error) -> Error {
     let text = error.to_string();
     // What follows an empty line is advice for DuckDB's own shell, or the statement again.
     let message = format!("DuckDB: {}", text.split("\n\n").next().unwrap_or(&text).trim());
     let mentions = |words: &str| message.contains(words);
-    if mentions("Out of Memory") || mentions("failed to pin block") || mentions("could not allocate block") {
+    if is_out_of_memory(&message) {
         Error::system(message).hint("raise --memory; wide tables and very large values need more")
     } else if mentions("Conflict on") || mentions("write-write conflict") {
         Error::conflict(message).hint("another writer is loading this table; run again when it has finished")

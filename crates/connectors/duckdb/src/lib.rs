@@ -6,6 +6,7 @@ mod dialect;
 mod file;
 mod interrupt;
 mod intervals;
+mod large_rows;
 mod locks;
 mod query;
 mod spill;

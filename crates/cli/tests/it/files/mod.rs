@@ -3,6 +3,7 @@
 mod added;
 mod drop_folder;
 mod layouts;
+mod memory;
 mod parquet;
 mod protection;
 mod rows;

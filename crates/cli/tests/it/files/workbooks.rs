@@ -15,7 +15,7 @@ fn book(sheets: &[&str]) -> Vec<u8> {
 }
 
 /// A workbook with a column `v` of these cells, each with what follows `<c`. Style 1 is a Thai date, and 2 a Thai custom one.
-fn by_hand(cells: &[&str]) -> Vec<u8> {
+pub fn by_hand(cells: &[&str]) -> Vec<u8> {
     let rows: String = cells.iter().map(|cell| format!("<row><c {cell}</c></row>")).collect();
     let sheet = format!(
         "<worksheet><sheetData><row><c t='inlineStr'><is><t>v</t></is></c></row>{rows}</sheetData></worksheet>"
@@ -128,13 +128,6 @@ fn a_flaw_in_a_zips_metadata_is_not_fatal_but_one_in_its_data_is() {
     assert_eq!(folder.table("t"), json!([[1]]));
     bytes[60] ^= 0x55;
     folder.load("t.xlsx", &bytes, "").exits(1).says("damaged");
-}
-
-#[test]
-fn a_cell_past_the_limit_is_refused() {
-    let cell = format!("t='inlineStr'><is><t>{}</t></is>", "x".repeat(3 << 20));
-    let run = Folder::new().load("t.xlsx", by_hand(&[&cell]), "--max-record-size 1MiB").exits(1);
-    run.says("t.xlsx: sheet \"S\" row 2: a cell or a row is larger than `max_record_size`");
 }
 
 #[test]

@@ -15,7 +15,7 @@ use super::Open;
 use crate::whole::Decoded;
 
 /// The most that one read may take if all its rows have the longest values.
-const WORST_BYTES: usize = 16 << 20;
+const WORST_BYTES: usize = 4 << 20;
 
 pub struct Batches(ParquetRecordBatchReader);
 
