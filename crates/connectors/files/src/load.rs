@@ -25,6 +25,16 @@ pub fn load(options: &FileOptions, content: &mut Content, sink: &mut Sink<'_>) -
             };
             if is_json {
                 json::read(&mut text, named, options.records.as_deref(), sink)?;
+            } else if kind::is_part(&file.name) {
+                // What Alluvion has written is a header and then rows, whatever those look like.
+                let plain = FileOptions {
+                    header: options.header.or(Some(true)),
+                    header_rows: options.header_rows.or(Some(1)),
+                    skip_rows: options.skip_rows.or(Some(0)),
+                    skip_footer: options.skip_footer.or(Some(0)),
+                    ..options.clone()
+                };
+                csv::read(&mut text, file, named, &plain, sink)?;
             } else {
                 csv::read(&mut text, file, named, options, sink)?;
             }

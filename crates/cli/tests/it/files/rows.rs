@@ -170,3 +170,16 @@ fn different_rows_with_one_key_are_counted() {
     folder.load("t.jsonl", "{\"id\":1,\"tags\":[1,2]}\n{\"id\":1,\"tags\":[2,1]}\n", "--key id").says("left out 1 row");
     assert_eq!(folder.rows("select count(*) from _alluvion.events where message like '%same key%'"), json!([[1]]));
 }
+
+#[test]
+fn every_row_of_a_csv_file_that_alluvion_wrote_is_data() {
+    let folder = Folder::new();
+    folder.write("t.csv", "name,net\nAnn,5\nBo,7\nTotal,12\n");
+    folder.write(
+        "alluvion.yml",
+        "syncs: {s: {source: t.csv, destination: {type: file, path: out, format: csv}, skip_footer: 0, system_columns: none}}",
+    );
+    folder.ok("run");
+    folder.sync("out", "").exits(0);
+    assert_eq!(folder.table("t"), json!([["Ann", 5], ["Bo", 7], ["Total", 12]]));
+}
