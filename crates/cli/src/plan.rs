@@ -323,6 +323,8 @@ fn select(source: &mut OpenSource, input: &Input, values: &[String]) -> Result<V
     for value in values.iter().filter(|value| !offered.iter().any(|table| is_meant(value, table))) {
         match source.find(value, &input.defaults)? {
             Ok(table) if table.takes_queries => names.extend((!names.contains(&table.name)).then_some(table.name)),
+            // A drop folder may have no file of it now.
+            Ok(table) if table.is_files && glob::Pattern::escape(value) == *value => names.push(table.name),
             // A table that has been dropped fails alone, or the source would keep its log for the others.
             _ if input.defaults.is_by_log() && !names.is_empty() && glob::Pattern::escape(value) == *value => {
                 names.push(value.clone());

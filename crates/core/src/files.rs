@@ -42,6 +42,8 @@ pub enum FilePass {
 pub struct FileReport {
     /// The table has been loaded from some of these files before.
     pub are_known: bool,
+    /// The table has also been loaded from this file, which is still there but outside the source.
+    pub other_file: Option<String>,
     pub doubt: Option<Doubt>,
     pub correction: Option<Correction>,
 }
@@ -51,8 +53,8 @@ pub struct FileReport {
 pub enum Doubt {
     /// A file has grown during the read, so the load must not leave fewer rows.
     StillWritten(Error),
-    /// A pipe cannot show that it is whole, so the load must not delete a row.
-    Piped(Error),
+    /// Nothing shows that a pipe is whole, or that a file is a correction, so the load must not delete a row.
+    Unproven(Error),
 }
 
 /// How the rows of files that have changed are taken back.
@@ -63,11 +65,18 @@ pub enum Correction {
         withdrawn: Vec<LoadTime>,
         /// The place of each time's file in the order of arrival. A row does not overwrite that of a later file.
         ranks: Vec<(LoadTime, i64)>,
-        /// How many records all files had, if some were not read again. With fewer rows than that, files share keys, and
-        /// a key that one file gives up may be in another.
-        records_before: Option<u64>,
+        unread: Option<Unread>,
     },
     /// The rows cannot be told apart, so every file has been read again. That is refused if the table has more rows than
     /// the files had records.
     Reload { records_before: u64, refusal: Error },
+}
+
+/// The files of a merged table that a correction has not read again. If files share keys, they may have to be.
+#[derive(Debug, Clone, Copy)]
+pub struct Unread {
+    /// How many records all files had. With another number of rows than that, they may share keys.
+    pub records_before: u64,
+    /// Otherwise shared keys matter only if the load loses one.
+    pub always_matters: bool,
 }

@@ -46,7 +46,7 @@ pub use destination::{
     Transaction,
 };
 pub use error::{Class, Context, Error, Result};
-pub use files::{AddedValue, Correction, Doubt, FilePass, FileReport, FromFile, LoadTime};
+pub use files::{AddedValue, Correction, Doubt, FilePass, FileReport, FromFile, LoadTime, Unread};
 pub use job::{Counts, Event, EventKind, Job, JobStamp, Rejected, Status, TableOutcome};
 pub use keywords::keywords_of;
 pub use limits::Limits;

@@ -1,7 +1,8 @@
 //! Tells a table's config what the destination is like, before any record is read.
 
 use alluvion_core::{
-    ColumnType, Destination, Extract, Head, Mode, NativeType, Result, SystemColumns, Table, TableName, Type, names,
+    ColumnType, Destination, Extract, Head, Mode, NativeType, Result, Role, StoredColumn, SystemColumns, Table,
+    TableName, Type, names,
 };
 
 /// The table, with the types of the columns that it has adopted or is about to.
@@ -26,10 +27,21 @@ pub fn fitted(table: &Table, name: &TableName, heads: &[Head], destination: &mut
     if !table.adopt && root.is_none_or(|root| !root.columns.iter().any(|column| column.is_adopted)) {
         return Ok(table);
     }
-    let stored = destination.columns(name)?.unwrap_or_default().into_iter().filter(|column| is_adopted(&column.name));
+    let mut stored = destination.columns(name)?.unwrap_or_default();
+    // A type of the other tool's, such as `timestamp(0)`, may round the load times.
+    let mut system = table.system_columns.on_every_table().iter();
+    let load_time =
+        system.find(|(role, _)| matches!(role, Role::LoadedAt | Role::BatchedAt)).map_or("", |(_, name)| name);
+    let is_exact = |column: &StoredColumn| {
+        column.native.is_none() && matches!(column.ty, Some(Type::Timestamp | Type::TimestampTz))
+    };
+    table.finds_load_times &= stored.iter().filter(|column| names::same(&column.name, load_time)).all(is_exact);
+    stored.retain(|column| is_adopted(&column.name));
     let can_stay = |ty: &Type| !matches!(ty, Type::Binary | Type::Interval | Type::Uuid | Type::Array { .. });
-    let types =
-        stored.filter(|column| column.native.as_ref().is_none_or(NativeType::is_unlimited)).filter_map(|column| {
+    let types = stored
+        .into_iter()
+        .filter(|column| column.native.as_ref().is_none_or(NativeType::is_unlimited))
+        .filter_map(|column| {
             Some((column.name.to_lowercase(), ColumnType { ty: column.ty.filter(can_stay)?, native: column.native }))
         });
     table.adopted_types = types.collect();

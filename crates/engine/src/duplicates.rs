@@ -26,14 +26,15 @@ impl Loader<'_> {
             return Ok(());
         };
         let example = format!("such as {} = {}", table.key.join(", "), self.rules.show(&key));
+        let (rows, differ) = if count == 1 { ("row", "differs") } else { ("rows", "differ") };
         if table.has_unique_key() {
-            return Err(Error::data(format!("{count} rows differ from a later row with the same key, {example}"))
+            return Err(Error::data(format!("{count} {rows} {differ} from a later row with the same key, {example}"))
                 .hint(
                     "the source's key is not unique; name a longer `key`, or a `cursor` that says which row is newest",
                 ));
         }
         self.warn(format!(
-            "left out {count} rows that differ from a later row with the same key, {example}; to keep them, name a longer \
+            "left out {count} {rows} that {differ} from a later row with the same key, {example}; to keep them, name a longer \
              `key` (--key), or none"
         ));
         Ok(())

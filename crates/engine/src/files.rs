@@ -14,8 +14,8 @@ use crate::pending::Pending;
 pub const REREAD_KEY: &str = "reread";
 
 impl Loader<'_> {
-    /// Whether the read has given every row in place of a correction, so that all others are to go.
-    pub fn takes_reload(&mut self, pending: &Pending) -> Result<bool> {
+    /// Refuses a correction that is not safe. True if the read has given every row in its place, so that all others are to go.
+    pub fn admit_correction(&mut self, pending: &Pending) -> Result<bool> {
         match &pending.files.correction {
             Some(Correction::Reload { refusal, .. }) if self.standing.head.feeds.len() > 1 => Err(refusal.clone()),
             Some(_) if pending.tally.unidentified > 0 && self.table.mode == Mode::Merge => Err(Error::data(
@@ -34,15 +34,17 @@ impl Loader<'_> {
     pub fn check_files(&self, load: &Prepared, applied: &Applied) -> Result<()> {
         let (files, deleted) = (&load.pending.files, load.deleted(applied));
         let overwritten = applied.counts.first().map_or(0, |root| root.updated);
-        let is_ad_hoc = self.table.source.is_named_by_files && !self.table.adopt && !files.are_known;
-        let other =
-            self.feed().filter(|feed| is_ad_hoc && feed.sync.is_none() && !owner::has_same_origin(feed, self.table));
+        let is_ad_hoc = self.table.source.is_named_by_files && !self.table.adopt;
+        let other = self.feed().filter(|feed| is_ad_hoc && feed.sync.is_none()).and_then(|feed| {
+            let is_other = !files.are_known && !owner::has_same_origin(feed, self.table);
+            is_other.then_some(&feed.origin).or(files.other_file.as_ref())
+        });
         if let Some(other) = other.filter(|_| deleted + overwritten > 0) {
-            return Err(other_files(&other.origin, self.table, deleted + overwritten));
+            return Err(other_files(other, self.table, deleted + overwritten));
         }
         match &files.doubt {
             Some(Doubt::StillWritten(error)) if applied.lost > 0 => return Err(error.clone()),
-            Some(Doubt::Piped(error)) if deleted > 0 => {
+            Some(Doubt::Unproven(error)) if deleted > 0 => {
                 return Err(error
                     .clone()
                     .within(format!("the load would delete {deleted} rows, so nothing was changed")));
@@ -53,8 +55,8 @@ impl Loader<'_> {
             Some(Correction::Reload { records_before, refusal }) if applied.live_before > *records_before => {
                 Err(refusal.clone())
             }
-            Some(Correction::ByLoadTime { records_before: Some(records), .. })
-                if applied.lost > 0 && applied.live_before != *records =>
+            Some(Correction::ByLoadTime { unread: Some(unread), .. })
+                if (applied.lost > 0 || unread.always_matters) && applied.live_before != unread.records_before =>
             {
                 Err(Error::bug("a key that one file has given up may be in another").at_key(REREAD_KEY))
             }

@@ -12,7 +12,13 @@ pub const OTHER_SOURCE_HINT: &str = "to add to the table instead, use --extract 
 
 /// `earlier_origin` is where the table was loaded from before, if that was somewhere else. `new_filter` is what has
 /// changed of the settings that choose the rows.
-pub fn check(applied: &Applied, table: &Table, earlier_origin: Option<&str>, new_filter: Option<&str>) -> Result<()> {
+pub fn check(
+    applied: &Applied,
+    table: &Table,
+    earlier_origin: Option<&str>,
+    new_filter: Option<&str>,
+    is_correction: bool,
+) -> Result<()> {
     let Applied { live_before, lost, .. } = *applied;
     if let Some(filter) = new_filter.filter(|_| lost > 0 && !table.allow_mass_delete) {
         return Err(Error::conflict(format!(
@@ -29,7 +35,9 @@ pub fn check(applied: &Applied, table: &Table, earlier_origin: Option<&str>, new
         return Ok(());
     }
     let mut hint = "if the source is right, run again with --allow-mass-delete (`allow_mass_delete: true`)".to_owned();
-    if let Some(earlier) = earlier_origin {
+    if is_correction {
+        hint += "; if a file's name has been used again for other data, set `changed_files: add` (--changed-files add)";
+    } else if let Some(earlier) = earlier_origin {
         hint = format!("{hint}; the table was last loaded from {earlier}: {OTHER_SOURCE_HINT}");
     }
     Err(Error::conflict(format!(

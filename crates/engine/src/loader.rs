@@ -69,9 +69,13 @@ pub struct Prepared {
 }
 
 impl Prepared {
-    /// How many live rows a sweep or a replace has taken.
+    /// How many live rows a sweep, a replace or a correction has taken.
     pub fn deleted(&self, applied: &Applied) -> u64 {
-        if self.plan.mode == Mode::Replace { applied.live_before } else { applied.lost }
+        match self.plan.mode {
+            Mode::Replace => applied.live_before,
+            Mode::Append => applied.counts.first().map_or(0, |root| root.deleted),
+            Mode::Merge => applied.lost,
+        }
     }
 }
 
@@ -238,7 +242,8 @@ impl<'a> Loader<'a> {
         self.check_files(load, &applied)?;
         // A truncate is the source's own word, not a guess from what an extract lacks.
         if tally.truncated_at.is_none() && !options.allow_mass_delete {
-            guard::check(&applied, table, earlier_origin, self.standing.new_filter)?;
+            let is_correction = load.pending.files.correction.is_some();
+            guard::check(&applied, table, earlier_origin, self.standing.new_filter, is_correction)?;
         }
         let drops_flagged = applied.counts.first().is_some_and(|root| root.deleted > applied.live_before);
         if let Some(refusal) =
@@ -257,7 +262,9 @@ impl<'a> Loader<'a> {
             comparison: applied.comparison,
         };
         let mut warn = |message| record.events.push(Event::new(EventKind::Warning, self.name.clone(), None, message));
-        if let Some(earlier) = earlier_origin.filter(|_| deleted > 0 && !options.refreshes(self.table)) {
+        if let Some(earlier) =
+            earlier_origin.filter(|_| deleted > 0 && table.mode != Mode::Append && !options.refreshes(self.table))
+        {
             warn(format!(
                 "the table was last loaded from {earlier}, and this load from {} deleted {deleted} of its rows; {}",
                 table.source.origin,

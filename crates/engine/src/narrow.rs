@@ -4,7 +4,9 @@
 //! written again with that.
 
 use alluvion_core::numeral::{self, Mark};
-use alluvion_core::{Column, Event, EventKind, Form, Mode, Part, Profile, Result, StoredValues, Type, is_null_marker};
+use alluvion_core::{
+    Class, Column, Event, EventKind, Form, Mode, Part, Profile, Result, StoredValues, Type, is_null_marker,
+};
 use jiff::Timestamp;
 
 use crate::evolve::nulled_markers;
@@ -51,7 +53,14 @@ pub fn narrow(context: &mut JobContext<'_>, loader: &mut Loader<'_>, mut load: P
     plan.head.feeds.iter_mut().for_each(|feed| feed.loaded_at = Timestamp::now());
     plan.parts.retain(|part| *part != Part::Rejected);
     (plan.cleared_columns, plan.cleared_tables, plan.clear_rejected) = Default::default();
-    commit(context, loader, load)
+    match commit(context, loader, load) {
+        // The rows are right by now, in the wider types.
+        Err(error) if error.class != Class::Stopped => {
+            loader.warn(format!("the columns keep their wider types: {}", error.message));
+            Ok(())
+        }
+        result => result,
+    }
 }
 
 /// The profile of the field's new values and of the stored ones, if its type is not the column's.

@@ -36,7 +36,8 @@ pub fn assign<'a>(sync: &'a SyncSpec, heads: &'a [Head], limits: &Limits) -> (Ve
         if let Some(feed) = head.feed(sync.name.as_deref()) {
             remembered
                 .insert((schema.to_lowercase(), feed.source_table.clone(), feed.wanted_name.clone()), head.name());
-            by_origin.extend(feed.is_named_by_files.then(|| ((schema.to_lowercase(), &feed.origin), head.name())));
+            by_origin
+                .extend(feed.is_named_by_files.then(|| ((schema.to_lowercase(), &feed.origin), (feed, head.name()))));
         }
     }
 
@@ -44,8 +45,10 @@ pub fn assign<'a>(sync: &'a SyncSpec, heads: &'a [Head], limits: &Limits) -> (Ve
     let mut recall = |table: &'a Table| {
         let schema = schema_of(table).to_lowercase();
         // The name that a glob's files share changes as they come and go, but its table stays.
-        let of_glob =
-            by_origin.remove(&(schema.clone(), &table.source.origin)).filter(|_| table.source.is_named_by_files);
+        let of_glob = by_origin
+            .remove(&(schema.clone(), &table.source.origin))
+            .filter(|(feed, _)| table.source.is_named_by_files && feed.source_table != table.source.name)
+            .map(|(_, name)| name);
         let name = remembered.remove(&(schema, table.source.name.clone(), wanted_name(table))).or(of_glob)?;
         taken.of(&name.schema).reserve(&name.table);
         Some(name)

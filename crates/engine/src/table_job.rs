@@ -122,13 +122,14 @@ fn read(
         && pending.tally.read == 0
         && job.loader.standing.head.version == 0
         && !is_full
+        && !takes_over
     {
         return Ok(());
     }
     // The rows of other syncs are not among this one's keys.
     let may_reconcile = table.source.reconciles_unasked && job.loader.standing.head.feeds.len() <= 1;
     let has_listed_keys = may_reconcile && position.is_some() && extracted.complete && table.mode == Mode::Merge;
-    let is_reloaded = job.loader.takes_reload(&pending)?;
+    let is_reloaded = job.loader.admit_correction(&pending)?;
     // A source that takes over from another tool reads only what that has not.
     let is_whole =
         (is_full && (extracted.complete || !takes_over)) || table.reconciles() || has_listed_keys || is_reloaded;

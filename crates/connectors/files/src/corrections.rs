@@ -2,42 +2,36 @@
 
 use std::collections::HashSet;
 
-use alluvion_core::{Correction, Deletes, Error, FilePass, LoadTime, Mode, Result};
+use alluvion_core::{Correction, Deletes, Doubt, Error, FilePass, LoadTime, Mode, Result, Unread};
 
 use crate::ChangedFiles;
+use crate::absent::Retired;
 use crate::options::setting;
-use crate::position::{Change, Entry};
+use crate::position::Change;
 use crate::read::Run;
-use crate::recognise::Standing;
+use crate::recognise::{self, Standing};
 
 pub struct Corrections {
-    /// The entries of sheets that their workbooks no longer have, in order.
     retired: Vec<usize>,
     withdrawn: Vec<LoadTime>,
     records_before: u64,
-    /// Some of the files that are there are not read again.
-    is_partial: bool,
+    /// Set if some of the files that are there are not read again.
+    unread: Option<Unread>,
+    /// Whether the other files are read again, for the keys that the corrected ones give up.
+    pub fills: bool,
+    /// The load times of such reads. Their rows overwrite no row that stays.
+    pub filled_at: HashSet<LoadTime>,
     /// Set if all files are read in place of the table's rows.
     reload: Option<Error>,
+    doubt: Option<Error>,
 }
 
 impl Corrections {
     /// None if no row has to be taken back. It changes the standing of each further file that has to be read again.
-    pub fn plan(
-        run: &Run<'_>,
-        standings: &mut [Result<Standing>],
-        is_retired: impl Fn(&Entry) -> bool,
-    ) -> Result<Option<Self>> {
+    pub fn plan(run: &Run<'_>, standings: &mut [Result<Standing>], retired: Retired) -> Result<Option<Self>> {
         let (table, entries) = (run.table, &run.ledger.entries);
-        let known = |standing: &Result<Standing>| match standing {
-            Ok(Standing::Known(at, change)) => Some((*at, *change)),
-            _ => None,
-        };
-        let present: HashSet<usize> = standings.iter().filter_map(known).map(|(at, _)| at).collect();
-        let retired: Vec<usize> =
-            (0..entries.len()).filter(|at| !present.contains(at) && is_retired(&entries[*at])).collect();
-        let other = standings.iter().filter_map(known).filter(|(_, change)| *change == Change::Other).map(|(at, _)| at);
-        let changed: Vec<usize> = other.chain(retired.clone()).filter(|at| entries[*at].has_rows()).collect();
+        let other = recognise::known(standings).filter(|(_, change)| *change == Change::Other).map(|(at, _)| at);
+        let changed: Vec<usize> = other.chain(retired.entries.clone()).filter(|at| entries[*at].has_rows()).collect();
         if changed.is_empty() || run.options.changed_files == Some(ChangedFiles::Add) {
             return Ok(None);
         }
@@ -45,30 +39,50 @@ impl Corrections {
         standings.iter().try_for_each(|standing| standing.as_ref().map(drop).map_err(Error::clone))?;
 
         let has_times = changed.iter().all(|at| !entries[*at].loaded_at.is_empty());
-        let is_traced = has_times && table.finds_load_times;
-        let is_away = |at: &usize| entries[*at].has_rows() && !present.contains(at) && !retired.contains(at);
-        let can_reload = !(0..entries.len()).any(|at| is_away(&at)) && (has_times || !table.is_relayed);
+        let (is_traced, is_keyed) = (has_times && table.finds_load_times, table.mode == Mode::Merge);
+        let readable = recognise::known(standings).filter(|(_, change)| *change != Change::Emptied).map(|(at, _)| at);
+        let accounted: HashSet<usize> = readable.chain(retired.entries.clone()).collect();
+        let is_any_away = (0..entries.len()).any(|at| entries[at].has_rows() && !accounted.contains(&at));
         let refusal = || refusal(&entries[changed[0]].path, has_times);
-        if !is_traced && !can_reload {
-            let only_upserts = table.mode == Mode::Merge && table.deletes == Deletes::Ignore;
-            return if only_upserts { Ok(None) } else { Err(refusal()) };
+        if !is_traced && (is_any_away || (!has_times && table.is_relayed)) {
+            return if is_keyed && table.deletes == Deletes::Ignore { Ok(None) } else { Err(refusal()) };
         }
-        let reads_all = !is_traced || run.output.file_pass() == FilePass::Reread;
-        let (mut withdrawn, mut is_partial) = (retired.clone(), false);
+        let returned = changed.iter().map(|at| &entries[*at]).find(|entry| entry.is_gone);
+        let doubt = match (retired.part, returned) {
+            _ if run.options.changed_files.is_some() => None,
+            (Some(part), _) => Some(doubt(format!("{part} is gone, and its folder has new parts"))),
+            (None, returned) => {
+                returned.map(|entry| doubt(format!("{} had gone, and is back with other content", entry.path)))
+            }
+        };
+
+        // The greatest cursor wins, whichever file has it.
+        let withdraws_all = !is_traced || (is_keyed && !table.cursor.is_empty());
+        let fills = run.output.file_pass() == FilePass::Reread;
+        let (mut withdrawn, mut is_partial) = (retired.entries.clone(), false);
         for standing in standings {
             let Ok(Standing::Known(at, change)) = standing else { continue };
-            if reads_all || *change == Change::Other {
-                *change = Change::Other;
-                withdrawn.push(*at);
+            match *change {
+                Change::Emptied => {}
+                _ if withdraws_all || *change == Change::Other => {
+                    *change = Change::Other;
+                    withdrawn.push(*at);
+                }
+                _ => is_partial = !fills,
             }
-            is_partial |= *change != Change::Other;
         }
+        let records_before = entries.iter().map(|entry| entry.records).sum();
+        // One corrected file may take a key that another gives up, and a hard delete leaves no row to outrank a key.
+        let always_matters = changed.len() > 1 || (table.deleted_field.is_some() && table.deletes == Deletes::Hard);
         Ok(Some(Self {
-            retired,
+            retired: retired.entries,
             withdrawn: withdrawn.into_iter().flat_map(|at| entries[at].loaded_at.clone()).collect(),
-            records_before: entries.iter().map(|entry| entry.records).sum(),
-            is_partial,
+            records_before,
+            unread: (is_keyed && is_partial).then_some(Unread { records_before, always_matters }),
+            fills,
+            filled_at: HashSet::new(),
             reload: (!is_traced).then(refusal),
+            doubt,
         }))
     }
 
@@ -78,20 +92,35 @@ impl Corrections {
 
     /// To be called once the files have been read.
     pub fn finish(self, run: &mut Run<'_>) -> Correction {
-        let Self { retired, withdrawn, records_before, is_partial, reload } = self;
+        // Under `oldest_first`, a file that has just been corrected is the newest.
+        let is_ranked = run.table.mode == Mode::Merge && run.options.oldest_first != Some(true);
+        let ranks = if is_ranked { self.ranks(run) } else { Vec::new() };
+        let Self { retired, withdrawn, records_before, unread, reload, doubt, .. } = self;
         let mut places = 0..;
         run.ledger.entries.retain(|_| places.next().is_some_and(|at| retired.binary_search(&at).is_err()));
-        if let Some(refusal) = reload {
-            return Correction::Reload { records_before, refusal };
+        run.report.doubt = doubt.map(Doubt::Unproven).or(run.report.doubt.take());
+        match reload {
+            Some(refusal) => Correction::Reload { records_before, refusal },
+            None => Correction::ByLoadTime { withdrawn, ranks, unread },
         }
-        let is_keyed = run.table.mode == Mode::Merge;
-        // Under `oldest_first`, a file that has just been corrected is the newest.
-        let ranked = (0..).zip(&run.ledger.entries).filter(|_| is_keyed && run.options.oldest_first != Some(true));
-        let gone: HashSet<&LoadTime> = withdrawn.iter().collect();
-        let ranks = ranked.flat_map(|(rank, entry)| entry.loaded_at.iter().map(move |time| (*time, rank)));
-        let ranks = ranks.filter(|(time, _)| !gone.contains(time)).collect();
-        Correction::ByLoadTime { withdrawn, ranks, records_before: (is_keyed && is_partial).then_some(records_before) }
     }
+
+    fn ranks(&self, run: &Run<'_>) -> Vec<(LoadTime, i64)> {
+        let withdrawn: HashSet<&LoadTime> = self.withdrawn.iter().collect();
+        let all = run
+            .ledger
+            .entries
+            .iter()
+            .zip(0..)
+            .flat_map(|(entry, rank)| entry.loaded_at.iter().map(move |time| (*time, rank)));
+        let kept = all.filter(|(time, _)| !withdrawn.contains(time));
+        kept.map(|(time, rank)| (time, if self.filled_at.contains(&time) { -1 } else { rank })).collect()
+    }
+}
+
+fn doubt(message: String) -> Error {
+    let [replace, add] = ["replace", "add"].map(|value| setting("changed_files", value));
+    Error::conflict(message).hint(format!("if that is a correction, set {replace}; if it is further data, {add}"))
 }
 
 fn refusal(path: &str, has_times: bool) -> Error {

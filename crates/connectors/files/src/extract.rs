@@ -4,21 +4,21 @@ use std::collections::HashSet;
 
 use alluvion_core::{Doubt, Error, Extract, Extracted, FilePass, FileReport, Mode, Output, Position, Result, Table};
 
+use crate::absent::Searched;
 use crate::position::{self, Entry, Ledger};
 use crate::read::Run;
 use crate::store::{STANDARD_INPUT, StoredFile, Successor};
-use crate::{FileOptions, Sheets, options};
+use crate::workbook::SheetUse;
+use crate::{FileOptions, options};
 
 /// What a location has for a table.
 pub struct Selected {
     pub files: Vec<StoredFile>,
     /// The files of unknown kind that are passed over.
     pub unknown: Vec<String>,
-    /// Set if the table has only these sheets, from the workbooks with these full paths.
-    pub sheets: Option<Sheets>,
-    pub workbooks: HashSet<String>,
-    /// See [`crate::sink::Sink::loaded_sheets`].
-    pub loaded_sheets: Vec<String>,
+    pub searched: Searched,
+    /// The keys of the sheets that are tables of their own.
+    pub other_sheets: Vec<String>,
 }
 
 pub fn extract(
@@ -28,7 +28,7 @@ pub fn extract(
     position: Option<&Position>,
     output: &mut dyn Output,
 ) -> Result<Extracted> {
-    let Selected { mut files, unknown, sheets, workbooks, loaded_sheets } = selected;
+    let Selected { mut files, unknown, searched, other_sheets } = selected;
     if !unknown.is_empty() {
         let more = if unknown.len() > 3 { format!(" and {} more", unknown.len() - 3) } else { String::new() };
         output.warn(format!(
@@ -39,14 +39,23 @@ pub fn extract(
     let is_repair = output.file_pass() == FilePass::Repair;
     let is_standard_input = table.source.origin == STANDARD_INPUT;
     let earlier = position.or(output.earlier_position()).filter(|earlier| position::is_ours(earlier));
+    let stored = Ledger::new(position.or(earlier))?;
+    let is_ad_hoc = table.source.is_named_by_files;
     let report = FileReport {
-        are_known: table.source.is_named_by_files && are_known(&files, &Ledger::new(earlier)?),
+        are_known: is_ad_hoc && are_known(&files, &stored),
+        other_file: is_ad_hoc
+            .then(|| searched.elsewhere(&files, &stored.entries))
+            .flatten()
+            .map(|entry| entry.absolute.clone()),
         doubt: doubt_of_pipes(&files, table),
         correction: None,
     };
+    let own_sheets = stored.entries.iter().filter(|entry| entry.default_sheet).filter_map(|entry| entry.sheet.clone());
+    let sheets = SheetUse { own: own_sheets.collect(), others: other_sheets };
     // Rows appended from standard input must not make the table forget its files.
-    let mut ledger = Ledger::new(position.or(earlier.filter(|_| is_standard_input && table.mode == Mode::Append)))?;
-    let repaired = is_repair.then(|| Ledger::new(earlier)).transpose()?;
+    let goes_on = position.is_some() || (is_standard_input && table.mode == Mode::Append);
+    let (mut ledger, repaired) =
+        if goes_on { (stored, None) } else { (Ledger::default(), is_repair.then_some(stored)) };
     let (readings, is_waiting) = (position::readings(earlier), files.is_empty() && options.may_be_empty);
     if is_waiting && position.is_none() {
         output.warn(format!("no file has arrived at {} yet", table.source.origin));
@@ -58,20 +67,8 @@ pub fn extract(
         files.extract_if(.., |file| is_loaded(file)).for_each(|file| ledger.record(None, Entry::unread(&file)));
     }
 
-    let is_retired = |entry: &Entry| {
-        workbooks.contains(&entry.absolute) && entry.sheet.iter().zip(&sheets).any(|(own, wanted)| wanted.matches(own))
-    };
-    let mut run = Run {
-        table,
-        options,
-        loaded_sheets: &loaded_sheets,
-        output,
-        ledger,
-        readings,
-        notes: Default::default(),
-        report,
-    };
-    let outcome = run.read(&files, is_retired);
+    let mut run = Run { table, options, sheets, output, ledger, readings, notes: Default::default(), report };
+    let outcome = run.read(&files, &searched);
     drop(files);
     run.notes.tell(run.output);
     let outcome = outcome?;
@@ -97,5 +94,5 @@ fn doubt_of_pipes(files: &[StoredFile], table: &Table) -> Option<Doubt> {
     let pipe =
         files.iter().find(|file| !file.can_reopen() && !is_said("extract", "full") && !is_said("mode", "replace"))?;
     let hint = "if it has all rows, say so with --extract full; to add to the table, use --extract incremental";
-    Some(Doubt::Piped(Error::conflict(format!("{} cannot show that it is whole", pipe.shown)).hint(hint)))
+    Some(Doubt::Unproven(Error::conflict(format!("{} cannot show that it is whole", pipe.shown)).hint(hint)))
 }

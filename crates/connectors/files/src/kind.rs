@@ -34,7 +34,7 @@ pub fn is_zip(name: &str) -> bool {
 }
 
 /// Whether Alluvion has written it, as a part of a table.
-pub fn is_part(name: &str) -> bool {
+pub fn is_our_part(name: &str) -> bool {
     without_compression(name).rsplit_once('.').and_then(|(stem, _)| names::table_of_part(stem)).is_some()
 }
 

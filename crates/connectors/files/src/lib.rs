@@ -5,6 +5,7 @@
 //! what becomes of those that have changed. `load` takes each through `content` (decompressed and hashed) and `text` (decoded)
 //! to its format's reader, which fills a `sink`. CSV files and workbooks share the `grid`.
 
+mod absent;
 mod content;
 mod corrections;
 mod csv;

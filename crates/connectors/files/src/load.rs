@@ -12,12 +12,12 @@ use crate::{FileOptions, Format, csv, json, kind, parquet, recognise, workbook};
 /// Gives the records to the sink, and what has been read as an entry.
 pub fn load(options: &FileOptions, content: &mut Content, sink: &mut Sink<'_>) -> Result<Entry> {
     let file = sink.file;
-    let named = options.format.or_else(|| kind::format_of(&file.name));
+    let named = options.format_of(file);
     let magic = content.peek(10).within(|| sink.place(1))?;
-    match binary_format(magic, named).within(|| &file.shown)? {
-        Some(Format::Parquet) => parquet::read(&Whole::new(file, content)?, sink)?,
-        Some(_) => workbook::read(&Whole::new(file, content)?, options, sink)?,
-        None => {
+    match family(magic, named).within(|| &file.shown)? {
+        Family::Parquet => parquet::read(&Whole::new(file, content)?, sink)?,
+        Family::Workbook => workbook::read(&Whole::new(file, content)?, options, sink)?,
+        Family::Text => {
             let mut text = Text::new(content, &file.shown, options.text_encoding()?);
             let is_json = match named {
                 Some(format) => matches!(format, Format::Json | Format::Jsonl),
@@ -25,7 +25,7 @@ pub fn load(options: &FileOptions, content: &mut Content, sink: &mut Sink<'_>) -
             };
             if is_json {
                 json::read(&mut text, named, options.records.as_deref(), sink)?;
-            } else if kind::is_part(&file.name) {
+            } else if kind::is_our_part(&file.name) {
                 // What Alluvion has written is a header and then rows, whatever those look like.
                 let plain = FileOptions {
                     header: options.header.or(Some(true)),
@@ -48,6 +48,7 @@ pub fn load(options: &FileOptions, content: &mut Content, sink: &mut Sink<'_>) -
         records: sink.records,
         loaded_at: std::mem::take(&mut sink.load_times),
         stamp: file.stamp.clone(),
+        is_gone: false,
         cut_off: sink.is_cut_off,
         closer: if sink.is_array { Entry::closer_in(content.tail()) } else { String::new() },
         sheet: sink.sheet.as_deref().map(workbook::sheet_key),
@@ -56,12 +57,18 @@ pub fn load(options: &FileOptions, content: &mut Content, sink: &mut Sink<'_>) -
     })
 }
 
-/// Parquet or a workbook, whatever the name says; `None` is text.
-fn binary_format(magic: &[u8], named: Option<Format>) -> Result<Option<Format>> {
+enum Family {
+    Parquet,
+    Workbook,
+    Text,
+}
+
+/// The first bytes count for more than the name.
+fn family(magic: &[u8], named: Option<Format>) -> Result<Family> {
     let refuse = |what: &str, hint: &str| Err(Error::data(format!("this is {what}")).hint(hint));
     match magic {
-        [b'P', b'A', b'R', b'1', 0x15 | 0x00, ..] => Ok(Some(Format::Parquet)),
-        [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => Ok(Some(Format::Xlsx)),
+        [b'P', b'A', b'R', b'1', 0x15 | 0x00, ..] => Ok(Family::Parquet),
+        [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => Ok(Family::Workbook),
         [0xfd, b'7', b'z', b'X', b'Z', ..]
         | [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..]
         | [4, 0x22, 0x4d, 0x18, ..] => {
@@ -71,6 +78,11 @@ fn binary_format(magic: &[u8], named: Option<Format>) -> Result<Option<Format>> 
         _ if magic.starts_with(b"SQLite for") || magic.starts_with(b"%PDF-") || magic.starts_with(b"Obj\x01") => {
             refuse("not a format that can be read", "use JSON, JSON Lines, CSV, TSV, Parquet or a workbook")
         }
-        _ => Ok(named.filter(|format| *format == Format::Parquet || format.is_workbook())),
+        _ if named == Some(Format::Parquet) => Ok(Family::Parquet),
+        _ if named.is_some_and(Format::is_workbook) => refuse(
+            "not a workbook, whatever its name says",
+            "if it is text, set `format: csv` (--format csv); if it is a web page, save it from a spreadsheet program",
+        ),
+        _ => Ok(Family::Text),
     }
 }

@@ -8,7 +8,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::Sheets;
+use crate::store::StoredFile;
+use crate::{Sheets, kind};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -123,6 +124,11 @@ pub struct FileOptions {
 }
 
 impl FileOptions {
+    /// The format that the option or the file's name says.
+    pub(crate) fn format_of(&self, file: &StoredFile) -> Option<Format> {
+        self.format.or_else(|| kind::format_of(&file.name))
+    }
+
     pub fn check(&self) -> Result<()> {
         if self.path.as_deref() == Some("") {
             return Err(refuse("path", "is empty", "name a file, a folder or a glob"));

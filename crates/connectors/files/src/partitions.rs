@@ -10,8 +10,8 @@ use crate::store::StoredFile;
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
 /// The folders of a file's path as it was written, the innermost first.
-fn folders(file: &StoredFile) -> impl Iterator<Item = &str> {
-    file.shown.rsplit(std::path::is_separator).skip(1)
+fn folders(path: &str) -> impl Iterator<Item = &str> {
+    path.rsplit(std::path::is_separator).skip(1)
 }
 
 /// The key and the value in a folder's name.
@@ -20,10 +20,10 @@ fn partition(folder: &str) -> Option<(&str, &str)> {
 }
 
 /// The fields that a file's `key=value` folders give to its records.
-pub fn fields(file: &StoredFile) -> Vec<(String, AddedValue)> {
+pub fn fields(path: &str) -> Vec<(String, AddedValue)> {
     let decoded = |text| percent_decode_str(text).decode_utf8().map_or(text.to_owned(), String::from);
     let mut fields: Vec<(String, AddedValue)> = Vec::new();
-    for (key, value) in folders(file).filter_map(partition) {
+    for (key, value) in folders(path).filter_map(partition) {
         let value = match value.parse::<i64>() {
             Ok(number) if number.to_string() == value => AddedValue::Number(number),
             _ => AddedValue::Text((!value.is_empty() && value != NULL).then(|| decoded(value))),
@@ -42,8 +42,11 @@ pub fn is_part(file: &StoredFile) -> bool {
     let mut pieces = stem.split(['-', '_', '.']);
     let is_id = |piece: &str| piece.bytes().all(|byte| byte.is_ascii_hexdigit());
     let is_blank = |piece: &str| is_id(piece) || WORDS.contains(&piece.trim_end_matches(|c: char| c.is_ascii_digit()));
-    let is_in_layout = stem.starts_with("part") || folders(file).any(|folder| partition(folder).is_some());
-    is_in_layout && stem.contains(|c: char| c.is_ascii_digit()) && pieces.all(is_blank) && !kind::is_part(&file.name)
+    let is_in_layout = stem.starts_with("part") || folders(&file.shown).any(|folder| partition(folder).is_some());
+    is_in_layout
+        && stem.contains(|c: char| c.is_ascii_digit())
+        && pieces.all(is_blank)
+        && !kind::is_our_part(&file.name)
 }
 
 /// The name of the table that a file feeds, unless that is the name of a folder which its path does not show.
@@ -54,7 +57,8 @@ pub fn table_of(file: &StoredFile) -> Option<&str> {
     if !is_part(file) {
         return Some(kind::stem(&file.name));
     }
-    let folder =
-        folders(file).find(|folder| partition(folder).is_none()).filter(|folder| !matches!(*folder, "" | ".."))?;
+    let folder = folders(&file.shown)
+        .find(|folder| partition(folder).is_none())
+        .filter(|folder| !matches!(*folder, "" | ".."))?;
     Some(if kind::is_zip(folder) { kind::stem(folder) } else { folder })
 }

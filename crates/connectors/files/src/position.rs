@@ -33,6 +33,9 @@ pub struct Entry {
     /// While the file has this stamp, it has this content.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stamp: Option<String>,
+    /// A run has found that the file is no longer there.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_gone: bool,
     /// The content ended within one more record.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cut_off: bool,
@@ -54,6 +57,8 @@ pub struct Entry {
 pub enum Change {
     None,
     Grown,
+    /// It has no content now, which counts for nothing.
+    Emptied,
     Other,
 }
 

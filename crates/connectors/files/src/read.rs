@@ -2,7 +2,7 @@
 
 use alluvion_core::{Class, Doubt, Error, FileReport, Mode, OnError, Output, Result, Table};
 
-use crate::FileOptions;
+use crate::absent::Searched;
 use crate::content::Content;
 use crate::corrections::Corrections;
 use crate::grid::Readings;
@@ -10,9 +10,11 @@ use crate::load::load;
 use crate::notes::Notes;
 use crate::options::setting;
 use crate::position::{Change, Entry, Ledger};
-use crate::recognise::{self, Standing};
+use crate::recognise::{self, Rename, Standing};
 use crate::sink::{Progress, Sink};
 use crate::store::StoredFile;
+use crate::workbook::SheetUse;
+use crate::{FileOptions, partitions};
 
 const WAIT: &str = "run the sync again when its writer has finished";
 
@@ -20,8 +22,7 @@ const WAIT: &str = "run the sync again when its writer has finished";
 pub struct Run<'a> {
     pub table: &'a Table,
     pub options: &'a FileOptions,
-    /// See [`Sink::loaded_sheets`].
-    pub loaded_sheets: &'a [String],
+    pub sheets: SheetUse,
     pub output: &'a mut dyn Output,
     pub ledger: Ledger,
     pub readings: Readings,
@@ -38,12 +39,17 @@ pub struct Outcome {
 }
 
 impl Run<'_> {
-    /// `is_retired` says whether the entry of a file that is not among these has lost its rows, and not just moved away.
-    pub fn read(&mut self, files: &[StoredFile], is_retired: impl Fn(&Entry) -> bool) -> Result<Outcome> {
+    pub fn read(&mut self, files: &[StoredFile], searched: &Searched) -> Result<Outcome> {
         let stop = self.output.stop().clone();
-        let mut standings = recognise::files(files, &mut self.ledger.entries, self.options, &stop);
+        let (mut standings, renames) = recognise::files(files, &mut self.ledger.entries, self.options, &stop);
+        for Rename { from, to, records } in renames {
+            let message =
+                format!("taken for {from} under another name, so {records} of its records are not loaded again");
+            self.notes.add("renamed", &to, || (to.clone(), message));
+        }
         self.note_changes(files, &mut standings);
-        let corrections = Corrections::plan(self, &mut standings, is_retired)?;
+        let retired = searched.retired(files, &standings, &mut self.ledger.entries)?;
+        let mut corrections = Corrections::plan(self, &mut standings, retired)?;
         let mut order: Vec<_> = files.iter().zip(standings).collect();
         if corrections.is_some() && self.options.oldest_first != Some(true) {
             order.sort_by_key(|(_, standing)| if let Ok(Standing::Known(at, _)) = standing { *at } else { usize::MAX });
@@ -53,7 +59,14 @@ impl Run<'_> {
         let (total, mut before, mut are_whole) = (files.iter().map(|file| file.size).sum(), 0, true);
         for (file, standing) in order {
             let standing = standing?;
-            if !matches!(standing, Standing::Known(_, Change::None)) {
+            if let Standing::Known(at, Change::None | Change::Grown) = standing
+                && let Some(corrections) = corrections.as_mut().filter(|corrections| corrections.fills)
+            {
+                let times = self.load_file(file, None, (before, total))?.0.loaded_at;
+                corrections.filled_at.extend(&times);
+                self.ledger.entries[at].loaded_at.extend(times);
+            }
+            if !matches!(standing, Standing::Known(_, Change::None | Change::Emptied)) {
                 are_whole &= self.read_file(file, &standing, (before, total), corrections.is_some())?;
                 // A correction commits together with all files that it may concern.
                 if file.can_reopen() && corrections.is_none() {
@@ -93,33 +106,72 @@ impl Run<'_> {
                 _ => continue,
             };
             if *change == Change::None {
-                entry.stamp.clone_from(&file.stamp);
+                (entry.stamp, entry.is_gone) = (file.stamp.clone(), false);
             }
             match *change {
                 Change::Other if file.size == Some(0) => {
-                    *change = Change::None;
+                    *change = Change::Emptied;
                     note("emptied", &|| {
                         "empty, as if it were still to be written, so its earlier rows stay".to_owned()
                     });
                 }
-                Change::Other if entry.has_rows() && self.options.changed_files.is_none() => note("changed", &|| {
-                    let keep = setting("changed_files", "add");
-                    format!(
-                        "has changed, so its rows take the place of its earlier ones; if a name is used again for other data, set {keep}"
-                    )
-                }),
+                Change::Other if entry.has_rows() && !entry.is_gone && self.options.changed_files.is_none() => {
+                    note("changed", &|| {
+                        let keep = setting("changed_files", "add");
+                        format!(
+                            "has changed, so its rows take the place of its earlier ones; if a name is used again for other data, set {keep}"
+                        )
+                    })
+                }
                 Change::None | Change::Grown if !options.is_empty() => note("options", &|| {
                     let options = options.join("`, `");
                     format!(
                         "loaded before the options changed (`{options}`); to read it with the new ones, use --full-refresh"
                     )
                 }),
+                Change::None
+                    if entry.records > 0
+                        && entry.loaded_at.is_empty()
+                        && !partitions::fields(&file.shown).is_empty() =>
+                {
+                    note("partitions", &|| {
+                        "loaded by a release that made no columns of its folders; to fill those, use --full-refresh"
+                            .to_owned()
+                    });
+                }
                 _ => {}
             }
         }
     }
 
-    /// Says whether the file is whole. `bytes` are those of the earlier files, and of all.
+    /// Gives the records after those of `grown`, and then the file's entry and the place of a record that is cut off. `bytes` are
+    /// those of the earlier files, and of all.
+    fn load_file(
+        &mut self,
+        file: &StoredFile,
+        grown: Option<&Entry>,
+        bytes: (u64, Option<u64>),
+    ) -> Result<(Entry, Option<String>)> {
+        let (options, last_write) = (self.options, file.last_write());
+        let mut content = Content::open(file, options.compression, self.output.stop())?;
+        grown.iter().for_each(|entry| content.mark(entry.fixed_size()));
+        let progress = Progress { before: bytes.0, total: bytes.1, meter: content.meter() };
+        let mut sink = Sink::new(self, file, grown.map_or(0, |entry| entry.records), progress);
+        let loaded = load(options, &mut content, &mut sink);
+        let is_written = file.last_write().is_some_and(|now| Some(now) != last_write);
+        let entry =
+            loaded.map_err(|error| if is_written && error.class == Class::Data { rewritten(file) } else { error })?;
+        let cut_at = sink.unfinished_at.map(|line| sink.place(line));
+        if grown.is_some_and(|earlier| !earlier.starts(&content)) {
+            return Err(rewritten(file));
+        }
+        if is_written {
+            self.check_written(file, &entry)?;
+        }
+        Ok((entry, cut_at))
+    }
+
+    /// Loads what is new in the file, and notes that in the ledger. Says whether the file is whole.
     fn read_file(
         &mut self,
         file: &StoredFile,
@@ -127,36 +179,20 @@ impl Run<'_> {
         bytes: (u64, Option<u64>),
         corrects: bool,
     ) -> Result<bool> {
-        let (options, last_write) = (self.options, file.last_write());
         let (earlier, grown) = match *standing {
             Standing::Known(at, change) => {
                 (Some(at), (change == Change::Grown).then(|| self.ledger.entries[at].clone()))
             }
             _ => (None, None),
         };
-        let mut content = Content::open(file, options.compression, self.output.stop())?;
-        grown.iter().for_each(|entry| content.mark(entry.fixed_size()));
-        let progress = Progress { before: bytes.0, total: bytes.1, meter: content.meter() };
-        let mut sink = Sink::new(self, file, grown.as_ref().map_or(0, |entry| entry.records), progress);
-        let loaded = load(options, &mut content, &mut sink);
-        let is_written = file.last_write().is_some_and(|now| Some(now) != last_write);
-        let mut entry =
-            loaded.map_err(|error| if is_written && error.class == Class::Data { rewritten(file) } else { error })?;
-
-        let unfinished_at = sink.unfinished_at;
-        if let Some(line) = unfinished_at {
+        let (mut entry, cut_at) = self.load_file(file, grown.as_ref(), bytes)?;
+        if let Some(place) = &cut_at {
             let message = "the file ends in the middle of this record, so it counts as cut off and deletes nothing";
             let hint = "fetch it again, or wait until it is written";
             if corrects && earlier.is_some() && grown.is_none() {
-                return Err(Error::data(message).hint(hint).within(sink.place(line)));
+                return Err(Error::data(message).hint(hint).within(place));
             }
-            sink.note("cut off", Some(line), format!("{message}; {hint}"));
-        }
-        if grown.as_ref().is_some_and(|earlier| !earlier.starts(&content)) {
-            return Err(rewritten(file));
-        }
-        if is_written {
-            self.check_written(file, &entry)?;
+            self.notes.add("cut off", &file.shown, || (place.clone(), format!("{message}; {hint}")));
         }
         // The row of a rejected record stays in a merged table, with its old load time.
         let keeps_rows =
@@ -169,7 +205,7 @@ impl Run<'_> {
         if file.can_reopen() {
             self.ledger.record(earlier, entry);
         }
-        Ok(unfinished_at.is_none())
+        Ok(cut_at.is_none())
     }
 
     /// For a file that somebody has written to during the read. If that has only added to it, what was read is true, but

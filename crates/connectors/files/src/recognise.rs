@@ -11,7 +11,7 @@ use crate::content::Content;
 use crate::position::{Change, Entry};
 use crate::store::{StoredFile, Successor};
 use crate::workbook::sheet_key;
-use crate::{FileOptions, Format, kind, sheet_tables};
+use crate::{FileOptions, Format, partitions, sheet_tables};
 
 #[derive(Debug, Clone)]
 pub enum Standing {
@@ -28,6 +28,14 @@ struct Matcher<'a> {
     stop: &'a Stop,
     /// Entries whose content is at their path.
     held: HashSet<usize>,
+    renames: Vec<Rename>,
+}
+
+/// A file that is taken for one that was loaded under another path.
+pub struct Rename {
+    pub from: String,
+    pub to: String,
+    pub records: u64,
 }
 
 /// Entries that have records, by what it takes to look for their content.
@@ -45,29 +53,44 @@ pub fn files(
     entries: &mut Vec<Entry>,
     options: &FileOptions,
     stop: &Stop,
-) -> Vec<Result<Standing>> {
+) -> (Vec<Result<Standing>>, Vec<Rename>) {
     if entries.is_empty() {
-        return vec![Ok(Standing::New); files.len()];
+        return (vec![Ok(Standing::New); files.len()], Vec::new());
     }
-    let mut matcher = Matcher { entries, options, stop, held: HashSet::new() };
+    let mut matcher = Matcher { entries, options, stop, held: HashSet::new(), renames: Vec::new() };
     let mut standings = matcher.by_path(files);
     let displaced = matcher.by_content(files, &mut standings);
+    let renames = matcher.renames;
 
     // What a moved file has overwritten, and is found nowhere else, is forgotten: a path has one entry.
-    let mut at = 0..;
-    entries.retain(|_| at.next().is_some_and(|at| displaced.binary_search(&at).is_err()));
-    for standing in &mut standings {
-        if let Ok(Standing::Known(at, _)) = standing {
-            *at -= displaced.partition_point(|dropped| dropped < at);
+    // The entries are in the order of arrival, and a file that has grown has just arrived again.
+    let grown: Vec<usize> =
+        known(&standings).filter(|(_, change)| *change == Change::Grown).map(|(at, _)| at).collect();
+    let leaving: HashSet<usize> = displaced.iter().chain(&grown).copied().collect();
+    if !leaving.is_empty() {
+        let order: Vec<usize> = (0..entries.len()).filter(|at| !leaving.contains(at)).chain(grown).collect();
+        let places: HashMap<usize, usize> = order.iter().copied().zip(0..).collect();
+        *entries = order.into_iter().map(|at| std::mem::take(&mut entries[at])).collect();
+        for standing in &mut standings {
+            if let Ok(Standing::Known(at, _)) = standing {
+                *at = places[at];
+            }
         }
     }
-    standings
+    (standings, renames)
+}
+
+/// The entries that have a file, and how that differs.
+pub fn known(standings: &[Result<Standing>]) -> impl Iterator<Item = (usize, Change)> {
+    standings.iter().filter_map(|standing| match standing {
+        Ok(Standing::Known(at, change)) => Some((*at, *change)),
+        _ => None,
+    })
 }
 
 /// The `records` option, if it applies to the file.
 pub fn array_of<'a>(file: &StoredFile, options: &'a FileOptions) -> Option<&'a String> {
-    let named = options.format.or_else(|| kind::format_of(&file.name));
-    options.records.as_ref().filter(|_| matches!(named, None | Some(Format::Json | Format::Jsonl)))
+    options.records.as_ref().filter(|_| matches!(options.format_of(file), None | Some(Format::Json | Format::Jsonl)))
 }
 
 impl Matcher<'_> {
@@ -144,7 +167,7 @@ impl Matcher<'_> {
         files.iter().map(&mut standing_of).collect()
     }
 
-    /// Looks for the files that are new or have changed among the other entries. Gives, in order, the entries that
+    /// Looks for the files that are new or have changed among the other entries. Gives the entries that
     /// have lost their path to a moved file.
     fn by_content(&mut self, files: &[StoredFile], standings: &mut [Result<Standing>]) -> Vec<usize> {
         let mut contents = Contents::default();
@@ -164,6 +187,8 @@ impl Matcher<'_> {
             };
             match self.search(file, &contents) {
                 Ok(Standing::Known(at, change)) => {
+                    let Entry { path, records, .. } = &self.entries[at];
+                    self.renames.push(Rename { from: path.clone(), to: file.shown.clone(), records: *records });
                     self.give(at, file);
                     self.held.insert(at);
                     moved.insert(at);
@@ -182,7 +207,6 @@ impl Matcher<'_> {
             }
         }
         displaced.retain(|at| !moved.contains(at));
-        displaced.sort_unstable();
         displaced
     }
 
@@ -195,16 +219,22 @@ impl Matcher<'_> {
             }
             beginnings.extend(hashes.get(&content.sha256_with(closer.as_bytes())).into_iter().flatten());
         }
+        // A partition's folders are part of its rows.
+        let is_alike = |at: usize| {
+            self.is_same_part(at, file) && partitions::fields(&self.entries[at].path) == partitions::fields(&file.shown)
+        };
         // The longest first, which leaves the least to load.
-        for at in beginnings.into_iter().rev().filter(|at| self.is_same_part(*at, file) && self.has_left(*at, file)) {
+        for at in beginnings.into_iter().rev().filter(|at| is_alike(*at) && self.has_left(*at, file)) {
             match self.compare(at, file)? {
                 Change::Other => {}
+                // Nobody writes to a file that is gone, so this one only starts like it.
+                Change::Grown if self.entries[at].is_gone => {}
                 change => return Ok(Standing::Known(at, change)),
             }
         }
         content.skip_to(u64::MAX).within(|| &file.shown)?;
         let mut equal = contents.by_hash.get(&content.sha256()).into_iter().flatten();
-        let original = equal.find(|at| self.is_same_part(**at, file));
+        let original = equal.find(|at| is_alike(**at));
         Ok(original.map_or(Standing::New, |at| Standing::CopyOf(self.entries[*at].path.clone())))
     }
 

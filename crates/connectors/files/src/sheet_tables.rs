@@ -8,14 +8,14 @@ use crate::content::Content;
 use crate::store::StoredFile;
 use crate::whole::Whole;
 use crate::workbook::{Contents, Workbook, sheet_key};
-use crate::{FileOptions, Format, Sheets, kind};
+use crate::{FileOptions, Format, Sheets};
 
 /// What has been seen of each workbook, by its path and stamp, so that it is not opened once for each sheet.
 #[derive(Debug, Default)]
 pub struct Seen(HashMap<(String, String), Contents>);
 
 pub fn is_workbook(file: &StoredFile, options: &FileOptions) -> bool {
-    file.can_reopen() && options.format.or_else(|| kind::format_of(&file.name)).is_some_and(Format::is_workbook)
+    file.can_reopen() && options.format_of(file).is_some_and(Format::is_workbook)
 }
 
 fn look<T>(

@@ -13,6 +13,7 @@ use crate::notes::Notes;
 use crate::partitions;
 use crate::read::Run;
 use crate::store::StoredFile;
+use crate::workbook::SheetUse;
 
 /// As PipelineWise names them.
 pub const SOURCE_COLUMNS: [&str; 3] = ["_sdc_source_bucket", "_sdc_source_file", "_sdc_source_lineno"];
@@ -25,8 +26,7 @@ pub struct Sink<'a> {
     pub table: &'a Table,
     pub readings: &'a mut Readings,
     notes: &'a mut Notes,
-    /// The keys of the sheets that are tables of their own.
-    pub loaded_sheets: &'a [String],
+    pub sheets: &'a mut SheetUse,
     has_source_columns: bool,
     /// The load times that its rows have been given.
     pub load_times: Vec<LoadTime>,
@@ -65,7 +65,7 @@ impl<'a> Sink<'a> {
             table: run.table,
             readings: &mut run.readings,
             notes: &mut run.notes,
-            loaded_sheets: run.loaded_sheets,
+            sheets: &mut run.sheets,
             has_source_columns: run.options.source_columns == Some(true),
             load_times: Vec::new(),
             sheet: None,
@@ -112,7 +112,7 @@ impl<'a> Sink<'a> {
 
     /// `first_record` is the place of the block's first record among those of the file, from 1.
     pub fn block(&mut self, records: Records, first_record: u64) -> Result<()> {
-        let mut fields = partitions::fields(self.file);
+        let mut fields = partitions::fields(&self.file.shown);
         if self.has_source_columns {
             let ((bucket, key), has_header) = (self.file.bucket_and_key(), matches!(records, Records::Cells(_)));
             let values = [

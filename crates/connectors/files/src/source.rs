@@ -7,6 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use alluvion_core::{Error, Extract, Extracted, Naming, Output, Position, Result, Source, SourceTable, Stop, Table};
 use alluvion_objects::{StoreOptions, split_url};
 
+use crate::absent::Searched;
 use crate::extract::{self, Selected};
 use crate::sheet_tables::{self, Seen};
 use crate::store::{Location, STANDARD_INPUT, StoredFile};
@@ -135,6 +136,7 @@ impl FileSource {
             Some(folder) => format!("{}/**/{stem}.*", folder.absolute().trim_end_matches('/')),
             None => self.location_of(options)?.map_or(STANDARD_INPUT.into(), |location| location.absolute()),
         };
+        origin.extend(options.pattern.iter().map(|pattern| format!(" pattern {pattern:?}")));
         origin.extend(of_sheet.as_ref().map(|table| format!(" sheet {:?}", table.sheet)));
         let is_default = options.sheet.is_none() && options.path.is_none();
         let first = self.memory().first_sheets.get(name).filter(|_| is_default).cloned();
@@ -302,21 +304,16 @@ impl Source for FileSource {
             (None, None) => files,
         };
         let of_siblings = self.tables.iter().filter_map(|(other, options)| self.sheet_table_of(other, options));
-        let loaded_sheets =
+        let other_sheets =
             of_siblings.filter(|other| other.first == *name).map(|other| sheet_key(&other.sheet)).collect();
-        extract::extract(
-            Selected { files, unknown, sheets, workbooks, loaded_sheets },
-            table,
-            options,
-            position,
-            output,
-        )
+        let searched = Searched { location: self.location_of(options)?, sheets, workbooks };
+        extract::extract(Selected { files, unknown, searched, other_sheets }, table, options, position, output)
     }
 }
 
 /// Alluvion's own files of one name in two folders are the tables of two schemas.
 fn check_one_schema(files: &[StoredFile]) -> Result<()> {
-    let own = files.iter().filter(|file| kind::is_part(&file.name));
+    let own = files.iter().filter(|file| kind::is_our_part(&file.name));
     let mut folders = own.filter_map(|file| file.shown.strip_suffix(&file.name));
     match folders.next().and_then(|first| Some((first, folders.find(|other| *other != first)?))) {
         Some((first, other)) => Err(Error::config(format!("{first} and {other} hold two tables of one name"))

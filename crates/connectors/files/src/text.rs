@@ -33,7 +33,9 @@ impl<'a> Text<'a> {
             self.fill(&mut ahead)?;
             // No header and no JSON holds a NUL, but UTF-16 that is read as UTF-8 does.
             if ahead.iter().take_while(|byte| !matches!(byte, b'\n' | b'\r')).any(|byte| *byte == 0) {
-                return Err(Error::data(format!("{} line 1: the text holds a NUL character", self.shown)).hint(NAME_IT));
+                return Err(Error::data(format!("{} line 1: the text holds a NUL character", self.shown)).hint(
+                    "if it is UTF-16 without a byte-order mark, set `encoding: utf-16le` (--encoding utf-16le)",
+                ));
             }
             self.ahead = ahead;
         }

@@ -6,6 +6,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::rc::Rc;
 
 use flate2::read::DeflateDecoder;
+use percent_encoding::{CONTROLS, percent_encode};
 use rawzip::{CompressionMethod, RangeReader, ReaderAt, ZipArchive, ZipArchiveEntryWayfinder, ZipLocator};
 
 use crate::store::Seekable;
@@ -38,7 +39,10 @@ impl Zip {
         let (mut buffer, mut members) = (vec![0; rawzip::MAX_CENTRAL_DIRECTORY_RECORD_SIZE], Vec::new());
         let mut entries = self.0.entries(&mut buffer);
         while let Some(entry) = entries.next_entry()? {
-            let name = String::from_utf8_lossy(entry.file_path().as_bytes()).replace('\\', "/");
+            // Nothing says which other encoding a name is in, and two names must not become one.
+            let name = entry.file_path();
+            let escaped = |_| percent_encode(name.as_bytes(), CONTROLS).to_string();
+            let name = str::from_utf8(name.as_bytes()).map_or_else(escaped, str::to_owned).replace('\\', "/");
             members.extend((!name.ends_with('/')).then(|| Member {
                 name: name.trim_start_matches("./").trim_start_matches('/').to_owned(),
                 size: entry.uncompressed_size_hint(),

@@ -173,6 +173,7 @@ fn an_empty_folder_is_no_error_and_its_table_keeps_its_name() {
     folder.sync("in/*.csv", "").exits(1).says("no file matches");
     folder.write("in/feb.csv", "id\n2\n").sync("in/*.csv", flags).exits(0);
     assert_eq!(folder.rows("select table_name from _alluvion.heads"), json!([["jan"]]));
+    folder.sync("in", &format!("{flags} --table jan")).exits(0);
     assert_eq!(folder.table("jan"), json!([[1], [2]]));
 }
 
@@ -186,4 +187,125 @@ fn a_long_list_of_files_is_remembered() {
     let run = folder.write("in/7.csv", "id\n-7\n").drop_sync("--json").exits(0);
     assert_eq!(run.json()["jobs"][0]["tables"][0]["read"], 1);
     assert_eq!(folder.rows("select count(*), min(id) from t"), json!([[1100, -7]]));
+}
+
+#[test]
+fn a_name_that_is_back_with_other_content_has_to_be_explained() {
+    for (choice, rows) in [("add", json!([[1], [2]])), ("replace", json!([[2]]))] {
+        let folder = Folder::new();
+        folder.write("in/today.csv", "id\n1\n").drop_sync("").exits(0);
+        folder.remove("in/today.csv").drop_sync("").exits(0);
+        folder.write("in/today.csv", "id\n2\n").drop_sync("").exits(1).says("is back with other content");
+        folder.drop_sync(&format!("--changed-files {choice}")).exits(0);
+        assert_eq!(folder.table("t"), rows);
+    }
+}
+
+#[test]
+fn so_has_a_partition_that_is_written_anew() {
+    for (choice, rows) in [("add", json!([[1, 5], [2, 5]])), ("replace", json!([[2, 5]]))] {
+        let folder = Folder::new();
+        folder.write("in/day=5/part-0-aa11.csv", "id\n1\n");
+        let sync = |flags: &str| folder.sync("in/*/*.csv", &format!("--table t --extract incremental {flags}"));
+        sync("").exits(0);
+        folder.remove("in/day=5/part-0-aa11.csv").write("in/day=5/part-0-bb22.csv", "id\n2\n");
+        sync("").exits(1).says("its folder has new parts");
+        sync(&format!("--changed-files {choice}")).exits(0);
+        assert_eq!(folder.table("t"), rows);
+    }
+}
+
+#[test]
+fn a_new_file_is_not_taken_for_one_that_is_gone() {
+    let folder = Folder::new();
+    folder.write("in/a.csv", "id\n1\n").drop_sync("").exits(0);
+    folder.remove("in/a.csv").drop_sync("").exits(0);
+    folder.write("in/b.csv", "id\n1\n2\n").drop_sync("").exits(0);
+    assert_eq!(folder.table("t"), json!([[1], [1], [2]]));
+
+    let flags = "--extract incremental";
+    folder.write("lake/stock/day=1/part-0.csv", "n\n7\n").sync("lake", flags).exits(0);
+    folder
+        .remove("lake/stock/day=1/part-0.csv")
+        .write("lake/stock/day=2/part-0.csv", "n\n7\n")
+        .sync("lake", flags)
+        .exits(0);
+    assert_eq!(folder.table("stock"), json!([[7, 1], [7, 2]]));
+}
+
+#[test]
+fn an_emptied_file_keeps_its_rows_through_the_correction_of_another() {
+    for (flags, code) in [("--key id", 0), ("--system-columns none", 1)] {
+        let folder = Folder::new();
+        folder
+            .write("in/a.csv", "id\n1\n2\n")
+            .write("in/b.csv", "id\n3\n")
+            .write("in/c.csv", "id\n1\n")
+            .drop_sync(flags)
+            .exits(0);
+        folder.write("in/a.csv", "id\n4\n").write("in/b.csv", "").drop_sync(flags).exits(code);
+        assert_eq!(
+            folder.rows("select count(*) from t where id = 3 and not to_json(t) like '%deleted\":true%'"),
+            json!([[1]])
+        );
+    }
+}
+
+#[test]
+fn a_correction_does_not_undo_what_was_added_to_another_file() {
+    for is_at_once in [true, false] {
+        let folder = Folder::new();
+        folder
+            .write("in/a.csv", "id,v\n1,a\n")
+            .write("in/b.csv", "id,v\n1,b\n5,b\n")
+            .write("in/c.csv", "id,v\n7,c\n8,c\n");
+        folder.drop_sync("--key id").exits(0);
+        folder.write("in/a.csv", "id,v\n1,a\n5,newest\n");
+        if !is_at_once {
+            folder.drop_sync("--key id").exits(0);
+        }
+        folder.write("in/c.csv", "id,v\n7,mended\n").drop_sync("--key id").exits(0);
+        assert_eq!(folder.table("t"), json!([[1, "b"], [5, "newest"], [7, "mended"]]), "{is_at_once}");
+    }
+}
+
+#[test]
+fn a_corrected_file_wins_a_key_only_as_it_would_in_a_new_load() {
+    let after = |flags: &str, files: &[&str], corrections: &[(usize, &str)]| {
+        let folder = Folder::new();
+        let write = |(at, rows): (usize, &str)| folder.write(&format!("in/{at}.csv"), format!("id,v,gone\n{rows}"));
+        for file in files.iter().copied().enumerate() {
+            write(file).drop_sync(flags).exits(0);
+        }
+        for correction in corrections {
+            write(*correction);
+        }
+        folder.drop_sync(flags).exits(0);
+        folder.rows("select id, v from t where not _sync_deleted order by id")
+    };
+    assert_eq!(after("--key id --cursor v", &["1,1,\n", "1,5,\n"], &[(0, "1,9,\n")]), json!([[1, 9]]));
+    let deletes = "--key id --deleted-field gone --deletes hard";
+    assert_eq!(after(deletes, &["1,1,\n2,2,\n", "1,1,true\n"], &[(0, "1,1,\n2,7,\n")]), json!([[2, 7]]));
+    let files = ["1,1,\n", "1,2,\n", "1,3,\n2,3,\n"];
+    assert_eq!(after("--key id", &files, &[(0, "1,9,\n"), (2, "2,3,\n")]), json!([[1, 2], [2, 3]]));
+}
+
+#[test]
+fn load_times_that_an_adopted_column_rounds_are_not_relied_on() {
+    let (folder, database) = (Folder::new(), Server::shared().database());
+    database.sql("create table t (id bigint, _sdc_batched_at timestamp(0))");
+    let sync =
+        format!("sync 'in/*.csv' '{}' --table t --extract incremental --system-columns sdc --adopt", database.url());
+    folder.write("in/a.csv", "id\n1\n").ok(&sync);
+    folder.write("in/a.csv", "id\n2\n").ok(&sync);
+    assert_eq!(folder.rows_in(&database.url(), "select id from t"), json!([[2]]));
+}
+
+#[test]
+fn a_takeover_with_no_new_file_is_remembered() {
+    let folder = Folder::new();
+    folder.write("in/a.csv", "id\n1\n").execute("create table t as select 1::bigint as id");
+    folder.drop_sync("--adopt --resume-from 2999-01-01").exits(0);
+    folder.write("in/b.csv", "id\n2\n").drop_sync("").exits(0);
+    assert_eq!(folder.rows("select id from t order by id"), json!([[1], [2]]));
 }

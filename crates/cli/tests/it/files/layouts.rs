@@ -67,7 +67,7 @@ fn a_zip_archive_is_read_like_a_folder() {
         .write("in/all.zip", zip(&[("a/t.csv", b"id\n4\n"), ("u.parquet", &parquet)]))
         .sync("in/*.zip", drop)
         .exits(0);
-    assert_eq!(folder.table("w"), json!([[2], [3], [4]]));
+    assert_eq!(folder.table("w"), json!([[3], [4]]));
     folder.load("in/all.zip", &archive[..archive.len() / 2], "").exits(1).says("not a zip archive");
 }
 
@@ -81,4 +81,18 @@ fn a_message_that_files_share_is_printed_once() {
         let run = folder.sync(source, "").exits(0).says("the first of 3 files").says(said);
         assert_eq!(run.stdout.matches("warning").count(), 2, "{run:?}");
     }
+}
+
+#[test]
+fn a_zip_archives_files_are_told_apart_in_any_encoding() {
+    let (folder, mut archive) = (Folder::new(), zip(&[("~1.csv", b"id\n1\n"), ("~2.csv", b"id\n2\n")]));
+    for at in (0..archive.len() - 6).filter(|at| archive[at + 2..].starts_with(b".csv")).collect::<Vec<_>>() {
+        archive[at + 1] += 0x60;
+    }
+    folder.load("all.zip", &archive, "--path '*' --table t --add-columns 'file={file}'").exits(0);
+    assert_eq!(folder.table("t"), json!([[1, "all.zip/~%91.csv"], [2, "all.zip/~%92.csv"]]));
+    folder
+        .load("two.zip", zip(&[("t.csv", b"id\n1\n"), ("t.csv", b"id\n2\n")]), "")
+        .exits(1)
+        .says("two files named t.csv");
 }

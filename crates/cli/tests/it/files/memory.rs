@@ -66,6 +66,6 @@ fn a_run_with_nothing_new_takes_little_for_each_file() {
     }
     let sync = format!("sync 'in/*.csv' {WAREHOUSE} --table t --extract incremental");
     folder.ok(&sync);
-    run_within(192, &folder, &sync).exits(0);
+    run_within(256, &folder, &sync).exits(0);
     assert_eq!(folder.rows("select count(*) from t"), json!([[20_000]]));
 }

@@ -7,6 +7,7 @@ mod memory;
 mod parquet;
 mod protection;
 mod rows;
+mod totals;
 mod values;
 mod workbooks;
 

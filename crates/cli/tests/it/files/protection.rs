@@ -47,3 +47,25 @@ fn standard_input_deletes_rows_only_if_it_is_said_to_be_whole() {
         assert_eq!(folder.table("t"), json!([[1], [2]]));
     }
 }
+
+#[test]
+fn one_of_a_tables_files_does_not_wipe_the_rows_of_another() {
+    let folder = Folder::new();
+    folder.write("all/crm/t.csv", "id\n1\n").write("all/billing/t.csv", "id\n2\n").sync("all", "").exits(0);
+    folder.sync("all/billing/t.csv", "").exits(1).says("all/crm/t.csv").says("--table");
+    folder.sync("all", "--pattern crm").exits(0);
+    folder.write("all/u.csv", "id\n3\n").sync("all", "--pattern u.csv").exits(0);
+    assert_eq!([folder.table("t"), folder.table("u")], [json!([[1]]), json!([[3]])]);
+}
+
+#[test]
+fn a_table_of_a_folder_takes_a_new_name() {
+    let folder = Folder::new();
+    folder.write("in/t.csv", "id\n1\n");
+    for name in ["x", "y"] {
+        let project =
+            format!("syncs: {{s: {{source: in, destination: {WAREHOUSE}, tables: {{t: {{name: {name}}}}}}}}}");
+        folder.write("alluvion.yml", project).ok("run");
+        assert_eq!(folder.table(name), json!([[1]]));
+    }
+}

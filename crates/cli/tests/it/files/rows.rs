@@ -19,56 +19,6 @@ fn text_that_is_not_utf8_stops_until_its_encoding_is_named() {
 }
 
 #[test]
-fn totals_that_are_the_sums_are_left_out() {
-    let rows = "1,Ann,10.50\n2,Bo,4.25\n";
-    for content in [
-        format!("id,name,net\n{rows}Total,,14.75\n"),
-        format!("id,name,net\n{rows}\n,Grand Total:,14.75"),
-        format!("id,name,net\n{rows},,14.75\n"),
-        format!("id,name,net\n{rows}Kokku,,14.75\n"),
-        format!("id,name,net\n{rows}Total (2 orders),,$14.75\n"),
-        format!("id,name,net\nTOTAL,,14.75\n{rows}"),
-        "id,name,net\n1,Ann,10.50\nSubtotal,,10.50\n2,Bo,4.25\nSubtotal,,4.25\nTotal,,14.75\n".to_owned(),
-        "id;name;net\n1;Ann;10,50\n2;Bo;4,25\nSumme;;14,75\n".to_owned(),
-    ] {
-        assert_eq!(csv(&content, "--key id", "of totals"), json!([[1, "Ann", 10.5], [2, "Bo", 4.25]]), "{content}");
-    }
-    let with_note = format!("id,name,net\n{rows}Total,,14.75\nPrinted on Monday\n");
-    assert_eq!(csv(&with_note, "--skip-footer 1", "left out 1 row of totals").as_array().unwrap().len(), 2);
-}
-
-#[test]
-fn a_row_that_only_looks_like_totals_stops_the_table() {
-    for last in ["Total,99,9", "Total,12,6", "Total 2025,12,6", "Total,,", "\nPrinted on Monday,,"] {
-        let content = format!("name,net,age\nAnn,5,30\nBo,7,40\n{last}\n");
-        refused(&content, "").says("this looks like a").says("--skip-footer 1").says("--skip-footer 0");
-        assert_eq!(csv(&content, "--skip-footer 1", "succeeded").as_array().unwrap().len(), 2);
-        assert_eq!(csv(&content, "--skip-footer 0", "succeeded").as_array().unwrap().len(), 3);
-    }
-}
-
-#[test]
-fn ordinary_rows_are_not_taken_for_totals() {
-    for content in [
-        "id,name,n\n1,Ann,10\n2,Bo,20\n3,Cy,30\n",
-        "id,name\n1,Ann\n2,Bo\n3,\n",
-        "firm,staff\nShell,90\nTotal,100\nBP,70\n",
-        "firm,staff\nTotal,100\nShell,90\nBP,70\n",
-        "firm,staff\nAcme,5\nBolt,7\nTotal Wine,9\n",
-        "word\nsome\nnone\ntotal\n",
-    ] {
-        assert_eq!(csv(content, "", "").as_array().unwrap().len(), 3, "{content}");
-    }
-}
-
-#[test]
-fn skip_footer_tells_of_an_ordinary_row_that_it_drops() {
-    let said = "t.csv line 3: left out 1 row under `skip_footer` that looked like data";
-    assert_eq!(csv("id,n\n1,5\n2,6\n", "--skip-footer 1", said), json!([[1, 5]]));
-    assert_eq!(csv("id,n\n1,5\n1 row\n", "--skip-footer 1", ""), json!([[1, 5]]));
-}
-
-#[test]
 fn a_repeated_header_is_left_out() {
     let said = "line 3: left out 1 row that repeated the header";
     assert_eq!(csv("id,n\n1,5\n\u{feff}id,n\n2,6\n", "", said), json!([[1, 5], [2, 6]]));
@@ -108,9 +58,12 @@ fn a_file_without_a_header_stops() {
 
 #[test]
 fn labels_with_their_values_above_the_table_are_skipped() {
-    for above in
-        ["Holder:;A. Berg;\nMonth:;March;\n;;\n", "Statement\nFrom:;1.3.2025\n", "Holder;A. Berg\nNumber;12345\n\n"]
-    {
+    for above in [
+        "Holder:;A. Berg;\nMonth:;March;\n;;\n",
+        "Statement\nFrom:;1.3.2025\n",
+        "Holder;A. Berg\nNumber;12345\n\n",
+        "Holder;A. Berg;\nNumber;12345;\n",
+    ] {
         let table = csv(&format!("{above}Day;Text;Sum\n20.03.2025;Shop;-4,50\n"), "", "skipped as a title");
         assert_eq!(table, json!([["2025-03-20", "Shop", -4.5]]), "{above}");
     }
@@ -172,14 +125,21 @@ fn different_rows_with_one_key_are_counted() {
 }
 
 #[test]
-fn every_row_of_a_csv_file_that_alluvion_wrote_is_data() {
-    let folder = Folder::new();
-    folder.write("t.csv", "name,net\nAnn,5\nBo,7\nTotal,12\n");
-    folder.write(
-        "alluvion.yml",
-        "syncs: {s: {source: t.csv, destination: {type: file, path: out, format: csv}, skip_footer: 0, system_columns: none}}",
-    );
-    folder.ok("run");
-    folder.sync("out", "").exits(0);
-    assert_eq!(folder.table("t"), json!([["Ann", 5], ["Bo", 7], ["Total", 12]]));
+fn a_word_in_a_first_row_that_is_like_the_others_is_data() {
+    for rows in ["A1,pending\nA2,2025-01-01\nA3,2025-01-02\n", "ann,pending\nbo,2025-01-01\nann,2025-01-02\n"] {
+        assert_eq!(csv(&format!("ref,sent\n{rows}"), "", "").as_array().unwrap().len(), 3);
+    }
+}
+
+#[test]
+fn no_row_of_data_becomes_the_header() {
+    refused("ann,n/a,x\nbo,5,y\ncy,6,z\n", "").says("--header false");
+    refused("name,city\nann,Paris,FR,x\nbo,Rome,IT,y\ncy,Oslo,NO,z\n", "").says("line 2: the row has 4 cells");
+    refused("a,b\n1,2\n", "--header-rows 3").says("fewer rows than `header_rows`");
+}
+
+#[test]
+fn a_title_on_each_page_is_left_out() {
+    let page = "Sales,,\nid,name,n\n";
+    assert_eq!(csv(&format!("{page}1,a,5\n{page}2,b,6\n"), "", "left out 2 rows"), json!([[1, "a", 5], [2, "b", 6]]));
 }

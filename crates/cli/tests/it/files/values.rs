@@ -131,3 +131,12 @@ fn half_an_emoji_loads_and_is_counted() {
     folder.load("t.jsonl", lines, "").exits(0).says("2 of the characters were cut in half");
     assert_eq!(folder.table("t"), json!([["a\u{fffd}"], ["b\u{fffd}😀"], ["c\\ud83d"]]));
 }
+
+#[test]
+fn a_refresh_succeeds_where_a_type_cannot_be_narrowed() {
+    let folder = Folder::new();
+    folder.load("t.csv", "id,n\n1,x\n", "--key id").exits(0);
+    folder.execute("create index own on t (id)");
+    folder.load("t.csv", "id,n\n1,4\n", "--key id --full-refresh").exits(0).says("keep their wider types");
+    assert_eq!(folder.table("t"), json!([[1, "4"]]));
+}

@@ -178,3 +178,76 @@ fn a_corrected_workbook_takes_back_the_rows_of_a_sheet_that_it_has_lost() {
     folder.load("t.xlsx", book(&["A", "C"]), flags).exits(0);
     assert_eq!(folder.table("t"), json!([[1, "A"], [2, "C"]]));
 }
+
+/// Each sheet has these rows, with commas between the cells.
+fn book_of(sheets: &[(&str, &[&str])]) -> Vec<u8> {
+    let mut book = Workbook::new();
+    for (name, rows) in sheets {
+        let sheet = book.add_worksheet().set_name(*name).unwrap();
+        for (at, row) in (0..).zip(*rows) {
+            sheet.write_row(at, 0, row.split(',')).unwrap();
+        }
+    }
+    book.save_to_buffer().unwrap()
+}
+
+#[test]
+fn one_sheets_rows_never_land_in_the_table_of_another() {
+    let (folder, flags) = (Folder::new(), "--table t --extract incremental");
+    let (orders, returns) = (("Orders", &["id,v", "a,order"][..]), ("Returns", &["id,v", "b,return"][..]));
+    folder
+        .write("in/1.xlsx", book_of(&[orders, returns]))
+        .write("in/2.xlsx", book_of(&[("Orders", &["id,v"]), returns]));
+    folder.sync("in/*.xlsx", flags).exits(0);
+    assert_eq!(
+        [folder.table("t"), folder.table("t_returns")],
+        [json!([["a", "order"]]), json!([["b", "return"], ["b", "return"]])]
+    );
+    for sheets in [&[returns, orders][..], &[("Orders", &[]), returns], &[returns]] {
+        folder
+            .write("in/3.xlsx", book_of(sheets))
+            .sync("in/*.xlsx", flags)
+            .exits(1)
+            .says("first sheet with a table is \"Returns\"");
+        assert_eq!(folder.table("t"), json!([["a", "order"]]));
+    }
+}
+
+#[test]
+fn a_list_in_one_column_is_a_table_but_not_the_first() {
+    let folder = Folder::new();
+    let notes = ("Notes", &["Read me", "All sums are net.", "Ask the office."][..]);
+    folder
+        .load("t.xlsx", book_of(&[notes, ("Lands", &["land", "PT", "ES"]), ("Data", &["id,v", "a,b"])]), "")
+        .exits(0)
+        .says("\"Notes\"");
+    assert_eq!([folder.table("t"), folder.table("t_lands")], [json!([["a", "b"]]), json!([["ES"], ["PT"]])]);
+}
+
+#[test]
+fn an_ods_fraction_is_a_number_and_an_empty_result_is_null() {
+    let number = |text: &str| format!("<table-cell value-type='float' value='{text}'><p>{text}</p></table-cell>");
+    let rows = [
+        "<table-cell><p>v</p></table-cell>".to_owned(),
+        number("0.25"),
+        "<table-cell formula='x'><p/></table-cell>".to_owned(),
+        number("1.5"),
+    ];
+    let content = format!(
+        "<d><table name='S'>{}</table></d>",
+        rows.map(|cell| format!("<table-row>{cell}</table-row>")).concat()
+    );
+    let folder = Folder::new();
+    folder.load("t.ods", zip(&[("content.xml", content.as_bytes())]), "").exits(0);
+    assert_eq!(folder.table("t"), json!([[0.25], [1.5], [null]]));
+}
+
+#[test]
+fn what_no_spreadsheet_holds_is_refused() {
+    let folder = Folder::new();
+    folder
+        .load("t.xlsx", by_hand(&["><v>1</v></c></row><row r='4000000000'><c><v>2</v>"]), "")
+        .exits(1)
+        .says("rows beyond the last");
+    folder.load("t.xls", "id\tname\n1\tAnn\n", "").exits(1).says("not a workbook").says("--format csv");
+}

@@ -70,11 +70,14 @@ fn a_load_that_fails_after_its_ddl_leaves_no_trace_in_the_next() {
     account.load(&[json!({"id": 1, "total": 5})], "--key id").exits(0);
     for at in 0..cuts.len() {
         is_cut_at.store(at, Ordering::SeqCst);
-        account.load(&[order(2, "x", &[json!(1)])], "--key id --extract incremental").exits(1).says("003001");
+        account
+            .load(&[order(2, "x", &[json!(1)])], "--key id --extract incremental --changed-files add")
+            .exits(1)
+            .says("003001");
     }
     is_cut_at.store(usize::MAX, Ordering::SeqCst);
     account
-        .run("sync", "--key id --extract incremental")
+        .run("sync", "--key id --extract incremental --changed-files add")
         .exits(0)
         .says("from bigint to text")
         .says("orders__items: created");
@@ -89,7 +92,7 @@ fn a_load_that_fails_after_its_ddl_leaves_no_trace_in_the_next() {
 
 #[test]
 fn a_commit_during_a_change_of_type_keeps_its_values() {
-    let (database, flags) = (Arc::new(OnceLock::<String>::new()), "--key id --extract incremental");
+    let (database, flags) = (Arc::new(OnceLock::<String>::new()), "--key id --extract incremental --changed-files add");
     let (known, has_come) = (Arc::clone(&database), AtomicUsize::new(0));
     let account = Account::behind(move |request, pass| {
         // What another writer's commit does, after the copy and the first look at the head.

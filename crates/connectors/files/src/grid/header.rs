@@ -16,6 +16,8 @@ const MOST_SUSPECTS: usize = 3;
 pub struct Header {
     /// None if the file has no header.
     rows: Vec<Row>,
+    /// What lies above it, which a report repeats on each page.
+    titles: Vec<Row>,
     /// A name for each column, which may be empty.
     pub names: Row,
     /// A row that equals a header of one cell may be data, unless the column has values.
@@ -54,10 +56,15 @@ impl Header {
             sink.note(
                 "title",
                 Some(number),
-                format!("{message}; confirm that with {agree}, or keep all rows with {refuse}"),
+                format!("{message}; confirm that with {agree}, or start at the top with {refuse}"),
             );
         }
-        sample.drain(..at);
+        let titles = sample.drain(..at).collect();
+        if count > sample.len() {
+            return Err(Error::data(format!("the file has fewer rows than `header_rows` ({count})"))
+                .hint("lower it")
+                .within(sink.place(number)));
+        }
         if let Some((fault, number)) = sample.iter().take(count).find_map(|row| Some((row.fault?, row.number))) {
             let (reason, hint) = describe(fault);
             return Err(Error::data(format!("in the header, {reason}")).hint(hint).within(sink.place(number)));
@@ -71,13 +78,13 @@ impl Header {
             );
             return Err(Error::data(message).hint(hint).within(sink.place(number)));
         }
-        let rows: Vec<Row> = sample.drain(..count.min(sample.len())).collect();
-        let mut header = Self { names: join(&rows), rows, can_repeat: true };
+        let rows: Vec<Row> = sample.drain(..count).collect();
+        let mut header = Self { names: join(&rows), rows, titles, can_repeat: true };
         let data: Vec<Row> =
             sample.iter().filter(|row| header.likeness(row) == Likeness::None).take(30).cloned().collect();
         header.can_repeat =
             header.names.len() > 1 || layout::named_value_columns(&header.names, &data).next().is_some();
-        if options.header_rows.is_none() {
+        if options.header_rows.is_none() && !data.first().is_some_and(|first| layout::is_like_data(first, sample)) {
             header.refuse_further_rows(&data, sink)?;
         }
         Ok(header)
@@ -87,9 +94,11 @@ impl Header {
         let is_open = |at: usize| declared_type(sink.table, name(&self.names, at)) != Some(Type::Text);
         let ends_header = |count: &usize| {
             let (last, below) = (&rows[count - 1], &rows[*count..]);
-            below.len() + 1 >= 2 * count
-                && (layout::named_value_columns(last, below).any(is_open)
-                    || layout::completes_header(&self.names, &rows[count - 1..]))
+            let (named, has_enough_rows) = (
+                layout::named_value_columns(last, below).filter(|at| is_open(*at)).count(),
+                below.len() + 1 >= 2 * count,
+            );
+            named > 1 || (has_enough_rows && (named > 0 || layout::completes_header(&self.names, &rows[count - 1..])))
         };
         let suspects =
             rows.iter().take(MOST_SUSPECTS).take_while(|row| row.fault.is_none() && layout::has_only_names(row));
@@ -119,7 +128,7 @@ impl Header {
             of.filled().all(|at| within.filled().any(|other| name(within, other) == name(of, at)))
         };
         match self.rows.first().filter(|_| self.can_repeat) {
-            Some(_) if self.rows.iter().any(is_same) => Likeness::Same,
+            Some(_) if self.rows.iter().chain(&self.titles).any(is_same) => Likeness::Same,
             Some(first) if row.len() == first.len() && has_all(row, first) && has_all(first, row) => {
                 Likeness::Reordered
             }

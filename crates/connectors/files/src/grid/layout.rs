@@ -131,8 +131,11 @@ pub fn header_at(rows: &[Row], is_ragged: bool) -> usize {
     let follows_labels = |at: &usize| {
         let (above, names) = (&rows[..*at], rows[*at].filled().count());
         let is_set_apart = above[at - 1].last_number + 1 < rows[*at].number;
-        let is_apart =
-            |row: &Row| (is_set_apart || !fits(row)) && row.filled().count() == 2 && heads_values(&rows[*at..]);
+        // A header's upper row stands over other columns than the lower one, or apart.
+        let is_padded = |row: &Row| names > 2 && rows[*at].filled().take(2).eq(row.filled());
+        let is_apart = |row: &Row| {
+            (is_set_apart || !fits(row) || is_padded(row)) && row.filled().count() == 2 && heads_values(&rows[*at..])
+        };
         let is_pair = |row: &Row| has_labels(row) || is_apart(row);
         (is_full(*at) && names > 1 && has_only_names(&rows[*at]) && !has_labels(&rows[*at]))
             && above.iter().any(is_pair)
@@ -148,7 +151,8 @@ pub fn header_at(rows: &[Row], is_ragged: bool) -> usize {
         let is_set_apart = rows[at - 1].number + 1 < header.number;
         let is_small = filled * 2 <= names;
         let stands_alone = (filled == 1 && row.filled().next() <= header.filled().next()) || !fits(row);
-        let is_confirmed = used > 2 || fits(row) || heads_values(&rows[at..]);
+        let is_phrase = row.filled().skip(1).all(|at| row.text(at).starts_with(' '));
+        let is_confirmed = (used > 2 && is_phrase) || fits(row) || heads_values(&rows[at..]);
         (is_set_apart && filled < names && (is_small || !fits(row))) || (is_small && stands_alone && is_confirmed)
     };
     let has_names = has_only_names(header);
@@ -158,9 +162,44 @@ pub fn header_at(rows: &[Row], is_ragged: bool) -> usize {
     (0..at).take_while(|above| is_comment(*above)).count()
 }
 
-/// Whether the rows, from the header on, are a table rather than a few notes.
-pub fn is_table(rows: &[Row]) -> bool {
-    rows.iter().filter(|row| row.filled().count() > 1 && !has_labels(row)).count() > 1 || heads_values(rows)
+/// What a sheet holds.
+pub enum Shape {
+    Empty,
+    /// It may have only its header.
+    Table,
+    /// One column of short texts.
+    List,
+    Notes,
+}
+
+pub fn shape(sample: &[Row]) -> Shape {
+    let rows = &sample[header_at(sample, true)..];
+    let wide = rows.iter().filter(|row| row.filled().count() > 1 && !has_labels(row)).count();
+    let is_short =
+        |row: &Row| row.filled().all(|at| row.text(at).split(' ').count() <= 4 && !row.text(at).ends_with(['.', ':']));
+    match rows {
+        [] => Shape::Empty,
+        [header] if wide == 1 && has_only_names(header) => Shape::Table,
+        _ if wide > 1 || heads_values(rows) => Shape::Table,
+        [first, _, _, ..] if rows.iter().all(|row| row.filled().eq(first.filled()) && is_short(row)) => Shape::List,
+        _ => Shape::Notes,
+    }
+}
+
+/// Whether the first row has only numbers, and lacks the first cell, which all others have.
+pub fn is_unnamed_first(rows: &[Row]) -> bool {
+    let Some((first, others)) = rows.split_first() else { return false };
+    !first.is_filled(0)
+        && first.filled().all(|at| Kind::of(first, at) == Kind::Number)
+        && others.iter().all(|row| row.is_filled(0))
+}
+
+/// Whether it has its first cell, and a cell recurs below, or is built like the one beneath it, as `A1` is like `A2`. Names and units do neither.
+pub fn is_like_data(row: &Row, below: &[Row]) -> bool {
+    let pattern = |text: &str| Vec::from_iter(text.chars().map(|c| if c.is_ascii_digit() { '0' } else { c }));
+    let others = || below.iter().filter(|other| row.filled().any(|at| other.text(at) != row.text(at)));
+    let recurs = |at: usize| others().any(|other| pattern(other.text(at)) == pattern(row.text(at)));
+    row.is_filled(0) && row.filled().any(|at| matches!(Kind::of(row, at), Kind::Text | Kind::Code) && recurs(at))
 }
 
 /// A cell which shows that the first row is like those below it, unless another shows that it names them.
@@ -184,6 +223,12 @@ pub fn value_in_header(rows: &[Row]) -> Option<usize> {
         Kind::of(header, *at) == Kind::Text
             && below.iter().filter(is_other).filter(|row| row.text(*at) == header.text(*at)).count() > 1
     };
-    let value = columns.keys().copied().find(is_value).or_else(|| header.filled().find(recurs));
+    // A first column may lack its name, and so may one beside the table.
+    let is_missing = |at: &usize| {
+        let is_within = header.filled().next() < Some(*at) && *at < header.extent();
+        Kind::of(header, *at) == Kind::Empty && (header.is_filled(*at) || is_within)
+    };
+    let value =
+        columns.keys().copied().find(|at| is_value(at) || is_missing(at)).or_else(|| header.filled().find(recurs));
     value.filter(|_| !columns.iter().any(names_it))
 }

@@ -7,6 +7,7 @@ mod header;
 mod layout;
 mod row;
 mod spelling;
+mod sums;
 mod totals;
 mod writer;
 
@@ -17,7 +18,7 @@ use crate::options::setting;
 use crate::sink::Sink;
 pub use evidence::Readings;
 use header::{Header, Likeness};
-pub use layout::{header_at, is_table};
+pub use layout::{Shape, header_at, shape};
 pub use row::{Fault, Row, Rows, UNSOLVED, Wanted};
 use totals::{Totals, Verdict};
 use writer::Writer;
@@ -41,9 +42,10 @@ struct Grid<'a, 's> {
     header: &'a Header,
     skip_footer: Option<usize>,
     totals: Totals,
-    /// A first row that is labelled as totals waits for the sums, with its place among the file's records.
+    /// The number of the first row, if that may be totals.
+    suspect: Option<u64>,
+    /// That row waits for the sums, with its place among the file's records.
     leading: Option<(Row, u64)>,
-    is_first: bool,
 }
 
 pub fn read(
@@ -56,19 +58,17 @@ pub fn read(
     let mut rows = Wanted::new(rows, options);
     let mut sample = rows.sample(SAMPLE_ROWS)?;
     if sample.is_empty() {
-        return Ok(());
+        let too_many = || Error::data("`skip_footer` leaves no row, not even a header").hint("lower it");
+        return rows.held.front().map_or(Ok(()), |row| Err(too_many().within(sink.place(row.number))));
     }
-    let has_header = options.header != Some(false);
+    let (has_header, has_key) = (options.header != Some(false), !sink.table.key.is_empty());
     let header = if has_header { Header::take(&mut sample, style, options, sink)? } else { Header::default() };
     let writer = Writer::new(sink, options, style, again, &header, &sample)?;
-    let mut grid = Grid {
-        writer,
-        header: &header,
-        skip_footer: options.skip_footer,
-        totals: Totals::default(),
-        leading: None,
-        is_first: true,
-    };
+    // Without a label, it would take the place of a later row with its key.
+    let is_suspect = |first: &&Row| totals::starts_with_word(first) || (!has_key && layout::is_unnamed_first(&sample));
+    let suspect = sample.first().filter(is_suspect).map(|first| first.number);
+    let (skip_footer, totals) = (options.skip_footer, Totals::default());
+    let mut grid = Grid { writer, header: &header, skip_footer, totals, suspect, leading: None };
 
     let mut waiting = sample.pop();
     sample.iter().try_for_each(|row| grid.add(row, false))?;
@@ -130,20 +130,19 @@ impl Grid<'_, '_> {
                 return if is_new { self.writer.write(row, record) } else { Ok(()) };
             }
             _ if likeness != Likeness::None || self.skip_footer == Some(0) => Verdict::Data,
-            _ if std::mem::take(&mut self.is_first) && totals::is_labelled(row) && !is_last => {
+            _ if self.suspect == Some(row.number) && !is_last => {
                 self.leading = is_new.then(|| (row.clone(), record));
                 return Ok(());
             }
             _ => self.totals.judge(row, is_last),
         };
-        match verdict {
-            Verdict::Totals => self.totals.start_section(),
-            _ if likeness == Likeness::None && self.skip_footer != Some(0) => self.totals.add(row),
-            _ => {}
+        if likeness == Likeness::None && self.skip_footer != Some(0) {
+            // A row that has been loaded is no note.
+            self.totals.add(row, if is_new || verdict == Verdict::Totals { verdict } else { Verdict::Data });
         }
         match likeness {
             _ if !is_new => Ok(()),
-            Likeness::None => self.settle(row, record, verdict),
+            Likeness::None => self.settle(row, record, verdict, is_last),
             Likeness::Same => self.leave_out(row, "that repeated the header"),
             Likeness::Reordered => Err(Error::data("the header comes again, with its columns in another order")
                 .hint("load the files that were joined here as separate files")
@@ -157,33 +156,45 @@ impl Grid<'_, '_> {
         Ok(())
     }
 
-    fn settle(&mut self, row: &Row, record: u64, verdict: Verdict) -> Result<()> {
-        let doubt = match verdict {
-            Verdict::Totals => {
-                return self.leave_out(row, "of totals; `skip_footer: 0` (--skip-footer 0) keeps every row");
+    fn settle(&mut self, row: &Row, record: u64, verdict: Verdict, is_last: bool) -> Result<()> {
+        // The user has said where the table ends.
+        let is_confirmed = is_last && self.skip_footer.is_some() && !totals::is_labelled(row);
+        match verdict {
+            Verdict::Totals => self.leave_out(row, "of totals; `skip_footer: 0` (--skip-footer 0) keeps every row"),
+            Verdict::LikeTotals if !is_confirmed => {
+                Err(self.doubt("a row of totals, but nothing proves that it is", row.number, 1, is_last))
             }
-            // The user has said where the table ends.
-            _ if self.skip_footer.is_some() && !totals::is_labelled(row) => return self.writer.write(row, record),
-            Verdict::LikeTotals => "this looks like a row of totals, but nothing proves that it is",
-            Verdict::LikeNote => "this looks like a note below the table",
-            Verdict::Data => return self.writer.write(row, record),
+            _ => self.writer.write(row, record),
+        }
+    }
+
+    /// For `rows` rows from the one with this number.
+    fn doubt(&self, likeness: &str, number: u64, rows: usize, are_last: bool) -> Error {
+        let (all, more) = (setting("skip_footer", 0), setting("skip_footer", self.skip_footer.unwrap_or(0) + rows));
+        let hint = match are_last {
+            true => format!(
+                "to leave out the last rows, set `skip_footer` to their number, as in {more}; if all rows are data, {all}"
+            ),
+            false => format!(
+                "{all} loads every row that `where` (--where) does not leave out; to leave out the last rows, set `skip_footer` to their number"
+            ),
         };
-        let hint = format!(
-            "to leave out the last rows, set `skip_footer` to their number, as in {}; if all rows are data, {}",
-            setting("skip_footer", self.skip_footer.unwrap_or(0) + 1),
-            setting("skip_footer", 0)
-        );
-        Err(Error::data(doubt).hint(hint).within(self.writer.sink.place(row.number)))
+        Error::data(format!("this looks like {likeness}")).hint(hint).within(self.writer.sink.place(number))
     }
 
     fn finish(mut self, footer: &[Row]) -> Result<()> {
+        if let Some((number, rows)) = self.totals.notes {
+            return Err(self.doubt("a note below the table", number, rows, true));
+        }
         if let Some((row, record)) = self.leading.take() {
             let verdict = self.totals.judge(&row, false);
-            self.settle(&row, record, verdict)?;
+            self.settle(&row, record, verdict, false)?;
         }
         for row in footer {
             let is_row = row.fault.is_none() && self.writer.misfit(row).is_none();
-            if is_row && self.totals.judge(row, true) == Verdict::Data {
+            let verdict = if is_row { self.totals.judge(row, true) } else { Verdict::LikeNote };
+            self.totals.add(row, verdict);
+            if verdict == Verdict::Data {
                 self.leave_out(
                     row,
                     "under `skip_footer` that looked like data; totals are left out without that option",

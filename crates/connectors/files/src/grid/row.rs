@@ -56,6 +56,10 @@ impl Row {
         cells.clone_into(&mut self.cells);
     }
 
+    pub fn copy_cells(&mut self, other: &Self) {
+        self.set(&other.text, &other.cells);
+    }
+
     pub fn push(&mut self, form: Option<Form>, text: &str) {
         self.text.push_str(text);
         self.cells.push((self.text.len(), form));

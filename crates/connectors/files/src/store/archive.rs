@@ -32,6 +32,10 @@ fn members(archive: &Arc<StoredFile>) -> Result<Vec<StoredFile>> {
     let lakes = lakes::among(members.iter().map(|member| format!("{absolute}/{}", member.name)));
     members.retain(|member| !kind::has_clutter(&member.name));
     members.sort_by(|a, b| a.name.cmp(&b.name));
+    if let Some([_, twin]) = members.array_windows().find(|[a, b]| a.name == b.name) {
+        let hint = "unpack the archive, keep the right one, and sync its folder";
+        return Err(Error::data(format!("{} holds two files named {}", archive.shown, twin.name)).hint(hint));
+    }
     let file = |member: Member| StoredFile {
         shown: format!("{}/{}", archive.shown, member.name),
         name: member.name.rsplit('/').next().unwrap_or_default().to_owned(),

@@ -163,6 +163,13 @@ impl Location {
         }
     }
 
+    /// Tells whether a file with a full path would be listed here.
+    pub fn covers(&self) -> impl Fn(&str) -> bool + use<> {
+        let own = self.absolute().trim_end_matches('/').to_owned();
+        let pattern = glob::Pattern::new(&if self.is_glob() { own } else { glob::Pattern::escape(&own) });
+        move |path| pattern.as_ref().is_ok_and(|pattern| remote::is_matched(pattern, path))
+    }
+
     /// The name of the last folder before any wildcard.
     pub fn folder_name(&self) -> Option<String> {
         let name = match self {
@@ -229,6 +236,16 @@ impl StoredFile {
         if let Home::Local(path) = &self.home { Some(path) } else { None }
     }
 
+    /// The archive that it is in.
+    pub fn archive(&self) -> Option<&Self> {
+        if let Home::Member(archive, _) = &self.home { Some(archive) } else { None }
+    }
+
+    /// Whether this archive holds a file with that full path.
+    pub fn has_member(&self, absolute: &str) -> Result<bool> {
+        Ok(archive::unpack(vec![self.clone()])?.iter().any(|member| member.absolute() == absolute))
+    }
+
     pub fn is_remote(&self) -> bool {
         matches!(self.home, Home::Remote(..))
     }
@@ -273,6 +290,7 @@ impl StoredFile {
     pub fn last_write(&self) -> Option<String> {
         match &self.home {
             Home::Local(path) if self.can_reopen() => Some(stamp::of_last_write(&std::fs::metadata(path).ok()?)),
+            Home::Member(archive, _) => archive.last_write(),
             _ => None,
         }
     }

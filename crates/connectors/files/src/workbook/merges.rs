@@ -16,7 +16,10 @@ pub struct Merge {
 impl Merge {
     /// From its corners, each a row and a column that count from 0.
     pub fn new((top, left): (u32, u32), (bottom, right): (u32, u32)) -> Self {
-        Self { rows: u64::from(top) + 1..=u64::from(bottom) + 1, columns: left as usize..=right.min(1 << 14) as usize }
+        Self {
+            rows: u64::from(top) + 1..=u64::from(bottom) + 1,
+            columns: left as usize..=super::MAX_COLUMNS.min(right as usize),
+        }
     }
 }
 

@@ -24,9 +24,12 @@ use crate::whole::{Decoded, Whole};
 use crate::zip::Zip;
 use merges::{Merge, Merged};
 use package::Package;
-pub use sheets::{Contents, Sheets, sheet_key};
+pub use sheets::{Contents, SheetUse, Sheets, sheet_key};
 
 const FORMAT: &str = "a workbook";
+/// The most that any spreadsheet program has.
+const MAX_COLUMNS: usize = 1 << 14;
+const MAX_ROWS: u64 = 1 << 24;
 
 /// A sheet with cells, and not a chart.
 struct Sheet {
@@ -38,7 +41,7 @@ struct Sheet {
 type NextRow<'a> = Box<dyn FnMut(&mut Row) -> Decoded<bool> + 'a>;
 
 /// What each format gives. A sheet is known by its place.
-trait Format {
+trait Reader {
     fn sheets(&self) -> &[Sheet];
 
     fn rows(&self, sheet: usize) -> Decoded<NextRow<'_>>;
@@ -48,7 +51,7 @@ trait Format {
 
 pub struct Workbook<'a> {
     whole: &'a Whole<'a>,
-    format: Box<dyn Format>,
+    reader: Box<dyn Reader>,
     limit: ByteSize,
 }
 
@@ -61,9 +64,9 @@ struct SheetRows<'a> {
 pub fn read(whole: &Whole<'_>, options: &FileOptions, sink: &mut Sink<'_>) -> Result<()> {
     let book = Workbook::open(whole, sink.table.limits.max_record_size)?;
     for sheet in book.choose(options, sink)? {
-        sink.count_rows(Some(&book.format.sheets()[sheet].name));
+        sink.count_rows(Some(&book.reader.sheets()[sheet].name));
         sink.set_bytes_read(0);
-        let merges = whole.decode(FORMAT, || book.format.merges(sheet))?;
+        let merges = whole.decode(FORMAT, || book.reader.merges(sheet))?;
         let again = |visit: Visit<'_>| visit(&mut Merged::new(&mut book.rows(sheet)?, &merges, book.limit));
         again(&mut |rows| grid::read(rows, Some(&again), Style::Sheet, options, sink))?;
     }
@@ -74,11 +77,11 @@ impl<'a> Workbook<'a> {
     /// `limit` is the largest row.
     pub fn open(whole: &'a Whole<'a>, limit: ByteSize) -> Result<Self> {
         let (mut start, input) = (whole.open()?, whole.open()?);
-        let format = whole.decode(FORMAT, || -> Decoded<Box<dyn Format>> {
+        let reader = whole.decode(FORMAT, || -> Decoded<Box<dyn Reader>> {
             let mut magic = [0; 2];
             start.read_exact(&mut magic)?;
             if magic != *b"PK" {
-                return Ok(Box::new(xls::Xls::open(input, start)?));
+                return Ok(Box::new(xls::Xls::open(input, start, limit)?));
             }
             let package = Package::new(Zip::open(input)?, limit)?;
             Ok(match package.workbook()? {
@@ -91,11 +94,11 @@ impl<'a> Workbook<'a> {
                 }
             })
         })?;
-        Ok(Self { whole, format, limit })
+        Ok(Self { whole, reader, limit })
     }
 
     fn rows(&self, sheet: usize) -> Result<SheetRows<'_>> {
-        Ok(SheetRows { book: self, sheet, next: self.whole.decode(FORMAT, || self.format.rows(sheet))? })
+        Ok(SheetRows { book: self, sheet, next: self.whole.decode(FORMAT, || self.reader.rows(sheet))? })
     }
 }
 
@@ -103,12 +106,13 @@ impl Rows for SheetRows<'_> {
     fn next(&mut self, row: &mut Row) -> Result<bool> {
         let Self { book, sheet, next } = self;
         book.whole.decode(FORMAT, || {
-            next(row).map_err(|error| match error.downcast::<Error>() {
+            let is_row = next(row).map_err(|error| match error.downcast::<Error>() {
                 Ok(ours) => {
-                    ours.within(format!("sheet {:?} row {}", book.format.sheets()[*sheet].name, row.number)).into()
+                    ours.within(format!("sheet {:?} row {}", book.reader.sheets()[*sheet].name, row.number)).into()
                 }
                 Err(other) => other,
-            })
+            })?;
+            if is_row && row.number > MAX_ROWS { Err("it has rows beyond the last".into()) } else { Ok(is_row) }
         })
     }
 }
@@ -119,7 +123,6 @@ fn too_large(limit: ByteSize) -> Error {
 
 /// Puts a cell in a row, after those that it has. Empty text is how a formula leaves a cell empty.
 fn put(row: &mut Row, column: usize, (form, text): (alluvion_core::Form, &str), limit: ByteSize) -> Decoded<()> {
-    const MAX_COLUMNS: usize = 1 << 14;
     if text.is_empty() {
         return Ok(());
     }

@@ -8,13 +8,11 @@ use jiff::SignedDuration;
 use super::merges::Merge;
 use super::package::Package;
 use super::xml::{Element, Node, Xml, append};
-use super::{Format, NextRow, Sheet, put, values};
+use super::{MAX_ROWS, NextRow, Reader, Sheet, put, values};
 use crate::grid::{Row, UNSOLVED};
 use crate::whole::Decoded;
 
 pub const CONTENT: &str = "content.xml";
-/// More rows than any spreadsheet program has.
-const MAX_ROWS: u64 = 1 << 25;
 
 pub struct Ods {
     package: Package,
@@ -71,7 +69,7 @@ impl Ods {
     }
 }
 
-impl Format for Ods {
+impl Reader for Ods {
     fn sheets(&self) -> &[Sheet] {
         &self.sheets
     }
@@ -100,10 +98,8 @@ impl Format for Ods {
                     if last.len() > 0 { repeats = rows } else { number += rows }
                 }
             }
-            if number + repeats > MAX_ROWS {
-                return Err("it has rows beyond the last".into());
-            }
-            (number, repeats) = (number + 1, repeats - 1);
+            // Too many repeats are refused at the first.
+            (number, repeats) = (number + if number + repeats > MAX_ROWS { repeats } else { 1 }, repeats - 1);
             row.clone_from(&last);
             row.renumber(number);
             Ok(true)
@@ -131,8 +127,8 @@ fn read_row(xml: &mut Xml, row: &mut Row) -> Decoded<()> {
     Ok(())
 }
 
-/// The paragraphs of the cell that has just been opened, without its comment and its drawings.
-fn shown_text(xml: &mut Xml) -> Decoded<String> {
+/// The paragraphs of the cell that has just been opened, if it has any, without its comment and its drawings.
+fn shown_text(xml: &mut Xml) -> Decoded<Option<String>> {
     let (depth, limit, mut text, mut paragraphs) = (xml.depth, xml.limit, String::new(), 0);
     while xml.depth >= depth {
         let is_inside = xml.depth > depth;
@@ -152,7 +148,7 @@ fn shown_text(xml: &mut Xml) -> Decoded<String> {
             _ => {}
         }
     }
-    Ok(text)
+    Ok((paragraphs > 0).then_some(text))
 }
 
 impl Cell {
@@ -166,11 +162,13 @@ impl Cell {
         }
     }
 
-    fn value(self, shown: String) -> (Form, String) {
-        let shown_digits: String = shown.chars().filter(|c| !matches!(c, '-' | ' ')).collect();
-        let is_code = shown.starts_with('0')
-            && shown.len() > 1
-            && shown_digits.trim_start_matches('0') == self.value.trim_start_matches('0');
+    fn value(self, shown: Option<String>) -> (Form, String) {
+        let (is_unsolved, shown) = (self.has_formula && shown.is_none(), shown.unwrap_or_default());
+        let digits: String = shown.chars().filter(|c| !matches!(c, '-' | ' ')).collect();
+        let is_code = (shown.starts_with('0') || shown.trim_start().rfind('-') > Some(0))
+            && digits.len() > 1
+            && digits.bytes().all(|byte| byte.is_ascii_digit())
+            && digits.trim_start_matches('0') == self.value.trim_start_matches('0');
         let millis = || u64::try_from(self.value.parse::<SignedDuration>().ok()?.as_millis()).ok();
         match (self.kind.as_str(), self.value.parse()) {
             ("float", _) if matches!(shown.as_str(), "TRUE" | "FALSE") => (Form::Bare, shown.to_lowercase()),
@@ -179,7 +177,7 @@ impl Cell {
             ("date", _) => (Form::Bare, self.value.trim_end_matches("T00:00:00").to_owned()),
             ("time", _) if let Some(millis) = millis() => (Form::Bare, values::clock(millis)),
             ("boolean", _) => (Form::Bare, self.value.to_lowercase()),
-            ("", _) if self.has_formula && shown.is_empty() => (UNSOLVED.0, UNSOLVED.1.to_owned()),
+            ("", _) if is_unsolved => (UNSOLVED.0, UNSOLVED.1.to_owned()),
             _ => (Form::String, if self.value.is_empty() { shown } else { self.value }),
         }
     }

@@ -1,12 +1,15 @@
 //! Which of a workbook's sheets are read.
 
+use std::collections::HashSet;
+
 use alluvion_core::{Error, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Workbook;
 use crate::FileOptions;
-use crate::grid::{self, Wanted};
+use crate::grid::{self, Shape, Wanted};
+use crate::options::setting;
 use crate::sink::Sink;
 
 /// Names and globs. No sheet's name can hold a wildcard, but it can hold a comma.
@@ -24,6 +27,13 @@ pub struct Contents {
     pub first: Option<String>,
     pub other_tables: Vec<String>,
     pub notes: Vec<String>,
+}
+
+/// Which sheets feed a table that names none, and the tables beside it. All are [keys](sheet_key).
+pub struct SheetUse {
+    /// Those that the table has been loaded from.
+    pub own: HashSet<String>,
+    pub others: Vec<String>,
 }
 
 /// A sheet's name as it is compared: Excel itself ignores the case.
@@ -71,9 +81,10 @@ impl Workbook<'_> {
             Some(wanted) => self.matching(wanted)?,
             None => {
                 let contents = self.contents(options)?;
+                contents.first.iter().try_for_each(|first| self.check_first(first, sink.sheets))?;
                 let mut unread = contents.other_tables.clone();
-                unread.retain(|sheet| !sink.loaded_sheets.contains(&sheet_key(sheet)));
-                let hidden = self.format.sheets().iter().filter(|sheet| !sheet.is_visible && contents.first.is_none());
+                unread.retain(|sheet| !sink.sheets.others.contains(&sheet_key(sheet)));
+                let hidden = self.reader.sheets().iter().filter(|sheet| !sheet.is_visible && contents.first.is_none());
                 unread.extend(contents.notes.into_iter().chain(hidden.map(|sheet| sheet.name.clone())));
                 if !unread.is_empty() {
                     let message =
@@ -83,7 +94,26 @@ impl Workbook<'_> {
                 Vec::from_iter(contents.first)
             }
         };
-        Ok(names.iter().filter_map(|name| self.format.sheets().iter().position(|sheet| sheet.name == *name)).collect())
+        Ok(names.iter().filter_map(|name| self.reader.sheets().iter().position(|sheet| sheet.name == *name)).collect())
+    }
+
+    /// Tabs are moved and emptied, and that must not send one sheet's rows into the table of another.
+    fn check_first(&self, first: &str, used: &mut SheetUse) -> Result<()> {
+        let key = sheet_key(first);
+        let usual = self.reader.sheets().iter().find(|sheet| used.own.contains(&sheet_key(&sheet.name)));
+        let rival = match usual {
+            _ if used.own.is_empty() || used.own.contains(&key) => None,
+            Some(usual) => Some(format!("this table is loaded from {:?}", usual.name)),
+            None => used.others.contains(&key).then(|| "that sheet has a table of its own".to_owned()),
+        };
+        used.own.insert(key);
+        let Some(rival) = rival else { return Ok(()) };
+        let hint = format!(
+            "name the table's sheet, as in {}; to load a single workbook anew as it is now, use --full-refresh",
+            setting("sheet", usual.map_or("NAME", |usual| &usual.name))
+        );
+        let message = format!("the first sheet with a table is {first:?}, but {rival}");
+        Err(Error::conflict(message).hint(hint).within(&self.whole.file.shown))
     }
 
     /// In the workbook's order.
@@ -99,12 +129,12 @@ impl Workbook<'_> {
         }
         found.sort_unstable();
         found.dedup();
-        Ok(found.into_iter().map(|at| self.format.sheets()[at].name.clone()).collect())
+        Ok(found.into_iter().map(|at| self.reader.sheets()[at].name.clone()).collect())
     }
 
     /// A glob takes no hidden sheet.
     fn find(&self, wanted: &str) -> Result<Vec<usize>> {
-        let sheets = self.format.sheets();
+        let sheets = self.reader.sheets();
         let is_it = |at: &usize| is_meant(wanted, &sheets[*at].name) && (sheets[*at].is_visible || !is_glob(wanted));
         Some(Vec::from_iter((0..sheets.len()).filter(is_it))).filter(|found| !found.is_empty()).ok_or_else(|| {
             let hint = format!("set `sheet` (--sheet) to some of {}", quoted(sheets.iter().map(|sheet| &sheet.name)));
@@ -114,17 +144,21 @@ impl Workbook<'_> {
 
     pub fn contents(&self, options: &FileOptions) -> Result<Contents> {
         const SAMPLE_ROWS: usize = 100;
-        if let [only] = self.format.sheets() {
+        if let [only] = self.reader.sheets() {
             return Ok(Contents { first: only.is_visible.then(|| only.name.clone()), ..Contents::default() });
         }
-        let (mut tables, mut notes) = (Vec::new(), Vec::new());
-        for (at, sheet) in self.format.sheets().iter().enumerate().filter(|(_, sheet)| sheet.is_visible) {
+        let (mut tables, mut lists, mut notes) = (Vec::new(), Vec::new(), Vec::new());
+        for (at, sheet) in self.reader.sheets().iter().enumerate().filter(|(_, sheet)| sheet.is_visible) {
             let sample = Wanted::new(&mut self.rows(at)?, options).sample(SAMPLE_ROWS)?;
-            if !sample.is_empty() {
-                let is_table = grid::is_table(&sample[grid::header_at(&sample, true)..]);
-                if is_table { &mut tables } else { &mut notes }.push(sheet.name.clone());
+            match grid::shape(&sample) {
+                Shape::Empty => {}
+                Shape::Table => tables.push(sheet.name.clone()),
+                Shape::List => lists.push(sheet.name.clone()),
+                Shape::Notes => notes.push(sheet.name.clone()),
             }
         }
+        // A cover may look like a list, and should not get the file's name.
+        tables.append(&mut lists);
         let leading = if tables.is_empty() { &mut notes } else { &mut tables };
         Ok(Contents { first: (!leading.is_empty()).then(|| leading.remove(0)), other_tables: tables, notes })
     }

@@ -4,13 +4,13 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io::{BufReader, Read};
 
-use alluvion_core::{Error, Form, RecordLimits};
-use calamine::{Data, Reader, SheetType, SheetVisible, XlsError};
+use alluvion_core::{ByteSize, Error, Form};
+use calamine::{Data, Reader as _, SheetType, SheetVisible, XlsError};
 
 use super::merges::Merge;
 use super::values::{self, Styles};
 use super::xlsb::Body;
-use super::{Format, NextRow, Sheet, put};
+use super::{NextRow, Reader, Sheet, put};
 use crate::grid::Row;
 use crate::store::Seekable;
 use crate::whole::Decoded;
@@ -20,9 +20,14 @@ const FORMULA: u32 = 0x06;
 const BOUND_SHEET: u32 = 0x85;
 const MUL_RK: u32 = 0xbd;
 const XF: u32 = 0xe0;
+const LABEL_SST: u32 = 0xfd;
 const NUMBER: u32 = 0x203;
+const LABEL: u32 = 0x204;
+const BOOL_ERR: u32 = 0x205;
 const RK: u32 = 0x27e;
 const FORMAT: u32 = 0x41e;
+
+const LAST_COLUMN: u32 = 255;
 
 pub struct Xls {
     book: RefCell<calamine::Xls<BufReader<Seekable>>>,
@@ -30,6 +35,7 @@ pub struct Xls {
     /// Each sheet's place among all, charts too.
     places: Vec<usize>,
     formats: Formats,
+    limit: ByteSize,
 }
 
 #[derive(Default)]
@@ -37,11 +43,19 @@ struct Formats {
     styles: Styles,
     /// By sheet, row and column: the style of each number that has no plain format.
     of_cells: HashMap<(usize, u32, u32), usize>,
+    last_column: u32,
 }
 
 impl Xls {
     /// Takes the same file twice.
-    pub fn open(input: Seekable, again: Seekable) -> Decoded<Self> {
+    pub fn open(input: Seekable, again: Seekable, limit: ByteSize) -> Decoded<Self> {
+        let mut formats = Formats::default();
+        // Files from before Excel 97 have other records. Their dates are still known to the library.
+        drop(formats.read(again));
+        // The library would make room for every cell up to there.
+        if formats.last_column > LAST_COLUMN {
+            return Err("it has cells beyond the last column".into());
+        }
         let book = calamine::Xls::new(BufReader::new(input)).map_err(|error| -> Box<dyn std::error::Error> {
             match error {
                 XlsError::Password => Error::data("the workbook has a password").hint("save it without one").into(),
@@ -52,10 +66,8 @@ impl Xls {
         let (places, sheets) = all
             .map(|(at, own)| (at, Sheet { name: own.name.clone(), is_visible: own.visible == SheetVisible::Visible }))
             .unzip();
-        // Files from before Excel 97 have other records. Their dates are still known to the library.
-        let mut formats = Formats::read(again).unwrap_or_default();
         formats.styles.counts_from_1904 = book.has_1904_epoch();
-        Ok(Self { book: RefCell::new(book), sheets, places, formats })
+        Ok(Self { book: RefCell::new(book), sheets, places, formats, limit })
     }
 
     fn value(&self, data: &Data, place: (usize, u32, u32)) -> (Form, String) {
@@ -76,8 +88,8 @@ impl Xls {
 }
 
 impl Formats {
-    fn read(input: Seekable) -> Decoded<Self> {
-        let (mut stream, mut formats, mut starts) = (Vec::new(), Self::default(), Vec::new());
+    fn read(&mut self, input: Seekable) -> Decoded<()> {
+        let (mut stream, mut starts) = (Vec::new(), Vec::new());
         cfb::CompoundFile::open(BufReader::new(input))?.open_stream("/Workbook")?.read_to_end(&mut stream)?;
         let (mut rest, mut sheet) = (Body(&stream), 0);
         while rest.0.len() >= 4 {
@@ -86,28 +98,29 @@ impl Formats {
             let mut body = Body(rest.take(length as usize)?);
             match kind {
                 BOUND_SHEET => starts.push(body.number(4)? as usize),
-                XF => formats.styles.format_ids.push(body.number(4)? >> 16),
+                XF => self.styles.format_ids.push(body.number(4)? >> 16),
                 FORMAT => {
                     let (id, length, is_wide) = (body.number(2)?, body.number(2)?, body.number(1)? & 1 == 1);
                     let code =
                         if is_wide { body.utf16(length)? } else { body.0.iter().copied().map(char::from).collect() };
-                    formats.styles.define(id, &code);
+                    self.styles.define(id, &code);
                 }
-                NUMBER | RK | FORMULA | MUL_RK => {
+                NUMBER | RK | FORMULA | MUL_RK | LABEL | LABEL_SST | BOOL_ERR => {
                     let (row, first) = (body.number(2)?, body.number(2)?);
+                    self.last_column = self.last_column.max(first);
                     let cells = body.0.chunks_exact(6).take(if kind == MUL_RK { usize::MAX } else { 1 });
                     let styles = cells.map(|cell| usize::from(u16::from_le_bytes([cell[0], cell[1]])));
-                    let shown = (first..).zip(styles).filter(|(_, style)| !formats.styles.is_plain(*style));
-                    formats.of_cells.extend(shown.map(|(column, style)| ((sheet, row, column), style)));
+                    let shown = (first..).zip(styles).filter(|(_, style)| !self.styles.is_plain(*style));
+                    self.of_cells.extend(shown.map(|(column, style)| ((sheet, row, column), style)));
                 }
                 _ => {}
             }
         }
-        Ok(formats)
+        Ok(())
     }
 }
 
-impl Format for Xls {
+impl Reader for Xls {
     fn sheets(&self) -> &[Sheet] {
         &self.sheets
     }
@@ -121,7 +134,7 @@ impl Format for Xls {
                 row.reset(u64::from(number) + 1);
                 for (column, data) in (left..).zip(&range[line]) {
                     let (form, text) = self.value(data, (self.places[sheet], number, column));
-                    put(row, column as usize, (form, &text), RecordLimits::USUAL_SIZE)?;
+                    put(row, column as usize, (form, &text), self.limit)?;
                 }
                 if row.len() > 0 {
                     return Ok(true);

@@ -8,7 +8,7 @@ use alluvion_core::{ByteSize, Form};
 use super::merges::Merge;
 use super::package::{Package, Relationships, SharedStrings, once};
 use super::values::Styles;
-use super::{Format, NextRow, Sheet, put, too_large};
+use super::{NextRow, Reader, Sheet, put, too_large};
 use crate::grid::Row;
 use crate::whole::Decoded;
 
@@ -173,7 +173,7 @@ impl Xlsb {
     }
 }
 
-impl Format for Xlsb {
+impl Reader for Xlsb {
     fn sheets(&self) -> &[Sheet] {
         &self.sheets
     }

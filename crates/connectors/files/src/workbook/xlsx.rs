@@ -10,7 +10,7 @@ use super::merges::Merge;
 use super::package::{Package, Relationships, SharedStrings, once};
 use super::values::Styles;
 use super::xml::{Element, Node, Xml};
-use super::{Format, NextRow, Sheet, put};
+use super::{NextRow, Reader, Sheet, put};
 use crate::grid::{Row, UNSOLVED};
 use crate::whole::Decoded;
 
@@ -134,7 +134,7 @@ impl Xlsx {
     }
 }
 
-impl Format for Xlsx {
+impl Reader for Xlsx {
     fn sheets(&self) -> &[Sheet] {
         &self.sheets
     }

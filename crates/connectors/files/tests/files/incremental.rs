@@ -72,7 +72,7 @@ fn a_file_is_known_after_it_or_its_project_has_moved() {
         ["1"]
     );
     fs::remove_file(folder.0.path().join("new/t.csv")).unwrap();
-    assert!(after(&first, &folder, "**/*.csv").clean().is_empty());
+    assert!(after(&first, &folder, "**/*.csv").warned(&["old/t.csv: taken for new/t.csv"]).is_empty());
 }
 
 #[test]
@@ -99,7 +99,7 @@ fn a_rotated_log_gives_only_its_new_lines() {
         }
         folder.write("app.1.csv", format!("n\n{}\n{n}\n", n - 1)).write("app.csv", format!("n\n{}\n", n + 1));
         last = after(&last, &folder, "*");
-        assert_eq!(last.clean(), [n.to_string(), (n + 1).to_string()]);
+        assert_eq!(last.warned(&["under another name"]), [n.to_string(), (n + 1).to_string()]);
         assert!(after(&last, &folder, "*").clean().is_empty());
     }
     assert_eq!(last.extracted().position.as_ref().unwrap()["files"].as_array().unwrap().len(), 3);
@@ -111,11 +111,11 @@ fn renamed_and_swapped_files_are_known() {
     let first = folder.write("a.json", "[{\"a\":1}]").write("b.json", "[{\"b\":1}]").read("*", json!({}), None);
     rename(&folder, "a.json", "c.json");
     rename(&folder, "b.json", "a.json");
-    assert!(after(&first, &folder, "*").clean().is_empty());
+    assert!(after(&first, &folder, "*").warned(&["taken for"]).is_empty());
     // The old path holds something else, though it is no longer among the table's files.
-    assert_eq!(after(&first, folder.write("c.json", "[{\"a\":1},{}]"), "c*").clean(), ["{}"]);
+    assert_eq!(after(&first, folder.write("c.json", "[{\"a\":1},{}]"), "c*").warned(&["taken for"]), ["{}"]);
     rename(&folder, "c.json", "b.json");
-    assert_eq!(after(&first, &folder, "*").clean(), ["{}"]);
+    assert_eq!(after(&first, &folder, "*").warned(&["taken for"]), ["{}"]);
 }
 
 /// Reads a file once with each of the settings, each time from where the read before it ended.
