@@ -81,7 +81,12 @@ pub fn parse(text: &str) -> Option<Numeral<'_>> {
 pub fn parse_amount(text: &str) -> Option<Numeral<'_>> {
     parse(text).or_else(|| {
         let is_digit = |c: char| c.is_ascii_digit();
-        let (first, end) = (text.find(is_digit)?, text.rfind(is_digit)? + 1);
+        let (Some(first), Some(end)) = (text.find(is_digit), text.rfind(is_digit).map(|last| last + 1)) else {
+            // Excel's accounting format writes zero as `$ -`.
+            let is_zero =
+                text.split_once('-').is_some_and(|(before, after)| is_currency([before, after].concat().trim()));
+            return parse("0").filter(|_| is_zero).map(|zero| Numeral { has_unit: true, ..zero });
+        };
         let start = text[..first].strip_suffix('.').map_or(first, str::len);
         let around = [&text[..start], &text[end..]].concat();
         let is_sign = |c: &char| matches!(c, '-' | '\u{2212}' | '(' | ')' | '+');

@@ -39,6 +39,9 @@ fn ordinary_rows_are_not_taken_for_totals() {
     for content in [
         "id,name,n\n1,Ann,10\n2,Bo,20\n3,Cy,30\n",
         "order,line,note\nA,1,x\nA,2,y\nA,3,\n",
+        "who,fund,net\nAna,x,100\nAna,y,100\nAna,,200\n",
+        "channel,orders,refunds\nweb,158,1\nshop,527,1\nNULL,81,2\n",
+        "sku,name,note\n100,a,x\n200,b,y\nA100,c,\n",
         "id,name\n1,Ann\n2,Bo\n3,\n",
         "firm,staff\nShell,90\nTotal,100\nBP,70\n",
         "firm,staff\nTotal,100\nShell,90\nBP,70\n",
@@ -127,4 +130,11 @@ fn the_stop_for_notes_counts_them() {
         assert_eq!(csv(&content, &format!("--skip-footer {count}"), "succeeded"), json!([[1, "a", 5], [2, "b", 6]]));
     }
     refused("id\n1\n", "--skip-footer 2").says("leaves no row");
+}
+
+#[test]
+fn a_pattern_of_sums_without_labels_stops_and_so_do_stale_totals() {
+    refused("land,city,n\nN,a,100\nN,b,200\nN,,300\nS,c,50\nS,d,60\nS,,110\nW,e,1\n", "").says("line 7");
+    refused("land,n\nN,1000\nS,2500\nE,700\nTotal sales,4250\n", "").says("line 5");
+    assert_eq!(csv("part,net\na,50\nb,100\nc,350\nd,500\n", "", "").as_array().unwrap().len(), 4);
 }

@@ -93,8 +93,8 @@ fn a_full_refresh_narrows_keys_and_child_tables() {
 
 #[test]
 fn amounts_are_read_under_a_declared_number_type() {
-    let amounts = "k,v\na,\"$1,120.10\"\nb,($20.00)\nc,5%\nd,-€3\ne,7.5 EUR\nf,n/a\n";
-    let values = json!([[1120.1], [-20.0], [0.05], [-3.0], [7.5], [null]]);
+    let amounts = "k,v\na,\"$1,120.10\"\nb,($20.00)\nc,5%\nd,-€3\ne,7.5 EUR\nf,n/a\ng, $-   \n";
+    let values = json!([[1120.1], [-20.0], [0.05], [-3.0], [7.5], [null], [0.0]]);
     let folder = Folder::new();
     folder.load("t.csv", amounts, "--type 'v=decimal(10,2)'").exits(0);
     assert_eq!(folder.rows("select v::double from t order by k"), values);

@@ -165,7 +165,7 @@ pub fn header_at(rows: &[Row], is_ragged: bool) -> usize {
 /// What a sheet holds.
 pub enum Shape {
     Empty,
-    /// It may have only its header.
+    /// It may be just a header.
     Table,
     /// One column of short texts.
     List,
@@ -179,7 +179,7 @@ pub fn shape(sample: &[Row]) -> Shape {
         |row: &Row| row.filled().all(|at| row.text(at).split(' ').count() <= 4 && !row.text(at).ends_with(['.', ':']));
     match rows {
         [] => Shape::Empty,
-        [header] if wide == 1 && has_only_names(header) => Shape::Table,
+        [header] if sample.len() == 1 && wide == 1 && has_only_names(header) => Shape::Table,
         _ if wide > 1 || heads_values(rows) => Shape::Table,
         [first, _, _, ..] if rows.iter().all(|row| row.filled().eq(first.filled()) && is_short(row)) => Shape::List,
         _ => Shape::Notes,
@@ -194,12 +194,11 @@ pub fn is_unnamed_first(rows: &[Row]) -> bool {
         && others.iter().all(|row| row.is_filled(0))
 }
 
-/// Whether it has its first cell, and a cell recurs below, or is built like the one beneath it, as `A1` is like `A2`. Names and units do neither.
+/// Whether its first cell recurs below, or is built like one there, as `A1` is like `A2`. A name or a unit does neither.
 pub fn is_like_data(row: &Row, below: &[Row]) -> bool {
-    let pattern = |text: &str| Vec::from_iter(text.chars().map(|c| if c.is_ascii_digit() { '0' } else { c }));
-    let others = || below.iter().filter(|other| row.filled().any(|at| other.text(at) != row.text(at)));
-    let recurs = |at: usize| others().any(|other| pattern(other.text(at)) == pattern(row.text(at)));
-    row.is_filled(0) && row.filled().any(|at| matches!(Kind::of(row, at), Kind::Text | Kind::Code) && recurs(at))
+    let pattern = |row: &Row| Vec::from_iter(row.text(0).chars().map(|c| if c.is_ascii_digit() { '0' } else { c }));
+    let mut others = below.iter().filter(|other| row.filled().any(|at| other.text(at) != row.text(at)));
+    matches!(Kind::of(row, 0), Kind::Text | Kind::Code) && others.any(|other| pattern(other) == pattern(row))
 }
 
 /// A cell which shows that the first row is like those below it, unless another shows that it names them.

@@ -194,7 +194,7 @@ impl Grid<'_, '_> {
             let is_row = row.fault.is_none() && self.writer.misfit(row).is_none();
             let verdict = if is_row { self.totals.judge(row, true) } else { Verdict::LikeNote };
             self.totals.add(row, verdict);
-            if verdict == Verdict::Data {
+            if matches!(verdict, Verdict::Data | Verdict::LikeSubtotal) {
                 self.leave_out(
                     row,
                     "under `skip_footer` that looked like data; totals are left out without that option",

@@ -35,17 +35,30 @@ struct Sum {
 #[derive(Default)]
 pub struct Agreement {
     pub numbers: usize,
-    pub agreeing: usize,
+    agreeing: usize,
     /// Of the agreeing ones other than zero: how many there are, the most rows that one adds up, and the most digits.
     columns: usize,
     pub rows: u64,
     digits: usize,
+    /// The same without the zeros at the end.
+    significant: usize,
+    /// Some number is within a twentieth of a sum.
+    pub is_near: bool,
 }
 
 impl Agreement {
+    pub fn all_agree(&self) -> bool {
+        self.numbers > 0 && self.agreeing == self.numbers
+    }
+
     /// One small number is often the sum of those above it by chance.
     pub fn is_no_chance(&self) -> bool {
         self.rows > 1 && (self.digits > 2 || self.columns > 1)
+    }
+
+    /// Round amounts add up more often than others.
+    pub fn is_striking(&self) -> bool {
+        self.rows > 2 && (self.significant > 2 || self.columns > 1)
     }
 }
 
@@ -94,7 +107,7 @@ impl Sums {
         }
     }
 
-    /// For a row that may be a note, and so says nothing of what rows are like.
+    /// For a row that may be no data, and so says nothing of what rows are like.
     pub fn add_numbers(&mut self, row: &Row) {
         for at in row.filled() {
             self.add_number(row, at);
@@ -124,12 +137,16 @@ impl Sums {
             let Some(number) = self.number(row, at) else { continue };
             found.numbers += 1;
             let (sums, text) = (self.columns.get(at).filter(|it| it.is_summed()).map(|it| it.sums), row.text(at));
+            found.is_near |=
+                sums.is_some_and(|[all, _]| all.count > 2 && (all.readings[0] / number[0] - 1.0).abs() < 0.05);
             let Some(sum) = sums.into_iter().flatten().find(|sum| sum.is(number, text)) else { continue };
             found.agreeing += 1;
-            let digits = text.bytes().filter(u8::is_ascii_digit).skip_while(|digit| *digit == b'0').count();
-            if digits > 0 {
-                (found.columns, found.rows, found.digits) =
-                    (found.columns + 1, found.rows.max(sum.count), found.digits.max(digits));
+            let digits: String = text.chars().filter(char::is_ascii_digit).skip_while(|digit| *digit == '0').collect();
+            if !digits.is_empty() {
+                found.columns += 1;
+                found.rows = found.rows.max(sum.count);
+                found.digits = found.digits.max(digits.len());
+                found.significant = found.significant.max(digits.trim_end_matches('0').len());
             }
         }
         found

@@ -23,6 +23,8 @@ pub enum Verdict {
     Totals,
     /// It may be a row of totals, but its numbers do not prove that.
     LikeTotals,
+    /// It has no label, but adds up the rows of its group. One such row is data.
+    LikeSubtotal,
     /// It is a note if no row of data follows.
     LikeNote,
 }
@@ -33,8 +35,21 @@ pub struct Totals {
     /// Whether a row of totals has been met, and whether that was the last row.
     has_met: bool,
     has_just_met: bool,
+    has_met_like_subtotal: bool,
     /// The number of the first row like a note since the last row of data, and the count of the rows from there on.
     pub notes: Option<(u64, usize)>,
+}
+
+/// How a row stands out from those above it.
+struct Signs {
+    label: Label,
+    found: Agreement,
+    is_last: bool,
+    is_sparse: bool,
+    lacks_subject: bool,
+    /// Its names and dates beside the label, and those of them that the row above does not have.
+    texts: usize,
+    details: usize,
 }
 
 /// Where a row has a word for totals.
@@ -50,22 +65,26 @@ enum Label {
 }
 
 fn bare(text: &str) -> &str {
-    text.trim_matches(|c: char| !c.is_alphanumeric())
+    match text.as_bytes() {
+        [first, .., last] if first.is_ascii_alphanumeric() && last.is_ascii_alphanumeric() => text,
+        _ => text.trim_matches(|c: char| !c.is_alphanumeric()),
+    }
 }
 
 /// It is asked of every cell, so it has to be quick.
 fn is_word(text: &str) -> bool {
-    static KNOWN: LazyLock<Vec<&str>> = LazyLock::new(|| WORDS.split(',').collect());
-    match text.is_ascii() {
-        _ if text.len() > 20 || !text.starts_with(char::is_alphabetic) => false,
-        true => KNOWN.iter().any(|word| word.eq_ignore_ascii_case(text)),
-        false => KNOWN.contains(&&*text.to_lowercase()),
-    }
+    static BY_LENGTH: LazyLock<[Vec<&str>; 20]> =
+        LazyLock::new(|| std::array::from_fn(|length| WORDS.split(',').filter(|word| word.len() == length).collect()));
+    let words = BY_LENGTH.get(text.len()).filter(|_| text.starts_with(char::is_alphabetic));
+    words.is_some_and(|words| match text.is_ascii() {
+        true => words.iter().any(|word| word.eq_ignore_ascii_case(text)),
+        false => words.contains(&&*text.to_lowercase()),
+    })
 }
 
 impl Label {
     fn of(row: &Row) -> Self {
-        let mut cells = row.filled().map(|at| bare(row.text(at)));
+        let mut cells = (0..row.len()).map(|at| bare(row.text(at))).filter(|text| !text.is_empty());
         let first = cells.next().unwrap_or_default();
         let ends = first.split_once([' ', ':']).zip(first.rsplit_once([' ', ':']));
         match ends {
@@ -96,6 +115,11 @@ impl Totals {
             Verdict::Totals => self.sums.start_section(),
             Verdict::LikeNote => self.sums.add_numbers(row),
             Verdict::Data | Verdict::LikeTotals => self.sums.add(row),
+            Verdict::LikeSubtotal => {
+                self.has_met_like_subtotal = true;
+                self.sums.add_numbers(row);
+                self.sums.start_section();
+            }
         }
         self.notes = match (verdict, self.notes) {
             (Verdict::Totals | Verdict::LikeNote, Some((first, count))) => Some((first, count + 1)),
@@ -111,54 +135,66 @@ impl Totals {
             return Verdict::Data;
         }
         let (found, lacks_subject) = (self.sums.agreement(row), self.sums.lacks_subject(row));
-        let (all_agree, adds_up) = (found.numbers > 0 && found.agreeing == found.numbers, found.rows > 1);
-        let is_bare = !self.has_details(row, label, lacks_subject);
-        let repeats_group = || {
-            row.filled().any(|at| !self.sums.last.text(at).is_empty() && row.text(at).contains(self.sums.last.text(at)))
+        let (texts, details) = self.count_texts(row, label, lacks_subject);
+        let signs = Signs { label, found, is_last, is_sparse, lacks_subject, texts, details };
+        let verdict = match label {
+            Label::Plain => self.judge_plain(&signs),
+            Label::Partial | Label::Later => self.judge_labelled(row, &signs),
+            Label::None => self.judge_unlabelled(row, &signs),
         };
-        let (is_proven, is_suspect) = match label {
-            Label::Plain => {
-                let ends_numbers = is_last && (self.sums.has_numbers() || found.numbers > 0);
-                (true, adds_up || is_sparse || ends_numbers || self.has_met)
-            }
-            Label::Partial | Label::Later => {
-                let is_set_off =
-                    is_sparse || lacks_subject || self.has_met || (label == Label::Later && repeats_group());
-                let is_like_others = self.has_met && label == Label::Later;
-                let is_suspect = adds_up || is_like_others || (is_last && lacks_subject && found.numbers > 0);
-                (is_bare && (is_set_off || found.is_no_chance()), is_suspect)
-            }
-            Label::None => {
-                let subject = self.sums.subject();
-                let ends_group = is_sparse && found.is_no_chance() && row.text(subject) == self.sums.last.text(subject);
-                let is_odd = is_bare && (ends_group || (lacks_subject && (is_sparse || is_last)));
-                let is_last_sum = is_last && all_agree && found.is_no_chance() && (found.rows > 2 || lacks_subject);
-                let is_suspect = (is_odd && adds_up && (all_agree || lacks_subject)) || is_last_sum;
-                (is_odd && (found.is_no_chance() || (self.has_met && lacks_subject)), is_suspect)
-            }
-        };
-        match all_agree && is_proven {
-            true => Verdict::Totals,
-            false if is_suspect => Verdict::LikeTotals,
-            false if self.is_like_note(row, &found, label, is_sparse, lacks_subject) => Verdict::LikeNote,
-            false => Verdict::Data,
+        if verdict == Verdict::Data && self.is_like_note(row, &signs) { Verdict::LikeNote } else { verdict }
+    }
+
+    fn judge_plain(&self, Signs { found, is_last, is_sparse, .. }: &Signs) -> Verdict {
+        let ends_numbers = *is_last && (self.sums.has_numbers() || found.numbers > 0);
+        verdict(found.all_agree(), found.rows > 1 || *is_sparse || ends_numbers || self.has_met)
+    }
+
+    fn judge_labelled(&self, row: &Row, signs: &Signs) -> Verdict {
+        let (found, last, is_later) = (&signs.found, &self.sums.last, signs.label == Label::Later);
+        let names_group = row.filled().any(|at| last.is_filled(at) && row.text(at).contains(last.text(at)));
+        let is_set_off = signs.is_sparse || signs.lacks_subject || self.has_met || (is_later && names_group);
+        let is_credible = is_set_off || found.is_no_chance();
+        let adds_up = found.rows > 1 && (found.all_agree() || is_credible || names_group || signs.is_last);
+        let ends_table = signs.is_last && (found.is_near || (signs.lacks_subject && found.numbers > 0));
+        verdict(
+            found.all_agree() && signs.details == 0 && is_credible,
+            adds_up || ends_table || (is_later && self.has_met),
+        )
+    }
+
+    fn judge_unlabelled(&self, row: &Row, signs: &Signs) -> Verdict {
+        let (found, subject) = (&signs.found, self.sums.subject());
+        if signs.lacks_subject && signs.texts == 0 && (signs.is_sparse || signs.is_last) {
+            let is_proven = found.all_agree() && (found.is_no_chance() || self.has_met);
+            return verdict(is_proven, found.is_no_chance() || (found.all_agree() && found.rows > 1));
+        }
+        let ends_group = signs.is_sparse && signs.details == 0 && row.text(subject) == self.sums.last.text(subject);
+        let ends_table = signs.is_last && signs.details <= 1;
+        match found.all_agree() && found.is_no_chance() {
+            true if ends_table && (signs.lacks_subject || found.is_striking()) => Verdict::LikeTotals,
+            true if ends_group && self.has_met_like_subtotal => Verdict::LikeTotals,
+            true if ends_group => Verdict::LikeSubtotal,
+            _ => Verdict::Data,
         }
     }
 
-    /// Whether it has a name or a date of its own. Totals have at most a label, and what the row above has too.
-    fn has_details(&mut self, row: &Row, label: Label, lacks_subject: bool) -> bool {
+    /// Gives [`Signs::texts`] and [`Signs::details`].
+    fn count_texts(&mut self, row: &Row, label: Label, lacks_subject: bool) -> (usize, usize) {
         let label_at = match label {
             Label::Plain | Label::Partial => row.filled().next(),
             Label::Later | Label::None => lacks_subject.then(|| self.sums.subject()),
         };
-        row.filled().filter(|at| Some(*at) != label_at && !row.is_unsolved(*at)).any(|at| {
-            let text = row.text(at);
-            let is_known = is_word(bare(text)) || is_null_marker(text) || text == self.sums.last.text(at);
-            !is_known && self.sums.number(row, at).is_none()
-        })
+        let is_text = |at: &usize| {
+            let is_blank = Some(*at) == label_at || row.is_unsolved(*at) || is_null_marker(row.text(*at));
+            !is_blank && !is_word(bare(row.text(*at))) && self.sums.number(row, *at).is_none()
+        };
+        let texts: Vec<usize> = row.filled().filter(is_text).collect();
+        (texts.len(), texts.iter().filter(|at| row.text(**at) != self.sums.last.text(**at)).count())
     }
 
-    fn is_like_note(&self, row: &Row, found: &Agreement, label: Label, is_sparse: bool, lacks_subject: bool) -> bool {
+    fn is_like_note(&self, row: &Row, signs: &Signs) -> bool {
+        let Signs { label, ref found, is_sparse, lacks_subject, .. } = *signs;
         let (cells, first) = (row.filled().count(), row.filled().next().map_or("", |at| row.text(at)));
         let has_text_for_value = lacks_subject && has_value(row, self.sums.subject()) && self.sums.rows > 1;
         match self.notes {
@@ -173,7 +209,18 @@ impl Totals {
                     || first.contains(": ")
                     || (lacks_subject && self.sums.rows > 1)
             }
-            _ => is_sparse && cells <= 2 && has_text_for_value,
+            // Like `Record count,2`.
+            _ => {
+                is_sparse && cells == 2 && has_text_for_value && found.numbers == 1 && !first.contains(char::is_numeric)
+            }
         }
+    }
+}
+
+fn verdict(is_proven: bool, is_suspect: bool) -> Verdict {
+    match (is_proven, is_suspect) {
+        (true, _) => Verdict::Totals,
+        (false, true) => Verdict::LikeTotals,
+        (false, false) => Verdict::Data,
     }
 }
