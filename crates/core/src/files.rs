@@ -63,7 +63,7 @@ pub enum Correction {
     ByLoadTime {
         /// Rows with these times go, unless the load has a new version of them.
         withdrawn: Vec<LoadTime>,
-        /// The place of each time's file in the order of arrival. A row does not overwrite that of a later file.
+        /// When the records of each time first arrived. A row does not overwrite one that arrived later.
         ranks: Vec<(LoadTime, i64)>,
         unread: Option<Unread>,
     },

@@ -40,8 +40,7 @@ impl Searched {
         entries: &mut [Entry],
     ) -> Result<Retired> {
         let present: HashSet<usize> = recognise::known(standings).map(|(at, _)| at).collect();
-        let absent: Vec<usize> =
-            (0..entries.len()).filter(|at| !present.contains(at) && !entries[*at].is_gone).collect();
+        let absent: Vec<usize> = (0..entries.len()).filter(|at| !present.contains(at)).collect();
         let mut retired = Retired::default();
         if absent.is_empty() {
             return Ok(retired);
@@ -50,7 +49,7 @@ impl Searched {
         let archives: HashMap<String, &StoredFile> =
             files.iter().filter_map(StoredFile::archive).map(|archive| (archive.absolute(), archive)).collect();
         let new = files.iter().zip(standings).filter(|(_, standing)| !matches!(standing, Ok(Standing::Known(..))));
-        let new_parts = new.filter(|(file, _)| partitions::is_part(file));
+        let new_parts = new.filter(|(file, _)| partitions::is_written_together(&file.shown));
         let refilled: HashSet<String> =
             new_parts.filter_map(|(file, _)| folders(&file.absolute()).next().map(str::to_owned)).collect();
         let covers = self.location.as_ref().map(Location::covers);
@@ -64,7 +63,8 @@ impl Searched {
             } else if let Some(archive) = folders(&entry.absolute).find_map(|folder| archives.get(folder)) {
                 is_retired = !archive.has_member(&entry.absolute)?;
             } else if covers.as_ref().is_some_and(|covers| covers(&entry.absolute)) {
-                is_retired = folders(&entry.absolute).next().is_some_and(|folder| refilled.contains(folder));
+                is_retired = folders(&entry.absolute).next().is_some_and(|folder| refilled.contains(folder))
+                    && partitions::is_written_together(&entry.path);
                 retired.part = retired.part.or(is_retired.then(|| entry.path.clone()));
                 entry.is_gone = true;
             }

@@ -7,7 +7,7 @@ use alluvion_core::{Correction, Deletes, Doubt, Error, FilePass, LoadTime, Mode,
 use crate::ChangedFiles;
 use crate::absent::Retired;
 use crate::options::setting;
-use crate::position::Change;
+use crate::position::{Change, Entry};
 use crate::read::Run;
 use crate::recognise::{self, Standing};
 
@@ -107,13 +107,7 @@ impl Corrections {
 
     fn ranks(&self, run: &Run<'_>) -> Vec<(LoadTime, i64)> {
         let withdrawn: HashSet<&LoadTime> = self.withdrawn.iter().collect();
-        let all = run
-            .ledger
-            .entries
-            .iter()
-            .zip(0..)
-            .flat_map(|(entry, rank)| entry.loaded_at.iter().map(move |time| (*time, rank)));
-        let kept = all.filter(|(time, _)| !withdrawn.contains(time));
+        let kept = run.ledger.entries.iter().flat_map(Entry::ranks).filter(|(time, _)| !withdrawn.contains(time));
         kept.map(|(time, rank)| (time, if self.filled_at.contains(&time) { -1 } else { rank })).collect()
     }
 }

@@ -6,6 +6,7 @@
 //! to its format's reader, which fills a `sink`. CSV files and workbooks share the `grid`.
 
 mod absent;
+mod changes;
 mod content;
 mod corrections;
 mod csv;

@@ -76,7 +76,7 @@ pub struct FileOptions {
     pub modified_after: Option<String>,
     /// Whether the oldest file is read first. Default: the files are read in the order of their paths.
     pub oldest_first: Option<bool>,
-    /// Under `extract: incremental`: what becomes of a loaded file's rows when it changes. Default: `replace`.
+    /// Under `extract: incremental`: what becomes of a loaded file's rows when it changes. Default: they are replaced, but a doubtful case stops.
     pub changed_files: Option<ChangedFiles>,
     /// The files' format. Default: by the name's ending, else by content.
     pub format: Option<Format>,

@@ -36,17 +36,21 @@ pub fn fields(path: &str) -> Vec<(String, AddedValue)> {
 }
 
 /// Whether its name is only a number or an id, and so says nothing of what it holds.
-pub fn is_part(file: &StoredFile) -> bool {
+pub fn is_part(path: &str) -> bool {
     const WORDS: [&str; 8] = ["part", "data", "file", "chunk", "batch", "r", "m", "tid"];
-    let stem = kind::stem(&file.name).to_ascii_lowercase();
+    let name = path.rsplit(std::path::is_separator).next().unwrap_or(path);
+    let stem = kind::stem(name).to_ascii_lowercase();
     let mut pieces = stem.split(['-', '_', '.']);
     let is_id = |piece: &str| piece.bytes().all(|byte| byte.is_ascii_hexdigit());
     let is_blank = |piece: &str| is_id(piece) || WORDS.contains(&piece.trim_end_matches(|c: char| c.is_ascii_digit()));
-    let is_in_layout = stem.starts_with("part") || folders(&file.shown).any(|folder| partition(folder).is_some());
-    is_in_layout
-        && stem.contains(|c: char| c.is_ascii_digit())
-        && pieces.all(is_blank)
-        && !kind::is_our_part(&file.name)
+    let is_in_layout = stem.starts_with("part") || !fields(path).is_empty();
+    is_in_layout && stem.contains(|c: char| c.is_ascii_digit()) && pieces.all(is_blank) && !kind::is_our_part(name)
+}
+
+/// Whether it is a part of what a program writes as a whole, under new names each time: a partition, or Spark's output with its long ids.
+pub fn is_written_together(path: &str) -> bool {
+    let has_id = path.rsplit(std::path::is_separator).next().is_some_and(|name| name.len() > 36);
+    is_part(path) && (has_id || !fields(path).is_empty())
 }
 
 /// The name of the table that a file feeds, unless that is the name of a folder which its path does not show.
@@ -54,7 +58,7 @@ pub fn table_of(file: &StoredFile) -> Option<&str> {
     if let Some(lake) = &file.lake {
         return lake.folder.rsplit(std::path::is_separator).next();
     }
-    if !is_part(file) {
+    if !is_part(&file.shown) {
         return Some(kind::stem(&file.name));
     }
     let folder = folders(&file.shown)

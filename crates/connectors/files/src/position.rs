@@ -1,6 +1,6 @@
 //! Which files have been loaded, and how a file differs from when it was. The position is a stored format.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{BufReader, BufWriter};
 
 use alluvion_core::{Error, LoadTime, Position, Result};
@@ -30,6 +30,12 @@ pub struct Entry {
     /// The load times of its rows. None if some were loaded by a release that did not keep them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub loaded_at: Vec<LoadTime>,
+    /// Those of them that are of records which it has gained later. Only a merged table needs them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grown_at: Vec<LoadTime>,
+    /// The first load time of its first version, once it has been corrected.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arrived_at: Option<LoadTime>,
     /// While the file has this stamp, it has this content.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stamp: Option<String>,
@@ -71,6 +77,16 @@ impl Entry {
     /// Whether the table may have rows of it.
     pub fn has_rows(&self) -> bool {
         self.records > 0 || self.sha256.is_empty()
+    }
+
+    pub fn arrival(&self) -> Option<LoadTime> {
+        self.arrived_at.or(self.loaded_at.first().copied())
+    }
+
+    /// Each load time, with the time at which its records arrived. A correction does not make a file any newer.
+    pub fn ranks(&self) -> impl Iterator<Item = (LoadTime, i64)> {
+        let (grown, arrival): (HashSet<&LoadTime>, _) = (self.grown_at.iter().collect(), self.arrival());
+        self.loaded_at.iter().map(move |time| (*time, arrival.filter(|_| !grown.contains(time)).unwrap_or(*time)))
     }
 
     /// The bracket that closes an array, with the white space around it, from the content's last bytes.

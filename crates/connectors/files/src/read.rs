@@ -2,19 +2,18 @@
 
 use alluvion_core::{Class, Doubt, Error, FileReport, Mode, OnError, Output, Result, Table};
 
+use crate::FileOptions;
 use crate::absent::Searched;
 use crate::content::Content;
 use crate::corrections::Corrections;
 use crate::grid::Readings;
 use crate::load::load;
 use crate::notes::Notes;
-use crate::options::setting;
 use crate::position::{Change, Entry, Ledger};
-use crate::recognise::{self, Rename, Standing};
+use crate::recognise::{self, Standing};
 use crate::sink::{Progress, Sink};
 use crate::store::StoredFile;
 use crate::workbook::SheetUse;
-use crate::{FileOptions, partitions};
 
 const WAIT: &str = "run the sync again when its writer has finished";
 
@@ -38,39 +37,57 @@ pub struct Outcome {
     pub is_reload: bool,
 }
 
+enum Step {
+    /// The file of this entry is read again, for the keys that a corrected one gives up.
+    Fill(usize),
+    Read(Result<Standing>),
+}
+
+fn steps(files: &[StoredFile], standings: Vec<Result<Standing>>, fills: bool) -> Vec<(&StoredFile, Step)> {
+    let mut steps = Vec::with_capacity(files.len());
+    for (file, standing) in files.iter().zip(standings) {
+        if fills && let Ok(Standing::Known(at, Change::None | Change::Grown)) = standing {
+            steps.push((file, Step::Fill(at)));
+        }
+        steps.push((file, Step::Read(standing)));
+    }
+    steps
+}
+
 impl Run<'_> {
     pub fn read(&mut self, files: &[StoredFile], searched: &Searched) -> Result<Outcome> {
         let stop = self.output.stop().clone();
         let (mut standings, renames) = recognise::files(files, &mut self.ledger.entries, self.options, &stop);
-        for Rename { from, to, records } in renames {
-            let message =
-                format!("taken for {from} under another name, so {records} of its records are not loaded again");
-            self.notes.add("renamed", &to, || (to.clone(), message));
-        }
+        self.note_renames(renames);
         self.note_changes(files, &mut standings);
         let retired = searched.retired(files, &standings, &mut self.ledger.entries)?;
+        self.note_retired(&retired.entries);
         let mut corrections = Corrections::plan(self, &mut standings, retired)?;
-        let mut order: Vec<_> = files.iter().zip(standings).collect();
+        let mut steps = steps(files, standings, corrections.as_ref().is_some_and(|corrections| corrections.fills));
         if corrections.is_some() && self.options.oldest_first != Some(true) {
-            order.sort_by_key(|(_, standing)| if let Ok(Standing::Known(at, _)) = standing { *at } else { usize::MAX });
+            // What is read again keeps its place in the order of arrival, ahead of all that is new.
+            steps.sort_by_key(|(_, step)| match step {
+                Step::Fill(at) | Step::Read(Ok(Standing::Known(at, Change::Other))) => *at,
+                Step::Read(_) => usize::MAX,
+            });
         }
         self.output.report_files(self.report.clone());
 
-        let (total, mut before, mut are_whole) = (files.iter().map(|file| file.size).sum(), 0, true);
-        for (file, standing) in order {
-            let standing = standing?;
-            if let Standing::Known(at, Change::None | Change::Grown) = standing
-                && let Some(corrections) = corrections.as_mut().filter(|corrections| corrections.fills)
-            {
-                let times = self.load_file(file, None, (before, total))?.0.loaded_at;
-                corrections.filled_at.extend(&times);
-                self.ledger.entries[at].loaded_at.extend(times);
-            }
-            if !matches!(standing, Standing::Known(_, Change::None | Change::Emptied)) {
-                are_whole &= self.read_file(file, &standing, (before, total), corrections.is_some())?;
-                // A correction commits together with all files that it may concern.
-                if file.can_reopen() && corrections.is_none() {
-                    self.output.checkpoint(&|| self.ledger.position(&self.readings))?;
+        let (total, mut before, mut are_whole) = (steps.iter().map(|(file, _)| file.size).sum(), 0, true);
+        for (file, step) in steps {
+            match step {
+                Step::Fill(at) => {
+                    let times = self.load_file(file, None, (before, total))?.0.loaded_at;
+                    corrections.iter_mut().for_each(|corrections| corrections.filled_at.extend(&times));
+                    self.ledger.entries[at].loaded_at.extend(times);
+                }
+                Step::Read(Ok(Standing::Known(_, Change::None | Change::Emptied))) => {}
+                Step::Read(standing) => {
+                    are_whole &= self.read_file(file, &standing?, (before, total), corrections.is_some())?;
+                    // A correction commits together with all files that it may concern.
+                    if file.can_reopen() && corrections.is_none() {
+                        self.output.checkpoint(&|| self.ledger.position(&self.readings))?;
+                    }
                 }
             }
             before += file.size.unwrap_or(0);
@@ -82,66 +99,6 @@ impl Run<'_> {
         self.report.correction = corrections.map(|corrections| corrections.finish(self));
         self.output.report_files(self.report.clone());
         Ok(Outcome { are_whole, is_reload })
-    }
-
-    /// Tells of files and options that are not as they were, and passes over a file that has been emptied.
-    fn note_changes(&mut self, files: &[StoredFile], standings: &mut [Result<Standing>]) {
-        // A pipe's options say nothing of how the files in the ledger were read.
-        let options =
-            if files.iter().any(StoredFile::can_reopen) { self.ledger.set_options(self.options) } else { Vec::new() };
-        for (file, standing) in files.iter().zip(standings) {
-            let mut note = |topic, message: &dyn Fn() -> String| {
-                self.notes.add(topic, &file.shown, || (file.shown.clone(), message()))
-            };
-            let (entry, change) = match standing {
-                Ok(Standing::Known(at, change)) => (&mut self.ledger.entries[*at], change),
-                Ok(Standing::CopyOf(original)) => {
-                    note("copy", &|| {
-                        format!(
-                            "a copy of {original}, so the same records are loaded again; keep copies out of the table's path"
-                        )
-                    });
-                    continue;
-                }
-                _ => continue,
-            };
-            if *change == Change::None {
-                (entry.stamp, entry.is_gone) = (file.stamp.clone(), false);
-            }
-            match *change {
-                Change::Other if file.size == Some(0) => {
-                    *change = Change::Emptied;
-                    note("emptied", &|| {
-                        "empty, as if it were still to be written, so its earlier rows stay".to_owned()
-                    });
-                }
-                Change::Other if entry.has_rows() && !entry.is_gone && self.options.changed_files.is_none() => {
-                    note("changed", &|| {
-                        let keep = setting("changed_files", "add");
-                        format!(
-                            "has changed, so its rows take the place of its earlier ones; if a name is used again for other data, set {keep}"
-                        )
-                    })
-                }
-                Change::None | Change::Grown if !options.is_empty() => note("options", &|| {
-                    let options = options.join("`, `");
-                    format!(
-                        "loaded before the options changed (`{options}`); to read it with the new ones, use --full-refresh"
-                    )
-                }),
-                Change::None
-                    if entry.records > 0
-                        && entry.loaded_at.is_empty()
-                        && !partitions::fields(&file.shown).is_empty() =>
-                {
-                    note("partitions", &|| {
-                        "loaded by a release that made no columns of its folders; to fill those, use --full-refresh"
-                            .to_owned()
-                    });
-                }
-                _ => {}
-            }
-        }
     }
 
     /// Gives the records after those of `grown`, and then the file's entry and the place of a record that is cut off. `bytes` are
@@ -193,6 +150,10 @@ impl Run<'_> {
                 return Err(Error::data(message).hint(hint).within(place));
             }
             self.notes.add("cut off", &file.shown, || (place.clone(), format!("{message}; {hint}")));
+        }
+        if let Some(earlier) = earlier.map(|at| &self.ledger.entries[at]).filter(|_| self.table.mode == Mode::Merge) {
+            entry.arrived_at = if grown.is_some() { earlier.arrived_at } else { earlier.arrival() };
+            entry.grown_at.extend(grown.iter().flat_map(|grown| grown.grown_at.iter().chain(&entry.loaded_at)));
         }
         // The row of a rejected record stays in a merged table, with its old load time.
         let keeps_rows =

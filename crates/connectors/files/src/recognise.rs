@@ -63,18 +63,11 @@ pub fn files(
     let renames = matcher.renames;
 
     // What a moved file has overwritten, and is found nowhere else, is forgotten: a path has one entry.
-    // The entries are in the order of arrival, and a file that has grown has just arrived again.
-    let grown: Vec<usize> =
-        known(&standings).filter(|(_, change)| *change == Change::Grown).map(|(at, _)| at).collect();
-    let leaving: HashSet<usize> = displaced.iter().chain(&grown).copied().collect();
-    if !leaving.is_empty() {
-        let order: Vec<usize> = (0..entries.len()).filter(|at| !leaving.contains(at)).chain(grown).collect();
-        let places: HashMap<usize, usize> = order.iter().copied().zip(0..).collect();
-        *entries = order.into_iter().map(|at| std::mem::take(&mut entries[at])).collect();
-        for standing in &mut standings {
-            if let Ok(Standing::Known(at, _)) = standing {
-                *at = places[at];
-            }
+    let mut at = 0..;
+    entries.retain(|_| at.next().is_some_and(|at| displaced.binary_search(&at).is_err()));
+    for standing in &mut standings {
+        if let Ok(Standing::Known(at, _)) = standing {
+            *at -= displaced.partition_point(|dropped| dropped < at);
         }
     }
     (standings, renames)
@@ -167,7 +160,7 @@ impl Matcher<'_> {
         files.iter().map(&mut standing_of).collect()
     }
 
-    /// Looks for the files that are new or have changed among the other entries. Gives the entries that
+    /// Looks for the files that are new or have changed among the other entries. Gives, in order, the entries that
     /// have lost their path to a moved file.
     fn by_content(&mut self, files: &[StoredFile], standings: &mut [Result<Standing>]) -> Vec<usize> {
         let mut contents = Contents::default();
@@ -207,6 +200,7 @@ impl Matcher<'_> {
             }
         }
         displaced.retain(|at| !moved.contains(at));
+        displaced.sort_unstable();
         displaced
     }
 

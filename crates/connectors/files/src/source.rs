@@ -326,7 +326,7 @@ fn is_data(file: &StoredFile, options: &FileOptions) -> bool {
     options.format.is_some()
         || kind::format_of(&file.name).is_some()
         || file.lake.is_some()
-        || (!file.name.contains('.') && partitions::is_part(file))
+        || (!file.name.contains('.') && partitions::is_part(&file.shown))
 }
 
 fn has_data(files: &[StoredFile], options: &FileOptions) -> bool {

@@ -208,7 +208,11 @@ fn so_has_a_partition_that_is_written_anew() {
         folder.write("in/day=5/part-0-aa11.csv", "id\n1\n");
         let sync = |flags: &str| folder.sync("in/*/*.csv", &format!("--table t --extract incremental {flags}"));
         sync("").exits(0);
-        folder.remove("in/day=5/part-0-aa11.csv").write("in/day=5/part-0-bb22.csv", "id\n2\n");
+        folder.remove("in/day=5/part-0-aa11.csv");
+        if choice == "add" {
+            sync("").exits(0);
+        }
+        folder.write("in/day=5/part-0-bb22.csv", "id\n2\n");
         sync("").exits(1).says("its folder has new parts");
         sync(&format!("--changed-files {choice}")).exits(0);
         assert_eq!(folder.table("t"), rows);
@@ -308,4 +312,23 @@ fn a_takeover_with_no_new_file_is_remembered() {
     folder.drop_sync("--adopt --resume-from 2999-01-01").exits(0);
     folder.write("in/b.csv", "id\n2\n").drop_sync("").exits(0);
     assert_eq!(folder.rows("select id from t order by id"), json!([[1], [2]]));
+}
+
+#[test]
+fn a_file_that_has_grown_is_no_newer_in_its_earlier_rows() {
+    let folder = Folder::new();
+    for (name, rows) in [("a", "1,old\n"), ("b", "1,new\n2,b\n"), ("a", "1,old\n2,grown\n"), ("b", "2,b\n1,new\n")] {
+        folder.write(&format!("in/{name}.csv"), format!("id,v\n{rows}")).drop_sync("--key id").exits(0);
+    }
+    assert_eq!(folder.table("t"), json!([[1, "new"], [2, "grown"]]));
+    folder.write("in/a.csv", "id,v\n1,old\n2,mended\n").drop_sync("--key id").exits(0);
+    assert_eq!(folder.table("t"), json!([[1, "new"], [2, "mended"]]));
+}
+
+#[test]
+fn numbered_files_may_be_moved_away_as_others_come() {
+    let folder = Folder::new();
+    folder.write("in/part-1.csv", "id\n1\n").drop_sync("").exits(0);
+    folder.remove("in/part-1.csv").write("in/part-2.csv", "id\n2\n").drop_sync("").exits(0);
+    assert_eq!(folder.table("t"), json!([[1], [2]]));
 }

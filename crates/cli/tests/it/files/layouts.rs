@@ -66,7 +66,8 @@ fn a_zip_archive_is_read_like_a_folder() {
     folder
         .write("in/all.zip", zip(&[("a/t.csv", b"id\n4\n"), ("u.parquet", &parquet)]))
         .sync("in/*.zip", drop)
-        .exits(0);
+        .exits(0)
+        .says("in/all.zip/b/t.jsonl: is no longer in its archive");
     assert_eq!(folder.table("w"), json!([[3], [4]]));
     folder.load("in/all.zip", &archive[..archive.len() / 2], "").exits(1).says("not a zip archive");
 }

@@ -216,7 +216,7 @@ fn one_sheets_rows_never_land_in_the_table_of_another() {
 #[test]
 fn a_list_in_one_column_is_a_table_but_not_the_first() {
     let folder = Folder::new();
-    let notes = ("Notes", &["Read me", "All sums are net.", "Ask the office."][..]);
+    let notes = ("Notes", &["Sales report", "", "Prepared by,the office"][..]);
     folder
         .load("t.xlsx", book_of(&[notes, ("Lands", &["land", "PT", "ES"]), ("Data", &["id,v", "a,b"])]), "")
         .exits(0)

@@ -81,7 +81,7 @@ impl Workbook<'_> {
             Some(wanted) => self.matching(wanted)?,
             None => {
                 let contents = self.contents(options)?;
-                contents.first.iter().try_for_each(|first| self.check_first(first, sink.sheets))?;
+                self.check_first(&contents, sink.sheets)?;
                 let mut unread = contents.other_tables.clone();
                 unread.retain(|sheet| !sink.sheets.others.contains(&sheet_key(sheet)));
                 let hidden = self.reader.sheets().iter().filter(|sheet| !sheet.is_visible && contents.first.is_none());
@@ -98,9 +98,12 @@ impl Workbook<'_> {
     }
 
     /// Tabs are moved and emptied, and that must not send one sheet's rows into the table of another.
-    fn check_first(&self, first: &str, used: &mut SheetUse) -> Result<()> {
-        let key = sheet_key(first);
-        let usual = self.reader.sheets().iter().find(|sheet| used.own.contains(&sheet_key(&sheet.name)));
+    fn check_first(&self, contents: &Contents, used: &mut SheetUse) -> Result<()> {
+        let Some(first) = &contents.first else { return Ok(()) };
+        // Many workbooks have an empty `Sheet1` that means nothing.
+        let is_unused = |name: &String| name.ends_with('1') && !contents.other_tables.contains(name);
+        let (key, mut sheets) = (sheet_key(first), self.reader.sheets().iter());
+        let usual = sheets.find(|sheet| used.own.contains(&sheet_key(&sheet.name)) && !is_unused(&sheet.name));
         let rival = match usual {
             _ if used.own.is_empty() || used.own.contains(&key) => None,
             Some(usual) => Some(format!("this table is loaded from {:?}", usual.name)),
