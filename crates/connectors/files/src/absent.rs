@@ -10,7 +10,6 @@ use crate::store::{Location, StoredFile, Successor};
 use crate::{Sheets, partitions};
 
 /// Where a table's files have been looked for.
-#[derive(Default)]
 pub struct Searched {
     pub location: Option<Location>,
     /// Set if the table has only these sheets, from the workbooks with these full paths.
@@ -64,7 +63,9 @@ impl Searched {
                 is_retired = !archive.has_member(&entry.absolute)?;
             } else if covers.as_ref().is_some_and(|covers| covers(&entry.absolute)) {
                 is_retired = folders(&entry.absolute).next().is_some_and(|folder| refilled.contains(folder))
-                    && partitions::is_written_together(&entry.path);
+                    && partitions::is_written_together(&entry.path)
+                    // `pattern` or `modified_after` may only have hidden it.
+                    && files.first().is_some_and(|file| matches!(file.successor_at(&entry.absolute), Successor::Nothing));
                 retired.part = retired.part.or(is_retired.then(|| entry.path.clone()));
                 entry.is_gone = true;
             }

@@ -332,3 +332,13 @@ fn numbered_files_may_be_moved_away_as_others_come() {
     folder.remove("in/part-1.csv").write("in/part-2.csv", "id\n2\n").drop_sync("").exits(0);
     assert_eq!(folder.table("t"), json!([[1], [2]]));
 }
+
+#[test]
+fn a_part_that_a_pattern_hides_keeps_its_rows() {
+    let folder = Folder::new();
+    for part in [1, 2] {
+        let flags = format!("--table t --extract incremental --changed-files replace --pattern part-{part}");
+        folder.write(&format!("in/day=5/part-{part}.csv"), format!("id\n{part}\n")).sync("in", &flags).exits(0);
+    }
+    assert_eq!(folder.table("t"), json!([[1, 5], [2, 5]]));
+}
