@@ -11,10 +11,10 @@ use jiff::Timestamp;
 
 use crate::evolve::nulled_markers;
 use crate::loader::{Loader, Prepared};
+use crate::publish::commit;
 use crate::run::JobContext;
 use crate::shred::Field;
 use crate::value;
-use crate::verify::commit;
 
 /// `load` has just been committed.
 pub fn narrow(context: &mut JobContext<'_>, loader: &mut Loader<'_>, mut load: Prepared) -> Result<()> {
@@ -59,7 +59,7 @@ pub fn narrow(context: &mut JobContext<'_>, loader: &mut Loader<'_>, mut load: P
             loader.warn(format!("the columns keep their wider types: {}", error.message));
             Ok(())
         }
-        result => result,
+        result => result.map(drop),
     }
 }
 

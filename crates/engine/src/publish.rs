@@ -18,6 +18,14 @@ const QUEUE: usize = 4;
 /// A try that fails after this long is told of at once.
 const LONG_WAIT: Duration = Duration::from_secs(2);
 
+/// Publishes one table's load, and gives it back.
+pub fn commit(context: &mut JobContext<'_>, loader: &mut Loader<'_>, load: Prepared) -> Result<Prepared> {
+    let mut loads = [(0, load)];
+    publish(context, std::slice::from_mut(loader), &mut loads, None).map_err(|(_, error)| error)?;
+    let [(_, load)] = loads;
+    Ok(load)
+}
+
 /// Commits the loads and the log's head together. Each load names its loader by its place, and so does an error that
 /// one load alone has caused.
 pub fn publish(

@@ -3,9 +3,10 @@
 use alluvion_core::{Destination, Error, Mode, Result, Source};
 
 use crate::loader::{Ending, Loader};
+use crate::publish::commit;
 use crate::run::{JobContext, Task, run_task};
 use crate::table_job::gather_all;
-use crate::verify::{commit, keep_feed};
+use crate::verify::keep_feed;
 use crate::{Progress, Report, RunOptions, SyncSpec};
 
 /// Reloads the [`alluvion_core::Table::range`] of each table. Rows in it that the source lacks follow `deletes`.
@@ -39,6 +40,6 @@ pub(crate) fn reload_table(context: &mut JobContext<'_>, loader: &mut Loader<'_>
             return Err(Error::config("a range cannot be reloaded in a table with child tables"));
         }
         keep_feed(&mut load.plan, loader.feed(), None);
-        commit(context, loader, load)
+        commit(context, loader, load).map(drop)
     })
 }

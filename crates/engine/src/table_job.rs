@@ -7,7 +7,7 @@ use crate::loader::{Ending, Loader, Prepared};
 use crate::memory::Budget;
 use crate::narrow::narrow;
 use crate::pending::Pending;
-use crate::publish::publish;
+use crate::publish::commit;
 use crate::reading::{Reading, Sink, Steps};
 use crate::run::{JobContext, announce};
 use crate::{Phase, Progress, files, ids, rename};
@@ -178,10 +178,8 @@ pub fn gather_all(
 impl TableJob<'_, '_, '_> {
     fn load(&mut self, pending: Pending, ending: Ending) -> Result<Prepared> {
         self.loader.refuse_near_misses(&pending)?;
-        let mut loads = [(0, self.loader.prepare(self.context, pending, ending)?)];
-        publish(self.context, std::slice::from_mut(self.loader), &mut loads, None).map_err(|(_, error)| error)?;
-        let [(_, load)] = loads;
-        Ok(load)
+        let load = self.loader.prepare(self.context, pending, ending)?;
+        commit(self.context, self.loader, load)
     }
 }
 

@@ -8,7 +8,7 @@ use alluvion_core::{
 
 use crate::finish::has_versions;
 use crate::loader::{Ending, Loader, Prepared};
-use crate::publish::{after_failed_try, publish, write};
+use crate::publish::{after_failed_try, commit, write};
 use crate::run::{JobContext, Task, run_task};
 use crate::table_job::gather_all;
 use crate::{Phase, Progress, Report, RunOptions, SyncSpec};
@@ -148,10 +148,6 @@ fn repair_by_key(
         loader.warn(format!("the extra rows stay ({staying}), because {reason}"));
     }
     Ok(())
-}
-
-pub(crate) fn commit(context: &mut JobContext<'_>, loader: &mut Loader<'_>, load: Prepared) -> Result<()> {
-    publish(context, std::slice::from_mut(loader), &mut [(0, load)], None).map_err(|(_, error)| error)
 }
 
 /// The transaction is never committed.

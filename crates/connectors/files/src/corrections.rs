@@ -7,7 +7,7 @@ use alluvion_core::{Correction, Deletes, Doubt, Error, FilePass, LoadTime, Mode,
 use crate::ChangedFiles;
 use crate::absent::Retired;
 use crate::options::setting;
-use crate::position::{Change, Entry};
+use crate::position::{self, Change, Entry};
 use crate::read::Run;
 use crate::recognise::{self, Standing};
 
@@ -96,8 +96,7 @@ impl Corrections {
         let is_ranked = run.table.mode == Mode::Merge && run.options.oldest_first != Some(true);
         let ranks = if is_ranked { self.ranks(run) } else { Vec::new() };
         let Self { retired, withdrawn, records_before, unread, reload, doubt, .. } = self;
-        let mut places = 0..;
-        run.ledger.entries.retain(|_| places.next().is_some_and(|at| retired.binary_search(&at).is_err()));
+        position::forget(&mut run.ledger.entries, &retired);
         run.report.doubt = doubt.map(Doubt::Unproven).or(run.report.doubt.take());
         match reload {
             Some(refusal) => Correction::Reload { records_before, refusal },

@@ -196,6 +196,12 @@ impl Ledger {
     }
 }
 
+/// Removes the entries at these places, which are in order.
+pub fn forget(entries: &mut Vec<Entry>, places: &[usize]) {
+    let mut at = 0..;
+    entries.retain(|_| at.next().is_some_and(|at| places.binary_search(&at).is_err()));
+}
+
 /// The JSON, compressed with zstd, in base64.
 fn pack(entries: &[Entry]) -> Option<String> {
     let mut writer = BufWriter::new(zstd::Encoder::new(Vec::new(), 3).ok()?);

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use alluvion_core::{Class, Context, Result, Stop};
 
 use crate::content::Content;
-use crate::position::{Change, Entry};
+use crate::position::{self, Change, Entry};
 use crate::store::{StoredFile, Successor};
 use crate::workbook::sheet_key;
 use crate::{FileOptions, Format, partitions, sheet_tables};
@@ -63,8 +63,7 @@ pub fn files(
     let renames = matcher.renames;
 
     // What a moved file has overwritten, and is found nowhere else, is forgotten: a path has one entry.
-    let mut at = 0..;
-    entries.retain(|_| at.next().is_some_and(|at| displaced.binary_search(&at).is_err()));
+    position::forget(entries, &displaced);
     for standing in &mut standings {
         if let Ok(Standing::Known(at, _)) = standing {
             *at -= displaced.partition_point(|dropped| dropped < at);
