@@ -73,6 +73,7 @@ const KEYS: [(&str, &[(&str, &str)]); 5] = [
             ("date_order", "ORDER"),
             ("all_text", ""),
             ("source_columns", ""),
+            ("partitions", "BOOL"),
         ],
     ),
     (

@@ -34,7 +34,7 @@ impl Native {
             Self::S3Csv => {
                 let mut source = conventions::s3(connection, "bucket", "");
                 source.extend(without_blanks(json!({"modified_after": get("start_date"), "oldest_first": true, "format": "csv", "all_text": true, "source_columns": true,
-                    "changed_files": "add", "header_rows": 1, "skip_footer": 0})));
+                    "changed_files": "add", "header_rows": 1, "skip_footer": 0, "partitions": false})));
                 source.into()
             }
             Self::MySql => json!({

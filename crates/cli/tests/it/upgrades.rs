@@ -135,3 +135,24 @@ fn a_column_that_a_marker_has_made_text_gets_its_type_back() {
     folder.write("t.csv", "id,n\n1,5\n2,n/a\n").ok(&format!("{sync} --full-refresh"));
     assert_eq!(folder.rows("select id, n from t order by 1"), json!([[1, 5], [2, null], [3, null]]));
 }
+
+#[test]
+#[ignore = "needs the released program"]
+fn rows_from_partitions_get_their_columns_or_the_table_stops() {
+    for key in ["", "--key id"] {
+        let sync = format!("sync 'in/*/*.csv' warehouse.duckdb --table t --extract incremental {key}");
+        let [whole, archived] = [Folder::new(), Folder::new()];
+        for folder in [&whole, &archived] {
+            released(folder.write("in/day=1/a.csv", "id\n1\n").write("in/day=2/a.csv", "id\n2\n"), &sync);
+            folder.write("in/day=3/a.csv", "id\n3\n");
+        }
+        whole.ok(&sync);
+        assert_eq!(whole.rows("select id, day from t order by id"), json!([[1, 1], [2, 2], [3, 3]]));
+        assert_eq!(whole.ok(&format!("{sync} --json")).json()["jobs"][0]["tables"][0]["read"], 0);
+
+        std::fs::remove_file(archived.path("in/day=1/a.csv")).unwrap();
+        archived.run(&sync).exits(1).says("lack the columns of its folders").says("--partitions false");
+        archived.ok(&format!("{sync} --partitions false"));
+        assert_eq!(archived.rows("select columns('^(id|day)$') from t order by id"), json!([[1], [2], [3]]));
+    }
+}

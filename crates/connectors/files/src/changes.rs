@@ -3,7 +3,6 @@
 use alluvion_core::Result;
 
 use crate::options::setting;
-use crate::partitions;
 use crate::position::Change;
 use crate::read::Run;
 use crate::recognise::{Rename, Standing};
@@ -60,16 +59,6 @@ impl Run<'_> {
                         "loaded before the options changed (`{options}`); to read it with the new ones, use --full-refresh"
                     )
                 }),
-                Change::None
-                    if entry.records > 0
-                        && entry.loaded_at.is_empty()
-                        && !partitions::fields(&file.shown).is_empty() =>
-                {
-                    note("partitions", &|| {
-                        "loaded by a release that made no columns of its folders; to fill those, use --full-refresh"
-                            .to_owned()
-                    });
-                }
                 _ => {}
             }
         }

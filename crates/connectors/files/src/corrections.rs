@@ -1,15 +1,15 @@
 //! What becomes of the rows of a loaded file that has changed other than by growing.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use alluvion_core::{Correction, Deletes, Doubt, Error, FilePass, LoadTime, Mode, Result, Unread};
 
-use crate::ChangedFiles;
 use crate::absent::Retired;
 use crate::options::setting;
 use crate::position::{self, Change, Entry};
 use crate::read::Run;
 use crate::recognise::{self, Standing};
+use crate::{ChangedFiles, partitions};
 
 pub struct Corrections {
     retired: Vec<usize>,
@@ -30,6 +30,7 @@ impl Corrections {
     /// None if no row has to be taken back. It changes the standing of each further file that has to be read again.
     pub fn plan(run: &Run<'_>, standings: &mut [Result<Standing>], retired: Retired) -> Result<Option<Self>> {
         let (table, entries) = (run.table, &run.ledger.entries);
+        reread_for_partitions(run, standings)?;
         let other = recognise::known(standings).filter(|(_, change)| *change == Change::Other).map(|(at, _)| at);
         let changed: Vec<usize> = other.chain(retired.entries.clone()).filter(|at| entries[*at].has_rows()).collect();
         if changed.is_empty() || run.options.changed_files == Some(ChangedFiles::Add) {
@@ -109,6 +110,30 @@ impl Corrections {
         let kept = run.ledger.entries.iter().flat_map(Entry::ranks).filter(|(time, _)| !withdrawn.contains(time));
         kept.map(|(time, rank)| (time, if self.filled_at.contains(&time) { -1 } else { rank })).collect()
     }
+}
+
+/// Rows that were loaded without the columns of their file's folders are loaded again, as if the file had been corrected.
+fn reread_for_partitions(run: &Run<'_>, standings: &mut [Result<Standing>]) -> Result<()> {
+    if run.options.partitions == Some(false) {
+        return Ok(());
+    }
+    let entries = &run.ledger.entries;
+    let lacks =
+        |entry: &Entry| entry.records > 0 && !entry.has_partitions && !partitions::fields(&entry.path).is_empty();
+    let mut lacking: BTreeSet<usize> = (0..entries.len()).filter(|at| lacks(&entries[*at])).collect();
+    for standing in standings.iter_mut().filter(|_| run.options.changed_files != Some(ChangedFiles::Add)) {
+        if let Ok(Standing::Known(at, change)) = standing
+            && *change != Change::Emptied
+            && lacking.remove(at)
+        {
+            *change = Change::Other;
+        }
+    }
+    let Some(path) = lacking.first().map(|at| &entries[*at].path) else { return Ok(()) };
+    Err(Error::conflict(format!("the rows of {path} lack the columns of its folders, and cannot be replaced")).hint(format!(
+        "to go on without those columns, set {}; to load the table anew from the files that are there, use --full-refresh",
+        setting("partitions", false)
+    )))
 }
 
 fn doubt(message: String) -> Error {

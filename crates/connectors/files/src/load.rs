@@ -48,6 +48,7 @@ pub fn load(options: &FileOptions, content: &mut Content, sink: &mut Sink<'_>) -
         records: sink.records,
         loaded_at: std::mem::take(&mut sink.load_times),
         stamp: file.stamp.clone(),
+        has_partitions: !sink.partitions.is_empty(),
         cut_off: sink.is_cut_off,
         closer: if sink.is_array { Entry::closer_in(content.tail()) } else { String::new() },
         sheet: sink.sheet.as_deref().map(workbook::sheet_key),

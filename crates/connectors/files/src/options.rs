@@ -118,6 +118,8 @@ pub struct FileOptions {
     pub all_text: Option<bool>,
     /// Whether to add `_sdc_source_bucket`, `_sdc_source_file` and `_sdc_source_lineno`.
     pub source_columns: Option<bool>,
+    /// Whether `key=value` folders become columns. Default: true.
+    pub partitions: Option<bool>,
     /// The table is loaded incrementally, so its folder may be empty for now.
     #[serde(skip)]
     pub may_be_empty: bool,

@@ -39,6 +39,9 @@ pub struct Entry {
     /// While the file has this stamp, it has this content.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stamp: Option<String>,
+    /// Its `key=value` folders have given columns to its rows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_partitions: bool,
     /// A run has found that the file is no longer there.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_gone: bool,

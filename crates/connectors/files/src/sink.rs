@@ -28,6 +28,8 @@ pub struct Sink<'a> {
     notes: &'a mut Notes,
     pub sheets: &'a mut SheetUse,
     has_source_columns: bool,
+    /// The fields of the file's folders.
+    pub partitions: Vec<(String, AddedValue)>,
     /// The load times that its rows have been given.
     pub load_times: Vec<LoadTime>,
     /// The sheet that is read, in a workbook.
@@ -67,6 +69,11 @@ impl<'a> Sink<'a> {
             notes: &mut run.notes,
             sheets: &mut run.sheets,
             has_source_columns: run.options.source_columns == Some(true),
+            partitions: if run.options.partitions == Some(false) {
+                Vec::new()
+            } else {
+                partitions::fields(&file.shown)
+            },
             load_times: Vec::new(),
             sheet: None,
             file,
@@ -112,7 +119,7 @@ impl<'a> Sink<'a> {
 
     /// `first_record` is the place of the block's first record among those of the file, from 1.
     pub fn block(&mut self, records: Records, first_record: u64) -> Result<()> {
-        let mut fields = partitions::fields(&self.file.shown);
+        let mut fields = self.partitions.clone();
         if self.has_source_columns {
             let ((bucket, key), has_header) = (self.file.bucket_and_key(), matches!(records, Records::Cells(_)));
             let values = [
