@@ -6,7 +6,8 @@ use arrow_array::RecordBatch;
 use crate::database::Database;
 use crate::plan::convert::Conversion;
 use crate::plan::{all, is_live};
-use crate::{Relation, journal, state};
+use crate::state::jobs;
+use crate::{Relation, state};
 
 fn root(database: &Database<'_>, catalog: &Catalog) -> String {
     database.dialect.relation(&Relation::Stored(catalog.name_of(0)))
@@ -119,7 +120,7 @@ pub fn find_rows(
     database.execute(&format!("DROP TABLE IF EXISTS {stage}"), &[])?;
     database
         .execute(&format!("CREATE TEMPORARY TABLE {stage} ({})", definitions.collect::<Vec<_>>().join(", ")), &[])?;
-    let arrays = (0..fields.len()).map(|at| journal::texts(lookup.values.iter().map(|values| values.get(at))));
+    let arrays = (0..fields.len()).map(|at| jobs::texts(lookup.values.iter().map(|values| values.get(at))));
     database.append(&sought, RecordBatch::try_from_iter(names.clone().zip(arrays))?.into())?;
     dialect.analyze(&stage).iter().try_for_each(|sql| database.execute(sql, &[]).map(drop))?;
 
@@ -132,7 +133,7 @@ pub fn find_rows(
             ty => format!("{own} = {}", dialect.parse_text(&sought, ty)),
         }
     }));
-    let is_own = |row: &str| own_rows.map(|own| journal::is_own_row(dialect, catalog, row, own));
+    let is_own = |row: &str| own_rows.map(|own| jobs::is_own_row(dialect, catalog, row, own));
     let texts =
         wanted.iter().map(|column| format!("CAST({} AS VARCHAR)", dialect.canonical_text(&own(column), column.ty())));
     let sql = format!(

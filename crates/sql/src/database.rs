@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use alluvion_core::{Adjustment, Batches, Class, Error, Result, Stop, StoredColumn, TableName};
 
-use crate::drafts::Drafts;
+use crate::commit::pending_ddl::Drafts;
 use crate::{Connection, Dialect, Driver, Relation, Row, state};
 
 /// A server takes a moment to notice that the holder of a lock has been killed.

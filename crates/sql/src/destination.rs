@@ -7,9 +7,10 @@ use alluvion_core::{
 
 use jiff::Timestamp;
 
+use crate::commit::{SqlTransaction, pending_ddl};
 use crate::database::{Database, Session};
-use crate::transaction::SqlTransaction;
-use crate::{Driver, Relation, columns, drafts, journal, state};
+use crate::state::jobs;
+use crate::{Driver, Relation, columns, state};
 
 pub struct SqlDestination {
     session: Session,
@@ -55,7 +56,7 @@ impl Destination for SqlDestination {
     }
 
     fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {
-        drafts::committed_columns(&mut self.database(), table)
+        pending_ddl::committed_columns(&mut self.database(), table)
     }
 
     fn logs(&mut self) -> Result<Vec<LogHead>> {
@@ -131,26 +132,26 @@ impl Destination for SqlDestination {
 impl Journal for SqlDestination {
     fn save_job(&mut self, job: &Job) -> Result<()> {
         self.database().own_job(&job.id)?;
-        self.write(|database| journal::save_job(database, job))
+        self.write(|database| jobs::save_job(database, job))
     }
 
     fn jobs(&mut self, limit: usize) -> Result<Vec<Job>> {
-        self.read(|database| journal::newest_jobs(database, limit))
+        self.read(|database| jobs::newest_jobs(database, limit))
     }
 
     fn job(&mut self, id: &str) -> Result<Option<Job>> {
-        self.read(|database| journal::job(database, id))
+        self.read(|database| jobs::job(database, id))
     }
 
     fn rejected(&mut self, job_id: &str, limit: usize) -> Result<Vec<(TableName, Rejected)>> {
-        self.read(|database| journal::rejected(database, job_id, limit))
+        self.read(|database| jobs::rejected(database, job_id, limit))
     }
 
     fn last_jobs(&mut self) -> Result<Vec<Job>> {
-        self.read(journal::last_jobs)
+        self.read(jobs::last_jobs)
     }
 
     fn prune(&mut self, syncs: &[&str], before: Timestamp) -> Result<()> {
-        self.read(|database| database.in_transaction(|database| journal::prune(database, syncs, before)))
+        self.read(|database| database.in_transaction(|database| jobs::prune(database, syncs, before)))
     }
 }

@@ -4,18 +4,14 @@
 //! Arrow batches in bulk. It never has a merge of its own.
 
 mod columns;
-mod comparison;
+mod commit;
 mod database;
 mod destination;
 mod dialect;
-mod drafts;
 mod driver;
-mod journal;
-mod load;
 pub mod plan;
 mod query;
 mod state;
-mod transaction;
 
 pub use destination::SqlDestination;
 pub use dialect::{Dialect, Relation};

@@ -8,11 +8,11 @@ use arrow_schema::{DataType, Field};
 
 use super::Walk;
 use super::json::{self, separate, write_string};
+use super::mask::Cell;
 use super::masked::MaskedColumns;
 use super::record::Shredder;
 use super::rules::config_names;
 use super::tree::{NodeId, ROOT, Tree};
-use crate::mask::Cell;
 use crate::value::Leaf;
 
 /// A column, with Arrow's many kinds of list reduced to one. A map is a list of key and value.

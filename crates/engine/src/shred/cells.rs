@@ -3,11 +3,11 @@
 use alluvion_core::{Cells, Result, Type};
 
 use super::json;
+use super::mask::Cell;
 use super::masked::MaskedColumns;
 use super::record::Shredder;
 use super::rules::config_names;
 use super::tree::{NodeId, ROOT, Tree};
-use crate::mask::Cell;
 
 pub fn shred(cells: &Cells, shredder: &mut Shredder<'_>) -> Result<()> {
     let header: Vec<&str> = cells.header().iter().map(String::as_str).collect();

@@ -6,8 +6,8 @@ use alluvion_core::{Form, NativeType, Profile, Result, Scalar, Type};
 use arrow_array::{Array, ArrayRef};
 
 use super::expected::Expected;
+use super::texts::Texts;
 use super::{Field, Values};
-use crate::texts::Texts;
 use crate::value;
 
 pub struct ColumnBuilder {

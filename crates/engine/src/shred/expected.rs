@@ -3,7 +3,7 @@
 use alluvion_core::{ColumnType, Declared, NativeType, Nested, Type};
 
 use super::rules::{FieldRule, Rules};
-use crate::layout;
+use crate::schema::layout;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Expected<'r> {

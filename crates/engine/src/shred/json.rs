@@ -3,10 +3,10 @@
 use alluvion_core::{Change, Declared, Form, JsonRecords, Result, Scalar, Type, tagged};
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 
+use super::mask::{self, Cell, Record};
 use super::record::Shredder;
 use super::tree::{NodeId, ROOT, Tree};
 use super::{Halt, Problem, Walk, masked};
-use crate::mask::{self, Cell, Record};
 
 pub fn shred(records: &JsonRecords, shredder: &mut Shredder<'_>) -> Result<()> {
     (shredder.tree.is_tagged, shredder.is_change) = (records.is_tagged, !records.committed_at.is_empty());

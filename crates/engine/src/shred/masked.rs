@@ -1,8 +1,8 @@
 //! Masks the rows of a source that has a header.
 
+use super::mask::{self, Cell, Masks, Record};
 use super::tree::{NodeId, Tree};
 use super::{Halt, Walk};
-use crate::mask::{self, Cell, Masks, Record};
 
 /// The columns that masks change or test.
 pub struct MaskedColumns {

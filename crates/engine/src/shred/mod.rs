@@ -7,12 +7,15 @@ mod added;
 mod arrow;
 mod cells;
 mod column;
+pub mod condition;
 mod expected;
 mod json;
+pub mod mask;
 mod masked;
 mod record;
 mod rules;
 mod surrogates;
+pub mod texts;
 mod tree;
 mod typed;
 
@@ -20,9 +23,9 @@ use alluvion_core::{Block, Error, LoadTime, NativeType, Profile, Records, Reject
 use arrow_array::{ArrayRef, StringArray, UInt32Array};
 use jiff::Timestamp;
 
-use crate::ids::RootId;
-use record::Shredder;
-pub use rules::{Rules, config_names};
+use self::record::Shredder;
+pub use self::rules::{Rules, config_names};
+use crate::value::ids::RootId;
 
 /// What a root row is to do to its table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use super::rules::Rules;
 use super::tree::Tree;
 use super::{Halt, Op, Problem, Shredded, Version, Walk};
-use crate::ids;
-use crate::value::{self, Ordered};
+use crate::value;
+use crate::value::{Ordered, ids};
 
 pub struct Shredder<'r> {
     pub tree: Tree<'r>,

@@ -7,9 +7,9 @@ use alluvion_core::{
     Type, is_within,
 };
 
+use super::condition::Condition;
 use super::expected::Expected;
-use crate::condition::Condition;
-use crate::mask::Masks;
+use super::mask::Masks;
 
 pub struct Rules<'t> {
     pub table: &'t Table,

@@ -7,9 +7,10 @@ use foldhash::{HashMap, HashSet};
 use super::column::ColumnBuilder;
 use super::expected::Expected;
 use super::rules::{FieldRule, Rules};
+use super::texts::Texts;
 use super::{Field, Halt, Problem, ShreddedTable, Walk};
-use crate::texts::Texts;
-use crate::{ids, value};
+use crate::value;
+use crate::value::ids;
 
 pub type NodeId = usize;
 pub const ROOT: NodeId = 0;

@@ -6,6 +6,7 @@
 mod array;
 mod conform;
 mod from_arrow;
+pub mod ids;
 mod interval;
 mod number;
 mod order;

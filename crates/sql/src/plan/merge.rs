@@ -4,7 +4,8 @@ use alluvion_core::{Column, Deletes, Feed, Mode, Part, Range, Role, Type, names}
 use jiff::Timestamp;
 
 use super::{Count, Planner, Purpose, Statement, count, is_same_in_every_row, list, work};
-use crate::{Dialect, journal};
+use crate::Dialect;
+use crate::state::jobs;
 
 impl Planner<'_> {
     pub(super) fn merge(&self) -> Vec<Statement> {
@@ -85,7 +86,7 @@ impl Planner<'_> {
             let job = self.name(self.catalog().root().column(&Role::JobId)?);
             let last_jobs = list(others.iter().map(|other| self.dialect.literal(&other.job_id)));
             let sync = own.sync.as_deref().unwrap_or_default();
-            let is_of_other = journal::is_from_other_sync(self.dialect, self.catalog(), "t", sync);
+            let is_of_other = jobs::is_from_other_sync(self.dialect, self.catalog(), "t", sync);
             conditions.push(format!("(t.{job} IN ({last_jobs}) OR {is_of_other})"));
         }
         Some(count(Count::Taken, &format!("{} AS t WHERE {}", self.target(0), all(conditions.into_iter()))))
@@ -94,7 +95,7 @@ impl Planner<'_> {
     fn outdate_and_sweep_in(&self, table: usize) -> Vec<Statement> {
         let (has_rows, sweeps) = (self.is_staged(Part::Rows), self.load.sweep);
         let mut statements = Vec::new();
-        let is_own = self.load.own_rows.as_ref().map(|own| journal::is_own_row(self.dialect, self.catalog(), "t", own));
+        let is_own = self.load.own_rows.as_ref().map(|own| jobs::is_own_row(self.dialect, self.catalog(), "t", own));
         if sweeps && table == 0 {
             let is_at_stake = all([self.is_live(0)].into_iter().chain(is_own.clone()));
             statements.push(count(Count::LiveBefore, &format!("{} AS t WHERE {is_at_stake}", self.target(0))));
@@ -180,7 +181,7 @@ impl Planner<'_> {
         let is_deleted: Vec<String> = self.contested_parts().into_iter().map(|part| self.is_in(part, 0)).collect();
         let own = self.load.own_rows.as_ref().filter(|_| !is_deleted.is_empty() && self.is_staged(part))?;
         let is_rival = format!("j.sync IN ({})", list(own.rivals.iter().map(|sync| self.dialect.literal(sync))));
-        let is_of_rival = journal::is_from_job(self.dialect, self.catalog(), "s", &is_rival);
+        let is_of_rival = jobs::is_from_job(self.dialect, self.catalog(), "s", &is_rival);
         let is_taken =
             format!("EXISTS (SELECT 1 FROM {} AS s WHERE {} AND {is_of_rival})", self.target(0), self.same_row(0));
         let is_deleted = (part == Part::Rows).then(|| format!("({})", is_deleted.join(" OR ")));

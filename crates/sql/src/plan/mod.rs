@@ -1,8 +1,8 @@
 //! The one planner: a pure function from a load, the tables as they are, and a dialect, to statements.
 
 mod compare;
+mod constraints;
 pub mod convert;
-mod fittings;
 mod keyless;
 mod listing;
 mod lost;

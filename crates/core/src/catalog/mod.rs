@@ -1,0 +1,296 @@
+//! What a destination remembers of a root table: its [`Head`]. These types are a stored format, kept as JSON.
+
+pub mod job;
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::types::names;
+use crate::{Mode, NativeType, Position, Profile, Role, Selection, SystemColumns, Type};
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct TableName {
+    pub schema: String,
+    pub table: String,
+}
+
+impl TableName {
+    pub fn new(schema: impl Into<String>, table: impl Into<String>) -> Self {
+        Self { schema: schema.into(), table: table.into() }
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.schema, self.table)
+    }
+}
+
+/// The state that commits together with a table's rows.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Head {
+    /// Counts commits. A writer names the version that it expects, so a stale one cannot commit.
+    pub version: i64,
+    pub catalog: Catalog,
+    pub feeds: Vec<Feed>,
+}
+
+impl Head {
+    /// The schema that holds heads and the journal.
+    pub const SCHEMA: &str = "_alluvion";
+
+    pub fn name(&self) -> TableName {
+        self.catalog.name_of(0)
+    }
+
+    pub fn feed(&self, sync: Option<&str>) -> Option<&Feed> {
+        self.feeds.iter().find(|feed| feed.sync.as_deref() == sync)
+    }
+}
+
+/// The state that the tables of one change log share. It commits together with their rows.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct LogHead {
+    /// Random, and stored before the source names anything after it, so that a crash leaves nothing unowned there.
+    pub id: String,
+    /// As for a [`Head`].
+    pub version: i64,
+    pub sync: Option<String>,
+    /// The root tables that have had every change up to the position.
+    pub tables: Vec<TableName>,
+    /// Its other tables, which have failed or which it cannot carry. They need a new copy to come back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waiting: Vec<TableName>,
+    /// None until the source has been told to keep its changes.
+    pub position: Option<Position>,
+    /// The position is the state of [`crate::Streams`], for which the source keeps nothing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_state: bool,
+}
+
+impl LogHead {
+    /// Whether the table belongs to this log, even if it is out of it for now.
+    pub fn owns(&self, table: &TableName) -> bool {
+        self.tables.contains(table) || self.waiting.contains(table)
+    }
+}
+
+/// One sync's use of a table.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Feed {
+    /// The sync's name in its project; none for `alluvion sync`.
+    pub sync: Option<String>,
+    pub source_table: String,
+    /// The name that it asked for, which differs from the table's if that was taken.
+    pub wanted_name: String,
+    /// See [`crate::SourceTable::is_named_by_files`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_named_by_files: bool,
+    pub origin: String,
+    /// See [`crate::SourceTable::identity`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub identity: Vec<String>,
+    /// Its config has `shared`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_shared: bool,
+    /// Its config has `adopt`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adopts: bool,
+    pub mode: Mode,
+    /// It sweeps or replaces, and so cannot share the table.
+    pub exclusive: bool,
+    /// It was `exclusive` until it was shared. So the rows of jobs that are no longer on record are its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_exclusive: bool,
+    pub position: Option<Position>,
+    /// A position that has been given up, until the next load. It still tells which columns the source renames meanwhile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub former_position: Option<Position>,
+    /// The names of a database table's columns in their order, if the config excludes or masks any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub column_order: Vec<String>,
+    /// See [`crate::TableOptions::to_remember`].
+    #[serde(default)]
+    pub settings: serde_json::Map<String, serde_json::Value>,
+    /// A digest of the settings that say which rows and fields are loaded.
+    #[serde(default)]
+    pub scope: String,
+    /// A digest of [`crate::SourceTable::query`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub query: Option<String>,
+    /// Its `where` or its query has changed since the last sweep, so the table may have rows that it no longer chooses.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_new_filter: bool,
+    /// Set while a first load has committed only some of its steps: a digest of its config.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unfinished: Option<String>,
+    /// The last job that committed, and when it started and committed.
+    pub job_id: String,
+    pub extracted_at: jiff::Timestamp,
+    pub loaded_at: jiff::Timestamp,
+}
+
+impl Feed {
+    /// Has the table read whole.
+    pub fn give_up_position(&mut self) {
+        (self.former_position, self.unfinished) = (self.position.take().or(self.former_position.take()), None);
+    }
+}
+
+/// A root table and its child tables, and which field each column holds.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Catalog {
+    pub schema: String,
+    pub system_columns: SystemColumns,
+    pub selection: Selection,
+    /// Rows were appended, so keys may repeat and ids do not come from them.
+    pub appended: bool,
+    /// The root first, and every table after its parent. A table keeps its place for good.
+    pub tables: Vec<CatalogTable>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct CatalogTable {
+    pub name: String,
+    pub parent: Option<usize>,
+    /// The array's path from the parent's row. It is empty for the root, and for an array directly in an array.
+    pub path: Vec<String>,
+    /// The key's fields, by dotted path from this table's row.
+    pub key: Vec<String>,
+    /// The names of the columns that hold those fields.
+    pub key_names: Vec<String>,
+    pub columns: Vec<Column>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Column {
+    pub name: String,
+    pub role: Role,
+    /// None while the column has neither held a value nor had a type declared; it is text until then.
+    pub profile: Option<Profile>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_values: bool,
+    /// Its values are all such as `n/a`, which become null when the first number or date comes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_only_markers: bool,
+    /// The type that the column has in place of the destination's usual one for its profile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub native: Option<NativeType>,
+    /// The type that a text column had before. Its values from then are canonical, not as the source spells them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub widened_from: Option<Type>,
+    /// The type that the source's column had when the table was last read whole.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source_type: Option<String>,
+    /// Somebody else chose its type, which stays for as long as it holds the values.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_adopted: bool,
+}
+
+impl Column {
+    /// One that has held no value yet.
+    pub fn new(name: String, role: Role) -> Self {
+        Self {
+            name,
+            role,
+            profile: None,
+            has_values: false,
+            has_only_markers: false,
+            native: None,
+            widened_from: None,
+            source_type: None,
+            is_adopted: false,
+        }
+    }
+
+    /// For people to read.
+    pub fn type_name(&self) -> String {
+        self.native.as_ref().map_or_else(|| self.ty().to_string(), ToString::to_string)
+    }
+
+    pub fn ty(&self) -> Type {
+        self.profile.map(|profile| profile.ty).or(self.role.system_type()).unwrap_or(Type::Text)
+    }
+
+    pub fn field(&self) -> Option<&[String]> {
+        match &self.role {
+            Role::Field(path) => Some(path),
+            _ => None,
+        }
+    }
+}
+
+impl CatalogTable {
+    pub fn column(&self, role: &Role) -> Option<&Column> {
+        self.columns.iter().find(|column| column.role == *role)
+    }
+
+    pub fn column_named(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| names::same(&column.name, name))
+    }
+
+    /// The column with a row's [`crate::LoadTime`].
+    pub fn load_time(&self) -> Option<&Column> {
+        self.column(&Role::LoadedAt).or_else(|| self.column(&Role::BatchedAt))
+    }
+
+    /// The columns of the table's own key, in the key's order.
+    pub fn key_columns(&self) -> Vec<&Column> {
+        self.key_names.iter().filter_map(|name| self.columns.iter().find(|column| column.name == *name)).collect()
+    }
+}
+
+impl Catalog {
+    pub fn root(&self) -> &CatalogTable {
+        &self.tables[0]
+    }
+
+    pub fn name_of(&self, table: usize) -> TableName {
+        TableName::new(&self.schema, &self.tables[table].name)
+    }
+
+    /// See [`crate::Table::matches_whole_rows`].
+    pub fn matches_whole_rows(&self, mode: Mode) -> bool {
+        mode == Mode::Merge && self.root().key.is_empty()
+    }
+
+    /// The tables from the root down to this one.
+    pub fn lineage(&self, table: usize) -> Vec<usize> {
+        let mut lineage: Vec<usize> = std::iter::successors(Some(table), |&at| self.tables[at].parent).collect();
+        lineage.reverse();
+        lineage
+    }
+
+    /// How the config names a field of this table: its path from the record, with dots, arrays passed over.
+    pub fn dotted_path(&self, table: usize, field: &[String]) -> String {
+        let arrays = self.lineage(table).into_iter().flat_map(|at| &self.tables[at].path);
+        arrays.chain(field).map(String::as_str).collect::<Vec<_>>().join(".")
+    }
+
+    /// The columns that identify a row of this table under a mode; none where nothing does.
+    pub fn primary_key(&self, table: usize, mode: Mode) -> Vec<&Column> {
+        let own = &self.tables[table];
+        let by_id = || own.column(&Role::Id).into_iter().collect();
+        if mode == Mode::Append || self.root().key.is_empty() {
+            return by_id();
+        }
+        if table == 0 {
+            return own.key_columns();
+        }
+        if mode == Mode::Replace {
+            return by_id();
+        }
+        let link = |&ancestor: &usize| {
+            let is_keyed = ancestor == 0 || !self.tables[ancestor].key.is_empty();
+            own.column(&if is_keyed { Role::AncestorId(ancestor) } else { Role::AncestorIndex(ancestor) })
+        };
+        let mut key: Vec<&Column> = self.lineage(table).iter().filter(|&&at| at != table).filter_map(link).collect();
+        if own.key.is_empty() {
+            key.extend(own.column(&Role::Index));
+        } else {
+            key.extend(own.key_columns());
+        }
+        key
+    }
+}

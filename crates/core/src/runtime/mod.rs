@@ -1,0 +1,5 @@
+//! Stopping, waiting and trying again.
+
+pub mod retry;
+pub mod stall;
+pub mod stop;

@@ -1,0 +1,204 @@
+//! The source's side of the engine: list tables, and push their records into an [`Output`].
+
+pub mod block;
+pub mod files;
+pub mod log;
+pub mod lookup;
+pub mod streams;
+pub mod tagged;
+
+use serde::de::DeserializeOwned;
+
+use crate::{Block, Error, FilePass, FileReport, Log, Rejected, Result, Stop, StoredRows, Streams, Table};
+
+/// How far a source has been read. Only that source understands it; it is stored with the rows.
+pub type Position = serde_json::Value;
+
+/// A table as its source offers it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct SourceTable {
+    pub name: String,
+    /// The part of the name before its dot or hyphen, in a source that has schemas.
+    pub schema: Option<String>,
+    /// Where it is read from, for people to see, and to notice that it has changed. Never holds a secret.
+    pub origin: String,
+    /// Marks of its database or account that no change of address alters. Sources that share a mark are the same one.
+    pub identity: Vec<String>,
+    /// The starts of the marks of servers that it has replicated, where it cannot know those whole. They are not stored.
+    pub successor_of: Vec<String>,
+    /// Whatever chooses its rows beside `where`, such as a query's text. Only a digest of it is stored.
+    pub query: Option<String>,
+    /// The source's own primary key.
+    pub key: Vec<String>,
+    /// Whether the source has a change log. See [`Log::obstacles`] for the tables that it cannot carry.
+    pub has_log: bool,
+    /// Whether its columns have ids, so that it knows of every rename.
+    pub has_column_ids: bool,
+    /// A sync of all tables by their log passes it over.
+    pub is_view: bool,
+    /// Whether no rows means that the table is empty, as in a database. From a file or an API it is more often a fault.
+    pub empty_is_credible: bool,
+    /// Whether the source itself selects by cursor and lists its keys, as a database does.
+    pub takes_queries: bool,
+    /// Whether it selects by cursor, although it takes no other queries.
+    pub takes_cursor: bool,
+    /// Whether a read that goes on from a position may give every key unasked. `complete` then leads to a sweep.
+    pub reconciles_unasked: bool,
+    /// Whether it is read from files.
+    pub is_files: bool,
+    /// For a workbook's table: the sheet that it is read from.
+    pub sheet: Option<String>,
+    /// Its name comes from its files, and not from the user.
+    pub is_named_by_files: bool,
+    /// The defaults for `cursor` and `deleted_field`.
+    pub cursor: Option<String>,
+    pub deleted_field: Option<String>,
+    /// Whether it keeps a bookmark of its own, and so is read incrementally unless the config says otherwise.
+    pub keeps_bookmark: bool,
+    /// A field that is not null in a deleted record, and may hold the time of that.
+    pub delete_marker: Option<&'static str>,
+}
+
+impl SourceTable {
+    /// What is true of any table of a database.
+    pub fn of_database(name: &str, origin: String) -> Self {
+        Self { name: name.to_owned(), origin, empty_is_credible: true, takes_queries: true, ..Self::default() }
+    }
+
+    pub fn bare_name(&self) -> &str {
+        let bare = self.schema.as_ref().and_then(|schema| self.name.strip_prefix(schema)?.strip_prefix(['.', '-']));
+        bare.unwrap_or(&self.name)
+    }
+}
+
+/// How a read ended.
+#[derive(Debug, Clone)]
+pub struct Extracted {
+    pub position: Option<Position>,
+    /// The source's word that it has given every record that it holds, or under `reconcile` every key. Nothing is swept
+    /// or replaced without it.
+    pub complete: bool,
+}
+
+/// Columns that the source has renamed since a table's position.
+#[derive(Debug, Clone)]
+pub struct Renamed {
+    /// Old and new names. They apply at once, so two columns may swap.
+    pub columns: Vec<(String, String)>,
+    /// Those that have taken a dropped column's name, and come with a new copy instead.
+    pub unfollowed: Vec<(String, String)>,
+    /// The same position, with the new names.
+    pub position: Position,
+}
+
+pub struct Reopened {
+    pub source: Box<dyn Source>,
+    pub tables: Vec<Table>,
+}
+
+/// It is read on one thread while the destination is written on another.
+pub trait Source: Sync {
+    fn discover(&self) -> Result<Vec<SourceTable>>;
+
+    /// Fails if the table is known not to be there, before anything is done for it.
+    fn find(&self, _table: &Table) -> Result<()> {
+        Ok(())
+    }
+
+    /// Asked before a table is read or streamed. From then on the source gives all its rows under the new names.
+    fn renamed_columns(&self, _table: &Table, _position: &Position, _: StoredRows<'_>) -> Result<Option<Renamed>> {
+        Ok(None)
+    }
+
+    /// Gives the records after `position`, or all of them where there is none. For a table of a log, this is its copy.
+    fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted>;
+
+    /// The rights and settings that a run with these tables lacks, each with its remedy. `has_log` says whether a log
+    /// has been prepared for them.
+    fn check(&self, _tables: &[&Table], _has_log: bool) -> Result<Vec<Error>> {
+        Ok(Vec::new())
+    }
+
+    /// The same source, opened anew, with the tables that its sync has now. None if those cannot change.
+    fn reopen(&self) -> Result<Option<Reopened>> {
+        Ok(None)
+    }
+
+    fn log(&self) -> Option<&dyn Log> {
+        None
+    }
+
+    /// If it has these, a run reads them, and [`Self::read`] only serves to look at a table.
+    fn streams(&self) -> Option<&dyn Streams> {
+        None
+    }
+}
+
+/// The engine's side of a read. A source passes on any error that it gets here, unchanged.
+pub trait Output {
+    fn block(&mut self, block: Block) -> Result<()>;
+
+    /// A record that the source could not put in a block. Hand over the records before it first, so that the
+    /// first fault is the one reported. It is an error unless the table rejects bad records.
+    fn bad_record(&mut self, record: Rejected, hint: Option<&str>) -> Result<()>;
+
+    /// A later read could start here. The engine asks for the position only if it commits now.
+    fn checkpoint(&mut self, position: &dyn Fn() -> Position) -> Result<()>;
+
+    /// The least that the engine gathers before it commits at a checkpoint. With none, it takes the extract as one, and a
+    /// source need not read in an order that allows checkpoints.
+    fn step_bytes(&self) -> Option<u64> {
+        None
+    }
+
+    /// Whether the table has just been adopted, so that the read may start where another tool has stopped.
+    fn takes_over(&self) -> bool {
+        false
+    }
+
+    /// Whether the first records will do.
+    fn is_preview(&self) -> bool {
+        false
+    }
+
+    /// False if the records are only looked at.
+    fn keeps_position(&self) -> bool {
+        false
+    }
+
+    /// The stored position, also where the read starts from the beginning: for what a source has learnt of its data.
+    fn earlier_position(&self) -> Option<&Position> {
+        None
+    }
+
+    /// See [`crate::Limits::native_types`].
+    fn native_types(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// It holds for all that is committed from now on, and takes the place of an earlier one.
+    fn report_files(&mut self, _report: FileReport) {}
+
+    fn file_pass(&self) -> FilePass {
+        FilePass::Usual
+    }
+
+    fn warn(&mut self, message: String);
+
+    /// Says at once why nothing may happen for a long time. It is not kept.
+    fn tell_of_wait(&mut self, _message: String) {}
+
+    /// How much of the source has been read, in any one unit.
+    fn progress(&mut self, done: u64, total: Option<u64>);
+
+    /// For a source to consult while it waits, or works without giving blocks.
+    fn stop(&self) -> &Stop;
+}
+
+/// Starting over in silence could load rows twice, so a position that cannot be read is an error.
+pub fn read_position<T: DeserializeOwned>(position: &Position) -> Result<T> {
+    T::deserialize(position).map_err(|error| {
+        Error::conflict(format!("the table's stored position cannot be read ({error})"))
+            .hint("if a later version of Alluvion wrote it, use that version; else run once with --full-refresh")
+    })
+}

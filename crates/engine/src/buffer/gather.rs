@@ -1,0 +1,109 @@
+//! Sends blocks to the workers, and gathers what they give into loads.
+
+use std::collections::BTreeMap;
+use std::thread::Scope;
+
+use alluvion_core::{Block, Rejected, Result, Stop};
+
+use super::pending::Pending;
+use super::workers::Workers;
+use crate::job::memory::Budget;
+use crate::shred;
+use crate::shred::Rules;
+
+const MOST_SHARES: usize = 256;
+
+/// Gathers a load for each of several tables, which it knows by the places of their rules.
+pub struct Gatherer<'a> {
+    rules: Vec<&'a Rules<'a>>,
+    /// How many tables were known at the start.
+    foreseen: usize,
+    workers: Workers<'a>,
+    stop: &'a Stop,
+    budget: Budget,
+    pending: BTreeMap<usize, Pending>,
+    /// How much of the source has been gathered since the loads were last taken.
+    pub bytes: u64,
+    pub rows: u64,
+    /// The table whose block was the cause of the last error.
+    pub culprit: Option<usize>,
+}
+
+impl<'a> Gatherer<'a> {
+    pub fn start(scope: &'a Scope<'a, '_>, rules: &[&'a Rules<'a>], budget: Budget, stop: &'a Stop) -> Result<Self> {
+        let (workers, foreseen) = (Workers::start(scope, budget.in_flight)?, rules.len());
+        Ok(Self {
+            rules: rules.to_vec(),
+            foreseen,
+            workers,
+            stop,
+            budget,
+            pending: BTreeMap::new(),
+            bytes: 0,
+            rows: 0,
+            culprit: None,
+        })
+    }
+
+    pub fn add_table(&mut self, rules: &'a Rules<'a>) {
+        self.rules.push(rules);
+    }
+
+    pub fn block(&mut self, table: usize, block: Block) -> Result<()> {
+        self.bytes += block.size_in_bytes() as u64;
+        self.workers.submit(table, self.rules[table], block)?;
+        self.make_room()
+    }
+
+    pub fn bad_record(&mut self, table: usize, record: Rejected, hint: Option<&str>) -> Result<()> {
+        let result = shred::unreadable(record, hint, self.rules[table]);
+        let is_fatal = result.is_err();
+        self.workers.submit_result(table, result)?;
+        if is_fatal { self.drain() } else { self.make_room() }
+    }
+
+    /// The table's load, which is started if there is none. Blocks under way are not in it yet.
+    pub fn pending(&mut self, table: usize) -> &mut Pending {
+        // While more tables may come, each gets a smaller share than the last: a half, a sixth, a twelfth...
+        let nth = self.pending.len() + 1;
+        let shares = if self.foreseen > 0 { self.foreseen } else { (nth * (nth + 1)).min(MOST_SHARES) };
+        self.pending.entry(table).or_insert_with(|| Pending::new(self.budget.among(shares)))
+    }
+
+    /// Ends the loads that have been started.
+    pub fn take(&mut self) -> Result<BTreeMap<usize, Pending>> {
+        self.drain()?;
+        self.bytes = 0;
+        Ok(std::mem::take(&mut self.pending))
+    }
+
+    /// Ends the load of one table.
+    pub fn take_one(&mut self, table: usize) -> Result<Option<Pending>> {
+        self.drain()?;
+        Ok(self.pending.remove(&table))
+    }
+
+    pub fn drain(&mut self) -> Result<()> {
+        while self.take_next()? {}
+        Ok(())
+    }
+
+    fn take_next(&mut self) -> Result<bool> {
+        let Some((table, result)) = self.workers.next() else { return Ok(false) };
+        let rules = self.rules[table];
+        let added = result.and_then(|shredded| {
+            self.rows += shredded.read;
+            self.pending(table).add(shredded, rules)
+        });
+        if added.is_err() {
+            self.culprit = Some(table);
+            self.workers.abandon();
+        }
+        added.map(|()| true)
+    }
+
+    fn make_room(&mut self) -> Result<()> {
+        while self.workers.is_full() && self.take_next()? {}
+        self.stop.check()
+    }
+}

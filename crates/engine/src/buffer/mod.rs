@@ -1,0 +1,9 @@
+//! Holds shredded records until their load is written, in bounded memory, and finds the one version of each key.
+
+pub mod gather;
+pub mod pending;
+pub mod reduce;
+pub mod segment;
+pub mod shape;
+pub mod spool;
+pub mod workers;

@@ -1,0 +1,59 @@
+//! Holds a load's segments until it is written: in memory as far as the budget goes, the rest in a private file.
+
+use std::fs::File;
+use std::io::{BufReader, BufWriter, Seek, Write};
+
+use alluvion_core::{Error, Result};
+
+use super::segment::Segment;
+
+const BUFFER_BYTES: usize = 256 << 10;
+
+pub struct Spool {
+    budget: usize,
+    bytes: usize,
+    in_memory: Vec<Segment>,
+    file: Option<BufWriter<File>>,
+    in_file: usize,
+}
+
+/// A file that only this user can read and that has no name, so that it is gone even after a kill.
+pub fn private_file() -> Result<File> {
+    tempfile::tempfile().map_err(|error| spill_error(error.into()))
+}
+
+pub fn spill_error(error: Error) -> Error {
+    let folder = std::env::temp_dir();
+    error
+        .within(format!("cannot use temporary space in {}", folder.display()))
+        .hint("point TMPDIR at a folder with room")
+}
+
+impl Spool {
+    pub fn new(budget: usize) -> Self {
+        Self { budget, bytes: 0, in_memory: Vec::new(), file: None, in_file: 0 }
+    }
+
+    pub fn push(&mut self, segment: Segment) -> Result<()> {
+        self.bytes += segment.size_in_bytes();
+        if self.bytes <= self.budget {
+            self.in_memory.push(segment);
+            return Ok(());
+        }
+        let file = match &mut self.file {
+            Some(file) => file,
+            None => self.file.insert(BufWriter::with_capacity(BUFFER_BYTES, private_file()?)),
+        };
+        self.in_file += 1;
+        segment.write(file).map_err(spill_error)
+    }
+
+    /// Gives every segment in order. It can be repeated, for another try at a load.
+    pub fn replay(&mut self, mut each: impl FnMut(&Segment) -> Result<()>) -> Result<()> {
+        self.in_memory.iter().try_for_each(&mut each)?;
+        let Some(writer) = &mut self.file else { return Ok(()) };
+        writer.flush().and_then(|()| writer.rewind()).map_err(|error| spill_error(error.into()))?;
+        let mut reader = BufReader::with_capacity(BUFFER_BYTES, writer.get_ref());
+        (0..self.in_file).try_for_each(|_| each(&Segment::read(&mut reader).map_err(spill_error)?))
+    }
+}

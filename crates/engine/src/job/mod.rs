@@ -1,0 +1,8 @@
+//! What a job is given, and what it tells of itself. Every later stage works within a job.
+
+pub mod memory;
+pub mod milestone;
+pub mod options;
+pub mod report;
+pub mod rounds;
+pub mod shard;

@@ -1,0 +1,84 @@
+//! The settings of one run, as against those of its tables.
+
+use std::time::Duration;
+
+use alluvion_core::{ByteSize, Extract, Feed, Mode, Result, Retry, Stop, Table};
+use jiff::Timestamp;
+
+use super::memory::Budget;
+use crate::Watchers;
+
+#[derive(Debug, Clone)]
+pub struct RunOptions {
+    pub dry_run: bool,
+    pub full_refresh: bool,
+    /// The source tables that get a full refresh, if not all do.
+    pub refreshed: Vec<String>,
+    /// For a run that makes up for another: a table that appends a full extract is left out if a job since this time has loaded it.
+    pub appended_since: Option<Timestamp>,
+    pub allow_mass_delete: bool,
+    /// Go on streaming a log until a stop is requested.
+    pub follow: bool,
+    /// Only these of the tables are run. Their names are those that they get in a run of all.
+    pub shard: Option<crate::Shard>,
+    pub memory: ByteSize,
+    pub stop: Stop,
+    /// A run that commits in steps does so at the first checkpoint after this much of the source.
+    pub step_size: ByteSize,
+    /// The wait before a transient fault is first tried again.
+    pub first_wait: Duration,
+    pub watchers: Watchers,
+}
+
+impl Default for RunOptions {
+    fn default() -> Self {
+        Self {
+            dry_run: false,
+            full_refresh: false,
+            refreshed: Vec::new(),
+            appended_since: None,
+            allow_mass_delete: false,
+            follow: false,
+            shard: None,
+            memory: ByteSize::mib(512),
+            stop: Stop::default(),
+            step_size: ByteSize::mib(128),
+            first_wait: Duration::from_millis(500),
+            watchers: Watchers::default(),
+        }
+    }
+}
+
+impl RunOptions {
+    pub const LEAST_MEMORY: ByteSize = ByteSize::mib(128);
+
+    /// The share of the memory for a destination that runs in this process.
+    pub fn destination_memory(&self) -> ByteSize {
+        Budget::new(self.memory).destination
+    }
+
+    /// Repeats work that comes before a run while it fails with a transient error.
+    pub fn retrying<T>(&self, work: impl FnMut() -> Result<T>) -> Result<T> {
+        self.retry().run(work)
+    }
+
+    /// Whether the run is only for the `refreshed` tables. One that follows a log needs all the others too.
+    pub fn is_partial(&self) -> bool {
+        !self.refreshed.is_empty() && !self.follow
+    }
+
+    pub(crate) fn refreshes(&self, table: &Table) -> bool {
+        self.full_refresh || self.refreshed.contains(&table.source.name)
+    }
+
+    pub(crate) fn would_repeat(&self, table: &Table, feed: &Feed) -> bool {
+        (table.mode, table.extract) == (Mode::Append, Extract::Full)
+            && feed.unfinished.is_none()
+            && !self.refreshes(table)
+            && self.appended_since.is_some_and(|since| feed.extracted_at >= since)
+    }
+
+    pub(crate) fn retry(&self) -> Retry<'_> {
+        Retry { first_wait: self.first_wait, stop: &self.stop }
+    }
+}

@@ -1,0 +1,119 @@
+//! Finds the rows of a full extract that a different row with the same key has displaced. A plain repeat loses nothing.
+
+use std::hash::BuildHasher;
+
+use alluvion_core::{Error, Result, Stop, Type};
+use arrow_array::cast::AsArray;
+use foldhash::quality::FixedState;
+
+use super::loader::Loader;
+use crate::buffer::pending::Pending;
+use crate::buffer::reduce::{KeyIndex, Outdated};
+use crate::buffer::segment::{Segment, SegmentColumn};
+use crate::buffer::shape::Shape;
+use crate::job::memory::Budget;
+use crate::shred::{Op, Version};
+use crate::{RunOptions, value};
+
+impl Loader<'_> {
+    /// The user's key is taken at its word. The source's own must not repeat.
+    pub fn check_duplicates(&mut self, pending: &mut Pending, outdated: &Outdated, options: &RunOptions) -> Result<()> {
+        let table = self.table;
+        if !table.cursor.is_empty() || outdated.is_empty() {
+            return Ok(());
+        }
+        let Some((count, key)) = displaced(pending, outdated, Budget::new(options.memory), &options.stop)? else {
+            return Ok(());
+        };
+        let example = format!("such as {} = {}", table.key.join(", "), self.rules.show(&key));
+        let (rows, differ) = if count == 1 { ("row", "differs") } else { ("rows", "differ") };
+        if table.has_unique_key() {
+            return Err(Error::data(format!("{count} {rows} {differ} from a later row with the same key, {example}"))
+                .hint(
+                    "the source's key is not unique; name a longer `key`, or a `cursor` that says which row is newest",
+                ));
+        }
+        self.warn(format!(
+            "left out {count} {rows} that {differ} from a later row with the same key, {example}; to keep them, name a longer \
+             `key` (--key), or none"
+        ));
+        Ok(())
+    }
+}
+
+/// How many there are, and the key of the first.
+fn displaced(pending: &mut Pending, outdated: &Outdated, budget: Budget, stop: &Stop) -> Result<Option<(u64, String)>> {
+    let (Pending { spool, shape, .. }, mut index) = (pending, KeyIndex::new(budget.keys));
+    spool.replay(|segment| {
+        stop.check()?;
+        let ids = segment.bytes(segment.layout.ids).as_chunks().0;
+        let version = |(row, (id, digest)): (u32, (&[u8; 16], u64))| Version {
+            id: (u128::from_be_bytes(*id) ^ (u128::from(digest) << 64)).to_be_bytes(),
+            row: Some(row),
+            is_delete: false,
+            inherits: false,
+            cursor: Vec::new(),
+        };
+        let versions: Vec<Version> = (0..).zip(ids.iter().zip(digests(segment, shape)?)).map(version).collect();
+        index.add(&versions, segment.layout.first_row)
+    })?;
+    let (repeats, mut count, mut first) = (index.reduce(stop)?.outdated, 0, None);
+    spool.replay(|segment| {
+        for (row, op) in segment.bytes(segment.layout.ops).iter().enumerate() {
+            let number = segment.layout.first_row + row as u64;
+            if *op == Op::Upsert as u8 && outdated.contains(number) && !repeats.contains(number) {
+                count += 1;
+                if first.is_none() {
+                    first = Some(key_of(segment, shape, row)?);
+                }
+            }
+        }
+        Ok(())
+    })?;
+    Ok(first.map(|key| (count, key)))
+}
+
+/// Calls `each` with the row and the text of every value in a column.
+fn texts(segment: &Segment, column: &SegmentColumn, mut each: impl FnMut(usize, &str)) -> Result<()> {
+    let rows = column.rows.map(|slot| segment.numbers(slot));
+    for (at, text) in value::convert(segment.array(column.values), Type::Text)?.as_string::<i32>().iter().enumerate() {
+        text.into_iter().for_each(|text| each(rows.map_or(at, |rows| rows[at] as usize), text));
+    }
+    Ok(())
+}
+
+/// Of each root row with all its children.
+fn digests(segment: &Segment, shape: &Shape) -> Result<Vec<u64>> {
+    let mut digests = vec![0_u64; segment.bytes(segment.layout.ops).len()];
+    // For each row of each table: its root, and a hash of the way from that.
+    let mut ways: Vec<Vec<(usize, u64)>> = vec![Vec::new(); shape.tables.len()];
+    let hasher = FixedState::default();
+    for table in &segment.layout.tables {
+        let places = segment.numbers(table.parent_rows).iter().zip(segment.numbers(table.indexes));
+        let own: Vec<(usize, u64)> = match shape.tables[table.table].parent {
+            None => (0..table.rows).map(|root| (root, 0)).collect(),
+            Some(parent) => places
+                .map(|(row, index)| (ways[parent][*row as usize], index))
+                .map(|((root, way), index)| (root, hasher.hash_one((way, table.table, index))))
+                .collect(),
+        };
+        for column in &table.columns {
+            texts(segment, column, |row, text| {
+                digests[own[row].0] ^= hasher.hash_one((own[row].1, column.field, text))
+            })?;
+        }
+        ways[table.table] = own;
+    }
+    Ok(digests)
+}
+
+fn key_of(segment: &Segment, shape: &Shape, row: usize) -> Result<String> {
+    let mut parts = Vec::new();
+    for column in segment.layout.tables.iter().take(1).flat_map(|root| &root.columns) {
+        if let Some(part) = shape.tables[0].fields[column.field].key_part {
+            texts(segment, column, |own, text| parts.extend((own == row).then(|| (part, text.to_owned()))))?;
+        }
+    }
+    parts.sort();
+    Ok(parts.into_iter().map(|(_, text)| text).collect::<Vec<_>>().join(", "))
+}

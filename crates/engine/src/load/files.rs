@@ -1,0 +1,87 @@
+//! What a load of files may delete, and how it takes back the rows of a file that has been corrected.
+
+use std::sync::Arc;
+
+use alluvion_core::{Applied, Catalog, Correction, Doubt, Error, Mode, Result, Table};
+use arrow_array::{ArrayRef, Int64Array, RecordBatch};
+
+use super::finish::{record_batch, times};
+use super::loader::{Loader, Prepared};
+use crate::buffer::pending::Pending;
+use crate::schema::owner;
+
+/// By this an error is known that only asks for [another read](alluvion_core::FilePass::Reread).
+pub const REREAD_KEY: &str = "reread";
+
+impl Loader<'_> {
+    /// Refuses a correction that is not safe. True if the read has given every row in its place, so that all others are to go.
+    pub fn admit_correction(&mut self, pending: &Pending) -> Result<bool> {
+        match &pending.files.correction {
+            Some(Correction::Reload { refusal, .. }) if self.standing.head.feeds.len() > 1 => Err(refusal.clone()),
+            Some(_) if pending.tally.unidentified > 0 && self.table.mode == Mode::Merge => Err(Error::data(
+                "a file has changed, and the key of a rejected record cannot be read, so its earlier row would be deleted",
+            )
+            .hint("run without `on_error: reject` to see the record, and mend it")),
+            Some(Correction::Reload { .. }) => {
+                self.standing.cleanup.starts_over |= self.table.mode == Mode::Append;
+                Ok(true)
+            }
+            _ => Ok(false),
+        }
+    }
+
+    /// Refuses a load that has deleted or overwritten rows without good ground.
+    pub fn check_files(&self, load: &Prepared, applied: &Applied) -> Result<()> {
+        let (files, deleted) = (&load.pending.files, load.deleted(applied));
+        let overwritten = applied.counts.first().map_or(0, |root| root.updated);
+        let is_ad_hoc = self.table.source.is_named_by_files && !self.table.adopt;
+        let other = self.feed().filter(|feed| is_ad_hoc && feed.sync.is_none()).and_then(|feed| {
+            let is_other = !files.are_known && !owner::has_same_origin(feed, self.table);
+            is_other.then_some(&feed.origin).or(files.other_file.as_ref())
+        });
+        if let Some(other) = other.filter(|_| deleted + overwritten > 0) {
+            return Err(other_files(other, self.table, deleted + overwritten));
+        }
+        match &files.doubt {
+            Some(Doubt::StillWritten(error)) if applied.lost > 0 => return Err(error.clone()),
+            Some(Doubt::Unproven(error)) if deleted > 0 => {
+                return Err(error
+                    .clone()
+                    .within(format!("the load would delete {deleted} rows, so nothing was changed")));
+            }
+            _ => {}
+        }
+        match &files.correction {
+            Some(Correction::Reload { records_before, refusal }) if applied.live_before > *records_before => {
+                Err(refusal.clone())
+            }
+            Some(Correction::ByLoadTime { unread: Some(unread), .. })
+                if (applied.lost > 0 || unread.always_matters) && applied.live_before != unread.records_before =>
+            {
+                Err(Error::bug("a key that one file has given up may be in another").at_key(REREAD_KEY))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn other_files(earlier: &str, table: &Table, rows: u64) -> Error {
+    Error::conflict(format!(
+        "the table was loaded from {earlier}, and {} would delete or overwrite {rows} of its rows, so nothing was changed",
+        table.source.origin
+    ))
+    .hint("load into another table with --table NAME, or a folder with --schema NAME; if this one is meant, add --adopt")
+}
+
+/// The rows of [`alluvion_core::Part::Ranks`].
+pub fn ranks(pending: &Pending, catalog: &Catalog) -> Result<Option<RecordBatch>> {
+    let Some(Correction::ByLoadTime { withdrawn, ranks, .. }) = &pending.files.correction else { return Ok(None) };
+    let column = catalog.root().load_time().ok_or_else(|| Error::bug("the table has no load time"))?;
+    let rows = withdrawn.iter().map(|time| (*time, None)).chain(ranks.iter().map(|(time, rank)| (*time, Some(*rank))));
+    let (loaded_at, ranks): (Vec<_>, Vec<_>) = rows.unzip();
+    let columns = [
+        (column.name.as_str(), times(loaded_at.into(), column.ty())?),
+        ("rank", Arc::new(Int64Array::from(ranks)) as ArrayRef),
+    ];
+    record_batch(columns.into_iter().map(Ok)).map(Some)
+}

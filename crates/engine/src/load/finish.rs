@@ -1,0 +1,359 @@
+//! Turns segments into finished rows: one version of each key, values in their columns' types, system columns filled.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use alluvion_core::{Catalog, Column, Error, JobStamp, Mode, Part, Result, Role, Type};
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
+use arrow_array::{
+    Array, ArrayRef, BooleanArray, Int32Array, RecordBatch, StringArray, TimestampMicrosecondArray, UInt32Array,
+    new_null_array,
+};
+use arrow_schema::{Field, Schema};
+use arrow_select::take::take;
+use jiff::Timestamp;
+
+use super::passes::Pass;
+use crate::buffer::reduce::Outdated;
+use crate::buffer::segment::{Segment, SegmentColumn, SegmentTable, Slot};
+use crate::schema::evolution::Placement;
+use crate::shred::Op;
+use crate::shred::texts::Texts;
+use crate::value;
+use crate::value::ids::{self, FreshIds, RootId};
+
+/// The clock is read once for each batch.
+const MOST_ROWS: usize = 8192;
+/// Sparse rows become dense here, so a wide table gets shorter batches.
+const MOST_CELLS: usize = 1 << 19;
+
+pub type Emit<'a> = dyn FnMut(Part, usize, RecordBatch) -> Result<()> + 'a;
+
+/// What has been settled about a load's rows.
+pub struct Settled<'a> {
+    pub catalog: &'a Catalog,
+    pub placements: &'a [Option<Placement>],
+    pub outdated: &'a Outdated,
+    pub truncated_at: Option<u64>,
+    pub mode: Mode,
+    /// The rows are a log's changes that are appended, whose order only their times can tell.
+    pub lists_changes: bool,
+    pub job: &'a JobStamp,
+    /// The destination takes as text what does not fit a type's Arrow form.
+    pub takes_text: bool,
+    /// It takes all values as text.
+    pub takes_only_text: bool,
+}
+
+pub struct Finisher<'a> {
+    load: Settled<'a>,
+    job_ids: StringArray,
+    fresh_ids: FreshIds,
+}
+
+/// One table's rows in a segment, with what they inherit from their ancestors.
+struct Rows<'s> {
+    /// Its place in the catalog.
+    table: usize,
+    parent_rows: &'s [u32],
+    indexes: &'s [u32],
+    /// The operation of each row's root; none if the root is outdated.
+    ops: Vec<Option<u8>>,
+    ids: StringArray,
+    /// The values of each column of the catalog.
+    columns: Vec<Option<&'s SegmentColumn>>,
+}
+
+impl<'a> Finisher<'a> {
+    pub fn new(load: Settled<'a>) -> Self {
+        let job_ids = StringArray::from_iter_values(std::iter::repeat_n(&load.job.id, MOST_ROWS));
+        Self { load, job_ids, fresh_ids: FreshIds::new() }
+    }
+
+    /// Flagged rows for keys that the source no longer has, which `stored` holds.
+    pub fn tombstones(&self, stored: &RecordBatch) -> Result<RecordBatch> {
+        let (count, now, job) = (stored.num_rows(), Timestamp::now(), self.load.job);
+        let column = |column: &'a Column| {
+            let (name, ty) = (column.name.as_str(), column.ty());
+            let always =
+                |time: Timestamp| times(TimestampMicrosecondArray::from_value(time.as_microsecond(), count), ty);
+            let values: ArrayRef = match (&column.role, stored.column_by_name(name)) {
+                (Role::Field(_), Some(values)) => value::convert(values, ty)?,
+                (Role::Deleted, _) => Arc::new(BooleanArray::from(vec![true; count])),
+                (Role::ExtractedAt, _) => always(job.started_at)?,
+                (Role::LoadedAt | Role::ReadAt | Role::BatchedAt | Role::DeletedAt, _) => always(now)?,
+                (Role::JobId, _) => Arc::new(StringArray::from_iter_values(std::iter::repeat_n(&job.id, count))),
+                (Role::Id, _) => {
+                    let (fresh, mut ids) = (FreshIds::new(), Texts::default());
+                    (0..count as u64).for_each(|row| ids.push_with(|text| ids::write_root(fresh.nth(row), text)));
+                    Arc::new(ids.into_array()?)
+                }
+                _ => new_null_array(&ty.arrow(), count),
+            };
+            Ok((name, if self.load.takes_only_text { value::spell(&values, ty)? } else { values }))
+        };
+        record_batch(self.load.catalog.root().columns.iter().filter(|own| own.role != Role::Unclaimed).map(column))
+    }
+
+    pub fn finish(&self, segment: &Segment, pass: &Pass, emit: &mut Emit<'_>) -> Result<()> {
+        let mut family: Vec<Option<Rows<'_>>> = self.load.catalog.tables.iter().map(|_| None).collect();
+        for table in &segment.layout.tables {
+            if let Some(placement) = self.load.placements[table.table].as_ref().filter(|it| pass.needs(it.table)) {
+                family[placement.table] = Some(self.rows(segment, table, placement, &family)?);
+            }
+        }
+        for rows in family.iter().flatten() {
+            let table = &self.load.catalog.tables[rows.table];
+            let written = |(_, column): &(usize, &Column)| column.role != Role::Unclaimed;
+            let identifies = |(_, column): &(usize, &Column)| {
+                matches!(column.role, Role::Id | Role::AncestorId(0)) || table.key_names.contains(&column.name)
+            };
+            for part in [Part::Rows, Part::Keys, Part::Flagged, Part::Gone, Part::Protected] {
+                let columns: Vec<(usize, &Column)> = match part {
+                    _ if !pass.takes(part, rows.table) => continue,
+                    Part::Gone | Part::Protected if rows.table > 0 => continue,
+                    Part::Gone | Part::Protected if !table.key.is_empty() => {
+                        table.columns.iter().enumerate().filter(|(_, c)| table.key_names.contains(&c.name)).collect()
+                    }
+                    Part::Keys => table.columns.iter().enumerate().filter(identifies).collect(),
+                    _ => table.columns.iter().enumerate().filter(written).collect(),
+                };
+                // A row from before a truncate is written and then deleted, so that a soft delete keeps its values.
+                let truncated = self.load.truncated_at.filter(|_| part == Part::Gone).unwrap_or(0);
+                let is_truncated = |row: u32| segment.layout.first_row + u64::from(row) < truncated;
+                let in_part = (0..).zip(&rows.ops).filter(|&(row, op)| match op.and_then(|op| self.part_of(op)) {
+                    Some(Part::Rows) if part == Part::Keys || is_truncated(row) => true,
+                    own => own == Some(part),
+                });
+                let chosen: Vec<u32> = in_part.map(|(row, _)| row).collect();
+                for chosen in chosen.chunks((MOST_CELLS / columns.len().max(1)).clamp(1, MOST_ROWS)) {
+                    let batch = Batch { finisher: self, segment, family: &family, rows, chosen, now: Timestamp::now() };
+                    let in_form = |values: ArrayRef, ty: Type| {
+                        if self.load.takes_only_text { value::spell(&values, ty) } else { Ok(values) }
+                    };
+                    let arrays = columns.iter().map(|&(place, column)| {
+                        Ok((column.name.as_str(), in_form(batch.column(place, column)?, column.ty())?))
+                    });
+                    emit(part, rows.table, record_batch(arrays)?)?;
+                }
+            }
+        }
+        self.finish_rejected(segment, emit)
+    }
+
+    fn part_of(&self, op: u8) -> Option<Part> {
+        Some(match op {
+            _ if op == Op::Pass as u8 => return None,
+            _ if op == Op::Protect as u8 => Part::Protected,
+            _ if op == Op::Upsert as u8 || self.load.mode == Mode::Append => Part::Rows,
+            _ if self.load.mode == Mode::Replace && self.load.catalog.root().key.is_empty() => Part::Rows,
+            _ if op == Op::Flag as u8 => Part::Flagged,
+            _ => Part::Gone,
+        })
+    }
+
+    /// A column's values in the form in which the destination takes them.
+    pub fn typed(&self, values: &ArrayRef, column: &Column) -> Result<ArrayRef> {
+        let converted = value::convert(values, column.ty())?;
+        if converted.null_count() == values.null_count() {
+            return Ok(converted);
+        }
+        if self.load.takes_text {
+            return value::convert(values, Type::Text);
+        }
+        Err(Error::data(format!("a value of column {} is out of the range of {}", column.name, column.ty()))
+            .hint("declare the field as `type: text`"))
+    }
+
+    fn rows<'s>(
+        &self,
+        segment: &'s Segment,
+        table: &'s SegmentTable,
+        placement: &Placement,
+        family: &[Option<Rows<'s>>],
+    ) -> Result<Rows<'s>> {
+        let stored = &self.load.catalog.tables[placement.table];
+        let (parent_rows, indexes) = (segment.numbers(table.parent_rows), segment.numbers(table.indexes));
+        let mut ids = Texts::default();
+        let ops = match stored.parent.and_then(|parent| family[parent].as_ref()) {
+            None => {
+                if stored.column(&Role::Id).is_some() {
+                    self.write_root_ids(segment, table.rows, &mut ids);
+                }
+                let numbered = (segment.layout.first_row..).zip(segment.bytes(segment.layout.ops));
+                numbered.map(|(row, &op)| (!self.load.outdated.contains(row)).then_some(op)).collect()
+            }
+            Some(parent) => {
+                let keys = arrow_array::cast::as_string_array(segment.array(table.keys));
+                for (row, (&parent_row, &index)) in parent_rows.iter().zip(indexes).enumerate() {
+                    let parent_id = parent.ids.value(parent_row as usize);
+                    ids.push_with(|id| match stored.key.is_empty() {
+                        true => ids::write_unkeyed_child(parent_id, index, id),
+                        false => ids::write_keyed_child(parent_id, keys.value(row), id),
+                    });
+                }
+                parent_rows.iter().map(|&parent_row| parent.ops[parent_row as usize]).collect()
+            }
+        };
+        let mut columns = vec![None; stored.columns.len()];
+        for column in &table.columns {
+            if let Some(place) = placement.columns[column.field] {
+                columns[place] = Some(column);
+            }
+        }
+        Ok(Rows { table: placement.table, parent_rows, indexes, ops, ids: ids.into_array()?, columns })
+    }
+
+    fn write_root_ids(&self, segment: &Segment, rows: usize, ids: &mut Texts) {
+        let mut write = |id: RootId| ids.push_with(|text| ids::write_root(id, text));
+        match segment.bytes(segment.layout.ids) {
+            [] => (segment.layout.first_row..).take(rows).for_each(|row| write(self.fresh_ids.nth(row))),
+            from_keys => from_keys.as_chunks().0.iter().copied().for_each(write),
+        }
+    }
+
+    fn finish_rejected(&self, segment: &Segment, emit: &mut Emit<'_>) -> Result<()> {
+        let layout = &segment.layout;
+        if !layout.rejected.is_empty() {
+            let named = ["place", "reason", "content"].into_iter().zip(&layout.rejected);
+            emit(
+                Part::Rejected,
+                0,
+                record_batch(named.map(|(name, &slot)| Ok((name, Arc::clone(segment.array(slot))))))?,
+            )?;
+        }
+        if !layout.protected.is_empty() && self.load.mode == Mode::Merge {
+            // A key that does not fit its column becomes null; no stored row can have it.
+            let convert = |(column, &slot): (&'a Column, &Slot)| {
+                Ok((column.name.as_str(), value::convert(segment.array(slot), column.ty())?))
+            };
+            let key = self.load.catalog.root().key_columns().into_iter().zip(&layout.protected);
+            emit(Part::Protected, 0, record_batch(key.map(convert))?)?;
+        }
+        Ok(())
+    }
+}
+
+/// Whether a record can be a version of another row. If not, a soft delete is just one more row, with its flag set.
+pub fn has_versions(mode: Mode, catalog: &Catalog) -> bool {
+    mode != Mode::Append && !catalog.root().key.is_empty()
+}
+
+pub fn record_batch<'n>(columns: impl Iterator<Item = Result<(&'n str, ArrayRef)>>) -> Result<RecordBatch> {
+    let typed =
+        columns.map(|column| column.map(|(name, array)| (Field::new(name, array.data_type().clone(), true), array)));
+    let (fields, arrays): (Vec<Field>, Vec<ArrayRef>) = typed.collect::<Result<_>>()?;
+    Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays)?)
+}
+
+/// Some rows of one table, ascending, on their way into one Arrow batch.
+struct Batch<'b> {
+    finisher: &'b Finisher<'b>,
+    segment: &'b Segment,
+    family: &'b [Option<Rows<'b>>],
+    rows: &'b Rows<'b>,
+    chosen: &'b [u32],
+    now: Timestamp,
+}
+
+impl Batch<'_> {
+    fn column(&self, place: usize, column: &Column) -> Result<ArrayRef> {
+        let (count, ty) = (self.chosen.len(), column.ty());
+        let deleted = self.chosen.iter().map(|&row| self.rows.ops[row as usize] != Some(Op::Upsert as u8));
+        let times = |values: TimestampMicrosecondArray| times(values, ty);
+        let always = |time: Timestamp| times(TimestampMicrosecondArray::from_value(time.as_microsecond(), count));
+        let layout = &self.segment.layout;
+        Ok(match column.role {
+            Role::Field(_) | Role::Unclaimed => match self.rows.columns[place] {
+                Some(values) => self.field(values, column)?,
+                None => new_null_array(&ty.arrow(), count),
+            },
+            Role::Deleted => Arc::new(BooleanArray::new(deleted.collect(), None)),
+            Role::DeletedAt => times(
+                deleted.zip(self.times(layout.committed_at)?).map(|(deleted, time)| deleted.then_some(time)).collect(),
+            )?,
+            Role::ExtractedAt => always(self.finisher.load.job.started_at)?,
+            Role::LoadedAt | Role::BatchedAt if self.finisher.load.lists_changes => {
+                times(rising(self.now, count).collect::<Vec<_>>().into())?
+            }
+            Role::LoadedAt | Role::BatchedAt => times(TimestampMicrosecondArray::from_value(
+                layout.loaded_at.unwrap_or(self.now.as_microsecond()),
+                count,
+            ))?,
+            Role::ReadAt => times(self.times(layout.row_read_at)?.into())?,
+            Role::JobId => Arc::new(self.finisher.job_ids.slice(0, count)),
+            Role::Id => pick(&self.rows.ids, self.chosen)?,
+            Role::Index => indexes(self.rows, self.chosen),
+            Role::AncestorId(table) => self.ancestors(table).and_then(|(rows, chosen)| pick(&rows.ids, &chosen))?,
+            Role::AncestorIndex(table) => self.ancestors(table).map(|(rows, chosen)| indexes(rows, &chosen))?,
+        })
+    }
+
+    /// The rows in an ancestor table from which the chosen rows descend.
+    fn ancestors(&self, table: usize) -> Result<(&Rows<'_>, Vec<u32>)> {
+        let (mut rows, mut chosen) = (self.rows, self.chosen.to_vec());
+        while rows.table != table {
+            chosen.iter_mut().for_each(|row| *row = rows.parent_rows[*row as usize]);
+            let parent =
+                self.finisher.load.catalog.tables[rows.table].parent.and_then(|parent| self.family[parent].as_ref());
+            rows = parent.ok_or_else(|| Error::bug("a child row has no parent"))?;
+        }
+        Ok((rows, chosen))
+    }
+
+    fn field(&self, column: &SegmentColumn, stored: &Column) -> Result<ArrayRef> {
+        let slot = column.as_written.filter(|_| stored.ty() == Type::Text).unwrap_or(column.values);
+        let values = self.segment.array(slot);
+        let picked = match column.rows.map(|slot| self.segment.numbers(slot)) {
+            None => pick(values, self.chosen)?,
+            Some(rows) => {
+                let mut next = self.chosen.first().map_or(0, |first| rows.partition_point(|row| row < first));
+                let position = |wanted: &u32| {
+                    next += rows[next..].iter().take_while(|row| *row < wanted).count();
+                    (rows.get(next) == Some(wanted)).then_some(next as u32)
+                };
+                take(values, &self.chosen.iter().map(position).collect::<UInt32Array>(), None)?
+            }
+        };
+        self.finisher.typed(&picked, stored)
+    }
+
+    /// The time that the source has given for each row's root, or else when that was received.
+    fn times(&self, given: Option<Slot>) -> Result<Vec<i64>> {
+        let Some(slot) = given else {
+            return Ok(vec![self.segment.layout.read_at.as_microsecond(); self.chosen.len()]);
+        };
+        let times = self.segment.array(slot).as_primitive::<Int64Type>();
+        Ok(self.ancestors(0)?.1.into_iter().map(|root| times.value(root as usize)).collect())
+    }
+}
+
+/// Microseconds from now on, each later than any that has been given before.
+fn rising(now: Timestamp, count: usize) -> Range<i64> {
+    static NEXT: AtomicI64 = AtomicI64::new(0);
+    NEXT.fetch_max(now.as_microsecond(), Ordering::SeqCst);
+    let first = NEXT.fetch_add(count as i64, Ordering::SeqCst);
+    first..first + count as i64
+}
+
+pub fn times(times: TimestampMicrosecondArray, ty: Type) -> Result<ArrayRef> {
+    match ty {
+        Type::Text => value::convert(&(Arc::new(times.with_data_type(Type::TimestampTz.arrow())) as ArrayRef), ty),
+        _ => Ok(Arc::new(times.with_data_type(ty.arrow()))),
+    }
+}
+
+fn pick(values: &dyn Array, chosen: &[u32]) -> Result<ArrayRef> {
+    match chosen.first() {
+        Some(&first) if chosen.iter().copied().eq(first..first + chosen.len() as u32) => {
+            Ok(values.slice(first as usize, chosen.len()))
+        }
+        _ => Ok(take(values, &UInt32Array::from(chosen.to_vec()), None)?),
+    }
+}
+
+fn indexes(rows: &Rows<'_>, chosen: &[u32]) -> ArrayRef {
+    Arc::new(Int32Array::from_iter_values(chosen.iter().map(|&row| rows.indexes[row as usize].cast_signed())))
+}

@@ -1,0 +1,117 @@
+//! Keeps the values of an excluded or masked column from coming in under another name. A source cannot always tell of a rename,
+//! so its columns are also compared with those of the last load.
+
+use alluvion_core::{Error, Extract, Result, Table, is_within};
+
+use super::loader::Loader;
+use crate::RunOptions;
+use crate::buffer::pending::Pending;
+use crate::schema::preflight::REFRESH;
+use crate::shred::{Rules, config_names};
+
+/// For a rename that the source has told of.
+pub fn check_rename(rules: &Rules<'_>, old: &str, new: &str) -> Result<()> {
+    let [old, new] = [old, new].map(|name| config_names(rules, &[name]).concat());
+    if !rules.table.hides(&old) || !is_unguarded(rules.table, &new) {
+        return Ok(());
+    }
+    Err(Error::config(format!("the source has renamed `{old}` to `{new}`, which the config does not hide as it did"))
+        .hint(format!("exclude or mask `{new}`, or let its values in with {}", no_mask(&new)))
+        .at_key(key_that_hides(rules.table, &old)))
+}
+
+impl Loader<'_> {
+    /// See [`alluvion_core::Feed::column_order`].
+    pub fn column_order(&self, pending: &Pending) -> Vec<String> {
+        match pending.tally.schema.as_slice() {
+            _ if self.table.selection.exclude.is_empty() && self.table.masks.is_empty() => Vec::new(),
+            [] => self.feed().map(|feed| feed.column_order.clone()).unwrap_or_default(),
+            schema => schema.iter().map(|(name, _)| name.clone()).collect(),
+        }
+    }
+
+    pub fn guard_hidden_columns(&mut self, pending: &Pending, options: &RunOptions) -> Result<()> {
+        let (table, now) = (self.table, self.column_order(pending));
+        let Some(feed) = self.feed().filter(|feed| feed.column_order != now) else { return Ok(()) };
+        let [then, now] = [&feed.column_order, &now]
+            .map(|names| config_names(self.rules, &names.iter().map(String::as_str).collect::<Vec<_>>()));
+        for name in then.iter().filter(|name| table.is_masked(name) || is_excluded(table, name)) {
+            let Some(heirs) = heirs(table, &then, &now, name) else { continue };
+            let (change, remedy) = match (now.contains(name), heirs.first()) {
+                (false, Some(_)) => ("is gone from the source", format!("take `{name}` out of the config")),
+                (false, None) => ("is gone from the source", format!("take `{name}` out of the config, or {REFRESH}")),
+                (true, Some(heir)) => ("has a new neighbour", format!("say so with {}, or {REFRESH}", no_mask(heir))),
+                (true, None) => ("has moved among the source's columns", REFRESH.to_owned()),
+            };
+            // That is how a plain rename looks, and a refresh may have been asked for by someone who has not heard of it.
+            let looks_renamed = !now.contains(name) && !heirs.is_empty();
+            let heirs =
+                if heirs.is_empty() { "another column".to_owned() } else { format!("`{}`", heirs.join("` or `")) };
+            let state = if table.is_masked(name) { "masked" } else { "excluded" };
+            let message = format!("the {state} column `{name}` {change}, so {heirs} may have its values");
+            if looks_renamed || !options.refreshes(table) {
+                let hint = format!("exclude or mask the column that has them; if none has, {remedy}");
+                return Err(Error::config(message).hint(hint).at_key(key_that_hides(table, name)));
+            }
+            self.warn(message);
+        }
+        Ok(())
+    }
+}
+
+/// The new columns that may be the one which had this name. The list is empty if that could only be an old one, and there is
+/// none if no rename is to be feared. A rename leaves a column in its place among the others.
+fn heirs<'n>(table: &Table, then: &[String], now: &'n [String], name: &String) -> Option<Vec<&'n str>> {
+    let is_new = |column: &&String| !then.contains(column);
+    let unguarded = |columns: &mut dyn Iterator<Item = &'n String>| -> Vec<&'n str> {
+        columns.filter(|column| is_new(column) && is_unguarded(table, column)).map(String::as_str).collect()
+    };
+    let (before, after) = neighbours(then, now, name);
+    let in_its_place = now.get(now.iter().position(|column| Some(column) == before).map_or(0, |at| at + 1));
+    if in_its_place.filter(is_new).is_some_and(|column| table.hides(column)) {
+        return None;
+    }
+    let Some(place) = now.iter().position(|column| column == name) else {
+        // It may also have taken the name of a column that was dropped.
+        let heirs = unguarded(&mut now.iter());
+        return (!heirs.is_empty() || !table.source.has_column_ids).then_some(heirs);
+    };
+    // A log tells of each move, and a query's order is its writer's.
+    if table.source.has_column_ids || table.extract == Extract::Log || table.source.query.is_some() {
+        return None;
+    }
+    let (before_now, after_now) = neighbours(now, then, name);
+    let has_moved = before_now != before && after_now != after;
+    let ahead = if has_moved || before_now == before { in_its_place } else { now[..place].last() };
+    // A column that is added goes to the end unasked, so after the last one it says nothing.
+    let heirs = unguarded(&mut ahead.into_iter().chain(now.get(place + 1).filter(|_| after.is_some())));
+    (has_moved || !heirs.is_empty()).then_some(heirs)
+}
+
+/// The columns before and after this one, of those that the other list has too.
+fn neighbours<'c>(columns: &'c [String], others: &[String], name: &String) -> (Option<&'c String>, Option<&'c String>) {
+    let mut sides =
+        columns.split(|column| column == name).map(|side| side.iter().filter(|column| others.contains(column)));
+    (sides.next().and_then(Iterator::last), sides.next().and_then(|mut after| after.next()))
+}
+
+/// Whether its values would be loaded as they are, although the config has not said so in as many words.
+fn is_unguarded(table: &Table, name: &str) -> bool {
+    !table.hides(name) && table.columns.get(name).is_none_or(|column| column.mask.is_none())
+}
+
+fn is_excluded(table: &Table, name: &str) -> bool {
+    table.selection.exclude.iter().any(|path| is_within(path, name))
+}
+
+fn no_mask(name: &str) -> String {
+    format!("`mask: none` (--mask {name}=none)")
+}
+
+fn key_that_hides(table: &Table, name: &str) -> &'static str {
+    match table.is_masked(name) {
+        true => table.key_of_mask(name),
+        false if is_excluded(table, name) => "exclude",
+        false => "include",
+    }
+}

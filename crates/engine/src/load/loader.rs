@@ -1,0 +1,475 @@
+//! One table while a job loads it: turns what has been gathered into a plan, and keeps the record of what is committed.
+
+use alluvion_core::{
+    Applied, Catalog, Correction, Counts, Deletes, Error, Event, EventKind, Extract, Feed, Head, LoadPlan, Mode, Part,
+    Position, Result, Role, Status, SystemColumns, Table, TableName, TableOutcome,
+};
+use jiff::Timestamp;
+
+use super::{finish, guard, retype};
+use crate::RunOptions;
+use crate::buffer::pending::Pending;
+use crate::buffer::reduce::Reduced;
+use crate::schema::evolution::{Evolution, Placement};
+use crate::schema::owner;
+use crate::schema::preflight::{self, Cleanup, Standing};
+use crate::shred::Rules;
+use crate::tasks::run::JobContext;
+
+pub struct Loader<'a> {
+    pub name: &'a TableName,
+    pub rules: &'a Rules<'a>,
+    pub table: &'a Table,
+    sync: Option<&'a str>,
+    pub standing: Standing,
+    /// The first load is over, so that changes of shape are drift.
+    pub is_settled: bool,
+    /// The fields of the config that no record has had so far.
+    pub unmet_fields: Vec<&'a String>,
+    /// All that has been committed so far.
+    pub done: Record,
+}
+
+/// What is stored with a load, beside its rows and its head.
+#[derive(Clone, Default)]
+pub struct Record {
+    pub outcomes: Vec<TableOutcome>,
+    pub events: Vec<Event>,
+    pub ddl: Vec<String>,
+    pub comparison: Option<alluvion_core::Comparison>,
+}
+
+/// Where a load leaves its table.
+#[derive(Default)]
+pub struct Ending {
+    /// None keeps the stored one, if that is still good.
+    pub position: Option<Position>,
+    pub sweep: bool,
+    /// The source has given every row.
+    pub is_whole: bool,
+    /// See [`Feed::unfinished`].
+    pub unfinished: Option<String>,
+}
+
+/// The new catalog, where the load lies in it, what has changed, and the columns to clear.
+type Evolved = (Catalog, Vec<Option<Placement>>, Vec<Event>, Vec<(usize, String)>);
+
+/// A load that is ready to be written.
+pub struct Prepared {
+    pub plan: LoadPlan,
+    pub pending: Pending,
+    pub reduced: Reduced,
+    pub placements: Vec<Option<Placement>>,
+    pub mode: Mode,
+    /// See [`finish::Settled::lists_changes`].
+    pub lists_changes: bool,
+    /// The fields of the plan's `unsent_columns`.
+    pub unsent_fields: Vec<usize>,
+    /// It is a new copy that [appends deletes](Table::appends_deletes).
+    pub appends_deletes: bool,
+    pub events: Vec<Event>,
+}
+
+impl Prepared {
+    /// How many live rows a sweep, a replace or a correction has taken.
+    pub fn deleted(&self, applied: &Applied) -> u64 {
+        match self.plan.mode {
+            Mode::Replace => applied.live_before,
+            Mode::Append => applied.counts.first().map_or(0, |root| root.deleted),
+            Mode::Merge => applied.lost,
+        }
+    }
+}
+
+impl<'a> Loader<'a> {
+    pub fn new(sync: Option<&'a str>, name: &'a TableName, rules: &'a Rules<'a>) -> Self {
+        let standing =
+            Standing::new(Head { version: 0, catalog: preflight::new_catalog(rules.table, name), feeds: Vec::new() });
+        Self {
+            name,
+            rules,
+            table: rules.table,
+            sync,
+            standing,
+            is_settled: false,
+            unmet_fields: rules.configured.iter().collect(),
+            done: Record::default(),
+        }
+    }
+
+    /// Reads the table's state, and refuses a table that this sync may not load.
+    pub fn admit(&mut self, context: &mut JobContext<'_>, full_refresh: bool) -> Result<()> {
+        let admit = || preflight::admit(self.sync, self.rules, self.name, full_refresh, context.destination);
+        let warnings = self.take_warnings_into(context.options.retry().run(admit)?);
+        warnings.into_iter().for_each(|warning| self.warn(warning.message));
+        // Drift is change since an earlier job, not since an earlier step of the first one.
+        self.is_settled = self.has_had_first_load();
+        Ok(())
+    }
+
+    fn has_had_first_load(&self) -> bool {
+        let has_values = self.standing.head.catalog.root().columns.iter().any(|column| column.has_values);
+        has_values && self.feed().is_none_or(|feed| feed.unfinished.is_none())
+    }
+
+    fn take_warnings_into(&mut self, standing: Standing) -> Vec<Event> {
+        let mut earlier = std::mem::replace(&mut self.standing, standing).events;
+        earlier.retain(|event| event.kind == EventKind::Warning);
+        earlier
+    }
+
+    pub fn feed(&self) -> Option<&Feed> {
+        self.standing.head.feeds.iter().find(|feed| owner::is_own(feed, self.sync, self.table))
+    }
+
+    /// Lets other syncs in as soon as the config does, although an idle log may bring no load for a long time.
+    pub fn announce_sharing(&mut self, context: &mut JobContext<'_>) -> Result<()> {
+        if !self.table.is_shared || self.feed().is_none_or(|feed| feed.is_shared) {
+            return Ok(());
+        }
+        let Some(mut head) = context.destination.head(self.name)? else { return Ok(()) };
+        for feed in head.feeds.iter_mut().filter(|feed| owner::is_own(feed, self.sync, self.table)) {
+            feed.was_exclusive |= std::mem::take(&mut feed.exclusive);
+            feed.is_shared = true;
+        }
+        context.destination.advance(&Head { version: head.version + 1, ..head })?;
+        self.admit(context, context.options.refreshes(self.table))
+    }
+
+    /// Whether the table has rows from somebody else, up to a known position, and none from this sync yet.
+    pub fn takes_over(&self) -> bool {
+        let columns = &self.standing.head.catalog.root().columns;
+        self.table.resume_from.is_some()
+            && self.feed().is_none()
+            && !self.standing.has_new_origin
+            && (columns.iter().any(|column| column.is_adopted) || (self.table.is_relayed && self.table.adopt))
+    }
+
+    pub fn warn(&mut self, message: String) {
+        let is_repeated = |event: &Event| event.message == message;
+        if !self.done.events.iter().chain(&self.standing.events).any(is_repeated) {
+            self.standing.events.push(Event::new(EventKind::Warning, self.name.clone(), None, message));
+        }
+    }
+
+    pub fn warn_of_gap(&mut self, reason: &str) {
+        self.warn(format!("rows or values may be missing, because {reason}; --full-refresh loads the table anew"));
+    }
+
+    /// Whether a table of a log can be copied again unasked. Append would store its rows twice.
+    pub fn bears_new_copy(&self) -> bool {
+        self.table.mode != Mode::Append || self.table.appends_deletes
+    }
+
+    /// See [`owner::may_sweep`].
+    pub fn may_sweep(&self) -> bool {
+        owner::may_sweep(&self.standing.head, self.sync, self.table)
+    }
+
+    pub fn warn_of_new_copy(&mut self, reason: &str) {
+        let need = if self.bears_new_copy() { "is copied again" } else { "needs a new copy" };
+        self.warn(format!("the table {need}, because {reason}"));
+    }
+
+    /// Whether the extract is a safe ground for a sweep. A replace cannot do without that.
+    pub fn may_delete_the_rest(&mut self, complete: bool, pending: &Pending) -> Result<bool> {
+        let table = self.table;
+        let replaces = table.mode == Mode::Replace || self.standing.cleanup.starts_over;
+        if replaces || table.matches_whole_rows() {
+            let cut_off =
+                Error::data("the source did not confirm that the extract is complete, so nothing was replaced");
+            return if complete { Ok(!replaces) } else { Err(cut_off.hint("run it again")) };
+        }
+        if table.mode != Mode::Merge || table.deletes == Deletes::Ignore || !self.may_sweep() {
+            return Ok(false);
+        }
+        let doubt = match pending.tally.unidentified {
+            _ if !complete => "the source did not confirm that the extract is complete".to_owned(),
+            0 => return Ok(true),
+            count => format!("the key of {count} of the rejected records could not be read"),
+        };
+        self.warn(format!("the sweep for deleted rows was skipped, because {doubt}"));
+        Ok(false)
+    }
+
+    /// Warnings that no load has stored may explain a failure, so they are reported too.
+    pub fn into_record(mut self) -> Record {
+        self.done.events.extend(self.standing.events.into_iter().filter(|event| event.kind == EventKind::Warning));
+        self.done
+    }
+
+    pub fn prepare(&mut self, context: &mut JobContext<'_>, mut pending: Pending, ending: Ending) -> Result<Prepared> {
+        self.refuse_unlisted_masks(&pending)?;
+        self.guard_hidden_columns(&pending, context.options)?;
+        self.warn_of_records(&pending);
+        let reduced = pending.reduce(&context.options.stop)?;
+        let is_copy = self.table.extract == Extract::Log && self.table.source.takes_queries && ending.is_whole;
+        if is_copy || self.table.extract == Extract::Full {
+            self.check_duplicates(&mut pending, &reduced.outdated, context.options)?;
+        }
+        let (catalog, placements, mut events, cleared) = self.evolve(context, &mut pending, ending.is_whole)?;
+        events.splice(0..0, self.standing.events.clone());
+        self.check_indexes(&catalog)?;
+        let column_of = |&field: &usize| {
+            let place = placements[0].as_ref()?.columns[field].filter(|_| self.table.mode == Mode::Merge)?;
+            Some((field, catalog.root().columns[place].name.clone()))
+        };
+        let (unsent_fields, unsent_columns) = pending.tally.unsent_fields.iter().filter_map(column_of).unzip();
+        let mut rows = vec![0; catalog.tables.len()];
+        for (placement, shape) in placements.iter().zip(&pending.shape.tables) {
+            placement.iter().for_each(|placement| rows[placement.table] = shape.rows);
+        }
+        let has_earlier_rows = self.standing.head.version > 0 && !self.standing.cleanup.starts_over;
+        let appends_deletes = self.table.appends_deletes && ending.is_whole && has_earlier_rows;
+        let mut plan = self.plan(context, catalog, ending, &pending, unsent_columns, rows);
+        plan.cleared_columns.extend(cleared);
+        Ok(Prepared {
+            plan,
+            pending,
+            reduced,
+            placements,
+            mode: self.table.mode,
+            lists_changes: self.table.mode == Mode::Append && self.table.extract == Extract::Log,
+            unsent_fields,
+            appends_deletes,
+            events,
+        })
+    }
+
+    /// Sees what a load has done before it commits, and may refuse it.
+    pub fn review(&self, load: &Prepared, applied: Applied, options: &RunOptions) -> Result<Record> {
+        let (table, tally, catalog) = (self.table, &load.pending.tally, &load.plan.head.catalog);
+        let earlier_origin =
+            self.feed().filter(|feed| !owner::has_same_origin(feed, table)).map(|feed| feed.origin.as_str());
+        self.check_files(load, &applied)?;
+        // A truncate is the source's own word, not a guess from what an extract lacks.
+        if tally.truncated_at.is_none() && !options.allow_mass_delete {
+            let is_correction = load.pending.files.correction.is_some();
+            guard::check(&applied, table, earlier_origin, self.standing.new_filter, is_correction)?;
+        }
+        let drops_flagged = applied.counts.first().is_some_and(|root| root.deleted > applied.live_before);
+        if let Some(refusal) =
+            self.standing.new_key.as_ref().filter(|_| drops_flagged || !load.plan.lost_columns.is_empty())
+        {
+            return Err(refusal.clone());
+        }
+        if applied.unfilled > 0 {
+            return Err(Error::data("the log has left out unchanged values of rows that are missing from the table"));
+        }
+        let deleted = load.deleted(&applied);
+        let mut record = Record {
+            outcomes: Vec::new(),
+            events: load.events.clone(),
+            ddl: applied.ddl,
+            comparison: applied.comparison,
+        };
+        let mut warn = |message| record.events.push(Event::new(EventKind::Warning, self.name.clone(), None, message));
+        if let Some(earlier) =
+            earlier_origin.filter(|_| deleted > 0 && table.mode != Mode::Append && !options.refreshes(self.table))
+        {
+            warn(format!(
+                "the table was last loaded from {earlier}, and this load from {} deleted {deleted} of its rows; {}",
+                table.source.origin,
+                guard::OTHER_SOURCE_HINT
+            ));
+        }
+        let was_kept = self.feed().is_some_and(|feed| feed.mode != Mode::Replace) && !options.refreshes(self.table);
+        if was_kept && self.standing.new_key.is_none() && table.mode == Mode::Replace && applied.counts[0].deleted > 0 {
+            warn(format!(
+                "`mode` is now replace, which removed the {} rows of earlier appends or merges",
+                applied.counts[0].deleted
+            ));
+        }
+        if applied.taken > 0 {
+            warn(format!(
+                "{} keys were taken from another sync of the table, whose rows are overwritten; to keep both, give each sync a table of its own",
+                applied.taken
+            ));
+        }
+        for (at, adjusted) in applied.adjusted {
+            let message = format!("{} of the values in column {} {}", adjusted.count, adjusted.column, adjusted.rule);
+            record.events.push(Event::new(
+                EventKind::ValuesAdjusted,
+                catalog.name_of(at),
+                Some(&adjusted.column),
+                message,
+            ));
+        }
+
+        // Narrowing writes rows again that have been counted.
+        if !load.plan.narrowed_columns.is_empty() {
+            return Ok(Record { outcomes: self.done.outcomes.clone(), events: load.events.clone(), ..record });
+        }
+        let mut read = load.plan.rows.clone();
+        read[0] = tally.read;
+        for (at, applied) in applied.counts.into_iter().enumerate() {
+            let name = catalog.name_of(at);
+            let mut counts = Counts { read: read[at], rejected: if at == 0 { tally.rejected } else { 0 }, ..applied };
+            counts += self.done.outcomes.get(at).map(|outcome| outcome.counts).unwrap_or_default();
+            record.outcomes.push(TableOutcome { name, status: Status::Succeeded, counts, error: None, hint: None });
+        }
+        Ok(record)
+    }
+
+    /// Takes note of a load that has been committed.
+    pub fn settle(&mut self, head: Head, record: Record) {
+        self.done.outcomes = record.outcomes;
+        self.done.events.extend(record.events);
+        self.done.ddl.extend(record.ddl);
+        self.done.comparison = record.comparison;
+        self.standing = Standing::new(head);
+        // A log's job goes on after its copy, perhaps for months.
+        self.is_settled |=
+            self.table.extract == Extract::Log && !self.table.source.keeps_bookmark && self.has_had_first_load();
+    }
+
+    fn warn_of_records(&mut self, pending: &Pending) {
+        let (table, tally) = (self.table, &pending.tally);
+        if tally.rejected > 0 {
+            self.warn(format!("rejected {} of {} records; see {}.rejected", tally.rejected, tally.read, Head::SCHEMA));
+        }
+        if tally.half_characters > 0 {
+            let message = format!(
+                "{} of the characters were cut in half, as an emoji can be, and became U+FFFD",
+                tally.half_characters
+            );
+            self.standing.events.push(Event::new(EventKind::ValuesAdjusted, self.name.clone(), None, message));
+        }
+        let has_no_flag = table.system_columns == SystemColumns::None;
+        if tally.ignored_deletes > 0 && table.mode == Mode::Append {
+            self.warn(format!(
+                "left out {} deletes, since `system_columns: none` has no flag for them",
+                tally.ignored_deletes
+            ));
+        } else if tally.ignored_deletes > 0 && table.source.delete_marker.is_some() {
+            self.warn(format!(
+                "rows that were deleted at the source ({}) stay in the table, since deletes are ignored",
+                tally.ignored_deletes
+            ));
+        } else if has_no_flag
+            && table.mode == Mode::Merge
+            && table.deletes == Deletes::Ignore
+            && table.source.delete_marker.is_none()
+        {
+            self.warn(
+                "rows deleted at the source stay in the table; `deletes: hard` (--deletes hard) removes them"
+                    .to_owned(),
+            );
+        }
+    }
+
+    fn evolve(&self, context: &mut JobContext<'_>, pending: &mut Pending, is_whole: bool) -> Result<Evolved> {
+        let (table, head) = (self.table, &self.standing.head);
+        let mut catalog = head.catalog.clone();
+        let events = if is_whole { self.take_new_types(context, &mut catalog, pending)? } else { Vec::new() };
+        let (retry, destination) = (context.options.retry(), &mut *context.destination);
+        let limits = destination.limits();
+        let mut evolution = Evolution {
+            rules: self.rules,
+            catalog,
+            events,
+            table_names: context.table_names.of(&self.name.schema),
+            max_name_bytes: limits.max_name_bytes,
+            reserved_columns: limits.reserved_columns,
+            cleared: (limits.narrows_types && limits.merges && !limits.is_relay).then(Vec::new),
+            is_settled: self.is_settled,
+            adopt: &mut |name, new| retry.run(|| preflight::adopt_new(table, head, name, new, destination)),
+        };
+        let placements = evolution.absorb(&mut pending.shape)?;
+        let Evolution { mut catalog, events, cleared, .. } = evolution;
+        if is_whole {
+            self.note_source_types(&mut catalog, pending);
+        }
+        if table.replay_is_safe() && catalog.appended && catalog.root().column(&Role::Id).is_some() {
+            return Err(Error::config(
+                "the table gains child tables, but its rows were appended and their keys may repeat",
+            )
+            .hint("run once with --full-refresh --mode replace"));
+        }
+        catalog.appended = table.mode == Mode::Append || (catalog.appended && table.mode == Mode::Merge);
+        Ok((catalog, placements, events, cleared.unwrap_or_default()))
+    }
+
+    fn check_indexes(&self, catalog: &Catalog) -> Result<()> {
+        let is_unknown = |name: &&String| !catalog.root().columns.iter().any(|column| column.name == **name);
+        let Some(name) = self.table.indexes.iter().flatten().find(is_unknown) else { return Ok(()) };
+        let hint =
+            "name a column as the destination does; `alluvion schema` and `alluvion discover --preview` show them";
+        Err(Error::config(format!("there is no column {name} to index")).hint(hint).at_key("indexes"))
+    }
+
+    fn plan(
+        &self,
+        context: &JobContext<'_>,
+        catalog: Catalog,
+        ending: Ending,
+        pending: &Pending,
+        unsent_columns: Vec<String>,
+        rows: Vec<u64>,
+    ) -> LoadPlan {
+        let (table, Standing { head, cleanup, keys_are_new, .. }) = (self.table, &self.standing);
+        let mut feeds = head.feeds.clone();
+        feeds.retain(|feed| !owner::is_own(feed, self.sync, table));
+        let is_newcomer = self.feed().is_none() && !feeds.is_empty();
+        let keeps_rows = !ending.sweep && !cleanup.starts_over && table.mode != Mode::Replace;
+        let has_new_filter = self.standing.new_filter.is_some() || self.feed().is_some_and(|feed| feed.has_new_filter);
+        let own_rows = owner::own_rows(head, self.sync, table);
+        feeds.push(Feed {
+            was_exclusive: own_rows.as_ref().is_some_and(|own| own.has_forgotten_jobs),
+            has_new_filter: has_new_filter && keeps_rows,
+            position: ending.position.or_else(|| self.position_to_keep(context.options)),
+            column_order: self.column_order(pending),
+            unfinished: ending.unfinished,
+            job_id: context.job.id.clone(),
+            extracted_at: context.job.started_at,
+            loaded_at: Timestamp::now(),
+            ..owner::new_feed(self.sync, table)
+        });
+        let has_versions = finish::has_versions(table.mode, &catalog);
+        let is_needed = |part: &Part| match part {
+            Part::Rows => pending.shape.tables[0].rows > pending.tally.present_keys,
+            Part::Flagged if !has_versions && !table.matches_whole_rows() => false,
+            Part::Protected if !table.replay_is_safe() => false,
+            Part::Unsent => !unsent_columns.is_empty(),
+            Part::Ranks => matches!(pending.files.correction, Some(Correction::ByLoadTime { .. })),
+            _ => pending.tally.parts.contains(part),
+        };
+        let parts = [Part::Rows, Part::Flagged, Part::Gone, Part::Protected, Part::Unsent, Part::Ranks, Part::Rejected];
+        let Cleanup { starts_over, columns, tables, rejected_content } = cleanup.clone();
+        let lost_columns = retype::lost_columns(&catalog, pending);
+        LoadPlan {
+            head: Head { version: head.version + 1, catalog, feeds },
+            job: context.job.clone(),
+            mode: match (keys_are_new, starts_over) {
+                (true, _) => Mode::Merge,
+                (false, true) => Mode::Replace,
+                (false, false) => table.mode,
+            },
+            // Without a key, a copy cannot tell a row that is gone from one that has changed.
+            deletes: if ending.sweep && table.matches_whole_rows() { Deletes::Hard } else { table.deletes },
+            keys_are_new: *keys_are_new,
+            sweep: (ending.sweep || pending.tally.truncated_at.is_some()) && !keys_are_new,
+            sweep_within: table.range.clone(),
+            own_rows,
+            parts: parts.into_iter().filter(is_needed).collect(),
+            rows,
+            unsent_columns,
+            cleared_columns: columns,
+            narrowed_columns: Vec::new(),
+            cleared_tables: tables,
+            clear_rejected: rejected_content,
+            grants: table.grants.clone(),
+            indexes: table.indexes.clone(),
+            dry_run: context.options.dry_run,
+            compare: None,
+            lost_columns,
+            is_newcomer,
+        }
+    }
+
+    /// A read that gives no position leaves the earlier one, unless it has done away with the rows behind that.
+    fn position_to_keep(&self, options: &RunOptions) -> Option<Position> {
+        let keeps_rows = !owner::is_exclusive(self.table) && !options.refreshes(self.table);
+        self.feed().filter(|feed| keeps_rows && feed.unfinished.is_none())?.position.clone()
+    }
+}

@@ -1,0 +1,26 @@
+//! Lets a source search a table's stored rows by their fields.
+
+use alluvion_core::{Head, Lookup, Result, Table, TextRows};
+
+use crate::schema::owner;
+use crate::tasks::run::JobContext;
+
+/// None unless the table holds all these fields just as the source has given them, and it is known whose the rows are.
+pub fn stored_rows(
+    context: &mut JobContext<'_>,
+    table: &Table,
+    head: &Head,
+    lookup: &Lookup<'_>,
+) -> Result<Option<TextRows>> {
+    let (catalog, own) = (&head.catalog, owner::own_rows(head, context.sync, table));
+    let column_of = |field: &String| {
+        let column =
+            catalog.root().columns.iter().find(|column| column.field() == Some(std::slice::from_ref(field)))?;
+        (!table.reshapes(field)).then(|| column.name.clone())
+    };
+    let columns_of = |fields: &[String]| fields.iter().map(column_of).collect::<Option<Vec<_>>>();
+    let Some((fields, wanted)) = columns_of(lookup.fields).zip(columns_of(lookup.wanted)) else { return Ok(None) };
+    let lookup = Lookup { fields: &fields, wanted: &wanted, ..*lookup };
+    let rows = context.options.retry().run(|| context.destination.find_rows(catalog, &lookup, own.as_ref()))?;
+    Ok(rows.filter(|rows| rows.is_empty() || own.is_some() || !table.is_shared))
+}

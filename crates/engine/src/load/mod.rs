@@ -1,0 +1,17 @@
+//! Turns buffered records into finished rows, and commits them to the destination.
+
+pub mod duplicates;
+pub mod files;
+pub mod finish;
+pub mod guard;
+pub mod hidden;
+pub mod inherit;
+pub mod loader;
+pub mod lookup;
+pub mod misnamed;
+pub mod narrow;
+pub mod passes;
+pub mod publish;
+pub mod rename;
+pub mod retype;
+pub mod tombstones;

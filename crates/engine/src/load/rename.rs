@@ -1,0 +1,203 @@
+//! Renames a table's columns after its source has. That commits by itself, with the position that knows the new names.
+
+use std::time::Instant;
+
+use alluvion_core::names::{Namespace, rename_all};
+use alluvion_core::{
+    Catalog, Class, Drift, Error, Event, EventKind, Feed, Head, Limits, Mode, Position, Renamed, Result, Role, Source,
+    Table, is_within,
+};
+
+use super::loader::Loader;
+use super::publish::after_failed_try;
+use super::{hidden, lookup};
+use crate::schema::{layout, owner};
+use crate::shred::Rules;
+use crate::tasks::run::JobContext;
+use crate::{Milestone, Phase, Progress};
+
+/// Old and new names.
+type Pairs = [(String, String)];
+
+/// `heads` are from before the table was locked; their versions fence this off if they are stale.
+pub fn follow(
+    context: &mut JobContext<'_>,
+    loader: &mut Loader<'_>,
+    source: &dyn Source,
+    heads: &[Head],
+) -> Result<()> {
+    let (table, options) = (loader.table, context.options);
+    let Some(head) = heads.iter().find(|head| head.name() == *loader.name) else { return Ok(()) };
+    let is_own = |feed: &Feed| owner::is_own(feed, context.sync, table) && owner::has_same_origin(feed, table);
+    let Some(own) = head.feeds.iter().position(is_own).filter(|_| source.find(table).is_ok()) else { return Ok(()) };
+    let feed = &head.feeds[own];
+    let Some(position) = feed.position.as_ref().or(feed.former_position.as_ref()) else { return Ok(()) };
+    let found = options.retry().run(|| find(context, source, table, head, position))?;
+    let Some(Renamed { columns: fields, unfollowed, position }) = found else { return Ok(()) };
+    fields.iter().chain(&unfollowed).try_for_each(|(old, new)| hidden::check_rename(loader.rules, old, new))?;
+    if fields.is_empty() {
+        return Ok(());
+    }
+    if !options.refreshes(table) {
+        check_config(loader.rules, &fields)?;
+    }
+    if options.dry_run {
+        fields
+            .iter()
+            .for_each(|(old, new)| loader.warn(format!("a run would rename `{old}` to `{new}`, as the source has")));
+        return Ok(());
+    }
+
+    let mut next = Head { version: head.version + 1, ..head.clone() };
+    let feed = &mut next.feeds[own];
+    *(if feed.position.is_some() { &mut feed.position } else { &mut feed.former_position }) = Some(position);
+    rename_all(&mut feed.column_order, &fields);
+    let mut renamed = next.clone();
+    // A column that other syncs load too keeps its name.
+    let columns = rename_in(&mut renamed.catalog, &fields, table, &context.destination.limits())
+        .filter(|_| head.feeds.len() == 1);
+    let is_done = match &columns {
+        Some(columns) => commit(context, &renamed, columns)?,
+        None => false,
+    };
+    if !is_done {
+        let changes: Vec<String> = fields.iter().map(|(old, new)| format!("`{old}` to `{new}`")).collect();
+        let reason = format!("the source has renamed {}, and the destination cannot", changes.join(", "));
+        if table.mode == Mode::Append && !table.appends_deletes {
+            loader.warn(format!("earlier rows keep the old names, because {reason}"));
+        } else {
+            loader.warn(format!("the table is read whole, because {reason}"));
+            next.feeds[own].give_up_position();
+        }
+        return context.destination.advance(&next);
+    }
+    let event = |(old, new): &(String, String)| {
+        Event::new(EventKind::ColumnRenamed, loader.name.clone(), Some(new), format!("renamed column {old} to {new}"))
+    };
+    let events: Vec<Event> = columns.iter().flatten().map(event).collect();
+    (context.progress)(Progress {
+        table: loader.name,
+        phase: Phase::Committed,
+        rows: 0,
+        done: 0,
+        total: None,
+        events: &events,
+    });
+    let (outcomes, extracted_at) = (&loader.done.outcomes, context.extracted_at);
+    options.watchers.tell(Milestone::Committed {
+        outcomes,
+        events: &events,
+        head: &renamed,
+        is_first_load: false,
+        extracted_at,
+    });
+    loader.done.events.extend(events);
+    Ok(())
+}
+
+/// False if the destination cannot rename.
+fn commit(context: &mut JobContext<'_>, head: &Head, columns: &Pairs) -> Result<bool> {
+    let (name, mut is_repeated) = (head.name(), false);
+    context.options.retry().run(|| {
+        // The reply to the last try may have been lost.
+        let has_landed = |stored: Head| stored.feeds == head.feeds;
+        if std::mem::replace(&mut is_repeated, true) && context.destination.head(&name)?.is_some_and(has_landed) {
+            return Ok(true);
+        }
+        let began = Instant::now();
+        let renamed = context.destination.rename_columns(head, columns);
+        renamed.map_err(|error| after_failed_try(error, began, &name, context.rounds, context.progress))
+    })
+}
+
+/// Asked after a read, whose records would have the new names, and so pass by an exclusion or a mask of the old ones.
+pub fn is_pending(context: &mut JobContext<'_>, loader: &Loader<'_>, source: &dyn Source) -> Result<bool> {
+    let feed = loader.feed().filter(|feed| owner::has_same_origin(feed, loader.table));
+    let Some(position) = feed.and_then(|feed| feed.position.as_ref()) else { return Ok(false) };
+    let Some(renamed) = find(context, source, loader.table, &loader.standing.head, position)? else { return Ok(false) };
+    renamed.unfollowed.iter().try_for_each(|(old, new)| hidden::check_rename(loader.rules, old, new))?;
+    Ok(!renamed.columns.is_empty())
+}
+
+fn find(
+    context: &mut JobContext<'_>,
+    source: &dyn Source,
+    table: &Table,
+    head: &Head,
+    position: &Position,
+) -> Result<Option<Renamed>> {
+    match source.renamed_columns(table, position, &mut |sought| lookup::stored_rows(context, table, head, sought)) {
+        // The read or the stream meets such a fault too, and answers it.
+        Err(error) if !matches!(error.class, Class::Transient | Class::Stopped) => Ok(None),
+        found => found,
+    }
+}
+
+/// A setting that still has the old name would leave rows and values out.
+fn check_config(rules: &Rules<'_>, fields: &Pairs) -> Result<()> {
+    let table = rules.table;
+    let typed: Vec<String> = table.columns.keys().cloned().collect();
+    let settings: [(&str, &[String]); 5] = [
+        ("include", table.selection.include.as_deref().unwrap_or_default()),
+        ("columns", &typed),
+        ("key", &table.key),
+        ("cursor", &table.cursor),
+        ("where", &rules.watched),
+    ];
+    for (old, new) in fields {
+        let names = |paths: &[String], field: &str| paths.iter().any(|path| is_within(path, field));
+        if let Some((key, _)) = settings.iter().find(|(_, paths)| names(paths, old) && !names(paths, new)) {
+            return Err(Error::config(format!(
+                "the source has renamed `{old}` to `{new}`, and the config has the old name"
+            ))
+            .hint(format!("write `{new}` there, or run once with --full-refresh to go on as it is"))
+            .at_key(key));
+        }
+        if table.drift_of(new) == Drift::Fail {
+            return Err(Error::data(format!("the source has renamed `{old}` to `{new}`, and `drift` is `fail`"))
+                .hint("run once with `drift: evolve`"));
+        }
+    }
+    Ok(())
+}
+
+/// Gives the root's columns that get other names; none if a child table is in the way.
+fn rename_in(catalog: &mut Catalog, fields: &Pairs, table: &Table, limits: &Limits) -> Option<Vec<(String, String)>> {
+    let new_name = |field: &String| fields.iter().find(|(old, _)| old == field).map(|(_, new)| new.clone());
+    // The source has lost this field, and given its name to another.
+    let is_displaced = |field: &String| new_name(field).is_none() && fields.iter().any(|(_, new)| new == field);
+    for child in catalog.tables.iter_mut().filter(|child| child.parent == Some(0)) {
+        let Some(field) = child.path.first_mut() else { continue };
+        if is_displaced(field) {
+            return None;
+        }
+        *field = new_name(field).unwrap_or_else(|| field.clone());
+    }
+
+    let root = catalog.tables.first_mut()?;
+    let mut names = Namespace::new(limits.max_name_bytes);
+    let (mut moved, mut displaced) = (Vec::new(), Vec::new());
+    for (at, column) in root.columns.iter().enumerate() {
+        match column.field().and_then(<[_]>::split_first) {
+            Some((field, _)) if is_displaced(field) => displaced.push((at, Role::Unclaimed, column.name.clone())),
+            Some((field, inner)) if let Some(new) = new_name(field) => {
+                let path = [&[new], inner].concat();
+                let wanted = layout::column_name(&path, table.naming, limits.max_name_bytes);
+                moved.push((at, Role::Field(path), wanted));
+            }
+            _ => _ = names.reserve(&column.name),
+        }
+    }
+    limits.reserved_columns.iter().for_each(|name| _ = names.reserve(name));
+    let mut columns = Vec::new();
+    for (at, role, wanted) in moved.into_iter().chain(displaced) {
+        let (column, name) = (&mut root.columns[at], names.claim(&wanted));
+        column.role = role;
+        if name != column.name {
+            columns.push((std::mem::replace(&mut column.name, name.clone()), name));
+        }
+    }
+    rename_all(&mut root.key, fields);
+    rename_all(&mut root.key_names, &columns);
+    Some(columns)
+}

@@ -1,0 +1,413 @@
+//! The tables of one change log: has the source keep their changes, copies those that need it, and streams.
+//!
+//! A table's copy is good while the table has a position and is among the log head's `tables`. It loses one of the two
+//! *before* anything happens that would make that untrue, so a crash at any point leads to another copy and never to a gap.
+//! A table that fails leaves the log in this way, and the others go on.
+
+use std::time::Duration;
+
+use alluvion_core::{
+    Class, Destination, Error, Event, EventKind, Head, Log, LogHead, LogSetup, Notice, Result, Source, Table, TableName,
+};
+use jiff::Timestamp;
+
+use super::stream;
+use super::table::load_table;
+use crate::Milestone;
+use crate::load::loader::Loader;
+use crate::load::publish::publish;
+use crate::load::rename;
+use crate::schema::owner;
+use crate::tasks::inspect::forget_position;
+use crate::tasks::run::{JobContext, announce};
+
+/// The logs of a project's sync, or those that `alluvion sync` has made for any of these tables.
+pub fn logs_of(destination: &mut dyn Destination, sync: Option<&str>, tables: &[TableName]) -> Result<Vec<LogHead>> {
+    let mut logs = destination.logs()?;
+    logs.retain(|log| {
+        !log.is_state && log.sync.as_deref() == sync && (sync.is_some() || tables.iter().any(|table| log.owns(table)))
+    });
+    Ok(logs)
+}
+
+/// Takes a log away on both sides, and says what that took at the source. The source goes first: were the destination to
+/// forget the log and then a crash to come, nothing would name the slot.
+pub fn give_up(head: &LogHead, log: &dyn Log, destination: &mut dyn Destination) -> Result<Vec<String>> {
+    destination.lock(&head.tables)?;
+    let done = log.remove(&head.id, head.position.as_ref())?;
+    destination.remove_log(head).map(|()| done)
+}
+
+pub fn new_head(sync: Option<&str>) -> LogHead {
+    let id = uuid::Uuid::new_v4().simple().to_string()[..12].to_owned();
+    let (tables, waiting) = Default::default();
+    LogHead { id, version: 0, sync: sync.map(str::to_owned), tables, waiting, position: None, is_state: false }
+}
+
+/// One round of a log.
+pub struct LogJob<'j, 'c, 'l> {
+    pub context: &'j mut JobContext<'c>,
+    /// The tables that have not failed.
+    pub loaders: Vec<Loader<'l>>,
+    pub source: &'j dyn Source,
+    /// The table that caused the last error, if one did.
+    pub culprit: Option<usize>,
+    /// As they were at the round's start. They are taken once renames have been looked for.
+    heads: &'j [Head],
+    /// The tables that are another source's, and so no sign of this sync's log.
+    foreign: Vec<&'l TableName>,
+    /// A table has been refused for its config, which is no reason to give up the log of all.
+    has_refusal: bool,
+    /// `--full-refresh` has not yet forgotten the copies.
+    starts_anew: bool,
+}
+
+impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
+    pub fn new(
+        context: &'j mut JobContext<'c>,
+        loaders: Vec<Loader<'l>>,
+        source: &'j dyn Source,
+        heads: &'j [Head],
+        is_first_round: bool,
+    ) -> Self {
+        let refreshes_all = loaders.iter().all(|loader| context.options.refreshes(loader.table));
+        let starts_anew = is_first_round && refreshes_all && (context.options.full_refresh || !loaders.is_empty());
+        Self { context, loaders, source, culprit: None, heads, foreign: Vec::new(), has_refusal: false, starts_anew }
+    }
+
+    /// Has the source stop keeping the changes of tables that the log can no longer carry. That cannot wait for their
+    /// loads, since it may be harming the source's own writers. A fault here comes again in [`Self::run`].
+    pub fn release_waiting(&mut self) {
+        let (sync, rounds) = (self.context.sync, &self.context.rounds);
+        let logs = logs_of(self.context.destination, sync, &rounds.log_tables).unwrap_or_default();
+        let names = self.names();
+        if logs.iter().flat_map(|log| &log.tables).any(|table| !names.contains(table)) {
+            drop(self.open());
+        }
+    }
+
+    pub fn run(&mut self) -> Result<()> {
+        let options = self.context.options;
+        match self.context.rounds.is_following() {
+            true => self.catch_up(),
+            // Once it streams, the rounds outwait a fault.
+            false => options.retry().run(|| match self.catch_up() {
+                Err(error) if self.context.rounds.is_following() => Err(Error { is_final: true, ..error }),
+                result => result,
+            }),
+        }
+    }
+
+    /// Reports the tables. It passes on only an error that the job outlasts.
+    pub fn finish(self, result: Result<()>) -> Result<()> {
+        let JobContext { options, results, rounds, progress, .. } = self.context;
+        rounds.culprit = self.culprit.map(|at| self.loaders[at].name.clone());
+        // The summary of a job that follows is a long way off.
+        let untold = self.loaders.iter().flat_map(|loader| &loader.standing.events).filter(|_| options.follow);
+        for event in untold.filter(|event| event.kind == EventKind::Warning) {
+            announce(*progress, &event.table, event.message.clone());
+        }
+        match result {
+            Err(error) if !rounds.outlasts(&error, options) => {
+                rounds.wants_another = false;
+                results.add(self.loaders, Some((self.culprit, error)), options);
+                Ok(())
+            }
+            result => {
+                results.add(self.loaders, None, options);
+                result
+            }
+        }
+    }
+
+    fn log(&self) -> Result<&'j dyn Log> {
+        self.source.log().ok_or_else(|| Error::bug("the source has no log"))
+    }
+
+    fn catch_up(&mut self) -> Result<()> {
+        let options = self.context.options;
+        let Some(mut head) = self.open()? else { return self.wait_without_log() };
+        let (members, mut copied) = (self.loaders.len(), Vec::new());
+        self.each(|job, at| {
+            if job.needs_copy(at, &head) {
+                job.copy(at)?;
+                copied.push(job.loaders[at].name);
+            }
+            job.context.note_loaded(&job.loaders[at]);
+            Ok(())
+        })?;
+        if self.loaders.len() < members {
+            self.prepare(&mut head)?;
+        }
+        let follows = options.follow && self.context.rounds.has_sound_table();
+        if follows && self.loaders.len() < self.context.rounds.log_tables.len() {
+            self.context.save_job(&self.loaders)?;
+        }
+        self.context.rounds.has_streamed |= follows;
+        // A dry run has not stored its copies.
+        let unstreamed = if options.dry_run { copied.as_slice() } else { &[] };
+        match stream::stream(self, self.log()?, &mut head, unstreamed, follows) {
+            Err(error) => self.set_back(error, &head),
+            Ok(()) => Ok(()),
+        }
+    }
+
+    /// Brings the log's head and the source in line with the tables that may be loaded. None if there is no log to read.
+    fn open(&mut self) -> Result<Option<LogHead>> {
+        if self.context.lock(&self.names()).is_err_and(|error| error.class == Class::Conflict) {
+            // The table that is locked may be another sync's.
+            self.admit()?;
+        }
+        self.context.lock(&self.names())?;
+        self.context.rounds.locked = self.names();
+        let heads = std::mem::take(&mut self.heads);
+        self.each(|job, at| rename::follow(job.context, &mut job.loaders[at], job.source, heads))?;
+        self.admit()?;
+        let stored = self.stored_head()?;
+        self.each(|job, at| job.refuse_second_copy(at, stored.as_ref()))?;
+        let is_refused = self.has_refusal && !self.context.rounds.has_sound_table();
+        if self.loaders.is_empty() && (is_refused || stored.as_ref().is_none_or(|head| head.position.is_none())) {
+            return Ok(None);
+        }
+        let mut head = stored.unwrap_or_else(|| new_head(self.context.sync));
+        self.starts_anew |=
+            !self.loaders.is_empty() && self.loaders.iter().all(|loader| loader.standing.has_new_origin);
+        self.prepare(&mut head)?;
+        Ok(Some(head))
+    }
+
+    fn admit(&mut self) -> Result<()> {
+        self.each(|job, at| {
+            let loader = &mut job.loaders[at];
+            job.source.find(loader.table)?;
+            let full_refresh = job.context.rounds.needs_refresh(loader.name);
+            loader.admit(job.context, full_refresh).inspect_err(|error| {
+                job.has_refusal = true;
+                job.foreign.extend((error.key == Some(owner::OWNER_KEY)).then_some(loader.name));
+            })
+        })
+    }
+
+    /// Only its user can say what is to become of an appended table that has missed changes.
+    fn refuse_second_copy(&mut self, at: usize, head: Option<&LogHead>) -> Result<()> {
+        let (loader, rounds) = (&self.loaders[at], &self.context.rounds);
+        let has_missed = rounds.needs_copy(loader.name) || head.is_none_or(|head| !head.tables.contains(loader.name));
+        let goes_on = loader.feed().is_some_and(|feed| feed.position.is_some()) && !rounds.needs_refresh(loader.name);
+        if !(has_missed && goes_on) || loader.bears_new_copy() {
+            return Ok(());
+        }
+        Err(Error::conflict("the table has missed changes, and a new copy would append its rows a second time").hint(format!(
+            "to allow that, run `alluvion reset --table {}`; or run once with --full-refresh, which drops the earlier rows",
+            loader.name
+        )))
+    }
+
+    /// For a job that follows, and whose tables are all loaded in full.
+    fn wait_without_log(&mut self) -> Result<()> {
+        let options = self.context.options;
+        if !options.follow || !self.context.rounds.has_sound_table() {
+            return Ok(());
+        }
+        self.context.save_job(&[])?;
+        self.context.destination.rest()?;
+        self.context.rounds.has_streamed = true;
+        options.watchers.tell(Milestone::Whole(Timestamp::now()));
+        while !self.context.rounds.is_over(self.source) {
+            options.stop.sleep(Duration::from_millis(200))?;
+        }
+        Ok(())
+    }
+
+    fn needs_copy(&mut self, at: usize, head: &LogHead) -> bool {
+        let (loader, rounds) = (&mut self.loaders[at], &self.context.rounds);
+        let has_copy = loader.feed().is_some_and(|feed| feed.position.is_some() && feed.unfinished.is_none());
+        if !has_copy || !head.tables.contains(loader.name) || rounds.needs_refresh(loader.name) {
+            return true;
+        }
+        match loader.standing.gap.take() {
+            Some(gap) if loader.bears_new_copy() => {
+                loader.warn_of_new_copy(&gap);
+                return true;
+            }
+            Some(gap) => loader.warn_of_gap(&gap),
+            None => {}
+        }
+        rounds.needs_copy(loader.name)
+    }
+
+    fn copy(&mut self, at: usize) -> Result<()> {
+        let loader = &mut self.loaders[at];
+        let full_refresh = self.context.rounds.needs_refresh(loader.name);
+        if !loader.bears_new_copy() && loader.feed().is_some() && !full_refresh {
+            loader.warn("the new copy appends every row once more".to_owned());
+        } else if loader.feed().is_some_and(|feed| feed.unfinished.is_none()) && !loader.may_sweep() {
+            loader.warn("the new copy deletes no rows, since it cannot tell them from those of other syncs".to_owned());
+        }
+        load_table(self.context, loader, self.source, full_refresh)
+    }
+
+    /// Answers an error of the stream. If one table has caused it, the next round copies that table or does without it.
+    fn set_back(&mut self, error: Error, head: &LogHead) -> Result<()> {
+        let options = self.context.options;
+        let Some(at) = self.culprit.or(self.table_of(&error)).filter(|&at| !self.concerns_all(&error, at)) else {
+            return Err(error);
+        };
+        // A program that takes the rows fails as a whole, and a new copy could not bring it the deletes.
+        if self.loaders[at].table.is_relayed && error.class == Class::System {
+            return Err(error);
+        }
+        // Another run has moved the log, so the fault is this run's.
+        if !options.dry_run && !self.context.destination.logs()?.contains(head) {
+            return Err(error);
+        }
+        self.culprit = None;
+        let loader = &mut self.loaders[at];
+        let may_copy_now = loader.bears_new_copy() && !error.is_table_busy && !options.dry_run;
+        if self.context.rounds.note_setback(loader.name) && may_copy_now {
+            loader.warn(format!(
+                "the table is copied again if it can be, because its changes could not be applied: {error}"
+            ));
+            self.context.rounds.copy_again(loader.name);
+        } else {
+            self.context.rounds.wants_another = !options.dry_run;
+            self.context.fail(self.loaders.remove(at), error);
+        }
+        Ok(())
+    }
+
+    fn table_of(&self, error: &Error) -> Option<usize> {
+        let name = error.source_table.as_deref()?;
+        self.loaders.iter().position(|loader| loader.table.source.name == name)
+    }
+
+    fn concerns_all(&self, error: &Error, at: usize) -> bool {
+        match error.class {
+            _ if self.context.options.stop.is_requested() => true,
+            Class::Transient if error.is_table_busy && error.is_final => self.is_worth_waiting_for(at),
+            class => matches!(class, Class::Transient | Class::Stopped),
+        }
+    }
+
+    /// For a table that stays locked: it holds up no other, or no new copy would bring it all that it misses.
+    fn is_worth_waiting_for(&self, at: usize) -> bool {
+        let loader = &self.loaders[at];
+        self.loaders.len() == 1 || !loader.bears_new_copy() || !loader.may_sweep()
+    }
+
+    /// Works on each table, and takes out those that fail.
+    fn each(&mut self, mut work: impl FnMut(&mut Self, usize) -> Result<()>) -> Result<()> {
+        let mut at = 0;
+        self.culprit = None;
+        while at < self.loaders.len() {
+            match work(self, at) {
+                Ok(()) => at += 1,
+                Err(error) if self.concerns_all(&error, at) => {
+                    self.culprit = Some(at);
+                    return Err(error);
+                }
+                Err(error) => self.context.fail(self.loaders.remove(at), error),
+            }
+        }
+        Ok(())
+    }
+
+    fn names(&self) -> Vec<TableName> {
+        self.loaders.iter().map(|loader| loader.name.clone()).collect()
+    }
+
+    /// The sync's tables that want the log, also those that are out of it.
+    fn own_tables(&self) -> Vec<TableName> {
+        self.context.rounds.log_tables.iter().filter(|table| !self.foreign.contains(table)).cloned().collect()
+    }
+
+    fn stored_head(&mut self) -> Result<Option<LogHead>> {
+        let names = self.own_tables();
+        let mut logs = logs_of(self.context.destination, self.context.sync, &names)?;
+        if let [one, other, ..] = logs.as_slice() {
+            let first = |log: &LogHead| names.iter().find(|table| log.owns(table)).map(ToString::to_string);
+            let (one, other) = (first(one).unwrap_or_default(), first(other).unwrap_or_default());
+            return Err(Error::config(format!("{one} and {other} have been synced apart, each with a log of its own"))
+                .hint(format!(
+                    "go on syncing them apart, or give one log up with `alluvion reset --all --table {other}`"
+                )));
+        }
+        Ok(logs.pop())
+    }
+
+    fn prepare(&mut self, head: &mut LogHead) -> Result<()> {
+        if self.context.options.dry_run {
+            return Ok(());
+        }
+        let starts_anew = self.starts_anew || head.position.is_none();
+        self.each(|job, at| {
+            let loader = &mut job.loaders[at];
+            let has_missed_changes = starts_anew || !head.tables.contains(loader.name);
+            if has_missed_changes && loader.feed().is_some_and(|feed| feed.position.is_some()) {
+                let stored =
+                    job.context.destination.head(loader.name)?.ok_or_else(|| Error::bug("a head is missing"))?;
+                forget_position(job.context.destination, &stored, job.context.sync)?;
+                let full_refresh = job.context.rounds.needs_refresh(loader.name);
+                loader.admit(job.context, full_refresh)?;
+            }
+            loader.announce_sharing(job.context)
+        })?;
+        let position = loop {
+            self.store_members(head)?;
+            match self.prepare_source(head, starts_anew) {
+                Ok(position) => break Some(position),
+                Err(error) => match self.table_of(&error).filter(|&at| !self.concerns_all(&error, at)) {
+                    Some(at) => self.context.fail(self.loaders.remove(at), error),
+                    None => return Err(error),
+                },
+            }
+        };
+        if position != head.position {
+            self.commit_head(head, LogHead { position, ..head.clone() })?;
+        }
+        self.starts_anew = false;
+        Ok(())
+    }
+
+    fn store_members(&mut self, head: &mut LogHead) -> Result<()> {
+        let (tables, mut waiting) = (self.names(), self.own_tables());
+        for left in head.tables.iter().filter(|table| !waiting.contains(table)) {
+            let message =
+                "the table has left the log, since the sync or the source no longer has it; its rows stay as they are";
+            if self.context.options.follow {
+                announce(self.context.progress, left, message.to_owned());
+            }
+            self.context.results.events.push(Event::new(EventKind::Warning, left.clone(), None, message));
+        }
+        waiting.retain(|table| !tables.contains(table));
+        if (&head.tables, &head.waiting) != (&tables, &waiting) {
+            self.commit_head(head, LogHead { tables, waiting, ..head.clone() })?;
+        }
+        Ok(())
+    }
+
+    fn prepare_source(&mut self, head: &LogHead, may_start_anew: bool) -> Result<alluvion_core::Position> {
+        let tables: Vec<&Table> = self.loaders.iter().map(|loader| loader.table).collect();
+        let is_taken_over =
+            |loader: &&Loader<'_>| loader.takes_over() && !self.context.rounds.needs_refresh(loader.name);
+        let taken_over: Vec<&Table> = self.loaders.iter().filter(is_taken_over).map(|loader| loader.table).collect();
+        let position = head.position.as_ref();
+        let setup = LogSetup { id: &head.id, tables: &tables, position, may_start_anew, taken_over: &taken_over };
+        self.log()?.prepare(&setup, &mut |notice| match (notice, self.loaders.first_mut()) {
+            (Notice::Warning(message), Some(loader)) => loader.warn(message),
+            (Notice::Warning(message) | Notice::Waiting(message), _) => {
+                head.tables
+                    .iter()
+                    .chain(&head.waiting)
+                    .take(1)
+                    .for_each(|table| announce(self.context.progress, table, message.clone()));
+            }
+        })
+    }
+
+    fn commit_head(&mut self, head: &mut LogHead, next: LogHead) -> Result<()> {
+        let next = LogHead { version: head.version + 1, ..next };
+        publish(self.context, &mut self.loaders, &mut [], Some(&next)).map_err(|(_, error)| error)?;
+        *head = next;
+        Ok(())
+    }
+}

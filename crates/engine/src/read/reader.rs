@@ -1,0 +1,180 @@
+//! The engine's side of one table's read. The source runs on a thread of its own, and goes on while a step is written.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::Builder;
+
+use alluvion_core::{Block, Error, FilePass, FileReport, Output, Position, Rejected, Result, Stop};
+use crossbeam_channel::{Receiver, Sender};
+
+use crate::buffer::gather::Gatherer;
+use crate::buffer::pending::Pending;
+use crate::buffer::workers::STACK_BYTES;
+use crate::job::memory::Budget;
+use crate::shred::Rules;
+
+/// Where the gathered loads of one table go.
+pub trait Sink {
+    /// Commits a part of the extract, which ends at this position.
+    fn step(&mut self, pending: Pending, position: Position) -> Result<()>;
+    fn warn(&mut self, message: String);
+
+    fn tell_of_wait(&mut self, _message: String) {}
+    fn progress(&mut self, rows: u64, done: u64, total: Option<u64>);
+}
+
+/// How much of the source makes a step.
+#[derive(Clone, Copy)]
+pub struct Steps {
+    /// Enough if the destination has nothing to do.
+    pub least: u64,
+    /// With this much, the source waits for the destination.
+    pub most: u64,
+}
+
+/// The terms on which one table is read.
+pub struct Reading<'a> {
+    pub rules: &'a Rules<'a>,
+    pub budget: Budget,
+    /// None if the extract is published as one.
+    pub steps: Option<Steps>,
+    pub takes_over: bool,
+    pub keeps_position: bool,
+    pub earlier_position: Option<Position>,
+    pub file_pass: FilePass,
+    pub stop: &'a Stop,
+}
+
+enum Message {
+    Step(Box<Pending>, Position),
+    Warning(String),
+    Wait(String),
+    Progress { rows: u64, done: u64, total: Option<u64> },
+}
+
+struct TableOutput<'a, 'g> {
+    reading: &'a Reading<'a>,
+    gatherer: Gatherer<'g>,
+    messages: Sender<Message>,
+    /// Has a token while the sink is free.
+    turn: Receiver<()>,
+    has_failed: &'a AtomicBool,
+    files: FileReport,
+}
+
+impl Reading<'_> {
+    /// Runs `read` with an output, and gives its result with what has been gathered since the last step.
+    pub fn run<T: Send>(
+        &self,
+        sink: &mut dyn Sink,
+        read: impl FnOnce(&mut dyn Output) -> Result<T> + Send,
+    ) -> Result<(T, Pending)> {
+        let (rules, has_failed) = ([self.rules], &AtomicBool::new(false));
+        // One step is gathered while another is written.
+        let budget = self.budget.among(if self.steps.is_some() { 2 } else { 1 });
+        std::thread::scope(|scope| {
+            let ((messages, inbox), (give_turn, turn)) =
+                (crossbeam_channel::unbounded(), crossbeam_channel::unbounded());
+            let gatherer = Gatherer::start(scope, &rules, budget, self.stop)?;
+            let mut output =
+                TableOutput { reading: self, gatherer, messages, turn, has_failed, files: FileReport::default() };
+            let _ = give_turn.send(());
+            let reader =
+                Builder::new().name("read".to_owned()).stack_size(STACK_BYTES).spawn_scoped(scope, move || {
+                    let result = read(&mut output);
+                    // A block that is still under way lies before whatever stopped the source, so its fault comes first.
+                    let pending = output.take()?;
+                    Ok((result?, pending))
+                })?;
+            let sunk = inbox.into_iter().try_for_each(|message| {
+                match message {
+                    Message::Step(pending, position) => {
+                        sink.step(*pending, position)?;
+                        let _ = give_turn.send(());
+                    }
+                    Message::Warning(message) => sink.warn(message),
+                    Message::Wait(message) => sink.tell_of_wait(message),
+                    Message::Progress { rows, done, total } => sink.progress(rows, done, total),
+                }
+                Ok(())
+            });
+            has_failed.store(sunk.is_err(), Ordering::Relaxed);
+            drop(give_turn);
+            sunk.and(reader.join().unwrap_or_else(|_| Err(Error::bug("the thread that reads ended early"))))
+        })
+    }
+}
+
+impl TableOutput<'_, '_> {
+    fn take(&mut self) -> Result<Pending> {
+        self.gatherer.pending(0).files = self.files.clone();
+        self.gatherer.take()?.remove(&0).ok_or_else(|| Error::bug("a load is missing"))
+    }
+}
+
+fn step_failed() -> Error {
+    Error::bug("an earlier step has failed")
+}
+
+impl Output for TableOutput<'_, '_> {
+    fn block(&mut self, block: Block) -> Result<()> {
+        if self.has_failed.load(Ordering::Relaxed) { Err(step_failed()) } else { self.gatherer.block(0, block) }
+    }
+
+    fn bad_record(&mut self, record: Rejected, hint: Option<&str>) -> Result<()> {
+        self.gatherer.bad_record(0, record, hint)
+    }
+
+    fn checkpoint(&mut self, position: &dyn Fn() -> Position) -> Result<()> {
+        match self.reading.steps {
+            Some(steps) if self.gatherer.bytes >= steps.most => self.turn.recv().map_err(|_| step_failed())?,
+            Some(steps) if self.gatherer.bytes >= steps.least && self.turn.try_recv().is_ok() => {}
+            _ => return Ok(()),
+        }
+        let pending = Box::new(self.take()?);
+        self.messages.send(Message::Step(pending, position())).map_err(|_| step_failed())
+    }
+
+    fn step_bytes(&self) -> Option<u64> {
+        self.reading.steps.map(|steps| steps.least)
+    }
+
+    fn takes_over(&self) -> bool {
+        self.reading.takes_over
+    }
+
+    fn keeps_position(&self) -> bool {
+        self.reading.keeps_position
+    }
+
+    fn earlier_position(&self) -> Option<&Position> {
+        self.reading.earlier_position.as_ref()
+    }
+
+    fn native_types(&self) -> Option<&'static str> {
+        self.reading.rules.native_types
+    }
+
+    fn report_files(&mut self, report: FileReport) {
+        self.files = report;
+    }
+
+    fn file_pass(&self) -> FilePass {
+        self.reading.file_pass
+    }
+
+    fn warn(&mut self, message: String) {
+        drop(self.messages.send(Message::Warning(message)));
+    }
+
+    fn tell_of_wait(&mut self, message: String) {
+        drop(self.messages.send(Message::Wait(message)));
+    }
+
+    fn progress(&mut self, done: u64, total: Option<u64>) {
+        drop(self.messages.send(Message::Progress { rows: self.gatherer.rows, done, total }));
+    }
+
+    fn stop(&self) -> &Stop {
+        self.reading.stop
+    }
+}

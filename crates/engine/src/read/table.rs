@@ -1,0 +1,216 @@
+//! Reads one table's source, and publishes what it gives as one load or in steps.
+
+use alluvion_core::{ByteSize, Class, Error, Extract, FilePass, Mode, Position, Result, Source, SourceTable, Table};
+use serde_json::json;
+
+use super::reader::{Reading, Sink, Steps};
+use crate::buffer::pending::Pending;
+use crate::job::memory::Budget;
+use crate::load::loader::{Ending, Loader, Prepared};
+use crate::load::narrow::narrow;
+use crate::load::publish::commit;
+use crate::load::{files, rename};
+use crate::tasks::run::{JobContext, announce};
+use crate::value::ids;
+use crate::{Phase, Progress};
+
+const SMALL_STEP: ByteSize = ByteSize::mib(8);
+
+struct TableJob<'j, 'c, 'l> {
+    context: &'j mut JobContext<'c>,
+    loader: &'j mut Loader<'l>,
+    /// Set if this is a first load that commits in steps.
+    unfinished: Option<String>,
+}
+
+/// A first load goes on from its last step only under the config that it began with.
+pub fn config_digest(table: &Table) -> String {
+    let SourceTable { name, key, query, .. } = &table.source;
+    let config = json!([name, key, query, table.extract, table.mode, table.key, table.selection, table.settings]);
+    hex::encode(ids::digest(&config.to_string()))
+}
+
+/// For a table of a log, this makes its copy.
+pub fn load_table(
+    context: &mut JobContext<'_>,
+    loader: &mut Loader<'_>,
+    source: &dyn Source,
+    full_refresh: bool,
+) -> Result<()> {
+    source.find(loader.table)?;
+    let mut is_first_try = true;
+    context.options.retry().run(|| {
+        if !std::mem::take(&mut is_first_try) {
+            let heads = Vec::from_iter(context.destination.head(loader.name)?);
+            rename::follow(context, loader, source, &heads)?;
+        }
+        // Steps that were committed before a fault are not refreshed again.
+        let has_begun = loader.feed().is_some_and(|feed| feed.job_id == context.job.id && feed.unfinished.is_some());
+        loader.admit(context, full_refresh && !has_begun)?;
+        match read(context, loader, source, full_refresh && !has_begun, FilePass::Usual) {
+            Err(error) if error.key == Some(files::REREAD_KEY) => {
+                read(context, loader, source, false, FilePass::Reread)
+            }
+            result => result,
+        }
+    })
+}
+
+fn read(
+    context: &mut JobContext<'_>,
+    loader: &mut Loader<'_>,
+    source: &dyn Source,
+    full_refresh: bool,
+    file_pass: FilePass,
+) -> Result<()> {
+    let (rules, options, table) = (loader.rules, context.options, loader.table);
+    let (digest, feed) = (config_digest(table), loader.feed());
+    let left_unfinished = feed.and_then(|feed| feed.unfinished.as_ref());
+    let resumes = left_unfinished == Some(&digest) && !full_refresh && !loader.standing.cleanup.starts_over;
+    let is_full = table.extract != Extract::Incremental
+        || full_refresh
+        || left_unfinished.is_some()
+        || loader.standing.has_new_origin
+        || loader.standing.new_key.is_some();
+    let earlier_position = feed.and_then(|feed| feed.position.clone()).filter(|_| !full_refresh);
+    let mut position = earlier_position.clone().filter(|_| resumes || !is_full);
+
+    if let Some(gap) = loader.standing.gap.clone().filter(|_| position.is_some()) {
+        if table.mode == Mode::Merge && (table.source.takes_queries || table.source.takes_cursor) && !resumes {
+            loader.warn(format!("the table is read whole, because {gap}"));
+            position = None;
+        } else {
+            loader.warn_of_gap(&gap);
+        }
+    }
+    if resumes && table.extract == Extract::Full {
+        loader.warn(
+            "the first load goes on where it stopped; the next run brings its earlier rows up to date".to_owned(),
+        );
+    }
+    let feed = loader.feed();
+
+    // How far a first load has come is stored as a key.
+    let has_masked_key = table.key.iter().any(|field| table.is_masked(field));
+    // Only a source that gives each key once, in order, can say how far a first load has come.
+    let is_first = resumes || (feed.is_none() && loader.standing.head.catalog.root().columns.is_empty());
+    let first_in_steps = is_first && table.has_unique_key() && table.mode != Mode::Append && !has_masked_key;
+    let takes_over = loader.takes_over() && !full_refresh;
+    // The greatest cursor must win across the whole job, and a dry run has nowhere to keep a step.
+    let in_steps = (first_in_steps || (!is_full && table.cursor.is_empty())) && !options.dry_run;
+    loader.standing.keys_are_new = resumes;
+    // The step of a first load merges nothing, so it may be small.
+    let (most, starts_early) = (options.step_size.0, first_in_steps && context.destination.limits().takes_small_steps);
+    let least = if starts_early { most.min(SMALL_STEP.0) } else { most };
+
+    let reading = Reading {
+        rules,
+        budget: Budget::new(options.memory),
+        steps: in_steps.then_some(Steps { least, most }),
+        takes_over,
+        keeps_position: !options.dry_run,
+        earlier_position,
+        file_pass,
+        stop: &options.stop,
+    };
+    let mut job = TableJob { context, loader, unfinished: first_in_steps.then_some(digest) };
+    let (extracted, pending) = reading.run(&mut job, |output| source.read(table, position.as_ref(), output))?;
+    if !options.dry_run && rename::is_pending(job.context, job.loader, source)? {
+        return Err(Error::new(Class::Transient, "the source has renamed a column during the read"));
+    }
+    // A drop folder that has had no file yet gives its table no columns.
+    if table.source.is_files
+        && !extracted.complete
+        && pending.tally.read == 0
+        && job.loader.standing.head.version == 0
+        && !is_full
+        && !takes_over
+    {
+        return Ok(());
+    }
+    // The rows of other syncs are not among this one's keys.
+    let may_reconcile = table.source.reconciles_unasked && job.loader.standing.head.feeds.len() <= 1;
+    let has_listed_keys = may_reconcile && position.is_some() && extracted.complete && table.mode == Mode::Merge;
+    let is_reloaded = job.loader.admit_correction(&pending)?;
+    // A source that takes over from another tool reads only what that has not.
+    let is_whole =
+        (is_full && (extracted.complete || !takes_over)) || table.reconciles() || has_listed_keys || is_reloaded;
+    let sweep = is_whole && job.loader.may_delete_the_rest(extracted.complete, &pending)?;
+    job.loader.warn_of_unmet_fields(&pending);
+    let ending = Ending { position: extracted.position, sweep, is_whole: extracted.complete, unfinished: None };
+    let load = job.load(pending, ending)?;
+    if full_refresh && extracted.complete { narrow(context, loader, load) } else { Ok(()) }
+}
+
+/// All records of the table, however it is extracted otherwise. Nothing is published. Rows that are to be written to
+/// the table of a log are ahead of that log, so they come with the position of a copy. Those of files come with
+/// one that knows their load times.
+pub fn gather_all(
+    context: &mut JobContext<'_>,
+    loader: &mut Loader<'_>,
+    source: &dyn Source,
+) -> Result<(Pending, Option<Position>)> {
+    let (rules, options) = (loader.rules, context.options);
+    // The read of a log's table is its copy, which is whole, and has just the columns that the log has.
+    let extract = if loader.table.extract == Extract::Log { Extract::Log } else { Extract::Full };
+    let whole = Table { extract, ..loader.table.clone() };
+    let reading = Reading {
+        rules,
+        budget: Budget::new(options.memory),
+        steps: None,
+        takes_over: false,
+        keeps_position: (extract == Extract::Log || whole.source.is_files) && !options.dry_run && whole.range.is_none(),
+        earlier_position: loader.feed().and_then(|feed| feed.position.clone()),
+        file_pass: FilePass::Repair,
+        stop: &options.stop,
+    };
+    let mut job = TableJob { context, loader, unfinished: None };
+    let (extracted, pending) = reading.run(&mut job, |output| source.read(&whole, None, output))?;
+    if !extracted.complete {
+        return Err(Error::data("the source did not confirm that the extract is complete").hint("run it again"));
+    }
+    if rename::is_pending(job.context, job.loader, source)? {
+        return Err(Error::conflict("the source has renamed a column since the last run").hint("run the sync first"));
+    }
+    job.loader.warn_of_unmet_fields(&pending);
+    job.loader.refuse_near_misses(&pending)?;
+    Ok((pending, extracted.position.filter(|_| reading.keeps_position)))
+}
+
+impl TableJob<'_, '_, '_> {
+    fn load(&mut self, pending: Pending, ending: Ending) -> Result<Prepared> {
+        self.loader.refuse_near_misses(&pending)?;
+        let load = self.loader.prepare(self.context, pending, ending)?;
+        commit(self.context, self.loader, load)
+    }
+}
+
+impl Sink for TableJob<'_, '_, '_> {
+    fn step(&mut self, pending: Pending, position: Position) -> Result<()> {
+        self.load(
+            pending,
+            Ending { position: Some(position), unfinished: self.unfinished.clone(), ..Ending::default() },
+        )?;
+        self.loader.standing.keys_are_new = self.unfinished.is_some();
+        Ok(())
+    }
+
+    fn warn(&mut self, message: String) {
+        self.loader.warn(message);
+    }
+
+    fn tell_of_wait(&mut self, message: String) {
+        announce(self.context.progress, self.loader.name, message);
+    }
+
+    fn progress(&mut self, rows: u64, done: u64, total: Option<u64>) {
+        (self.context.progress)(Progress {
+            table: self.loader.name,
+            phase: Phase::Reading,
+            rows,
+            done,
+            total,
+            events: &[],
+        });
+    }
+}

@@ -1,0 +1,226 @@
+//! Decides whose a table is. It belongs to one sync and to one origin, unless the config shares it or takes it over.
+
+use alluvion_core::{Deletes, Error, Event, EventKind, Extract, Feed, Head, Mode, OwnRows, Result, Role, Table};
+use jiff::Timestamp;
+
+use super::preflight::{self, Cleanup, REFRESH, Standing};
+use super::roots;
+
+/// The key of the config at which a refusal points, and by which it is known.
+pub const OWNER_KEY: &str = "adopt";
+
+/// Whether the sync removes rows that it did not write itself.
+pub fn is_exclusive(table: &Table) -> bool {
+    let sweeps = table.mode == Mode::Merge && table.extract != Extract::Incremental && table.deletes != Deletes::Ignore;
+    table.mode == Mode::Replace || table.matches_whole_rows() || (!table.is_shared && (sweeps || table.reconciles()))
+}
+
+/// Sources are compared by their identity where both have one, and else by their address.
+pub fn has_same_origin(feed: &Feed, table: &Table) -> bool {
+    let (source, has_same_address) = (&table.source, feed.origin == table.source.origin);
+    if feed.identity.is_empty() || source.identity.is_empty() {
+        return has_same_address || has_same_log(feed, table);
+    }
+    let is_known = |mark: &String| {
+        source.identity.contains(mark) || source.successor_of.iter().any(|start| mark.starts_with(start))
+    };
+    feed.identity.iter().any(is_known) && (has_same_address || feed.source_table == source.name)
+}
+
+/// Whether both read a table of one name from a log. A log's own position knows its server, and is refused by any other.
+fn has_same_log(feed: &Feed, table: &Table) -> bool {
+    table.extract == Extract::Log
+        && table.source.takes_queries
+        && feed.source_table == table.source.name
+        && reads_log(feed)
+}
+
+fn reads_log(feed: &Feed) -> bool {
+    feed.settings.get("extract").is_some_and(|extract| extract == "log")
+}
+
+/// Whether the feed is from another database, API or tap. Files may come from anywhere.
+fn is_foreign(feed: &Feed, sync: Option<&str>, table: &Table) -> bool {
+    let source = &table.source;
+    let is_other_tap = source.keeps_bookmark && feed.sync.as_deref() != sync;
+    let is_live = source.takes_queries || is_other_tap || !source.identity.is_empty() || !feed.identity.is_empty();
+    is_live && !has_same_origin(feed, table) && !(feed.sync.as_deref() == sync && swaps_table_and_query(feed, table))
+}
+
+/// An identity does not tell a database from its clone, nor two accounts of an API. That matters when a second sync joins.
+fn may_be_a_twin(feed: &Feed, table: &Table) -> bool {
+    !table.source.identity.is_empty() && (!table.source.takes_queries || feed.origin != table.source.origin)
+}
+
+/// Whether a query has taken the place of a table of the same database, or a table that of a query.
+pub fn swaps_table_and_query(feed: &Feed, table: &Table) -> bool {
+    let source = &table.source;
+    let ([then, now], has_same_database) = (
+        [&feed.origin, &source.origin].map(|origin| origin.strip_suffix(" query").is_some()),
+        match feed.identity.is_empty() {
+            true => feed.origin.split(' ').next() == source.origin.split(' ').next(),
+            false => feed.identity.iter().any(|mark| source.identity.contains(mark)),
+        },
+    );
+    source.takes_queries && then != now && has_same_database
+}
+
+/// A sync's use of a table, before it has loaded anything.
+pub fn new_feed(sync: Option<&str>, table: &Table) -> Feed {
+    // A project's condition and added columns may hold values from the environment.
+    let mut settings = table.settings.clone();
+    settings.retain(|key, _| sync.is_none() || !matches!(key.as_str(), "where" | "add_columns"));
+    Feed {
+        sync: sync.map(str::to_owned),
+        source_table: table.source.name.clone(),
+        wanted_name: roots::wanted_name(table),
+        is_named_by_files: table.source.is_named_by_files,
+        origin: table.source.origin.clone(),
+        identity: table.source.identity.clone(),
+        is_shared: table.is_shared,
+        adopts: table.adopt,
+        mode: table.mode,
+        exclusive: is_exclusive(table),
+        was_exclusive: false,
+        position: None,
+        former_position: None,
+        column_order: Vec::new(),
+        settings,
+        scope: preflight::scope(table, &table.selection),
+        query: preflight::query_digest(table),
+        has_new_filter: false,
+        unfinished: None,
+        job_id: String::new(),
+        extracted_at: Timestamp::UNIX_EPOCH,
+        loaded_at: Timestamp::UNIX_EPOCH,
+    }
+}
+
+/// Under `shared`, one sync has a feed for each origin that it has read.
+pub fn is_own(feed: &Feed, sync: Option<&str>, table: &Table) -> bool {
+    feed.sync.as_deref() == sync && !is_foreign(feed, sync, table)
+}
+
+/// For a shared table whose rows name their jobs, and a sync whose jobs have all read this source.
+pub fn own_rows(head: &Head, sync: Option<&str>, table: &Table) -> Option<OwnRows> {
+    let (own, others): (Vec<&Feed>, Vec<&Feed>) = head.feeds.iter().partition(|feed| feed.sync.as_deref() == sync);
+    let has_one_origin = own.iter().all(|feed| is_own(feed, sync, table));
+    let name =
+        sync.filter(|_| table.is_shared && has_one_origin && head.catalog.root().column(&Role::JobId).is_some())?;
+    // A sync of files, or of the same table without its log, relies on this one's deletes. Under `where` those may be no real ones.
+    let is_rival = |feed: &&Feed| {
+        let is_other_database = !feed.identity.is_empty() && !has_same_origin(feed, table);
+        is_flat_replica(head, table) && (reads_log(feed) || is_other_database || table.condition.is_some())
+    };
+    Some(OwnRows {
+        sync: name.to_owned(),
+        has_forgotten_jobs: own.iter().any(|feed| feed.exclusive || feed.was_exclusive),
+        rivals: others.into_iter().filter(is_rival).filter_map(|feed| feed.sync.clone()).collect(),
+    })
+}
+
+/// Of the syncs that share a table, only one that asks for a database's log sweeps, and only the rows that are known to be its own.
+pub fn may_sweep(head: &Head, sync: Option<&str>, table: &Table) -> bool {
+    !table.is_shared || (is_flat_replica(head, table) && own_rows(head, sync, table).is_some())
+}
+
+fn is_flat_replica(head: &Head, table: &Table) -> bool {
+    let wants_log = table.extract == Extract::Log || table.log_obstacle.is_some();
+    wants_log && table.source.takes_queries && head.catalog.tables.len() == 1
+}
+
+fn owner_of(feed: &Feed) -> String {
+    feed.sync.as_ref().map_or("`alluvion sync`".to_owned(), |name| format!("the sync `{name}`"))
+}
+
+impl Standing {
+    pub(crate) fn check_owner(&mut self, sync: Option<&str>, table: &Table, full_refresh: bool) -> Result<()> {
+        let takes_all = is_exclusive(table) || (full_refresh && !(table.is_shared && table.mode == Mode::Merge));
+        let has_fed = self.head.feeds.iter().any(|feed| is_own(feed, sync, table));
+        for other in self.head.feeds.clone().iter().filter(|feed| !is_own(feed, sync, table)) {
+            let is_same_sync = other.sync.as_deref() == sync;
+            let joins = !(has_fed || is_same_sync || table.adopt);
+            let is_foreign = is_foreign(other, sync, table) || (joins && may_be_a_twin(other, table));
+            let excludes = other.exclusive || takes_all;
+            if !excludes && (!is_foreign || table.is_shared || (other.is_shared && has_fed)) {
+                continue;
+            }
+            // `adopt` stays in a config, so two syncs could take the table in turns, and sweep each other's rows.
+            let is_rival = is_foreign && !is_same_sync && (excludes || other.adopts || has_fed);
+            // Appended rows cannot be matched with those that the table has.
+            let would_mix = is_foreign && table.mode == Mode::Append && table.extract != Extract::Full;
+            let needs_refresh = (is_rival || would_mix) && !table.is_only_compared;
+            let is_replaced_server =
+                is_same_sync && (other.origin == table.source.origin || has_same_log(other, table));
+            let may_take = match full_refresh {
+                true => table.adopt || is_replaced_server,
+                false => table.adopt && !needs_refresh,
+            };
+            if !may_take {
+                return Err(refusal(other, table, is_foreign, is_same_sync, needs_refresh));
+            }
+            let from = if is_same_sync { other.origin.clone() } else { owner_of(other) };
+            self.events.push(Event::new(
+                EventKind::TableAdopted,
+                self.head.name(),
+                None,
+                format!("took over from {from}"),
+            ));
+            self.head.feeds.retain(|feed| feed != other);
+            self.has_new_origin |= is_foreign;
+        }
+        Ok(())
+    }
+
+    /// A cleanup takes the rows and values of all syncs, so the others have to load theirs again.
+    pub(crate) fn send_others_back(&mut self, sync: Option<&str>, table: &Table) {
+        let (name, Cleanup { starts_over, columns, tables, .. }) = (self.head.name(), &self.cleanup);
+        if !starts_over && columns.is_empty() && tables.is_empty() {
+            return;
+        }
+        for other in self.head.feeds.iter_mut().filter(|feed| !is_own(feed, sync, table)) {
+            let message = if *starts_over || other.mode != Mode::Append {
+                other.give_up_position();
+                format!(
+                    "the refresh leaves the rows of {} incomplete until that runs again; it needs the same key, masks and exclusions",
+                    owner_of(other)
+                )
+            } else {
+                format!("the refresh clears the values from the rows of {} too", owner_of(other))
+            };
+            self.events.push(Event::new(EventKind::Warning, name.clone(), None, message));
+        }
+    }
+}
+
+fn refusal(other: &Feed, table: &Table, is_foreign: bool, is_same_sync: bool, needs_refresh: bool) -> Error {
+    let (earlier, now) = (&other.origin, &table.source.origin);
+    let refresh = if needs_refresh { format!(", and {REFRESH}") } else { String::new() };
+    let take_over = format!("take it over with `adopt: true` (--adopt){refresh}");
+    let elsewhere = "load into another table with `schema` or `name`, give every sync of the table `shared: true`";
+    let (message, hint) = match (is_same_sync, is_foreign) {
+        _ if table.is_shared && other.is_shared && !is_exclusive(table) && !other.exclusive => (
+            format!("--full-refresh would remove the rows of {} too", owner_of(other)),
+            "to have all syncs of the table start over, remove it with `alluvion reset --drop`".to_owned(),
+        ),
+        (true, _) if earlier == now => (
+            format!("{now} is another database or account than the one that the table was loaded from"),
+            format!("if it has taken that one's place, {REFRESH}; else correct the address"),
+        ),
+        (true, _) => (
+            format!("the table was loaded from {earlier}, and {now} is another source"),
+            match has_same_log(other, table) {
+                true => format!(
+                    "if it has taken that one's place, {REFRESH}; else correct the address, or choose another `schema`"
+                ),
+                false => format!("correct the address, {elsewhere}, or {take_over}"),
+            },
+        ),
+        (false, true) => (
+            format!("the table belongs to {}, which loads it from another source, {earlier}", owner_of(other)),
+            format!("{elsewhere}, or {take_over}"),
+        ),
+        (false, false) => (format!("the table belongs to {}", owner_of(other)), format!("{elsewhere}, or {take_over}")),
+    };
+    Error::conflict(message).hint(hint).at_key(OWNER_KEY)
+}

@@ -1,0 +1,437 @@
+//! Decides, before anything is read, whether a sync may load a table, and from what state it starts.
+
+use alluvion_core::mask::{self, Reach};
+use alluvion_core::{
+    Catalog, CatalogTable, Class, Column, Deletes, Destination, Error, Event, EventKind, Feed, Head, Mode, Naming,
+    Profile, Result, Role, Selection, StoredColumn, SystemColumns, Table, TableName, Type,
+};
+
+use super::owner;
+use crate::shred::{Rules, config_names};
+use crate::value::ids;
+
+/// A table's state, corrected for what people have done to it since the last load.
+pub struct Standing {
+    /// Version 0 if nothing is stored yet.
+    pub head: Head,
+    pub cleanup: Cleanup,
+    pub events: Vec<Event>,
+    /// See [`alluvion_core::LoadPlan::keys_are_new`].
+    pub keys_are_new: bool,
+    /// Why the rows before the stored position may lack something; to follow "because".
+    pub gap: Option<String>,
+    /// What has changed of the settings that choose the rows, so that rows may be absent without having been deleted.
+    pub new_filter: Option<&'static str>,
+    /// The table has just been taken over from another source, whose rows it still has.
+    pub has_new_origin: bool,
+    /// The source has given the table another key, so it is loaded anew unasked. This is the refusal if it has flagged rows
+    /// or a lost column.
+    pub new_key: Option<Error>,
+}
+
+/// What the job's first load has to take out of the table.
+#[derive(Default, Clone)]
+pub struct Cleanup {
+    /// Every row.
+    pub starts_over: bool,
+    pub columns: Vec<(usize, String)>,
+    pub tables: Vec<usize>,
+    pub rejected_content: bool,
+}
+
+pub const REFRESH: &str = "run once with --full-refresh";
+
+/// See [`alluvion_core::Feed::scope`].
+pub fn scope(table: &Table, selection: &Selection) -> String {
+    let settings = serde_json::json!([table.condition, selection.include, selection.exclude]);
+    let added = table.settings.get("add_columns").map(ToString::to_string).unwrap_or_default();
+    short_digest(&format!("{settings}{added}"))
+}
+
+/// See [`alluvion_core::Feed::query`].
+pub fn query_digest(table: &Table) -> Option<String> {
+    table.source.query.as_deref().map(short_digest)
+}
+
+fn short_digest(text: &str) -> String {
+    hex::encode(&ids::digest(text)[..8])
+}
+
+pub fn new_catalog(table: &Table, name: &TableName) -> Catalog {
+    Catalog {
+        schema: name.schema.clone(),
+        system_columns: table.system_columns,
+        selection: table.selection.clone(),
+        appended: false,
+        tables: vec![CatalogTable { name: name.table.clone(), key: table.key.clone(), ..CatalogTable::default() }],
+    }
+}
+
+/// The key that the config gives to a table of the catalog.
+pub fn configured_key(table: &Table, catalog: &Catalog, at: usize) -> Vec<String> {
+    match at {
+        0 => table.key.clone(),
+        _ if catalog.tables[at].path.is_empty() => Vec::new(),
+        _ => {
+            table.columns.get(&catalog.dotted_path(at, &[])).and_then(|options| options.key.clone()).unwrap_or_default()
+        }
+    }
+}
+
+pub fn admit(
+    sync: Option<&str>,
+    rules: &Rules<'_>,
+    name: &TableName,
+    full_refresh: bool,
+    destination: &mut dyn Destination,
+) -> Result<Standing> {
+    let table = rules.table;
+    let Some(head) = destination.head(name)? else {
+        let mut head = Head { version: 0, catalog: new_catalog(table, name), feeds: Vec::new() };
+        let events = Vec::from_iter(adopt_new(table, &head.clone(), name, &mut head.catalog.tables[0], destination)?);
+        // An adopted table's rows go only if the mode says so.
+        let cleanup = Cleanup { starts_over: full_refresh && table.mode == Mode::Append, ..Cleanup::default() };
+        let mut standing = Standing { cleanup, events, ..Standing::new(head) };
+        return standing.check_change_list(table, full_refresh).map(|()| standing);
+    };
+    let mut standing = Standing::new(head);
+    standing.reconcile(table, destination)?;
+    standing.check_owner(sync, table, full_refresh)?;
+    standing.check_change_list(table, full_refresh)?;
+    standing.check_keys(table, full_refresh)?;
+    standing.check_scope(sync, table, full_refresh);
+    standing.check_selection(rules, full_refresh, destination.limits().narrows_types)?;
+    standing.cleanup.starts_over |= full_refresh && table.mode != Mode::Merge;
+    standing.send_others_back(sync, table);
+    if standing.cleanup.starts_over {
+        // No value stays, so types are found afresh where the destination can do that.
+        let catalog = &mut standing.head.catalog;
+        let narrows = destination.limits().narrows_types && standing.new_key.is_none();
+        catalog.tables.iter_mut().flat_map(|table| &mut table.columns).for_each(|column| column.has_values &= !narrows);
+        catalog.appended = false;
+    }
+    Ok(standing)
+}
+
+/// Like `adopt`, for a table that the head lacks. The one in the way may be the work of a writer that has overtaken this job.
+pub fn adopt_new(
+    table: &Table,
+    head: &Head,
+    name: &TableName,
+    new: &mut CatalogTable,
+    destination: &mut dyn Destination,
+) -> Result<Option<Event>> {
+    let adopted = adopt(table, name, new, destination);
+    let is_refused = adopted.as_ref().is_err_and(|error| error.class == Class::Conflict);
+    if is_refused && destination.head(&head.name())?.is_some_and(|stored| stored.version != head.version) {
+        return Err(Error::conflict(format!("another writer has created {name} since this run began"))
+            .hint("let one run at a time load a table, and run this one again"));
+    }
+    adopted
+}
+
+/// Takes over a table that already has the name of a new one, if there is one and the config allows it.
+fn adopt(
+    table: &Table,
+    name: &TableName,
+    new: &mut CatalogTable,
+    destination: &mut dyn Destination,
+) -> Result<Option<Event>> {
+    let Some(stored) = destination.columns(name)? else { return Ok(None) };
+    if !table.adopt {
+        return Err(Error::conflict(format!("{name} exists, and Alluvion did not create it")).hint(
+            "load into another table with `name` (--table), or take this one over with `adopt: true` (--adopt)",
+        ));
+    }
+    new.columns = stored.into_iter().map(unclaimed).collect();
+    Ok(Some(Event::new(EventKind::TableAdopted, name.clone(), None, "adopted the table")))
+}
+
+fn unclaimed(stored: StoredColumn) -> Column {
+    Column {
+        name: stored.name,
+        role: Role::Unclaimed,
+        profile: stored.ty.map(Profile::any),
+        has_values: true,
+        has_only_markers: false,
+        native: stored.native,
+        widened_from: None,
+        source_type: None,
+        is_adopted: true,
+    }
+}
+
+impl Standing {
+    pub fn new(head: Head) -> Self {
+        Self {
+            head,
+            cleanup: Cleanup::default(),
+            events: Vec::new(),
+            keys_are_new: false,
+            gap: None,
+            new_filter: None,
+            has_new_origin: false,
+            new_key: None,
+        }
+    }
+
+    /// Brings the catalog in line with tables and columns that people have dropped, added or retyped.
+    fn reconcile(&mut self, table: &Table, destination: &mut dyn Destination) -> Result<()> {
+        let catalog = &mut self.head.catalog;
+        for at in 0..catalog.tables.len() {
+            let name = catalog.name_of(at);
+            let stored = destination.columns(&name)?.unwrap_or_default();
+            let had_system_columns = catalog.tables[at].columns.iter().any(is_system_column);
+            let dropped = reconcile_table(&mut catalog.tables[at], stored).map_err(|error| error.within(&name))?;
+            let is_loaded = |path: &[String]| table.selection.keeps(&catalog.dotted_path(at, path));
+            if let Some(column) =
+                dropped.iter().find(|column| column.has_values && column.field().is_some_and(is_loaded))
+            {
+                self.gap = Some(format!("column {} of {name} has been dropped in the destination", column.name));
+            }
+            // A table without a trace of Alluvion's work is another one of the same name.
+            let columns = &catalog.tables[at].columns;
+            let is_ours = columns
+                .iter()
+                .any(|column| is_system_column(column) || (!had_system_columns && column.field().is_some()));
+            if !is_ours {
+                self.events.extend(adopt(table, &name, &mut catalog.tables[at], destination)?);
+                catalog.tables[at].key_names.clear();
+            }
+        }
+        if catalog.root().columns.iter().all(|column| column.role == Role::Unclaimed) {
+            self.head.feeds.clear();
+            self.cleanup.starts_over = catalog.root().columns.is_empty();
+        }
+        if catalog.tables.iter().all(|table| table.columns.is_empty()) {
+            catalog.system_columns = table.system_columns;
+        }
+        // PipelineWise's delete flags switch between these two. The columns of the one are then somebody else's.
+        let is_pipelinewise = |columns| matches!(columns, SystemColumns::Sdc | SystemColumns::None);
+        if table.adopt
+            && catalog.system_columns != table.system_columns
+            && is_pipelinewise(catalog.system_columns)
+            && is_pipelinewise(table.system_columns)
+        {
+            let stamps = std::mem::replace(&mut catalog.system_columns, table.system_columns).on_every_table();
+            for column in catalog.tables.iter_mut().flat_map(|table| &mut table.columns) {
+                if stamps.iter().any(|(role, _)| *role == column.role) {
+                    (column.profile, column.role) = (Some(Profile::any(column.ty())), Role::Unclaimed);
+                }
+            }
+        }
+        if catalog.system_columns != table.system_columns {
+            let (stored, asked) = (catalog.system_columns.name(), table.system_columns.name());
+            return Err(Error::config(format!("the table has `system_columns: {stored}`, not `{asked}`"))
+                .hint(format!(
+                    "use `{stored}` (--system-columns {stored}), or remove the table with `alluvion reset --drop`"
+                ))
+                .at_key("system_columns"));
+        }
+        Ok(())
+    }
+
+    /// Notes a change to the settings that choose the rows and fields. To be called while the catalog has the earlier ones.
+    fn check_scope(&mut self, sync: Option<&str>, table: &Table, full_refresh: bool) {
+        let Some(feed) = self.head.feeds.iter().find(|feed| owner::is_own(feed, sync, table)) else { return };
+        let query = if table.source.takes_queries { "the query" } else { "the request" };
+        if feed.scope != scope(table, &table.selection) {
+            self.gap = Some("`where`, `include`, `exclude` or `add_columns` has changed".to_owned());
+            let has_new_condition =
+                table.condition.is_some() && feed.scope != scope(table, &self.head.catalog.selection);
+            self.new_filter = has_new_condition.then_some("`where`");
+        }
+        if (feed.query.is_some() && feed.query != query_digest(table)) || owner::swaps_table_and_query(feed, table) {
+            (self.gap, self.new_filter) = (Some(format!("{query} has changed")), Some(query));
+        }
+        // A list of keys has those of all rows, whatever the filter.
+        if feed.has_new_filter && (full_refresh || !table.reconciles()) {
+            let condition = table.condition.is_some().then_some("`where`");
+            self.new_filter = self.new_filter.or(condition).or(table.source.query.is_some().then_some(query));
+        }
+        // Nobody relies on the rows of a first load that has not ended.
+        self.new_filter.take_if(|_| feed.unfinished.is_some());
+    }
+
+    /// A list of changes and a copy of the present rows cannot be mixed.
+    fn check_change_list(&mut self, table: &Table, full_refresh: bool) -> Result<()> {
+        if let Some(obstacle) = table.log_obstacle.as_ref().filter(|_| table.mode == Mode::Append) {
+            return Err(Error::config(format!("the table's changes cannot be appended, because {obstacle}"))
+                .hint("mend that, or let the table be loaded in full with `extract: full`")
+                .at_key("mode"));
+        }
+        let replaces_rows = table.matches_whole_rows() || (table.log_obstacle.is_some() && table.mode == Mode::Replace);
+        if !replaces_rows || !self.head.catalog.appended || self.cleanup.starts_over || table.is_only_compared {
+            return Ok(());
+        }
+        self.cleanup.starts_over = full_refresh;
+        let reason = table.log_obstacle.as_deref().unwrap_or("it has no key");
+        let error = Error::config(format!(
+            "the table holds a list of changes, which would be replaced by the source's present rows, because {reason}"
+        ));
+        let hint = format!("keep the list with `mode: append` (--mode append), or {REFRESH}, which drops it");
+        if full_refresh { Ok(()) } else { Err(error.hint(hint).at_key("mode")) }
+    }
+
+    fn check_keys(&mut self, table: &Table, full_refresh: bool) -> Result<()> {
+        let catalog = &mut self.head.catalog;
+        let (mut change, mut is_reordered, was_keyless) = (None, false, catalog.root().key.is_empty());
+        if table.replay_is_safe() && catalog.appended && catalog.root().column(&Role::Id).is_some() {
+            change = Some(("the table's rows were appended, so their ids do not come from the key".to_owned(), None));
+        }
+        for at in (0..catalog.tables.len()).rev() {
+            let key = configured_key(table, catalog, at);
+            let stored = &mut catalog.tables[at];
+            let (old, new) = (stored.key.join(","), key.join(","));
+            if stored.key != key && is_spelled_otherwise(stored, &key) {
+                stored.key = key;
+                continue;
+            } else if stored.key != key {
+                is_reordered = stored.key.len() == key.len() && key.iter().all(|field| stored.key.contains(field));
+                let keep =
+                    (at == 0 && !old.is_empty()).then(|| format!("keep it with `key: [{old}]` (--key {old}), or "));
+                change = Some((format!("the key of {} was [{old}] and is now [{new}]", stored.name), keep));
+            } else if stored.key_columns().len() == key.len()
+                || stored.columns.iter().all(|column| column.role == Role::Unclaimed)
+            {
+                continue;
+            } else if !stored.columns.is_empty() {
+                change = Some((format!("a key column of {} has been dropped or renamed", stored.name), None));
+            }
+            stored.key = key;
+            stored.key_names.clear();
+        }
+        let Some((change, keep)) = change.filter(|_| !self.cleanup.starts_over && !table.is_only_compared) else {
+            return Ok(());
+        };
+        self.cleanup.starts_over = true;
+        if !full_refresh {
+            let own = match self.head.feeds.as_slice() {
+                [only] if table.source.takes_queries && !self.head.catalog.appended => Some(only),
+                _ => None,
+            };
+            let own = own.filter(|feed| !feed.settings.contains_key("key") && !table.settings.contains_key("key"));
+            // A key that the source has given up may no longer be unique.
+            let keep = keep.filter(|_| own.is_none() || is_reordered).unwrap_or_default();
+            let hint = format!("{keep}{REFRESH}, which loads the table anew, with only what the source has now");
+            let refusal =
+                Error::config(format!("{change}, and the table may hold rows or values that the source lacks"))
+                    .hint(hint)
+                    .at_key("key");
+            if !own.is_some_and(|feed| self.has_only_source_rows(feed, table, was_keyless)) {
+                return Err(refusal);
+            }
+            (self.gap, self.new_key) = (Some(change), Some(refusal));
+            return Ok(());
+        }
+        let message = format!("{change}, so the table is loaded anew, without the rows that were flagged as deleted");
+        self.events.push(Event::new(EventKind::Warning, self.head.name(), None, message));
+        Ok(())
+    }
+
+    /// Whether its copies keep neither the rows that are gone nor values of others, so that loading it anew is no different.
+    fn has_only_source_rows(&self, feed: &Feed, table: &Table, was_keyless: bool) -> bool {
+        let mut columns = self.head.catalog.tables.iter().flat_map(|table| &table.columns);
+        let removes_rows = table.deletes == Deletes::Hard || (was_keyless && table.deletes == Deletes::Soft);
+        let is_swept = feed.exclusive && removes_rows && columns.all(|column| column.role != Role::Unclaimed);
+        table.mode != Mode::Append && (feed.mode == Mode::Replace || is_swept)
+    }
+
+    /// Finds the values that the config no longer lets into the table.
+    fn check_selection(&mut self, rules: &Rules<'_>, full_refresh: bool, narrows_types: bool) -> Result<()> {
+        let (selection, catalog) = (&rules.table.selection, &mut self.head.catalog);
+        let earlier = std::mem::replace(&mut catalog.selection, selection.clone());
+        self.cleanup.rejected_content = *selection != earlier && !selection.is_everything();
+        let header: Vec<&str> =
+            catalog.root().columns.iter().filter_map(|column| column.field()?.first()).map(String::as_str).collect();
+        let known_as = config_names(rules, &header);
+        let config_path = |at: usize, field: &[String]| match (at, field) {
+            (0, [name]) => header.iter().position(|other| other == name).map_or(name, |at| &known_as[at]).clone(),
+            _ => catalog.dotted_path(at, field),
+        };
+        let mut dropped = Vec::new();
+        for (at, table) in catalog.tables.iter().enumerate() {
+            if at > 0 && !selection.keeps(&config_path(at, &[])) && earlier.keeps(&config_path(at, &[])) {
+                self.cleanup.tables.push(at);
+            }
+            for (place, column) in table.columns.iter().enumerate().filter(|(_, column)| column.has_values) {
+                let Some(path) = column.field().map(|field| config_path(at, field)) else { continue };
+                let may_hold_json = matches!(column.ty(), Type::Json | Type::Text);
+                let is_remasked = |field: &&String| match mask::reach(field, &path) {
+                    Reach::Apart => false,
+                    Reach::Inside => may_hold_json,
+                    Reach::Whole => true,
+                };
+                if !selection.keeps(&path) || (may_hold_json && selection.drops_part_of(&path, &earlier)) {
+                    let key = if selection.exclude.is_empty() { "include" } else { "exclude" };
+                    dropped.push((at, place, format!("`{path}` is now left out"), key, path));
+                } else if let Some(field) = selection.remasked(&earlier).find(is_remasked) {
+                    dropped.push((
+                        at,
+                        place,
+                        format!("the mask of `{field}` is new, changed or gone"),
+                        rules.table.key_of_mask(field),
+                        path,
+                    ));
+                }
+            }
+        }
+        for (at, place, change, key, path) in dropped {
+            if !full_refresh && !self.cleanup.starts_over {
+                return Err(Error::config(format!("{change}, but the table holds values of it"))
+                    .hint(format!("{REFRESH}, which clears them, also from rows flagged as deleted"))
+                    .at_key(key));
+            }
+            // Rows cannot be matched by a key that is masked in another way.
+            if catalog.tables[at].key_names.contains(&catalog.tables[at].columns[place].name) {
+                self.cleanup.starts_over = true;
+                continue;
+            }
+            let name = catalog.name_of(at);
+            let column = &mut catalog.tables[at].columns[place];
+            column.has_values = !narrows_types && selection.keeps(&path);
+            let message = format!("cleared the earlier values of column {}", column.name);
+            self.events.push(Event::new(EventKind::ValuesCleared, name, Some(&column.name), message));
+            self.cleanup.columns.push((at, column.name.clone()));
+        }
+        Ok(())
+    }
+}
+
+fn is_system_column(column: &Column) -> bool {
+    column.role.system_type().is_some()
+}
+
+/// Whether a key names the stored one's fields, as `order_id` names "Order ID".
+fn is_spelled_otherwise(stored: &CatalogTable, key: &[String]) -> bool {
+    let is_other_field = |name: &String| {
+        let others = stored.columns.iter().filter(|column| !stored.key_names.contains(&column.name));
+        others.filter_map(Column::field).any(|path| path.join(".") == *name)
+    };
+    let is_alike =
+        |(old, new): (&String, &String)| Naming::Snake.apply(old) == Naming::Snake.apply(new) && !is_other_field(new);
+    stored.key.len() == key.len() && stored.key.iter().zip(key).all(is_alike)
+}
+
+/// Gives the columns that are no longer there.
+fn reconcile_table(table: &mut CatalogTable, stored: Vec<StoredColumn>) -> Result<Vec<Column>> {
+    let mut known: std::collections::HashMap<String, Column> =
+        table.columns.drain(..).map(|column| (column.name.to_lowercase(), column)).collect();
+    for stored in stored {
+        let column = match known.remove(&stored.name.to_lowercase()).filter(|column| column.role != Role::Unclaimed) {
+            None => unclaimed(stored),
+            Some(column) if stored.has_type_of(&column) => column,
+            Some(column) if column.field().is_some() && stored.ty.is_some() => {
+                Column { profile: stored.ty.map(Profile::any), has_values: true, native: stored.native, ..column }
+            }
+            Some(column) => return Err(unusable_type(&column.name, column.ty())),
+        };
+        table.columns.push(column);
+    }
+    Ok(known.into_values().collect())
+}
+
+pub fn unusable_type(column: &str, wanted: Type) -> Error {
+    Error::conflict(format!("column {column} has a type that Alluvion cannot write there"))
+        .hint(format!("change its type to {wanted}, or rename it"))
+}

@@ -1,0 +1,7 @@
+//! What callers ask of the engine: to run a sync, to verify or reload it, or only to look.
+
+pub mod inspect;
+pub mod reload;
+pub mod restore;
+pub mod run;
+pub mod verify;

@@ -1,0 +1,45 @@
+//! Loads a range of a table's rows again, and leaves the sync's position as it is.
+
+use alluvion_core::{Destination, Error, Mode, Result, Source};
+
+use super::run::{JobContext, Task, run_task};
+use super::verify::keep_feed;
+use crate::load::loader::{Ending, Loader};
+use crate::load::publish::commit;
+use crate::read::table::gather_all;
+use crate::{Progress, Report, RunOptions, SyncSpec};
+
+/// Reloads the [`alluvion_core::Table::range`] of each table. Rows in it that the source lacks follow `deletes`.
+pub fn reload(
+    sync: &SyncSpec,
+    source: &dyn Source,
+    destination: &mut dyn Destination,
+    options: &RunOptions,
+    progress: &mut dyn FnMut(Progress<'_>),
+) -> Result<Report> {
+    run_task(Task::Reload, sync, source, destination, options, progress)
+}
+
+pub(crate) fn reload_table(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &dyn Source) -> Result<()> {
+    let table = loader.table;
+    if table.mode != Mode::Merge || !table.source.takes_queries {
+        return Err(Error::config("a range can be reloaded only from a database's table with a key"));
+    }
+    if table.range.as_ref().is_some_and(|range| table.is_masked(&range.field)) {
+        return Err(Error::config("the range's column is masked").hint("choose another"));
+    }
+    context.options.retry().run(|| {
+        loader.admit(context, false)?;
+        if loader.feed().is_none_or(|feed| feed.unfinished.is_some()) {
+            return Err(Error::conflict("the table has not been loaded yet").hint("run its sync first"));
+        }
+        let (pending, _) = gather_all(context, loader, source)?;
+        let sweep = loader.may_delete_the_rest(true, &pending)?;
+        let mut load = loader.prepare(context, pending, Ending { sweep, ..Ending::default() })?;
+        if load.plan.head.catalog.tables.len() > 1 {
+            return Err(Error::config("a range cannot be reloaded in a table with child tables"));
+        }
+        keep_feed(&mut load.plan, loader.feed(), None);
+        commit(context, loader, load).map(drop)
+    })
+}

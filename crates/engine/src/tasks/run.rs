@@ -1,0 +1,373 @@
+//! A job: every table of a sync in turn, with one failure never in the way of the rest.
+
+use std::time::Duration;
+
+use alluvion_core::{
+    Destination, Error, Event, EventKind, Extract, Head, Job, JobStamp, Log, Reopened, Result, Source, Status, Table,
+    TableName,
+};
+use jiff::Timestamp;
+
+use super::reload::reload_table;
+use super::verify::verify_table;
+use crate::job::report::{Report, Results};
+use crate::job::rounds::Rounds;
+use crate::load::loader::Loader;
+use crate::load::rename;
+use crate::read::log::{LogJob, logs_of};
+use crate::read::resume;
+use crate::read::table::{config_digest, load_table};
+use crate::schema::adoption;
+use crate::schema::roots::{self, TableNames};
+use crate::shred::Rules;
+use crate::value::ids;
+use crate::{Milestone, RunOptions};
+
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Clone)]
+pub struct SyncSpec {
+    /// Its name in its project; none for `alluvion sync`.
+    pub name: Option<String>,
+    pub tables: Vec<Table>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    /// For the reason in the events.
+    Waiting,
+    Reading,
+    Writing,
+    Comparing,
+    Committing,
+    Committed,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Progress<'a> {
+    pub table: &'a TableName,
+    pub phase: Phase,
+    /// Records read, or rows written.
+    pub rows: u64,
+    /// How far the phase is, in a unit of its own.
+    pub done: u64,
+    pub total: Option<u64>,
+    /// What has just happened, for a job that does not end soon.
+    pub events: &'a [Event],
+}
+
+/// What the tables of a job share.
+pub(crate) struct JobContext<'a> {
+    pub sync: Option<&'a str>,
+    pub job: JobStamp,
+    pub options: &'a RunOptions,
+    pub destination: &'a mut dyn Destination,
+    pub table_names: TableNames,
+    /// When the reading of what is now being gathered began.
+    pub extracted_at: Timestamp,
+    pub progress: &'a mut dyn FnMut(Progress<'_>),
+    pub results: &'a mut Results,
+    pub rounds: &'a mut Rounds,
+}
+
+/// Runs a sync as one job. It fails only if the job cannot start; a table's failure is in the report.
+pub fn run(
+    sync: &SyncSpec,
+    source: &dyn Source,
+    destination: &mut dyn Destination,
+    options: &RunOptions,
+    progress: &mut dyn FnMut(Progress<'_>),
+) -> Result<Report> {
+    run_task(Task::Load, sync, source, destination, options, progress)
+}
+
+/// What a job does with each table.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Task {
+    Load,
+    Verify { limit: usize },
+    Reload,
+}
+
+/// What lasts from one of a job's [rounds](crate::job::rounds) to the next.
+struct Run<'a> {
+    task: Task,
+    destination: &'a mut dyn Destination,
+    progress: &'a mut dyn FnMut(Progress<'_>),
+    /// None until the job has been recorded.
+    stamp: Option<JobStamp>,
+    results: Results,
+    rounds: Rounds,
+}
+
+pub(crate) fn run_task(
+    task: Task,
+    sync: &SyncSpec,
+    source: &dyn Source,
+    destination: &mut dyn Destination,
+    options: &RunOptions,
+    progress: &mut dyn FnMut(Progress<'_>),
+) -> Result<Report> {
+    let (results, rounds) = (Results::default(), Rounds::new(options));
+    let mut run = Run { task, destination, progress, stamp: None, results, rounds };
+    let first = run.round(sync, source, options);
+    let Some(stamp) = run.stamp.clone() else {
+        return Err(first.err().unwrap_or_else(|| Error::bug("the job has not started")));
+    };
+    let ended = run.later_rounds(first, sync, source, options);
+    run.results.add(Vec::new(), ended.err().map(|error| (None, error)), options);
+
+    let mut report = run.results.report(Job { finished_at: Some(now()), ..Job::started(&stamp, sync.name.clone()) });
+    let saved = save(&report.job, run.destination, options);
+    report.errors.extend(saved.err().map(|error| error.within("cannot record the job's end")));
+    Ok(report)
+}
+
+impl Run<'_> {
+    /// A job that follows a log outwaits transient faults, however long they last.
+    fn later_rounds(
+        &mut self,
+        mut result: Result<()>,
+        sync: &SyncSpec,
+        source: &dyn Source,
+        options: &RunOptions,
+    ) -> Result<()> {
+        let mut wait = options.first_wait;
+        loop {
+            match result {
+                Err(error) if !self.rounds.outlasts(&error, options) => return Err(error),
+                _ if self.rounds.is_following() && options.stop.is_requested() => return Ok(()),
+                Err(error) => {
+                    let has_moved = std::mem::take(&mut self.rounds.has_committed);
+                    wait = if has_moved { options.first_wait } else { LONGEST_WAIT.min(wait * 2) };
+                    options.watchers.tell(Milestone::Retrying(&error));
+                    if let Some(table) = self.rounds.culprit.take().as_ref().or(self.rounds.log_tables.first()) {
+                        announce(self.progress, table, format!("{error}; trying again in {:.1} s", wait.as_secs_f32()));
+                    }
+                    if options.stop.sleep(wait).is_err() {
+                        return Ok(());
+                    }
+                }
+                Ok(()) if !self.rounds.goes_on()? => return Ok(()),
+                Ok(()) => {}
+            }
+            let options = &RunOptions { full_refresh: false, refreshed: self.rounds.unrefreshed(), ..options.clone() };
+            let reopened =
+                if self.rounds.is_following() { source.reopen() } else { options.retrying(|| source.reopen()) };
+            result = reopened.and_then(|reopened| match reopened {
+                Some(Reopened { source, tables }) => {
+                    self.round(&SyncSpec { name: sync.name.clone(), tables }, source.as_ref(), options)
+                }
+                None => self.round(sync, source, options),
+            });
+        }
+    }
+
+    fn round(&mut self, sync: &SyncSpec, source: &dyn Source, options: &RunOptions) -> Result<()> {
+        let (task, name, limits) = (self.task, sync.name.as_deref(), self.destination.limits());
+        let heads = options.retry().run(|| self.destination.heads())?;
+        let (names, table_names) = roots::assign(sync, &heads, &limits);
+        // Such a source names its tables as it goes.
+        let streams = source.streams().filter(|_| task == Task::Load);
+        let planned = sync.tables.iter().zip(&names).filter(|_| streams.is_none());
+        let fitted = planned
+            .map(|(table, name)| options.retry().run(|| adoption::fitted(table, name, &heads, self.destination)));
+        let tables = fitted.collect::<Result<Vec<_>>>()?;
+        let rules = tables.iter().map(|table| Rules::new(table, Some(&limits))).collect::<Result<Vec<_>>>()?;
+        let mut loaders: Vec<Loader<'_>> =
+            names.iter().zip(&rules).map(|(root, rules)| Loader::new(name, root, rules)).collect();
+        loaders.retain(|loader| {
+            let feed = heads.iter().find(|head| head.name() == *loader.name).and_then(|head| head.feed(name));
+            options.shard.is_none_or(|shard| shard.has_table(name, loader.table, loader.name))
+                && feed.is_none_or(|feed| !options.would_repeat(loader.table, feed))
+        });
+        let is_first = self.stamp.is_none();
+        self.rounds.begin(&sync.tables, &mut loaders, is_first, options);
+        for gone in self.results.forget_failures(|table| !is_first && !names.contains(table)) {
+            options.watchers.tell(Milestone::Mended(&gone));
+        }
+        loaders.iter_mut().for_each(|loader| self.results.hand_back(loader));
+        let stamp = match self.stamp.clone() {
+            Some(stamp) => stamp,
+            None => self.start(sync, &heads, &mut loaders, options)?,
+        };
+
+        let mut context = JobContext {
+            sync: name,
+            job: stamp,
+            options,
+            destination: &mut *self.destination,
+            table_names,
+            extracted_at: now(),
+            progress: &mut *self.progress,
+            results: &mut self.results,
+            rounds: &mut self.rounds,
+        };
+        if let Some(streams) = streams {
+            resume::run(&mut context, sync, streams, &heads);
+            return Ok(());
+        }
+        let (by_log, others): (Vec<_>, Vec<_>) =
+            loaders.into_iter().partition(|loader| task == Task::Load && loader.table.extract == Extract::Log);
+        let has_log = task == Task::Load && !context.rounds.log_tables.is_empty();
+        let mut log_job = LogJob::new(&mut context, by_log, source, &heads, is_first);
+        if has_log && others.iter().any(|loader| loader.table.wants_log()) {
+            log_job.release_waiting();
+        }
+        for loader in others {
+            if !run_alone(task, log_job.context, loader, source, &heads) {
+                log_job.finish(Ok(()))?;
+                return Ok(());
+            }
+        }
+        if has_log {
+            let result = log_job.run();
+            return log_job.finish(result);
+        }
+        let is_unread = task == Task::Load && options.refreshed.is_empty() && !tables.iter().any(Table::wants_log);
+        if is_unread && source.log().is_none_or(Log::is_kept_for_us) {
+            let warning = unread_log(&mut context, &names);
+            context.results.events.extend(warning);
+        }
+        Ok(())
+    }
+
+    fn start(
+        &mut self,
+        sync: &SyncSpec,
+        heads: &[Head],
+        loaders: &mut [Loader<'_>],
+        options: &RunOptions,
+    ) -> Result<JobStamp> {
+        let resumable = if self.task == Task::Load { heads } else { &[] };
+        let stamp = options.retry().run(|| resume(sync, resumable, loaders, self.destination, options))?;
+        let started_at = now();
+        let stamp = stamp.unwrap_or_else(|| JobStamp { id: ids::new_job(started_at), started_at });
+        save(&self.results.so_far(Job::started(&stamp, sync.name.clone()), loaders), self.destination, options)?;
+        options.watchers.tell(Milestone::Started(&stamp));
+        Ok(self.stamp.insert(stamp).clone())
+    }
+}
+
+/// Works on a table that commits by itself. False if a signal has ended the job.
+fn run_alone(
+    task: Task,
+    context: &mut JobContext<'_>,
+    mut loader: Loader<'_>,
+    source: &dyn Source,
+    heads: &[Head],
+) -> bool {
+    let locked = [context.rounds.locked.as_slice(), std::slice::from_ref(loader.name)].concat();
+    let result = context.lock(&locked).and_then(|()| match task {
+        Task::Load => {
+            rename::follow(context, &mut loader, source, heads)?;
+            if let Some(obstacle) = &loader.table.log_obstacle {
+                let when = if context.options.follow { "every hour" } else { "on each run" };
+                loader.warn(format!("the table is loaded in full {when}, not from the log, because {obstacle}"));
+            }
+            let full_refresh = context.options.refreshes(loader.table);
+            load_table(context, &mut loader, source, full_refresh)
+        }
+        Task::Reload => reload_table(context, &mut loader, source),
+        Task::Verify { limit } => verify_table(context, &mut loader, source, limit),
+    });
+    let is_stopped = result.is_err() && context.options.stop.is_requested();
+    match result {
+        Ok(()) => {
+            context.note_loaded(&loader);
+            context.results.add(vec![loader], None, context.options);
+        }
+        // A signal is the usual end of a job that follows.
+        Err(_) if is_stopped && context.rounds.is_following() => {
+            context.results.add(vec![loader], None, context.options)
+        }
+        Err(error) => context.fail(loader, error),
+    }
+    !is_stopped
+}
+
+impl JobContext<'_> {
+    pub fn lock(&mut self, tables: &[TableName]) -> Result<()> {
+        self.options.stop.check()?;
+        if self.options.dry_run { Ok(()) } else { self.options.retry().run(|| self.destination.lock(tables)) }
+    }
+
+    /// Reports a table that has failed by itself. A job that follows tells of it at once, and tries it again later.
+    pub fn fail(&mut self, loader: Loader<'_>, error: Error) {
+        let (name, is_told) = (loader.name, self.options.follow && !self.options.stop.is_requested());
+        self.rounds.note_failure(name, &error);
+        if is_told {
+            self.options.watchers.tell(Milestone::Failed(name, &error.clone().in_table(name)));
+        }
+        self.results.add(vec![loader], Some((Some(0), error)), self.options);
+    }
+
+    /// The table has been read whole, so a failure of an earlier round is over.
+    pub fn note_loaded(&mut self, loader: &Loader<'_>) {
+        self.rounds.note_loaded(loader.name, loader.table);
+        if !self.results.forget_failures(|table| table == loader.name).is_empty() {
+            self.options.watchers.tell(Milestone::Mended(loader.name));
+        }
+    }
+
+    /// Records the job as it stands, with the tables that are under way.
+    pub fn save_job(&mut self, loaders: &[Loader<'_>]) -> Result<()> {
+        let job = self.results.so_far(Job::started(&self.job, self.sync.map(str::to_owned)), loaders);
+        save(&job, self.destination, self.options)
+    }
+}
+
+/// Shows a message at once. It is not kept.
+pub(crate) fn announce(progress: &mut dyn FnMut(Progress<'_>), table: &TableName, message: String) {
+    let events = &[Event::new(EventKind::Warning, table.clone(), None, message)];
+    progress(Progress { table, phase: Phase::Waiting, rows: 0, done: 0, total: None, events });
+}
+
+/// The job that left one of the tables' first load unfinished, if it can go on. Its record so far goes to the loaders.
+fn resume(
+    sync: &SyncSpec,
+    heads: &[Head],
+    loaders: &mut [Loader<'_>],
+    destination: &mut dyn Destination,
+    options: &RunOptions,
+) -> Result<Option<JobStamp>> {
+    let (mut stamp, has_locks): (Option<JobStamp>, _) = (None, destination.limits().has_locks);
+    for head in heads.iter().filter(|_| !options.dry_run) {
+        let Some(feed) = head.feed(sync.name.as_deref()).filter(|feed| feed.unfinished.is_some()) else { continue };
+        let is_resumed = |loader: &&mut Loader<'_>| {
+            *loader.name == head.name()
+                && !options.refreshes(loader.table)
+                && feed.unfinished == Some(config_digest(loader.table))
+        };
+        let Some(loader) = loaders.iter_mut().find(is_resumed) else { continue };
+        let Some(job) = destination.job(&feed.job_id)?.filter(|job| job.status != Status::Running || !has_locks) else {
+            continue;
+        };
+        if stamp.get_or_insert(JobStamp { id: job.id.clone(), started_at: job.started_at }).id == job.id {
+            let names: Vec<TableName> = (0..head.catalog.tables.len()).map(|at| head.catalog.name_of(at)).collect();
+            let outcome_of = |name: &TableName| job.tables.iter().find(|outcome| outcome.name == *name).cloned();
+            loader.done.outcomes = names.iter().map_while(outcome_of).collect();
+            loader.done.events = job.events.iter().filter(|event| names.contains(&event.table)).cloned().collect();
+        }
+    }
+    Ok(stamp)
+}
+
+/// A log that nobody reads fills its source's disk.
+fn unread_log(context: &mut JobContext<'_>, tables: &[TableName]) -> Option<Event> {
+    let logs = logs_of(context.destination, context.sync, tables).ok()?;
+    let message =
+        "the source still keeps a change log for this table, which nothing reads; `alluvion reset --all` gives it up";
+    let log = logs.first()?;
+    Some(Event::new(EventKind::Warning, log.tables.first().or(log.waiting.first())?.clone(), None, message))
+}
+
+/// The time, as exactly as destinations store it.
+fn now() -> Timestamp {
+    let now = Timestamp::now();
+    Timestamp::from_microsecond(now.as_microsecond()).unwrap_or(now)
+}
+
+fn save(job: &Job, destination: &mut dyn Destination, options: &RunOptions) -> Result<()> {
+    if options.dry_run { Ok(()) } else { options.retry().run(|| destination.save_job(job)) }
+}

@@ -1,0 +1,173 @@
+//! `verify`: a full load whose rows the destination compares with its own, and writes at most where they differ.
+
+use std::time::Instant;
+
+use alluvion_core::{
+    Applied, Compare, Deletes, Destination, Drift, Error, Feed, LoadPlan, Mode, Part, Position, Result, Source, Table,
+};
+
+use super::run::{JobContext, Task, run_task};
+use crate::load::finish::has_versions;
+use crate::load::loader::{Ending, Loader, Prepared};
+use crate::load::publish::{after_failed_try, commit, write};
+use crate::read::table::gather_all;
+use crate::{Phase, Progress, Report, RunOptions, SyncSpec};
+
+/// Compares each table with its source, and lists up to `limit` differences. Unless the options ask for a dry run, it
+/// mends them in one job.
+pub fn verify(
+    sync: &SyncSpec,
+    source: &dyn Source,
+    destination: &mut dyn Destination,
+    options: &RunOptions,
+    limit: usize,
+    progress: &mut dyn FnMut(Progress<'_>),
+) -> Result<Report> {
+    if destination.limits().is_relay {
+        return Err(Error::config("a Singer target cannot be read back, so there is nothing to compare with"));
+    }
+    let mut sync = sync.clone();
+    if options.dry_run {
+        sync.tables.iter_mut().for_each(lift_protections);
+    }
+    run_task(Task::Verify { limit }, &sync, source, destination, options, progress)
+}
+
+/// What keeps a load from a table's shape, or from somebody else's table, is no reason not to look at it.
+fn lift_protections(table: &mut Table) {
+    (table.adopt, table.is_only_compared) = (true, true);
+    let of_fields = table.columns.values_mut().filter_map(|options| options.drift.as_mut());
+    for drift in of_fields.chain([&mut table.drift]).filter(|drift| **drift == Drift::Fail) {
+        *drift = Drift::Evolve;
+    }
+}
+
+pub(crate) fn verify_table(
+    context: &mut JobContext<'_>,
+    loader: &mut Loader<'_>,
+    source: &dyn Source,
+    limit: usize,
+) -> Result<()> {
+    let repairs = !context.options.dry_run;
+    context.options.retry().run(|| {
+        loader.admit(context, false)?;
+        if loader.standing.head.feeds.len() > 1 {
+            loader.warn("several syncs load the table, and the rows of the others count as extra".to_owned());
+        }
+        if repairs {
+            check_repairable(loader)?;
+        }
+        let (pending, copy) = gather_all(context, loader, source)?;
+        // Rows without a key are mended by a new copy.
+        let sweep = loader.table.matches_whole_rows();
+        let mut load = loader.prepare(context, pending, Ending { sweep, ..Ending::default() })?;
+        keep_feed(&mut load.plan, loader.feed(), copy);
+        let is_keyed = has_versions(loader.table.mode, &load.plan.head.catalog);
+        if repairs && is_keyed && !loader.standing.cleanup.starts_over {
+            return repair_by_key(context, loader, load, limit);
+        }
+
+        let (plan, mode) = (load.plan.clone(), load.mode);
+        make_comparison(&mut load, Compare { limit, deletes_extra: false });
+        load.plan.dry_run = true;
+        let mut record =
+            compare(context, loader, &mut load).and_then(|done| loader.review(&load, done, context.options))?;
+        if let Some(mut comparison) = record.comparison.take_if(|comparison| repairs && comparison.total() > 0) {
+            (load.plan, load.mode) = (plan, mode);
+            commit(context, loader, load)?;
+            comparison.repaired = comparison.total();
+            loader.done.comparison = Some(comparison);
+        } else {
+            // The changes of shape that a load would make have not been made.
+            record.events.retain(|event| event.kind.is_warning());
+            loader.settle(loader.standing.head.clone(), record);
+        }
+        Ok(())
+    })
+}
+
+fn check_repairable(loader: &Loader<'_>) -> Result<()> {
+    let feeds = &loader.standing.head.feeds;
+    let (reason, hint) = if loader.table.mode == Mode::Append || feeds.iter().any(|feed| feed.mode == Mode::Append) {
+        ("its rows are appended, and append never alters earlier rows", "load it anew with --full-refresh")
+    } else if loader.table.is_shared || feeds.len() > usize::from(loader.feed().is_some()) {
+        ("another sync loads it too, whose rows would be deleted", "`alluvion reset` makes each sync load all again")
+    } else if feeds.iter().any(|feed| feed.unfinished.is_some()) {
+        ("its first load is not finished", "run the sync, which goes on where it stopped")
+    } else {
+        return Ok(());
+    };
+    Err(Error::conflict(format!("the table cannot be repaired: {reason}")).hint(hint))
+}
+
+/// A repair is no run of the sync, whose settings stay as they are. So does its position, unless the repair is a copy.
+pub(crate) fn keep_feed(plan: &mut LoadPlan, stored: Option<&Feed>, copy: Option<Position>) {
+    if let Some((new, stored)) = plan.head.feeds.last_mut().zip(stored) {
+        let Feed { job_id, extracted_at, loaded_at, .. } = new.clone();
+        let position = stored.position.clone().map(|position| copy.unwrap_or(position));
+        *new = Feed { job_id, extracted_at, loaded_at, position, ..stored.clone() };
+    }
+}
+
+fn make_comparison(load: &mut Prepared, compare: Compare) {
+    let plan = &mut load.plan;
+    if has_versions(load.mode, &plan.head.catalog) {
+        load.mode = Mode::Merge;
+        load.reduced.outdate_deleted();
+        let is_protected = load.pending.tally.parts.contains(&Part::Protected);
+        plan.parts.extend((is_protected && !plan.parts.contains(&Part::Protected)).then_some(Part::Protected));
+    }
+    if plan.head.catalog.matches_whole_rows(load.mode) {
+        (load.mode, plan.sweep) = (Mode::Replace, false);
+    }
+    plan.parts.extend((!plan.parts.contains(&Part::Rows)).then_some(Part::Rows));
+    (plan.mode, plan.compare) = (load.mode, Some(compare));
+}
+
+fn repair_by_key(
+    context: &mut JobContext<'_>,
+    loader: &mut Loader<'_>,
+    mut load: Prepared,
+    limit: usize,
+) -> Result<()> {
+    // A replace keeps no earlier row, whatever `deletes` says.
+    if load.mode == Mode::Replace {
+        load.plan.deletes = Deletes::Hard;
+    }
+    let reason_to_stay = match load.pending.tally.unidentified {
+        _ if load.plan.deletes == Deletes::Ignore => Some("`deletes` is `ignore`".to_owned()),
+        0 => None,
+        count => Some(format!("the key of {count} of the rejected records could not be read")),
+    };
+    make_comparison(&mut load, Compare { limit, deletes_extra: reason_to_stay.is_none() });
+    commit(context, loader, load)?;
+    let comparison = loader.done.comparison.as_mut().ok_or_else(|| Error::bug("the destination compared nothing"))?;
+    let staying = if reason_to_stay.is_some() { comparison.extra } else { 0 };
+    comparison.repaired = comparison.total() - staying;
+    if let Some(reason) = reason_to_stay.filter(|_| staying > 0) {
+        loader.warn(format!("the extra rows stay ({staying}), because {reason}"));
+    }
+    Ok(())
+}
+
+/// The transaction is never committed.
+fn compare(context: &mut JobContext<'_>, loader: &Loader<'_>, prepared: &mut Prepared) -> Result<Applied> {
+    let (plans, total) = ([prepared.plan.clone()], prepared.plan.rows.iter().sum());
+    let (options, destination, progress) = (context.options, &mut *context.destination, &mut *context.progress);
+    let limits = destination.limits();
+    let mut attempt = |progress: &mut dyn FnMut(Progress<'_>)| {
+        let mut report = |phase, rows| {
+            progress(Progress { table: loader.name, phase, rows, done: rows, total: Some(total), events: &[] });
+            options.stop.check()
+        };
+        let mut transaction = destination.begin(&plans)?;
+        let mut load = transaction.load(0)?;
+        write(prepared, &limits, load.as_mut(), &options.stop, &mut |rows| report(Phase::Writing, rows))?;
+        report(Phase::Comparing, total)?;
+        load.apply()
+    };
+    options.retry().run(|| {
+        let began = Instant::now();
+        attempt(progress).map_err(|error| after_failed_try(error, began, loader.name, context.rounds, progress))
+    })
+}

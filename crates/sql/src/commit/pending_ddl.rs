@@ -1,0 +1,119 @@
+//! Where DDL commits by itself, a load notes its changes of shape before it makes them, and strikes them out in its
+//! transaction. Until then the engine is shown the tables without them, so a failed load leaves no trace in the next.
+
+use std::collections::HashMap;
+
+use alluvion_core::{Catalog, Result, Role, StoredColumn, TableName, Type};
+use serde_json::json;
+
+use crate::Relation;
+use crate::database::Database;
+use crate::plan::{Stored, swap};
+use crate::state::DRAFTS;
+use crate::state::jobs::{append, texts};
+
+/// By the place of a table or a column: the type that the column had, or none for what is new.
+pub type Drafts = HashMap<String, Option<Type>>;
+
+fn place(table: &TableName, column: Option<&str>) -> String {
+    json!([table.schema, table.table, column]).to_string().to_lowercase()
+}
+
+fn known<'d>(database: &'d mut Database<'_>) -> Result<&'d mut Drafts> {
+    let mut drafts = Drafts::new();
+    if database.session.drafts.is_none() && !database.dialect.has_transactional_ddl() && database.has_state()? {
+        for mut row in DRAFTS.select(database, "", &[])? {
+            drafts.insert(row.text()?, row.optional().and_then(|name| name.parse().ok()));
+        }
+    }
+    Ok(database.session.drafts.get_or_insert(drafts))
+}
+
+/// A table's columns as the last commit left them.
+pub fn committed_columns(database: &mut Database<'_>, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {
+    let columns = database.columns(table)?;
+    let Some(columns) = columns.as_ref().filter(|_| !database.dialect.has_transactional_ddl()) else {
+        return Ok(columns);
+    };
+    let relation = database.dialect.relation(&Relation::Stored(table.clone()));
+    // No load has committed to a drafted table, so one with rows is somebody else's, made in its place.
+    if known(database)?.contains_key(&place(table, None)) && database.count_rows(&relation)? == 0 {
+        return Ok(None);
+    }
+    let (columns, _) = swap::settle(database.dialect, &relation, columns);
+    let drafts = known(database)?;
+    let as_before = |column: StoredColumn| match drafts.get(&place(table, Some(&column.name))) {
+        Some(&earlier) => earlier.map(|ty| StoredColumn { ty: Some(ty), ..column }),
+        None => Some(column),
+    };
+    Ok(Some(columns.into_iter().filter_map(as_before).collect()))
+}
+
+/// The names of those columns that are new, in lower case.
+pub fn among(database: &mut Database<'_>, table: &TableName, columns: &[StoredColumn]) -> Result<Vec<String>> {
+    let drafts = known(database)?;
+    let is_new = |name: &String| drafts.get(&place(table, Some(name))) == Some(&None);
+    Ok(columns.iter().map(|column| column.name.to_lowercase()).filter(is_new).collect())
+}
+
+/// Notes how the catalog differs from the tables.
+pub fn note(database: &mut Database<'_>, catalog: &Catalog, stored: &Stored) -> Result<()> {
+    let mut changes: Vec<(String, Option<Type>)> = Vec::new();
+    for (at, stored) in stored.tables.iter().enumerate() {
+        let name = catalog.name_of(at);
+        let Some(stored) = stored else {
+            changes.push((place(&name, None), None));
+            continue;
+        };
+        let by_name: HashMap<String, &StoredColumn> =
+            stored.columns.iter().map(|column| (column.name.to_lowercase(), column)).collect();
+        for column in catalog.tables[at].columns.iter().filter(|column| column.role != Role::Unclaimed) {
+            let own = by_name.get(&column.name.to_lowercase());
+            if own.is_none_or(|own| !own.has_type_of(column)) {
+                changes.push((place(&name, Some(&column.name)), own.and_then(|own| own.ty)));
+            }
+        }
+    }
+    let drafts = known(database)?;
+    changes.retain(|(place, _)| !drafts.contains_key(place));
+    if changes.is_empty() {
+        return Ok(());
+    }
+    // Should the reply be lost, they are read again.
+    let mut drafts = database.session.drafts.take().unwrap_or_default();
+    let columns = vec![
+        texts(changes.iter().map(|(place, _)| Some(place))),
+        texts(changes.iter().map(|(_, earlier)| earlier.map(String::from))),
+    ];
+    database.in_transaction(|database| append(database, &DRAFTS, columns))?;
+    drafts.extend(changes);
+    database.session.drafts = Some(drafts);
+    Ok(())
+}
+
+/// Strikes out what these catalogs have, in the transaction that stores them.
+pub fn strike_out<'c>(database: &mut Database<'_>, catalogs: impl Iterator<Item = &'c Catalog>) -> Result<()> {
+    let drafts = known(database)?;
+    if drafts.is_empty() {
+        return Ok(());
+    }
+    let mut done = Vec::new();
+    for catalog in catalogs {
+        for (at, table) in catalog.tables.iter().enumerate() {
+            let columns = table.columns.iter().map(|column| Some(column.name.as_str()));
+            let places = columns.chain([None]).map(|column| place(&catalog.name_of(at), column));
+            done.extend(places.filter(|place| drafts.contains_key(place)));
+        }
+    }
+    if !done.is_empty() {
+        database.session.drafts = None;
+        let parameters: Vec<Option<&str>> = done.iter().map(|place| Some(place.as_str())).collect();
+        let sql = format!(
+            "DELETE FROM {} WHERE place IN ({})",
+            DRAFTS.sql(database),
+            crate::state::jobs::placeholders(1, done.len())
+        );
+        database.execute(&sql, &parameters)?;
+    }
+    Ok(())
+}

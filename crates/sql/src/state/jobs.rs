@@ -1,0 +1,289 @@
+//! Jobs, their outcomes per table, events and rejected records, in the schema `_alluvion`.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use alluvion_core::{
+    Catalog, Counts, Event, Feed, Job, OwnRows, Rejected, Result, Role, Status, TableName, TableOutcome, Type,
+};
+use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Cells, EVENTS, IS_TABLE, JOB_TABLES, JOBS, REJECTED, StateTable};
+use crate::database::Database;
+use crate::{Dialect, state};
+
+pub fn texts<T: AsRef<str>>(values: impl IntoIterator<Item = Option<T>>) -> ArrayRef {
+    Arc::new(values.into_iter().collect::<StringArray>())
+}
+
+fn times(values: impl IntoIterator<Item = Option<Timestamp>>) -> ArrayRef {
+    let micros: TimestampMicrosecondArray =
+        values.into_iter().map(|time| time.map(Timestamp::as_microsecond)).collect();
+    Arc::new(micros.with_data_type(Type::TimestampTz.arrow()))
+}
+
+fn repeated(text: &str, count: usize) -> ArrayRef {
+    texts(std::iter::repeat_n(Some(text), count))
+}
+
+/// The stored name of a status or a kind of event.
+fn word(variant: impl Serialize) -> Option<String> {
+    serde_json::to_value(variant).ok()?.as_str().map(str::to_owned)
+}
+
+fn from_word<T: DeserializeOwned>(word: String) -> Option<T> {
+    serde_json::from_value(word.into()).ok()
+}
+
+fn from_micros(text: String) -> Option<Timestamp> {
+    Timestamp::from_microsecond(text.parse().ok()?).ok()
+}
+
+/// `$3, $4`.
+pub fn placeholders(first: usize, count: usize) -> String {
+    (first..).take(count).map(|at| format!("${at}")).collect::<Vec<_>>().join(", ")
+}
+
+fn batch_of(table: &StateTable, columns: Vec<ArrayRef>) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_from_iter(table.columns.iter().map(|(name, _)| name).zip(columns))?)
+}
+
+pub fn append(database: &mut Database<'_>, table: &StateTable, columns: Vec<ArrayRef>) -> Result<()> {
+    let batch = batch_of(table, columns)?;
+    if batch.num_rows() == 0 { Ok(()) } else { database.append(&table.relation(), batch.into()).map(drop) }
+}
+
+pub fn save_job(database: &mut Database<'_>, job: &Job) -> Result<()> {
+    // Where a DELETE locks its table, all writers must take these in one order.
+    for table in [JOB_TABLES, EVENTS, JOBS] {
+        database.execute(&format!("DELETE FROM {} WHERE job_id = $1", table.sql(database)), &[Some(&job.id)])?;
+    }
+    mark_interrupted(database, job)?;
+    let columns = vec![
+        repeated(&job.id, 1),
+        texts([job.sync.as_ref()]),
+        texts([word(job.status)]),
+        times([Some(job.started_at)]),
+        times([job.finished_at]),
+    ];
+    append(database, &JOBS, columns)?;
+    add(database, &job.id, &job.tables, &job.events)
+}
+
+/// Without locks, a running job is taken for dead once its sync starts again. If it is not, its end says otherwise.
+fn mark_interrupted(database: &mut Database<'_>, job: &Job) -> Result<()> {
+    let (jobs, running, interrupted) = (JOBS.sql(database), word(Status::Running), word(Status::Interrupted));
+    let mark = |database: &mut Database<'_>, which: &str, value: Option<&str>| {
+        let sql = format!("UPDATE {jobs} SET status = $1 WHERE status = $2 AND {which}");
+        database.execute(&sql, &[interrupted.as_deref(), running.as_deref(), value]).map(drop)
+    };
+    if !database.dialect.limits().has_locks {
+        let sync = Some(job.sync.as_deref().unwrap_or_default());
+        return if job.status == Status::Running { mark(database, "COALESCE(sync, '') = $3", sync) } else { Ok(()) };
+    }
+    let ids = database.query(&format!("SELECT job_id FROM {jobs} WHERE status = $1"), &[running.as_deref()])?;
+    for id in ids.into_iter().flatten().flatten() {
+        if database.is_dead(&id)? {
+            mark(database, "job_id = $3", Some(&id))?;
+        }
+    }
+    Ok(())
+}
+
+/// Stores a job's outcomes so far for the tables of some loads, and adds their events.
+pub fn save_load(database: &mut Database<'_>, job_id: &str, outcomes: &[TableOutcome], events: &[Event]) -> Result<()> {
+    for of_schema in outcomes.chunk_by(|a, b| a.name.schema == b.name.schema) {
+        let (table, names) = (JOB_TABLES.sql(database), placeholders(3, of_schema.len()));
+        let sql = format!("DELETE FROM {table} WHERE job_id = $1 AND schema_name = $2 AND table_name IN ({names})");
+        let tables = of_schema.iter().map(|outcome| outcome.name.table.as_str());
+        database.execute(
+            &sql,
+            &[job_id, &of_schema[0].name.schema].into_iter().chain(tables).map(Some).collect::<Vec<_>>(),
+        )?;
+    }
+    add(database, job_id, outcomes, events)
+}
+
+fn add(database: &mut Database<'_>, job_id: &str, outcomes: &[TableOutcome], events: &[Event]) -> Result<()> {
+    let numbers = |count: fn(&Counts) -> u64| {
+        Arc::new(Int64Array::from_iter_values(outcomes.iter().map(|outcome| count(&outcome.counts).cast_signed())))
+            as ArrayRef
+    };
+    let columns = vec![
+        repeated(job_id, outcomes.len()),
+        texts(outcomes.iter().map(|outcome| Some(&outcome.name.schema))),
+        texts(outcomes.iter().map(|outcome| Some(&outcome.name.table))),
+        texts(outcomes.iter().map(|outcome| word(outcome.status))),
+        numbers(|counts| counts.read),
+        numbers(|counts| counts.inserted),
+        numbers(|counts| counts.updated),
+        numbers(|counts| counts.deleted),
+        numbers(|counts| counts.rejected),
+        texts(outcomes.iter().map(|outcome| outcome.error.as_ref())),
+        texts(outcomes.iter().map(|outcome| outcome.hint.as_ref())),
+    ];
+    append(database, &JOB_TABLES, columns)?;
+    let columns = vec![
+        repeated(job_id, events.len()),
+        times(events.iter().map(|event| Some(event.at))),
+        texts(events.iter().map(|event| word(event.kind))),
+        texts(events.iter().map(|event| Some(&event.table.schema))),
+        texts(events.iter().map(|event| Some(&event.table.table))),
+        texts(events.iter().map(|event| event.column.as_ref())),
+        texts(events.iter().map(|event| Some(&event.message))),
+    ];
+    append(database, &EVENTS, columns)
+}
+
+/// Rows for the table of rejected records. `records` has the columns place, reason and content.
+pub fn rejected_rows(job_id: &str, table: &TableName, records: &RecordBatch) -> Result<RecordBatch> {
+    let count = records.num_rows();
+    let now = times(std::iter::repeat_n(Some(Timestamp::now()), count));
+    let mut columns = vec![repeated(job_id, count), now, repeated(&table.schema, count), repeated(&table.table, count)];
+    columns.extend(records.columns().iter().cloned());
+    batch_of(&REJECTED, columns)
+}
+
+pub fn clear_rejected_content(database: &mut Database<'_>, table: &TableName) -> Result<()> {
+    // A reason can quote a value.
+    let cleared = "content = NULL, reason = 'cleared, since the table now leaves fields out'";
+    let sql = format!("UPDATE {} SET {cleared} WHERE {IS_TABLE} AND content IS NOT NULL", REJECTED.sql(database));
+    database.execute(&sql, &[Some(&table.schema), Some(&table.table)]).map(drop)
+}
+
+const NEWEST_FIRST: &str = "ORDER BY started_at DESC, job_id DESC";
+
+pub fn newest_jobs(database: &mut Database<'_>, limit: usize) -> Result<Vec<Job>> {
+    let newest =
+        format!("SELECT job_id FROM {} {NEWEST_FIRST} LIMIT {}", JOBS.sql(database), limit.min(i64::MAX as usize));
+    // Snowflake takes no LIMIT directly inside IN.
+    jobs(database, &format!("WHERE job_id IN (SELECT job_id FROM ({newest}) AS newest)"), &[])
+}
+
+pub fn job(database: &mut Database<'_>, id: &str) -> Result<Option<Job>> {
+    let Some(mut job) = jobs(database, "WHERE job_id = $1", &[Some(id)])?.pop() else { return Ok(None) };
+    for mut row in EVENTS.select(database, "WHERE job_id = $1 ORDER BY occurred_at", &[Some(id)])? {
+        row.text()?;
+        let (at, kind, table) = (row.read(from_micros)?, row.read(from_word)?, row.table_name()?);
+        job.events.push(Event { at, kind, table, column: row.optional(), message: row.text()? });
+    }
+    Ok(Some(job))
+}
+
+/// A query for the ids of the last job of each table, or of each table and whatever else `apart_by` lists.
+fn last_ids(database: &Database<'_>, apart_by: &str) -> String {
+    let ranked = format!(
+        "SELECT job_id, row_number() OVER (PARTITION BY schema_name, table_name{apart_by} {NEWEST_FIRST}) AS place FROM {} JOIN {} USING (job_id)",
+        JOB_TABLES.sql(database),
+        JOBS.sql(database)
+    );
+    format!("SELECT job_id FROM ({ranked}) AS ranked WHERE place = 1")
+}
+
+pub fn last_jobs(database: &mut Database<'_>) -> Result<Vec<Job>> {
+    let condition = format!("WHERE job_id IN ({})", last_ids(database, ""));
+    jobs(database, &condition, &[]).map(Job::last_of_each_table)
+}
+
+/// `row` is the alias of a root's row.
+pub fn is_own_row(dialect: &dyn Dialect, catalog: &Catalog, row: &str, own: &OwnRows) -> String {
+    match own.has_forgotten_jobs {
+        true => format!("NOT {}", is_from_other_sync(dialect, catalog, row, &own.sync)),
+        false => is_from_job(dialect, catalog, row, &format!("j.sync = {}", dialect.literal(&own.sync))),
+    }
+}
+
+/// The empty name stands for `alluvion sync`.
+pub fn is_from_other_sync(dialect: &dyn Dialect, catalog: &Catalog, row: &str, sync: &str) -> String {
+    is_from_job(dialect, catalog, row, &format!("COALESCE(j.sync, '') <> {}", dialect.literal(sync)))
+}
+
+/// Whether a root's row has been written by a job `j` that meets the condition.
+pub fn is_from_job(dialect: &dyn Dialect, catalog: &Catalog, row: &str, condition: &str) -> String {
+    let Some(job) = catalog.root().column(&Role::JobId) else { return "false".to_owned() };
+    let (job, jobs) = (dialect.quote(&job.name), dialect.relation(&JOBS.relation()));
+    format!("{row}.{job} IN (SELECT j.job_id FROM {jobs} AS j WHERE {condition})")
+}
+
+pub fn prune(database: &mut Database<'_>, syncs: &[&str], before: Timestamp) -> Result<()> {
+    let (running, jobs) = (word(Status::Running), JOBS.sql(database));
+    let expired = format!(
+        "status <> $1 AND sync IN ({}) AND {} < {} AND job_id NOT IN ({})",
+        placeholders(2, syncs.len()),
+        database.dialect.epoch_micros("started_at"),
+        before.as_microsecond(),
+        last_ids(database, ", sync")
+    );
+    let parameters: Vec<Option<&str>> =
+        [running.as_deref()].into_iter().chain(syncs.iter().copied().map(Some)).collect();
+    // In a shared table, only its job says whose a row is.
+    let is_pruned = |feed: &Feed| feed.sync.as_deref().is_some_and(|sync| syncs.contains(&sync));
+    let shares = state::heads(database, None)?
+        .iter()
+        .any(|head| head.feeds.iter().any(|feed| feed.is_shared) && head.feeds.iter().any(is_pruned));
+    for table in [REJECTED, JOB_TABLES, EVENTS].into_iter().chain((!shares).then_some(JOBS)) {
+        let sql =
+            format!("DELETE FROM {} WHERE job_id IN (SELECT job_id FROM {jobs} WHERE {expired})", table.sql(database));
+        database.execute(&sql, &parameters)?;
+    }
+    Ok(())
+}
+
+/// The jobs that meet a condition on `job_id`, newest first, with their outcomes.
+fn jobs(database: &mut Database<'_>, condition: &str, parameters: &[Option<&str>]) -> Result<Vec<Job>> {
+    let mut outcomes: HashMap<String, Vec<TableOutcome>> = HashMap::new();
+    for mut row in JOB_TABLES.select(database, &format!("{condition} ORDER BY schema_name, table_name"), parameters)? {
+        outcomes.entry(row.text()?).or_default().push(outcome(row)?);
+    }
+    let mut jobs = Vec::new();
+    for mut row in JOBS.select(database, &format!("{condition} {NEWEST_FIRST}"), parameters)? {
+        let (id, sync, status) = (row.text()?, row.optional(), row.read(from_word)?);
+        jobs.push(Job {
+            sync,
+            status: if status == Status::Running && was_interrupted(database, &id)? {
+                Status::Interrupted
+            } else {
+                status
+            },
+            started_at: row.read(from_micros)?,
+            finished_at: row.optional().and_then(from_micros),
+            tables: outcomes.remove(&id).unwrap_or_default(),
+            events: Vec::new(),
+            id,
+        });
+    }
+    Ok(jobs)
+}
+
+/// A job that has ended since its row was read has let go of its lock too, so the row is read again.
+fn was_interrupted(database: &mut Database<'_>, id: &str) -> Result<bool> {
+    let statuses = [word(Status::Running), word(Status::Interrupted)];
+    let parameters = [Some(id), statuses[0].as_deref(), statuses[1].as_deref()];
+    Ok(database.is_dead(id)?
+        && !JOBS.select(database, "WHERE job_id = $1 AND status IN ($2, $3)", &parameters)?.is_empty())
+}
+
+fn outcome(mut row: Cells) -> Result<TableOutcome> {
+    let (name, status) = (row.table_name()?, row.read(from_word)?);
+    let counts = Counts {
+        read: row.number()?,
+        inserted: row.number()?,
+        updated: row.number()?,
+        deleted: row.number()?,
+        rejected: row.number()?,
+    };
+    Ok(TableOutcome { name, status, counts, error: row.optional(), hint: row.optional() })
+}
+
+pub fn rejected(database: &mut Database<'_>, job_id: &str, limit: usize) -> Result<Vec<(TableName, Rejected)>> {
+    let first =
+        format!("WHERE job_id = $1 ORDER BY rejected_at, length(place), place LIMIT {}", limit.min(i64::MAX as usize));
+    let record = |mut row: Cells| {
+        row.text().and_then(|_| row.read(from_micros))?;
+        Ok((row.table_name()?, Rejected { place: row.text()?, reason: row.text()?, content: row.optional() }))
+    };
+    REJECTED.select(database, &first, &[Some(job_id)])?.into_iter().map(record).collect()
+}

@@ -1,0 +1,275 @@
+//! The schema `_alluvion`: its format, its tables, and the heads that commit with the rows.
+
+pub mod jobs;
+
+use alluvion_core::{Error, Head, LogHead, Result, TableName, Type};
+
+use crate::database::Database;
+use crate::{Dialect, Relation, Row};
+
+/// The version of all that a release stores: these tables, the JSON in `heads`, and the encoding of row ids.
+const FORMAT: u64 = 1;
+
+pub struct StateTable {
+    name: &'static str,
+    pub columns: &'static [(&'static str, Type)],
+    constraint: &'static str,
+}
+
+const TEXT: Type = Type::Text;
+const TIME: Type = Type::TimestampTz;
+const NUMBER: Type = Type::BigInt;
+
+const FORMAT_TABLE: StateTable = StateTable { name: "format", columns: &[("version", NUMBER)], constraint: "" };
+const HEADS: StateTable = StateTable {
+    name: "heads",
+    columns: &[("schema_name", TEXT), ("table_name", TEXT), ("version", NUMBER), ("catalog", TEXT), ("feeds", TEXT)],
+    constraint: ", PRIMARY KEY (schema_name, table_name)",
+};
+const LOGS: StateTable = StateTable {
+    name: "logs",
+    columns: &[("log_id", TEXT), ("version", NUMBER), ("head", TEXT)],
+    constraint: ", PRIMARY KEY (log_id)",
+};
+pub const DRAFTS: StateTable =
+    StateTable { name: "drafts", columns: &[("place", TEXT), ("earlier_type", TEXT)], constraint: "" };
+pub const JOBS: StateTable = StateTable {
+    name: "jobs",
+    columns: &[("job_id", TEXT), ("sync", TEXT), ("status", TEXT), ("started_at", TIME), ("finished_at", TIME)],
+    constraint: "",
+};
+pub const JOB_TABLES: StateTable = StateTable {
+    name: "job_tables",
+    columns: &[
+        ("job_id", TEXT),
+        ("schema_name", TEXT),
+        ("table_name", TEXT),
+        ("status", TEXT),
+        ("rows_read", NUMBER),
+        ("rows_inserted", NUMBER),
+        ("rows_updated", NUMBER),
+        ("rows_deleted", NUMBER),
+        ("rows_rejected", NUMBER),
+        ("error", TEXT),
+        ("hint", TEXT),
+    ],
+    constraint: "",
+};
+pub const EVENTS: StateTable = StateTable {
+    name: "events",
+    columns: &[
+        ("job_id", TEXT),
+        ("occurred_at", TIME),
+        ("kind", TEXT),
+        ("schema_name", TEXT),
+        ("table_name", TEXT),
+        ("column_name", TEXT),
+        ("message", TEXT),
+    ],
+    constraint: "",
+};
+pub const REJECTED: StateTable = StateTable {
+    name: "rejected",
+    columns: &[
+        ("job_id", TEXT),
+        ("rejected_at", TIME),
+        ("schema_name", TEXT),
+        ("table_name", TEXT),
+        ("place", TEXT),
+        ("reason", TEXT),
+        ("content", TEXT),
+    ],
+    constraint: "",
+};
+
+impl StateTable {
+    fn table_name(&self) -> TableName {
+        TableName::new(Head::SCHEMA, self.name)
+    }
+
+    pub fn relation(&self) -> Relation {
+        Relation::Stored(self.table_name())
+    }
+
+    pub fn sql(&self, database: &Database<'_>) -> String {
+        database.dialect.relation(&self.relation())
+    }
+
+    pub fn definitions(&self, dialect: &dyn Dialect) -> String {
+        let definition = |(name, ty): &(&str, Type)| format!("{} {}", dialect.quote(name), dialect.type_name(*ty));
+        self.columns.iter().map(definition).collect::<Vec<_>>().join(", ")
+    }
+
+    /// The rows that `rest` (a WHERE or ORDER BY clause) asks for, with times as microseconds.
+    pub fn select(&self, database: &mut Database<'_>, rest: &str, parameters: &[Option<&str>]) -> Result<Vec<Cells>> {
+        let as_text = |(name, ty): &(&str, Type)| {
+            let column = format!("t.{}", database.dialect.quote(name));
+            format!("CAST({} AS VARCHAR)", if *ty == TIME { database.dialect.epoch_micros(&column) } else { column })
+        };
+        let columns = self.columns.iter().map(as_text).collect::<Vec<_>>().join(", ");
+        let rows = database.query(&format!("SELECT {columns} FROM {} AS t {rest}", self.sql(database)), parameters)?;
+        Ok(rows.into_iter().map(|row| Cells { table: self.name, cells: row.into_iter() }).collect())
+    }
+}
+
+/// A row of a state table, read from left to right.
+pub struct Cells {
+    table: &'static str,
+    cells: <Row as IntoIterator>::IntoIter,
+}
+
+impl Cells {
+    pub fn optional(&mut self) -> Option<String> {
+        self.cells.next().flatten()
+    }
+
+    pub fn read<T>(&mut self, parse: impl FnOnce(String) -> Option<T>) -> Result<T> {
+        self.optional().and_then(parse).ok_or_else(|| {
+            Error::system(format!("{}.{} holds a row that cannot be read", Head::SCHEMA, self.table))
+                .hint("only Alluvion should write to this schema; restore the row or delete it")
+        })
+    }
+
+    pub fn text(&mut self) -> Result<String> {
+        self.read(Some)
+    }
+
+    pub fn number<T: std::str::FromStr>(&mut self) -> Result<T> {
+        self.read(|text| text.parse().ok())
+    }
+
+    pub fn table_name(&mut self) -> Result<TableName> {
+        Ok(TableName::new(self.text()?, self.text()?))
+    }
+}
+
+pub fn exists(database: &mut Database<'_>) -> Result<bool> {
+    if database.columns(&FORMAT_TABLE.table_name())?.is_none() {
+        return Ok(false);
+    }
+    match database.query_number(&format!("SELECT CAST(max(version) AS VARCHAR) FROM {}", FORMAT_TABLE.sql(database)))? {
+        FORMAT => Ok(true),
+        other => Err(Error::conflict(format!(
+            "the destination's state has format {other}, and this release reads format {FORMAT}"
+        ))
+        .hint("a newer Alluvion has written it; upgrade")),
+    }
+}
+
+/// The table of the format comes last, and with its row, so that work which was cut off is taken up again.
+pub fn create(database: &mut Database<'_>) -> Result<()> {
+    let dialect = database.dialect;
+    if !database.with(|connection| connection.has_schema(Head::SCHEMA))? {
+        database.execute(&format!("CREATE SCHEMA IF NOT EXISTS {}", dialect.schema(Head::SCHEMA)), &[])?;
+    }
+    let drafts = (!dialect.has_transactional_ddl()).then_some(DRAFTS);
+    for table in [HEADS, LOGS, JOBS, JOB_TABLES, EVENTS, REJECTED].into_iter().chain(drafts) {
+        let sql = format!(
+            "CREATE TABLE IF NOT EXISTS {} ({}{})",
+            table.sql(database),
+            table.definitions(dialect),
+            table.constraint
+        );
+        database.execute(&sql, &[])?;
+    }
+    let version = format!("CAST({FORMAT} AS {}) AS {}", dialect.type_name(NUMBER), dialect.quote("version"));
+    database.execute(&format!("CREATE TABLE {} AS SELECT {version}", FORMAT_TABLE.sql(database)), &[]).map(drop)
+}
+
+pub const IS_TABLE: &str = "schema_name = $1 AND table_name = $2";
+
+pub fn heads(database: &mut Database<'_>, only: Option<&TableName>) -> Result<Vec<Head>> {
+    let rows = match only {
+        Some(name) => HEADS.select(database, &format!("WHERE {IS_TABLE}"), &[Some(&name.schema), Some(&name.table)])?,
+        None => HEADS.select(database, "ORDER BY schema_name, table_name", &[])?,
+    };
+    let head = |mut row: Cells| {
+        row.table_name()?;
+        Ok(Head {
+            version: row.number()?,
+            catalog: row.read(|json| serde_json::from_str(&json).ok())?,
+            feeds: row.read(|json| serde_json::from_str(&json).ok())?,
+        })
+    };
+    rows.into_iter().map(head).collect()
+}
+
+/// Stores the head if the stored one is the one before it. This is the fence against a stale writer.
+pub fn advance(database: &mut Database<'_>, head: &Head) -> Result<()> {
+    let (table, name, version) = (HEADS.sql(database), head.name(), head.version);
+    let (catalog, feeds) = (json(&head.catalog)?, json(&head.feeds)?);
+    let sql = match version - 1 {
+        0 => {
+            take_turn(database)?;
+            format!(
+                "INSERT INTO {table} SELECT $1, $2, 1, $3, $4 WHERE NOT EXISTS (SELECT 1 FROM {table} WHERE {IS_TABLE})"
+            )
+        }
+        expected => format!(
+            "UPDATE {table} SET version = {version}, {} = $3, feeds = $4 WHERE {IS_TABLE} AND version = {expected}",
+            database.dialect.quote("catalog")
+        ),
+    };
+    fence(database.execute(&sql, &[Some(&name.schema), Some(&name.table), Some(&catalog), Some(&feeds)])?)
+}
+
+/// Without locks of its own or enforced keys, a database would let two first writers both insert their heads. An update
+/// makes the later one wait until the earlier has committed.
+fn take_turn(database: &mut Database<'_>) -> Result<()> {
+    if !database.dialect.limits().has_locks {
+        database.execute(&format!("UPDATE {} SET version = version", FORMAT_TABLE.sql(database)), &[])?;
+    }
+    Ok(())
+}
+
+/// The fence for work that comes before the transaction: the stored head has this version, or 0 if there is none.
+pub fn expect(database: &mut Database<'_>, name: &TableName, version: i64) -> Result<()> {
+    let sql = format!("SELECT CAST(version AS VARCHAR) FROM {} WHERE {IS_TABLE}", HEADS.sql(database));
+    let stored = database.query(&sql, &[Some(&name.schema), Some(&name.table)])?.into_iter().flatten().flatten().next();
+    fence((stored.as_deref().unwrap_or("0") == version.to_string()).into())
+}
+
+pub fn remove(database: &mut Database<'_>, head: &Head) -> Result<()> {
+    let (sql, name) =
+        (format!("DELETE FROM {} WHERE {IS_TABLE} AND version = {}", HEADS.sql(database), head.version), head.name());
+    fence(database.execute(&sql, &[Some(&name.schema), Some(&name.table)])?)
+}
+
+pub fn logs(database: &mut Database<'_>) -> Result<Vec<LogHead>> {
+    let head = |mut row: Cells| {
+        row.text().and_then(|_| row.text())?;
+        row.read(|json| serde_json::from_str(&json).ok())
+    };
+    LOGS.select(database, "ORDER BY log_id", &[])?.into_iter().map(head).collect()
+}
+
+/// Like [`advance`].
+pub fn advance_log(database: &mut Database<'_>, log: &LogHead) -> Result<()> {
+    let (table, version) = (LOGS.sql(database), log.version);
+    let sql = match version - 1 {
+        0 => {
+            take_turn(database)?;
+            format!("INSERT INTO {table} SELECT $1, 1, $2 WHERE NOT EXISTS (SELECT 1 FROM {table} WHERE log_id = $1)")
+        }
+        expected => {
+            format!("UPDATE {table} SET version = {version}, head = $2 WHERE log_id = $1 AND version = {expected}")
+        }
+    };
+    fence(database.execute(&sql, &[Some(&log.id), Some(&json(log)?)])?)
+}
+
+pub fn remove_log(database: &mut Database<'_>, log: &LogHead) -> Result<()> {
+    let sql = format!("DELETE FROM {} WHERE log_id = $1 AND version = {}", LOGS.sql(database), log.version);
+    fence(database.execute(&sql, &[Some(&log.id)])?)
+}
+
+fn json(value: &impl serde::Serialize) -> Result<String> {
+    serde_json::to_string(value).map_err(|error| Error::bug(error.to_string()))
+}
+
+fn fence(rows_changed: u64) -> Result<()> {
+    if rows_changed == 1 {
+        return Ok(());
+    }
+    Err(Error::overtaken())
+}
