@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use alluvion_objects::{Bucket, StoreOptions};
+use alluvion_object_store::{Bucket, StoreOptions};
 
 use crate::process::{Process, installed};
 

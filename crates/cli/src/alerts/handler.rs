@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use alluvion_core::{Error, Result, Wait};
-use alluvion_web::{Auth, Client, Conduct, Reply, Request, Url, parse_url};
+use alluvion_http_client::{Auth, Client, Conduct, Reply, Request, Url, parse_url};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;

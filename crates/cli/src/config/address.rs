@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use alluvion_core::Error;
-use alluvion_objects::split_url;
+use alluvion_object_store::split_url;
 
 use super::node::{Content, Entries, Node};
 use crate::failure::{Result, unknown};

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use alluvion_core::Error;
 use alluvion_http::{HttpOptions, HttpSource};
+use alluvion_http_client::{Auth, AuthOptions, Client, Conduct, Notifier, Url, parse_url};
 use alluvion_salesforce::{Login, OrgOptions};
-use alluvion_web::{Auth, AuthOptions, Client, Conduct, Notifier, Url, parse_url};
 use schemars::JsonSchema;
 use serde::Deserialize;
 

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use alluvion_core::{ByteSize, Destination, Error, Stop};
 use alluvion_duckdb::{Access, Settings};
 use alluvion_engine::RunOptions;
-use alluvion_postgres::client::Config;
-use alluvion_postgres::destination as postgres;
+use alluvion_postgres::write as postgres;
+use alluvion_postgres_client::Config;
 use alluvion_singer::{Program, Relay};
 use alluvion_sql::QueryOutput;
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use alluvion_core::{Error, Stop};
 use alluvion_folder::{Folder, FolderOptions};
-use alluvion_objects::{Bucket, StoreOptions, split_url};
+use alluvion_object_store::{Bucket, StoreOptions, split_url};
 
 use super::address::{Address, FILE};
 use super::node::{Content, Node};

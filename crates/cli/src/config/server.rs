@@ -16,12 +16,12 @@ pub struct System<Config> {
     configure: fn(Option<&str>, Keywords) -> Result<Config, Error>,
 }
 
-pub const POSTGRES: System<alluvion_postgres::client::Config> = System {
+pub const POSTGRES: System<alluvion_postgres_client::Config> = System {
     names: &["postgres", "postgresql"],
-    keywords: alluvion_postgres::client::KEYWORDS,
+    keywords: alluvion_postgres_client::KEYWORDS,
     beside_url: &[],
     configure: |url, keywords| {
-        use alluvion_postgres::client::Config;
+        use alluvion_postgres_client::Config;
         url.map_or_else(|| Config::from_keywords(&keywords), Config::parse)
     },
 };

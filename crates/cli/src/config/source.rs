@@ -7,9 +7,9 @@ use alluvion_files::FileSource;
 use alluvion_http::HttpSource;
 use alluvion_mongodb::MongoSource;
 use alluvion_mysql::MySqlSource;
-use alluvion_objects::{StoreOptions, split_url};
+use alluvion_object_store::{StoreOptions, split_url};
 use alluvion_postgres::PostgresSource;
-use alluvion_postgres::client::Config;
+use alluvion_postgres_client::Config;
 use alluvion_salesforce::{Login, SalesforceSource};
 use alluvion_singer::{Tap, TapConfig};
 

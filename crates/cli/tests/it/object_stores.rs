@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use alluvion_objects::Bucket;
+use alluvion_object_store::Bucket;
 use alluvion_testing::minio::{KEY, SECRET, Server};
 use alluvion_testing::postgres::Server as Postgres;
 use alluvion_testing::web;

@@ -1,20 +1,15 @@
 //! The DuckDB destination: a dialect, the appender, and care for a file that only one process can hold.
 
-mod bulk;
-mod connection;
-mod dialect;
-mod file;
-mod interrupt;
-mod intervals;
-mod large_rows;
-mod locks;
+mod client;
 mod query;
-mod spill;
+mod write;
 
 use std::path::Path;
 
 use alluvion_core::{ByteSize, Destination, Result, Stop};
 use alluvion_sql::{Driver, SqlDestination};
+
+use crate::write::driver;
 
 pub use query::query;
 
@@ -43,5 +38,5 @@ pub fn open(path: &Path, settings: &Settings) -> Result<Box<dyn Destination>> {
 
 /// The driver beneath [`open`], for callers that wrap it.
 pub fn driver(path: &Path, settings: &Settings) -> Result<Box<dyn Driver>> {
-    Ok(Box::new(connection::DuckDriver::new(path, settings)?))
+    Ok(Box::new(driver::DuckDriver::new(path, settings)?))
 }

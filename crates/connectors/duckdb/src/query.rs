@@ -7,9 +7,9 @@ use alluvion_sql::{CellKind, QueryOutput};
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
 
-use crate::connection::{IN_UTC, classify};
-use crate::file::OpenFile;
-use crate::interrupt::Interrupter;
+use crate::client::OpenFile;
+use crate::client::interrupt::Interrupter;
+use crate::write::driver::{IN_UTC, classify};
 use crate::{Access, Settings};
 
 pub fn query(path: &Path, sql: &str, settings: &Settings, output: &mut dyn QueryOutput) -> Result<()> {

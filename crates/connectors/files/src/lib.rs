@@ -5,34 +5,15 @@
 //! what becomes of those that have changed. `load` takes each through `content` (decompressed and hashed) and `text` (decoded)
 //! to its format's reader, which fills a `sink`. CSV files and workbooks share the `grid`.
 
-mod absent;
-mod changes;
-mod content;
-mod corrections;
-mod csv;
-mod extract;
-mod grid;
-mod json;
+mod catalog;
+mod client;
+mod config;
+mod formats;
 mod kind;
-mod load;
-mod names;
-mod notes;
-mod options;
-mod parquet;
 mod partitions;
-mod position;
 mod read;
-mod recognise;
-mod sheet_tables;
-mod sink;
-mod source;
-mod stamp;
-mod store;
-mod text;
-mod whole;
-mod workbook;
 mod zip;
 
-pub use options::{ChangedFiles, Compression, DateOrder, FileOptions, Format};
-pub use source::FileSource;
-pub use workbook::Sheets;
+pub use catalog::FileSource;
+pub use config::{ChangedFiles, Compression, DateOrder, FileOptions, Format};
+pub use formats::workbook::Sheets;

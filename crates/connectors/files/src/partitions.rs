@@ -3,8 +3,8 @@
 use alluvion_core::AddedValue;
 use percent_encoding::percent_decode_str;
 
+use crate::client::StoredFile;
 use crate::kind;
-use crate::store::StoredFile;
 
 /// Hive's word for a null.
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";

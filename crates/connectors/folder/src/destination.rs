@@ -7,13 +7,13 @@ use alluvion_core::{
     Catalog, Context, Destination, Error, Head, Limits, LoadPlan, LogHead, Result, Stop, StoredColumn, TableName,
     Transaction, Type,
 };
-use alluvion_objects::Bucket;
+use alluvion_object_store::Bucket;
 use bytes::Bytes;
 
-use crate::decode::{self, Batches};
 use crate::manifest::{Kept, Manifest};
-use crate::transaction::Delivery;
-use crate::{FolderOptions, Format, layout};
+use crate::read::Batches;
+use crate::write::Delivery;
+use crate::{FolderOptions, Format, layout, read};
 
 pub struct Folder {
     pub(crate) bucket: Bucket,
@@ -75,7 +75,7 @@ impl Folder {
                 "only Parquet files can be compared with their source, since CSV and JSON Lines have no types",
             ));
         }
-        self.read_files(table, |content| decode::parquet(content, None))
+        self.read_files(table, |content| read::parquet(content, None))
     }
 
     /// Oldest first.

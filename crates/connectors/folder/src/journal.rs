@@ -1,7 +1,7 @@
 //! Jobs, a file each, and their rejected records.
 
 use alluvion_core::{Error, Event, Job, Journal, LoadPlan, Rejected, Result, Status, TableName, TableOutcome};
-use alluvion_objects::Bucket;
+use alluvion_object_store::Bucket;
 use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 use bytes::Bytes;

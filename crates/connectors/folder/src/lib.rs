@@ -3,14 +3,13 @@
 //! A load writes its files to `_alluvion/staging`. Its commit is a `manifest`, written only if absent, which holds all
 //! heads and says which files come and go. Whoever next finds that unfinished moves them.
 
-mod decode;
+mod config;
 mod destination;
-mod encode;
 mod journal;
 mod layout;
 mod manifest;
-mod options;
-mod transaction;
+mod read;
+mod write;
 
+pub use config::{FolderOptions, Format};
 pub use destination::Folder;
-pub use options::{FolderOptions, Format};

@@ -3,12 +3,13 @@
 use std::time::{Duration, Instant};
 
 use alluvion_core::{Class, Error, Head, LogHead, Result, TableName};
-use alluvion_objects::{Bucket, Object};
+use alluvion_object_store::{Bucket, Object};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::layout::{self, MANIFESTS, STAGING};
-use crate::options::Style;
+use crate::config::Style;
+use crate::layout;
+use crate::layout::{MANIFESTS, STAGING};
 
 const FORMAT: u32 = 1;
 /// A number must not be free again while a slow writer may still try it, so old manifests stay for a while.

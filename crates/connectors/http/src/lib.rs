@@ -1,27 +1,17 @@
 //! Any JSON API as a source. A table is an [endpoint](endpoint), whose [pages](page) are [walked](walk) one after the other.
 
-mod endpoint;
+mod catalog;
+mod config;
 mod fields;
-mod lengths;
-mod options;
-mod page;
-mod paging;
-mod pass;
-mod query;
 mod read;
-mod records;
-mod shared_keys;
-mod signs;
-mod template;
-mod walk;
 
 use alluvion_core::{Error, Extracted, Output, Position, Result, Source, SourceTable, Table};
-use alluvion_extract::digest;
-use alluvion_web::{Client, Url};
+use alluvion_http_client::{Client, Url};
+use alluvion_source_kit::digest;
 use indexmap::IndexMap;
 
-use crate::endpoint::Endpoint;
-pub use crate::options::HttpOptions;
+use crate::catalog::{Endpoint, query};
+pub use config::HttpOptions;
 
 pub struct HttpSource {
     client: Client,
@@ -35,7 +25,7 @@ impl HttpSource {
 
     pub fn describe(base: &Url, name: &str, options: &HttpOptions) -> SourceTable {
         let path = options.path.as_deref().unwrap_or_default().split('?').next().unwrap_or_default();
-        let api = alluvion_web::shown(base).trim_end_matches('/').to_owned();
+        let api = alluvion_http_client::shown(base).trim_end_matches('/').to_owned();
         let origin = format!("{api}/{}", path.trim_start_matches('/'));
         let identity = vec![format!("http {:x}", digest(api.as_bytes()))];
         SourceTable { name: name.to_owned(), origin, identity, takes_cursor: true, ..SourceTable::default() }

@@ -3,9 +3,9 @@
 use alluvion_core::{Result, SourceTable};
 use mongodb::bson::{Bson, Document, doc};
 
+use crate::client::Server;
 use crate::config::Config;
-use crate::ids::ID;
-use crate::server::Server;
+use crate::types::ids::ID;
 
 #[derive(Debug, Clone)]
 pub struct Collection {

@@ -1,15 +1,11 @@
 //! MongoDB as a source: collections and views, and changes from a change stream.
 
-mod bounds;
 mod catalog;
+mod cdc;
+mod client;
 mod config;
-mod cursor;
-mod documents;
-mod extended;
-mod ids;
-mod log;
 mod read;
-mod server;
+mod types;
 
 use std::collections::HashMap;
 use std::sync::{Mutex, OnceLock, PoisonError};
@@ -19,10 +15,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::catalog::Collection;
-pub use crate::config::Config;
-pub use crate::documents::Shape;
-use crate::log::Time;
-use crate::server::Server;
+use crate::cdc::Time;
+use crate::client::Server;
+pub use config::Config;
+pub use types::Shape;
 
 /// The doc comments are the descriptions that editors show.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
@@ -54,12 +50,13 @@ impl MongoSource {
     /// Registers a table. None if the source has no such collection.
     pub fn table(&mut self, name: &str, options: MongoOptions) -> Result<Option<SourceTable>> {
         let own = self.collections()?;
-        let found = match alluvion_extract::resolve(name, own, |collection| (&collection.database, &collection.name))? {
-            Some(found) => Some(found.clone()),
-            None => name
-                .split_once('.')
-                .map_or(Ok(None), |(database, name)| Collection::find(self.server()?, database, name))?,
-        };
+        let found =
+            match alluvion_source_kit::resolve(name, own, |collection| (&collection.database, &collection.name))? {
+                Some(found) => Some(found.clone()),
+                None => name
+                    .split_once('.')
+                    .map_or(Ok(None), |(database, name)| Collection::find(self.server()?, database, name))?,
+            };
         let table = found.map(|collection| self.describe(&collection)).transpose()?;
         self.shapes.extend(table.iter().map(|table| (table.name.clone(), options.mongodb_shape.unwrap_or_default())));
         Ok(table)
@@ -109,7 +106,7 @@ impl Source for MongoSource {
 
     fn check(&self, tables: &[&Table], _: bool) -> Result<Vec<Error>> {
         let by_log: Vec<&Table> = tables.iter().copied().filter(|table| table.extract == Extract::Log).collect();
-        if by_log.is_empty() { Ok(Vec::new()) } else { log::problems(self.server()?, &by_log) }
+        if by_log.is_empty() { Ok(Vec::new()) } else { cdc::problems(self.server()?, &by_log) }
     }
 
     fn log(&self) -> Option<&dyn Log> {

@@ -1,12 +1,12 @@
 //! The rights and settings that a sync needs at the source. Each one that is missing comes with what mends it.
 
 use alluvion_core::{Class, Error, Extract, Result, Table};
-use alluvion_extract::lacks;
+use alluvion_source_kit::lacks;
 
-use crate::catalog;
+use crate::cdc::{Filter, Reader};
+use crate::client::Session;
 use crate::config::Config;
-use crate::log::{self, Filter, Reader};
-use crate::session::Session;
+use crate::{catalog, cdc};
 
 /// Reading a table's first rows tests the rest. Beside what stops a run, it names what may cost one a new copy.
 pub fn all(session: &mut Session, config: &Config, tables: &[&Table]) -> Result<Vec<Error>> {
@@ -57,8 +57,8 @@ pub fn of_log(session: &mut Session, config: &Config) -> Result<Vec<Error>> {
             false => lacks(problem, format!("SET GLOBAL {name} = '{wanted}'")),
         });
     }
-    let may_read = log::status_row(session)?.is_some()
-        && match log::end(session).and_then(|end| Reader::birth_of(config, &end.file)) {
+    let may_read = cdc::status_row(session)?.is_some()
+        && match cdc::end(session).and_then(|end| Reader::birth_of(config, &end.file)) {
             Err(error) if error.class == Class::System => false,
             tried => tried.map(|_| true)?,
         };

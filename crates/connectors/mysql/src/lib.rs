@@ -4,18 +4,11 @@
 //! way, through `rows`.
 
 mod catalog;
+mod cdc;
 mod check;
+mod client;
 mod config;
-mod cursor;
-mod definition;
-mod geometry;
-mod identity;
-mod log;
 mod read;
-mod renames;
-mod rows;
-mod session;
-mod texts;
 mod types;
 
 use std::collections::HashMap;
@@ -25,11 +18,12 @@ use alluvion_core::{
     Error, Extract, Extracted, Log, Output, Position, Renamed, Result, Source, SourceTable, Stop, StoredRows, Table,
 };
 
+use crate::catalog::identity::Identity;
 use crate::catalog::{Relation, is_same_name};
-pub use crate::config::{Config, KEYWORDS};
-use crate::identity::Identity;
-use crate::log::{End, Point};
-use crate::session::Session;
+use crate::cdc::{End, Point};
+use crate::client::Session;
+use crate::read::renames;
+pub use config::{Config, KEYWORDS};
 
 pub struct MySqlSource {
     config: Config,
@@ -73,7 +67,7 @@ impl MySqlSource {
         let server = self.server()?;
         let resolve = |is_meant: &dyn Fn(&Relation) -> bool| {
             let meant: Vec<&Relation> = server.relations.iter().filter(|relation| is_meant(relation)).collect();
-            let found = alluvion_extract::resolve(name, &meant, |relation| (&relation.schema, &relation.name))?;
+            let found = alluvion_source_kit::resolve(name, &meant, |relation| (&relation.schema, &relation.name))?;
             Ok::<_, Error>(found.map(|relation| self.describe(server, relation)))
         };
         let Some(own) = &self.config.database else { return resolve(&|_| true) };
@@ -145,7 +139,7 @@ impl Source for MySqlSource {
 
     fn renamed_columns(&self, table: &Table, position: &Position, stored: StoredRows<'_>) -> Result<Option<Renamed>> {
         match table.extract {
-            Extract::Log => self.with(|session| log::renamed_columns(session, &self.config, table, position)),
+            Extract::Log => self.with(|session| cdc::renamed_columns(session, &self.config, table, position)),
             Extract::Full | Extract::Incremental if self.queries.contains_key(&table.source.name) => Ok(None),
             Extract::Full | Extract::Incremental => {
                 self.with(|session| renames::find(session, table, position, stored))

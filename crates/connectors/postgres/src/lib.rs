@@ -1,9 +1,11 @@
 //! The Postgres connector.
 
-pub mod client;
-pub mod destination;
-mod format;
+mod catalog;
+mod cdc;
+mod check;
+mod read;
 mod source;
 pub mod types;
+pub mod write;
 
 pub use source::{PostgresOptions, PostgresSource};

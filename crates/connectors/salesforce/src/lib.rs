@@ -1,14 +1,10 @@
 //! Salesforce as a source. Small extracts come by [REST](rest) and large ones by [Bulk API 2.0](bulk); both give rows of
 //! text, which become records in one way, through [`object`].
 
-mod blobs;
-mod bulk;
-mod login;
-mod object;
-mod org;
+mod catalog;
+mod client;
+mod config;
 mod read;
-mod refresh;
-mod rest;
 
 use std::collections::HashMap;
 use std::sync::OnceLock;
@@ -17,9 +13,9 @@ use alluvion_core::{Error, Extracted, Output, Position, Result, Source, SourceTa
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-pub use crate::login::{Login, OrgOptions};
-use crate::object::Object;
-use crate::org::Org;
+use crate::catalog::Object;
+use crate::client::Org;
+pub use config::{Login, OrgOptions};
 
 /// The doc comments are the descriptions that editors show.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
@@ -75,7 +71,7 @@ impl SalesforceSource {
 impl Source for SalesforceSource {
     fn discover(&self) -> Result<Vec<SourceTable>> {
         let table = |name: String| SourceTable { origin: self.login.origin(&name), name, ..SourceTable::default() };
-        Ok(object::names(self.org()?)?.into_iter().map(table).collect())
+        Ok(catalog::names(self.org()?)?.into_iter().map(table).collect())
     }
 
     fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {

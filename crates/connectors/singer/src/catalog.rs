@@ -3,7 +3,7 @@
 use alluvion_core::{Error, Extract, Result, SourceTable, Table};
 use serde_json::{Map, Value, json};
 
-use crate::message::names;
+use crate::read::message::names;
 use crate::stream_table;
 
 #[derive(Clone)]

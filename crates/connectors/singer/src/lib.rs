@@ -4,27 +4,22 @@
 //! The first two share the `pump`, which reads `lines`, parses each `message`, turns a JSON `schema` into declared types,
 //! and keeps records in a `buffer` until a state covers them.
 
-mod batch;
-mod buffer;
 mod catalog;
-mod inlet;
-mod lines;
-mod message;
-mod options;
-mod process;
-mod pump;
-mod relay;
-mod schema;
+mod client;
+mod config;
+mod input;
+mod read;
 mod state;
 mod tap;
-mod validate;
+mod types;
+mod write;
 
-pub use inlet::Inlet;
-pub use options::{CatalogFlag, SingerOptions, Types};
-pub use process::{Program, ProgramConfig, ShowLog, replace_file};
-pub use pump::{Resolve, stream_table};
-pub use relay::Relay;
+pub use client::{Program, ProgramConfig, ShowLog, replace_file};
+pub use config::{CatalogFlag, SingerOptions, Types};
+pub use input::Inlet;
+pub use read::{Resolve, stream_table};
 pub use tap::{Leftovers, Tap, TapConfig};
+pub use write::Relay;
 
 /// A record in which this field is not null is a delete.
 const DELETED_AT: &str = "_sdc_deleted_at";

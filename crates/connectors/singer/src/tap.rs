@@ -11,11 +11,11 @@ use alluvion_core::{
 use serde_json::Value;
 
 use crate::catalog::{Catalog, Entry};
-use crate::lines::{self, Lines, Next};
-use crate::message::Parser;
-use crate::process::{PrivateFolder, Program, ProgramConfig};
-use crate::pump::{Pump, Role};
-use crate::{CatalogFlag, Resolve, SingerOptions, schema, state, stream_table};
+use crate::client::{PrivateFolder, Program, ProgramConfig};
+use crate::read::lines::{self, Lines, Next};
+use crate::read::message::Parser;
+use crate::read::{Pump, Role};
+use crate::{CatalogFlag, Resolve, SingerOptions, state, stream_table, types};
 
 const LARGEST_CATALOG: ByteSize = ByteSize::mib(256);
 
@@ -95,7 +95,7 @@ impl Tap {
         let options = SingerOptions::default();
         Ok(self
             .entry(&table.source.name)?
-            .map_or(Declared::Any, |entry| schema::declare(entry.schema(), &options, false)))
+            .map_or(Declared::Any, |entry| types::declare(entry.schema(), &options, false)))
     }
 
     fn entry(&self, name: &str) -> Result<Option<Entry<'_>>> {

@@ -2,25 +2,18 @@
 //!
 //! Rows go as Parquet `files` to a `stage`, and from there into temporary tables; the shared planner does the rest.
 
+mod client;
 mod config;
-mod connection;
-mod dialect;
-mod encryption;
-mod files;
-mod keeper;
 mod query;
-mod results;
-mod session;
-mod stage;
-mod stage_url;
-mod text;
-mod upload;
+mod write;
 
 use alluvion_core::{Destination, Stop};
 use alluvion_sql::{Driver, SqlDestination};
 
+use crate::write::driver;
+
+pub use client::keeper::keep;
 pub use config::{Config, KEYWORDS};
-pub use keeper::keep;
 pub use query::query;
 
 /// It logs in when it is first used.
@@ -30,7 +23,7 @@ pub fn open(config: &Config, stop: &Stop) -> Box<dyn Destination> {
 
 /// The driver beneath [`open`], for callers that wrap it.
 pub fn driver(config: &Config, stop: &Stop) -> Box<dyn Driver> {
-    Box::new(connection::SnowDriver::new(config, stop))
+    Box::new(driver::SnowDriver::new(config, stop))
 }
 
 /// Twelve digits and capitals that nothing else has.

@@ -4,8 +4,8 @@ use alluvion_core::{Error, Result, Stop};
 use alluvion_sql::{CellKind, QueryOutput};
 
 use crate::Config;
-use crate::results::Results;
-use crate::session::Session;
+use crate::client::Session;
+use crate::client::results::Results;
 
 pub fn query(config: &Config, sql: &str, stop: &Stop, output: &mut dyn QueryOutput) -> Result<()> {
     if !only_reads(sql) {

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use alluvion_core::Stop;
-use alluvion_postgres::client::{Client, Config, Row};
+use alluvion_postgres_client::{Client, Config, Row};
 use keeper::{Keeper, SYSTEM_BINARIES};
 
 /// That of the superuser, `postgres`.

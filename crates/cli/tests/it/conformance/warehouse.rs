@@ -61,7 +61,7 @@ impl Warehouse for Postgres {
     fn fresh() -> Self {
         let used = USED_DATABASES.lock().unwrap().pop();
         let database = used.unwrap_or_else(|| Server::shared().database());
-        let driver = alluvion_postgres::destination::driver(&database.config(), &Stop::default()).unwrap();
+        let driver = alluvion_postgres::write::driver(&database.config(), &Stop::default()).unwrap();
         database.sql("DROP SCHEMA IF EXISTS _alluvion, public CASCADE; CREATE SCHEMA public");
         Self { driver: driver.into(), database }
     }

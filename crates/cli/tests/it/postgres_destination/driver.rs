@@ -19,7 +19,7 @@ impl Bench {
     fn new(setup: &str) -> Self {
         let database = Server::shared().database();
         database.sql(setup);
-        let driver = alluvion_postgres::destination::driver(&database.config(), &Stop::default()).unwrap();
+        let driver = alluvion_postgres::write::driver(&database.config(), &Stop::default()).unwrap();
         Self { connection: driver.connect().unwrap(), driver, database }
     }
 

@@ -1,0 +1,179 @@
+//! One file's way to the engine: counts its records, leaves out those that were loaded before, and reports progress.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use alluvion_core::{AddedValue, Block, FromFile, LoadTime, Output, Records, Rejected, Result, Table};
+use jiff::Timestamp;
+
+use super::grid::Readings;
+use super::notes::Notes;
+use super::workbook::SheetUse;
+use crate::client::StoredFile;
+use crate::partitions;
+use crate::read::Run;
+
+/// As PipelineWise names them.
+pub const SOURCE_COLUMNS: [&str; 3] = ["_sdc_source_bucket", "_sdc_source_file", "_sdc_source_lineno"];
+
+/// The hint for a record that is only large.
+pub const RAISE_THE_LIMIT: &str = "raise `max_record_size` if the record really is that large";
+
+pub struct Sink<'a> {
+    pub output: &'a mut dyn Output,
+    pub table: &'a Table,
+    pub readings: &'a mut Readings,
+    notes: &'a mut Notes,
+    pub sheets: &'a mut SheetUse,
+    has_source_columns: bool,
+    /// The fields of the file's folders.
+    pub partitions: Vec<(String, AddedValue)>,
+    /// The load times that its rows have been given.
+    pub load_times: Vec<LoadTime>,
+    /// The sheet that is read, in a workbook.
+    pub sheet: Option<String>,
+    pub file: &'a StoredFile,
+    /// The file, or the file and its sheet.
+    pub shown: String,
+    /// What a record's number counts: `orders.csv line`.
+    place: Arc<str>,
+    loaded_before: u64,
+    /// Records so far, bad ones and those loaded before included.
+    pub records: u64,
+    /// Whether the file ends within a record, which then is not counted: its writer may yet finish it.
+    pub is_cut_off: bool,
+    /// The line of a last record that is plainly unfinished, and not just bad: more records may be missing.
+    pub unfinished_at: Option<u64>,
+    /// Whether the records are the elements of a JSON array that is the whole file.
+    pub is_array: bool,
+    progress: Progress,
+}
+
+#[derive(Clone)]
+pub struct Progress {
+    /// The bytes of the earlier files.
+    pub before: u64,
+    pub total: Option<u64>,
+    pub meter: Rc<Cell<u64>>,
+}
+
+impl<'a> Sink<'a> {
+    /// `loaded` is how many of the file's records the table already has.
+    pub fn new(run: &'a mut Run<'_>, file: &'a StoredFile, loaded: u64, progress: Progress) -> Self {
+        Self {
+            output: &mut *run.output,
+            table: run.table,
+            readings: &mut run.readings,
+            notes: &mut run.notes,
+            sheets: &mut run.sheets,
+            has_source_columns: run.options.source_columns == Some(true),
+            partitions: if run.options.partitions == Some(false) {
+                Vec::new()
+            } else {
+                partitions::fields(&file.shown)
+            },
+            load_times: Vec::new(),
+            sheet: None,
+            file,
+            shown: file.shown.clone(),
+            place: format!("{} line", file.shown).into(),
+            loaded_before: loaded,
+            records: 0,
+            is_cut_off: false,
+            unfinished_at: None,
+            is_array: false,
+            progress,
+        }
+    }
+
+    /// Numbers the records as rows, not as lines.
+    pub fn count_rows(&mut self, sheet: Option<&str>) {
+        self.sheet = sheet.map(str::to_owned);
+        if let Some(sheet) = sheet {
+            self.shown = format!("{} sheet {sheet:?}", self.file.shown);
+        }
+        self.place = format!("{} row", self.shown).into();
+    }
+
+    pub fn place(&self, number: u64) -> String {
+        format!("{} {number}", self.place)
+    }
+
+    /// Counts a record, and says whether it is new.
+    pub fn admit(&mut self) -> bool {
+        self.records += 1;
+        self.records > self.loaded_before
+    }
+
+    /// Takes back the count of the last record, in which the file has ended.
+    pub fn cut_off(&mut self) {
+        self.records = self.records.saturating_sub(1);
+        self.is_cut_off = true;
+    }
+
+    pub fn max_record_size(&self) -> usize {
+        self.table.limits.max_record_size.as_usize()
+    }
+
+    /// `first_record` is the place of the block's first record among those of the file, from 1.
+    pub fn block(&mut self, records: Records, first_record: u64) -> Result<()> {
+        let mut fields = self.partitions.clone();
+        if self.has_source_columns {
+            let ((bucket, key), has_header) = (self.file.bucket_and_key(), matches!(records, Records::Cells(_)));
+            let values = [
+                AddedValue::Text(bucket.map(str::to_owned)),
+                AddedValue::Text(Some(key.to_owned())),
+                AddedValue::Counter(first_record.cast_signed() + i64::from(has_header)),
+            ];
+            fields.extend(SOURCE_COLUMNS.map(str::to_owned).into_iter().zip(values));
+        }
+        let file =
+            FromFile { name: self.file.shown.clone(), sheet: self.sheet.clone(), loaded_at: self.load_time(), fields };
+        self.output.block(Block { file: Some(file), ..Block::new(Arc::clone(&self.place), records) })?;
+        self.output.progress(self.progress.before + self.progress.meter.get(), self.progress.total);
+        Ok(())
+    }
+
+    /// A time that no other file has. It follows the clock in growing steps, so that even a large file has few.
+    fn load_time(&mut self) -> LoadTime {
+        const LEAST_STEP: i64 = 1000;
+        static NEXT: AtomicI64 = AtomicI64::new(0);
+        let now = Timestamp::now().as_microsecond();
+        match (self.load_times.first(), self.load_times.last()) {
+            (Some(first), Some(last)) if now - last < LEAST_STEP.max((last - first) / 4) => *last,
+            _ => {
+                NEXT.fetch_max(now, Ordering::SeqCst);
+                let time = NEXT.fetch_add(1, Ordering::SeqCst);
+                self.load_times.push(time);
+                time
+            }
+        }
+    }
+
+    /// For a reader that does not stream the file's bytes.
+    pub fn set_bytes_read(&mut self, bytes: u64) {
+        self.progress.meter.set(bytes);
+    }
+
+    pub fn bad_record(&mut self, number: u64, reason: String, content: Option<String>, hint: &str) -> Result<()> {
+        self.output.bad_record(Rejected { place: self.place(number), reason, content }, Some(hint))
+    }
+
+    pub fn too_large(&mut self, number: u64, hint: &str) -> Result<()> {
+        let reason = format!("the record is larger than `max_record_size` ({})", self.table.limits.max_record_size);
+        self.bad_record(number, reason, None, hint)
+    }
+
+    /// A message on the file, or on the record with this number. Files with the same `topic` share one.
+    pub fn note(&mut self, topic: &str, number: Option<u64>, message: String) {
+        let place = || number.map_or_else(|| self.shown.clone(), |number| format!("{} {number}", self.place));
+        self.notes.add(topic, &self.file.shown, || (place(), message));
+    }
+
+    /// Counts rows that are no data. `what` follows "left out 3 rows".
+    pub fn left_out(&mut self, what: &str, number: u64, rows: u64) {
+        self.notes.left_out(what, &self.file.shown, || format!("{} {number}", self.place), rows);
+    }
+}

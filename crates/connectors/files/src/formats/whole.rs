@@ -1,0 +1,83 @@
+//! A file of a format that is not read from front to back: Parquet, or a workbook.
+
+use std::io::Cursor;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use alluvion_core::{ByteSize, Context, Error, Result};
+use alluvion_object_store::Blocks;
+use bytes::Bytes;
+
+use super::content::Content;
+use crate::client::{Seekable, StoredFile};
+
+/// The most that is held in memory of one that cannot be read in place.
+const MAX_HELD: ByteSize = ByteSize::mib(128);
+/// One in a store that is no larger is fetched once, and not first for its hash and then in parts.
+const MAX_FETCHED: ByteSize = ByteSize::mib(64);
+
+/// What a format's reader gives. Any error but one of ours means that the file is damaged.
+pub type Decoded<T> = Result<T, Box<dyn std::error::Error>>;
+
+pub struct Whole<'a> {
+    pub file: &'a StoredFile,
+    held: Option<Bytes>,
+    blocks: Option<Blocks>,
+}
+
+impl<'a> Whole<'a> {
+    /// Reads the content to its end, for its hash.
+    pub fn new(file: &'a StoredFile, content: &mut Content) -> Result<Self> {
+        if file.is_remote() && file.size <= Some(MAX_FETCHED.0) {
+            return Self::held(file, content);
+        }
+        let whole = Self::unread(file, content)?;
+        content.skip_to(u64::MAX).within(|| &file.shown)?;
+        Ok(whole)
+    }
+
+    /// Reads no more of the content than it must.
+    pub fn unread(file: &'a StoredFile, content: &mut Content) -> Result<Self> {
+        if file.can_seek() && !content.is_compressed() { Self::in_place(file) } else { Self::held(file, content) }
+    }
+
+    pub fn in_place(file: &'a StoredFile) -> Result<Self> {
+        let blocks = if let Seekable::Object(blocks) = file.open_seekable()? { Some(blocks) } else { None };
+        Ok(Self { file, held: None, blocks })
+    }
+
+    fn held(file: &'a StoredFile, content: &mut Content) -> Result<Self> {
+        let mut bytes = Vec::new();
+        while content.append_to(&mut bytes, 1 << 20).within(|| &file.shown)? > 0 {
+            if bytes.len() > MAX_HELD.as_usize() {
+                let message = format!("Parquet or a workbook that is piped or compressed may be {MAX_HELD} at most");
+                return Err(Error::data(message).within(&file.shown).hint("save it as a plain file, and sync that"));
+            }
+        }
+        Ok(Self { file, held: Some(bytes.into()), blocks: None })
+    }
+
+    pub fn open(&self) -> Result<Seekable> {
+        match (&self.held, &self.blocks) {
+            (Some(bytes), _) => Ok(Seekable::Memory(Cursor::new(bytes.clone()))),
+            (_, Some(blocks)) => Ok(Seekable::Object(blocks.clone())),
+            _ => self.file.open_seekable(),
+        }
+    }
+
+    /// Runs a step of a format's reader, and turns its error, or a library's panic on a damaged file, into ours.
+    pub fn decode<T>(&self, format: &str, step: impl FnOnce() -> Decoded<T>) -> Result<T> {
+        let cause = match catch_unwind(AssertUnwindSafe(step)) {
+            Ok(Ok(value)) => return Ok(value),
+            Ok(Err(error)) => error,
+            Err(_) => "its parts do not fit together".into(),
+        };
+        if let Some(fault) = self.blocks.as_ref().and_then(Blocks::take_fault) {
+            return Err(fault);
+        }
+        Err(match cause.downcast::<Error>() {
+            Ok(ours) => ours.within(&self.file.shown),
+            Err(cause) => Error::data(format!("{} is cut off, damaged or not {format}: {cause}", self.file.shown))
+                .hint("fetch or export it again; for another format, set `format` (--format)"),
+        })
+    }
+}

@@ -1,0 +1,153 @@
+//! What becomes of the rows of a loaded file that has changed other than by growing.
+
+use std::collections::{BTreeSet, HashSet};
+
+use alluvion_core::{Correction, Deletes, Doubt, Error, FilePass, LoadTime, Mode, Result, Unread};
+
+use super::Run;
+use super::absent::Retired;
+use super::position::{self, Change, Entry};
+use super::recognise::{self, Standing};
+use crate::config::setting;
+use crate::{ChangedFiles, partitions};
+
+pub struct Corrections {
+    retired: Vec<usize>,
+    withdrawn: Vec<LoadTime>,
+    records_before: u64,
+    /// Set if some of the files that are there are not read again.
+    unread: Option<Unread>,
+    /// Whether the other files are read again, for the keys that the corrected ones give up.
+    pub fills: bool,
+    /// The load times of such reads. Their rows overwrite no row that stays.
+    pub filled_at: HashSet<LoadTime>,
+    /// Set if all files are read in place of the table's rows.
+    reload: Option<Error>,
+    doubt: Option<Error>,
+}
+
+impl Corrections {
+    /// None if no row has to be taken back. It changes the standing of each further file that has to be read again.
+    pub fn plan(run: &Run<'_>, standings: &mut [Result<Standing>], retired: Retired) -> Result<Option<Self>> {
+        let (table, entries) = (run.table, &run.ledger.entries);
+        reread_for_partitions(run, standings)?;
+        let other = recognise::known(standings).filter(|(_, change)| *change == Change::Other).map(|(at, _)| at);
+        let changed: Vec<usize> = other.chain(retired.entries.clone()).filter(|at| entries[*at].has_rows()).collect();
+        if changed.is_empty() || run.options.changed_files == Some(ChangedFiles::Add) {
+            return Ok(None);
+        }
+        // A file that cannot be read must not pass for one that has been moved away.
+        standings.iter().try_for_each(|standing| standing.as_ref().map(drop).map_err(Error::clone))?;
+
+        let has_times = changed.iter().all(|at| !entries[*at].loaded_at.is_empty());
+        let (is_traced, is_keyed) = (has_times && table.finds_load_times, table.mode == Mode::Merge);
+        let readable = recognise::known(standings).filter(|(_, change)| *change != Change::Emptied).map(|(at, _)| at);
+        let accounted: HashSet<usize> = readable.chain(retired.entries.clone()).collect();
+        let is_any_away = (0..entries.len()).any(|at| entries[at].has_rows() && !accounted.contains(&at));
+        let refusal = || refusal(&entries[changed[0]].path, has_times);
+        if !is_traced && (is_any_away || (!has_times && table.is_relayed)) {
+            return if is_keyed && table.deletes == Deletes::Ignore { Ok(None) } else { Err(refusal()) };
+        }
+        let returned = changed.iter().map(|at| &entries[*at]).find(|entry| entry.is_gone);
+        let doubt = match (retired.part, returned) {
+            _ if run.options.changed_files.is_some() => None,
+            (Some(part), _) => Some(doubt(format!("{part} is gone, and its folder has new parts"))),
+            (None, returned) => {
+                returned.map(|entry| doubt(format!("{} had gone, and is back with other content", entry.path)))
+            }
+        };
+
+        // The greatest cursor wins, whichever file has it.
+        let withdraws_all = !is_traced || (is_keyed && !table.cursor.is_empty());
+        let fills = run.output.file_pass() == FilePass::Reread;
+        let (mut withdrawn, mut is_partial) = (retired.entries.clone(), false);
+        for standing in standings {
+            let Ok(Standing::Known(at, change)) = standing else { continue };
+            match *change {
+                Change::Emptied => {}
+                _ if withdraws_all || *change == Change::Other => {
+                    *change = Change::Other;
+                    withdrawn.push(*at);
+                }
+                _ => is_partial = !fills,
+            }
+        }
+        let records_before = entries.iter().map(|entry| entry.records).sum();
+        // One corrected file may take a key that another gives up, and a hard delete leaves no row to outrank a key.
+        let always_matters = changed.len() > 1 || (table.deleted_field.is_some() && table.deletes == Deletes::Hard);
+        Ok(Some(Self {
+            retired: retired.entries,
+            withdrawn: withdrawn.into_iter().flat_map(|at| entries[at].loaded_at.clone()).collect(),
+            records_before,
+            unread: (is_keyed && is_partial).then_some(Unread { records_before, always_matters }),
+            fills,
+            filled_at: HashSet::new(),
+            reload: (!is_traced).then(refusal),
+            doubt,
+        }))
+    }
+
+    pub fn is_reload(&self) -> bool {
+        self.reload.is_some()
+    }
+
+    /// To be called once the files have been read.
+    pub fn finish(self, run: &mut Run<'_>) -> Correction {
+        // Under `oldest_first`, a file that has just been corrected is the newest.
+        let is_ranked = run.table.mode == Mode::Merge && run.options.oldest_first != Some(true);
+        let ranks = if is_ranked { self.ranks(run) } else { Vec::new() };
+        let Self { retired, withdrawn, records_before, unread, reload, doubt, .. } = self;
+        position::forget(&mut run.ledger.entries, &retired);
+        run.report.doubt = doubt.map(Doubt::Unproven).or(run.report.doubt.take());
+        match reload {
+            Some(refusal) => Correction::Reload { records_before, refusal },
+            None => Correction::ByLoadTime { withdrawn, ranks, unread },
+        }
+    }
+
+    fn ranks(&self, run: &Run<'_>) -> Vec<(LoadTime, i64)> {
+        let withdrawn: HashSet<&LoadTime> = self.withdrawn.iter().collect();
+        let kept = run.ledger.entries.iter().flat_map(Entry::ranks).filter(|(time, _)| !withdrawn.contains(time));
+        kept.map(|(time, rank)| (time, if self.filled_at.contains(&time) { -1 } else { rank })).collect()
+    }
+}
+
+/// Rows that were loaded without the columns of their file's folders are loaded again, as if the file had been corrected.
+fn reread_for_partitions(run: &Run<'_>, standings: &mut [Result<Standing>]) -> Result<()> {
+    if run.options.partitions == Some(false) {
+        return Ok(());
+    }
+    let entries = &run.ledger.entries;
+    let lacks =
+        |entry: &Entry| entry.records > 0 && !entry.has_partitions && !partitions::fields(&entry.path).is_empty();
+    let mut lacking: BTreeSet<usize> = (0..entries.len()).filter(|at| lacks(&entries[*at])).collect();
+    for standing in standings.iter_mut().filter(|_| run.options.changed_files != Some(ChangedFiles::Add)) {
+        if let Ok(Standing::Known(at, change)) = standing
+            && *change != Change::Emptied
+            && lacking.remove(at)
+        {
+            *change = Change::Other;
+        }
+    }
+    let Some(path) = lacking.first().map(|at| &entries[*at].path) else { return Ok(()) };
+    Err(Error::conflict(format!("the rows of {path} lack the columns of its folders, and cannot be replaced")).hint(format!(
+        "to go on without those columns, set {}; to load the table anew from the files that are there, use --full-refresh",
+        setting("partitions", false)
+    )))
+}
+
+fn doubt(message: String) -> Error {
+    let [replace, add] = ["replace", "add"].map(|value| setting("changed_files", value));
+    Error::conflict(message).hint(format!("if that is a correction, set {replace}; if it is further data, {add}"))
+}
+
+fn refusal(path: &str, has_times: bool) -> Error {
+    let why = match has_times {
+        true => "this destination, or `system_columns: none`, does not tell the rows of one file from those of another",
+        false => "an earlier release or another tool has loaded it, and has not noted which rows are its own",
+    };
+    Error::conflict(format!("{path} has changed, but its earlier rows cannot be replaced: {why}")).hint(format!(
+        "to keep them beside the new ones, set {}; to load the table anew from the files that are there, use --full-refresh",
+        setting("changed_files", "add")
+    ))
+}

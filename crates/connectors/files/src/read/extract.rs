@@ -1,0 +1,98 @@
+//! One table's extract: where it starts, what it may be relied on for, and where it ends.
+
+use std::collections::HashSet;
+
+use alluvion_core::{Doubt, Error, Extract, Extracted, FilePass, FileReport, Mode, Output, Position, Result, Table};
+
+use super::Run;
+use super::absent::Searched;
+use super::position::{self, Entry, Ledger};
+use crate::client::{STANDARD_INPUT, StoredFile, Successor};
+use crate::formats::workbook::SheetUse;
+use crate::{FileOptions, config};
+
+/// What a location has for a table.
+pub struct Selected {
+    pub files: Vec<StoredFile>,
+    /// The files of unknown kind that are passed over.
+    pub unknown: Vec<String>,
+    pub searched: Searched,
+    /// The keys of the sheets that are tables of their own.
+    pub other_sheets: Vec<String>,
+}
+
+pub fn extract(
+    selected: Selected,
+    table: &Table,
+    options: &FileOptions,
+    position: Option<&Position>,
+    output: &mut dyn Output,
+) -> Result<Extracted> {
+    let Selected { mut files, unknown, searched, other_sheets } = selected;
+    if !unknown.is_empty() {
+        let more = if unknown.len() > 3 { format!(" and {} more", unknown.len() - 3) } else { String::new() };
+        output.warn(format!(
+            "passed over files of unknown kind: {}{more}; to load them, set `format` (--format)",
+            unknown[..unknown.len().min(3)].join(", ")
+        ));
+    }
+    let is_repair = output.file_pass() == FilePass::Repair;
+    let is_standard_input = table.source.origin == STANDARD_INPUT;
+    let earlier = position.or(output.earlier_position()).filter(|earlier| position::is_ours(earlier));
+    let stored = Ledger::new(position.or(earlier))?;
+    let is_ad_hoc = table.source.is_named_by_files;
+    let report = FileReport {
+        are_known: is_ad_hoc && are_known(&files, &stored),
+        other_file: is_ad_hoc
+            .then(|| searched.elsewhere(&files, &stored.entries))
+            .flatten()
+            .map(|entry| entry.absolute.clone()),
+        doubt: doubt_of_pipes(&files, table),
+        correction: None,
+    };
+    let own_sheets = stored.entries.iter().filter(|entry| entry.default_sheet).filter_map(|entry| entry.sheet.clone());
+    let sheets = SheetUse { own: own_sheets.collect(), others: other_sheets };
+    // Rows appended from standard input must not make the table forget its files.
+    let goes_on = position.is_some() || (is_standard_input && table.mode == Mode::Append);
+    let (mut ledger, repaired) =
+        if goes_on { (stored, None) } else { (Ledger::default(), is_repair.then_some(stored)) };
+    let (readings, is_waiting) = (position::readings(earlier), files.is_empty() && options.may_be_empty);
+    if is_waiting && position.is_none() {
+        output.warn(format!("no file has arrived at {} yet", table.source.origin));
+    }
+    let loaded_until =
+        table.resume_from.as_deref().filter(|_| output.takes_over() && table.extract == Extract::Incremental);
+    if let Some(until) = loaded_until.map(|text| config::time("resume_from", text)).transpose()? {
+        let is_loaded = |file: &StoredFile| file.modified.is_some_and(|time| time <= until);
+        files.extract_if(.., |file| is_loaded(file)).for_each(|file| ledger.record(None, Entry::unread(&file)));
+    }
+
+    let mut run = Run { table, options, sheets, output, ledger, readings, notes: Default::default(), report };
+    let outcome = run.read(&files, &searched);
+    drop(files);
+    run.notes.tell(run.output);
+    let outcome = outcome?;
+    let is_all = outcome.is_reload || (position.is_none() && loaded_until.is_none() && !is_waiting);
+    let ledger = repaired.map(|stored| stored.with_load_times_of(&run.ledger)).unwrap_or(run.ledger);
+    let reached = (!is_standard_input || !run.readings.is_empty()).then(|| ledger.position(&run.readings));
+    Ok(Extracted { position: reached, complete: is_all && outcome.are_whole })
+}
+
+/// Whether one of the files has been loaded before, at this path or before its whole project moved.
+fn are_known(files: &[StoredFile], earlier: &Ledger) -> bool {
+    let paths: HashSet<&String> = earlier.entries.iter().map(|entry| &entry.absolute).collect();
+    let has_moved = |file: &StoredFile, entry: &Entry| {
+        entry.path == file.shown && matches!(file.successor_at(&entry.absolute), Successor::Nothing)
+    };
+    files.iter().any(|file| paths.contains(&file.absolute()))
+        || files.first().is_some_and(|file| earlier.entries.iter().any(|entry| has_moved(file, entry)))
+}
+
+/// A writer that has crashed ends its pipe just as one that is done.
+fn doubt_of_pipes(files: &[StoredFile], table: &Table) -> Option<Doubt> {
+    let is_said = |key: &str, word: &str| table.settings.get(key).is_some_and(|said| said == word);
+    let pipe =
+        files.iter().find(|file| !file.can_reopen() && !is_said("extract", "full") && !is_said("mode", "replace"))?;
+    let hint = "if it has all rows, say so with --extract full; to add to the table, use --extract incremental";
+    Some(Doubt::Unproven(Error::conflict(format!("{} cannot show that it is whole", pipe.shown)).hint(hint)))
+}

@@ -1,0 +1,91 @@
+//! Reads one file: tells its format, and calls that format's reader.
+
+use alluvion_core::{Context, Error, Result};
+
+use super::position::Entry;
+use super::recognise;
+use crate::formats::content::Content;
+use crate::formats::sink::Sink;
+use crate::formats::text::Text;
+use crate::formats::whole::Whole;
+use crate::formats::{csv, json, parquet, workbook};
+use crate::{FileOptions, Format, kind};
+
+/// Gives the records to the sink, and what has been read as an entry.
+pub fn load(options: &FileOptions, content: &mut Content, sink: &mut Sink<'_>) -> Result<Entry> {
+    let file = sink.file;
+    let named = options.format_of(file);
+    let magic = content.peek(10).within(|| sink.place(1))?;
+    match family(magic, named).within(|| &file.shown)? {
+        Family::Parquet => parquet::read(&Whole::new(file, content)?, sink)?,
+        Family::Workbook => workbook::read(&Whole::new(file, content)?, options, sink)?,
+        Family::Text => {
+            let mut text = Text::new(content, &file.shown, options.text_encoding()?);
+            let is_json = match named {
+                Some(format) => matches!(format, Format::Json | Format::Jsonl),
+                None => options.records.is_some() || json::is_json(text.head()?.0),
+            };
+            if is_json {
+                json::read(&mut text, named, options.records.as_deref(), sink)?;
+            } else if kind::is_our_part(&file.name) {
+                // What Alluvion has written is a header and then rows, whatever those look like.
+                let plain = FileOptions {
+                    header: options.header.or(Some(true)),
+                    header_rows: options.header_rows.or(Some(1)),
+                    skip_rows: options.skip_rows.or(Some(0)),
+                    skip_footer: options.skip_footer.or(Some(0)),
+                    ..options.clone()
+                };
+                csv::read(&mut text, file, named, &plain, sink)?;
+            } else {
+                csv::read(&mut text, file, named, options, sink)?;
+            }
+        }
+    }
+    Ok(Entry {
+        path: file.shown.clone(),
+        absolute: file.absolute(),
+        size: content.size(),
+        sha256: content.sha256(),
+        records: sink.records,
+        loaded_at: std::mem::take(&mut sink.load_times),
+        stamp: file.stamp.clone(),
+        has_partitions: !sink.partitions.is_empty(),
+        cut_off: sink.is_cut_off,
+        closer: if sink.is_array { Entry::closer_in(content.tail()) } else { String::new() },
+        sheet: sink.sheet.as_deref().map(workbook::sheet_key),
+        default_sheet: sink.sheet.is_some() && file.sheet.is_none(),
+        array: recognise::array_of(file, options).cloned(),
+        ..Entry::default()
+    })
+}
+
+enum Family {
+    Parquet,
+    Workbook,
+    Text,
+}
+
+/// The first bytes count for more than the name.
+fn family(magic: &[u8], named: Option<Format>) -> Result<Family> {
+    let refuse = |what: &str, hint: &str| Err(Error::data(format!("this is {what}")).hint(hint));
+    match magic {
+        [b'P', b'A', b'R', b'1', 0x15 | 0x00, ..] => Ok(Family::Parquet),
+        [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => Ok(Family::Workbook),
+        [0xfd, b'7', b'z', b'X', b'Z', ..]
+        | [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..]
+        | [4, 0x22, 0x4d, 0x18, ..] => {
+            refuse("compressed with xz, bzip2 or lz4", "decompress it first; gzip and zstd are read directly")
+        }
+        [0x1f, 0x8b, ..] => refuse("still gzip data", "decompress it once, or leave out `compression` (--compression)"),
+        _ if magic.starts_with(b"SQLite for") || magic.starts_with(b"%PDF-") || magic.starts_with(b"Obj\x01") => {
+            refuse("not a format that can be read", "use JSON, JSON Lines, CSV, TSV, Parquet or a workbook")
+        }
+        _ if named == Some(Format::Parquet) => Ok(Family::Parquet),
+        _ if named.is_some_and(Format::is_workbook) => refuse(
+            "not a workbook, whatever its name says",
+            "if it is text, set `format: csv` (--format csv); if it is a web page, save it from a spreadsheet program",
+        ),
+        _ => Ok(Family::Text),
+    }
+}

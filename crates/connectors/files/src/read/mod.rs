@@ -1,0 +1,198 @@
+//! Reads what is new in a table's files, one after the other, and notes it in the ledger.
+
+pub mod absent;
+pub mod changes;
+pub mod corrections;
+pub mod extract;
+pub mod file;
+pub mod position;
+pub mod recognise;
+
+use alluvion_core::{Class, Doubt, Error, FileReport, Mode, OnError, Output, Result, Table};
+
+use self::absent::Searched;
+use self::corrections::Corrections;
+use self::file::load;
+use self::position::{Change, Entry, Ledger};
+use self::recognise::Standing;
+use crate::FileOptions;
+use crate::client::StoredFile;
+use crate::formats::content::Content;
+use crate::formats::grid::Readings;
+use crate::formats::notes::Notes;
+use crate::formats::sink::{Progress, Sink};
+use crate::formats::workbook::SheetUse;
+
+const WAIT: &str = "run the sync again when its writer has finished";
+
+/// One read of one table.
+pub struct Run<'a> {
+    pub table: &'a Table,
+    pub options: &'a FileOptions,
+    pub sheets: SheetUse,
+    pub output: &'a mut dyn Output,
+    pub ledger: Ledger,
+    pub readings: Readings,
+    pub notes: Notes,
+    pub report: FileReport,
+}
+
+/// What the files have given.
+pub struct Outcome {
+    /// None of them is cut off.
+    pub are_whole: bool,
+    /// All have been read again, in place of the table's rows.
+    pub is_reload: bool,
+}
+
+enum Step {
+    /// The file of this entry is read again, for the keys that a corrected one gives up.
+    Fill(usize),
+    Read(Result<Standing>),
+}
+
+fn steps(files: &[StoredFile], standings: Vec<Result<Standing>>, fills: bool) -> Vec<(&StoredFile, Step)> {
+    let mut steps = Vec::with_capacity(files.len());
+    for (file, standing) in files.iter().zip(standings) {
+        if fills && let Ok(Standing::Known(at, Change::None | Change::Grown)) = standing {
+            steps.push((file, Step::Fill(at)));
+        }
+        steps.push((file, Step::Read(standing)));
+    }
+    steps
+}
+
+impl Run<'_> {
+    pub fn read(&mut self, files: &[StoredFile], searched: &Searched) -> Result<Outcome> {
+        let stop = self.output.stop().clone();
+        let (mut standings, renames) = recognise::files(files, &mut self.ledger.entries, self.options, &stop);
+        self.note_renames(renames);
+        self.note_changes(files, &mut standings);
+        let retired = searched.retired(files, &standings, &mut self.ledger.entries)?;
+        self.note_retired(&retired.entries);
+        let mut corrections = Corrections::plan(self, &mut standings, retired)?;
+        let mut steps = steps(files, standings, corrections.as_ref().is_some_and(|corrections| corrections.fills));
+        if corrections.is_some() && self.options.oldest_first != Some(true) {
+            // What is read again keeps its place in the order of arrival, ahead of all that is new.
+            steps.sort_by_key(|(_, step)| match step {
+                Step::Fill(at) | Step::Read(Ok(Standing::Known(at, Change::Other))) => *at,
+                Step::Read(_) => usize::MAX,
+            });
+        }
+        self.output.report_files(self.report.clone());
+
+        let (total, mut before, mut are_whole) = (steps.iter().map(|(file, _)| file.size).sum(), 0, true);
+        for (file, step) in steps {
+            match step {
+                Step::Fill(at) => {
+                    let times = self.load_file(file, None, (before, total))?.0.loaded_at;
+                    corrections.iter_mut().for_each(|corrections| corrections.filled_at.extend(&times));
+                    self.ledger.entries[at].loaded_at.extend(times);
+                }
+                Step::Read(Ok(Standing::Known(_, Change::None | Change::Emptied))) => {}
+                Step::Read(standing) => {
+                    are_whole &= self.read_file(file, &standing?, (before, total), corrections.is_some())?;
+                    // A correction commits together with all files that it may concern.
+                    if file.can_reopen() && corrections.is_none() {
+                        self.output.checkpoint(&|| self.ledger.position(&self.readings))?;
+                    }
+                }
+            }
+            before += file.size.unwrap_or(0);
+            if total.is_some() {
+                self.output.progress(before, total);
+            }
+        }
+        let is_reload = corrections.as_ref().is_some_and(Corrections::is_reload);
+        self.report.correction = corrections.map(|corrections| corrections.finish(self));
+        self.output.report_files(self.report.clone());
+        Ok(Outcome { are_whole, is_reload })
+    }
+
+    /// Gives the records after those of `grown`, and then the file's entry and the place of a record that is cut off. `bytes` are
+    /// those of the earlier files, and of all.
+    fn load_file(
+        &mut self,
+        file: &StoredFile,
+        grown: Option<&Entry>,
+        bytes: (u64, Option<u64>),
+    ) -> Result<(Entry, Option<String>)> {
+        let (options, last_write) = (self.options, file.last_write());
+        let mut content = Content::open(file, options.compression, self.output.stop())?;
+        grown.iter().for_each(|entry| content.mark(entry.fixed_size()));
+        let progress = Progress { before: bytes.0, total: bytes.1, meter: content.meter() };
+        let mut sink = Sink::new(self, file, grown.map_or(0, |entry| entry.records), progress);
+        let loaded = load(options, &mut content, &mut sink);
+        let is_written = file.last_write().is_some_and(|now| Some(now) != last_write);
+        let entry =
+            loaded.map_err(|error| if is_written && error.class == Class::Data { rewritten(file) } else { error })?;
+        let cut_at = sink.unfinished_at.map(|line| sink.place(line));
+        if grown.is_some_and(|earlier| !earlier.starts(&content)) {
+            return Err(rewritten(file));
+        }
+        if is_written {
+            self.check_written(file, &entry)?;
+        }
+        Ok((entry, cut_at))
+    }
+
+    /// Loads what is new in the file, and notes that in the ledger. Says whether the file is whole.
+    fn read_file(
+        &mut self,
+        file: &StoredFile,
+        standing: &Standing,
+        bytes: (u64, Option<u64>),
+        corrects: bool,
+    ) -> Result<bool> {
+        let (earlier, grown) = match *standing {
+            Standing::Known(at, change) => {
+                (Some(at), (change == Change::Grown).then(|| self.ledger.entries[at].clone()))
+            }
+            _ => (None, None),
+        };
+        let (mut entry, cut_at) = self.load_file(file, grown.as_ref(), bytes)?;
+        if let Some(place) = &cut_at {
+            let message = "the file ends in the middle of this record, so it counts as cut off and deletes nothing";
+            let hint = "fetch it again, or wait until it is written";
+            if corrects && earlier.is_some() && grown.is_none() {
+                return Err(Error::data(message).hint(hint).within(place));
+            }
+            self.notes.add("cut off", &file.shown, || (place.clone(), format!("{message}; {hint}")));
+        }
+        if let Some(earlier) = earlier.map(|at| &self.ledger.entries[at]).filter(|_| self.table.mode == Mode::Merge) {
+            entry.arrived_at = if grown.is_some() { earlier.arrived_at } else { earlier.arrival() };
+            entry.grown_at.extend(grown.iter().flat_map(|grown| grown.grown_at.iter().chain(&entry.loaded_at)));
+        }
+        // The row of a rejected record stays in a merged table, with its old load time.
+        let keeps_rows =
+            grown.is_some() || (corrects && self.table.mode == Mode::Merge && self.table.on_error == OnError::Reject);
+        match earlier.map(|at| &self.ledger.entries[at]).filter(|earlier| keeps_rows && earlier.has_rows()) {
+            Some(earlier) if earlier.loaded_at.is_empty() && grown.is_some() => entry.loaded_at.clear(),
+            Some(earlier) => drop(entry.loaded_at.splice(0..0, earlier.loaded_at.iter().copied())),
+            None => {}
+        }
+        if file.can_reopen() {
+            self.ledger.record(earlier, entry);
+        }
+        Ok(cut_at.is_none())
+    }
+
+    /// For a file that somebody has written to during the read. If that has only added to it, what was read is true, but
+    /// may be the start of a new version.
+    fn check_written(&mut self, file: &StoredFile, read: &Entry) -> Result<()> {
+        let mut content = Content::open(file, self.options.compression, self.output.stop())?;
+        content.mark(read.fixed_size());
+        if content.skip_to(read.fixed_size()).is_err() || !read.starts(&content) {
+            return Err(rewritten(file));
+        }
+        let message =
+            format!("{} is still being written, and the load would delete rows that it may yet get", file.shown);
+        self.report.doubt.get_or_insert(Doubt::StillWritten(Error::conflict(message).hint(WAIT)));
+        Ok(())
+    }
+}
+
+/// It is not tried again at once, since the file may then be half written and look whole.
+fn rewritten(file: &StoredFile) -> Error {
+    Error::conflict(format!("{} was rewritten while it was being read", file.shown)).hint(WAIT)
+}

@@ -1,0 +1,218 @@
+//! Which files have been loaded, and how a file differs from when it was. The position is a stored format.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::io::{BufReader, BufWriter};
+
+use alluvion_core::{Error, LoadTime, Position, Result};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::FileOptions;
+use crate::client::StoredFile;
+use crate::formats::content::Content;
+use crate::formats::grid::Readings;
+
+const VERSION: u64 = 1;
+/// A longer list of files is stored as one text, since each copy of it as JSON would take a kilobyte a file.
+const MOST_UNPACKED: usize = 1000;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    /// The path as it was written.
+    pub path: String,
+    pub absolute: String,
+    /// Of the decompressed content, like the hash.
+    pub size: u64,
+    pub sha256: String,
+    pub records: u64,
+    /// The load times of its rows. None if some were loaded by a release that did not keep them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub loaded_at: Vec<LoadTime>,
+    /// Those of them that are of records which it has gained later. Only a merged table needs them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grown_at: Vec<LoadTime>,
+    /// The first load time of its first version, once it has been corrected.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arrived_at: Option<LoadTime>,
+    /// While the file has this stamp, it has this content.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stamp: Option<String>,
+    /// Its `key=value` folders have given columns to its rows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_partitions: bool,
+    /// A run has found that the file is no longer there.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_gone: bool,
+    /// The content ended within one more record.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cut_off: bool,
+    /// The end of a JSON array: the only part that changes when elements are added.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub closer: String,
+    /// The sheet that was read, in lower case. Each sheet of a workbook has an entry of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sheet: Option<String>,
+    /// No option named that sheet.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub default_sheet: bool,
+    /// The `records` option. Each array of a JSON file has an entry of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub array: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Change {
+    None,
+    Grown,
+    /// It has no content now, which counts for nothing.
+    Emptied,
+    Other,
+}
+
+impl Entry {
+    /// For a file that another tool has loaded. Once its stamp changes, it is loaded whole.
+    pub fn unread(file: &StoredFile) -> Self {
+        Self { path: file.shown.clone(), absolute: file.absolute(), stamp: file.stamp.clone(), ..Self::default() }
+    }
+
+    /// Whether the table may have rows of it.
+    pub fn has_rows(&self) -> bool {
+        self.records > 0 || self.sha256.is_empty()
+    }
+
+    pub fn arrival(&self) -> Option<LoadTime> {
+        self.arrived_at.or(self.loaded_at.first().copied())
+    }
+
+    /// Each load time, with the time at which its records arrived. A correction does not make a file any newer.
+    pub fn ranks(&self) -> impl Iterator<Item = (LoadTime, i64)> {
+        let (grown, arrival): (HashSet<&LoadTime>, _) = (self.grown_at.iter().collect(), self.arrival());
+        self.loaded_at.iter().map(move |time| (*time, arrival.filter(|_| !grown.contains(time)).unwrap_or(*time)))
+    }
+
+    /// The bracket that closes an array, with the white space around it, from the content's last bytes.
+    pub fn closer_in(tail: &[u8]) -> String {
+        let Some(before) = tail.trim_ascii_end().strip_suffix(b"]") else { return String::new() };
+        String::from_utf8_lossy(&tail[before.trim_ascii_end().len()..]).into_owned()
+    }
+
+    /// How many of the first bytes stay as they are when the file grows.
+    pub fn fixed_size(&self) -> u64 {
+        self.size.saturating_sub(self.closer.len() as u64)
+    }
+
+    /// Whether content that was marked at [`Entry::fixed_size`], and read past it, starts as this entry's did.
+    pub fn starts(&self, content: &Content) -> bool {
+        content.sha256_at_mark(self.closer.as_bytes()).is_some_and(|hash| hash == self.sha256)
+    }
+
+    pub fn compare(&self, mut content: Content) -> Result<Change> {
+        content.mark(self.fixed_size());
+        content.skip_to(self.fixed_size())?;
+        if !self.starts(&content) {
+            return Ok(Change::Other);
+        }
+        let ended_a_line = matches!(content.tail(), [] | [.., b'\n' | b'\r'] | [.., b'\n' | b'\r', 0]);
+        let next = content.peek(self.closer.len() + 2)?;
+        let starts_a_line = matches!(next, [b'\n' | b'\r', ..] | [0, b'\n' | b'\r', ..]);
+        // Otherwise a last line that was loaded has become longer, which changes its record.
+        let keeps_records = ended_a_line || starts_a_line || self.cut_off || !self.closer.is_empty();
+        Ok(match (next == self.closer.as_bytes(), keeps_records || self.records == 0) {
+            (true, _) => Change::None,
+            (false, true) => Change::Grown,
+            (false, false) => Change::Other,
+        })
+    }
+}
+
+/// The files that have been loaded, and the options with which that was last done.
+#[derive(Default)]
+pub struct Ledger {
+    pub entries: Vec<Entry>,
+    options: Map<String, Value>,
+}
+
+pub fn is_ours(position: &Position) -> bool {
+    position["version"] == VERSION && (position["files"].is_array() || position["packed_files"].is_string())
+}
+
+/// What the files behind a position have shown of their columns. It holds whether or not they are read again.
+pub fn readings(position: Option<&Position>) -> Readings {
+    let ours = position.filter(|position| is_ours(position));
+    ours.map(|position| Readings::from_stored(&position["readings"])).unwrap_or_default()
+}
+
+impl Ledger {
+    pub fn new(position: Option<&Position>) -> Result<Self> {
+        let Some(position) = position else { return Ok(Self::default()) };
+        let entries = is_ours(position).then(|| match position["packed_files"].as_str() {
+            Some(packed) => unpack(packed),
+            None => Vec::<Entry>::deserialize(&position["files"]).ok(),
+        });
+        let entries = entries.flatten().ok_or_else(|| {
+            Error::conflict("the table's position was written by another kind of source, or by a newer Alluvion")
+                .hint("use that again, or load everything anew with --full-refresh")
+        })?;
+        Ok(Self { entries, options: position["options"].as_object().cloned().unwrap_or_default() })
+    }
+
+    pub fn position(&self, readings: &Readings) -> Position {
+        let mut position =
+            match Some(&self.entries).filter(|entries| entries.len() > MOST_UNPACKED).and_then(|it| pack(it)) {
+                Some(packed) => serde_json::json!({"version": VERSION, "packed_files": packed}),
+                None => serde_json::json!({"version": VERSION, "files": self.entries}),
+            };
+        for (key, part) in [("options", self.options.clone()), ("readings", readings.stored())] {
+            if !part.is_empty() {
+                position[key] = part.into();
+            }
+        }
+        position
+    }
+
+    /// Adds the load times that another read has given to the same files.
+    pub fn with_load_times_of(mut self, other: &Self) -> Self {
+        let times: HashMap<_, _> =
+            other.entries.iter().map(|entry| ((&entry.absolute, &entry.sheet), &entry.loaded_at)).collect();
+        for entry in self.entries.iter_mut().filter(|entry| !entry.loaded_at.is_empty()) {
+            let more = times.get(&(&entry.absolute, &entry.sheet)).map(|more| more.to_vec());
+            entry.loaded_at.extend(more.into_iter().flatten());
+        }
+        self
+    }
+
+    /// Stores the options, and names those that differ from the stored ones.
+    pub fn set_options(&mut self, options: &FileOptions) -> Vec<String> {
+        let earlier = std::mem::replace(&mut self.options, options.stored());
+        let keys: BTreeSet<&String> = earlier.keys().chain(self.options.keys()).collect();
+        keys.into_iter().filter(|key| earlier.get(*key) != self.options.get(*key)).cloned().collect()
+    }
+
+    /// Stores a file's entry, in place of its earlier one if it has one.
+    pub fn record(&mut self, earlier: Option<usize>, entry: Entry) {
+        match earlier {
+            Some(at) => self.entries[at] = entry,
+            None => self.entries.push(entry),
+        }
+    }
+}
+
+/// Removes the entries at these places, which are in order.
+pub fn forget(entries: &mut Vec<Entry>, places: &[usize]) {
+    let mut at = 0..;
+    entries.retain(|_| at.next().is_some_and(|at| places.binary_search(&at).is_err()));
+}
+
+/// The JSON, compressed with zstd, in base64.
+fn pack(entries: &[Entry]) -> Option<String> {
+    let mut writer = BufWriter::new(zstd::Encoder::new(Vec::new(), 3).ok()?);
+    serde_json::to_writer(&mut writer, entries).ok()?;
+    Some(BASE64_STANDARD.encode(writer.into_inner().ok()?.finish().ok()?))
+}
+
+fn unpack(packed: &str) -> Option<Vec<Entry>> {
+    let compressed = BASE64_STANDARD.decode(packed).ok()?;
+    serde_json::from_reader(BufReader::new(zstd::Decoder::new(compressed.as_slice()).ok()?)).ok()
+}

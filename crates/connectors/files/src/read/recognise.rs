@@ -1,0 +1,244 @@
+//! Finds each file's entry in the ledger: by its path, or else, as after a rename or a log rotation, by its content.
+//!
+//! All files are matched before any is loaded. Whether one has moved depends on what its old path now holds, and
+//! every checkpoint must have each entry under the path where its content is.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use alluvion_core::{Class, Context, Result, Stop};
+
+use super::position::{self, Change, Entry};
+use crate::catalog::sheets;
+use crate::client::{StoredFile, Successor};
+use crate::formats::content::Content;
+use crate::formats::workbook::sheet_key;
+use crate::{FileOptions, Format, partitions};
+
+#[derive(Debug, Clone)]
+pub enum Standing {
+    New,
+    /// New, but equal to the loaded file at this path.
+    CopyOf(String),
+    /// Its entry, and how it differs from that.
+    Known(usize, Change),
+}
+
+struct Matcher<'a> {
+    entries: &'a mut Vec<Entry>,
+    options: &'a FileOptions,
+    stop: &'a Stop,
+    /// Entries whose content is at their path.
+    held: HashSet<usize>,
+    renames: Vec<Rename>,
+}
+
+/// A file that is taken for one that was loaded under another path.
+pub struct Rename {
+    pub from: String,
+    pub to: String,
+    pub records: u64,
+}
+
+/// Entries that have records, by what it takes to look for their content.
+#[derive(Default)]
+struct Contents {
+    by_hash: HashMap<String, Vec<usize>>,
+    /// Those that may have moved, by their fixed size and closer, and then by hash.
+    by_size: BTreeMap<(u64, String), HashMap<String, Vec<usize>>>,
+}
+
+/// Each file's standing; `entries` get the paths that their files have now. A file's error is kept for its turn, so
+/// that the files before it are loaded.
+pub fn files(
+    files: &[StoredFile],
+    entries: &mut Vec<Entry>,
+    options: &FileOptions,
+    stop: &Stop,
+) -> (Vec<Result<Standing>>, Vec<Rename>) {
+    if entries.is_empty() {
+        return (vec![Ok(Standing::New); files.len()], Vec::new());
+    }
+    let mut matcher = Matcher { entries, options, stop, held: HashSet::new(), renames: Vec::new() };
+    let mut standings = matcher.by_path(files);
+    let displaced = matcher.by_content(files, &mut standings);
+    let renames = matcher.renames;
+
+    // What a moved file has overwritten, and is found nowhere else, is forgotten: a path has one entry.
+    position::forget(entries, &displaced);
+    for standing in &mut standings {
+        if let Ok(Standing::Known(at, _)) = standing {
+            *at -= displaced.partition_point(|dropped| dropped < at);
+        }
+    }
+    (standings, renames)
+}
+
+/// The entries that have a file, and how that differs.
+pub fn known(standings: &[Result<Standing>]) -> impl Iterator<Item = (usize, Change)> {
+    standings.iter().filter_map(|standing| match standing {
+        Ok(Standing::Known(at, change)) => Some((*at, *change)),
+        _ => None,
+    })
+}
+
+/// The `records` option, if it applies to the file.
+pub fn array_of<'a>(file: &StoredFile, options: &'a FileOptions) -> Option<&'a String> {
+    options.records.as_ref().filter(|_| matches!(options.format_of(file), None | Some(Format::Json | Format::Jsonl)))
+}
+
+impl Matcher<'_> {
+    fn open(&self, file: &StoredFile) -> Result<Content> {
+        Content::open(file, self.options.compression, self.stop)
+    }
+
+    fn compare(&self, at: usize, file: &StoredFile) -> Result<Change> {
+        if file.stamp.is_some() && file.stamp == self.entries[at].stamp {
+            return Ok(Change::None);
+        }
+        self.entries[at].compare(self.open(file)?).within(|| &file.shown)
+    }
+
+    /// Whether the entry is of the sheet or array that is now read from the file.
+    fn is_same_part(&self, at: usize, file: &StoredFile) -> bool {
+        let entry = &self.entries[at];
+        let is_same_sheet = match (&entry.sheet, &file.sheet) {
+            (None, _) => true,
+            (Some(_), None) => entry.default_sheet,
+            (Some(sheet), Some(wanted)) => *sheet == sheet_key(wanted),
+        };
+        is_same_sheet && entry.array.as_ref() == array_of(file, self.options)
+    }
+
+    fn choose(&self, candidates: Option<&Vec<usize>>, file: &StoredFile) -> Option<usize> {
+        let mut candidates = candidates?.iter().rev().copied();
+        candidates.clone().find(|at| self.is_same_part(*at, file)).or_else(|| {
+            // A sheet that used to be named may be the one that is taken anyway.
+            candidates.clone().find(|at| file.sheet.is_none() && self.entries[*at].sheet.is_some())?;
+            let sheet = sheet_key(&sheets::contents(file, self.options, self.stop).ok()?.first?);
+            candidates.find(|at| self.entries[*at].sheet.as_ref() == Some(&sheet))
+        })
+    }
+
+    fn give(&mut self, at: usize, file: &StoredFile) {
+        (self.entries[at].path, self.entries[at].absolute) = (file.shown.clone(), file.absolute());
+    }
+
+    fn by_path(&mut self, files: &[StoredFile]) -> Vec<Result<Standing>> {
+        let (mut by_absolute, mut by_path) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+        for (at, entry) in self.entries.iter().enumerate() {
+            by_absolute.entry(entry.absolute.clone()).or_default().push(at);
+            by_path.entry(entry.path.clone()).or_default().push(at);
+        }
+        let mut taken = HashSet::new();
+        let mut standing_of = |file: &StoredFile| {
+            if !file.can_reopen() {
+                return Ok(Standing::New);
+            }
+            let absolute = file.absolute();
+            let found = self.choose(by_absolute.get(&absolute), file);
+            let Some(mut at) = found.or_else(|| self.choose(by_path.get(&file.shown), file)) else {
+                return Ok(Standing::New);
+            };
+            // In a copy of the project, the original keeps its own entry.
+            let is_elsewhere =
+                found.is_none() && !matches!(file.successor_at(&self.entries[at].absolute), Successor::Nothing);
+            if is_elsewhere || !taken.insert(at) {
+                // A namesake with other content is no correction of that file.
+                if self.compare(at, file)? == Change::Other {
+                    return Ok(Standing::New);
+                }
+                self.entries.push(self.entries[at].clone());
+                at = self.entries.len() - 1;
+            }
+            self.give(at, file);
+            let change = self.compare(at, file);
+            if !matches!(change, Ok(Change::Other)) {
+                self.held.insert(at);
+            }
+            Ok(Standing::Known(at, change?))
+        };
+        files.iter().map(&mut standing_of).collect()
+    }
+
+    /// Looks for the files that are new or have changed among the other entries. Gives, in order, the entries that
+    /// have lost their path to a moved file.
+    fn by_content(&mut self, files: &[StoredFile], standings: &mut [Result<Standing>]) -> Vec<usize> {
+        let mut contents = Contents::default();
+        for (at, entry) in self.entries.iter().enumerate().filter(|(_, entry)| entry.records > 0) {
+            contents.by_hash.entry(entry.sha256.clone()).or_default().push(at);
+            if !self.held.contains(&at) {
+                let hashes = contents.by_size.entry((entry.fixed_size(), entry.closer.clone())).or_default();
+                hashes.entry(entry.sha256.clone()).or_default().push(at);
+            }
+        }
+        let (mut displaced, mut moved) = (Vec::new(), HashSet::new());
+        for (file, standing) in files.iter().zip(&mut *standings) {
+            let own = match standing {
+                Ok(Standing::New) if file.can_reopen() => None,
+                Ok(Standing::Known(at, Change::Other)) => Some(*at),
+                _ => continue,
+            };
+            match self.search(file, &contents) {
+                Ok(Standing::Known(at, change)) => {
+                    let Entry { path, records, .. } = &self.entries[at];
+                    self.renames.push(Rename { from: path.clone(), to: file.shown.clone(), records: *records });
+                    self.give(at, file);
+                    self.held.insert(at);
+                    moved.insert(at);
+                    displaced.extend(own);
+                    *standing = Ok(Standing::Known(at, change));
+                }
+                Ok(found) if own.is_none() => *standing = Ok(found),
+                Err(error) if error.class != Class::Data => *standing = Err(error),
+                // Loading the file reports a fault in its data, with the line.
+                _ => {}
+            }
+        }
+        for standing in standings {
+            if matches!(standing, Ok(Standing::Known(at, Change::Other)) if moved.contains(at)) {
+                *standing = Ok(Standing::New);
+            }
+        }
+        displaced.retain(|at| !moved.contains(at));
+        displaced.sort_unstable();
+        displaced
+    }
+
+    fn search(&self, file: &StoredFile, contents: &Contents) -> Result<Standing> {
+        let (mut content, mut beginnings) = (self.open(file)?, Vec::<usize>::new());
+        for ((size, closer), hashes) in &contents.by_size {
+            content.skip_to(*size).within(|| &file.shown)?;
+            if content.size() < *size {
+                break;
+            }
+            beginnings.extend(hashes.get(&content.sha256_with(closer.as_bytes())).into_iter().flatten());
+        }
+        // A partition's folders are part of its rows.
+        let is_alike = |at: usize| {
+            self.is_same_part(at, file) && partitions::fields(&self.entries[at].path) == partitions::fields(&file.shown)
+        };
+        // The longest first, which leaves the least to load.
+        for at in beginnings.into_iter().rev().filter(|at| is_alike(*at) && self.has_left(*at, file)) {
+            match self.compare(at, file)? {
+                Change::Other => {}
+                // Nobody writes to a file that is gone, so this one only starts like it.
+                Change::Grown if self.entries[at].is_gone => {}
+                change => return Ok(Standing::Known(at, change)),
+            }
+        }
+        content.skip_to(u64::MAX).within(|| &file.shown)?;
+        let mut equal = contents.by_hash.get(&content.sha256()).into_iter().flatten();
+        let original = equal.find(|at| is_alike(**at));
+        Ok(original.map_or(Standing::New, |at| Standing::CopyOf(self.entries[*at].path.clone())))
+    }
+
+    /// Whether the entry's path is gone or holds something else. That path need not be among the table's files.
+    fn has_left(&self, at: usize, beside: &StoredFile) -> bool {
+        !self.held.contains(&at)
+            && match beside.successor_at(&self.entries[at].absolute) {
+                Successor::Nothing => true,
+                Successor::File(file) => matches!(self.compare(at, &file), Ok(Change::Other)),
+                Successor::Unknown => false,
+            }
+    }
+}

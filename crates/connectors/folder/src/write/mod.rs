@@ -1,0 +1,233 @@
+//! The loads of one commit: their files are staged, and then named in a manifest.
+
+pub mod encode;
+
+use std::collections::BTreeMap;
+
+use alluvion_core::{
+    Applied, Batches, Column, Counts, Error, Event, Load, LoadPlan, LogHead, Mode, Part, Result, Role, TableOutcome,
+    Transaction, names,
+};
+use arrow_array::RecordBatch;
+use arrow_array::cast::AsArray;
+use bytes::Bytes;
+
+use self::encode::Encoder;
+use crate::manifest::{Added, Kept, Manifest};
+use crate::{Folder, journal, layout, read};
+
+/// For the unfinished files of all tables together.
+const MOST_MEMORY: usize = 48 << 20;
+const MOST_OPEN: usize = 64;
+
+pub struct Delivery<'a> {
+    folder: &'a mut Folder,
+    plans: &'a [LoadPlan],
+    id: String,
+    added: Vec<Added>,
+    /// Of each load that has been applied.
+    kept: Vec<Kept>,
+    outcomes: Vec<TableOutcome>,
+    events: Vec<Event>,
+    /// Its files are no longer its own to remove.
+    may_have_committed: bool,
+}
+
+struct Writing<'w, 'a> {
+    delivery: &'w mut Delivery<'a>,
+    plan: &'a LoadPlan,
+    open: BTreeMap<usize, Encoder>,
+    /// By table of the catalog.
+    rows: Vec<u64>,
+    files: Vec<usize>,
+    live_rows: u64,
+}
+
+impl<'a> Delivery<'a> {
+    pub fn new(folder: &'a mut Folder, plans: &'a [LoadPlan]) -> Self {
+        let id = uuid::Uuid::new_v4().simple().to_string()[..12].to_owned();
+        Self {
+            folder,
+            plans,
+            id,
+            added: Vec::new(),
+            kept: Vec::new(),
+            outcomes: Vec::new(),
+            events: Vec::new(),
+            may_have_committed: false,
+        }
+    }
+
+    fn stage(&mut self, plan: &LoadPlan, path: String, content: Bytes, rows: u64) -> Result<()> {
+        let staged =
+            format!("{}.{}-{}.staged", layout::staged(&plan.head.name(), plan.head.version), self.id, self.added.len());
+        self.added.push(Added { staged: staged.clone(), path, rows });
+        self.folder.bucket.stopped_by(&self.folder.stop).write_draft(&staged, content)
+    }
+}
+
+impl Transaction for Delivery<'_> {
+    fn load(&mut self, plan: usize) -> Result<Box<dyn Load + '_>> {
+        let plan = &self.plans[plan];
+        let (earlier, tables) = (self.folder.manifest.kept(&plan.head.name()), plan.head.catalog.tables.len());
+        let style = self.folder.options.style()?;
+        if plan.mode != Mode::Replace && earlier.is_some_and(|kept| kept.style != style) {
+            return Err(Error::config(
+                "the table's files have another `format`, `compression`, `delimiter` or `quote`",
+            )
+            .hint("keep it, or run once with --full-refresh"));
+        }
+        Ok(Box::new(Writing {
+            delivery: self,
+            plan,
+            open: BTreeMap::new(),
+            rows: vec![0; tables],
+            files: vec![0; tables],
+            live_rows: 0,
+        }))
+    }
+
+    fn commit(mut self: Box<Self>, log: Option<&LogHead>) -> Result<()> {
+        self.may_have_committed = true;
+        let bucket = &self.folder.bucket;
+        let committed = Manifest::commit(bucket, |manifest| {
+            for (plan, kept) in self.plans.iter().zip(&self.kept) {
+                manifest.take(&plan.head.name(), plan.head.version - 1)?;
+                manifest.tables.push(kept.clone());
+                if plan.mode == Mode::Replace {
+                    manifest.removed.extend(self.folder.files_of(&plan.head.catalog)?);
+                }
+                if plan.clear_rejected {
+                    manifest.removed.extend(journal::rejected_of(bucket, &plan.head.name())?);
+                }
+            }
+            if let Some(log) = log {
+                manifest.take_log(&log.id, log.version - 1)?;
+                manifest.logs.push(log.clone());
+            }
+            manifest.added.clone_from(&self.added);
+            manifest.removed.retain(|key| !self.added.iter().any(|added| added.path == *key));
+            Ok(())
+        });
+        self.folder.manifest = committed?;
+        self.plans.first().map_or(Ok(()), |plan| self.folder.add_to_job(&plan.job.id, &self.outcomes, &self.events))
+    }
+}
+
+impl Drop for Delivery<'_> {
+    fn drop(&mut self) {
+        // What stays is removed by the table's next commit.
+        let _ = self
+            .added
+            .iter()
+            .filter(|_| !self.may_have_committed)
+            .try_for_each(|added| self.folder.bucket.remove(&added.staged));
+    }
+}
+
+impl Writing<'_, '_> {
+    fn encoder(&mut self, table: usize) -> Result<&mut Encoder> {
+        Ok(match self.open.entry(table) {
+            std::collections::btree_map::Entry::Occupied(open) => open.into_mut(),
+            vacant => vacant
+                .or_insert(Encoder::new(&self.plan.head.catalog.tables[table].columns, &self.delivery.folder.options)?),
+        })
+    }
+
+    fn end_file(&mut self, table: usize) -> Result<()> {
+        let Some(encoder) = self.open.remove(&table) else { return Ok(()) };
+        let (name, rows) = (self.plan.head.catalog.name_of(table), encoder.rows);
+        self.files[table] += 1;
+        // A table's versions start over after a drop, and a slow writer may still remove a file of that name.
+        let number = self.delivery.folder.manifest.next_number();
+        let file = names::part(&layout::escaped(&name.table), number, self.files[table]);
+        let path = format!("{}/{file}.{}", layout::folder(&name), self.delivery.folder.options.ending());
+        self.delivery.stage(self.plan, path, encoder.finish()?, rows)
+    }
+
+    fn add(&mut self, table: usize, batch: &RecordBatch) -> Result<()> {
+        let encoder = self.encoder(table)?;
+        encoder.write(batch)?;
+        if encoder.is_full()? || self.open.len() > MOST_OPEN {
+            self.end_file(table)?;
+        }
+        if self.open.values().map(Encoder::memory).sum::<usize>() > MOST_MEMORY {
+            self.open.values_mut().try_for_each(Encoder::release)?;
+        }
+        Ok(())
+    }
+
+    fn count_live(&self, batch: &RecordBatch) -> usize {
+        let root = self.plan.head.catalog.root();
+        let values = |role: Role| batch.column_by_name(&root.column(&role)?.name);
+        match (values(Role::Deleted), values(Role::DeletedAt)) {
+            (Some(flags), _) => match flags.as_string_opt::<i32>() {
+                Some(texts) => texts.iter().filter(|flag| *flag != Some("true")).count(),
+                None => flags.as_boolean_opt().map_or(0, |flags| flags.false_count()),
+            },
+            (_, Some(times)) => times.null_count(),
+            _ => batch.num_rows(),
+        }
+    }
+}
+
+impl Load for Writing<'_, '_> {
+    fn write(&mut self, part: Part, table: usize, batches: Batches<'_>) -> Result<()> {
+        for batch in batches.stream {
+            let batch = batch?;
+            if matches!(part, Part::Rows | Part::Flagged) {
+                self.rows[table] += batch.num_rows() as u64;
+                self.live_rows += if table == 0 { self.count_live(&batch) as u64 } else { 0 };
+            }
+            match part {
+                _ if self.plan.dry_run => {}
+                Part::Rows | Part::Flagged => self.add(table, &batch)?,
+                Part::Rejected => {
+                    let (path, content) = journal::rejected_file(self.plan, self.delivery.added.len(), &batch)?;
+                    self.delivery.stage(self.plan, path, content, batch.num_rows() as u64)?;
+                }
+                // These speak of rows that a replace leaves out anyway.
+                Part::Keys | Part::Gone | Part::Protected | Part::Unsent | Part::Ranks => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn stored_rows(&self, columns: &[&Column]) -> Result<read::Batches> {
+        let folder = &self.delivery.folder;
+        let (style, names) =
+            (folder.options.style()?, Vec::from_iter(columns.iter().map(|column| column.name.clone())));
+        folder.read_files(&self.plan.head.name(), move |content| read::columns(content, style, names.clone()))
+    }
+
+    fn apply(&mut self) -> Result<Applied> {
+        let (folder, replaces) = (&self.delivery.folder, self.plan.mode == Mode::Replace);
+        let (earlier, style) = (folder.manifest.kept(&self.plan.head.name()), folder.options.style()?);
+        let (rows_before, live_before) = earlier.map(|kept| (kept.rows.clone(), kept.live_rows)).unwrap_or_default();
+        let (mut counts, mut rows) = (Vec::new(), Vec::new());
+        for table in 0..self.rows.len() {
+            let (before, inserted) = (rows_before.get(table).copied(), self.rows[table]);
+            // A table without rows still shows its columns.
+            if (replaces || before.is_none())
+                && inserted == 0
+                && !self.plan.dry_run
+                && !self.plan.head.catalog.tables[table].columns.is_empty()
+            {
+                self.encoder(table)?;
+            }
+            self.end_file(table)?;
+            let deleted = if replaces { before.unwrap_or(0) } else { 0 };
+            counts.push(Counts { inserted, deleted, ..Counts::default() });
+            rows.push(before.unwrap_or(0) - deleted + inserted);
+        }
+        let live_rows = if replaces { self.live_rows } else { live_before + self.live_rows };
+        self.delivery.kept.push(Kept { head: self.plan.head.clone(), style, rows, live_rows });
+        Ok(Applied { counts, live_before, lost: live_before.saturating_sub(live_rows), ..Applied::default() })
+    }
+
+    fn record(&mut self, outcomes: &[TableOutcome], events: &[Event]) -> Result<()> {
+        self.delivery.outcomes.extend_from_slice(outcomes);
+        self.delivery.events.extend_from_slice(events);
+        Ok(())
+    }
+}

@@ -1,0 +1,334 @@
+//! A table's config, checked, and the requests that it makes.
+
+pub mod query;
+pub mod template;
+
+use std::collections::BTreeSet;
+
+use alluvion_core::{Error, Extract, Mode, Result, Table};
+use alluvion_http_client::{Request, Url, add_param, set_param};
+use alluvion_source_kit::{Mark, TimeFormat};
+use serde_json::{Value, json};
+
+use self::template::{CURSOR, PARENT, Values, placeholders};
+use crate::config::{HttpOptions, Method, Paginate, Style};
+use crate::fields::{Scalar, json_in};
+
+pub struct Endpoint {
+    pub table: Table,
+    pub options: HttpOptions,
+    pub paginate: Paginate,
+    pub format: Option<TimeFormat>,
+    /// The placeholders that its requests have.
+    names: BTreeSet<String>,
+}
+
+fn refuse(key: &'static str, message: impl Into<String>, hint: &str) -> Result<()> {
+    Err(Error::config(message).hint(hint).at_key(key))
+}
+
+/// The field that a child's records get for a placeholder: `_parent_id` for `{parent.id}`.
+fn link_field(placeholder: &str) -> String {
+    format!("_{}", placeholder.replace('.', "_").replace("__", "_"))
+}
+
+/// Every text of the request that may have placeholders.
+fn templates(options: &HttpOptions) -> Vec<String> {
+    fn strings(value: &Value) -> Vec<String> {
+        match value {
+            Value::Array(items) => items.iter().flat_map(strings).collect(),
+            Value::Object(members) => members.values().flat_map(strings).collect(),
+            other => other.as_str().map(str::to_owned).into_iter().collect(),
+        }
+    }
+    strings(&json!([options.path, options.params, options.headers, options.body]))
+}
+
+pub fn is_secret_name(name: &str) -> bool {
+    ["auth", "cookie", "key", "password", "secret", "token"].iter().any(|part| name.to_lowercase().contains(part))
+}
+
+impl Endpoint {
+    pub fn new(table: Table, options: HttpOptions) -> Result<Self> {
+        let names =
+            templates(&options).iter().flat_map(|text| placeholders(text)).map(|(_, name)| name.to_owned()).collect();
+        let format = options
+            .cursor_format
+            .as_deref()
+            .map(TimeFormat::parse)
+            .transpose()
+            .map_err(|error| error.at_key("cursor_format"))?;
+        let endpoint = Self { table, paginate: options.paginate.clone().unwrap_or_default(), options, format, names };
+        endpoint.check_request()?;
+        endpoint.check_values()?;
+        endpoint.check_cursor()?;
+        endpoint.check_paging()?;
+        Ok(endpoint)
+    }
+
+    fn check_request(&self) -> Result<()> {
+        let HttpOptions { path, parent, method, body, params, concurrency, .. } = &self.options;
+        let is_plain = |value: &Value| {
+            !value.is_object() && value.as_array().is_none_or(|items| items.iter().all(Value::is_string))
+        };
+        match (path, parent.is_some(), self.parent_names().next().is_some()) {
+            (None, ..) => refuse(
+                "path",
+                format!("the table `{}` has no `path`", self.table.source.name),
+                "add one like `path: /orders`",
+            ),
+            (Some(path), ..) if path.split('?').next().is_some_and(|path| path.contains("://")) => {
+                refuse("path", "`path` is a whole URL", "give the part after `base_url`")
+            }
+            (_, true, false) => refuse(
+                "parent",
+                "the request is the same for every record of the parent",
+                "put one of its fields in, like {parent.id}",
+            ),
+            (_, false, true) => {
+                refuse("path", "the request has a field of a parent, and there is none", "name its table with `parent`")
+            }
+            _ if *method == Some(Method::Get) && body.is_some() => {
+                refuse("method", "a GET request has no body", "use POST")
+            }
+            _ if !params.iter().flatten().all(|(_, value)| is_plain(value)) => refuse(
+                "params",
+                "a parameter is a map",
+                "put a placeholder in quotes, like \"{cursor}\"; write a nested name like \"created[gte]\"",
+            ),
+            _ if concurrency.is_some_and(|count| !(1..=32).contains(&count)) => {
+                refuse("concurrency", "`concurrency` is out of range", "use 1 to 32")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_values(&self) -> Result<()> {
+        let HttpOptions { path, params, empty_on, .. } = &self.options;
+        let in_braces = params
+            .iter()
+            .flatten()
+            .filter_map(|(_, value)| value.as_str())
+            .chain(path.iter().flat_map(|path| path.split(['/', '=', '&'])));
+        let is_misspelt = |text: &&str| {
+            let name = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or_default().trim();
+            !name.is_empty()
+                && name.chars().all(|letter| letter.is_alphanumeric() || "_.".contains(letter))
+                && placeholders(text).next().is_none()
+        };
+        match in_braces.into_iter().find(is_misspelt) {
+            Some(text) => {
+                refuse("path", format!("`{text}` is no placeholder"), "those are {cursor} and {parent.FIELD}")
+            }
+            None if empty_on.iter().flatten().any(|status| !matches!(status, 400 | 403..=407 | 409..=424)) => refuse(
+                "empty_on",
+                "an outage or a lost login must not pass for an empty list",
+                "list only statuses like 404",
+            ),
+            None if self.paginate.max_pages.is_some() && self.table.mode == Mode::Replace => refuse(
+                "paginate",
+                "a table is not replaced by a list that `max_pages` cuts short",
+                "give it a `key`, or append",
+            ),
+            None => Ok(()),
+        }
+    }
+
+    fn check_cursor(&self) -> Result<()> {
+        let (Table { cursor, extract, .. }, HttpOptions { start, parent, .. }) = (&self.table, &self.options);
+        let is_part = |text: &String| placeholders(text).any(|(span, name)| name == CURSOR && span.len() < text.len());
+        match cursor.len() {
+            2.. => refuse("cursor", "an API's cursor is one field", "name just one"),
+            0 if self.sends_cursor() || (*extract == Extract::Incremental && parent.is_none()) => {
+                refuse("cursor", "the table needs a cursor", "name a field that grows with every change, with `cursor`")
+            }
+            _ if start.is_none() && templates(&self.options).iter().any(is_part) => refuse(
+                "cursor",
+                "`{cursor}` is part of a longer text, and has no value on the first run",
+                "give it one with `start`",
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_paging(&self) -> Result<()> {
+        let Paginate { style, path, header, last_record, param, body_field, request_header, first, result_cap, .. } =
+            &self.paginate;
+        let is_given = last_record.is_none() && matches!(style, Style::NextUrl | Style::Cursor);
+        let is_counted = matches!(style, Style::Offset | Style::Page);
+        let is_sent = is_counted || *style == Style::Cursor;
+        let misfits = [
+            ("path", path.is_some() && !is_given),
+            ("header", header.is_some() && (!is_given || path.is_some())),
+            ("request_header", request_header.is_some() && (!is_sent || param.is_some() || body_field.is_some())),
+            ("last_record", last_record.is_some() && *style != Style::Cursor),
+            ("param", param.is_some() && (!is_sent || body_field.is_some())),
+            ("body_field", body_field.is_some() && (!is_sent || self.options.body.is_none())),
+            ("first", first.as_ref().is_some_and(|first| !is_sent || (is_counted && first.parse::<u32>().is_err()))),
+            ("result_cap", result_cap.is_some() && !self.sends_cursor()),
+        ];
+        match misfits.into_iter().find(|(_, is_misfit)| *is_misfit) {
+            Some((key, _)) => refuse(
+                "paginate",
+                format!("`{key}` does not go with the rest of `paginate` and of the request"),
+                "the manual's page on APIs says which keys each type takes",
+            ),
+            None => Ok(()),
+        }
+    }
+
+    pub fn check_as_child_of(&self, parent: &Self) -> Result<()> {
+        if self.follows_parents_cursor() && parent.table.cursor.is_empty() {
+            return refuse(
+                "extract",
+                "`extract: incremental` needs a cursor, of this table or of its parent",
+                "name one with `cursor`",
+            );
+        }
+        let is_hidden = |table: &Table, field: &str| table.is_masked(field) || !table.selection.keeps(field);
+        let would_show = |name: &&String| {
+            is_hidden(&parent.table, &name[PARENT.len()..]) && !is_hidden(&self.table, &link_field(name))
+        };
+        match self.parent_names().find(would_show) {
+            Some(name) => refuse(
+                "parent",
+                format!("`{}` would show a field that the parent hides", link_field(name)),
+                "mask or exclude it here too",
+            ),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether it is requested only for the parent's records that have changed.
+    pub fn follows_parents_cursor(&self) -> bool {
+        self.table.extract == Extract::Incremental && self.table.cursor.is_empty()
+    }
+
+    pub fn sends_cursor(&self) -> bool {
+        self.names.contains(CURSOR)
+    }
+
+    fn parent_names(&self) -> impl Iterator<Item = &String> {
+        self.names.iter().filter(|name| name.starts_with(PARENT))
+    }
+
+    pub fn start(&self) -> Option<Mark> {
+        self.options
+            .start
+            .as_deref()
+            .filter(|_| !self.table.cursor.is_empty())
+            .map(|start| Mark::new(start, self.format.as_ref()))
+    }
+
+    /// The key's values, but for those that link to a parent.
+    pub fn own_key(&self, record: &str) -> Option<Vec<String>> {
+        let own = self.table.key.iter().filter(|field| !field.starts_with("_parent_"));
+        own.map(|field| Scalar::in_record(record, field).map(|part| part.text))
+            .collect::<Option<Vec<_>>>()
+            .filter(|parts| !parts.is_empty())
+    }
+
+    /// The fields that link its records to their parents.
+    pub fn links(&self) -> impl Iterator<Item = String> {
+        self.parent_names().map(|name| link_field(name))
+    }
+
+    pub fn cursor_of(&self, record: &str) -> Option<Mark> {
+        let value = Scalar::in_record(record, self.table.cursor.first()?).filter(|value| !value.text.is_empty())?;
+        Some(Mark::new(&value.text, self.format.as_ref()))
+    }
+
+    /// With `{cursor}` at this floor.
+    pub fn values_from(&self, floor: Option<&Mark>, mut values: Values) -> Values {
+        let spelled = floor.map(|floor| floor.spelled(self.format.as_ref()));
+        values
+            .0
+            .extend(spelled.map(|text| (CURSOR.to_owned(), Scalar { is_string: text.parse::<f64>().is_err(), text })));
+        values
+    }
+
+    /// The values that a record of the parent gives, and the members that link its children to it, as JSON. None if
+    /// one of them is null, so that it has no children.
+    pub fn values_of_parent(&self, record: &str) -> Result<Option<(Values, String)>> {
+        if self.parent_names().any(|name| json_in(record, &name[PARENT.len()..]) == Some("null")) {
+            return Ok(None);
+        }
+        let value = |name: &String| {
+            // In a path, these would lead to another resource.
+            let value = Scalar::in_record(record, &name[PARENT.len()..])
+                .filter(|value| !matches!(value.text.as_str(), "" | "." | ".."));
+            let lacks = || {
+                Error::data(format!(
+                    "a record of {} has no usable value for {{{name}}}",
+                    self.options.parent.as_deref().unwrap_or_default()
+                ))
+            };
+            Ok((name.clone(), value.ok_or_else(lacks)?))
+        };
+        let values: Vec<(String, Scalar)> = self.parent_names().map(value).collect::<Result<_>>()?;
+        let links: Vec<String> =
+            values.iter().map(|(name, value)| format!("{}:{}", Value::from(link_field(name)), value.json())).collect();
+        Ok(Some((Values(values), links.join(","))))
+    }
+
+    /// A URL from the server has all its parameters already.
+    pub fn request(&self, base: &Url, values: &Values, given: Option<&Url>, token: Option<&Scalar>) -> Result<Request> {
+        let HttpOptions { method, headers, body, .. } = &self.options;
+        let mut request = Request::get(given.cloned().map_or_else(|| self.url(base, values), Ok)?);
+        let mut body = body.as_ref().map(|body| values.in_json(body).unwrap_or_default());
+        match (token, self.paginate.body_field.as_ref().zip(body.as_mut())) {
+            (None, _) => {}
+            (Some(token), Some((path, body))) => {
+                let place = path
+                    .split('.')
+                    .try_fold(body, |outer, name| (outer.is_object() || outer.is_null()).then(|| &mut outer[name]));
+                *place.ok_or_else(|| {
+                    Error::config(format!("the body has no object for `{path}`")).at_key("paginate")
+                })? = token.to_value();
+            }
+            (Some(token), None) => match &self.paginate.request_header {
+                Some(name) => request.set_header(name, token.text.clone()),
+                None => set_param(&mut request.url, self.paginate.param(), Some(&token.text)),
+            },
+        }
+        if body.is_some() || *method == Some(Method::Post) {
+            request = request.with_body(
+                "POST",
+                "application/json",
+                body.map(|body| body.to_string().into_bytes()).unwrap_or_default(),
+            );
+        }
+        for (name, value) in headers.iter().flatten().filter_map(|(name, value)| Some((name, values.in_header(value)?)))
+        {
+            request.set_header(name, value);
+        }
+        let params = self.options.params.iter().flatten().filter_map(|(name, value)| Some((name, value.as_str()?)));
+        let given = params.chain(headers.iter().flatten().map(|(name, value)| (name, value.as_str())));
+        request.secrets = given
+            .filter(|(name, _)| is_secret_name(name))
+            .filter_map(|(_, value)| value.rsplit(' ').next())
+            .map(str::to_owned)
+            .collect();
+        Ok(request)
+    }
+
+    fn url(&self, base: &Url, values: &Values) -> Result<Url> {
+        let filled = values
+            .in_url(self.options.path.as_deref().unwrap_or_default())
+            .ok_or_else(|| Error::bug("a placeholder of the path has no value"))?;
+        let (mut url, (path, query)) = (base.clone(), filled.split_once('?').unwrap_or((&filled, "")));
+        url.set_path(&format!("{}/{}", base.path().trim_end_matches('/'), path.trim_start_matches('/')));
+        let query = [base.query().unwrap_or_default(), query]
+            .into_iter()
+            .filter(|part| !part.is_empty())
+            .collect::<Vec<_>>()
+            .join("&");
+        url.set_query(Some(query.as_str()).filter(|query| !query.is_empty()));
+        for (name, given) in self.options.params.iter().flatten() {
+            let texts =
+                given.as_array().map_or(std::slice::from_ref(given), Vec::as_slice).iter().filter_map(Scalar::of);
+            texts.filter_map(|value| values.in_text(&value.text)).for_each(|value| add_param(&mut url, name, &value));
+        }
+        Ok(url)
+    }
+}

@@ -1,0 +1,59 @@
+//! An API may cut a list off without any sign. So a list without `paginate` that has a usual page size is believed only if
+//! it has been longer.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+
+use alluvion_core::{Error, Position, Result};
+use alluvion_source_kit::digest;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::signs;
+use crate::HttpSource;
+use crate::catalog::{Endpoint, query};
+
+/// Where a position has the most records that each list has had, by a digest of its request.
+const KEY: &str = "longest";
+
+/// The most records in one response of this read, by the name of the list's table.
+#[derive(Default)]
+pub struct Lengths(Mutex<BTreeMap<String, u64>>);
+
+/// None if the position has nothing but lengths, as that of a full read has.
+pub fn bookmark_in(position: &Position) -> Option<&Position> {
+    Some(position).filter(|position| position.as_object().is_none_or(|all| all.len() != 1 || !all.contains_key(KEY)))
+}
+
+impl Lengths {
+    pub fn note(&self, endpoint: &Endpoint, length: u64) {
+        let mut lengths = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let most = lengths.entry(endpoint.table.source.name.clone()).or_default();
+        *most = length.max(*most);
+    }
+
+    /// Fails if a list may have been cut off. Else it adds what the next read has to know to the position.
+    pub fn check(self, source: &HttpSource, earlier: Option<&Position>, position: &mut Option<Position>) -> Result<()> {
+        // To lose these can only make a read more careful.
+        let earlier = earlier.and_then(|earlier| BTreeMap::<String, u64>::deserialize(&earlier[KEY]).ok());
+        let (earlier, mut longest) = (earlier.unwrap_or_default(), BTreeMap::new());
+        for (name, length) in self.0.into_inner().unwrap_or_else(PoisonError::into_inner) {
+            let endpoint = source.endpoint(&name)?;
+            let request =
+                format!("{:x}", digest(query::of_request(&source.client.base, endpoint).to_string().as_bytes()));
+            let most = earlier.get(&request).map_or(length, |most| length.max(*most));
+            if most == length && signs::is_usual_size(length) {
+                let origin = &endpoint.table.source.origin;
+                return Err(Error::data(format!(
+                    "{origin} has given {length} records, which is a usual page size, so it may have more pages"
+                ))
+                .hint(signs::HINT));
+            }
+            longest.insert(request, most);
+        }
+        if !longest.is_empty() {
+            position.get_or_insert_with(|| json!({}))[KEY] = json!(longest);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,104 @@
+//! One page: requested, tried again, and handed on.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use alluvion_core::{Class, Error, Result, Stop};
+use alluvion_http_client::{Client, Reply, Request, Url};
+use jiff::Timestamp;
+use serde_json::{Map, Value};
+
+use super::records;
+use crate::catalog::Endpoint;
+
+/// Records are held back until their page is whole, or they have this size.
+const HELD_BYTES: usize = 4 << 20;
+
+pub struct Page {
+    /// It has a status that stands for no records, and no body.
+    pub is_blank: bool,
+    pub url: Url,
+    pub count: u64,
+    /// Of its records.
+    pub digest: u64,
+    pub last: Option<String>,
+    /// The response without its records.
+    pub rest: Value,
+    pub next_link: Option<String>,
+    /// As text, by their names in lower case.
+    pub headers: Map<String, Value>,
+}
+
+impl Page {
+    pub fn header(&self, name: &str) -> Option<&Value> {
+        self.headers.get(&name.to_lowercase())
+    }
+}
+
+/// `take` gets the records, with the server's time.
+pub fn fetch(
+    client: &Client,
+    endpoint: &Endpoint,
+    request: &Request,
+    stop: &Stop,
+    take: &mut dyn FnMut(Vec<String>, Timestamp) -> Result<()>,
+) -> Result<Page> {
+    client
+        .fetch(request, stop, |reply| {
+            let is_blank = reply.status == 204
+                || endpoint.options.empty_on.iter().flatten().any(|status| *status == u64::from(reply.status));
+            match reply.status {
+                _ if is_blank => {}
+                202 => return Err(Error::new(Class::Transient, "202 Accepted: the answer is not ready")),
+                404 if endpoint.options.parent.is_some() => {
+                    return Err(reply
+                        .refusal()
+                        .hint("check `path`; if some parents have no such list, set `empty_on: [404]`"));
+                }
+                _ if !reply.is_success() => return Err(reply.refusal()),
+                _ => {}
+            }
+            let (mut held, mut bytes, mut count, mut hasher, time) =
+                (Vec::new(), 0, 0, DefaultHasher::new(), reply.time());
+            let mut has_handed_on = false;
+            let mut hold = |record: String| {
+                if bytes > HELD_BYTES {
+                    (bytes, has_handed_on) = (0, true);
+                    take(std::mem::take(&mut held), time)?;
+                }
+                record.hash(&mut hasher);
+                (bytes, count) = (bytes + record.len(), count + 1);
+                held.push(record);
+                Ok(())
+            };
+            let rest =
+                match if is_blank { Ok(Value::Null) } else { records::split(reply, &endpoint.options, &mut hold) } {
+                    // Another try would give some records twice, so the whole read has to start again.
+                    Err(error) if has_handed_on && error.class == Class::Transient => return Ok(Err(error)),
+                    rest => rest?,
+                };
+            let page = Page {
+                is_blank,
+                url: reply.url.clone(),
+                count,
+                digest: hasher.finish(),
+                last: held.last().cloned(),
+                rest,
+                next_link: next_link(reply),
+                headers: reply.all_headers().map(|(name, value)| (name.to_owned(), value.into())).collect(),
+            };
+            Ok(Ok::<_, Error>((page, held, time)))
+        })?
+        .and_then(|(page, held, time)| take(held, time).map(|()| page))
+}
+
+/// Reads `<url>; rel="next last", <url>; rel=prev`. A URL may have commas and semicolons.
+fn next_link(reply: &Reply) -> Option<String> {
+    let is_next = |parameter: &str| {
+        parameter.split_once('=').is_some_and(|(name, kinds)| {
+            name.trim().eq_ignore_ascii_case("rel")
+                && kinds.split(['"', '\'', ',', ' ']).any(|kind| kind.eq_ignore_ascii_case("next"))
+        })
+    };
+    let mut links = reply.headers("link").flat_map(|header| header.split('<').filter_map(|link| link.split_once('>')));
+    links.find(|(_, parameters)| parameters.split(';').any(is_next)).map(|(url, _)| url.trim().to_owned())
+}

@@ -1,0 +1,169 @@
+//! Change streams. A position is a time of the cluster, and not a resume token: a token is good only for the collections that
+//! its stream had, and not at all once that stream has been invalidated.
+
+mod events;
+mod stream;
+
+use std::collections::HashMap;
+use std::sync::PoisonError;
+
+use alluvion_core::{
+    Class, Error, Log, LogOutput, LogRead, LogSetup, LogStatus, Mode, Notice, Outdated, Position, Result, Table,
+};
+use alluvion_source_kit::{START_ANEW, foreign_log, refuse, stored};
+use jiff::Timestamp;
+use mongodb::bson::{self, doc};
+use serde::{Deserialize, Serialize};
+
+use self::events::Events;
+use crate::MongoSource;
+use crate::client::Server;
+use crate::types::ids::ID;
+
+/// Seconds since 1970, and a count within the second. All changes of a transaction have the same.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Time(u32, u32);
+
+impl Time {
+    fn of(time: bson::Timestamp) -> Self {
+        Self(time.time, time.increment)
+    }
+
+    /// A resume token starts with a byte for its type, and then its time.
+    fn of_token(token: &str) -> Option<Self> {
+        let part = |at: usize| u32::from_str_radix(token.strip_prefix("82")?.get(at..at + 8)?, 16).ok();
+        Some(Self(part(0)?, part(8)?))
+    }
+
+    pub fn to_bson(self) -> bson::Timestamp {
+        bson::Timestamp { time: self.0, increment: self.1 }
+    }
+
+    pub fn following(self) -> Self {
+        self.1.checked_add(1).map_or(Self(self.0.saturating_add(1), 0), |count| Self(self.0, count))
+    }
+}
+
+/// How a table's copy meets its log. It is a stored format.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Copy {
+    /// The copy holds every change before this.
+    pub next: Time,
+    pub uuid: Option<String>,
+}
+
+/// The log's position. It is a stored format.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Mark {
+    /// Every change before this is in the destination.
+    next: Time,
+    /// The time and the database of the last of those. A server that has been restored to before it lacks it.
+    last_change: Option<(Time, String)>,
+    as_of: Option<Timestamp>,
+}
+
+impl Mark {
+    fn read(position: &Position) -> Result<Self> {
+        Self::deserialize(position).map_err(|_| foreign_log("MongoDB"))
+    }
+
+    fn check_history(&self, server: &Server) -> Result<()> {
+        let lacks_last = self.last_change.as_ref().map_or(Ok(false), |(time, database)| {
+            match Events::has_one_at(server, database, *time) {
+                // It has left the oplog, as all changes do in time.
+                Err(error) if error.class == Class::Conflict => Ok(false),
+                has => has.map(|has| !has),
+            }
+        })?;
+        if lacks_last || now(server)?.following() < self.next {
+            return Err(Error::conflict(
+                "the source lacks changes that have been synced: it has been restored or replaced",
+            )
+            .hint(START_ANEW));
+        }
+        Ok(())
+    }
+}
+
+/// The time of the last write.
+pub fn now(server: &Server) -> Result<Time> {
+    let no_oplog = |_| {
+        Error::system("the source is not a replica set, and so has no change streams")
+            .hint("start it with --replSet, and run rs.initiate(); one member will do")
+    };
+    server.command("admin", doc! {"ping": 1})?.get_timestamp("operationTime").map(Time::of).map_err(no_oplog)
+}
+
+pub fn problems(server: &Server, tables: &[&Table]) -> Result<Vec<Error>> {
+    let mut problems = Vec::new();
+    match now(server).and_then(|now| (!tables.is_empty()).then(|| Events::open(server, tables, now)).transpose()) {
+        Err(error) if error.class == Class::System => problems.push(error),
+        opened => opened.map(drop)?,
+    }
+    Ok(problems)
+}
+
+/// Where an adopted table meets the log; or why it has to be copied, to follow "because".
+fn handover(server: &Server, table: &Table, start: Option<Time>) -> Result<Result<Time, String>> {
+    let Some(time) = table.resume_from.as_deref().and_then(Time::of_token) else {
+        return Ok(Err("`resume_from` is no resume token".to_owned()));
+    };
+    if start.is_some_and(|start| time < start) {
+        return Ok(Err("the sync's log is past its position".to_owned()));
+    }
+    match Events::open(server, &[table], time) {
+        Err(error) if error.class == Class::Conflict => Ok(Err(error.message)),
+        opened => opened
+            .and_then(|_| now(server))
+            .map(|now| if time > now { Err("its position is ahead of the source".to_owned()) } else { Ok(time) }),
+    }
+}
+
+impl Log for MongoSource {
+    fn obstacles(&self, tables: &[&Table]) -> Result<Vec<Option<String>>> {
+        let obstacle = |table: &&Table| {
+            if table.source.key.is_empty() {
+                Some("it is a view or a time series, which has no change stream")
+            } else if table.mode == Mode::Merge && table.key != [ID] {
+                Some("its log names a deleted document only by its `_id`; remove `key`")
+            } else {
+                None
+            }
+        };
+        Ok(tables.iter().map(|table| obstacle(table).map(str::to_owned)).collect())
+    }
+
+    fn prepare(&self, setup: &LogSetup<'_>, _: &mut dyn FnMut(Notice)) -> Result<Position> {
+        let server = self.server()?;
+        refuse(problems(server, setup.tables)?)?;
+        let kept = setup.position.filter(|_| !setup.may_start_anew).map(Mark::read).transpose()?;
+        kept.iter().try_for_each(|mark| mark.check_history(server))?;
+        let of_table = |table: &&Table| {
+            let handover = handover(server, table, kept.as_ref().map(|mark| mark.next));
+            Ok((table.source.name.clone(), handover.map_err(|error| error.of_table(table))?))
+        };
+        let handovers: HashMap<String, Result<Time, String>> =
+            setup.taken_over.iter().map(of_table).collect::<Result<_>>()?;
+        let next = handovers.values().flatten().copied().fold(now(server)?.following(), Time::min);
+        *self.handovers.lock().unwrap_or_else(PoisonError::into_inner) = handovers;
+        Ok(stored(&kept.unwrap_or(Mark { next, last_change: None, as_of: None })))
+    }
+
+    fn stream(&self, read: &LogRead<'_>, output: &mut dyn LogOutput) -> Result<Vec<Outdated>> {
+        stream::run(self, Mark::read(read.position)?, read, output)
+    }
+
+    fn status(&self, position: &Position) -> Result<LogStatus> {
+        let mark = Mark::read(position)?;
+        mark.check_history(self.server()?)?;
+        let name = format!("{}:{}", mark.next.0, mark.next.1);
+        Ok(LogStatus {
+            kind: "position",
+            name,
+            is_active: None,
+            lag_bytes: None,
+            retained_bytes: None,
+            as_of: mark.as_of,
+        })
+    }
+}

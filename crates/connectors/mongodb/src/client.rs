@@ -1,0 +1,142 @@
+//! The driver's client, the commands that are sent through it, and its errors classified.
+
+use std::time::Duration;
+
+use alluvion_core::{Class, Context, Error, Result};
+use alluvion_source_kit::START_ANEW;
+use mongodb::bson::{Document, doc};
+use mongodb::error::ErrorKind;
+use mongodb::options::{ClientOptions, ReadPreference, SelectionCriteria};
+use mongodb::sync::{Client, Cursor};
+
+use crate::config::Config;
+
+const UNAUTHORIZED: i32 = 13;
+
+pub struct Server {
+    pub client: Client,
+    /// A command goes to the primary unless it is told the URL's `readPreference`.
+    readers: SelectionCriteria,
+}
+
+impl Server {
+    pub fn connect(config: &Config) -> Result<Self> {
+        let connect = || {
+            let mut options = ClientOptions::parse(&config.url).run().map_err(classify)?;
+            options.server_selection_timeout.get_or_insert(Duration::from_secs(5));
+            options.app_name.get_or_insert_with(|| "alluvion".to_owned());
+            if let Some(user) = &config.user {
+                let (database, login) = (options.default_database.clone(), options.credential.get_or_insert_default());
+                login.username = Some(user.clone());
+                login.password = config.password.clone().or(login.password.take());
+                login.source = login.source.take().or(config.auth_source()).or(database);
+            }
+            let readers = options
+                .selection_criteria
+                .clone()
+                .unwrap_or(SelectionCriteria::ReadPreference(ReadPreference::Primary));
+            let server = Self { client: Client::with_options(options).map_err(classify)?, readers };
+            server.command("admin", doc! {"ping": 1}).map(|_| server)
+        };
+        connect().within(|| format!("cannot connect to MongoDB at {config}"))
+    }
+
+    pub fn command(&self, database: &str, command: Document) -> Result<Document> {
+        self.client
+            .database(database)
+            .run_command(command)
+            .selection_criteria(self.readers.clone())
+            .run()
+            .map_err(classify)
+    }
+
+    /// Under its old name, which every version knows.
+    pub fn hello(&self) -> Result<Document> {
+        self.command("admin", doc! {"isMaster": 1})
+    }
+
+    pub fn reads_primary(&self) -> bool {
+        matches!(self.readers, SelectionCriteria::ReadPreference(ReadPreference::Primary))
+    }
+
+    /// A replica set's name with each member's own address. The URL's hosts stand in where that tells nothing.
+    pub fn members(&self, config: &Config) -> Result<Vec<String>> {
+        let hello = self.hello()?;
+        let hosts = ["hosts", "passives"].into_iter().flat_map(|list| hello.get_array(list)).flatten();
+        let is_remote = |host: &&str| !["localhost:", "127.", "[::1]:"].iter().any(|start| host.starts_with(start));
+        let (own, given) = (hosts.filter_map(|host| host.as_str()).filter(is_remote), config.to_string());
+        let mut hosts: Vec<&str> = own.collect();
+        if hosts.is_empty() {
+            hosts.extend(given.split(','));
+        }
+        let set = hello.get_str("setName").unwrap_or_default();
+        Ok(hosts.into_iter().map(|host| format!("{set}/{host}")).collect())
+    }
+
+    pub fn cursor(&self, database: &str, command: Document) -> Result<Cursor<Document>> {
+        self.open(database, command).map_err(classify)
+    }
+
+    /// For a small result.
+    pub fn documents(&self, database: &str, command: Document) -> Result<Vec<Document>> {
+        self.cursor(database, command)?.map(|document| document.map_err(classify)).collect()
+    }
+
+    /// It gives none if the user lacks the right.
+    pub fn documents_if_allowed(&self, database: &str, command: Document) -> Result<Vec<Document>> {
+        match self.open(database, command).and_then(Iterator::collect) {
+            Err(error) if code_of(&error) == Some(UNAUTHORIZED) => Ok(Vec::new()),
+            documents => documents.map_err(classify),
+        }
+    }
+
+    fn open(&self, database: &str, command: Document) -> mongodb::error::Result<Cursor<Document>> {
+        self.client.database(database).run_cursor_command(command).selection_criteria(self.readers.clone()).run()
+    }
+}
+
+fn code_of(error: &mongodb::error::Error) -> Option<i32> {
+    if let ErrorKind::Command(refusal) = error.kind.as_ref() { Some(refusal.code) } else { None }
+}
+
+pub fn classify(error: mongodb::error::Error) -> Error {
+    /// The network, an election, a shutdown, a cursor that has timed out, and a collection that went during its read.
+    const PASSING: [i32; 17] =
+        [6, 7, 43, 89, 91, 134, 136, 175, 189, 237, 262, 9001, 10107, 11600, 11602, 13435, 13436];
+    const SNAPSHOT_TOO_OLD: i32 = 239;
+    const HISTORY_LOST: i32 = 286;
+    let transient = |message: String| Error::new(Class::Transient, message);
+    match error.kind.as_ref() {
+        ErrorKind::Command(refusal) => {
+            let message = format!("MongoDB: {}", refusal.message);
+            match refusal.code {
+                code if PASSING.contains(&code) => transient(message),
+                HISTORY_LOST => Error::conflict("the source's oplog no longer reaches back to the stored position").hint(START_ANEW),
+                SNAPSHOT_TOO_OLD => Error::system("the copy of a collection that is appended to has outlasted its snapshot")
+                    .hint("raise the server's minSnapshotHistoryWindowInSeconds, or merge"),
+                // The rest of the message is the whole command.
+                UNAUTHORIZED => Error::system(message.split(" to execute command").next().unwrap_or_default())
+                    .hint("log in as a user with the role `read` on the database; a log of several databases needs `readAnyDatabase`"),
+                _ => Error::system(message),
+            }
+        }
+        ErrorKind::Authentication { .. } => {
+            Error::system("the login was refused").hint("check the user, the password and `authSource`")
+        }
+        ErrorKind::ServerSelection { message, .. } => {
+            let cause = message
+                .split_once("Error: Kind: ")
+                .and_then(|(_, rest)| rest.split(", labels").next())
+                .unwrap_or("no server of the kind that the URL asks for has answered");
+            match cause.contains("certificate") {
+                true => Error::system(format!("TLS: {cause}")).hint("name the server's authority with `tlsCAFile`"),
+                false => transient(cause.to_owned())
+                    .hint("check the address, `replicaSet` and `tls`; through a tunnel, add directConnection=true"),
+            }
+        }
+        kind @ (ErrorKind::Io(_) | ErrorKind::ConnectionPoolCleared { .. } | ErrorKind::DnsResolve { .. }) => {
+            transient(format!("MongoDB: {kind}"))
+        }
+        kind => Error::system(format!("MongoDB: {kind}")),
+    }
+}

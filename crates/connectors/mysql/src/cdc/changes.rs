@@ -1,0 +1,162 @@
+//! One table's rows in the log, on their way into blocks.
+
+use alluvion_core::{Change, Class, Error, LogOutput, Mode, Position, Result, Table};
+use alluvion_source_kit::{not_copied, places};
+use mysql::Value;
+
+use super::copy::Copy;
+use super::events::{Operation, RowsEvent};
+use super::images::{Gap, Images, too_few_columns};
+use super::strings::Strings;
+use super::values::Layout;
+use crate::catalog::Name;
+use crate::client::Session;
+use crate::read::Reached;
+use crate::read::rows::Rows;
+use crate::types::Kind;
+
+pub struct Changes<'t> {
+    /// Its place among the tables of the stream.
+    pub place: usize,
+    pub table: &'t Table,
+    pub name: Name,
+    pub copy: Copy,
+    /// As the engine has it.
+    pub stored: Copy,
+    /// Of each column, if it is needed.
+    pub kinds: Vec<Option<Kind>>,
+    pub key: Vec<usize>,
+    pub rows: Rows,
+    sql_name: String,
+}
+
+/// What decoding needs beside the event.
+pub struct Context<'c> {
+    pub session: &'c mut Session,
+    pub output: &'c mut dyn LogOutput,
+    pub strings: Strings,
+}
+
+/// Why rows have not been handed on.
+pub enum Fault {
+    /// A new copy makes up for them.
+    Gap(Gap),
+    Error(Error),
+}
+
+impl From<Gap> for Fault {
+    fn from(gap: Gap) -> Self {
+        Self::Gap(gap)
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+impl<'t> Changes<'t> {
+    pub fn new(place: usize, table: &'t Table, position: &Position) -> Result<Self> {
+        let copy = Reached::read(Some(position))?.copy.filter(Copy::is_sound).ok_or_else(|| not_copied(table))?;
+        let name = Name::of(&table.source);
+        Ok(Self {
+            place,
+            table,
+            kinds: copy
+                .columns
+                .iter()
+                .map(|column| (!table.never_needs(&column.name)).then(|| column.kind()))
+                .collect(),
+            key: places(&copy.columns, &table.key, "key")?,
+            rows: Rows::new(&copy.columns, table, &format!("{} change", table.source.name)),
+            sql_name: name.sql(),
+            name,
+            stored: copy.clone(),
+            copy,
+        })
+    }
+
+    /// Has the table copied again once the stream has reached the log's end.
+    pub fn outdate(&mut self, reason: Gap) {
+        self.copy.outdated.get_or_insert(reason);
+    }
+
+    /// The changes of a table that waits for a copy are of no use. One that is appended to gets none.
+    pub fn is_followed(&self) -> bool {
+        self.copy.outdated.is_none() || self.table.mode == Mode::Append
+    }
+
+    /// The layout with what the catalog adds to it, if it is that of the known columns. MariaDB keeps the hash of a long
+    /// unique key in a hidden column at the end.
+    pub fn fit(&self, layout: &[Layout], is_mariadb: bool) -> Option<Vec<Layout>> {
+        let (own, hidden) = layout.split_at_checked(self.kinds.len())?;
+        let own = own.iter().zip(&self.copy.columns).zip(&self.kinds).map(|((layout, column), kind)| {
+            let suits = kind.as_ref().is_none_or(|kind| layout.suits(kind, &column.declared));
+            suits.then(|| layout.of_column(column))
+        });
+        let hidden =
+            hidden.iter().map(|layout| (is_mariadb && matches!(layout, Layout::Integer(4 | 8))).then_some(*layout));
+        own.chain(hidden).collect()
+    }
+
+    pub fn add(
+        &mut self,
+        event: &RowsEvent,
+        layout: &[Layout],
+        seconds: u32,
+        context: &mut Context<'_>,
+    ) -> Result<(), Fault> {
+        let mut images = Images::new(event, layout)?;
+        // A new row must be whole. Of an old one the key will do, unless there is none.
+        let is_whole = self.table.matches_whole_rows();
+        let needs_whole_old = is_whole || (self.table.mode == Mode::Append && event.operation == Operation::Delete);
+        let lacks =
+            |at: usize| images.new_lacks(at) || (images.old_lacks(at) && (needs_whole_old || self.key.contains(&at)));
+        if (0..self.kinds.len()).any(|at| self.kinds[at].is_some() && lacks(at)) {
+            return Err(too_few_columns().into());
+        }
+        while let Some((old, new)) = images.next(&self.kinds)? {
+            let is_gone = |old: &Vec<Value>| {
+                is_whole || new.as_ref().is_none_or(|new| self.key.iter().any(|&at| old[at] != new[at]))
+            };
+            let old = old.filter(is_gone).map(|old| self.finish_row(old, context)).transpose()?;
+            let new = new.map(|new| self.finish_row(new, context)).transpose()?;
+            if let Some(old) = &old {
+                self.push(old, if new.is_some() { Change::Moved } else { Change::Delete }, seconds)?;
+            }
+            if let Some(new) = &new {
+                self.push(new, Change::Upsert, seconds)?;
+                self.note_if_in_doubt(new);
+            }
+            if self.rows.is_full() {
+                self.flush(context.output)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn push(&mut self, values: &[Value], change: Change, seconds: u32) -> Result<()> {
+        let time = i64::from(seconds) * 1_000_000;
+        self.rows.push(values.iter(), Some(change), Some(time)).map_err(|error| error.of_table(self.table))
+    }
+
+    fn finish_row(&self, values: Vec<Value>, context: &mut Context<'_>) -> Result<Vec<Value>, Fault> {
+        values.into_iter().enumerate().map(|(at, value)| self.finish(at, value, context)).collect()
+    }
+
+    /// Makes a value of the log one of this column, as a query would give it.
+    #[inline]
+    pub fn finish(&self, at: usize, value: Value, context: &mut Context<'_>) -> Result<Value, Fault> {
+        let Some(kind) = &self.kinds[at] else { return Ok(Value::NULL) };
+        match context.strings.finish(value, &self.copy.columns[at], kind, &self.sql_name, context.session) {
+            // The table itself may be asked for a label, and be gone.
+            Err(error) if matches!(error.class, Class::Data | Class::System) => Err(Fault::Gap(error.message)),
+            finished => Ok(finished?),
+        }
+    }
+
+    pub fn flush(&mut self, output: &mut dyn LogOutput) -> Result<()> {
+        if self.rows.bytes() > 0 { output.block(self.place, self.rows.take()) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,84 @@
+//! A table's position in the log: where its copy meets the log, and what the table was like there.
+
+use alluvion_core::{Error, Result, Table};
+use serde::{Deserialize, Serialize};
+
+use super::cascade::{ForeignKeys, Pending, Watch};
+use super::filter::Filter;
+use super::images::Gap;
+use super::point::{self, Point};
+use super::renames::Renames;
+use super::snapshot;
+use crate::catalog;
+use crate::catalog::{Name, Traits};
+use crate::client::Session;
+use crate::config::Config;
+use crate::types::Column;
+
+/// It is a stored format.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Copy {
+    /// The copy holds every transaction before this. Where a replay is safe, it may hold later ones too.
+    pub point: Point,
+    /// As they were there, but with their present names.
+    pub columns: Vec<Column>,
+    /// The copy holds no transaction after this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<Point>,
+    /// Of each column, if they are known.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub traits: Vec<Traits>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub watches: Vec<Watch>,
+    /// See [`Filter::storage_of`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub storage: Vec<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renames: Option<Renames>,
+    #[serde(default, skip_serializing_if = "Pending::is_empty")]
+    pub cascades: Pending,
+    /// Why the table has to be copied again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outdated: Option<Gap>,
+}
+
+impl Copy {
+    /// Starts the transaction in which the table is read. The catalog is read first, so that any change of it is noticed later.
+    pub fn begin(session: &mut Session, config: &Config, table: &Table, columns: &[Column]) -> Result<Self> {
+        let name = Name::of(&table.source);
+        let traits = catalog::traits(session, &name)?;
+        let watches = ForeignKeys::default().watches(session, &name)?.map_err(Error::system)?;
+        let storage = Filter::read(session)?.map(|filter| filter.storage_of(&name)).unwrap_or_default();
+        let point = snapshot::begin(session, config, table)?;
+        Ok(Self {
+            point,
+            columns: columns.to_vec(),
+            until: Some(point::end(session)?),
+            traits,
+            watches,
+            storage,
+            renames: None,
+            cascades: Pending::default(),
+            outdated: None,
+        })
+    }
+
+    /// A first load that goes on meets the log where it began.
+    pub fn after(self, begun: Option<Self>) -> Self {
+        match begun {
+            Some(begun) => Self { until: self.until, ..begun },
+            None => self,
+        }
+    }
+
+    /// It holds no transaction after this.
+    pub fn end(&self) -> &Point {
+        self.until.as_ref().unwrap_or(&self.point)
+    }
+
+    /// Whether all the places in it are those of its columns.
+    pub fn is_sound(&self) -> bool {
+        let noted = self.cascades.notes.iter().flat_map(|note| &note.columns);
+        self.watches.iter().flat_map(Watch::columns).chain(noted).all(|at| *at < self.columns.len())
+    }
+}

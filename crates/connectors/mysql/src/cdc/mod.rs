@@ -1,0 +1,144 @@
+//! The binary log. With the servers' default settings it has neither the names of columns nor all of their types. So each
+//! table's position holds its columns as of a [`Point`], and they hold until the log has a statement that alters the table.
+
+mod alter;
+mod bytes;
+mod cascade;
+mod changes;
+mod copy;
+mod events;
+mod filter;
+mod gtid;
+mod history;
+mod images;
+mod indirect;
+mod json;
+mod obstacles;
+mod point;
+mod reader;
+mod renames;
+mod snapshot;
+mod statement;
+mod stream;
+mod strings;
+mod tokens;
+mod values;
+mod xa;
+
+use std::sync::PoisonError;
+
+use alluvion_core::{Error, Log, LogOutput, LogRead, LogSetup, LogStatus, Notice, Outdated, Position, Result, Table};
+use alluvion_source_kit::{START_ANEW, foreign_log, refuse, stored};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub use self::copy::Copy;
+pub use self::filter::Filter;
+pub use self::point::{Point, end, status_row};
+pub use self::reader::Reader;
+pub use self::renames::renamed_columns;
+pub use self::stream::End;
+use crate::client::Session;
+use crate::config::Config;
+use crate::{MySqlSource, check};
+
+/// The log's position.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Mark {
+    /// Every transaction before this is in the destination.
+    #[serde(flatten)]
+    point: Point,
+    /// When its file was begun, which tells that from a file of the same name after a restore or a reset.
+    born: u32,
+    as_of: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "xa::Prepared::is_empty")]
+    prepared: xa::Prepared,
+}
+
+impl Mark {
+    fn read(position: &Position) -> Result<Self> {
+        Self::deserialize(position).map_err(|_| foreign_log("MySQL"))
+    }
+
+    /// Without a point, at the log's end.
+    fn new(point: Option<Point>, session: &mut Session, config: &Config) -> Result<Self> {
+        let point = point::exact(point.map_or_else(|| end(session), Ok)?, session)?;
+        Ok(Self { born: Reader::birth_of(config, &point.file)?, point, as_of: None, prepared: Default::default() })
+    }
+
+    /// Fails unless the server still has every change after the mark. It gives the size of those, if it can tell.
+    fn check(&self, session: &mut Session, config: &Config) -> Result<Option<u64>> {
+        let (end, files, point) = (end(session)?, point::files(session)?, &self.point);
+        let own = files.iter().position(|(file, _)| *file == point.file).filter(|_| point.server == end.server);
+        let gtids = point.gtids.as_ref().zip(end.gtids.as_ref());
+        let lacks_synced = gtids.is_some_and(|(own, all)| !all.includes(own));
+        let cause = match own {
+            Some(at)
+                if files[at].1 < point.offset
+                    || Reader::birth_of(config, &point.file)? != self.born
+                    || lacks_synced =>
+            {
+                format!(
+                    "the source's {} is another file than the one last read: the server has been restored or replaced",
+                    point.file
+                )
+            }
+            Some(at) => return Ok(Some(files[at..].iter().map(|(_, size)| size).sum::<u64>() - point.offset)),
+            None if point.server != end.server && gtids.is_none_or(|(own, _)| own.is_empty()) => {
+                "the source is another server than the one last synced, and there are no GTIDs to go by".to_owned()
+            }
+            None if point.server == end.server && end.is_before(point) => {
+                format!("the source's log ends at {end}: it has been restored or reset")
+            }
+            None if lacks_synced => {
+                "the source lacks transactions that have been synced: it has been restored or replaced".to_owned()
+            }
+            None if gtids.is_none() => format!("the source has purged {}", point.file),
+            // The server itself refuses GTIDs that it has purged.
+            None => return Reader::start(config, point)?.next().map(|_| None),
+        };
+        Err(Error::conflict(format!("{cause}, so the changes after {point} cannot be had")).hint(START_ANEW))
+    }
+}
+
+impl Log for MySqlSource {
+    fn obstacles(&self, tables: &[&Table]) -> Result<Vec<Option<String>>> {
+        let relations = &self.server()?.relations;
+        self.with(|session| obstacles::all(session, relations, tables))
+    }
+
+    fn prepare(&self, setup: &LogSetup<'_>, _: &mut dyn FnMut(Notice)) -> Result<Position> {
+        self.with(|session| {
+            refuse(check::of_log(session, &self.config)?)?;
+            let kept = setup.position.filter(|_| !setup.may_start_anew).map(Mark::read).transpose()?;
+            kept.iter().try_for_each(|mark| mark.check(session, &self.config).map(drop))?;
+            let handovers =
+                history::handovers(session, &self.config, setup.taken_over, kept.as_ref().map(|mark| &mark.point))?;
+            let earliest = handovers.values().flatten().reduce(|a, b| if b.is_before(a) { b } else { a }).cloned();
+            *self.handovers.lock().unwrap_or_else(PoisonError::into_inner) = handovers;
+            Ok(stored(&kept.map_or_else(|| Mark::new(earliest, session, &self.config), Ok)?))
+        })
+    }
+
+    fn stream(&self, read: &LogRead<'_>, output: &mut dyn LogOutput) -> Result<Vec<Outdated>> {
+        self.with(|session| {
+            let mark = Mark::read(read.position)?;
+            mark.check(session, &self.config)?;
+            let mut reached = self.reached.lock().unwrap_or_else(PoisonError::into_inner);
+            stream::run(session, &self.config, mark, &mut reached, read, output)
+        })
+    }
+
+    fn status(&self, position: &Position) -> Result<LogStatus> {
+        let mark = Mark::read(position)?;
+        let lag_bytes = self.with(|session| mark.check(session, &self.config))?;
+        Ok(LogStatus {
+            kind: "position",
+            name: mark.point.to_string(),
+            is_active: None,
+            lag_bytes,
+            retained_bytes: None,
+            as_of: mark.as_of,
+        })
+    }
+}

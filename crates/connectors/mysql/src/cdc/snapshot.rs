@@ -1,0 +1,174 @@
+//! Snapshots whose place in the log is known. A server logs a transaction a moment before its rows can be seen.
+
+use std::time::{Duration, Instant};
+
+use alluvion_core::{Class, Error, Result, Table};
+
+use super::gtid::Gtid;
+use super::point::{self, Point};
+use super::reader::{Item, Reader, Xa};
+use super::statement::{Effect, Statement};
+use crate::catalog::{Name, Relation};
+use crate::client::Session;
+use crate::config::Config;
+use crate::read::SNAPSHOT;
+
+/// For commits that are under way, and for a moment without any.
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+/// For such a moment, if the table may be locked instead.
+const SHORT_WAIT: Duration = Duration::from_secs(1);
+
+/// Starts a copy's transaction, and gives a point before which it sees every transaction. Unless a replay is safe, it sees
+/// none after that. A table without snapshots then stays locked.
+pub fn begin(session: &mut Session, config: &Config, table: &Table) -> Result<Point> {
+    let name = Name::of(&table.source);
+    if !table.replay_is_safe() && !Relation::find(session, &table.source)?.has_snapshots() {
+        lock(session, &name)?;
+        return point::exact(point::end(session)?, session);
+    }
+    if session.is_mariadb {
+        let before = point::end(session)?;
+        let point = of_mariadb(session, &before)?;
+        // Where the log has not moved, its GTIDs are known without a read of its file.
+        return if point == before && point::end(session)? == before {
+            Ok(point)
+        } else {
+            point::exact(point, session)
+        };
+    }
+    if table.replay_is_safe() {
+        let point = committed_end(session, config)?;
+        return session.execute(SNAPSHOT).map(|()| point);
+    }
+    let may_lock = may_lock(session, &name)?;
+    if let Some(point) = between_commits(session, config, &name, if may_lock { SHORT_WAIT } else { LONGEST_WAIT })? {
+        return Ok(point);
+    }
+    if !may_lock {
+        let error = Error::system("the table is written without a pause, so its copy cannot meet the log exactly");
+        return Err(error.hint("grant LOCK TABLES on its database, for a lock of a moment"));
+    }
+    let mut locker = Session::connect(config)?;
+    lock(&mut locker, &name)?;
+    let point = point::end(session)?;
+    session.execute(SNAPSHOT).map(|()| point)
+}
+
+/// Starts a transaction that sees every transaction before the point.
+pub fn including(session: &mut Session, config: &Config, point: &Point) -> Result<()> {
+    if session.is_mariadb {
+        return wait(config, || Ok(!of_mariadb(session, point)?.is_before(point)));
+    }
+    match point.gtids.as_ref().filter(|gtids| !gtids.is_empty()) {
+        Some(gtids) => wait(config, || Ok(point::end(session)?.gtids.is_none_or(|done| done.includes(gtids))))?,
+        None => drop(committed_end(session, config)?),
+    }
+    session.execute(SNAPSHOT)
+}
+
+/// The server checks this right before it looks for the table, so a name that no table has asks for it without a lock.
+pub fn may_lock(session: &mut Session, table: &Name) -> Result<bool> {
+    const DATABASE_DENIED: u16 = 1044;
+    let unknown = Name { table: "alluvion: no such table".to_owned(), ..table.clone() };
+    match session.execute(&format!("LOCK TABLES {} READ", unknown.sql())) {
+        Err(error) if error.class == Class::System => Ok(session.last_code() != Some(DATABASE_DENIED)),
+        locked => locked.and_then(|()| session.execute("UNLOCK TABLES")).map(|()| true),
+    }
+}
+
+/// The lock waits for the table's writers, and holds off others, so it does not wait for long.
+fn lock(session: &mut Session, table: &Name) -> Result<()> {
+    let usual = session.value("SELECT @@lock_wait_timeout")?;
+    session.execute("SET lock_wait_timeout = 2")?;
+    session.execute(&format!("LOCK TABLES {} READ", table.sql()))?;
+    session.execute(&format!("SET lock_wait_timeout = {usual}"))
+}
+
+/// Starts a transaction, and gives `near` with its file and offset.
+fn of_mariadb(session: &mut Session, near: &Point) -> Result<Point> {
+    session.execute(SNAPSHOT)?;
+    let mut status = |name: &str| {
+        session.rows(&format!("SHOW STATUS LIKE 'binlog_snapshot_{name}'")).map(|rows| rows.concat().pop().flatten())
+    };
+    let (file, offset) = (status("file")?, status("position")?.and_then(|offset| offset.parse().ok()));
+    let (file, offset) =
+        file.zip(offset).ok_or_else(|| Error::system("MariaDB has given no position for its snapshot"))?;
+    Ok(Point { file, offset, ..near.clone() })
+}
+
+fn wait(config: &Config, mut is_over: impl FnMut() -> Result<bool>) -> Result<()> {
+    let started = Instant::now();
+    while !is_over()? {
+        if started.elapsed() > LONGEST_WAIT {
+            let message = "the source has logged a transaction, and has not committed it within a minute";
+            return Err(Error::new(Class::Transient, message));
+        }
+        config.stop.sleep(Duration::from_millis(10))?;
+    }
+    Ok(())
+}
+
+/// How many transactions MySQL has logged and not yet committed.
+fn commits_under_way(session: &mut Session) -> Result<usize> {
+    let anonymous =
+        session.rows("SHOW GLOBAL STATUS LIKE 'Ongoing_anonymous_transaction_count'")?.concat().pop().flatten();
+    let with_gtid = session.value("SELECT @@global.gtid_owned")?.matches('#').count();
+    Ok(anonymous.and_then(|count| count.parse().ok()).unwrap_or(0) + with_gtid)
+}
+
+/// MySQL's end of the log, once all before it can be seen. A GTID counts as executed only then.
+fn committed_end(session: &mut Session, config: &Config) -> Result<Point> {
+    let end = point::end(session)?;
+    if end.gtids.is_some() || commits_under_way(session)? == 0 {
+        return Ok(end);
+    }
+    // Commits end in the order of the log, so those under way are its last ones.
+    let is_ordered = session.value("SELECT @@binlog_order_commits")? == "1";
+    let (mut reader, mut later) = (Reader::start(config, &end)?, 0);
+    wait(config, || {
+        let (now, under_way) = (point::end(session)?, commits_under_way(session)?);
+        while is_ordered && reader.is_before(&now) {
+            let was_in_transaction = reader.transaction.is_some();
+            reader.next()?;
+            later += usize::from(was_in_transaction && reader.transaction.is_none());
+        }
+        Ok(under_way <= later)
+    })?;
+    Ok(end)
+}
+
+/// Takes snapshots until no commit around the start of one has touched the table.
+fn between_commits(session: &mut Session, config: &Config, table: &Name, patience: Duration) -> Result<Option<Point>> {
+    let (started, mut reader, mut commits) = (Instant::now(), None, Vec::<(Point, Option<Gtid>)>::new());
+    let table = table.folded(session.ignores_case);
+    loop {
+        let before = committed_end(session, config)?;
+        let is_quiet = commits_under_way(session)? == 0;
+        session.execute(SNAPSHOT)?;
+        let after = point::end(session)?;
+        if is_quiet && before == after {
+            return Ok(Some(before));
+        }
+        let reader = match &mut reader {
+            Some(reader) => reader,
+            None => reader.insert(Reader::start(config, &before)?),
+        };
+        while reader.is_before(&after) {
+            let touches = match reader.next()? {
+                Item::Table(event) => event.name.folded(session.ignores_case) == table,
+                Item::Statement(event) => Statement::new(&event, session).effect_on(&table) != Effect::Nothing,
+                Item::Xa(Xa::Commit(_)) => true,
+                _ => false,
+            };
+            commits.extend(touches.then(|| (reader.point.clone(), reader.gtid())));
+        }
+        commits.retain(|(start, gtid)| !before.follows(start, *gtid));
+        if commits.is_empty() {
+            return Ok(Some(before));
+        }
+        if started.elapsed() > patience {
+            return session.execute("COMMIT").map(|()| None);
+        }
+        config.stop.sleep(Duration::from_millis(10))?;
+    }
+}

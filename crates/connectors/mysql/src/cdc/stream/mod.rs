@@ -1,0 +1,289 @@
+//! Follows the log, and hands its changes to the engine.
+//!
+//! Where the log does not tell what has become of a table's rows, the table is marked as outdated in its position, and the
+//! other tables go on. At the log's end, all the outdated tables are copied again.
+
+mod look;
+mod rows;
+mod statements;
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Instant;
+
+use alluvion_core::{Error, LogOutput, LogRead, Mode, Outdated, Result};
+use alluvion_source_kit::{Pace, stored};
+use jiff::Timestamp;
+
+use self::rows::{Interest, Mapped};
+use super::changes::{Changes, Context};
+use super::images::Gap;
+use super::indirect::Indirections;
+use super::point::{self, Point};
+use super::reader::{Item, Reader};
+use super::xa::{Held, Released};
+use super::{Mark, cascade};
+use crate::catalog::Name;
+use crate::client::Session;
+use crate::config::Config;
+use crate::read::Reached;
+use crate::types::Column;
+
+/// Where the log ended at some time.
+pub struct End {
+    as_of: Timestamp,
+    point: Point,
+}
+
+impl End {
+    fn now(session: &mut Session) -> Result<Self> {
+        Ok(Self { as_of: Timestamp::now(), point: point::end(session)? })
+    }
+}
+
+/// Why a stream ends before its time.
+enum Break {
+    Outdated(Vec<Outdated>),
+    /// A table has renamed columns or another key.
+    Replan,
+}
+
+struct Stream<'s, 'c> {
+    context: Context<'c>,
+    config: &'s Config,
+    reader: Reader,
+    tables: Vec<Changes<'s>>,
+    /// By the [folded](Name::folded) name of each table whose rows matter.
+    interests: HashMap<Name, Interest>,
+    /// The tables of the present transaction, by their ids.
+    mapped: HashMap<u64, Mapped>,
+    /// The places of the tables that the present transaction has given rows for.
+    changed: BTreeSet<usize>,
+    xa: Held,
+    /// As far as the changes have been handed on, and committed.
+    mark: Mark,
+    committed: Point,
+    pace: Pace,
+    /// When the tables' foreign keys and storage were compared with the catalog, unless DDL has come since.
+    last_close_look: Option<Instant>,
+    /// What has been read from the catalog since the last DDL.
+    indirections: Indirections,
+    watched_columns: HashMap<Name, Vec<Column>>,
+    /// The tables that a logged statement has left alone by the catalog's word, and the log's end when that was asked.
+    spared: Option<(BTreeSet<usize>, Point)>,
+}
+
+/// `reached` is where an earlier stream of the same run has ended to have tables copied.
+pub fn run(
+    session: &mut Session,
+    config: &Config,
+    mark: Mark,
+    reached: &mut Option<End>,
+    read: &LogRead<'_>,
+    output: &mut dyn LogOutput,
+) -> Result<Vec<Outdated>> {
+    let tables = read.tables.iter().enumerate();
+    let tables = tables
+        .map(|(place, (table, position))| Changes::new(place, table, position).map_err(|error| error.of_table(table)));
+    let tables = tables.collect::<Result<Vec<_>>>()?;
+    let mut stream = Stream {
+        interests: Interest::of(&tables, session.ignores_case),
+        context: Context { session, output, strings: Default::default() },
+        config,
+        reader: Reader::start(config, &mark.point)?,
+        tables,
+        mapped: HashMap::new(),
+        changed: BTreeSet::new(),
+        xa: Held::default(),
+        committed: mark.point.clone(),
+        mark,
+        pace: Pace::new(read.follow),
+        last_close_look: None,
+        indirections: Indirections::default(),
+        watched_columns: HashMap::new(),
+        spared: None,
+    };
+    let earlier = reached.take().filter(|end| end.point.server == stream.reader.point.server);
+    let mut end = earlier.map_or_else(|| End::now(stream.context.session), Ok)?;
+    let early = stream.follow(&mut end)?;
+    stream.commit()?;
+    match early {
+        Some(Break::Outdated(outdated)) => {
+            *reached = Some(end).filter(|_| !read.follow);
+            Ok(outdated)
+        }
+        Some(Break::Replan) => {
+            stream.context.output.replan();
+            Ok(Vec::new())
+        }
+        None => Ok(Vec::new()),
+    }
+}
+
+impl Stream<'_, '_> {
+    /// A break within a transaction leaves the mark before it, and comes before any of its rows.
+    fn follow(&mut self, end: &mut End) -> Result<Option<Break>> {
+        loop {
+            if self.reader.transaction.is_none() {
+                self.pass_transaction();
+                if !self.reader.point.is_before(&end.point) && self.pace.takes_look(self.context.output) {
+                    self.mark.as_of = self.mark.as_of.max(Some(end.as_of));
+                    self.take_up_gtids(&end.point)?;
+                    let early = self.look(&end.point)?;
+                    if !self.pace.follows || early.is_some() {
+                        return Ok(early);
+                    }
+                    *end = End::now(self.context.session)?;
+                }
+                if self.pace.is_commit_due(self.mark.point != self.committed, self.context.output)
+                    && self.commit()?
+                    && self.tables.iter().any(|changes| changes.copy.cascades.is_large())
+                {
+                    self.refresh_cascades()?;
+                }
+            }
+            self.context.output.stop().check()?;
+            let item = self.reader.next()?;
+            let early = match self.xa.pass(item, &mut self.mark.prepared) {
+                Released::One(item) => self.take(item)?,
+                Released::Items(items) => {
+                    items.into_iter().try_for_each(|item| self.take(item).map(drop)).map(|()| None)?
+                }
+                Released::Unknown(tables) => self.miss_transaction(tables.as_ref()).map(|()| None)?,
+            };
+            if early.is_some() {
+                return Ok(early);
+            }
+        }
+    }
+
+    fn pass_transaction(&mut self) {
+        // By GTID, the server starts at the top of a file.
+        let (reader, mark) = (&self.reader, &mut self.mark);
+        if reader.point.server != mark.point.server || mark.point.is_before(&reader.point) {
+            (mark.point, mark.born) = (reader.point.clone(), reader.born);
+        } else {
+            mark.point.gtids.clone_from(&reader.point.gtids);
+        }
+        if !std::mem::take(&mut self.changed).is_empty() {
+            mark.as_of = mark.as_of.max(Timestamp::from_second(reader.time.into()).ok());
+        }
+        self.mapped.clear();
+        self.xa.end_transaction();
+    }
+
+    /// A log that was begun without GTIDs learns them where it stands just at the server's end.
+    fn take_up_gtids(&mut self, end: &Point) -> Result<()> {
+        if self.reader.point.gtids.is_none()
+            && end.gtids.is_some()
+            && !end.is_before(&self.reader.point)
+            && point::end(self.context.session)? == *end
+        {
+            self.reader.point.gtids.clone_from(&end.gtids);
+            self.mark.point.gtids.clone_from(&end.gtids);
+        }
+        Ok(())
+    }
+
+    /// Whether the present transaction is news for the table.
+    fn is_behind(&self, place: usize) -> bool {
+        let changes = &self.tables[place];
+        changes.is_followed() && !changes.copy.point.follows(&self.reader.point, self.reader.gtid())
+    }
+
+    /// An appended table's point may have been moved past some of its alterations, but not past the cascades between them.
+    fn is_news_for_cascades(&self, place: usize) -> bool {
+        let changes = &self.tables[place];
+        self.is_behind(place)
+            || (changes.is_followed() && !changes.copy.end().follows(&self.reader.point, self.reader.gtid()))
+    }
+
+    fn behind(&self) -> Vec<usize> {
+        (0..self.tables.len()).filter(|place| self.is_behind(*place)).collect()
+    }
+
+    fn take(&mut self, item: Item) -> Result<Option<Break>> {
+        match item {
+            Item::Table(event) => self.map_table(event)?,
+            Item::Rows(event) => self.rows(&event)?,
+            Item::Statement(event) => return self.statement(&event),
+            // The rows have been handed on, so the engine has to drop them.
+            Item::Rollback => {
+                if let Some(&place) = self.changed.first() {
+                    let reason =
+                        "the log has rows and then a ROLLBACK, as after a change to a MyISAM or temporary table";
+                    return Err(self.failure(place, reason));
+                }
+            }
+            Item::Incident => {
+                for place in self.behind() {
+                    self.miss(place, "the server has left changes out of its log".to_owned())?;
+                }
+            }
+            Item::Xa(_) | Item::Nothing => {}
+        }
+        Ok(None)
+    }
+
+    /// For an XA transaction that has changed these tables, or any.
+    fn miss_transaction(&mut self, tables: Option<&BTreeSet<Name>>) -> Result<()> {
+        let (reason, ignores_case) = (
+            "an XA transaction was committed long after its rows were logged, or is large",
+            self.context.session.ignores_case,
+        );
+        let tables: Option<Vec<Name>> =
+            tables.map(|names| names.iter().map(|name| name.folded(ignores_case)).collect());
+        let is_changed = |name: &Name| tables.as_ref().is_none_or(|names| names.contains(&name.folded(ignores_case)));
+        self.behind().into_iter().try_for_each(|place| self.miss_if(place, &is_changed, reason).map(drop))
+    }
+
+    /// The log lacks changes of some tables. It says whether that concerns this one, itself or by a cascade.
+    fn miss_if(&mut self, place: usize, is_changed: &dyn Fn(&Name) -> bool, reason: &str) -> Result<bool> {
+        let changes = &mut self.tables[place];
+        if is_changed(&changes.name) {
+            return self.miss(place, reason.to_owned()).map(|()| true);
+        }
+        let parent = changes.copy.watches.iter().map(|watch| &watch.table).find(|name| is_changed(name));
+        let reason = parent.map(|parent| format!("changes of {parent} cascade into it, and {reason}"));
+        Ok(reason.map(|reason| changes.miss_cascade(reason)).is_some())
+    }
+
+    /// The log lacks changes of the table's own. Only a merge can make up for those.
+    fn miss(&mut self, place: usize, reason: Gap) -> Result<()> {
+        if self.tables[place].table.mode == Mode::Append {
+            return Err(self.failure(place, &reason));
+        }
+        self.tables[place].outdate(reason);
+        Ok(())
+    }
+
+    fn failure(&self, place: usize, reason: &str) -> Error {
+        let table = self.tables[place].table;
+        let message = format!("the changes of {} cannot be followed, because {reason}", table.source.name);
+        Error::data(message).within(&self.reader.point).of_table(table)
+    }
+
+    /// The lookups see only what has been committed, and a dry run commits nothing. False if more of the log has to be read first.
+    fn refresh_cascades(&mut self) -> Result<bool> {
+        if !self.tables.iter().any(|changes| changes.copy.cascades.needs_refresh()) || !self.commit()? {
+            return Ok(true);
+        }
+        let is_done = cascade::refresh(&mut self.tables, &self.mark.point, self.config, &mut self.context)?;
+        self.commit().map(|_| is_done)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.tables.iter_mut().try_for_each(|changes| changes.flush(self.context.output))
+    }
+
+    fn commit(&mut self) -> Result<bool> {
+        self.flush()?;
+        for changes in self.tables.iter_mut().filter(|changes| changes.copy != changes.stored) {
+            self.context.output.move_table(changes.place, Reached::of_copy(changes.copy.clone()));
+            changes.stored.clone_from(&changes.copy);
+        }
+        let is_stored = self.context.output.commit(stored(&self.mark))?;
+        self.committed.clone_from(&self.mark.point);
+        self.pace.note_commit();
+        Ok(is_stored)
+    }
+}

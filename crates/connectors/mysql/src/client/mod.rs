@@ -1,0 +1,255 @@
+//! A connection in fixed settings, so that values do not depend on the server's own, and its errors classified.
+
+mod open;
+mod tls;
+mod tunnel;
+mod watch;
+
+use std::time::{Duration, Instant};
+
+use alluvion_core::{Class, Context, Error, Result, Stop};
+use alluvion_source_kit::START_ANEW;
+use mysql::binlog::events::Event;
+use mysql::prelude::Queryable;
+use mysql::{BinlogRequest, BinlogStream, Column, Conn, DriverError, Value};
+
+use self::watch::{Mark, Watch};
+use crate::config::Config;
+
+/// While the destination is written, the server has to wait with its rows.
+const SETTINGS: &str = "SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = '', sql_quote_show_create = 1, \
+    net_write_timeout = 86400, wait_timeout = 86400, lock_wait_timeout = 60, \
+    sql_select_limit = 18446744073709551615, autocommit = 1";
+
+/// How long a query of the catalog waits for the last step of somebody's DDL.
+const LONGEST_DDL: Duration = Duration::from_secs(10);
+
+pub type Row = Vec<Option<String>>;
+
+pub struct Session {
+    connection: Conn,
+    pub is_mariadb: bool,
+    /// What tells this server from others.
+    pub identity: String,
+    pub ignores_case: bool,
+    last_code: Option<u16>,
+    watch: Watch,
+    stop: Stop,
+}
+
+/// A session that has become the stream of the log.
+pub struct Binlog {
+    stream: BinlogStream,
+    watch: Watch,
+}
+
+impl Binlog {
+    pub fn next_event(&mut self) -> Result<Event> {
+        let ended = || std::io::Error::other("the server has ended the stream of its log").into();
+        self.watch.during(|| self.stream.next().unwrap_or_else(|| Err(ended())))
+    }
+}
+
+impl Session {
+    pub fn connect(config: &Config) -> Result<Self> {
+        let own = config.clone();
+        let tidy = move |opened: Result<Conn>| {
+            let mut connection = opened?;
+            watch::end_lost(&mut connection, &own);
+            Ok(connection)
+        };
+        let connection: Conn = open::in_time(config, &config.stop, open::CONNECT_WITHIN, tidy)
+            .flatten()
+            .within(|| format!("cannot connect to MySQL at {config}"))?;
+        let watch = Watch::start(&connection, config)?;
+        let mut session = Self {
+            connection,
+            is_mariadb: false,
+            identity: String::new(),
+            ignores_case: false,
+            last_code: None,
+            stop: config.stop.clone(),
+            watch,
+        };
+        session.execute(SETTINGS)?;
+        session.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")?;
+        session.is_mariadb = session.value("SELECT @@version")?.contains("MariaDB");
+        let (identity, limit) = if session.is_mariadb {
+            ("server_id", "max_statement_time")
+        } else {
+            ("server_uuid", "max_execution_time")
+        };
+        session.execute(&format!("SET {limit} = 0"))?;
+        session.identity = session.value(&format!("SELECT @@{identity}"))?;
+        session.ignores_case = session.value("SELECT @@lower_case_table_names")? != "0";
+        session.mark(identity)?;
+        Ok(session)
+    }
+
+    /// `identity` is the variable that tells servers apart.
+    fn mark(&mut self, identity: &str) -> Result<()> {
+        let lock = format!("alluvion {:x}", getrandom::u64().map_err(|error| Error::system(error.to_string()))?);
+        let is_comparable = match self.value(&format!("SELECT @@read_only IN (0, 'OFF'), GET_LOCK('{lock}', 0)")) {
+            Ok(is_primary) => {
+                let is_same = format!("CAST(@@{identity} AS BINARY) = X'{}'", hex::encode(&self.identity));
+                if is_primary == "1" { format!("{is_same} OR @@read_only IN (0, 'OFF')") } else { is_same }
+            }
+            // Some clusters have no such locks, and then nobody can tell what the session is doing.
+            Err(_) if self.last_code.is_some() => "false".to_owned(),
+            Err(error) => return Err(error),
+        };
+        self.watch.set_mark(Mark { lock, is_comparable });
+        Ok(())
+    }
+
+    /// The server must have been told to send heartbeats.
+    pub fn into_binlog(self, request: BinlogRequest<'_>) -> Result<Binlog> {
+        let Self { connection, watch, .. } = self;
+        watch.expect_heartbeats();
+        Ok(Binlog { stream: watch.during(|| connection.get_binlog_stream(request))?, watch })
+    }
+
+    /// The columns of a query, which is not run.
+    pub fn describe(&mut self, sql: &str) -> Result<Vec<Column>> {
+        self.watch.during(|| {
+            let statement = self.connection.prep(sql)?;
+            let columns = statement.columns().to_vec();
+            self.connection.close(statement).map(|()| columns)
+        })
+    }
+
+    /// Hands over the rows as they arrive, in the binary protocol. An error of `each` ends the session.
+    pub fn stream(&mut self, sql: &str, mut each: impl FnMut(mysql::Row) -> Result<()>) -> Result<()> {
+        let (connection, watch) = (&mut self.connection, &self.watch);
+        let mut result = watch.during(|| connection.exec_iter(sql, ()))?;
+        while let Some(row) = watch.during(|| result.next().transpose())? {
+            // A result that is dropped would be read to its end.
+            each(row).inspect_err(|error| watch.hang_up(error.clone()))?;
+        }
+        watch.during(|| {
+            drop(result);
+            Ok(())
+        })
+    }
+
+    pub fn execute(&mut self, sql: &str) -> Result<()> {
+        self.rows(sql).map(drop)
+    }
+
+    /// MariaDB leaves a table that is being altered out of `information_schema`, if the session holds any lock. It then warns.
+    pub fn rows(&mut self, sql: &str) -> Result<Vec<Row>> {
+        const SKIPPED: &str = "1684";
+        let began = Instant::now();
+        loop {
+            let rows = self.rows_at_once(sql)?;
+            let warnings =
+                if self.connection.warnings() > 0 { self.rows_at_once("SHOW WARNINGS")? } else { Vec::new() };
+            let Some(warning) =
+                warnings.into_iter().find(|row| row.get(1).is_some_and(|code| code.as_deref() == Some(SKIPPED)))
+            else {
+                return Ok(rows);
+            };
+            if began.elapsed() > LONGEST_DDL {
+                let message = warning.into_iter().flatten().last().unwrap_or_default();
+                return Err(Error::new(Class::Transient, format!("MySQL: {message}")));
+            }
+            self.stop.sleep(Duration::from_millis(20))?;
+        }
+    }
+
+    fn rows_at_once(&mut self, sql: &str) -> Result<Vec<Row>> {
+        let rows = self.watch.during(|| {
+            let rows = self.connection.query::<mysql::Row, _>(sql);
+            self.last_code = if let Err(mysql::Error::MySqlError(refusal)) = &rows { Some(refusal.code) } else { None };
+            rows
+        });
+        let text = |value: &Value| {
+            if let Value::Bytes(bytes) = value { Some(String::from_utf8_lossy(bytes).into_owned()) } else { None }
+        };
+        let of_row = |row: mysql::Row| (0..row.len()).map(|at| row.as_ref(at).and_then(text)).collect();
+        Ok(rows?.into_iter().map(of_row).collect())
+    }
+
+    /// The first value of the first row, if there is one.
+    pub fn optional(&mut self, sql: &str) -> Result<Option<String>> {
+        Ok(self.rows(sql)?.into_iter().next().and_then(|row| row.into_iter().next().flatten()))
+    }
+
+    /// Like [`Self::optional`], with empty text for none.
+    pub fn value(&mut self, sql: &str) -> Result<String> {
+        self.optional(sql).map(Option::unwrap_or_default)
+    }
+
+    /// None if the user lacks the right.
+    pub fn rows_if_allowed(&mut self, sql: &str) -> Result<Option<Vec<Row>>> {
+        const DENIED: [u16; 5] = [1044, 1045, 1142, 1143, 1227];
+        match self.rows(sql) {
+            Err(_) if self.last_code.is_some_and(|code| DENIED.contains(&code)) => Ok(None),
+            rows => rows.map(Some),
+        }
+    }
+
+    /// The server's number for the error of the last statement.
+    pub fn last_code(&self) -> Option<u16> {
+        self.last_code
+    }
+
+    pub fn has_failed_on_syntax(&self) -> bool {
+        self.last_code == Some(1064)
+    }
+}
+
+/// Starts the message of an error that the server itself has sent.
+const FROM_SERVER: &str = "MySQL: ";
+
+fn is_refusal(error: &Error) -> bool {
+    error.message.starts_with(FROM_SERVER)
+}
+
+pub fn classify(error: mysql::Error) -> Error {
+    use mysql::Error::{CodecError, DriverError as Driver, IoError, MySqlError};
+    /// Too many connections, a shutdown, a lock, a deadlock, a kill, and a table that has changed under a snapshot.
+    const PASSING: [u16; 8] = [1040, 1053, 1205, 1213, 1317, 1412, 1927, 4031];
+    const LOG_UNREADABLE: u16 = 1236;
+    let transient = |message: String| Error::new(Class::Transient, message);
+    match error {
+        MySqlError(refusal) => {
+            let message = format!("{FROM_SERVER}{}", refusal.message);
+            match refusal.code {
+                code if PASSING.contains(&code) => transient(message),
+                LOG_UNREADABLE => Error::conflict(format!(
+                    "the binary log cannot be read from the stored position: {}",
+                    refusal.message
+                ))
+                .hint(START_ANEW),
+                1045 | 1698 => Error::system(message).hint("check the user and the password, and the user's rights"),
+                1044 | 1142 | 1143 | 1227 => Error::system(message).hint("`alluvion check` names each missing right"),
+                _ => Error::system(message),
+            }
+        }
+        Driver(DriverError::TlsNotSupported) => {
+            Error::system("the server has no TLS").hint("turn that on there, or lower `ssl_mode`")
+        }
+        Driver(DriverError::CouldNotConnect(Some((_, cause, _)))) => transient(cause),
+        Driver(cause @ (DriverError::CouldNotConnect(_) | DriverError::ConnectTimeout | DriverError::Timeout)) => {
+            transient(cause.to_string())
+        }
+        cause @ (IoError(_) | CodecError(_)) if cause.to_string().to_lowercase().contains("certificate") => {
+            let cause = if let IoError(inner) = &cause { inner.to_string() } else { cause.to_string() };
+            Error::system(format!("TLS: {cause}"))
+                .hint("`ssl_ca` must hold the server's authority, and under `verify_identity` its certificate must name the host")
+        }
+        IoError(cause) => transient(format!("the connection to MySQL was lost: {cause}")),
+        CodecError(cause) => transient(format!("the connection to MySQL was lost: {cause}")),
+        other => Error::system(format!("MySQL: {other}")),
+    }
+}
+
+pub fn quote_name(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}
+
+/// In hex, which no setting of the server reads in another way. It takes the collation of what it is compared with.
+pub fn quote_text(text: &str) -> String {
+    format!("_utf8mb4 X'{}'", hex::encode(text))
+}

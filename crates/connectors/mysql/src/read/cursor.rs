@@ -1,0 +1,364 @@
+//! Which rows an incremental run reads: those of a [`Window`] that are not in its [ledger](alluvion_source_kit::Ledger).
+
+use alluvion_core::{Error, Lookback, Mode, Output, Result, Table};
+use alluvion_source_kit::{
+    Activity, COMMIT_WAIT_SECONDS, CursorKind, CursorValues, LedgerBookmark, Part, RowDigests, RowKey, Side, Sieve,
+    Visit, Window, WindowRows, appends_by_key, cursor_restarted, digest, look_backs, places,
+};
+use mysql::Value;
+use serde::{Deserialize, Serialize};
+
+use super::{Filter, Scan};
+use crate::catalog::Relation;
+use crate::catalog::definition::Definition;
+use crate::client::{Session, quote_name};
+use crate::types::{Column, Kind};
+
+/// It is a stored format.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Bookmark {
+    #[serde(flatten)]
+    rows: LedgerBookmark,
+    /// Format 1 has none.
+    #[serde(default)]
+    definition: Option<Definition>,
+}
+
+pub struct Cursor<'a> {
+    pub session: &'a mut Session,
+    pub table: &'a Table,
+    pub relation: Option<&'a Relation>,
+    pub from: &'a str,
+    pub columns: &'a [Column],
+}
+
+pub struct Plan<'a> {
+    /// It has no ledger until the rows have been read.
+    pub bookmark: Bookmark,
+    /// None if all rows are read.
+    earlier: Option<Earlier>,
+    now: Bounds,
+    hashes: Hashes,
+    sieve: Sieve<'a>,
+}
+
+struct Earlier {
+    bounds: Bounds,
+    /// Of the rows that are now behind its bookmark.
+    checksum: String,
+    /// Partitions that it did not know, whose rows may be older.
+    partitions: Vec<String>,
+}
+
+/// The conditions for the rows in a window, and for those beyond its greatest values.
+#[derive(PartialEq)]
+struct Bounds {
+    inside: String,
+    ahead: String,
+}
+
+/// Which of a row's values make its digests, by their places.
+struct Hashes {
+    width: usize,
+    /// None where the columns are the same.
+    earlier: Option<Vec<Option<usize>>>,
+    key: Vec<usize>,
+    is_key_unique: bool,
+}
+
+/// The server's time, and the transactions that have written something. The server lists those only to a user with PROCESS,
+/// and often as they were a while ago, so they can only prolong the wait for late commits.
+pub fn activity(session: &mut Session) -> Result<Activity> {
+    let clock =
+        session.value("SELECT UNIX_TIMESTAMP()")?.parse().map_err(|_| Error::system("MySQL did not tell its time"))?;
+    let open = session.rows_if_allowed(
+        "SELECT trx_id FROM information_schema.innodb_trx WHERE trx_rows_modified > 0 OR trx_lock_structs > 0",
+    )?;
+    Ok(Activity {
+        complete_at: clock,
+        read_at: clock + 1,
+        open: open.into_iter().flatten().flatten().flatten().collect(),
+    })
+}
+
+impl Cursor<'_> {
+    /// `before` is from just before the snapshot was taken.
+    pub fn plan<'t>(
+        &mut self,
+        table: &'t Table,
+        earlier: Option<Bookmark>,
+        resume_from: Option<&str>,
+        before: Activity,
+        output: &mut dyn Output,
+    ) -> Result<Plan<'t>> {
+        let mut activity = activity(self.session)?;
+        activity.complete_at = before.complete_at;
+        activity.open.extend(before.open);
+        let cursor = places(self.columns, &table.cursor, "cursor")?;
+        let labels = cursor
+            .iter()
+            .map(|&at| label_of(&self.columns[at], &self.columns[at].name, self.from))
+            .collect::<Result<Vec<_>>>()?;
+        let definition = Definition::read(self.session, table, self.relation, self.columns)?;
+        let earlier = earlier.map(|earlier| self.usable(earlier, &cursor, &definition, output)).transpose()?.flatten();
+        let has_start = earlier.is_some() || resume_from.is_some();
+        let first =
+            || Bookmark { rows: LedgerBookmark::new(Window::first(labels.clone(), resume_from)), definition: None };
+        let Bookmark { rows, definition: earlier_definition } = earlier.unwrap_or_else(first);
+        let (mut window, ledger) = rows.into_parts(table);
+        window.columns = labels;
+
+        let next = window.next(activity, &mut Values { cursor: self, places: &cursor })?;
+        let (then, now) =
+            (self.bounds(&cursor, &window, ledger.lookback(table))?, self.bounds(&cursor, &next, table.lookback)?);
+        let own_key = places(self.columns, &table.source.key, "key")?;
+        let checked = if appends_by_key(table) { own_key.clone() } else { (0..self.columns.len()).collect() };
+        let checksum = self.checksum(&checked, &now)?;
+        let mut earlier = None;
+        if has_start {
+            let added = earlier_definition.iter().flat_map(|earlier| definition.partitions_since(earlier));
+            earlier = Some(Earlier {
+                checksum: if then == now { checksum.clone() } else { self.checksum(&checked, &then)? },
+                bounds: then,
+                // A new partition may have been split off another, and append has its rows.
+                partitions: added.filter(|_| table.mode == Mode::Merge).cloned().collect(),
+            });
+        }
+        let changed = earlier_definition.filter(|earlier| *earlier != definition);
+        let earlier_places = changed.map(|earlier| definition.places_of(&earlier));
+        let mut sieve = Sieve::new(table, ledger, Some(checksum));
+        sieve.compares_contents = earlier_places != Some(None);
+        let hashes = Hashes {
+            width: self.columns.len(),
+            earlier: earlier_places.flatten(),
+            is_key_unique: !own_key.is_empty(),
+            key: if own_key.is_empty() { cursor } else { own_key },
+        };
+        let bookmark = Bookmark { rows: LedgerBookmark::new(next), definition: Some(definition) };
+        Ok(Plan { bookmark, earlier, now, hashes, sieve })
+    }
+
+    /// None if the table has to be read whole.
+    fn usable(
+        &mut self,
+        earlier: Bookmark,
+        cursor: &[usize],
+        definition: &Definition,
+        output: &mut dyn Output,
+    ) -> Result<Option<Bookmark>> {
+        let (labels, appends) = (&earlier.rows.window.columns, self.table.mode == Mode::Append);
+        // Append goes on where the table or the column has only another name.
+        let is_same = |(label, &at): (&String, &usize)| {
+            let column = &self.columns[at];
+            if !appends {
+                return label_of(column, &column.name, self.from).is_ok_and(|own| own == *label);
+            }
+            let earlier_name = earlier.definition.as_ref().and_then(|old| {
+                let place = (0..old.columns.len()).find(|&place| definition.place_of(old, place) == Some(at))?;
+                Some(&old.columns[place].name)
+            });
+            label_of(column, earlier_name.unwrap_or(&column.name), "").is_ok_and(|end| label.ends_with(&end))
+        };
+        if labels.len() != cursor.len() || !labels.iter().zip(cursor).all(is_same) {
+            return Window::give_up(self.table, output).map(|()| None);
+        }
+        let Some(old) = &earlier.definition else {
+            if !appends {
+                output.warn(
+                    "every row is read again, because the bookmark does not say which columns the table had".to_owned(),
+                );
+            }
+            return Ok(appends.then_some(earlier));
+        };
+        if appends {
+            let has_restarted = definition.is_rebuilt_since(old) && self.has_restarted(cursor, &earlier.rows.window)?;
+            return if has_restarted { Err(cursor_restarted()) } else { Ok(Some(earlier)) };
+        }
+        let reason = definition.migration_since(old);
+        reason.iter().for_each(|reason| output.warn(format!("every row is read again, because {reason}")));
+        Ok(reason.is_none().then_some(earlier))
+    }
+
+    /// Whether the cursor is a number, and the table has rows that are all below its bookmark.
+    fn has_restarted(&mut self, cursor: &[usize], window: &Window) -> Result<bool> {
+        let (&[at], [Some(high)]) = (cursor, window.high.as_slice()) else { return Ok(false) };
+        let (name, high) = (quote_name(&self.columns[at].name), self.columns[at].kind().literal(high)?);
+        let sql = format!("SELECT MAX({name}) < {high} FROM {}", self.from);
+        Ok(kind_of(&self.columns[at])? == CursorKind::Number && self.session.value(&sql)? == "1")
+    }
+
+    fn bounds(&self, cursor: &[usize], window: &Window, lookback: Option<Lookback>) -> Result<Bounds> {
+        let names: Vec<String> = cursor.iter().map(|&at| quote_name(&self.columns[at].name)).collect();
+        let kinds = cursor.iter().map(|&at| kind_of(&self.columns[at])).collect::<Result<Vec<_>>>()?;
+        let (sizes, literal) = (look_backs(lookback, kinds.iter().copied())?, |at: usize, text: &str| {
+            self.columns[cursor[at]].kind().literal(text)
+        });
+        let inside = window.sql(&names, |at, floor| {
+            let floor = literal(at, floor)?;
+            Ok(match (sizes[at], kinds[at]) {
+                (None, _) => floor,
+                (Some(size), CursorKind::Time) => format!("CAST({floor} AS DATETIME(6)) - INTERVAL {size} MICROSECOND"),
+                (Some(size), _) => format!("{floor} - {size}.0"),
+            })
+        })?;
+        Ok(Bounds { inside, ahead: window.sql_ahead(&names, literal)? })
+    }
+
+    /// Of these columns, in the rows behind a window's greatest values. A FLOAT's text lacks digits that a sum has.
+    fn checksum(&mut self, places: &[usize], bounds: &Bounds) -> Result<String> {
+        let columns = places.iter().map(|&at| &self.columns[at]).filter(|column| !self.table.never_needs(&column.name));
+        let of_value = |column: &Column| {
+            let exact = if column.kind() == Kind::Float { " + 0e0" } else { "" };
+            format!(", IFNULL(CRC32(CAST({}{exact} AS BINARY)), '')", quote_name(&column.name))
+        };
+        self.session.value(&format!(
+            "SELECT CONCAT_WS(' ', COUNT(*), SUM(CRC32(CONCAT_WS(',', ''{})))) FROM {} WHERE {}",
+            columns.map(of_value).collect::<String>(),
+            self.from,
+            Part::Behind.sql(&bounds.inside, &bounds.ahead, &bounds.inside)
+        ))
+    }
+}
+
+fn label_of(column: &Column, name: &str, from: &str) -> Result<String> {
+    Ok(kind_of(column)?.label(&format!("{from}.{}", quote_name(name))))
+}
+
+fn kind_of(column: &Column) -> Result<CursorKind> {
+    let Column { name, declared, .. } = column;
+    let unfit = || Error::config(format!("column {name} is {declared}, which cannot be a cursor")).at_key("cursor");
+    column.kind().as_cursor().ok_or_else(unfit)
+}
+
+struct Values<'c, 'a> {
+    cursor: &'c mut Cursor<'a>,
+    places: &'c [usize],
+}
+
+impl Values<'_, '_> {
+    fn column(&self, at: usize) -> &Column {
+        &self.cursor.columns[self.places[at]]
+    }
+
+    /// For a time, the greatest up to `until`.
+    fn last(&mut self, at: usize, from: Option<&str>, until: &str) -> Result<Option<String>> {
+        let (name, kind) = (quote_name(&self.column(at).name), self.column(at).kind());
+        let is_sound = match kind {
+            Kind::Timestamp => format!("{name} BETWEEN '1970-01-01 00:00:01' AND {until}"),
+            Kind::Date | Kind::DateTime => format!("{name} BETWEEN '0001-01-01' AND {until}"),
+            _ => format!("{name} IS NOT NULL"),
+        };
+        let is_new = from.map(|from| kind.literal(from)).transpose()?.map(|from| format!("AND {name} >= {from}"));
+        let text = if matches!(kind, Kind::Binary(_)) { format!("HEX(MAX({name}))") } else { format!("MAX({name})") };
+        let sql = format!("SELECT {text} FROM {} WHERE {is_sound} {}", self.cursor.from, is_new.unwrap_or_default());
+        Ok(self.cursor.session.optional(&sql)?.or(from.map(str::to_owned)))
+    }
+}
+
+impl CursorValues for Values<'_, '_> {
+    /// A value in the future would hide all that come after it, so it is passed over. A DATETIME may be in UTC or in
+    /// the server's zone, and has to have passed in both.
+    fn greatest(&mut self, at: usize, from: Option<&str>) -> Result<Option<String>> {
+        let in_both = "LEAST(NOW(6), CONVERT_TZ(NOW(6), '+00:00', @@global.time_zone))";
+        self.last(at, from, if self.column(at).kind() == Kind::Timestamp { "NOW(6)" } else { in_both })
+    }
+
+    fn settled(&mut self, at: usize, from: Option<&str>, high: &str) -> Result<Option<String>> {
+        if kind_of(self.column(at))? != CursorKind::Time {
+            return Ok(from.map(str::to_owned));
+        }
+        let high = self.column(at).kind().literal(high)?;
+        self.last(at, from, &format!("CAST({high} AS DATETIME(6)) - INTERVAL {COMMIT_WAIT_SECONDS} SECOND"))
+    }
+}
+
+impl Hashes {
+    fn of(&self, row: &mysql::Row) -> RowDigests {
+        let value = |at: Option<usize>| at.and_then(|at| row.as_ref(at)).unwrap_or(&Value::NULL);
+        let text = |places: &mut dyn Iterator<Item = Option<usize>>| {
+            places.fold(String::new(), |text, at| text + &value(at).as_sql(true) + ",")
+        };
+        let content = digest(text(&mut (0..self.width).map(Some)).as_bytes());
+        let earlier =
+            self.earlier.as_ref().map_or(content, |places| digest(text(&mut places.iter().copied()).as_bytes()));
+        let serial = match (self.key.as_slice(), value(self.key.first().copied())) {
+            ([_], Value::Int(key)) if self.is_key_unique => Some(i128::from(*key)),
+            ([_], Value::UInt(key)) if self.is_key_unique => Some(i128::from(*key)),
+            _ => None,
+        };
+        match serial {
+            Some(key) => RowDigests::new(content, earlier, RowKey::Serial(key)),
+            None => RowDigests::new(
+                content,
+                earlier,
+                RowKey::Other(text(&mut self.key.iter().copied().map(Some)).as_bytes()),
+            ),
+        }
+    }
+
+    /// Runs a scan whose rows `visit` chooses.
+    fn scan(
+        &self,
+        scan: &Scan<'_>,
+        now: &Bounds,
+        visit: Visit<'_>,
+        session: &mut Session,
+        output: &mut dyn Output,
+    ) -> Result<()> {
+        let mut keeps = |row: &mysql::Row| {
+            let side = if let Some(Value::Int(side)) = row.as_ref(self.width) { Side::from_sql(*side) } else { None };
+            visit(side, &|| self.of(row))
+        };
+        scan.run(session, Some(Filter { extra: Side::sql(&now.inside, &now.ahead), keeps: &mut keeps }), output)
+    }
+}
+
+impl Plan<'_> {
+    pub fn is_whole(&self) -> bool {
+        self.earlier.is_none()
+    }
+
+    /// Loads the new ones of a scan's rows, and gives the bookmark after them.
+    pub fn read(mut self, scan: &Scan<'_>, session: &mut Session, output: &mut dyn Output) -> Result<Bookmark> {
+        let Self { now, hashes, sieve, earlier, .. } = &mut self;
+        if let Some(earlier) = earlier.as_ref() {
+            let has_moved = earlier.bounds.inside != now.inside;
+            sieve.sift(&mut Rows { scan, session, output, earlier, now, hashes }, has_moved, false)?;
+            let names: Vec<String> = earlier.partitions.iter().map(|name| quote_name(name)).collect();
+            if !names.is_empty() {
+                let from = format!("{} PARTITION ({})", scan.from, names.join(", "));
+                let conditions = vec![format!("{} IS NOT TRUE", earlier.bounds.inside)];
+                Scan { from: &from, conditions, ..scan.clone() }.run(session, None, output)?;
+            }
+        } else {
+            let mut note = |side, digests: &dyn Fn() -> RowDigests| {
+                sieve.note(side, digests);
+                true
+            };
+            hashes.scan(scan, now, &mut note, session, output)?;
+        }
+        self.bookmark.rows.ledger = Some(self.sieve.finish(output));
+        Ok(self.bookmark)
+    }
+}
+
+struct Rows<'r> {
+    scan: &'r Scan<'r>,
+    session: &'r mut Session,
+    output: &'r mut dyn Output,
+    earlier: &'r Earlier,
+    now: &'r Bounds,
+    hashes: &'r Hashes,
+}
+
+impl WindowRows for Rows<'_> {
+    fn scan(&mut self, part: Part, visit: Visit<'_>) -> Result<()> {
+        let Bounds { inside, ahead } = &self.earlier.bounds;
+        let scan = Scan { conditions: vec![part.sql(inside, ahead, &self.now.inside)], ..self.scan.clone() };
+        self.hashes.scan(&scan, self.now, visit, self.session, self.output)
+    }
+
+    fn checksum(&mut self) -> Result<Option<String>> {
+        Ok(Some(self.earlier.checksum.clone()))
+    }
+}

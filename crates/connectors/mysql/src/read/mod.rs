@@ -1,0 +1,209 @@
+//! One read of a table, a view or a query: all of it, what is new by its cursor, or the copy that a log starts from.
+
+pub mod cursor;
+pub mod renames;
+pub mod rows;
+
+use alluvion_core::{Change, Class, Error, Extract, Extracted, Output, Position, Range, Result, Table};
+use alluvion_source_kit::{places, stored};
+use mysql::Value;
+use serde::{Deserialize, Serialize};
+
+use self::cursor::{Bookmark, Cursor, Plan};
+use self::rows::{Rows, text_of};
+use crate::catalog;
+use crate::catalog::Relation;
+use crate::cdc::{Copy, Point};
+use crate::client::{Session, quote_name};
+use crate::config::Config;
+use crate::types::{Column, Kind};
+
+pub type Reached = alluvion_source_kit::Reached<Bookmark, Copy>;
+
+/// A table's position. It is a stored format.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Progress {
+    #[serde(flatten)]
+    reached: Reached,
+    /// The names of its columns, by which renames are found. A table of a log has those in its copy.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub columns: Vec<String>,
+}
+
+/// The position of a first load that has come to this key.
+type AtKey<'a> = &'a dyn Fn(Vec<String>) -> Position;
+
+pub const SNAPSHOT: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
+
+pub struct Read<'a> {
+    pub session: &'a mut Session,
+    pub config: &'a Config,
+    pub table: &'a Table,
+    pub query: Option<&'a str>,
+    /// For an adopted table: where it meets the log, or why it cannot.
+    pub handover: Option<Result<Point, String>>,
+}
+
+/// One SELECT.
+#[derive(Clone)]
+pub struct Scan<'s> {
+    pub table: &'s Table,
+    pub from: &'s str,
+    pub columns: &'s [Column],
+    pub conditions: Vec<String>,
+    pub change: Option<Change>,
+    /// The places of the key by which it is ordered, and the position at a key.
+    pub steps: Option<(Vec<usize>, AtKey<'s>)>,
+    pub total: Option<u64>,
+}
+
+/// Chooses the rows of a scan that are loaded.
+pub struct Filter<'f> {
+    /// An expression that is selected after the columns.
+    pub extra: String,
+    pub keeps: &'f mut dyn FnMut(&mysql::Row) -> bool,
+}
+
+impl Read<'_> {
+    pub fn run(mut self, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
+        let (table, mut reached) = (self.table, Reached::read(position)?);
+        let relation = self.query.is_none().then(|| Relation::find(self.session, &table.source)).transpose()?;
+        // The line break ends a comment at the query's end.
+        let of_query = || format!("({}\n) AS query", self.query.unwrap_or_default().trim_end().trim_end_matches(';'));
+        let (from, mut after) = (relation.as_ref().map_or_else(of_query, Relation::sql), reached.after.take());
+        let columns = self.columns(&from)?;
+        let mut scan = Scan::new(table, &from, &columns);
+        let by_cursor = table.extract == Extract::Incremental && after.is_none();
+        let before = by_cursor.then(|| cursor::activity(self.session)).transpose()?;
+        if table.extract != Extract::Log || !output.keeps_position() {
+            self.session.execute(SNAPSHOT)?;
+        } else {
+            let mut copy = Copy::begin(self.session, self.config, table, &columns)?;
+            match self.handover.take().filter(|_| output.takes_over()) {
+                Some(Ok(point)) => (copy.point, scan.conditions) = (point, vec!["false".to_owned()]),
+                Some(Err(reason)) => output.warn(format!("the adopted table is read whole, because {reason}")),
+                None => {}
+            }
+            reached.copy = Some(copy.after(reached.copy.take().filter(|_| after.is_some())));
+        }
+        // From its first read until the commit, the table cannot be altered.
+        self.session.execute(&format!("SELECT 1 FROM {from} LIMIT 0"))?;
+        if self.columns(&from)? != columns {
+            return Err(Error::new(Class::Transient, "the table was altered as its read began"));
+        }
+
+        let mut plan = None;
+        if let Some(before) = before {
+            let resume_from = table.resume_from.as_deref().filter(|_| output.takes_over());
+            let mut cursor =
+                Cursor { session: self.session, table, relation: relation.as_ref(), from: &from, columns: &columns };
+            let planned = cursor.plan(table, reached.bookmark.take(), resume_from, before, output)?;
+            reached.bookmark = Some(planned.bookmark.clone());
+            plan = Some(planned);
+        }
+        scan.conditions.extend(table.range.as_ref().map(|range| within(range, &columns)).transpose()?);
+        let is_whole = scan.conditions.is_empty() && plan.as_ref().is_none_or(Plan::is_whole);
+        let key = places(&columns, &table.key, "key");
+        let can_step = |key: &&Vec<usize>| {
+            is_whole && output.step_bytes().is_some() && key.iter().all(|&at| columns[at].kind().as_cursor().is_some())
+        };
+        let has_names = relation.is_some() && table.extract != Extract::Log && output.keeps_position();
+        let names: Vec<String> = columns.iter().filter(|_| has_names).map(|column| column.name.clone()).collect();
+        let at_key = |key| {
+            stored(&Progress { reached: Reached { after: Some(key), ..reached.clone() }, columns: names.clone() })
+        };
+        if let Some(key) = key.as_ref().ok().filter(can_step) {
+            scan.conditions
+                .extend(after.take().map(|after| beyond(key.iter().map(|&at| &columns[at]).zip(&after))).transpose()?);
+            scan.steps = Some((key.clone(), &at_key));
+        }
+        if after.is_some() {
+            return Err(Error::conflict("the table's key has changed during its first load")
+                .hint("run once with --full-refresh"));
+        }
+        scan.total = relation.filter(|_| is_whole).map(|relation| relation.rows);
+        match plan {
+            Some(plan) => reached.bookmark = Some(plan.read(&scan, self.session, output)?),
+            None => scan.run(self.session, None, output)?,
+        }
+        let lists_keys = !is_whole && (table.reconciles() || table.range.is_some());
+        if lists_keys {
+            let key: Vec<Column> = key?.into_iter().map(|at| columns[at].clone()).collect();
+            Scan { change: Some(Change::Present), ..Scan::new(table, &from, &key) }.run(self.session, None, output)?;
+        }
+        self.session.execute("COMMIT")?;
+        let position = if has_names { Some(stored(&Progress { reached, columns: names })) } else { reached.at_end() };
+        Ok(Extracted { position, complete: is_whole || lists_keys })
+    }
+
+    fn columns(&mut self, from: &str) -> Result<Vec<Column>> {
+        if self.query.is_none() {
+            return catalog::columns(self.session, &self.table.source);
+        }
+        let described = self.session.describe(&format!("SELECT * FROM {from}"));
+        Ok(described.map_err(|error| error.within("`query`").at_key("query"))?.iter().map(Column::of_result).collect())
+    }
+}
+
+impl<'s> Scan<'s> {
+    fn new(table: &'s Table, from: &'s str, columns: &'s [Column]) -> Self {
+        Self { table, from, columns, conditions: Vec::new(), change: None, steps: None, total: None }
+    }
+
+    /// The binary protocol gives every digit of a float, which text does not.
+    pub fn run(&self, session: &mut Session, mut filter: Option<Filter<'_>>, output: &mut dyn Output) -> Result<()> {
+        let (table, name) = (self.table, |at: usize| quote_name(&self.columns[at].name));
+        let selected = (0..self.columns.len())
+            .map(|at| if table.never_needs(&self.columns[at].name) { "NULL".to_owned() } else { name(at) });
+        let selected: Vec<String> = selected.chain(filter.iter().map(|filter| filter.extra.clone())).collect();
+        let condition = self.conditions.iter().fold("true".to_owned(), |all, next| format!("{all} AND ({next})"));
+        let order = self
+            .steps
+            .as_ref()
+            .map(|(key, _)| format!("ORDER BY {}", key.iter().map(|&at| name(at)).collect::<Vec<_>>().join(", ")));
+        let sql = format!(
+            "SELECT {} FROM {} WHERE {condition} {}",
+            selected.join(", "),
+            self.from,
+            order.unwrap_or_default()
+        );
+        let (mut rows, kinds) = (
+            Rows::new(self.columns, table, &format!("{} row", table.source.name)),
+            self.columns.iter().map(Column::kind).collect::<Vec<Kind>>(),
+        );
+        let mut count = 0;
+        session.stream(&sql, |row| {
+            count += 1;
+            let values = || (0..self.columns.len()).map(|at| row.as_ref(at).unwrap_or(&Value::NULL));
+            if filter.as_mut().is_none_or(|filter| (filter.keeps)(&row)) {
+                rows.push(values(), self.change, None)?;
+            }
+            if !rows.is_full() {
+                return Ok(());
+            }
+            output.block(rows.take())?;
+            output.progress(count, self.total.map(|total| total.max(count)));
+            let Some((key, at_key)) = &self.steps else { return Ok(()) };
+            let key = key.iter().map(|&at| text_of(row.as_ref(at)?, &kinds[at])).collect::<Option<Vec<_>>>();
+            key.map_or(Ok(()), |key| output.checkpoint(&|| at_key(key.clone())))
+        })?;
+        // Without rows, a block of keys would pass for the table's columns.
+        if self.change.is_some() && rows.bytes() == 0 { Ok(()) } else { output.block(rows.take()) }
+    }
+}
+
+/// The rows after a key. The server uses no index for a comparison of whole rows.
+fn beyond<'k>(key: impl DoubleEndedIterator<Item = (&'k Column, &'k String)>) -> Result<String> {
+    key.rev().try_fold("false".to_owned(), |later, (column, value)| {
+        let (name, value) = (quote_name(&column.name), column.kind().literal(value)?);
+        Ok(format!("({name} > {value} OR {name} = {value} AND {later})"))
+    })
+}
+
+fn within(Range { field, start, end }: &Range, columns: &[Column]) -> Result<String> {
+    let column = &columns[places(columns, std::slice::from_ref(field), "column")?[0]];
+    let bound = |sign: &str, value: &String| {
+        Ok::<_, Error>(format!("{} {sign} {}", quote_name(&column.name), column.kind().literal(value)?))
+    };
+    Ok(format!("{} AND {}", bound(">=", start)?, end.as_ref().map_or(Ok("true".to_owned()), |end| bound("<=", end))?))
+}

@@ -1,0 +1,156 @@
+//! The columns that a table had when it was read in full or by its cursor. A migration changes rows without moving their
+//! cursor, so it is found by comparing these with the catalog.
+
+use std::collections::BTreeSet;
+
+use alluvion_core::Result;
+use serde::{Deserialize, Serialize};
+
+use super::Relation;
+use crate::catalog;
+use crate::read::rows::Column;
+use alluvion_postgres_client::Client;
+
+/// It is a stored format.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Definition {
+    /// The cluster and the oid, within which the columns' numbers hold. None for a query.
+    relation: Option<(String, u32)>,
+    /// A digest of a view's text.
+    view: Option<String>,
+    columns: Vec<Attribute>,
+    /// The names of columns that are gone, whose values the destination keeps.
+    dropped: BTreeSet<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Attribute {
+    number: i32,
+    name: String,
+    /// Its type, and whatever else decides its values.
+    form: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    labels: Vec<String>,
+    /// See [`Column::is_withheld`].
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    is_withheld: bool,
+    /// Rows from before the column have a value in it.
+    #[serde(skip_serializing)]
+    fills_old_rows: bool,
+}
+
+impl Definition {
+    pub fn read(client: &mut Client, cluster: &str, relation: Option<&Relation>, columns: &[Column]) -> Result<Self> {
+        let Some(relation) = relation else {
+            let attribute = |(number, column): (i32, &Column)| Attribute {
+                number,
+                name: column.name.clone(),
+                form: column.ty.ty.to_string(),
+                ..Attribute::default()
+            };
+            let columns = (1..).zip(columns).map(attribute).collect();
+            return Ok(Self { relation: None, view: None, columns, dropped: BTreeSet::new() });
+        };
+        let mut attributes = attributes(client, relation)?;
+        attributes.iter_mut().zip(columns).for_each(|(own, column)| own.is_withheld = column.is_withheld);
+        let sql = "SELECT md5(pg_get_viewdef(oid)) FROM pg_class WHERE oid = $1::oid AND relkind IN ('v', 'm')";
+        let view = client.values(sql, &[Some(&relation.oid.to_string())])?.next();
+        Ok(Self {
+            relation: Some((cluster.to_owned(), relation.oid)),
+            view,
+            columns: attributes,
+            dropped: BTreeSet::new(),
+        })
+    }
+
+    /// Takes on the names that its columns have now, and gives the old and the new one of each that has changed.
+    pub fn rename(&mut self, client: &mut Client, cluster: &str, relation: &Relation) -> Result<Vec<(String, String)>> {
+        if self.relation != Some((cluster.to_owned(), relation.oid)) {
+            return Ok(Vec::new());
+        }
+        let mut renamed = Vec::new();
+        for Attribute { number, name, .. } in attributes(client, relation)? {
+            if let Some(own) = self.columns.iter_mut().find(|own| own.number == number && own.name != name) {
+                renamed.push((std::mem::replace(&mut own.name, name.clone()), name));
+            }
+        }
+        Ok(renamed)
+    }
+
+    /// Remembers the columns that have been dropped since an earlier definition, or before.
+    pub fn succeed(&mut self, earlier: &Self) {
+        let names = earlier.columns.iter().map(|column| &column.name).chain(&earlier.dropped);
+        self.dropped = names.filter(|name| self.named(name).is_none()).cloned().collect();
+    }
+
+    fn named(&self, name: &str) -> Option<&Attribute> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    pub fn has_gained_columns(&self, earlier: &Self) -> bool {
+        self.columns.iter().any(|column| !column.is_withheld && earlier.named(&column.name).is_none())
+    }
+
+    /// Why rows that nobody has written have other values than they had; to follow "because".
+    pub fn migration_since(&self, earlier: &Self) -> Option<String> {
+        if self.view != earlier.view {
+            return Some("the view has been replaced".to_owned());
+        }
+        let is_table = self.relation.is_some() && self.view.is_none();
+        self.columns.iter().filter(|column| !column.is_withheld).find_map(|column| {
+            let had_its_number = || earlier.columns.iter().any(|old| old.number == column.number);
+            let change = match earlier.named(&column.name) {
+                Some(old) if !column.has_values_of(old) => "was altered",
+                Some(old) if is_table && old.number != column.number => "is another one of that name",
+                Some(_) => return None,
+                None if !is_table || column.fills_old_rows => "was added with a value for its rows",
+                None if earlier.dropped.contains(&column.name) => "was dropped and added again",
+                None if had_its_number() => "was renamed",
+                None => return None,
+            };
+            Some(format!("column {} {change}", column.name))
+        })
+    }
+
+    /// The names of the columns that are loaded.
+    pub fn loaded(&self) -> Vec<&str> {
+        self.columns.iter().filter(|column| !column.is_withheld).map(|column| column.name.as_str()).collect()
+    }
+
+    /// Whether the columns that were loaded then are all there, with their values.
+    pub fn extends(&self, earlier: &Self) -> bool {
+        let is_kept = |old: &Attribute| {
+            let is_replaced = |now: &Attribute| self.relation == earlier.relation && now.number != old.number;
+            self.named(&old.name).is_some_and(|now| !now.is_withheld && now.has_values_of(old) && !is_replaced(now))
+        };
+        earlier.columns.iter().filter(|old| !old.is_withheld).all(is_kept)
+    }
+}
+
+impl Attribute {
+    /// An enum may gain labels.
+    fn has_values_of(&self, earlier: &Self) -> bool {
+        let mut labels = self.labels.iter();
+        self.form == earlier.form && earlier.labels.iter().all(|old| labels.any(|label| label == old))
+    }
+}
+
+/// Between `varchar` and `text`, no value changes unless the table is rewritten.
+fn attributes(client: &mut Client, relation: &Relation) -> Result<Vec<Attribute>> {
+    let sql = format!(
+        "SELECT attnum AS number, attname AS name, \
+           concat_ws(' ', CASE WHEN atttypid IN (25, 1043) THEN 'text' ELSE format_type(atttypid, atttypmod) END, \
+             (SELECT md5(pg_get_expr(adbin, adrelid)) FROM pg_attrdef \
+              WHERE adrelid = attrelid AND adnum = attnum AND attgenerated <> ''), \
+             (SELECT string_agg(m.atttypid::text, ' ' ORDER BY m.attnum) FROM pg_attribute m \
+              WHERE m.attrelid = t.typrelid AND m.attnum > 0)) AS form, \
+           ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid IN (t.oid, t.typelem, t.typbasetype) ORDER BY enumsortorder) AS labels, \
+           attgenerated <> '' OR attname IN (SELECT m.attname FROM pg_attribute m WHERE m.atthasmissing AND m.attrelid IN {}) \
+             AS fills_old_rows \
+         FROM pg_attribute JOIN pg_type t ON t.oid = atttypid \
+         WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum",
+        catalog::family("$1")
+    );
+    catalog::records(client, &sql, &[Some(&relation.oid.to_string())])
+}

@@ -1,0 +1,174 @@
+//! What the source's catalog says of its relations.
+
+pub mod definition;
+
+use alluvion_core::{Class, Error, Result, SourceTable, Table};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::read::rows::Column;
+use crate::types::Types;
+use alluvion_postgres_client::{Client, quote_name};
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct Relation {
+    pub oid: u32,
+    pub schema: String,
+    pub name: String,
+    /// As in `pg_class.relkind`.
+    pub kind: char,
+    /// The primary key, else the index that is the replica identity.
+    pub key: Vec<String>,
+    /// False for what is only read if it is named: partitions, an extension's tables, and those that the role cannot read.
+    pub is_offered: bool,
+    pub can_lock: bool,
+}
+
+const RELATIONS: &str = "\
+    SELECT c.oid::bigint, n.nspname AS schema, c.relname AS name, c.relkind AS kind, \
+      coalesce((SELECT (SELECT array_agg(attname ORDER BY place) \
+                        FROM unnest(i.indkey::int2[]) WITH ORDINALITY AS k (number, place) \
+                        JOIN pg_attribute ON attrelid = c.oid AND attnum = number WHERE place <= i.indnkeyatts) \
+                FROM pg_index i WHERE i.indrelid = c.oid AND (i.indisprimary OR i.indisreplident) \
+                ORDER BY i.indisprimary DESC LIMIT 1), '{}') AS key, \
+      NOT c.relispartition AND c.relispopulated AND n.nspname <> '_alluvion' \
+        AND has_schema_privilege(n.oid, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT') \
+        AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e') \
+        AS is_offered, \
+      c.relkind IN ('r', 'p') AND has_table_privilege(c.oid, 'SELECT') AS can_lock \
+    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace \
+    WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'";
+
+/// The rows of a query, each read by its columns' names.
+pub fn records<T: DeserializeOwned>(client: &mut Client, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<T>> {
+    let rows = client.values(&format!("SELECT row_to_json(record) FROM ({sql}) AS record"), parameters)?;
+    let read = |json: String| {
+        serde_json::from_str(&json)
+            .map_err(|error| Error::system(format!("Postgres's catalog cannot be read: {error}")))
+    };
+    rows.map(read).collect()
+}
+
+/// The one row of a query.
+pub fn record<T: DeserializeOwned>(client: &mut Client, sql: &str, parameters: &[Option<&str>]) -> Result<T> {
+    records(client, sql, parameters)?.pop().ok_or_else(|| Error::system("Postgres's catalog gave no answer"))
+}
+
+/// The relation with this oid, and its partitions. A table that merely inherits from it has rows of its own.
+pub fn family(oid: &str) -> String {
+    format!(
+        "(WITH RECURSIVE family (oid) AS (SELECT {oid}::oid UNION SELECT inhrelid FROM pg_inherits \
+           JOIN family ON inhparent = family.oid JOIN pg_class AS part ON part.oid = inhrelid AND part.relispartition) \
+         SELECT oid FROM family)"
+    )
+}
+
+/// The cluster's identifier, which its standbys share. None if the role may not ask for it.
+pub fn cluster(client: &mut Client) -> Result<Option<String>> {
+    if client.query("SELECT WHERE has_function_privilege('pg_control_system()', 'EXECUTE')", &[])?.is_empty() {
+        return Ok(None);
+    }
+    Ok(client.values("SELECT system_identifier FROM pg_control_system()", &[])?.next())
+}
+
+/// SQL for the server's timeline. It fails on a standby.
+pub const PRIMARY_TIMELINE: &str = "('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::bigint";
+
+/// None if the server does not tell. A standby's lags a little.
+pub fn timeline(client: &mut Client) -> Result<Option<u32>> {
+    // Aurora keeps its log in another way, and may refuse to be asked about it.
+    let role = "SELECT pg_is_in_recovery() WHERE to_regproc('aurora_version') IS NULL \
+                AND has_function_privilege('pg_control_recovery()', 'EXECUTE')";
+    let sql = match client.values(role, &[])?.next().as_deref() {
+        Some("f") => &format!("SELECT {PRIMARY_TIMELINE}"),
+        Some(_) => "SELECT nullif(min_recovery_end_timeline, 0) FROM pg_control_recovery()",
+        None => return Ok(None),
+    };
+    Ok(client.values(sql, &[])?.next().and_then(|timeline| timeline.parse().ok()))
+}
+
+/// See [`SourceTable::identity`]. A database keeps its oid if it is renamed, and its name if it is restored from a dump.
+pub fn identity(client: &mut Client) -> Result<Vec<String>> {
+    let Some(cluster) = cluster(client)? else { return Ok(Vec::new()) };
+    let sql =
+        "SELECT unnest(ARRAY['name ' || datname, 'oid ' || oid]) FROM pg_database WHERE datname = current_database()";
+    Ok(client.values(sql, &[])?.map(|database| format!("postgres {cluster} {database}")).collect())
+}
+
+impl Relation {
+    pub fn all(client: &mut Client) -> Result<Vec<Self>> {
+        records(client, &format!("{RELATIONS} ORDER BY 2, 3"), &[])
+    }
+
+    pub fn find(client: &mut Client, table: &SourceTable) -> Result<Self> {
+        let sql = format!("{RELATIONS} AND n.nspname = $1 AND c.relname = $2");
+        let found = records(client, &sql, &[table.schema.as_deref(), Some(table.bare_name())])?.pop();
+        found.ok_or_else(|| {
+            Error::data(format!("the source has no table {}", table.name))
+                .hint("if it is gone for good, take it out of the sync")
+        })
+    }
+
+    pub fn full_name(&self) -> String {
+        format!("{}.{}", self.schema, self.name)
+    }
+
+    pub fn sql(&self) -> String {
+        format!("{}.{}", quote_name(&self.schema), quote_name(&self.name))
+    }
+
+    /// What follows FROM or LOCK. Tables that inherit from it are left out, since their keys may repeat its own.
+    pub fn own_rows(&self) -> String {
+        format!("{}{}", if self.kind == 'p' { "" } else { "ONLY " }, self.sql())
+    }
+
+    pub fn is_table(&self) -> bool {
+        matches!(self.kind, 'r' | 'p')
+    }
+
+    /// `of_source` has what is true of all the source's tables.
+    pub fn describe(&self, of_source: SourceTable) -> SourceTable {
+        SourceTable {
+            schema: Some(self.schema.clone()),
+            key: self.key.clone(),
+            is_view: matches!(self.kind, 'v' | 'm'),
+            ..of_source
+        }
+    }
+
+    pub fn columns(&self, client: &mut Client, table: &Table, native_types: Option<&str>) -> Result<Vec<Column>> {
+        #[derive(Deserialize)]
+        struct Attribute {
+            name: String,
+            ty: u32,
+            modifier: i32,
+        }
+        let sql = "SELECT attname AS name, atttypid::bigint AS ty, atttypmod AS modifier \
+                   FROM pg_attribute WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
+        let (attributes, mut types) = (records(client, sql, &[Some(&self.oid.to_string())])?, Types::default());
+        let column = |Attribute { name, ty, modifier }| {
+            Ok(Column::new(name, types.get(client, ty, modifier)?, table, native_types))
+        };
+        attributes.into_iter().map(column).collect()
+    }
+}
+
+pub fn columns_of_query(
+    client: &mut Client,
+    from: &str,
+    table: &Table,
+    native_types: Option<&str>,
+) -> Result<Vec<Column>> {
+    let (mut types, mut columns) = (Types::default(), Vec::<Column>::new());
+    let in_query =
+        |error: Error| if error.class == Class::System { error.within("`query`").at_key("query") } else { error };
+    for described in client.describe(&format!("SELECT * FROM {from}")).map_err(in_query)? {
+        if columns.iter().any(|column| column.name == described.name) {
+            let error = Error::config(format!("the query has two columns called `{}`", described.name));
+            return Err(error.hint("give one another name with AS").at_key("query"));
+        }
+        let ty = types.get(client, described.type_oid, described.type_modifier)?;
+        columns.push(Column::new(described.name, ty, table, native_types));
+    }
+    Ok(columns)
+}

@@ -1,0 +1,291 @@
+//! One table's changes from the log, on their way into blocks.
+//!
+//! A change that lacks values waits, with all after it, so that one query can complete many. Errors here are of the
+//! table, except for those of the output, which pass unchanged.
+
+use std::collections::{BTreeSet, HashMap};
+
+use alluvion_core::{Block, Error, LogOutput, Mode, Position, Result, Table};
+use alluvion_source_kit::not_copied;
+
+use super::columns::{Present, has_other_key};
+use super::encoding::Encoding;
+use super::layout::{Basis, Layout, RowChange};
+use super::lookup::{self, Lookup};
+use super::pgoutput::{Attribute, Cell, Transaction};
+use super::signature::Signature;
+use super::{Copy, Mark, blame};
+use crate::read::Reached;
+use crate::read::snapshot::Lsn;
+use alluvion_postgres_client::Client;
+
+/// Values that are looked up may be long, so the first query asks for few rows.
+const FIRST_LOOKUP_ROWS: usize = 8;
+const MOST_LOOKUP_ROWS: usize = 512;
+const LOOKUP_BYTES: usize = 4 << 20;
+
+pub struct Changes<'a> {
+    /// How the output knows the table.
+    place: usize,
+    pub table: &'a Table,
+    pub copy: Copy,
+    /// The columns of the next rows, if the server has described them anew.
+    described: Option<Vec<Attribute<Vec<u8>>>>,
+    /// None while the changes cannot be read.
+    layout: Option<Layout>,
+    waiting: Vec<RowChange<'static>>,
+    waiting_bytes: usize,
+    lookup_rows: usize,
+    can_inherit: bool,
+}
+
+/// What a change needs besides itself.
+pub struct Context<'c> {
+    pub client: &'c mut Client,
+    pub output: &'c mut dyn LogOutput,
+    pub encoding: Encoding,
+    /// The log has the values of stored generated columns.
+    pub sends_generated: bool,
+}
+
+impl Context<'_> {
+    fn decode(&mut self, attributes: &[Attribute<Vec<u8>>]) -> Result<Vec<Attribute<String>>> {
+        let decode = |Attribute { name, ty, modifier, is_identity }: &Attribute<Vec<u8>>| {
+            let name = self.encoding.decode(name, self.client)?.into_owned();
+            Ok(Attribute { name, ty: *ty, modifier: *modifier, is_identity: *is_identity })
+        };
+        attributes.iter().map(decode).collect()
+    }
+}
+
+impl<'a> Changes<'a> {
+    pub fn new(place: usize, table: &'a Table, position: &Position, mark: &Mark) -> Result<Self> {
+        let copy = Reached::read(Some(position)).and_then(|reached| reached.copy.ok_or_else(|| not_copied(table)));
+        let mut copy = copy.map_err(|error| blame(error, table))?;
+        if let Some(alteration) = &mark.alteration {
+            copy.signature.pass_over(&mark.publication, alteration);
+        }
+        Ok(Self {
+            place,
+            table,
+            copy,
+            described: None,
+            layout: None,
+            waiting: Vec::new(),
+            waiting_bytes: 0,
+            lookup_rows: FIRST_LOOKUP_ROWS,
+            can_inherit: table.can_inherit(),
+        })
+    }
+
+    pub fn position_with(&self, signature: Signature) -> Position {
+        let mut copy = self.copy.clone();
+        copy.signature = signature;
+        Reached::of_copy(copy)
+    }
+
+    /// What the log shows of the table is kept with its position, until the catalog is looked at.
+    fn store_position(&self, output: &mut dyn LogOutput) {
+        output.move_table(self.place, Reached::of_copy(self.copy.clone()));
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.waiting_bytes + self.layout.as_ref().map_or(0, |layout| layout.rows.bytes())
+    }
+
+    pub fn describe(&mut self, attributes: Vec<Attribute<Vec<u8>>>) {
+        self.described = Some(attributes);
+    }
+
+    /// A partition's own identity counts, not that of its table.
+    pub fn describe_partition(
+        &mut self,
+        oid: u32,
+        name: &str,
+        attributes: &[Attribute<Vec<u8>>],
+        context: &mut Context<'_>,
+    ) -> Result<()> {
+        self.lay_out(context)?;
+        if self.copy.signature.trace_partition(oid, name) {
+            self.store_position(context.output);
+        }
+        let attributes = context.decode(attributes).map_err(|error| blame(error, self.table))?;
+        if self.layout.as_ref().is_some_and(|layout| !layout.is_identified_by(&attributes)) {
+            self.note_lack_of_identity(context.output);
+        }
+        Ok(())
+    }
+
+    fn lay_out(&mut self, context: &mut Context<'_>) -> Result<()> {
+        let Some(described) = self.described.take() else { return Ok(()) };
+        let table = self.table;
+        // Under the old key, the changes of two rows could meet in one.
+        if table.has_unique_key()
+            && has_other_key(context.client, &self.copy.signature, &table.key).map_err(|error| blame(error, table))?
+        {
+            self.note_lack_of_identity(context.output);
+        }
+        let present = Present::read(context.client, self.copy.signature.oid);
+        let basis = present.and_then(|present| Ok(Basis { described: context.decode(&described)?, present }));
+        let basis = basis.map_err(|error| blame(error, table))?;
+        if self.layout.as_ref().is_some_and(|layout| layout.basis == basis) {
+            return Ok(());
+        }
+        self.flush(context)?;
+        let before = self.copy.signature.clone();
+        self.layout =
+            Layout::new(table, &mut self.copy.signature, basis, context).map_err(|error| blame(error, table))?;
+        if self.copy.signature != before {
+            self.store_position(context.output);
+        }
+        let lacks_identity = |layout: &Layout| !layout.is_identified_by(&layout.basis.described);
+        if !self.copy.signature.is_partitioned() && self.layout.as_ref().is_some_and(lacks_identity) {
+            self.note_lack_of_identity(context.output);
+        }
+        Ok(())
+    }
+
+    fn note_lack_of_identity(&mut self, output: &mut dyn LogOutput) {
+        if self.table.mode == Mode::Merge && self.copy.signature.trace_lack_of_key() {
+            self.store_position(output);
+        }
+    }
+
+    pub fn truncate(&mut self, context: &mut Context<'_>) -> Result<()> {
+        self.flush(context)?;
+        context.output.truncate(self.place)
+    }
+
+    pub fn add(
+        &mut self,
+        old: Option<&[Cell<'_>]>,
+        new: Option<&[Cell<'_>]>,
+        transaction: Transaction,
+        context: &mut Context<'_>,
+    ) -> Result<()> {
+        self.lay_out(context)?;
+        let (table, with_unchanged) = (self.table, self.looks_up_unchanged(transaction));
+        let Some(layout) = &mut self.layout else {
+            let undescribed = || Error::bug("the log has a row of a table that it has not described");
+            return if self.copy.signature.is_outdated() { Ok(()) } else { Err(undescribed().of_table(table)) };
+        };
+        // The coming copy replaces changes that could hit the wrong row, or none.
+        if (table.mode == Mode::Merge && self.copy.signature.has_lacked_key())
+            || (table.matches_whole_rows() && self.copy.signature.is_outdated())
+        {
+            return Ok(());
+        }
+        let change = layout.change(old, new, transaction, context).map_err(|error| blame(error, table))?;
+        if self.waiting.is_empty() && !layout.computes() && layout.missing(&change, with_unchanged).next().is_none() {
+            return self.push(&change, context);
+        }
+        self.waiting_bytes += change.bytes();
+        self.waiting.push(change.into_owned());
+        if Block::is_full_at(self.waiting.len(), self.waiting_bytes) { self.complete(context) } else { Ok(()) }
+    }
+
+    pub fn flush(&mut self, context: &mut Context<'_>) -> Result<()> {
+        self.complete(context)?;
+        match self.layout.as_mut().filter(|layout| !layout.rows.is_empty()) {
+            Some(layout) => context.output.block(self.place, layout.rows.take()),
+            None => Ok(()),
+        }
+    }
+
+    fn push(&mut self, change: &RowChange<'_>, context: &mut Context<'_>) -> Result<()> {
+        let Some(layout) = &mut self.layout else { return Ok(()) };
+        layout.push(change, context.client).map_err(|error| blame(error, self.table))?;
+        if layout.rows.is_full() { context.output.block(self.place, layout.rows.take()) } else { Ok(()) }
+    }
+
+    fn is_overlapping(&self, transaction: Transaction) -> bool {
+        self.copy.overlaps_until.is_some_and(|until| transaction.commit_lsn <= until)
+    }
+
+    /// Whether a value that has not changed cannot be taken from the stored row.
+    fn looks_up_unchanged(&self, transaction: Transaction) -> bool {
+        !self.can_inherit || self.is_overlapping(transaction)
+    }
+
+    /// Gives the waiting changes the values that they lack, and hands them on.
+    fn complete(&mut self, context: &mut Context<'_>) -> Result<()> {
+        let (table, mut waiting) = (self.table, std::mem::take(&mut self.waiting));
+        self.waiting_bytes = 0;
+        if let Some(layout) = &self.layout {
+            layout.compute(&mut waiting, context.client).map_err(|error| blame(error, table))?;
+        }
+        let mut waiting = waiting.into_iter();
+        while waiting.len() > 0 {
+            let mut changes: Vec<_> = waiting.by_ref().take(self.lookup_rows).collect();
+            self.look_up(&mut changes, context).map_err(|error| blame(error, table))?;
+            changes.iter().try_for_each(|change| self.push(change, context))?;
+        }
+        Ok(())
+    }
+
+    fn look_up(&mut self, changes: &mut [RowChange<'static>], context: &mut Context<'_>) -> Result<()> {
+        let (Some(layout), Some(first)) = (&self.layout, changes.first()) else { return Ok(()) };
+        let (table, is_overlapping) = (self.table, self.is_overlapping(first.transaction));
+        let with_unchanged = self.looks_up_unchanged(first.transaction);
+        let mut lacking: Vec<_> =
+            changes.iter_mut().filter(|change| layout.missing(change, with_unchanged).next().is_some()).collect();
+        let wanted: BTreeSet<usize> =
+            lacking.iter().flat_map(|change| layout.missing(change, with_unchanged)).collect();
+        let wanted = Vec::from_iter(wanted);
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        let key_of = |change: &RowChange<'_>| -> Result<Vec<String>> {
+            let cells = change.new.iter().flat_map(|row| layout.key.iter().map(move |&at| &row[at]));
+            cells.map(|cell| Ok(cell.text()?.unwrap_or_default().to_owned())).collect()
+        };
+        let keys = lacking.iter().map(|change| key_of(change)).collect::<Result<Vec<_>>>()?;
+        let mut found = HashMap::new();
+        if let Some((key, wanted)) =
+            layout.numbers(&layout.key).filter(|key| !key.is_empty()).zip(layout.numbers(&wanted))
+        {
+            let transactions: BTreeSet<u32> = lacking.iter().map(|change| change.transaction.xid).collect();
+            lookup::wait_until_seen(context.client, transactions.into_iter(), context.output.stop())?;
+            let (oid, wants_writer) = (self.copy.signature.oid, is_overlapping || table.mode == Mode::Append);
+            found = Lookup { oid, key: &key, wanted: &wanted, wants_writer }.run(context.client, &keys)?;
+        }
+
+        let (mut has_later_change, mut longest) = (false, 1);
+        for (change, key) in lacking.iter_mut().zip(&keys) {
+            let (missing, row) = (layout.missing(change, with_unchanged).collect::<Vec<_>>(), found.get(key));
+            has_later_change |= row.is_none_or(|row| row.writer != Some(change.transaction.xid));
+            let is_unpacked = |&at: &usize| table.unpacks_json || table.reshapes(layout.name(at));
+            match (row, &mut change.new) {
+                (Some(row), Some(new)) => {
+                    for (&at, value) in wanted.iter().zip(&row.values).filter(|(at, _)| missing.contains(at)) {
+                        new[at] = value.clone().into();
+                    }
+                }
+                // The row's delete is still to come, and keeps more of the version before this one.
+                (None, Some(new)) if table.mode == Mode::Merge && missing.iter().any(is_unpacked) => {
+                    change.old = change.old.take().filter(|old| layout.has_moved(old, new));
+                    change.new = None;
+                }
+                _ => {}
+            }
+            longest = longest.max(change.bytes());
+        }
+        self.lookup_rows = (LOOKUP_BYTES / longest).clamp(1, MOST_LOOKUP_ROWS).min(4 * self.lookup_rows);
+        if has_later_change { self.note_later_change(is_overlapping, context) } else { Ok(()) }
+    }
+
+    /// A row that was looked up has changed again. A merge is put right when the log reaches that change, provided that
+    /// it does not take values from the stored row until then.
+    fn note_later_change(&mut self, is_overlapping: bool, context: &mut Context<'_>) -> Result<()> {
+        if self.table.mode == Mode::Append {
+            let message = "some appended rows have a later long or generated value than their change had, or none, since \
+                           the log leaves those out; REPLICA IDENTITY FULL on the source table makes it send long ones";
+            context.output.warn(self.place, message.to_owned());
+        } else if is_overlapping {
+            let now = context.client.values("SELECT pg_current_wal_insert_lsn()", &[])?.collect::<String>();
+            self.copy.overlaps_until = Some(Lsn::try_from(now).map_err(Error::system)?);
+            self.store_position(context.output);
+        }
+        Ok(())
+    }
+}

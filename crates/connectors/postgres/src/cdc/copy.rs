@@ -1,0 +1,85 @@
+//! How a table's copy meets its log.
+//!
+//! The slot is older than the copy, so the log holds every change that the copy lacks, and some that it has. Those are
+//! the transactions that the copy's snapshot saw, and the stream passes over them.
+
+use std::time::Duration;
+
+use alluvion_core::{Error, Output, Position, Result};
+use serde::{Deserialize, Serialize};
+
+use super::signature::Signature;
+use crate::catalog;
+use crate::catalog::Relation;
+use crate::read::Reached;
+use crate::read::snapshot::{self, Lsn, Snapshot};
+use alluvion_postgres_client::Client;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Copy {
+    snapshot: Snapshot,
+    /// The snapshot saw no transaction that was committed after this.
+    snapshot_before: Lsn,
+    /// A copy that was resumed has rows of later snapshots, over which the log is played again. Up to here, a row's
+    /// stored version may therefore be a later one than a change's, and is no source for the values that it leaves out.
+    pub overlaps_until: Option<Lsn>,
+    pub signature: Signature,
+}
+
+#[derive(Deserialize)]
+struct Now {
+    #[serde(flatten)]
+    snapshot: Snapshot,
+    lsn: Lsn,
+}
+
+impl Copy {
+    /// A transaction that is writing the table may have begun before it was published, or be in a part of the log that
+    /// has been read already. Either way the copy has to see it.
+    pub fn wait_for_writers(client: &mut Client, relation: &Relation, output: &mut dyn Output) -> Result<()> {
+        let sql = format!(
+            "SELECT virtualtransaction FROM pg_locks WHERE mode = 'RowExclusiveLock' AND granted AND relation IN {} \
+             AND database = (SELECT oid FROM pg_database WHERE datname = current_database())",
+            catalog::family("$1")
+        );
+        let oid = relation.oid.to_string();
+        let mut writers = client.query(&sql, &[Some(&oid)])?;
+        while !writers.is_empty() {
+            output.progress(0, None);
+            output.stop().sleep(Duration::from_millis(20))?;
+            let now = client.query(&sql, &[Some(&oid)])?;
+            writers.retain(|writer| now.contains(writer));
+        }
+        Ok(())
+    }
+
+    /// To be called in the copy's transaction.
+    pub fn begin(client: &mut Client, relation: &Relation, first_attempt: Option<Self>) -> Result<Self> {
+        let now: Now =
+            catalog::record(client, &format!("SELECT {}, pg_current_wal_insert_lsn() AS lsn", snapshot::CURRENT), &[])?;
+        if let Some(first) = first_attempt {
+            return Ok(Self { overlaps_until: Some(now.lsn), ..first });
+        }
+        let signature = Signature::of(client, (&relation.schema, &relation.name))?;
+        let signature = signature.ok_or_else(|| Error::data("the table was dropped as its copy began"))?;
+        Ok(Self { snapshot: now.snapshot, snapshot_before: now.lsn, overlaps_until: None, signature })
+    }
+
+    /// The destination keeps the values of dropped columns through a new copy, so their names are kept too. A copy is
+    /// the remedy for a position that cannot be read, and does without it.
+    pub fn succeed(&mut self, earlier: Option<&Position>) {
+        if let Some(earlier) = Reached::read(earlier).ok().and_then(|reached| reached.copy) {
+            self.signature.succeed(&earlier.signature);
+        }
+    }
+
+    /// Makes this a copy of only some rows, over which all of the log is played.
+    pub fn make_partial(&mut self) {
+        self.overlaps_until = Some(std::mem::take(&mut self.snapshot_before));
+    }
+
+    /// Whether the copy already has what a transaction did.
+    pub fn holds(&self, xid: u32, committed_at: Lsn) -> bool {
+        committed_at < self.snapshot_before && self.snapshot.sees(xid)
+    }
+}

@@ -1,0 +1,47 @@
+//! The log's text as UTF-8.
+//!
+//! The server converts it, but ends the stream at the first value that it cannot, whichever table that is of. The stream
+//! then goes on in the database's own encoding, and only the values that are needed are converted.
+
+use std::borrow::Cow;
+
+use alluvion_core::{Class, Error, Result};
+use alluvion_postgres_client::Client;
+
+/// The server's errors for a byte that is no character, and for a character that Unicode lacks.
+pub const UNCONVERTIBLE: [&str; 2] = ["22021", "22P05"];
+/// To a client with this encoding, the server sends text as it is stored.
+pub const UNCONVERTED: &str = "SQL_ASCII";
+pub const MEND: &str = "mend the value at the source, or exclude its column; the table is then copied again";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Encoding {
+    Utf8,
+    OfDatabase,
+}
+
+impl Encoding {
+    /// That of a stream which the server does not convert.
+    pub fn unconverted(client: &Client) -> Self {
+        match client.parameter("server_encoding") {
+            Some("UTF8" | UNCONVERTED) => Self::Utf8,
+            _ => Self::OfDatabase,
+        }
+    }
+
+    pub fn decode<'t>(self, text: &'t [u8], client: &mut Client) -> Result<Cow<'t, str>> {
+        if self == Self::Utf8 || text.is_ascii() {
+            return simdutf8::basic::from_utf8(text).map(Cow::Borrowed).map_err(|_| unreadable());
+        }
+        let sql = "SELECT convert_from(decode($1, 'hex'), getdatabaseencoding())";
+        match client.values(sql, &[Some(&hex::encode(text))]) {
+            Ok(values) => Ok(Cow::Owned(values.collect())),
+            Err(error) if error.class == Class::System => Err(unreadable()),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+pub fn unreadable() -> Error {
+    Error::data("the log has text that cannot be converted to UTF-8").hint(MEND)
+}

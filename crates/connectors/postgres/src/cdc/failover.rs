@@ -1,0 +1,59 @@
+//! From Postgres 17, a standby can keep a copy of the slot, so that the log goes on after it is promoted.
+
+use alluvion_core::{Class, Error, Result, Stop};
+use alluvion_source_kit::START_ANEW;
+
+use super::Mark;
+use super::slot::Slot;
+use crate::read::snapshot::Lsn;
+use alluvion_postgres_client::{Client, Config, quote_name};
+
+pub const HAS_FAILOVER: u32 = 170_000;
+
+/// For a slot that was made without it.
+pub fn enable(config: &Config, slot: &Slot, stop: &Stop) -> Result<()> {
+    if slot.fails_over != Some(false) {
+        return Ok(());
+    }
+    let alter = format!("ALTER_REPLICATION_SLOT {} (FAILOVER true)", quote_name(&slot.name));
+    Client::connect_for_replication(config, stop)?.batch(&alter)
+}
+
+/// Fails if a standby was promoted before it had all that the destination has. Its log then holds other changes at
+/// positions that have been passed.
+pub fn check_history(config: &Config, slot: &Slot, mark: &Mark, stop: &Stop) -> Result<()> {
+    let Some((earlier, present)) = mark.timeline.zip(slot.timeline).filter(|(earlier, present)| earlier != present)
+    else {
+        return Ok(());
+    };
+    let mut history = String::new();
+    if present > earlier {
+        let mut client = Client::connect_for_replication(config, stop)?;
+        history.extend(client.values(&format!("TIMELINE_HISTORY {present}"), &[])?.last());
+    }
+    // Each line has a timeline, where it ended, and why.
+    let end = history.lines().find_map(|line| {
+        let (end, _) = line.strip_prefix(&format!("{earlier}\t"))?.split_once('\t')?;
+        Lsn::try_from(end.to_owned()).ok()
+    });
+    if end.is_some_and(|end| end >= mark.lsn) {
+        return Ok(());
+    }
+    Err(Error::conflict("the source has failed over to a server that lacks changes which were already synced")
+        .hint(START_ANEW))
+}
+
+/// The server holds a change back from such a slot until the standbys in `synchronized_standby_slots` have it. This
+/// fails if one of them is away.
+pub fn check_standbys(client: &mut Client) -> Result<()> {
+    if client.server_version() < HAS_FAILOVER {
+        return Ok(());
+    }
+    let sql = "SELECT name FROM regexp_split_to_table(current_setting('synchronized_standby_slots'), '[\\s,\"]+') AS name \
+               WHERE name <> '' AND NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = lower(name) AND active)";
+    let Some(name) = client.values(sql, &[])?.next() else { return Ok(()) };
+    let problem =
+        format!("the source holds its log back until the standby of the slot {name} has it, and that is away");
+    Err(Error::new(Class::Transient, problem)
+        .hint("start the standby, or take its slot out of synchronized_standby_slots"))
+}

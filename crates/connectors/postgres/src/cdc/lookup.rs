@@ -1,0 +1,96 @@
+//! Values that the log left out, as the table has them now.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use alluvion_core::{Class, Result, Stop};
+use serde::Deserialize;
+
+use crate::catalog;
+use alluvion_postgres_client::{Client, Row, quote_name, quote_text};
+
+/// The table, or one of the columns, is no longer there.
+const GONE: [&str; 2] = ["42P01", "42703"];
+
+/// Columns go by their numbers, since they may be renamed at any time.
+pub struct Lookup<'l> {
+    pub oid: u32,
+    pub key: &'l [i16],
+    pub wanted: &'l [i16],
+    /// Whether to say which transaction wrote each row. That takes the right to read the whole table.
+    pub wants_writer: bool,
+}
+
+pub struct Found {
+    /// For each wanted column; null for one that has been dropped.
+    pub values: Row,
+    pub writer: Option<u32>,
+}
+
+#[derive(PartialEq, Deserialize)]
+struct Names {
+    /// What follows FROM.
+    table: String,
+    columns: HashMap<i16, String>,
+}
+
+/// A commit reaches the log a moment before queries can see it.
+pub fn wait_until_seen(client: &mut Client, transactions: impl Iterator<Item = u32>, stop: &Stop) -> Result<()> {
+    let list = format!("{{{}}}", transactions.map(|xid| xid.to_string()).collect::<Vec<_>>().join(","));
+    let unseen = "SELECT FROM unnest($1::xid[]) AS id WHERE id IN (SELECT pg_snapshot_xip(pg_current_snapshot())::xid) \
+                  OR age(id) <= age(pg_snapshot_xmax(pg_current_snapshot())::xid) LIMIT 1";
+    while !client.query(unseen, &[Some(&list)])?.is_empty() {
+        stop.sleep(Duration::from_millis(5))?;
+    }
+    Ok(())
+}
+
+impl Lookup<'_> {
+    /// The rows that are still under these keys, by key.
+    pub fn run(&self, client: &mut Client, keys: &[Vec<String>]) -> Result<HashMap<Vec<String>, Found>> {
+        let mut names = self.names(client)?;
+        loop {
+            let Some(sql) = names.as_ref().and_then(|names| self.query(names, keys)) else { return Ok(HashMap::new()) };
+            let rows = match client.query(&sql, &[]) {
+                Err(error) if error.class != Class::System || !GONE.contains(&client.last_sqlstate().unwrap_or("")) => {
+                    return Err(error);
+                }
+                rows => rows,
+            };
+            // The query may have waited for an ALTER TABLE.
+            let used = std::mem::replace(&mut names, self.names(client)?);
+            if used == names {
+                return Ok(rows?.into_iter().map(|row| self.split(row)).collect());
+            }
+        }
+    }
+
+    fn names(&self, client: &mut Client) -> Result<Option<Names>> {
+        let sql = "SELECT CASE relkind WHEN 'r' THEN 'ONLY ' ELSE '' END || c.oid::regclass AS \"table\", \
+                     (SELECT coalesce(json_object_agg(attnum, attname), '{}') FROM pg_attribute \
+                      WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) AS columns \
+                   FROM pg_class c WHERE oid = $1::oid";
+        Ok(catalog::records(client, sql, &[Some(&self.oid.to_string())])?.pop())
+    }
+
+    /// None if a column of the key is gone.
+    fn query(&self, names: &Names, keys: &[Vec<String>]) -> Option<String> {
+        let name = |number: &i16| names.columns.get(number).map(|name| quote_name(name));
+        let key = self.key.iter().map(name).collect::<Option<Vec<_>>>()?.join(", ");
+        let wanted = self.wanted.iter().map(|number| name(number).unwrap_or_else(|| "NULL".to_owned()));
+        let tuple = |key: &Vec<String>| key.iter().map(|value| quote_text(value)).collect::<Vec<_>>().join(", ");
+        Some(format!(
+            "SELECT {key}, {}, {} FROM {} WHERE ({key}) IN (({}))",
+            wanted.collect::<Vec<_>>().join(", "),
+            if self.wants_writer { "xmin" } else { "NULL" },
+            names.table,
+            keys.iter().map(tuple).collect::<Vec<_>>().join("), (")
+        ))
+    }
+
+    fn split(&self, mut row: Row) -> (Vec<String>, Found) {
+        let writer = row.pop().flatten().and_then(|xid| xid.parse().ok());
+        let key = row.drain(..self.key.len().min(row.len())).flatten().collect();
+        (key, Found { values: row, writer })
+    }
+}

@@ -1,0 +1,220 @@
+//! Postgres's change log, through a replication slot and the `pgoutput` plug-in.
+
+mod changes;
+mod columns;
+mod copy;
+mod encoding;
+mod failover;
+mod generated;
+mod handover;
+mod layout;
+mod lookup;
+mod obstacles;
+mod pgoutput;
+mod publication;
+mod reader;
+mod signature;
+mod slot;
+mod stream;
+mod watch;
+
+use alluvion_core::{
+    Class, Error, Log, LogOutput, LogRead, LogSetup, LogStatus, Notice, Outdated, Position, Renamed, Result, Table,
+};
+use alluvion_source_kit::{foreign_log, refuse, stored};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub use self::copy::Copy;
+pub use self::encoding::UNCONVERTIBLE;
+pub use self::handover::Backlog;
+use self::handover::OldSlot;
+use self::publication::{Alteration, Publication};
+use self::signature::Signature;
+use self::slot::Slot;
+use crate::check;
+use crate::read::Reached;
+use crate::read::snapshot::Lsn;
+use crate::source::PostgresSource;
+use alluvion_postgres_client::Client;
+
+/// The start of the name of each slot and publication that Alluvion makes.
+const OWN_PREFIX: &str = "alluvion_";
+
+/// The log's position.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Mark {
+    /// The cluster and the database.
+    server: String,
+    slot: String,
+    publication: String,
+    /// Every transaction that was committed before this is in the destination.
+    lsn: Lsn,
+    as_of: Option<Timestamp>,
+    /// It is another after a failover.
+    #[serde(default)]
+    timeline: Option<u32>,
+    /// One that Alluvion has made to the publication, and by which no change was lost.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    alteration: Option<Alteration>,
+}
+
+impl Mark {
+    fn read(position: &Position) -> Result<Self> {
+        Self::deserialize(position).map_err(|_| foreign_log("Postgres"))
+    }
+}
+
+/// The name of the slot, and of the publication unless the config names one.
+fn own_name(id: &str) -> String {
+    format!("{OWN_PREFIX}{id}")
+}
+
+/// Makes an error that of one table, unless it would have met any other too.
+fn blame(error: Error, table: &Table) -> Error {
+    if matches!(error.class, Class::Transient | Class::Stopped) { error } else { error.of_table(table) }
+}
+
+/// The schema and the name of a table.
+fn name_of(table: &Table) -> (&str, &str) {
+    (table.source.schema.as_deref().unwrap_or_default(), table.source.bare_name())
+}
+
+pub fn renamed_columns(client: &mut Client, table: &Table, position: &Position) -> Result<Option<Renamed>> {
+    let mut reached = Reached::read(Some(position))?;
+    let Some(copy) = &mut reached.copy else { return Ok(None) };
+    let Some(present) = Signature::of(client, name_of(table))? else { return Ok(None) };
+    let columns = copy.signature.take_names(&present);
+    let unfollowed = copy.signature.other_names(&present);
+    let is_any = !columns.is_empty() || !unfollowed.is_empty();
+    Ok(is_any.then(|| Renamed { columns, unfollowed, position: stored(&reached) }))
+}
+
+/// What `alluvion check` finds wrong with the publication. It does not know the name of one of Alluvion's own.
+pub fn check_publication(
+    source: &PostgresSource,
+    client: &mut Client,
+    tables: &[&Table],
+    has_log: bool,
+) -> Result<Vec<Error>> {
+    match publication::chosen(source, tables)? {
+        Some(name) => Publication::find(client, name, false)?.problems(client, tables),
+        None if has_log => Ok(Vec::new()),
+        None => publication::right_to_create(client),
+    }
+}
+
+impl Log for PostgresSource {
+    fn obstacles(&self, tables: &[&Table]) -> Result<Vec<Option<String>>> {
+        let of_tables: Vec<&Table> = tables.iter().copied().filter(|table| self.query_of(table).is_none()).collect();
+        let chosen = publication::chosen(self, &of_tables)?;
+        let shapes = self.with(|client| {
+            let chosen = chosen.map(|name| Publication::find(client, name, false)).transpose()?;
+            let shapes = obstacles::Shape::read(client, &of_tables)?;
+            Ok(obstacles::all(&of_tables, &shapes, chosen.as_ref()))
+        })?;
+        let mut found = shapes.into_iter();
+        let obstacle = |table: &&Table| match self.query_of(table) {
+            Some(_) => Some("a query has no log; a `cursor` would read only its new rows".to_owned()),
+            None => found.next().flatten(),
+        };
+        Ok(tables.iter().map(obstacle).collect())
+    }
+
+    fn prepare(&self, setup: &LogSetup<'_>, tell: &mut dyn FnMut(Notice)) -> Result<Position> {
+        self.with(|client| {
+            let (name, earlier) = (own_name(setup.id), setup.position.map(Mark::read).transpose()?);
+            let chosen = publication::chosen(self, setup.tables)?;
+            let slot = Slot::find_idle(client, &name, &self.stop)?;
+            let publication = Publication::find(client, chosen.unwrap_or(&name), chosen.is_none())?;
+
+            // What keeps the application's own statements working comes before anything that can fail.
+            let shapes = obstacles::Shape::read(client, setup.tables)?;
+            let carried = obstacles::carried(setup.tables, &shapes, Some(&publication));
+            publication.keep_only(client, &carried.iter().flatten().map(|shape| shape.oid).collect::<Vec<_>>())?;
+            let carried = carried.into_iter().collect::<Result<Vec<_>>>()?;
+            let alteration = publication.set_options(client)?;
+
+            let mut kept = None;
+            if let Some(mark) = earlier {
+                let checked = slot.check(&mark).and_then(|()| publication.check_unbroken(&mark));
+                match checked.and_then(|()| failover::check_history(&self.config, &slot, &mark, &self.stop)) {
+                    Ok(()) => kept = Some(mark),
+                    Err(error) if !setup.may_start_anew || error.class != Class::Conflict => return Err(error),
+                    Err(_) => {}
+                }
+            }
+            refuse([check::server(client, slot.exists())?, publication.problems(client, setup.tables)?].concat())?;
+            if kept.is_none() {
+                slot.drop(client)?;
+                if !publication.is_own {
+                    Publication::find(client, &name, true)?.drop(client)?;
+                }
+            }
+            // The publication has to be older than the slot.
+            publication.add(client, setup.tables.iter().copied().zip(carried))?;
+            let old_slots: Vec<String> = setup.tables.iter().flat_map(|table| self.old_slots_of(table)).cloned().collect();
+            if let Some(OldSlot { name, .. }) = OldSlot::find(client, &old_slots)? {
+                tell(Notice::Warning(format!(
+                    "the old slot {name} makes the source keep its log; once every sync that names it has succeeded and no \
+                     other tool reads it, run: SELECT pg_drop_replication_slot('{name}');"
+                )));
+            }
+            let (lsn, as_of, alteration) = match kept {
+                Some(mark) => {
+                    failover::enable(&self.config, &slot, &self.stop)?;
+                    // The new copies will hold all that lies before, so whatever is there cannot get in the way.
+                    let lsn = if setup.may_start_anew { mark.lsn.max(slot.flushed) } else { mark.lsn };
+                    (lsn, mark.as_of, alteration.or(mark.alteration))
+                }
+                None => {
+                    slot::large_idle_others(client)?.into_iter().for_each(|message| tell(Notice::Warning(message)));
+                    slot::long_writers(client)?.into_iter().for_each(|message| tell(Notice::Waiting(message)));
+                    (slot.create(client)?, None, None)
+                }
+            };
+            let Slot { server, timeline, .. } = slot;
+            Ok(stored(&Mark { server, slot: name, publication: publication.name, lsn, as_of, timeline, alteration }))
+        })
+    }
+
+    fn stream(&self, read: &LogRead<'_>, output: &mut dyn LogOutput) -> Result<Vec<Outdated>> {
+        self.with(|client| {
+            let mark = Mark::read(read.position)?;
+            let slot = Slot::find_idle(client, &mark.slot, &self.stop)?;
+            slot.check(&mark)?;
+            failover::check_history(&self.config, &slot, &mark, &self.stop)?;
+            slot.note_as_read();
+            stream::run(client, &self.config, Mark { timeline: slot.timeline, ..mark }, read, output)
+        })
+    }
+
+    fn status(&self, position: &Position) -> Result<LogStatus> {
+        let mark = Mark::read(position)?;
+        self.with(|client| Slot::find(client, &mark.slot)?.status(&mark))
+    }
+
+    fn is_kept_for_us(&self) -> bool {
+        true
+    }
+
+    fn remove(&self, id: &str, position: Option<&Position>) -> Result<Vec<String>> {
+        self.with(|client| {
+            let name = own_name(id);
+            let slot = Slot::find_idle(client, &name, &self.stop)?;
+            let mut done = Vec::new();
+            if slot.drop(client)? {
+                done.push(format!("dropped the replication slot {name}"));
+            } else if position
+                .and_then(|position| Mark::read(position).ok())
+                .is_some_and(|mark| mark.server != slot.server)
+            {
+                done.push(format!("this is another server; if the earlier one still runs, drop the slot {name} there"));
+            }
+            if Publication::find(client, &name, true)?.drop(client)? {
+                done.push(format!("dropped the publication {name}"));
+            }
+            Ok(done)
+        })
+    }
+}

@@ -1,0 +1,286 @@
+//! Follows the log: hands its changes to the engine, and acknowledges what the engine has committed.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use alluvion_core::{Block, Class, Error, LogOutput, LogRead, Outdated, Result};
+use alluvion_source_kit::{Pace, START_ANEW, stored};
+use bytes::Bytes;
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::changes::{Changes, Context};
+use super::encoding::{self, Encoding};
+use super::pgoutput::{self, Attribute, Message, Transaction};
+use super::reader::{Reader, Received};
+use super::watch::{Finding, Watch};
+use super::{Mark, failover, publication};
+use crate::catalog;
+use crate::read::snapshot::Lsn;
+use alluvion_postgres_client::{Client, Config, quote_name, quote_text};
+
+/// How long the stream may stand still short of the log's end, before the server is asked why.
+const STANDSTILL: Duration = Duration::from_secs(5);
+
+/// The log's end at some time.
+#[derive(Deserialize)]
+struct End {
+    lsn: Lsn,
+    at: Timestamp,
+}
+
+struct Stream<'a, 'c> {
+    context: Context<'c>,
+    config: &'a Config,
+    reader: Reader,
+    is_unconverted: bool,
+    watch: Watch,
+    tables: Vec<Changes<'a>>,
+    /// The places in `tables` of each relation.
+    places: HashMap<u32, Vec<usize>>,
+    /// As far as the changes have been handed on.
+    mark: Mark,
+    committed: Lsn,
+    pace: Pace,
+    /// Bytes received since the unfinished blocks were last measured.
+    received: usize,
+    transaction: Option<Transaction>,
+    /// How many changes of the transaction have come, and how many had before the stream was opened again.
+    changes_received: u64,
+    changes_taken: u64,
+    /// The relations that have been described since the last change, in order.
+    described: Vec<Description>,
+}
+
+struct Description {
+    oid: u32,
+    name: String,
+    attributes: Vec<Attribute<Vec<u8>>>,
+}
+
+pub fn run(
+    client: &mut Client,
+    config: &Config,
+    mark: Mark,
+    read: &LogRead<'_>,
+    output: &mut dyn LogOutput,
+) -> Result<Vec<Outdated>> {
+    let tables =
+        read.tables.iter().enumerate().map(|(place, (table, position))| Changes::new(place, table, position, &mark));
+    let tables = tables.collect::<Result<Vec<_>>>()?;
+    let mut places: HashMap<u32, Vec<usize>> = HashMap::new();
+    for (place, table) in tables.iter().enumerate() {
+        places.entry(table.copy.signature.oid).or_default().push(place);
+    }
+    let end = End::after_earlier_commits(client, output)?;
+    let sends_generated = publication::sends_generated(client, &mark.publication)?;
+    let reader = open(config, &mark, "", output)?;
+    let mut stream = Stream {
+        context: Context { client, output, encoding: Encoding::Utf8, sends_generated },
+        config,
+        reader,
+        is_unconverted: false,
+        watch: Watch::default(),
+        tables,
+        places,
+        committed: mark.lsn,
+        mark,
+        pace: Pace::new(read.follow),
+        received: 0,
+        transaction: None,
+        changes_received: 0,
+        changes_taken: 0,
+        described: Vec::new(),
+    };
+    let result = stream.follow(end);
+    let finished = stream.reader.finish();
+    result.and_then(|outdated| finished.map(|()| outdated))
+}
+
+/// Starts the stream at the mark, in a session that has run `settings`.
+fn open(config: &Config, mark: &Mark, settings: &str, output: &dyn LogOutput) -> Result<Reader> {
+    let (slot, publication) = (quote_name(&mark.slot), quote_text(&quote_name(&mark.publication)));
+    let start = format!(
+        "START_REPLICATION SLOT {slot} LOGICAL {} (proto_version '1', publication_names {publication})",
+        mark.lsn
+    );
+    let mut client = Client::connect_for_replication(config, output.stop())?;
+    if !settings.is_empty() {
+        client.batch(settings)?;
+    }
+    Reader::start(client.start_replication(&start)?)
+}
+
+impl End {
+    fn now(client: &mut Client) -> Result<Self> {
+        catalog::record(client, "SELECT pg_current_wal_flush_lsn() AS lsn, now() AS at", &[])
+    }
+
+    /// Only what has been flushed is streamed, and with `synchronous_commit` off a commit need not be yet.
+    fn after_earlier_commits(client: &mut Client, output: &dyn LogOutput) -> Result<Self> {
+        /// The place for the next record can lie just past a page's header, where no record ends.
+        const PAGE_HEADER: u64 = 40;
+        let sql = "SELECT CASE WHEN current_setting('synchronous_commit') = 'off' THEN pg_current_wal_insert_lsn() \
+                   ELSE '0/0' END AS lsn, now() AS at";
+        let (written, started): (Self, _) = (catalog::record(client, sql, &[])?, Instant::now());
+        loop {
+            let end = Self::now(client)?;
+            if end.lsn.0 + PAGE_HEADER >= written.lsn.0 || started.elapsed() > Duration::from_secs(1) {
+                return Ok(end);
+            }
+            output.stop().sleep(Duration::from_millis(20))?;
+        }
+    }
+}
+
+impl Stream<'_, '_> {
+    fn follow(&mut self, mut end: End) -> Result<Vec<Outdated>> {
+        let (mut batch, mut looks_again) = (Vec::<Bytes>::new().into_iter(), false);
+        let mut standing = (self.mark.lsn, Instant::now());
+        loop {
+            match batch.next() {
+                Some(payload) => self.take(&payload)?,
+                None => batch = self.receive()?.into_iter(),
+            }
+            if self.transaction.is_some() {
+                continue;
+            }
+            if self.mark.lsn >= end.lsn && (looks_again || self.pace.takes_look(self.context.output)) {
+                self.mark.as_of = self.mark.as_of.max(Some(end.at));
+                let finding = self.watch.look(&mut self.tables, &self.mark.publication, &mut self.context)?;
+                looks_again = matches!(finding, Finding::Early);
+                end = match finding {
+                    Finding::Early => End::after_earlier_commits(self.context.client, self.context.output)?,
+                    Finding::Replan => {
+                        self.commit()?;
+                        self.context.output.replan();
+                        return Ok(Vec::new());
+                    }
+                    Finding::Settled { outdated, has_changes } => {
+                        self.pace.has_changes |= has_changes;
+                        if !self.pace.follows || !outdated.is_empty() {
+                            return self.commit().map(|()| outdated);
+                        }
+                        End::now(self.context.client)?
+                    }
+                };
+            }
+            if self.mark.lsn != standing.0 || self.mark.lsn >= end.lsn {
+                standing = (self.mark.lsn, Instant::now());
+            } else if standing.1.elapsed() >= STANDSTILL {
+                failover::check_standbys(self.context.client)?;
+                standing.1 = Instant::now();
+            }
+            if self.pace.is_commit_due(self.mark.lsn > self.committed, self.context.output) {
+                self.commit()?;
+            }
+        }
+    }
+
+    fn receive(&mut self) -> Result<Vec<Bytes>> {
+        self.context.output.stop().check()?;
+        match self.reader.next() {
+            Ok(Received::Messages(batch)) => Ok(batch),
+            Ok(Received::Unconvertible) if self.is_unconverted => Err(encoding::unreadable().hint(START_ANEW)),
+            Ok(Received::Unconvertible) => self.go_on_unconverted().map(|()| Vec::new()),
+            // The server cannot decode some change, and does not say of which table.
+            Err(error) if error.class == Class::System && error.hint.is_none() => Err(error.hint(START_ANEW)),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The new stream starts with the whole of the transaction that was under way.
+    fn go_on_unconverted(&mut self) -> Result<()> {
+        let settings = format!("SET client_encoding = {}", encoding::UNCONVERTED);
+        let reader = open(self.config, &self.mark, &settings, self.context.output)?;
+        // The error that ended it is the one being dealt with.
+        drop(std::mem::replace(&mut self.reader, reader).finish());
+        (self.is_unconverted, self.context.encoding) = (true, Encoding::unconverted(self.context.client));
+        Ok(())
+    }
+
+    fn take(&mut self, payload: &[u8]) -> Result<()> {
+        let message = pgoutput::parse(payload)?;
+        let is_change = matches!(message, Message::Row { .. } | Message::Truncate(_));
+        let described = if is_change { std::mem::take(&mut self.described) } else { Vec::new() };
+        // A partition's row comes as its table's, after a description of both.
+        if let (Message::Row { relation, .. }, [.., table, partition]) = (&message, described.as_slice())
+            && table.oid == *relation
+        {
+            let Description { oid, name, attributes } = partition;
+            self.apply(*relation, |table, _, context| table.describe_partition(*oid, name, attributes, context))?;
+        }
+        if is_change {
+            self.changes_received += 1;
+            if self.changes_received <= self.changes_taken {
+                return Ok(());
+            }
+            self.changes_taken = self.changes_received;
+        }
+        match message {
+            Message::Keepalive(lsn) if self.transaction.is_none() => self.mark.lsn = self.mark.lsn.max(lsn),
+            Message::Keepalive(_) | Message::Remark => {}
+            Message::Begin(transaction) => (self.transaction, self.changes_received) = (Some(transaction), 0),
+            Message::Commit(lsn) => {
+                self.changes_taken = 0;
+                let committed_at =
+                    self.transaction.take().and_then(|ended| Timestamp::from_microsecond(ended.committed_at).ok());
+                (self.mark.lsn, self.mark.as_of) = (self.mark.lsn.max(lsn), self.mark.as_of.max(committed_at));
+            }
+            Message::Relation(oid, name, attributes) => {
+                for &place in self.places.get(&oid).into_iter().flatten() {
+                    self.tables[place].describe(attributes.clone());
+                }
+                self.described.push(Description { oid, name, attributes });
+            }
+            Message::Row { relation, old, new } => {
+                self.apply(relation, |table, transaction, context| {
+                    table.add(old.as_deref(), new.as_deref(), transaction, context)
+                })?;
+            }
+            Message::Truncate(relations) => {
+                for relation in relations {
+                    self.apply(relation, |table, _, context| table.truncate(context))?;
+                }
+            }
+        }
+        self.received += payload.len();
+        if self.received >= Block::TARGET_BYTES {
+            self.received = 0;
+            if self.tables.iter().map(Changes::bytes).sum::<usize>() > Pace::MOST_BUFFERED {
+                self.flush()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives a change to the relation's tables whose copies do not have it.
+    fn apply(
+        &mut self,
+        relation: u32,
+        change: impl Fn(&mut Changes<'_>, Transaction, &mut Context<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let transaction = self.transaction.ok_or_else(|| Error::bug("the log has a change outside a transaction"))?;
+        for &place in self.places.get(&relation).into_iter().flatten() {
+            if !self.tables[place].copy.holds(transaction.xid, transaction.commit_lsn) {
+                self.pace.has_changes = true;
+                change(&mut self.tables[place], transaction, &mut self.context)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.tables.iter_mut().try_for_each(|table| table.flush(&mut self.context))
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        self.flush()?;
+        if self.context.output.commit(stored(&self.mark))? {
+            self.reader.acknowledge(self.mark.lsn);
+        }
+        self.committed = self.mark.lsn;
+        self.pace.note_commit();
+        Ok(())
+    }
+}

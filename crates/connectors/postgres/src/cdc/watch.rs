@@ -1,0 +1,101 @@
+//! The look at the catalog that a stream takes whenever it has reached the log's end, for what the log does not show.
+
+use alluvion_core::{Outdated, Result, Table};
+
+use super::changes::{Changes, Context};
+use super::obstacles::{self, Shape};
+use super::signature::Signature;
+use super::{blame, name_of};
+use crate::catalog::Relation;
+use crate::read::rows::{Column, Rows};
+use crate::types::Types;
+
+pub enum Finding {
+    /// The tables' positions are up to date, except for these.
+    Settled { outdated: Vec<Outdated>, has_changes: bool },
+    /// A column or a key has a new name, of which the engine has to learn.
+    Replan,
+    /// Columns have been added or dropped, and the log may still have changes from before that. Those need the earlier
+    /// signature, so the stream has to reach the log's present end and look again.
+    Early,
+}
+
+/// The numbers of each table's columns at the last look.
+#[derive(Default)]
+pub struct Watch(Vec<Vec<i16>>);
+
+impl Watch {
+    pub fn look(
+        &mut self,
+        tables: &mut [Changes<'_>],
+        publication: &str,
+        context: &mut Context<'_>,
+    ) -> Result<Finding> {
+        let sources: Vec<&Table> = tables.iter().map(|changes| changes.table).collect();
+        let names: Vec<_> = sources.iter().map(|table| name_of(table)).collect();
+        let signatures = Signature::read(context.client, &names)?.into_iter().zip(&sources);
+        let signatures = signatures.map(|(signature, table)| signature.ok_or_else(|| obstacles::gone(table)));
+        let signatures = signatures.collect::<Result<Vec<_>>>()?;
+        let pairs = || tables.iter().map(|changes| &changes.copy.signature).zip(&signatures);
+        if pairs().any(|(earlier, present)| !earlier.renames(present).is_empty()) {
+            return Ok(Finding::Replan);
+        }
+        for (table, shape) in sources.iter().zip(Shape::read(context.client, &sources)?) {
+            if let Some(obstacle) = shape.and_then(|shape| obstacles::of_shape(table, &shape, context.sends_generated))
+            {
+                let key = Relation::find(context.client, &table.source).map_err(|error| blame(error, table))?.key;
+                return if key == table.source.key {
+                    Err(obstacles::refusal(table, &obstacle))
+                } else {
+                    Ok(Finding::Replan)
+                };
+            }
+        }
+        let seen = std::mem::replace(&mut self.0, signatures.iter().map(Signature::numbers).collect());
+        let is_news = |(place, (earlier, present)): (usize, (&Signature, &Signature))| {
+            !earlier.has_same_numbers(present) && seen.get(place) != self.0.get(place)
+        };
+        if pairs().enumerate().any(is_news) {
+            return Ok(Finding::Early);
+        }
+
+        let (mut outdated, mut has_changes) = (Vec::new(), false);
+        for (place, (changes, mut signature)) in tables.iter_mut().zip(signatures).enumerate() {
+            if !signature.differs(&changes.copy.signature, publication) {
+                continue;
+            }
+            changes.flush(context)?;
+            let table = changes.table;
+            let dropped = signature.succeed(&changes.copy.signature);
+            let unseen_rows = changes.copy.signature.unseen_rows(&signature, publication, context.client);
+            if let Some(reason) = unseen_rows.map_err(|error| blame(error, table))? {
+                outdated.push(Outdated { table: place, reason, position: None });
+                continue;
+            }
+            let position = changes.position_with(signature.clone());
+            if let Some(reason) = changes.copy.signature.unseen_change(&signature) {
+                outdated.push(Outdated { table: place, reason, position: Some(position) });
+                continue;
+            }
+            for name in dropped.iter().filter(|name| table.selection.keeps(name)) {
+                let message = format!("the source has dropped column {name}; the destination keeps it");
+                context.output.warn(place, message);
+            }
+            // A new column is to exist before it has a value.
+            let columns = columns(table, &signature, context).map_err(|error| blame(error, table))?;
+            context.output.block(place, Rows::text(columns, "").take())?;
+            context.output.move_table(place, position);
+            (changes.copy.signature, has_changes) = (signature, true);
+        }
+        Ok(Finding::Settled { outdated, has_changes })
+    }
+}
+
+fn columns(table: &Table, signature: &Signature, context: &mut Context<'_>) -> Result<Vec<Column>> {
+    let (mut types, mut columns) = (Types::default(), Vec::new());
+    for column in signature.numbers().into_iter().filter_map(|number| signature.column(number)) {
+        let ty = types.get(context.client, column.ty, column.modifier.unwrap_or(-1))?;
+        columns.push(Column::new(column.name.clone(), ty, table, context.output.native_types()));
+    }
+    Ok(columns)
+}

@@ -1,0 +1,235 @@
+//! Reads rows by binary COPY, in ranges that several connections share out over one snapshot.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use alluvion_core::{Block, Change, Error, Output, Records, Result};
+use serde::Deserialize;
+
+use super::rows::{Column, Rows};
+use crate::catalog;
+use crate::catalog::Relation;
+use crate::types::format::COPY_HEADER;
+use alluvion_postgres_client::{Client, Config, quote_name, quote_text};
+
+const MOST_CONNECTIONS: usize = 4;
+/// A smaller table is not worth another connection.
+const PARALLEL_FROM_BYTES: u64 = 16 << 20;
+/// Before this, a range of pages is found by scanning the whole table.
+const HAS_PAGE_RANGES: u32 = 140_000;
+
+pub struct Scan<'a> {
+    /// In the transaction whose snapshot is read.
+    pub client: &'a mut Client,
+    pub config: &'a Config,
+    pub relation: Option<&'a Relation>,
+    /// What follows FROM.
+    pub from: &'a str,
+    /// For messages about a row.
+    pub place: &'a str,
+    pub columns: &'a [Column],
+    pub change: Option<Change>,
+    pub output: &'a mut dyn Output,
+}
+
+/// The planner's guesses.
+#[derive(Debug, Default, Deserialize)]
+struct Size {
+    bytes: u64,
+    rows: u64,
+    /// Of the largest partition.
+    pages: u64,
+}
+
+struct Pass<'s, 'a> {
+    scan: &'s mut Scan<'a>,
+    helpers: Vec<Client>,
+    size: Size,
+    rows_read: u64,
+}
+
+/// Says which sessions a read will have to wait for, if their transactions have been going on for a while.
+pub fn blockers(client: &mut Client, relation: &Relation, waits_for_writers: bool) -> Result<Option<String>> {
+    let sql = format!(
+        "SELECT string_agg(DISTINCT pid::text, ', ') FROM pg_locks JOIN pg_stat_activity USING (pid) \
+         WHERE relation = $1::oid AND datname = current_database() AND coalesce(xact_start < now() - interval '1 s', true) \
+           AND (mode = 'AccessExclusiveLock' OR (mode = 'RowExclusiveLock' AND {waits_for_writers}))"
+    );
+    let pids = client.values(&sql, &[Some(&relation.oid.to_string())])?.next();
+    Ok(pids.map(|pids| format!("waiting for the source's processes {pids} to end their transactions on the table")))
+}
+
+/// Opens a transaction whose snapshot no rewrite of the table can empty.
+pub fn begin(client: &mut Client, relation: Option<&Relation>, lock_mode: &str) -> Result<()> {
+    let lock = relation
+        .filter(|relation| relation.can_lock)
+        .map(|relation| format!("LOCK {} IN ACCESS SHARE MODE {lock_mode};", relation.own_rows()));
+    // Rows that a policy hides would be swept as deleted. With this setting, a policy is an error instead.
+    let security = if relation.is_some_and(Relation::is_table) { "SET LOCAL row_security = off;" } else { "" };
+    client.batch(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; {security} {}", lock.unwrap_or_default()))
+}
+
+impl Scan<'_> {
+    /// Reads the rows that meet a condition, on one connection.
+    pub fn matching(&mut self, condition: &str) -> Result<()> {
+        Pass { scan: self, helpers: Vec::new(), size: Size::default(), rows_read: 0 }.read(&[condition.to_owned()])
+    }
+
+    /// Reads all rows. If the engine takes steps, it goes in the key's order from `after`, and `position` makes a
+    /// checkpoint of each key reached.
+    pub fn all(&mut self, after: Option<Vec<String>>, position: &dyn Fn(&[String]) -> serde_json::Value) -> Result<()> {
+        let Some(relation) = self.relation.filter(|relation| relation.is_table() || relation.kind == 'm') else {
+            return self.matching("true");
+        };
+        let sql = format!(
+            "SELECT coalesce(sum(pg_table_size(oid)), 0)::bigint AS bytes, coalesce(sum(greatest(reltuples, 0)), 0)::bigint AS rows, \
+             coalesce(max(pg_relation_size(oid)), 0) / current_setting('block_size')::int AS pages \
+             FROM pg_class WHERE relkind <> 'p' AND oid IN {}",
+            catalog::family("$1")
+        );
+        let size: Size = catalog::record(self.client, &sql, &[Some(&relation.oid.to_string())])?;
+        let step_bytes = self.output.step_bytes().filter(|_| !relation.key.is_empty());
+        let by_key = step_bytes.filter(|step_bytes| after.is_some() || size.bytes > *step_bytes);
+        let by_page = self.client.server_version() >= HAS_PAGE_RANGES && relation.can_lock;
+        let is_shared = size.bytes >= PARALLEL_FROM_BYTES && (by_key.is_some() || by_page);
+        let helpers = if is_shared { self.helpers()? } else { Vec::new() };
+        let mut pass = Pass { scan: self, helpers, size, rows_read: 0 };
+        match by_key {
+            Some(step_bytes) => pass.by_key(&relation.key, step_bytes, after, position),
+            None => pass.by_page(),
+        }
+    }
+
+    /// As many more connections in the same snapshot as can be had at once. One that waited for its lock could wait
+    /// behind an ALTER TABLE that waits for us.
+    fn helpers(&mut self) -> Result<Vec<Client>> {
+        let count = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_CONNECTIONS);
+        let snapshot = self.client.values("SELECT pg_export_snapshot()", &[])?.collect::<String>();
+        let join = |_| {
+            let mut client = Client::connect(self.config, self.output.stop()).ok()?;
+            begin(&mut client, self.relation, "NOWAIT").ok()?;
+            client.batch(&format!("SET TRANSACTION SNAPSHOT {}", quote_text(&snapshot))).ok().map(|()| client)
+        };
+        Ok((1..count).map_while(join).collect())
+    }
+}
+
+impl Pass<'_, '_> {
+    fn by_page(&mut self) -> Result<()> {
+        let count = if self.helpers.is_empty() { 1 } else { 4 * (self.helpers.len() as u64 + 1) };
+        let bound = |sign: &str, at: u64| {
+            (!at.is_multiple_of(count)).then(|| format!("ctid {sign} '({},0)'", self.size.pages * at / count))
+        };
+        let ranges: Vec<String> = (0..count).map(|at| all([bound(">=", at), bound("<", at + 1)])).collect();
+        self.read(&ranges)
+    }
+
+    /// Each round gives every connection one range, and ends in a checkpoint.
+    fn by_key(
+        &mut self,
+        key: &[String],
+        step_bytes: u64,
+        mut after: Option<Vec<String>>,
+        position: &dyn Fn(&[String]) -> serde_json::Value,
+    ) -> Result<()> {
+        const USUAL_ROW_BYTES: u64 = 200;
+        let row_bytes = self.size.bytes.checked_div(self.size.rows).unwrap_or(USUAL_ROW_BYTES).max(1);
+        let skipped = (step_bytes / MOST_CONNECTIONS as u64 / row_bytes).saturating_sub(1);
+        let names = key.iter().map(|name| quote_name(name)).collect::<Vec<_>>().join(", ");
+        let bound = |sign: &str, values: &Option<Vec<String>>| {
+            let values = values.as_ref()?.iter().map(|value| quote_text(value)).collect::<Vec<_>>();
+            Some(format!("({names}) {sign} ({})", values.join(", ")))
+        };
+        loop {
+            let mut ranges = Vec::new();
+            while ranges.len() <= self.helpers.len() && (ranges.is_empty() || after.is_some()) {
+                let start = bound(">", &after);
+                let sql = format!(
+                    "SELECT {names} FROM {} WHERE {} ORDER BY {names} OFFSET {skipped} LIMIT 1",
+                    self.scan.from,
+                    all([start.clone()])
+                );
+                after = self.scan.client.query(&sql, &[])?.pop().map(|row| row.into_iter().flatten().collect());
+                ranges.push(all([start, bound("<=", &after)]));
+            }
+            self.read(&ranges)?;
+            let Some(reached) = &after else { return Ok(()) };
+            self.scan.output.checkpoint(&|| position(reached))?;
+        }
+    }
+
+    fn read(&mut self, ranges: &[String]) -> Result<()> {
+        let Scan { client, from, place, columns, change, output, .. } = &mut *self.scan;
+        let select = columns.iter().map(Column::expression).collect::<Vec<_>>().join(", ");
+        let (next, (sender, blocks)) = (AtomicUsize::new(0), crossbeam_channel::bounded(self.helpers.len() + 1));
+        let (select, next, from, place, columns, change) = (&select, &next, *from, *place, *columns, *change);
+        std::thread::scope(|scope| {
+            for client in self.helpers.iter_mut().chain([&mut **client]) {
+                let sender = sender.clone();
+                scope.spawn(move || {
+                    let mut rows = Rows::binary(columns.to_vec(), place);
+                    let mut send = |block| sender.send(Ok(block)).map_err(|_| Error::bug("the read has ended"));
+                    let mut mine = std::iter::from_fn(|| ranges.get(next.fetch_add(1, Ordering::Relaxed)));
+                    let result = mine.try_for_each(|range| {
+                        let sql = format!("COPY (SELECT {select} FROM {from} WHERE {range}) TO STDOUT (FORMAT binary)");
+                        copy(client, &sql, &mut rows, change, &mut send)
+                    });
+                    // Without rows, a block of keys would pass for the table's columns.
+                    if result.is_err() || change.is_none() || !rows.is_empty() {
+                        drop(sender.send(result.map(|()| rows.take())));
+                    }
+                });
+            }
+            drop(sender);
+            for block in blocks {
+                let block: Block = block?;
+                self.rows_read += if let Records::Typed(rows) = &block.records { rows.count as u64 } else { 0 };
+                output.block(block)?;
+                output.progress(self.rows_read, (self.size.rows > 0).then(|| self.size.rows.max(self.rows_read)));
+            }
+            Ok(())
+        })
+    }
+}
+
+fn all<const N: usize>(conditions: [Option<String>; N]) -> String {
+    conditions
+        .into_iter()
+        .flatten()
+        .reduce(|all, next| format!("{all} AND {next}"))
+        .unwrap_or_else(|| "true".to_owned())
+}
+
+/// The server sends each row as a message of its own, the first with the header before it.
+fn copy(
+    client: &mut Client,
+    sql: &str,
+    rows: &mut Rows,
+    change: Option<Change>,
+    send: &mut dyn FnMut(Block) -> Result<()>,
+) -> Result<()> {
+    let damaged = || Error::system("Postgres sent a row that cannot be read");
+    let mut received = 0;
+    let sent = client.copy_out(sql, &mut |message| {
+        let message = if received == 0 { message.strip_prefix(COPY_HEADER).unwrap_or(message) } else { message };
+        let (count, mut rest) = message.split_first_chunk().ok_or_else(damaged)?;
+        let Ok(count) = usize::try_from(i16::from_be_bytes(*count)) else { return Ok(()) };
+        if count != rows.columns.len() {
+            return Err(damaged());
+        }
+        for at in 0..count {
+            let (length, after) = rest.split_first_chunk().ok_or_else(damaged)?;
+            let length = usize::try_from(i32::from_be_bytes(*length)).ok();
+            let value;
+            (value, rest) = after.split_at_checked(length.unwrap_or(0)).ok_or_else(damaged)?;
+            rows.push(at, length.map(|_| value))?;
+        }
+        rows.end_row(change, None);
+        received += 1;
+        if rows.is_full() { send(rows.take()) } else { Ok(()) }
+    })?;
+    if sent == received {
+        Ok(())
+    } else {
+        Err(Error::system(format!("Postgres sent {sent} rows, of which {received} arrived")))
+    }
+}

@@ -1,0 +1,160 @@
+//! Postgres as a source: tables, views and queries by binary COPY, and changes from the write-ahead log.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use alluvion_core::{
+    Error, Extract, Extracted, Log, Output, Position, Renamed, Result, Source, SourceTable, Stop, StoredRows, Table,
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::catalog::Relation;
+use crate::read::Read;
+use crate::{catalog, cdc, check, read};
+use alluvion_postgres_client::{Client, Config};
+
+/// The settings of a table whose source is Postgres. The doc comments here are the descriptions that editors show.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct PostgresOptions {
+    /// For `extract: log`: a publication that the tables' owner has made. Default: Alluvion makes its own.
+    pub publication: Option<String>,
+    /// With `resume_from`: the slot from which another tool has fed the adopted table. Of several, the first that exists.
+    pub wal2json_slot: Option<Vec<String>>,
+}
+
+pub struct PostgresSource {
+    pub(crate) config: Config,
+    pub(crate) stop: Stop,
+    /// A connection between uses.
+    idle: Mutex<Option<Client>>,
+    /// As they were when first asked for.
+    relations: OnceLock<Vec<Relation>>,
+    identity: OnceLock<Vec<String>>,
+    /// Each table's query and options, by its name.
+    pub(crate) options: HashMap<String, (Option<String>, PostgresOptions)>,
+}
+
+impl PostgresSource {
+    /// It connects only when it is asked for something.
+    pub fn new(config: Config, stop: Stop) -> Self {
+        Self {
+            config,
+            stop,
+            idle: Mutex::default(),
+            relations: OnceLock::new(),
+            identity: OnceLock::new(),
+            options: HashMap::new(),
+        }
+    }
+
+    /// Registers a table or a query. A name may do without its schema, or be in another case, if only one table fits.
+    /// None if no table does.
+    pub fn table(
+        &mut self,
+        name: &str,
+        query: Option<String>,
+        options: PostgresOptions,
+    ) -> Result<Option<SourceTable>> {
+        let table = match &query {
+            Some(text) => Some(SourceTable { query: Some(text.clone()), ..self.any_table(name, "query")? }),
+            None => self.resolve(name)?.map(|relation| self.describe(relation)).transpose()?,
+        };
+        self.options.extend(table.iter().map(|table| (table.name.clone(), (query.clone(), options.clone()))));
+        Ok(table)
+    }
+
+    /// See [`SourceTable::origin`].
+    pub fn origin(config: &Config, table: &str) -> String {
+        format!("postgres://{} {table}", config.place())
+    }
+
+    fn describe(&self, relation: &Relation) -> Result<SourceTable> {
+        let name = relation.full_name();
+        Ok(relation.describe(self.any_table(&name, &name)?))
+    }
+
+    /// What is true of every table and query. `place` is for its origin.
+    fn any_table(&self, name: &str, place: &str) -> Result<SourceTable> {
+        let identity = match self.identity.get() {
+            Some(known) => known,
+            None => self.with(catalog::identity).map(|found| self.identity.get_or_init(|| found))?,
+        };
+        Ok(SourceTable {
+            identity: identity.clone(),
+            has_log: true,
+            has_column_ids: true,
+            ..SourceTable::of_database(name, Self::origin(&self.config, place))
+        })
+    }
+
+    fn resolve(&self, name: &str) -> Result<Option<&Relation>> {
+        alluvion_source_kit::resolve(name, self.relations()?, |relation| (&relation.schema, &relation.name))
+    }
+
+    fn relations(&self) -> Result<&[Relation]> {
+        match self.relations.get() {
+            Some(known) => Ok(known),
+            None => self.with(Relation::all).map(|found| self.relations.get_or_init(|| found).as_slice()),
+        }
+    }
+
+    /// A connection on which the work failed may be in any state, and is closed.
+    pub(crate) fn with<T>(&self, work: impl FnOnce(&mut Client) -> Result<T>) -> Result<T> {
+        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let kept = idle().take();
+        let mut client = kept.map_or_else(|| Client::connect(&self.config, &self.stop), Ok)?;
+        let result = work(&mut client).map_err(|error| check::with_remedy(error, client.last_sqlstate()))?;
+        *idle() = Some(client);
+        Ok(result)
+    }
+
+    pub(crate) fn options_of(&self, table: &Table) -> Option<&PostgresOptions> {
+        self.options.get(&table.source.name).map(|(_, options)| options)
+    }
+
+    pub(crate) fn old_slots_of(&self, table: &Table) -> &[String] {
+        self.options_of(table).and_then(|options| options.wal2json_slot.as_deref()).unwrap_or_default()
+    }
+
+    pub(crate) fn query_of(&self, table: &Table) -> Option<&str> {
+        self.options.get(&table.source.name)?.0.as_deref()
+    }
+}
+
+impl Source for PostgresSource {
+    fn discover(&self) -> Result<Vec<SourceTable>> {
+        let offered = self.relations()?.iter().filter(|relation| relation.is_offered);
+        offered.map(|relation| self.describe(relation)).collect()
+    }
+
+    fn renamed_columns(&self, table: &Table, position: &Position, _: StoredRows<'_>) -> Result<Option<Renamed>> {
+        match table.extract {
+            Extract::Log => self.with(|client| cdc::renamed_columns(client, table, position)),
+            Extract::Full | Extract::Incremental if self.query_of(table).is_some() => Ok(None),
+            Extract::Full | Extract::Incremental => self.with(|client| read::renamed_columns(client, table, position)),
+        }
+    }
+
+    fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
+        self.with(|client| {
+            Read {
+                client,
+                config: &self.config,
+                table,
+                query: self.query_of(table),
+                old_slots: self.old_slots_of(table),
+            }
+            .run(position, output)
+        })
+    }
+
+    fn check(&self, tables: &[&Table], has_log: bool) -> Result<Vec<Error>> {
+        self.with(|client| check::all(self, client, tables, has_log))
+    }
+
+    fn log(&self) -> Option<&dyn Log> {
+        Some(self)
+    }
+}

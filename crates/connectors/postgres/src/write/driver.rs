@@ -1,0 +1,198 @@
+//! The driver, a session's settings, and statements.
+
+use std::cell::RefCell;
+
+use alluvion_core::{Adjustment, Batches, Error, Head, NativeType, Result, Stop, StoredColumn, TableName};
+use alluvion_postgres_client::{Client, Config};
+use alluvion_sql::{Connection, Dialect, Driver, Fittings, Relation, Row};
+use sha2::{Digest, Sha256};
+
+use super::catalog::{self, Catalog};
+use super::dialect::{PgDialect, relation_name};
+use super::views::{self, View};
+use super::{copy, define, errors, rights};
+
+/// The first statement reads what the others replace. With this search path, nobody's function can stand in for one of
+/// Postgres's. Rough statistics will do until autovacuum comes. A commit must be on disk, since a source's log is let go of after it. Memory is only ever raised, and not
+/// where it was chosen for this role, database or connection; the units are kB, and pages for `temp_buffers`.
+const SETTINGS: &str = "\
+    SELECT pg_catalog.current_schema(), pg_catalog.current_setting('lock_timeout'); \
+    SET search_path = pg_catalog, pg_temp; SET row_security = off; SET jit = off; SET array_nulls = on; \
+    SET xmloption = content; SET default_statistics_target = 10; SET default_transaction_isolation = 'read committed'; \
+    SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'; \
+    SELECT set_config(name, wanted::text, false) FROM pg_settings \
+    JOIN (VALUES ('work_mem', 65536), ('maintenance_work_mem', 262144), ('temp_buffers', 8192)) AS w(name, wanted) \
+    USING (name) WHERE source IN ('default', 'configuration file') \
+    AND CASE WHEN vartype = 'integer' THEN setting::bigint < wanted END";
+
+/// While a change of shape waits for a long reader, every later reader waits behind it.
+const DDL_LOCK_TIMEOUT: &str = "3s";
+/// For any other statement, which nobody waits behind.
+const LOCK_TIMEOUT: &str = "30s";
+
+pub struct PgDriver {
+    config: Config,
+    stop: Stop,
+    dialect: PgDialect,
+    /// The connection that found the default schema, until it is asked for.
+    first: RefCell<Option<PgConnection>>,
+}
+
+struct PgConnection {
+    client: Client,
+    catalog: Catalog,
+    default_schema: Option<String>,
+    has_own_lock_timeout: bool,
+    /// The tables that the open transaction has created.
+    created: Vec<String>,
+    /// The views that it has dropped, and has yet to make again.
+    set_aside: Vec<View>,
+}
+
+impl PgDriver {
+    pub fn new(config: &Config, stop: &Stop) -> Result<Self> {
+        let mut first = PgConnection::open(config, stop)?;
+        let dialect = PgDialect {
+            default_schema: first.default_schema.take().unwrap_or_else(|| "public".to_owned()),
+            has_usual_money: crate::types::money_scale(&mut first.client)? == crate::types::USUAL_MONEY_SCALE,
+        };
+        Ok(Self { config: config.clone(), stop: stop.clone(), dialect, first: RefCell::new(Some(first)) })
+    }
+}
+
+impl Driver for PgDriver {
+    fn dialect(&self) -> &dyn Dialect {
+        &self.dialect
+    }
+
+    fn connect(&self) -> Result<Box<dyn Connection>> {
+        Ok(Box::new(self.first.take().map_or_else(|| PgConnection::open(&self.config, &self.stop), Ok)?))
+    }
+
+    fn close(self: Box<Self>) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl PgConnection {
+    fn open(config: &Config, stop: &Stop) -> Result<Self> {
+        let mut client = Client::connect(config, stop)?;
+        let limit_waits = format!(
+            "SELECT set_config('lock_timeout', '{LOCK_TIMEOUT}', false) WHERE current_setting('lock_timeout') = '0'"
+        );
+        let mut found = client.query(&format!("{SETTINGS}; {limit_waits}"), &[])?.into_iter().flatten();
+        let (default_schema, lock_timeout) = (found.next().flatten(), found.next().flatten());
+        let has_own_lock_timeout = lock_timeout.is_some_and(|timeout| timeout != "0");
+        Ok(Self {
+            client,
+            catalog: Catalog::default(),
+            default_schema,
+            has_own_lock_timeout,
+            created: Vec::new(),
+            set_aside: Vec::new(),
+        })
+    }
+
+    /// Runs work that `sql` stands for, and says what to do about an error of the server's.
+    fn explained<T>(&mut self, sql: &str, work: impl FnOnce(&mut Client, &mut Catalog) -> Result<T>) -> Result<T> {
+        work(&mut self.client, &mut self.catalog).map_err(|error| errors::explain(error, &self.client, sql))
+    }
+
+    fn call_lock(&mut self, function: &str, name: &str) -> Result<bool> {
+        let digest = Sha256::digest(format!("alluvion {name}"));
+        let key = digest.iter().take(8).fold(0_i64, |key, byte| key << 8 | i64::from(*byte));
+        let rows = self.query(&format!("SELECT {function}(CAST('{key}' AS bigint))"), &[])?;
+        Ok(rows.concat() == [Some("t".to_owned())])
+    }
+
+    /// `check` reads the state like any command, so an error there must give the remedy itself.
+    fn with_missing_rights(&mut self, error: Error) -> Error {
+        let missing = rights::missing(&mut self.client, &[Head::SCHEMA]).unwrap_or_default();
+        let hints: Vec<String> = missing.into_iter().filter_map(|right| right.hint).collect();
+        if hints.is_empty() { error } else { error.hint(hints.join("\n")) }
+    }
+}
+
+fn with_lock_timeout(sql: &str, has_own: bool) -> String {
+    match has_own {
+        true => sql.to_owned(),
+        false => {
+            format!("SET LOCAL lock_timeout = '{DDL_LOCK_TIMEOUT}'; {sql}; SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'")
+        }
+    }
+}
+
+impl Connection for PgConnection {
+    fn execute(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<u64> {
+        let starts_with = |words: &[&str]| words.iter().any(|word| sql.starts_with(word));
+        if !starts_with(&["INSERT ", "UPDATE ", "DELETE "]) {
+            self.catalog.forget_tables();
+        }
+        if starts_with(&["COMMIT"]) {
+            self.restore_views()?;
+        }
+        if starts_with(&["BEGIN", "COMMIT", "ROLLBACK"]) {
+            self.created.clear();
+            self.set_aside.clear();
+        }
+        self.created.extend(sql.strip_prefix("CREATE TABLE ").map(str::to_owned));
+        if starts_with(&["ALTER TABLE ", "DROP TABLE IF EXISTS "]) {
+            let limited = with_lock_timeout(sql, self.has_own_lock_timeout);
+            return self.explained(sql, |client, _| client.execute(&limited, &[]));
+        }
+        self.explained(sql, |client, _| client.execute(sql, parameters))
+    }
+
+    fn query(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<Row>> {
+        self.explained(sql, |client, _| client.query(sql, parameters)).map_err(|error| {
+            let is_state_denied = errors::code_of(&error, &self.client) == errors::DENIED && sql.contains(Head::SCHEMA);
+            if is_state_denied { self.with_missing_rights(error) } else { error }
+        })
+    }
+
+    fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {
+        self.explained("SELECT", |client, catalog| catalog.stored_columns(client, table))
+    }
+
+    fn append(&mut self, relation: &Relation, batches: Batches<'_>) -> Result<Vec<Adjustment>> {
+        let name = relation_name(relation);
+        let is_new = self.created.iter().any(|definition| definition.starts_with(&name));
+        self.explained("COPY", |client, catalog| copy::append(client, catalog, relation, batches, is_new))
+    }
+
+    fn has_schema(&mut self, schema: &str) -> Result<bool> {
+        self.explained("SELECT", |client, _| catalog::has_schema(client, schema))
+    }
+
+    fn fittings(&mut self, table: &TableName) -> Result<Fittings> {
+        self.explained("SELECT", |client, _| catalog::fittings(client, table))
+    }
+
+    fn define(&mut self, schema: &str, types: &[&NativeType]) -> Result<()> {
+        self.explained("CREATE TYPE", |client, _| define::define(client, schema, types))
+    }
+
+    fn set_views_aside(&mut self, columns: &[(TableName, String)]) -> Result<()> {
+        let limited = |sql: &str| with_lock_timeout(sql, self.has_own_lock_timeout);
+        let views = views::set_aside(&mut self.client, columns, limited)?;
+        // Those that were dropped earlier may use these.
+        self.set_aside.splice(..0, views);
+        Ok(())
+    }
+
+    fn restore_views(&mut self) -> Result<()> {
+        views::restore(&mut self.client, &std::mem::take(&mut self.set_aside))
+    }
+
+    fn try_lock(&mut self, name: &str) -> Result<bool> {
+        self.call_lock("pg_try_advisory_lock", name)
+    }
+
+    fn unlock(&mut self, name: &str) -> Result<()> {
+        self.call_lock("pg_advisory_unlock", name).map(drop)
+    }
+
+    fn check(&mut self, schemas: &[&str]) -> Result<Vec<Error>> {
+        rights::missing(&mut self.client, schemas)
+    }
+}

@@ -1,0 +1,128 @@
+//! The three ways to log in to an org.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use alluvion_core::{ByteSize, Error, Result, Retry, Stop, Wait};
+use alluvion_http_client::{Auth, Client, Conduct, Grant, Notifier, OAuth, OAuthOptions, Url, jwt, parse_url};
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::client::{Org, Quota};
+
+const PRODUCTION: &str = "https://login.salesforce.com";
+const SANDBOX: &str = "https://test.salesforce.com";
+
+/// The doc comments are the descriptions that editors show.
+#[derive(Clone, Deserialize, JsonSchema)]
+pub struct OrgOptions {
+    /// The app's consumer key.
+    client_id: String,
+    /// Its consumer secret. Alone, it logs in by client credentials, which needs `login_url`.
+    client_secret: Option<String>,
+    refresh_token: Option<String>,
+    /// With `private_key`: the user for a login by JWT.
+    username: Option<String>,
+    /// A PEM file, or its text.
+    pub private_key: Option<String>,
+    /// The org's My Domain, such as https://acme.my.salesforce.com. Default: Salesforce's common login.
+    login_url: Option<String>,
+    /// The JWT's `aud`. Default: `login_url`, else Salesforce's common login.
+    audience: Option<String>,
+    /// True for a sandbox.
+    sandbox: Option<bool>,
+    /// Where a rotated refresh token is kept. Default: in ~/.local/state/alluvion.
+    pub token_file: Option<String>,
+    /// Default: 62.0.
+    #[schemars(with = "Option<serde_json::Value>")]
+    api_version: Option<String>,
+    /// Stop once the org has used this share of its daily requests. Default: 80.
+    quota_percent_total: Option<u64>,
+    /// Stop once this run has used this share of them. Default: 25.
+    quota_percent_per_run: Option<u64>,
+}
+
+#[derive(Clone)]
+pub struct Login {
+    url: Url,
+    oauth: Arc<OAuth>,
+    version: String,
+    quota: Quota,
+    conduct: Conduct,
+    notify: Notifier,
+}
+
+impl Login {
+    /// It sends nothing yet.
+    pub fn new(options: OrgOptions, mut conduct: Conduct, notify: Notifier) -> Result<Self> {
+        // Salesforce ends a request itself after ten minutes, and then says why. Bulk's results are never held whole.
+        conduct.timeout.get_or_insert(Wait(Duration::from_secs(630)));
+        conduct.max_response_size.get_or_insert(ByteSize::mib(64 << 10));
+        let OrgOptions {
+            client_id, client_secret, refresh_token, username, private_key, login_url, token_file, ..
+        } = options;
+        let common = if options.sandbox == Some(true) { SANDBOX } else { PRODUCTION };
+        let url = parse_url(login_url.as_deref().unwrap_or(common), "login_url")?;
+        let assertion: Option<Grant> = match (username, private_key, &refresh_token) {
+            (Some(user), Some(key), None) => {
+                let (key, app) = (jwt::Key::read(&key, None)?, client_id.clone());
+                let audience = options.audience.unwrap_or_else(|| url.origin().ascii_serialization());
+                Some(Box::new(move || {
+                    key.sign(
+                        &json!({"iss": app, "sub": user, "aud": audience, "exp": Timestamp::now().as_second() + 170}),
+                    )
+                }))
+            }
+            (None, None, Some(_)) => None,
+            (None, None, None) if client_secret.is_some() && login_url.is_some() => None,
+            _ => {
+                let hint = "give `refresh_token`; or `client_secret` and `login_url`; or `username` and `private_key`";
+                return Err(Error::config("the Salesforce source needs one way to log in").hint(hint));
+            }
+        };
+        let token_url = format!("{}/services/oauth2/token", url.as_str().trim_end_matches('/'));
+        let oauth = OAuth::new(
+            OAuthOptions { token_url, client_id, client_secret, refresh_token, token_file, ..OAuthOptions::default() },
+            assertion,
+            &conduct,
+        )?;
+        let version = options
+            .api_version
+            .as_deref()
+            .unwrap_or("62.0")
+            .trim_start_matches('v')
+            .trim_end_matches(".0")
+            .parse::<u16>()
+            .ok()
+            .filter(|version| *version >= 50);
+        let version = version.ok_or_else(|| Error::config("`api_version` is not a version from 50.0 on"))?;
+        let quota = Quota {
+            percent_total: options.quota_percent_total.unwrap_or(80),
+            percent_per_run: options.quota_percent_per_run.unwrap_or(25),
+        };
+        Ok(Self { url, oauth: Arc::new(oauth), version: format!("v{version}.0"), quota, conduct, notify })
+    }
+
+    /// See [`alluvion_core::SourceTable::origin`].
+    pub fn origin(&self, object: &str) -> String {
+        format!("salesforce://{} {object}", self.url.authority())
+    }
+
+    /// The login's answer says where the org is.
+    pub(crate) fn connect(&self, stop: &Stop) -> Result<Org> {
+        let token = Retry { first_wait: self.conduct.backoff(), stop }.run(|| self.oauth.token(stop))?;
+        let instance = token.answer["instance_url"]
+            .as_str()
+            .and_then(|url| Url::parse(url).ok())
+            .filter(|url| ["https", self.url.scheme()].contains(&url.scheme()));
+        let instance = instance
+            .ok_or_else(|| Error::system("the login's answer has no `instance_url`").hint("check `login_url`"))?;
+        let client =
+            Client::new(instance, Auth::OAuth(Arc::clone(&self.oauth)), &self.conduct, Arc::clone(&self.notify))?;
+        // The user's URL ends in the ids of the org and the user.
+        let id = token.answer["id"].as_str().and_then(|url| url.rsplit('/').nth(1)).unwrap_or_default();
+        Ok(Org::new(client, id, &self.version, self.quota, stop.clone()))
+    }
+}

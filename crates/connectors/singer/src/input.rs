@@ -1,0 +1,83 @@
+//! Messages that somebody else's tap writes to us, its target. They keep the state, which we give back once it is safe.
+
+use std::io::{Read, Write};
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+
+use alluvion_core::{
+    ByteSize, Context, Error, Extracted, Output, Position, Result, Source, SourceTable, StreamOutput, StreamRead,
+    Streams, Table,
+};
+use serde_json::Value;
+
+use crate::read::lines::Lines;
+use crate::read::{Pump, Role};
+use crate::{Resolve, SingerOptions, stream_table};
+
+pub struct Inlet {
+    pub input: Mutex<Option<Box<dyn Read + Send>>>,
+    /// What the input is called in messages.
+    pub name: String,
+    pub resolve: Box<Resolve>,
+    /// Commit after this many records, beside the engine's own limits.
+    pub batch_rows: Option<u64>,
+    pub longest_line: ByteSize,
+}
+
+impl Source for Inlet {
+    fn discover(&self) -> Result<Vec<SourceTable>> {
+        Ok(Vec::new())
+    }
+
+    fn read(&self, _: &Table, _: Option<&Position>, _: &mut dyn Output) -> Result<Extracted> {
+        Err(Error::bug("a target's input has no single tables"))
+    }
+
+    fn streams(&self) -> Option<&dyn Streams> {
+        Some(self)
+    }
+}
+
+impl Streams for Inlet {
+    fn is_resumable(&self) -> bool {
+        false
+    }
+
+    fn read_all(&self, _: &StreamRead<'_>, output: &mut dyn StreamOutput) -> Result<()> {
+        let input = self.input.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let input = input.ok_or_else(|| Error::bug("a target's input is read twice"))?;
+        Pump::new(self, output).run(&Lines::start(input, self.longest_line), |_| Ok(()))
+    }
+}
+
+impl Role for Inlet {
+    fn resolve(&self, stream: &str, key: &[String]) -> Result<Option<(Table, SingerOptions)>> {
+        (self.resolve)(SourceTable { key: key.to_vec(), ..stream_table(stream, format!("singer stream {stream}")) })
+    }
+
+    fn schema_unsent(&self, stream: &str) -> Result<Value> {
+        Err(Error::data(format!("a record of the stream {stream} comes before its SCHEMA"))
+            .hint("without that, its key is not known; mend the tap"))
+    }
+
+    fn is_target(&self) -> bool {
+        true
+    }
+
+    fn batch_rows(&self) -> Option<u64> {
+        self.batch_rows
+    }
+
+    fn committed(&self, state: &str) -> Result<()> {
+        let mut stdout = std::io::stdout().lock();
+        writeln!(stdout, "{state}").and_then(|()| stdout.flush()).within(|| "cannot write the state to standard output")
+    }
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn folder(&self) -> &Path {
+        Path::new("")
+    }
+}

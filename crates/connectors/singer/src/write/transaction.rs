@@ -1,0 +1,106 @@
+//! One run of the target, which takes the loads of one commit. Its exit is its word that it has stored them.
+
+use std::io::Write;
+use std::process::ChildStdin;
+
+use alluvion_core::{
+    Applied, Batches, Counts, Error, Event, Load, LoadPlan, LogHead, Part, Result, TableOutcome, Transaction,
+};
+
+use super::{Relay, messages};
+use crate::client::{PrivateFolder, Process};
+
+pub struct Delivery<'a> {
+    relay: &'a mut Relay,
+    plans: &'a [LoadPlan],
+    /// Started by the first message.
+    target: Option<Target>,
+}
+
+/// An abandoned target is ended before it can take the end of its input for the end of a load.
+struct Target {
+    process: Process,
+    input: ChildStdin,
+    _config: PrivateFolder,
+}
+
+struct Stream<'s, 'a> {
+    delivery: &'s mut Delivery<'a>,
+    plan: &'a LoadPlan,
+    counts: Counts,
+}
+
+impl<'a> Delivery<'a> {
+    pub fn new(relay: &'a mut Relay, plans: &'a [LoadPlan]) -> Self {
+        Self { relay, plans, target: None }
+    }
+
+    fn send(&mut self, lines: &str) -> Result<()> {
+        if self.plans.iter().any(|plan| plan.dry_run) {
+            return Ok(());
+        }
+        let target = match &mut self.target {
+            Some(target) => target,
+            None => {
+                let (program, config) = (&self.relay.program, PrivateFolder::new()?);
+                let mut process =
+                    program.start(&["--config".into(), program.config_file(&config)?.into()], true, true)?;
+                self.target.insert(Target { input: process.take_input()?, process, _config: config })
+            }
+        };
+        target.input.write_all(lines.as_bytes()).or_else(|_| {
+            target.process.wait(&self.relay.stop, 0)?;
+            Err(Error::system(format!("{} has ended before its input", self.relay.program.name())))
+        })
+    }
+}
+
+impl Transaction for Delivery<'_> {
+    fn load(&mut self, plan: usize) -> Result<Box<dyn Load + '_>> {
+        let plan = &self.plans[plan];
+        if plan.head.catalog.tables.len() > 1 {
+            return Err(Error::config("a Singer target cannot keep child tables in step")
+                .hint("use `nested: flatten` or `nested: json`")
+                .at_key("nested"));
+        }
+        if plan.parts.contains(&Part::Protected) {
+            return Err(Error::config("a Singer target cannot be told which rows to spare")
+                .hint("do without `reconcile`, and reload whole tables"));
+        }
+        self.send(&messages::schema(plan))?;
+        Ok(Box::new(Stream { delivery: self, plan, counts: Counts::default() }))
+    }
+
+    fn commit(self: Box<Self>, log: Option<&LogHead>) -> Result<()> {
+        if let Some(Target { mut process, input, _config }) = self.target {
+            drop(input);
+            process.wait(&self.relay.stop, 0)?;
+        }
+        self.relay.change(|state| {
+            self.plans.iter().for_each(|plan| state.put_head(&plan.head));
+            state.logs.retain(|stored| log.is_none_or(|log| stored.id != log.id));
+            state.logs.extend(log.cloned());
+        })
+    }
+}
+
+impl Load for Stream<'_, '_> {
+    fn write(&mut self, part: Part, _: usize, batches: Batches<'_>) -> Result<()> {
+        for batch in batches.stream {
+            let batch = batch?;
+            *if part == Part::Rows { &mut self.counts.inserted } else { &mut self.counts.deleted } +=
+                batch.num_rows() as u64;
+            self.delivery.send(&messages::records(self.plan, part, &batch)?)?;
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self) -> Result<Applied> {
+        messages::activation(self.plan).map_or(Ok(()), |line| self.delivery.send(&line))?;
+        Ok(Applied { counts: vec![self.counts], ..Applied::default() })
+    }
+
+    fn record(&mut self, _: &[TableOutcome], _: &[Event]) -> Result<()> {
+        Ok(())
+    }
+}

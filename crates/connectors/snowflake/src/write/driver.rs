@@ -1,0 +1,278 @@
+//! Statements and Arrow batches into Snowflake.
+
+use std::sync::Arc;
+
+use alluvion_core::{Adjustment, Batches, Class, Error, Head, Result, Stop, StoredColumn, TableName};
+use alluvion_sql::{Connection, Dialect, Driver, Fittings, Relation, Row};
+use arrow_array::{Array, RecordBatch};
+use arrow_cast::display::array_value_to_string;
+
+use super::dialect::{SnowDialect, lower, quote_exactly, type_named, upper};
+use super::parquet::{self, Files};
+use super::stage::Stage;
+use crate::client::results::Results;
+use crate::client::{NOT_THERE, Session, has_code};
+use crate::{Config, unique};
+
+/// Of the journal, in one INSERT.
+const MOST_ROWS: usize = 500;
+
+pub struct SnowDriver {
+    config: Config,
+    dialect: Arc<SnowDialect>,
+    stop: Stop,
+}
+
+struct SnowConnection {
+    config: Config,
+    dialect: Arc<SnowDialect>,
+    stop: Stop,
+    /// A signal ends it, and the next statement outside a transaction starts another.
+    session: Option<Session>,
+    /// Made with the session's first temporary table, in the same schema.
+    stage: Option<Stage>,
+    is_in_transaction: bool,
+    /// Nothing commits by itself, so a COPY has opened a transaction.
+    has_copied: bool,
+}
+
+impl SnowDriver {
+    pub fn new(config: &Config, stop: &Stop) -> Self {
+        let default_schema = config.get("schema").map_or_else(|| "public".to_owned(), lower);
+        let dialect = Arc::new(SnowDialect { default_schema, commit_every: config.commit_every, mark: unique() });
+        Self { config: config.clone(), dialect, stop: stop.clone() }
+    }
+}
+
+impl Driver for SnowDriver {
+    fn dialect(&self) -> &dyn Dialect {
+        self.dialect.as_ref()
+    }
+
+    fn connect(&self) -> Result<Box<dyn Connection>> {
+        let (config, dialect, stop) = (self.config.clone(), Arc::clone(&self.dialect), self.stop.clone());
+        Ok(Box::new(SnowConnection {
+            config,
+            dialect,
+            stop,
+            session: None,
+            stage: None,
+            is_in_transaction: false,
+            has_copied: false,
+        }))
+    }
+
+    fn close(self: Box<Self>) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Snowflake's `?` for each `$1`, with the parameters in that order.
+fn positional<'p>(sql: &str, parameters: &[Option<&'p str>]) -> (String, Vec<Option<&'p str>>) {
+    if parameters.is_empty() {
+        return (sql.to_owned(), Vec::new());
+    }
+    let (mut pieces, mut ordered) = (sql.split('$'), Vec::new());
+    let mut text = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let rest = piece.trim_start_matches(|letter: char| letter.is_ascii_digit());
+        let number = piece[..piece.len() - rest.len()].parse::<usize>().ok();
+        ordered.push(number.and_then(|number| *parameters.get(number.checked_sub(1)?)?));
+        text.extend(["?", rest]);
+    }
+    (text, ordered)
+}
+
+impl SnowConnection {
+    /// Work that comes after a signal, such as recording the job's end, is not ended by it.
+    fn with<T>(
+        &mut self,
+        may_stop: bool,
+        work: impl FnOnce(&mut Session, &mut Option<Stage>, &Stop) -> Result<T>,
+    ) -> Result<T> {
+        let stop = if may_stop && !self.stop.is_requested() { self.stop.clone() } else { Stop::default() };
+        let mut session = match self.session.take() {
+            Some(session) => session,
+            None if self.is_in_transaction => {
+                return Err(Error::new(Class::Stopped, "the transaction was ended by a signal"));
+            }
+            None => Session::open(&self.config, &stop)?,
+        };
+        let result = work(&mut session, &mut self.stage, &stop);
+        match &result {
+            Err(error) if error.class == Class::Stopped => (self.stage, self.has_copied) = (None, false),
+            _ => self.session = Some(session),
+        }
+        result
+    }
+
+    fn run(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<(Results, Vec<Row>)> {
+        let (sql, parameters) = positional(sql, parameters);
+        self.with(!matches!(sql.as_str(), "COMMIT" | "ROLLBACK"), |session, _, stop| {
+            let (results, mut rows) = (Results::new(session.run(&sql, &parameters, stop)?)?, Vec::new());
+            results.read(&session.client, stop, |row| {
+                rows.push(row);
+                Ok(())
+            })?;
+            Ok((results, rows))
+        })
+    }
+
+    /// Some columns of a command's result, by name.
+    fn show<const N: usize>(&mut self, sql: &str, names: [&str; N]) -> Result<Vec<[String; N]>> {
+        let (results, rows) = self.run(sql, &[])?;
+        let places = names.map(|name| results.place(name));
+        Ok(rows
+            .into_iter()
+            .map(|row| places.map(|at| at.and_then(|at| row.get(at)?.clone()).unwrap_or_default()))
+            .collect())
+    }
+
+    /// Temporary objects go to the session's schema, which a database need not have until `_alluvion` is there.
+    fn prepare_staging(&mut self) -> Result<()> {
+        match self.run(&format!("USE SCHEMA {}", self.dialect.quote(Head::SCHEMA)), &[]) {
+            Err(error) if !has_code(&error, NOT_THERE) && !has_code(&error, "002043") => return Err(error),
+            _ => {}
+        }
+        let config = self.config.clone();
+        self.with(true, |session, stage, stop| Stage::open(&config, session, stop).map(|opened| *stage = Some(opened)))
+    }
+
+    fn insert(&mut self, table: &str, batch: &RecordBatch) -> Result<()> {
+        for first in (0..batch.num_rows()).step_by(MOST_ROWS) {
+            let (rows, width) = (first..batch.num_rows().min(first + MOST_ROWS), batch.num_columns());
+            let cells = rows.clone().flat_map(|row| {
+                batch
+                    .columns()
+                    .iter()
+                    .map(move |values| values.is_valid(row).then(|| array_value_to_string(values, row)).transpose())
+            });
+            let cells = cells.collect::<Result<Vec<_>, _>>()?;
+            let tuple = |row: usize| {
+                format!("({})", (1..=width).map(|at| format!("${}", row * width + at)).collect::<Vec<_>>().join(", "))
+            };
+            let sql =
+                format!("INSERT INTO {table} VALUES {}", (0..rows.len()).map(tuple).collect::<Vec<_>>().join(", "));
+            self.run(&sql, &cells.iter().map(Option::as_deref).collect::<Vec<_>>())?;
+        }
+        Ok(())
+    }
+
+    fn copy(&mut self, table: &str, folder: &str, batches: Batches<'_>) -> Result<Vec<Adjustment>> {
+        let (mut files, mut schema, mut count) = (Files::default(), None, 0);
+        let mut put = |connection: &mut Self, file: Option<Vec<u8>>| {
+            let Some(file) = file else { return Ok(()) };
+            count += 1;
+            connection.with(true, |session, stage, stop| {
+                stage.as_ref().ok_or_else(no_stage)?.put(folder, count, file, session, stop)
+            })
+        };
+        for batch in batches.stream {
+            let batch = batch?;
+            put(self, files.add(&batch)?)?;
+            schema = Some(batch.schema());
+        }
+        put(self, files.finish()?)?;
+        let Some(schema) = schema else { return Ok(Vec::new()) };
+        let sql = parquet::copy(
+            self.dialect.as_ref(),
+            table,
+            &schema,
+            &self.stage.as_ref().ok_or_else(no_stage)?.path(folder),
+        )?;
+        self.has_copied = true;
+        let loaded: u64 = self.show(&sql, ["rows_loaded"])?.iter().filter_map(|[rows]| rows.parse::<u64>().ok()).sum();
+        if loaded != files.rows {
+            let error = Error::system(format!(
+                "COPY loaded {loaded} of the {} staged rows, so nothing was committed",
+                files.rows
+            ));
+            return Err(error.hint("with an external stage, check that `stage_url` is the URL of `stage`"));
+        }
+        Ok(files.adjusted)
+    }
+}
+
+fn no_stage() -> Error {
+    Error::new(Class::Transient, "the session's stage is gone")
+}
+
+impl Connection for SnowConnection {
+    fn execute(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<u64> {
+        match sql {
+            "BEGIN" if std::mem::take(&mut self.has_copied) => self.run("COMMIT", &[]).map(drop)?,
+            "ROLLBACK" => self.is_in_transaction = false,
+            _ if sql.starts_with("CREATE OR REPLACE TEMPORARY") && self.stage.is_none() => self.prepare_staging()?,
+            // That makes it the session's schema.
+            _ if sql.starts_with("CREATE SCHEMA") => self.stage = None,
+            _ => {}
+        }
+        let keyed = sql.strip_prefix("ALTER TABLE ").and_then(|rest| rest.strip_suffix(" DROP PRIMARY KEY"));
+        let keyed = keyed.filter(|_| self.config.base.scheme() == "http");
+        let (_, rows) = match (self.run(sql, parameters), keyed) {
+            // Only a stand-in speaks plain HTTP. fakesnow cannot parse this, and loses the key with the table.
+            (Err(error), Some(table)) if has_code(&error, "001003") => {
+                self.run(&format!("CREATE OR REPLACE TABLE {table} COPY GRANTS AS SELECT * FROM {table}"), &[])?
+            }
+            (result, _) => result?,
+        };
+        self.is_in_transaction = sql == "BEGIN" || (self.is_in_transaction && sql != "COMMIT");
+        Ok(rows.first().and_then(|row| row.first()?.as_ref()?.parse().ok()).unwrap_or(0))
+    }
+
+    fn query(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<Row>> {
+        self.run(sql, parameters).map(|(_, rows)| rows)
+    }
+
+    fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {
+        // A column whose name is not in capitals is out of reach.
+        let column = |[name, ty]: [String; 2]| StoredColumn {
+            ty: type_named(&ty).filter(|_| upper(&name) == name),
+            name: lower(&name),
+            native: None,
+        };
+        let relation = self.dialect.relation(&Relation::Stored(table.clone()));
+        let described = match self.show(&format!("DESCRIBE TABLE {relation}"), ["name", "type"]) {
+            Err(error) if has_code(&error, NOT_THERE) => return Ok(None),
+            rows => rows?,
+        };
+        if let Some([name, ty]) = described.iter().find(|[_, ty]| ty.contains(" COLLATE ") && !ty.ends_with(" ''")) {
+            let error =
+                Error::conflict(format!("{table}.{} is {ty}, under which keys that differ can be equal", lower(name)));
+            return Err(error.hint("set the schema's DEFAULT_DDL_COLLATION to '', and make the table anew"));
+        }
+        Ok(Some(described.into_iter().map(column).collect()))
+    }
+
+    fn append(&mut self, relation: &Relation, mut batches: Batches<'_>) -> Result<Vec<Adjustment>> {
+        let table = self.dialect.relation(relation);
+        if matches!(relation, Relation::Stored(_)) {
+            return batches.stream.try_for_each(|batch| self.insert(&table, &batch?)).map(|()| Vec::new());
+        }
+        let folder = self.stage.as_ref().ok_or_else(no_stage)?.folder();
+        let copied = self.copy(&table, &folder, batches);
+        let tidied = self.stage.iter().try_for_each(|stage| stage.tidy(&folder));
+        copied.and_then(|adjusted| tidied.map(|()| adjusted))
+    }
+
+    fn has_schema(&mut self, schema: &str) -> Result<bool> {
+        let database = self.with(true, |session, _, _| Ok(quote_exactly(&session.database)))?;
+        Ok(self.show(&format!("SHOW TERSE SCHEMAS IN DATABASE {database}"), ["name"])?.contains(&[upper(schema)]))
+    }
+
+    /// Grants are not looked up: giving one again costs no more.
+    fn fittings(&mut self, table: &TableName) -> Result<Fittings> {
+        let sql = format!("SHOW PRIMARY KEYS IN TABLE {}", self.dialect.relation(&Relation::Stored(table.clone())));
+        let key = self.show(&sql, ["constraint_name", "column_name"])?;
+        let primary_key =
+            key.first().map(|[name, _]| (lower(name), key.iter().map(|[_, column]| lower(column)).collect()));
+        Ok(Fittings { primary_key, ..Fittings::default() })
+    }
+
+    fn check(&mut self, _: &[&str]) -> Result<Vec<Error>> {
+        let has_warehouse = self.with(true, |session, _, _| Ok(session.has_warehouse))?;
+        let lacking =
+            Error::system("the session has no warehouse").hint("name a `warehouse` on which the role has USAGE");
+        Ok(Vec::from_iter((!has_warehouse).then_some(lacking)))
+    }
+}

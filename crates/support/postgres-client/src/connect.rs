@@ -1,0 +1,188 @@
+//! Tries hosts, addresses and encryption in libpq's order, until a session starts.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::Path;
+use std::time::Instant;
+
+use alluvion_core::{Class, Error, Result, Stop};
+use socket2::SockAddr;
+
+use crate::Client;
+use crate::backend::{Backend, CONNECT_AFTER_STOP};
+use crate::config::{Config, Host, SOCKET_FOLDERS, Target};
+use crate::endpoint::{Endpoint, Failure, Next};
+use crate::errors::refused;
+use crate::tls::SslMode;
+use crate::transport::Patience;
+
+impl Client {
+    pub fn connect(config: &Config, stop: &Stop) -> Result<Self> {
+        Dialer::new(config, stop, false).connect()
+    }
+
+    /// A session that takes replication commands, and SQL without parameters.
+    pub fn connect_for_replication(config: &Config, stop: &Stop) -> Result<Self> {
+        Dialer::new(config, stop, true).connect()
+    }
+}
+
+struct Dialer<'a> {
+    config: &'a Config,
+    stop: &'a Stop,
+    /// Connecting after the stop is left alone: it is the run recording its end.
+    interrupting: Stop,
+    for_replication: bool,
+    failures: Vec<(String, Failure)>,
+}
+
+impl<'a> Dialer<'a> {
+    fn new(config: &'a Config, stop: &'a Stop, for_replication: bool) -> Self {
+        let interrupting = if stop.is_requested() { Stop::default() } else { stop.clone() };
+        Self { config, stop, interrupting, for_replication, failures: Vec::new() }
+    }
+
+    fn connect(mut self) -> Result<Client> {
+        self.config.losses.check_worth_trying(self.stop)?;
+        let targets = match self.config.target {
+            Target::PreferStandby => vec![Target::Standby, Target::Any],
+            target => vec![target],
+        };
+        'search: for target in targets {
+            self.failures.clear();
+            for host in &self.config.hosts {
+                let addresses = self.addresses(host).unwrap_or_else(|error| {
+                    self.failures.push((host.to_string(), Failure::then(Next::OtherHost)(error)));
+                    Vec::new()
+                });
+                for address in addresses {
+                    self.interrupting.check()?;
+                    match self.try_address(host, &address, target) {
+                        Ok(client) => return Ok(client),
+                        Err(Next::OtherHost) => {}
+                        Err(_) => break 'search,
+                    }
+                }
+            }
+        }
+        self.interrupting.check()?;
+        Err(self.summary())
+    }
+
+    fn patience(&self) -> Patience {
+        let timeout = if self.stop.is_requested() { Some(CONNECT_AFTER_STOP) } else { self.config.connect_timeout };
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        Patience { stop: self.interrupting.clone(), deadline }
+    }
+
+    fn addresses(&self, host: &Host) -> Result<Vec<SockAddr>> {
+        let socket_in = |folder: &str| Path::new(folder).join(format!(".s.PGSQL.{}", host.port));
+        if let Some(address) = host.address {
+            return Ok(vec![SocketAddr::new(address, host.port).into()]);
+        }
+        if let Some(folder) = host.socket_folder() {
+            return Ok(vec![SockAddr::unix(socket_in(folder)).map_err(refused)?]);
+        }
+        let mut addresses = Vec::new();
+        if host.name.is_none() {
+            let socket = SOCKET_FOLDERS.iter().map(|folder| socket_in(folder)).find(|socket| socket.exists());
+            addresses.extend(socket.and_then(|socket| SockAddr::unix(socket).ok()));
+        }
+        let name = (host.label(), host.port);
+        match self.patience().wait_for(move || name.to_socket_addrs())? {
+            Ok(found) => addresses.extend(found.map(SockAddr::from)),
+            Err(_) if !addresses.is_empty() => {}
+            Err(error) => {
+                return Err(refused(format!("the host name does not resolve: {error}")).hint("check its spelling"));
+            }
+        }
+        Ok(addresses)
+    }
+
+    fn try_address(&mut self, host: &Host, address: &SockAddr, target: Target) -> Result<Client, Next> {
+        let ways: &[bool] = match self.config.tls.mode {
+            _ if address.is_unix() => &[false],
+            SslMode::Disable => &[false],
+            SslMode::Allow => &[false, true],
+            SslMode::Prefer => &[true, false],
+            SslMode::Require | SslMode::VerifyCa | SslMode::VerifyFull => &[true],
+        };
+        let (patience, mut next) = (self.patience(), Next::Nothing);
+        for &way in ways {
+            let mut endpoint = Endpoint {
+                config: self.config.clone(),
+                host: host.clone(),
+                address: address.clone(),
+                with_tls: way,
+                for_replication: self.for_replication,
+            };
+            let failure = match self.start(&mut endpoint, target, &patience) {
+                Ok(client) => return Ok(client),
+                Err(failure) => failure,
+            };
+            let has_time = patience.check().is_ok();
+            let may_switch = failure.next == Next::OtherEncryption && endpoint.with_tls == way && has_time;
+            if !has_time {
+                self.config.losses.note_unreachable();
+            }
+            next = if failure.error.class == Class::Transient { Next::OtherHost } else { failure.next };
+            self.failures.push((host.to_string(), failure));
+            if !may_switch {
+                break;
+            }
+        }
+        Err(next)
+    }
+
+    fn start(&self, endpoint: &mut Endpoint, target: Target, patience: &Patience) -> Result<Client, Failure> {
+        let mut client = endpoint.open(patience)?;
+        let is_pooled = client.is_pooled()?;
+        // A pooler that passes a replication connection on never shares it.
+        if is_pooled && !self.for_replication {
+            client.refuse_shared_session(endpoint)?;
+        }
+        client.fix_settings()?;
+        if !is_target(&mut client, target)? {
+            let error = refused("the server is not of the kind that target_session_attrs asks for");
+            return Err(Failure::then(Next::OtherHost)(error));
+        }
+        let backend = Backend::identify(&mut client, endpoint, is_pooled)?;
+        self.config.losses.end_sessions(&mut client)?;
+        client.hand_over(backend, self.stop);
+        Ok(client)
+    }
+
+    /// Tells of every attempt, and takes the class and the hint of the one that says most.
+    fn summary(&self) -> Error {
+        let mut lines = Vec::new();
+        for (host, Failure { error, .. }) in &self.failures {
+            let problem = error.message.strip_prefix("Postgres: ").unwrap_or(&error.message);
+            let line = format!("cannot connect to {host}: {problem}");
+            if !lines.contains(&line) {
+                lines.push(line);
+            }
+        }
+        let weight = |failure: &&Failure| match failure.error.class {
+            // Such as a standby, or a name that is gone, beside a primary that will be back.
+            Class::System if failure.next == Next::OtherHost => 0,
+            Class::Transient => 1,
+            _ if failure.is_by_rule => 2,
+            _ => 3,
+        };
+        let decisive = self.failures.iter().map(|(_, failure)| failure).max_by_key(weight);
+        match decisive {
+            Some(failure) => Error { message: format!("Postgres: {}", lines.join("; ")), ..failure.error.clone() },
+            None => refused(format!("{} has no address", self.config.place())),
+        }
+    }
+}
+
+fn is_target(client: &mut Client, target: Target) -> Result<bool> {
+    let condition = match target {
+        Target::Any | Target::PreferStandby => return Ok(true),
+        Target::ReadWrite => "pg_catalog.current_setting('transaction_read_only') = 'off'",
+        Target::ReadOnly => "pg_catalog.current_setting('transaction_read_only') = 'on'",
+        Target::Primary => "NOT pg_catalog.pg_is_in_recovery()",
+        Target::Standby => "pg_catalog.pg_is_in_recovery()",
+    };
+    Ok(!client.query(&format!("SELECT WHERE {condition}"), &[])?.is_empty())
+}

@@ -1,0 +1,112 @@
+//! One address of a server, and the login there.
+
+use alluvion_core::{Class, Error, Result};
+use postgres_protocol::message::frontend;
+use socket2::SockAddr;
+
+use crate::Client;
+use crate::auth::Login;
+use crate::config::{Config, Host};
+use crate::errors::{ServerError, refused, unexpected_tag, unsendable};
+use crate::password::Password;
+use crate::tls::{Connector, SslMode};
+use crate::transport::{Patience, Transport};
+use crate::wire::{Wire, tag};
+
+/// What is still worth trying after a failure.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Next {
+    OtherEncryption,
+    OtherHost,
+    Nothing,
+}
+
+pub struct Failure {
+    pub error: Error,
+    pub next: Next,
+    /// pg_hba.conf turned this way down, so the failure of another says more.
+    pub is_by_rule: bool,
+    /// The server itself refused, so the way to it is open.
+    pub is_refusal: bool,
+}
+
+impl Failure {
+    pub fn then(next: Next) -> impl Fn(Error) -> Self {
+        move |error| Self { error, next, is_by_rule: false, is_refusal: false }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::then(if error.class == Class::Transient { Next::OtherHost } else { Next::Nothing })(error)
+    }
+}
+
+#[derive(Clone)]
+pub struct Endpoint {
+    pub config: Config,
+    pub host: Host,
+    pub address: SockAddr,
+    pub with_tls: bool,
+    pub for_replication: bool,
+}
+
+impl Endpoint {
+    /// Logs in, and sets nothing. Clears `with_tls` if the server has none and the mode lets us go on without.
+    pub fn open(&mut self, patience: &Patience) -> Result<Client, Failure> {
+        let config = &self.config;
+        let mut transport =
+            Transport::open(&self.address, &config.tcp, patience).map_err(Failure::then(Next::OtherHost))?;
+        if self.with_tls {
+            self.with_tls = transport
+                .start_tls(&Connector::new(&config.tls, &self.host), patience)
+                .map_err(Failure::then(Next::OtherEncryption))?;
+            if !self.with_tls && config.tls.mode >= SslMode::Require {
+                return Err(refused("the server does not offer TLS, which sslmode demands")
+                    .hint("turn `ssl` on in the server, or use sslmode=prefer on a network that you trust")
+                    .into());
+            }
+        }
+        let mut wire = Wire::new(transport, config.stall_timeout);
+        self.log_in(&mut wire, &Password::find(config, &self.host), patience)?;
+        // A role's or a database's limit on connections is checked only after the login.
+        Client::begin_session(wire, patience.clone()).map_err(|error| Failure { is_refusal: true, ..error.into() })
+    }
+
+    /// A second, plain connection by the way that has worked for the first.
+    pub fn open_another(&self, patience: &Patience) -> Result<Client, Failure> {
+        Self { for_replication: false, ..self.clone() }.open(patience)
+    }
+
+    fn log_in(&self, wire: &mut Wire, password: &Password, patience: &Patience) -> Result<(), Failure> {
+        let config = &self.config;
+        let mut parameters = vec![
+            ("user", config.user()),
+            ("database", config.dbname()),
+            ("application_name", &config.application_name),
+            ("client_encoding", "UTF8"),
+        ];
+        parameters.extend(config.options.as_deref().map(|options| ("options", options)));
+        parameters.extend(self.for_replication.then_some(("replication", "database")));
+        frontend::startup_message(parameters, &mut wire.output).map_err(unsendable)?;
+        // In TLS 1.3, the refusal of our certificate comes after the handshake.
+        let has_tls = wire.transport.server_certificate().is_some();
+        let after_loss = if has_tls { Next::OtherEncryption } else { Next::Nothing };
+        let mut login = Login::new(config, password);
+        loop {
+            match wire.exchange(patience).map_err(Failure::then(after_loss))? {
+                tag::AUTHENTICATION if login.answer(wire)? => return Ok(()),
+                tag::AUTHENTICATION | tag::NOTICE => {}
+                tag::ERROR => {
+                    let refusal = ServerError::parse(wire.body())?;
+                    let error = refusal.classify();
+                    let error = if refusal.code == "28P01" { error.hint(&password.hint) } else { error };
+                    let next = if error.class == Class::Transient { Next::OtherHost } else { Next::OtherEncryption };
+                    let is_by_rule = error.message.contains("pg_hba.conf");
+                    return Err(Failure { error, next, is_by_rule, is_refusal: true });
+                }
+                other => return Err(unexpected_tag(other).into()),
+            }
+        }
+    }
+}

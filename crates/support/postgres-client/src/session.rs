@@ -1,0 +1,352 @@
+//! An open session: its settings, and the course of a statement from request to readiness, stops included.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use alluvion_core::{Class, Error, Result, Stop};
+use bytes::BytesMut;
+use postgres_protocol::message::frontend;
+
+use crate::backend::Backend;
+use crate::errors::{ServerError, refused, transient, unexpected_tag, unsendable};
+use crate::fields::Fields;
+use crate::transport::{MOMENT, Patience};
+use crate::wire::{Wire, tag};
+
+/// Each with the first server version that has it. They are SET, since poolers refuse most of them at start-up.
+const FIXED_SETTINGS: &[(u32, &str)] = &[
+    (0, "statement_timeout = 0"),
+    (170_000, "transaction_timeout = 0"),
+    (0, "idle_in_transaction_session_timeout = 0"),
+    (140_000, "idle_session_timeout = 0"),
+    // If this machine vanishes, the server lets go of our locks in two minutes, and not in two hours.
+    (0, "tcp_keepalives_idle = 60"),
+    (0, "tcp_keepalives_interval = 10"),
+    (0, "tcp_keepalives_count = 6"),
+    (0, "DateStyle = ISO"),
+    (0, "IntervalStyle = postgres"),
+    (0, "TimeZone = 'UTC'"),
+    (0, "extra_float_digits = 3"),
+    (0, "bytea_output = hex"),
+    (0, "standard_conforming_strings = on"),
+];
+
+/// A currency with other decimals than the locale C stays, since its amounts would change with it.
+const PLAIN_MONEY: &str = "SELECT set_config('lc_monetary', 'C', false) WHERE scale(0::money::numeric) = 2";
+
+/// How long a statement that we no longer want may take to end, before we hang up on it.
+pub const GRACE: Duration = Duration::from_secs(5);
+
+pub struct Client {
+    pub(super) wire: Wire,
+    /// Ends a wait by giving up the connection.
+    pub(super) patience: Patience,
+    /// Whether a stop cancels the current statement.
+    pub(super) heeds_stop: bool,
+    pub(super) stop: Stop,
+    /// The id in the key for cancelling.
+    pub(super) announced_process: Option<i32>,
+    /// None until the session has begun, and once it is lost.
+    backend: Option<Box<Backend>>,
+    state: State,
+    is_in_transaction: bool,
+    cancelled_at: Option<Instant>,
+    cancel_request: BytesMut,
+    parameters: HashMap<String, String>,
+    last_sqlstate: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Ready,
+    Busy,
+    Broken,
+}
+
+impl Client {
+    /// Takes over once the server has accepted the login.
+    pub(super) fn begin_session(mut wire: Wire, patience: Patience) -> Result<Self> {
+        wire.longest_message = usize::MAX;
+        let mut client = Self {
+            wire,
+            patience,
+            heeds_stop: false,
+            stop: Stop::default(),
+            announced_process: None,
+            backend: None,
+            state: State::Busy,
+            is_in_transaction: false,
+            cancelled_at: None,
+            cancel_request: BytesMut::new(),
+            parameters: HashMap::new(),
+            last_sqlstate: None,
+        };
+        client.until_ready(|_, _| Ok(()))?;
+        if client.server_version() < 130_000 {
+            let name = client.parameter("server_version").unwrap_or("unknown");
+            return Err(refused(format!("the server's version is {name}, and Alluvion needs 13 or later")));
+        }
+        Ok(client)
+    }
+
+    pub(super) fn fix_settings(&mut self) -> Result<()> {
+        let version = self.server_version();
+        let known = FIXED_SETTINGS.iter().filter(|&&(since, _)| version >= since);
+        self.batch(&known.map(|(_, setting)| format!("SET {setting};")).collect::<String>())?;
+        self.batch(PLAIN_MONEY)?;
+        // This ends the statement of a client that was killed. Servers on some systems refuse it.
+        if version >= 140_000
+            && let Err(error) = self.batch("SET client_connection_check_interval = '250ms'")
+            && self.is_broken()
+        {
+            return Err(error);
+        }
+        Ok(())
+    }
+
+    /// Ends the rules of connecting: from here on there is no deadline, a stall is noticed, and a stop cancels.
+    pub(super) fn hand_over(&mut self, backend: Backend, stop: &Stop) {
+        (self.patience, self.stop, self.last_sqlstate) = (Patience::default(), stop.clone(), None);
+        self.backend = Some(Box::new(backend));
+    }
+
+    /// 150018 for 15.18.
+    pub fn server_version(&self) -> u32 {
+        let text = self.parameter("server_version").unwrap_or_default();
+        let number = text.split(|c: char| c != '.' && !c.is_ascii_digit()).next().unwrap_or_default();
+        let mut parts = number.split('.').map(|part| part.parse::<u16>().map_or(0, u32::from));
+        parts.next().unwrap_or(0) * 10_000 + parts.next().unwrap_or(0)
+    }
+
+    /// A setting that the server reports by itself, such as `server_encoding`.
+    pub fn parameter(&self, name: &str) -> Option<&str> {
+        self.parameters.get(&name.to_ascii_lowercase()).map(String::as_str)
+    }
+
+    /// The code of the server's most recent error.
+    pub fn last_sqlstate(&self) -> Option<&str> {
+        self.last_sqlstate.as_deref()
+    }
+
+    /// A broken connection takes no more statements.
+    pub fn is_broken(&self) -> bool {
+        self.state != State::Ready
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        self.state == State::Busy
+    }
+
+    /// Sends the messages that `write` makes of `sql`.
+    pub(super) fn request(&mut self, sql: &str, write: impl FnOnce(&mut BytesMut) -> io::Result<()>) -> Result<()> {
+        if self.is_broken() {
+            return Err(broken());
+        }
+        if let Err(error) = write(&mut self.wire.output) {
+            self.wire.output.clear();
+            return Err(unsendable(error));
+        }
+        // Work that starts after the stop is left alone: it is the run recording its end.
+        self.heeds_stop = !self.stop.is_requested() && !starts_with(sql, "COMMIT") && !starts_with(sql, "ROLLBACK");
+        if self.cancelled_at.take().is_some() {
+            self.patience = Patience::default();
+        }
+        self.state = State::Busy;
+        self.flush()
+    }
+
+    pub(super) fn flush(&mut self) -> Result<()> {
+        loop {
+            match self.wire.flush() {
+                Ok(true) => return Ok(()),
+                Ok(false) => self.look_up()?,
+                Err(error) => {
+                    let error = self.last_words().unwrap_or(error);
+                    return Err(self.give_up(error));
+                }
+            }
+        }
+    }
+
+    /// A server that hangs up has often said why.
+    fn last_words(&mut self) -> Option<Error> {
+        loop {
+            match self.wire.advance().ok()? {
+                Some(tag::ERROR) => return Some(self.note_error().ok()?.classify()),
+                None if !self.wire.fill(Duration::ZERO).ok()? => return None,
+                _ => {}
+            }
+        }
+    }
+
+    /// The next message of the statement. If that is an error, the statement has ended when this returns.
+    #[inline]
+    pub(super) fn next(&mut self) -> Result<u8> {
+        loop {
+            if let Some(tag) = self.next_buffered()? {
+                return Ok(tag);
+            }
+            self.look_up()?;
+            self.fill(MOMENT)?;
+        }
+    }
+
+    /// Like [`Self::next`], among the messages that have been read already.
+    #[inline]
+    pub(super) fn next_buffered(&mut self) -> Result<Option<u8>> {
+        match self.advance() {
+            Ok(Some(tag::ERROR)) => Err(self.end_with_error()),
+            Ok(tag) => Ok(tag),
+            Err(error) => Err(self.give_up(error)),
+        }
+    }
+
+    pub(super) fn fill(&mut self, wait: Duration) -> Result<bool> {
+        self.wire.fill(wait).map_err(|error| self.give_up(error))
+    }
+
+    /// Deals with the messages that may come at any time.
+    #[inline]
+    fn advance(&mut self) -> Result<Option<u8>> {
+        loop {
+            match self.wire.advance()? {
+                Some(tag::NOTICE | tag::NOTIFICATION) => {}
+                Some(tag::PARAMETER_STATUS) => {
+                    let mut fields = Fields(self.wire.body());
+                    self.parameters.insert(fields.text()?.to_ascii_lowercase(), fields.text()?);
+                }
+                Some(tag::BACKEND_KEY) => {
+                    let mut fields = Fields(self.wire.body());
+                    let process = *self.announced_process.insert(fields.i32()?);
+                    self.cancel_request.clear();
+                    frontend::cancel_request(process, fields.i32()?, &mut self.cancel_request);
+                }
+                Some(tag::READY) => {
+                    (self.state, self.is_in_transaction) = (State::Ready, self.wire.body() != b"I");
+                    self.wire.shrink();
+                    return Ok(Some(tag::READY));
+                }
+                other => return Ok(other),
+            }
+        }
+    }
+
+    fn note_error(&mut self) -> Result<ServerError> {
+        let error = ServerError::parse(self.wire.body())?;
+        self.last_sqlstate = Some(error.code.clone());
+        Ok(error)
+    }
+
+    #[cold]
+    fn end_with_error(&mut self) -> Error {
+        let error = match self.note_error() {
+            Ok(error) if !error.is_fatal => error.classify(),
+            Ok(fatal) => return self.give_up(fatal.classify()),
+            Err(error) => return self.give_up(error),
+        };
+        while self.is_busy() {
+            let step = match self.advance() {
+                Ok(None) => self.look_up().and_then(|()| self.fill(MOMENT)).map(drop),
+                other => other.map(drop),
+            };
+            if let Err(error) = step {
+                self.give_up(error);
+            }
+        }
+        self.unless_cancelled(error)
+    }
+
+    /// Hands over every message up to the end of the statement. An error of `each` breaks the connection.
+    pub(super) fn until_ready(&mut self, mut each: impl FnMut(u8, &[u8]) -> Result<()>) -> Result<()> {
+        loop {
+            let handled = match self.next()? {
+                tag::READY => return Ok(()),
+                tag::COPY_IN | tag::COPY_OUT | tag::COPY_BOTH => Err(refused("COPY cannot be used as a query")),
+                tag @ (tag::ROW_DESCRIPTION | tag::DATA_ROW | tag::COMMAND_COMPLETE) => each(tag, self.wire.body()),
+                tag::PARSE_COMPLETE | tag::BIND_COMPLETE | tag::PARAMETER_TYPES | tag::NO_DATA | tag::EMPTY_QUERY => {
+                    Ok(())
+                }
+                // The rest of a COPY that is ending.
+                tag::COPY_DATA | tag::COPY_DONE => Ok(()),
+                other => Err(unexpected_tag(other)),
+            };
+            handled.map_err(|error| self.give_up(error))?;
+        }
+    }
+
+    #[inline]
+    pub(super) fn must_stop(&self) -> bool {
+        self.heeds_stop && self.stop.is_requested()
+    }
+
+    /// What a wait does every moment.
+    pub(super) fn look_up(&mut self) -> Result<()> {
+        // A request that overtakes its statement does nothing, so it is repeated.
+        if self.must_stop() && self.cancelled_at.is_none_or(|at| at.elapsed() > 5 * MOMENT) {
+            self.patience.deadline.get_or_insert_with(|| Instant::now() + GRACE);
+            self.cancelled_at = Some(Instant::now());
+            // If it went astray, it could yet hit a later statement.
+            self.cancel().map_err(|error| self.give_up(error))?;
+        }
+        self.patience.check().map_err(|error| self.give_up(error))?;
+        self.check_for_stall()
+    }
+
+    pub(super) fn check_for_stall(&mut self) -> Result<()> {
+        let Some(backend) = &mut self.backend else { return Ok(()) };
+        let Err(error) = self.wire.silence.check(&self.stop, || backend.activity(&self.stop)) else { return Ok(()) };
+        backend.note_loss();
+        backend.end_lost(&self.stop);
+        self.backend = None;
+        Err(self.give_up(if error.class == Class::Stopped { error } else { error.within("Postgres") }))
+    }
+
+    pub(super) fn cancel(&self) -> Result<()> {
+        let sent = self.wire.transport.send_aside(&self.cancel_request, &Patience::lasting(GRACE));
+        sent.inspect_err(|_| self.backend.iter().for_each(|backend| backend.losses().note_unreachable()))
+    }
+
+    fn unless_cancelled(&self, error: Error) -> Error {
+        self.cancelled_at.and_then(|_| self.stop.check().err()).unwrap_or(error)
+    }
+
+    /// Hangs up at once, so that the server lets go of its locks.
+    #[cold]
+    pub(super) fn give_up(&mut self, error: Error) -> Error {
+        self.state = State::Broken;
+        if let Some(backend) = self.backend.take() {
+            backend.note_loss();
+        }
+        self.wire.transport.close();
+        self.unless_cancelled(error)
+    }
+}
+
+pub fn broken() -> Error {
+    transient("the connection was lost to an earlier failure")
+}
+
+pub fn starts_with(sql: &str, keyword: &str) -> bool {
+    let first_word = sql.trim_start().split(|c: char| !c.is_ascii_alphabetic()).next();
+    first_word.is_some_and(|word| word.eq_ignore_ascii_case(keyword))
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        if let Some(backend) = self.backend.as_ref().filter(|_| self.is_in_transaction || self.state == State::Busy) {
+            backend.note_loss();
+        }
+        if self.state != State::Broken {
+            frontend::terminate(&mut self.wire.output);
+            let _ = self.wire.flush();
+            self.wire.transport.close();
+        }
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("is_broken", &self.is_broken()).finish_non_exhaustive()
+    }
+}
