@@ -12,19 +12,19 @@ use crate::plan::Plan;
 
 /// What became of one sync.
 #[derive(Default)]
-pub struct Ending {
+pub struct Outcome {
     /// None if no job could start.
     pub report: Option<Report>,
     pub failures: Vec<Failure>,
 }
 
-impl From<Failure> for Ending {
+impl From<Failure> for Outcome {
     fn from(failure: Failure) -> Self {
         Self { report: None, failures: vec![failure] }
     }
 }
 
-pub trait Onlooker {
+pub trait JobObserver {
     fn progress(&mut self, progress: &Progress<'_>);
 
     /// After the job, while the destination is still open.
@@ -34,7 +34,7 @@ pub trait Onlooker {
     fn leave(&mut self) {}
 }
 
-impl Onlooker for Bar {
+impl JobObserver for Bar {
     fn progress(&mut self, progress: &Progress<'_>) {
         self.show(progress);
     }
@@ -50,54 +50,54 @@ pub type Work = fn(
 ) -> Result<Report, Error>;
 
 /// With `refreshed` in the options, it runs only those tables.
-pub fn run(sync: &SyncConfig, options: &RunOptions, onlooker: &mut dyn Onlooker) -> Ending {
-    attend(sync, options, options.is_partial(), |options| {
-        let ending = load(sync, options, onlooker);
-        onlooker.leave();
-        ending
+pub fn run(sync: &SyncConfig, options: &RunOptions, observer: &mut dyn JobObserver) -> Outcome {
+    with_alerts(sync, options, options.is_partial(), |options| {
+        let outcome = load(sync, options, observer);
+        observer.leave();
+        outcome
     })
 }
 
-fn load(sync: &SyncConfig, options: &RunOptions, onlooker: &mut dyn Onlooker) -> Result<Ending> {
+fn load(sync: &SyncConfig, options: &RunOptions, observer: &mut dyn JobObserver) -> Result<Outcome> {
     let mut plan = Plan::for_run(sync.name.as_deref(), &sync.input, options)?;
     if options.is_partial() {
         plan.narrow_to(&options.refreshed);
     }
     // A typo must leave no trace. But when the files of a project in use vanish, `status` should say so.
     let is_in_use = sync.name.is_some() && sync.destination.exists();
-    if let Some(failures) = plan.hopeless().filter(|_| !is_in_use || plan.tap().is_some()) {
-        return Ok(Ending { report: None, failures });
+    if let Some(failures) = plan.all_tables_missing().filter(|_| !is_in_use || plan.tap().is_some()) {
+        return Ok(Outcome { report: None, failures });
     }
     // A tap's tables run as one, so none of them can fail by itself.
     let missing = if plan.tap().is_some() { plan.drop_missing() } else { Vec::new() };
-    let mut ending = run_plan(&plan, &sync.destination, options, alluvion_engine::run, onlooker);
-    ending.failures.extend(missing);
+    let mut outcome = run_plan(&plan, &sync.destination, options, alluvion_engine::run, observer);
+    outcome.failures.extend(missing);
     if plan.tap().is_some_and(|tap| tap.leftovers().config.is_some()) {
         let advice = "the tap has rewritten its config, as taps do to keep a new token; give `config` as a file's path to keep that";
         transcript::show_program_line(&format!("warning: {advice}"));
     }
-    Ok(ending)
+    Ok(outcome)
 }
 
 /// Does a sync's work, and sends the alerts that come of it. The success of a partial run is no recovery.
-pub fn attend(
+pub fn with_alerts(
     sync: &SyncConfig,
     options: &RunOptions,
     is_partial: bool,
-    work: impl FnOnce(&RunOptions) -> Result<Ending>,
-) -> Ending {
+    work: impl FnOnce(&RunOptions) -> Result<Outcome>,
+) -> Outcome {
     let (mut options, alerts) =
         (options.clone(), (!options.dry_run).then(|| sync.attendance.alerts.of_shard(options.shard)));
     if let Some(alerts) = alerts.clone() {
         let (input, stop) = (sync.input.clone(), options.stop.clone());
         options.watchers.add(move |milestone| alerts.note(milestone, &input, &stop));
     }
-    let mut ending = panics::contain(|| work(&options)).unwrap_or_else(Ending::from);
-    ending.failures.iter_mut().for_each(|failure| panics::explain(&mut failure.error));
+    let mut outcome = panics::contain(|| work(&options)).unwrap_or_else(Outcome::from);
+    outcome.failures.iter_mut().for_each(|failure| panics::explain(&mut failure.error));
     if let Some(alerts) = alerts.filter(|_| !options.stop.is_requested()) {
-        alerts.conclude(&ending, is_partial, &sync.input, &options.stop);
+        alerts.conclude(&outcome, is_partial, &sync.input, &options.stop);
     }
-    ending
+    outcome
 }
 
 pub fn run_plan(
@@ -105,18 +105,18 @@ pub fn run_plan(
     destination: &DestinationConfig,
     options: &RunOptions,
     work: Work,
-    onlooker: &mut dyn Onlooker,
-) -> Ending {
+    observer: &mut dyn JobObserver,
+) -> Outcome {
     let access = if options.dry_run { Access::Preview } else { Access::Write };
     // The job is reported once the destination is closed, and even if closing fails.
-    let mut ending = Ending::default();
+    let mut outcome = Outcome::default();
     let result = destination.with(access, options, |destination| {
-        let mut report = work(&plan.spec, plan, destination, options, &mut |progress| onlooker.progress(&progress))?;
-        ending.failures = plan.blame_all(std::mem::take(&mut report.errors), destination);
-        onlooker.look(&report, destination);
-        ending.report = Some(report);
+        let mut report = work(&plan.spec, plan, destination, options, &mut |progress| observer.progress(&progress))?;
+        outcome.failures = plan.blame_all(std::mem::take(&mut report.errors), destination);
+        observer.look(&report, destination);
+        outcome.report = Some(report);
         Ok(())
     });
-    ending.failures.extend(result.err());
-    ending
+    outcome.failures.extend(result.err());
+    outcome
 }

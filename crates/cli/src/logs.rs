@@ -1,13 +1,13 @@
 //! The change logs that `status` and `reset` speak of, each with the source that keeps it.
 
-use alluvion_core::{Destination, Error, Head, Log, LogHead, Stop};
+use alluvion_core::{Destination, Error, Log, SharedCheckpoint, Stop, TableState};
 
 use crate::config::SourceConfig;
 use crate::failure::Result;
 use crate::scope::{Scope, Target};
 
 pub struct KnownLog {
-    pub head: LogHead,
+    pub state: SharedCheckpoint,
     /// None if the command was given only a destination.
     source: Option<SourceConfig>,
 }
@@ -17,26 +17,28 @@ impl KnownLog {
     pub fn all(
         scope: &Scope<'_>,
         target: &Target,
-        heads: &[Head],
+        states: &[TableState],
         destination: &mut dyn Destination,
     ) -> Result<Vec<Self>> {
-        let is_chosen = |log: &LogHead| {
-            let mut loaded = heads.iter().filter(|head| log.owns(&head.name())).peekable();
+        let is_chosen = |log: &SharedCheckpoint| {
+            let mut loaded = states.iter().filter(|state| log.owns(&state.name())).peekable();
             // A log whose tables were dropped, or never copied, must still be found, or its slot would stay for good.
             let has_table = match loaded.peek() {
-                Some(_) => {
-                    loaded.any(|head| scope.chosen_feeds(target, head).iter().any(|feed| scope.is_from_source(feed)))
-                }
+                Some(_) => loaded.any(|state| {
+                    scope.chosen_syncs(target, state).iter().any(|sync_state| scope.is_from_source(sync_state))
+                }),
                 None => log.tables.iter().chain(&log.waiting).any(|table| scope.has_table(table, &[])),
             };
             has_table && !log.is_state && scope.has_sync(target, log.sync.as_deref())
         };
-        let with_source = |head: LogHead| Self { source: scope.source_of(target, head.sync.as_deref()).cloned(), head };
-        Ok(destination.logs()?.into_iter().filter(is_chosen).map(with_source).collect())
+        let with_source =
+            |state: SharedCheckpoint| Self { source: scope.source_of(target, state.sync.as_deref()).cloned(), state };
+        Ok(destination.checkpoints()?.into_iter().filter(is_chosen).map(with_source).collect())
     }
 
     pub fn ask<T>(&self, stop: &Stop, work: impl FnOnce(&dyn Log) -> Result<T, Error>) -> Result<T> {
-        let tables: Vec<String> = self.head.tables.iter().chain(&self.head.waiting).map(ToString::to_string).collect();
+        let tables: Vec<String> =
+            self.state.tables.iter().chain(&self.state.waiting).map(ToString::to_string).collect();
         let needs_source = || {
             let error = Error::config(format!(
                 "the log of {} is kept by its source, which was not named",

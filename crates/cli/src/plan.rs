@@ -190,7 +190,7 @@ impl Plan {
     }
 
     /// The failures of all tables, if the source has none of them.
-    pub fn hopeless(&self) -> Option<Vec<Failure>> {
+    pub fn all_tables_missing(&self) -> Option<Vec<Failure>> {
         self.spec
             .tables
             .iter()

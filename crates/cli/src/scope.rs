@@ -1,6 +1,6 @@
 //! What `status`, `jobs`, `schema` and `reset` look at: the destinations of a project, or one that is named.
 
-use alluvion_core::{Destination, Error, Feed, Head, Stop, TableName, names};
+use alluvion_core::{Destination, Error, Stop, SyncState, TableName, TableState, names};
 use alluvion_duckdb::Access;
 
 use crate::args::ScopeArgs;
@@ -54,9 +54,10 @@ impl<'a> Scope<'a> {
         of_project.map(|own| &own.input.source).or(self.source.as_ref())
     }
 
-    /// Whether a feed may be from the source on the command line. `--table` settles that by itself.
-    pub fn is_from_source(&self, feed: &Feed) -> bool {
-        !self.args.tables.is_empty() || self.source.as_ref().is_none_or(|source| source.may_have_fed(&feed.origin))
+    /// Whether a sync state may be from the source on the command line. `--table` settles that by itself.
+    pub fn is_from_source(&self, sync_state: &SyncState) -> bool {
+        !self.args.tables.is_empty()
+            || self.source.as_ref().is_none_or(|source| source.may_have_fed(&sync_state.origin))
     }
 
     /// Reads each destination. One that fails is reported, and the others go on.
@@ -96,16 +97,16 @@ impl<'a> Scope<'a> {
         self.has_schema(table) && (self.args.tables.is_empty() || self.args.tables.iter().any(is_named))
     }
 
-    /// The feeds of a table that belong to the syncs in scope.
-    pub fn feeds<'h>(&self, target: &Target, head: &'h Head) -> Vec<&'h Feed> {
-        head.feeds.iter().filter(|feed| self.has_sync(target, feed.sync.as_deref())).collect()
+    /// The sync states of a table that belong to the syncs in scope.
+    pub fn syncs<'h>(&self, target: &Target, state: &'h TableState) -> Vec<&'h SyncState> {
+        state.syncs.iter().filter(|sync_state| self.has_sync(target, sync_state.sync.as_deref())).collect()
     }
 
-    /// Like [`Self::feeds`], and none if the table is not in scope.
-    pub fn chosen_feeds<'h>(&self, target: &Target, head: &'h Head) -> Vec<&'h Feed> {
-        let mut feeds = self.feeds(target, head);
-        feeds.retain(|feed| self.has_table(&head.name(), &[&feed.source_table, &feed.wanted_name]));
-        feeds
+    /// Like [`Self::syncs`], and none if the table is not in scope.
+    pub fn chosen_syncs<'h>(&self, target: &Target, state: &'h TableState) -> Vec<&'h SyncState> {
+        let mut syncs = self.syncs(target, state);
+        syncs.retain(|sync_state| self.has_table(&state.name(), &[&sync_state.source_table, &sync_state.wanted_name]));
+        syncs
     }
 
     /// Whether `--table` or `--schema` is given.
@@ -114,20 +115,20 @@ impl<'a> Scope<'a> {
     }
 
     /// For a command that found nothing: that is an error if a table was asked for by name.
-    pub fn check_nothing_named(&self, known: &[Head]) -> Result<()> {
+    pub fn check_nothing_named(&self, known: &[TableState]) -> Result<()> {
         self.args.tables.first().map_or(Ok(()), |name| Err(no_such_table(name, known)))
     }
 }
 
-pub fn no_such_table(name: &str, known: &[Head]) -> Failure {
-    let holds = |head: &&Head| {
-        let mut children = (1..head.catalog.tables.len()).map(|table| head.catalog.name_of(table));
+pub fn no_such_table(name: &str, known: &[TableState]) -> Failure {
+    let holds = |state: &&TableState| {
+        let mut children = (1..state.catalog.tables.len()).map(|table| state.catalog.name_of(table));
         children.any(|child| names::same(&child.table, name) || names::same(&child.to_string(), name))
     };
-    if let Some(head) = known.iter().find(holds) {
+    if let Some(state) = known.iter().find(holds) {
         let error = Error::config(format!("`{name}` is a child table, and goes with its root"));
-        return error.hint(format!("use --table {}", head.name())).into();
+        return error.hint(format!("use --table {}", state.name())).into();
     }
-    let roots: Vec<String> = known.iter().map(|head| head.name().table).collect();
+    let roots: Vec<String> = known.iter().map(|state| state.name().table).collect();
     suggest(Error::config(format!("no loaded table is called `{name}`")), name, &roots).into()
 }

@@ -67,7 +67,7 @@ impl Error {
         Self::new(Class::Conflict, message)
     }
 
-    /// For a writer that a head's version has fenced off.
+    /// For a writer that a state's version has fenced off.
     pub fn overtaken() -> Self {
         Self::conflict("another writer has changed the table since this run began, so nothing was committed")
             .hint("let one run at a time load a table, and run this one again")

@@ -11,7 +11,7 @@ pub mod text;
 mod types;
 
 pub use catalog::job::{Counts, Event, EventKind, Job, JobStamp, Rejected, Status, TableOutcome};
-pub use catalog::{Catalog, CatalogTable, Column, Feed, Head, LogHead, TableName};
+pub use catalog::{Catalog, CatalogTable, Column, STATE_SCHEMA, SharedCheckpoint, SyncState, TableName, TableState};
 pub use config::keywords::keywords_of;
 pub use config::lookback::Lookback;
 pub use config::mask::{Mask, MaskKey, MaskRule, When};
@@ -22,10 +22,10 @@ pub use config::system::{Role, SystemColumns};
 pub use config::table::{Range, RecordLimits, Table};
 pub use config::wait::Wait;
 pub use config::{added, mask};
-pub use destination::capabilities::Limits;
+pub use destination::capabilities::Capabilities;
 pub use destination::comparison::{ColumnDifference, Compare, Comparison, Difference, DifferenceKind, RowValues};
 pub use destination::{
-    Adjustment, Applied, Batches, Destination, Journal, Load, LoadPlan, OwnRows, Part, StoredColumn, StoredValues,
+    Adjustment, Applied, Batches, Destination, JobStore, Load, LoadPlan, OwnRows, Part, StoredColumn, StoredValues,
     Transaction,
 };
 pub use error::{Class, Context, Error, Result};

@@ -1,6 +1,6 @@
 //! What the engine asks of a root's columns outside a load: new names, their values, whether a new type would do, and a search.
 
-use alluvion_core::{Catalog, Class, Column, Head, Lookup, OwnRows, Result, StoredValues, TextRows, Type, names};
+use alluvion_core::{Catalog, Class, Column, Lookup, OwnRows, Result, StoredValues, TableState, TextRows, Type, names};
 use arrow_array::RecordBatch;
 
 use crate::database::Database;
@@ -23,8 +23,8 @@ fn is_accepted(result: Result<()>) -> Result<bool> {
 }
 
 /// See [`alluvion_core::Destination::rename_columns`].
-pub fn rename(database: &mut Database<'_>, head: &Head, pairs: &[(String, String)]) -> Result<bool> {
-    let (dialect, table) = (database.dialect, root(database, &head.catalog));
+pub fn rename(database: &mut Database<'_>, state: &TableState, pairs: &[(String, String)]) -> Result<bool> {
+    let (dialect, table) = (database.dialect, root(database, &state.catalog));
     let alter = |old: &str, new: &str| {
         format!("ALTER TABLE {table} RENAME COLUMN {} TO {}", dialect.quote(old), dialect.quote(new))
     };
@@ -38,7 +38,7 @@ pub fn rename(database: &mut Database<'_>, head: &Head, pairs: &[(String, String
         let back = pairs.iter().enumerate().filter(|_| is_chain).map(|(at, (_, new))| alter(&aside(at), new));
         let statements: Vec<String> = out.chain(back).collect();
         return is_accepted(database.in_transaction(|database| {
-            state::advance(database, head)?;
+            state::advance(database, state)?;
             statements.iter().try_for_each(|sql| database.execute(sql, &[]).map(drop))
         }));
     }
@@ -46,12 +46,12 @@ pub fn rename(database: &mut Database<'_>, head: &Head, pairs: &[(String, String
     if is_chain {
         return Ok(false);
     }
-    state::expect(database, &head.name(), head.version - 1)?;
-    let stored = database.columns(&head.name())?.unwrap_or_default();
+    state::expect(database, &state.name(), state.version - 1)?;
+    let stored = database.columns(&state.name())?.unwrap_or_default();
     for (old, new) in pairs.iter().filter(|(old, _)| stored.iter().any(|column| names::same(&column.name, old))) {
         database.execute(&alter(old, new), &[])?;
     }
-    database.in_transaction(|database| state::advance(database, head)).map(|()| true)
+    database.in_transaction(|database| state::advance(database, state)).map(|()| true)
 }
 
 /// See [`alluvion_core::Destination::can_retype`].

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use alluvion_core::{Adjustment, Batches, Class, Error, Result, Stop, StoredColumn, TableName};
 
-use crate::commit::pending_ddl::Drafts;
+use crate::commit::pending_ddl::PendingDdl;
 use crate::{Connection, Dialect, Driver, Relation, Row, state};
 
 /// A server takes a moment to notice that the holder of a lock has been killed.
@@ -20,8 +20,8 @@ pub struct Session {
     /// The job that this process is running.
     own_job: Option<String>,
     own_tables: Vec<TableName>,
-    /// As they were when a head was last read, with this session's since.
-    pub drafts: Option<Drafts>,
+    /// As they were when a state was last read, with this session's since.
+    pub pending_ddl: Option<PendingDdl>,
     /// Where looking costs a statement for each table: the shapes that this session's last loads have left.
     pub shapes: HashMap<TableName, Vec<Vec<StoredColumn>>>,
 }
@@ -32,7 +32,7 @@ impl Session {
     }
 }
 
-/// A database as the state, the journal and a load use it.
+/// A database as the state, the job store and a load use it.
 pub struct Database<'a> {
     pub dialect: &'a dyn Dialect,
     pub stop: &'a Stop,
@@ -163,7 +163,7 @@ impl<'a> Database<'a> {
 
     /// Whether a job that is marked as running cannot be.
     pub fn is_dead(&mut self, job_id: &str) -> Result<bool> {
-        if self.session.own_job.as_deref() == Some(job_id) || !self.dialect.limits().has_locks {
+        if self.session.own_job.as_deref() == Some(job_id) || !self.dialect.capabilities().has_locks {
             return Ok(false);
         }
         let lock = job_lock(job_id);

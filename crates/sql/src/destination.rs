@@ -1,10 +1,9 @@
 //! The destination that every SQL database shares.
 
 use alluvion_core::{
-    Catalog, Column, Destination, Error, Head, Job, Journal, Limits, LoadPlan, LogHead, Lookup, OwnRows, Rejected,
-    Result, Stop, StoredColumn, StoredValues, TableName, TextRows, Transaction,
+    Capabilities, Catalog, Column, Destination, Error, Job, JobStore, LoadPlan, Lookup, OwnRows, Rejected, Result,
+    STATE_SCHEMA, SharedCheckpoint, Stop, StoredColumn, StoredValues, TableName, TableState, TextRows, Transaction,
 };
-
 use jiff::Timestamp;
 
 use crate::commit::{SqlTransaction, pending_ddl};
@@ -41,30 +40,30 @@ impl SqlDestination {
 }
 
 impl Destination for SqlDestination {
-    fn limits(&self) -> Limits {
-        self.driver.dialect().limits()
+    fn capabilities(&self) -> Capabilities {
+        self.driver.dialect().capabilities()
     }
 
-    fn heads(&mut self) -> Result<Vec<Head>> {
-        self.read(|database| state::heads(database, None))
+    fn table_states(&mut self) -> Result<Vec<TableState>> {
+        self.read(|database| state::table_states(database, None))
     }
 
-    fn head(&mut self, table: &TableName) -> Result<Option<Head>> {
-        self.session.drafts = None;
+    fn table_state(&mut self, table: &TableName) -> Result<Option<TableState>> {
+        self.session.pending_ddl = None;
         self.session.shapes.remove(table);
-        Ok(self.read(|database| state::heads(database, Some(table)))?.pop())
+        Ok(self.read(|database| state::table_states(database, Some(table)))?.pop())
     }
 
     fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {
         pending_ddl::committed_columns(&mut self.database(), table)
     }
 
-    fn logs(&mut self) -> Result<Vec<LogHead>> {
-        self.read(state::logs)
+    fn checkpoints(&mut self) -> Result<Vec<SharedCheckpoint>> {
+        self.read(state::checkpoints)
     }
 
     fn check(&mut self, schemas: &[&str]) -> Result<Vec<Error>> {
-        self.database().with(|connection| connection.check(&[&[Head::SCHEMA], schemas].concat()))
+        self.database().with(|connection| connection.check(&[&[STATE_SCHEMA], schemas].concat()))
     }
 
     fn lock(&mut self, tables: &[TableName]) -> Result<()> {
@@ -75,12 +74,12 @@ impl Destination for SqlDestination {
         Ok(Box::new(SqlTransaction::begin(self.database(), plans)?))
     }
 
-    fn advance(&mut self, head: &Head) -> Result<()> {
-        self.write(|database| state::advance(database, head))
+    fn advance(&mut self, state: &TableState) -> Result<()> {
+        self.write(|database| state::advance(database, state))
     }
 
-    fn rename_columns(&mut self, head: &Head, names: &[(String, String)]) -> Result<bool> {
-        columns::rename(&mut self.database(), head, names)
+    fn rename_columns(&mut self, state: &TableState, names: &[(String, String)]) -> Result<bool> {
+        columns::rename(&mut self.database(), state, names)
     }
 
     fn can_retype(&mut self, catalog: &Catalog, stored: &Column, wanted: &Column) -> Result<bool> {
@@ -95,32 +94,32 @@ impl Destination for SqlDestination {
         columns::find_rows(&mut self.database(), catalog, lookup, own)
     }
 
-    fn remove(&mut self, head: &Head) -> Result<()> {
+    fn remove(&mut self, state: &TableState) -> Result<()> {
         let drop_tables = |database: &mut Database<'_>| {
-            (0..head.catalog.tables.len()).rev().try_for_each(|table| {
-                let table = database.dialect.relation(&Relation::Stored(head.catalog.name_of(table)));
+            (0..state.catalog.tables.len()).rev().try_for_each(|table| {
+                let table = database.dialect.relation(&Relation::Stored(state.catalog.name_of(table)));
                 database.execute(&format!("DROP TABLE IF EXISTS {table}"), &[]).map(drop)
             })
         };
         if self.driver.dialect().has_transactional_ddl() {
-            return self.write(|database| state::remove(database, head).and_then(|()| drop_tables(database)));
+            return self.write(|database| state::remove(database, state).and_then(|()| drop_tables(database)));
         }
-        // A head without its tables is in nobody's way, and tables without their head are.
-        state::expect(&mut self.database(), &head.name(), head.version)?;
+        // A state without its tables is in nobody's way, and tables without their state are.
+        state::expect(&mut self.database(), &state.name(), state.version)?;
         drop_tables(&mut self.database())?;
-        self.write(|database| state::remove(database, head))
+        self.write(|database| state::remove(database, state))
     }
 
-    fn remove_log(&mut self, log: &LogHead) -> Result<()> {
-        self.write(|database| state::remove_log(database, log))
+    fn remove_checkpoint(&mut self, log: &SharedCheckpoint) -> Result<()> {
+        self.write(|database| state::remove_checkpoint(database, log))
     }
 
-    fn rest(&mut self) -> Result<()> {
+    fn release_file_lock(&mut self) -> Result<()> {
         if !self.driver.dialect().is_exclusive() {
             return Ok(());
         }
         self.session.disconnect();
-        self.driver.rest()
+        self.driver.release_file_lock()
     }
 
     fn close(self: Box<Self>) -> Result<()> {
@@ -129,7 +128,7 @@ impl Destination for SqlDestination {
     }
 }
 
-impl Journal for SqlDestination {
+impl JobStore for SqlDestination {
     fn save_job(&mut self, job: &Job) -> Result<()> {
         self.database().own_job(&job.id)?;
         self.write(|database| jobs::save_job(database, job))

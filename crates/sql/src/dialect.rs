@@ -1,6 +1,6 @@
 //! How a database spells what the planner wants to say.
 
-use alluvion_core::{Column, Limits, TableName, Type};
+use alluvion_core::{Capabilities, Column, TableName, Type};
 
 /// A table that a statement can name.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -11,7 +11,7 @@ pub enum Relation {
 }
 
 pub trait Dialect {
-    fn limits(&self) -> Limits;
+    fn capabilities(&self) -> Capabilities;
 
     /// Whether a connection keeps all other processes out, readers too.
     fn is_exclusive(&self) -> bool;

@@ -11,7 +11,7 @@ pub type Row = Vec<Option<String>>;
 
 /// What a table has beside its columns.
 #[derive(Debug, Clone, Default)]
-pub struct Fittings {
+pub struct Constraints {
     /// The constraint's name, and its columns.
     pub primary_key: Option<(String, Vec<String>)>,
     /// The columns of each plain index over all rows.
@@ -28,7 +28,7 @@ pub trait Driver {
 
     /// Lets go of the database until the next `connect`. Called only if it is exclusive, with all
     /// connections dropped.
-    fn rest(&self) -> Result<()> {
+    fn release_file_lock(&self) -> Result<()> {
         Ok(())
     }
 
@@ -54,8 +54,8 @@ pub trait Connection {
 
     fn has_schema(&mut self, schema: &str) -> Result<bool>;
 
-    fn fittings(&mut self, _table: &TableName) -> Result<Fittings> {
-        Ok(Fittings::default())
+    fn constraints(&mut self, _table: &TableName) -> Result<Constraints> {
+        Ok(Constraints::default())
     }
 
     /// Creates what is missing of these types in the schema, and the schema itself, outside any transaction.

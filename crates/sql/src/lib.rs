@@ -15,5 +15,5 @@ mod state;
 
 pub use destination::SqlDestination;
 pub use dialect::{Dialect, Relation};
-pub use driver::{Connection, Driver, Fittings, JSON_MARK, Row};
+pub use driver::{Connection, Constraints, Driver, JSON_MARK, Row};
 pub use query::{CellKind, QueryOutput};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use alluvion_core::{Error, Result, Wait};
-use alluvion_http_client::{Auth, Client, Conduct, Reply, Request, Url, parse_url};
+use alluvion_http_client::{Auth, Client, HttpOptions, Reply, Request, Url, parse_url};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -99,13 +99,13 @@ impl Handler {
 
     /// One try. An error names only the host, since the rest of the URL may be a secret.
     pub fn send(&self, alert: &Alert) -> Result<()> {
-        let conduct = Conduct { timeout: Some(Wait(Duration::from_secs(5))), ..Conduct::default() };
+        let http_options = HttpOptions { timeout: Some(Wait(Duration::from_secs(5))), ..HttpOptions::default() };
         let request = self.request.clone().with_body(
             "POST",
             "application/json; charset=utf-8",
             self.body(alert).to_string().into_bytes(),
         );
-        let sent = Client::new(request.url.clone(), Auth::None, &conduct, Arc::new(|_| {}))
+        let sent = Client::new(request.url.clone(), Auth::None, &http_options, Arc::new(|_| {}))
             .and_then(|client| self.check(&mut client.send_within(&request, Duration::from_secs(10))?));
         sent.map_err(|error| {
             error.within(format!("cannot send an alert to {}", request.url.host_str().unwrap_or_default()))

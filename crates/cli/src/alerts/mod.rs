@@ -1,7 +1,7 @@
-//! A sync's alerts. What happens to it is taken to the `desk`, which knows from the `ledger` what is news, and gives that
+//! A sync's alerts. What happens to it is taken to the `deduplicator`, which knows from the `ledger` what is news, and gives that
 //! to each `handler`.
 
-mod desk;
+mod deduplicator;
 mod handler;
 mod ledger;
 
@@ -17,12 +17,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use self::desk::Desk;
+use self::deduplicator::AlertDeduplicator;
 pub use self::handler::{Handler, HandlerKeys};
 use self::ledger::Ledger;
 use crate::config::Input;
 use crate::failure::Failure;
-use crate::job::Ending;
+use crate::job::Outcome;
 use crate::output::log::{self, Level};
 
 /// A followed log outwaits a shorter fault in silence.
@@ -104,17 +104,17 @@ impl Alerts {
         self.folder.join(format!("alerts-{}.json", hex::encode(&Sha256::digest(&self.sync)[..8])))
     }
 
-    fn change(&self, change: impl FnOnce(&mut Desk<'_>)) {
+    fn change(&self, change: impl FnOnce(&mut AlertDeduplicator<'_>)) {
         let mut memory = self.memory();
         let is_kept = !self.handlers.is_empty();
         if let Some(stored) = Ledger::read(&self.path()).filter(|_| is_kept && !memory.is_unsaved) {
             memory.ledger = stored;
         }
         let before = memory.ledger.clone();
-        let mut desk = Desk { alerts: self, memory: &mut memory, has_news: false };
-        change(&mut desk);
-        if desk.has_news {
-            desk.deliver();
+        let mut deduplicator = AlertDeduplicator { alerts: self, memory: &mut memory, has_news: false };
+        change(&mut deduplicator);
+        if deduplicator.has_news {
+            deduplicator.deliver();
         }
         if is_kept
             && memory.ledger != before
@@ -134,18 +134,18 @@ impl Alerts {
                 memory.failed_tables.clear();
             }
             Milestone::Committed { events, is_first_load: false, .. } if !events.is_empty() => {
-                self.change(|desk| desk.drift(events))
+                self.change(|deduplicator| deduplicator.drift(events))
             }
             Milestone::Committed { .. } => {}
-            Milestone::Failed(table, error) => self.change(|desk| {
-                desk.memory.failed_tables.retain(|own| *own != table.to_string());
-                desk.memory.failed_tables.push(table.to_string());
-                desk.fail(&[table.to_string()], &[error.clone().into()]);
+            Milestone::Failed(table, error) => self.change(|deduplicator| {
+                deduplicator.memory.failed_tables.retain(|own| *own != table.to_string());
+                deduplicator.memory.failed_tables.push(table.to_string());
+                deduplicator.fail(&[table.to_string()], &[error.clone().into()]);
             }),
-            Milestone::Mended(table) => self.change(|desk| {
-                desk.memory.failed_tables.retain(|own| *own != table.to_string());
-                desk.memory.last_round = None;
-                desk.forget(&[table.to_string()]);
+            Milestone::Mended(table) => self.change(|deduplicator| {
+                deduplicator.memory.failed_tables.retain(|own| *own != table.to_string());
+                deduplicator.memory.last_round = None;
+                deduplicator.forget(&[table.to_string()]);
             }),
             Milestone::Whole(_) if !self.memory().failed_tables.is_empty() => {
                 if self.memory().takes_round() {
@@ -158,7 +158,7 @@ impl Alerts {
                 let has_failed = self.memory().failing_since.take().is_some();
                 let is_stale = self.memory().ledger.open.contains("stale:");
                 if self.memory().takes_round() || has_failed || is_stale {
-                    self.change(|desk| desk.succeed(as_of));
+                    self.change(|deduplicator| deduplicator.succeed(as_of));
                 }
             }
             Milestone::Retrying(error) => {
@@ -170,22 +170,22 @@ impl Alerts {
         }
     }
 
-    pub fn conclude(&self, ending: &Ending, is_partial: bool, input: &Input, stop: &Stop) {
-        self.change(|desk| {
-            desk.has_news = true;
-            desk.memory.job_id = ending.report.as_ref().map(|report| report.job.id.clone());
-            let first_run = *desk.memory.ledger.first_run.get_or_insert_with(Timestamp::now);
-            let fresh_at = desk.memory.ledger.fresh_at.unwrap_or(first_run);
-            if !ending.failures.is_empty() {
+    pub fn conclude(&self, outcome: &Outcome, is_partial: bool, input: &Input, stop: &Stop) {
+        self.change(|deduplicator| {
+            deduplicator.has_news = true;
+            deduplicator.memory.job_id = outcome.report.as_ref().map(|report| report.job.id.clone());
+            let first_run = *deduplicator.memory.ledger.first_run.get_or_insert_with(Timestamp::now);
+            let fresh_at = deduplicator.memory.ledger.fresh_at.unwrap_or(first_run);
+            if !outcome.failures.is_empty() {
                 let tables = |status: Status| -> Vec<String> {
-                    let outcomes = ending.report.iter().flat_map(|report| &report.job.tables);
+                    let outcomes = outcome.report.iter().flat_map(|report| &report.job.tables);
                     outcomes.filter(|table| table.status == status).map(|table| table.name.to_string()).collect()
                 };
-                desk.fail(&tables(Status::Failed), &ending.failures);
-                desk.forget(&tables(Status::Succeeded));
-                desk.freshness(fresh_at);
+                deduplicator.fail(&tables(Status::Failed), &outcome.failures);
+                deduplicator.forget(&tables(Status::Succeeded));
+                deduplicator.freshness(fresh_at);
             } else if !is_partial {
-                desk.succeed(Timestamp::now());
+                deduplicator.succeed(Timestamp::now());
             }
         });
         if self.handlers.iter().any(|handler| handler.takes(Kind::Slot)) {
@@ -195,15 +195,17 @@ impl Alerts {
 
     /// For a sync that is not running, or may be stuck. `fresh_at` is when its data was last whole.
     pub fn check_freshness(&self, fresh_at: Timestamp) {
-        self.change(|desk| desk.freshness(desk.memory.ledger.fresh_at.unwrap_or(fresh_at).max(fresh_at)));
+        self.change(|deduplicator| {
+            deduplicator.freshness(deduplicator.memory.ledger.fresh_at.unwrap_or(fresh_at).max(fresh_at))
+        });
     }
 
     pub fn try_again(&self) {
-        self.change(|desk| desk.has_news = true);
+        self.change(|deduplicator| deduplicator.has_news = true);
     }
 
     pub fn learn_of_log(&self, position: &Position) {
-        self.change(|desk| desk.memory.ledger.log = Some(position.clone()));
+        self.change(|deduplicator| deduplicator.memory.ledger.log = Some(position.clone()));
     }
 
     /// Asks the source how much of its log it keeps. A source that is away has its own alert.
@@ -213,7 +215,7 @@ impl Alerts {
         status
             .retained_bytes
             .into_iter()
-            .for_each(|bytes| self.change(|desk| desk.slot(&status.name, ByteSize(bytes))));
+            .for_each(|bytes| self.change(|deduplicator| deduplicator.slot(&status.name, ByteSize(bytes))));
         Some(status)
     }
 }

@@ -52,9 +52,9 @@ fn is_place(argument: &str) -> bool {
 }
 
 fn newest(scope: &Scope<'_>, target: &Target, destination: &mut dyn Destination, limit: usize) -> Result<Vec<Job>> {
-    let heads = if scope.names_tables() { destination.heads()? } else { Vec::new() };
+    let states = if scope.names_tables() { destination.table_states()? } else { Vec::new() };
     let chosen: Vec<_> =
-        heads.iter().filter(|head| !scope.chosen_feeds(target, head).is_empty()).map(|head| head.name()).collect();
+        states.iter().filter(|state| !scope.chosen_syncs(target, state).is_empty()).map(|state| state.name()).collect();
     let is_wanted = |job: &Job| {
         let mut tables = job.tables.iter().map(|table| &table.name);
         scope.has_sync(target, job.sync.as_deref())

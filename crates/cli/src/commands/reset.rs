@@ -1,6 +1,6 @@
 //! `reset`: forget how far a table has been read, or drop it; and give up a change log.
 
-use alluvion_core::{Destination, Error, Head, Mode, Stop, TableName, names};
+use alluvion_core::{Destination, Error, Mode, Stop, TableName, TableState, names};
 use alluvion_duckdb::Access;
 use serde_json::json;
 
@@ -18,12 +18,13 @@ pub fn reset(args: &ResetArgs, stop: &Stop, console: &mut Console) -> Result<()>
     // Every name is settled on a reading visit, so a mistake changes nothing and makes no database.
     let (mut loaded, mut logs) = (Vec::new(), Vec::new());
     scope.read(stop, console, |target, destination| {
-        let heads = destination.heads()?;
-        logs.extend(KnownLog::all(&scope, target, &heads, destination)?.into_iter().map(|log| (target.clone(), log)));
-        let own = heads.into_iter().filter(|head| {
-            scope.has_schema(&head.name()) && scope.feeds(target, head).iter().any(|feed| scope.is_from_source(feed))
+        let states = destination.table_states()?;
+        logs.extend(KnownLog::all(&scope, target, &states, destination)?.into_iter().map(|log| (target.clone(), log)));
+        let own = states.into_iter().filter(|state| {
+            scope.has_schema(&state.name())
+                && scope.syncs(target, state).iter().any(|sync_state| scope.is_from_source(sync_state))
         });
-        loaded.extend(own.map(|head| (target.clone(), head)));
+        loaded.extend(own.map(|state| (target.clone(), state)));
         Ok(())
     });
     if console.has_failed() {
@@ -32,7 +33,7 @@ pub fn reset(args: &ResetArgs, stop: &Stop, console: &mut Console) -> Result<()>
     let mut chosen = args.scope.tables.iter().map(|name| find(name, &loaded)).collect::<Result<Vec<_>>>()?;
     if args.all {
         logs.iter().try_for_each(|(target, log)| give_up(target, log, stop, console))?;
-        let is_of_log = |head: &Head| logs.iter().any(|(_, log)| log.head.owns(&head.name()));
+        let is_of_log = |state: &TableState| logs.iter().any(|(_, log)| log.state.owns(&state.name()));
         chosen.extend((0..loaded.len()).filter(|&at| args.scope.tables.is_empty() || is_of_log(&loaded[at].1)));
         if chosen.is_empty() && logs.is_empty() {
             console.line("nothing has been loaded from there; name a table with --table if the source has moved");
@@ -40,19 +41,19 @@ pub fn reset(args: &ResetArgs, stop: &Stop, console: &mut Console) -> Result<()>
     }
     chosen.sort_unstable();
     chosen.dedup();
-    for (target, head) in chosen.into_iter().map(|at| &loaded[at]) {
-        let name = head.name();
-        let head = target.destination.with(Access::Write, &idle_options(stop), |destination| {
+    for (target, state) in chosen.into_iter().map(|at| &loaded[at]) {
+        let name = state.name();
+        let state = target.destination.with(Access::Write, &idle_options(stop), |destination| {
             destination.lock(std::slice::from_ref(&name))?;
-            let head = current_head(destination, &name)?;
+            let state = current_state(destination, &name)?;
             if args.drop {
-                destination.remove(&head)?;
+                destination.remove(&state)?;
             } else {
-                forget(&scope, target, &head, destination)?;
+                forget(&scope, target, &state, destination)?;
             }
-            Ok(head)
+            Ok(state)
         })?;
-        show(&scope, target, &head, args.drop, console);
+        show(&scope, target, &state, args.drop, console);
     }
     if args.drop && !args.all && !logs.is_empty() {
         console.line("warning: the source still keeps a change log for this sync; `alluvion reset --all` gives it up");
@@ -62,19 +63,19 @@ pub fn reset(args: &ResetArgs, stop: &Stop, console: &mut Console) -> Result<()>
 
 fn give_up(target: &Target, log: &KnownLog, stop: &Stop, console: &mut Console) -> Result<()> {
     let done = target.destination.with(Access::Write, &idle_options(stop), |destination| {
-        log.ask(stop, |source| alluvion_engine::give_up(&log.head, source, destination))
+        log.ask(stop, |source| alluvion_engine::give_up(&log.state, source, destination))
     })?;
     console.lines(&done);
-    console.add("logs", json!({"sync": log.head.sync, "destination": target.destination.to_string(), "done": done}));
+    console.add("logs", json!({"sync": log.state.sync, "destination": target.destination.to_string(), "done": done}));
     Ok(())
 }
 
 /// The one table that a name means. Its name in the destination comes before its name in the source.
-fn find(name: &str, loaded: &[(Target, Head)]) -> Result<usize> {
+fn find(name: &str, loaded: &[(Target, TableState)]) -> Result<usize> {
     let is = |other: &str| names::same(other, name);
-    let tests: [&dyn Fn(&Head) -> bool; 3] =
-        [&|head| is(&head.name().to_string()), &|head| is(&head.name().table), &|head| {
-            head.feeds.iter().any(|feed| is(&feed.source_table) || is(&feed.wanted_name))
+    let tests: [&dyn Fn(&TableState) -> bool; 3] =
+        [&|state| is(&state.name().to_string()), &|state| is(&state.name().table), &|state| {
+            state.syncs.iter().any(|sync_state| is(&sync_state.source_table) || is(&sync_state.wanted_name))
         }];
     for test in tests {
         match (0..loaded.len()).filter(|&at| test(&loaded[at].1)).collect::<Vec<_>>().as_slice() {
@@ -88,36 +89,41 @@ fn find(name: &str, loaded: &[(Target, Head)]) -> Result<usize> {
             }
         }
     }
-    Err(no_such_table(name, &loaded.iter().map(|(_, head)| head.clone()).collect::<Vec<_>>()))
+    Err(no_such_table(name, &loaded.iter().map(|(_, state)| state.clone()).collect::<Vec<_>>()))
 }
 
-fn current_head(destination: &mut dyn Destination, name: &TableName) -> Result<Head, Error> {
-    destination.head(name)?.ok_or_else(|| Error::conflict(format!("{name} was dropped by another process")))
+fn current_state(destination: &mut dyn Destination, name: &TableName) -> Result<TableState, Error> {
+    destination.table_state(name)?.ok_or_else(|| Error::conflict(format!("{name} was dropped by another process")))
 }
 
-fn forget(scope: &Scope<'_>, target: &Target, head: &Head, destination: &mut dyn Destination) -> Result<(), Error> {
-    let feeds = scope.feeds(target, head);
-    if feeds.len() == head.feeds.len() {
-        return alluvion_engine::forget_position(destination, head, None);
+fn forget(
+    scope: &Scope<'_>,
+    target: &Target,
+    state: &TableState,
+    destination: &mut dyn Destination,
+) -> Result<(), Error> {
+    let syncs = scope.syncs(target, state);
+    if syncs.len() == state.syncs.len() {
+        return alluvion_engine::forget_position(destination, state, None);
     }
-    for sync in feeds.iter().filter_map(|feed| feed.sync.as_deref()) {
-        let head = current_head(destination, &head.name())?;
-        alluvion_engine::forget_position(destination, &head, Some(sync))?;
+    for sync in syncs.iter().filter_map(|sync_state| sync_state.sync.as_deref()) {
+        let state = current_state(destination, &state.name())?;
+        alluvion_engine::forget_position(destination, &state, Some(sync))?;
     }
     Ok(())
 }
 
-fn show(scope: &Scope<'_>, target: &Target, head: &Head, is_dropped: bool, console: &mut Console) {
-    let name = head.name();
-    let appends = scope.feeds(target, head).iter().any(|feed| feed.mode == Mode::Append);
+fn show(scope: &Scope<'_>, target: &Target, state: &TableState, is_dropped: bool, console: &mut Console) {
+    let name = state.name();
+    let appends = scope.syncs(target, state).iter().any(|sync_state| sync_state.mode == Mode::Append);
     let warning = (appends && !is_dropped).then(|| {
         format!("{name} is appended to, so its next run adds the rows again; to start it over, use --full-refresh")
     });
-    let others = head.feeds.len() - scope.feeds(target, head).len();
+    let others = state.syncs.len() - scope.syncs(target, state).len();
     let warning = warning.or((is_dropped && others > 0).then(|| {
         format!("{name} also had the rows of {}, whose next run reads everything again", count_of(others, "other sync"))
     }));
-    console.line(match (is_dropped, head.catalog.tables.len().saturating_sub(1)) {
+    console.line(match (is_dropped, state.catalog.tables.len().saturating_sub(1)) {
         (false, _) => format!("{name}: position forgotten; the next run reads everything again"),
         (true, 0) => format!("{name}: dropped"),
         (true, children) => format!("{name}: dropped, with {}", count_of(children, "child table")),

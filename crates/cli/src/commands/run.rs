@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::args::{RunArgs, RunFlags, SyncArgs};
 use crate::config::{DestinationConfig, SyncConfig, load_project, nothing_to_follow};
 use crate::failure::{Place, Result};
-use crate::job::{self, Ending};
+use crate::job::{self, Outcome};
 use crate::output::{Bar, Console, document, log_failure, summary};
 
 pub fn sync(args: &SyncArgs, stop: &Stop, console: &mut Console) -> Result<()> {
@@ -67,24 +67,24 @@ fn run_all(
     });
     let options = &options;
     std::thread::scope(|scope| {
-        let (sender, endings) = std::sync::mpsc::channel();
+        let (sender, outcomes) = std::sync::mpsc::channel();
         for sync in followed {
             let sender = sender.clone();
             scope.spawn(move || sender.send((sync, run_one(sync, options))).is_ok());
         }
         drop(sender);
-        endings.into_iter().for_each(|(sync, ending)| tell(ending, &sync.destination, flags.dry_run, console));
+        outcomes.into_iter().for_each(|(sync, outcome)| tell(outcome, &sync.destination, flags.dry_run, console));
     });
     Ok(())
 }
 
-fn run_one(sync: &SyncConfig, options: &RunOptions) -> Ending {
+fn run_one(sync: &SyncConfig, options: &RunOptions) -> Outcome {
     job::run(sync, options, &mut Bar::new(options.follow))
 }
 
-pub fn tell(ending: Ending, destination: &DestinationConfig, dry_run: bool, console: &mut Console) {
-    ending.report.iter().for_each(|report| show(report, destination, dry_run, console));
-    ending.failures.into_iter().for_each(|failure| console.fail(failure));
+pub fn tell(outcome: Outcome, destination: &DestinationConfig, dry_run: bool, console: &mut Console) {
+    outcome.report.iter().for_each(|report| show(report, destination, dry_run, console));
+    outcome.failures.into_iter().for_each(|failure| console.fail(failure));
 }
 
 pub fn show(report: &Report, destination: &DestinationConfig, dry_run: bool, console: &mut Console) {

@@ -13,11 +13,11 @@ pub fn schema(args: &SchemaArgs, stop: &Stop, console: &mut Console) -> Result<(
     let scope = Scope::new(&args.scope, &args.scope.places)?;
     let (mut tables, mut destinations, mut known) = (Vec::new(), Vec::new(), Vec::new());
     scope.read(stop, console, |target, destination| {
-        for head in destination.heads()? {
-            if let Some(feed) = scope.chosen_feeds(target, &head).first() {
-                tables.extend(layout::of_catalog(&head.catalog, feed.mode));
+        for state in destination.table_states()? {
+            if let Some(sync_state) = scope.chosen_syncs(target, &state).first() {
+                tables.extend(layout::of_catalog(&state.catalog, sync_state.mode));
             }
-            known.push(head);
+            known.push(state);
         }
         destinations.resize(tables.len(), target.destination.to_string());
         Ok(())

@@ -1,7 +1,7 @@
 //! `status`: for each table, how fresh it is and how its last job went.
 
 use alluvion_core::{
-    ByteSize, Counts, Destination, Feed, Head, Job, LogStatus, Mode, Status, Stop, TableName, TableOutcome,
+    ByteSize, Counts, Destination, Job, LogStatus, Mode, Status, Stop, SyncState, TableName, TableOutcome, TableState,
 };
 use jiff::Timestamp;
 use serde::Serialize;
@@ -51,16 +51,16 @@ impl Row {
         }
     }
 
-    fn fed_by(self, feed: &Feed) -> Self {
+    fn fed_by(self, sync_state: &SyncState) -> Self {
         Self {
-            source_table: Some(feed.source_table.clone()),
-            origin: Some(feed.origin.clone()),
-            mode: Some(feed.mode),
-            extracted_at: Some(feed.extracted_at),
-            loaded_at: Some(feed.loaded_at),
-            age_seconds: Some((Timestamp::now().as_second() - feed.loaded_at.as_second()).max(0)),
+            source_table: Some(sync_state.source_table.clone()),
+            origin: Some(sync_state.origin.clone()),
+            mode: Some(sync_state.mode),
+            extracted_at: Some(sync_state.extracted_at),
+            loaded_at: Some(sync_state.loaded_at),
+            age_seconds: Some((Timestamp::now().as_second() - sync_state.loaded_at.as_second()).max(0)),
             status: word(Status::Succeeded),
-            job_id: Some(feed.job_id.clone()),
+            job_id: Some(sync_state.job_id.clone()),
             ..self
         }
     }
@@ -92,14 +92,14 @@ pub fn status(args: &StatusArgs, stop: &Stop, console: &mut Console) -> Result<(
     let scope = Scope::new(&args.scope, &args.scope.places)?;
     let (mut rows, mut known, mut logs) = (Vec::new(), Vec::new(), Vec::new());
     scope.read(stop, console, |target, destination| {
-        let heads = destination.heads()?;
-        rows.extend(rows_of(&scope, target, &heads, destination, stop)?);
+        let states = destination.table_states()?;
+        rows.extend(rows_of(&scope, target, &states, destination, stop)?);
         logs.extend(
-            KnownLog::all(&scope, target, &heads, destination)?
+            KnownLog::all(&scope, target, &states, destination)?
                 .into_iter()
                 .map(|log| (target.destination.to_string(), log)),
         );
-        known.extend(heads);
+        known.extend(states);
         Ok(())
     });
     console.set("tables", &rows);
@@ -117,8 +117,8 @@ pub fn status(args: &StatusArgs, stop: &Stop, console: &mut Console) -> Result<(
 
 /// A source that is away, or has lost its log, is part of the status and no failure of the command.
 fn show_log(log: &KnownLog, destination: &str, stop: &Stop, console: &mut Console) {
-    let Some(position) = &log.head.position else { return };
-    let tables: Vec<String> = log.head.tables.iter().chain(&log.head.waiting).map(ToString::to_string).collect();
+    let Some(position) = &log.state.position else { return };
+    let tables: Vec<String> = log.state.tables.iter().chain(&log.state.waiting).map(ToString::to_string).collect();
     let (status, fault) = match log.ask(stop, |source| source.status(position)) {
         Ok(status) => (Some(status), None),
         Err(failure) => (None, Some(failure.error)),
@@ -141,9 +141,9 @@ fn show_log(log: &KnownLog, destination: &str, stop: &Stop, console: &mut Consol
     let hint = fault.and_then(|fault| fault.hint);
     console.lines(error.iter().chain(&hint).map(|line| format!("  {line}")));
     let entry = json!({
-        "sync": log.head.sync,
+        "sync": log.state.sync,
         "destination": destination,
-        "tables": log.head.tables,
+        "tables": log.state.tables,
         "slot": status.as_ref().map(|status| &status.name),
         "active": status.as_ref().and_then(|status| status.is_active),
         "lag_bytes": status.as_ref().and_then(|status| status.lag_bytes),
@@ -158,14 +158,16 @@ fn show_log(log: &KnownLog, destination: &str, stop: &Stop, console: &mut Consol
 fn rows_of(
     scope: &Scope<'_>,
     target: &Target,
-    heads: &[Head],
+    states: &[TableState],
     destination: &mut dyn Destination,
     stop: &Stop,
 ) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
-    for head in heads {
-        let row = |feed: &Feed| Row::new(target, feed.sync.as_deref(), Some(&head.name())).fed_by(feed);
-        rows.extend(scope.chosen_feeds(target, head).into_iter().map(row));
+    for state in states {
+        let row = |sync_state: &SyncState| {
+            Row::new(target, sync_state.sync.as_deref(), Some(&state.name())).fed_by(sync_state)
+        };
+        rows.extend(scope.chosen_syncs(target, state).into_iter().map(row));
     }
     // The syncs whose tables are all known from their config. The others are worth showing though their source is away.
     let mut planned = Vec::new();
@@ -182,11 +184,11 @@ fn rows_of(
         }
     }
     let last_jobs = destination.last_jobs()?;
-    // A table whose first load failed has no head, and shows only in the jobs.
+    // A table whose first load failed has no state, and shows only in the jobs.
     for (job, outcome) in outcomes(&last_jobs).filter(|(_, outcome)| outcome.status != Status::Succeeded) {
         let (sync, name) = (job.sync.as_deref(), &outcome.name);
         let is_in_scope = scope.has_sync(target, sync) && scope.has_table(name, &[]) && !planned.contains(&sync);
-        if is_in_scope && !heads.iter().any(|head| has_table(head, name)) {
+        if is_in_scope && !states.iter().any(|state| has_table(state, name)) {
             rows.push(Row::new(target, sync, Some(name)));
         }
     }
@@ -201,8 +203,8 @@ fn rows_of(
     Ok(rows)
 }
 
-fn has_table(head: &Head, name: &TableName) -> bool {
-    (0..head.catalog.tables.len()).any(|table| head.catalog.name_of(table) == *name)
+fn has_table(state: &TableState, name: &TableName) -> bool {
+    (0..state.catalog.tables.len()).any(|table| state.catalog.name_of(table) == *name)
 }
 
 fn outcomes(jobs: &[Job]) -> impl Iterator<Item = (&Job, &TableOutcome)> {

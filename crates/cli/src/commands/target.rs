@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use alluvion_core::{Class, Context, Error, Stop};
 use alluvion_duckdb::Access;
 use alluvion_engine::{RunOptions, SyncSpec};
-use alluvion_singer::Inlet;
+use alluvion_singer::TargetInput;
 use serde_json::{Value, json};
 
 use super::run;
@@ -16,7 +16,7 @@ use crate::args::TargetArgs;
 use crate::config::Node;
 use crate::config::yaml;
 use crate::failure::{Failure, Result};
-use crate::output::{Console, Manner};
+use crate::output::{Console, OutputStyle};
 use crate::pipelinewise::TargetConfig;
 
 pub fn target(args: &TargetArgs, stop: &Stop, console: &mut Console) -> Result<()> {
@@ -29,7 +29,7 @@ pub fn target(args: &TargetArgs, stop: &Stop, console: &mut Console) -> Result<(
         console.write(format!("{about:#}\n").as_bytes());
         return Ok(());
     };
-    console.manner = Manner::Target;
+    console.style = OutputStyle::Target;
     let config = read_config(path).map_err(|failure| Failure::from(failure.error.within(path.display())))?;
     let (name, input): (String, Box<dyn Read + Send>) = match &args.input {
         Some(path) => (
@@ -41,7 +41,7 @@ pub fn target(args: &TargetArgs, stop: &Stop, console: &mut Console) -> Result<(
     let (destination, spec) = (config.destination.clone(), SyncSpec { name: config.sync_name(), tables: Vec::new() });
     let (config, streams) = (Arc::new(config), Arc::new(Mutex::new(Vec::new())));
     let (own_config, met) = (Arc::clone(&config), Arc::clone(&streams));
-    let inlet = Inlet {
+    let write_target = TargetInput {
         input: Mutex::new(Some(input)),
         name,
         batch_rows: config.batch_rows(),
@@ -53,7 +53,7 @@ pub fn target(args: &TargetArgs, stop: &Stop, console: &mut Console) -> Result<(
     };
     let options = RunOptions { memory: args.memory.memory, stop: stop.clone(), ..Default::default() };
     let report = destination.with(Access::Write, &options, |destination| {
-        Ok(alluvion_engine::run(&spec, &inlet, destination, &options, &mut |_| {})?)
+        Ok(alluvion_engine::run(&spec, &write_target, destination, &options, &mut |_| {})?)
     })?;
     run::show(&report, &destination, false, console);
     let unused = config.unused_tables(&streams.lock().unwrap_or_else(PoisonError::into_inner));

@@ -1,6 +1,6 @@
 //! `verify`: compare each table with its source, show how they differ, and with `--repair` mend that.
 
-use alluvion_core::{Destination, Feed, Head, Stop, Table, TableName, names};
+use alluvion_core::{Destination, Stop, SyncState, Table, TableName, TableState, names};
 use alluvion_duckdb::Access;
 use alluvion_engine::{Report, RunOptions};
 use serde_json::{Value, json};
@@ -42,7 +42,7 @@ pub fn verify(args: &VerifyArgs, stop: &Stop, console: &mut Console) -> Result<(
 
 fn verify_one(sync: &SyncConfig, args: &VerifyArgs, options: &RunOptions, console: &mut Console) -> Result<()> {
     let mut plan = Plan::for_run(sync.name.as_deref(), &sync.input, options)?;
-    if let Some(failures) = plan.hopeless() {
+    if let Some(failures) = plan.all_tables_missing() {
         failures.into_iter().for_each(|failure| console.fail(failure));
         return Ok(());
     }
@@ -75,10 +75,10 @@ fn verify_one(sync: &SyncConfig, args: &VerifyArgs, options: &RunOptions, consol
 
 /// A flag that is left out is as it was in the table's last load.
 fn recall_settings(plan: &mut Plan, destination: &mut dyn Destination) -> Result<()> {
-    let heads = destination.heads()?;
+    let states = destination.table_states()?;
     for (at, name) in alluvion_engine::destination_names(&plan.spec, destination)?.iter().enumerate() {
-        if let Some(feed) = last_feed(&heads, name, &plan.spec.tables[at]) {
-            plan.fall_back_on(at, &Settings::read(&Node::from_json(&Value::Object(feed.settings.clone())))?)?;
+        if let Some(sync_state) = last_sync_state(&states, name, &plan.spec.tables[at]) {
+            plan.fall_back_on(at, &Settings::read(&Node::from_json(&Value::Object(sync_state.settings.clone())))?)?;
         }
     }
     plan.find_log_obstacles()
@@ -86,23 +86,24 @@ fn recall_settings(plan: &mut Plan, destination: &mut dyn Destination) -> Result
 
 /// A tap may name its streams, and their keys, only as it sends them.
 fn recall_streams(plan: &mut Plan, destination: &mut dyn Destination) -> Result<()> {
-    for head in destination.heads()? {
-        if let Some(feed) = head.feed(plan.spec.name.as_deref()) {
-            plan.learn_of_stream(&feed.source_table, &head.catalog.root().key)?;
+    for state in destination.table_states()? {
+        if let Some(sync_state) = state.sync_state(plan.spec.name.as_deref()) {
+            plan.learn_of_stream(&sync_state.source_table, &state.catalog.root().key)?;
         }
     }
     Ok(())
 }
 
 /// `--schema` and `--naming` may be among the flags left out, so the one table loaded from this source will do too.
-fn last_feed<'h>(heads: &'h [Head], name: &TableName, table: &Table) -> Option<&'h Feed> {
-    if let Some(head) = heads.iter().find(|head| head.name() == *name) {
-        return head.feed(None).or(head.feeds.last());
+fn last_sync_state<'h>(states: &'h [TableState], name: &TableName, table: &Table) -> Option<&'h SyncState> {
+    if let Some(state) = states.iter().find(|state| state.name() == *name) {
+        return state.sync_state(None).or(state.syncs.last());
     }
-    let is_in_schema = |head: &&Head| table.schema.as_ref().is_none_or(|own| names::same(own, &head.catalog.schema));
-    let feeds = heads.iter().filter(is_in_schema).filter_map(|head| head.feed(None));
-    let mut feeds = feeds.filter(|feed| feed.source_table == table.source.name);
-    feeds.next().filter(|_| feeds.next().is_none())
+    let is_in_schema =
+        |state: &&TableState| table.schema.as_ref().is_none_or(|own| names::same(own, &state.catalog.schema));
+    let syncs = states.iter().filter(is_in_schema).filter_map(|state| state.sync_state(None));
+    let mut syncs = syncs.filter(|sync_state| sync_state.source_table == table.source.name);
+    syncs.next().filter(|_| syncs.next().is_none())
 }
 
 fn show(report: &Report, sync: &SyncConfig, args: &VerifyArgs, console: &mut Console) {

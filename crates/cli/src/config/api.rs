@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use alluvion_core::Error;
-use alluvion_http::{HttpOptions, HttpSource};
-use alluvion_http_client::{Auth, AuthOptions, Client, Conduct, Notifier, Url, parse_url};
+use alluvion_http::{EndpointOptions, HttpSource};
+use alluvion_http_client::{Auth, AuthOptions, Client, HttpOptions, Notifier, Url, parse_url};
 use alluvion_salesforce::{Login, OrgOptions};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -36,16 +36,20 @@ pub struct ApiKeys {
 pub struct Api {
     pub base: Url,
     auth: Auth,
-    conduct: Conduct,
+    http_options: HttpOptions,
 }
 
 /// The entries among `options`, which are table keys; and the conduct.
-fn split(node: &Node, own: &Properties, options: &[&str], folder: &Path) -> Result<(Entries, Conduct)> {
-    let known =
-        own.keys().chain(schema::CONDUCT.keys()).map(String::as_str).chain(["type"]).chain(options.iter().copied());
-    let (mut entries, conduct) = (node.entries_among(&known.collect::<Vec<_>>())?, node.read::<Conduct>()?);
+fn split(node: &Node, own: &Properties, options: &[&str], folder: &Path) -> Result<(Entries, HttpOptions)> {
+    let known = own
+        .keys()
+        .chain(schema::HTTP_OPTIONS.keys())
+        .map(String::as_str)
+        .chain(["type"])
+        .chain(options.iter().copied());
+    let (mut entries, http_options) = (node.entries_among(&known.collect::<Vec<_>>())?, node.read::<HttpOptions>()?);
     entries.retain(|key, _| options.contains(&key.as_str()));
-    Ok((entries, Conduct { ca_file: within(folder, conduct.ca_file), ..conduct }))
+    Ok((entries, HttpOptions { ca_file: within(folder, http_options.ca_file), ..http_options }))
 }
 
 fn within(folder: &Path, path: Option<String>) -> Option<String> {
@@ -61,29 +65,30 @@ fn notifier() -> Notifier {
 }
 
 pub fn read_org(node: &Node, folder: &Path) -> Result<(Login, Entries)> {
-    let ((options, conduct), mut org) = (split(node, &schema::ORG, &ORG_DEFAULTS, folder)?, node.read::<OrgOptions>()?);
+    let ((options, http_options), mut org) =
+        (split(node, &schema::ORG, &ORG_DEFAULTS, folder)?, node.read::<OrgOptions>()?);
     org.token_file = within(folder, org.token_file);
     org.private_key = if org.private_key.as_ref().is_some_and(|key| key.contains("-----")) {
         org.private_key
     } else {
         within(folder, org.private_key)
     };
-    Ok((Login::new(org, conduct, notifier()).map_err(|error| node.blame(error))?, options))
+    Ok((Login::new(org, http_options, notifier()).map_err(|error| node.blame(error))?, options))
 }
 
 impl Api {
     pub fn read(node: &Node, folder: &Path) -> Result<(Self, Entries)> {
-        let ((options, conduct), ApiKeys { base_url, auth }) =
+        let ((options, http_options), ApiKeys { base_url, auth }) =
             (split(node, &schema::API, &HTTP_DEFAULTS, folder)?, node.read()?);
         let (mut auth, entries) = (auth.unwrap_or_default(), node.entries()?);
         auth.oauth2.iter_mut().for_each(|oauth| oauth.token_file = within(folder, oauth.token_file.take()));
         let base = parse_url(&base_url, "base_url").map_err(|error| entries["base_url"].blame(error))?;
-        let auth = Auth::new(auth, &conduct).map_err(|error| entries.get("auth").unwrap_or(node).blame(error))?;
-        Ok((Self { base, auth, conduct }, options))
+        let auth = Auth::new(auth, &http_options).map_err(|error| entries.get("auth").unwrap_or(node).blame(error))?;
+        Ok((Self { base, auth, http_options }, options))
     }
 
     pub fn open(&self) -> Result<HttpSource, Error> {
-        Client::new(self.base.clone(), self.auth.clone(), &self.conduct, notifier()).map(HttpSource::new)
+        Client::new(self.base.clone(), self.auth.clone(), &self.http_options, notifier()).map(HttpSource::new)
     }
 
     /// All tables are added together, since a child needs its parent.
@@ -91,7 +96,8 @@ impl Api {
         for (name, settings) in tables {
             let request =
                 ["path", "params", "headers", "body", "start"].into_iter().filter_map(|key| settings.get(key));
-            let options = HttpOptions { variables: request.flat_map(variables).collect(), ..settings.http_options()? };
+            let options =
+                EndpointOptions { variables: request.flat_map(variables).collect(), ..settings.endpoint_options()? };
             let table = settings.resolve(HttpSource::describe(&self.base, name, &options))?;
             source.add(table, options).map_err(|error| settings.blame(error))?;
         }

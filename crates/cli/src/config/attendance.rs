@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::node::{Content, Node};
-use super::schedule::Schedule;
+use super::schedule::Recurrence;
 use crate::alerts::{Alerts, Handler, HandlerKeys, Thresholds};
 use crate::failure::{Failure, Result};
 
@@ -29,7 +29,7 @@ pub struct AttendanceKeys {
 
 #[derive(Clone, Default)]
 pub struct Attendance {
-    pub schedule: Option<Schedule>,
+    pub schedule: Option<Recurrence>,
     pub follows: bool,
     pub stale_after: Option<Duration>,
     pub alerts: Alerts,
@@ -39,7 +39,7 @@ impl Attendance {
     /// `alerts` are the project's, and `folder` is where it remembers those that it has sent.
     pub fn read(name: &str, sync: &Node, alerts: Option<&Node>, folder: &Path) -> Result<Self> {
         let (keys, entries): (AttendanceKeys, _) = (sync.read()?, sync.entries()?);
-        let schedule = keys.schedule.map(|text| Schedule::parse(&text, keys.timezone.as_deref()));
+        let schedule = keys.schedule.map(|text| Recurrence::parse(&text, keys.timezone.as_deref()));
         let schedule = schedule.transpose().map_err(|error| entries["schedule"].blame(error))?;
         if schedule.is_none() && keys.timezone.is_some() {
             return Err(entries["timezone"]

@@ -164,8 +164,12 @@ impl DestinationConfig {
         let scratch = tempfile::tempdir()?;
         let database = Self { place: Place::DuckDb(scratch.path().join("files.duckdb")), node: self.node.clone() };
         database.with(Access::Write, options, |destination| {
-            for head in folder.heads()? {
-                alluvion_engine::restore(&head, &|table| Ok(Box::new(folder.rows(&head.name(), table)?)), destination)?;
+            for state in folder.table_states()? {
+                alluvion_engine::restore(
+                    &state,
+                    &|table| Ok(Box::new(folder.rows(&state.name(), table)?)),
+                    destination,
+                )?;
             }
             work(destination)
         })

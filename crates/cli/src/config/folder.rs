@@ -48,7 +48,7 @@ impl FolderConfig {
         if path.contains(['*', '\0']) {
             return Err(of_path.blame(Error::config(format!("the destination {path} is a glob")).hint("name a folder")));
         }
-        if [".parquet", ".csv", ".jsonl", ".json", ".gz"].iter().any(|ending| path.ends_with(ending)) {
+        if [".parquet", ".csv", ".jsonl", ".json", ".gz"].iter().any(|outcome| path.ends_with(outcome)) {
             let error = Error::config(format!("the destination {path} is named like a file"));
             return Err(of_path.blame(error.hint("name a folder, and choose its files' `format`")));
         }

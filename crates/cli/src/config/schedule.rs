@@ -9,7 +9,7 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 
 #[derive(Debug, Clone)]
-pub struct Schedule {
+pub struct Recurrence {
     /// For people to read.
     pub text: String,
     rule: Rule,
@@ -21,7 +21,7 @@ enum Rule {
     Cron(Box<Cron>, TimeZone),
 }
 
-impl Schedule {
+impl Recurrence {
     /// A pattern may end with its zone.
     pub fn parse(text: &str, zone: Option<&str>) -> Result<Self> {
         let refuse = |why: String| {
@@ -36,8 +36,8 @@ impl Schedule {
                 None => Ok(Self { text: text.to_owned(), rule: Rule::Every(length) }),
             };
         }
-        let ending = text.trim().rsplit_once(' ').filter(|(_, last)| zone.is_none() && TimeZone::get(last).is_ok());
-        let (pattern, name) = ending.unwrap_or((text.trim(), zone.unwrap_or("UTC")));
+        let outcome = text.trim().rsplit_once(' ').filter(|(_, last)| zone.is_none() && TimeZone::get(last).is_ok());
+        let (pattern, name) = outcome.unwrap_or((text.trim(), zone.unwrap_or("UTC")));
         let unknown = |_| {
             Error::config(format!("`{name}` is not a time zone that this machine knows"))
                 .hint("write it like Europe/Berlin")
@@ -84,7 +84,7 @@ mod tests {
     use super::*;
 
     fn next_three(text: &str, start: &str) -> Vec<String> {
-        let schedule = Schedule::parse(text, None).unwrap();
+        let schedule = Recurrence::parse(text, None).unwrap();
         let times = std::iter::successors(start.parse().ok(), |last| schedule.after(*last));
         times.skip(1).take(3).map(|time| time.strftime("%d %H:%M").to_string()).collect()
     }
@@ -113,7 +113,7 @@ mod tests {
         for (text, zone) in
             [("hourly", None), ("every 0s", None), ("0 0 30 2 *", None), ("0 6 * * *", Some("Mars/Olympus"))]
         {
-            assert!(Schedule::parse(text, zone).is_err(), "{text}");
+            assert!(Recurrence::parse(text, zone).is_err(), "{text}");
         }
     }
 }

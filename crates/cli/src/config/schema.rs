@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use alluvion_core::TableOptions;
 use alluvion_files::FileOptions;
 use alluvion_folder::FolderOptions;
-use alluvion_http::HttpOptions;
-use alluvion_http_client::Conduct;
+use alluvion_http::EndpointOptions;
+use alluvion_http_client::HttpOptions;
 use alluvion_mongodb::MongoOptions;
 use alluvion_object_store::StoreOptions;
 use alluvion_postgres::PostgresOptions;
@@ -32,11 +32,11 @@ pub static SQL: LazyLock<Properties> = LazyLock::new(properties_of::<SqlOptions>
 pub static MONGODB: LazyLock<Properties> = LazyLock::new(properties_of::<MongoOptions>);
 pub static POSTGRES: LazyLock<Properties> = LazyLock::new(properties_of::<PostgresOptions>);
 pub static SINGER: LazyLock<Properties> = LazyLock::new(properties_of::<SingerOptions>);
-pub static HTTP: LazyLock<Properties> = LazyLock::new(properties_of::<HttpOptions>);
+pub static HTTP: LazyLock<Properties> = LazyLock::new(properties_of::<EndpointOptions>);
 pub static SALESFORCE: LazyLock<Properties> = LazyLock::new(properties_of::<SalesforceOptions>);
 pub static API: LazyLock<Properties> = LazyLock::new(properties_of::<ApiKeys>);
 pub static ORG: LazyLock<Properties> = LazyLock::new(properties_of::<OrgOptions>);
-pub static CONDUCT: LazyLock<Properties> = LazyLock::new(properties_of::<Conduct>);
+pub static HTTP_OPTIONS: LazyLock<Properties> = LazyLock::new(properties_of::<HttpOptions>);
 pub static STORE: LazyLock<Properties> = LazyLock::new(properties_of::<StoreOptions>);
 pub static FOLDER: LazyLock<Properties> = LazyLock::new(properties_of::<FolderOptions>);
 pub static ATTENDANCE: LazyLock<Properties> = LazyLock::new(properties_of::<AttendanceKeys>);
@@ -129,7 +129,8 @@ pub fn document() -> String {
     let mut snowflake = server(SNOWFLAKE.names, SNOWFLAKE.keywords, &[]);
     STORE.iter().for_each(|(key, schema)| snowflake["properties"][key] = schema.clone());
     let web = |name: &str, own: &Properties, options: &[&str], required: &str| {
-        let keys = own.clone().into_iter().chain(CONDUCT.clone()).chain(options.iter().map(|key| as_in_table(key)));
+        let keys =
+            own.clone().into_iter().chain(HTTP_OPTIONS.clone()).chain(options.iter().map(|key| as_in_table(key)));
         closed(json!({"type": {"const": name}}), keys.collect(), &["type", required])
     };
     let (http, salesforce) = (

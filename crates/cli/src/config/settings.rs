@@ -2,7 +2,7 @@
 
 use alluvion_core::{ByteSize, Error, Extract, MaskKey, Nested, RecordLimits, SourceTable, Table, TableOptions};
 use alluvion_files::FileOptions;
-use alluvion_http::HttpOptions;
+use alluvion_http::EndpointOptions;
 use alluvion_mongodb::{MongoOptions, Shape};
 use alluvion_postgres::PostgresOptions;
 use alluvion_salesforce::SalesforceOptions;
@@ -32,7 +32,7 @@ impl Settings {
         settings.part::<FileOptions>(&schema::FILE)?;
         settings.postgres_options()?;
         settings.query()?;
-        settings.http_options()?;
+        settings.endpoint_options()?;
         settings.salesforce_options()?;
         settings.mongo_options()?;
         settings.singer_options()?;
@@ -88,9 +88,9 @@ impl Settings {
         Ok(self.part::<SqlOptions>(&schema::SQL)?.query)
     }
 
-    pub fn http_options(&self) -> Result<HttpOptions> {
+    pub fn endpoint_options(&self) -> Result<EndpointOptions> {
         // Only here do numbers and booleans have to stay what they are.
-        Ok(HttpOptions { body: self.get("body").map(Node::to_json), ..self.part(&schema::HTTP)? })
+        Ok(EndpointOptions { body: self.get("body").map(Node::to_json), ..self.part(&schema::HTTP)? })
     }
 
     pub fn salesforce_options(&self) -> Result<SalesforceOptions> {

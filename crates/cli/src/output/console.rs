@@ -21,7 +21,7 @@ const PIPELINEWISE_WORDS: [(&str, &str); 3] = [
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Manner {
+pub enum OutputStyle {
     Own,
     /// Standard output belongs to the Singer protocol.
     Target,
@@ -30,7 +30,7 @@ pub enum Manner {
 }
 
 pub struct Console {
-    pub manner: Manner,
+    pub style: OutputStyle,
     /// The fields of the JSON document, if one is wanted.
     document: Option<Map<String, Value>>,
     failures: Vec<Failure>,
@@ -43,7 +43,7 @@ pub struct Console {
 impl Console {
     pub fn new(wants_json: bool) -> Self {
         Self {
-            manner: Manner::Own,
+            style: OutputStyle::Own,
             document: wants_json.then(Map::new),
             failures: Vec::new(),
             has_differences: false,
@@ -60,18 +60,18 @@ impl Console {
     pub fn lines(&mut self, lines: impl IntoIterator<Item = impl Display>) {
         if self.document.is_none() {
             let text: String = lines.into_iter().map(|line| format!("{}\n", printable(&line.to_string()))).collect();
-            match self.manner {
-                Manner::Own => self.write(text.as_bytes()),
-                Manner::Target if log::is_json() => {
+            match self.style {
+                OutputStyle::Own => self.write(text.as_bytes()),
+                OutputStyle::Target if log::is_json() => {
                     text.lines().for_each(|line| log::write(Level::Info, line, Value::Null))
                 }
-                Manner::Target => to_stderr(&text),
-                Manner::Pipelinewise => self.log("INFO", &in_pipelinewise_words(&text)),
+                OutputStyle::Target => to_stderr(&text),
+                OutputStyle::Pipelinewise => self.log("INFO", &in_pipelinewise_words(&text)),
             }
         }
     }
 
-    /// Only for [`Manner::Pipelinewise`].
+    /// Only for [`OutputStyle::Pipelinewise`].
     pub fn warn(&mut self, text: impl Display) {
         self.log("WARNING", &printable(&secrets::in_message(&text.to_string())));
     }
@@ -125,7 +125,7 @@ impl Console {
     /// Shows an error, and counts it towards the exit code.
     pub fn fail(&mut self, mut failure: Failure) {
         panics::explain(&mut failure.error);
-        if self.manner == Manner::Pipelinewise {
+        if self.style == OutputStyle::Pipelinewise {
             failure.error.hint = failure.error.hint.as_deref().map(in_pipelinewise_words);
         }
         if log::is_json() {
@@ -179,7 +179,7 @@ impl Console {
         match self.failures.as_slice() {
             [] if self.has_differences => ExitCode::from(3),
             [] => ExitCode::SUCCESS,
-            _ if self.manner == Manner::Pipelinewise => ExitCode::FAILURE,
+            _ if self.style == OutputStyle::Pipelinewise => ExitCode::FAILURE,
             failures if failures.iter().all(|failure| failure.error.class == Class::Config) => ExitCode::from(2),
             _ => ExitCode::FAILURE,
         }

@@ -15,7 +15,7 @@ use std::borrow::Cow;
 use jiff::Timestamp;
 use serde::Serialize;
 
-pub use self::console::{Console, Manner, describe, log_failure};
+pub use self::console::{Console, OutputStyle, describe, log_failure};
 pub use self::grid::Grid;
 pub use self::progress::{Bar, doing, log_event};
 

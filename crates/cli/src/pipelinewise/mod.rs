@@ -31,7 +31,7 @@ use clap::ValueEnum;
 pub use self::target::TargetConfig;
 use crate::failure::Result;
 use crate::output::transcript::{self, Echo};
-use crate::output::{Console, Manner};
+use crate::output::{Console, OutputStyle};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 #[value(rename_all = "snake_case")]
@@ -139,7 +139,7 @@ fn listed(values: &[String]) -> Vec<&str> {
 }
 
 pub fn dispatch(args: &Args, stop: &Stop, console: &mut Console) -> Result<()> {
-    console.manner = Manner::Pipelinewise;
+    console.style = OutputStyle::Pipelinewise;
     transcript::echo_programs(if args.extra_log || args.debug { Echo::Stdout } else { Echo::Nowhere });
     if let Some(path) = &args.log {
         transcript::add_file(

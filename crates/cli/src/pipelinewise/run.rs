@@ -14,7 +14,7 @@ use super::{Args, Command, checks, listed, required};
 use crate::commands::run::tell;
 use crate::config::{Node, OpenSource, SyncConfig, idle_options};
 use crate::failure::{Failure, Result, suggest};
-use crate::job::{self, Ending, Work};
+use crate::job::{self, Outcome, Work};
 use crate::output::{Bar, Console, count_of};
 use crate::plan::Plan;
 
@@ -82,10 +82,10 @@ fn load(pipeline: &Pipeline, args: &Args, range: Option<Range>, stop: &Stop, con
     let sync = pipeline.pair().sync()?;
     let options = RunOptions { allow_mass_delete: args.force, ..idle_options(stop) };
     let is_partial = range.is_some() || !args.tables.is_empty() || args.replication_method_only.is_some();
-    let ending = job::attend(&sync, &options, is_partial, |options| {
+    let outcome = job::with_alerts(&sync, &options, is_partial, |options| {
         load_sync(pipeline, &sync, args, range, options.clone(), console)
     });
-    tell(ending, &sync.destination, false, console);
+    tell(outcome, &sync.destination, false, console);
     Ok(())
 }
 
@@ -96,7 +96,7 @@ fn load_sync(
     range: Option<Range>,
     mut options: RunOptions,
     console: &mut Console,
-) -> Result<Ending> {
+) -> Result<Outcome> {
     let mut plan = checks::plan(pipeline, sync, &options, console)?;
     if !pipeline.is_ready {
         checks::transformations(&plan, &options.stop)?;
@@ -118,15 +118,15 @@ fn load_sync(
     }
     if plan.spec.tables.is_empty() {
         console.warn("no table has that replication method");
-        return Ok(Ending::default());
+        return Ok(Outcome::default());
     }
-    let mut ending = job::run_plan(&plan, &sync.destination, &options, work, &mut Bar::new(false));
+    let mut outcome = job::run_plan(&plan, &sync.destination, &options, work, &mut Bar::new(false));
     let leftovers = plan.tap().map(|tap| tap.leftovers()).unwrap_or_default();
-    ending.failures.extend(leftovers.config.and_then(|config| pipeline.store(Some(config)).err()));
+    outcome.failures.extend(leftovers.config.and_then(|config| pipeline.store(Some(config)).err()));
     // The destination has the state that counts. This copy keeps the way back open.
     let copied = leftovers.state.map(|state| replace_file(&pipeline.folder().join(STATE), &state));
-    ending.failures.extend(copied.and_then(Result::err).map(Failure::from));
-    Ok(ending)
+    outcome.failures.extend(copied.and_then(Result::err).map(Failure::from));
+    Ok(outcome)
 }
 
 /// The source tables with these names, or all, that have this method.
@@ -178,11 +178,11 @@ pub fn give_up_log(pipeline: &Pipeline, stop: &Stop, console: &mut Console) -> R
     }
     let source = sync.input.open(stop)?;
     sync.destination.with(Access::Write, &with_quick_retries(stop), |destination| {
-        for (head, log) in alluvion_engine::logs_of(destination, sync.name.as_deref(), &[])?
+        for (state, log) in alluvion_engine::logs_of(destination, sync.name.as_deref(), &[])?
             .iter()
             .zip(std::iter::from_fn(|| source.get().log()))
         {
-            console.lines(alluvion_engine::give_up(head, log, destination)?);
+            console.lines(alluvion_engine::give_up(state, log, destination)?);
         }
         Ok(())
     })

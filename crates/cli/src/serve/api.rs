@@ -11,8 +11,8 @@ use axum::http::StatusCode;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::board::{Board, Entry, Shared};
 use super::history::{Details, PastJob};
+use super::state::{Entry, ServerState, Shared};
 use super::{recall, scheduler};
 use crate::failure::Failure;
 use crate::output::{describe, document};
@@ -78,9 +78,9 @@ fn sync_entry(name: &str, entry: &Entry) -> Value {
 }
 
 pub async fn syncs(State(shared): State<Arc<Shared>>) -> Answer {
-    let board = shared.board();
-    let syncs: Value = board.listed().map(|(name, entry)| sync_entry(name, entry)).collect();
-    found(json!({"now": Timestamp::now(), "config_error": board.config_fault.as_ref().map(describe), "syncs": syncs}))
+    let state = shared.state();
+    let syncs: Value = state.listed().map(|(name, entry)| sync_entry(name, entry)).collect();
+    found(json!({"now": Timestamp::now(), "config_error": state.config_fault.as_ref().map(describe), "syncs": syncs}))
 }
 
 pub async fn sync(State(shared): State<Arc<Shared>>, Path(name): Path<String>) -> Answer {
@@ -95,8 +95,8 @@ pub async fn jobs(State(shared): State<Arc<Shared>>, Query(asked): Parameters) -
     let Ok(limit) = asked.get("limit").map_or(Ok(USUAL_LIMIT), |limit| limit.parse()) else {
         return refusal(StatusCode::BAD_REQUEST, "`limit` is not a count");
     };
-    let board = shared.board();
-    let chosen = board.listed().filter(|(name, _)| asked.get("sync").is_none_or(|sync| sync == *name));
+    let state = shared.state();
+    let chosen = state.listed().filter(|(name, _)| asked.get("sync").is_none_or(|sync| sync == *name));
     let mut jobs: Vec<_> =
         chosen.flat_map(|(_, entry)| jobs_of(entry).map(move |(job, faults)| (entry, job, faults))).collect();
     jobs.sort_by_key(|(_, job, _)| std::cmp::Reverse(job.started_at));
@@ -107,13 +107,13 @@ pub async fn jobs(State(shared): State<Arc<Shared>>, Query(asked): Parameters) -
 
 /// Details that the destination has to give are awaited only briefly, since a load may hold it.
 pub async fn job(State(shared): State<Arc<Shared>>, Path(id): Path<String>) -> Answer {
-    let mut shown = look_up(&shared, &mut shared.board(), &id, true);
+    let mut shown = look_up(&shared, &mut shared.state(), &id, true);
     for _ in 0..20 {
         if shown.as_ref().is_none_or(|job| job["complete"] == true || job["status"] == "running") {
             break;
         }
         tokio::time::sleep(Duration::from_millis(50)).await;
-        shown = look_up(&shared, &mut shared.board(), &id, false);
+        shown = look_up(&shared, &mut shared.state(), &id, false);
     }
     shown.map_or_else(
         || refusal(StatusCode::NOT_FOUND, "there is no such job among the recent ones"),
@@ -121,8 +121,8 @@ pub async fn job(State(shared): State<Arc<Shared>>, Path(id): Path<String>) -> A
     )
 }
 
-fn look_up(shared: &Arc<Shared>, board: &mut Board, id: &str, may_fetch: bool) -> Option<Value> {
-    let entry = board.syncs.values_mut().find(|entry| jobs_of(entry).any(|(job, _)| job.id == id))?;
+fn look_up(shared: &Arc<Shared>, state: &mut ServerState, id: &str, may_fetch: bool) -> Option<Value> {
+    let entry = state.syncs.values_mut().find(|entry| jobs_of(entry).any(|(job, _)| job.id == id))?;
     let (job, faults) = jobs_of(entry).find(|(job, _)| job.id == id)?;
     let mut shown = job_entry(entry, job, faults, true);
     let is_running = entry.running.iter().flat_map(|running| &running.job).any(|job| job.id == id);

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use alluvion_core::{Destination, Head, Job, Rejected, Result, Status, TableName, TableOutcome};
+use alluvion_core::{Destination, Job, Rejected, Result, Status, TableName, TableOutcome, TableState};
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
@@ -77,20 +77,21 @@ pub fn changed_rows(outcomes: &[TableOutcome]) -> u64 {
     outcomes.iter().map(|outcome| outcome.counts.inserted + outcome.counts.updated + outcome.counts.deleted).sum()
 }
 
-pub fn roots_of(heads: &[Head], sync: &str) -> Vec<Root> {
-    let root = |head: &Head| {
-        let feed = head.feed(Some(sync))?;
-        let (source_table, layouts) = (feed.source_table.clone(), layout::of_catalog(&head.catalog, feed.mode));
+pub fn roots_of(states: &[TableState], sync: &str) -> Vec<Root> {
+    let root = |state: &TableState| {
+        let sync_state = state.sync_state(Some(sync))?;
+        let (source_table, layouts) =
+            (sync_state.source_table.clone(), layout::of_catalog(&state.catalog, sync_state.mode));
         Some(Root {
             source_table,
-            name: head.name(),
-            mode: feed.mode,
-            extracted_at: feed.extracted_at,
-            loaded_at: feed.loaded_at,
+            name: state.name(),
+            mode: sync_state.mode,
+            extracted_at: sync_state.extracted_at,
+            loaded_at: sync_state.loaded_at,
             layouts,
         })
     };
-    heads.iter().filter_map(root).collect()
+    states.iter().filter_map(root).collect()
 }
 
 pub fn read_details(job: &Job, destination: &mut dyn Destination) -> Result<Details> {

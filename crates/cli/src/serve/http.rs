@@ -11,7 +11,7 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 
-use super::board::Shared;
+use super::state::Shared;
 use super::{access, api, metrics};
 use crate::failure::Result;
 

@@ -8,7 +8,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use jiff::Timestamp;
 
-use super::board::{Board, Entry, Shared};
+use super::state::{Entry, ServerState, Shared};
 use crate::output::summary::{COUNT_NAMES, count_cells};
 
 type Gauge = (&'static str, &'static str, fn(&Entry) -> Option<f64>);
@@ -64,28 +64,28 @@ impl Text {
 }
 
 pub async fn metrics(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
-    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], render(&shared.board()))
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], render(&shared.state()))
 }
 
-fn render(board: &Board) -> String {
+fn render(state: &ServerState) -> String {
     let mut text = Text::default();
     text.start("build_info", "The version, as a label.").add(&[("version", env!("CARGO_PKG_VERSION"))], 1);
     text.start("config_valid", "Whether the project file as it is now is in use.")
-        .add(&[], u8::from(board.config_fault.is_none()));
+        .add(&[], u8::from(state.config_fault.is_none()));
     for (name, help, value) in GAUGES {
         text.start(name, help);
-        board
+        state
             .listed()
             .for_each(|(sync, entry)| value(entry).into_iter().for_each(|value| text.add(&[("sync", sync)], value)));
     }
     text.start("jobs_total", "The jobs that have ended since the server started.");
-    for (sync, entry) in board.listed() {
+    for (sync, entry) in state.listed() {
         for status in ["succeeded", "failed", "interrupted"] {
             text.add(&[("sync", sync), ("status", status)], entry.job_counts.get(status).unwrap_or(&0));
         }
     }
     text.start("rows_total", "The rows committed since the server started.");
-    for (sync, entry) in board.listed() {
+    for (sync, entry) in state.listed() {
         for (table, &counts) in &entry.row_counts {
             let each = COUNT_NAMES.into_iter().zip(count_cells(counts));
             each.for_each(|(kind, count)| text.add(&[("sync", sync), ("table", table), ("kind", kind)], count));

@@ -1,11 +1,10 @@
 //! `serve`: a project's syncs on their schedules, and a page that shows them.
 //!
-//! The `board` holds all that is known of each sync, so that the `api` and the `metrics` never wait for a destination. The
+//! The `state` holds all that is known of each sync, so that the `api` and the `metrics` never wait for a destination. The
 //! `scheduler` has `recall` read the past, and starts a `worker` for each job; the `monitor` looks at what is not running, and `reload` follows the file.
 
 mod access;
 mod api;
-mod board;
 mod history;
 mod http;
 mod metrics;
@@ -13,6 +12,7 @@ mod monitor;
 mod recall;
 mod reload;
 mod scheduler;
+mod state;
 mod worker;
 
 use std::net::{TcpListener, ToSocketAddrs};
@@ -21,8 +21,8 @@ use std::sync::Arc;
 use alluvion_core::{Context, Error, Stop};
 use serde_json::json;
 
-use self::board::Shared;
 use self::reload::ProjectFile;
+use self::state::Shared;
 use crate::args::ServeArgs;
 use crate::config::find_project;
 use crate::failure::{Place, Result};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::board::{Entry, Recall, Shared};
+use super::state::{Entry, Recall, Shared};
 
 const TICK: Duration = Duration::from_secs(1);
 /// In ticks.
@@ -17,7 +17,7 @@ pub fn run(shared: &Shared) {
         let known = |(name, entry): (&String, &Entry)| {
             (entry.recall == Recall::Done).then(|| (name.clone(), Arc::clone(&entry.config)))
         };
-        let syncs: Vec<_> = shared.board().listed().filter_map(known).collect();
+        let syncs: Vec<_> = shared.state().listed().filter_map(known).collect();
         for (name, config) in syncs {
             let alerts = &config.attendance.alerts;
             let now = Timestamp::now();

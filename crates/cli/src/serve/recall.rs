@@ -1,17 +1,17 @@
-//! The threads that read from a destination what has happened there, and bring the board up to date.
+//! The threads that read from a destination what has happened there, and bring the server's state up to date.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use alluvion_core::{Destination, Head, Job, Status};
+use alluvion_core::{Destination, Job, Status, TableState};
 use alluvion_duckdb::Access;
 use alluvion_engine::RunOptions;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::board::{Entry, Recall, Shared, name_of};
 use super::history::{Details, PastJob, Point, read_details, roots_of};
 use super::scheduler::next_run;
+use super::state::{Entry, Recall, Shared, name_of};
 use crate::config::{SyncConfig, idle_options};
 use crate::failure::Failure;
 use crate::output::log::{self, Level};
@@ -24,14 +24,19 @@ pub const JOBS_READ: usize = 1000;
 pub fn recall(shared: &Shared, configs: &[Arc<SyncConfig>]) {
     let options = RunOptions { first_wait: Duration::from_millis(50), ..idle_options(&shared.stop) };
     let read = |destination: &mut dyn Destination| {
-        Ok((destination.heads()?, destination.jobs(JOBS_READ)?, destination.last_jobs()?, destination.logs()?))
+        Ok((
+            destination.table_states()?,
+            destination.jobs(JOBS_READ)?,
+            destination.last_jobs()?,
+            destination.checkpoints()?,
+        ))
     };
     let past = panics::contain(|| configs[0].destination.with(Access::Preview, &options, read));
     for config in configs {
         let if_current = |change: &dyn Fn(&mut Entry)| {
             shared.with(name_of(config), |entry| Arc::ptr_eq(&entry.config, config).then(|| change(entry)));
         };
-        let (heads, jobs, last_jobs, logs) = match &past {
+        let (states, jobs, last_jobs, logs) = match &past {
             Ok(past) => past,
             Err(failure) => {
                 if_current(&|entry| do_without(entry, failure));
@@ -49,7 +54,7 @@ pub fn recall(shared: &Shared, configs: &[Arc<SyncConfig>]) {
             .filter(is_own)
             .max_by_key(|job| job.started_at)
             .filter(|_| !jobs.iter().any(|job| is_own(&job)));
-        if_current(&|entry| take_up(entry, heads, jobs.iter().filter(is_own).chain(seldom).cloned().collect()));
+        if_current(&|entry| take_up(entry, states, jobs.iter().filter(is_own).chain(seldom).cloned().collect()));
     }
 }
 
@@ -80,9 +85,9 @@ fn whole_jobs<'j>(jobs: &'j [Job], config: &SyncConfig) -> Vec<&'j Job> {
     whole.into_iter().rev().collect()
 }
 
-fn take_up(entry: &mut Entry, heads: &[Head], jobs: Vec<Job>) {
+fn take_up(entry: &mut Entry, states: &[TableState], jobs: Vec<Job>) {
     let (history, whole) = (&mut entry.history, whole_jobs(&jobs, &entry.config));
-    history.roots = roots_of(heads, name_of(&entry.config));
+    history.roots = roots_of(states, name_of(&entry.config));
     if history.points.is_empty() && !entry.config.attendance.follows {
         jobs.iter().rev().filter_map(Point::of_job).for_each(|point| history.add_point(point, false));
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::board::Shared;
+use super::state::Shared;
 use crate::config::Project;
 use crate::failure::Result;
 use crate::output::log::{self, Level};
@@ -34,13 +34,13 @@ impl ProjectFile {
         self.judged = earlier;
         match read.and_then(|bytes| Project::parse(&self.path, &bytes)) {
             Ok(project) => {
-                shared.board().take(project);
+                shared.state().take(project);
                 log::write(Level::Info, &format!("reloaded {}", self.path.display()), json!({}));
             }
             Err(failure) => {
                 log_failure(&failure, None);
                 log::write(Level::Warning, "the syncs go on as they were", json!({}));
-                shared.board().config_fault = Some(failure);
+                shared.state().config_fault = Some(failure);
             }
         }
     }

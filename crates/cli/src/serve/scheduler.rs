@@ -8,8 +8,8 @@ use alluvion_core::{Class, Stop};
 use alluvion_engine::RunOptions;
 use jiff::Timestamp;
 
-use super::board::{Board, Entry, Recall, Running, Shared};
 use super::reload::ProjectFile;
+use super::state::{Entry, Recall, Running, ServerState, Shared};
 use super::{recall, worker};
 use crate::config::{DestinationConfig, SyncConfig};
 
@@ -33,12 +33,12 @@ pub fn run(shared: &Arc<Shared>, mut file: ProjectFile, most_jobs: usize) {
             last_look = Instant::now();
         }
         workers.retain(|worker| !worker.is_finished());
-        let (mut board, now) = (shared.board(), Timestamp::now());
-        board.syncs.retain(|_, entry| !entry.is_removed || entry.running.is_some());
-        start_recalls(&mut board, shared);
-        renew_followers(&mut board, now);
+        let (mut state, now) = (shared.state(), Timestamp::now());
+        state.syncs.retain(|_, entry| !entry.is_removed || entry.running.is_some());
+        start_recalls(&mut state, shared);
+        renew_followers(&mut state, now);
         let scheduled = || {
-            board
+            state
                 .syncs
                 .values()
                 .filter_map(|entry| entry.running.as_ref())
@@ -51,7 +51,7 @@ pub fn run(shared: &Arc<Shared>, mut file: ProjectFile, most_jobs: usize) {
             seen.elapsed() < GAP
         });
         let mut room = most_jobs.saturating_sub(scheduled().count());
-        let mut due: Vec<&mut Entry> = board
+        let mut due: Vec<&mut Entry> = state
             .syncs
             .values_mut()
             .filter(|entry| entry.running.is_none() && entry.recall == Recall::Done && entry.is_due(now))
@@ -69,16 +69,16 @@ pub fn run(shared: &Arc<Shared>, mut file: ProjectFile, most_jobs: usize) {
             workers.extend(start(entry, shared, now));
         }
     }
-    shared.board().syncs.values().flat_map(|entry| &entry.running).for_each(|job| job.stop.request());
+    shared.state().syncs.values().flat_map(|entry| &entry.running).for_each(|job| job.stop.request());
     workers.into_iter().for_each(|worker| drop(worker.join()));
 }
 
 /// Each destination is read once for all its syncs. That only reads, so nobody waits for it at the end.
-fn start_recalls(board: &mut Board, shared: &Arc<Shared>) {
+fn start_recalls(state: &mut ServerState, shared: &Arc<Shared>) {
     let is_due = |entry: &Entry| entry.recall == Recall::Due && entry.running.is_none();
-    while let Some(first) = board.syncs.values().find(|entry| is_due(entry)).map(|entry| Arc::clone(&entry.config)) {
+    while let Some(first) = state.syncs.values().find(|entry| is_due(entry)).map(|entry| Arc::clone(&entry.config)) {
         let mut configs = Vec::new();
-        for entry in board
+        for entry in state
             .syncs
             .values_mut()
             .filter(|entry| is_due(entry) && entry.config.destination.is_same(&first.destination))
@@ -92,8 +92,8 @@ fn start_recalls(board: &mut Board, shared: &Arc<Shared>) {
 }
 
 /// A schedule beside `follow` is for the sync's other tables, which each job loads before it streams.
-fn renew_followers(board: &mut Board, now: Timestamp) {
-    for entry in board.syncs.values_mut() {
+fn renew_followers(state: &mut ServerState, now: Timestamp) {
+    for entry in state.syncs.values_mut() {
         let Some(Running { started_at, is_streaming: true, config, stop, table_faults, .. }) = &entry.running else {
             continue;
         };

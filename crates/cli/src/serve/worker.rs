@@ -1,4 +1,4 @@
-//! The thread of a job, which keeps the board up to date.
+//! The thread of a job, which keeps the server's state up to date.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,25 +8,25 @@ use alluvion_engine::{Milestone, Phase, Report, RunOptions};
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::board::{Entry, Progress, Shared, name_of};
 use super::history::{Details, MOST_EVENTS, PastJob, Point, changed_rows, read_details, roots_of};
 use super::recall::JOBS_READ;
 use super::scheduler::next_run;
+use super::state::{Entry, Progress, Shared, name_of};
 use crate::config::SyncConfig;
 use crate::failure::{Failure, Result};
-use crate::job::{self, Ending, Onlooker};
+use crate::job::{self, JobObserver, Outcome};
 use crate::output::log::{self, Level};
 use crate::output::{doing, log_event, log_failure, summary, word};
 
 const PRUNE_EVERY: Duration = Duration::from_secs(3600);
 
-struct Attendant<'a> {
+struct ServerObserver<'a> {
     shared: &'a Shared,
     config: &'a SyncConfig,
     details: Details,
 }
 
-impl Onlooker for Attendant<'_> {
+impl JobObserver for ServerObserver<'_> {
     fn progress(&mut self, progress: &alluvion_engine::Progress<'_>) {
         progress.events.iter().for_each(|event| log_event(event, self.config.name.as_deref()));
         let fraction =
@@ -52,9 +52,9 @@ impl Onlooker for Attendant<'_> {
     }
 }
 
-impl Attendant<'_> {
+impl ServerObserver<'_> {
     fn look_around(&mut self, job: &Job, destination: &mut dyn Destination) -> Result<(), Error> {
-        let (name, keep, now) = (name_of(self.config), self.shared.board().keep_history, Timestamp::now());
+        let (name, keep, now) = (name_of(self.config), self.shared.state().keep_history, Timestamp::now());
         if self.shared.stop.is_requested() {
             return Ok(());
         }
@@ -94,18 +94,18 @@ pub fn work(shared: &Arc<Shared>, config: &SyncConfig, mut options: RunOptions) 
         }
         watched.with(&watched_name, |entry| note(entry, milestone, is_partial));
     });
-    let mut attendant = Attendant { shared, config, details: Details::Unread };
-    let ending = job::run(config, &options, &mut attendant);
-    if let Some(Report { job, .. }) = &ending.report {
+    let mut observer = ServerObserver { shared, config, details: Details::Unread };
+    let outcome = job::run(config, &options, &mut observer);
+    if let Some(Report { job, .. }) = &outcome.report {
         let fields = json!({"sync": name, "job_id": job.id, "status": job.status, "counts": job.counts()});
         log::write(Level::Info, &summary::headline(&Job { sync: None, ..job.clone() }, false), fields);
     }
-    ending
+    outcome
         .failures
         .iter()
         .filter(|failure| failure.error.class != Class::Stopped)
         .for_each(|failure| log_failure(failure, Some(&name)));
-    shared.with(&name, |entry| end(entry, ending, attendant.details, is_partial));
+    shared.with(&name, |entry| end(entry, outcome, observer.details, is_partial));
 }
 
 fn note(entry: &mut Entry, milestone: Milestone<'_>, is_partial: bool) {
@@ -131,7 +131,7 @@ fn note(entry: &mut Entry, milestone: Milestone<'_>, is_partial: bool) {
             running.table_faults.retain(|fault| !fault.error.is_in_table(table));
             entry.faults.clone_from(&running.table_faults);
         }
-        Milestone::Committed { outcomes, events, extracted_at, head, .. } => {
+        Milestone::Committed { outcomes, events, extracted_at, state, .. } => {
             let Some(job) = &mut running.job else { return };
             let is_renewed = |own: &mut TableOutcome| outcomes.iter().any(|outcome| outcome.name == own.name);
             let earlier: Vec<TableOutcome> = job.tables.extract_if(.., is_renewed).collect();
@@ -147,7 +147,7 @@ fn note(entry: &mut Entry, milestone: Milestone<'_>, is_partial: bool) {
                 let rows = changed_rows(outcomes).saturating_sub(changed_rows(&earlier));
                 entry.history.add_point(Point::new(extracted_at, Timestamp::now(), rows), true);
             }
-            for root in roots_of(std::slice::from_ref(head), name_of(&entry.config)) {
+            for root in roots_of(std::slice::from_ref(state), name_of(&entry.config)) {
                 match entry.history.roots.iter_mut().find(|own| own.name == root.name) {
                     Some(own) => *own = root,
                     None => entry.history.roots.push(root),
@@ -173,7 +173,7 @@ fn failed(table: &TableName, error: &Error) -> TableOutcome {
     TableOutcome { name: table.clone(), status: Status::Failed, counts: Counts::default(), error, hint }
 }
 
-fn end(entry: &mut Entry, Ending { report, failures }: Ending, details: Details, is_partial: bool) {
+fn end(entry: &mut Entry, Outcome { report, failures }: Outcome, details: Details, is_partial: bool) {
     let (Some(running), now) = (entry.running.take(), Timestamp::now()) else { return };
     let (is_stopped, follows) = (running.stop.is_requested(), running.config.attendance.follows);
     let (mut job, details) = match report {

@@ -1,6 +1,6 @@
 //! What a file's name says: its format, its stem, and whether it is data at all.
 
-use alluvion_core::{Head, names};
+use alluvion_core::{STATE_SCHEMA, names};
 
 use crate::Format;
 
@@ -64,7 +64,7 @@ pub fn is_clutter(name: &str, is_folder: bool) -> bool {
     name.starts_with('.')
         || name.starts_with("~$")
         || name.ends_with('~')
-        || ["Thumbs.db", "desktop.ini", "__MACOSX", "_temporary", "_delta_log", "_spark_metadata", Head::SCHEMA]
+        || ["Thumbs.db", "desktop.ini", "__MACOSX", "_temporary", "_delta_log", "_spark_metadata", STATE_SCHEMA]
             .contains(&name)
         || (name.starts_with('_') && !is_folder && format_of(name).is_none())
 }

@@ -4,21 +4,21 @@ use std::collections::HashMap;
 use std::fs::File;
 
 use alluvion_core::{
-    Catalog, Context, Destination, Error, Head, Limits, LoadPlan, LogHead, Result, Stop, StoredColumn, TableName,
-    Transaction, Type,
+    Capabilities, Catalog, Context, Destination, Error, LoadPlan, Result, SharedCheckpoint, Stop, StoredColumn,
+    TableName, TableState, Transaction, Type,
 };
 use alluvion_object_store::Bucket;
 use bytes::Bytes;
 
-use crate::manifest::{Kept, Manifest};
+use crate::manifest::{Manifest, ManifestTable};
 use crate::read::Batches;
-use crate::write::Delivery;
+use crate::write::Commit;
 use crate::{FolderOptions, Format, layout, read};
 
 pub struct Folder {
     pub(crate) bucket: Bucket,
     pub(crate) options: FolderOptions,
-    /// As it was when a head was last read or written.
+    /// As it was when a state was last read or written.
     pub(crate) manifest: Manifest,
     pub(crate) stop: Stop,
     writes: bool,
@@ -95,29 +95,29 @@ impl Folder {
 }
 
 impl Destination for Folder {
-    fn limits(&self) -> Limits {
-        Limits {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
             max_name_bytes: 180,
             stored_type,
             takes_only_text: self.options.format() != Format::Parquet,
             merges: false,
-            ..Limits::of_service(layout::DEFAULT_SCHEMA, self.options.commit_every.map(|wait| wait.0))
+            ..Capabilities::of_service(layout::DEFAULT_SCHEMA, self.options.commit_every.map(|wait| wait.0))
         }
     }
 
-    fn heads(&mut self) -> Result<Vec<Head>> {
-        let mut heads: Vec<Head> = self.refresh()?.tables.iter().map(|kept| kept.head.clone()).collect();
-        heads.sort_by_key(|head| head.name().to_string());
-        Ok(heads)
+    fn table_states(&mut self) -> Result<Vec<TableState>> {
+        let mut states: Vec<TableState> = self.refresh()?.tables.iter().map(|kept| kept.state.clone()).collect();
+        states.sort_by_key(|state| state.name().to_string());
+        Ok(states)
     }
 
-    fn head(&mut self, table: &TableName) -> Result<Option<Head>> {
-        Ok(self.refresh()?.kept(table).map(|kept| kept.head.clone()))
+    fn table_state(&mut self, table: &TableName) -> Result<Option<TableState>> {
+        Ok(self.refresh()?.kept(table).map(|kept| kept.state.clone()))
     }
 
     /// Files of other programs are left alone, so only those of a lost manifest make a table that is in the way.
     fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {
-        for Kept { head: Head { catalog, .. }, .. } in &self.manifest.tables {
+        for ManifestTable { state: TableState { catalog, .. }, .. } in &self.manifest.tables {
             if let Some(at) = (0..catalog.tables.len()).find(|&at| catalog.name_of(at) == *table) {
                 return Ok(Some(catalog.tables[at].columns.iter().map(StoredColumn::of).collect()));
             }
@@ -132,7 +132,7 @@ impl Destination for Folder {
         .hint("restore the folder `_alluvion` beside it, or move them away"))
     }
 
-    fn logs(&mut self) -> Result<Vec<LogHead>> {
+    fn checkpoints(&mut self) -> Result<Vec<SharedCheckpoint>> {
         Ok(self.refresh()?.logs.clone())
     }
 
@@ -157,30 +157,30 @@ impl Destination for Folder {
     }
 
     fn begin<'a>(&'a mut self, plans: &'a [LoadPlan]) -> Result<Box<dyn Transaction + 'a>> {
-        Ok(Box::new(Delivery::new(self, plans)))
+        Ok(Box::new(Commit::new(self, plans)))
     }
 
-    fn advance(&mut self, head: &Head) -> Result<()> {
+    fn advance(&mut self, state: &TableState) -> Result<()> {
         self.change(|_, manifest| {
-            let kept = manifest.take(&head.name(), head.version - 1)?.ok_or_else(Error::overtaken)?;
-            manifest.tables.push(Kept { head: head.clone(), ..kept });
+            let kept = manifest.take(&state.name(), state.version - 1)?.ok_or_else(Error::overtaken)?;
+            manifest.tables.push(ManifestTable { state: state.clone(), ..kept });
             Ok(())
         })
     }
 
-    fn remove(&mut self, head: &Head) -> Result<()> {
+    fn remove(&mut self, state: &TableState) -> Result<()> {
         self.change(|folder, manifest| {
-            manifest.take(&head.name(), head.version)?;
-            manifest.removed = folder.files_of(&head.catalog)?;
+            manifest.take(&state.name(), state.version)?;
+            manifest.removed = folder.files_of(&state.catalog)?;
             Ok(())
         })
     }
 
-    fn remove_log(&mut self, log: &LogHead) -> Result<()> {
-        self.change(|_, manifest| manifest.take_log(&log.id, log.version))
+    fn remove_checkpoint(&mut self, log: &SharedCheckpoint) -> Result<()> {
+        self.change(|_, manifest| manifest.take_checkpoint(&log.id, log.version))
     }
 
-    fn rest(&mut self) -> Result<()> {
+    fn release_file_lock(&mut self) -> Result<()> {
         Ok(())
     }
 

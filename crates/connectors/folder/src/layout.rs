@@ -1,6 +1,6 @@
 //! The keys of everything beneath the destination's folder. They are a stored format.
 
-use alluvion_core::{Head, TableName, names};
+use alluvion_core::{STATE_SCHEMA, TableName, names};
 
 /// The schema whose tables have no folder above their own.
 pub const DEFAULT_SCHEMA: &str = "main";
@@ -12,7 +12,7 @@ pub const LOCKS: &str = "_alluvion/locks";
 
 /// A name as one part of a path, which is neither hidden nor a glob, nor that of the state.
 pub fn escaped(name: &str) -> String {
-    let is_state = names::same(name, Head::SCHEMA);
+    let is_state = names::same(name, STATE_SCHEMA);
     let mut part = String::new();
     for (at, letter) in name.char_indices() {
         if (letter.is_alphanumeric() || "_- ".contains(letter)) && !(at == 0 && is_state) {

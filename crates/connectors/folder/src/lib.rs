@@ -1,11 +1,11 @@
 //! Files as a destination: a folder for each table, local or in an object store.
 //!
 //! A load writes its files to `_alluvion/staging`. Its commit is a `manifest`, written only if absent, which holds all
-//! heads and says which files come and go. Whoever next finds that unfinished moves them.
+//! states and says which files come and go. Whoever next finds that unfinished moves them.
 
 mod config;
 mod destination;
-mod journal;
+mod jobs;
 mod layout;
 mod manifest;
 mod read;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Class, Error, Head, LogHead, Result, TableName};
+use alluvion_core::{Class, Error, Result, SharedCheckpoint, TableName, TableState};
 use alluvion_object_store::{Bucket, Object};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -20,8 +20,8 @@ const KEPT_FOR: Duration = Duration::from_secs(600);
 pub struct Manifest {
     format: u32,
     number: u64,
-    pub tables: Vec<Kept>,
-    pub logs: Vec<LogHead>,
+    pub tables: Vec<ManifestTable>,
+    pub logs: Vec<SharedCheckpoint>,
     /// What this commit does: first these files go, and then those come.
     pub removed: Vec<String>,
     pub added: Vec<Added>,
@@ -29,8 +29,9 @@ pub struct Manifest {
 
 /// A root table with its child tables.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Kept {
-    pub head: Head,
+pub struct ManifestTable {
+    #[serde(rename = "head")]
+    pub state: TableState,
     pub style: Style,
     /// By table of the catalog.
     pub rows: Vec<u64>,
@@ -78,18 +79,18 @@ impl Manifest {
         self.number + 1
     }
 
-    pub fn kept(&self, root: &TableName) -> Option<&Kept> {
-        self.tables.iter().find(|kept| kept.head.name() == *root)
+    pub fn kept(&self, root: &TableName) -> Option<&ManifestTable> {
+        self.tables.iter().find(|kept| kept.state.name() == *root)
     }
 
     /// Takes a root table out, which must have this version, or 0 if it is not there. This is the fence.
-    pub fn take(&mut self, root: &TableName, version: i64) -> Result<Option<Kept>> {
-        let kept = self.tables.iter().position(|kept| kept.head.name() == *root).map(|at| self.tables.remove(at));
-        if kept.as_ref().map_or(0, |kept| kept.head.version) == version { Ok(kept) } else { Err(Error::overtaken()) }
+    pub fn take(&mut self, root: &TableName, version: i64) -> Result<Option<ManifestTable>> {
+        let kept = self.tables.iter().position(|kept| kept.state.name() == *root).map(|at| self.tables.remove(at));
+        if kept.as_ref().map_or(0, |kept| kept.state.version) == version { Ok(kept) } else { Err(Error::overtaken()) }
     }
 
     /// Like [`Self::take`].
-    pub fn take_log(&mut self, id: &str, version: i64) -> Result<()> {
+    pub fn take_checkpoint(&mut self, id: &str, version: i64) -> Result<()> {
         let log = self.logs.iter().position(|log| log.id == id).map(|at| self.logs.remove(at));
         if log.map_or(0, |log| log.version) == version { Ok(()) } else { Err(Error::overtaken()) }
     }
@@ -137,8 +138,8 @@ impl Manifest {
             self.removed.iter().try_for_each(|key| bucket.remove(key))?;
         }
         waiting.iter().try_for_each(|added| bucket.rename(&added.staged, &added.path).map(drop))?;
-        let is_outrun = |key: &str, Kept { head, .. }: &Kept| {
-            let (first, next) = (layout::staged(&head.name(), 0), layout::staged(&head.name(), head.version + 1));
+        let is_outrun = |key: &str, ManifestTable { state, .. }: &ManifestTable| {
+            let (first, next) = (layout::staged(&state.name(), 0), layout::staged(&state.name(), state.version + 1));
             (first.as_str()..next.as_str()).contains(&key)
         };
         let is_dead = |key: &&String| {

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
-pub struct HttpOptions {
+pub struct EndpointOptions {
     pub path: Option<String>,
     pub records: Option<String>,
     /// API: true if the response, or what it has at `records`, is one record.

@@ -11,7 +11,7 @@ use alluvion_source_kit::digest;
 use indexmap::IndexMap;
 
 use crate::catalog::{Endpoint, query};
-pub use config::HttpOptions;
+pub use config::EndpointOptions;
 
 pub struct HttpSource {
     client: Client,
@@ -23,7 +23,7 @@ impl HttpSource {
         Self { client, endpoints: IndexMap::new() }
     }
 
-    pub fn describe(base: &Url, name: &str, options: &HttpOptions) -> SourceTable {
+    pub fn describe(base: &Url, name: &str, options: &EndpointOptions) -> SourceTable {
         let path = options.path.as_deref().unwrap_or_default().split('?').next().unwrap_or_default();
         let api = alluvion_http_client::shown(base).trim_end_matches('/').to_owned();
         let origin = format!("{api}/{}", path.trim_start_matches('/'));
@@ -31,7 +31,7 @@ impl HttpSource {
         SourceTable { name: name.to_owned(), origin, identity, takes_cursor: true, ..SourceTable::default() }
     }
 
-    pub fn add(&mut self, table: Table, options: HttpOptions) -> Result<()> {
+    pub fn add(&mut self, table: Table, options: EndpointOptions) -> Result<()> {
         self.endpoints.insert(table.source.name.clone(), Endpoint::new(table, options)?);
         Ok(())
     }

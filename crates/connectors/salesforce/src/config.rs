@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use alluvion_core::{ByteSize, Error, Result, Retry, Stop, Wait};
-use alluvion_http_client::{Auth, Client, Conduct, Grant, Notifier, OAuth, OAuthOptions, Url, jwt, parse_url};
+use alluvion_http_client::{Auth, Client, Grant, HttpOptions, Notifier, OAuth, OAuthOptions, Url, jwt, parse_url};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -50,16 +50,16 @@ pub struct Login {
     oauth: Arc<OAuth>,
     version: String,
     quota: Quota,
-    conduct: Conduct,
+    http_options: HttpOptions,
     notify: Notifier,
 }
 
 impl Login {
     /// It sends nothing yet.
-    pub fn new(options: OrgOptions, mut conduct: Conduct, notify: Notifier) -> Result<Self> {
+    pub fn new(options: OrgOptions, mut http_options: HttpOptions, notify: Notifier) -> Result<Self> {
         // Salesforce ends a request itself after ten minutes, and then says why. Bulk's results are never held whole.
-        conduct.timeout.get_or_insert(Wait(Duration::from_secs(630)));
-        conduct.max_response_size.get_or_insert(ByteSize::mib(64 << 10));
+        http_options.timeout.get_or_insert(Wait(Duration::from_secs(630)));
+        http_options.max_response_size.get_or_insert(ByteSize::mib(64 << 10));
         let OrgOptions {
             client_id, client_secret, refresh_token, username, private_key, login_url, token_file, ..
         } = options;
@@ -86,7 +86,7 @@ impl Login {
         let oauth = OAuth::new(
             OAuthOptions { token_url, client_id, client_secret, refresh_token, token_file, ..OAuthOptions::default() },
             assertion,
-            &conduct,
+            &http_options,
         )?;
         let version = options
             .api_version
@@ -102,7 +102,7 @@ impl Login {
             percent_total: options.quota_percent_total.unwrap_or(80),
             percent_per_run: options.quota_percent_per_run.unwrap_or(25),
         };
-        Ok(Self { url, oauth: Arc::new(oauth), version: format!("v{version}.0"), quota, conduct, notify })
+        Ok(Self { url, oauth: Arc::new(oauth), version: format!("v{version}.0"), quota, http_options, notify })
     }
 
     /// See [`alluvion_core::SourceTable::origin`].
@@ -112,7 +112,7 @@ impl Login {
 
     /// The login's answer says where the org is.
     pub(crate) fn connect(&self, stop: &Stop) -> Result<Org> {
-        let token = Retry { first_wait: self.conduct.backoff(), stop }.run(|| self.oauth.token(stop))?;
+        let token = Retry { first_wait: self.http_options.backoff(), stop }.run(|| self.oauth.token(stop))?;
         let instance = token.answer["instance_url"]
             .as_str()
             .and_then(|url| Url::parse(url).ok())
@@ -120,7 +120,7 @@ impl Login {
         let instance = instance
             .ok_or_else(|| Error::system("the login's answer has no `instance_url`").hint("check `login_url`"))?;
         let client =
-            Client::new(instance, Auth::OAuth(Arc::clone(&self.oauth)), &self.conduct, Arc::clone(&self.notify))?;
+            Client::new(instance, Auth::OAuth(Arc::clone(&self.oauth)), &self.http_options, Arc::clone(&self.notify))?;
         // The user's URL ends in the ids of the org and the user.
         let id = token.answer["id"].as_str().and_then(|url| url.rsplit('/').nth(1)).unwrap_or_default();
         Ok(Org::new(client, id, &self.version, self.quota, stop.clone()))

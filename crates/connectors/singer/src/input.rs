@@ -14,7 +14,7 @@ use crate::read::lines::Lines;
 use crate::read::{Pump, Role};
 use crate::{Resolve, SingerOptions, stream_table};
 
-pub struct Inlet {
+pub struct TargetInput {
     pub input: Mutex<Option<Box<dyn Read + Send>>>,
     /// What the input is called in messages.
     pub name: String,
@@ -24,7 +24,7 @@ pub struct Inlet {
     pub longest_line: ByteSize,
 }
 
-impl Source for Inlet {
+impl Source for TargetInput {
     fn discover(&self) -> Result<Vec<SourceTable>> {
         Ok(Vec::new())
     }
@@ -38,7 +38,7 @@ impl Source for Inlet {
     }
 }
 
-impl Streams for Inlet {
+impl Streams for TargetInput {
     fn is_resumable(&self) -> bool {
         false
     }
@@ -50,7 +50,7 @@ impl Streams for Inlet {
     }
 }
 
-impl Role for Inlet {
+impl Role for TargetInput {
     fn resolve(&self, stream: &str, key: &[String]) -> Result<Option<(Table, SingerOptions)>> {
         (self.resolve)(SourceTable { key: key.to_vec(), ..stream_table(stream, format!("singer stream {stream}")) })
     }

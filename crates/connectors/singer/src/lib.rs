@@ -1,4 +1,4 @@
-//! The Singer protocol, in three roles: [`Tap`] runs a tap as a source, [`Inlet`] takes a tap's messages as its target,
+//! The Singer protocol, in three roles: [`Tap`] runs a tap as a source, [`TargetInput`] takes a tap's messages as its target,
 //! and [`Relay`] runs a target as a destination.
 //!
 //! The first two share the `pump`, which reads `lines`, parses each `message`, turns a JSON `schema` into declared types,
@@ -16,7 +16,7 @@ mod write;
 
 pub use client::{Program, ProgramConfig, ShowLog, replace_file};
 pub use config::{CatalogFlag, SingerOptions, Types};
-pub use input::Inlet;
+pub use input::TargetInput;
 pub use read::{Resolve, stream_table};
 pub use tap::{Leftovers, Tap, TapConfig};
 pub use write::Relay;

@@ -70,7 +70,7 @@ impl Job {
         last
     }
 
-    /// Whether [`crate::Journal::prune`] takes it, unless it is the last one of a table.
+    /// Whether [`crate::JobStore::prune`] takes it, unless it is the last one of a table.
     pub fn has_expired(&self, syncs: &[&str], before: Timestamp) -> bool {
         self.status != Status::Running
             && self.started_at < before

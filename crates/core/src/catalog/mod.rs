@@ -1,4 +1,4 @@
-//! What a destination remembers of a root table: its [`Head`]. These types are a stored format, kept as JSON.
+//! What a destination remembers of a root table: its [`TableState`]. These types are a stored format, kept as JSON.
 
 pub mod job;
 
@@ -27,34 +27,35 @@ impl fmt::Display for TableName {
     }
 }
 
+/// The schema that holds states and jobs.
+pub const STATE_SCHEMA: &str = "_alluvion";
+
 /// The state that commits together with a table's rows.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Head {
+pub struct TableState {
     /// Counts commits. A writer names the version that it expects, so a stale one cannot commit.
     pub version: i64,
     pub catalog: Catalog,
-    pub feeds: Vec<Feed>,
+    #[serde(rename = "feeds")]
+    pub syncs: Vec<SyncState>,
 }
 
-impl Head {
-    /// The schema that holds heads and the journal.
-    pub const SCHEMA: &str = "_alluvion";
-
+impl TableState {
     pub fn name(&self) -> TableName {
         self.catalog.name_of(0)
     }
 
-    pub fn feed(&self, sync: Option<&str>) -> Option<&Feed> {
-        self.feeds.iter().find(|feed| feed.sync.as_deref() == sync)
+    pub fn sync_state(&self, sync: Option<&str>) -> Option<&SyncState> {
+        self.syncs.iter().find(|sync_state| sync_state.sync.as_deref() == sync)
     }
 }
 
 /// The state that the tables of one change log share. It commits together with their rows.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct LogHead {
+pub struct SharedCheckpoint {
     /// Random, and stored before the source names anything after it, so that a crash leaves nothing unowned there.
     pub id: String,
-    /// As for a [`Head`].
+    /// As for a [`TableState`].
     pub version: i64,
     pub sync: Option<String>,
     /// The root tables that have had every change up to the position.
@@ -69,7 +70,7 @@ pub struct LogHead {
     pub is_state: bool,
 }
 
-impl LogHead {
+impl SharedCheckpoint {
     /// Whether the table belongs to this log, even if it is out of it for now.
     pub fn owns(&self, table: &TableName) -> bool {
         self.tables.contains(table) || self.waiting.contains(table)
@@ -78,7 +79,7 @@ impl LogHead {
 
 /// One sync's use of a table.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Feed {
+pub struct SyncState {
     /// The sync's name in its project; none for `alluvion sync`.
     pub sync: Option<String>,
     pub source_table: String,
@@ -131,7 +132,7 @@ pub struct Feed {
     pub loaded_at: jiff::Timestamp,
 }
 
-impl Feed {
+impl SyncState {
     /// Has the table read whole.
     pub fn give_up_position(&mut self) {
         (self.former_position, self.unfinished) = (self.position.take().or(self.former_position.take()), None);

@@ -47,7 +47,7 @@ pub struct Table {
     pub resume_from: Option<String>,
     /// The types of the root's adopted columns, by their names in lower case. The engine fills this in.
     pub adopted_types: IndexMap<String, ColumnType>,
-    /// See [`crate::Limits::is_relay`]. The engine fills this in.
+    /// See [`crate::Capabilities::is_relay`]. The engine fills this in.
     pub is_relayed: bool,
     /// Its destination cannot change rows, so a new copy of its log appends a flagged row for each key that is gone.
     /// The engine fills this in.
@@ -483,7 +483,7 @@ impl Table {
             return Err(refuse("name", "the table's name is empty", "give it one with `name` (--table)"));
         }
         if let Some(schema) = &self.schema
-            && (schema.is_empty() || schema.contains('\0') || schema.eq_ignore_ascii_case(crate::Head::SCHEMA))
+            && (schema.is_empty() || schema.contains('\0') || schema.eq_ignore_ascii_case(crate::STATE_SCHEMA))
         {
             return Err(refuse("schema", format!("the schema {schema:?} cannot hold tables"), "choose another"));
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::{NativeType, Type};
 
 #[derive(Debug, Clone)]
-pub struct Limits {
+pub struct Capabilities {
     pub default_schema: String,
     pub max_name_bytes: usize,
     pub max_columns: usize,
@@ -29,7 +29,7 @@ pub struct Limits {
     pub row_address: Option<&'static str>,
     pub has_grants: bool,
     pub has_indexes: bool,
-    /// It knows whether a writer is alive. If not, only the version of a head keeps two writers apart.
+    /// It knows whether a writer is alive. If not, only the version of a state keeps two writers apart.
     pub has_locks: bool,
     /// It works in another process, and a commit costs it little, so a first load gains by starting to write early.
     pub takes_small_steps: bool,
@@ -39,7 +39,7 @@ pub struct Limits {
     pub idle_pause: Duration,
 }
 
-impl Limits {
+impl Capabilities {
     /// Those of a plain database. The limits keep a map of ids from becoming a table that nobody can use.
     pub fn usual(default_schema: &str) -> Self {
         Self {

@@ -7,8 +7,8 @@ use arrow_array::RecordBatch;
 use jiff::Timestamp;
 
 use crate::{
-    Catalog, Column, Counts, Deletes, Error, Event, Head, Job, JobStamp, Limits, LogHead, Lookup, Mode, NativeType,
-    Rejected, Result, TableName, TableOutcome, TextRows, Type,
+    Capabilities, Catalog, Column, Counts, Deletes, Error, Event, Job, JobStamp, Lookup, Mode, NativeType, Rejected,
+    Result, SharedCheckpoint, TableName, TableOutcome, TableState, TextRows, Type,
 };
 
 /// A column as the destination has it now.
@@ -52,18 +52,18 @@ pub struct StoredValues<'a> {
     pub unlike: Option<Type>,
 }
 
-pub trait Destination: Journal {
-    fn limits(&self) -> Limits;
+pub trait Destination: JobStore {
+    fn capabilities(&self) -> Capabilities;
 
-    /// The heads of all root tables.
-    fn heads(&mut self) -> Result<Vec<Head>>;
+    /// The states of all root tables.
+    fn table_states(&mut self) -> Result<Vec<TableState>>;
 
-    fn head(&mut self, table: &TableName) -> Result<Option<Head>>;
+    fn table_state(&mut self, table: &TableName) -> Result<Option<TableState>>;
 
     /// The columns of a table or view, whoever made it; none if it does not exist.
     fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>>;
 
-    fn logs(&mut self) -> Result<Vec<LogHead>>;
+    fn checkpoints(&mut self) -> Result<Vec<SharedCheckpoint>>;
 
     /// The rights and settings that loads into these schemas lack, each with its remedy.
     fn check(&mut self, schemas: &[&str]) -> Result<Vec<Error>>;
@@ -74,11 +74,11 @@ pub trait Destination: Journal {
     /// Starts the loads that are to commit together. Dropping the transaction abandons them.
     fn begin<'a>(&'a mut self, plans: &'a [LoadPlan]) -> Result<Box<dyn Transaction + 'a>>;
 
-    /// Stores the head that follows the current one, and changes no row.
-    fn advance(&mut self, head: &Head) -> Result<()>;
+    /// Stores the state that follows the current one, and changes no row.
+    fn advance(&mut self, state: &TableState) -> Result<()>;
 
     /// Like [`Self::advance`], and renames columns of the root, all at once. False if it cannot; nothing has changed then.
-    fn rename_columns(&mut self, _head: &Head, _names: &[(String, String)]) -> Result<bool> {
+    fn rename_columns(&mut self, _head: &TableState, _names: &[(String, String)]) -> Result<bool> {
         Ok(false)
     }
 
@@ -97,20 +97,20 @@ pub trait Destination: Journal {
         Ok(None)
     }
 
-    /// Removes a head with all its tables.
-    fn remove(&mut self, head: &Head) -> Result<()>;
+    /// Removes a state with all its tables.
+    fn remove(&mut self, state: &TableState) -> Result<()>;
 
-    fn remove_log(&mut self, log: &LogHead) -> Result<()>;
+    fn remove_checkpoint(&mut self, log: &SharedCheckpoint) -> Result<()>;
 
     /// Lets go of whatever would keep readers out, until the next call.
-    fn rest(&mut self) -> Result<()>;
+    fn release_file_lock(&mut self) -> Result<()>;
 
     /// Leaves the destination whole and lets go of it.
     fn close(self: Box<Self>) -> Result<()>;
 }
 
 /// The history of jobs, kept in the destination.
-pub trait Journal {
+pub trait JobStore {
     /// Stores the job with its outcomes and events, in place of what was stored of it.
     fn save_job(&mut self, job: &Job) -> Result<()>;
 
@@ -138,7 +138,7 @@ pub trait Journal {
 #[derive(Debug, Clone)]
 pub struct OwnRows {
     pub sync: String,
-    /// See [`crate::Feed::was_exclusive`].
+    /// See [`crate::SyncState::was_exclusive`].
     pub has_forgotten_jobs: bool,
     /// The syncs that answer for their rows themselves, so that this one's delete of the same key is not meant for those.
     pub rivals: Vec<String>,
@@ -147,8 +147,8 @@ pub struct OwnRows {
 /// Everything about a load but its rows.
 #[derive(Debug, Clone)]
 pub struct LoadPlan {
-    /// The head after this load. The stored one must have the version before it.
-    pub head: Head,
+    /// The state after this load. The stored one must have the version before it.
+    pub state: TableState,
     pub job: JobStamp,
     /// What the load does with the rows already there. It is `Replace` also when a refresh starts a table over.
     pub mode: Mode,
@@ -165,7 +165,7 @@ pub struct LoadPlan {
     pub parts: Vec<Part>,
     /// How many rows it has gathered for each table of the catalog, outdated versions included.
     pub rows: Vec<u64>,
-    /// The root's columns of which [`Part::Unsent`] speaks.
+    /// The root's columns of which [`Part::UnchangedValues`] speaks.
     pub unsent_columns: Vec<String>,
     /// Columns to set to null in every row, by table and column name.
     pub cleared_columns: Vec<(usize, String)>,
@@ -191,15 +191,15 @@ pub struct LoadPlan {
 }
 
 impl LoadPlan {
-    /// If so, each row of [`Part::Flagged`] deletes one stored row with the same values, and each of [`Part::Gone`]
+    /// If so, each row of [`Part::SoftDeletes`] deletes one stored row with the same values, and each of [`Part::DeletedKeys`]
     /// removes one that has been updated. A sweep takes all live rows, before the load's own arrive.
     pub fn matches_whole_rows(&self) -> bool {
-        self.head.catalog.matches_whole_rows(self.mode)
+        self.state.catalog.matches_whole_rows(self.mode)
     }
 
-    /// The feed of the sync that is loading.
-    pub fn feed(&self) -> Option<&crate::Feed> {
-        self.head.feeds.last()
+    /// The sync state of the sync that is loading.
+    pub fn sync_state(&self) -> Option<&crate::SyncState> {
+        self.state.syncs.last()
     }
 }
 
@@ -212,14 +212,14 @@ pub enum Part {
     /// What tells the rows of `Rows` apart: their ids, their links to the root, and the root's key.
     Keys,
     /// Soft deletes, like `Rows` but flagged. A null stands for a value that the delete does not carry.
-    Flagged,
+    SoftDeletes,
     /// The key columns of root rows that follow `deletes` if they exist.
-    Gone,
+    DeletedKeys,
     /// The key columns of root rows that the sweep must spare.
-    Protected,
+    KeptKeys,
     /// One row for each value of `Rows` that is to be taken from the table as it was before the load: the row's key as
     /// `key_0`, `key_1`..., the key that it had then as `origin_0`..., and a place in `unsent_columns` as `field`.
-    Unsent,
+    UnchangedValues,
     /// The root's load time, and a `rank`, as in [`crate::Correction::ByLoadTime`]. A withdrawn time has none.
     Ranks,
     /// Text columns `place`, `reason` and `content`.
@@ -277,22 +277,22 @@ pub trait Transaction {
     /// Starts the load of the plan with this index. One load ends before the next starts.
     fn load(&mut self, plan: usize) -> Result<Box<dyn Load + '_>>;
 
-    /// Publishes the loads, and with them the head that follows the log's stored one.
-    fn commit(self: Box<Self>, log: Option<&LogHead>) -> Result<()>;
+    /// Publishes the loads, and with them the state that follows the log's stored one.
+    fn commit(self: Box<Self>, log: Option<&SharedCheckpoint>) -> Result<()>;
 }
 
 pub trait Load {
-    /// Takes rows for a table of the catalog. With [`Limits::native_types`], any column may come as canonical text.
+    /// Takes rows for a table of the catalog. With [`Capabilities::native_types`], any column may come as canonical text.
     fn write(&mut self, part: Part, table: usize, batches: Batches<'_>) -> Result<()>;
 
-    /// If so, it takes [`Part::Keys`] and the other parts, then [makes room](Self::make_room), and only then takes
+    /// If so, it takes [`Part::Keys`] and the other parts, then [makes room](Self::delete_superseded), and only then takes
     /// [`Part::Rows`].
     fn takes_keys_first(&self) -> bool {
         false
     }
 
     /// Takes out the rows that the load outdates.
-    fn make_room(&mut self) -> Result<()> {
+    fn delete_superseded(&mut self) -> Result<()> {
         Ok(())
     }
 

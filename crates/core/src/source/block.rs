@@ -55,7 +55,7 @@ pub enum Records {
 /// Flat rows of a database, from a query or from its log.
 #[derive(Debug, Default)]
 pub struct TypedRows {
-    /// The source's kind, as in [`crate::Limits::native_types`].
+    /// The source's kind, as in [`crate::Capabilities::native_types`].
     pub system: &'static str,
     pub columns: Vec<TypedColumn>,
     pub count: usize,

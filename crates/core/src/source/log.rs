@@ -88,7 +88,7 @@ pub trait LogOutput {
     /// Asked between the source's transactions, while it has changes that are not committed.
     fn is_commit_due(&mut self) -> bool;
 
-    /// See [`crate::Limits::idle_pause`].
+    /// See [`crate::Capabilities::idle_pause`].
     fn idle_pause(&self) -> Duration;
 
     /// Commits all that has been given, which must end with a transaction of the source. Only if this gives true may
@@ -106,7 +106,7 @@ pub trait LogOutput {
 
     fn warn(&mut self, table: usize, message: String);
 
-    /// See [`crate::Limits::native_types`].
+    /// See [`crate::Capabilities::native_types`].
     fn native_types(&self) -> Option<&'static str>;
 
     fn stop(&self) -> &Stop;

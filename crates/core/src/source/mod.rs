@@ -171,7 +171,7 @@ pub trait Output {
         None
     }
 
-    /// See [`crate::Limits::native_types`].
+    /// See [`crate::Capabilities::native_types`].
     fn native_types(&self) -> Option<&'static str> {
         None
     }

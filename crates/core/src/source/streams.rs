@@ -48,7 +48,7 @@ pub trait StreamOutput {
 
     fn warn(&mut self, table: usize, message: String);
 
-    /// See [`crate::Limits::native_types`].
+    /// See [`crate::Capabilities::native_types`].
     fn native_types(&self) -> Option<&'static str>;
 
     fn stop(&self) -> &Stop;

@@ -2,12 +2,12 @@
 
 /// The decimal mark. The other of the two may stand between thousands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Mark {
+pub enum DecimalMark {
     Point,
     Comma,
 }
 
-impl Mark {
+impl DecimalMark {
     pub fn decimal(self) -> char {
         if self == Self::Point { '.' } else { ',' }
     }
@@ -36,7 +36,7 @@ pub struct Numeral<'a> {
 #[derive(Debug, Clone, Copy)]
 pub struct Number<'a> {
     numeral: Numeral<'a>,
-    mark: Mark,
+    mark: DecimalMark,
     whole: &'a str,
     pub fraction: Option<&'a str>,
     /// What stands between the thousands.
@@ -74,7 +74,7 @@ pub fn parse(text: &str) -> Option<Numeral<'_>> {
         has_unit: false,
         is_percent: false,
     };
-    numeral.under(Mark::Point).or_else(|| numeral.under(Mark::Comma)).map(|_| numeral)
+    numeral.under(DecimalMark::Point).or_else(|| numeral.under(DecimalMark::Comma)).map(|_| numeral)
 }
 
 /// Like [`parse`], and also with a currency or a percent sign.
@@ -111,7 +111,7 @@ impl<'a> Numeral<'a> {
         self.digits.contains(['.', ','])
     }
 
-    pub fn under(self, mark: Mark) -> Option<Number<'a>> {
+    pub fn under(self, mark: DecimalMark) -> Option<Number<'a>> {
         let (whole, fraction) = match self.digits.split_once(mark.decimal()) {
             Some((whole, fraction)) => (whole, Some(is_digits(fraction).then_some(fraction)?)),
             None => (self.digits, None),
@@ -120,7 +120,7 @@ impl<'a> Numeral<'a> {
         let is_valid = match grouping {
             // A leading zero makes a code.
             _ if whole.len() > 1 && whole.starts_with('0') => false,
-            None => !whole.is_empty() || (fraction.is_some() && mark == Mark::Point),
+            None => !whole.is_empty() || (fraction.is_some() && mark == DecimalMark::Point),
             Some(grouping) => {
                 let is_group =
                     |(at, group): (usize, &str)| is_digits(group) && (group.len() == 3 || (at == 0 && group.len() < 3));
@@ -134,7 +134,7 @@ impl<'a> Numeral<'a> {
 impl Number<'_> {
     /// Whether it is written as JSON would write it.
     pub fn is_plain(self) -> bool {
-        let has_plain_fraction = self.fraction.is_none() || (self.mark == Mark::Point && !self.whole.is_empty());
+        let has_plain_fraction = self.fraction.is_none() || (self.mark == DecimalMark::Point && !self.whole.is_empty());
         self.numeral.has_plain_sign && self.grouping.is_none() && has_plain_fraction
     }
 

@@ -52,14 +52,14 @@ impl<'a> Gatherer<'a> {
     pub fn block(&mut self, table: usize, block: Block) -> Result<()> {
         self.bytes += block.size_in_bytes() as u64;
         self.workers.submit(table, self.rules[table], block)?;
-        self.make_room()
+        self.wait_for_workers()
     }
 
     pub fn bad_record(&mut self, table: usize, record: Rejected, hint: Option<&str>) -> Result<()> {
         let result = shred::unreadable(record, hint, self.rules[table]);
         let is_fatal = result.is_err();
         self.workers.submit_result(table, result)?;
-        if is_fatal { self.drain() } else { self.make_room() }
+        if is_fatal { self.drain() } else { self.wait_for_workers() }
     }
 
     /// The table's load, which is started if there is none. Blocks under way are not in it yet.
@@ -102,7 +102,7 @@ impl<'a> Gatherer<'a> {
         added.map(|()| true)
     }
 
-    fn make_room(&mut self) -> Result<()> {
+    fn wait_for_workers(&mut self) -> Result<()> {
         while self.workers.is_full() && self.take_next()? {}
         self.stop.check()
     }

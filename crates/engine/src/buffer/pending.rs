@@ -59,7 +59,8 @@ impl Pending {
         if !shredded.schema.is_empty() {
             self.tally.schema = shredded.schema;
         }
-        let asked = [(Op::Flag, Part::Flagged), (Op::Remove, Part::Gone), (Op::Protect, Part::Protected)].into_iter();
+        let asked =
+            [(Op::Flag, Part::SoftDeletes), (Op::Remove, Part::DeletedKeys), (Op::Protect, Part::KeptKeys)].into_iter();
         self.tally.parts.extend(asked.filter(|(op, _)| shredded.ops.contains(&(*op as u8))).map(|(_, part)| part));
         self.tally.present_keys += shredded.ops.iter().filter(|&&op| op == Op::Protect as u8).count() as u64;
         if let Some(keys) = &mut self.keys {
@@ -95,14 +96,14 @@ impl Pending {
             segment.layout.protected = (0..keys.first().map_or(0, |key| key.len())).map(part).collect();
             self.tally.rejected += shredded.rejected.len() as u64;
             self.tally.unidentified += (shredded.rejected.len() - keys.len()) as u64;
-            self.tally.parts.extend([Part::Rejected, Part::Protected]);
+            self.tally.parts.extend([Part::Rejected, Part::KeptKeys]);
         }
         self.spool.push(segment)
     }
 
     pub fn truncate(&mut self) {
         self.tally.truncated_at = Some(self.shape.tables[0].rows);
-        self.tally.parts.insert(Part::Gone);
+        self.tally.parts.insert(Part::DeletedKeys);
     }
 
     /// Gives the place in the shape of each of the root's columns.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use alluvion_core::{Error, Event, Head, JobStamp, Position, TableName, TableOutcome};
+use alluvion_core::{Error, Event, JobStamp, Position, TableName, TableOutcome, TableState};
 use jiff::Timestamp;
 
 #[derive(Debug, Clone, Copy)]
@@ -14,7 +14,7 @@ pub enum Milestone<'a> {
         /// Of the root and its child tables, for the whole job so far.
         outcomes: &'a [TableOutcome],
         events: &'a [Event],
-        head: &'a Head,
+        state: &'a TableState,
         /// Its changes of shape are no drift.
         is_first_load: bool,
         /// When the reading of its records began.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use alluvion_core::{ByteSize, Extract, Feed, Mode, Result, Retry, Stop, Table};
+use alluvion_core::{ByteSize, Extract, Mode, Result, Retry, Stop, SyncState, Table};
 use jiff::Timestamp;
 
 use super::memory::Budget;
@@ -71,11 +71,11 @@ impl RunOptions {
         self.full_refresh || self.refreshed.contains(&table.source.name)
     }
 
-    pub(crate) fn would_repeat(&self, table: &Table, feed: &Feed) -> bool {
+    pub(crate) fn would_repeat(&self, table: &Table, sync_state: &SyncState) -> bool {
         (table.mode, table.extract) == (Mode::Append, Extract::Full)
-            && feed.unfinished.is_none()
+            && sync_state.unfinished.is_none()
             && !self.refreshes(table)
-            && self.appended_since.is_some_and(|since| feed.extracted_at >= since)
+            && self.appended_since.is_some_and(|since| sync_state.extracted_at >= since)
     }
 
     pub(crate) fn retry(&self) -> Retry<'_> {

@@ -42,7 +42,7 @@ impl Results {
         let failure =
             failure.map(|(culprit, error)| (culprit.or(is_alone.then_some(0)).map(|at| loaders[at].name), error));
         for loader in loaders {
-            let (name, catalog) = (loader.name, loader.standing.head.catalog.clone());
+            let (name, catalog) = (loader.name, loader.preconditions.state.catalog.clone());
             let entry = self.tables.entry(name.clone()).or_default();
             entry.record = loader.into_record();
             let outcomes = &mut entry.record.outcomes;

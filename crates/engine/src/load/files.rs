@@ -15,15 +15,15 @@ pub const REREAD_KEY: &str = "reread";
 
 impl Loader<'_> {
     /// Refuses a correction that is not safe. True if the read has given every row in its place, so that all others are to go.
-    pub fn admit_correction(&mut self, pending: &Pending) -> Result<bool> {
+    pub fn check_correction(&mut self, pending: &Pending) -> Result<bool> {
         match &pending.files.correction {
-            Some(Correction::Reload { refusal, .. }) if self.standing.head.feeds.len() > 1 => Err(refusal.clone()),
+            Some(Correction::Reload { refusal, .. }) if self.preconditions.state.syncs.len() > 1 => Err(refusal.clone()),
             Some(_) if pending.tally.unidentified > 0 && self.table.mode == Mode::Merge => Err(Error::data(
                 "a file has changed, and the key of a rejected record cannot be read, so its earlier row would be deleted",
             )
             .hint("run without `on_error: reject` to see the record, and mend it")),
             Some(Correction::Reload { .. }) => {
-                self.standing.cleanup.starts_over |= self.table.mode == Mode::Append;
+                self.preconditions.cleanup.starts_over |= self.table.mode == Mode::Append;
                 Ok(true)
             }
             _ => Ok(false),
@@ -35,10 +35,11 @@ impl Loader<'_> {
         let (files, deleted) = (&load.pending.files, load.deleted(applied));
         let overwritten = applied.counts.first().map_or(0, |root| root.updated);
         let is_ad_hoc = self.table.source.is_named_by_files && !self.table.adopt;
-        let other = self.feed().filter(|feed| is_ad_hoc && feed.sync.is_none()).and_then(|feed| {
-            let is_other = !files.are_known && !owner::has_same_origin(feed, self.table);
-            is_other.then_some(&feed.origin).or(files.other_file.as_ref())
-        });
+        let other =
+            self.sync_state().filter(|sync_state| is_ad_hoc && sync_state.sync.is_none()).and_then(|sync_state| {
+                let is_other = !files.are_known && !owner::has_same_origin(sync_state, self.table);
+                is_other.then_some(&sync_state.origin).or(files.other_file.as_ref())
+            });
         if let Some(other) = other.filter(|_| deleted + overwritten > 0) {
             return Err(other_files(other, self.table, deleted + overwritten));
         }

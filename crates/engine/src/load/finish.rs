@@ -32,7 +32,7 @@ const MOST_CELLS: usize = 1 << 19;
 pub type Emit<'a> = dyn FnMut(Part, usize, RecordBatch) -> Result<()> + 'a;
 
 /// What has been settled about a load's rows.
-pub struct Settled<'a> {
+pub struct FinishInput<'a> {
     pub catalog: &'a Catalog,
     pub placements: &'a [Option<Placement>],
     pub outdated: &'a Outdated,
@@ -48,7 +48,7 @@ pub struct Settled<'a> {
 }
 
 pub struct Finisher<'a> {
-    load: Settled<'a>,
+    load: FinishInput<'a>,
     job_ids: StringArray,
     fresh_ids: FreshIds,
 }
@@ -67,7 +67,7 @@ struct Rows<'s> {
 }
 
 impl<'a> Finisher<'a> {
-    pub fn new(load: Settled<'a>) -> Self {
+    pub fn new(load: FinishInput<'a>) -> Self {
         let job_ids = StringArray::from_iter_values(std::iter::repeat_n(&load.job.id, MOST_ROWS));
         Self { load, job_ids, fresh_ids: FreshIds::new() }
     }
@@ -110,18 +110,18 @@ impl<'a> Finisher<'a> {
             let identifies = |(_, column): &(usize, &Column)| {
                 matches!(column.role, Role::Id | Role::AncestorId(0)) || table.key_names.contains(&column.name)
             };
-            for part in [Part::Rows, Part::Keys, Part::Flagged, Part::Gone, Part::Protected] {
+            for part in [Part::Rows, Part::Keys, Part::SoftDeletes, Part::DeletedKeys, Part::KeptKeys] {
                 let columns: Vec<(usize, &Column)> = match part {
                     _ if !pass.takes(part, rows.table) => continue,
-                    Part::Gone | Part::Protected if rows.table > 0 => continue,
-                    Part::Gone | Part::Protected if !table.key.is_empty() => {
+                    Part::DeletedKeys | Part::KeptKeys if rows.table > 0 => continue,
+                    Part::DeletedKeys | Part::KeptKeys if !table.key.is_empty() => {
                         table.columns.iter().enumerate().filter(|(_, c)| table.key_names.contains(&c.name)).collect()
                     }
                     Part::Keys => table.columns.iter().enumerate().filter(identifies).collect(),
                     _ => table.columns.iter().enumerate().filter(written).collect(),
                 };
                 // A row from before a truncate is written and then deleted, so that a soft delete keeps its values.
-                let truncated = self.load.truncated_at.filter(|_| part == Part::Gone).unwrap_or(0);
+                let truncated = self.load.truncated_at.filter(|_| part == Part::DeletedKeys).unwrap_or(0);
                 let is_truncated = |row: u32| segment.layout.first_row + u64::from(row) < truncated;
                 let in_part = (0..).zip(&rows.ops).filter(|&(row, op)| match op.and_then(|op| self.part_of(op)) {
                     Some(Part::Rows) if part == Part::Keys || is_truncated(row) => true,
@@ -146,11 +146,11 @@ impl<'a> Finisher<'a> {
     fn part_of(&self, op: u8) -> Option<Part> {
         Some(match op {
             _ if op == Op::Pass as u8 => return None,
-            _ if op == Op::Protect as u8 => Part::Protected,
+            _ if op == Op::Protect as u8 => Part::KeptKeys,
             _ if op == Op::Upsert as u8 || self.load.mode == Mode::Append => Part::Rows,
             _ if self.load.mode == Mode::Replace && self.load.catalog.root().key.is_empty() => Part::Rows,
-            _ if op == Op::Flag as u8 => Part::Flagged,
-            _ => Part::Gone,
+            _ if op == Op::Flag as u8 => Part::SoftDeletes,
+            _ => Part::DeletedKeys,
         })
     }
 
@@ -230,7 +230,7 @@ impl<'a> Finisher<'a> {
                 Ok((column.name.as_str(), value::convert(segment.array(slot), column.ty())?))
             };
             let key = self.load.catalog.root().key_columns().into_iter().zip(&layout.protected);
-            emit(Part::Protected, 0, record_batch(key.map(convert))?)?;
+            emit(Part::KeptKeys, 0, record_batch(key.map(convert))?)?;
         }
         Ok(())
     }

@@ -21,19 +21,21 @@ pub fn check_rename(rules: &Rules<'_>, old: &str, new: &str) -> Result<()> {
 }
 
 impl Loader<'_> {
-    /// See [`alluvion_core::Feed::column_order`].
+    /// See [`alluvion_core::SyncState::column_order`].
     pub fn column_order(&self, pending: &Pending) -> Vec<String> {
         match pending.tally.schema.as_slice() {
             _ if self.table.selection.exclude.is_empty() && self.table.masks.is_empty() => Vec::new(),
-            [] => self.feed().map(|feed| feed.column_order.clone()).unwrap_or_default(),
+            [] => self.sync_state().map(|sync_state| sync_state.column_order.clone()).unwrap_or_default(),
             schema => schema.iter().map(|(name, _)| name.clone()).collect(),
         }
     }
 
     pub fn guard_hidden_columns(&mut self, pending: &Pending, options: &RunOptions) -> Result<()> {
         let (table, now) = (self.table, self.column_order(pending));
-        let Some(feed) = self.feed().filter(|feed| feed.column_order != now) else { return Ok(()) };
-        let [then, now] = [&feed.column_order, &now]
+        let Some(sync_state) = self.sync_state().filter(|sync_state| sync_state.column_order != now) else {
+            return Ok(());
+        };
+        let [then, now] = [&sync_state.column_order, &now]
             .map(|names| config_names(self.rules, &names.iter().map(String::as_str).collect::<Vec<_>>()));
         for name in then.iter().filter(|name| table.is_masked(name) || is_excluded(table, name)) {
             let Some(heirs) = heirs(table, &then, &now, name) else { continue };

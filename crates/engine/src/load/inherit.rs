@@ -58,7 +58,7 @@ impl<'a> Inheritance<'a> {
     }
 
     /// Must see every segment of the load, in order.
-    pub fn settle<'s>(
+    pub fn fill_unchanged<'s>(
         &mut self,
         segment: &'s Segment,
         finisher: &Finisher<'_>,
@@ -128,7 +128,7 @@ impl<'a> Inheritance<'a> {
         }
         columns.push(("field".to_owned(), Arc::new(lookups.iter().map(|(.., place)| *place).collect::<Int32Array>())));
         emit(
-            Part::Unsent,
+            Part::UnchangedValues,
             0,
             record_batch(columns.iter().map(|(name, values)| Ok((name.as_str(), Arc::clone(values)))))?,
         )

@@ -1,8 +1,8 @@
 //! One table while a job loads it: turns what has been gathered into a plan, and keeps the record of what is committed.
 
 use alluvion_core::{
-    Applied, Catalog, Correction, Counts, Deletes, Error, Event, EventKind, Extract, Feed, Head, LoadPlan, Mode, Part,
-    Position, Result, Role, Status, SystemColumns, Table, TableName, TableOutcome,
+    Applied, Catalog, Correction, Counts, Deletes, Error, Event, EventKind, Extract, LoadPlan, Mode, Part, Position,
+    Result, Role, STATE_SCHEMA, Status, SyncState, SystemColumns, Table, TableName, TableOutcome, TableState,
 };
 use jiff::Timestamp;
 
@@ -12,7 +12,7 @@ use crate::buffer::pending::Pending;
 use crate::buffer::reduce::Reduced;
 use crate::schema::evolution::{Evolution, Placement};
 use crate::schema::owner;
-use crate::schema::preflight::{self, Cleanup, Standing};
+use crate::schema::preflight::{self, Cleanup, Preconditions};
 use crate::shred::Rules;
 use crate::tasks::run::JobContext;
 
@@ -21,16 +21,16 @@ pub struct Loader<'a> {
     pub rules: &'a Rules<'a>,
     pub table: &'a Table,
     sync: Option<&'a str>,
-    pub standing: Standing,
+    pub preconditions: Preconditions,
     /// The first load is over, so that changes of shape are drift.
-    pub is_settled: bool,
+    pub has_had_first_load: bool,
     /// The fields of the config that no record has had so far.
     pub unmet_fields: Vec<&'a String>,
     /// All that has been committed so far.
     pub done: Record,
 }
 
-/// What is stored with a load, beside its rows and its head.
+/// What is stored with a load, beside its rows and its state.
 #[derive(Clone, Default)]
 pub struct Record {
     pub outcomes: Vec<TableOutcome>,
@@ -41,13 +41,13 @@ pub struct Record {
 
 /// Where a load leaves its table.
 #[derive(Default)]
-pub struct Ending {
+pub struct LoadEnd {
     /// None keeps the stored one, if that is still good.
     pub position: Option<Position>,
     pub sweep: bool,
     /// The source has given every row.
     pub is_whole: bool,
-    /// See [`Feed::unfinished`].
+    /// See [`SyncState::unfinished`].
     pub unfinished: Option<String>,
 }
 
@@ -61,7 +61,7 @@ pub struct Prepared {
     pub reduced: Reduced,
     pub placements: Vec<Option<Placement>>,
     pub mode: Mode,
-    /// See [`finish::Settled::lists_changes`].
+    /// See [`finish::FinishInput::lists_changes`].
     pub lists_changes: bool,
     /// The fields of the plan's `unsent_columns`.
     pub unsent_fields: Vec<usize>,
@@ -83,72 +83,75 @@ impl Prepared {
 
 impl<'a> Loader<'a> {
     pub fn new(sync: Option<&'a str>, name: &'a TableName, rules: &'a Rules<'a>) -> Self {
-        let standing =
-            Standing::new(Head { version: 0, catalog: preflight::new_catalog(rules.table, name), feeds: Vec::new() });
+        let preconditions = Preconditions::new(TableState {
+            version: 0,
+            catalog: preflight::new_catalog(rules.table, name),
+            syncs: Vec::new(),
+        });
         Self {
             name,
             rules,
             table: rules.table,
             sync,
-            standing,
-            is_settled: false,
+            preconditions,
+            has_had_first_load: false,
             unmet_fields: rules.configured.iter().collect(),
             done: Record::default(),
         }
     }
 
     /// Reads the table's state, and refuses a table that this sync may not load.
-    pub fn admit(&mut self, context: &mut JobContext<'_>, full_refresh: bool) -> Result<()> {
-        let admit = || preflight::admit(self.sync, self.rules, self.name, full_refresh, context.destination);
-        let warnings = self.take_warnings_into(context.options.retry().run(admit)?);
+    pub fn preflight(&mut self, context: &mut JobContext<'_>, full_refresh: bool) -> Result<()> {
+        let preflight = || preflight::preflight(self.sync, self.rules, self.name, full_refresh, context.destination);
+        let warnings = self.take_warnings_into(context.options.retry().run(preflight)?);
         warnings.into_iter().for_each(|warning| self.warn(warning.message));
         // Drift is change since an earlier job, not since an earlier step of the first one.
-        self.is_settled = self.has_had_first_load();
+        self.has_had_first_load = self.first_load_is_over();
         Ok(())
     }
 
-    fn has_had_first_load(&self) -> bool {
-        let has_values = self.standing.head.catalog.root().columns.iter().any(|column| column.has_values);
-        has_values && self.feed().is_none_or(|feed| feed.unfinished.is_none())
+    fn first_load_is_over(&self) -> bool {
+        let has_values = self.preconditions.state.catalog.root().columns.iter().any(|column| column.has_values);
+        has_values && self.sync_state().is_none_or(|sync_state| sync_state.unfinished.is_none())
     }
 
-    fn take_warnings_into(&mut self, standing: Standing) -> Vec<Event> {
-        let mut earlier = std::mem::replace(&mut self.standing, standing).events;
+    fn take_warnings_into(&mut self, preconditions: Preconditions) -> Vec<Event> {
+        let mut earlier = std::mem::replace(&mut self.preconditions, preconditions).events;
         earlier.retain(|event| event.kind == EventKind::Warning);
         earlier
     }
 
-    pub fn feed(&self) -> Option<&Feed> {
-        self.standing.head.feeds.iter().find(|feed| owner::is_own(feed, self.sync, self.table))
+    pub fn sync_state(&self) -> Option<&SyncState> {
+        self.preconditions.state.syncs.iter().find(|sync_state| owner::is_own(sync_state, self.sync, self.table))
     }
 
     /// Lets other syncs in as soon as the config does, although an idle log may bring no load for a long time.
     pub fn announce_sharing(&mut self, context: &mut JobContext<'_>) -> Result<()> {
-        if !self.table.is_shared || self.feed().is_none_or(|feed| feed.is_shared) {
+        if !self.table.is_shared || self.sync_state().is_none_or(|sync_state| sync_state.is_shared) {
             return Ok(());
         }
-        let Some(mut head) = context.destination.head(self.name)? else { return Ok(()) };
-        for feed in head.feeds.iter_mut().filter(|feed| owner::is_own(feed, self.sync, self.table)) {
-            feed.was_exclusive |= std::mem::take(&mut feed.exclusive);
-            feed.is_shared = true;
+        let Some(mut state) = context.destination.table_state(self.name)? else { return Ok(()) };
+        for sync_state in state.syncs.iter_mut().filter(|sync_state| owner::is_own(sync_state, self.sync, self.table)) {
+            sync_state.was_exclusive |= std::mem::take(&mut sync_state.exclusive);
+            sync_state.is_shared = true;
         }
-        context.destination.advance(&Head { version: head.version + 1, ..head })?;
-        self.admit(context, context.options.refreshes(self.table))
+        context.destination.advance(&TableState { version: state.version + 1, ..state })?;
+        self.preflight(context, context.options.refreshes(self.table))
     }
 
     /// Whether the table has rows from somebody else, up to a known position, and none from this sync yet.
     pub fn takes_over(&self) -> bool {
-        let columns = &self.standing.head.catalog.root().columns;
+        let columns = &self.preconditions.state.catalog.root().columns;
         self.table.resume_from.is_some()
-            && self.feed().is_none()
-            && !self.standing.has_new_origin
+            && self.sync_state().is_none()
+            && !self.preconditions.has_new_origin
             && (columns.iter().any(|column| column.is_adopted) || (self.table.is_relayed && self.table.adopt))
     }
 
     pub fn warn(&mut self, message: String) {
         let is_repeated = |event: &Event| event.message == message;
-        if !self.done.events.iter().chain(&self.standing.events).any(is_repeated) {
-            self.standing.events.push(Event::new(EventKind::Warning, self.name.clone(), None, message));
+        if !self.done.events.iter().chain(&self.preconditions.events).any(is_repeated) {
+            self.preconditions.events.push(Event::new(EventKind::Warning, self.name.clone(), None, message));
         }
     }
 
@@ -163,7 +166,7 @@ impl<'a> Loader<'a> {
 
     /// See [`owner::may_sweep`].
     pub fn may_sweep(&self) -> bool {
-        owner::may_sweep(&self.standing.head, self.sync, self.table)
+        owner::may_sweep(&self.preconditions.state, self.sync, self.table)
     }
 
     pub fn warn_of_new_copy(&mut self, reason: &str) {
@@ -174,7 +177,7 @@ impl<'a> Loader<'a> {
     /// Whether the extract is a safe ground for a sweep. A replace cannot do without that.
     pub fn may_delete_the_rest(&mut self, complete: bool, pending: &Pending) -> Result<bool> {
         let table = self.table;
-        let replaces = table.mode == Mode::Replace || self.standing.cleanup.starts_over;
+        let replaces = table.mode == Mode::Replace || self.preconditions.cleanup.starts_over;
         if replaces || table.matches_whole_rows() {
             let cut_off =
                 Error::data("the source did not confirm that the extract is complete, so nothing was replaced");
@@ -194,21 +197,21 @@ impl<'a> Loader<'a> {
 
     /// Warnings that no load has stored may explain a failure, so they are reported too.
     pub fn into_record(mut self) -> Record {
-        self.done.events.extend(self.standing.events.into_iter().filter(|event| event.kind == EventKind::Warning));
+        self.done.events.extend(self.preconditions.events.into_iter().filter(|event| event.kind == EventKind::Warning));
         self.done
     }
 
-    pub fn prepare(&mut self, context: &mut JobContext<'_>, mut pending: Pending, ending: Ending) -> Result<Prepared> {
+    pub fn prepare(&mut self, context: &mut JobContext<'_>, mut pending: Pending, end: LoadEnd) -> Result<Prepared> {
         self.refuse_unlisted_masks(&pending)?;
         self.guard_hidden_columns(&pending, context.options)?;
         self.warn_of_records(&pending);
         let reduced = pending.reduce(&context.options.stop)?;
-        let is_copy = self.table.extract == Extract::Log && self.table.source.takes_queries && ending.is_whole;
+        let is_copy = self.table.extract == Extract::Log && self.table.source.takes_queries && end.is_whole;
         if is_copy || self.table.extract == Extract::Full {
             self.check_duplicates(&mut pending, &reduced.outdated, context.options)?;
         }
-        let (catalog, placements, mut events, cleared) = self.evolve(context, &mut pending, ending.is_whole)?;
-        events.splice(0..0, self.standing.events.clone());
+        let (catalog, placements, mut events, cleared) = self.evolve(context, &mut pending, end.is_whole)?;
+        events.splice(0..0, self.preconditions.events.clone());
         self.check_indexes(&catalog)?;
         let column_of = |&field: &usize| {
             let place = placements[0].as_ref()?.columns[field].filter(|_| self.table.mode == Mode::Merge)?;
@@ -219,9 +222,9 @@ impl<'a> Loader<'a> {
         for (placement, shape) in placements.iter().zip(&pending.shape.tables) {
             placement.iter().for_each(|placement| rows[placement.table] = shape.rows);
         }
-        let has_earlier_rows = self.standing.head.version > 0 && !self.standing.cleanup.starts_over;
-        let appends_deletes = self.table.appends_deletes && ending.is_whole && has_earlier_rows;
-        let mut plan = self.plan(context, catalog, ending, &pending, unsent_columns, rows);
+        let has_earlier_rows = self.preconditions.state.version > 0 && !self.preconditions.cleanup.starts_over;
+        let appends_deletes = self.table.appends_deletes && end.is_whole && has_earlier_rows;
+        let mut plan = self.plan(context, catalog, end, &pending, unsent_columns, rows);
         plan.cleared_columns.extend(cleared);
         Ok(Prepared {
             plan,
@@ -238,18 +241,20 @@ impl<'a> Loader<'a> {
 
     /// Sees what a load has done before it commits, and may refuse it.
     pub fn review(&self, load: &Prepared, applied: Applied, options: &RunOptions) -> Result<Record> {
-        let (table, tally, catalog) = (self.table, &load.pending.tally, &load.plan.head.catalog);
-        let earlier_origin =
-            self.feed().filter(|feed| !owner::has_same_origin(feed, table)).map(|feed| feed.origin.as_str());
+        let (table, tally, catalog) = (self.table, &load.pending.tally, &load.plan.state.catalog);
+        let earlier_origin = self
+            .sync_state()
+            .filter(|sync_state| !owner::has_same_origin(sync_state, table))
+            .map(|sync_state| sync_state.origin.as_str());
         self.check_files(load, &applied)?;
         // A truncate is the source's own word, not a guess from what an extract lacks.
         if tally.truncated_at.is_none() && !options.allow_mass_delete {
             let is_correction = load.pending.files.correction.is_some();
-            guard::check(&applied, table, earlier_origin, self.standing.new_filter, is_correction)?;
+            guard::check(&applied, table, earlier_origin, self.preconditions.new_filter, is_correction)?;
         }
         let drops_flagged = applied.counts.first().is_some_and(|root| root.deleted > applied.live_before);
         if let Some(refusal) =
-            self.standing.new_key.as_ref().filter(|_| drops_flagged || !load.plan.lost_columns.is_empty())
+            self.preconditions.new_key.as_ref().filter(|_| drops_flagged || !load.plan.lost_columns.is_empty())
         {
             return Err(refusal.clone());
         }
@@ -273,8 +278,13 @@ impl<'a> Loader<'a> {
                 guard::OTHER_SOURCE_HINT
             ));
         }
-        let was_kept = self.feed().is_some_and(|feed| feed.mode != Mode::Replace) && !options.refreshes(self.table);
-        if was_kept && self.standing.new_key.is_none() && table.mode == Mode::Replace && applied.counts[0].deleted > 0 {
+        let was_kept = self.sync_state().is_some_and(|sync_state| sync_state.mode != Mode::Replace)
+            && !options.refreshes(self.table);
+        if was_kept
+            && self.preconditions.new_key.is_none()
+            && table.mode == Mode::Replace
+            && applied.counts[0].deleted > 0
+        {
             warn(format!(
                 "`mode` is now replace, which removed the {} rows of earlier appends or merges",
                 applied.counts[0].deleted
@@ -312,28 +322,28 @@ impl<'a> Loader<'a> {
     }
 
     /// Takes note of a load that has been committed.
-    pub fn settle(&mut self, head: Head, record: Record) {
+    pub fn note_commit(&mut self, state: TableState, record: Record) {
         self.done.outcomes = record.outcomes;
         self.done.events.extend(record.events);
         self.done.ddl.extend(record.ddl);
         self.done.comparison = record.comparison;
-        self.standing = Standing::new(head);
+        self.preconditions = Preconditions::new(state);
         // A log's job goes on after its copy, perhaps for months.
-        self.is_settled |=
-            self.table.extract == Extract::Log && !self.table.source.keeps_bookmark && self.has_had_first_load();
+        self.has_had_first_load |=
+            self.table.extract == Extract::Log && !self.table.source.keeps_bookmark && self.first_load_is_over();
     }
 
     fn warn_of_records(&mut self, pending: &Pending) {
         let (table, tally) = (self.table, &pending.tally);
         if tally.rejected > 0 {
-            self.warn(format!("rejected {} of {} records; see {}.rejected", tally.rejected, tally.read, Head::SCHEMA));
+            self.warn(format!("rejected {} of {} records; see {}.rejected", tally.rejected, tally.read, STATE_SCHEMA));
         }
         if tally.half_characters > 0 {
             let message = format!(
                 "{} of the characters were cut in half, as an emoji can be, and became U+FFFD",
                 tally.half_characters
             );
-            self.standing.events.push(Event::new(EventKind::ValuesAdjusted, self.name.clone(), None, message));
+            self.preconditions.events.push(Event::new(EventKind::ValuesAdjusted, self.name.clone(), None, message));
         }
         let has_no_flag = table.system_columns == SystemColumns::None;
         if tally.ignored_deletes > 0 && table.mode == Mode::Append {
@@ -359,21 +369,21 @@ impl<'a> Loader<'a> {
     }
 
     fn evolve(&self, context: &mut JobContext<'_>, pending: &mut Pending, is_whole: bool) -> Result<Evolved> {
-        let (table, head) = (self.table, &self.standing.head);
-        let mut catalog = head.catalog.clone();
+        let (table, state) = (self.table, &self.preconditions.state);
+        let mut catalog = state.catalog.clone();
         let events = if is_whole { self.take_new_types(context, &mut catalog, pending)? } else { Vec::new() };
         let (retry, destination) = (context.options.retry(), &mut *context.destination);
-        let limits = destination.limits();
+        let capabilities = destination.capabilities();
         let mut evolution = Evolution {
             rules: self.rules,
             catalog,
             events,
             table_names: context.table_names.of(&self.name.schema),
-            max_name_bytes: limits.max_name_bytes,
-            reserved_columns: limits.reserved_columns,
-            cleared: (limits.narrows_types && limits.merges && !limits.is_relay).then(Vec::new),
-            is_settled: self.is_settled,
-            adopt: &mut |name, new| retry.run(|| preflight::adopt_new(table, head, name, new, destination)),
+            max_name_bytes: capabilities.max_name_bytes,
+            reserved_columns: capabilities.reserved_columns,
+            cleared: (capabilities.narrows_types && capabilities.merges && !capabilities.is_relay).then(Vec::new),
+            has_had_first_load: self.has_had_first_load,
+            adopt: &mut |name, new| retry.run(|| preflight::adopt_new(table, state, name, new, destination)),
         };
         let placements = evolution.absorb(&mut pending.shape)?;
         let Evolution { mut catalog, events, cleared, .. } = evolution;
@@ -402,43 +412,52 @@ impl<'a> Loader<'a> {
         &self,
         context: &JobContext<'_>,
         catalog: Catalog,
-        ending: Ending,
+        end: LoadEnd,
         pending: &Pending,
         unsent_columns: Vec<String>,
         rows: Vec<u64>,
     ) -> LoadPlan {
-        let (table, Standing { head, cleanup, keys_are_new, .. }) = (self.table, &self.standing);
-        let mut feeds = head.feeds.clone();
-        feeds.retain(|feed| !owner::is_own(feed, self.sync, table));
-        let is_newcomer = self.feed().is_none() && !feeds.is_empty();
-        let keeps_rows = !ending.sweep && !cleanup.starts_over && table.mode != Mode::Replace;
-        let has_new_filter = self.standing.new_filter.is_some() || self.feed().is_some_and(|feed| feed.has_new_filter);
-        let own_rows = owner::own_rows(head, self.sync, table);
-        feeds.push(Feed {
+        let (table, Preconditions { state, cleanup, keys_are_new, .. }) = (self.table, &self.preconditions);
+        let mut syncs = state.syncs.clone();
+        syncs.retain(|sync_state| !owner::is_own(sync_state, self.sync, table));
+        let is_newcomer = self.sync_state().is_none() && !syncs.is_empty();
+        let keeps_rows = !end.sweep && !cleanup.starts_over && table.mode != Mode::Replace;
+        let has_new_filter = self.preconditions.new_filter.is_some()
+            || self.sync_state().is_some_and(|sync_state| sync_state.has_new_filter);
+        let own_rows = owner::own_rows(state, self.sync, table);
+        syncs.push(SyncState {
             was_exclusive: own_rows.as_ref().is_some_and(|own| own.has_forgotten_jobs),
             has_new_filter: has_new_filter && keeps_rows,
-            position: ending.position.or_else(|| self.position_to_keep(context.options)),
+            position: end.position.or_else(|| self.position_to_keep(context.options)),
             column_order: self.column_order(pending),
-            unfinished: ending.unfinished,
+            unfinished: end.unfinished,
             job_id: context.job.id.clone(),
             extracted_at: context.job.started_at,
             loaded_at: Timestamp::now(),
-            ..owner::new_feed(self.sync, table)
+            ..owner::new_sync_state(self.sync, table)
         });
         let has_versions = finish::has_versions(table.mode, &catalog);
         let is_needed = |part: &Part| match part {
             Part::Rows => pending.shape.tables[0].rows > pending.tally.present_keys,
-            Part::Flagged if !has_versions && !table.matches_whole_rows() => false,
-            Part::Protected if !table.replay_is_safe() => false,
-            Part::Unsent => !unsent_columns.is_empty(),
+            Part::SoftDeletes if !has_versions && !table.matches_whole_rows() => false,
+            Part::KeptKeys if !table.replay_is_safe() => false,
+            Part::UnchangedValues => !unsent_columns.is_empty(),
             Part::Ranks => matches!(pending.files.correction, Some(Correction::ByLoadTime { .. })),
             _ => pending.tally.parts.contains(part),
         };
-        let parts = [Part::Rows, Part::Flagged, Part::Gone, Part::Protected, Part::Unsent, Part::Ranks, Part::Rejected];
+        let parts = [
+            Part::Rows,
+            Part::SoftDeletes,
+            Part::DeletedKeys,
+            Part::KeptKeys,
+            Part::UnchangedValues,
+            Part::Ranks,
+            Part::Rejected,
+        ];
         let Cleanup { starts_over, columns, tables, rejected_content } = cleanup.clone();
         let lost_columns = retype::lost_columns(&catalog, pending);
         LoadPlan {
-            head: Head { version: head.version + 1, catalog, feeds },
+            state: TableState { version: state.version + 1, catalog, syncs },
             job: context.job.clone(),
             mode: match (keys_are_new, starts_over) {
                 (true, _) => Mode::Merge,
@@ -446,9 +465,9 @@ impl<'a> Loader<'a> {
                 (false, false) => table.mode,
             },
             // Without a key, a copy cannot tell a row that is gone from one that has changed.
-            deletes: if ending.sweep && table.matches_whole_rows() { Deletes::Hard } else { table.deletes },
+            deletes: if end.sweep && table.matches_whole_rows() { Deletes::Hard } else { table.deletes },
             keys_are_new: *keys_are_new,
-            sweep: (ending.sweep || pending.tally.truncated_at.is_some()) && !keys_are_new,
+            sweep: (end.sweep || pending.tally.truncated_at.is_some()) && !keys_are_new,
             sweep_within: table.range.clone(),
             own_rows,
             parts: parts.into_iter().filter(is_needed).collect(),
@@ -470,6 +489,6 @@ impl<'a> Loader<'a> {
     /// A read that gives no position leaves the earlier one, unless it has done away with the rows behind that.
     fn position_to_keep(&self, options: &RunOptions) -> Option<Position> {
         let keeps_rows = !owner::is_exclusive(self.table) && !options.refreshes(self.table);
-        self.feed().filter(|feed| keeps_rows && feed.unfinished.is_none())?.position.clone()
+        self.sync_state().filter(|sync_state| keeps_rows && sync_state.unfinished.is_none())?.position.clone()
     }
 }

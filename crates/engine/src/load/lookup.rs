@@ -1,6 +1,6 @@
 //! Lets a source search a table's stored rows by their fields.
 
-use alluvion_core::{Head, Lookup, Result, Table, TextRows};
+use alluvion_core::{Lookup, Result, Table, TableState, TextRows};
 
 use crate::schema::owner;
 use crate::tasks::run::JobContext;
@@ -9,10 +9,10 @@ use crate::tasks::run::JobContext;
 pub fn stored_rows(
     context: &mut JobContext<'_>,
     table: &Table,
-    head: &Head,
+    state: &TableState,
     lookup: &Lookup<'_>,
 ) -> Result<Option<TextRows>> {
-    let (catalog, own) = (&head.catalog, owner::own_rows(head, context.sync, table));
+    let (catalog, own) = (&state.catalog, owner::own_rows(state, context.sync, table));
     let column_of = |field: &String| {
         let column =
             catalog.root().columns.iter().find(|column| column.field() == Some(std::slice::from_ref(field)))?;

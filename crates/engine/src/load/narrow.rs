@@ -3,7 +3,7 @@
 //! Only once the load has committed is it plain which earlier values have stayed. If they allow a narrower type, the same load is
 //! written again with that.
 
-use alluvion_core::numeral::{self, Mark};
+use alluvion_core::numeral::{self, DecimalMark};
 use alluvion_core::{
     Class, Column, Event, EventKind, Form, Mode, Part, Profile, Result, StoredValues, Type, is_null_marker,
 };
@@ -18,15 +18,15 @@ use crate::value;
 
 /// `load` has just been committed.
 pub fn narrow(context: &mut JobContext<'_>, loader: &mut Loader<'_>, mut load: Prepared) -> Result<()> {
-    let (plan, stored) = (&mut load.plan, &loader.standing.head.catalog);
+    let (plan, stored) = (&mut load.plan, &loader.preconditions.state.catalog);
     // A database's own schema decides its types.
     let has_own_types = !load.pending.tally.schema.is_empty();
-    let can_narrow = context.destination.limits().narrows_types && !plan.dry_run && plan.head.feeds.len() == 1;
+    let can_narrow = context.destination.capabilities().narrows_types && !plan.dry_run && plan.state.syncs.len() == 1;
     if plan.mode != Mode::Merge || has_own_types || !can_narrow {
         return Ok(());
     }
     load.events.clear();
-    let is_swept = plan.sweep && !plan.parts.contains(&Part::Protected);
+    let is_swept = plan.sweep && !plan.parts.contains(&Part::KeptKeys);
     for (shape, placement) in load.pending.shape.tables.iter().zip(&load.placements) {
         let Some(placement) = placement else { continue };
         for (field, place) in
@@ -35,7 +35,7 @@ pub fn narrow(context: &mut JobContext<'_>, loader: &mut Loader<'_>, mut load: P
             let (table, column) = (placement.table, &stored.tables[placement.table].columns[place]);
             let values = StoredValues { catalog: stored, table, column, of_flagged: is_swept, unlike: None };
             let Some(profile) = context.options.retry().run(|| narrowest(context, values, field))? else { continue };
-            let (name, catalog) = (&column.name, &mut plan.head.catalog);
+            let (name, catalog) = (&column.name, &mut plan.state.catalog);
             catalog.tables[table].columns[place] =
                 Column { profile: Some(profile), widened_from: None, ..column.clone() };
             plan.narrowed_columns.push((table, name.clone()));
@@ -49,8 +49,8 @@ pub fn narrow(context: &mut JobContext<'_>, loader: &mut Loader<'_>, mut load: P
     if plan.narrowed_columns.is_empty() {
         return Ok(());
     }
-    plan.head.version += 1;
-    plan.head.feeds.iter_mut().for_each(|feed| feed.loaded_at = Timestamp::now());
+    plan.state.version += 1;
+    plan.state.syncs.iter_mut().for_each(|sync_state| sync_state.loaded_at = Timestamp::now());
     plan.parts.retain(|part| *part != Part::Rejected);
     (plan.cleared_columns, plan.cleared_tables, plan.clear_rejected) = Default::default();
     match commit(context, loader, load) {
@@ -88,7 +88,8 @@ fn profile_of(text: &str, stored: Type, wanted: Type, field: &Field) -> Profile 
     // Text is stored as it was written, and among `1.234,50` a stored `1.234` is no fraction.
     let is_ambiguous = stored == Type::Text
         && field.is_respelled
-        && numeral::parse(text).is_some_and(|numeral| numeral.has_mark() && numeral.under(Mark::Comma).is_some());
+        && numeral::parse(text)
+            .is_some_and(|numeral| numeral.has_mark() && numeral.under(DecimalMark::Comma).is_some());
     let is_of_kind = stored != Type::Text || (reading.profile.ty.is_number() && wanted.is_number());
     if is_ambiguous || reading.finer_than_micros {
         Profile::of(Type::Text)

@@ -2,10 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Batches, Class, Error, Limits, Load, LoadPlan, LogHead, Part, Result, Stop, TableName};
+use alluvion_core::{
+    Batches, Capabilities, Class, Error, Load, LoadPlan, Part, Result, SharedCheckpoint, Stop, TableName,
+};
 
 use super::files;
-use super::finish::{Finisher, Settled};
+use super::finish::{FinishInput, Finisher};
 use super::inherit::Inheritance;
 use super::loader::{Loader, Prepared, Record};
 use super::passes::Pass;
@@ -27,25 +29,25 @@ pub fn commit(context: &mut JobContext<'_>, loader: &mut Loader<'_>, load: Prepa
     Ok(load)
 }
 
-/// Commits the loads and the log's head together. Each load names its loader by its place, and so does an error that
+/// Commits the loads and the checkpoint together. Each load names its loader by its place, and so does an error that
 /// one load alone has caused.
 pub fn publish(
     context: &mut JobContext<'_>,
     loaders: &mut [Loader<'_>],
     loads: &mut [(usize, Prepared)],
-    log: Option<&LogHead>,
+    log: Option<&SharedCheckpoint>,
 ) -> Result<(), (Option<usize>, Error)> {
     let plans: Vec<LoadPlan> = loads.iter().map(|(_, load)| load.plan.clone()).collect();
     let (options, destination, progress) = (context.options, &mut *context.destination, &mut *context.progress);
-    let limits = destination.limits();
+    let capabilities = destination.capabilities();
     let (mut sent_to_commit, mut culprit): (Option<Vec<Record>>, _) = (None, None);
     let mut attempt = |progress: &mut dyn FnMut(Progress<'_>), culprit: &mut Option<usize>| -> Result<Vec<Record>> {
         // The reply to a commit can be lost. The stored state then says whether the loads have landed.
         if let Some(records) = &sent_to_commit {
             let has_landed = match (log, plans.first()) {
-                (Some(log), _) => destination.logs()?.contains(log),
+                (Some(log), _) => destination.checkpoints()?.contains(log),
                 (None, Some(plan)) => {
-                    destination.head(&plan.head.name())?.is_some_and(|head| head.feeds == plan.head.feeds)
+                    destination.table_state(&plan.state.name())?.is_some_and(|state| state.syncs == plan.state.syncs)
                 }
                 (None, None) => true,
             };
@@ -66,7 +68,9 @@ pub fn publish(
                 };
                 let mut load = transaction.load(at)?;
                 if writes {
-                    write(prepared, &limits, load.as_mut(), &options.stop, &mut |rows| report(Phase::Writing, rows))?;
+                    write(prepared, &capabilities, load.as_mut(), &options.stop, &mut |rows| {
+                        report(Phase::Writing, rows)
+                    })?;
                 }
                 if applies {
                     report(Phase::Committing, total)?;
@@ -95,15 +99,15 @@ pub fn publish(
         let (loader, table) = (*loader, loaders[*loader].name);
         let rows = record.outcomes.first().map_or(0, |outcome| outcome.counts.read);
         progress(Progress { table, phase: Phase::Committed, rows, done: rows, total: None, events: &record.events });
-        let (Record { outcomes, events, .. }, is_first_load) = (&record, !loaders[loader].is_settled);
+        let (Record { outcomes, events, .. }, is_first_load) = (&record, !loaders[loader].has_had_first_load);
         options.watchers.tell(Milestone::Committed {
             outcomes,
             events,
-            head: &prepared.plan.head,
+            state: &prepared.plan.state,
             is_first_load,
             extracted_at: context.extracted_at,
         });
-        loaders[loader].settle(prepared.plan.head.clone(), record);
+        loaders[loader].note_commit(prepared.plan.state.clone(), record);
     }
     Ok(())
 }
@@ -130,38 +134,38 @@ pub fn after_failed_try(
 /// Gives the destination all that it needs before it applies the load.
 pub fn write(
     prepared: &mut Prepared,
-    limits: &Limits,
+    capabilities: &Capabilities,
     load: &mut dyn Load,
     stop: &Stop,
     progress: &mut dyn FnMut(u64) -> Result<()>,
 ) -> Result<()> {
     let mut parts = prepared.plan.parts.clone();
     parts.retain(|part| *part != Part::Ranks);
-    if let Some(ranks) = files::ranks(&prepared.pending, &prepared.plan.head.catalog)? {
+    if let Some(ranks) = files::ranks(&prepared.pending, &prepared.plan.state.catalog)? {
         load.write(Part::Ranks, 0, ranks.into())?;
     }
     if !load.takes_keys_first() {
-        return write_parts(prepared, parts, limits, load, stop, progress);
+        return write_parts(prepared, parts, capabilities, load, stop, progress);
     }
     let first = parts.into_iter().map(|part| if part == Part::Rows { Part::Keys } else { part }).collect();
-    write_parts(prepared, first, limits, load, stop, progress)?;
-    load.make_room()?;
-    write_parts(prepared, vec![Part::Rows], limits, load, stop, progress)
+    write_parts(prepared, first, capabilities, load, stop, progress)?;
+    load.delete_superseded()?;
+    write_parts(prepared, vec![Part::Rows], capabilities, load, stop, progress)
 }
 
 /// Rows are finished on one thread while the destination takes them on this one.
 fn write_parts(
     prepared: &mut Prepared,
     parts: Vec<Part>,
-    limits: &Limits,
+    capabilities: &Capabilities,
     load: &mut dyn Load,
     stop: &Stop,
     progress: &mut dyn FnMut(u64) -> Result<()>,
 ) -> Result<()> {
     let Prepared { plan, pending, reduced, placements, mode, lists_changes, unsent_fields, appends_deletes, .. } =
         prepared;
-    let (catalog, rows) = (&plan.head.catalog, &plan.rows);
-    let finisher = &Finisher::new(Settled {
+    let (catalog, rows) = (&plan.state.catalog, &plan.rows);
+    let finisher = &Finisher::new(FinishInput {
         catalog,
         placements,
         outdated: &reduced.outdated,
@@ -169,8 +173,8 @@ fn write_parts(
         mode: *mode,
         lists_changes: *lists_changes,
         job: &plan.job,
-        takes_text: limits.native_types.is_some(),
-        takes_only_text: limits.takes_only_text,
+        takes_text: capabilities.native_types.is_some(),
+        takes_only_text: capabilities.takes_only_text,
     });
     let holding = |part: usize| pending.shape.tables[0].fields.iter().position(|field| field.key_part == Some(part));
     let key = (0..).zip(catalog.root().key_columns()).filter_map(|(part, column)| Some((holding(part)?, column)));
@@ -189,7 +193,7 @@ fn write_parts(
                     false => Ok(()),
                 };
                 spool.replay(|segment| {
-                    finisher.finish(inheritance.settle(segment, finisher, &mut send)?.as_ref(), pass, &mut send)
+                    finisher.finish(inheritance.fill_unchanged(segment, finisher, &mut send)?.as_ref(), pass, &mut send)
                 })
             })
         });

@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use alluvion_core::names::{Namespace, rename_all};
 use alluvion_core::{
-    Catalog, Class, Drift, Error, Event, EventKind, Feed, Head, Limits, Mode, Position, Renamed, Result, Role, Source,
-    Table, is_within,
+    Capabilities, Catalog, Class, Drift, Error, Event, EventKind, Mode, Position, Renamed, Result, Role, Source,
+    SyncState, Table, TableState, is_within,
 };
 
 use super::loader::Loader;
@@ -24,15 +24,17 @@ pub fn follow(
     context: &mut JobContext<'_>,
     loader: &mut Loader<'_>,
     source: &dyn Source,
-    heads: &[Head],
+    states: &[TableState],
 ) -> Result<()> {
     let (table, options) = (loader.table, context.options);
-    let Some(head) = heads.iter().find(|head| head.name() == *loader.name) else { return Ok(()) };
-    let is_own = |feed: &Feed| owner::is_own(feed, context.sync, table) && owner::has_same_origin(feed, table);
-    let Some(own) = head.feeds.iter().position(is_own).filter(|_| source.find(table).is_ok()) else { return Ok(()) };
-    let feed = &head.feeds[own];
-    let Some(position) = feed.position.as_ref().or(feed.former_position.as_ref()) else { return Ok(()) };
-    let found = options.retry().run(|| find(context, source, table, head, position))?;
+    let Some(state) = states.iter().find(|state| state.name() == *loader.name) else { return Ok(()) };
+    let is_own = |sync_state: &SyncState| {
+        owner::is_own(sync_state, context.sync, table) && owner::has_same_origin(sync_state, table)
+    };
+    let Some(own) = state.syncs.iter().position(is_own).filter(|_| source.find(table).is_ok()) else { return Ok(()) };
+    let sync_state = &state.syncs[own];
+    let Some(position) = sync_state.position.as_ref().or(sync_state.former_position.as_ref()) else { return Ok(()) };
+    let found = options.retry().run(|| find(context, source, table, state, position))?;
     let Some(Renamed { columns: fields, unfollowed, position }) = found else { return Ok(()) };
     fields.iter().chain(&unfollowed).try_for_each(|(old, new)| hidden::check_rename(loader.rules, old, new))?;
     if fields.is_empty() {
@@ -48,14 +50,15 @@ pub fn follow(
         return Ok(());
     }
 
-    let mut next = Head { version: head.version + 1, ..head.clone() };
-    let feed = &mut next.feeds[own];
-    *(if feed.position.is_some() { &mut feed.position } else { &mut feed.former_position }) = Some(position);
-    rename_all(&mut feed.column_order, &fields);
+    let mut next = TableState { version: state.version + 1, ..state.clone() };
+    let sync_state = &mut next.syncs[own];
+    *(if sync_state.position.is_some() { &mut sync_state.position } else { &mut sync_state.former_position }) =
+        Some(position);
+    rename_all(&mut sync_state.column_order, &fields);
     let mut renamed = next.clone();
     // A column that other syncs load too keeps its name.
-    let columns = rename_in(&mut renamed.catalog, &fields, table, &context.destination.limits())
-        .filter(|_| head.feeds.len() == 1);
+    let columns = rename_in(&mut renamed.catalog, &fields, table, &context.destination.capabilities())
+        .filter(|_| state.syncs.len() == 1);
     let is_done = match &columns {
         Some(columns) => commit(context, &renamed, columns)?,
         None => false,
@@ -67,7 +70,7 @@ pub fn follow(
             loader.warn(format!("earlier rows keep the old names, because {reason}"));
         } else {
             loader.warn(format!("the table is read whole, because {reason}"));
-            next.feeds[own].give_up_position();
+            next.syncs[own].give_up_position();
         }
         return context.destination.advance(&next);
     }
@@ -87,7 +90,7 @@ pub fn follow(
     options.watchers.tell(Milestone::Committed {
         outcomes,
         events: &events,
-        head: &renamed,
+        state: &renamed,
         is_first_load: false,
         extracted_at,
     });
@@ -96,25 +99,28 @@ pub fn follow(
 }
 
 /// False if the destination cannot rename.
-fn commit(context: &mut JobContext<'_>, head: &Head, columns: &Pairs) -> Result<bool> {
-    let (name, mut is_repeated) = (head.name(), false);
+fn commit(context: &mut JobContext<'_>, state: &TableState, columns: &Pairs) -> Result<bool> {
+    let (name, mut is_repeated) = (state.name(), false);
     context.options.retry().run(|| {
         // The reply to the last try may have been lost.
-        let has_landed = |stored: Head| stored.feeds == head.feeds;
-        if std::mem::replace(&mut is_repeated, true) && context.destination.head(&name)?.is_some_and(has_landed) {
+        let has_landed = |stored: TableState| stored.syncs == state.syncs;
+        if std::mem::replace(&mut is_repeated, true) && context.destination.table_state(&name)?.is_some_and(has_landed)
+        {
             return Ok(true);
         }
         let began = Instant::now();
-        let renamed = context.destination.rename_columns(head, columns);
+        let renamed = context.destination.rename_columns(state, columns);
         renamed.map_err(|error| after_failed_try(error, began, &name, context.rounds, context.progress))
     })
 }
 
 /// Asked after a read, whose records would have the new names, and so pass by an exclusion or a mask of the old ones.
 pub fn is_pending(context: &mut JobContext<'_>, loader: &Loader<'_>, source: &dyn Source) -> Result<bool> {
-    let feed = loader.feed().filter(|feed| owner::has_same_origin(feed, loader.table));
-    let Some(position) = feed.and_then(|feed| feed.position.as_ref()) else { return Ok(false) };
-    let Some(renamed) = find(context, source, loader.table, &loader.standing.head, position)? else { return Ok(false) };
+    let sync_state = loader.sync_state().filter(|sync_state| owner::has_same_origin(sync_state, loader.table));
+    let Some(position) = sync_state.and_then(|sync_state| sync_state.position.as_ref()) else { return Ok(false) };
+    let Some(renamed) = find(context, source, loader.table, &loader.preconditions.state, position)? else {
+        return Ok(false);
+    };
     renamed.unfollowed.iter().try_for_each(|(old, new)| hidden::check_rename(loader.rules, old, new))?;
     Ok(!renamed.columns.is_empty())
 }
@@ -123,10 +129,10 @@ fn find(
     context: &mut JobContext<'_>,
     source: &dyn Source,
     table: &Table,
-    head: &Head,
+    state: &TableState,
     position: &Position,
 ) -> Result<Option<Renamed>> {
-    match source.renamed_columns(table, position, &mut |sought| lookup::stored_rows(context, table, head, sought)) {
+    match source.renamed_columns(table, position, &mut |sought| lookup::stored_rows(context, table, state, sought)) {
         // The read or the stream meets such a fault too, and answers it.
         Err(error) if !matches!(error.class, Class::Transient | Class::Stopped) => Ok(None),
         found => found,
@@ -162,7 +168,12 @@ fn check_config(rules: &Rules<'_>, fields: &Pairs) -> Result<()> {
 }
 
 /// Gives the root's columns that get other names; none if a child table is in the way.
-fn rename_in(catalog: &mut Catalog, fields: &Pairs, table: &Table, limits: &Limits) -> Option<Vec<(String, String)>> {
+fn rename_in(
+    catalog: &mut Catalog,
+    fields: &Pairs,
+    table: &Table,
+    capabilities: &Capabilities,
+) -> Option<Vec<(String, String)>> {
     let new_name = |field: &String| fields.iter().find(|(old, _)| old == field).map(|(_, new)| new.clone());
     // The source has lost this field, and given its name to another.
     let is_displaced = |field: &String| new_name(field).is_none() && fields.iter().any(|(_, new)| new == field);
@@ -175,20 +186,20 @@ fn rename_in(catalog: &mut Catalog, fields: &Pairs, table: &Table, limits: &Limi
     }
 
     let root = catalog.tables.first_mut()?;
-    let mut names = Namespace::new(limits.max_name_bytes);
+    let mut names = Namespace::new(capabilities.max_name_bytes);
     let (mut moved, mut displaced) = (Vec::new(), Vec::new());
     for (at, column) in root.columns.iter().enumerate() {
         match column.field().and_then(<[_]>::split_first) {
             Some((field, _)) if is_displaced(field) => displaced.push((at, Role::Unclaimed, column.name.clone())),
             Some((field, inner)) if let Some(new) = new_name(field) => {
                 let path = [&[new], inner].concat();
-                let wanted = layout::column_name(&path, table.naming, limits.max_name_bytes);
+                let wanted = layout::column_name(&path, table.naming, capabilities.max_name_bytes);
                 moved.push((at, Role::Field(path), wanted));
             }
             _ => _ = names.reserve(&column.name),
         }
     }
-    limits.reserved_columns.iter().for_each(|name| _ = names.reserve(name));
+    capabilities.reserved_columns.iter().for_each(|name| _ = names.reserve(name));
     let mut columns = Vec::new();
     for (at, role, wanted) in moved.into_iter().chain(displaced) {
         let (column, name) = (&mut root.columns[at], names.claim(&wanted));

@@ -28,7 +28,7 @@ impl Loader<'_> {
         pending: &Pending,
     ) -> Result<Vec<Event>> {
         let mut events = Vec::new();
-        let replaces = self.table.mode == Mode::Replace && context.destination.limits().narrows_types;
+        let replaces = self.table.mode == Mode::Replace && context.destination.capabilities().narrows_types;
         for field in &pending.shape.tables[0].fields {
             let holds_it = |column: &Column| column.field() == Some(&field.path);
             let Some(at) = catalog.root().columns.iter().position(holds_it) else { continue };

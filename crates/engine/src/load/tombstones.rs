@@ -74,7 +74,7 @@ impl<'a> Tombstones<'a> {
             let gone = filter_record_batch(&batch, &(first_row..).zip(live).map(is_gone).collect::<BooleanArray>())?;
             first_row += batch.num_rows() as u64;
             if gone.num_rows() > 0 {
-                load.write(Part::Flagged, 0, finisher.tombstones(&gone)?.into())?;
+                load.write(Part::SoftDeletes, 0, finisher.tombstones(&gone)?.into())?;
             }
         }
         Ok(())

@@ -1,13 +1,14 @@
 //! The tables of one change log: has the source keep their changes, copies those that need it, and streams.
 //!
-//! A table's copy is good while the table has a position and is among the log head's `tables`. It loses one of the two
+//! A table's copy is good while the table has a position and is among the checkpoint's `tables`. It loses one of the two
 //! *before* anything happens that would make that untrue, so a crash at any point leads to another copy and never to a gap.
 //! A table that fails leaves the log in this way, and the others go on.
 
 use std::time::Duration;
 
 use alluvion_core::{
-    Class, Destination, Error, Event, EventKind, Head, Log, LogHead, LogSetup, Notice, Result, Source, Table, TableName,
+    Class, Destination, Error, Event, EventKind, Log, LogSetup, Notice, Result, SharedCheckpoint, Source, Table,
+    TableName, TableState,
 };
 use jiff::Timestamp;
 
@@ -22,8 +23,12 @@ use crate::tasks::inspect::forget_position;
 use crate::tasks::run::{JobContext, announce};
 
 /// The logs of a project's sync, or those that `alluvion sync` has made for any of these tables.
-pub fn logs_of(destination: &mut dyn Destination, sync: Option<&str>, tables: &[TableName]) -> Result<Vec<LogHead>> {
-    let mut logs = destination.logs()?;
+pub fn logs_of(
+    destination: &mut dyn Destination,
+    sync: Option<&str>,
+    tables: &[TableName],
+) -> Result<Vec<SharedCheckpoint>> {
+    let mut logs = destination.checkpoints()?;
     logs.retain(|log| {
         !log.is_state && log.sync.as_deref() == sync && (sync.is_some() || tables.iter().any(|table| log.owns(table)))
     });
@@ -32,16 +37,16 @@ pub fn logs_of(destination: &mut dyn Destination, sync: Option<&str>, tables: &[
 
 /// Takes a log away on both sides, and says what that took at the source. The source goes first: were the destination to
 /// forget the log and then a crash to come, nothing would name the slot.
-pub fn give_up(head: &LogHead, log: &dyn Log, destination: &mut dyn Destination) -> Result<Vec<String>> {
-    destination.lock(&head.tables)?;
-    let done = log.remove(&head.id, head.position.as_ref())?;
-    destination.remove_log(head).map(|()| done)
+pub fn give_up(checkpoint: &SharedCheckpoint, log: &dyn Log, destination: &mut dyn Destination) -> Result<Vec<String>> {
+    destination.lock(&checkpoint.tables)?;
+    let done = log.remove(&checkpoint.id, checkpoint.position.as_ref())?;
+    destination.remove_checkpoint(checkpoint).map(|()| done)
 }
 
-pub fn new_head(sync: Option<&str>) -> LogHead {
+pub fn new_checkpoint(sync: Option<&str>) -> SharedCheckpoint {
     let id = uuid::Uuid::new_v4().simple().to_string()[..12].to_owned();
     let (tables, waiting) = Default::default();
-    LogHead { id, version: 0, sync: sync.map(str::to_owned), tables, waiting, position: None, is_state: false }
+    SharedCheckpoint { id, version: 0, sync: sync.map(str::to_owned), tables, waiting, position: None, is_state: false }
 }
 
 /// One round of a log.
@@ -53,7 +58,7 @@ pub struct LogJob<'j, 'c, 'l> {
     /// The table that caused the last error, if one did.
     pub culprit: Option<usize>,
     /// As they were at the round's start. They are taken once renames have been looked for.
-    heads: &'j [Head],
+    states: &'j [TableState],
     /// The tables that are another source's, and so no sign of this sync's log.
     foreign: Vec<&'l TableName>,
     /// A table has been refused for its config, which is no reason to give up the log of all.
@@ -67,12 +72,12 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         context: &'j mut JobContext<'c>,
         loaders: Vec<Loader<'l>>,
         source: &'j dyn Source,
-        heads: &'j [Head],
+        states: &'j [TableState],
         is_first_round: bool,
     ) -> Self {
         let refreshes_all = loaders.iter().all(|loader| context.options.refreshes(loader.table));
         let starts_anew = is_first_round && refreshes_all && (context.options.full_refresh || !loaders.is_empty());
-        Self { context, loaders, source, culprit: None, heads, foreign: Vec::new(), has_refusal: false, starts_anew }
+        Self { context, loaders, source, culprit: None, states, foreign: Vec::new(), has_refusal: false, starts_anew }
     }
 
     /// Has the source stop keeping the changes of tables that the log can no longer carry. That cannot wait for their
@@ -103,7 +108,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         let JobContext { options, results, rounds, progress, .. } = self.context;
         rounds.culprit = self.culprit.map(|at| self.loaders[at].name.clone());
         // The summary of a job that follows is a long way off.
-        let untold = self.loaders.iter().flat_map(|loader| &loader.standing.events).filter(|_| options.follow);
+        let untold = self.loaders.iter().flat_map(|loader| &loader.preconditions.events).filter(|_| options.follow);
         for event in untold.filter(|event| event.kind == EventKind::Warning) {
             announce(*progress, &event.table, event.message.clone());
         }
@@ -126,10 +131,10 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
 
     fn catch_up(&mut self) -> Result<()> {
         let options = self.context.options;
-        let Some(mut head) = self.open()? else { return self.wait_without_log() };
+        let Some(mut checkpoint) = self.open()? else { return self.wait_without_log() };
         let (members, mut copied) = (self.loaders.len(), Vec::new());
         self.each(|job, at| {
-            if job.needs_copy(at, &head) {
+            if job.needs_copy(at, &checkpoint) {
                 job.copy(at)?;
                 copied.push(job.loaders[at].name);
             }
@@ -137,7 +142,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
             Ok(())
         })?;
         if self.loaders.len() < members {
-            self.prepare(&mut head)?;
+            self.prepare(&mut checkpoint)?;
         }
         let follows = options.follow && self.context.rounds.has_sound_table();
         if follows && self.loaders.len() < self.context.rounds.log_tables.len() {
@@ -146,42 +151,44 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         self.context.rounds.has_streamed |= follows;
         // A dry run has not stored its copies.
         let unstreamed = if options.dry_run { copied.as_slice() } else { &[] };
-        match stream::stream(self, self.log()?, &mut head, unstreamed, follows) {
-            Err(error) => self.set_back(error, &head),
+        match stream::stream(self, self.log()?, &mut checkpoint, unstreamed, follows) {
+            Err(error) => self.set_back(error, &checkpoint),
             Ok(()) => Ok(()),
         }
     }
 
-    /// Brings the log's head and the source in line with the tables that may be loaded. None if there is no log to read.
-    fn open(&mut self) -> Result<Option<LogHead>> {
+    /// Brings the checkpoint and the source in line with the tables that may be loaded. None if there is no log to read.
+    fn open(&mut self) -> Result<Option<SharedCheckpoint>> {
         if self.context.lock(&self.names()).is_err_and(|error| error.class == Class::Conflict) {
             // The table that is locked may be another sync's.
-            self.admit()?;
+            self.preflight()?;
         }
         self.context.lock(&self.names())?;
         self.context.rounds.locked = self.names();
-        let heads = std::mem::take(&mut self.heads);
-        self.each(|job, at| rename::follow(job.context, &mut job.loaders[at], job.source, heads))?;
-        self.admit()?;
-        let stored = self.stored_head()?;
+        let states = std::mem::take(&mut self.states);
+        self.each(|job, at| rename::follow(job.context, &mut job.loaders[at], job.source, states))?;
+        self.preflight()?;
+        let stored = self.stored_checkpoint()?;
         self.each(|job, at| job.refuse_second_copy(at, stored.as_ref()))?;
         let is_refused = self.has_refusal && !self.context.rounds.has_sound_table();
-        if self.loaders.is_empty() && (is_refused || stored.as_ref().is_none_or(|head| head.position.is_none())) {
+        if self.loaders.is_empty()
+            && (is_refused || stored.as_ref().is_none_or(|checkpoint| checkpoint.position.is_none()))
+        {
             return Ok(None);
         }
-        let mut head = stored.unwrap_or_else(|| new_head(self.context.sync));
+        let mut checkpoint = stored.unwrap_or_else(|| new_checkpoint(self.context.sync));
         self.starts_anew |=
-            !self.loaders.is_empty() && self.loaders.iter().all(|loader| loader.standing.has_new_origin);
-        self.prepare(&mut head)?;
-        Ok(Some(head))
+            !self.loaders.is_empty() && self.loaders.iter().all(|loader| loader.preconditions.has_new_origin);
+        self.prepare(&mut checkpoint)?;
+        Ok(Some(checkpoint))
     }
 
-    fn admit(&mut self) -> Result<()> {
+    fn preflight(&mut self) -> Result<()> {
         self.each(|job, at| {
             let loader = &mut job.loaders[at];
             job.source.find(loader.table)?;
             let full_refresh = job.context.rounds.needs_refresh(loader.name);
-            loader.admit(job.context, full_refresh).inspect_err(|error| {
+            loader.preflight(job.context, full_refresh).inspect_err(|error| {
                 job.has_refusal = true;
                 job.foreign.extend((error.key == Some(owner::OWNER_KEY)).then_some(loader.name));
             })
@@ -189,10 +196,12 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
     }
 
     /// Only its user can say what is to become of an appended table that has missed changes.
-    fn refuse_second_copy(&mut self, at: usize, head: Option<&LogHead>) -> Result<()> {
+    fn refuse_second_copy(&mut self, at: usize, checkpoint: Option<&SharedCheckpoint>) -> Result<()> {
         let (loader, rounds) = (&self.loaders[at], &self.context.rounds);
-        let has_missed = rounds.needs_copy(loader.name) || head.is_none_or(|head| !head.tables.contains(loader.name));
-        let goes_on = loader.feed().is_some_and(|feed| feed.position.is_some()) && !rounds.needs_refresh(loader.name);
+        let has_missed = rounds.needs_copy(loader.name)
+            || checkpoint.is_none_or(|checkpoint| !checkpoint.tables.contains(loader.name));
+        let goes_on = loader.sync_state().is_some_and(|sync_state| sync_state.position.is_some())
+            && !rounds.needs_refresh(loader.name);
         if !(has_missed && goes_on) || loader.bears_new_copy() {
             return Ok(());
         }
@@ -209,7 +218,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
             return Ok(());
         }
         self.context.save_job(&[])?;
-        self.context.destination.rest()?;
+        self.context.destination.release_file_lock()?;
         self.context.rounds.has_streamed = true;
         options.watchers.tell(Milestone::Whole(Timestamp::now()));
         while !self.context.rounds.is_over(self.source) {
@@ -218,13 +227,15 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         Ok(())
     }
 
-    fn needs_copy(&mut self, at: usize, head: &LogHead) -> bool {
+    fn needs_copy(&mut self, at: usize, checkpoint: &SharedCheckpoint) -> bool {
         let (loader, rounds) = (&mut self.loaders[at], &self.context.rounds);
-        let has_copy = loader.feed().is_some_and(|feed| feed.position.is_some() && feed.unfinished.is_none());
-        if !has_copy || !head.tables.contains(loader.name) || rounds.needs_refresh(loader.name) {
+        let has_copy = loader
+            .sync_state()
+            .is_some_and(|sync_state| sync_state.position.is_some() && sync_state.unfinished.is_none());
+        if !has_copy || !checkpoint.tables.contains(loader.name) || rounds.needs_refresh(loader.name) {
             return true;
         }
-        match loader.standing.gap.take() {
+        match loader.preconditions.gap.take() {
             Some(gap) if loader.bears_new_copy() => {
                 loader.warn_of_new_copy(&gap);
                 return true;
@@ -238,16 +249,16 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
     fn copy(&mut self, at: usize) -> Result<()> {
         let loader = &mut self.loaders[at];
         let full_refresh = self.context.rounds.needs_refresh(loader.name);
-        if !loader.bears_new_copy() && loader.feed().is_some() && !full_refresh {
+        if !loader.bears_new_copy() && loader.sync_state().is_some() && !full_refresh {
             loader.warn("the new copy appends every row once more".to_owned());
-        } else if loader.feed().is_some_and(|feed| feed.unfinished.is_none()) && !loader.may_sweep() {
+        } else if loader.sync_state().is_some_and(|sync_state| sync_state.unfinished.is_none()) && !loader.may_sweep() {
             loader.warn("the new copy deletes no rows, since it cannot tell them from those of other syncs".to_owned());
         }
         load_table(self.context, loader, self.source, full_refresh)
     }
 
     /// Answers an error of the stream. If one table has caused it, the next round copies that table or does without it.
-    fn set_back(&mut self, error: Error, head: &LogHead) -> Result<()> {
+    fn set_back(&mut self, error: Error, checkpoint: &SharedCheckpoint) -> Result<()> {
         let options = self.context.options;
         let Some(at) = self.culprit.or(self.table_of(&error)).filter(|&at| !self.concerns_all(&error, at)) else {
             return Err(error);
@@ -257,7 +268,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
             return Err(error);
         }
         // Another run has moved the log, so the fault is this run's.
-        if !options.dry_run && !self.context.destination.logs()?.contains(head) {
+        if !options.dry_run && !self.context.destination.checkpoints()?.contains(checkpoint) {
             return Err(error);
         }
         self.culprit = None;
@@ -320,11 +331,11 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         self.context.rounds.log_tables.iter().filter(|table| !self.foreign.contains(table)).cloned().collect()
     }
 
-    fn stored_head(&mut self) -> Result<Option<LogHead>> {
+    fn stored_checkpoint(&mut self) -> Result<Option<SharedCheckpoint>> {
         let names = self.own_tables();
         let mut logs = logs_of(self.context.destination, self.context.sync, &names)?;
         if let [one, other, ..] = logs.as_slice() {
-            let first = |log: &LogHead| names.iter().find(|table| log.owns(table)).map(ToString::to_string);
+            let first = |log: &SharedCheckpoint| names.iter().find(|table| log.owns(table)).map(ToString::to_string);
             let (one, other) = (first(one).unwrap_or_default(), first(other).unwrap_or_default());
             return Err(Error::config(format!("{one} and {other} have been synced apart, each with a log of its own"))
                 .hint(format!(
@@ -334,26 +345,29 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         Ok(logs.pop())
     }
 
-    fn prepare(&mut self, head: &mut LogHead) -> Result<()> {
+    fn prepare(&mut self, checkpoint: &mut SharedCheckpoint) -> Result<()> {
         if self.context.options.dry_run {
             return Ok(());
         }
-        let starts_anew = self.starts_anew || head.position.is_none();
+        let starts_anew = self.starts_anew || checkpoint.position.is_none();
         self.each(|job, at| {
             let loader = &mut job.loaders[at];
-            let has_missed_changes = starts_anew || !head.tables.contains(loader.name);
-            if has_missed_changes && loader.feed().is_some_and(|feed| feed.position.is_some()) {
-                let stored =
-                    job.context.destination.head(loader.name)?.ok_or_else(|| Error::bug("a head is missing"))?;
+            let has_missed_changes = starts_anew || !checkpoint.tables.contains(loader.name);
+            if has_missed_changes && loader.sync_state().is_some_and(|sync_state| sync_state.position.is_some()) {
+                let stored = job
+                    .context
+                    .destination
+                    .table_state(loader.name)?
+                    .ok_or_else(|| Error::bug("the state of a table is missing"))?;
                 forget_position(job.context.destination, &stored, job.context.sync)?;
                 let full_refresh = job.context.rounds.needs_refresh(loader.name);
-                loader.admit(job.context, full_refresh)?;
+                loader.preflight(job.context, full_refresh)?;
             }
             loader.announce_sharing(job.context)
         })?;
         let position = loop {
-            self.store_members(head)?;
-            match self.prepare_source(head, starts_anew) {
+            self.store_members(checkpoint)?;
+            match self.prepare_source(checkpoint, starts_anew) {
                 Ok(position) => break Some(position),
                 Err(error) => match self.table_of(&error).filter(|&at| !self.concerns_all(&error, at)) {
                     Some(at) => self.context.fail(self.loaders.remove(at), error),
@@ -361,16 +375,16 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
                 },
             }
         };
-        if position != head.position {
-            self.commit_head(head, LogHead { position, ..head.clone() })?;
+        if position != checkpoint.position {
+            self.commit_checkpoint(checkpoint, SharedCheckpoint { position, ..checkpoint.clone() })?;
         }
         self.starts_anew = false;
         Ok(())
     }
 
-    fn store_members(&mut self, head: &mut LogHead) -> Result<()> {
+    fn store_members(&mut self, checkpoint: &mut SharedCheckpoint) -> Result<()> {
         let (tables, mut waiting) = (self.names(), self.own_tables());
-        for left in head.tables.iter().filter(|table| !waiting.contains(table)) {
+        for left in checkpoint.tables.iter().filter(|table| !waiting.contains(table)) {
             let message =
                 "the table has left the log, since the sync or the source no longer has it; its rows stay as they are";
             if self.context.options.follow {
@@ -379,35 +393,40 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
             self.context.results.events.push(Event::new(EventKind::Warning, left.clone(), None, message));
         }
         waiting.retain(|table| !tables.contains(table));
-        if (&head.tables, &head.waiting) != (&tables, &waiting) {
-            self.commit_head(head, LogHead { tables, waiting, ..head.clone() })?;
+        if (&checkpoint.tables, &checkpoint.waiting) != (&tables, &waiting) {
+            self.commit_checkpoint(checkpoint, SharedCheckpoint { tables, waiting, ..checkpoint.clone() })?;
         }
         Ok(())
     }
 
-    fn prepare_source(&mut self, head: &LogHead, may_start_anew: bool) -> Result<alluvion_core::Position> {
+    fn prepare_source(
+        &mut self,
+        checkpoint: &SharedCheckpoint,
+        may_start_anew: bool,
+    ) -> Result<alluvion_core::Position> {
         let tables: Vec<&Table> = self.loaders.iter().map(|loader| loader.table).collect();
         let is_taken_over =
             |loader: &&Loader<'_>| loader.takes_over() && !self.context.rounds.needs_refresh(loader.name);
         let taken_over: Vec<&Table> = self.loaders.iter().filter(is_taken_over).map(|loader| loader.table).collect();
-        let position = head.position.as_ref();
-        let setup = LogSetup { id: &head.id, tables: &tables, position, may_start_anew, taken_over: &taken_over };
+        let position = checkpoint.position.as_ref();
+        let setup = LogSetup { id: &checkpoint.id, tables: &tables, position, may_start_anew, taken_over: &taken_over };
         self.log()?.prepare(&setup, &mut |notice| match (notice, self.loaders.first_mut()) {
             (Notice::Warning(message), Some(loader)) => loader.warn(message),
             (Notice::Warning(message) | Notice::Waiting(message), _) => {
-                head.tables
+                checkpoint
+                    .tables
                     .iter()
-                    .chain(&head.waiting)
+                    .chain(&checkpoint.waiting)
                     .take(1)
                     .for_each(|table| announce(self.context.progress, table, message.clone()));
             }
         })
     }
 
-    fn commit_head(&mut self, head: &mut LogHead, next: LogHead) -> Result<()> {
-        let next = LogHead { version: head.version + 1, ..next };
+    fn commit_checkpoint(&mut self, checkpoint: &mut SharedCheckpoint, next: SharedCheckpoint) -> Result<()> {
+        let next = SharedCheckpoint { version: checkpoint.version + 1, ..next };
         publish(self.context, &mut self.loaders, &mut [], Some(&next)).map_err(|(_, error)| error)?;
-        *head = next;
+        *checkpoint = next;
         Ok(())
     }
 }

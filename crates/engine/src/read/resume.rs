@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use alluvion_core::{
-    Block, Extract, Feed, Head, LogHead, Mode, Records, Rejected, Result, Stop, StreamOutput, StreamRead, Streams,
-    Table, TableName, read_position,
+    Block, Extract, Mode, Records, Rejected, Result, SharedCheckpoint, Stop, StreamOutput, StreamRead, Streams,
+    SyncState, Table, TableName, TableState, read_position,
 };
 use serde::{Deserialize, Serialize};
 use typed_arena::Arena;
@@ -15,7 +15,7 @@ use super::versions::{Stored, Verdict, Versions};
 use crate::buffer::gather::Gatherer;
 use crate::buffer::pending::Pending;
 use crate::job::memory::Budget;
-use crate::load::loader::{Ending, Loader, Prepared};
+use crate::load::loader::{LoadEnd, Loader, Prepared};
 use crate::load::publish::publish;
 use crate::schema::{adoption, preflight, roots};
 use crate::shred::Rules;
@@ -44,16 +44,16 @@ struct Store {
 struct StreamJob<'j, 'c, 'a, 't> {
     context: &'j mut JobContext<'c>,
     sync: Option<&'a str>,
-    heads: &'j [Head],
+    states: &'j [TableState],
     locked: Vec<TableName>,
     store: &'t Store,
     rules: &'a Arena<Rules<'t>>,
     opened: SyncSpec,
     loaders: Vec<Loader<'a>>,
     versions: Vec<Versions>,
-    /// See [`Streams::is_resumable`]. Only then is there a head.
+    /// See [`Streams::is_resumable`]. Only then is there a state.
     is_resumable: bool,
-    head: Option<LogHead>,
+    checkpoint: Option<SharedCheckpoint>,
     shared: Shared,
     culprit: Option<usize>,
     has_failed_to_commit: bool,
@@ -65,13 +65,13 @@ struct Receiver<'r, 'j, 'c, 'a, 't, 'g> {
     gatherer: Gatherer<'g>,
 }
 
-pub fn run(context: &mut JobContext<'_>, sync: &SyncSpec, source: &dyn Streams, heads: &[Head]) {
+pub fn run(context: &mut JobContext<'_>, sync: &SyncSpec, source: &dyn Streams, states: &[TableState]) {
     let (store, options) = (Store::default(), context.options);
     let rules = Arena::new();
     let mut job = StreamJob {
         context,
         sync: sync.name.as_deref(),
-        heads,
+        states,
         locked: Vec::new(),
         store: &store,
         rules: &rules,
@@ -79,7 +79,7 @@ pub fn run(context: &mut JobContext<'_>, sync: &SyncSpec, source: &dyn Streams, 
         loaders: Vec::new(),
         versions: Vec::new(),
         is_resumable: source.is_resumable(),
-        head: None,
+        checkpoint: None,
         shared: Shared::default(),
         culprit: None,
         has_failed_to_commit: false,
@@ -90,8 +90,8 @@ pub fn run(context: &mut JobContext<'_>, sync: &SyncSpec, source: &dyn Streams, 
 }
 
 /// Whether a merged table needs its earlier records again, because other rows or fields are chosen now.
-fn has_new_scope(feed: &Feed, table: &Table) -> bool {
-    feed.mode == Mode::Merge && feed.scope != preflight::scope(table, &table.selection)
+fn has_new_scope(sync_state: &SyncState, table: &Table) -> bool {
+    sync_state.mode == Mode::Merge && sync_state.scope != preflight::scope(table, &table.selection)
 }
 
 impl StreamJob<'_, '_, '_, '_> {
@@ -114,25 +114,32 @@ impl StreamJob<'_, '_, '_, '_> {
     /// Reads the state, and gives the source tables for which it does not hold, and whether those are all.
     fn recall(&mut self, sync: &SyncSpec) -> Result<(Vec<String>, bool)> {
         let (name, options, destination) = (self.context.sync, self.context.options, &mut *self.context.destination);
-        let stored = destination.logs()?.into_iter().find(|log| log.is_state && log.sync.as_deref() == name);
-        let head = self.head.insert(stored.unwrap_or_else(|| LogHead { is_state: true, ..log::new_head(name) }));
-        self.shared = match head.position.as_ref().map(read_position) {
+        let stored = destination.checkpoints()?.into_iter().find(|log| log.is_state && log.sync.as_deref() == name);
+        let checkpoint = self
+            .checkpoint
+            .insert(stored.unwrap_or_else(|| SharedCheckpoint { is_state: true, ..log::new_checkpoint(name) }));
+        self.shared = match checkpoint.position.as_ref().map(read_position) {
             Some(Err(_)) if options.full_refresh => Shared::default(),
             stored => stored.transpose()?.unwrap_or_default(),
         };
-        let (roots, _) = roots::assign(sync, self.heads, &destination.limits());
+        let (roots, _) = roots::assign(sync, self.states, &destination.capabilities());
         let mut known = self.shared.tables.clone();
         known.extend(sync.tables.iter().map(|table| table.source.name.clone()).zip(roots.iter().cloned()));
         let mut anew = Vec::new();
         for (source_table, root) in &known {
             let table = sync.tables.iter().find(|table| table.source.name == *source_table);
-            let feed = self.heads.iter().find(|head| head.name() == *root).and_then(|head| head.feed(name));
+            let sync_state = self
+                .states
+                .iter()
+                .find(|checkpoint| checkpoint.name() == *root)
+                .and_then(|checkpoint| checkpoint.sync_state(name));
             let is_whole = table.map_or(options.full_refresh && sync.tables.is_empty(), |table| {
                 table.extract == Extract::Full || options.refreshes(table)
             });
-            let is_forgotten = feed.is_some_and(|feed| feed.position.is_none());
-            let is_missing = !destination.limits().is_relay && destination.columns(root)?.is_none();
-            let has_new_scope = feed.zip(table).is_some_and(|(feed, table)| has_new_scope(feed, table));
+            let is_forgotten = sync_state.is_some_and(|sync_state| sync_state.position.is_none());
+            let is_missing = !destination.capabilities().is_relay && destination.columns(root)?.is_none();
+            let has_new_scope =
+                sync_state.zip(table).is_some_and(|(sync_state, table)| has_new_scope(sync_state, table));
             anew.extend((is_whole || is_forgotten || is_missing || has_new_scope).then(|| source_table.clone()));
         }
         // Two runs of one tap would spoil each other's bookmarks before either commits.
@@ -160,8 +167,8 @@ impl StreamJob<'_, '_, '_, '_> {
     fn prepare(&mut self, table: usize, pending: Pending, is_last: bool, may_sweep: bool) -> Result<Prepared> {
         let is_read_whole = self.is_read_whole(table);
         let (loader, versions) = (&mut self.loaders[table], &mut self.versions[table]);
-        let is_shared =
-            loader.table.is_shared || loader.standing.head.feeds.len() > usize::from(loader.feed().is_some());
+        let is_shared = loader.table.is_shared
+            || loader.preconditions.state.syncs.len() > usize::from(loader.sync_state().is_some());
         let verdict = match versions.verdict(is_last && self.is_resumable) {
             _ if loader.table.extract == Extract::Full => Verdict::Sweep,
             Verdict::Sweep if !may_sweep => Verdict::Keep,
@@ -173,14 +180,14 @@ impl StreamJob<'_, '_, '_, '_> {
         }
         // Rows without a key cannot be matched, so a new version takes their place.
         let replaces = !is_read_whole && loader.table.key.is_empty() && loader.table.settings.get("mode").is_none();
-        loader.standing.cleanup.starts_over |= verdict == Verdict::Sweep && replaces;
+        loader.preconditions.cleanup.starts_over |= verdict == Verdict::Sweep && replaces;
         let sweep = verdict == Verdict::Sweep && loader.may_delete_the_rest(true, &pending)?;
         loader.refuse_near_misses(&pending)?;
         if is_last {
             loader.warn_of_unmet_fields(&pending);
         }
         let position = serde_json::to_value(versions.close(verdict == Verdict::Sweep)).ok();
-        loader.prepare(self.context, pending, Ending { position, sweep, ..Ending::default() })
+        loader.prepare(self.context, pending, LoadEnd { position, sweep, ..LoadEnd::default() })
     }
 
     fn publish(&mut self, pending: BTreeMap<usize, Pending>, is_last: bool, may_sweep: bool) -> Result<()> {
@@ -193,14 +200,19 @@ impl StreamJob<'_, '_, '_, '_> {
         }
         let position = serde_json::to_value(&self.shared).ok();
         let tables = self.shared.tables.values().cloned().collect();
-        let next = self.head.clone().map(|head| LogHead { version: head.version + 1, position, tables, ..head });
+        let next = self.checkpoint.clone().map(|checkpoint| SharedCheckpoint {
+            version: checkpoint.version + 1,
+            position,
+            tables,
+            ..checkpoint
+        });
         if !loads.is_empty() || (next.is_some() && !self.context.options.dry_run) {
             publish(self.context, &mut self.loaders, &mut loads, next.as_ref()).map_err(|(culprit, error)| {
                 (self.culprit, self.has_failed_to_commit) = (culprit, true);
                 error
             })?;
         }
-        self.head = next;
+        self.checkpoint = next;
         Ok(())
     }
 }
@@ -212,7 +224,7 @@ impl<'a: 'g, 'g> StreamOutput for Receiver<'_, '_, '_, 'a, '_, 'g> {
             sync,
             locked,
             culprit,
-            heads,
+            states,
             store,
             rules,
             opened,
@@ -222,35 +234,36 @@ impl<'a: 'g, 'g> StreamOutput for Receiver<'_, '_, '_, 'a, '_, 'g> {
             is_resumable,
             ..
         } = &mut *self.job;
-        let (at, options, limits) = (loaders.len(), context.options, context.destination.limits());
+        let (at, options, capabilities) = (loaders.len(), context.options, context.destination.capabilities());
         let name = store.names.alloc(roots::assign_next(
             opened,
             &table,
-            heads,
-            &limits,
+            states,
+            &capabilities,
             loaders.iter().map(|loader| loader.name),
         )?);
         context.table_names.of(&name.schema).reserve(&name.table);
         let table =
-            store.tables.alloc(options.retrying(|| adoption::fitted(&table, name, heads, context.destination))?);
-        let rules = rules.alloc(Rules::new(table, Some(&limits))?);
+            store.tables.alloc(options.retrying(|| adoption::fitted(&table, name, states, context.destination))?);
+        let rules = rules.alloc(Rules::new(table, Some(&capabilities))?);
         opened.tables.push(table.clone());
         shared.tables.insert(table.source.name.clone(), name.clone());
         self.gatherer.add_table(rules);
         loaders.push(Loader::new(*sync, name, rules));
         locked.extend((!locked.contains(name)).then(|| name.clone()));
         let loader = &mut loaders[at];
-        let admitted = context.lock(locked).and_then(|()| loader.admit(context, options.refreshes(table)));
+        let admitted = context.lock(locked).and_then(|()| loader.preflight(context, options.refreshes(table)));
         admitted.inspect_err(|_| *culprit = Some(at))?;
 
-        let feed = loader.feed().filter(|feed| feed.source_table == table.source.name);
-        let has_rows = loader.standing.head.catalog.root().columns.iter().any(|column| column.has_values);
-        let stored: Option<Stored> = match feed.and_then(|feed| feed.position.as_ref()).map(read_position) {
-            Some(Err(_)) if options.refreshes(table) => None,
-            stored => stored.transpose().inspect_err(|_| *culprit = Some(at))?,
-        };
-        let is_read_anew = *is_resumable && feed.is_some_and(|feed| has_new_scope(feed, table));
-        if let Some(gap) = loader.standing.gap.take().filter(|_| {
+        let sync_state = loader.sync_state().filter(|sync_state| sync_state.source_table == table.source.name);
+        let has_rows = loader.preconditions.state.catalog.root().columns.iter().any(|column| column.has_values);
+        let stored: Option<Stored> =
+            match sync_state.and_then(|sync_state| sync_state.position.as_ref()).map(read_position) {
+                Some(Err(_)) if options.refreshes(table) => None,
+                stored => stored.transpose().inspect_err(|_| *culprit = Some(at))?,
+            };
+        let is_read_anew = *is_resumable && sync_state.is_some_and(|sync_state| has_new_scope(sync_state, table));
+        if let Some(gap) = loader.preconditions.gap.take().filter(|_| {
             stored.is_some() && table.extract != Extract::Full && !options.refreshes(table) && !is_read_anew
         }) {
             loader.warn_of_gap(&gap);
@@ -315,7 +328,7 @@ impl<'a: 'g, 'g> StreamOutput for Receiver<'_, '_, '_, 'a, '_, 'g> {
         let whole: Vec<usize> = (0..self.job.loaders.len()).filter(|&table| self.job.is_read_whole(table)).collect();
         let mut pending = BTreeMap::new();
         for table in 0..self.job.loaders.len() {
-            let has_news = whole.contains(&table) || !self.job.loaders[table].standing.events.is_empty();
+            let has_news = whole.contains(&table) || !self.job.loaders[table].preconditions.events.is_empty();
             if is_last && has_news {
                 self.gatherer.pending(table);
             }
@@ -335,7 +348,7 @@ impl<'a: 'g, 'g> StreamOutput for Receiver<'_, '_, '_, 'a, '_, 'g> {
     }
 
     fn native_types(&self) -> Option<&'static str> {
-        self.job.context.destination.limits().native_types
+        self.job.context.destination.capabilities().native_types
     }
 
     fn stop(&self) -> &Stop {

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use alluvion_core::{
-    Block, Deletes, Limits, Log, LogHead, LogOutput, LogRead, Lookup, Mode, Outdated, Position, Result, Stop, Table,
-    TableName, TextRows,
+    Block, Capabilities, Deletes, Log, LogOutput, LogRead, Lookup, Mode, Outdated, Position, Result, SharedCheckpoint,
+    Stop, Table, TableName, TextRows,
 };
 
 use jiff::Timestamp;
@@ -13,21 +13,21 @@ use super::log::LogJob;
 use crate::Milestone;
 use crate::buffer::gather::Gatherer;
 use crate::job::memory::Budget;
-use crate::load::loader::{Ending, Loader};
+use crate::load::loader::{LoadEnd, Loader};
 use crate::load::lookup;
 use crate::load::publish::publish;
 use crate::shred::Rules;
 
 struct Stream<'s, 'j, 'c, 'l, 'g> {
     job: &'s mut LogJob<'j, 'c, 'l>,
-    head: &'s mut LogHead,
+    checkpoint: &'s mut SharedCheckpoint,
     gatherer: Gatherer<'g>,
     /// Of each table of the stream: its place among the job's loaders, and its position.
     tables: Vec<(usize, Option<Position>)>,
     /// The tables that leave the log with the next commit, for a new copy.
     leaving: Vec<TableName>,
     last_commit: Instant,
-    limits: Limits,
+    capabilities: Capabilities,
     /// When the first change that is not committed was seen.
     first_change: Option<Timestamp>,
     /// With the next commit, the tables hold every change up to this time.
@@ -38,16 +38,16 @@ struct Stream<'s, 'j, 'c, 'l, 'g> {
 pub fn stream(
     job: &mut LogJob<'_, '_, '_>,
     log: &dyn Log,
-    head: &mut LogHead,
+    checkpoint: &mut SharedCheckpoint,
     unstreamed: &[&TableName],
     follows: bool,
 ) -> Result<()> {
     let options = job.context.options;
     let chosen = (0..job.loaders.len()).filter(|&at| !unstreamed.contains(&job.loaders[at].name));
     let tables: Vec<(usize, Position)> =
-        chosen.filter_map(|at| Some((at, job.loaders[at].feed()?.position.clone()?))).collect();
+        chosen.filter_map(|at| Some((at, job.loaders[at].sync_state()?.position.clone()?))).collect();
     // Even without tables the position has to move, or the source would keep its log.
-    let Some(position) = head.position.clone().filter(|_| !tables.is_empty() || !options.dry_run) else {
+    let Some(position) = checkpoint.position.clone().filter(|_| !tables.is_empty() || !options.dry_run) else {
         return Ok(());
     };
     let rules: Vec<&Rules<'_>> = tables.iter().map(|(at, _)| job.loaders[*at].rules).collect();
@@ -56,20 +56,20 @@ pub fn stream(
     let read = LogRead { tables: &copies, position: &position, follow: follows };
     options.watchers.tell(Milestone::Streaming(&position));
     if follows {
-        job.context.destination.rest()?;
+        job.context.destination.release_file_lock()?;
     }
     std::thread::scope(|scope| {
         let gatherer = Gatherer::start(scope, &rules, Budget::new(options.memory), &options.stop)?;
         let tables = tables.into_iter().map(|(at, position)| (at, Some(position))).collect();
-        let limits = job.context.destination.limits();
+        let capabilities = job.context.destination.capabilities();
         let mut stream = Stream {
             job,
-            head,
+            checkpoint,
             gatherer,
             tables,
             leaving: Vec::new(),
             last_commit: Instant::now(),
-            limits,
+            capabilities,
             first_change: None,
             whole_as_of: None,
         };
@@ -84,7 +84,7 @@ pub fn stream(
                     loader.warn(format!("earlier rows stay as they were appended, although {reason}"));
                     if !options.dry_run {
                         stream.move_table(table, position);
-                        stream.commit(stream.head.position.clone().unwrap_or_default())?;
+                        stream.commit(stream.checkpoint.position.clone().unwrap_or_default())?;
                         stream.replan();
                     }
                 }
@@ -147,12 +147,12 @@ impl LogOutput for Stream<'_, '_, '_, '_, '_> {
         self.first_change.get_or_insert_with(Timestamp::now);
         let options = self.job.context.options;
         let is_due = self.gatherer.bytes >= options.step_size.0
-            || (options.follow && self.last_commit.elapsed() >= self.limits.commit_pause);
+            || (options.follow && self.last_commit.elapsed() >= self.capabilities.commit_pause);
         is_due && !options.dry_run
     }
 
     fn idle_pause(&self) -> Duration {
-        self.limits.idle_pause
+        self.capabilities.idle_pause
     }
 
     fn commit(&mut self, position: Position) -> Result<bool> {
@@ -163,21 +163,25 @@ impl LogOutput for Stream<'_, '_, '_, '_, '_> {
         let mut loads = Vec::new();
         for (table, pending) in self.gatherer.take()? {
             let (at, position) = self.tables[table].clone();
-            let prepared = loaders[at].prepare(context, pending, Ending { position, ..Ending::default() });
+            let prepared = loaders[at].prepare(context, pending, LoadEnd { position, ..LoadEnd::default() });
             loads.push((at, prepared.inspect_err(|_| *culprit = Some(at))?));
         }
         let (options, has_loads) = (context.options, !loads.is_empty());
-        let mut next = LogHead { version: self.head.version + 1, position: Some(position), ..self.head.clone() };
+        let mut next = SharedCheckpoint {
+            version: self.checkpoint.version + 1,
+            position: Some(position),
+            ..self.checkpoint.clone()
+        };
         next.waiting.extend(next.tables.extract_if(.., |table| self.leaving.contains(table)));
         if has_loads || !options.dry_run {
             publish(context, loaders, &mut loads, Some(&next)).map_err(|(at, error)| {
                 *culprit = at;
                 error
             })?;
-            *self.head = next;
+            *self.checkpoint = next;
         }
         if options.follow {
-            context.destination.rest()?;
+            context.destination.release_file_lock()?;
         }
         self.whole_as_of.take().into_iter().for_each(|as_of| options.watchers.tell(Milestone::Whole(as_of)));
         context.rounds.has_committed = true;
@@ -196,11 +200,11 @@ impl LogOutput for Stream<'_, '_, '_, '_, '_> {
     fn stored_rows(&mut self, table: usize, lookup: &Lookup<'_>) -> Result<Option<TextRows>> {
         let at = self.tables[table].0;
         let LogJob { context, loaders, culprit, .. } = &mut *self.job;
-        let Loader { table, standing, .. } = &loaders[at];
-        let found = lookup::stored_rows(context, table, &standing.head, lookup);
+        let Loader { table, preconditions, .. } = &loaders[at];
+        let found = lookup::stored_rows(context, table, &preconditions.state, lookup);
         let found = found.inspect_err(|_| *culprit = Some(at))?;
         if context.options.follow {
-            context.destination.rest()?;
+            context.destination.release_file_lock()?;
         }
         Ok(found)
     }
@@ -210,7 +214,7 @@ impl LogOutput for Stream<'_, '_, '_, '_, '_> {
     }
 
     fn native_types(&self) -> Option<&'static str> {
-        self.limits.native_types
+        self.capabilities.native_types
     }
 
     fn stop(&self) -> &Stop {

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::reader::{Reading, Sink, Steps};
 use crate::buffer::pending::Pending;
 use crate::job::memory::Budget;
-use crate::load::loader::{Ending, Loader, Prepared};
+use crate::load::loader::{LoadEnd, Loader, Prepared};
 use crate::load::narrow::narrow;
 use crate::load::publish::commit;
 use crate::load::{files, rename};
@@ -41,12 +41,14 @@ pub fn load_table(
     let mut is_first_try = true;
     context.options.retry().run(|| {
         if !std::mem::take(&mut is_first_try) {
-            let heads = Vec::from_iter(context.destination.head(loader.name)?);
-            rename::follow(context, loader, source, &heads)?;
+            let states = Vec::from_iter(context.destination.table_state(loader.name)?);
+            rename::follow(context, loader, source, &states)?;
         }
         // Steps that were committed before a fault are not refreshed again.
-        let has_begun = loader.feed().is_some_and(|feed| feed.job_id == context.job.id && feed.unfinished.is_some());
-        loader.admit(context, full_refresh && !has_begun)?;
+        let has_begun = loader
+            .sync_state()
+            .is_some_and(|sync_state| sync_state.job_id == context.job.id && sync_state.unfinished.is_some());
+        loader.preflight(context, full_refresh && !has_begun)?;
         match read(context, loader, source, full_refresh && !has_begun, FilePass::Usual) {
             Err(error) if error.key == Some(files::REREAD_KEY) => {
                 read(context, loader, source, false, FilePass::Reread)
@@ -64,18 +66,18 @@ fn read(
     file_pass: FilePass,
 ) -> Result<()> {
     let (rules, options, table) = (loader.rules, context.options, loader.table);
-    let (digest, feed) = (config_digest(table), loader.feed());
-    let left_unfinished = feed.and_then(|feed| feed.unfinished.as_ref());
-    let resumes = left_unfinished == Some(&digest) && !full_refresh && !loader.standing.cleanup.starts_over;
+    let (digest, sync_state) = (config_digest(table), loader.sync_state());
+    let left_unfinished = sync_state.and_then(|sync_state| sync_state.unfinished.as_ref());
+    let resumes = left_unfinished == Some(&digest) && !full_refresh && !loader.preconditions.cleanup.starts_over;
     let is_full = table.extract != Extract::Incremental
         || full_refresh
         || left_unfinished.is_some()
-        || loader.standing.has_new_origin
-        || loader.standing.new_key.is_some();
-    let earlier_position = feed.and_then(|feed| feed.position.clone()).filter(|_| !full_refresh);
+        || loader.preconditions.has_new_origin
+        || loader.preconditions.new_key.is_some();
+    let earlier_position = sync_state.and_then(|sync_state| sync_state.position.clone()).filter(|_| !full_refresh);
     let mut position = earlier_position.clone().filter(|_| resumes || !is_full);
 
-    if let Some(gap) = loader.standing.gap.clone().filter(|_| position.is_some()) {
+    if let Some(gap) = loader.preconditions.gap.clone().filter(|_| position.is_some()) {
         if table.mode == Mode::Merge && (table.source.takes_queries || table.source.takes_cursor) && !resumes {
             loader.warn(format!("the table is read whole, because {gap}"));
             position = None;
@@ -88,19 +90,20 @@ fn read(
             "the first load goes on where it stopped; the next run brings its earlier rows up to date".to_owned(),
         );
     }
-    let feed = loader.feed();
+    let sync_state = loader.sync_state();
 
     // How far a first load has come is stored as a key.
     let has_masked_key = table.key.iter().any(|field| table.is_masked(field));
     // Only a source that gives each key once, in order, can say how far a first load has come.
-    let is_first = resumes || (feed.is_none() && loader.standing.head.catalog.root().columns.is_empty());
+    let is_first = resumes || (sync_state.is_none() && loader.preconditions.state.catalog.root().columns.is_empty());
     let first_in_steps = is_first && table.has_unique_key() && table.mode != Mode::Append && !has_masked_key;
     let takes_over = loader.takes_over() && !full_refresh;
     // The greatest cursor must win across the whole job, and a dry run has nowhere to keep a step.
     let in_steps = (first_in_steps || (!is_full && table.cursor.is_empty())) && !options.dry_run;
-    loader.standing.keys_are_new = resumes;
+    loader.preconditions.keys_are_new = resumes;
     // The step of a first load merges nothing, so it may be small.
-    let (most, starts_early) = (options.step_size.0, first_in_steps && context.destination.limits().takes_small_steps);
+    let (most, starts_early) =
+        (options.step_size.0, first_in_steps && context.destination.capabilities().takes_small_steps);
     let least = if starts_early { most.min(SMALL_STEP.0) } else { most };
 
     let reading = Reading {
@@ -122,23 +125,23 @@ fn read(
     if table.source.is_files
         && !extracted.complete
         && pending.tally.read == 0
-        && job.loader.standing.head.version == 0
+        && job.loader.preconditions.state.version == 0
         && !is_full
         && !takes_over
     {
         return Ok(());
     }
     // The rows of other syncs are not among this one's keys.
-    let may_reconcile = table.source.reconciles_unasked && job.loader.standing.head.feeds.len() <= 1;
+    let may_reconcile = table.source.reconciles_unasked && job.loader.preconditions.state.syncs.len() <= 1;
     let has_listed_keys = may_reconcile && position.is_some() && extracted.complete && table.mode == Mode::Merge;
-    let is_reloaded = job.loader.admit_correction(&pending)?;
+    let is_reloaded = job.loader.check_correction(&pending)?;
     // A source that takes over from another tool reads only what that has not.
     let is_whole =
         (is_full && (extracted.complete || !takes_over)) || table.reconciles() || has_listed_keys || is_reloaded;
     let sweep = is_whole && job.loader.may_delete_the_rest(extracted.complete, &pending)?;
     job.loader.warn_of_unmet_fields(&pending);
-    let ending = Ending { position: extracted.position, sweep, is_whole: extracted.complete, unfinished: None };
-    let load = job.load(pending, ending)?;
+    let end = LoadEnd { position: extracted.position, sweep, is_whole: extracted.complete, unfinished: None };
+    let load = job.load(pending, end)?;
     if full_refresh && extracted.complete { narrow(context, loader, load) } else { Ok(()) }
 }
 
@@ -160,7 +163,7 @@ pub fn gather_all(
         steps: None,
         takes_over: false,
         keeps_position: (extract == Extract::Log || whole.source.is_files) && !options.dry_run && whole.range.is_none(),
-        earlier_position: loader.feed().and_then(|feed| feed.position.clone()),
+        earlier_position: loader.sync_state().and_then(|sync_state| sync_state.position.clone()),
         file_pass: FilePass::Repair,
         stop: &options.stop,
     };
@@ -178,9 +181,9 @@ pub fn gather_all(
 }
 
 impl TableJob<'_, '_, '_> {
-    fn load(&mut self, pending: Pending, ending: Ending) -> Result<Prepared> {
+    fn load(&mut self, pending: Pending, end: LoadEnd) -> Result<Prepared> {
         self.loader.refuse_near_misses(&pending)?;
-        let load = self.loader.prepare(self.context, pending, ending)?;
+        let load = self.loader.prepare(self.context, pending, end)?;
         commit(self.context, self.loader, load)
     }
 }
@@ -189,9 +192,9 @@ impl Sink for TableJob<'_, '_, '_> {
     fn step(&mut self, pending: Pending, position: Position) -> Result<()> {
         self.load(
             pending,
-            Ending { position: Some(position), unfinished: self.unfinished.clone(), ..Ending::default() },
+            LoadEnd { position: Some(position), unfinished: self.unfinished.clone(), ..LoadEnd::default() },
         )?;
-        self.loader.standing.keys_are_new = self.unfinished.is_some();
+        self.loader.preconditions.keys_are_new = self.unfinished.is_some();
         Ok(())
     }
 

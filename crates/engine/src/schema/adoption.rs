@@ -1,25 +1,34 @@
 //! Tells a table's config what the destination is like, before any record is read.
 
 use alluvion_core::{
-    ColumnType, Destination, Extract, Head, Mode, NativeType, Result, Role, StoredColumn, SystemColumns, Table,
-    TableName, Type, names,
+    ColumnType, Destination, Extract, Mode, NativeType, Result, Role, StoredColumn, SystemColumns, Table, TableName,
+    TableState, Type, names,
 };
 
 /// The table, with the types of the columns that it has adopted or is about to.
-pub fn fitted(table: &Table, name: &TableName, heads: &[Head], destination: &mut dyn Destination) -> Result<Table> {
-    let limits = destination.limits();
-    let mut table = Table { is_relayed: limits.is_relay, ..table.clone() };
-    table.finds_load_times = limits.merges && !limits.is_relay && table.system_columns != SystemColumns::None;
-    if !limits.merges {
+pub fn fitted(
+    table: &Table,
+    name: &TableName,
+    states: &[TableState],
+    destination: &mut dyn Destination,
+) -> Result<Table> {
+    let capabilities = destination.capabilities();
+    let mut table = Table { is_relayed: capabilities.is_relay, ..table.clone() };
+    table.finds_load_times =
+        capabilities.merges && !capabilities.is_relay && table.system_columns != SystemColumns::None;
+    if !capabilities.merges {
         table.do_without_merge()?;
     }
-    if table.matches_whole_rows() && limits.is_relay {
+    if table.matches_whole_rows() && capabilities.is_relay {
         table.mode = if table.extract == Extract::Log { Mode::Append } else { Mode::Replace };
     }
-    if table.matches_whole_rows() && limits.row_address.is_none() && !table.system_columns.identifies_unkeyed_rows() {
+    if table.matches_whole_rows()
+        && capabilities.row_address.is_none()
+        && !table.system_columns.identifies_unkeyed_rows()
+    {
         table.leave_log("it has no key, and its `system_columns` give its rows no id".to_owned());
     }
-    let root = heads.iter().find(|head| head.name() == *name).map(|head| head.catalog.root());
+    let root = states.iter().find(|state| state.name() == *name).map(|state| state.catalog.root());
     let is_adopted = |column: &str| {
         root.and_then(|root| root.columns.iter().find(|own| names::same(&own.name, column)))
             .map_or(table.adopt, |own| own.is_adopted)

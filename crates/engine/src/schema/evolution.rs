@@ -23,7 +23,7 @@ pub struct Evolution<'a> {
     /// The columns whose markers have to become null, by table and name. None if the destination cannot do that.
     pub cleared: Option<Vec<(usize, String)>>,
     /// Drift policies guard a shape that an earlier job has settled.
-    pub is_settled: bool,
+    pub has_had_first_load: bool,
     /// Looks for a table that already has the name of a new one, and takes it over or refuses.
     pub adopt: &'a mut dyn FnMut(&TableName, &mut CatalogTable) -> Result<Option<Event>>,
 }
@@ -119,7 +119,7 @@ impl Evolution<'_> {
         let options = self.rules.table.columns.get(field);
         let is_declared = options.is_some_and(|options| options.ty.is_some() || options.key.is_some());
         match self.rules.table.drift_of(field) {
-            Drift::Ignore if self.is_settled && !is_declared => {
+            Drift::Ignore if self.has_had_first_load && !is_declared => {
                 self.event(
                     EventKind::FieldIgnored,
                     table,
@@ -128,7 +128,9 @@ impl Evolution<'_> {
                 );
                 Ok(false)
             }
-            Drift::Fail if self.is_settled && !is_declared => Err(drift_error(format!("the field `{field}` is new"))),
+            Drift::Fail if self.has_had_first_load && !is_declared => {
+                Err(drift_error(format!("the field `{field}` is new")))
+            }
             _ => Ok(true),
         }
     }
@@ -320,7 +322,7 @@ impl Evolution<'_> {
         if new != old {
             if held.is_some()
                 && !is_declared
-                && self.is_settled
+                && self.has_had_first_load
                 && self.rules.table.drift_of(&field.config_path) == Drift::Fail
             {
                 return Err(drift_error(format!("column {name} is {old}, and its new values need {new}")));

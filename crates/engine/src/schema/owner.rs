@@ -1,9 +1,11 @@
 //! Decides whose a table is. It belongs to one sync and to one origin, unless the config shares it or takes it over.
 
-use alluvion_core::{Deletes, Error, Event, EventKind, Extract, Feed, Head, Mode, OwnRows, Result, Role, Table};
+use alluvion_core::{
+    Deletes, Error, Event, EventKind, Extract, Mode, OwnRows, Result, Role, SyncState, Table, TableState,
+};
 use jiff::Timestamp;
 
-use super::preflight::{self, Cleanup, REFRESH, Standing};
+use super::preflight::{self, Cleanup, Preconditions, REFRESH};
 use super::roots;
 
 /// The key of the config at which a refusal points, and by which it is known.
@@ -16,61 +18,64 @@ pub fn is_exclusive(table: &Table) -> bool {
 }
 
 /// Sources are compared by their identity where both have one, and else by their address.
-pub fn has_same_origin(feed: &Feed, table: &Table) -> bool {
-    let (source, has_same_address) = (&table.source, feed.origin == table.source.origin);
-    if feed.identity.is_empty() || source.identity.is_empty() {
-        return has_same_address || has_same_log(feed, table);
+pub fn has_same_origin(sync_state: &SyncState, table: &Table) -> bool {
+    let (source, has_same_address) = (&table.source, sync_state.origin == table.source.origin);
+    if sync_state.identity.is_empty() || source.identity.is_empty() {
+        return has_same_address || has_same_log(sync_state, table);
     }
     let is_known = |mark: &String| {
         source.identity.contains(mark) || source.successor_of.iter().any(|start| mark.starts_with(start))
     };
-    feed.identity.iter().any(is_known) && (has_same_address || feed.source_table == source.name)
+    sync_state.identity.iter().any(is_known) && (has_same_address || sync_state.source_table == source.name)
 }
 
 /// Whether both read a table of one name from a log. A log's own position knows its server, and is refused by any other.
-fn has_same_log(feed: &Feed, table: &Table) -> bool {
+fn has_same_log(sync_state: &SyncState, table: &Table) -> bool {
     table.extract == Extract::Log
         && table.source.takes_queries
-        && feed.source_table == table.source.name
-        && reads_log(feed)
+        && sync_state.source_table == table.source.name
+        && reads_log(sync_state)
 }
 
-fn reads_log(feed: &Feed) -> bool {
-    feed.settings.get("extract").is_some_and(|extract| extract == "log")
+fn reads_log(sync_state: &SyncState) -> bool {
+    sync_state.settings.get("extract").is_some_and(|extract| extract == "log")
 }
 
-/// Whether the feed is from another database, API or tap. Files may come from anywhere.
-fn is_foreign(feed: &Feed, sync: Option<&str>, table: &Table) -> bool {
+/// Whether the sync state is from another database, API or tap. Files may come from anywhere.
+fn is_foreign(sync_state: &SyncState, sync: Option<&str>, table: &Table) -> bool {
     let source = &table.source;
-    let is_other_tap = source.keeps_bookmark && feed.sync.as_deref() != sync;
-    let is_live = source.takes_queries || is_other_tap || !source.identity.is_empty() || !feed.identity.is_empty();
-    is_live && !has_same_origin(feed, table) && !(feed.sync.as_deref() == sync && swaps_table_and_query(feed, table))
+    let is_other_tap = source.keeps_bookmark && sync_state.sync.as_deref() != sync;
+    let is_live =
+        source.takes_queries || is_other_tap || !source.identity.is_empty() || !sync_state.identity.is_empty();
+    is_live
+        && !has_same_origin(sync_state, table)
+        && !(sync_state.sync.as_deref() == sync && swaps_table_and_query(sync_state, table))
 }
 
 /// An identity does not tell a database from its clone, nor two accounts of an API. That matters when a second sync joins.
-fn may_be_a_twin(feed: &Feed, table: &Table) -> bool {
-    !table.source.identity.is_empty() && (!table.source.takes_queries || feed.origin != table.source.origin)
+fn may_be_a_twin(sync_state: &SyncState, table: &Table) -> bool {
+    !table.source.identity.is_empty() && (!table.source.takes_queries || sync_state.origin != table.source.origin)
 }
 
 /// Whether a query has taken the place of a table of the same database, or a table that of a query.
-pub fn swaps_table_and_query(feed: &Feed, table: &Table) -> bool {
+pub fn swaps_table_and_query(sync_state: &SyncState, table: &Table) -> bool {
     let source = &table.source;
     let ([then, now], has_same_database) = (
-        [&feed.origin, &source.origin].map(|origin| origin.strip_suffix(" query").is_some()),
-        match feed.identity.is_empty() {
-            true => feed.origin.split(' ').next() == source.origin.split(' ').next(),
-            false => feed.identity.iter().any(|mark| source.identity.contains(mark)),
+        [&sync_state.origin, &source.origin].map(|origin| origin.strip_suffix(" query").is_some()),
+        match sync_state.identity.is_empty() {
+            true => sync_state.origin.split(' ').next() == source.origin.split(' ').next(),
+            false => sync_state.identity.iter().any(|mark| source.identity.contains(mark)),
         },
     );
     source.takes_queries && then != now && has_same_database
 }
 
 /// A sync's use of a table, before it has loaded anything.
-pub fn new_feed(sync: Option<&str>, table: &Table) -> Feed {
+pub fn new_sync_state(sync: Option<&str>, table: &Table) -> SyncState {
     // A project's condition and added columns may hold values from the environment.
     let mut settings = table.settings.clone();
     settings.retain(|key, _| sync.is_none() || !matches!(key.as_str(), "where" | "add_columns"));
-    Feed {
+    SyncState {
         sync: sync.map(str::to_owned),
         source_table: table.source.name.clone(),
         wanted_name: roots::wanted_name(table),
@@ -96,48 +101,49 @@ pub fn new_feed(sync: Option<&str>, table: &Table) -> Feed {
     }
 }
 
-/// Under `shared`, one sync has a feed for each origin that it has read.
-pub fn is_own(feed: &Feed, sync: Option<&str>, table: &Table) -> bool {
-    feed.sync.as_deref() == sync && !is_foreign(feed, sync, table)
+/// Under `shared`, one sync has a sync state for each origin that it has read.
+pub fn is_own(sync_state: &SyncState, sync: Option<&str>, table: &Table) -> bool {
+    sync_state.sync.as_deref() == sync && !is_foreign(sync_state, sync, table)
 }
 
 /// For a shared table whose rows name their jobs, and a sync whose jobs have all read this source.
-pub fn own_rows(head: &Head, sync: Option<&str>, table: &Table) -> Option<OwnRows> {
-    let (own, others): (Vec<&Feed>, Vec<&Feed>) = head.feeds.iter().partition(|feed| feed.sync.as_deref() == sync);
-    let has_one_origin = own.iter().all(|feed| is_own(feed, sync, table));
+pub fn own_rows(state: &TableState, sync: Option<&str>, table: &Table) -> Option<OwnRows> {
+    let (own, others): (Vec<&SyncState>, Vec<&SyncState>) =
+        state.syncs.iter().partition(|sync_state| sync_state.sync.as_deref() == sync);
+    let has_one_origin = own.iter().all(|sync_state| is_own(sync_state, sync, table));
     let name =
-        sync.filter(|_| table.is_shared && has_one_origin && head.catalog.root().column(&Role::JobId).is_some())?;
+        sync.filter(|_| table.is_shared && has_one_origin && state.catalog.root().column(&Role::JobId).is_some())?;
     // A sync of files, or of the same table without its log, relies on this one's deletes. Under `where` those may be no real ones.
-    let is_rival = |feed: &&Feed| {
-        let is_other_database = !feed.identity.is_empty() && !has_same_origin(feed, table);
-        is_flat_replica(head, table) && (reads_log(feed) || is_other_database || table.condition.is_some())
+    let is_rival = |sync_state: &&SyncState| {
+        let is_other_database = !sync_state.identity.is_empty() && !has_same_origin(sync_state, table);
+        is_flat_replica(state, table) && (reads_log(sync_state) || is_other_database || table.condition.is_some())
     };
     Some(OwnRows {
         sync: name.to_owned(),
-        has_forgotten_jobs: own.iter().any(|feed| feed.exclusive || feed.was_exclusive),
-        rivals: others.into_iter().filter(is_rival).filter_map(|feed| feed.sync.clone()).collect(),
+        has_forgotten_jobs: own.iter().any(|sync_state| sync_state.exclusive || sync_state.was_exclusive),
+        rivals: others.into_iter().filter(is_rival).filter_map(|sync_state| sync_state.sync.clone()).collect(),
     })
 }
 
 /// Of the syncs that share a table, only one that asks for a database's log sweeps, and only the rows that are known to be its own.
-pub fn may_sweep(head: &Head, sync: Option<&str>, table: &Table) -> bool {
-    !table.is_shared || (is_flat_replica(head, table) && own_rows(head, sync, table).is_some())
+pub fn may_sweep(state: &TableState, sync: Option<&str>, table: &Table) -> bool {
+    !table.is_shared || (is_flat_replica(state, table) && own_rows(state, sync, table).is_some())
 }
 
-fn is_flat_replica(head: &Head, table: &Table) -> bool {
+fn is_flat_replica(state: &TableState, table: &Table) -> bool {
     let wants_log = table.extract == Extract::Log || table.log_obstacle.is_some();
-    wants_log && table.source.takes_queries && head.catalog.tables.len() == 1
+    wants_log && table.source.takes_queries && state.catalog.tables.len() == 1
 }
 
-fn owner_of(feed: &Feed) -> String {
-    feed.sync.as_ref().map_or("`alluvion sync`".to_owned(), |name| format!("the sync `{name}`"))
+fn owner_of(sync_state: &SyncState) -> String {
+    sync_state.sync.as_ref().map_or("`alluvion sync`".to_owned(), |name| format!("the sync `{name}`"))
 }
 
-impl Standing {
+impl Preconditions {
     pub(crate) fn check_owner(&mut self, sync: Option<&str>, table: &Table, full_refresh: bool) -> Result<()> {
         let takes_all = is_exclusive(table) || (full_refresh && !(table.is_shared && table.mode == Mode::Merge));
-        let has_fed = self.head.feeds.iter().any(|feed| is_own(feed, sync, table));
-        for other in self.head.feeds.clone().iter().filter(|feed| !is_own(feed, sync, table)) {
+        let has_fed = self.state.syncs.iter().any(|sync_state| is_own(sync_state, sync, table));
+        for other in self.state.syncs.clone().iter().filter(|sync_state| !is_own(sync_state, sync, table)) {
             let is_same_sync = other.sync.as_deref() == sync;
             let joins = !(has_fed || is_same_sync || table.adopt);
             let is_foreign = is_foreign(other, sync, table) || (joins && may_be_a_twin(other, table));
@@ -162,11 +168,11 @@ impl Standing {
             let from = if is_same_sync { other.origin.clone() } else { owner_of(other) };
             self.events.push(Event::new(
                 EventKind::TableAdopted,
-                self.head.name(),
+                self.state.name(),
                 None,
                 format!("took over from {from}"),
             ));
-            self.head.feeds.retain(|feed| feed != other);
+            self.state.syncs.retain(|sync_state| sync_state != other);
             self.has_new_origin |= is_foreign;
         }
         Ok(())
@@ -174,11 +180,11 @@ impl Standing {
 
     /// A cleanup takes the rows and values of all syncs, so the others have to load theirs again.
     pub(crate) fn send_others_back(&mut self, sync: Option<&str>, table: &Table) {
-        let (name, Cleanup { starts_over, columns, tables, .. }) = (self.head.name(), &self.cleanup);
+        let (name, Cleanup { starts_over, columns, tables, .. }) = (self.state.name(), &self.cleanup);
         if !starts_over && columns.is_empty() && tables.is_empty() {
             return;
         }
-        for other in self.head.feeds.iter_mut().filter(|feed| !is_own(feed, sync, table)) {
+        for other in self.state.syncs.iter_mut().filter(|sync_state| !is_own(sync_state, sync, table)) {
             let message = if *starts_over || other.mode != Mode::Append {
                 other.give_up_position();
                 format!(
@@ -193,7 +199,7 @@ impl Standing {
     }
 }
 
-fn refusal(other: &Feed, table: &Table, is_foreign: bool, is_same_sync: bool, needs_refresh: bool) -> Error {
+fn refusal(other: &SyncState, table: &Table, is_foreign: bool, is_same_sync: bool, needs_refresh: bool) -> Error {
     let (earlier, now) = (&other.origin, &table.source.origin);
     let refresh = if needs_refresh { format!(", and {REFRESH}") } else { String::new() };
     let take_over = format!("take it over with `adopt: true` (--adopt){refresh}");

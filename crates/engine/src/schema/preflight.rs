@@ -2,8 +2,8 @@
 
 use alluvion_core::mask::{self, Reach};
 use alluvion_core::{
-    Catalog, CatalogTable, Class, Column, Deletes, Destination, Error, Event, EventKind, Feed, Head, Mode, Naming,
-    Profile, Result, Role, Selection, StoredColumn, SystemColumns, Table, TableName, Type,
+    Catalog, CatalogTable, Class, Column, Deletes, Destination, Error, Event, EventKind, Mode, Naming, Profile, Result,
+    Role, Selection, StoredColumn, SyncState, SystemColumns, Table, TableName, TableState, Type,
 };
 
 use super::owner;
@@ -11,9 +11,9 @@ use crate::shred::{Rules, config_names};
 use crate::value::ids;
 
 /// A table's state, corrected for what people have done to it since the last load.
-pub struct Standing {
+pub struct Preconditions {
     /// Version 0 if nothing is stored yet.
-    pub head: Head,
+    pub state: TableState,
     pub cleanup: Cleanup,
     pub events: Vec<Event>,
     /// See [`alluvion_core::LoadPlan::keys_are_new`].
@@ -41,14 +41,14 @@ pub struct Cleanup {
 
 pub const REFRESH: &str = "run once with --full-refresh";
 
-/// See [`alluvion_core::Feed::scope`].
+/// See [`alluvion_core::SyncState::scope`].
 pub fn scope(table: &Table, selection: &Selection) -> String {
     let settings = serde_json::json!([table.condition, selection.include, selection.exclude]);
     let added = table.settings.get("add_columns").map(ToString::to_string).unwrap_or_default();
     short_digest(&format!("{settings}{added}"))
 }
 
-/// See [`alluvion_core::Feed::query`].
+/// See [`alluvion_core::SyncState::query`].
 pub fn query_digest(table: &Table) -> Option<String> {
     table.source.query.as_deref().map(short_digest)
 }
@@ -78,52 +78,52 @@ pub fn configured_key(table: &Table, catalog: &Catalog, at: usize) -> Vec<String
     }
 }
 
-pub fn admit(
+pub fn preflight(
     sync: Option<&str>,
     rules: &Rules<'_>,
     name: &TableName,
     full_refresh: bool,
     destination: &mut dyn Destination,
-) -> Result<Standing> {
+) -> Result<Preconditions> {
     let table = rules.table;
-    let Some(head) = destination.head(name)? else {
-        let mut head = Head { version: 0, catalog: new_catalog(table, name), feeds: Vec::new() };
-        let events = Vec::from_iter(adopt_new(table, &head.clone(), name, &mut head.catalog.tables[0], destination)?);
+    let Some(state) = destination.table_state(name)? else {
+        let mut state = TableState { version: 0, catalog: new_catalog(table, name), syncs: Vec::new() };
+        let events = Vec::from_iter(adopt_new(table, &state.clone(), name, &mut state.catalog.tables[0], destination)?);
         // An adopted table's rows go only if the mode says so.
         let cleanup = Cleanup { starts_over: full_refresh && table.mode == Mode::Append, ..Cleanup::default() };
-        let mut standing = Standing { cleanup, events, ..Standing::new(head) };
-        return standing.check_change_list(table, full_refresh).map(|()| standing);
+        let mut preconditions = Preconditions { cleanup, events, ..Preconditions::new(state) };
+        return preconditions.check_change_list(table, full_refresh).map(|()| preconditions);
     };
-    let mut standing = Standing::new(head);
-    standing.reconcile(table, destination)?;
-    standing.check_owner(sync, table, full_refresh)?;
-    standing.check_change_list(table, full_refresh)?;
-    standing.check_keys(table, full_refresh)?;
-    standing.check_scope(sync, table, full_refresh);
-    standing.check_selection(rules, full_refresh, destination.limits().narrows_types)?;
-    standing.cleanup.starts_over |= full_refresh && table.mode != Mode::Merge;
-    standing.send_others_back(sync, table);
-    if standing.cleanup.starts_over {
+    let mut preconditions = Preconditions::new(state);
+    preconditions.reconcile(table, destination)?;
+    preconditions.check_owner(sync, table, full_refresh)?;
+    preconditions.check_change_list(table, full_refresh)?;
+    preconditions.check_keys(table, full_refresh)?;
+    preconditions.check_scope(sync, table, full_refresh);
+    preconditions.check_selection(rules, full_refresh, destination.capabilities().narrows_types)?;
+    preconditions.cleanup.starts_over |= full_refresh && table.mode != Mode::Merge;
+    preconditions.send_others_back(sync, table);
+    if preconditions.cleanup.starts_over {
         // No value stays, so types are found afresh where the destination can do that.
-        let catalog = &mut standing.head.catalog;
-        let narrows = destination.limits().narrows_types && standing.new_key.is_none();
+        let catalog = &mut preconditions.state.catalog;
+        let narrows = destination.capabilities().narrows_types && preconditions.new_key.is_none();
         catalog.tables.iter_mut().flat_map(|table| &mut table.columns).for_each(|column| column.has_values &= !narrows);
         catalog.appended = false;
     }
-    Ok(standing)
+    Ok(preconditions)
 }
 
-/// Like `adopt`, for a table that the head lacks. The one in the way may be the work of a writer that has overtaken this job.
+/// Like `adopt`, for a table that the state lacks. The one in the way may be the work of a writer that has overtaken this job.
 pub fn adopt_new(
     table: &Table,
-    head: &Head,
+    state: &TableState,
     name: &TableName,
     new: &mut CatalogTable,
     destination: &mut dyn Destination,
 ) -> Result<Option<Event>> {
     let adopted = adopt(table, name, new, destination);
     let is_refused = adopted.as_ref().is_err_and(|error| error.class == Class::Conflict);
-    if is_refused && destination.head(&head.name())?.is_some_and(|stored| stored.version != head.version) {
+    if is_refused && destination.table_state(&state.name())?.is_some_and(|stored| stored.version != state.version) {
         return Err(Error::conflict(format!("another writer has created {name} since this run began"))
             .hint("let one run at a time load a table, and run this one again"));
     }
@@ -161,10 +161,10 @@ fn unclaimed(stored: StoredColumn) -> Column {
     }
 }
 
-impl Standing {
-    pub fn new(head: Head) -> Self {
+impl Preconditions {
+    pub fn new(state: TableState) -> Self {
         Self {
-            head,
+            state,
             cleanup: Cleanup::default(),
             events: Vec::new(),
             keys_are_new: false,
@@ -177,7 +177,7 @@ impl Standing {
 
     /// Brings the catalog in line with tables and columns that people have dropped, added or retyped.
     fn reconcile(&mut self, table: &Table, destination: &mut dyn Destination) -> Result<()> {
-        let catalog = &mut self.head.catalog;
+        let catalog = &mut self.state.catalog;
         for at in 0..catalog.tables.len() {
             let name = catalog.name_of(at);
             let stored = destination.columns(&name)?.unwrap_or_default();
@@ -200,7 +200,7 @@ impl Standing {
             }
         }
         if catalog.root().columns.iter().all(|column| column.role == Role::Unclaimed) {
-            self.head.feeds.clear();
+            self.state.syncs.clear();
             self.cleanup.starts_over = catalog.root().columns.is_empty();
         }
         if catalog.tables.iter().all(|table| table.columns.is_empty()) {
@@ -233,24 +233,28 @@ impl Standing {
 
     /// Notes a change to the settings that choose the rows and fields. To be called while the catalog has the earlier ones.
     fn check_scope(&mut self, sync: Option<&str>, table: &Table, full_refresh: bool) {
-        let Some(feed) = self.head.feeds.iter().find(|feed| owner::is_own(feed, sync, table)) else { return };
+        let Some(sync_state) = self.state.syncs.iter().find(|sync_state| owner::is_own(sync_state, sync, table)) else {
+            return;
+        };
         let query = if table.source.takes_queries { "the query" } else { "the request" };
-        if feed.scope != scope(table, &table.selection) {
+        if sync_state.scope != scope(table, &table.selection) {
             self.gap = Some("`where`, `include`, `exclude` or `add_columns` has changed".to_owned());
             let has_new_condition =
-                table.condition.is_some() && feed.scope != scope(table, &self.head.catalog.selection);
+                table.condition.is_some() && sync_state.scope != scope(table, &self.state.catalog.selection);
             self.new_filter = has_new_condition.then_some("`where`");
         }
-        if (feed.query.is_some() && feed.query != query_digest(table)) || owner::swaps_table_and_query(feed, table) {
+        if (sync_state.query.is_some() && sync_state.query != query_digest(table))
+            || owner::swaps_table_and_query(sync_state, table)
+        {
             (self.gap, self.new_filter) = (Some(format!("{query} has changed")), Some(query));
         }
         // A list of keys has those of all rows, whatever the filter.
-        if feed.has_new_filter && (full_refresh || !table.reconciles()) {
+        if sync_state.has_new_filter && (full_refresh || !table.reconciles()) {
             let condition = table.condition.is_some().then_some("`where`");
             self.new_filter = self.new_filter.or(condition).or(table.source.query.is_some().then_some(query));
         }
         // Nobody relies on the rows of a first load that has not ended.
-        self.new_filter.take_if(|_| feed.unfinished.is_some());
+        self.new_filter.take_if(|_| sync_state.unfinished.is_some());
     }
 
     /// A list of changes and a copy of the present rows cannot be mixed.
@@ -261,7 +265,7 @@ impl Standing {
                 .at_key("mode"));
         }
         let replaces_rows = table.matches_whole_rows() || (table.log_obstacle.is_some() && table.mode == Mode::Replace);
-        if !replaces_rows || !self.head.catalog.appended || self.cleanup.starts_over || table.is_only_compared {
+        if !replaces_rows || !self.state.catalog.appended || self.cleanup.starts_over || table.is_only_compared {
             return Ok(());
         }
         self.cleanup.starts_over = full_refresh;
@@ -274,7 +278,7 @@ impl Standing {
     }
 
     fn check_keys(&mut self, table: &Table, full_refresh: bool) -> Result<()> {
-        let catalog = &mut self.head.catalog;
+        let catalog = &mut self.state.catalog;
         let (mut change, mut is_reordered, was_keyless) = (None, false, catalog.root().key.is_empty());
         if table.replay_is_safe() && catalog.appended && catalog.root().column(&Role::Id).is_some() {
             change = Some(("the table's rows were appended, so their ids do not come from the key".to_owned(), None));
@@ -306,11 +310,12 @@ impl Standing {
         };
         self.cleanup.starts_over = true;
         if !full_refresh {
-            let own = match self.head.feeds.as_slice() {
-                [only] if table.source.takes_queries && !self.head.catalog.appended => Some(only),
+            let own = match self.state.syncs.as_slice() {
+                [only] if table.source.takes_queries && !self.state.catalog.appended => Some(only),
                 _ => None,
             };
-            let own = own.filter(|feed| !feed.settings.contains_key("key") && !table.settings.contains_key("key"));
+            let own = own
+                .filter(|sync_state| !sync_state.settings.contains_key("key") && !table.settings.contains_key("key"));
             // A key that the source has given up may no longer be unique.
             let keep = keep.filter(|_| own.is_none() || is_reordered).unwrap_or_default();
             let hint = format!("{keep}{REFRESH}, which loads the table anew, with only what the source has now");
@@ -318,28 +323,28 @@ impl Standing {
                 Error::config(format!("{change}, and the table may hold rows or values that the source lacks"))
                     .hint(hint)
                     .at_key("key");
-            if !own.is_some_and(|feed| self.has_only_source_rows(feed, table, was_keyless)) {
+            if !own.is_some_and(|sync_state| self.has_only_source_rows(sync_state, table, was_keyless)) {
                 return Err(refusal);
             }
             (self.gap, self.new_key) = (Some(change), Some(refusal));
             return Ok(());
         }
         let message = format!("{change}, so the table is loaded anew, without the rows that were flagged as deleted");
-        self.events.push(Event::new(EventKind::Warning, self.head.name(), None, message));
+        self.events.push(Event::new(EventKind::Warning, self.state.name(), None, message));
         Ok(())
     }
 
     /// Whether its copies keep neither the rows that are gone nor values of others, so that loading it anew is no different.
-    fn has_only_source_rows(&self, feed: &Feed, table: &Table, was_keyless: bool) -> bool {
-        let mut columns = self.head.catalog.tables.iter().flat_map(|table| &table.columns);
+    fn has_only_source_rows(&self, sync_state: &SyncState, table: &Table, was_keyless: bool) -> bool {
+        let mut columns = self.state.catalog.tables.iter().flat_map(|table| &table.columns);
         let removes_rows = table.deletes == Deletes::Hard || (was_keyless && table.deletes == Deletes::Soft);
-        let is_swept = feed.exclusive && removes_rows && columns.all(|column| column.role != Role::Unclaimed);
-        table.mode != Mode::Append && (feed.mode == Mode::Replace || is_swept)
+        let is_swept = sync_state.exclusive && removes_rows && columns.all(|column| column.role != Role::Unclaimed);
+        table.mode != Mode::Append && (sync_state.mode == Mode::Replace || is_swept)
     }
 
     /// Finds the values that the config no longer lets into the table.
     fn check_selection(&mut self, rules: &Rules<'_>, full_refresh: bool, narrows_types: bool) -> Result<()> {
-        let (selection, catalog) = (&rules.table.selection, &mut self.head.catalog);
+        let (selection, catalog) = (&rules.table.selection, &mut self.state.catalog);
         let earlier = std::mem::replace(&mut catalog.selection, selection.clone());
         self.cleanup.rejected_content = *selection != earlier && !selection.is_everything();
         let header: Vec<&str> =

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use alluvion_core::names::{self, Namespace};
-use alluvion_core::{Error, Head, Limits, Result, Table, TableName};
+use alluvion_core::{Capabilities, Error, Result, Table, TableName, TableState};
 
 use crate::SyncSpec;
 
@@ -24,20 +24,29 @@ pub fn wanted_name(table: &Table) -> String {
 }
 
 /// The root table of each of the sync's tables, and all the names that are then in use.
-pub fn assign<'a>(sync: &'a SyncSpec, heads: &'a [Head], limits: &Limits) -> (Vec<TableName>, TableNames) {
-    let mut taken = TableNames { by_schema: HashMap::new(), max_bytes: limits.max_name_bytes };
-    let schema_of = |table: &Table| table.schema.clone().unwrap_or_else(|| limits.default_schema.clone());
+pub fn assign<'a>(
+    sync: &'a SyncSpec,
+    states: &'a [TableState],
+    capabilities: &Capabilities,
+) -> (Vec<TableName>, TableNames) {
+    let mut taken = TableNames { by_schema: HashMap::new(), max_bytes: capabilities.max_name_bytes };
+    let schema_of = |table: &Table| table.schema.clone().unwrap_or_else(|| capabilities.default_schema.clone());
     let (mut remembered, mut by_origin) = (HashMap::new(), HashMap::new());
-    for head in heads {
-        let schema = &head.catalog.schema;
-        for child in &head.catalog.tables[1..] {
+    for state in states {
+        let schema = &state.catalog.schema;
+        for child in &state.catalog.tables[1..] {
             taken.of(schema).reserve(&child.name);
         }
-        if let Some(feed) = head.feed(sync.name.as_deref()) {
-            remembered
-                .insert((schema.to_lowercase(), feed.source_table.clone(), feed.wanted_name.clone()), head.name());
-            by_origin
-                .extend(feed.is_named_by_files.then(|| ((schema.to_lowercase(), &feed.origin), (feed, head.name()))));
+        if let Some(sync_state) = state.sync_state(sync.name.as_deref()) {
+            remembered.insert(
+                (schema.to_lowercase(), sync_state.source_table.clone(), sync_state.wanted_name.clone()),
+                state.name(),
+            );
+            by_origin.extend(
+                sync_state
+                    .is_named_by_files
+                    .then(|| ((schema.to_lowercase(), &sync_state.origin), (sync_state, state.name()))),
+            );
         }
     }
 
@@ -47,7 +56,7 @@ pub fn assign<'a>(sync: &'a SyncSpec, heads: &'a [Head], limits: &Limits) -> (Ve
         // The name that a glob's files share changes as they come and go, but its table stays.
         let of_glob = by_origin
             .remove(&(schema.clone(), &table.source.origin))
-            .filter(|(feed, _)| table.source.is_named_by_files && feed.source_table != table.source.name)
+            .filter(|(sync_state, _)| table.source.is_named_by_files && sync_state.source_table != table.source.name)
             .map(|(_, name)| name);
         let name = remembered.remove(&(schema, table.source.name.clone(), wanted_name(table))).or(of_glob)?;
         taken.of(&name.schema).reserve(&name.table);
@@ -73,11 +82,11 @@ pub fn assign<'a>(sync: &'a SyncSpec, heads: &'a [Head], limits: &Limits) -> (Ve
             }
             _ => wanted_name(table),
         };
-        let (names, own) = (taken.of(&schema), names::shorten(&wanted, limits.max_name_bytes));
+        let (names, own) = (taken.of(&schema), names::shorten(&wanted, capabilities.max_name_bytes));
         // A root of the wanted name is continued or refused. A name with a suffix must be a new one.
         let mut name = TableName::new(&schema, names.claim(&wanted));
         loop {
-            match heads.iter().map(Head::name).find(|stored| is_same(stored, &name)) {
+            match states.iter().map(TableState::name).find(|stored| is_same(stored, &name)) {
                 Some(stored) if name.table == own => return stored,
                 Some(_) => name.table = names.claim(&wanted),
                 None => return name,
@@ -86,8 +95,8 @@ pub fn assign<'a>(sync: &'a SyncSpec, heads: &'a [Head], limits: &Limits) -> (Ve
     };
     let roots =
         recalled.into_iter().zip(&sync.tables).map(|(name, table)| name.unwrap_or_else(|| choose(table))).collect();
-    for head in heads {
-        taken.of(&head.catalog.schema).reserve(&head.catalog.root().name);
+    for state in states {
+        taken.of(&state.catalog.schema).reserve(&state.catalog.root().name);
     }
     (roots, taken)
 }
@@ -96,18 +105,18 @@ pub fn assign<'a>(sync: &'a SyncSpec, heads: &'a [Head], limits: &Limits) -> (Ve
 pub fn assign_next<'n>(
     so_far: &SyncSpec,
     table: &Table,
-    heads: &[Head],
-    limits: &Limits,
+    states: &[TableState],
+    capabilities: &Capabilities,
     mut in_use: impl Iterator<Item = &'n TableName>,
 ) -> Result<TableName> {
     let is_rival = |other: &&Table| {
         names::same(
-            &names::shorten(&wanted_name(other), limits.max_name_bytes),
-            &names::shorten(&wanted_name(table), limits.max_name_bytes),
+            &names::shorten(&wanted_name(other), capabilities.max_name_bytes),
+            &names::shorten(&wanted_name(table), capabilities.max_name_bytes),
         )
     };
     let tables = so_far.tables.iter().filter(is_rival).chain([table]).cloned().collect();
-    let name = assign(&SyncSpec { name: so_far.name.clone(), tables }, heads, limits).0.pop();
+    let name = assign(&SyncSpec { name: so_far.name.clone(), tables }, states, capabilities).0.pop();
     name.filter(|name| !in_use.any(|used| is_same(used, name))).ok_or_else(|| {
         Error::conflict(format!(
             "{} and an earlier stream would share the table {}",

@@ -66,7 +66,7 @@ impl<'r> Shredder<'r> {
             (Err(Halt::Syntax(problem)), _) => (problem, false),
             (Err(Halt::Limit(problem)), _) | (Ok(()), Some(problem)) => (problem, true),
             (Ok(()), None) => match self.fate() {
-                Ok(fate) => return Ok(self.settle(row, &fate, read_at)),
+                Ok(fate) => return Ok(self.end_row(row, &fate, read_at)),
                 Err(problem) => (problem, true),
             },
         };
@@ -167,7 +167,7 @@ impl<'r> Shredder<'r> {
         problem.hint(format!("check `key` (--key) against the source's fields ({})", fields.join(", ")))
     }
 
-    fn settle(&mut self, row: u32, fate: &Fate, read_at: Option<i64>) -> bool {
+    fn end_row(&mut self, row: u32, fate: &Fate, read_at: Option<i64>) -> bool {
         let op = if let Fate::Keep(op) = fate { Some(*op) } else { None };
         if matches!(fate, Fate::IgnoredDelete) {
             self.shredded.ignored_deletes += 1;

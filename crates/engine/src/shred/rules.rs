@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use alluvion_core::{
-    Declared, Error, Extract, Limits, Naming, NativeType, Nested, OnError, Rejected, Result, SystemColumns, Table,
-    Type, is_within,
+    Capabilities, Declared, Error, Extract, Naming, NativeType, Nested, OnError, Rejected, Result, SystemColumns,
+    Table, Type, is_within,
 };
 
 use super::condition::Condition;
@@ -53,11 +53,11 @@ pub struct FieldRule<'r> {
 }
 
 impl<'t> Rules<'t> {
-    pub fn new(table: &'t Table, limits: Option<&Limits>) -> Result<Self> {
-        let lacks = |has: fn(&Limits) -> bool| limits.is_some_and(|limits| !has(limits));
+    pub fn new(table: &'t Table, capabilities: Option<&Capabilities>) -> Result<Self> {
+        let lacks = |has: fn(&Capabilities) -> bool| capabilities.is_some_and(|capabilities| !has(capabilities));
         for (key, is_refused) in [
-            ("grants", !table.grants.is_empty() && lacks(|limits| limits.has_grants)),
-            ("indexes", !table.indexes.is_empty() && lacks(|limits| limits.has_indexes)),
+            ("grants", !table.grants.is_empty() && lacks(|capabilities| capabilities.has_grants)),
+            ("indexes", !table.indexes.is_empty() && lacks(|capabilities| capabilities.has_indexes)),
         ] {
             if is_refused {
                 return Err(Error::config(format!("this destination takes no `{key}`"))
@@ -65,7 +65,7 @@ impl<'t> Rules<'t> {
                     .at_key(key));
             }
         }
-        if table.on_error == OnError::Reject && limits.is_some_and(|limits| limits.is_relay) {
+        if table.on_error == OnError::Reject && capabilities.is_some_and(|capabilities| capabilities.is_relay) {
             return Err(Error::config("this destination cannot keep rejected records")
                 .hint("remove the key")
                 .at_key("on_error"));
@@ -90,11 +90,11 @@ impl<'t> Rules<'t> {
             by_config.chain(selected).chain(masked).chain(table.columns.keys()).cloned().chain(table.key_paths());
         Ok(Self {
             table,
-            max_columns: table.limits.max_columns.or(limits.map(|limits| limits.max_columns)).unwrap_or(usize::MAX),
-            native_types: limits.and_then(|limits| limits.native_types),
-            max_name_bytes: limits.map_or(usize::MAX, |limits| limits.max_name_bytes),
-            any_number: limits.and_then(|limits| limits.any_number.clone()),
-            stored_type: limits.map_or(|ty| ty, |limits| limits.stored_type),
+            max_columns: table.limits.max_columns.or(capabilities.map(|own| own.max_columns)).unwrap_or(usize::MAX),
+            native_types: capabilities.and_then(|capabilities| capabilities.native_types),
+            max_name_bytes: capabilities.map_or(usize::MAX, |capabilities| capabilities.max_name_bytes),
+            any_number: capabilities.and_then(|capabilities| capabilities.any_number.clone()),
+            stored_type: capabilities.map_or(|ty| ty, |capabilities| capabilities.stored_type),
             masks: Masks::new(table)?,
             masked_watches: (0..watched.len()).filter(|&at| table.is_masked(&watched[at])).collect(),
             delete_marker,

@@ -5,7 +5,7 @@ use alluvion_core::{Change, Result, Type, TypedColumn, TypedRows};
 use super::arrow::{self, Column, Rows};
 use super::record::Shredder;
 use super::tree::Node;
-use crate::value::{self, Leaf, Settled};
+use crate::value::{self, Leaf, TypedValues};
 
 pub fn shred(rows: &TypedRows, shredder: &mut Shredder<'_>) -> Result<()> {
     let tree = &mut shredder.tree;
@@ -28,7 +28,7 @@ pub fn shred(rows: &TypedRows, shredder: &mut Shredder<'_>) -> Result<()> {
             && rule.expected.is_none()
             && !(rule.is_masked_to_text || (is_masked && column.ty == Type::Text));
         let keeps_type = keeps_types && has_own_type && !is_unpacked;
-        let Settled { ty, values, reads_as } = value::settle(column, keeps_type, rule.key_part.is_some())?;
+        let TypedValues { ty, values, reads_as } = value::read_typed(column, keeps_type, rule.key_part.is_some())?;
         let native = column.native.clone().filter(|_| keeps_type);
         if rule.loaded
             && has_own_type

@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use alluvion_core::names::Namespace;
 use alluvion_core::{
-    Block, Catalog, Class, Destination, Error, Feed, FilePass, Head, Output, Position, Rejected, Result, Source, Stop,
-    Table, TableName,
+    Block, Catalog, Class, Destination, Error, FilePass, Output, Position, Rejected, Result, Source, Stop, SyncState,
+    Table, TableName, TableState,
 };
 
 use crate::buffer::pending::Pending;
@@ -26,20 +26,20 @@ pub fn check_table(table: &Table) -> Result<()> {
 
 /// The root table of each of the sync's tables.
 pub fn destination_names(sync: &SyncSpec, destination: &mut dyn Destination) -> Result<Vec<TableName>> {
-    Ok(roots::assign(sync, &destination.heads()?, &destination.limits()).0)
+    Ok(roots::assign(sync, &destination.table_states()?, &destination.capabilities()).0)
 }
 
 /// The tables of one destination that the syncs checked so far would load.
 #[derive(Default)]
-pub struct Claims(HashMap<TableName, Vec<Feed>>);
+pub struct Claims(HashMap<TableName, Vec<SyncState>>);
 
 impl Claims {
     /// Refuses a table as a run would after those syncs.
     fn add(&mut self, sync: Option<&str>, table: &Table, name: &TableName) -> Result<()> {
-        let feeds = self.0.entry(name.clone()).or_default();
-        let head = Head { version: 0, catalog: preflight::new_catalog(table, name), feeds: feeds.clone() };
-        preflight::Standing::new(head).check_owner(sync, table, false)?;
-        feeds.push(owner::new_feed(sync, table));
+        let syncs = self.0.entry(name.clone()).or_default();
+        let state = TableState { version: 0, catalog: preflight::new_catalog(table, name), syncs: syncs.clone() };
+        preflight::Preconditions::new(state).check_owner(sync, table, false)?;
+        syncs.push(owner::new_sync_state(sync, table));
         Ok(())
     }
 }
@@ -50,7 +50,7 @@ pub fn check_destination(
     destination: &mut dyn Destination,
     claims: &mut Claims,
 ) -> Result<Vec<Error>> {
-    let limits = destination.limits();
+    let capabilities = destination.capabilities();
     let names = match destination_names(sync, destination) {
         Ok(names) => names,
         // A missing right explains why the state cannot be read.
@@ -58,11 +58,17 @@ pub fn check_destination(
     };
     let schemas: BTreeSet<&str> = names.iter().map(|name| name.schema.as_str()).collect();
     let mut refusals = destination.check(&Vec::from_iter(schemas))?;
-    let heads = destination.heads()?;
+    let states = destination.table_states()?;
     for (table, name) in sync.tables.iter().zip(&names) {
-        let admitted = adoption::fitted(table, name, &heads, destination).and_then(|table| {
-            preflight::admit(sync.name.as_deref(), &Rules::new(&table, Some(&limits))?, name, false, destination)?;
-            let is_new = heads.iter().all(|head| head.name() != *name);
+        let admitted = adoption::fitted(table, name, &states, destination).and_then(|table| {
+            preflight::preflight(
+                sync.name.as_deref(),
+                &Rules::new(&table, Some(&capabilities))?,
+                name,
+                false,
+                destination,
+            )?;
+            let is_new = states.iter().all(|state| state.name() != *name);
             if is_new { claims.add(sync.name.as_deref(), &table, name) } else { Ok(()) }
         });
         refusals.extend(admitted.err().map(|error| error.in_table(name)));
@@ -71,12 +77,12 @@ pub fn check_destination(
 }
 
 /// Makes the next run of a sync, or of every sync, read the table's source from its start.
-pub fn forget_position(destination: &mut dyn Destination, head: &Head, sync: Option<&str>) -> Result<()> {
-    let mut head = Head { version: head.version + 1, ..head.clone() };
-    for feed in head.feeds.iter_mut().filter(|feed| sync.is_none() || feed.sync.as_deref() == sync) {
-        feed.give_up_position();
+pub fn forget_position(destination: &mut dyn Destination, state: &TableState, sync: Option<&str>) -> Result<()> {
+    let mut state = TableState { version: state.version + 1, ..state.clone() };
+    for sync_state in state.syncs.iter_mut().filter(|sync_state| sync.is_none() || sync_state.sync.as_deref() == sync) {
+        sync_state.give_up_position();
     }
-    destination.advance(&head)
+    destination.advance(&state)
 }
 
 /// The tables and columns that the first records would make.
@@ -107,7 +113,7 @@ pub fn preview(table: &Table, source: &dyn Source, stop: &Stop) -> Result<Catalo
         max_name_bytes: usize::MAX,
         reserved_columns: &[],
         cleared: None,
-        is_settled: false,
+        has_had_first_load: false,
         adopt: &mut |_, _| Ok(None),
     };
     evolution.absorb(&mut pending.shape)?;

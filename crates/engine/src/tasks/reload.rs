@@ -3,8 +3,8 @@
 use alluvion_core::{Destination, Error, Mode, Result, Source};
 
 use super::run::{JobContext, Task, run_task};
-use super::verify::keep_feed;
-use crate::load::loader::{Ending, Loader};
+use super::verify::keep_sync_state;
+use crate::load::loader::{LoadEnd, Loader};
 use crate::load::publish::commit;
 use crate::read::table::gather_all;
 use crate::{Progress, Report, RunOptions, SyncSpec};
@@ -29,17 +29,17 @@ pub(crate) fn reload_table(context: &mut JobContext<'_>, loader: &mut Loader<'_>
         return Err(Error::config("the range's column is masked").hint("choose another"));
     }
     context.options.retry().run(|| {
-        loader.admit(context, false)?;
-        if loader.feed().is_none_or(|feed| feed.unfinished.is_some()) {
+        loader.preflight(context, false)?;
+        if loader.sync_state().is_none_or(|sync_state| sync_state.unfinished.is_some()) {
             return Err(Error::conflict("the table has not been loaded yet").hint("run its sync first"));
         }
         let (pending, _) = gather_all(context, loader, source)?;
         let sweep = loader.may_delete_the_rest(true, &pending)?;
-        let mut load = loader.prepare(context, pending, Ending { sweep, ..Ending::default() })?;
-        if load.plan.head.catalog.tables.len() > 1 {
+        let mut load = loader.prepare(context, pending, LoadEnd { sweep, ..LoadEnd::default() })?;
+        if load.plan.state.catalog.tables.len() > 1 {
             return Err(Error::config("a range cannot be reloaded in a table with child tables"));
         }
-        keep_feed(&mut load.plan, loader.feed(), None);
+        keep_sync_state(&mut load.plan, loader.sync_state(), None);
         commit(context, loader, load).map(drop)
     })
 }

@@ -1,6 +1,8 @@
 //! Gives an empty destination the tables that another holds, so that it can compare them in that one's place.
 
-use alluvion_core::{Batches, Column, Deletes, Destination, Head, JobStamp, LoadPlan, Mode, Part, Result, TableName};
+use alluvion_core::{
+    Batches, Column, Deletes, Destination, JobStamp, LoadPlan, Mode, Part, Result, TableName, TableState,
+};
 use arrow_array::{RecordBatch, new_null_array};
 use jiff::Timestamp;
 
@@ -11,12 +13,12 @@ use crate::value;
 pub type Rows<'r> = Box<dyn Iterator<Item = Result<RecordBatch>> + 'r>;
 
 pub fn restore<'r>(
-    head: &Head,
+    state: &TableState,
     rows_of: &dyn Fn(&TableName) -> Result<Rows<'r>>,
     destination: &mut dyn Destination,
 ) -> Result<()> {
     let plans = [LoadPlan {
-        head: Head { version: 1, ..head.clone() },
+        state: TableState { version: 1, ..state.clone() },
         job: JobStamp { id: String::new(), started_at: Timestamp::now() },
         mode: Mode::Append,
         deletes: Deletes::Ignore,
@@ -25,7 +27,7 @@ pub fn restore<'r>(
         sweep_within: None,
         own_rows: None,
         parts: vec![Part::Rows],
-        rows: vec![0; head.catalog.tables.len()],
+        rows: vec![0; state.catalog.tables.len()],
         unsent_columns: Vec::new(),
         cleared_columns: Vec::new(),
         narrowed_columns: Vec::new(),
@@ -40,8 +42,8 @@ pub fn restore<'r>(
     }];
     let mut transaction = destination.begin(&plans)?;
     let mut load = transaction.load(0)?;
-    for (at, table) in head.catalog.tables.iter().enumerate() {
-        let stream = Box::new(rows_of(&head.catalog.name_of(at))?.map(|batch| with_columns(&batch?, &table.columns)));
+    for (at, table) in state.catalog.tables.iter().enumerate() {
+        let stream = Box::new(rows_of(&state.catalog.name_of(at))?.map(|batch| with_columns(&batch?, &table.columns)));
         load.write(Part::Rows, at, Batches { unordered_rows: None, stream })?;
     }
     load.apply()?;

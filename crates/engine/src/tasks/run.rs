@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use alluvion_core::{
-    Destination, Error, Event, EventKind, Extract, Head, Job, JobStamp, Log, Reopened, Result, Source, Status, Table,
-    TableName,
+    Destination, Error, Event, EventKind, Extract, Job, JobStamp, Log, Reopened, Result, Source, Status, Table,
+    TableName, TableState,
 };
 use jiff::Timestamp;
 
@@ -164,22 +164,23 @@ impl Run<'_> {
     }
 
     fn round(&mut self, sync: &SyncSpec, source: &dyn Source, options: &RunOptions) -> Result<()> {
-        let (task, name, limits) = (self.task, sync.name.as_deref(), self.destination.limits());
-        let heads = options.retry().run(|| self.destination.heads())?;
-        let (names, table_names) = roots::assign(sync, &heads, &limits);
+        let (task, name, capabilities) = (self.task, sync.name.as_deref(), self.destination.capabilities());
+        let states = options.retry().run(|| self.destination.table_states())?;
+        let (names, table_names) = roots::assign(sync, &states, &capabilities);
         // Such a source names its tables as it goes.
         let streams = source.streams().filter(|_| task == Task::Load);
         let planned = sync.tables.iter().zip(&names).filter(|_| streams.is_none());
         let fitted = planned
-            .map(|(table, name)| options.retry().run(|| adoption::fitted(table, name, &heads, self.destination)));
+            .map(|(table, name)| options.retry().run(|| adoption::fitted(table, name, &states, self.destination)));
         let tables = fitted.collect::<Result<Vec<_>>>()?;
-        let rules = tables.iter().map(|table| Rules::new(table, Some(&limits))).collect::<Result<Vec<_>>>()?;
+        let rules = tables.iter().map(|table| Rules::new(table, Some(&capabilities))).collect::<Result<Vec<_>>>()?;
         let mut loaders: Vec<Loader<'_>> =
             names.iter().zip(&rules).map(|(root, rules)| Loader::new(name, root, rules)).collect();
         loaders.retain(|loader| {
-            let feed = heads.iter().find(|head| head.name() == *loader.name).and_then(|head| head.feed(name));
+            let sync_state =
+                states.iter().find(|state| state.name() == *loader.name).and_then(|state| state.sync_state(name));
             options.shard.is_none_or(|shard| shard.has_table(name, loader.table, loader.name))
-                && feed.is_none_or(|feed| !options.would_repeat(loader.table, feed))
+                && sync_state.is_none_or(|sync_state| !options.would_repeat(loader.table, sync_state))
         });
         let is_first = self.stamp.is_none();
         self.rounds.begin(&sync.tables, &mut loaders, is_first, options);
@@ -189,7 +190,7 @@ impl Run<'_> {
         loaders.iter_mut().for_each(|loader| self.results.hand_back(loader));
         let stamp = match self.stamp.clone() {
             Some(stamp) => stamp,
-            None => self.start(sync, &heads, &mut loaders, options)?,
+            None => self.start(sync, &states, &mut loaders, options)?,
         };
 
         let mut context = JobContext {
@@ -204,18 +205,18 @@ impl Run<'_> {
             rounds: &mut self.rounds,
         };
         if let Some(streams) = streams {
-            resume::run(&mut context, sync, streams, &heads);
+            resume::run(&mut context, sync, streams, &states);
             return Ok(());
         }
         let (by_log, others): (Vec<_>, Vec<_>) =
             loaders.into_iter().partition(|loader| task == Task::Load && loader.table.extract == Extract::Log);
         let has_log = task == Task::Load && !context.rounds.log_tables.is_empty();
-        let mut log_job = LogJob::new(&mut context, by_log, source, &heads, is_first);
+        let mut log_job = LogJob::new(&mut context, by_log, source, &states, is_first);
         if has_log && others.iter().any(|loader| loader.table.wants_log()) {
             log_job.release_waiting();
         }
         for loader in others {
-            if !run_alone(task, log_job.context, loader, source, &heads) {
+            if !run_alone(task, log_job.context, loader, source, &states) {
                 log_job.finish(Ok(()))?;
                 return Ok(());
             }
@@ -235,11 +236,11 @@ impl Run<'_> {
     fn start(
         &mut self,
         sync: &SyncSpec,
-        heads: &[Head],
+        states: &[TableState],
         loaders: &mut [Loader<'_>],
         options: &RunOptions,
     ) -> Result<JobStamp> {
-        let resumable = if self.task == Task::Load { heads } else { &[] };
+        let resumable = if self.task == Task::Load { states } else { &[] };
         let stamp = options.retry().run(|| resume(sync, resumable, loaders, self.destination, options))?;
         let started_at = now();
         let stamp = stamp.unwrap_or_else(|| JobStamp { id: ids::new_job(started_at), started_at });
@@ -255,12 +256,12 @@ fn run_alone(
     context: &mut JobContext<'_>,
     mut loader: Loader<'_>,
     source: &dyn Source,
-    heads: &[Head],
+    states: &[TableState],
 ) -> bool {
     let locked = [context.rounds.locked.as_slice(), std::slice::from_ref(loader.name)].concat();
     let result = context.lock(&locked).and_then(|()| match task {
         Task::Load => {
-            rename::follow(context, &mut loader, source, heads)?;
+            rename::follow(context, &mut loader, source, states)?;
             if let Some(obstacle) = &loader.table.log_obstacle {
                 let when = if context.options.follow { "every hour" } else { "on each run" };
                 loader.warn(format!("the table is loaded in full {when}, not from the log, because {obstacle}"));
@@ -326,25 +327,30 @@ pub(crate) fn announce(progress: &mut dyn FnMut(Progress<'_>), table: &TableName
 /// The job that left one of the tables' first load unfinished, if it can go on. Its record so far goes to the loaders.
 fn resume(
     sync: &SyncSpec,
-    heads: &[Head],
+    states: &[TableState],
     loaders: &mut [Loader<'_>],
     destination: &mut dyn Destination,
     options: &RunOptions,
 ) -> Result<Option<JobStamp>> {
-    let (mut stamp, has_locks): (Option<JobStamp>, _) = (None, destination.limits().has_locks);
-    for head in heads.iter().filter(|_| !options.dry_run) {
-        let Some(feed) = head.feed(sync.name.as_deref()).filter(|feed| feed.unfinished.is_some()) else { continue };
+    let (mut stamp, has_locks): (Option<JobStamp>, _) = (None, destination.capabilities().has_locks);
+    for state in states.iter().filter(|_| !options.dry_run) {
+        let Some(sync_state) =
+            state.sync_state(sync.name.as_deref()).filter(|sync_state| sync_state.unfinished.is_some())
+        else {
+            continue;
+        };
         let is_resumed = |loader: &&mut Loader<'_>| {
-            *loader.name == head.name()
+            *loader.name == state.name()
                 && !options.refreshes(loader.table)
-                && feed.unfinished == Some(config_digest(loader.table))
+                && sync_state.unfinished == Some(config_digest(loader.table))
         };
         let Some(loader) = loaders.iter_mut().find(is_resumed) else { continue };
-        let Some(job) = destination.job(&feed.job_id)?.filter(|job| job.status != Status::Running || !has_locks) else {
+        let Some(job) = destination.job(&sync_state.job_id)?.filter(|job| job.status != Status::Running || !has_locks)
+        else {
             continue;
         };
         if stamp.get_or_insert(JobStamp { id: job.id.clone(), started_at: job.started_at }).id == job.id {
-            let names: Vec<TableName> = (0..head.catalog.tables.len()).map(|at| head.catalog.name_of(at)).collect();
+            let names: Vec<TableName> = (0..state.catalog.tables.len()).map(|at| state.catalog.name_of(at)).collect();
             let outcome_of = |name: &TableName| job.tables.iter().find(|outcome| outcome.name == *name).cloned();
             loader.done.outcomes = names.iter().map_while(outcome_of).collect();
             loader.done.events = job.events.iter().filter(|event| names.contains(&event.table)).cloned().collect();

@@ -3,12 +3,13 @@
 use std::time::Instant;
 
 use alluvion_core::{
-    Applied, Compare, Deletes, Destination, Drift, Error, Feed, LoadPlan, Mode, Part, Position, Result, Source, Table,
+    Applied, Compare, Deletes, Destination, Drift, Error, LoadPlan, Mode, Part, Position, Result, Source, SyncState,
+    Table,
 };
 
 use super::run::{JobContext, Task, run_task};
 use crate::load::finish::has_versions;
-use crate::load::loader::{Ending, Loader, Prepared};
+use crate::load::loader::{LoadEnd, Loader, Prepared};
 use crate::load::publish::{after_failed_try, commit, write};
 use crate::read::table::gather_all;
 use crate::{Phase, Progress, Report, RunOptions, SyncSpec};
@@ -23,7 +24,7 @@ pub fn verify(
     limit: usize,
     progress: &mut dyn FnMut(Progress<'_>),
 ) -> Result<Report> {
-    if destination.limits().is_relay {
+    if destination.capabilities().is_relay {
         return Err(Error::config("a Singer target cannot be read back, so there is nothing to compare with"));
     }
     let mut sync = sync.clone();
@@ -50,8 +51,8 @@ pub(crate) fn verify_table(
 ) -> Result<()> {
     let repairs = !context.options.dry_run;
     context.options.retry().run(|| {
-        loader.admit(context, false)?;
-        if loader.standing.head.feeds.len() > 1 {
+        loader.preflight(context, false)?;
+        if loader.preconditions.state.syncs.len() > 1 {
             loader.warn("several syncs load the table, and the rows of the others count as extra".to_owned());
         }
         if repairs {
@@ -60,10 +61,10 @@ pub(crate) fn verify_table(
         let (pending, copy) = gather_all(context, loader, source)?;
         // Rows without a key are mended by a new copy.
         let sweep = loader.table.matches_whole_rows();
-        let mut load = loader.prepare(context, pending, Ending { sweep, ..Ending::default() })?;
-        keep_feed(&mut load.plan, loader.feed(), copy);
-        let is_keyed = has_versions(loader.table.mode, &load.plan.head.catalog);
-        if repairs && is_keyed && !loader.standing.cleanup.starts_over {
+        let mut load = loader.prepare(context, pending, LoadEnd { sweep, ..LoadEnd::default() })?;
+        keep_sync_state(&mut load.plan, loader.sync_state(), copy);
+        let is_keyed = has_versions(loader.table.mode, &load.plan.state.catalog);
+        if repairs && is_keyed && !loader.preconditions.cleanup.starts_over {
             return repair_by_key(context, loader, load, limit);
         }
 
@@ -80,19 +81,21 @@ pub(crate) fn verify_table(
         } else {
             // The changes of shape that a load would make have not been made.
             record.events.retain(|event| event.kind.is_warning());
-            loader.settle(loader.standing.head.clone(), record);
+            loader.note_commit(loader.preconditions.state.clone(), record);
         }
         Ok(())
     })
 }
 
 fn check_repairable(loader: &Loader<'_>) -> Result<()> {
-    let feeds = &loader.standing.head.feeds;
-    let (reason, hint) = if loader.table.mode == Mode::Append || feeds.iter().any(|feed| feed.mode == Mode::Append) {
+    let syncs = &loader.preconditions.state.syncs;
+    let (reason, hint) = if loader.table.mode == Mode::Append
+        || syncs.iter().any(|sync_state| sync_state.mode == Mode::Append)
+    {
         ("its rows are appended, and append never alters earlier rows", "load it anew with --full-refresh")
-    } else if loader.table.is_shared || feeds.len() > usize::from(loader.feed().is_some()) {
+    } else if loader.table.is_shared || syncs.len() > usize::from(loader.sync_state().is_some()) {
         ("another sync loads it too, whose rows would be deleted", "`alluvion reset` makes each sync load all again")
-    } else if feeds.iter().any(|feed| feed.unfinished.is_some()) {
+    } else if syncs.iter().any(|sync_state| sync_state.unfinished.is_some()) {
         ("its first load is not finished", "run the sync, which goes on where it stopped")
     } else {
         return Ok(());
@@ -101,23 +104,23 @@ fn check_repairable(loader: &Loader<'_>) -> Result<()> {
 }
 
 /// A repair is no run of the sync, whose settings stay as they are. So does its position, unless the repair is a copy.
-pub(crate) fn keep_feed(plan: &mut LoadPlan, stored: Option<&Feed>, copy: Option<Position>) {
-    if let Some((new, stored)) = plan.head.feeds.last_mut().zip(stored) {
-        let Feed { job_id, extracted_at, loaded_at, .. } = new.clone();
+pub(crate) fn keep_sync_state(plan: &mut LoadPlan, stored: Option<&SyncState>, copy: Option<Position>) {
+    if let Some((new, stored)) = plan.state.syncs.last_mut().zip(stored) {
+        let SyncState { job_id, extracted_at, loaded_at, .. } = new.clone();
         let position = stored.position.clone().map(|position| copy.unwrap_or(position));
-        *new = Feed { job_id, extracted_at, loaded_at, position, ..stored.clone() };
+        *new = SyncState { job_id, extracted_at, loaded_at, position, ..stored.clone() };
     }
 }
 
 fn make_comparison(load: &mut Prepared, compare: Compare) {
     let plan = &mut load.plan;
-    if has_versions(load.mode, &plan.head.catalog) {
+    if has_versions(load.mode, &plan.state.catalog) {
         load.mode = Mode::Merge;
         load.reduced.outdate_deleted();
-        let is_protected = load.pending.tally.parts.contains(&Part::Protected);
-        plan.parts.extend((is_protected && !plan.parts.contains(&Part::Protected)).then_some(Part::Protected));
+        let is_protected = load.pending.tally.parts.contains(&Part::KeptKeys);
+        plan.parts.extend((is_protected && !plan.parts.contains(&Part::KeptKeys)).then_some(Part::KeptKeys));
     }
-    if plan.head.catalog.matches_whole_rows(load.mode) {
+    if plan.state.catalog.matches_whole_rows(load.mode) {
         (load.mode, plan.sweep) = (Mode::Replace, false);
     }
     plan.parts.extend((!plan.parts.contains(&Part::Rows)).then_some(Part::Rows));
@@ -154,7 +157,7 @@ fn repair_by_key(
 fn compare(context: &mut JobContext<'_>, loader: &Loader<'_>, prepared: &mut Prepared) -> Result<Applied> {
     let (plans, total) = ([prepared.plan.clone()], prepared.plan.rows.iter().sum());
     let (options, destination, progress) = (context.options, &mut *context.destination, &mut *context.progress);
-    let limits = destination.limits();
+    let capabilities = destination.capabilities();
     let mut attempt = |progress: &mut dyn FnMut(Progress<'_>)| {
         let mut report = |phase, rows| {
             progress(Progress { table: loader.name, phase, rows, done: rows, total: Some(total), events: &[] });
@@ -162,7 +165,7 @@ fn compare(context: &mut JobContext<'_>, loader: &Loader<'_>, prepared: &mut Pre
         };
         let mut transaction = destination.begin(&plans)?;
         let mut load = transaction.load(0)?;
-        write(prepared, &limits, load.as_mut(), &options.stop, &mut |rows| report(Phase::Writing, rows))?;
+        write(prepared, &capabilities, load.as_mut(), &options.stop, &mut |rows| report(Phase::Writing, rows))?;
         report(Phase::Comparing, total)?;
         load.apply()
     };

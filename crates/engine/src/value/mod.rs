@@ -10,13 +10,13 @@ pub mod ids;
 mod interval;
 mod number;
 mod order;
-mod settle;
 mod time;
 mod to_arrow;
+mod typed;
 
 use std::borrow::Cow;
 
-use alluvion_core::numeral::{self, Mark};
+use alluvion_core::numeral::{self, DecimalMark};
 use alluvion_core::{Extent, Form, Profile, Scalar, Type};
 
 pub use array::spell;
@@ -25,9 +25,9 @@ pub use from_arrow::{Leaf, profile_of_array};
 use number::Number;
 pub use number::is_plain_whole;
 pub use order::Ordered;
-pub use settle::{Settled, settle};
 use time::Moment;
 pub use to_arrow::convert;
+pub use typed::{TypedValues, read_typed};
 
 /// What one value asks of its column.
 pub struct Reading {
@@ -112,7 +112,7 @@ pub fn fits(text: &str, ty: Type) -> bool {
 pub fn to_declared_number(text: &str, ty: Type, rounds: bool, out: &mut String) -> bool {
     out.clear();
     let amount = numeral::parse_amount(text.trim()).filter(|_| Number::parse(text).is_none());
-    match amount.map(|amount| (amount.under(Mark::Point), amount.under(Mark::Comma), amount.has_mark())) {
+    match amount.map(|amount| (amount.under(DecimalMark::Point), amount.under(DecimalMark::Comma), amount.has_mark())) {
         Some((Some(number), None, _) | (None, Some(number), _) | (Some(number), _, false)) => number.write_plain(out),
         _ => out.push_str(text),
     }

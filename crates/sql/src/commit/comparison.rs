@@ -113,7 +113,7 @@ fn describe(planner: &Planner<'_>, table: usize, source: Option<&Found>, destina
             destination: shown(b),
         })
         .collect();
-    let table = planner.load.head.catalog.tables[table].name.clone();
+    let table = planner.load.state.catalog.tables[table].name.clone();
     Difference { kind, table, key, root: None, source_rows, destination_rows, columns, children: Vec::new() }
 }
 

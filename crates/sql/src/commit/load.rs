@@ -46,7 +46,7 @@ impl<'a> LoadState<'a> {
     }
 
     fn account(&mut self, purpose: Purpose, rows: u64) -> Result<()> {
-        let catalog = &self.plan.head.catalog;
+        let catalog = &self.plan.state.catalog;
         if let Purpose::Inserts(part, table) = purpose
             && let staged = self.written(part, table)
             && rows != staged
@@ -61,7 +61,7 @@ impl<'a> LoadState<'a> {
         }
         let applied = &mut self.applied;
         match purpose {
-            Purpose::Matches(Part::Gone) => applied.counts[0].updated += rows,
+            Purpose::Matches(Part::DeletedKeys) => applied.counts[0].updated += rows,
             Purpose::Matches(_) => applied.counts[0].deleted += rows,
             Purpose::Counts(Count::Taken) => applied.taken = rows,
             Purpose::Shape | Purpose::Swaps | Purpose::Work | Purpose::Inserts(..) => {}
@@ -104,7 +104,7 @@ impl SqlLoad<'_, '_> {
         for Statement { sql, purpose } in choose(load.planner(database.dialect).plan()) {
             database.stop.check()?;
             if purpose == Purpose::Swaps && !load.plan.dry_run {
-                state::expect(database, &load.plan.head.name(), load.plan.head.version - 1)?;
+                state::expect(database, &load.plan.state.name(), load.plan.state.version - 1)?;
             }
             let rows = match purpose {
                 Purpose::Counts(_) => database.query_number(&sql)?,
@@ -125,7 +125,7 @@ impl SqlLoad<'_, '_> {
     pub fn clear(&mut self) -> Result<()> {
         let plan = &self.transaction.loads[self.at].plan;
         if plan.clear_rejected && !plan.dry_run {
-            jobs::clear_rejected_content(&mut self.transaction.database, &plan.head.name())?;
+            jobs::clear_rejected_content(&mut self.transaction.database, &plan.state.name())?;
         }
         self.run(|statements| statements.clear)
     }
@@ -138,24 +138,24 @@ impl SqlLoad<'_, '_> {
             return batches.stream.into_iter().try_for_each(|batch| batch.map(drop));
         }
         let (planner, dialect) = (load.planner(database.dialect), database.dialect);
-        let inlet = if stages_first { planner.inlet(Part::Rejected, 0) } else { REJECTED.relation() };
+        let write_target = if stages_first { planner.write_target(Part::Rejected, 0) } else { REJECTED.relation() };
         if stages_first && load.written(Part::Rejected, 0) == 0 {
-            let create = planner.create_temporary(&dialect.relation(&inlet));
+            let create = planner.create_temporary(&dialect.relation(&write_target));
             database.execute(&format!("{create} ({})", REJECTED.definitions(dialect)), &[])?;
         }
         let (plan, written) = (&load.plan, load.written.entry((Part::Rejected, 0)).or_default());
         let stream = batches.stream.map(|batch| {
-            let rows = jobs::rejected_rows(&plan.job.id, &plan.head.name(), &batch?)?;
+            let rows = jobs::rejected_rows(&plan.job.id, &plan.state.name(), &batch?)?;
             *written += rows.num_rows() as u64;
             Ok(rows)
         });
-        database.append(&inlet, Batches { unordered_rows: None, stream: Box::new(stream) }).map(drop)
+        database.append(&write_target, Batches { unordered_rows: None, stream: Box::new(stream) }).map(drop)
     }
 
     fn store_rejected(&mut self) -> Result<()> {
         let (database, load) = (&mut self.transaction.database, &self.transaction.loads[self.at]);
         if load.written(Part::Rejected, 0) > 0 {
-            let stage = database.dialect.relation(&load.planner(database.dialect).inlet(Part::Rejected, 0));
+            let stage = database.dialect.relation(&load.planner(database.dialect).write_target(Part::Rejected, 0));
             database.execute(&format!("INSERT INTO {} SELECT * FROM {stage}", REJECTED.sql(database)), &[])?;
         }
         Ok(())
@@ -184,14 +184,15 @@ impl Load for SqlLoad<'_, '_> {
         let supplied: Vec<String> = planner.supplied(part, table).into_iter().map(str::to_owned).collect();
         let marked =
             if database.dialect.has_transactional_ddl() { Vec::new() } else { planner.json_columns(part, table) };
-        let (inlet, written) = (planner.inlet(part, table), load.written.entry((part, table)).or_default());
+        let (write_target, written) =
+            (planner.write_target(part, table), load.written.entry((part, table)).or_default());
         let mut needed_of = |batch: RecordBatch| {
             *written += batch.num_rows() as u64;
             let is_needed = |&at: &usize| !supplied.contains(batch.schema_ref().field(at).name());
             mark_json(batch.project(&(0..batch.num_columns()).filter(is_needed).collect::<Vec<_>>())?, &marked)
         };
         let stream = Box::new(batches.stream.map(move |batch| needed_of(batch?)));
-        let adjusted = database.append(&inlet, Batches { unordered_rows: batches.unordered_rows, stream })?;
+        let adjusted = database.append(&write_target, Batches { unordered_rows: batches.unordered_rows, stream })?;
         // Keys come again with their rows.
         adjusted.into_iter().filter(|_| part != Part::Keys).for_each(|adjustment| load.note(table, adjustment));
         Ok(())
@@ -201,8 +202,8 @@ impl Load for SqlLoad<'_, '_> {
         self.transaction.loads[self.at].planner(self.transaction.database.dialect).takes_keys_first()
     }
 
-    fn make_room(&mut self) -> Result<()> {
-        self.run(|statements| statements.make_room)
+    fn delete_superseded(&mut self) -> Result<()> {
+        self.run(|statements| statements.delete_superseded)
     }
 
     fn apply(&mut self) -> Result<Applied> {
@@ -216,7 +217,7 @@ impl Load for SqlLoad<'_, '_> {
                 return Ok(Applied { ddl: Vec::new(), ..load.applied.clone() });
             }
         }
-        load.applied.unfilled = load.written(Part::Unsent, 0);
+        load.applied.unfilled = load.written(Part::UnchangedValues, 0);
         if self.transaction.stages_first() {
             self.transaction.open()?;
             self.clear()?;

@@ -8,7 +8,7 @@ pub mod pending_ddl;
 use std::borrow::Cow;
 
 use alluvion_core::{
-    Catalog, Class, Event, Load, LoadPlan, LogHead, NativeType, Result, StoredColumn, TableName, TableOutcome,
+    Catalog, Class, Event, Load, LoadPlan, NativeType, Result, SharedCheckpoint, StoredColumn, TableName, TableOutcome,
     Transaction,
 };
 use jiff::Timestamp;
@@ -17,13 +17,13 @@ use self::load::{LoadState, SqlLoad};
 use crate::database::Database;
 use crate::plan::{Planner, Stored, StoredTable, swap};
 use crate::state::jobs;
-use crate::{Fittings, Relation, state};
+use crate::{Constraints, Relation, state};
 
 pub struct SqlTransaction<'a> {
     pub database: Database<'a>,
     pub loads: Vec<LoadState<'a>>,
     is_open: bool,
-    /// What waits for the commit, since a statement on a table of the journal keeps other writers off all of it.
+    /// What waits for the commit, since a statement on a table of the job store keeps other writers off all of it.
     pub records: (Vec<TableOutcome>, Vec<Event>),
 }
 
@@ -46,13 +46,13 @@ impl<'a> SqlTransaction<'a> {
     }
 
     fn add(&mut self, plan: &'a LoadPlan) -> Result<()> {
-        let (stages_first, at, name) = (self.stages_first(), self.loads.len(), plan.head.name());
+        let (stages_first, at, name) = (self.stages_first(), self.loads.len(), plan.state.name());
         let reshapes_now = stages_first && !plan.dry_run;
         let shapes =
-            self.database.session.shapes.remove(&name).filter(|shapes| *shapes == shapes_of(&plan.head.catalog));
+            self.database.session.shapes.remove(&name).filter(|shapes| *shapes == shapes_of(&plan.state.catalog));
         let is_fitted = shapes.is_some();
         if reshapes_now && !is_fitted {
-            state::expect(&mut self.database, &name, plan.head.version - 1)?;
+            state::expect(&mut self.database, &name, plan.state.version - 1)?;
         }
         let stored = shapes.map_or_else(|| inspect(&mut self.database, plan), |shapes| Ok(as_left(shapes)))?;
         // A dry run works on copies, but shows the statements for the tables themselves.
@@ -69,7 +69,7 @@ impl<'a> SqlTransaction<'a> {
     }
 
     fn reshape_now(&mut self, at: usize, plan: &LoadPlan) -> Result<()> {
-        let catalog = &plan.head.catalog;
+        let catalog = &plan.state.catalog;
         swap::check_names(catalog)?;
         pending_ddl::note(&mut self.database, catalog, &self.loads[at].stored)?;
         let reshaped = SqlLoad { transaction: self, at }.run(|statements| statements.reshape);
@@ -85,10 +85,10 @@ impl<'a> SqlTransaction<'a> {
         Ok(())
     }
 
-    /// Stores the load's head, which fences off a stale writer.
+    /// Stores the load's state, which fences off a stale writer.
     fn claim(&mut self, at: usize) -> Result<()> {
         let plan = &self.loads[at].plan;
-        state::advance(&mut self.database, &plan.head)
+        state::advance(&mut self.database, &plan.state)
     }
 
     /// Keys come after the commit, since the rows before it may not fit them.
@@ -97,8 +97,8 @@ impl<'a> SqlTransaction<'a> {
             SqlLoad { transaction: self, at }.run(|statements| statements.fit)?;
         }
         let plan = &self.loads[at].plan;
-        if plan.feed().is_some_and(|feed| feed.unfinished.is_none()) {
-            self.database.session.shapes.insert(plan.head.name(), shapes_of(&plan.head.catalog));
+        if plan.sync_state().is_some_and(|sync_state| sync_state.unfinished.is_none()) {
+            self.database.session.shapes.insert(plan.state.name(), shapes_of(&plan.state.catalog));
         }
         Ok(())
     }
@@ -109,20 +109,22 @@ fn shapes_of(catalog: &Catalog) -> Vec<Vec<StoredColumn>> {
 }
 
 fn as_left(shapes: Vec<Vec<StoredColumn>>) -> Stored {
-    let table = |columns| Some(StoredTable { columns, fittings: Fittings::default(), rows: None, drafted: Vec::new() });
+    let table = |columns| {
+        Some(StoredTable { columns, constraints: Constraints::default(), rows: None, pending_columns: Vec::new() })
+    };
     Stored { has_schema: true, tables: shapes.into_iter().map(table).collect() }
 }
 
 /// Postgres cannot use an enum's new label in the transaction that adds it.
 fn define_types(database: &mut Database<'_>, plan: &LoadPlan) -> Result<()> {
-    let catalog = &plan.head.catalog;
+    let catalog = &plan.state.catalog;
     let natives = catalog.tables.iter().flat_map(|table| &table.columns).filter_map(|column| column.native.as_ref());
     let types: Vec<&NativeType> = natives.filter(|native| native.is_user_defined()).collect();
     if types.is_empty() { Ok(()) } else { database.with(|connection| connection.define(&catalog.schema, &types)) }
 }
 
 fn inspect(database: &mut Database<'_>, plan: &LoadPlan) -> Result<Stored> {
-    let catalog = &plan.head.catalog;
+    let catalog = &plan.state.catalog;
     let tables = (0..catalog.tables.len()).map(|table| inspect_table(database, &catalog.name_of(table), plan));
     let tables = tables.collect::<Result<Vec<_>>>()?;
     let has_schema = tables[0].is_some() || database.with(|connection| connection.has_schema(&catalog.schema))?;
@@ -133,19 +135,19 @@ fn inspect_table(database: &mut Database<'_>, name: &TableName, plan: &LoadPlan)
     let Some(mut columns) = database.columns(name)? else { return Ok(None) };
     let (dialect, table) = (database.dialect, database.dialect.relation(&Relation::Stored(name.clone())));
     if !dialect.has_transactional_ddl() && !plan.dry_run {
-        let (settled, statements) = swap::settle(dialect, &table, &columns);
+        let (clean, statements) = swap::without_traces(dialect, &table, &columns);
         statements.iter().try_for_each(|sql| database.execute(sql, &[]).map(drop))?;
-        columns = settled;
+        columns = clean;
     }
-    let fittings = database.with(|connection| connection.fittings(name))?;
+    let constraints = database.with(|connection| connection.constraints(name))?;
     let rows = (plan.sweep && dialect.empties_to_sweep()).then(|| database.count_rows(&table)).transpose()?;
-    Ok(Some(StoredTable { drafted: pending_ddl::among(database, name, &columns)?, columns, fittings, rows }))
+    Ok(Some(StoredTable { pending_columns: pending_ddl::among(database, name, &columns)?, columns, constraints, rows }))
 }
 
 /// A dry run creates no type, so its copies hold such values in plain ones.
 fn without_user_types(plan: &LoadPlan) -> LoadPlan {
     let mut plan = plan.clone();
-    for column in plan.head.catalog.tables.iter_mut().flat_map(|table| &mut table.columns) {
+    for column in plan.state.catalog.tables.iter_mut().flat_map(|table| &mut table.columns) {
         // A base type prints its values as the domain does, and a comparison goes by that.
         while let Some(NativeType::Domain { base, .. }) = column.native.as_ref().filter(|_| plan.compare.is_some()) {
             column.native = base.as_deref().cloned();
@@ -177,15 +179,15 @@ impl Transaction for SqlTransaction<'_> {
         Ok(Box::new(load))
     }
 
-    fn commit(mut self: Box<Self>, log: Option<&LogHead>) -> Result<()> {
+    fn commit(mut self: Box<Self>, log: Option<&SharedCheckpoint>) -> Result<()> {
         self.open()?;
         let late = if self.stages_first() { 0..self.loads.len() } else { 0..0 };
         if let Some(first) = self.loads.get(late.clone()).and_then(<[_]>::first) {
             jobs::save_load(&mut self.database, &first.plan.job.id, &self.records.0, &self.records.1)?;
-            pending_ddl::strike_out(&mut self.database, self.loads.iter().map(|load| &load.plan.head.catalog))?;
+            pending_ddl::clear_pending_ddl(&mut self.database, self.loads.iter().map(|load| &load.plan.state.catalog))?;
         }
         late.clone().try_for_each(|at| self.claim(at))?;
-        log.map_or(Ok(()), |log| state::advance_log(&mut self.database, log))?;
+        log.map_or(Ok(()), |log| state::advance_checkpoint(&mut self.database, log))?;
         self.database.commit()?;
         self.is_open = false;
         late.into_iter().try_for_each(|at| {

@@ -9,24 +9,24 @@ use serde_json::json;
 use crate::Relation;
 use crate::database::Database;
 use crate::plan::{Stored, swap};
-use crate::state::DRAFTS;
+use crate::state::PENDING_DDL;
 use crate::state::jobs::{append, texts};
 
 /// By the place of a table or a column: the type that the column had, or none for what is new.
-pub type Drafts = HashMap<String, Option<Type>>;
+pub type PendingDdl = HashMap<String, Option<Type>>;
 
 fn place(table: &TableName, column: Option<&str>) -> String {
     json!([table.schema, table.table, column]).to_string().to_lowercase()
 }
 
-fn known<'d>(database: &'d mut Database<'_>) -> Result<&'d mut Drafts> {
-    let mut drafts = Drafts::new();
-    if database.session.drafts.is_none() && !database.dialect.has_transactional_ddl() && database.has_state()? {
-        for mut row in DRAFTS.select(database, "", &[])? {
-            drafts.insert(row.text()?, row.optional().and_then(|name| name.parse().ok()));
+fn known<'d>(database: &'d mut Database<'_>) -> Result<&'d mut PendingDdl> {
+    let mut pending_ddl = PendingDdl::new();
+    if database.session.pending_ddl.is_none() && !database.dialect.has_transactional_ddl() && database.has_state()? {
+        for mut row in PENDING_DDL.select(database, "", &[])? {
+            pending_ddl.insert(row.text()?, row.optional().and_then(|name| name.parse().ok()));
         }
     }
-    Ok(database.session.drafts.get_or_insert(drafts))
+    Ok(database.session.pending_ddl.get_or_insert(pending_ddl))
 }
 
 /// A table's columns as the last commit left them.
@@ -36,13 +36,13 @@ pub fn committed_columns(database: &mut Database<'_>, table: &TableName) -> Resu
         return Ok(columns);
     };
     let relation = database.dialect.relation(&Relation::Stored(table.clone()));
-    // No load has committed to a drafted table, so one with rows is somebody else's, made in its place.
+    // No load has committed to a pending table, so one with rows is somebody else's, made in its place.
     if known(database)?.contains_key(&place(table, None)) && database.count_rows(&relation)? == 0 {
         return Ok(None);
     }
-    let (columns, _) = swap::settle(database.dialect, &relation, columns);
-    let drafts = known(database)?;
-    let as_before = |column: StoredColumn| match drafts.get(&place(table, Some(&column.name))) {
+    let (columns, _) = swap::without_traces(database.dialect, &relation, columns);
+    let pending_ddl = known(database)?;
+    let as_before = |column: StoredColumn| match pending_ddl.get(&place(table, Some(&column.name))) {
         Some(&earlier) => earlier.map(|ty| StoredColumn { ty: Some(ty), ..column }),
         None => Some(column),
     };
@@ -51,8 +51,8 @@ pub fn committed_columns(database: &mut Database<'_>, table: &TableName) -> Resu
 
 /// The names of those columns that are new, in lower case.
 pub fn among(database: &mut Database<'_>, table: &TableName, columns: &[StoredColumn]) -> Result<Vec<String>> {
-    let drafts = known(database)?;
-    let is_new = |name: &String| drafts.get(&place(table, Some(name))) == Some(&None);
+    let pending_ddl = known(database)?;
+    let is_new = |name: &String| pending_ddl.get(&place(table, Some(name))) == Some(&None);
     Ok(columns.iter().map(|column| column.name.to_lowercase()).filter(is_new).collect())
 }
 
@@ -74,27 +74,27 @@ pub fn note(database: &mut Database<'_>, catalog: &Catalog, stored: &Stored) -> 
             }
         }
     }
-    let drafts = known(database)?;
-    changes.retain(|(place, _)| !drafts.contains_key(place));
+    let pending_ddl = known(database)?;
+    changes.retain(|(place, _)| !pending_ddl.contains_key(place));
     if changes.is_empty() {
         return Ok(());
     }
     // Should the reply be lost, they are read again.
-    let mut drafts = database.session.drafts.take().unwrap_or_default();
+    let mut pending_ddl = database.session.pending_ddl.take().unwrap_or_default();
     let columns = vec![
         texts(changes.iter().map(|(place, _)| Some(place))),
         texts(changes.iter().map(|(_, earlier)| earlier.map(String::from))),
     ];
-    database.in_transaction(|database| append(database, &DRAFTS, columns))?;
-    drafts.extend(changes);
-    database.session.drafts = Some(drafts);
+    database.in_transaction(|database| append(database, &PENDING_DDL, columns))?;
+    pending_ddl.extend(changes);
+    database.session.pending_ddl = Some(pending_ddl);
     Ok(())
 }
 
 /// Strikes out what these catalogs have, in the transaction that stores them.
-pub fn strike_out<'c>(database: &mut Database<'_>, catalogs: impl Iterator<Item = &'c Catalog>) -> Result<()> {
-    let drafts = known(database)?;
-    if drafts.is_empty() {
+pub fn clear_pending_ddl<'c>(database: &mut Database<'_>, catalogs: impl Iterator<Item = &'c Catalog>) -> Result<()> {
+    let pending_ddl = known(database)?;
+    if pending_ddl.is_empty() {
         return Ok(());
     }
     let mut done = Vec::new();
@@ -102,15 +102,15 @@ pub fn strike_out<'c>(database: &mut Database<'_>, catalogs: impl Iterator<Item 
         for (at, table) in catalog.tables.iter().enumerate() {
             let columns = table.columns.iter().map(|column| Some(column.name.as_str()));
             let places = columns.chain([None]).map(|column| place(&catalog.name_of(at), column));
-            done.extend(places.filter(|place| drafts.contains_key(place)));
+            done.extend(places.filter(|place| pending_ddl.contains_key(place)));
         }
     }
     if !done.is_empty() {
-        database.session.drafts = None;
+        database.session.pending_ddl = None;
         let parameters: Vec<Option<&str>> = done.iter().map(|place| Some(place.as_str())).collect();
         let sql = format!(
             "DELETE FROM {} WHERE place IN ({})",
-            DRAFTS.sql(database),
+            PENDING_DDL.sql(database),
             crate::state::jobs::placeholders(1, done.len())
         );
         database.execute(&sql, &parameters)?;

@@ -119,8 +119,8 @@ impl Planner<'_> {
             .push(format!("UPDATE {verdicts} AS v SET kind = 'extra' WHERE NOT {}", is_among(&source, "t.root_key")));
         // What is left of a missing root's children is no difference of its own, and a rejected record is no evidence.
         let mut excuses = vec![is_among(&source, &format!("({ORPHAN} || t.root_id)"))];
-        if self.is_staged(Part::Protected) {
-            excuses.push(is_among(&self.stage(Part::Protected, 0), &self.side(Side::Source, 0).root_key()));
+        if self.is_staged(Part::KeptKeys) {
+            excuses.push(is_among(&self.stage(Part::KeptKeys, 0), &self.side(Side::Source, 0).root_key()));
         }
         let excuse = |is_excused| format!("DELETE FROM {verdicts} AS v WHERE v.kind = 'extra' AND {is_excused}");
         statements.extend(excuses.into_iter().map(excuse));

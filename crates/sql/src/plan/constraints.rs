@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use alluvion_core::{Mode, names};
 
 use super::{Planner, Statement, list, shape, work};
-use crate::Fittings;
+use crate::Constraints;
 
 impl Planner<'_> {
     pub(super) fn drop_outdated_keys(&self) -> Vec<Statement> {
         let drop = |table: usize| {
             let (name, columns) =
-                self.fittings(table).and_then(|stored| stored.primary_key.clone()).unwrap_or_default();
+                self.constraints(table).and_then(|stored| stored.primary_key.clone()).unwrap_or_default();
             let columns: Vec<String> = columns.iter().map(|column| self.dialect.quote(column)).collect();
             self.dialect.drop_key(&self.target(table), &self.dialect.quote(&name), &columns)
         };
@@ -23,23 +23,24 @@ impl Planner<'_> {
     }
 
     pub(super) fn fit(&self) -> Vec<Statement> {
-        let is_unfinished = self.load.feed().is_some_and(|feed| feed.unfinished.is_some());
+        let is_unfinished = self.load.sync_state().is_some_and(|sync_state| sync_state.unfinished.is_some());
         if self.load.dry_run || is_unfinished {
             return Vec::new();
         }
         let mut statements: Vec<Statement> = self.tables().filter_map(|table| self.add_key(table)).collect();
-        let is_missing = |index: &&Vec<String>| self.fittings(0).is_none_or(|stored| !stored.indexes.contains(index));
+        let is_missing =
+            |index: &&Vec<String>| self.constraints(0).is_none_or(|stored| !stored.indexes.contains(index));
         for index in self.load.indexes.iter().filter(is_missing) {
             statements.push(shape(format!("CREATE INDEX ON {} ({})", self.target(0), self.quoted(index))));
         }
         statements.extend(self.load.grants.iter().flat_map(|role| self.grant(role)));
-        let filled = self.tables().filter(|&table| self.load.keys_are_new || self.fittings(table).is_none());
+        let filled = self.tables().filter(|&table| self.load.keys_are_new || self.constraints(table).is_none());
         statements.extend(filled.filter_map(|table| self.dialect.analyze(&self.target(table))).map(work));
         statements
     }
 
     fn add_key(&self, table: usize) -> Option<Statement> {
-        let has_key = self.fittings(table).is_some_and(|stored| stored.primary_key.is_some());
+        let has_key = self.constraints(table).is_some_and(|stored| stored.primary_key.is_some());
         let key =
             Some(self.wanted_key(table)).filter(|key| !key.is_empty() && (!has_key || self.has_outdated_key(table)))?;
         let (target, name) = (self.target(table), self.dialect.quote(&self.key_name(table)));
@@ -48,7 +49,7 @@ impl Planner<'_> {
 
     fn grant(&self, role: &String) -> Vec<Statement> {
         let hidden =
-            self.tables().filter(|&table| self.fittings(table).is_none_or(|stored| !stored.readers.contains(role)));
+            self.tables().filter(|&table| self.constraints(table).is_none_or(|stored| !stored.readers.contains(role)));
         let tables: Vec<String> = hidden.map(|table| self.target(table)).collect();
         if tables.is_empty() {
             return Vec::new();
@@ -57,14 +58,16 @@ impl Planner<'_> {
     }
 
     fn wanted_key(&self, table: usize) -> Vec<String> {
-        let Some(feed) = self.load.feed().filter(|_| self.dialect.declares_keys()) else { return Vec::new() };
-        let mode = if self.catalog().appended { Mode::Append } else { feed.mode };
+        let Some(sync_state) = self.load.sync_state().filter(|_| self.dialect.declares_keys()) else {
+            return Vec::new();
+        };
+        let mode = if self.catalog().appended { Mode::Append } else { sync_state.mode };
         self.catalog().primary_key(table, mode).into_iter().map(|column| column.name.clone()).collect()
     }
 
     /// A primary key that somebody else has declared stands in for ours, and is dropped only to be declared anew.
     fn has_outdated_key(&self, table: usize) -> bool {
-        let Some((name, columns)) = self.fittings(table).and_then(|stored| stored.primary_key.as_ref()) else {
+        let Some((name, columns)) = self.constraints(table).and_then(|stored| stored.primary_key.as_ref()) else {
             return false;
         };
         let lower = |names: &[String]| names.iter().map(|name| name.to_lowercase()).collect::<BTreeSet<_>>();
@@ -77,11 +80,11 @@ impl Planner<'_> {
 
     fn key_name(&self, table: usize) -> String {
         let wanted = format!("{}_alluvion_key", self.catalog().tables[table].name);
-        names::shorten(&wanted, self.dialect.limits().max_name_bytes)
+        names::shorten(&wanted, self.dialect.capabilities().max_name_bytes)
     }
 
-    fn fittings(&self, table: usize) -> Option<&Fittings> {
-        self.stored.tables[table].as_ref().map(|stored| &stored.fittings)
+    fn constraints(&self, table: usize) -> Option<&Constraints> {
+        self.stored.tables[table].as_ref().map(|stored| &stored.constraints)
     }
 
     fn quoted(&self, names: &[String]) -> String {

@@ -21,10 +21,10 @@ impl Planner<'_> {
 
     pub(super) fn remove_equal_rows(&self) -> Vec<Statement> {
         let mut statements = Vec::new();
-        for part in [Part::Gone, Part::Flagged].into_iter().filter(|part| self.is_staged(*part)) {
+        for part in [Part::DeletedKeys, Part::SoftDeletes].into_iter().filter(|part| self.is_staged(*part)) {
             let is_matched = self.is_matched(part);
             let statement = match part {
-                Part::Gone => work(format!("DELETE FROM {} AS t WHERE {is_matched}", self.target(0))),
+                Part::DeletedKeys => work(format!("DELETE FROM {} AS t WHERE {is_matched}", self.target(0))),
                 _ => self.delete(0, &is_matched),
             };
             statements.push(Statement { purpose: Purpose::Matches(part), ..statement });
@@ -55,7 +55,7 @@ impl Planner<'_> {
     /// None if a column of the table hides the database's own.
     pub(super) fn row_address(&self) -> Option<String> {
         let root = self.catalog().root();
-        let hidden = self.dialect.limits().row_address.filter(|name| root.column_named(name).is_none());
+        let hidden = self.dialect.capabilities().row_address.filter(|name| root.column_named(name).is_none());
         root.column(&Role::Id).map(|id| self.name(id)).or(hidden.map(str::to_owned))
     }
 

@@ -1,6 +1,6 @@
 //! The statements that move staged rows into their tables. `t` is always the stored table and `s` the staged one.
 
-use alluvion_core::{Column, Deletes, Feed, Mode, Part, Range, Role, Type, names};
+use alluvion_core::{Column, Deletes, Mode, Part, Range, Role, SyncState, Type, names};
 use jiff::Timestamp;
 
 use super::{Count, Planner, Purpose, Statement, count, is_same_in_every_row, list, work};
@@ -22,14 +22,14 @@ impl Planner<'_> {
         if self.load.matches_whole_rows() {
             return [statements, self.remove_equal_rows()].concat();
         }
-        if self.is_staged(Part::Flagged) {
-            statements.extend(self.spare_rivals(Part::Flagged));
+        if self.is_staged(Part::SoftDeletes) {
+            statements.extend(self.spare_rivals(Part::SoftDeletes));
             statements.extend(self.store_flagged());
         }
-        if self.is_staged(Part::Gone) {
-            statements.extend(self.spare_rivals(Part::Gone));
-            statements.extend(self.drop_respelled(Part::Gone));
-            let is_gone = self.is_in(Part::Gone, 0);
+        if self.is_staged(Part::DeletedKeys) {
+            statements.extend(self.spare_rivals(Part::DeletedKeys));
+            statements.extend(self.drop_respelled(Part::DeletedKeys));
+            let is_gone = self.is_in(Part::DeletedKeys, 0);
             let children = self.tables().skip(1);
             statements.extend(
                 children.map(|table| self.delete(table, &self.descends_from(table, &self.target(0), &is_gone))),
@@ -53,7 +53,7 @@ impl Planner<'_> {
             );
             format!("s.{name} = u.{key} AND t.{name} = u.{origin}")
         }));
-        let (stage, unsent, target) = (self.stage(Part::Rows, 0), self.stage(Part::Unsent, 0), self.target(0));
+        let (stage, unsent, target) = (self.stage(Part::Rows, 0), self.stage(Part::UnchangedValues, 0), self.target(0));
         let fill = |(at, name): (usize, &String)| {
             let (name, field) = (self.dialect.quote(name), self.dialect.quote("field"));
             let sql = format!(
@@ -76,8 +76,8 @@ impl Planner<'_> {
 
     /// A row's job says which sync has written it. Without one, that is known only at a sync's first load.
     fn count_taken(&self) -> Option<Statement> {
-        let (own, others) = self.load.head.feeds.split_last().filter(|_| self.is_staged(Part::Rows))?;
-        let others: Vec<&Feed> = others.iter().filter(|other| own.is_shared || other.is_shared).collect();
+        let (own, others) = self.load.state.syncs.split_last().filter(|_| self.is_staged(Part::Rows))?;
+        let others: Vec<&SyncState> = others.iter().filter(|other| own.is_shared || other.is_shared).collect();
         if others.is_empty() {
             return None;
         }
@@ -115,16 +115,15 @@ impl Planner<'_> {
         let stale_and = |condition: Option<String>| all(is_stale.clone().into_iter().chain(condition));
         match (table, sweeps) {
             (0, true) => {
-                let is_absent = self.is_in_none(&[Part::Flagged, Part::Gone, Part::Protected]);
+                let is_absent = self.is_in_none(&[Part::SoftDeletes, Part::DeletedKeys, Part::KeptKeys]);
                 let is_absent =
                     stale_and(Some(all([is_absent].into_iter().chain(self.is_in_swept_range()).chain(is_own))));
                 statements.push(count(Count::Swept, &format!("{rest} AS t WHERE {} AND {is_absent}", self.is_live(0))));
                 statements.push(self.delete_in(&rest, 0, &is_absent));
             }
             (_, true) => {
-                let is_unprotected = self.is_staged(Part::Protected).then(|| {
-                    let is_spared =
-                        format!("{} AND {}", self.is_in(Part::Protected, 0), self.is_in_none(&[Part::Rows]));
+                let is_unprotected = self.is_staged(Part::KeptKeys).then(|| {
+                    let is_spared = format!("{} AND {}", self.is_in(Part::KeptKeys, 0), self.is_in_none(&[Part::Rows]));
                     format!("NOT {}", self.descends_from(table, &self.target(0), &is_spared))
                 });
                 statements.push(self.delete_in(&rest, table, &stale_and(is_unprotected)));
@@ -172,7 +171,7 @@ impl Planner<'_> {
     /// The parts with deletes that may meet the rows of another sync.
     pub(super) fn contested_parts(&self) -> Vec<Part> {
         let has_rivals = self.load.own_rows.as_ref().is_some_and(|own| !own.rivals.is_empty());
-        [Part::Flagged, Part::Gone].into_iter().filter(|part| has_rivals && self.is_staged(*part)).collect()
+        [Part::SoftDeletes, Part::DeletedKeys].into_iter().filter(|part| has_rivals && self.is_staged(*part)).collect()
     }
 
     /// Leaves out the deletes of keys that another sync has taken, as when a row has moved to another shard. The last version
@@ -191,7 +190,7 @@ impl Planner<'_> {
     }
 
     fn store_flagged(&self) -> Vec<Statement> {
-        let (target, stage) = (self.target(0), self.stage(Part::Flagged, 0));
+        let (target, stage) = (self.target(0), self.stage(Part::SoftDeletes, 0));
         // An unknown key counts too. NOT EXISTS would let stale statistics of the flag choose a quadratic plan.
         let pairs = format!("{stage} AS s LEFT JOIN {target} AS t ON {}", self.same_row(0));
         let mut statements = Vec::new();
@@ -199,12 +198,12 @@ impl Planner<'_> {
             if table > 0 {
                 statements.push(self.delete(table, &self.descends_from(table, &stage, "true")));
             } else {
-                statements.extend(self.drop_respelled(Part::Flagged));
+                statements.extend(self.drop_respelled(Part::SoftDeletes));
                 statements.push(count(Count::NewlyFlagged, &format!("{pairs} WHERE {}", self.is_live(0))));
             }
             statements.extend(self.keep_values(table));
-            statements.push(work(self.outdate(Part::Flagged, table)));
-            statements.push(self.insert(Part::Flagged, table));
+            statements.push(work(self.outdate(Part::SoftDeletes, table)));
+            statements.push(self.insert(Part::SoftDeletes, table));
         }
         statements
     }
@@ -229,7 +228,7 @@ impl Planner<'_> {
         };
         let is_written = self.is_staged(Part::Rows).then(|| is_respelled_in(&self.stage(Part::Rows, 0), "true"));
         let is_second = |address| is_respelled_in(&stage, &format!("s.{address} > t.{address}"));
-        let conditions = is_written.into_iter().chain(self.dialect.limits().row_address.map(is_second));
+        let conditions = is_written.into_iter().chain(self.dialect.capabilities().row_address.map(is_second));
         let trim = |condition| Statement {
             sql: format!("DELETE FROM {stage} AS t WHERE {condition}"),
             purpose: Purpose::Trims(part, 0),
@@ -249,7 +248,7 @@ impl Planner<'_> {
             }
         });
         let kept = Some(list(kept)).filter(|kept| !kept.is_empty())?;
-        let (stage, target) = (self.stage(Part::Flagged, table), self.target(table));
+        let (stage, target) = (self.stage(Part::SoftDeletes, table), self.target(table));
         Some(work(format!("UPDATE {stage} AS s SET {kept} FROM {target} AS t WHERE {}", self.same_row(table))))
     }
 
@@ -320,7 +319,7 @@ impl Planner<'_> {
 
     fn staged_value(&self, part: Part, column: &Column) -> String {
         match column.role {
-            Role::Deleted if !self.needs_staging(column) => (part == Part::Flagged).to_string(),
+            Role::Deleted if !self.needs_staging(column) => (part == Part::SoftDeletes).to_string(),
             Role::Deleted => format!("s.{}", self.name(column)),
             _ => self
                 .flag(column)

@@ -19,7 +19,7 @@ use jiff::Timestamp;
 pub(crate) use self::listing::{DIGEST_LENGTH, SHOWN_LENGTH};
 pub(crate) use self::merge::{all, is_live};
 pub(crate) use self::sides::Side;
-use crate::{Dialect, Fittings, Relation};
+use crate::{Constraints, Dialect, Relation};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Statement {
@@ -80,7 +80,7 @@ pub struct Statements {
     /// These change the rows already there before the load's own reach them.
     pub clear: Vec<Statement>,
     /// Run between the keys and the rows, if the keys come first.
-    pub make_room: Vec<Statement>,
+    pub delete_superseded: Vec<Statement>,
     /// Run after the rows have arrived.
     pub apply: Vec<Statement>,
     /// These add keys, indexes and grants.
@@ -99,11 +99,11 @@ pub struct Stored {
 #[derive(Debug)]
 pub struct StoredTable {
     pub columns: Vec<StoredColumn>,
-    pub fittings: Fittings,
+    pub constraints: Constraints,
     /// Counted only if a sweep might [empty](Dialect::empties_to_sweep) the table.
     pub rows: Option<u64>,
     /// The columns, in lower case, that a load has added which then did not commit.
-    pub drafted: Vec<String>,
+    pub pending_columns: Vec<String>,
 }
 
 pub struct Planner<'a> {
@@ -132,7 +132,7 @@ impl<'a> Planner<'a> {
         let clear = [self.clear_and_fill(), self.retype_emptied(), self.sweep_keyless()].concat();
         let stages = || self.stages().map(|(part, table)| self.stage(part, table));
         let mut apply: Vec<Statement> = stages().filter_map(|stage| self.dialect.analyze(&stage)).map(work).collect();
-        let make_room = match self.takes_keys_first() {
+        let delete_superseded = match self.takes_keys_first() {
             true => [std::mem::take(&mut apply), self.outdate_and_sweep()].concat(),
             false => Vec::new(),
         };
@@ -140,7 +140,7 @@ impl<'a> Planner<'a> {
         apply.extend(fill_lost);
         let copies = self.tables().filter(|_| self.load.dry_run).map(|table| self.target(table));
         let tidy = stages().chain(copies).filter_map(|table| self.drop_temporary(&table)).collect();
-        Statements { reshape, stage, clear, make_room, apply, fit: self.fit(), tidy }
+        Statements { reshape, stage, clear, delete_superseded, apply, fit: self.fit(), tidy }
     }
 
     /// The statements that would change the stored tables' shape.
@@ -154,7 +154,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Where the batches of a part go.
-    pub fn inlet(&self, part: Part, table: usize) -> Relation {
+    pub fn write_target(&self, part: Part, table: usize) -> Relation {
         match part {
             Part::Rows if self.writes_rows_in_place() || self.takes_keys_first() => self.target_relation(table),
             Part::Keys => self.stage_relation(Part::Rows, table),
@@ -188,7 +188,7 @@ impl<'a> Planner<'a> {
     }
 
     fn catalog(&self) -> &'a Catalog {
-        &self.load.head.catalog
+        &self.load.state.catalog
     }
 
     fn tables(&self) -> std::ops::Range<usize> {
@@ -244,19 +244,19 @@ impl<'a> Planner<'a> {
 
     fn stages(&self) -> impl Iterator<Item = (Part, usize)> {
         let whole_rows =
-            [Part::Rows, Part::Flagged].into_iter().flat_map(|part| self.tables().map(move |table| (part, table)));
+            [Part::Rows, Part::SoftDeletes].into_iter().flat_map(|part| self.tables().map(move |table| (part, table)));
         whole_rows
-            .chain([(Part::Gone, 0), (Part::Protected, 0), (Part::Unsent, 0), (Part::Ranks, 0)])
+            .chain([(Part::DeletedKeys, 0), (Part::KeptKeys, 0), (Part::UnchangedValues, 0), (Part::Ranks, 0)])
             .filter(|(part, _)| self.is_staged(*part))
     }
 
-    /// The columns of a part's batches that its inlet does without.
+    /// The columns of a part's batches that its write target does without.
     pub fn supplied(&self, part: Part, table: usize) -> Vec<&'a str> {
         let is_supplied = |column: &&Column| match part {
             Part::Keys => !self.identifies(table, column),
             Part::Rows if self.takes_keys_first() => false,
-            Part::Rows | Part::Flagged => self.is_staged(part) && !self.needs_staging(column),
-            Part::Gone => self.load.matches_whole_rows() && !self.needs_staging(column),
+            Part::Rows | Part::SoftDeletes => self.is_staged(part) && !self.needs_staging(column),
+            Part::DeletedKeys => self.load.matches_whole_rows() && !self.needs_staging(column),
             _ => false,
         };
         self.written_columns(table).filter(is_supplied).map(|column| column.name.as_str()).collect()
@@ -285,8 +285,8 @@ impl<'a> Planner<'a> {
             (0..).zip(key()).map(move |(at, column)| Column { name: format!("{name}_{at}"), ..column })
         };
         match part {
-            Part::Gone | Part::Protected if !self.load.matches_whole_rows() => key().collect(),
-            Part::Unsent => numbered("key")
+            Part::DeletedKeys | Part::KeptKeys if !self.load.matches_whole_rows() => key().collect(),
+            Part::UnchangedValues => numbered("key")
                 .chain(numbered("origin"))
                 .chain([Column::new("field".to_owned(), Role::Index)])
                 .collect(),

@@ -11,7 +11,7 @@ impl Planner<'_> {
         let is_extra = self.is_judged(Side::Destination, "v.kind = 'extra'");
         if compare.deletes_extra {
             // As in a sweep, the guard does not count the deletes that the source itself has sent.
-            let (is_live, is_unsent) = (self.is_live(0), self.is_in_none(&[Part::Flagged, Part::Gone]));
+            let (is_live, is_unsent) = (self.is_live(0), self.is_in_none(&[Part::SoftDeletes, Part::DeletedKeys]));
             statements.push(self.count_live(Count::LiveBefore));
             let lost = format!("{} AS t WHERE {is_live} AND {is_extra} AND {is_unsent}", self.target(0));
             statements.push(count(Count::Swept, &lost));
@@ -33,7 +33,9 @@ impl Planner<'_> {
     fn trim_stages(&self, compare: Compare) -> Vec<Statement> {
         let is_mended = self.is_judged(Side::Source, if compare.deletes_extra { "true" } else { "v.kind <> 'extra'" });
         let mut statements = Vec::new();
-        for (part, table) in self.stages().filter(|(part, _)| matches!(part, Part::Rows | Part::Flagged | Part::Gone)) {
+        for (part, table) in
+            self.stages().filter(|(part, _)| matches!(part, Part::Rows | Part::SoftDeletes | Part::DeletedKeys))
+        {
             let stage = self.stage(part, table);
             let is_kept = match table {
                 0 => is_mended.clone(),

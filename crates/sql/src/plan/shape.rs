@@ -140,7 +140,7 @@ impl Planner<'_> {
             let is_new = |id: &&Column| {
                 let name = id.name.to_lowercase();
                 self.stored_columns(table).is_some_and(|stored| !stored.contains_key(&name))
-                    || self.stored.tables[table].as_ref().is_some_and(|stored| stored.drafted.contains(&name))
+                    || self.stored.tables[table].as_ref().is_some_and(|stored| stored.pending_columns.contains(&name))
             };
             if let Some(id) = self.catalog().tables[table].column(&Role::Id).filter(is_new) {
                 assignments.push(format!("{} = {}", self.name(id), self.id_of_stored_row(table)));

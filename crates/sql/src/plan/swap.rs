@@ -20,7 +20,7 @@ impl Planner<'_> {
         [
             shape(format!("ALTER TABLE {target} ADD COLUMN {new} {}", self.column_type(column))),
             shape(format!("UPDATE {target} SET {new} = {converted}")),
-            // Once the old column is away no other writer can commit, so the second look at the head is the one that counts.
+            // Once the old column is away no other writer can commit, so the second look at the state is the one that counts.
             fenced(format!("ALTER TABLE {target} RENAME COLUMN {name} TO {old}")),
             fenced(format!("ALTER TABLE {target} RENAME COLUMN {new} TO {name}")),
             shape(format!("ALTER TABLE {target} DROP COLUMN {old}")),
@@ -38,18 +38,22 @@ pub fn check_names(catalog: &Catalog) -> Result<()> {
 }
 
 /// A table's columns without the traces of a change that was cut off, and the statements that make it so.
-pub fn settle(dialect: &dyn Dialect, table: &str, columns: &[StoredColumn]) -> (Vec<StoredColumn>, Vec<String>) {
-    let (mut settled, mut statements) = (Vec::new(), Vec::new());
+pub fn without_traces(
+    dialect: &dyn Dialect,
+    table: &str,
+    columns: &[StoredColumn],
+) -> (Vec<StoredColumn>, Vec<String>) {
+    let (mut clean, mut statements) = (Vec::new(), Vec::new());
     for column in columns {
         let quoted = dialect.quote(&column.name);
         match column.name.strip_prefix(OLD) {
             Some(name) if !columns.iter().any(|other| other.name == name) => {
                 statements.push(format!("ALTER TABLE {table} RENAME COLUMN {quoted} TO {}", dialect.quote(name)));
-                settled.push(StoredColumn { name: name.to_owned(), ..column.clone() });
+                clean.push(StoredColumn { name: name.to_owned(), ..column.clone() });
             }
-            None if !column.name.starts_with(NEW) => settled.push(column.clone()),
+            None if !column.name.starts_with(NEW) => clean.push(column.clone()),
             _ => statements.push(format!("ALTER TABLE {table} DROP COLUMN {quoted}")),
         }
     }
-    (settled, statements)
+    (clean, statements)
 }

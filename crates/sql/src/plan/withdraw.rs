@@ -39,7 +39,7 @@ impl Planner<'_> {
             self.same_row(0)
         );
         let mut statements = Vec::new();
-        for (part, table) in self.stages().filter(|(part, _)| matches!(part, Part::Rows | Part::Flagged)) {
+        for (part, table) in self.stages().filter(|(part, _)| matches!(part, Part::Rows | Part::SoftDeletes)) {
             let is_outranked = match table {
                 0 => has_later_file.clone(),
                 _ => format!("NOT {}", self.descends_from(table, &self.stage(part, 0), "true")),
@@ -48,7 +48,7 @@ impl Planner<'_> {
             statements.push(Statement { sql, purpose: Purpose::Trims(part, table) });
         }
         if self.load.deletes != Deletes::Ignore {
-            let is_absent = self.is_in_none(&[Part::Rows, Part::Flagged, Part::Gone, Part::Protected]);
+            let is_absent = self.is_in_none(&[Part::Rows, Part::SoftDeletes, Part::DeletedKeys, Part::KeptKeys]);
             let is_gone = all([is_withdrawn, is_absent].into_iter());
             statements
                 .push(count(Count::Swept, &format!("{} AS t WHERE {} AND {is_gone}", self.target(0), self.is_live(0))));

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use alluvion_core::{
-    Catalog, Counts, Event, Feed, Job, OwnRows, Rejected, Result, Role, Status, TableName, TableOutcome, Type,
+    Catalog, Counts, Event, Job, OwnRows, Rejected, Result, Role, Status, SyncState, TableName, TableOutcome, Type,
 };
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
 use jiff::Timestamp;
@@ -80,7 +80,7 @@ fn mark_interrupted(database: &mut Database<'_>, job: &Job) -> Result<()> {
         let sql = format!("UPDATE {jobs} SET status = $1 WHERE status = $2 AND {which}");
         database.execute(&sql, &[interrupted.as_deref(), running.as_deref(), value]).map(drop)
     };
-    if !database.dialect.limits().has_locks {
+    if !database.dialect.capabilities().has_locks {
         let sync = Some(job.sync.as_deref().unwrap_or_default());
         return if job.status == Status::Running { mark(database, "COALESCE(sync, '') = $3", sync) } else { Ok(()) };
     }
@@ -220,10 +220,10 @@ pub fn prune(database: &mut Database<'_>, syncs: &[&str], before: Timestamp) -> 
     let parameters: Vec<Option<&str>> =
         [running.as_deref()].into_iter().chain(syncs.iter().copied().map(Some)).collect();
     // In a shared table, only its job says whose a row is.
-    let is_pruned = |feed: &Feed| feed.sync.as_deref().is_some_and(|sync| syncs.contains(&sync));
-    let shares = state::heads(database, None)?
+    let is_pruned = |sync_state: &SyncState| sync_state.sync.as_deref().is_some_and(|sync| syncs.contains(&sync));
+    let shares = state::table_states(database, None)?
         .iter()
-        .any(|head| head.feeds.iter().any(|feed| feed.is_shared) && head.feeds.iter().any(is_pruned));
+        .any(|state| state.syncs.iter().any(|sync_state| sync_state.is_shared) && state.syncs.iter().any(is_pruned));
     for table in [REJECTED, JOB_TABLES, EVENTS].into_iter().chain((!shares).then_some(JOBS)) {
         let sql =
             format!("DELETE FROM {} WHERE job_id IN (SELECT job_id FROM {jobs} WHERE {expired})", table.sql(database));

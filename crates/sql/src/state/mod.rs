@@ -1,8 +1,8 @@
-//! The schema `_alluvion`: its format, its tables, and the heads that commit with the rows.
+//! The schema `_alluvion`: its format, its tables, and the states that commit with the rows.
 
 pub mod jobs;
 
-use alluvion_core::{Error, Head, LogHead, Result, TableName, Type};
+use alluvion_core::{Error, Result, STATE_SCHEMA, SharedCheckpoint, TableName, TableState, Type};
 
 use crate::database::Database;
 use crate::{Dialect, Relation, Row};
@@ -31,7 +31,7 @@ const LOGS: StateTable = StateTable {
     columns: &[("log_id", TEXT), ("version", NUMBER), ("head", TEXT)],
     constraint: ", PRIMARY KEY (log_id)",
 };
-pub const DRAFTS: StateTable =
+pub const PENDING_DDL: StateTable =
     StateTable { name: "drafts", columns: &[("place", TEXT), ("earlier_type", TEXT)], constraint: "" };
 pub const JOBS: StateTable = StateTable {
     name: "jobs",
@@ -84,7 +84,7 @@ pub const REJECTED: StateTable = StateTable {
 
 impl StateTable {
     fn table_name(&self) -> TableName {
-        TableName::new(Head::SCHEMA, self.name)
+        TableName::new(STATE_SCHEMA, self.name)
     }
 
     pub fn relation(&self) -> Relation {
@@ -125,7 +125,7 @@ impl Cells {
 
     pub fn read<T>(&mut self, parse: impl FnOnce(String) -> Option<T>) -> Result<T> {
         self.optional().and_then(parse).ok_or_else(|| {
-            Error::system(format!("{}.{} holds a row that cannot be read", Head::SCHEMA, self.table))
+            Error::system(format!("{}.{} holds a row that cannot be read", STATE_SCHEMA, self.table))
                 .hint("only Alluvion should write to this schema; restore the row or delete it")
         })
     }
@@ -159,11 +159,11 @@ pub fn exists(database: &mut Database<'_>) -> Result<bool> {
 /// The table of the format comes last, and with its row, so that work which was cut off is taken up again.
 pub fn create(database: &mut Database<'_>) -> Result<()> {
     let dialect = database.dialect;
-    if !database.with(|connection| connection.has_schema(Head::SCHEMA))? {
-        database.execute(&format!("CREATE SCHEMA IF NOT EXISTS {}", dialect.schema(Head::SCHEMA)), &[])?;
+    if !database.with(|connection| connection.has_schema(STATE_SCHEMA))? {
+        database.execute(&format!("CREATE SCHEMA IF NOT EXISTS {}", dialect.schema(STATE_SCHEMA)), &[])?;
     }
-    let drafts = (!dialect.has_transactional_ddl()).then_some(DRAFTS);
-    for table in [HEADS, LOGS, JOBS, JOB_TABLES, EVENTS, REJECTED].into_iter().chain(drafts) {
+    let pending_ddl = (!dialect.has_transactional_ddl()).then_some(PENDING_DDL);
+    for table in [HEADS, LOGS, JOBS, JOB_TABLES, EVENTS, REJECTED].into_iter().chain(pending_ddl) {
         let sql = format!(
             "CREATE TABLE IF NOT EXISTS {} ({}{})",
             table.sql(database),
@@ -178,26 +178,26 @@ pub fn create(database: &mut Database<'_>) -> Result<()> {
 
 pub const IS_TABLE: &str = "schema_name = $1 AND table_name = $2";
 
-pub fn heads(database: &mut Database<'_>, only: Option<&TableName>) -> Result<Vec<Head>> {
+pub fn table_states(database: &mut Database<'_>, only: Option<&TableName>) -> Result<Vec<TableState>> {
     let rows = match only {
         Some(name) => HEADS.select(database, &format!("WHERE {IS_TABLE}"), &[Some(&name.schema), Some(&name.table)])?,
         None => HEADS.select(database, "ORDER BY schema_name, table_name", &[])?,
     };
-    let head = |mut row: Cells| {
+    let state = |mut row: Cells| {
         row.table_name()?;
-        Ok(Head {
+        Ok(TableState {
             version: row.number()?,
             catalog: row.read(|json| serde_json::from_str(&json).ok())?,
-            feeds: row.read(|json| serde_json::from_str(&json).ok())?,
+            syncs: row.read(|json| serde_json::from_str(&json).ok())?,
         })
     };
-    rows.into_iter().map(head).collect()
+    rows.into_iter().map(state).collect()
 }
 
-/// Stores the head if the stored one is the one before it. This is the fence against a stale writer.
-pub fn advance(database: &mut Database<'_>, head: &Head) -> Result<()> {
-    let (table, name, version) = (HEADS.sql(database), head.name(), head.version);
-    let (catalog, feeds) = (json(&head.catalog)?, json(&head.feeds)?);
+/// Stores the state if the stored one is the one before it. This is the fence against a stale writer.
+pub fn advance(database: &mut Database<'_>, state: &TableState) -> Result<()> {
+    let (table, name, version) = (HEADS.sql(database), state.name(), state.version);
+    let (catalog, syncs) = (json(&state.catalog)?, json(&state.syncs)?);
     let sql = match version - 1 {
         0 => {
             take_turn(database)?;
@@ -210,41 +210,41 @@ pub fn advance(database: &mut Database<'_>, head: &Head) -> Result<()> {
             database.dialect.quote("catalog")
         ),
     };
-    fence(database.execute(&sql, &[Some(&name.schema), Some(&name.table), Some(&catalog), Some(&feeds)])?)
+    fence(database.execute(&sql, &[Some(&name.schema), Some(&name.table), Some(&catalog), Some(&syncs)])?)
 }
 
-/// Without locks of its own or enforced keys, a database would let two first writers both insert their heads. An update
+/// Without locks of its own or enforced keys, a database would let two first writers both insert their states. An update
 /// makes the later one wait until the earlier has committed.
 fn take_turn(database: &mut Database<'_>) -> Result<()> {
-    if !database.dialect.limits().has_locks {
+    if !database.dialect.capabilities().has_locks {
         database.execute(&format!("UPDATE {} SET version = version", FORMAT_TABLE.sql(database)), &[])?;
     }
     Ok(())
 }
 
-/// The fence for work that comes before the transaction: the stored head has this version, or 0 if there is none.
+/// The fence for work that comes before the transaction: the stored state has this version, or 0 if there is none.
 pub fn expect(database: &mut Database<'_>, name: &TableName, version: i64) -> Result<()> {
     let sql = format!("SELECT CAST(version AS VARCHAR) FROM {} WHERE {IS_TABLE}", HEADS.sql(database));
     let stored = database.query(&sql, &[Some(&name.schema), Some(&name.table)])?.into_iter().flatten().flatten().next();
     fence((stored.as_deref().unwrap_or("0") == version.to_string()).into())
 }
 
-pub fn remove(database: &mut Database<'_>, head: &Head) -> Result<()> {
+pub fn remove(database: &mut Database<'_>, state: &TableState) -> Result<()> {
     let (sql, name) =
-        (format!("DELETE FROM {} WHERE {IS_TABLE} AND version = {}", HEADS.sql(database), head.version), head.name());
+        (format!("DELETE FROM {} WHERE {IS_TABLE} AND version = {}", HEADS.sql(database), state.version), state.name());
     fence(database.execute(&sql, &[Some(&name.schema), Some(&name.table)])?)
 }
 
-pub fn logs(database: &mut Database<'_>) -> Result<Vec<LogHead>> {
-    let head = |mut row: Cells| {
+pub fn checkpoints(database: &mut Database<'_>) -> Result<Vec<SharedCheckpoint>> {
+    let state = |mut row: Cells| {
         row.text().and_then(|_| row.text())?;
         row.read(|json| serde_json::from_str(&json).ok())
     };
-    LOGS.select(database, "ORDER BY log_id", &[])?.into_iter().map(head).collect()
+    LOGS.select(database, "ORDER BY log_id", &[])?.into_iter().map(state).collect()
 }
 
 /// Like [`advance`].
-pub fn advance_log(database: &mut Database<'_>, log: &LogHead) -> Result<()> {
+pub fn advance_checkpoint(database: &mut Database<'_>, log: &SharedCheckpoint) -> Result<()> {
     let (table, version) = (LOGS.sql(database), log.version);
     let sql = match version - 1 {
         0 => {
@@ -258,7 +258,7 @@ pub fn advance_log(database: &mut Database<'_>, log: &LogHead) -> Result<()> {
     fence(database.execute(&sql, &[Some(&log.id), Some(&json(log)?)])?)
 }
 
-pub fn remove_log(database: &mut Database<'_>, log: &LogHead) -> Result<()> {
+pub fn remove_checkpoint(database: &mut Database<'_>, log: &SharedCheckpoint) -> Result<()> {
     let sql = format!("DELETE FROM {} WHERE log_id = $1 AND version = {}", LOGS.sql(database), log.version);
     fence(database.execute(&sql, &[Some(&log.id)])?)
 }

@@ -8,7 +8,7 @@ use base64::engine::general_purpose::STANDARD;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{Conduct, OAuth, OAuthOptions, Request, set_param};
+use crate::{HttpOptions, OAuth, OAuthOptions, Request, set_param};
 
 /// One of these. The doc comments are the descriptions that editors show.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
@@ -49,7 +49,7 @@ pub enum Auth {
 
 impl Auth {
     /// It sends nothing yet.
-    pub fn new(options: AuthOptions, conduct: &Conduct) -> Result<Self> {
+    pub fn new(options: AuthOptions, http_options: &HttpOptions) -> Result<Self> {
         let AuthOptions { bearer, basic, api_key, oauth2 } = options;
         let authorization = |scheme: &str, token: String, plain: Vec<String>| {
             Self::Header("Authorization".to_owned(), format!("{scheme} {token}"), [vec![token], plain].concat())
@@ -73,7 +73,7 @@ impl Auth {
                 Ok(Self::Param(name, token.trim().to_owned()))
             }
             (None, None, Some(_), None) => Err(Error::config("`api_key` needs either `header` or `param`")),
-            (None, None, None, Some(options)) => Ok(Self::OAuth(Arc::new(OAuth::new(options, None, conduct)?))),
+            (None, None, None, Some(options)) => Ok(Self::OAuth(Arc::new(OAuth::new(options, None, http_options)?))),
             _ => Err(Error::config("`auth` has more than one way to log in")
                 .hint("keep one of bearer, basic, api_key and oauth2")),
         }

@@ -7,7 +7,7 @@ use url::Url;
 
 use crate::gate::Gate;
 use crate::transport::Transport;
-use crate::{Auth, Conduct, Notifier, Reply, set_param, shown};
+use crate::{Auth, HttpOptions, Notifier, Reply, set_param, shown};
 
 const MOST_REDIRECTS: usize = 10;
 /// Of those that a server asks for. They do not count as failures.
@@ -61,10 +61,12 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(base: Url, auth: Auth, conduct: &Conduct, notify: Notifier) -> Result<Self> {
-        let (transport, gate) =
-            (Transport::new(conduct, &base)?, Gate::new(conduct.rate_limit.map_or(Duration::ZERO, |rate| rate.0)));
-        Ok(Self { base, auth, transport, gate, backoff: conduct.backoff(), notify })
+    pub fn new(base: Url, auth: Auth, http_options: &HttpOptions, notify: Notifier) -> Result<Self> {
+        let (transport, gate) = (
+            Transport::new(http_options, &base)?,
+            Gate::new(http_options.rate_limit.map_or(Duration::ZERO, |rate| rate.0)),
+        );
+        Ok(Self { base, auth, transport, gate, backoff: http_options.backoff(), notify })
     }
 
     /// A client without credentials for another origin, which shares this one's connections and conduct.

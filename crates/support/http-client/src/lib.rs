@@ -2,8 +2,8 @@
 
 mod auth;
 mod client;
-mod conduct;
 mod gate;
+mod http_options;
 pub mod jwt;
 mod oauth;
 mod reply;
@@ -12,7 +12,7 @@ mod transport;
 
 pub use auth::{Auth, AuthOptions};
 pub use client::{Client, Request};
-pub use conduct::{Conduct, Notifier};
+pub use http_options::{HttpOptions, Notifier};
 pub use oauth::{Grant, OAuth, OAuthOptions};
 pub use reply::Reply;
 pub use url::Url;

@@ -15,7 +15,7 @@ use url::form_urlencoded::{Serializer, byte_serialize};
 use crate::auth::basic_token;
 use crate::token_file::TokenFile;
 use crate::transport::Transport;
-use crate::{Conduct, Request, parse_url, shown};
+use crate::{HttpOptions, Request, parse_url, shown};
 
 /// The doc comments are the descriptions that editors show.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
@@ -56,9 +56,9 @@ pub struct OAuth {
 }
 
 impl OAuth {
-    pub fn new(options: OAuthOptions, assertion: Option<Grant>, conduct: &Conduct) -> Result<Self> {
+    pub fn new(options: OAuthOptions, assertion: Option<Grant>, http_options: &HttpOptions) -> Result<Self> {
         let url = parse_url(&options.token_url, "token_url")?;
-        Ok(Self { transport: Transport::new(conduct, &url)?, options, assertion, url, token: Mutex::default() })
+        Ok(Self { transport: Transport::new(http_options, &url)?, options, assertion, url, token: Mutex::default() })
     }
 
     pub fn token(&self, stop: &Stop) -> Result<Token> {

@@ -10,7 +10,7 @@ use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig};
 use ureq::{Agent, Proxy};
 use url::{Host, Url};
 
-use crate::{Conduct, Reply, Request};
+use crate::{HttpOptions, Reply, Request};
 
 const CHUNK: usize = 64 << 10;
 
@@ -21,25 +21,25 @@ pub struct Transport {
 }
 
 impl Transport {
-    pub fn new(conduct: &Conduct, origin: &Url) -> Result<Self> {
+    pub fn new(http_options: &HttpOptions, origin: &Url) -> Result<Self> {
         let is_local = match origin.host() {
             Some(Host::Ipv4(address)) => address.is_loopback(),
             Some(Host::Ipv6(address)) => address.is_loopback(),
             other => other == Some(Host::Domain("localhost")),
         };
-        let proxy = conduct
+        let proxy = http_options
             .proxy
             .as_deref()
             .map(Proxy::new)
             .transpose()
             .map_err(|_| Error::config("`proxy` is not a URL").hint("write it like http://proxy:3128"))?;
-        let timeout = Some(conduct.timeout.map_or(Duration::from_secs(120), |wait| wait.0));
+        let timeout = Some(http_options.timeout.map_or(Duration::from_secs(120), |wait| wait.0));
         let config = Config::builder()
             .http_status_as_error(false)
             .max_redirects(0)
             .user_agent(concat!("alluvion/", env!("CARGO_PKG_VERSION")))
             .proxy(proxy.or_else(|| Proxy::try_from_env().filter(|_| !is_local)))
-            .tls_config(TlsConfig::builder().root_certs(authorities(conduct.ca_file.as_deref())?).build())
+            .tls_config(TlsConfig::builder().root_certs(authorities(http_options.ca_file.as_deref())?).build())
             .max_idle_connections_per_host(10)
             .timeout_resolve(timeout)
             .timeout_connect(timeout.min(Some(Duration::from_secs(20))))
@@ -47,7 +47,7 @@ impl Transport {
             .timeout_per_read(timeout);
         Ok(Self {
             agent: config.build().new_agent(),
-            max_size: conduct.max_response_size.unwrap_or(ByteSize::mib(1024)),
+            max_size: http_options.max_response_size.unwrap_or(ByteSize::mib(1024)),
         })
     }
 

@@ -3,9 +3,9 @@
 
 mod blocks;
 mod bookmark;
+mod cursor_value;
 mod digests;
 mod ledger;
-mod mark;
 mod names;
 mod pace;
 mod position;
@@ -16,8 +16,8 @@ mod window;
 
 pub use blocks::JsonBlocks;
 pub use bookmark::LedgerBookmark;
+pub use cursor_value::{CursorValue, TimeFormat};
 pub use ledger::{Ledger, Part, RowDigests, RowKey, Side, Sieve, Visit, WindowRows, appends_by_key, cursor_restarted};
-pub use mark::{Mark, TimeFormat};
 pub use names::{is_named, places, resolve};
 pub use pace::Pace;
 pub use position::{Reached, read_position, stored};

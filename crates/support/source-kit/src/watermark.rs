@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::seen::MOST;
-use crate::{Mark, Seen, TimeFormat, Window, digest, read_position, stored};
+use crate::{CursorValue, Seen, TimeFormat, Window, digest, read_position, stored};
 
 /// Without a `lookback`, a record is found if it appears within this time of its cursor.
 const LATE_BY: SignedDuration = SignedDuration::from_secs(crate::COMMIT_WAIT_SECONDS);
@@ -55,8 +55,8 @@ pub struct Terms<'a> {
 }
 
 impl Terms<'_> {
-    fn mark(&self, text: Option<&str>) -> Option<Mark> {
-        text.map(|text| Mark::new(text, self.format))
+    fn mark(&self, text: Option<&str>) -> Option<CursorValue> {
+        text.map(|text| CursorValue::new(text, self.format))
     }
 }
 
@@ -67,7 +67,7 @@ pub struct Bookmarks<'a> {
     /// Whether the read gives all records from `start` on.
     pub is_whole: bool,
     /// The earlier `start` of an appended table, if the present one lies before it.
-    filled_from: Option<Mark>,
+    filled_from: Option<CursorValue>,
     /// Those of the lists that have been read.
     closed: Mutex<BTreeMap<Option<String>, Bookmark>>,
 }
@@ -154,16 +154,16 @@ pub struct Watermark<'b> {
     list: Option<String>,
     earlier: &'b Bookmark,
     /// Where this read starts; none for all.
-    pub floor: Option<Mark>,
+    pub floor: Option<CursorValue>,
     /// Below this, the earlier reads have had all.
-    reached: Option<Mark>,
+    reached: Option<CursorValue>,
     /// What a backfill meets, but must not append again.
-    loaded: Option<Range<Mark>>,
-    high: Option<Mark>,
+    loaded: Option<Range<CursorValue>>,
+    high: Option<CursorValue>,
     began: Option<Timestamp>,
     seen: Seen,
     /// The records with the greatest cursors, and those with none.
-    newest: BinaryHeap<Reverse<(bool, Option<Mark>, u64)>>,
+    newest: BinaryHeap<Reverse<(bool, Option<CursorValue>, u64)>>,
     /// Apart from those, all that are appended while records may still appear among them.
     recent: Vec<(Timestamp, u64)>,
 }
@@ -175,13 +175,13 @@ impl Watermark<'_> {
         self.began.get_or_insert(time);
     }
 
-    pub fn is_below_floor(&self, cursor: Option<&Mark>) -> bool {
+    pub fn is_below_floor(&self, cursor: Option<&CursorValue>) -> bool {
         cursor
             .zip(self.floor.as_ref())
             .is_some_and(|(cursor, floor)| cursor.is_comparable_with(floor) && cursor < floor)
     }
 
-    pub fn is_new(&mut self, cursor: Option<Mark>, content: &[u8]) -> Result<bool> {
+    pub fn is_new(&mut self, cursor: Option<CursorValue>, content: &[u8]) -> Result<bool> {
         if let Some(cursor) = &cursor {
             self.check(cursor)?;
             let is_past = cursor.time().zip(self.began).is_none_or(|(time, began)| time <= began);
@@ -204,7 +204,7 @@ impl Watermark<'_> {
         Ok(!self.seen.was_read(digest))
     }
 
-    fn check(&self, cursor: &Mark) -> Result<()> {
+    fn check(&self, cursor: &CursorValue) -> Result<()> {
         if self.terms.format.is_some() && cursor.time().is_none() {
             return Err(Error::data(format!("the cursor has the value `{}`, which is no time", cursor.text))
                 .hint("check `cursor_format`"));
@@ -220,13 +220,13 @@ impl Watermark<'_> {
     }
 
     /// The least time that a record can have which appears after this read, for cursors that are spelled like this one.
-    fn late_from(&self, cursor: &Mark) -> Option<Timestamp> {
+    fn late_from(&self, cursor: &CursorValue) -> Option<Timestamp> {
         // An API that takes a date may leave out that whole day.
         let margin = if cursor.is_sent_as_date(self.terms.format) { LATE_BY + DAY } else { LATE_BY };
         self.began.filter(|_| self.terms.lookback.is_none())?.checked_sub(margin).ok()
     }
 
-    fn next_floor(&self, high: &Mark) -> Result<Mark> {
+    fn next_floor(&self, high: &CursorValue) -> Result<CursorValue> {
         let Some((time, late_from)) = high.time().zip(self.late_from(high)) else {
             return high.lowered(self.terms.lookback);
         };
@@ -249,7 +249,7 @@ impl Watermark<'_> {
                 self.seen.list(digest);
             }
         }
-        let (mut seen, least) = (self.seen.finish(self.terms.table)?, self.floor.as_ref().and_then(Mark::time));
+        let (mut seen, least) = (self.seen.finish(self.terms.table)?, self.floor.as_ref().and_then(CursorValue::time));
         seen.extend(self.recent.iter().filter(|(time, _)| Some(*time) >= least).map(|(_, digest)| digest));
         Ok(Bookmark { high, floor, seen })
     }

@@ -72,7 +72,7 @@ pub trait CursorValues {
     fn greatest(&mut self, at: usize, from: Option<&str>) -> Result<Option<String>>;
 
     /// The greatest below which no row can appear any more. For a time, that is [`COMMIT_WAIT_SECONDS`] before `high`.
-    fn settled(&mut self, at: usize, from: Option<&str>, high: &str) -> Result<Option<String>>;
+    fn final_below(&mut self, at: usize, from: Option<&str>, high: &str) -> Result<Option<String>>;
 }
 
 impl Window {
@@ -128,7 +128,7 @@ impl Window {
         if (is_first || due > 0) && next.candidates.is_empty() && open.is_empty() {
             for (at, (floor, high)) in next.floor.iter_mut().zip(&next.high).enumerate() {
                 if let Some(high) = high.as_ref().filter(|_| floor != high) {
-                    *floor = values.settled(at, floor.as_deref(), high)?;
+                    *floor = values.final_below(at, floor.as_deref(), high)?;
                 }
             }
         }
@@ -194,7 +194,7 @@ mod tests {
             Ok(Some(self.0.to_string()))
         }
 
-        fn settled(&mut self, _: usize, from: Option<&str>, _: &str) -> Result<Option<String>> {
+        fn final_below(&mut self, _: usize, from: Option<&str>, _: &str) -> Result<Option<String>> {
             Ok(from.map(str::to_owned))
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! `ALLUVION_BLESS=1` writes the file anew.
 
-use alluvion_core::{Extract, Head, Mode};
+use alluvion_core::{Extract, Mode, STATE_SCHEMA};
 use serde_json::json;
 
 use super::script::{Case, Entry};
@@ -33,7 +33,7 @@ pub fn a_merge_with_a_child_table_is_planned_as_recorded<W: Warehouse>() {
             .collect(),
     };
     let planned =
-        load.into_iter().filter(|call| !call.replace('"', "").to_lowercase().contains(&format!("{}.", Head::SCHEMA)));
+        load.into_iter().filter(|call| !call.replace('"', "").to_lowercase().contains(&format!("{}.", STATE_SCHEMA)));
     let actual: String = planned.map(|call| normalise(call) + "\n").collect();
 
     let path = checkout(&format!("crates/cli/tests/it/conformance/golden/{}.sql", W::NAME));

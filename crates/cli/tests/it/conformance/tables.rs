@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
-use alluvion_core::{Destination, Head, JobStamp, Mode, Stop, StoredColumn, SystemColumns, TableName, Type};
+use alluvion_core::{Destination, JobStamp, Mode, STATE_SCHEMA, Stop, StoredColumn, SystemColumns, TableName, Type};
 use alluvion_sql::{Connection, Driver, Relation, SqlDestination};
 
 use super::model::{Address, Row};
@@ -47,7 +47,7 @@ impl Tables {
 
     /// The rows of one of the engine's own tables.
     pub fn journal(&mut self, table: &str) -> Vec<Cells> {
-        let name = TableName::new(Head::SCHEMA, table);
+        let name = TableName::new(STATE_SCHEMA, table);
         self.connection.columns(&name).unwrap().map_or_else(Vec::new, |columns| self.select(name, &columns))
     }
 
@@ -80,7 +80,7 @@ impl Tables {
     }
 
     fn name(&self, table: &str) -> TableName {
-        TableName::new(self.driver.dialect().limits().default_schema, table)
+        TableName::new(self.driver.dialect().capabilities().default_schema, table)
     }
 
     fn select(&mut self, table: TableName, columns: &[StoredColumn]) -> Vec<Cells> {

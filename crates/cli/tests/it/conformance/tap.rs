@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use alluvion_core::{Adjustment, Batches, Class, Error, NativeType, Result, StoredColumn, TableName};
-use alluvion_sql::{Connection, Dialect, Driver, Fittings, Relation, Row};
+use alluvion_sql::{Connection, Constraints, Dialect, Driver, Relation, Row};
 
 pub const INJECTED: &str = "an injected fault";
 
@@ -104,8 +104,8 @@ impl Connection for TappedConnection {
         self.tap.pass(&format!("-- schema {schema}"), || self.connection.has_schema(schema))
     }
 
-    fn fittings(&mut self, table: &TableName) -> Result<Fittings> {
-        self.connection.fittings(table)
+    fn constraints(&mut self, table: &TableName) -> Result<Constraints> {
+        self.connection.constraints(table)
     }
 
     fn define(&mut self, schema: &str, types: &[&NativeType]) -> Result<()> {

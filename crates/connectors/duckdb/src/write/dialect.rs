@@ -1,6 +1,6 @@
 //! DuckDB's spelling.
 
-use alluvion_core::{Limits, Type};
+use alluvion_core::{Capabilities, Type};
 use alluvion_sql::{Dialect, Relation};
 
 pub struct DuckDialect {
@@ -45,8 +45,8 @@ impl DuckDialect {
 }
 
 impl Dialect for DuckDialect {
-    fn limits(&self) -> Limits {
-        Limits { row_address: Some("rowid"), ..Limits::usual("main") }
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { row_address: Some("rowid"), ..Capabilities::usual("main") }
     }
 
     fn is_exclusive(&self) -> bool {

@@ -80,7 +80,7 @@ impl Driver for DuckDriver {
         }))
     }
 
-    fn rest(&self) -> Result<()> {
+    fn release_file_lock(&self) -> Result<()> {
         self.locks.borrow_mut().publish()?;
         self.file.take().map_or(Ok(()), OpenFile::close)
     }
@@ -96,7 +96,7 @@ pub const IN_UTC: &str = "SET TimeZone = 'UTC'; SET Calendar = 'gregorian'";
 impl DuckConnection {
     /// A load that has run out of memory is tried once more.
     fn with_more_room(&self, error: Error) -> Error {
-        if is_out_of_memory(&error.message) && large_rows::make_room(&self.connection, self.memory).unwrap_or(false) {
+        if is_out_of_memory(&error.message) && large_rows::raise_limit(&self.connection, self.memory).unwrap_or(false) {
             return Error { class: Class::Transient, ..error };
         }
         error
@@ -140,7 +140,7 @@ impl Connection for DuckConnection {
         bulk::append(&mut self.connection, &self.dialect, relation, Batches { unordered_rows, stream })
             .map_err(|error| self.with_more_room(error))?;
         if large > self.memory.0 / 4 {
-            large_rows::make_room(&self.connection, self.memory)?;
+            large_rows::raise_limit(&self.connection, self.memory)?;
         }
         Ok(Vec::new())
     }

@@ -16,7 +16,7 @@ pub fn bytes_in(batch: &RecordBatch) -> u64 {
 }
 
 /// Holds until the file is closed. False if there is that room already.
-pub fn make_room(connection: &Connection, share: ByteSize) -> Result<bool> {
+pub fn raise_limit(connection: &Connection, share: ByteSize) -> Result<bool> {
     // The settings are the whole database's, and the caller's transaction may have failed.
     let connection = connection.try_clone().map_err(classify)?;
     let sql = "SELECT current_setting('auto_checkpoint_skip_wal_threshold') = 0";

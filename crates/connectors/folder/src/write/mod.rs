@@ -5,28 +5,28 @@ pub mod encode;
 use std::collections::BTreeMap;
 
 use alluvion_core::{
-    Applied, Batches, Column, Counts, Error, Event, Load, LoadPlan, LogHead, Mode, Part, Result, Role, TableOutcome,
-    Transaction, names,
+    Applied, Batches, Column, Counts, Error, Event, Load, LoadPlan, Mode, Part, Result, Role, SharedCheckpoint,
+    TableOutcome, Transaction, names,
 };
 use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 use bytes::Bytes;
 
 use self::encode::Encoder;
-use crate::manifest::{Added, Kept, Manifest};
-use crate::{Folder, journal, layout, read};
+use crate::manifest::{Added, Manifest, ManifestTable};
+use crate::{Folder, jobs, layout, read};
 
 /// For the unfinished files of all tables together.
 const MOST_MEMORY: usize = 48 << 20;
 const MOST_OPEN: usize = 64;
 
-pub struct Delivery<'a> {
+pub struct Commit<'a> {
     folder: &'a mut Folder,
     plans: &'a [LoadPlan],
     id: String,
     added: Vec<Added>,
     /// Of each load that has been applied.
-    kept: Vec<Kept>,
+    kept: Vec<ManifestTable>,
     outcomes: Vec<TableOutcome>,
     events: Vec<Event>,
     /// Its files are no longer its own to remove.
@@ -34,7 +34,7 @@ pub struct Delivery<'a> {
 }
 
 struct Writing<'w, 'a> {
-    delivery: &'w mut Delivery<'a>,
+    commit: &'w mut Commit<'a>,
     plan: &'a LoadPlan,
     open: BTreeMap<usize, Encoder>,
     /// By table of the catalog.
@@ -43,7 +43,7 @@ struct Writing<'w, 'a> {
     live_rows: u64,
 }
 
-impl<'a> Delivery<'a> {
+impl<'a> Commit<'a> {
     pub fn new(folder: &'a mut Folder, plans: &'a [LoadPlan]) -> Self {
         let id = uuid::Uuid::new_v4().simple().to_string()[..12].to_owned();
         Self {
@@ -59,17 +59,21 @@ impl<'a> Delivery<'a> {
     }
 
     fn stage(&mut self, plan: &LoadPlan, path: String, content: Bytes, rows: u64) -> Result<()> {
-        let staged =
-            format!("{}.{}-{}.staged", layout::staged(&plan.head.name(), plan.head.version), self.id, self.added.len());
+        let staged = format!(
+            "{}.{}-{}.staged",
+            layout::staged(&plan.state.name(), plan.state.version),
+            self.id,
+            self.added.len()
+        );
         self.added.push(Added { staged: staged.clone(), path, rows });
         self.folder.bucket.stopped_by(&self.folder.stop).write_draft(&staged, content)
     }
 }
 
-impl Transaction for Delivery<'_> {
+impl Transaction for Commit<'_> {
     fn load(&mut self, plan: usize) -> Result<Box<dyn Load + '_>> {
         let plan = &self.plans[plan];
-        let (earlier, tables) = (self.folder.manifest.kept(&plan.head.name()), plan.head.catalog.tables.len());
+        let (earlier, tables) = (self.folder.manifest.kept(&plan.state.name()), plan.state.catalog.tables.len());
         let style = self.folder.options.style()?;
         if plan.mode != Mode::Replace && earlier.is_some_and(|kept| kept.style != style) {
             return Err(Error::config(
@@ -78,7 +82,7 @@ impl Transaction for Delivery<'_> {
             .hint("keep it, or run once with --full-refresh"));
         }
         Ok(Box::new(Writing {
-            delivery: self,
+            commit: self,
             plan,
             open: BTreeMap::new(),
             rows: vec![0; tables],
@@ -87,22 +91,22 @@ impl Transaction for Delivery<'_> {
         }))
     }
 
-    fn commit(mut self: Box<Self>, log: Option<&LogHead>) -> Result<()> {
+    fn commit(mut self: Box<Self>, log: Option<&SharedCheckpoint>) -> Result<()> {
         self.may_have_committed = true;
         let bucket = &self.folder.bucket;
         let committed = Manifest::commit(bucket, |manifest| {
             for (plan, kept) in self.plans.iter().zip(&self.kept) {
-                manifest.take(&plan.head.name(), plan.head.version - 1)?;
+                manifest.take(&plan.state.name(), plan.state.version - 1)?;
                 manifest.tables.push(kept.clone());
                 if plan.mode == Mode::Replace {
-                    manifest.removed.extend(self.folder.files_of(&plan.head.catalog)?);
+                    manifest.removed.extend(self.folder.files_of(&plan.state.catalog)?);
                 }
                 if plan.clear_rejected {
-                    manifest.removed.extend(journal::rejected_of(bucket, &plan.head.name())?);
+                    manifest.removed.extend(jobs::rejected_of(bucket, &plan.state.name())?);
                 }
             }
             if let Some(log) = log {
-                manifest.take_log(&log.id, log.version - 1)?;
+                manifest.take_checkpoint(&log.id, log.version - 1)?;
                 manifest.logs.push(log.clone());
             }
             manifest.added.clone_from(&self.added);
@@ -114,7 +118,7 @@ impl Transaction for Delivery<'_> {
     }
 }
 
-impl Drop for Delivery<'_> {
+impl Drop for Commit<'_> {
     fn drop(&mut self) {
         // What stays is removed by the table's next commit.
         let _ = self
@@ -130,19 +134,19 @@ impl Writing<'_, '_> {
         Ok(match self.open.entry(table) {
             std::collections::btree_map::Entry::Occupied(open) => open.into_mut(),
             vacant => vacant
-                .or_insert(Encoder::new(&self.plan.head.catalog.tables[table].columns, &self.delivery.folder.options)?),
+                .or_insert(Encoder::new(&self.plan.state.catalog.tables[table].columns, &self.commit.folder.options)?),
         })
     }
 
     fn end_file(&mut self, table: usize) -> Result<()> {
         let Some(encoder) = self.open.remove(&table) else { return Ok(()) };
-        let (name, rows) = (self.plan.head.catalog.name_of(table), encoder.rows);
+        let (name, rows) = (self.plan.state.catalog.name_of(table), encoder.rows);
         self.files[table] += 1;
         // A table's versions start over after a drop, and a slow writer may still remove a file of that name.
-        let number = self.delivery.folder.manifest.next_number();
+        let number = self.commit.folder.manifest.next_number();
         let file = names::part(&layout::escaped(&name.table), number, self.files[table]);
-        let path = format!("{}/{file}.{}", layout::folder(&name), self.delivery.folder.options.ending());
-        self.delivery.stage(self.plan, path, encoder.finish()?, rows)
+        let path = format!("{}/{file}.{}", layout::folder(&name), self.commit.folder.options.ending());
+        self.commit.stage(self.plan, path, encoder.finish()?, rows)
     }
 
     fn add(&mut self, table: usize, batch: &RecordBatch) -> Result<()> {
@@ -158,7 +162,7 @@ impl Writing<'_, '_> {
     }
 
     fn count_live(&self, batch: &RecordBatch) -> usize {
-        let root = self.plan.head.catalog.root();
+        let root = self.plan.state.catalog.root();
         let values = |role: Role| batch.column_by_name(&root.column(&role)?.name);
         match (values(Role::Deleted), values(Role::DeletedAt)) {
             (Some(flags), _) => match flags.as_string_opt::<i32>() {
@@ -175,34 +179,34 @@ impl Load for Writing<'_, '_> {
     fn write(&mut self, part: Part, table: usize, batches: Batches<'_>) -> Result<()> {
         for batch in batches.stream {
             let batch = batch?;
-            if matches!(part, Part::Rows | Part::Flagged) {
+            if matches!(part, Part::Rows | Part::SoftDeletes) {
                 self.rows[table] += batch.num_rows() as u64;
                 self.live_rows += if table == 0 { self.count_live(&batch) as u64 } else { 0 };
             }
             match part {
                 _ if self.plan.dry_run => {}
-                Part::Rows | Part::Flagged => self.add(table, &batch)?,
+                Part::Rows | Part::SoftDeletes => self.add(table, &batch)?,
                 Part::Rejected => {
-                    let (path, content) = journal::rejected_file(self.plan, self.delivery.added.len(), &batch)?;
-                    self.delivery.stage(self.plan, path, content, batch.num_rows() as u64)?;
+                    let (path, content) = jobs::rejected_file(self.plan, self.commit.added.len(), &batch)?;
+                    self.commit.stage(self.plan, path, content, batch.num_rows() as u64)?;
                 }
                 // These speak of rows that a replace leaves out anyway.
-                Part::Keys | Part::Gone | Part::Protected | Part::Unsent | Part::Ranks => {}
+                Part::Keys | Part::DeletedKeys | Part::KeptKeys | Part::UnchangedValues | Part::Ranks => {}
             }
         }
         Ok(())
     }
 
     fn stored_rows(&self, columns: &[&Column]) -> Result<read::Batches> {
-        let folder = &self.delivery.folder;
+        let folder = &self.commit.folder;
         let (style, names) =
             (folder.options.style()?, Vec::from_iter(columns.iter().map(|column| column.name.clone())));
-        folder.read_files(&self.plan.head.name(), move |content| read::columns(content, style, names.clone()))
+        folder.read_files(&self.plan.state.name(), move |content| read::columns(content, style, names.clone()))
     }
 
     fn apply(&mut self) -> Result<Applied> {
-        let (folder, replaces) = (&self.delivery.folder, self.plan.mode == Mode::Replace);
-        let (earlier, style) = (folder.manifest.kept(&self.plan.head.name()), folder.options.style()?);
+        let (folder, replaces) = (&self.commit.folder, self.plan.mode == Mode::Replace);
+        let (earlier, style) = (folder.manifest.kept(&self.plan.state.name()), folder.options.style()?);
         let (rows_before, live_before) = earlier.map(|kept| (kept.rows.clone(), kept.live_rows)).unwrap_or_default();
         let (mut counts, mut rows) = (Vec::new(), Vec::new());
         for table in 0..self.rows.len() {
@@ -211,7 +215,7 @@ impl Load for Writing<'_, '_> {
             if (replaces || before.is_none())
                 && inserted == 0
                 && !self.plan.dry_run
-                && !self.plan.head.catalog.tables[table].columns.is_empty()
+                && !self.plan.state.catalog.tables[table].columns.is_empty()
             {
                 self.encoder(table)?;
             }
@@ -221,13 +225,13 @@ impl Load for Writing<'_, '_> {
             rows.push(before.unwrap_or(0) - deleted + inserted);
         }
         let live_rows = if replaces { self.live_rows } else { live_before + self.live_rows };
-        self.delivery.kept.push(Kept { head: self.plan.head.clone(), style, rows, live_rows });
+        self.commit.kept.push(ManifestTable { state: self.plan.state.clone(), style, rows, live_rows });
         Ok(Applied { counts, live_before, lost: live_before.saturating_sub(live_rows), ..Applied::default() })
     }
 
     fn record(&mut self, outcomes: &[TableOutcome], events: &[Event]) -> Result<()> {
-        self.delivery.outcomes.extend_from_slice(outcomes);
-        self.delivery.events.extend_from_slice(events);
+        self.commit.outcomes.extend_from_slice(outcomes);
+        self.commit.events.extend_from_slice(events);
         Ok(())
     }
 }

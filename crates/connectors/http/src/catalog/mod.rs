@@ -7,16 +7,16 @@ use std::collections::BTreeSet;
 
 use alluvion_core::{Error, Extract, Mode, Result, Table};
 use alluvion_http_client::{Request, Url, add_param, set_param};
-use alluvion_source_kit::{Mark, TimeFormat};
+use alluvion_source_kit::{CursorValue, TimeFormat};
 use serde_json::{Value, json};
 
 use self::template::{CURSOR, PARENT, Values, placeholders};
-use crate::config::{HttpOptions, Method, Paginate, Style};
+use crate::config::{EndpointOptions, Method, Paginate, Style};
 use crate::fields::{Scalar, json_in};
 
 pub struct Endpoint {
     pub table: Table,
-    pub options: HttpOptions,
+    pub options: EndpointOptions,
     pub paginate: Paginate,
     pub format: Option<TimeFormat>,
     /// The placeholders that its requests have.
@@ -33,7 +33,7 @@ fn link_field(placeholder: &str) -> String {
 }
 
 /// Every text of the request that may have placeholders.
-fn templates(options: &HttpOptions) -> Vec<String> {
+fn templates(options: &EndpointOptions) -> Vec<String> {
     fn strings(value: &Value) -> Vec<String> {
         match value {
             Value::Array(items) => items.iter().flat_map(strings).collect(),
@@ -49,7 +49,7 @@ pub fn is_secret_name(name: &str) -> bool {
 }
 
 impl Endpoint {
-    pub fn new(table: Table, options: HttpOptions) -> Result<Self> {
+    pub fn new(table: Table, options: EndpointOptions) -> Result<Self> {
         let names =
             templates(&options).iter().flat_map(|text| placeholders(text)).map(|(_, name)| name.to_owned()).collect();
         let format = options
@@ -67,7 +67,7 @@ impl Endpoint {
     }
 
     fn check_request(&self) -> Result<()> {
-        let HttpOptions { path, parent, method, body, params, concurrency, .. } = &self.options;
+        let EndpointOptions { path, parent, method, body, params, concurrency, .. } = &self.options;
         let is_plain = |value: &Value| {
             !value.is_object() && value.as_array().is_none_or(|items| items.iter().all(Value::is_string))
         };
@@ -104,7 +104,7 @@ impl Endpoint {
     }
 
     fn check_values(&self) -> Result<()> {
-        let HttpOptions { path, params, empty_on, .. } = &self.options;
+        let EndpointOptions { path, params, empty_on, .. } = &self.options;
         let in_braces = params
             .iter()
             .flatten()
@@ -135,7 +135,7 @@ impl Endpoint {
     }
 
     fn check_cursor(&self) -> Result<()> {
-        let (Table { cursor, extract, .. }, HttpOptions { start, parent, .. }) = (&self.table, &self.options);
+        let (Table { cursor, extract, .. }, EndpointOptions { start, parent, .. }) = (&self.table, &self.options);
         let is_part = |text: &String| placeholders(text).any(|(span, name)| name == CURSOR && span.len() < text.len());
         match cursor.len() {
             2.. => refuse("cursor", "an API's cursor is one field", "name just one"),
@@ -212,12 +212,12 @@ impl Endpoint {
         self.names.iter().filter(|name| name.starts_with(PARENT))
     }
 
-    pub fn start(&self) -> Option<Mark> {
+    pub fn start(&self) -> Option<CursorValue> {
         self.options
             .start
             .as_deref()
             .filter(|_| !self.table.cursor.is_empty())
-            .map(|start| Mark::new(start, self.format.as_ref()))
+            .map(|start| CursorValue::new(start, self.format.as_ref()))
     }
 
     /// The key's values, but for those that link to a parent.
@@ -233,13 +233,13 @@ impl Endpoint {
         self.parent_names().map(|name| link_field(name))
     }
 
-    pub fn cursor_of(&self, record: &str) -> Option<Mark> {
+    pub fn cursor_of(&self, record: &str) -> Option<CursorValue> {
         let value = Scalar::in_record(record, self.table.cursor.first()?).filter(|value| !value.text.is_empty())?;
-        Some(Mark::new(&value.text, self.format.as_ref()))
+        Some(CursorValue::new(&value.text, self.format.as_ref()))
     }
 
     /// With `{cursor}` at this floor.
-    pub fn values_from(&self, floor: Option<&Mark>, mut values: Values) -> Values {
+    pub fn values_from(&self, floor: Option<&CursorValue>, mut values: Values) -> Values {
         let spelled = floor.map(|floor| floor.spelled(self.format.as_ref()));
         values
             .0
@@ -273,7 +273,7 @@ impl Endpoint {
 
     /// A URL from the server has all its parameters already.
     pub fn request(&self, base: &Url, values: &Values, given: Option<&Url>, token: Option<&Scalar>) -> Result<Request> {
-        let HttpOptions { method, headers, body, .. } = &self.options;
+        let EndpointOptions { method, headers, body, .. } = &self.options;
         let mut request = Request::get(given.cloned().map_or_else(|| self.url(base, values), Ok)?);
         let mut body = body.as_ref().map(|body| values.in_json(body).unwrap_or_default());
         match (token, self.paginate.body_field.as_ref().zip(body.as_mut())) {

@@ -3,7 +3,7 @@
 
 use alluvion_core::{Extract, Result};
 use alluvion_http_client::Url;
-use alluvion_source_kit::Mark;
+use alluvion_source_kit::CursorValue;
 use jiff::civil::Date;
 use serde_json::{Value, json};
 
@@ -24,7 +24,7 @@ fn is_incidental(name: &str) -> bool {
 fn is_time(variable: &str, value: &str) -> bool {
     // From 2001 to 2033, in seconds or milliseconds.
     let is_count = matches!(value.len(), 10 | 13) && value.starts_with('1') && value.parse::<u64>().is_ok();
-    let is_time = is_count || value.parse::<Date>().is_ok() || Mark::new(value, None).time().is_some();
+    let is_time = is_count || value.parse::<Date>().is_ok() || CursorValue::new(value, None).time().is_some();
     is_time && !plain(variable).ends_with("id")
 }
 

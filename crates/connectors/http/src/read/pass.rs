@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
 
 use alluvion_core::{Class, Error, Result};
 use alluvion_http_client::Request;
-use alluvion_source_kit::Mark;
+use alluvion_source_kit::CursorValue;
 
 use super::page::{self, Page};
 use super::paging::{CHECK, Step};
@@ -86,7 +86,7 @@ pub struct Pass {
     /// Of a list without `paginate` that does not say that it is whole.
     pub doubtful_length: Option<u64>,
     pub is_cut_short: bool,
-    pub last_cursor: Option<Mark>,
+    pub last_cursor: Option<CursorValue>,
     pub is_unordered: bool,
     /// The number of its first page.
     first_page: u32,

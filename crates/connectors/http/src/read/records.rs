@@ -10,12 +10,12 @@ use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visit
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use crate::config::HttpOptions;
+use crate::config::EndpointOptions;
 
 type Take<'t> = &'t mut dyn FnMut(String) -> Result<()>;
 
 /// Gives the response without its records.
-pub fn split(reply: &mut Reply, options: &HttpOptions, take: Take<'_>) -> Result<Value> {
+pub fn split(reply: &mut Reply, options: &EndpointOptions, take: Take<'_>) -> Result<Value> {
     let is_lines = reply
         .header("content-type")
         .is_some_and(|kind| ["ndjson", "jsonl", "json-lines"].iter().any(|name| kind.contains(name)));

@@ -4,7 +4,7 @@
 
 use alluvion_core::{Class, Error, Mode, Result, Stop};
 use alluvion_http_client::Client;
-use alluvion_source_kit::Mark;
+use alluvion_source_kit::CursorValue;
 use jiff::Timestamp;
 
 use super::lengths::Lengths;
@@ -45,7 +45,7 @@ fn has_had_all(pass: &Pass, earlier: &[Pass], given: &Given) -> bool {
 }
 
 impl Walk<'_> {
-    pub fn run(&self, values: &Values, mut floor: Option<Mark>, take: Take<'_>) -> Result<Ending> {
+    pub fn run(&self, values: &Values, mut floor: Option<CursorValue>, take: Take<'_>) -> Result<Ending> {
         let mut given = Given::default();
         loop {
             let pass = self.passes(&self.endpoint.values_from(floor.as_ref(), values.clone()), &mut given, take)?;
@@ -88,9 +88,10 @@ impl Walk<'_> {
     }
 
     /// The floor for the records beyond the API's cap.
-    fn narrowed(&self, floor: Option<Mark>, pass: &Pass) -> Result<Option<Mark>> {
+    fn narrowed(&self, floor: Option<CursorValue>, pass: &Pass) -> Result<Option<CursorValue>> {
         let next = pass.last_cursor.as_ref().map(|last| last.lowered(self.endpoint.table.lookback)).transpose()?;
-        let spelled = |mark: &Option<Mark>| mark.as_ref().map(|mark| mark.spelled(self.endpoint.format.as_ref()));
+        let spelled =
+            |mark: &Option<CursorValue>| mark.as_ref().map(|mark| mark.spelled(self.endpoint.format.as_ref()));
         if pass.is_unordered || next <= floor || spelled(&next) == spelled(&floor) {
             let error =
                 Error::data("the API's cap on results has been reached, and a later cursor cannot get the rest");

@@ -54,7 +54,7 @@ pub struct Copy {
 
 /// The log's position. It is a stored format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-struct Mark {
+struct LogPosition {
     /// Every change before this is in the destination.
     next: Time,
     /// The time and the database of the last of those. A server that has been restored to before it lacks it.
@@ -62,7 +62,7 @@ struct Mark {
     as_of: Option<Timestamp>,
 }
 
-impl Mark {
+impl LogPosition {
     fn read(position: &Position) -> Result<Self> {
         Self::deserialize(position).map_err(|_| foreign_log("MongoDB"))
     }
@@ -136,34 +136,34 @@ impl Log for MongoSource {
     fn prepare(&self, setup: &LogSetup<'_>, _: &mut dyn FnMut(Notice)) -> Result<Position> {
         let server = self.server()?;
         refuse(problems(server, setup.tables)?)?;
-        let kept = setup.position.filter(|_| !setup.may_start_anew).map(Mark::read).transpose()?;
-        kept.iter().try_for_each(|mark| mark.check_history(server))?;
+        let kept = setup.position.filter(|_| !setup.may_start_anew).map(LogPosition::read).transpose()?;
+        kept.iter().try_for_each(|log_position| log_position.check_history(server))?;
         let of_table = |table: &&Table| {
-            let handover = handover(server, table, kept.as_ref().map(|mark| mark.next));
+            let handover = handover(server, table, kept.as_ref().map(|log_position| log_position.next));
             Ok((table.source.name.clone(), handover.map_err(|error| error.of_table(table))?))
         };
         let handovers: HashMap<String, Result<Time, String>> =
             setup.taken_over.iter().map(of_table).collect::<Result<_>>()?;
         let next = handovers.values().flatten().copied().fold(now(server)?.following(), Time::min);
         *self.handovers.lock().unwrap_or_else(PoisonError::into_inner) = handovers;
-        Ok(stored(&kept.unwrap_or(Mark { next, last_change: None, as_of: None })))
+        Ok(stored(&kept.unwrap_or(LogPosition { next, last_change: None, as_of: None })))
     }
 
     fn stream(&self, read: &LogRead<'_>, output: &mut dyn LogOutput) -> Result<Vec<Outdated>> {
-        stream::run(self, Mark::read(read.position)?, read, output)
+        stream::run(self, LogPosition::read(read.position)?, read, output)
     }
 
     fn status(&self, position: &Position) -> Result<LogStatus> {
-        let mark = Mark::read(position)?;
-        mark.check_history(self.server()?)?;
-        let name = format!("{}:{}", mark.next.0, mark.next.1);
+        let log_position = LogPosition::read(position)?;
+        log_position.check_history(self.server()?)?;
+        let name = format!("{}:{}", log_position.next.0, log_position.next.1);
         Ok(LogStatus {
             kind: "position",
             name,
             is_active: None,
             lag_bytes: None,
             retained_bytes: None,
-            as_of: mark.as_of,
+            as_of: log_position.as_of,
         })
     }
 }

@@ -5,7 +5,7 @@ use alluvion_source_kit::{Pace, Reached, not_copied, stored};
 use jiff::Timestamp;
 
 use super::events::{Event, Events, HEARTBEAT};
-use super::{Copy, Mark, Time, now};
+use super::{Copy, LogPosition, Time, now};
 use crate::MongoSource;
 use crate::catalog::{Collection, database_of};
 use crate::client::Server;
@@ -23,7 +23,7 @@ struct Stream<'s> {
     output: &'s mut dyn LogOutput,
     tables: Vec<Changes<'s>>,
     /// As far as whole transactions have been handed on, and committed.
-    mark: Mark,
+    log_position: LogPosition,
     committed: Time,
     /// The time of the last event, if more of its transaction may come.
     open: Option<Time>,
@@ -32,7 +32,7 @@ struct Stream<'s> {
 
 pub fn run<'s>(
     source: &MongoSource,
-    mark: Mark,
+    log_position: LogPosition,
     read: &LogRead<'s>,
     output: &mut dyn LogOutput,
 ) -> Result<Vec<Outdated>> {
@@ -44,8 +44,8 @@ pub fn run<'s>(
         server: source.server()?,
         output,
         tables,
-        committed: mark.next,
-        mark,
+        committed: log_position.next,
+        log_position,
         open: None,
         pace: Pace::new(read.follow),
     }
@@ -76,29 +76,30 @@ impl Stream<'_> {
             let ended = self.open.take_if(|open| event.as_ref().is_none_or(|event| event.time > *open));
             if self.open.is_none() {
                 let passed = event.as_ref().map_or_else(|| events.passed(), |event| Some(event.time));
-                self.mark.next = ended.map(Time::following).into_iter().chain(passed).fold(self.mark.next, Time::max);
-                let is_at_end = self.mark.next > end.1 || (event.is_none() && self.mark.next == end.1);
+                self.log_position.next =
+                    ended.map(Time::following).into_iter().chain(passed).fold(self.log_position.next, Time::max);
+                let is_at_end = self.log_position.next > end.1 || (event.is_none() && self.log_position.next == end.1);
                 if is_at_end && self.pace.takes_look(self.output) {
-                    self.mark.as_of = Some(end.0);
+                    self.log_position.as_of = Some(end.0);
                     let outdated = self.look_at_catalog()?;
                     if !self.pace.follows || !outdated.is_empty() {
                         return self.commit().map(|()| outdated);
                     }
                     end = (Timestamp::now(), now(self.server)?);
                 }
-                if self.pace.is_commit_due(self.mark.next != self.committed, self.output) {
+                if self.pace.is_commit_due(self.log_position.next != self.committed, self.output) {
                     self.commit()?;
                 }
             }
             let Some(event) = event else { continue };
             if event.operation() == "invalidate" {
                 // The database was dropped, after each of its collections.
-                (self.mark.next, self.open) = (event.time.following(), None);
+                (self.log_position.next, self.open) = (event.time.following(), None);
                 events = self.open_events()?;
                 continue;
             }
             let outdated = self.take(&event)?;
-            // The mark is still before this event, which is read again after the copy.
+            // The position is still before this event, which is read again after the copy.
             if !outdated.is_empty() {
                 return self.commit().map(|()| outdated);
             }
@@ -110,8 +111,8 @@ impl Stream<'_> {
     fn idle(&mut self) -> Result<()> {
         loop {
             if self.pace.takes_look(self.output) {
-                self.mark.as_of = Some(Timestamp::now());
-                self.mark.next = now(self.server)?.following().max(self.mark.next);
+                self.log_position.as_of = Some(Timestamp::now());
+                self.log_position.next = now(self.server)?.following().max(self.log_position.next);
                 if !self.pace.follows {
                     return self.commit();
                 }
@@ -121,7 +122,11 @@ impl Stream<'_> {
     }
 
     fn open_events(&self) -> Result<Events> {
-        Events::open(self.server, &self.tables.iter().map(|changes| changes.table).collect::<Vec<_>>(), self.mark.next)
+        Events::open(
+            self.server,
+            &self.tables.iter().map(|changes| changes.table).collect::<Vec<_>>(),
+            self.log_position.next,
+        )
     }
 
     fn take(&mut self, event: &Event) -> Result<Vec<Outdated>> {
@@ -165,8 +170,8 @@ impl Stream<'_> {
                 self.output.block(place, changes.documents.take())?;
             }
             self.pace.has_changes = true;
-            if self.mark.last_change.as_ref().is_none_or(|(time, _)| *time != event.time) {
-                self.mark.last_change = Some((event.time, database_of(&changes.table.source).to_owned()));
+            if self.log_position.last_change.as_ref().is_none_or(|(time, _)| *time != event.time) {
+                self.log_position.last_change = Some((event.time, database_of(&changes.table.source).to_owned()));
             }
         }
         if self.tables.iter().map(|changes| changes.documents.bytes()).sum::<usize>() > Pace::MOST_BUFFERED {
@@ -199,8 +204,8 @@ impl Stream<'_> {
 
     fn commit(&mut self) -> Result<()> {
         self.flush()?;
-        self.output.commit(stored(&self.mark))?;
-        self.committed = self.mark.next;
+        self.output.commit(stored(&self.log_position))?;
+        self.committed = self.log_position.next;
         self.pace.note_commit();
         Ok(())
     }

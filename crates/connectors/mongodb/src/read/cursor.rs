@@ -214,7 +214,7 @@ impl CursorValues for Known<'_> {
         Ok(self.high.get(at).cloned().flatten())
     }
 
-    fn settled(&mut self, at: usize, from: Option<&str>, high: &str) -> Result<Option<String>> {
+    fn final_below(&mut self, at: usize, from: Option<&str>, high: &str) -> Result<Option<String>> {
         let high = unpack(high)?;
         if kind_of(&high) != CursorKind::Time {
             return Ok(from.map(str::to_owned));

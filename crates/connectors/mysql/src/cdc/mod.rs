@@ -44,7 +44,7 @@ use crate::{MySqlSource, check};
 
 /// The log's position.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-struct Mark {
+struct LogPosition {
     /// Every transaction before this is in the destination.
     #[serde(flatten)]
     point: Point,
@@ -55,7 +55,7 @@ struct Mark {
     prepared: xa::Prepared,
 }
 
-impl Mark {
+impl LogPosition {
     fn read(position: &Position) -> Result<Self> {
         Self::deserialize(position).map_err(|_| foreign_log("MySQL"))
     }
@@ -66,7 +66,7 @@ impl Mark {
         Ok(Self { born: Reader::birth_of(config, &point.file)?, point, as_of: None, prepared: Default::default() })
     }
 
-    /// Fails unless the server still has every change after the mark. It gives the size of those, if it can tell.
+    /// Fails unless the server still has every change after the position. It gives the size of those, if it can tell.
     fn check(&self, session: &mut Session, config: &Config) -> Result<Option<u64>> {
         let (end, files, point) = (end(session)?, point::files(session)?, &self.point);
         let own = files.iter().position(|(file, _)| *file == point.file).filter(|_| point.server == end.server);
@@ -110,35 +110,39 @@ impl Log for MySqlSource {
     fn prepare(&self, setup: &LogSetup<'_>, _: &mut dyn FnMut(Notice)) -> Result<Position> {
         self.with(|session| {
             refuse(check::of_log(session, &self.config)?)?;
-            let kept = setup.position.filter(|_| !setup.may_start_anew).map(Mark::read).transpose()?;
-            kept.iter().try_for_each(|mark| mark.check(session, &self.config).map(drop))?;
-            let handovers =
-                history::handovers(session, &self.config, setup.taken_over, kept.as_ref().map(|mark| &mark.point))?;
+            let kept = setup.position.filter(|_| !setup.may_start_anew).map(LogPosition::read).transpose()?;
+            kept.iter().try_for_each(|log_position| log_position.check(session, &self.config).map(drop))?;
+            let handovers = history::handovers(
+                session,
+                &self.config,
+                setup.taken_over,
+                kept.as_ref().map(|log_position| &log_position.point),
+            )?;
             let earliest = handovers.values().flatten().reduce(|a, b| if b.is_before(a) { b } else { a }).cloned();
             *self.handovers.lock().unwrap_or_else(PoisonError::into_inner) = handovers;
-            Ok(stored(&kept.map_or_else(|| Mark::new(earliest, session, &self.config), Ok)?))
+            Ok(stored(&kept.map_or_else(|| LogPosition::new(earliest, session, &self.config), Ok)?))
         })
     }
 
     fn stream(&self, read: &LogRead<'_>, output: &mut dyn LogOutput) -> Result<Vec<Outdated>> {
         self.with(|session| {
-            let mark = Mark::read(read.position)?;
-            mark.check(session, &self.config)?;
+            let log_position = LogPosition::read(read.position)?;
+            log_position.check(session, &self.config)?;
             let mut reached = self.reached.lock().unwrap_or_else(PoisonError::into_inner);
-            stream::run(session, &self.config, mark, &mut reached, read, output)
+            stream::run(session, &self.config, log_position, &mut reached, read, output)
         })
     }
 
     fn status(&self, position: &Position) -> Result<LogStatus> {
-        let mark = Mark::read(position)?;
-        let lag_bytes = self.with(|session| mark.check(session, &self.config))?;
+        let log_position = LogPosition::read(position)?;
+        let lag_bytes = self.with(|session| log_position.check(session, &self.config))?;
         Ok(LogStatus {
             kind: "position",
-            name: mark.point.to_string(),
+            name: log_position.point.to_string(),
             is_active: None,
             lag_bytes,
             retained_bytes: None,
-            as_of: mark.as_of,
+            as_of: log_position.as_of,
         })
     }
 }

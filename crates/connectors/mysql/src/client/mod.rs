@@ -13,7 +13,7 @@ use mysql::binlog::events::Event;
 use mysql::prelude::Queryable;
 use mysql::{BinlogRequest, BinlogStream, Column, Conn, DriverError, Value};
 
-use self::watch::{Mark, Watch};
+use self::watch::{SessionId, Watch};
 use crate::config::Config;
 
 /// While the destination is written, the server has to wait with its rows.
@@ -98,7 +98,7 @@ impl Session {
             Err(_) if self.last_code.is_some() => "false".to_owned(),
             Err(error) => return Err(error),
         };
-        self.watch.set_mark(Mark { lock, is_comparable });
+        self.watch.set_mark(SessionId { lock, is_comparable });
         Ok(())
     }
 

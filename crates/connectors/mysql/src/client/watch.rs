@@ -22,7 +22,7 @@ const END_WITHIN: Duration = Duration::from_secs(2);
 
 /// How another connection finds a session.
 #[derive(Clone)]
-pub struct Mark {
+pub struct SessionId {
     /// A lock that it holds. Its id would not do: another server, or this one after a restart, has that too.
     pub lock: String,
     /// Holds on its server, and on one that has replaced it; not on another replica behind the same address.
@@ -40,7 +40,7 @@ struct Shared {
     socket: UnixStream,
     /// Counts the starts and the ends of calls, and so is odd during one.
     calls: AtomicU64,
-    mark: OnceLock<Mark>,
+    mark: OnceLock<SessionId>,
     /// Set once the server sends heartbeats, so that silence is enough.
     streams: OnceLock<()>,
     cause: OnceLock<Error>,
@@ -58,7 +58,7 @@ impl Watch {
         Ok(Self { shared, thread: Some((done, thread)) })
     }
 
-    pub fn set_mark(&self, mark: Mark) {
+    pub fn set_mark(&self, mark: SessionId) {
         self.shared.mark.get_or_init(|| mark);
     }
 
@@ -106,7 +106,7 @@ impl Shared {
     }
 
     fn activity(&self) -> Activity {
-        let Some(Mark { lock, is_comparable }) = self.mark.get().filter(|_| self.streams.get().is_none()) else {
+        let Some(SessionId { lock, is_comparable }) = self.mark.get().filter(|_| self.streams.get().is_none()) else {
             return Activity::NotWorking;
         };
         let sql = format!(

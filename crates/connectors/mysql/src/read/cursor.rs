@@ -263,7 +263,7 @@ impl CursorValues for Values<'_, '_> {
         self.last(at, from, if self.column(at).kind() == Kind::Timestamp { "NOW(6)" } else { in_both })
     }
 
-    fn settled(&mut self, at: usize, from: Option<&str>, high: &str) -> Result<Option<String>> {
+    fn final_below(&mut self, at: usize, from: Option<&str>, high: &str) -> Result<Option<String>> {
         if kind_of(self.column(at))? != CursorKind::Time {
             return Ok(from.map(str::to_owned));
         }

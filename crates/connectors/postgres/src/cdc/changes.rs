@@ -14,7 +14,7 @@ use super::layout::{Basis, Layout, RowChange};
 use super::lookup::{self, Lookup};
 use super::pgoutput::{Attribute, Cell, Transaction};
 use super::signature::Signature;
-use super::{Copy, Mark, blame};
+use super::{Copy, LogPosition, blame};
 use crate::read::Reached;
 use crate::read::snapshot::Lsn;
 use alluvion_postgres_client::Client;
@@ -59,11 +59,11 @@ impl Context<'_> {
 }
 
 impl<'a> Changes<'a> {
-    pub fn new(place: usize, table: &'a Table, position: &Position, mark: &Mark) -> Result<Self> {
+    pub fn new(place: usize, table: &'a Table, position: &Position, log_position: &LogPosition) -> Result<Self> {
         let copy = Reached::read(Some(position)).and_then(|reached| reached.copy.ok_or_else(|| not_copied(table)));
         let mut copy = copy.map_err(|error| blame(error, table))?;
-        if let Some(alteration) = &mark.alteration {
-            copy.signature.pass_over(&mark.publication, alteration);
+        if let Some(alteration) = &log_position.alteration {
+            copy.signature.pass_over(&log_position.publication, alteration);
         }
         Ok(Self {
             place,

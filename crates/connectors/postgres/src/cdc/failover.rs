@@ -3,7 +3,7 @@
 use alluvion_core::{Class, Error, Result, Stop};
 use alluvion_source_kit::START_ANEW;
 
-use super::Mark;
+use super::LogPosition;
 use super::slot::Slot;
 use crate::read::snapshot::Lsn;
 use alluvion_postgres_client::{Client, Config, quote_name};
@@ -21,8 +21,9 @@ pub fn enable(config: &Config, slot: &Slot, stop: &Stop) -> Result<()> {
 
 /// Fails if a standby was promoted before it had all that the destination has. Its log then holds other changes at
 /// positions that have been passed.
-pub fn check_history(config: &Config, slot: &Slot, mark: &Mark, stop: &Stop) -> Result<()> {
-    let Some((earlier, present)) = mark.timeline.zip(slot.timeline).filter(|(earlier, present)| earlier != present)
+pub fn check_history(config: &Config, slot: &Slot, log_position: &LogPosition, stop: &Stop) -> Result<()> {
+    let Some((earlier, present)) =
+        log_position.timeline.zip(slot.timeline).filter(|(earlier, present)| earlier != present)
     else {
         return Ok(());
     };
@@ -36,7 +37,7 @@ pub fn check_history(config: &Config, slot: &Slot, mark: &Mark, stop: &Stop) -> 
         let (end, _) = line.strip_prefix(&format!("{earlier}\t"))?.split_once('\t')?;
         Lsn::try_from(end.to_owned()).ok()
     });
-    if end.is_some_and(|end| end >= mark.lsn) {
+    if end.is_some_and(|end| end >= log_position.lsn) {
         return Ok(());
     }
     Err(Error::conflict("the source has failed over to a server that lacks changes which were already synced")

@@ -43,7 +43,7 @@ const OWN_PREFIX: &str = "alluvion_";
 
 /// The log's position.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-struct Mark {
+struct LogPosition {
     /// The cluster and the database.
     server: String,
     slot: String,
@@ -59,7 +59,7 @@ struct Mark {
     alteration: Option<Alteration>,
 }
 
-impl Mark {
+impl LogPosition {
     fn read(position: &Position) -> Result<Self> {
         Self::deserialize(position).map_err(|_| foreign_log("Postgres"))
     }
@@ -123,7 +123,7 @@ impl Log for PostgresSource {
 
     fn prepare(&self, setup: &LogSetup<'_>, tell: &mut dyn FnMut(Notice)) -> Result<Position> {
         self.with(|client| {
-            let (name, earlier) = (own_name(setup.id), setup.position.map(Mark::read).transpose()?);
+            let (name, earlier) = (own_name(setup.id), setup.position.map(LogPosition::read).transpose()?);
             let chosen = publication::chosen(self, setup.tables)?;
             let slot = Slot::find_idle(client, &name, &self.stop)?;
             let publication = Publication::find(client, chosen.unwrap_or(&name), chosen.is_none())?;
@@ -136,10 +136,10 @@ impl Log for PostgresSource {
             let alteration = publication.set_options(client)?;
 
             let mut kept = None;
-            if let Some(mark) = earlier {
-                let checked = slot.check(&mark).and_then(|()| publication.check_unbroken(&mark));
-                match checked.and_then(|()| failover::check_history(&self.config, &slot, &mark, &self.stop)) {
-                    Ok(()) => kept = Some(mark),
+            if let Some(log_position) = earlier {
+                let checked = slot.check(&log_position).and_then(|()| publication.check_unbroken(&log_position));
+                match checked.and_then(|()| failover::check_history(&self.config, &slot, &log_position, &self.stop)) {
+                    Ok(()) => kept = Some(log_position),
                     Err(error) if !setup.may_start_anew || error.class != Class::Conflict => return Err(error),
                     Err(_) => {}
                 }
@@ -161,11 +161,11 @@ impl Log for PostgresSource {
                 )));
             }
             let (lsn, as_of, alteration) = match kept {
-                Some(mark) => {
+                Some(log_position) => {
                     failover::enable(&self.config, &slot, &self.stop)?;
                     // The new copies will hold all that lies before, so whatever is there cannot get in the way.
-                    let lsn = if setup.may_start_anew { mark.lsn.max(slot.flushed) } else { mark.lsn };
-                    (lsn, mark.as_of, alteration.or(mark.alteration))
+                    let lsn = if setup.may_start_anew { log_position.lsn.max(slot.flushed) } else { log_position.lsn };
+                    (lsn, log_position.as_of, alteration.or(log_position.alteration))
                 }
                 None => {
                     slot::large_idle_others(client)?.into_iter().for_each(|message| tell(Notice::Warning(message)));
@@ -174,24 +174,24 @@ impl Log for PostgresSource {
                 }
             };
             let Slot { server, timeline, .. } = slot;
-            Ok(stored(&Mark { server, slot: name, publication: publication.name, lsn, as_of, timeline, alteration }))
+            Ok(stored(&LogPosition { server, slot: name, publication: publication.name, lsn, as_of, timeline, alteration }))
         })
     }
 
     fn stream(&self, read: &LogRead<'_>, output: &mut dyn LogOutput) -> Result<Vec<Outdated>> {
         self.with(|client| {
-            let mark = Mark::read(read.position)?;
-            let slot = Slot::find_idle(client, &mark.slot, &self.stop)?;
-            slot.check(&mark)?;
-            failover::check_history(&self.config, &slot, &mark, &self.stop)?;
+            let log_position = LogPosition::read(read.position)?;
+            let slot = Slot::find_idle(client, &log_position.slot, &self.stop)?;
+            slot.check(&log_position)?;
+            failover::check_history(&self.config, &slot, &log_position, &self.stop)?;
             slot.note_as_read();
-            stream::run(client, &self.config, Mark { timeline: slot.timeline, ..mark }, read, output)
+            stream::run(client, &self.config, LogPosition { timeline: slot.timeline, ..log_position }, read, output)
         })
     }
 
     fn status(&self, position: &Position) -> Result<LogStatus> {
-        let mark = Mark::read(position)?;
-        self.with(|client| Slot::find(client, &mark.slot)?.status(&mark))
+        let log_position = LogPosition::read(position)?;
+        self.with(|client| Slot::find(client, &log_position.slot)?.status(&log_position))
     }
 
     fn is_kept_for_us(&self) -> bool {
@@ -206,8 +206,8 @@ impl Log for PostgresSource {
             if slot.drop(client)? {
                 done.push(format!("dropped the replication slot {name}"));
             } else if position
-                .and_then(|position| Mark::read(position).ok())
-                .is_some_and(|mark| mark.server != slot.server)
+                .and_then(|position| LogPosition::read(position).ok())
+                .is_some_and(|log_position| log_position.server != slot.server)
             {
                 done.push(format!("this is another server; if the earlier one still runs, drop the slot {name} there"));
             }

@@ -8,7 +8,7 @@ use alluvion_source_kit::{START_ANEW, lacks};
 use serde::{Deserialize, Serialize};
 
 use super::obstacles::{self, Shape};
-use super::{Mark, blame};
+use super::{LogPosition, blame};
 use crate::catalog::{record, records};
 use crate::source::PostgresSource;
 use alluvion_postgres_client::{Client, quote_name};
@@ -127,8 +127,8 @@ impl Publication {
     }
 
     /// The log is decoded with the catalog of its own time, so it cannot be read across a time without the publication.
-    pub fn check_unbroken(&self, mark: &Mark) -> Result<()> {
-        let name = &mark.publication;
+    pub fn check_unbroken(&self, log_position: &LogPosition) -> Result<()> {
+        let name = &log_position.publication;
         let problem = match self.found {
             _ if *name != self.name => format!("the log was started with the publication {name}"),
             None => format!("the publication {name} is gone, so changes are missing"),

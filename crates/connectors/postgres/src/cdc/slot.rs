@@ -9,7 +9,7 @@ use alluvion_source_kit::START_ANEW;
 use serde::Deserialize;
 
 use super::failover::HAS_FAILOVER;
-use super::{Mark, OWN_PREFIX};
+use super::{LogPosition, OWN_PREFIX};
 use crate::catalog::{PRIMARY_TIMELINE, record, records};
 use crate::read::snapshot::Lsn;
 use alluvion_postgres_client::Client;
@@ -82,39 +82,43 @@ impl Slot {
         self.is_lost.is_some()
     }
 
-    /// Fails unless the slot still has every change after the mark.
-    pub fn check(&self, mark: &Mark) -> Result<()> {
+    /// Fails unless the slot still has every change after the position.
+    pub fn check(&self, log_position: &LogPosition) -> Result<()> {
         let name = &self.name;
         let cause = match (self.is_lost, self.acknowledged) {
-            _ if self.server != mark.server => {
+            _ if self.server != log_position.server => {
                 "the source is another server or database than the one last synced".to_owned()
             }
-            _ if self.log_end < mark.lsn => {
+            _ if self.log_end < log_position.lsn => {
                 format!("the source's log ends at {}, before the stored position: it has been restored", self.log_end)
             }
             (None, _) => format!("the replication slot {name} is gone"),
             (Some(true), _) => {
                 format!("the server has discarded the log of the slot {name} (see max_slot_wal_keep_size)")
             }
-            (_, Some(acknowledged)) if acknowledged > mark.lsn => format!(
+            (_, Some(acknowledged)) if acknowledged > log_position.lsn => format!(
                 "the slot {name} is at {acknowledged}, past the stored position: it was made anew, or read by something else"
             ),
             _ => return Ok(()),
         };
-        Err(Error::conflict(format!("{cause}, so the changes after {} cannot be had", mark.lsn)).hint(START_ANEW))
+        Err(Error::conflict(format!("{cause}, so the changes after {} cannot be had", log_position.lsn))
+            .hint(START_ANEW))
     }
 
-    pub fn status(&self, mark: &Mark) -> Result<LogStatus> {
-        // A run that is streaming acknowledges more than the mark that was read a moment ago.
-        let lsn = self.acknowledged.filter(|_| self.reader.is_some()).map_or(mark.lsn, |lsn| lsn.max(mark.lsn));
-        self.check(&Mark { lsn, ..mark.clone() })?;
+    pub fn status(&self, log_position: &LogPosition) -> Result<LogStatus> {
+        // A run that is streaming acknowledges more than the position that was read a moment ago.
+        let lsn = self
+            .acknowledged
+            .filter(|_| self.reader.is_some())
+            .map_or(log_position.lsn, |lsn| lsn.max(log_position.lsn));
+        self.check(&LogPosition { lsn, ..log_position.clone() })?;
         Ok(LogStatus {
             kind: "slot",
             name: self.name.clone(),
             is_active: Some(self.reader.is_some()),
             lag_bytes: Some(self.log_end.0.saturating_sub(lsn.0)),
             retained_bytes: Some(self.log_end.0.saturating_sub(self.kept_from.unwrap_or(self.log_end).0)),
-            as_of: mark.as_of,
+            as_of: log_position.as_of,
         })
     }
 

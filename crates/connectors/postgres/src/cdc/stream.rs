@@ -14,7 +14,7 @@ use super::encoding::{self, Encoding};
 use super::pgoutput::{self, Attribute, Message, Transaction};
 use super::reader::{Reader, Received};
 use super::watch::{Finding, Watch};
-use super::{Mark, failover, publication};
+use super::{LogPosition, failover, publication};
 use crate::catalog;
 use crate::read::snapshot::Lsn;
 use alluvion_postgres_client::{Client, Config, quote_name, quote_text};
@@ -39,7 +39,7 @@ struct Stream<'a, 'c> {
     /// The places in `tables` of each relation.
     places: HashMap<u32, Vec<usize>>,
     /// As far as the changes have been handed on.
-    mark: Mark,
+    log_position: LogPosition,
     committed: Lsn,
     pace: Pace,
     /// Bytes received since the unfinished blocks were last measured.
@@ -61,20 +61,23 @@ struct Description {
 pub fn run(
     client: &mut Client,
     config: &Config,
-    mark: Mark,
+    log_position: LogPosition,
     read: &LogRead<'_>,
     output: &mut dyn LogOutput,
 ) -> Result<Vec<Outdated>> {
-    let tables =
-        read.tables.iter().enumerate().map(|(place, (table, position))| Changes::new(place, table, position, &mark));
+    let tables = read
+        .tables
+        .iter()
+        .enumerate()
+        .map(|(place, (table, position))| Changes::new(place, table, position, &log_position));
     let tables = tables.collect::<Result<Vec<_>>>()?;
     let mut places: HashMap<u32, Vec<usize>> = HashMap::new();
     for (place, table) in tables.iter().enumerate() {
         places.entry(table.copy.signature.oid).or_default().push(place);
     }
     let end = End::after_earlier_commits(client, output)?;
-    let sends_generated = publication::sends_generated(client, &mark.publication)?;
-    let reader = open(config, &mark, "", output)?;
+    let sends_generated = publication::sends_generated(client, &log_position.publication)?;
+    let reader = open(config, &log_position, "", output)?;
     let mut stream = Stream {
         context: Context { client, output, encoding: Encoding::Utf8, sends_generated },
         config,
@@ -83,8 +86,8 @@ pub fn run(
         watch: Watch::default(),
         tables,
         places,
-        committed: mark.lsn,
-        mark,
+        committed: log_position.lsn,
+        log_position,
         pace: Pace::new(read.follow),
         received: 0,
         transaction: None,
@@ -97,12 +100,12 @@ pub fn run(
     result.and_then(|outdated| finished.map(|()| outdated))
 }
 
-/// Starts the stream at the mark, in a session that has run `settings`.
-fn open(config: &Config, mark: &Mark, settings: &str, output: &dyn LogOutput) -> Result<Reader> {
-    let (slot, publication) = (quote_name(&mark.slot), quote_text(&quote_name(&mark.publication)));
+/// Starts the stream at the position, in a session that has run `settings`.
+fn open(config: &Config, log_position: &LogPosition, settings: &str, output: &dyn LogOutput) -> Result<Reader> {
+    let (slot, publication) = (quote_name(&log_position.slot), quote_text(&quote_name(&log_position.publication)));
     let start = format!(
         "START_REPLICATION SLOT {slot} LOGICAL {} (proto_version '1', publication_names {publication})",
-        mark.lsn
+        log_position.lsn
     );
     let mut client = Client::connect_for_replication(config, output.stop())?;
     if !settings.is_empty() {
@@ -136,7 +139,7 @@ impl End {
 impl Stream<'_, '_> {
     fn follow(&mut self, mut end: End) -> Result<Vec<Outdated>> {
         let (mut batch, mut looks_again) = (Vec::<Bytes>::new().into_iter(), false);
-        let mut standing = (self.mark.lsn, Instant::now());
+        let mut standing = (self.log_position.lsn, Instant::now());
         loop {
             match batch.next() {
                 Some(payload) => self.take(&payload)?,
@@ -145,9 +148,9 @@ impl Stream<'_, '_> {
             if self.transaction.is_some() {
                 continue;
             }
-            if self.mark.lsn >= end.lsn && (looks_again || self.pace.takes_look(self.context.output)) {
-                self.mark.as_of = self.mark.as_of.max(Some(end.at));
-                let finding = self.watch.look(&mut self.tables, &self.mark.publication, &mut self.context)?;
+            if self.log_position.lsn >= end.lsn && (looks_again || self.pace.takes_look(self.context.output)) {
+                self.log_position.as_of = self.log_position.as_of.max(Some(end.at));
+                let finding = self.watch.look(&mut self.tables, &self.log_position.publication, &mut self.context)?;
                 looks_again = matches!(finding, Finding::Early);
                 end = match finding {
                     Finding::Early => End::after_earlier_commits(self.context.client, self.context.output)?,
@@ -165,13 +168,13 @@ impl Stream<'_, '_> {
                     }
                 };
             }
-            if self.mark.lsn != standing.0 || self.mark.lsn >= end.lsn {
-                standing = (self.mark.lsn, Instant::now());
+            if self.log_position.lsn != standing.0 || self.log_position.lsn >= end.lsn {
+                standing = (self.log_position.lsn, Instant::now());
             } else if standing.1.elapsed() >= STANDSTILL {
                 failover::check_standbys(self.context.client)?;
                 standing.1 = Instant::now();
             }
-            if self.pace.is_commit_due(self.mark.lsn > self.committed, self.context.output) {
+            if self.pace.is_commit_due(self.log_position.lsn > self.committed, self.context.output) {
                 self.commit()?;
             }
         }
@@ -192,7 +195,7 @@ impl Stream<'_, '_> {
     /// The new stream starts with the whole of the transaction that was under way.
     fn go_on_unconverted(&mut self) -> Result<()> {
         let settings = format!("SET client_encoding = {}", encoding::UNCONVERTED);
-        let reader = open(self.config, &self.mark, &settings, self.context.output)?;
+        let reader = open(self.config, &self.log_position, &settings, self.context.output)?;
         // The error that ended it is the one being dealt with.
         drop(std::mem::replace(&mut self.reader, reader).finish());
         (self.is_unconverted, self.context.encoding) = (true, Encoding::unconverted(self.context.client));
@@ -218,14 +221,17 @@ impl Stream<'_, '_> {
             self.changes_taken = self.changes_received;
         }
         match message {
-            Message::Keepalive(lsn) if self.transaction.is_none() => self.mark.lsn = self.mark.lsn.max(lsn),
+            Message::Keepalive(lsn) if self.transaction.is_none() => {
+                self.log_position.lsn = self.log_position.lsn.max(lsn)
+            }
             Message::Keepalive(_) | Message::Remark => {}
             Message::Begin(transaction) => (self.transaction, self.changes_received) = (Some(transaction), 0),
             Message::Commit(lsn) => {
                 self.changes_taken = 0;
                 let committed_at =
                     self.transaction.take().and_then(|ended| Timestamp::from_microsecond(ended.committed_at).ok());
-                (self.mark.lsn, self.mark.as_of) = (self.mark.lsn.max(lsn), self.mark.as_of.max(committed_at));
+                (self.log_position.lsn, self.log_position.as_of) =
+                    (self.log_position.lsn.max(lsn), self.log_position.as_of.max(committed_at));
             }
             Message::Relation(oid, name, attributes) => {
                 for &place in self.places.get(&oid).into_iter().flatten() {
@@ -276,10 +282,10 @@ impl Stream<'_, '_> {
 
     fn commit(&mut self) -> Result<()> {
         self.flush()?;
-        if self.context.output.commit(stored(&self.mark))? {
-            self.reader.acknowledge(self.mark.lsn);
+        if self.context.output.commit(stored(&self.log_position))? {
+            self.reader.acknowledge(self.log_position.lsn);
         }
-        self.committed = self.mark.lsn;
+        self.committed = self.log_position.lsn;
         self.pace.note_commit();
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use alluvion_core::{Error, NativeType, Result, StoredColumn, TableName, Type};
-use alluvion_sql::Fittings;
+use alluvion_sql::Constraints;
 use serde::de::DeserializeOwned;
 
 use crate::types::{FIRST_USER_OID, Kind, PgType, Types};
@@ -91,7 +91,7 @@ pub fn has_schema(client: &mut Client, schema: &str) -> Result<bool> {
     Ok(!client.query("SELECT 1 FROM pg_namespace WHERE nspname = $1", &[Some(schema)])?.is_empty())
 }
 
-pub fn fittings(client: &mut Client, table: &TableName) -> Result<Fittings> {
+pub fn constraints(client: &mut Client, table: &TableName) -> Result<Constraints> {
     let sql = format!(
         "SELECT json_build_array( \
            (SELECT coalesce(json_agg(json_build_array(indisprimary, (SELECT relname FROM pg_class WHERE oid = indexrelid), \
@@ -103,13 +103,13 @@ pub fn fittings(client: &mut Client, table: &TableName) -> Result<Fittings> {
          FROM ({NAMED_TABLE}) AS t"
     );
     let Some(row) = client.query(&sql, &[Some(&table.schema), Some(&table.table)])?.pop() else {
-        return Ok(Fittings::default());
+        return Ok(Constraints::default());
     };
     let (indexes, readers): (Vec<(bool, String, Vec<String>)>, _) = from_json(row)?;
     // A primary key and its index always have the same name.
     let primary_key =
         indexes.iter().find(|(is_key, ..)| *is_key).map(|(_, name, columns)| (name.clone(), columns.clone()));
-    Ok(Fittings { primary_key, indexes: indexes.into_iter().map(|(.., columns)| columns).collect(), readers })
+    Ok(Constraints { primary_key, indexes: indexes.into_iter().map(|(.., columns)| columns).collect(), readers })
 }
 
 /// Reads a row whose one value is JSON.

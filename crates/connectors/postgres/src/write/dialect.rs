@@ -1,6 +1,6 @@
 //! Postgres's spelling.
 
-use alluvion_core::{Column, Limits, NativeType, Role, Type};
+use alluvion_core::{Capabilities, Column, NativeType, Role, Type};
 use alluvion_sql::{Dialect, Relation};
 
 use super::text;
@@ -58,8 +58,8 @@ pub fn relation_name(relation: &Relation) -> String {
 }
 
 impl Dialect for PgDialect {
-    fn limits(&self) -> Limits {
-        Limits {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
             max_name_bytes: 63,
             max_columns: MAX_FIELDS,
             reserved_columns: &["xmin", "xmax", "cmin", "cmax", "ctid", "tableoid"],
@@ -69,7 +69,7 @@ impl Dialect for PgDialect {
             has_grants: true,
             has_indexes: true,
             takes_small_steps: true,
-            ..Limits::usual(&self.default_schema)
+            ..Capabilities::usual(&self.default_schema)
         }
     }
 

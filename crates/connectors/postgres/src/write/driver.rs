@@ -2,9 +2,9 @@
 
 use std::cell::RefCell;
 
-use alluvion_core::{Adjustment, Batches, Error, Head, NativeType, Result, Stop, StoredColumn, TableName};
+use alluvion_core::{Adjustment, Batches, Error, NativeType, Result, STATE_SCHEMA, Stop, StoredColumn, TableName};
 use alluvion_postgres_client::{Client, Config};
-use alluvion_sql::{Connection, Dialect, Driver, Fittings, Relation, Row};
+use alluvion_sql::{Connection, Constraints, Dialect, Driver, Relation, Row};
 use sha2::{Digest, Sha256};
 
 use super::catalog::{self, Catalog};
@@ -107,7 +107,7 @@ impl PgConnection {
 
     /// `check` reads the state like any command, so an error there must give the remedy itself.
     fn with_missing_rights(&mut self, error: Error) -> Error {
-        let missing = rights::missing(&mut self.client, &[Head::SCHEMA]).unwrap_or_default();
+        let missing = rights::missing(&mut self.client, &[STATE_SCHEMA]).unwrap_or_default();
         let hints: Vec<String> = missing.into_iter().filter_map(|right| right.hint).collect();
         if hints.is_empty() { error } else { error.hint(hints.join("\n")) }
     }
@@ -145,7 +145,7 @@ impl Connection for PgConnection {
 
     fn query(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<Row>> {
         self.explained(sql, |client, _| client.query(sql, parameters)).map_err(|error| {
-            let is_state_denied = errors::code_of(&error, &self.client) == errors::DENIED && sql.contains(Head::SCHEMA);
+            let is_state_denied = errors::code_of(&error, &self.client) == errors::DENIED && sql.contains(STATE_SCHEMA);
             if is_state_denied { self.with_missing_rights(error) } else { error }
         })
     }
@@ -164,8 +164,8 @@ impl Connection for PgConnection {
         self.explained("SELECT", |client, _| catalog::has_schema(client, schema))
     }
 
-    fn fittings(&mut self, table: &TableName) -> Result<Fittings> {
-        self.explained("SELECT", |client, _| catalog::fittings(client, table))
+    fn constraints(&mut self, table: &TableName) -> Result<Constraints> {
+        self.explained("SELECT", |client, _| catalog::constraints(client, table))
     }
 
     fn define(&mut self, schema: &str, types: &[&NativeType]) -> Result<()> {

@@ -1,6 +1,6 @@
 //! What the server's errors mean for a load, and what to do about them.
 
-use alluvion_core::{Class, Error, Head};
+use alluvion_core::{Class, Error, STATE_SCHEMA};
 use alluvion_postgres_client::{Client, quote_name};
 
 pub const DENIED: &str = "42501";
@@ -63,6 +63,6 @@ pub fn explain(error: Error, client: &Client, sql: &str) -> Error {
         "53100" => (Class::System, "free some space on the server, and run again"),
         _ => return error,
     };
-    let is_of_state = sql.contains(&format!("{}.", quote_name(Head::SCHEMA)));
+    let is_of_state = sql.contains(&format!("{}.", quote_name(STATE_SCHEMA)));
     Error { class, is_table_busy: code == LOCKED && !is_of_state, ..error }.hint(hint)
 }

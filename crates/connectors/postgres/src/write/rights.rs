@@ -1,9 +1,9 @@
 //! The rights and settings that loads need, each with the statement that gives it.
 
-use alluvion_core::{Error, Head, Result};
+use alluvion_core::{Error, Result, STATE_SCHEMA};
+use alluvion_postgres_client::Client;
 
 use super::catalog::from_json;
-use alluvion_postgres_client::Client;
 
 const SESSION: &str = "\
     SELECT json_build_array(quote_ident(current_user), quote_ident(current_database()), \
@@ -48,7 +48,7 @@ pub fn missing(client: &mut Client, schemas: &[&str]) -> Result<Vec<Error>> {
     }
     let mut to_create = Vec::new();
     for schema in schemas {
-        let row = client.query(SCHEMA, &[Some(schema), Some(Head::SCHEMA)])?.concat();
+        let row = client.query(SCHEMA, &[Some(schema), Some(STATE_SCHEMA)])?.concat();
         let (name, exists, may_use, may_add, tables): (String, bool, bool, bool, Vec<TableRights>) = from_json(row)?;
         if !exists {
             to_create.push(name);

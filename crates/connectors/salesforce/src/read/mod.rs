@@ -10,7 +10,7 @@ use std::sync::Arc;
 use alluvion_core::{
     Change, Deletes, Envelope, Error, Extract, Extracted, Lookback, Output, Position, Result, Table, Type,
 };
-use alluvion_source_kit::{Bookmarks, JsonBlocks, Mark, Terms, TimeFormat, Watermark, places};
+use alluvion_source_kit::{Bookmarks, CursorValue, JsonBlocks, Terms, TimeFormat, Watermark, places};
 
 use self::blobs::Blobs;
 use self::refresh::Refresh;
@@ -82,8 +82,8 @@ impl Read<'_> {
             let (record, cursor) =
                 (layout.record(row), cursor_at.and_then(|at| row[at].as_deref()).filter(|text| !text.is_empty()));
             watermark.note_time(began);
-            let is_new =
-                !is_incremental || watermark.is_new(cursor.map(|text| Mark::new(text, None)), record.as_bytes())?;
+            let is_new = !is_incremental
+                || watermark.is_new(cursor.map(|text| CursorValue::new(text, None)), record.as_bytes())?;
             Ok::<_, Error>(is_new.then_some(record))
         };
         let blobs = Blobs::of(self.org, table, &query);
@@ -169,7 +169,7 @@ impl Read<'_> {
 }
 
 /// Salesforce's own cursors are never null, and asking for that would cost their index.
-fn condition(cursor: &Field, floor: &Mark) -> Result<String> {
+fn condition(cursor: &Field, floor: &CursorValue) -> Result<String> {
     let pattern = match cursor.ty() {
         Type::TimestampTz => floor.time().map(|_| Some("%FT%TZ")),
         Type::Date => floor.time().map(|_| Some("%F")),

@@ -12,13 +12,14 @@ use super::NO_SCHEMA;
 use crate::DELETED_AT;
 
 fn stream(plan: &LoadPlan) -> String {
-    let name = plan.head.name();
+    let name = plan.state.name();
     if name.schema == NO_SCHEMA { name.table } else { format!("{}-{}", name.schema, name.table) }
 }
 
 /// Set for a load that has all of its table's rows.
 fn version(plan: &LoadPlan) -> Option<i64> {
-    (plan.sweep || plan.mode == Mode::Replace).then(|| plan.feed().map_or(0, |feed| feed.loaded_at.as_millisecond()))
+    (plan.sweep || plan.mode == Mode::Replace)
+        .then(|| plan.sync_state().map_or(0, |sync_state| sync_state.loaded_at.as_millisecond()))
 }
 
 /// The target writes its own `_sdc_` columns.
@@ -44,7 +45,7 @@ fn json_schema(ty: Type) -> Value {
 }
 
 pub fn schema(plan: &LoadPlan) -> String {
-    let root = plan.head.catalog.root();
+    let root = plan.state.catalog.root();
     let columns = root
         .columns
         .iter()
@@ -52,7 +53,7 @@ pub fn schema(plan: &LoadPlan) -> String {
         .map(|column| (column.name.clone(), json_schema(column.ty())));
     let properties: Map<String, Value> =
         columns.chain([(DELETED_AT.to_owned(), json_schema(Type::TimestampTz))]).collect();
-    let key = if plan.head.catalog.appended { &Vec::new() } else { &root.key_names };
+    let key = if plan.state.catalog.appended { &Vec::new() } else { &root.key_names };
     let schema = json!({"type": "object", "properties": properties});
     format!("{}\n", json!({"type": "SCHEMA", "stream": stream(plan), "schema": schema, "key_properties": key}))
 }
@@ -65,7 +66,7 @@ pub fn activation(plan: &LoadPlan) -> Option<String> {
 pub fn records(plan: &LoadPlan, part: Part, batch: &RecordBatch) -> Result<String> {
     let mut columns: Vec<(&Column, String, &StringArray)> = Vec::new();
     for (field, values) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-        let found = plan.head.catalog.root().column_named(field.name()).zip(values.as_string_opt());
+        let found = plan.state.catalog.root().column_named(field.name()).zip(values.as_string_opt());
         let (column, texts) = found.ok_or_else(|| Error::bug("a relayed column is not text"))?;
         columns.push((column, Value::from(column.name.as_str()).to_string(), texts));
     }

@@ -8,8 +8,8 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use alluvion_core::{
-    Context, Destination, Error, Head, Job, Journal, Limits, LoadPlan, LogHead, Rejected, Result, Stop, StoredColumn,
-    TableName, Transaction,
+    Capabilities, Context, Destination, Error, Job, JobStore, LoadPlan, Rejected, Result, SharedCheckpoint, Stop,
+    StoredColumn, TableName, TableState, Transaction,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -24,17 +24,18 @@ const NO_SCHEMA: &str = "singer";
 pub struct Relay {
     program: Program,
     path: PathBuf,
-    state: State,
+    file: StateFile,
     stop: Stop,
     /// Held by a writer.
     _lock: Option<File>,
 }
 
 #[derive(Default, Clone, Serialize, Deserialize)]
-struct State {
+struct StateFile {
     format: u32,
-    heads: Vec<Head>,
-    logs: Vec<LogHead>,
+    #[serde(rename = "heads")]
+    states: Vec<TableState>,
+    logs: Vec<SharedCheckpoint>,
     /// The newest first.
     jobs: Vec<Job>,
 }
@@ -43,16 +44,17 @@ impl Relay {
     pub fn open(program: Program, path: PathBuf, writes: bool, stop: Stop) -> Result<Self> {
         let lock = writes.then(|| Self::take_lock(&path)).transpose()?;
         let shown = || format!("the state file {}", path.display());
-        let state = match path.exists().then(|| std::fs::read(&path)).transpose().within(shown)? {
-            None => State { format: FORMAT, ..State::default() },
-            Some(json) => {
-                serde_json::from_slice(&json).ok().filter(|state: &State| state.format == FORMAT).ok_or_else(|| {
+        let file = match path.exists().then(|| std::fs::read(&path)).transpose().within(shown)? {
+            None => StateFile { format: FORMAT, ..StateFile::default() },
+            Some(json) => serde_json::from_slice(&json)
+                .ok()
+                .filter(|file: &StateFile| file.format == FORMAT)
+                .ok_or_else(|| {
                     Error::conflict(format!("{} was not written by this release of Alluvion", shown()))
                         .hint("name another with `state`")
-                })?
-            }
+                })?,
         };
-        Ok(Self { program, path, state, stop, _lock: lock })
+        Ok(Self { program, path, file, stop, _lock: lock })
     }
 
     fn take_lock(path: &std::path::Path) -> Result<File> {
@@ -69,41 +71,41 @@ impl Relay {
         file.try_lock().map(|()| file).map_err(busy)
     }
 
-    fn change(&mut self, change: impl FnOnce(&mut State)) -> Result<()> {
-        let mut state = self.state.clone();
-        change(&mut state);
-        replace_file(&self.path, &serde_json::to_string(&state).map_err(|error| Error::bug(error.to_string()))?)?;
-        self.state = state;
+    fn change(&mut self, change: impl FnOnce(&mut StateFile)) -> Result<()> {
+        let mut file = self.file.clone();
+        change(&mut file);
+        replace_file(&self.path, &serde_json::to_string(&file).map_err(|error| Error::bug(error.to_string()))?)?;
+        self.file = file;
         Ok(())
     }
 }
 
-impl State {
-    fn put_head(&mut self, head: &Head) {
-        self.heads.retain(|stored| stored.name() != head.name());
-        self.heads.push(head.clone());
+impl StateFile {
+    fn put_state(&mut self, state: &TableState) {
+        self.states.retain(|stored| stored.name() != state.name());
+        self.states.push(state.clone());
     }
 }
 
 impl Destination for Relay {
-    fn limits(&self) -> Limits {
-        Limits { is_relay: true, takes_only_text: true, ..Limits::usual(NO_SCHEMA) }
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { is_relay: true, takes_only_text: true, ..Capabilities::usual(NO_SCHEMA) }
     }
 
-    fn heads(&mut self) -> Result<Vec<Head>> {
-        Ok(self.state.heads.clone())
+    fn table_states(&mut self) -> Result<Vec<TableState>> {
+        Ok(self.file.states.clone())
     }
 
-    fn head(&mut self, table: &TableName) -> Result<Option<Head>> {
-        Ok(self.state.heads.iter().find(|head| head.name() == *table).cloned())
+    fn table_state(&mut self, table: &TableName) -> Result<Option<TableState>> {
+        Ok(self.file.states.iter().find(|state| state.name() == *table).cloned())
     }
 
     fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {
-        Ok(self.head(table)?.map(|head| head.catalog.root().columns.iter().map(StoredColumn::of).collect()))
+        Ok(self.table_state(table)?.map(|state| state.catalog.root().columns.iter().map(StoredColumn::of).collect()))
     }
 
-    fn logs(&mut self) -> Result<Vec<LogHead>> {
-        Ok(self.state.logs.clone())
+    fn checkpoints(&mut self) -> Result<Vec<SharedCheckpoint>> {
+        Ok(self.file.logs.clone())
     }
 
     fn check(&mut self, _: &[&str]) -> Result<Vec<Error>> {
@@ -115,22 +117,22 @@ impl Destination for Relay {
     }
 
     fn begin<'a>(&'a mut self, plans: &'a [LoadPlan]) -> Result<Box<dyn Transaction + 'a>> {
-        Ok(Box::new(transaction::Delivery::new(self, plans)))
+        Ok(Box::new(transaction::Commit::new(self, plans)))
     }
 
-    fn advance(&mut self, head: &Head) -> Result<()> {
-        self.change(|state| state.put_head(head))
+    fn advance(&mut self, state: &TableState) -> Result<()> {
+        self.change(|file| file.put_state(state))
     }
 
-    fn remove(&mut self, head: &Head) -> Result<()> {
-        self.change(|state| state.heads.retain(|stored| stored.name() != head.name()))
+    fn remove(&mut self, state: &TableState) -> Result<()> {
+        self.change(|file| file.states.retain(|stored| stored.name() != state.name()))
     }
 
-    fn remove_log(&mut self, log: &LogHead) -> Result<()> {
-        self.change(|state| state.logs.retain(|stored| stored.id != log.id))
+    fn remove_checkpoint(&mut self, log: &SharedCheckpoint) -> Result<()> {
+        self.change(|file| file.logs.retain(|stored| stored.id != log.id))
     }
 
-    fn rest(&mut self) -> Result<()> {
+    fn release_file_lock(&mut self) -> Result<()> {
         Ok(())
     }
 
@@ -139,21 +141,21 @@ impl Destination for Relay {
     }
 }
 
-impl Journal for Relay {
+impl JobStore for Relay {
     fn save_job(&mut self, job: &Job) -> Result<()> {
-        self.change(|state| {
-            state.jobs.retain(|stored| stored.id != job.id);
-            state.jobs.insert(0, job.clone());
-            state.jobs.truncate(MOST_JOBS);
+        self.change(|file| {
+            file.jobs.retain(|stored| stored.id != job.id);
+            file.jobs.insert(0, job.clone());
+            file.jobs.truncate(MOST_JOBS);
         })
     }
 
     fn jobs(&mut self, limit: usize) -> Result<Vec<Job>> {
-        Ok(self.state.jobs.iter().take(limit).map(|job| Job { events: Vec::new(), ..job.clone() }).collect())
+        Ok(self.file.jobs.iter().take(limit).map(|job| Job { events: Vec::new(), ..job.clone() }).collect())
     }
 
     fn job(&mut self, id: &str) -> Result<Option<Job>> {
-        Ok(self.state.jobs.iter().find(|job| job.id == id).cloned())
+        Ok(self.file.jobs.iter().find(|job| job.id == id).cloned())
     }
 
     fn rejected(&mut self, _: &str, _: usize) -> Result<Vec<(TableName, Rejected)>> {

@@ -4,13 +4,13 @@ use std::io::Write;
 use std::process::ChildStdin;
 
 use alluvion_core::{
-    Applied, Batches, Counts, Error, Event, Load, LoadPlan, LogHead, Part, Result, TableOutcome, Transaction,
+    Applied, Batches, Counts, Error, Event, Load, LoadPlan, Part, Result, SharedCheckpoint, TableOutcome, Transaction,
 };
 
 use super::{Relay, messages};
 use crate::client::{PrivateFolder, Process};
 
-pub struct Delivery<'a> {
+pub struct Commit<'a> {
     relay: &'a mut Relay,
     plans: &'a [LoadPlan],
     /// Started by the first message.
@@ -25,12 +25,12 @@ struct Target {
 }
 
 struct Stream<'s, 'a> {
-    delivery: &'s mut Delivery<'a>,
+    commit: &'s mut Commit<'a>,
     plan: &'a LoadPlan,
     counts: Counts,
 }
 
-impl<'a> Delivery<'a> {
+impl<'a> Commit<'a> {
     pub fn new(relay: &'a mut Relay, plans: &'a [LoadPlan]) -> Self {
         Self { relay, plans, target: None }
     }
@@ -55,31 +55,31 @@ impl<'a> Delivery<'a> {
     }
 }
 
-impl Transaction for Delivery<'_> {
+impl Transaction for Commit<'_> {
     fn load(&mut self, plan: usize) -> Result<Box<dyn Load + '_>> {
         let plan = &self.plans[plan];
-        if plan.head.catalog.tables.len() > 1 {
+        if plan.state.catalog.tables.len() > 1 {
             return Err(Error::config("a Singer target cannot keep child tables in step")
                 .hint("use `nested: flatten` or `nested: json`")
                 .at_key("nested"));
         }
-        if plan.parts.contains(&Part::Protected) {
+        if plan.parts.contains(&Part::KeptKeys) {
             return Err(Error::config("a Singer target cannot be told which rows to spare")
                 .hint("do without `reconcile`, and reload whole tables"));
         }
         self.send(&messages::schema(plan))?;
-        Ok(Box::new(Stream { delivery: self, plan, counts: Counts::default() }))
+        Ok(Box::new(Stream { commit: self, plan, counts: Counts::default() }))
     }
 
-    fn commit(self: Box<Self>, log: Option<&LogHead>) -> Result<()> {
+    fn commit(self: Box<Self>, log: Option<&SharedCheckpoint>) -> Result<()> {
         if let Some(Target { mut process, input, _config }) = self.target {
             drop(input);
             process.wait(&self.relay.stop, 0)?;
         }
-        self.relay.change(|state| {
-            self.plans.iter().for_each(|plan| state.put_head(&plan.head));
-            state.logs.retain(|stored| log.is_none_or(|log| stored.id != log.id));
-            state.logs.extend(log.cloned());
+        self.relay.change(|file| {
+            self.plans.iter().for_each(|plan| file.put_state(&plan.state));
+            file.logs.retain(|stored| log.is_none_or(|log| stored.id != log.id));
+            file.logs.extend(log.cloned());
         })
     }
 }
@@ -90,13 +90,13 @@ impl Load for Stream<'_, '_> {
             let batch = batch?;
             *if part == Part::Rows { &mut self.counts.inserted } else { &mut self.counts.deleted } +=
                 batch.num_rows() as u64;
-            self.delivery.send(&messages::records(self.plan, part, &batch)?)?;
+            self.commit.send(&messages::records(self.plan, part, &batch)?)?;
         }
         Ok(())
     }
 
     fn apply(&mut self) -> Result<Applied> {
-        messages::activation(self.plan).map_or(Ok(()), |line| self.delivery.send(&line))?;
+        messages::activation(self.plan).map_or(Ok(()), |line| self.commit.send(&line))?;
         Ok(Applied { counts: vec![self.counts], ..Applied::default() })
     }
 

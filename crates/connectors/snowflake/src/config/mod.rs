@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use alluvion_core::{Error, Result, Wait, keywords_of};
-use alluvion_http_client::{Auth, Client, Conduct, Url};
+use alluvion_http_client::{Auth, Client, HttpOptions, Url};
 use alluvion_object_store::StoreOptions;
 
 use self::stage_url::StageUrl;
@@ -141,7 +141,7 @@ pub fn client(origin: &Url, ca_file: Option<&str>) -> Result<Client> {
     Client::new(
         origin.clone(),
         Auth::None,
-        &Conduct { ca_file: ca_file.map(str::to_owned), ..Conduct::default() },
+        &HttpOptions { ca_file: ca_file.map(str::to_owned), ..HttpOptions::default() },
         Arc::new(|_| {}),
     )
 }

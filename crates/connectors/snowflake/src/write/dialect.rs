@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use alluvion_core::{Column, Limits, Role, Type};
+use alluvion_core::{Capabilities, Column, Role, Type};
 use alluvion_sql::plan::swap;
 use alluvion_sql::{Dialect, Relation};
 
@@ -92,8 +92,8 @@ pub fn quote_exactly(name: &str) -> String {
 }
 
 impl Dialect for SnowDialect {
-    fn limits(&self) -> Limits {
-        Limits {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
             max_name_bytes: 255 - swap::OLD.len(),
             reserved_columns: &[
                 "current_date",
@@ -107,7 +107,7 @@ impl Dialect for SnowDialect {
             stored_type,
             narrows_types: false,
             has_grants: true,
-            ..Limits::of_service(&self.default_schema, self.commit_every)
+            ..Capabilities::of_service(&self.default_schema, self.commit_every)
         }
     }
 

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use alluvion_core::{Adjustment, Batches, Class, Error, Head, Result, Stop, StoredColumn, TableName};
-use alluvion_sql::{Connection, Dialect, Driver, Fittings, Relation, Row};
+use alluvion_core::{Adjustment, Batches, Class, Error, Result, STATE_SCHEMA, Stop, StoredColumn, TableName};
+use alluvion_sql::{Connection, Constraints, Dialect, Driver, Relation, Row};
 use arrow_array::{Array, RecordBatch};
 use arrow_cast::display::array_value_to_string;
 
@@ -130,7 +130,7 @@ impl SnowConnection {
 
     /// Temporary objects go to the session's schema, which a database need not have until `_alluvion` is there.
     fn prepare_staging(&mut self) -> Result<()> {
-        match self.run(&format!("USE SCHEMA {}", self.dialect.quote(Head::SCHEMA)), &[]) {
+        match self.run(&format!("USE SCHEMA {}", self.dialect.quote(STATE_SCHEMA)), &[]) {
             Err(error) if !has_code(&error, NOT_THERE) && !has_code(&error, "002043") => return Err(error),
             _ => {}
         }
@@ -261,12 +261,12 @@ impl Connection for SnowConnection {
     }
 
     /// Grants are not looked up: giving one again costs no more.
-    fn fittings(&mut self, table: &TableName) -> Result<Fittings> {
+    fn constraints(&mut self, table: &TableName) -> Result<Constraints> {
         let sql = format!("SHOW PRIMARY KEYS IN TABLE {}", self.dialect.relation(&Relation::Stored(table.clone())));
         let key = self.show(&sql, ["constraint_name", "column_name"])?;
         let primary_key =
             key.first().map(|[name, _]| (lower(name), key.iter().map(|[_, column]| lower(column)).collect()));
-        Ok(Fittings { primary_key, ..Fittings::default() })
+        Ok(Constraints { primary_key, ..Constraints::default() })
     }
 
     fn check(&mut self, _: &[&str]) -> Result<Vec<Error>> {

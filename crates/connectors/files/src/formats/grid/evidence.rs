@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use alluvion_core::numeral::Mark;
+use alluvion_core::numeral::DecimalMark;
 use serde_json::{Map, Value};
 
 use crate::DateOrder;
@@ -38,14 +38,14 @@ impl<T: Copy + PartialEq> Proof<T> {
     }
 }
 
-const MARKS: [(Proof<Mark>, &str); 3] =
-    [(Proof::Of(Mark::Point), "."), (Proof::Of(Mark::Comma), ","), (Proof::Conflicting, "mixed")];
+const MARKS: [(Proof<DecimalMark>, &str); 3] =
+    [(Proof::Of(DecimalMark::Point), "."), (Proof::Of(DecimalMark::Comma), ","), (Proof::Conflicting, "mixed")];
 const ORDERS: [(Proof<DateOrder>, &str); 3] =
     [(Proof::Of(DateOrder::Dmy), "dmy"), (Proof::Of(DateOrder::Mdy), "mdy"), (Proof::Conflicting, "mixed")];
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Evidence {
-    pub mark: Proof<Mark>,
+    pub mark: Proof<DecimalMark>,
     pub order: Proof<DateOrder>,
     /// It has a number such as `0.5` or `(1,200)`, so `(1)` is no footnote or area code.
     pub has_money: bool,
@@ -57,7 +57,7 @@ pub struct Evidence {
 
 impl Evidence {
     /// The decimal mark, unless all that speaks for it may be lists.
-    pub fn firm_mark(&self) -> Proof<Mark> {
+    pub fn firm_mark(&self) -> Proof<DecimalMark> {
         if self.has_amounts { self.mark } else { Proof::None }
     }
 

@@ -142,7 +142,7 @@ impl Grid<'_, '_> {
         }
         match likeness {
             _ if !is_new => Ok(()),
-            Likeness::None => self.settle(row, record, verdict, is_last),
+            Likeness::None => self.take_row(row, record, verdict, is_last),
             Likeness::Same => self.leave_out(row, "that repeated the header"),
             Likeness::Reordered => Err(Error::data("the header comes again, with its columns in another order")
                 .hint("load the files that were joined here as separate files")
@@ -156,7 +156,7 @@ impl Grid<'_, '_> {
         Ok(())
     }
 
-    fn settle(&mut self, row: &Row, record: u64, verdict: Verdict, is_last: bool) -> Result<()> {
+    fn take_row(&mut self, row: &Row, record: u64, verdict: Verdict, is_last: bool) -> Result<()> {
         // The user has said where the table ends.
         let is_confirmed = is_last && self.skip_footer.is_some() && !totals::is_labelled(row);
         match verdict {
@@ -188,7 +188,7 @@ impl Grid<'_, '_> {
         }
         if let Some((row, record)) = self.leading.take() {
             let verdict = self.totals.judge(&row, false);
-            self.settle(&row, record, verdict, false)?;
+            self.take_row(&row, record, verdict, false)?;
         }
         for row in footer {
             let is_row = row.fault.is_none() && self.writer.misfit(row).is_none();

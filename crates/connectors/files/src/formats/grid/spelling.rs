@@ -2,7 +2,7 @@
 //!
 //! Only a column's own values settle it, in this file or an earlier one. Its reading is fixed when a cell first needs it, so that no column mixes two.
 
-use alluvion_core::numeral::{self, Mark, Number, Numeral};
+use alluvion_core::numeral::{self, DecimalMark, Number, Numeral};
 use alluvion_core::{Form, Result, Scalar, Type, is_null_marker};
 
 use super::dates::{self, Dated};
@@ -21,7 +21,7 @@ struct Column {
     /// It has text, so it will be a text column however its other cells are read.
     has_text: bool,
     /// The readings once they are fixed; `Some(None)` stays ambiguous.
-    mark: Option<Option<Mark>>,
+    mark: Option<Option<DecimalMark>>,
     order: Option<Option<DateOrder>>,
 }
 
@@ -34,7 +34,7 @@ impl Column {
 pub struct Spellings<'a> {
     options: &'a FileOptions,
     style: Style,
-    mark: Option<Mark>,
+    mark: Option<DecimalMark>,
     /// `Some(None)` allows no grouping.
     grouping: Option<Option<char>>,
     columns: Vec<Column>,
@@ -54,7 +54,7 @@ pub enum Reading {
 
 #[derive(Clone, Copy)]
 pub enum Question {
-    Mark,
+    DecimalMark,
     Order,
     /// Whether `101,102` is a number at all.
     List,
@@ -66,8 +66,8 @@ impl<'a> Spellings<'a> {
     pub fn new(options: &'a FileOptions, style: Style, can_look_further: bool) -> Result<Self> {
         let grouping = options.thousands_mark()?.map(|mark| mark.map(char::from));
         let mark = match (options.decimal_mark()?, grouping.flatten()) {
-            (Some(b','), _) | (None, Some('.')) => Some(Mark::Comma),
-            (Some(_), _) | (None, Some(',')) => Some(Mark::Point),
+            (Some(b','), _) | (None, Some('.')) => Some(DecimalMark::Comma),
+            (Some(_), _) | (None, Some(',')) => Some(DecimalMark::Point),
             _ => None,
         };
         Ok(Self { options, style, mark, grouping, columns: Vec::new(), can_look_further })
@@ -126,7 +126,7 @@ impl<'a> Spellings<'a> {
     }
 
     /// The numeral under a mark, if its grouping is allowed.
-    fn number<'t>(&self, numeral: Numeral<'t>, mark: Mark) -> Option<Number<'t>> {
+    fn number<'t>(&self, numeral: Numeral<'t>, mark: DecimalMark) -> Option<Number<'t>> {
         numeral.under(mark).filter(|number| match (number.grouping, self.grouping) {
             (Some(used), Some(allowed)) => {
                 Some(if used.is_whitespace() {
@@ -143,15 +143,16 @@ impl<'a> Spellings<'a> {
     }
 
     fn observe_number(&mut self, at: usize, numeral: Numeral<'_>) {
-        let (mark, number) = match (self.number(numeral, Mark::Point), self.number(numeral, Mark::Comma)) {
-            (Some(number), None) => (Some(Mark::Point), number),
-            (None, Some(number)) => (Some(Mark::Comma), number),
+        let (mark, number) = match (self.number(numeral, DecimalMark::Point), self.number(numeral, DecimalMark::Comma))
+        {
+            (Some(number), None) => (Some(DecimalMark::Point), number),
+            (None, Some(number)) => (Some(DecimalMark::Comma), number),
             (Some(number), Some(_)) => (None, number),
             (None, None) => return self.column(at).has_text = true,
         };
         // 12.345.678 may be an id, and "3,5" between commas a list.
         let is_list = number.grouping.is_none() && self.style == Style::Delimited(b',');
-        let is_doubtful = mark == Some(Mark::Comma) && (number.fraction.is_none() || is_list);
+        let is_doubtful = mark == Some(DecimalMark::Comma) && (number.fraction.is_none() || is_list);
         let seen = &mut self.column(at).seen;
         seen.has_money |= number.fraction.is_some() || number.grouping.is_some_and(|mark| mark != ' ');
         seen.has_amounts |= number.is_amount() && !is_doubtful;
@@ -167,7 +168,7 @@ impl<'a> Spellings<'a> {
     /// Whether any column has shown a decimal comma. That settles no other, but it makes `1.234` doubtful.
     fn has_decimal_commas(&self) -> bool {
         let has_them =
-            |column: &Column| [column.seen.firm_mark(), column.earlier.mark].contains(&Proof::Of(Mark::Comma));
+            |column: &Column| [column.seen.firm_mark(), column.earlier.mark].contains(&Proof::Of(DecimalMark::Comma));
         self.columns.iter().any(|column| !column.has_text && has_them(column))
     }
 
@@ -199,18 +200,18 @@ impl<'a> Spellings<'a> {
 
     fn read_number(&mut self, at: usize, numeral: Numeral<'_>, is_padded: bool, plain: &mut String) -> Reading {
         let mark = match self.mark.map(Some).or(self.column(at).mark) {
-            _ if !numeral.has_mark() => Some(Mark::Point),
+            _ if !numeral.has_mark() => Some(DecimalMark::Point),
             Some(fixed) => fixed,
             None => {
                 self.observe_number(at, numeral);
                 // Between commas, 1.234 is what every program writes for a fraction, and $1,234 for thousands.
                 let is_usual = self.style == Style::Delimited(b',')
-                    && numeral.under(Mark::Point).is_some_and(|number| number.is_plain() || numeral.has_unit)
+                    && numeral.under(DecimalMark::Point).is_some_and(|number| number.is_plain() || numeral.has_unit)
                     && !self.has_decimal_commas();
                 let mark = match self.columns[at].seen.mark {
                     Proof::Of(mark) => Some(mark),
                     Proof::Conflicting => None,
-                    Proof::None if is_usual => Some(Mark::Point),
+                    Proof::None if is_usual => Some(DecimalMark::Point),
                     Proof::None if self.would_look_further(at) => return Reading::NeedsEvidence,
                     Proof::None => self.columns[at].earlier.mark.value(),
                 };
@@ -221,7 +222,7 @@ impl<'a> Spellings<'a> {
         if let Some(question) = self.doubt(at, numeral, mark) {
             return if self.would_look_further(at) { Reading::NeedsEvidence } else { Reading::Unclear(question) };
         }
-        let Some(number) = number else { return Reading::Unclear(Question::Mark) };
+        let Some(number) = number else { return Reading::Unclear(Question::DecimalMark) };
         let may_be_phone = number.grouping == Some(' ') && number.fraction.is_none() && self.grouping.is_none();
         let Column { seen, earlier, .. } = &self.columns[at];
         if (may_be_phone && !seen.has_spaced_fraction && !earlier.has_spaced_fraction)
@@ -234,8 +235,8 @@ impl<'a> Spellings<'a> {
     }
 
     /// Why a numeral may be no number at all. Only its own column can settle that.
-    fn doubt(&self, at: usize, numeral: Numeral<'_>, mark: Option<Mark>) -> Option<Question> {
-        let (column, number) = (&self.columns[at], self.number(numeral, mark.unwrap_or(Mark::Point))?);
+    fn doubt(&self, at: usize, numeral: Numeral<'_>, mark: Option<DecimalMark>) -> Option<Question> {
+        let (column, number) = (&self.columns[at], self.number(numeral, mark.unwrap_or(DecimalMark::Point))?);
         if number.is_like_list() && self.grouping.is_none() && !column.has(|it| it.has_amounts) {
             return Some(Question::List);
         }
@@ -277,7 +278,7 @@ impl<'a> Spellings<'a> {
             Question::Sign => {
                 format!("nothing shows that `{value}` is a negative number; if it is, set {}", declare_number(name))
             }
-            Question::Mark => {
+            Question::DecimalMark => {
                 let (point, comma) = (setting("decimal", '.'), setting("decimal", ','));
                 match self.mark.or(column.mark.flatten()) {
                     Some(mark) => format!(

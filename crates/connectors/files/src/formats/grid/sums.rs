@@ -1,6 +1,6 @@
 //! What the rows so far add up to, and how a further row differs from them.
 
-use alluvion_core::numeral::{self, Mark};
+use alluvion_core::numeral::{self, DecimalMark};
 use alluvion_core::{Form, is_null_marker};
 
 use super::dates;
@@ -85,7 +85,7 @@ impl Sums {
             });
         }
         let Some(numeral) = numeral::parse_amount(text) else { return seconds(text).map(|seconds| [seconds; 2]) };
-        Some([Mark::Point, Mark::Comma].map(|mark| {
+        Some([DecimalMark::Point, DecimalMark::Comma].map(|mark| {
             self.plain.clear();
             numeral.under(mark).inspect(|number| number.write_plain(&mut self.plain));
             self.plain.parse().unwrap_or(f64::NAN)

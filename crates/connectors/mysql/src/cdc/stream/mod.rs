@@ -21,7 +21,7 @@ use super::indirect::Indirections;
 use super::point::{self, Point};
 use super::reader::{Item, Reader};
 use super::xa::{Held, Released};
-use super::{Mark, cascade};
+use super::{LogPosition, cascade};
 use crate::catalog::Name;
 use crate::client::Session;
 use crate::config::Config;
@@ -60,7 +60,7 @@ struct Stream<'s, 'c> {
     changed: BTreeSet<usize>,
     xa: Held,
     /// As far as the changes have been handed on, and committed.
-    mark: Mark,
+    log_position: LogPosition,
     committed: Point,
     pace: Pace,
     /// When the tables' foreign keys and storage were compared with the catalog, unless DDL has come since.
@@ -76,7 +76,7 @@ struct Stream<'s, 'c> {
 pub fn run(
     session: &mut Session,
     config: &Config,
-    mark: Mark,
+    log_position: LogPosition,
     reached: &mut Option<End>,
     read: &LogRead<'_>,
     output: &mut dyn LogOutput,
@@ -89,13 +89,13 @@ pub fn run(
         interests: Interest::of(&tables, session.ignores_case),
         context: Context { session, output, strings: Default::default() },
         config,
-        reader: Reader::start(config, &mark.point)?,
+        reader: Reader::start(config, &log_position.point)?,
         tables,
         mapped: HashMap::new(),
         changed: BTreeSet::new(),
         xa: Held::default(),
-        committed: mark.point.clone(),
-        mark,
+        committed: log_position.point.clone(),
+        log_position,
         pace: Pace::new(read.follow),
         last_close_look: None,
         indirections: Indirections::default(),
@@ -120,13 +120,13 @@ pub fn run(
 }
 
 impl Stream<'_, '_> {
-    /// A break within a transaction leaves the mark before it, and comes before any of its rows.
+    /// A break within a transaction leaves the position before it, and comes before any of its rows.
     fn follow(&mut self, end: &mut End) -> Result<Option<Break>> {
         loop {
             if self.reader.transaction.is_none() {
                 self.pass_transaction();
                 if !self.reader.point.is_before(&end.point) && self.pace.takes_look(self.context.output) {
-                    self.mark.as_of = self.mark.as_of.max(Some(end.as_of));
+                    self.log_position.as_of = self.log_position.as_of.max(Some(end.as_of));
                     self.take_up_gtids(&end.point)?;
                     let early = self.look(&end.point)?;
                     if !self.pace.follows || early.is_some() {
@@ -134,7 +134,7 @@ impl Stream<'_, '_> {
                     }
                     *end = End::now(self.context.session)?;
                 }
-                if self.pace.is_commit_due(self.mark.point != self.committed, self.context.output)
+                if self.pace.is_commit_due(self.log_position.point != self.committed, self.context.output)
                     && self.commit()?
                     && self.tables.iter().any(|changes| changes.copy.cascades.is_large())
                 {
@@ -143,7 +143,7 @@ impl Stream<'_, '_> {
             }
             self.context.output.stop().check()?;
             let item = self.reader.next()?;
-            let early = match self.xa.pass(item, &mut self.mark.prepared) {
+            let early = match self.xa.pass(item, &mut self.log_position.prepared) {
                 Released::One(item) => self.take(item)?,
                 Released::Items(items) => {
                     items.into_iter().try_for_each(|item| self.take(item).map(drop)).map(|()| None)?
@@ -158,14 +158,14 @@ impl Stream<'_, '_> {
 
     fn pass_transaction(&mut self) {
         // By GTID, the server starts at the top of a file.
-        let (reader, mark) = (&self.reader, &mut self.mark);
-        if reader.point.server != mark.point.server || mark.point.is_before(&reader.point) {
-            (mark.point, mark.born) = (reader.point.clone(), reader.born);
+        let (reader, log_position) = (&self.reader, &mut self.log_position);
+        if reader.point.server != log_position.point.server || log_position.point.is_before(&reader.point) {
+            (log_position.point, log_position.born) = (reader.point.clone(), reader.born);
         } else {
-            mark.point.gtids.clone_from(&reader.point.gtids);
+            log_position.point.gtids.clone_from(&reader.point.gtids);
         }
         if !std::mem::take(&mut self.changed).is_empty() {
-            mark.as_of = mark.as_of.max(Timestamp::from_second(reader.time.into()).ok());
+            log_position.as_of = log_position.as_of.max(Timestamp::from_second(reader.time.into()).ok());
         }
         self.mapped.clear();
         self.xa.end_transaction();
@@ -179,7 +179,7 @@ impl Stream<'_, '_> {
             && point::end(self.context.session)? == *end
         {
             self.reader.point.gtids.clone_from(&end.gtids);
-            self.mark.point.gtids.clone_from(&end.gtids);
+            self.log_position.point.gtids.clone_from(&end.gtids);
         }
         Ok(())
     }
@@ -267,7 +267,7 @@ impl Stream<'_, '_> {
         if !self.tables.iter().any(|changes| changes.copy.cascades.needs_refresh()) || !self.commit()? {
             return Ok(true);
         }
-        let is_done = cascade::refresh(&mut self.tables, &self.mark.point, self.config, &mut self.context)?;
+        let is_done = cascade::refresh(&mut self.tables, &self.log_position.point, self.config, &mut self.context)?;
         self.commit().map(|_| is_done)
     }
 
@@ -281,8 +281,8 @@ impl Stream<'_, '_> {
             self.context.output.move_table(changes.place, Reached::of_copy(changes.copy.clone()));
             changes.stored.clone_from(&changes.copy);
         }
-        let is_stored = self.context.output.commit(stored(&self.mark))?;
-        self.committed.clone_from(&self.mark.point);
+        let is_stored = self.context.output.commit(stored(&self.log_position))?;
+        self.committed.clone_from(&self.log_position.point);
         self.pace.note_commit();
         Ok(is_stored)
     }

@@ -93,7 +93,7 @@ impl CursorValues for Values<'_> {
     }
 
     /// An application may take a time before its transaction begins, but a serial comes from within it.
-    fn settled(&mut self, at: usize, from: Option<&str>, high: &str) -> Result<Option<String>> {
+    fn final_below(&mut self, at: usize, from: Option<&str>, high: &str) -> Result<Option<String>> {
         if kind_of(self.cursor.0[at]) != CursorKind::Time {
             return Ok(if self.shows_all { Some(high) } else { from }.map(str::to_owned));
         }

@@ -12,7 +12,7 @@ pub type Notifier = Arc<dyn Fn(&str) + Send + Sync>;
 
 /// The doc comments are the descriptions that editors show.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
-pub struct Conduct {
+pub struct HttpOptions {
     /// How long the server may be silent. Default: 120s.
     pub timeout: Option<Wait>,
     /// The wait after a request's first failure. It doubles for each of the five further tries. Default: 1s.
@@ -28,7 +28,7 @@ pub struct Conduct {
     pub ca_file: Option<String>,
 }
 
-impl Conduct {
+impl HttpOptions {
     pub fn backoff(&self) -> Duration {
         self.backoff.map_or(Duration::from_secs(1), |wait| wait.0)
     }

@@ -14,14 +14,14 @@ use crate::config::{Project, SyncConfig};
 use crate::failure::Failure;
 
 pub struct Shared {
-    board: Mutex<Board>,
+    state: Mutex<ServerState>,
     /// For each job.
     pub memory: ByteSize,
     pub stop: Stop,
 }
 
 #[derive(Default)]
-pub struct Board {
+pub struct ServerState {
     pub syncs: IndexMap<String, Entry>,
     pub keep_history: Duration,
     /// Why the file as it is now is not in use.
@@ -105,21 +105,21 @@ pub enum State {
 
 impl Shared {
     pub fn new(project: Project, memory: ByteSize, stop: Stop) -> Self {
-        let mut board = Board::default();
-        board.take(project);
-        Self { board: Mutex::new(board), memory, stop }
+        let mut state = ServerState::default();
+        state.take(project);
+        Self { state: Mutex::new(state), memory, stop }
     }
 
-    pub fn board(&self) -> MutexGuard<'_, Board> {
-        self.board.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn state(&self) -> MutexGuard<'_, ServerState> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn with<T>(&self, sync: &str, change: impl FnOnce(&mut Entry) -> T) -> Option<T> {
-        self.board().syncs.get_mut(sync).map(change)
+        self.state().syncs.get_mut(sync).map(change)
     }
 }
 
-impl Board {
+impl ServerState {
     /// A job that is running ends under its old config, unless it follows a log, or its sync is gone.
     pub fn take(&mut self, project: Project) {
         let mut earlier = std::mem::take(&mut self.syncs);

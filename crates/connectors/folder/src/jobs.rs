@@ -1,6 +1,6 @@
 //! Jobs, a file each, and their rejected records.
 
-use alluvion_core::{Error, Event, Job, Journal, LoadPlan, Rejected, Result, Status, TableName, TableOutcome};
+use alluvion_core::{Error, Event, Job, JobStore, LoadPlan, Rejected, Result, Status, TableName, TableOutcome};
 use alluvion_object_store::Bucket;
 use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
@@ -37,9 +37,9 @@ fn key_of(job_id: &str) -> String {
 
 /// The path and the content of a file for these records, which have the columns place, reason and content.
 pub fn rejected_file(plan: &LoadPlan, number: usize, batch: &RecordBatch) -> Result<(String, Bytes)> {
-    let table = plan.head.name();
+    let table = plan.state.name();
     let path =
-        format!("{REJECTED}/{}/{}.{:010}-{number:05}.rejected", plan.job.id, layout::tag(&table), plan.head.version);
+        format!("{REJECTED}/{}/{}.{:010}-{number:05}.rejected", plan.job.id, layout::tag(&table), plan.state.version);
     let text = |column: usize, row: usize| {
         let texts = batch.columns().get(column).filter(|texts| texts.is_valid(row))?;
         Some(texts.as_string_opt::<i32>()?.value(row).to_owned())
@@ -84,7 +84,7 @@ impl Folder {
     }
 }
 
-impl Journal for Folder {
+impl JobStore for Folder {
     /// A running job is taken for dead once its sync starts again. If it is not, its end says otherwise.
     fn save_job(&mut self, job: &Job) -> Result<()> {
         for earlier in if job.status == Status::Running { self.newest(RECENT)? } else { Vec::new() } {

@@ -9,7 +9,7 @@ use arrow_array::{Array, ArrayRef, StringArray};
 
 use super::{Leaf, convert, fits, number, write_key};
 
-pub struct Settled {
+pub struct TypedValues {
     pub ty: Type,
     /// In the type's Arrow form, or else text.
     pub values: ArrayRef,
@@ -20,9 +20,9 @@ pub struct Settled {
 const ANY_NUMBER: Type = Type::Decimal { precision: Type::MAX_PRECISION, scale: 0 };
 
 /// `keeps_type` says that the destination has the source's own types.
-pub fn settle(column: &TypedColumn, keeps_type: bool, is_key: bool) -> Result<Settled> {
+pub fn read_typed(column: &TypedColumn, keeps_type: bool, is_key: bool) -> Result<TypedValues> {
     let (values, texts) = (Arc::clone(&column.values), column.values.as_string_opt::<i32>());
-    let held = |ty, values| Ok(Settled { ty, values, reads_as: ty });
+    let held = |ty, values| Ok(TypedValues { ty, values, reads_as: ty });
     let all = || texts.into_iter().flatten().flatten();
     let ty = match column.ty {
         ty @ Type::Array { element, dimensions } => {
@@ -33,7 +33,7 @@ pub fn settle(column: &TypedColumn, keeps_type: bool, is_key: bool) -> Result<Se
             );
         }
         ty if !column.native.as_ref().is_some_and(NativeType::is_number) => ty,
-        _ if keeps_type => return Ok(Settled { ty: Type::Text, values, reads_as: ANY_NUMBER }),
+        _ if keeps_type => return Ok(TypedValues { ty: Type::Text, values, reads_as: ANY_NUMBER }),
         _ => {
             let scale =
                 all().filter_map(|text| text.split_once('.')).map(|(_, fraction)| fraction.len()).max().unwrap_or(0);
@@ -62,5 +62,9 @@ pub fn settle(column: &TypedColumn, keeps_type: bool, is_key: bool) -> Result<Se
         spelled[*row as usize] = Some(text.clone());
     }
     let reads_as = if ty.is_number() || keeps_type { ty } else { Type::Text };
-    Ok(Settled { ty: if keeps_type { ty } else { Type::Text }, values: Arc::new(StringArray::from(spelled)), reads_as })
+    Ok(TypedValues {
+        ty: if keeps_type { ty } else { Type::Text },
+        values: Arc::new(StringArray::from(spelled)),
+        reads_as,
+    })
 }

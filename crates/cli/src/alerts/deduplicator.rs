@@ -14,7 +14,7 @@ const LONGEST_MESSAGE: usize = 2500;
 /// An alert that no try has delivered in this time is given up.
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(24);
 
-pub struct Desk<'d> {
+pub struct AlertDeduplicator<'d> {
     pub alerts: &'d Alerts,
     pub memory: &'d mut Memory,
     /// The outbox is to be tried.
@@ -26,7 +26,7 @@ fn incident(kind: Kind) -> String {
     word(if kind == Kind::Guard { Kind::Failure } else { kind })
 }
 
-impl Desk<'_> {
+impl AlertDeduplicator<'_> {
     /// `of` is the kind of trouble; a recovery goes only to those who were told of that.
     fn post(&mut self, kind: Kind, of: Kind, title: &str, message: &str, hint: Option<String>) {
         let sync = self.alerts.sync.clone();

@@ -42,12 +42,12 @@ enum Value {
 }
 
 #[derive(Debug, Clone)]
-pub struct Mark {
+pub struct CursorValue {
     value: Value,
     pub text: String,
 }
 
-impl Mark {
+impl CursorValue {
     pub fn new(text: &str, format: Option<&TimeFormat>) -> Self {
         let counted = |number: Value| match (number, format) {
             (Value::Number(count, _), Some(TimeFormat::Unix(unit))) => count
@@ -153,7 +153,7 @@ fn time(text: &str) -> Option<Timestamp> {
     text.parse().ok().or_else(in_utc).or_else(|| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok())
 }
 
-impl Ord for Mark {
+impl Ord for CursorValue {
     fn cmp(&self, other: &Self) -> Ordering {
         self.value
             .cmp(&other.value)
@@ -161,16 +161,16 @@ impl Ord for Mark {
     }
 }
 
-impl PartialOrd for Mark {
+impl PartialOrd for CursorValue {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for Mark {
+impl PartialEq for CursorValue {
     fn eq(&self, other: &Self) -> bool {
         self.cmp(other).is_eq()
     }
 }
 
-impl Eq for Mark {}
+impl Eq for CursorValue {}
