@@ -33,7 +33,7 @@ impl KnownLog {
         };
         let with_source =
             |state: SharedCheckpoint| Self { source: scope.source_of(target, state.sync.as_deref()).cloned(), state };
-        Ok(destination.checkpoints()?.into_iter().filter(is_chosen).map(with_source).collect())
+        Ok(destination.state().checkpoints()?.into_iter().filter(is_chosen).map(with_source).collect())
     }
 
     pub fn ask<T>(&self, stop: &Stop, work: impl FnOnce(&dyn Log) -> Result<T, Error>) -> Result<T> {

@@ -67,7 +67,7 @@ impl Plan {
                 missing.push((name.clone(), place.blame(failure.error)));
                 input.source.unseen_table(name)
             });
-            found.is_named_by_files |= found.is_files && input.names_no_table();
+            found.is_named_by_files |= found.is_files() && input.names_no_table();
             let is_one_of_many = chosen.len() > 1 && !matches!(input.tables, Tables::Listed(_));
             tables.push(match settings.resolve(found.clone()) {
                 Ok(table) => table,
@@ -237,8 +237,7 @@ impl Source for Plan {
     fn find(&self, table: &Table) -> Result<(), Error> {
         let Some(Failure { error, .. }) = self.fault_of(table) else { return Ok(()) };
         // The job stores this message.
-        let hint = error.hint.as_deref().map(secrets::in_message);
-        Err(Error { message: secrets::in_message(&error.message), hint, ..error.clone() })
+        Err(error.clone().map_text(secrets::in_message))
     }
 
     fn renamed_columns(
@@ -316,15 +315,15 @@ fn select(source: &mut OpenSource, input: &Input, values: &[String]) -> Result<V
     let is_meant = |value: &str, table: &SourceTable| {
         selects(value, &table.name)
             || selects(value, table.bare_name())
-            || (table.is_files && value == Naming::Snake.apply(&table.name))
+            || (table.is_files() && value == Naming::Snake.apply(&table.name))
     };
     let is_chosen = |table: &&SourceTable| values.is_empty() || values.iter().any(|value| is_meant(value, table));
     let mut names: Vec<String> = offered.iter().filter(is_chosen).map(|table| table.name.clone()).collect();
     for value in values.iter().filter(|value| !offered.iter().any(|table| is_meant(value, table))) {
         match source.find(value, &input.defaults)? {
-            Ok(table) if table.takes_queries => names.extend((!names.contains(&table.name)).then_some(table.name)),
+            Ok(table) if table.takes_queries() => names.extend((!names.contains(&table.name)).then_some(table.name)),
             // A drop folder may have no file of it now.
-            Ok(table) if table.is_files && glob::Pattern::escape(value) == *value => names.push(table.name),
+            Ok(table) if table.is_files() && glob::Pattern::escape(value) == *value => names.push(table.name),
             // A table that has been dropped fails alone, or the source would keep its log for the others.
             _ if input.defaults.is_by_log() && !names.is_empty() && glob::Pattern::escape(value) == *value => {
                 names.push(value.clone());

@@ -7,7 +7,7 @@ use crate::database::Database;
 use crate::plan::convert::Conversion;
 use crate::plan::{all, is_live};
 use crate::state::jobs;
-use crate::{Relation, state};
+use crate::{CommitProtocol, Kind, Relation, state};
 
 fn root(database: &Database<'_>, catalog: &Catalog) -> String {
     database.dialect.relation(&Relation::Stored(catalog.name_of(0)))
@@ -22,14 +22,14 @@ fn is_accepted(result: Result<()>) -> Result<bool> {
     }
 }
 
-/// See [`alluvion_core::Destination::rename_columns`].
+/// See [`alluvion_core::StoredTables::rename_columns`].
 pub fn rename(database: &mut Database<'_>, state: &TableState, pairs: &[(String, String)]) -> Result<bool> {
     let (dialect, table) = (database.dialect, root(database, &state.catalog));
     let alter = |old: &str, new: &str| {
         format!("ALTER TABLE {table} RENAME COLUMN {} TO {}", dialect.quote(old), dialect.quote(new))
     };
     let is_chain = pairs.iter().any(|(_, new)| pairs.iter().any(|(old, _)| names::same(old, new)));
-    if dialect.has_transactional_ddl() {
+    if dialect.commit_protocol() == CommitProtocol::Transactional {
         let aside = |at: usize| format!("_alluvion_renamed_{at}");
         let out = pairs
             .iter()
@@ -39,7 +39,7 @@ pub fn rename(database: &mut Database<'_>, state: &TableState, pairs: &[(String,
         let statements: Vec<String> = out.chain(back).collect();
         return is_accepted(database.in_transaction(|database| {
             state::advance(database, state)?;
-            statements.iter().try_for_each(|sql| database.execute(sql, &[]).map(drop))
+            statements.iter().try_for_each(|sql| database.run(Kind::Alter, sql))
         }));
     }
     // Each statement commits, so after a crash the names must show how far it has come. Those of a swap would not.
@@ -49,12 +49,12 @@ pub fn rename(database: &mut Database<'_>, state: &TableState, pairs: &[(String,
     state::expect(database, &state.name(), state.version - 1)?;
     let stored = database.columns(&state.name())?.unwrap_or_default();
     for (old, new) in pairs.iter().filter(|(old, _)| stored.iter().any(|column| names::same(&column.name, old))) {
-        database.execute(&alter(old, new), &[])?;
+        database.run(Kind::Alter, &alter(old, new))?;
     }
     database.in_transaction(|database| state::advance(database, state)).map(|()| true)
 }
 
-/// See [`alluvion_core::Destination::can_retype`].
+/// See [`alluvion_core::StoredTables::can_retype`].
 pub fn can_retype(database: &mut Database<'_>, catalog: &Catalog, stored: &Column, wanted: &Column) -> Result<bool> {
     let (dialect, old) = (database.dialect, (stored.ty(), stored.native.as_ref()));
     let conversion = Conversion { dialect, catalog, table: 0, column: wanted, old, keeps_values: true };
@@ -69,7 +69,7 @@ pub fn can_retype(database: &mut Database<'_>, catalog: &Catalog, stored: &Colum
     Ok(is_accepted(count(database))? && altered == 0)
 }
 
-/// See [`alluvion_core::Destination::scan_values`].
+/// See [`alluvion_core::StoredTables::scan_values`].
 pub fn scan(database: &mut Database<'_>, values: StoredValues<'_>, take: &mut dyn FnMut(&str) -> bool) -> Result<bool> {
     const PAGE: usize = 50_000;
     let (dialect, StoredValues { catalog, table, column, of_flagged, unlike }) = (database.dialect, values);
@@ -82,8 +82,11 @@ pub fn scan(database: &mut Database<'_>, values: StoredValues<'_>, take: &mut dy
     let mut last: Option<String> = None;
     loop {
         let after = last.as_ref().map_or("IS NOT NULL".to_owned(), |last| format!("> {}", dialect.literal(last)));
-        let page =
-            database.query(&format!("SELECT v FROM ({rows}) AS d WHERE v {after} ORDER BY v LIMIT {PAGE}"), &[])?;
+        let page = database.query(
+            Kind::Rows,
+            &format!("SELECT v FROM ({rows}) AS d WHERE v {after} ORDER BY v LIMIT {PAGE}"),
+            &[],
+        )?;
         let mut page: Vec<String> = page.into_iter().flatten().flatten().collect();
         let are_taken = page.iter().all(|value| take(value));
         if !are_taken || page.len() < PAGE {
@@ -93,7 +96,7 @@ pub fn scan(database: &mut Database<'_>, values: StoredValues<'_>, take: &mut dy
     }
 }
 
-/// See [`alluvion_core::Destination::find_rows`].
+/// See [`alluvion_core::StoredTables::find_rows`].
 pub fn find_rows(
     database: &mut Database<'_>,
     catalog: &Catalog,
@@ -117,12 +120,12 @@ pub fn find_rows(
     let sought = Relation::Temporary("alluvion_sought".to_owned());
     let (stage, names) = (dialect.relation(&sought), (0..fields.len()).map(|at| format!("value_{at}")));
     let definitions = names.clone().map(|name| format!("{} {}", dialect.quote(&name), dialect.type_name(Type::Text)));
-    database.execute(&format!("DROP TABLE IF EXISTS {stage}"), &[])?;
-    database
-        .execute(&format!("CREATE TEMPORARY TABLE {stage} ({})", definitions.collect::<Vec<_>>().join(", ")), &[])?;
+    database.run(Kind::DropTemporary, &format!("DROP TABLE IF EXISTS {stage}"))?;
+    let definitions = definitions.collect::<Vec<_>>().join(", ");
+    database.run(Kind::CreateTemporary, &format!("{} ({definitions})", dialect.create_temporary(&stage)))?;
     let arrays = (0..fields.len()).map(|at| jobs::texts(lookup.values.iter().map(|values| values.get(at))));
-    database.append(&sought, RecordBatch::try_from_iter(names.clone().zip(arrays))?.into())?;
-    dialect.analyze(&stage).iter().try_for_each(|sql| database.execute(sql, &[]).map(drop))?;
+    database.append(&sought, false, RecordBatch::try_from_iter(names.clone().zip(arrays))?.into())?;
+    dialect.analyze(&stage).iter().try_for_each(|sql| database.run(Kind::Rows, sql))?;
 
     let own = |column: &Column| format!("t.{}", dialect.quote(&column.name));
     let folded = |text: &str| format!("lower({})", dialect.without_accents(&format!("rtrim({text})")));
@@ -134,8 +137,7 @@ pub fn find_rows(
         }
     }));
     let is_own = |row: &str| own_rows.map(|own| jobs::is_own_row(dialect, catalog, row, own));
-    let texts =
-        wanted.iter().map(|column| format!("CAST({} AS VARCHAR)", dialect.canonical_text(&own(column), column.ty())));
+    let texts = wanted.iter().map(|column| dialect.as_text(&dialect.canonical_text(&own(column), column.ty())));
     let sql = format!(
         "SELECT {} FROM {} AS t WHERE {} AND EXISTS (SELECT 1 FROM {stage} AS s WHERE {is_equal}) LIMIT {}",
         texts.collect::<Vec<_>>().join(", "),
@@ -147,8 +149,8 @@ pub fn find_rows(
         ))),
         lookup.limit.saturating_add(1).min(i64::MAX as usize)
     );
-    let rows = database.query(&sql, &[])?;
-    database.execute(&format!("DROP TABLE {stage}"), &[])?;
+    let rows = database.query(Kind::Rows, &sql, &[])?;
+    database.run(Kind::DropTemporary, &format!("DROP TABLE {stage}"))?;
     Ok(Some(rows).filter(|rows| rows.len() <= lookup.limit))
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use alluvion_core::{Adjustment, Batches, Class, Error, Result, Stop, StoredColumn, TableName};
 
 use crate::commit::pending_ddl::PendingDdl;
-use crate::{Connection, Dialect, Driver, Relation, Row, state};
+use crate::{CommitProtocol, Connection, Dialect, Driver, Kind, Relation, Row, state};
 
 /// A server takes a moment to notice that the holder of a lock has been killed.
 const LOCK_TRIES: u32 = 15;
@@ -59,7 +59,7 @@ impl<'a> Database<'a> {
         let mut connection = self.driver.connect()?;
         // The connection that was lost may hold the locks for a while yet.
         let held_by_the_lost = |error: Error| match error.class {
-            Class::Conflict => Error { class: Class::Transient, ..error },
+            Class::Conflict => error.with_class(Class::Transient),
             _ => error,
         };
         for table in &self.session.own_tables {
@@ -71,49 +71,53 @@ impl<'a> Database<'a> {
         Ok(connection)
     }
 
-    pub fn execute(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<u64> {
-        self.with(|connection| connection.execute(sql, parameters))
+    pub fn execute(&mut self, kind: Kind, sql: &str, parameters: &[Option<&str>]) -> Result<u64> {
+        self.with(|connection| connection.execute(kind, sql, parameters))
     }
 
-    pub fn query(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<Row>> {
-        self.with(|connection| connection.query(sql, parameters))
+    pub fn run(&mut self, kind: Kind, sql: &str) -> Result<()> {
+        self.execute(kind, sql, &[]).map(drop)
     }
 
-    pub fn query_number(&mut self, sql: &str) -> Result<u64> {
-        let rows = self.query(sql, &[])?;
+    pub fn query(&mut self, kind: Kind, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<Row>> {
+        self.with(|connection| connection.query(kind, sql, parameters))
+    }
+
+    pub fn query_number(&mut self, kind: Kind, sql: &str) -> Result<u64> {
+        let rows = self.query(kind, sql, &[])?;
         let number = rows.first().and_then(|row| row.first()?.as_ref()?.parse().ok());
         number.ok_or_else(|| Error::system(format!("the destination gave no number for `{sql}`")))
     }
 
     pub fn count_rows(&mut self, table: &str) -> Result<u64> {
-        self.query_number(&format!("SELECT CAST(count(*) AS VARCHAR) FROM {table}"))
+        self.query_number(Kind::Rows, &format!("SELECT {} FROM {table}", self.dialect.as_text("count(*)")))
     }
 
     pub fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {
         self.with(|connection| connection.columns(table))
     }
 
-    pub fn append(&mut self, relation: &Relation, batches: Batches<'_>) -> Result<Vec<Adjustment>> {
-        self.with(|connection| connection.append(relation, batches))
+    pub fn append(&mut self, relation: &Relation, is_new: bool, batches: Batches<'_>) -> Result<Vec<Adjustment>> {
+        self.with(|connection| connection.append(relation, is_new, batches))
     }
 
-    pub fn begin(&mut self) -> Result<()> {
-        self.execute("BEGIN", &[]).map(drop)
-    }
-
-    pub fn commit(&mut self) -> Result<()> {
-        self.execute("COMMIT", &[]).map(drop)
-    }
-
-    /// If the rollback fails, dropping the connection ends the transaction just as well.
-    pub fn roll_back(&mut self) {
-        if self.session.connection.is_some() && self.execute("ROLLBACK", &[]).is_err() {
+    /// Commits the work if it gives true, and says whether it did.
+    pub fn try_transaction(&mut self, work: impl FnOnce(&mut Self) -> Result<bool>) -> Result<bool> {
+        let commits = self
+            .run(Kind::Begin, "BEGIN")
+            .and_then(|()| Ok(work(self)? && self.run(Kind::Commit, "COMMIT").map(|()| true)?));
+        // If the rollback fails, dropping the connection ends the transaction just as well.
+        if !matches!(commits, Ok(true))
+            && self.session.connection.is_some()
+            && self.run(Kind::Rollback, "ROLLBACK").is_err()
+        {
             self.session.disconnect();
         }
+        commits
     }
 
     pub fn in_transaction(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        self.begin().and_then(|()| work(self)).and_then(|()| self.commit()).inspect_err(|_| self.roll_back())
+        self.try_transaction(|database| work(database).map(|()| true)).map(drop)
     }
 
     pub fn has_state(&mut self) -> Result<bool> {
@@ -123,10 +127,9 @@ impl<'a> Database<'a> {
 
     pub fn ensure_state(&mut self) -> Result<()> {
         if !self.has_state()? {
-            let created = if self.dialect.has_transactional_ddl() {
-                self.in_transaction(state::create)
-            } else {
-                state::create(self)
+            let created = match self.dialect.commit_protocol() {
+                CommitProtocol::Transactional => self.in_transaction(state::create),
+                CommitProtocol::Staged => state::create(self),
             };
             // Of two first writers, one finds that the other has made it.
             created.or_else(|error| if self.has_state()? { Ok(()) } else { Err(error) })?;

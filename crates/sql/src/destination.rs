@@ -1,15 +1,16 @@
 //! The destination that every SQL database shares.
 
 use alluvion_core::{
-    Capabilities, Catalog, Column, Destination, Error, Job, JobStore, LoadPlan, Lookup, OwnRows, Rejected, Result,
-    STATE_SCHEMA, SharedCheckpoint, Stop, StoredColumn, StoredValues, TableName, TableState, TextRows, Transaction,
+    Capabilities, Catalog, Column, Destination, Error, Job, JobStore, LoadPlan, Loads, Lookup, OwnRows, Rejected,
+    Result, STATE_SCHEMA, SharedCheckpoint, StateStore, Stop, StoredColumn, StoredTables, StoredValues, TableName,
+    TableState, TableWriter, TextRows,
 };
 use jiff::Timestamp;
 
-use crate::commit::{SqlTransaction, pending_ddl};
+use crate::commit::pending_ddl;
 use crate::database::{Database, Session};
 use crate::state::jobs;
-use crate::{Driver, Relation, columns, state};
+use crate::{CommitProtocol, Driver, Kind, Relation, columns, commit, state};
 
 pub struct SqlDestination {
     session: Session,
@@ -44,6 +45,76 @@ impl Destination for SqlDestination {
         self.driver.dialect().capabilities()
     }
 
+    fn check(&mut self, schemas: &[&str]) -> Result<Vec<Error>> {
+        self.database().with(|connection| connection.check(&[&[STATE_SCHEMA], schemas].concat()))
+    }
+
+    fn tables(&mut self) -> &mut dyn TableWriter {
+        self
+    }
+
+    fn state(&mut self) -> &mut dyn StateStore {
+        self
+    }
+
+    fn history(&mut self) -> &mut dyn JobStore {
+        self
+    }
+
+    fn stored(&mut self) -> Option<&mut dyn StoredTables> {
+        Some(self)
+    }
+
+    fn release_file_lock(&mut self) -> Result<()> {
+        if !self.driver.dialect().is_exclusive() {
+            return Ok(());
+        }
+        self.session.disconnect();
+        self.driver.release_file_lock()
+    }
+
+    fn close(self: Box<Self>) -> Result<()> {
+        drop(self.session);
+        self.driver.close()
+    }
+}
+
+impl TableWriter for SqlDestination {
+    fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {
+        pending_ddl::committed_columns(&mut self.database(), table)
+    }
+
+    fn commit(
+        &mut self,
+        plans: &[LoadPlan],
+        checkpoint: Option<&SharedCheckpoint>,
+        loads: &mut dyn Loads,
+    ) -> Result<()> {
+        commit::commit(&mut self.database(), plans, checkpoint, loads)
+    }
+
+    fn remove(&mut self, state: &TableState) -> Result<()> {
+        let drop_tables = |database: &mut Database<'_>| {
+            (0..state.catalog.tables.len()).rev().try_for_each(|table| {
+                let table = database.dialect.relation(&Relation::Stored(state.catalog.name_of(table)));
+                database.run(Kind::Alter, &format!("DROP TABLE IF EXISTS {table}"))
+            })
+        };
+        match self.driver.dialect().commit_protocol() {
+            CommitProtocol::Transactional => {
+                self.write(|database| state::remove(database, state).and_then(|()| drop_tables(database)))
+            }
+            // A state without its tables is in nobody's way, and tables without their state are.
+            CommitProtocol::Staged => {
+                state::expect(&mut self.database(), &state.name(), state.version)?;
+                drop_tables(&mut self.database())?;
+                self.write(|database| state::remove(database, state))
+            }
+        }
+    }
+}
+
+impl StateStore for SqlDestination {
     fn table_states(&mut self) -> Result<Vec<TableState>> {
         self.read(|database| state::table_states(database, None))
     }
@@ -54,30 +125,24 @@ impl Destination for SqlDestination {
         Ok(self.read(|database| state::table_states(database, Some(table)))?.pop())
     }
 
-    fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {
-        pending_ddl::committed_columns(&mut self.database(), table)
-    }
-
     fn checkpoints(&mut self) -> Result<Vec<SharedCheckpoint>> {
         self.read(state::checkpoints)
-    }
-
-    fn check(&mut self, schemas: &[&str]) -> Result<Vec<Error>> {
-        self.database().with(|connection| connection.check(&[&[STATE_SCHEMA], schemas].concat()))
-    }
-
-    fn lock(&mut self, tables: &[TableName]) -> Result<()> {
-        self.database().lock_tables(tables)
-    }
-
-    fn begin<'a>(&'a mut self, plans: &'a [LoadPlan]) -> Result<Box<dyn Transaction + 'a>> {
-        Ok(Box::new(SqlTransaction::begin(self.database(), plans)?))
     }
 
     fn advance(&mut self, state: &TableState) -> Result<()> {
         self.write(|database| state::advance(database, state))
     }
 
+    fn remove_checkpoint(&mut self, checkpoint: &SharedCheckpoint) -> Result<()> {
+        self.write(|database| state::remove_checkpoint(database, checkpoint))
+    }
+
+    fn lock(&mut self, tables: &[TableName]) -> Result<()> {
+        self.database().lock_tables(tables)
+    }
+}
+
+impl StoredTables for SqlDestination {
     fn rename_columns(&mut self, state: &TableState, names: &[(String, String)]) -> Result<bool> {
         columns::rename(&mut self.database(), state, names)
     }
@@ -92,39 +157,6 @@ impl Destination for SqlDestination {
 
     fn find_rows(&mut self, catalog: &Catalog, lookup: &Lookup<'_>, own: Option<&OwnRows>) -> Result<Option<TextRows>> {
         columns::find_rows(&mut self.database(), catalog, lookup, own)
-    }
-
-    fn remove(&mut self, state: &TableState) -> Result<()> {
-        let drop_tables = |database: &mut Database<'_>| {
-            (0..state.catalog.tables.len()).rev().try_for_each(|table| {
-                let table = database.dialect.relation(&Relation::Stored(state.catalog.name_of(table)));
-                database.execute(&format!("DROP TABLE IF EXISTS {table}"), &[]).map(drop)
-            })
-        };
-        if self.driver.dialect().has_transactional_ddl() {
-            return self.write(|database| state::remove(database, state).and_then(|()| drop_tables(database)));
-        }
-        // A state without its tables is in nobody's way, and tables without their state are.
-        state::expect(&mut self.database(), &state.name(), state.version)?;
-        drop_tables(&mut self.database())?;
-        self.write(|database| state::remove(database, state))
-    }
-
-    fn remove_checkpoint(&mut self, log: &SharedCheckpoint) -> Result<()> {
-        self.write(|database| state::remove_checkpoint(database, log))
-    }
-
-    fn release_file_lock(&mut self) -> Result<()> {
-        if !self.driver.dialect().is_exclusive() {
-            return Ok(());
-        }
-        self.session.disconnect();
-        self.driver.release_file_lock()
-    }
-
-    fn close(self: Box<Self>) -> Result<()> {
-        drop(self.session);
-        self.driver.close()
     }
 }
 

@@ -10,16 +10,45 @@ pub enum Relation {
     Temporary(String),
 }
 
+/// The order in which a commit's statements run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CommitProtocol {
+    /// DDL is transactional, so all work is one transaction.
+    Transactional,
+    /// Any DDL commits. So shapes change first, rows wait in temporary tables that last until they are replaced, and the
+    /// transaction has only DML.
+    Staged,
+}
+
 pub trait Dialect {
     fn capabilities(&self) -> Capabilities;
 
     /// Whether a connection keeps all other processes out, readers too.
     fn is_exclusive(&self) -> bool;
 
-    /// If not, any DDL commits. Shapes then change before a load's transaction, which has only DML, and rows wait in
-    /// temporary tables that last until they are replaced.
-    fn has_transactional_ddl(&self) -> bool {
-        true
+    fn commit_protocol(&self) -> CommitProtocol {
+        CommitProtocol::Transactional
+    }
+
+    /// The start of the statement that makes a temporary table. Its columns or `AS` follow.
+    fn create_temporary(&self, table: &str) -> String {
+        format!("CREATE TEMPORARY TABLE {table}")
+    }
+
+    /// The assignments and the condition know the table by its alias, and may name the tables of `from`.
+    fn update(&self, (table, alias): (&str, &str), assignments: &str, from: Option<&str>, condition: &str) -> String {
+        let from = from.map(|tables| format!(" FROM {tables}")).unwrap_or_default();
+        format!("UPDATE {table} AS {alias} SET {assignments}{from} WHERE {condition}")
+    }
+
+    /// The condition knows the table by its alias, and may join others in subqueries.
+    fn delete(&self, (table, alias): (&str, &str), condition: &str) -> String {
+        format!("DELETE FROM {table} AS {alias} WHERE {condition}")
+    }
+
+    /// A value as the database's own text.
+    fn as_text(&self, value: &str) -> String {
+        format!("CAST({value} AS VARCHAR)")
     }
 
     fn literal(&self, text: &str) -> String {
@@ -82,7 +111,8 @@ pub trait Dialect {
     }
 
     /// The statements that give a column the type `ty`, and the values of `converted`, in which only it may be named.
-    fn retype(&self, table: &str, column: &str, ty: &str, converted: &str) -> Vec<String> {
+    /// `has_array` says that the old or the new type is an array.
+    fn retype(&self, table: &str, column: &str, ty: &str, converted: &str, _has_array: bool) -> Vec<String> {
         vec![format!("ALTER TABLE {table} ALTER COLUMN {column} TYPE {ty} USING {converted}")]
     }
 
@@ -96,7 +126,7 @@ pub trait Dialect {
 
     /// A text that two floats of this type share only if they are equal. Adding 0 makes -0 into 0.
     fn float_identity(&self, value: &str, ty: Type) -> String {
-        format!("CAST({value} + CAST(0 AS {}) AS VARCHAR)", self.type_name(ty))
+        self.as_text(&format!("{value} + CAST(0 AS {})", self.type_name(ty)))
     }
 
     /// The same for two JSON values that differ only in white space.

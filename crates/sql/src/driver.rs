@@ -4,7 +4,7 @@ use alluvion_core::{Adjustment, Batches, Error, NativeType, Result, StoredColumn
 
 use crate::{Dialect, Relation};
 
-/// Where DDL is not transactional, a staged field has this in its metadata if its text is JSON.
+/// Under [`crate::CommitProtocol::Staged`], a staged field has this in its metadata if its text is JSON.
 pub const JSON_MARK: &str = "json";
 
 pub type Row = Vec<Option<String>>;
@@ -18,6 +18,27 @@ pub struct Constraints {
     pub indexes: Vec<Vec<String>>,
     /// The roles that have been granted SELECT, with `public` for everybody.
     pub readers: Vec<String>,
+}
+
+/// What a statement does, so that no driver has to read SQL.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Begin,
+    Commit,
+    Rollback,
+    /// It reads or changes the rows of users' tables, or of temporary ones.
+    Rows,
+    /// It reads or changes rows in the schema `_alluvion`.
+    State,
+    CreateSchema,
+    CreateTable,
+    CreateTemporary,
+    DropTemporary,
+    /// It alters or drops a stored table.
+    Alter,
+    AddKey,
+    CreateIndex,
+    Grant,
 }
 
 pub trait Driver {
@@ -41,16 +62,17 @@ pub trait Driver {
 /// The methods with a body are for servers; an embedded database needs few of them.
 pub trait Connection {
     /// Gives the number of rows changed.
-    fn execute(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<u64>;
+    fn execute(&mut self, kind: Kind, sql: &str, parameters: &[Option<&str>]) -> Result<u64>;
 
     /// Every column of the query must be text.
-    fn query(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<Row>>;
+    fn query(&mut self, kind: Kind, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<Row>>;
 
     /// The columns of a table or view; none if it does not exist.
     fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>>;
 
-    /// Loads all rows into the columns of the same names, within the transaction if one is open.
-    fn append(&mut self, relation: &Relation, batches: Batches<'_>) -> Result<Vec<Adjustment>>;
+    /// Loads all rows into the columns of the same names, within the transaction if one is open. `is_new` says that
+    /// this transaction has created the table.
+    fn append(&mut self, relation: &Relation, is_new: bool, batches: Batches<'_>) -> Result<Vec<Adjustment>>;
 
     fn has_schema(&mut self, schema: &str) -> Result<bool>;
 

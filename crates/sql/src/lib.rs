@@ -10,10 +10,8 @@ mod destination;
 mod dialect;
 mod driver;
 pub mod plan;
-mod query;
 mod state;
 
 pub use destination::SqlDestination;
-pub use dialect::{Dialect, Relation};
-pub use driver::{Connection, Constraints, Driver, JSON_MARK, Row};
-pub use query::{CellKind, QueryOutput};
+pub use dialect::{CommitProtocol, Dialect, Relation};
+pub use driver::{Connection, Constraints, Driver, JSON_MARK, Kind, Row};

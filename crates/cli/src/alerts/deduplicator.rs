@@ -1,7 +1,6 @@
 //! Which of a sync's troubles are news, and when they are over.
 
-use alluvion_core::{ByteSize, Event, EventKind};
-use alluvion_engine::GUARD_KEY;
+use alluvion_core::{ByteSize, Code, Event, EventKind};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
@@ -64,7 +63,7 @@ impl AlertDeduplicator<'_> {
     /// It is news when a sync starts to fail, when a further table of it does, and when a guard trips.
     pub fn fail(&mut self, tables: &[String], failures: &[Failure]) {
         let (guarded, others): (Vec<&Failure>, _) =
-            failures.iter().partition(|failure| failure.error.key == Some(GUARD_KEY));
+            failures.iter().partition(|failure| failure.error.is(Code::MassDelete));
         let was_failing =
             self.memory.ledger.open.iter().any(|key| key.starts_with("failure:table") || key == "failure:sync");
         for (kind, title, failures) in [

@@ -52,7 +52,7 @@ fn is_place(argument: &str) -> bool {
 }
 
 fn newest(scope: &Scope<'_>, target: &Target, destination: &mut dyn Destination, limit: usize) -> Result<Vec<Job>> {
-    let states = if scope.names_tables() { destination.table_states()? } else { Vec::new() };
+    let states = if scope.names_tables() { destination.state().table_states()? } else { Vec::new() };
     let chosen: Vec<_> =
         states.iter().filter(|state| !scope.chosen_syncs(target, state).is_empty()).map(|state| state.name()).collect();
     let is_wanted = |job: &Job| {
@@ -60,10 +60,10 @@ fn newest(scope: &Scope<'_>, target: &Target, destination: &mut dyn Destination,
         scope.has_sync(target, job.sync.as_deref())
             && (!scope.names_tables() || tables.any(|name| chosen.contains(name) || scope.has_table(name, &[])))
     };
-    let mut jobs = destination.jobs(limit)?;
+    let mut jobs = destination.history().jobs(limit)?;
     // The history may be long, so all of it is read only if the newest jobs are not the ones wanted.
     if jobs.len() == limit && !jobs.iter().all(is_wanted) {
-        jobs = destination.jobs(ALL_JOBS)?;
+        jobs = destination.history().jobs(ALL_JOBS)?;
     }
     jobs.retain(is_wanted);
     Ok(jobs)
@@ -109,8 +109,8 @@ fn list(found: &[Found], console: &mut Console) {
 
 fn show_one((config, listed): &Found, limit: usize, stop: &Stop, console: &mut Console) -> Result<()> {
     let (job, rejected) = config.with(Access::Read, &idle_options(stop), |destination| {
-        let job = destination.job(&listed.id)?.ok_or_else(|| no_job(&listed.id))?;
-        Ok((job, destination.rejected(&listed.id, limit)?))
+        let job = destination.history().job(&listed.id)?.ok_or_else(|| no_job(&listed.id))?;
+        Ok((job, destination.history().rejected(&listed.id, limit)?))
     })?;
     let mut entry = document::job(&job, config);
     entry["rejected_records"] = document::rejected(&rejected);

@@ -1,7 +1,6 @@
 //! `query`: a result as a table, CSV or JSON, printed while it streams in.
 
-use alluvion_core::{Class, Error, Stop, write_csv_cell};
-use alluvion_sql::{CellKind, QueryOutput};
+use alluvion_core::{CellKind, Class, Error, QueryOutput, Stop, write_csv_cell};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 

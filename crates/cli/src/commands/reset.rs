@@ -1,6 +1,6 @@
 //! `reset`: forget how far a table has been read, or drop it; and give up a change log.
 
-use alluvion_core::{Destination, Error, Mode, Stop, TableName, TableState, names};
+use alluvion_core::{Destination, Error, Stop, TableName, TableState, names};
 use alluvion_duckdb::Access;
 use serde_json::json;
 
@@ -18,7 +18,7 @@ pub fn reset(args: &ResetArgs, stop: &Stop, console: &mut Console) -> Result<()>
     // Every name is settled on a reading visit, so a mistake changes nothing and makes no database.
     let (mut loaded, mut logs) = (Vec::new(), Vec::new());
     scope.read(stop, console, |target, destination| {
-        let states = destination.table_states()?;
+        let states = destination.state().table_states()?;
         logs.extend(KnownLog::all(&scope, target, &states, destination)?.into_iter().map(|log| (target.clone(), log)));
         let own = states.into_iter().filter(|state| {
             scope.has_schema(&state.name())
@@ -44,10 +44,10 @@ pub fn reset(args: &ResetArgs, stop: &Stop, console: &mut Console) -> Result<()>
     for (target, state) in chosen.into_iter().map(|at| &loaded[at]) {
         let name = state.name();
         let state = target.destination.with(Access::Write, &idle_options(stop), |destination| {
-            destination.lock(std::slice::from_ref(&name))?;
+            destination.state().lock(std::slice::from_ref(&name))?;
             let state = current_state(destination, &name)?;
             if args.drop {
-                destination.remove(&state)?;
+                destination.tables().remove(&state)?;
             } else {
                 forget(&scope, target, &state, destination)?;
             }
@@ -93,7 +93,10 @@ fn find(name: &str, loaded: &[(Target, TableState)]) -> Result<usize> {
 }
 
 fn current_state(destination: &mut dyn Destination, name: &TableName) -> Result<TableState, Error> {
-    destination.table_state(name)?.ok_or_else(|| Error::conflict(format!("{name} was dropped by another process")))
+    destination
+        .state()
+        .table_state(name)?
+        .ok_or_else(|| Error::conflict(format!("{name} was dropped by another process")))
 }
 
 fn forget(
@@ -115,7 +118,7 @@ fn forget(
 
 fn show(scope: &Scope<'_>, target: &Target, state: &TableState, is_dropped: bool, console: &mut Console) {
     let name = state.name();
-    let appends = scope.syncs(target, state).iter().any(|sync_state| sync_state.mode == Mode::Append);
+    let appends = scope.syncs(target, state).iter().any(|sync_state| sync_state.mode.keeps_versions());
     let warning = (appends && !is_dropped).then(|| {
         format!("{name} is appended to, so its next run adds the rows again; to start it over, use --full-refresh")
     });

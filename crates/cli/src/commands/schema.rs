@@ -13,7 +13,7 @@ pub fn schema(args: &SchemaArgs, stop: &Stop, console: &mut Console) -> Result<(
     let scope = Scope::new(&args.scope, &args.scope.places)?;
     let (mut tables, mut destinations, mut known) = (Vec::new(), Vec::new(), Vec::new());
     scope.read(stop, console, |target, destination| {
-        for state in destination.table_states()? {
+        for state in destination.state().table_states()? {
             if let Some(sync_state) = scope.chosen_syncs(target, &state).first() {
                 tables.extend(layout::of_catalog(&state.catalog, sync_state.mode));
             }

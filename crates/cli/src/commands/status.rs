@@ -92,7 +92,7 @@ pub fn status(args: &StatusArgs, stop: &Stop, console: &mut Console) -> Result<(
     let scope = Scope::new(&args.scope, &args.scope.places)?;
     let (mut rows, mut known, mut logs) = (Vec::new(), Vec::new(), Vec::new());
     scope.read(stop, console, |target, destination| {
-        let states = destination.table_states()?;
+        let states = destination.state().table_states()?;
         rows.extend(rows_of(&scope, target, &states, destination, stop)?);
         logs.extend(
             KnownLog::all(&scope, target, &states, destination)?
@@ -137,8 +137,8 @@ fn show_log(log: &KnownLog, destination: &str, stop: &Stop, console: &mut Consol
         let state = is_active.map_or("", |is_active| if is_active { ", streaming" } else { ", idle" });
         format!("  {kind} {name}{state}{}{sizes}{}", if sizes.is_empty() { "" } else { ": " }, age.unwrap_or_default())
     }));
-    let error = fault.as_ref().map(|fault| secrets::in_message(&fault.message));
-    let hint = fault.and_then(|fault| fault.hint);
+    let error = fault.as_ref().map(|fault| secrets::in_message(&fault.description()));
+    let hint = fault.and_then(|fault| fault.hint.clone());
     console.lines(error.iter().chain(&hint).map(|line| format!("  {line}")));
     let entry = json!({
         "sync": log.state.sync,
@@ -183,7 +183,7 @@ fn rows_of(
             }
         }
     }
-    let last_jobs = destination.last_jobs()?;
+    let last_jobs = destination.history().last_jobs()?;
     // A table whose first load failed has no state, and shows only in the jobs.
     for (job, outcome) in outcomes(&last_jobs).filter(|(_, outcome)| outcome.status != Status::Succeeded) {
         let (sync, name) = (job.sync.as_deref(), &outcome.name);
@@ -215,7 +215,7 @@ fn add_outcomes(rows: &mut [Row], last_jobs: Vec<Job>, destination: &mut dyn Des
     // Where another sync was the last to work on a table, this one's own last job lies further back.
     let is_covered =
         |row: &Row| outcomes(&last_jobs).any(|(job, outcome)| job.sync != row.sync && row.is_about(&outcome.name));
-    let jobs = if rows.iter().any(is_covered) { destination.jobs(ALL_JOBS)? } else { last_jobs };
+    let jobs = if rows.iter().any(is_covered) { destination.history().jobs(ALL_JOBS)? } else { last_jobs };
     for row in rows {
         let last = outcomes(&jobs).find(|(job, outcome)| row.is_for(job.sync.as_deref(), &outcome.name));
         // A success of a table that is not there is from before it was dropped.

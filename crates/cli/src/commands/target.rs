@@ -59,8 +59,7 @@ pub fn target(args: &TargetArgs, stop: &Stop, console: &mut Console) -> Result<(
     let unused = config.unused_tables(&streams.lock().unwrap_or_else(PoisonError::into_inner));
     console.lines(unused.iter().map(|table| format!("warning: `tables` has `{table}`, and no such stream has come")));
     // What a stream asks for is no fault of the command line.
-    let as_failed_run =
-        |error: Error| if error.class == Class::Config { Error { class: Class::Data, ..error } } else { error };
+    let as_failed_run = |error: Error| if error.class == Class::Config { error.with_class(Class::Data) } else { error };
     report.errors.into_iter().for_each(|error| console.fail(as_failed_run(error).into()));
     Ok(())
 }

@@ -75,7 +75,7 @@ fn verify_one(sync: &SyncConfig, args: &VerifyArgs, options: &RunOptions, consol
 
 /// A flag that is left out is as it was in the table's last load.
 fn recall_settings(plan: &mut Plan, destination: &mut dyn Destination) -> Result<()> {
-    let states = destination.table_states()?;
+    let states = destination.state().table_states()?;
     for (at, name) in alluvion_engine::destination_names(&plan.spec, destination)?.iter().enumerate() {
         if let Some(sync_state) = last_sync_state(&states, name, &plan.spec.tables[at]) {
             plan.fall_back_on(at, &Settings::read(&Node::from_json(&Value::Object(sync_state.settings.clone())))?)?;
@@ -86,7 +86,7 @@ fn recall_settings(plan: &mut Plan, destination: &mut dyn Destination) -> Result
 
 /// A tap may name its streams, and their keys, only as it sends them.
 fn recall_streams(plan: &mut Plan, destination: &mut dyn Destination) -> Result<()> {
-    for state in destination.table_states()? {
+    for state in destination.state().table_states()? {
         if let Some(sync_state) = state.sync_state(plan.spec.name.as_deref()) {
             plan.learn_of_stream(&sync_state.source_table, &state.catalog.root().key)?;
         }

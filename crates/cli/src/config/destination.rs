@@ -3,13 +3,12 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use alluvion_core::{ByteSize, Destination, Error, Stop};
+use alluvion_core::{ByteSize, Destination, Error, QueryOutput, Stop};
 use alluvion_duckdb::{Access, Settings};
 use alluvion_engine::RunOptions;
 use alluvion_postgres::write as postgres;
 use alluvion_postgres_client::Config;
 use alluvion_singer::{Program, Relay};
-use alluvion_sql::QueryOutput;
 
 use super::address::{Address, FILE, ORDER_HINT, has_extension};
 use super::folder::FolderConfig;
@@ -164,12 +163,8 @@ impl DestinationConfig {
         let scratch = tempfile::tempdir()?;
         let database = Self { place: Place::DuckDb(scratch.path().join("files.duckdb")), node: self.node.clone() };
         database.with(Access::Write, options, |destination| {
-            for state in folder.table_states()? {
-                alluvion_engine::restore(
-                    &state,
-                    &|table| Ok(Box::new(folder.rows(&state.name(), table)?)),
-                    destination,
-                )?;
+            for state in folder.state().table_states()? {
+                alluvion_engine::restore(&state, &mut folder, destination)?;
             }
             work(destination)
         })

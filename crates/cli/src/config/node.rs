@@ -131,8 +131,7 @@ impl Node {
     /// Takes the values that came from the environment out of an error, since any of them may be a secret.
     pub fn hide_variables(&self, mut error: Error) -> Error {
         for (name, value) in &self.variables {
-            error.message = secrets::without_variable(&error.message, name, value);
-            error.hint = error.hint.map(|hint| secrets::without_variable(&hint, name, value));
+            error = error.map_text(|text| secrets::without_variable(text, name, value));
         }
         self.children().into_iter().fold(error, |error, child| child.hide_variables(error))
     }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use alluvion_core::{Error, Source, SourceTable, Stop};
+use alluvion_core::{Error, Increments, Source, SourceTable, Stop};
 use alluvion_files::FileSource;
 use alluvion_http::HttpSource;
 use alluvion_mongodb::MongoSource;
@@ -184,8 +184,12 @@ impl SourceConfig {
     /// Stands for a table that has not been looked at, or is not there. A database's may have a key and a log.
     pub fn unseen_table(&self, name: &str) -> SourceTable {
         match self.kind {
-            Kind::Files(_) => SourceTable { name: name.to_owned(), is_files: true, ..Default::default() },
-            Kind::Http(_) => SourceTable { name: name.to_owned(), takes_cursor: true, ..Default::default() },
+            Kind::Files(_) => {
+                SourceTable { name: name.to_owned(), increments: Increments::ByFile, ..Default::default() }
+            }
+            Kind::Http(_) => {
+                SourceTable { name: name.to_owned(), increments: Increments::ByCursor, ..Default::default() }
+            }
             Kind::Salesforce(_) => SourceTable {
                 key: vec!["Id".to_owned()],
                 cursor: Some("its cursor".to_owned()),

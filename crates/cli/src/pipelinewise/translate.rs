@@ -30,7 +30,7 @@ impl Pair<'_> {
 
     pub fn settings(&self) -> Result<Value> {
         let destination = self.destination();
-        let is_relayed = destination["type"] == "singer";
+        let is_forwarded = destination["type"] == "singer";
         let is =
             |kind: &str| destination["type"] == kind || destination.as_str().is_some_and(|url| url.starts_with(kind));
         let is_csv = self.target.kind == "target-s3-csv";
@@ -39,8 +39,8 @@ impl Pair<'_> {
             json!({"source": self.source()?, "destination": destination, "alerts": self.alerts(), "adopt": true}),
         );
         // A target's executable is told of every delete, and does with it as its own config says.
-        sync.extend(if is_relayed { Deleted::Flagged } else { self.deleted() }.settings());
-        let naming = if is_relayed {
+        sync.extend(if is_forwarded { Deleted::Flagged } else { self.deleted() }.settings());
+        let naming = if is_forwarded {
             "preserve"
         } else if self.is_native() {
             "fold"
@@ -54,7 +54,7 @@ impl Pair<'_> {
         );
         let (state, mut tables) = (self.state()?, Map::new());
         for (schema, table) in self.tap.tables() {
-            let mut settings = match (is_relayed, is_csv) {
+            let mut settings = match (is_forwarded, is_csv) {
                 (true, _) => self.as_stream(schema, table),
                 (_, true) => without_blanks(json!({"name": self.stream_name(schema, table)})),
                 _ => placement(self.tap, schema, table),

@@ -96,7 +96,7 @@ pub fn roots_of(states: &[TableState], sync: &str) -> Vec<Root> {
 
 pub fn read_details(job: &Job, destination: &mut dyn Destination) -> Result<Details> {
     let has_rejected = job.tables.iter().any(|table| table.counts.rejected > 0);
-    let mut records = if has_rejected { destination.rejected(&job.id, MOST_REJECTED)? } else { Vec::new() };
+    let mut records = if has_rejected { destination.history().rejected(&job.id, MOST_REJECTED)? } else { Vec::new() };
     for content in records.iter_mut().filter_map(|(_, record)| record.content.as_mut()) {
         *content = content.chars().take(LONGEST_CONTENT).collect();
     }

@@ -25,10 +25,10 @@ pub fn recall(shared: &Shared, configs: &[Arc<SyncConfig>]) {
     let options = RunOptions { first_wait: Duration::from_millis(50), ..idle_options(&shared.stop) };
     let read = |destination: &mut dyn Destination| {
         Ok((
-            destination.table_states()?,
-            destination.jobs(JOBS_READ)?,
-            destination.last_jobs()?,
-            destination.checkpoints()?,
+            destination.state().table_states()?,
+            destination.history().jobs(JOBS_READ)?,
+            destination.history().last_jobs()?,
+            destination.state().checkpoints()?,
         ))
     };
     let past = panics::contain(|| configs[0].destination.with(Access::Preview, &options, read));
@@ -108,7 +108,11 @@ fn take_up(entry: &mut Entry, states: &[TableState], jobs: Vec<Job>) {
 /// Reads the events and rejected records of a job that this process has not run.
 pub fn fetch_details(shared: &Shared, config: &SyncConfig, id: &str) {
     let found = config.destination.with(Access::Read, &idle_options(&shared.stop), |destination| {
-        Ok(destination.job(id)?.map(|job| read_details(&job, destination).map(|details| (job, details))).transpose()?)
+        Ok(destination
+            .history()
+            .job(id)?
+            .map(|job| read_details(&job, destination).map(|details| (job, details)))
+            .transpose()?)
     });
     shared.with(name_of(config), |entry| match found {
         Ok(Some((job, details))) => entry.history.add(PastJob { job, faults: Vec::new(), details }),

@@ -65,9 +65,12 @@ impl ServerObserver<'_> {
             .flatten()
             .is_none_or(|at| at + keep.min(PRUNE_EVERY) <= now)
         {
-            destination.prune(&[name], now - keep)?;
-            let stored =
-                destination.jobs(JOBS_READ)?.into_iter().filter(|other| other.sync == job.sync && other.id != job.id);
+            destination.history().prune(&[name], now - keep)?;
+            let stored = destination
+                .history()
+                .jobs(JOBS_READ)?
+                .into_iter()
+                .filter(|other| other.sync == job.sync && other.id != job.id);
             self.shared.with(name, |entry| {
                 entry.history.add_stored(stored);
                 entry.history.prune(now - keep);
@@ -168,8 +171,7 @@ fn note(entry: &mut Entry, milestone: Milestone<'_>, is_partial: bool) {
 }
 
 fn failed(table: &TableName, error: &Error) -> TableOutcome {
-    let message = error.message.strip_prefix(&format!("table {table}: ")).unwrap_or(&error.message);
-    let (error, hint) = (Some(message.to_owned()), error.hint.clone());
+    let (error, hint) = (Some(error.description()), error.hint.clone());
     TableOutcome { name: table.clone(), status: Status::Failed, counts: Counts::default(), error, hint }
 }
 

@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use alluvion_core::{Error, Result};
-use alluvion_sql::{CellKind, QueryOutput};
+use alluvion_core::{CellKind, Error, QueryOutput, Result};
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
 
@@ -72,5 +71,7 @@ fn explain(error: duckdb::Error) -> Error {
             .hint("use SELECT, FROM, DESCRIBE, SHOW or SUMMARIZE");
     }
     // The hints there are about loads.
-    Error { hint: None, ..classify(error) }
+    let mut error = classify(error);
+    error.hint = None;
+    error
 }

@@ -4,14 +4,13 @@ use std::collections::HashMap;
 use std::fs::File;
 
 use alluvion_core::{
-    Capabilities, Catalog, Context, Destination, Error, LoadPlan, Result, SharedCheckpoint, Stop, StoredColumn,
-    TableName, TableState, Transaction, Type,
+    Capabilities, Catalog, CommitScope, Context, Destination, Error, JobStore, LoadPlan, Loads, Result, RowAccess,
+    SharedCheckpoint, StateStore, Stop, StoredBatches, StoredColumn, TableName, TableState, TableWriter, Type,
 };
 use alluvion_object_store::Bucket;
 use bytes::Bytes;
 
 use crate::manifest::{Manifest, ManifestTable};
-use crate::read::Batches;
 use crate::write::Commit;
 use crate::{FolderOptions, Format, layout, read};
 
@@ -68,22 +67,12 @@ impl Folder {
             .concat())
     }
 
-    /// The rows that a table's folder holds now, each file with the columns and types of its own time.
-    pub fn rows(&self, root: &TableName, table: &TableName) -> Result<Batches> {
-        if self.manifest.kept(root).is_some_and(|kept| kept.style.format != Format::Parquet) {
-            return Err(Error::config(
-                "only Parquet files can be compared with their source, since CSV and JSON Lines have no types",
-            ));
-        }
-        self.read_files(table, |content| read::parquet(content, None))
-    }
-
     /// Oldest first.
     pub(crate) fn read_files(
         &self,
         table: &TableName,
-        decode: impl Fn(Bytes) -> Result<Batches> + 'static,
-    ) -> Result<Batches> {
+        decode: impl Fn(Bytes) -> Result<StoredBatches> + 'static,
+    ) -> Result<StoredBatches> {
         let (bucket, mut keys) = (self.bucket.stopped_by(&self.stop), self.files_of_table(table)?);
         keys.sort_unstable();
         Ok(Box::new(keys.into_iter().flat_map(move |key| {
@@ -100,19 +89,33 @@ impl Destination for Folder {
             max_name_bytes: 180,
             stored_type,
             takes_only_text: self.options.format() != Format::Parquet,
-            merges: false,
+            rows: RowAccess::AppendOnly,
+            commits: CommitScope::OneTable,
             ..Capabilities::of_service(layout::DEFAULT_SCHEMA, self.options.commit_every.map(|wait| wait.0))
         }
     }
 
-    fn table_states(&mut self) -> Result<Vec<TableState>> {
-        let mut states: Vec<TableState> = self.refresh()?.tables.iter().map(|kept| kept.state.clone()).collect();
-        states.sort_by_key(|state| state.name().to_string());
-        Ok(states)
+    fn tables(&mut self) -> &mut dyn TableWriter {
+        self
     }
 
-    fn table_state(&mut self, table: &TableName) -> Result<Option<TableState>> {
-        Ok(self.refresh()?.kept(table).map(|kept| kept.state.clone()))
+    fn state(&mut self) -> &mut dyn StateStore {
+        self
+    }
+
+    fn history(&mut self) -> &mut dyn JobStore {
+        self
+    }
+}
+
+impl TableWriter for Folder {
+    fn commit(
+        &mut self,
+        plans: &[LoadPlan],
+        checkpoint: Option<&SharedCheckpoint>,
+        loads: &mut dyn Loads,
+    ) -> Result<()> {
+        Commit::new(self, plans).run(checkpoint, loads)
     }
 
     /// Files of other programs are left alone, so only those of a lost manifest make a table that is in the way.
@@ -132,12 +135,47 @@ impl Destination for Folder {
         .hint("restore the folder `_alluvion` beside it, or move them away"))
     }
 
-    fn checkpoints(&mut self) -> Result<Vec<SharedCheckpoint>> {
-        Ok(self.refresh()?.logs.clone())
+    fn remove(&mut self, state: &TableState) -> Result<()> {
+        self.change(|folder, manifest| {
+            manifest.take(&state.name(), state.version)?;
+            manifest.removed = folder.files_of(&state.catalog)?;
+            Ok(())
+        })
     }
 
-    fn check(&mut self, _: &[&str]) -> Result<Vec<Error>> {
-        Ok(Vec::new())
+    /// The rows that a table's folder holds now, each file with the columns and types of its own time.
+    fn rows(&mut self, root: &TableName, table: &TableName) -> Result<StoredBatches> {
+        if self.manifest.root_table(root).is_some_and(|root_table| root_table.style.format != Format::Parquet) {
+            return Err(Error::config(
+                "only Parquet files can be compared with their source, since CSV and JSON Lines have no types",
+            ));
+        }
+        self.read_files(table, |content| read::parquet(content, None))
+    }
+}
+
+impl StateStore for Folder {
+    fn table_states(&mut self) -> Result<Vec<TableState>> {
+        let mut states: Vec<TableState> =
+            self.refresh()?.tables.iter().map(|root_table| root_table.state.clone()).collect();
+        states.sort_by_key(|state| state.name().to_string());
+        Ok(states)
+    }
+
+    fn checkpoints(&mut self) -> Result<Vec<SharedCheckpoint>> {
+        Ok(self.refresh()?.checkpoints.clone())
+    }
+
+    fn advance(&mut self, state: &TableState) -> Result<()> {
+        self.change(|_, manifest| {
+            let root_table = manifest.take(&state.name(), state.version - 1)?.ok_or_else(Error::overtaken)?;
+            manifest.tables.push(ManifestTable { state: state.clone(), ..root_table });
+            Ok(())
+        })
+    }
+
+    fn remove_checkpoint(&mut self, checkpoint: &SharedCheckpoint) -> Result<()> {
+        self.change(|_, manifest| manifest.take_checkpoint(&checkpoint.id, checkpoint.version))
     }
 
     /// Only a local folder has locks.
@@ -153,38 +191,6 @@ impl Destination for Folder {
                 self.locks.insert(table.clone(), file);
             }
         }
-        Ok(())
-    }
-
-    fn begin<'a>(&'a mut self, plans: &'a [LoadPlan]) -> Result<Box<dyn Transaction + 'a>> {
-        Ok(Box::new(Commit::new(self, plans)))
-    }
-
-    fn advance(&mut self, state: &TableState) -> Result<()> {
-        self.change(|_, manifest| {
-            let kept = manifest.take(&state.name(), state.version - 1)?.ok_or_else(Error::overtaken)?;
-            manifest.tables.push(ManifestTable { state: state.clone(), ..kept });
-            Ok(())
-        })
-    }
-
-    fn remove(&mut self, state: &TableState) -> Result<()> {
-        self.change(|folder, manifest| {
-            manifest.take(&state.name(), state.version)?;
-            manifest.removed = folder.files_of(&state.catalog)?;
-            Ok(())
-        })
-    }
-
-    fn remove_checkpoint(&mut self, log: &SharedCheckpoint) -> Result<()> {
-        self.change(|_, manifest| manifest.take_checkpoint(&log.id, log.version))
-    }
-
-    fn release_file_lock(&mut self) -> Result<()> {
-        Ok(())
-    }
-
-    fn close(self: Box<Self>) -> Result<()> {
         Ok(())
     }
 }

@@ -120,7 +120,7 @@ impl JobStore for Folder {
         let last = self.last_jobs()?;
         for object in self.bucket.list(JOBS)?.into_iter().filter(|object| object.modified < before) {
             let Some(job) = read::<Job>(&self.bucket, &object.key)? else { continue };
-            if job.has_expired(syncs, before) && !last.iter().any(|kept| kept.id == job.id) {
+            if job.has_expired(syncs, before) && !last.iter().any(|root_table| root_table.id == job.id) {
                 let rejected = self.bucket.list(&format!("{REJECTED}/{}", layout::escaped(&job.id)))?;
                 rejected.iter().chain([&object]).try_for_each(|object| self.bucket.remove(&object.key))?;
             }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Class, Error, Result, SharedCheckpoint, TableName, TableState};
+use alluvion_core::{Error, Result, SharedCheckpoint, TableName, TableState};
 use alluvion_object_store::{Bucket, Object};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -21,7 +21,8 @@ pub struct Manifest {
     format: u32,
     number: u64,
     pub tables: Vec<ManifestTable>,
-    pub logs: Vec<SharedCheckpoint>,
+    #[serde(rename = "logs")]
+    pub checkpoints: Vec<SharedCheckpoint>,
     /// What this commit does: first these files go, and then those come.
     pub removed: Vec<String>,
     pub added: Vec<Added>,
@@ -55,7 +56,7 @@ fn listed(bucket: &Bucket) -> Result<Vec<Object>> {
 }
 
 fn vanished(bucket: &Bucket, key: &str) -> Error {
-    Error::new(Class::Transient, format!("{} has vanished", bucket.show(key)))
+    Error::transient(format!("{} has vanished", bucket.show(key)))
 }
 
 impl Manifest {
@@ -79,20 +80,26 @@ impl Manifest {
         self.number + 1
     }
 
-    pub fn kept(&self, root: &TableName) -> Option<&ManifestTable> {
-        self.tables.iter().find(|kept| kept.state.name() == *root)
+    pub fn root_table(&self, root: &TableName) -> Option<&ManifestTable> {
+        self.tables.iter().find(|root_table| root_table.state.name() == *root)
     }
 
     /// Takes a root table out, which must have this version, or 0 if it is not there. This is the fence.
     pub fn take(&mut self, root: &TableName, version: i64) -> Result<Option<ManifestTable>> {
-        let kept = self.tables.iter().position(|kept| kept.state.name() == *root).map(|at| self.tables.remove(at));
-        if kept.as_ref().map_or(0, |kept| kept.state.version) == version { Ok(kept) } else { Err(Error::overtaken()) }
+        let root_table =
+            self.tables.iter().position(|root_table| root_table.state.name() == *root).map(|at| self.tables.remove(at));
+        if root_table.as_ref().map_or(0, |root_table| root_table.state.version) == version {
+            Ok(root_table)
+        } else {
+            Err(Error::overtaken())
+        }
     }
 
     /// Like [`Self::take`].
     pub fn take_checkpoint(&mut self, id: &str, version: i64) -> Result<()> {
-        let log = self.logs.iter().position(|log| log.id == id).map(|at| self.logs.remove(at));
-        if log.map_or(0, |log| log.version) == version { Ok(()) } else { Err(Error::overtaken()) }
+        let checkpoint =
+            self.checkpoints.iter().position(|checkpoint| checkpoint.id == id).map(|at| self.checkpoints.remove(at));
+        if checkpoint.map_or(0, |checkpoint| checkpoint.version) == version { Ok(()) } else { Err(Error::overtaken()) }
     }
 
     /// Makes a change to the latest manifest, again if another writer is quicker, and gives the new one.
@@ -118,7 +125,7 @@ impl Manifest {
                 return Ok(next);
             }
         }
-        Err(Error::new(Class::Transient, format!("other writers were quicker {TRIES} times")))
+        Err(Error::transient(format!("other writers were quicker {TRIES} times")))
     }
 
     /// After the commit, a file that is not staged is taken for one that has been moved in.
@@ -143,7 +150,8 @@ impl Manifest {
             (first.as_str()..next.as_str()).contains(&key)
         };
         let is_dead = |key: &&String| {
-            !self.added.iter().any(|added| added.staged == **key) && self.tables.iter().any(|kept| is_outrun(key, kept))
+            !self.added.iter().any(|added| added.staged == **key)
+                && self.tables.iter().any(|root_table| is_outrun(key, root_table))
         };
         staged.iter().map(|object| &object.key).filter(is_dead).try_for_each(|key| bucket.remove(key))
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read};
 use std::sync::Arc;
 
-use alluvion_core::{Error, Result};
+use alluvion_core::{Error, Result, StoredBatches};
 use arrow_array::{ArrayRef, RecordBatch, StringArray};
 use bytes::{Buf, Bytes};
 use flate2::read::GzDecoder;
@@ -17,7 +17,6 @@ use crate::config::Style;
 
 const BATCH_ROWS: usize = 8192;
 
-pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>>>;
 type Rows = Box<dyn Iterator<Item = Result<Vec<Option<String>>>>>;
 
 fn damaged(error: impl std::fmt::Display) -> Error {
@@ -25,7 +24,7 @@ fn damaged(error: impl std::fmt::Display) -> Error {
 }
 
 /// The named columns; without names, all columns of a Parquet file.
-pub fn parquet(content: Bytes, names: Option<&[String]>) -> Result<Batches> {
+pub fn parquet(content: Bytes, names: Option<&[String]>) -> Result<StoredBatches> {
     let file = ParquetRecordBatchReaderBuilder::try_new(content).map_err(damaged)?;
     let fields = file.schema().fields().iter().enumerate();
     let chosen = fields.filter(|(_, field)| names.is_none_or(|names| names.contains(field.name()))).map(|(at, _)| at);
@@ -35,7 +34,7 @@ pub fn parquet(content: Bytes, names: Option<&[String]>) -> Result<Batches> {
 }
 
 /// The named columns. Those of a text file come as canonical text, and a CSV file's nulls as empty text.
-pub fn columns(content: Bytes, style: Style, names: Vec<String>) -> Result<Batches> {
+pub fn columns(content: Bytes, style: Style, names: Vec<String>) -> Result<StoredBatches> {
     let text = || -> Box<dyn Read> {
         if style.is_gzipped {
             Box::new(GzDecoder::new(content.clone().reader()))

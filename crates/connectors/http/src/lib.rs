@@ -5,12 +5,13 @@ mod config;
 mod fields;
 mod read;
 
-use alluvion_core::{Error, Extracted, Output, Position, Result, Source, SourceTable, Table};
+use alluvion_core::{Error, Extracted, Increments, Output, Position, Result, Source, SourceTable, Table};
 use alluvion_http_client::{Client, Url};
 use alluvion_source_kit::digest;
 use indexmap::IndexMap;
 
 use crate::catalog::{Endpoint, query};
+
 pub use config::EndpointOptions;
 
 pub struct HttpSource {
@@ -28,7 +29,13 @@ impl HttpSource {
         let api = alluvion_http_client::shown(base).trim_end_matches('/').to_owned();
         let origin = format!("{api}/{}", path.trim_start_matches('/'));
         let identity = vec![format!("http {:x}", digest(api.as_bytes()))];
-        SourceTable { name: name.to_owned(), origin, identity, takes_cursor: true, ..SourceTable::default() }
+        SourceTable {
+            name: name.to_owned(),
+            origin,
+            identity,
+            increments: Increments::ByCursor,
+            ..SourceTable::default()
+        }
     }
 
     pub fn add(&mut self, table: Table, options: EndpointOptions) -> Result<()> {

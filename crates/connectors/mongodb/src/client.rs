@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use alluvion_core::{Class, Context, Error, Result};
+use alluvion_core::{Context, Error, Result};
 use alluvion_source_kit::START_ANEW;
 use mongodb::bson::{Document, doc};
 use mongodb::error::ErrorKind;
@@ -105,7 +105,7 @@ pub fn classify(error: mongodb::error::Error) -> Error {
         [6, 7, 43, 89, 91, 134, 136, 175, 189, 237, 262, 9001, 10107, 11600, 11602, 13435, 13436];
     const SNAPSHOT_TOO_OLD: i32 = 239;
     const HISTORY_LOST: i32 = 286;
-    let transient = |message: String| Error::new(Class::Transient, message);
+    let transient = |message: String| Error::transient(message);
     match error.kind.as_ref() {
         ErrorKind::Command(refusal) => {
             let message = format!("MongoDB: {}", refusal.message);

@@ -16,9 +16,9 @@ use alluvion_postgres_client::{Client, quote_name};
 
 const NO_RIGHT: &str = "42501";
 
-pub fn with_remedy(error: Error, code: Option<&str>) -> Error {
-    match (code, &error.hint) {
-        (Some(NO_RIGHT), None) if error.message.starts_with("Postgres") => {
+pub fn with_remedy(error: Error) -> Error {
+    match (error.server_code(), &error.hint) {
+        (Some(NO_RIGHT), None) => {
             error.hint("`alluvion check` names each missing right, with the statement that grants it")
         }
         (Some(code), None) if UNCONVERTIBLE.contains(&code) => {
@@ -49,7 +49,7 @@ pub fn all(source: &PostgresSource, client: &mut Client, tables: &[&Table], has_
         problems.extend(crate::cdc::check_publication(source, client, &by_log, has_log)?);
     }
     let mut said = BTreeSet::new();
-    problems.retain(|problem| said.insert(problem.message.clone()));
+    problems.retain(|problem| said.insert(problem.description()));
     Ok(problems)
 }
 

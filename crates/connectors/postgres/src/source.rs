@@ -105,7 +105,7 @@ impl PostgresSource {
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let kept = idle().take();
         let mut client = kept.map_or_else(|| Client::connect(&self.config, &self.stop), Ok)?;
-        let result = work(&mut client).map_err(|error| check::with_remedy(error, client.last_sqlstate()))?;
+        let result = work(&mut client).map_err(check::with_remedy)?;
         *idle() = Some(client);
         Ok(result)
     }

@@ -1,6 +1,6 @@
 //! An object as Salesforce describes it, and its rows as records.
 
-use alluvion_core::{Declared, Error, Result, SourceTable, Type};
+use alluvion_core::{Completeness, Declared, Error, Result, SourceTable, Type};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -98,7 +98,7 @@ impl Object {
             key: has(ID).filter(|_| !self.name.ends_with("__b")).into_iter().collect(),
             cursor,
             deleted_field: has(IS_DELETED),
-            empty_is_credible: false,
+            completeness: Completeness::Doubted,
             identity: vec![org.identity()],
             // Nobody deletes from a log like that of logins: its old entries only expire.
             reconciles_unasked: !is_history || has(IS_DELETED).is_some(),

@@ -61,10 +61,8 @@ impl From<Refusal> for Error {
             Self::system(format!("Salesforce: {code}: {}", message.split_whitespace().collect::<Vec<_>>().join(" ")));
         match code.as_str() {
             // The server has let go of the query's results, or was busy.
-            "INVALID_QUERY_LOCATOR" | "SERVER_UNAVAILABLE" | "UNABLE_TO_LOCK_ROW" => {
-                Self { class: Class::Transient, ..error }
-            }
-            "REQUEST_LIMIT_EXCEEDED" if message.contains("oncurrent") => Self { class: Class::Transient, ..error },
+            "INVALID_QUERY_LOCATOR" | "SERVER_UNAVAILABLE" | "UNABLE_TO_LOCK_ROW" => error.with_class(Class::Transient),
+            "REQUEST_LIMIT_EXCEEDED" if message.contains("oncurrent") => error.with_class(Class::Transient),
             "REQUEST_LIMIT_EXCEEDED" => error.hint("the org has used up its requests; run it again later"),
             "QUERY_TIMEOUT" | "OPERATION_TOO_LARGE" => error.hint("use `api: bulk`, or a later `start`"),
             "API_DISABLED_FOR_ORG" | "API_CURRENTLY_DISABLED" | "INVALID_SESSION_ID" => {

@@ -1,5 +1,6 @@
 //! Messages that somebody else's tap writes to us, its target. They keep the state, which we give back once it is safe.
 
+use crate::read::receiver::Versioned;
 use std::io::{Read, Write};
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
@@ -46,7 +47,7 @@ impl Streams for TargetInput {
     fn read_all(&self, _: &StreamRead<'_>, output: &mut dyn StreamOutput) -> Result<()> {
         let input = self.input.lock().unwrap_or_else(PoisonError::into_inner).take();
         let input = input.ok_or_else(|| Error::bug("a target's input is read twice"))?;
-        Pump::new(self, output).run(&Lines::start(input, self.longest_line), |_| Ok(()))
+        Pump::new(self, &mut Versioned::new(output, false)).run(&Lines::start(input, self.longest_line), |_| Ok(()))
     }
 }
 

@@ -1,5 +1,6 @@
 //! A Singer tap as a source. One run of it feeds all the sync's tables, and its state is kept with their rows.
 
+use crate::read::receiver::{Receiver, Versioned};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock, PoisonError};
@@ -109,7 +110,7 @@ impl Tap {
         let catalog = match &self.config.catalog {
             Some(path) => {
                 let read = std::fs::read(path).map_err(Error::from).and_then(|json| Catalog::parse(&json));
-                Some(read.map_err(|error| Error::config(error.message).within(path.display()))?)
+                Some(read.map_err(|error| Error::config(error.description()).within(path.display()))?)
             }
             None if self.config.discovers => self.with_config(|_, arguments| self.run_discovery(arguments))?,
             None => None,
@@ -187,13 +188,7 @@ impl Tap {
     }
 
     /// With `is_only_look`, the tables are taken as they are given, and no other stream is.
-    fn run(
-        &self,
-        tables: &[Table],
-        state: Option<&str>,
-        is_only_look: bool,
-        output: &mut dyn StreamOutput,
-    ) -> Result<()> {
+    fn run(&self, tables: &[Table], state: Option<&str>, is_only_look: bool, output: &mut dyn Receiver) -> Result<()> {
         let (program, catalog) = (&self.config.program, self.catalog()?);
         self.with_config(|private, mut arguments| {
             if let Some(catalog) = catalog {
@@ -272,7 +267,7 @@ impl Streams for Tap {
     }
 
     fn read_all(&self, read: &StreamRead<'_>, output: &mut dyn StreamOutput) -> Result<()> {
-        self.run(read.tables, self.starting_state(read)?.as_deref(), false, output)
+        self.run(read.tables, self.starting_state(read)?.as_deref(), false, &mut Versioned::new(output, true))
     }
 }
 
@@ -355,10 +350,10 @@ struct Whole<'o> {
     has_begun: bool,
 }
 
-impl StreamOutput for Whole<'_> {
-    fn open(&mut self, _: Table) -> Result<usize> {
+impl Receiver for Whole<'_> {
+    fn open(&mut self, _: Table) -> Result<()> {
         self.has_begun = true;
-        Ok(0)
+        Ok(())
     }
 
     fn block(&mut self, _: usize, block: Block) -> Result<()> {
@@ -367,22 +362,6 @@ impl StreamOutput for Whole<'_> {
 
     fn bad_record(&mut self, _: usize, record: Rejected) -> Result<()> {
         self.output.bad_record(record, None)
-    }
-
-    fn version(&mut self, _: usize, _: i64) -> Result<()> {
-        Ok(())
-    }
-
-    fn activate(&mut self, _: usize, _: i64, _: bool) -> Result<()> {
-        Ok(())
-    }
-
-    fn is_commit_due(&self) -> bool {
-        false
-    }
-
-    fn commit(&mut self, _: Option<&str>, _: bool) -> Result<bool> {
-        Ok(false)
     }
 
     fn warn(&mut self, _: usize, message: String) {

@@ -1,7 +1,6 @@
 //! `alluvion query`: one statement that only reads, with every value as exact text.
 
-use alluvion_core::{Error, Result, Stop};
-use alluvion_sql::{CellKind, QueryOutput};
+use alluvion_core::{CellKind, Error, QueryOutput, Result, Stop};
 
 use crate::Config;
 use crate::client::Session;

@@ -1,143 +1,12 @@
-//! What a destination remembers of a root table: its [`TableState`]. These types are a stored format, kept as JSON.
+//! What a destination stores beside the rows: the [`Catalog`] of each root table, its `state`, and the record of each `job`.
 
 pub mod job;
-
-use std::fmt;
+pub mod state;
 
 use serde::{Deserialize, Serialize};
 
 use crate::types::names;
-use crate::{Mode, NativeType, Position, Profile, Role, Selection, SystemColumns, Type};
-
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct TableName {
-    pub schema: String,
-    pub table: String,
-}
-
-impl TableName {
-    pub fn new(schema: impl Into<String>, table: impl Into<String>) -> Self {
-        Self { schema: schema.into(), table: table.into() }
-    }
-}
-
-impl fmt::Display for TableName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.schema, self.table)
-    }
-}
-
-/// The schema that holds states and jobs.
-pub const STATE_SCHEMA: &str = "_alluvion";
-
-/// The state that commits together with a table's rows.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct TableState {
-    /// Counts commits. A writer names the version that it expects, so a stale one cannot commit.
-    pub version: i64,
-    pub catalog: Catalog,
-    #[serde(rename = "feeds")]
-    pub syncs: Vec<SyncState>,
-}
-
-impl TableState {
-    pub fn name(&self) -> TableName {
-        self.catalog.name_of(0)
-    }
-
-    pub fn sync_state(&self, sync: Option<&str>) -> Option<&SyncState> {
-        self.syncs.iter().find(|sync_state| sync_state.sync.as_deref() == sync)
-    }
-}
-
-/// The state that the tables of one change log share. It commits together with their rows.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct SharedCheckpoint {
-    /// Random, and stored before the source names anything after it, so that a crash leaves nothing unowned there.
-    pub id: String,
-    /// As for a [`TableState`].
-    pub version: i64,
-    pub sync: Option<String>,
-    /// The root tables that have had every change up to the position.
-    pub tables: Vec<TableName>,
-    /// Its other tables, which have failed or which it cannot carry. They need a new copy to come back.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub waiting: Vec<TableName>,
-    /// None until the source has been told to keep its changes.
-    pub position: Option<Position>,
-    /// The position is the state of [`crate::Streams`], for which the source keeps nothing.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_state: bool,
-}
-
-impl SharedCheckpoint {
-    /// Whether the table belongs to this log, even if it is out of it for now.
-    pub fn owns(&self, table: &TableName) -> bool {
-        self.tables.contains(table) || self.waiting.contains(table)
-    }
-}
-
-/// One sync's use of a table.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct SyncState {
-    /// The sync's name in its project; none for `alluvion sync`.
-    pub sync: Option<String>,
-    pub source_table: String,
-    /// The name that it asked for, which differs from the table's if that was taken.
-    pub wanted_name: String,
-    /// See [`crate::SourceTable::is_named_by_files`].
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_named_by_files: bool,
-    pub origin: String,
-    /// See [`crate::SourceTable::identity`].
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub identity: Vec<String>,
-    /// Its config has `shared`.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_shared: bool,
-    /// Its config has `adopt`.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub adopts: bool,
-    pub mode: Mode,
-    /// It sweeps or replaces, and so cannot share the table.
-    pub exclusive: bool,
-    /// It was `exclusive` until it was shared. So the rows of jobs that are no longer on record are its own.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub was_exclusive: bool,
-    pub position: Option<Position>,
-    /// A position that has been given up, until the next load. It still tells which columns the source renames meanwhile.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub former_position: Option<Position>,
-    /// The names of a database table's columns in their order, if the config excludes or masks any.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub column_order: Vec<String>,
-    /// See [`crate::TableOptions::to_remember`].
-    #[serde(default)]
-    pub settings: serde_json::Map<String, serde_json::Value>,
-    /// A digest of the settings that say which rows and fields are loaded.
-    #[serde(default)]
-    pub scope: String,
-    /// A digest of [`crate::SourceTable::query`].
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub query: Option<String>,
-    /// Its `where` or its query has changed since the last sweep, so the table may have rows that it no longer chooses.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub has_new_filter: bool,
-    /// Set while a first load has committed only some of its steps: a digest of its config.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub unfinished: Option<String>,
-    /// The last job that committed, and when it started and committed.
-    pub job_id: String,
-    pub extracted_at: jiff::Timestamp,
-    pub loaded_at: jiff::Timestamp,
-}
-
-impl SyncState {
-    /// Has the table read whole.
-    pub fn give_up_position(&mut self) {
-        (self.former_position, self.unfinished) = (self.position.take().or(self.former_position.take()), None);
-    }
-}
+use crate::{Mode, NativeType, Profile, Role, Selection, SystemColumns, TableName, Type};
 
 /// A root table and its child tables, and which field each column holds.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -253,7 +122,7 @@ impl Catalog {
 
     /// See [`crate::Table::matches_whole_rows`].
     pub fn matches_whole_rows(&self, mode: Mode) -> bool {
-        mode == Mode::Merge && self.root().key.is_empty()
+        mode.matches_by_key() && self.root().key.is_empty()
     }
 
     /// The tables from the root down to this one.
@@ -273,13 +142,13 @@ impl Catalog {
     pub fn primary_key(&self, table: usize, mode: Mode) -> Vec<&Column> {
         let own = &self.tables[table];
         let by_id = || own.column(&Role::Id).into_iter().collect();
-        if mode == Mode::Append || self.root().key.is_empty() {
+        if mode.keeps_versions() || self.root().key.is_empty() {
             return by_id();
         }
         if table == 0 {
             return own.key_columns();
         }
-        if mode == Mode::Replace {
+        if mode.replaces_all() {
             return by_id();
         }
         let link = |&ancestor: &usize| {

@@ -7,6 +7,7 @@ pub mod mask;
 pub mod options;
 pub mod selection;
 pub mod size;
+pub mod source_table;
 pub mod system;
 pub mod table;
 pub mod wait;

@@ -29,6 +29,41 @@ pub enum Mode {
     Merge,
 }
 
+/// Code asks these questions, and never compares modes, so that a new mode has to answer each of them.
+impl Mode {
+    /// Whether a record takes the place of the stored row with its key.
+    pub fn matches_by_key(self) -> bool {
+        match self {
+            Self::Merge => true,
+            Self::Append | Self::Replace => false,
+        }
+    }
+
+    /// Whether each version of a record is a row of its own.
+    pub fn keeps_versions(self) -> bool {
+        match self {
+            Self::Append => true,
+            Self::Merge | Self::Replace => false,
+        }
+    }
+
+    /// Whether a load takes the place of all stored rows.
+    pub fn replaces_all(self) -> bool {
+        match self {
+            Self::Replace => true,
+            Self::Append | Self::Merge => false,
+        }
+    }
+
+    /// Whether the stored rows that a full extract lacks are deleted one by one.
+    pub fn sweeps(self) -> bool {
+        match self {
+            Self::Merge => true,
+            Self::Append | Self::Replace => false,
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Deletes {

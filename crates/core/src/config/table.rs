@@ -5,8 +5,8 @@ use indexmap::IndexMap;
 use super::added::AddedColumn;
 use super::mask::{self, Reach};
 use crate::{
-    ByteSize, ColumnOptions, ColumnType, Deletes, Drift, Error, Extract, Lookback, Mask, MaskKey, MaskRule, Mode,
-    Naming, Nested, OnError, Result, Selection, SourceTable, SystemColumns, TableOptions, Type, is_within,
+    ByteSize, ColumnOptions, ColumnType, Deletes, Drift, Error, Extract, Increments, Lookback, Mask, MaskKey, MaskRule,
+    Mode, Naming, Nested, OnError, Result, Selection, SourceTable, SystemColumns, TableOptions, Type, is_within,
 };
 
 #[derive(Debug, Clone)]
@@ -47,8 +47,8 @@ pub struct Table {
     pub resume_from: Option<String>,
     /// The types of the root's adopted columns, by their names in lower case. The engine fills this in.
     pub adopted_types: IndexMap<String, ColumnType>,
-    /// See [`crate::Capabilities::is_relay`]. The engine fills this in.
-    pub is_relayed: bool,
+    /// Its destination only [forwards](crate::RowAccess::Forward) rows. The engine fills this in.
+    pub is_forwarded: bool,
     /// Its destination cannot change rows, so a new copy of its log appends a flagged row for each key that is gone.
     /// The engine fills this in.
     pub appends_deletes: bool,
@@ -96,13 +96,13 @@ impl Table {
         let key = options.key.unwrap_or_else(|| source.key.clone());
         let cursor = options.cursor.unwrap_or_else(|| source.cursor.clone().into_iter().collect());
         let deleted_field = options.deleted_field.or_else(|| source.deleted_field.clone());
-        let is_bookmarked = !cursor.is_empty() || source.keeps_bookmark;
+        let is_bookmarked = !cursor.is_empty() || source.increments == Increments::ByOwnState;
         let extract = options.extract.unwrap_or(if is_bookmarked { Extract::Incremental } else { Extract::Full });
         let is_shared = options.shared.unwrap_or(false);
         // A database's log gives the whole old row of a table that has no key.
-        let can_merge =
-            !key.is_empty() || (extract == Extract::Log && source.takes_queries && source.key.is_empty() && !is_shared);
-        if options.mode == Some(Mode::Merge) && !can_merge {
+        let can_merge = !key.is_empty()
+            || (extract == Extract::Log && source.takes_queries() && source.key.is_empty() && !is_shared);
+        if options.mode.is_some_and(Mode::matches_by_key) && !can_merge {
             let hint = "name the fields that identify a record with `key` (--key), or use append or replace";
             return Err(refuse("mode", "`mode: merge` needs a key", hint));
         }
@@ -143,7 +143,7 @@ impl Table {
             is_shared,
             resume_from: options.resume_from,
             adopted_types: IndexMap::new(),
-            is_relayed: false,
+            is_forwarded: false,
             appends_deletes: false,
             finds_load_times: false,
             is_only_compared: false,
@@ -204,11 +204,11 @@ impl Table {
         if self.matches_whole_rows() {
             self.leave_log(format!("it has no key, and {why}; `mode: append` lists its changes"));
         }
-        if self.mode == Mode::Merge {
+        if self.mode.matches_by_key() {
             self.mode = if self.is_shared { Mode::Append } else { mode_without_merge(self.extract) };
         }
         self.appends_deletes = self.extract == Extract::Log
-            && self.source.takes_queries
+            && self.source.takes_queries()
             && !(self.key.is_empty() || self.is_shared)
             && self.deletes != Deletes::Ignore
             && self.system_columns != SystemColumns::None;
@@ -236,12 +236,17 @@ impl Table {
 
     /// Whether this is the replica of a table without a key, whose changes name a row by all its values.
     pub fn matches_whole_rows(&self) -> bool {
-        self.mode == Mode::Merge && self.key.is_empty()
+        self.mode.matches_by_key() && self.key.is_empty()
     }
 
-    /// Whether a change that the table already has may be applied to it again.
+    /// Whether a record takes the place of the stored row with its key.
+    pub fn merges_by_key(&self) -> bool {
+        self.mode.matches_by_key() && !self.key.is_empty()
+    }
+
+    /// Whether a source may read again what an earlier run has read. If not, those rows would be stored twice.
     pub fn replay_is_safe(&self) -> bool {
-        self.mode == Mode::Merge && !self.key.is_empty()
+        !self.mode.keeps_versions()
     }
 
     /// Whether the config asks for anything inside this top-level field, or for another type.
@@ -291,9 +296,9 @@ impl Table {
     /// Whether a value that a log has not sent can be taken from the row's earlier version. If not, that version may
     /// not be in the table, or not in one column, and the source has to look the value up.
     pub fn can_inherit(&self) -> bool {
-        self.replay_is_safe()
+        self.merges_by_key()
             && self.on_error == OnError::Fail
-            && !self.is_relayed
+            && !self.is_forwarded
             && self.tested_fields().next().is_none()
             && self.condition.is_none()
             && self.deleted_field.is_none()
@@ -307,7 +312,7 @@ impl Table {
     }
 
     fn check_extract(&self) -> Result<()> {
-        let by_cursor = self.source.takes_queries && self.extract == Extract::Incremental;
+        let by_cursor = self.source.takes_queries() && self.extract == Extract::Incremental;
         if self.extract == Extract::Log && !self.source.has_log {
             let message = format!("`extract: log` needs a table with a change log, and {} has none", self.source.name);
             return Err(refuse("extract", message, "use `full` or `incremental`"));
@@ -321,9 +326,9 @@ impl Table {
             ("reconcile", self.reconcile),
             ("resume_from", self.resume_from.is_some()),
         ] {
-            let is_taken = self.source.takes_queries
-                || (self.source.takes_cursor && key != "reconcile")
-                || (self.source.is_files && key == "resume_from");
+            let is_taken = self.source.takes_queries()
+                || (self.source.takes_cursor() && key != "reconcile")
+                || (self.source.is_files() && key == "resume_from");
             if is_set && !is_taken {
                 return Err(refuse(key, format!("`{key}` needs a database as the source"), "remove it"));
             }
@@ -331,7 +336,7 @@ impl Table {
         if self.resume_from.is_some() && by_cursor && self.cursor.len() > 1 {
             return Err(refuse("resume_from", "`resume_from` is for a cursor of one column", "remove it"));
         }
-        if self.reconcile && by_cursor && self.mode != Mode::Merge {
+        if self.reconcile && by_cursor && !self.mode.matches_by_key() {
             return Err(refuse(
                 "reconcile",
                 "`reconcile` needs `mode: merge`, and so a key",
@@ -422,9 +427,9 @@ impl Table {
         for column @ AddedColumn { name, .. } in &self.added_columns {
             let (fault, hint) = if name.is_empty() {
                 ("has no name", "give it one")
-            } else if !column.is_constant() && !self.source.is_files {
+            } else if !column.is_constant() && !self.source.is_files() {
                 ("has a placeholder, which needs files as the source", "use plain text")
-            } else if self.source.takes_queries && (self.key.contains(name) || self.cursor.contains(name)) {
+            } else if self.source.takes_queries() && (self.key.contains(name) || self.cursor.contains(name)) {
                 ("cannot be in a database table's key or cursor", "select the value in a `query` instead")
             } else {
                 continue;
@@ -435,11 +440,11 @@ impl Table {
     }
 
     fn check_modes(&self) -> Result<()> {
-        if self.mode == Mode::Replace && self.extract != Extract::Full {
+        if self.mode.replaces_all() && self.extract != Extract::Full {
             let hint = "it would keep only the newest changes; use merge or append, or `extract: full`";
             return Err(refuse("mode", "`mode: replace` needs `extract: full`", hint));
         }
-        if self.is_shared && self.mode == Mode::Replace {
+        if self.is_shared && self.mode.replaces_all() {
             return Err(refuse(
                 "shared",
                 "a table that syncs share cannot be replaced by one of them",

@@ -4,6 +4,25 @@ use std::time::Duration;
 
 use crate::{NativeType, Type};
 
+/// What a destination can do with the rows that it has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RowAccess {
+    /// It finds, changes and removes single rows.
+    Update,
+    /// It adds rows, replaces all of them, and reads them back.
+    AppendOnly,
+    /// It passes changes on to another program, and so can neither look rows up nor compare them.
+    Forward,
+}
+
+/// What readers see of a commit that has several tables.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CommitScope {
+    AllTables,
+    /// A crash can leave some tables ahead of the others, until the next run.
+    OneTable,
+}
+
 #[derive(Debug, Clone)]
 pub struct Capabilities {
     pub default_schema: String,
@@ -17,12 +36,10 @@ pub struct Capabilities {
     pub native_types: Option<&'static str>,
     /// Its type for numbers of any size, if it has one.
     pub any_number: Option<NativeType>,
-    /// It only passes rows on, and so can neither look values up nor compare them.
-    pub is_relay: bool,
+    pub rows: RowAccess,
+    pub commits: CommitScope,
     /// It takes all values as their canonical text.
     pub takes_only_text: bool,
-    /// It can change or remove single rows.
-    pub merges: bool,
     /// A column's type can change in the same commit as its rows, so a table that starts over may get narrower ones.
     pub narrows_types: bool,
     /// The hidden column that tells equal rows apart, if it has one.
@@ -50,9 +67,9 @@ impl Capabilities {
             stored_type: |ty| ty,
             native_types: None,
             any_number: None,
-            is_relay: false,
+            rows: RowAccess::Update,
+            commits: CommitScope::AllTables,
             takes_only_text: false,
-            merges: true,
             narrows_types: true,
             row_address: None,
             has_grants: false,

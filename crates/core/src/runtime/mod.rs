@@ -3,3 +3,4 @@
 pub mod retry;
 pub mod stall;
 pub mod stop;
+pub mod waiting;

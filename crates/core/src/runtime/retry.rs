@@ -1,8 +1,9 @@
 //! The one retry loop.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crate::{Class, Error, Result, Stop};
+use super::waiting::LONG_WAIT;
+use crate::{Class, Result, Stop};
 
 const TRIES: u32 = 6;
 
@@ -16,19 +17,24 @@ pub struct Retry<'a> {
 impl Retry<'_> {
     /// Repeats the work while it fails with a transient error that has not had its tries further in.
     pub fn run<T>(self, mut work: impl FnMut() -> Result<T>) -> Result<T> {
-        let mut failures = 0;
+        let (mut failures, began) = (0, Instant::now());
         loop {
-            match work() {
-                Err(error) if error.is_final => return Err(error),
-                Err(error) if error.class == Class::Transient && failures + 1 < TRIES => {
-                    self.stop.sleep(self.first_wait * (1 << failures))?;
-                    failures += 1;
-                }
-                Err(error) if error.class == Class::Transient => {
-                    return Err(Error { is_final: true, ..error.within(format!("after {TRIES} tries")) });
-                }
+            let error = match work() {
+                Err(error) if error.class == Class::Transient && !error.is_final => error,
                 result => return result,
+            };
+            if failures + 1 == TRIES {
+                return Err(error.within(format!("after {TRIES} tries")).into_final());
             }
+            let wait = self.first_wait * (1 << failures);
+            let message = format!("{}; trying again in {:.1} s", error.description(), wait.as_secs_f32());
+            if began.elapsed() + wait >= LONG_WAIT {
+                tracing::warn!(hint = error.hint, "{message}");
+            } else {
+                tracing::debug!("{message}");
+            }
+            self.stop.sleep(wait)?;
+            failures += 1;
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{Class, Error, Result, Stop, Wait};
+use crate::{Error, Result, Stop, Wait};
 
 /// What a second connection finds out about the session of the first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -56,8 +56,9 @@ impl Silence {
         if self.waited > self.asked_at && self.waited >= longest {
             stop.check()?;
             let message = format!("the connection has stalled: nothing came for {} s", self.waited.as_secs());
-            return Err(Error::new(Class::Transient, message)
-                .hint("check the network, and any proxy or tunnel on the way to the server"));
+            return Err(
+                Error::transient(message).hint("check the network, and any proxy or tunnel on the way to the server")
+            );
         }
         if self.waited >= self.asked_at + limit / 3 {
             let (began, activity) = (Instant::now(), ask());

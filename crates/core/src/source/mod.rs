@@ -4,72 +4,15 @@ pub mod block;
 pub mod files;
 pub mod log;
 pub mod lookup;
+pub mod stream_output;
 pub mod streams;
 pub mod tagged;
 
 use serde::de::DeserializeOwned;
 
-use crate::{Block, Error, FilePass, FileReport, Log, Rejected, Result, Stop, StoredRows, Streams, Table};
-
-/// How far a source has been read. Only that source understands it; it is stored with the rows.
-pub type Position = serde_json::Value;
-
-/// A table as its source offers it.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct SourceTable {
-    pub name: String,
-    /// The part of the name before its dot or hyphen, in a source that has schemas.
-    pub schema: Option<String>,
-    /// Where it is read from, for people to see, and to notice that it has changed. Never holds a secret.
-    pub origin: String,
-    /// Marks of its database or account that no change of address alters. Sources that share a mark are the same one.
-    pub identity: Vec<String>,
-    /// The starts of the marks of servers that it has replicated, where it cannot know those whole. They are not stored.
-    pub successor_of: Vec<String>,
-    /// Whatever chooses its rows beside `where`, such as a query's text. Only a digest of it is stored.
-    pub query: Option<String>,
-    /// The source's own primary key.
-    pub key: Vec<String>,
-    /// Whether the source has a change log. See [`Log::obstacles`] for the tables that it cannot carry.
-    pub has_log: bool,
-    /// Whether its columns have ids, so that it knows of every rename.
-    pub has_column_ids: bool,
-    /// A sync of all tables by their log passes it over.
-    pub is_view: bool,
-    /// Whether no rows means that the table is empty, as in a database. From a file or an API it is more often a fault.
-    pub empty_is_credible: bool,
-    /// Whether the source itself selects by cursor and lists its keys, as a database does.
-    pub takes_queries: bool,
-    /// Whether it selects by cursor, although it takes no other queries.
-    pub takes_cursor: bool,
-    /// Whether a read that goes on from a position may give every key unasked. `complete` then leads to a sweep.
-    pub reconciles_unasked: bool,
-    /// Whether it is read from files.
-    pub is_files: bool,
-    /// For a workbook's table: the sheet that it is read from.
-    pub sheet: Option<String>,
-    /// Its name comes from its files, and not from the user.
-    pub is_named_by_files: bool,
-    /// The defaults for `cursor` and `deleted_field`.
-    pub cursor: Option<String>,
-    pub deleted_field: Option<String>,
-    /// Whether it keeps a bookmark of its own, and so is read incrementally unless the config says otherwise.
-    pub keeps_bookmark: bool,
-    /// A field that is not null in a deleted record, and may hold the time of that.
-    pub delete_marker: Option<&'static str>,
-}
-
-impl SourceTable {
-    /// What is true of any table of a database.
-    pub fn of_database(name: &str, origin: String) -> Self {
-        Self { name: name.to_owned(), origin, empty_is_credible: true, takes_queries: true, ..Self::default() }
-    }
-
-    pub fn bare_name(&self) -> &str {
-        let bare = self.schema.as_ref().and_then(|schema| self.name.strip_prefix(schema)?.strip_prefix(['.', '-']));
-        bare.unwrap_or(&self.name)
-    }
-}
+use crate::{
+    Block, Error, FilePass, FileReport, Log, Position, Rejected, Result, SourceTable, Stop, StoredRows, Streams, Table,
+};
 
 /// How a read ended.
 #[derive(Debug, Clone)]
@@ -184,9 +127,6 @@ pub trait Output {
     }
 
     fn warn(&mut self, message: String);
-
-    /// Says at once why nothing may happen for a long time. It is not kept.
-    fn tell_of_wait(&mut self, _message: String) {}
 
     /// How much of the source has been read, in any one unit.
     fn progress(&mut self, done: u64, total: Option<u64>);

@@ -38,7 +38,9 @@ pub fn of_settings(bytes: &[u8]) -> Result<String, (usize, Error)> {
         None => (text.as_str(), decoded.err()),
     };
     match fault {
-        Some(fault) => Err((before.split('\n').count(), Error::config(fault.message).hint("save the file as UTF-8"))),
+        Some(fault) => {
+            Err((before.split('\n').count(), Error::config(fault.description()).hint("save the file as UTF-8")))
+        }
         None => Ok(text),
     }
 }

@@ -5,6 +5,7 @@ pub mod names;
 pub mod native;
 pub mod numeral;
 pub mod profile;
+pub mod table_name;
 
 use std::borrow::Cow;
 use std::fmt;

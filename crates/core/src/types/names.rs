@@ -44,6 +44,10 @@ impl Naming {
 
     /// The name that a field wants for its column, where names may be this long.
     pub fn of_column(self, path: &[String], longest: usize) -> String {
+        // A scalar element, or an array that lies directly in an array.
+        if path.is_empty() {
+            return "value".to_owned();
+        }
         if self != Self::Pipelinewise {
             return self.apply_to_path(path);
         }

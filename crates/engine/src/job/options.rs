@@ -2,11 +2,18 @@
 
 use std::time::Duration;
 
-use alluvion_core::{ByteSize, Extract, Mode, Result, Retry, Stop, SyncState, Table};
+use alluvion_core::{ByteSize, Extract, Result, Retry, Stop, SyncState, Table};
 use jiff::Timestamp;
 
 use super::memory::Budget;
 use crate::Watchers;
+
+#[derive(Debug, Clone)]
+pub struct SyncSpec {
+    /// Its name in its project; none for `alluvion sync`.
+    pub name: Option<String>,
+    pub tables: Vec<Table>,
+}
 
 #[derive(Debug, Clone)]
 pub struct RunOptions {
@@ -72,7 +79,8 @@ impl RunOptions {
     }
 
     pub(crate) fn would_repeat(&self, table: &Table, sync_state: &SyncState) -> bool {
-        (table.mode, table.extract) == (Mode::Append, Extract::Full)
+        table.mode.keeps_versions()
+            && table.extract == Extract::Full
             && sync_state.unfinished.is_none()
             && !self.refreshes(table)
             && self.appended_since.is_some_and(|since| sync_state.extracted_at >= since)

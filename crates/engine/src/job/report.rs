@@ -4,7 +4,6 @@ use alluvion_core::{Class, Comparison, Counts, Error, Event, Job, Status, TableN
 use indexmap::IndexMap;
 
 use crate::RunOptions;
-use crate::load::loader::{Loader, Record};
 
 #[derive(Debug, Clone)]
 pub struct Report {
@@ -14,6 +13,22 @@ pub struct Report {
     pub errors: Vec<Error>,
     /// What [`crate::tasks::verify`] has found, by root table.
     pub comparisons: Vec<(TableName, Comparison)>,
+}
+
+/// What is stored with a load, beside its rows and its state.
+#[derive(Clone, Default)]
+pub struct Record {
+    pub outcomes: Vec<TableOutcome>,
+    pub events: Vec<Event>,
+    pub ddl: Vec<String>,
+    pub comparison: Option<alluvion_core::Comparison>,
+}
+
+/// What a job has done to one root table.
+pub struct TableRecord {
+    /// The root first.
+    pub tables: Vec<TableName>,
+    pub record: Record,
 }
 
 /// The report while it grows. A table that runs again in a later round goes on with its entry.
@@ -35,43 +50,40 @@ struct TableResult {
 
 impl Results {
     /// Adds tables that succeed or fail together. A failure may name the one that caused it.
-    pub fn add(&mut self, loaders: Vec<Loader<'_>>, failure: Option<(Option<usize>, Error)>, options: &RunOptions) {
+    pub fn add(&mut self, tables: Vec<TableRecord>, failure: Option<(Option<usize>, Error)>, options: &RunOptions) {
         // A signal makes the destination fail in its own words.
         let failure = failure.map(|(culprit, error)| (culprit, options.stop.check().err().unwrap_or(error)));
-        let is_alone = loaders.len() == 1;
-        let failure =
-            failure.map(|(culprit, error)| (culprit.or(is_alone.then_some(0)).map(|at| loaders[at].name), error));
-        for loader in loaders {
-            let (name, catalog) = (loader.name, loader.preconditions.state.catalog.clone());
+        let culprit_of =
+            |at: Option<usize>| at.or((tables.len() == 1).then_some(0)).map(|at| tables[at].tables[0].clone());
+        let failure = failure.map(|(culprit, error)| (culprit_of(culprit), error));
+        for TableRecord { tables, record } in tables {
+            let name = &tables[0];
             let entry = self.tables.entry(name.clone()).or_default();
-            entry.record = loader.into_record();
+            entry.record = record;
             let outcomes = &mut entry.record.outcomes;
             let Some((culprit, error)) = &failure else {
                 if outcomes.is_empty() {
-                    outcomes.extend((0..catalog.tables.len()).map(|at| idle(catalog.name_of(at))));
+                    outcomes.extend(tables.iter().cloned().map(idle));
                 }
                 continue;
             };
-            entry.is_culprit = *culprit == Some(name);
+            entry.is_culprit = culprit.as_ref() == Some(name);
             entry.error = Some(match (culprit, outcomes.first().map(|outcome| outcome.counts.read)) {
-                (Some(other), _) if *other != name => {
+                (Some(other), _) if other != name => {
                     error.clone().within(format!("table {other}, which commits with it"))
                 }
-                (_, Some(read @ 1..)) => {
-                    let message = format!("{error} (the {read} records of earlier steps are committed)");
-                    Error { message, ..error.clone() }
-                }
+                (_, Some(read @ 1..)) => error
+                    .clone()
+                    .with_message(format!("{} (the {read} records of earlier steps are committed)", error.message)),
                 _ => error.clone(),
             });
         }
         self.errors.extend(failure.filter(|(culprit, _)| culprit.is_none()).map(|(_, error)| error));
     }
 
-    /// Gives a loader the record that its table has from earlier rounds.
-    pub fn hand_back(&mut self, loader: &mut Loader<'_>) {
-        if let Some(entry) = self.tables.get(loader.name) {
-            loader.done = entry.record.clone();
-        }
+    /// The record that a table has from earlier rounds.
+    pub fn record_of(&self, table: &TableName) -> Record {
+        self.tables.get(table).map(|entry| entry.record.clone()).unwrap_or_default()
     }
 
     /// Gives the tables that had failed, of those chosen.
@@ -81,21 +93,21 @@ impl Results {
     }
 
     /// The job with all outcomes and events so far, also those of the tables that are under way.
-    pub fn so_far(&self, mut job: Job, loaders: &[Loader<'_>]) -> Job {
-        for (name, entry) in self.tables.iter().filter(|(name, _)| !loaders.iter().any(|loader| loader.name == *name)) {
+    pub fn so_far(&self, mut job: Job, under_way: &[(&TableName, &Record)]) -> Job {
+        for (name, entry) in self.tables.iter().filter(|(name, _)| !under_way.iter().any(|(own, _)| own == name)) {
             let mut outcomes = entry.record.outcomes.clone();
             if let Some(error) = &entry.error {
                 let root = outcomes.first().cloned().unwrap_or_else(|| idle(name.clone()));
-                let (message, hint) = (Some(error.message.clone()), error.hint.clone());
+                let (message, hint) = (Some(error.description()), error.hint.clone());
                 let failed = TableOutcome { status: status_after(error), error: message, hint, ..root };
                 outcomes.splice(..outcomes.len().min(1), [failed]);
             }
             job.tables.extend(outcomes);
             job.events.extend_from_slice(&entry.record.events);
         }
-        for loader in loaders {
-            job.tables.extend_from_slice(&loader.done.outcomes);
-            job.events.extend_from_slice(&loader.done.events);
+        for (_, record) in under_way {
+            job.tables.extend_from_slice(&record.outcomes);
+            job.events.extend_from_slice(&record.events);
         }
         job.events.extend_from_slice(&self.events);
         job

@@ -5,10 +5,9 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Class, Error, Result, Source, SourceTable, Table, TableName};
+use alluvion_core::{Class, Code, Error, Result, Source, SourceTable, Table, TableName};
 
 use crate::RunOptions;
-use crate::load::loader::Loader;
 
 /// Under `--follow`: how often the source's tables are listed, and how often one that the log cannot carry is loaded.
 const LIST_EVERY: Duration = Duration::from_secs(15);
@@ -82,18 +81,23 @@ impl Rounds {
         }
     }
 
-    /// Starts a round, and keeps the loaders that have a part in it.
-    pub fn begin(&mut self, planned: &[Table], loaders: &mut Vec<Loader<'_>>, is_first: bool, options: &RunOptions) {
+    /// Starts a round, and keeps the tables that have a part in it.
+    pub fn begin(
+        &mut self,
+        planned: &[Table],
+        tables: &mut Vec<(&TableName, &Table)>,
+        is_first: bool,
+        options: &RunOptions,
+    ) {
         (self.planned, self.listed_at) = (planned.iter().map(Outline::of).collect(), Instant::now());
         (self.wants_another, self.count) = (false, self.count.saturating_add(1));
-        loaders.retain(|loader| is_first || self.follows || self.turns.contains_key(loader.name));
-        self.turns.retain(|name, _| loaders.iter().any(|loader| loader.name == name));
-        let of_log = loaders.iter().filter(|loader| loader.table.wants_log());
-        self.log_tables = of_log.map(|loader| loader.name.clone()).collect();
-        loaders.retain(|loader| {
-            let outline = Outline::of(loader.table);
-            let Some(turn) = self.turns.get_mut(loader.name) else {
-                let needs_refresh = options.refreshes(loader.table);
+        tables.retain(|(name, _)| is_first || self.follows || self.turns.contains_key(name));
+        self.turns.retain(|name, _| tables.iter().any(|(own, _)| *own == name));
+        self.log_tables = tables.iter().filter(|(_, table)| table.wants_log()).map(|&(name, _)| name.clone()).collect();
+        tables.retain(|&(name, table)| {
+            let outline = Outline::of(table);
+            let Some(turn) = self.turns.get_mut(name) else {
+                let needs_refresh = options.refreshes(table);
                 let turn = Turn {
                     outline,
                     due: None,
@@ -103,14 +107,14 @@ impl Rounds {
                     needs_copy: false,
                     needs_refresh,
                 };
-                return self.turns.insert(loader.name.clone(), turn).is_none();
+                return self.turns.insert(name.clone(), turn).is_none();
             };
             if turn.outline != outline {
                 (turn.outline, turn.due, turn.failures) = (outline, None, 0);
                 turn.setbacks.clear();
             }
             turn.due.take_if(|due| self.follows && *due <= Instant::now());
-            loader.table.wants_log() && turn.due.is_none()
+            table.wants_log() && turn.due.is_none()
         });
     }
 
@@ -180,13 +184,15 @@ impl Rounds {
         })
     }
 
-    pub fn was_busy(&self, name: &TableName) -> bool {
-        self.turns.get(name).is_some_and(|turn| turn.was_busy)
+    /// A table that has failed for being locked gets only one try, since the rest of its log waits meanwhile.
+    pub fn limit_tries(&self, name: &TableName, error: Error) -> Error {
+        let was_busy = self.turns.get(name).is_some_and(|turn| turn.was_busy);
+        if was_busy && error.is(Code::TableBusy) { error.into_final() } else { error }
     }
 
     pub fn note_failure(&mut self, name: &TableName, error: &Error) {
         if let Some(turn) = self.turns.get_mut(name) {
-            turn.was_busy = error.is_table_busy;
+            turn.was_busy = error.is(Code::TableBusy);
             let wait = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(turn.failures));
             (turn.due, turn.failures) = (Some(Instant::now() + wait.min(LOAD_EVERY)), turn.failures + 1);
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use alluvion_core::{Applied, Catalog, Correction, Doubt, Error, Mode, Result, Table};
+use alluvion_core::{Applied, Catalog, Code, Correction, Doubt, Error, Result, Table};
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 
 use super::finish::{record_batch, times};
@@ -10,20 +10,17 @@ use super::loader::{Loader, Prepared};
 use crate::buffer::pending::Pending;
 use crate::schema::owner;
 
-/// By this an error is known that only asks for [another read](alluvion_core::FilePass::Reread).
-pub const REREAD_KEY: &str = "reread";
-
 impl Loader<'_> {
     /// Refuses a correction that is not safe. True if the read has given every row in its place, so that all others are to go.
     pub fn check_correction(&mut self, pending: &Pending) -> Result<bool> {
         match &pending.files.correction {
             Some(Correction::Reload { refusal, .. }) if self.preconditions.state.syncs.len() > 1 => Err(refusal.clone()),
-            Some(_) if pending.tally.unidentified > 0 && self.table.mode == Mode::Merge => Err(Error::data(
+            Some(_) if pending.tally.unidentified > 0 && self.table.mode.matches_by_key() => Err(Error::data(
                 "a file has changed, and the key of a rejected record cannot be read, so its earlier row would be deleted",
             )
             .hint("run without `on_error: reject` to see the record, and mend it")),
             Some(Correction::Reload { .. }) => {
-                self.preconditions.cleanup.starts_over |= self.table.mode == Mode::Append;
+                self.preconditions.cleanup.starts_over |= self.table.mode.keeps_versions();
                 Ok(true)
             }
             _ => Ok(false),
@@ -59,7 +56,7 @@ impl Loader<'_> {
             Some(Correction::ByLoadTime { unread: Some(unread), .. })
                 if (applied.lost > 0 || unread.always_matters) && applied.live_before != unread.records_before =>
             {
-                Err(Error::bug("a key that one file has given up may be in another").at_key(REREAD_KEY))
+                Err(Error::bug("a key that one file has given up may be in another").with_code(Code::NeedsReread))
             }
             _ => Ok(()),
         }

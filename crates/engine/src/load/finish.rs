@@ -147,8 +147,8 @@ impl<'a> Finisher<'a> {
         Some(match op {
             _ if op == Op::Pass as u8 => return None,
             _ if op == Op::Protect as u8 => Part::KeptKeys,
-            _ if op == Op::Upsert as u8 || self.load.mode == Mode::Append => Part::Rows,
-            _ if self.load.mode == Mode::Replace && self.load.catalog.root().key.is_empty() => Part::Rows,
+            _ if op == Op::Upsert as u8 || self.load.mode.keeps_versions() => Part::Rows,
+            _ if self.load.mode.replaces_all() && self.load.catalog.root().key.is_empty() => Part::Rows,
             _ if op == Op::Flag as u8 => Part::SoftDeletes,
             _ => Part::DeletedKeys,
         })
@@ -224,7 +224,7 @@ impl<'a> Finisher<'a> {
                 record_batch(named.map(|(name, &slot)| Ok((name, Arc::clone(segment.array(slot))))))?,
             )?;
         }
-        if !layout.protected.is_empty() && self.load.mode == Mode::Merge {
+        if !layout.protected.is_empty() && self.load.mode.matches_by_key() {
             // A key that does not fit its column becomes null; no stored row can have it.
             let convert = |(column, &slot): (&'a Column, &Slot)| {
                 Ok((column.name.as_str(), value::convert(segment.array(slot), column.ty())?))
@@ -238,7 +238,7 @@ impl<'a> Finisher<'a> {
 
 /// Whether a record can be a version of another row. If not, a soft delete is just one more row, with its flag set.
 pub fn has_versions(mode: Mode, catalog: &Catalog) -> bool {
-    mode != Mode::Append && !catalog.root().key.is_empty()
+    !mode.keeps_versions() && !catalog.root().key.is_empty()
 }
 
 pub fn record_batch<'n>(columns: impl Iterator<Item = Result<(&'n str, ArrayRef)>>) -> Result<RecordBatch> {

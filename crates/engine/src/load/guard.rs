@@ -1,12 +1,9 @@
 //! Stops a sweep or a replace that looks more like a broken extract than like the truth.
 
-use alluvion_core::{Applied, Error, Result, Table};
+use alluvion_core::{Applied, Code, Completeness, Error, Result, Table};
 
 /// A smaller table may lose any share of its rows, short of all.
 const LARGE_TABLE: u64 = 1000;
-
-/// The key of the config at which the guard's error points, and by which it is known.
-pub const GUARD_KEY: &str = "allow_mass_delete";
 
 pub const OTHER_SOURCE_HINT: &str = "to add to the table instead, use --extract incremental";
 
@@ -25,12 +22,15 @@ pub fn check(
             "{filter} has changed, and the load would delete {lost} of the table's {live_before} rows, so nothing was changed"
         ))
         .hint("if the table is to hold only the rows that are chosen now, run once with --allow-mass-delete; else undo the change")
-        .at_key(GUARD_KEY));
+        .at_key("allow_mass_delete").with_code(Code::MassDelete));
     }
     let loses_most = live_before >= LARGE_TABLE && lost * 2 > live_before;
-    // A tap's word that a stream is whole is doubted only if that has no record at all.
-    let has_word = table.source.keeps_bookmark && applied.counts.first().is_some_and(|root| root.inserted > 0);
-    let loses_all = lost > 0 && lost == live_before && !table.source.empty_is_credible && !has_word;
+    let is_believed = match table.source.completeness {
+        Completeness::Doubted => false,
+        Completeness::TrustedUnlessEmpty => applied.counts.first().is_some_and(|root| root.inserted > 0),
+        Completeness::Trusted => true,
+    };
+    let loses_all = lost > 0 && lost == live_before && !is_believed;
     if table.allow_mass_delete || !(loses_most || loses_all) {
         return Ok(());
     }
@@ -44,5 +44,6 @@ pub fn check(
         "the load would delete {lost} of the table's {live_before} rows, so nothing was changed"
     ))
     .hint(hint)
-    .at_key(GUARD_KEY))
+    .at_key("allow_mass_delete")
+    .with_code(Code::MassDelete))
 }

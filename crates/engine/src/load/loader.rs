@@ -2,7 +2,8 @@
 
 use alluvion_core::{
     Applied, Catalog, Correction, Counts, Deletes, Error, Event, EventKind, Extract, LoadPlan, Mode, Part, Position,
-    Result, Role, STATE_SCHEMA, Status, SyncState, SystemColumns, Table, TableName, TableOutcome, TableState,
+    Result, Role, RowAccess, STATE_SCHEMA, Status, SyncState, SystemColumns, Table, TableName, TableOutcome,
+    TableState,
 };
 use jiff::Timestamp;
 
@@ -10,11 +11,12 @@ use super::{finish, guard, retype};
 use crate::RunOptions;
 use crate::buffer::pending::Pending;
 use crate::buffer::reduce::Reduced;
+use crate::job::context::JobContext;
+use crate::job::report::Record;
 use crate::schema::evolution::{Evolution, Placement};
 use crate::schema::owner;
 use crate::schema::preflight::{self, Cleanup, Preconditions};
 use crate::shred::Rules;
-use crate::tasks::run::JobContext;
 
 pub struct Loader<'a> {
     pub name: &'a TableName,
@@ -28,15 +30,6 @@ pub struct Loader<'a> {
     pub unmet_fields: Vec<&'a String>,
     /// All that has been committed so far.
     pub done: Record,
-}
-
-/// What is stored with a load, beside its rows and its state.
-#[derive(Clone, Default)]
-pub struct Record {
-    pub outcomes: Vec<TableOutcome>,
-    pub events: Vec<Event>,
-    pub ddl: Vec<String>,
-    pub comparison: Option<alluvion_core::Comparison>,
 }
 
 /// Where a load leaves its table.
@@ -102,6 +95,7 @@ impl<'a> Loader<'a> {
 
     /// Reads the table's state, and refuses a table that this sync may not load.
     pub fn preflight(&mut self, context: &mut JobContext<'_>, full_refresh: bool) -> Result<()> {
+        let _span = tracing::debug_span!("phase", phase = "preflight").entered();
         let preflight = || preflight::preflight(self.sync, self.rules, self.name, full_refresh, context.destination);
         let warnings = self.take_warnings_into(context.options.retry().run(preflight)?);
         warnings.into_iter().for_each(|warning| self.warn(warning.message));
@@ -130,12 +124,12 @@ impl<'a> Loader<'a> {
         if !self.table.is_shared || self.sync_state().is_none_or(|sync_state| sync_state.is_shared) {
             return Ok(());
         }
-        let Some(mut state) = context.destination.table_state(self.name)? else { return Ok(()) };
+        let Some(mut state) = context.destination.state().table_state(self.name)? else { return Ok(()) };
         for sync_state in state.syncs.iter_mut().filter(|sync_state| owner::is_own(sync_state, self.sync, self.table)) {
             sync_state.was_exclusive |= std::mem::take(&mut sync_state.exclusive);
             sync_state.is_shared = true;
         }
-        context.destination.advance(&TableState { version: state.version + 1, ..state })?;
+        context.destination.state().advance(&TableState { version: state.version + 1, ..state })?;
         self.preflight(context, context.options.refreshes(self.table))
     }
 
@@ -145,7 +139,7 @@ impl<'a> Loader<'a> {
         self.table.resume_from.is_some()
             && self.sync_state().is_none()
             && !self.preconditions.has_new_origin
-            && (columns.iter().any(|column| column.is_adopted) || (self.table.is_relayed && self.table.adopt))
+            && (columns.iter().any(|column| column.is_adopted) || (self.table.is_forwarded && self.table.adopt))
     }
 
     pub fn warn(&mut self, message: String) {
@@ -161,7 +155,7 @@ impl<'a> Loader<'a> {
 
     /// Whether a table of a log can be copied again unasked. Append would store its rows twice.
     pub fn bears_new_copy(&self) -> bool {
-        self.table.mode != Mode::Append || self.table.appends_deletes
+        !self.table.mode.keeps_versions() || self.table.appends_deletes
     }
 
     /// See [`owner::may_sweep`].
@@ -177,13 +171,13 @@ impl<'a> Loader<'a> {
     /// Whether the extract is a safe ground for a sweep. A replace cannot do without that.
     pub fn may_delete_the_rest(&mut self, complete: bool, pending: &Pending) -> Result<bool> {
         let table = self.table;
-        let replaces = table.mode == Mode::Replace || self.preconditions.cleanup.starts_over;
+        let replaces = table.mode.replaces_all() || self.preconditions.cleanup.starts_over;
         if replaces || table.matches_whole_rows() {
             let cut_off =
                 Error::data("the source did not confirm that the extract is complete, so nothing was replaced");
             return if complete { Ok(!replaces) } else { Err(cut_off.hint("run it again")) };
         }
-        if table.mode != Mode::Merge || table.deletes == Deletes::Ignore || !self.may_sweep() {
+        if !table.mode.sweeps() || table.deletes == Deletes::Ignore || !self.may_sweep() {
             return Ok(false);
         }
         let doubt = match pending.tally.unidentified {
@@ -195,18 +189,13 @@ impl<'a> Loader<'a> {
         Ok(false)
     }
 
-    /// Warnings that no load has stored may explain a failure, so they are reported too.
-    pub fn into_record(mut self) -> Record {
-        self.done.events.extend(self.preconditions.events.into_iter().filter(|event| event.kind == EventKind::Warning));
-        self.done
-    }
-
     pub fn prepare(&mut self, context: &mut JobContext<'_>, mut pending: Pending, end: LoadEnd) -> Result<Prepared> {
+        let _span = tracing::debug_span!("phase", phase = "prepare").entered();
         self.refuse_unlisted_masks(&pending)?;
         self.guard_hidden_columns(&pending, context.options)?;
         self.warn_of_records(&pending);
         let reduced = pending.reduce(&context.options.stop)?;
-        let is_copy = self.table.extract == Extract::Log && self.table.source.takes_queries && end.is_whole;
+        let is_copy = self.table.extract == Extract::Log && self.table.source.takes_queries() && end.is_whole;
         if is_copy || self.table.extract == Extract::Full {
             self.check_duplicates(&mut pending, &reduced.outdated, context.options)?;
         }
@@ -214,7 +203,7 @@ impl<'a> Loader<'a> {
         events.splice(0..0, self.preconditions.events.clone());
         self.check_indexes(&catalog)?;
         let column_of = |&field: &usize| {
-            let place = placements[0].as_ref()?.columns[field].filter(|_| self.table.mode == Mode::Merge)?;
+            let place = placements[0].as_ref()?.columns[field].filter(|_| self.table.mode.matches_by_key())?;
             Some((field, catalog.root().columns[place].name.clone()))
         };
         let (unsent_fields, unsent_columns) = pending.tally.unsent_fields.iter().filter_map(column_of).unzip();
@@ -232,7 +221,7 @@ impl<'a> Loader<'a> {
             reduced,
             placements,
             mode: self.table.mode,
-            lists_changes: self.table.mode == Mode::Append && self.table.extract == Extract::Log,
+            lists_changes: self.table.mode.keeps_versions() && self.table.extract == Extract::Log,
             unsent_fields,
             appends_deletes,
             events,
@@ -270,7 +259,7 @@ impl<'a> Loader<'a> {
         };
         let mut warn = |message| record.events.push(Event::new(EventKind::Warning, self.name.clone(), None, message));
         if let Some(earlier) =
-            earlier_origin.filter(|_| deleted > 0 && table.mode != Mode::Append && !options.refreshes(self.table))
+            earlier_origin.filter(|_| deleted > 0 && !table.mode.keeps_versions() && !options.refreshes(self.table))
         {
             warn(format!(
                 "the table was last loaded from {earlier}, and this load from {} deleted {deleted} of its rows; {}",
@@ -278,11 +267,11 @@ impl<'a> Loader<'a> {
                 guard::OTHER_SOURCE_HINT
             ));
         }
-        let was_kept = self.sync_state().is_some_and(|sync_state| sync_state.mode != Mode::Replace)
+        let was_kept = self.sync_state().is_some_and(|sync_state| !sync_state.mode.replaces_all())
             && !options.refreshes(self.table);
         if was_kept
             && self.preconditions.new_key.is_none()
-            && table.mode == Mode::Replace
+            && table.mode.replaces_all()
             && applied.counts[0].deleted > 0
         {
             warn(format!(
@@ -328,9 +317,11 @@ impl<'a> Loader<'a> {
         self.done.ddl.extend(record.ddl);
         self.done.comparison = record.comparison;
         self.preconditions = Preconditions::new(state);
-        // A log's job goes on after its copy, perhaps for months.
-        self.has_had_first_load |=
-            self.table.extract == Extract::Log && !self.table.source.keeps_bookmark && self.first_load_is_over();
+    }
+
+    /// For a job that goes on after its first load, perhaps for months. From then on, changes of shape are drift.
+    pub fn note_first_load(&mut self) {
+        self.has_had_first_load |= self.first_load_is_over();
     }
 
     fn warn_of_records(&mut self, pending: &Pending) {
@@ -346,7 +337,7 @@ impl<'a> Loader<'a> {
             self.preconditions.events.push(Event::new(EventKind::ValuesAdjusted, self.name.clone(), None, message));
         }
         let has_no_flag = table.system_columns == SystemColumns::None;
-        if tally.ignored_deletes > 0 && table.mode == Mode::Append {
+        if tally.ignored_deletes > 0 && table.mode.keeps_versions() {
             self.warn(format!(
                 "left out {} deletes, since `system_columns: none` has no flag for them",
                 tally.ignored_deletes
@@ -357,7 +348,7 @@ impl<'a> Loader<'a> {
                 tally.ignored_deletes
             ));
         } else if has_no_flag
-            && table.mode == Mode::Merge
+            && table.mode.matches_by_key()
             && table.deletes == Deletes::Ignore
             && table.source.delete_marker.is_none()
         {
@@ -381,7 +372,7 @@ impl<'a> Loader<'a> {
             table_names: context.table_names.of(&self.name.schema),
             max_name_bytes: capabilities.max_name_bytes,
             reserved_columns: capabilities.reserved_columns,
-            cleared: (capabilities.narrows_types && capabilities.merges && !capabilities.is_relay).then(Vec::new),
+            cleared: (capabilities.narrows_types && capabilities.rows == RowAccess::Update).then(Vec::new),
             has_had_first_load: self.has_had_first_load,
             adopt: &mut |name, new| retry.run(|| preflight::adopt_new(table, state, name, new, destination)),
         };
@@ -390,13 +381,13 @@ impl<'a> Loader<'a> {
         if is_whole {
             self.note_source_types(&mut catalog, pending);
         }
-        if table.replay_is_safe() && catalog.appended && catalog.root().column(&Role::Id).is_some() {
+        if table.merges_by_key() && catalog.appended && catalog.root().column(&Role::Id).is_some() {
             return Err(Error::config(
                 "the table gains child tables, but its rows were appended and their keys may repeat",
             )
             .hint("run once with --full-refresh --mode replace"));
         }
-        catalog.appended = table.mode == Mode::Append || (catalog.appended && table.mode == Mode::Merge);
+        catalog.appended = table.mode.keeps_versions() || (catalog.appended && table.mode.matches_by_key());
         Ok((catalog, placements, events, cleared.unwrap_or_default()))
     }
 
@@ -421,7 +412,7 @@ impl<'a> Loader<'a> {
         let mut syncs = state.syncs.clone();
         syncs.retain(|sync_state| !owner::is_own(sync_state, self.sync, table));
         let is_newcomer = self.sync_state().is_none() && !syncs.is_empty();
-        let keeps_rows = !end.sweep && !cleanup.starts_over && table.mode != Mode::Replace;
+        let keeps_rows = !end.sweep && !cleanup.starts_over && !table.mode.replaces_all();
         let has_new_filter = self.preconditions.new_filter.is_some()
             || self.sync_state().is_some_and(|sync_state| sync_state.has_new_filter);
         let own_rows = owner::own_rows(state, self.sync, table);
@@ -440,7 +431,7 @@ impl<'a> Loader<'a> {
         let is_needed = |part: &Part| match part {
             Part::Rows => pending.shape.tables[0].rows > pending.tally.present_keys,
             Part::SoftDeletes if !has_versions && !table.matches_whole_rows() => false,
-            Part::KeptKeys if !table.replay_is_safe() => false,
+            Part::KeptKeys if !table.merges_by_key() => false,
             Part::UnchangedValues => !unsent_columns.is_empty(),
             Part::Ranks => matches!(pending.files.correction, Some(Correction::ByLoadTime { .. })),
             _ => pending.tally.parts.contains(part),

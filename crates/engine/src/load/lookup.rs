@@ -1,9 +1,9 @@
 //! Lets a source search a table's stored rows by their fields.
 
+use crate::job::context::JobContext;
 use alluvion_core::{Lookup, Result, Table, TableState, TextRows};
 
 use crate::schema::owner;
-use crate::tasks::run::JobContext;
 
 /// None unless the table holds all these fields just as the source has given them, and it is known whose the rows are.
 pub fn stored_rows(
@@ -21,6 +21,8 @@ pub fn stored_rows(
     let columns_of = |fields: &[String]| fields.iter().map(column_of).collect::<Option<Vec<_>>>();
     let Some((fields, wanted)) = columns_of(lookup.fields).zip(columns_of(lookup.wanted)) else { return Ok(None) };
     let lookup = Lookup { fields: &fields, wanted: &wanted, ..*lookup };
-    let rows = context.options.retry().run(|| context.destination.find_rows(catalog, &lookup, own.as_ref()))?;
+    let rows = context.options.retry().run(|| {
+        context.destination.stored().map_or(Ok(None), |stored| stored.find_rows(catalog, &lookup, own.as_ref()))
+    })?;
     Ok(rows.filter(|rows| rows.is_empty() || own.is_some() || !table.is_shared))
 }

@@ -1,6 +1,6 @@
 //! Finds the fields that the config names and the records lack. That is a warning, or an error where it could do harm.
 
-use alluvion_core::{Error, Naming, Result};
+use alluvion_core::{Error, Increments, Naming, Result};
 
 use super::loader::Loader;
 use crate::buffer::pending::Pending;
@@ -78,9 +78,8 @@ impl Loader<'_> {
                 is_open && number.parse::<u16>().is_ok() && table.is_masked(first) && header.contains(first)
             })
         };
-        if let Some(twin) =
-            header.iter().filter(|_| !table.source.takes_queries && !table.source.keeps_bookmark).find(is_twin)
-        {
+        let declares_fields = matches!(table.source.increments, Increments::ByQuery | Increments::ByOwnState);
+        if let Some(twin) = header.iter().filter(|_| !declares_fields).find(is_twin) {
             return Err(Error::config(format!("`{twin}` is named like a masked column, and has no mask"))
                 .hint(format!("give it one, or `none` (--mask {twin}=none)")));
         }

@@ -3,17 +3,15 @@
 //! Only once the load has committed is it plain which earlier values have stayed. If they allow a narrower type, the same load is
 //! written again with that.
 
+use crate::job::context::JobContext;
 use alluvion_core::numeral::{self, DecimalMark};
-use alluvion_core::{
-    Class, Column, Event, EventKind, Form, Mode, Part, Profile, Result, StoredValues, Type, is_null_marker,
-};
+use alluvion_core::{Class, Column, Event, EventKind, Form, Part, Profile, Result, StoredValues, Type, is_null_marker};
 use jiff::Timestamp;
 
 use super::loader::{Loader, Prepared};
 use super::publish::commit;
 use crate::schema::evolution::nulled_markers;
 use crate::shred::Field;
-use crate::tasks::run::JobContext;
 use crate::value;
 
 /// `load` has just been committed.
@@ -22,7 +20,7 @@ pub fn narrow(context: &mut JobContext<'_>, loader: &mut Loader<'_>, mut load: P
     // A database's own schema decides its types.
     let has_own_types = !load.pending.tally.schema.is_empty();
     let can_narrow = context.destination.capabilities().narrows_types && !plan.dry_run && plan.state.syncs.len() == 1;
-    if plan.mode != Mode::Merge || has_own_types || !can_narrow {
+    if !plan.mode.matches_by_key() || has_own_types || !can_narrow {
         return Ok(());
     }
     load.events.clear();
@@ -56,7 +54,7 @@ pub fn narrow(context: &mut JobContext<'_>, loader: &mut Loader<'_>, mut load: P
     match commit(context, loader, load) {
         // The rows are right by now, in the wider types.
         Err(error) if error.class != Class::Stopped => {
-            loader.warn(format!("the columns keep their wider types: {}", error.message));
+            loader.warn(format!("the columns keep their wider types: {error}"));
             Ok(())
         }
         result => result.map(drop),
@@ -76,11 +74,12 @@ fn narrowest(context: &mut JobContext<'_>, values: StoredValues<'_>, field: &Fie
         }
         is_narrower(&profile)
     };
-    if !context.destination.scan_values(values, &mut take)? {
+    let Some(stored) = context.destination.stored() else { return Ok(None) };
+    if !stored.scan_values(values, &mut take)? {
         return Ok(None);
     }
     let unconverted = StoredValues { unlike: Some(profile.ty), ..values };
-    Ok(context.destination.scan_values(unconverted, &mut |text| is_null(text))?.then_some(profile))
+    Ok(stored.scan_values(unconverted, &mut |text| is_null(text))?.then_some(profile))
 }
 
 fn profile_of(text: &str, stored: Type, wanted: Type, field: &Field) -> Profile {

@@ -1,19 +1,16 @@
 //! Renames a table's columns after its source has. That commits by itself, with the position that knows the new names.
 
-use std::time::Instant;
-
 use alluvion_core::names::{Namespace, rename_all};
 use alluvion_core::{
-    Capabilities, Catalog, Class, Drift, Error, Event, EventKind, Mode, Position, Renamed, Result, Role, Source,
-    SyncState, Table, TableState, is_within,
+    Capabilities, Catalog, Class, Drift, Error, Event, EventKind, Position, Renamed, Result, Role, Source, SyncState,
+    Table, TableState, is_within,
 };
 
 use super::loader::Loader;
-use super::publish::after_failed_try;
 use super::{hidden, lookup};
-use crate::schema::{layout, owner};
+use crate::job::context::JobContext;
+use crate::schema::owner;
 use crate::shred::Rules;
-use crate::tasks::run::JobContext;
 use crate::{Milestone, Phase, Progress};
 
 /// Old and new names.
@@ -66,13 +63,13 @@ pub fn follow(
     if !is_done {
         let changes: Vec<String> = fields.iter().map(|(old, new)| format!("`{old}` to `{new}`")).collect();
         let reason = format!("the source has renamed {}, and the destination cannot", changes.join(", "));
-        if table.mode == Mode::Append && !table.appends_deletes {
+        if table.mode.keeps_versions() && !table.appends_deletes {
             loader.warn(format!("earlier rows keep the old names, because {reason}"));
         } else {
             loader.warn(format!("the table is read whole, because {reason}"));
             next.syncs[own].give_up_position();
         }
-        return context.destination.advance(&next);
+        return context.destination.state().advance(&next);
     }
     let event = |(old, new): &(String, String)| {
         Event::new(EventKind::ColumnRenamed, loader.name.clone(), Some(new), format!("renamed column {old} to {new}"))
@@ -104,13 +101,13 @@ fn commit(context: &mut JobContext<'_>, state: &TableState, columns: &Pairs) -> 
     context.options.retry().run(|| {
         // The reply to the last try may have been lost.
         let has_landed = |stored: TableState| stored.syncs == state.syncs;
-        if std::mem::replace(&mut is_repeated, true) && context.destination.table_state(&name)?.is_some_and(has_landed)
+        if std::mem::replace(&mut is_repeated, true)
+            && context.destination.state().table_state(&name)?.is_some_and(has_landed)
         {
             return Ok(true);
         }
-        let began = Instant::now();
-        let renamed = context.destination.rename_columns(state, columns);
-        renamed.map_err(|error| after_failed_try(error, began, &name, context.rounds, context.progress))
+        let renamed = context.destination.stored().map_or(Ok(false), |stored| stored.rename_columns(state, columns));
+        renamed.map_err(|error| context.rounds.limit_tries(&name, error))
     })
 }
 
@@ -193,7 +190,7 @@ fn rename_in(
             Some((field, _)) if is_displaced(field) => displaced.push((at, Role::Unclaimed, column.name.clone())),
             Some((field, inner)) if let Some(new) = new_name(field) => {
                 let path = [&[new], inner].concat();
-                let wanted = layout::column_name(&path, table.naming, capabilities.max_name_bytes);
+                let wanted = table.naming.of_column(&path, capabilities.max_name_bytes);
                 moved.push((at, Role::Field(path), wanted));
             }
             _ => _ = names.reserve(&column.name),

@@ -1,11 +1,11 @@
 //! Follows a database's schema where widening would not: a column that it has lost, and one with a new type.
 
-use alluvion_core::{Catalog, Column, Drift, Event, EventKind, Mode, NativeType, Profile, Result, names};
+use crate::job::context::JobContext;
+use alluvion_core::{Catalog, Column, Drift, Event, EventKind, NativeType, Profile, Result, names};
 
 use super::loader::Loader;
 use crate::buffer::pending::Pending;
 use crate::shred::Field;
-use crate::tasks::run::JobContext;
 
 /// The root's columns whose fields the source's schema no longer has.
 pub fn lost_columns(catalog: &Catalog, pending: &Pending) -> Vec<String> {
@@ -28,13 +28,17 @@ impl Loader<'_> {
         pending: &Pending,
     ) -> Result<Vec<Event>> {
         let mut events = Vec::new();
-        let replaces = self.table.mode == Mode::Replace && context.destination.capabilities().narrows_types;
+        let replaces = self.table.mode.replaces_all() && context.destination.capabilities().narrows_types;
         for field in &pending.shape.tables[0].fields {
             let holds_it = |column: &Column| column.field() == Some(&field.path);
             let Some(at) = catalog.root().columns.iter().position(holds_it) else { continue };
             let stored = &catalog.root().columns[at];
             let Some(wanted) = self.with_new_type(catalog, stored, field, pending) else { continue };
-            if replaces || context.options.retry().run(|| context.destination.can_retype(catalog, stored, &wanted))? {
+            if replaces
+                || context.options.retry().run(|| {
+                    context.destination.stored().map_or(Ok(false), |own| own.can_retype(catalog, stored, &wanted))
+                })?
+            {
                 let (name, old, new) = (&stored.name, stored.type_name(), wanted.type_name());
                 let message = format!("changed column {name} from {old} to {new}");
                 events.push(Event::new(EventKind::TypeChanged, self.name.clone(), Some(name), message));

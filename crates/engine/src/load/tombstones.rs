@@ -1,7 +1,7 @@
 //! The sweep of a destination that can only append: a flagged row for each key whose last row is live, and which a new
 //! copy lacks. The stored rows are read twice, and the key index finds the last row of each key in bounded memory.
 
-use alluvion_core::{Catalog, Column, Error, Load, Part, Result, Role, Stop};
+use alluvion_core::{Catalog, Column, Error, Part, Result, Role, Sink, Stop};
 use arrow_array::cast::AsArray;
 use arrow_array::{BooleanArray, RecordBatch};
 use arrow_select::filter::filter_record_batch;
@@ -22,10 +22,10 @@ pub struct Tombstones<'a> {
 
 impl<'a> Tombstones<'a> {
     /// Reads the keys that the table has so far.
-    pub fn new(catalog: &'a Catalog, load: &dyn Load, stop: &Stop) -> Result<Self> {
+    pub fn new(catalog: &'a Catalog, sink: &dyn Sink, stop: &Stop) -> Result<Self> {
         let mut tombstones = Self { catalog, index: KeyIndex::new(INDEX_BYTES) };
         let mut first_row = 0;
-        for batch in load.stored_rows(&read_columns(catalog))? {
+        for batch in sink.stored_rows(&read_columns(catalog))? {
             stop.check()?;
             let batch = batch?;
             let live = live_rows(catalog, &batch)?;
@@ -63,10 +63,10 @@ impl<'a> Tombstones<'a> {
         self.index.add(&keys.iter().enumerate().map(version).collect::<Vec<_>>(), first_row)
     }
 
-    pub fn write(self, finisher: &Finisher<'_>, load: &mut dyn Load, stop: &Stop) -> Result<()> {
+    pub fn write(self, finisher: &Finisher<'_>, sink: &mut dyn Sink, stop: &Stop) -> Result<()> {
         let outdated = self.index.reduce(stop)?.outdated;
         let mut first_row = 0;
-        for batch in load.stored_rows(&read_columns(self.catalog))? {
+        for batch in sink.stored_rows(&read_columns(self.catalog))? {
             stop.check()?;
             let batch = batch?;
             let live = live_rows(self.catalog, &batch)?;
@@ -74,7 +74,7 @@ impl<'a> Tombstones<'a> {
             let gone = filter_record_batch(&batch, &(first_row..).zip(live).map(is_gone).collect::<BooleanArray>())?;
             first_row += batch.num_rows() as u64;
             if gone.num_rows() > 0 {
-                load.write(Part::SoftDeletes, 0, finisher.tombstones(&gone)?.into())?;
+                sink.write(Part::SoftDeletes, 0, finisher.tombstones(&gone)?.into())?;
             }
         }
         Ok(())

@@ -7,20 +7,20 @@
 use std::time::Duration;
 
 use alluvion_core::{
-    Class, Destination, Error, Event, EventKind, Log, LogSetup, Notice, Result, SharedCheckpoint, Source, Table,
-    TableName, TableState,
+    Class, Code, CommitOf, Destination, Error, Event, EventKind, Log, LogRead, LogSetup, Outdated, Result,
+    SharedCheckpoint, Source, StreamOutput, Table, TableName, TableState,
 };
 use jiff::Timestamp;
 
-use super::stream;
+use super::stream::{Stream, StreamTables};
 use super::table::load_table;
 use crate::Milestone;
+use crate::job::context::JobContext;
+use crate::job::progress::announce;
 use crate::load::loader::Loader;
 use crate::load::publish::publish;
 use crate::load::rename;
-use crate::schema::owner;
-use crate::tasks::inspect::forget_position;
-use crate::tasks::run::{JobContext, announce};
+use crate::schema::owner::forget_position;
 
 /// The logs of a project's sync, or those that `alluvion sync` has made for any of these tables.
 pub fn logs_of(
@@ -28,7 +28,7 @@ pub fn logs_of(
     sync: Option<&str>,
     tables: &[TableName],
 ) -> Result<Vec<SharedCheckpoint>> {
-    let mut logs = destination.checkpoints()?;
+    let mut logs = destination.state().checkpoints()?;
     logs.retain(|log| {
         !log.is_state && log.sync.as_deref() == sync && (sync.is_some() || tables.iter().any(|table| log.owns(table)))
     });
@@ -38,15 +38,9 @@ pub fn logs_of(
 /// Takes a log away on both sides, and says what that took at the source. The source goes first: were the destination to
 /// forget the log and then a crash to come, nothing would name the slot.
 pub fn give_up(checkpoint: &SharedCheckpoint, log: &dyn Log, destination: &mut dyn Destination) -> Result<Vec<String>> {
-    destination.lock(&checkpoint.tables)?;
+    destination.state().lock(&checkpoint.tables)?;
     let done = log.remove(&checkpoint.id, checkpoint.position.as_ref())?;
-    destination.remove_checkpoint(checkpoint).map(|()| done)
-}
-
-pub fn new_checkpoint(sync: Option<&str>) -> SharedCheckpoint {
-    let id = uuid::Uuid::new_v4().simple().to_string()[..12].to_owned();
-    let (tables, waiting) = Default::default();
-    SharedCheckpoint { id, version: 0, sync: sync.map(str::to_owned), tables, waiting, position: None, is_state: false }
+    destination.state().remove_checkpoint(checkpoint).map(|()| done)
 }
 
 /// One round of a log.
@@ -97,7 +91,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
             true => self.catch_up(),
             // Once it streams, the rounds outwait a fault.
             false => options.retry().run(|| match self.catch_up() {
-                Err(error) if self.context.rounds.is_following() => Err(Error { is_final: true, ..error }),
+                Err(error) if self.context.rounds.is_following() => Err(error.into_final()),
                 result => result,
             }),
         }
@@ -105,7 +99,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
 
     /// Reports the tables. It passes on only an error that the job outlasts.
     pub fn finish(self, result: Result<()>) -> Result<()> {
-        let JobContext { options, results, rounds, progress, .. } = self.context;
+        let JobContext { options, rounds, progress, .. } = self.context;
         rounds.culprit = self.culprit.map(|at| self.loaders[at].name.clone());
         // The summary of a job that follows is a long way off.
         let untold = self.loaders.iter().flat_map(|loader| &loader.preconditions.events).filter(|_| options.follow);
@@ -115,11 +109,11 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         match result {
             Err(error) if !rounds.outlasts(&error, options) => {
                 rounds.wants_another = false;
-                results.add(self.loaders, Some((self.culprit, error)), options);
+                self.context.report(self.loaders, Some((self.culprit, error)));
                 Ok(())
             }
             result => {
-                results.add(self.loaders, None, options);
+                self.context.report(self.loaders, None);
                 result
             }
         }
@@ -151,7 +145,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         self.context.rounds.has_streamed |= follows;
         // A dry run has not stored its copies.
         let unstreamed = if options.dry_run { copied.as_slice() } else { &[] };
-        match stream::stream(self, self.log()?, &mut checkpoint, unstreamed, follows) {
+        match self.stream(&mut checkpoint, unstreamed, follows) {
             Err(error) => self.set_back(error, &checkpoint),
             Ok(()) => Ok(()),
         }
@@ -176,7 +170,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         {
             return Ok(None);
         }
-        let mut checkpoint = stored.unwrap_or_else(|| new_checkpoint(self.context.sync));
+        let mut checkpoint = stored.unwrap_or_else(|| SharedCheckpoint::new(self.context.sync));
         self.starts_anew |=
             !self.loaders.is_empty() && self.loaders.iter().all(|loader| loader.preconditions.has_new_origin);
         self.prepare(&mut checkpoint)?;
@@ -190,7 +184,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
             let full_refresh = job.context.rounds.needs_refresh(loader.name);
             loader.preflight(job.context, full_refresh).inspect_err(|error| {
                 job.has_refusal = true;
-                job.foreign.extend((error.key == Some(owner::OWNER_KEY)).then_some(loader.name));
+                job.foreign.extend(error.is(Code::OtherOwner).then_some(loader.name));
             })
         })
     }
@@ -254,7 +248,33 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         } else if loader.sync_state().is_some_and(|sync_state| sync_state.unfinished.is_none()) && !loader.may_sweep() {
             loader.warn("the new copy deletes no rows, since it cannot tell them from those of other syncs".to_owned());
         }
-        load_table(self.context, loader, self.source, full_refresh)
+        let _span = tracing::info_span!("table", table = %loader.name).entered();
+        load_table(self.context, loader, self.source, full_refresh).map(|()| loader.note_first_load())
+    }
+
+    /// Streams all tables but those named, to the log's present end or, if it `follows`, until the round is over.
+    fn stream(&mut self, checkpoint: &mut SharedCheckpoint, unstreamed: &[&TableName], follows: bool) -> Result<()> {
+        let (log, options) = (self.log()?, self.context.options);
+        let chosen = self.loaders.iter().enumerate().filter(|(_, loader)| !unstreamed.contains(&loader.name));
+        let first: Vec<_> =
+            chosen.filter_map(|(at, loader)| Some((at, loader.sync_state()?.position.clone()?))).collect();
+        // Even without tables the position has to move, or the source would keep its log.
+        let Some(position) = checkpoint.position.clone().filter(|_| !first.is_empty() || !options.dry_run) else {
+            return Ok(());
+        };
+        let copies: Vec<_> = first.iter().map(|(at, position)| (self.loaders[*at].table, position.clone())).collect();
+        options.watchers.tell(Milestone::Streaming(&position));
+        if follows {
+            self.context.destination.release_file_lock()?;
+        }
+        let _span = tracing::debug_span!("phase", phase = "stream the log").entered();
+        let Self { context, source, loaders, culprit, .. } = self;
+        let tables =
+            StreamTables { context, source: *source, loaders, culprit, checkpoint: Some(checkpoint), open_ended: None };
+        tables.read(first, |stream| {
+            let outdated = log.stream(&LogRead { tables: &copies, position: &position, follow: follows }, stream)?;
+            outdated.into_iter().try_for_each(|outdated| answer_outdated(stream, outdated))
+        })
     }
 
     /// Answers an error of the stream. If one table has caused it, the next round copies that table or does without it.
@@ -264,16 +284,16 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
             return Err(error);
         };
         // A program that takes the rows fails as a whole, and a new copy could not bring it the deletes.
-        if self.loaders[at].table.is_relayed && error.class == Class::System {
+        if self.loaders[at].table.is_forwarded && error.class == Class::System {
             return Err(error);
         }
         // Another run has moved the log, so the fault is this run's.
-        if !options.dry_run && !self.context.destination.checkpoints()?.contains(checkpoint) {
+        if !options.dry_run && !self.context.destination.state().checkpoints()?.contains(checkpoint) {
             return Err(error);
         }
         self.culprit = None;
         let loader = &mut self.loaders[at];
-        let may_copy_now = loader.bears_new_copy() && !error.is_table_busy && !options.dry_run;
+        let may_copy_now = loader.bears_new_copy() && !error.is(Code::TableBusy) && !options.dry_run;
         if self.context.rounds.note_setback(loader.name) && may_copy_now {
             loader.warn(format!(
                 "the table is copied again if it can be, because its changes could not be applied: {error}"
@@ -294,7 +314,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
     fn concerns_all(&self, error: &Error, at: usize) -> bool {
         match error.class {
             _ if self.context.options.stop.is_requested() => true,
-            Class::Transient if error.is_table_busy && error.is_final => self.is_worth_waiting_for(at),
+            Class::Transient if error.is(Code::TableBusy) && error.is_final => self.is_worth_waiting_for(at),
             class => matches!(class, Class::Transient | Class::Stopped),
         }
     }
@@ -357,6 +377,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
                 let stored = job
                     .context
                     .destination
+                    .state()
                     .table_state(loader.name)?
                     .ok_or_else(|| Error::bug("the state of a table is missing"))?;
                 forget_position(job.context.destination, &stored, job.context.sync)?;
@@ -410,16 +431,11 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         let taken_over: Vec<&Table> = self.loaders.iter().filter(is_taken_over).map(|loader| loader.table).collect();
         let position = checkpoint.position.as_ref();
         let setup = LogSetup { id: &checkpoint.id, tables: &tables, position, may_start_anew, taken_over: &taken_over };
-        self.log()?.prepare(&setup, &mut |notice| match (notice, self.loaders.first_mut()) {
-            (Notice::Warning(message), Some(loader)) => loader.warn(message),
-            (Notice::Warning(message) | Notice::Waiting(message), _) => {
-                checkpoint
-                    .tables
-                    .iter()
-                    .chain(&checkpoint.waiting)
-                    .take(1)
-                    .for_each(|table| announce(self.context.progress, table, message.clone()));
-            }
+        let _span = tracing::debug_span!("phase", phase = "prepare the log").entered();
+        self.log()?.prepare(&setup, &mut |message| match (self.loaders.first_mut(), checkpoint.waiting.first()) {
+            (Some(loader), _) => loader.warn(message),
+            (None, Some(table)) => announce(self.context.progress, table, message),
+            (None, None) => {}
         })
     }
 
@@ -429,4 +445,25 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         *checkpoint = next;
         Ok(())
     }
+}
+
+/// Has a table copied again in the next round. One that is appended to goes on without that, if it can.
+fn answer_outdated(stream: &mut Stream<'_, '_, '_, '_>, Outdated { table, reason, position }: Outdated) -> Result<()> {
+    let is_dry_run = stream.tables.context.options.dry_run;
+    let loader = stream.loader(table);
+    let Some(position) = position.filter(|_| !loader.bears_new_copy()) else {
+        loader.warn_of_new_copy(&reason);
+        let name = loader.name;
+        if !is_dry_run {
+            stream.tables.context.rounds.copy_again(name);
+        }
+        return Ok(());
+    };
+    loader.warn(format!("earlier rows stay as they were appended, although {reason}"));
+    if !is_dry_run {
+        stream.move_table(table, position);
+        stream.commit(None, CommitOf::Step)?;
+        stream.replan();
+    }
+    Ok(())
 }

@@ -1,8 +1,8 @@
-//! The two drivers of a source: one `table` at a time, or many tables from one `stream`.
+//! The two drivers of a source. `table` reads one table at a time, and `stream` takes many tables from one stream. A stream
+//! is either a `log`, whose tables are copied first, or `open_ended`, so that it names its tables as it goes.
 
 pub mod log;
+pub mod open_ended;
 pub mod reader;
-pub mod resume;
 pub mod stream;
 pub mod table;
-pub mod versions;

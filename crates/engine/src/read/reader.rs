@@ -13,12 +13,11 @@ use crate::job::memory::Budget;
 use crate::shred::Rules;
 
 /// Where the gathered loads of one table go.
-pub trait Sink {
+pub trait StepSink {
     /// Commits a part of the extract, which ends at this position.
     fn step(&mut self, pending: Pending, position: Position) -> Result<()>;
     fn warn(&mut self, message: String);
 
-    fn tell_of_wait(&mut self, _message: String) {}
     fn progress(&mut self, rows: u64, done: u64, total: Option<u64>);
 }
 
@@ -47,7 +46,6 @@ pub struct Reading<'a> {
 enum Message {
     Step(Box<Pending>, Position),
     Warning(String),
-    Wait(String),
     Progress { rows: u64, done: u64, total: Option<u64> },
 }
 
@@ -65,9 +63,10 @@ impl Reading<'_> {
     /// Runs `read` with an output, and gives its result with what has been gathered since the last step.
     pub fn run<T: Send>(
         &self,
-        sink: &mut dyn Sink,
+        sink: &mut dyn StepSink,
         read: impl FnOnce(&mut dyn Output) -> Result<T> + Send,
     ) -> Result<(T, Pending)> {
+        let span = tracing::debug_span!("phase", phase = "read");
         let (rules, has_failed) = ([self.rules], &AtomicBool::new(false));
         // One step is gathered while another is written.
         let budget = self.budget.among(if self.steps.is_some() { 2 } else { 1 });
@@ -80,6 +79,7 @@ impl Reading<'_> {
             let _ = give_turn.send(());
             let reader =
                 Builder::new().name("read".to_owned()).stack_size(STACK_BYTES).spawn_scoped(scope, move || {
+                    let _span = span.entered();
                     let result = read(&mut output);
                     // A block that is still under way lies before whatever stopped the source, so its fault comes first.
                     let pending = output.take()?;
@@ -92,7 +92,6 @@ impl Reading<'_> {
                         let _ = give_turn.send(());
                     }
                     Message::Warning(message) => sink.warn(message),
-                    Message::Wait(message) => sink.tell_of_wait(message),
                     Message::Progress { rows, done, total } => sink.progress(rows, done, total),
                 }
                 Ok(())
@@ -164,10 +163,6 @@ impl Output for TableOutput<'_, '_> {
 
     fn warn(&mut self, message: String) {
         drop(self.messages.send(Message::Warning(message)));
-    }
-
-    fn tell_of_wait(&mut self, message: String) {
-        drop(self.messages.send(Message::Wait(message)));
     }
 
     fn progress(&mut self, done: u64, total: Option<u64>) {

@@ -1,223 +1,307 @@
-//! The engine's side of a log's stream: gathers the changes of all its tables, and commits them together.
+//! The engine's side of a stream: gathers the records of all its tables, and commits them together with its position.
 
 use std::time::{Duration, Instant};
 
 use alluvion_core::{
-    Block, Capabilities, Deletes, Log, LogOutput, LogRead, Lookup, Mode, Outdated, Position, Result, SharedCheckpoint,
-    Stop, Table, TableName, TextRows,
+    Block, CommitOf, Deletes, Error, Extract, Lookup, Opened, Position, Rejected, Result, SharedCheckpoint, Source,
+    Stop, StreamOutput, Table, TableId, TableName, TextRows,
 };
-
 use jiff::Timestamp;
 
-use super::log::LogJob;
-use crate::Milestone;
 use crate::buffer::gather::Gatherer;
+use crate::buffer::pending::Pending;
+use crate::job::context::JobContext;
 use crate::job::memory::Budget;
-use crate::load::loader::{LoadEnd, Loader};
+use crate::load::loader::{LoadEnd, Loader, Prepared};
 use crate::load::lookup;
 use crate::load::publish::publish;
-use crate::shred::Rules;
+use crate::{Milestone, Phase, Progress};
 
-struct Stream<'s, 'j, 'c, 'l, 'g> {
-    job: &'s mut LogJob<'j, 'c, 'l>,
-    checkpoint: &'s mut SharedCheckpoint,
+/// A slow source that does not follow a log still gets its position committed this often.
+const COMMIT_EVERY: Duration = Duration::from_secs(10);
+
+/// What a stream that names its tables as it goes needs of its driver.
+pub trait OpenEnded<'l> {
+    /// Adds the table's loader, also if the table is then refused.
+    fn open(&mut self, context: &mut JobContext<'_>, loaders: &mut Vec<Loader<'l>>, table: Table) -> Result<Opened>;
+
+    /// Puts the source's position, if there is a new one, in the next checkpoint.
+    fn store(&mut self, position: Option<Position>, next: &mut SharedCheckpoint);
+}
+
+/// The tables of a stream, and what commits with them.
+pub struct StreamTables<'s, 'c, 'l> {
+    pub context: &'s mut JobContext<'c>,
+    pub source: &'s dyn Source,
+    pub loaders: &'s mut Vec<Loader<'l>>,
+    /// The loader whose table has caused the last error, if one has.
+    pub culprit: &'s mut Option<usize>,
+    /// None if the source's position is kept elsewhere.
+    pub checkpoint: Option<&'s mut SharedCheckpoint>,
+    pub open_ended: Option<&'s mut dyn OpenEnded<'l>>,
+}
+
+struct Member {
+    loader: usize,
+    position: Option<Position>,
+    sweeps: bool,
+    waits_for_end: bool,
+}
+
+pub struct Stream<'s, 'c, 'l: 'g, 'g> {
+    pub tables: StreamTables<'s, 'c, 'l>,
     gatherer: Gatherer<'g>,
-    /// Of each table of the stream: its place among the job's loaders, and its position.
-    tables: Vec<(usize, Option<Position>)>,
+    /// By [`TableId`].
+    members: Vec<Member>,
     /// The tables that leave the log with the next commit, for a new copy.
     leaving: Vec<TableName>,
+    has_failed: bool,
     last_commit: Instant,
-    capabilities: Capabilities,
+    commit_pause: Option<Duration>,
     /// When the first change that is not committed was seen.
     first_change: Option<Timestamp>,
     /// With the next commit, the tables hold every change up to this time.
     whole_as_of: Option<Timestamp>,
 }
 
-/// Streams all tables but those named, to the log's present end or, if it `follows`, until the round is over.
-pub fn stream(
-    job: &mut LogJob<'_, '_, '_>,
-    log: &dyn Log,
-    checkpoint: &mut SharedCheckpoint,
-    unstreamed: &[&TableName],
-    follows: bool,
-) -> Result<()> {
-    let options = job.context.options;
-    let chosen = (0..job.loaders.len()).filter(|&at| !unstreamed.contains(&job.loaders[at].name));
-    let tables: Vec<(usize, Position)> =
-        chosen.filter_map(|at| Some((at, job.loaders[at].sync_state()?.position.clone()?))).collect();
-    // Even without tables the position has to move, or the source would keep its log.
-    let Some(position) = checkpoint.position.clone().filter(|_| !tables.is_empty() || !options.dry_run) else {
-        return Ok(());
-    };
-    let rules: Vec<&Rules<'_>> = tables.iter().map(|(at, _)| job.loaders[*at].rules).collect();
-    let copies: Vec<(&Table, Position)> =
-        tables.iter().map(|(at, position)| (job.loaders[*at].table, position.clone())).collect();
-    let read = LogRead { tables: &copies, position: &position, follow: follows };
-    options.watchers.tell(Milestone::Streaming(&position));
-    if follows {
-        job.context.destination.release_file_lock()?;
-    }
-    std::thread::scope(|scope| {
-        let gatherer = Gatherer::start(scope, &rules, Budget::new(options.memory), &options.stop)?;
-        let tables = tables.into_iter().map(|(at, position)| (at, Some(position))).collect();
-        let capabilities = job.context.destination.capabilities();
-        let mut stream = Stream {
-            job,
-            checkpoint,
-            gatherer,
-            tables,
-            leaving: Vec::new(),
-            last_commit: Instant::now(),
-            capabilities,
-            first_change: None,
-            whole_as_of: None,
+impl<'s, 'c, 'l> StreamTables<'s, 'c, 'l> {
+    /// Has the source read into a stream that begins with these loaders, each at its position.
+    pub fn read<T>(
+        self,
+        first: Vec<(usize, Position)>,
+        read: impl FnOnce(&mut Stream<'s, 'c, 'l, '_>) -> Result<T>,
+    ) -> Result<T> {
+        let options = self.context.options;
+        let rules: Vec<_> = first.iter().map(|(at, _)| self.loaders[*at].rules).collect();
+        let commit_pause = match self.open_ended {
+            Some(_) => Some(COMMIT_EVERY),
+            None => options.follow.then(|| self.context.destination.capabilities().commit_pause),
         };
-        let result = log.stream(&read, &mut stream);
-        if let Some(table) = stream.gatherer.culprit {
-            stream.job.culprit = Some(stream.tables[table].0);
-        }
-        for Outdated { table, reason, position } in result? {
-            let loader = &mut stream.job.loaders[stream.tables[table].0];
-            match position.filter(|_| !loader.bears_new_copy()) {
-                Some(position) => {
-                    loader.warn(format!("earlier rows stay as they were appended, although {reason}"));
-                    if !options.dry_run {
-                        stream.move_table(table, position);
-                        stream.commit(stream.checkpoint.position.clone().unwrap_or_default())?;
-                        stream.replan();
-                    }
-                }
-                None => {
-                    loader.warn_of_new_copy(&reason);
-                    if !options.dry_run {
-                        stream.job.context.rounds.copy_again(loader.name);
-                    }
-                }
-            }
-        }
-        Ok(())
-    })
+        let member =
+            |(loader, position)| Member { loader, position: Some(position), sweeps: false, waits_for_end: false };
+        std::thread::scope(|scope| {
+            let mut stream = Stream {
+                tables: self,
+                gatherer: Gatherer::start(scope, &rules, Budget::new(options.memory), &options.stop)?,
+                members: first.into_iter().map(member).collect(),
+                leaving: Vec::new(),
+                has_failed: false,
+                last_commit: Instant::now(),
+                commit_pause,
+                first_change: None,
+                whole_as_of: None,
+            };
+            let result = read(&mut stream);
+            // A block that is still under way lies before whatever stopped the source, so its fault comes first.
+            let result = stream.gatherer.drain().and(result);
+            *stream.tables.culprit =
+                stream.gatherer.culprit.map(|at| stream.members[at].loader).or(*stream.tables.culprit);
+            result
+        })
+    }
 }
 
-impl LogOutput for Stream<'_, '_, '_, '_, '_> {
-    fn block(&mut self, table: usize, block: Block) -> Result<()> {
-        self.gatherer.block(table, block)
+impl<'l> Stream<'_, '_, 'l, '_> {
+    pub fn loader(&mut self, TableId(table): TableId) -> &mut Loader<'l> {
+        &mut self.tables.loaders[self.members[table].loader]
     }
 
-    fn truncate(&mut self, table: usize) -> Result<()> {
-        let Loader { table: own, name, .. } = self.job.loaders[self.tables[table].0];
-        let Table { mode, deletes, .. } = own;
-        if own.appends_deletes {
-            self.job.loaders[self.tables[table].0].warn_of_new_copy("it was truncated");
+    fn prepare(&mut self, table: usize, pending: Pending, of: CommitOf) -> Result<Prepared> {
+        let (member, StreamTables { context, loaders, open_ended, .. }) = (&mut self.members[table], &mut self.tables);
+        let (loader, sweeps) = (&mut loaders[member.loader], std::mem::take(&mut member.sweeps));
+        // Rows without a key cannot be matched, so the new ones take their place.
+        let Table { key, settings, extract, .. } = loader.table;
+        let is_read_whole = *extract == Extract::Full || context.options.refreshes(loader.table);
+        loader.preconditions.cleanup.starts_over |=
+            sweeps && !is_read_whole && key.is_empty() && !settings.contains_key("mode");
+        let sweep = sweeps && loader.may_delete_the_rest(true, &pending)?;
+        // A log's first copy has had these checks.
+        if open_ended.is_some() {
+            loader.refuse_near_misses(&pending)?;
+        }
+        if of == CommitOf::End {
+            loader.warn_of_unmet_fields(&pending);
+        }
+        loader.prepare(context, pending, LoadEnd { position: member.position.clone(), sweep, ..LoadEnd::default() })
+    }
+
+    fn take_loads(&mut self, of: CommitOf) -> Result<Vec<(usize, Prepared)>> {
+        let mut loads = Vec::new();
+        for table in 0..self.members.len() {
+            let Member { loader, waits_for_end, .. } = self.members[table];
+            if of == CommitOf::End && (waits_for_end || !self.tables.loaders[loader].preconditions.events.is_empty()) {
+                self.gatherer.pending(table);
+            }
+            let is_taken = match of {
+                CommitOf::Step => !waits_for_end,
+                CommitOf::Table(only) => only == TableId(table),
+                CommitOf::End => true,
+            };
+            if is_taken && let Some(pending) = self.gatherer.take_one(table)? {
+                loads.push((
+                    loader,
+                    self.prepare(table, pending, of).inspect_err(|_| *self.tables.culprit = Some(loader))?,
+                ));
+            }
+        }
+        Ok(loads)
+    }
+
+    fn publish(&mut self, position: Option<Position>, of: CommitOf) -> Result<()> {
+        let options = self.tables.context.options;
+        if let Some(first) = self.first_change.take().filter(|_| options.follow) {
+            self.tables.context.extracted_at = first;
+        }
+        let mut loads = self.take_loads(of)?;
+        let StreamTables { context, loaders, culprit, checkpoint, open_ended, .. } = &mut self.tables;
+        let next = checkpoint.as_deref().map(|stored| {
+            let mut next = SharedCheckpoint { version: stored.version + 1, ..stored.clone() };
+            match open_ended {
+                Some(driver) => driver.store(position, &mut next),
+                None => next.position = position.or(next.position),
+            }
+            next.waiting.extend(next.tables.extract_if(.., |table| self.leaving.contains(table)));
+            next
+        });
+        if !loads.is_empty() || (next.is_some() && !options.dry_run) {
+            publish(context, loaders, &mut loads, next.as_ref()).map_err(|(at, error)| {
+                **culprit = at;
+                error
+            })?;
+            checkpoint.iter_mut().zip(next).for_each(|(stored, next)| **stored = next);
+        }
+        loads.iter().filter(|_| open_ended.is_none()).for_each(|(at, _)| loaders[*at].note_first_load());
+        self.let_readers_in()
+    }
+
+    fn let_readers_in(&mut self) -> Result<()> {
+        let JobContext { options, destination, .. } = self.tables.context;
+        if options.follow { destination.release_file_lock() } else { Ok(()) }
+    }
+}
+
+impl StreamOutput for Stream<'_, '_, '_, '_> {
+    fn open(&mut self, table: Table) -> Result<Opened> {
+        let StreamTables { context, loaders, culprit, open_ended, .. } = &mut self.tables;
+        let (driver, loader) =
+            (open_ended.as_mut().ok_or_else(|| Error::bug("a log has begun a table"))?, loaders.len());
+        let opened = driver
+            .open(context, loaders, table)
+            .inspect_err(|_| **culprit = (loader < loaders.len()).then_some(loader))?;
+        self.gatherer.add_table(loaders[loader].rules);
+        self.members.push(Member { loader, position: None, sweeps: false, waits_for_end: opened.waits_for_end });
+        Ok(opened)
+    }
+
+    fn block(&mut self, id: TableId, block: Block) -> Result<()> {
+        if self.tables.open_ended.is_some() {
+            let (table, rows) = (self.loader(id).name, self.gatherer.rows);
+            (self.tables.context.progress)(Progress {
+                table,
+                phase: Phase::Reading,
+                rows,
+                done: rows,
+                total: None,
+                events: &[],
+            });
+        }
+        self.gatherer.block(id.0, block)
+    }
+
+    fn bad_record(&mut self, TableId(table): TableId, record: Rejected) -> Result<()> {
+        self.gatherer.bad_record(table, record, None)
+    }
+
+    fn truncate(&mut self, id: TableId) -> Result<()> {
+        let loader = self.loader(id);
+        let (table, name) = (loader.table, loader.name);
+        if table.appends_deletes {
+            loader.warn_of_new_copy("it was truncated");
             self.leaving.push(name.clone());
             self.replan();
-        } else if *mode == Mode::Append {
-            self.warn(table, "the source table was truncated; appended rows stay".to_owned());
-        } else if !self.job.loaders[self.tables[table].0].may_sweep() {
-            self.warn(
-                table,
-                "the source table was truncated; its rows stay, since other syncs load the table too".to_owned(),
-            );
-        } else if *deletes != Deletes::Ignore {
+        } else if table.mode.keeps_versions() {
+            loader.warn("the source table was truncated; appended rows stay".to_owned());
+        } else if !loader.may_sweep() {
+            loader
+                .warn("the source table was truncated; its rows stay, since other syncs load the table too".to_owned());
+        } else if table.deletes != Deletes::Ignore {
             self.gatherer.drain()?;
-            if own.matches_whole_rows() {
+            if table.matches_whole_rows() {
                 // Such a table is emptied before the load's rows arrive.
-                self.gatherer.take_one(table)?;
+                self.gatherer.take_one(id.0)?;
             }
-            self.gatherer.pending(table).truncate();
+            self.gatherer.pending(id.0).truncate();
         }
         Ok(())
     }
 
-    fn move_table(&mut self, table: usize, position: Position) {
-        self.tables[table].1 = Some(position);
+    fn sweep(&mut self, TableId(table): TableId) {
+        self.members[table].sweeps = true;
+        self.gatherer.pending(table);
+    }
+
+    fn move_table(&mut self, TableId(table): TableId, position: Position) {
+        self.members[table].position = Some(position);
         self.gatherer.pending(table);
     }
 
     fn reach_end(&mut self, as_of: Timestamp, has_changes: bool) {
         match has_changes {
-            _ if !self.job.context.options.follow => {}
+            _ if !self.tables.context.options.follow => {}
             true => self.whole_as_of = Some(as_of),
-            false => self.job.context.options.watchers.tell(Milestone::Whole(as_of)),
+            false => self.tables.context.options.watchers.tell(Milestone::Whole(as_of)),
         }
     }
 
     fn is_commit_due(&mut self) -> bool {
         self.first_change.get_or_insert_with(Timestamp::now);
-        let options = self.job.context.options;
-        let is_due = self.gatherer.bytes >= options.step_size.0
-            || (options.follow && self.last_commit.elapsed() >= self.capabilities.commit_pause);
-        is_due && !options.dry_run
+        let options = self.tables.context.options;
+        let is_late = self.commit_pause.is_some_and(|pause| self.last_commit.elapsed() >= pause);
+        (is_late || self.gatherer.bytes >= options.step_size.0) && !options.dry_run
     }
 
     fn idle_pause(&self) -> Duration {
-        self.capabilities.idle_pause
+        self.tables.context.destination.capabilities().idle_pause
     }
 
-    fn commit(&mut self, position: Position) -> Result<bool> {
-        let LogJob { context, loaders, culprit, .. } = &mut *self.job;
-        if let Some(first) = self.first_change.take().filter(|_| context.options.follow) {
-            context.extracted_at = first;
+    fn commit(&mut self, position: Option<Position>, of: CommitOf) -> Result<bool> {
+        if self.has_failed || self.tables.culprit.or(self.gatherer.culprit).is_some() {
+            return Ok(false);
         }
-        let mut loads = Vec::new();
-        for (table, pending) in self.gatherer.take()? {
-            let (at, position) = self.tables[table].clone();
-            let prepared = loaders[at].prepare(context, pending, LoadEnd { position, ..LoadEnd::default() });
-            loads.push((at, prepared.inspect_err(|_| *culprit = Some(at))?));
-        }
-        let (options, has_loads) = (context.options, !loads.is_empty());
-        let mut next = SharedCheckpoint {
-            version: self.checkpoint.version + 1,
-            position: Some(position),
-            ..self.checkpoint.clone()
-        };
-        next.waiting.extend(next.tables.extract_if(.., |table| self.leaving.contains(table)));
-        if has_loads || !options.dry_run {
-            publish(context, loaders, &mut loads, Some(&next)).map_err(|(at, error)| {
-                *culprit = at;
-                error
-            })?;
-            *self.checkpoint = next;
-        }
-        if options.follow {
-            context.destination.release_file_lock()?;
-        }
+        self.publish(position, of).inspect_err(|_| self.has_failed = true)?;
+        let JobContext { options, rounds, .. } = self.tables.context;
         self.whole_as_of.take().into_iter().for_each(|as_of| options.watchers.tell(Milestone::Whole(as_of)));
-        context.rounds.has_committed = true;
-        self.last_commit = Instant::now();
+        rounds.has_committed = true;
+        if !matches!(of, CommitOf::Table(_)) {
+            (self.gatherer.bytes, self.last_commit) = (0, Instant::now());
+        }
         Ok(!options.dry_run)
     }
 
     fn replan(&mut self) {
-        self.job.context.rounds.wants_another = !self.job.context.options.dry_run;
+        self.tables.context.rounds.wants_another = !self.tables.context.options.dry_run;
     }
 
     fn is_round_over(&mut self) -> bool {
-        self.job.context.rounds.is_over(self.job.source)
+        self.tables.context.rounds.is_over(self.tables.source)
     }
 
-    fn stored_rows(&mut self, table: usize, lookup: &Lookup<'_>) -> Result<Option<TextRows>> {
-        let at = self.tables[table].0;
-        let LogJob { context, loaders, culprit, .. } = &mut *self.job;
-        let Loader { table, preconditions, .. } = &loaders[at];
-        let found = lookup::stored_rows(context, table, &preconditions.state, lookup);
-        let found = found.inspect_err(|_| *culprit = Some(at))?;
-        if context.options.follow {
-            context.destination.release_file_lock()?;
-        }
-        Ok(found)
+    fn stored_rows(&mut self, TableId(table): TableId, lookup: &Lookup<'_>) -> Result<Option<TextRows>> {
+        let (at, StreamTables { context, loaders, culprit, .. }) = (self.members[table].loader, &mut self.tables);
+        let found = lookup::stored_rows(context, loaders[at].table, &loaders[at].preconditions.state, lookup);
+        let found = found.inspect_err(|_| **culprit = Some(at))?;
+        self.let_readers_in().map(|()| found)
     }
 
-    fn warn(&mut self, table: usize, message: String) {
-        self.job.loaders[self.tables[table].0].warn(message);
+    fn warn(&mut self, table: TableId, message: String) {
+        self.loader(table).warn(message);
     }
 
     fn native_types(&self) -> Option<&'static str> {
-        self.capabilities.native_types
+        self.tables.context.destination.capabilities().native_types
     }
 
     fn stop(&self) -> &Stop {
-        &self.job.context.options.stop
+        &self.tables.context.options.stop
     }
 }

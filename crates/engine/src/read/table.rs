@@ -1,16 +1,16 @@
 //! Reads one table's source, and publishes what it gives as one load or in steps.
 
-use alluvion_core::{ByteSize, Class, Error, Extract, FilePass, Mode, Position, Result, Source, SourceTable, Table};
+use alluvion_core::{ByteSize, Code, Error, Extract, FilePass, Position, Result, Source, SourceTable, Table};
 use serde_json::json;
 
-use super::reader::{Reading, Sink, Steps};
+use super::reader::{Reading, StepSink, Steps};
 use crate::buffer::pending::Pending;
+use crate::job::context::JobContext;
 use crate::job::memory::Budget;
 use crate::load::loader::{LoadEnd, Loader, Prepared};
 use crate::load::narrow::narrow;
 use crate::load::publish::commit;
-use crate::load::{files, rename};
-use crate::tasks::run::{JobContext, announce};
+use crate::load::rename;
 use crate::value::ids;
 use crate::{Phase, Progress};
 
@@ -41,7 +41,7 @@ pub fn load_table(
     let mut is_first_try = true;
     context.options.retry().run(|| {
         if !std::mem::take(&mut is_first_try) {
-            let states = Vec::from_iter(context.destination.table_state(loader.name)?);
+            let states = Vec::from_iter(context.destination.state().table_state(loader.name)?);
             rename::follow(context, loader, source, &states)?;
         }
         // Steps that were committed before a fault are not refreshed again.
@@ -50,9 +50,7 @@ pub fn load_table(
             .is_some_and(|sync_state| sync_state.job_id == context.job.id && sync_state.unfinished.is_some());
         loader.preflight(context, full_refresh && !has_begun)?;
         match read(context, loader, source, full_refresh && !has_begun, FilePass::Usual) {
-            Err(error) if error.key == Some(files::REREAD_KEY) => {
-                read(context, loader, source, false, FilePass::Reread)
-            }
+            Err(error) if error.is(Code::NeedsReread) => read(context, loader, source, false, FilePass::Reread),
             result => result,
         }
     })
@@ -78,7 +76,7 @@ fn read(
     let mut position = earlier_position.clone().filter(|_| resumes || !is_full);
 
     if let Some(gap) = loader.preconditions.gap.clone().filter(|_| position.is_some()) {
-        if table.mode == Mode::Merge && (table.source.takes_queries || table.source.takes_cursor) && !resumes {
+        if table.mode.matches_by_key() && table.source.takes_cursor() && !resumes {
             loader.warn(format!("the table is read whole, because {gap}"));
             position = None;
         } else {
@@ -96,7 +94,7 @@ fn read(
     let has_masked_key = table.key.iter().any(|field| table.is_masked(field));
     // Only a source that gives each key once, in order, can say how far a first load has come.
     let is_first = resumes || (sync_state.is_none() && loader.preconditions.state.catalog.root().columns.is_empty());
-    let first_in_steps = is_first && table.has_unique_key() && table.mode != Mode::Append && !has_masked_key;
+    let first_in_steps = is_first && table.has_unique_key() && !table.mode.keeps_versions() && !has_masked_key;
     let takes_over = loader.takes_over() && !full_refresh;
     // The greatest cursor must win across the whole job, and a dry run has nowhere to keep a step.
     let in_steps = (first_in_steps || (!is_full && table.cursor.is_empty())) && !options.dry_run;
@@ -119,10 +117,10 @@ fn read(
     let mut job = TableJob { context, loader, unfinished: first_in_steps.then_some(digest) };
     let (extracted, pending) = reading.run(&mut job, |output| source.read(table, position.as_ref(), output))?;
     if !options.dry_run && rename::is_pending(job.context, job.loader, source)? {
-        return Err(Error::new(Class::Transient, "the source has renamed a column during the read"));
+        return Err(Error::transient("the source has renamed a column during the read"));
     }
     // A drop folder that has had no file yet gives its table no columns.
-    if table.source.is_files
+    if table.source.is_files()
         && !extracted.complete
         && pending.tally.read == 0
         && job.loader.preconditions.state.version == 0
@@ -133,7 +131,7 @@ fn read(
     }
     // The rows of other syncs are not among this one's keys.
     let may_reconcile = table.source.reconciles_unasked && job.loader.preconditions.state.syncs.len() <= 1;
-    let has_listed_keys = may_reconcile && position.is_some() && extracted.complete && table.mode == Mode::Merge;
+    let has_listed_keys = may_reconcile && position.is_some() && extracted.complete && table.mode.sweeps();
     let is_reloaded = job.loader.check_correction(&pending)?;
     // A source that takes over from another tool reads only what that has not.
     let is_whole =
@@ -162,7 +160,9 @@ pub fn gather_all(
         budget: Budget::new(options.memory),
         steps: None,
         takes_over: false,
-        keeps_position: (extract == Extract::Log || whole.source.is_files) && !options.dry_run && whole.range.is_none(),
+        keeps_position: (extract == Extract::Log || whole.source.is_files())
+            && !options.dry_run
+            && whole.range.is_none(),
         earlier_position: loader.sync_state().and_then(|sync_state| sync_state.position.clone()),
         file_pass: FilePass::Repair,
         stop: &options.stop,
@@ -188,7 +188,7 @@ impl TableJob<'_, '_, '_> {
     }
 }
 
-impl Sink for TableJob<'_, '_, '_> {
+impl StepSink for TableJob<'_, '_, '_> {
     fn step(&mut self, pending: Pending, position: Position) -> Result<()> {
         self.load(
             pending,
@@ -200,10 +200,6 @@ impl Sink for TableJob<'_, '_, '_> {
 
     fn warn(&mut self, message: String) {
         self.loader.warn(message);
-    }
-
-    fn tell_of_wait(&mut self, message: String) {
-        announce(self.context.progress, self.loader.name, message);
     }
 
     fn progress(&mut self, rows: u64, done: u64, total: Option<u64>) {

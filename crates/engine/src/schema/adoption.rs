@@ -1,8 +1,8 @@
 //! Tells a table's config what the destination is like, before any record is read.
 
 use alluvion_core::{
-    ColumnType, Destination, Extract, Mode, NativeType, Result, Role, StoredColumn, SystemColumns, Table, TableName,
-    TableState, Type, names,
+    ColumnType, Destination, Extract, Mode, NativeType, Result, Role, RowAccess, StoredColumn, SystemColumns, Table,
+    TableName, TableState, Type, names,
 };
 
 /// The table, with the types of the columns that it has adopted or is about to.
@@ -13,13 +13,12 @@ pub fn fitted(
     destination: &mut dyn Destination,
 ) -> Result<Table> {
     let capabilities = destination.capabilities();
-    let mut table = Table { is_relayed: capabilities.is_relay, ..table.clone() };
-    table.finds_load_times =
-        capabilities.merges && !capabilities.is_relay && table.system_columns != SystemColumns::None;
-    if !capabilities.merges {
+    let mut table = Table { is_forwarded: capabilities.rows == RowAccess::Forward, ..table.clone() };
+    table.finds_load_times = capabilities.rows == RowAccess::Update && table.system_columns != SystemColumns::None;
+    if capabilities.rows == RowAccess::AppendOnly {
         table.do_without_merge()?;
     }
-    if table.matches_whole_rows() && capabilities.is_relay {
+    if table.matches_whole_rows() && capabilities.rows == RowAccess::Forward {
         table.mode = if table.extract == Extract::Log { Mode::Append } else { Mode::Replace };
     }
     if table.matches_whole_rows()
@@ -36,7 +35,7 @@ pub fn fitted(
     if !table.adopt && root.is_none_or(|root| !root.columns.iter().any(|column| column.is_adopted)) {
         return Ok(table);
     }
-    let mut stored = destination.columns(name)?.unwrap_or_default();
+    let mut stored = destination.tables().columns(name)?.unwrap_or_default();
     // A type of the other tool's, such as `timestamp(0)`, may round the load times.
     let mut system = table.system_columns.on_every_table().iter();
     let load_time =

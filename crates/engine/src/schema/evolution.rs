@@ -234,10 +234,8 @@ impl Evolution<'_> {
     }
 
     fn new_column(&mut self, at: usize, field: &Field, columns: &mut Columns) -> Result<Option<usize>> {
-        let (wanted, role) = (
-            layout::column_name(&field.path, self.rules.table.naming, self.max_name_bytes),
-            Role::Field(field.path.clone()),
-        );
+        let (wanted, role) =
+            (self.rules.table.naming.of_column(&field.path, self.max_name_bytes), Role::Field(field.path.clone()));
         if let Some(place) = self.unclaimed(at, &wanted) {
             let column = &mut self.catalog.tables[at].columns[place];
             if column.profile.is_none() {

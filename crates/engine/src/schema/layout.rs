@@ -3,15 +3,8 @@
 use alluvion_core::names::SEPARATOR;
 use alluvion_core::{Catalog, Naming, Role};
 
-/// The name of a scalar element's column, and of the table of an array that lies directly in an array.
-const VALUE: &str = "value";
-
 fn name_of_path(path: &[String], naming: Naming) -> String {
-    column_name(path, naming, usize::MAX)
-}
-
-pub fn column_name(path: &[String], naming: Naming, longest: usize) -> String {
-    if path.is_empty() { VALUE.to_owned() } else { naming.of_column(path, longest) }
+    naming.of_column(path, usize::MAX)
 }
 
 pub fn child_table_name(parent: &str, path: &[String], naming: Naming) -> String {

@@ -1,20 +1,19 @@
 //! Decides whose a table is. It belongs to one sync and to one origin, unless the config shares it or takes it over.
 
 use alluvion_core::{
-    Deletes, Error, Event, EventKind, Extract, Mode, OwnRows, Result, Role, SyncState, Table, TableState,
+    Code, Deletes, Destination, Error, Event, EventKind, Extract, Increments, OwnRows, Result, Role, SyncState, Table,
+    TableState,
 };
 use jiff::Timestamp;
 
 use super::preflight::{self, Cleanup, Preconditions, REFRESH};
 use super::roots;
 
-/// The key of the config at which a refusal points, and by which it is known.
-pub const OWNER_KEY: &str = "adopt";
-
 /// Whether the sync removes rows that it did not write itself.
 pub fn is_exclusive(table: &Table) -> bool {
-    let sweeps = table.mode == Mode::Merge && table.extract != Extract::Incremental && table.deletes != Deletes::Ignore;
-    table.mode == Mode::Replace || table.matches_whole_rows() || (!table.is_shared && (sweeps || table.reconciles()))
+    let sweeps =
+        table.mode.matches_by_key() && table.extract != Extract::Incremental && table.deletes != Deletes::Ignore;
+    table.mode.replaces_all() || table.matches_whole_rows() || (!table.is_shared && (sweeps || table.reconciles()))
 }
 
 /// Sources are compared by their identity where both have one, and else by their address.
@@ -32,7 +31,7 @@ pub fn has_same_origin(sync_state: &SyncState, table: &Table) -> bool {
 /// Whether both read a table of one name from a log. A log's own position knows its server, and is refused by any other.
 fn has_same_log(sync_state: &SyncState, table: &Table) -> bool {
     table.extract == Extract::Log
-        && table.source.takes_queries
+        && table.source.takes_queries()
         && sync_state.source_table == table.source.name
         && reads_log(sync_state)
 }
@@ -44,9 +43,9 @@ fn reads_log(sync_state: &SyncState) -> bool {
 /// Whether the sync state is from another database, API or tap. Files may come from anywhere.
 fn is_foreign(sync_state: &SyncState, sync: Option<&str>, table: &Table) -> bool {
     let source = &table.source;
-    let is_other_tap = source.keeps_bookmark && sync_state.sync.as_deref() != sync;
+    let has_other_state = source.increments == Increments::ByOwnState && sync_state.sync.as_deref() != sync;
     let is_live =
-        source.takes_queries || is_other_tap || !source.identity.is_empty() || !sync_state.identity.is_empty();
+        source.takes_queries() || has_other_state || !source.identity.is_empty() || !sync_state.identity.is_empty();
     is_live
         && !has_same_origin(sync_state, table)
         && !(sync_state.sync.as_deref() == sync && swaps_table_and_query(sync_state, table))
@@ -54,7 +53,7 @@ fn is_foreign(sync_state: &SyncState, sync: Option<&str>, table: &Table) -> bool
 
 /// An identity does not tell a database from its clone, nor two accounts of an API. That matters when a second sync joins.
 fn may_be_a_twin(sync_state: &SyncState, table: &Table) -> bool {
-    !table.source.identity.is_empty() && (!table.source.takes_queries || sync_state.origin != table.source.origin)
+    !table.source.identity.is_empty() && (!table.source.takes_queries() || sync_state.origin != table.source.origin)
 }
 
 /// Whether a query has taken the place of a table of the same database, or a table that of a query.
@@ -67,7 +66,7 @@ pub fn swaps_table_and_query(sync_state: &SyncState, table: &Table) -> bool {
             false => sync_state.identity.iter().any(|mark| source.identity.contains(mark)),
         },
     );
-    source.takes_queries && then != now && has_same_database
+    source.takes_queries() && then != now && has_same_database
 }
 
 /// A sync's use of a table, before it has loaded anything.
@@ -132,7 +131,7 @@ pub fn may_sweep(state: &TableState, sync: Option<&str>, table: &Table) -> bool 
 
 fn is_flat_replica(state: &TableState, table: &Table) -> bool {
     let wants_log = table.extract == Extract::Log || table.log_obstacle.is_some();
-    wants_log && table.source.takes_queries && state.catalog.tables.len() == 1
+    wants_log && table.source.takes_queries() && state.catalog.tables.len() == 1
 }
 
 fn owner_of(sync_state: &SyncState) -> String {
@@ -141,7 +140,7 @@ fn owner_of(sync_state: &SyncState) -> String {
 
 impl Preconditions {
     pub(crate) fn check_owner(&mut self, sync: Option<&str>, table: &Table, full_refresh: bool) -> Result<()> {
-        let takes_all = is_exclusive(table) || (full_refresh && !(table.is_shared && table.mode == Mode::Merge));
+        let takes_all = is_exclusive(table) || (full_refresh && !(table.is_shared && table.mode.matches_by_key()));
         let has_fed = self.state.syncs.iter().any(|sync_state| is_own(sync_state, sync, table));
         for other in self.state.syncs.clone().iter().filter(|sync_state| !is_own(sync_state, sync, table)) {
             let is_same_sync = other.sync.as_deref() == sync;
@@ -154,7 +153,7 @@ impl Preconditions {
             // `adopt` stays in a config, so two syncs could take the table in turns, and sweep each other's rows.
             let is_rival = is_foreign && !is_same_sync && (excludes || other.adopts || has_fed);
             // Appended rows cannot be matched with those that the table has.
-            let would_mix = is_foreign && table.mode == Mode::Append && table.extract != Extract::Full;
+            let would_mix = is_foreign && table.mode.keeps_versions() && table.extract != Extract::Full;
             let needs_refresh = (is_rival || would_mix) && !table.is_only_compared;
             let is_replaced_server =
                 is_same_sync && (other.origin == table.source.origin || has_same_log(other, table));
@@ -185,7 +184,7 @@ impl Preconditions {
             return;
         }
         for other in self.state.syncs.iter_mut().filter(|sync_state| !is_own(sync_state, sync, table)) {
-            let message = if *starts_over || other.mode != Mode::Append {
+            let message = if *starts_over || !other.mode.keeps_versions() {
                 other.give_up_position();
                 format!(
                     "the refresh leaves the rows of {} incomplete until that runs again; it needs the same key, masks and exclusions",
@@ -228,5 +227,14 @@ fn refusal(other: &SyncState, table: &Table, is_foreign: bool, is_same_sync: boo
         ),
         (false, false) => (format!("the table belongs to {}", owner_of(other)), format!("{elsewhere}, or {take_over}")),
     };
-    Error::conflict(message).hint(hint).at_key(OWNER_KEY)
+    Error::conflict(message).hint(hint).at_key("adopt").with_code(Code::OtherOwner)
+}
+
+/// Makes the next run of a sync, or of every sync, read the table's source from its start.
+pub fn forget_position(destination: &mut dyn Destination, state: &TableState, sync: Option<&str>) -> Result<()> {
+    let mut state = TableState { version: state.version + 1, ..state.clone() };
+    for sync_state in state.syncs.iter_mut().filter(|sync_state| sync.is_none() || sync_state.sync.as_deref() == sync) {
+        sync_state.give_up_position();
+    }
+    destination.state().advance(&state)
 }

@@ -2,8 +2,8 @@
 
 use alluvion_core::mask::{self, Reach};
 use alluvion_core::{
-    Catalog, CatalogTable, Class, Column, Deletes, Destination, Error, Event, EventKind, Mode, Naming, Profile, Result,
-    Role, Selection, StoredColumn, SyncState, SystemColumns, Table, TableName, TableState, Type,
+    Catalog, CatalogTable, Class, Column, Deletes, Destination, Error, Event, EventKind, Naming, Profile, Result, Role,
+    Selection, StoredColumn, SyncState, SystemColumns, Table, TableName, TableState, Type,
 };
 
 use super::owner;
@@ -86,11 +86,11 @@ pub fn preflight(
     destination: &mut dyn Destination,
 ) -> Result<Preconditions> {
     let table = rules.table;
-    let Some(state) = destination.table_state(name)? else {
+    let Some(state) = destination.state().table_state(name)? else {
         let mut state = TableState { version: 0, catalog: new_catalog(table, name), syncs: Vec::new() };
         let events = Vec::from_iter(adopt_new(table, &state.clone(), name, &mut state.catalog.tables[0], destination)?);
         // An adopted table's rows go only if the mode says so.
-        let cleanup = Cleanup { starts_over: full_refresh && table.mode == Mode::Append, ..Cleanup::default() };
+        let cleanup = Cleanup { starts_over: full_refresh && table.mode.keeps_versions(), ..Cleanup::default() };
         let mut preconditions = Preconditions { cleanup, events, ..Preconditions::new(state) };
         return preconditions.check_change_list(table, full_refresh).map(|()| preconditions);
     };
@@ -101,7 +101,7 @@ pub fn preflight(
     preconditions.check_keys(table, full_refresh)?;
     preconditions.check_scope(sync, table, full_refresh);
     preconditions.check_selection(rules, full_refresh, destination.capabilities().narrows_types)?;
-    preconditions.cleanup.starts_over |= full_refresh && table.mode != Mode::Merge;
+    preconditions.cleanup.starts_over |= full_refresh && !table.mode.matches_by_key();
     preconditions.send_others_back(sync, table);
     if preconditions.cleanup.starts_over {
         // No value stays, so types are found afresh where the destination can do that.
@@ -123,7 +123,9 @@ pub fn adopt_new(
 ) -> Result<Option<Event>> {
     let adopted = adopt(table, name, new, destination);
     let is_refused = adopted.as_ref().is_err_and(|error| error.class == Class::Conflict);
-    if is_refused && destination.table_state(&state.name())?.is_some_and(|stored| stored.version != state.version) {
+    if is_refused
+        && destination.state().table_state(&state.name())?.is_some_and(|stored| stored.version != state.version)
+    {
         return Err(Error::conflict(format!("another writer has created {name} since this run began"))
             .hint("let one run at a time load a table, and run this one again"));
     }
@@ -137,7 +139,7 @@ fn adopt(
     new: &mut CatalogTable,
     destination: &mut dyn Destination,
 ) -> Result<Option<Event>> {
-    let Some(stored) = destination.columns(name)? else { return Ok(None) };
+    let Some(stored) = destination.tables().columns(name)? else { return Ok(None) };
     if !table.adopt {
         return Err(Error::conflict(format!("{name} exists, and Alluvion did not create it")).hint(
             "load into another table with `name` (--table), or take this one over with `adopt: true` (--adopt)",
@@ -180,7 +182,7 @@ impl Preconditions {
         let catalog = &mut self.state.catalog;
         for at in 0..catalog.tables.len() {
             let name = catalog.name_of(at);
-            let stored = destination.columns(&name)?.unwrap_or_default();
+            let stored = destination.tables().columns(&name)?.unwrap_or_default();
             let had_system_columns = catalog.tables[at].columns.iter().any(is_system_column);
             let dropped = reconcile_table(&mut catalog.tables[at], stored).map_err(|error| error.within(&name))?;
             let is_loaded = |path: &[String]| table.selection.keeps(&catalog.dotted_path(at, path));
@@ -236,7 +238,7 @@ impl Preconditions {
         let Some(sync_state) = self.state.syncs.iter().find(|sync_state| owner::is_own(sync_state, sync, table)) else {
             return;
         };
-        let query = if table.source.takes_queries { "the query" } else { "the request" };
+        let query = if table.source.takes_queries() { "the query" } else { "the request" };
         if sync_state.scope != scope(table, &table.selection) {
             self.gap = Some("`where`, `include`, `exclude` or `add_columns` has changed".to_owned());
             let has_new_condition =
@@ -259,12 +261,12 @@ impl Preconditions {
 
     /// A list of changes and a copy of the present rows cannot be mixed.
     fn check_change_list(&mut self, table: &Table, full_refresh: bool) -> Result<()> {
-        if let Some(obstacle) = table.log_obstacle.as_ref().filter(|_| table.mode == Mode::Append) {
+        if let Some(obstacle) = table.log_obstacle.as_ref().filter(|_| table.mode.keeps_versions()) {
             return Err(Error::config(format!("the table's changes cannot be appended, because {obstacle}"))
                 .hint("mend that, or let the table be loaded in full with `extract: full`")
                 .at_key("mode"));
         }
-        let replaces_rows = table.matches_whole_rows() || (table.log_obstacle.is_some() && table.mode == Mode::Replace);
+        let replaces_rows = table.matches_whole_rows() || (table.log_obstacle.is_some() && table.mode.replaces_all());
         if !replaces_rows || !self.state.catalog.appended || self.cleanup.starts_over || table.is_only_compared {
             return Ok(());
         }
@@ -280,7 +282,7 @@ impl Preconditions {
     fn check_keys(&mut self, table: &Table, full_refresh: bool) -> Result<()> {
         let catalog = &mut self.state.catalog;
         let (mut change, mut is_reordered, was_keyless) = (None, false, catalog.root().key.is_empty());
-        if table.replay_is_safe() && catalog.appended && catalog.root().column(&Role::Id).is_some() {
+        if table.merges_by_key() && catalog.appended && catalog.root().column(&Role::Id).is_some() {
             change = Some(("the table's rows were appended, so their ids do not come from the key".to_owned(), None));
         }
         for at in (0..catalog.tables.len()).rev() {
@@ -311,7 +313,7 @@ impl Preconditions {
         self.cleanup.starts_over = true;
         if !full_refresh {
             let own = match self.state.syncs.as_slice() {
-                [only] if table.source.takes_queries && !self.state.catalog.appended => Some(only),
+                [only] if table.source.takes_queries() && !self.state.catalog.appended => Some(only),
                 _ => None,
             };
             let own = own
@@ -339,7 +341,7 @@ impl Preconditions {
         let mut columns = self.state.catalog.tables.iter().flat_map(|table| &table.columns);
         let removes_rows = table.deletes == Deletes::Hard || (was_keyless && table.deletes == Deletes::Soft);
         let is_swept = sync_state.exclusive && removes_rows && columns.all(|column| column.role != Role::Unclaimed);
-        table.mode != Mode::Append && (sync_state.mode == Mode::Replace || is_swept)
+        !table.mode.keeps_versions() && (sync_state.mode.replaces_all() || is_swept)
     }
 
     /// Finds the values that the config no longer lets into the table.

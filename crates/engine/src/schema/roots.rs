@@ -1,23 +1,11 @@
 //! Gives each table of a sync its place in the destination, so that no two tables share a name.
 
+use crate::job::context::TableNames;
 use std::collections::{HashMap, HashSet};
 
-use alluvion_core::names::{self, Namespace};
-use alluvion_core::{Capabilities, Error, Result, Table, TableName, TableState};
+use alluvion_core::{Capabilities, Error, Result, Table, TableName, TableState, names};
 
 use crate::SyncSpec;
-
-/// The table names in use, by schema.
-pub struct TableNames {
-    by_schema: HashMap<String, Namespace>,
-    max_bytes: usize,
-}
-
-impl TableNames {
-    pub fn of(&mut self, schema: &str) -> &mut Namespace {
-        self.by_schema.entry(schema.to_lowercase()).or_insert_with(|| Namespace::new(self.max_bytes))
-    }
-}
 
 pub fn wanted_name(table: &Table) -> String {
     table.naming.apply(&table.name)

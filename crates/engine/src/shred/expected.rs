@@ -3,7 +3,6 @@
 use alluvion_core::{ColumnType, Declared, NativeType, Nested, Type};
 
 use super::rules::{FieldRule, Rules};
-use crate::schema::layout;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Expected<'r> {
@@ -50,7 +49,7 @@ impl<'r> FieldRule<'r> {
             return self;
         }
         let adopted = root_path.filter(|_| !table.adopted_types.is_empty()).and_then(|path| {
-            table.adopted_types.get(&layout::column_name(path, table.naming, rules.max_name_bytes).to_lowercase())
+            table.adopted_types.get(&table.naming.of_column(path, rules.max_name_bytes).to_lowercase())
         });
         let said = match declared {
             Some(Declared::Scalar(column) | Declared::Preferred(column))

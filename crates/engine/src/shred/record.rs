@@ -171,7 +171,7 @@ impl<'r> Shredder<'r> {
         let op = if let Fate::Keep(op) = fate { Some(*op) } else { None };
         if matches!(fate, Fate::IgnoredDelete) {
             self.shredded.ignored_deletes += 1;
-        } else if self.tree.rules.table.mode != Mode::Append && !self.encoded_key.is_empty() {
+        } else if !self.tree.rules.table.mode.keeps_versions() && !self.encoded_key.is_empty() {
             let id = ids::of_key(&self.encoded_key);
             let is_delete = op.is_some_and(|op| op != Op::Upsert);
             let version =

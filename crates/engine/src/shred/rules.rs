@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use alluvion_core::{
-    Capabilities, Declared, Error, Extract, Naming, NativeType, Nested, OnError, Rejected, Result, SystemColumns,
-    Table, Type, is_within,
+    Capabilities, Declared, Error, Extract, Naming, NativeType, Nested, OnError, Rejected, Result, RowAccess,
+    SystemColumns, Table, Type, is_within,
 };
 
 use super::condition::Condition;
@@ -65,7 +65,9 @@ impl<'t> Rules<'t> {
                     .at_key(key));
             }
         }
-        if table.on_error == OnError::Reject && capabilities.is_some_and(|capabilities| capabilities.is_relay) {
+        if table.on_error == OnError::Reject
+            && capabilities.is_some_and(|capabilities| capabilities.rows == RowAccess::Forward)
+        {
             return Err(Error::config("this destination cannot keep rejected records")
                 .hint("remove the key")
                 .at_key("on_error"));

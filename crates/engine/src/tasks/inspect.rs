@@ -10,7 +10,7 @@ use alluvion_core::{
 
 use crate::buffer::pending::Pending;
 use crate::job::memory::Budget;
-use crate::read::reader::{Reading, Sink};
+use crate::read::reader::{Reading, StepSink};
 use crate::schema::evolution::Evolution;
 use crate::schema::{adoption, owner, preflight, roots};
 use crate::shred::Rules;
@@ -26,7 +26,7 @@ pub fn check_table(table: &Table) -> Result<()> {
 
 /// The root table of each of the sync's tables.
 pub fn destination_names(sync: &SyncSpec, destination: &mut dyn Destination) -> Result<Vec<TableName>> {
-    Ok(roots::assign(sync, &destination.table_states()?, &destination.capabilities()).0)
+    Ok(roots::assign(sync, &destination.state().table_states()?, &destination.capabilities()).0)
 }
 
 /// The tables of one destination that the syncs checked so far would load.
@@ -58,7 +58,7 @@ pub fn check_destination(
     };
     let schemas: BTreeSet<&str> = names.iter().map(|name| name.schema.as_str()).collect();
     let mut refusals = destination.check(&Vec::from_iter(schemas))?;
-    let states = destination.table_states()?;
+    let states = destination.state().table_states()?;
     for (table, name) in sync.tables.iter().zip(&names) {
         let admitted = adoption::fitted(table, name, &states, destination).and_then(|table| {
             preflight::preflight(
@@ -74,15 +74,6 @@ pub fn check_destination(
         refusals.extend(admitted.err().map(|error| error.in_table(name)));
     }
     Ok(refusals)
-}
-
-/// Makes the next run of a sync, or of every sync, read the table's source from its start.
-pub fn forget_position(destination: &mut dyn Destination, state: &TableState, sync: Option<&str>) -> Result<()> {
-    let mut state = TableState { version: state.version + 1, ..state.clone() };
-    for sync_state in state.syncs.iter_mut().filter(|sync_state| sync.is_none() || sync_state.sync.as_deref() == sync) {
-        sync_state.give_up_position();
-    }
-    destination.advance(&state)
 }
 
 /// The tables and columns that the first records would make.
@@ -122,7 +113,7 @@ pub fn preview(table: &Table, source: &dyn Source, stop: &Stop) -> Result<Catalo
 
 struct Unseen;
 
-impl Sink for Unseen {
+impl StepSink for Unseen {
     fn step(&mut self, _: Pending, _: Position) -> Result<()> {
         Err(Error::bug("a preview has no steps"))
     }

@@ -1,8 +1,9 @@
 //! Loads a range of a table's rows again, and leaves the sync's position as it is.
 
-use alluvion_core::{Destination, Error, Mode, Result, Source};
+use crate::job::context::JobContext;
+use alluvion_core::{Destination, Error, Result, Source};
 
-use super::run::{JobContext, Task, run_task};
+use super::run::{Task, run_task};
 use super::verify::keep_sync_state;
 use crate::load::loader::{LoadEnd, Loader};
 use crate::load::publish::commit;
@@ -17,12 +18,12 @@ pub fn reload(
     options: &RunOptions,
     progress: &mut dyn FnMut(Progress<'_>),
 ) -> Result<Report> {
-    run_task(Task::Reload, sync, source, destination, options, progress)
+    run_task(Task::Each(&reload_table), sync, source, destination, options, progress)
 }
 
-pub(crate) fn reload_table(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &dyn Source) -> Result<()> {
+fn reload_table(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &dyn Source) -> Result<()> {
     let table = loader.table;
-    if table.mode != Mode::Merge || !table.source.takes_queries {
+    if !table.mode.matches_by_key() || !table.source.takes_queries() {
         return Err(Error::config("a range can be reloaded only from a database's table with a key"));
     }
     if table.range.as_ref().is_some_and(|range| table.is_masked(&range.field)) {

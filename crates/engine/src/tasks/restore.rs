@@ -1,7 +1,8 @@
 //! Gives an empty destination the tables that another holds, so that it can compare them in that one's place.
 
 use alluvion_core::{
-    Batches, Column, Deletes, Destination, JobStamp, LoadPlan, Mode, Part, Result, TableName, TableState,
+    Applied, Batches, Column, Deletes, Destination, JobEntries, JobStamp, LoadPlan, Loads, Mode, Part, Result, Sink,
+    TableState, TableWriter,
 };
 use arrow_array::{RecordBatch, new_null_array};
 use jiff::Timestamp;
@@ -9,14 +10,7 @@ use jiff::Timestamp;
 use crate::load::finish::record_batch;
 use crate::value;
 
-/// A table's rows. Earlier ones may lack columns, and have narrower types.
-pub type Rows<'r> = Box<dyn Iterator<Item = Result<RecordBatch>> + 'r>;
-
-pub fn restore<'r>(
-    state: &TableState,
-    rows_of: &dyn Fn(&TableName) -> Result<Rows<'r>>,
-    destination: &mut dyn Destination,
-) -> Result<()> {
+pub fn restore(state: &TableState, from: &mut dyn TableWriter, destination: &mut dyn Destination) -> Result<()> {
     let plans = [LoadPlan {
         state: TableState { version: 1, ..state.clone() },
         job: JobStamp { id: String::new(), started_at: Timestamp::now() },
@@ -40,15 +34,31 @@ pub fn restore<'r>(
         lost_columns: Vec::new(),
         is_newcomer: false,
     }];
-    let mut transaction = destination.begin(&plans)?;
-    let mut load = transaction.load(0)?;
-    for (at, table) in state.catalog.tables.iter().enumerate() {
-        let stream = Box::new(rows_of(&state.catalog.name_of(at))?.map(|batch| with_columns(&batch?, &table.columns)));
-        load.write(Part::Rows, at, Batches { unordered_rows: None, stream })?;
+    destination.tables().commit(&plans, None, &mut Stored { state, from })
+}
+
+struct Stored<'s> {
+    state: &'s TableState,
+    from: &'s mut dyn TableWriter,
+}
+
+impl Loads for Stored<'_> {
+    fn pull(&mut self, _: usize, _: &[Part], sink: &mut dyn Sink) -> Result<()> {
+        for (at, table) in self.state.catalog.tables.iter().enumerate() {
+            let rows = self.from.rows(&self.state.name(), &self.state.catalog.name_of(at))?;
+            let stream = Box::new(rows.map(|batch| with_columns(&batch?, &table.columns)));
+            sink.write(Part::Rows, at, Batches { unordered_rows: None, stream })?;
+        }
+        Ok(())
     }
-    load.apply()?;
-    drop(load);
-    transaction.commit(None)
+
+    fn review(&mut self, _: usize, _: Applied) -> Result<JobEntries> {
+        Ok(JobEntries::default())
+    }
+
+    fn confirm(&mut self) -> Result<bool> {
+        Ok(true)
+    }
 }
 
 fn with_columns(batch: &RecordBatch, columns: &[Column]) -> Result<RecordBatch> {

@@ -8,67 +8,21 @@ use alluvion_core::{
 };
 use jiff::Timestamp;
 
-use super::reload::reload_table;
-use super::verify::verify_table;
+use crate::job::context::{JobContext, save_job};
+use crate::job::progress::announce;
 use crate::job::report::{Report, Results};
 use crate::job::rounds::Rounds;
 use crate::load::loader::Loader;
 use crate::load::rename;
 use crate::read::log::{LogJob, logs_of};
-use crate::read::resume;
+use crate::read::open_ended;
 use crate::read::table::{config_digest, load_table};
-use crate::schema::adoption;
-use crate::schema::roots::{self, TableNames};
+use crate::schema::{adoption, roots};
 use crate::shred::Rules;
 use crate::value::ids;
-use crate::{Milestone, RunOptions};
+use crate::{Milestone, Progress, RunOptions, SyncSpec};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
-
-#[derive(Debug, Clone)]
-pub struct SyncSpec {
-    /// Its name in its project; none for `alluvion sync`.
-    pub name: Option<String>,
-    pub tables: Vec<Table>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Phase {
-    /// For the reason in the events.
-    Waiting,
-    Reading,
-    Writing,
-    Comparing,
-    Committing,
-    Committed,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct Progress<'a> {
-    pub table: &'a TableName,
-    pub phase: Phase,
-    /// Records read, or rows written.
-    pub rows: u64,
-    /// How far the phase is, in a unit of its own.
-    pub done: u64,
-    pub total: Option<u64>,
-    /// What has just happened, for a job that does not end soon.
-    pub events: &'a [Event],
-}
-
-/// What the tables of a job share.
-pub(crate) struct JobContext<'a> {
-    pub sync: Option<&'a str>,
-    pub job: JobStamp,
-    pub options: &'a RunOptions,
-    pub destination: &'a mut dyn Destination,
-    pub table_names: TableNames,
-    /// When the reading of what is now being gathered began.
-    pub extracted_at: Timestamp,
-    pub progress: &'a mut dyn FnMut(Progress<'_>),
-    pub results: &'a mut Results,
-    pub rounds: &'a mut Rounds,
-}
 
 /// Runs a sync as one job. It fails only if the job cannot start; a table's failure is in the report.
 pub fn run(
@@ -78,20 +32,20 @@ pub fn run(
     options: &RunOptions,
     progress: &mut dyn FnMut(Progress<'_>),
 ) -> Result<Report> {
-    run_task(Task::Load, sync, source, destination, options, progress)
+    run_task(Task::Sync, sync, source, destination, options, progress)
 }
 
 /// What a job does with each table.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Task {
-    Load,
-    Verify { limit: usize },
-    Reload,
+#[derive(Clone, Copy)]
+pub enum Task<'t> {
+    Sync,
+    /// This work, for each table by itself, however the sync reads it.
+    Each(&'t dyn Fn(&mut JobContext<'_>, &mut Loader<'_>, &dyn Source) -> Result<()>),
 }
 
 /// What lasts from one of a job's [rounds](crate::job::rounds) to the next.
 struct Run<'a> {
-    task: Task,
+    task: Task<'a>,
     destination: &'a mut dyn Destination,
     progress: &'a mut dyn FnMut(Progress<'_>),
     /// None until the job has been recorded.
@@ -101,7 +55,7 @@ struct Run<'a> {
 }
 
 pub(crate) fn run_task(
-    task: Task,
+    task: Task<'_>,
     sync: &SyncSpec,
     source: &dyn Source,
     destination: &mut dyn Destination,
@@ -118,7 +72,7 @@ pub(crate) fn run_task(
     run.results.add(Vec::new(), ended.err().map(|error| (None, error)), options);
 
     let mut report = run.results.report(Job { finished_at: Some(now()), ..Job::started(&stamp, sync.name.clone()) });
-    let saved = save(&report.job, run.destination, options);
+    let saved = save_job(&report.job, run.destination, options);
     report.errors.extend(saved.err().map(|error| error.within("cannot record the job's end")));
     Ok(report)
 }
@@ -165,10 +119,11 @@ impl Run<'_> {
 
     fn round(&mut self, sync: &SyncSpec, source: &dyn Source, options: &RunOptions) -> Result<()> {
         let (task, name, capabilities) = (self.task, sync.name.as_deref(), self.destination.capabilities());
-        let states = options.retry().run(|| self.destination.table_states())?;
+        let states = options.retry().run(|| self.destination.state().table_states())?;
         let (names, table_names) = roots::assign(sync, &states, &capabilities);
+        let is_sync = matches!(task, Task::Sync);
         // Such a source names its tables as it goes.
-        let streams = source.streams().filter(|_| task == Task::Load);
+        let streams = source.streams().filter(|_| is_sync);
         let planned = sync.tables.iter().zip(&names).filter(|_| streams.is_none());
         let fitted = planned
             .map(|(table, name)| options.retry().run(|| adoption::fitted(table, name, &states, self.destination)));
@@ -183,11 +138,13 @@ impl Run<'_> {
                 && sync_state.is_none_or(|sync_state| !options.would_repeat(loader.table, sync_state))
         });
         let is_first = self.stamp.is_none();
-        self.rounds.begin(&sync.tables, &mut loaders, is_first, options);
+        let mut due = loaders.iter().map(|loader| (loader.name, loader.table)).collect();
+        self.rounds.begin(&sync.tables, &mut due, is_first, options);
+        loaders.retain(|loader| due.iter().any(|(name, _)| *name == loader.name));
         for gone in self.results.forget_failures(|table| !is_first && !names.contains(table)) {
             options.watchers.tell(Milestone::Mended(&gone));
         }
-        loaders.iter_mut().for_each(|loader| self.results.hand_back(loader));
+        loaders.iter_mut().for_each(|loader| loader.done = self.results.record_of(loader.name));
         let stamp = match self.stamp.clone() {
             Some(stamp) => stamp,
             None => self.start(sync, &states, &mut loaders, options)?,
@@ -205,12 +162,12 @@ impl Run<'_> {
             rounds: &mut self.rounds,
         };
         if let Some(streams) = streams {
-            resume::run(&mut context, sync, streams, &states);
+            open_ended::run(&mut context, sync, source, streams, &states);
             return Ok(());
         }
         let (by_log, others): (Vec<_>, Vec<_>) =
-            loaders.into_iter().partition(|loader| task == Task::Load && loader.table.extract == Extract::Log);
-        let has_log = task == Task::Load && !context.rounds.log_tables.is_empty();
+            loaders.into_iter().partition(|loader| is_sync && loader.table.extract == Extract::Log);
+        let has_log = is_sync && !context.rounds.log_tables.is_empty();
         let mut log_job = LogJob::new(&mut context, by_log, source, &states, is_first);
         if has_log && others.iter().any(|loader| loader.table.wants_log()) {
             log_job.release_waiting();
@@ -225,7 +182,7 @@ impl Run<'_> {
             let result = log_job.run();
             return log_job.finish(result);
         }
-        let is_unread = task == Task::Load && options.refreshed.is_empty() && !tables.iter().any(Table::wants_log);
+        let is_unread = is_sync && options.refreshed.is_empty() && !tables.iter().any(Table::wants_log);
         if is_unread && source.log().is_none_or(Log::is_kept_for_us) {
             let warning = unread_log(&mut context, &names);
             context.results.events.extend(warning);
@@ -240,11 +197,12 @@ impl Run<'_> {
         loaders: &mut [Loader<'_>],
         options: &RunOptions,
     ) -> Result<JobStamp> {
-        let resumable = if self.task == Task::Load { states } else { &[] };
-        let stamp = options.retry().run(|| resume(sync, resumable, loaders, self.destination, options))?;
+        let resumable = if matches!(self.task, Task::Sync) { states } else { &[] };
+        let stamp = options.retry().run(|| resumed_job(sync, resumable, loaders, self.destination, options))?;
         let started_at = now();
         let stamp = stamp.unwrap_or_else(|| JobStamp { id: ids::new_job(started_at), started_at });
-        save(&self.results.so_far(Job::started(&stamp, sync.name.clone()), loaders), self.destination, options)?;
+        let under_way: Vec<_> = loaders.iter().map(|loader| (loader.name, &loader.done)).collect();
+        save_job(&self.results.so_far(Job::started(&stamp, sync.name.clone()), &under_way), self.destination, options)?;
         options.watchers.tell(Milestone::Started(&stamp));
         Ok(self.stamp.insert(stamp).clone())
     }
@@ -252,15 +210,16 @@ impl Run<'_> {
 
 /// Works on a table that commits by itself. False if a signal has ended the job.
 fn run_alone(
-    task: Task,
+    task: Task<'_>,
     context: &mut JobContext<'_>,
     mut loader: Loader<'_>,
     source: &dyn Source,
     states: &[TableState],
 ) -> bool {
+    let _span = tracing::info_span!("table", table = %loader.name).entered();
     let locked = [context.rounds.locked.as_slice(), std::slice::from_ref(loader.name)].concat();
     let result = context.lock(&locked).and_then(|()| match task {
-        Task::Load => {
+        Task::Sync => {
             rename::follow(context, &mut loader, source, states)?;
             if let Some(obstacle) = &loader.table.log_obstacle {
                 let when = if context.options.follow { "every hour" } else { "on each run" };
@@ -269,63 +228,23 @@ fn run_alone(
             let full_refresh = context.options.refreshes(loader.table);
             load_table(context, &mut loader, source, full_refresh)
         }
-        Task::Reload => reload_table(context, &mut loader, source),
-        Task::Verify { limit } => verify_table(context, &mut loader, source, limit),
+        Task::Each(work) => work(context, &mut loader, source),
     });
     let is_stopped = result.is_err() && context.options.stop.is_requested();
     match result {
         Ok(()) => {
             context.note_loaded(&loader);
-            context.results.add(vec![loader], None, context.options);
+            context.report(vec![loader], None);
         }
         // A signal is the usual end of a job that follows.
-        Err(_) if is_stopped && context.rounds.is_following() => {
-            context.results.add(vec![loader], None, context.options)
-        }
+        Err(_) if is_stopped && context.rounds.is_following() => context.report(vec![loader], None),
         Err(error) => context.fail(loader, error),
     }
     !is_stopped
 }
 
-impl JobContext<'_> {
-    pub fn lock(&mut self, tables: &[TableName]) -> Result<()> {
-        self.options.stop.check()?;
-        if self.options.dry_run { Ok(()) } else { self.options.retry().run(|| self.destination.lock(tables)) }
-    }
-
-    /// Reports a table that has failed by itself. A job that follows tells of it at once, and tries it again later.
-    pub fn fail(&mut self, loader: Loader<'_>, error: Error) {
-        let (name, is_told) = (loader.name, self.options.follow && !self.options.stop.is_requested());
-        self.rounds.note_failure(name, &error);
-        if is_told {
-            self.options.watchers.tell(Milestone::Failed(name, &error.clone().in_table(name)));
-        }
-        self.results.add(vec![loader], Some((Some(0), error)), self.options);
-    }
-
-    /// The table has been read whole, so a failure of an earlier round is over.
-    pub fn note_loaded(&mut self, loader: &Loader<'_>) {
-        self.rounds.note_loaded(loader.name, loader.table);
-        if !self.results.forget_failures(|table| table == loader.name).is_empty() {
-            self.options.watchers.tell(Milestone::Mended(loader.name));
-        }
-    }
-
-    /// Records the job as it stands, with the tables that are under way.
-    pub fn save_job(&mut self, loaders: &[Loader<'_>]) -> Result<()> {
-        let job = self.results.so_far(Job::started(&self.job, self.sync.map(str::to_owned)), loaders);
-        save(&job, self.destination, self.options)
-    }
-}
-
-/// Shows a message at once. It is not kept.
-pub(crate) fn announce(progress: &mut dyn FnMut(Progress<'_>), table: &TableName, message: String) {
-    let events = &[Event::new(EventKind::Warning, table.clone(), None, message)];
-    progress(Progress { table, phase: Phase::Waiting, rows: 0, done: 0, total: None, events });
-}
-
 /// The job that left one of the tables' first load unfinished, if it can go on. Its record so far goes to the loaders.
-fn resume(
+fn resumed_job(
     sync: &SyncSpec,
     states: &[TableState],
     loaders: &mut [Loader<'_>],
@@ -345,7 +264,8 @@ fn resume(
                 && sync_state.unfinished == Some(config_digest(loader.table))
         };
         let Some(loader) = loaders.iter_mut().find(is_resumed) else { continue };
-        let Some(job) = destination.job(&sync_state.job_id)?.filter(|job| job.status != Status::Running || !has_locks)
+        let Some(job) =
+            destination.history().job(&sync_state.job_id)?.filter(|job| job.status != Status::Running || !has_locks)
         else {
             continue;
         };
@@ -372,8 +292,4 @@ fn unread_log(context: &mut JobContext<'_>, tables: &[TableName]) -> Option<Even
 fn now() -> Timestamp {
     let now = Timestamp::now();
     Timestamp::from_microsecond(now.as_microsecond()).unwrap_or(now)
-}
-
-fn save(job: &Job, destination: &mut dyn Destination, options: &RunOptions) -> Result<()> {
-    if options.dry_run { Ok(()) } else { options.retry().run(|| destination.save_job(job)) }
 }

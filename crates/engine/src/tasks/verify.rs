@@ -1,18 +1,17 @@
 //! `verify`: a full load whose rows the destination compares with its own, and writes at most where they differ.
 
-use std::time::Instant;
-
 use alluvion_core::{
-    Applied, Compare, Deletes, Destination, Drift, Error, LoadPlan, Mode, Part, Position, Result, Source, SyncState,
+    Compare, Deletes, Destination, Drift, Error, LoadPlan, Mode, Part, Position, Result, RowAccess, Source, SyncState,
     Table,
 };
 
-use super::run::{JobContext, Task, run_task};
+use super::run::{Task, run_task};
+use crate::job::context::JobContext;
 use crate::load::finish::has_versions;
 use crate::load::loader::{LoadEnd, Loader, Prepared};
-use crate::load::publish::{after_failed_try, commit, write};
+use crate::load::publish::{commit, rehearse};
 use crate::read::table::gather_all;
-use crate::{Phase, Progress, Report, RunOptions, SyncSpec};
+use crate::{Progress, Report, RunOptions, SyncSpec};
 
 /// Compares each table with its source, and lists up to `limit` differences. Unless the options ask for a dry run, it
 /// mends them in one job.
@@ -24,14 +23,21 @@ pub fn verify(
     limit: usize,
     progress: &mut dyn FnMut(Progress<'_>),
 ) -> Result<Report> {
-    if destination.capabilities().is_relay {
+    if destination.capabilities().rows == RowAccess::Forward {
         return Err(Error::config("a Singer target cannot be read back, so there is nothing to compare with"));
     }
     let mut sync = sync.clone();
     if options.dry_run {
         sync.tables.iter_mut().for_each(lift_protections);
     }
-    run_task(Task::Verify { limit }, &sync, source, destination, options, progress)
+    run_task(
+        Task::Each(&|context, loader, source| verify_table(context, loader, source, limit)),
+        &sync,
+        source,
+        destination,
+        options,
+        progress,
+    )
 }
 
 /// What keeps a load from a table's shape, or from somebody else's table, is no reason not to look at it.
@@ -43,7 +49,7 @@ fn lift_protections(table: &mut Table) {
     }
 }
 
-pub(crate) fn verify_table(
+fn verify_table(
     context: &mut JobContext<'_>,
     loader: &mut Loader<'_>,
     source: &dyn Source,
@@ -71,8 +77,7 @@ pub(crate) fn verify_table(
         let (plan, mode) = (load.plan.clone(), load.mode);
         make_comparison(&mut load, Compare { limit, deletes_extra: false });
         load.plan.dry_run = true;
-        let mut record =
-            compare(context, loader, &mut load).and_then(|done| loader.review(&load, done, context.options))?;
+        let mut record = rehearse(context, loader, &mut load)?;
         if let Some(mut comparison) = record.comparison.take_if(|comparison| repairs && comparison.total() > 0) {
             (load.plan, load.mode) = (plan, mode);
             commit(context, loader, load)?;
@@ -89,8 +94,8 @@ pub(crate) fn verify_table(
 
 fn check_repairable(loader: &Loader<'_>) -> Result<()> {
     let syncs = &loader.preconditions.state.syncs;
-    let (reason, hint) = if loader.table.mode == Mode::Append
-        || syncs.iter().any(|sync_state| sync_state.mode == Mode::Append)
+    let (reason, hint) = if loader.table.mode.keeps_versions()
+        || syncs.iter().any(|sync_state| sync_state.mode.keeps_versions())
     {
         ("its rows are appended, and append never alters earlier rows", "load it anew with --full-refresh")
     } else if loader.table.is_shared || syncs.len() > usize::from(loader.sync_state().is_some()) {
@@ -134,7 +139,7 @@ fn repair_by_key(
     limit: usize,
 ) -> Result<()> {
     // A replace keeps no earlier row, whatever `deletes` says.
-    if load.mode == Mode::Replace {
+    if load.mode.replaces_all() {
         load.plan.deletes = Deletes::Hard;
     }
     let reason_to_stay = match load.pending.tally.unidentified {
@@ -151,26 +156,4 @@ fn repair_by_key(
         loader.warn(format!("the extra rows stay ({staying}), because {reason}"));
     }
     Ok(())
-}
-
-/// The transaction is never committed.
-fn compare(context: &mut JobContext<'_>, loader: &Loader<'_>, prepared: &mut Prepared) -> Result<Applied> {
-    let (plans, total) = ([prepared.plan.clone()], prepared.plan.rows.iter().sum());
-    let (options, destination, progress) = (context.options, &mut *context.destination, &mut *context.progress);
-    let capabilities = destination.capabilities();
-    let mut attempt = |progress: &mut dyn FnMut(Progress<'_>)| {
-        let mut report = |phase, rows| {
-            progress(Progress { table: loader.name, phase, rows, done: rows, total: Some(total), events: &[] });
-            options.stop.check()
-        };
-        let mut transaction = destination.begin(&plans)?;
-        let mut load = transaction.load(0)?;
-        write(prepared, &capabilities, load.as_mut(), &options.stop, &mut |rows| report(Phase::Writing, rows))?;
-        report(Phase::Comparing, total)?;
-        load.apply()
-    };
-    options.retry().run(|| {
-        let began = Instant::now();
-        attempt(progress).map_err(|error| after_failed_try(error, began, loader.name, context.rounds, progress))
-    })
 }

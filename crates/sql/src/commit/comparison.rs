@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 
 use alluvion_core::{Column, ColumnDifference, Comparison, Difference, DifferenceKind, Error, Result, RowValues};
 
-use crate::Row;
 use crate::database::Database;
-use crate::plan::{DIGEST_LENGTH, Planner, SHOWN_LENGTH, Side};
+use crate::plan::{DIGEST_LENGTH, Planner, SHOWN_LENGTH, Side, Statement};
+use crate::{Kind, Row};
 
 /// A row's table, root key and element key.
 type Place = (usize, String, String);
@@ -20,7 +20,7 @@ struct Found {
 
 pub fn run(database: &mut Database<'_>, planner: &Planner<'_>, limit: usize) -> Result<Comparison> {
     execute(database, planner.compare())?;
-    let mut counts = database.query(&planner.count_differences(), &[])?.into_iter().flatten();
+    let mut counts = database.query(Kind::Rows, &planner.count_differences(), &[])?.into_iter().flatten();
     let mut next = || number(counts.next().flatten());
     let mut comparison = Comparison {
         source_rows: next()?,
@@ -33,18 +33,20 @@ pub fn run(database: &mut Database<'_>, planner: &Planner<'_>, limit: usize) -> 
     if comparison.total() > 0 && limit > 0 {
         execute(database, planner.choose_listed(limit))?;
         comparison.differences = list(database, planner)?;
-        database.execute(&format!("DROP TABLE {}", planner.listed()), &[])?;
+        database.run(Kind::DropTemporary, &format!("DROP TABLE {}", planner.listed()))?;
     }
     Ok(comparison)
 }
 
-fn execute(database: &mut Database<'_>, statements: Vec<String>) -> Result<()> {
-    statements.iter().try_for_each(|sql| database.stop.check().and_then(|()| database.execute(sql, &[]).map(drop)))
+fn execute(database: &mut Database<'_>, statements: Vec<Statement>) -> Result<()> {
+    statements
+        .iter()
+        .try_for_each(|Statement { kind, sql, .. }| database.stop.check().and_then(|()| database.run(*kind, sql)))
 }
 
 fn list(database: &mut Database<'_>, planner: &Planner<'_>) -> Result<Vec<Difference>> {
     let mut places: Vec<Place> = Vec::new();
-    for row in database.query(&planner.listed_keys(), &[])? {
+    for row in database.query(Kind::Rows, &planner.listed_keys(), &[])? {
         let mut cells = row.into_iter();
         places.push((number(cells.next().flatten())?, text(&mut cells), text(&mut cells)));
     }
@@ -82,7 +84,7 @@ fn fetch(
     let mut found = HashMap::new();
     for &table in tables {
         database.stop.check()?;
-        for row in database.query(&planner.listed_values(side, table), &[])? {
+        for row in database.query(Kind::Rows, &planner.listed_values(side, table), &[])? {
             let mut cells = row.into_iter();
             let place = (table, text(&mut cells), text(&mut cells));
             found.insert(place, Found { copies: number(cells.next().flatten())?, cells: cells.collect() });

@@ -1,44 +1,96 @@
-//! Runs the planner's statements for one load, and keeps the counts.
+//! Runs the planner's statements for one load, takes its rows, and keeps the counts.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 
-use alluvion_core::{
-    Adjustment, Applied, Batches, Counts, Error, Event, Load, LoadPlan, Mode, Part, Result, TableOutcome, Transaction,
-};
+use alluvion_core::{Adjustment, Applied, Batches, Counts, Error, JobEntries, Loads, Part, Result, Sink};
 use arrow_array::RecordBatch;
 use arrow_schema::{FieldRef, Schema};
-use jiff::Timestamp;
 
-use super::{SqlTransaction, comparison};
-use crate::plan::{Count, Planner, Purpose, Statement, Statements, Stored};
+use super::comparison;
+use crate::database::Database;
+use crate::plan::{Count, Planner, Purpose, Statement};
 use crate::state::{REJECTED, jobs};
-use crate::{Dialect, JSON_MARK, state};
+use crate::{CommitProtocol, JSON_MARK, Kind, Relation, state};
 
-pub struct LoadState<'a> {
-    pub plan: Cow<'a, LoadPlan>,
-    pub stored: Stored,
-    pub has_begun: bool,
-    /// An earlier load of the session has left the tables with this shape, and with their keys and grants.
-    pub is_fitted: bool,
-    slot: usize,
+pub struct SqlLoad<'a> {
+    pub planner: Planner<'a>,
+    /// The place of its plan in the commit.
+    at: usize,
     written: HashMap<(Part, usize), u64>,
     applied: Applied,
 }
 
-pub struct SqlLoad<'t, 'a> {
-    pub transaction: &'t mut SqlTransaction<'a>,
-    pub at: usize,
+struct Writer<'w, 'a, 'd> {
+    load: &'w mut SqlLoad<'a>,
+    database: &'w mut Database<'d>,
 }
 
-impl<'a> LoadState<'a> {
-    pub fn new(plan: Cow<'a, LoadPlan>, stored: Stored, slot: usize, ddl: Vec<String>, is_fitted: bool) -> Self {
-        let applied = Applied { counts: vec![Counts::default(); stored.tables.len()], ddl, ..Applied::default() };
-        Self { plan, stored, has_begun: false, is_fitted, slot, written: HashMap::new(), applied }
+impl<'a> SqlLoad<'a> {
+    pub fn new(planner: Planner<'a>, at: usize, ddl: Vec<String>) -> Self {
+        let counts = vec![Counts::default(); planner.stored.tables.len()];
+        Self { planner, at, written: HashMap::new(), applied: Applied { counts, ddl, ..Applied::default() } }
     }
 
-    fn planner<'p>(&'p self, dialect: &'p dyn Dialect) -> Planner<'p> {
-        Planner { load: &self.plan, stored: &self.stored, dialect, slot: self.slot, now: Timestamp::now() }
+    pub fn run(&mut self, database: &mut Database<'_>, statements: &[Statement]) -> Result<()> {
+        let plan = self.planner.load;
+        for Statement { kind, sql, purpose } in statements {
+            database.stop.check()?;
+            if *purpose == Purpose::Swaps && !plan.dry_run {
+                state::expect(database, &plan.name(), plan.state.version - 1)?;
+            }
+            let rows = match purpose {
+                Purpose::Counts(_) => database.query_number(*kind, sql)?,
+                _ => database.execute(*kind, sql, &[])?,
+            };
+            self.account(purpose.clone(), rows)?;
+        }
+        Ok(())
+    }
+
+    pub fn pull(&mut self, database: &mut Database<'_>, parts: &[Part], loads: &mut dyn Loads) -> Result<()> {
+        loads.pull(self.at, parts, &mut Writer { load: self, database })?;
+        self.applied.unfilled = self.written(Part::UnchangedValues, 0);
+        Ok(())
+    }
+
+    /// Changes the rows already there, before the load's own reach them.
+    pub fn clear(&mut self, database: &mut Database<'_>, statements: &[Statement]) -> Result<()> {
+        let plan = self.planner.load;
+        if plan.clear_rejected && !plan.dry_run {
+            jobs::clear_rejected_content(database, &plan.name())?;
+        }
+        self.run(database, statements)
+    }
+
+    /// Compares the staged rows with the stored ones, if the plan asks for that.
+    pub fn compare(&mut self, database: &mut Database<'_>) -> Result<()> {
+        let compare = self.planner.load.compare.map(|compare| comparison::run(database, &self.planner, compare.limit));
+        self.applied.comparison = compare.transpose()?;
+        Ok(())
+    }
+
+    /// Moves the rejected records from their temporary table to the job's.
+    pub fn store_rejected(&self, database: &mut Database<'_>) -> Result<()> {
+        if self.written(Part::Rejected, 0) == 0 {
+            return Ok(());
+        }
+        let stage = database.dialect.relation(&self.planner.write_target(Part::Rejected, 0));
+        database.run(Kind::State, &format!("INSERT INTO {} SELECT * FROM {stage}", REJECTED.sql(database)))
+    }
+
+    /// Shows the engine what the load has done.
+    pub fn review(&self, loads: &mut dyn Loads) -> Result<JobEntries> {
+        let mut applied = self.applied.clone();
+        if self.planner.only_compares() {
+            return loads.review(self.at, Applied { ddl: Vec::new(), unfilled: 0, ..applied });
+        }
+        for (table, counts) in applied.counts.iter_mut().enumerate() {
+            let written = self.written(Part::Rows, table);
+            // An appended or adopted table can hold several rows for one key.
+            counts.updated = if self.planner.load.mode.matches_by_key() { counts.updated.min(written) } else { 0 };
+            counts.inserted = written - counts.updated;
+        }
+        loads.review(self.at, applied)
     }
 
     fn written(&self, part: Part, table: usize) -> u64 {
@@ -46,7 +98,7 @@ impl<'a> LoadState<'a> {
     }
 
     fn account(&mut self, purpose: Purpose, rows: u64) -> Result<()> {
-        let catalog = &self.plan.state.catalog;
+        let catalog = &self.planner.load.state.catalog;
         if let Purpose::Inserts(part, table) = purpose
             && let staged = self.written(part, table)
             && rows != staged
@@ -97,67 +149,55 @@ impl<'a> LoadState<'a> {
     }
 }
 
-impl SqlLoad<'_, '_> {
-    /// Runs some of the planner's statements.
-    pub fn run(&mut self, choose: impl FnOnce(Statements) -> Vec<Statement>) -> Result<()> {
-        let (database, load) = (&mut self.transaction.database, &mut self.transaction.loads[self.at]);
-        for Statement { sql, purpose } in choose(load.planner(database.dialect).plan()) {
-            database.stop.check()?;
-            if purpose == Purpose::Swaps && !load.plan.dry_run {
-                state::expect(database, &load.plan.state.name(), load.plan.state.version - 1)?;
-            }
-            let rows = match purpose {
-                Purpose::Counts(_) => database.query_number(&sql)?,
-                _ => database.execute(&sql, &[])?,
-            };
-            load.account(purpose, rows)?;
-        }
-        Ok(())
-    }
-
-    /// They come back when the load is applied.
-    pub fn set_views_aside(&mut self) -> Result<()> {
-        let (database, load) = (&mut self.transaction.database, &self.transaction.loads[self.at]);
-        let columns = load.planner(database.dialect).retyped();
-        if columns.is_empty() { Ok(()) } else { database.with(|connection| connection.set_views_aside(&columns)) }
-    }
-
-    pub fn clear(&mut self) -> Result<()> {
-        let plan = &self.transaction.loads[self.at].plan;
-        if plan.clear_rejected && !plan.dry_run {
-            jobs::clear_rejected_content(&mut self.transaction.database, &plan.state.name())?;
-        }
-        self.run(|statements| statements.clear)
-    }
-
-    /// Before the transaction, they wait in a temporary table.
+impl Writer<'_, '_, '_> {
     fn write_rejected(&mut self, batches: Batches<'_>) -> Result<()> {
-        let stages_first = self.transaction.stages_first();
-        let (database, load) = (&mut self.transaction.database, &mut self.transaction.loads[self.at]);
-        if load.plan.dry_run {
+        let (planner, dialect) = (&self.load.planner, self.database.dialect);
+        let plan = planner.load;
+        if plan.dry_run {
             return batches.stream.into_iter().try_for_each(|batch| batch.map(drop));
         }
-        let (planner, dialect) = (load.planner(database.dialect), database.dialect);
-        let write_target = if stages_first { planner.write_target(Part::Rejected, 0) } else { REJECTED.relation() };
-        if stages_first && load.written(Part::Rejected, 0) == 0 {
-            let create = planner.create_temporary(&dialect.relation(&write_target));
-            database.execute(&format!("{create} ({})", REJECTED.definitions(dialect)), &[])?;
+        let target = match dialect.commit_protocol() {
+            CommitProtocol::Transactional => REJECTED.relation(),
+            CommitProtocol::Staged => planner.write_target(Part::Rejected, 0),
+        };
+        if matches!(target, Relation::Temporary(_)) && self.load.written(Part::Rejected, 0) == 0 {
+            let create =
+                planner.create_temporary(&dialect.relation(&target), &format!("({})", REJECTED.definitions(dialect)));
+            self.database.run(create.kind, &create.sql)?;
         }
-        let (plan, written) = (&load.plan, load.written.entry((Part::Rejected, 0)).or_default());
+        let written = self.load.written.entry((Part::Rejected, 0)).or_default();
         let stream = batches.stream.map(|batch| {
-            let rows = jobs::rejected_rows(&plan.job.id, &plan.state.name(), &batch?)?;
+            let rows = jobs::rejected_rows(&plan.job.id, &plan.name(), &batch?)?;
             *written += rows.num_rows() as u64;
             Ok(rows)
         });
-        database.append(&write_target, Batches { unordered_rows: None, stream: Box::new(stream) }).map(drop)
+        self.database.append(&target, false, Batches { unordered_rows: None, stream: Box::new(stream) }).map(drop)
     }
+}
 
-    fn store_rejected(&mut self) -> Result<()> {
-        let (database, load) = (&mut self.transaction.database, &self.transaction.loads[self.at]);
-        if load.written(Part::Rejected, 0) > 0 {
-            let stage = database.dialect.relation(&load.planner(database.dialect).write_target(Part::Rejected, 0));
-            database.execute(&format!("INSERT INTO {} SELECT * FROM {stage}", REJECTED.sql(database)), &[])?;
+impl Sink for Writer<'_, '_, '_> {
+    fn write(&mut self, part: Part, table: usize, batches: Batches<'_>) -> Result<()> {
+        if part == Part::Rejected {
+            return self.write_rejected(batches);
         }
+        let planner = &self.load.planner;
+        let (target, supplied) = (planner.write_target(part, table), planner.supplied(part, table));
+        let is_new = matches!(target, Relation::Stored(_)) && planner.stored.tables[table].is_none();
+        let marked = match self.database.dialect.commit_protocol() {
+            CommitProtocol::Transactional => Vec::new(),
+            CommitProtocol::Staged => planner.json_columns(part, table),
+        };
+        let written = self.load.written.entry((part, table)).or_default();
+        let mut needed_of = |batch: RecordBatch| {
+            *written += batch.num_rows() as u64;
+            let is_needed = |&at: &usize| !supplied.contains(&batch.schema_ref().field(at).name().as_str());
+            mark_json(batch.project(&(0..batch.num_columns()).filter(is_needed).collect::<Vec<_>>())?, &marked)
+        };
+        let stream = Box::new(batches.stream.map(move |batch| needed_of(batch?)));
+        let adjusted =
+            self.database.append(&target, is_new, Batches { unordered_rows: batches.unordered_rows, stream })?;
+        // Keys come again with their rows.
+        adjusted.into_iter().filter(|_| part != Part::Keys).for_each(|adjustment| self.load.note(table, adjustment));
         Ok(())
     }
 }
@@ -172,78 +212,4 @@ fn mark_json(batch: RecordBatch, columns: &[String]) -> Result<RecordBatch> {
     };
     let schema = Schema::new(batch.schema_ref().fields().iter().map(mark).collect::<Vec<_>>());
     Ok(RecordBatch::try_new(schema.into(), batch.columns().to_vec())?)
-}
-
-impl Load for SqlLoad<'_, '_> {
-    fn write(&mut self, part: Part, table: usize, batches: Batches<'_>) -> Result<()> {
-        if part == Part::Rejected {
-            return self.write_rejected(batches);
-        }
-        let (database, load) = (&mut self.transaction.database, &mut self.transaction.loads[self.at]);
-        let planner = load.planner(database.dialect);
-        let supplied: Vec<String> = planner.supplied(part, table).into_iter().map(str::to_owned).collect();
-        let marked =
-            if database.dialect.has_transactional_ddl() { Vec::new() } else { planner.json_columns(part, table) };
-        let (write_target, written) =
-            (planner.write_target(part, table), load.written.entry((part, table)).or_default());
-        let mut needed_of = |batch: RecordBatch| {
-            *written += batch.num_rows() as u64;
-            let is_needed = |&at: &usize| !supplied.contains(batch.schema_ref().field(at).name());
-            mark_json(batch.project(&(0..batch.num_columns()).filter(is_needed).collect::<Vec<_>>())?, &marked)
-        };
-        let stream = Box::new(batches.stream.map(move |batch| needed_of(batch?)));
-        let adjusted = database.append(&write_target, Batches { unordered_rows: batches.unordered_rows, stream })?;
-        // Keys come again with their rows.
-        adjusted.into_iter().filter(|_| part != Part::Keys).for_each(|adjustment| load.note(table, adjustment));
-        Ok(())
-    }
-
-    fn takes_keys_first(&self) -> bool {
-        self.transaction.loads[self.at].planner(self.transaction.database.dialect).takes_keys_first()
-    }
-
-    fn delete_superseded(&mut self) -> Result<()> {
-        self.run(|statements| statements.delete_superseded)
-    }
-
-    fn apply(&mut self) -> Result<Applied> {
-        let (database, load) = (&mut self.transaction.database, &mut self.transaction.loads[self.at]);
-        if let Some(compare) = load.plan.compare {
-            let planner = load.planner(database.dialect);
-            let (comparison, only_compares) =
-                (comparison::run(database, &planner, compare.limit)?, planner.only_compares());
-            load.applied.comparison = Some(comparison);
-            if only_compares {
-                return Ok(Applied { ddl: Vec::new(), ..load.applied.clone() });
-            }
-        }
-        load.applied.unfilled = load.written(Part::UnchangedValues, 0);
-        if self.transaction.stages_first() {
-            self.transaction.open()?;
-            self.clear()?;
-            self.run(|statements| statements.apply)?;
-            self.store_rejected()?;
-        } else {
-            self.run(|statements| [statements.apply, statements.fit, statements.tidy].concat())?;
-            self.transaction.database.with(|connection| connection.restore_views())?;
-        }
-        let load = &mut self.transaction.loads[self.at];
-        for table in 0..load.applied.counts.len() {
-            let (written, counts) = (load.written(Part::Rows, table), &mut load.applied.counts[table]);
-            // An appended or adopted table can hold several rows for one key.
-            counts.updated = if load.plan.mode == Mode::Merge { counts.updated.min(written) } else { 0 };
-            counts.inserted = written - counts.updated;
-        }
-        Ok(load.applied.clone())
-    }
-
-    fn record(&mut self, outcomes: &[TableOutcome], events: &[Event]) -> Result<()> {
-        let plan = &self.transaction.loads[self.at].plan;
-        if self.transaction.stages_first() || plan.dry_run {
-            self.transaction.records.0.extend_from_slice(outcomes);
-            self.transaction.records.1.extend_from_slice(events);
-            return Ok(());
-        }
-        jobs::save_load(&mut self.transaction.database, &plan.job.id, outcomes, events)
-    }
 }

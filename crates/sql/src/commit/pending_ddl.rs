@@ -1,4 +1,4 @@
-//! Where DDL commits by itself, a load notes its changes of shape before it makes them, and strikes them out in its
+//! Where DDL commits by itself, a load notes its changes of shape before it makes them, and clears the notes in its
 //! transaction. Until then the engine is shown the tables without them, so a failed load leaves no trace in the next.
 
 use std::collections::HashMap;
@@ -6,11 +6,11 @@ use std::collections::HashMap;
 use alluvion_core::{Catalog, Result, Role, StoredColumn, TableName, Type};
 use serde_json::json;
 
-use crate::Relation;
 use crate::database::Database;
 use crate::plan::{Stored, swap};
 use crate::state::PENDING_DDL;
 use crate::state::jobs::{append, texts};
+use crate::{CommitProtocol, Kind, Relation};
 
 /// By the place of a table or a column: the type that the column had, or none for what is new.
 pub type PendingDdl = HashMap<String, Option<Type>>;
@@ -21,7 +21,10 @@ fn place(table: &TableName, column: Option<&str>) -> String {
 
 fn known<'d>(database: &'d mut Database<'_>) -> Result<&'d mut PendingDdl> {
     let mut pending_ddl = PendingDdl::new();
-    if database.session.pending_ddl.is_none() && !database.dialect.has_transactional_ddl() && database.has_state()? {
+    if database.session.pending_ddl.is_none()
+        && database.dialect.commit_protocol() == CommitProtocol::Staged
+        && database.has_state()?
+    {
         for mut row in PENDING_DDL.select(database, "", &[])? {
             pending_ddl.insert(row.text()?, row.optional().and_then(|name| name.parse().ok()));
         }
@@ -32,7 +35,8 @@ fn known<'d>(database: &'d mut Database<'_>) -> Result<&'d mut PendingDdl> {
 /// A table's columns as the last commit left them.
 pub fn committed_columns(database: &mut Database<'_>, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {
     let columns = database.columns(table)?;
-    let Some(columns) = columns.as_ref().filter(|_| !database.dialect.has_transactional_ddl()) else {
+    let Some(columns) = columns.as_ref().filter(|_| database.dialect.commit_protocol() == CommitProtocol::Staged)
+    else {
         return Ok(columns);
     };
     let relation = database.dialect.relation(&Relation::Stored(table.clone()));
@@ -91,8 +95,8 @@ pub fn note(database: &mut Database<'_>, catalog: &Catalog, stored: &Stored) -> 
     Ok(())
 }
 
-/// Strikes out what these catalogs have, in the transaction that stores them.
-pub fn clear_pending_ddl<'c>(database: &mut Database<'_>, catalogs: impl Iterator<Item = &'c Catalog>) -> Result<()> {
+/// Clears the notes of what these catalogs have, in the transaction that stores them.
+pub fn clear<'c>(database: &mut Database<'_>, catalogs: impl Iterator<Item = &'c Catalog>) -> Result<()> {
     let pending_ddl = known(database)?;
     if pending_ddl.is_empty() {
         return Ok(());
@@ -113,7 +117,7 @@ pub fn clear_pending_ddl<'c>(database: &mut Database<'_>, catalogs: impl Iterato
             PENDING_DDL.sql(database),
             crate::state::jobs::placeholders(1, done.len())
         );
-        database.execute(&sql, &parameters)?;
+        database.execute(Kind::State, &sql, &parameters)?;
     }
     Ok(())
 }

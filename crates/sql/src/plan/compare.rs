@@ -10,15 +10,16 @@
 
 use alluvion_core::{Part, Role};
 
-use super::sides::{NOTHING, Side, SideTable};
+use super::sides::{Side, SideTable};
 use super::{Planner, list};
+use crate::plan::{Statement, drop_table, work};
 
 /// Children without a live root get this and their link as their root's key. No real key starts so.
 pub(super) const ORPHAN: &str = "'?'";
 
 impl Planner<'_> {
-    pub(crate) fn compare(&self) -> Vec<String> {
-        let analyze = |table: String| self.dialect.analyze(&table);
+    pub(crate) fn compare(&self) -> Vec<Statement> {
+        let analyze = |table: String| self.dialect.analyze(&table).map(work);
         let mut statements = Vec::from_iter(self.stages().filter_map(|(part, table)| analyze(self.stage(part, table))));
         for side in [Side::Source, Side::Destination] {
             statements.push(self.digest_roots(&self.side(side, 0)));
@@ -26,11 +27,11 @@ impl Planner<'_> {
         }
         let unmatched = self.unmatched();
         let [source, destination] = [Side::Source, Side::Destination].map(|side| {
-            let (weight, roots) = (weight(side), self.roots(side));
-            format!("SELECT r.root_key, {NOTHING} AS element_key, r.digest, {weight} AS weight FROM {roots} AS r")
+            let (weight, roots, nothing) = (weight(side), self.roots(side), self.nothing());
+            format!("SELECT r.root_key, {nothing} AS element_key, r.digest, {weight} AS weight FROM {roots} AS r")
         });
         let of_roots = unmatched_among(0, &format!("({source} UNION ALL {destination})"));
-        statements.push(format!("{} AS {of_roots}", self.create_temporary(&unmatched)));
+        statements.push(self.select_into(&unmatched, &of_roots));
         statements.extend(self.tables().skip(1).flat_map(|table| self.compare_children(table)));
         statements.extend(analyze(self.unmatched()));
         if self.compares_by_key() {
@@ -38,7 +39,8 @@ impl Planner<'_> {
         } else {
             // The children of a root that is itself missing or extra say nothing new.
             let of_root = format!("SELECT 1 FROM {unmatched} AS r WHERE r.table_no = 0 AND r.root_key = u.root_key");
-            statements.push(format!("DELETE FROM {unmatched} AS u WHERE u.table_no > 0 AND EXISTS ({of_root})"));
+            statements
+                .push(work(self.dialect.delete((&unmatched, "u"), &format!("u.table_no > 0 AND EXISTS ({of_root})"))));
         }
         statements
     }
@@ -56,20 +58,18 @@ impl Planner<'_> {
         let numbers = roots.into_iter().chain(kinds);
         format!(
             "SELECT {}",
-            list(numbers.map(|number| format!("CAST(CAST(COALESCE((SELECT {number}), 0) AS BIGINT) AS VARCHAR)")))
+            list(
+                numbers.map(|number| self.dialect.as_text(&format!("CAST(COALESCE((SELECT {number}), 0) AS BIGINT)")))
+            )
         )
     }
 
-    fn digest_roots(&self, root: &SideTable<'_>) -> String {
-        format!(
-            "{} AS SELECT {} AS root_id, {} AS root_key, {} AS digest FROM {} WHERE {}",
-            self.create_temporary(&self.roots(root.side)),
-            root.id(&Role::Id),
-            root.root_key(),
-            root.digest(),
-            root.relation(),
-            root.is_live()
-        )
+    fn digest_roots(&self, root: &SideTable<'_>) -> Statement {
+        let (id, key, digest, rows, is_live) =
+            (root.id(&Role::Id), root.root_key(), root.digest(), root.relation(), root.is_live());
+        let query =
+            format!("SELECT {id} AS root_id, {key} AS root_key, {digest} AS digest FROM {rows} WHERE {is_live}");
+        self.select_into(&self.roots(root.side), &query)
     }
 
     /// A table's rows as `t`, to follow FROM, and the key of each one's root.
@@ -84,7 +84,7 @@ impl Planner<'_> {
         )
     }
 
-    fn compare_children(&self, table: usize) -> Vec<String> {
+    fn compare_children(&self, table: usize) -> Vec<Statement> {
         let [source, destination] = [Side::Source, Side::Destination].map(|side| {
             let rows = self.side(side, table);
             let (from, root_key) = self.with_root_key(&rows);
@@ -97,32 +97,37 @@ impl Planner<'_> {
             )
         });
         let both = self.scratch("elements");
-        let mut statements =
-            vec![format!("{} AS {source}", self.create_temporary(&both)), format!("INSERT INTO {both} {destination}")];
-        statements.extend(self.dialect.analyze(&both));
-        statements.push(format!("INSERT INTO {} {}", self.unmatched(), unmatched_among(table, &both)));
-        statements.push(format!("DROP TABLE {both}"));
+        let mut statements = vec![self.select_into(&both, &source), work(format!("INSERT INTO {both} {destination}"))];
+        statements.extend(self.dialect.analyze(&both).map(work));
+        statements.push(work(format!("INSERT INTO {} {}", self.unmatched(), unmatched_among(table, &both))));
+        statements.push(drop_table(&both));
         statements
     }
 
-    fn judge(&self) -> Vec<String> {
+    fn judge(&self) -> Vec<Statement> {
         let (source, unmatched, verdicts) = (self.roots(Side::Source), self.unmatched(), self.verdicts());
         // Where only the source has a root unmatched, the destination has no row with its key.
         let kind = "CASE WHEN min(CASE WHEN u.table_no = 0 THEN u.surplus END) > 0 THEN 'missing' ELSE 'different' END";
-        let mut statements = vec![format!(
-            "{} AS SELECT u.root_key, CAST({kind} AS VARCHAR) AS kind FROM {unmatched} AS u GROUP BY u.root_key",
-            self.create_temporary(&verdicts)
-        )];
-        statements.extend(self.dialect.analyze(&verdicts));
+        let query = format!(
+            "SELECT u.root_key, {} AS kind FROM {unmatched} AS u GROUP BY u.root_key",
+            self.dialect.as_text(kind)
+        );
+        let mut statements = vec![self.select_into(&verdicts, &query)];
+        statements.extend(self.dialect.analyze(&verdicts).map(work));
         let is_among = |rows: &str, key: &str| format!("EXISTS (SELECT 1 FROM {rows} AS t WHERE {key} = v.root_key)");
-        statements
-            .push(format!("UPDATE {verdicts} AS v SET kind = 'extra' WHERE NOT {}", is_among(&source, "t.root_key")));
+        statements.push(work(self.dialect.update(
+            (&verdicts, "v"),
+            "kind = 'extra'",
+            None,
+            &format!("NOT {}", is_among(&source, "t.root_key")),
+        )));
         // What is left of a missing root's children is no difference of its own, and a rejected record is no evidence.
         let mut excuses = vec![is_among(&source, &format!("({ORPHAN} || t.root_id)"))];
         if self.is_staged(Part::KeptKeys) {
             excuses.push(is_among(&self.stage(Part::KeptKeys, 0), &self.side(Side::Source, 0).root_key()));
         }
-        let excuse = |is_excused| format!("DELETE FROM {verdicts} AS v WHERE v.kind = 'extra' AND {is_excused}");
+        let excuse =
+            |is_excused| work(self.dialect.delete((&verdicts, "v"), &format!("v.kind = 'extra' AND {is_excused}")));
         statements.extend(excuses.into_iter().map(excuse));
         statements
     }

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use alluvion_core::{Mode, names};
 
 use super::{Planner, Statement, list, shape, work};
-use crate::Constraints;
+use crate::plan::alter;
+use crate::{CommitProtocol, Constraints, Kind};
 
 impl Planner<'_> {
     pub(super) fn drop_outdated_keys(&self) -> Vec<Statement> {
@@ -18,11 +19,11 @@ impl Planner<'_> {
         self.tables()
             .filter(|&table| self.has_outdated_key(table) && !self.load.dry_run)
             .flat_map(drop)
-            .map(shape)
+            .map(alter)
             .collect()
     }
 
-    pub(super) fn fit(&self) -> Vec<Statement> {
+    pub(super) fn add_constraints(&self) -> Vec<Statement> {
         let is_unfinished = self.load.sync_state().is_some_and(|sync_state| sync_state.unfinished.is_some());
         if self.load.dry_run || is_unfinished {
             return Vec::new();
@@ -31,7 +32,8 @@ impl Planner<'_> {
         let is_missing =
             |index: &&Vec<String>| self.constraints(0).is_none_or(|stored| !stored.indexes.contains(index));
         for index in self.load.indexes.iter().filter(is_missing) {
-            statements.push(shape(format!("CREATE INDEX ON {} ({})", self.target(0), self.quoted(index))));
+            statements
+                .push(shape(Kind::CreateIndex, format!("CREATE INDEX ON {} ({})", self.target(0), self.quoted(index))));
         }
         statements.extend(self.load.grants.iter().flat_map(|role| self.grant(role)));
         let filled = self.tables().filter(|&table| self.load.keys_are_new || self.constraints(table).is_none());
@@ -44,7 +46,10 @@ impl Planner<'_> {
         let key =
             Some(self.wanted_key(table)).filter(|key| !key.is_empty() && (!has_key || self.has_outdated_key(table)))?;
         let (target, name) = (self.target(table), self.dialect.quote(&self.key_name(table)));
-        Some(shape(format!("ALTER TABLE {target} ADD CONSTRAINT {name} PRIMARY KEY ({})", self.quoted(&key))))
+        Some(shape(
+            Kind::AddKey,
+            format!("ALTER TABLE {target} ADD CONSTRAINT {name} PRIMARY KEY ({})", self.quoted(&key)),
+        ))
     }
 
     fn grant(&self, role: &String) -> Vec<Statement> {
@@ -54,7 +59,11 @@ impl Planner<'_> {
         if tables.is_empty() {
             return Vec::new();
         }
-        self.dialect.grant(&self.dialect.schema(&self.catalog().schema), &tables, role).into_iter().map(shape).collect()
+        self.dialect
+            .grant(&self.dialect.schema(&self.catalog().schema), &tables, role)
+            .into_iter()
+            .map(|sql| shape(Kind::Grant, sql))
+            .collect()
     }
 
     fn wanted_key(&self, table: usize) -> Vec<String> {
@@ -71,10 +80,10 @@ impl Planner<'_> {
             return false;
         };
         let lower = |names: &[String]| names.iter().map(|name| name.to_lowercase()).collect::<BTreeSet<_>>();
-        if self.dialect.has_transactional_ddl() {
+        if self.protocol == CommitProtocol::Transactional {
             return *name == self.key_name(table) && *columns != self.wanted_key(table);
         }
-        // There it is not enforced, and would be in the way of a column's swap.
+        // Where DDL commits, a key is not enforced, and would be in the way of a column's swap.
         lower(columns) != lower(&self.wanted_key(table)) || self.retypes(table)
     }
 

@@ -4,7 +4,7 @@
 use alluvion_core::{Column, Part, Role, Type};
 
 use super::merge::all;
-use super::{Count, Planner, Purpose, Side, Statement, work};
+use super::{Count, Planner, Purpose, Side, Statement};
 
 /// So many columns narrow the search for equal rows.
 const MOST_BOUNDS: usize = 4;
@@ -24,7 +24,7 @@ impl Planner<'_> {
         for part in [Part::DeletedKeys, Part::SoftDeletes].into_iter().filter(|part| self.is_staged(*part)) {
             let is_matched = self.is_matched(part);
             let statement = match part {
-                Part::DeletedKeys => work(format!("DELETE FROM {} AS t WHERE {is_matched}", self.target(0))),
+                Part::DeletedKeys => self.remove(&self.target(0), &is_matched, Purpose::Work),
                 _ => self.delete(0, &is_matched),
             };
             statements.push(Statement { purpose: Purpose::Matches(part), ..statement });

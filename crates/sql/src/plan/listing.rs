@@ -3,8 +3,9 @@
 use alluvion_core::Column;
 
 use super::compare::ORPHAN;
-use super::sides::{NOTHING, Side};
+use super::sides::Side;
 use super::{Planner, list};
+use crate::plan::{Statement, work};
 
 /// The characters of a value that are shown.
 pub const SHOWN_LENGTH: usize = 80;
@@ -14,7 +15,7 @@ const MOST_ELEMENTS: usize = 10;
 
 impl Planner<'_> {
     /// Chooses the rows to list, and the root of each.
-    pub(crate) fn choose_listed(&self, limit: usize) -> Vec<String> {
+    pub(crate) fn choose_listed(&self, limit: usize) -> Vec<Statement> {
         let (unmatched, listed) = (self.unmatched(), self.listed());
         let (roots, rows) = if self.compares_by_key() {
             let roots =
@@ -33,18 +34,19 @@ impl Planner<'_> {
                 format!("SELECT * FROM {unmatched} AS u ORDER BY u.table_no, u.root_key, u.element_key LIMIT {limit}");
             (rows.clone(), rows)
         };
-        let create = format!(
-            "{} AS SELECT 0 AS table_no, a.root_key, {NOTHING} AS element_key FROM ({roots}) AS a \
+        let query = format!(
+            "SELECT 0 AS table_no, a.root_key, {} AS element_key FROM ({roots}) AS a \
              UNION SELECT b.table_no, b.root_key, b.element_key FROM ({rows}) AS b",
-            self.create_temporary(&listed)
+            self.nothing()
         );
-        [create].into_iter().chain(self.dialect.analyze(&listed)).collect()
+        [self.select_into(&listed, &query)].into_iter().chain(self.dialect.analyze(&listed).map(work)).collect()
     }
 
     /// The table, root key and element key of each listed row, with every root before its descendants.
     pub(crate) fn listed_keys(&self) -> String {
         format!(
-            "SELECT CAST(x.table_no AS VARCHAR), x.root_key, x.element_key FROM {} AS x ORDER BY {}, x.table_no, {}",
+            "SELECT {}, x.root_key, x.element_key FROM {} AS x ORDER BY {}, x.table_no, {}",
+            self.dialect.as_text("x.table_no"),
             self.listed(),
             in_order("root_key"),
             in_order("element_key")
@@ -69,7 +71,7 @@ impl Planner<'_> {
             rows.is_live()
         );
         let shown = |text: String| format!("{} || substr({text}, 1, {})", self.dialect.sha256(&text), SHOWN_LENGTH + 1);
-        let wanted = ["n.root_key", "n.element_key", "CAST(n.copies AS VARCHAR)"].map(str::to_owned).into_iter();
+        let wanted = ["n.root_key", "n.element_key", &self.dialect.as_text("n.copies")].map(str::to_owned).into_iter();
         format!(
             "SELECT {} FROM (SELECT x.*, count(*) {alike} AS copies, row_number() {alike} AS nth FROM ({found}) AS x) AS n \
              WHERE n.nth = 1",

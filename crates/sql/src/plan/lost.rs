@@ -1,7 +1,9 @@
 //! Carries the values of columns that the source has lost across a load that replaces all rows. Each new row gets those of
 //! one earlier row with the same key, or else with the same values in the other columns.
 
-use alluvion_core::{Column, Mode};
+use crate::CommitProtocol;
+use crate::plan::drop_table;
+use alluvion_core::Column;
 
 use super::sides::SideTable;
 use super::{Planner, Side, Statement, list, work};
@@ -9,12 +11,12 @@ use super::{Planner, Side, Statement, list, work};
 impl Planner<'_> {
     /// The statements from before the table changes, and those from after the new ones have come.
     pub(super) fn carry_lost_values(&self) -> Option<(Vec<Statement>, Vec<Statement>)> {
-        let replaces = self.load.mode == Mode::Replace || (self.load.matches_whole_rows() && self.load.sweep);
+        let replaces = self.load.mode.replaces_all() || (self.load.matches_whole_rows() && self.load.sweep);
         let is_cleared = |name: &&String| self.load.cleared_columns.contains(&(0, (*name).clone()));
         let lost = self.load.lost_columns.iter().filter(|name| !is_cleared(name));
         let lost: Vec<String> = lost.map(|name| self.dialect.quote(name)).collect();
-        // Elsewhere, making a temporary table would commit the load halfway.
-        if !replaces || lost.is_empty() || !self.dialect.has_transactional_ddl() {
+        // Where DDL commits, making a temporary table would commit the load halfway.
+        if !replaces || lost.is_empty() || self.protocol == CommitProtocol::Staged {
             return None;
         }
         let (stored, address) = (self.stored_columns(0)?, self.row_address()?);
@@ -40,12 +42,12 @@ impl Planner<'_> {
         let earlier = ranked(list(lost.iter().map(|name| format!("t.{name}"))), self.root_as_stored());
         let new = ranked(format!("t.{address} AS address"), self.side(Side::Destination, 0));
         // If some of several equal rows have gone, nothing tells which.
-        let fill = format!(
-            "UPDATE {target} AS t SET {} FROM ({new}) AS r JOIN {kept} AS k USING (alluvion_values, alluvion_nth) \
-             WHERE t.{address} = r.address AND r.alluvion_copies >= k.alluvion_copies",
-            list(lost.iter().map(|name| format!("{name} = k.{name}")))
+        let fill = self.dialect.update(
+            (&target, "t"),
+            &list(lost.iter().map(|name| format!("{name} = k.{name}"))),
+            Some(&format!("({new}) AS r JOIN {kept} AS k USING (alluvion_values, alluvion_nth)")),
+            &format!("t.{address} = r.address AND r.alluvion_copies >= k.alluvion_copies"),
         );
-        let keep = work(format!("{} AS {earlier}", self.create_temporary(&kept)));
-        Some((vec![keep], vec![work(fill), work(format!("DROP TABLE {kept}"))]))
+        Some((vec![self.select_into(&kept, &earlier)], vec![work(fill), drop_table(&kept)]))
     }
 }

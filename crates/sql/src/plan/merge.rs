@@ -1,16 +1,17 @@
 //! The statements that move staged rows into their tables. `t` is always the stored table and `s` the staged one.
 
-use alluvion_core::{Column, Deletes, Mode, Part, Range, Role, SyncState, Type, names};
+use alluvion_core::{Column, Deletes, Part, Range, Role, SyncState, Type, names};
 use jiff::Timestamp;
 
-use super::{Count, Planner, Purpose, Statement, count, is_same_in_every_row, list, work};
+use super::{Count, Planner, Purpose, Statement, is_same_in_every_row, list, work};
 use crate::Dialect;
+use crate::plan::{Strategy, drop_table};
 use crate::state::jobs;
 
 impl Planner<'_> {
     pub(super) fn merge(&self) -> Vec<Statement> {
         let mut statements = self.withdraw();
-        if !self.writes_rows_in_place() && !self.takes_keys_first() {
+        if self.strategy == Strategy::Staged {
             if !self.rows_are_all_new() {
                 statements.extend(self.fill_unsent());
                 statements.extend(self.spare_rivals(Part::Rows));
@@ -36,7 +37,7 @@ impl Planner<'_> {
             );
             statements.push(self.delete(0, &is_gone));
         }
-        if self.load.mode == Mode::Replace || (self.load.mode == Mode::Append && self.is_staged(Part::Ranks)) {
+        if self.load.mode.replaces_all() || (self.load.mode.keeps_versions() && self.is_staged(Part::Ranks)) {
             statements.push(self.count_live(Count::LiveAfter));
         }
         statements
@@ -56,10 +57,9 @@ impl Planner<'_> {
         let (stage, unsent, target) = (self.stage(Part::Rows, 0), self.stage(Part::UnchangedValues, 0), self.target(0));
         let fill = |(at, name): (usize, &String)| {
             let (name, field) = (self.dialect.quote(name), self.dialect.quote("field"));
-            let sql = format!(
-                "UPDATE {stage} AS s SET {name} = t.{name} FROM {unsent} AS u, {target} AS t WHERE u.{field} = {at} AND {joins}"
-            );
-            Statement { sql, purpose: Purpose::Fills }
+            let (from, condition) = (format!("{unsent} AS u, {target} AS t"), format!("u.{field} = {at} AND {joins}"));
+            let sql = self.dialect.update((&stage, "s"), &format!("{name} = t.{name}"), Some(&from), &condition);
+            Statement { purpose: Purpose::Fills, ..work(sql) }
         };
         self.load.unsent_columns.iter().enumerate().map(fill).collect()
     }
@@ -89,7 +89,7 @@ impl Planner<'_> {
             let is_of_other = jobs::is_from_other_sync(self.dialect, self.catalog(), "t", sync);
             conditions.push(format!("(t.{job} IN ({last_jobs}) OR {is_of_other})"));
         }
-        Some(count(Count::Taken, &format!("{} AS t WHERE {}", self.target(0), all(conditions.into_iter()))))
+        Some(self.count(Count::Taken, &format!("{} AS t WHERE {}", self.target(0), all(conditions.into_iter()))))
     }
 
     fn outdate_and_sweep_in(&self, table: usize) -> Vec<Statement> {
@@ -98,17 +98,18 @@ impl Planner<'_> {
         let is_own = self.load.own_rows.as_ref().map(|own| jobs::is_own_row(self.dialect, self.catalog(), "t", own));
         if sweeps && table == 0 {
             let is_at_stake = all([self.is_live(0)].into_iter().chain(is_own.clone()));
-            statements.push(count(Count::LiveBefore, &format!("{} AS t WHERE {is_at_stake}", self.target(0))));
+            statements.push(self.count(Count::LiveBefore, &format!("{} AS t WHERE {is_at_stake}", self.target(0))));
         }
         // The rows without a new version: in the table itself, or set aside while it is emptied. That must
         // not cost more than the load does, however many flagged rows the table has gathered.
         let stored_rows = self.stored.tables[table].as_ref().and_then(|stored| stored.rows);
-        let empties = self.takes_keys_first() && stored_rows.is_some_and(|stored| stored <= 2 * self.load.rows[table]);
+        let empties = self.strategy == Strategy::KeysFirst
+            && stored_rows.is_some_and(|stored| stored <= 2 * self.load.rows[table]);
         let rest = if empties { self.scratch("rest") } else { self.target(table) };
         if empties {
             statements.extend(self.empty_into(table, &rest));
         } else if has_rows {
-            statements.push(Statement { sql: self.outdate(Part::Rows, table), purpose: Purpose::Replaces(table) });
+            statements.push(Statement { purpose: Purpose::Replaces(table), ..work(self.outdate(Part::Rows, table)) });
         }
         let is_stale =
             (has_rows && self.updates_in_place(table)).then(|| format!("NOT {}", self.is_in(Part::Rows, table)));
@@ -118,7 +119,8 @@ impl Planner<'_> {
                 let is_absent = self.is_in_none(&[Part::SoftDeletes, Part::DeletedKeys, Part::KeptKeys]);
                 let is_absent =
                     stale_and(Some(all([is_absent].into_iter().chain(self.is_in_swept_range()).chain(is_own))));
-                statements.push(count(Count::Swept, &format!("{rest} AS t WHERE {} AND {is_absent}", self.is_live(0))));
+                statements
+                    .push(self.count(Count::Swept, &format!("{rest} AS t WHERE {} AND {is_absent}", self.is_live(0))));
                 statements.push(self.delete_in(&rest, 0, &is_absent));
             }
             (_, true) => {
@@ -138,7 +140,7 @@ impl Planner<'_> {
             let columns = list(self.written_columns(table).map(|column| self.name(column)));
             statements
                 .push(work(format!("INSERT INTO {} ({columns}) SELECT {columns} FROM {rest}", self.target(table))));
-            statements.push(work(format!("DROP TABLE {rest}")));
+            statements.push(drop_table(&rest));
         }
         statements
     }
@@ -162,9 +164,9 @@ impl Planner<'_> {
     fn empty_into(&self, table: usize, rest: &str) -> [Statement; 3] {
         let (target, has_new_version) = (self.target(table), self.is_in(Part::Rows, table));
         [
-            work(format!("CREATE TEMPORARY TABLE {rest} AS SELECT * FROM {target} AS t WHERE NOT {has_new_version}")),
-            Statement { sql: format!("DELETE FROM {target}"), purpose: Purpose::Replaces(table) },
-            count(Count::SetAside(table), rest),
+            self.select_into(rest, &format!("SELECT * FROM {target} AS t WHERE NOT {has_new_version}")),
+            Statement { purpose: Purpose::Replaces(table), ..work(format!("DELETE FROM {target}")) },
+            self.count(Count::SetAside(table), rest),
         ]
     }
 
@@ -184,9 +186,7 @@ impl Planner<'_> {
         let is_taken =
             format!("EXISTS (SELECT 1 FROM {} AS s WHERE {} AND {is_of_rival})", self.target(0), self.same_row(0));
         let is_deleted = (part == Part::Rows).then(|| format!("({})", is_deleted.join(" OR ")));
-        let sql =
-            format!("DELETE FROM {} AS t WHERE {}", self.stage(part, 0), all([is_taken].into_iter().chain(is_deleted)));
-        Some(Statement { sql, purpose: Purpose::Trims(part, 0) })
+        Some(self.remove(&self.stage(part, 0), &all([is_taken].into_iter().chain(is_deleted)), Purpose::Trims(part, 0)))
     }
 
     fn store_flagged(&self) -> Vec<Statement> {
@@ -199,7 +199,7 @@ impl Planner<'_> {
                 statements.push(self.delete(table, &self.descends_from(table, &stage, "true")));
             } else {
                 statements.extend(self.drop_respelled(Part::SoftDeletes));
-                statements.push(count(Count::NewlyFlagged, &format!("{pairs} WHERE {}", self.is_live(0))));
+                statements.push(self.count(Count::NewlyFlagged, &format!("{pairs} WHERE {}", self.is_live(0))));
             }
             statements.extend(self.keep_values(table));
             statements.push(work(self.outdate(Part::SoftDeletes, table)));
@@ -229,11 +229,7 @@ impl Planner<'_> {
         let is_written = self.is_staged(Part::Rows).then(|| is_respelled_in(&self.stage(Part::Rows, 0), "true"));
         let is_second = |address| is_respelled_in(&stage, &format!("s.{address} > t.{address}"));
         let conditions = is_written.into_iter().chain(self.dialect.capabilities().row_address.map(is_second));
-        let trim = |condition| Statement {
-            sql: format!("DELETE FROM {stage} AS t WHERE {condition}"),
-            purpose: Purpose::Trims(part, 0),
-        };
-        conditions.map(trim).collect()
+        conditions.map(|condition| self.remove(&stage, &condition, Purpose::Trims(part, 0))).collect()
     }
 
     /// Fills in what a soft delete does not carry from the row that it deletes, which also keeps its first time of deletion.
@@ -249,7 +245,7 @@ impl Planner<'_> {
         });
         let kept = Some(list(kept)).filter(|kept| !kept.is_empty())?;
         let (stage, target) = (self.stage(Part::SoftDeletes, table), self.target(table));
-        Some(work(format!("UPDATE {stage} AS s SET {kept} FROM {target} AS t WHERE {}", self.same_row(table))))
+        Some(work(self.dialect.update((&stage, "s"), &kept, Some(&format!("{target} AS t")), &self.same_row(table))))
     }
 
     /// Flags or removes rows, as `deletes` says. Under `ignore` only vanished elements come here, and they are removed.
@@ -263,11 +259,11 @@ impl Planner<'_> {
                 self.written_columns(table)
                     .filter_map(|column| Some(format!("{} = {}", self.name(column), self.flag(column)?))),
             );
-            format!("UPDATE {target} AS t SET {flags} WHERE {} AND {condition}", self.is_live(table))
+            self.dialect.update((target, "t"), &flags, None, &format!("{} AND {condition}", self.is_live(table)))
         } else {
-            format!("DELETE FROM {target} AS t WHERE {condition}")
+            self.dialect.delete((target, "t"), condition)
         };
-        Statement { sql, purpose: Purpose::Deletes(table) }
+        Statement { purpose: Purpose::Deletes(table), ..work(sql) }
     }
 
     /// What a soft delete writes into a column.
@@ -295,12 +291,12 @@ impl Planner<'_> {
     fn outdate(&self, part: Part, table: usize) -> String {
         let target = self.target(table);
         if !self.updates_in_place(table) {
-            return format!("DELETE FROM {target} AS t WHERE {}", self.is_in(part, table));
+            return self.dialect.delete((&target, "t"), &self.is_in(part, table));
         }
         let set = |column: &Column| format!("{} = {}", self.name(column), self.staged_value(part, column));
         let is_set = |column: &&Column| table > 0 || !self.load.lost_columns.contains(&column.name);
         let (values, stage) = (list(self.written_columns(table).filter(is_set).map(set)), self.stage(part, table));
-        format!("UPDATE {target} AS t SET {values} FROM {stage} AS s WHERE {}", self.same_row(table))
+        self.dialect.update((&target, "t"), &values, Some(&format!("{stage} AS s")), &self.same_row(table))
     }
 
     fn insert(&self, part: Part, table: usize) -> Statement {
@@ -314,7 +310,7 @@ impl Planner<'_> {
                 self.same_row(table)
             ));
         }
-        Statement { sql, purpose: Purpose::Inserts(part, table) }
+        Statement { purpose: Purpose::Inserts(part, table), ..work(sql) }
     }
 
     fn staged_value(&self, part: Part, column: &Column) -> String {
@@ -329,7 +325,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn count_live(&self, purpose: Count) -> Statement {
-        count(purpose, &format!("{} AS t WHERE {}", self.target(0), self.is_live(0)))
+        self.count(purpose, &format!("{} AS t WHERE {}", self.target(0), self.is_live(0)))
     }
 
     pub(super) fn is_live(&self, table: usize) -> String {

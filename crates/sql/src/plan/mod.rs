@@ -10,19 +10,23 @@ mod merge;
 mod repair;
 mod shape;
 mod sides;
+mod strategy;
 pub mod swap;
 mod withdraw;
 
-use alluvion_core::{Catalog, Column, LoadPlan, Mode, Part, Role, StoredColumn, Type};
+use alluvion_core::{Catalog, Column, LoadPlan, Part, Role, StoredColumn, Type};
 use jiff::Timestamp;
+
+use crate::{CommitProtocol, Constraints, Dialect, Kind, Relation};
 
 pub(crate) use self::listing::{DIGEST_LENGTH, SHOWN_LENGTH};
 pub(crate) use self::merge::{all, is_live};
 pub(crate) use self::sides::Side;
-use crate::{Constraints, Dialect, Relation};
+pub(crate) use self::strategy::Strategy;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Statement {
+    pub kind: Kind,
     pub sql: String,
     pub purpose: Purpose,
 }
@@ -79,12 +83,12 @@ pub struct Statements {
     pub stage: Vec<Statement>,
     /// These change the rows already there before the load's own reach them.
     pub clear: Vec<Statement>,
-    /// Run between the keys and the rows, if the keys come first.
+    /// Run between the keys and the rows, under [`Strategy::KeysFirst`].
     pub delete_superseded: Vec<Statement>,
     /// Run after the rows have arrived.
     pub apply: Vec<Statement>,
     /// These add keys, indexes and grants.
-    pub fit: Vec<Statement>,
+    pub add_constraints: Vec<Statement>,
     pub tidy: Vec<Statement>,
 }
 
@@ -110,13 +114,21 @@ pub struct Planner<'a> {
     pub load: &'a LoadPlan,
     pub stored: &'a Stored,
     pub dialect: &'a dyn Dialect,
+    pub(crate) strategy: Strategy,
+    protocol: CommitProtocol,
     /// Keeps apart the temporary tables of loads that are staged at the same time.
-    pub slot: usize,
+    slot: usize,
     /// The time for the rows that the load flags.
-    pub now: Timestamp,
+    now: Timestamp,
 }
 
 impl<'a> Planner<'a> {
+    pub fn new(load: &'a LoadPlan, stored: &'a Stored, dialect: &'a dyn Dialect, slot: usize) -> Self {
+        let (protocol, now) = (dialect.commit_protocol(), Timestamp::now());
+        let planner = Self { load, stored, dialect, strategy: Strategy::Staged, protocol, slot, now };
+        Self { strategy: Strategy::choose(&planner), ..planner }
+    }
+
     pub fn plan(&self) -> Statements {
         let stage = self.stages().map(|(part, table)| self.create_stage(part, table)).collect();
         if self.only_compares() {
@@ -124,7 +136,7 @@ impl<'a> Planner<'a> {
         }
         let copy = |table| {
             let original = self.dialect.relation(&Relation::Stored(self.catalog().name_of(table)));
-            work(format!("{} AS SELECT * FROM {original}", self.create_temporary(&self.target(table))))
+            self.select_into(&self.target(table), &format!("SELECT * FROM {original}"))
         };
         let copies = self.existing_tables().filter(|_| self.load.dry_run).map(copy);
         let (keep_lost, fill_lost) = self.carry_lost_values().unwrap_or_default();
@@ -132,21 +144,23 @@ impl<'a> Planner<'a> {
         let clear = [self.clear_and_fill(), self.retype_emptied(), self.sweep_keyless()].concat();
         let stages = || self.stages().map(|(part, table)| self.stage(part, table));
         let mut apply: Vec<Statement> = stages().filter_map(|stage| self.dialect.analyze(&stage)).map(work).collect();
-        let delete_superseded = match self.takes_keys_first() {
-            true => [std::mem::take(&mut apply), self.outdate_and_sweep()].concat(),
-            false => Vec::new(),
+        let delete_superseded = match self.strategy {
+            Strategy::KeysFirst => [std::mem::take(&mut apply), self.outdate_and_sweep()].concat(),
+            Strategy::Direct | Strategy::Staged => Vec::new(),
         };
         apply.extend(self.load.compare.map_or_else(|| self.merge(), |compare| self.repair(compare)));
         apply.extend(fill_lost);
         let copies = self.tables().filter(|_| self.load.dry_run).map(|table| self.target(table));
         let tidy = stages().chain(copies).filter_map(|table| self.drop_temporary(&table)).collect();
-        Statements { reshape, stage, clear, delete_superseded, apply, fit: self.fit(), tidy }
+        Statements { reshape, stage, clear, delete_superseded, apply, add_constraints: self.add_constraints(), tidy }
     }
 
     /// The statements that would change the stored tables' shape.
     pub fn ddl(&self) -> Vec<String> {
         let statements =
-            [self.drop_outdated_keys(), self.change_shapes(), self.retype_emptied(), self.fit()].concat().into_iter();
+            [self.drop_outdated_keys(), self.change_shapes(), self.retype_emptied(), self.add_constraints()]
+                .concat()
+                .into_iter();
         statements
             .filter(|statement| matches!(statement.purpose, Purpose::Shape | Purpose::Swaps))
             .map(|statement| statement.sql)
@@ -156,32 +170,16 @@ impl<'a> Planner<'a> {
     /// Where the batches of a part go.
     pub fn write_target(&self, part: Part, table: usize) -> Relation {
         match part {
-            Part::Rows if self.writes_rows_in_place() || self.takes_keys_first() => self.target_relation(table),
+            Part::Rows if self.strategy != Strategy::Staged => self.target_relation(table),
             Part::Keys => self.stage_relation(Part::Rows, table),
             _ => self.stage_relation(part, table),
         }
     }
 
-    /// Where a merge takes nothing from the rows that it replaces, their keys are all that it has to stage.
-    pub fn takes_keys_first(&self) -> bool {
-        self.is_staged(Part::Rows)
-            && self.dialect.has_transactional_ddl()
-            && self.load.compare.is_none()
-            && self.load.unsent_columns.is_empty()
-            && !self.is_staged(Part::Ranks)
-            && self.contested_parts().is_empty()
-            && !self.tables().any(|table| self.updates_in_place(table))
-    }
-
-    /// New rows are written once, straight into their tables, if the transaction is open by then.
-    fn writes_rows_in_place(&self) -> bool {
-        self.rows_are_all_new() && self.dialect.has_transactional_ddl()
-    }
-
     /// Whether the rows can meet no earlier version of themselves.
     fn rows_are_all_new(&self) -> bool {
         self.load.compare.is_none()
-            && (self.load.mode != Mode::Merge
+            && (!self.load.mode.matches_by_key()
                 || self.load.matches_whole_rows()
                 || self.load.keys_are_new
                 || self.existing_tables().next().is_none())
@@ -226,20 +224,32 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// The start of the statement that makes a temporary table.
-    pub(crate) fn create_temporary(&self, table: &str) -> String {
-        format!(
-            "CREATE {}TEMPORARY TABLE {table}",
-            if self.dialect.has_transactional_ddl() { "" } else { "OR REPLACE " }
-        )
+    /// `body` is a list of columns in brackets, or `AS` and a query.
+    pub(crate) fn create_temporary(&self, table: &str, body: &str) -> Statement {
+        Statement { kind: Kind::CreateTemporary, ..work(format!("{} {body}", self.dialect.create_temporary(table))) }
     }
 
+    fn select_into(&self, table: &str, query: &str) -> Statement {
+        self.create_temporary(table, &format!("AS {query}"))
+    }
+
+    /// Removes the rows `t` that meet the condition.
+    fn remove(&self, table: &str, condition: &str, purpose: Purpose) -> Statement {
+        Statement { purpose, ..work(self.dialect.delete((table, "t"), condition)) }
+    }
+
+    fn count(&self, count: Count, from_where: &str) -> Statement {
+        let sql = format!("SELECT {} FROM {from_where}", self.dialect.as_text("count(*)"));
+        Statement { purpose: Purpose::Counts(count), ..work(sql) }
+    }
+
+    /// None where that would commit the load halfway.
     fn drop_temporary(&self, table: &str) -> Option<Statement> {
-        self.dialect.has_transactional_ddl().then(|| work(format!("DROP TABLE {table}")))
+        (self.protocol == CommitProtocol::Transactional).then(|| drop_table(table))
     }
 
     fn is_staged(&self, part: Part) -> bool {
-        self.load.parts.contains(&part) && !(part == Part::Rows && self.writes_rows_in_place())
+        self.load.parts.contains(&part) && !(part == Part::Rows && self.strategy == Strategy::Direct)
     }
 
     fn stages(&self) -> impl Iterator<Item = (Part, usize)> {
@@ -254,7 +264,7 @@ impl<'a> Planner<'a> {
     pub fn supplied(&self, part: Part, table: usize) -> Vec<&'a str> {
         let is_supplied = |column: &&Column| match part {
             Part::Keys => !self.identifies(table, column),
-            Part::Rows if self.takes_keys_first() => false,
+            Part::Rows if self.strategy == Strategy::KeysFirst => false,
             Part::Rows | Part::SoftDeletes => self.is_staged(part) && !self.needs_staging(column),
             Part::DeletedKeys => self.load.matches_whole_rows() && !self.needs_staging(column),
             _ => false,
@@ -291,7 +301,7 @@ impl<'a> Planner<'a> {
                 .chain([Column::new("field".to_owned(), Role::Index)])
                 .collect(),
             Part::Ranks => self.rank_columns(),
-            Part::Rows if self.takes_keys_first() => {
+            Part::Rows if self.strategy == Strategy::KeysFirst => {
                 self.written_columns(table).filter(|column| self.identifies(table, column)).cloned().collect()
             }
             _ => self.written_columns(table).filter(|column| self.needs_staging(column)).cloned().collect(),
@@ -302,12 +312,12 @@ impl<'a> Planner<'a> {
     fn needs_staging(&self, column: &Column) -> bool {
         !is_same_in_every_row(column)
             || (column.role == Role::Deleted
-                && (self.only_compares() || (self.rows_are_all_new() && !self.writes_rows_in_place())))
+                && (self.only_compares() || (self.rows_are_all_new() && self.strategy != Strategy::Direct)))
     }
 
     fn create_stage(&self, part: Part, table: usize) -> Statement {
         let definitions = list(self.stage_columns(part, table).iter().map(|column| self.definition(column)));
-        work(format!("{} ({definitions})", self.create_temporary(&self.stage(part, table))))
+        self.create_temporary(&self.stage(part, table), &format!("({definitions})"))
     }
 
     fn written_columns(&self, table: usize) -> impl Iterator<Item = &'a Column> {
@@ -334,16 +344,20 @@ fn is_same_in_every_row(column: &Column) -> bool {
     matches!(column.role, Role::Deleted | Role::ExtractedAt | Role::JobId)
 }
 
-fn shape(sql: String) -> Statement {
-    Statement { sql, purpose: Purpose::Shape }
+fn shape(kind: Kind, sql: String) -> Statement {
+    Statement { kind, sql, purpose: Purpose::Shape }
+}
+
+fn alter(sql: String) -> Statement {
+    shape(Kind::Alter, sql)
 }
 
 fn work(sql: String) -> Statement {
-    Statement { sql, purpose: Purpose::Work }
+    Statement { kind: Kind::Rows, sql, purpose: Purpose::Work }
 }
 
-fn count(count: Count, from_where: &str) -> Statement {
-    Statement { sql: format!("SELECT CAST(count(*) AS VARCHAR) FROM {from_where}"), purpose: Purpose::Counts(count) }
+fn drop_table(temporary: &str) -> Statement {
+    Statement { kind: Kind::DropTemporary, ..work(format!("DROP TABLE {temporary}")) }
 }
 
 fn list(items: impl IntoIterator<Item = String>) -> String {

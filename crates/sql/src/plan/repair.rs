@@ -3,7 +3,7 @@
 use alluvion_core::{Compare, Part, Role};
 
 use super::sides::Side;
-use super::{Count, Planner, Purpose, Statement, count, list, work};
+use super::{Count, Planner, Purpose, Statement, list, work};
 
 impl Planner<'_> {
     pub(super) fn repair(&self, compare: Compare) -> Vec<Statement> {
@@ -14,7 +14,7 @@ impl Planner<'_> {
             let (is_live, is_unsent) = (self.is_live(0), self.is_in_none(&[Part::SoftDeletes, Part::DeletedKeys]));
             statements.push(self.count_live(Count::LiveBefore));
             let lost = format!("{} AS t WHERE {is_live} AND {is_extra} AND {is_unsent}", self.target(0));
-            statements.push(count(Count::Swept, &lost));
+            statements.push(self.count(Count::Swept, &lost));
         }
         statements.extend(self.tables().filter(|&table| self.updates_in_place(table)).map(|at| self.remove_twins(at)));
         statements.extend(self.merge());
@@ -41,8 +41,7 @@ impl Planner<'_> {
                 0 => is_mended.clone(),
                 _ => self.descends_from(table, &self.stage(part, 0), "true"),
             };
-            let sql = format!("DELETE FROM {stage} AS t WHERE NOT {is_kept}");
-            statements.push(Statement { sql, purpose: Purpose::Trims(part, table) });
+            statements.push(self.remove(&stage, &format!("NOT {is_kept}"), Purpose::Trims(part, table)));
             statements.extend(self.dialect.analyze(&stage).map(work));
         }
         statements
@@ -64,6 +63,6 @@ impl Planner<'_> {
         let is_staged = self.is_in(Part::Rows, table);
         let twins = format!("SELECT {key} FROM {target} AS t WHERE {is_staged} GROUP BY {key} HAVING count(*) > 1");
         let is_twin = format!("EXISTS (SELECT 1 FROM ({twins}) AS s WHERE {})", self.same_row(table));
-        Statement { sql: format!("DELETE FROM {target} AS t WHERE {is_twin}"), purpose: Purpose::Replaces(table) }
+        self.remove(&target, &is_twin, Purpose::Replaces(table))
     }
 }

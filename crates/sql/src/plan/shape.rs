@@ -2,17 +2,22 @@
 
 use std::collections::HashMap;
 
-use alluvion_core::{Column, Mode, Part, Role, StoredColumn, TableName, Type};
+use alluvion_core::{Column, Part, Role, StoredColumn, TableName, Type};
 
 use super::convert::{self, Conversion, compared_as};
-use super::{Count, Planner, Purpose, Statement, count, list, shape, work};
+use super::{Count, Planner, Purpose, Statement, list, shape, work};
+use crate::plan::alter;
+use crate::{CommitProtocol, Kind};
 
 impl Planner<'_> {
     pub(super) fn change_shapes(&self) -> Vec<Statement> {
         let mut statements = Vec::new();
         let schema = &self.catalog().schema;
         if !self.stored.has_schema && !self.load.dry_run {
-            statements.push(shape(format!("CREATE SCHEMA IF NOT EXISTS {}", self.dialect.schema(schema))));
+            statements.push(shape(
+                Kind::CreateSchema,
+                format!("CREATE SCHEMA IF NOT EXISTS {}", self.dialect.schema(schema)),
+            ));
         }
         for table in self.tables() {
             let Some(stored) = self.stored_columns(table) else {
@@ -32,7 +37,7 @@ impl Planner<'_> {
 
     /// A replace converts no value, and a column of a declared key cannot be set to null instead.
     fn retypes_once_empty(&self) -> bool {
-        self.load.mode == Mode::Replace && self.dialect.declares_keys() && self.dialect.has_transactional_ddl()
+        self.load.mode.replaces_all() && self.dialect.declares_keys() && self.protocol == CommitProtocol::Transactional
     }
 
     pub(super) fn retypes(&self, table: usize) -> bool {
@@ -75,27 +80,28 @@ impl Planner<'_> {
             Role::Deleted => format!("{} NOT NULL", self.definition(column)),
             _ => self.definition(column),
         };
-        let start = match self.load.dry_run {
-            true => self.create_temporary(&self.target(table)),
-            false => format!("CREATE TABLE {}", self.target(table)),
-        };
-        shape(format!("{start} ({})", list(self.written_columns(table).map(definition))))
+        let (target, columns) =
+            (self.target(table), format!("({})", list(self.written_columns(table).map(definition))));
+        match self.load.dry_run {
+            true => self.create_temporary(&target, &columns),
+            false => shape(Kind::CreateTable, format!("CREATE TABLE {target} {columns}")),
+        }
     }
 
     fn add_column(&self, table: usize, column: &Column) -> Vec<Statement> {
-        let (alter, definition) = (format!("ALTER TABLE {}", self.target(table)), self.definition(column));
+        let (start, definition) = (format!("ALTER TABLE {}", self.target(table)), self.definition(column));
         if column.role != Role::Deleted {
-            return vec![shape(format!("{alter} ADD COLUMN {definition}"))];
+            return vec![alter(format!("{start} ADD COLUMN {definition}"))];
         }
-        let never_null = format!("{alter} ALTER COLUMN {} SET NOT NULL", self.name(column));
-        vec![shape(format!("{alter} ADD COLUMN {definition} DEFAULT false")), shape(never_null)]
+        let never_null = format!("{start} ALTER COLUMN {} SET NOT NULL", self.name(column));
+        vec![alter(format!("{start} ADD COLUMN {definition} DEFAULT false")), alter(never_null)]
     }
 
     fn retype(&self, table: usize, column: &Column, stored: &StoredColumn) -> Vec<Statement> {
         let Some(old) = stored.ty.filter(|_| !stored.has_type_of(column)) else { return Vec::new() };
         let (target, name, ty) = (self.target(table), self.name(column), self.column_type(column));
         let is_cleared =
-            self.load.mode == Mode::Replace || self.load.cleared_columns.contains(&(table, column.name.clone()));
+            self.load.mode.replaces_all() || self.load.cleared_columns.contains(&(table, column.name.clone()));
         let conversion = Conversion {
             dialect: self.dialect,
             catalog: self.catalog(),
@@ -103,17 +109,19 @@ impl Planner<'_> {
             column,
             old: (old, stored.native.as_ref()),
             // Where the change commits by itself, the load that clears the values may yet fail.
-            keeps_values: !is_cleared || !self.dialect.has_transactional_ddl(),
+            keeps_values: !is_cleared || self.protocol == CommitProtocol::Staged,
         };
         let from = stored.native.as_ref().map_or_else(|| old.to_string(), ToString::to_string);
         let altered = Count::Altered { table, column: column.name.clone(), from, to: column.type_name() };
         let is_vetted = self.load.narrowed_columns.contains(&(table, column.name.clone()));
         let checks = conversion.altered_rows(&target).into_iter().filter(|_| !is_vetted);
-        let mut statements: Vec<Statement> = checks.map(|rows| count(altered.clone(), &rows)).collect();
-        if self.dialect.has_transactional_ddl() {
-            statements.extend(self.dialect.retype(&target, &name, &ty, &conversion.value()).into_iter().map(shape));
-        } else {
-            statements.extend(self.swap_column(table, column, &conversion.value()));
+        let mut statements: Vec<Statement> = checks.map(|rows| self.count(altered.clone(), &rows)).collect();
+        let (value, has_array) = (conversion.value(), old.is_array() || column.ty().is_array());
+        match self.protocol {
+            CommitProtocol::Transactional => {
+                statements.extend(self.dialect.retype(&target, &name, &ty, &value, has_array).into_iter().map(alter));
+            }
+            CommitProtocol::Staged => statements.extend(self.swap_column(table, column, &value)),
         }
         statements
     }
@@ -125,13 +133,14 @@ impl Planner<'_> {
     /// The changes to rows already there that come before the load's own rows.
     pub(super) fn clear_and_fill(&self) -> Vec<Statement> {
         let mut statements = Vec::new();
-        if self.load.mode == Mode::Replace || self.is_staged(Part::Ranks) {
+        if self.load.mode.replaces_all() || self.is_staged(Part::Ranks) {
             statements.push(self.count_live(Count::LiveBefore));
         }
         for table in self.existing_tables() {
             let target = self.target(table);
-            if self.load.mode == Mode::Replace || self.load.cleared_tables.contains(&table) {
-                statements.push(Statement { sql: format!("DELETE FROM {target}"), purpose: Purpose::Deletes(table) });
+            if self.load.mode.replaces_all() || self.load.cleared_tables.contains(&table) {
+                statements
+                    .push(Statement { purpose: Purpose::Deletes(table), ..work(format!("DELETE FROM {target}")) });
                 continue;
             }
             let cleared = self.load.cleared_columns.iter().filter(|(of, _)| *of == table);
@@ -166,8 +175,9 @@ impl Planner<'_> {
         let hashed = hash(&texts.iter().map(part).collect::<Vec<_>>().join(" || "));
         let [text] = texts.as_slice() else { return hashed };
         format!(
-            "CASE WHEN length({text}) BETWEEN 1 AND 19 AND ltrim(CAST({text} AS VARCHAR), '0123456789') = '' \
-             AND ({text} = '0' OR substr({text}, 1, 1) <> '0') THEN {text} ELSE {hashed} END"
+            "CASE WHEN length({text}) BETWEEN 1 AND 19 AND ltrim({}, '0123456789') = '' \
+             AND ({text} = '0' OR substr({text}, 1, 1) <> '0') THEN {text} ELSE {hashed} END",
+            self.dialect.as_text(text)
         )
     }
 }

@@ -8,7 +8,7 @@ use super::convert::{without_end_zeros, without_midnight};
 use super::{Planner, list};
 use crate::Relation;
 
-/// Postgres takes no more than 100.
+/// A database may take no more than 100.
 const MOST_ARGUMENTS: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,7 +31,12 @@ impl<'a> Planner<'a> {
     }
 
     pub(crate) fn compares_by_key(&self) -> bool {
-        self.load.mode == Mode::Merge
+        self.load.mode.matches_by_key()
+    }
+
+    /// An empty text.
+    pub(super) fn nothing(&self) -> String {
+        self.dialect.as_text("''")
     }
 
     pub(super) fn side(&self, side: Side, table: usize) -> SideTable<'_> {
@@ -114,17 +119,17 @@ impl SideTable<'_> {
     pub fn digest(&self) -> String {
         match self.planner.compares_by_key() {
             true => self.planner.dialect.sha256(&self.encode(&self.planner.field_columns(self.table))),
-            false => NOTHING.to_owned(),
+            false => self.planner.nothing(),
         }
     }
 
     pub fn id(&self, role: &Role) -> String {
         let column = self.planner.catalog().tables[self.table].column(role);
-        column.and_then(|id| self.value(id)).map_or_else(|| NULL.to_owned(), |(value, _)| value)
+        column.and_then(|id| self.value(id)).map_or_else(|| self.planner.dialect.as_text("NULL"), |(value, _)| value)
     }
 
     pub fn comparable(&self, column: &Column) -> String {
-        let Some((value, ty)) = self.value(column) else { return NULL.to_owned() };
+        let Some((value, ty)) = self.value(column) else { return self.planner.dialect.as_text("NULL") };
         let is_alike = self.stored_type(column) == Some(column.ty());
         let is_key = self.planner.catalog().tables[self.table].key_names.contains(&column.name);
         match (ty, column.widened_from) {
@@ -133,7 +138,9 @@ impl SideTable<'_> {
             // Within one type the database's own text will do, and is much faster.
             (Type::Real | Type::Double, _) if is_alike => self.planner.dialect.float_identity(&value, ty),
             (Type::Json, _) if is_alike && !is_key => self.planner.dialect.json_identity(&value),
-            (Type::Decimal { .. } | Type::Date | Type::Timestamp, _) if is_alike => format!("CAST({value} AS VARCHAR)"),
+            (Type::Decimal { .. } | Type::Date | Type::Timestamp, _) if is_alike => {
+                self.planner.dialect.as_text(&value)
+            }
             _ => self.planner.key_text(&value, ty),
         }
     }
@@ -153,12 +160,12 @@ impl SideTable<'_> {
 
     /// One text, never null, from which the values could be told apart again.
     pub fn encode(&self, columns: &[&Column]) -> String {
-        Self::joined(columns.iter().map(|column| self.comparable(column)))
+        self.joined(columns.iter().map(|column| self.comparable(column)))
     }
 
     /// The same for a load that gives some columns another type, whose values are then spelled alike before and after.
     pub fn encode_across_types(&self, columns: &[&Column], is_retyped: impl Fn(&Column) -> bool) -> String {
-        Self::joined(columns.iter().map(|column| match self.value(column).filter(|_| is_retyped(column)) {
+        self.joined(columns.iter().map(|column| match self.value(column).filter(|_| is_retyped(column)) {
             Some((value, ty)) => {
                 let dialect = self.planner.dialect;
                 let text = dialect.canonical_text(&value, ty);
@@ -170,13 +177,13 @@ impl SideTable<'_> {
         }))
     }
 
-    fn joined(texts: impl Iterator<Item = String>) -> String {
+    fn joined(&self, texts: impl Iterator<Item = String>) -> String {
         let quoted = |text| format!("COALESCE('\"' || replace({text}, '\"', '\"\"') || '\",', ',')");
         let mut parts: Vec<String> = texts.map(quoted).collect();
         while parts.len() > 1 {
             parts = parts.chunks(MOST_ARGUMENTS).map(|parts| format!("concat({})", list(parts.to_vec()))).collect();
         }
-        parts.pop().unwrap_or_else(|| NOTHING.to_owned())
+        parts.pop().unwrap_or_else(|| self.planner.nothing())
     }
 
     fn value(&self, column: &Column) -> Option<(String, Type)> {
@@ -198,6 +205,3 @@ impl SideTable<'_> {
             && self.stored_type(column).is_none_or(|ty| ty == column.ty())
     }
 }
-
-const NULL: &str = "CAST(NULL AS VARCHAR)";
-pub(super) const NOTHING: &str = "CAST('' AS VARCHAR)";

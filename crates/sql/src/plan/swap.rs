@@ -1,9 +1,10 @@
 //! A change of type where each statement commits: the values are copied to a new column, which takes the old one's name.
 //! They are whole in some column after every step, and the names say how far it has come.
 
+use crate::plan::alter;
 use alluvion_core::{Catalog, Column, Error, Result, StoredColumn};
 
-use super::{Planner, Purpose, Statement, shape};
+use super::{Planner, Purpose, Statement};
 use crate::Dialect;
 
 /// The start of the new column's name, which goes on with its job's id.
@@ -16,14 +17,14 @@ impl Planner<'_> {
         let (target, name) = (self.target(table), self.name(column));
         let [new, old] = [format!("{NEW}{}", self.load.job.id), format!("{OLD}{}", column.name)]
             .map(|name| self.dialect.quote(&name));
-        let fenced = |sql: String| Statement { sql, purpose: Purpose::Swaps };
+        let fenced = |sql: String| Statement { purpose: Purpose::Swaps, ..alter(sql) };
         [
-            shape(format!("ALTER TABLE {target} ADD COLUMN {new} {}", self.column_type(column))),
-            shape(format!("UPDATE {target} SET {new} = {converted}")),
+            alter(format!("ALTER TABLE {target} ADD COLUMN {new} {}", self.column_type(column))),
+            alter(format!("UPDATE {target} SET {new} = {converted}")),
             // Once the old column is away no other writer can commit, so the second look at the state is the one that counts.
             fenced(format!("ALTER TABLE {target} RENAME COLUMN {name} TO {old}")),
             fenced(format!("ALTER TABLE {target} RENAME COLUMN {new} TO {name}")),
-            shape(format!("ALTER TABLE {target} DROP COLUMN {old}")),
+            alter(format!("ALTER TABLE {target} DROP COLUMN {old}")),
         ]
     }
 }

@@ -1,9 +1,9 @@
 //! Takes back the rows of files that have been corrected. A row's load time says which file has written it last.
 
-use alluvion_core::{Column, Deletes, Mode, Part, Role, Type};
+use alluvion_core::{Column, Deletes, Part, Role, Type};
 
 use super::merge::all;
-use super::{Count, Planner, Purpose, Statement, count};
+use super::{Count, Planner, Purpose, Statement};
 
 const RANK: &str = "rank";
 
@@ -24,11 +24,9 @@ impl Planner<'_> {
         let (time, rank, ranks) = (self.name(time), self.dialect.quote(RANK), self.stage(Part::Ranks, 0));
         let is_withdrawn =
             format!("EXISTS (SELECT 1 FROM {ranks} AS k WHERE k.{time} = t.{time} AND k.{rank} IS NULL)");
-        if self.load.mode == Mode::Append {
-            let remove = |table| Statement {
-                sql: format!("DELETE FROM {} AS t WHERE {}", self.target(table), self.by_root(table, &is_withdrawn)),
-                purpose: Purpose::Deletes(table),
-            };
+        if self.load.mode.keeps_versions() {
+            let remove =
+                |table| self.remove(&self.target(table), &self.by_root(table, &is_withdrawn), Purpose::Deletes(table));
             return self.tables().rev().map(remove).collect();
         }
 
@@ -44,14 +42,14 @@ impl Planner<'_> {
                 0 => has_later_file.clone(),
                 _ => format!("NOT {}", self.descends_from(table, &self.stage(part, 0), "true")),
             };
-            let sql = format!("DELETE FROM {} AS t WHERE {is_outranked}", self.stage(part, table));
-            statements.push(Statement { sql, purpose: Purpose::Trims(part, table) });
+            statements.push(self.remove(&self.stage(part, table), &is_outranked, Purpose::Trims(part, table)));
         }
         if self.load.deletes != Deletes::Ignore {
             let is_absent = self.is_in_none(&[Part::Rows, Part::SoftDeletes, Part::DeletedKeys, Part::KeptKeys]);
             let is_gone = all([is_withdrawn, is_absent].into_iter());
-            statements
-                .push(count(Count::Swept, &format!("{} AS t WHERE {} AND {is_gone}", self.target(0), self.is_live(0))));
+            statements.push(
+                self.count(Count::Swept, &format!("{} AS t WHERE {} AND {is_gone}", self.target(0), self.is_live(0))),
+            );
             statements.extend(self.tables().rev().map(|table| self.delete(table, &self.by_root(table, &is_gone))));
         }
         statements

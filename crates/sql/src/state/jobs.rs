@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Cells, EVENTS, IS_TABLE, JOB_TABLES, JOBS, REJECTED, StateTable};
 use crate::database::Database;
-use crate::{Dialect, state};
+use crate::{Dialect, Kind, state};
 
 pub fn texts<T: AsRef<str>>(values: impl IntoIterator<Item = Option<T>>) -> ArrayRef {
     Arc::new(values.into_iter().collect::<StringArray>())
@@ -53,13 +53,17 @@ fn batch_of(table: &StateTable, columns: Vec<ArrayRef>) -> Result<RecordBatch> {
 
 pub fn append(database: &mut Database<'_>, table: &StateTable, columns: Vec<ArrayRef>) -> Result<()> {
     let batch = batch_of(table, columns)?;
-    if batch.num_rows() == 0 { Ok(()) } else { database.append(&table.relation(), batch.into()).map(drop) }
+    if batch.num_rows() == 0 { Ok(()) } else { database.append(&table.relation(), false, batch.into()).map(drop) }
 }
 
 pub fn save_job(database: &mut Database<'_>, job: &Job) -> Result<()> {
     // Where a DELETE locks its table, all writers must take these in one order.
     for table in [JOB_TABLES, EVENTS, JOBS] {
-        database.execute(&format!("DELETE FROM {} WHERE job_id = $1", table.sql(database)), &[Some(&job.id)])?;
+        database.execute(
+            Kind::State,
+            &format!("DELETE FROM {} WHERE job_id = $1", table.sql(database)),
+            &[Some(&job.id)],
+        )?;
     }
     mark_interrupted(database, job)?;
     let columns = vec![
@@ -78,13 +82,14 @@ fn mark_interrupted(database: &mut Database<'_>, job: &Job) -> Result<()> {
     let (jobs, running, interrupted) = (JOBS.sql(database), word(Status::Running), word(Status::Interrupted));
     let mark = |database: &mut Database<'_>, which: &str, value: Option<&str>| {
         let sql = format!("UPDATE {jobs} SET status = $1 WHERE status = $2 AND {which}");
-        database.execute(&sql, &[interrupted.as_deref(), running.as_deref(), value]).map(drop)
+        database.execute(Kind::State, &sql, &[interrupted.as_deref(), running.as_deref(), value]).map(drop)
     };
     if !database.dialect.capabilities().has_locks {
         let sync = Some(job.sync.as_deref().unwrap_or_default());
         return if job.status == Status::Running { mark(database, "COALESCE(sync, '') = $3", sync) } else { Ok(()) };
     }
-    let ids = database.query(&format!("SELECT job_id FROM {jobs} WHERE status = $1"), &[running.as_deref()])?;
+    let ids =
+        database.query(Kind::State, &format!("SELECT job_id FROM {jobs} WHERE status = $1"), &[running.as_deref()])?;
     for id in ids.into_iter().flatten().flatten() {
         if database.is_dead(&id)? {
             mark(database, "job_id = $3", Some(&id))?;
@@ -100,6 +105,7 @@ pub fn save_load(database: &mut Database<'_>, job_id: &str, outcomes: &[TableOut
         let sql = format!("DELETE FROM {table} WHERE job_id = $1 AND schema_name = $2 AND table_name IN ({names})");
         let tables = of_schema.iter().map(|outcome| outcome.name.table.as_str());
         database.execute(
+            Kind::State,
             &sql,
             &[job_id, &of_schema[0].name.schema].into_iter().chain(tables).map(Some).collect::<Vec<_>>(),
         )?;
@@ -151,7 +157,7 @@ pub fn clear_rejected_content(database: &mut Database<'_>, table: &TableName) ->
     // A reason can quote a value.
     let cleared = "content = NULL, reason = 'cleared, since the table now leaves fields out'";
     let sql = format!("UPDATE {} SET {cleared} WHERE {IS_TABLE} AND content IS NOT NULL", REJECTED.sql(database));
-    database.execute(&sql, &[Some(&table.schema), Some(&table.table)]).map(drop)
+    database.execute(Kind::State, &sql, &[Some(&table.schema), Some(&table.table)]).map(drop)
 }
 
 const NEWEST_FIRST: &str = "ORDER BY started_at DESC, job_id DESC";
@@ -227,7 +233,7 @@ pub fn prune(database: &mut Database<'_>, syncs: &[&str], before: Timestamp) -> 
     for table in [REJECTED, JOB_TABLES, EVENTS].into_iter().chain((!shares).then_some(JOBS)) {
         let sql =
             format!("DELETE FROM {} WHERE job_id IN (SELECT job_id FROM {jobs} WHERE {expired})", table.sql(database));
-        database.execute(&sql, &parameters)?;
+        database.execute(Kind::State, &sql, &parameters)?;
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ pub mod jobs;
 use alluvion_core::{Error, Result, STATE_SCHEMA, SharedCheckpoint, TableName, TableState, Type};
 
 use crate::database::Database;
-use crate::{Dialect, Relation, Row};
+use crate::{CommitProtocol, Dialect, Kind, Relation, Row};
 
 /// The version of all that a release stores: these tables, the JSON in `heads`, and the encoding of row ids.
 const FORMAT: u64 = 1;
@@ -104,10 +104,14 @@ impl StateTable {
     pub fn select(&self, database: &mut Database<'_>, rest: &str, parameters: &[Option<&str>]) -> Result<Vec<Cells>> {
         let as_text = |(name, ty): &(&str, Type)| {
             let column = format!("t.{}", database.dialect.quote(name));
-            format!("CAST({} AS VARCHAR)", if *ty == TIME { database.dialect.epoch_micros(&column) } else { column })
+            database.dialect.as_text(&if *ty == TIME { database.dialect.epoch_micros(&column) } else { column })
         };
         let columns = self.columns.iter().map(as_text).collect::<Vec<_>>().join(", ");
-        let rows = database.query(&format!("SELECT {columns} FROM {} AS t {rest}", self.sql(database)), parameters)?;
+        let rows = database.query(
+            Kind::State,
+            &format!("SELECT {columns} FROM {} AS t {rest}", self.sql(database)),
+            parameters,
+        )?;
         Ok(rows.into_iter().map(|row| Cells { table: self.name, cells: row.into_iter() }).collect())
     }
 }
@@ -147,7 +151,10 @@ pub fn exists(database: &mut Database<'_>) -> Result<bool> {
     if database.columns(&FORMAT_TABLE.table_name())?.is_none() {
         return Ok(false);
     }
-    match database.query_number(&format!("SELECT CAST(max(version) AS VARCHAR) FROM {}", FORMAT_TABLE.sql(database)))? {
+    match database.query_number(
+        Kind::State,
+        &format!("SELECT {} FROM {}", database.dialect.as_text("max(version)"), FORMAT_TABLE.sql(database)),
+    )? {
         FORMAT => Ok(true),
         other => Err(Error::conflict(format!(
             "the destination's state has format {other}, and this release reads format {FORMAT}"
@@ -160,9 +167,13 @@ pub fn exists(database: &mut Database<'_>) -> Result<bool> {
 pub fn create(database: &mut Database<'_>) -> Result<()> {
     let dialect = database.dialect;
     if !database.with(|connection| connection.has_schema(STATE_SCHEMA))? {
-        database.execute(&format!("CREATE SCHEMA IF NOT EXISTS {}", dialect.schema(STATE_SCHEMA)), &[])?;
+        database.execute(
+            Kind::CreateSchema,
+            &format!("CREATE SCHEMA IF NOT EXISTS {}", dialect.schema(STATE_SCHEMA)),
+            &[],
+        )?;
     }
-    let pending_ddl = (!dialect.has_transactional_ddl()).then_some(PENDING_DDL);
+    let pending_ddl = (dialect.commit_protocol() == CommitProtocol::Staged).then_some(PENDING_DDL);
     for table in [HEADS, LOGS, JOBS, JOB_TABLES, EVENTS, REJECTED].into_iter().chain(pending_ddl) {
         let sql = format!(
             "CREATE TABLE IF NOT EXISTS {} ({}{})",
@@ -170,10 +181,12 @@ pub fn create(database: &mut Database<'_>) -> Result<()> {
             table.definitions(dialect),
             table.constraint
         );
-        database.execute(&sql, &[])?;
+        database.run(Kind::CreateTable, &sql)?;
     }
     let version = format!("CAST({FORMAT} AS {}) AS {}", dialect.type_name(NUMBER), dialect.quote("version"));
-    database.execute(&format!("CREATE TABLE {} AS SELECT {version}", FORMAT_TABLE.sql(database)), &[]).map(drop)
+    database
+        .execute(Kind::CreateTable, &format!("CREATE TABLE {} AS SELECT {version}", FORMAT_TABLE.sql(database)), &[])
+        .map(drop)
 }
 
 pub const IS_TABLE: &str = "schema_name = $1 AND table_name = $2";
@@ -210,42 +223,51 @@ pub fn advance(database: &mut Database<'_>, state: &TableState) -> Result<()> {
             database.dialect.quote("catalog")
         ),
     };
-    fence(database.execute(&sql, &[Some(&name.schema), Some(&name.table), Some(&catalog), Some(&syncs)])?)
+    fence(database.execute(
+        Kind::State,
+        &sql,
+        &[Some(&name.schema), Some(&name.table), Some(&catalog), Some(&syncs)],
+    )?)
 }
 
 /// Without locks of its own or enforced keys, a database would let two first writers both insert their states. An update
 /// makes the later one wait until the earlier has committed.
 fn take_turn(database: &mut Database<'_>) -> Result<()> {
     if !database.dialect.capabilities().has_locks {
-        database.execute(&format!("UPDATE {} SET version = version", FORMAT_TABLE.sql(database)), &[])?;
+        database.execute(Kind::State, &format!("UPDATE {} SET version = version", FORMAT_TABLE.sql(database)), &[])?;
     }
     Ok(())
 }
 
 /// The fence for work that comes before the transaction: the stored state has this version, or 0 if there is none.
 pub fn expect(database: &mut Database<'_>, name: &TableName, version: i64) -> Result<()> {
-    let sql = format!("SELECT CAST(version AS VARCHAR) FROM {} WHERE {IS_TABLE}", HEADS.sql(database));
-    let stored = database.query(&sql, &[Some(&name.schema), Some(&name.table)])?.into_iter().flatten().flatten().next();
+    let sql = format!("SELECT {} FROM {} WHERE {IS_TABLE}", database.dialect.as_text("version"), HEADS.sql(database));
+    let stored = database
+        .query(Kind::State, &sql, &[Some(&name.schema), Some(&name.table)])?
+        .into_iter()
+        .flatten()
+        .flatten()
+        .next();
     fence((stored.as_deref().unwrap_or("0") == version.to_string()).into())
 }
 
 pub fn remove(database: &mut Database<'_>, state: &TableState) -> Result<()> {
     let (sql, name) =
         (format!("DELETE FROM {} WHERE {IS_TABLE} AND version = {}", HEADS.sql(database), state.version), state.name());
-    fence(database.execute(&sql, &[Some(&name.schema), Some(&name.table)])?)
+    fence(database.execute(Kind::State, &sql, &[Some(&name.schema), Some(&name.table)])?)
 }
 
 pub fn checkpoints(database: &mut Database<'_>) -> Result<Vec<SharedCheckpoint>> {
-    let state = |mut row: Cells| {
+    let checkpoint = |mut row: Cells| {
         row.text().and_then(|_| row.text())?;
         row.read(|json| serde_json::from_str(&json).ok())
     };
-    LOGS.select(database, "ORDER BY log_id", &[])?.into_iter().map(state).collect()
+    LOGS.select(database, "ORDER BY log_id", &[])?.into_iter().map(checkpoint).collect()
 }
 
 /// Like [`advance`].
-pub fn advance_checkpoint(database: &mut Database<'_>, log: &SharedCheckpoint) -> Result<()> {
-    let (table, version) = (LOGS.sql(database), log.version);
+pub fn advance_checkpoint(database: &mut Database<'_>, checkpoint: &SharedCheckpoint) -> Result<()> {
+    let (table, version) = (LOGS.sql(database), checkpoint.version);
     let sql = match version - 1 {
         0 => {
             take_turn(database)?;
@@ -255,12 +277,12 @@ pub fn advance_checkpoint(database: &mut Database<'_>, log: &SharedCheckpoint) -
             format!("UPDATE {table} SET version = {version}, head = $2 WHERE log_id = $1 AND version = {expected}")
         }
     };
-    fence(database.execute(&sql, &[Some(&log.id), Some(&json(log)?)])?)
+    fence(database.execute(Kind::State, &sql, &[Some(&checkpoint.id), Some(&json(checkpoint)?)])?)
 }
 
-pub fn remove_checkpoint(database: &mut Database<'_>, log: &SharedCheckpoint) -> Result<()> {
-    let sql = format!("DELETE FROM {} WHERE log_id = $1 AND version = {}", LOGS.sql(database), log.version);
-    fence(database.execute(&sql, &[Some(&log.id)])?)
+pub fn remove_checkpoint(database: &mut Database<'_>, checkpoint: &SharedCheckpoint) -> Result<()> {
+    let sql = format!("DELETE FROM {} WHERE log_id = $1 AND version = {}", LOGS.sql(database), checkpoint.version);
+    fence(database.execute(Kind::State, &sql, &[Some(&checkpoint.id)])?)
 }
 
 fn json(value: &impl serde::Serialize) -> Result<String> {

@@ -114,7 +114,7 @@ impl Client {
             if let Some(first) = self.unnamed_wait(&mut reply).filter(|_| wait.is_none()) {
                 if unnamed_waits == MOST_UNNAMED_WAITS {
                     let hint = "send fewer requests with `rate_limit`, or run it again later";
-                    return Err(Error::system(reply.refusal().message).hint(hint));
+                    return Err(Error::system(reply.refusal().description()).hint(hint));
                 }
                 (wait, unnamed_waits) = (Some(first * (1 << unnamed_waits)), unnamed_waits + 1);
             }

@@ -4,7 +4,7 @@ use std::io::{BufRead, Read};
 use std::time::Duration;
 
 use alluvion_core::text::{Decoder, Encoding};
-use alluvion_core::{Class, Error, Result, Stop};
+use alluvion_core::{Error, Result, Stop};
 use crossbeam_channel::Receiver;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
@@ -122,7 +122,7 @@ impl Reply {
         self.decode_from_here()?;
         match self.fill_buf()?.trim_ascii_start().first() {
             Some(b'{' | b'[') => Ok(()),
-            None => Err(Error::new(Class::Transient, "the response is empty")),
+            None => Err(Error::transient("the response is empty")),
             Some(_) => Err(Error::data(format!("the response is not JSON: {}", self.excerpt()))
                 .hint("check the URL, and the login")),
         }
@@ -153,7 +153,7 @@ impl Reply {
     pub fn unreadable(&self, error: serde_json::Error) -> Error {
         match error.classify() {
             serde_json::error::Category::Io => std::io::Error::from(error).into(),
-            serde_json::error::Category::Eof => Error::new(Class::Transient, "the response ends inside its JSON"),
+            serde_json::error::Category::Eof => Error::transient("the response ends inside its JSON"),
             _ => Error::data(self.without_secrets(&format!("the response is not the JSON that was expected: {error}"))),
         }
     }
@@ -167,7 +167,7 @@ impl Reply {
         let excerpt = self.excerpt();
         let message = format!("{} {reason}: {excerpt}", self.status).trim_end_matches([':', ' ']).to_owned();
         match self.status {
-            408 | 425 | 429 | 500 | 502..=504 | 520..=529 => Error::new(Class::Transient, message),
+            408 | 425 | 429 | 500 | 502..=504 | 520..=529 => Error::transient(message),
             401 | 403 => Error::system(message).hint("check the credentials, and their rights"),
             _ => Error::system(message),
         }

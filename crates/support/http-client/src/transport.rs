@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::time::Duration;
 
-use alluvion_core::{ByteSize, Class, Error, Result, Stop};
+use alluvion_core::{ByteSize, Error, Result, Stop};
 use crossbeam_channel::{Receiver, RecvTimeoutError, bounded};
 use ureq::config::Config;
 use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig};
@@ -120,7 +120,7 @@ fn authorities(file: Option<&str>) -> Result<RootCerts> {
 }
 
 fn transient(message: String) -> Error {
-    Error::new(Class::Transient, message)
+    Error::transient(message)
 }
 
 fn classify(error: ureq::Error) -> Error {

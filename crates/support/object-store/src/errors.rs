@@ -2,7 +2,7 @@
 
 use std::error::Error as _;
 
-use alluvion_core::{Class, Error};
+use alluvion_core::Error;
 use object_store::client::HttpError;
 
 pub fn cause(error: &object_store::Error) -> String {
@@ -24,7 +24,7 @@ pub fn classify(error: object_store::Error) -> Error {
     let is_network =
         std::iter::successors(error.source(), |&cause| cause.source()).any(|cause| cause.is::<HttpError>());
     match error {
-        Precondition { .. } => Error::new(Class::Transient, "it was rewritten while it was being read"),
+        Precondition { .. } => Error::transient("it was rewritten while it was being read"),
         PermissionDenied { .. } | Unauthenticated { .. } => {
             Error::system(message).hint("check the key, and its rights")
         }
@@ -40,9 +40,7 @@ pub fn classify(error: object_store::Error) -> Error {
         _ if message.contains("certificate") => {
             Error::system(message).hint("name the store's authority in SSL_CERT_FILE")
         }
-        _ if is_network || has_status("5") || has_status("429") || has_status("408") => {
-            Error::new(Class::Transient, message)
-        }
+        _ if is_network || has_status("5") || has_status("429") || has_status("408") => Error::transient(message),
         _ => Error::system(message),
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use alluvion_core::{Class, Error, Result};
+use alluvion_core::{Error, Result};
 use bytes::{Buf, Bytes};
 use futures_util::TryStreamExt;
 use futures_util::stream::BoxStream;
@@ -36,8 +36,7 @@ impl Read for Stream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.chunk.is_empty() && self.left > 0 {
             let next = self.bucket.wait("read", &self.key, self.chunks.try_next());
-            let cut_off =
-                || Error::new(Class::Transient, format!("the download of {} broke off", self.bucket.show(&self.key)));
+            let cut_off = || Error::transient(format!("the download of {} broke off", self.bucket.show(&self.key)));
             self.chunk = next.and_then(|chunk| chunk.ok_or_else(cut_off)).map_err(io::Error::other)?;
             self.left = self.left.saturating_sub(self.chunk.len() as u64);
         }

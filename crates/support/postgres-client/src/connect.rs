@@ -155,8 +155,7 @@ impl<'a> Dialer<'a> {
     fn summary(&self) -> Error {
         let mut lines = Vec::new();
         for (host, Failure { error, .. }) in &self.failures {
-            let problem = error.message.strip_prefix("Postgres: ").unwrap_or(&error.message);
-            let line = format!("cannot connect to {host}: {problem}");
+            let line = format!("cannot connect to {host}: {}", error.message);
             if !lines.contains(&line) {
                 lines.push(line);
             }
@@ -170,7 +169,11 @@ impl<'a> Dialer<'a> {
         };
         let decisive = self.failures.iter().map(|(_, failure)| failure).max_by_key(weight);
         match decisive {
-            Some(failure) => Error { message: format!("Postgres: {}", lines.join("; ")), ..failure.error.clone() },
+            Some(failure) => {
+                let mut error = failure.error.clone().with_message(lines.join("; "));
+                error.context = vec!["Postgres".to_owned()];
+                error
+            }
             None => refused(format!("{} has no address", self.config.place())),
         }
     }

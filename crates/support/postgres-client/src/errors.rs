@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 
-use alluvion_core::{Class, Error, Result};
+use alluvion_core::{Class, Code, Error, Result};
 
 use crate::fields::Fields;
 use crate::tls;
@@ -40,7 +40,7 @@ impl ServerError {
         let code = self.code.as_str();
         let passes =
             code.starts_with("08") || matches!(code, "57P01" | "57P02" | "57P03" | "53300" | "40001" | "40P01");
-        let mut message = format!("Postgres: {}", self.message);
+        let mut message = self.message.clone();
         // For bad values and broken constraints, these two quote the row.
         if !code.starts_with("22") && !code.starts_with("23") {
             for more in [&self.detail, &self.context].into_iter().flatten() {
@@ -49,7 +49,7 @@ impl ServerError {
         }
         let mut error = Error::new(if passes { Class::Transient } else { Class::System }, message);
         error.hint = self.hint.clone().or_else(|| self.advice().map(str::to_owned));
-        error
+        error.within("Postgres").with_code(Code::Server(self.code.clone()))
     }
 
     fn advice(&self) -> Option<&'static str> {
@@ -66,11 +66,11 @@ impl ServerError {
 }
 
 pub fn transient(problem: impl std::fmt::Display) -> Error {
-    Error::new(Class::Transient, format!("Postgres: {problem}"))
+    Error::transient(problem.to_string()).within("Postgres")
 }
 
 pub fn refused(problem: impl std::fmt::Display) -> Error {
-    Error::system(format!("Postgres: {problem}"))
+    Error::system(problem.to_string()).within("Postgres")
 }
 
 pub fn unexpected(what: &str) -> Error {

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use alluvion_core::{Error, Lookback, Mode, Output, Result, Table};
+use alluvion_core::{Error, Lookback, Output, Result, Table};
 use serde::{Deserialize, Serialize};
 
 use crate::digests::{Digests, List, Room, Sketch, shorten};
@@ -178,20 +178,20 @@ impl Ledger {
     pub fn lookback(&self, table: &Table) -> Option<Lookback> {
         let own =
             self.lookback.map(|(size, is_time)| if is_time { Lookback::Micros(size) } else { Lookback::Count(size) });
-        if table.mode == Mode::Append { own } else { table.lookback }
+        if !table.replay_is_safe() { own } else { table.lookback }
     }
 }
 
 /// Whether a table's rows are appended by their own key, so that a row that changes is not a new one.
 pub fn appends_by_key(table: &Table) -> bool {
     matches!((table.cursor.as_slice(), table.source.key.as_slice()), ([cursor], [key]) if is_named(key, cursor))
-        && table.mode == Mode::Append
+        && !table.replay_is_safe()
 }
 
 impl<'a> Sieve<'a> {
     /// `checksum` is that of the rows behind the next bookmark. It must not be younger than any scan.
     pub fn new(table: &'a Table, mut earlier: Ledger, checksum: Option<String>) -> Self {
-        let (appends, key_width) = (table.mode == Mode::Append, table.source.key.len());
+        let (appends, key_width) = (!table.replay_is_safe(), table.source.key.len());
         for entries in [&mut earlier.behind, &mut earlier.ahead] {
             entries.keys.take_if(|keys| earlier.key_width != key_width && !keys.is_empty());
         }
@@ -236,7 +236,7 @@ impl<'a> Sieve<'a> {
         if !is_unchanged {
             self.sift_part(rows, Part::Behind, &behind)?;
         }
-        if self.table.mode == Mode::Append && (has_grown || !looks_as_far) {
+        if !self.table.replay_is_safe() && (has_grown || !looks_as_far) {
             self.note_all(rows, Part::Gained)?;
         }
         self.sift_part(rows, Part::Ahead, &ahead)
@@ -258,9 +258,9 @@ impl<'a> Sieve<'a> {
     }
 
     fn room(&self, side: Side) -> Room {
-        match self.table.mode {
-            Mode::Append if self.next.is_restless || side == Side::Ahead => RESTLESS_ROOM,
-            Mode::Append => APPEND_ROOM,
+        match self.table.replay_is_safe() {
+            false if self.next.is_restless || side == Side::Ahead => RESTLESS_ROOM,
+            false => APPEND_ROOM,
             _ => MERGE_ROOM,
         }
     }
@@ -274,7 +274,7 @@ impl<'a> Sieve<'a> {
 
     fn sift_part(&mut self, rows: &mut dyn WindowRows, part: Part, earlier: &Entries) -> Result<()> {
         let contents = earlier.contents.as_ref().filter(|_| self.compares_contents).map(|digests| (digests, false));
-        let keys = earlier.keys.as_ref().filter(|_| self.table.mode == Mode::Append).map(|digests| (digests, true));
+        let keys = earlier.keys.as_ref().filter(|_| !self.table.replay_is_safe()).map(|digests| (digests, true));
         let choices = if appends_by_key(self.table) { [keys, contents] } else { [contents, keys] };
         let listed_keys = if let Some((Digests::List(list), _)) = keys { Some(list) } else { None };
         let mut has_failed = false;

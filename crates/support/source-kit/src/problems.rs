@@ -11,10 +11,10 @@ pub fn lacks(problem: String, statement: String) -> Error {
 
 /// Several problems as one error, so that they can be mended at once.
 pub fn refuse(problems: Vec<Error>) -> Result<()> {
-    let joined = problems.into_iter().reduce(|all, next| Error {
-        message: format!("{}; {}", all.message, next.message),
-        hint: [all.hint, next.hint].into_iter().flatten().reduce(|all, next| format!("{all} {next}")),
-        ..all
+    let joined = problems.into_iter().reduce(|mut all, next| {
+        all.message = format!("{}; {}", all.message, next.description());
+        all.hint = all.hint.iter().chain(&next.hint).cloned().reduce(|all, next| format!("{all} {next}"));
+        all
     });
     joined.map_or(Ok(()), Err)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use alluvion_core::{Error, Mode, Result, Table};
+use alluvion_core::{Error, Result, Table};
 use sha2::{Digest, Sha256};
 
 /// The most rows that a bookmark lists.
@@ -37,7 +37,7 @@ impl Seen {
 
     /// The digests for the next run. Rows that are not among them will be read again, which only a merge can bear.
     pub fn finish(self, table: &Table) -> Result<Vec<u64>> {
-        if self.has_overflowed && table.mode == Mode::Append {
+        if self.has_overflowed && !table.replay_is_safe() {
             return Err(Error::config(format!(
                 "over {MOST} rows lie at the cursor's bookmark or have a null cursor, and append would store them twice"
             ))

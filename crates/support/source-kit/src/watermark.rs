@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
-use alluvion_core::{Error, Lookback, Mode, Output, Position, Result, Table};
+use alluvion_core::{Error, Lookback, Output, Position, Result, Table};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -74,7 +74,7 @@ pub struct Bookmarks<'a> {
 
 impl<'a> Bookmarks<'a> {
     pub fn new(terms: Terms<'a>, position: Option<&Position>, output: &mut dyn Output) -> Result<Self> {
-        let (label, appends) = (format!("{} {}", terms.source, terms.cursor), terms.table.mode == Mode::Append);
+        let (label, appends) = (format!("{} {}", terms.source, terms.cursor), !terms.table.replay_is_safe());
         let mut earlier = position.map(read_position::<Stored>).transpose()?;
         if let Some(stale) = earlier.take_if(|earlier| earlier.label != label) {
             if appends && stale.label.rsplit_once(' ').is_some_and(|(source, _)| source == terms.source) {
@@ -101,7 +101,7 @@ impl<'a> Bookmarks<'a> {
     pub fn open(&self, list: Option<&str>) -> Result<Watermark<'_>> {
         let (terms, list) = (&self.terms, list.map(|name| format!("{:x}", digest(name.as_bytes()))));
         // One bookmark for all parents says nothing of a parent that has appeared since, and a merge can do without it.
-        let starts_anew = list.is_some() && terms.table.mode != Mode::Append && terms.resume_from.is_none();
+        let starts_anew = list.is_some() && terms.table.replay_is_safe() && terms.resume_from.is_none();
         let otherwise = if starts_anew { &NO_BOOKMARK } else { &self.earlier.common };
         let earlier = list.as_ref().and_then(|list| self.earlier.lists.get(list)).unwrap_or(otherwise);
         let (start, high) = (terms.mark(terms.start), terms.mark(earlier.high.as_deref()));
@@ -137,7 +137,7 @@ impl<'a> Bookmarks<'a> {
         let mut closed = self.closed.into_inner().unwrap_or_else(PoisonError::into_inner);
         let Stored { label, start, common, mut lists } = self.earlier;
         // A parent that comes back is read from the start, which only a merge can bear.
-        if is_sure && self.terms.table.mode != Mode::Append {
+        if is_sure && self.terms.table.replay_is_safe() {
             lists.clear();
         }
         let common = closed.remove(&None).unwrap_or(if is_sure { Bookmark::default() } else { common });
@@ -193,7 +193,7 @@ impl Watermark<'_> {
             }
         }
         let digest = digest(content);
-        let appended = cursor.as_ref().filter(|_| self.terms.table.mode == Mode::Append);
+        let appended = cursor.as_ref().filter(|_| !self.terms.table.replay_is_safe());
         match appended.and_then(|cursor| cursor.time().zip(self.late_from(cursor))) {
             Some((time, late_from)) if time >= late_from => self.recent.push((time, digest)),
             _ => self.newest.push(Reverse((cursor.is_none(), cursor, digest))),

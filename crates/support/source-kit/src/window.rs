@@ -4,7 +4,7 @@
 //! That value therefore becomes the floor only after [`COMMIT_WAIT_SECONDS`], and once the transactions that were open then
 //! have ended.
 
-use alluvion_core::{Error, Lookback, Mode, Output, Result, Table};
+use alluvion_core::{Error, Lookback, Output, Result, Table};
 use serde::{Deserialize, Serialize};
 
 /// How long a transaction that the source does not show may take to commit.
@@ -88,7 +88,7 @@ impl Window {
 
     /// Answers a bookmark that is of another cursor. Only a merge can bear to read every row again.
     pub fn give_up(table: &Table, output: &mut dyn Output) -> Result<()> {
-        if table.mode == Mode::Append {
+        if !table.replay_is_safe() {
             let message = "the bookmark is of another cursor or source, and append would store every row again";
             return Err(Error::config(message)
                 .hint("name the earlier one again, or run once with --full-refresh")

@@ -155,7 +155,7 @@ fn disturb<W: Warehouse>(trial: &mut Trial<W>, fault: Fault, description: &str) 
 /// Gives the number of steps that the failed run has kept.
 fn stop<W: Warehouse>(trial: &mut Trial<W>, fault: Fault, description: &str) -> usize {
     match disturb(trial, fault, description) {
-        Err(error) => assert!(error.message.contains(INJECTED), "{error}"),
+        Err(error) => assert!(error.description().contains(INJECTED), "{error}"),
         // A run that finds `_alluvion` made after all goes on.
         Ok(()) => assert!(fault.takes_effect, "the fault went unnoticed"),
     }

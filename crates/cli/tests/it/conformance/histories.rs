@@ -63,14 +63,14 @@ fn play_job<W: Warehouse>(trial: &mut Trial<W>, author: &mut Author, mode: Mode)
         let ending = Ending::BreaksAt(author.random.usize(..entries.len()));
         trial.notes.push(format!("{ending:?}"));
         let error = trial.run(Conditions { ending, ..Default::default() }).unwrap_err();
-        assert!(error.message.contains("the source broke off"), "{error}");
+        assert!(error.description().contains("the source broke off"), "{error}");
         trial.expect_finished_steps();
     }
     let mut ending = if author.one_in(8) { Ending::Unconfirmed } else { Ending::Complete };
     trial.notes.push(format!("{ending:?}"));
     if mode == Mode::Replace && ending == Ending::Unconfirmed {
         let error = trial.run(Conditions { ending, ..Default::default() }).unwrap_err();
-        assert!(error.message.contains("nothing was replaced"), "{error}");
+        assert!(error.description().contains("nothing was replaced"), "{error}");
         trial.expect_unchanged();
         ending = Ending::Complete;
     }

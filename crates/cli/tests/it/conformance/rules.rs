@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use alluvion_core::{Class, Deletes, Extract, Mode, OnError, StoredColumn, Type};
+use alluvion_core::{Class, Completeness, Deletes, Extract, Mode, OnError, StoredColumn, Type};
 use serde_json::json;
 
 use super::script::{Case, Ending, Entry, ITEMS, ROOT};
@@ -74,14 +74,14 @@ pub fn a_bad_record_commits_nothing_further<W: Warehouse>() {
         trial.offer(&[orders(2..4), vec![Entry::Checkpoint], orders(4..5), bad, orders(5..6)].concat());
         let error = trial.run(Conditions::default()).unwrap_err();
         assert_eq!(error.class, Class::Data);
-        assert!(error.message.contains("entry 6") && error.message.contains("score"), "{error}");
+        assert!(error.description().contains("entry 6") && error.description().contains("score"), "{error}");
         trial.expect_finished_steps();
     }
 }
 
 pub fn the_guard_refuses_to_lose_every_row<W: Warehouse>() {
     for mode in [Mode::Merge, Mode::Replace] {
-        let mut trial = Trial::<W>::new(Case { empty_is_credible: false, ..Case::new(mode, Extract::Full) });
+        let mut trial = Trial::<W>::new(Case { completeness: Completeness::Doubted, ..Case::new(mode, Extract::Full) });
         trial.load(&orders(0..5));
         expect_refusal(&mut trial, &[]);
         trial.load(&orders(0..1));
@@ -113,7 +113,7 @@ pub fn a_stale_writer_cannot_commit<W: Warehouse>() {
             let overtake = || drop(trial.run(Conditions::default()).unwrap());
             let error = trial.run(Conditions { meanwhile: &overtake, ..Default::default() }).unwrap_err();
             assert_eq!(error.class, Class::Conflict, "{error}");
-            assert!(error.message.contains("another writer"), "{error}");
+            assert!(error.description().contains("another writer"), "{error}");
             trial.expect_done(Ending::Complete);
         }
         trial.load(&orders(6..7));

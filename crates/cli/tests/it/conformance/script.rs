@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Mutex;
 
 use alluvion_core::{
-    Block, ColumnOptions, Deletes, Error, Extract, Extracted, JsonRecords, Mode, OnError, Output, Position, Records,
-    Result, Source, SourceTable, SystemColumns, Table, TableOptions, Type,
+    Block, ColumnOptions, Completeness, Deletes, Error, Extract, Extracted, JsonRecords, Mode, OnError, Output,
+    Position, Records, Result, Source, SourceTable, SystemColumns, Table, TableOptions, Type,
 };
 use serde_json::{Value, json};
 
@@ -25,7 +25,7 @@ pub struct Case {
     pub items_have_key: bool,
     pub parts_have_key: bool,
     pub on_error: OnError,
-    pub empty_is_credible: bool,
+    pub completeness: Completeness,
 }
 
 impl Case {
@@ -40,7 +40,7 @@ impl Case {
             items_have_key: false,
             parts_have_key: false,
             on_error: OnError::Reject,
-            empty_is_credible: true,
+            completeness: Completeness::Trusted,
         }
     }
 
@@ -83,7 +83,7 @@ impl Case {
         let source = SourceTable {
             name: ROOT.to_owned(),
             origin: "the script".to_owned(),
-            empty_is_credible: self.empty_is_credible,
+            completeness: self.completeness,
             ..Default::default()
         };
         Table::resolve(source, options).unwrap()

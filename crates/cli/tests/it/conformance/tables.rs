@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
-use alluvion_core::{Destination, JobStamp, Mode, STATE_SCHEMA, Stop, StoredColumn, SystemColumns, TableName, Type};
-use alluvion_sql::{Connection, Driver, Relation, SqlDestination};
+use alluvion_core::{JobStamp, Mode, STATE_SCHEMA, Stop, StoredColumn, SystemColumns, TableName, TableWriter, Type};
+use alluvion_sql::{CommitProtocol, Connection, Driver, Kind, Relation, SqlDestination};
 
 use super::model::{Address, Row};
 use super::script::{Case, ITEMS, PARTS, ROOT};
@@ -37,7 +37,7 @@ impl Tables {
 
     /// If not, a failed load may leave empty tables and columns, which the engine is not shown.
     pub fn has_transactional_ddl(&self) -> bool {
-        self.driver.dialect().has_transactional_ddl()
+        self.driver.dialect().commit_protocol() == CommitProtocol::Transactional
     }
 
     pub fn cells(&mut self, table: &str) -> Vec<Cells> {
@@ -103,7 +103,7 @@ impl Tables {
             };
             Some((column.name.clone(), canonical))
         };
-        let rows = self.connection.query(&sql, &[]).unwrap();
+        let rows = self.connection.query(Kind::Rows, &sql, &[]).unwrap();
         rows.into_iter().map(|row| columns.iter().zip(row).filter_map(cell).collect()).collect()
     }
 

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use alluvion_core::{Adjustment, Batches, Class, Error, NativeType, Result, StoredColumn, TableName};
-use alluvion_sql::{Connection, Constraints, Dialect, Driver, Relation, Row};
+use alluvion_sql::{CommitProtocol, Connection, Constraints, Dialect, Driver, Kind, Relation, Row};
 
 pub const INJECTED: &str = "an injected fault";
 
@@ -36,8 +36,8 @@ impl Tap {
 
     pub fn wrap(&self, driver: Rc<dyn Driver>) -> Box<dyn Driver> {
         let dialect = driver.dialect();
-        let mark =
-            Some(dialect.relation(&Relation::Temporary(String::new()))).filter(|_| !dialect.has_transactional_ddl());
+        let mark = Some(dialect.relation(&Relation::Temporary(String::new())))
+            .filter(|_| dialect.commit_protocol() == CommitProtocol::Staged);
         let tap = Self { mark: mark.unwrap_or_default().replace('"', ""), ..self.clone() };
         Box::new(TappedDriver { driver, tap })
     }
@@ -80,24 +80,24 @@ struct TappedConnection {
 }
 
 impl Connection for TappedConnection {
-    fn execute(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<u64> {
-        self.tap.pass(sql, || self.connection.execute(sql, parameters))
+    fn execute(&mut self, kind: Kind, sql: &str, parameters: &[Option<&str>]) -> Result<u64> {
+        self.tap.pass(sql, || self.connection.execute(kind, sql, parameters))
     }
 
-    fn query(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<Row>> {
-        self.tap.pass(sql, || self.connection.query(sql, parameters))
+    fn query(&mut self, kind: Kind, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<Row>> {
+        self.tap.pass(sql, || self.connection.query(kind, sql, parameters))
     }
 
     fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {
         self.tap.pass(&format!("-- columns of {table}"), || self.connection.columns(table))
     }
 
-    fn append(&mut self, relation: &Relation, batches: Batches<'_>) -> Result<Vec<Adjustment>> {
+    fn append(&mut self, relation: &Relation, is_new: bool, batches: Batches<'_>) -> Result<Vec<Adjustment>> {
         let name = match relation {
             Relation::Stored(name) => name.to_string(),
             Relation::Temporary(name) => name.clone(),
         };
-        self.tap.pass(&format!("-- append to {name}"), || self.connection.append(relation, batches))
+        self.tap.pass(&format!("-- append to {name}"), || self.connection.append(relation, is_new, batches))
     }
 
     fn has_schema(&mut self, schema: &str) -> Result<bool> {

@@ -100,7 +100,7 @@ fn new_snowflake_database() -> String {
     snowflake_driver(&url)
         .connect()
         .unwrap()
-        .execute(&format!("CREATE TRANSIENT DATABASE IF NOT EXISTS {name}"), &[])
+        .execute(alluvion_sql::Kind::CreateSchema, &format!("CREATE TRANSIENT DATABASE IF NOT EXISTS {name}"), &[])
         .unwrap();
     format!("{url}{}database={name}&schema=public", if url.contains('?') { '&' } else { '?' })
 }
@@ -115,7 +115,7 @@ impl Warehouse for Snowflake {
         let driver = snowflake_driver(&url);
         let mut connection = driver.connect().unwrap();
         for sql in ["DROP SCHEMA IF EXISTS _alluvion", "DROP SCHEMA IF EXISTS public", "CREATE SCHEMA public"] {
-            connection.execute(sql, &[]).unwrap();
+            connection.execute(alluvion_sql::Kind::CreateSchema, sql, &[]).unwrap();
         }
         Self { driver: driver.into(), url }
     }

@@ -34,7 +34,7 @@ fn configure(syncs: &[(&str, &Pair)], settings: &Value) {
 fn prune(pair: &Pair) {
     let settings = Settings { access: Access::Write, memory: ByteSize::mib(128), stop: Stop::default() };
     let mut destination = alluvion_duckdb::open(&pair.folder.path(WAREHOUSE), &settings).unwrap();
-    destination.prune(&["east", "west"], jiff::Timestamp::now()).unwrap();
+    destination.history().prune(&["east", "west"], jiff::Timestamp::now()).unwrap();
     destination.close().unwrap();
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use alluvion_core::{Adjustment, Class, Column, NativeType, Result, Role, Stop, StoredColumn, TableName, Type};
-use alluvion_sql::{Connection, Driver, Relation};
+use alluvion_sql::{Connection, Driver, Kind, Relation};
 use alluvion_testing::postgres::{Database, Server};
 use arrow_array::{ArrayRef, Decimal128Array, Int64Array, RecordBatch, StringArray};
 
@@ -27,11 +27,14 @@ impl Bench {
     fn load(&mut self, ty: &str, values: ArrayRef) -> Result<Vec<Adjustment>> {
         self.database.sql(&format!("DROP TABLE IF EXISTS t; CREATE TABLE t (place serial, v {ty})"));
         let batch = RecordBatch::try_from_iter([("v", values)]).unwrap();
-        self.connection.execute("BEGIN", &[]).unwrap();
+        self.connection.execute(Kind::Begin, "BEGIN", &[]).unwrap();
         let halves = [batch.slice(0, 1), batch.slice(1, batch.num_rows() - 1)];
-        let adjusted: Result<Vec<_>> =
-            halves.into_iter().map(|half| self.connection.append(&Relation::Stored(table()), half.into())).collect();
-        self.connection.execute(if adjusted.is_ok() { "COMMIT" } else { "ROLLBACK" }, &[]).unwrap();
+        let adjusted: Result<Vec<_>> = halves
+            .into_iter()
+            .map(|half| self.connection.append(&Relation::Stored(table()), false, half.into()))
+            .collect();
+        let (kind, sql) = if adjusted.is_ok() { (Kind::Commit, "COMMIT") } else { (Kind::Rollback, "ROLLBACK") };
+        self.connection.execute(kind, sql, &[]).unwrap();
         Ok(adjusted?.concat())
     }
 
@@ -122,7 +125,7 @@ fn text_that_does_not_fit_is_never_cut_short() {
     let mut bench = Bench::new("");
     for (ty, text) in [("varchar(2)[]", "{abc}"), ("bit(2)", "101"), ("date", "-5000-01-01"), ("numeric", "x")] {
         let error = bench.load_texts(ty, &[text]).unwrap_err();
-        assert!(error.class == Class::Data && error.message.contains("column v"), "{ty}: {error}");
+        assert!(error.class == Class::Data && error.description().contains("column v"), "{ty}: {error}");
     }
     bench.load_texts("varchar(2)", &["abc"]).unwrap_err();
 }
@@ -174,7 +177,7 @@ fn enums_and_domains_are_made_in_the_schema_and_read_back_as_they_were_made() {
 
     for taken in [domain("Mood", Type::Text, None), domain("price", Type::Integer, None)] {
         let error = bench.connection.define("My shop", &[&taken]).unwrap_err();
-        assert!(error.message.contains("another type or a table has that name"), "{error}");
+        assert!(error.description().contains("another type or a table has that name"), "{error}");
     }
 }
 
@@ -204,5 +207,5 @@ fn a_commit_is_durable_whatever_the_databases_default() {
         "DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET synchronous_commit = off', current_database()); END $$",
     );
     let settings = "SELECT concat_ws(' ', current_setting('synchronous_commit'), current_setting('work_mem'))";
-    assert_eq!(bench.connection.query(settings, &[]).unwrap(), [[Some("local 64MB".to_owned())]]);
+    assert_eq!(bench.connection.query(Kind::Rows, settings, &[]).unwrap(), [[Some("local 64MB".to_owned())]]);
 }

@@ -118,7 +118,7 @@ fn a_wait_for_a_lock_on_either_side_names_its_table() {
     reader.batch("begin; select from b").unwrap();
     pair.source.sql("alter table b add c int");
     let _second = Follower::logging_to(&pair.folder, &pair.arguments("sync", ""), "log");
-    is_told("public.b: waiting for the destination");
+    is_told("public.b: Postgres: canceling statement due to lock timeout");
 }
 
 #[test]

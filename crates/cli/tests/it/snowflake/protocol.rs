@@ -203,7 +203,7 @@ fn an_external_stage_is_used_and_left_empty() {
     let config = alluvion_snowflake::Config::from_keywords(&alluvion_snowflake::Config::keywords_of(&url)).unwrap();
     let create = format!("CREATE STAGE public.own URL = 'file://{}/'", folder.display());
     let mut connection = alluvion_snowflake::driver(&config, &Default::default()).connect().unwrap();
-    connection.execute(&create, &[]).unwrap();
+    connection.execute(alluvion_sql::Kind::CreateTable, &create, &[]).unwrap();
     let left =
         account.folder.write("stage/alluvion/OLD/1.alluvion.parquet", "").path("stage/alluvion/OLD/1.alluvion.parquet");
     std::fs::File::open(left).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();

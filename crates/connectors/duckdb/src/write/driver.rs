@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use alluvion_core::{Adjustment, Batches, ByteSize, Class, Error, Result, StoredColumn, TableName};
-use alluvion_sql::{Connection, Dialect, Driver, Relation, Row};
+use alluvion_sql::{Connection, Dialect, Driver, Kind, Relation, Row};
 use duckdb::params_from_iter;
 
 use super::dialect::{DuckDialect, type_named};
@@ -64,7 +64,7 @@ impl Driver for DuckDriver {
     fn connect(&self) -> Result<Box<dyn Connection>> {
         // A run that has let go of the file has invited readers, and so waits for them.
         let be_patient = |error: Error| match error.class {
-            Class::Conflict => Error { class: Class::Transient, ..error },
+            Class::Conflict => error.with_class(Class::Transient),
             _ => error,
         };
         let file = self.file.take().map_or_else(|| open(&self.path, &self.settings).map_err(be_patient), Ok)?;
@@ -97,20 +97,21 @@ impl DuckConnection {
     /// A load that has run out of memory is tried once more.
     fn with_more_room(&self, error: Error) -> Error {
         if is_out_of_memory(&error.message) && large_rows::raise_limit(&self.connection, self.memory).unwrap_or(false) {
-            return Error { class: Class::Transient, ..error };
+            return error.with_class(Class::Transient);
         }
         error
     }
 }
 
 impl Connection for DuckConnection {
-    fn execute(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<u64> {
+    fn execute(&mut self, kind: Kind, sql: &str, parameters: &[Option<&str>]) -> Result<u64> {
         let execute = || self.connection.execute(sql, params_from_iter(parameters));
-        let changed = if matches!(sql, "COMMIT" | "ROLLBACK") { execute() } else { self.interrupter.during(execute) };
+        let changed =
+            if matches!(kind, Kind::Commit | Kind::Rollback) { execute() } else { self.interrupter.during(execute) };
         changed.map(|rows| rows as u64).map_err(|error| self.with_more_room(classify(error)))
     }
 
-    fn query(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<Row>> {
+    fn query(&mut self, _: Kind, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<Row>> {
         let mut statement = self.connection.prepare(sql).map_err(classify)?;
         let cells = |row: &duckdb::Row<'_>| (0..row.as_ref().column_count()).map(|at| row.get(at)).collect();
         let rows = statement.query_map(params_from_iter(parameters), cells).and_then(Iterator::collect);
@@ -125,7 +126,7 @@ impl Connection for DuckConnection {
             native: None,
         };
         // DESCRIBE would take a missing table called `json` or `csv` for a file.
-        match self.query("SELECT name, type FROM pragma_table_info($1)", &[Some(&relation)]) {
+        match self.query(Kind::Rows, "SELECT name, type FROM pragma_table_info($1)", &[Some(&relation)]) {
             Ok(rows) => Ok(Some(rows.into_iter().map(column).collect())),
             Err(error) if error.message.contains("Catalog Error") && error.message.contains("does not exist") => {
                 Ok(None)
@@ -134,7 +135,7 @@ impl Connection for DuckConnection {
         }
     }
 
-    fn append(&mut self, relation: &Relation, batches: Batches<'_>) -> Result<Vec<Adjustment>> {
+    fn append(&mut self, relation: &Relation, _: bool, batches: Batches<'_>) -> Result<Vec<Adjustment>> {
         let (Batches { unordered_rows, stream }, mut large) = (batches, 0);
         let stream = Box::new(stream.inspect(|batch| large += batch.as_ref().map_or(0, large_rows::bytes_in)));
         bulk::append(&mut self.connection, &self.dialect, relation, Batches { unordered_rows, stream })
@@ -157,7 +158,8 @@ impl Connection for DuckConnection {
     fn has_schema(&mut self, schema: &str) -> Result<bool> {
         let sql =
             "SELECT schema_name FROM duckdb_schemas() WHERE database_name = $1 AND lower(schema_name) = lower($2)";
-        Ok(schema == "main" || !self.query(sql, &[Some(&self.dialect.catalog.clone()), Some(schema)])?.is_empty())
+        Ok(schema == "main"
+            || !self.query(Kind::Rows, sql, &[Some(&self.dialect.catalog.clone()), Some(schema)])?.is_empty())
     }
 }
 

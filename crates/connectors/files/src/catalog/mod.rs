@@ -6,7 +6,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use alluvion_core::{Error, Extract, Extracted, Naming, Output, Position, Result, Source, SourceTable, Stop, Table};
+use alluvion_core::{
+    Error, Extract, Extracted, Increments, Naming, Output, Position, Result, Source, SourceTable, Stop, Table,
+};
 use alluvion_object_store::{StoreOptions, split_url};
 
 use self::sheets::Seen;
@@ -142,9 +144,14 @@ impl FileSource {
         origin.extend(of_sheet.as_ref().map(|table| format!(" sheet {:?}", table.sheet)));
         let is_default = options.sheet.is_none() && options.path.is_none();
         let first = self.memory().first_sheets.get(name).filter(|_| is_default).cloned();
-        let (is_files, is_named_by_files, sheet) =
-            (true, folder.is_some(), of_sheet.map(|table| table.sheet).or(first));
-        Ok(SourceTable { name: name.to_owned(), origin, is_files, sheet, is_named_by_files, ..SourceTable::default() })
+        Ok(SourceTable {
+            name: name.to_owned(),
+            origin,
+            increments: Increments::ByFile,
+            sheet: of_sheet.map(|table| table.sheet).or(first),
+            is_named_by_files: folder.is_some(),
+            ..SourceTable::default()
+        })
     }
 
     /// People write a sheet's table as its destination does.

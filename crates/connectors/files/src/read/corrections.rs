@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use alluvion_core::{Correction, Deletes, Doubt, Error, FilePass, LoadTime, Mode, Result, Unread};
+use alluvion_core::{Correction, Deletes, Doubt, Error, FilePass, LoadTime, Result, Unread};
 
 use super::Run;
 use super::absent::Retired;
@@ -40,12 +40,12 @@ impl Corrections {
         standings.iter().try_for_each(|standing| standing.as_ref().map(drop).map_err(Error::clone))?;
 
         let has_times = changed.iter().all(|at| !entries[*at].loaded_at.is_empty());
-        let (is_traced, is_keyed) = (has_times && table.finds_load_times, table.mode == Mode::Merge);
+        let (is_traced, is_keyed) = (has_times && table.finds_load_times, table.mode.matches_by_key());
         let readable = recognise::known(standings).filter(|(_, change)| *change != Change::Emptied).map(|(at, _)| at);
         let accounted: HashSet<usize> = readable.chain(retired.entries.clone()).collect();
         let is_any_away = (0..entries.len()).any(|at| entries[at].has_rows() && !accounted.contains(&at));
         let refusal = || refusal(&entries[changed[0]].path, has_times);
-        if !is_traced && (is_any_away || (!has_times && table.is_relayed)) {
+        if !is_traced && (is_any_away || (!has_times && table.is_forwarded)) {
             return if is_keyed && table.deletes == Deletes::Ignore { Ok(None) } else { Err(refusal()) };
         }
         let returned = changed.iter().map(|at| &entries[*at]).find(|entry| entry.is_gone);
@@ -94,7 +94,7 @@ impl Corrections {
     /// To be called once the files have been read.
     pub fn finish(self, run: &mut Run<'_>) -> Correction {
         // Under `oldest_first`, a file that has just been corrected is the newest.
-        let is_ranked = run.table.mode == Mode::Merge && run.options.oldest_first != Some(true);
+        let is_ranked = run.table.mode.matches_by_key() && run.options.oldest_first != Some(true);
         let ranks = if is_ranked { self.ranks(run) } else { Vec::new() };
         let Self { retired, withdrawn, records_before, unread, reload, doubt, .. } = self;
         position::forget(&mut run.ledger.entries, &retired);

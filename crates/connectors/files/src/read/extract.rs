@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use alluvion_core::{Doubt, Error, Extract, Extracted, FilePass, FileReport, Mode, Output, Position, Result, Table};
+use alluvion_core::{Doubt, Error, Extract, Extracted, FilePass, FileReport, Output, Position, Result, Table};
 
 use super::Run;
 use super::absent::Searched;
@@ -53,7 +53,7 @@ pub fn extract(
     let own_sheets = stored.entries.iter().filter(|entry| entry.default_sheet).filter_map(|entry| entry.sheet.clone());
     let sheets = SheetUse { own: own_sheets.collect(), others: other_sheets };
     // Rows appended from standard input must not make the table forget its files.
-    let goes_on = position.is_some() || (is_standard_input && table.mode == Mode::Append);
+    let goes_on = position.is_some() || (is_standard_input && !table.replay_is_safe());
     let (mut ledger, repaired) =
         if goes_on { (stored, None) } else { (Ledger::default(), is_repair.then_some(stored)) };
     let (readings, is_waiting) = (position::readings(earlier), files.is_empty() && options.may_be_empty);

@@ -8,7 +8,7 @@ pub mod file;
 pub mod position;
 pub mod recognise;
 
-use alluvion_core::{Class, Doubt, Error, FileReport, Mode, OnError, Output, Result, Table};
+use alluvion_core::{Class, Doubt, Error, FileReport, OnError, Output, Result, Table};
 
 use self::absent::Searched;
 use self::corrections::Corrections;
@@ -159,13 +159,13 @@ impl Run<'_> {
             }
             self.notes.add("cut off", &file.shown, || (place.clone(), format!("{message}; {hint}")));
         }
-        if let Some(earlier) = earlier.map(|at| &self.ledger.entries[at]).filter(|_| self.table.mode == Mode::Merge) {
+        if let Some(earlier) = earlier.map(|at| &self.ledger.entries[at]).filter(|_| self.table.mode.matches_by_key()) {
             entry.arrived_at = if grown.is_some() { earlier.arrived_at } else { earlier.arrival() };
             entry.grown_at.extend(grown.iter().flat_map(|grown| grown.grown_at.iter().chain(&entry.loaded_at)));
         }
         // The row of a rejected record stays in a merged table, with its old load time.
         let keeps_rows =
-            grown.is_some() || (corrects && self.table.mode == Mode::Merge && self.table.on_error == OnError::Reject);
+            grown.is_some() || (corrects && self.table.mode.matches_by_key() && self.table.on_error == OnError::Reject);
         match earlier.map(|at| &self.ledger.entries[at]).filter(|earlier| keeps_rows && earlier.has_rows()) {
             Some(earlier) if earlier.loaded_at.is_empty() && grown.is_some() => entry.loaded_at.clear(),
             Some(earlier) => drop(entry.loaded_at.splice(0..0, earlier.loaded_at.iter().copied())),

@@ -52,7 +52,7 @@ fn a_table_in_a_folder_is_a_stem_or_has_a_path() {
     let folder = exports();
     let mut source = folder.source("in", json!({}));
     let error = source.table("order", options(json!({}))).unwrap_err();
-    assert!(error.class == Class::Config && error.hint.unwrap().contains("are `orders`"));
+    assert!(error.class == Class::Config && error.hint.as_ref().unwrap().contains("are `orders`"));
     let table = source.table("any", options(json!({"path": "b"}))).unwrap();
     assert_eq!(read_table(&source, table, None, Recorder::default()).clean(), ["b/orders.csv"]);
 }

@@ -5,8 +5,8 @@ pub mod encode;
 use std::collections::BTreeMap;
 
 use alluvion_core::{
-    Applied, Batches, Column, Counts, Error, Event, Load, LoadPlan, Mode, Part, Result, Role, SharedCheckpoint,
-    TableOutcome, Transaction, names,
+    Applied, Batches, Column, Counts, Error, JobEntries, LoadPlan, Loads, Part, Result, Role, SharedCheckpoint, Sink,
+    StoredBatches, names,
 };
 use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
@@ -26,9 +26,8 @@ pub struct Commit<'a> {
     id: String,
     added: Vec<Added>,
     /// Of each load that has been applied.
-    kept: Vec<ManifestTable>,
-    outcomes: Vec<TableOutcome>,
-    events: Vec<Event>,
+    applied: Vec<ManifestTable>,
+    entries: JobEntries,
     /// Its files are no longer its own to remove.
     may_have_committed: bool,
 }
@@ -51,9 +50,8 @@ impl<'a> Commit<'a> {
             plans,
             id,
             added: Vec::new(),
-            kept: Vec::new(),
-            outcomes: Vec::new(),
-            events: Vec::new(),
+            applied: Vec::new(),
+            entries: JobEntries::default(),
             may_have_committed: false,
         }
     }
@@ -68,53 +66,57 @@ impl<'a> Commit<'a> {
         self.added.push(Added { staged: staged.clone(), path, rows });
         self.folder.bucket.stopped_by(&self.folder.stop).write_draft(&staged, content)
     }
-}
 
-impl Transaction for Commit<'_> {
-    fn load(&mut self, plan: usize) -> Result<Box<dyn Load + '_>> {
-        let plan = &self.plans[plan];
-        let (earlier, tables) = (self.folder.manifest.kept(&plan.state.name()), plan.state.catalog.tables.len());
+    pub fn run(mut self, checkpoint: Option<&SharedCheckpoint>, loads: &mut dyn Loads) -> Result<()> {
+        for (at, plan) in self.plans.iter().enumerate() {
+            let entries = self.write(at, loads).map_err(|error| error.in_table(&plan.name()))?;
+            self.entries.add(entries);
+        }
+        if loads.confirm()? { self.publish(checkpoint) } else { Ok(()) }
+    }
+
+    fn write(&mut self, at: usize, loads: &mut dyn Loads) -> Result<JobEntries> {
+        let plan = &self.plans[at];
+        let (earlier, tables) = (self.folder.manifest.root_table(&plan.state.name()), plan.state.catalog.tables.len());
         let style = self.folder.options.style()?;
-        if plan.mode != Mode::Replace && earlier.is_some_and(|kept| kept.style != style) {
+        if !plan.mode.replaces_all() && earlier.is_some_and(|root_table| root_table.style != style) {
             return Err(Error::config(
                 "the table's files have another `format`, `compression`, `delimiter` or `quote`",
             )
             .hint("keep it, or run once with --full-refresh"));
         }
-        Ok(Box::new(Writing {
-            commit: self,
-            plan,
-            open: BTreeMap::new(),
-            rows: vec![0; tables],
-            files: vec![0; tables],
-            live_rows: 0,
-        }))
+        let (open, rows, files) = (BTreeMap::new(), vec![0; tables], vec![0; tables]);
+        let mut writing = Writing { commit: self, plan, open, rows, files, live_rows: 0 };
+        loads.pull(at, &plan.parts, &mut writing)?;
+        loads.review(at, writing.apply()?)
     }
 
-    fn commit(mut self: Box<Self>, log: Option<&SharedCheckpoint>) -> Result<()> {
+    fn publish(&mut self, checkpoint: Option<&SharedCheckpoint>) -> Result<()> {
         self.may_have_committed = true;
         let bucket = &self.folder.bucket;
         let committed = Manifest::commit(bucket, |manifest| {
-            for (plan, kept) in self.plans.iter().zip(&self.kept) {
+            for (plan, root_table) in self.plans.iter().zip(&self.applied) {
                 manifest.take(&plan.state.name(), plan.state.version - 1)?;
-                manifest.tables.push(kept.clone());
-                if plan.mode == Mode::Replace {
+                manifest.tables.push(root_table.clone());
+                if plan.mode.replaces_all() {
                     manifest.removed.extend(self.folder.files_of(&plan.state.catalog)?);
                 }
                 if plan.clear_rejected {
                     manifest.removed.extend(jobs::rejected_of(bucket, &plan.state.name())?);
                 }
             }
-            if let Some(log) = log {
-                manifest.take_checkpoint(&log.id, log.version - 1)?;
-                manifest.logs.push(log.clone());
+            if let Some(checkpoint) = checkpoint {
+                manifest.take_checkpoint(&checkpoint.id, checkpoint.version - 1)?;
+                manifest.checkpoints.push(checkpoint.clone());
             }
             manifest.added.clone_from(&self.added);
             manifest.removed.retain(|key| !self.added.iter().any(|added| added.path == *key));
             Ok(())
         });
         self.folder.manifest = committed?;
-        self.plans.first().map_or(Ok(()), |plan| self.folder.add_to_job(&plan.job.id, &self.outcomes, &self.events))
+        self.plans
+            .first()
+            .map_or(Ok(()), |plan| self.folder.add_to_job(&plan.job.id, &self.entries.outcomes, &self.entries.events))
     }
 }
 
@@ -161,6 +163,32 @@ impl Writing<'_, '_> {
         Ok(())
     }
 
+    fn apply(&mut self) -> Result<Applied> {
+        let (folder, replaces) = (&self.commit.folder, self.plan.mode.replaces_all());
+        let (earlier, style) = (folder.manifest.root_table(&self.plan.state.name()), folder.options.style()?);
+        let (rows_before, live_before) =
+            earlier.map(|root_table| (root_table.rows.clone(), root_table.live_rows)).unwrap_or_default();
+        let (mut counts, mut rows) = (Vec::new(), Vec::new());
+        for table in 0..self.rows.len() {
+            let (before, inserted) = (rows_before.get(table).copied(), self.rows[table]);
+            // A table without rows still shows its columns.
+            if (replaces || before.is_none())
+                && inserted == 0
+                && !self.plan.dry_run
+                && !self.plan.state.catalog.tables[table].columns.is_empty()
+            {
+                self.encoder(table)?;
+            }
+            self.end_file(table)?;
+            let deleted = if replaces { before.unwrap_or(0) } else { 0 };
+            counts.push(Counts { inserted, deleted, ..Counts::default() });
+            rows.push(before.unwrap_or(0) - deleted + inserted);
+        }
+        let live_rows = if replaces { self.live_rows } else { live_before + self.live_rows };
+        self.commit.applied.push(ManifestTable { state: self.plan.state.clone(), style, rows, live_rows });
+        Ok(Applied { counts, live_before, lost: live_before.saturating_sub(live_rows), ..Applied::default() })
+    }
+
     fn count_live(&self, batch: &RecordBatch) -> usize {
         let root = self.plan.state.catalog.root();
         let values = |role: Role| batch.column_by_name(&root.column(&role)?.name);
@@ -175,7 +203,7 @@ impl Writing<'_, '_> {
     }
 }
 
-impl Load for Writing<'_, '_> {
+impl Sink for Writing<'_, '_> {
     fn write(&mut self, part: Part, table: usize, batches: Batches<'_>) -> Result<()> {
         for batch in batches.stream {
             let batch = batch?;
@@ -197,41 +225,10 @@ impl Load for Writing<'_, '_> {
         Ok(())
     }
 
-    fn stored_rows(&self, columns: &[&Column]) -> Result<read::Batches> {
+    fn stored_rows(&self, columns: &[&Column]) -> Result<StoredBatches> {
         let folder = &self.commit.folder;
         let (style, names) =
             (folder.options.style()?, Vec::from_iter(columns.iter().map(|column| column.name.clone())));
         folder.read_files(&self.plan.state.name(), move |content| read::columns(content, style, names.clone()))
-    }
-
-    fn apply(&mut self) -> Result<Applied> {
-        let (folder, replaces) = (&self.commit.folder, self.plan.mode == Mode::Replace);
-        let (earlier, style) = (folder.manifest.kept(&self.plan.state.name()), folder.options.style()?);
-        let (rows_before, live_before) = earlier.map(|kept| (kept.rows.clone(), kept.live_rows)).unwrap_or_default();
-        let (mut counts, mut rows) = (Vec::new(), Vec::new());
-        for table in 0..self.rows.len() {
-            let (before, inserted) = (rows_before.get(table).copied(), self.rows[table]);
-            // A table without rows still shows its columns.
-            if (replaces || before.is_none())
-                && inserted == 0
-                && !self.plan.dry_run
-                && !self.plan.state.catalog.tables[table].columns.is_empty()
-            {
-                self.encoder(table)?;
-            }
-            self.end_file(table)?;
-            let deleted = if replaces { before.unwrap_or(0) } else { 0 };
-            counts.push(Counts { inserted, deleted, ..Counts::default() });
-            rows.push(before.unwrap_or(0) - deleted + inserted);
-        }
-        let live_rows = if replaces { self.live_rows } else { live_before + self.live_rows };
-        self.commit.kept.push(ManifestTable { state: self.plan.state.clone(), style, rows, live_rows });
-        Ok(Applied { counts, live_before, lost: live_before.saturating_sub(live_rows), ..Applied::default() })
-    }
-
-    fn record(&mut self, outcomes: &[TableOutcome], events: &[Event]) -> Result<()> {
-        self.commit.outcomes.extend_from_slice(outcomes);
-        self.commit.events.extend_from_slice(events);
-        Ok(())
     }
 }

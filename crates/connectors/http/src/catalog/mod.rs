@@ -5,7 +5,7 @@ pub mod template;
 
 use std::collections::BTreeSet;
 
-use alluvion_core::{Error, Extract, Mode, Result, Table};
+use alluvion_core::{Error, Extract, Result, Table};
 use alluvion_http_client::{Request, Url, add_param, set_param};
 use alluvion_source_kit::{CursorValue, TimeFormat};
 use serde_json::{Value, json};
@@ -125,7 +125,7 @@ impl Endpoint {
                 "an outage or a lost login must not pass for an empty list",
                 "list only statuses like 404",
             ),
-            None if self.paginate.max_pages.is_some() && self.table.mode == Mode::Replace => refuse(
+            None if self.paginate.max_pages.is_some() && self.table.mode.replaces_all() => refuse(
                 "paginate",
                 "a table is not replaced by a list that `max_pages` cuts short",
                 "give it a `key`, or append",

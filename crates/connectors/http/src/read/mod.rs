@@ -13,7 +13,7 @@ use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use alluvion_core::{Change, Class, Error, Extract, Extracted, Mode, Output, Position, Result, Stop, Table};
+use alluvion_core::{Change, Class, Error, Extract, Extracted, Output, Position, Result, Stop, Table};
 use alluvion_source_kit::{Bookmarks, JsonBlocks, Terms, digest};
 use crossbeam_channel::{RecvTimeoutError, bounded};
 use jiff::Timestamp;
@@ -51,7 +51,7 @@ pub fn run(
         bookmarks: Bookmarks::new(terms, position.filter(|_| is_incremental).and_then(lengths::bookmark_in), output)?,
         lengths: Lengths::default(),
         is_incremental,
-        is_exact: table.mode == Mode::Append || !marked.sends_cursor(),
+        is_exact: !table.replay_is_safe() || !marked.sends_cursor(),
         is_preview: output.is_preview(),
         has_records: AtomicBool::new(false),
         has_cursors: AtomicBool::new(false),
@@ -82,7 +82,7 @@ pub fn run(
     let complete = reader.bookmarks.is_whole && is_sure;
     let mut position = is_incremental.then(|| reader.bookmarks.finish(is_sure));
     // A full read adds to an appended table, whose bookmark still holds for the incremental ones.
-    if !is_incremental && table.mode == Mode::Append {
+    if !is_incremental && !table.replay_is_safe() {
         position = output.earlier_position().filter(|earlier| earlier.is_object()).cloned();
     }
     if !reader.is_preview {

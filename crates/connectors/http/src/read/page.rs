@@ -48,7 +48,7 @@ pub fn fetch(
                 || endpoint.options.empty_on.iter().flatten().any(|status| *status == u64::from(reply.status));
             match reply.status {
                 _ if is_blank => {}
-                202 => return Err(Error::new(Class::Transient, "202 Accepted: the answer is not ready")),
+                202 => return Err(Error::transient("202 Accepted: the answer is not ready")),
                 404 if endpoint.options.parent.is_some() => {
                     return Err(reply
                         .refusal()

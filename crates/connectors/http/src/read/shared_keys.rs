@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 
-use alluvion_core::{Error, Mode, Result, Table};
+use alluvion_core::{Error, Result, Table};
 use serde_json::{Map, Value};
 
 use super::pass::MOST_KEYS;
@@ -23,7 +23,7 @@ pub struct SharedKeys<'o> {
 
 impl<'o> SharedKeys<'o> {
     pub fn new(endpoint: &Endpoint, table: &'o Table) -> Self {
-        let has_row_per_key = table.mode != Mode::Append && !table.key.is_empty();
+        let has_row_per_key = table.replay_is_safe() && !table.key.is_empty();
         let links: Vec<String> = endpoint.links().filter(|link| has_row_per_key && !table.key.contains(link)).collect();
         let shows_links = links.iter().any(|link| table.selection.keeps(link));
         Self { table, links, shows_links, hasher: RandomState::new(), of_key: HashMap::new() }

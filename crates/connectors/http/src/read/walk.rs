@@ -2,7 +2,7 @@
 //! are a key that comes twice, a total that shrinks, and a page that does not join the one before. A delete may leave none,
 //! so such a list is read until the passes together are known to have had all.
 
-use alluvion_core::{Class, Error, Mode, Result, Stop};
+use alluvion_core::{Error, Result, Stop};
 use alluvion_http_client::Client;
 use alluvion_source_kit::CursorValue;
 use jiff::Timestamp;
@@ -75,9 +75,9 @@ impl Walk<'_> {
             if pass.is_cut_short || has_had_all(&pass, &earlier, given) {
                 return Ok(pass);
             }
-            let takes_records_twice = given.knows_all() || table.mode == Mode::Merge;
+            let takes_records_twice = given.knows_all() || table.mode.matches_by_key();
             if given.is_closed || (pass.shows_movement() && (table.key.is_empty() || !takes_records_twice)) {
-                return Err(Error::new(Class::Transient, "the list has changed while its pages were read")
+                return Err(Error::transient("the list has changed while its pages were read")
                     .hint("give the table a `key`, and merge"));
             }
             given.is_closed = !takes_records_twice;

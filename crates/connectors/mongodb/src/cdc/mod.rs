@@ -7,9 +7,7 @@ mod stream;
 use std::collections::HashMap;
 use std::sync::PoisonError;
 
-use alluvion_core::{
-    Class, Error, Log, LogOutput, LogRead, LogSetup, LogStatus, Mode, Notice, Outdated, Position, Result, Table,
-};
+use alluvion_core::{Class, Error, Log, LogRead, LogSetup, LogStatus, Outdated, Position, Result, StreamOutput, Table};
 use alluvion_source_kit::{START_ANEW, foreign_log, refuse, stored};
 use jiff::Timestamp;
 use mongodb::bson::{self, doc};
@@ -112,7 +110,7 @@ fn handover(server: &Server, table: &Table, start: Option<Time>) -> Result<Resul
         return Ok(Err("the sync's log is past its position".to_owned()));
     }
     match Events::open(server, &[table], time) {
-        Err(error) if error.class == Class::Conflict => Ok(Err(error.message)),
+        Err(error) if error.class == Class::Conflict => Ok(Err(error.description())),
         opened => opened
             .and_then(|_| now(server))
             .map(|now| if time > now { Err("its position is ahead of the source".to_owned()) } else { Ok(time) }),
@@ -124,7 +122,7 @@ impl Log for MongoSource {
         let obstacle = |table: &&Table| {
             if table.source.key.is_empty() {
                 Some("it is a view or a time series, which has no change stream")
-            } else if table.mode == Mode::Merge && table.key != [ID] {
+            } else if table.mode.matches_by_key() && table.key != [ID] {
                 Some("its log names a deleted document only by its `_id`; remove `key`")
             } else {
                 None
@@ -133,14 +131,14 @@ impl Log for MongoSource {
         Ok(tables.iter().map(|table| obstacle(table).map(str::to_owned)).collect())
     }
 
-    fn prepare(&self, setup: &LogSetup<'_>, _: &mut dyn FnMut(Notice)) -> Result<Position> {
+    fn prepare(&self, setup: &LogSetup<'_>, _: &mut dyn FnMut(String)) -> Result<Position> {
         let server = self.server()?;
         refuse(problems(server, setup.tables)?)?;
         let kept = setup.position.filter(|_| !setup.may_start_anew).map(LogPosition::read).transpose()?;
         kept.iter().try_for_each(|log_position| log_position.check_history(server))?;
         let of_table = |table: &&Table| {
             let handover = handover(server, table, kept.as_ref().map(|log_position| log_position.next));
-            Ok((table.source.name.clone(), handover.map_err(|error| error.of_table(table))?))
+            Ok((table.source.name.clone(), handover.map_err(|error| error.of_source_table(&table.source.name))?))
         };
         let handovers: HashMap<String, Result<Time, String>> =
             setup.taken_over.iter().map(of_table).collect::<Result<_>>()?;
@@ -149,7 +147,7 @@ impl Log for MongoSource {
         Ok(stored(&kept.unwrap_or(LogPosition { next, last_change: None, as_of: None })))
     }
 
-    fn stream(&self, read: &LogRead<'_>, output: &mut dyn LogOutput) -> Result<Vec<Outdated>> {
+    fn stream(&self, read: &LogRead<'_>, output: &mut dyn StreamOutput) -> Result<Vec<Outdated>> {
         stream::run(self, LogPosition::read(read.position)?, read, output)
     }
 

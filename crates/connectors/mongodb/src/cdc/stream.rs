@@ -1,7 +1,9 @@
 //! Follows a change stream, and hands its changes to the engine.
 
-use alluvion_core::{Change, Error, LogOutput, LogRead, Outdated, Position, Result, Table};
-use alluvion_source_kit::{Pace, Reached, not_copied, stored};
+use std::time::Duration;
+
+use alluvion_core::{Change, Error, LogRead, Outdated, Position, Result, StreamOutput, Table, TableId};
+use alluvion_source_kit::{Break, LogReader, Look, Pace, Reached, Step, follow, not_copied};
 use jiff::Timestamp;
 
 use super::events::{Event, Events, HEARTBEAT};
@@ -20,7 +22,7 @@ struct Changes<'s> {
 
 struct Stream<'s> {
     server: &'s Server,
-    output: &'s mut dyn LogOutput,
+    output: &'s mut dyn StreamOutput,
     tables: Vec<Changes<'s>>,
     /// As far as whole transactions have been handed on, and committed.
     log_position: LogPosition,
@@ -28,28 +30,30 @@ struct Stream<'s> {
     /// The time of the last event, if more of its transaction may come.
     open: Option<Time>,
     pace: Pace,
+    /// Where the log ended at some time.
+    end: (Timestamp, Time),
+    /// None without tables.
+    events: Option<Events>,
+    /// It has been read, and is taken after any commit that is due before it.
+    next: Option<Event>,
 }
 
 pub fn run<'s>(
     source: &MongoSource,
     log_position: LogPosition,
     read: &LogRead<'s>,
-    output: &mut dyn LogOutput,
+    output: &mut dyn StreamOutput,
 ) -> Result<Vec<Outdated>> {
     let changes = |(table, position): &(&'s Table, Position)| {
-        Changes::new(table, position, source.shape_of(table)).map_err(|error| error.of_table(table))
+        Changes::new(table, position, source.shape_of(table)).map_err(|error| error.of_source_table(&table.source.name))
     };
     let tables = read.tables.iter().map(changes).collect::<Result<_>>()?;
-    Stream {
-        server: source.server()?,
-        output,
-        tables,
-        committed: log_position.next,
-        log_position,
-        open: None,
-        pace: Pace::new(read.follow),
-    }
-    .follow()
+    let (server, committed, pace) = (source.server()?, log_position.next, Pace::new(read.follow));
+    let end = (Timestamp::now(), now(server)?);
+    let mut stream =
+        Stream { server, output, tables, log_position, committed, open: None, pace, end, events: None, next: None };
+    stream.open_events()?;
+    follow(&mut stream)
 }
 
 impl<'s> Changes<'s> {
@@ -64,69 +68,69 @@ impl<'s> Changes<'s> {
     }
 }
 
-impl Stream<'_> {
-    fn follow(&mut self) -> Result<Vec<Outdated>> {
-        if self.tables.is_empty() {
-            return self.idle().map(|()| Vec::new());
-        }
-        let (mut end, mut events) = ((Timestamp::now(), now(self.server)?), self.open_events()?);
-        loop {
-            self.output.stop().check()?;
-            let event = events.next()?;
-            let ended = self.open.take_if(|open| event.as_ref().is_none_or(|event| event.time > *open));
-            if self.open.is_none() {
-                let passed = event.as_ref().map_or_else(|| events.passed(), |event| Some(event.time));
-                self.log_position.next =
-                    ended.map(Time::following).into_iter().chain(passed).fold(self.log_position.next, Time::max);
-                let is_at_end = self.log_position.next > end.1 || (event.is_none() && self.log_position.next == end.1);
-                if is_at_end && self.pace.takes_look(self.output) {
-                    self.log_position.as_of = Some(end.0);
-                    let outdated = self.look_at_catalog()?;
-                    if !self.pace.follows || !outdated.is_empty() {
-                        return self.commit().map(|()| outdated);
-                    }
-                    end = (Timestamp::now(), now(self.server)?);
-                }
-                if self.pace.is_commit_due(self.log_position.next != self.committed, self.output) {
-                    self.commit()?;
-                }
-            }
-            let Some(event) = event else { continue };
-            if event.operation() == "invalidate" {
-                // The database was dropped, after each of its collections.
+impl LogReader for Stream<'_> {
+    fn pace(&mut self) -> (&mut Pace, &mut dyn StreamOutput) {
+        (&mut self.pace, self.output)
+    }
+
+    fn step(&mut self) -> Result<Step> {
+        match self.next.take() {
+            // The database was dropped, after each of its collections.
+            Some(event) if event.operation() == "invalidate" => {
                 (self.log_position.next, self.open) = (event.time.following(), None);
-                events = self.open_events()?;
-                continue;
+                self.open_events()?;
             }
-            let outdated = self.take(&event)?;
-            // The position is still before this event, which is read again after the copy.
-            if !outdated.is_empty() {
-                return self.commit().map(|()| outdated);
-            }
-            self.open = Some(event.time);
+            Some(event) => match Break::if_any(self.take(&event)?) {
+                // The position is still before this event, which is read again after the copy.
+                Some(early) => return Ok(Step::Break(early)),
+                None => self.open = Some(event.time),
+            },
+            None => {}
         }
+        let Some(events) = &mut self.events else {
+            // Without tables there is nothing to watch, but the position must not fall out of the oplog.
+            self.output.stop().sleep(if self.pace.follows { HEARTBEAT } else { Duration::ZERO })?;
+            self.log_position.next = self.end.1.following().max(self.log_position.next);
+            return Ok(Step::Between { is_at_end: true });
+        };
+        self.next = events.next()?;
+        let ended = self.open.take_if(|open| self.next.as_ref().is_none_or(|event| event.time > *open));
+        if self.open.is_some() {
+            return Ok(Step::InTransaction);
+        }
+        let passed = self.next.as_ref().map_or_else(|| events.passed(), |event| Some(event.time));
+        let next = ended.map(Time::following).into_iter().chain(passed).fold(self.log_position.next, Time::max);
+        self.log_position.next = next;
+        Ok(Step::Between { is_at_end: next > self.end.1 || (self.next.is_none() && next == self.end.1) })
     }
 
-    /// Without tables there is nothing to watch, but the position must not fall out of the oplog.
-    fn idle(&mut self) -> Result<()> {
-        loop {
-            if self.pace.takes_look(self.output) {
-                self.log_position.as_of = Some(Timestamp::now());
-                self.log_position.next = now(self.server)?.following().max(self.log_position.next);
-                if !self.pace.follows {
-                    return self.commit();
-                }
-            }
-            self.output.stop().sleep(HEARTBEAT)?;
-        }
+    fn look(&mut self) -> Result<Look> {
+        self.log_position.as_of = Some(self.end.0);
+        Ok(Break::if_any(self.look_at_catalog()?).map_or(Look::Current, Look::Break))
     }
 
-    fn open_events(&self) -> Result<Events> {
-        Events::open(
-            self.server,
-            &self.tables.iter().map(|changes| changes.table).collect::<Vec<_>>(),
-            self.log_position.next,
-        )
+    fn find_end(&mut self) -> Result<()> {
+        self.end = (Timestamp::now(), now(self.server)?);
+        Ok(())
+    }
+
+    fn has_moved(&self) -> bool {
+        self.log_position.next != self.committed
+    }
+
+    fn commit(&mut self) -> Result<bool> {
+        self.flush()?;
+        self.committed = self.log_position.next;
+        self.pace.commit(&self.log_position, self.output)
+    }
+}
+
+impl Stream<'_> {
+    fn open_events(&mut self) -> Result<()> {
+        let tables: Vec<&Table> = self.tables.iter().map(|changes| changes.table).collect();
+        self.events =
+            (!tables.is_empty()).then(|| Events::open(self.server, &tables, self.log_position.next)).transpose()?;
+        Ok(())
     }
 
     fn take(&mut self, event: &Event) -> Result<Vec<Outdated>> {
@@ -144,7 +148,7 @@ impl Stream<'_> {
                     (operation @ ("drop" | "rename"), ..) => {
                         let position = changes.position(Copy { next: event.time.following(), uuid: None });
                         outdated.push(Outdated {
-                            table: place,
+                            table: TableId(place),
                             reason: format!("the log has a {operation} of its collection"),
                             position: (operation == "drop").then_some(position),
                         });
@@ -155,19 +159,19 @@ impl Stream<'_> {
                             "the log has an event `{operation}` for {} that cannot be read",
                             changes.table.source.name
                         ))
-                        .of_table(changes.table));
+                        .of_source_table(&changes.table.source.name));
                     }
                 };
             let usual_ids = changes.documents.usual_ids;
             changes
                 .documents
                 .push(document, change, Some(event.committed_at()))
-                .map_err(|error| error.of_table(changes.table))?;
+                .map_err(|error| error.of_source_table(&changes.table.source.name))?;
             if changes.documents.usual_ids != usual_ids {
-                self.output.move_table(place, changes.position(changes.copy.clone()));
+                self.output.move_table(TableId(place), changes.position(changes.copy.clone()));
             }
             if changes.documents.is_full() {
-                self.output.block(place, changes.documents.take())?;
+                self.output.block(TableId(place), changes.documents.take())?;
             }
             self.pace.has_changes = true;
             if self.log_position.last_change.as_ref().is_none_or(|(time, _)| *time != event.time) {
@@ -188,7 +192,7 @@ impl Stream<'_> {
             if uuid != changes.copy.uuid {
                 let position = uuid.is_none().then(|| changes.position(Copy { uuid, ..changes.copy.clone() }));
                 outdated.push(Outdated {
-                    table: place,
+                    table: TableId(place),
                     reason: "its collection is not the one that was copied".to_owned(),
                     position,
                 });
@@ -199,14 +203,6 @@ impl Stream<'_> {
 
     fn flush(&mut self) -> Result<()> {
         let mut filled = self.tables.iter_mut().enumerate().filter(|(_, changes)| changes.documents.bytes() > 0);
-        filled.try_for_each(|(place, changes)| self.output.block(place, changes.documents.take()))
-    }
-
-    fn commit(&mut self) -> Result<()> {
-        self.flush()?;
-        self.output.commit(stored(&self.log_position))?;
-        self.committed = self.log_position.next;
-        self.pace.note_commit();
-        Ok(())
+        filled.try_for_each(|(place, changes)| self.output.block(TableId(place), changes.documents.take()))
     }
 }

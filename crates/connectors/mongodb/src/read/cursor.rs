@@ -1,6 +1,6 @@
 //! Which documents an incremental run reads: those of a [`Window`] that are not in its [ledger](alluvion_source_kit::Ledger).
 
-use alluvion_core::{Class, Mode, Output, Result, Table};
+use alluvion_core::{Class, Output, Result, Table};
 use alluvion_source_kit::{
     Activity, COMMIT_WAIT_SECONDS, CursorKind, CursorValues, LedgerBookmark, Part, RowDigests, RowKey, Sieve, Visit,
     Window, WindowRows, digest,
@@ -59,7 +59,7 @@ impl<'a> Cursor<'a> {
         resume_from: Option<&str>,
         output: &mut dyn Output,
     ) -> Result<Plan<'a>> {
-        let (table, paths, appends) = (self.table, self.paths(), self.table.mode == Mode::Append);
+        let (table, paths, appends) = (self.table, self.paths(), !self.table.replay_is_safe());
         let owner = self.collection.uuid.as_ref().unwrap_or(&table.source.name);
         let columns: Vec<String> = paths.iter().map(|path| format!("{owner} {path}")).collect();
         // Append goes on in a collection that has taken the place of its own.

@@ -4,7 +4,7 @@
 pub mod bounds;
 pub mod cursor;
 
-use alluvion_core::{Change, Error, Extract, Extracted, Mode, Output, Position, Result, Table};
+use alluvion_core::{Change, Error, Extract, Extracted, Output, Position, Result, Table};
 use alluvion_source_kit::{read_position, stored};
 use mongodb::bson::{Bson, Document, RawDocument, doc};
 use serde::{Deserialize, Serialize};
@@ -78,9 +78,9 @@ impl Read<'_> {
             }
             reached.copy = Some(reached.copy.take().filter(|_| after.is_some()).unwrap_or(copy));
             // A merge can bear changes that are in both the copy and the log.
-            let concern = match table.mode {
-                Mode::Append => doc! {"level": "snapshot", "atClusterTime": start.to_bson()},
-                _ => doc! {"level": "majority", "afterClusterTime": start.to_bson()},
+            let concern = match table.replay_is_safe() {
+                false => doc! {"level": "snapshot", "atClusterTime": start.to_bson()},
+                true => doc! {"level": "majority", "afterClusterTime": start.to_bson()},
             };
             query.insert("readConcern", concern);
         }

@@ -1,6 +1,6 @@
 //! One table's rows in the log, on their way into blocks.
 
-use alluvion_core::{Change, Class, Error, LogOutput, Mode, Position, Result, Table};
+use alluvion_core::{Change, Class, Error, Position, Result, StreamOutput, Table, TableId};
 use alluvion_source_kit::{not_copied, places};
 use mysql::Value;
 
@@ -33,7 +33,7 @@ pub struct Changes<'t> {
 /// What decoding needs beside the event.
 pub struct Context<'c> {
     pub session: &'c mut Session,
-    pub output: &'c mut dyn LogOutput,
+    pub output: &'c mut dyn StreamOutput,
     pub strings: Strings,
 }
 
@@ -84,7 +84,7 @@ impl<'t> Changes<'t> {
 
     /// The changes of a table that waits for a copy are of no use. One that is appended to gets none.
     pub fn is_followed(&self) -> bool {
-        self.copy.outdated.is_none() || self.table.mode == Mode::Append
+        self.copy.outdated.is_none() || !self.table.replay_is_safe()
     }
 
     /// The layout with what the catalog adds to it, if it is that of the known columns. MariaDB keeps the hash of a long
@@ -110,7 +110,7 @@ impl<'t> Changes<'t> {
         let mut images = Images::new(event, layout)?;
         // A new row must be whole. Of an old one the key will do, unless there is none.
         let is_whole = self.table.matches_whole_rows();
-        let needs_whole_old = is_whole || (self.table.mode == Mode::Append && event.operation == Operation::Delete);
+        let needs_whole_old = is_whole || (!self.table.replay_is_safe() && event.operation == Operation::Delete);
         let lacks =
             |at: usize| images.new_lacks(at) || (images.old_lacks(at) && (needs_whole_old || self.key.contains(&at)));
         if (0..self.kinds.len()).any(|at| self.kinds[at].is_some() && lacks(at)) {
@@ -138,7 +138,9 @@ impl<'t> Changes<'t> {
 
     pub fn push(&mut self, values: &[Value], change: Change, seconds: u32) -> Result<()> {
         let time = i64::from(seconds) * 1_000_000;
-        self.rows.push(values.iter(), Some(change), Some(time)).map_err(|error| error.of_table(self.table))
+        self.rows
+            .push(values.iter(), Some(change), Some(time))
+            .map_err(|error| error.of_source_table(&self.table.source.name))
     }
 
     fn finish_row(&self, values: Vec<Value>, context: &mut Context<'_>) -> Result<Vec<Value>, Fault> {
@@ -151,12 +153,12 @@ impl<'t> Changes<'t> {
         let Some(kind) = &self.kinds[at] else { return Ok(Value::NULL) };
         match context.strings.finish(value, &self.copy.columns[at], kind, &self.sql_name, context.session) {
             // The table itself may be asked for a label, and be gone.
-            Err(error) if matches!(error.class, Class::Data | Class::System) => Err(Fault::Gap(error.message)),
+            Err(error) if matches!(error.class, Class::Data | Class::System) => Err(Fault::Gap(error.description())),
             finished => Ok(finished?),
         }
     }
 
-    pub fn flush(&mut self, output: &mut dyn LogOutput) -> Result<()> {
-        if self.rows.bytes() > 0 { output.block(self.place, self.rows.take()) } else { Ok(()) }
+    pub fn flush(&mut self, output: &mut dyn StreamOutput) -> Result<()> {
+        if self.rows.bytes() > 0 { output.block(TableId(self.place), self.rows.take()) } else { Ok(()) }
     }
 }

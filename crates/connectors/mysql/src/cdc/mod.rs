@@ -27,7 +27,7 @@ mod xa;
 
 use std::sync::PoisonError;
 
-use alluvion_core::{Error, Log, LogOutput, LogRead, LogSetup, LogStatus, Notice, Outdated, Position, Result, Table};
+use alluvion_core::{Error, Log, LogRead, LogSetup, LogStatus, Outdated, Position, Result, StreamOutput, Table};
 use alluvion_source_kit::{START_ANEW, foreign_log, refuse, stored};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -107,7 +107,7 @@ impl Log for MySqlSource {
         self.with(|session| obstacles::all(session, relations, tables))
     }
 
-    fn prepare(&self, setup: &LogSetup<'_>, _: &mut dyn FnMut(Notice)) -> Result<Position> {
+    fn prepare(&self, setup: &LogSetup<'_>, _: &mut dyn FnMut(String)) -> Result<Position> {
         self.with(|session| {
             refuse(check::of_log(session, &self.config)?)?;
             let kept = setup.position.filter(|_| !setup.may_start_anew).map(LogPosition::read).transpose()?;
@@ -124,7 +124,7 @@ impl Log for MySqlSource {
         })
     }
 
-    fn stream(&self, read: &LogRead<'_>, output: &mut dyn LogOutput) -> Result<Vec<Outdated>> {
+    fn stream(&self, read: &LogRead<'_>, output: &mut dyn StreamOutput) -> Result<Vec<Outdated>> {
         self.with(|session| {
             let log_position = LogPosition::read(read.position)?;
             log_position.check(session, &self.config)?;

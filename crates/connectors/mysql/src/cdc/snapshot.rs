@@ -22,7 +22,7 @@ const SHORT_WAIT: Duration = Duration::from_secs(1);
 /// none after that. A table without snapshots then stays locked.
 pub fn begin(session: &mut Session, config: &Config, table: &Table) -> Result<Point> {
     let name = Name::of(&table.source);
-    if !table.replay_is_safe() && !Relation::find(session, &table.source)?.has_snapshots() {
+    if !table.merges_by_key() && !Relation::find(session, &table.source)?.has_snapshots() {
         lock(session, &name)?;
         return point::exact(point::end(session)?, session);
     }
@@ -36,7 +36,7 @@ pub fn begin(session: &mut Session, config: &Config, table: &Table) -> Result<Po
             point::exact(point, session)
         };
     }
-    if table.replay_is_safe() {
+    if table.merges_by_key() {
         let point = committed_end(session, config)?;
         return session.execute(SNAPSHOT).map(|()| point);
     }
@@ -101,7 +101,7 @@ fn wait(config: &Config, mut is_over: impl FnMut() -> Result<bool>) -> Result<()
     while !is_over()? {
         if started.elapsed() > LONGEST_WAIT {
             let message = "the source has logged a transaction, and has not committed it within a minute";
-            return Err(Error::new(Class::Transient, message));
+            return Err(Error::transient(message));
         }
         config.stop.sleep(Duration::from_millis(10))?;
     }

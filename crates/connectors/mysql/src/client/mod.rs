@@ -7,7 +7,7 @@ mod watch;
 
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Class, Context, Error, Result, Stop};
+use alluvion_core::{Code, Context, Error, Result, Stop};
 use alluvion_source_kit::START_ANEW;
 use mysql::binlog::events::Event;
 use mysql::prelude::Queryable;
@@ -151,7 +151,7 @@ impl Session {
             };
             if began.elapsed() > LONGEST_DDL {
                 let message = warning.into_iter().flatten().last().unwrap_or_default();
-                return Err(Error::new(Class::Transient, format!("MySQL: {message}")));
+                return Err(Error::transient(format!("MySQL: {message}")));
             }
             self.stop.sleep(Duration::from_millis(20))?;
         }
@@ -199,23 +199,16 @@ impl Session {
     }
 }
 
-/// Starts the message of an error that the server itself has sent.
-const FROM_SERVER: &str = "MySQL: ";
-
-fn is_refusal(error: &Error) -> bool {
-    error.message.starts_with(FROM_SERVER)
-}
-
 pub fn classify(error: mysql::Error) -> Error {
     use mysql::Error::{CodecError, DriverError as Driver, IoError, MySqlError};
     /// Too many connections, a shutdown, a lock, a deadlock, a kill, and a table that has changed under a snapshot.
     const PASSING: [u16; 8] = [1040, 1053, 1205, 1213, 1317, 1412, 1927, 4031];
     const LOG_UNREADABLE: u16 = 1236;
-    let transient = |message: String| Error::new(Class::Transient, message);
+    let transient = |message: String| Error::transient(message);
     match error {
         MySqlError(refusal) => {
-            let message = format!("{FROM_SERVER}{}", refusal.message);
-            match refusal.code {
+            let message = format!("MySQL: {}", refusal.message);
+            let error = match refusal.code {
                 code if PASSING.contains(&code) => transient(message),
                 LOG_UNREADABLE => Error::conflict(format!(
                     "the binary log cannot be read from the stored position: {}",
@@ -225,7 +218,8 @@ pub fn classify(error: mysql::Error) -> Error {
                 1045 | 1698 => Error::system(message).hint("check the user and the password, and the user's rights"),
                 1044 | 1142 | 1143 | 1227 => Error::system(message).hint("`alluvion check` names each missing right"),
                 _ => Error::system(message),
-            }
+            };
+            error.with_code(Code::Server(refusal.code.to_string()))
         }
         Driver(DriverError::TlsNotSupported) => {
             Error::system("the server has no TLS").hint("turn that on there, or lower `ssl_mode`")

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Class, Error, Result, Stop};
+use alluvion_core::{Error, Result, Stop};
 use mysql::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
 use tempfile::NamedTempFile;
 
@@ -30,7 +30,7 @@ pub fn in_time<T: Send + 'static>(
             Err(mpsc::RecvTimeoutError::Disconnected) => return Err(Error::bug("a connecting thread died")),
         }
     }
-    Err(Error::new(Class::Transient, format!("it has not answered within {} s", limit.as_secs())))
+    Err(Error::transient(format!("it has not answered within {} s", limit.as_secs())))
 }
 
 fn open(config: &Config) -> Result<Conn> {

@@ -118,7 +118,7 @@ impl Shared {
         match open::in_time(&self.config, &self.config.stop, CONNECT_WITHIN, ask).flatten() {
             Ok(Some((_, true))) => Activity::Working,
             Ok(Some((true, false))) => Activity::NotWorking,
-            Err(error) if error.class == Class::Transient && !super::is_refusal(&error) => Activity::NotWorking,
+            Err(error) if error.class == Class::Transient && error.server_code().is_none() => Activity::NotWorking,
             _ => Activity::Unknown,
         }
     }

@@ -1,6 +1,6 @@
 //! Which rows an incremental run reads: those of a [`Window`] that are not in its [ledger](alluvion_source_kit::Ledger).
 
-use alluvion_core::{Error, Lookback, Mode, Output, Result, Table};
+use alluvion_core::{Error, Lookback, Output, Result, Table};
 use alluvion_source_kit::{
     Activity, COMMIT_WAIT_SECONDS, CursorKind, CursorValues, LedgerBookmark, Part, RowDigests, RowKey, Side, Sieve,
     Visit, Window, WindowRows, appends_by_key, cursor_restarted, digest, look_backs, places,
@@ -121,7 +121,7 @@ impl Cursor<'_> {
                 checksum: if then == now { checksum.clone() } else { self.checksum(&checked, &then)? },
                 bounds: then,
                 // A new partition may have been split off another, and append has its rows.
-                partitions: added.filter(|_| table.mode == Mode::Merge).cloned().collect(),
+                partitions: added.filter(|_| table.mode.matches_by_key()).cloned().collect(),
             });
         }
         let changed = earlier_definition.filter(|earlier| *earlier != definition);
@@ -146,7 +146,7 @@ impl Cursor<'_> {
         definition: &Definition,
         output: &mut dyn Output,
     ) -> Result<Option<Bookmark>> {
-        let (labels, appends) = (&earlier.rows.window.columns, self.table.mode == Mode::Append);
+        let (labels, appends) = (&earlier.rows.window.columns, !self.table.replay_is_safe());
         // Append goes on where the table or the column has only another name.
         let is_same = |(label, &at): (&String, &usize)| {
             let column = &self.columns[at];

@@ -4,7 +4,7 @@ pub mod cursor;
 pub mod renames;
 pub mod rows;
 
-use alluvion_core::{Change, Class, Error, Extract, Extracted, Output, Position, Range, Result, Table};
+use alluvion_core::{Change, Error, Extract, Extracted, Output, Position, Range, Result, Table};
 use alluvion_source_kit::{places, stored};
 use mysql::Value;
 use serde::{Deserialize, Serialize};
@@ -89,7 +89,7 @@ impl Read<'_> {
         // From its first read until the commit, the table cannot be altered.
         self.session.execute(&format!("SELECT 1 FROM {from} LIMIT 0"))?;
         if self.columns(&from)? != columns {
-            return Err(Error::new(Class::Transient, "the table was altered as its read began"));
+            return Err(Error::transient("the table was altered as its read began"));
         }
 
         let mut plan = None;

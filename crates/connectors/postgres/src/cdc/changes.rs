@@ -5,7 +5,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use alluvion_core::{Block, Error, LogOutput, Mode, Position, Result, Table};
+use alluvion_core::{Block, Error, Position, Result, StreamOutput, Table, TableId};
+use alluvion_postgres_client::Client;
 use alluvion_source_kit::not_copied;
 
 use super::columns::{Present, has_other_key};
@@ -17,7 +18,6 @@ use super::signature::Signature;
 use super::{Copy, LogPosition, blame};
 use crate::read::Reached;
 use crate::read::snapshot::Lsn;
-use alluvion_postgres_client::Client;
 
 /// Values that are looked up may be long, so the first query asks for few rows.
 const FIRST_LOOKUP_ROWS: usize = 8;
@@ -42,7 +42,7 @@ pub struct Changes<'a> {
 /// What a change needs besides itself.
 pub struct Context<'c> {
     pub client: &'c mut Client,
-    pub output: &'c mut dyn LogOutput,
+    pub output: &'c mut dyn StreamOutput,
     pub encoding: Encoding,
     /// The log has the values of stored generated columns.
     pub sends_generated: bool,
@@ -85,8 +85,8 @@ impl<'a> Changes<'a> {
     }
 
     /// What the log shows of the table is kept with its position, until the catalog is looked at.
-    fn store_position(&self, output: &mut dyn LogOutput) {
-        output.move_table(self.place, Reached::of_copy(self.copy.clone()));
+    fn store_position(&self, output: &mut dyn StreamOutput) {
+        output.move_table(TableId(self.place), Reached::of_copy(self.copy.clone()));
     }
 
     pub fn bytes(&self) -> usize {
@@ -145,15 +145,15 @@ impl<'a> Changes<'a> {
         Ok(())
     }
 
-    fn note_lack_of_identity(&mut self, output: &mut dyn LogOutput) {
-        if self.table.mode == Mode::Merge && self.copy.signature.trace_lack_of_key() {
+    fn note_lack_of_identity(&mut self, output: &mut dyn StreamOutput) {
+        if self.table.mode.matches_by_key() && self.copy.signature.trace_lack_of_key() {
             self.store_position(output);
         }
     }
 
     pub fn truncate(&mut self, context: &mut Context<'_>) -> Result<()> {
         self.flush(context)?;
-        context.output.truncate(self.place)
+        context.output.truncate(TableId(self.place))
     }
 
     pub fn add(
@@ -167,10 +167,14 @@ impl<'a> Changes<'a> {
         let (table, with_unchanged) = (self.table, self.looks_up_unchanged(transaction));
         let Some(layout) = &mut self.layout else {
             let undescribed = || Error::bug("the log has a row of a table that it has not described");
-            return if self.copy.signature.is_outdated() { Ok(()) } else { Err(undescribed().of_table(table)) };
+            return if self.copy.signature.is_outdated() {
+                Ok(())
+            } else {
+                Err(undescribed().of_source_table(&table.source.name))
+            };
         };
         // The coming copy replaces changes that could hit the wrong row, or none.
-        if (table.mode == Mode::Merge && self.copy.signature.has_lacked_key())
+        if (table.mode.matches_by_key() && self.copy.signature.has_lacked_key())
             || (table.matches_whole_rows() && self.copy.signature.is_outdated())
         {
             return Ok(());
@@ -187,7 +191,7 @@ impl<'a> Changes<'a> {
     pub fn flush(&mut self, context: &mut Context<'_>) -> Result<()> {
         self.complete(context)?;
         match self.layout.as_mut().filter(|layout| !layout.rows.is_empty()) {
-            Some(layout) => context.output.block(self.place, layout.rows.take()),
+            Some(layout) => context.output.block(TableId(self.place), layout.rows.take()),
             None => Ok(()),
         }
     }
@@ -195,7 +199,7 @@ impl<'a> Changes<'a> {
     fn push(&mut self, change: &RowChange<'_>, context: &mut Context<'_>) -> Result<()> {
         let Some(layout) = &mut self.layout else { return Ok(()) };
         layout.push(change, context.client).map_err(|error| blame(error, self.table))?;
-        if layout.rows.is_full() { context.output.block(self.place, layout.rows.take()) } else { Ok(()) }
+        if layout.rows.is_full() { context.output.block(TableId(self.place), layout.rows.take()) } else { Ok(()) }
     }
 
     fn is_overlapping(&self, transaction: Transaction) -> bool {
@@ -246,7 +250,7 @@ impl<'a> Changes<'a> {
         {
             let transactions: BTreeSet<u32> = lacking.iter().map(|change| change.transaction.xid).collect();
             lookup::wait_until_seen(context.client, transactions.into_iter(), context.output.stop())?;
-            let (oid, wants_writer) = (self.copy.signature.oid, is_overlapping || table.mode == Mode::Append);
+            let (oid, wants_writer) = (self.copy.signature.oid, is_overlapping || !table.replay_is_safe());
             found = Lookup { oid, key: &key, wanted: &wanted, wants_writer }.run(context.client, &keys)?;
         }
 
@@ -262,7 +266,7 @@ impl<'a> Changes<'a> {
                     }
                 }
                 // The row's delete is still to come, and keeps more of the version before this one.
-                (None, Some(new)) if table.mode == Mode::Merge && missing.iter().any(is_unpacked) => {
+                (None, Some(new)) if table.mode.matches_by_key() && missing.iter().any(is_unpacked) => {
                     change.old = change.old.take().filter(|old| layout.has_moved(old, new));
                     change.new = None;
                 }
@@ -277,10 +281,10 @@ impl<'a> Changes<'a> {
     /// A row that was looked up has changed again. A merge is put right when the log reaches that change, provided that
     /// it does not take values from the stored row until then.
     fn note_later_change(&mut self, is_overlapping: bool, context: &mut Context<'_>) -> Result<()> {
-        if self.table.mode == Mode::Append {
+        if !self.table.replay_is_safe() {
             let message = "some appended rows have a later long or generated value than their change had, or none, since \
                            the log leaves those out; REPLICA IDENTITY FULL on the source table makes it send long ones";
-            context.output.warn(self.place, message.to_owned());
+            context.output.warn(TableId(self.place), message.to_owned());
         } else if is_overlapping {
             let now = context.client.values("SELECT pg_current_wal_insert_lsn()", &[])?.collect::<String>();
             self.copy.overlaps_until = Some(Lsn::try_from(now).map_err(Error::system)?);

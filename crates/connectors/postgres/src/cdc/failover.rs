@@ -1,6 +1,6 @@
 //! From Postgres 17, a standby can keep a copy of the slot, so that the log goes on after it is promoted.
 
-use alluvion_core::{Class, Error, Result, Stop};
+use alluvion_core::{Error, Result, Stop};
 use alluvion_source_kit::START_ANEW;
 
 use super::LogPosition;
@@ -55,6 +55,5 @@ pub fn check_standbys(client: &mut Client) -> Result<()> {
     let Some(name) = client.values(sql, &[])?.next() else { return Ok(()) };
     let problem =
         format!("the source holds its log back until the standby of the slot {name} has it, and that is away");
-    Err(Error::new(Class::Transient, problem)
-        .hint("start the standby, or take its slot out of synchronized_standby_slots"))
+    Err(Error::transient(problem).hint("start the standby, or take its slot out of synchronized_standby_slots"))
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use alluvion_core::{Change, Error, Mode, Result, Table};
+use alluvion_core::{Change, Error, Result, Table};
 use alluvion_source_kit::places;
 
 use super::changes::Context;
@@ -87,7 +87,7 @@ impl Layout {
             Ok(fields) => fields,
             Err(reason) => {
                 signature.trace(reason);
-                if table.mode != Mode::Append {
+                if table.replay_is_safe() {
                     return Ok(None);
                 }
                 // No copy follows, so the changes go under the names of their time.
@@ -104,7 +104,7 @@ impl Layout {
             let name = known.map_or(&column.name, |known| &known.name);
             let is_there = fields.iter().any(|field| field.number == Some(column.number) || field.name == *name);
             // A new one comes with a copy.
-            if is_there || table.never_needs(name) || (known.is_none() && table.mode != Mode::Append) {
+            if is_there || table.never_needs(name) || (known.is_none() && table.replay_is_safe()) {
                 continue;
             }
             computed.extend(column.formula.clone().and_then(|formula| {
@@ -127,7 +127,7 @@ impl Layout {
         }
         let key = match places(&columns, &table.key, "key") {
             Ok(key) => key,
-            Err(error) if table.mode == Mode::Append => return Err(error),
+            Err(error) if !table.replay_is_safe() => return Err(error),
             Err(_) => {
                 signature.trace("it had other key columns for a time".to_owned());
                 return Ok(None);

@@ -19,7 +19,7 @@ mod stream;
 mod watch;
 
 use alluvion_core::{
-    Class, Error, Log, LogOutput, LogRead, LogSetup, LogStatus, Notice, Outdated, Position, Renamed, Result, Table,
+    Class, Error, Log, LogRead, LogSetup, LogStatus, Outdated, Position, Renamed, Result, StreamOutput, Table,
 };
 use alluvion_source_kit::{foreign_log, refuse, stored};
 use jiff::Timestamp;
@@ -72,7 +72,11 @@ fn own_name(id: &str) -> String {
 
 /// Makes an error that of one table, unless it would have met any other too.
 fn blame(error: Error, table: &Table) -> Error {
-    if matches!(error.class, Class::Transient | Class::Stopped) { error } else { error.of_table(table) }
+    if matches!(error.class, Class::Transient | Class::Stopped) {
+        error
+    } else {
+        error.of_source_table(&table.source.name)
+    }
 }
 
 /// The schema and the name of a table.
@@ -121,7 +125,7 @@ impl Log for PostgresSource {
         Ok(tables.iter().map(obstacle).collect())
     }
 
-    fn prepare(&self, setup: &LogSetup<'_>, tell: &mut dyn FnMut(Notice)) -> Result<Position> {
+    fn prepare(&self, setup: &LogSetup<'_>, warn: &mut dyn FnMut(String)) -> Result<Position> {
         self.with(|client| {
             let (name, earlier) = (own_name(setup.id), setup.position.map(LogPosition::read).transpose()?);
             let chosen = publication::chosen(self, setup.tables)?;
@@ -155,10 +159,10 @@ impl Log for PostgresSource {
             publication.add(client, setup.tables.iter().copied().zip(carried))?;
             let old_slots: Vec<String> = setup.tables.iter().flat_map(|table| self.old_slots_of(table)).cloned().collect();
             if let Some(OldSlot { name, .. }) = OldSlot::find(client, &old_slots)? {
-                tell(Notice::Warning(format!(
+                warn(format!(
                     "the old slot {name} makes the source keep its log; once every sync that names it has succeeded and no \
                      other tool reads it, run: SELECT pg_drop_replication_slot('{name}');"
-                )));
+                ));
             }
             let (lsn, as_of, alteration) = match kept {
                 Some(log_position) => {
@@ -168,8 +172,8 @@ impl Log for PostgresSource {
                     (lsn, log_position.as_of, alteration.or(log_position.alteration))
                 }
                 None => {
-                    slot::large_idle_others(client)?.into_iter().for_each(|message| tell(Notice::Warning(message)));
-                    slot::long_writers(client)?.into_iter().for_each(|message| tell(Notice::Waiting(message)));
+                    slot::large_idle_others(client)?.into_iter().for_each(&mut *warn);
+                    slot::long_writers(client)?.into_iter().for_each(|message| tracing::warn!("{message}"));
                     (slot.create(client)?, None, None)
                 }
             };
@@ -178,7 +182,7 @@ impl Log for PostgresSource {
         })
     }
 
-    fn stream(&self, read: &LogRead<'_>, output: &mut dyn LogOutput) -> Result<Vec<Outdated>> {
+    fn stream(&self, read: &LogRead<'_>, output: &mut dyn StreamOutput) -> Result<Vec<Outdated>> {
         self.with(|client| {
             let log_position = LogPosition::read(read.position)?;
             let slot = Slot::find_idle(client, &log_position.slot, &self.stop)?;

@@ -3,7 +3,7 @@
 //! Some tables must not even be published. Postgres refuses the application's own UPDATE and DELETE on a published
 //! table that has no replica identity, or (from 18) has a generated column in it that the publication does not send.
 
-use alluvion_core::{Error, Mode, Result, Table};
+use alluvion_core::{Error, Result, Table};
 use alluvion_source_kit::is_named;
 use serde::Deserialize;
 
@@ -130,13 +130,13 @@ pub fn carried<'s>(
 pub fn gone(table: &Table) -> Error {
     Error::data(format!("the source has no table {}", table.source.name))
         .hint("if it is gone for good, take it out of the sync")
-        .of_table(table)
+        .of_source_table(&table.source.name)
 }
 
 pub fn refusal(table: &Table, obstacle: &str) -> Error {
     Error::data(format!("the log cannot carry {}, because {obstacle}", table.source.name))
         .hint("until that is mended, later runs load it in full")
-        .of_table(table)
+        .of_source_table(&table.source.name)
 }
 
 /// `sends_generated` says that the publication sends stored generated columns, if the server can.
@@ -149,7 +149,7 @@ pub fn of_shape(table: &Table, shape: &Shape, sends_generated: bool) -> Option<S
     if let Some(what) = what {
         return Some(format!("{what} has no log; a `cursor` would read only its new rows"));
     }
-    if let Some(name) = shape.intervals.iter().find(|name| is_key(table, name) && table.mode == Mode::Merge) {
+    if let Some(name) = shape.intervals.iter().find(|name| is_key(table, name) && table.mode.matches_by_key()) {
         return Some(format!(
             "its key column {name} is an interval, whose equal values have many forms; use another `key`"
         ));
@@ -177,7 +177,7 @@ fn of_part(table: &Table, part: &Part, checks_generated: bool) -> Option<String>
                 "{name} is unlogged or foreign; if it is unlogged, run: ALTER TABLE {name} SET LOGGED;"
             ));
         }
-        _ if is_deferrable && table.mode == Mode::Merge => {
+        _ if is_deferrable && table.mode.matches_by_key() => {
             return Some(format!(
                 "the primary key of {name} is deferrable, so its log can show two rows with one key; use a `key` that is \
                  unique at all times"

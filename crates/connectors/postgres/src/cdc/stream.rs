@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Block, Class, Error, LogOutput, LogRead, Outdated, Result};
-use alluvion_source_kit::{Pace, START_ANEW, stored};
+use alluvion_core::{Block, Class, Error, LogRead, Outdated, Result, StreamOutput};
+use alluvion_postgres_client::{Client, Config, quote_name, quote_text};
+use alluvion_source_kit::{Break, LogReader, Look, Pace, START_ANEW, Step, follow};
 use bytes::Bytes;
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -17,7 +18,6 @@ use super::watch::{Finding, Watch};
 use super::{LogPosition, failover, publication};
 use crate::catalog;
 use crate::read::snapshot::Lsn;
-use alluvion_postgres_client::{Client, Config, quote_name, quote_text};
 
 /// How long the stream may stand still short of the log's end, before the server is asked why.
 const STANDSTILL: Duration = Duration::from_secs(5);
@@ -42,6 +42,11 @@ struct Stream<'a, 'c> {
     log_position: LogPosition,
     committed: Lsn,
     pace: Pace,
+    end: End,
+    /// The messages that have been received, and not yet taken.
+    batch: std::vec::IntoIter<Bytes>,
+    /// Where the stream has stood since when.
+    standing: (Lsn, Instant),
     /// Bytes received since the unfinished blocks were last measured.
     received: usize,
     transaction: Option<Transaction>,
@@ -63,7 +68,7 @@ pub fn run(
     config: &Config,
     log_position: LogPosition,
     read: &LogRead<'_>,
-    output: &mut dyn LogOutput,
+    output: &mut dyn StreamOutput,
 ) -> Result<Vec<Outdated>> {
     let tables = read
         .tables
@@ -87,6 +92,9 @@ pub fn run(
         tables,
         places,
         committed: log_position.lsn,
+        standing: (log_position.lsn, Instant::now()),
+        end,
+        batch: Vec::new().into_iter(),
         log_position,
         pace: Pace::new(read.follow),
         received: 0,
@@ -95,13 +103,13 @@ pub fn run(
         changes_taken: 0,
         described: Vec::new(),
     };
-    let result = stream.follow(end);
+    let result = follow(&mut stream);
     let finished = stream.reader.finish();
     result.and_then(|outdated| finished.map(|()| outdated))
 }
 
 /// Starts the stream at the position, in a session that has run `settings`.
-fn open(config: &Config, log_position: &LogPosition, settings: &str, output: &dyn LogOutput) -> Result<Reader> {
+fn open(config: &Config, log_position: &LogPosition, settings: &str, output: &dyn StreamOutput) -> Result<Reader> {
     let (slot, publication) = (quote_name(&log_position.slot), quote_text(&quote_name(&log_position.publication)));
     let start = format!(
         "START_REPLICATION SLOT {slot} LOGICAL {} (proto_version '1', publication_names {publication})",
@@ -120,7 +128,7 @@ impl End {
     }
 
     /// Only what has been flushed is streamed, and with `synchronous_commit` off a commit need not be yet.
-    fn after_earlier_commits(client: &mut Client, output: &dyn LogOutput) -> Result<Self> {
+    fn after_earlier_commits(client: &mut Client, output: &dyn StreamOutput) -> Result<Self> {
         /// The place for the next record can lie just past a page's header, where no record ends.
         const PAGE_HEADER: u64 = 40;
         let sql = "SELECT CASE WHEN current_setting('synchronous_commit') = 'off' THEN pg_current_wal_insert_lsn() \
@@ -136,52 +144,65 @@ impl End {
     }
 }
 
-impl Stream<'_, '_> {
-    fn follow(&mut self, mut end: End) -> Result<Vec<Outdated>> {
-        let (mut batch, mut looks_again) = (Vec::<Bytes>::new().into_iter(), false);
-        let mut standing = (self.log_position.lsn, Instant::now());
-        loop {
-            match batch.next() {
-                Some(payload) => self.take(&payload)?,
-                None => batch = self.receive()?.into_iter(),
-            }
-            if self.transaction.is_some() {
-                continue;
-            }
-            if self.log_position.lsn >= end.lsn && (looks_again || self.pace.takes_look(self.context.output)) {
-                self.log_position.as_of = self.log_position.as_of.max(Some(end.at));
-                let finding = self.watch.look(&mut self.tables, &self.log_position.publication, &mut self.context)?;
-                looks_again = matches!(finding, Finding::Early);
-                end = match finding {
-                    Finding::Early => End::after_earlier_commits(self.context.client, self.context.output)?,
-                    Finding::Replan => {
-                        self.commit()?;
-                        self.context.output.replan();
-                        return Ok(Vec::new());
-                    }
-                    Finding::Settled { outdated, has_changes } => {
-                        self.pace.has_changes |= has_changes;
-                        if !self.pace.follows || !outdated.is_empty() {
-                            return self.commit().map(|()| outdated);
-                        }
-                        End::now(self.context.client)?
-                    }
-                };
-            }
-            if self.log_position.lsn != standing.0 || self.log_position.lsn >= end.lsn {
-                standing = (self.log_position.lsn, Instant::now());
-            } else if standing.1.elapsed() >= STANDSTILL {
-                failover::check_standbys(self.context.client)?;
-                standing.1 = Instant::now();
-            }
-            if self.pace.is_commit_due(self.log_position.lsn > self.committed, self.context.output) {
-                self.commit()?;
-            }
-        }
+impl LogReader for Stream<'_, '_> {
+    fn pace(&mut self) -> (&mut Pace, &mut dyn StreamOutput) {
+        (&mut self.pace, self.context.output)
     }
 
+    fn step(&mut self) -> Result<Step> {
+        match self.batch.next() {
+            Some(payload) => self.take(&payload)?,
+            None => self.batch = self.receive()?.into_iter(),
+        }
+        if self.transaction.is_some() {
+            return Ok(Step::InTransaction);
+        }
+        let (lsn, is_at_end) = (self.log_position.lsn, self.log_position.lsn >= self.end.lsn);
+        if lsn != self.standing.0 || is_at_end {
+            self.standing = (lsn, Instant::now());
+        } else if self.standing.1.elapsed() >= STANDSTILL {
+            failover::check_standbys(self.context.client)?;
+            self.standing.1 = Instant::now();
+        }
+        Ok(Step::Between { is_at_end })
+    }
+
+    fn look(&mut self) -> Result<Look> {
+        self.log_position.as_of = self.log_position.as_of.max(Some(self.end.at));
+        Ok(match self.watch.look(&mut self.tables, &self.log_position.publication, &mut self.context)? {
+            Finding::Early => {
+                self.end = End::after_earlier_commits(self.context.client, self.context.output)?;
+                Look::Early
+            }
+            Finding::Replan => Look::Break(Break::Replan),
+            Finding::Known { outdated, has_changes } => {
+                self.pace.has_changes |= has_changes;
+                Break::if_any(outdated).map_or(Look::Current, Look::Break)
+            }
+        })
+    }
+
+    fn find_end(&mut self) -> Result<()> {
+        End::now(self.context.client).map(|end| self.end = end)
+    }
+
+    fn has_moved(&self) -> bool {
+        self.log_position.lsn > self.committed
+    }
+
+    fn commit(&mut self) -> Result<bool> {
+        self.flush()?;
+        let is_stored = self.pace.commit(&self.log_position, self.context.output)?;
+        if is_stored {
+            self.reader.acknowledge(self.log_position.lsn);
+        }
+        self.committed = self.log_position.lsn;
+        Ok(is_stored)
+    }
+}
+
+impl Stream<'_, '_> {
     fn receive(&mut self) -> Result<Vec<Bytes>> {
-        self.context.output.stop().check()?;
         match self.reader.next() {
             Ok(Received::Messages(batch)) => Ok(batch),
             Ok(Received::Unconvertible) if self.is_unconverted => Err(encoding::unreadable().hint(START_ANEW)),
@@ -278,15 +299,5 @@ impl Stream<'_, '_> {
 
     fn flush(&mut self) -> Result<()> {
         self.tables.iter_mut().try_for_each(|table| table.flush(&mut self.context))
-    }
-
-    fn commit(&mut self) -> Result<()> {
-        self.flush()?;
-        if self.context.output.commit(stored(&self.log_position))? {
-            self.reader.acknowledge(self.log_position.lsn);
-        }
-        self.committed = self.log_position.lsn;
-        self.pace.note_commit();
-        Ok(())
     }
 }

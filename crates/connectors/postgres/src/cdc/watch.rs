@@ -1,6 +1,6 @@
 //! The look at the catalog that a stream takes whenever it has reached the log's end, for what the log does not show.
 
-use alluvion_core::{Outdated, Result, Table};
+use alluvion_core::{Outdated, Result, Table, TableId};
 
 use super::changes::{Changes, Context};
 use super::obstacles::{self, Shape};
@@ -12,7 +12,7 @@ use crate::types::Types;
 
 pub enum Finding {
     /// The tables' positions are up to date, except for these.
-    Settled { outdated: Vec<Outdated>, has_changes: bool },
+    Known { outdated: Vec<Outdated>, has_changes: bool },
     /// A column or a key has a new name, of which the engine has to learn.
     Replan,
     /// Columns have been added or dropped, and the log may still have changes from before that. Those need the earlier
@@ -69,25 +69,25 @@ impl Watch {
             let dropped = signature.succeed(&changes.copy.signature);
             let unseen_rows = changes.copy.signature.unseen_rows(&signature, publication, context.client);
             if let Some(reason) = unseen_rows.map_err(|error| blame(error, table))? {
-                outdated.push(Outdated { table: place, reason, position: None });
+                outdated.push(Outdated { table: TableId(place), reason, position: None });
                 continue;
             }
             let position = changes.position_with(signature.clone());
             if let Some(reason) = changes.copy.signature.unseen_change(&signature) {
-                outdated.push(Outdated { table: place, reason, position: Some(position) });
+                outdated.push(Outdated { table: TableId(place), reason, position: Some(position) });
                 continue;
             }
             for name in dropped.iter().filter(|name| table.selection.keeps(name)) {
                 let message = format!("the source has dropped column {name}; the destination keeps it");
-                context.output.warn(place, message);
+                context.output.warn(TableId(place), message);
             }
             // A new column is to exist before it has a value.
             let columns = columns(table, &signature, context).map_err(|error| blame(error, table))?;
-            context.output.block(place, Rows::text(columns, "").take())?;
-            context.output.move_table(place, position);
+            context.output.block(TableId(place), Rows::text(columns, "").take())?;
+            context.output.move_table(TableId(place), position);
             (changes.copy.signature, has_changes) = (signature, true);
         }
-        Ok(Finding::Settled { outdated, has_changes })
+        Ok(Finding::Known { outdated, has_changes })
     }
 }
 

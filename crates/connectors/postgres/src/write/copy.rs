@@ -145,7 +145,7 @@ fn copy_and_cast(client: &mut Client, table: &str, fields: &[Field<'_>], rows: u
         let is_bad_value = !client.is_broken() && client.last_sqlstate().is_some_and(|code| code.starts_with("22"));
         let suspects: Vec<&str> = fields.iter().filter(|field| field.is_cast).map(|field| field.name).collect();
         match is_bad_value && error.class == Class::System {
-            true => Error::data(error.message)
+            true => Error::data(error.description())
                 .within(format!("column {}", suspects.join(" or ")))
                 .hint("declare the field as `type: text`"),
             false => error,

@@ -108,9 +108,9 @@ impl Dialect for PgDialect {
     }
 
     /// USING takes no subquery, which the elements of an array need, but it can call a function that has one.
-    fn retype(&self, table: &str, column: &str, ty: &str, converted: &str) -> Vec<String> {
+    fn retype(&self, table: &str, column: &str, ty: &str, converted: &str, has_array: bool) -> Vec<String> {
         let alter = |using: &str| format!("ALTER TABLE {table} ALTER COLUMN {column} TYPE {ty} USING {using}");
-        if !converted.contains("(SELECT ") {
+        if !has_array {
             return vec![alter(converted)];
         }
         let (function, body) = ("pg_temp.alluvion_convert", quote_text(&format!("SELECT {converted}")));

@@ -4,11 +4,11 @@ use std::cell::RefCell;
 
 use alluvion_core::{Adjustment, Batches, Error, NativeType, Result, STATE_SCHEMA, Stop, StoredColumn, TableName};
 use alluvion_postgres_client::{Client, Config};
-use alluvion_sql::{Connection, Constraints, Dialect, Driver, Relation, Row};
+use alluvion_sql::{Connection, Constraints, Dialect, Driver, Kind, Relation, Row};
 use sha2::{Digest, Sha256};
 
 use super::catalog::{self, Catalog};
-use super::dialect::{PgDialect, relation_name};
+use super::dialect::PgDialect;
 use super::views::{self, View};
 use super::{copy, define, errors, rights};
 
@@ -43,9 +43,7 @@ struct PgConnection {
     catalog: Catalog,
     default_schema: Option<String>,
     has_own_lock_timeout: bool,
-    /// The tables that the open transaction has created.
-    created: Vec<String>,
-    /// The views that it has dropped, and has yet to make again.
+    /// The views that the open transaction has dropped, and has yet to make again.
     set_aside: Vec<View>,
 }
 
@@ -83,32 +81,25 @@ impl PgConnection {
         let mut found = client.query(&format!("{SETTINGS}; {limit_waits}"), &[])?.into_iter().flatten();
         let (default_schema, lock_timeout) = (found.next().flatten(), found.next().flatten());
         let has_own_lock_timeout = lock_timeout.is_some_and(|timeout| timeout != "0");
-        Ok(Self {
-            client,
-            catalog: Catalog::default(),
-            default_schema,
-            has_own_lock_timeout,
-            created: Vec::new(),
-            set_aside: Vec::new(),
-        })
+        Ok(Self { client, catalog: Catalog::default(), default_schema, has_own_lock_timeout, set_aside: Vec::new() })
     }
 
-    /// Runs work that `sql` stands for, and says what to do about an error of the server's.
-    fn explained<T>(&mut self, sql: &str, work: impl FnOnce(&mut Client, &mut Catalog) -> Result<T>) -> Result<T> {
-        work(&mut self.client, &mut self.catalog).map_err(|error| errors::explain(error, &self.client, sql))
+    /// Says what to do about an error of the server's in work of this kind.
+    fn explained<T>(&mut self, kind: Kind, work: impl FnOnce(&mut Client, &mut Catalog) -> Result<T>) -> Result<T> {
+        work(&mut self.client, &mut self.catalog).map_err(|error| errors::explain(error, kind))
     }
 
     fn call_lock(&mut self, function: &str, name: &str) -> Result<bool> {
         let digest = Sha256::digest(format!("alluvion {name}"));
         let key = digest.iter().take(8).fold(0_i64, |key, byte| key << 8 | i64::from(*byte));
-        let rows = self.query(&format!("SELECT {function}(CAST('{key}' AS bigint))"), &[])?;
+        let rows = self.query(Kind::Rows, &format!("SELECT {function}(CAST('{key}' AS bigint))"), &[])?;
         Ok(rows.concat() == [Some("t".to_owned())])
     }
 
     /// `check` reads the state like any command, so an error there must give the remedy itself.
     fn with_missing_rights(&mut self, error: Error) -> Error {
         let missing = rights::missing(&mut self.client, &[STATE_SCHEMA]).unwrap_or_default();
-        let hints: Vec<String> = missing.into_iter().filter_map(|right| right.hint).collect();
+        let hints: Vec<String> = missing.into_iter().filter_map(|right| right.hint.clone()).collect();
         if hints.is_empty() { error } else { error.hint(hints.join("\n")) }
     }
 }
@@ -123,53 +114,47 @@ fn with_lock_timeout(sql: &str, has_own: bool) -> String {
 }
 
 impl Connection for PgConnection {
-    fn execute(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<u64> {
-        let starts_with = |words: &[&str]| words.iter().any(|word| sql.starts_with(word));
-        if !starts_with(&["INSERT ", "UPDATE ", "DELETE "]) {
+    fn execute(&mut self, kind: Kind, sql: &str, parameters: &[Option<&str>]) -> Result<u64> {
+        if !matches!(kind, Kind::Rows | Kind::State) {
             self.catalog.forget_tables();
         }
-        if starts_with(&["COMMIT"]) {
-            self.restore_views()?;
+        match kind {
+            Kind::Commit => self.restore_views()?,
+            Kind::Begin | Kind::Rollback => self.set_aside.clear(),
+            Kind::Alter | Kind::AddKey => {
+                let limited = with_lock_timeout(sql, self.has_own_lock_timeout);
+                return self.explained(kind, |client, _| client.execute(&limited, &[]));
+            }
+            _ => {}
         }
-        if starts_with(&["BEGIN", "COMMIT", "ROLLBACK"]) {
-            self.created.clear();
-            self.set_aside.clear();
-        }
-        self.created.extend(sql.strip_prefix("CREATE TABLE ").map(str::to_owned));
-        if starts_with(&["ALTER TABLE ", "DROP TABLE IF EXISTS "]) {
-            let limited = with_lock_timeout(sql, self.has_own_lock_timeout);
-            return self.explained(sql, |client, _| client.execute(&limited, &[]));
-        }
-        self.explained(sql, |client, _| client.execute(sql, parameters))
+        self.explained(kind, |client, _| client.execute(sql, parameters))
     }
 
-    fn query(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<Row>> {
-        self.explained(sql, |client, _| client.query(sql, parameters)).map_err(|error| {
-            let is_state_denied = errors::code_of(&error, &self.client) == errors::DENIED && sql.contains(STATE_SCHEMA);
+    fn query(&mut self, kind: Kind, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<Row>> {
+        self.explained(kind, |client, _| client.query(sql, parameters)).map_err(|error| {
+            let is_state_denied = kind == Kind::State && error.server_code() == Some(errors::DENIED);
             if is_state_denied { self.with_missing_rights(error) } else { error }
         })
     }
 
     fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {
-        self.explained("SELECT", |client, catalog| catalog.stored_columns(client, table))
+        self.explained(Kind::Rows, |client, catalog| catalog.stored_columns(client, table))
     }
 
-    fn append(&mut self, relation: &Relation, batches: Batches<'_>) -> Result<Vec<Adjustment>> {
-        let name = relation_name(relation);
-        let is_new = self.created.iter().any(|definition| definition.starts_with(&name));
-        self.explained("COPY", |client, catalog| copy::append(client, catalog, relation, batches, is_new))
+    fn append(&mut self, relation: &Relation, is_new: bool, batches: Batches<'_>) -> Result<Vec<Adjustment>> {
+        self.explained(Kind::Rows, |client, catalog| copy::append(client, catalog, relation, batches, is_new))
     }
 
     fn has_schema(&mut self, schema: &str) -> Result<bool> {
-        self.explained("SELECT", |client, _| catalog::has_schema(client, schema))
+        self.explained(Kind::Rows, |client, _| catalog::has_schema(client, schema))
     }
 
     fn constraints(&mut self, table: &TableName) -> Result<Constraints> {
-        self.explained("SELECT", |client, _| catalog::constraints(client, table))
+        self.explained(Kind::Rows, |client, _| catalog::constraints(client, table))
     }
 
     fn define(&mut self, schema: &str, types: &[&NativeType]) -> Result<()> {
-        self.explained("CREATE TYPE", |client, _| define::define(client, schema, types))
+        self.explained(Kind::CreateSchema, |client, _| define::define(client, schema, types))
     }
 
     fn set_views_aside(&mut self, columns: &[(TableName, String)]) -> Result<()> {

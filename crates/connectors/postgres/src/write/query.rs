@@ -1,17 +1,15 @@
 //! `alluvion query`: one statement in a read-only transaction, with every value as exact text.
 
-use alluvion_core::{Error, Result, Stop, Type};
-use alluvion_sql::{CellKind, QueryOutput};
-
-use super::errors::code_of;
-use crate::types::{Kind, Types};
+use alluvion_core::{CellKind, Error, QueryOutput, Result, Stop, Type};
 use alluvion_postgres_client::{Client, Config};
+
+use crate::types::{Kind, Types};
 
 pub fn query(config: &Config, sql: &str, stop: &Stop, output: &mut dyn QueryOutput) -> Result<()> {
     let mut client = Client::connect(config, stop)?;
     stop.check()?;
     // The transaction is never committed.
-    stream(&mut client, sql, stop, output).map_err(|error| match code_of(&error, &client) {
+    stream(&mut client, sql, stop, output).map_err(|error| match error.server_code().unwrap_or_default() {
         "25006" => only_reads(),
         "42601" if error.message.contains("multiple commands") => only_reads(),
         _ => error,

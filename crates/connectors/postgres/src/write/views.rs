@@ -28,7 +28,7 @@ pub fn set_aside(
     let pair = |(table, column): &(TableName, String)| vec![qualified(&table.schema, &table.table), column.clone()];
     let columns = columns.iter().map(pair).collect::<serde_json::Value>().to_string();
     let rows = client.query(include_str!("views.sql"), &[Some(&columns)]);
-    let rows = rows.map_err(|error| errors::explain(error, client, ""))?;
+    let rows = rows.map_err(|error| errors::explain(error, alluvion_sql::Kind::Rows))?;
     let views = rows.into_iter().map(from_json).collect::<Result<Vec<View>>>()?;
     if let Some(error) = views.iter().find_map(|view| Some(view.in_the_way(view.obstacle.as_ref()?))) {
         return Err(error);
@@ -44,9 +44,9 @@ pub fn restore(client: &mut Client, views: &[View]) -> Result<()> {
 
 impl View {
     fn run(&self, client: &mut Client, sql: &str) -> Result<()> {
-        client.batch(sql).map_err(|error| match errors::explain(error, client, "") {
+        client.batch(sql).map_err(|error| match errors::explain(error, alluvion_sql::Kind::Rows) {
             error if matches!(error.class, Class::Transient | Class::Stopped) => error,
-            error => self.in_the_way(&error.message),
+            error => self.in_the_way(&error.description()),
         })
     }
 

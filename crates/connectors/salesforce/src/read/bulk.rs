@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use alluvion_core::{Class, Error, Result};
+use alluvion_core::{Error, Result};
 use alluvion_http_client::{Reply, Request};
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -105,7 +105,7 @@ fn read_set(reply: &mut Reply, query: &Query<'_>, given: &mut u64, time: Timesta
     let declared = reply.header("sforce-numberofrecords").and_then(|count| count.parse::<u64>().ok());
     let broken = |error: csv::Error| match (error.to_string(), error.into_kind()) {
         (_, csv::ErrorKind::Io(error)) => error.into(),
-        (problem, _) => Error::new(Class::Transient, format!("a Bulk job's result is not sound CSV: {problem}")),
+        (problem, _) => Error::transient(format!("a Bulk job's result is not sound CSV: {problem}")),
     };
     let mut reader = csv::Reader::from_reader(reply);
     let header = reader.headers().map_err(broken)?.clone();
@@ -113,7 +113,7 @@ fn read_set(reply: &mut Reply, query: &Query<'_>, given: &mut u64, time: Timesta
     let is_as_asked = header.len() == query.fields.len()
         && header.iter().zip(&query.fields).all(|(name, field)| name.eq_ignore_ascii_case(&field.name));
     if !is_as_asked && declared != Some(0) {
-        return Err(Error::new(Class::Transient, "a Bulk job's result has other columns than its query"));
+        return Err(Error::transient("a Bulk job's result has other columns than its query"));
     }
     for (number, record) in (0..).zip(reader.records()) {
         let record = record.map_err(broken)?;
@@ -123,9 +123,7 @@ fn read_set(reply: &mut Reply, query: &Query<'_>, given: &mut u64, time: Timesta
         }
     }
     match declared.filter(|declared| declared != given) {
-        Some(declared) => {
-            Err(Error::new(Class::Transient, format!("a Bulk job's result has {given} of its {declared} records")))
-        }
+        Some(declared) => Err(Error::transient(format!("a Bulk job's result has {given} of its {declared} records"))),
         None => Ok(()),
     }
 }

@@ -1,6 +1,6 @@
 //! What a cursor cannot show: a purged record, a formula's new value, a new field. It decides when a read looks for those.
 
-use alluvion_core::{Mode, Position, Result, Table};
+use alluvion_core::{Position, Result, Table};
 use alluvion_source_kit::{digest, read_position};
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
@@ -35,7 +35,7 @@ impl Refresh {
         let digests: Vec<u32> = fields.iter().map(|field| digest_of(field)).collect();
         let earlier = position.map(read_position::<Stored>).transpose()?.unwrap_or_default();
         // Any other mode would store the records a second time.
-        let can_refresh = position.is_some() && table.mode == Mode::Merge;
+        let can_refresh = position.is_some() && table.mode.matches_by_key();
         let has_new_field = can_refresh
             && match &earlier.fields {
                 Some(known) => digests.iter().any(|field| !known.contains(field)),
@@ -43,7 +43,8 @@ impl Refresh {
                 None => fields.iter().any(|field| field.is_blob()),
             };
         let is_due = earlier.compared_at.is_none_or(|last| now.duration_since(last).abs() >= COMPARE_EVERY);
-        let compares = can_refresh && table.source.reconciles_unasked && !table.is_relayed && (is_due || has_new_field);
+        let compares =
+            can_refresh && table.source.reconciles_unasked && !table.is_forwarded && (is_due || has_new_field);
         Ok(Self {
             earlier_fields: earlier.fields.unwrap_or_default(),
             fields: digests,

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use alluvion_core::{Class, Error, Result};
+use alluvion_core::{Error, Result};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -139,7 +139,7 @@ fn follow(
         return Ok(());
     }
     // Also when records are purged meanwhile, which a new query mends.
-    Err(Error::new(Class::Transient, format!("Salesforce has declared {total} records, and given {count}")))
+    Err(Error::transient(format!("Salesforce has declared {total} records, and given {count}")))
 }
 
 impl Begun<'_> {
@@ -181,7 +181,7 @@ fn widened(org: &Org, mut some: Vec<Row>, part: &Query<'_>) -> Result<Vec<Row>> 
     })?;
     let mut by_id: HashMap<Option<String>, Row> = found.into_iter().map(|mut row| (row.remove(0), row)).collect();
     for row in &mut some {
-        let gone = || Error::new(Class::Transient, "a record was purged while its fields were read");
+        let gone = || Error::transient("a record was purged while its fields were read");
         let rest = by_id.remove(&row[0]).ok_or_else(gone)?;
         row.extend(rest);
     }

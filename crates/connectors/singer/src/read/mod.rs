@@ -4,19 +4,22 @@ pub mod batch;
 pub mod buffer;
 pub mod lines;
 pub mod message;
+pub mod receiver;
 pub mod validate;
+mod versions;
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Block, Error, Records, Rejected, Result, SourceTable, StreamOutput, Table};
+use alluvion_core::{Block, Completeness, Error, Extract, Increments, Records, Rejected, Result, SourceTable, Table};
 use serde_json::Value;
 
 use self::batch::Batch;
 use self::buffer::Buffer;
 use self::lines::{Lines, Next};
 use self::message::{Clock, Message, Parser};
+use self::receiver::Receiver;
 use self::validate::Validator;
 use crate::{DELETED_AT, SingerOptions, types};
 
@@ -34,7 +37,8 @@ pub fn stream_table(name: &str, origin: String) -> SourceTable {
         name: name.to_owned(),
         origin,
         has_log: true,
-        keeps_bookmark: true,
+        increments: Increments::ByOwnState,
+        completeness: Completeness::TrustedUnlessEmpty,
         delete_marker: Some(DELETED_AT),
         ..SourceTable::default()
     }
@@ -84,7 +88,7 @@ struct Stream {
 
 pub struct Pump<'p> {
     role: &'p dyn Role,
-    pub output: &'p mut dyn StreamOutput,
+    pub output: &'p mut dyn Receiver,
     /// In the order in which the engine numbers them.
     streams: Vec<Stream>,
     /// None for a stream that is not wanted.
@@ -101,7 +105,7 @@ pub struct Pump<'p> {
 }
 
 impl<'p> Pump<'p> {
-    pub fn new(role: &'p dyn Role, output: &'p mut dyn StreamOutput) -> Self {
+    pub fn new(role: &'p dyn Role, output: &'p mut dyn Receiver) -> Self {
         let (streams, places, unknown_types, clock) = Default::default();
         Self {
             role,
@@ -179,9 +183,13 @@ impl<'p> Pump<'p> {
             }
             // Taps activate streams that they have not begun, which says nothing of a table.
             Message::Activate { stream, version } => match self.places.get(stream).copied().flatten() {
-                Some(at) => self
-                    .flush(at)
-                    .and_then(|()| self.output.activate(at, version, self.role.has_bookmark(&self.streams[at].table))),
+                Some(at) => {
+                    self.flush(at)?;
+                    let table = &self.streams[at].table;
+                    let may_be_partial =
+                        self.role.has_bookmark(table) || !table.cursor.is_empty() || table.extract == Extract::Log;
+                    self.output.activate(at, version, may_be_partial)
+                }
                 None => Ok(()),
             },
             Message::Batch { stream, batch } => {
@@ -241,9 +249,9 @@ impl<'p> Pump<'p> {
             return Ok(known);
         }
         let buffer = Buffer::new(format!("{} line", self.role.name()).into());
-        let at = self.output.open(table.clone())?;
+        self.output.open(table.clone())?;
         self.streams.push(Stream { table, options, schema: Value::Null, validator: None, buffer, version: None });
-        Ok(at)
+        Ok(self.streams.len() - 1)
     }
 
     fn record(&mut self, at: usize, record: &[u8], version: Option<i64>, read_at: i64) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use alluvion_core::{Column, Error, LoadPlan, Mode, Part, Result, Role, Type};
+use alluvion_core::{Column, Error, LoadPlan, Part, Result, Role, Type};
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch, StringArray};
 use jiff::Timestamp;
@@ -18,7 +18,7 @@ fn stream(plan: &LoadPlan) -> String {
 
 /// Set for a load that has all of its table's rows.
 fn version(plan: &LoadPlan) -> Option<i64> {
-    (plan.sweep || plan.mode == Mode::Replace)
+    (plan.sweep || plan.mode.replaces_all())
         .then(|| plan.sync_state().map_or(0, |sync_state| sync_state.loaded_at.as_millisecond()))
 }
 

@@ -8,8 +8,8 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use alluvion_core::{
-    Capabilities, Context, Destination, Error, Job, JobStore, LoadPlan, Rejected, Result, SharedCheckpoint, Stop,
-    StoredColumn, TableName, TableState, Transaction,
+    Capabilities, CommitScope, Context, Destination, Error, Job, JobStore, LoadPlan, Loads, Rejected, Result,
+    RowAccess, SharedCheckpoint, StateStore, Stop, StoredColumn, TableName, TableState, TableWriter,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -35,7 +35,8 @@ struct StateFile {
     format: u32,
     #[serde(rename = "heads")]
     states: Vec<TableState>,
-    logs: Vec<SharedCheckpoint>,
+    #[serde(rename = "logs")]
+    checkpoints: Vec<SharedCheckpoint>,
     /// The newest first.
     jobs: Vec<Job>,
 }
@@ -89,55 +90,61 @@ impl StateFile {
 
 impl Destination for Relay {
     fn capabilities(&self) -> Capabilities {
-        Capabilities { is_relay: true, takes_only_text: true, ..Capabilities::usual(NO_SCHEMA) }
+        Capabilities {
+            rows: RowAccess::Forward,
+            commits: CommitScope::OneTable,
+            takes_only_text: true,
+            ..Capabilities::usual(NO_SCHEMA)
+        }
     }
 
-    fn table_states(&mut self) -> Result<Vec<TableState>> {
-        Ok(self.file.states.clone())
+    fn tables(&mut self) -> &mut dyn TableWriter {
+        self
     }
 
-    fn table_state(&mut self, table: &TableName) -> Result<Option<TableState>> {
-        Ok(self.file.states.iter().find(|state| state.name() == *table).cloned())
+    fn state(&mut self) -> &mut dyn StateStore {
+        self
+    }
+
+    fn history(&mut self) -> &mut dyn JobStore {
+        self
+    }
+}
+
+impl TableWriter for Relay {
+    fn commit(
+        &mut self,
+        plans: &[LoadPlan],
+        checkpoint: Option<&SharedCheckpoint>,
+        loads: &mut dyn Loads,
+    ) -> Result<()> {
+        transaction::Commit::new(self, plans).run(checkpoint, loads)
     }
 
     fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {
         Ok(self.table_state(table)?.map(|state| state.catalog.root().columns.iter().map(StoredColumn::of).collect()))
     }
 
+    fn remove(&mut self, state: &TableState) -> Result<()> {
+        self.change(|file| file.states.retain(|stored| stored.name() != state.name()))
+    }
+}
+
+impl StateStore for Relay {
+    fn table_states(&mut self) -> Result<Vec<TableState>> {
+        Ok(self.file.states.clone())
+    }
+
     fn checkpoints(&mut self) -> Result<Vec<SharedCheckpoint>> {
-        Ok(self.file.logs.clone())
-    }
-
-    fn check(&mut self, _: &[&str]) -> Result<Vec<Error>> {
-        Ok(Vec::new())
-    }
-
-    fn lock(&mut self, _: &[TableName]) -> Result<()> {
-        Ok(())
-    }
-
-    fn begin<'a>(&'a mut self, plans: &'a [LoadPlan]) -> Result<Box<dyn Transaction + 'a>> {
-        Ok(Box::new(transaction::Commit::new(self, plans)))
+        Ok(self.file.checkpoints.clone())
     }
 
     fn advance(&mut self, state: &TableState) -> Result<()> {
         self.change(|file| file.put_state(state))
     }
 
-    fn remove(&mut self, state: &TableState) -> Result<()> {
-        self.change(|file| file.states.retain(|stored| stored.name() != state.name()))
-    }
-
-    fn remove_checkpoint(&mut self, log: &SharedCheckpoint) -> Result<()> {
-        self.change(|file| file.logs.retain(|stored| stored.id != log.id))
-    }
-
-    fn release_file_lock(&mut self) -> Result<()> {
-        Ok(())
-    }
-
-    fn close(self: Box<Self>) -> Result<()> {
-        Ok(())
+    fn remove_checkpoint(&mut self, checkpoint: &SharedCheckpoint) -> Result<()> {
+        self.change(|file| file.checkpoints.retain(|stored| stored.id != checkpoint.id))
     }
 }
 

@@ -3,9 +3,7 @@
 use std::io::Write;
 use std::process::ChildStdin;
 
-use alluvion_core::{
-    Applied, Batches, Counts, Error, Event, Load, LoadPlan, Part, Result, SharedCheckpoint, TableOutcome, Transaction,
-};
+use alluvion_core::{Applied, Batches, Counts, Error, LoadPlan, Loads, Part, Result, SharedCheckpoint, Sink};
 
 use super::{Relay, messages};
 use crate::client::{PrivateFolder, Process};
@@ -53,11 +51,16 @@ impl<'a> Commit<'a> {
             Err(Error::system(format!("{} has ended before its input", self.relay.program.name())))
         })
     }
-}
 
-impl Transaction for Commit<'_> {
-    fn load(&mut self, plan: usize) -> Result<Box<dyn Load + '_>> {
-        let plan = &self.plans[plan];
+    pub fn run(mut self, checkpoint: Option<&SharedCheckpoint>, loads: &mut dyn Loads) -> Result<()> {
+        for (at, plan) in self.plans.iter().enumerate() {
+            self.write(at, loads).map_err(|error| error.in_table(&plan.name()))?;
+        }
+        if loads.confirm()? { self.finish(checkpoint) } else { Ok(()) }
+    }
+
+    fn write(&mut self, at: usize, loads: &mut dyn Loads) -> Result<()> {
+        let plan = &self.plans[at];
         if plan.state.catalog.tables.len() > 1 {
             return Err(Error::config("a Singer target cannot keep child tables in step")
                 .hint("use `nested: flatten` or `nested: json`")
@@ -68,23 +71,27 @@ impl Transaction for Commit<'_> {
                 .hint("do without `reconcile`, and reload whole tables"));
         }
         self.send(&messages::schema(plan))?;
-        Ok(Box::new(Stream { commit: self, plan, counts: Counts::default() }))
+        let mut stream = Stream { commit: self, plan, counts: Counts::default() };
+        loads.pull(at, &plan.parts, &mut stream)?;
+        let counts = vec![stream.counts];
+        messages::activation(plan).map_or(Ok(()), |line| self.send(&line))?;
+        loads.review(at, Applied { counts, ..Applied::default() }).map(drop)
     }
 
-    fn commit(self: Box<Self>, log: Option<&SharedCheckpoint>) -> Result<()> {
+    fn finish(self, checkpoint: Option<&SharedCheckpoint>) -> Result<()> {
         if let Some(Target { mut process, input, _config }) = self.target {
             drop(input);
             process.wait(&self.relay.stop, 0)?;
         }
         self.relay.change(|file| {
             self.plans.iter().for_each(|plan| file.put_state(&plan.state));
-            file.logs.retain(|stored| log.is_none_or(|log| stored.id != log.id));
-            file.logs.extend(log.cloned());
+            file.checkpoints.retain(|stored| checkpoint.is_none_or(|checkpoint| stored.id != checkpoint.id));
+            file.checkpoints.extend(checkpoint.cloned());
         })
     }
 }
 
-impl Load for Stream<'_, '_> {
+impl Sink for Stream<'_, '_> {
     fn write(&mut self, part: Part, _: usize, batches: Batches<'_>) -> Result<()> {
         for batch in batches.stream {
             let batch = batch?;
@@ -92,15 +99,6 @@ impl Load for Stream<'_, '_> {
                 batch.num_rows() as u64;
             self.commit.send(&messages::records(self.plan, part, &batch)?)?;
         }
-        Ok(())
-    }
-
-    fn apply(&mut self) -> Result<Applied> {
-        messages::activation(self.plan).map_or(Ok(()), |line| self.commit.send(&line))?;
-        Ok(Applied { counts: vec![self.counts], ..Applied::default() })
-    }
-
-    fn record(&mut self, _: &[TableOutcome], _: &[Event]) -> Result<()> {
         Ok(())
     }
 }

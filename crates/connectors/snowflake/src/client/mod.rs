@@ -5,7 +5,7 @@ pub mod results;
 
 use std::time::Duration;
 
-use alluvion_core::{Class, Error, Result, Stop};
+use alluvion_core::{Class, Code, Error, Result, Stop};
 use alluvion_http_client::{Client, Reply, Request, Url, add_param, jwt};
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -49,7 +49,7 @@ impl Answer {
     fn read(reply: &mut Reply) -> Result<Self> {
         match reply.status {
             200 => reply.json(),
-            401 => Err(Error::new(Class::Transient, reply.refusal().message)),
+            401 => Err(Error::transient(reply.refusal().description())),
             403 | 404 | 513 => Err(reply.refusal().hint("check the account's name, and its network policy")),
             _ => Err(reply.refusal()),
         }
@@ -67,8 +67,8 @@ impl Answer {
         // It may quote a value of any length.
         let words = text.split_whitespace().map(|word| word.chars().take(200).collect::<String>()).take(80);
         let message = format!("Snowflake {code}: {}", words.collect::<Vec<_>>().join(" "));
-        Err(match code {
-            _ if self.has_code(&PASSING) || text.contains("deadlock") => Error::new(Class::Transient, message),
+        let error = match code {
+            _ if self.has_code(&PASSING) || text.contains("deadlock") => Error::transient(message),
             "000606" => Error::system(message).hint("name a `warehouse` that the role may use"),
             "003001" => Error::system(message).hint("grant that to the role; the manual lists what it needs"),
             "390100" => Error::system(message).hint("check the user, and its `token` or `private_key`"),
@@ -79,12 +79,9 @@ impl Answer {
                 Error::data(message).hint("nothing was loaded; `exclude` that field, or reject such records with `max_record_size` and `on_error: reject`")
             }
             _ => Error::system(message),
-        })
+        };
+        Err(error.with_code(Code::Server(code.to_owned())))
     }
-}
-
-pub fn has_code(error: &Error, code: &str) -> bool {
-    error.message.starts_with(&format!("Snowflake {code}:"))
 }
 
 fn address(base: &Url, path: &str, request_id: &str) -> Result<Url> {

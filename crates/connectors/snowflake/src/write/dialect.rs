@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use alluvion_core::{Capabilities, Column, Role, Type};
 use alluvion_sql::plan::swap;
-use alluvion_sql::{Dialect, Relation};
+use alluvion_sql::{CommitProtocol, Dialect, Relation};
 
 use super::text;
 
@@ -115,8 +115,12 @@ impl Dialect for SnowDialect {
         false
     }
 
-    fn has_transactional_ddl(&self) -> bool {
-        false
+    fn commit_protocol(&self) -> CommitProtocol {
+        CommitProtocol::Staged
+    }
+
+    fn create_temporary(&self, table: &str) -> String {
+        format!("CREATE OR REPLACE TEMPORARY TABLE {table}")
     }
 
     fn literal(&self, text: &str) -> String {

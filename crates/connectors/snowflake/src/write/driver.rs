@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use alluvion_core::{Adjustment, Batches, Class, Error, Result, STATE_SCHEMA, Stop, StoredColumn, TableName};
-use alluvion_sql::{Connection, Constraints, Dialect, Driver, Relation, Row};
+use alluvion_sql::{Connection, Constraints, Dialect, Driver, Kind, Relation, Row};
 use arrow_array::{Array, RecordBatch};
 use arrow_cast::display::array_value_to_string;
 
@@ -11,7 +11,7 @@ use super::dialect::{SnowDialect, lower, quote_exactly, type_named, upper};
 use super::parquet::{self, Files};
 use super::stage::Stage;
 use crate::client::results::Results;
-use crate::client::{NOT_THERE, Session, has_code};
+use crate::client::{NOT_THERE, Session};
 use crate::{Config, unique};
 
 /// Of the journal, in one INSERT.
@@ -107,8 +107,12 @@ impl SnowConnection {
     }
 
     fn run(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<(Results, Vec<Row>)> {
+        self.send(true, sql, parameters)
+    }
+
+    fn send(&mut self, may_stop: bool, sql: &str, parameters: &[Option<&str>]) -> Result<(Results, Vec<Row>)> {
         let (sql, parameters) = positional(sql, parameters);
-        self.with(!matches!(sql.as_str(), "COMMIT" | "ROLLBACK"), |session, _, stop| {
+        self.with(may_stop, |session, _, stop| {
             let (results, mut rows) = (Results::new(session.run(&sql, &parameters, stop)?)?, Vec::new());
             results.read(&session.client, stop, |row| {
                 rows.push(row);
@@ -131,7 +135,7 @@ impl SnowConnection {
     /// Temporary objects go to the session's schema, which a database need not have until `_alluvion` is there.
     fn prepare_staging(&mut self) -> Result<()> {
         match self.run(&format!("USE SCHEMA {}", self.dialect.quote(STATE_SCHEMA)), &[]) {
-            Err(error) if !has_code(&error, NOT_THERE) && !has_code(&error, "002043") => return Err(error),
+            Err(error) if !matches!(error.server_code(), Some(NOT_THERE | "002043")) => return Err(error),
             _ => {}
         }
         let config = self.config.clone();
@@ -194,33 +198,25 @@ impl SnowConnection {
 }
 
 fn no_stage() -> Error {
-    Error::new(Class::Transient, "the session's stage is gone")
+    Error::transient("the session's stage is gone")
 }
 
 impl Connection for SnowConnection {
-    fn execute(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<u64> {
-        match sql {
-            "BEGIN" if std::mem::take(&mut self.has_copied) => self.run("COMMIT", &[]).map(drop)?,
-            "ROLLBACK" => self.is_in_transaction = false,
-            _ if sql.starts_with("CREATE OR REPLACE TEMPORARY") && self.stage.is_none() => self.prepare_staging()?,
+    fn execute(&mut self, kind: Kind, sql: &str, parameters: &[Option<&str>]) -> Result<u64> {
+        match kind {
+            Kind::Begin if std::mem::take(&mut self.has_copied) => self.send(false, "COMMIT", &[]).map(drop)?,
+            Kind::Rollback => self.is_in_transaction = false,
+            Kind::CreateTemporary if self.stage.is_none() => self.prepare_staging()?,
             // That makes it the session's schema.
-            _ if sql.starts_with("CREATE SCHEMA") => self.stage = None,
+            Kind::CreateSchema => self.stage = None,
             _ => {}
         }
-        let keyed = sql.strip_prefix("ALTER TABLE ").and_then(|rest| rest.strip_suffix(" DROP PRIMARY KEY"));
-        let keyed = keyed.filter(|_| self.config.base.scheme() == "http");
-        let (_, rows) = match (self.run(sql, parameters), keyed) {
-            // Only a stand-in speaks plain HTTP. fakesnow cannot parse this, and loses the key with the table.
-            (Err(error), Some(table)) if has_code(&error, "001003") => {
-                self.run(&format!("CREATE OR REPLACE TABLE {table} COPY GRANTS AS SELECT * FROM {table}"), &[])?
-            }
-            (result, _) => result?,
-        };
-        self.is_in_transaction = sql == "BEGIN" || (self.is_in_transaction && sql != "COMMIT");
+        let (_, rows) = self.send(!matches!(kind, Kind::Commit | Kind::Rollback), sql, parameters)?;
+        self.is_in_transaction = kind == Kind::Begin || (self.is_in_transaction && kind != Kind::Commit);
         Ok(rows.first().and_then(|row| row.first()?.as_ref()?.parse().ok()).unwrap_or(0))
     }
 
-    fn query(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<Row>> {
+    fn query(&mut self, _: Kind, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<Row>> {
         self.run(sql, parameters).map(|(_, rows)| rows)
     }
 
@@ -233,7 +229,7 @@ impl Connection for SnowConnection {
         };
         let relation = self.dialect.relation(&Relation::Stored(table.clone()));
         let described = match self.show(&format!("DESCRIBE TABLE {relation}"), ["name", "type"]) {
-            Err(error) if has_code(&error, NOT_THERE) => return Ok(None),
+            Err(error) if error.server_code() == Some(NOT_THERE) => return Ok(None),
             rows => rows?,
         };
         if let Some([name, ty]) = described.iter().find(|[_, ty]| ty.contains(" COLLATE ") && !ty.ends_with(" ''")) {
@@ -244,7 +240,7 @@ impl Connection for SnowConnection {
         Ok(Some(described.into_iter().map(column).collect()))
     }
 
-    fn append(&mut self, relation: &Relation, mut batches: Batches<'_>) -> Result<Vec<Adjustment>> {
+    fn append(&mut self, relation: &Relation, _: bool, mut batches: Batches<'_>) -> Result<Vec<Adjustment>> {
         let table = self.dialect.relation(relation);
         if matches!(relation, Relation::Stored(_)) {
             return batches.stream.try_for_each(|batch| self.insert(&table, &batch?)).map(|()| Vec::new());

@@ -64,7 +64,7 @@ fn errors_are_classified_and_leave_the_connection_usable() {
     ] {
         let raise = format!("DO $$ BEGIN RAISE 'no' USING ERRCODE = '{code}', DETAIL = 'row', HINT = 'mend'; END $$");
         let error = fails(client.batch(&raise), class, "Postgres: no");
-        assert_eq!((error.message != "Postgres: no", error.hint.as_deref()), (has_detail, Some("mend")));
+        assert_eq!((error.description() != "Postgres: no", error.hint.as_deref()), (has_detail, Some("mend")));
         assert_eq!(client.last_sqlstate(), Some(code));
     }
     fails(client.query("SELECT 1 / $1", &[Some("0")]), Class::System, "division by zero");

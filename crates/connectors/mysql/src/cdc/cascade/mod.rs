@@ -16,7 +16,7 @@ mod refresh;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use alluvion_core::{Mode, Table};
+use alluvion_core::Table;
 use serde::{Deserialize, Serialize};
 
 pub use self::keys::ForeignKeys;
@@ -156,7 +156,7 @@ fn moved(places: &[usize], old: &[Column], new: &[Column]) -> Option<Vec<usize>>
 
 /// Whether the destination shows the present row of each key. Under `where`, an appended table does not show that one has left.
 fn can_refresh(table: &Table) -> bool {
-    !table.key.is_empty() && (table.mode == Mode::Merge || table.condition.is_none())
+    !table.key.is_empty() && (table.mode.matches_by_key() || table.condition.is_none())
 }
 
 fn too_many() -> Gap {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use alluvion_core::{Change, Class, LogOutput, Lookup, Mode, Result};
+use alluvion_core::{Change, Class, Lookup, Result, StreamOutput, TableId};
 use mysql::Value;
 
 use super::notes::relay;
@@ -37,9 +37,7 @@ struct Found {
 /// until the log has brought an appended table's new columns, since no copy could make up for its notes.
 pub fn refresh(tables: &mut [Changes<'_>], point: &Point, config: &Config, context: &mut Context<'_>) -> Result<bool> {
     snapshot::including(context.session, config, point)?;
-    for changes in
-        tables.iter().filter(|changes| changes.table.mode == Mode::Append && !changes.copy.watches.is_empty())
-    {
+    for changes in tables.iter().filter(|changes| !changes.table.replay_is_safe() && !changes.copy.watches.is_empty()) {
         match changes.hold_columns(context) {
             Ok(false) => return context.session.execute("COMMIT").map(|()| false),
             Err(Fault::Error(error)) => return Err(error),
@@ -157,7 +155,7 @@ impl Changes<'_> {
         // A key that has moved may have taken the place of another row's, which only the other columns would show.
         let takes_all = self.has_moving_key() && note.columns.iter().any(|at| self.key.contains(at));
         // Otherwise a row that is not stored is still to come from the log, and append would get it twice.
-        let differs = |key, row| stored.get(key).map_or(self.table.replay_is_safe(), |stored| stored != row);
+        let differs = |key, row| stored.get(key).map_or(self.table.merges_by_key(), |stored| stored != row);
         let changed = present.iter().filter(|&(key, row)| takes_all || differs(key, row));
         let changed = changed.map(|(key, _)| key).filter(|key| given.insert(key.to_vec()));
         let needed: Vec<usize> = (0..self.kinds.len()).filter(|at| self.kinds[*at].is_some()).collect();
@@ -174,7 +172,7 @@ impl Changes<'_> {
         Ok(of_side(&stored, &present).into_iter().chain(of_side(&present, &stored)).collect())
     }
 
-    fn give(&mut self, row: &[Value], change: Change, seconds: u32, output: &mut dyn LogOutput) -> Result<()> {
+    fn give(&mut self, row: &[Value], change: Change, seconds: u32, output: &mut dyn StreamOutput) -> Result<()> {
         self.push(row, change, seconds)?;
         if self.rows.is_full() { self.flush(output) } else { Ok(()) }
     }
@@ -182,7 +180,7 @@ impl Changes<'_> {
     /// From its first read until the commit, the table cannot be altered. False if it has been already.
     fn hold_columns(&self, context: &mut Context<'_>) -> Result<bool, Fault> {
         match context.session.execute(&format!("SELECT 1 FROM {} LIMIT 1", self.name.sql())) {
-            Err(error) if error.class == Class::System => return Err(Fault::Gap(error.message)),
+            Err(error) if error.class == Class::System => return Err(Fault::Gap(error.description())),
             read => read?,
         }
         Ok(catalog::columns_of(context.session, &self.name)? == self.copy.columns)
@@ -206,7 +204,13 @@ impl Changes<'_> {
             }
             Ok::<_, Fault>(texts)
         };
-        context.output.stored_rows(self.place, &lookup)?.ok_or_else(untraceable)?.into_iter().map(spread).collect()
+        context
+            .output
+            .stored_rows(TableId(self.place), &lookup)?
+            .ok_or_else(untraceable)?
+            .into_iter()
+            .map(spread)
+            .collect()
     }
 
     fn present<'v>(

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Deletes, Mode, Outdated, Result};
+use alluvion_core::{Deletes, Outdated, Result, TableId};
 
 use super::{Break, Stream};
 use crate::catalog;
@@ -19,7 +19,7 @@ use crate::types::Column;
 const CLOSE_LOOK_EVERY: Duration = Duration::from_secs(20);
 
 impl Stream<'_, '_> {
-    pub(super) fn look(&mut self, end: &Point) -> Result<Option<Break>> {
+    pub(super) fn look_at_catalog(&mut self, end: &Point) -> Result<Option<Break>> {
         let mut present = Vec::new();
         for changes in &mut self.tables {
             let session = &mut *self.context.session;
@@ -29,7 +29,7 @@ impl Stream<'_, '_> {
                 return Ok(Some(Break::Replan));
             }
             // Without a copy, a table has to meet a later statement that is in the log in its turn.
-            let is_early = differs && changes.table.mode == Mode::Append && point::end(session)? != *end;
+            let is_early = differs && !changes.table.replay_is_safe() && point::end(session)? != *end;
             if differs && !is_early {
                 changes.outdate("its columns have changed".to_owned());
             }
@@ -48,7 +48,7 @@ impl Stream<'_, '_> {
             }
         }
         let reads_on = (!is_refreshed && !self.pace.follows).then_some(Break::Replan);
-        Ok((!outdated.is_empty()).then_some(Break::Outdated(outdated)).or(reads_on))
+        Ok(Break::if_any(outdated).or(reads_on))
     }
 
     fn look_closely(&mut self) -> Result<()> {
@@ -80,7 +80,7 @@ impl Stream<'_, '_> {
         columns: Vec<Column>,
     ) -> Result<Outdated> {
         let (name, session) = (&self.tables[place].name, &mut *self.context.session);
-        if self.tables[place].table.mode == Mode::Append {
+        if !self.tables[place].table.replay_is_safe() {
             let watches = ForeignKeys::default().watches(session, name)?;
             copy.traits = catalog::traits(session, name)?;
             copy.storage = Filter::read(session)?.map(|filter| filter.storage_of(name)).unwrap_or_default();
@@ -92,10 +92,10 @@ impl Stream<'_, '_> {
             let matters =
                 self.tables[place].table.deletes != Deletes::Ignore || copy.watches.iter().any(Watch::may_update);
             if std::mem::take(&mut copy.cascades.is_missed) && matters {
-                return Ok(Outdated { table: place, reason, position: None });
+                return Ok(Outdated { table: TableId(place), reason, position: None });
             }
             (copy.columns, copy.outdated) = (columns, None);
         }
-        Ok(Outdated { table: place, reason, position: Some(Reached::of_copy(copy)) })
+        Ok(Outdated { table: TableId(place), reason, position: Some(Reached::of_copy(copy)) })
     }
 }

@@ -10,8 +10,8 @@ mod statements;
 use std::collections::{BTreeSet, HashMap};
 use std::time::Instant;
 
-use alluvion_core::{Error, LogOutput, LogRead, Mode, Outdated, Result};
-use alluvion_source_kit::{Pace, stored};
+use alluvion_core::{Error, LogRead, Outdated, Result, StreamOutput, TableId};
+use alluvion_source_kit::{Break, LogReader, Look, Pace, Step, follow};
 use jiff::Timestamp;
 
 use self::rows::{Interest, Mapped};
@@ -40,13 +40,6 @@ impl End {
     }
 }
 
-/// Why a stream ends before its time.
-enum Break {
-    Outdated(Vec<Outdated>),
-    /// A table has renamed columns or another key.
-    Replan,
-}
-
 struct Stream<'s, 'c> {
     context: Context<'c>,
     config: &'s Config,
@@ -63,6 +56,9 @@ struct Stream<'s, 'c> {
     log_position: LogPosition,
     committed: Point,
     pace: Pace,
+    end: End,
+    /// Before the first step, the reader may already be at the end.
+    has_begun: bool,
     /// When the tables' foreign keys and storage were compared with the catalog, unless DDL has come since.
     last_close_look: Option<Instant>,
     /// What has been read from the catalog since the last DDL.
@@ -79,17 +75,22 @@ pub fn run(
     log_position: LogPosition,
     reached: &mut Option<End>,
     read: &LogRead<'_>,
-    output: &mut dyn LogOutput,
+    output: &mut dyn StreamOutput,
 ) -> Result<Vec<Outdated>> {
     let tables = read.tables.iter().enumerate();
-    let tables = tables
-        .map(|(place, (table, position))| Changes::new(place, table, position).map_err(|error| error.of_table(table)));
+    let tables = tables.map(|(place, (table, position))| {
+        Changes::new(place, table, position).map_err(|error| error.of_source_table(&table.source.name))
+    });
     let tables = tables.collect::<Result<Vec<_>>>()?;
+    let reader = Reader::start(config, &log_position.point)?;
+    let earlier = reached.take().filter(|end| end.point.server == reader.point.server);
     let mut stream = Stream {
+        end: earlier.map_or_else(|| End::now(session), Ok)?,
+        has_begun: false,
         interests: Interest::of(&tables, session.ignores_case),
         context: Context { session, output, strings: Default::default() },
         config,
-        reader: Reader::start(config, &log_position.point)?,
+        reader,
         tables,
         mapped: HashMap::new(),
         changed: BTreeSet::new(),
@@ -102,57 +103,68 @@ pub fn run(
         watched_columns: HashMap::new(),
         spared: None,
     };
-    let earlier = reached.take().filter(|end| end.point.server == stream.reader.point.server);
-    let mut end = earlier.map_or_else(|| End::now(stream.context.session), Ok)?;
-    let early = stream.follow(&mut end)?;
-    stream.commit()?;
-    match early {
-        Some(Break::Outdated(outdated)) => {
-            *reached = Some(end).filter(|_| !read.follow);
-            Ok(outdated)
+    let outdated = follow(&mut stream)?;
+    *reached = Some(stream.end).filter(|_| !outdated.is_empty() && !read.follow);
+    Ok(outdated)
+}
+
+impl LogReader for Stream<'_, '_> {
+    fn pace(&mut self) -> (&mut Pace, &mut dyn StreamOutput) {
+        (&mut self.pace, self.context.output)
+    }
+
+    /// A break within a transaction leaves the position before it, and comes before any of its rows.
+    fn step(&mut self) -> Result<Step> {
+        if std::mem::replace(&mut self.has_begun, true)
+            && let Some(early) = self.take_next()?
+        {
+            return Ok(Step::Break(early));
         }
-        Some(Break::Replan) => {
-            stream.context.output.replan();
-            Ok(Vec::new())
+        if self.reader.transaction.is_some() {
+            return Ok(Step::InTransaction);
         }
-        None => Ok(Vec::new()),
+        self.pass_transaction();
+        Ok(Step::Between { is_at_end: !self.reader.point.is_before(&self.end.point) })
+    }
+
+    fn look(&mut self) -> Result<Look> {
+        let end = self.end.point.clone();
+        self.log_position.as_of = self.log_position.as_of.max(Some(self.end.as_of));
+        self.take_up_gtids(&end)?;
+        Ok(self.look_at_catalog(&end)?.map_or(Look::Current, Look::Break))
+    }
+
+    fn find_end(&mut self) -> Result<()> {
+        End::now(self.context.session).map(|end| self.end = end)
+    }
+
+    fn has_moved(&self) -> bool {
+        self.log_position.point != self.committed
+    }
+
+    fn commit(&mut self) -> Result<bool> {
+        self.flush()?;
+        for changes in self.tables.iter_mut().filter(|changes| changes.copy != changes.stored) {
+            self.context.output.move_table(TableId(changes.place), Reached::of_copy(changes.copy.clone()));
+            changes.stored.clone_from(&changes.copy);
+        }
+        self.committed.clone_from(&self.log_position.point);
+        self.pace.commit(&self.log_position, self.context.output)
+    }
+
+    fn after_commit(&mut self) -> Result<()> {
+        let is_due = self.tables.iter().any(|changes| changes.copy.cascades.is_large());
+        if is_due { self.refresh_cascades().map(drop) } else { Ok(()) }
     }
 }
 
 impl Stream<'_, '_> {
-    /// A break within a transaction leaves the position before it, and comes before any of its rows.
-    fn follow(&mut self, end: &mut End) -> Result<Option<Break>> {
-        loop {
-            if self.reader.transaction.is_none() {
-                self.pass_transaction();
-                if !self.reader.point.is_before(&end.point) && self.pace.takes_look(self.context.output) {
-                    self.log_position.as_of = self.log_position.as_of.max(Some(end.as_of));
-                    self.take_up_gtids(&end.point)?;
-                    let early = self.look(&end.point)?;
-                    if !self.pace.follows || early.is_some() {
-                        return Ok(early);
-                    }
-                    *end = End::now(self.context.session)?;
-                }
-                if self.pace.is_commit_due(self.log_position.point != self.committed, self.context.output)
-                    && self.commit()?
-                    && self.tables.iter().any(|changes| changes.copy.cascades.is_large())
-                {
-                    self.refresh_cascades()?;
-                }
-            }
-            self.context.output.stop().check()?;
-            let item = self.reader.next()?;
-            let early = match self.xa.pass(item, &mut self.log_position.prepared) {
-                Released::One(item) => self.take(item)?,
-                Released::Items(items) => {
-                    items.into_iter().try_for_each(|item| self.take(item).map(drop)).map(|()| None)?
-                }
-                Released::Unknown(tables) => self.miss_transaction(tables.as_ref()).map(|()| None)?,
-            };
-            if early.is_some() {
-                return Ok(early);
-            }
+    fn take_next(&mut self) -> Result<Option<Break>> {
+        let item = self.reader.next()?;
+        match self.xa.pass(item, &mut self.log_position.prepared) {
+            Released::One(item) => self.take(item),
+            Released::Items(items) => items.into_iter().try_for_each(|item| self.take(item).map(drop)).map(|()| None),
+            Released::Unknown(tables) => self.miss_transaction(tables.as_ref()).map(|()| None),
         }
     }
 
@@ -249,7 +261,7 @@ impl Stream<'_, '_> {
 
     /// The log lacks changes of the table's own. Only a merge can make up for those.
     fn miss(&mut self, place: usize, reason: Gap) -> Result<()> {
-        if self.tables[place].table.mode == Mode::Append {
+        if !self.tables[place].table.replay_is_safe() {
             return Err(self.failure(place, &reason));
         }
         self.tables[place].outdate(reason);
@@ -259,7 +271,7 @@ impl Stream<'_, '_> {
     fn failure(&self, place: usize, reason: &str) -> Error {
         let table = self.tables[place].table;
         let message = format!("the changes of {} cannot be followed, because {reason}", table.source.name);
-        Error::data(message).within(&self.reader.point).of_table(table)
+        Error::data(message).within(&self.reader.point).of_source_table(&table.source.name)
     }
 
     /// The lookups see only what has been committed, and a dry run commits nothing. False if more of the log has to be read first.
@@ -273,17 +285,5 @@ impl Stream<'_, '_> {
 
     fn flush(&mut self) -> Result<()> {
         self.tables.iter_mut().try_for_each(|changes| changes.flush(self.context.output))
-    }
-
-    fn commit(&mut self) -> Result<bool> {
-        self.flush()?;
-        for changes in self.tables.iter_mut().filter(|changes| changes.copy != changes.stored) {
-            self.context.output.move_table(changes.place, Reached::of_copy(changes.copy.clone()));
-            changes.stored.clone_from(&changes.copy);
-        }
-        let is_stored = self.context.output.commit(stored(&self.log_position))?;
-        self.committed.clone_from(&self.log_position.point);
-        self.pace.note_commit();
-        Ok(is_stored)
     }
 }

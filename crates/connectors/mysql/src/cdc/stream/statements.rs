@@ -1,6 +1,6 @@
 //! Acts on the log's statements: DDL, and writes that come without their rows.
 
-use alluvion_core::{Class, Mode, Outdated, Result};
+use alluvion_core::{Class, Outdated, Result, TableId};
 
 use super::rows::Interest;
 use super::{Break, Stream};
@@ -43,7 +43,7 @@ impl Stream<'_, '_> {
                 Effect::Nothing | Effect::Renames => {}
                 Effect::Truncates => self.truncate(place)?,
                 _ if statement.may_bring_rows(&self.tables[place].name) => self.miss(place, reason.clone())?,
-                _ if self.tables[place].table.mode == Mode::Append && self.changed.is_empty() => {
+                _ if !self.tables[place].table.replay_is_safe() && self.changed.is_empty() => {
                     appended.push(self.after_alterations(place, &reason)?)
                 }
                 Effect::Alters | Effect::Writes => self.miss(place, reason.clone())?,
@@ -117,7 +117,7 @@ impl Stream<'_, '_> {
         {
             return Ok(true);
         }
-        let is_by_index = changes.table.replay_is_safe() && changes.table.has_unique_key() && !relation.has_primary_key;
+        let is_by_index = changes.table.merges_by_key() && changes.table.has_unique_key() && !relation.has_primary_key;
         if is_by_index && statement.has_any(&["DROP"]) {
             changes.outdate("an index has been dropped, so its key may not have been unique for a time".to_owned());
         }
@@ -137,7 +137,7 @@ impl Stream<'_, '_> {
             None => return Ok(()),
         };
         changes.outdate(reason);
-        if changes.table.mode != Mode::Append {
+        if changes.table.replay_is_safe() {
             return Ok(());
         }
         // No copy makes up for the cascades that append would miss from here on.
@@ -160,7 +160,7 @@ impl Stream<'_, '_> {
         children.for_each(|child| child.miss_cascade(lost_relay(&name)));
         self.tables[place].flush(self.context.output)?;
         self.pace.has_changes = true;
-        self.context.output.truncate(place)
+        self.context.output.truncate(TableId(place))
     }
 
     /// A table that is appended to gets no new copy. It goes on with its present columns from where they hold, which is

@@ -10,7 +10,7 @@ mod columns;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use alluvion_core::{Error, Lookback, Mode, Output, Result, Table};
+use alluvion_core::{Error, Lookback, Output, Result, Table};
 use alluvion_source_kit::{Ledger, Window, appends_by_key, cursor_restarted};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -81,7 +81,7 @@ pub struct Plan {
 
 /// Views and queries have no transaction ids, by which a row that was appended before is told from a new one.
 pub fn check(table: &Table, relation: Option<&Relation>) -> Result<()> {
-    if table.mode == Mode::Append && !relation.is_some_and(Relation::is_table) {
+    if !table.replay_is_safe() && !relation.is_some_and(Relation::is_table) {
         let message = "an incremental run of a view or a query reads some rows twice, which append would store twice";
         return Err(Error::config(message)
             .hint("name the columns that identify a row with `key` (--key), and merge")
@@ -133,7 +133,7 @@ impl Cursor<'_> {
         output: &mut dyn Output,
     ) -> Result<Plan> {
         check(self.table, self.relation)?;
-        let (cursor, appends) = (CursorColumns::of(self.table, self.columns)?, self.table.mode == Mode::Append);
+        let (cursor, appends) = (CursorColumns::of(self.table, self.columns)?, !self.table.replay_is_safe());
         let table = self.relation.filter(|relation| relation.is_table());
         let of_query = || {
             let text = self.relation.map_or_else(|| self.from.to_owned(), Relation::sql);
@@ -195,7 +195,7 @@ impl Cursor<'_> {
         if earlier.window.columns != next.window.columns {
             return Window::give_up(self.table, output).map(|()| None);
         }
-        if self.table.mode == Mode::Append {
+        if !self.table.replay_is_safe() {
             return Ok(Some(earlier));
         }
         let migration = match self.earlier_definition {
@@ -234,7 +234,7 @@ impl Cursor<'_> {
             next.seen = self.client.values(&sql, &[])?.filter_map(|id| id.parse().ok()).collect();
         }
         // Rows that are not noted as seen are read again, which only a merge can bear.
-        if next.seen.len() > MOST_SEEN && self.table.mode == Mode::Append {
+        if next.seen.len() > MOST_SEEN && !self.table.replay_is_safe() {
             (next.horizon, next.seen, next.has_gaps) = (snapshot.xmax, Vec::new(), true);
         }
         Ok(())

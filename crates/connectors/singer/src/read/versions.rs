@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The position of a table that is read from [`alluvion_core::Streams`].
+/// A table's position. It is a stored format.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Stored {
     /// The newest version of its rows.

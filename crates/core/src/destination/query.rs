@@ -1,6 +1,6 @@
 //! Where the result of `alluvion query` goes, with every value as exact text.
 
-use alluvion_core::Result;
+use crate::Result;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum CellKind {

@@ -1,0 +1,97 @@
+//! What a source knows of one of its tables. The config's defaults come from here.
+
+use serde_json::{Map, Value};
+
+use crate::Nested;
+
+/// How a source finds the records that are new since the last run.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Increments {
+    /// It does not, so the engine sees every record.
+    #[default]
+    None,
+    /// It knows which of its files have been loaded.
+    ByFile,
+    /// It selects by a cursor, and takes no other queries.
+    ByCursor,
+    /// It selects by a cursor or a condition, and can list its keys.
+    ByQuery,
+    /// It keeps a bookmark of its own for each sync, and so is read incrementally by default.
+    ByOwnState,
+}
+
+/// How far an extract is believed if it has none of the table's stored rows.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Completeness {
+    /// It is more often a fault than the truth, as from a file or an API.
+    #[default]
+    Doubted,
+    /// It is believed if it has any record at all.
+    TrustedUnlessEmpty,
+    Trusted,
+}
+
+/// A table as its source offers it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct SourceTable {
+    pub name: String,
+    /// The part of the name before its dot or hyphen, in a source that has schemas.
+    pub schema: Option<String>,
+    /// Where it is read from, for people to see, and to notice that it has changed. Never holds a secret.
+    pub origin: String,
+    /// Marks of its database or account that no change of address alters. Sources that share a mark are the same one.
+    pub identity: Vec<String>,
+    /// The starts of the marks of servers that it has replicated, where it cannot know those whole. They are not stored.
+    pub successor_of: Vec<String>,
+    /// Whatever chooses its rows beside `where`, such as a query's text. Only a digest of it is stored.
+    pub query: Option<String>,
+    /// The source's own primary key.
+    pub key: Vec<String>,
+    /// Whether the source has a change log. See [`crate::Log::obstacles`] for the tables that it cannot carry.
+    pub has_log: bool,
+    /// Whether its columns have ids, so that it knows of every rename.
+    pub has_column_ids: bool,
+    /// A sync of all tables by their log passes it over.
+    pub is_view: bool,
+    pub completeness: Completeness,
+    pub increments: Increments,
+    /// Whether a read that goes on from a position may give every key unasked. `complete` then leads to a sweep.
+    pub reconciles_unasked: bool,
+    /// For a workbook's table: the sheet that it is read from.
+    pub sheet: Option<String>,
+    /// Its name comes from its files, and not from the user.
+    pub is_named_by_files: bool,
+    /// The defaults for `cursor`, `deleted_field` and `nested`.
+    pub cursor: Option<String>,
+    pub deleted_field: Option<String>,
+    pub nested: Option<Nested>,
+    /// Those of the source's own options that [are remembered](crate::TableOptions::to_remember).
+    pub settings: Map<String, Value>,
+    /// A field that is not null in a deleted record, and may hold the time of that.
+    pub delete_marker: Option<&'static str>,
+}
+
+impl SourceTable {
+    /// What is true of any table of a database.
+    pub fn of_database(name: &str, origin: String) -> Self {
+        let (completeness, increments) = (Completeness::Trusted, Increments::ByQuery);
+        Self { name: name.to_owned(), origin, completeness, increments, ..Self::default() }
+    }
+
+    pub fn takes_queries(&self) -> bool {
+        self.increments == Increments::ByQuery
+    }
+
+    pub fn takes_cursor(&self) -> bool {
+        matches!(self.increments, Increments::ByCursor | Increments::ByQuery)
+    }
+
+    pub fn is_files(&self) -> bool {
+        self.increments == Increments::ByFile
+    }
+
+    pub fn bare_name(&self) -> &str {
+        let bare = self.schema.as_ref().and_then(|schema| self.name.strip_prefix(schema)?.strip_prefix(['.', '-']));
+        bare.unwrap_or(&self.name)
+    }
+}

@@ -1,0 +1,184 @@
+//! A load as the engine hands it to a destination: a [`LoadPlan`], and rows that the destination pulls in [`Part`]s.
+
+use arrow_array::RecordBatch;
+
+use crate::{Column, Counts, Deletes, Error, Event, JobStamp, Mode, Result, TableName, TableOutcome, TableState};
+
+/// The engine's side of a commit. It knows each load by the place of its plan.
+pub trait Loads {
+    /// Sends these parts of a load to the sink. A part may be pulled more than once.
+    fn pull(&mut self, load: usize, parts: &[Part], sink: &mut dyn Sink) -> Result<()>;
+
+    /// Shows the engine what a load has done, before readers can see it. An error refuses the commit.
+    fn review(&mut self, load: usize, applied: Applied) -> Result<JobEntries>;
+
+    /// The last call before the commit. False for a dry run, whose work is to be undone.
+    fn confirm(&mut self) -> Result<bool>;
+}
+
+/// What a commit adds to the record of its job.
+#[derive(Debug, Default)]
+pub struct JobEntries {
+    pub outcomes: Vec<TableOutcome>,
+    pub events: Vec<Event>,
+}
+
+impl JobEntries {
+    pub fn add(&mut self, other: Self) {
+        self.outcomes.extend(other.outcomes);
+        self.events.extend(other.events);
+    }
+}
+
+/// Takes the rows of one load.
+pub trait Sink {
+    /// With [`crate::Capabilities::native_types`], any column may come as canonical text.
+    fn write(&mut self, part: Part, table: usize, batches: Batches<'_>) -> Result<()>;
+
+    /// For [`crate::RowAccess::AppendOnly`]: these columns of all rows that the root had before this load.
+    fn stored_rows(&self, _columns: &[&Column]) -> Result<StoredBatches> {
+        Err(Error::bug("the destination cannot read its rows back"))
+    }
+}
+
+/// Stored rows, oldest first. Earlier ones may lack columns, and have narrower types or canonical text.
+pub type StoredBatches = Box<dyn Iterator<Item = Result<RecordBatch>>>;
+
+/// A sync's rows in a shared table, which are known by the jobs that have written them.
+#[derive(Debug, Clone)]
+pub struct OwnRows {
+    pub sync: String,
+    /// See [`crate::SyncState::was_exclusive`].
+    pub has_forgotten_jobs: bool,
+    /// The syncs that answer for their rows themselves, so that this one's delete of the same key is not meant for those.
+    pub rivals: Vec<String>,
+}
+
+/// Everything about a load but its rows.
+#[derive(Debug, Clone)]
+pub struct LoadPlan {
+    /// The state after this load. The stored one must have the version before it.
+    pub state: TableState,
+    pub job: JobStamp,
+    /// What the load does with the rows already there. It is `Replace` also when a refresh starts a table over.
+    pub mode: Mode,
+    pub deletes: Deletes,
+    /// The load continues a first load, so none of its keys is in the table.
+    pub keys_are_new: bool,
+    /// Delete the live rows whose keys are in no part of this load.
+    pub sweep: bool,
+    /// Keeps the sweep to this range of a root column.
+    pub sweep_within: Option<crate::Range>,
+    /// Keeps the sweep and the deletes away from the rows of other syncs.
+    pub own_rows: Option<OwnRows>,
+    /// The parts that the load has rows for.
+    pub parts: Vec<Part>,
+    /// How many rows it has gathered for each table of the catalog, outdated versions included.
+    pub rows: Vec<u64>,
+    /// The root's columns of which [`Part::UnchangedValues`] speaks.
+    pub unsent_columns: Vec<String>,
+    /// Columns to set to null in every row, by table and column name.
+    pub cleared_columns: Vec<(usize, String)>,
+    /// Columns that get a narrower type. A stored value that it cannot hold becomes null.
+    pub narrowed_columns: Vec<(usize, String)>,
+    /// Child tables to empty.
+    pub cleared_tables: Vec<usize>,
+    /// Take the content out of the table's earlier rejected records.
+    pub clear_rejected: bool,
+    /// The roles that may read the tables.
+    pub grants: Vec<String>,
+    /// The columns of each index that the root table is to have.
+    pub indexes: Vec<Vec<String>>,
+    /// Work on temporary copies, and never commit.
+    pub dry_run: bool,
+    /// Compare the rows with the live ones, by key under `Merge`. A dry run does no more; any other load must be a
+    /// merge, and writes only what differs.
+    pub compare: Option<crate::Compare>,
+    /// The root's columns that the source's schema no longer has. They keep their stored values, and are not compared.
+    pub lost_columns: Vec<String>,
+    /// Other syncs have loaded the table, and this one has not yet.
+    pub is_newcomer: bool,
+}
+
+impl LoadPlan {
+    /// The root table.
+    pub fn name(&self) -> TableName {
+        self.state.name()
+    }
+
+    /// If so, each row of [`Part::SoftDeletes`] deletes one stored row with the same values, and each of [`Part::DeletedKeys`]
+    /// removes one that has been updated. A sweep takes all live rows, before the load's own arrive.
+    pub fn matches_whole_rows(&self) -> bool {
+        self.state.catalog.matches_whole_rows(self.mode)
+    }
+
+    /// The sync state of the sync that is loading.
+    pub fn sync_state(&self) -> Option<&crate::SyncState> {
+        self.state.syncs.last()
+    }
+}
+
+/// The kinds of batch in a load, in the order in which they apply. A key is in each at most once, unless the load
+/// appends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Part {
+    /// New rows and new versions of rows, with all columns of their table.
+    Rows,
+    /// What tells the rows of `Rows` apart: their ids, their links to the root, and the root's key.
+    Keys,
+    /// Soft deletes, like `Rows` but flagged. A null stands for a value that the delete does not carry.
+    SoftDeletes,
+    /// The key columns of root rows that follow `deletes` if they exist.
+    DeletedKeys,
+    /// The key columns of root rows that the sweep must spare.
+    KeptKeys,
+    /// One row for each value of `Rows` that is to be taken from the table as it was before the load: the row's key as
+    /// `key_0`, `key_1`..., the key that it had then as `origin_0`..., and a place in `unsent_columns` as `field`.
+    UnchangedValues,
+    /// The root's load time, and a `rank`, as in [`crate::Correction::ByLoadTime`]. A withdrawn time has none.
+    Ranks,
+    /// Text columns `place`, `reason` and `content`.
+    Rejected,
+}
+
+/// What a load will have done once it commits.
+#[derive(Debug, Clone, Default)]
+pub struct Applied {
+    /// Rows inserted, updated and deleted, per table of the catalog.
+    pub counts: Vec<Counts>,
+    /// The live root rows before a sweep or a replace.
+    pub live_before: u64,
+    /// How many of them the sweep took, or how many fewer the replace left.
+    pub lost: u64,
+    /// The statements that change the tables' shape.
+    pub ddl: Vec<String>,
+    /// Unsent values whose row was not in the table, and which are therefore null.
+    pub unfilled: u64,
+    /// The root rows that another sync had written, and that the load has overwritten.
+    pub taken: u64,
+    /// By table of the catalog.
+    pub adjusted: Vec<(usize, Adjustment)>,
+    pub comparison: Option<crate::Comparison>,
+}
+
+/// Values of one column that the destination could not hold as they were.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Adjustment {
+    pub column: String,
+    pub count: u64,
+    /// What was done, to follow "3 of the values in column c".
+    pub rule: &'static str,
+}
+
+/// A run of rows for one table. It is taken to its end, unless there is an error.
+pub struct Batches<'a> {
+    /// Set for all of a table's rows at once, if their order means nothing. There are no more, and usually as many.
+    pub unordered_rows: Option<u64>,
+    pub stream: Box<dyn Iterator<Item = Result<RecordBatch>> + 'a>,
+}
+
+impl From<RecordBatch> for Batches<'_> {
+    fn from(batch: RecordBatch) -> Self {
+        Self { unordered_rows: None, stream: Box::new(std::iter::once(Ok(batch))) }
+    }
+}

@@ -1,0 +1,52 @@
+//! What a destination keeps beside its tables.
+
+use jiff::Timestamp;
+
+use crate::{Job, Rejected, Result, SharedCheckpoint, TableName, TableState};
+
+/// Keeps states and checkpoints. Those that come with rows are stored by [`crate::TableWriter::commit`].
+pub trait StateStore {
+    /// The states of all root tables.
+    fn table_states(&mut self) -> Result<Vec<TableState>>;
+
+    fn table_state(&mut self, table: &TableName) -> Result<Option<TableState>> {
+        Ok(self.table_states()?.into_iter().find(|state| state.name() == *table))
+    }
+
+    fn checkpoints(&mut self) -> Result<Vec<SharedCheckpoint>>;
+
+    /// Stores the state that follows the stored one, and changes no row.
+    fn advance(&mut self, state: &TableState) -> Result<()>;
+
+    fn remove_checkpoint(&mut self, checkpoint: &SharedCheckpoint) -> Result<()>;
+
+    /// Keeps other writers off these root tables, and lets go of those locked before. It fails if one is taken.
+    fn lock(&mut self, _tables: &[TableName]) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// The history of jobs, kept in the destination.
+pub trait JobStore {
+    /// Stores the job with its outcomes and events, in place of what was stored of it.
+    fn save_job(&mut self, job: &Job) -> Result<()>;
+
+    /// The newest jobs first, with their outcomes and without their events.
+    fn jobs(&mut self, limit: usize) -> Result<Vec<Job>>;
+
+    /// The job with this id, with its events.
+    fn job(&mut self, id: &str) -> Result<Option<Job>>;
+
+    /// The first records that a job rejected.
+    fn rejected(&mut self, job_id: &str, limit: usize) -> Result<Vec<(TableName, Rejected)>>;
+
+    /// For each table, the last job that worked on it, with that table's outcome alone.
+    fn last_jobs(&mut self) -> Result<Vec<Job>> {
+        const MOST_READ: usize = 200;
+        self.jobs(MOST_READ).map(Job::last_of_each_table)
+    }
+
+    /// Removes these syncs' jobs that started before a time, with their events and rejected records. Those that are
+    /// running stay, and so does the last one of each table.
+    fn prune(&mut self, syncs: &[&str], before: Timestamp) -> Result<()>;
+}

@@ -1,0 +1,59 @@
+//! The tables as the destination has them now.
+
+use crate::{Catalog, Column, Lookup, NativeType, OwnRows, Result, TableState, TextRows, Type};
+
+/// A column as the destination has it now.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct StoredColumn {
+    pub name: String,
+    /// None for a type that Alluvion does not write.
+    pub ty: Option<Type>,
+    /// Set if the column has another type than the destination's usual one for `ty`.
+    pub native: Option<NativeType>,
+}
+
+impl StoredColumn {
+    /// A column as a load leaves it.
+    pub fn of(column: &Column) -> Self {
+        Self { name: column.name.clone(), ty: Some(column.ty()), native: column.native.clone() }
+    }
+
+    pub fn has_type_of(&self, column: &Column) -> bool {
+        match (&self.native, &column.native) {
+            (None, None) => self.ty == Some(column.ty()),
+            (Some(stored), Some(wanted)) => stored.is_same(wanted),
+            // An id is a varchar(255) where the database has that.
+            (Some(_), None) if column.role.system_type().is_some() => self.ty == Some(column.ty()),
+            // A database with native arrays does not tell their dimensions apart.
+            (Some(NativeType::Array(_)), None) => column.ty().is_array() && self.ty == Some(column.ty().array(1)),
+            _ => false,
+        }
+    }
+}
+
+/// Some of the different values in one column.
+#[derive(Clone, Copy)]
+pub struct StoredValues<'a> {
+    pub catalog: &'a Catalog,
+    pub table: usize,
+    pub column: &'a Column,
+    /// Only those of rows that are flagged as deleted.
+    pub of_flagged: bool,
+    /// Only those that the destination cannot convert to this type.
+    pub unlike: Option<Type>,
+}
+
+/// What a database can do with its tables beside loading them.
+pub trait StoredTables {
+    /// Renames columns of the root, and stores its next state, all at once. False if it cannot; nothing has changed then.
+    fn rename_columns(&mut self, state: &TableState, names: &[(String, String)]) -> Result<bool>;
+
+    /// Whether every value of a root's column would stay as it is in the type of `wanted`.
+    fn can_retype(&mut self, catalog: &Catalog, stored: &Column, wanted: &Column) -> Result<bool>;
+
+    /// Gives the canonical text of each value to `take`, until that says false. False unless all have been taken.
+    fn scan_values(&mut self, values: StoredValues<'_>, take: &mut dyn FnMut(&str) -> bool) -> Result<bool>;
+
+    /// Searches the live rows of a root. Here the lookup names columns, not fields. None if it cannot tell.
+    fn find_rows(&mut self, catalog: &Catalog, lookup: &Lookup<'_>, own: Option<&OwnRows>) -> Result<Option<TextRows>>;
+}

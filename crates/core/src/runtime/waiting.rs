@@ -1,0 +1,26 @@
+//! Tells the user what a long wait is for.
+
+use std::time::{Duration, Instant};
+
+/// A shorter wait passes in silence.
+pub const LONG_WAIT: Duration = Duration::from_secs(5);
+const REPEAT_EVERY: Duration = Duration::from_secs(60);
+
+/// One wait, for a loop that polls.
+pub struct Waiting {
+    next: Instant,
+}
+
+impl Waiting {
+    pub fn start() -> Self {
+        Self { next: Instant::now() + LONG_WAIT }
+    }
+
+    /// To be called in each turn of the loop. `what` follows "waiting for".
+    pub fn tell(&mut self, what: impl FnOnce() -> String) {
+        if Instant::now() >= self.next {
+            tracing::warn!("waiting for {}", what());
+            self.next = Instant::now() + REPEAT_EVERY;
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! The engine's side of a stream that has many tables: a [log](crate::Log), or [streams](crate::Streams) that name theirs
+//! as they go.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::{Block, Lookup, Position, Rejected, Result, Stop, Table, TextRows};
+
+/// A table's number within one stream. They count from 0, in the order in which the tables were given or opened.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TableId(pub usize);
+
+/// What the destination has of a table that a stream has just begun.
+pub struct Opened {
+    pub id: TableId,
+    /// As last [moved](StreamOutput::move_table).
+    pub position: Option<Position>,
+    pub has_rows: bool,
+    /// Its stored rows stay, unless they are swept.
+    pub keeps_rows: bool,
+    /// Other syncs load it too.
+    pub is_shared: bool,
+    pub is_refreshed: bool,
+    /// Its records must be one load, so only [`CommitOf::End`] takes them.
+    pub waits_for_end: bool,
+}
+
+/// What a commit takes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CommitOf {
+    /// All tables but those that [wait for the end](Opened::waits_for_end).
+    Step,
+    Table(TableId),
+    /// All tables, since the source has ended well.
+    End,
+}
+
+/// A source passes on any error that it gets here, unchanged.
+pub trait StreamOutput {
+    /// Begins a table that was not known beforehand.
+    fn open(&mut self, table: Table) -> Result<Opened>;
+
+    /// A table's records or changes, in the order of the stream.
+    fn block(&mut self, table: TableId, block: Block) -> Result<()>;
+
+    /// See [`crate::Output::bad_record`].
+    fn bad_record(&mut self, table: TableId, record: Rejected) -> Result<()>;
+
+    /// Deletes all of a table's rows, those of the blocks so far included.
+    fn truncate(&mut self, table: TableId) -> Result<()>;
+
+    /// The table's next commit has all its records, so the stored rows that it lacks are deleted.
+    fn sweep(&mut self, table: TableId);
+
+    /// Stores another position for the table with its next commit.
+    fn move_table(&mut self, table: TableId, position: Position);
+
+    /// The source has read all that it held at this time. `has_changes` says that some of that is not committed.
+    fn reach_end(&mut self, as_of: Timestamp, has_changes: bool);
+
+    /// Whether it is time to commit, by the size and the age of what has been given.
+    fn is_commit_due(&mut self) -> bool;
+
+    /// See [`crate::Capabilities::idle_pause`].
+    fn idle_pause(&self) -> Duration;
+
+    /// Commits what has been given, with the stream's position after it. Only if this gives true may the source forget what
+    /// lies before that. After an error from here, nothing more is committed.
+    fn commit(&mut self, position: Option<Position>, of: CommitOf) -> Result<bool>;
+
+    /// Has the engine open the source anew once the stream has ended, and look for renamed columns and changed keys.
+    fn replan(&mut self);
+
+    /// Whether a stream that follows should end at its next look at the catalog.
+    fn is_round_over(&mut self) -> bool;
+
+    /// See [`crate::StoredRows`].
+    fn stored_rows(&mut self, table: TableId, lookup: &Lookup<'_>) -> Result<Option<TextRows>>;
+
+    fn warn(&mut self, table: TableId, message: String);
+
+    /// See [`crate::Capabilities::native_types`].
+    fn native_types(&self) -> Option<&'static str>;
+
+    fn stop(&self) -> &Stop;
+}

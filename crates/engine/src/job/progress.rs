@@ -1,0 +1,33 @@
+//! How far a job is, for a progress bar or a page.
+
+use alluvion_core::{Event, EventKind, TableName};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    /// For the reason in the events.
+    Waiting,
+    Reading,
+    Writing,
+    Comparing,
+    Committing,
+    Committed,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Progress<'a> {
+    pub table: &'a TableName,
+    pub phase: Phase,
+    /// Records read, or rows written.
+    pub rows: u64,
+    /// How far the phase is, in a unit of its own.
+    pub done: u64,
+    pub total: Option<u64>,
+    /// What has just happened, for a job that does not end soon.
+    pub events: &'a [Event],
+}
+
+/// Shows a message at once. It is not kept.
+pub fn announce(progress: &mut dyn FnMut(Progress<'_>), table: &TableName, message: String) {
+    let events = &[Event::new(EventKind::Warning, table.clone(), None, message)];
+    progress(Progress { table, phase: Phase::Waiting, rows: 0, done: 0, total: None, events });
+}

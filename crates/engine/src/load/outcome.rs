@@ -1,0 +1,48 @@
+//! Takes the outcome of each table to its job's report.
+
+use alluvion_core::{Error, EventKind, Job, Result};
+
+use super::loader::Loader;
+use crate::Milestone;
+use crate::job::context::{JobContext, save_job};
+use crate::job::report::TableRecord;
+
+impl JobContext<'_> {
+    /// Reports tables that succeed or fail together. A failure may name the one that caused it.
+    pub fn report(&mut self, loaders: Vec<Loader<'_>>, failure: Option<(Option<usize>, Error)>) {
+        self.results.add(loaders.into_iter().map(record_of).collect(), failure, self.options);
+    }
+
+    /// Reports a table that has failed by itself. A job that follows tells of it at once, and tries it again later.
+    pub fn fail(&mut self, loader: Loader<'_>, error: Error) {
+        let (name, is_told) = (loader.name, self.options.follow && !self.options.stop.is_requested());
+        self.rounds.note_failure(name, &error);
+        if is_told {
+            self.options.watchers.tell(Milestone::Failed(name, &error.clone().in_table(name)));
+        }
+        self.report(vec![loader], Some((Some(0), error)));
+    }
+
+    /// The table has been read whole, so a failure of an earlier round is over.
+    pub fn note_loaded(&mut self, loader: &Loader<'_>) {
+        self.rounds.note_loaded(loader.name, loader.table);
+        if !self.results.forget_failures(|table| table == loader.name).is_empty() {
+            self.options.watchers.tell(Milestone::Mended(loader.name));
+        }
+    }
+
+    /// Records the job as it stands, with the tables that are under way.
+    pub fn save_job(&mut self, loaders: &[Loader<'_>]) -> Result<()> {
+        let under_way: Vec<_> = loaders.iter().map(|loader| (loader.name, &loader.done)).collect();
+        let job = self.results.so_far(Job::started(&self.job, self.sync.map(str::to_owned)), &under_way);
+        save_job(&job, self.destination, self.options)
+    }
+}
+
+/// Warnings that no load has stored may explain a failure, so they are reported too.
+fn record_of(loader: Loader<'_>) -> TableRecord {
+    let (mut record, catalog) = (loader.done, loader.preconditions.state.catalog);
+    record.events.extend(loader.preconditions.events.into_iter().filter(|event| event.kind == EventKind::Warning));
+    let children = (1..catalog.tables.len()).map(|at| catalog.name_of(at));
+    TableRecord { tables: [loader.name.clone()].into_iter().chain(children).collect(), record }
+}

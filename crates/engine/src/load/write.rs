@@ -1,0 +1,80 @@
+//! Finishes a load's rows on one thread, while the destination takes them on another.
+
+use alluvion_core::{Batches, Capabilities, Error, Part, Result, Sink, Stop};
+
+use super::files;
+use super::finish::{FinishInput, Finisher};
+use super::inherit::Inheritance;
+use super::loader::Prepared;
+use super::passes::Pass;
+use super::tombstones::Tombstones;
+
+/// Finished batches that may wait for the destination.
+const QUEUE: usize = 4;
+
+pub fn write(
+    prepared: &mut Prepared,
+    mut parts: Vec<Part>,
+    capabilities: &Capabilities,
+    sink: &mut dyn Sink,
+    stop: &Stop,
+    progress: &mut dyn FnMut(u64) -> Result<()>,
+) -> Result<()> {
+    if parts.extract_if(.., |part| *part == Part::Ranks).count() > 0
+        && let Some(ranks) = files::ranks(&prepared.pending, &prepared.plan.state.catalog)?
+    {
+        sink.write(Part::Ranks, 0, ranks.into())?;
+    }
+    let Prepared { plan, pending, reduced, placements, mode, lists_changes, unsent_fields, appends_deletes, .. } =
+        prepared;
+    let (catalog, rows) = (&plan.state.catalog, &plan.rows);
+    let finisher = &Finisher::new(FinishInput {
+        catalog,
+        placements,
+        outdated: &reduced.outdated,
+        truncated_at: pending.tally.truncated_at,
+        mode: *mode,
+        lists_changes: *lists_changes,
+        job: &plan.job,
+        takes_text: capabilities.native_types.is_some(),
+        takes_only_text: capabilities.takes_only_text,
+    });
+    let holding = |part: usize| pending.shape.tables[0].fields.iter().position(|field| field.key_part == Some(part));
+    let key = (0..).zip(catalog.root().key_columns()).filter_map(|(part, column)| Some((holding(part)?, column)));
+    let (key, passes): (Vec<_>, _) = (key.collect(), Pass::all(catalog, parts, rows));
+    let (spool, reduced, unsent_fields) = (&mut pending.spool, &*reduced, &*unsent_fields);
+    let mut tombstones = appends_deletes.then(|| Tombstones::new(catalog, sink, stop)).transpose()?;
+    std::thread::scope(|scope| {
+        let (sender, batches) = crossbeam_channel::bounded(QUEUE);
+        let finishing = scope.spawn(move || {
+            passes.iter().try_for_each(|pass| {
+                let mut inheritance = Inheritance::new(reduced, key.clone(), unsent_fields);
+                let mut send = |part, table, batch| match pass.takes(part, table) {
+                    true => sender
+                        .send((part, table, matches!(pass, Pass::Own(..)), batch))
+                        .map_err(|_| Error::bug("the load has ended")),
+                    false => Ok(()),
+                };
+                spool.replay(|segment| {
+                    finisher.finish(inheritance.fill_unchanged(segment, finisher, &mut send)?.as_ref(), pass, &mut send)
+                })
+            })
+        });
+        let (mut batches, mut written) = (batches.into_iter().peekable(), 0);
+        while let Some((part, table, is_long_run, first)) = batches.next() {
+            // Without a key, the order of its rows may be all that a file has.
+            let unordered_rows = (is_long_run && !catalog.root().key.is_empty()).then(|| rows[table]);
+            let mut next = || batches.next_if(|next| (next.0, next.1) == (part, table));
+            let stream = std::iter::once(first).chain(std::iter::from_fn(|| Some(next()?.3))).map(|batch| {
+                written += if part == Part::Rows { batch.num_rows() as u64 } else { 0 };
+                if let Some(tombstones) = tombstones.as_mut().filter(|_| table == 0 && part == Part::Rows) {
+                    tombstones.spare(&batch)?;
+                }
+                progress(written).map(|()| batch)
+            });
+            sink.write(part, table, Batches { unordered_rows, stream: Box::new(stream) })?;
+        }
+        finishing.join().unwrap_or_else(|_| Err(Error::bug("the thread that finishes rows ended early")))
+    })?;
+    tombstones.map_or(Ok(()), |tombstones| tombstones.write(finisher, sink, stop))
+}

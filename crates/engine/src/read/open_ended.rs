@@ -1,0 +1,172 @@
+//! A stream that names its tables as it goes, and has one state for them all.
+
+use std::collections::BTreeMap;
+
+use alluvion_core::{
+    Extract, Opened, Position, Result, RowAccess, SharedCheckpoint, Source, StreamRead, Streams, SyncState, Table,
+    TableId, TableName, TableState, read_position,
+};
+use serde::{Deserialize, Serialize};
+use typed_arena::Arena;
+
+use super::stream::{OpenEnded, StreamTables};
+use crate::SyncSpec;
+use crate::job::context::JobContext;
+use crate::load::loader::Loader;
+use crate::schema::{adoption, preflight, roots};
+use crate::shred::Rules;
+
+/// The position that the tables share. It is a stored format.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+struct Shared {
+    /// As text, so that no digit of it changes.
+    state: Option<String>,
+    /// Where each source table has been loaded.
+    tables: BTreeMap<String, TableName>,
+}
+
+struct Driver<'l, 't> {
+    sync: Option<&'l str>,
+    states: &'l [TableState],
+    /// Loaders borrow from these three while more are added.
+    tables: &'t Arena<Table>,
+    names: &'t Arena<TableName>,
+    rules: &'l Arena<Rules<'t>>,
+    opened: SyncSpec,
+    locked: Vec<TableName>,
+    /// See [`Streams::is_resumable`]. Only then is there a checkpoint.
+    is_resumable: bool,
+    shared: Shared,
+}
+
+pub fn run(
+    context: &mut JobContext<'_>,
+    sync: &SyncSpec,
+    source: &dyn Source,
+    streams: &dyn Streams,
+    states: &[TableState],
+) {
+    let (tables, names) = (Arena::new(), Arena::new());
+    let rules = Arena::new();
+    let mut driver = Driver {
+        sync: sync.name.as_deref(),
+        states,
+        tables: &tables,
+        names: &names,
+        rules: &rules,
+        opened: SyncSpec { name: sync.name.clone(), tables: Vec::new() },
+        locked: Vec::new(),
+        is_resumable: streams.is_resumable(),
+        shared: Shared::default(),
+    };
+    let (mut loaders, mut culprit) = (Vec::new(), None);
+    let mut read = || {
+        let mut checkpoint = driver.is_resumable.then(|| driver.read_checkpoint(context)).transpose()?;
+        let (anew, is_all_anew) =
+            if driver.is_resumable { driver.read_anew(context, sync)? } else { Default::default() };
+        let state = driver.shared.state.clone();
+        let read = StreamRead { tables: &sync.tables, state: state.as_deref(), anew: &anew, is_all_anew };
+        let (loaders, culprit, checkpoint) = (&mut loaders, &mut culprit, checkpoint.as_mut());
+        StreamTables { context, source, loaders, culprit, checkpoint, open_ended: Some(&mut driver) }
+            .read(Vec::new(), |stream| streams.read_all(&read, stream))
+    };
+    let failure = read().err().map(|error| {
+        let is_named = |loader: &Loader<'_>| error.source_table.as_ref() == Some(&loader.table.source.name);
+        (culprit.or(loaders.iter().position(is_named)), error)
+    });
+    context.report(loaders, failure);
+}
+
+/// Whether a merged table needs its earlier records again, because other rows or fields are chosen now.
+fn has_new_scope(sync_state: &SyncState, table: &Table) -> bool {
+    sync_state.mode.matches_by_key() && sync_state.scope != preflight::scope(table, &table.selection)
+}
+
+impl Driver<'_, '_> {
+    fn read_checkpoint(&mut self, context: &mut JobContext<'_>) -> Result<SharedCheckpoint> {
+        let mut stored = context.destination.state().checkpoints()?.into_iter();
+        let stored = stored.find(|own| own.is_state && own.sync.as_deref() == self.sync);
+        let checkpoint =
+            stored.unwrap_or_else(|| SharedCheckpoint { is_state: true, ..SharedCheckpoint::new(self.sync) });
+        self.shared = match checkpoint.position.as_ref().map(read_position) {
+            Some(Err(_)) if context.options.full_refresh => Shared::default(),
+            stored => stored.transpose()?.unwrap_or_default(),
+        };
+        Ok(checkpoint)
+    }
+
+    /// The source tables for which the state does not hold, and whether those are all. It also locks the tables.
+    fn read_anew(&mut self, context: &mut JobContext<'_>, sync: &SyncSpec) -> Result<(Vec<String>, bool)> {
+        let (options, capabilities) = (context.options, context.destination.capabilities());
+        let (roots, _) = roots::assign(sync, self.states, &capabilities);
+        let mut known = self.shared.tables.clone();
+        known.extend(sync.tables.iter().map(|table| table.source.name.clone()).zip(roots.iter().cloned()));
+        let mut anew = Vec::new();
+        for (source_table, root) in &known {
+            let table = sync.tables.iter().find(|table| table.source.name == *source_table);
+            let sync_state =
+                self.states.iter().find(|state| state.name() == *root).and_then(|state| state.sync_state(self.sync));
+            let is_whole = table.map_or(options.full_refresh && sync.tables.is_empty(), |table| {
+                table.extract == Extract::Full || options.refreshes(table)
+            });
+            let is_forgotten = sync_state.is_some_and(|own| own.position.is_none());
+            let is_missing =
+                capabilities.rows != RowAccess::Forward && context.destination.tables().columns(root)?.is_none();
+            let has_new_scope = sync_state.zip(table).is_some_and(|(own, table)| has_new_scope(own, table));
+            anew.extend((is_whole || is_forgotten || is_missing || has_new_scope).then(|| source_table.clone()));
+        }
+        // Two runs of one source would spoil each other's bookmarks before either commits.
+        self.locked = roots;
+        context.lock(&self.locked)?;
+        let is_all_anew = anew.len() == known.len() && (!known.is_empty() || options.full_refresh);
+        Ok((anew, is_all_anew))
+    }
+}
+
+impl<'l> OpenEnded<'l> for Driver<'l, '_> {
+    fn open(&mut self, context: &mut JobContext<'_>, loaders: &mut Vec<Loader<'l>>, table: Table) -> Result<Opened> {
+        let (id, options, capabilities) = (TableId(loaders.len()), context.options, context.destination.capabilities());
+        let in_use = loaders.iter().map(|loader| loader.name);
+        let name = self.names.alloc(roots::assign_next(&self.opened, &table, self.states, &capabilities, in_use)?);
+        context.table_names.of(&name.schema).reserve(&name.table);
+        let table =
+            self.tables.alloc(options.retrying(|| adoption::fitted(&table, name, self.states, context.destination))?);
+        let rules = self.rules.alloc(Rules::new(table, Some(&capabilities))?);
+        self.opened.tables.push(table.clone());
+        self.shared.tables.insert(table.source.name.clone(), name.clone());
+        self.locked.extend((!self.locked.contains(name)).then(|| name.clone()));
+        let (loader, is_refreshed) = (loaders.push_mut(Loader::new(self.sync, name, rules)), options.refreshes(table));
+        context.lock(&self.locked)?;
+        loader.preflight(context, is_refreshed)?;
+
+        let sync_state = loader.sync_state().filter(|own| own.source_table == table.source.name);
+        let position = sync_state.and_then(|own| own.position.clone());
+        let is_read_whole = table.extract == Extract::Full || is_refreshed;
+        let goes_on = position.is_some()
+            && !is_read_whole
+            && !(self.is_resumable && sync_state.is_some_and(|own| has_new_scope(own, table)));
+        if let Some(gap) = loader.preconditions.gap.take().filter(|_| goes_on) {
+            loader.warn_of_gap(&gap);
+        }
+        let state = &loader.preconditions.state;
+        let has_rows = state.catalog.root().columns.iter().any(|column| column.has_values);
+        Ok(Opened {
+            id,
+            position,
+            has_rows,
+            keeps_rows: has_rows && !table.mode.replaces_all(),
+            is_shared: table.is_shared || state.syncs.len() > usize::from(loader.sync_state().is_some()),
+            is_refreshed,
+            // A dry run has nowhere to keep a step.
+            waits_for_end: is_read_whole || options.dry_run,
+        })
+    }
+
+    fn store(&mut self, position: Option<Position>, next: &mut SharedCheckpoint) {
+        if let Some(Position::String(state)) = position {
+            self.shared.state = Some(state);
+        }
+        (next.position, next.tables) =
+            (serde_json::to_value(&self.shared).ok(), self.shared.tables.values().cloned().collect());
+    }
+}

@@ -1,0 +1,132 @@
+//! The commit of a database in which any DDL commits. All shapes change first, then all rows are staged, then one
+//! transaction of DML applies them, and last come keys and grants.
+
+use alluvion_core::{Catalog, Class, Context, JobEntries, LoadPlan, Loads, Result, SharedCheckpoint, StoredColumn};
+
+use super::load::SqlLoad;
+use super::{Inspected, inspect, pending_ddl};
+use crate::database::Database;
+use crate::plan::{Statements, Stored, StoredTable, swap};
+use crate::state::jobs;
+use crate::{Constraints, Kind, state};
+
+/// A load whose tables have their new shape.
+struct Shaped<'a> {
+    inspected: Inspected<'a>,
+    /// An earlier load of the session has left the tables with this shape, and with their keys and grants.
+    is_unchanged: bool,
+}
+
+pub fn commit(
+    database: &mut Database<'_>,
+    plans: &[LoadPlan],
+    checkpoint: Option<&SharedCheckpoint>,
+    loads: &mut dyn Loads,
+) -> Result<()> {
+    let shaped = plans.iter().enumerate().map(|(at, plan)| reshape(database, plan, at)).collect::<Result<Vec<_>>>()?;
+    let mut staged = Vec::new();
+    for (at, Shaped { inspected, .. }) in shaped.iter().enumerate() {
+        let mut load = inspected.load(database.dialect, at, at);
+        let statements = stage(database, &mut load, loads).map_err(|error| error.in_table(&plans[at].name()))?;
+        staged.push((load, statements));
+    }
+    if !database.try_transaction(|database| apply(database, &mut staged, checkpoint, loads))? {
+        return Ok(());
+    }
+    // Keys come after the commit, since the rows before it may not fit them.
+    for ((load, statements), Shaped { is_unchanged, .. }) in staged.iter_mut().zip(&shaped) {
+        let (plan, missing) = (load.planner.load, if *is_unchanged { &[][..] } else { &statements.add_constraints });
+        load.run(database, missing).within(|| "the rows are committed, but their keys or grants are not")?;
+        if plan.sync_state().is_some_and(|sync_state| sync_state.unfinished.is_none()) {
+            database.session.shapes.insert(plan.name(), shapes_of(&plan.state.catalog));
+        }
+    }
+    Ok(())
+}
+
+fn reshape<'a>(database: &mut Database<'_>, plan: &'a LoadPlan, at: usize) -> Result<Shaped<'a>> {
+    let (catalog, dialect) = (&plan.state.catalog, database.dialect);
+    if let Some(shapes) = database.session.shapes.remove(&plan.name()).filter(|shapes| *shapes == shapes_of(catalog)) {
+        let inspected = Inspected { ddl: Vec::new(), ..Inspected::new(plan, as_left(shapes), dialect) };
+        return Ok(Shaped { inspected, is_unchanged: true });
+    }
+    if plan.dry_run {
+        return Ok(Shaped {
+            inspected: Inspected::new(plan, inspect(database, plan, None)?, dialect),
+            is_unchanged: false,
+        });
+    }
+    state::expect(database, &plan.name(), plan.state.version - 1)?;
+    let inspected = Inspected::new(plan, inspect(database, plan, Some(finish_swaps))?, dialect);
+    swap::check_names(catalog)?;
+    pending_ddl::note(database, catalog, &inspected.stored)?;
+    let mut load = inspected.load(dialect, at, at);
+    let reshaped = load.run(database, &load.planner.plan().reshape);
+    if reshaped.as_ref().is_err_and(|error| error.class != Class::Transient) {
+        // That gives a column which was half swapped its name back. If it fails too, the next run does it.
+        let _ = inspect(database, plan, Some(finish_swaps));
+    }
+    reshaped?;
+    // A new table inherits settings from its schema, which the connection may have to refuse.
+    if inspected.stored.tables[0].is_none() {
+        database.columns(&catalog.name_of(0))?;
+    }
+    Ok(Shaped { inspected, is_unchanged: false })
+}
+
+/// Takes away the traces of a change of type that was cut off.
+fn finish_swaps(database: &mut Database<'_>, table: &str, columns: &[StoredColumn]) -> Result<Vec<StoredColumn>> {
+    let (columns, statements) = swap::without_traces(database.dialect, table, columns);
+    statements.iter().try_for_each(|sql| database.run(Kind::Alter, sql)).map(|()| columns)
+}
+
+fn stage(database: &mut Database<'_>, load: &mut SqlLoad<'_>, loads: &mut dyn Loads) -> Result<Statements> {
+    let (plan, statements) = (load.planner.load, load.planner.plan());
+    if plan.dry_run {
+        load.run(database, &statements.reshape)?;
+    }
+    load.run(database, &statements.stage)?;
+    load.pull(database, &plan.parts, loads)?;
+    load.compare(database).map(|()| statements)
+}
+
+/// The transaction. The jobs and the states come last, since a statement on one of their tables keeps other writers off all of it.
+fn apply(
+    database: &mut Database<'_>,
+    staged: &mut [(SqlLoad<'_>, Statements)],
+    checkpoint: Option<&SharedCheckpoint>,
+    loads: &mut dyn Loads,
+) -> Result<bool> {
+    let mut entries = JobEntries::default();
+    for (load, statements) in staged.iter_mut() {
+        let name = load.planner.load.name();
+        let mut apply = || {
+            load.clear(database, &statements.clear)?;
+            load.run(database, &statements.apply)?;
+            load.store_rejected(database)?;
+            load.review(loads)
+        };
+        entries.add(apply().map_err(|error| error.in_table(&name))?);
+    }
+    if !loads.confirm()? {
+        return Ok(false);
+    }
+    let plans = || staged.iter().map(|(load, _)| load.planner.load);
+    if let Some(first) = plans().next() {
+        jobs::save_load(database, &first.job.id, &entries.outcomes, &entries.events)?;
+        pending_ddl::clear(database, plans().map(|plan| &plan.state.catalog))?;
+    }
+    plans().try_for_each(|plan| state::advance(database, &plan.state))?;
+    checkpoint.map_or(Ok(()), |own| state::advance_checkpoint(database, own)).map(|()| true)
+}
+
+fn shapes_of(catalog: &Catalog) -> Vec<Vec<StoredColumn>> {
+    catalog.tables.iter().map(|table| table.columns.iter().map(StoredColumn::of).collect()).collect()
+}
+
+fn as_left(shapes: Vec<Vec<StoredColumn>>) -> Stored {
+    let table = |columns| {
+        Some(StoredTable { columns, constraints: Constraints::default(), rows: None, pending_columns: Vec::new() })
+    };
+    Stored { has_schema: true, tables: shapes.into_iter().map(table).collect() }
+}
