@@ -1,26 +1,22 @@
 //! One run of one sync, from its config to its alerts, for whichever command has asked for it.
 
-use alluvion_core::{Destination, Error, Source};
-use alluvion_duckdb::Access;
+use alluvion_core::{Access, Destination, Error, Result, Source};
 use alluvion_engine::{Progress, Report, RunOptions, SyncSpec};
 
-use crate::config::{DestinationConfig, SyncConfig};
-use crate::failure::{Failure, Result};
-use crate::output::{Bar, transcript};
-use crate::panics;
 use crate::plan::Plan;
+use crate::{DestinationSpec, SyncConfig, panics};
 
 /// What became of one sync.
 #[derive(Default)]
 pub struct Outcome {
     /// None if no job could start.
     pub report: Option<Report>,
-    pub failures: Vec<Failure>,
+    pub errors: Vec<Error>,
 }
 
-impl From<Failure> for Outcome {
-    fn from(failure: Failure) -> Self {
-        Self { report: None, failures: vec![failure] }
+impl From<Error> for Outcome {
+    fn from(failure: Error) -> Self {
+        Self { report: None, errors: vec![failure] }
     }
 }
 
@@ -34,20 +30,14 @@ pub trait JobObserver {
     fn leave(&mut self) {}
 }
 
-impl JobObserver for Bar {
-    fn progress(&mut self, progress: &Progress<'_>) {
-        self.show(progress);
-    }
+/// For a caller that shows no progress.
+impl JobObserver for () {
+    fn progress(&mut self, _: &Progress<'_>) {}
 }
 
 /// One of the engine's kinds of job.
-pub type Work = fn(
-    &SyncSpec,
-    &dyn Source,
-    &mut dyn Destination,
-    &RunOptions,
-    &mut dyn FnMut(Progress<'_>),
-) -> Result<Report, Error>;
+pub type Work =
+    fn(&SyncSpec, &dyn Source, &mut dyn Destination, &RunOptions, &mut dyn FnMut(Progress<'_>)) -> Result<Report>;
 
 /// With `refreshed` in the options, it runs only those tables.
 pub fn run(sync: &SyncConfig, options: &RunOptions, observer: &mut dyn JobObserver) -> Outcome {
@@ -65,17 +55,14 @@ fn load(sync: &SyncConfig, options: &RunOptions, observer: &mut dyn JobObserver)
     }
     // A typo must leave no trace. But when the files of a project in use vanish, `status` should say so.
     let is_in_use = sync.name.is_some() && sync.destination.exists();
-    if let Some(failures) = plan.all_tables_missing().filter(|_| !is_in_use || plan.tap().is_some()) {
-        return Ok(Outcome { report: None, failures });
+    if let Some(failures) = plan.all_tables_missing().filter(|_| !is_in_use || plan.is_one_stream()) {
+        return Ok(Outcome { report: None, errors: failures });
     }
-    // A tap's tables run as one, so none of them can fail by itself.
-    let missing = if plan.tap().is_some() { plan.drop_missing() } else { Vec::new() };
+    // The tables of one stream run as one, so none of them can fail by itself.
+    let missing = if plan.is_one_stream() { plan.drop_missing() } else { Vec::new() };
     let mut outcome = run_plan(&plan, &sync.destination, options, alluvion_engine::run, observer);
-    outcome.failures.extend(missing);
-    if plan.tap().is_some_and(|tap| tap.leftovers().config.is_some()) {
-        let advice = "the tap has rewritten its config, as taps do to keep a new token; give `config` as a file's path to keep that";
-        transcript::show_program_line(&format!("warning: {advice}"));
-    }
+    outcome.errors.extend(missing);
+    plan.warning_after_run().into_iter().for_each(|warning| tracing::warn!("{warning}"));
     Ok(outcome)
 }
 
@@ -86,23 +73,23 @@ pub fn with_alerts(
     is_partial: bool,
     work: impl FnOnce(&RunOptions) -> Result<Outcome>,
 ) -> Outcome {
-    let (mut options, alerts) =
-        (options.clone(), (!options.dry_run).then(|| sync.attendance.alerts.of_shard(options.shard)));
+    let _span = tracing::info_span!("job", sync = sync.name).entered();
+    let (mut options, alerts) = (options.clone(), (!options.dry_run).then(|| sync.alerts.of_shard(options.shard)));
     if let Some(alerts) = alerts.clone() {
         let (input, stop) = (sync.input.clone(), options.stop.clone());
         options.watchers.add(move |milestone| alerts.note(milestone, &input, &stop));
     }
     let mut outcome = panics::contain(|| work(&options)).unwrap_or_else(Outcome::from);
-    outcome.failures.iter_mut().for_each(|failure| panics::explain(&mut failure.error));
+    outcome.errors.iter_mut().for_each(panics::explain);
     if let Some(alerts) = alerts.filter(|_| !options.stop.is_requested()) {
-        alerts.conclude(&outcome, is_partial, &sync.input, &options.stop);
+        alerts.conclude(outcome.report.as_ref(), &outcome.errors, is_partial, &sync.input, &options.stop);
     }
     outcome
 }
 
 pub fn run_plan(
     plan: &Plan,
-    destination: &DestinationConfig,
+    destination: &DestinationSpec,
     options: &RunOptions,
     work: Work,
     observer: &mut dyn JobObserver,
@@ -112,11 +99,11 @@ pub fn run_plan(
     let mut outcome = Outcome::default();
     let result = destination.with(access, options, |destination| {
         let mut report = work(&plan.spec, plan, destination, options, &mut |progress| observer.progress(&progress))?;
-        outcome.failures = plan.blame_all(std::mem::take(&mut report.errors), destination);
+        outcome.errors = plan.blame_all(std::mem::take(&mut report.errors), destination);
         observer.look(&report, destination);
         outcome.report = Some(report);
         Ok(())
     });
-    outcome.failures.extend(result.err());
+    outcome.errors.extend(result.err());
     outcome
 }

@@ -1,23 +1,22 @@
 //! Turns a panic into a one-line internal error, with no backtrace.
 
-use std::panic::{self, AssertUnwindSafe};
+use std::panic::{self, AssertUnwindSafe, PanicHookInfo};
 use std::sync::{Mutex, PoisonError};
 
-use alluvion_core::{Class, Error};
-
-use crate::failure::Result;
+use alluvion_core::{Class, Error, Result};
 
 static LAST_CAUSE: Mutex<Option<String>> = Mutex::new(None);
 
-/// Runs the program's work. The hook only takes a note, since a connector may catch the panic of a library that was
-/// given a damaged file, and that is no fault of ours.
+/// For a program's panic hook. It only takes a note, since a connector may catch the panic of a library that was given a
+/// damaged file, and that is no fault of ours.
+pub fn note(panic: &PanicHookInfo<'_>) {
+    let cause = panic.payload_as_str().and_then(|cause| cause.lines().next()).unwrap_or("a panic");
+    let place = panic.location().map(|place| format!(" at {place}")).unwrap_or_default();
+    *LAST_CAUSE.lock().unwrap_or_else(PoisonError::into_inner) = Some(format!("{cause}{place}"));
+}
+
 pub fn contain<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    panic::set_hook(Box::new(|panic| {
-        let cause = panic.payload_as_str().and_then(|cause| cause.lines().next()).unwrap_or("a panic");
-        let place = panic.location().map(|place| format!(" at {place}")).unwrap_or_default();
-        *LAST_CAUSE.lock().unwrap_or_else(PoisonError::into_inner) = Some(format!("{cause}{place}"));
-    }));
-    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(Error::bug("internal error").into()))
+    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(Error::bug("internal error")))
 }
 
 /// Adds the cause to the error that a panic on any thread has led to.

@@ -8,10 +8,6 @@ use alluvion_engine::RunOptions;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::flags::TableFlags;
-use crate::pipelinewise;
-
-/// The command of [`alluvion_snowflake::keep`].
-pub const KEEPER: &str = "keep-snowflake-session";
 
 const EXAMPLES: &str = "\
 Examples:
@@ -50,6 +46,9 @@ pub struct Cli {
     /// How errors and events are written to standard error
     #[arg(long, global = true, value_enum, value_name = "FORMAT", default_value_t = LogFormat::Text)]
     pub log_format: LogFormat,
+    /// Log requests, retries and the time of each table and phase. Twice, also log SQL
+    #[arg(short, long, global = true, action = clap::ArgAction::Count)]
+    pub verbose: u8,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -99,7 +98,7 @@ pub enum Command {
     Target(TargetArgs),
     /// Run PipelineWise's commands on its project files
     #[command(version)]
-    Pipelinewise(pipelinewise::Args),
+    Pipelinewise(alluvion_pipelinewise::Args),
     /// Print the project file's JSON Schema, for editors
     ConfigSchema,
     /// Print a shell's completion script

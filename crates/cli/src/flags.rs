@@ -1,13 +1,12 @@
 //! The table keys and file options as flags. Their help and values come from the project file's schema, and what
 //! they are given is checked like the project file.
 
-use alluvion_core::Error;
+use alluvion::registry::{TABLE_KEYS, read_settings};
+use alluvion::{Input, SourceSpec};
+use alluvion_core::{Content, Entries, Error, Node, Place, Result, Tables};
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use serde_json::Value;
-
-use crate::config::{Content, Entries, Input, Node, Settings, SourceConfig, Tables, schema};
-use crate::failure::{Place, Result};
 
 const TABLES: &str = "Tables";
 const FIELDS: &str = "Fields";
@@ -107,8 +106,8 @@ pub struct TableFlags(ArgMatches);
 
 impl TableFlags {
     pub fn input(&self, source: &str) -> Result<Input> {
-        let source = SourceConfig::from_argument(source)?;
-        let defaults = Settings::read(&Node::new(Content::Map(self.entries()?), Place::Arguments))?;
+        let source = SourceSpec::from_argument(source)?;
+        let defaults = read_settings(&Node::new(Content::Map(self.entries()?), Place::Arguments))?;
         Input::new(source, defaults, Tables::Flags(self.values("table").cloned().collect()))
     }
 
@@ -127,7 +126,9 @@ impl TableFlags {
 
     fn entries(&self) -> Result<Entries> {
         let mut entries = Entries::new();
-        for (key, schema) in schema::table_properties().filter(|(key, _)| has_flag(key)) {
+        for (key, schema) in
+            TABLE_KEYS.properties.iter().map(|(key, schema)| (key.as_str(), schema)).filter(|(key, _)| has_flag(key))
+        {
             let flag = key.replace('_', "-");
             let values: Vec<&str> = self.values(&flag).map(String::as_str).collect();
             match values.as_slice() {
@@ -214,7 +215,8 @@ fn flag(name: &str, heading: &'static str) -> Arg {
 }
 
 fn key_flag(key: &str, value_name: &'static str, heading: &'static str) -> Option<Arg> {
-    let (_, schema) = schema::table_properties().find(|(known, _)| *known == key)?;
+    let (_, schema) =
+        TABLE_KEYS.properties.iter().map(|(key, schema)| (key.as_str(), schema)).find(|(known, _)| *known == key)?;
     let flag = flag(&key.replace('_', "-"), heading).value_name(value_name).help(help(schema).unwrap_or_default());
     let choices = choices(schema);
     Some(if value_name.is_empty() {
@@ -280,7 +282,7 @@ mod tests {
 
     #[test]
     fn every_key_has_a_flag_or_another_way_in() {
-        let without: Vec<&str> = schema::table_keys().filter(|key| !has_flag(key)).collect();
+        let without: Vec<&str> = TABLE_KEYS.names().filter(|key| !has_flag(key)).collect();
         assert_eq!(
             without,
             [

@@ -1,15 +1,15 @@
 //! The change logs that `status` and `reset` speak of, each with the source that keeps it.
 
-use alluvion_core::{Destination, Error, Log, SharedCheckpoint, Stop, TableState};
+use alluvion::SourceSpec;
+use alluvion_core::text::first_of;
+use alluvion_core::{Destination, Error, Log, Result, SharedCheckpoint, Stop, TableState, Tables};
 
-use crate::config::SourceConfig;
-use crate::failure::Result;
 use crate::scope::{Scope, Target};
 
 pub struct KnownLog {
     pub state: SharedCheckpoint,
     /// None if the command was given only a destination.
-    source: Option<SourceConfig>,
+    source: Option<SourceSpec>,
 }
 
 impl KnownLog {
@@ -36,18 +36,18 @@ impl KnownLog {
         Ok(destination.state().checkpoints()?.into_iter().filter(is_chosen).map(with_source).collect())
     }
 
-    pub fn ask<T>(&self, stop: &Stop, work: impl FnOnce(&dyn Log) -> Result<T, Error>) -> Result<T> {
+    pub fn ask<T>(&self, stop: &Stop, work: impl FnOnce(&dyn Log) -> Result<T>) -> Result<T> {
         let tables: Vec<String> =
             self.state.tables.iter().chain(&self.state.waiting).map(ToString::to_string).collect();
         let needs_source = || {
             let error = Error::config(format!(
                 "the log of {} is kept by its source, which was not named",
-                crate::output::first_of(&tables, 3)
+                first_of(&tables, 3)
             ));
             error.hint("give that database before the destination: SOURCE DESTINATION")
         };
         let config = self.source.as_ref().ok_or_else(needs_source)?;
-        let source = config.open(&config.options, &crate::config::Tables::All, stop)?;
-        work(source.get().log().ok_or_else(needs_source)?).map_err(|error| config.node.blame_if_config(error))
+        let source = config.config.open(&config.options, &Tables::All, stop)?;
+        work(source.log().ok_or_else(needs_source)?).map_err(|error| config.node.blame_if_config(error))
     }
 }

@@ -1,42 +1,35 @@
-//! The `alluvion` program: it reads the command line and the project file, wires sources and destinations to the
-//! engine, and shows what happened.
+//! The `alluvion` program: it reads the command line, has the library do the work, and shows what happened.
 
-mod alerts;
 mod args;
 mod commands;
-mod config;
-mod failure;
 mod flags;
-mod job;
 mod logs;
-mod output;
-mod panics;
-mod pipelinewise;
-mod plan;
 mod scope;
-mod secrets;
-mod serve;
 
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
-use alluvion_core::Stop;
+use alluvion::panics;
+use alluvion::registry::HELPERS;
+use alluvion_console::Console;
+use alluvion_core::{Result, Stop};
 use clap::Parser;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::args::{Cli, LogFormat};
-use crate::failure::Result;
-use crate::output::Console;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    if std::env::args_os().nth(1).is_some_and(|command| command == args::KEEPER) {
-        alluvion_snowflake::keep(std::io::stdin().lock());
+    if let Some(helper) =
+        HELPERS.iter().find(|helper| std::env::args_os().nth(1).is_some_and(|name| name == helper.name))
+    {
+        (helper.run)(&mut std::io::stdin().lock());
         return ExitCode::SUCCESS;
     }
+    std::panic::set_hook(Box::new(panics::note));
     // Looked for by hand, so that arguments that do not parse get a JSON answer too.
     let wants_json = std::env::args_os().take_while(|argument| argument != "--").any(|argument| argument == "--json");
     let mut console = Console::new(wants_json);
@@ -47,9 +40,7 @@ fn main() -> ExitCode {
 fn start(console: &mut Console) -> Result<()> {
     match Cli::try_parse_from(arguments()) {
         Ok(cli) => {
-            if cli.log_format == LogFormat::Json {
-                output::log::use_json();
-            }
+            alluvion_console::log::start(cli.verbose, cli.log_format == LogFormat::Json);
             commands::dispatch(cli.command, &stop_on_signals()?, console)
         }
         Err(answer) => {

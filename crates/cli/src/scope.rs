@@ -1,24 +1,21 @@
 //! What `status`, `jobs`, `schema` and `reset` look at: the destinations of a project, or one that is named.
 
-use alluvion_core::{Destination, Error, Stop, SyncState, TableName, TableState, names};
-use alluvion_duckdb::Access;
+use alluvion::{DestinationSpec, SourceSpec, SyncConfig, load_project, selects};
+use alluvion_console::{Console, run_options};
+use alluvion_core::{Access, Destination, Error, Result, Stop, SyncState, TableName, TableState, names, suggest};
 
 use crate::args::ScopeArgs;
-use crate::config::{DestinationConfig, SourceConfig, SyncConfig, idle_options, load_project};
-use crate::failure::{Failure, Result, suggest};
-use crate::output::Console;
-use crate::plan::selects;
 
 pub struct Scope<'a> {
     args: &'a ScopeArgs,
     targets: Vec<Target>,
     /// The one that was named on the command line.
-    source: Option<SourceConfig>,
+    source: Option<SourceSpec>,
 }
 
 #[derive(Clone)]
 pub struct Target {
-    pub destination: DestinationConfig,
+    pub destination: DestinationSpec,
     /// The project's syncs that load into it; none if it was named on the command line.
     pub syncs: Vec<SyncConfig>,
 }
@@ -41,15 +38,15 @@ impl<'a> Scope<'a> {
                 return Err(Error::config("both a project and a destination are given").hint("give one").into());
             }
             ([destination] | [_, destination], None) => {
-                targets.push(Target { destination: DestinationConfig::from_argument(destination)?, syncs: Vec::new() });
+                targets.push(Target { destination: DestinationSpec::from_argument(destination)?, syncs: Vec::new() });
             }
             _ => return Err(Error::config("too many arguments").hint("give at most SOURCE and DESTINATION").into()),
         }
-        let source = if let [source, _] = places { Some(SourceConfig::from_argument(source)?) } else { None };
+        let source = if let [source, _] = places { Some(SourceSpec::from_argument(source)?) } else { None };
         Ok(Self { args, targets, source })
     }
 
-    pub fn source_of<'s>(&'s self, target: &'s Target, sync: Option<&str>) -> Option<&'s SourceConfig> {
+    pub fn source_of<'s>(&'s self, target: &'s Target, sync: Option<&str>) -> Option<&'s SourceSpec> {
         let of_project = target.syncs.iter().find(|own| own.name.as_deref() == sync);
         of_project.map(|own| &own.input.source).or(self.source.as_ref())
     }
@@ -57,7 +54,7 @@ impl<'a> Scope<'a> {
     /// Whether a sync state may be from the source on the command line. `--table` settles that by itself.
     pub fn is_from_source(&self, sync_state: &SyncState) -> bool {
         !self.args.tables.is_empty()
-            || self.source.as_ref().is_none_or(|source| source.may_have_fed(&sync_state.origin))
+            || self.source.as_ref().is_none_or(|source| source.config.is_origin_of(&sync_state.origin))
     }
 
     /// Reads each destination. One that fails is reported, and the others go on.
@@ -70,7 +67,7 @@ impl<'a> Scope<'a> {
         for target in &self.targets {
             // A project that has not run yet has no database, and that is no fault.
             let access = if target.syncs.is_empty() { Access::Read } else { Access::Preview };
-            let read = target.destination.with(access, &idle_options(stop), |destination| visit(target, destination));
+            let read = target.destination.with(access, &run_options(stop), |destination| visit(target, destination));
             read.unwrap_or_else(|failure| console.fail(failure));
         }
     }
@@ -120,7 +117,7 @@ impl<'a> Scope<'a> {
     }
 }
 
-pub fn no_such_table(name: &str, known: &[TableState]) -> Failure {
+pub fn no_such_table(name: &str, known: &[TableState]) -> Error {
     let holds = |state: &&TableState| {
         let mut children = (1..state.catalog.tables.len()).map(|table| state.catalog.name_of(table));
         children.any(|child| names::same(&child.table, name) || names::same(&child.to_string(), name))

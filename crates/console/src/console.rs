@@ -4,14 +4,14 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
-use alluvion_core::{Class, Error};
+use alluvion::panics;
+use alluvion_core::text::word;
+use alluvion_core::{Class, Error, Line, Place, secrets};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::log::{self, Level, to_stderr};
-use super::{printable, transcript};
-use crate::failure::{Failure, Place};
-use crate::{panics, secrets};
+use crate::log::to_stderr;
+use crate::{log, printable, transcript};
 
 /// What a hint or a warning has to say instead, for PipelineWise's commands.
 const PIPELINEWISE_WORDS: [(&str, &str); 3] = [
@@ -33,7 +33,7 @@ pub struct Console {
     pub style: OutputStyle,
     /// The fields of the JSON document, if one is wanted.
     document: Option<Map<String, Value>>,
-    failures: Vec<Failure>,
+    failures: Vec<Error>,
     has_differences: bool,
     has_written: bool,
     /// Standard output takes no more. The work goes on, since its result is in the destination.
@@ -62,9 +62,7 @@ impl Console {
             let text: String = lines.into_iter().map(|line| format!("{}\n", printable(&line.to_string()))).collect();
             match self.style {
                 OutputStyle::Own => self.write(text.as_bytes()),
-                OutputStyle::Target if log::is_json() => {
-                    text.lines().for_each(|line| log::write(Level::Info, line, Value::Null))
-                }
+                OutputStyle::Target if log::is_json() => text.lines().for_each(|line| tracing::info!("{line}")),
                 OutputStyle::Target => to_stderr(&text),
                 OutputStyle::Pipelinewise => self.log("INFO", &in_pipelinewise_words(&text)),
             }
@@ -123,10 +121,10 @@ impl Console {
     }
 
     /// Shows an error, and counts it towards the exit code.
-    pub fn fail(&mut self, mut failure: Failure) {
-        panics::explain(&mut failure.error);
+    pub fn fail(&mut self, mut failure: Error) {
+        panics::explain(&mut failure);
         if self.style == OutputStyle::Pipelinewise {
-            failure.error.hint = failure.error.hint.as_deref().map(in_pipelinewise_words);
+            failure.hint = failure.hint.as_deref().map(in_pipelinewise_words);
         }
         if log::is_json() {
             log_failure(&failure, None);
@@ -137,7 +135,7 @@ impl Console {
             let shown = secrets::in_config_line(line.text.trim_end());
             text.extend((!shown.is_empty()).then(|| format!("  {} | {}\n", line.number, printable(&shown))));
         }
-        text.extend(failure.error.hint.as_deref().map(|hint| labelled("hint", hint)));
+        text.extend(failure.hint.as_deref().map(|hint| labelled("hint", hint)));
         to_stderr(&text);
         transcript::copy(&transcript::stamped("ERROR", &text));
         self.failures.push(failure);
@@ -180,7 +178,7 @@ impl Console {
             [] if self.has_differences => ExitCode::from(3),
             [] => ExitCode::SUCCESS,
             _ if self.style == OutputStyle::Pipelinewise => ExitCode::FAILURE,
-            failures if failures.iter().all(|failure| failure.error.class == Class::Config) => ExitCode::from(2),
+            failures if failures.iter().all(|failure| failure.class == Class::Config) => ExitCode::from(2),
             _ => ExitCode::FAILURE,
         }
     }
@@ -197,33 +195,18 @@ fn labelled(label: &str, message: &str) -> String {
     format!("{label}: {}\n", lines.join("\n  "))
 }
 
-pub fn log_failure(failure: &Failure, sync: Option<&str>) {
-    let mut fields = describe(failure);
-    fields["sync"] = sync.into();
-    log::write(Level::Error, &failure.to_string(), fields);
+pub fn log_failure(error: &Error, sync: Option<&str>) {
+    let (file, line) = line_of(error).map(|line| (&*line.file, line.number)).unzip();
+    tracing::error!(class = word(error.class), hint = secrets::shown(error).1, file, line, sync, "{error}");
+}
+
+fn line_of(error: &Error) -> Option<&Line> {
+    if let Some(Place::Line(line)) = &error.place { Some(line) } else { None }
 }
 
 /// An entry of `errors` in the JSON output.
-pub fn describe(failure: &Failure) -> Value {
-    let (message, hint) = failure.shown();
-    let class = match failure.error.class {
-        Class::Transient => "transient",
-        Class::Config => "config",
-        Class::Data => "data",
-        Class::Conflict => "conflict",
-        Class::System => "system",
-        Class::Stopped => "stopped",
-        Class::Bug => "bug",
-    };
-    let line = match &failure.place {
-        Some(Place::Line(line)) => Some(line),
-        _ => None,
-    };
-    json!({
-        "class": class,
-        "message": message,
-    "hint": hint,
-        "file": line.map(|line| &*line.file),
-        "line": line.map(|line| line.number),
-    })
+pub fn describe(error: &Error) -> Value {
+    let ((message, hint), (file, line)) =
+        (secrets::shown(error), line_of(error).map(|line| (&*line.file, line.number)).unzip());
+    json!({"class": error.class, "message": message, "hint": hint, "file": file, "line": line})
 }

@@ -2,7 +2,8 @@
 
 use alluvion_core::{Comparison, Difference, DifferenceKind, RowValues, TableName};
 
-use super::{Grid, first_of, word};
+use crate::Grid;
+use alluvion_core::text::{first_of, word};
 
 /// Of a wide row or of many differing columns, the JSON output has the rest.
 const MOST_VALUES: usize = 12;

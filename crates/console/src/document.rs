@@ -1,18 +1,17 @@
 //! Jobs as the JSON output and the API have them.
 
+use alluvion::DestinationSpec;
 use alluvion_core::{Job, Rejected, TableName};
 use serde_json::{Value, json};
 
-use crate::config::DestinationConfig;
-
-pub fn job(job: &Job, destination: &DestinationConfig) -> Value {
+pub fn job(job: &Job, destination: &DestinationSpec) -> Value {
     let mut entry = json!(job);
     entry["destination"] = json!(destination.to_string());
     entry
 }
 
 /// A list is read without events, and an empty array would say that there were none.
-pub fn listed_job(own: &Job, destination: &DestinationConfig) -> Value {
+pub fn listed_job(own: &Job, destination: &DestinationSpec) -> Value {
     let mut entry = job(own, destination);
     entry.as_object_mut().map(|entry| entry.shift_remove("events"));
     entry

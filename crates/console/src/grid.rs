@@ -2,7 +2,7 @@
 
 use unicode_width::UnicodeWidthStr;
 
-use super::printable;
+use crate::printable;
 
 /// A longer cell juts out, so that one value does not widen every row.
 const WIDEST: usize = 100;

@@ -6,7 +6,7 @@ use alluvion_core::names::Namespace;
 use alluvion_core::{Catalog, Column, Mode, Role, Type};
 use serde::Serialize;
 
-use super::Grid;
+use crate::Grid;
 
 #[derive(Debug, Serialize)]
 pub struct TableLayout {

@@ -7,17 +7,23 @@ mod grid;
 pub mod layout;
 pub mod log;
 mod progress;
+pub mod report;
 pub mod summary;
 pub mod transcript;
 
 use std::borrow::Cow;
 
-use jiff::Timestamp;
-use serde::Serialize;
+use alluvion_core::Stop;
+use alluvion_engine::RunOptions;
 
 pub use self::console::{Console, OutputStyle, describe, log_failure};
 pub use self::grid::Grid;
 pub use self::progress::{Bar, doing, log_event};
+
+/// The options of a run in the `alluvion` program, which can start itself as a connector's helper.
+pub fn run_options(stop: &Stop) -> RunOptions {
+    RunOptions { stop: stop.clone(), helper_program: std::env::current_exe().ok(), ..Default::default() }
+}
 
 /// Text from data, with the characters that could steer a terminal spelled out.
 pub fn printable(text: &str) -> Cow<'_, str> {
@@ -31,39 +37,4 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         if steers(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
     }
     shown.into()
-}
-
-/// The first few of some names, and how many more there are.
-pub fn first_of(names: &[impl AsRef<str>], most: usize) -> String {
-    let shown = names.iter().take(most).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
-    match names.len().saturating_sub(most) {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
-    }
-}
-
-/// A count with its noun: `1 row`, `2 rows`.
-pub fn count_of(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// An enum's value, spelled as in config and JSON.
-pub fn word(value: impl Serialize) -> String {
-    serde_json::to_value(value).ok().and_then(|value| value.as_str().map(str::to_owned)).unwrap_or_default()
-}
-
-pub fn time(at: Timestamp) -> String {
-    format!("{at:.0}")
-}
-
-/// The time between two moments, in its largest units.
-pub fn time_between(start: Timestamp, end: Timestamp) -> String {
-    let milliseconds = (end.as_millisecond() - start.as_millisecond()).max(0);
-    match milliseconds / 1000 {
-        0..10 => format!("{:.2}s", milliseconds as f64 / 1000.0),
-        seconds @ ..60 => format!("{seconds}s"),
-        seconds @ ..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
-        seconds @ ..86_400 => format!("{}h {}m", seconds / 3600, seconds / 60 % 60),
-        seconds => format!("{}d {}h", seconds / 86_400, seconds / 3600 % 24),
-    }
 }

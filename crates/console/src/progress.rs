@@ -1,14 +1,16 @@
 //! The progress bar of a run. It shows only where standard error is a terminal.
 
 use std::io::{self, IsTerminal};
+use std::sync::LazyLock;
 use std::time::Duration;
 
+use alluvion::job::JobObserver;
+use alluvion_core::text::word;
 use alluvion_core::{Event, TableName};
 use alluvion_engine::{Phase, Progress};
-use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::log::{self, Level};
-use super::printable;
+use crate::{log, printable};
 
 const WITH_TOTAL: &str = "{prefix} [{bar:20}] {percent:>3}% {eta} left  {wide_msg}";
 const WITHOUT_TOTAL: &str = "{prefix} {spinner} {elapsed}  {wide_msg}";
@@ -52,10 +54,24 @@ impl Bar {
     }
 }
 
-pub fn log_event(event: &Event, sync: Option<&str>) {
-    let level = if event.kind.is_warning() { Level::Warning } else { Level::Info };
-    let fields = serde_json::json!({"sync": sync, "event": event.kind, "table": event.table.to_string()});
-    log::write(level, &format!("{}: {}", event.table, event.message), fields);
+impl JobObserver for Bar {
+    fn progress(&mut self, progress: &Progress<'_>) {
+        self.show(progress);
+    }
+}
+
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// Takes the bars off the terminal while a line is written.
+pub fn above_bars(write: impl FnOnce()) {
+    BARS.suspend(write);
+}
+
+pub fn log_event(event @ Event { table, message, .. }: &Event, sync: Option<&str>) {
+    match event.kind.is_warning() {
+        true => tracing::warn!(sync, event = word(event.kind), %table, "{table}: {message}"),
+        false => tracing::info!(sync, event = word(event.kind), %table, "{table}: {message}"),
+    }
 }
 
 /// What a job is doing in a phase.
@@ -75,6 +91,7 @@ fn start(progress: &Progress<'_>) -> ProgressBar {
         .with_style(style(None))
         .with_prefix(format!("{}: {doing}", printable(&progress.table.to_string())))
         .with_finish(ProgressFinish::AndClear);
+    let bar = BARS.add(bar);
     bar.enable_steady_tick(Duration::from_millis(100));
     bar
 }

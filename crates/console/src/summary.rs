@@ -3,7 +3,8 @@
 use alluvion_core::{Counts, Event, EventKind, Job, Status, TableName};
 use indexmap::IndexMap;
 
-use super::{Grid, count_of, first_of, time_between, word};
+use crate::Grid;
+use alluvion_core::text::{count_of, first_of, time_between, word};
 
 pub const COUNT_NAMES: [&str; 5] = ["read", "inserted", "updated", "deleted", "rejected"];
 

@@ -6,8 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use jiff::Timestamp;
 
-use super::log::{self, Level};
-use super::printable;
+use crate::printable;
 
 #[derive(Clone, Copy)]
 pub enum Echo {
@@ -42,9 +41,6 @@ pub fn copy(text: &str) {
 }
 
 pub fn show_program_line(line: &str) {
-    if log::is_json() {
-        return log::write(Level::Info, line, serde_json::Value::Null);
-    }
     let line = format!("{}\n", printable(line));
     copy(&line);
     let _ = match transcript().programs {

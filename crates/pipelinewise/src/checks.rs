@@ -1,15 +1,13 @@
 //! What PipelineWise checks of a tap against its source: keys, and the types of transformed columns.
 
+use alluvion::{Plan, SyncConfig};
+use alluvion_console::Console;
 use alluvion_core::mask::is_alike;
-use alluvion_core::{Declared, Error, Extract, Mask, Stop, Table, Type};
+use alluvion_core::{Declared, Error, Extract, Mask, Result, Stop, Table, Type};
 use alluvion_engine::RunOptions;
 
-use super::conventions;
-use super::runtime::Pipeline;
-use crate::config::SyncConfig;
-use crate::failure::Result;
-use crate::output::Console;
-use crate::plan::Plan;
+use crate::conventions;
+use crate::runtime::Pipeline;
 
 /// The plan for the tables that the source has. Projects keep entries for others, so those are only a warning.
 pub fn plan(pipeline: &Pipeline, sync: &SyncConfig, options: &RunOptions, console: &mut Console) -> Result<Plan> {
@@ -20,11 +18,12 @@ pub fn plan(pipeline: &Pipeline, sync: &SyncConfig, options: &RunOptions, consol
     }
     missing.iter().for_each(|failure| console.warn(format!("tap {}: {failure}, so that is left out", pipeline.tap.id)));
     // A tap may name a key only as it sends the stream.
-    let is_key_known = |table: &&Table| plan.tap().is_none() || table.source.schema.is_some();
+    let is_key_known =
+        |table: &&Table| plan.source_as::<alluvion_singer::Tap>().is_none() || table.source.schema.is_some();
     let needs_key = |table: &&Table| {
         table.extract != Extract::Full
             && pipeline.tap.primary_key_required != Some(false)
-            && !sync.destination.writes_files()
+            && !sync.destination.only_appends()
     };
     match plan.spec.tables.iter().filter(is_key_known).filter(needs_key).find(|table| table.key.is_empty()) {
         Some(table) => Err(conventions::no_key(&table.source.name).into()),
@@ -77,7 +76,7 @@ pub fn transformations(plan: &Plan, stop: &Stop) -> Result<()> {
 type Columns = Option<Vec<(String, Option<Type>)>>;
 
 fn columns(plan: &Plan, table: &Table, stop: &Stop) -> Result<Columns> {
-    let Some(tap) = plan.tap() else {
+    let Some(tap) = plan.source_as::<alluvion_singer::Tap>() else {
         let unmasked = Table { masks: Vec::new(), extract: Extract::Full, ..table.clone() };
         let catalog = alluvion_engine::preview(&unmasked, plan, stop)?;
         return Ok(Some(

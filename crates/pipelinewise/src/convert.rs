@@ -3,16 +3,14 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use alluvion_core::Error;
-use alluvion_singer::replace_file;
+use alluvion::FILE_NAMES;
+use alluvion_console::Console;
+use alluvion_core::{Error, Result, replace_file};
 use serde_json::Value;
 
-use super::files::{File, Project};
-use super::runtime::Runtime;
-use super::{Args, import, required};
-use crate::config::FILE_NAMES;
-use crate::failure::Result;
-use crate::output::Console;
+use crate::files::{File, Project};
+use crate::runtime::Runtime;
+use crate::{Args, import, required};
 
 pub fn convert(args: &Args, console: &mut Console) -> Result<()> {
     let (project, runtime) = (Project::read(args)?, Runtime::locate()?);

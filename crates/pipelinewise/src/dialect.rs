@@ -3,8 +3,8 @@
 use alluvion_core::{Error, Result};
 use serde_json::Value;
 
-use super::vault::Password;
-use crate::config::yaml::{Dialect, unknown_tag};
+use crate::vault::Password;
+use alluvion::yaml::{Dialect, unknown_tag};
 
 pub struct Yaml11<'p> {
     pub password: Option<&'p Password>,

@@ -2,15 +2,13 @@
 
 use std::path::Path;
 
-use alluvion_core::Error;
+use alluvion::yaml;
+use alluvion_core::{Error, Node, Result, secrets, suggest, unknown};
 
-use super::dialect::{self, Yaml11};
-use super::model::{Tap, Target};
-use super::vault::{self, Password};
-use super::{Args, listed, required, template, translate};
-use crate::config::{Node, yaml};
-use crate::failure::{Result, suggest, unknown};
-use crate::secrets;
+use crate::dialect::Yaml11;
+use crate::model::{Tap, Target};
+use crate::vault::Password;
+use crate::{Args, dialect, listed, required, template, translate, vault};
 
 pub struct File {
     pub node: Node,

@@ -1,15 +1,15 @@
 //! `validate` and `import`.
 
-use alluvion_core::Stop;
+use alluvion_console::Console;
+use alluvion_core::text::count_of;
+use alluvion_core::{Result, Stop};
 
-use super::conventions::DeleteFlags;
-use super::files::{File, Project};
-use super::model::Tap;
-use super::runtime::{Pipeline, Runtime};
-use super::translate::Pair;
-use super::{Args, checks, run};
-use crate::failure::{Failure, Result};
-use crate::output::{Console, count_of};
+use crate::conventions::DeleteFlags;
+use crate::files::{File, Project};
+use crate::model::Tap;
+use crate::runtime::{Pipeline, Runtime};
+use crate::translate::Pair;
+use crate::{Args, checks, run};
 
 pub fn validate(args: &Args, console: &mut Console) -> Result<()> {
     let (project, runtime) = (Project::read(args)?, Runtime::locate()?);
@@ -28,10 +28,10 @@ pub fn validate(args: &Args, console: &mut Console) -> Result<()> {
 pub fn review(pair: &Pair<'_>, file: &File, console: &mut Console) -> Result<()> {
     let tap = pair.tap;
     if tap.tables().next().is_some() {
-        pair.sync().map_err(|failure| Failure::from(file.node.hide_variables(failure.error)))?;
+        pair.sync().map_err(|failure| file.node.hide_variables(failure.without_place()))?;
     }
     for failure in Tap::unknown_table_keys(&file.node) {
-        console.warn(format!("{failure} has no effect; {}", failure.error.hint.as_deref().unwrap_or_default()));
+        console.warn(format!("{failure} has no effect; {}", failure.hint.as_deref().unwrap_or_default()));
     }
     let (now, before) = (pair.deleted(), tap.flags().over(DeleteFlags::default()).deleted());
     if now != before {
@@ -77,9 +77,9 @@ pub fn import(args: &Args, stop: &Stop, console: &mut Console) -> Result<()> {
         pipeline.store(checked.as_ref().ok().cloned().flatten())?;
         match checked {
             Ok(_) => ready += 1,
-            Err(failure) => {
-                console.fail(file.node.hide_variables(failure.error).within(format!("tap {}", pipeline.tap.id)).into())
-            }
+            Err(failure) => console.fail(
+                file.node.hide_variables(failure.without_place()).within(format!("tap {}", pipeline.tap.id)).into(),
+            ),
         }
     }
     for gone in runtime.imported()? {
@@ -112,5 +112,5 @@ fn check(pipeline: &Pipeline, stop: &Stop, console: &mut Console) -> Result<Opti
     }
     let plan = checks::plan(pipeline, &pipeline.pair().sync()?, &run::with_quick_retries(stop), console)?;
     checks::transformations(&plan, stop)?;
-    Ok(plan.tap().and_then(|tap| tap.leftovers().config))
+    Ok(plan.source_as::<alluvion_singer::Tap>().and_then(|tap| tap.leftovers().config))
 }

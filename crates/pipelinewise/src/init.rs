@@ -2,10 +2,8 @@
 
 use std::path::Path;
 
-use alluvion_core::{Context, Error};
-
-use crate::failure::Result;
-use crate::output::Console;
+use alluvion_console::Console;
+use alluvion_core::{Context, Error, Result};
 
 const FILES: [(&str, &str); 5] = [
     ("README.md", include_str!("samples/README.md")),

@@ -1,6 +1,6 @@
 //! What PipelineWise knows of each type of tap.
 
-use super::model::Method::{self, FullTable, Incremental, LogBased};
+use crate::model::Method::{self, FullTable, Incremental, LogBased};
 
 #[derive(Clone, Copy)]
 pub struct Kind {

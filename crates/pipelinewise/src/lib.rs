@@ -2,7 +2,7 @@
 //!
 //! `files` reads a project's folder, through `template`, `vault` and its YAML `dialect`, into the `model`. `import` keeps
 //! that in the `runtime` folder. Each run `translate`s it into a sync of our own config, which `convert` writes out.
-//! `target` reads the config of a Singer target, and shares the `conventions` with the rest.
+//! `singer_target` acts as one of its Singer targets, whose config `target` reads and shares the `conventions` with the rest.
 
 mod checks;
 mod conventions;
@@ -15,6 +15,7 @@ mod kinds;
 mod model;
 mod run;
 mod runtime;
+mod singer_target;
 mod sources;
 mod target;
 mod template;
@@ -25,13 +26,12 @@ mod vault;
 use std::fs::File;
 use std::path::PathBuf;
 
-use alluvion_core::{Context, Error, Stop};
+use alluvion_console::transcript::{self, Echo};
+use alluvion_console::{Console, OutputStyle};
+use alluvion_core::{Context, Error, Result, Stop};
 use clap::ValueEnum;
 
-pub use self::target::TargetConfig;
-use crate::failure::Result;
-use crate::output::transcript::{self, Echo};
-use crate::output::{Console, OutputStyle};
+pub use self::singer_target::target;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 #[value(rename_all = "snake_case")]

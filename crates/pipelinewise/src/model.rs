@@ -1,12 +1,10 @@
 //! What a tap's file and its target's say. As in PipelineWise, unknown keys are passed over, except in a transformation.
 
-use alluvion_core::{Error, Mask};
+use alluvion_core::{Error, Mask, Node, Result, unknown};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::conventions::DeleteFlags;
-use crate::config::Node;
-use crate::failure::{Failure, Result, unknown};
+use crate::conventions::DeleteFlags;
 
 #[derive(Deserialize)]
 pub struct Tap {
@@ -147,7 +145,7 @@ impl Tap {
     }
 
     /// A misspelt `transformations` would load a table unmasked.
-    pub fn unknown_table_keys(file: &Node) -> Vec<Failure> {
+    pub fn unknown_table_keys(file: &Node) -> Vec<Error> {
         const KNOWN: [&str; 7] = [
             "table_name",
             "replication_method",

@@ -1,33 +1,31 @@
 //! The commands that open a tap's source.
 
+use std::any::Any;
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Error, Extract, Range, Stop, Table};
-use alluvion_duckdb::Access;
+use alluvion::job::{self, Outcome, Work};
+use alluvion::{Plan, SyncConfig};
+use alluvion_console::report::tell;
+use alluvion_console::{Bar, Console, run_options};
+use alluvion_core::text::count_of;
+use alluvion_core::{Access, Error, Extract, Node, Range, Result, Stop, Table, replace_file, suggest};
 use alluvion_engine::RunOptions;
-use alluvion_singer::replace_file;
 
-use super::model::Method;
-use super::runtime::{Pipeline, STATE};
-use super::traces::{Lock, RunLog};
-use super::{Args, Command, checks, listed, required};
-use crate::commands::run::tell;
-use crate::config::{Node, OpenSource, SyncConfig, idle_options};
-use crate::failure::{Failure, Result, suggest};
-use crate::job::{self, Outcome, Work};
-use crate::output::{Bar, Console, count_of};
-use crate::plan::Plan;
+use crate::model::Method;
+use crate::runtime::{Pipeline, STATE};
+use crate::traces::{Lock, RunLog};
+use crate::{Args, Command, checks, listed, required};
 
 /// For a command that somebody is waiting for.
 pub fn with_quick_retries(stop: &Stop) -> RunOptions {
-    RunOptions { first_wait: Duration::from_millis(20), ..idle_options(stop) }
+    RunOptions { first_wait: Duration::from_millis(20), ..run_options(stop) }
 }
 
 fn offered(pipeline: &Pipeline, stop: &Stop) -> Result<Vec<String>> {
     let input = pipeline.pair().sync()?.input;
     let source = input.open(stop)?;
-    let tables = source.get().discover();
-    if let OpenSource::Singer(tap) = &source {
+    let tables = source.discover();
+    if let Some(tap) = (source.as_ref() as &dyn Any).downcast_ref::<alluvion_singer::Tap>() {
         tap.leftovers().config.map_or(Ok(()), |config| pipeline.store(Some(config)))?;
     }
     Ok(tables?.into_iter().map(|table| table.name).collect())
@@ -80,7 +78,7 @@ fn load(pipeline: &Pipeline, args: &Args, range: Option<Range>, stop: &Stop, con
         return Ok(());
     }
     let sync = pipeline.pair().sync()?;
-    let options = RunOptions { allow_mass_delete: args.force, ..idle_options(stop) };
+    let options = RunOptions { allow_mass_delete: args.force, ..run_options(stop) };
     let is_partial = range.is_some() || !args.tables.is_empty() || args.replication_method_only.is_some();
     let outcome = job::with_alerts(&sync, &options, is_partial, |options| {
         load_sync(pipeline, &sync, args, range, options.clone(), console)
@@ -121,11 +119,11 @@ fn load_sync(
         return Ok(Outcome::default());
     }
     let mut outcome = job::run_plan(&plan, &sync.destination, &options, work, &mut Bar::new(false));
-    let leftovers = plan.tap().map(|tap| tap.leftovers()).unwrap_or_default();
-    outcome.failures.extend(leftovers.config.and_then(|config| pipeline.store(Some(config)).err()));
+    let leftovers = plan.source_as::<alluvion_singer::Tap>().map(|tap| tap.leftovers()).unwrap_or_default();
+    outcome.errors.extend(leftovers.config.and_then(|config| pipeline.store(Some(config)).err()));
     // The destination has the state that counts. This copy keeps the way back open.
     let copied = leftovers.state.map(|state| replace_file(&pipeline.folder().join(STATE), &state));
-    outcome.failures.extend(copied.and_then(Result::err).map(Failure::from));
+    outcome.errors.extend(copied.and_then(Result::err));
     Ok(outcome)
 }
 
@@ -180,7 +178,7 @@ pub fn give_up_log(pipeline: &Pipeline, stop: &Stop, console: &mut Console) -> R
     sync.destination.with(Access::Write, &with_quick_retries(stop), |destination| {
         for (state, log) in alluvion_engine::logs_of(destination, sync.name.as_deref(), &[])?
             .iter()
-            .zip(std::iter::from_fn(|| source.get().log()))
+            .zip(std::iter::from_fn(|| source.log()))
         {
             console.lines(alluvion_engine::give_up(state, log, destination)?);
         }

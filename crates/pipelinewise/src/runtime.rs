@@ -6,16 +6,14 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use alluvion_core::{Context, Error};
-use alluvion_singer::replace_file;
+use alluvion_core::{Context, Error, Node, Result, replace_file, suggest};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::model::{Tap, Target};
-use super::translate::Pair;
-use super::vault::{self, Password};
-use crate::config::Node;
-use crate::failure::{Result, suggest};
+use crate::model::{Tap, Target};
+use crate::translate::Pair;
+use crate::vault;
+use crate::vault::Password;
 
 pub const STATE: &str = "state.json";
 pub const RELAY: &str = "alluvion-state.json";

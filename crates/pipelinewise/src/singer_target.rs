@@ -5,22 +5,18 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use alluvion_core::{Class, Context, Error, Stop};
-use alluvion_duckdb::Access;
+use alluvion::yaml;
+use alluvion_console::{Console, OutputStyle, report};
+use alluvion_core::{Access, Class, Context, Error, Node, Result};
 use alluvion_engine::{RunOptions, SyncSpec};
 use alluvion_singer::TargetInput;
 use serde_json::{Value, json};
 
-use super::run;
-use crate::args::TargetArgs;
-use crate::config::Node;
-use crate::config::yaml;
-use crate::failure::{Failure, Result};
-use crate::output::{Console, OutputStyle};
-use crate::pipelinewise::TargetConfig;
+use crate::target::TargetConfig;
 
-pub fn target(args: &TargetArgs, stop: &Stop, console: &mut Console) -> Result<()> {
-    let Some(path) = args.config.as_ref().filter(|_| !args.about) else {
+/// `input` is a file of messages, in place of standard input. Without a config, it only describes itself.
+pub fn target(config: Option<&Path>, input: Option<&Path>, options: &RunOptions, console: &mut Console) -> Result<()> {
+    let Some(path) = config else {
         let about = json!({
             "name": "target-alluvion", "version": env!("CARGO_PKG_VERSION"),
             "capabilities": ["about", "activate-version", "batch", "hard-delete", "soft-delete", "schema-flattening"],
@@ -30,8 +26,8 @@ pub fn target(args: &TargetArgs, stop: &Stop, console: &mut Console) -> Result<(
         return Ok(());
     };
     console.style = OutputStyle::Target;
-    let config = read_config(path).map_err(|failure| Failure::from(failure.error.within(path.display())))?;
-    let (name, input): (String, Box<dyn Read + Send>) = match &args.input {
+    let config = read_config(path).map_err(|error| error.without_place().within(path.display()))?;
+    let (name, input): (String, Box<dyn Read + Send>) = match input {
         Some(path) => (
             path.display().to_string(),
             Box::new(File::open(path).within(|| format!("cannot open {}", path.display()))?),
@@ -41,8 +37,9 @@ pub fn target(args: &TargetArgs, stop: &Stop, console: &mut Console) -> Result<(
     let (destination, spec) = (config.destination.clone(), SyncSpec { name: config.sync_name(), tables: Vec::new() });
     let (config, streams) = (Arc::new(config), Arc::new(Mutex::new(Vec::new())));
     let (own_config, met) = (Arc::clone(&config), Arc::clone(&streams));
-    let write_target = TargetInput {
+    let input = TargetInput {
         input: Mutex::new(Some(input)),
+        states: Mutex::new(Box::new(std::io::stdout())),
         name,
         batch_rows: config.batch_rows(),
         longest_line: config.defaults.max_record_size()?,
@@ -51,11 +48,10 @@ pub fn target(args: &TargetArgs, stop: &Stop, console: &mut Console) -> Result<(
             own_config.resolve(stream).map(Some)
         }),
     };
-    let options = RunOptions { memory: args.memory.memory, stop: stop.clone(), ..Default::default() };
-    let report = destination.with(Access::Write, &options, |destination| {
-        Ok(alluvion_engine::run(&spec, &write_target, destination, &options, &mut |_| {})?)
+    let report = destination.with(Access::Write, options, |destination| {
+        Ok(alluvion_engine::run(&spec, &input, destination, options, &mut |_| {})?)
     })?;
-    run::show(&report, &destination, false, console);
+    report::show(&report, &destination, false, console);
     let unused = config.unused_tables(&streams.lock().unwrap_or_else(PoisonError::into_inner));
     console.lines(unused.iter().map(|table| format!("warning: `tables` has `{table}`, and no such stream has come")));
     // What a stream asks for is no fault of the command line.

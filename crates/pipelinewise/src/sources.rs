@@ -3,8 +3,9 @@
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value, json};
 
-use super::conventions::{self, is_on, text, without_blanks};
-use super::model::{Table, Tap};
+use crate::conventions;
+use crate::conventions::{is_on, text, without_blanks};
+use crate::model::{Table, Tap};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Native {

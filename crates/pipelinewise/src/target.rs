@@ -3,19 +3,20 @@
 
 use std::path::Path;
 
-use alluvion_core::{Error, SourceTable, Table};
-use alluvion_singer::SingerOptions;
+use alluvion::DestinationSpec;
+use alluvion::registry::{COMMON_TABLE_KEYS, SOURCE_TABLE_KEYS, TABLE_KEYS, read_settings};
+use alluvion_core::{Entries, Error, Node, Result, Settings, SourceTable, Table, unknown};
+use alluvion_singer::{SingerOptions, resolve_stream};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::conventions::{self, DeleteFlags, without_blanks};
-use crate::config::{DestinationConfig, Entries, Node, Settings, schema};
-use crate::failure::{Result, unknown};
+use crate::conventions;
+use crate::conventions::{DeleteFlags, without_blanks};
 
 pub struct TargetConfig {
-    pub destination: DestinationConfig,
+    pub destination: DestinationSpec,
     /// Beneath those of each stream.
     pub defaults: Settings,
     keys: Keys,
@@ -86,11 +87,12 @@ impl TargetConfig {
         let given = own.shift_remove("destination").filter(|node| !node.is_null());
         let tables = own.shift_remove("tables").map(|tables| tables.entries()).transpose()?;
         refuse_near_misses(&own)?;
-        own.retain(|key, _| schema::table_keys().any(|known| known == key));
+        own.retain(|key, _| TABLE_KEYS.names().any(|known| known == key));
         let all = without_blanks(config.to_json());
         let is_csv = given.is_none() && all.contains_key("s3_bucket") && !all.contains_key("account");
         if is_csv {
-            own.retain(|key, _| !schema::FILE.contains_key(key));
+            // The keys of a file source, which comes first in the registry, mean something else here.
+            own.retain(|key, _| !SOURCE_TABLE_KEYS[0].has(key));
         }
         let connection = match all.contains_key("account") {
             true => conventions::snowflake(&all),
@@ -115,17 +117,14 @@ impl TargetConfig {
                 .extend(flags.deleted().settings().into_iter().chain([("naming".to_owned(), json!("pipelinewise"))]));
         }
         defaults.extend(is_csv.then(|| conventions::as_csv_files(flags.deleted())).into_iter().flatten());
-        let own = Settings::read(&config.with_entries(own))?;
-        let tables = tables.into_iter().flatten().map(|(stream, table)| Ok((stream, Settings::read(&table)?)));
+        let own = read_settings(&config.with_entries(own))?;
+        let tables = tables.into_iter().flatten().map(|(stream, table)| Ok((stream, read_settings(&table)?)));
         Ok(Self {
             needs_schema,
             is_csv,
             takes_indexes: given.is_some() || connection["type"] == "postgres",
-            destination: DestinationConfig::read(
-                &given.unwrap_or_else(|| Node::from_json(&connection)),
-                Path::new(""),
-            )?,
-            defaults: own.over(&Settings::read(&Node::from_json(&defaults.into()))?),
+            destination: DestinationSpec::read(&given.unwrap_or_else(|| Node::from_json(&connection)), Path::new(""))?,
+            defaults: own.over(&read_settings(&Node::from_json(&defaults.into()))?),
             tables: tables.collect::<Result<_>>()?,
             keys,
             own,
@@ -161,7 +160,7 @@ impl TargetConfig {
         mapped_at(stream).or_else(|| mapped_at(rest)).unwrap_or((None, in_usual_schema().unwrap_or(rest)))
     }
 
-    pub fn resolve(&self, stream: SourceTable) -> Result<(Table, SingerOptions), Error> {
+    pub fn resolve(&self, stream: SourceTable) -> Result<(Table, SingerOptions)> {
         let (mapping, name) = self.split(&stream.name);
         let schema =
             mapping.and_then(|mapping| mapping.target_schema.as_ref()).or(self.keys.default_target_schema.as_ref());
@@ -180,11 +179,12 @@ impl TargetConfig {
             ),
         };
         let settings = || {
-            let shared = self.own.over(&Settings::read(&placement)?.over(&self.defaults));
+            let shared = self.own.over(&read_settings(&placement)?.over(&self.defaults));
             let single = self.tables.get(&stream.name).or(self.tables.get(name));
             single.map_or_else(|| shared.clone(), |single| single.over(&shared)).sharing(&self.own)
         };
-        let (table, options) = settings().map_err(|failure| failure.error)?.resolve_stream(stream)?;
+        let settings = settings().map_err(Error::without_place)?;
+        let (table, options) = resolve_stream(stream, &settings)?;
         if table.key.is_empty() && self.keys.primary_key_required != Some(false) && !self.is_csv {
             return Err(conventions::no_key("the stream"));
         }
@@ -198,8 +198,8 @@ fn refuse_near_misses(entries: &Entries) -> Result<()> {
     const TOLERATED: &str = "default_target_schema_select_permission";
     let schema = TargetConfig::schema();
     let own = schema["properties"].as_object().into_iter().flatten().map(|(key, _)| key.as_str());
-    let known: Vec<&str> = own.chain(["tables"]).chain(schema::TABLE.keys().map(String::as_str)).collect();
-    let is_known = |key: &str| key == TOLERATED || known.contains(&key) || schema::table_keys().any(|own| own == key);
+    let known: Vec<&str> = own.chain(["tables"]).chain(COMMON_TABLE_KEYS.names()).collect();
+    let is_known = |key: &str| key == TOLERATED || known.contains(&key) || TABLE_KEYS.names().any(|own| own == key);
     let is_near = |key: &str| known.iter().any(|own| own.len() > 4 && strsim::damerau_levenshtein(own, key) == 1);
     entries
         .keys()

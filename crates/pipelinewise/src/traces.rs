@@ -6,13 +6,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Context, Error, Stop};
+use alluvion_console::{Console, Grid, printable, transcript};
+use alluvion_core::{Context, Error, Result, Stop};
 use jiff::Timestamp;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::runtime::{Pipeline, Runtime};
-use crate::failure::Result;
-use crate::output::{Console, Grid, printable, transcript};
+use crate::runtime::{Pipeline, Runtime};
 
 const PID_FILE: &str = "pipelinewise.pid";
 const POLL: Duration = Duration::from_millis(20);

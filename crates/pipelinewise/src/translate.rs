@@ -2,16 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use alluvion_core::Error;
+use alluvion::{SyncConfig, read_sync};
+use alluvion_core::{Error, Node, Result};
 use serde_json::{Map, Value, json};
 
-use super::conventions::{self, Deleted, text, without_blanks};
-use super::kinds::Kind;
-use super::model::{Method, Schema, Table, Tap, Target, Transformation};
-use super::runtime;
-use super::sources::{Native, csv_table};
-use crate::config::{Node, SyncConfig, read_sync};
-use crate::failure::Result;
+use crate::conventions::{Deleted, text, without_blanks};
+use crate::kinds::Kind;
+use crate::model::{Method, Schema, Table, Tap, Target, Transformation};
+use crate::sources::{Native, csv_table};
+use crate::{conventions, runtime};
 
 pub struct Pair<'p> {
     pub tap: &'p Tap,
@@ -25,7 +24,7 @@ impl Pair<'_> {
         let sync = self.settings().and_then(|settings| {
             read_sync(&self.tap.id, &Node::from_json(&settings), Path::new(""), None, &self.folder)
         });
-        sync.map_err(|failure| failure.error.within(format!("tap {}", self.tap.id)).into())
+        sync.map_err(|error| error.without_place().within(format!("tap {}", self.tap.id)))
     }
 
     pub fn settings(&self) -> Result<Value> {

@@ -4,19 +4,17 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use alluvion_core::Job;
+use alluvion_console::{describe, document};
+use alluvion_core::{Error, Job, secrets};
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::history::{Details, PastJob};
-use super::state::{Entry, ServerState, Shared};
-use super::{recall, scheduler};
-use crate::failure::Failure;
-use crate::output::{describe, document};
-use crate::secrets;
+use crate::history::{Details, PastJob};
+use crate::state::{Entry, ServerState, Shared};
+use crate::{recall, scheduler};
 
 type Answer = (StatusCode, Json<Value>);
 type Parameters = Query<HashMap<String, String>>;
@@ -36,7 +34,7 @@ fn with_sync(shared: &Shared, name: &str, answer: impl FnOnce(&mut Entry) -> Ans
     answered.flatten().unwrap_or_else(|| refusal(StatusCode::NOT_FOUND, "the project has no such sync"))
 }
 
-fn job_entry(entry: &Entry, job: &Job, faults: &[Failure], has_events: bool) -> Value {
+fn job_entry(entry: &Entry, job: &Job, faults: &[Error], has_events: bool) -> Value {
     let mut job = job.clone();
     let of_tables = job.tables.iter_mut().flat_map(|table| [&mut table.error, &mut table.hint]).flatten();
     of_tables
@@ -48,14 +46,14 @@ fn job_entry(entry: &Entry, job: &Job, faults: &[Failure], has_events: bool) -> 
 }
 
 /// The newest first, each with its errors that belong to no table.
-fn jobs_of(entry: &Entry) -> impl Iterator<Item = (&Job, &[Failure])> {
+fn jobs_of(entry: &Entry) -> impl Iterator<Item = (&Job, &[Error])> {
     let running = entry.running.as_ref().and_then(|running| running.job.as_ref());
     let past = entry.history.jobs.iter().filter(move |past| running.is_none_or(|job| job.id != past.job.id));
     running.map(|job| (job, [].as_slice())).into_iter().chain(past.map(|past| (&past.job, past.faults.as_slice())))
 }
 
 fn sync_entry(name: &str, entry: &Entry) -> Value {
-    let (now, attendance) = (Timestamp::now(), &entry.config.attendance);
+    let (now, schedule) = (Timestamp::now(), &entry.config.schedule);
     let log = entry
         .log
         .as_ref()
@@ -63,8 +61,8 @@ fn sync_entry(name: &str, entry: &Entry) -> Value {
     json!({
         "name": name,
         "destination": entry.config.destination.to_string(),
-        "schedule": attendance.schedule.as_ref().map(|schedule| &schedule.text),
-        "follow": attendance.follows,
+        "schedule": schedule.recurrence.as_ref().map(|schedule| &schedule.text),
+        "follow": schedule.follows,
         "state": entry.state(now),
         "fresh_at": entry.fresh_at,
         "stale": entry.is_stale(now),
@@ -157,7 +155,7 @@ pub async fn run(State(shared): State<Arc<Shared>>, Path(name): Path<String>) ->
 
 pub async fn cancel(State(shared): State<Arc<Shared>>, Path(name): Path<String>) -> Answer {
     with_sync(&shared, &name, |entry| {
-        let (now, follows) = (Timestamp::now(), entry.config.attendance.follows);
+        let (now, follows) = (Timestamp::now(), entry.config.schedule.follows);
         match &mut entry.running {
             Some(running) => {
                 running.gives_way = false;

@@ -2,12 +2,10 @@
 
 use std::collections::VecDeque;
 
-use alluvion_core::{Destination, Job, Rejected, Result, Status, TableName, TableOutcome, TableState};
+use alluvion_console::layout::{self, TableLayout};
+use alluvion_core::{Destination, Error, Job, Rejected, Result, Status, TableName, TableOutcome, TableState};
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
-
-use crate::failure::Failure;
-use crate::output::layout::{self, TableLayout};
 
 const MOST_JOBS: usize = 100;
 pub const MOST_EVENTS: usize = 200;
@@ -30,7 +28,7 @@ pub struct History {
 pub struct PastJob {
     pub job: Job,
     /// Those that belong to no table. A run that could not start has only these, and is not in the destination.
-    pub faults: Vec<Failure>,
+    pub faults: Vec<Error>,
     pub details: Details,
 }
 

@@ -11,24 +11,24 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 
-use super::state::Shared;
-use super::{access, api, metrics};
-use crate::failure::Result;
+use crate::state::Shared;
+use crate::{access, api, metrics};
+use alluvion_core::Result;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 /// Each with its route and its type.
 const FILES: [(&str, &str, &str); 10] = [
-    ("/", "text/html; charset=utf-8", include_str!("../../page/index.html")),
-    ("/style.css", "text/css; charset=utf-8", include_str!("../../page/style.css")),
-    ("/icon.svg", "image/svg+xml", include_str!("../../page/icon.svg")),
-    ("/app.js", SCRIPT, include_str!("../../page/app.js")),
-    ("/chart.js", SCRIPT, include_str!("../../page/chart.js")),
-    ("/diagram.js", SCRIPT, include_str!("../../page/diagram.js")),
-    ("/dom.js", SCRIPT, include_str!("../../page/dom.js")),
-    ("/jobs.js", SCRIPT, include_str!("../../page/jobs.js")),
-    ("/parts.js", SCRIPT, include_str!("../../page/parts.js")),
-    ("/syncs.js", SCRIPT, include_str!("../../page/syncs.js")),
+    ("/", "text/html; charset=utf-8", include_str!("../page/index.html")),
+    ("/style.css", "text/css; charset=utf-8", include_str!("../page/style.css")),
+    ("/icon.svg", "image/svg+xml", include_str!("../page/icon.svg")),
+    ("/app.js", SCRIPT, include_str!("../page/app.js")),
+    ("/chart.js", SCRIPT, include_str!("../page/chart.js")),
+    ("/diagram.js", SCRIPT, include_str!("../page/diagram.js")),
+    ("/dom.js", SCRIPT, include_str!("../page/dom.js")),
+    ("/jobs.js", SCRIPT, include_str!("../page/jobs.js")),
+    ("/parts.js", SCRIPT, include_str!("../page/parts.js")),
+    ("/syncs.js", SCRIPT, include_str!("../page/syncs.js")),
 ];
 
 const HEADERS: [(&str, &str); 6] = [

@@ -16,30 +16,39 @@ mod state;
 mod worker;
 
 use std::net::{TcpListener, ToSocketAddrs};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use alluvion_core::{Context, Error, Stop};
-use serde_json::json;
+use alluvion::find_project;
+use alluvion_core::{ByteSize, Context, Error, Place, Result, Stop};
 
 use self::reload::ProjectFile;
 use self::state::Shared;
-use crate::args::ServeArgs;
-use crate::config::find_project;
-use crate::failure::{Place, Result};
-use crate::output::log::{self, Level};
 
-pub fn serve(args: &ServeArgs, stop: &Stop) -> Result<()> {
+pub struct ServeOptions {
+    /// The project file, or its folder.
+    pub config: Option<PathBuf>,
+    pub listen: String,
+    pub token: Option<String>,
+    /// The most jobs at once, beside those that follow a log.
+    pub jobs: NonZeroUsize,
+    /// For each job.
+    pub memory: ByteSize,
+}
+
+pub fn serve(args: &ServeOptions, stop: &Stop) -> Result<()> {
     let token = args.token.clone().or_else(|| std::env::var("ALLUVION_TOKEN").ok()).filter(|token| !token.is_empty());
-    let (file, project) = ProjectFile::open(find_project(args.file.config.as_deref())?)?;
+    let (file, project) = ProjectFile::open(find_project(args.config.as_deref())?)?;
     let listener = listen(&args.listen, token.is_some())?;
     let url = format!("http://{}", listener.local_addr()?);
-    let shared = Arc::new(Shared::new(project, args.memory.memory, stop.clone()));
+    let shared = Arc::new(Shared::new(project, args.memory, stop.clone()));
     http::start(listener, token, Arc::clone(&shared))?;
-    log::write(Level::Info, &format!("listening on {url}"), json!({"url": url}));
+    tracing::info!(url, "listening on {url}");
     let watched = Arc::clone(&shared);
     std::thread::Builder::new().name("monitor".to_owned()).spawn(move || monitor::run(&watched))?;
     scheduler::run(&shared, file, args.jobs.get());
-    log::write(Level::Info, "stopped", json!({}));
+    tracing::info!("stopped");
     Ok(())
 }
 

@@ -8,8 +8,8 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use jiff::Timestamp;
 
-use super::state::{Entry, ServerState, Shared};
-use crate::output::summary::{COUNT_NAMES, count_cells};
+use crate::state::{Entry, ServerState, Shared};
+use alluvion_console::summary::{COUNT_NAMES, count_cells};
 
 type Gauge = (&'static str, &'static str, fn(&Entry) -> Option<f64>);
 

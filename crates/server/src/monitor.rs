@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::state::{Entry, Recall, Shared};
+use crate::state::{Entry, Recall, Shared};
 
 const TICK: Duration = Duration::from_secs(1);
 /// In ticks.
@@ -19,7 +19,7 @@ pub fn run(shared: &Shared) {
         };
         let syncs: Vec<_> = shared.state().listed().filter_map(known).collect();
         for (name, config) in syncs {
-            let alerts = &config.attendance.alerts;
+            let alerts = &config.alerts;
             let now = Timestamp::now();
             // It is a job that finds the data fresh again.
             if let Some(Some(fresh_at)) =

@@ -3,26 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use alluvion_core::{Destination, Job, Status, TableState};
-use alluvion_duckdb::Access;
+use alluvion::{SyncConfig, panics};
+use alluvion_console::run_options;
+use alluvion_core::{Access, Destination, Error, Job, Status, TableState};
 use alluvion_engine::RunOptions;
 use jiff::Timestamp;
-use serde_json::json;
 
-use super::history::{Details, PastJob, Point, read_details, roots_of};
-use super::scheduler::next_run;
-use super::state::{Entry, Recall, Shared, name_of};
-use crate::config::{SyncConfig, idle_options};
-use crate::failure::Failure;
-use crate::output::log::{self, Level};
-use crate::panics;
+use crate::history::{Details, PastJob, Point, read_details, roots_of};
+use crate::scheduler::next_run;
+use crate::state::{Entry, Recall, Shared, name_of};
 
 /// Of all syncs of a destination.
 pub const JOBS_READ: usize = 1000;
 
 /// Reads the history of syncs that share a destination, and schedules them.
 pub fn recall(shared: &Shared, configs: &[Arc<SyncConfig>]) {
-    let options = RunOptions { first_wait: Duration::from_millis(50), ..idle_options(&shared.stop) };
+    let options = RunOptions { first_wait: Duration::from_millis(50), ..run_options(&shared.stop) };
     let read = |destination: &mut dyn Destination| {
         Ok((
             destination.state().table_states()?,
@@ -45,9 +41,7 @@ pub fn recall(shared: &Shared, configs: &[Arc<SyncConfig>]) {
         };
         let is_own = |job: &&Job| job.sync == config.name;
         let own_logs = logs.iter().filter(|log| log.sync == config.name && !log.is_state);
-        own_logs
-            .filter_map(|log| log.position.as_ref())
-            .for_each(|position| config.attendance.alerts.learn_of_log(position));
+        own_logs.filter_map(|log| log.position.as_ref()).for_each(|position| config.alerts.learn_of_log(position));
         // A sync that seldom runs is not among the newest jobs.
         let seldom = last_jobs
             .iter()
@@ -59,10 +53,10 @@ pub fn recall(shared: &Shared, configs: &[Arc<SyncConfig>]) {
 }
 
 /// It is scheduled all the same, so that its failure is told.
-fn do_without(entry: &mut Entry, failure: &Failure) {
+fn do_without(entry: &mut Entry, failure: &Error) {
     if !std::mem::replace(&mut entry.lacks_past, true) {
         let message = format!("cannot read the history in {}: {failure}", entry.config.destination);
-        log::write(Level::Warning, &message, json!({"sync": entry.config.name}));
+        tracing::warn!(sync = entry.config.name, "{message}");
         entry.next_run = next_run(entry, Timestamp::now());
     }
     entry.recall = Recall::Done;
@@ -73,12 +67,12 @@ fn whole_jobs<'j>(jobs: &'j [Job], config: &SyncConfig) -> Vec<&'j Job> {
     let mut whole: Vec<&Job> = Vec::new();
     for job in jobs.iter().rev().filter(|job| matches!(job.status, Status::Succeeded | Status::Failed)) {
         let is_part_of = |last: &&Job| {
-            let due = config.attendance.schedule.as_ref().and_then(|schedule| schedule.after(last.started_at));
+            let due = config.schedule.recurrence.as_ref().and_then(|schedule| schedule.after(last.started_at));
             last.status == Status::Succeeded
                 && job.tables.len() < last.tables.len()
                 && due.is_none_or(|due| job.started_at < due)
         };
-        if config.attendance.follows || !whole.last().is_some_and(is_part_of) {
+        if config.schedule.follows || !whole.last().is_some_and(is_part_of) {
             whole.push(job);
         }
     }
@@ -88,7 +82,7 @@ fn whole_jobs<'j>(jobs: &'j [Job], config: &SyncConfig) -> Vec<&'j Job> {
 fn take_up(entry: &mut Entry, states: &[TableState], jobs: Vec<Job>) {
     let (history, whole) = (&mut entry.history, whole_jobs(&jobs, &entry.config));
     history.roots = roots_of(states, name_of(&entry.config));
-    if history.points.is_empty() && !entry.config.attendance.follows {
+    if history.points.is_empty() && !entry.config.schedule.follows {
         jobs.iter().rev().filter_map(Point::of_job).for_each(|point| history.add_point(point, false));
     }
     let succeeded = whole.iter().find(|job| job.status == Status::Succeeded).and_then(|job| job.finished_at);
@@ -107,7 +101,7 @@ fn take_up(entry: &mut Entry, states: &[TableState], jobs: Vec<Job>) {
 
 /// Reads the events and rejected records of a job that this process has not run.
 pub fn fetch_details(shared: &Shared, config: &SyncConfig, id: &str) {
-    let found = config.destination.with(Access::Read, &idle_options(&shared.stop), |destination| {
+    let found = config.destination.with(Access::Read, &run_options(&shared.stop), |destination| {
         Ok(destination
             .history()
             .job(id)?

@@ -2,13 +2,11 @@
 
 use std::path::PathBuf;
 
-use serde_json::json;
+use alluvion::Project;
+use alluvion_console::log_failure;
+use alluvion_core::Result;
 
-use super::state::Shared;
-use crate::config::Project;
-use crate::failure::Result;
-use crate::output::log::{self, Level};
-use crate::output::log_failure;
+use crate::state::Shared;
 
 pub struct ProjectFile {
     path: PathBuf,
@@ -35,11 +33,11 @@ impl ProjectFile {
         match read.and_then(|bytes| Project::parse(&self.path, &bytes)) {
             Ok(project) => {
                 shared.state().take(project);
-                log::write(Level::Info, &format!("reloaded {}", self.path.display()), json!({}));
+                tracing::info!("reloaded {}", self.path.display());
             }
             Err(failure) => {
                 log_failure(&failure, None);
-                log::write(Level::Warning, "the syncs go on as they were", json!({}));
+                tracing::warn!("the syncs go on as they were");
                 shared.state().config_fault = Some(failure);
             }
         }

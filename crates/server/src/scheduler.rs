@@ -1,5 +1,6 @@
 //! Which job starts when.
 
+use alluvion_console::run_options;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -8,10 +9,10 @@ use alluvion_core::{Class, Stop};
 use alluvion_engine::RunOptions;
 use jiff::Timestamp;
 
-use super::reload::ProjectFile;
-use super::state::{Entry, Recall, Running, ServerState, Shared};
-use super::{recall, worker};
-use crate::config::{DestinationConfig, SyncConfig};
+use crate::reload::ProjectFile;
+use crate::state::{Entry, Recall, Running, ServerState, Shared};
+use crate::{recall, worker};
+use alluvion::{DestinationSpec, SyncConfig};
 
 const TICK: Duration = Duration::from_millis(50);
 const LOOK_EVERY: Duration = Duration::from_millis(500);
@@ -42,10 +43,10 @@ pub fn run(shared: &Arc<Shared>, mut file: ProjectFile, most_jobs: usize) {
                 .syncs
                 .values()
                 .filter_map(|entry| entry.running.as_ref())
-                .filter(|job| !job.config.attendance.follows && !job.has_left)
+                .filter(|job| !job.config.schedule.follows && !job.has_left)
         };
         let is_busy =
-            |destination: &DestinationConfig| scheduled().any(|job| job.config.destination.is_same(destination));
+            |destination: &DestinationSpec| scheduled().any(|job| job.config.destination.is_same(destination));
         taken.retain_mut(|(config, seen)| {
             *seen = if is_busy(&config.destination) { Instant::now() } else { *seen };
             seen.elapsed() < GAP
@@ -59,7 +60,7 @@ pub fn run(shared: &Arc<Shared>, mut file: ProjectFile, most_jobs: usize) {
         due.sort_by_key(|entry| (entry.request.is_none(), entry.next_run));
         for entry in due {
             let config = Arc::clone(&entry.config);
-            if !config.attendance.follows {
+            if !config.schedule.follows {
                 if room == 0 || taken.iter().any(|(other, _)| other.destination.is_same(&config.destination)) {
                     continue;
                 }
@@ -97,7 +98,7 @@ fn renew_followers(state: &mut ServerState, now: Timestamp) {
         let Some(Running { started_at, is_streaming: true, config, stop, table_faults, .. }) = &entry.running else {
             continue;
         };
-        let scheduled = config.attendance.schedule.as_ref().and_then(|schedule| schedule.after(*started_at));
+        let scheduled = config.schedule.recurrence.as_ref().and_then(|schedule| schedule.after(*started_at));
         let longest = if table_faults.is_empty() { LONGEST_FOLLOW } else { back_off(entry.failures) };
         let is_log_failing = entry.faults.len() > table_faults.len();
         if !stop.is_requested()
@@ -115,17 +116,17 @@ fn back_off(failures: u32) -> Duration {
 
 fn start(entry: &mut Entry, shared: &Arc<Shared>, now: Timestamp) -> Option<JoinHandle<()>> {
     let (config, stop, shared) = (Arc::clone(&entry.config), Stop::default(), Arc::clone(shared));
-    let (attendance, own_config) = (&config.attendance, Arc::clone(&config));
+    let (schedule, own_config) = (&config.schedule, Arc::clone(&config));
     let round_start =
-        attendance.schedule.as_ref().map_or(Some(now - LONGEST_FOLLOW), |schedule| schedule.round_start(now));
+        schedule.recurrence.as_ref().map_or(Some(now - LONGEST_FOLLOW), |schedule| schedule.round_start(now));
     let options = RunOptions {
         refreshed: entry.request.clone().unwrap_or_default(),
         // Only somebody who asks for a run of all tables gets rows that are appended ahead of the schedule.
         appended_since: round_start.filter(|_| entry.request != Some(Vec::new())),
-        follow: attendance.follows,
+        follow: schedule.follows,
         memory: shared.memory,
         stop: stop.clone(),
-        ..RunOptions::default()
+        ..run_options(&shared.stop)
     };
     let is_partial = options.is_partial();
     // As much as the main thread has, for records that are nested deeply. Without a thread, the next tick tries again.
@@ -134,7 +135,7 @@ fn start(entry: &mut Entry, shared: &Arc<Shared>, now: Timestamp) -> Option<Join
     (entry.request, entry.is_paused) = (None, false);
     if !is_partial {
         entry.last_start = Some(now);
-        entry.next_run = config.attendance.schedule.as_ref().and_then(|schedule| schedule.after(now));
+        entry.next_run = config.schedule.recurrence.as_ref().and_then(|schedule| schedule.after(now));
     }
     entry.running = Some(Running {
         stop,
@@ -152,9 +153,9 @@ fn start(entry: &mut Entry, shared: &Arc<Shared>, now: Timestamp) -> Option<Join
 
 /// When a sync is next due. However many times it has missed, that is one run.
 pub fn next_run(entry: &Entry, now: Timestamp) -> Option<Timestamp> {
-    let attendance = &entry.config.attendance;
-    let scheduled = match &attendance.schedule {
-        _ if attendance.follows => now,
+    let schedule = &entry.config.schedule;
+    let scheduled = match &schedule.recurrence {
+        _ if schedule.follows => now,
         Some(schedule) => entry.last_start.map_or_else(|| schedule.first(now), |last| schedule.after(last))?,
         None => return None,
     };
@@ -164,6 +165,6 @@ pub fn next_run(entry: &Entry, now: Timestamp) -> Option<Timestamp> {
     let backed_off = now + back_off(entry.failures);
     // A tap's tables run as one, so an early run could append some of their rows a second time.
     let has_loaded = entry.history.jobs.first().is_some_and(|past| super::history::changed_rows(&past.job.tables) > 0);
-    let may_pass = !entry.faults.is_empty() && entry.faults.iter().all(|fault| fault.error.class == Class::Transient);
+    let may_pass = !entry.faults.is_empty() && entry.faults.iter().all(|fault| fault.class == Class::Transient);
     Some(if may_pass && !has_loaded { backed_off } else { backed_off.max(scheduled) })
 }

@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use alluvion_core::{ByteSize, Counts, Job, LogStatus, Stop};
+use alluvion::{Project, SyncConfig};
+use alluvion_core::{ByteSize, Counts, Error, Job, LogStatus, Stop};
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::history::History;
-use crate::config::{Project, SyncConfig};
-use crate::failure::Failure;
+use crate::history::History;
 
 pub struct Shared {
     state: Mutex<ServerState>,
@@ -25,7 +24,7 @@ pub struct ServerState {
     pub syncs: IndexMap<String, Entry>,
     pub keep_history: Duration,
     /// Why the file as it is now is not in use.
-    pub config_fault: Option<Failure>,
+    pub config_fault: Option<Error>,
 }
 
 pub struct Entry {
@@ -45,7 +44,7 @@ pub struct Entry {
     pub is_paused: bool,
     /// The runs that have failed since the last success, and why the last one did.
     pub failures: u32,
-    pub faults: Vec<Failure>,
+    pub faults: Vec<Error>,
     /// When its data was last whole.
     pub fresh_at: Option<Timestamp>,
     pub known_since: Timestamp,
@@ -75,7 +74,7 @@ pub struct Running {
     pub progress: Option<Progress>,
     pub is_streaming: bool,
     /// Of the tables beside a followed log.
-    pub table_faults: Vec<Failure>,
+    pub table_faults: Vec<Error>,
     /// It no longer needs its destination, nor a place among the jobs.
     pub has_left: bool,
 }
@@ -179,7 +178,7 @@ impl Entry {
     }
 
     pub fn restart_follower(&mut self) {
-        if let Some(running) = self.running.as_mut().filter(|running| running.config.attendance.follows) {
+        if let Some(running) = self.running.as_mut().filter(|running| running.config.schedule.follows) {
             running.gives_way = true;
             running.stop.request_as("stopped, to start again");
         }
@@ -194,7 +193,7 @@ impl Entry {
     }
 
     pub fn is_stale(&self, now: Timestamp) -> bool {
-        self.config.attendance.stale_after.is_some_and(|limit| self.fresh_at.unwrap_or(self.known_since) + limit <= now)
+        self.config.schedule.stale_after.is_some_and(|limit| self.fresh_at.unwrap_or(self.known_since) + limit <= now)
     }
 
     pub fn state(&self, now: Timestamp) -> State {

@@ -3,20 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use alluvion_core::{Class, Counts, Destination, Error, Job, Status, TableName, TableOutcome};
+use alluvion::SyncConfig;
+use alluvion::job::{self, JobObserver, Outcome};
+use alluvion_console::{doing, log_event, log_failure, summary};
+use alluvion_core::text::word;
+use alluvion_core::{Class, Counts, Destination, Error, Job, Result, Status, TableName, TableOutcome};
 use alluvion_engine::{Milestone, Phase, Report, RunOptions};
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::history::{Details, MOST_EVENTS, PastJob, Point, changed_rows, read_details, roots_of};
-use super::recall::JOBS_READ;
-use super::scheduler::next_run;
-use super::state::{Entry, Progress, Shared, name_of};
-use crate::config::SyncConfig;
-use crate::failure::{Failure, Result};
-use crate::job::{self, JobObserver, Outcome};
-use crate::output::log::{self, Level};
-use crate::output::{doing, log_event, log_failure, summary, word};
+use crate::history::{Details, MOST_EVENTS, PastJob, Point, changed_rows, read_details, roots_of};
+use crate::recall::JOBS_READ;
+use crate::scheduler::next_run;
+use crate::state::{Entry, Progress, Shared, name_of};
 
 const PRUNE_EVERY: Duration = Duration::from_secs(3600);
 
@@ -43,17 +42,13 @@ impl JobObserver for ServerObserver<'_> {
 
     fn look(&mut self, report: &Report, destination: &mut dyn Destination) {
         if let Err(error) = self.look_around(&report.job, destination) {
-            log::write(
-                Level::Warning,
-                &format!("cannot read or prune the history: {error}"),
-                json!({"sync": self.config.name}),
-            );
+            tracing::warn!(sync = self.config.name, "cannot read or prune the history: {error}");
         }
     }
 }
 
 impl ServerObserver<'_> {
-    fn look_around(&mut self, job: &Job, destination: &mut dyn Destination) -> Result<(), Error> {
+    fn look_around(&mut self, job: &Job, destination: &mut dyn Destination) -> Result<()> {
         let (name, keep, now) = (name_of(self.config), self.shared.state().keep_history, Timestamp::now());
         if self.shared.stop.is_requested() {
             return Ok(());
@@ -86,11 +81,7 @@ pub fn work(shared: &Arc<Shared>, config: &SyncConfig, mut options: RunOptions) 
     options.watchers.add(move |milestone| {
         match milestone {
             Milestone::Started(job) => {
-                log::write(
-                    Level::Info,
-                    &format!("job {} started", job.id),
-                    json!({"sync": watched_name, "job_id": job.id}),
-                );
+                tracing::info!(sync = watched_name, job_id = job.id, "job {} started", job.id);
             }
             Milestone::Failed(_, error) => log_failure(&error.clone().into(), Some(&watched_name)),
             _ => {}
@@ -100,13 +91,14 @@ pub fn work(shared: &Arc<Shared>, config: &SyncConfig, mut options: RunOptions) 
     let mut observer = ServerObserver { shared, config, details: Details::Unread };
     let outcome = job::run(config, &options, &mut observer);
     if let Some(Report { job, .. }) = &outcome.report {
-        let fields = json!({"sync": name, "job_id": job.id, "status": job.status, "counts": job.counts()});
-        log::write(Level::Info, &summary::headline(&Job { sync: None, ..job.clone() }, false), fields);
+        let (headline, counts_json) =
+            (summary::headline(&Job { sync: None, ..job.clone() }, false), json!(job.counts()));
+        tracing::info!(sync = name, job_id = job.id, status = word(job.status), %counts_json, "{headline}");
     }
     outcome
-        .failures
+        .errors
         .iter()
-        .filter(|failure| failure.error.class != Class::Stopped)
+        .filter(|failure| failure.class != Class::Stopped)
         .for_each(|failure| log_failure(failure, Some(&name)));
     shared.with(&name, |entry| end(entry, outcome, observer.details, is_partial));
 }
@@ -122,7 +114,7 @@ fn note(entry: &mut Entry, milestone: Milestone<'_>, is_partial: bool) {
         }
         Milestone::Failed(table, error) => {
             entry.failures += u32::from(running.table_faults.is_empty());
-            running.table_faults.retain(|fault| !fault.error.is_in_table(table));
+            running.table_faults.retain(|fault| !fault.is_in_table(table));
             running.table_faults.push(error.clone().into());
             entry.faults.clone_from(&running.table_faults);
             if let Some(job) = &mut running.job {
@@ -131,7 +123,7 @@ fn note(entry: &mut Entry, milestone: Milestone<'_>, is_partial: bool) {
             }
         }
         Milestone::Mended(table) => {
-            running.table_faults.retain(|fault| !fault.error.is_in_table(table));
+            running.table_faults.retain(|fault| !fault.is_in_table(table));
             entry.faults.clone_from(&running.table_faults);
         }
         Milestone::Committed { outcomes, events, extracted_at, state, .. } => {
@@ -146,7 +138,7 @@ fn note(entry: &mut Entry, milestone: Milestone<'_>, is_partial: bool) {
             job.tables.extend_from_slice(outcomes);
             job.events.extend_from_slice(events);
             job.events.drain(..job.events.len().saturating_sub(MOST_EVENTS));
-            if running.config.attendance.follows {
+            if running.config.schedule.follows {
                 let rows = changed_rows(outcomes).saturating_sub(changed_rows(&earlier));
                 entry.history.add_point(Point::new(extracted_at, Timestamp::now(), rows), true);
             }
@@ -175,9 +167,9 @@ fn failed(table: &TableName, error: &Error) -> TableOutcome {
     TableOutcome { name: table.clone(), status: Status::Failed, counts: Counts::default(), error, hint }
 }
 
-fn end(entry: &mut Entry, Outcome { report, failures }: Outcome, details: Details, is_partial: bool) {
+fn end(entry: &mut Entry, Outcome { report, errors: failures }: Outcome, details: Details, is_partial: bool) {
     let (Some(running), now) = (entry.running.take(), Timestamp::now()) else { return };
-    let (is_stopped, follows) = (running.stop.is_requested(), running.config.attendance.follows);
+    let (is_stopped, follows) = (running.stop.is_requested(), running.config.schedule.follows);
     let (mut job, details) = match report {
         Some(report) => (report.job, details),
         None => {
@@ -195,9 +187,8 @@ fn end(entry: &mut Entry, Outcome { report, failures }: Outcome, details: Detail
     job.status = if job.status == Status::Succeeded && !failures.is_empty() { Status::Failed } else { job.status };
     *entry.job_counts.entry(word(job.status)).or_default() += 1;
     Point::of_job(&job).filter(|_| !follows).into_iter().for_each(|point| entry.history.add_point(point, false));
-    let is_of_table = |failure: &&Failure| {
-        job.tables.iter().any(|table| table.error.is_some() && failure.error.is_in_table(&table.name))
-    };
+    let is_of_table =
+        |failure: &&Error| job.tables.iter().any(|table| table.error.is_some() && failure.is_in_table(&table.name));
     let faults = failures.iter().filter(|failure| !is_of_table(failure)).cloned().collect();
     entry.history.add(PastJob { job, faults, details });
     if is_stopped {

@@ -1,13 +1,10 @@
 //! Which of a sync's troubles are news, and when they are over.
 
-use alluvion_core::{ByteSize, Code, Event, EventKind};
+use alluvion_core::text::{time, time_between, word};
+use alluvion_core::{ByteSize, Code, Error, Event, EventKind, secrets};
 use jiff::{SignedDuration, Timestamp};
-use serde_json::json;
 
 use super::{Alert, Alerts, Kind, Memory};
-use crate::failure::Failure;
-use crate::output::log::{self, Level};
-use crate::output::{time, time_between, word};
 
 const LONGEST_MESSAGE: usize = 2500;
 /// An alert that no try has delivered in this time is given up.
@@ -61,9 +58,8 @@ impl AlertDeduplicator<'_> {
     }
 
     /// It is news when a sync starts to fail, when a further table of it does, and when a guard trips.
-    pub fn fail(&mut self, tables: &[String], failures: &[Failure]) {
-        let (guarded, others): (Vec<&Failure>, _) =
-            failures.iter().partition(|failure| failure.error.is(Code::MassDelete));
+    pub fn fail(&mut self, tables: &[String], failures: &[Error]) {
+        let (guarded, others): (Vec<&Error>, _) = failures.iter().partition(|failure| failure.is(Code::MassDelete));
         let was_failing =
             self.memory.ledger.open.iter().any(|key| key.starts_with("failure:table") || key == "failure:sync");
         for (kind, title, failures) in [
@@ -71,16 +67,15 @@ impl AlertDeduplicator<'_> {
             (Kind::Failure, "has failed", others),
         ] {
             let is_among = |table: &&String| {
-                failures
-                    .iter()
-                    .any(|failure| failure.error.table.as_ref().is_some_and(|own| own.to_string() == **table))
+                failures.iter().any(|failure| failure.table.as_ref().is_some_and(|own| own.to_string() == **table))
             };
             let label = if kind == Kind::Guard { "guard" } else { "table" };
             let new_tables =
                 tables.iter().filter(is_among).filter(|table| self.open(kind, &format!("{label} {table}"))).count();
             let is_first = kind == Kind::Failure && !failures.is_empty() && !was_failing && self.open(kind, "sync");
             if new_tables > 0 || is_first {
-                let (messages, hints): (Vec<_>, Vec<_>) = failures.iter().map(|failure| failure.shown()).unzip();
+                let (messages, hints): (Vec<_>, Vec<_>) =
+                    failures.iter().map(|failure| secrets::shown(failure)).unzip();
                 self.post(kind, kind, title, &messages.join("\n"), hints.into_iter().flatten().next());
             }
         }
@@ -149,7 +144,7 @@ impl AlertDeduplicator<'_> {
                 return true;
             }
             let Err(error) = handler.send(alert) else { return false };
-            log::write(Level::Warning, &format!("{error}; it will be tried again"), json!({"sync": alert.sync}));
+            tracing::warn!(sync = alert.sync, "{error}; it will be tried again");
             refusing.push(id.clone());
             true
         });

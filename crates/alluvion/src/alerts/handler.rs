@@ -1,6 +1,5 @@
 //! The services that take alerts, and the form in which each takes one.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use alluvion_core::{Error, Result, Wait};
@@ -12,7 +11,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{Alert, Kind};
-use crate::output::word;
+use alluvion_core::text::word;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -105,7 +104,7 @@ impl Handler {
             "application/json; charset=utf-8",
             self.body(alert).to_string().into_bytes(),
         );
-        let sent = Client::new(request.url.clone(), Auth::None, &http_options, Arc::new(|_| {}))
+        let sent = Client::new(request.url.clone(), Auth::None, &http_options)
             .and_then(|client| self.check(&mut client.send_within(&request, Duration::from_secs(10))?));
         sent.map_err(|error| {
             error.within(format!("cannot send an alert to {}", request.url.host_str().unwrap_or_default()))

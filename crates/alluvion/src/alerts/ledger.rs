@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use alluvion_core::{Context, Error, Position, Result};
+use alluvion_core::{Context, Error, Position, Result, replace_file};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -30,9 +30,6 @@ impl Ledger {
 
     pub fn write(&self, path: &Path) -> Result<()> {
         std::fs::create_dir_all(path.with_file_name("")).within(|| path.display())?;
-        alluvion_singer::replace_file(
-            path,
-            &serde_json::to_string(self).map_err(|error| Error::bug(error.to_string()))?,
-        )
+        replace_file(path, &serde_json::to_string(self).map_err(|error| Error::bug(error.to_string()))?)
     }
 }

@@ -9,21 +9,17 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use alluvion_core::{ByteSize, LogStatus, Position, Status, Stop};
-use alluvion_engine::{Milestone, Shard};
+use alluvion_core::{ByteSize, Error, LogStatus, Position, Status, Stop};
+use alluvion_engine::{Milestone, Report, Shard};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use self::deduplicator::AlertDeduplicator;
 pub use self::handler::{Handler, HandlerKeys};
 use self::ledger::Ledger;
 use crate::config::Input;
-use crate::failure::Failure;
-use crate::job::Outcome;
-use crate::output::log::{self, Level};
 
 /// A followed log outwaits a shorter fault in silence.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -121,8 +117,8 @@ impl Alerts {
             && let Err(error) = memory.ledger.write(&self.path())
             && !std::mem::replace(&mut memory.is_unsaved, true)
         {
-            let fields = json!({"sync": self.sync, "hint": "name a folder that can be written in ALLUVION_STATE_DIR"});
-            log::write(Level::Warning, &format!("alerts may be repeated: {error}"), fields);
+            let hint = "name a folder that can be written in ALLUVION_STATE_DIR";
+            tracing::warn!(sync = self.sync, hint, "alerts may be repeated: {error}");
         }
     }
 
@@ -164,24 +160,24 @@ impl Alerts {
             Milestone::Retrying(error) => {
                 let lasts = self.memory().failing_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE;
                 if lasts && self.memory().takes_round() {
-                    self.conclude(&Failure::from(error.clone()).into(), false, input, stop);
+                    self.conclude(None, std::slice::from_ref(error), false, input, stop);
                 }
             }
         }
     }
 
-    pub fn conclude(&self, outcome: &Outcome, is_partial: bool, input: &Input, stop: &Stop) {
+    pub fn conclude(&self, report: Option<&Report>, errors: &[Error], is_partial: bool, input: &Input, stop: &Stop) {
         self.change(|deduplicator| {
             deduplicator.has_news = true;
-            deduplicator.memory.job_id = outcome.report.as_ref().map(|report| report.job.id.clone());
+            deduplicator.memory.job_id = report.map(|report| report.job.id.clone());
             let first_run = *deduplicator.memory.ledger.first_run.get_or_insert_with(Timestamp::now);
             let fresh_at = deduplicator.memory.ledger.fresh_at.unwrap_or(first_run);
-            if !outcome.failures.is_empty() {
+            if !errors.is_empty() {
                 let tables = |status: Status| -> Vec<String> {
-                    let outcomes = outcome.report.iter().flat_map(|report| &report.job.tables);
+                    let outcomes = report.iter().flat_map(|report| &report.job.tables);
                     outcomes.filter(|table| table.status == status).map(|table| table.name.to_string()).collect()
                 };
-                deduplicator.fail(&tables(Status::Failed), &outcome.failures);
+                deduplicator.fail(&tables(Status::Failed), errors);
                 deduplicator.forget(&tables(Status::Succeeded));
                 deduplicator.freshness(fresh_at);
             } else if !is_partial {
@@ -211,7 +207,7 @@ impl Alerts {
     /// Asks the source how much of its log it keeps. A source that is away has its own alert.
     pub fn check_log(&self, input: &Input, stop: &Stop) -> Option<LogStatus> {
         let position = self.memory().ledger.log.clone().filter(|_| input.has_log())?;
-        let status = input.open(stop).ok()?.get().log()?.status(&position).ok()?;
+        let status = input.open(stop).ok()?.log()?.status(&position).ok()?;
         status
             .retained_bytes
             .into_iter()

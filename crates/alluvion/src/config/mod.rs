@@ -1,87 +1,31 @@
-//! What the user asks for, from the project file or from flags. Both become [`Node`]s and are checked alike.
+//! A sync's source and destination, each read by the connector that the config names.
 
-mod address;
-mod api;
-mod attendance;
 mod destination;
-mod folder;
-mod node;
-mod project;
-mod schedule;
-pub mod schema;
-mod server;
-mod settings;
-mod singer;
 mod source;
-pub mod yaml;
 
-use std::path::Path;
+use alluvion_core::{
+    Content, Delivery, Entries, Error, Keys, Node, OpenSource, Result, Settings, SourceTable, Stop, Table, Tables,
+    scheme_of, unknown,
+};
 
-use alluvion_core::{Error, Stop};
-
-pub use self::attendance::Attendance;
-pub use self::destination::{DestinationConfig, idle_options};
-pub use self::node::{Content, Entries, Node};
-pub use self::project::{FILE_NAMES, Project, find_project, load_project, nothing_to_follow, read_sync};
-pub use self::settings::Settings;
-pub use self::source::{OpenSource, SourceConfig};
-use crate::failure::Result;
-
-#[derive(Clone)]
-pub struct SyncConfig {
-    /// None for a sync given on the command line.
-    pub name: Option<String>,
-    pub input: Input,
-    pub destination: DestinationConfig,
-    pub attendance: Attendance,
-    /// It differs after any change to the sync's config.
-    pub digest: Vec<u8>,
-}
+pub use self::destination::DestinationSpec;
+pub use self::source::SourceSpec;
 
 /// A source, the tables to take from it, and their settings.
 #[derive(Clone)]
 pub struct Input {
-    pub source: SourceConfig,
+    pub source: SourceSpec,
     pub defaults: Settings,
     pub tables: Tables,
 }
 
-#[derive(Debug, Clone)]
-pub enum Tables {
-    /// All that the source offers.
-    All,
-    /// The values of `--table`, which name or select.
-    Flags(Vec<String>),
-    /// Source tables, each with its settings over the defaults.
-    Listed(Vec<(String, Settings)>),
-}
-
-impl SyncConfig {
-    pub fn new(name: Option<&str>, input: Input, destination: DestinationConfig) -> Result<Self> {
-        destination.check_fit(&input)?;
-        Ok(Self {
-            name: name.map(str::to_owned),
-            input,
-            destination,
-            attendance: Attendance::default(),
-            digest: Vec::new(),
-        })
-    }
-}
-
-impl DestinationConfig {
-    pub fn from_argument(text: &str) -> Result<Self> {
-        Self::read(&Node::argument(text), Path::new(""))
-    }
-}
-
 impl Input {
     /// Checks all that can be known without looking at the source.
-    pub fn new(source: SourceConfig, defaults: Settings, tables: Tables) -> Result<Self> {
+    pub fn new(source: SourceSpec, defaults: Settings, tables: Tables) -> Result<Self> {
         let input = Self { source, defaults, tables };
         let check = |name: &str, settings: &Settings| {
-            input.source.check(settings)?;
-            settings.resolve(input.source.unseen_table(name)).map(drop)
+            input.source.refuse_foreign_keys(settings)?;
+            resolve(settings, input.source.config.assumed_table(name, settings)?).map(drop)
         };
         match &input.tables {
             Tables::All | Tables::Flags(_) => check("table", &input.defaults)?,
@@ -90,12 +34,12 @@ impl Input {
                 tables.iter().try_for_each(|(name, settings)| check(name, settings))?;
             }
         }
-        input.source.check_tables(&input.tables)?;
+        input.source.config.check_tables(&input.tables).map_err(|error| input.source.node.claim(error))?;
         Ok(input)
     }
 
-    pub fn open(&self, stop: &Stop) -> Result<OpenSource> {
-        self.source.open(&self.defaults, &self.tables, stop)
+    pub fn open(&self, stop: &Stop) -> Result<Box<dyn OpenSource>> {
+        self.source.config.open(&self.defaults, &self.tables, stop).map_err(|error| self.source.node.claim(error))
     }
 
     /// The settings of each table that the config names, or else the defaults.
@@ -106,20 +50,13 @@ impl Input {
         }
     }
 
-    /// Whether it leaves the tables' names to the source.
-    pub fn names_no_table(&self) -> bool {
-        let is_open =
-            matches!(&self.tables, Tables::All) || matches!(&self.tables, Tables::Flags(names) if names.is_empty());
-        is_open && self.defaults.get("name").is_none()
+    pub fn is_one_stream(&self) -> bool {
+        self.source.config.delivery() == Delivery::OneStream
     }
 
-    pub fn is_tap(&self) -> bool {
-        self.source.node.has_type(singer::TYPE)
-    }
-
-    /// Whether it has a log that can be followed. A tap reads its log by itself.
+    /// Whether it has a log that can be followed.
     pub fn has_log(&self) -> bool {
-        !self.is_tap() && self.all_settings().into_iter().any(Settings::is_by_log)
+        !self.is_one_stream() && self.all_settings().into_iter().any(Settings::is_by_log)
     }
 
     /// Some keys make sense as a default only while there is one table.
@@ -132,4 +69,45 @@ impl Input {
         }
         Ok(())
     }
+}
+
+/// A table with every default filled in, and with the checks that need the engine.
+pub fn resolve(settings: &Settings, table: SourceTable) -> Result<Table> {
+    let table = settings.resolve(table)?;
+    alluvion_engine::check_table(&table).map(|()| table).map_err(|error| settings.blame(error))
+}
+
+/// A factory's names, and whether it claims a text.
+type Claim = (&'static [&'static str], fn(&str) -> bool);
+
+/// The place of the factory that a node names: by its `type`, or else by its path or URL.
+fn choose_factory(node: &Node, role: &str, factories: &[Claim]) -> Result<usize> {
+    let types: Vec<&str> = factories.iter().map(|(names, _)| names[0]).collect();
+    if let Some(given) = node.get("type") {
+        let name = given.text()?;
+        let found = factories.iter().position(|(names, _)| names.iter().any(|own| own.eq_ignore_ascii_case(name)));
+        return found.ok_or_else(|| given.blame(unknown(&format!("{role} type"), name, &types)));
+    }
+    let hint = format!("give a path, or a URL or a map of one of these types: {}", types.join(", "));
+    if matches!(node.content, Content::Map(_)) {
+        return Err(node.blame(Error::config(format!("the {role} has no `type`")).hint(hint)));
+    }
+    let text = node.text()?;
+    let unsupported =
+        || Error::config(format!("`{}://` is not supported as a {role}", scheme_of(text).unwrap_or_default()));
+    factories.iter().position(|(_, claims)| claims(text)).ok_or_else(|| node.blame(unsupported().hint(hint)))
+}
+
+/// Refuses unknown keys in a map, and gives its table defaults.
+fn check_keys(node: &Node, keys: fn() -> Keys) -> Result<Entries> {
+    let Some(keys) = node.get("type").map(|_| keys()) else { return Ok(Entries::new()) };
+    let known = ["type"].into_iter().chain(keys.names()).chain(keys.table_defaults.iter().map(String::as_str));
+    let mut entries = node.entries_among(&known.collect::<Vec<_>>())?;
+    entries.retain(|key, _| keys.table_defaults.contains(key));
+    Ok(entries)
+}
+
+/// The node at which errors point. Of a map with a path, that is the path.
+fn at_path(node: &Node) -> Node {
+    Node { place: node.get("path").unwrap_or(node).place.clone(), ..node.clone() }
 }

@@ -1,16 +1,22 @@
 //! The project file: finding it, and reading its syncs.
 
+mod recurrence;
+mod schedule;
+pub mod schema;
+pub mod yaml;
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use alluvion_core::{Error, Wait};
+use alluvion_core::{Content, Entries, Error, Keys, Node, Result, Settings, Tables, Wait, unknown};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::attendance::read_handlers;
-use super::{Attendance, Content, DestinationConfig, Entries, Input, Node, Settings, SourceConfig, SyncConfig, Tables};
-use super::{schema, yaml};
-use crate::failure::{Result, unknown};
+pub use self::schedule::Schedule;
+use self::schedule::{ScheduleKeys, read_handlers};
+use crate::alerts::Alerts;
+use crate::registry::{TABLE_KEYS, read_settings};
+use crate::{DestinationSpec, Input, SourceSpec};
 
 pub const FILE_NAMES: [&str; 2] = ["alluvion.yml", "alluvion.yaml"];
 
@@ -20,6 +26,32 @@ pub struct Project {
     /// In the file's order.
     pub syncs: Vec<SyncConfig>,
     pub keep_history: Duration,
+}
+
+#[derive(Clone)]
+pub struct SyncConfig {
+    /// None for a sync given on the command line.
+    pub name: Option<String>,
+    pub input: Input,
+    pub destination: DestinationSpec,
+    pub schedule: Schedule,
+    pub alerts: Alerts,
+    /// It differs after any change to the sync's config.
+    pub digest: Vec<u8>,
+}
+
+impl SyncConfig {
+    pub fn new(name: Option<&str>, input: Input, destination: DestinationSpec) -> Result<Self> {
+        destination.check_fit(&input)?;
+        Ok(Self {
+            name: name.map(str::to_owned),
+            input,
+            destination,
+            schedule: Schedule::default(),
+            alerts: Alerts::default(),
+            digest: Vec::new(),
+        })
+    }
 }
 
 /// The syncs with these names, or all. The whole file is checked either way.
@@ -62,7 +94,7 @@ impl Project {
     }
 }
 
-pub fn find_project(config: Option<&Path>) -> Result<PathBuf, Error> {
+pub fn find_project(config: Option<&Path>) -> Result<PathBuf> {
     let folder = match config {
         Some(file) if !file.is_dir() => return Ok(file.to_owned()),
         folder => folder.unwrap_or(Path::new("")),
@@ -92,24 +124,25 @@ pub fn read_sync(name: &str, node: &Node, base: &Path, alerts: Option<&Node>, st
     if name.is_empty() {
         return Err(node.blame(Error::config("a sync's name is empty")));
     }
+    let of_schedule = Keys::of::<ScheduleKeys>();
     let keys: Vec<&str> = ["source", "destination", "tables", "alerts"]
         .into_iter()
-        .chain(schema::ATTENDANCE.keys().map(String::as_str))
-        .chain(schema::table_keys())
+        .chain(of_schedule.names())
+        .chain(TABLE_KEYS.names())
         .collect();
     let mut entries = node.entries_among(&keys)?;
-    let attendance = Attendance::read(name, node, alerts, state)?;
-    entries.retain(|key, _| key != "alerts" && !schema::ATTENDANCE.contains_key(key));
+    let (schedule, own_alerts) = Schedule::read(name, node, alerts, state)?;
+    entries.retain(|key, _| key != "alerts" && !of_schedule.has(key));
     let mut take = |key: &str| entries.shift_remove(key).filter(|node| !node.is_null());
     let lacks = |key: &str, example: &str| {
         let error = Error::config(format!("the sync `{name}` has no `{key}`"));
         node.blame(error.hint(format!("add a line like `{key}: {example}`")))
     };
-    let source = SourceConfig::read(&take("source").ok_or_else(|| lacks("source", "./exports"))?, base)?;
+    let source = SourceSpec::read(&take("source").ok_or_else(|| lacks("source", "./exports"))?, base)?;
     let destination = take("destination").ok_or_else(|| lacks("destination", "warehouse.duckdb"))?;
-    let destination = DestinationConfig::read(&destination, base)?;
+    let destination = DestinationSpec::read(&destination, base)?;
     let tables = take("tables");
-    let defaults = Settings::read(&node.with_entries(entries))?.over(&source.options);
+    let defaults = read_settings(&node.with_entries(entries))?.over(&source.options);
     let tables = match tables {
         Some(tables) => Tables::Listed(read_tables(&tables, &defaults)?),
         // The files of a `path` are one table, which needs a name. So is a query.
@@ -119,11 +152,11 @@ pub fn read_sync(name: &str, node: &Node, base: &Path, alerts: Option<&Node>, st
         None => Tables::All,
     };
     let sync = SyncConfig::new(Some(name), Input::new(source, defaults, tables)?, destination)?;
-    if attendance.follows && !sync.input.has_log() {
+    if schedule.follows && !sync.input.has_log() {
         return Err(node.entries()?["follow"].blame(nothing_to_follow()));
     }
     let digest = Sha256::digest(json!([node.to_json(), alerts.map(Node::to_json)]).to_string()).to_vec();
-    Ok(SyncConfig { attendance, digest, ..sync })
+    Ok(SyncConfig { schedule, alerts: own_alerts, digest, ..sync })
 }
 
 pub fn nothing_to_follow() -> Error {
@@ -144,5 +177,5 @@ fn read_tables(node: &Node, defaults: &Settings) -> Result<Vec<(String, Settings
         let hint = "list the tables, or leave the key out to sync all that the source offers";
         return Err(node.blame(Error::config("`tables` is empty").hint(hint)));
     }
-    entries.into_iter().map(|(name, table)| Ok((name, Settings::read(&table)?.over(defaults)))).collect()
+    entries.into_iter().map(|(name, table)| Ok((name, read_settings(&table)?.over(defaults)))).collect()
 }

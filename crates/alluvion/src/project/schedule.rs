@@ -3,18 +3,16 @@
 use std::path::Path;
 use std::time::Duration;
 
-use alluvion_core::{ByteSize, Error, Wait};
+use alluvion_core::{ByteSize, Content, Error, Node, Result, Wait};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::node::{Content, Node};
-use super::schedule::Recurrence;
+use super::recurrence::Recurrence;
 use crate::alerts::{Alerts, Handler, HandlerKeys, Thresholds};
-use crate::failure::{Failure, Result};
 
 /// The doc comments are the descriptions that editors show.
 #[derive(Deserialize, JsonSchema)]
-pub struct AttendanceKeys {
+pub struct ScheduleKeys {
     /// When `serve` runs the sync: like `every 15m`, or a cron pattern.
     schedule: Option<String>,
     /// The time zone of a cron pattern, such as Europe/Berlin. Default: UTC.
@@ -28,17 +26,16 @@ pub struct AttendanceKeys {
 }
 
 #[derive(Clone, Default)]
-pub struct Attendance {
-    pub schedule: Option<Recurrence>,
+pub struct Schedule {
+    pub recurrence: Option<Recurrence>,
     pub follows: bool,
     pub stale_after: Option<Duration>,
-    pub alerts: Alerts,
 }
 
-impl Attendance {
+impl Schedule {
     /// `alerts` are the project's, and `folder` is where it remembers those that it has sent.
-    pub fn read(name: &str, sync: &Node, alerts: Option<&Node>, folder: &Path) -> Result<Self> {
-        let (keys, entries): (AttendanceKeys, _) = (sync.read()?, sync.entries()?);
+    pub(super) fn read(name: &str, sync: &Node, alerts: Option<&Node>, folder: &Path) -> Result<(Self, Alerts)> {
+        let (keys, entries): (ScheduleKeys, _) = (sync.read()?, sync.entries()?);
         let schedule = keys.schedule.map(|text| Recurrence::parse(&text, keys.timezone.as_deref()));
         let schedule = schedule.transpose().map_err(|error| entries["schedule"].blame(error))?;
         if schedule.is_none() && keys.timezone.is_some() {
@@ -48,12 +45,8 @@ impl Attendance {
         let handlers = entries.get("alerts").or(alerts).map(read_handlers).transpose()?.unwrap_or_default();
         let stale_after = keys.stale_after.map(|wait| wait.0);
         let thresholds = Thresholds { stale_after, slot_limit: keys.slot_limit.unwrap_or(ByteSize::mib(1024)) };
-        Ok(Self {
-            schedule,
-            follows: keys.follow.unwrap_or(false),
-            stale_after,
-            alerts: Alerts::new(name, handlers, thresholds, folder),
-        })
+        let schedule = Self { recurrence: schedule, follows: keys.follow.unwrap_or(false), stale_after };
+        Ok((schedule, Alerts::new(name, handlers, thresholds, folder)))
     }
 }
 
@@ -65,5 +58,5 @@ pub fn read_handlers(node: &Node) -> Result<Vec<Handler>> {
         _ => vec![node],
     };
     let read = |node: &Node| Handler::new(node.read::<HandlerKeys>()?).map_err(|error| node.blame(error));
-    listed.into_iter().map(read).collect::<Result<_>>().map_err(Failure::without_line)
+    listed.into_iter().map(read).collect::<Result<_>>().map_err(Error::without_line)
 }

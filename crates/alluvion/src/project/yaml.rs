@@ -5,12 +5,9 @@ use std::collections::HashMap;
 use std::env::VarError;
 use std::sync::Arc;
 
-use alluvion_core::{Error, text};
+use alluvion_core::{Content, Entries, Error, Line, Node, Place, Result, text};
 use granit_parser::{Event, Marker, Parser, ScalarStyle, Span, StrInput, Tag};
 use serde_json::Value;
-
-use super::node::{Content, Entries, Node};
-use crate::failure::{Line, Place, Result};
 
 /// Aliases of aliases multiply, so a few lines could fill the memory.
 const MOST_COPIED_NODES: usize = 1_000_000;
@@ -21,12 +18,7 @@ pub trait Dialect {
     fn allows_repeated_keys(&self) -> bool;
 
     /// The text of a scalar, which may have a tag. It notes the variables that it reads.
-    fn text(
-        &mut self,
-        written: &str,
-        tag: Option<&str>,
-        variables: &mut Vec<(String, String)>,
-    ) -> Result<String, Error>;
+    fn text(&mut self, written: &str, tag: Option<&str>, variables: &mut Vec<(String, String)>) -> Result<String>;
 
     /// What a scalar without quotes stands for, if that is not text.
     fn literal(&self, text: &str) -> Option<Value>;
@@ -39,12 +31,7 @@ impl Dialect for Own {
         false
     }
 
-    fn text(
-        &mut self,
-        written: &str,
-        tag: Option<&str>,
-        variables: &mut Vec<(String, String)>,
-    ) -> Result<String, Error> {
+    fn text(&mut self, written: &str, tag: Option<&str>, variables: &mut Vec<(String, String)>) -> Result<String> {
         tag.map_or_else(|| fill_in(written, variables), |tag| Err(unknown_tag(tag)))
     }
 
@@ -220,7 +207,7 @@ fn insert_once(entries: &mut Entries, key: &Node, value: Node) -> Result<()> {
 }
 
 /// Replaces each `${NAME}`, and notes what it read.
-fn fill_in(text: &str, variables: &mut Vec<(String, String)>) -> Result<String, Error> {
+fn fill_in(text: &str, variables: &mut Vec<(String, String)>) -> Result<String> {
     let mut filled = String::new();
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {

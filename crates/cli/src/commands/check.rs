@@ -2,22 +2,20 @@
 
 use std::collections::HashMap;
 
-use alluvion_core::{Position, Source, Stop};
-use alluvion_duckdb::Access;
+use alluvion::{DestinationSpec, Input, Plan, load_project};
+use alluvion_console::{Console, run_options};
+use alluvion_core::text::count_of;
+use alluvion_core::{Access, Delivery, Error, Position, Result, Source, Stop};
 use alluvion_engine::Claims;
 use serde_json::json;
 
 use crate::args::CheckArgs;
-use crate::config::{DestinationConfig, Input, idle_options, load_project};
-use crate::failure::{Failure, Result};
-use crate::output::{Console, count_of};
-use crate::plan::Plan;
 
 pub fn check(args: &CheckArgs, stop: &Stop, console: &mut Console) -> Result<()> {
     console.set("syncs", json!([]));
     if let Some(source) = &args.source {
         let input = args.tables.input(source)?;
-        let destination = args.destination.as_deref().map(DestinationConfig::from_argument).transpose()?;
+        let destination = args.destination.as_deref().map(DestinationSpec::from_argument).transpose()?;
         destination.iter().try_for_each(|destination| destination.check_fit(&input))?;
         check_one(None, &input, destination.as_ref(), &mut Claims::default(), stop, console);
         return Ok(());
@@ -35,7 +33,7 @@ pub fn check(args: &CheckArgs, stop: &Stop, console: &mut Console) -> Result<()>
 fn check_one(
     name: Option<&str>,
     input: &Input,
-    destination: Option<&DestinationConfig>,
+    destination: Option<&DestinationSpec>,
     claims: &mut Claims,
     stop: &Stop,
     console: &mut Console,
@@ -67,31 +65,32 @@ fn check_one(
     failures.into_iter().for_each(|failure| console.fail(failure));
 }
 
-fn check_source(plan: &Plan, input: &Input, has_log: bool, stop: &Stop) -> Vec<Failure> {
+fn check_source(plan: &Plan, input: &Input, has_log: bool, stop: &Stop) -> Vec<Error> {
     let lacking = plan.check(&plan.spec.tables.iter().collect::<Vec<_>>(), has_log).unwrap_or_else(|error| vec![error]);
     // A read would only trip over the same again.
     let is_read = |&at: &usize| {
-        (lacking.is_empty() && !input.source.is_read_once()) || plan.fault_of(&plan.spec.tables[at]).is_some()
+        (lacking.is_empty() && input.source.config.delivery() != Delivery::Once)
+            || plan.fault_of(&plan.spec.tables[at]).is_some()
     };
-    let unreadable: Vec<Failure> =
+    let unreadable: Vec<Error> =
         (0..plan.spec.tables.len()).filter(is_read).filter_map(|at| plan.preview(at, stop).err()).collect();
-    lacking.into_iter().map(Failure::from).chain(unreadable).collect()
+    lacking.into_iter().chain(unreadable).collect()
 }
 
 /// Also says whether the sync has a log already, and tests that.
 fn check_destination(
     plan: &Plan,
-    destination: &DestinationConfig,
+    destination: &DestinationSpec,
     claims: &mut Claims,
     stop: &Stop,
-) -> (bool, Vec<Failure>) {
-    let checked = destination.with(Access::Preview, &idle_options(stop), |destination| {
+) -> (bool, Vec<Error>) {
+    let checked = destination.with(Access::Preview, &run_options(stop), |destination| {
         let errors = alluvion_engine::check_destination(&plan.spec, destination, claims)?;
         let mut failures = plan.blame_all(errors, destination);
         let names = alluvion_engine::destination_names(&plan.spec, destination).unwrap_or_default();
         let logs = alluvion_engine::logs_of(destination, plan.spec.name.as_deref(), &names).unwrap_or_default();
         let positions: Vec<Position> = logs.into_iter().filter_map(|log| log.position).collect();
-        failures.extend(positions.iter().filter_map(|position| plan.log()?.status(position).err()).map(Failure::from));
+        failures.extend(positions.iter().filter_map(|position| plan.log()?.status(position).err()));
         Ok((!positions.is_empty(), failures))
     });
     checked.unwrap_or_else(|failure| (false, vec![failure]))

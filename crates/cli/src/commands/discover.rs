@@ -1,14 +1,12 @@
 //! `discover`: the tables that a source offers, and what they would become.
 
-use alluvion_core::{Source, SourceTable, Stop};
+use alluvion::{Input, Plan, load_project};
+use alluvion_console::layout::{self, TableLayout};
+use alluvion_console::{Console, Grid};
+use alluvion_core::{Result, Source, SourceTable, Stop};
 use serde_json::json;
 
 use crate::args::DiscoverArgs;
-use crate::config::{Input, load_project};
-use crate::failure::Result;
-use crate::output::layout::{self, TableLayout};
-use crate::output::{Console, Grid};
-use crate::plan::Plan;
 
 struct Found {
     sync: Option<String>,

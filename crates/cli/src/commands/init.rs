@@ -4,11 +4,9 @@ use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::path::Path;
 
-use alluvion_core::{Context, Error};
-
-use crate::config::{FILE_NAMES, schema};
-use crate::failure::Result;
-use crate::output::Console;
+use alluvion::{FILE_NAMES, schema};
+use alluvion_console::Console;
+use alluvion_core::{Context, Error, Result};
 
 const PROJECT: &str = include_str!("../../../../examples/alluvion.yml");
 const ORDERS: &str = include_str!("../../../../examples/orders.jsonl");

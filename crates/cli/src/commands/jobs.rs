@@ -2,14 +2,13 @@
 
 use std::path::Path;
 
-use alluvion_core::{Destination, Error, Job, Stop};
-use alluvion_duckdb::Access;
+use alluvion::DestinationSpec;
+use alluvion_console::{Console, Grid, document, run_options, summary};
+use alluvion_core::text::{first_of, time, time_between, word};
+use alluvion_core::{Access, Destination, Error, Job, Result, Stop};
 use serde_json::json;
 
 use crate::args::JobsArgs;
-use crate::config::{DestinationConfig, idle_options};
-use crate::failure::Result;
-use crate::output::{Console, Grid, document, first_of, summary, time, time_between, word};
 use crate::scope::{Scope, Target};
 
 /// A limit that takes in the whole history.
@@ -18,7 +17,7 @@ pub const ALL_JOBS: usize = u32::MAX as usize;
 /// The most characters of a rejected record that are shown to people.
 const LONGEST_CONTENT: usize = 200;
 
-type Found = (DestinationConfig, Job);
+type Found = (DestinationSpec, Job);
 
 pub fn jobs(args: &JobsArgs, stop: &Stop, console: &mut Console) -> Result<()> {
     console.set("jobs", json!([]));
@@ -69,7 +68,7 @@ fn newest(scope: &Scope<'_>, target: &Target, destination: &mut dyn Destination,
     Ok(jobs)
 }
 
-fn pick<'a>(found: &'a [Found], id: &str) -> Result<&'a Found, Error> {
+fn pick<'a>(found: &'a [Found], id: &str) -> Result<&'a Found> {
     let matches: Vec<&Found> = found.iter().filter(|(_, job)| job.id.starts_with(id) || job.id.ends_with(id)).collect();
     match matches.as_slice() {
         [only] => Ok(only),
@@ -108,7 +107,7 @@ fn list(found: &[Found], console: &mut Console) {
 }
 
 fn show_one((config, listed): &Found, limit: usize, stop: &Stop, console: &mut Console) -> Result<()> {
-    let (job, rejected) = config.with(Access::Read, &idle_options(stop), |destination| {
+    let (job, rejected) = config.with(Access::Read, &run_options(stop), |destination| {
         let job = destination.history().job(&listed.id)?.ok_or_else(|| no_job(&listed.id))?;
         Ok((job, destination.history().rejected(&listed.id, limit)?))
     })?;

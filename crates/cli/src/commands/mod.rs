@@ -6,26 +6,28 @@ mod init;
 mod jobs;
 mod query;
 mod reset;
-pub mod run;
+mod run;
 mod schema;
 mod status;
-mod target;
 mod verify;
 
-use alluvion_core::Stop;
+use alluvion::RunOptions;
+use alluvion_console::{Console, run_options};
+use alluvion_core::{Result, Stop};
+use alluvion_server::ServeOptions;
 use clap::CommandFactory;
 
-use crate::args::{Cli, Command};
-use crate::failure::Result;
-use crate::output::Console;
-use crate::{config, pipelinewise, serve};
+use crate::args::{Cli, Command, ServeArgs};
 
 /// A command returns the failure that ends it, and gives the console those that it can go on after.
 pub fn dispatch(command: Command, stop: &Stop, console: &mut Console) -> Result<()> {
     match command {
         Command::Sync(args) => run::sync(&args, stop, console),
         Command::Run(args) => run::run(&args, stop, console),
-        Command::Serve(args) => serve::serve(&args, stop),
+        Command::Serve(ServeArgs { listen, token, jobs, file, memory }) => alluvion_server::serve(
+            &ServeOptions { config: file.config, listen, token, jobs, memory: memory.memory },
+            stop,
+        ),
         Command::Init { folder } => init::init(&folder.unwrap_or_default(), console),
         Command::Check(args) => check::check(&args, stop, console),
         Command::Discover(args) => discover::discover(&args, stop, console),
@@ -35,10 +37,14 @@ pub fn dispatch(command: Command, stop: &Stop, console: &mut Console) -> Result<
         Command::Verify(args) => verify::verify(&args, stop, console),
         Command::Query(args) => query::query(&args, stop, console),
         Command::Reset(args) => reset::reset(&args, stop, console),
-        Command::Target(args) => target::target(&args, stop, console),
-        Command::Pipelinewise(args) => pipelinewise::dispatch(&args, stop, console),
+        Command::Target(args) => {
+            let (config, options) =
+                (args.config.filter(|_| !args.about), RunOptions { memory: args.memory.memory, ..run_options(stop) });
+            alluvion_pipelinewise::target(config.as_deref(), args.input.as_deref(), &options, console)
+        }
+        Command::Pipelinewise(args) => alluvion_pipelinewise::dispatch(&args, stop, console),
         Command::ConfigSchema => {
-            console.write(config::schema::document().as_bytes());
+            console.write(alluvion::schema::document().as_bytes());
             Ok(())
         }
         Command::Completions { shell } => {

@@ -1,26 +1,26 @@
 //! `query`: a result as a table, CSV or JSON, printed while it streams in.
 
-use alluvion_core::{CellKind, Class, Error, QueryOutput, Stop, write_csv_cell};
+use alluvion::{DestinationSpec, RunOptions};
+use alluvion_console::{Console, Grid, run_options};
+use alluvion_core::text::count_of;
+use alluvion_core::{CellKind, Class, Error, QueryOutput, Result, Stop, write_csv_cell};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::args::{QueryArgs, QueryFormat};
-use crate::config::DestinationConfig;
-use crate::failure::Result;
-use crate::output::{Console, Grid, count_of};
 
 /// Rows are held back until they come to this much. A table's columns are as wide as the rows seen so far need.
 const HELD_BYTES: usize = 1 << 20;
 
 pub fn query(args: &QueryArgs, stop: &Stop, console: &mut Console) -> Result<()> {
-    let destination = DestinationConfig::from_argument(&args.destination)?;
+    let destination = DestinationSpec::from_argument(&args.destination)?;
     let format: Box<dyn Format> = match args.format {
         QueryFormat::Table => Box::<Table>::default(),
         QueryFormat::Csv => Box::<Csv>::default(),
         QueryFormat::Json => Box::<Json>::default(),
     };
     let mut printer = Printer { console, format, rows: 0, held_bytes: 0 };
-    match destination.query(&args.sql, args.memory.memory, stop, &mut printer) {
+    match destination.query(&args.sql, &RunOptions { memory: args.memory.memory, ..run_options(stop) }, &mut printer) {
         Err(_) if printer.console.is_closed() => {}
         Err(failure) => return Err(failure),
         Ok(()) => {
@@ -50,12 +50,12 @@ struct Printer<'a> {
 }
 
 impl QueryOutput for Printer<'_> {
-    fn columns(&mut self, columns: &[(String, CellKind)]) -> Result<(), Error> {
+    fn columns(&mut self, columns: &[(String, CellKind)]) -> Result<()> {
         self.format.start(columns);
         Ok(())
     }
 
-    fn row(&mut self, cells: &[Option<&str>]) -> Result<(), Error> {
+    fn row(&mut self, cells: &[Option<&str>]) -> Result<()> {
         self.format.row(cells);
         self.rows += 1;
         self.held_bytes += cells.iter().map(|cell| size_of::<String>() + cell.map_or(0, str::len)).sum::<usize>();

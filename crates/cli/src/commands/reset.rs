@@ -1,14 +1,12 @@
 //! `reset`: forget how far a table has been read, or drop it; and give up a change log.
 
-use alluvion_core::{Destination, Error, Stop, TableName, TableState, names};
-use alluvion_duckdb::Access;
+use alluvion_console::{Console, run_options};
+use alluvion_core::text::{count_of, first_of};
+use alluvion_core::{Access, Destination, Error, Result, Stop, TableName, TableState, names};
 use serde_json::json;
 
 use crate::args::ResetArgs;
-use crate::config::idle_options;
-use crate::failure::Result;
 use crate::logs::KnownLog;
-use crate::output::{Console, count_of, first_of};
 use crate::scope::{Scope, Target, no_such_table};
 
 pub fn reset(args: &ResetArgs, stop: &Stop, console: &mut Console) -> Result<()> {
@@ -43,7 +41,7 @@ pub fn reset(args: &ResetArgs, stop: &Stop, console: &mut Console) -> Result<()>
     chosen.dedup();
     for (target, state) in chosen.into_iter().map(|at| &loaded[at]) {
         let name = state.name();
-        let state = target.destination.with(Access::Write, &idle_options(stop), |destination| {
+        let state = target.destination.with(Access::Write, &run_options(stop), |destination| {
             destination.state().lock(std::slice::from_ref(&name))?;
             let state = current_state(destination, &name)?;
             if args.drop {
@@ -62,7 +60,7 @@ pub fn reset(args: &ResetArgs, stop: &Stop, console: &mut Console) -> Result<()>
 }
 
 fn give_up(target: &Target, log: &KnownLog, stop: &Stop, console: &mut Console) -> Result<()> {
-    let done = target.destination.with(Access::Write, &idle_options(stop), |destination| {
+    let done = target.destination.with(Access::Write, &run_options(stop), |destination| {
         log.ask(stop, |source| alluvion_engine::give_up(&log.state, source, destination))
     })?;
     console.lines(&done);
@@ -92,19 +90,14 @@ fn find(name: &str, loaded: &[(Target, TableState)]) -> Result<usize> {
     Err(no_such_table(name, &loaded.iter().map(|(_, state)| state.clone()).collect::<Vec<_>>()))
 }
 
-fn current_state(destination: &mut dyn Destination, name: &TableName) -> Result<TableState, Error> {
+fn current_state(destination: &mut dyn Destination, name: &TableName) -> Result<TableState> {
     destination
         .state()
         .table_state(name)?
         .ok_or_else(|| Error::conflict(format!("{name} was dropped by another process")))
 }
 
-fn forget(
-    scope: &Scope<'_>,
-    target: &Target,
-    state: &TableState,
-    destination: &mut dyn Destination,
-) -> Result<(), Error> {
+fn forget(scope: &Scope<'_>, target: &Target, state: &TableState, destination: &mut dyn Destination) -> Result<()> {
     let syncs = scope.syncs(target, state);
     if syncs.len() == state.syncs.len() {
         return alluvion_engine::forget_position(destination, state, None);

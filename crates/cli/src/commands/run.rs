@@ -1,19 +1,19 @@
 //! `sync` and `run`: load, then sum up.
 
-use alluvion_core::{ByteSize, Stop};
-use alluvion_engine::{Milestone, Report, RunOptions, Shard};
+use alluvion::job::{self, Outcome};
+use alluvion::{DestinationSpec, SyncConfig, load_project, nothing_to_follow};
+use alluvion_console::report::tell;
+use alluvion_console::{Bar, Console, log_failure, run_options};
+use alluvion_core::{ByteSize, Place, Result, Stop};
+use alluvion_engine::{Milestone, RunOptions, Shard};
 use serde_json::json;
 
 use crate::args::{RunArgs, RunFlags, SyncArgs};
-use crate::config::{DestinationConfig, SyncConfig, load_project, nothing_to_follow};
-use crate::failure::{Place, Result};
-use crate::job::{self, Outcome};
-use crate::output::{Bar, Console, document, log_failure, summary};
 
 pub fn sync(args: &SyncArgs, stop: &Stop, console: &mut Console) -> Result<()> {
     let syncs = || {
         let input = args.tables.input(&args.source)?;
-        Ok(vec![SyncConfig::new(None, input, DestinationConfig::from_argument(&args.destination)?)?])
+        Ok(vec![SyncConfig::new(None, input, DestinationSpec::from_argument(&args.destination)?)?])
     };
     run_all(syncs, &args.run, None, stop, console)
 }
@@ -35,7 +35,7 @@ fn run_all(
     let has_log = syncs.iter().any(|sync| sync.input.has_log());
     if let Some(shard) = shard {
         syncs.iter().try_for_each(|sync| sync.destination.check_shared_by_shards())?;
-        syncs.retain(|sync| !sync.input.is_tap() || shard.has_sync(sync.name.as_deref()));
+        syncs.retain(|sync| !sync.input.is_one_stream() || shard.has_sync(sync.name.as_deref()));
     }
     let (followed, others): (Vec<_>, Vec<_>) = syncs.iter().partition(|sync| flags.follow && sync.input.has_log());
     if flags.follow && !has_log {
@@ -46,9 +46,8 @@ fn run_all(
         full_refresh: flags.full_refresh,
         allow_mass_delete: flags.allow_mass_delete,
         memory: flags.memory.memory,
-        stop: stop.clone(),
         shard,
-        ..Default::default()
+        ..run_options(stop)
     };
     for sync in others {
         if stop.is_requested() && console.has_failed() {
@@ -80,26 +79,4 @@ fn run_all(
 
 fn run_one(sync: &SyncConfig, options: &RunOptions) -> Outcome {
     job::run(sync, options, &mut Bar::new(options.follow))
-}
-
-pub fn tell(outcome: Outcome, destination: &DestinationConfig, dry_run: bool, console: &mut Console) {
-    outcome.report.iter().for_each(|report| show(report, destination, dry_run, console));
-    outcome.failures.into_iter().for_each(|failure| console.fail(failure));
-}
-
-pub fn show(report: &Report, destination: &DestinationConfig, dry_run: bool, console: &mut Console) {
-    let job = &report.job;
-    let mut entry = document::job(job, destination);
-    entry["ddl"] = json!(report.ddl);
-    console.add("jobs", entry);
-
-    console.gap();
-    if dry_run && !report.ddl.is_empty() {
-        console.lines(report.ddl.iter().map(|statement| format!("{statement};")));
-        console.gap();
-    }
-    console.line(summary::headline(job, dry_run));
-    console.lines(summary::tables(job));
-    console.lines(summary::changes(job, true));
-    console.lines(summary::warnings(job));
 }

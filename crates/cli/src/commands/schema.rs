@@ -1,11 +1,10 @@
 //! `schema`: the loaded tables, as the destination's catalog has them.
 
-use alluvion_core::Stop;
+use alluvion_console::{Console, layout};
+use alluvion_core::{Result, Stop};
 use serde_json::json;
 
 use crate::args::{SchemaArgs, SchemaFormat};
-use crate::failure::Result;
-use crate::output::{Console, layout};
 use crate::scope::Scope;
 
 pub fn schema(args: &SchemaArgs, stop: &Stop, console: &mut Console) -> Result<()> {

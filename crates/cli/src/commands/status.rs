@@ -1,7 +1,11 @@
 //! `status`: for each table, how fresh it is and how its last job went.
 
+use alluvion::Plan;
+use alluvion_console::{Console, Grid, summary};
+use alluvion_core::text::{first_of, time, time_between, word};
 use alluvion_core::{
-    ByteSize, Counts, Destination, Job, LogStatus, Mode, Status, Stop, SyncState, TableName, TableOutcome, TableState,
+    ByteSize, Counts, Destination, Job, LogStatus, Mode, Result, Status, Stop, SyncState, TableName, TableOutcome,
+    TableState, secrets,
 };
 use jiff::Timestamp;
 use serde::Serialize;
@@ -9,12 +13,8 @@ use serde_json::json;
 
 use super::jobs::ALL_JOBS;
 use crate::args::StatusArgs;
-use crate::failure::Result;
 use crate::logs::KnownLog;
-use crate::output::{Console, Grid, first_of, summary, time, time_between, word};
-use crate::plan::Plan;
 use crate::scope::{Scope, Target};
-use crate::secrets;
 
 /// One sync's use of one root table.
 #[derive(Debug, Default, Serialize)]
@@ -121,7 +121,7 @@ fn show_log(log: &KnownLog, destination: &str, stop: &Stop, console: &mut Consol
     let tables: Vec<String> = log.state.tables.iter().chain(&log.state.waiting).map(ToString::to_string).collect();
     let (status, fault) = match log.ask(stop, |source| source.status(position)) {
         Ok(status) => (Some(status), None),
-        Err(failure) => (None, Some(failure.error)),
+        Err(failure) => (None, Some(failure)),
     };
     console.gap();
     console.line(format!("log of {}:", first_of(&tables, 3)));

@@ -1,22 +1,20 @@
 //! `verify`: compare each table with its source, show how they differ, and with `--repair` mend that.
 
-use alluvion_core::{Destination, Stop, SyncState, Table, TableName, TableState, names};
-use alluvion_duckdb::Access;
+use alluvion::registry::read_settings;
+use alluvion::{DestinationSpec, Plan, SyncConfig, load_project};
+use alluvion_console::{Bar, Console, differences, run_options, summary};
+use alluvion_core::text::count_of;
+use alluvion_core::{Access, Destination, Error, Node, Result, Stop, SyncState, Table, TableName, TableState, names};
 use alluvion_engine::{Report, RunOptions};
 use serde_json::{Value, json};
 
-use super::run;
 use crate::args::VerifyArgs;
-use crate::config::{DestinationConfig, Node, Settings, SyncConfig, load_project};
-use crate::failure::{Failure, Result};
-use crate::output::{Bar, Console, count_of, differences, summary};
-use crate::plan::Plan;
 
 pub fn verify(args: &VerifyArgs, stop: &Stop, console: &mut Console) -> Result<()> {
     ["tables", "warnings", "jobs"].into_iter().for_each(|list| console.set(list, json!([])));
     let syncs = match args.source.as_ref().zip(args.destination.as_ref()) {
         Some((source, destination)) => {
-            vec![SyncConfig::new(None, args.tables.input(source)?, DestinationConfig::from_argument(destination)?)?]
+            vec![SyncConfig::new(None, args.tables.input(source)?, DestinationSpec::from_argument(destination)?)?]
         }
         None => {
             args.tables.refuse_any()?;
@@ -27,8 +25,7 @@ pub fn verify(args: &VerifyArgs, stop: &Stop, console: &mut Console) -> Result<(
         dry_run: !args.repair,
         allow_mass_delete: args.allow_mass_delete,
         memory: args.memory.memory,
-        stop: stop.clone(),
-        ..Default::default()
+        ..run_options(stop)
     };
     for sync in &syncs {
         if stop.is_requested() && console.has_failed() {
@@ -48,14 +45,14 @@ fn verify_one(sync: &SyncConfig, args: &VerifyArgs, options: &RunOptions, consol
     }
     // Not even a repair creates a database.
     let access = if args.repair && sync.destination.exists() { Access::Write } else { Access::Read };
-    let mut finished: Option<(Report, Vec<Failure>)> = None;
+    let mut finished: Option<(Report, Vec<Error>)> = None;
     let result = sync.destination.with_readable(access, options, |destination| {
         if sync.name.is_none() {
             recall_settings(&mut plan, destination)?;
-        } else if plan.tap().is_some() {
+        } else if plan.is_one_stream() {
             recall_streams(&mut plan, destination)?;
         }
-        if sync.destination.writes_files() {
+        if sync.destination.only_appends() {
             plan.spec.tables.iter_mut().try_for_each(Table::do_without_merge)?;
         }
         let (mut bar, limit) = (Bar::new(false), args.limit as usize);
@@ -78,13 +75,13 @@ fn recall_settings(plan: &mut Plan, destination: &mut dyn Destination) -> Result
     let states = destination.state().table_states()?;
     for (at, name) in alluvion_engine::destination_names(&plan.spec, destination)?.iter().enumerate() {
         if let Some(sync_state) = last_sync_state(&states, name, &plan.spec.tables[at]) {
-            plan.fall_back_on(at, &Settings::read(&Node::from_json(&Value::Object(sync_state.settings.clone())))?)?;
+            plan.fall_back_on(at, &read_settings(&Node::from_json(&Value::Object(sync_state.settings.clone())))?)?;
         }
     }
     plan.find_log_obstacles()
 }
 
-/// A tap may name its streams, and their keys, only as it sends them.
+/// A source may name its tables, and their keys, only as it sends them.
 fn recall_streams(plan: &mut Plan, destination: &mut dyn Destination) -> Result<()> {
     for state in destination.state().table_states()? {
         if let Some(sync_state) = state.sync_state(plan.spec.name.as_deref()) {
@@ -138,7 +135,7 @@ fn show(report: &Report, sync: &SyncConfig, args: &VerifyArgs, console: &mut Con
     }
     job.events.iter().filter(|event| event.kind.is_warning()).for_each(|event| console.add("warnings", event));
     if args.repair {
-        run::show(report, &sync.destination, false, console);
+        alluvion_console::report::show(report, &sync.destination, false, console);
     } else {
         console.lines(summary::warnings(job));
     }

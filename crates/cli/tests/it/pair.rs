@@ -3,8 +3,8 @@
 use std::process::Child;
 use std::time::{Duration, Instant};
 
-use alluvion_core::{ByteSize, Job, Source, Stop, Table};
-use alluvion_duckdb::{Access, Settings};
+use alluvion_core::{Access, ByteSize, Job, Source, Stop, Table};
+use alluvion_duckdb::Settings;
 use alluvion_engine::{Phase, RunOptions, SyncSpec};
 use alluvion_testing::postgres::{Database, Server};
 use serde_json::Value;

@@ -1,5 +1,6 @@
 //! A temporary folder in which a test writes files, runs the real binary and queries the result.
 
+use alluvion_core::{Source, SourceTable, Stop, Tables};
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -22,6 +23,14 @@ pub fn tool(name: &str, program: &str) -> String {
     let path = checkout(&format!("target/tools/{name}/bin/{program}"));
     assert!(path.exists(), "{program} is not installed; run scripts/test");
     path.display().to_string()
+}
+
+/// The source at this URL, for a job in this process, with one of its tables.
+pub fn open_source(url: &str, table: &str, stop: &Stop) -> (Box<dyn Source>, SourceTable) {
+    let spec = alluvion::SourceSpec::from_argument(url).unwrap();
+    let mut source = spec.config.open(&spec.options, &Tables::All, stop).unwrap();
+    let table = source.select(table, &spec.options).unwrap().unwrap();
+    (source, table)
 }
 
 /// Each row's values between bars.

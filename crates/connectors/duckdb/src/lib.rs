@@ -1,27 +1,19 @@
 //! The DuckDB destination: a dialect, the appender, and care for a file that only one process can hold.
 
 mod client;
+mod factory;
 mod query;
 mod write;
 
 use std::path::Path;
 
-use alluvion_core::{ByteSize, Destination, Result, Stop};
+use alluvion_core::{Access, ByteSize, Destination, Result, Stop};
 use alluvion_sql::{Driver, SqlDestination};
 
 use crate::write::driver;
 
+pub use factory::DESTINATION;
 pub use query::query;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Access {
-    /// Creates the file, and its folder, if they are missing.
-    Write,
-    /// The file must exist.
-    Read,
-    /// Like `Read`, but a missing file counts as an empty one.
-    Preview,
-}
 
 #[derive(Debug, Clone)]
 pub struct Settings {

@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use alluvion_core::{CellKind, Error, QueryOutput, Result};
+use alluvion_core::{Access, CellKind, Error, QueryOutput, Result};
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
 
+use crate::Settings;
 use crate::client::OpenFile;
 use crate::client::interrupt::Interrupter;
 use crate::write::driver::{IN_UTC, classify};
-use crate::{Access, Settings};
 
 pub fn query(path: &Path, sql: &str, settings: &Settings, output: &mut dyn QueryOutput) -> Result<()> {
     let file = OpenFile::open(path, &Settings { access: Access::Read, ..settings.clone() })?;

@@ -66,7 +66,7 @@ pub enum DateOrder {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 pub struct FileOptions {
     /// A file, folder or glob, relative to the source's location. All its files feed this one table. For an API: the endpoint.
     pub path: Option<String>,

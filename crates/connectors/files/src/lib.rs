@@ -8,6 +8,7 @@
 mod catalog;
 mod client;
 mod config;
+mod factory;
 mod formats;
 mod kind;
 mod partitions;
@@ -16,4 +17,5 @@ mod zip;
 
 pub use catalog::FileSource;
 pub use config::{ChangedFiles, Compression, DateOrder, FileOptions, Format};
+pub use factory::SOURCE;
 pub use formats::workbook::Sheets;

@@ -1,93 +1,103 @@
-//! Files as a destination, as the config names them: a path that ends in a slash, a store's URL, or a map.
+//! Files in the config, as a destination: a path that ends in a slash, a store's URL, or a map.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 
-use alluvion_core::{Error, Stop};
-use alluvion_folder::{Folder, FolderOptions};
+use alluvion_core::{
+    Access, Content, Destination, DestinationConfig, DestinationFactory, Error, Keys, Location, Node, OpenOptions,
+    QueryOutput, Result, RowAccess, read_path,
+};
 use alluvion_object_store::{Bucket, StoreOptions, split_url};
 
-use super::address::{Address, FILE};
-use super::node::{Content, Node};
-use super::schema;
-use crate::failure::Result;
+use crate::{Folder, FolderOptions};
 
-#[derive(Clone)]
-pub struct FolderConfig {
+const NAME: &str = "file";
+
+pub const DESTINATION: DestinationFactory = DestinationFactory {
+    names: &[NAME],
+    claims: |text| {
+        let path = text.split_once('?').map_or(text, |(path, _)| path);
+        split_url(path).is_some() || path.starts_with("file://") || (path.ends_with('/') && !path.contains("://"))
+    },
+    keys,
+    configure,
+};
+
+struct FolderConfig {
     /// A store's URL, or a path.
-    pub place: PathBuf,
+    place: PathBuf,
     store: Option<StoreOptions>,
     options: FolderOptions,
 }
 
-impl FolderConfig {
-    /// None if the node names something else.
-    pub fn read(node: &Node, base: &Path) -> Result<Option<Self>> {
-        let node = match &node.content {
-            Content::Text(text) => {
-                let (path, settings) = text.split_once('?').unwrap_or((text, ""));
-                if split_url(path).is_none()
-                    && !path.starts_with("file://")
-                    && (!path.ends_with('/') || path.contains("://"))
-                {
-                    return Ok(None);
-                }
-                let settings = settings
-                    .split('&')
-                    .filter(|pair| !pair.is_empty())
-                    .map(|pair| pair.split_once('=').unwrap_or((pair, "")));
-                let entry = |(key, value): (&str, &str)| {
-                    (key.to_owned(), Node { content: Content::Text(value.to_owned()), ..node.clone() })
-                };
-                node.with_entries(settings.chain([("type", FILE), ("path", path)]).map(entry).collect())
-            }
-            _ if node.has_type(FILE) => node.clone(),
-            _ => return Ok(None),
-        };
-        let keys: Vec<&str> = schema::FOLDER.keys().chain(schema::STORE.keys()).map(String::as_str).collect();
-        let Address { path, node: of_path, .. } = Address::read(&node, "destination", &[FILE], &keys)?;
-        if path.contains(['*', '\0']) {
-            return Err(of_path.blame(Error::config(format!("the destination {path} is a glob")).hint("name a folder")));
-        }
-        if [".parquet", ".csv", ".jsonl", ".json", ".gz"].iter().any(|outcome| path.ends_with(outcome)) {
-            let error = Error::config(format!("the destination {path} is named like a file"));
-            return Err(of_path.blame(error.hint("name a folder, and choose its files' `format`")));
-        }
-        let (store, options) = (read_store(&node, &path)?, node.read::<FolderOptions>()?);
-        options.check().map_err(|error| node.blame(error))?;
-        Ok(Some(Self { place: if store.is_some() { path.into() } else { base.join(path) }, store, options }))
+fn keys() -> Keys {
+    Keys::of_path("A folder, local or in an object store.")
+        .and(Keys::of::<FolderOptions>())
+        .and(Keys::of::<StoreOptions>())
+}
+
+fn configure(node: &Node, base: &Path) -> Result<Box<dyn DestinationConfig>> {
+    let node = if let Content::Text(text) = &node.content { &as_map(node, text)? } else { node };
+    let path = read_path(node, "destination", NAME, |text| split_url(text).is_some())?;
+    if path.contains(['*', '\0']) {
+        return Err(Error::config(format!("the destination {path} is a glob")).hint("name a folder"));
+    }
+    if [".parquet", ".csv", ".jsonl", ".json", ".gz"].iter().any(|ending| path.ends_with(ending)) {
+        let error = Error::config(format!("the destination {path} is named like a file"));
+        return Err(error.hint("name a folder, and choose its files' `format`"));
+    }
+    let (store, options) = (StoreOptions::read(node, &path)?, node.read::<FolderOptions>()?);
+    options.check()?;
+    Ok(Box::new(FolderConfig { place: if store.is_some() { path.into() } else { base.join(path) }, store, options }))
+}
+
+/// Options may follow a path's `?`.
+fn as_map(node: &Node, text: &str) -> Result<Node> {
+    let (path, settings) = text.split_once('?').unwrap_or((text, ""));
+    let settings =
+        settings.split('&').filter(|pair| !pair.is_empty()).map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+    let entry = |(key, value): (&str, &str)| {
+        (key.to_owned(), Node { content: Content::Text(value.to_owned()), ..node.clone() })
+    };
+    let map = node.with_entries(settings.chain([("type", NAME), ("path", path)]).map(entry).collect());
+    map.entries_among(&["type"].into_iter().chain(keys().names()).collect::<Vec<_>>()).map(|_| map)
+}
+
+impl DestinationConfig for FolderConfig {
+    fn location(&self) -> Location {
+        StoreOptions::location(self.store.as_ref(), Path::new(""), &self.place.to_string_lossy())
     }
 
-    pub fn is_local(&self) -> bool {
-        self.store.is_none()
+    fn row_access(&self) -> RowAccess {
+        RowAccess::AppendOnly
     }
 
-    pub fn is_beneath(&self, url: &str, endpoint: Option<&str>) -> bool {
-        self.store.as_ref().is_some_and(|store| store.endpoint.as_deref() == endpoint) && self.place.starts_with(url)
-    }
-
-    pub fn open(&self, writes: bool, stop: &Stop) -> Result<Folder, Error> {
+    fn open(&self, &OpenOptions { access, retry, .. }: &OpenOptions<'_>) -> Result<Box<dyn Destination>> {
         let bucket = match &self.store {
             Some(store) => Bucket::remote(&self.place.to_string_lossy(), store)?,
             None if self.place.is_file() => {
+                return Err(Error::config(format!("the destination {self} is a file")).hint("name a folder"));
+            }
+            None if access == Access::Read && !self.place.exists() => {
                 return Err(
-                    Error::config(format!("the destination {} is a file", self.place.display())).hint("name a folder")
+                    Error::system(format!("there is no folder {self}")).hint("check the path, or load it first")
                 );
             }
             None => Bucket::local(&self.place)?,
         };
-        Folder::open(bucket, self.options.clone(), writes, stop)
+        Ok(Box::new(
+            retry.run(|| Folder::open(bucket.clone(), self.options.clone(), access == Access::Write, retry.stop))?,
+        ))
+    }
+
+    fn query(&self, _: &str, _: &OpenOptions<'_>, _: &mut dyn QueryOutput) -> Result<()> {
+        Err(Error::config("files cannot be queried")
+            .hint("load them into a database: alluvion sync FOLDER warehouse.duckdb"))
     }
 }
 
-/// The way to a store among a map's settings. None for a local path, which must have none of them.
-pub fn read_store(map: &Node, path: &str) -> Result<Option<StoreOptions>> {
-    let mut entries = if let Content::Map(entries) = &map.content { entries.clone() } else { Default::default() };
-    entries.retain(|key, _| schema::STORE.contains_key(key));
-    match (split_url(path), entries.first()) {
-        (Some(_), _) => map.with_entries(entries).read().map(Some),
-        (None, Some((key, node))) => {
-            Err(node.blame(Error::config(format!("`{key}` is only for an object store")).hint("remove it")))
-        }
-        (None, None) => Ok(None),
+impl fmt::Display for FolderConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.place.display().fmt(f)
     }
 }

@@ -5,6 +5,7 @@
 
 mod config;
 mod destination;
+mod factory;
 mod jobs;
 mod layout;
 mod manifest;
@@ -13,3 +14,4 @@ mod write;
 
 pub use config::{FolderOptions, Format};
 pub use destination::Folder;
+pub use factory::DESTINATION;

@@ -1,106 +1,99 @@
-//! An HTTP API or a Salesforce org as the config names it.
+//! An HTTP API in the config.
 
 use std::path::Path;
-use std::sync::Arc;
 
-use alluvion_core::Error;
-use alluvion_http::{EndpointOptions, HttpSource};
-use alluvion_http_client::{Auth, AuthOptions, Client, HttpOptions, Notifier, Url, parse_url};
-use alluvion_salesforce::{Login, OrgOptions};
+use alluvion_core::{
+    Delivery, Error, Increments, Keys, Node, OpenSource, Result, Settings, SourceConfig, SourceFactory, SourceTable,
+    Stop, Tables,
+};
+use alluvion_http_client::{Auth, AuthOptions, Client, HttpOptions, Url, parse_url, path_within};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::node::{Entries, Node};
-use super::schema::{self, Properties};
-use super::settings::Settings;
-use crate::failure::Result;
-use crate::output::transcript;
+use crate::HttpSource;
+use crate::config::EndpointOptions;
 
-pub const HTTP: &str = "http";
-pub const SALESFORCE: &str = "salesforce";
-/// The settings of a table that may stand on its org.
-pub const ORG_DEFAULTS: [&str; 3] = ["start", "api", "blobs"];
-/// The table keys that may stand in the source's own map too.
-pub const HTTP_DEFAULTS: [&str; 5] = ["headers", "params", "paginate", "records", "start"];
+pub const SOURCE: SourceFactory = SourceFactory {
+    names: &["http"],
+    claims: |_| false,
+    keys: || {
+        let keys = Keys::of::<ApiKeys>().and(Keys::of::<HttpOptions>()).requiring(&["base_url"]);
+        keys.with_table_defaults(["headers", "params", "paginate", "records", "start"])
+    },
+    table_keys: Keys::of::<EndpointOptions>,
+    configure,
+};
 
-/// The doc comments are the descriptions that editors show.
 #[derive(Deserialize, JsonSchema)]
-pub struct ApiKeys {
+struct ApiKeys {
     /// What each table's `path` is added to. Credentials go to its origin only.
     base_url: String,
     /// How to log in. Default: not at all.
     auth: Option<AuthOptions>,
 }
 
-#[derive(Clone)]
-pub struct Api {
-    pub base: Url,
+struct Api {
+    base: Url,
     auth: Auth,
-    http_options: HttpOptions,
+    http: HttpOptions,
 }
 
-/// The entries among `options`, which are table keys; and the conduct.
-fn split(node: &Node, own: &Properties, options: &[&str], folder: &Path) -> Result<(Entries, HttpOptions)> {
-    let known = own
-        .keys()
-        .chain(schema::HTTP_OPTIONS.keys())
-        .map(String::as_str)
-        .chain(["type"])
-        .chain(options.iter().copied());
-    let (mut entries, http_options) = (node.entries_among(&known.collect::<Vec<_>>())?, node.read::<HttpOptions>()?);
-    entries.retain(|key, _| options.contains(&key.as_str()));
-    Ok((entries, HttpOptions { ca_file: within(folder, http_options.ca_file), ..http_options }))
-}
-
-fn within(folder: &Path, path: Option<String>) -> Option<String> {
-    path.map(|path| folder.join(path).display().to_string())
+fn configure(node: &Node, folder: &Path) -> Result<Box<dyn SourceConfig>> {
+    let (http, ApiKeys { base_url, auth }) = (HttpOptions::read(node, folder)?, node.read()?);
+    let (mut auth, at) = (auth.unwrap_or_default(), |key| node.get(key).unwrap_or(node));
+    auth.oauth2.iter_mut().for_each(|oauth| oauth.token_file = path_within(folder, oauth.token_file.take()));
+    let base = parse_url(&base_url, "base_url").map_err(|error| at("base_url").blame(error))?;
+    let auth = Auth::new(auth, &http).map_err(|error| at("auth").blame(error))?;
+    Ok(Box::new(Api { base, auth, http }))
 }
 
 fn variables(node: &Node) -> Vec<(String, String)> {
     node.variables.iter().cloned().chain(node.children().into_iter().flat_map(variables)).collect()
 }
 
-fn notifier() -> Notifier {
-    Arc::new(transcript::show_program_line)
-}
-
-pub fn read_org(node: &Node, folder: &Path) -> Result<(Login, Entries)> {
-    let ((options, http_options), mut org) =
-        (split(node, &schema::ORG, &ORG_DEFAULTS, folder)?, node.read::<OrgOptions>()?);
-    org.token_file = within(folder, org.token_file);
-    org.private_key = if org.private_key.as_ref().is_some_and(|key| key.contains("-----")) {
-        org.private_key
-    } else {
-        within(folder, org.private_key)
-    };
-    Ok((Login::new(org, http_options, notifier()).map_err(|error| node.blame(error))?, options))
-}
-
 impl Api {
-    pub fn read(node: &Node, folder: &Path) -> Result<(Self, Entries)> {
-        let ((options, http_options), ApiKeys { base_url, auth }) =
-            (split(node, &schema::API, &HTTP_DEFAULTS, folder)?, node.read()?);
-        let (mut auth, entries) = (auth.unwrap_or_default(), node.entries()?);
-        auth.oauth2.iter_mut().for_each(|oauth| oauth.token_file = within(folder, oauth.token_file.take()));
-        let base = parse_url(&base_url, "base_url").map_err(|error| entries["base_url"].blame(error))?;
-        let auth = Auth::new(auth, &http_options).map_err(|error| entries.get("auth").unwrap_or(node).blame(error))?;
-        Ok((Self { base, auth, http_options }, options))
-    }
-
-    pub fn open(&self) -> Result<HttpSource, Error> {
-        Client::new(self.base.clone(), self.auth.clone(), &self.http_options, notifier()).map(HttpSource::new)
-    }
-
-    /// All tables are added together, since a child needs its parent.
-    pub fn add_tables(&self, source: &mut HttpSource, tables: &[(String, Settings)]) -> Result<()> {
+    /// It has just the tables that the config gives it. They are added together, since a child needs its parent.
+    fn source(&self, tables: &[(String, Settings)]) -> Result<HttpSource> {
+        let mut source = HttpSource::new(Client::new(self.base.clone(), self.auth.clone(), &self.http)?);
         for (name, settings) in tables {
             let request =
                 ["path", "params", "headers", "body", "start"].into_iter().filter_map(|key| settings.get(key));
-            let options =
-                EndpointOptions { variables: request.flat_map(variables).collect(), ..settings.endpoint_options()? };
+            // Only in a body do numbers and booleans have to stay what they are.
+            let (variables, body) = (request.flat_map(variables).collect(), settings.get("body").map(Node::to_json));
+            let options = EndpointOptions { variables, body, ..settings.read()? };
             let table = settings.resolve(HttpSource::describe(&self.base, name, &options))?;
             source.add(table, options).map_err(|error| settings.blame(error))?;
         }
-        tables.iter().try_for_each(|(name, settings)| source.check_parents(name).map_err(|error| settings.blame(error)))
+        tables
+            .iter()
+            .try_for_each(|(name, settings)| source.check_parents(name).map_err(|error| settings.blame(error)))?;
+        Ok(source)
+    }
+}
+
+impl SourceConfig for Api {
+    fn delivery(&self) -> Delivery {
+        Delivery::ByTable
+    }
+
+    fn assumed_table(&self, name: &str, _: &Settings) -> Result<SourceTable> {
+        Ok(SourceTable { name: name.to_owned(), increments: Increments::ByCursor, ..SourceTable::default() })
+    }
+
+    fn check_tables(&self, tables: &Tables) -> Result<()> {
+        match tables {
+            Tables::Listed(tables) => self.source(tables).map(drop),
+            _ => {
+                Err(Error::config("the sync has no `tables`").hint("add one like `tables: {orders: {path: /orders}}`"))
+            }
+        }
+    }
+
+    fn is_origin_of(&self, origin: &str) -> bool {
+        origin.starts_with(&self.base.origin().ascii_serialization())
+    }
+
+    fn open(&self, _: &Settings, tables: &Tables, _: &Stop) -> Result<Box<dyn OpenSource>> {
+        Ok(Box::new(self.source(if let Tables::Listed(tables) = tables { tables } else { &[] })?))
     }
 }

@@ -2,19 +2,23 @@
 
 mod catalog;
 mod config;
+mod factory;
 mod fields;
 mod read;
 
-use alluvion_core::{Error, Extracted, Increments, Output, Position, Result, Source, SourceTable, Table};
+use alluvion_core::{
+    Error, Extracted, Increments, OpenSource, Output, Position, Result, Settings, Source, SourceTable, Table,
+};
 use alluvion_http_client::{Client, Url};
 use alluvion_source_kit::digest;
 use indexmap::IndexMap;
 
 use crate::catalog::{Endpoint, query};
 
-pub use config::EndpointOptions;
+use crate::config::EndpointOptions;
+pub use factory::SOURCE;
 
-pub struct HttpSource {
+struct HttpSource {
     client: Client,
     endpoints: IndexMap<String, Endpoint>,
 }
@@ -78,5 +82,11 @@ impl Source for HttpSource {
 
     fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
         read::run(self, table, position, output)
+    }
+}
+
+impl OpenSource for HttpSource {
+    fn select(&mut self, name: &str, _: &Settings) -> Result<Option<SourceTable>> {
+        Ok(self.discover()?.into_iter().find(|table| table.name == name))
     }
 }

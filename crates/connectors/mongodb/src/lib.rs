@@ -4,30 +4,36 @@ mod catalog;
 mod cdc;
 mod client;
 mod config;
+mod factory;
 mod read;
 mod types;
 
 use std::collections::HashMap;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use alluvion_core::{Error, Extract, Extracted, Log, Output, Position, Result, Source, SourceTable, Table};
+use alluvion_core::{
+    Error, Extract, Extracted, Log, Nested, OpenSource, Output, Position, Result, Settings, Source, SourceTable, Table,
+};
+use alluvion_source_kit::cached;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::catalog::Collection;
 use crate::cdc::Time;
 use crate::client::Server;
-pub use config::Config;
-pub use types::Shape;
+
+use crate::config::Config;
+use crate::types::Shape;
+pub use factory::SOURCE;
 
 /// The doc comments are the descriptions that editors show.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
-pub struct MongoOptions {
+struct MongoOptions {
     /// `fields` makes columns and child tables of a document; `document` keeps it whole beside its `_id`. Default: `fields`.
     pub mongodb_shape: Option<Shape>,
 }
 
-pub struct MongoSource {
+struct MongoSource {
     config: Config,
     server: OnceLock<Server>,
     /// As they were when first asked for.
@@ -47,46 +53,21 @@ impl MongoSource {
         Self { config, server, collections, members, shapes, handovers }
     }
 
-    /// Registers a table. None if the source has no such collection.
-    pub fn table(&mut self, name: &str, options: MongoOptions) -> Result<Option<SourceTable>> {
-        let own = self.collections()?;
-        let found =
-            match alluvion_source_kit::resolve(name, own, |collection| (&collection.database, &collection.name))? {
-                Some(found) => Some(found.clone()),
-                None => name
-                    .split_once('.')
-                    .map_or(Ok(None), |(database, name)| Collection::find(self.server()?, database, name))?,
-            };
-        let table = found.map(|collection| self.describe(&collection)).transpose()?;
-        self.shapes.extend(table.iter().map(|table| (table.name.clone(), options.mongodb_shape.unwrap_or_default())));
-        Ok(table)
-    }
-
     /// MongoDB tells a reader no id of a deployment. So a database is known by its members' own addresses, and by the
     /// collection's uuid, which is the same on all of them and outlasts a move.
     fn describe(&self, collection: &Collection) -> Result<SourceTable> {
-        let members = match self.members.get() {
-            Some(known) => known,
-            None => self.server()?.members(&self.config).map(|found| self.members.get_or_init(|| found))?,
-        };
+        let members = cached(&self.members, || self.server()?.members(&self.config))?;
         let addresses = members.iter().map(|member| format!("mongodb {member} {}", collection.database));
         let uuid = collection.uuid_if_allowed(self.server()?)?.map(|uuid| format!("mongodb {uuid}"));
         Ok(SourceTable { identity: addresses.chain(uuid).collect(), ..collection.describe(&self.config) })
     }
 
     fn server(&self) -> Result<&Server> {
-        match self.server.get() {
-            Some(server) => Ok(server),
-            None => Server::connect(&self.config).map(|server| self.server.get_or_init(|| server)),
-        }
+        cached(&self.server, || Server::connect(&self.config))
     }
 
-    fn collections(&self) -> Result<&[Collection]> {
-        match self.collections.get() {
-            Some(known) => Ok(known),
-            None => Collection::all(self.server()?, self.config.database())
-                .map(|found| self.collections.get_or_init(|| found).as_slice()),
-        }
+    fn collections(&self) -> Result<&Vec<Collection>> {
+        cached(&self.collections, || Collection::all(self.server()?, self.config.database()))
     }
 
     fn shape_of(&self, table: &Table) -> Shape {
@@ -112,4 +93,29 @@ impl Source for MongoSource {
     fn log(&self) -> Option<&dyn Log> {
         Some(self)
     }
+}
+
+impl OpenSource for MongoSource {
+    fn select(&mut self, name: &str, settings: &Settings) -> Result<Option<SourceTable>> {
+        let options: MongoOptions = settings.read()?;
+        let own = self.collections()?;
+        let found =
+            match alluvion_source_kit::resolve(name, own, |collection| (&collection.database, &collection.name))? {
+                Some(found) => Some(found.clone()),
+                None => name
+                    .split_once('.')
+                    .map_or(Ok(None), |(database, name)| Collection::find(self.server()?, database, name))?,
+            };
+        let table = found.map(|collection| in_shape(self.describe(&collection)?, settings)).transpose()?;
+        self.shapes.extend(table.iter().map(|table| (table.name.clone(), options.mongodb_shape.unwrap_or_default())));
+        Ok(table)
+    }
+}
+
+/// A whole document stays JSON by default, and `verify` has to remember the shape.
+fn in_shape(mut table: SourceTable, settings: &Settings) -> Result<SourceTable> {
+    let is_whole = settings.read::<MongoOptions>()?.mongodb_shape == Some(Shape::Document);
+    table.nested = is_whole.then_some(Nested::Json);
+    table.settings.extend(settings.get("mongodb_shape").map(|shape| ("mongodb_shape".to_owned(), shape.to_json())));
+    Ok(table)
 }

@@ -8,6 +8,7 @@ mod cdc;
 mod check;
 mod client;
 mod config;
+mod factory;
 mod read;
 mod types;
 
@@ -15,20 +16,23 @@ use std::collections::HashMap;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use alluvion_core::{
-    Error, Extract, Extracted, Log, Output, Position, Renamed, Result, Source, SourceTable, Stop, StoredRows, Table,
+    Error, Extract, Extracted, Listing, Log, OpenSource, Output, Position, Renamed, Result, Settings, Source,
+    SourceTable, Stop, StoredRows, Table,
 };
+use alluvion_source_kit::{Idle, SqlOptions, cached};
 
 use crate::catalog::identity::Identity;
 use crate::catalog::{Relation, is_same_name};
 use crate::cdc::{End, Point};
 use crate::client::Session;
 use crate::read::renames;
-pub use config::{Config, KEYWORDS};
 
-pub struct MySqlSource {
+use crate::config::Config;
+pub use factory::SOURCE;
+
+struct MySqlSource {
     config: Config,
-    /// A connection between uses.
-    idle: Mutex<Option<Session>>,
+    idle: Idle<Session>,
     /// As it was when first asked for.
     server: OnceLock<Server>,
     /// By the name of their table.
@@ -54,34 +58,6 @@ impl MySqlSource {
         Self { config, idle, server, queries, handovers, reached }
     }
 
-    /// Registers a table or a query. None if the source has no such table.
-    pub fn table(&mut self, name: &str, query: Option<String>) -> Result<Option<SourceTable>> {
-        if let Some(query) = query {
-            self.queries.insert(name.to_owned(), query.clone());
-            let database = self.config.database.as_deref().unwrap_or_default();
-            return Ok(Some(SourceTable {
-                query: Some(query),
-                ..self.server()?.table(database, name, self.config.origin("query"))
-            }));
-        }
-        let server = self.server()?;
-        let resolve = |is_meant: &dyn Fn(&Relation) -> bool| {
-            let meant: Vec<&Relation> = server.relations.iter().filter(|relation| is_meant(relation)).collect();
-            let found = alluvion_source_kit::resolve(name, &meant, |relation| (&relation.schema, &relation.name))?;
-            Ok::<_, Error>(found.map(|relation| self.describe(server, relation)))
-        };
-        let Some(own) = &self.config.database else { return resolve(&|_| true) };
-        // A table of another database is found only by its full name.
-        let is_named_in_full = |relation: &Relation| {
-            name.strip_prefix(&relation.schema).is_some_and(|rest| rest.starts_with('.'))
-                || is_same_name(name, &format!("{}.{}", relation.schema, relation.name), server.ignores_case)
-        };
-        match resolve(&|relation| is_same_name(own, &relation.schema, server.ignores_case))? {
-            None => resolve(&is_named_in_full),
-            found => Ok(found),
-        }
-    }
-
     fn describe(&self, server: &Server, relation: &Relation) -> SourceTable {
         let name = format!("{}.{}", relation.schema, relation.name);
         SourceTable {
@@ -97,20 +73,11 @@ impl MySqlSource {
             let (identity, relations) = (Identity::read(session, &self.config)?, Relation::all(session)?);
             Ok(Server { identity, relations, ignores_case: session.ignores_case })
         };
-        match self.server.get() {
-            Some(known) => Ok(known),
-            None => self.with(read).map(|found| self.server.get_or_init(|| found)),
-        }
+        cached(&self.server, || self.with(read))
     }
 
-    /// A connection on which the work failed may be in any state, and is closed.
     fn with<T>(&self, work: impl FnOnce(&mut Session) -> Result<T>) -> Result<T> {
-        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
-        let kept = idle().take();
-        let mut session = kept.map_or_else(|| Session::connect(&self.config), Ok)?;
-        let result = work(&mut session)?;
-        *idle() = Some(session);
-        Ok(result)
+        self.idle.with(|| Session::connect(&self.config), work)
     }
 }
 
@@ -164,5 +131,38 @@ impl Source for MySqlSource {
 
     fn log(&self) -> Option<&dyn Log> {
         Some(self)
+    }
+}
+
+impl OpenSource for MySqlSource {
+    fn listing(&self, settings: &Settings) -> Result<Listing> {
+        Ok(SqlOptions::listing(settings))
+    }
+
+    fn select(&mut self, name: &str, settings: &Settings) -> Result<Option<SourceTable>> {
+        if let SqlOptions { query: Some(query) } = settings.read()? {
+            self.queries.insert(name.to_owned(), query.clone());
+            let database = self.config.database.as_deref().unwrap_or_default();
+            return Ok(Some(SourceTable {
+                query: Some(query),
+                ..self.server()?.table(database, name, self.config.origin("query"))
+            }));
+        }
+        let server = self.server()?;
+        let resolve = |is_meant: &dyn Fn(&Relation) -> bool| {
+            let meant: Vec<&Relation> = server.relations.iter().filter(|relation| is_meant(relation)).collect();
+            let found = alluvion_source_kit::resolve(name, &meant, |relation| (&relation.schema, &relation.name))?;
+            Ok::<_, Error>(found.map(|relation| self.describe(server, relation)))
+        };
+        let Some(own) = &self.config.database else { return resolve(&|_| true) };
+        // A table of another database is found only by its full name.
+        let is_named_in_full = |relation: &Relation| {
+            name.strip_prefix(&relation.schema).is_some_and(|rest| rest.starts_with('.'))
+                || is_same_name(name, &format!("{}.{}", relation.schema, relation.name), server.ignores_case)
+        };
+        match resolve(&|relation| is_same_name(own, &relation.schema, server.ignores_case))? {
+            None => resolve(&is_named_in_full),
+            found => Ok(found),
+        }
     }
 }

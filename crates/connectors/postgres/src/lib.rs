@@ -3,9 +3,10 @@
 mod catalog;
 mod cdc;
 mod check;
+mod factory;
 mod read;
 mod source;
 pub mod types;
 pub mod write;
 
-pub use source::{PostgresOptions, PostgresSource};
+pub use factory::{DESTINATION, SOURCE};

@@ -1,22 +1,24 @@
 //! Postgres as a source: tables, views and queries by binary COPY, and changes from the write-ahead log.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::OnceLock;
 
 use alluvion_core::{
-    Error, Extract, Extracted, Log, Output, Position, Renamed, Result, Source, SourceTable, Stop, StoredRows, Table,
+    Error, Extract, Extracted, Listing, Log, OpenSource, Output, Position, Renamed, Result, Settings, Source,
+    SourceTable, Stop, StoredRows, Table,
 };
+use alluvion_postgres_client::{Client, Config};
+use alluvion_source_kit::{Idle, SqlOptions, cached};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::catalog::Relation;
 use crate::read::Read;
 use crate::{catalog, cdc, check, read};
-use alluvion_postgres_client::{Client, Config};
 
 /// The settings of a table whose source is Postgres. The doc comments here are the descriptions that editors show.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 pub struct PostgresOptions {
     /// For `extract: log`: a publication that the tables' owner has made. Default: Alluvion makes its own.
     pub publication: Option<String>,
@@ -27,8 +29,7 @@ pub struct PostgresOptions {
 pub struct PostgresSource {
     pub(crate) config: Config,
     pub(crate) stop: Stop,
-    /// A connection between uses.
-    idle: Mutex<Option<Client>>,
+    idle: Idle<Client>,
     /// As they were when first asked for.
     relations: OnceLock<Vec<Relation>>,
     identity: OnceLock<Vec<String>>,
@@ -42,27 +43,11 @@ impl PostgresSource {
         Self {
             config,
             stop,
-            idle: Mutex::default(),
+            idle: Idle::default(),
             relations: OnceLock::new(),
             identity: OnceLock::new(),
             options: HashMap::new(),
         }
-    }
-
-    /// Registers a table or a query. A name may do without its schema, or be in another case, if only one table fits.
-    /// None if no table does.
-    pub fn table(
-        &mut self,
-        name: &str,
-        query: Option<String>,
-        options: PostgresOptions,
-    ) -> Result<Option<SourceTable>> {
-        let table = match &query {
-            Some(text) => Some(SourceTable { query: Some(text.clone()), ..self.any_table(name, "query")? }),
-            None => self.resolve(name)?.map(|relation| self.describe(relation)).transpose()?,
-        };
-        self.options.extend(table.iter().map(|table| (table.name.clone(), (query.clone(), options.clone()))));
-        Ok(table)
     }
 
     /// See [`SourceTable::origin`].
@@ -77,10 +62,7 @@ impl PostgresSource {
 
     /// What is true of every table and query. `place` is for its origin.
     fn any_table(&self, name: &str, place: &str) -> Result<SourceTable> {
-        let identity = match self.identity.get() {
-            Some(known) => known,
-            None => self.with(catalog::identity).map(|found| self.identity.get_or_init(|| found))?,
-        };
+        let identity = cached(&self.identity, || self.with(catalog::identity))?;
         Ok(SourceTable {
             identity: identity.clone(),
             has_log: true,
@@ -93,21 +75,12 @@ impl PostgresSource {
         alluvion_source_kit::resolve(name, self.relations()?, |relation| (&relation.schema, &relation.name))
     }
 
-    fn relations(&self) -> Result<&[Relation]> {
-        match self.relations.get() {
-            Some(known) => Ok(known),
-            None => self.with(Relation::all).map(|found| self.relations.get_or_init(|| found).as_slice()),
-        }
+    fn relations(&self) -> Result<&Vec<Relation>> {
+        cached(&self.relations, || self.with(Relation::all))
     }
 
-    /// A connection on which the work failed may be in any state, and is closed.
     pub(crate) fn with<T>(&self, work: impl FnOnce(&mut Client) -> Result<T>) -> Result<T> {
-        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
-        let kept = idle().take();
-        let mut client = kept.map_or_else(|| Client::connect(&self.config, &self.stop), Ok)?;
-        let result = work(&mut client).map_err(check::with_remedy)?;
-        *idle() = Some(client);
-        Ok(result)
+        self.idle.with(|| Client::connect(&self.config, &self.stop), |client| work(client).map_err(check::with_remedy))
     }
 
     pub(crate) fn options_of(&self, table: &Table) -> Option<&PostgresOptions> {
@@ -156,5 +129,22 @@ impl Source for PostgresSource {
 
     fn log(&self) -> Option<&dyn Log> {
         Some(self)
+    }
+}
+
+impl OpenSource for PostgresSource {
+    fn listing(&self, settings: &Settings) -> Result<Listing> {
+        Ok(SqlOptions::listing(settings))
+    }
+
+    /// A name may do without its schema, or be in another case, if only one table fits.
+    fn select(&mut self, name: &str, settings: &Settings) -> Result<Option<SourceTable>> {
+        let (SqlOptions { query }, options) = (settings.read()?, settings.read::<PostgresOptions>()?);
+        let table = match &query {
+            Some(text) => Some(SourceTable { query: Some(text.clone()), ..self.any_table(name, "query")? }),
+            None => self.resolve(name)?.map(|relation| self.describe(relation)).transpose()?,
+        };
+        self.options.extend(table.as_ref().map(|table| (table.name.clone(), (query, options))));
+        Ok(table)
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use alluvion_core::{ByteSize, Error, Result, Retry, Stop, Wait};
-use alluvion_http_client::{Auth, Client, Grant, HttpOptions, Notifier, OAuth, OAuthOptions, Url, jwt, parse_url};
+use alluvion_http_client::{Auth, Client, Grant, HttpOptions, OAuth, OAuthOptions, Url, jwt, parse_url};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -51,12 +51,11 @@ pub struct Login {
     version: String,
     quota: Quota,
     http_options: HttpOptions,
-    notify: Notifier,
 }
 
 impl Login {
     /// It sends nothing yet.
-    pub fn new(options: OrgOptions, mut http_options: HttpOptions, notify: Notifier) -> Result<Self> {
+    pub fn new(options: OrgOptions, mut http_options: HttpOptions) -> Result<Self> {
         // Salesforce ends a request itself after ten minutes, and then says why. Bulk's results are never held whole.
         http_options.timeout.get_or_insert(Wait(Duration::from_secs(630)));
         http_options.max_response_size.get_or_insert(ByteSize::mib(64 << 10));
@@ -102,7 +101,7 @@ impl Login {
             percent_total: options.quota_percent_total.unwrap_or(80),
             percent_per_run: options.quota_percent_per_run.unwrap_or(25),
         };
-        Ok(Self { url, oauth: Arc::new(oauth), version: format!("v{version}.0"), quota, http_options, notify })
+        Ok(Self { url, oauth: Arc::new(oauth), version: format!("v{version}.0"), quota, http_options })
     }
 
     /// See [`alluvion_core::SourceTable::origin`].
@@ -119,8 +118,7 @@ impl Login {
             .filter(|url| ["https", self.url.scheme()].contains(&url.scheme()));
         let instance = instance
             .ok_or_else(|| Error::system("the login's answer has no `instance_url`").hint("check `login_url`"))?;
-        let client =
-            Client::new(instance, Auth::OAuth(Arc::clone(&self.oauth)), &self.http_options, Arc::clone(&self.notify))?;
+        let client = Client::new(instance, Auth::OAuth(Arc::clone(&self.oauth)), &self.http_options)?;
         // The user's URL ends in the ids of the org and the user.
         let id = token.answer["id"].as_str().and_then(|url| url.rsplit('/').nth(1)).unwrap_or_default();
         Ok(Org::new(client, id, &self.version, self.quota, stop.clone()))

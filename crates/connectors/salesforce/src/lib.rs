@@ -4,18 +4,23 @@
 mod catalog;
 mod client;
 mod config;
+mod factory;
 mod read;
 
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
-use alluvion_core::{Error, Extracted, Output, Position, Result, Source, SourceTable, Stop, Table};
+use alluvion_core::{
+    Error, Extracted, Listing, OpenSource, Output, Position, Result, Settings, Source, SourceTable, Stop, Table,
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::catalog::Object;
 use crate::client::Org;
-pub use config::{Login, OrgOptions};
+
+use crate::config::Login;
+pub use factory::SOURCE;
 
 /// The doc comments are the descriptions that editors show.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
@@ -38,7 +43,7 @@ pub enum Api {
     Bulk,
 }
 
-pub struct SalesforceSource {
+struct SalesforceSource {
     login: Login,
     stop: Stop,
     org: OnceLock<Org>,
@@ -47,24 +52,26 @@ pub struct SalesforceSource {
 }
 
 impl SalesforceSource {
-    /// It logs in only when it is asked for something.
-    pub fn new(login: Login, stop: Stop) -> Self {
-        Self { login, stop, org: OnceLock::new(), objects: HashMap::new() }
+    fn org(&self) -> Result<&Org> {
+        alluvion_source_kit::cached(&self.org, || self.login.connect(&self.stop))
+    }
+}
+
+impl OpenSource for SalesforceSource {
+    /// An org has a thousand objects, many of which cannot be read whole.
+    fn listing(&self, _: &Settings) -> Result<Listing> {
+        Ok(Listing::OnlyNamed)
     }
 
-    /// Registers a table. None if the org has no such object.
-    pub fn table(&mut self, name: &str, options: SalesforceOptions) -> Result<Option<SourceTable>> {
+    fn connect(&self) -> Result<()> {
+        self.org().map(drop)
+    }
+
+    fn select(&mut self, name: &str, settings: &Settings) -> Result<Option<SourceTable>> {
         let Some(object) = Object::describe(self.org()?, name)? else { return Ok(None) };
         let table = object.as_table(self.login.origin(&object.name), self.org()?);
-        self.objects.insert(table.name.clone(), (object, options));
+        self.objects.insert(table.name.clone(), (object, settings.read()?));
         Ok(Some(table))
-    }
-
-    pub fn org(&self) -> Result<&Org> {
-        match self.org.get() {
-            Some(org) => Ok(org),
-            None => self.login.connect(&self.stop).map(|org| self.org.get_or_init(|| org)),
-        }
     }
 }
 

@@ -2,15 +2,15 @@
 
 use std::ffi::OsString;
 use std::fs::{File, Permissions};
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Context, Error, Result, Stop};
+use alluvion_core::{Context, Error, Result, Stop, replace_file};
 use crossbeam_channel::Receiver;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
@@ -82,19 +82,6 @@ impl PrivateFolder {
     pub fn write(&self, name: &str, content: &str) -> Result<PathBuf> {
         replace_file(&self.path(name), content).map(|()| self.path(name))
     }
-}
-
-/// A reader sees the old content or the new, and only this user can read it.
-pub fn replace_file(path: &Path, content: &str) -> Result<()> {
-    let write = || {
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        std::fs::create_dir_all(folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(content.as_bytes())?;
-        file.as_file().sync_data()?;
-        file.persist(path).map(drop).map_err(|failure| failure.error)
-    };
-    write().within(|| format!("cannot write {}", path.display()))
 }
 
 /// Dropping it ends the program, and all that it has started.

@@ -1,25 +1,47 @@
-//! A Singer tap or target as the config names it.
+//! A Singer tap or target in the config.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use alluvion_core::Error;
-use alluvion_singer::{CatalogFlag, Program, ProgramConfig, TapConfig};
+use alluvion_core::{
+    Access, Content, Delivery, Destination, DestinationConfig, DestinationFactory, Error, Keys, Location, Node,
+    OpenOptions, OpenSource, PROGRAM_LOG, QueryOutput, Result, RowAccess, Settings, SourceConfig, SourceFactory,
+    SourceTable, Stop, Tables, secrets,
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::node::{Content, Entries, Node};
-use super::schema;
-use crate::failure::Result;
-use crate::output::transcript;
-use crate::secrets;
+use crate::client::{Program, ProgramConfig};
+use crate::tap::{Tap, TapConfig};
+use crate::write::Relay;
+use crate::{CatalogFlag, SingerOptions, stream_table};
 
-pub const TYPE: &str = "singer";
+const NAMES: &[&str] = &["singer"];
+
+pub const SOURCE: SourceFactory = SourceFactory {
+    names: NAMES,
+    claims: |_| false,
+    keys: || program_keys().and(Keys::of::<TapKeys>()).with_table_defaults(Keys::of::<SingerOptions>().names()),
+    table_keys: Keys::of::<SingerOptions>,
+    configure: read_tap,
+};
+
+pub const DESTINATION: DestinationFactory = DestinationFactory {
+    names: NAMES,
+    claims: |_| false,
+    keys: || {
+        let state =
+            json!({"description": "The file in which Alluvion keeps catalogs and positions.", "type": "string"});
+        program_keys().with("state", state).requiring(&["state"])
+    },
+    configure: read_target,
+};
 
 /// The keys of a tap beside `type`, `command` and `config`. The doc comments are the descriptions that editors show.
 #[derive(Deserialize, JsonSchema)]
-pub struct TapKeys {
+struct TapKeys {
     /// A catalog file to use in place of discovery.
     catalog: Option<String>,
     /// False for a tap that has no `--discover`. Default: true.
@@ -30,40 +52,43 @@ pub struct TapKeys {
     state: Option<String>,
 }
 
-/// The tap, and the table options that stand in its map.
-pub fn read_tap(node: &Node, base: &Path) -> Result<(TapConfig, Entries)> {
-    let own_keys = schema::TAP.keys().chain(schema::SINGER.keys()).map(String::as_str);
-    let mut entries =
-        node.entries_among(&["type", "command", "config"].into_iter().chain(own_keys).collect::<Vec<_>>())?;
+struct Target {
+    program: Program,
+    state: PathBuf,
+}
+
+fn program_keys() -> Keys {
+    let config = json!({"description": "Its config, or the path of a JSON file with that.", "type": ["object", "string", "null"]});
+    let command = json!({"description": "The executable and its first arguments.", "type": ["array", "string"]});
+    Keys::default().with("command", command).with("config", config).requiring(&["command"])
+}
+
+fn read_tap(node: &Node, base: &Path) -> Result<Box<dyn SourceConfig>> {
     let TapKeys { catalog, discover, catalog_flag, state } = node.read()?;
-    let config = TapConfig {
-        program: program(node, &entries, base)?,
+    Ok(Box::new(TapConfig {
+        program: program(node, base)?,
         catalog: catalog.map(|path| base.join(path)),
         discovers: discover.unwrap_or(true),
         catalog_flag: catalog_flag.unwrap_or_default(),
         first_state: state.map(|path| base.join(path)),
-    };
-    entries.retain(|key, _| schema::SINGER.contains_key(key));
-    Ok((config, entries))
+    }))
 }
 
-/// The target, and the file of its state.
-pub fn read_target(node: &Node, base: &Path) -> Result<(Program, PathBuf)> {
-    let entries = node.entries_among(&["type", "command", "config", "state"])?;
-    let lacks_state = || {
-        node.blame(
-            Error::config("a Singer target needs `state`").hint("name a file in which Alluvion can keep its positions"),
-        )
-    };
-    Ok((program(node, &entries, base)?, base.join(entries.get("state").ok_or_else(lacks_state)?.text()?)))
+fn read_target(node: &Node, base: &Path) -> Result<Box<dyn DestinationConfig>> {
+    let lacks_state =
+        || Error::config("a Singer target needs `state`").hint("name a file in which Alluvion can keep its positions");
+    Ok(Box::new(Target {
+        program: program(node, base)?,
+        state: base.join(node.get("state").ok_or_else(lacks_state)?.text()?),
+    }))
 }
 
-fn program(node: &Node, entries: &Entries, base: &Path) -> Result<Program> {
-    let command: Vec<String> = entries.get("command").map(Node::read).transpose()?.unwrap_or_default();
+fn program(node: &Node, base: &Path) -> Result<Program> {
+    let command: Vec<String> = node.get("command").map(Node::read).transpose()?.unwrap_or_default();
     if command.first().is_none_or(String::is_empty) {
         return Err(node.blame(Error::config("there is no `command`").hint("add one like `command: [tap-github]`")));
     }
-    let config = match entries.get("config") {
+    let config = match node.get("config") {
         Some(Node { content: Content::Text(path), .. }) => ProgramConfig::File(base.join(path)),
         Some(map) => ProgramConfig::Inline(map.with_entries(map.entries()?).to_json()),
         None => ProgramConfig::Inline(json!({})),
@@ -79,9 +104,54 @@ fn program(node: &Node, entries: &Entries, base: &Path) -> Result<Program> {
     let show_log = Arc::new(move |line: &str, is_shown: bool| {
         let line = secrets::without(&node.hide_variables(Error::system(line)).message, &secrets);
         if is_shown {
-            transcript::show_program_line(&line);
+            tracing::info!(target: PROGRAM_LOG, "{line}");
         }
         line
     });
     Ok(Program { command, folder: base.to_owned(), config, show_log })
+}
+
+impl SourceConfig for TapConfig {
+    fn delivery(&self) -> Delivery {
+        Delivery::OneStream
+    }
+
+    fn assumed_table(&self, name: &str, settings: &Settings) -> Result<SourceTable> {
+        let table = SourceTable { key: vec!["its primary key".to_owned()], ..stream_table(name, String::new()) };
+        Ok(crate::config::with_defaults(table, settings))
+    }
+
+    fn is_origin_of(&self, origin: &str) -> bool {
+        origin.starts_with(self.program.name())
+    }
+
+    fn open(&self, defaults: &Settings, tables: &Tables, stop: &Stop) -> Result<Box<dyn OpenSource>> {
+        let of_unknown = matches!(tables, Tables::All).then(|| defaults.clone().sharing(defaults)).transpose()?;
+        Ok(Box::new(Tap::new(self.clone(), defaults.max_record_size()?, of_unknown, stop.clone())))
+    }
+}
+
+impl DestinationConfig for Target {
+    fn location(&self) -> Location {
+        Location::File(self.state.clone())
+    }
+
+    fn row_access(&self) -> RowAccess {
+        RowAccess::Forward
+    }
+
+    fn open(&self, options: &OpenOptions<'_>) -> Result<Box<dyn Destination>> {
+        let (writes, stop) = (options.access == Access::Write, options.retry.stop.clone());
+        Ok(Box::new(Relay::open(self.program.clone(), self.state.clone(), writes, stop)?))
+    }
+
+    fn query(&self, _: &str, _: &OpenOptions<'_>, _: &mut dyn QueryOutput) -> Result<()> {
+        Err(Error::config("a Singer target cannot be queried"))
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.program.name().fmt(f)
+    }
 }

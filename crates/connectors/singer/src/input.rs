@@ -17,6 +17,8 @@ use crate::{Resolve, SingerOptions, stream_table};
 
 pub struct TargetInput {
     pub input: Mutex<Option<Box<dyn Read + Send>>>,
+    /// Takes each state once it is safe.
+    pub states: Mutex<Box<dyn Write + Send>>,
     /// What the input is called in messages.
     pub name: String,
     pub resolve: Box<Resolve>,
@@ -70,8 +72,8 @@ impl Role for TargetInput {
     }
 
     fn committed(&self, state: &str) -> Result<()> {
-        let mut stdout = std::io::stdout().lock();
-        writeln!(stdout, "{state}").and_then(|()| stdout.flush()).within(|| "cannot write the state to standard output")
+        let mut output = self.states.lock().unwrap_or_else(PoisonError::into_inner);
+        writeln!(output, "{state}").and_then(|()| output.flush()).within(|| "cannot write the state to standard output")
     }
 
     fn name(&self) -> &str {

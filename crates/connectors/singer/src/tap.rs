@@ -1,22 +1,24 @@
 //! A Singer tap as a source. One run of it feeds all the sync's tables, and its state is kept with their rows.
 
-use crate::read::receiver::{Receiver, Versioned};
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use alluvion_core::{
-    Block, ByteSize, Context, Declared, Error, Extract, Extracted, Output, Position, Rejected, Result, Source,
-    SourceTable, Stop, StreamOutput, StreamRead, Streams, Table,
+    Block, ByteSize, Context, Declared, Error, Extract, Extracted, Listing, OpenSource, Output, Position, Rejected,
+    Result, Settings, Source, SourceTable, Stop, StreamOutput, StreamRead, Streams, Table,
 };
 use serde_json::Value;
 
 use crate::catalog::{Catalog, Entry};
 use crate::client::{PrivateFolder, Program, ProgramConfig};
+use crate::config::{resolve_stream, with_defaults};
 use crate::read::lines::{self, Lines, Next};
 use crate::read::message::Parser;
+use crate::read::receiver::{Receiver, Versioned};
 use crate::read::{Pump, Role};
-use crate::{CatalogFlag, Resolve, SingerOptions, state, stream_table, types};
+use crate::{CatalogFlag, SingerOptions, state, stream_table, types};
 
 const LARGEST_CATALOG: ByteSize = ByteSize::mib(256);
 
@@ -37,7 +39,10 @@ pub struct Tap {
     longest_line: ByteSize,
     /// None inside if the tap has none.
     catalog: OnceLock<Option<Catalog>>,
-    resolve: Box<Resolve>,
+    /// Those of each selected stream. A stream is resolved again as it begins, with the key that it names then.
+    settings: HashMap<String, Settings>,
+    /// For the other streams of a tap without a catalog, if the sync takes those.
+    of_unknown: Option<Settings>,
     leftovers: Mutex<Leftovers>,
 }
 
@@ -51,29 +56,20 @@ pub struct Leftovers {
 }
 
 impl Tap {
-    pub fn new(config: TapConfig, longest_line: ByteSize, stop: Stop) -> Self {
+    pub(crate) fn new(config: TapConfig, longest_line: ByteSize, of_unknown: Option<Settings>, stop: Stop) -> Self {
         Self {
             config,
             stop,
             longest_line,
             catalog: OnceLock::new(),
-            resolve: Box::new(|_| Ok(None)),
+            settings: HashMap::new(),
+            of_unknown,
             leftovers: Mutex::default(),
         }
     }
 
-    /// To be called before a read.
-    pub fn resolve_with(&mut self, resolve: Box<Resolve>) {
-        self.resolve = resolve;
-    }
-
     pub fn leftovers(&self) -> Leftovers {
         self.leftovers.lock().unwrap_or_else(PoisonError::into_inner).clone()
-    }
-
-    /// Without one, its streams are known only as they come.
-    pub fn has_catalog(&self) -> Result<bool> {
-        Ok(self.catalog()?.is_some())
     }
 
     /// A name may do without its schema, or be in another case, if only one stream fits. None if no stream does.
@@ -202,7 +198,7 @@ impl Tap {
             }
             let mut process = program.start(&arguments, false, true)?;
             let lines = Lines::start(process.take_output()?, self.longest_line);
-            let run = Run { tap: self, private, state, only: tables.first().filter(|_| is_only_look) };
+            let run = Run { tap: self, private, state, tables, takes_others: !is_only_look && catalog.is_none() };
             Pump::new(&run, output).run(&lines, |pump| {
                 // Its last words may quote a record.
                 let is_open = !tables.is_empty() && tables.iter().all(|table| table.selection.is_everything());
@@ -261,6 +257,27 @@ impl Source for Tap {
     }
 }
 
+impl OpenSource for Tap {
+    fn listing(&self, _: &Settings) -> Result<Listing> {
+        Ok(if self.catalog()?.is_some() { Listing::Discovered } else { Listing::AsTheyCome })
+    }
+
+    fn connect(&self) -> Result<()> {
+        self.catalog().map(drop)
+    }
+
+    fn select(&mut self, name: &str, settings: &Settings) -> Result<Option<SourceTable>> {
+        let table = self.table(name)?;
+        self.settings.extend(table.as_ref().map(|table| (table.name.clone(), settings.clone())));
+        Ok(table.map(|table| with_defaults(table, settings)))
+    }
+
+    fn warning_after_run(&self) -> Option<&'static str> {
+        let advice = "the tap has rewritten its config, as taps do to keep a new token; give `config` as a file's path to keep that";
+        self.leftovers().config.map(|_| advice)
+    }
+}
+
 impl Streams for Tap {
     fn is_resumable(&self) -> bool {
         true
@@ -276,7 +293,8 @@ struct Run<'r> {
     private: &'r PrivateFolder,
     /// The one that it has started from.
     state: Option<&'r str>,
-    only: Option<&'r Table>,
+    tables: &'r [Table],
+    takes_others: bool,
 }
 
 impl Run<'_> {
@@ -293,8 +311,13 @@ impl Role for Run<'_> {
         if !key.is_empty() {
             source.key = key.to_vec();
         }
-        let is_wanted = self.only.is_none_or(|only| only.source.name == source.name);
-        if is_wanted { (self.tap.resolve)(source) } else { Ok(None) }
+        let own = self
+            .tap
+            .settings
+            .get(&source.name)
+            .filter(|_| self.tables.iter().any(|table| table.source.name == source.name));
+        let settings = own.or(self.tap.of_unknown.as_ref().filter(|_| self.takes_others));
+        settings.map(|settings| resolve_stream(source, settings)).transpose()
     }
 
     fn schema_unsent(&self, stream: &str) -> Result<Value> {

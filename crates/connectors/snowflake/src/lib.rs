@@ -4,6 +4,7 @@
 
 mod client;
 mod config;
+mod factory;
 mod query;
 mod write;
 
@@ -12,8 +13,8 @@ use alluvion_sql::{Driver, SqlDestination};
 
 use crate::write::driver;
 
-pub use client::keeper::keep;
 pub use config::{Config, KEYWORDS};
+pub use factory::{DESTINATION, KEEPER};
 pub use query::query;
 
 /// It logs in when it is first used.

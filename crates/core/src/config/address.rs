@@ -1,66 +1,56 @@
-//! The ways in which the config spells a source or a destination.
+//! The ways in which the config spells a source or a destination: a path, a URL, or a map with `type`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use alluvion_core::Error;
-use alluvion_object_store::split_url;
+use crate::{Error, Node, Result};
 
-use super::node::{Content, Entries, Node};
-use crate::failure::{Result, unknown};
+pub const ORDER_HINT: &str = "the source comes first, then the destination: a database file such as warehouse.duckdb";
 
-/// The `type` of files, as a source or a destination.
-pub const FILE: &str = "file";
-pub const ORDER_HINT: &str = "the source comes first, then the destination: a DuckDB file such as warehouse.duckdb";
-
-/// What the three spellings come to: a path, `kind://path`, and a map with `type`, `path` and options.
-pub struct Address {
-    pub path: String,
-    /// The node that holds the path.
-    pub node: Node,
-    pub options: Entries,
+/// Where data is, to tell whether two configs mean the same place.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Location {
+    /// A file that only one process can hold.
+    File(PathBuf),
+    /// Files at or beneath a path.
+    Files(PathBuf),
+    /// Files at or beneath a URL in an object store.
+    Objects {
+        url: String,
+        endpoint: Option<String>,
+    },
+    Server(String),
 }
 
-impl Address {
-    /// `kinds` are the types that the role takes, the first of which has a path.
-    pub fn read(node: &Node, role: &str, kinds: &[&str], option_keys: &[&str]) -> Result<Self> {
-        let kind = kinds[0];
-        let (node, options) = match &node.content {
-            Content::Map(entries) => {
-                let lacks = |key: &str| {
-                    let hint = format!("write {{type: {kind}, path: ...}}, or just the path");
-                    node.blame(Error::config(format!("the {role} has no `{key}`")).hint(hint))
-                };
-                let given = entries.get("type").ok_or_else(|| lacks("type"))?;
-                if given.text()? != kind {
-                    return Err(given.blame(unknown(&format!("{role} type"), given.text()?, kinds)));
-                }
-                let mut options = node.entries_among(&[&["type", "path"], option_keys].concat())?;
-                options.shift_remove("type");
-                (options.shift_remove("path").ok_or_else(|| lacks("path"))?, options)
-            }
-            _ => (node.clone(), Entries::new()),
-        };
-        let text = node.text()?;
-        let path = match text.split_once("://").filter(|(scheme, _)| is_scheme(scheme)) {
-            None => text,
-            Some((scheme, path)) if scheme.eq_ignore_ascii_case(kind) => path,
-            Some(_) if kind == FILE && split_url(text).is_some() => text,
-            Some((scheme, _)) => {
-                let error = Error::config(format!("`{scheme}://` is not supported as a {role}"));
-                return Err(node.blame(
-                    error.hint(format!("give a path, or a URL or a map of one of these types: {}", kinds.join(", "))),
-                ));
-            }
-        };
-        if path.is_empty() {
-            return Err(node.blame(Error::config(format!("the {role} is empty")).hint("give a path")));
+/// The path that a text or a map's `path` gives. It may start with `kind://` or `~/`. Any other URL is refused, unless `is_own`.
+pub fn read_path(node: &Node, role: &str, kind: &str, is_own: fn(&str) -> bool) -> Result<String> {
+    let lacks =
+        || Error::config(format!("the {role} has no `path`")).hint(format!("write {{type: {kind}, path: ...}}"));
+    let node = if node.get("type").is_some() { node.get("path").ok_or_else(|| node.blame(lacks()))? } else { node };
+    let text = node.text()?;
+    let path = match scheme_of(text) {
+        Some(scheme) if scheme.eq_ignore_ascii_case(kind) => &text[scheme.len() + "://".len()..],
+        Some(scheme) if !is_own(text) => {
+            return Err(
+                node.blame(Error::config(format!("`{scheme}://` is not supported as a {role}")).hint("give a path"))
+            );
         }
-        let path = match (path.strip_prefix("~/"), std::env::home_dir()) {
-            (Some(rest), Some(home)) => home.join(rest).to_string_lossy().into_owned(),
-            _ => path.to_owned(),
-        };
-        Ok(Self { path, node, options })
+        _ => text,
+    };
+    if path.is_empty() {
+        return Err(node.blame(Error::config(format!("the {role} is empty")).hint("give a path")));
     }
+    Ok(match (path.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest).to_string_lossy().into_owned(),
+        _ => path.to_owned(),
+    })
+}
+
+pub fn scheme_of(text: &str) -> Option<&str> {
+    text.split_once("://").map(|(scheme, _)| scheme).filter(|scheme| is_scheme(scheme))
+}
+
+pub fn has_scheme(text: &str, schemes: &[&str]) -> bool {
+    scheme_of(text).is_some_and(|own| schemes.iter().any(|scheme| scheme.eq_ignore_ascii_case(own)))
 }
 
 fn is_scheme(text: &str) -> bool {

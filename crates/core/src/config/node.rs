@@ -4,14 +4,12 @@
 
 use std::fmt::Display;
 
-use alluvion_core::{Class, Error};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, IntoDeserializer, Visitor};
 use serde_json::Value;
 
-use crate::failure::{Failure, Place, Result, unknown};
-use crate::secrets;
+use crate::{Class, Error, Place, Result, secrets, unknown};
 
 pub type Entries = IndexMap<String, Node>;
 
@@ -64,7 +62,7 @@ impl Node {
     }
 
     pub fn read<T: for<'de> Deserialize<'de>>(&self) -> Result<T> {
-        T::deserialize(self).map_err(|failure| self.claim(failure))
+        T::deserialize(self).map_err(|failure| self.claim_value(failure))
     }
 
     pub fn argument(text: &str) -> Self {
@@ -76,9 +74,9 @@ impl Node {
         Self { variables: self.variables.clone(), ..Self::new(Content::Map(entries), self.place.clone()) }
     }
 
-    /// Whether it is a map with this `type`.
-    pub fn has_type(&self, name: &str) -> bool {
-        matches!(&self.content, Content::Map(entries) if entries.get("type").is_some_and(|kind| kind.text().is_ok_and(|kind| kind == name)))
+    /// The value of a key, if this is a map that has it.
+    pub fn get(&self, key: &str) -> Option<&Self> {
+        if let Content::Map(entries) = &self.content { entries.get(key) } else { None }
     }
 
     pub fn is_null(&self) -> bool {
@@ -118,14 +116,14 @@ impl Node {
         }
     }
 
-    /// Lays an error at this node's door.
-    pub fn blame(&self, error: Error) -> Failure {
+    /// Names this node as the place of an error.
+    pub fn blame(&self, error: Error) -> Error {
         self.place.blame(self.hide_variables(error))
     }
 
     /// Like [`Self::blame`], for an error that may have nothing to do with the config.
-    pub fn blame_if_config(&self, error: Error) -> Failure {
-        if error.class == Class::Config { self.blame(error) } else { self.hide_variables(error).into() }
+    pub fn blame_if_config(&self, error: Error) -> Error {
+        if error.class == Class::Config { self.blame(error) } else { self.hide_variables(error) }
     }
 
     /// Takes the values that came from the environment out of an error, since any of them may be a secret.
@@ -136,7 +134,7 @@ impl Node {
         self.children().into_iter().fold(error, |error, child| child.hide_variables(error))
     }
 
-    fn mismatch(&self, expected: &str) -> Failure {
+    fn mismatch(&self, expected: &str) -> Error {
         let found = match self.content {
             Content::Null => "nothing",
             Content::Text(_) => "a single value",
@@ -146,19 +144,20 @@ impl Node {
         self.blame(Error::config(format!("expected {expected}, found {found}")))
     }
 
-    /// Gives this node's place to a failure that has none yet.
-    fn claim(&self, failure: Failure) -> Failure {
-        match (&failure.place, &self.content) {
-            (Some(_), _) => failure,
-            (None, Content::Text(text)) if text.contains('(') && !text.contains(')') => {
-                self.blame(failure.error.hint("put the value in quotes: inside {} and [], a comma ends it"))
-            }
-            (None, _) => self.blame(failure.error),
-        }
+    /// Like [`Self::blame`], unless the error has a place already.
+    pub fn claim(&self, error: Error) -> Error {
+        if error.place.is_some() { error } else { self.blame(error) }
+    }
+
+    /// Like [`Self::claim`], for a value that could not be read.
+    fn claim_value(&self, error: Error) -> Error {
+        let is_cut = matches!(&self.content, Content::Text(text) if text.contains('(') && !text.contains(')'));
+        let hint = "put the value in quotes: inside {} and [], a comma ends it";
+        self.claim(if is_cut && error.place.is_none() { error.hint(hint) } else { error })
     }
 }
 
-impl de::Error for Failure {
+impl de::Error for Error {
     fn custom<T: Display>(message: T) -> Self {
         Error::config(message.to_string()).into()
     }
@@ -173,7 +172,7 @@ impl de::Error for Failure {
 }
 
 impl<'de> de::Deserializer<'de> for &Node {
-    type Error = Failure;
+    type Error = Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         match &self.content {
@@ -245,10 +244,10 @@ impl<'de> de::Deserializer<'de> for &Node {
 struct Items<'a>(std::slice::Iter<'a, Node>);
 
 impl<'de> de::SeqAccess<'de> for Items<'_> {
-    type Error = Failure;
+    type Error = Error;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
-        self.0.next().map(|item| seed.deserialize(item).map_err(|failure| item.claim(failure))).transpose()
+        self.0.next().map(|item| seed.deserialize(item).map_err(|failure| item.claim_value(failure))).transpose()
     }
 }
 
@@ -259,15 +258,15 @@ struct Pairs<'a> {
 }
 
 impl<'de> de::MapAccess<'de> for Pairs<'_> {
-    type Error = Failure;
+    type Error = Error;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
         let Some((key, value)) = self.rest.next() else { return Ok(None) };
         self.value = value;
-        seed.deserialize(key.as_str().into_deserializer()).map(Some).map_err(|failure| value.claim(failure))
+        seed.deserialize(key.as_str().into_deserializer()).map(Some).map_err(|failure| value.claim_value(failure))
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value> {
-        seed.deserialize(self.value).map_err(|failure| self.value.claim(failure))
+        seed.deserialize(self.value).map_err(|failure| self.value.claim_value(failure))
     }
 }

@@ -133,7 +133,7 @@ pub struct ColumnOptions {
 
 /// The settings of one table. Fields are named by their source names, nested ones with dots: `customer.email`.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 pub struct TableOptions {
     /// The destination table. Default: the source table's name.
     pub name: Option<String>,

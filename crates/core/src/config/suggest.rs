@@ -1,81 +1,7 @@
-//! An error together with the place in the project file or on the command line that caused it.
+//! Errors for a misspelt name.
 
-use std::fmt;
-use std::sync::Arc;
-
-use alluvion_core::Error;
-
-use crate::secrets;
-
-pub type Result<T, E = Failure> = std::result::Result<T, E>;
-
-#[derive(Debug, Clone)]
-pub struct Failure {
-    pub error: Error,
-    pub place: Option<Place>,
-}
-
-/// Where a setting was written.
-#[derive(Debug, Clone)]
-pub enum Place {
-    /// The command line, at no flag in particular.
-    Arguments,
-    /// A flag, by its name without the dashes in front.
-    Flag(Arc<str>),
-    Line(Arc<Line>),
-}
-
-#[derive(Debug)]
-pub struct Line {
-    pub file: Arc<str>,
-    pub number: usize,
-    pub text: String,
-}
-
-impl Place {
-    pub fn blame(&self, error: Error) -> Failure {
-        Failure { error, place: Some(self.clone()) }
-    }
-}
-
-impl Failure {
-    /// It still names the line, but does not show it.
-    #[must_use]
-    pub fn without_line(self) -> Self {
-        let Some(Place::Line(line)) = &self.place else { return self };
-        let line = Line { file: Arc::clone(&line.file), number: line.number, text: String::new() };
-        Place::Line(Arc::new(line)).blame(self.error)
-    }
-
-    /// The message and the hint, fit to be shown anywhere.
-    pub fn shown(&self) -> (String, Option<String>) {
-        (secrets::in_message(&self.to_string()), self.error.hint.as_deref().map(secrets::in_message))
-    }
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self { error, place: None }
-    }
-}
-
-impl From<std::io::Error> for Failure {
-    fn from(error: std::io::Error) -> Self {
-        Error::from(error).into()
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.place {
-            Some(Place::Line(line)) => write!(f, "{} line {}: {}", line.file, line.number, self.error),
-            Some(Place::Flag(name)) => write!(f, "--{name}: {}", self.error),
-            Some(Place::Arguments) | None => self.error.fmt(f),
-        }
-    }
-}
-
-impl std::error::Error for Failure {}
+use crate::Error;
+use crate::text::first_of;
 
 /// The error for a name that is none of the known ones: `what` is "key", "table" and so on.
 pub fn unknown(what: &str, name: &str, known: &[impl AsRef<str>]) -> Error {
@@ -89,7 +15,7 @@ pub fn suggest(error: Error, name: &str, known: &[impl AsRef<str>]) -> Error {
     match nearest(name, &known) {
         Some(nearest) => error.hint(format!("did you mean `{nearest}`?")),
         None if known.is_empty() => error,
-        None => error.hint(format!("use one of: {}", crate::output::first_of(&known, MOST_LISTED))),
+        None => error.hint(format!("use one of: {}", first_of(&known, MOST_LISTED))),
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod capabilities;
 pub mod comparison;
+pub mod factory;
 pub mod load;
 pub mod query;
 pub mod state;

@@ -1,6 +1,7 @@
 //! The source's side of the engine: list tables, and push their records into an [`Output`].
 
 pub mod block;
+pub mod factory;
 pub mod files;
 pub mod log;
 pub mod lookup;

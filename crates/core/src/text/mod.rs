@@ -2,6 +2,10 @@
 //! character is replaced.
 
 pub mod csv;
+pub mod secrets;
+mod words;
+
+pub use words::{count_of, first_of, time, time_between, word};
 
 pub use encoding_rs::Encoding;
 use encoding_rs::{DecoderResult, UTF_8};

@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use crate::Error;
+
 const HIDDEN: &str = "***";
 
 /// A name that ends in one of these, whatever its case and punctuation, is followed by a secret.
@@ -44,6 +46,11 @@ pub fn in_message(message: &str) -> String {
         shown + rest
     };
     message.split('\n').map(hide).collect::<Vec<_>>().join("\n")
+}
+
+/// An error's text and its hint, fit to be shown anywhere.
+pub fn shown(error: &Error) -> (String, Option<String>) {
+    (in_message(&error.to_string()), error.hint.as_deref().map(in_message))
 }
 
 /// The line may not parse, so the end of a secret in it is unknown, and all that follows its name is hidden.

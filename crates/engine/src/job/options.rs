@@ -1,5 +1,6 @@
 //! The settings of one run, as against those of its tables.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use alluvion_core::{ByteSize, Extract, Result, Retry, Stop, SyncState, Table};
@@ -35,6 +36,8 @@ pub struct RunOptions {
     /// The wait before a transient fault is first tried again.
     pub first_wait: Duration,
     pub watchers: Watchers,
+    /// See [`alluvion_core::OpenOptions::helper_program`]. Default: none, so that no helper is started.
+    pub helper_program: Option<PathBuf>,
 }
 
 impl Default for RunOptions {
@@ -52,6 +55,7 @@ impl Default for RunOptions {
             step_size: ByteSize::mib(128),
             first_wait: Duration::from_millis(500),
             watchers: Watchers::default(),
+            helper_program: None,
         }
     }
 }
@@ -86,7 +90,7 @@ impl RunOptions {
             && self.appended_since.is_some_and(|since| sync_state.extracted_at >= since)
     }
 
-    pub(crate) fn retry(&self) -> Retry<'_> {
+    pub fn retry(&self) -> Retry<'_> {
         Retry { first_wait: self.first_wait, stop: &self.stop }
     }
 }

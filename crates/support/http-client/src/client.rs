@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use alluvion_core::{Context, Error, Result, Retry, Stop};
+use alluvion_core::{Context, Error, LONG_WAIT, Result, Retry, Stop};
 use url::Url;
 
 use crate::gate::Gate;
 use crate::transport::Transport;
-use crate::{Auth, HttpOptions, Notifier, Reply, set_param, shown};
+use crate::{Auth, HttpOptions, Reply, set_param, shown};
 
 const MOST_REDIRECTS: usize = 10;
 /// Of those that a server asks for. They do not count as failures.
@@ -57,23 +57,22 @@ pub struct Client {
     transport: Transport,
     gate: Gate,
     backoff: Duration,
-    notify: Notifier,
 }
 
 impl Client {
-    pub fn new(base: Url, auth: Auth, http_options: &HttpOptions, notify: Notifier) -> Result<Self> {
+    pub fn new(base: Url, auth: Auth, http_options: &HttpOptions) -> Result<Self> {
         let (transport, gate) = (
             Transport::new(http_options, &base)?,
             Gate::new(http_options.rate_limit.map_or(Duration::ZERO, |rate| rate.0)),
         );
-        Ok(Self { base, auth, transport, gate, backoff: http_options.backoff(), notify })
+        Ok(Self { base, auth, transport, gate, backoff: http_options.backoff() })
     }
 
     /// A client without credentials for another origin, which shares this one's connections and conduct.
     #[must_use]
     pub fn at(&self, origin: &Url) -> Self {
-        let (transport, gate, notify) = (self.transport.clone(), Gate::new(Duration::ZERO), self.notify.clone());
-        Self { base: origin.clone(), auth: Auth::None, transport, gate, backoff: self.backoff, notify }
+        let (transport, gate) = (self.transport.clone(), Gate::new(Duration::ZERO));
+        Self { base: origin.clone(), auth: Auth::None, transport, gate, backoff: self.backoff }
     }
 
     /// Sends it until `take` has read the reply, whatever its status, without a transient fault.
@@ -151,12 +150,12 @@ impl Client {
                     .hint("run it again after that"));
                 }
                 (403 | 429 | 503, _, Some(wait), _) if waits < MOST_WAITS => {
-                    if wait.as_secs() >= 10 {
-                        (self.notify)(&format!(
-                            "{} asks for a wait of {} s",
-                            self.base.host_str().unwrap_or_default(),
-                            wait.as_secs()
-                        ));
+                    let message =
+                        format!("{} asks for a wait of {} s", self.base.host_str().unwrap_or_default(), wait.as_secs());
+                    if wait >= LONG_WAIT {
+                        tracing::warn!("{message}")
+                    } else {
+                        tracing::debug!("{message}")
                     }
                     self.gate.close_for(wait.max(self.backoff / 10));
                     (waits, has_new_token) = (waits + 1, false);

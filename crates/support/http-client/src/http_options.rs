@@ -1,14 +1,11 @@
 //! How a client behaves towards its server.
 
-use std::sync::Arc;
+use std::path::Path;
 use std::time::Duration;
 
-use alluvion_core::{ByteSize, Wait};
+use alluvion_core::{ByteSize, Node, Result, Wait};
 use schemars::JsonSchema;
 use serde::Deserialize;
-
-/// Tells the user of a long wait.
-pub type Notifier = Arc<dyn Fn(&str) + Send + Sync>;
 
 /// The doc comments are the descriptions that editors show.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
@@ -29,6 +26,12 @@ pub struct HttpOptions {
 }
 
 impl HttpOptions {
+    /// From a source's map. Relative paths start from `base`.
+    pub fn read(node: &Node, base: &Path) -> Result<Self> {
+        let options: Self = node.read()?;
+        Ok(Self { ca_file: crate::path_within(base, options.ca_file), ..options })
+    }
+
     pub fn backoff(&self) -> Duration {
         self.backoff.map_or(Duration::from_secs(1), |wait| wait.0)
     }

@@ -12,10 +12,12 @@ mod transport;
 
 pub use auth::{Auth, AuthOptions};
 pub use client::{Client, Request};
-pub use http_options::{HttpOptions, Notifier};
+pub use http_options::HttpOptions;
 pub use oauth::{Grant, OAuth, OAuthOptions};
 pub use reply::Reply;
 pub use url::Url;
+
+use std::path::Path;
 
 use alluvion_core::{Error, Result};
 
@@ -51,4 +53,8 @@ pub fn add_param(url: &mut Url, name: &str, value: &str) {
     let query =
         url.query().filter(|query| !query.is_empty()).map_or_else(|| pair.clone(), |query| format!("{query}&{pair}"));
     url.set_query(Some(&query));
+}
+
+pub fn path_within(folder: &Path, path: Option<String>) -> Option<String> {
+    path.map(|path| folder.join(path).display().to_string())
 }

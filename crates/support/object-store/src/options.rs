@@ -1,9 +1,10 @@
 //! Which store a URL means, and how to reach it.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use alluvion_core::{Error, Result};
+use alluvion_core::{Entries, Error, Keys, Location, Node, Result};
 use indexmap::IndexMap;
 use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
@@ -108,6 +109,28 @@ macro_rules! build {
 }
 
 impl StoreOptions {
+    /// Those among the keys of a source's or a destination's map. None for a local path, which must have none of them.
+    pub fn read(node: &Node, path: &str) -> Result<Option<Self>> {
+        let mut entries = if node.get("type").is_some() { node.entries()? } else { Entries::new() };
+        let own = (!entries.is_empty()).then(Keys::of::<Self>).unwrap_or_default();
+        entries.retain(|key, _| own.has(key));
+        match (split_url(path), entries.first()) {
+            (Some(_), _) => node.with_entries(entries).read().map(Some),
+            (None, Some((key, node))) => {
+                Err(node.blame(Error::config(format!("`{key}` is only for an object store")).hint("remove it")))
+            }
+            (None, None) => Ok(None),
+        }
+    }
+
+    /// Where the files at a path or a store's URL are.
+    pub fn location(store: Option<&Self>, base: &Path, path: &str) -> Location {
+        match store {
+            Some(store) => Location::Objects { url: path.to_owned(), endpoint: store.endpoint.clone() },
+            None => Location::Files(base.join(path)),
+        }
+    }
+
     /// Those of the environment's settings that may apply: none chooses the bucket, or overrides the config's endpoint.
     pub(crate) fn beneath(own: &Settings, mut ambient: Settings) -> Settings {
         let has_endpoint = endpoint::among(own).is_some();

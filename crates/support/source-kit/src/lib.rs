@@ -4,6 +4,7 @@
 mod blocks;
 mod bookmark;
 mod cursor_value;
+mod database;
 mod digests;
 mod follow;
 mod ledger;
@@ -17,6 +18,7 @@ mod window;
 pub use blocks::JsonBlocks;
 pub use bookmark::LedgerBookmark;
 pub use cursor_value::{CursorValue, TimeFormat};
+pub use database::{Idle, SqlOptions, assumed_table, cached};
 pub use follow::{Break, LogReader, Look, Pace, Step, follow};
 pub use ledger::{Ledger, Part, RowDigests, RowKey, Side, Sieve, Visit, WindowRows, appends_by_key, cursor_restarted};
 pub use names::{is_named, places, resolve};

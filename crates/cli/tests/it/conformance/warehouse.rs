@@ -4,8 +4,8 @@ use std::rc::Rc;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use alluvion_core::{ByteSize, Stop};
-use alluvion_duckdb::{Access, Settings};
+use alluvion_core::{Access, ByteSize, Stop};
+use alluvion_duckdb::Settings;
 use alluvion_sql::Driver;
 use alluvion_testing::postgres::{Database, Server};
 use alluvion_testing::snowflake;

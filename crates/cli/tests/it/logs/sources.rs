@@ -97,9 +97,7 @@ impl Logged for Postgres {
     }
 
     fn connector(&self, stop: &Stop) -> (Box<dyn Source>, SourceTable) {
-        let mut source = alluvion_postgres::PostgresSource::new(self.database.config(), stop.clone());
-        let table = source.table("t", None, Default::default()).unwrap().unwrap();
-        (Box::new(source), table)
+        crate::support::open_source(&self.url(), "t", stop)
     }
 }
 
@@ -151,10 +149,7 @@ impl<const IS_MARIADB: bool> Logged for MySql<IS_MARIADB> {
     }
 
     fn connector(&self, _: &Stop) -> (Box<dyn Source>, SourceTable) {
-        let config = alluvion_mysql::Config::from_keywords(&alluvion_core::keywords_of(&self.url(), &[]));
-        let mut source = alluvion_mysql::MySqlSource::new(config.unwrap(), Stop::default());
-        let table = source.table("t", None).unwrap().unwrap();
-        (Box::new(source), table)
+        crate::support::open_source(&self.url(), "t", &Stop::default())
     }
 }
 
@@ -223,9 +218,6 @@ impl Logged for Mongo {
     }
 
     fn connector(&self, _: &Stop) -> (Box<dyn Source>, SourceTable) {
-        let mut source =
-            alluvion_mongodb::MongoSource::new(alluvion_mongodb::Config::new(&self.url(), None, None).unwrap());
-        let table = source.table("t", Default::default()).unwrap().unwrap();
-        (Box::new(source), table)
+        crate::support::open_source(&self.url(), "t", &Stop::default())
     }
 }

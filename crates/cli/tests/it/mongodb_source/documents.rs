@@ -1,7 +1,6 @@
 //! Types, ids and cursors.
 
 use alluvion_core::{Status, Stop, Table, TableOptions};
-use alluvion_mongodb::{Config, MongoSource};
 use alluvion_testing::mongodb::bson::oid::ObjectId;
 use alluvion_testing::mongodb::bson::spec::BinarySubtype;
 use alluvion_testing::mongodb::bson::{Binary, Bson, DateTime, Decimal128, Document, Timestamp, doc};
@@ -75,10 +74,9 @@ fn ids_of_mixed_types_stay_distinct_and_their_load_resumes() {
     ];
     let pair = with(ids.iter().map(|id| doc! {"_id": id, "body": "x".repeat(600_000)}));
     let run = |at_step: fn(u32, &Stop)| {
-        let mut source = MongoSource::new(Config::new(&pair.source.url(), None, None).unwrap());
-        let table =
-            Table::resolve(source.table("t", Default::default()).unwrap().unwrap(), TableOptions::default()).unwrap();
-        pair.in_steps(&source, table, &Stop::default(), at_step)
+        let (source, found) = crate::support::open_source(&pair.source.url(), "t", &Stop::default());
+        let table = Table::resolve(found, TableOptions::default()).unwrap();
+        pair.in_steps(source.as_ref(), table, &Stop::default(), at_step)
     };
     let (first, second) = (run(stop_at_second), run(|_, _| {}));
     assert!(first.status == Status::Interrupted && first.tables[0].counts.read < 9, "{first:?}");

@@ -1,7 +1,6 @@
 //! Cascades into tables that are appended to, which get no new copy.
 
 use alluvion_core::{Extract, Mode, Status, Stop, Table, TableOptions};
-use alluvion_mysql::{Config, MySqlSource};
 
 use super::cascades::SHOP;
 use super::{Pair, both};
@@ -72,12 +71,12 @@ fn a_cascade_between_two_alterations_is_listed_or_stops_the_table() {
 fn a_cascade_waits_for_an_alteration_that_comes_during_the_run() {
     for pair in both(&format!("{PARENT}; {LINK}")) {
         let run = |at_step: &dyn Fn(u32)| {
-            let (stop, keywords) = (Stop::default(), alluvion_core::keywords_of(&pair.source.url(), &[]));
-            let mut source = MySqlSource::new(Config::from_keywords(&keywords).unwrap(), stop.clone());
+            let stop = Stop::default();
+            let (source, found) = crate::support::open_source(&pair.source.url(), "c", &stop);
             let options =
                 TableOptions { extract: Some(Extract::Log), mode: Some(Mode::Append), ..TableOptions::default() };
-            let table = Table::resolve(source.table("c", None).unwrap().unwrap(), options).unwrap();
-            pair.in_steps(&source, table, &stop, |step, _| at_step(step)).status
+            let table = Table::resolve(found, options).unwrap();
+            pair.in_steps(source.as_ref(), table, &stop, |step, _| at_step(step)).status
         };
         run(&|_| {});
         pair.source.sql("delete from p where id = 1");

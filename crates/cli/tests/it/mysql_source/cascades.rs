@@ -1,7 +1,6 @@
 //! What foreign keys do to their tables beneath the log.
 
 use alluvion_core::{Extract, Status, Stop, Table, TableOptions};
-use alluvion_mysql::{Config, MySqlSource};
 use serde_json::json;
 
 use super::{LOG, both, was_copied};
@@ -113,11 +112,11 @@ fn the_child_of_a_table_that_the_user_cannot_see_is_loaded_in_full() {
 fn a_cascade_outlasts_a_stop_after_the_commit_that_has_passed_it() {
     for pair in both(SHOP) {
         let run = |at_step: fn(u32, &Stop)| {
-            let (stop, keywords) = (Stop::default(), alluvion_core::keywords_of(&pair.source.url(), &[]));
-            let mut source = MySqlSource::new(Config::from_keywords(&keywords).unwrap(), stop.clone());
+            let stop = Stop::default();
+            let (source, found) = crate::support::open_source(&pair.source.url(), "orders", &stop);
             let options = TableOptions { extract: Some(Extract::Log), ..TableOptions::default() };
-            let table = Table::resolve(source.table("orders", None).unwrap().unwrap(), options).unwrap();
-            pair.in_steps(&source, table, &stop, at_step).status
+            let table = Table::resolve(found, options).unwrap();
+            pair.in_steps(source.as_ref(), table, &stop, at_step).status
         };
         run(|_, _| {});
         pair.source.sql("delete from customers where id = 1");

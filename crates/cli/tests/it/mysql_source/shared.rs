@@ -1,7 +1,7 @@
 //! Two databases whose logs load one table.
 
-use alluvion_core::{ByteSize, Stop};
-use alluvion_duckdb::{Access, Settings};
+use alluvion_core::{Access, ByteSize, Stop};
+use alluvion_duckdb::Settings;
 use serde_json::{Value, json};
 
 use super::{Pair, both, was_copied};

@@ -1,7 +1,6 @@
 //! Reads of tables, views and queries.
 
 use alluvion_core::{Status, Stop, Table, TableOptions};
-use alluvion_mysql::{Config, MySqlSource};
 use serde_json::json;
 
 use super::{TWO_ROWS, both};
@@ -28,12 +27,9 @@ fn a_first_load_goes_on_by_a_key_in_the_columns_own_collation() {
         insert into t select elt(a.n % 3 + 1, 'É', 'f', 'it''s'), 18446744073709550000 + a.n * 100 + b.n * 10 + c.n, repeat('x', 5000) from d a, d b, d c";
     for pair in both(setup) {
         let run = |at_step: fn(u32, &Stop)| {
-            let mut source = MySqlSource::new(
-                Config::from_keywords(&alluvion_core::keywords_of(&pair.source.url(), &[])).unwrap(),
-                Stop::default(),
-            );
-            let table = Table::resolve(source.table("t", None).unwrap().unwrap(), TableOptions::default()).unwrap();
-            pair.in_steps(&source, table, &Stop::default(), at_step)
+            let (source, found) = crate::support::open_source(&pair.source.url(), "t", &Stop::default());
+            let table = Table::resolve(found, TableOptions::default()).unwrap();
+            pair.in_steps(source.as_ref(), table, &Stop::default(), at_step)
         };
         let (first, second) = (run(stop_at_second), run(|_, _| {}));
         assert!(first.status == Status::Interrupted && first.tables[0].counts.read < 1000, "{first:?}");

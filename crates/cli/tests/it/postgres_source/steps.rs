@@ -1,7 +1,6 @@
 //! First loads that commit in steps. They run in process, where a step can be small and a stop can come at a known time.
 
 use alluvion_core::{Extract, Job, Status, Stop, Table, TableOptions};
-use alluvion_postgres::{PostgresOptions, PostgresSource};
 use serde_json::json;
 
 use super::{LONG, Pair};
@@ -13,9 +12,9 @@ const TABLE: &str = "create table t (shop text, id int, n int, body text, primar
 
 fn run(pair: &Pair, options: TableOptions, at_step: impl FnMut(u32, &Stop)) -> Job {
     let stop = Stop::default();
-    let mut source = PostgresSource::new(pair.source.config(), stop.clone());
-    let table = Table::resolve(source.table("t", None, PostgresOptions::default()).unwrap().unwrap(), options).unwrap();
-    pair.in_steps(&source, table, &stop, at_step)
+    let (source, found) = crate::support::open_source(&pair.source.url(), "t", &stop);
+    let table = Table::resolve(found, options).unwrap();
+    pair.in_steps(source.as_ref(), table, &stop, at_step)
 }
 
 #[test]

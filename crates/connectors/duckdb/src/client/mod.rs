@@ -9,12 +9,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Context, Error, Result, Stop};
+use alluvion_core::{Access, Context, Error, Result, Stop};
 use duckdb::{AccessMode, Config, Connection};
 
 use self::spill::SpillFolder;
+use crate::Settings;
 use crate::write::driver::classify;
-use crate::{Access, Settings};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 

@@ -7,7 +7,8 @@ use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use alluvion_core::{
-    Error, Extract, Extracted, Increments, Naming, Output, Position, Result, Source, SourceTable, Stop, Table,
+    Error, Extract, Extracted, Increments, Listing, Naming, OpenSource, Output, Position, Result, Settings, Source,
+    SourceTable, Stop, Table,
 };
 use alluvion_object_store::{StoreOptions, split_url};
 
@@ -26,6 +27,8 @@ pub struct FileSource {
     tables: HashMap<String, FileOptions>,
     memory: Mutex<Memory>,
     stop: Stop,
+    /// The user has named no table.
+    pub(crate) names_its_tables: bool,
 }
 
 #[derive(Debug, Default)]
@@ -71,7 +74,14 @@ impl FileSource {
             return Err(Error::config("the source is not a local path").hint(hint).at_key("source"));
         }
         let location = (location != "-").then(|| Location::new(path, base, store, stop)).transpose()?;
-        let source = Self { location, defaults, tables: HashMap::new(), memory: Mutex::default(), stop: stop.clone() };
+        let source = Self {
+            location,
+            defaults,
+            tables: HashMap::new(),
+            memory: Mutex::default(),
+            stop: stop.clone(),
+            names_its_tables: false,
+        };
         source.location_of(&source.defaults)?;
         Ok(source)
     }
@@ -79,18 +89,6 @@ impl FileSource {
     /// Whether the source is one file, a glob or standard input.
     pub fn is_single_table(&self) -> bool {
         self.folder_of_stems(&self.defaults).is_none()
-    }
-
-    /// The tables of a [single](Self::is_single_table) source that the user has named: that name, and one for each further
-    /// sheet. The name of a sheet's table means only that.
-    pub fn tables_named(&self, name: &str) -> Vec<String> {
-        let files = self.files_of(name, &self.defaults).map(|(files, _)| files).unwrap_or_default();
-        self.offer_sheets(&self.own_name(&files), &files);
-        if self.sheet_table(name).is_some() {
-            return vec![name.to_owned()];
-        }
-        self.memory().sheet_tables.clear();
-        [name.to_owned()].into_iter().chain(self.offer_sheets(name, &files)).collect()
     }
 
     /// Registers a table with its options. In a folder, a table without a `path` is named by its files' stem.
@@ -149,7 +147,7 @@ impl FileSource {
             origin,
             increments: Increments::ByFile,
             sheet: of_sheet.map(|table| table.sheet).or(first),
-            is_named_by_files: folder.is_some(),
+            is_named_by_files: folder.is_some() || self.names_its_tables,
             ..SourceTable::default()
         })
     }
@@ -249,6 +247,28 @@ impl FileSource {
         }
         check_one_schema(&files)?;
         Ok((files, unknown))
+    }
+}
+
+impl OpenSource for FileSource {
+    fn listing(&self, _: &Settings) -> Result<Listing> {
+        Ok(if self.is_single_table() { Listing::One } else { Listing::Discovered })
+    }
+
+    /// The tables of a [single](Self::is_single_table) source that the user has named: that name, and one for each further
+    /// sheet. The name of a sheet's table means only that.
+    fn tables_named(&self, name: &str) -> Vec<String> {
+        let files = self.files_of(name, &self.defaults).map(|(files, _)| files).unwrap_or_default();
+        self.offer_sheets(&self.own_name(&files), &files);
+        if self.sheet_table(name).is_some() {
+            return vec![name.to_owned()];
+        }
+        self.memory().sheet_tables.clear();
+        [name.to_owned()].into_iter().chain(self.offer_sheets(name, &files)).collect()
+    }
+
+    fn select(&mut self, name: &str, settings: &Settings) -> Result<Option<SourceTable>> {
+        self.table(name, crate::factory::file_options(settings)?).map(Some)
     }
 }
 

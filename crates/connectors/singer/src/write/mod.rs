@@ -9,12 +9,12 @@ use std::path::PathBuf;
 
 use alluvion_core::{
     Capabilities, CommitScope, Context, Destination, Error, Job, JobStore, LoadPlan, Loads, Rejected, Result,
-    RowAccess, SharedCheckpoint, StateStore, Stop, StoredColumn, TableName, TableState, TableWriter,
+    RowAccess, SharedCheckpoint, StateStore, Stop, StoredColumn, TableName, TableState, TableWriter, replace_file,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::client::{Program, replace_file};
+use crate::client::Program;
 
 const FORMAT: u32 = 1;
 const MOST_JOBS: usize = 100;

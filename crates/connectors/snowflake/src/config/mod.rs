@@ -5,7 +5,6 @@ pub mod stage_url;
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use alluvion_core::{Error, Result, Wait, keywords_of};
@@ -44,7 +43,7 @@ pub struct Config {
     pub(crate) commit_every: Option<Duration>,
     /// The way to `stage_url`.
     pub store: StoreOptions,
-    /// The command that runs [`crate::keep`].
+    /// The command that runs [`crate::KEEPER`].
     pub keeper: Vec<OsString>,
 }
 
@@ -142,7 +141,6 @@ pub fn client(origin: &Url, ca_file: Option<&str>) -> Result<Client> {
         origin.clone(),
         Auth::None,
         &HttpOptions { ca_file: ca_file.map(str::to_owned), ..HttpOptions::default() },
-        Arc::new(|_| {}),
     )
 }
 

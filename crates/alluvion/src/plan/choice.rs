@@ -1,0 +1,85 @@
+//! Which of a source's tables a sync takes.
+
+use alluvion_core::{Error, Listing, Naming, OpenSource, Place, Result, Settings, SourceTable, suggest};
+
+use crate::Input;
+
+/// Selects a table. The inner error is why the source does not have it.
+pub fn find(source: &mut dyn OpenSource, name: &str, settings: &Settings) -> Result<Result<SourceTable>> {
+    source.connect()?;
+    if let Some(found) = source.select(name, settings).transpose() {
+        return Ok(found);
+    }
+    let offered: Vec<String> = source.discover()?.into_iter().map(|table| table.name).collect();
+    Ok(Err(suggest(Error::config(format!("the source has no table `{name}`")), name, &offered)))
+}
+
+/// The tables that `--table` names or selects; without it, all.
+pub fn choose(source: &mut dyn OpenSource, input: &Input, values: &[String]) -> Result<Vec<(String, Settings)>> {
+    let (flag, is_single) = (Place::Flag("table".into()), source.listing(&input.defaults)? == Listing::One);
+    let is_files = input.source.config.assumed_table("table", &input.defaults)?.is_files();
+    let has_sheets = || is_files && source.discover().is_ok_and(|all| all.len() > 1);
+    let names = match values {
+        [name] if is_single => source.tables_named(name),
+        [_, _, ..] if is_single && !has_sheets() => {
+            let error = Error::config("the source is one table, and so takes one name");
+            return Err(flag.blame(error.hint("to load several tables, give a folder or a database as the source")));
+        }
+        [] if input.defaults.get("query").is_some() => {
+            return Err(flag.blame(Error::config("a query's table needs a name").hint("give it one with --table")));
+        }
+        _ => select(source, input, values)?,
+    };
+    // Files say themselves whether a folder may be empty.
+    if names.is_empty() && !is_files {
+        let error = Error::config("the source has no tables")
+            .hint("check its path, or the database's name and the role's rights");
+        return Err(input.source.node.blame(error));
+    }
+    if is_single {
+        // The further tables are a workbook's sheets, which take their names from the first.
+        let first = names.first().cloned().unwrap_or_default();
+        let with_settings = |name: String| {
+            let settings = input.defaults.with_name_suffix(name.strip_prefix(&first).unwrap_or_default());
+            (name, settings)
+        };
+        return Ok(names.into_iter().map(with_settings).collect());
+    }
+    input.check_table_count(names.len())?;
+    Ok(names.into_iter().map(|name| (name, input.defaults.clone())).collect())
+}
+
+fn select(source: &mut dyn OpenSource, input: &Input, values: &[String]) -> Result<Vec<String>> {
+    let mut offered = source.discover().map_err(|error| input.source.node.blame(error))?;
+    // A view has no log, and its rows are those of other tables. It is loaded only if it is named.
+    offered.retain(|table| (table.has_log && !table.is_view) || !input.defaults.is_by_log());
+    let is_meant = |value: &str, table: &SourceTable| {
+        selects(value, &table.name)
+            || selects(value, table.bare_name())
+            || (table.is_files() && value == Naming::Snake.apply(&table.name))
+    };
+    let is_chosen = |table: &&SourceTable| values.is_empty() || values.iter().any(|value| is_meant(value, table));
+    let mut names: Vec<String> = offered.iter().filter(is_chosen).map(|table| table.name.clone()).collect();
+    for value in values.iter().filter(|value| !offered.iter().any(|table| is_meant(value, table))) {
+        match find(source, value, &input.defaults)? {
+            Ok(table) if table.takes_queries() => names.extend((!names.contains(&table.name)).then_some(table.name)),
+            // A drop folder may have no file of it now.
+            Ok(table) if table.is_files() && glob::Pattern::escape(value) == *value => names.push(table.name),
+            // A table that has been dropped fails alone, or the source would keep its log for the others.
+            _ if input.defaults.is_by_log() && !names.is_empty() && glob::Pattern::escape(value) == *value => {
+                names.push(value.clone());
+            }
+            _ => {
+                let known: Vec<&str> = offered.iter().map(|table| table.name.as_str()).collect();
+                let error = Error::config(format!("`{value}` matches no table of the source"));
+                return Err(Place::Flag("table".into()).blame(suggest(error, value, &known)));
+            }
+        }
+    }
+    Ok(names)
+}
+
+/// Whether a value of `--table` is this name, or a glob that matches it.
+pub fn selects(value: &str, name: &str) -> bool {
+    value == name || glob::Pattern::new(value).is_ok_and(|pattern| pattern.matches(name))
+}

@@ -1,0 +1,29 @@
+//! Shows how a job went.
+
+use alluvion::job::Outcome;
+use alluvion::{DestinationSpec, Report};
+use serde_json::json;
+
+use crate::{Console, document, summary};
+
+pub fn tell(outcome: Outcome, destination: &DestinationSpec, dry_run: bool, console: &mut Console) {
+    outcome.report.iter().for_each(|report| show(report, destination, dry_run, console));
+    outcome.errors.into_iter().for_each(|failure| console.fail(failure));
+}
+
+pub fn show(report: &Report, destination: &DestinationSpec, dry_run: bool, console: &mut Console) {
+    let job = &report.job;
+    let mut entry = document::job(job, destination);
+    entry["ddl"] = json!(report.ddl);
+    console.add("jobs", entry);
+
+    console.gap();
+    if dry_run && !report.ddl.is_empty() {
+        console.lines(report.ddl.iter().map(|statement| format!("{statement};")));
+        console.gap();
+    }
+    console.line(summary::headline(job, dry_run));
+    console.lines(summary::tables(job));
+    console.lines(summary::changes(job, true));
+    console.lines(summary::warnings(job));
+}

@@ -1,0 +1,39 @@
+//! Counts, lists and times for people to read.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+/// The first few of some names, and how many more there are.
+pub fn first_of(names: &[impl AsRef<str>], most: usize) -> String {
+    let shown = names.iter().take(most).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    match names.len().saturating_sub(most) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
+/// A count with its noun: `1 row`, `2 rows`.
+pub fn count_of(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// An enum's value, spelled as in config and JSON.
+pub fn word(value: impl Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|value| value.as_str().map(str::to_owned)).unwrap_or_default()
+}
+
+pub fn time(at: Timestamp) -> String {
+    format!("{at:.0}")
+}
+
+/// The time between two moments, in its largest units.
+pub fn time_between(start: Timestamp, end: Timestamp) -> String {
+    let milliseconds = (end.as_millisecond() - start.as_millisecond()).max(0);
+    match milliseconds / 1000 {
+        0..10 => format!("{:.2}s", milliseconds as f64 / 1000.0),
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
+        seconds @ ..86_400 => format!("{}h {}m", seconds / 3600, seconds / 60 % 60),
+        seconds => format!("{}d {}h", seconds / 86_400, seconds / 3600 % 24),
+    }
+}

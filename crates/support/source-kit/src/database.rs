@@ -1,0 +1,56 @@
+//! What every database has as a source.
+
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use alluvion_core::{Listing, Result, Settings, SourceTable};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+/// The table keys of a source that takes SQL.
+#[derive(Deserialize, JsonSchema)]
+pub struct SqlOptions {
+    /// A SELECT statement to read in place of a table.
+    pub query: Option<String>,
+}
+
+impl SqlOptions {
+    pub fn listing(settings: &Settings) -> Listing {
+        if settings.get("query").is_some() { Listing::One } else { Listing::Discovered }
+    }
+}
+
+/// Stands for a table that has not been looked at. It may have a key and a log.
+pub fn assumed_table(name: &str) -> SourceTable {
+    SourceTable {
+        schema: name.split_once('.').map(|(schema, _)| schema.to_owned()),
+        key: vec!["its primary key".to_owned()],
+        has_log: true,
+        ..SourceTable::of_database(name, String::new())
+    }
+}
+
+/// A connection between uses.
+pub struct Idle<C>(Mutex<Option<C>>);
+
+impl<C> Default for Idle<C> {
+    fn default() -> Self {
+        Self(Mutex::new(None))
+    }
+}
+
+impl<C> Idle<C> {
+    /// A connection on which the work failed may be in any state, and is closed.
+    pub fn with<T>(&self, connect: impl FnOnce() -> Result<C>, work: impl FnOnce(&mut C) -> Result<T>) -> Result<T> {
+        let idle = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let kept = idle().take();
+        let mut connection = kept.map_or_else(connect, Ok)?;
+        let result = work(&mut connection)?;
+        *idle() = Some(connection);
+        Ok(result)
+    }
+}
+
+/// What the source said when it was first asked.
+pub fn cached<T>(cell: &OnceLock<T>, ask: impl FnOnce() -> Result<T>) -> Result<&T> {
+    cell.get().map_or_else(|| ask().map(|answer| cell.get_or_init(|| answer)), Ok)
+}
