@@ -20,6 +20,7 @@ pub use config::lookback::Lookback;
 pub use config::mask::{Mask, MaskKey, MaskRule, When};
 pub use config::node::{Content, Entries, Node};
 pub use config::options::{ColumnOptions, Deletes, Drift, Extract, Mode, Nested, OnError, TableOptions};
+pub use config::secret::Secret;
 pub use config::selection::{Selection, is_within};
 pub use config::server::{Keywords, ServerSyntax};
 pub use config::settings::{Settings, Tables};

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use alluvion_core::{Adjustment, Batches, Class, Error, Result, Stop, StoredColumn, TableName};
+use alluvion_core::{Adjustment, Batches, Class, Error, Result, Stop, StoredColumn, TableName, Waiting};
 
 use crate::commit::pending_ddl::PendingDdl;
 use crate::{CommitProtocol, Connection, Dialect, Driver, Kind, Relation, Row, state};
@@ -185,7 +185,9 @@ fn table_lock(table: &TableName) -> String {
 }
 
 fn lock_table(connection: &mut dyn Connection, table: &TableName, stop: &Stop) -> Result<()> {
+    let mut waiting = Waiting::start();
     for _ in 0..LOCK_TRIES {
+        waiting.tell(|| format!("another run to let go of {table}"));
         if connection.try_lock(&table_lock(table))? {
             return Ok(());
         }

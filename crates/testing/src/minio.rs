@@ -66,7 +66,7 @@ impl Server {
         let options = StoreOptions {
             endpoint: Some(self.endpoint()),
             access_key_id: Some(KEY.to_owned()),
-            secret_access_key: Some(SECRET.to_owned()),
+            secret_access_key: Some(SECRET.into()),
             is_complete: true,
             ..StoreOptions::default()
         };

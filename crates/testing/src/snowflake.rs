@@ -11,6 +11,8 @@ use crate::web::{self, Request, Response};
 
 pub struct Server {
     process: Process,
+    /// What clients talk to.
+    proxy: web::Server,
     databases: AtomicU32,
 }
 
@@ -34,11 +36,15 @@ impl Server {
             &port.to_string(),
         ];
         process.start(&command.map(str::to_owned), || TcpStream::connect(("127.0.0.1", port)).is_ok());
-        Self { process, databases: AtomicU32::new(0) }
+        let proxy = web::Server::start(move |request| {
+            let (status, body) = pass_on(port, request);
+            Response::new(status, String::from_utf8_lossy(&body))
+        });
+        Self { process, proxy, databases: AtomicU32::new(0) }
     }
 
     pub fn port(&self) -> u16 {
-        self.process.port
+        self.proxy.port()
     }
 
     /// The name of a database that nobody has used. A login makes it.
@@ -65,16 +71,27 @@ impl Server {
         &self,
         answer: impl Fn(&Request, &dyn Fn() -> Value) -> Response + Send + Sync + 'static,
     ) -> web::Server {
-        let port = self.port();
+        let port = self.process.port;
         web::Server::start(move |request| {
-            answer(request, &|| {
-                let passed = ureq::post(format!("http://127.0.0.1:{port}{}", request.target))
-                    .header("Authorization", request.header("authorization"));
-                let reply = passed.config().http_status_as_error(false).build().send(&request.body).unwrap();
-                serde_json::from_reader(reply.into_body().into_reader()).unwrap()
-            })
+            answer(request, &|| serde_json::from_slice(&pass_on(port, request).1).unwrap())
         })
     }
+}
+
+/// fakesnow cannot drop a primary key, so the table is made anew without one.
+fn pass_on(port: u16, request: &Request) -> (u16, Vec<u8>) {
+    let mut body = request.body.clone();
+    if let Ok(mut statement) = serde_json::from_slice::<Value>(&body)
+        && let Some(sql) = statement["sqlText"].as_str()
+        && let Some(table) = sql.strip_prefix("ALTER TABLE ").and_then(|rest| rest.strip_suffix(" DROP PRIMARY KEY"))
+    {
+        statement["sqlText"] = format!("CREATE OR REPLACE TABLE {table} COPY GRANTS AS SELECT * FROM {table}").into();
+        body = statement.to_string().into_bytes();
+    }
+    let passed = ureq::post(format!("http://127.0.0.1:{port}{}", request.target))
+        .header("Authorization", request.header("authorization"));
+    let reply = passed.config().http_status_as_error(false).build().send(&body).unwrap();
+    (reply.status().as_u16(), reply.into_body().into_with_config().limit(u64::MAX).read_to_vec().unwrap())
 }
 
 pub fn url(port: u16, database: &str) -> String {

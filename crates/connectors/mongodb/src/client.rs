@@ -28,7 +28,8 @@ impl Server {
             if let Some(user) = &config.user {
                 let (database, login) = (options.default_database.clone(), options.credential.get_or_insert_default());
                 login.username = Some(user.clone());
-                login.password = config.password.clone().or(login.password.take());
+                login.password =
+                    config.password.as_ref().map(|secret| secret.expose().to_owned()).or(login.password.take());
                 login.source = login.source.take().or(config.auth_source()).or(database);
             }
             let readers = options
@@ -42,6 +43,7 @@ impl Server {
     }
 
     pub fn command(&self, database: &str, command: Document) -> Result<Document> {
+        trace(database, &command);
         self.client
             .database(database)
             .run_command(command)
@@ -91,6 +93,7 @@ impl Server {
     }
 
     fn open(&self, database: &str, command: Document) -> mongodb::error::Result<Cursor<Document>> {
+        trace(database, &command);
         self.client.database(database).run_cursor_command(command).selection_criteria(self.readers.clone()).run()
     }
 }
@@ -138,5 +141,12 @@ pub fn classify(error: mongodb::error::Error) -> Error {
             transient(format!("MongoDB: {kind}"))
         }
         kind => Error::system(format!("MongoDB: {kind}")),
+    }
+}
+
+/// The first entry names the command and its collection. The others may hold documents' values.
+fn trace(database: &str, command: &Document) {
+    if let Some((name, subject)) = command.iter().next() {
+        tracing::trace!("MongoDB: {name} in {database} {}", subject.as_str().unwrap_or_default());
     }
 }

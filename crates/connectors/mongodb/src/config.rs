@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use alluvion_core::{Error, Result};
+use alluvion_core::{Error, Result, Secret};
 use mongodb::options::{ConnectionString, HostInfo};
 
 #[derive(Clone)]
@@ -10,7 +10,7 @@ pub struct Config {
     pub(crate) url: String,
     /// In place of those in the URL.
     pub(crate) user: Option<String>,
-    pub(crate) password: Option<String>,
+    pub(crate) password: Option<Secret>,
     hosts: String,
     database: Option<String>,
 }
@@ -30,7 +30,13 @@ impl Config {
             HostInfo::DnsRecord(name) => name,
             _ => String::new(),
         };
-        Ok(Self { url: url.to_owned(), user, password, hosts, database: parsed.default_database })
+        Ok(Self {
+            url: url.to_owned(),
+            user,
+            password: password.map(Secret::from),
+            hosts,
+            database: parsed.default_database,
+        })
     }
 
     /// None for all databases. People name `admin` only to log in there.

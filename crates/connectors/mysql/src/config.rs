@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use alluvion_core::{Error, Result, Silence, Stop};
+use alluvion_core::{Error, Result, Secret, Silence, Stop};
 
 /// The keys of a map. All but the first five can also follow the `?` of a URL.
 pub const KEYWORDS: &[&str] = &[
@@ -35,7 +35,7 @@ pub struct Config {
     pub(crate) host: String,
     pub(crate) port: Option<u16>,
     pub(crate) user: Option<String>,
-    pub(crate) password: Option<String>,
+    pub(crate) password: Option<Secret>,
     pub(crate) database: Option<String>,
     pub(crate) socket: Option<String>,
     ssl_mode: Option<SslMode>,
@@ -62,7 +62,7 @@ impl Config {
                         Some(value.parse().map_err(|_| Error::config("the port is not a number from 1 to 65535"))?)
                 }
                 "user" => config.user = text,
-                "password" => config.password = text,
+                "password" => config.password = text.map(Secret::from),
                 "database" => config.database = text,
                 "socket" => config.socket = text,
                 "ssl_mode" | "sslmode" => config.ssl_mode = Some(ssl_mode(value)?),

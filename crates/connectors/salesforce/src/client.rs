@@ -102,7 +102,7 @@ impl Org {
         });
         url.query_pairs_mut().extend_pairs(params);
         url.set_query(url.query().filter(|query| !query.is_empty()).map(str::to_owned).as_deref());
-        Request::get(url)
+        Request::get(url).labelled(path)
     }
 
     pub fn ask<T>(&self, request: &Request, mut take: impl FnMut(&mut Reply) -> Result<T>) -> Answer<T> {

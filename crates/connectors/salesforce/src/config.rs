@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use alluvion_core::{ByteSize, Error, Result, Retry, Stop, Wait};
+use alluvion_core::{ByteSize, Error, Result, Retry, Secret, Stop, Wait};
 use alluvion_http_client::{Auth, Client, Grant, HttpOptions, OAuth, OAuthOptions, Url, jwt, parse_url};
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -21,8 +21,8 @@ pub struct OrgOptions {
     /// The app's consumer key.
     client_id: String,
     /// Its consumer secret. Alone, it logs in by client credentials, which needs `login_url`.
-    client_secret: Option<String>,
-    refresh_token: Option<String>,
+    client_secret: Option<Secret>,
+    refresh_token: Option<Secret>,
     /// With `private_key`: the user for a login by JWT.
     username: Option<String>,
     /// A PEM file, or its text.

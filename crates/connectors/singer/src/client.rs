@@ -10,7 +10,7 @@ use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Context, Error, Result, Stop, replace_file};
+use alluvion_core::{Context, Error, Result, Stop, Waiting, replace_file};
 use crossbeam_channel::Receiver;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
@@ -155,7 +155,9 @@ impl Process {
 
     /// Fails unless it exits with 0. The error quotes this many of the last lines of its log.
     pub fn wait(&mut self, stop: &Stop, quoted: usize) -> Result<()> {
+        let mut waiting = Waiting::start();
         let status = loop {
+            waiting.tell(|| format!("the Singer program (process {}) to exit", self.child.id()));
             match self.child.try_wait()? {
                 Some(status) => break status,
                 None => stop.sleep(POLL)?,

@@ -7,7 +7,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 
 use alluvion_core::{
     Block, ByteSize, Context, Declared, Error, Extract, Extracted, Listing, OpenSource, Output, Position, Rejected,
-    Result, Settings, Source, SourceTable, Stop, StreamOutput, StreamRead, Streams, Table,
+    Result, Settings, Source, SourceTable, Stop, StreamOutput, StreamRead, Streams, Table, Waiting,
 };
 use serde_json::Value;
 
@@ -134,6 +134,7 @@ impl Tap {
         arguments.push("--discover".into());
         let mut process = self.config.program.start(&arguments, false, false)?;
         let (lines, mut json) = (Lines::start(process.take_output()?, LARGEST_CATALOG), Vec::new());
+        let mut waiting = Waiting::start();
         loop {
             self.stop.check()?;
             match lines.next().within(place)? {
@@ -148,7 +149,7 @@ impl Tap {
                     return Err(Error::data(format!("the catalog is larger than {LARGEST_CATALOG}")).within(place()));
                 }
                 Next::Chunk(chunk) => json.extend(chunk),
-                Next::Quiet => {}
+                Next::Quiet => waiting.tell(place),
                 Next::End => break,
             }
         }

@@ -9,6 +9,7 @@ pub mod lookback;
 pub mod mask;
 pub mod node;
 pub mod options;
+pub mod secret;
 pub mod selection;
 pub mod server;
 pub mod settings;

@@ -18,9 +18,7 @@ impl ByteSize {
     pub fn as_usize(self) -> usize {
         usize::try_from(self.0).unwrap_or(usize::MAX)
     }
-}
 
-impl ByteSize {
     /// For a measurement, not for a setting that has to read back the same.
     pub fn rounded(self) -> String {
         match [(30, "GiB"), (20, "MiB"), (10, "KiB")].into_iter().find(|(shift, _)| self.0 >> shift > 0) {
@@ -34,23 +32,10 @@ impl FromStr for ByteSize {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let refusal = || format!("`{text}` is not a size; write it like 512MiB or 2GB");
-        let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
-        let factor: u64 = match unit.trim().to_ascii_lowercase().as_str() {
-            "" | "b" => 1,
-            "kb" => 1_000,
-            "mb" => 1_000_000,
-            "gb" => 1_000_000_000,
-            "k" | "kib" => 1 << 10,
-            "m" | "mib" => 1 << 20,
-            "g" | "gib" => 1 << 30,
-            _ => return Err(refusal()),
-        };
-        let number: f64 = number.trim().parse().map_err(|_| refusal())?;
-        if number <= 0.0 {
-            return Err(refusal());
-        }
-        Ok(Self((number * factor as f64) as u64))
+        // `512M` is binary, as it is to Docker and Java.
+        let unit = if text.trim_end().ends_with(['k', 'K', 'm', 'M', 'g', 'G']) { "iB" } else { "" };
+        let size = format!("{}{unit}", text.trim_end()).parse::<bytesize::ByteSize>().ok().filter(|size| size.0 > 0);
+        size.map(|size| Self(size.0)).ok_or_else(|| format!("`{text}` is not a size; write it like 512MiB or 2GB"))
     }
 }
 
@@ -92,6 +77,7 @@ mod tests {
     fn reads_binary_and_decimal_units() {
         assert_eq!("512MiB".parse(), Ok(ByteSize::mib(512)));
         assert_eq!("1.5 GB".parse(), Ok(ByteSize(1_500_000_000)));
+        assert_eq!("2g".parse(), Ok(ByteSize::mib(2048)));
         assert!("lots".parse::<ByteSize>().is_err());
         assert!("-1MiB".parse::<ByteSize>().is_err());
         assert_eq!(ByteSize::mib(128).to_string(), "128MiB");

@@ -43,6 +43,10 @@ impl Silence {
         self.waited += waited;
     }
 
+    pub fn length(&self) -> Duration {
+        self.waited
+    }
+
     pub fn reset(&mut self) {
         *self = Self::new(self.limit);
     }

@@ -18,8 +18,13 @@ impl Waiting {
 
     /// To be called in each turn of the loop. `what` follows "waiting for".
     pub fn tell(&mut self, what: impl FnOnce() -> String) {
+        self.tell_if(|| Some(what()));
+    }
+
+    /// The same, for a silence that may turn out to be no wait but plain work.
+    pub fn tell_if(&mut self, what: impl FnOnce() -> Option<String>) {
         if Instant::now() >= self.next {
-            tracing::warn!("waiting for {}", what());
+            what().inspect(|what| tracing::warn!("waiting for {what}"));
             self.next = Instant::now() + REPEAT_EVERY;
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use alluvion_core::{Error, Result, Stop};
+use alluvion_core::{Error, Result, Secret, Stop};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use schemars::JsonSchema;
@@ -15,7 +15,7 @@ use crate::{HttpOptions, OAuth, OAuthOptions, Request, set_param};
 #[serde(deny_unknown_fields)]
 pub struct AuthOptions {
     /// A token for `Authorization: Bearer`.
-    pub bearer: Option<String>,
+    pub bearer: Option<Secret>,
     pub basic: Option<Basic>,
     pub api_key: Option<ApiKey>,
     pub oauth2: Option<OAuthOptions>,
@@ -25,7 +25,7 @@ pub struct AuthOptions {
 #[serde(deny_unknown_fields)]
 pub struct Basic {
     user: String,
-    password: Option<String>,
+    password: Option<Secret>,
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -35,7 +35,7 @@ pub struct ApiKey {
     header: Option<String>,
     /// Or the parameter of the URL.
     param: Option<String>,
-    token: String,
+    token: Secret,
 }
 
 #[derive(Clone)]
@@ -56,9 +56,11 @@ impl Auth {
         };
         match (bearer, basic, api_key, oauth2) {
             (None, None, None, None) => Ok(Self::None),
-            (Some(token), None, None, None) => Ok(authorization("Bearer", token.trim().to_owned(), Vec::new())),
+            (Some(token), None, None, None) => {
+                Ok(authorization("Bearer", token.expose().trim().to_owned(), Vec::new()))
+            }
             (None, Some(Basic { user, password }), None, None) => {
-                let password = password.unwrap_or_default();
+                let password = password.unwrap_or_default().expose().to_owned();
                 // Without a password, the user's name is a key.
                 Ok(authorization(
                     "Basic",
@@ -67,10 +69,10 @@ impl Auth {
                 ))
             }
             (None, None, Some(ApiKey { header: Some(name), param: None, token }), None) => {
-                Ok(Self::Header(name, token.trim().to_owned(), vec![token.trim().to_owned()]))
+                Ok(Self::Header(name, token.expose().trim().to_owned(), vec![token.expose().trim().to_owned()]))
             }
             (None, None, Some(ApiKey { header: None, param: Some(name), token }), None) => {
-                Ok(Self::Param(name, token.trim().to_owned()))
+                Ok(Self::Param(name, token.expose().trim().to_owned()))
             }
             (None, None, Some(_), None) => Err(Error::config("`api_key` needs either `header` or `param`")),
             (None, None, None, Some(options)) => Ok(Self::OAuth(Arc::new(OAuth::new(options, None, http_options)?))),

@@ -17,7 +17,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(3700);
 const UNNAMED_WAIT: Duration = Duration::from_secs(60);
 const MOST_UNNAMED_WAITS: u32 = 4;
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Request {
     pub method: &'static str,
     pub url: Url,
@@ -25,6 +25,8 @@ pub struct Request {
     pub body: Option<Vec<u8>>,
     /// Those among its parameters and headers.
     pub secrets: Vec<String>,
+    /// Stands for the URL's path in logs, since a path may hold a row's value or a secret.
+    pub label: String,
 }
 
 impl Request {
@@ -35,7 +37,17 @@ impl Request {
             headers: vec![("Accept".to_owned(), "application/json".to_owned())],
             body: None,
             secrets: Vec::new(),
+            label: String::new(),
         }
+    }
+
+    #[must_use]
+    pub fn labelled(self, label: &str) -> Self {
+        Self { label: label.to_owned(), ..self }
+    }
+
+    pub(crate) fn for_log(&self) -> String {
+        format!("{} {} {}", self.method, self.url.origin().ascii_serialization(), self.label).trim_end().to_owned()
     }
 
     #[must_use]
@@ -77,6 +89,7 @@ impl Client {
 
     /// Sends it until `take` has read the reply, whatever its status, without a transient fault.
     pub fn fetch<T>(&self, request: &Request, stop: &Stop, mut take: impl FnMut(&mut Reply) -> Result<T>) -> Result<T> {
+        let _span = tracing::info_span!("request", request = request.for_log()).entered();
         let retry = Retry { first_wait: self.backoff, stop };
         retry
             .run(|| take(&mut self.send(request, stop)?))
@@ -188,7 +201,7 @@ impl Client {
             ))
             .hint("make that the `base_url`"));
         } else {
-            request = Request::get(request.url);
+            request = Request::get(request.url).labelled(&request.label);
             // A link may repeat the parameters of the request.
             let is_secret = |name: &str, value: &str| {
                 secrets.iter().any(|secret| secret == value) || matches!(&self.auth, Auth::Param(own, _) if own == name)

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use alluvion_core::{Context, Error, Result, Stop};
+use alluvion_core::{Context, Error, Result, Secret, Stop};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -23,9 +23,9 @@ use crate::{HttpOptions, Request, parse_url, shown};
 pub struct OAuthOptions {
     pub token_url: String,
     pub client_id: String,
-    pub client_secret: Option<String>,
+    pub client_secret: Option<Secret>,
     /// Without it, the grant is that of client credentials.
-    pub refresh_token: Option<String>,
+    pub refresh_token: Option<Secret>,
     pub scope: Option<String>,
     /// Further fields for the token request, such as `audience`.
     pub params: Option<IndexMap<String, String>>,
@@ -86,7 +86,7 @@ impl OAuth {
             );
         }
         let OAuthOptions { token_url, client_id, refresh_token, token_file, .. } = &self.options;
-        let Some(first) = refresh_token.as_deref().map(str::trim) else {
+        let Some(first) = refresh_token.as_ref().map(|token| token.expose().trim()) else {
             return self.ask(&[("grant_type", "client_credentials")], stop);
         };
         let file = TokenFile::lock(token_file.as_ref().map(PathBuf::from), &[token_url, client_id, first])?;
@@ -103,6 +103,7 @@ impl OAuth {
 
     fn ask(&self, grant: &[(&str, &str)], stop: &Stop) -> Result<Token> {
         let OAuthOptions { client_id, client_secret, scope, params, basic, .. } = &self.options;
+        let client_secret = client_secret.as_ref().map(Secret::expose);
         let (mut form, mut request) = (Serializer::new(String::new()), Request::get(self.url.clone()));
         form.extend_pairs(grant)
             .extend_pairs(scope.iter().map(|scope| ("scope", scope)))
@@ -111,10 +112,7 @@ impl OAuth {
             let encoded = |text: &str| byte_serialize(text.as_bytes()).collect::<String>();
             request.set_header(
                 "Authorization",
-                format!(
-                    "Basic {}",
-                    basic_token(&encoded(client_id), &encoded(client_secret.as_deref().unwrap_or_default()))
-                ),
+                format!("Basic {}", basic_token(&encoded(client_id), &encoded(client_secret.unwrap_or_default()))),
             );
         } else if self.assertion.is_none() {
             form.append_pair("client_id", client_id)
@@ -125,8 +123,11 @@ impl OAuth {
             SystemTime::now(),
         );
         let mut reply = self.transport.exchange(&request, stop)?;
-        reply.secrets =
-            client_secret.iter().cloned().chain(grant.iter().skip(1).map(|(_, secret)| (*secret).to_owned())).collect();
+        reply.secrets = client_secret
+            .into_iter()
+            .chain(grant.iter().skip(1).map(|(_, secret)| *secret))
+            .map(str::to_owned)
+            .collect();
         if !reply.is_success() {
             return Err(reply
                 .refusal()

@@ -209,7 +209,7 @@ fn http_date(text: &str) -> Option<Timestamp> {
 impl BufRead for Reply {
     fn fill_buf(&mut self) -> std::io::Result<&[u8]> {
         while self.at == self.chunk.len() && !self.has_ended {
-            let bytes = receive(&self.chunks, &self.stop).map_err(std::io::Error::other)?;
+            let bytes = receive(&self.chunks, &self.stop, &self.url).map_err(std::io::Error::other)?;
             self.has_ended = bytes.is_empty();
             self.take_chunk(bytes).map_err(std::io::Error::other)?;
         }

@@ -1,9 +1,9 @@
 //! One exchange with a server. It runs on a thread of its own, so that a signal need not wait for a silent server.
 
 use std::io::Read;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use alluvion_core::{ByteSize, Error, Result, Stop};
+use alluvion_core::{ByteSize, Error, Result, Stop, Waiting};
 use crossbeam_channel::{Receiver, RecvTimeoutError, bounded};
 use ureq::config::Config;
 use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig};
@@ -76,7 +76,7 @@ impl Transport {
                 let read = (&mut body)
                     .take(CHUNK as u64)
                     .read_to_end(&mut chunk)
-                    .map_err(|error| transient(format!("the response broke off: {error}")));
+                    .map_err(|error| Error::transient(format!("the response broke off: {error}")));
                 size += chunk.len() as u64;
                 let too_large = || {
                     Error::data(format!("the response is larger than {max_size}"))
@@ -86,17 +86,21 @@ impl Transport {
                 is_wanted = chunk.as_ref().is_ok_and(|chunk| !chunk.is_empty()) & send_chunk.send(chunk).is_ok();
             }
         })?;
-        let head = receive(&heads, stop)?;
+        let began = Instant::now();
+        let head = receive(&heads, stop, &request.url)?;
+        tracing::debug!(request = request.for_log(), "{} in {:.0?}", head.status.as_u16(), began.elapsed());
         Ok(Reply::new(head.status.as_u16(), head.headers, request.url.clone(), chunks, stop.clone()))
     }
 }
 
-pub fn receive<T>(from: &Receiver<Result<T>>, stop: &Stop) -> Result<T> {
+pub fn receive<T>(from: &Receiver<Result<T>>, stop: &Stop, url: &Url) -> Result<T> {
+    let mut waiting = Waiting::start();
     loop {
+        waiting.tell(|| format!("an answer from {}", url.host_str().unwrap_or_default()));
         match from.recv_timeout(Duration::from_millis(50)) {
             Ok(received) => return received,
             Err(RecvTimeoutError::Timeout) => stop.check()?,
-            Err(RecvTimeoutError::Disconnected) => return Err(transient("the response broke off".to_owned())),
+            Err(RecvTimeoutError::Disconnected) => return Err(Error::transient("the response broke off".to_owned())),
         }
     }
 }
@@ -119,19 +123,14 @@ fn authorities(file: Option<&str>) -> Result<RootCerts> {
     Ok(if all.is_empty() { RootCerts::WebPki } else { RootCerts::new_with_certs(&all) })
 }
 
-fn transient(message: String) -> Error {
-    Error::transient(message)
-}
-
 fn classify(error: ureq::Error) -> Error {
     match error {
         _ if error.to_string().contains("certificate") => {
             Error::system(format!("TLS: {error}")).hint("name the server's authority with `ca_file`")
         }
-        ureq::Error::Timeout(_) => {
-            transient("the server did not answer in time".to_owned()).hint("ask for smaller pages, or raise `timeout`")
-        }
+        ureq::Error::Timeout(_) => Error::transient("the server did not answer in time".to_owned())
+            .hint("ask for smaller pages, or raise `timeout`"),
         ureq::Error::BadUri(_) | ureq::Error::Http(_) => Error::data("the URL cannot be requested"),
-        _ => transient(error.to_string()),
+        _ => Error::transient(error.to_string()),
     }
 }

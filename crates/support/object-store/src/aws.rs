@@ -1,80 +1,130 @@
-//! AWS's order of credentials: the config, the environment, a profile, and last the role of the container or machine.
+//! S3's keys and region. The config goes first, and `aws-config` looks everywhere else.
 
-use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
-use alluvion_core::{Error, Result};
+use alluvion_core::{Error, Result, Secret};
+use aws_config::ecs::EcsCredentialsProvider;
+use aws_config::environment::EnvironmentVariableCredentialsProvider;
+use aws_config::imds::credentials::ImdsCredentialsProvider;
+use aws_config::meta::credentials::CredentialsProviderChain;
+use aws_config::profile::ProfileFileCredentialsProvider;
+use aws_config::provider_config::ProviderConfig;
+use aws_config::web_identity_token::WebIdentityTokenCredentialsProvider;
+use aws_config::{BehaviorVersion, Region};
+use aws_credential_types::Credentials;
+use aws_credential_types::provider::ProvideCredentials;
+use aws_credential_types::provider::error::CredentialsError;
+use aws_types::os_shim_internal::{Env, Fs};
+use object_store::CredentialProvider;
+use object_store::aws::{AwsCredential, AwsCredentialProvider};
+use tokio::sync::Mutex;
 
+use crate::bucket::runtime;
 use crate::endpoint;
 use crate::options::{Settings, StoreOptions, from_environment};
 
 const KEYS: [&str; 3] = ["aws_access_key_id", "aws_secret_access_key", "aws_session_token"];
+/// With one of these among `store_options`, the store's own client knows how to sign.
+const OWN_WAYS: [&str; 5] = [
+    "access_key_id",
+    "web_identity_token_file",
+    "credentials_relative_uri",
+    "credentials_full_uri",
+    "metadata_endpoint",
+];
+const RENEWAL_MARGIN: Duration = Duration::from_secs(300);
 
-/// Adds the config's settings to `own`, and gives those of the profile and the environment.
+/// Adds the config's settings to `own`, and gives those of the profile and the environment, but for their keys.
 pub fn settings(options: &StoreOptions, own: &mut Settings) -> Result<Settings> {
-    let given = [&options.access_key_id, &options.secret_access_key, &options.session_token, &options.region];
+    let secrets = [&options.secret_access_key, &options.session_token].map(|one| one.as_ref().map(Secret::expose));
+    let given = [options.access_key_id.as_deref(), secrets[0], secrets[1], options.region.as_deref()];
     let names = KEYS.into_iter().chain(["aws_region"]);
-    own.extend(names.zip(given).filter_map(|(name, value)| Some((name.to_owned(), value.clone()?))));
-    let (mut environment, has) =
-        (from_environment("AWS_"), |settings: &Settings, end: &str| settings.iter().any(|(key, _)| key.ends_with(end)));
-    let named = options.profile.clone().or_else(|| std::env::var("AWS_PROFILE").ok().filter(|name| !name.is_empty()));
-    let mut profile = profile(named.as_deref().unwrap_or("default"));
-    // One source's token must not go with another's key.
-    let is_other = |(key, _): &(String, String)| !KEYS.contains(&key.as_str());
-    if has(own, "access_key_id") || options.profile.is_some() {
-        environment.retain(is_other);
-    }
-    if has(own, "access_key_id") || has(&environment, "access_key_id") {
-        profile.retain(is_other);
-    }
-    let ambient = StoreOptions::beneath(own, [profile, environment].concat());
-    let all = [ambient.as_slice(), own].concat();
-    if ["access_key_id", "skip_signature"].iter().any(|end| has(&all, end)) {
-        return Ok(ambient);
-    }
-    if let Some(name) = named {
-        let hint = "a profile needs `aws_access_key_id`; for SSO or a role, use `aws configure export-credentials --format env`";
-        return Err(Error::config(format!("the AWS profile `{name}` is not there, or has no key")).hint(hint));
-    }
-    let has_role = ["web_identity_token_file", "credentials_relative_uri", "credentials_full_uri", "metadata_endpoint"]
+    own.extend(names.zip(given).filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned()))));
+    let (files, name) = (Default::default(), options.profile.clone().map(Into::into));
+    // What is wrong with the files is said if a key is needed from them.
+    let profile = runtime()?.block_on(aws_config::profile::load(&Fs::real(), &Env::real(), &files, name)).ok();
+    let mut ambient: Settings = [("region", "aws_default_region"), ("endpoint_url", "aws_endpoint_url")]
         .iter()
-        .any(|end| has(&all, end));
-    let is_elsewhere = endpoint::among(&all).is_some_and(|url| !url.contains(".amazonaws.com"));
-    let is_forbidden =
-        all.iter().any(|(key, value)| key == "aws_ec2_metadata_disabled" && value.eq_ignore_ascii_case("true"));
-    // The machine's role is no use at another maker's store, and its key must not be shown to one.
-    if !has_role && (is_elsewhere || is_forbidden) {
-        let hint = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; for a public bucket, `store_options: {skip_signature: true}`";
-        return Err(Error::config("there is no key for the store").hint(hint));
-    }
-    Ok(ambient)
+        .filter_map(|&(key, setting)| Some((setting.to_owned(), profile.as_ref()?.get(key)?.to_owned())))
+        .collect();
+    ambient.extend(from_environment("AWS_").into_iter().filter(|(key, _)| !KEYS.contains(&key.as_str())));
+    Ok(StoreOptions::beneath(own, ambient))
 }
 
-fn profile(name: &str) -> Settings {
-    let read = |variable: &str, file: &str| {
-        let path = std::env::var_os(variable)
-            .map(PathBuf::from)
-            .or_else(|| Some(std::env::home_dir()?.join(".aws").join(file)));
-        path.and_then(|path| alluvion_core::text::of_settings(&std::fs::read(path).ok()?).ok()).unwrap_or_default()
+/// None if the config says how to sign. `all` has the config's settings and the ambient ones.
+pub fn credentials(options: &StoreOptions, own: &Settings, all: &Settings) -> Option<AwsCredentialProvider> {
+    if own.iter().any(|(key, _)| OWN_WAYS.iter().any(|way| key.ends_with(way))) {
+        return None;
+    }
+    let last = |end: &str| all.iter().rfind(|(key, _)| key.ends_with(end)).map(|(_, value)| value.clone());
+    let region = last("aws_region").or_else(|| last("region")).unwrap_or_else(|| "us-east-1".to_owned());
+    let config = ProviderConfig::default()
+        .with_region(Some(Region::new(region)))
+        .with_behavior_version(Some(BehaviorVersion::latest()));
+    let of_profile = ProfileFileCredentialsProvider::builder().configure(&config);
+    let mut chain = match &options.profile {
+        Some(name) => CredentialsProviderChain::first_try("profile", of_profile.profile_name(name).build()),
+        None => CredentialsProviderChain::first_try("environment", EnvironmentVariableCredentialsProvider::new())
+            .or_else("profile", of_profile.build()),
     };
-    [read("AWS_CONFIG_FILE", "config"), read("AWS_SHARED_CREDENTIALS_FILE", "credentials")]
-        .iter()
-        .flat_map(|file| section(file, name))
-        .collect()
-}
-
-fn section(file: &str, name: &str) -> Settings {
-    let (mut settings, mut is_inside) = (Settings::new(), false);
-    for line in file.lines().map(str::trim) {
-        if let Some((heading, _)) = line.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
-            is_inside = heading.strip_prefix("profile ").unwrap_or(heading).trim() == name;
-        } else if let Some((key, value)) = line.split_once('=').filter(|_| is_inside) {
-            let key = format!("aws_{}", key.trim().to_lowercase().trim_start_matches("aws_"));
-            if KEYS.contains(&key.as_str()) || key == "aws_endpoint_url" {
-                settings.push((key, value.trim().to_owned()));
-            } else if key == "aws_region" {
-                settings.push(("aws_default_region".to_owned(), value.trim().to_owned()));
-            }
+    // Whoever names a profile does not mean the machine's role.
+    let profile = options.profile.clone().or_else(|| last("aws_profile"));
+    if profile.is_none() {
+        chain = chain
+            .or_else("web identity", WebIdentityTokenCredentialsProvider::builder().configure(&config).build())
+            .or_else("container", EcsCredentialsProvider::builder().configure(&config).build());
+        // The machine's role is no use at another maker's store, and its key must not be shown to one.
+        if endpoint::among(all).is_none_or(|url| url.contains(".amazonaws.com")) {
+            chain = chain.or_else("machine", ImdsCredentialsProvider::builder().configure(&config).build());
         }
     }
-    settings
+    Some(Arc::new(Keys { chain, profile, cached: Mutex::default() }))
+}
+
+#[derive(Debug)]
+struct Keys {
+    chain: CredentialsProviderChain,
+    profile: Option<String>,
+    cached: Mutex<Option<Credentials>>,
+}
+
+#[async_trait::async_trait]
+impl CredentialProvider for Keys {
+    type Credential = AwsCredential;
+
+    async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
+        let mut cached = self.cached.lock().await;
+        let is_fresh = |keys: &Credentials| keys.expiry().is_none_or(|end| end > SystemTime::now() + RENEWAL_MARGIN);
+        let keys = match cached.take().filter(is_fresh) {
+            Some(keys) => keys,
+            None => (self.chain.provide_credentials().await)
+                .map_err(|error| object_store::Error::Generic { store: "S3", source: self.explain(&error).into() })?,
+        };
+        let keys = cached.insert(keys);
+        Ok(Arc::new(AwsCredential {
+            key_id: keys.access_key_id().to_owned(),
+            secret_key: keys.secret_access_key().to_owned(),
+            token: keys.session_token().map(str::to_owned),
+        }))
+    }
+}
+
+impl Keys {
+    fn explain(&self, error: &CredentialsError) -> Error {
+        let cause = crate::errors::deepest(error);
+        match (error, &self.profile) {
+            (CredentialsError::CredentialsNotLoaded(_), None) => Error::config("there is no key for the store").hint(
+                "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; for a public bucket, `store_options: {skip_signature: true}`",
+            ),
+            (CredentialsError::CredentialsNotLoaded(_), Some(name)) => {
+                Error::config(format!("the AWS profile `{name}` is not there, or has no key"))
+            }
+            (CredentialsError::InvalidConfiguration(_), name) => {
+                Error::config(format!("the AWS profile `{}` cannot be used: {cause}", name.as_deref().unwrap_or("default")))
+            }
+            (CredentialsError::ProviderTimedOut(_), _) => Error::transient("AWS gave no key in time"),
+            _ => Error::system(format!("AWS gave no key: {cause}")).hint("for a profile with SSO, run `aws sso login`"),
+        }
+    }
 }

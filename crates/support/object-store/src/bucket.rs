@@ -1,12 +1,13 @@
 //! The objects of one bucket or local folder, by key.
 
+use std::cell::Cell;
 use std::io::Write;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use alluvion_core::{Context, Error, Result, Retry, Stop};
+use alluvion_core::{Context, Error, Result, Retry, Stop, Waiting};
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
@@ -16,10 +17,14 @@ use object_store::{Attribute, GetOptions, GetResult, ObjectMeta, ObjectStore, Ob
 use tokio::runtime::{Builder, Runtime};
 
 use crate::errors::classify;
+use crate::http::LAST_STATUS;
 use crate::{StoreOptions, join};
 
-static RUNTIME: LazyLock<std::io::Result<Runtime>> =
-    LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).thread_name("store").enable_all().build());
+pub(crate) fn runtime() -> Result<&'static Runtime> {
+    static RUNTIME: LazyLock<std::io::Result<Runtime>> =
+        LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).thread_name("store").enable_all().build());
+    RUNTIME.as_ref().map_err(|error| Error::system(error.to_string()))
+}
 
 #[derive(Debug, Clone)]
 pub struct Bucket {
@@ -111,16 +116,17 @@ impl Bucket {
         key: &str,
         work: impl Future<Output = object_store::Result<T>>,
     ) -> Result<T> {
-        let runtime = RUNTIME.as_ref().map_err(|error| Error::system(error.to_string()))?;
-        let mut work = std::pin::pin!(work);
-        runtime.block_on(async {
+        let (mut work, mut waiting) = (std::pin::pin!(work), Waiting::start());
+        let done = runtime()?.block_on(LAST_STATUS.scope(Cell::default(), async {
             loop {
                 match tokio::time::timeout(Duration::from_millis(50), &mut work).await {
-                    Ok(done) => return done.map_err(classify).within(|| format!("cannot {doing} {}", self.show(key))),
+                    Ok(done) => return Ok(done.map_err(|error| classify(error, LAST_STATUS.with(Cell::get)))),
                     Err(_) => self.stop.check()?,
                 }
+                waiting.tell(|| format!("the store to {doing} {}", self.show(key)));
             }
-        })
+        }));
+        done.and_then(|done| done.within(|| format!("cannot {doing} {}", self.show(key))))
     }
 
     /// All objects beneath a folder, at any depth, in the order of their keys.

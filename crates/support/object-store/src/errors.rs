@@ -1,9 +1,9 @@
 //! A store's errors in a few words, with no signature from a URL in them.
 
-use std::error::Error as _;
-
 use alluvion_core::Error;
 use object_store::client::HttpError;
+
+type Cause = dyn std::error::Error + 'static;
 
 pub fn cause(error: &object_store::Error) -> String {
     let text = error.to_string();
@@ -12,23 +12,28 @@ pub fn cause(error: &object_store::Error) -> String {
     if let Some(code) = between("Code") {
         return format!("{code}: {}", between("Message").unwrap_or_default());
     }
-    let deepest = std::iter::successors(error.source(), |&cause| cause.source()).last().map(ToString::to_string);
-    let text = deepest.unwrap_or(text);
+    deepest(error)
+}
+
+fn causes<'a>(error: &'a Cause) -> impl Iterator<Item = &'a Cause> {
+    std::iter::successors(Some(error), |&cause| cause.source())
+}
+
+pub fn deepest(error: &Cause) -> String {
+    let text = causes(error).last().unwrap_or(error).to_string();
     text.split_whitespace().map(|word| word.split('?').next().unwrap_or(word)).take(60).collect::<Vec<_>>().join(" ")
 }
 
-pub fn classify(error: object_store::Error) -> Error {
-    use object_store::Error::{PermissionDenied, Precondition, Unauthenticated};
+/// `status` is that of the store's last answer.
+pub fn classify(error: object_store::Error, status: Option<u16>) -> Error {
+    if let Some(own) = causes(&error).find_map(|cause| cause.downcast_ref::<Error>()) {
+        return own.clone();
+    }
     let (message, text) = (cause(&error), error.to_string());
-    let has_status = |start: &str| text.contains(&format!("status code: {start}"));
-    let is_network =
-        std::iter::successors(error.source(), |&cause| cause.source()).any(|cause| cause.is::<HttpError>());
+    let is_network = causes(&error).any(|cause| cause.is::<HttpError>());
     match error {
-        Precondition { .. } => Error::transient("it was rewritten while it was being read"),
-        PermissionDenied { .. } | Unauthenticated { .. } => {
-            Error::system(message).hint("check the key, and its rights")
-        }
-        _ if has_status("403") || has_status("401") => Error::system(message).hint("check the key, and its rights"),
+        object_store::Error::Precondition { .. } => Error::transient("it was rewritten while it was being read"),
+        _ if matches!(status, Some(401 | 403)) => Error::system(message).hint("check the key, and its rights"),
         _ if message.contains("region") => Error::system(message).hint("name the bucket's `region`"),
         _ if text.contains("/latest/api/token")
             || text.contains("/metadata/identity")
@@ -40,7 +45,7 @@ pub fn classify(error: object_store::Error) -> Error {
         _ if message.contains("certificate") => {
             Error::system(message).hint("name the store's authority in SSL_CERT_FILE")
         }
-        _ if is_network || has_status("5") || has_status("429") || has_status("408") => Error::transient(message),
+        _ if is_network || matches!(status, Some(408 | 429 | 500..)) => Error::transient(message),
         _ => Error::system(message),
     }
 }

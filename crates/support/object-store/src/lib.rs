@@ -4,6 +4,7 @@ mod aws;
 mod bucket;
 mod endpoint;
 mod errors;
+mod http;
 mod options;
 mod reader;
 

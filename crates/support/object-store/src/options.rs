@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use alluvion_core::{Entries, Error, Keys, Location, Node, Result};
+use alluvion_core::{Entries, Error, Keys, Location, Node, Result, Secret};
 use indexmap::IndexMap;
 use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
@@ -13,7 +13,7 @@ use object_store::{Certificate, ClientOptions, ObjectStore, RetryConfig};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{aws, endpoint};
+use crate::{aws, endpoint, http};
 
 /// The doc comments are the descriptions that editors show.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
@@ -22,14 +22,14 @@ pub struct StoreOptions {
     pub endpoint: Option<String>,
     /// S3: the bucket's region. Default: AWS_REGION, else the profile's, else us-east-1.
     pub region: Option<String>,
-    /// S3: a profile in ~/.aws/credentials. Default: AWS_PROFILE.
+    /// S3: a profile of the AWS command line, with a key, SSO or a role. Default: AWS_PROFILE.
     pub profile: Option<String>,
     /// S3: the key. Default: AWS_ACCESS_KEY_ID, else the profile's, else the machine's role.
     pub access_key_id: Option<String>,
     /// S3: the key's secret.
-    pub secret_access_key: Option<String>,
+    pub secret_access_key: Option<Secret>,
     /// S3: the token of a temporary key.
-    pub session_token: Option<String>,
+    pub session_token: Option<Secret>,
     /// Any other settings of the store, such as `account_name`, `sas_token`, `service_account` or `sse_kms_key_id`.
     pub store_options: Option<IndexMap<String, String>>,
     /// The store is not the user's, so nothing in the environment applies to it.
@@ -92,7 +92,7 @@ fn is_virtual_hosted(settings: &[(String, String)]) -> bool {
 macro_rules! build {
     ($builder:expr, $client:expr, $ambient:expr, $own:expr) => {{
         let retry = RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(3600), ..RetryConfig::default() };
-        let mut builder = $builder.with_retry(retry).with_client_options($client);
+        let mut builder = $builder.with_retry(retry).with_client_options($client).with_http_connector(http::Connector);
         let usual =
             [("timeout", "24h"), ("read_timeout", "120s")].map(|(key, value)| (key.to_owned(), value.to_owned()));
         for (key, value) in usual.into_iter().chain($ambient) {
@@ -162,8 +162,10 @@ impl StoreOptions {
             .ok_or_else(|| {
                 Error::config("the URL names no bucket").hint("write it like s3://bucket/folder, with no keys in it")
             })?;
-        let of_s3 = [&self.region, &self.profile, &self.access_key_id, &self.secret_access_key, &self.session_token];
-        if cloud != Cloud::Amazon && of_s3.iter().any(|option| option.is_some()) {
+        let is_for_s3 = [&self.region, &self.profile, &self.access_key_id].iter().any(|option| option.is_some())
+            || self.secret_access_key.is_some()
+            || self.session_token.is_some();
+        if cloud != Cloud::Amazon && is_for_s3 {
             return Err(
                 Error::config("`region`, `profile` and the access keys are only for S3").hint("use `store_options`")
             );
@@ -196,7 +198,13 @@ impl StoreOptions {
         }
         let client = self.client()?;
         let store = match cloud {
-            Cloud::Amazon => build!(AmazonS3Builder::new().with_bucket_name(name), client, ambient, own),
+            Cloud::Amazon => {
+                let mut builder = AmazonS3Builder::new().with_bucket_name(name);
+                if let Some(credentials) = aws::credentials(self, &own, &all).filter(|_| !self.is_complete) {
+                    builder = builder.with_credentials(credentials);
+                }
+                build!(builder, client, ambient, own)
+            }
             // A service account's file may name an emulator.
             Cloud::Google => {
                 let client = client.with_allow_http(true);

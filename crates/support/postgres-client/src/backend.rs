@@ -94,6 +94,24 @@ impl Backend {
         }
     }
 
+    /// The sessions that ours waits for, as far as a second connection finds out at once.
+    pub fn lock_holder(&self, stop: &Stop) -> Option<String> {
+        // A pooler may have no session to spare.
+        if self.is_pooled || stop.is_requested() {
+            return None;
+        }
+        let patience = Patience { stop: stop.clone(), ..Patience::lasting(Duration::from_millis(800)) };
+        let sql = format!(
+            "{AS_LOGIN_ROLE}; \
+             SELECT pg_catalog.string_agg(pg_catalog.format('process %s (%s)', pid, pg_catalog.concat_ws(', ', \
+                 'user ' || usename, NULLIF(application_name, ''), state, 'since ' || xact_start::timestamptz(0))), ' and ') \
+             FROM pg_catalog.pg_stat_activity WHERE pid IN \
+                 (SELECT pg_catalog.unnest(pg_catalog.pg_blocking_pids(pid)) FROM pg_catalog.pg_stat_activity WHERE {})",
+            self.is_ours
+        );
+        self.endpoint.open_another(&patience).ok()?.query(&sql, &[]).ok()?.concat().pop()?
+    }
+
     /// Fails with what the failure says about the first connection.
     fn second_connection(&self, stop: &Stop) -> Result<(Patience, Client), Activity> {
         self.losses().check_worth_trying(stop).map_err(|_| Activity::NotWorking)?;

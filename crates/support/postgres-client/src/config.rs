@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use alluvion_core::{Error, Result, Silence};
+use alluvion_core::{Error, Result, Secret, Silence};
 
 use crate::backend::Losses;
 use crate::keywords::{Environment, Values, process_environment};
@@ -21,7 +21,7 @@ pub struct Config {
     pub(super) hosts: Vec<Host>,
     user: String,
     dbname: String,
-    pub(super) password: Option<String>,
+    pub(super) password: Option<Secret>,
     pub(super) passfile: Option<PathBuf>,
     pub(super) options: Option<String>,
     pub(super) application_name: String,
@@ -99,7 +99,7 @@ impl Config {
             hosts: hosts(&values)?,
             dbname: text("dbname").unwrap_or_else(|| user.clone()),
             user,
-            password: text("password"),
+            password: text("password").map(Secret::from),
             passfile: values.path("passfile", ".pgpass"),
             options: text("options"),
             application_name: text("application_name")

@@ -1,6 +1,6 @@
 //! One address of a server, and the login there.
 
-use alluvion_core::{Class, Error, Result};
+use alluvion_core::{Class, Code, Error, Result};
 use postgres_protocol::message::frontend;
 use socket2::SockAddr;
 
@@ -58,9 +58,13 @@ impl Endpoint {
         let mut transport =
             Transport::open(&self.address, &config.tcp, patience).map_err(Failure::then(Next::OtherHost))?;
         if self.with_tls {
-            self.with_tls = transport
-                .start_tls(&Connector::new(&config.tls, &self.host), patience)
-                .map_err(Failure::then(Next::OtherEncryption))?;
+            self.with_tls =
+                transport.start_tls(&Connector::new(&config.tls, &self.host), patience).map_err(|error| match error
+                    .code
+                {
+                    Some(Code::UnverifiableCertificate) => Failure::then(Next::Nothing)(error),
+                    _ => Failure::then(Next::OtherEncryption)(error),
+                })?;
             if !self.with_tls && config.tls.mode >= SslMode::Require {
                 return Err(refused("the server does not offer TLS, which sslmode demands")
                     .hint("turn `ssl` on in the server, or use sslmode=prefer on a network that you trust")

@@ -12,6 +12,7 @@ mod endpoint;
 mod errors;
 mod fields;
 mod keywords;
+mod lock_wait;
 mod password;
 mod pooler;
 mod replication;

@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use alluvion_core::{Class, Error, Result, Stop};
+use alluvion_core::{Class, Error, Result, Stop, trace_sql};
 use bytes::BytesMut;
 use postgres_protocol::message::frontend;
 
 use crate::backend::Backend;
 use crate::errors::{ServerError, refused, transient, unexpected_tag, unsendable};
 use crate::fields::Fields;
+use crate::lock_wait::LockWait;
 use crate::transport::{MOMENT, Patience};
 use crate::wire::{Wire, tag};
 
@@ -55,6 +56,7 @@ pub struct Client {
     cancel_request: BytesMut,
     parameters: HashMap<String, String>,
     last_sqlstate: Option<String>,
+    lock_wait: LockWait,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -81,6 +83,7 @@ impl Client {
             cancel_request: BytesMut::new(),
             parameters: HashMap::new(),
             last_sqlstate: None,
+            lock_wait: LockWait::start(),
         };
         client.until_ready(|_, _| Ok(()))?;
         if client.server_version() < 130_000 {
@@ -152,7 +155,8 @@ impl Client {
         if self.cancelled_at.take().is_some() {
             self.patience = Patience::default();
         }
-        self.state = State::Busy;
+        trace_sql("Postgres", sql);
+        (self.state, self.lock_wait) = (State::Busy, LockWait::start());
         self.flush()
     }
 
@@ -241,7 +245,7 @@ impl Client {
     #[cold]
     fn end_with_error(&mut self) -> Error {
         let error = match self.note_error() {
-            Ok(error) if !error.is_fatal => error.classify(),
+            Ok(error) if !error.is_fatal => self.lock_wait.explain(error.classify()),
             Ok(fatal) => return self.give_up(fatal.classify()),
             Err(error) => return self.give_up(error),
         };
@@ -295,6 +299,7 @@ impl Client {
 
     pub(super) fn check_for_stall(&mut self) -> Result<()> {
         let Some(backend) = &mut self.backend else { return Ok(()) };
+        self.lock_wait.check(self.wire.silence.length(), || backend.lock_holder(&self.stop));
         let Err(error) = self.wire.silence.check(&self.stop, || backend.activity(&self.stop)) else { return Ok(()) };
         backend.note_loss();
         backend.end_lost(&self.stop);

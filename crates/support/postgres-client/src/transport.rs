@@ -4,7 +4,7 @@ use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Error, Result, Stop};
+use alluvion_core::{Error, Result, Stop, Waiting};
 use bytes::BytesMut;
 use postgres_protocol::message::frontend;
 use rustls::ClientConnection;
@@ -41,7 +41,9 @@ impl Patience {
     pub fn wait_for<T: Send + 'static>(&self, call: impl FnOnce() -> T + Send + 'static) -> Result<T> {
         let (sender, receiver) = mpsc::channel();
         std::thread::Builder::new().spawn(move || sender.send(call()).is_ok())?;
+        let mut waiting = Waiting::start();
         loop {
+            waiting.tell(|| "Postgres to take the connection".to_owned());
             match receiver.recv_timeout(MOMENT) {
                 Ok(result) => return Ok(result),
                 Err(RecvTimeoutError::Timeout) => self.check()?,
@@ -51,7 +53,9 @@ impl Patience {
     }
 
     fn retry<T>(&self, mut call: impl FnMut() -> io::Result<T>) -> Result<T> {
+        let mut waiting = Waiting::start();
         loop {
+            waiting.tell(|| "Postgres to take the connection".to_owned());
             match call() {
                 Err(error) if is_pause(&error) => self.check()?,
                 result => return result.map_err(lost),

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Access, Context, Error, Result, Stop};
+use alluvion_core::{Access, Context, Error, Result, Stop, Waiting};
 use duckdb::{AccessMode, Config, Connection};
 
 use self::spill::SpillFolder;
@@ -44,8 +44,10 @@ impl Turn {
         let real = |path: &Path| path.canonicalize().ok();
         let in_real_folder = || Some(real(path.parent()?)?.join(path.file_name()?));
         let path = real(path).or_else(in_real_folder).unwrap_or_else(|| path.to_owned());
+        let mut waiting = Waiting::start();
         loop {
             let mut taken = TAKEN.lock().unwrap_or_else(PoisonError::into_inner);
+            waiting.tell(|| format!("another job of this process to let go of {}", path.display()));
             if !taken.contains(&path) {
                 taken.push(path.clone());
                 return Ok(Self(path));
@@ -155,7 +157,7 @@ fn create(path: &Path, config: Config) -> Result<()> {
 }
 
 fn wait_and_open(path: &Path, config: impl Fn() -> Result<Config>, settings: &Settings) -> Result<Connection> {
-    let started = Instant::now();
+    let (started, mut waiting) = (Instant::now(), Waiting::start());
     loop {
         let error = match Connection::open_with_flags(path, config()?) {
             Ok(connection) => return Ok(connection),
@@ -173,6 +175,7 @@ fn wait_and_open(path: &Path, config: impl Fn() -> Result<Config>, settings: &Se
             ))
             .hint("DuckDB lets one process hold a file; close that program or let it finish, then try again"));
         }
+        waiting.tell(|| format!("{}, which is locked by {}", path.display(), holder(&message)));
         settings.stop.sleep(Duration::from_millis(100))?;
     }
 }

@@ -5,7 +5,7 @@ use std::io::{self, Cursor, Read};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
-use alluvion_core::Stop;
+use alluvion_core::{Stop, Waiting};
 
 use super::StoredFile;
 use super::local::unreadable;
@@ -44,7 +44,9 @@ impl Pipe {
 
 impl Read for Pipe {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut waiting = Waiting::start();
         while self.current.position() >= self.current.get_ref().len() as u64 {
+            waiting.tell(|| "input from a pipe".to_owned());
             let received = self.chunks.recv_timeout(Duration::from_millis(25));
             // Checked before the end is reported: Ctrl-C ends the writer too, and that end is not the data's.
             self.stop.check().map_err(io::Error::other)?;

@@ -274,7 +274,8 @@ impl Endpoint {
     /// A URL from the server has all its parameters already.
     pub fn request(&self, base: &Url, values: &Values, given: Option<&Url>, token: Option<&Scalar>) -> Result<Request> {
         let EndpointOptions { method, headers, body, .. } = &self.options;
-        let mut request = Request::get(given.cloned().map_or_else(|| self.url(base, values), Ok)?);
+        let mut request =
+            Request::get(given.cloned().map_or_else(|| self.url(base, values), Ok)?).labelled(&self.table.source.name);
         let mut body = body.as_ref().map(|body| values.in_json(body).unwrap_or_default());
         match (token, self.paginate.body_field.as_ref().zip(body.as_mut())) {
             (None, _) => {}

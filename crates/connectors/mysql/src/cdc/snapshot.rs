@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Class, Error, Result, Table};
+use alluvion_core::{Class, Error, Result, Table, Waiting};
 
 use super::gtid::Gtid;
 use super::point::{self, Point};
@@ -98,7 +98,9 @@ fn of_mariadb(session: &mut Session, near: &Point) -> Result<Point> {
 
 fn wait(config: &Config, mut is_over: impl FnMut() -> Result<bool>) -> Result<()> {
     let started = Instant::now();
+    let mut waiting = Waiting::start();
     while !is_over()? {
+        waiting.tell(|| "a transaction that the source has logged to commit".to_owned());
         if started.elapsed() > LONGEST_WAIT {
             let message = "the source has logged a transaction, and has not committed it within a minute";
             return Err(Error::transient(message));

@@ -7,7 +7,7 @@ mod watch;
 
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Code, Context, Error, Result, Stop};
+use alluvion_core::{Code, Context, Error, Result, Stop, trace_sql};
 use alluvion_source_kit::START_ANEW;
 use mysql::binlog::events::Event;
 use mysql::prelude::Queryable;
@@ -111,6 +111,7 @@ impl Session {
 
     /// The columns of a query, which is not run.
     pub fn describe(&mut self, sql: &str) -> Result<Vec<Column>> {
+        trace_sql("MySQL", sql);
         self.watch.during(|| {
             let statement = self.connection.prep(sql)?;
             let columns = statement.columns().to_vec();
@@ -120,6 +121,7 @@ impl Session {
 
     /// Hands over the rows as they arrive, in the binary protocol. An error of `each` ends the session.
     pub fn stream(&mut self, sql: &str, mut each: impl FnMut(mysql::Row) -> Result<()>) -> Result<()> {
+        trace_sql("MySQL", sql);
         let (connection, watch) = (&mut self.connection, &self.watch);
         let mut result = watch.during(|| connection.exec_iter(sql, ()))?;
         while let Some(row) = watch.during(|| result.next().transpose())? {
@@ -158,6 +160,7 @@ impl Session {
     }
 
     fn rows_at_once(&mut self, sql: &str) -> Result<Vec<Row>> {
+        trace_sql("MySQL", sql);
         let rows = self.watch.during(|| {
             let rows = self.connection.query::<mysql::Row, _>(sql);
             self.last_code = if let Err(mysql::Error::MySqlError(refusal)) = &rows { Some(refusal.code) } else { None };

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Error, Result, Stop};
+use alluvion_core::{Error, Result, Stop, Waiting};
 use mysql::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
 use tempfile::NamedTempFile;
 
@@ -23,7 +23,9 @@ pub fn in_time<T: Send + 'static>(
 ) -> Result<T> {
     let (own, (send, done), began) = (config.clone(), mpsc::channel(), Instant::now());
     std::thread::Builder::new().spawn(move || drop(send.send(work(open(&own)))))?;
+    let mut waiting = Waiting::start();
     while began.elapsed() < limit {
+        waiting.tell(|| format!("MySQL at {config} to answer"));
         match done.recv_timeout(Duration::from_millis(100)) {
             Ok(done) => return Ok(done),
             Err(mpsc::RecvTimeoutError::Timeout) => stop.check()?,
@@ -40,7 +42,13 @@ fn open(config: &Config) -> Result<Conn> {
         .socket(config.socket.as_ref())
         .prefer_socket(false)
         .user(config.user.as_ref())
-        .pass(config.password.clone().or_else(|| std::env::var("MYSQL_PWD").ok()))
+        .pass(
+            config
+                .password
+                .as_ref()
+                .map(|secret| secret.expose().to_owned())
+                .or_else(|| std::env::var("MYSQL_PWD").ok()),
+        )
         .db_name(config.database.as_ref())
         .max_allowed_packet(Some(usize::MAX >> 1))
         .tcp_connect_timeout(Some(Duration::from_secs(10)))

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use alluvion_core::{Activity, Class, Error, Result, Silence, Stop};
+use alluvion_core::{Activity, Class, Error, Result, Silence, Stop, Waiting};
 use mysql::Conn;
 use mysql::prelude::Queryable;
 
@@ -54,7 +54,9 @@ impl Watch {
         let (calls, mark, streams, cause) = Default::default();
         let shared = Arc::new(Shared { config: config.clone(), socket, calls, mark, streams, cause });
         let (watched, (done, is_done)) = (Arc::clone(&shared), mpsc::channel());
-        let thread = std::thread::Builder::new().name("mysql-watch".to_owned()).spawn(move || watched.run(&is_done))?;
+        let span = tracing::Span::current();
+        let watch = move || span.in_scope(|| watched.run(&is_done));
+        let thread = std::thread::Builder::new().name("mysql-watch".to_owned()).spawn(watch)?;
         Ok(Self { shared, thread: Some((done, thread)) })
     }
 
@@ -92,13 +94,16 @@ impl Drop for Watch {
 impl Shared {
     fn run(&self, is_done: &Receiver<()>) {
         let (stop, mut silence, mut last) = (&self.config.stop, Silence::new(self.config.stall_timeout), 0);
+        let mut waiting = Waiting::start();
         while is_done.recv_timeout(MOMENT) == Err(RecvTimeoutError::Timeout) {
             let call = self.calls.load(Ordering::Relaxed);
             if std::mem::replace(&mut last, call) != call || call.is_multiple_of(2) {
                 silence.reset();
+                waiting = Waiting::start();
                 continue;
             }
             silence.add(MOMENT);
+            waiting.tell_if(|| self.lock_wait());
             if let Err(cause) = stop.check().and_then(|()| silence.check(stop, || self.activity())) {
                 return self.hang_up(if cause.class == Class::Stopped { cause } else { cause.within("MySQL") });
             }
@@ -121,6 +126,23 @@ impl Shared {
             Err(error) if error.class == Class::Transient && error.server_code().is_none() => Activity::NotWorking,
             _ => Activity::Unknown,
         }
+    }
+
+    /// The lock that the session waits for, with its holder if the server and the user's rights let us see that.
+    fn lock_wait(&self) -> Option<String> {
+        let own = format!("IS_USED_LOCK('{}')", self.mark.get().filter(|_| self.streams.get().is_none())?.lock);
+        let ask = move |other: Result<Conn>| {
+            let mut other = other.ok()?;
+            let mut first = |sql: String| other.query_first::<Option<String>, _>(sql).ok()??;
+            let state = first(format!("SELECT STATE FROM information_schema.PROCESSLIST WHERE ID = {own}"))?;
+            let lock = state.strip_prefix("Waiting for ").filter(|what| what.ends_with("lock"))?;
+            let holder = first(format!(
+                "SELECT CONCAT(', held by connection ', blocking_pid, ' (', blocking_account, ')') \
+                 FROM sys.schema_table_lock_waits WHERE waiting_pid = {own} AND blocking_pid <> waiting_pid"
+            ));
+            Some(format!("a {lock}{}", holder.as_deref().unwrap_or("; SHOW PROCESSLIST shows who is at work")))
+        };
+        open::in_time(&self.config, &self.config.stop, END_WITHIN, ask).ok()?
     }
 
     /// The server may not notice, and go on with its statement or keep its locks, so its session is ended too.

@@ -5,7 +5,8 @@
 
 use std::time::Duration;
 
-use alluvion_core::{Error, Output, Position, Result};
+use alluvion_core::{Error, Output, Position, Result, Waiting};
+use alluvion_postgres_client::Client;
 use serde::{Deserialize, Serialize};
 
 use super::signature::Signature;
@@ -13,7 +14,6 @@ use crate::catalog;
 use crate::catalog::Relation;
 use crate::read::Reached;
 use crate::read::snapshot::{self, Lsn, Snapshot};
-use alluvion_postgres_client::Client;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Copy {
@@ -38,13 +38,16 @@ impl Copy {
     /// has been read already. Either way the copy has to see it.
     pub fn wait_for_writers(client: &mut Client, relation: &Relation, output: &mut dyn Output) -> Result<()> {
         let sql = format!(
-            "SELECT virtualtransaction FROM pg_locks WHERE mode = 'RowExclusiveLock' AND granted AND relation IN {} \
+            "SELECT virtualtransaction, pid FROM pg_locks WHERE mode = 'RowExclusiveLock' AND granted AND relation IN {} \
              AND database = (SELECT oid FROM pg_database WHERE datname = current_database())",
             catalog::family("$1")
         );
         let oid = relation.oid.to_string();
         let mut writers = client.query(&sql, &[Some(&oid)])?;
-        while !writers.is_empty() {
+        let mut waiting = Waiting::start();
+        while let Some(writer) = writers.first() {
+            let process = writer.last().cloned().flatten().unwrap_or_else(|| "none: it is prepared".to_owned());
+            waiting.tell(|| format!("an open transaction that has written the table to end (process {process})"));
             output.progress(0, None);
             output.stop().sleep(Duration::from_millis(20))?;
             let now = client.query(&sql, &[Some(&oid)])?;

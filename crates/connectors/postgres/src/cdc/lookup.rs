@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use alluvion_core::{Class, Result, Stop};
+use alluvion_core::{Class, Result, Stop, Waiting};
+use alluvion_postgres_client::{Client, Row, quote_name, quote_text};
 use serde::Deserialize;
 
 use crate::catalog;
-use alluvion_postgres_client::{Client, Row, quote_name, quote_text};
 
 /// The table, or one of the columns, is no longer there.
 const GONE: [&str; 2] = ["42P01", "42703"];
@@ -39,7 +39,9 @@ pub fn wait_until_seen(client: &mut Client, transactions: impl Iterator<Item = u
     let list = format!("{{{}}}", transactions.map(|xid| xid.to_string()).collect::<Vec<_>>().join(","));
     let unseen = "SELECT FROM unnest($1::xid[]) AS id WHERE id IN (SELECT pg_snapshot_xip(pg_current_snapshot())::xid) \
                   OR age(id) <= age(pg_snapshot_xmax(pg_current_snapshot())::xid) LIMIT 1";
+    let mut waiting = Waiting::start();
     while !client.query(unseen, &[Some(&list)])?.is_empty() {
+        waiting.tell(|| "a logged commit to become visible; a synchronous standby may be down".to_owned());
         stop.sleep(Duration::from_millis(5))?;
     }
     Ok(())

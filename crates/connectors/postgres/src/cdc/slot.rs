@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use alluvion_core::{ByteSize, Class, Error, LogStatus, Result, Stop};
+use alluvion_core::{ByteSize, Class, Error, LogStatus, Result, Stop, Waiting};
+use alluvion_postgres_client::Client;
 use alluvion_source_kit::START_ANEW;
 use serde::Deserialize;
 
@@ -12,7 +13,6 @@ use super::failover::HAS_FAILOVER;
 use super::{LogPosition, OWN_PREFIX};
 use crate::catalog::{PRIMARY_TIMELINE, record, records};
 use crate::read::snapshot::Lsn;
-use alluvion_postgres_client::Client;
 
 /// The server takes a moment to notice that a slot's reader has been killed.
 const IDLE_TRIES: u32 = 30;
@@ -58,7 +58,7 @@ impl Slot {
 
     /// Fails if another session is reading the slot. After a lost connection, that is our own, and will end.
     pub fn find_idle(client: &mut Client, name: &str, stop: &Stop) -> Result<Self> {
-        let mut tries = 0;
+        let (mut tries, mut waiting) = (0, Waiting::start());
         loop {
             let slot = Self::find(client, name)?;
             let Some(reader) = slot.reader else { return Ok(slot) };
@@ -70,6 +70,7 @@ impl Slot {
                     Error::new(class, format!("the slot {name} is being read by the server's process {reader}"));
                 return Err(error.hint("another run of this sync is under way; let it finish, or stop it"));
             }
+            waiting.tell(|| format!("the server's process {reader} to let go of the slot {name}"));
             stop.sleep(IDLE_WAIT)?;
         }
     }

@@ -16,7 +16,7 @@ pub fn explain(error: Error, kind: Kind) -> Error {
         // Two first writers create the same thing, or two runs grant on one schema. The next try finds it done.
         "23505" | "42P06" | "42710" if creates => (Class::Transient, "run it again"),
         "XX000" if kind == Kind::Grant => (Class::Transient, "run it again"),
-        LOCKED => (Class::Transient, "a long transaction is using the table, and pg_stat_activity shows whose"),
+        LOCKED => (Class::Transient, "a long transaction is using the table; let it finish, or end it"),
         "0A000" if matches!(kind, Kind::Alter | Kind::AddKey) => {
             (Class::Conflict, "drop what is named here, run again, and create it anew; nothing was changed")
         }

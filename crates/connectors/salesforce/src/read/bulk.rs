@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use alluvion_core::{Error, Result};
+use alluvion_core::{Error, Result, Waiting};
 use alluvion_http_client::{Reply, Request};
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -52,8 +52,10 @@ pub fn run(org: &Org, query: &Query<'_>, take: Take<'_>) -> Answer<()> {
 
 fn await_end(org: &Org, path: &str) -> Result<Job> {
     let mut pause = Duration::from_millis(200);
+    let mut waiting = Waiting::start();
     loop {
         org.stop.sleep(pause)?;
+        waiting.tell(|| "Salesforce to finish a Bulk job".to_owned());
         let job: Job = org.json(&org.request(path, &[]))??;
         if !matches!(job.state.as_str(), "UploadComplete" | "InProgress") {
             return Ok(job);

@@ -12,7 +12,9 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Block, Completeness, Error, Extract, Increments, Records, Rejected, Result, SourceTable, Table};
+use alluvion_core::{
+    Block, Completeness, Error, Extract, Increments, Records, Rejected, Result, SourceTable, Table, Waiting,
+};
 use serde_json::Value;
 
 use self::batch::Batch;
@@ -144,8 +146,9 @@ impl<'p> Pump<'p> {
     }
 
     fn read(&mut self, lines: &Lines) -> Result<()> {
-        let (mut parser, mut last_word) = (Parser::default(), Instant::now());
+        let (mut parser, mut last_word, mut waiting) = (Parser::default(), Instant::now(), Waiting::start());
         loop {
+            waiting.tell(|| self.place(self.line + 1));
             self.output.stop().check()?;
             match lines.next().map_err(|error| error.within(self.place(self.line + 1)))? {
                 Next::End => return Ok(()),
@@ -158,6 +161,7 @@ impl<'p> Pump<'p> {
                             self.take(parser.parse(line).map_err(|error| error.within(self.place(self.line)))?)?;
                         }
                     }
+                    waiting = Waiting::start();
                 }
             }
             last_word = Instant::now();

@@ -5,7 +5,7 @@ pub mod results;
 
 use std::time::Duration;
 
-use alluvion_core::{Class, Code, Error, Result, Stop};
+use alluvion_core::{Class, Code, Error, Result, Secret, Stop, Waiting, trace_sql};
 use alluvion_http_client::{Client, Reply, Request, Url, add_param, jwt};
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -29,8 +29,8 @@ pub struct Session {
     /// As the server spells it.
     pub database: String,
     pub has_warehouse: bool,
-    token: String,
-    master_token: String,
+    token: Secret,
+    master_token: Secret,
     sequence: u64,
     keeper: Option<Keeper>,
 }
@@ -95,7 +95,8 @@ fn new_id() -> String {
 }
 
 fn post(url: Url, body: &Value) -> Request {
-    Request::get(url).with_body("POST", "application/json", body.to_string().into_bytes())
+    let label = url.path().to_owned();
+    Request::get(url).labelled(&label).with_body("POST", "application/json", body.to_string().into_bytes())
 }
 
 fn signed(mut request: Request, token: &str) -> Request {
@@ -177,8 +178,8 @@ impl Session {
             ca_file: config.get("ca_file").map(str::to_owned),
             database: text(&data["sessionInfo"]["databaseName"]),
             has_warehouse: data["sessionInfo"].get("warehouseName").is_none_or(|name| !name.is_null()),
-            token: text(&data["token"]),
-            master_token: text(&data["masterToken"]),
+            token: text(&data["token"]).into(),
+            master_token: text(&data["masterToken"]).into(),
             sequence: 0,
             keeper: Keeper::start(config),
         };
@@ -194,7 +195,7 @@ impl Session {
     }
 
     fn tell_keeper(&mut self) {
-        self.keeper.iter_mut().for_each(|keeper| keeper.tell(&self.token));
+        self.keeper.iter_mut().for_each(|keeper| keeper.tell(self.token.expose()));
     }
 
     /// A statement is sent once. If its answer is lost, the session is given up, and the engine starts the load again.
@@ -204,12 +205,13 @@ impl Session {
         if result.as_ref().is_err_and(|error| matches!(error.class, Class::Stopped | Class::Transient)) {
             let abort = address(&self.client.base, "/queries/v1/abort-request", &new_id())
                 .map(|url| post(url, &json!({"requestId": id})));
-            drop(abort.and_then(|abort| self.client.send_briefly(&signed(abort, &self.token))));
+            drop(abort.and_then(|abort| self.client.send_briefly(&signed(abort, self.token.expose()))));
         }
         result
     }
 
     fn submit(&mut self, id: &str, sql: &str, parameters: &[Option<&str>], stop: &Stop) -> Result<Value> {
+        trace_sql("Snowflake", sql);
         self.sequence += 1;
         let mut request = statement(&self.client.base, id, sql, self.sequence, parameters)?;
         // The answer to a PUT is no table.
@@ -217,8 +219,9 @@ impl Session {
             "Accept",
             if sql.starts_with("PUT ") { "application/json" } else { "application/snowflake" }.to_owned(),
         );
-        let mut answer = self.exchange(&request, stop)?;
+        let (mut waiting, mut answer) = (Waiting::start(), self.exchange(&request, stop)?);
         while answer.has_code(&IN_PROGRESS) {
+            waiting.tell(|| format!("Snowflake to finish the query {}", answer.data["queryId"].as_str().unwrap_or(id)));
             stop.sleep(Duration::from_millis(100))?;
             let path = answer.data["getResultUrl"].as_str().unwrap_or_default();
             request =
@@ -230,7 +233,7 @@ impl Session {
 
     fn exchange(&mut self, request: &Request, stop: &Stop) -> Result<Answer> {
         let send = |session: &Self| {
-            let request = signed(request.clone(), &session.token);
+            let request = signed(request.clone(), session.token.expose());
             match request.method {
                 "GET" => session.client.fetch(&request, stop, Answer::read),
                 _ => Answer::read(&mut session.client.send(&request, stop)?),
@@ -246,12 +249,14 @@ impl Session {
 
     /// The session goes on, with its transaction and its temporary tables.
     fn renew(&mut self, stop: &Stop) -> Result<()> {
-        let body = json!({"oldSessionToken": self.token, "requestType": "RENEW"});
-        let request =
-            signed(post(address(&self.client.base, "/session/token-request", &new_id())?, &body), &self.master_token);
+        let body = json!({"oldSessionToken": self.token.expose(), "requestType": "RENEW"});
+        let request = signed(
+            post(address(&self.client.base, "/session/token-request", &new_id())?, &body),
+            self.master_token.expose(),
+        );
         let data = Answer::read(&mut self.client.send(&request, stop)?)?.into_data()?;
         for (own, key) in [(&mut self.token, "sessionToken"), (&mut self.master_token, "masterToken")] {
-            data[key].as_str().into_iter().for_each(|new| new.clone_into(own));
+            data[key].as_str().into_iter().for_each(|new| *own = new.into());
         }
         self.tell_keeper();
         Ok(())
@@ -278,7 +283,7 @@ pub fn end(client: &Client, token: &str) {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        end(&self.client, &self.token);
+        end(&self.client, self.token.expose());
         self.keeper.take().into_iter().for_each(Keeper::dismiss);
     }
 }

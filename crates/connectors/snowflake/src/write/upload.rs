@@ -1,6 +1,6 @@
 //! The client's part of a PUT: the answer says where the file goes, with which credentials and under which key.
 
-use alluvion_core::{Error, Result, Stop};
+use alluvion_core::{Error, Result, Secret, Stop};
 use alluvion_http_client::{Request, Url};
 use alluvion_object_store::{Bucket, StoreOptions, join};
 use aws_lc_rs::digest::{SHA256, digest};
@@ -68,8 +68,8 @@ impl Upload<'_> {
             endpoint: Some(self.endpoint_url().map_or_else(hosted, str::to_owned)),
             region: Some(region.to_owned()),
             access_key_id: own("AWS_KEY_ID"),
-            secret_access_key: own("AWS_SECRET_KEY"),
-            session_token: own("AWS_TOKEN"),
+            secret_access_key: self.get("AWS_SECRET_KEY").map(Secret::from),
+            session_token: self.get("AWS_TOKEN").map(Secret::from),
             store_options: Some(
                 [("virtual_hosted_style_request".to_owned(), self.endpoint_url().is_none().to_string())].into(),
             ),

@@ -2,43 +2,44 @@
 
 use std::fmt::Display;
 use std::path::Path;
+use std::sync::Arc;
 
 use alluvion_core::{Error, Result};
+use rustls::RootCertStore;
+use rustls::client::WebPkiServerVerifier;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
-use webpki::OwnedCertRevocationList;
 
-use super::certificate::Certificate;
-use super::chain::Trust;
+use super::certificate::public_key;
 use super::{SUPPORTED, SslMode, TlsSettings};
 use crate::password::access;
 
 /// As in libpq, a root file that exists is used in every mode.
-pub fn trust(settings: &TlsSettings) -> Result<Option<Trust>> {
-    let (certificates, source) = match settings.roots.as_deref() {
-        _ if settings.uses_system_roots => {
-            (rustls_native_certs::load_native_certs().certs, "the system's authorities".to_owned())
-        }
-        Some(path) if path.exists() => (read_all(path, "sslrootcert")?, path.display().to_string()),
+pub fn chain_verifier(
+    settings: &TlsSettings,
+    provider: &Arc<CryptoProvider>,
+) -> Result<Option<Arc<WebPkiServerVerifier>>> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(match settings.roots.as_deref() {
+        _ if settings.uses_system_roots => rustls_native_certs::load_native_certs().certs,
+        Some(path) if path.exists() => read_all(path, "sslrootcert")?,
         _ if settings.mode < SslMode::VerifyCa => return Ok(None),
         path => {
             let path = path.unwrap_or(Path::new("~/.postgresql/root.crt")).display();
             return Err(Error::config(format!("the root certificate file {path} does not exist"))
                 .hint("set sslrootcert to the file of the server's authority, or to `system` for a public one"));
         }
-    };
-    let mut revocations = Vec::new();
-    if let Some(path) = settings.revocations.as_deref().filter(|path| path.exists()) {
-        for list in read_all::<CertificateRevocationListDer<'_>>(path, "sslcrl")? {
-            let list = OwnedCertRevocationList::from_der(&list).map_err(|error| {
-                unusable(path, "sslcrl", error).hint("a revocation list must be of version 2, with a CRL number")
-            })?;
-            revocations.push(list.into());
-        }
-    }
-    Ok(Some(Trust { certificates, revocations, source }))
+    });
+    let revocations = settings.revocations.as_deref().filter(|path| path.exists());
+    let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone())
+        .with_crls(revocations.map_or(Ok(Vec::new()), |path| read_all(path, "sslcrl"))?)
+        .enforce_revocation_expiration();
+    verifier.build().map(Some).map_err(|error| {
+        Error::config(format!("cannot use sslrootcert and sslcrl: {error}"))
+            .hint("a revocation list must be of version 2, with a CRL number")
+    })
 }
 
 /// As in libpq, there is none if the certificate's file is missing.
@@ -58,8 +59,8 @@ pub fn identity(settings: &TlsSettings, provider: &CryptoProvider) -> Result<Opt
     let key = provider.key_provider.load_private_key(key);
     let key = key.map_err(|error| unusable(key_path, "sslkey", error).hint(SUPPORTED))?;
     // rustls's own comparison would refuse X.509 v1.
-    let certified = chain.first().and_then(|first| Certificate::parse(first));
-    if certified.zip(key.public_key()).is_some_and(|(certified, public)| certified.public_key != public.as_ref()) {
+    let certified = chain.first().and_then(|first| public_key(first));
+    if certified.zip(key.public_key()).is_some_and(|(certified, public)| certified != public) {
         return Err(unusable(key_path, "sslkey", format!("it is not the key of {}", path.display())));
     }
     Ok(Some(CertifiedKey::new(chain, key)))

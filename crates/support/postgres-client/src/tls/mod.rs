@@ -1,22 +1,19 @@
 //! TLS as libpq sets it up: the modes, the files, and what to say when it fails.
 
 mod certificate;
-mod chain;
-mod der;
 mod files;
-mod names;
 mod verifier;
 
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use alluvion_core::{Error, Result};
+use alluvion_core::{Code, Error, Result};
 use rustls::client::Resumption;
 use rustls::pki_types::ServerName;
 use rustls::sign::SingleCertAndKey;
 use rustls::version::{TLS12, TLS13};
-use rustls::{AlertDescription, CertificateError, ClientConfig, ClientConnection, OtherError};
+use rustls::{AlertDescription, CertificateError, ClientConfig, ClientConnection};
 
 use crate::config::Host;
 use crate::errors::refused;
@@ -95,13 +92,14 @@ impl Connector {
     pub fn start(&self) -> Result<ClientConnection> {
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let settings = &self.settings;
-        let must_match = settings.mode == SslMode::VerifyFull;
-        if must_match && self.host.is_none() {
+        let checks_name = settings.mode == SslMode::VerifyFull;
+        let name = self.host.clone().and_then(|host| ServerName::try_from(host).ok());
+        if checks_name && name.is_none() {
             return Err(Error::config("sslmode=verify-full needs `host`, to compare with the server's certificate"));
         }
         let verifier = Verifier {
-            trust: files::trust(settings)?,
-            host: self.host.clone().filter(|_| must_match),
+            chain: files::chain_verifier(settings, &provider)?,
+            checks_name,
             algorithms: provider.signature_verification_algorithms,
         };
         let identity = files::identity(settings, &provider)?;
@@ -117,8 +115,6 @@ impl Connector {
         config.alpn_protocols = vec![b"postgresql".to_vec()];
         config.enable_sni = settings.sends_name;
         config.resumption = Resumption::disabled();
-        // This name serves SNI alone, which is not sent for an address.
-        let name = self.host.clone().and_then(|host| ServerName::try_from(host).ok());
         ClientConnection::new(Arc::new(config), name.unwrap_or(Ipv4Addr::UNSPECIFIED.into()))
             .map_err(|error| explain(&error))
     }
@@ -126,13 +122,9 @@ impl Connector {
 
 pub fn explain(error: &rustls::Error) -> Error {
     use AlertDescription as Alert;
-    if let rustls::Error::InvalidCertificate(CertificateError::Other(OtherError(cause))) = error
-        && let Some(ours) = cause.downcast_ref::<Error>()
-    {
-        return ours.clone();
-    }
     let failure = refused(format!("TLS failed: {error}"));
     match error {
+        rustls::Error::InvalidCertificate(fault) => refused_certificate(fault),
         rustls::Error::AlertReceived(
             Alert::UnknownCA
             | Alert::BadCertificate
@@ -144,6 +136,28 @@ pub fn explain(error: &rustls::Error) -> Error {
         rustls::Error::AlertReceived(Alert::HandshakeFailure | Alert::ProtocolVersion)
         | rustls::Error::PeerIncompatible(_) => failure.hint(SUPPORTED),
         _ => failure,
+    }
+}
+
+fn refused_certificate(fault: &CertificateError) -> Error {
+    let failure = |what: &str| refused(format!("the server's certificate {what}"));
+    let refusal = failure(&format!("is refused: {fault}"));
+    match fault {
+        CertificateError::UnknownIssuer => failure("does not lead to a root in sslrootcert")
+            .hint("set sslrootcert to a file with the server's root authority, and any intermediate ones"),
+        CertificateError::Revoked => failure("has been revoked"),
+        CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. } => refusal.hint(
+            "use one of its subject alternative names as the host (hostaddr can give the address), or sslmode=verify-ca",
+        ),
+        CertificateError::UnknownRevocationStatus | CertificateError::ExpiredRevocationListContext { .. } => {
+            refusal.hint("sslcrl needs a current list from each authority")
+        }
+        CertificateError::Other(_) => refusal.with_code(Code::UnverifiableCertificate).hint(
+            "it must be of X.509 version 3, signed by an authority, and not itself an authority; issue a new one, or \
+             use sslmode=require with no root file, which encrypts without verifying",
+        ),
+        CertificateError::ExpiredContext { .. } | CertificateError::NotValidYetContext { .. } => refusal,
+        _ => refusal.hint(format!("check sslrootcert; {SUPPORTED}")),
     }
 }
 

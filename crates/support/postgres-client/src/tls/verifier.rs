@@ -1,24 +1,21 @@
-//! Tells rustls whether to accept a server.
+//! Applies as much of rustls's verification as the `sslmode` asks for.
 
 use std::sync::Arc;
 
-use alluvion_core::Error;
+use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{CertificateError, DigitallySignedStruct, OtherError, SignatureScheme};
+use rustls::{CertificateError, DigitallySignedStruct, SignatureScheme};
+use webpki::RawPublicKeyEntity;
 
-use super::certificate::Certificate;
-use super::chain::{Trust, has_signed};
-use super::{SUPPORTED, names};
-use crate::errors::refused;
+use super::certificate::public_key;
 
 /// Even with nothing else to check, the server must hold its certificate's key: channel binding rests on that.
 #[derive(Debug)]
 pub struct Verifier {
-    pub trust: Option<Trust>,
-    /// The name that the certificate must bear.
-    pub host: Option<String>,
+    pub chain: Option<Arc<WebPkiServerVerifier>>,
+    pub checks_name: bool,
     pub algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -27,18 +24,18 @@ impl ServerCertVerifier for Verifier {
         &self,
         server: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let server = parse(server)?;
-        if let Some(trust) = &self.trust {
-            trust.check(&server, intermediates, now, self.algorithms.all).map_err(wrap)?;
+        let Some(chain) = &self.chain else { return Ok(ServerCertVerified::assertion()) };
+        match chain.verify_server_cert(server, intermediates, name, ocsp, now) {
+            // rustls compares the name last, when all else holds.
+            Err(rustls::Error::InvalidCertificate(
+                CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
+            )) if !self.checks_name => Ok(ServerCertVerified::assertion()),
+            outcome => outcome,
         }
-        if let Some(host) = &self.host {
-            names::check(&server, host).map_err(wrap)?;
-        }
-        Ok(ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(
@@ -47,10 +44,12 @@ impl ServerCertVerifier for Verifier {
         server: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        let (server, mut schemes) = (parse(server)?, self.algorithms.mapping.iter());
-        let algorithms = schemes.find(|(scheme, _)| *scheme == signed.scheme).map(|&(_, algorithms)| algorithms);
-        let is_valid = has_signed(&server, message, signed.signature(), algorithms.unwrap_or_default());
-        is_valid.then(HandshakeSignatureValid::assertion).ok_or_else(unproven)
+        let key = public_key(server).ok_or(CertificateError::BadEncoding)?;
+        let key = RawPublicKeyEntity::try_from(&key).map_err(|_| CertificateError::BadEncoding)?;
+        let of_scheme = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
+        let mut algorithms = of_scheme.flat_map(|(_, algorithms)| *algorithms);
+        let is_valid = algorithms.any(|&one| key.verify_signature(one, message, signed.signature()).is_ok());
+        is_valid.then(HandshakeSignatureValid::assertion).ok_or(CertificateError::BadSignature.into())
     }
 
     fn verify_tls13_signature(
@@ -59,23 +58,11 @@ impl ServerCertVerifier for Verifier {
         server: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        let key = parse(server)?.public_key.into();
-        verify_tls13_signature_with_raw_key(message, &key, signed, &self.algorithms).map_err(|_| unproven())
+        let key = public_key(server).ok_or(CertificateError::BadEncoding)?;
+        verify_tls13_signature_with_raw_key(message, &key, signed, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
     }
-}
-
-fn parse(der: &[u8]) -> Result<Certificate<'_>, rustls::Error> {
-    Certificate::parse(der).ok_or_else(|| wrap(refused("the server's certificate is malformed")))
-}
-
-fn unproven() -> rustls::Error {
-    wrap(refused("the server's TLS signature is wrong or too weak").hint(SUPPORTED))
-}
-
-fn wrap(error: Error) -> rustls::Error {
-    CertificateError::Other(OtherError(Arc::new(error))).into()
 }

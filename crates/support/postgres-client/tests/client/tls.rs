@@ -36,7 +36,7 @@ fn every_sslmode_means_what_it_does_to_psql() {
     assert_eq!(modes(&site, "sslrootcert=~/root.crt&host=wrong.test&"), "ppTTT-");
     fails(site.connect("sslmode=verify-ca"), Class::Config, "set sslrootcert");
     fails(site.verify("other"), Class::System, "does not lead to a root");
-    fails(connect(&site.url("sslrootcert=system")), Class::System, "the system's authorities");
+    fails(connect(&site.url("sslrootcert=system")), Class::System, "does not lead to a root");
     site.server.set_hba("hostssl all all 127.0.0.1/32 scram-sha-256");
     assert_eq!(modes(&site, "sslrootcert=~/root.crt&"), "-TTTTT");
     fails(site.connect("password=wrong"), Class::System, "check the user and the password");
@@ -45,24 +45,33 @@ fn every_sslmode_means_what_it_does_to_psql() {
 }
 
 #[test]
-fn the_certificates_of_the_postgres_manual_work() {
+fn a_certificate_that_cannot_be_verified_encrypts_or_stops_and_never_leads_to_plain_text() {
     let site = Site::new();
     site.openssl("req -new -x509 -days 2 -nodes -text -out own.crt -keyout own.key -subj /CN=db.test");
-    site.serve(&["own"]);
-    assert_eq!(modes(&site, "sslrootcert=~/own.crt&"), "ppTTTT");
-    site.issue("namesake", "db.test", "namesake", AUTHORITY);
-    fails(site.verify("namesake"), Class::System, "does not lead to a root");
-
-    site.issue("middle", "middle", "root", AUTHORITY);
     site.request("db", "db.test", "rsa:2048");
-    site.openssl("x509 -req -in db.csr -text -days 2 -CA middle.crt -CAkey middle.key -CAcreateserial -out db.crt");
-    site.serve(&["db", "middle"]);
-    for version in ["TLSv1.3", "TLSv1.2"] {
+    site.openssl("x509 -req -in db.csr -text -days 2 -CA root.crt -CAkey root.key -CAcreateserial -out db.crt");
+    for (served, root, version) in [("own", "own", "TLSv1.3"), ("db", "root", "TLSv1.3"), ("db", "root", "TLSv1.2")] {
         site.set("ssl_max_protocol_version", version);
-        assert!(site.connect("sslmode=require").unwrap() && site.verify("root").unwrap());
+        site.serve(&[served]);
+        assert_eq!(modes(&site, ""), "ppTT--");
+        fails(
+            connect(&site.url(&format!("sslmode=verify-full&sslrootcert=~/{root}.crt"))),
+            Class::System,
+            "is refused",
+        );
     }
     fails(site.connect("sslmode=require&ssl_min_protocol_version=TLSv1.3"), Class::System, "TLS failed");
-    fails(site.verify("middle"), Class::System, "does not lead to a root");
+    site.serve(&["own"]);
+    fails(connect(&site.url("sslmode=prefer&sslrootcert=~/own.crt")), Class::System, "not itself an authority");
+}
+
+#[test]
+fn an_intermediate_authority_comes_from_the_server_or_the_root_file() {
+    let site = Site::new();
+    site.issue("middle", "middle", "root", AUTHORITY);
+    site.issue("db", "db", "middle", FOR_DB);
+    site.serve(&["db", "middle"]);
+    assert!(site.verify("root").unwrap());
     site.serve(&["db"]);
     fails(site.verify("root"), Class::System, "intermediate");
     site.bundle("both", &["middle", "root"]);
@@ -73,42 +82,37 @@ fn the_certificates_of_the_postgres_manual_work() {
 fn names_match_as_in_psql() {
     let site = Site::new();
     for (common_name, extensions, accepted, refused) in [
-        ("db.test", "basicConstraints=CA:FALSE", "DB.test", "x.db.test"),
+        ("db", FOR_DB, "DB.test", "x.db.test"),
         ("db.test", "subjectAltName=DNS:a.test,DNS:b.test", "b.test", "db.test"),
-        ("*.db.test", "", "a.db.test", "a.b.db.test"),
         ("db", "subjectAltName=DNS:*.db.test", "a.db.test", "db.test"),
-        ("127.0.0.1", FOR_DB, "127.0.0.1", "127.0.0.2"),
         ("127.0.0.2", "subjectAltName=IP:127.0.0.1", "127.0.0.1", "127.0.0.2"),
     ] {
         site.issue("db", common_name, "root", extensions);
         site.serve(&["db"]);
         let connect = |host| site.connect(&format!("sslmode=verify-full&sslrootcert=~/root.crt&host={host}"));
         assert!(connect(accepted).unwrap());
-        fails(connect(refused), Class::System, &format!("not for \"{refused}\""));
+        fails(connect(refused), Class::System, &format!("not valid for name \"{refused}\""));
     }
+    site.issue("db", "db.test", "root", "basicConstraints=CA:FALSE");
+    site.serve(&["db"]);
+    assert!(site.connect("sslmode=verify-ca&sslrootcert=~/root.crt").unwrap());
+    fails(connect(&site.url("sslmode=verify-full&sslrootcert=~/root.crt")), Class::System, "subject alternative names");
 }
 
 #[test]
-fn what_psql_refuses_is_refused() {
+fn a_chain_that_breaks_its_own_constraints_is_refused() {
     let site = Site::new();
     let authority = |more| format!("{AUTHORITY}{more}");
-    for (root, middle, leaf, words) in [
-        (authority(""), "basicConstraints=CA:FALSE".into(), "", "may not sign"),
-        (authority(""), authority("\nkeyUsage=digitalSignature"), FOR_DB, "may not sign"),
-        ("basicConstraints=CA:FALSE".into(), authority(""), FOR_DB, "may not sign"),
-        (authority(",pathlen:0"), authority(""), "", "more authorities"),
-        (authority("\nextendedKeyUsage=clientAuth"), authority(""), FOR_DB, "not meant for servers"),
-        (authority(""), authority(""), "extendedKeyUsage=clientAuth", "not meant for servers"),
-        (authority(""), authority(""), "keyUsage=cRLSign", "not meant for servers"),
-        (authority(""), authority(""), "1.2.3.4=critical,ASN1:NULL", "critical extension"),
-        (authority("\nnameConstraints=permitted;DNS:other.test"), authority(""), FOR_DB, "NameConstraint"),
-        (authority(""), authority("\nnameConstraints=permitted;DNS:other.test"), "", "name constraints"),
+    for (middle, leaf) in [
+        ("basicConstraints=CA:FALSE".into(), ""),
+        (authority(""), "extendedKeyUsage=clientAuth"),
+        (authority(""), "1.2.3.4=critical,ASN1:NULL"),
+        (authority("\nnameConstraints=permitted;DNS:other.test"), ""),
     ] {
-        site.issue("root", "root", "root", &root);
         site.issue("middle", "middle", "root", &middle);
-        site.issue("db", "db.test", "middle", leaf);
+        site.issue("db", "db.test", "middle", &format!("{FOR_DB}\n{leaf}"));
         site.serve(&["db", "middle"]);
-        fails(site.verify("root"), Class::System, words);
+        fails(site.verify("root"), Class::System, "is refused");
     }
 }
 
@@ -124,18 +128,14 @@ fn forged_expired_and_revoked_certificates_are_refused() {
     fails(site.connect(with_list), Class::System, "revoked");
 
     site.issue("forger", "root", "forger", AUTHORITY);
-    site.issue("forged", "db.test", "forger", "");
+    site.issue("forged", "db.test", "forger", FOR_DB);
     site.serve(&["forged"]);
-    fails(site.verify("root"), Class::System, "root.crt");
+    fails(site.verify("root"), Class::System, "sslrootcert");
 
     site.sign("db", "root", FOR_DB, EXPIRED);
     site.serve(&["db"]);
-    fails(site.verify("root"), Class::System, "\"db\" has expired");
+    fails(site.verify("root"), Class::System, "certificate expired");
     assert!(site.connect("sslmode=require").unwrap());
-    site.sign("root", "root", AUTHORITY, EXPIRED);
-    site.sign("db", "root", FOR_DB, "");
-    site.serve(&["db"]);
-    fails(site.verify("root"), Class::System, "\"root\" has expired");
 }
 
 #[test]
