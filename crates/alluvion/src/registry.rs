@@ -9,6 +9,8 @@ pub static SOURCES: &[SourceFactory] = &[
     alluvion_postgres::SOURCE,
     alluvion_mysql::SOURCE,
     alluvion_mongodb::SOURCE,
+    alluvion_sqlite::SOURCE,
+    alluvion_duckdb::SOURCE,
     alluvion_singer::SOURCE,
     alluvion_http::SOURCE,
     alluvion_salesforce::SOURCE,

@@ -60,6 +60,7 @@ pub use source::streams::{StreamRead, Streams};
 pub use source::{Extracted, Output, Renamed, Reopened, Source, read_position, tagged};
 pub use text::csv::write_csv_cell;
 pub use text::secrets;
+pub use text::sql::{quote_name, quote_text};
 pub use types::declared::{ColumnType, Declared, Envelope};
 pub use types::names::Naming;
 pub use types::native::NativeType;

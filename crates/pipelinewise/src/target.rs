@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use alluvion::DestinationSpec;
-use alluvion::registry::{COMMON_TABLE_KEYS, SOURCE_TABLE_KEYS, TABLE_KEYS, read_settings};
+use alluvion::registry::{COMMON_TABLE_KEYS, TABLE_KEYS, read_settings};
 use alluvion_core::{Entries, Error, Node, Result, Settings, SourceTable, Table, unknown};
 use alluvion_singer::{SingerOptions, resolve_stream};
 use indexmap::IndexMap;
@@ -91,8 +91,8 @@ impl TargetConfig {
         let all = without_blanks(config.to_json());
         let is_csv = given.is_none() && all.contains_key("s3_bucket") && !all.contains_key("account");
         if is_csv {
-            // The keys of a file source, which comes first in the registry, mean something else here.
-            own.retain(|key, _| !SOURCE_TABLE_KEYS[0].has(key));
+            // The keys of a file source mean something else here.
+            own.retain(|key, _| COMMON_TABLE_KEYS.has(key) || !TABLE_KEYS.has(key));
         }
         let connection = match all.contains_key("account") {
             true => conventions::snowflake(&all),

@@ -1,8 +1,9 @@
-//! The DuckDB destination: a dialect, the appender, and care for a file that only one process can hold.
+//! DuckDB as a destination and as a source, with care for a file that only one process can hold.
 
 mod client;
 mod factory;
 mod query;
+mod read;
 mod write;
 
 use std::path::Path;
@@ -14,6 +15,7 @@ use crate::write::driver;
 
 pub use factory::DESTINATION;
 pub use query::query;
+pub use read::SOURCE;
 
 #[derive(Debug, Clone)]
 pub struct Settings {

@@ -16,6 +16,8 @@ pub struct Block {
     pub records: Records,
     pub envelope: Option<Envelope>,
     pub file: Option<FromFile>,
+    /// What its records stand for, unless they say so themselves.
+    pub change: Change,
 }
 
 impl Block {
@@ -27,7 +29,7 @@ impl Block {
     }
 
     pub fn new(place: Arc<str>, records: Records) -> Self {
-        Self { place, records, envelope: None, file: None }
+        Self { place, records, envelope: None, file: None, change: Change::Upsert }
     }
 
     pub fn size_in_bytes(&self) -> usize {
@@ -50,6 +52,21 @@ pub enum Records {
         first_number: u64,
     },
     Typed(TypedRows),
+}
+
+impl Records {
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Json(json) => json.spans.len(),
+            Self::Cells(cells) => cells.numbers.len(),
+            Self::Arrow { batch, .. } => batch.num_rows(),
+            Self::Typed(rows) => rows.count,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
 }
 
 /// Flat rows of a database, from a query or from its log.

@@ -3,6 +3,7 @@
 
 pub mod csv;
 pub mod secrets;
+pub mod sql;
 mod words;
 
 pub use words::{count_of, first_of, time, time_between, word};

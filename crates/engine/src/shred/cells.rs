@@ -1,6 +1,6 @@
 //! Walks rows under a header.
 
-use alluvion_core::{Cells, Result, Type};
+use alluvion_core::{Cells, Change, Result, Type};
 
 use super::json;
 use super::mask::Cell;
@@ -11,7 +11,7 @@ use super::tree::{NodeId, ROOT, Tree};
 
 pub fn shred(cells: &Cells, shredder: &mut Shredder<'_>) -> Result<()> {
     let header: Vec<&str> = cells.header().iter().map(String::as_str).collect();
-    let tree = &mut shredder.tree;
+    let (keeps_nulls, tree) = (shredder.change != Change::Upsert, &mut shredder.tree);
     let names = config_names(tree.rules, &header);
     let nodes: Vec<NodeId> =
         header.iter().zip(&names).map(|(name, known)| tree.add_member(ROOT, name, known)).collect();
@@ -25,7 +25,7 @@ pub fn shred(cells: &Cells, shredder: &mut Shredder<'_>) -> Result<()> {
     let mut masked = MaskedColumns::new(&nodes, tree);
     for (row, &number) in cells.numbers().iter().enumerate() {
         let walk = |tree: &mut Tree<'_>| {
-            masked.apply(|column| cells.get(row, column).into(), false, tree)?;
+            masked.apply(|column| cells.get(row, column).into(), keeps_nulls, tree)?;
             for (column, &node) in nodes.iter().enumerate() {
                 let rule = &tree.nodes[node].rule;
                 let cell = masked.get(column).map_or_else(|| cells.get(row, column), Cell::scalar);

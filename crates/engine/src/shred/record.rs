@@ -40,7 +40,7 @@ impl<'r> Shredder<'r> {
         Self {
             tree: Tree::new(rules, envelope.map(|envelope| envelope.declared.as_ref())),
             read_at: envelope.map_or(&[][..], |envelope| &envelope.read_at).iter(),
-            change: Change::Upsert,
+            change: block.change,
             inherits: false,
             is_change: false,
             place: &block.place,

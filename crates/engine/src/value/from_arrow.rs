@@ -72,6 +72,7 @@ impl Leaf {
             Arrow::Date32 | Arrow::Date64 => Some(Type::Date),
             Arrow::Interval(_) => Some(Type::Interval),
             Arrow::Utf8 | Arrow::LargeUtf8 | Arrow::Utf8View if extension == Some("arrow.json") => Some(Type::Json),
+            Arrow::Utf8 if extension == Some("arrow.uuid") => Some(Type::Uuid),
             Arrow::Utf8 | Arrow::LargeUtf8 | Arrow::Utf8View => Some(Type::Text),
             Arrow::Binary | Arrow::LargeBinary | Arrow::BinaryView | Arrow::FixedSizeBinary(_) => Some(Type::Binary),
             other => return Err(Error::data(format!("the type {other} is not supported")).hint("`exclude` the field")),

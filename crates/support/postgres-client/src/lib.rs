@@ -30,13 +30,5 @@ pub use replication::CopyBoth;
 pub use session::Client;
 pub use statement::{Described, Row};
 
-/// An identifier, always in quotes.
-pub fn quote_name(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
-
-/// A string literal. Backslashes stay as they are: every session has `standard_conforming_strings` on, and
-/// replication commands know no escapes.
-pub fn quote_text(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
-}
+/// Every session has `standard_conforming_strings` on, so backslashes need no escape.
+pub use alluvion_core::{quote_name, quote_text};

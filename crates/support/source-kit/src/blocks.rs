@@ -28,7 +28,7 @@ impl JsonBlocks {
     /// An empty block still makes the table and its declared columns exist.
     pub fn flush(&mut self, output: &mut dyn Output) -> Result<()> {
         let records = Records::Json(std::mem::take(&mut self.records));
-        output.block(Block { place: Arc::clone(&self.place), records, envelope: self.envelope.clone(), file: None })?;
+        output.block(Block { envelope: self.envelope.clone(), ..Block::new(Arc::clone(&self.place), records) })?;
         output.progress(self.count, None);
         Ok(())
     }

@@ -14,6 +14,11 @@ pub struct SqlOptions {
 }
 
 impl SqlOptions {
+    /// The line break ends a comment at the query's end.
+    pub fn subquery(query: &str) -> String {
+        format!("({}\n) AS query", query.trim_end().trim_end_matches(';'))
+    }
+
     pub fn listing(settings: &Settings) -> Listing {
         if settings.get("query").is_some() { Listing::One } else { Listing::Discovered }
     }

@@ -6,6 +6,7 @@ mod bookmark;
 mod cursor_value;
 mod database;
 mod digests;
+pub mod embedded;
 mod follow;
 mod ledger;
 mod names;

@@ -5,7 +5,7 @@ pub mod renames;
 pub mod rows;
 
 use alluvion_core::{Change, Error, Extract, Extracted, Output, Position, Range, Result, Table};
-use alluvion_source_kit::{places, stored};
+use alluvion_source_kit::{SqlOptions, places, stored};
 use mysql::Value;
 use serde::{Deserialize, Serialize};
 
@@ -68,8 +68,7 @@ impl Read<'_> {
     pub fn run(mut self, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
         let (table, mut reached) = (self.table, Reached::read(position)?);
         let relation = self.query.is_none().then(|| Relation::find(self.session, &table.source)).transpose()?;
-        // The line break ends a comment at the query's end.
-        let of_query = || format!("({}\n) AS query", self.query.unwrap_or_default().trim_end().trim_end_matches(';'));
+        let of_query = || SqlOptions::subquery(self.query.unwrap_or_default());
         let (from, mut after) = (relation.as_ref().map_or_else(of_query, Relation::sql), reached.after.take());
         let columns = self.columns(&from)?;
         let mut scan = Scan::new(table, &from, &columns);

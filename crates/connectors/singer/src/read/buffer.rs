@@ -32,7 +32,7 @@ impl Buffer {
 
     pub fn block(&self, records: Records, read_at: Vec<i64>) -> Block {
         let envelope = Some(Envelope { declared: Arc::clone(&self.declared), read_at });
-        Block { place: Arc::clone(&self.place), records, envelope, file: None }
+        Block { envelope, ..Block::new(Arc::clone(&self.place), records) }
     }
 
     pub fn push(&mut self, record: &[u8], line: u64, read_at: i64) {

@@ -1,0 +1,175 @@
+//! SQLite and DuckDB files as sources.
+
+use serde_json::{Value, json};
+
+use crate::support::{Folder, Run, WAREHOUSE};
+
+struct Shop(Folder, &'static str);
+
+impl Shop {
+    fn new(system: &'static str, sql: &str) -> Self {
+        let shop = Self(Folder::new(), system);
+        shop.sql(sql);
+        shop
+    }
+
+    fn both(sql: &str) -> [Self; 2] {
+        ["sqlite", "duckdb"].map(|system| Self::new(system, sql))
+    }
+
+    fn sql(&self, sql: &str) -> &Self {
+        match self.1 {
+            "sqlite" => rusqlite::Connection::open(self.0.path("shop.db")).unwrap().execute_batch(sql).unwrap(),
+            _ => duckdb::Connection::open(self.0.path("shop.db")).unwrap().execute_batch(sql).unwrap(),
+        }
+        self
+    }
+
+    fn run(&self, command: &str, flags: &str) -> Run {
+        self.0.run(&format!("{command} {}://shop.db {WAREHOUSE} {flags}", self.1))
+    }
+
+    #[track_caller]
+    fn read(&self, flags: &str) -> Value {
+        self.run("sync", &format!("{flags} --json")).exits(0).json()["jobs"][0]["tables"][0]["read"].clone()
+    }
+
+    fn types(&self) -> String {
+        let sql = "select string_agg(column_type, ', ') from (describe t) where column_name not like '_sync%'";
+        self.0.rows(sql)[0][0].as_str().unwrap().to_owned()
+    }
+}
+
+#[test]
+fn tables_and_views_are_kept_true_and_verified() {
+    for shop in Shop::both(
+        "create table t (a int, b text, v text, primary key (b, a)); insert into t values (1, 'x', 'one'), (2, 'x', 'two');
+         create view \"The View\" as select v from t; create table empty (id int primary key)",
+    ) {
+        shop.run("sync", "").exits(0);
+        shop.sql("update t set v = 'uno' where a = 1; delete from t where a = 2");
+        shop.run("verify", "").exits(3);
+        shop.run("sync", "").exits(0);
+        shop.run("verify", "").exits(0);
+        assert_eq!(shop.0.rows("select a, v, _sync_deleted from t order by a"), json!([[1, "uno", false], [2, "two", true]]));
+        assert_eq!(shop.0.rows("select v, (select count(id) from empty) from the_view"), json!([["uno", 0]]));
+    }
+}
+
+#[test]
+fn a_cursor_reads_new_late_and_unordered_rows_once() {
+    for mode in ["merge", "append"] {
+        for shop in Shop::both(
+            "create table t (id int primary key, changed timestamp);
+             insert into t values (1, '2020-01-01 09:00:00'), (2, '2020-01-01 10:00:00'), (3, null), (4, '2999-01-01 00:00:00')",
+        ) {
+            let flags = format!("--table t --cursor changed --mode {mode}");
+            assert_eq!([shop.read(&flags), shop.read(&flags)], [4, 0]);
+            shop.sql("insert into t values (5, '2020-01-01 10:00:00'), (6, '2020-01-01T09:59:00'), (7, '2020-02-01'), (8, null)");
+            assert_eq!([shop.read(&flags), shop.read(&flags)], [4, 0]);
+            assert_eq!(shop.0.rows("select count(*), count(distinct id) from t"), json!([[8, 8]]));
+        }
+    }
+}
+
+#[test]
+fn a_cursor_follows_new_columns_deletes_and_ids_that_start_again() {
+    for shop in Shop::both("create table t (id int primary key); insert into t values (1), (2), (3)") {
+        let (flags, live) =
+            ("--table t --cursor id --reconcile", "select id, n from t where not _sync_deleted order by id");
+        shop.read(flags);
+        assert_eq!(shop.sql("alter table t add column n int default 7").read(flags), 3);
+        assert_eq!(shop.sql("delete from t where id = 2").read(flags), 0);
+        assert_eq!(shop.0.rows(live), json!([[1, 7], [3, 7]]));
+        shop.sql("delete from t; insert into t values (1, 8)").run("sync", flags).exits(0).says("gone back");
+        assert_eq!(shop.0.rows(live), json!([[1, 8]]));
+    }
+}
+
+#[test]
+fn a_query_is_a_table() {
+    for shop in Shop::both("create table t (k text, n int); insert into t values ('a', 1), ('a', 2)") {
+        let flags = "--table sums --key k --cursor total --query 'select k, sum(n) as total from t group by k; '";
+        shop.read(flags);
+        assert_eq!(shop.sql("insert into t values ('b', 9)").read(flags), 1);
+        assert_eq!(shop.0.rows("select k, total from sums order by k"), json!([["a", 3], ["b", 9]]));
+        shop.run("verify", flags).exits(0);
+        assert_ne!(shop.run("sync", "--table bad --query 'select nope from t'").says("nope").code, Some(0));
+    }
+}
+
+#[test]
+fn a_wrong_file_is_named_and_left_alone() {
+    for shop in Shop::both("create table t (id int)") {
+        shop.0.run(&format!("sync {}://none.db {WAREHOUSE}", shop.1)).exits(1).says("there is no database at none.db");
+        assert!(!shop.0.path("none.db").exists());
+        shop.0.run(&format!("sync {}://shop.db shop.db", shop.1)).exits(2).says("both the source and the destination");
+        shop.0.write("shop.db", "id\n".repeat(100));
+        shop.run("sync", "").exits(2).says("shop.db").says("not a");
+    }
+}
+
+#[test]
+fn sqlites_loose_columns_lose_nothing() {
+    let shop = Shop::new(
+        "sqlite",
+        "create table t (id integer primary key, n integer, f real, big, zip text, flag boolean, odd boolean, day date, vague date,
+                         price decimal(10, 2), raw blob, broken text, mixed);
+         insert into t values
+            (1, 5, 0.1, 9007199254740993, '007', 1, 1, '2024-02-29', '2024-02-29', 19.99, x'00ff', cast(x'ff' as text), x'61'),
+            (2, 'n/a', 9e999, 0.5, '2024-01-01', 0, 2, '2024-03-01', 'soon', 5, x'', null, 1.5)",
+    );
+    shop.run("sync", "").exits(0);
+    shop.run("verify", "").exits(0);
+    assert_eq!(
+        shop.types(),
+        "BIGINT, VARCHAR, DOUBLE, DECIMAL(38,1), VARCHAR, BOOLEAN, VARCHAR, DATE, VARCHAR, DOUBLE, BLOB, BLOB, VARCHAR"
+    );
+    assert_eq!(
+        shop.0.rows("select n, f::text, big::text, zip, odd, vague, price::text, hex(raw), hex(broken), mixed from t order by id"),
+        json!([
+            ["5", "0.1", "9007199254740993.0", "007", "true", "2024-02-29", "19.99", "00FF", "FF", "\\x61"],
+            ["n/a", "inf", "0.5", "2024-01-01", "2", "soon", "5.0", "", null, "1.5"]
+        ])
+    );
+}
+
+#[test]
+fn sqlites_cursors_are_ordered_by_what_they_mean() {
+    for (declared, first, later) in [
+        ("text", "'9'", "('10')"),
+        ("", "'2020-01-02T10:00:00Z'", "('2020-01-02 06:00:00-05:00')"),
+        ("", "'2020-01-02 10:00:00'", "(1577959200)"),
+        ("integer", "5", "('none')"),
+    ] {
+        let shop = Shop::new("sqlite", &format!("create table t (c {declared}); insert into t values ({first})"));
+        let flags = "--table t --cursor c --mode append";
+        assert_eq!(
+            [shop.read(flags), shop.sql(&format!("insert into t values {later}")).read(flags), shop.read(flags)],
+            [1, 1, 0]
+        );
+    }
+}
+
+#[test]
+fn duckdbs_types_arrive_as_they_are() {
+    let shop = Shop::new(
+        "duckdb",
+        "create type mood as enum ('ok');
+         create table t as select 1::smallint as id, 1.50::decimal(9, 2) as d, 18446744073709551615::ubigint as u,
+            -99999999999999999999999999999999999999::hugeint as h, '00000000-0000-0000-0000-000000000001'::uuid as uuid,
+            '{\"a\": 1}'::json as j, 'ok'::mood as m, 'infinity'::date as day, '2024-01-01 10:00:00+02'::timestamptz as instant,
+            '10:00:00+02'::timetz as clock, '101'::bit as bits, interval 14 months as span, {'city': 'Oslo'} as address, [7, 8] as tags",
+    );
+    shop.run("sync", "--table t --key id").exits(0);
+    shop.run("verify", "--table t --key id").exits(0);
+    assert_eq!(
+        shop.types(),
+        "SMALLINT, DECIMAL(9,2), DECIMAL(20,0), DECIMAL(38,0), UUID, JSON, VARCHAR, DATE, TIMESTAMP WITH TIME ZONE, VARCHAR, \
+         VARCHAR, INTERVAL, VARCHAR"
+    );
+    assert_eq!(
+        shop.0.rows("select concat_ws('|', d, u, h, m, day, instant, clock, bits, span, address__city) from t")[0][0],
+        "1.50|18446744073709551615|-99999999999999999999999999999999999999|ok|infinity|2024-01-01 08:00:00+00|10:00:00+02|101|1 year 2 months|Oslo"
+    );
+}

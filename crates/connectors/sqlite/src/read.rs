@@ -1,0 +1,113 @@
+//! The statements that are sent to SQLite.
+
+use std::sync::Arc;
+
+use alluvion_core::{Cells, Records, Result, Scalar, quote_name, trace_sql};
+use alluvion_source_kit::CursorKind;
+use alluvion_source_kit::embedded::{Column, Ordering, Relation, RowFilter, Select, Session};
+use rusqlite::{Connection, OptionalExtension, Statement};
+
+use crate::client::classify;
+use crate::types::{Meaning, spell};
+
+/// A virtual table may need a module that is not there, so it is not asked for its key.
+const RELATIONS: &str = "SELECT name, type = 'view', CASE type WHEN 'table' THEN \
+        (SELECT json_group_array(c.name ORDER BY pk) FROM pragma_table_info(t.name) AS c WHERE pk > 0) ELSE '[]' END \
+    FROM pragma_table_list AS t WHERE schema = 'main' AND type <> 'shadow' AND name NOT GLOB 'sqlite_*' ORDER BY name";
+/// One spelling for all those that SQLite knows, in UTC.
+const AS_TIME: &str = "strftime('%Y-%m-%d %H:%M:%f', ";
+
+pub struct Snapshot(pub Connection);
+
+impl Snapshot {
+    fn prepare(&self, sql: &str) -> Result<Statement<'_>> {
+        trace_sql("SQLite", sql);
+        self.0.prepare(sql).map_err(classify)
+    }
+}
+
+impl Session for Snapshot {
+    fn relations(&mut self) -> Result<Vec<Relation>> {
+        let mut statement = self.prepare(RELATIONS)?;
+        let relations = statement.query_map([], |row| {
+            let (name, key): (String, String) = (row.get(0)?, row.get(2)?);
+            let key = serde_json::from_str(&key).unwrap_or_default();
+            Ok(Relation { schema: "main".to_owned(), sql: quote_name(&name), name, key, is_view: row.get(1)? })
+        });
+        relations.and_then(Iterator::collect).map_err(classify)
+    }
+
+    fn columns(&mut self, from: &str) -> Result<Vec<Column>> {
+        let statement = self.prepare(&format!("SELECT * FROM {from}"))?;
+        let column = |column: rusqlite::Column<'_>| Column {
+            name: column.name().to_owned(),
+            declared: column.decl_type().unwrap_or_default().to_owned(),
+        };
+        Ok(statement.columns().map(column).collect())
+    }
+
+    /// The declared type says little, so the first value that has an order tells the kind.
+    fn ordering(&mut self, from: &str, column: &Column) -> Result<Option<Ordering>> {
+        let name = quote_name(&column.name);
+        let number = format!("CASE WHEN CAST({name} AS NUMERIC) = {name} THEN CAST({name} AS NUMERIC) END");
+        let time = format!("CASE WHEN {name} GLOB '[0-9][0-9][0-9][0-9]-*' THEN {AS_TIME}{name}) END");
+        let kind = format!(
+            "CASE WHEN typeof({name}) IN ('integer', 'real') THEN 'number' WHEN {number} IS NOT NULL THEN 'digits' \
+             WHEN {time} IS NOT NULL THEN 'time' END"
+        );
+        let found = self.value(&format!("SELECT {kind} FROM {from} WHERE {kind} IS NOT NULL LIMIT 1"))?;
+        let as_it_is = std::convert::identity;
+        Ok(Some(match found.as_deref() {
+            // Any text sorts after all numbers, and so is looked at in every run. An index on the column is used.
+            Some("number") => Ordering { kind: CursorKind::Number, expression: name, value: as_it_is },
+            Some("digits") => Ordering { kind: CursorKind::Number, expression: number, value: as_it_is },
+            Some(_) => Ordering { kind: CursorKind::Time, expression: time, value: |text| format!("{AS_TIME}{text})") },
+            None => {
+                let expression = format!("CASE WHEN typeof({name}) = 'text' THEN {name} END");
+                Ordering { kind: CursorKind::Other, expression, value: as_it_is }
+            }
+        }))
+    }
+
+    /// `quote` ends a text at a zero byte.
+    fn exact_text(&self, expression: &str) -> String {
+        format!("CASE typeof({expression}) WHEN 'text' THEN 't' || hex({expression}) ELSE quote({expression}) END")
+    }
+
+    fn value(&mut self, sql: &str) -> Result<Option<String>> {
+        self.prepare(sql)?.query_row([], |row| row.get(0)).optional().map(Option::flatten).map_err(classify)
+    }
+
+    fn scan(
+        &mut self,
+        select: &Select<'_>,
+        keeps: RowFilter<'_>,
+        take: &mut dyn FnMut(Records) -> Result<()>,
+    ) -> Result<()> {
+        let Select { columns, extras, rest } = select;
+        let selected: Vec<String> =
+            columns.iter().map(|column| quote_name(&column.name)).chain(extras.to_vec()).collect();
+        let header: Arc<[String]> = columns.iter().map(|column| column.name.clone()).collect();
+        let meanings: Vec<Meaning> = columns.iter().map(|column| Meaning::of(&column.declared)).collect();
+        let mut statement = self.prepare(&format!("SELECT {} {rest}", selected.join(", ")))?;
+        let mut rows = statement.query([]).map_err(classify)?;
+        let (mut cells, mut number, mut text) = (Cells::new(Arc::clone(&header)), 0, String::new());
+        while let Some(row) = rows.next().map_err(classify)? {
+            number += 1;
+            let texts: Vec<_> = (columns.len()..selected.len()).map(|at| row.get_ref(at).ok()?.as_str().ok()).collect();
+            if !keeps(&texts) {
+                continue;
+            }
+            for (at, &meaning) in meanings.iter().enumerate() {
+                text.clear();
+                let form = spell(row.get_ref(at).map_err(classify)?, meaning, &mut text);
+                cells.push(form.map(|form| Scalar::new(form, &text)));
+            }
+            cells.end_row(number);
+            if cells.is_full() {
+                take(Records::Cells(std::mem::replace(&mut cells, Cells::new(Arc::clone(&header)))))?;
+            }
+        }
+        take(Records::Cells(cells))
+    }
+}

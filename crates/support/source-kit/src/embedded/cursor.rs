@@ -1,0 +1,195 @@
+//! Reads the rows of a [`Window`] that are not in its [ledger](crate::Ledger).
+
+use alluvion_core::{Error, Lookback, Result, quote_name, quote_text};
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::Ordering;
+use super::read::Reader;
+use crate::{
+    Activity, COMMIT_WAIT_SECONDS, CursorKind, CursorValue, CursorValues, LedgerBookmark, Part, RowDigests, RowKey,
+    Side, Sieve, Visit, Window, WindowRows, appends_by_key, cursor_restarted, digest, look_backs, places,
+};
+
+/// It is a stored format.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Bookmark {
+    #[serde(flatten)]
+    rows: LedgerBookmark,
+    /// The name and type of each of the table's columns.
+    definition: Vec<String>,
+}
+
+struct Cursor<'c, 'r> {
+    reader: &'c mut Reader<'r>,
+    orderings: Vec<Ordering>,
+    now: Timestamp,
+    /// The conditions for the rows in the earlier window, beyond its greatest values, and in the next window.
+    conditions: [String; 3],
+    /// A row's side, and in the window also its content and its key.
+    extras: [String; 3],
+}
+
+/// Gives the next bookmark, and whether all rows have been read.
+pub fn read_new(reader: &mut Reader<'_>, earlier: Option<Bookmark>) -> Result<(Bookmark, bool)> {
+    let table = reader.table;
+    let orderings = table.cursor.iter().map(|field| reader.ordering(field, "cursor")).collect::<Result<Vec<_>>>()?;
+    let labels: Vec<String> =
+        orderings.iter().zip(&table.cursor).map(|(ordering, name)| ordering.kind.label(name)).collect();
+    let definition: Vec<String> =
+        reader.columns.iter().map(|column| format!("{} {}", column.name, column.declared)).collect();
+    let resume_from = table.resume_from.as_deref().filter(|_| reader.output.takes_over());
+    let (conditions, extras) = Default::default();
+    let mut cursor = Cursor { reader, orderings, now: Timestamp::now(), conditions, extras };
+
+    let has_same_columns = earlier.as_ref().is_none_or(|earlier| earlier.definition == definition);
+    let earlier = earlier.map(|earlier| cursor.usable(earlier.rows, &labels, has_same_columns)).transpose()?.flatten();
+    let is_whole = earlier.is_none() && resume_from.is_none();
+    let first = || LedgerBookmark::new(Window::first(labels.clone(), resume_from));
+    let (mut window, ledger) = earlier.unwrap_or_else(first).into_parts(table);
+    window.columns = labels;
+    let seconds = cursor.now.as_second();
+    let next =
+        window.next(Activity { complete_at: seconds - 1, read_at: seconds + 1, open: Vec::new() }, &mut cursor)?;
+    cursor.prepare(&window, ledger.lookback(table), &next, is_whole)?;
+
+    let mut sieve = Sieve::new(table, ledger, None);
+    sieve.compares_contents = has_same_columns;
+    if is_whole {
+        cursor.visit("true", &mut |side, digests| {
+            sieve.note(side, digests);
+            true
+        })?;
+    } else {
+        sieve.sift(&mut cursor, true, false)?;
+    }
+    let mut rows = LedgerBookmark::new(next);
+    rows.ledger = Some(sieve.finish(reader.output));
+    Ok((Bookmark { rows, definition }, is_whole))
+}
+
+/// A bookmark, or a bound that the user has written, in SQL.
+pub fn literal(ordering: &Ordering, text: &str) -> Result<String> {
+    match ordering.kind {
+        CursorKind::Number if text.parse().is_ok_and(f64::is_finite) => Ok(text.to_owned()),
+        CursorKind::Time if CursorValue::new(text, None).time().is_some() => Ok((ordering.value)(quote_text(text))),
+        CursorKind::Other => Ok((ordering.value)(quote_text(text))),
+        _ => Err(Error::config(format!("`{text}` does not suit the column's values"))),
+    }
+}
+
+impl Cursor<'_, '_> {
+    /// None if the table has to be read whole.
+    fn usable(
+        &mut self,
+        earlier: LedgerBookmark,
+        labels: &[String],
+        has_same_columns: bool,
+    ) -> Result<Option<LedgerBookmark>> {
+        let (table, Window { columns, high, .. }) = (self.reader.table, &earlier.window);
+        // A column without values may not have shown its kind.
+        let is_same = |at: usize| high[at].is_none() || columns[at] == labels[at];
+        if columns.len() != labels.len() || high.len() != labels.len() || !(0..labels.len()).all(is_same) {
+            return Window::give_up(table, self.reader.output).map(|()| None);
+        }
+        let has_restarted = match (self.orderings.as_slice(), high.as_slice()) {
+            ([ordering @ Ordering { kind: CursorKind::Number, expression, .. }], [Some(high)]) => {
+                let (high, from) = (literal(ordering, high)?, self.reader.from);
+                let sql = format!("SELECT CASE WHEN max({expression}) < {high} THEN 'yes' END FROM {from}");
+                self.reader.session.value(&sql)?.is_some()
+            }
+            _ => false,
+        };
+        if !table.replay_is_safe() {
+            return if has_restarted && appends_by_key(table) { Err(cursor_restarted()) } else { Ok(Some(earlier)) };
+        }
+        let reason = if has_restarted { "the cursor has gone back" } else { "the table's columns have changed" };
+        if has_restarted || !has_same_columns {
+            self.reader.output.warn(format!("every row is read again, because {reason}"));
+            return Ok(None);
+        }
+        Ok(Some(earlier))
+    }
+
+    fn prepare(&mut self, earlier: &Window, lookback: Option<Lookback>, next: &Window, is_whole: bool) -> Result<()> {
+        let Reader { table, columns, session, .. } = &*self.reader;
+        let names: Vec<String> = self.orderings.iter().map(|ordering| ordering.expression.clone()).collect();
+        let value = |at: usize, text: &str| literal(&self.orderings[at], text);
+        let inside = |window: &Window, lookback| {
+            let sizes = look_backs(lookback, self.orderings.iter().map(|ordering| ordering.kind))?;
+            window.sql(&names, |at, floor| match (sizes[at], self.orderings[at].kind) {
+                (None, _) => value(at, floor),
+                (Some(size), CursorKind::Number) => Ok(format!("{} - {size}", value(at, floor)?)),
+                (Some(_), _) => value(at, &CursorValue::new(floor, None).lowered(lookback)?.text),
+            })
+        };
+        let was_inside = if is_whole { "false".to_owned() } else { inside(earlier, lookback)? };
+        let is_inside = inside(next, table.lookback)?;
+        let text = |places: Vec<usize>| {
+            let texts: Vec<String> =
+                places.iter().map(|&at| session.exact_text(&quote_name(&columns[at].name))).collect();
+            // SQLite limits the depth of an expression, and so of a chain of `||`.
+            let parts: Vec<String> = texts.chunks(50).map(|part| format!("({})", part.join(" || ',' || "))).collect();
+            format!("CASE WHEN {is_inside} OR {was_inside} THEN {} END", parts.join(" || ',' || "))
+        };
+        let key = places(columns, if table.source.key.is_empty() { &table.cursor } else { &table.source.key }, "key")?;
+        let side = Side::sql(&is_inside, &next.sql_ahead(&names, value)?);
+        self.extras = [format!("CAST({side} AS TEXT)"), text((0..columns.len()).collect()), text(key)];
+        self.conditions = [was_inside, earlier.sql_ahead(&names, value)?, is_inside];
+        Ok(())
+    }
+
+    fn visit(&mut self, condition: &str, visit: Visit<'_>) -> Result<()> {
+        let is_unique = self.reader.table.source.key.len() == 1;
+        self.reader.scan(condition, &self.extras, &mut |texts| {
+            let text = |at: usize| texts[at].unwrap_or_default();
+            visit(text(0).parse().ok().and_then(Side::from_sql), &|| {
+                let (content, serial) = (digest(text(1).as_bytes()), text(2).parse().ok().filter(|_| is_unique));
+                RowDigests::new(content, content, serial.map_or(RowKey::Other(text(2).as_bytes()), RowKey::Serial))
+            })
+        })
+    }
+
+    /// For a time, the greatest up to `until`.
+    fn last(&mut self, at: usize, from: Option<&str>, until: Timestamp) -> Result<Option<String>> {
+        let ordering @ Ordering { kind, expression, .. } = &self.orderings[at];
+        let (least, most) = match kind {
+            CursorKind::Time => ("0001-01-01".to_owned(), until.strftime("%F %T%.6f").to_string()),
+            CursorKind::Number => ("-1e308".to_owned(), "1e308".to_owned()),
+            CursorKind::Other => Default::default(),
+        };
+        let bound = |sign: &str, text: &str| match text {
+            "" => Ok("true".to_owned()),
+            _ => literal(ordering, text).map(|value| format!("{expression} {sign} {value}")),
+        };
+        let (lower, upper) = (bound(">=", from.unwrap_or(&least))?, bound("<=", &most)?);
+        let sql = format!("SELECT CAST(max({expression}) AS TEXT) FROM {} WHERE {lower} AND {upper}", self.reader.from);
+        Ok(self.reader.session.value(&sql)?.or(from.map(str::to_owned)))
+    }
+}
+
+impl CursorValues for Cursor<'_, '_> {
+    fn greatest(&mut self, at: usize, from: Option<&str>) -> Result<Option<String>> {
+        self.last(at, from, self.now)
+    }
+
+    fn final_below(&mut self, at: usize, from: Option<&str>, high: &str) -> Result<Option<String>> {
+        let time = CursorValue::new(high, None).time().filter(|_| self.orderings[at].kind == CursorKind::Time);
+        match time.and_then(|time| time.checked_sub(SignedDuration::from_secs(COMMIT_WAIT_SECONDS)).ok()) {
+            Some(until) => self.last(at, from, until),
+            None => Ok(from.map(str::to_owned)),
+        }
+    }
+}
+
+impl WindowRows for Cursor<'_, '_> {
+    fn scan(&mut self, part: Part, visit: Visit<'_>) -> Result<()> {
+        let [was_inside, was_ahead, is_inside] = &self.conditions;
+        self.visit(&part.sql(was_inside, was_ahead, is_inside), visit)
+    }
+
+    /// A local file gives its rows about as fast as their checksum.
+    fn checksum(&mut self) -> Result<Option<String>> {
+        Ok(None)
+    }
+}

@@ -1,0 +1,194 @@
+//! A whole source for a SQL database in a local file. Its connector only implements [`Session`].
+
+mod cursor;
+mod read;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use alluvion_core::{
+    Delivery, Error, Extracted, Listing, Location, Node, OpenSource, Output, Position, Records, Result, Settings,
+    Source, SourceConfig, SourceTable, Stop, Table, Tables, read_path,
+};
+
+use crate::{CursorKind, SqlOptions, assumed_table, cached, resolve};
+
+/// Opens a file for reading, in one snapshot.
+pub type Connect = fn(&Path, &Stop) -> Result<Box<dyn Session>>;
+/// Takes the texts of a row's [extra expressions](Session::scan), and says whether the row is loaded.
+pub type RowFilter<'f> = &'f mut dyn FnMut(&[Option<&str>]) -> bool;
+
+pub trait Session {
+    fn relations(&mut self) -> Result<Vec<Relation>>;
+
+    fn columns(&mut self, from: &str) -> Result<Vec<Column>>;
+
+    /// None if the column cannot be a cursor.
+    fn ordering(&mut self, from: &str, column: &Column) -> Result<Option<Ordering>>;
+
+    /// An expression whose text differs whenever the value of this one does. It is never null.
+    fn exact_text(&self, expression: &str) -> String;
+
+    /// The one value of a query that gives text.
+    fn value(&mut self, sql: &str) -> Result<Option<String>>;
+
+    /// Runs `SELECT columns, extras rest`, and gives the rows that are kept. It gives records even if there is no row.
+    fn scan(
+        &mut self,
+        select: &Select<'_>,
+        keeps: RowFilter<'_>,
+        take: &mut dyn FnMut(Records) -> Result<()>,
+    ) -> Result<()>;
+}
+
+pub struct Relation {
+    pub schema: String,
+    pub name: String,
+    /// What stands for it after FROM.
+    pub sql: String,
+    pub key: Vec<String>,
+    pub is_view: bool,
+}
+
+#[derive(Clone)]
+pub struct Column {
+    pub name: String,
+    /// As the database spells it.
+    pub declared: String,
+}
+
+/// How the values of a column are put in order.
+pub struct Ordering {
+    pub kind: CursorKind,
+    /// It is null for a value that has no place in the order. Such a row is looked at in every run.
+    pub expression: String,
+    /// Makes a value of the expression's type of a literal.
+    pub value: fn(String) -> String,
+}
+
+pub struct Select<'s> {
+    pub columns: &'s [Column],
+    /// Expressions that give text.
+    pub extras: &'s [String],
+    /// From `FROM` on.
+    pub rest: String,
+}
+
+impl AsRef<str> for Column {
+    fn as_ref(&self) -> &str {
+        &self.name
+    }
+}
+
+#[derive(Clone)]
+pub struct DatabaseFile {
+    /// With the path as it is written.
+    url: String,
+    path: PathBuf,
+    connect: Connect,
+}
+
+struct Opened {
+    file: DatabaseFile,
+    stop: Stop,
+    relations: OnceLock<Vec<Relation>>,
+    /// What stands after FROM for each table that has been selected.
+    selected: HashMap<String, String>,
+}
+
+impl DatabaseFile {
+    pub fn configure(node: &Node, base: &Path, scheme: &str, connect: Connect) -> Result<Box<dyn SourceConfig>> {
+        let path = read_path(node, "source", scheme, |_| false)?;
+        Ok(Box::new(Self { url: format!("{scheme}://{path}"), path: base.join(path), connect }))
+    }
+}
+
+impl SourceConfig for DatabaseFile {
+    fn delivery(&self) -> Delivery {
+        Delivery::Database
+    }
+
+    fn assumed_table(&self, name: &str, _: &Settings) -> Result<SourceTable> {
+        Ok(SourceTable { has_log: false, ..assumed_table(name) })
+    }
+
+    fn is_origin_of(&self, origin: &str) -> bool {
+        origin.starts_with(&format!("{} ", self.url))
+    }
+
+    fn location(&self) -> Option<Location> {
+        Some(Location::File(self.path.clone()))
+    }
+
+    fn open(&self, _: &Settings, _: &Tables, stop: &Stop) -> Result<Box<dyn OpenSource>> {
+        Ok(Box::new(Opened {
+            file: self.clone(),
+            stop: stop.clone(),
+            relations: OnceLock::new(),
+            selected: HashMap::new(),
+        }))
+    }
+}
+
+impl Opened {
+    /// It is held no longer than one read, since it may keep writers out.
+    fn session(&self) -> Result<Box<dyn Session>> {
+        let DatabaseFile { path, connect, .. } = &self.file;
+        if !path.is_file() {
+            return Err(Error::system(format!("there is no database at {}", path.display()))
+                .hint("the path follows the two slashes, so with a third it starts at the root"));
+        }
+        connect(path, &self.stop)
+    }
+
+    fn relations(&self) -> Result<&Vec<Relation>> {
+        cached(&self.relations, || self.session()?.relations())
+    }
+
+    fn table(&self, name: &str, origin: &str) -> SourceTable {
+        // The same file may be named in another way, and a project may be moved with its file.
+        let real = self.file.path.canonicalize().map(|path| path.display().to_string());
+        let identity = real.into_iter().chain([self.file.url.clone()]).collect();
+        SourceTable { identity, ..SourceTable::of_database(name, format!("{} {origin}", self.file.url)) }
+    }
+
+    fn describe(&self, Relation { schema, name, key, is_view, .. }: &Relation) -> SourceTable {
+        let name = format!("{schema}.{name}");
+        SourceTable { schema: Some(schema.clone()), key: key.clone(), is_view: *is_view, ..self.table(&name, &name) }
+    }
+}
+
+impl Source for Opened {
+    fn discover(&self) -> Result<Vec<SourceTable>> {
+        Ok(self.relations()?.iter().map(|relation| self.describe(relation)).collect())
+    }
+
+    fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
+        let from = self.selected.get(&table.source.name).ok_or_else(|| Error::bug("the table was not selected"))?;
+        let extracted = read::read(self.session()?.as_mut(), table, from, position, output);
+        self.stop.check().and(extracted)
+    }
+}
+
+impl OpenSource for Opened {
+    fn listing(&self, settings: &Settings) -> Result<Listing> {
+        Ok(SqlOptions::listing(settings))
+    }
+
+    fn connect(&self) -> Result<()> {
+        self.relations().map(drop)
+    }
+
+    fn select(&mut self, name: &str, settings: &Settings) -> Result<Option<SourceTable>> {
+        let (table, from) = if let SqlOptions { query: Some(query) } = settings.read()? {
+            (SourceTable { query: Some(query.clone()), ..self.table(name, "query") }, SqlOptions::subquery(&query))
+        } else if let Some(found) = resolve(name, self.relations()?, |relation| (&relation.schema, &relation.name))? {
+            (self.describe(found), found.sql.clone())
+        } else {
+            return Ok(None);
+        };
+        self.selected.insert(table.name.clone(), from);
+        Ok(Some(table))
+    }
+}

@@ -1,0 +1,76 @@
+//! One read of a table, a view or a query: all of it, a range, or what is new by its cursor.
+
+use alluvion_core::{Block, Change, Error, Extract, Extracted, Output, Position, Range, Result, Table};
+
+use super::cursor::{self, literal};
+use super::{Column, Ordering, RowFilter, Select, Session};
+use crate::{Reached, places};
+
+pub struct Reader<'r> {
+    pub session: &'r mut dyn Session,
+    pub output: &'r mut dyn Output,
+    pub table: &'r Table,
+    pub from: &'r str,
+    pub columns: Vec<Column>,
+    pub change: Change,
+}
+
+pub fn read(
+    session: &mut dyn Session,
+    table: &Table,
+    from: &str,
+    position: Option<&Position>,
+    output: &mut dyn Output,
+) -> Result<Extracted> {
+    let blame =
+        |error: Error| if table.source.query.is_some() { error.within("`query`").at_key("query") } else { error };
+    let columns = session.columns(from).map_err(blame)?;
+    let mut reader = Reader { session, output, table, from, columns, change: Change::Upsert };
+    let mut reached = Reached::<cursor::Bookmark, ()>::read(position)?;
+    let mut is_whole = table.range.is_none();
+    if let Some(Range { field, start, end }) = &table.range {
+        let ordering = reader.ordering(field, "column")?;
+        let bound = |sign, value: &String| {
+            Ok::<_, Error>(format!("{} {sign} {}", ordering.expression, literal(&ordering, value)?))
+        };
+        let end = end.as_ref().map_or(Ok("true".to_owned()), |end| bound("<=", end))?;
+        reader.scan(&format!("{} AND {end}", bound(">=", start)?), &[], &mut |_| true)?;
+    } else if table.extract == Extract::Incremental {
+        let bookmark;
+        (bookmark, is_whole) = cursor::read_new(&mut reader, reached.bookmark.take())?;
+        reached.bookmark = Some(bookmark);
+    } else {
+        reader.scan("true", &[], &mut |_| true)?;
+    }
+    let lists_keys = !is_whole && (table.reconciles() || table.range.is_some());
+    if lists_keys {
+        let columns =
+            places(&reader.columns, &table.key, "key")?.into_iter().map(|at| reader.columns[at].clone()).collect();
+        Reader { columns, change: Change::Present, ..reader }.scan("true", &[], &mut |_| true)?;
+    }
+    Ok(Extracted { position: reached.at_end(), complete: is_whole || lists_keys })
+}
+
+impl Reader<'_> {
+    pub fn scan(&mut self, condition: &str, extras: &[String], keeps: RowFilter<'_>) -> Result<()> {
+        let select = Select { columns: &self.columns, extras, rest: format!("FROM {} WHERE {condition}", self.from) };
+        let (place, mut count) = (format!("{} row", self.table.source.name), 0);
+        self.session.scan(&select, keeps, &mut |records| {
+            count += records.len() as u64;
+            self.output.progress(count, None);
+            // Without rows, a block of keys would pass for the table's columns.
+            if self.change == Change::Present && records.is_empty() {
+                return Ok(());
+            }
+            self.output.block(Block { change: self.change, ..Block::new(place.as_str().into(), records) })
+        })
+    }
+
+    /// Of the column that this key of the config names.
+    pub fn ordering(&mut self, field: &str, key: &'static str) -> Result<Ordering> {
+        let column = &self.columns[places(&self.columns, &[field.to_owned()], key)?[0]];
+        let unfit =
+            || Error::config(format!("column {} is {}, which has no order to go by", column.name, column.declared));
+        self.session.ordering(self.from, column)?.ok_or_else(|| unfit().at_key(key))
+    }
+}
