@@ -1,37 +1,90 @@
-//! What the suite needs of a destination, and the destinations that run it.
+//! The SQL databases that run the suite. They are read with portable SQL.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use alluvion_core::{Access, ByteSize, Stop};
+use alluvion_core::{Access, ByteSize, Destination, STATE_SCHEMA, Stop, StoredColumn, TableName, Type};
 use alluvion_duckdb::Settings;
-use alluvion_sql::Driver;
+use alluvion_sql::{CommitProtocol, Connection, Driver, Kind, Relation, SqlDestination};
 use alluvion_testing::postgres::{Database, Server};
 use alluvion_testing::snowflake;
 use tempfile::TempDir;
 
-pub trait Warehouse {
-    /// The name of its file in `golden/`.
+use super::tables::{Cells, cells_of};
+use super::tap::Tap;
+use super::warehouse::Warehouse;
+
+pub trait SqlWarehouse: 'static {
     const NAME: &str;
+    const IS_SLOW: bool = false;
 
-    /// Of the cases of a test that has many, this is how seldom one is run, unless `ALLUVION_ROUNDS` is set.
-    const SAMPLE: usize = 1;
-
-    /// An empty database, which lasts until it is dropped.
     fn fresh() -> Self;
 
-    /// Jobs load through its connections, and the suite queries through one of its own.
     fn driver(&self) -> Rc<dyn Driver>;
 }
 
+pub struct Sql<W> {
+    /// Jobs load through other connections.
+    reader: RefCell<Box<dyn Connection>>,
+    database: W,
+}
+
+pub type DuckDb = Sql<InMemory>;
+pub type Postgres = Sql<OnServer>;
+pub type Snowflake = Sql<OnAccount>;
+
+impl<W: SqlWarehouse> Warehouse for Sql<W> {
+    const NAME: &str = W::NAME;
+    const IS_SLOW: bool = W::IS_SLOW;
+
+    fn fresh() -> Self {
+        let database = W::fresh();
+        Self { reader: RefCell::new(database.driver().connect().unwrap()), database }
+    }
+
+    fn open(&self, tap: &Tap) -> Box<dyn Destination> {
+        Box::new(SqlDestination::new(tap.wrap(self.database.driver()), Stop::default()))
+    }
+
+    fn table(&self, name: &str) -> Option<(Vec<StoredColumn>, Vec<Cells>)> {
+        let driver = self.database.driver();
+        let (dialect, mut reader) = (driver.dialect(), self.reader.borrow_mut());
+        let table = TableName::new(dialect.capabilities().default_schema, name);
+        let columns = match self.has_transactional_ddl() {
+            true => reader.columns(&table),
+            false => self.open(&Tap::default()).tables().columns(&table),
+        };
+        let columns = columns.unwrap()?;
+        let as_text = |column: &StoredColumn| {
+            let name = dialect.quote(&column.name);
+            let value = if column.ty == Some(Type::TimestampTz) { dialect.epoch_micros(&name) } else { name };
+            format!("CAST({value} AS VARCHAR)")
+        };
+        let list = columns.iter().map(as_text).collect::<Vec<_>>().join(", ");
+        let sql = format!("SELECT {list} FROM {}", dialect.relation(&Relation::Stored(table)));
+        let rows = reader.query(Kind::Rows, &sql, &[]).unwrap();
+        let rows = rows.into_iter().map(|row| cells_of(&columns, row)).collect();
+        Some((columns, rows))
+    }
+
+    fn has_transactional_ddl(&self) -> bool {
+        self.database.driver().dialect().commit_protocol() == CommitProtocol::Transactional
+    }
+
+    fn has_state(&self) -> bool {
+        self.reader.borrow_mut().columns(&TableName::new(STATE_SCHEMA, "format")).unwrap().is_some()
+    }
+}
+
 /// All jobs share one driver. Its database is in memory, which is quicker; `crashes.rs` tests what reaches the file.
-pub struct DuckDb {
+pub struct InMemory {
     driver: Rc<dyn Driver>,
     _folder: TempDir,
 }
 
-impl Warehouse for DuckDb {
+impl SqlWarehouse for InMemory {
     const NAME: &str = "duckdb";
 
     fn fresh() -> Self {
@@ -47,7 +100,7 @@ impl Warehouse for DuckDb {
     }
 }
 
-pub struct Postgres {
+pub struct OnServer {
     driver: Rc<dyn Driver>,
     database: Database,
 }
@@ -55,7 +108,7 @@ pub struct Postgres {
 /// Emptying a database is much quicker than creating one.
 static USED_DATABASES: Mutex<Vec<Database>> = Mutex::new(Vec::new());
 
-impl Warehouse for Postgres {
+impl SqlWarehouse for OnServer {
     const NAME: &str = "postgres";
 
     fn fresh() -> Self {
@@ -71,14 +124,14 @@ impl Warehouse for Postgres {
     }
 }
 
-impl Drop for Postgres {
+impl Drop for OnServer {
     fn drop(&mut self) {
         USED_DATABASES.lock().unwrap().push(self.database.clone());
     }
 }
 
 /// On the account in `ALLUVION_TEST_SNOWFLAKE`, in databases `alluvion_conformance_N` that it makes; or else on fakesnow.
-pub struct Snowflake {
+pub struct OnAccount {
     driver: Rc<dyn Driver>,
     url: String,
 }
@@ -105,9 +158,9 @@ fn new_snowflake_database() -> String {
     format!("{url}{}database={name}&schema=public", if url.contains('?') { '&' } else { '?' })
 }
 
-impl Warehouse for Snowflake {
+impl SqlWarehouse for OnAccount {
     const NAME: &str = "snowflake";
-    const SAMPLE: usize = 11;
+    const IS_SLOW: bool = true;
 
     fn fresh() -> Self {
         let used = USED_URLS.lock().unwrap().pop();
@@ -125,14 +178,8 @@ impl Warehouse for Snowflake {
     }
 }
 
-impl Drop for Snowflake {
+impl Drop for OnAccount {
     fn drop(&mut self) {
         USED_URLS.lock().unwrap().push(self.url.clone());
     }
-}
-
-/// The cases to run. `offset` makes tests of the same cases take different ones.
-pub fn sampled<W: Warehouse, T>(cases: impl IntoIterator<Item = T>, offset: usize) -> impl Iterator<Item = T> {
-    let step = if std::env::var_os("ALLUVION_ROUNDS").is_some() { 1 } else { W::SAMPLE };
-    cases.into_iter().skip(offset % step).step_by(step)
 }

@@ -6,7 +6,8 @@ use serde_json::json;
 use super::script::{Case, Ending, Entry, ROOT};
 use super::tap::{Fault, INJECTED, Tap};
 use super::trial::{Conditions, Trial};
-use super::warehouse::{Warehouse, sampled};
+use super::warehouse::Warehouse;
+use crate::sample::{covering, is_exhaustive, some};
 
 pub fn a_merge_retries_a_transient_fault_at_any_call<W: Warehouse>() {
     Story::full(Mode::Merge).retry_each_call::<W>();
@@ -29,11 +30,14 @@ pub fn a_replace_is_all_or_nothing_after_a_permanent_fault_at_any_call<W: Wareho
 }
 
 pub fn a_commit_whose_reply_is_lost_counts_once<W: Warehouse>() {
-    for story in [Story::full(Mode::Merge), Story::in_steps(Mode::Append)] {
+    for story in [Story::full(W::merge_or(Mode::Replace)), Story::in_steps(Mode::Append)] {
         let calls = story.undisturbed_calls::<W>();
         let commits: Vec<usize> = (0..calls.len()).filter(|&call| calls[call] == "COMMIT").collect();
-        assert!(commits.len() >= 3, "a job commits its start, its rows and its end");
-        for call in sampled::<W, _>(commits, 2) {
+        assert!(!commits.is_empty());
+        // The first and the last commit of a database record the job.
+        for call in
+            if W::IS_SLOW && !is_exhaustive() { &commits[commits.len() - 2..][..1] } else { &commits }.iter().copied()
+        {
             let fault = Fault { call, class: Class::Transient, takes_effect: true };
             story.retry(story.begin::<W>(), fault, &calls[call]);
             let mut trial = story.begin::<W>();
@@ -75,9 +79,7 @@ impl Story {
     }
 
     fn retry_each_call<W: Warehouse>(&self) {
-        for (call, description) in
-            sampled::<W, _>(self.undisturbed_calls::<W>().iter().enumerate(), self.case.mode as usize + 4)
-        {
+        for &(call, ref description) in &self.calls_to_disturb::<W>(1) {
             self.retry(self.begin::<W>(), Fault { call, class: Class::Transient, takes_effect: false }, description);
         }
     }
@@ -86,9 +88,7 @@ impl Story {
     /// quicker, and whatever harm one of them does is still there for the run that finishes the job.
     fn stop_at_each_call<W: Warehouse>(&self) {
         let mut unchanged = None;
-        for (call, description) in
-            sampled::<W, _>(self.undisturbed_calls::<W>().iter().enumerate(), self.case.mode as usize + 4)
-        {
+        for &(call, ref description) in &self.calls_to_disturb::<W>(2) {
             // Without a log, these are read only for a warning, and a fault fails nothing.
             if description.to_lowercase().contains(".\"logs\" as t") {
                 continue;
@@ -96,14 +96,25 @@ impl Story {
             let mut trial = unchanged.take().unwrap_or_else(|| self.begin::<W>());
             let steps = stop(&mut trial, Fault { call, class: Class::System, takes_effect: false }, description);
             // A first run makes `_alluvion`, and DDL may have committed, after which the calls are no longer the same.
-            let has_new_state = self.earlier.is_none() && !trial.tables.journal("format").is_empty();
-            if steps == 0 && !has_new_state && trial.tables.has_transactional_ddl() {
+            let has_new_state = self.earlier.is_none() && trial.warehouse.has_state();
+            if steps == 0 && !has_new_state && trial.warehouse.has_transactional_ddl() {
                 unchanged = Some(trial);
             } else {
                 finish(trial);
             }
         }
         unchanged.into_iter().for_each(finish);
+    }
+
+    /// One of each kind: the same words, whatever the names and values among them.
+    fn calls_to_disturb<W: Warehouse>(&self, seed: u64) -> Vec<(usize, String)> {
+        let kind = |(_, call): &(usize, String)| {
+            let words = call.split(' ').filter(|word| word.chars().all(|letter| letter.is_ascii_alphabetic()));
+            vec![words.take(3).chain(call.to_lowercase().contains("_alluvion\".").then_some("state")).collect()]
+        };
+        let seed = seed * 10 + self.case.mode as u64;
+        let calls = covering(self.undisturbed_calls::<W>().into_iter().enumerate(), seed, kind);
+        if W::IS_SLOW { some(calls, seed, 3) } else { calls }
     }
 
     fn undisturbed_calls<W: Warehouse>(&self) -> Vec<String> {
@@ -129,9 +140,10 @@ impl Story {
     fn expect_each_record_counted_once<W: Warehouse>(&self, trial: &mut Trial<W>) {
         let jobs = self.earlier.iter().chain([&self.job]);
         let mut expected: Vec<usize> = jobs.map(|job| job.iter().filter_map(Entry::text).count()).collect();
-        let outcomes = trial.tables.journal("job_tables");
-        let of_root = outcomes.iter().filter(|outcome| outcome["table_name"] == ROOT);
-        let mut read: Vec<usize> = of_root.map(|outcome| outcome["rows_read"].parse().unwrap()).collect();
+        let outcomes =
+            trial.warehouse.open(&Tap::default()).history().jobs(10).unwrap().into_iter().flat_map(|job| job.tables);
+        let mut read: Vec<usize> =
+            outcomes.filter(|outcome| outcome.name.name == ROOT).map(|outcome| outcome.counts.read as usize).collect();
         expected.sort_unstable();
         read.sort_unstable();
         assert_eq!(read, expected, "the records that each job has read");

@@ -21,7 +21,7 @@ pub fn a_merge_with_a_child_table_is_planned_as_recorded<W: Warehouse>() {
 
     let calls = tap.calls();
     let transactions = calls.split(|call| call == "BEGIN" || call == "COMMIT");
-    let load: Vec<&String> = match trial.tables.has_transactional_ddl() {
+    let load: Vec<&String> = match trial.warehouse.has_transactional_ddl() {
         true => transactions
             .filter(|calls| calls.iter().any(|call| call.starts_with("-- append to alluvion_")))
             .flatten()

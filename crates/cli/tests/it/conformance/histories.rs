@@ -8,36 +8,62 @@ use fastrand::Rng;
 use super::random::Author;
 use super::script::{Case, Ending};
 use super::trial::{Conditions, Trial};
-use super::warehouse::{Warehouse, sampled};
+use super::warehouse::Warehouse;
+use crate::sample::covering;
+
+/// Each with the number of jobs in a history.
+const KINDS: [(Mode, Extract, usize); 5] = [
+    (Mode::Append, Extract::Full, 3),
+    (Mode::Append, Extract::Incremental, 3),
+    (Mode::Replace, Extract::Full, 3),
+    (Mode::Merge, Extract::Full, 6),
+    (Mode::Merge, Extract::Incremental, 5),
+];
 
 pub fn full_appends_match_the_model<W: Warehouse>() {
-    every_combination::<W>(Case::new(Mode::Append, Extract::Full), 3, 1_000_000);
+    histories::<W>(0);
 }
 
 pub fn incremental_appends_match_the_model<W: Warehouse>() {
-    every_combination::<W>(Case::new(Mode::Append, Extract::Incremental), 3, 2_000_000);
+    histories::<W>(1);
 }
 
 pub fn replaces_match_the_model<W: Warehouse>() {
-    every_combination::<W>(Case::new(Mode::Replace, Extract::Full), 3, 3_000_000);
+    histories::<W>(2);
 }
 
 pub fn full_merges_match_the_model<W: Warehouse>() {
-    every_combination::<W>(Case::new(Mode::Merge, Extract::Full), 6, 4_000_000);
+    histories::<W>(3);
 }
 
 pub fn incremental_merges_match_the_model<W: Warehouse>() {
-    every_combination::<W>(Case::new(Mode::Merge, Extract::Incremental), 5, 5_000_000);
+    histories::<W>(4);
 }
 
-fn every_combination<W: Warehouse>(base: Case, jobs: usize, first_seed: u64) {
+/// Each kind with each spelling and each kind of delete. A slow destination has each kind, each spelling, and each kind
+/// of delete both in a merge and outside one.
+fn combinations<W: Warehouse>(kind: usize) -> Vec<(SystemColumns, Deletes)> {
+    let spellings = [SystemColumns::Sync, SystemColumns::Celigo, SystemColumns::Sdc, SystemColumns::None];
+    let all = (0..KINDS.len())
+        .flat_map(|kind| spellings.map(|spelling| (kind, spelling)))
+        .flat_map(|(kind, spelling)| {
+            [Deletes::Soft, Deletes::Hard, Deletes::Ignore].map(|deletes| (kind, spelling, deletes))
+        })
+        .filter(|&(_, spelling, deletes)| (spelling, deletes) != (SystemColumns::None, Deletes::Soft));
+    let sample = covering(all, 7, |(kind, spelling, deletes)| match W::IS_SLOW {
+        true => {
+            vec![kind.to_string(), format!("{spelling:?}"), format!("{deletes:?} {}", KINDS[*kind].0 == Mode::Merge)]
+        }
+        false => vec![format!("{kind} {spelling:?}"), format!("{kind} {deletes:?}")],
+    });
+    sample.into_iter().filter(|(own, ..)| *own == kind).map(|(_, spelling, deletes)| (spelling, deletes)).collect()
+}
+
+fn histories<W: Warehouse>(kind: usize) {
     let rounds = std::env::var("ALLUVION_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
-    let combinations = [SystemColumns::Sync, SystemColumns::Celigo, SystemColumns::Sdc, SystemColumns::None]
-        .into_iter()
-        .flat_map(|spelling| [Deletes::Soft, Deletes::Hard, Deletes::Ignore].map(|deletes| (spelling, deletes)))
-        .filter(|combination| *combination != (SystemColumns::None, Deletes::Soft));
-    let seeded = (first_seed..).zip(std::iter::repeat_n(combinations, rounds).flatten());
-    for (seed, (system_columns, deletes)) in sampled::<W, _>(seeded, first_seed as usize * 3) {
+    let ((mode, extract, jobs), first_seed) = (KINDS[kind], (kind as u64 + 1) * 1_000_000);
+    let base = Case::new(mode, extract);
+    for (seed, (system_columns, deletes)) in (first_seed..).zip(combinations::<W>(kind).repeat(rounds)) {
         let mut random = Rng::with_seed(seed);
         let case = Case {
             system_columns,

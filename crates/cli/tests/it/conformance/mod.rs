@@ -1,9 +1,11 @@
 //! The suite that every destination must pass: scripted jobs run in process, and the tables that they leave are compared
 //! with a plain model of the required behaviour.
 //!
-//! A destination joins with one implementation of [`warehouse::Warehouse`] and one `suite!` line below.
+//! A destination joins with one implementation of [`warehouse::Warehouse`] and one module below.
 
+mod databases;
 mod faults;
+mod folder;
 mod golden;
 mod histories;
 mod model;
@@ -15,39 +17,8 @@ mod tap;
 mod trial;
 mod warehouse;
 
-macro_rules! suite {
-    ($name:ident, $warehouse:ident) => {
-        mod $name {
-            suite!(@tests $warehouse, histories:
-                full_appends_match_the_model,
-                incremental_appends_match_the_model,
-                replaces_match_the_model,
-                full_merges_match_the_model,
-                incremental_merges_match_the_model,
-            );
-            suite!(@tests $warehouse, rules:
-                a_conflict_widens_the_column_in_place,
-                a_date_widens_to_a_timestamp_and_then_to_text,
-                a_soft_delete_without_a_key_touches_no_other_row,
-                a_bad_record_commits_nothing_further,
-                the_guard_refuses_to_lose_every_row,
-                the_guard_refuses_to_lose_most_of_a_large_table,
-                a_stale_writer_cannot_commit,
-            );
-            suite!(@tests $warehouse, golden:
-                a_merge_with_a_child_table_is_planned_as_recorded,
-            );
-            suite!(@tests $warehouse, faults:
-                a_merge_retries_a_transient_fault_at_any_call,
-                a_merge_is_whole_after_a_permanent_fault_at_any_call,
-                an_append_retries_a_transient_fault_at_any_call,
-                an_append_resumes_after_a_permanent_fault_at_any_call,
-                a_replace_is_all_or_nothing_after_a_permanent_fault_at_any_call,
-                a_commit_whose_reply_is_lost_counts_once,
-            );
-        }
-    };
-    (@tests $warehouse:ident, $module:ident: $($test:ident,)+) => {$(
+macro_rules! tests {
+    ($warehouse:ident, $module:ident: $($test:ident,)+) => {$(
         #[test]
         fn $test() {
             super::$module::$test::<super::warehouse::$warehouse>();
@@ -55,6 +26,56 @@ macro_rules! suite {
     )+};
 }
 
-suite!(duckdb, DuckDb);
-suite!(postgres, Postgres);
-suite!(snowflake, Snowflake);
+macro_rules! every_destination {
+    ($warehouse:ident) => {
+        tests!($warehouse, histories:
+            full_appends_match_the_model,
+            incremental_appends_match_the_model,
+            replaces_match_the_model,
+        );
+        tests!($warehouse, rules:
+            a_conflict_widens_the_column_in_place,
+            a_soft_delete_without_a_key_touches_no_other_row,
+            a_bad_record_commits_nothing_further,
+            the_guard_refuses_to_lose_every_row,
+            the_guard_refuses_to_lose_most_of_a_large_table,
+            a_stale_writer_cannot_commit,
+        );
+        tests!($warehouse, faults:
+            an_append_retries_a_transient_fault_at_any_call,
+            an_append_resumes_after_a_permanent_fault_at_any_call,
+            a_replace_is_all_or_nothing_after_a_permanent_fault_at_any_call,
+            a_commit_whose_reply_is_lost_counts_once,
+        );
+    };
+}
+
+/// For those that can change their rows.
+macro_rules! every_database {
+    ($warehouse:ident) => {
+        every_destination!($warehouse);
+        tests!($warehouse, histories: full_merges_match_the_model, incremental_merges_match_the_model,);
+        tests!($warehouse, rules: a_date_widens_to_a_timestamp_and_then_to_text,);
+        tests!($warehouse, golden: a_merge_with_a_child_table_is_planned_as_recorded,);
+        tests!($warehouse, faults:
+            a_merge_retries_a_transient_fault_at_any_call,
+            a_merge_is_whole_after_a_permanent_fault_at_any_call,
+        );
+    };
+}
+
+mod duckdb {
+    every_database!(DuckDb);
+}
+
+mod postgres {
+    every_database!(Postgres);
+}
+
+mod snowflake {
+    every_database!(Snowflake);
+}
+
+mod files {
+    every_destination!(Files);
+}

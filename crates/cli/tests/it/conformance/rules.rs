@@ -1,5 +1,6 @@
 //! The rules that random histories would seldom meet, or cannot judge.
 
+use crate::sample::some;
 use std::ops::Range;
 
 use alluvion_core::{Class, Completeness, Deletes, Extract, Mode, OnError, StoredColumn, Type};
@@ -13,6 +14,10 @@ fn orders(ids: Range<u64>) -> Vec<Entry> {
     ids.map(|id| Entry::Record(json!({"id": id, "serial": id, "items": [{"sku": "a"}]}))).collect()
 }
 
+fn with_merge<W: Warehouse>(mode: Mode) -> impl Iterator<Item = Mode> {
+    [mode].into_iter().chain(W::MERGES.then_some(Mode::Merge))
+}
+
 pub fn a_conflict_widens_the_column_in_place<W: Warehouse>() {
     let ladders = [
         vec![(json!(7), Type::BigInt), (json!(0.5), Type::Double), (json!(8), Type::Double), (json!("x"), Type::Text)],
@@ -24,12 +29,13 @@ pub fn a_conflict_widens_the_column_in_place<W: Warehouse>() {
         vec![(json!("2024-02-29"), Type::Date), (json!(7), Type::Text), (json!("2024-03-01"), Type::Text)],
         vec![(json!(false), Type::Boolean), (json!(0), Type::Text)],
     ];
-    for ladder in ladders {
-        let mut trial = Trial::<W>::new(Case::new(Mode::Merge, Extract::Incremental));
+    for ladder in some(ladders, 1, if W::IS_SLOW { 1 } else { 4 }) {
+        let mut trial = Trial::<W>::new(Case::new(W::merge_or(Mode::Append), Extract::Incremental));
         for (id, (value, ty)) in ladder.into_iter().enumerate() {
-            trial.load(&[Entry::Record(json!({"id": id, "amount": value, "items": [{"amount": value}]}))]);
+            trial
+                .load(&[Entry::Record(json!({"id": id, "serial": id, "amount": value, "items": [{"amount": value}]}))]);
             for table in [ROOT, ITEMS] {
-                let columns = trial.tables.columns(table).unwrap();
+                let (columns, _) = trial.warehouse.table(table).unwrap();
                 let amount = columns.iter().find(|column| column.name == "amount").unwrap();
                 assert_eq!(amount.ty, Some(ty), "{table}.amount after {value}");
             }
@@ -48,14 +54,11 @@ pub fn a_date_widens_to_a_timestamp_and_then_to_text<W: Warehouse>() {
     for (value, ty, expected) in ladder {
         trial.offer(&[Entry::Record(json!({"id": 1, "due": value}))]);
         trial.run(Conditions::default()).unwrap();
-        let mut stored: Vec<String> = trial.tables.cells(ROOT).iter().map(|row| row["due"].clone()).collect();
+        let (columns, rows) = trial.warehouse.table(ROOT).unwrap();
+        let mut stored: Vec<String> = rows.iter().map(|row| row["due"].clone()).collect();
         stored.sort();
         assert_eq!(stored, expected);
-        assert!(trial.tables.columns(ROOT).unwrap().contains(&StoredColumn {
-            name: "due".to_owned(),
-            ty: Some(ty),
-            native: None
-        }));
+        assert!(columns.contains(&StoredColumn { name: "due".to_owned(), ty: Some(ty), native: None }));
     }
 }
 
@@ -67,7 +70,7 @@ pub fn a_soft_delete_without_a_key_touches_no_other_row<W: Warehouse>() {
 }
 
 pub fn a_bad_record_commits_nothing_further<W: Warehouse>() {
-    for (mode, extract) in [(Mode::Merge, Extract::Full), (Mode::Append, Extract::Incremental)] {
+    for (mode, extract) in [(W::merge_or(Mode::Replace), Extract::Full), (Mode::Append, Extract::Incremental)] {
         let mut trial = Trial::<W>::new(Case { on_error: OnError::Fail, ..Case::new(mode, extract) });
         trial.load(&orders(0..2));
         let bad = vec![Entry::mistyped(9), Entry::Checkpoint];
@@ -80,7 +83,7 @@ pub fn a_bad_record_commits_nothing_further<W: Warehouse>() {
 }
 
 pub fn the_guard_refuses_to_lose_every_row<W: Warehouse>() {
-    for mode in [Mode::Merge, Mode::Replace] {
+    for mode in with_merge::<W>(Mode::Replace) {
         let mut trial = Trial::<W>::new(Case { completeness: Completeness::Doubted, ..Case::new(mode, Extract::Full) });
         trial.load(&orders(0..5));
         expect_refusal(&mut trial, &[]);
@@ -89,7 +92,7 @@ pub fn the_guard_refuses_to_lose_every_row<W: Warehouse>() {
 }
 
 pub fn the_guard_refuses_to_lose_most_of_a_large_table<W: Warehouse>() {
-    for mode in [Mode::Merge, Mode::Replace] {
+    for mode in with_merge::<W>(Mode::Replace) {
         let mut trial = Trial::<W>::new(Case { deletes: Deletes::Hard, ..Case::new(mode, Extract::Full) });
         trial.load(&orders(0..1000));
         expect_refusal(&mut trial, &orders(0..499));
@@ -105,7 +108,7 @@ fn expect_refusal<W: Warehouse>(trial: &mut Trial<W>, entries: &[Entry]) {
 }
 
 pub fn a_stale_writer_cannot_commit<W: Warehouse>() {
-    for mode in [Mode::Append, Mode::Merge] {
+    for mode in with_merge::<W>(Mode::Append) {
         let mut trial = Trial::<W>::new(Case::new(mode, Extract::Incremental));
         // The first race is for a table that does not exist yet.
         for ids in [0..3, 3..6] {

@@ -1,65 +1,51 @@
-//! Reads the destination's tables into the model's terms with portable SQL, and checks their system columns on the way.
+//! Reads the destination's tables into the model's terms, and checks their system columns on the way.
 
 use std::collections::{BTreeMap, HashMap};
-use std::rc::Rc;
 
-use alluvion_core::{JobStamp, Mode, STATE_SCHEMA, Stop, StoredColumn, SystemColumns, TableName, TableWriter, Type};
-use alluvion_sql::{CommitProtocol, Connection, Driver, Kind, Relation, SqlDestination};
+use alluvion_core::{JobStamp, Mode, StoredColumn, SystemColumns, Type};
 
 use super::model::{Address, Row};
 use super::script::{Case, ITEMS, PARTS, ROOT};
-use super::tap::Tap;
+use super::warehouse::Warehouse;
 
 /// The columns of a row that are not null, as text. Times with a zone are microseconds.
 pub type Cells = BTreeMap<String, String>;
 
+pub fn cells_of(columns: &[StoredColumn], row: Vec<Option<String>>) -> Cells {
+    let cell = |(column, text): (&StoredColumn, Option<String>)| {
+        let canonical = match (column.ty, text?) {
+            (Some(Type::Double | Type::BigInt), text) => text.strip_suffix(".0").unwrap_or(&text).to_owned(),
+            (Some(Type::Timestamp), text) if text.contains('.') => {
+                text.trim_end_matches('0').trim_end_matches('.').replace(' ', "T")
+            }
+            (Some(Type::Timestamp), text) => text.replace(' ', "T"),
+            (_, text) => text,
+        };
+        Some((column.name.clone(), canonical))
+    };
+    columns.iter().zip(row).filter_map(cell).collect()
+}
+
 pub struct Tables {
-    connection: Box<dyn Connection>,
-    driver: Rc<dyn Driver>,
     case: Case,
     /// Every id that a row has had, which it must keep.
     ids: HashMap<Address, String>,
 }
 
 impl Tables {
-    pub fn new(driver: Rc<dyn Driver>, case: Case) -> Self {
-        Self { connection: driver.connect().unwrap(), driver, case, ids: HashMap::new() }
-    }
-
-    pub fn columns(&mut self, table: &str) -> Option<Vec<StoredColumn>> {
-        if self.has_transactional_ddl() {
-            return self.connection.columns(&self.name(table)).unwrap();
-        }
-        SqlDestination::new(Tap::default().wrap(Rc::clone(&self.driver)), Stop::default())
-            .columns(&self.name(table))
-            .unwrap()
-    }
-
-    /// If not, a failed load may leave empty tables and columns, which the engine is not shown.
-    pub fn has_transactional_ddl(&self) -> bool {
-        self.driver.dialect().commit_protocol() == CommitProtocol::Transactional
-    }
-
-    pub fn cells(&mut self, table: &str) -> Vec<Cells> {
-        let columns = self.columns(table).unwrap();
-        self.select(self.name(table), &columns)
-    }
-
-    /// The rows of one of the engine's own tables.
-    pub fn journal(&mut self, table: &str) -> Vec<Cells> {
-        let name = TableName::new(STATE_SCHEMA, table);
-        self.connection.columns(&name).unwrap().map_or_else(Vec::new, |columns| self.select(name, &columns))
+    pub fn new(case: Case) -> Self {
+        Self { case, ids: HashMap::new() }
     }
 
     /// `runs` gives, for each run so far, the number of the job that it worked on.
-    pub fn rows(&mut self, runs: &[(JobStamp, usize)]) -> Vec<(Address, Row)> {
-        let stored = [ROOT, ITEMS, PARTS].map(|table| (table, self.columns(table)));
+    pub fn rows(&mut self, warehouse: &impl Warehouse, runs: &[(JobStamp, usize)]) -> Vec<(Address, Row)> {
+        let stored = [ROOT, ITEMS, PARTS].map(|table| (table, warehouse.table(table)));
         let is_nested = stored[1].1.is_some();
         let (mut rows, mut paths) = (Vec::new(), HashMap::new());
-        for (table, columns) in stored {
-            let Some(columns) = columns else { continue };
+        for (table, stored) in stored {
+            let Some((columns, stored)) = stored else { continue };
             self.check_system_columns(table, &columns, is_nested);
-            for cells in self.select(self.name(table), &columns) {
+            for cells in stored {
                 let respell = |(name, value): (String, String)| (name.replace("_celigo_", "_sync_"), value);
                 let mut cells: Cells = cells.into_iter().map(respell).collect();
                 let address = (table.to_owned(), self.take_path(table, &mut cells, &paths));
@@ -77,34 +63,6 @@ impl Tables {
             }
         }
         rows
-    }
-
-    fn name(&self, table: &str) -> TableName {
-        TableName::new(self.driver.dialect().capabilities().default_schema, table)
-    }
-
-    fn select(&mut self, table: TableName, columns: &[StoredColumn]) -> Vec<Cells> {
-        let dialect = self.driver.dialect();
-        let as_text = |column: &StoredColumn| {
-            let name = dialect.quote(&column.name);
-            let value = if column.ty == Some(Type::TimestampTz) { dialect.epoch_micros(&name) } else { name };
-            format!("CAST({value} AS VARCHAR)")
-        };
-        let list = columns.iter().map(as_text).collect::<Vec<_>>().join(", ");
-        let sql = format!("SELECT {list} FROM {}", dialect.relation(&Relation::Stored(table)));
-        let cell = |(column, text): (&StoredColumn, Option<String>)| {
-            let canonical = match (column.ty, text?) {
-                (Some(Type::Double | Type::BigInt), text) => text.strip_suffix(".0").unwrap_or(&text).to_owned(),
-                (Some(Type::Timestamp), text) if text.contains('.') => {
-                    text.trim_end_matches('0').trim_end_matches('.').replace(' ', "T")
-                }
-                (Some(Type::Timestamp), text) => text.replace(' ', "T"),
-                (_, text) => text,
-            };
-            Some((column.name.clone(), canonical))
-        };
-        let rows = self.connection.query(Kind::Rows, &sql, &[]).unwrap();
-        rows.into_iter().map(|row| columns.iter().zip(row).filter_map(cell).collect()).collect()
     }
 
     fn check_system_columns(&self, table: &str, columns: &[StoredColumn], is_nested: bool) {

@@ -42,7 +42,7 @@ impl Tap {
         Box::new(TappedDriver { driver, tap })
     }
 
-    fn pass<T>(&self, description: &str, call: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub fn pass<T>(&self, description: &str, call: impl FnOnce() -> Result<T>) -> Result<T> {
         let number = self.calls.borrow().len();
         self.calls.borrow_mut().push(description.replace(&self.mark, ""));
         let Some(fault) = self.fault.filter(|fault| fault.call == number) else { return call() };

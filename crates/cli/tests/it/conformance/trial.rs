@@ -5,9 +5,8 @@ use std::collections::BTreeSet;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use alluvion_core::{ByteSize, Extract, JobStamp, Mode, Result, Stop, TableOutcome};
+use alluvion_core::{ByteSize, Extract, JobStamp, Mode, Result, TableOutcome};
 use alluvion_engine::{RunOptions, SyncSpec};
-use alluvion_sql::SqlDestination;
 
 use super::model::{Address, Model, Row};
 use super::script::{Case, Ending, Entry, ScriptedSource};
@@ -16,7 +15,7 @@ use super::tap::Tap;
 use super::warehouse::Warehouse;
 
 pub struct Trial<W> {
-    pub tables: Tables,
+    tables: Tables,
     pub step_size: ByteSize,
     /// Printed if the trial fails.
     pub notes: Vec<String>,
@@ -29,7 +28,7 @@ pub struct Trial<W> {
     steps: Mutex<BTreeSet<usize>>,
     /// Each run, with the number of its job: a job that fails is run again.
     runs: RefCell<Vec<(JobStamp, usize)>>,
-    warehouse: W,
+    pub warehouse: W,
 }
 
 /// What sets one run of a job apart from an ordinary one.
@@ -50,7 +49,7 @@ impl<W: Warehouse> Trial<W> {
     pub fn new(case: Case) -> Self {
         let warehouse = W::fresh();
         Self {
-            tables: Tables::new(warehouse.driver(), case),
+            tables: Tables::new(case),
             step_size: ByteSize(1),
             notes: vec![format!("{case:?}")],
             case,
@@ -85,10 +84,10 @@ impl<W: Warehouse> Trial<W> {
     pub fn run(&self, Conditions { ending, dry_run, tap, meanwhile }: Conditions<'_>) -> Result<Vec<TableOutcome>> {
         let sync = SyncSpec { name: Some("shop".to_owned()), tables: vec![self.case.table()] };
         let source = ScriptedSource { log: &self.log, job_start: self.job_start, ending, steps: &self.steps };
-        let mut destination = SqlDestination::new(tap.wrap(self.warehouse.driver()), Stop::default());
+        let mut destination = self.warehouse.open(&tap);
         let options =
             RunOptions { dry_run, step_size: self.step_size, first_wait: Duration::ZERO, ..Default::default() };
-        let report = alluvion_engine::run(&sync, &source, &mut destination, &options, &mut |progress| {
+        let report = alluvion_engine::run(&sync, &source, destination.as_mut(), &options, &mut |progress| {
             if progress.phase == alluvion_engine::Phase::Reading {
                 meanwhile();
             }
@@ -144,7 +143,7 @@ impl<W: Warehouse> Trial<W> {
 
     fn expect_one_of(&mut self, states: Vec<Model>) -> usize {
         let rejected = self.count_rejected();
-        let actual = lines(self.tables.rows(&self.runs.borrow()), rejected);
+        let actual = lines(self.tables.rows(&self.warehouse, &self.runs.borrow()), rejected);
         let expected: Vec<_> = states.iter().map(|model| lines(model.rows(), model.rejected)).collect();
         expected.iter().position(|expected| *expected == actual).unwrap_or_else(|| {
             let differences: Vec<_> = expected.iter().map(|expected| difference(expected, &actual)).collect();
@@ -156,7 +155,9 @@ impl<W: Warehouse> Trial<W> {
     fn count_rejected(&mut self) -> usize {
         let (runs, is_full) = (self.runs.borrow(), self.case.extract == Extract::Full);
         let is_repeated = |id: &str| runs.windows(2).any(|pair| pair[0].0.id == id && pair[0].1 == pair[1].1);
-        self.tables.journal("rejected").iter().filter(|record| !(is_full && is_repeated(&record["job_id"]))).count()
+        let mut destination = self.warehouse.open(&Tap::default());
+        let counted = runs.iter().filter(|(run, _)| !(is_full && is_repeated(&run.id)));
+        counted.map(|(run, _)| destination.history().rejected(&run.id, 10_000).unwrap().len()).sum()
     }
 }
 
