@@ -5,15 +5,14 @@ use alluvion_source_kit::lacks;
 
 use crate::cdc::{Filter, Reader};
 use crate::client::Session;
-use crate::config::Config;
 use crate::{catalog, cdc};
 
 /// Reading a table's first rows tests the rest. Beside what stops a run, it names what may cost one a new copy.
-pub fn all(session: &mut Session, config: &Config, tables: &[&Table]) -> Result<Vec<Error>> {
+pub fn all(session: &mut Session, tables: &[&Table]) -> Result<Vec<Error>> {
     if !tables.iter().any(|table| table.extract == Extract::Log) {
         return Ok(Vec::new());
     }
-    let mut problems = of_log(session, config)?;
+    let mut problems = of_log(session)?;
     if let Some(filter) = Filter::read(session)? {
         let problem = format!("the source's log is filtered by {filter}, which can hide a TRUNCATE or an ALTER TABLE");
         problems.push(Error::system(problem).hint("start the server without that option"));
@@ -28,7 +27,7 @@ pub fn all(session: &mut Session, config: &Config, tables: &[&Table]) -> Result<
 }
 
 /// What keeps the whole log from being read.
-pub fn of_log(session: &mut Session, config: &Config) -> Result<Vec<Error>> {
+pub fn of_log(session: &mut Session) -> Result<Vec<Error>> {
     let settings = session.rows(
         "SHOW GLOBAL VARIABLES WHERE variable_name IN ('log_bin', 'binlog_format', 'binlog_row_image', 'binlog_row_value_options')",
     )?;
@@ -58,7 +57,7 @@ pub fn of_log(session: &mut Session, config: &Config) -> Result<Vec<Error>> {
         });
     }
     let may_read = cdc::status_row(session)?.is_some()
-        && match cdc::end(session).and_then(|end| Reader::birth_of(config, &end.file)) {
+        && match cdc::end(session).and_then(|end| Reader::birth_of(&session.config, &end.file)) {
             Err(error) if error.class == Class::System => false,
             tried => tried.map(|_| true)?,
         };

@@ -44,23 +44,21 @@ pub struct Config {
     pub(crate) ssl_cert: Option<String>,
     pub(crate) ssl_key: Option<String>,
     pub(crate) stall_timeout: Duration,
-    /// The locks that mark the sessions which we have hung up on.
+    /// The locks that identify the sessions which we have hung up on.
     pub(crate) lost: Arc<Mutex<Vec<String>>>,
-    /// The source fills this in.
+    /// It is set when the source is opened.
     pub(crate) stop: Stop,
 }
 
 impl Config {
     pub fn from_keywords(keywords: &[(String, String)]) -> Result<Self> {
         let mut config = Self { stall_timeout: Silence::limit(None)?, ..Self::default() };
+        let bad_port = |_| Error::config("the port is not a number from 1 to 65535");
         for (key, value) in keywords {
             let text = Some(value.clone()).filter(|value| !value.is_empty());
             match key.as_str() {
                 "host" => config.host.clone_from(value),
-                "port" => {
-                    config.port =
-                        Some(value.parse().map_err(|_| Error::config("the port is not a number from 1 to 65535"))?)
-                }
+                "port" => config.port = Some(value.parse().map_err(bad_port)?),
                 "user" => config.user = text,
                 "password" => config.password = text.map(Secret::from),
                 "database" => config.database = text,
@@ -71,9 +69,8 @@ impl Config {
                 "ssl_key" => config.ssl_key = text,
                 "stall_timeout" => config.stall_timeout = Silence::limit(text.as_deref())?,
                 _ if value.is_empty() => {
-                    return Err(
-                        Error::config("a MySQL connection setting has no value").hint("in a value, write & as %26")
-                    );
+                    let error = Error::config("a MySQL connection setting has no value");
+                    return Err(error.hint("in a value, write & as %26"));
                 }
                 _ => {
                     return Err(Error::config(format!("unknown MySQL connection setting `{key}`"))

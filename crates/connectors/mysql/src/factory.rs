@@ -37,6 +37,8 @@ impl SourceConfig for Config {
     }
 
     fn open(&self, _: &Settings, _: &Tables, stop: &Stop) -> Result<Box<dyn OpenSource>> {
-        Ok(Box::new(MySqlSource::new(self.clone(), stop.clone())))
+        let mut config = self.clone();
+        config.stop = stop.clone();
+        Ok(Box::new(MySqlSource { config, ..Default::default() }))
     }
 }

@@ -1,7 +1,7 @@
 //! MySQL and MariaDB as a source: tables, views and queries, and changes from the binary log.
 //!
 //! The log's decoder gives each value just as the server's binary protocol does. From there on, a copy and the log take one
-//! way, through `rows`.
+//! way, through `read::rows`.
 
 mod catalog;
 mod cdc;
@@ -17,7 +17,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 
 use alluvion_core::{
     Error, Extract, Extracted, Listing, Log, OpenSource, Output, Position, Renamed, Result, Settings, Source,
-    SourceTable, Stop, StoredRows, Table,
+    SourceTable, StoredRows, Table,
 };
 use alluvion_source_kit::{Idle, SqlOptions, cached};
 
@@ -25,11 +25,12 @@ use crate::catalog::identity::Identity;
 use crate::catalog::{Relation, is_same_name};
 use crate::cdc::{End, Point};
 use crate::client::Session;
-use crate::read::renames;
-
 use crate::config::Config;
+use crate::read::renames;
 pub use factory::SOURCE;
 
+/// It connects only when it is asked for something.
+#[derive(Default)]
 struct MySqlSource {
     config: Config,
     idle: Idle<Session>,
@@ -51,26 +52,19 @@ struct Server {
 }
 
 impl MySqlSource {
-    /// It connects only when it is asked for something.
-    pub fn new(mut config: Config, stop: Stop) -> Self {
-        config.stop = stop;
-        let (idle, server, queries, handovers, reached) = Default::default();
-        Self { config, idle, server, queries, handovers, reached }
-    }
-
     fn describe(&self, server: &Server, relation: &Relation) -> SourceTable {
-        let name = format!("{}.{}", relation.schema, relation.name);
+        let name = relation.name.to_string();
         SourceTable {
-            schema: Some(relation.schema.clone()),
+            schema: Some(relation.name.schema.clone()),
             key: relation.key.clone(),
             is_view: relation.is_view(),
-            ..server.table(&relation.schema, &name, self.config.origin(&name))
+            ..server.table(&relation.name.schema, &name, self.config.origin(&name))
         }
     }
 
     fn server(&self) -> Result<&Server> {
         let read = |session: &mut Session| {
-            let (identity, relations) = (Identity::read(session, &self.config)?, Relation::all(session)?);
+            let (identity, relations) = (Identity::read(session)?, Relation::all(session)?);
             Ok(Server { identity, relations, ignores_case: session.ignores_case })
         };
         cached(&self.server, || self.with(read))
@@ -86,7 +80,7 @@ impl Server {
     fn table(&self, database: &str, name: &str, origin: String) -> SourceTable {
         let database = if self.ignores_case { database.to_lowercase() } else { database.to_owned() };
         SourceTable {
-            identity: self.identity.marks(&database),
+            identity: self.identity.ids(&database),
             successor_of: self.identity.predecessors(&database),
             has_log: true,
             ..SourceTable::of_database(name, origin)
@@ -98,7 +92,7 @@ impl Source for MySqlSource {
     fn discover(&self) -> Result<Vec<SourceTable>> {
         let server = self.server()?;
         let is_offered = |relation: &&Relation| match &self.config.database {
-            Some(own) => is_same_name(own, &relation.schema, server.ignores_case),
+            Some(own) => is_same_name(own, &relation.name.schema, server.ignores_case),
             None => !relation.is_system(),
         };
         Ok(server.relations.iter().filter(is_offered).map(|relation| self.describe(server, relation)).collect())
@@ -106,7 +100,7 @@ impl Source for MySqlSource {
 
     fn renamed_columns(&self, table: &Table, position: &Position, stored: StoredRows<'_>) -> Result<Option<Renamed>> {
         match table.extract {
-            Extract::Log => self.with(|session| cdc::renamed_columns(session, &self.config, table, position)),
+            Extract::Log => self.with(|session| cdc::renamed_columns(session, table, position)),
             Extract::Full | Extract::Incremental if self.queries.contains_key(&table.source.name) => Ok(None),
             Extract::Full | Extract::Incremental => {
                 self.with(|session| renames::find(session, table, position, stored))
@@ -118,15 +112,14 @@ impl Source for MySqlSource {
         let handover = self.handovers.lock().unwrap_or_else(PoisonError::into_inner).get(&table.source.name).cloned();
         let query = self.queries.get(&table.source.name).map(String::as_str);
         self.with(|session| {
-            let extracted =
-                read::Read { session, config: &self.config, table, query, handover }.run(position, output)?;
+            let extracted = read::Read { session, table, query, handover }.run(position, output)?;
             // The copy of a table without snapshots may have locked it.
             session.execute("UNLOCK TABLES").map(|()| extracted)
         })
     }
 
     fn check(&self, tables: &[&Table], _: bool) -> Result<Vec<Error>> {
-        self.with(|session| check::all(session, &self.config, tables))
+        self.with(|session| check::all(session, tables))
     }
 
     fn log(&self) -> Option<&dyn Log> {
@@ -151,16 +144,17 @@ impl OpenSource for MySqlSource {
         let server = self.server()?;
         let resolve = |is_meant: &dyn Fn(&Relation) -> bool| {
             let meant: Vec<&Relation> = server.relations.iter().filter(|relation| is_meant(relation)).collect();
-            let found = alluvion_source_kit::resolve(name, &meant, |relation| (&relation.schema, &relation.name))?;
+            let found =
+                alluvion_source_kit::resolve(name, &meant, |relation| (&relation.name.schema, &relation.name.table))?;
             Ok::<_, Error>(found.map(|relation| self.describe(server, relation)))
         };
         let Some(own) = &self.config.database else { return resolve(&|_| true) };
         // A table of another database is found only by its full name.
         let is_named_in_full = |relation: &Relation| {
-            name.strip_prefix(&relation.schema).is_some_and(|rest| rest.starts_with('.'))
-                || is_same_name(name, &format!("{}.{}", relation.schema, relation.name), server.ignores_case)
+            name.strip_prefix(&relation.name.schema).is_some_and(|rest| rest.starts_with('.'))
+                || is_same_name(name, &relation.name.to_string(), server.ignores_case)
         };
-        match resolve(&|relation| is_same_name(own, &relation.schema, server.ignores_case))? {
+        match resolve(&|relation| is_same_name(own, &relation.name.schema, server.ignores_case))? {
             None => resolve(&is_named_in_full),
             found => Ok(found),
         }

@@ -31,8 +31,8 @@ impl Definition {
         let withheld =
             columns.iter().map(|column| column.name.clone()).filter(|name| table.never_needs(name)).collect();
         let of_columns = Self { columns: columns.to_vec(), withheld, ..Self::default() };
-        let Some(Relation { schema, name, .. }) = relation else { return Ok(of_columns) };
-        let is_table = crate::catalog::is_table(schema, name);
+        let Some(Relation { name, .. }) = relation else { return Ok(of_columns) };
+        let is_table = name.condition();
         let mut values = |column: &str, view: &str| -> Result<BTreeSet<String>> {
             let rows = session.rows(&format!("SELECT {column} FROM information_schema.{view} WHERE {is_table}"))?;
             Ok(rows.into_iter().flatten().flatten().filter(|value| !value.is_empty()).collect())
@@ -41,12 +41,11 @@ impl Definition {
         let expressions = digest(expressions.into_iter().flatten().collect::<String>().as_bytes());
         let (created_at, partitions) = (values("create_time", "tables")?, values("partition_name", "partitions")?);
 
-        let (view, own) =
-            (if session.is_mariadb { "innodb_sys_tables" } else { "innodb_tables" }, format!("{schema}/{name}"));
+        let view = if session.is_mariadb { "innodb_sys_tables" } else { "innodb_tables" };
         let sql = format!(
             "SELECT name, CONCAT(table_id, ' ', n_cols) FROM information_schema.{view} \
              WHERE SUBSTRING_INDEX(SUBSTRING_INDEX(name, '#p#', 1), '#P#', 1) = {}",
-            quote_text(&own)
+            quote_text(&format!("{}/{}", name.schema, name.table))
         );
         let id = |mut row: Vec<Option<String>>| Some((row.remove(0)?, row.pop()??));
         let ids = session.rows_if_allowed(&sql)?.into_iter().flatten().filter_map(id).collect();

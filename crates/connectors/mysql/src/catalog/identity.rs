@@ -6,53 +6,49 @@ use alluvion_core::Result;
 use alluvion_source_kit::digest;
 
 use crate::client::Session;
-use crate::config::Config;
 
-/// Marks without the database's name, which goes in front of each.
+/// A server's ids. A database's name goes in front of each.
 pub struct Identity {
     system: &'static str,
-    marks: BTreeSet<String>,
+    ids: BTreeSet<String>,
     /// The `server_id` of each MariaDB server whose changes this one has applied.
     former_primaries: BTreeSet<String>,
 }
 
 impl Identity {
-    pub fn read(session: &mut Session, config: &Config) -> Result<Self> {
-        if session.is_mariadb { Self::of_mariadb(session, config) } else { Self::of_mysql(session) }
+    pub fn read(session: &mut Session) -> Result<Self> {
+        if session.is_mariadb { Self::of_mariadb(session) } else { Self::of_mysql(session) }
     }
 
     /// A replica has its primary's UUID among its GTIDs. Without those, it has it in its status until it is reset.
     fn of_mysql(session: &mut Session) -> Result<Self> {
         let mut texts = vec![session.identity.clone(), session.value("SELECT @@global.gtid_executed")?];
-        let status = match session.rows_if_allowed("SHOW REPLICA STATUS") {
-            Err(_) if session.has_failed_on_syntax() => session.rows_if_allowed("SHOW SLAVE STATUS"),
-            rows => rows,
-        };
+        let status = session.rows_of_either("SHOW REPLICA STATUS", "SHOW SLAVE STATUS")?;
         const SOURCE_UUID: usize = 40;
-        texts.extend(status?.into_iter().flatten().filter_map(|row| row.into_iter().nth(SOURCE_UUID).flatten()));
+        texts.extend(status.into_iter().flatten().filter_map(|row| row.into_iter().nth(SOURCE_UUID).flatten()));
         let uuids = texts.iter().flat_map(|text| text.split(',')).filter_map(|part| part.trim().split(':').next());
-        let marks = uuids.filter(|uuid| uuid.len() == 36).map(str::to_owned).collect();
-        Ok(Self { system: "mysql", marks, former_primaries: BTreeSet::new() })
+        let ids = uuids.filter(|uuid| uuid.len() == 36).map(str::to_owned).collect();
+        Ok(Self { system: "mysql", ids, former_primaries: BTreeSet::new() })
     }
 
     /// MariaDB has no UUID, and many servers have the `server_id` 1. So that goes together with the machine, which a tunnel
     /// leaves as it is, and with the address, which a new container around the same data does.
-    fn of_mariadb(session: &mut Session, config: &Config) -> Result<Self> {
+    fn of_mariadb(session: &mut Session) -> Result<Self> {
         let machine = session
             .rows("SHOW GLOBAL VARIABLES WHERE variable_name IN ('datadir', 'hostname', 'port', 'server_uid')")?;
         let machine: BTreeSet<String> = machine.into_iter().flatten().flatten().collect();
-        let places = [Vec::from_iter(machine).join("\n"), config.to_string()];
-        let marks =
+        let places = [Vec::from_iter(machine).join("\n"), session.config.to_string()];
+        let ids =
             places.iter().map(|place| format!("{}/{:016x}", session.identity, digest(place.as_bytes()))).collect();
         let gtids = session.value("SELECT CONCAT(@@global.gtid_slave_pos, ',', @@global.gtid_binlog_state)")?;
         let servers = gtids.split(',').filter_map(|gtid| gtid.split('-').nth(1));
         let former_primaries = servers.filter(|server| *server != session.identity).map(str::to_owned).collect();
-        Ok(Self { system: "mariadb", marks, former_primaries })
+        Ok(Self { system: "mariadb", ids, former_primaries })
     }
 
     /// See [`alluvion_core::SourceTable::identity`].
-    pub fn marks(&self, database: &str) -> Vec<String> {
-        self.marks.iter().map(|mark| format!("{}/{database}/{mark}", self.system)).collect()
+    pub fn ids(&self, database: &str) -> Vec<String> {
+        self.ids.iter().map(|id| format!("{}/{database}/{id}", self.system)).collect()
     }
 
     /// See [`alluvion_core::SourceTable::successor_of`].

@@ -33,6 +33,13 @@ impl Name {
     pub fn sql(&self) -> String {
         format!("{}.{}", quote_name(&self.schema), quote_name(&self.table))
     }
+
+    /// Selects the table's rows in a view of `information_schema`.
+    fn condition(&self) -> String {
+        // Only a comparison with plain text spares MariaDB from opening every table.
+        let quoted = |text: &str| if text.contains(['\'', '\\']) { quote_text(text) } else { format!("'{text}'") };
+        format!("table_schema = {} AND table_name = {}", quoted(&self.schema), quoted(&self.table))
+    }
 }
 
 impl fmt::Display for Name {
@@ -47,8 +54,7 @@ pub fn is_same_name(a: &str, b: &str, ignores_case: bool) -> bool {
 
 #[derive(Debug, Clone)]
 pub struct Relation {
-    pub schema: String,
-    pub name: String,
+    pub name: Name,
     /// `BASE TABLE`, `VIEW`, or MariaDB's `SYSTEM VERSIONED`.
     pub kind: String,
     pub engine: String,
@@ -77,10 +83,8 @@ impl Relation {
     }
 
     pub fn find(session: &mut Session, table: &SourceTable) -> Result<Self> {
-        let (schema, name) = (table.schema.as_deref().unwrap_or_default(), table.bare_name());
-        let found = Self::matching(session, &is_table(schema, name))?
-            .into_iter()
-            .find(|found| found.schema == schema && found.name == name);
+        let name = Name::of(table);
+        let found = Self::matching(session, &name.condition())?.into_iter().find(|found| found.name == name);
         found.ok_or_else(|| {
             Error::data(format!("the source has no table {}", table.name))
                 .hint("if it is gone for good, take it out of the sync")
@@ -93,32 +97,24 @@ impl Relation {
              WHERE {condition} AND non_unique = 0 ORDER BY index_name <> 'PRIMARY', index_name, seq_in_index"
         );
         // Each table's unique indexes; one that may hold a null or an expression has a part without a name.
-        type Index = (String, Vec<String>);
-        let mut indexes: HashMap<(String, String), Vec<Index>> = HashMap::new();
+        let mut indexes: HashMap<Name, Vec<(String, Vec<String>)>> = HashMap::new();
         for [schema, table, index, column, nullable] in session.rows(&sql)?.into_iter().map(texts) {
-            let of_table = indexes.entry((schema, table)).or_default();
-            of_table.extend(of_table.last().is_none_or(|(last, _)| *last != index).then(|| (index, Vec::new())));
-            of_table
-                .last_mut()
-                .into_iter()
-                .for_each(|(_, parts)| parts.push(if nullable == "YES" { String::new() } else { column.clone() }));
+            let of_table = indexes.entry(Name { schema, table }).or_default();
+            let part = if nullable == "YES" { String::new() } else { column };
+            match of_table.last_mut() {
+                Some((last, parts)) if *last == index => parts.push(part),
+                _ => of_table.push((index, vec![part])),
+            }
         }
         let sql = format!(
             "SELECT table_schema, table_name, table_type, engine, table_rows FROM information_schema.tables \
              WHERE {condition} AND table_type <> 'SEQUENCE' ORDER BY 1, 2"
         );
-        let relation = |[schema, name, kind, engine, rows]: [String; 5]| {
-            let mut keys = indexes.remove(&(schema.clone(), name.clone())).into_iter().flatten();
+        let relation = |[schema, table, kind, engine, rows]: [String; 5]| {
+            let name = Name { schema, table };
+            let mut keys = indexes.remove(&name).into_iter().flatten();
             let (index, key) = keys.find(|(_, parts)| !parts.iter().any(String::is_empty)).unwrap_or_default();
-            Self {
-                schema,
-                name,
-                kind,
-                engine,
-                key,
-                has_primary_key: index == "PRIMARY",
-                rows: rows.parse().unwrap_or(0),
-            }
+            Self { name, kind, engine, key, has_primary_key: index == "PRIMARY", rows: rows.parse().unwrap_or(0) }
         };
         Ok(session.rows(&sql)?.into_iter().map(texts).map(relation).collect())
     }
@@ -132,18 +128,8 @@ impl Relation {
     }
 
     pub fn is_system(&self) -> bool {
-        matches!(self.schema.as_str(), "mysql" | "sys")
+        matches!(self.name.schema.as_str(), "mysql" | "sys")
     }
-
-    pub fn sql(&self) -> String {
-        format!("{}.{}", quote_name(&self.schema), quote_name(&self.name))
-    }
-}
-
-pub fn is_table(schema: &str, name: &str) -> String {
-    // Only a comparison with plain text spares MariaDB from opening every table.
-    let quoted = |text: &str| if text.contains(['\'', '\\']) { quote_text(text) } else { format!("'{text}'") };
-    format!("table_schema = {} AND table_name = {}", quoted(schema), quoted(name))
 }
 
 /// The statement that would create the table. None if the user may not see all of it.
@@ -156,22 +142,17 @@ pub fn definition(session: &mut Session, table: &Name) -> Result<Option<String>>
 fn of_columns(session: &mut Session, table: &Name, fields: &str) -> Result<Vec<[String; 3]>> {
     let sql = format!(
         "SELECT table_schema, table_name, {fields} FROM information_schema.columns WHERE {} ORDER BY ordinal_position",
-        is_table(&table.schema, &table.table)
+        table.condition()
     );
     let (rows, ignores_case) = (session.rows(&sql)?.into_iter().map(texts), session.ignores_case);
     let of_table = |[schema, name, fields @ ..]: [String; 5]| {
-        (is_same_name(&schema, &table.schema, ignores_case) && is_same_name(&name, &table.table, ignores_case))
-            .then_some(fields)
+        (Name { schema, table: name }.folded(ignores_case) == table.folded(ignores_case)).then_some(fields)
     };
     Ok(rows.filter_map(of_table).collect())
 }
 
 /// It gives none if the table is gone.
-pub fn columns(session: &mut Session, table: &SourceTable) -> Result<Vec<Column>> {
-    columns_of(session, &Name::of(table))
-}
-
-pub fn columns_of(session: &mut Session, table: &Name) -> Result<Vec<Column>> {
+pub fn columns(session: &mut Session, table: &Name) -> Result<Vec<Column>> {
     let column = |[name, declared, charset]: [String; 3]| Column {
         name,
         declared,

@@ -22,7 +22,7 @@ pub enum Clause<'t> {
 
 impl<'t> Clause<'t> {
     pub fn read(tokens: &'t [Token]) -> Self {
-        const FITTINGS: [&str; 8] = ["INDEX", "KEY", "UNIQUE", "FULLTEXT", "SPATIAL", "FOREIGN", "CHECK", "CONSTRAINT"];
+        const INDEXES: [&str; 8] = ["INDEX", "KEY", "UNIQUE", "FULLTEXT", "SPATIAL", "FOREIGN", "CHECK", "CONSTRAINT"];
         const OPTIONS: [&str; 10] = [
             "COMMENT",
             "AUTO_INCREMENT",
@@ -42,7 +42,7 @@ impl<'t> Clause<'t> {
                 Self::Rename { old, new, definition: Some(definition) }
             }
             _ if has_any(tokens, &["PRIMARY", "PARTITION", "BLACKHOLE"]) => Self::Other,
-            ("ADD" | "DROP" | "RENAME", _) if is_next(&FITTINGS) => Self::Harmless,
+            ("ADD" | "DROP" | "RENAME", _) if is_next(&INDEXES) => Self::Harmless,
             ("RENAME", [Token::Word(old, _), _, Token::Word(new, _)]) if is_next(&["COLUMN"]) => {
                 Self::Rename { old, new, definition: None }
             }

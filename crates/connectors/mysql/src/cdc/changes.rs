@@ -13,7 +13,7 @@ use crate::catalog::Name;
 use crate::client::Session;
 use crate::read::Reached;
 use crate::read::rows::Rows;
-use crate::types::Kind;
+use crate::types::{Column, Kind};
 
 pub struct Changes<'t> {
     /// Its place among the tables of the stream.
@@ -58,16 +58,13 @@ impl From<Error> for Fault {
 
 impl<'t> Changes<'t> {
     pub fn new(place: usize, table: &'t Table, position: &Position) -> Result<Self> {
-        let copy = Reached::read(Some(position))?.copy.filter(Copy::is_sound).ok_or_else(|| not_copied(table))?;
+        let copy = Reached::read(Some(position))?.copy.filter(Copy::is_valid).ok_or_else(|| not_copied(table))?;
         let name = Name::of(&table.source);
+        let kind_if_needed = |column: &Column| (!table.never_needs(&column.name)).then(|| column.kind());
         Ok(Self {
             place,
             table,
-            kinds: copy
-                .columns
-                .iter()
-                .map(|column| (!table.never_needs(&column.name)).then(|| column.kind()))
-                .collect(),
+            kinds: copy.columns.iter().map(kind_if_needed).collect(),
             key: places(&copy.columns, &table.key, "key")?,
             rows: Rows::new(&copy.columns, table, &format!("{} change", table.source.name)),
             sql_name: name.sql(),
@@ -120,8 +117,8 @@ impl<'t> Changes<'t> {
             let is_gone = |old: &Vec<Value>| {
                 is_whole || new.as_ref().is_none_or(|new| self.key.iter().any(|&at| old[at] != new[at]))
             };
-            let old = old.filter(is_gone).map(|old| self.finish_row(old, context)).transpose()?;
-            let new = new.map(|new| self.finish_row(new, context)).transpose()?;
+            let old = old.filter(is_gone).map(|old| self.decode_row(old, context)).transpose()?;
+            let new = new.map(|new| self.decode_row(new, context)).transpose()?;
             if let Some(old) = &old {
                 self.push(old, if new.is_some() { Change::Moved } else { Change::Delete }, seconds)?;
             }
@@ -143,18 +140,18 @@ impl<'t> Changes<'t> {
             .map_err(|error| error.of_source_table(&self.table.source.name))
     }
 
-    fn finish_row(&self, values: Vec<Value>, context: &mut Context<'_>) -> Result<Vec<Value>, Fault> {
-        values.into_iter().enumerate().map(|(at, value)| self.finish(at, value, context)).collect()
+    fn decode_row(&self, values: Vec<Value>, context: &mut Context<'_>) -> Result<Vec<Value>, Fault> {
+        values.into_iter().enumerate().map(|(at, value)| self.decode(at, value, context)).collect()
     }
 
     /// Makes a value of the log one of this column, as a query would give it.
     #[inline]
-    pub fn finish(&self, at: usize, value: Value, context: &mut Context<'_>) -> Result<Value, Fault> {
+    pub fn decode(&self, at: usize, value: Value, context: &mut Context<'_>) -> Result<Value, Fault> {
         let Some(kind) = &self.kinds[at] else { return Ok(Value::NULL) };
-        match context.strings.finish(value, &self.copy.columns[at], kind, &self.sql_name, context.session) {
+        match context.decode(value, &self.copy.columns[at], kind, &self.sql_name) {
             // The table itself may be asked for a label, and be gone.
             Err(error) if matches!(error.class, Class::Data | Class::System) => Err(Fault::Gap(error.description())),
-            finished => Ok(finished?),
+            decoded => Ok(decoded?),
         }
     }
 

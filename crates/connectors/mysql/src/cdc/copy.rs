@@ -9,10 +9,8 @@ use super::images::Gap;
 use super::point::{self, Point};
 use super::renames::Renames;
 use super::snapshot;
-use crate::catalog;
-use crate::catalog::{Name, Traits};
+use crate::catalog::{self, Name, Traits};
 use crate::client::Session;
-use crate::config::Config;
 use crate::types::Column;
 
 /// It is a stored format.
@@ -44,12 +42,12 @@ pub struct Copy {
 
 impl Copy {
     /// Starts the transaction in which the table is read. The catalog is read first, so that any change of it is noticed later.
-    pub fn begin(session: &mut Session, config: &Config, table: &Table, columns: &[Column]) -> Result<Self> {
+    pub fn begin(session: &mut Session, table: &Table, columns: &[Column]) -> Result<Self> {
         let name = Name::of(&table.source);
         let traits = catalog::traits(session, &name)?;
         let watches = ForeignKeys::default().watches(session, &name)?.map_err(Error::system)?;
         let storage = Filter::read(session)?.map(|filter| filter.storage_of(&name)).unwrap_or_default();
-        let point = snapshot::begin(session, config, table)?;
+        let point = snapshot::begin(session, table)?;
         Ok(Self {
             point,
             columns: columns.to_vec(),
@@ -63,21 +61,13 @@ impl Copy {
         })
     }
 
-    /// A first load that goes on meets the log where it began.
-    pub fn after(self, begun: Option<Self>) -> Self {
-        match begun {
-            Some(begun) => Self { until: self.until, ..begun },
-            None => self,
-        }
-    }
-
     /// It holds no transaction after this.
     pub fn end(&self) -> &Point {
         self.until.as_ref().unwrap_or(&self.point)
     }
 
     /// Whether all the places in it are those of its columns.
-    pub fn is_sound(&self) -> bool {
+    pub fn is_valid(&self) -> bool {
         let noted = self.cascades.notes.iter().flat_map(|note| &note.columns);
         self.watches.iter().flat_map(Watch::columns).chain(noted).all(|at| *at < self.columns.len())
     }

@@ -11,7 +11,6 @@ pub enum Event {
     /// The next file's name, perhaps with a checksum after it.
     Rotate(Vec<u8>),
     FileStart,
-    Heartbeat,
     /// None for a transaction without one. With `is_open`, it lasts until a commit, and not for one statement.
     Gtid {
         gtid: Option<Gtid>,
@@ -33,7 +32,7 @@ pub enum Event {
     /// The server has left changes out of the log.
     Incident,
     /// It says nothing of rows.
-    Remark,
+    Ignored,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -85,16 +84,15 @@ pub fn parse(code: u8, server: u32, flags: u16, data: &[u8]) -> Result<Event> {
         19 => table(bytes),
         23..=25 | 30..=32 | 39 | 166..=171 => rows(code, bytes),
         26 => Some(Event::Incident),
-        27 => Some(Event::Heartbeat),
         33 => mysql_gtid(bytes),
         // Without a GTID, or with a tagged one.
         34 | 42 => Some(Event::Gtid { gtid: None, is_open: false, is_xa: false }),
         38 => Some(if data.first() == Some(&0) { Event::Prepare } else { Event::Commit }),
         40 => payload(bytes),
         162 => mariadb_gtid(server, bytes),
-        // A stop, what belongs to a statement, the text behind rows, and the servers' own bookkeeping.
-        3 | 5 | 9 | 11 | 13 | 14 | 17 | 28 | 29 | 35..=37 | 160 | 161 | 163 | 164 => Some(Event::Remark),
-        _ if flags & IGNORABLE != 0 => Some(Event::Remark),
+        // A stop, a heartbeat, what belongs to a statement, the text behind rows, and the servers' own bookkeeping.
+        3 | 5 | 9 | 11 | 13 | 14 | 17 | 27..=29 | 35..=37 | 160 | 161 | 163 | 164 => Some(Event::Ignored),
+        _ if flags & IGNORABLE != 0 => Some(Event::Ignored),
         _ => return Err(Error::data(format!("the log has an event of the unknown type {code}"))),
     };
     event.ok_or_else(|| Error::data(format!("the log has an event of type {code} that cannot be read")))
@@ -139,11 +137,8 @@ fn table(mut bytes: Bytes<'_>) -> Option<Event> {
     let name = Name { schema: name()?, table: name()? };
     let codes = bytes.packed().and_then(|count| bytes.take(count))?;
     let mut details = Bytes(bytes.packed().and_then(|length| bytes.take(length))?);
-    Some(Event::Table(TableEvent {
-        id,
-        name,
-        layout: codes.iter().map(|code| Layout::read(*code, &mut details)).collect(),
-    }))
+    let layout = codes.iter().map(|code| Layout::read(*code, &mut details)).collect();
+    Some(Event::Table(TableEvent { id, name, layout }))
 }
 
 fn rows(code: u8, mut bytes: Bytes<'_>) -> Option<Event> {
@@ -177,11 +172,8 @@ fn mariadb_gtid(server: u32, mut bytes: Bytes<'_>) -> Option<Event> {
     const STANDALONE: u64 = 1;
     const PREPARED_XA: u64 = 64;
     let (number, domain, flags) = (bytes.little(8)?, bytes.little(4)? as u32, bytes.little(1)?);
-    Some(Event::Gtid {
-        gtid: Some(Gtid::MariaDb { domain, server, number }),
-        is_open: flags & STANDALONE == 0,
-        is_xa: flags & PREPARED_XA != 0,
-    })
+    let gtid = Some(Gtid::MariaDb { domain, server, number });
+    Some(Event::Gtid { gtid, is_open: flags & STANDALONE == 0, is_xa: flags & PREPARED_XA != 0 })
 }
 
 fn payload(mut bytes: Bytes<'_>) -> Option<Event> {
@@ -202,7 +194,7 @@ mod tests {
 
     #[test]
     fn an_unknown_event_is_passed_over_only_if_it_is_flagged_as_ignorable() {
-        assert!(matches!(parse(100, 1, 0x80, &[0; 9]), Ok(Event::Remark)));
+        assert!(matches!(parse(100, 1, 0x80, &[0; 9]), Ok(Event::Ignored)));
         assert!(parse(100, 1, 0, &[0; 9]).is_err());
     }
 }

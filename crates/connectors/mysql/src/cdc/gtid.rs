@@ -28,15 +28,11 @@ impl Gtids {
         for part in text.split(',').map(str::trim).filter(|part| !part.is_empty()) {
             if let Some((source, ranges)) = part.split_once(':') {
                 let range = |range: &str| {
-                    range
-                        .split_once('-')
-                        .or(Some((range, range)))
-                        .and_then(|(first, last)| first.parse().ok().zip(last.parse().ok()))
+                    let (first, last) = range.split_once('-').unwrap_or((range, range));
+                    first.parse().ok().zip(last.parse().ok())
                 };
-                set.sources.insert(
-                    hex::decode(source.replace('-', "")).ok()?.try_into().ok()?,
-                    ranges.split(':').map(range).collect::<Option<_>>()?,
-                );
+                let source = hex::decode(source.replace('-', "")).ok()?.try_into().ok()?;
+                set.sources.insert(source, ranges.split(':').map(range).collect::<Option<_>>()?);
             } else {
                 let [domain, server, number] = part.split('-').collect::<Vec<_>>()[..] else { return None };
                 set.domains.insert(domain.parse().ok()?, (server.parse().ok()?, number.parse().ok()?));
@@ -76,11 +72,10 @@ impl Gtids {
     }
 
     pub fn includes(&self, other: &Self) -> bool {
+        let mut of_mariadb =
+            other.domains.iter().map(|(&domain, &(server, number))| Gtid::MariaDb { domain, server, number });
         other.sources.iter().all(|(source, ranges)| ranges.iter().all(|range| self.has_range(source, *range)))
-            && other
-                .domains
-                .iter()
-                .all(|(&domain, &(server, number))| self.contains(Gtid::MariaDb { domain, server, number }))
+            && of_mariadb.all(|gtid| self.contains(gtid))
     }
 
     /// As a replica of MySQL sends them.

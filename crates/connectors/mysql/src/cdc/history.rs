@@ -9,13 +9,11 @@ use super::reader::{Item, Reader};
 use super::statement::{Effect, Statement};
 use crate::catalog::Name;
 use crate::client::Session;
-use crate::config::Config;
 
 /// For each adopted table, the start of the transaction in which its `resume_from` lies; or why it has to be copied, to
 /// follow "because". `start` is where the log has been begun, if it has.
 pub fn handovers(
     session: &mut Session,
-    config: &Config,
     tables: &[&Table],
     start: Option<&Point>,
 ) -> Result<HashMap<String, Result<Point, String>>> {
@@ -29,28 +27,21 @@ pub fn handovers(
         let bookmark = text.rsplit_once(':').and_then(|(file, offset)| {
             Some(Point { file: file.to_owned(), offset: offset.parse().ok()?, gtids: None, ..end.clone() })
         });
-        sought.extend(
-            bookmark
-                .filter(|bookmark| files.iter().any(|(file, size)| *file == bookmark.file && *size >= bookmark.offset))
-                .map(|bookmark| (&table.source, bookmark)),
-        );
+        let is_in_log = |point: &Point| files.iter().any(|(file, size)| *file == point.file && *size >= point.offset);
+        sought.extend(bookmark.filter(is_in_log).map(|bookmark| (&table.source, bookmark)));
         found.insert(table.source.name.clone(), Err(format!("the source's log does not have the position {text}")));
     }
     let Some((_, first)) = sought.iter().reduce(|a, b| if b.1.is_before(&a.1) { b } else { a }) else {
         return Ok(found);
     };
-    let mut reader = Reader::at_start_of(config, &first.file)?;
+    let mut reader = Reader::at_start_of(&session.config, &first.file)?;
     loop {
-        for (table, _) in
-            sought.iter().filter(|(_, bookmark)| reader.transaction.is_none() && !bookmark.is_before(&reader.point))
-        {
-            let is_reachable = start.is_none_or(|start| start.server == end.server && !reader.point.is_before(start));
-            found.insert(
-                table.name.clone(),
-                is_reachable
-                    .then(|| reader.point.clone())
-                    .ok_or_else(|| "the sync's log is past its position".to_owned()),
-            );
+        for (table, bookmark) in &sought {
+            if reader.transaction.is_none() && !bookmark.is_before(&reader.point) {
+                let is_past = start.is_some_and(|start| start.server != end.server || reader.point.is_before(start));
+                let too_late = || "the sync's log is past its position".to_owned();
+                found.insert(table.name.clone(), if is_past { Err(too_late()) } else { Ok(reader.point.clone()) });
+            }
         }
         if !reader.point.is_before(&end) {
             return Ok(found);
@@ -63,17 +54,16 @@ pub fn handovers(
             };
             let altered: Vec<String> = sought.iter().filter(is_altered).map(|(table, _)| table.name.clone()).collect();
             sought.retain(|(table, _)| !altered.contains(&table.name));
-            found.extend(
-                altered.into_iter().map(|name| (name, Err("it has been altered since its position".to_owned()))),
-            );
+            let reason = "it has been altered since its position";
+            found.extend(altered.into_iter().map(|name| (name, Err(reason.to_owned()))));
         }
     }
 }
 
 /// The point after the last statement that alters the table, from `from` on. None if the table has rows before that, which
 /// are of a shape that nothing tells any more.
-pub fn after_alterations(session: &mut Session, config: &Config, table: &Name, from: &Point) -> Result<Option<Point>> {
-    let (end, mut reader) = (point::end(session)?, Reader::start(config, from)?);
+pub fn after_alterations(session: &mut Session, table: &Name, from: &Point) -> Result<Option<Point>> {
+    let (end, mut reader) = (point::end(session)?, Reader::start(&session.config, from)?);
     let (mut after, mut is_altering, mut has_rows) = (from.clone(), false, false);
     // MariaDB also describes the tables that a change may cascade into.
     let mut id = None;

@@ -51,12 +51,8 @@ fn container(kind: u8, data: &[u8], depth: usize, json: &mut String) -> Option<(
         }
         let (kind, entry) = (entries.little(1)? as u8, entries.take(width)?);
         let is_inline = matches!(kind, 4..=6) || (width == 4 && matches!(kind, 7 | 8));
-        value(
-            kind,
-            if is_inline { entry } else { data.get(Bytes(entry).little(width)? as usize..)? },
-            depth + 1,
-            json,
-        )?;
+        let stored = if is_inline { entry } else { data.get(Bytes(entry).little(width)? as usize..)? };
+        value(kind, stored, depth + 1, json)?;
     }
     json.push(if is_object { '}' } else { ']' });
     Some(())
@@ -94,10 +90,8 @@ fn double(number: f64, json: &mut String) {
 fn opaque(column_type: u64, data: &[u8], json: &mut String) -> Option<()> {
     let mut bytes = Bytes(data);
     let mut packed = || {
-        bytes
-            .little(8)
-            .map(u64::cast_signed)
-            .map(|packed| (packed < 0, packed.unsigned_abs() >> 24, packed.unsigned_abs() as u32 & 0xff_ffff))
+        let packed = bytes.little(8)?.cast_signed();
+        Some((packed < 0, packed.unsigned_abs() >> 24, packed.unsigned_abs() as u32 & 0xff_ffff))
     };
     let moment = match column_type {
         246 => {
@@ -118,12 +112,8 @@ fn opaque(column_type: u64, data: &[u8], json: &mut String) -> Option<()> {
             write!(json, "\"{year:04}-{month:02}-{day:02} {hour:02}:{minute:02}:{second:02}.{micros:06}\"")
         }
         Value::Time(is_negative, days, hour, minute, second, micros) => {
-            write!(
-                json,
-                "\"{}{:02}:{minute:02}:{second:02}.{micros:06}\"",
-                if is_negative { "-" } else { "" },
-                days * 24 + u32::from(hour)
-            )
+            let sign = if is_negative { "-" } else { "" };
+            write!(json, "\"{sign}{:02}:{minute:02}:{second:02}.{micros:06}\"", days * 24 + u32::from(hour))
         }
         _ => return None,
     }

@@ -39,7 +39,6 @@ pub use self::reader::Reader;
 pub use self::renames::renamed_columns;
 pub use self::stream::End;
 use crate::client::Session;
-use crate::config::Config;
 use crate::{MySqlSource, check};
 
 /// The log's position.
@@ -61,13 +60,14 @@ impl LogPosition {
     }
 
     /// Without a point, at the log's end.
-    fn new(point: Option<Point>, session: &mut Session, config: &Config) -> Result<Self> {
+    fn new(point: Option<Point>, session: &mut Session) -> Result<Self> {
         let point = point::exact(point.map_or_else(|| end(session), Ok)?, session)?;
-        Ok(Self { born: Reader::birth_of(config, &point.file)?, point, as_of: None, prepared: Default::default() })
+        let born = Reader::birth_of(&session.config, &point.file)?;
+        Ok(Self { point, born, as_of: None, prepared: Default::default() })
     }
 
     /// Fails unless the server still has every change after the position. It gives the size of those, if it can tell.
-    fn check(&self, session: &mut Session, config: &Config) -> Result<Option<u64>> {
+    fn check(&self, session: &mut Session) -> Result<Option<u64>> {
         let (end, files, point) = (end(session)?, point::files(session)?, &self.point);
         let own = files.iter().position(|(file, _)| *file == point.file).filter(|_| point.server == end.server);
         let gtids = point.gtids.as_ref().zip(end.gtids.as_ref());
@@ -75,7 +75,7 @@ impl LogPosition {
         let cause = match own {
             Some(at)
                 if files[at].1 < point.offset
-                    || Reader::birth_of(config, &point.file)? != self.born
+                    || Reader::birth_of(&session.config, &point.file)? != self.born
                     || lacks_synced =>
             {
                 format!(
@@ -95,7 +95,7 @@ impl LogPosition {
             }
             None if gtids.is_none() => format!("the source has purged {}", point.file),
             // The server itself refuses GTIDs that it has purged.
-            None => return Reader::start(config, point)?.next().map(|_| None),
+            None => return Reader::start(&session.config, point)?.next().map(|_| None),
         };
         Err(Error::conflict(format!("{cause}, so the changes after {point} cannot be had")).hint(START_ANEW))
     }
@@ -109,33 +109,29 @@ impl Log for MySqlSource {
 
     fn prepare(&self, setup: &LogSetup<'_>, _: &mut dyn FnMut(String)) -> Result<Position> {
         self.with(|session| {
-            refuse(check::of_log(session, &self.config)?)?;
+            refuse(check::of_log(session)?)?;
             let kept = setup.position.filter(|_| !setup.may_start_anew).map(LogPosition::read).transpose()?;
-            kept.iter().try_for_each(|log_position| log_position.check(session, &self.config).map(drop))?;
-            let handovers = history::handovers(
-                session,
-                &self.config,
-                setup.taken_over,
-                kept.as_ref().map(|log_position| &log_position.point),
-            )?;
+            kept.iter().try_for_each(|log_position| log_position.check(session).map(drop))?;
+            let start = kept.as_ref().map(|log_position| &log_position.point);
+            let handovers = history::handovers(session, setup.taken_over, start)?;
             let earliest = handovers.values().flatten().reduce(|a, b| if b.is_before(a) { b } else { a }).cloned();
             *self.handovers.lock().unwrap_or_else(PoisonError::into_inner) = handovers;
-            Ok(stored(&kept.map_or_else(|| LogPosition::new(earliest, session, &self.config), Ok)?))
+            Ok(stored(&kept.map_or_else(|| LogPosition::new(earliest, session), Ok)?))
         })
     }
 
     fn stream(&self, read: &LogRead<'_>, output: &mut dyn StreamOutput) -> Result<Vec<Outdated>> {
         self.with(|session| {
             let log_position = LogPosition::read(read.position)?;
-            log_position.check(session, &self.config)?;
+            log_position.check(session)?;
             let mut reached = self.reached.lock().unwrap_or_else(PoisonError::into_inner);
-            stream::run(session, &self.config, log_position, &mut reached, read, output)
+            stream::run(session, log_position, &mut reached, read, output)
         })
     }
 
     fn status(&self, position: &Position) -> Result<LogStatus> {
         let log_position = LogPosition::read(position)?;
-        let lag_bytes = self.with(|session| log_position.check(session, &self.config))?;
+        let lag_bytes = self.with(|session| log_position.check(session))?;
         Ok(LogStatus {
             kind: "position",
             name: log_position.point.to_string(),

@@ -18,9 +18,8 @@ pub fn all(session: &mut Session, relations: &[Relation], tables: &[&Table]) -> 
             return Ok(Some("it is a query; give it a `cursor` to read less".to_owned()));
         }
         let name = Name::of(&table.source);
-        let relation = relations.iter().find(|relation| relation.schema == name.schema && relation.name == name.table);
         // A table that is not there fails when it is read.
-        let Some(relation) = relation else { return Ok(None) };
+        let Some(relation) = relations.iter().find(|relation| relation.name == name) else { return Ok(None) };
         if let Some(obstacle) = of_kind(relation) {
             return Ok(Some(obstacle));
         }

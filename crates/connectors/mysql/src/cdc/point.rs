@@ -51,20 +51,15 @@ impl fmt::Display for Point {
 
 /// The file, the offset, the two filters of databases, and MySQL's GTIDs. None if the user lacks the right.
 pub fn status_row(session: &mut Session) -> Result<Option<Row>> {
-    let rows = match session.rows_if_allowed("SHOW MASTER STATUS") {
-        Err(_) if session.has_failed_on_syntax() => session.rows_if_allowed("SHOW BINARY LOG STATUS"),
-        rows => rows,
-    };
-    Ok(rows?.map(|rows| rows.concat()))
+    Ok(session.rows_of_either("SHOW MASTER STATUS", "SHOW BINARY LOG STATUS")?.map(|rows| rows.concat()))
 }
 
 /// The log's present end. A place to start from needs [`exact`] too.
 pub fn end(session: &mut Session) -> Result<Point> {
     let status = status_row(session)?.unwrap_or_default();
     let [Some(file), Some(offset), rest @ ..] = status.as_slice() else {
-        return Err(
-            Error::system("the source does not show its binary log").hint("`alluvion check` says what is missing")
-        );
+        let error = Error::system("the source does not show its binary log");
+        return Err(error.hint("`alluvion check` says what is missing"));
     };
     // MariaDB's are read after the position, and so may be ahead of it.
     let gtids = match session.is_mariadb {

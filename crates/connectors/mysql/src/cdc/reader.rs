@@ -95,17 +95,13 @@ impl Reader {
             }
             Some(gtids) => BinlogRequest::new(id).with_use_gtid(true).with_sids(gtids.sids()),
         };
-        let point = Point {
-            server: session.identity.clone(),
-            gtids: from.gtids.clone().filter(|_| end.gtids.is_some()),
-            ..from.clone()
-        };
+        let known_gtids = from.gtids.clone().filter(|_| end.gtids.is_some());
         let mut reader = Self {
+            point: Point { server: session.identity.clone(), gtids: known_gtids, ..from.clone() },
             syntax: Syntax::of(session.is_mariadb),
             xid: None,
             stream: session.into_binlog(request)?,
             inner: None,
-            point,
             born: 0,
             transaction: None,
             time: 0,
@@ -171,14 +167,10 @@ impl Reader {
         };
         match event {
             Event::Rotate(name) => {
-                let listed =
-                    self.files.iter().filter(|file| name.starts_with(file.as_bytes())).max_by_key(|file| file.len());
-                self.next_file = Some(
-                    listed
-                        .filter(|_| self.born == 0)
-                        .cloned()
-                        .unwrap_or_else(|| String::from_utf8_lossy(&name).into_owned()),
-                );
+                // Only the first name may have a checksum after it.
+                let listed = self.files.iter().filter(|file| self.born == 0 && name.starts_with(file.as_bytes()));
+                let listed = listed.max_by_key(|file| file.len()).cloned();
+                self.next_file = Some(listed.unwrap_or_else(|| String::from_utf8_lossy(&name).into_owned()));
             }
             Event::FileStart if self.transaction.is_some() => {
                 return Err(self.stopped_by(Error::data("a file of the log ends inside a transaction")));
@@ -210,7 +202,7 @@ impl Reader {
             Event::Payload { events, .. } => self.inner = Some(Box::new(Cursor::new(events))),
             Event::Table(table) => return Ok(Item::Table(table)),
             Event::Rows(rows) => return Ok(Item::Rows(rows)),
-            Event::Heartbeat | Event::Remark => {}
+            Event::Ignored => {}
         }
         Ok(Item::Nothing)
     }
@@ -242,9 +234,8 @@ impl Reader {
 
     fn event(&mut self) -> Result<Event> {
         if let Some(inner) = &mut self.inner {
-            match inner_event(inner)
-                .map_err(|error| Error::data(format!("a compressed transaction cannot be read: {error}")))?
-            {
+            let unreadable = |error| Error::data(format!("a compressed transaction cannot be read: {error}"));
+            match inner_event(inner).map_err(unreadable)? {
                 Some((code, flags, data)) => return events::parse(code, 0, flags, &data),
                 None => self.inner = None,
             }

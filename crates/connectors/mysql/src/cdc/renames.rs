@@ -9,10 +9,8 @@ use super::copy::Copy;
 use super::point::{self, Point};
 use super::reader::{Item, Reader};
 use super::statement::{Effect, Statement};
-use crate::catalog;
-use crate::catalog::Name;
+use crate::catalog::{self, Name};
 use crate::client::Session;
-use crate::config::Config;
 use crate::read::Reached;
 use crate::types::Column;
 
@@ -31,15 +29,10 @@ impl Renames {
     }
 }
 
-pub fn renamed_columns(
-    session: &mut Session,
-    config: &Config,
-    table: &Table,
-    position: &Position,
-) -> Result<Option<Renamed>> {
+pub fn renamed_columns(session: &mut Session, table: &Table, position: &Position) -> Result<Option<Renamed>> {
     let mut reached = Reached::read(Some(position))?;
     let Some(old) = reached.copy.take() else { return Ok(None) };
-    let Some(new) = with_present_names(session, config, &Name::of(&table.source), &old)? else { return Ok(None) };
+    let Some(new) = with_present_names(session, &Name::of(&table.source), &old)? else { return Ok(None) };
     let pairs = old.columns.iter().zip(&new.columns).filter(|(old, new)| old.name != new.name);
     let columns = pairs.map(|(old, new)| (old.name.clone(), new.name.clone())).collect();
     reached.copy = Some(new);
@@ -48,8 +41,8 @@ pub fn renamed_columns(
 
 /// None if no column has another name, or the log does not tell which. It reads the newest file first, and stops when the
 /// statements so far lead to the present columns.
-pub fn with_present_names(session: &mut Session, config: &Config, table: &Name, copy: &Copy) -> Result<Option<Copy>> {
-    let present = catalog::columns_of(session, table)?;
+pub fn with_present_names(session: &mut Session, table: &Name, copy: &Copy) -> Result<Option<Copy>> {
+    let present = catalog::columns(session, table)?;
     let starts_alike =
         present.len() >= copy.columns.len() && copy.columns.iter().zip(&present).all(|(a, b)| a.name == b.name);
     if present.is_empty() || starts_alike {
@@ -58,9 +51,9 @@ pub fn with_present_names(session: &mut Session, config: &Config, table: &Name, 
     let (end, mut statements) = (point::end(session)?, Vec::new());
     let since = copy.renames.as_ref().map_or(&copy.point, |renames| &renames.until);
     for (file, _) in point::files(session)?.into_iter().rev() {
-        let (mut reader, mut of_file) = (Reader::at_start_of(config, &file)?, Vec::new());
+        let (mut reader, mut of_file) = (Reader::at_start_of(&session.config, &file)?, Vec::new());
         while reader.point.file == file && reader.is_before(&end) {
-            config.stop.check()?;
+            session.config.stop.check()?;
             let Item::Statement(event) = reader.next()? else { continue };
             let statement = Statement::new(&event, session);
             let is_known = match copy.renames {

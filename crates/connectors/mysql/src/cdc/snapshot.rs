@@ -10,7 +10,6 @@ use super::reader::{Item, Reader, Xa};
 use super::statement::{Effect, Statement};
 use crate::catalog::{Name, Relation};
 use crate::client::Session;
-use crate::config::Config;
 use crate::read::SNAPSHOT;
 
 /// For commits that are under way, and for a moment without any.
@@ -20,7 +19,7 @@ const SHORT_WAIT: Duration = Duration::from_secs(1);
 
 /// Starts a copy's transaction, and gives a point before which it sees every transaction. Unless a replay is safe, it sees
 /// none after that. A table without snapshots then stays locked.
-pub fn begin(session: &mut Session, config: &Config, table: &Table) -> Result<Point> {
+pub fn begin(session: &mut Session, table: &Table) -> Result<Point> {
     let name = Name::of(&table.source);
     if !table.merges_by_key() && !Relation::find(session, &table.source)?.has_snapshots() {
         lock(session, &name)?;
@@ -30,38 +29,35 @@ pub fn begin(session: &mut Session, config: &Config, table: &Table) -> Result<Po
         let before = point::end(session)?;
         let point = of_mariadb(session, &before)?;
         // Where the log has not moved, its GTIDs are known without a read of its file.
-        return if point == before && point::end(session)? == before {
-            Ok(point)
-        } else {
-            point::exact(point, session)
-        };
+        let is_exact = point == before && point::end(session)? == before;
+        return if is_exact { Ok(point) } else { point::exact(point, session) };
     }
     if table.merges_by_key() {
-        let point = committed_end(session, config)?;
+        let point = committed_end(session)?;
         return session.execute(SNAPSHOT).map(|()| point);
     }
     let may_lock = may_lock(session, &name)?;
-    if let Some(point) = between_commits(session, config, &name, if may_lock { SHORT_WAIT } else { LONGEST_WAIT })? {
+    if let Some(point) = between_commits(session, &name, if may_lock { SHORT_WAIT } else { LONGEST_WAIT })? {
         return Ok(point);
     }
     if !may_lock {
         let error = Error::system("the table is written without a pause, so its copy cannot meet the log exactly");
         return Err(error.hint("grant LOCK TABLES on its database, for a lock of a moment"));
     }
-    let mut locker = Session::connect(config)?;
+    let mut locker = Session::connect(&session.config)?;
     lock(&mut locker, &name)?;
     let point = point::end(session)?;
     session.execute(SNAPSHOT).map(|()| point)
 }
 
 /// Starts a transaction that sees every transaction before the point.
-pub fn including(session: &mut Session, config: &Config, point: &Point) -> Result<()> {
+pub fn including(session: &mut Session, point: &Point) -> Result<()> {
     if session.is_mariadb {
-        return wait(config, || Ok(!of_mariadb(session, point)?.is_before(point)));
+        return wait(session, |session| Ok(!of_mariadb(session, point)?.is_before(point)));
     }
     match point.gtids.as_ref().filter(|gtids| !gtids.is_empty()) {
-        Some(gtids) => wait(config, || Ok(point::end(session)?.gtids.is_none_or(|done| done.includes(gtids))))?,
-        None => drop(committed_end(session, config)?),
+        Some(gtids) => wait(session, |session| Ok(point::end(session)?.gtids.is_none_or(|done| done.includes(gtids))))?,
+        None => drop(committed_end(session)?),
     }
     session.execute(SNAPSHOT)
 }
@@ -71,7 +67,7 @@ pub fn may_lock(session: &mut Session, table: &Name) -> Result<bool> {
     const DATABASE_DENIED: u16 = 1044;
     let unknown = Name { table: "alluvion: no such table".to_owned(), ..table.clone() };
     match session.execute(&format!("LOCK TABLES {} READ", unknown.sql())) {
-        Err(error) if error.class == Class::System => Ok(session.last_code() != Some(DATABASE_DENIED)),
+        Err(error) if error.class == Class::System => Ok(!session.has_failed_with(&[DATABASE_DENIED])),
         locked => locked.and_then(|()| session.execute("UNLOCK TABLES")).map(|()| true),
     }
 }
@@ -96,16 +92,16 @@ fn of_mariadb(session: &mut Session, near: &Point) -> Result<Point> {
     Ok(Point { file, offset, ..near.clone() })
 }
 
-fn wait(config: &Config, mut is_over: impl FnMut() -> Result<bool>) -> Result<()> {
+fn wait(session: &mut Session, mut is_over: impl FnMut(&mut Session) -> Result<bool>) -> Result<()> {
     let started = Instant::now();
     let mut waiting = Waiting::start();
-    while !is_over()? {
+    while !is_over(session)? {
         waiting.tell(|| "a transaction that the source has logged to commit".to_owned());
         if started.elapsed() > LONGEST_WAIT {
             let message = "the source has logged a transaction, and has not committed it within a minute";
             return Err(Error::transient(message));
         }
-        config.stop.sleep(Duration::from_millis(10))?;
+        session.config.stop.sleep(Duration::from_millis(10))?;
     }
     Ok(())
 }
@@ -119,15 +115,15 @@ fn commits_under_way(session: &mut Session) -> Result<usize> {
 }
 
 /// MySQL's end of the log, once all before it can be seen. A GTID counts as executed only then.
-fn committed_end(session: &mut Session, config: &Config) -> Result<Point> {
+fn committed_end(session: &mut Session) -> Result<Point> {
     let end = point::end(session)?;
     if end.gtids.is_some() || commits_under_way(session)? == 0 {
         return Ok(end);
     }
     // Commits end in the order of the log, so those under way are its last ones.
     let is_ordered = session.value("SELECT @@binlog_order_commits")? == "1";
-    let (mut reader, mut later) = (Reader::start(config, &end)?, 0);
-    wait(config, || {
+    let (mut reader, mut later) = (Reader::start(&session.config, &end)?, 0);
+    wait(session, |session| {
         let (now, under_way) = (point::end(session)?, commits_under_way(session)?);
         while is_ordered && reader.is_before(&now) {
             let was_in_transaction = reader.transaction.is_some();
@@ -140,11 +136,11 @@ fn committed_end(session: &mut Session, config: &Config) -> Result<Point> {
 }
 
 /// Takes snapshots until no commit around the start of one has touched the table.
-fn between_commits(session: &mut Session, config: &Config, table: &Name, patience: Duration) -> Result<Option<Point>> {
+fn between_commits(session: &mut Session, table: &Name, patience: Duration) -> Result<Option<Point>> {
     let (started, mut reader, mut commits) = (Instant::now(), None, Vec::<(Point, Option<Gtid>)>::new());
     let table = table.folded(session.ignores_case);
     loop {
-        let before = committed_end(session, config)?;
+        let before = committed_end(session)?;
         let is_quiet = commits_under_way(session)? == 0;
         session.execute(SNAPSHOT)?;
         let after = point::end(session)?;
@@ -153,7 +149,7 @@ fn between_commits(session: &mut Session, config: &Config, table: &Name, patienc
         }
         let reader = match &mut reader {
             Some(reader) => reader,
-            None => reader.insert(Reader::start(config, &before)?),
+            None => reader.insert(Reader::start(&session.config, &before)?),
         };
         while reader.is_before(&after) {
             let touches = match reader.next()? {
@@ -171,6 +167,6 @@ fn between_commits(session: &mut Session, config: &Config, table: &Name, patienc
         if started.elapsed() > patience {
             return session.execute("COMMIT").map(|()| None);
         }
-        config.stop.sleep(Duration::from_millis(10))?;
+        session.config.stop.sleep(Duration::from_millis(10))?;
     }
 }

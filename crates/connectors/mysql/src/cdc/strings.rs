@@ -6,9 +6,11 @@ use std::collections::HashMap;
 use alluvion_core::{Error, Result};
 use mysql::Value;
 
-use crate::client::{Session, quote_name};
+use super::changes::Context;
+use crate::client::quote_name;
 use crate::types::{Column, Kind};
 
+/// The conversions that the server has been asked for.
 #[derive(Default)]
 pub struct Strings {
     /// By character set: the bytes of each character that has come, and its text.
@@ -23,17 +25,10 @@ pub fn uuid(bytes: &[u8]) -> String {
     text
 }
 
-impl Strings {
+impl Context<'_> {
     /// `table` is the column's, in SQL.
     #[inline]
-    pub fn finish(
-        &mut self,
-        value: Value,
-        column: &Column,
-        kind: &Kind,
-        table: &str,
-        session: &mut Session,
-    ) -> Result<Value> {
+    pub fn decode(&mut self, value: Value, column: &Column, kind: &Kind, table: &str) -> Result<Value> {
         // The log leaves out the zeros at the end of a value of fixed length.
         let padded = |mut bytes: Vec<u8>, length: usize| {
             bytes.resize(bytes.len().max(length), 0);
@@ -41,42 +36,34 @@ impl Strings {
         };
         Ok(Value::Bytes(match (value, kind) {
             (Value::Bytes(bytes), Kind::Text | Kind::Json) => {
-                self.in_utf8(bytes, column.charset.as_deref().unwrap_or("utf8"), session)?
+                self.in_utf8(bytes, column.charset.as_deref().unwrap_or("utf8"))?
             }
             (Value::Bytes(bytes), Kind::Binary(length)) => padded(bytes, *length),
             (Value::Bytes(bytes), Kind::Uuid) => uuid(&padded(bytes, 16)).into(),
-            (Value::Bytes(bytes), Kind::Address(length)) => session
-                .value(&format!(
-                    "SELECT CAST(X'{}' AS INET{})",
-                    hex::encode(padded(bytes, *length)),
-                    if *length == 4 { 4 } else { 6 }
-                ))?
-                .into(),
-            (Value::UInt(number), Kind::Enum(_) | Kind::Set(_)) => {
-                self.labels(number, column, kind, table, session)?.into()
+            (Value::Bytes(bytes), Kind::Address(length)) => {
+                let (digits, version) = (hex::encode(padded(bytes, *length)), if *length == 4 { 4 } else { 6 });
+                self.session.value(&format!("SELECT CAST(X'{digits}' AS INET{version})"))?.into()
             }
+            (Value::UInt(number), Kind::Enum(_) | Kind::Set(_)) => self.labels(number, column, kind, table)?.into(),
             (value, _) => return Ok(value),
         }))
     }
 
     #[inline]
-    fn in_utf8(&mut self, bytes: Vec<u8>, charset: &str, session: &mut Session) -> Result<Vec<u8>> {
+    fn in_utf8(&mut self, bytes: Vec<u8>, charset: &str) -> Result<Vec<u8>> {
         let is_like_ascii = || !matches!(charset, "ucs2" | "utf16" | "utf16le" | "utf32" | "swe7");
         if charset.starts_with("utf8") || (bytes.is_ascii() && is_like_ascii()) {
             return Ok(bytes);
         }
-        let (letters, mut text, mut rest) =
-            (self.letters.entry(charset.to_owned()).or_default(), String::new(), bytes.as_slice());
+        let letters = self.strings.letters.entry(charset.to_owned()).or_default();
+        let (mut text, mut rest) = (String::new(), bytes.as_slice());
         while !rest.is_empty() {
             let (letter, after) = rest.split_at(width(rest, charset).min(rest.len()));
             if !letters.contains_key(letter) {
-                let sql = format!(
-                    "SELECT CONVERT(CONVERT(X'{}' USING {}) USING utf8mb4)",
-                    hex::encode(letter),
-                    quote_name(charset)
-                );
-                let converted =
-                    session.optional(&sql)?.ok_or_else(|| Error::data(format!("a value is not valid {charset}")))?;
+                let (digits, name) = (hex::encode(letter), quote_name(charset));
+                let sql = format!("SELECT CONVERT(CONVERT(X'{digits}' USING {name}) USING utf8mb4)");
+                let invalid = || Error::data(format!("a value is not valid {charset}"));
+                let converted = self.session.optional(&sql)?.ok_or_else(invalid)?;
                 letters.insert(letter.to_vec(), converted);
             }
             text.push_str(&letters[letter]);
@@ -85,14 +72,7 @@ impl Strings {
         Ok(text.into())
     }
 
-    fn labels(
-        &mut self,
-        number: u64,
-        column: &Column,
-        kind: &Kind,
-        table: &str,
-        session: &mut Session,
-    ) -> Result<String> {
+    fn labels(&mut self, number: u64, column: &Column, kind: &Kind, table: &str) -> Result<String> {
         let chosen: Option<Vec<&str>> = match kind {
             Kind::Enum(labels) => {
                 number.checked_sub(1).map_or(Some(Vec::new()), |at| Some(vec![labels.get(at as usize)?.as_str()]))
@@ -112,18 +92,17 @@ impl Strings {
         }
         // The catalog has `?` for a character of four bytes. A row has the real one.
         let (name, place) = (quote_name(&column.name), (table.to_owned(), column.name.clone(), number));
-        let found = match self.labels.get(&place) {
-            Some(known) => Some(known.clone()),
-            None => session
-                .optional(&format!("SELECT {name} FROM {table} WHERE CAST({name} AS UNSIGNED) = {number} LIMIT 1"))?,
-        };
-        let found = found.ok_or_else(|| {
+        if let Some(known) = self.strings.labels.get(&place) {
+            return Ok(known.clone());
+        }
+        let sql = format!("SELECT {name} FROM {table} WHERE CAST({name} AS UNSIGNED) = {number} LIMIT 1");
+        let found = self.session.optional(&sql)?.ok_or_else(|| {
             Error::data(format!(
                 "column {} has a label whose `?` may stand for another character, and no row has it any more",
                 column.name
             ))
         })?;
-        self.labels.insert(place, found.clone());
+        self.strings.labels.insert(place, found.clone());
         Ok(found)
     }
 }

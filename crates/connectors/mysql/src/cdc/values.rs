@@ -204,28 +204,16 @@ fn scaled(bytes: &mut Bytes<'_>, size: usize, digits: usize) -> Option<(u64, u32
 /// From hours, six bits of minutes and six of seconds.
 pub fn time(is_negative: bool, packed: u64, micros: u32) -> Value {
     let hours = packed >> 12;
-    Value::Time(
-        is_negative,
-        (hours / 24) as u32,
-        (hours % 24) as u8,
-        (packed >> 6 & 63) as u8,
-        (packed & 63) as u8,
-        micros,
-    )
+    let (minute, second) = ((packed >> 6 & 63) as u8, (packed & 63) as u8);
+    Value::Time(is_negative, (hours / 24) as u32, (hours % 24) as u8, minute, second, micros)
 }
 
 /// From the year times 13 plus the month, five bits of days, five of hours, and so on.
 pub fn date_time(packed: u64, micros: u32) -> Value {
     let months = packed >> 22;
-    Value::Date(
-        (months / 13) as u16,
-        (months % 13) as u8,
-        (packed >> 17 & 31) as u8,
-        (packed >> 12 & 31) as u8,
-        (packed >> 6 & 63) as u8,
-        (packed & 63) as u8,
-        micros,
-    )
+    let (day, hour) = ((packed >> 17 & 31) as u8, (packed >> 12 & 31) as u8);
+    let (minute, second) = ((packed >> 6 & 63) as u8, (packed & 63) as u8);
+    Value::Date((months / 13) as u16, (months % 13) as u8, day, hour, minute, second, micros)
 }
 
 fn timestamp(seconds: u64, micros: u32) -> Option<Value> {

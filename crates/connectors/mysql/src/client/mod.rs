@@ -7,7 +7,7 @@ mod watch;
 
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Code, Context, Error, Result, Stop, trace_sql};
+use alluvion_core::{Code, Context, Error, Result, trace_sql};
 use alluvion_source_kit::START_ANEW;
 use mysql::binlog::events::Event;
 use mysql::prelude::Queryable;
@@ -34,7 +34,8 @@ pub struct Session {
     pub ignores_case: bool,
     last_code: Option<u16>,
     watch: Watch,
-    stop: Stop,
+    /// For its stop signal, and for further connections to the same server.
+    pub config: Config,
 }
 
 /// A session that has become the stream of the log.
@@ -68,7 +69,7 @@ impl Session {
             identity: String::new(),
             ignores_case: false,
             last_code: None,
-            stop: config.stop.clone(),
+            config: config.clone(),
             watch,
         };
         session.execute(SETTINGS)?;
@@ -82,12 +83,12 @@ impl Session {
         session.execute(&format!("SET {limit} = 0"))?;
         session.identity = session.value(&format!("SELECT @@{identity}"))?;
         session.ignores_case = session.value("SELECT @@lower_case_table_names")? != "0";
-        session.mark(identity)?;
+        session.identify(identity)?;
         Ok(session)
     }
 
-    /// `identity` is the variable that tells servers apart.
-    fn mark(&mut self, identity: &str) -> Result<()> {
+    /// Takes a lock by which other connections find this session. `identity` is the variable that tells servers apart.
+    fn identify(&mut self, identity: &str) -> Result<()> {
         let lock = format!("alluvion {:x}", getrandom::u64().map_err(|error| Error::system(error.to_string()))?);
         let is_comparable = match self.value(&format!("SELECT @@read_only IN (0, 'OFF'), GET_LOCK('{lock}', 0)")) {
             Ok(is_primary) => {
@@ -98,7 +99,7 @@ impl Session {
             Err(_) if self.last_code.is_some() => "false".to_owned(),
             Err(error) => return Err(error),
         };
-        self.watch.set_mark(SessionId { lock, is_comparable });
+        self.watch.set_session(SessionId { lock, is_comparable });
         Ok(())
     }
 
@@ -146,16 +147,13 @@ impl Session {
             let rows = self.rows_at_once(sql)?;
             let warnings =
                 if self.connection.warnings() > 0 { self.rows_at_once("SHOW WARNINGS")? } else { Vec::new() };
-            let Some(warning) =
-                warnings.into_iter().find(|row| row.get(1).is_some_and(|code| code.as_deref() == Some(SKIPPED)))
-            else {
-                return Ok(rows);
-            };
+            let is_skipped = |row: &Row| row.get(1).is_some_and(|code| code.as_deref() == Some(SKIPPED));
+            let Some(warning) = warnings.into_iter().find(is_skipped) else { return Ok(rows) };
             if began.elapsed() > LONGEST_DDL {
                 let message = warning.into_iter().flatten().last().unwrap_or_default();
                 return Err(Error::transient(format!("MySQL: {message}")));
             }
-            self.stop.sleep(Duration::from_millis(20))?;
+            self.config.stop.sleep(Duration::from_millis(20))?;
         }
     }
 
@@ -187,37 +185,40 @@ impl Session {
     pub fn rows_if_allowed(&mut self, sql: &str) -> Result<Option<Vec<Row>>> {
         const DENIED: [u16; 5] = [1044, 1045, 1142, 1143, 1227];
         match self.rows(sql) {
-            Err(_) if self.last_code.is_some_and(|code| DENIED.contains(&code)) => Ok(None),
+            Err(_) if self.has_failed_with(&DENIED) => Ok(None),
             rows => rows.map(Some),
         }
     }
 
-    /// The server's number for the error of the last statement.
-    pub fn last_code(&self) -> Option<u16> {
-        self.last_code
+    /// Like [`Self::rows_if_allowed`], for a statement that some versions spell in another way.
+    pub fn rows_of_either(&mut self, sql: &str, other_spelling: &str) -> Result<Option<Vec<Row>>> {
+        const SYNTAX_ERROR: u16 = 1064;
+        match self.rows_if_allowed(sql) {
+            Err(_) if self.has_failed_with(&[SYNTAX_ERROR]) => self.rows_if_allowed(other_spelling),
+            rows => rows,
+        }
     }
 
-    pub fn has_failed_on_syntax(&self) -> bool {
-        self.last_code == Some(1064)
+    /// Whether the server has refused the last statement with one of these codes.
+    pub fn has_failed_with(&self, codes: &[u16]) -> bool {
+        self.last_code.is_some_and(|code| codes.contains(&code))
     }
 }
 
 pub fn classify(error: mysql::Error) -> Error {
     use mysql::Error::{CodecError, DriverError as Driver, IoError, MySqlError};
     /// Too many connections, a shutdown, a lock, a deadlock, a kill, and a table that has changed under a snapshot.
-    const PASSING: [u16; 8] = [1040, 1053, 1205, 1213, 1317, 1412, 1927, 4031];
+    const TRANSIENT: [u16; 8] = [1040, 1053, 1205, 1213, 1317, 1412, 1927, 4031];
     const LOG_UNREADABLE: u16 = 1236;
-    let transient = |message: String| Error::transient(message);
     match error {
         MySqlError(refusal) => {
             let message = format!("MySQL: {}", refusal.message);
             let error = match refusal.code {
-                code if PASSING.contains(&code) => transient(message),
-                LOG_UNREADABLE => Error::conflict(format!(
-                    "the binary log cannot be read from the stored position: {}",
-                    refusal.message
-                ))
-                .hint(START_ANEW),
+                code if TRANSIENT.contains(&code) => Error::transient(message),
+                LOG_UNREADABLE => {
+                    let problem = "the binary log cannot be read from the stored position";
+                    Error::conflict(format!("{problem}: {}", refusal.message)).hint(START_ANEW)
+                }
                 1045 | 1698 => Error::system(message).hint("check the user and the password, and the user's rights"),
                 1044 | 1142 | 1143 | 1227 => Error::system(message).hint("`alluvion check` names each missing right"),
                 _ => Error::system(message),
@@ -227,17 +228,17 @@ pub fn classify(error: mysql::Error) -> Error {
         Driver(DriverError::TlsNotSupported) => {
             Error::system("the server has no TLS").hint("turn that on there, or lower `ssl_mode`")
         }
-        Driver(DriverError::CouldNotConnect(Some((_, cause, _)))) => transient(cause),
+        Driver(DriverError::CouldNotConnect(Some((_, cause, _)))) => Error::transient(cause),
         Driver(cause @ (DriverError::CouldNotConnect(_) | DriverError::ConnectTimeout | DriverError::Timeout)) => {
-            transient(cause.to_string())
+            Error::transient(cause.to_string())
         }
         cause @ (IoError(_) | CodecError(_)) if cause.to_string().to_lowercase().contains("certificate") => {
             let cause = if let IoError(inner) = &cause { inner.to_string() } else { cause.to_string() };
             Error::system(format!("TLS: {cause}"))
                 .hint("`ssl_ca` must hold the server's authority, and under `verify_identity` its certificate must name the host")
         }
-        IoError(cause) => transient(format!("the connection to MySQL was lost: {cause}")),
-        CodecError(cause) => transient(format!("the connection to MySQL was lost: {cause}")),
+        IoError(cause) => Error::transient(format!("the connection to MySQL was lost: {cause}")),
+        CodecError(cause) => Error::transient(format!("the connection to MySQL was lost: {cause}")),
         other => Error::system(format!("MySQL: {other}")),
     }
 }

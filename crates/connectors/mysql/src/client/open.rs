@@ -36,19 +36,14 @@ pub fn in_time<T: Send + 'static>(
 }
 
 fn open(config: &Config) -> Result<Conn> {
+    let password = config.password.as_ref().map(|secret| secret.expose().to_owned());
     let options = OptsBuilder::new()
         .ip_or_hostname(Some(&config.host).filter(|host| !host.is_empty()))
         .tcp_port(config.port())
         .socket(config.socket.as_ref())
         .prefer_socket(false)
         .user(config.user.as_ref())
-        .pass(
-            config
-                .password
-                .as_ref()
-                .map(|secret| secret.expose().to_owned())
-                .or_else(|| std::env::var("MYSQL_PWD").ok()),
-        )
+        .pass(password.or_else(|| std::env::var("MYSQL_PWD").ok()))
         .db_name(config.database.as_ref())
         .max_allowed_packet(Some(usize::MAX >> 1))
         .tcp_connect_timeout(Some(Duration::from_secs(10)))

@@ -40,7 +40,7 @@ struct Shared {
     socket: UnixStream,
     /// Counts the starts and the ends of calls, and so is odd during one.
     calls: AtomicU64,
-    mark: OnceLock<SessionId>,
+    session: OnceLock<SessionId>,
     /// Set once the server sends heartbeats, so that silence is enough.
     streams: OnceLock<()>,
     cause: OnceLock<Error>,
@@ -51,8 +51,8 @@ impl Watch {
         #[expect(unsafe_code, reason = "the client gives its socket only as a number")]
         // SAFETY: the connection keeps its socket open while it is borrowed here.
         let socket = unsafe { BorrowedFd::borrow_raw(connection.as_raw_fd()) }.try_clone_to_owned()?.into();
-        let (calls, mark, streams, cause) = Default::default();
-        let shared = Arc::new(Shared { config: config.clone(), socket, calls, mark, streams, cause });
+        let (calls, session, streams, cause) = Default::default();
+        let shared = Arc::new(Shared { config: config.clone(), socket, calls, session, streams, cause });
         let (watched, (done, is_done)) = (Arc::clone(&shared), mpsc::channel());
         let span = tracing::Span::current();
         let watch = move || span.in_scope(|| watched.run(&is_done));
@@ -60,8 +60,8 @@ impl Watch {
         Ok(Self { shared, thread: Some((done, thread)) })
     }
 
-    pub fn set_mark(&self, mark: SessionId) {
-        self.shared.mark.get_or_init(|| mark);
+    pub fn set_session(&self, session: SessionId) {
+        self.shared.session.get_or_init(|| session);
     }
 
     pub fn expect_heartbeats(&self) {
@@ -111,7 +111,8 @@ impl Shared {
     }
 
     fn activity(&self) -> Activity {
-        let Some(SessionId { lock, is_comparable }) = self.mark.get().filter(|_| self.streams.get().is_none()) else {
+        let Some(SessionId { lock, is_comparable }) = self.session.get().filter(|_| self.streams.get().is_none())
+        else {
             return Activity::NotWorking;
         };
         let sql = format!(
@@ -130,7 +131,7 @@ impl Shared {
 
     /// The lock that the session waits for, with its holder if the server and the user's rights let us see that.
     fn lock_wait(&self) -> Option<String> {
-        let own = format!("IS_USED_LOCK('{}')", self.mark.get().filter(|_| self.streams.get().is_none())?.lock);
+        let own = format!("IS_USED_LOCK('{}')", self.session.get().filter(|_| self.streams.get().is_none())?.lock);
         let ask = move |other: Result<Conn>| {
             let mut other = other.ok()?;
             let mut first = |sql: String| other.query_first::<Option<String>, _>(sql).ok()??;
@@ -151,9 +152,9 @@ impl Shared {
             return;
         }
         drop(self.socket.shutdown(Shutdown::Both));
-        if let Some(mark) = self.mark.get() {
+        if let Some(session) = self.session.get() {
             let config = self.config.clone();
-            config.lost.lock().unwrap_or_else(PoisonError::into_inner).push(mark.lock.clone());
+            config.lost.lock().unwrap_or_else(PoisonError::into_inner).push(session.lock.clone());
             let end = move |other: Result<Conn>| other.map(|mut other| end_lost(&mut other, &config));
             drop(open::in_time(&self.config, &Stop::default(), END_WITHIN, end));
         }

@@ -24,12 +24,13 @@ pub struct Bookmark {
     definition: Option<Definition>,
 }
 
-pub struct Cursor<'a> {
+pub struct Cursor<'a, 't> {
     pub session: &'a mut Session,
-    pub table: &'a Table,
-    pub relation: Option<&'a Relation>,
+    pub table: &'t Table,
     pub from: &'a str,
     pub columns: &'a [Column],
+    /// Of the cursor's own columns.
+    pub places: Vec<usize>,
 }
 
 pub struct Plan<'a> {
@@ -74,33 +75,25 @@ pub fn activity(session: &mut Session) -> Result<Activity> {
     let open = session.rows_if_allowed(
         "SELECT trx_id FROM information_schema.innodb_trx WHERE trx_rows_modified > 0 OR trx_lock_structs > 0",
     )?;
-    Ok(Activity {
-        complete_at: clock,
-        read_at: clock + 1,
-        open: open.into_iter().flatten().flatten().flatten().collect(),
-    })
+    let open = open.into_iter().flatten().flatten().flatten().collect();
+    Ok(Activity { complete_at: clock, read_at: clock + 1, open })
 }
 
-impl Cursor<'_> {
-    /// `before` is from just before the snapshot was taken.
-    pub fn plan<'t>(
-        &mut self,
-        table: &'t Table,
+impl<'t> Cursor<'_, 't> {
+    /// `activity` covers the moment at which the snapshot was taken.
+    pub fn plan(
+        mut self,
+        relation: Option<&Relation>,
         earlier: Option<Bookmark>,
-        resume_from: Option<&str>,
-        before: Activity,
+        activity: Activity,
         output: &mut dyn Output,
     ) -> Result<Plan<'t>> {
-        let mut activity = activity(self.session)?;
-        activity.complete_at = before.complete_at;
-        activity.open.extend(before.open);
-        let cursor = places(self.columns, &table.cursor, "cursor")?;
-        let labels = cursor
-            .iter()
-            .map(|&at| label_of(&self.columns[at], &self.columns[at].name, self.from))
-            .collect::<Result<Vec<_>>>()?;
-        let definition = Definition::read(self.session, table, self.relation, self.columns)?;
-        let earlier = earlier.map(|earlier| self.usable(earlier, &cursor, &definition, output)).transpose()?.flatten();
+        let table = self.table;
+        let resume_from = table.resume_from.as_deref().filter(|_| output.takes_over());
+        let labels = self.own_columns().map(|column| label_of(column, &column.name, self.from));
+        let labels = labels.collect::<Result<Vec<_>>>()?;
+        let definition = Definition::read(self.session, table, relation, self.columns)?;
+        let earlier = earlier.map(|earlier| self.usable(earlier, &definition, output)).transpose()?.flatten();
         let has_start = earlier.is_some() || resume_from.is_some();
         let first =
             || Bookmark { rows: LedgerBookmark::new(Window::first(labels.clone(), resume_from)), definition: None };
@@ -108,9 +101,8 @@ impl Cursor<'_> {
         let (mut window, ledger) = rows.into_parts(table);
         window.columns = labels;
 
-        let next = window.next(activity, &mut Values { cursor: self, places: &cursor })?;
-        let (then, now) =
-            (self.bounds(&cursor, &window, ledger.lookback(table))?, self.bounds(&cursor, &next, table.lookback)?);
+        let next = window.next(activity, &mut self)?;
+        let (then, now) = (self.bounds(&window, ledger.lookback(table))?, self.bounds(&next, table.lookback)?);
         let own_key = places(self.columns, &table.source.key, "key")?;
         let checked = if appends_by_key(table) { own_key.clone() } else { (0..self.columns.len()).collect() };
         let checksum = self.checksum(&checked, &now)?;
@@ -132,7 +124,7 @@ impl Cursor<'_> {
             width: self.columns.len(),
             earlier: earlier_places.flatten(),
             is_key_unique: !own_key.is_empty(),
-            key: if own_key.is_empty() { cursor } else { own_key },
+            key: if own_key.is_empty() { self.places } else { own_key },
         };
         let bookmark = Bookmark { rows: LedgerBookmark::new(next), definition: Some(definition) };
         Ok(Plan { bookmark, earlier, now, hashes, sieve })
@@ -142,7 +134,6 @@ impl Cursor<'_> {
     fn usable(
         &mut self,
         earlier: Bookmark,
-        cursor: &[usize],
         definition: &Definition,
         output: &mut dyn Output,
     ) -> Result<Option<Bookmark>> {
@@ -159,19 +150,18 @@ impl Cursor<'_> {
             });
             label_of(column, earlier_name.unwrap_or(&column.name), "").is_ok_and(|end| label.ends_with(&end))
         };
-        if labels.len() != cursor.len() || !labels.iter().zip(cursor).all(is_same) {
+        if labels.len() != self.places.len() || !labels.iter().zip(&self.places).all(is_same) {
             return Window::give_up(self.table, output).map(|()| None);
         }
         let Some(old) = &earlier.definition else {
             if !appends {
-                output.warn(
-                    "every row is read again, because the bookmark does not say which columns the table had".to_owned(),
-                );
+                let reason = "the bookmark does not say which columns the table had";
+                output.warn(format!("every row is read again, because {reason}"));
             }
             return Ok(appends.then_some(earlier));
         };
         if appends {
-            let has_restarted = definition.is_rebuilt_since(old) && self.has_restarted(cursor, &earlier.rows.window)?;
+            let has_restarted = definition.is_rebuilt_since(old) && self.has_restarted(&earlier.rows.window)?;
             return if has_restarted { Err(cursor_restarted()) } else { Ok(Some(earlier)) };
         }
         let reason = definition.migration_since(old);
@@ -180,19 +170,18 @@ impl Cursor<'_> {
     }
 
     /// Whether the cursor is a number, and the table has rows that are all below its bookmark.
-    fn has_restarted(&mut self, cursor: &[usize], window: &Window) -> Result<bool> {
-        let (&[at], [Some(high)]) = (cursor, window.high.as_slice()) else { return Ok(false) };
+    fn has_restarted(&mut self, window: &Window) -> Result<bool> {
+        let (&[at], [Some(high)]) = (self.places.as_slice(), window.high.as_slice()) else { return Ok(false) };
         let (name, high) = (quote_name(&self.columns[at].name), self.columns[at].kind().literal(high)?);
         let sql = format!("SELECT MAX({name}) < {high} FROM {}", self.from);
         Ok(kind_of(&self.columns[at])? == CursorKind::Number && self.session.value(&sql)? == "1")
     }
 
-    fn bounds(&self, cursor: &[usize], window: &Window, lookback: Option<Lookback>) -> Result<Bounds> {
-        let names: Vec<String> = cursor.iter().map(|&at| quote_name(&self.columns[at].name)).collect();
-        let kinds = cursor.iter().map(|&at| kind_of(&self.columns[at])).collect::<Result<Vec<_>>>()?;
-        let (sizes, literal) = (look_backs(lookback, kinds.iter().copied())?, |at: usize, text: &str| {
-            self.columns[cursor[at]].kind().literal(text)
-        });
+    fn bounds(&self, window: &Window, lookback: Option<Lookback>) -> Result<Bounds> {
+        let names: Vec<String> = self.own_columns().map(|column| quote_name(&column.name)).collect();
+        let kinds = self.own_columns().map(kind_of).collect::<Result<Vec<_>>>()?;
+        let sizes = look_backs(lookback, kinds.iter().copied())?;
+        let literal = |at: usize, text: &str| self.column(at).kind().literal(text);
         let inside = window.sql(&names, |at, floor| {
             let floor = literal(at, floor)?;
             Ok(match (sizes[at], kinds[at]) {
@@ -218,6 +207,29 @@ impl Cursor<'_> {
             Part::Behind.sql(&bounds.inside, &bounds.ahead, &bounds.inside)
         ))
     }
+
+    fn own_columns(&self) -> impl Iterator<Item = &Column> {
+        self.places.iter().map(|&at| &self.columns[at])
+    }
+
+    /// By its place in the cursor.
+    fn column(&self, at: usize) -> &Column {
+        &self.columns[self.places[at]]
+    }
+
+    /// For a time, the greatest up to `until`.
+    fn last(&mut self, at: usize, from: Option<&str>, until: &str) -> Result<Option<String>> {
+        let (name, kind) = (quote_name(&self.column(at).name), self.column(at).kind());
+        let is_valid = match kind {
+            Kind::Timestamp => format!("{name} BETWEEN '1970-01-01 00:00:01' AND {until}"),
+            Kind::Date | Kind::DateTime => format!("{name} BETWEEN '0001-01-01' AND {until}"),
+            _ => format!("{name} IS NOT NULL"),
+        };
+        let is_new = from.map(|from| kind.literal(from)).transpose()?.map(|from| format!("AND {name} >= {from}"));
+        let text = if matches!(kind, Kind::Binary(_)) { format!("HEX(MAX({name}))") } else { format!("MAX({name})") };
+        let sql = format!("SELECT {text} FROM {} WHERE {is_valid} {}", self.from, is_new.unwrap_or_default());
+        Ok(self.session.optional(&sql)?.or(from.map(str::to_owned)))
+    }
 }
 
 fn label_of(column: &Column, name: &str, from: &str) -> Result<String> {
@@ -230,32 +242,7 @@ fn kind_of(column: &Column) -> Result<CursorKind> {
     column.kind().as_cursor().ok_or_else(unfit)
 }
 
-struct Values<'c, 'a> {
-    cursor: &'c mut Cursor<'a>,
-    places: &'c [usize],
-}
-
-impl Values<'_, '_> {
-    fn column(&self, at: usize) -> &Column {
-        &self.cursor.columns[self.places[at]]
-    }
-
-    /// For a time, the greatest up to `until`.
-    fn last(&mut self, at: usize, from: Option<&str>, until: &str) -> Result<Option<String>> {
-        let (name, kind) = (quote_name(&self.column(at).name), self.column(at).kind());
-        let is_sound = match kind {
-            Kind::Timestamp => format!("{name} BETWEEN '1970-01-01 00:00:01' AND {until}"),
-            Kind::Date | Kind::DateTime => format!("{name} BETWEEN '0001-01-01' AND {until}"),
-            _ => format!("{name} IS NOT NULL"),
-        };
-        let is_new = from.map(|from| kind.literal(from)).transpose()?.map(|from| format!("AND {name} >= {from}"));
-        let text = if matches!(kind, Kind::Binary(_)) { format!("HEX(MAX({name}))") } else { format!("MAX({name})") };
-        let sql = format!("SELECT {text} FROM {} WHERE {is_sound} {}", self.cursor.from, is_new.unwrap_or_default());
-        Ok(self.cursor.session.optional(&sql)?.or(from.map(str::to_owned)))
-    }
-}
-
-impl CursorValues for Values<'_, '_> {
+impl CursorValues for Cursor<'_, '_> {
     /// A value in the future would hide all that come after it, so it is passed over. A DATETIME may be in UTC or in
     /// the server's zone, and has to have passed in both.
     fn greatest(&mut self, at: usize, from: Option<&str>) -> Result<Option<String>> {
@@ -281,18 +268,11 @@ impl Hashes {
         let content = digest(text(&mut (0..self.width).map(Some)).as_bytes());
         let earlier =
             self.earlier.as_ref().map_or(content, |places| digest(text(&mut places.iter().copied()).as_bytes()));
-        let serial = match (self.key.as_slice(), value(self.key.first().copied())) {
-            ([_], Value::Int(key)) if self.is_key_unique => Some(i128::from(*key)),
-            ([_], Value::UInt(key)) if self.is_key_unique => Some(i128::from(*key)),
-            _ => None,
-        };
-        match serial {
-            Some(key) => RowDigests::new(content, earlier, RowKey::Serial(key)),
-            None => RowDigests::new(
-                content,
-                earlier,
-                RowKey::Other(text(&mut self.key.iter().copied().map(Some)).as_bytes()),
-            ),
+        let with_key = |key: RowKey<'_>| RowDigests::new(content, earlier, key);
+        match (self.key.as_slice(), value(self.key.first().copied())) {
+            ([_], Value::Int(key)) if self.is_key_unique => with_key(RowKey::Serial((*key).into())),
+            ([_], Value::UInt(key)) if self.is_key_unique => with_key(RowKey::Serial((*key).into())),
+            _ => with_key(RowKey::Other(text(&mut self.key.iter().copied().map(Some)).as_bytes())),
         }
     }
 

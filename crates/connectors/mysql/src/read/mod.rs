@@ -5,17 +5,15 @@ pub mod renames;
 pub mod rows;
 
 use alluvion_core::{Change, Error, Extract, Extracted, Output, Position, Range, Result, Table};
-use alluvion_source_kit::{SqlOptions, places, stored};
+use alluvion_source_kit::{Activity, SqlOptions, places, stored};
 use mysql::Value;
 use serde::{Deserialize, Serialize};
 
 use self::cursor::{Bookmark, Cursor, Plan};
 use self::rows::{Rows, text_of};
-use crate::catalog;
-use crate::catalog::Relation;
+use crate::catalog::{self, Name, Relation};
 use crate::cdc::{Copy, Point};
 use crate::client::{Session, quote_name};
-use crate::config::Config;
 use crate::types::{Column, Kind};
 
 pub type Reached = alluvion_source_kit::Reached<Bookmark, Copy>;
@@ -37,7 +35,6 @@ pub const SNAPSHOT: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONL
 
 pub struct Read<'a> {
     pub session: &'a mut Session,
-    pub config: &'a Config,
     pub table: &'a Table,
     pub query: Option<&'a str>,
     /// For an adopted table: where it meets the log, or why it cannot.
@@ -68,8 +65,8 @@ impl Read<'_> {
     pub fn run(mut self, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
         let (table, mut reached) = (self.table, Reached::read(position)?);
         let relation = self.query.is_none().then(|| Relation::find(self.session, &table.source)).transpose()?;
-        let of_query = || SqlOptions::subquery(self.query.unwrap_or_default());
-        let (from, mut after) = (relation.as_ref().map_or_else(of_query, Relation::sql), reached.after.take());
+        let from = self.query.map_or_else(|| Name::of(&table.source).sql(), SqlOptions::subquery);
+        let mut after = reached.after.take();
         let columns = self.columns(&from)?;
         let mut scan = Scan::new(table, &from, &columns);
         let by_cursor = table.extract == Extract::Incremental && after.is_none();
@@ -77,13 +74,17 @@ impl Read<'_> {
         if table.extract != Extract::Log || !output.keeps_position() {
             self.session.execute(SNAPSHOT)?;
         } else {
-            let mut copy = Copy::begin(self.session, self.config, table, &columns)?;
+            let mut copy = Copy::begin(self.session, table, &columns)?;
             match self.handover.take().filter(|_| output.takes_over()) {
                 Some(Ok(point)) => (copy.point, scan.conditions) = (point, vec!["false".to_owned()]),
                 Some(Err(reason)) => output.warn(format!("the adopted table is read whole, because {reason}")),
                 None => {}
             }
-            reached.copy = Some(copy.after(reached.copy.take().filter(|_| after.is_some())));
+            // A first load that goes on meets the log where it began.
+            if let Some(begun) = reached.copy.take().filter(|_| after.is_some()) {
+                copy = Copy { until: copy.until, ..begun };
+            }
+            reached.copy = Some(copy);
         }
         // From its first read until the commit, the table cannot be altered.
         self.session.execute(&format!("SELECT 1 FROM {from} LIMIT 0"))?;
@@ -93,10 +94,11 @@ impl Read<'_> {
 
         let mut plan = None;
         if let Some(before) = before {
-            let resume_from = table.resume_from.as_deref().filter(|_| output.takes_over());
-            let mut cursor =
-                Cursor { session: self.session, table, relation: relation.as_ref(), from: &from, columns: &columns };
-            let planned = cursor.plan(table, reached.bookmark.take(), resume_from, before, output)?;
+            let mut activity = Activity { complete_at: before.complete_at, ..cursor::activity(self.session)? };
+            activity.open.extend(before.open);
+            let places = places(&columns, &table.cursor, "cursor")?;
+            let cursor = Cursor { session: self.session, table, from: &from, columns: &columns, places };
+            let planned = cursor.plan(relation.as_ref(), reached.bookmark.take(), activity, output)?;
             reached.bookmark = Some(planned.bookmark.clone());
             plan = Some(planned);
         }
@@ -137,7 +139,7 @@ impl Read<'_> {
 
     fn columns(&mut self, from: &str) -> Result<Vec<Column>> {
         if self.query.is_none() {
-            return catalog::columns(self.session, &self.table.source);
+            return catalog::columns(self.session, &Name::of(&self.table.source));
         }
         let described = self.session.describe(&format!("SELECT * FROM {from}"));
         Ok(described.map_err(|error| error.within("`query`").at_key("query"))?.iter().map(Column::of_result).collect())
@@ -156,20 +158,12 @@ impl<'s> Scan<'s> {
             .map(|at| if table.never_needs(&self.columns[at].name) { "NULL".to_owned() } else { name(at) });
         let selected: Vec<String> = selected.chain(filter.iter().map(|filter| filter.extra.clone())).collect();
         let condition = self.conditions.iter().fold("true".to_owned(), |all, next| format!("{all} AND ({next})"));
-        let order = self
-            .steps
-            .as_ref()
-            .map(|(key, _)| format!("ORDER BY {}", key.iter().map(|&at| name(at)).collect::<Vec<_>>().join(", ")));
-        let sql = format!(
-            "SELECT {} FROM {} WHERE {condition} {}",
-            selected.join(", "),
-            self.from,
-            order.unwrap_or_default()
-        );
-        let (mut rows, kinds) = (
-            Rows::new(self.columns, table, &format!("{} row", table.source.name)),
-            self.columns.iter().map(Column::kind).collect::<Vec<Kind>>(),
-        );
+        let order = self.steps.as_ref().map_or_else(String::new, |(key, _)| {
+            format!("ORDER BY {}", key.iter().map(|&at| name(at)).collect::<Vec<_>>().join(", "))
+        });
+        let sql = format!("SELECT {} FROM {} WHERE {condition} {order}", selected.join(", "), self.from);
+        let mut rows = Rows::new(self.columns, table, &format!("{} row", table.source.name));
+        let kinds: Vec<Kind> = self.columns.iter().map(Column::kind).collect();
         let mut count = 0;
         session.stream(&sql, |row| {
             count += 1;

@@ -10,8 +10,7 @@ use alluvion_source_kit::{read_position, stored};
 use mysql::Value;
 
 use super::Progress;
-use crate::catalog;
-use crate::catalog::Name;
+use crate::catalog::{self, Name};
 use crate::client::{Session, quote_name};
 use crate::types::text::{is_stored_as, respelled, to_text};
 use crate::types::{Column, Kind};
@@ -29,7 +28,7 @@ pub fn find(
     stored_rows: StoredRows<'_>,
 ) -> Result<Option<Renamed>> {
     let mut progress: Progress = read_position(position)?;
-    let present = catalog::columns(session, &table.source)?;
+    let present = catalog::columns(session, &Name::of(&table.source))?;
     let (kept, added): (Vec<&Column>, Vec<&Column>) =
         present.iter().partition(|column| progress.columns.contains(&column.name));
     let mut gone: Vec<&String> =
@@ -60,24 +59,24 @@ pub fn find(
 struct Sample<'s> {
     column: &'s Column,
     /// The columns by which its rows are found in the destination.
-    marks: Vec<&'s Column>,
-    /// By the texts of the marks.
+    found_by: Vec<&'s Column>,
+    /// By the texts of those columns.
     values: HashMap<Vec<String>, Value>,
 }
 
 impl<'s> Sample<'s> {
     fn read(session: &mut Session, table: &Table, kept: &[&'s Column], column: &'s Column) -> Result<Self> {
-        let mut marks: Vec<&Column> = kept.iter().copied().filter(|column| !table.reshapes(&column.name)).collect();
+        let mut found_by: Vec<&Column> = kept.iter().copied().filter(|column| !table.reshapes(&column.name)).collect();
         let has_key =
-            !table.key.is_empty() && table.key.iter().all(|field| marks.iter().any(|column| column.name == *field));
+            !table.key.is_empty() && table.key.iter().all(|field| found_by.iter().any(|column| column.name == *field));
         let mut selections = vec![String::new()];
         if has_key {
-            // With its times among the marks, a row that has been updated since the last run is not found.
+            // A row is found by its times too, so one that has been updated since the last run is left out.
             let is_time = |column: &Column| matches!(column.kind(), Kind::DateTime | Kind::Timestamp);
-            marks.retain(|column| {
+            found_by.retain(|column| {
                 table.key.contains(&column.name) || table.cursor.contains(&column.name) || is_time(column)
             });
-            marks.sort_by_key(|column| !table.key.contains(&column.name));
+            found_by.sort_by_key(|column| !table.key.contains(&column.name));
         }
         if table.has_unique_key() {
             let descending: Vec<String> = table.key.iter().map(|field| quote_name(field) + " DESC").collect();
@@ -85,7 +84,7 @@ impl<'s> Sample<'s> {
         }
         let (from, own) = (Name::of(&table.source).sql(), quote_name(&column.name));
         selections.push(format!("WHERE NOT ({own} <=> (SELECT {own} FROM {from} LIMIT 1))"));
-        let others: String = marks.iter().map(|mark| format!(", {}", quote_name(&mark.name))).collect();
+        let others: String = found_by.iter().map(|column| format!(", {}", quote_name(&column.name))).collect();
         let mut rows = Vec::new();
         for selection in selections {
             session.stream(&format!("SELECT {own}{others} FROM {from} {selection} LIMIT {SAMPLED}"), |row| {
@@ -93,32 +92,35 @@ impl<'s> Sample<'s> {
                 Ok(())
             })?;
         }
-        let text = |row: &[Value], at: usize| to_text(&row[at + 1], &marks[at].kind());
+        let text = |row: &[Value], at: usize| to_text(&row[at + 1], &found_by[at].kind());
         let is_searchable = |at: &usize| rows.iter().all(|row| text(row, *at).is_some());
-        let places: Vec<usize> = (0..marks.len()).filter(is_searchable).take(MOST_COLUMNS).collect();
+        let places: Vec<usize> = (0..found_by.len()).filter(is_searchable).take(MOST_COLUMNS).collect();
         let entry = |row: &Vec<Value>| (places.iter().filter_map(|at| text(row, *at)).collect(), row[0].clone());
         let values = rows.iter().map(entry).collect();
-        Ok(Self { column, marks: places.iter().map(|at| marks[*at]).collect(), values })
+        Ok(Self { column, found_by: places.iter().map(|at| found_by[*at]).collect(), values })
     }
 
     /// Whether every row that is found has its value in the stored column. One value would not do, since it may be the default of both.
     fn is_stored_in(&self, old: &str, stored_rows: StoredRows<'_>) -> Result<bool> {
-        if self.marks.is_empty() {
+        if self.found_by.is_empty() {
             return Ok(false);
         }
-        let wanted: Vec<String> = self.marks.iter().map(|mark| mark.name.clone()).chain([old.to_owned()]).collect();
+        let wanted: Vec<String> =
+            self.found_by.iter().map(|column| column.name.clone()).chain([old.to_owned()]).collect();
         let values = Vec::from_iter(self.values.keys().cloned());
-        let lookup = Lookup { fields: &wanted[..self.marks.len()], values: &values, wanted: &wanted, limit: MOST_ROWS };
+        let lookup =
+            Lookup { fields: &wanted[..self.found_by.len()], values: &values, wanted: &wanted, limit: MOST_ROWS };
         let mut found: HashMap<Vec<String>, Vec<Option<String>>> = HashMap::new();
         for mut row in stored_rows(&lookup)?.unwrap_or_default() {
             let text = row.pop().flatten();
-            let marks = row.iter().zip(&self.marks).filter_map(|(text, mark)| respelled(text.as_ref()?, &mark.kind()));
-            found.entry(marks.collect()).or_default().push(text);
+            let id =
+                row.iter().zip(&self.found_by).filter_map(|(text, column)| respelled(text.as_ref()?, &column.kind()));
+            found.entry(id.collect()).or_default().push(text);
         }
         let mut agreeing = HashSet::new();
-        for (marks, texts) in &found {
-            // Rows that the marks do not tell apart say nothing, unless they all say the same.
-            let Some(value) = self.values.get(marks).filter(|_| texts.iter().all(|text| *text == texts[0])) else {
+        for (id, texts) in &found {
+            // Rows that the identifying columns do not tell apart say nothing, unless they all say the same.
+            let Some(value) = self.values.get(id).filter(|_| texts.iter().all(|text| *text == texts[0])) else {
                 continue;
             };
             if !is_stored_as(value, &self.column.kind(), texts[0].as_deref()) {

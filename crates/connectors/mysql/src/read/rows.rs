@@ -101,10 +101,8 @@ impl Rows {
             TypedRows { first_number: self.block.first_number + self.block.count as u64, ..TypedRows::default() };
         let columns = self.collectors.iter_mut().map(Collector::finish).collect();
         self.bytes = 0;
-        Block::new(
-            Arc::clone(&self.place),
-            Records::Typed(TypedRows { columns, system: "mysql", ..std::mem::replace(&mut self.block, next) }),
-        )
+        let rows = TypedRows { columns, system: "mysql", ..std::mem::replace(&mut self.block, next) };
+        Block::new(Arc::clone(&self.place), Records::Typed(rows))
     }
 }
 
@@ -200,10 +198,8 @@ fn micros(value: &Value) -> Option<i64> {
         Value::Date(year, month, day, hour, minute, second, micros) => {
             let date =
                 jiff::civil::Date::new(year.try_into().ok()?, month.try_into().ok()?, day.try_into().ok()?).ok()?;
-            Some(
-                date.duration_since(jiff::civil::date(1970, 1, 1)).as_secs() * 1_000_000
-                    + of_day(hour, minute, second, micros),
-            )
+            let midnight = date.duration_since(jiff::civil::date(1970, 1, 1)).as_secs() * 1_000_000;
+            Some(midnight + of_day(hour, minute, second, micros))
         }
         _ => None,
     }
@@ -221,12 +217,8 @@ pub fn text_of(value: &Value, kind: &Kind) -> Option<String> {
             format!("{year:04}-{month:02}-{day:02} {hour:02}:{minute:02}:{second:02}{}", fraction(micros))
         }
         Value::Time(is_negative, days, hour, minute, second, micros) => {
-            format!(
-                "{}{:02}:{minute:02}:{second:02}{}",
-                if is_negative { "-" } else { "" },
-                days * 24 + u32::from(hour),
-                fraction(micros)
-            )
+            let sign = if is_negative { "-" } else { "" };
+            format!("{sign}{:02}:{minute:02}:{second:02}{}", days * 24 + u32::from(hour), fraction(micros))
         }
         _ => value.as_sql(true),
     })

@@ -108,10 +108,8 @@ impl Column {
             MYSQL_TYPE_BIT => format!("bit({})", column.column_length()),
             // Its length counts the sign and the point.
             MYSQL_TYPE_DECIMAL | MYSQL_TYPE_NEWDECIMAL => {
-                format!(
-                    "decimal({},{scale})",
-                    column.column_length().saturating_sub(u32::from(scale > 0) + u32::from(!is_unsigned))
-                )
+                let precision = column.column_length().saturating_sub(u32::from(scale > 0) + u32::from(!is_unsigned));
+                format!("decimal({precision},{scale})")
             }
             MYSQL_TYPE_FLOAT => "float".to_owned(),
             MYSQL_TYPE_DOUBLE => "double".to_owned(),
@@ -189,12 +187,12 @@ fn labels(list: &str) -> Vec<String> {
         while let Some(letter) = letters.next() {
             label.push(match letter {
                 '\'' if letters.next_if_eq(&'\'').is_none() => break,
-                '\\' => letters.next().map_or('\\', |escaped| {
-                    [('0', '\0'), ('n', '\n'), ('r', '\r')]
-                        .into_iter()
-                        .find(|(own, _)| *own == escaped)
-                        .map_or(escaped, |(_, meant)| meant)
-                }),
+                '\\' => match letters.next() {
+                    Some('0') => '\0',
+                    Some('n') => '\n',
+                    Some('r') => '\r',
+                    other => other.unwrap_or('\\'),
+                },
                 letter => letter,
             });
         }

@@ -5,8 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use alluvion_core::Result;
 
 use super::{Cause, Reach, Watch};
-use crate::catalog;
-use crate::catalog::Name;
+use crate::catalog::{self, Name};
 use crate::cdc::tokens::{Syntax, Token, enclosed, items, tokens};
 use crate::client::Session;
 
@@ -50,15 +49,11 @@ impl ForeignKeys {
                     true => "the user may not see all its columns".to_owned(),
                     false => format!("changes of {name} cascade into it, and the user may not see that table"),
                 };
-                return Ok(Err(format!(
-                    "{what}; run: GRANT SELECT ON {} TO {}",
-                    name.sql(),
-                    catalog::account(session)?
-                )));
+                let account = catalog::account(session)?;
+                return Ok(Err(format!("{what}; run: GRANT SELECT ON {} TO {account}", name.sql())));
             };
-            unread.extend(
-                definition.keys.iter().map(|key| key.parent.clone()).filter(|parent| seen.insert(parent.clone())),
-            );
+            let parents = definition.keys.iter().map(|key| key.parent.clone());
+            unread.extend(parents.filter(|parent| seen.insert(parent.clone())));
         }
         Ok(Ok(self.trace(&table)))
     }
@@ -159,23 +154,19 @@ impl Definition {
     fn read(session: &mut Session, table: &Name) -> Result<Option<Self>> {
         const MISSING: [u16; 2] = [1049, 1146];
         let sql = match catalog::definition(session, table) {
-            Err(_) if session.last_code().is_some_and(|code| MISSING.contains(&code)) => {
-                return Ok(Some(Self::default()));
-            }
+            Err(_) if session.has_failed_with(&MISSING) => return Ok(Some(Self::default())),
             Ok(None) => return Ok(None),
             sql => sql?.unwrap_or_default(),
         };
         let tokens: Vec<Token> = tokens(&sql, Syntax::of(session.is_mariadb)).collect();
         let start = tokens.iter().position(|token| *token == Token::Sign('(')).unwrap_or(0);
-        let (mut definition, ignores_case) = (Self::default(), session.ignores_case);
+        let mut definition = Self::default();
         for item in items(enclosed(&tokens[start..]).0) {
             match item {
                 [Token::Word(column, true), ..] => definition.columns.push(column.to_lowercase()),
                 [_constraint, _name, foreign, _key, rest @ ..] if foreign.is_any(&["FOREIGN"]) => {
-                    let key = definition.key(rest, table).filter(|key| key.on_delete.or(key.on_update).is_some());
-                    definition
-                        .keys
-                        .extend(key.map(|key| ForeignKey { parent: key.parent.folded(ignores_case), ..key }));
+                    let key = definition.key(rest, table, session.ignores_case);
+                    definition.keys.extend(key.filter(|key| key.on_delete.or(key.on_update).is_some()));
                 }
                 _ => {}
             }
@@ -184,7 +175,7 @@ impl Definition {
     }
 
     /// Reads `(a, b) REFERENCES shop.parent (a, b) ON DELETE CASCADE`.
-    fn key(&self, tokens: &[Token], table: &Name) -> Option<ForeignKey> {
+    fn key(&self, tokens: &[Token], table: &Name, ignores_case: bool) -> Option<ForeignKey> {
         let names = |list: &[Token]| list.iter().filter_map(Token::word).map(str::to_lowercase).collect::<Vec<_>>();
         let (own, rest) = enclosed(tokens);
         let (schema, parent, rest) = match rest.get(1..)? {
@@ -199,12 +190,10 @@ impl Definition {
             "SET" => Some(Action::SetNull),
             _ => None,
         };
+        let place = |name: &String| self.columns.iter().position(|own| own == name);
         Some(ForeignKey {
-            places: names(own)
-                .iter()
-                .map(|name| self.columns.iter().position(|own| own == name))
-                .collect::<Option<_>>()?,
-            parent: Name { schema: schema.clone(), table: parent.clone() },
+            places: names(own).iter().map(place).collect::<Option<_>>()?,
+            parent: Name { schema: schema.clone(), table: parent.clone() }.folded(ignores_case),
             referenced: names(referenced),
             on_delete: action("DELETE"),
             on_update: action("UPDATE"),

@@ -148,10 +148,8 @@ impl Pending {
 type Done = BTreeMap<Vec<usize>, BTreeSet<Vec<String>>>;
 
 fn moved(places: &[usize], old: &[Column], new: &[Column]) -> Option<Vec<usize>> {
-    places
-        .iter()
-        .map(|at| new.iter().position(|column| Some(&column.name) == old.get(*at).map(|old| &old.name)))
-        .collect()
+    let place = |at: &usize| old.get(*at).and_then(|old| new.iter().position(|column| column.name == old.name));
+    places.iter().map(place).collect()
 }
 
 /// Whether the destination shows the present row of each key. Under `where`, an appended table does not show that one has left.

@@ -14,11 +14,12 @@ use crate::types::Kind;
 use crate::types::text::to_text;
 
 /// The rows of one event, and what they are judged with.
-struct Noting<'n, 't> {
+struct Noting<'n, 't, 'c> {
     event: &'n RowsEvent,
     layout: &'n [Layout],
     child: &'n Changes<'t>,
     pending: &'n mut Pending,
+    context: &'n mut Context<'c>,
 }
 
 /// `parent` is the [folded](Name::folded) name of the event's table.
@@ -30,9 +31,9 @@ pub fn note(
     context: &mut Context<'_>,
 ) -> Result<(), Fault> {
     let mut pending = std::mem::take(&mut tables[child].copy.cascades);
-    let mut noting = Noting { event, layout, child: &tables[child], pending: &mut pending };
+    let mut noting = Noting { event, layout, child: &tables[child], pending: &mut pending, context };
     let mut watches = tables[child].copy.watches.iter().filter(|watch| watch.table == *parent);
-    let noted = watches.try_for_each(|watch| noting.watch(watch, tables, reader, context));
+    let noted = watches.try_for_each(|watch| noting.watch(watch, tables, reader));
     tables[child].copy.cascades = pending;
     noted
 }
@@ -50,25 +51,19 @@ pub fn relay<'r, 't>(tables: &'r [Changes<'t>], name: &Name, ignores_case: bool)
     })
 }
 
-impl Noting<'_, '_> {
-    fn watch(
-        &mut self,
-        watch: &Watch,
-        tables: &[Changes<'_>],
-        reader: &Reader,
-        context: &mut Context<'_>,
-    ) -> Result<(), Fault> {
+impl Noting<'_, '_, '_> {
+    fn watch(&mut self, watch: &Watch, tables: &[Changes<'_>], reader: &Reader) -> Result<(), Fault> {
         let cause = match self.event.operation {
             Operation::Insert => None,
             Operation::Delete => Some(Cause::Delete),
             Operation::Update | Operation::PartialUpdate => Some(Cause::Update),
         };
-        let ignores_case = context.session.ignores_case;
+        let ignores_case = self.context.session.ignores_case;
         if cause != Some(watch.on) {
             let may_overwrite =
                 watch.on == Cause::Delete && !watch.columns().is_empty() && self.pending.awaits(&watch.table);
             let relay = may_overwrite.then(|| relay(tables, &watch.table, ignores_case)).flatten();
-            return relay.map_or(Ok(()), |relay| self.overwrites(watch, relay, context));
+            return relay.map_or(Ok(()), |relay| self.overwrites(watch, relay));
         }
         match &watch.reach {
             _ if !self.event.checks_foreign_keys => Ok(()),
@@ -80,12 +75,12 @@ impl Noting<'_, '_> {
                 }
                 Ok(())
             }),
-            Reach::Columns { .. } | Reach::Unknown => self.cascades(watch, context),
+            Reach::Columns { .. } | Reach::Unknown => self.cascades(watch),
         }
     }
 
     /// Notes the values that have gone, and those that have taken their place.
-    fn cascades(&mut self, watch: &Watch, context: &mut Context<'_>) -> Result<(), Fault> {
+    fn cascades(&mut self, watch: &Watch) -> Result<(), Fault> {
         let mut images = Images::new(self.event, self.layout)?;
         if watch.on == Cause::Update && watch.places.iter().all(|at| images.new_lacks(*at)) {
             return Ok(());
@@ -99,24 +94,22 @@ impl Noting<'_, '_> {
         let is_traceable = !(watch.columns().is_empty() || (may_enter && self.child.table.condition.is_some()));
         let kinds = self.kinds(watch, &[])?;
         while let Some((old, new)) = images.next(&kinds)? {
-            if old
-                .as_ref()
-                .zip(new.as_ref())
-                .is_some_and(|(old, new)| watch.places.iter().all(|&at| old[at] == new[at]))
+            if let (Some(old), Some(new)) = (&old, &new)
+                && watch.places.iter().all(|&at| old[at] == new[at])
             {
                 continue;
             }
             if !is_traceable {
                 return Err(untraceable().into());
             }
-            old.into_iter().chain(new).try_for_each(|row| self.add(watch, &row, context))?;
+            old.into_iter().chain(new).try_for_each(|row| self.add(watch, &row))?;
         }
         Ok(())
     }
 
     /// A row of a relay may take the place of one that a cascade has deleted, before that has been passed on. It then stands
     /// in for it, since it has the same key.
-    fn overwrites(&mut self, watch: &Watch, relay: &Changes<'_>, context: &mut Context<'_>) -> Result<(), Fault> {
+    fn overwrites(&mut self, watch: &Watch, relay: &Changes<'_>) -> Result<(), Fault> {
         let may_have_moved = relay.has_moving_key();
         let (mut images, kinds) = (Images::new(self.event, self.layout)?, self.kinds(watch, &relay.key)?);
         while let Some((old, Some(new))) = images.next(&kinds)? {
@@ -126,7 +119,7 @@ impl Noting<'_, '_> {
             if !watch.places.iter().all(|at| relay.key.contains(at)) {
                 return Err(lost_relay(&watch.table).into());
             }
-            self.add(watch, &new, context)?;
+            self.add(watch, &new)?;
         }
         Ok(())
     }
@@ -143,14 +136,14 @@ impl Noting<'_, '_> {
         Ok(kinds)
     }
 
-    fn add(&mut self, watch: &Watch, row: &[Value], context: &mut Context<'_>) -> Result<(), Fault> {
+    fn add(&mut self, watch: &Watch, row: &[Value]) -> Result<(), Fault> {
         // Nothing refers to a null.
         if watch.places.iter().any(|at| row[*at] == Value::NULL) {
             return Ok(());
         }
         let mut values = Vec::new();
         for (at, own) in watch.places.iter().zip(watch.columns()) {
-            let value = self.child.finish(*own, row[*at].clone(), context)?;
+            let value = self.child.decode(*own, row[*at].clone(), self.context)?;
             values.push(self.child.text(*own, &value).ok_or_else(untraceable)?);
         }
         Ok(self.pending.add(watch.columns(), values)?)

@@ -13,7 +13,6 @@ use crate::cdc::images::Gap;
 use crate::cdc::point::{self, Point};
 use crate::cdc::snapshot;
 use crate::client::quote_name;
-use crate::config::Config;
 use crate::types::text::{from_text, respelled};
 
 /// How many values one query asks for.
@@ -35,8 +34,8 @@ struct Found {
 
 /// Every change before `point` must have been committed. The notes are used up, and the changes given. False if that has to wait
 /// until the log has brought an appended table's new columns, since no copy could make up for its notes.
-pub fn refresh(tables: &mut [Changes<'_>], point: &Point, config: &Config, context: &mut Context<'_>) -> Result<bool> {
-    snapshot::including(context.session, config, point)?;
+pub fn refresh(tables: &mut [Changes<'_>], point: &Point, context: &mut Context<'_>) -> Result<bool> {
+    snapshot::including(context.session, point)?;
     for changes in tables.iter().filter(|changes| !changes.table.replay_is_safe() && !changes.copy.watches.is_empty()) {
         match changes.hold_columns(context) {
             Ok(false) => return context.session.execute("COMMIT").map(|()| false),
@@ -74,16 +73,14 @@ pub fn refresh(tables: &mut [Changes<'_>], point: &Point, config: &Config, conte
                 }
             };
             for (child, watch) in &children {
-                if let Err(gap) = tables[*child].take_over(watch, &found) {
+                if let Err(gap) = tables[*child].note_relayed(watch, &found) {
                     tables[*child].miss_cascade(gap);
                 }
             }
             if point.is_before(&end) && found.iter().any(|row| row.differs) {
-                let is_below = |child: &&mut Changes<'_>| child.is_reached_through(&name);
-                tables
-                    .iter_mut()
-                    .filter(is_below)
-                    .for_each(|child| child.copy.cascades.in_doubt_until = Some(end.clone()));
+                for child in tables.iter_mut().filter(|child| child.is_reached_through(&name)) {
+                    child.copy.cascades.in_doubt_until = Some(end.clone());
+                }
             }
         }
     }
@@ -103,7 +100,7 @@ impl Changes<'_> {
     }
 
     /// Notes the rows that a relay passes on. One that looks the same may have been deleted and made anew.
-    fn take_over(&mut self, watch: &Watch, rows: &[Found]) -> Result<(), Gap> {
+    fn note_relayed(&mut self, watch: &Watch, rows: &[Found]) -> Result<(), Gap> {
         if !self.is_reached_through(&watch.table) {
             return Ok(());
         }
@@ -150,7 +147,7 @@ impl Changes<'_> {
             for (at, text) in self.key.iter().zip(key) {
                 row[*at] = self.kinds[*at].as_ref().and_then(|kind| from_text(text, kind)).ok_or_else(untraceable)?;
             }
-            self.give(&row, Change::Delete, now, context.output)?;
+            self.emit(&row, Change::Delete, now, context.output)?;
         }
         // A key that has moved may have taken the place of another row's, which only the other columns would show.
         let takes_all = self.has_moving_key() && note.columns.iter().any(|at| self.key.contains(at));
@@ -160,19 +157,18 @@ impl Changes<'_> {
         let changed = changed.map(|(key, _)| key).filter(|key| given.insert(key.to_vec()));
         let needed: Vec<usize> = (0..self.kinds.len()).filter(|at| self.kinds[*at].is_some()).collect();
         for sql in self.queries(&self.key, changed, &needed)? {
-            context.session.stream(&sql, |row| self.give(&row.unwrap(), Change::Upsert, now, context.output))?;
+            context.session.stream(&sql, |row| self.emit(&row.unwrap(), Change::Upsert, now, context.output))?;
         }
-        let of_side = |own: &HashMap<Vec<String>, Texts>, other: &HashMap<Vec<String>, Texts>| {
-            let found = |(key, texts): (&Vec<String>, &Texts)| Found {
-                texts: texts.clone(),
-                differs: other.get(key) != Some(texts),
-            };
-            own.iter().map(found).collect::<Vec<_>>()
-        };
-        Ok(of_side(&stored, &present).into_iter().chain(of_side(&present, &stored)).collect())
+        let mut found = Vec::new();
+        for (own, other) in [(&stored, &present), (&present, &stored)] {
+            for (key, texts) in own {
+                found.push(Found { texts: texts.clone(), differs: other.get(key) != Some(texts) });
+            }
+        }
+        Ok(found)
     }
 
-    fn give(&mut self, row: &[Value], change: Change, seconds: u32, output: &mut dyn StreamOutput) -> Result<()> {
+    fn emit(&mut self, row: &[Value], change: Change, seconds: u32, output: &mut dyn StreamOutput) -> Result<()> {
         self.push(row, change, seconds)?;
         if self.rows.is_full() { self.flush(output) } else { Ok(()) }
     }
@@ -183,7 +179,7 @@ impl Changes<'_> {
             Err(error) if error.class == Class::System => return Err(Fault::Gap(error.description())),
             read => read?,
         }
-        Ok(catalog::columns_of(context.session, &self.name)? == self.copy.columns)
+        Ok(catalog::columns(context.session, &self.name)? == self.copy.columns)
     }
 
     fn by_key(&self, rows: Vec<Texts>) -> Result<HashMap<Vec<String>, Texts>, Gap> {
@@ -204,13 +200,8 @@ impl Changes<'_> {
             }
             Ok::<_, Fault>(texts)
         };
-        context
-            .output
-            .stored_rows(TableId(self.place), &lookup)?
-            .ok_or_else(untraceable)?
-            .into_iter()
-            .map(spread)
-            .collect()
+        let rows = context.output.stored_rows(TableId(self.place), &lookup)?.ok_or_else(untraceable)?;
+        rows.into_iter().map(spread).collect()
     }
 
     fn present<'v>(

@@ -23,9 +23,9 @@ impl Stream<'_, '_> {
         let mut present = Vec::new();
         for changes in &mut self.tables {
             let session = &mut *self.context.session;
-            let columns = catalog::columns_of(session, &changes.name)?;
+            let columns = catalog::columns(session, &changes.name)?;
             let differs = columns != changes.copy.columns;
-            if differs && renames::with_present_names(session, self.config, &changes.name, &changes.copy)?.is_some() {
+            if differs && renames::with_present_names(session, &changes.name, &changes.copy)?.is_some() {
                 return Ok(Some(Break::Replan));
             }
             // Without a copy, a table has to meet a later statement that is in the log in its turn.
@@ -58,9 +58,8 @@ impl Stream<'_, '_> {
             let changes = &mut self.tables[place];
             let storage = filter.as_ref().map(|filter| filter.storage_of(&changes.name)).unwrap_or_default();
             if storage != changes.copy.storage {
-                changes.outdate(
-                    "it may have been emptied or replaced by a statement that the log's filter has hidden".to_owned(),
-                );
+                let reason = "it may have been emptied or replaced by a statement that the log's filter has hidden";
+                changes.outdate(reason.to_owned());
             }
             match keys.watches(self.context.session, &changes.name)? {
                 Ok(watches) if watches.iter().all(|watch| changes.copy.watches.contains(watch)) => {}

@@ -24,7 +24,6 @@ use super::xa::{Held, Released};
 use super::{LogPosition, cascade};
 use crate::catalog::Name;
 use crate::client::Session;
-use crate::config::Config;
 use crate::read::Reached;
 use crate::types::Column;
 
@@ -42,7 +41,6 @@ impl End {
 
 struct Stream<'s, 'c> {
     context: Context<'c>,
-    config: &'s Config,
     reader: Reader,
     tables: Vec<Changes<'s>>,
     /// By the [folded](Name::folded) name of each table whose rows matter.
@@ -71,7 +69,6 @@ struct Stream<'s, 'c> {
 /// `reached` is where an earlier stream of the same run has ended to have tables copied.
 pub fn run(
     session: &mut Session,
-    config: &Config,
     log_position: LogPosition,
     reached: &mut Option<End>,
     read: &LogRead<'_>,
@@ -82,14 +79,13 @@ pub fn run(
         Changes::new(place, table, position).map_err(|error| error.of_source_table(&table.source.name))
     });
     let tables = tables.collect::<Result<Vec<_>>>()?;
-    let reader = Reader::start(config, &log_position.point)?;
+    let reader = Reader::start(&session.config, &log_position.point)?;
     let earlier = reached.take().filter(|end| end.point.server == reader.point.server);
     let mut stream = Stream {
         end: earlier.map_or_else(|| End::now(session), Ok)?,
         has_begun: false,
         interests: Interest::of(&tables, session.ignores_case),
         context: Context { session, output, strings: Default::default() },
-        config,
         reader,
         tables,
         mapped: HashMap::new(),
@@ -130,7 +126,7 @@ impl LogReader for Stream<'_, '_> {
     fn look(&mut self) -> Result<Look> {
         let end = self.end.point.clone();
         self.log_position.as_of = self.log_position.as_of.max(Some(self.end.as_of));
-        self.take_up_gtids(&end)?;
+        self.learn_gtids(&end)?;
         Ok(self.look_at_catalog(&end)?.map_or(Look::Current, Look::Break))
     }
 
@@ -184,7 +180,7 @@ impl Stream<'_, '_> {
     }
 
     /// A log that was begun without GTIDs learns them where it stands just at the server's end.
-    fn take_up_gtids(&mut self, end: &Point) -> Result<()> {
+    fn learn_gtids(&mut self, end: &Point) -> Result<()> {
         if self.reader.point.gtids.is_none()
             && end.gtids.is_some()
             && !end.is_before(&self.reader.point)
@@ -238,10 +234,8 @@ impl Stream<'_, '_> {
 
     /// For an XA transaction that has changed these tables, or any.
     fn miss_transaction(&mut self, tables: Option<&BTreeSet<Name>>) -> Result<()> {
-        let (reason, ignores_case) = (
-            "an XA transaction was committed long after its rows were logged, or is large",
-            self.context.session.ignores_case,
-        );
+        let reason = "an XA transaction was committed long after its rows were logged, or is large";
+        let ignores_case = self.context.session.ignores_case;
         let tables: Option<Vec<Name>> =
             tables.map(|names| names.iter().map(|name| name.folded(ignores_case)).collect());
         let is_changed = |name: &Name| tables.as_ref().is_none_or(|names| names.contains(&name.folded(ignores_case)));
@@ -279,7 +273,7 @@ impl Stream<'_, '_> {
         if !self.tables.iter().any(|changes| changes.copy.cascades.needs_refresh()) || !self.commit()? {
             return Ok(true);
         }
-        let is_done = cascade::refresh(&mut self.tables, &self.log_position.point, self.config, &mut self.context)?;
+        let is_done = cascade::refresh(&mut self.tables, &self.log_position.point, &mut self.context)?;
         self.commit().map(|_| is_done)
     }
 

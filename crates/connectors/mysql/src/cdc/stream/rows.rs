@@ -6,8 +6,7 @@ use alluvion_core::{Error, Result};
 use alluvion_source_kit::Pace;
 
 use super::Stream;
-use crate::catalog;
-use crate::catalog::Name;
+use crate::catalog::{self, Name};
 use crate::cdc::cascade;
 use crate::cdc::changes::{Changes, Fault};
 use crate::cdc::events::{RowsEvent, TableEvent};
@@ -57,12 +56,11 @@ impl Stream<'_, '_> {
         }
         if is_mariadb && !children.is_empty() && layout.iter().any(|layout| layout.is_old()) {
             if !self.watched_columns.contains_key(&name) {
-                self.watched_columns.insert(name.clone(), catalog::columns_of(self.context.session, &name)?);
+                self.watched_columns.insert(name.clone(), catalog::columns(self.context.session, &name)?);
             }
-            layout
-                .iter_mut()
-                .zip(&self.watched_columns[&name])
-                .for_each(|(layout, column)| *layout = layout.of_column(column));
+            for (layout, column) in layout.iter_mut().zip(&self.watched_columns[&name]) {
+                *layout = layout.of_column(column);
+            }
         }
         self.mapped.insert(event.id, Mapped { name, own, children, layout });
         Ok(())

@@ -4,8 +4,7 @@ use alluvion_core::{Class, Outdated, Result, TableId};
 
 use super::rows::Interest;
 use super::{Break, Stream};
-use crate::catalog;
-use crate::catalog::{Name, Relation};
+use crate::catalog::{self, Name, Relation};
 use crate::cdc::cascade::{ForeignKeys, lost_relay};
 use crate::cdc::copy::Copy;
 use crate::cdc::events::StatementEvent;
@@ -38,7 +37,7 @@ impl Stream<'_, '_> {
         }
         let (reason, mut appended) = (format!("the log has {} for it", statement.verb()), Vec::new());
         for (place, effect) in effects {
-            self.mind_foreign_keys(place, &statement)?;
+            self.check_foreign_keys(place, &statement)?;
             match effect {
                 Effect::Nothing | Effect::Renames => {}
                 Effect::Truncates => self.truncate(place)?,
@@ -112,8 +111,7 @@ impl Stream<'_, '_> {
         };
         let may_rename = effect != Effect::Nothing && statement.has_any(&["RENAME", "CHANGE"]);
         if relation.key != changes.table.source.key
-            || (may_rename
-                && renames::with_present_names(session, self.config, &changes.name, &changes.copy)?.is_some())
+            || (may_rename && renames::with_present_names(session, &changes.name, &changes.copy)?.is_some())
         {
             return Ok(true);
         }
@@ -125,7 +123,7 @@ impl Stream<'_, '_> {
     }
 
     /// A foreign key may have come and gone since, so the catalog cannot be relied on to show it.
-    fn mind_foreign_keys(&mut self, place: usize, statement: &Statement) -> Result<()> {
+    fn check_foreign_keys(&mut self, place: usize, statement: &Statement) -> Result<()> {
         let changes = &mut self.tables[place];
         let mut parents = changes.copy.watches.iter();
         let parent = parents.find(|watch| {
@@ -142,9 +140,8 @@ impl Stream<'_, '_> {
         }
         // No copy makes up for the cascades that append would miss from here on.
         let session = &mut *self.context.session;
-        let (present, watches) =
-            (catalog::columns_of(session, &changes.name)?, ForeignKeys::default().watches(session, &changes.name)?);
-        let watches = watches.unwrap_or_default();
+        let present = catalog::columns(session, &changes.name)?;
+        let watches = ForeignKeys::default().watches(session, &changes.name)?.unwrap_or_default();
         if statement.adds_cascade(&changes.name) && !watches.iter().any(|watch| statement.names(&watch.table)) {
             changes.miss_cascade("it has had a foreign key that cascades, which is gone again".to_owned());
         }
@@ -167,8 +164,8 @@ impl Stream<'_, '_> {
     /// looked for from the present statement on.
     fn after_alterations(&mut self, place: usize, reason: &str) -> Result<Outdated> {
         let (changes, session) = (&self.tables[place], &mut *self.context.session);
-        let columns = catalog::columns_of(session, &changes.name)?;
-        let point = history::after_alterations(session, self.config, &changes.name, &self.reader.point)?;
+        let columns = catalog::columns(session, &changes.name)?;
+        let point = history::after_alterations(session, &changes.name, &self.reader.point)?;
         let unknown = "it has rows between two changes of its columns, whose shape is no longer known";
         let (point, copy) = (point.ok_or_else(|| self.failure(place, unknown))?, &self.tables[place].copy);
         let copy = Copy { point, until: Some(copy.end().clone()), ..copy.clone() };
