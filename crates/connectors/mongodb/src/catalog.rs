@@ -1,9 +1,9 @@
 //! What the server says of its collections.
 
 use alluvion_core::{Result, SourceTable};
-use mongodb::bson::{Bson, Document, doc};
+use mongodb::bson::{Bson, Document, RawDocument, doc};
 
-use crate::client::Server;
+use crate::client::{Server, classify};
 use crate::config::Config;
 use crate::types::ids::ID;
 
@@ -52,21 +52,35 @@ impl Collection {
     }
 
     pub fn describe(&self, config: &Config) -> SourceTable {
-        let (name, key) =
-            (format!("{}.{}", self.database, self.name), self.is_plain.then(|| ID.to_owned()).into_iter().collect());
+        let name = format!("{}.{}", self.database, self.name);
         SourceTable {
             schema: Some(self.database.clone()),
-            key,
+            key: if self.is_plain { vec![ID.to_owned()] } else { Vec::new() },
             has_log: true,
             is_view: self.is_view,
             ..SourceTable::of_database(&name, config.origin(&name))
         }
     }
 
-    /// A list of names alone has none.
+    /// [`Self::all`] asks only for names, so its collections have no uuid.
     pub fn uuid_if_allowed(&self, server: &Server) -> Result<Option<String>> {
         let command = doc! {"listCollections": 1, "filter": {"name": &self.name}};
         Ok(server.documents_if_allowed(&self.database, command)?.first().and_then(uuid_of))
+    }
+
+    /// Hands over the documents of a query as they arrive.
+    pub fn scan(
+        &self,
+        server: &Server,
+        query: Document,
+        mut take: impl FnMut(&RawDocument) -> Result<()>,
+    ) -> Result<()> {
+        let command = doc! {"find": &self.name}.into_iter().chain(query).collect();
+        let mut cursor = server.cursor(&self.database, command).map_err(classify)?;
+        while cursor.advance().map_err(classify)? {
+            take(cursor.current())?;
+        }
+        Ok(())
     }
 
     /// The first document that a query gives.
@@ -89,10 +103,7 @@ pub fn database_of(table: &SourceTable) -> &str {
 
 fn databases(server: &Server) -> Result<Vec<String>> {
     let answer = server.command("admin", doc! {"listDatabases": 1, "nameOnly": true, "authorizedDatabases": true})?;
-    let names = answer
-        .get_array("databases")
-        .into_iter()
-        .flatten()
-        .filter_map(|entry| entry.as_document()?.get_str("name").ok());
+    let entries = answer.get_array("databases").into_iter().flatten();
+    let names = entries.filter_map(|entry| entry.as_document()?.get_str("name").ok());
     Ok(names.filter(|name| !matches!(*name, "admin" | "config" | "local")).map(str::to_owned).collect())
 }

@@ -32,10 +32,7 @@ impl Server {
                     config.password.as_ref().map(|secret| secret.expose().to_owned()).or(login.password.take());
                 login.source = login.source.take().or(config.auth_source()).or(database);
             }
-            let readers = options
-                .selection_criteria
-                .clone()
-                .unwrap_or(SelectionCriteria::ReadPreference(ReadPreference::Primary));
+            let readers = options.selection_criteria.clone().unwrap_or(ReadPreference::Primary.into());
             let server = Self { client: Client::with_options(options).map_err(classify)?, readers };
             server.command("admin", doc! {"ping": 1}).map(|_| server)
         };
@@ -44,12 +41,8 @@ impl Server {
 
     pub fn command(&self, database: &str, command: Document) -> Result<Document> {
         trace(database, &command);
-        self.client
-            .database(database)
-            .run_command(command)
-            .selection_criteria(self.readers.clone())
-            .run()
-            .map_err(classify)
+        let database = self.client.database(database);
+        database.run_command(command).selection_criteria(self.readers.clone()).run().map_err(classify)
     }
 
     /// Under its old name, which every version knows.
@@ -75,24 +68,20 @@ impl Server {
         Ok(hosts.into_iter().map(|host| format!("{set}/{host}")).collect())
     }
 
-    pub fn cursor(&self, database: &str, command: Document) -> Result<Cursor<Document>> {
-        self.open(database, command).map_err(classify)
-    }
-
     /// For a small result.
     pub fn documents(&self, database: &str, command: Document) -> Result<Vec<Document>> {
-        self.cursor(database, command)?.map(|document| document.map_err(classify)).collect()
+        self.cursor(database, command).and_then(Iterator::collect).map_err(classify)
     }
 
     /// It gives none if the user lacks the right.
     pub fn documents_if_allowed(&self, database: &str, command: Document) -> Result<Vec<Document>> {
-        match self.open(database, command).and_then(Iterator::collect) {
+        match self.cursor(database, command).and_then(Iterator::collect) {
             Err(error) if code_of(&error) == Some(UNAUTHORIZED) => Ok(Vec::new()),
             documents => documents.map_err(classify),
         }
     }
 
-    fn open(&self, database: &str, command: Document) -> mongodb::error::Result<Cursor<Document>> {
+    pub fn cursor(&self, database: &str, command: Document) -> mongodb::error::Result<Cursor<Document>> {
         trace(database, &command);
         self.client.database(database).run_cursor_command(command).selection_criteria(self.readers.clone()).run()
     }
@@ -104,16 +93,15 @@ fn code_of(error: &mongodb::error::Error) -> Option<i32> {
 
 pub fn classify(error: mongodb::error::Error) -> Error {
     /// The network, an election, a shutdown, a cursor that has timed out, and a collection that went during its read.
-    const PASSING: [i32; 17] =
+    const TRANSIENT: [i32; 17] =
         [6, 7, 43, 89, 91, 134, 136, 175, 189, 237, 262, 9001, 10107, 11600, 11602, 13435, 13436];
     const SNAPSHOT_TOO_OLD: i32 = 239;
     const HISTORY_LOST: i32 = 286;
-    let transient = |message: String| Error::transient(message);
     match error.kind.as_ref() {
         ErrorKind::Command(refusal) => {
             let message = format!("MongoDB: {}", refusal.message);
             match refusal.code {
-                code if PASSING.contains(&code) => transient(message),
+                code if TRANSIENT.contains(&code) => Error::transient(message),
                 HISTORY_LOST => Error::conflict("the source's oplog no longer reaches back to the stored position").hint(START_ANEW),
                 SNAPSHOT_TOO_OLD => Error::system("the copy of a collection that is appended to has outlasted its snapshot")
                     .hint("raise the server's minSnapshotHistoryWindowInSeconds, or merge"),
@@ -133,12 +121,12 @@ pub fn classify(error: mongodb::error::Error) -> Error {
                 .unwrap_or("no server of the kind that the URL asks for has answered");
             match cause.contains("certificate") {
                 true => Error::system(format!("TLS: {cause}")).hint("name the server's authority with `tlsCAFile`"),
-                false => transient(cause.to_owned())
+                false => Error::transient(cause.to_owned())
                     .hint("check the address, `replicaSet` and `tls`; through a tunnel, add directConnection=true"),
             }
         }
         kind @ (ErrorKind::Io(_) | ErrorKind::ConnectionPoolCleared { .. } | ErrorKind::DnsResolve { .. }) => {
-            transient(format!("MongoDB: {kind}"))
+            Error::transient(format!("MongoDB: {kind}"))
         }
         kind => Error::system(format!("MongoDB: {kind}")),
     }

@@ -46,11 +46,9 @@ impl Config {
 
     /// The driver keeps this only beside a user in the URL.
     pub(crate) fn auth_source(&self) -> Option<String> {
-        let options = self.url.split_once('?')?.1.split('&').filter_map(|option| option.split_once('='));
-        options
-            .filter(|(key, _)| key.eq_ignore_ascii_case("authSource"))
-            .map(|(_, database)| database.to_owned())
-            .next_back()
+        let mut options = self.url.split_once('?')?.1.split('&').filter_map(|option| option.split_once('='));
+        let (_, database) = options.rfind(|(key, _)| key.eq_ignore_ascii_case("authSource"))?;
+        Some(database.to_owned())
     }
 
     /// See [`alluvion_core::SourceTable::origin`].

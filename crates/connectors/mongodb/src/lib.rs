@@ -14,14 +14,13 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use alluvion_core::{
     Error, Extract, Extracted, Log, Nested, OpenSource, Output, Position, Result, Settings, Source, SourceTable, Table,
 };
-use alluvion_source_kit::cached;
+use alluvion_source_kit::{cached, resolve};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::catalog::Collection;
 use crate::cdc::Time;
 use crate::client::Server;
-
 use crate::config::Config;
 use crate::types::Shape;
 pub use factory::SOURCE;
@@ -98,14 +97,11 @@ impl Source for MongoSource {
 impl OpenSource for MongoSource {
     fn select(&mut self, name: &str, settings: &Settings) -> Result<Option<SourceTable>> {
         let options: MongoOptions = settings.read()?;
-        let own = self.collections()?;
-        let found =
-            match alluvion_source_kit::resolve(name, own, |collection| (&collection.database, &collection.name))? {
-                Some(found) => Some(found.clone()),
-                None => name
-                    .split_once('.')
-                    .map_or(Ok(None), |(database, name)| Collection::find(self.server()?, database, name))?,
-            };
+        let found = resolve(name, self.collections()?, |collection| (&collection.database, &collection.name))?;
+        let found = match (found, name.split_once('.')) {
+            (None, Some((database, name))) => Collection::find(self.server()?, database, name)?,
+            _ => found.cloned(),
+        };
         let table = found.map(|collection| in_shape(self.describe(&collection)?, settings)).transpose()?;
         self.shapes.extend(table.iter().map(|table| (table.name.clone(), options.mongodb_shape.unwrap_or_default())));
         Ok(table)

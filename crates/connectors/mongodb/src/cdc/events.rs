@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use alluvion_core::{Error, Result, SourceTable, Table};
+use mongodb::action::Watch;
 use mongodb::bson::{self, Document, RawDocument, RawDocumentBuf, doc};
 use mongodb::options::FullDocumentType;
 use mongodb::sync::ChangeStream;
@@ -30,31 +31,22 @@ impl Events {
             tables.iter().flat_map(names).chain([doc! {"operationType": "invalidate"}]).collect();
         // With both the changed fields and the document, an event could pass the 16 MB that it may have.
         let stages = [doc! {"$match": {"$or": wanted}}, doc! {"$project": {"updateDescription": 0}}];
-        let only = tables
-            .iter()
-            .map(|table| database_of(&table.source))
-            .map(Some)
-            .reduce(|a, b| a.filter(|_| a == b))
-            .flatten();
+        let first = tables.first().map(|table| database_of(&table.source));
+        let only = first.filter(|first| tables.iter().all(|table| database_of(&table.source) == *first));
         let database = only.map(|name| server.client.database(name));
         let watch = database.as_ref().map_or_else(|| server.client.watch(), |database| database.watch());
-        let watch = watch
-            .pipeline(stages)
-            .full_document(FullDocumentType::UpdateLookup)
-            .start_at_operation_time(from.to_bson())
-            .max_await_time(HEARTBEAT);
+        Self::start(watch.pipeline(stages).full_document(FullDocumentType::UpdateLookup), from)
+    }
+
+    fn start(watch: Watch<'_>, from: Time) -> Result<Self> {
+        let watch = watch.start_at_operation_time(from.to_bson()).max_await_time(HEARTBEAT);
         Ok(Self(watch.run().map_err(classify)?.with_type()))
     }
 
     pub fn has_one_at(server: &Server, database: &str, time: Time) -> Result<bool> {
         let database = server.client.database(database);
-        let watch = database
-            .watch()
-            .pipeline([doc! {"$project": {"clusterTime": 1}}])
-            .start_at_operation_time(time.to_bson())
-            .batch_size(1)
-            .max_await_time(HEARTBEAT);
-        let (mut events, end) = (Self(watch.run().map_err(classify)?.with_type()), super::now(server)?);
+        let watch = database.watch().pipeline([doc! {"$project": {"clusterTime": 1}}]).batch_size(1);
+        let (mut events, end) = (Self::start(watch, time)?, super::now(server)?);
         loop {
             match events.next()? {
                 Some(event) => return Ok(event.time == time),
@@ -68,13 +60,10 @@ impl Events {
 
     /// None if the server has nothing for now.
     pub fn next(&mut self) -> Result<Option<Event>> {
-        let event = |raw: RawDocumentBuf| {
-            let time = raw
-                .get_timestamp("clusterTime")
-                .map_err(|_| Error::data("an event of the change stream has no time"))?;
-            Ok(Event { raw, time: Time::of(time) })
-        };
-        self.0.next_if_any().map_err(classify)?.map(event).transpose()
+        let Some(raw) = self.0.next_if_any().map_err(classify)? else { return Ok(None) };
+        let no_time = |_| Error::data("an event of the change stream has no time");
+        let time = Time::of(raw.get_timestamp("clusterTime").map_err(no_time)?);
+        Ok(Some(Event { raw, time }))
     }
 
     /// While the server has nothing: the time before which it has given all.
@@ -103,9 +92,7 @@ impl Event {
 
     /// In microseconds since 1970.
     pub fn committed_at(&self) -> i64 {
-        self.raw
-            .get_datetime("wallTime")
-            .map_or(i64::from(self.time.0) * 1000, |time| time.timestamp_millis())
-            .saturating_mul(1000)
+        let wall_time = self.raw.get_datetime("wallTime").map(|time| time.timestamp_millis());
+        wall_time.unwrap_or(i64::from(self.time.0) * 1000).saturating_mul(1000)
     }
 }

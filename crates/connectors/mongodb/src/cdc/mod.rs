@@ -66,18 +66,15 @@ impl LogPosition {
     }
 
     fn check_history(&self, server: &Server) -> Result<()> {
-        let lacks_last = self.last_change.as_ref().map_or(Ok(false), |(time, database)| {
-            match Events::has_one_at(server, database, *time) {
-                // It has left the oplog, as all changes do in time.
-                Err(error) if error.class == Class::Conflict => Ok(false),
-                has => has.map(|has| !has),
-            }
-        })?;
-        if lacks_last || now(server)?.following() < self.next {
-            return Err(Error::conflict(
-                "the source lacks changes that have been synced: it has been restored or replaced",
-            )
-            .hint(START_ANEW));
+        let has_last = self.last_change.as_ref().map(|(time, database)| Events::has_one_at(server, database, *time));
+        let has_last = match has_last {
+            // It has left the oplog, as all changes do in time.
+            Some(Err(error)) if error.class == Class::Conflict => true,
+            other => other.unwrap_or(Ok(true))?,
+        };
+        if !has_last || now(server)?.following() < self.next {
+            let message = "the source lacks changes that have been synced: it has been restored or replaced";
+            return Err(Error::conflict(message).hint(START_ANEW));
         }
         Ok(())
     }
@@ -93,12 +90,10 @@ pub fn now(server: &Server) -> Result<Time> {
 }
 
 pub fn problems(server: &Server, tables: &[&Table]) -> Result<Vec<Error>> {
-    let mut problems = Vec::new();
     match now(server).and_then(|now| (!tables.is_empty()).then(|| Events::open(server, tables, now)).transpose()) {
-        Err(error) if error.class == Class::System => problems.push(error),
-        opened => opened.map(drop)?,
+        Err(error) if error.class == Class::System => Ok(vec![error]),
+        opened => opened.map(|_| Vec::new()),
     }
-    Ok(problems)
 }
 
 /// Where an adopted table meets the log; or why it has to be copied, to follow "because".

@@ -139,6 +139,7 @@ impl Stream<'_> {
             event.time >= changes.copy.next && event.concerns(&changes.table.source)
         };
         for (place, changes) in self.tables.iter_mut().enumerate().filter(is_behind) {
+            let name = &changes.table.source.name;
             let (document, change) =
                 match (event.operation(), event.document("fullDocument"), event.document("documentKey")) {
                     ("insert" | "replace" | "update", Some(document), _) => (document, Change::Upsert),
@@ -155,18 +156,13 @@ impl Stream<'_> {
                         continue;
                     }
                     (operation, ..) => {
-                        return Err(Error::data(format!(
-                            "the log has an event `{operation}` for {} that cannot be read",
-                            changes.table.source.name
-                        ))
-                        .of_source_table(&changes.table.source.name));
+                        let message = format!("the log has an event `{operation}` for {name} that cannot be read");
+                        return Err(Error::data(message).of_source_table(name));
                     }
                 };
             let usual_ids = changes.documents.usual_ids;
-            changes
-                .documents
-                .push(document, change, Some(event.committed_at()))
-                .map_err(|error| error.of_source_table(&changes.table.source.name))?;
+            let pushed = changes.documents.push(document, change, Some(event.committed_at()));
+            pushed.map_err(|error| error.of_source_table(name))?;
             if changes.documents.usual_ids != usual_ids {
                 self.output.move_table(TableId(place), changes.position(changes.copy.clone()));
             }
@@ -191,11 +187,8 @@ impl Stream<'_> {
             let uuid = Collection::of_table(self.server, &changes.table.source)?.and_then(|collection| collection.uuid);
             if uuid != changes.copy.uuid {
                 let position = uuid.is_none().then(|| changes.position(Copy { uuid, ..changes.copy.clone() }));
-                outdated.push(Outdated {
-                    table: TableId(place),
-                    reason: "its collection is not the one that was copied".to_owned(),
-                    position,
-                });
+                let reason = "its collection is not the one that was copied".to_owned();
+                outdated.push(Outdated { table: TableId(place), reason, position });
             }
         }
         Ok(outdated)

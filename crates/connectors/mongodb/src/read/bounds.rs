@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use mongodb::bson::oid::ObjectId;
 use mongodb::bson::{Bson, DateTime, Document, RawBsonRef, RawDocument, doc};
 
-use crate::types::extended::unpack;
+use crate::types::extended::{pack, unpack};
 
 /// The forms that the server and [`instant_of`] read alike.
 pub const ISO_TIME: &str = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z|[+-]\d\d(:?\d\d)?)?)?$";
@@ -119,10 +119,7 @@ impl Bounds {
 
     /// The document's values of the cursor, as bytes.
     pub fn cursor_of(&self, document: &RawDocument) -> Vec<u8> {
-        self.values(document)
-            .filter_map(|(_, value)| crate::types::extended::pack(value))
-            .flat_map(String::into_bytes)
-            .collect()
+        self.values(document).filter_map(|(_, value)| pack(value)).flat_map(String::into_bytes).collect()
     }
 
     /// Those that are not null.

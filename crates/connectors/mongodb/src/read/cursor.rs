@@ -53,13 +53,9 @@ pub struct Plan<'a> {
 pub type Load<'l> = &'l mut dyn FnMut(Document, &mut dyn FnMut(&RawDocument) -> bool) -> Result<()>;
 
 impl<'a> Cursor<'a> {
-    pub fn plan(
-        self,
-        earlier: Option<Bookmark>,
-        resume_from: Option<&str>,
-        output: &mut dyn Output,
-    ) -> Result<Plan<'a>> {
+    pub fn plan(self, earlier: Option<Bookmark>, output: &mut dyn Output) -> Result<Plan<'a>> {
         let (table, paths, appends) = (self.table, self.paths(), !self.table.replay_is_safe());
+        let resume_from = table.resume_from.as_deref().filter(|_| output.takes_over());
         let owner = self.collection.uuid.as_ref().unwrap_or(&table.source.name);
         let columns: Vec<String> = paths.iter().map(|path| format!("{owner} {path}")).collect();
         // Append goes on in a collection that has taken the place of its own.
@@ -117,9 +113,8 @@ impl<'a> Cursor<'a> {
             doc! {"$match": {"transaction.parameters.autocommit": false}},
             doc! {"$project": {"lsid.id": 1, "transaction.parameters.txnNumber": 1}},
         ];
-        let open = self
-            .server
-            .documents_if_allowed("admin", doc! {"aggregate": 1, "pipeline": stages.to_vec(), "cursor": {}})?;
+        let command = doc! {"aggregate": 1, "pipeline": stages.to_vec(), "cursor": {}};
+        let open = self.server.documents_if_allowed("admin", command)?;
         let open = open.iter().map(ToString::to_string).collect();
         Ok(Activity { complete_at: written.map_or(now, seconds), read_at: now + 1, open })
     }
@@ -167,8 +162,8 @@ impl<'a> Cursor<'a> {
     }
 
     fn last_value(&self, path: &str, from: Option<Bson>, until: Option<Bson>) -> Result<Option<Bson>> {
-        let mut is_sound = doc! {"$type": ["date", "timestamp", "objectId", "string", "number"]};
-        is_sound.extend(
+        let mut is_usable = doc! {"$type": ["date", "timestamp", "objectId", "string", "number"]};
+        is_usable.extend(
             [("$gte", from), ("$lte", until)].into_iter().filter_map(|(sign, bound)| Some((sign.to_owned(), bound?))),
         );
         let (now, seconds) = (DateTime::now(), u32::try_from(jiff::Timestamp::now().as_second()).unwrap_or(u32::MAX));
@@ -178,12 +173,9 @@ impl<'a> Cursor<'a> {
             Timestamp { time: seconds, increment: u32::MAX }.into(),
             f64::MAX.into(),
         ];
-        let unsound: Vec<Document> = limits
-            .into_iter()
-            .map(|limit| doc! {path: {"$gt": limit}})
-            .chain([doc! {path: {"$type": "array"}}])
-            .collect();
-        let filter = doc! {path: is_sound, "$nor": unsound};
+        let mut unusable = Vec::from(limits.map(|limit| doc! {path: {"$gt": limit}}));
+        unusable.push(doc! {path: {"$type": "array"}});
+        let filter = doc! {path: is_usable, "$nor": unusable};
         let found =
             self.collection.first(self.server, doc! {"filter": filter, "sort": {path: -1}, "projection": {path: 1}})?;
         Ok(found.and_then(|found| {

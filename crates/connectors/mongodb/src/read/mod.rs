@@ -5,15 +5,14 @@ pub mod bounds;
 pub mod cursor;
 
 use alluvion_core::{Change, Error, Extract, Extracted, Output, Position, Result, Table};
-use alluvion_source_kit::{read_position, stored};
+use alluvion_source_kit::{Reached, read_position, stored};
 use mongodb::bson::{Bson, Document, RawDocument, doc};
 use serde::{Deserialize, Serialize};
 
 use self::cursor::{Bookmark, Cursor, Plan};
 use crate::catalog::Collection;
-use crate::cdc;
-use crate::cdc::{Copy, Time};
-use crate::client::{Server, classify};
+use crate::cdc::{self, Copy, Time};
+use crate::client::Server;
 use crate::types::extended::{pack, unpack};
 use crate::types::ids::{ID, IdKind};
 use crate::types::{Documents, Shape};
@@ -22,13 +21,13 @@ use crate::types::{Documents, Shape};
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Progress {
     #[serde(flatten)]
-    pub reached: alluvion_source_kit::Reached<Bookmark, Copy>,
+    pub reached: Reached<Bookmark, Copy>,
     pub usual_ids: Option<IdKind>,
     pub shape: Option<Shape>,
 }
 
 impl Progress {
-    pub fn position(reached: alluvion_source_kit::Reached<Bookmark, Copy>, documents: &Documents) -> Position {
+    pub fn position(reached: Reached<Bookmark, Copy>, documents: &Documents) -> Position {
         stored(&Self { reached, usual_ids: documents.usual_ids, shape: Some(documents.shape) })
     }
 
@@ -56,7 +55,8 @@ pub struct Read<'a> {
 
 impl Read<'_> {
     pub fn run(self, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
-        let (Self { server, table, shape, .. }, mut reached) = (&self, Progress::read(position)?.reached);
+        let Self { server, table, shape, handover } = self;
+        let mut reached = Progress::read(position)?.reached;
         let start = (table.extract == Extract::Log && output.keeps_position()).then(|| cdc::now(server)).transpose()?;
         let gone = || {
             Error::data(format!("the source has no collection {}", table.source.name))
@@ -64,14 +64,14 @@ impl Read<'_> {
         };
         let collection = Collection::of_table(server, &table.source)?.ok_or_else(gone)?;
         let known_ids =
-            Progress::read(output.earlier_position())?.in_shape(*shape)?.usual_ids.filter(|_| collection.is_plain);
+            Progress::read(output.earlier_position())?.in_shape(shape)?.usual_ids.filter(|_| collection.is_plain);
         let usual_ids = known_ids.map_or_else(|| IdKind::usual_in(&collection, server), |known| Ok(Some(known)))?;
-        let mut documents = Documents::new(table, "document", *shape, usual_ids);
+        let mut documents = Documents::new(table, "document", shape, usual_ids);
         let (mut query, after) = (Document::new(), reached.after.take().and_then(|mut key| key.pop()));
 
         if let Some(start) = start {
             let mut copy = Copy { next: start.following(), uuid: collection.uuid.clone() };
-            match self.handover.clone().filter(|_| output.takes_over()) {
+            match handover.filter(|_| output.takes_over()) {
                 Some(Ok(next)) => (copy.next, query) = (next, doc! {"filter": {ID: {"$in": []}}}),
                 Some(Err(reason)) => output.warn(format!("the adopted table is read whole, because {reason}")),
                 None => {}
@@ -86,12 +86,8 @@ impl Read<'_> {
         }
         let mut plan = None;
         if table.extract == Extract::Incremental && after.is_none() {
-            let resume_from = table.resume_from.as_deref().filter(|_| output.takes_over());
-            let planned = Cursor { server, table, collection: &collection, shape: *shape }.plan(
-                reached.bookmark.take(),
-                resume_from,
-                output,
-            )?;
+            let cursor = Cursor { server, table, collection: &collection, shape };
+            let planned = cursor.plan(reached.bookmark.take(), output)?;
             reached.bookmark = Some(planned.bookmark.clone());
             plan = Some(planned);
         }
@@ -104,7 +100,7 @@ impl Read<'_> {
 
         let (packed_id, mut done) = (|document: &RawDocument| pack(Bson::try_from(document.get(ID).ok()??).ok()?), 0);
         let mut load = |query: Document, keeps: &mut dyn FnMut(&RawDocument) -> bool| {
-            self.scan(&collection, query, |document| {
+            collection.scan(server, query, |document| {
                 done += 1;
                 let is_stored = done == 1 && after.is_some() && packed_id(document) == after;
                 if !is_stored && keeps(document) {
@@ -116,7 +112,7 @@ impl Read<'_> {
                 output.block(documents.take())?;
                 output.progress(done, None);
                 let Some(id) = packed_id(document).filter(|_| in_steps) else { return Ok(()) };
-                let reached = alluvion_source_kit::Reached { after: Some(vec![id]), ..reached.clone() };
+                let reached = Reached { after: Some(vec![id]), ..reached.clone() };
                 output.checkpoint(&|| Progress::position(reached.clone(), &documents))
             })
         };
@@ -135,27 +131,12 @@ impl Read<'_> {
         if lists_keys {
             let mut query = doc! {"projection": table.key.iter().map(|field| (shape.path(field).to_owned(), 1.into())).collect::<Document>()};
             query.extend(by_id.into_iter().filter(|_| collection.is_plain));
-            self.scan(&collection, query, |key| {
+            collection.scan(server, query, |key| {
                 documents.push(key, Change::Present, None)?;
                 if documents.is_full() { output.block(documents.take()) } else { Ok(()) }
             })?;
             output.block(documents.take())?;
         }
         Ok(Extracted { position: Some(Progress::position(reached, &documents)), complete: is_whole || lists_keys })
-    }
-
-    fn scan(
-        &self,
-        collection: &Collection,
-        query: Document,
-        mut take: impl FnMut(&RawDocument) -> Result<()>,
-    ) -> Result<()> {
-        let mut cursor = self
-            .server
-            .cursor(&collection.database, doc! {"find": &collection.name}.into_iter().chain(query).collect())?;
-        while cursor.advance().map_err(classify)? {
-            take(cursor.current())?;
-        }
-        Ok(())
     }
 }

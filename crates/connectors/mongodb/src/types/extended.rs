@@ -19,11 +19,8 @@ pub fn json(value: RawBsonRef<'_>) -> Read<Value> {
         RawBsonRef::Double(number) => json!({"$numberDouble": double(number)}),
         RawBsonRef::Decimal128(number) => {
             let text = decimal(number);
-            let shortest = if text.contains('.') && !text.contains('E') {
-                text.trim_end_matches('0').trim_end_matches('.')
-            } else {
-                &text
-            };
+            let has_fraction = text.contains('.') && !text.contains('E');
+            let shortest = if has_fraction { text.trim_end_matches('0').trim_end_matches('.') } else { &text };
             shortest.parse::<i64>().map_or_else(|_| json!({"$numberDecimal": shortest}), Value::from)
         }
         RawBsonRef::String(text) | RawBsonRef::Symbol(text) => text.into(),
@@ -56,11 +53,8 @@ pub fn json(value: RawBsonRef<'_>) -> Read<Value> {
 /// Without an exponent, unless that is vast.
 pub fn decimal(number: Decimal128) -> String {
     let text = number.to_string();
-    let Some((digits, Ok(exponent @ -38..=38))) =
-        text.split_once('E').map(|(digits, exponent)| (digits, exponent.parse::<isize>()))
-    else {
-        return text;
-    };
+    let Some((digits, exponent)) = text.split_once('E') else { return text };
+    let Ok(exponent @ -38..=38) = exponent.parse::<isize>() else { return text };
     let (sign, digits) = (if digits.starts_with('-') { "-" } else { "" }, digits.replace(['-', '.'], ""));
     match usize::try_from(exponent) {
         Ok(_) if digits == "0" => digits,

@@ -30,11 +30,8 @@ pub enum Shape {
 impl Shape {
     /// The path in the source of a field that the config names.
     pub fn path(self, field: &str) -> &str {
-        field
-            .strip_prefix(WHOLE)
-            .and_then(|rest| rest.strip_prefix('.'))
-            .filter(|_| self == Self::Document)
-            .unwrap_or(field)
+        let inner = field.strip_prefix(WHOLE).and_then(|rest| rest.strip_prefix('.'));
+        inner.filter(|_| self == Self::Document).unwrap_or(field)
     }
 }
 
@@ -59,15 +56,13 @@ impl Documents {
     pub fn push(&mut self, document: &RawDocument, change: Change, committed_at: Option<i64>) -> Result<()> {
         let start = self.records.bytes.len();
         self.count += 1;
-        if let Err(error) = self.record(document, change) {
+        // Under `on_error: reject`, what has been written of a damaged document is no JSON, so the engine rejects that.
+        if let Err(error) = self.record(document, change)
+            && !self.rejects
+        {
             let id = document.get(ID).ok().flatten().and_then(|id| extended::json(id).ok()).unwrap_or_default();
-            if !self.rejects {
-                let hint = "mend it, or set it aside with `on_error: reject`";
-                return Err(
-                    Error::data(format!("the document with the _id {id} is not valid BSON: {error}")).hint(hint)
-                );
-            }
-            // What has been written of it is no JSON, so the engine rejects that.
+            let message = format!("the document with the _id {id} is not valid BSON: {error}");
+            return Err(Error::data(message).hint("mend it, or set it aside with `on_error: reject`"));
         }
         self.records.spans.push((start..self.records.bytes.len(), self.count));
         self.records.changes.push(change);
@@ -84,10 +79,8 @@ impl Documents {
     }
 
     pub fn take(&mut self) -> Block {
-        Block::new(
-            Arc::clone(&self.place),
-            Records::Json(JsonRecords { is_tagged: true, ..std::mem::take(&mut self.records) }),
-        )
+        let records = JsonRecords { is_tagged: true, ..std::mem::take(&mut self.records) };
+        Block::new(Arc::clone(&self.place), Records::Json(records))
     }
 
     fn record(&mut self, document: &RawDocument, change: Change) -> Read<()> {
