@@ -36,6 +36,13 @@ pub struct EndpointOptions {
     pub variables: Vec<(String, String)>,
 }
 
+impl EndpointOptions {
+    pub fn path_and_query(&self) -> (&str, &str) {
+        let path = self.path.as_deref().unwrap_or_default();
+        path.split_once('?').unwrap_or((path, ""))
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Method {

@@ -7,10 +7,12 @@ use alluvion_core::{
     Stop, Tables,
 };
 use alluvion_http_client::{Auth, AuthOptions, Client, HttpOptions, Url, parse_url, path_within};
+use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::HttpSource;
+use crate::catalog::Endpoint;
 use crate::config::EndpointOptions;
 
 pub const SOURCE: SourceFactory = SourceFactory {
@@ -54,7 +56,8 @@ fn variables(node: &Node) -> Vec<(String, String)> {
 impl Api {
     /// It has just the tables that the config gives it. They are added together, since a child needs its parent.
     fn source(&self, tables: &[(String, Settings)]) -> Result<HttpSource> {
-        let mut source = HttpSource::new(Client::new(self.base.clone(), self.auth.clone(), &self.http)?);
+        let client = Client::new(self.base.clone(), self.auth.clone(), &self.http)?;
+        let mut source = HttpSource { client, endpoints: IndexMap::new() };
         for (name, settings) in tables {
             let request =
                 ["path", "params", "headers", "body", "start"].into_iter().filter_map(|key| settings.get(key));
@@ -62,7 +65,9 @@ impl Api {
             let (variables, body) = (request.flat_map(variables).collect(), settings.get("body").map(Node::to_json));
             let options = EndpointOptions { variables, body, ..settings.read()? };
             let table = settings.resolve(HttpSource::describe(&self.base, name, &options))?;
-            source.add(table, options).map_err(|error| settings.blame(error))?;
+            source
+                .endpoints
+                .insert(name.clone(), Endpoint::new(table, options).map_err(|error| settings.blame(error))?);
         }
         tables
             .iter()

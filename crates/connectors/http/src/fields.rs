@@ -29,6 +29,11 @@ pub fn json_in<'r>(record: &'r str, path: &str) -> Option<&'r str> {
     })
 }
 
+/// A count of records. Content-Range has it after a slash.
+pub fn count_in(value: &Value) -> Option<u64> {
+    Scalar::of(value)?.text.rsplit('/').next()?.parse().ok()
+}
+
 /// A string, or else JSON.
 #[derive(Debug, Clone)]
 pub struct Scalar {

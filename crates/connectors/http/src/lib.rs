@@ -1,4 +1,4 @@
-//! Any JSON API as a source. A table is an [endpoint](endpoint), whose [pages](page) are [walked](walk) one after the other.
+//! Any JSON API as a source. A table is an [`Endpoint`], whose [pages](read::page) are [walked](read::walk) one after the other.
 
 mod catalog;
 mod config;
@@ -14,8 +14,8 @@ use alluvion_source_kit::digest;
 use indexmap::IndexMap;
 
 use crate::catalog::{Endpoint, query};
-
 use crate::config::EndpointOptions;
+
 pub use factory::SOURCE;
 
 struct HttpSource {
@@ -24,12 +24,8 @@ struct HttpSource {
 }
 
 impl HttpSource {
-    pub fn new(client: Client) -> Self {
-        Self { client, endpoints: IndexMap::new() }
-    }
-
     pub fn describe(base: &Url, name: &str, options: &EndpointOptions) -> SourceTable {
-        let path = options.path.as_deref().unwrap_or_default().split('?').next().unwrap_or_default();
+        let (path, _) = options.path_and_query();
         let api = alluvion_http_client::shown(base).trim_end_matches('/').to_owned();
         let origin = format!("{api}/{}", path.trim_start_matches('/'));
         let identity = vec![format!("http {:x}", digest(api.as_bytes()))];
@@ -42,14 +38,9 @@ impl HttpSource {
         }
     }
 
-    pub fn add(&mut self, table: Table, options: EndpointOptions) -> Result<()> {
-        self.endpoints.insert(table.source.name.clone(), Endpoint::new(table, options)?);
-        Ok(())
-    }
-
-    /// Once all tables are added.
+    /// To be called once the source has all its tables.
     pub fn check_parents(&self, name: &str) -> Result<()> {
-        let (mut child, mut line) = (self.endpoint(name)?, vec![name]);
+        let (mut child, mut ancestors) = (self.endpoint(name)?, vec![name]);
         while let Some(name) = &child.options.parent {
             let unknown = || {
                 Error::config(format!("the parent `{name}` is no table of this sync"))
@@ -57,11 +48,11 @@ impl HttpSource {
                     .at_key("parent")
             };
             let parent = self.endpoints.get(name).ok_or_else(unknown)?;
-            if line.contains(&name.as_str()) {
+            if ancestors.contains(&name.as_str()) {
                 return Err(Error::config(format!("`{name}` is among its own parents")).at_key("parent"));
             }
             child.check_as_child_of(parent)?;
-            line.push(name);
+            ancestors.push(name);
             child = parent;
         }
         Ok(())

@@ -88,15 +88,11 @@ impl Object {
             // Only a full read finds its deletes.
             None => &[],
         };
-        let cursor = cursors
-            .iter()
-            .filter_map(|name| self.field(name))
-            .find(|field| field.filterable)
-            .map(|field| field.name.clone());
+        let cursor = cursors.iter().filter_map(|name| self.field(name)).find(|field| field.filterable);
         SourceTable {
             // The rows of a big object have no ids.
             key: has(ID).filter(|_| !self.name.ends_with("__b")).into_iter().collect(),
-            cursor,
+            cursor: cursor.map(|field| field.name.clone()),
             deleted_field: has(IS_DELETED),
             completeness: Completeness::Doubted,
             identity: vec![org.identity()],
@@ -165,17 +161,16 @@ impl<'o> Layout<'o> {
     /// The two APIs spell numbers and times differently, and here they come out the same. Salesforce has no empty text.
     pub fn record(&self, row: &Row) -> String {
         let mut record = String::from("{");
-        for ((field, ty), text) in self.0.iter().zip(row).filter_map(|(field, text)| {
-            Some((field, text.as_deref().filter(|text| !text.is_empty() || field.0.is_blob())?))
-        }) {
+        for ((field, ty), text) in self.0.iter().zip(row) {
+            let Some(text) = text.as_deref().filter(|text| !text.is_empty() || field.is_blob()) else { continue };
+            let is_any_time = || field.kind == "anyType" && text.parse::<jiff::Timestamp>().is_ok();
             let is_json = || serde_json::from_str::<&RawValue>(text).is_ok();
             let value = match ty {
                 Type::Boolean | Type::Json if is_json() => text.to_owned(),
                 _ if ty.is_number() && is_json() => {
                     text.strip_suffix(".0").unwrap_or(text).to_uppercase().replace("E+", "E").replace(".0E", "E")
                 }
-                Type::TimestampTz | Type::Time => Value::from(text.replace("+0000", "Z")).to_string(),
-                _ if field.kind == "anyType" && text.parse::<jiff::Timestamp>().is_ok() => {
+                _ if matches!(ty, Type::TimestampTz | Type::Time) || is_any_time() => {
                     Value::from(text.replace("+0000", "Z")).to_string()
                 }
                 _ => Value::from(text).to_string(),

@@ -16,11 +16,11 @@ pub struct Quota {
 
 #[derive(Default)]
 struct Usage {
-    /// Of this run, and of the whole org.
+    /// The requests of this run, and those of the whole org.
     own: u64,
     used: u64,
     allowed: Option<u64>,
-    /// Of the last reply.
+    /// The server's time in the last reply.
     time: Option<Timestamp>,
 }
 
@@ -95,11 +95,8 @@ impl Org {
     /// A path that starts with a slash is one that the server has given.
     pub fn request(&self, path: &str, params: &[(&str, &str)]) -> Request {
         let mut url = self.client.base.clone();
-        url.set_path(&if path.starts_with('/') {
-            path.to_owned()
-        } else {
-            format!("/services/data/{}/{path}", self.version)
-        });
+        let full_path = format!("/services/data/{}/{path}", self.version);
+        url.set_path(if path.starts_with('/') { path } else { &full_path });
         url.query_pairs_mut().extend_pairs(params);
         url.set_query(url.query().filter(|query| !query.is_empty()).map(str::to_owned).as_deref());
         Request::get(url).labelled(path)
@@ -112,13 +109,9 @@ impl Org {
             match reply.status {
                 200..300 => take(reply).map(Ok),
                 400..=404 => {
-                    let (plain, status) = (reply.refusal(), reply.status);
-                    reply
-                        .json::<Vec<Refusal>>()
-                        .ok()
-                        .and_then(|refusals| refusals.into_iter().next())
-                        .map(|refusal| Err(Refusal { status, ..refusal }))
-                        .ok_or(plain)
+                    let plain = reply.refusal();
+                    let refusal = reply.json::<Vec<Refusal>>().unwrap_or_default().into_iter().next().ok_or(plain)?;
+                    Ok(Err(Refusal { status: reply.status, ..refusal }))
                 }
                 _ => Err(reply.refusal()),
             }
@@ -130,7 +123,7 @@ impl Org {
     }
 
     /// One try, also after a signal. It only tidies up, so its failure does not matter.
-    pub fn tell(&self, request: &Request) {
+    pub fn clean_up(&self, request: &Request) {
         drop(self.client.send_briefly(request));
     }
 

@@ -69,9 +69,8 @@ impl Login {
                 let (key, app) = (jwt::Key::read(&key, None)?, client_id.clone());
                 let audience = options.audience.unwrap_or_else(|| url.origin().ascii_serialization());
                 Some(Box::new(move || {
-                    key.sign(
-                        &json!({"iss": app, "sub": user, "aud": audience, "exp": Timestamp::now().as_second() + 170}),
-                    )
+                    let expires = Timestamp::now().as_second() + 170;
+                    key.sign(&json!({"iss": app, "sub": user, "aud": audience, "exp": expires}))
                 }))
             }
             (None, None, Some(_)) => None,
@@ -82,20 +81,11 @@ impl Login {
             }
         };
         let token_url = format!("{}/services/oauth2/token", url.as_str().trim_end_matches('/'));
-        let oauth = OAuth::new(
-            OAuthOptions { token_url, client_id, client_secret, refresh_token, token_file, ..OAuthOptions::default() },
-            assertion,
-            &http_options,
-        )?;
-        let version = options
-            .api_version
-            .as_deref()
-            .unwrap_or("62.0")
-            .trim_start_matches('v')
-            .trim_end_matches(".0")
-            .parse::<u16>()
-            .ok()
-            .filter(|version| *version >= 50);
+        let oauth =
+            OAuthOptions { token_url, client_id, client_secret, refresh_token, token_file, ..Default::default() };
+        let oauth = OAuth::new(oauth, assertion, &http_options)?;
+        let version = options.api_version.as_deref().unwrap_or("62.0").trim_start_matches('v').trim_end_matches(".0");
+        let version = version.parse::<u16>().ok().filter(|version| *version >= 50);
         let version = version.ok_or_else(|| Error::config("`api_version` is not a version from 50.0 on"))?;
         let quota = Quota {
             percent_total: options.quota_percent_total.unwrap_or(80),

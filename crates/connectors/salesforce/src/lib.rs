@@ -1,5 +1,5 @@
-//! Salesforce as a source. Small extracts come by [REST](rest) and large ones by [Bulk API 2.0](bulk); both give rows of
-//! text, which become records in one way, through [`object`].
+//! Salesforce as a source. Small extracts come by [REST](read::rest) and large ones by [Bulk API 2.0](read::bulk); both
+//! give rows of text, which become records in one way, through [`catalog::Layout`].
 
 mod catalog;
 mod client;
@@ -18,8 +18,8 @@ use serde::Deserialize;
 
 use crate::catalog::Object;
 use crate::client::Org;
-
 use crate::config::Login;
+
 pub use factory::SOURCE;
 
 /// The doc comments are the descriptions that editors show.

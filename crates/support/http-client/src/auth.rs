@@ -41,7 +41,7 @@ pub struct ApiKey {
 #[derive(Clone)]
 pub enum Auth {
     None,
-    /// With the secrets in its value.
+    /// A header's name, its value, and the secrets in that value.
     Header(String, String, Vec<String>),
     Param(String, String),
     OAuth(Arc<OAuth>),
@@ -61,12 +61,9 @@ impl Auth {
             }
             (None, Some(Basic { user, password }), None, None) => {
                 let password = password.unwrap_or_default().expose().to_owned();
+                let token = basic_token(&user, &password);
                 // Without a password, the user's name is a key.
-                Ok(authorization(
-                    "Basic",
-                    basic_token(&user, &password),
-                    vec![if password.is_empty() { user } else { password }],
-                ))
+                Ok(authorization("Basic", token, vec![if password.is_empty() { user } else { password }]))
             }
             (None, None, Some(ApiKey { header: Some(name), param: None, token }), None) => {
                 Ok(Self::Header(name, token.expose().trim().to_owned(), vec![token.expose().trim().to_owned()]))

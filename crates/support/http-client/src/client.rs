@@ -7,10 +7,10 @@ use url::Url;
 
 use crate::gate::Gate;
 use crate::transport::Transport;
-use crate::{Auth, HttpOptions, Reply, set_param, shown};
+use crate::{Auth, HttpOptions, Reply, is_http, set_param, shown};
 
 const MOST_REDIRECTS: usize = 10;
-/// Of those that a server asks for. They do not count as failures.
+/// Waits that a server asks for do not count as failures, so they have a limit of their own.
 const MOST_WAITS: usize = 20;
 const LONGEST_WAIT: Duration = Duration::from_secs(3700);
 /// For a rate limit that names no wait. It doubles each time, as GitHub asks.
@@ -23,7 +23,7 @@ pub struct Request {
     pub url: Url,
     pub headers: Vec<(String, String)>,
     pub body: Option<Vec<u8>>,
-    /// Those among its parameters and headers.
+    /// The secrets among its parameters and headers, to be kept out of messages.
     pub secrets: Vec<String>,
     /// Stands for the URL's path in logs, since a path may hold a row's value or a secret.
     pub label: String,
@@ -73,14 +73,12 @@ pub struct Client {
 
 impl Client {
     pub fn new(base: Url, auth: Auth, http_options: &HttpOptions) -> Result<Self> {
-        let (transport, gate) = (
-            Transport::new(http_options, &base)?,
-            Gate::new(http_options.rate_limit.map_or(Duration::ZERO, |rate| rate.0)),
-        );
+        let transport = Transport::new(http_options, &base)?;
+        let gate = Gate::new(http_options.rate_limit.map_or(Duration::ZERO, |rate| rate.0));
         Ok(Self { base, auth, transport, gate, backoff: http_options.backoff() })
     }
 
-    /// A client without credentials for another origin, which shares this one's connections and conduct.
+    /// A client without credentials for another origin, which shares this one's connections and timeouts.
     #[must_use]
     pub fn at(&self, origin: &Url) -> Self {
         let (transport, gate) = (self.transport.clone(), Gate::new(Duration::ZERO));
@@ -117,11 +115,11 @@ impl Client {
 
     /// One try, for a request that must not arrive twice.
     pub fn send(&self, request: &Request, stop: &Stop) -> Result<Reply> {
-        let (mut request, mut redirects, mut waits, mut has_new_token) = (request.clone(), 0, 0, false);
-        let mut unnamed_waits = 0;
+        let (mut request, mut has_new_token) = (request.clone(), false);
+        let (mut redirects, mut waits, mut unnamed_waits) = (0, 0, 0);
         loop {
             self.gate.pass(stop)?;
-            let mut reply = self.signed(request.clone(), stop)?;
+            let mut reply = self.sign_and_send(request.clone(), stop)?;
             let mut wait = reply.asked_wait();
             if let Some(first) = self.unnamed_wait(&mut reply).filter(|_| wait.is_none()) {
                 if unnamed_waits == MOST_UNNAMED_WAITS {
@@ -133,22 +131,15 @@ impl Client {
             match (reply.status, reply.header("location"), wait, &self.auth) {
                 (301..=303 | 307 | 308, Some(location), ..) => {
                     redirects += 1;
-                    let url = request
-                        .url
-                        .join(location)
-                        .ok()
-                        .filter(|url| matches!(url.scheme(), "http" | "https") && redirects <= MOST_REDIRECTS);
+                    let url = request.url.join(location).ok().filter(|url| is_http(url) && redirects <= MOST_REDIRECTS);
                     request.url = url.ok_or_else(|| Error::data("the server's redirects lead nowhere"))?;
                     if reply.status == 303 {
                         (request.method, request.body) = ("GET", None);
                     }
                 }
                 (401 | 403, ..) if !self.is_own(&request.url) => {
-                    let hint = format!(
-                        "it came from {}, and credentials go to {} only",
-                        shown(&request.url),
-                        self.base.origin().ascii_serialization()
-                    );
+                    let (other, own) = (shown(&request.url), self.base.origin().ascii_serialization());
+                    let hint = format!("it came from {other}, and credentials go to {own} only");
                     return Err(reply.refusal().hint(hint));
                 }
                 (401, .., Auth::OAuth(oauth)) if !has_new_token => {
@@ -156,11 +147,8 @@ impl Client {
                     has_new_token = true;
                 }
                 (403 | 429 | 503, _, Some(wait), _) if wait > LONGEST_WAIT => {
-                    return Err(Error::system(format!(
-                        "the server asks for a wait of {} minutes",
-                        wait.as_secs() / 60
-                    ))
-                    .hint("run it again after that"));
+                    let message = format!("the server asks for a wait of {} minutes", wait.as_secs() / 60);
+                    return Err(Error::system(message).hint("run it again after that"));
                 }
                 (403 | 429 | 503, _, Some(wait), _) if waits < MOST_WAITS => {
                     let message =
@@ -190,29 +178,24 @@ impl Client {
         url.origin() == self.base.origin()
     }
 
-    fn signed(&self, mut request: Request, stop: &Stop) -> Result<Reply> {
+    fn sign_and_send(&self, mut request: Request, stop: &Stop) -> Result<Reply> {
         let mut secrets = std::mem::take(&mut request.secrets);
         if self.is_own(&request.url) {
             secrets.extend(self.auth.sign(&mut request, stop)?);
         } else if request.body.is_some() {
-            return Err(Error::data(format!(
-                "the server sends the request on to {}, where its body must not go",
-                shown(&request.url)
-            ))
-            .hint("make that the `base_url`"));
+            let message =
+                format!("the server sends the request on to {}, where its body must not go", shown(&request.url));
+            return Err(Error::data(message).hint("make that the `base_url`"));
         } else {
             request = Request::get(request.url).labelled(&request.label);
             // A link may repeat the parameters of the request.
             let is_secret = |name: &str, value: &str| {
                 secrets.iter().any(|secret| secret == value) || matches!(&self.auth, Auth::Param(own, _) if own == name)
             };
-            let names: Vec<String> = request
-                .url
-                .query_pairs()
-                .filter(|(name, value)| is_secret(name, value))
-                .map(|(name, _)| name.into_owned())
-                .collect();
-            names.iter().for_each(|name| set_param(&mut request.url, name, None));
+            let link = request.url.clone();
+            for (name, _) in link.query_pairs().filter(|(name, value)| is_secret(name, value)) {
+                set_param(&mut request.url, &name, None);
+            }
         }
         request.url.set_fragment(None);
         let mut reply = self.transport.exchange(&request, stop)?;

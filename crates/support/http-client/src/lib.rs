@@ -22,7 +22,7 @@ use std::path::Path;
 use alluvion_core::{Error, Result};
 
 pub fn parse_url(text: &str, key: &str) -> Result<Url> {
-    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = Url::parse(text).ok().filter(is_http);
     let url = url
         .ok_or_else(|| Error::config(format!("`{key}` is not a URL")).hint("write it like https://api.example.com"))?;
     if !url.username().is_empty() || url.password().is_some() {
@@ -30,6 +30,10 @@ pub fn parse_url(text: &str, key: &str) -> Result<Url> {
             .hint("give that with `auth: {basic: {user: ..., password: ...}}`"));
     }
     Ok(url)
+}
+
+pub fn is_http(url: &Url) -> bool {
+    matches!(url.scheme(), "http" | "https")
 }
 
 /// Without its query, which may hold secrets.

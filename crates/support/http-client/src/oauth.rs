@@ -80,10 +80,8 @@ impl OAuth {
 
     fn obtain(&self, stop: &Stop) -> Result<Token> {
         if let Some(assertion) = &self.assertion {
-            return self.ask(
-                &[("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer"), ("assertion", &assertion()?)],
-                stop,
-            );
+            let grant_type = "urn:ietf:params:oauth:grant-type:jwt-bearer";
+            return self.ask(&[("grant_type", grant_type), ("assertion", &assertion()?)], stop);
         }
         let OAuthOptions { token_url, client_id, refresh_token, token_file, .. } = &self.options;
         let Some(first) = refresh_token.as_ref().map(|token| token.expose().trim()) else {
@@ -94,10 +92,9 @@ impl OAuth {
         stop.check()?;
         // A signal must not come between a refresh and the saving of its result.
         let token = self.ask(&[("grant_type", "refresh_token"), ("refresh_token", &current)], &Stop::default())?;
-        token.answer["refresh_token"]
-            .as_str()
-            .filter(|next| !next.is_empty() && *next != current)
-            .map_or(Ok(()), |next| file.write(next))?;
+        if let Some(next) = token.answer["refresh_token"].as_str().filter(|next| !next.is_empty() && *next != current) {
+            file.write(next)?;
+        }
         Ok(token)
     }
 
@@ -110,38 +107,26 @@ impl OAuth {
             .extend_pairs(params.iter().flatten());
         if *basic == Some(true) {
             let encoded = |text: &str| byte_serialize(text.as_bytes()).collect::<String>();
-            request.set_header(
-                "Authorization",
-                format!("Basic {}", basic_token(&encoded(client_id), &encoded(client_secret.unwrap_or_default()))),
-            );
+            let token = basic_token(&encoded(client_id), &encoded(client_secret.unwrap_or_default()));
+            request.set_header("Authorization", format!("Basic {token}"));
         } else if self.assertion.is_none() {
             form.append_pair("client_id", client_id)
                 .extend_pairs(client_secret.iter().map(|secret| ("client_secret", secret)));
         }
-        let (request, asked) = (
-            request.with_body("POST", "application/x-www-form-urlencoded", form.finish().into_bytes()),
-            SystemTime::now(),
-        );
+        let request = request.with_body("POST", "application/x-www-form-urlencoded", form.finish().into_bytes());
+        let asked = SystemTime::now();
         let mut reply = self.transport.exchange(&request, stop)?;
-        reply.secrets = client_secret
-            .into_iter()
-            .chain(grant.iter().skip(1).map(|(_, secret)| *secret))
-            .map(str::to_owned)
-            .collect();
+        let grant_secrets = grant.iter().skip(1).map(|(_, secret)| *secret);
+        reply.secrets = client_secret.into_iter().chain(grant_secrets).map(str::to_owned).collect();
         if !reply.is_success() {
-            return Err(reply
-                .refusal()
-                .hint("check the client's id and secret, and that the grant has not been revoked"));
+            let hint = "check the client's id and secret, and that the grant has not been revoked";
+            return Err(reply.refusal().hint(hint));
         }
         let answer: Value = reply.json()?;
-        let refused =
-            || {
-                Error::system(reply.without_secrets(&format!(
-                    "there is no access token in the answer; its error is {}",
-                    answer["error"]
-                )))
-            };
-        let access = answer["access_token"].as_str().ok_or_else(refused)?.to_owned();
+        let Some(access) = answer["access_token"].as_str().map(str::to_owned) else {
+            let message = format!("there is no access token in the answer; its error is {}", answer["error"]);
+            return Err(Error::system(reply.without_secrets(&message)));
+        };
         let seconds = answer["expires_in"].as_f64().or_else(|| answer["expires_in"].as_str()?.parse().ok());
         let expires = seconds.and_then(|seconds| asked.checked_add(Duration::try_from_secs_f64(seconds * 0.9).ok()?));
         Ok(Token { access, answer, expires })

@@ -8,7 +8,8 @@ use alluvion_core::{Error, Result, Stop};
 use crossbeam_channel::Receiver;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
-use ureq::http::HeaderMap;
+use ureq::http::response::Parts;
+use ureq::http::{HeaderMap, StatusCode};
 use url::Url;
 
 use crate::transport::receive;
@@ -30,17 +31,11 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub(crate) fn new(
-        status: u16,
-        headers: HeaderMap,
-        url: Url,
-        chunks: Receiver<Result<Vec<u8>>>,
-        stop: Stop,
-    ) -> Self {
+    pub(crate) fn new(head: Parts, url: Url, chunks: Receiver<Result<Vec<u8>>>, stop: Stop) -> Self {
         Self {
-            status,
+            status: head.status.as_u16(),
             url,
-            headers,
+            headers: head.headers,
             chunks,
             chunk: Vec::new(),
             at: 0,
@@ -89,11 +84,8 @@ impl Reply {
         let retry_after =
             self.header("retry-after").and_then(|text| seconds(text).or_else(|| http_date(text).map(until)));
         retry_after.or_else(|| {
-            let limit = |part: &str| {
-                ["x-ratelimit-", "x-rate-limit-", "ratelimit-"]
-                    .iter()
-                    .find_map(|start| self.header(&format!("{start}{part}")))
-            };
+            let prefixes = ["x-ratelimit-", "x-rate-limit-", "ratelimit-"];
+            let limit = |part: &str| prefixes.iter().find_map(|prefix| self.header(&format!("{prefix}{part}")));
             // Some give a time, and some the seconds until it.
             let reset: i64 = limit("reset").filter(|_| limit("remaining") == Some("0"))?.parse().ok()?;
             let reset = if reset > 100_000_000_000 { reset / 1000 } else { reset };
@@ -160,10 +152,8 @@ impl Reply {
 
     /// The error for a status that is no success.
     pub fn refusal(&mut self) -> Error {
-        let reason = ureq::http::StatusCode::from_u16(self.status)
-            .ok()
-            .and_then(|status| status.canonical_reason())
-            .unwrap_or_default();
+        let reason =
+            StatusCode::from_u16(self.status).ok().and_then(|code| code.canonical_reason()).unwrap_or_default();
         let excerpt = self.excerpt();
         let message = format!("{} {reason}: {excerpt}", self.status).trim_end_matches([':', ' ']).to_owned();
         match self.status {
@@ -191,14 +181,8 @@ impl Reply {
             text.replace(secret, "***").replace(&encoded, "***")
         };
         let hidden = self.secrets.iter().filter(|secret| secret.len() > 3).fold(text.to_owned(), hide);
-        hidden
-            .split(|letter: char| letter.is_whitespace() || letter.is_control())
-            .filter(|word| !word.is_empty())
-            .collect::<Vec<_>>()
-            .join(" ")
-            .chars()
-            .take(SHOWN)
-            .collect()
+        let words = hidden.split(|letter: char| letter.is_whitespace() || letter.is_control());
+        words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ").chars().take(SHOWN).collect()
     }
 }
 

@@ -21,7 +21,7 @@ pub struct TokenFile {
     path: PathBuf,
     of: String,
     /// Made before a token is spent, which shows that the next can be saved.
-    draft: NamedTempFile,
+    temporary: NamedTempFile,
     /// Two processes must not spend the same token.
     _lock: File,
 }
@@ -44,8 +44,8 @@ impl TokenFile {
             lock.lock()?;
             Ok((NamedTempFile::new_in(folder)?, lock))
         };
-        let (draft, _lock) = open().map_err(|error| unusable(&path, &error))?;
-        Ok(Self { path, of, draft, _lock })
+        let (temporary, _lock) = open().map_err(|error| unusable(&path, &error))?;
+        Ok(Self { path, of, temporary, _lock })
     }
 
     pub fn read(&self) -> Result<Option<String>> {
@@ -65,9 +65,9 @@ impl TokenFile {
     pub fn write(mut self, token: &str) -> Result<()> {
         let (content, path) = (Content { of: self.of, refresh_token: token.to_owned() }, &self.path);
         let save = || {
-            self.draft.write_all(&serde_json::to_vec(&content)?)?;
-            self.draft.as_file().sync_all()?;
-            self.draft.persist(path)?;
+            self.temporary.write_all(&serde_json::to_vec(&content)?)?;
+            self.temporary.as_file().sync_all()?;
+            self.temporary.persist(path)?;
             File::open(path.parent().unwrap_or(path))?.sync_all()
         };
         save().map_err(|error| unusable(path, &error))

@@ -27,12 +27,8 @@ impl Transport {
             Some(Host::Ipv6(address)) => address.is_loopback(),
             other => other == Some(Host::Domain("localhost")),
         };
-        let proxy = http_options
-            .proxy
-            .as_deref()
-            .map(Proxy::new)
-            .transpose()
-            .map_err(|_| Error::config("`proxy` is not a URL").hint("write it like http://proxy:3128"))?;
+        let not_a_url = |_| Error::config("`proxy` is not a URL").hint("write it like http://proxy:3128");
+        let proxy = http_options.proxy.as_deref().map(Proxy::new).transpose().map_err(not_a_url)?;
         let timeout = Some(http_options.timeout.map_or(Duration::from_secs(120), |wait| wait.0));
         let config = Config::builder()
             .http_status_as_error(false)
@@ -65,10 +61,9 @@ impl Transport {
                 Some(body) => agent.run(head.map(|()| body)),
                 None => agent.run(head),
             };
-            let Ok((head, body)) =
-                response.map(|response| response.into_parts()).map_err(|error| send_head.send(Err(classify(error))))
-            else {
-                return;
+            let (head, body) = match response {
+                Ok(response) => response.into_parts(),
+                Err(error) => return drop(send_head.send(Err(classify(error)))),
             };
             let (mut body, mut size, mut is_wanted) = (body.into_reader(), 0, send_head.send(Ok(head)).is_ok());
             while is_wanted {
@@ -89,7 +84,7 @@ impl Transport {
         let began = Instant::now();
         let head = receive(&heads, stop, &request.url)?;
         tracing::debug!(request = request.for_log(), "{} in {:.0?}", head.status.as_u16(), began.elapsed());
-        Ok(Reply::new(head.status.as_u16(), head.headers, request.url.clone(), chunks, stop.clone()))
+        Ok(Reply::new(head, request.url.clone(), chunks, stop.clone()))
     }
 }
 
@@ -100,7 +95,7 @@ pub fn receive<T>(from: &Receiver<Result<T>>, stop: &Stop, url: &Url) -> Result<
         match from.recv_timeout(Duration::from_millis(50)) {
             Ok(received) => return received,
             Err(RecvTimeoutError::Timeout) => stop.check()?,
-            Err(RecvTimeoutError::Disconnected) => return Err(Error::transient("the response broke off".to_owned())),
+            Err(RecvTimeoutError::Disconnected) => return Err(Error::transient("the response broke off")),
         }
     }
 }
@@ -128,8 +123,9 @@ fn classify(error: ureq::Error) -> Error {
         _ if error.to_string().contains("certificate") => {
             Error::system(format!("TLS: {error}")).hint("name the server's authority with `ca_file`")
         }
-        ureq::Error::Timeout(_) => Error::transient("the server did not answer in time".to_owned())
-            .hint("ask for smaller pages, or raise `timeout`"),
+        ureq::Error::Timeout(_) => {
+            Error::transient("the server did not answer in time").hint("ask for smaller pages, or raise `timeout`")
+        }
         ureq::Error::BadUri(_) | ureq::Error::Http(_) => Error::data("the URL cannot be requested"),
         _ => Error::transient(error.to_string()),
     }

@@ -59,19 +59,11 @@ impl CursorValue {
         let by_pattern = || {
             let Some(TimeFormat::Pattern(pattern)) = format else { return None };
             let parts = jiff::fmt::strtime::parse(pattern, text).ok()?;
-            parts
-                .to_timestamp()
-                .ok()
-                .or_else(|| TimeZone::UTC.to_timestamp(parts.to_datetime().ok()?).ok())
-                .map(Value::Time)
+            parts.to_timestamp().ok().or_else(|| TimeZone::UTC.to_timestamp(parts.to_datetime().ok()?).ok())
         };
-        Self {
-            value: by_pattern()
-                .or_else(|| number(text).map(counted))
-                .or_else(|| time(text).map(Value::Time))
-                .unwrap_or(Value::Other),
-            text: text.to_owned(),
-        }
+        let value = by_pattern().map(Value::Time).or_else(|| number(text).map(counted));
+        let value = value.or_else(|| time(text).map(Value::Time)).unwrap_or(Value::Other);
+        Self { value, text: text.to_owned() }
     }
 
     pub fn time(&self) -> Option<Timestamp> {
@@ -90,7 +82,7 @@ impl CursorValue {
         }
     }
 
-    /// In the spelling that it has.
+    /// The value less the look-back, spelled as this one is.
     pub fn lowered(&self, lookback: Option<Lookback>) -> Result<Self> {
         let Some(size) = look_backs(lookback, [self.kind()].into_iter())?[0].filter(|size| *size > 0) else {
             return Ok(self.clone());
@@ -100,17 +92,12 @@ impl CursorValue {
                 let time = time
                     .checked_sub(SignedDuration::from_micros(size.try_into().unwrap_or(i64::MAX)))
                     .unwrap_or(Timestamp::UNIX_EPOCH);
-                let pattern = match (
-                    self.text.parse::<Timestamp>().is_ok() || number(&self.text).is_some(),
-                    self.text.as_bytes().get(10),
-                ) {
-                    (true, _) => "%FT%TZ",
-                    (false, _) if self.text.contains(|letter: char| letter.is_ascii_lowercase()) => {
-                        "%a, %d %b %Y %T GMT"
-                    }
-                    (false, None) => "%F",
-                    (false, Some(b' ')) => "%F %T",
-                    (false, Some(_)) => "%FT%T",
+                let pattern = match self.text.as_bytes().get(10) {
+                    _ if self.text.parse::<Timestamp>().is_ok() || number(&self.text).is_some() => "%FT%TZ",
+                    _ if self.text.contains(|letter: char| letter.is_ascii_lowercase()) => "%a, %d %b %Y %T GMT",
+                    None => "%F",
+                    Some(b' ') => "%F %T",
+                    Some(_) => "%FT%T",
                 };
                 Self::new(&time.strftime(pattern).to_string(), None)
             }
@@ -155,9 +142,10 @@ fn time(text: &str) -> Option<Timestamp> {
 
 impl Ord for CursorValue {
     fn cmp(&self, other: &Self) -> Ordering {
-        self.value
-            .cmp(&other.value)
-            .then_with(|| if self.value == Value::Other { self.text.cmp(&other.text) } else { Ordering::Equal })
+        match (self.value, other.value) {
+            (Value::Other, Value::Other) => self.text.cmp(&other.text),
+            (value, other) => value.cmp(&other),
+        }
     }
 }
 

@@ -15,8 +15,8 @@ use crate::is_named;
 const MERGE_ROOM: Room = Room { runs: 2000, cells: 512 };
 const APPEND_ROOM: Room = Room { runs: 10_000, cells: 4096 };
 /// For rows that may change by more than a sketch can show.
-const RESTLESS_ROOM: Room = Room { runs: 500_000, ..APPEND_ROOM };
-const RESTLESS_FROM: usize = APPEND_ROOM.cells / 8;
+const VOLATILE_ROOM: Room = Room { runs: 500_000, ..APPEND_ROOM };
+const VOLATILE_FROM: usize = APPEND_ROOM.cells / 8;
 
 /// The rows of a window that have been read. It is a stored format.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -145,9 +145,9 @@ pub struct Sieve<'a> {
     has_guessed: bool,
 }
 
-/// Knows the rows of a part.
+/// Tells which rows of a part are new.
 enum Matcher<'e> {
-    /// With how many of the runs from each place on have been met.
+    /// The earlier digests, and for the first run of each digest, how many rows have had it so far.
     Earlier(&'e List, Vec<u32>),
     /// How many rows are new of each digest, beside those whose keys are not in the list.
     New(HashMap<u64, i16>, Option<&'e List>),
@@ -178,7 +178,7 @@ impl Ledger {
     pub fn lookback(&self, table: &Table) -> Option<Lookback> {
         let own =
             self.lookback.map(|(size, is_time)| if is_time { Lookback::Micros(size) } else { Lookback::Count(size) });
-        if !table.replay_is_safe() { own } else { table.lookback }
+        if table.replay_is_safe() { table.lookback } else { own }
     }
 }
 
@@ -219,10 +219,8 @@ impl<'a> Sieve<'a> {
         let Ledger { behind, ahead, checksum, lookback, .. } = std::mem::take(&mut self.earlier);
         let looks_as_far = lookback == self.next.lookback;
         let mut is_unchanged = checksum.is_some() && rows.checksum()? == checksum;
-        let has_same_kinds = |other: &Entries| {
-            (behind.contents.is_some(), behind.keys.is_some()) == (other.contents.is_some(), other.keys.is_some())
-        };
-        if is_unchanged && !has_moved && looks_as_far && has_same_kinds(&self.next.behind) {
+        let kinds = |entries: &Entries| (entries.contents.is_some(), entries.keys.is_some());
+        if is_unchanged && !has_moved && looks_as_far && kinds(&behind) == kinds(&self.next.behind) {
             self.next.behind = behind.clone();
         } else if is_unchanged {
             let untouched = self.next.clone();
@@ -259,9 +257,9 @@ impl<'a> Sieve<'a> {
 
     fn room(&self, side: Side) -> Room {
         match self.table.replay_is_safe() {
-            false if self.next.is_restless || side == Side::Ahead => RESTLESS_ROOM,
+            false if self.next.is_restless || side == Side::Ahead => VOLATILE_ROOM,
             false => APPEND_ROOM,
-            _ => MERGE_ROOM,
+            true => MERGE_ROOM,
         }
     }
 
@@ -316,7 +314,7 @@ impl<'a> Sieve<'a> {
             false
         })?;
         let Some(remainder) = sketch.remainder() else { return Ok(None) };
-        self.next.is_restless |= remainder.len() >= RESTLESS_FROM;
+        self.next.is_restless |= remainder.len() >= VOLATILE_FROM;
         let new = remainder.into_iter().filter(|(_, count)| *count < 0);
         Ok(Some(new.map(|(digest, count)| (digest, count.saturating_neg())).collect()))
     }
@@ -341,7 +339,7 @@ impl<'a> Sieve<'a> {
             is_new
         })?;
         if let (Part::Behind, Matcher::Earlier(list, _)) = (part, matcher) {
-            self.next.is_restless |= list.runs() >= known + RESTLESS_FROM;
+            self.next.is_restless |= list.runs() >= known + VOLATILE_FROM;
         }
         // Rows with equal values stand for each other, but not rows that merely share a cursor.
         if has_ties && by_key && !self.bears_repeats { Err(cannot_tell()) } else { Ok(()) }

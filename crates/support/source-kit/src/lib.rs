@@ -25,6 +25,6 @@ pub use ledger::{Ledger, Part, RowDigests, RowKey, Side, Sieve, Visit, WindowRow
 pub use names::{is_named, places, resolve};
 pub use position::{Reached, read_position, stored};
 pub use problems::{START_ANEW, foreign_log, lacks, not_copied, refuse};
-pub use seen::{Seen, digest};
+pub use seen::digest;
 pub use watermark::{Bookmarks, Terms, Watermark};
 pub use window::{Activity, COMMIT_WAIT_SECONDS, CursorKind, CursorValues, Window, look_backs};

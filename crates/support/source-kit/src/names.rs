@@ -4,22 +4,19 @@ use alluvion_core::{Error, Naming, Result};
 
 /// A name may do without its schema, or be in another case, if only one table fits. None if no table does.
 pub fn resolve<'t, T>(name: &str, tables: &'t [T], names_of: impl Fn(&T) -> (&str, &str)) -> Result<Option<&'t T>> {
+    let full_name = |(schema, own): (&str, &str)| format!("{schema}.{own}");
     type Test<'t> = &'t dyn Fn((&str, &str)) -> bool;
     let tests: [Test<'_>; 3] = [
         &|(schema, own)| name.strip_suffix(own).and_then(|rest| rest.strip_suffix('.')) == Some(schema),
         &|(_, own)| own == name,
-        &|(schema, own)| own.eq_ignore_ascii_case(name) || format!("{schema}.{own}").eq_ignore_ascii_case(name),
+        &|(schema, own)| own.eq_ignore_ascii_case(name) || full_name((schema, own)).eq_ignore_ascii_case(name),
     ];
     for test in tests {
         match tables.iter().filter(|table| test(names_of(table))).collect::<Vec<_>>().as_slice() {
             [] => {}
             [only] => return Ok(Some(only)),
             several => {
-                let names: Vec<String> = several
-                    .iter()
-                    .map(|table| names_of(table))
-                    .map(|(schema, own)| format!("{schema}.{own}"))
-                    .collect();
+                let names: Vec<String> = several.iter().map(|table| full_name(names_of(table))).collect();
                 return Err(Error::config(format!("`{name}` fits several tables"))
                     .hint(format!("use one of: {}", names.join(", "))));
             }
@@ -37,12 +34,11 @@ pub fn is_named(column: &str, field: &str) -> bool {
 pub fn places(columns: &[impl AsRef<str>], fields: &[String], key: &'static str) -> Result<Vec<usize>> {
     let names = || columns.iter().map(AsRef::as_ref);
     let place = |field: &String| {
-        names().position(|name| name == field).or_else(|| names().position(|name| is_named(name, field))).ok_or_else(
-            || {
-                let error = Error::config(format!("`{key}` names `{field}`, which is no column of the source"));
-                error.hint(format!("use one of: {}", names().take(30).collect::<Vec<_>>().join(", "))).at_key(key)
-            },
-        )
+        let exact = names().position(|name| name == field);
+        exact.or_else(|| names().position(|name| is_named(name, field))).ok_or_else(|| {
+            let error = Error::config(format!("`{key}` names `{field}`, which is no column of the source"));
+            error.hint(format!("use one of: {}", names().take(30).collect::<Vec<_>>().join(", "))).at_key(key)
+        })
     };
     fields.iter().map(place).collect()
 }

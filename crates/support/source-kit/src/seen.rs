@@ -6,7 +6,7 @@ use alluvion_core::{Error, Result, Table};
 use sha2::{Digest, Sha256};
 
 /// The most rows that a bookmark lists.
-pub const MOST: usize = 5000;
+pub const MOST_LISTED: usize = 5000;
 
 pub fn digest(content: &[u8]) -> u64 {
     Sha256::digest(content).iter().take(8).fold(0, |digest, byte| digest << 8 | u64::from(*byte))
@@ -26,12 +26,12 @@ impl Seen {
         Self { earlier, now: Vec::new(), has_overflowed: false }
     }
 
-    pub(crate) fn was_read(&mut self, digest: u64) -> bool {
+    pub fn was_read(&mut self, digest: u64) -> bool {
         self.earlier.get_mut(&digest).filter(|count| **count > 0).map(|count| *count -= 1).is_some()
     }
 
-    pub(crate) fn list(&mut self, digest: u64) {
-        self.has_overflowed |= self.now.len() == MOST;
+    pub fn list(&mut self, digest: u64) {
+        self.has_overflowed |= self.now.len() == MOST_LISTED;
         self.now.extend((!self.has_overflowed).then_some(digest));
     }
 
@@ -39,7 +39,7 @@ impl Seen {
     pub fn finish(self, table: &Table) -> Result<Vec<u64>> {
         if self.has_overflowed && !table.replay_is_safe() {
             return Err(Error::config(format!(
-                "over {MOST} rows lie at the cursor's bookmark or have a null cursor, and append would store them twice"
+                "over {MOST_LISTED} rows lie at the cursor's bookmark or have a null cursor, and append would store them twice"
             ))
             .hint("name the columns that identify a row with `key` (--key), and merge")
             .at_key("cursor"));

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
-use alluvion_core::{Error, Lookback, Output, Position, Result, Table};
+use alluvion_core::{Error, Extract, Lookback, Output, Position, Result, Table};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::seen::MOST;
-use crate::{CursorValue, Seen, TimeFormat, Window, digest, read_position, stored};
+use crate::seen::{MOST_LISTED, Seen};
+use crate::{CursorValue, TimeFormat, Window, digest, read_position, stored};
 
 /// Without a `lookback`, a record is found if it appears within this time of its cursor.
 const LATE_BY: SignedDuration = SignedDuration::from_secs(crate::COMMIT_WAIT_SECONDS);
@@ -22,7 +22,7 @@ struct Stored {
     /// What the cursor is of, and after the last space its name.
     label: String,
     start: Option<String>,
-    /// Of the one list, or of each that `lists` lacks.
+    /// The bookmark of the table's one list, or of each list that `lists` lacks.
     #[serde(flatten)]
     common: Bookmark,
     /// By a digest of the list's name.
@@ -49,13 +49,12 @@ pub struct Terms<'a> {
     pub cursor: String,
     /// The least value that is wanted.
     pub start: Option<&'a str>,
-    pub resume_from: Option<&'a str>,
     pub lookback: Option<Lookback>,
     pub format: Option<&'a TimeFormat>,
 }
 
 impl Terms<'_> {
-    fn mark(&self, text: Option<&str>) -> Option<CursorValue> {
+    fn parse(&self, text: Option<&str>) -> Option<CursorValue> {
         text.map(|text| CursorValue::new(text, self.format))
     }
 }
@@ -63,19 +62,24 @@ impl Terms<'_> {
 /// One read of a table: of its one list, or of a list for each parent, each of which has a bookmark of its own.
 pub struct Bookmarks<'a> {
     terms: Terms<'a>,
+    /// The read goes on where another tool has stopped.
+    resumes: bool,
     earlier: Stored,
     /// Whether the read gives all records from `start` on.
     pub is_whole: bool,
     /// The earlier `start` of an appended table, if the present one lies before it.
     filled_from: Option<CursorValue>,
-    /// Those of the lists that have been read.
+    /// The new bookmarks of the lists that have been read.
     closed: Mutex<BTreeMap<Option<String>, Bookmark>>,
 }
 
 impl<'a> Bookmarks<'a> {
     pub fn new(terms: Terms<'a>, position: Option<&Position>, output: &mut dyn Output) -> Result<Self> {
         let (label, appends) = (format!("{} {}", terms.source, terms.cursor), !terms.table.replay_is_safe());
-        let mut earlier = position.map(read_position::<Stored>).transpose()?;
+        let is_incremental = terms.table.extract == Extract::Incremental;
+        let resume_from = terms.table.resume_from.clone().filter(|_| is_incremental && output.takes_over());
+        let resumes = resume_from.is_some();
+        let mut earlier = position.filter(|_| is_incremental).map(read_position::<Stored>).transpose()?;
         if let Some(stale) = earlier.take_if(|earlier| earlier.label != label) {
             if appends && stale.label.rsplit_once(' ').is_some_and(|(source, _)| source == terms.source) {
                 return Err(Error::config("the cursor is another one, and append would store every record again")
@@ -84,30 +88,30 @@ impl<'a> Bookmarks<'a> {
             }
             output.warn(Window::STALE.to_owned());
         }
-        let earlier_start = earlier.as_ref().and_then(|earlier| terms.mark(earlier.start.as_deref()));
-        let filled_from = earlier_start.filter(|own| terms.mark(terms.start).is_none_or(|start| start < *own));
+        let earlier_start = earlier.as_ref().and_then(|earlier| terms.parse(earlier.start.as_deref()));
+        let filled_from = earlier_start.filter(|own| terms.parse(terms.start).is_none_or(|start| start < *own));
         if filled_from.is_some() {
             output.warn("`start` is earlier than it was, so every record is read again from there".to_owned());
             earlier.take_if(|_| !appends);
         }
-        let is_whole = earlier.is_none() && terms.resume_from.is_none();
-        let common = Bookmark { high: terms.resume_from.map(str::to_owned), ..Bookmark::default() };
+        let is_whole = earlier.is_none() && !resumes;
+        let common = Bookmark { high: resume_from, ..Bookmark::default() };
         let earlier = earlier.unwrap_or_else(|| Stored { label, common, ..Stored::default() });
         let filled_from = filled_from.filter(|_| appends);
-        Ok(Self { terms, earlier, is_whole, filled_from, closed: Mutex::default() })
+        Ok(Self { terms, resumes, earlier, is_whole, filled_from, closed: Mutex::default() })
     }
 
     /// Begins the table's one list, or the one of this name.
     pub fn open(&self, list: Option<&str>) -> Result<Watermark<'_>> {
         let (terms, list) = (&self.terms, list.map(|name| format!("{:x}", digest(name.as_bytes()))));
         // One bookmark for all parents says nothing of a parent that has appeared since, and a merge can do without it.
-        let starts_anew = list.is_some() && terms.table.replay_is_safe() && terms.resume_from.is_none();
+        let starts_anew = list.is_some() && terms.table.replay_is_safe() && !self.resumes;
         let otherwise = if starts_anew { &NO_BOOKMARK } else { &self.earlier.common };
         let earlier = list.as_ref().and_then(|list| self.earlier.lists.get(list)).unwrap_or(otherwise);
-        let (start, high) = (terms.mark(terms.start), terms.mark(earlier.high.as_deref()));
+        let (start, high) = (terms.parse(terms.start), terms.parse(earlier.high.as_deref()));
         let reached = match terms.lookback {
             Some(_) => high.as_ref().map(|high| high.lowered(terms.lookback)).transpose()?,
-            None => terms.mark(earlier.floor.as_deref()).or_else(|| high.clone()),
+            None => terms.parse(earlier.floor.as_deref()).or_else(|| high.clone()),
         };
         let loaded = self.filled_from.clone().zip(reached.clone()).map(|(from, to)| from..to);
         Ok(Watermark {
@@ -164,7 +168,7 @@ pub struct Watermark<'b> {
     seen: Seen,
     /// The records with the greatest cursors, and those with none.
     newest: BinaryHeap<Reverse<(bool, Option<CursorValue>, u64)>>,
-    /// Apart from those, all that are appended while records may still appear among them.
+    /// Under append, the records so recent that others may still appear among them. They are not in `newest`.
     recent: Vec<(Timestamp, u64)>,
 }
 
@@ -198,7 +202,7 @@ impl Watermark<'_> {
             Some((time, late_from)) if time >= late_from => self.recent.push((time, digest)),
             _ => self.newest.push(Reverse((cursor.is_none(), cursor, digest))),
         }
-        if self.newest.len() > MOST + 1 {
+        if self.newest.len() > MOST_LISTED + 1 {
             self.newest.pop();
         }
         Ok(!self.seen.was_read(digest))

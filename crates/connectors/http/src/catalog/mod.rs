@@ -10,7 +10,7 @@ use alluvion_http_client::{Request, Url, add_param, set_param};
 use alluvion_source_kit::{CursorValue, TimeFormat};
 use serde_json::{Value, json};
 
-use self::template::{CURSOR, PARENT, Values, placeholders};
+use self::template::{CURSOR, PARENT, Values, link_field, placeholders};
 use crate::config::{EndpointOptions, Method, Paginate, Style};
 use crate::fields::{Scalar, json_in};
 
@@ -25,11 +25,6 @@ pub struct Endpoint {
 
 fn refuse(key: &'static str, message: impl Into<String>, hint: &str) -> Result<()> {
     Err(Error::config(message).hint(hint).at_key(key))
-}
-
-/// The field that a child's records get for a placeholder: `_parent_id` for `{parent.id}`.
-fn link_field(placeholder: &str) -> String {
-    format!("_{}", placeholder.replace('.', "_").replace("__", "_"))
 }
 
 /// Every text of the request that may have placeholders.
@@ -52,12 +47,8 @@ impl Endpoint {
     pub fn new(table: Table, options: EndpointOptions) -> Result<Self> {
         let names =
             templates(&options).iter().flat_map(|text| placeholders(text)).map(|(_, name)| name.to_owned()).collect();
-        let format = options
-            .cursor_format
-            .as_deref()
-            .map(TimeFormat::parse)
-            .transpose()
-            .map_err(|error| error.at_key("cursor_format"))?;
+        let format = options.cursor_format.as_deref().map(TimeFormat::parse);
+        let format = format.transpose().map_err(|error| error.at_key("cursor_format"))?;
         let endpoint = Self { table, paginate: options.paginate.clone().unwrap_or_default(), options, format, names };
         endpoint.check_request()?;
         endpoint.check_values()?;
@@ -77,7 +68,7 @@ impl Endpoint {
                 format!("the table `{}` has no `path`", self.table.source.name),
                 "add one like `path: /orders`",
             ),
-            (Some(path), ..) if path.split('?').next().is_some_and(|path| path.contains("://")) => {
+            _ if self.options.path_and_query().0.contains("://") => {
                 refuse("path", "`path` is a whole URL", "give the part after `base_url`")
             }
             (_, true, false) => refuse(
@@ -105,7 +96,7 @@ impl Endpoint {
 
     fn check_values(&self) -> Result<()> {
         let EndpointOptions { path, params, empty_on, .. } = &self.options;
-        let in_braces = params
+        let mut texts = params
             .iter()
             .flatten()
             .filter_map(|(_, value)| value.as_str())
@@ -116,7 +107,7 @@ impl Endpoint {
                 && name.chars().all(|letter| letter.is_alphanumeric() || "_.".contains(letter))
                 && placeholders(text).next().is_none()
         };
-        match in_braces.into_iter().find(is_misspelt) {
+        match texts.find(is_misspelt) {
             Some(text) => {
                 refuse("path", format!("`{text}` is no placeholder"), "those are {cursor} and {parent.FIELD}")
             }
@@ -212,12 +203,9 @@ impl Endpoint {
         self.names.iter().filter(|name| name.starts_with(PARENT))
     }
 
-    pub fn start(&self) -> Option<CursorValue> {
-        self.options
-            .start
-            .as_deref()
-            .filter(|_| !self.table.cursor.is_empty())
-            .map(|start| CursorValue::new(start, self.format.as_ref()))
+    /// `start` means nothing without a cursor.
+    pub fn start(&self) -> Option<&str> {
+        self.options.start.as_deref().filter(|_| !self.table.cursor.is_empty())
     }
 
     /// The key's values, but for those that link to a parent.
@@ -240,35 +228,24 @@ impl Endpoint {
 
     /// With `{cursor}` at this floor.
     pub fn values_from(&self, floor: Option<&CursorValue>, mut values: Values) -> Values {
-        let spelled = floor.map(|floor| floor.spelled(self.format.as_ref()));
-        values
-            .0
-            .extend(spelled.map(|text| (CURSOR.to_owned(), Scalar { is_string: text.parse::<f64>().is_err(), text })));
+        if let Some(text) = floor.map(|floor| floor.spelled(self.format.as_ref())) {
+            values.0.push((CURSOR.to_owned(), Scalar { is_string: text.parse::<f64>().is_err(), text }));
+        }
         values
     }
 
-    /// The values that a record of the parent gives, and the members that link its children to it, as JSON. None if
-    /// one of them is null, so that it has no children.
-    pub fn values_of_parent(&self, record: &str) -> Result<Option<(Values, String)>> {
+    /// The values that a record of the parent gives. None if one of them is null, so that it has no children.
+    pub fn values_of_parent(&self, record: &str) -> Result<Option<Values>> {
         if self.parent_names().any(|name| json_in(record, &name[PARENT.len()..]) == Some("null")) {
             return Ok(None);
         }
-        let value = |name: &String| {
+        let parent = self.options.parent.as_deref().unwrap_or_default();
+        let value = |name: &String| match Scalar::in_record(record, &name[PARENT.len()..]) {
             // In a path, these would lead to another resource.
-            let value = Scalar::in_record(record, &name[PARENT.len()..])
-                .filter(|value| !matches!(value.text.as_str(), "" | "." | ".."));
-            let lacks = || {
-                Error::data(format!(
-                    "a record of {} has no usable value for {{{name}}}",
-                    self.options.parent.as_deref().unwrap_or_default()
-                ))
-            };
-            Ok((name.clone(), value.ok_or_else(lacks)?))
+            Some(value) if !matches!(value.text.as_str(), "" | "." | "..") => Ok((name.clone(), value)),
+            _ => Err(Error::data(format!("a record of {parent} has no usable value for {{{name}}}"))),
         };
-        let values: Vec<(String, Scalar)> = self.parent_names().map(value).collect::<Result<_>>()?;
-        let links: Vec<String> =
-            values.iter().map(|(name, value)| format!("{}:{}", Value::from(link_field(name)), value.json())).collect();
-        Ok(Some((Values(values), links.join(","))))
+        Ok(Some(Values(self.parent_names().map(value).collect::<Result<_>>()?)))
     }
 
     /// A URL from the server has all its parameters already.
@@ -293,11 +270,8 @@ impl Endpoint {
             },
         }
         if body.is_some() || *method == Some(Method::Post) {
-            request = request.with_body(
-                "POST",
-                "application/json",
-                body.map(|body| body.to_string().into_bytes()).unwrap_or_default(),
-            );
+            let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
+            request = request.with_body("POST", "application/json", body);
         }
         for (name, value) in headers.iter().flatten().filter_map(|(name, value)| Some((name, values.in_header(value)?)))
         {
@@ -319,12 +293,8 @@ impl Endpoint {
             .ok_or_else(|| Error::bug("a placeholder of the path has no value"))?;
         let (mut url, (path, query)) = (base.clone(), filled.split_once('?').unwrap_or((&filled, "")));
         url.set_path(&format!("{}/{}", base.path().trim_end_matches('/'), path.trim_start_matches('/')));
-        let query = [base.query().unwrap_or_default(), query]
-            .into_iter()
-            .filter(|part| !part.is_empty())
-            .collect::<Vec<_>>()
-            .join("&");
-        url.set_query(Some(query.as_str()).filter(|query| !query.is_empty()));
+        let queries = [base.query().unwrap_or_default(), query].into_iter().filter(|part| !part.is_empty());
+        url.set_query(queries.map(str::to_owned).reduce(|first, second| format!("{first}&{second}")).as_deref());
         for (name, given) in self.options.params.iter().flatten() {
             let texts =
                 given.as_array().map_or(std::slice::from_ref(given), Vec::as_slice).iter().filter_map(Scalar::of);

@@ -34,7 +34,7 @@ pub fn of_table(source: &HttpSource, table: &Endpoint) -> Result<String> {
     while let Some(endpoint) = next {
         // A bookmark notices an earlier `start` by itself, and a later one takes no rows away.
         let start = endpoint.options.start.as_ref().filter(|_| table.table.extract != Extract::Incremental);
-        requests.push(json!([of_request(&source.client.base, endpoint), lasting(&json!(start), endpoint)]));
+        requests.push(json!([of_request(&source.client.base, endpoint), stable_part(&json!(start), endpoint)]));
         next = endpoint.options.parent.as_deref().map(|parent| source.endpoint(parent)).transpose()?;
     }
     Ok(Value::from(requests).to_string())
@@ -42,8 +42,7 @@ pub fn of_table(source: &HttpSource, table: &Endpoint) -> Result<String> {
 
 pub fn of_request(base: &Url, endpoint: &Endpoint) -> Value {
     let options = &endpoint.options;
-    let path = options.path.as_deref().unwrap_or_default();
-    let (path, query) = path.split_once('?').unwrap_or((path, ""));
+    let (path, query) = options.path_and_query();
     let pairs = base.query().unwrap_or_default().split('&').chain(query.split('&')).filter(|pair| !pair.is_empty());
     let in_url: Vec<Value> = pairs
         .map(|pair| pair.split_once('=').unwrap_or((pair, "")))
@@ -52,26 +51,26 @@ pub fn of_request(base: &Url, endpoint: &Endpoint) -> Value {
     let headers = options.headers.iter().flatten().filter(|(name, _)| !is_secret_name(name));
     let headers: Value = headers.map(|(name, value)| (name.to_lowercase(), value.as_str())).collect();
     let params = options.params.clone().unwrap_or_default();
-    let mut request = lasting(&json!([path, in_url, params, headers, options.body, options.records]), endpoint);
+    let mut request = stable_part(&json!([path, in_url, params, headers, options.body, options.records]), endpoint);
     request.sort_all_objects();
     request
 }
 
-fn lasting(value: &Value, endpoint: &Endpoint) -> Value {
+fn stable_part(value: &Value, endpoint: &Endpoint) -> Value {
     let is_kept = |name: &str| !(is_incidental(name) || (endpoint.options.paginate.is_some() && is_size_name(name)));
     match value {
         Value::Object(members) => members
             .iter()
             .filter(|(name, _)| is_kept(name))
-            .map(|(name, inner)| (name.clone(), lasting(inner, endpoint)))
+            .map(|(name, inner)| (name.clone(), stable_part(inner, endpoint)))
             .collect(),
-        Value::Array(items) => items.iter().map(|item| lasting(item, endpoint)).collect(),
+        Value::Array(items) => items.iter().map(|item| stable_part(item, endpoint)).collect(),
         scalar => {
             let text = scalar.as_str().map_or_else(|| scalar.to_string(), str::to_owned);
             let moves = |name, value| endpoint.table.extract == Extract::Incremental && is_time(name, value);
-            let passing =
+            let unstable =
                 endpoint.options.variables.iter().filter(|(name, value)| is_incidental(name) || moves(name, value));
-            passing.fold(text, |text, (_, value)| text.replace(value, "")).into()
+            unstable.fold(text, |text, (_, value)| text.replace(value, "")).into()
         }
     }
 }

@@ -19,6 +19,11 @@ pub fn placeholders(text: &str) -> impl Iterator<Item = (Range<usize>, &str)> {
     })
 }
 
+/// The field that a child's records get for a placeholder: `_parent_id` for `{parent.id}`.
+pub fn link_field(placeholder: &str) -> String {
+    format!("_{}", placeholder.replace('.', "_").replace("__", "_"))
+}
+
 /// By the placeholders' names. Text with a placeholder that has no value comes out as none.
 #[derive(Debug, Clone, Default)]
 pub struct Values(pub Vec<(String, Scalar)>);
@@ -26,6 +31,12 @@ pub struct Values(pub Vec<(String, Scalar)>);
 impl Values {
     fn get(&self, name: &str) -> Option<&Scalar> {
         self.0.iter().rfind(|(own, _)| own == name).map(|(_, value)| value)
+    }
+
+    /// The members that link a child's records to the parent with these values, as JSON without the braces.
+    pub fn links(&self) -> String {
+        let member = |(name, value): &(String, Scalar)| format!("{}:{}", Value::from(link_field(name)), value.json());
+        self.0.iter().map(member).collect::<Vec<_>>().join(",")
     }
 
     fn fill_with(&self, text: &str, escape: impl Fn(&str) -> String) -> Option<String> {

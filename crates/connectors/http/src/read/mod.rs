@@ -1,4 +1,5 @@
-//! One read of a table. A child's reads its parent's list for itself, so neither bookmark can get ahead of the other's rows.
+//! One read of a table. A child table reads its parent's list for itself, so neither bookmark can get ahead of the
+//! other's rows.
 
 pub mod lengths;
 pub mod page;
@@ -14,7 +15,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use alluvion_core::{Change, Class, Error, Extract, Extracted, Output, Position, Result, Stop, Table};
-use alluvion_source_kit::{Bookmarks, JsonBlocks, Terms, digest};
+use alluvion_source_kit::{Bookmarks, CursorValue, JsonBlocks, Terms, digest};
 use crossbeam_channel::{RecvTimeoutError, bounded};
 use jiff::Timestamp;
 
@@ -32,26 +33,25 @@ pub fn run(
     output: &mut dyn Output,
 ) -> Result<Extracted> {
     let (endpoint, is_incremental) = (source.endpoint(&table.source.name)?, table.extract == Extract::Incremental);
-    let marked = match &endpoint.options.parent {
+    let cursor_owner = match &endpoint.options.parent {
         Some(parent) if endpoint.follows_parents_cursor() => source.endpoint(parent)?,
         _ => endpoint,
     };
     let terms = Terms {
         table,
-        source: format!("{} {}", table.source.origin, marked.table.source.origin),
-        cursor: marked.table.cursor.concat(),
-        start: marked.options.start.as_deref().filter(|_| !marked.table.cursor.is_empty()),
-        resume_from: table.resume_from.as_deref().filter(|_| is_incremental && output.takes_over()),
-        lookback: table.lookback.or(marked.table.lookback),
-        format: marked.format.as_ref(),
+        source: format!("{} {}", table.source.origin, cursor_owner.table.source.origin),
+        cursor: cursor_owner.table.cursor.concat(),
+        start: cursor_owner.start(),
+        lookback: table.lookback.or(cursor_owner.table.lookback),
+        format: cursor_owner.format.as_ref(),
     };
     let reader = Reader {
         source,
-        marked,
-        bookmarks: Bookmarks::new(terms, position.filter(|_| is_incremental).and_then(lengths::bookmark_in), output)?,
+        cursor_owner,
+        bookmarks: Bookmarks::new(terms, position.and_then(lengths::bookmark_in), output)?,
         lengths: Lengths::default(),
         is_incremental,
-        is_exact: !table.replay_is_safe() || !marked.sends_cursor(),
+        is_exact: !table.replay_is_safe() || !cursor_owner.sends_cursor(),
         is_preview: output.is_preview(),
         has_records: AtomicBool::new(false),
         has_cursors: AtomicBool::new(false),
@@ -74,7 +74,7 @@ pub fn run(
     };
     blocks.flush(output)?;
     if reader.has_records.into_inner() && !reader.has_cursors.into_inner() {
-        output.warn(format!("no record has a value for the cursor `{}`", marked.table.cursor.concat()));
+        output.warn(format!("no record has a value for the cursor `{}`", cursor_owner.table.cursor.concat()));
     }
     if !is_sure {
         output.warn("the list was cut short by `max_pages`, so its bookmark has not moved".to_owned());
@@ -94,14 +94,14 @@ pub fn run(
 struct Reader<'r> {
     source: &'r HttpSource,
     /// The table whose cursor counts: the one that is read, or its parent.
-    marked: &'r Endpoint,
+    cursor_owner: &'r Endpoint,
     bookmarks: Bookmarks<'r>,
     lengths: Lengths,
     is_incremental: bool,
     /// Whether records below the floor are left out. Otherwise the API has chosen them, and may know better.
     is_exact: bool,
     is_preview: bool,
-    /// Of the marked table, if that has a cursor.
+    /// Whether `cursor_owner` has a cursor and has given any record, and whether any had a value for it.
     has_records: AtomicBool,
     has_cursors: AtomicBool,
 }
@@ -110,24 +110,20 @@ impl Reader<'_> {
     fn all(&self, endpoint: &Endpoint, stop: &Stop, take: Take<'_>) -> Result<Ending> {
         match &endpoint.options.parent {
             Some(parent) => self.children(endpoint, self.source.endpoint(parent)?, stop, take),
-            None => self.list(endpoint, &Values::default(), None, stop, take),
+            None => self.list(endpoint, &Values::default(), stop, take),
         }
     }
 
-    /// The records of one list: for a child, that of the parent with these values and links.
-    fn list(
-        &self,
-        endpoint: &Endpoint,
-        values: &Values,
-        links: Option<&str>,
-        stop: &Stop,
-        take: Take<'_>,
-    ) -> Result<Ending> {
+    /// The records of one list: for a child, that of the parent with these values.
+    fn list(&self, endpoint: &Endpoint, values: &Values, stop: &Stop, take: Take<'_>) -> Result<Ending> {
+        let links = endpoint.options.parent.is_some().then(|| values.links());
+        let links = links.as_deref();
         let walk =
             Walk { client: &self.source.client, endpoint, lengths: &self.lengths, stop, is_preview: self.is_preview };
         let link = |records: Vec<String>| records.into_iter().map(move |record| linked(record, links));
-        if !std::ptr::eq(endpoint, self.marked) || endpoint.table.cursor.is_empty() {
-            return walk.run(values, endpoint.start(), &mut |records, time| take(link(records).collect(), time));
+        if !std::ptr::eq(endpoint, self.cursor_owner) || endpoint.table.cursor.is_empty() {
+            let start = endpoint.start().map(|start| CursorValue::new(start, endpoint.format.as_ref()));
+            return walk.run(values, start, &mut |records, time| take(link(records).collect(), time));
         }
         let mut watermark = self.bookmarks.open(links)?;
         let ending = walk.run(values, watermark.floor.clone(), &mut |records, time| {
@@ -149,19 +145,20 @@ impl Reader<'_> {
 
     /// One thread lists the parents, several request their children, and this one hands those on.
     fn children(&self, child: &Endpoint, parent: &Endpoint, stop: &Stop, take: Take<'_>) -> Result<Ending> {
-        enum News {
+        enum Message {
             Records(Vec<String>, Timestamp),
             End(Result<Ending>),
         }
         let (halt, halted) = (&Stop::default(), || Error::new(Class::Stopped, "the read has ended"));
-        let ((offer, offered), (tell, news)) = (bounded::<(Values, String)>(256), bounded(1));
+        let ((offer, offered), (tell, news)) = (bounded::<Values>(256), bounded(1));
         std::thread::scope(|scope| {
             for (offered, tell) in std::iter::repeat_n((offered, tell.clone()), child.options.concurrency.unwrap_or(4))
             {
                 scope.spawn(move || {
-                    offered.iter().try_for_each(|(values, links)| {
-                        let mut pass_on = |records, time| tell.send(News::Records(records, time)).map_err(|_| halted());
-                        tell.send(News::End(self.list(child, &values, Some(&links), halt, &mut pass_on))).ok()
+                    offered.iter().try_for_each(|values| {
+                        let mut pass_on =
+                            |records, time| tell.send(Message::Records(records, time)).map_err(|_| halted());
+                        tell.send(Message::End(self.list(child, &values, halt, &mut pass_on))).ok()
                     })
                 });
             }
@@ -171,18 +168,18 @@ impl Reader<'_> {
                     records.iter().try_for_each(|record| {
                         let values = child
                             .values_of_parent(record)?
-                            .filter(|(_, links)| requested.insert(digest(links.as_bytes())));
+                            .filter(|values| requested.insert(digest(values.links().as_bytes())));
                         values.map_or(Ok(()), |values| offer.send(values).map_err(|_| halted()))
                     })
                 });
-                drop(tell.send(News::End(ended)));
+                drop(tell.send(Message::End(ended)));
             });
             let (mut ending, news) = (Ending::Whole, news);
             let mut gather = || loop {
                 stop.check()?;
                 match news.recv_timeout(Duration::from_millis(50)) {
-                    Ok(News::Records(records, time)) => take(records, time)?,
-                    Ok(News::End(ended)) => ending = ending.max(ended?),
+                    Ok(Message::Records(records, time)) => take(records, time)?,
+                    Ok(Message::End(ended)) => ending = ending.max(ended?),
                     Err(RecvTimeoutError::Timeout) => {}
                     Err(RecvTimeoutError::Disconnected) => return Ok(ending),
                 }

@@ -2,13 +2,12 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use alluvion_core::{Class, Error, Result, Stop};
-use alluvion_http_client::{Client, Reply, Request, Url};
-use jiff::Timestamp;
+use alluvion_core::{Class, Error, Result};
+use alluvion_http_client::{Reply, Request, Url};
 use serde_json::{Map, Value};
 
 use super::records;
-use crate::catalog::Endpoint;
+use super::walk::{Take, Walk};
 
 /// Records are held back until their page is whole, or they have this size.
 const HELD_BYTES: usize = 4 << 20;
@@ -18,7 +17,7 @@ pub struct Page {
     pub is_blank: bool,
     pub url: Url,
     pub count: u64,
-    /// Of its records.
+    /// A hash of its records.
     pub digest: u64,
     pub last: Option<String>,
     /// The response without its records.
@@ -34,61 +33,53 @@ impl Page {
     }
 }
 
-/// `take` gets the records, with the server's time.
-pub fn fetch(
-    client: &Client,
-    endpoint: &Endpoint,
-    request: &Request,
-    stop: &Stop,
-    take: &mut dyn FnMut(Vec<String>, Timestamp) -> Result<()>,
-) -> Result<Page> {
-    client
-        .fetch(request, stop, |reply| {
-            let is_blank = reply.status == 204
-                || endpoint.options.empty_on.iter().flatten().any(|status| *status == u64::from(reply.status));
-            match reply.status {
-                _ if is_blank => {}
-                202 => return Err(Error::transient("202 Accepted: the answer is not ready")),
-                404 if endpoint.options.parent.is_some() => {
-                    return Err(reply
-                        .refusal()
-                        .hint("check `path`; if some parents have no such list, set `empty_on: [404]`"));
-                }
-                _ if !reply.is_success() => return Err(reply.refusal()),
-                _ => {}
+pub fn fetch(walk: &Walk<'_>, request: &Request, take: Take<'_>) -> Result<Page> {
+    let endpoint = walk.endpoint;
+    let outcome = walk.client.fetch(request, walk.stop, |reply| {
+        let is_blank = reply.status == 204
+            || endpoint.options.empty_on.iter().flatten().any(|status| *status == u64::from(reply.status));
+        match reply.status {
+            _ if is_blank => {}
+            202 => return Err(Error::transient("202 Accepted: the answer is not ready")),
+            404 if endpoint.options.parent.is_some() => {
+                let hint = "check `path`; if some parents have no such list, set `empty_on: [404]`";
+                return Err(reply.refusal().hint(hint));
             }
-            let (mut held, mut bytes, mut count, mut hasher, time) =
-                (Vec::new(), 0, 0, DefaultHasher::new(), reply.time());
-            let mut has_handed_on = false;
-            let mut hold = |record: String| {
-                if bytes > HELD_BYTES {
-                    (bytes, has_handed_on) = (0, true);
-                    take(std::mem::take(&mut held), time)?;
-                }
-                record.hash(&mut hasher);
-                (bytes, count) = (bytes + record.len(), count + 1);
-                held.push(record);
-                Ok(())
-            };
-            let rest =
-                match if is_blank { Ok(Value::Null) } else { records::split(reply, &endpoint.options, &mut hold) } {
-                    // Another try would give some records twice, so the whole read has to start again.
-                    Err(error) if has_handed_on && error.class == Class::Transient => return Ok(Err(error)),
-                    rest => rest?,
-                };
-            let page = Page {
-                is_blank,
-                url: reply.url.clone(),
-                count,
-                digest: hasher.finish(),
-                last: held.last().cloned(),
-                rest,
-                next_link: next_link(reply),
-                headers: reply.all_headers().map(|(name, value)| (name.to_owned(), value.into())).collect(),
-            };
-            Ok(Ok::<_, Error>((page, held, time)))
-        })?
-        .and_then(|(page, held, time)| take(held, time).map(|()| page))
+            _ if !reply.is_success() => return Err(reply.refusal()),
+            _ => {}
+        }
+        let (mut held, mut bytes, mut count) = (Vec::new(), 0, 0);
+        let (mut hasher, time) = (DefaultHasher::new(), reply.time());
+        let mut has_handed_on = false;
+        let mut hold = |record: String| {
+            if bytes > HELD_BYTES {
+                (bytes, has_handed_on) = (0, true);
+                take(std::mem::take(&mut held), time)?;
+            }
+            record.hash(&mut hasher);
+            (bytes, count) = (bytes + record.len(), count + 1);
+            held.push(record);
+            Ok(())
+        };
+        let rest = match if is_blank { Ok(Value::Null) } else { records::split(reply, &endpoint.options, &mut hold) } {
+            // Another try would give some records twice, so the whole read has to start again.
+            Err(error) if has_handed_on && error.class == Class::Transient => return Ok(Err(error)),
+            rest => rest?,
+        };
+        let page = Page {
+            is_blank,
+            url: reply.url.clone(),
+            count,
+            digest: hasher.finish(),
+            last: held.last().cloned(),
+            rest,
+            next_link: next_link(reply),
+            headers: reply.all_headers().map(|(name, value)| (name.to_owned(), value.into())).collect(),
+        };
+        Ok(Ok::<_, Error>((page, held, time)))
+    });
+    let (page, held, time) = outcome??;
+    take(held, time).map(|()| page)
 }
 
 /// Reads `<url>; rel="next last", <url>; rel=prev`. A URL may have commas and semicolons.

@@ -1,12 +1,12 @@
 //! What a page says of the next one. Only the API's own word ends a list, or a page without records: never a short one.
 
 use alluvion_core::{Error, Result};
-use alluvion_http_client::Url;
+use alluvion_http_client::{Url, is_http};
 use serde_json::Value;
 
 use super::page::Page;
 use crate::config::{Paginate, Style};
-use crate::fields::{Scalar, in_value, plain};
+use crate::fields::{Scalar, count_in, in_value, plain};
 
 pub const CHECK: &str = "check `paginate` against the response";
 
@@ -68,7 +68,7 @@ impl Paginate {
         self.header.as_ref().map_or_else(|| in_value(&page.rest, self.path()), |name| page.header(name))
     }
 
-    /// The next URL or token in the response. A body can take back one that is not text.
+    /// The next URL or token in the response. One that is not text can be sent back only in a body.
     fn given(&self, page: &Page) -> Result<Option<Scalar>> {
         let Some(value) = self.place_in(page) else { return Ok(None) };
         let text = value.to_string();
@@ -95,9 +95,7 @@ impl Paginate {
 
     pub fn total_of(&self, page: &Page) -> Option<u64> {
         let in_header = self.total_header.as_ref().and_then(|name| page.header(name));
-        let total = Scalar::of(in_header.or_else(|| in_value(&page.rest, self.total.as_ref()?))?)?;
-        // Content-Range has it after a slash.
-        total.text.rsplit('/').next()?.parse().ok()
+        count_in(in_header.or_else(|| in_value(&page.rest, self.total.as_ref()?))?)
     }
 
     pub fn next_step(&self, step: &Step, page: &Page) -> Result<Option<Step>> {
@@ -106,7 +104,7 @@ impl Paginate {
             return Ok(None);
         }
         let url = |link: &str| {
-            let url = page.url.join(link).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+            let url = page.url.join(link).ok().filter(is_http);
             url.map(Step::Url).ok_or_else(|| Error::data("the link to the next page is not a URL"))
         };
         let next = match (self.style, step, &self.last_record) {
@@ -133,11 +131,8 @@ impl Paginate {
     }
 
     fn has_more(&self, page: &Page) -> Result<Option<bool>> {
-        let Some((path, means_more)) =
-            self.has_more.as_ref().map(|path| (path, true)).or(self.is_last.as_ref().map(|path| (path, false)))
-        else {
-            return Ok(None);
-        };
+        let Some(path) = self.has_more.as_ref().or(self.is_last.as_ref()) else { return Ok(None) };
+        let means_more = self.has_more.is_some();
         match in_value(&page.rest, path).and_then(Scalar::of).as_ref().map(|flag| flag.text.as_str()) {
             Some("true" | "1") => Ok(Some(means_more)),
             Some("false" | "0") => Ok(Some(!means_more)),

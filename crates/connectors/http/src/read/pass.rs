@@ -17,7 +17,7 @@ use crate::config::Style;
 
 /// Of a longer list, only so many keys are remembered.
 pub const MOST_KEYS: usize = 3_000_000;
-/// In a row. An API that filters after it has paged gives some.
+/// The limit on empty pages in a row. An API that filters after it has paged gives some.
 const MOST_EMPTY_PAGES: u32 = 100;
 
 /// What has been handed on, through all passes.
@@ -80,10 +80,10 @@ impl Gap {
 #[derive(Default)]
 pub struct Pass {
     pub count: u64,
-    /// The one that the API has declared last, and the least.
+    /// The total that the API has declared last, and the least that it has declared.
     total: Option<u64>,
     pub least_total: Option<u64>,
-    /// Of a list without `paginate` that does not say that it is whole.
+    /// The length of a list without `paginate` that does not say that it is whole.
     pub doubtful_length: Option<u64>,
     pub is_cut_short: bool,
     pub last_cursor: Option<CursorValue>,
@@ -101,7 +101,7 @@ pub struct Pass {
     gap: Gap,
     has_shifted: bool,
     is_positional: bool,
-    /// Of its keys, in their order.
+    /// A hash of its keys, in their order.
     order: DefaultHasher,
 }
 
@@ -138,8 +138,8 @@ impl Pass {
     }
 
     pub fn run(walk: &Walk<'_>, values: &Values, given: &mut Given, take: Take<'_>) -> Result<Self> {
-        let (endpoint, paginate, mut pass) =
-            (walk.endpoint, &walk.endpoint.paginate, Self { first_page: given.pages + 1, ..Self::default() });
+        let (endpoint, paginate) = (walk.endpoint, &walk.endpoint.paginate);
+        let mut pass = Self { first_page: given.pages + 1, ..Self::default() };
         let (mut step, mut steps) = (paginate.first_step(), HashSet::new());
         for number in 1.. {
             given.pages += 1;
@@ -166,10 +166,8 @@ impl Pass {
             let Some(next) = pass.after(endpoint, &page, &step, number).map_err(in_place)? else { break };
             steps.insert(given.hasher.hash_one(format!("{step:?}")));
             if steps.contains(&given.hasher.hash_one(format!("{next:?}"))) {
-                return Err(in_place(
-                    Error::data("it leads to a page that has been read")
-                        .hint("set `has_more` under `paginate` if the API has such a flag"),
-                ));
+                let hint = "set `has_more` under `paginate` if the API has such a flag";
+                return Err(in_place(Error::data("it leads to a page that has been read").hint(hint)));
             }
             if walk.is_preview || paginate.max_pages.is_some_and(|most| number >= most) {
                 pass.is_cut_short = !(matches!(next, Step::Count(_)) && pass.has_reached_total());
@@ -178,8 +176,8 @@ impl Pass {
             let overlaps =
                 paginate.style == Style::Offset && paginate.overlap != Some(false) && page.count + overlap > 1;
             pass.joint = page.last.filter(|_| overlaps).map(|last| given.identity(endpoint, &last));
-            (pass.has_overlapped, pass.is_positional) =
-                (pass.has_overlapped || overlaps, pass.is_positional || paginate.is_positional(&next));
+            pass.has_overlapped |= overlaps;
+            pass.is_positional |= paginate.is_positional(&next);
             step = next;
         }
         Ok(pass)
@@ -195,34 +193,34 @@ impl Pass {
         take: Take<'_>,
     ) -> Result<Option<Page>> {
         let mut held = Vec::new();
-        let page = page::fetch(walk.client, walk.endpoint, request, walk.stop, &mut |records, time| {
+        let page = page::fetch(walk, request, &mut |records, time| {
             if is_probe {
                 held.push((records, time));
                 return Ok(());
             }
-            take(self.sift(walk.endpoint, records, given), time)
+            take(self.keep_new(walk.endpoint, records, given), time)
         });
         let page = match page {
             Err(error) if is_probe && matches!(error.class, Class::System | Class::Data) => return Ok(None),
             Ok(page) if is_probe && self.digests.contains(&page.digest) => return Ok(None),
             page => page?,
         };
-        held.into_iter().try_for_each(|(records, time)| take(self.sift(walk.endpoint, records, given), time))?;
+        held.into_iter().try_for_each(|(records, time)| take(self.keep_new(walk.endpoint, records, given), time))?;
         self.has_shifted |= self.joint.take().is_some();
         Ok(Some(page))
     }
 
-    fn sift(&mut self, endpoint: &Endpoint, mut records: Vec<String>, given: &mut Given) -> Vec<String> {
+    fn keep_new(&mut self, endpoint: &Endpoint, mut records: Vec<String>, given: &mut Given) -> Vec<String> {
         if let Some(first) = self.joint.take_if(|_| !records.is_empty()) {
             let is_joined = given.identity(endpoint, &records[0]) == first;
             self.has_shifted |= !is_joined;
             records.drain(..usize::from(is_joined));
         }
-        records.retain(|record| self.is_news(endpoint, record, given));
+        records.retain(|record| self.is_new(endpoint, record, given));
         records
     }
 
-    fn is_news(&mut self, endpoint: &Endpoint, record: &str, given: &mut Given) -> bool {
+    fn is_new(&mut self, endpoint: &Endpoint, record: &str, given: &mut Given) -> bool {
         let cap = endpoint.paginate.result_cap;
         self.count += 1;
         if let Some(cursor) = cap.and_then(|_| endpoint.cursor_of(record)) {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::page::Page;
 use crate::catalog::Endpoint;
 use crate::config::Style;
-use crate::fields::{Scalar, plain};
+use crate::fields::{Scalar, count_in, plain};
 
 pub const HINT: &str =
     "say how to get the next page with `paginate`; if the list has one page, set `paginate: {type: none}`";
@@ -15,7 +15,7 @@ pub const HINT: &str =
 const USUAL_SIZES: [u64; 14] = [10, 20, 25, 30, 50, 100, 200, 250, 500, 1000, 2000, 2500, 5000, 10_000];
 const SIZE_NAMES: &str =
     "limit pagelimit size pagesize perpage count max maxresults maxrecords maxitems top first take rows";
-/// Those by which a response repeats the size of its page, and not the count of its records.
+/// The names by which a response repeats the size of its page, and not the count of its records.
 const OWN_SIZE_NAMES: &str = "limit pagelimit pagesize perpage itemsperpage maxresults";
 
 /// These mean that there is a next page, and nothing else.
@@ -28,9 +28,9 @@ const PAGE_COUNT_NAMES: &str = "totalpages pagecount lastpage";
 /// A name with one of these in it may be that of a token.
 const TOKEN_PARTS: &str = "next cursor token continu marker scroll bookmark after offset remaining locator resum startkey \
                            lastkey lastid lastevaluated pagingkey pagekey pagingstate pagestate pageref";
-/// And with one of these, that of a flag that there is more.
+/// A name with one of these in it may be that of a flag that there is more.
 const FLAG_PARTS: &str = "more truncat exceeded partial incomplete";
-/// Unless it has one of these too.
+/// A name with one of these in it is neither a token nor a flag, whatever else it has.
 const OTHER_PARTS: &str = "csrf xsrf auth expir ratelimit quota credit retry nextjs accesscontrol requestid trace correlation \
                            etag version hash signature session prev self utc zone update";
 /// A total with one of these words counts no records.
@@ -91,11 +91,6 @@ impl Member<'_> {
         Scalar::of(self.value).map(|scalar| scalar.text).unwrap_or_default()
     }
 
-    /// Content-Range has its count after a slash.
-    fn number(&self) -> Option<u64> {
-        self.text().rsplit('/').next()?.parse().ok()
-    }
-
     fn is_set(&self) -> bool {
         match self.value {
             Value::Object(members) => members.values().any(|value| !value.is_null()),
@@ -116,8 +111,8 @@ impl Member<'_> {
     fn tells_of_more(&self, count: Option<u64>) -> bool {
         (is_among(&self.name, NEXT_NAMES) && self.is_set())
             || (is_among(&self.name, MORE_FLAGS) && matches!(self.text().as_str(), "true" | "1"))
-            || (is_among(&self.name, TOTAL_NAMES) && count.is_some() && self.number() > count)
-            || (is_among(&self.name, PAGE_COUNT_NAMES) && self.number() > Some(1))
+            || (is_among(&self.name, TOTAL_NAMES) && count.is_some() && count_in(self.value) > count)
+            || (is_among(&self.name, PAGE_COUNT_NAMES) && count_in(self.value) > Some(1))
     }
 
     fn may_tell_of_more(&self, count: u64) -> bool {
@@ -125,8 +120,8 @@ impl Member<'_> {
         let is_sign = (has_part(name, TOKEN_PARTS) && self.is_set())
             || (has_part(name, FLAG_PARTS) && self.text() == "true")
             || (is_among(name, END_FLAGS) && self.text() == "false")
-            || ((name.ends_with("pages") || name.ends_with("pagecount")) && self.number() > Some(1))
-            || (self.is_count() && self.number() > Some(count));
+            || ((name.ends_with("pages") || name.ends_with("pagecount")) && count_in(self.value) > Some(1))
+            || (self.is_count() && count_in(self.value) > Some(count));
         is_sign && !has_part(name, OTHER_PARTS)
     }
 
@@ -149,7 +144,7 @@ impl Member<'_> {
         (is_among(&self.name, NEXT_NAMES) && !self.is_set())
             || (is_among(&self.name, MORE_FLAGS) && matches!(self.text().as_str(), "false" | "0"))
             || (is_among(&self.name, END_FLAGS) && self.text() == "true")
-            || (is_among(&self.name, PAGE_COUNT_NAMES) && self.number() == Some(1))
+            || (is_among(&self.name, PAGE_COUNT_NAMES) && count_in(self.value) == Some(1))
     }
 }
 
@@ -193,7 +188,7 @@ fn may_go_on(endpoint: &Endpoint, page: &Page) -> bool {
 /// Whether nothing vouches for the length of its list. A total does, although beside a token it may be that of the page.
 pub fn is_in_doubt(endpoint: &Endpoint, page: &Page) -> bool {
     let is_equal_total =
-        |member: &Member<'_>| is_among(&member.name, TOTAL_NAMES) && member.number() == Some(page.count);
+        |member: &Member<'_>| is_among(&member.name, TOTAL_NAMES) && count_in(member.value) == Some(page.count);
     may_go_on(endpoint, page) && !has_member(page, is_equal_total)
 }
 

@@ -91,7 +91,7 @@ impl Walk<'_> {
     fn narrowed(&self, floor: Option<CursorValue>, pass: &Pass) -> Result<Option<CursorValue>> {
         let next = pass.last_cursor.as_ref().map(|last| last.lowered(self.endpoint.table.lookback)).transpose()?;
         let spelled =
-            |mark: &Option<CursorValue>| mark.as_ref().map(|mark| mark.spelled(self.endpoint.format.as_ref()));
+            |floor: &Option<CursorValue>| floor.as_ref().map(|floor| floor.spelled(self.endpoint.format.as_ref()));
         if pass.is_unordered || next <= floor || spelled(&next) == spelled(&floor) {
             let error =
                 Error::data("the API's cap on results has been reached, and a later cursor cannot get the rest");

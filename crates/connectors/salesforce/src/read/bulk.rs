@@ -34,7 +34,8 @@ pub fn run(org: &Org, query: &Query<'_>, take: Take<'_>) -> Answer<()> {
     };
     let path = format!("jobs/query/{}", job.id);
     let abort = || {
-        org.tell(&org.request(&path, &[]).with_body("PATCH", "application/json", br#"{"state":"Aborted"}"#.to_vec()))
+        let body = br#"{"state":"Aborted"}"#.to_vec();
+        org.clean_up(&org.request(&path, &[]).with_body("PATCH", "application/json", body));
     };
     let job = await_end(org, &path).inspect_err(|_| abort())?;
     let result = match job.state.as_str() {
@@ -46,7 +47,7 @@ pub fn run(org: &Org, query: &Query<'_>, take: Take<'_>) -> Answer<()> {
         })),
         state => Err(Error::system(format!("the Bulk job {} has ended as {state}", job.id))),
     };
-    org.tell(&Request { method: "DELETE", ..org.request(&path, &[]) });
+    org.clean_up(&Request { method: "DELETE", ..org.request(&path, &[]) });
     result
 }
 
@@ -74,18 +75,13 @@ fn download(
 ) -> Result<()> {
     let (mut locator, mut count) = (None::<String>, 0);
     loop {
-        let params: Vec<(&str, &str)> = locator
-            .iter()
-            .map(|locator| ("locator", locator.as_str()))
-            .chain([("maxRecords", RECORDS_A_DOWNLOAD)])
-            .collect();
+        let mut params = Vec::from_iter(locator.as_deref().map(|locator| ("locator", locator)));
+        params.push(("maxRecords", RECORDS_A_DOWNLOAD));
         let (mut request, mut given) = (org.request(&format!("{path}/results"), &params), 0);
         request.set_header("Accept", "text/csv".to_owned());
         let next = org.ask(&request, |reply| {
-            let next = reply
-                .header("sforce-locator")
-                .map(str::to_owned)
-                .ok_or_else(|| Error::data("the response is not a job's result"))?;
+            let next = reply.header("sforce-locator").map(str::to_owned);
+            let next = next.ok_or_else(|| Error::data("the response is not a job's result"))?;
             read_set(reply, query, &mut given, time, take).map(|()| next)
         })??;
         count += given;

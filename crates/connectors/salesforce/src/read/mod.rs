@@ -38,18 +38,17 @@ impl Read<'_> {
             |field: &Field| !field.is_compound() && (!field.is_blob() || self.options.blobs != Some(false));
         let is_wanted = |field: &&Field| is_offered(field) && (field.name == ID || !table.never_needs(&field.name));
         let mut fields: Vec<&Field> = self.object.fields.iter().filter(is_wanted).collect();
+        // The columns keep the order in which Salesforce describes them.
+        let declared = Arc::new(Layout::new(&fields).declared());
         let is_cursor = |field: &Field| cursor.is_some_and(|cursor| cursor.name == field.name);
         fields.sort_by_key(|field| (field.name != ID, !is_cursor(field)));
         let position = position.filter(|_| is_incremental);
         let refresh = Refresh::new(table, &fields, position, self.org.time())?;
         let is_left_out = |field: &&Field| field.is_blob() && !is_offered(field) && !table.never_needs(&field.name);
         if let Some(blob) = self.object.fields.iter().filter(is_left_out).find(|blob| refresh.has_read(blob)) {
-            return Err(Error::config(format!(
-                "`blobs` is now false, but the table holds the content of {}",
-                blob.name
-            ))
-            .hint("run once with --full-refresh, which clears it from the live rows")
-            .at_key("blobs"));
+            let message = format!("`blobs` is now false, but the table holds the content of {}", blob.name);
+            let hint = "run once with --full-refresh, which clears it from the live rows";
+            return Err(Error::config(message).hint(hint).at_key("blobs"));
         }
         if refresh.has_new_field {
             output.warn("the object has a new field, so every record is read again".to_owned());
@@ -59,7 +58,6 @@ impl Read<'_> {
             source: format!("{} {}", self.org.id, self.object.name),
             cursor: table.cursor.concat(),
             start: self.options.start.as_deref().filter(|_| cursor.is_some()),
-            resume_from: table.resume_from.as_deref().filter(|_| is_incremental && output.takes_over()),
             lookback: table.lookback.or(cursor.filter(|cursor| cursor.ty() == Type::TimestampTz).map(|_| LOOKBACK)),
             format: None,
         };
@@ -69,18 +67,12 @@ impl Read<'_> {
             cursor.zip(watermark.floor.as_ref()).map(|(cursor, floor)| condition(cursor, floor)).transpose()?;
         let query = Query { object: &self.object.name, fields, condition: condition.unwrap_or_default() };
         let (layout, cursor_at) = (Layout::new(&query.fields), query.fields.iter().position(|field| is_cursor(field)));
-        let mut blocks = JsonBlocks::new(
-            &table.source.name,
-            Some(Envelope {
-                declared: Arc::new(self.in_described_order(&query.fields).declared()),
-                read_at: Vec::new(),
-            }),
-        );
+        let mut blocks = JsonBlocks::new(&table.source.name, Some(Envelope { declared, read_at: Vec::new() }));
         // Gives a row's record, unless an earlier run has loaded that.
         let new_record = |row: &Row, began, watermark: &mut Watermark<'_>| {
             (table.key == [ID]).then(|| refuse_placeholder(row)).transpose()?;
-            let (record, cursor) =
-                (layout.record(row), cursor_at.and_then(|at| row[at].as_deref()).filter(|text| !text.is_empty()));
+            let record = layout.record(row);
+            let cursor = cursor_at.and_then(|at| row[at].as_deref()).filter(|text| !text.is_empty());
             watermark.note_time(began);
             let is_new = !is_incremental
                 || watermark.is_new(cursor.map(|text| CursorValue::new(text, None)), record.as_bytes())?;
@@ -135,17 +127,6 @@ impl Read<'_> {
         }
     }
 
-    fn in_described_order(&self, fields: &[&Field]) -> Layout<'_> {
-        Layout::new(
-            &self
-                .object
-                .fields
-                .iter()
-                .filter(|field| fields.iter().any(|own| own.name == field.name))
-                .collect::<Vec<_>>(),
-        )
-    }
-
     /// It gives a warning if Bulk has refused.
     fn scan(&self, query: &Query<'_>, is_preview: bool, take: Take<'_>) -> Result<Option<String>> {
         if query.fields.is_empty() {
@@ -170,17 +151,16 @@ impl Read<'_> {
 
 /// Salesforce's own cursors are never null, and asking for that would cost their index.
 fn condition(cursor: &Field, floor: &CursorValue) -> Result<String> {
-    let pattern = match cursor.ty() {
-        Type::TimestampTz => floor.time().map(|_| Some("%FT%TZ")),
-        Type::Date => floor.time().map(|_| Some("%F")),
-        _ => floor.text.parse::<f64>().ok().filter(|number| number.is_finite()).map(|_| None),
+    let (is_valid, pattern) = match cursor.ty() {
+        Type::TimestampTz => (floor.time().is_some(), Some("%FT%TZ")),
+        Type::Date => (floor.time().is_some(), Some("%F")),
+        _ => (floor.text.parse().is_ok_and(f64::is_finite), None),
     };
-    let pattern = pattern.ok_or_else(|| {
-        Error::config(format!("`{}` is no value of {}", floor.text, cursor.name))
-            .hint("write a time like 2024-01-01T00:00:00Z")
-            .at_key("start")
-    })?;
-    let (name, value) =
-        (&cursor.name, floor.spelled(pattern.map(|pattern| TimeFormat::Pattern(pattern.to_owned())).as_ref()));
+    let name = &cursor.name;
+    if !is_valid {
+        let error = Error::config(format!("`{}` is no value of {name}", floor.text));
+        return Err(error.hint("write a time like 2024-01-01T00:00:00Z").at_key("start"));
+    }
+    let value = floor.spelled(pattern.map(|pattern| TimeFormat::Pattern(pattern.to_owned())).as_ref());
     Ok(format!("WHERE {name} >= {value}{}", if cursor.nillable { format!(" OR {name} = null") } else { String::new() }))
 }

@@ -40,7 +40,15 @@ struct Batch {
     total_size: i64,
     done: bool,
     next_records_url: Option<String>,
-    records: Vec<HashMap<String, Box<RawValue>>>,
+    records: Vec<Record>,
+}
+
+type Record = HashMap<String, Box<RawValue>>;
+
+impl Batch {
+    fn total(&self) -> u64 {
+        self.total_size.try_into().unwrap_or(0)
+    }
 }
 
 /// A query whose first rows have come.
@@ -86,12 +94,11 @@ fn split<'q>(query: &Query<'q>, most_fields: usize) -> Vec<Query<'q>> {
     let (id, mut parts, mut length) = (query.fields[0], vec![Query { fields: Vec::new(), ..query.clone() }], 0);
     for field in &query.fields {
         length += field.name.len() + "%2C".len();
-        match parts
-            .last_mut()
-            .filter(|part| id.name != ID || (length <= LONGEST_FIELDS && part.fields.len() < most_fields))
-        {
-            Some(part) => part.fields.push(field),
-            None => {
+        match parts.last_mut() {
+            Some(part) if id.name != ID || (length <= LONGEST_FIELDS && part.fields.len() < most_fields) => {
+                part.fields.push(field)
+            }
+            _ => {
                 parts.push(Query { fields: vec![id, field], ..query.clone() });
                 length = field.name.len();
             }
@@ -107,12 +114,10 @@ fn ask(org: &Org, path: &str, query: Option<&Query<'_>>) -> Answer<(Batch, Times
     })
 }
 
-fn rows(records: &[HashMap<String, Box<RawValue>>], fields: &[&Field]) -> Result<Vec<Row>> {
-    let value = |record: &HashMap<String, Box<RawValue>>, field: &Field| {
-        record
-            .get(&field.name)
-            .map(|json| field.text_of(json))
-            .ok_or_else(|| Error::data(format!("Salesforce has given a record without {}", field.name)))
+fn rows(records: &[Record], fields: &[&Field]) -> Result<Vec<Row>> {
+    let value = |record: &Record, field: &Field| match record.get(&field.name) {
+        Some(json) => Ok(field.text_of(json)),
+        None => Err(Error::data(format!("Salesforce has given a record without {}", field.name))),
     };
     records.iter().map(|record| fields.iter().map(|field| value(record, field)).collect()).collect()
 }
@@ -125,7 +130,7 @@ fn follow(
     fields: &[&Field],
     mut take: impl FnMut(Vec<Row>) -> Result<()>,
 ) -> Result<()> {
-    let (total, mut last_path) = (batch.total_size.try_into().unwrap_or(0), None);
+    let (total, mut last_path) = (batch.total(), None);
     while let Some(path) = batch
         .next_records_url
         .take()
@@ -144,7 +149,7 @@ fn follow(
 
 impl Begun<'_> {
     pub fn total(&self) -> u64 {
-        self.batch.total_size.try_into().unwrap_or(0)
+        self.batch.total()
     }
 
     pub fn finish(self, is_preview: bool, take: Take<'_>) -> Result<()> {
