@@ -27,17 +27,14 @@ pub fn read_path(node: &Node, role: &str, kind: &str, is_own: fn(&str) -> bool) 
         || Error::config(format!("the {role} has no `path`")).hint(format!("write {{type: {kind}, path: ...}}"));
     let node = if node.get("type").is_some() { node.get("path").ok_or_else(|| node.blame(lacks()))? } else { node };
     let text = node.text()?;
+    let refuse = |message: String| Err(node.blame(Error::config(message).hint("give a path")));
     let path = match scheme_of(text) {
         Some(scheme) if scheme.eq_ignore_ascii_case(kind) => &text[scheme.len() + "://".len()..],
-        Some(scheme) if !is_own(text) => {
-            return Err(
-                node.blame(Error::config(format!("`{scheme}://` is not supported as a {role}")).hint("give a path"))
-            );
-        }
+        Some(scheme) if !is_own(text) => return refuse(format!("`{scheme}://` is not supported as a {role}")),
         _ => text,
     };
     if path.is_empty() {
-        return Err(node.blame(Error::config(format!("the {role} is empty")).hint("give a path")));
+        return refuse(format!("the {role} is empty"));
     }
     Ok(match (path.strip_prefix("~/"), std::env::home_dir()) {
         (Some(rest), Some(home)) => home.join(rest).to_string_lossy().into_owned(),

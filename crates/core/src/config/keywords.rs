@@ -14,17 +14,10 @@ pub fn keywords_of(url: &str, known: &[&str]) -> Vec<(String, String)> {
     let (place, settings) = rest.split_once('?').unwrap_or((rest, ""));
     let (server, database) = place.split_once('/').unwrap_or((place, ""));
     let (host, port) = server.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')).unwrap_or((server, ""));
-    let parts = [
-        ("host", host.trim_matches(['[', ']'])),
-        ("port", port),
-        ("user", user),
-        ("password", password),
-        ("database", database),
-    ];
-    let settings = settings
-        .split('&')
-        .filter(|setting| !setting.is_empty())
-        .map(|setting| setting.split_once('=').unwrap_or((setting, "")));
+    let host = host.trim_matches(['[', ']']);
+    let parts = [("host", host), ("port", port), ("user", user), ("password", password), ("database", database)];
+    let settings = settings.split('&').filter(|setting| !setting.is_empty());
+    let settings = settings.map(|setting| setting.split_once('=').unwrap_or((setting, "")));
     let decoded = |(key, value): (&str, &str)| {
         (key.replace('-', "_"), percent_decode_str(value).decode_utf8_lossy().into_owned())
     };

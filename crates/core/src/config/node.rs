@@ -62,7 +62,7 @@ impl Node {
     }
 
     pub fn read<T: for<'de> Deserialize<'de>>(&self) -> Result<T> {
-        T::deserialize(self).map_err(|failure| self.claim_value(failure))
+        T::deserialize(self).map_err(|error| self.claim_value(error))
     }
 
     pub fn argument(text: &str) -> Self {
@@ -159,15 +159,15 @@ impl Node {
 
 impl de::Error for Error {
     fn custom<T: Display>(message: T) -> Self {
-        Error::config(message.to_string()).into()
+        Error::config(message.to_string())
     }
 
     fn unknown_variant(variant: &str, expected: &'static [&'static str]) -> Self {
-        unknown("value", variant, expected).into()
+        unknown("value", variant, expected)
     }
 
     fn unknown_field(field: &str, expected: &'static [&'static str]) -> Self {
-        unknown("key", field, expected).into()
+        unknown("key", field, expected)
     }
 }
 
@@ -194,7 +194,7 @@ impl<'de> de::Deserializer<'de> for &Node {
         match self.text()? {
             "true" | "True" | "TRUE" => visitor.visit_bool(true),
             "false" | "False" | "FALSE" => visitor.visit_bool(false),
-            other => Err(Error::config(format!("`{other}` is not a boolean")).hint("write true or false").into()),
+            other => Err(Error::config(format!("`{other}` is not a boolean")).hint("write true or false")),
         }
     }
 
@@ -202,7 +202,7 @@ impl<'de> de::Deserializer<'de> for &Node {
         let text = self.text()?;
         match text.parse() {
             Ok(number) => visitor.visit_u64(number),
-            Err(_) => Err(Error::config(format!("`{text}` is not a count")).hint("write digits only, like 10").into()),
+            Err(_) => Err(Error::config(format!("`{text}` is not a count")).hint("write digits only, like 10")),
         }
     }
 
@@ -220,7 +220,7 @@ impl<'de> de::Deserializer<'de> for &Node {
             // Taken as one name, `exclude: a, b` would quietly exclude nothing.
             Content::Text(text) if text.contains(',') => {
                 let hint = format!("write [{text}], or [{text:?}] if the comma is part of the value");
-                Err(Error::config("a list needs brackets").hint(hint).into())
+                Err(Error::config("a list needs brackets").hint(hint))
             }
             Content::Text(_) => visitor.visit_seq(Items(std::slice::from_ref(self).iter())),
             _ => Err(self.mismatch("a list")),
@@ -247,7 +247,7 @@ impl<'de> de::SeqAccess<'de> for Items<'_> {
     type Error = Error;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
-        self.0.next().map(|item| seed.deserialize(item).map_err(|failure| item.claim_value(failure))).transpose()
+        self.0.next().map(|item| seed.deserialize(item).map_err(|error| item.claim_value(error))).transpose()
     }
 }
 
@@ -263,10 +263,10 @@ impl<'de> de::MapAccess<'de> for Pairs<'_> {
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
         let Some((key, value)) = self.rest.next() else { return Ok(None) };
         self.value = value;
-        seed.deserialize(key.as_str().into_deserializer()).map(Some).map_err(|failure| value.claim_value(failure))
+        seed.deserialize(key.as_str().into_deserializer()).map(Some).map_err(|error| value.claim_value(error))
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value> {
-        seed.deserialize(self.value).map_err(|failure| self.value.claim_value(failure))
+        seed.deserialize(self.value).map_err(|error| self.value.claim_value(error))
     }
 }

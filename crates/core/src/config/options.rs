@@ -208,16 +208,14 @@ impl TableOptions {
     /// The settings that decide what the table holds, as the config spells them. A load stores them, so that `verify`
     /// need not be given them again.
     pub fn to_remember(&self) -> Map<String, Value> {
-        let of_field = |(field, ColumnOptions { ty, round, nested, key, drift, mask, when }): (
-            &String,
-            &ColumnOptions,
-        )| {
+        let of_field = |(field, options): (&String, &ColumnOptions)| {
+            let ColumnOptions { ty, round, nested, key, drift, mask, when } = options;
             let options = json!({
                 "type": ty, "round": round, "nested": nested, "key": key, "drift": drift, "mask": mask, "when": when,
             });
-            (field.clone(), those_set(options).into())
+            (field.clone(), without_nulls(options).into())
         };
-        those_set(json!({
+        without_nulls(json!({
             "schema": self.schema,
             "system_columns": self.system_columns,
             "naming": self.naming,
@@ -245,7 +243,7 @@ impl TableOptions {
     }
 }
 
-fn those_set(settings: Value) -> Map<String, Value> {
+fn without_nulls(settings: Value) -> Map<String, Value> {
     let Value::Object(mut settings) = settings else { return Map::new() };
     settings.retain(|_, value| !value.is_null());
     settings

@@ -56,6 +56,7 @@ impl Selection {
         !self.keeps(path) || no_longer_included || self.exclude.iter().any(newly_excluded)
     }
 }
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -104,7 +104,7 @@ impl Table {
             || (extract == Extract::Log && source.takes_queries() && source.key.is_empty() && !is_shared);
         if options.mode.is_some_and(Mode::matches_by_key) && !can_merge {
             let hint = "name the fields that identify a record with `key` (--key), or use append or replace";
-            return Err(refuse("mode", "`mode: merge` needs a key", hint));
+            return refuse("mode", "`mode: merge` needs a key", hint);
         }
         let default_mode = if can_merge { Mode::Merge } else { mode_without_merge(extract) };
         let added = options.add_columns.into_iter().flatten();
@@ -162,7 +162,7 @@ impl Table {
             include.extend(needed_keys);
             include.extend(table.added_columns.iter().map(|column| column.name.clone()));
         }
-        table.check_rounding(options.round)?;
+        table.resolve_rounding(options.round)?;
         table.check_added_columns()?;
         table.gather_masks()?;
         table.check_masks()?;
@@ -192,14 +192,10 @@ impl Table {
         let why = "files are written once, and their rows cannot be changed";
         if self.settings.get("mode").is_some_and(|mode| mode == "merge") {
             let hint = "use `replace` or `append`; a sync from the files into a database can merge them";
-            return Err(refuse("mode", format!("`mode: merge` needs a database as the destination: {why}"), hint));
+            return refuse("mode", format!("`mode: merge` needs a database as the destination: {why}"), hint);
         }
         if self.reconcile {
-            return Err(refuse(
-                "reconcile",
-                format!("`reconcile` needs a database as the destination: {why}"),
-                "remove it",
-            ));
+            return refuse("reconcile", format!("`reconcile` needs a database as the destination: {why}"), "remove it");
         }
         if self.matches_whole_rows() {
             self.leave_log(format!("it has no key, and {why}; `mode: append` lists its changes"));
@@ -257,10 +253,7 @@ impl Table {
         };
         let is_adopted_as_json =
             || self.adopted_types.get(&self.naming.apply(field).to_lowercase()).is_some_and(|own| own.ty == Type::Json);
-        self.columns.iter().any(is_set)
-            || !self.selection.keeps_whole(field)
-            || self.is_masked(field)
-            || is_adopted_as_json()
+        self.columns.iter().any(is_set) || self.hides(field) || is_adopted_as_json()
     }
 
     /// Whether a mask changes this field, or something in it.
@@ -315,33 +308,27 @@ impl Table {
         let by_cursor = self.source.takes_queries() && self.extract == Extract::Incremental;
         if self.extract == Extract::Log && !self.source.has_log {
             let message = format!("`extract: log` needs a table with a change log, and {} has none", self.source.name);
-            return Err(refuse("extract", message, "use `full` or `incremental`"));
+            return refuse("extract", message, "use `full` or `incremental`");
         }
         if by_cursor && self.cursor.is_empty() {
             let hint = "name a column that grows with every change, with `cursor` (--cursor)";
-            return Err(refuse("extract", "`extract: incremental` from a database needs a cursor", hint));
+            return refuse("extract", "`extract: incremental` from a database needs a cursor", hint);
         }
-        for (key, is_set) in [
-            ("lookback", self.lookback.is_some()),
-            ("reconcile", self.reconcile),
-            ("resume_from", self.resume_from.is_some()),
+        let source = &self.source;
+        for (key, is_set, is_taken) in [
+            ("lookback", self.lookback.is_some(), source.takes_cursor()),
+            ("reconcile", self.reconcile, source.takes_queries()),
+            ("resume_from", self.resume_from.is_some(), source.takes_cursor() || source.is_files()),
         ] {
-            let is_taken = self.source.takes_queries()
-                || (self.source.takes_cursor() && key != "reconcile")
-                || (self.source.is_files() && key == "resume_from");
             if is_set && !is_taken {
-                return Err(refuse(key, format!("`{key}` needs a database as the source"), "remove it"));
+                return refuse(key, format!("`{key}` needs a database as the source"), "remove it");
             }
         }
         if self.resume_from.is_some() && by_cursor && self.cursor.len() > 1 {
-            return Err(refuse("resume_from", "`resume_from` is for a cursor of one column", "remove it"));
+            return refuse("resume_from", "`resume_from` is for a cursor of one column", "remove it");
         }
         if self.reconcile && by_cursor && !self.mode.matches_by_key() {
-            return Err(refuse(
-                "reconcile",
-                "`reconcile` needs `mode: merge`, and so a key",
-                "name one with `key` (--key)",
-            ));
+            return refuse("reconcile", "`reconcile` needs `mode: merge`, and so a key", "name one with `key` (--key)");
         }
         Ok(())
     }
@@ -355,7 +342,7 @@ impl Table {
         let mut of_columns = Vec::new();
         for (field, ColumnOptions { mask, when, .. }) in &self.columns {
             if mask.is_none() && when.is_some() {
-                return Err(refuse("columns", format!("`{field}` has `when` but no `mask`"), "add the mask"));
+                return refuse("columns", format!("`{field}` has `when` but no `mask`"), "add the mask");
             }
             let when = when.clone().unwrap_or_default();
             of_columns.extend(mask.map(|mask| MaskRule { field: field.clone(), mask, when, is_optional: false }));
@@ -370,7 +357,7 @@ impl Table {
 
     fn check_masks(&self) -> Result<()> {
         for MaskRule { field, mask, when, .. } in &self.masks {
-            let refuse = |message: String, hint| Err(refuse(self.key_of_mask(field), message, hint));
+            let refuse = |message: String, hint| refuse(self.key_of_mask(field), message, hint);
             let is_reached = |other: &String| mask::reach(field, other) == Reach::Whole;
             if field.split('.').any(str::is_empty) {
                 return refuse(format!("`{field}` names no field"), "write nested fields like customer.email");
@@ -409,14 +396,10 @@ impl Table {
     }
 
     /// Gives the table's `round` to the fields that have none of their own.
-    fn check_rounding(&mut self, default: Option<bool>) -> Result<()> {
+    fn resolve_rounding(&mut self, default: Option<bool>) -> Result<()> {
         for (field, options) in &mut self.columns {
             if options.round == Some(true) && !options.ty.is_some_and(Type::is_number) {
-                return Err(refuse(
-                    "columns",
-                    format!("`{field}` has `round`, but no number type"),
-                    "declare its `type`",
-                ));
+                return refuse("columns", format!("`{field}` has `round`, but no number type"), "declare its `type`");
             }
             options.round = options.round.or(default);
         }
@@ -434,7 +417,7 @@ impl Table {
             } else {
                 continue;
             };
-            return Err(refuse("add_columns", format!("the added column `{name}` {fault}"), hint));
+            return refuse("add_columns", format!("the added column `{name}` {fault}"), hint);
         }
         Ok(())
     }
@@ -442,18 +425,18 @@ impl Table {
     fn check_modes(&self) -> Result<()> {
         if self.mode.replaces_all() && self.extract != Extract::Full {
             let hint = "it would keep only the newest changes; use merge or append, or `extract: full`";
-            return Err(refuse("mode", "`mode: replace` needs `extract: full`", hint));
+            return refuse("mode", "`mode: replace` needs `extract: full`", hint);
         }
         if self.is_shared && self.mode.replaces_all() {
-            return Err(refuse(
+            return refuse(
                 "shared",
                 "a table that syncs share cannot be replaced by one of them",
                 "give it a key, or append",
-            ));
+            );
         }
         if self.deletes == Deletes::Soft && self.system_columns == SystemColumns::None {
             let message = "`deletes: soft` needs a flag column, and `system_columns: none` has none";
-            return Err(refuse("deletes", message, "use `deletes: hard`, or other system columns"));
+            return refuse("deletes", message, "use `deletes: hard`, or other system columns");
         }
         Ok(())
     }
@@ -462,22 +445,22 @@ impl Table {
         let keys: Vec<String> = self.key_paths().collect();
         for (at, field) in keys.iter().enumerate() {
             if field.is_empty() || keys[..at].contains(field) {
-                return Err(refuse("key", "a key field is empty or named twice", "name each field once"));
+                return refuse("key", "a key field is empty or named twice", "name each field once");
             }
             if !self.selection.keeps(field) {
                 let message = format!("the key field `{field}` is excluded");
-                return Err(refuse("exclude", message, "a key is always loaded; take it out of `exclude`"));
+                return refuse("exclude", message, "a key is always loaded; take it out of `exclude`");
             }
         }
         for (field, options) in &self.columns {
             let is_json = options.nested == Some(Nested::Json) || options.ty == Some(Type::Json);
             if let Some(key) = keys.iter().find(|key| is_json && is_within(key, field)) {
                 let message = format!("`{field}` stays JSON, so `{key}` cannot be a key");
-                return Err(refuse("columns", message, "remove one of the two settings"));
+                return refuse("columns", message, "remove one of the two settings");
             }
             if options.nested == Some(Nested::Json) && options.ty.is_some_and(|ty| ty != Type::Json) {
                 let message = format!("`{field}` has both `nested: json` and another type");
-                return Err(refuse("columns", message, "remove one of the two settings"));
+                return refuse("columns", message, "remove one of the two settings");
             }
         }
         Ok(())
@@ -485,20 +468,20 @@ impl Table {
 
     fn check_names_and_limits(&self) -> Result<()> {
         if self.name.is_empty() {
-            return Err(refuse("name", "the table's name is empty", "give it one with `name` (--table)"));
+            return refuse("name", "the table's name is empty", "give it one with `name` (--table)");
         }
         if let Some(schema) = &self.schema
             && (schema.is_empty() || schema.contains('\0') || schema.eq_ignore_ascii_case(crate::STATE_SCHEMA))
         {
-            return Err(refuse("schema", format!("the schema {schema:?} cannot hold tables"), "choose another"));
+            return refuse("schema", format!("the schema {schema:?} cannot hold tables"), "choose another");
         }
         if !(1..=RecordLimits::DEEPEST).contains(&self.limits.max_depth) {
             let hint = format!("use 1 to {}", RecordLimits::DEEPEST);
-            return Err(refuse("max_depth", "`max_depth` is out of range", hint));
+            return refuse("max_depth", "`max_depth` is out of range", hint);
         }
         if self.limits.max_record_size > RecordLimits::LARGEST {
             let hint = format!("use at most {}", RecordLimits::LARGEST);
-            return Err(refuse("max_record_size", "`max_record_size` is out of range", hint));
+            return refuse("max_record_size", "`max_record_size` is out of range", hint);
         }
         Ok(())
     }
@@ -508,6 +491,6 @@ fn mode_without_merge(extract: Extract) -> Mode {
     if extract == Extract::Full { Mode::Replace } else { Mode::Append }
 }
 
-fn refuse(key: &'static str, message: impl Into<String>, hint: impl Into<String>) -> Error {
-    Error::config(message).hint(hint).at_key(key)
+fn refuse<T>(key: &'static str, message: impl Into<String>, hint: impl Into<String>) -> Result<T> {
+    Err(Error::config(message).hint(hint).at_key(key))
 }

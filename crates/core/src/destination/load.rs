@@ -112,7 +112,7 @@ impl LoadPlan {
         self.state.catalog.matches_whole_rows(self.mode)
     }
 
-    /// The sync state of the sync that is loading.
+    /// The state of the sync that is loading.
     pub fn sync_state(&self) -> Option<&crate::SyncState> {
         self.state.syncs.last()
     }

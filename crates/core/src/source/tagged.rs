@@ -29,19 +29,13 @@ pub fn untag(string: &str) -> Scalar<'_> {
 
 /// Text, if no decimal holds the number.
 fn decimal_for(number: &str) -> Type {
-    let (digits, exponent) = number
-        .split_once(['e', 'E'])
-        .map_or((number, Some(0)), |(digits, exponent)| (digits, exponent.parse::<i64>().ok()));
-    let (whole, fraction) =
-        digits.trim_start_matches('-').split_once('.').unwrap_or((digits.trim_start_matches('-'), ""));
-    let exponent = exponent.filter(|_| whole.starts_with(|first: char| first.is_ascii_digit()));
-    let size = exponent.map(|exponent| {
-        ((whole.trim_start_matches('0').len() as i64 + exponent).max(0), (fraction.len() as i64 - exponent).max(0))
-    });
-    match size {
-        Some((whole, scale)) if whole + scale <= Type::MAX_PRECISION.into() => {
-            Type::Decimal { precision: Type::MAX_PRECISION, scale: scale as u8 }
-        }
-        _ => Type::Text,
-    }
+    let (digits, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
+    let digits = digits.trim_start_matches('-');
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    let exponent = exponent.parse::<i64>().ok().filter(|_| whole.starts_with(|first: char| first.is_ascii_digit()));
+    let Some(exponent) = exponent else { return Type::Text };
+    let whole_digits = (whole.trim_start_matches('0').len() as i64 + exponent).max(0);
+    let scale = (fraction.len() as i64 - exponent).max(0);
+    let fits = whole_digits + scale <= i64::from(Type::MAX_PRECISION);
+    if fits { Type::Decimal { precision: Type::MAX_PRECISION, scale: scale as u8 } } else { Type::Text }
 }

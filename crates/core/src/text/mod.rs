@@ -38,14 +38,10 @@ pub fn of_settings(bytes: &[u8]) -> Result<String, (usize, Error)> {
     let mut text = Vec::new();
     let decoded = Decoder::new(None).decode(bytes, true, &mut text);
     let text = String::from_utf8(text).unwrap_or_default();
-    let (before, fault) = match text.split_once('\0') {
-        Some((before, _)) => (before, Some(Error::config("the text holds a NUL character"))),
-        None => (text.as_str(), decoded.err()),
+    let (before, message) = match (text.split_once('\0'), decoded) {
+        (Some((before, _)), _) => (before, "the text holds a NUL character".to_owned()),
+        (None, Err(error)) => (text.as_str(), error.description()),
+        (None, Ok(())) => return Ok(text),
     };
-    match fault {
-        Some(fault) => {
-            Err((before.split('\n').count(), Error::config(fault.description()).hint("save the file as UTF-8")))
-        }
-        None => Ok(text),
-    }
+    Err((before.split('\n').count(), Error::config(message).hint("save the file as UTF-8")))
 }

@@ -89,11 +89,10 @@ impl Type {
         let element = match self {
             Self::Array { element, .. } => element,
             Self::Decimal { precision, scale } => Element { named: None, precision, scale },
-            _ => Element {
-                named: (0..).zip(NAMES).find(|(_, (ty, _))| *ty == self).map(|(at, _)| at),
-                precision: 0,
-                scale: 0,
-            },
+            _ => {
+                let named = NAMES.iter().position(|(ty, _)| *ty == self).map(|at| at as u8);
+                Element { named, precision: 0, scale: 0 }
+            }
         };
         Self::Array { element, dimensions }
     }

@@ -123,8 +123,8 @@ pub fn part(table: &str, version: u64, number: usize) -> String {
 
 /// The table in a name that [`part`] has made.
 pub fn table_of_part(name: &str) -> Option<&str> {
-    let (table, mark) = name.rsplit_once(".v")?;
-    let (version, number) = mark.split_once('-')?;
+    let (table, suffix) = name.rsplit_once(".v")?;
+    let (version, number) = suffix.split_once('-')?;
     let is_number =
         |text: &str, digits: usize| text.len() >= digits && text.bytes().all(|digit| digit.is_ascii_digit());
     (is_number(version, 10) && is_number(number, 5) && !table.is_empty()).then_some(table)

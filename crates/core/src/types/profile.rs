@@ -125,21 +125,13 @@ fn join_numbers(a: Type, b: Type, extent: Extent) -> Type {
                 extent.widest_decimal(scale)
             }
         }
-        (Decimal { precision, scale }, _) | (_, Decimal { precision, scale }) => {
-            if extent.fits(precision, scale) {
-                Decimal { precision, scale }
-            } else {
-                extent.widest_decimal(scale)
-            }
+        (Decimal { precision, scale }, _) | (_, Decimal { precision, scale }) if extent.fits(precision, scale) => {
+            Decimal { precision, scale }
         }
+        (Decimal { scale, .. }, _) | (_, Decimal { scale, .. }) => extent.widest_decimal(scale),
         _ if a == b => a,
-        _ if a.is_integer() && b.is_integer() => {
-            if a == BigInt || b == BigInt {
-                BigInt
-            } else {
-                Integer
-            }
-        }
+        (BigInt, other) | (other, BigInt) if other.is_integer() => BigInt,
+        _ if a.is_integer() && b.is_integer() => Integer,
         _ if extent.beyond_double => extent.widest_decimal(0),
         _ => Double,
     }
