@@ -131,6 +131,11 @@ impl FileOptions {
         self.format.or_else(|| kind::format_of(&file.name))
     }
 
+    /// Whether the table's files are chosen by the options, and not by the table's name.
+    pub(crate) fn selects_files(&self) -> bool {
+        self.path.is_some() || self.pattern.is_some()
+    }
+
     pub fn check(&self) -> Result<()> {
         if self.path.as_deref() == Some("") {
             return Err(refuse("path", "is empty", "name a file, a folder or a glob"));
@@ -147,11 +152,8 @@ impl FileOptions {
             return Err(refuse("sheet", "is empty", "name a sheet, or remove it"));
         }
         if self.header_rows.is_some_and(|rows| !(1..=100).contains(&rows) || self.header == Some(false)) {
-            return Err(refuse(
-                "header_rows",
-                "needs a header of 1 to 100 rows",
-                "for a file with none, set only `header: false`",
-            ));
+            let hint = "for a file with none, set only `header: false`";
+            return Err(refuse("header_rows", "needs a header of 1 to 100 rows", hint));
         }
         self.text_encoding()?;
         self.filter()?;

@@ -54,7 +54,7 @@ impl SourceConfig for Files {
         Ok(SourceTable { name: name.to_owned(), increments: Increments::ByFile, ..SourceTable::default() })
     }
 
-    /// Files can move, so any may be.
+    /// Local files can move, so any local origin may be this source.
     fn is_origin_of(&self, origin: &str) -> bool {
         split_url(&self.path).map_or(!origin.contains("://"), |(bucket, _)| origin.starts_with(bucket))
     }

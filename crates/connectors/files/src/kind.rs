@@ -4,6 +4,7 @@ use alluvion_core::{STATE_SCHEMA, names};
 
 use crate::Format;
 
+pub const WILDCARDS: [char; 3] = ['*', '?', '['];
 const COMPRESSED: [&str; 4] = ["gz", "gzip", "zst", "zstd"];
 
 fn without_compression(name: &str) -> &str {

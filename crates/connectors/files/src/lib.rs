@@ -1,9 +1,8 @@
 //! The file source: JSON, JSON Lines, CSV, TSV, Parquet and workbooks, from a file, a folder, a zip archive or a glob, local or
 //! in an object store, or from standard input.
 //!
-//! `source` finds a table's files in the `store`, and `extract` where to start. `read` has `recognise` find them in the `position`, and `corrections` decide
-//! what becomes of those that have changed. `load` takes each through `content` (decompressed and hashed) and `text` (decoded)
-//! to its format's reader, which fills a `sink`. CSV files and workbooks share the `grid`.
+//! `catalog` finds a table's files through the `client`. `read` compares them with the stored position, and decides what
+//! becomes of those that have changed. `formats` has a reader for each format, which gives a file's records to a `Sink`.
 
 mod catalog;
 mod client;

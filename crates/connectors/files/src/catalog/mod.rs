@@ -12,9 +12,8 @@ use alluvion_core::{
 };
 use alluvion_object_store::{StoreOptions, split_url};
 
-use self::sheets::Seen;
 use crate::client::{Location, STANDARD_INPUT, StoredFile};
-use crate::formats::workbook::sheet_key;
+use crate::formats::workbook::{Contents, sheet_key};
 use crate::read::absent::Searched;
 use crate::read::extract::{self, Selected};
 use crate::{FileOptions, kind, partitions};
@@ -40,7 +39,8 @@ struct Memory {
     sheet_tables: BTreeMap<String, SheetTable>,
     /// The sheet of each table that has its file's name.
     first_sheets: HashMap<String, String>,
-    workbooks: Seen,
+    /// By path and stamp, so that a workbook is not opened once for each sheet.
+    workbooks: HashMap<(String, String), Contents>,
     has_warned_of_unknown: bool,
     /// A pipe that is read again looks like an empty file.
     drained: HashSet<String>,
@@ -59,7 +59,7 @@ impl FileSource {
         Self::in_store(location, base, defaults, &StoreOptions::default(), &Stop::default())
     }
 
-    /// Like [`Self::new`], with the way to a location in an object store.
+    /// Like [`Self::new`], with the options of an object store.
     pub fn in_store(
         location: &str,
         base: &Path,
@@ -97,7 +97,7 @@ impl FileSource {
         let is_stem = || self.memory().stems.get(name).is_some_and(|files| has_data(files, &options));
         let is_offered = || is_stem() || self.sheet_table(name).is_some();
         let may_be_offered = name.contains('_') || !self.is_single_table();
-        if options.path.is_none() && options.pattern.is_none() && may_be_offered && !is_offered() {
+        if !options.selects_files() && may_be_offered && !is_offered() {
             // Its error matters only if the table has no files.
             drop(self.discover());
         }
@@ -116,9 +116,7 @@ impl FileSource {
     }
 
     fn folder_of_stems(&self, options: &FileOptions) -> Option<&Location> {
-        self.location
-            .as_ref()
-            .filter(|location| options.path.is_none() && options.pattern.is_none() && location.is_folder())
+        self.location.as_ref().filter(|location| !options.selects_files() && location.is_folder())
     }
 
     fn location_of(&self, options: &FileOptions) -> Result<Option<Location>> {
@@ -152,7 +150,7 @@ impl FileSource {
         })
     }
 
-    /// People write a sheet's table as its destination does.
+    /// A sheet's table may also be named in snake case, as in the destination.
     fn sheet_table(&self, name: &str) -> Option<SheetTable> {
         let memory = self.memory();
         let alike =
@@ -161,25 +159,7 @@ impl FileSource {
     }
 
     fn sheet_table_of(&self, name: &str, options: &FileOptions) -> Option<SheetTable> {
-        self.sheet_table(name)
-            .filter(|_| options.path.is_none() && options.pattern.is_none() && options.sheet.is_none())
-    }
-
-    /// Names a table for each further sheet in the files of the table `first`.
-    fn offer_sheets(&self, first: &str, files: &[StoredFile]) -> Vec<String> {
-        let mut memory = self.memory();
-        let (own, sheets) = memory.workbooks.sheets(files, &self.defaults, &self.stop);
-        memory.first_sheets.extend(own.map(|own| (first.to_owned(), own)));
-        let mut names = Vec::new();
-        for sheet in sheets {
-            let name = format!("{first}_{sheet}");
-            let is_taken = memory.stems.keys().any(|stem| Naming::Snake.apply(stem) == Naming::Snake.apply(&name));
-            names.push(if is_taken { name + "_sheet" } else { name });
-            memory
-                .sheet_tables
-                .extend(names.last().map(|name| (name.clone(), SheetTable { first: first.to_owned(), sheet })));
-        }
-        names
+        self.sheet_table(name).filter(|_| !options.selects_files() && options.sheet.is_none())
     }
 
     /// The name of a single source's table: the one that all its files share, or else its folder's.
@@ -194,8 +174,8 @@ impl FileSource {
     }
 
     fn list_stems(&self, folder: &Location) -> Result<()> {
-        let (mut stems, own) =
-            (BTreeMap::<_, Vec<_>>::new(), folder.folder_name().unwrap_or_else(|| "files".to_owned()));
+        let own = folder.folder_name().unwrap_or_else(|| "files".to_owned());
+        let mut stems = BTreeMap::<_, Vec<_>>::new();
         for file in folder.list()? {
             stems.entry(partitions::table_of(&file).unwrap_or(&own).to_owned()).or_default().push(file);
         }
@@ -327,10 +307,9 @@ impl Source for FileSource {
             of_sheet.as_ref().map(|table| crate::Sheets::One(table.sheet.clone())).or_else(|| options.sheet.clone());
         let workbooks = files.iter().filter(|file| sheets.is_some() && sheets::is_workbook(file, options));
         let workbooks = workbooks.map(StoredFile::absolute).collect();
-        let files = match (&of_sheet, &options.sheet) {
-            (Some(table), _) => self.memory().workbooks.with_sheet(files, &table.sheet, options, &self.stop)?,
-            (None, Some(wanted)) => sheets::by_sheet(files, wanted, options, &self.stop)?,
-            (None, None) => files,
+        let files = match &of_sheet {
+            Some(table) => self.with_sheet(files, &table.sheet, options)?,
+            None => self.split_by_sheet(files, options)?,
         };
         let of_siblings = self.tables.iter().filter_map(|(other, options)| self.sheet_table_of(other, options));
         let other_sheets =

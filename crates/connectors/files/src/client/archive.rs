@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use alluvion_core::{Error, Result};
 
-use super::{Home, StoredFile, lakes};
+use super::{Storage, StoredFile, lakes};
 use crate::formats::whole::Whole;
 use crate::kind;
 use crate::zip::{Member, Zip};
@@ -40,11 +40,11 @@ fn members(archive: &Arc<StoredFile>) -> Result<Vec<StoredFile>> {
         shown: format!("{}/{}", archive.shown, member.name),
         name: member.name.rsplit('/').next().unwrap_or_default().to_owned(),
         size: Some(member.size),
-        home: Home::Member(Arc::clone(archive), Box::new(member)),
+        storage: Storage::Member(Arc::clone(archive), Box::new(member)),
         ..StoredFile::clone(archive)
     };
     let mut files: Vec<StoredFile> = members.into_iter().map(file).collect();
-    lakes::mark(&mut files, |folder| lakes.get(folder).copied());
+    lakes::assign(&mut files, |folder| lakes.get(folder).copied());
     Ok(files)
 }
 

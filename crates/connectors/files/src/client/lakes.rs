@@ -35,8 +35,8 @@ pub fn among(paths: impl Iterator<Item = String>) -> HashMap<String, &'static st
     paths.filter_map(lake).collect()
 }
 
-/// Marks the files that belong to a lake's table. `format_at` is asked once for each folder above one that may.
-pub fn mark(files: &mut [StoredFile], mut format_at: impl FnMut(&str) -> Option<&'static str>) {
+/// Sets `lake` in the files that belong to a lake's table. `format_at` is asked at most once for each folder.
+pub fn assign(files: &mut [StoredFile], mut format_at: impl FnMut(&str) -> Option<&'static str>) {
     let mut known: HashMap<String, Option<Arc<Lake>>> = HashMap::new();
     let may_belong = |file: &&mut StoredFile| {
         [".parquet", ".avro", ".orc"].iter().any(|ending| file.name.ends_with(ending))

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use alluvion_core::{Error, Result};
 
-use super::{Home, StoredFile, bad_glob, lakes, stamp};
+use super::{Storage, StoredFile, bad_glob, lakes, stamp};
 use crate::kind;
 
 #[derive(Debug, Clone)]
@@ -65,7 +65,7 @@ impl LocalPath {
         let mut fixed = PathBuf::new();
         let mut parts = self.written.components();
         while let Some(part) = parts.next() {
-            let is_wild = part.as_os_str().to_string_lossy().contains(['*', '?', '[']);
+            let is_wild = part.as_os_str().to_string_lossy().contains(kind::WILDCARDS);
             if is_wild && !self.base.join(&fixed).join(part).exists() {
                 return (fixed, Some(Path::new(&part).components().chain(parts).collect()));
             }
@@ -85,7 +85,7 @@ impl LocalPath {
         found.sort_by(|a, b| a.path().cmp(&b.path()));
         found.dedup_by(|a, b| a.path() == b.path());
         if self.has_folder() {
-            lakes::mark(&mut found, lake_at);
+            lakes::assign(&mut found, lake_at);
         }
         Ok(found)
     }
@@ -113,7 +113,7 @@ impl LocalPath {
         if !metadata.is_dir() {
             let size = if metadata.is_symlink() { Some(0) } else { metadata.is_file().then_some(metadata.len()) };
             let modified = metadata.modified().ok().and_then(|time| time.try_into().ok());
-            let file = StoredFile::new(shown, name_of(&path), Home::Local(path));
+            let file = StoredFile::new(shown, name_of(&path), Storage::Local(path));
             found.push(StoredFile { size, stamp: stamp::of(&metadata), modified, ..file });
             return Ok(());
         }
@@ -142,11 +142,9 @@ fn lake_at(folder: &str) -> Option<&'static str> {
 
 /// The plain file at a path that [`absolute`] gave.
 pub fn file_at(absolute: &str) -> Option<StoredFile> {
-    let (path, metadata) = (PathBuf::from(absolute), fs::metadata(absolute).ok().filter(fs::Metadata::is_file)?);
-    Some(StoredFile {
-        size: Some(metadata.len()),
-        ..StoredFile::new(absolute.to_owned(), name_of(&path), Home::Local(path))
-    })
+    let metadata = fs::metadata(absolute).ok().filter(fs::Metadata::is_file)?;
+    let file = StoredFile::new(absolute.to_owned(), name_of(Path::new(absolute)), Storage::Local(absolute.into()));
+    Some(StoredFile { size: Some(metadata.len()), ..file })
 }
 
 pub fn open(path: &Path, shown: &str) -> Result<File> {

@@ -40,7 +40,7 @@ pub struct StoredFile {
     /// The path as the user would write it.
     pub shown: String,
     pub name: String,
-    home: Home,
+    storage: Storage,
     /// Unknown for what can be read only once.
     pub size: Option<u64>,
     /// While a file has this, it has the same content. It is from before the file was opened.
@@ -53,7 +53,7 @@ pub struct StoredFile {
 }
 
 #[derive(Debug, Clone)]
-enum Home {
+enum Storage {
     StandardInput,
     Local(PathBuf),
     Remote(Box<(Bucket, Object)>),
@@ -87,7 +87,7 @@ impl Seek for Seekable {
 }
 
 /// What is now at a path that [`StoredFile::absolute`] gave.
-pub enum Successor {
+pub enum AtPath {
     Nothing,
     File(Box<StoredFile>),
     Unknown,
@@ -143,7 +143,7 @@ impl Location {
             _ if self.is_archive() => true,
             Self::Local(own) => own.is_folder(),
             Self::Remote(own) => own.is_folder(),
-            Self::Archived(_, path) => !path.contains(remote::WILDCARDS) && !path.contains('.'),
+            Self::Archived(_, path) => !path.contains(kind::WILDCARDS) && !path.contains('.'),
         }
     }
 
@@ -151,7 +151,7 @@ impl Location {
         match self {
             Self::Local(own) => own.is_glob(),
             Self::Remote(own) => own.is_glob(),
-            Self::Archived(_, path) => path.contains(remote::WILDCARDS),
+            Self::Archived(_, path) => path.contains(kind::WILDCARDS),
         }
     }
 
@@ -190,7 +190,7 @@ impl Location {
                 let pattern = glob::Pattern::new(path.trim_end_matches('/')).map_err(|error| bad_glob(path, &error))?;
                 let is_meant = |name: &String| name == path || remote::is_matched(&pattern, name);
                 let mut files = archive.list()?;
-                files.retain(|file| matches!(&file.home, Home::Member(_, member) if is_meant(&member.name)));
+                files.retain(|file| matches!(&file.storage, Storage::Member(_, member) if is_meant(&member.name)));
                 Ok(files)
             }
         }
@@ -220,13 +220,13 @@ fn bad_glob(shown: &str, error: &glob::PatternError) -> Error {
 }
 
 impl StoredFile {
-    /// Of one that can be read only once.
-    fn new(shown: String, name: String, home: Home) -> Self {
-        Self { shown, name, home, size: None, stamp: None, modified: None, lake: None, sheet: None }
+    /// It has no size, so it counts as one that can be read only once.
+    fn new(shown: String, name: String, storage: Storage) -> Self {
+        Self { shown, name, storage, size: None, stamp: None, modified: None, lake: None, sheet: None }
     }
 
     pub fn standard_input() -> Self {
-        Self::new(STANDARD_INPUT.into(), String::new(), Home::StandardInput)
+        Self::new(STANDARD_INPUT.into(), String::new(), Storage::StandardInput)
     }
 
     pub fn with_sheet(&self, sheet: Option<String>) -> Self {
@@ -234,12 +234,12 @@ impl StoredFile {
     }
 
     fn path(&self) -> Option<&Path> {
-        if let Home::Local(path) = &self.home { Some(path) } else { None }
+        if let Storage::Local(path) = &self.storage { Some(path) } else { None }
     }
 
     /// The archive that it is in.
     pub fn archive(&self) -> Option<&Self> {
-        if let Home::Member(archive, _) = &self.home { Some(archive) } else { None }
+        if let Storage::Member(archive, _) = &self.storage { Some(archive) } else { None }
     }
 
     /// Whether this archive holds a file with that full path.
@@ -248,7 +248,7 @@ impl StoredFile {
     }
 
     pub fn is_remote(&self) -> bool {
-        matches!(self.home, Home::Remote(..))
+        matches!(self.storage, Storage::Remote(..))
     }
 
     /// The name of its bucket, if it has one, and its key or path.
@@ -257,18 +257,18 @@ impl StoredFile {
     }
 
     /// Looks at another path, with the access that there is to this file.
-    pub fn successor_at(&self, absolute: &str) -> Successor {
-        let found = match &self.home {
-            Home::Remote(remote) => absolute
+    pub fn look_at(&self, absolute: &str) -> AtPath {
+        let found = match &self.storage {
+            Storage::Remote(remote) => absolute
                 .strip_prefix(&remote.0.show(""))
                 .and_then(|key| remote.0.find(key).ok())
                 .map(|object| object.map(|object| remote::file(&remote.0, object))),
-            Home::Member(archive, _) => return archive.successor_at(absolute),
+            Storage::Member(archive, _) => return archive.look_at(absolute),
             _ if split_url(absolute).is_some() => None,
             _ if std::fs::exists(absolute).is_ok_and(|exists| !exists) => Some(None),
             _ => local::file_at(absolute).map(Some),
         };
-        found.map_or(Successor::Unknown, |file| file.map_or(Successor::Nothing, |file| Successor::File(Box::new(file))))
+        found.map_or(AtPath::Unknown, |file| file.map_or(AtPath::Nothing, |file| AtPath::File(Box::new(file))))
     }
 
     pub fn can_reopen(&self) -> bool {
@@ -276,40 +276,40 @@ impl StoredFile {
     }
 
     pub fn can_seek(&self) -> bool {
-        self.can_reopen() && !matches!(self.home, Home::Member(..))
+        self.can_reopen() && !matches!(self.storage, Storage::Member(..))
     }
 
     pub fn absolute(&self) -> String {
-        match &self.home {
-            Home::Local(path) => local::absolute(path),
-            Home::Member(archive, member) => format!("{}/{}", archive.absolute(), member.name),
+        match &self.storage {
+            Storage::Local(path) => local::absolute(path),
+            Storage::Member(archive, member) => format!("{}/{}", archive.absolute(), member.name),
             _ => self.shown.clone(),
         }
     }
 
     /// It differs after any write to the file. An object in a store needs none, since a read gets one version or fails.
     pub fn last_write(&self) -> Option<String> {
-        match &self.home {
-            Home::Local(path) if self.can_reopen() => Some(stamp::of_last_write(&std::fs::metadata(path).ok()?)),
-            Home::Member(archive, _) => archive.last_write(),
+        match &self.storage {
+            Storage::Local(path) if self.can_reopen() => Some(stamp::of_last_write(&std::fs::metadata(path).ok()?)),
+            Storage::Member(archive, _) => archive.last_write(),
             _ => None,
         }
     }
 
     pub fn open(&self, stop: &Stop) -> Result<Box<dyn Read>> {
-        Ok(match &self.home {
-            Home::Remote(remote) => Box::new(Stream::open(&remote.0, &remote.1)?),
-            Home::Member(archive, member) => archive::open(archive, member)?,
-            Home::Local(path) if self.can_reopen() => Box::new(local::open(path, &self.shown)?),
+        Ok(match &self.storage {
+            Storage::Remote(remote) => Box::new(Stream::open(&remote.0, &remote.1)?),
+            Storage::Member(archive, member) => archive::open(archive, member)?,
+            Storage::Local(path) if self.can_reopen() => Box::new(local::open(path, &self.shown)?),
             _ => Box::new(Pipe::open(self.clone(), stop.clone())?),
         })
     }
 
     pub fn open_seekable(&self) -> Result<Seekable> {
-        match &self.home {
-            Home::Remote(remote) => Ok(Seekable::Object(Blocks::new(&remote.0, &remote.1))),
-            Home::Local(path) => local::open(path, &self.shown).map(Seekable::File),
-            Home::StandardInput | Home::Member(..) => Err(Error::bug(format!("{} cannot seek", self.shown))),
+        match &self.storage {
+            Storage::Remote(remote) => Ok(Seekable::Object(Blocks::new(&remote.0, &remote.1))),
+            Storage::Local(path) => local::open(path, &self.shown).map(Seekable::File),
+            Storage::StandardInput | Storage::Member(..) => Err(Error::bug(format!("{} cannot seek", self.shown))),
         }
     }
 }

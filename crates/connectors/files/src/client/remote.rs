@@ -4,10 +4,8 @@ use alluvion_core::Result;
 use alluvion_object_store::{Bucket, Object, join};
 use glob::{MatchOptions, Pattern};
 
-use super::{Home, StoredFile, bad_glob, lakes};
-use crate::kind;
-
-pub const WILDCARDS: [char; 3] = ['*', '?', '['];
+use super::{Storage, StoredFile, bad_glob, lakes};
+use crate::kind::{self, WILDCARDS};
 
 #[derive(Debug, Clone)]
 pub struct RemotePath {
@@ -48,10 +46,7 @@ impl RemotePath {
     pub fn list(&self) -> Result<Vec<StoredFile>> {
         let exact = || match self.key.is_empty() || self.key.ends_with('/') {
             true => Ok(Vec::new()),
-            false => self
-                .bucket
-                .find(&self.key)
-                .map(|object| Vec::from_iter(object.map(|object| file(&self.bucket, object)))),
+            false => Ok(Vec::from_iter(self.bucket.find(&self.key)?.map(|object| file(&self.bucket, object)))),
         };
         // Reading one object needs no right to list.
         if !self.is_folder() && !self.key.contains('*') {
@@ -74,7 +69,7 @@ impl RemotePath {
         let mut files: Vec<StoredFile> = objects.into_iter().map(|object| file(&self.bucket, object)).collect();
         let listed = self.bucket.show(folder);
         let is_above = |other: &&str| listed.strip_prefix(*other).is_some_and(|rest| rest.len() > 1);
-        lakes::mark(&mut files, |other| {
+        lakes::assign(&mut files, |other| {
             lakes.get(other).copied().or_else(|| self.lake_at(Some(other).filter(is_above)?))
         });
         Ok(files)
@@ -97,7 +92,7 @@ pub fn is_matched(pattern: &Pattern, key: &str) -> bool {
     key.match_indices('/').map(|(end, _)| &key[..end]).chain([key]).any(|start| pattern.matches_with(start, by_parts))
 }
 
-/// Consoles mark a folder with an empty object.
+/// A store's web console makes a folder as an empty object.
 fn is_clutter(object: &Object, within: &str) -> bool {
     (object.size == 0 && !object.name().contains('.'))
         || kind::has_clutter(object.key.get(within.len()..).unwrap_or_default())
@@ -107,10 +102,6 @@ pub fn file(bucket: &Bucket, object: Object) -> StoredFile {
     let stamp = object.tag.as_ref().map(|tag| format!("{} {}", tag.trim_matches('"'), object.size));
     let (shown, name) = (bucket.show(&object.key), object.name().to_owned());
     let (size, modified) = (Some(object.size), Some(object.modified));
-    StoredFile {
-        size,
-        stamp,
-        modified,
-        ..StoredFile::new(shown, name, Home::Remote(Box::new((bucket.clone(), object))))
-    }
+    let storage = Storage::Remote(Box::new((bucket.clone(), object)));
+    StoredFile { size, stamp, modified, ..StoredFile::new(shown, name, storage) }
 }

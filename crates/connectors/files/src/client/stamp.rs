@@ -12,9 +12,9 @@ pub fn of(metadata: &Metadata) -> Option<String> {
 
     let changed = Duration::new(metadata.ctime().try_into().ok()?, metadata.ctime_nsec().try_into().ok()?);
     let tick = Duration::from_millis(if changed.subsec_nanos() == 0 { 2100 } else { 50 });
-    let is_settled = UNIX_EPOCH.elapsed().ok()?.checked_sub(changed)? > tick;
+    let is_old_enough = UNIX_EPOCH.elapsed().ok()?.checked_sub(changed)? > tick;
     let (inode, size, modified) = (metadata.ino(), metadata.len(), (metadata.mtime(), metadata.mtime_nsec()));
-    (is_settled && metadata.is_file())
+    (is_old_enough && metadata.is_file())
         .then(|| format!("{inode} {size} {}.{:09} {}", modified.0, modified.1, changed.as_nanos()))
 }
 

@@ -25,7 +25,7 @@ pub struct Content {
     size: u64,
     tail: Vec<u8>,
     /// A size, and the hash of that many first bytes once they have been read.
-    mark: Option<(u64, Option<Sha256>)>,
+    prefix: Option<(u64, Option<Sha256>)>,
 }
 
 struct Counted(Box<dyn Read>, Rc<Cell<u64>>);
@@ -71,7 +71,7 @@ impl Content {
             hash: file.can_reopen().then(Sha256::new),
             size: 0,
             tail: Vec::new(),
-            mark: None,
+            prefix: None,
         })
     }
 
@@ -117,11 +117,11 @@ impl Content {
     fn absorb(&mut self, bytes: &[u8]) {
         if let Some(hash) = &mut self.hash {
             let mut rest = bytes;
-            if let Some((size, marked @ None)) = &mut self.mark
+            if let Some((size, prefix_hash @ None)) = &mut self.prefix
                 && let Some((before, after)) = bytes.split_at_checked(size.saturating_sub(self.size) as usize)
             {
                 hash.update(before);
-                *marked = Some(hash.clone());
+                *prefix_hash = Some(hash.clone());
                 rest = after;
             }
             hash.update(rest);
@@ -150,13 +150,13 @@ impl Content {
     }
 
     /// Asks, before any reading, for the hash of the first `size` bytes.
-    pub fn mark(&mut self, size: u64) {
-        self.mark = Some((size, (size == 0).then(Sha256::new)));
+    pub fn hash_prefix(&mut self, size: u64) {
+        self.prefix = Some((size, (size == 0).then(Sha256::new)));
     }
 
-    /// The hash that the content would have if it ended at the mark with `ending`.
-    pub fn sha256_at_mark(&self, ending: &[u8]) -> Option<String> {
-        let (_, hash) = self.mark.as_ref()?;
+    /// The hash that the content would have if it ended after that prefix with `ending`.
+    pub fn sha256_of_prefix(&self, ending: &[u8]) -> Option<String> {
+        let (_, hash) = self.prefix.as_ref()?;
         Some(hex::encode(hash.clone()?.chain_update(ending).finalize()))
     }
 

@@ -1,13 +1,14 @@
 //! The messages of a table's files. One that several files share is given once, with their count.
 
 use alluvion_core::Output;
+use alluvion_core::text::count_of;
 use indexmap::IndexMap;
 
 #[derive(Default)]
 pub struct Notes(IndexMap<String, Note>);
 
 struct Note {
-    /// These two are of the first file.
+    /// The place and the message are those of the first file.
     place: String,
     message: String,
     last_file: String,
@@ -18,8 +19,8 @@ struct Note {
 
 impl Notes {
     /// Messages are the same if they have one `topic`.
-    pub fn add(&mut self, topic: &str, file: &str, first: impl FnOnce() -> (String, String)) {
-        self.note(topic, file, first);
+    pub fn add(&mut self, topic: &str, file: &str, place: &str, message: String) {
+        self.note(topic, file, || (place.to_owned(), message));
     }
 
     /// `what` follows the number of the rows.
@@ -41,13 +42,10 @@ impl Notes {
 
     pub fn tell(self, output: &mut dyn Output) {
         for Note { place, message, files, rows, .. } in self.0.into_values() {
-            let message = match rows {
-                0 => message,
-                1 => format!("left out 1 row {message}"),
-                _ => format!("left out {rows} rows {message}"),
-            };
+            let left_out =
+                if rows > 0 { format!("left out {} ", count_of(rows as usize, "row")) } else { String::new() };
             let shared = if files > 1 { format!(" (the first of {files} files)") } else { String::new() };
-            output.warn(format!("{place}{shared}: {message}"));
+            output.warn(format!("{place}{shared}: {left_out}{message}"));
         }
     }
 }

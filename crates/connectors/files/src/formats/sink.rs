@@ -1,11 +1,11 @@
-//! One file's way to the engine: counts its records, leaves out those that were loaded before, and reports progress.
+//! Gives one file's records to the engine: counts them, leaves out those that were loaded before, and reports progress.
 
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use alluvion_core::{AddedValue, Block, FromFile, LoadTime, Output, Records, Rejected, Result, Table};
+use alluvion_core::{AddedValue, Block, Error, FromFile, LoadTime, Output, Records, Rejected, Result, Table};
 use jiff::Timestamp;
 
 use super::grid::Readings;
@@ -13,7 +13,7 @@ use super::notes::Notes;
 use super::workbook::SheetUse;
 use crate::client::StoredFile;
 use crate::partitions;
-use crate::read::Run;
+use crate::read::{Progress, Run};
 
 /// As PipelineWise names them.
 pub const SOURCE_COLUMNS: [&str; 3] = ["_sdc_source_bucket", "_sdc_source_file", "_sdc_source_lineno"];
@@ -49,19 +49,14 @@ pub struct Sink<'a> {
     /// Whether the records are the elements of a JSON array that is the whole file.
     pub is_array: bool,
     progress: Progress,
-}
-
-#[derive(Clone)]
-pub struct Progress {
-    /// The bytes of the earlier files.
-    pub before: u64,
-    pub total: Option<u64>,
-    pub meter: Rc<Cell<u64>>,
+    /// How many of this file's bytes have been read.
+    meter: Rc<Cell<u64>>,
 }
 
 impl<'a> Sink<'a> {
     /// `loaded` is how many of the file's records the table already has.
-    pub fn new(run: &'a mut Run<'_>, file: &'a StoredFile, loaded: u64, progress: Progress) -> Self {
+    pub fn new(run: &'a mut Run<'_>, file: &'a StoredFile, loaded: u64, meter: Rc<Cell<u64>>) -> Self {
+        let has_partitions = run.options.partitions != Some(false);
         Self {
             output: &mut *run.output,
             table: run.table,
@@ -69,11 +64,7 @@ impl<'a> Sink<'a> {
             notes: &mut run.notes,
             sheets: &mut run.sheets,
             has_source_columns: run.options.source_columns == Some(true),
-            partitions: if run.options.partitions == Some(false) {
-                Vec::new()
-            } else {
-                partitions::fields(&file.shown)
-            },
+            partitions: if has_partitions { partitions::fields(&file.shown) } else { Vec::new() },
             load_times: Vec::new(),
             sheet: None,
             file,
@@ -84,7 +75,8 @@ impl<'a> Sink<'a> {
             is_cut_off: false,
             unfinished_at: None,
             is_array: false,
-            progress,
+            progress: run.progress,
+            meter,
         }
     }
 
@@ -101,8 +93,13 @@ impl<'a> Sink<'a> {
         format!("{} {number}", self.place)
     }
 
+    /// An error in the data, at the record with this number.
+    pub fn fault(&self, number: u64, message: impl Into<String>, hint: impl Into<String>) -> Error {
+        Error::data(message).hint(hint).within(self.place(number))
+    }
+
     /// Counts a record, and says whether it is new.
-    pub fn admit(&mut self) -> bool {
+    pub fn count_record(&mut self) -> bool {
         self.records += 1;
         self.records > self.loaded_before
     }
@@ -132,7 +129,7 @@ impl<'a> Sink<'a> {
         let file =
             FromFile { name: self.file.shown.clone(), sheet: self.sheet.clone(), loaded_at: self.load_time(), fields };
         self.output.block(Block { file: Some(file), ..Block::new(Arc::clone(&self.place), records) })?;
-        self.output.progress(self.progress.before + self.progress.meter.get(), self.progress.total);
+        self.output.progress(self.progress.before + self.meter.get(), self.progress.total);
         Ok(())
     }
 
@@ -154,7 +151,7 @@ impl<'a> Sink<'a> {
 
     /// For a reader that does not stream the file's bytes.
     pub fn set_bytes_read(&mut self, bytes: u64) {
-        self.progress.meter.set(bytes);
+        self.meter.set(bytes);
     }
 
     pub fn bad_record(&mut self, number: u64, reason: String, content: Option<String>, hint: &str) -> Result<()> {
@@ -168,8 +165,8 @@ impl<'a> Sink<'a> {
 
     /// A message on the file, or on the record with this number. Files with the same `topic` share one.
     pub fn note(&mut self, topic: &str, number: Option<u64>, message: String) {
-        let place = || number.map_or_else(|| self.shown.clone(), |number| format!("{} {number}", self.place));
-        self.notes.add(topic, &self.file.shown, || (place(), message));
+        let place = number.map_or_else(|| self.shown.clone(), |number| self.place(number));
+        self.notes.add(topic, &self.file.shown, &place, message);
     }
 
     /// Counts rows that are no data. `what` follows "left out 3 rows".

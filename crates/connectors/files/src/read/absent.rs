@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 use alluvion_core::Result;
 
 use super::position::Entry;
-use super::recognise::{self, Standing};
-use crate::client::{Location, StoredFile, Successor};
+use super::recognise::{self, FileStatus};
+use crate::client::{AtPath, Location, StoredFile};
 use crate::{Sheets, partitions};
 
 /// Where a table's files have been looked for.
@@ -31,14 +31,14 @@ fn folders(path: &str) -> impl Iterator<Item = &str> {
 
 impl Searched {
     /// Finds the sheets that a workbook has lost, the files that an archive has lost, and the parts of a partition that has been
-    /// written anew. It also marks the entries of files that are gone.
+    /// written anew. It also sets `is_gone` in the entries of files that are gone.
     pub fn retired(
         &self,
         files: &[StoredFile],
-        standings: &[Result<Standing>],
+        statuses: &[Result<FileStatus>],
         entries: &mut [Entry],
     ) -> Result<Retired> {
-        let present: HashSet<usize> = recognise::known(standings).map(|(at, _)| at).collect();
+        let present: HashSet<usize> = recognise::known(statuses).map(|(at, _)| at).collect();
         let absent: Vec<usize> = (0..entries.len()).filter(|at| !present.contains(at)).collect();
         let mut retired = Retired::default();
         if absent.is_empty() {
@@ -47,7 +47,7 @@ impl Searched {
         let paths: HashSet<String> = files.iter().map(StoredFile::absolute).collect();
         let archives: HashMap<String, &StoredFile> =
             files.iter().filter_map(StoredFile::archive).map(|archive| (archive.absolute(), archive)).collect();
-        let new = files.iter().zip(standings).filter(|(_, standing)| !matches!(standing, Ok(Standing::Known(..))));
+        let new = files.iter().zip(statuses).filter(|(_, status)| !matches!(status, Ok(FileStatus::Known(..))));
         let new_parts = new.filter(|(file, _)| partitions::is_written_together(&file.shown));
         let refilled: HashSet<String> =
             new_parts.filter_map(|(file, _)| folders(&file.absolute()).next().map(str::to_owned)).collect();
@@ -65,7 +65,7 @@ impl Searched {
                 is_retired = folders(&entry.absolute).next().is_some_and(|folder| refilled.contains(folder))
                     && partitions::is_written_together(&entry.path)
                     // `pattern` or `modified_after` may only have hidden it.
-                    && files.first().is_some_and(|file| matches!(file.successor_at(&entry.absolute), Successor::Nothing));
+                    && files.first().is_some_and(|file| matches!(file.look_at(&entry.absolute), AtPath::Nothing));
                 retired.part = retired.part.or(is_retired.then(|| entry.path.clone()));
                 entry.is_gone = true;
             }
@@ -81,7 +81,7 @@ impl Searched {
         // A link may lead out of the location.
         let paths: HashSet<String> =
             files.iter().take_while(|_| !outside.is_empty()).map(StoredFile::absolute).collect();
-        let is_there = |entry: &Entry| matches!(beside.successor_at(&entry.absolute), Successor::File(_));
+        let is_there = |entry: &Entry| matches!(beside.look_at(&entry.absolute), AtPath::File(_));
         outside.into_iter().find(|entry| !paths.contains(&entry.absolute) && is_there(entry))
     }
 }

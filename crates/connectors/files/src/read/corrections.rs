@@ -7,7 +7,7 @@ use alluvion_core::{Correction, Deletes, Doubt, Error, FilePass, LoadTime, Resul
 use super::Run;
 use super::absent::Retired;
 use super::position::{self, Change, Entry};
-use super::recognise::{self, Standing};
+use super::recognise::{self, FileStatus};
 use crate::config::setting;
 use crate::{ChangedFiles, partitions};
 
@@ -27,21 +27,21 @@ pub struct Corrections {
 }
 
 impl Corrections {
-    /// None if no row has to be taken back. It changes the standing of each further file that has to be read again.
-    pub fn plan(run: &Run<'_>, standings: &mut [Result<Standing>], retired: Retired) -> Result<Option<Self>> {
+    /// None if no row has to be taken back. It changes the status of each further file that has to be read again.
+    pub fn plan(run: &Run<'_>, statuses: &mut [Result<FileStatus>], retired: Retired) -> Result<Option<Self>> {
         let (table, entries) = (run.table, &run.ledger.entries);
-        reread_for_partitions(run, standings)?;
-        let other = recognise::known(standings).filter(|(_, change)| *change == Change::Other).map(|(at, _)| at);
+        reread_for_partitions(run, statuses)?;
+        let other = recognise::known(statuses).filter(|(_, change)| *change == Change::Other).map(|(at, _)| at);
         let changed: Vec<usize> = other.chain(retired.entries.clone()).filter(|at| entries[*at].has_rows()).collect();
         if changed.is_empty() || run.options.changed_files == Some(ChangedFiles::Add) {
             return Ok(None);
         }
         // A file that cannot be read must not pass for one that has been moved away.
-        standings.iter().try_for_each(|standing| standing.as_ref().map(drop).map_err(Error::clone))?;
+        statuses.iter().try_for_each(|status| status.as_ref().map(drop).map_err(Error::clone))?;
 
         let has_times = changed.iter().all(|at| !entries[*at].loaded_at.is_empty());
         let (is_traced, is_keyed) = (has_times && table.finds_load_times, table.mode.matches_by_key());
-        let readable = recognise::known(standings).filter(|(_, change)| *change != Change::Emptied).map(|(at, _)| at);
+        let readable = recognise::known(statuses).filter(|(_, change)| *change != Change::Emptied).map(|(at, _)| at);
         let accounted: HashSet<usize> = readable.chain(retired.entries.clone()).collect();
         let is_any_away = (0..entries.len()).any(|at| entries[at].has_rows() && !accounted.contains(&at));
         let refusal = || refusal(&entries[changed[0]].path, has_times);
@@ -61,8 +61,8 @@ impl Corrections {
         let withdraws_all = !is_traced || (is_keyed && !table.cursor.is_empty());
         let fills = run.output.file_pass() == FilePass::Reread;
         let (mut withdrawn, mut is_partial) = (retired.entries.clone(), false);
-        for standing in standings {
-            let Ok(Standing::Known(at, change)) = standing else { continue };
+        for status in statuses {
+            let Ok(FileStatus::Known(at, change)) = status else { continue };
             match *change {
                 Change::Emptied => {}
                 _ if withdraws_all || *change == Change::Other => {
@@ -113,7 +113,7 @@ impl Corrections {
 }
 
 /// Rows that were loaded without the columns of their file's folders are loaded again, as if the file had been corrected.
-fn reread_for_partitions(run: &Run<'_>, standings: &mut [Result<Standing>]) -> Result<()> {
+fn reread_for_partitions(run: &Run<'_>, statuses: &mut [Result<FileStatus>]) -> Result<()> {
     if run.options.partitions == Some(false) {
         return Ok(());
     }
@@ -121,8 +121,8 @@ fn reread_for_partitions(run: &Run<'_>, standings: &mut [Result<Standing>]) -> R
     let lacks =
         |entry: &Entry| entry.records > 0 && !entry.has_partitions && !partitions::fields(&entry.path).is_empty();
     let mut lacking: BTreeSet<usize> = (0..entries.len()).filter(|at| lacks(&entries[*at])).collect();
-    for standing in standings.iter_mut().filter(|_| run.options.changed_files != Some(ChangedFiles::Add)) {
-        if let Ok(Standing::Known(at, change)) = standing
+    for status in statuses.iter_mut().filter(|_| run.options.changed_files != Some(ChangedFiles::Add)) {
+        if let Ok(FileStatus::Known(at, change)) = status
             && *change != Change::Emptied
             && lacking.remove(at)
         {

@@ -1,13 +1,15 @@
-//! One table's extract: where it starts, what it may be relied on for, and where it ends.
+//! One table's extract: the position that it starts from, whether it has all rows, and the position that it reaches.
 
 use std::collections::HashSet;
 
+use alluvion_core::text::first_of;
 use alluvion_core::{Doubt, Error, Extract, Extracted, FilePass, FileReport, Output, Position, Result, Table};
 
 use super::Run;
 use super::absent::Searched;
 use super::position::{self, Entry, Ledger};
-use crate::client::{STANDARD_INPUT, StoredFile, Successor};
+use crate::client::{AtPath, STANDARD_INPUT, StoredFile};
+use crate::formats::grid::Readings;
 use crate::formats::workbook::SheetUse;
 use crate::{FileOptions, config};
 
@@ -30,33 +32,27 @@ pub fn extract(
 ) -> Result<Extracted> {
     let Selected { mut files, unknown, searched, other_sheets } = selected;
     if !unknown.is_empty() {
-        let more = if unknown.len() > 3 { format!(" and {} more", unknown.len() - 3) } else { String::new() };
-        output.warn(format!(
-            "passed over files of unknown kind: {}{more}; to load them, set `format` (--format)",
-            unknown[..unknown.len().min(3)].join(", ")
-        ));
+        let names = first_of(&unknown, 3);
+        output.warn(format!("passed over files of unknown kind: {names}; to load them, set `format` (--format)"));
     }
     let is_repair = output.file_pass() == FilePass::Repair;
     let is_standard_input = table.source.origin == STANDARD_INPUT;
     let earlier = position.or(output.earlier_position()).filter(|earlier| position::is_ours(earlier));
     let stored = Ledger::new(position.or(earlier))?;
     let is_ad_hoc = table.source.is_named_by_files;
-    let report = FileReport {
-        are_known: is_ad_hoc && are_known(&files, &stored),
-        other_file: is_ad_hoc
-            .then(|| searched.elsewhere(&files, &stored.entries))
-            .flatten()
-            .map(|entry| entry.absolute.clone()),
-        doubt: doubt_of_pipes(&files, table),
-        correction: None,
-    };
+    let are_known = is_ad_hoc && are_known(&files, &stored);
+    let elsewhere = if is_ad_hoc { searched.elsewhere(&files, &stored.entries) } else { None };
+    let other_file = elsewhere.map(|entry| entry.absolute.clone());
+    let report = FileReport { are_known, other_file, doubt: doubt_of_pipes(&files, table), correction: None };
     let own_sheets = stored.entries.iter().filter(|entry| entry.default_sheet).filter_map(|entry| entry.sheet.clone());
     let sheets = SheetUse { own: own_sheets.collect(), others: other_sheets };
     // Rows appended from standard input must not make the table forget its files.
     let goes_on = position.is_some() || (is_standard_input && !table.replay_is_safe());
     let (mut ledger, repaired) =
         if goes_on { (stored, None) } else { (Ledger::default(), is_repair.then_some(stored)) };
-    let (readings, is_waiting) = (position::readings(earlier), files.is_empty() && options.may_be_empty);
+    // What earlier files have shown of their columns holds whether or not they are read again.
+    let readings = earlier.map(|earlier| Readings::from_stored(&earlier["readings"])).unwrap_or_default();
+    let is_waiting = files.is_empty() && options.may_be_empty;
     if is_waiting && position.is_none() {
         output.warn(format!("no file has arrived at {} yet", table.source.origin));
     }
@@ -67,7 +63,8 @@ pub fn extract(
         files.extract_if(.., |file| is_loaded(file)).for_each(|file| ledger.record(None, Entry::unread(&file)));
     }
 
-    let mut run = Run { table, options, sheets, output, ledger, readings, notes: Default::default(), report };
+    let (notes, progress) = Default::default();
+    let mut run = Run { table, options, sheets, output, ledger, readings, notes, report, progress };
     let outcome = run.read(&files, &searched);
     drop(files);
     run.notes.tell(run.output);
@@ -82,7 +79,7 @@ pub fn extract(
 fn are_known(files: &[StoredFile], earlier: &Ledger) -> bool {
     let paths: HashSet<&String> = earlier.entries.iter().map(|entry| &entry.absolute).collect();
     let has_moved = |file: &StoredFile, entry: &Entry| {
-        entry.path == file.shown && matches!(file.successor_at(&entry.absolute), Successor::Nothing)
+        entry.path == file.shown && matches!(file.look_at(&entry.absolute), AtPath::Nothing)
     };
     files.iter().any(|file| paths.contains(&file.absolute()))
         || files.first().is_some_and(|file| earlier.entries.iter().any(|entry| has_moved(file, entry)))

@@ -36,9 +36,9 @@ pub fn load(options: &FileOptions, content: &mut Content, sink: &mut Sink<'_>) -
                     skip_footer: options.skip_footer.or(Some(0)),
                     ..options.clone()
                 };
-                csv::read(&mut text, file, named, &plain, sink)?;
+                csv::read(&mut text, &plain, sink)?;
             } else {
-                csv::read(&mut text, file, named, options, sink)?;
+                csv::read(&mut text, options, sink)?;
             }
         }
     }

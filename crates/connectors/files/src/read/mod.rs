@@ -14,13 +14,13 @@ use self::absent::Searched;
 use self::corrections::Corrections;
 use self::file::load;
 use self::position::{Change, Entry, Ledger};
-use self::recognise::Standing;
+use self::recognise::FileStatus;
 use crate::FileOptions;
 use crate::client::StoredFile;
 use crate::formats::content::Content;
 use crate::formats::grid::Readings;
 use crate::formats::notes::Notes;
-use crate::formats::sink::{Progress, Sink};
+use crate::formats::sink::Sink;
 use crate::formats::workbook::SheetUse;
 
 const WAIT: &str = "run the sync again when its writer has finished";
@@ -35,6 +35,15 @@ pub struct Run<'a> {
     pub readings: Readings,
     pub notes: Notes,
     pub report: FileReport,
+    pub progress: Progress,
+}
+
+/// In stored bytes.
+#[derive(Clone, Copy, Default)]
+pub struct Progress {
+    /// Of the files before the one that is being read.
+    pub before: u64,
+    pub total: Option<u64>,
 }
 
 /// What the files have given.
@@ -48,59 +57,58 @@ pub struct Outcome {
 enum Step {
     /// The file of this entry is read again, for the keys that a corrected one gives up.
     Fill(usize),
-    Read(Result<Standing>),
+    Read(Result<FileStatus>),
 }
 
-fn steps(files: &[StoredFile], standings: Vec<Result<Standing>>, fills: bool) -> Vec<(&StoredFile, Step)> {
+fn steps(files: &[StoredFile], statuses: Vec<Result<FileStatus>>, fills: bool) -> Vec<(&StoredFile, Step)> {
     let mut steps = Vec::with_capacity(files.len());
-    for (file, standing) in files.iter().zip(standings) {
-        if fills && let Ok(Standing::Known(at, Change::None | Change::Grown)) = standing {
+    for (file, status) in files.iter().zip(statuses) {
+        if fills && let Ok(FileStatus::Known(at, Change::None | Change::Grown)) = status {
             steps.push((file, Step::Fill(at)));
         }
-        steps.push((file, Step::Read(standing)));
+        steps.push((file, Step::Read(status)));
     }
     steps
 }
 
 impl Run<'_> {
     pub fn read(&mut self, files: &[StoredFile], searched: &Searched) -> Result<Outcome> {
-        let stop = self.output.stop().clone();
-        let (mut standings, renames) = recognise::files(files, &mut self.ledger.entries, self.options, &stop);
-        self.note_renames(renames);
-        self.note_changes(files, &mut standings);
-        let retired = searched.retired(files, &standings, &mut self.ledger.entries)?;
+        let mut statuses = recognise::files(self, files);
+        self.note_changes(files, &mut statuses);
+        let retired = searched.retired(files, &statuses, &mut self.ledger.entries)?;
         self.note_retired(&retired.entries);
-        let mut corrections = Corrections::plan(self, &mut standings, retired)?;
-        let mut steps = steps(files, standings, corrections.as_ref().is_some_and(|corrections| corrections.fills));
+        let mut corrections = Corrections::plan(self, &mut statuses, retired)?;
+        let mut steps = steps(files, statuses, corrections.as_ref().is_some_and(|corrections| corrections.fills));
         if corrections.is_some() && self.options.oldest_first != Some(true) {
             // What is read again keeps its place in the order of arrival, ahead of all that is new.
             steps.sort_by_key(|(_, step)| match step {
-                Step::Fill(at) | Step::Read(Ok(Standing::Known(at, Change::Other))) => *at,
+                Step::Fill(at) | Step::Read(Ok(FileStatus::Known(at, Change::Other))) => *at,
                 Step::Read(_) => usize::MAX,
             });
         }
         self.output.report_files(self.report.clone());
 
-        let (total, mut before, mut are_whole) = (steps.iter().map(|(file, _)| file.size).sum(), 0, true);
+        self.progress.total = steps.iter().map(|(file, _)| file.size).sum();
+        let mut are_whole = true;
         for (file, step) in steps {
             match step {
                 Step::Fill(at) => {
-                    let times = self.load_file(file, None, (before, total))?.0.loaded_at;
+                    let times = self.load_file(file, None)?.0.loaded_at;
                     corrections.iter_mut().for_each(|corrections| corrections.filled_at.extend(&times));
                     self.ledger.entries[at].loaded_at.extend(times);
                 }
-                Step::Read(Ok(Standing::Known(_, Change::None | Change::Emptied))) => {}
-                Step::Read(standing) => {
-                    are_whole &= self.read_file(file, &standing?, (before, total), corrections.is_some())?;
+                Step::Read(Ok(FileStatus::Known(_, Change::None | Change::Emptied))) => {}
+                Step::Read(status) => {
+                    are_whole &= self.read_file(file, &status?, corrections.is_some())?;
                     // A correction commits together with all files that it may concern.
                     if file.can_reopen() && corrections.is_none() {
                         self.output.checkpoint(&|| self.ledger.position(&self.readings))?;
                     }
                 }
             }
-            before += file.size.unwrap_or(0);
-            if total.is_some() {
-                self.output.progress(before, total);
+            self.progress.before += file.size.unwrap_or(0);
+            if self.progress.total.is_some() {
+                self.output.progress(self.progress.before, self.progress.total);
             }
         }
         let is_reload = corrections.as_ref().is_some_and(Corrections::is_reload);
@@ -109,19 +117,12 @@ impl Run<'_> {
         Ok(Outcome { are_whole, is_reload })
     }
 
-    /// Gives the records after those of `grown`, and then the file's entry and the place of a record that is cut off. `bytes` are
-    /// those of the earlier files, and of all.
-    fn load_file(
-        &mut self,
-        file: &StoredFile,
-        grown: Option<&Entry>,
-        bytes: (u64, Option<u64>),
-    ) -> Result<(Entry, Option<String>)> {
+    /// Gives the records after those of `grown`, and then the file's entry and the place of a record that is cut off.
+    fn load_file(&mut self, file: &StoredFile, grown: Option<&Entry>) -> Result<(Entry, Option<String>)> {
         let (options, last_write) = (self.options, file.last_write());
         let mut content = Content::open(file, options.compression, self.output.stop())?;
-        grown.iter().for_each(|entry| content.mark(entry.fixed_size()));
-        let progress = Progress { before: bytes.0, total: bytes.1, meter: content.meter() };
-        let mut sink = Sink::new(self, file, grown.map_or(0, |entry| entry.records), progress);
+        grown.iter().for_each(|entry| content.hash_prefix(entry.fixed_size()));
+        let mut sink = Sink::new(self, file, grown.map_or(0, |entry| entry.records), content.meter());
         let loaded = load(options, &mut content, &mut sink);
         let is_written = file.last_write().is_some_and(|now| Some(now) != last_write);
         let entry =
@@ -137,27 +138,20 @@ impl Run<'_> {
     }
 
     /// Loads what is new in the file, and notes that in the ledger. Says whether the file is whole.
-    fn read_file(
-        &mut self,
-        file: &StoredFile,
-        standing: &Standing,
-        bytes: (u64, Option<u64>),
-        corrects: bool,
-    ) -> Result<bool> {
-        let (earlier, grown) = match *standing {
-            Standing::Known(at, change) => {
-                (Some(at), (change == Change::Grown).then(|| self.ledger.entries[at].clone()))
-            }
+    fn read_file(&mut self, file: &StoredFile, status: &FileStatus, corrects: bool) -> Result<bool> {
+        let (earlier, grown) = match *status {
+            FileStatus::Known(at, Change::Grown) => (Some(at), Some(self.ledger.entries[at].clone())),
+            FileStatus::Known(at, _) => (Some(at), None),
             _ => (None, None),
         };
-        let (mut entry, cut_at) = self.load_file(file, grown.as_ref(), bytes)?;
+        let (mut entry, cut_at) = self.load_file(file, grown.as_ref())?;
         if let Some(place) = &cut_at {
             let message = "the file ends in the middle of this record, so it counts as cut off and deletes nothing";
             let hint = "fetch it again, or wait until it is written";
             if corrects && earlier.is_some() && grown.is_none() {
                 return Err(Error::data(message).hint(hint).within(place));
             }
-            self.notes.add("cut off", &file.shown, || (place.clone(), format!("{message}; {hint}")));
+            self.notes.add("cut off", &file.shown, place, format!("{message}; {hint}"));
         }
         if let Some(earlier) = earlier.map(|at| &self.ledger.entries[at]).filter(|_| self.table.mode.matches_by_key()) {
             entry.arrived_at = if grown.is_some() { earlier.arrived_at } else { earlier.arrival() };
@@ -181,8 +175,7 @@ impl Run<'_> {
     /// may be the start of a new version.
     fn check_written(&mut self, file: &StoredFile, read: &Entry) -> Result<()> {
         let mut content = Content::open(file, self.options.compression, self.output.stop())?;
-        content.mark(read.fixed_size());
-        if content.skip_to(read.fixed_size()).is_err() || !read.starts(&content) {
+        if !read.read_start(&mut content).unwrap_or(false) {
             return Err(rewritten(file));
         }
         let message =

@@ -103,15 +103,20 @@ impl Entry {
         self.size.saturating_sub(self.closer.len() as u64)
     }
 
-    /// Whether content that was marked at [`Entry::fixed_size`], and read past it, starts as this entry's did.
+    /// Whether the content starts as this entry's did. It needs the [hash](Content::hash_prefix) of the fixed bytes.
     pub fn starts(&self, content: &Content) -> bool {
-        content.sha256_at_mark(self.closer.as_bytes()).is_some_and(|hash| hash == self.sha256)
+        content.sha256_of_prefix(self.closer.as_bytes()).is_some_and(|hash| hash == self.sha256)
+    }
+
+    /// Reads the content up to [`Entry::fixed_size`], and says whether it starts as this entry's did.
+    pub fn read_start(&self, content: &mut Content) -> Result<bool> {
+        content.hash_prefix(self.fixed_size());
+        content.skip_to(self.fixed_size())?;
+        Ok(self.starts(content))
     }
 
     pub fn compare(&self, mut content: Content) -> Result<Change> {
-        content.mark(self.fixed_size());
-        content.skip_to(self.fixed_size())?;
-        if !self.starts(&content) {
+        if !self.read_start(&mut content)? {
             return Ok(Change::Other);
         }
         let ended_a_line = matches!(content.tail(), [] | [.., b'\n' | b'\r'] | [.., b'\n' | b'\r', 0]);
@@ -138,12 +143,6 @@ pub fn is_ours(position: &Position) -> bool {
     position["version"] == VERSION && (position["files"].is_array() || position["packed_files"].is_string())
 }
 
-/// What the files behind a position have shown of their columns. It holds whether or not they are read again.
-pub fn readings(position: Option<&Position>) -> Readings {
-    let ours = position.filter(|position| is_ours(position));
-    ours.map(|position| Readings::from_stored(&position["readings"])).unwrap_or_default()
-}
-
 impl Ledger {
     pub fn new(position: Option<&Position>) -> Result<Self> {
         let Some(position) = position else { return Ok(Self::default()) };
@@ -159,11 +158,11 @@ impl Ledger {
     }
 
     pub fn position(&self, readings: &Readings) -> Position {
-        let mut position =
-            match Some(&self.entries).filter(|entries| entries.len() > MOST_UNPACKED).and_then(|it| pack(it)) {
-                Some(packed) => serde_json::json!({"version": VERSION, "packed_files": packed}),
-                None => serde_json::json!({"version": VERSION, "files": self.entries}),
-            };
+        let packed = if self.entries.len() > MOST_UNPACKED { pack(&self.entries) } else { None };
+        let mut position = match packed {
+            Some(packed) => serde_json::json!({"version": VERSION, "packed_files": packed}),
+            None => serde_json::json!({"version": VERSION, "files": self.entries}),
+        };
         for (key, part) in [("options", self.options.clone()), ("readings", readings.stored())] {
             if !part.is_empty() {
                 position[key] = part.into();
@@ -177,8 +176,7 @@ impl Ledger {
         let times: HashMap<_, _> =
             other.entries.iter().map(|entry| ((&entry.absolute, &entry.sheet), &entry.loaded_at)).collect();
         for entry in self.entries.iter_mut().filter(|entry| !entry.loaded_at.is_empty()) {
-            let more = times.get(&(&entry.absolute, &entry.sheet)).map(|more| more.to_vec());
-            entry.loaded_at.extend(more.into_iter().flatten());
+            entry.loaded_at.extend(times.get(&(&entry.absolute, &entry.sheet)).copied().into_iter().flatten());
         }
         self
     }

@@ -7,15 +7,17 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use alluvion_core::{Class, Context, Result, Stop};
 
-use super::position::{self, Change, Entry};
+use super::Run;
+use super::position::{self, Change, Entry, Ledger};
 use crate::catalog::sheets;
-use crate::client::{StoredFile, Successor};
+use crate::client::{AtPath, StoredFile};
 use crate::formats::content::Content;
+use crate::formats::notes::Notes;
 use crate::formats::workbook::sheet_key;
 use crate::{FileOptions, Format, partitions};
 
 #[derive(Debug, Clone)]
-pub enum Standing {
+pub enum FileStatus {
     New,
     /// New, but equal to the loaded file at this path.
     CopyOf(String),
@@ -29,14 +31,7 @@ struct Matcher<'a> {
     stop: &'a Stop,
     /// Entries whose content is at their path.
     held: HashSet<usize>,
-    renames: Vec<Rename>,
-}
-
-/// A file that is taken for one that was loaded under another path.
-pub struct Rename {
-    pub from: String,
-    pub to: String,
-    pub records: u64,
+    notes: &'a mut Notes,
 }
 
 /// Entries that have records, by what it takes to look for their content.
@@ -47,36 +42,31 @@ struct Contents {
     by_size: BTreeMap<(u64, String), HashMap<String, Vec<usize>>>,
 }
 
-/// Each file's standing; `entries` get the paths that their files have now. A file's error is kept for its turn, so
+/// Each file's status. The ledger's entries get the paths that their files have now. A file's error is kept for its turn, so
 /// that the files before it are loaded.
-pub fn files(
-    files: &[StoredFile],
-    entries: &mut Vec<Entry>,
-    options: &FileOptions,
-    stop: &Stop,
-) -> (Vec<Result<Standing>>, Vec<Rename>) {
+pub fn files(run: &mut Run<'_>, files: &[StoredFile]) -> Vec<Result<FileStatus>> {
+    let Run { ledger: Ledger { entries, .. }, options, output, notes, .. } = run;
     if entries.is_empty() {
-        return (vec![Ok(Standing::New); files.len()], Vec::new());
+        return vec![Ok(FileStatus::New); files.len()];
     }
-    let mut matcher = Matcher { entries, options, stop, held: HashSet::new(), renames: Vec::new() };
-    let mut standings = matcher.by_path(files);
-    let displaced = matcher.by_content(files, &mut standings);
-    let renames = matcher.renames;
+    let mut matcher = Matcher { entries, options, stop: output.stop(), held: HashSet::new(), notes };
+    let mut statuses = matcher.by_path(files);
+    let displaced = matcher.by_content(files, &mut statuses);
 
     // What a moved file has overwritten, and is found nowhere else, is forgotten: a path has one entry.
     position::forget(entries, &displaced);
-    for standing in &mut standings {
-        if let Ok(Standing::Known(at, _)) = standing {
+    for status in &mut statuses {
+        if let Ok(FileStatus::Known(at, _)) = status {
             *at -= displaced.partition_point(|dropped| dropped < at);
         }
     }
-    (standings, renames)
+    statuses
 }
 
 /// The entries that have a file, and how that differs.
-pub fn known(standings: &[Result<Standing>]) -> impl Iterator<Item = (usize, Change)> {
-    standings.iter().filter_map(|standing| match standing {
-        Ok(Standing::Known(at, change)) => Some((*at, *change)),
+pub fn known(statuses: &[Result<FileStatus>]) -> impl Iterator<Item = (usize, Change)> {
+    statuses.iter().filter_map(|status| match status {
+        Ok(FileStatus::Known(at, change)) => Some((*at, *change)),
         _ => None,
     })
 }
@@ -119,50 +109,49 @@ impl Matcher<'_> {
         })
     }
 
-    fn give(&mut self, at: usize, file: &StoredFile) {
+    fn set_path(&mut self, at: usize, file: &StoredFile) {
         (self.entries[at].path, self.entries[at].absolute) = (file.shown.clone(), file.absolute());
     }
 
-    fn by_path(&mut self, files: &[StoredFile]) -> Vec<Result<Standing>> {
+    fn by_path(&mut self, files: &[StoredFile]) -> Vec<Result<FileStatus>> {
         let (mut by_absolute, mut by_path) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
         for (at, entry) in self.entries.iter().enumerate() {
             by_absolute.entry(entry.absolute.clone()).or_default().push(at);
             by_path.entry(entry.path.clone()).or_default().push(at);
         }
         let mut taken = HashSet::new();
-        let mut standing_of = |file: &StoredFile| {
+        let status_of = |file: &StoredFile| {
             if !file.can_reopen() {
-                return Ok(Standing::New);
+                return Ok(FileStatus::New);
             }
             let absolute = file.absolute();
             let found = self.choose(by_absolute.get(&absolute), file);
             let Some(mut at) = found.or_else(|| self.choose(by_path.get(&file.shown), file)) else {
-                return Ok(Standing::New);
+                return Ok(FileStatus::New);
             };
             // In a copy of the project, the original keeps its own entry.
-            let is_elsewhere =
-                found.is_none() && !matches!(file.successor_at(&self.entries[at].absolute), Successor::Nothing);
+            let is_elsewhere = found.is_none() && !matches!(file.look_at(&self.entries[at].absolute), AtPath::Nothing);
             if is_elsewhere || !taken.insert(at) {
                 // A namesake with other content is no correction of that file.
                 if self.compare(at, file)? == Change::Other {
-                    return Ok(Standing::New);
+                    return Ok(FileStatus::New);
                 }
                 self.entries.push(self.entries[at].clone());
                 at = self.entries.len() - 1;
             }
-            self.give(at, file);
+            self.set_path(at, file);
             let change = self.compare(at, file);
             if !matches!(change, Ok(Change::Other)) {
                 self.held.insert(at);
             }
-            Ok(Standing::Known(at, change?))
+            Ok(FileStatus::Known(at, change?))
         };
-        files.iter().map(&mut standing_of).collect()
+        files.iter().map(status_of).collect()
     }
 
     /// Looks for the files that are new or have changed among the other entries. Gives, in order, the entries that
     /// have lost their path to a moved file.
-    fn by_content(&mut self, files: &[StoredFile], standings: &mut [Result<Standing>]) -> Vec<usize> {
+    fn by_content(&mut self, files: &[StoredFile], statuses: &mut [Result<FileStatus>]) -> Vec<usize> {
         let mut contents = Contents::default();
         for (at, entry) in self.entries.iter().enumerate().filter(|(_, entry)| entry.records > 0) {
             contents.by_hash.entry(entry.sha256.clone()).or_default().push(at);
@@ -172,31 +161,34 @@ impl Matcher<'_> {
             }
         }
         let (mut displaced, mut moved) = (Vec::new(), HashSet::new());
-        for (file, standing) in files.iter().zip(&mut *standings) {
-            let own = match standing {
-                Ok(Standing::New) if file.can_reopen() => None,
-                Ok(Standing::Known(at, Change::Other)) => Some(*at),
+        for (file, status) in files.iter().zip(&mut *statuses) {
+            let own = match status {
+                Ok(FileStatus::New) if file.can_reopen() => None,
+                Ok(FileStatus::Known(at, Change::Other)) => Some(*at),
                 _ => continue,
             };
             match self.search(file, &contents) {
-                Ok(Standing::Known(at, change)) => {
+                Ok(FileStatus::Known(at, change)) => {
                     let Entry { path, records, .. } = &self.entries[at];
-                    self.renames.push(Rename { from: path.clone(), to: file.shown.clone(), records: *records });
-                    self.give(at, file);
+                    let message = format!(
+                        "taken for {path} under another name, so {records} of its records are not loaded again"
+                    );
+                    self.notes.add("renamed", &file.shown, &file.shown, message);
+                    self.set_path(at, file);
                     self.held.insert(at);
                     moved.insert(at);
                     displaced.extend(own);
-                    *standing = Ok(Standing::Known(at, change));
+                    *status = Ok(FileStatus::Known(at, change));
                 }
-                Ok(found) if own.is_none() => *standing = Ok(found),
-                Err(error) if error.class != Class::Data => *standing = Err(error),
+                Ok(found) if own.is_none() => *status = Ok(found),
+                Err(error) if error.class != Class::Data => *status = Err(error),
                 // Loading the file reports a fault in its data, with the line.
                 _ => {}
             }
         }
-        for standing in standings {
-            if matches!(standing, Ok(Standing::Known(at, Change::Other)) if moved.contains(at)) {
-                *standing = Ok(Standing::New);
+        for status in statuses {
+            if matches!(status, Ok(FileStatus::Known(at, Change::Other)) if moved.contains(at)) {
+                *status = Ok(FileStatus::New);
             }
         }
         displaced.retain(|at| !moved.contains(at));
@@ -204,7 +196,7 @@ impl Matcher<'_> {
         displaced
     }
 
-    fn search(&self, file: &StoredFile, contents: &Contents) -> Result<Standing> {
+    fn search(&self, file: &StoredFile, contents: &Contents) -> Result<FileStatus> {
         let (mut content, mut beginnings) = (self.open(file)?, Vec::<usize>::new());
         for ((size, closer), hashes) in &contents.by_size {
             content.skip_to(*size).within(|| &file.shown)?;
@@ -223,22 +215,22 @@ impl Matcher<'_> {
                 Change::Other => {}
                 // Nobody writes to a file that is gone, so this one only starts like it.
                 Change::Grown if self.entries[at].is_gone => {}
-                change => return Ok(Standing::Known(at, change)),
+                change => return Ok(FileStatus::Known(at, change)),
             }
         }
         content.skip_to(u64::MAX).within(|| &file.shown)?;
         let mut equal = contents.by_hash.get(&content.sha256()).into_iter().flatten();
         let original = equal.find(|at| is_alike(**at));
-        Ok(original.map_or(Standing::New, |at| Standing::CopyOf(self.entries[*at].path.clone())))
+        Ok(original.map_or(FileStatus::New, |at| FileStatus::CopyOf(self.entries[*at].path.clone())))
     }
 
     /// Whether the entry's path is gone or holds something else. That path need not be among the table's files.
     fn has_left(&self, at: usize, beside: &StoredFile) -> bool {
         !self.held.contains(&at)
-            && match beside.successor_at(&self.entries[at].absolute) {
-                Successor::Nothing => true,
-                Successor::File(file) => matches!(self.compare(at, &file), Ok(Change::Other)),
-                Successor::Unknown => false,
+            && match beside.look_at(&self.entries[at].absolute) {
+                AtPath::Nothing => true,
+                AtPath::File(file) => matches!(self.compare(at, &file), Ok(Change::Other)),
+                AtPath::Unknown => false,
             }
     }
 }

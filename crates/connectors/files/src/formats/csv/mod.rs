@@ -10,8 +10,7 @@ use super::content::Content;
 use super::grid::{self, Row, Rows, Style, Visit};
 use super::sink::Sink;
 use super::text::Text;
-use crate::client::StoredFile;
-use crate::{FileOptions, Format};
+use crate::FileOptions;
 
 struct Lines<'a, 't> {
     text: &'a mut Text<'t>,
@@ -38,15 +37,10 @@ impl Rows for Lines<'_, '_> {
     }
 }
 
-pub fn read(
-    text: &mut Text<'_>,
-    file: &StoredFile,
-    named: Option<Format>,
-    options: &FileOptions,
-    sink: &mut Sink<'_>,
-) -> Result<()> {
+pub fn read(text: &mut Text<'_>, options: &FileOptions, sink: &mut Sink<'_>) -> Result<()> {
+    let file = sink.file;
     let (head, is_whole) = text.head()?;
-    let (dialect, skip_lines) = dialect::detect(head, is_whole, named, options)?;
+    let (dialect, skip_lines) = dialect::detect(head, is_whole, options.format_of(file), options)?;
     let (limit, stop) = (sink.max_record_size(), sink.output.stop().clone());
     let parser = || Parser::new(dialect, skip_lines, limit);
     let again = |visit: Visit<'_>| {

@@ -1,7 +1,6 @@
-//! The rows that name a table's columns, and the doubts that stop a table before a row of data is taken for one of them, or the
-//! other way round.
+//! The rows that name a table's columns. Where it is unclear whether a row is header or data, the table fails.
 
-use alluvion_core::{Error, Result, Type};
+use alluvion_core::{Result, Type};
 
 use super::row::Row;
 use super::{Style, declared_type, describe, layout};
@@ -52,22 +51,21 @@ impl Header {
             let (first, last) = (sample[0].number, sample[at - 1].number);
             let skipped = if first == last { format!("row {first}") } else { format!("rows {first} to {last}") };
             let (agree, refuse) = (setting("skip_rows", number - 1), setting("skip_rows", first - 1));
-            let message = format!("taken as the header, and {skipped} skipped as a title or comment");
-            sink.note(
-                "title",
-                Some(number),
-                format!("{message}; confirm that with {agree}, or start at the top with {refuse}"),
-            );
+            let found = format!("taken as the header, and {skipped} skipped as a title or comment");
+            let message = format!("{found}; confirm that with {agree}, or start at the top with {refuse}");
+            sink.note("title", Some(number), message);
         }
         let titles = sample.drain(..at).collect();
         if count > sample.len() {
-            return Err(Error::data(format!("the file has fewer rows than `header_rows` ({count})"))
-                .hint("lower it")
-                .within(sink.place(number)));
+            return Err(sink.fault(
+                number,
+                format!("the file has fewer rows than `header_rows` ({count})"),
+                "lower it",
+            ));
         }
         if let Some((fault, number)) = sample.iter().take(count).find_map(|row| Some((row.fault?, row.number))) {
             let (reason, hint) = describe(fault);
-            return Err(Error::data(format!("in the header, {reason}")).hint(hint).within(sink.place(number)));
+            return Err(sink.fault(number, format!("in the header, {reason}"), hint));
         }
         let is_confirmed = options.header.is_some() || options.header_rows.is_some();
         if let Some(column) = layout::value_in_header(sample).filter(|_| !is_confirmed) {
@@ -76,7 +74,7 @@ impl Header {
             let hint = format!(
                 "if the file has no header, set {none}; if this is one, {own}; if it comes later, `skip_rows` (--skip-rows)"
             );
-            return Err(Error::data(message).hint(hint).within(sink.place(number)));
+            return Err(sink.fault(number, message, hint));
         }
         let rows: Vec<Row> = sample.drain(..count).collect();
         let mut header = Self { names: join(&rows), rows, titles, can_repeat: true };
@@ -94,10 +92,8 @@ impl Header {
         let is_open = |at: usize| declared_type(sink.table, name(&self.names, at)) != Some(Type::Text);
         let ends_header = |count: &usize| {
             let (last, below) = (&rows[count - 1], &rows[*count..]);
-            let (named, has_enough_rows) = (
-                layout::named_value_columns(last, below).filter(|at| is_open(*at)).count(),
-                below.len() + 1 >= 2 * count,
-            );
+            let named = layout::named_value_columns(last, below).filter(|at| is_open(*at)).count();
+            let has_enough_rows = below.len() + 1 >= 2 * count;
             named > 1 || (has_enough_rows && (named > 0 || layout::completes_header(&self.names, &rows[count - 1..])))
         };
         let suspects =
@@ -109,9 +105,7 @@ impl Header {
             setting("header_rows", 1),
             setting("skip_rows", rows[count - 1].number - 1)
         );
-        Err(Error::data("this looks like units or a further header row")
-            .hint(hint)
-            .within(sink.place(rows[count - 1].number)))
+        Err(sink.fault(rows[count - 1].number, "this looks like units or a further header row", hint))
     }
 
     pub fn last_number(&self) -> u64 {

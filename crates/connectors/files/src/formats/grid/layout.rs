@@ -93,7 +93,7 @@ pub fn completes_header(header: &Row, rows: &[Row]) -> bool {
         && value_columns(below).into_keys().any(|at| is_open(at) && is_year(first, at))
 }
 
-fn is_marked(row: &Row) -> bool {
+fn has_comment_sign(row: &Row) -> bool {
     row.text(0).starts_with('#') || row.text(0).starts_with("//")
 }
 
@@ -107,7 +107,7 @@ fn has_labels(row: &Row) -> bool {
 /// `is_ragged` says that rows end at their last value, as in a sheet.
 pub fn header_at(rows: &[Row], is_ragged: bool) -> usize {
     let rows = &rows[..rows.len().min(2 * MAX_TITLE_ROWS)];
-    let body: Vec<&Row> = rows.iter().skip_while(|row| is_marked(row)).collect();
+    let body: Vec<&Row> = rows.iter().skip_while(|row| has_comment_sign(row)).collect();
     let body = if body.is_empty() { rows.iter().collect() } else { body };
     let commonest =
         body.iter().map(|row| row.len()).max_by_key(|len| (body.iter().filter(|row| row.len() == *len).count(), *len));
@@ -120,9 +120,12 @@ pub fn header_at(rows: &[Row], is_ragged: bool) -> usize {
         let row = &rows[at];
         let is_lone = used > 1 && row.filled().count() == 1 && row.text(0).trim() != "#";
         let is_misshapen = (is_lone || !fits(row)) && row.extent() != width.max(2);
-        let header_follows =
-            || (at..rows.len()).find(|next| !is_marked(&rows[*next])).is_some_and(|next| heads_values(&rows[next..]));
-        is_marked(row) && (is_misshapen || row.text(0).contains(": ") || header_follows())
+        let header_follows = || {
+            (at..rows.len())
+                .find(|next| !has_comment_sign(&rows[*next]))
+                .is_some_and(|next| heads_values(&rows[next..]))
+        };
+        has_comment_sign(row) && (is_misshapen || row.text(0).contains(": ") || header_follows())
     };
     let is_full = |at: usize| {
         let filled = rows[at].filled().count();

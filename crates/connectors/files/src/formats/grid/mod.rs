@@ -16,7 +16,7 @@ use alluvion_core::{Error, Naming, Result, Table, Type};
 pub use self::evidence::Readings;
 use self::header::{Header, Likeness};
 pub use self::layout::{Shape, header_at, shape};
-pub use self::row::{Fault, Row, Rows, UNSOLVED, Wanted};
+pub use self::row::{Fault, FilteredRows, Row, Rows, UNSOLVED};
 use self::totals::{Totals, Verdict};
 use self::writer::Writer;
 use super::sink::Sink;
@@ -35,7 +35,7 @@ pub enum Style {
 
 pub type Visit<'a> = &'a mut dyn FnMut(&mut dyn Rows) -> Result<()>;
 /// Opens the same rows once more, from the top.
-pub type Again<'a> = &'a dyn Fn(Visit<'_>) -> Result<()>;
+pub type Reopen<'a> = &'a dyn Fn(Visit<'_>) -> Result<()>;
 
 struct Grid<'a, 's> {
     writer: Writer<'a, 's>,
@@ -50,16 +50,16 @@ struct Grid<'a, 's> {
 
 pub fn read(
     rows: &mut dyn Rows,
-    again: Option<Again<'_>>,
+    again: Option<Reopen<'_>>,
     style: Style,
     options: &FileOptions,
     sink: &mut Sink<'_>,
 ) -> Result<()> {
-    let mut rows = Wanted::new(rows, options);
+    let mut rows = FilteredRows::new(rows, options);
     let mut sample = rows.sample(SAMPLE_ROWS)?;
     if sample.is_empty() {
-        let too_many = || Error::data("`skip_footer` leaves no row, not even a header").hint("lower it");
-        return rows.held.front().map_or(Ok(()), |row| Err(too_many().within(sink.place(row.number))));
+        let message = "`skip_footer` leaves no row, not even a header";
+        return rows.held.front().map_or(Ok(()), |row| Err(sink.fault(row.number, message, "lower it")));
     }
     let (has_header, has_key) = (options.header != Some(false), !sink.table.key.is_empty());
     let header = if has_header { Header::take(&mut sample, style, options, sink)? } else { Header::default() };
@@ -119,7 +119,7 @@ fn may_be_data(header: &Header, row: &Row) -> bool {
 
 impl Grid<'_, '_> {
     fn add(&mut self, row: &Row, is_last: bool) -> Result<()> {
-        let is_new = self.writer.sink.admit();
+        let is_new = self.writer.sink.count_record();
         let record = self.writer.sink.records;
         if is_new && row.empty_above > 0 {
             self.writer.empty_rows(row, record)?;
@@ -179,7 +179,7 @@ impl Grid<'_, '_> {
                 "{all} loads every row that `where` (--where) does not leave out; to leave out the last rows, set `skip_footer` to their number"
             ),
         };
-        Error::data(format!("this looks like {likeness}")).hint(hint).within(self.writer.sink.place(number))
+        self.writer.sink.fault(number, format!("this looks like {likeness}"), hint)
     }
 
     fn finish(mut self, footer: &[Row]) -> Result<()> {
@@ -195,10 +195,8 @@ impl Grid<'_, '_> {
             let verdict = if is_row { self.totals.judge(row, true) } else { Verdict::LikeNote };
             self.totals.add(row, verdict);
             if matches!(verdict, Verdict::Data | Verdict::LikeSubtotal) {
-                self.leave_out(
-                    row,
-                    "under `skip_footer` that looked like data; totals are left out without that option",
-                )?;
+                let what = "under `skip_footer` that looked like data; totals are left out without that option";
+                self.leave_out(row, what)?;
             }
         }
         self.writer.finish()

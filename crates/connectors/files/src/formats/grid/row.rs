@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use alluvion_core::{Form, Result};
+use alluvion_core::{Form, Result, write_csv_cell};
 
 use crate::FileOptions;
 
@@ -23,7 +23,7 @@ pub struct Row {
     /// The line or row on which it starts.
     pub number: u64,
     pub last_number: u64,
-    /// How many empty rows lie between it and the last that was [wanted](Wanted).
+    /// How many empty rows lie between it and the last one that [`FilteredRows`] has kept.
     pub empty_above: u64,
     /// One of its empty cells is spelled out as null.
     pub has_null: bool,
@@ -111,17 +111,17 @@ impl Row {
 
     /// The row as a line of CSV.
     pub fn written(&self, delimiter: char) -> String {
-        let cells =
-            (0..self.len()).map(|at| self.text(at)).map(|text| match text.contains([delimiter, '"', '\n', '\r']) {
-                true => format!("\"{}\"", text.replace('"', "\"\"")),
-                false => text.to_owned(),
-            });
-        cells.collect::<Vec<_>>().join(delimiter.encode_utf8(&mut [0; 4]))
+        let mut line = String::new();
+        for at in 0..self.len() {
+            line.extend((at > 0).then_some(delimiter));
+            write_csv_cell(Some(self.text(at)).filter(|text| !text.is_empty()), delimiter, '"', &mut line);
+        }
+        line
     }
 }
 
 /// The rows without the blank ones, and without those that `skip_rows` and `skip_footer` leave out.
-pub struct Wanted<'a> {
+pub struct FilteredRows<'a> {
     rows: &'a mut dyn Rows,
     skip_rows: u64,
     skip_footer: usize,
@@ -130,7 +130,7 @@ pub struct Wanted<'a> {
     last_number: Option<u64>,
 }
 
-impl<'a> Wanted<'a> {
+impl<'a> FilteredRows<'a> {
     pub fn new(rows: &'a mut dyn Rows, options: &FileOptions) -> Self {
         let (skip_rows, skip_footer) = (options.skip_rows.unwrap_or(0) as u64, options.skip_footer.unwrap_or(0));
         Self { rows, skip_rows, skip_footer, held: VecDeque::new(), last_number: None }
@@ -151,18 +151,15 @@ impl<'a> Wanted<'a> {
     }
 }
 
-impl Rows for Wanted<'_> {
+impl Rows for FilteredRows<'_> {
     fn next(&mut self, row: &mut Row) -> Result<bool> {
         while self.rows.next(row)? {
             if row.number <= self.skip_rows || row.is_blank() {
                 continue;
             }
+            row.empty_above = self.last_number.map_or(0, |above| row.number.saturating_sub(above + 1));
             // Where a row that is too large ends is not known.
-            let above = std::mem::replace(
-                &mut self.last_number,
-                (row.fault != Some(Fault::TooLarge)).then_some(row.last_number),
-            );
-            row.empty_above = above.map_or(0, |above| row.number.saturating_sub(above + 1));
+            self.last_number = (row.fault != Some(Fault::TooLarge)).then_some(row.last_number);
             // An unclosed quote has swallowed the rest of the file, which must not pass for a footer.
             if self.skip_footer == 0 || row.fault == Some(Fault::UnclosedQuote) {
                 return Ok(true);

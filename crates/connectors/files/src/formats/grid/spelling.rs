@@ -1,6 +1,7 @@
 //! How each column spells its numbers and dates, decided from evidence, and each cell's plain form under that.
 //!
-//! Only a column's own values settle it, in this file or an earlier one. Its reading is fixed when a cell first needs it, so that no column mixes two.
+//! Only a column's own values decide it, in this file or an earlier one. The decision is fixed when a cell first needs it,
+//! so that no column mixes two spellings.
 
 use alluvion_core::numeral::{self, DecimalMark, Number, Numeral};
 use alluvion_core::{Form, Result, Scalar, Type, is_null_marker};
@@ -128,15 +129,9 @@ impl<'a> Spellings<'a> {
     /// The numeral under a mark, if its grouping is allowed.
     fn number<'t>(&self, numeral: Numeral<'t>, mark: DecimalMark) -> Option<Number<'t>> {
         numeral.under(mark).filter(|number| match (number.grouping, self.grouping) {
-            (Some(used), Some(allowed)) => {
-                Some(if used.is_whitespace() {
-                    ' '
-                } else if used == '\u{2019}' {
-                    '\''
-                } else {
-                    used
-                }) == allowed
-            }
+            (Some(used), Some(allowed)) if used.is_whitespace() => allowed == Some(' '),
+            (Some('\u{2019}'), Some(allowed)) => allowed == Some('\''),
+            (Some(used), Some(allowed)) => allowed == Some(used),
             (_, None) => !number.is_like_address(),
             (None, _) => true,
         })
@@ -165,7 +160,7 @@ impl<'a> Spellings<'a> {
         seen.order = seen.order.and(dated.only_order().map_or(Proof::None, Proof::Of));
     }
 
-    /// Whether any column has shown a decimal comma. That settles no other, but it makes `1.234` doubtful.
+    /// Whether any column has shown a decimal comma. That decides nothing for the others, but it makes `1.234` doubtful.
     fn has_decimal_commas(&self) -> bool {
         let has_them =
             |column: &Column| [column.seen.firm_mark(), column.earlier.mark].contains(&Proof::Of(DecimalMark::Comma));
@@ -234,7 +229,7 @@ impl<'a> Spellings<'a> {
         Reading::Rewritten
     }
 
-    /// Why a numeral may be no number at all. Only its own column can settle that.
+    /// Why a numeral may be no number at all. Only its own column can decide that.
     fn doubt(&self, at: usize, numeral: Numeral<'_>, mark: Option<DecimalMark>) -> Option<Question> {
         let (column, number) = (&self.columns[at], self.number(numeral, mark.unwrap_or(DecimalMark::Point))?);
         if number.is_like_list() && self.grouping.is_none() && !column.has(|it| it.has_amounts) {
@@ -265,7 +260,7 @@ impl<'a> Spellings<'a> {
         Reading::Rewritten
     }
 
-    /// Why a column stays text, and what settles it.
+    /// Why a column stays text, and the remedy.
     pub fn explain(&self, at: usize, name: &str, question: Question, value: &str) -> String {
         let column = self.columns.get(at).cloned().unwrap_or_default();
         match question {
@@ -293,11 +288,11 @@ impl<'a> Spellings<'a> {
                 }
             }
             Question::Order => {
-                let settle = format!("set {} or {}", setting("date_order", "dmy"), setting("date_order", "mdy"));
+                let remedy = format!("set {} or {}", setting("date_order", "dmy"), setting("date_order", "mdy"));
                 match self.options.date_order.or(column.order.flatten()) {
-                    Some(_) => format!("`{value}` is not in the order of the other dates; correct it, or {settle}"),
+                    Some(_) => format!("`{value}` is not in the order of the other dates; correct it, or {remedy}"),
                     None => {
-                        format!("its values do not show whether day or month comes first, as in `{value}`; {settle}")
+                        format!("its values do not show whether day or month comes first, as in `{value}`; {remedy}")
                     }
                 }
             }

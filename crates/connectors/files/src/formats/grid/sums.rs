@@ -25,7 +25,7 @@ struct Column {
 
 #[derive(Clone, Copy, Default)]
 struct Sum {
-    /// With a decimal point and with a decimal comma, since that may not be settled yet. NaN if a cell rules it out.
+    /// With a decimal point and with a decimal comma, since the mark may not be known yet. NaN if a cell rules it out.
     readings: [f64; 2],
     /// The numbers other than zero.
     count: u64,

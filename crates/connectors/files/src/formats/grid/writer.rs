@@ -1,11 +1,12 @@
 //! Gives a table's rows of data to the sink: checks each, and reads its cells.
 
+use alluvion_core::text::count_of;
 use alluvion_core::{Cells, Class, Error, Form, Naming, Records, Result, Scalar, Type, is_null_marker, numeral};
 
 use super::header::Header;
-use super::row::{Fault, Row, Rows, Wanted};
+use super::row::{Fault, FilteredRows, Row, Rows};
 use super::spelling::{self, Reading, Spellings};
-use super::{Again, Style, declared_type, describe, may_be_data, totals};
+use super::{Reopen, Style, declared_type, describe, may_be_data, totals};
 use crate::FileOptions;
 use crate::config::setting;
 use crate::formats::names::Names;
@@ -14,6 +15,7 @@ use crate::formats::sink::{RAISE_THE_LIMIT, SOURCE_COLUMNS, Sink};
 /// More than any destination takes: a header that wide is a file of another kind.
 const MAX_COLUMNS: usize = 1 << 16;
 
+#[derive(Default)]
 struct Column {
     name: String,
     /// An unnamed column at the table's edge is left out until it has a value.
@@ -29,7 +31,7 @@ pub struct Writer<'a, 's> {
     pub sink: &'a mut Sink<'s>,
     options: &'a FileOptions,
     style: Style,
-    again: Option<Again<'a>>,
+    again: Option<Reopen<'a>>,
     spellings: Spellings<'a>,
     header: &'a Header,
     names: Names,
@@ -49,7 +51,7 @@ impl<'a, 's> Writer<'a, 's> {
         sink: &'a mut Sink<'s>,
         options: &'a FileOptions,
         style: Style,
-        again: Option<Again<'a>>,
+        again: Option<Reopen<'a>>,
         header: &'a Header,
         sample: &[Row],
     ) -> Result<Self> {
@@ -131,14 +133,7 @@ impl<'a, 's> Writer<'a, 's> {
         let declared = declared_type(self.sink.table, &name);
         let declared = declared.or((self.options.all_text == Some(true)).then_some(Type::Text));
         self.spellings.introduce(self.columns.len(), self.sink.readings.of(&name), declared);
-        self.columns.push(Column {
-            name,
-            is_shown,
-            declared,
-            has_warned: false,
-            text_number_at: None,
-            has_other: false,
-        });
+        self.columns.push(Column { name, is_shown, declared, ..Column::default() });
     }
 
     fn renew_cells(&mut self) {
@@ -175,11 +170,7 @@ impl<'a, 's> Writer<'a, 's> {
             0 => ("the first row", self.columns.len()),
             width => ("the header", width),
         };
-        Some(format!(
-            "the row has {} cell{}, but {model} has {width}",
-            row.len(),
-            if row.len() == 1 { "" } else { "s" }
-        ))
+        Some(format!("the row has {}, but {model} has {width}", count_of(row.len(), "cell")))
     }
 
     /// The empty rows above this one. In a file of one column, that is how a null is written.
@@ -250,21 +241,20 @@ impl<'a, 's> Writer<'a, 's> {
         self.sink.bad_record(row.number, reason, Some(row.written(delimiter)), hint)
     }
 
-    fn is_hidden(&self, at: usize, hides: impl Fn(&str) -> bool) -> bool {
-        hides(&self.columns[at].name) || hides(&Naming::Snake.apply(&self.columns[at].name))
+    /// The config may name the column as it is written, or in snake case.
+    fn has_name(&self, at: usize, is_it: impl Fn(&str) -> bool) -> bool {
+        is_it(&self.columns[at].name) || is_it(&Naming::Snake.apply(&self.columns[at].name))
     }
 
     fn add_cell(&mut self, row: &Row, at: usize) -> Result<Option<Refusal>> {
         let table = self.sink.table;
         let is_loaded = |name: &str| table.selection.keeps(name);
         if row.is_unsolved(at) {
-            let is_excluded = self.is_hidden(at, |name| table.selection.exclude.iter().any(|own| own == name));
-            if !is_excluded && self.is_hidden(at, is_loaded) {
+            let is_excluded = self.has_name(at, |name| table.selection.exclude.iter().any(|own| own == name));
+            if !is_excluded && self.has_name(at, is_loaded) {
                 let reason = format!("the formula in `{}` has no stored result", self.columns[at].name);
-                return Ok(Some((
-                    reason,
-                    "open the workbook in a spreadsheet program and save it, or `exclude` the column".into(),
-                )));
+                let hint = "open the workbook in a spreadsheet program and save it, or `exclude` the column";
+                return Ok(Some((reason, hint.into())));
             }
         }
         let Some(mut cell) = self.spellings.cell(row, at).filter(|_| !row.is_unsolved(at)) else {
@@ -305,16 +295,10 @@ impl<'a, 's> Writer<'a, 's> {
                     let shown = if table.selection.is_everything() { cell.text.trim() } else { "a value" };
                     let why = self.spellings.explain(at, &name, question, shown);
                     if let Some(ty) = declared {
-                        return Ok(Some((
-                            format!("`{name}` is declared as {ty}, but has a value with two readings"),
-                            why,
-                        )));
+                        let reason = format!("`{name}` is declared as {ty}, but has a value with two readings");
+                        return Ok(Some((reason, why)));
                     }
-                    self.sink.note(
-                        &format!("text {name}"),
-                        Some(row.number),
-                        format!("the column `{name}` stays text: {why}"),
-                    );
+                    note_text_column(self.sink, &name, row.number, &why);
                 }
                 spelling::as_text(cell.text)
             }
@@ -332,7 +316,7 @@ impl<'a, 's> Writer<'a, 's> {
         self.spellings.can_look_further = false;
         let Some(again) = self.again else { return Ok(()) };
         let looked = again(&mut |rows| {
-            let (mut rows, mut row) = (Wanted::new(rows, self.options), Row::default());
+            let (mut rows, mut row) = (FilteredRows::new(rows, self.options), Row::default());
             while rows.next(&mut row)? {
                 self.sink.output.stop().check()?;
                 if row.number > self.header.last_number()
@@ -364,13 +348,15 @@ impl<'a, 's> Writer<'a, 's> {
         }
         for column in self.columns.iter().filter(|column| !column.has_other && column.declared.is_none()) {
             if let Some(number) = column.text_number_at {
-                let (name, settle) = (&column.name, spelling::declare_number(&column.name));
-                let message = format!(
-                    "the column `{name}` stays text: it has numbers that are stored as text; to convert them, set"
-                );
-                self.sink.note(&format!("text {name}"), Some(number), format!("{message} {settle}"));
+                let remedy = spelling::declare_number(&column.name);
+                let why = format!("it has numbers that are stored as text; to convert them, set {remedy}");
+                note_text_column(self.sink, &column.name, number, &why);
             }
         }
         if self.has_given_block { Ok(()) } else { self.sink.block(Records::Cells(self.cells), 1) }
     }
+}
+
+fn note_text_column(sink: &mut Sink<'_>, name: &str, number: u64, why: &str) {
+    sink.note(&format!("text {name}"), Some(number), format!("the column `{name}` stays text: {why}"));
 }

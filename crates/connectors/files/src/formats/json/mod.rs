@@ -7,7 +7,6 @@ use alluvion_core::{Error, Result};
 use serde::de::IgnoredAny;
 
 use self::scanner::Scanner;
-use self::shape::Shape;
 pub use self::shape::is_json;
 use super::sink::Sink;
 use super::text::Text;
@@ -18,16 +17,16 @@ const REPAIR: &str = "repair the file, or set `format` (--format) if it is not J
 
 pub fn read(text: &mut Text<'_>, named: Option<Format>, records: Option<&str>, sink: &mut Sink<'_>) -> Result<()> {
     let (head, is_whole) = text.head()?;
-    let shape = shape::of(head, is_whole, named);
+    let is_lines = shape::is_lines(head, is_whole, named);
     let mut scanner = Scanner::new(text, sink);
-    match (records, shape) {
-        (Some(path), _) => envelopes(&mut scanner, path)?,
-        (None, Shape::Lines) => {
+    match records {
+        Some(path) => envelopes(&mut scanner, path)?,
+        None if is_lines => {
             while scanner.peek()?.is_some() {
                 scanner.line_record()?;
             }
         }
-        (None, Shape::Array | Shape::Objects) => values(&mut scanner)?,
+        None => values(&mut scanner)?,
     }
     scanner.flush()?;
     if let Some((path, count)) = scanner.envelope.filter(|_| records.is_none())

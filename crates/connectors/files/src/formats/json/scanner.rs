@@ -34,14 +34,13 @@ struct Nesting {
 
 impl<'a, 't, 's> Scanner<'a, 't, 's> {
     pub fn new(text: &'a mut Text<'t>, sink: &'a mut Sink<'s>) -> Self {
-        let (buffer, spans) = (Vec::new(), Vec::new());
         Self {
             text,
             sink,
-            buffer,
+            buffer: Vec::new(),
             at: 0,
             start: None,
-            spans,
+            spans: Vec::new(),
             first_record: 1,
             line: 1,
             after_return: false,
@@ -82,18 +81,16 @@ impl<'a, 't, 's> Scanner<'a, 't, 's> {
     /// Takes the rest of this line as a record.
     pub fn line_record(&mut self) -> Result<()> {
         let mut last_byte = None;
-        let (has_ended, kept) = self.record(
-            |scanner| {
-                let rest = &scanner.buffer[scanner.at..];
-                let end = memchr::memchr2(b'\n', b'\r', rest);
-                if end.is_none() {
-                    last_byte = rest.trim_ascii_end().last().copied().or(last_byte);
-                }
-                scanner.at += end.unwrap_or(rest.len());
-                end.is_some()
-            },
-            true,
-        )?;
+        let scan_line = |scanner: &mut Self| {
+            let rest = &scanner.buffer[scanner.at..];
+            let end = memchr::memchr2(b'\n', b'\r', rest);
+            if end.is_none() {
+                last_byte = rest.trim_ascii_end().last().copied().or(last_byte);
+            }
+            scanner.at += end.unwrap_or(rest.len());
+            end.is_some()
+        };
+        let (has_ended, kept) = self.record(scan_line, true)?;
         if has_ended {
             return Ok(());
         }
@@ -135,7 +132,7 @@ impl<'a, 't, 's> Scanner<'a, 't, 's> {
         may_end_file: bool,
     ) -> Result<(bool, Option<Range<usize>>)> {
         let line = self.line;
-        self.start = self.sink.admit().then_some(self.at);
+        self.start = self.sink.count_record().then_some(self.at);
         let has_ended = loop {
             let has_ended = scan(self);
             if self.start.is_some_and(|start| self.at - start > self.sink.max_record_size()) {
@@ -225,7 +222,7 @@ impl<'a, 't, 's> Scanner<'a, 't, 's> {
 
     /// An error at the current line, unless a record before it gives one first.
     pub fn fault(&mut self, message: &str, hint: &str) -> Error {
-        self.flush().err().unwrap_or_else(|| Error::data(message).hint(hint).within(self.sink.place(self.line)))
+        self.flush().err().unwrap_or_else(|| self.sink.fault(self.line, message, hint))
     }
 
     pub fn cut_off(&mut self, within: &str) -> Error {

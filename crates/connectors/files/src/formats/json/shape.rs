@@ -7,15 +7,6 @@ use serde_json::value::RawValue;
 
 use crate::Format;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Shape {
-    /// One record a line, so that a broken one spoils no other.
-    Lines,
-    Array,
-    /// One object or several, each over any number of lines.
-    Objects,
-}
-
 fn lines(head: &[u8]) -> impl Iterator<Item = &[u8]> {
     head.split(|byte| matches!(byte, b'\n' | b'\r')).map(<[u8]>::trim_ascii).filter(|line| !line.is_empty())
 }
@@ -46,31 +37,26 @@ fn is_column_name(line: &[u8]) -> bool {
     line.iter().all(|byte| byte.is_ascii_alphabetic() || *byte == b'_')
 }
 
-pub fn of(head: &[u8], is_whole: bool, named: Option<Format>) -> Shape {
+/// Whether each line is a record, so that a broken one spoils no other. Else the text is an array, or objects that may span lines.
+pub fn is_lines(head: &[u8], is_whole: bool, named: Option<Format>) -> bool {
     let start: Vec<&[u8]> = lines(head).take(9).collect();
-    let Some((first, following)) = start.split_first() else { return Shape::Objects };
+    let Some((first, following)) = start.split_first() else { return false };
     if is_one_object(first) {
         // Compact and pretty-printed objects may be mixed.
-        return if following.contains(&b"{".as_slice()) && is_valid(head, is_whole) {
-            Shape::Objects
-        } else {
-            Shape::Lines
-        };
+        return !following.contains(&b"{".as_slice()) || !is_valid(head, is_whole);
     }
     let objects = following.iter().filter(|line| is_one_object(line)).count();
     let objects_follow = objects > 0 && objects * 2 >= following.len();
     if first.starts_with(b"[") {
         let goes_on = |line: &&[u8]| line.starts_with(b"]") || line.starts_with(b",") || line.ends_with(b",");
-        let is_broken_line = *first != b"[" && objects_follow && !start.iter().any(goes_on);
-        return if is_broken_line { Shape::Lines } else { Shape::Array };
+        // The bracket may only start a broken line.
+        return *first != b"[" && objects_follow && !start.iter().any(goes_on);
     }
-    let first_value = serde_json::Deserializer::from_slice(head).into_iter::<IgnoredAny>().next();
-    let is_lines = match first_value {
+    match serde_json::Deserializer::from_slice(head).into_iter::<IgnoredAny>().next() {
         Some(Ok(_)) if first.starts_with(b"{") => objects_follow && !is_valid(head, is_whole),
         Some(Err(error)) if error.is_eof() && !is_whole => false,
         _ => objects_follow || (named == Some(Format::Jsonl) && *first != b"{"),
-    };
-    if is_lines { Shape::Lines } else { Shape::Objects }
+    }
 }
 
 fn is_valid(head: &[u8], is_whole: bool) -> bool {

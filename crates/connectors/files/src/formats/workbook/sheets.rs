@@ -7,10 +7,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Workbook;
-use crate::FileOptions;
 use crate::config::setting;
-use crate::formats::grid::{self, Shape, Wanted};
+use crate::formats::grid::{self, FilteredRows, Shape};
 use crate::formats::sink::Sink;
+use crate::{FileOptions, kind};
 
 /// Names and globs. No sheet's name can hold a wildcard, but it can hold a comma.
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -42,7 +42,7 @@ pub fn sheet_key(name: &str) -> String {
 }
 
 fn is_glob(wanted: &str) -> bool {
-    wanted.contains(['*', '?', '['])
+    wanted.contains(kind::WILDCARDS)
 }
 
 fn is_meant(wanted: &str, name: &str) -> bool {
@@ -152,7 +152,7 @@ impl Workbook<'_> {
         }
         let (mut tables, mut lists, mut notes) = (Vec::new(), Vec::new(), Vec::new());
         for (at, sheet) in self.reader.sheets().iter().enumerate().filter(|(_, sheet)| sheet.is_visible) {
-            let sample = Wanted::new(&mut self.rows(at)?, options).sample(SAMPLE_ROWS)?;
+            let sample = FilteredRows::new(&mut self.rows(at)?, options).sample(SAMPLE_ROWS)?;
             match grid::shape(&sample) {
                 Shape::Empty => {}
                 Shape::Table => tables.push(sheet.name.clone()),

@@ -9,7 +9,7 @@ use calamine::{Data, Reader as _, SheetType, SheetVisible, XlsError};
 
 use super::merges::Merge;
 use super::values::{self, Styles};
-use super::xlsb::Body;
+use super::xlsb::ByteReader;
 use super::{NextRow, Reader, Sheet, put};
 use crate::client::Seekable;
 use crate::formats::grid::Row;
@@ -91,11 +91,11 @@ impl Formats {
     fn read(&mut self, input: Seekable) -> Decoded<()> {
         let (mut stream, mut starts) = (Vec::new(), Vec::new());
         cfb::CompoundFile::open(BufReader::new(input))?.open_stream("/Workbook")?.read_to_end(&mut stream)?;
-        let (mut rest, mut sheet) = (Body(&stream), 0);
+        let (mut rest, mut sheet) = (ByteReader(&stream), 0);
         while rest.0.len() >= 4 {
             sheet = starts.iter().position(|start| *start == stream.len() - rest.0.len()).unwrap_or(sheet);
             let (kind, length) = (rest.number(2)?, rest.number(2)?);
-            let mut body = Body(rest.take(length as usize)?);
+            let mut body = ByteReader(rest.take(length as usize)?);
             match kind {
                 BOUND_SHEET => starts.push(body.number(4)? as usize),
                 XF => self.styles.format_ids.push(body.number(4)? >> 16),

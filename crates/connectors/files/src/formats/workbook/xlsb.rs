@@ -51,10 +51,10 @@ struct Records {
     limit: ByteSize,
 }
 
-/// What is left of a record.
-pub struct Body<'a>(pub &'a [u8]);
+/// Reads the fields of a binary record. It holds the bytes that are left.
+pub struct ByteReader<'a>(pub &'a [u8]);
 
-impl<'a> Body<'a> {
+impl<'a> ByteReader<'a> {
     pub fn take(&mut self, count: usize) -> Decoded<&'a [u8]> {
         Ok(self.0.split_off(..count).ok_or("a record is too short")?)
     }
@@ -80,20 +80,20 @@ impl Records {
         Ok(Self { input: BufReader::new(package.read(part)?), body: Vec::new(), limit: package.limit })
     }
 
-    fn next(&mut self) -> Decoded<Option<(u32, Body<'_>)>> {
+    fn next(&mut self) -> Decoded<Option<(u32, ByteReader<'_>)>> {
         if self.input.fill_buf()?.is_empty() {
             return Ok(None);
         }
-        let (kind, length) = (self.varying_number()?, self.varying_number()?);
+        let (kind, length) = (self.varint()?, self.varint()?);
         if u64::from(length) > self.limit.0 {
             return Err(too_large(self.limit).into());
         }
         self.body.resize(length as usize, 0);
         self.input.read_exact(&mut self.body)?;
-        Ok(Some((kind, Body(&self.body))))
+        Ok(Some((kind, ByteReader(&self.body))))
     }
 
-    fn varying_number(&mut self) -> Decoded<u32> {
+    fn varint(&mut self) -> Decoded<u32> {
         let (mut number, mut byte) = (0, [0]);
         for shift in [0, 7, 14, 21] {
             self.input.read_exact(&mut byte)?;
@@ -105,7 +105,11 @@ impl Records {
         Ok(number)
     }
 
-    fn each(package: &Package, part: Option<&str>, mut visit: impl FnMut(u32, Body<'_>) -> Decoded<()>) -> Decoded<()> {
+    fn each(
+        package: &Package,
+        part: Option<&str>,
+        mut visit: impl FnMut(u32, ByteReader<'_>) -> Decoded<()>,
+    ) -> Decoded<()> {
         let Some(mut records) = part.map(|part| Self::open(package, part)).transpose()? else { return Ok(()) };
         while let Some((kind, body)) = records.next()? {
             visit(kind, body)?;
@@ -156,7 +160,7 @@ impl Xlsb {
     }
 
     /// What follows a cell's column.
-    fn value(&self, kind: u32, body: &mut Body<'_>) -> Decoded<(Form, String)> {
+    fn value(&self, kind: u32, body: &mut ByteReader<'_>) -> Decoded<(Form, String)> {
         let style = (body.number(4)? & 0xff_ffff) as usize;
         Ok(match kind {
             CELL_RK => self.styles.number(packed_number(body.number(4)?), None, style),
