@@ -1,6 +1,6 @@
 //! How the files are written. The doc comments are the descriptions that editors show.
 
-use alluvion_core::{Error, Result, Wait};
+use alluvion_core::{Error, Result, Wait, text};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -39,12 +39,14 @@ pub struct FolderOptions {
 pub(crate) struct Style {
     pub format: Format,
     pub is_gzipped: bool,
+    /// The delimiter and the quote.
     pub marks: (char, char),
 }
 
 impl FolderOptions {
-    pub fn check(&self) -> Result<()> {
-        let format = self.format();
+    /// Checks the options, and fills in their defaults.
+    pub(crate) fn style(&self) -> Result<Style> {
+        let format = self.format.unwrap_or_default();
         if format != Format::Csv && (self.delimiter.is_some() || self.quote.is_some()) {
             return Err(Error::config("`delimiter` and `quote` are only for CSV").hint("add `format: csv`"));
         }
@@ -52,39 +54,24 @@ impl FolderOptions {
             return Err(Error::config("`compression` is only for CSV and JSON Lines")
                 .hint("remove it; Parquet is written with Snappy"));
         }
-        self.marks().map(drop)
-    }
-
-    pub fn format(&self) -> Format {
-        self.format.unwrap_or_default()
-    }
-
-    pub(crate) fn style(&self) -> Result<Style> {
-        Ok(Style { format: self.format(), is_gzipped: self.is_gzipped(), marks: self.marks()? })
-    }
-
-    pub(crate) fn is_gzipped(&self) -> bool {
-        self.compression == Some(Compression::Gzip)
-    }
-
-    /// The delimiter and the quote.
-    pub(crate) fn marks(&self) -> Result<(char, char)> {
-        let mark = |text: &Option<String>, usual: char| match text.as_deref() {
-            None => Some(usual),
-            Some("tab" | "\\t") => Some('\t'),
-            Some(text) => text.parse().ok().filter(|mark| !matches!(mark, '\n' | '\r')),
+        let marks = match (character(self.delimiter.as_deref(), ','), character(self.quote.as_deref(), '"')) {
+            (Some(delimiter), Some(quote)) if delimiter != quote => (delimiter, quote),
+            _ => return Err(Error::config("`delimiter` and `quote` must each be one character, and differ")),
         };
-        let marks =
-            mark(&self.delimiter, ',').zip(mark(&self.quote, '"')).filter(|(delimiter, quote)| delimiter != quote);
-        marks.ok_or_else(|| Error::config("`delimiter` and `quote` must each be one character, and differ"))
+        Ok(Style { format, is_gzipped: self.compression == Some(Compression::Gzip), marks })
     }
+}
 
-    pub(crate) fn ending(&self) -> String {
-        let format = match self.format() {
-            Format::Parquet => "parquet",
-            Format::Csv => "csv",
-            Format::Jsonl => "jsonl",
-        };
-        format!("{format}{}", if self.is_gzipped() { ".gz" } else { "" })
+fn character(text: Option<&str>, usual: char) -> Option<char> {
+    match text {
+        None => Some(usual),
+        Some("tab" | "\\t") => Some('\t'),
+        Some(text) => text.parse().ok().filter(|letter| !matches!(letter, '\n' | '\r')),
+    }
+}
+
+impl Style {
+    pub fn ending(self) -> String {
+        format!("{}{}", text::word(self.format), if self.is_gzipped { ".gz" } else { "" })
     }
 }

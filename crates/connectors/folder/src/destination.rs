@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
+use std::time::Duration;
 
 use alluvion_core::{
     Capabilities, Catalog, CommitScope, Context, Destination, Error, JobStore, LoadPlan, Loads, Result, RowAccess,
@@ -10,13 +11,14 @@ use alluvion_core::{
 use alluvion_object_store::Bucket;
 use bytes::Bytes;
 
+use crate::config::Style;
 use crate::manifest::{Manifest, ManifestTable};
-use crate::write::Commit;
-use crate::{FolderOptions, Format, layout, read};
+use crate::{FolderOptions, Format, layout, read, write};
 
 pub struct Folder {
     pub(crate) bucket: Bucket,
-    pub(crate) options: FolderOptions,
+    pub(crate) style: Style,
+    commit_every: Option<Duration>,
     /// As it was when a state was last read or written.
     pub(crate) manifest: Manifest,
     pub(crate) stop: Stop,
@@ -35,8 +37,9 @@ fn stored_type(ty: Type) -> Type {
 
 impl Folder {
     pub fn open(bucket: Bucket, options: FolderOptions, writes: bool, stop: &Stop) -> Result<Self> {
-        let mut folder =
-            Self { bucket, options, manifest: Manifest::default(), stop: stop.clone(), writes, locks: HashMap::new() };
+        let (style, commit_every) = (options.style()?, options.commit_every.map(|wait| wait.0));
+        let (manifest, locks) = Default::default();
+        let mut folder = Self { bucket, style, commit_every, manifest, stop: stop.clone(), writes, locks };
         folder.refresh()?;
         Ok(folder)
     }
@@ -61,10 +64,8 @@ impl Folder {
     }
 
     pub(crate) fn files_of(&self, catalog: &Catalog) -> Result<Vec<String>> {
-        Ok((0..catalog.tables.len())
-            .map(|table| self.files_of_table(&catalog.name_of(table)))
-            .collect::<Result<Vec<_>>>()?
-            .concat())
+        let files = (0..catalog.tables.len()).map(|table| self.files_of_table(&catalog.name_of(table)));
+        Ok(files.collect::<Result<Vec<_>>>()?.concat())
     }
 
     /// Oldest first.
@@ -88,10 +89,10 @@ impl Destination for Folder {
         Capabilities {
             max_name_bytes: 180,
             stored_type,
-            takes_only_text: self.options.format() != Format::Parquet,
+            takes_only_text: self.style.format != Format::Parquet,
             rows: RowAccess::AppendOnly,
             commits: CommitScope::OneTable,
-            ..Capabilities::of_service(layout::DEFAULT_SCHEMA, self.options.commit_every.map(|wait| wait.0))
+            ..Capabilities::of_service(layout::DEFAULT_SCHEMA, self.commit_every)
         }
     }
 
@@ -115,7 +116,7 @@ impl TableWriter for Folder {
         checkpoint: Option<&SharedCheckpoint>,
         loads: &mut dyn Loads,
     ) -> Result<()> {
-        Commit::new(self, plans).run(checkpoint, loads)
+        write::commit(self, plans, checkpoint, loads)
     }
 
     /// Files of other programs are left alone, so only those of a lost manifest make a table that is in the way.
@@ -128,11 +129,9 @@ impl TableWriter for Folder {
         if self.files_of_table(table)?.is_empty() {
             return Ok(None);
         }
-        Err(Error::conflict(format!(
-            "{} has files of Alluvion's that no manifest knows",
-            self.bucket.show(&layout::folder(table))
-        ))
-        .hint("restore the folder `_alluvion` beside it, or move them away"))
+        let folder = self.bucket.show(&layout::folder(table));
+        Err(Error::conflict(format!("{folder} has files of Alluvion's that no manifest knows"))
+            .hint("restore the folder `_alluvion` beside it, or move them away"))
     }
 
     fn remove(&mut self, state: &TableState) -> Result<()> {
@@ -145,7 +144,7 @@ impl TableWriter for Folder {
 
     /// The rows that a table's folder holds now, each file with the columns and types of its own time.
     fn rows(&mut self, root: &TableName, table: &TableName) -> Result<StoredBatches> {
-        if self.manifest.root_table(root).is_some_and(|root_table| root_table.style.format != Format::Parquet) {
+        if self.manifest.root_table(root).is_some_and(|stored| stored.style.format != Format::Parquet) {
             return Err(Error::config(
                 "only Parquet files can be compared with their source, since CSV and JSON Lines have no types",
             ));
@@ -156,8 +155,7 @@ impl TableWriter for Folder {
 
 impl StateStore for Folder {
     fn table_states(&mut self) -> Result<Vec<TableState>> {
-        let mut states: Vec<TableState> =
-            self.refresh()?.tables.iter().map(|root_table| root_table.state.clone()).collect();
+        let mut states: Vec<TableState> = self.refresh()?.tables.iter().map(|stored| stored.state.clone()).collect();
         states.sort_by_key(|state| state.name().to_string());
         Ok(states)
     }
@@ -168,8 +166,8 @@ impl StateStore for Folder {
 
     fn advance(&mut self, state: &TableState) -> Result<()> {
         self.change(|_, manifest| {
-            let root_table = manifest.take(&state.name(), state.version - 1)?.ok_or_else(Error::overtaken)?;
-            manifest.tables.push(ManifestTable { state: state.clone(), ..root_table });
+            let stored = manifest.take(&state.name(), state.version - 1)?.ok_or_else(Error::overtaken)?;
+            manifest.tables.push(ManifestTable { state: state.clone(), ..stored });
             Ok(())
         })
     }

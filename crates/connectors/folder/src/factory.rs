@@ -47,7 +47,8 @@ fn configure(node: &Node, base: &Path) -> Result<Box<dyn DestinationConfig>> {
         return Err(error.hint("name a folder, and choose its files' `format`"));
     }
     let (store, options) = (StoreOptions::read(node, &path)?, node.read::<FolderOptions>()?);
-    options.check()?;
+    // Wrong options are refused before anything is opened.
+    options.style()?;
     Ok(Box::new(FolderConfig { place: if store.is_some() { path.into() } else { base.join(path) }, store, options }))
 }
 
@@ -85,9 +86,8 @@ impl DestinationConfig for FolderConfig {
             }
             None => Bucket::local(&self.place)?,
         };
-        Ok(Box::new(
-            retry.run(|| Folder::open(bucket.clone(), self.options.clone(), access == Access::Write, retry.stop))?,
-        ))
+        let open = || Folder::open(bucket.clone(), self.options.clone(), access == Access::Write, retry.stop);
+        Ok(Box::new(retry.run(open)?))
     }
 
     fn query(&self, _: &str, _: &OpenOptions<'_>, _: &mut dyn QueryOutput) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Jobs, a file each, and their rejected records.
 
-use alluvion_core::{Error, Event, Job, JobStore, LoadPlan, Rejected, Result, Status, TableName, TableOutcome};
+use alluvion_core::{Error, Job, JobEntries, JobStore, LoadPlan, Rejected, Result, Status, TableName};
 use alluvion_object_store::Bucket;
 use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
@@ -21,7 +21,7 @@ struct Rejects {
     records: Vec<Rejected>,
 }
 
-fn to_json(value: &impl Serialize) -> Result<Bytes> {
+pub fn to_json(value: &impl Serialize) -> Result<Bytes> {
     serde_json::to_vec(value).map(Bytes::from).map_err(|error| Error::bug(error.to_string()))
 }
 
@@ -55,12 +55,8 @@ pub fn rejected_file(plan: &LoadPlan, number: usize, batch: &RecordBatch) -> Res
 /// The files with the rejected records of a root table.
 pub fn rejected_of(bucket: &Bucket, root: &TableName) -> Result<Vec<String>> {
     let start = format!("{}.", layout::tag(root));
-    Ok(bucket
-        .list(REJECTED)?
-        .into_iter()
-        .filter(|object| object.name().starts_with(&start))
-        .map(|object| object.key)
-        .collect())
+    let own = bucket.list(REJECTED)?.into_iter().filter(|object| object.name().starts_with(&start));
+    Ok(own.map(|object| object.key).collect())
 }
 
 impl Folder {
@@ -69,7 +65,7 @@ impl Folder {
     }
 
     /// Stores a running job's outcomes so far for some tables, and adds events.
-    pub(crate) fn add_to_job(&self, id: &str, outcomes: &[TableOutcome], events: &[Event]) -> Result<()> {
+    pub(crate) fn add_to_job(&self, id: &str, JobEntries { outcomes, events }: &JobEntries) -> Result<()> {
         let Some(mut job) = read::<Job>(&self.bucket, &key_of(id))? else { return Ok(()) };
         job.tables.retain(|earlier| !outcomes.iter().any(|outcome| outcome.name == earlier.name));
         job.tables.extend_from_slice(outcomes);
@@ -120,7 +116,7 @@ impl JobStore for Folder {
         let last = self.last_jobs()?;
         for object in self.bucket.list(JOBS)?.into_iter().filter(|object| object.modified < before) {
             let Some(job) = read::<Job>(&self.bucket, &object.key)? else { continue };
-            if job.has_expired(syncs, before) && !last.iter().any(|root_table| root_table.id == job.id) {
+            if job.has_expired(syncs, before) && !last.iter().any(|kept| kept.id == job.id) {
                 let rejected = self.bucket.list(&format!("{REJECTED}/{}", layout::escaped(&job.id)))?;
                 rejected.iter().chain([&object]).try_for_each(|object| self.bucket.remove(&object.key))?;
             }

@@ -1,15 +1,14 @@
-//! The commits. Each is the next in one row of numbers, and is finished before another follows it.
+//! The commits. They are numbered in one sequence, and each is finished before the next is written.
 
 use std::time::{Duration, Instant};
 
 use alluvion_core::{Error, Result, SharedCheckpoint, TableName, TableState};
 use alluvion_object_store::{Bucket, Object};
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Style;
-use crate::layout;
-use crate::layout::{MANIFESTS, STAGING};
+use crate::jobs::to_json;
+use crate::layout::{self, MANIFESTS, STAGING};
 
 const FORMAT: u32 = 1;
 /// A number must not be free again while a slow writer may still try it, so old manifests stay for a while.
@@ -59,6 +58,11 @@ fn vanished(bucket: &Bucket, key: &str) -> Error {
     Error::transient(format!("{} has vanished", bucket.show(key)))
 }
 
+/// Fences off a writer that has been overtaken. What is not there has the version 0.
+fn check_version(stored: Option<i64>, expected: i64) -> Result<()> {
+    if stored.unwrap_or(0) == expected { Ok(()) } else { Err(Error::overtaken()) }
+}
+
 impl Manifest {
     pub fn latest(bucket: &Bucket) -> Result<Self> {
         Self::last_of(bucket, &listed(bucket)?)
@@ -67,13 +71,11 @@ impl Manifest {
     fn last_of(bucket: &Bucket, all: &[Object]) -> Result<Self> {
         let Some(Object { key, .. }) = all.last() else { return Ok(Self { format: FORMAT, ..Self::default() }) };
         let json = bucket.read(key)?.ok_or_else(|| vanished(bucket, key))?;
-        serde_json::from_slice(&json)
-            .ok()
-            .filter(|own: &Self| own.format == FORMAT && key_of(own.number) == *key)
-            .ok_or_else(|| {
-                Error::conflict(format!("{} is damaged, or is from a newer Alluvion", bucket.show(key)))
-                    .hint("restore it, or upgrade")
-            })
+        match serde_json::from_slice::<Self>(&json) {
+            Ok(manifest) if manifest.format == FORMAT && key_of(manifest.number) == *key => Ok(manifest),
+            _ => Err(Error::conflict(format!("{} is damaged, or is from a newer Alluvion", bucket.show(key)))
+                .hint("restore it, or upgrade")),
+        }
     }
 
     pub fn next_number(&self) -> u64 {
@@ -81,25 +83,20 @@ impl Manifest {
     }
 
     pub fn root_table(&self, root: &TableName) -> Option<&ManifestTable> {
-        self.tables.iter().find(|root_table| root_table.state.name() == *root)
+        self.tables.iter().find(|stored| stored.state.name() == *root)
     }
 
-    /// Takes a root table out, which must have this version, or 0 if it is not there. This is the fence.
+    /// Takes a root table out, which must have this version.
     pub fn take(&mut self, root: &TableName, version: i64) -> Result<Option<ManifestTable>> {
-        let root_table =
-            self.tables.iter().position(|root_table| root_table.state.name() == *root).map(|at| self.tables.remove(at));
-        if root_table.as_ref().map_or(0, |root_table| root_table.state.version) == version {
-            Ok(root_table)
-        } else {
-            Err(Error::overtaken())
-        }
+        let table = self.tables.extract_if(.., |table| table.state.name() == *root).next();
+        check_version(table.as_ref().map(|table| table.state.version), version)?;
+        Ok(table)
     }
 
     /// Like [`Self::take`].
     pub fn take_checkpoint(&mut self, id: &str, version: i64) -> Result<()> {
-        let checkpoint =
-            self.checkpoints.iter().position(|checkpoint| checkpoint.id == id).map(|at| self.checkpoints.remove(at));
-        if checkpoint.map_or(0, |checkpoint| checkpoint.version) == version { Ok(()) } else { Err(Error::overtaken()) }
+        let checkpoint = self.checkpoints.extract_if(.., |checkpoint| checkpoint.id == id).next();
+        check_version(checkpoint.map(|checkpoint| checkpoint.version), version)
     }
 
     /// Makes a change to the latest manifest, again if another writer is quicker, and gives the new one.
@@ -112,15 +109,13 @@ impl Manifest {
             let mut next = Self { number: latest.next_number(), removed: Vec::new(), added: Vec::new(), ..latest };
             change(&mut next)?;
             next.check_staged(bucket)?;
-            let json = Bytes::from(serde_json::to_vec(&next).map_err(|error| Error::bug(error.to_string()))?);
+            let json = to_json(&next)?;
             if started.elapsed() < KEPT_FOR / 2 && bucket.write_new(&key_of(next.number), &json)? {
                 next.finish(bucket)?;
                 // Measured by the store's own clock.
-                let is_old = |object: &&Object| {
-                    earlier
-                        .last()
-                        .is_some_and(|last| last.modified.duration_since(object.modified).unsigned_abs() > KEPT_FOR)
-                };
+                let age =
+                    |object: &Object| Some(earlier.last()?.modified.duration_since(object.modified).unsigned_abs());
+                let is_old = |object: &&Object| age(object) > Some(KEPT_FOR);
                 earlier.iter().rev().skip(KEPT).filter(is_old).try_for_each(|object| bucket.remove(&object.key))?;
                 return Ok(next);
             }
@@ -151,7 +146,7 @@ impl Manifest {
         };
         let is_dead = |key: &&String| {
             !self.added.iter().any(|added| added.staged == **key)
-                && self.tables.iter().any(|root_table| is_outrun(key, root_table))
+                && self.tables.iter().any(|stored| is_outrun(key, stored))
         };
         staged.iter().map(|object| &object.key).filter(is_dead).try_for_each(|key| bucket.remove(key))
     }

@@ -35,13 +35,9 @@ pub fn parquet(content: Bytes, names: Option<&[String]>) -> Result<StoredBatches
 
 /// The named columns. Those of a text file come as canonical text, and a CSV file's nulls as empty text.
 pub fn columns(content: Bytes, style: Style, names: Vec<String>) -> Result<StoredBatches> {
-    let text = || -> Box<dyn Read> {
-        if style.is_gzipped {
-            Box::new(GzDecoder::new(content.clone().reader()))
-        } else {
-            Box::new(content.clone().reader())
-        }
-    };
+    let stored = content.clone().reader();
+    let text =
+        || -> Box<dyn Read> { if style.is_gzipped { Box::new(GzDecoder::new(stored)) } else { Box::new(stored) } };
     let mut rows = match style.format {
         Format::Parquet => return parquet(content, Some(&names)),
         Format::Csv => csv_rows(text(), style.marks, &names)?,

@@ -16,7 +16,8 @@ use parquet::basic::Compression;
 use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 
-use crate::{FolderOptions, Format};
+use crate::Format;
+use crate::config::Style;
 
 /// A file is sent in one request, so that a crash leaves no half upload. It is ended once it has this size.
 const FILE_BYTES: u64 = 48 << 20;
@@ -52,10 +53,10 @@ fn fault(error: ParquetError) -> Error {
 }
 
 impl Encoder {
-    pub fn new(columns: &[Column], options: &FolderOptions) -> Result<Self> {
+    pub fn new(columns: &[Column], style: Style) -> Result<Self> {
         let file = tempfile::tempfile()?;
-        let (own, (delimiter, quote)) = (file.try_clone()?, options.marks()?);
-        let lines = match options.format() {
+        let (own, (delimiter, quote)) = (file.try_clone()?, style.marks);
+        let lines = match style.format {
             Format::Parquet => {
                 let field = |column: &Column| {
                     let field = Field::new(&column.name, column.ty().arrow(), true);
@@ -71,7 +72,7 @@ impl Encoder {
                 columns.iter().map(|column| (serde_json::json!(column.name).to_string(), column.ty())).collect(),
             ),
         };
-        let mut out = match options.is_gzipped() {
+        let mut out = match style.is_gzipped {
             true => Out::Gzip(Box::new(GzEncoder::new(own, flate2::Compression::fast()))),
             false => Out::Plain(BufWriter::new(own)),
         };
@@ -92,8 +93,8 @@ impl Encoder {
             }
             Sink::Text(out, lines) => {
                 let columns: Option<Vec<&StringArray>> = batch.columns().iter().map(AsArray::as_string_opt).collect();
-                let (columns, mut text) =
-                    (columns.ok_or_else(|| Error::bug("a column for a text file is not text"))?, String::new());
+                let columns = columns.ok_or_else(|| Error::bug("a column for a text file is not text"))?;
+                let mut text = String::new();
                 for row in 0..batch.num_rows() {
                     lines.write(columns.iter().map(|texts| texts.is_valid(row).then(|| texts.value(row))), &mut text);
                 }

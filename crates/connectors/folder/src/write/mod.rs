@@ -20,16 +20,14 @@ use crate::{Folder, jobs, layout, read};
 const MOST_MEMORY: usize = 48 << 20;
 const MOST_OPEN: usize = 64;
 
-pub struct Commit<'a> {
+struct Commit<'a> {
     folder: &'a mut Folder,
     plans: &'a [LoadPlan],
     id: String,
+    /// The staged files, which are removed unless they get to [`Commit::publish`].
     added: Vec<Added>,
     /// Of each load that has been applied.
     applied: Vec<ManifestTable>,
-    entries: JobEntries,
-    /// Its files are no longer its own to remove.
-    may_have_committed: bool,
 }
 
 struct Writing<'w, 'a> {
@@ -42,48 +40,35 @@ struct Writing<'w, 'a> {
     live_rows: u64,
 }
 
-impl<'a> Commit<'a> {
-    pub fn new(folder: &'a mut Folder, plans: &'a [LoadPlan]) -> Self {
-        let id = uuid::Uuid::new_v4().simple().to_string()[..12].to_owned();
-        Self {
-            folder,
-            plans,
-            id,
-            added: Vec::new(),
-            applied: Vec::new(),
-            entries: JobEntries::default(),
-            may_have_committed: false,
-        }
+pub fn commit(
+    folder: &mut Folder,
+    plans: &[LoadPlan],
+    checkpoint: Option<&SharedCheckpoint>,
+    loads: &mut dyn Loads,
+) -> Result<()> {
+    let id = uuid::Uuid::new_v4().simple().to_string()[..12].to_owned();
+    let mut commit = Commit { folder, plans, id, added: Vec::new(), applied: Vec::new() };
+    let mut entries = JobEntries::default();
+    for (at, plan) in plans.iter().enumerate() {
+        entries.add(commit.write(at, loads).map_err(|error| error.in_table(&plan.name()))?);
     }
+    if loads.confirm()? { commit.publish(checkpoint, &entries) } else { Ok(()) }
+}
 
+impl Commit<'_> {
     fn stage(&mut self, plan: &LoadPlan, path: String, content: Bytes, rows: u64) -> Result<()> {
-        let staged = format!(
-            "{}.{}-{}.staged",
-            layout::staged(&plan.state.name(), plan.state.version),
-            self.id,
-            self.added.len()
-        );
+        let prefix = layout::staged(&plan.state.name(), plan.state.version);
+        let staged = format!("{prefix}.{}-{}.staged", self.id, self.added.len());
         self.added.push(Added { staged: staged.clone(), path, rows });
         self.folder.bucket.stopped_by(&self.folder.stop).write_draft(&staged, content)
-    }
-
-    pub fn run(mut self, checkpoint: Option<&SharedCheckpoint>, loads: &mut dyn Loads) -> Result<()> {
-        for (at, plan) in self.plans.iter().enumerate() {
-            let entries = self.write(at, loads).map_err(|error| error.in_table(&plan.name()))?;
-            self.entries.add(entries);
-        }
-        if loads.confirm()? { self.publish(checkpoint) } else { Ok(()) }
     }
 
     fn write(&mut self, at: usize, loads: &mut dyn Loads) -> Result<JobEntries> {
         let plan = &self.plans[at];
         let (earlier, tables) = (self.folder.manifest.root_table(&plan.state.name()), plan.state.catalog.tables.len());
-        let style = self.folder.options.style()?;
-        if !plan.mode.replaces_all() && earlier.is_some_and(|root_table| root_table.style != style) {
-            return Err(Error::config(
-                "the table's files have another `format`, `compression`, `delimiter` or `quote`",
-            )
-            .hint("keep it, or run once with --full-refresh"));
+        if !plan.mode.replaces_all() && earlier.is_some_and(|stored| stored.style != self.folder.style) {
+            let message = "the table's files have another `format`, `compression`, `delimiter` or `quote`";
+            return Err(Error::config(message).hint("keep it, or run once with --full-refresh"));
         }
         let (open, rows, files) = (BTreeMap::new(), vec![0; tables], vec![0; tables]);
         let mut writing = Writing { commit: self, plan, open, rows, files, live_rows: 0 };
@@ -91,13 +76,14 @@ impl<'a> Commit<'a> {
         loads.review(at, writing.apply()?)
     }
 
-    fn publish(&mut self, checkpoint: Option<&SharedCheckpoint>) -> Result<()> {
-        self.may_have_committed = true;
+    fn publish(&mut self, checkpoint: Option<&SharedCheckpoint>, entries: &JobEntries) -> Result<()> {
+        // From here on the files stay, since a commit that seems to fail may have happened.
+        let added = std::mem::take(&mut self.added);
         let bucket = &self.folder.bucket;
         let committed = Manifest::commit(bucket, |manifest| {
-            for (plan, root_table) in self.plans.iter().zip(&self.applied) {
+            for (plan, stored) in self.plans.iter().zip(&self.applied) {
                 manifest.take(&plan.state.name(), plan.state.version - 1)?;
-                manifest.tables.push(root_table.clone());
+                manifest.tables.push(stored.clone());
                 if plan.mode.replaces_all() {
                     manifest.removed.extend(self.folder.files_of(&plan.state.catalog)?);
                 }
@@ -109,25 +95,19 @@ impl<'a> Commit<'a> {
                 manifest.take_checkpoint(&checkpoint.id, checkpoint.version - 1)?;
                 manifest.checkpoints.push(checkpoint.clone());
             }
-            manifest.added.clone_from(&self.added);
-            manifest.removed.retain(|key| !self.added.iter().any(|added| added.path == *key));
+            manifest.added.clone_from(&added);
+            manifest.removed.retain(|key| !added.iter().any(|file| file.path == *key));
             Ok(())
         });
         self.folder.manifest = committed?;
-        self.plans
-            .first()
-            .map_or(Ok(()), |plan| self.folder.add_to_job(&plan.job.id, &self.entries.outcomes, &self.entries.events))
+        self.plans.first().map_or(Ok(()), |plan| self.folder.add_to_job(&plan.job.id, entries))
     }
 }
 
 impl Drop for Commit<'_> {
     fn drop(&mut self) {
         // What stays is removed by the table's next commit.
-        let _ = self
-            .added
-            .iter()
-            .filter(|_| !self.may_have_committed)
-            .try_for_each(|added| self.folder.bucket.remove(&added.staged));
+        let _ = self.added.iter().try_for_each(|added| self.folder.bucket.remove(&added.staged));
     }
 }
 
@@ -136,7 +116,7 @@ impl Writing<'_, '_> {
         Ok(match self.open.entry(table) {
             std::collections::btree_map::Entry::Occupied(open) => open.into_mut(),
             vacant => vacant
-                .or_insert(Encoder::new(&self.plan.state.catalog.tables[table].columns, &self.commit.folder.options)?),
+                .or_insert(Encoder::new(&self.plan.state.catalog.tables[table].columns, self.commit.folder.style)?),
         })
     }
 
@@ -147,7 +127,7 @@ impl Writing<'_, '_> {
         // A table's versions start over after a drop, and a slow writer may still remove a file of that name.
         let number = self.commit.folder.manifest.next_number();
         let file = names::part(&layout::escaped(&name.table), number, self.files[table]);
-        let path = format!("{}/{file}.{}", layout::folder(&name), self.commit.folder.options.ending());
+        let path = format!("{}/{file}.{}", layout::folder(&name), self.commit.folder.style.ending());
         self.commit.stage(self.plan, path, encoder.finish()?, rows)
     }
 
@@ -165,9 +145,9 @@ impl Writing<'_, '_> {
 
     fn apply(&mut self) -> Result<Applied> {
         let (folder, replaces) = (&self.commit.folder, self.plan.mode.replaces_all());
-        let (earlier, style) = (folder.manifest.root_table(&self.plan.state.name()), folder.options.style()?);
+        let (earlier, style) = (folder.manifest.root_table(&self.plan.state.name()), folder.style);
         let (rows_before, live_before) =
-            earlier.map(|root_table| (root_table.rows.clone(), root_table.live_rows)).unwrap_or_default();
+            earlier.map(|stored| (stored.rows.clone(), stored.live_rows)).unwrap_or_default();
         let (mut counts, mut rows) = (Vec::new(), Vec::new());
         for table in 0..self.rows.len() {
             let (before, inserted) = (rows_before.get(table).copied(), self.rows[table]);
@@ -227,8 +207,7 @@ impl Sink for Writing<'_, '_> {
 
     fn stored_rows(&self, columns: &[&Column]) -> Result<StoredBatches> {
         let folder = &self.commit.folder;
-        let (style, names) =
-            (folder.options.style()?, Vec::from_iter(columns.iter().map(|column| column.name.clone())));
+        let (style, names) = (folder.style, Vec::from_iter(columns.iter().map(|column| column.name.clone())));
         folder.read_files(&self.plan.state.name(), move |content| read::columns(content, style, names.clone()))
     }
 }
