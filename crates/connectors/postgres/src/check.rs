@@ -4,27 +4,26 @@
 use std::collections::BTreeSet;
 
 use alluvion_core::{Error, Extract, Result, Table};
+use alluvion_postgres_client::{Client, quote_name};
 use alluvion_source_kit::lacks;
 use serde::Deserialize;
 
-use crate::catalog;
 use crate::catalog::Relation;
-use crate::cdc::UNCONVERTIBLE;
 use crate::read::cursor;
 use crate::source::PostgresSource;
-use alluvion_postgres_client::{Client, quote_name};
+use crate::{catalog, cdc};
 
 const NO_RIGHT: &str = "42501";
 
 pub fn with_remedy(error: Error) -> Error {
-    match (error.server_code(), &error.hint) {
-        (Some(NO_RIGHT), None) => {
-            error.hint("`alluvion check` names each missing right, with the statement that grants it")
-        }
-        (Some(code), None) if UNCONVERTIBLE.contains(&code) => {
-            error.hint("a value is no text in the database's encoding; mend it at the source, or `exclude` its column")
-        }
-        _ => error,
+    if error.hint.is_some() {
+        error
+    } else if error.server_code() == Some(NO_RIGHT) {
+        error.hint("`alluvion check` names each missing right, with the statement that grants it")
+    } else if cdc::is_unconvertible(&error) {
+        error.hint("a value is no text in the database's encoding; mend it at the source, or `exclude` its column")
+    } else {
+        error
     }
 }
 
@@ -46,7 +45,7 @@ pub fn all(source: &PostgresSource, client: &mut Client, tables: &[&Table], has_
         problems.extend(server(client, has_log)?);
     }
     if !by_log.is_empty() {
-        problems.extend(crate::cdc::check_publication(source, client, &by_log, has_log)?);
+        problems.extend(cdc::check_publication(source, client, &by_log, has_log)?);
     }
     let mut said = BTreeSet::new();
     problems.retain(|problem| said.insert(problem.description()));
@@ -75,10 +74,8 @@ fn reading(client: &mut Client, table: &Table, relation: &Relation) -> Result<Ve
         problems.push(lacks(format!("the role may not use the source's schema {}", relation.schema), statement));
     }
     if needs_whole || rights.hidden_columns.iter().any(|column| !table.never_needs(column)) {
-        problems.push(lacks(
-            format!("the role may not read {name}"),
-            format!("GRANT SELECT ON {} TO {role}", relation.sql()),
-        ));
+        let statement = format!("GRANT SELECT ON {} TO {role}", relation.sql());
+        problems.push(lacks(format!("the role may not read {name}"), statement));
     }
     if rights.is_filtered {
         let problem = format!("row-level security hides rows of {name}, which would count as deleted");

@@ -13,7 +13,6 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::catalog::Relation;
-use crate::read::Read;
 use crate::{catalog, cdc, check, read};
 
 /// The settings of a table whose source is Postgres. The doc comments here are the descriptions that editors show.
@@ -57,7 +56,12 @@ impl PostgresSource {
 
     fn describe(&self, relation: &Relation) -> Result<SourceTable> {
         let name = relation.full_name();
-        Ok(relation.describe(self.any_table(&name, &name)?))
+        Ok(SourceTable {
+            schema: Some(relation.schema.clone()),
+            key: relation.key.clone(),
+            is_view: matches!(relation.kind, 'v' | 'm'),
+            ..self.any_table(&name, &name)?
+        })
     }
 
     /// What is true of every table and query. `place` is for its origin.
@@ -111,16 +115,7 @@ impl Source for PostgresSource {
     }
 
     fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
-        self.with(|client| {
-            Read {
-                client,
-                config: &self.config,
-                table,
-                query: self.query_of(table),
-                old_slots: self.old_slots_of(table),
-            }
-            .run(position, output)
-        })
+        self.with(|client| read::table(self, client, table, position, output))
     }
 
     fn check(&self, tables: &[&Table], has_log: bool) -> Result<Vec<Error>> {

@@ -79,7 +79,7 @@ impl Definition {
     }
 
     /// Remembers the columns that have been dropped since an earlier definition, or before.
-    pub fn succeed(&mut self, earlier: &Self) {
+    pub fn inherit_dropped(&mut self, earlier: &Self) {
         let names = earlier.columns.iter().map(|column| &column.name).chain(&earlier.dropped);
         self.dropped = names.filter(|name| self.named(name).is_none()).cloned().collect();
     }

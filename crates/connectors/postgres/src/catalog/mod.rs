@@ -2,13 +2,15 @@
 
 pub mod definition;
 
+use std::collections::HashMap;
+
 use alluvion_core::{Class, Error, Result, SourceTable, Table};
+use alluvion_postgres_client::{Client, quote_name};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::read::rows::Column;
 use crate::types::Types;
-use alluvion_postgres_client::{Client, quote_name};
 
 #[derive(Debug, Clone, Deserialize)]
 pub struct Relation {
@@ -52,6 +54,29 @@ pub fn records<T: DeserializeOwned>(client: &mut Client, sql: &str, parameters: 
 /// The one row of a query.
 pub fn record<T: DeserializeOwned>(client: &mut Client, sql: &str, parameters: &[Option<&str>]) -> Result<T> {
     records(client, sql, parameters)?.pop().ok_or_else(|| Error::system("Postgres's catalog gave no answer"))
+}
+
+/// The record of each table, or none if it does not exist. The query gets their schemas and names as JSON in `$1`, and
+/// gives each table's index in that as `place`.
+pub fn record_of_each<T: DeserializeOwned>(
+    client: &mut Client,
+    sql: &str,
+    tables: &[(&str, &str)],
+) -> Result<Vec<Option<T>>> {
+    #[derive(Deserialize)]
+    struct Found<T> {
+        place: usize,
+        #[serde(flatten)]
+        record: T,
+    }
+    let names = serde_json::json!(tables).to_string();
+    let found = records(client, sql, &[Some(&names)])?.into_iter().map(|Found { place, record }| (place, record));
+    let mut found: HashMap<usize, T> = found.collect();
+    Ok((0..tables.len()).map(|place| found.remove(&place)).collect())
+}
+
+pub fn no_such_table(name: &str) -> Error {
+    Error::data(format!("the source has no table {name}")).hint("if it is gone for good, take it out of the sync")
 }
 
 /// The relation with this oid, and its partitions. A table that merely inherits from it has rows of its own.
@@ -103,10 +128,7 @@ impl Relation {
     pub fn find(client: &mut Client, table: &SourceTable) -> Result<Self> {
         let sql = format!("{RELATIONS} AND n.nspname = $1 AND c.relname = $2");
         let found = records(client, &sql, &[table.schema.as_deref(), Some(table.bare_name())])?.pop();
-        found.ok_or_else(|| {
-            Error::data(format!("the source has no table {}", table.name))
-                .hint("if it is gone for good, take it out of the sync")
-        })
+        found.ok_or_else(|| no_such_table(&table.name))
     }
 
     pub fn full_name(&self) -> String {
@@ -124,16 +146,6 @@ impl Relation {
 
     pub fn is_table(&self) -> bool {
         matches!(self.kind, 'r' | 'p')
-    }
-
-    /// `of_source` has what is true of all the source's tables.
-    pub fn describe(&self, of_source: SourceTable) -> SourceTable {
-        SourceTable {
-            schema: Some(self.schema.clone()),
-            key: self.key.clone(),
-            is_view: matches!(self.kind, 'v' | 'm'),
-            ..of_source
-        }
     }
 
     pub fn columns(&self, client: &mut Client, table: &Table, native_types: Option<&str>) -> Result<Vec<Column>> {

@@ -9,13 +9,13 @@ use alluvion_core::{Block, Error, Position, Result, StreamOutput, Table, TableId
 use alluvion_postgres_client::Client;
 use alluvion_source_kit::not_copied;
 
-use super::columns::{Present, has_other_key};
+use super::columns::{CatalogColumn, has_other_key};
 use super::encoding::Encoding;
 use super::layout::{Basis, Layout, RowChange};
 use super::lookup::{self, Lookup};
-use super::pgoutput::{Attribute, Cell, Transaction};
+use super::pgoutput::{Attribute, RelationMessage, RowMessage, Transaction};
 use super::signature::Signature;
-use super::{Copy, LogPosition, blame};
+use super::{Copy, LogPosition, table_error};
 use crate::read::Reached;
 use crate::read::snapshot::Lsn;
 
@@ -25,8 +25,7 @@ const MOST_LOOKUP_ROWS: usize = 512;
 const LOOKUP_BYTES: usize = 4 << 20;
 
 pub struct Changes<'a> {
-    /// How the output knows the table.
-    place: usize,
+    id: TableId,
     pub table: &'a Table,
     pub copy: Copy,
     /// The columns of the next rows, if the server has described them anew.
@@ -61,12 +60,12 @@ impl Context<'_> {
 impl<'a> Changes<'a> {
     pub fn new(place: usize, table: &'a Table, position: &Position, log_position: &LogPosition) -> Result<Self> {
         let copy = Reached::read(Some(position)).and_then(|reached| reached.copy.ok_or_else(|| not_copied(table)));
-        let mut copy = copy.map_err(|error| blame(error, table))?;
+        let mut copy = copy.map_err(table_error(table))?;
         if let Some(alteration) = &log_position.alteration {
-            copy.signature.pass_over(&log_position.publication, alteration);
+            copy.signature.ignore_alteration(&log_position.publication, alteration);
         }
         Ok(Self {
-            place,
+            id: TableId(place),
             table,
             copy,
             described: None,
@@ -86,7 +85,7 @@ impl<'a> Changes<'a> {
 
     /// What the log shows of the table is kept with its position, until the catalog is looked at.
     fn store_position(&self, output: &mut dyn StreamOutput) {
-        output.move_table(TableId(self.place), Reached::of_copy(self.copy.clone()));
+        output.move_table(self.id, Reached::of_copy(self.copy.clone()));
     }
 
     pub fn bytes(&self) -> usize {
@@ -98,43 +97,36 @@ impl<'a> Changes<'a> {
     }
 
     /// A partition's own identity counts, not that of its table.
-    pub fn describe_partition(
-        &mut self,
-        oid: u32,
-        name: &str,
-        attributes: &[Attribute<Vec<u8>>],
-        context: &mut Context<'_>,
-    ) -> Result<()> {
-        self.lay_out(context)?;
-        if self.copy.signature.trace_partition(oid, name) {
+    pub fn describe_partition(&mut self, partition: &RelationMessage, context: &mut Context<'_>) -> Result<()> {
+        self.update_layout(context)?;
+        if self.copy.signature.note_partition(partition.oid, &partition.name) {
             self.store_position(context.output);
         }
-        let attributes = context.decode(attributes).map_err(|error| blame(error, self.table))?;
+        let attributes = context.decode(&partition.attributes).map_err(table_error(self.table))?;
         if self.layout.as_ref().is_some_and(|layout| !layout.is_identified_by(&attributes)) {
             self.note_lack_of_identity(context.output);
         }
         Ok(())
     }
 
-    fn lay_out(&mut self, context: &mut Context<'_>) -> Result<()> {
+    fn update_layout(&mut self, context: &mut Context<'_>) -> Result<()> {
         let Some(described) = self.described.take() else { return Ok(()) };
         let table = self.table;
         // Under the old key, the changes of two rows could meet in one.
         if table.has_unique_key()
-            && has_other_key(context.client, &self.copy.signature, &table.key).map_err(|error| blame(error, table))?
+            && has_other_key(context.client, &self.copy.signature, &table.key).map_err(table_error(table))?
         {
             self.note_lack_of_identity(context.output);
         }
-        let present = Present::read(context.client, self.copy.signature.oid);
+        let present = CatalogColumn::read(context.client, self.copy.signature.oid);
         let basis = present.and_then(|present| Ok(Basis { described: context.decode(&described)?, present }));
-        let basis = basis.map_err(|error| blame(error, table))?;
+        let basis = basis.map_err(table_error(table))?;
         if self.layout.as_ref().is_some_and(|layout| layout.basis == basis) {
             return Ok(());
         }
         self.flush(context)?;
         let before = self.copy.signature.clone();
-        self.layout =
-            Layout::new(table, &mut self.copy.signature, basis, context).map_err(|error| blame(error, table))?;
+        self.layout = Layout::new(table, &mut self.copy.signature, basis, context).map_err(table_error(table))?;
         if self.copy.signature != before {
             self.store_position(context.output);
         }
@@ -146,32 +138,25 @@ impl<'a> Changes<'a> {
     }
 
     fn note_lack_of_identity(&mut self, output: &mut dyn StreamOutput) {
-        if self.table.mode.matches_by_key() && self.copy.signature.trace_lack_of_key() {
+        if self.table.mode.matches_by_key() && self.copy.signature.note_lack_of_key() {
             self.store_position(output);
         }
     }
 
     pub fn truncate(&mut self, context: &mut Context<'_>) -> Result<()> {
         self.flush(context)?;
-        context.output.truncate(TableId(self.place))
+        context.output.truncate(self.id)
     }
 
-    pub fn add(
-        &mut self,
-        old: Option<&[Cell<'_>]>,
-        new: Option<&[Cell<'_>]>,
-        transaction: Transaction,
-        context: &mut Context<'_>,
-    ) -> Result<()> {
-        self.lay_out(context)?;
+    pub fn add(&mut self, row: &RowMessage<'_>, transaction: Transaction, context: &mut Context<'_>) -> Result<()> {
+        self.update_layout(context)?;
         let (table, with_unchanged) = (self.table, self.looks_up_unchanged(transaction));
         let Some(layout) = &mut self.layout else {
-            let undescribed = || Error::bug("the log has a row of a table that it has not described");
-            return if self.copy.signature.is_outdated() {
-                Ok(())
-            } else {
-                Err(undescribed().of_source_table(&table.source.name))
-            };
+            if self.copy.signature.is_outdated() {
+                return Ok(());
+            }
+            let error = Error::bug("the log has a row of a table that it has not described");
+            return Err(error.of_source_table(&table.source.name));
         };
         // The coming copy replaces changes that could hit the wrong row, or none.
         if (table.mode.matches_by_key() && self.copy.signature.has_lacked_key())
@@ -179,7 +164,7 @@ impl<'a> Changes<'a> {
         {
             return Ok(());
         }
-        let change = layout.change(old, new, transaction, context).map_err(|error| blame(error, table))?;
+        let change = layout.change(row, transaction, context).map_err(table_error(table))?;
         if self.waiting.is_empty() && !layout.computes() && layout.missing(&change, with_unchanged).next().is_none() {
             return self.push(&change, context);
         }
@@ -191,15 +176,15 @@ impl<'a> Changes<'a> {
     pub fn flush(&mut self, context: &mut Context<'_>) -> Result<()> {
         self.complete(context)?;
         match self.layout.as_mut().filter(|layout| !layout.rows.is_empty()) {
-            Some(layout) => context.output.block(TableId(self.place), layout.rows.take()),
+            Some(layout) => context.output.block(self.id, layout.rows.take()),
             None => Ok(()),
         }
     }
 
     fn push(&mut self, change: &RowChange<'_>, context: &mut Context<'_>) -> Result<()> {
         let Some(layout) = &mut self.layout else { return Ok(()) };
-        layout.push(change, context.client).map_err(|error| blame(error, self.table))?;
-        if layout.rows.is_full() { context.output.block(TableId(self.place), layout.rows.take()) } else { Ok(()) }
+        layout.push(change, context.client).map_err(table_error(self.table))?;
+        if layout.rows.is_full() { context.output.block(self.id, layout.rows.take()) } else { Ok(()) }
     }
 
     fn is_overlapping(&self, transaction: Transaction) -> bool {
@@ -216,12 +201,12 @@ impl<'a> Changes<'a> {
         let (table, mut waiting) = (self.table, std::mem::take(&mut self.waiting));
         self.waiting_bytes = 0;
         if let Some(layout) = &self.layout {
-            layout.compute(&mut waiting, context.client).map_err(|error| blame(error, table))?;
+            layout.compute(&mut waiting, context.client).map_err(table_error(table))?;
         }
         let mut waiting = waiting.into_iter();
         while waiting.len() > 0 {
             let mut changes: Vec<_> = waiting.by_ref().take(self.lookup_rows).collect();
-            self.look_up(&mut changes, context).map_err(|error| blame(error, table))?;
+            self.look_up(&mut changes, context).map_err(table_error(table))?;
             changes.iter().try_for_each(|change| self.push(change, context))?;
         }
         Ok(())
@@ -284,7 +269,7 @@ impl<'a> Changes<'a> {
         if !self.table.replay_is_safe() {
             let message = "some appended rows have a later long or generated value than their change had, or none, since \
                            the log leaves those out; REPLICA IDENTITY FULL on the source table makes it send long ones";
-            context.output.warn(TableId(self.place), message.to_owned());
+            context.output.warn(self.id, message.to_owned());
         } else if is_overlapping {
             let now = context.client.values("SELECT pg_current_wal_insert_lsn()", &[])?.collect::<String>();
             self.copy.overlaps_until = Some(Lsn::try_from(now).map_err(Error::system)?);

@@ -15,7 +15,7 @@ use alluvion_postgres_client::Client;
 
 /// A column as the catalog has it now.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
-pub struct Present {
+pub struct CatalogColumn {
     pub number: i16,
     pub name: String,
     pub ty: u32,
@@ -44,7 +44,7 @@ enum Presence {
     Uncertain,
 }
 
-impl Present {
+impl CatalogColumn {
     /// In the order of their numbers; none if the table is gone.
     pub fn read(client: &mut Client, oid: u32) -> Result<Vec<Self>> {
         let sql = format!(
@@ -66,10 +66,10 @@ impl Present {
 pub fn numbers(
     described: &[Attribute<String>],
     signature: &Signature,
-    present: &[Present],
+    present: &[CatalogColumn],
     sends_generated: bool,
 ) -> Option<Vec<i16>> {
-    let is_sent = |column: &&Present| !column.is_generated() || (column.is_stored && sends_generated);
+    let is_sent = |column: &&CatalogColumn| !column.is_generated() || (column.is_stored && sends_generated);
     let candidates = present.iter().filter(is_sent).filter_map(|column| {
         let known = signature.column(column.number);
         let was_generated = signature.was_generated(column.number);

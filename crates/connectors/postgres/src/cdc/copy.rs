@@ -70,9 +70,9 @@ impl Copy {
 
     /// The destination keeps the values of dropped columns through a new copy, so their names are kept too. A copy is
     /// the remedy for a position that cannot be read, and does without it.
-    pub fn succeed(&mut self, earlier: Option<&Position>) {
+    pub fn inherit_dropped(&mut self, earlier: Option<&Position>) {
         if let Some(earlier) = Reached::read(earlier).ok().and_then(|reached| reached.copy) {
-            self.signature.succeed(&earlier.signature);
+            self.signature.inherit_dropped(&earlier.signature);
         }
     }
 

@@ -8,8 +8,6 @@ use std::borrow::Cow;
 use alluvion_core::{Class, Error, Result};
 use alluvion_postgres_client::Client;
 
-/// The server's errors for a byte that is no character, and for a character that Unicode lacks.
-pub const UNCONVERTIBLE: [&str; 2] = ["22021", "22P05"];
 /// To a client with this encoding, the server sends text as it is stored.
 pub const UNCONVERTED: &str = "SQL_ASCII";
 pub const MEND: &str = "mend the value at the source, or exclude its column; the table is then copied again";
@@ -40,6 +38,11 @@ impl Encoding {
             Err(error) => Err(error),
         }
     }
+}
+
+/// Whether the server has met a byte that is no character, or a character that Unicode lacks.
+pub fn is_unconvertible(error: &Error) -> bool {
+    matches!(error.server_code(), Some("22021" | "22P05"))
 }
 
 pub fn unreadable() -> Error {

@@ -10,7 +10,7 @@ use alluvion_postgres_client::{Client, Config, quote_name};
 
 pub const HAS_FAILOVER: u32 = 170_000;
 
-/// For a slot that was made without it.
+/// Turns failover on for a slot that was made without it.
 pub fn enable(config: &Config, slot: &Slot, stop: &Stop) -> Result<()> {
     if slot.fails_over != Some(false) {
         return Ok(());
@@ -22,11 +22,8 @@ pub fn enable(config: &Config, slot: &Slot, stop: &Stop) -> Result<()> {
 /// Fails if a standby was promoted before it had all that the destination has. Its log then holds other changes at
 /// positions that have been passed.
 pub fn check_history(config: &Config, slot: &Slot, log_position: &LogPosition, stop: &Stop) -> Result<()> {
-    let Some((earlier, present)) =
-        log_position.timeline.zip(slot.timeline).filter(|(earlier, present)| earlier != present)
-    else {
-        return Ok(());
-    };
+    let timelines = log_position.timeline.zip(slot.timeline);
+    let Some((earlier, present)) = timelines.filter(|(earlier, present)| earlier != present) else { return Ok(()) };
     let mut history = String::new();
     if present > earlier {
         let mut client = Client::connect_for_replication(config, stop)?;

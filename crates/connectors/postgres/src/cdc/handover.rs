@@ -38,10 +38,12 @@ impl OldSlot {
         let sql = "SELECT slot_name AS name, confirmed_flush_lsn AS acknowledged, \
                    plugin = 'wal2json' AND wal_status <> 'lost' AS is_usable \
                    FROM pg_replication_slots WHERE database = current_database() AND slot_name = $1";
-        names
-            .iter()
-            .find_map(|name| catalog::records(client, sql, &[Some(name)]).map(|mut found| found.pop()).transpose())
-            .transpose()
+        for name in names {
+            if let Some(slot) = catalog::records(client, sql, &[Some(name)])?.pop() {
+                return Ok(Some(slot));
+            }
+        }
+        Ok(None)
     }
 }
 
@@ -96,11 +98,8 @@ impl Backlog {
         let filter = format!("{}.{}", escaped(&relation.schema), escaped(&relation.name));
         let keys: Option<BTreeSet<String>> =
             client.query(&sql, &[Some(&slot), Some(&filter)])?.into_iter().map(|mut row| row.pop().flatten()).collect();
-        let definitions = key
-            .iter()
-            .map(|column| format!("{} {}", quote_name(&column.name), column.ty))
-            .collect::<Vec<_>>()
-            .join(", ");
+        let definition = |column: &KeyColumn| format!("{} {}", quote_name(&column.name), column.ty);
+        let definitions = key.iter().map(definition).collect::<Vec<_>>().join(", ");
         Ok(match keys {
             None => Err("it has been truncated since the bookmark, or the old slot lacks a key".to_owned()),
             Some(keys) if keys.len() > MOST_KEYS => {
@@ -115,20 +114,14 @@ impl Backlog {
         let names = |alias: &str| {
             key.iter().map(|column| format!("{alias}{}", quote_name(&column.name))).collect::<Vec<_>>().join(", ")
         };
+        let (own_key, live_key, changed_key) = (names(""), names("live."), names("changed."));
         scan.matching("false")?;
         for keys in self.keys.chunks(KEYS_A_QUERY) {
-            let changed = format!(
-                "jsonb_to_recordset({}) AS changed ({})",
-                quote_text(&format!("[{}]", keys.join(","))),
-                self.definitions
-            );
-            scan.matching(&format!("({}) IN (SELECT {} FROM {changed})", names(""), names("changed.")))?;
-            let is_gone = format!(
-                "NOT EXISTS (SELECT FROM {} AS live WHERE ({}) = ({}))",
-                scan.from,
-                names("live."),
-                names("changed.")
-            );
+            let keys = quote_text(&format!("[{}]", keys.join(",")));
+            let changed = format!("jsonb_to_recordset({keys}) AS changed ({})", self.definitions);
+            scan.matching(&format!("({own_key}) IN (SELECT {changed_key} FROM {changed})"))?;
+            let is_gone =
+                format!("NOT EXISTS (SELECT FROM {} AS live WHERE ({live_key}) = ({changed_key}))", scan.from);
             let (client, output) = (&mut *scan.client, &mut *scan.output);
             Scan { client, output, from: &changed, columns: key, change: Some(Change::Delete), ..*scan }
                 .matching(&is_gone)?;
@@ -137,10 +130,8 @@ impl Backlog {
     }
 }
 
+/// A name as wal2json's `add-tables` takes it.
 fn escaped(name: &str) -> String {
-    name.chars()
-        .flat_map(|letter| {
-            (letter.is_ascii() && !letter.is_ascii_alphanumeric()).then_some('\\').into_iter().chain([letter])
-        })
-        .collect()
+    let is_special = |letter: char| letter.is_ascii() && !letter.is_ascii_alphanumeric();
+    name.chars().map(|letter| if is_special(letter) { format!("\\{letter}") } else { letter.to_string() }).collect()
 }

@@ -4,25 +4,25 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use alluvion_core::{Change, Error, Result, Table};
+use alluvion_postgres_client::Client;
 use alluvion_source_kit::places;
 
 use super::changes::Context;
-use super::columns::{self, Present};
+use super::columns::{self, CatalogColumn};
 use super::encoding::{self, Encoding};
 use super::generated::Formula;
 use super::name_of;
-use super::pgoutput::{Attribute, Cell, Transaction};
+use super::pgoutput::{Attribute, Cell, RowMessage, Transaction};
 use super::signature::Signature;
 use crate::read::rows::{Column, Rows};
 use crate::types::text::{self, Piece};
 use crate::types::{Kind, Types};
-use alluvion_postgres_client::Client;
 
 /// All that a layout is made from.
 #[derive(PartialEq)]
 pub struct Basis {
     pub described: Vec<Attribute<String>>,
-    pub present: Vec<Present>,
+    pub present: Vec<CatalogColumn>,
 }
 
 /// A column under the name by which the destination knows it.
@@ -86,7 +86,7 @@ impl Layout {
         let mut fields = match known_fields(table, signature, &basis, context)? {
             Ok(fields) => fields,
             Err(reason) => {
-                signature.trace(reason);
+                signature.note_outdated(reason);
                 if table.replay_is_safe() {
                     return Ok(None);
                 }
@@ -129,7 +129,7 @@ impl Layout {
             Ok(key) => key,
             Err(error) if !table.replay_is_safe() => return Err(error),
             Err(_) => {
-                signature.trace("it had other key columns for a time".to_owned());
+                signature.note_outdated("it had other key columns for a time".to_owned());
                 return Ok(None);
             }
         };
@@ -174,8 +174,7 @@ impl Layout {
 
     pub fn change<'m>(
         &self,
-        old: Option<&[Cell<'m>]>,
-        new: Option<&[Cell<'m>]>,
+        RowMessage { old, new, .. }: &RowMessage<'m>,
         transaction: Transaction,
         context: &mut Context<'_>,
     ) -> Result<RowChange<'m>> {
@@ -193,7 +192,8 @@ impl Layout {
             row.resize(self.fields.len(), Cell::Unsent);
             Ok(row)
         };
-        let (old, mut new) = (old.map(&mut widened).transpose()?, new.map(&mut widened).transpose()?);
+        let old = old.as_deref().map(&mut widened).transpose()?;
+        let mut new = new.as_deref().map(&mut widened).transpose()?;
         // The old row has the key, and under REPLICA IDENTITY FULL every value.
         for (new, old) in new.iter_mut().flatten().zip(old.iter().flatten()) {
             if *new == Cell::Unsent && *old != Cell::Null {
@@ -276,10 +276,8 @@ impl Layout {
             return Ok(());
         }
         let mut current = Types::default().get(client, self.fields[at].ty, self.fields[at].modifier)?.native;
-        let earlier = std::mem::replace(
-            labels,
-            current.as_mut().and_then(|native| native.labels_mut()).cloned().unwrap_or_default(),
-        );
+        let current = current.as_mut().and_then(|native| native.labels_mut()).cloned().unwrap_or_default();
+        let earlier = std::mem::replace(labels, current);
         for label in earlier.into_iter().chain(used.into_iter().map(Cow::into_owned)) {
             if !labels.contains(&label) {
                 labels.push(label);
@@ -313,7 +311,7 @@ fn known_fields(
     for (attribute, number) in described.iter().zip(numbers) {
         let known = match signature.column(number) {
             Some(known) => known.clone(),
-            None if is_live(number) => match later.as_ref().and_then(|later| signature.admit(number, later)) {
+            None if is_live(number) => match later.as_ref().and_then(|later| signature.add_column(number, later)) {
                 Some(added) => added,
                 None => return unclear(),
             },

@@ -26,7 +26,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::copy::Copy;
-pub use self::encoding::UNCONVERTIBLE;
+pub use self::encoding::is_unconvertible;
 pub use self::handover::Backlog;
 use self::handover::OldSlot;
 use self::publication::{Alteration, Publication};
@@ -51,10 +51,10 @@ struct LogPosition {
     /// Every transaction that was committed before this is in the destination.
     lsn: Lsn,
     as_of: Option<Timestamp>,
-    /// It is another after a failover.
+    /// It changes at a failover.
     #[serde(default)]
     timeline: Option<u32>,
-    /// One that Alluvion has made to the publication, and by which no change was lost.
+    /// Alluvion's own change of the publication's options, by which no row was lost.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     alteration: Option<Alteration>,
 }
@@ -70,12 +70,11 @@ fn own_name(id: &str) -> String {
     format!("{OWN_PREFIX}{id}")
 }
 
-/// Makes an error that of one table, unless it would have met any other too.
-fn blame(error: Error, table: &Table) -> Error {
-    if matches!(error.class, Class::Transient | Class::Stopped) {
-        error
-    } else {
-        error.of_source_table(&table.source.name)
+/// Marks an error as that of one table, so that the others go on, unless it is transient or a stop.
+fn table_error(table: &Table) -> impl Fn(Error) -> Error {
+    |error| match error.class {
+        Class::Transient | Class::Stopped => error,
+        _ => error.of_source_table(&table.source.name),
     }
 }
 
@@ -88,7 +87,7 @@ pub fn renamed_columns(client: &mut Client, table: &Table, position: &Position) 
     let mut reached = Reached::read(Some(position))?;
     let Some(copy) = &mut reached.copy else { return Ok(None) };
     let Some(present) = Signature::of(client, name_of(table))? else { return Ok(None) };
-    let columns = copy.signature.take_names(&present);
+    let columns = copy.signature.apply_renames(&present);
     let unfollowed = copy.signature.other_names(&present);
     let is_any = !columns.is_empty() || !unfollowed.is_empty();
     Ok(is_any.then(|| Renamed { columns, unfollowed, position: stored(&reached) }))
@@ -112,12 +111,11 @@ impl Log for PostgresSource {
     fn obstacles(&self, tables: &[&Table]) -> Result<Vec<Option<String>>> {
         let of_tables: Vec<&Table> = tables.iter().copied().filter(|table| self.query_of(table).is_none()).collect();
         let chosen = publication::chosen(self, &of_tables)?;
-        let shapes = self.with(|client| {
+        let mut found = self.with(|client| {
             let chosen = chosen.map(|name| Publication::find(client, name, false)).transpose()?;
             let shapes = obstacles::Shape::read(client, &of_tables)?;
-            Ok(obstacles::all(&of_tables, &shapes, chosen.as_ref()))
+            Ok(obstacles::all(&of_tables, &shapes, chosen.as_ref()).into_iter())
         })?;
-        let mut found = shapes.into_iter();
         let obstacle = |table: &&Table| match self.query_of(table) {
             Some(_) => Some("a query has no log; a `cursor` would read only its new rows".to_owned()),
             None => found.next().flatten(),
@@ -207,12 +205,10 @@ impl Log for PostgresSource {
             let name = own_name(id);
             let slot = Slot::find_idle(client, &name, &self.stop)?;
             let mut done = Vec::new();
+            let earlier = position.and_then(|position| LogPosition::read(position).ok());
             if slot.drop(client)? {
                 done.push(format!("dropped the replication slot {name}"));
-            } else if position
-                .and_then(|position| LogPosition::read(position).ok())
-                .is_some_and(|log_position| log_position.server != slot.server)
-            {
+            } else if earlier.is_some_and(|earlier| earlier.server != slot.server) {
                 done.push(format!("this is another server; if the earlier one still runs, drop the slot {name} there"));
             }
             if Publication::find(client, &name, true)?.drop(client)? {

@@ -13,9 +13,8 @@ use crate::catalog;
 use alluvion_postgres_client::Client;
 
 /// All that decides whether a table can be published.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Deserialize)]
 pub struct Shape {
-    place: usize,
     server_version: u32,
     pub oid: u32,
     /// As SQL has it.
@@ -31,7 +30,7 @@ pub struct Shape {
     intervals: Vec<String>,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Deserialize)]
 struct Part {
     name: String,
     is_logged: bool,
@@ -43,7 +42,7 @@ struct Part {
     generated: Vec<Generated>,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Deserialize)]
 struct Generated {
     name: String,
     is_virtual: bool,
@@ -80,14 +79,7 @@ impl Shape {
             is_computable = generated::is_computable(),
             family = catalog::family("c.oid"),
         );
-        let names = serde_json::json!(tables.iter().map(|table| name_of(table)).collect::<Vec<_>>()).to_string();
-        let mut shapes = vec![None; tables.len()];
-        for shape in catalog::records::<Self>(client, &sql, &[Some(&names)])? {
-            if let Some(slot) = shapes.get_mut(shape.place) {
-                *slot = Some(shape);
-            }
-        }
-        Ok(shapes)
+        catalog::record_of_each(client, &sql, &tables.iter().map(|table| name_of(table)).collect::<Vec<_>>())
     }
 }
 
@@ -128,9 +120,7 @@ pub fn carried<'s>(
 }
 
 pub fn gone(table: &Table) -> Error {
-    Error::data(format!("the source has no table {}", table.source.name))
-        .hint("if it is gone for good, take it out of the sync")
-        .of_source_table(&table.source.name)
+    catalog::no_such_table(&table.source.name).of_source_table(&table.source.name)
 }
 
 pub fn refusal(table: &Table, obstacle: &str) -> Error {
@@ -141,12 +131,8 @@ pub fn refusal(table: &Table, obstacle: &str) -> Error {
 
 /// `sends_generated` says that the publication sends stored generated columns, if the server can.
 pub fn of_shape(table: &Table, shape: &Shape, sends_generated: bool) -> Option<String> {
-    let what = match shape.kind {
-        'r' | 'p' => None,
-        'f' => Some("a foreign table"),
-        _ => Some("a view"),
-    };
-    if let Some(what) = what {
+    if !matches!(shape.kind, 'r' | 'p') {
+        let what = if shape.kind == 'f' { "a foreign table" } else { "a view" };
         return Some(format!("{what} has no log; a `cursor` would read only its new rows"));
     }
     if let Some(name) = shape.intervals.iter().find(|name| is_key(table, name) && table.mode.matches_by_key()) {
@@ -167,22 +153,20 @@ fn is_key(table: &Table, column: &str) -> bool {
 
 fn of_part(table: &Table, part: &Part, checks_generated: bool) -> Option<String> {
     let name = &part.name;
-    let unsent = table.key.iter().find(|field| !part.identity.iter().any(|column| is_named(column, field)));
+    if !part.is_logged {
+        return Some(format!("{name} is unlogged or foreign; if it is unlogged, run: ALTER TABLE {name} SET LOGGED;"));
+    }
     let is_deferrable = !table.key.is_empty()
         && table.key.len() == part.deferrable.len()
         && part.deferrable.iter().all(|column| is_key(table, column));
+    if is_deferrable && table.mode.matches_by_key() {
+        return Some(format!(
+            "the primary key of {name} is deferrable, so its log can show two rows with one key; use a `key` that is \
+             unique at all times"
+        ));
+    }
+    let unsent = table.key.iter().find(|field| !part.identity.iter().any(|column| is_named(column, field)));
     let problem = match unsent {
-        _ if !part.is_logged => {
-            return Some(format!(
-                "{name} is unlogged or foreign; if it is unlogged, run: ALTER TABLE {name} SET LOGGED;"
-            ));
-        }
-        _ if is_deferrable && table.mode.matches_by_key() => {
-            return Some(format!(
-                "the primary key of {name} is deferrable, so its log can show two rows with one key; use a `key` that is \
-                 unique at all times"
-            ));
-        }
         _ if part.is_full => return None,
         _ if part.identity.is_empty() => format!("{name} has no replica identity"),
         Some(field) => format!("the log of {name} does not send the key column {field} with a delete"),

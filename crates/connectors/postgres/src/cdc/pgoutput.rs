@@ -55,24 +55,31 @@ pub struct Attribute<Name> {
     pub is_identity: bool,
 }
 
-#[derive(Debug)]
+/// The name and the columns that a relation's next rows have. A partition comes right after its table.
+pub struct RelationMessage {
+    pub oid: u32,
+    pub name: String,
+    pub attributes: Vec<Attribute<Vec<u8>>>,
+}
+
+/// An insert has no old row, and a delete no new one. The old one may have nothing but its key.
+pub struct RowMessage<'m> {
+    pub relation: u32,
+    pub old: Option<Vec<Cell<'m>>>,
+    pub new: Option<Vec<Cell<'m>>>,
+}
+
 pub enum Message<'m> {
     /// The server has sent every transaction that was committed before this.
     Keepalive(Lsn),
     Begin(Transaction),
     /// With the position after it.
     Commit(Lsn),
-    /// The name and the columns that the relation's next rows have. A partition comes right after its table.
-    Relation(u32, String, Vec<Attribute<Vec<u8>>>),
-    /// An insert has no old row, and a delete no new one. The old one may have nothing but its key.
-    Row {
-        relation: u32,
-        old: Option<Vec<Cell<'m>>>,
-        new: Option<Vec<Cell<'m>>>,
-    },
+    Relation(RelationMessage),
+    Row(RowMessage<'m>),
     Truncate(Vec<u32>),
     /// A type's name, or a transaction's origin.
-    Remark,
+    Ignored,
 }
 
 struct Reader<'m>(&'m [u8]);
@@ -131,7 +138,7 @@ impl<'m> Reader<'m> {
             }),
             b'C' => Message::Commit(self.byte().and(self.lsn()).and(self.lsn())?),
             b'R' => {
-                let (relation, _schema, name, _identity) = (self.number()?, self.text()?, self.text()?, self.byte()?);
+                let (oid, _schema, name, _identity) = (self.number()?, self.text()?, self.text()?, self.byte()?);
                 let attribute = |reader: &mut Self| {
                     Some(Attribute {
                         is_identity: reader.byte()? & 1 == 1,
@@ -140,20 +147,21 @@ impl<'m> Reader<'m> {
                         modifier: reader.number()?.cast_signed(),
                     })
                 };
-                Message::Relation(relation, String::from_utf8_lossy(name).into_owned(), self.list(attribute)?)
+                let name = String::from_utf8_lossy(name).into_owned();
+                Message::Relation(RelationMessage { oid, name, attributes: self.list(attribute)? })
             }
             b'I' | b'U' | b'D' => {
                 let (relation, mut old, mut new) = (self.number()?, None, None);
                 while let Some(kind) = self.byte() {
                     *if kind == b'N' { &mut new } else { &mut old } = Some(self.row()?);
                 }
-                Message::Row { relation, old, new }
+                Message::Row(RowMessage { relation, old, new })
             }
             b'T' => {
                 let (count, _options) = (self.number()?, self.byte()?);
                 Message::Truncate((0..count).map(|_| self.number()).collect::<Option<_>>()?)
             }
-            b'Y' | b'O' => Message::Remark,
+            b'Y' | b'O' => Message::Ignored,
             _ => return None,
         })
     }

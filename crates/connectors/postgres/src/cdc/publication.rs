@@ -8,7 +8,7 @@ use alluvion_source_kit::{START_ANEW, lacks};
 use serde::{Deserialize, Serialize};
 
 use super::obstacles::{self, Shape};
-use super::{LogPosition, blame};
+use super::{LogPosition, table_error};
 use crate::catalog::{record, records};
 use crate::source::PostgresSource;
 use alluvion_postgres_client::{Client, quote_name};
@@ -210,7 +210,7 @@ impl Publication {
                 }
                 _ => error,
             };
-            return Err(blame(error, table));
+            return Err(table_error(table)(error));
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use alluvion_core::{Error, Result};
 use bytes::Bytes;
 use crossbeam_channel::{Receiver, RecvTimeoutError, SendTimeoutError, Sender};
 
-use super::{encoding, pgoutput};
+use super::pgoutput;
 use crate::read::snapshot::Lsn;
 use alluvion_postgres_client::CopyBoth;
 
@@ -18,15 +18,8 @@ const POLL: Duration = Duration::from_millis(10);
 const BATCH_BYTES: usize = 256 << 10;
 const QUEUE: usize = 8;
 
-pub enum Received {
-    /// None if the server is silent for a moment.
-    Messages(Vec<Bytes>),
-    /// The server has ended the stream at text that it cannot convert.
-    Unconvertible,
-}
-
 pub struct Reader {
-    batches: Receiver<Result<Received>>,
+    batches: Receiver<Result<Vec<Bytes>>>,
     acknowledged: Arc<AtomicU64>,
     thread: JoinHandle<Result<()>>,
 }
@@ -34,21 +27,22 @@ pub struct Reader {
 struct Pump {
     stream: CopyBoth,
     acknowledged: Arc<AtomicU64>,
-    last_beat: Instant,
+    last_status: Instant,
 }
 
 impl Reader {
     pub fn start(stream: CopyBoth) -> Result<Self> {
         let (acknowledged, (sender, batches)) = (Arc::new(AtomicU64::new(0)), crossbeam_channel::bounded(QUEUE));
-        let pump = Pump { stream, acknowledged: Arc::clone(&acknowledged), last_beat: Instant::now() };
+        let pump = Pump { stream, acknowledged: Arc::clone(&acknowledged), last_status: Instant::now() };
         let thread = std::thread::Builder::new().name("log".to_owned()).spawn(move || pump.run(&sender))?;
         Ok(Self { batches, acknowledged, thread })
     }
 
-    pub fn next(&self) -> Result<Received> {
+    /// The next messages, or none if the server is silent for a moment.
+    pub fn next(&self) -> Result<Vec<Bytes>> {
         match self.batches.recv_timeout(HEARTBEAT / 4) {
             Ok(batch) => batch,
-            Err(RecvTimeoutError::Timeout) => Ok(Received::Messages(Vec::new())),
+            Err(RecvTimeoutError::Timeout) => Ok(Vec::new()),
             Err(RecvTimeoutError::Disconnected) => Err(ended()),
         }
     }
@@ -69,26 +63,24 @@ fn ended() -> Error {
 }
 
 impl Pump {
-    fn run(mut self, sender: &Sender<Result<Received>>) -> Result<()> {
+    fn run(mut self, sender: &Sender<Result<Vec<Bytes>>>) -> Result<()> {
         let result = self.forward(sender);
-        let is_unconvertible = self.stream.last_sqlstate().is_some_and(|code| encoding::UNCONVERTIBLE.contains(&code));
-        let finished = self.beat().and_then(|()| self.stream.finish());
+        let finished = self.send_status().and_then(|()| self.stream.finish());
         if let Err(error) = result {
-            drop(sender.send(if is_unconvertible { Ok(Received::Unconvertible) } else { Err(error) }));
+            drop(sender.send(Err(error)));
         }
         finished
     }
 
-    fn forward(&mut self, sender: &Sender<Result<Received>>) -> Result<()> {
+    fn forward(&mut self, sender: &Sender<Result<Vec<Bytes>>>) -> Result<()> {
         let mut waiting = None;
         while Arc::strong_count(&self.acknowledged) > 1 {
-            if self.last_beat.elapsed() >= HEARTBEAT {
-                self.beat()?;
+            if self.last_status.elapsed() >= HEARTBEAT {
+                self.send_status()?;
             }
             let batch = waiting.take().map_or_else(|| self.receive(), Ok)?;
             if !batch.is_empty()
-                && let Err(SendTimeoutError::Timeout(Ok(Received::Messages(batch)))) =
-                    sender.send_timeout(Ok(Received::Messages(batch)), HEARTBEAT)
+                && let Err(SendTimeoutError::Timeout(Ok(batch))) = sender.send_timeout(Ok(batch), HEARTBEAT)
             {
                 waiting = Some(batch);
             }
@@ -108,8 +100,8 @@ impl Pump {
         Ok(batch)
     }
 
-    fn beat(&mut self) -> Result<()> {
-        self.last_beat = Instant::now();
+    fn send_status(&mut self) -> Result<()> {
+        self.last_status = Instant::now();
         self.stream.send(&pgoutput::status_update(Lsn(self.acknowledged.load(Ordering::SeqCst))))
     }
 }

@@ -112,12 +112,6 @@ impl Signature {
 
     /// By schema and name; none for a table that does not exist.
     pub fn read(client: &mut Client, tables: &[(&str, &str)]) -> Result<Vec<Option<Self>>> {
-        #[derive(Deserialize)]
-        struct Found {
-            place: usize,
-            #[serde(flatten)]
-            signature: Signature,
-        }
         let family = catalog::family("c.oid");
         let schema_publications = match client.server_version() >= HAS_FILTERS {
             true => {
@@ -150,11 +144,7 @@ impl Signature {
              JOIN pg_namespace n ON nspname = (name ->> 0)::name JOIN pg_class c ON relnamespace = n.oid AND relname = (name ->> 1)::name, \
              LATERAL (SELECT ARRAY{family} AS members) AS family"
         );
-        let mut signatures = vec![None; tables.len()];
-        for found in catalog::records::<Found>(client, &sql, &[Some(&serde_json::json!(tables).to_string())])? {
-            signatures.get_mut(found.place).into_iter().for_each(|slot| *slot = Some(found.signature.clone()));
-        }
-        Ok(signatures)
+        catalog::record_of_each(client, &sql, tables)
     }
 
     pub fn column(&self, number: i16) -> Option<&Attribute> {
@@ -201,7 +191,7 @@ impl Signature {
     }
 
     /// Applies the [renames](Self::renames), and gives them.
-    pub fn take_names(&mut self, later: &Self) -> Vec<(String, String)> {
+    pub fn apply_renames(&mut self, later: &Self) -> Vec<(String, String)> {
         let pairs = self.renames(later);
         for column in self.columns.values_mut() {
             if let Some((old, new)) = pairs.iter().find(|(old, _)| *old == column.name) {
@@ -212,11 +202,11 @@ impl Signature {
         pairs
     }
 
-    /// Takes in a new column that the log has shown, so that a rename of it is known for one.
-    pub fn admit(&mut self, number: i16, later: &Self) -> Option<Attribute> {
+    /// Adds a new column that the log has shown, so that a later rename of it is recognized.
+    pub fn add_column(&mut self, number: i16, later: &Self) -> Option<Attribute> {
         let column = later.column(number)?.clone();
         match self.unseen_in_new_column(number, &column, later) {
-            Some(reason) => self.trace(reason),
+            Some(reason) => self.note_outdated(reason),
             None => drop(self.columns.insert(number.to_string(), column.clone())),
         }
         Some(column)
@@ -227,8 +217,8 @@ impl Signature {
         self.dropped.insert(name.to_owned());
     }
 
-    /// Makes an alteration of a publication count as none.
-    pub fn pass_over(&mut self, publication: &str, Alteration { before, after }: &Alteration) {
+    /// Keeps Alluvion's own change of a publication's options from counting as a gap in the log.
+    pub fn ignore_alteration(&mut self, publication: &str, Alteration { before, after }: &Alteration) {
         if let Some(tie) = self.publications.get_mut(publication)
             && let Some(member) = tie.strip_prefix(&format!("{before} "))
         {
@@ -237,17 +227,18 @@ impl Signature {
     }
 
     /// Notes why the table has to be copied again.
-    pub fn trace(&mut self, reason: String) {
+    pub fn note_outdated(&mut self, reason: String) {
         self.traces.reason.get_or_insert(reason);
     }
 
-    /// This and the next note what the log shows, and say whether that is news.
-    pub fn trace_partition(&mut self, oid: u32, name: &str) -> bool {
+    /// Notes a partition that the log has shown, and says whether it is a new one.
+    pub fn note_partition(&mut self, oid: u32, name: &str) -> bool {
         let oid = oid.to_string();
         !self.files.contains_key(&oid) && self.traces.partitions.insert(oid, name.to_owned()).is_none()
     }
 
-    pub fn trace_lack_of_key(&mut self) -> bool {
+    /// Notes a change that did not say which row it was of, and says whether it is the first.
+    pub fn note_lack_of_key(&mut self) -> bool {
         !std::mem::replace(&mut self.traces.has_lacked_key, true)
     }
 
@@ -261,7 +252,7 @@ impl Signature {
     }
 
     /// Takes over from an earlier signature, and gives the columns that have been dropped since.
-    pub fn succeed(&mut self, earlier: &Self) -> Vec<String> {
+    pub fn inherit_dropped(&mut self, earlier: &Self) -> Vec<String> {
         let gone = earlier.columns.values().map(|column| column.name.clone());
         let gone: Vec<String> = gone.filter(|name| !self.has_column(name)).collect();
         self.dropped = earlier.dropped.iter().chain(&gone).filter(|name| !self.has_column(name)).cloned().collect();

@@ -108,10 +108,8 @@ impl Slot {
 
     pub fn status(&self, log_position: &LogPosition) -> Result<LogStatus> {
         // A run that is streaming acknowledges more than the position that was read a moment ago.
-        let lsn = self
-            .acknowledged
-            .filter(|_| self.reader.is_some())
-            .map_or(log_position.lsn, |lsn| lsn.max(log_position.lsn));
+        let acknowledged = self.acknowledged.filter(|_| self.reader.is_some());
+        let lsn = log_position.lsn.max(acknowledged.unwrap_or_default());
         self.check(&LogPosition { lsn, ..log_position.clone() })?;
         Ok(LogStatus {
             kind: "slot",

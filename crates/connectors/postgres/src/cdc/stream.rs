@@ -5,16 +5,16 @@ use std::time::{Duration, Instant};
 
 use alluvion_core::{Block, Class, Error, LogRead, Outdated, Result, StreamOutput};
 use alluvion_postgres_client::{Client, Config, quote_name, quote_text};
-use alluvion_source_kit::{Break, LogReader, Look, Pace, START_ANEW, Step, follow};
+use alluvion_source_kit::{LogReader, Look, Pace, START_ANEW, Step, follow};
 use bytes::Bytes;
 use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::changes::{Changes, Context};
 use super::encoding::{self, Encoding};
-use super::pgoutput::{self, Attribute, Message, Transaction};
-use super::reader::{Reader, Received};
-use super::watch::{Finding, Watch};
+use super::pgoutput::{self, Message, RelationMessage, Transaction};
+use super::reader::Reader;
+use super::watch::Watch;
 use super::{LogPosition, failover, publication};
 use crate::catalog;
 use crate::read::snapshot::Lsn;
@@ -45,8 +45,8 @@ struct Stream<'a, 'c> {
     end: End,
     /// The messages that have been received, and not yet taken.
     batch: std::vec::IntoIter<Bytes>,
-    /// Where the stream has stood since when.
-    standing: (Lsn, Instant),
+    /// The position that the stream last moved to, and when.
+    last_progress: (Lsn, Instant),
     /// Bytes received since the unfinished blocks were last measured.
     received: usize,
     transaction: Option<Transaction>,
@@ -54,13 +54,7 @@ struct Stream<'a, 'c> {
     changes_received: u64,
     changes_taken: u64,
     /// The relations that have been described since the last change, in order.
-    described: Vec<Description>,
-}
-
-struct Description {
-    oid: u32,
-    name: String,
-    attributes: Vec<Attribute<Vec<u8>>>,
+    described: Vec<RelationMessage>,
 }
 
 pub fn run(
@@ -70,15 +64,12 @@ pub fn run(
     read: &LogRead<'_>,
     output: &mut dyn StreamOutput,
 ) -> Result<Vec<Outdated>> {
-    let tables = read
-        .tables
-        .iter()
-        .enumerate()
-        .map(|(place, (table, position))| Changes::new(place, table, position, &log_position));
-    let tables = tables.collect::<Result<Vec<_>>>()?;
+    let mut tables = Vec::new();
     let mut places: HashMap<u32, Vec<usize>> = HashMap::new();
-    for (place, table) in tables.iter().enumerate() {
-        places.entry(table.copy.signature.oid).or_default().push(place);
+    for (place, (table, position)) in read.tables.iter().enumerate() {
+        let changes = Changes::new(place, table, position, &log_position)?;
+        places.entry(changes.copy.signature.oid).or_default().push(place);
+        tables.push(changes);
     }
     let end = End::after_earlier_commits(client, output)?;
     let sends_generated = publication::sends_generated(client, &log_position.publication)?;
@@ -92,7 +83,7 @@ pub fn run(
         tables,
         places,
         committed: log_position.lsn,
-        standing: (log_position.lsn, Instant::now()),
+        last_progress: (log_position.lsn, Instant::now()),
         end,
         batch: Vec::new().into_iter(),
         log_position,
@@ -158,28 +149,23 @@ impl LogReader for Stream<'_, '_> {
             return Ok(Step::InTransaction);
         }
         let (lsn, is_at_end) = (self.log_position.lsn, self.log_position.lsn >= self.end.lsn);
-        if lsn != self.standing.0 || is_at_end {
-            self.standing = (lsn, Instant::now());
-        } else if self.standing.1.elapsed() >= STANDSTILL {
+        if lsn != self.last_progress.0 || is_at_end {
+            self.last_progress = (lsn, Instant::now());
+        } else if self.last_progress.1.elapsed() >= STANDSTILL {
             failover::check_standbys(self.context.client)?;
-            self.standing.1 = Instant::now();
+            self.last_progress.1 = Instant::now();
         }
         Ok(Step::Between { is_at_end })
     }
 
     fn look(&mut self) -> Result<Look> {
         self.log_position.as_of = self.log_position.as_of.max(Some(self.end.at));
-        Ok(match self.watch.look(&mut self.tables, &self.log_position.publication, &mut self.context)? {
-            Finding::Early => {
-                self.end = End::after_earlier_commits(self.context.client, self.context.output)?;
-                Look::Early
-            }
-            Finding::Replan => Look::Break(Break::Replan),
-            Finding::Known { outdated, has_changes } => {
-                self.pace.has_changes |= has_changes;
-                Break::if_any(outdated).map_or(Look::Current, Look::Break)
-            }
-        })
+        let look =
+            self.watch.look(&mut self.tables, &self.log_position.publication, &mut self.pace, &mut self.context)?;
+        if matches!(look, Look::Early) {
+            self.end = End::after_earlier_commits(self.context.client, self.context.output)?;
+        }
+        Ok(look)
     }
 
     fn find_end(&mut self) -> Result<()> {
@@ -204,12 +190,13 @@ impl LogReader for Stream<'_, '_> {
 impl Stream<'_, '_> {
     fn receive(&mut self) -> Result<Vec<Bytes>> {
         match self.reader.next() {
-            Ok(Received::Messages(batch)) => Ok(batch),
-            Ok(Received::Unconvertible) if self.is_unconverted => Err(encoding::unreadable().hint(START_ANEW)),
-            Ok(Received::Unconvertible) => self.go_on_unconverted().map(|()| Vec::new()),
+            Err(error) if encoding::is_unconvertible(&error) => match self.is_unconverted {
+                true => Err(encoding::unreadable().hint(START_ANEW)),
+                false => self.go_on_unconverted().map(|()| Vec::new()),
+            },
             // The server cannot decode some change, and does not say of which table.
             Err(error) if error.class == Class::System && error.hint.is_none() => Err(error.hint(START_ANEW)),
-            Err(error) => Err(error),
+            result => result,
         }
     }
 
@@ -225,14 +212,13 @@ impl Stream<'_, '_> {
 
     fn take(&mut self, payload: &[u8]) -> Result<()> {
         let message = pgoutput::parse(payload)?;
-        let is_change = matches!(message, Message::Row { .. } | Message::Truncate(_));
+        let is_change = matches!(message, Message::Row(_) | Message::Truncate(_));
         let described = if is_change { std::mem::take(&mut self.described) } else { Vec::new() };
         // A partition's row comes as its table's, after a description of both.
-        if let (Message::Row { relation, .. }, [.., table, partition]) = (&message, described.as_slice())
-            && table.oid == *relation
+        if let (Message::Row(row), [.., table, partition]) = (&message, described.as_slice())
+            && table.oid == row.relation
         {
-            let Description { oid, name, attributes } = partition;
-            self.apply(*relation, |table, _, context| table.describe_partition(*oid, name, attributes, context))?;
+            self.apply(row.relation, |table, _, context| table.describe_partition(partition, context))?;
         }
         if is_change {
             self.changes_received += 1;
@@ -245,25 +231,23 @@ impl Stream<'_, '_> {
             Message::Keepalive(lsn) if self.transaction.is_none() => {
                 self.log_position.lsn = self.log_position.lsn.max(lsn)
             }
-            Message::Keepalive(_) | Message::Remark => {}
+            Message::Keepalive(_) | Message::Ignored => {}
             Message::Begin(transaction) => (self.transaction, self.changes_received) = (Some(transaction), 0),
             Message::Commit(lsn) => {
                 self.changes_taken = 0;
-                let committed_at =
-                    self.transaction.take().and_then(|ended| Timestamp::from_microsecond(ended.committed_at).ok());
-                (self.log_position.lsn, self.log_position.as_of) =
-                    (self.log_position.lsn.max(lsn), self.log_position.as_of.max(committed_at));
+                let ended = self.transaction.take();
+                let committed_at = ended.and_then(|ended| Timestamp::from_microsecond(ended.committed_at).ok());
+                self.log_position.lsn = self.log_position.lsn.max(lsn);
+                self.log_position.as_of = self.log_position.as_of.max(committed_at);
             }
-            Message::Relation(oid, name, attributes) => {
-                for &place in self.places.get(&oid).into_iter().flatten() {
-                    self.tables[place].describe(attributes.clone());
+            Message::Relation(relation) => {
+                for &place in self.places.get(&relation.oid).into_iter().flatten() {
+                    self.tables[place].describe(relation.attributes.clone());
                 }
-                self.described.push(Description { oid, name, attributes });
+                self.described.push(relation);
             }
-            Message::Row { relation, old, new } => {
-                self.apply(relation, |table, transaction, context| {
-                    table.add(old.as_deref(), new.as_deref(), transaction, context)
-                })?;
+            Message::Row(row) => {
+                self.apply(row.relation, |table, transaction, context| table.add(&row, transaction, context))?;
             }
             Message::Truncate(relations) => {
                 for relation in relations {

@@ -1,24 +1,15 @@
-//! The look at the catalog that a stream takes whenever it has reached the log's end, for what the log does not show.
+//! Whenever a stream has reached the log's end, it checks the catalog for changes that the log does not show.
 
 use alluvion_core::{Outdated, Result, Table, TableId};
+use alluvion_source_kit::{Break, Look, Pace};
 
 use super::changes::{Changes, Context};
 use super::obstacles::{self, Shape};
 use super::signature::Signature;
-use super::{blame, name_of};
+use super::{name_of, table_error};
 use crate::catalog::Relation;
 use crate::read::rows::{Column, Rows};
 use crate::types::Types;
-
-pub enum Finding {
-    /// The tables' positions are up to date, except for these.
-    Known { outdated: Vec<Outdated>, has_changes: bool },
-    /// A column or a key has a new name, of which the engine has to learn.
-    Replan,
-    /// Columns have been added or dropped, and the log may still have changes from before that. Those need the earlier
-    /// signature, so the stream has to reach the log's present end and look again.
-    Early,
-}
 
 /// The numbers of each table's columns at the last look.
 #[derive(Default)]
@@ -29,8 +20,9 @@ impl Watch {
         &mut self,
         tables: &mut [Changes<'_>],
         publication: &str,
+        pace: &mut Pace,
         context: &mut Context<'_>,
-    ) -> Result<Finding> {
+    ) -> Result<Look> {
         let sources: Vec<&Table> = tables.iter().map(|changes| changes.table).collect();
         let names: Vec<_> = sources.iter().map(|table| name_of(table)).collect();
         let signatures = Signature::read(context.client, &names)?.into_iter().zip(&sources);
@@ -38,37 +30,37 @@ impl Watch {
         let signatures = signatures.collect::<Result<Vec<_>>>()?;
         let pairs = || tables.iter().map(|changes| &changes.copy.signature).zip(&signatures);
         if pairs().any(|(earlier, present)| !earlier.renames(present).is_empty()) {
-            return Ok(Finding::Replan);
+            return Ok(Look::Break(Break::Replan));
         }
         for (table, shape) in sources.iter().zip(Shape::read(context.client, &sources)?) {
             if let Some(obstacle) = shape.and_then(|shape| obstacles::of_shape(table, &shape, context.sends_generated))
             {
-                let key = Relation::find(context.client, &table.source).map_err(|error| blame(error, table))?.key;
-                return if key == table.source.key {
-                    Err(obstacles::refusal(table, &obstacle))
-                } else {
-                    Ok(Finding::Replan)
-                };
+                let key = Relation::find(context.client, &table.source).map_err(table_error(table))?.key;
+                if key != table.source.key {
+                    return Ok(Look::Break(Break::Replan));
+                }
+                return Err(obstacles::refusal(table, &obstacle));
             }
         }
         let seen = std::mem::replace(&mut self.0, signatures.iter().map(Signature::numbers).collect());
         let is_news = |(place, (earlier, present)): (usize, (&Signature, &Signature))| {
             !earlier.has_same_numbers(present) && seen.get(place) != self.0.get(place)
         };
+        // The log may still have changes from before columns were added or dropped, and those need the earlier signature.
         if pairs().enumerate().any(is_news) {
-            return Ok(Finding::Early);
+            return Ok(Look::Early);
         }
 
-        let (mut outdated, mut has_changes) = (Vec::new(), false);
+        let mut outdated = Vec::new();
         for (place, (changes, mut signature)) in tables.iter_mut().zip(signatures).enumerate() {
             if !signature.differs(&changes.copy.signature, publication) {
                 continue;
             }
             changes.flush(context)?;
             let table = changes.table;
-            let dropped = signature.succeed(&changes.copy.signature);
+            let dropped = signature.inherit_dropped(&changes.copy.signature);
             let unseen_rows = changes.copy.signature.unseen_rows(&signature, publication, context.client);
-            if let Some(reason) = unseen_rows.map_err(|error| blame(error, table))? {
+            if let Some(reason) = unseen_rows.map_err(table_error(table))? {
                 outdated.push(Outdated { table: TableId(place), reason, position: None });
                 continue;
             }
@@ -82,12 +74,12 @@ impl Watch {
                 context.output.warn(TableId(place), message);
             }
             // A new column is to exist before it has a value.
-            let columns = columns(table, &signature, context).map_err(|error| blame(error, table))?;
+            let columns = columns(table, &signature, context).map_err(table_error(table))?;
             context.output.block(TableId(place), Rows::text(columns, "").take())?;
             context.output.move_table(TableId(place), position);
-            (changes.copy.signature, has_changes) = (signature, true);
+            (changes.copy.signature, pace.has_changes) = (signature, true);
         }
-        Ok(Finding::Known { outdated, has_changes })
+        Ok(Break::if_any(outdated).map_or(Look::Current, Look::Break))
     }
 }
 

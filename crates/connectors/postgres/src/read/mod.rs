@@ -5,18 +5,19 @@ pub mod rows;
 pub mod scan;
 pub mod snapshot;
 
-use alluvion_core::{Change, Error, Extract, Extracted, Output, Position, Range, Renamed, Result, Table};
-use alluvion_source_kit::{places, read_position, stored};
+use alluvion_core::{Change, Extract, Extracted, Output, Position, Range, Renamed, Result, Table};
+use alluvion_postgres_client::{Client, quote_name, quote_text};
+use alluvion_source_kit::{SqlOptions, places, read_position, stored};
 use serde::{Deserialize, Serialize};
 
-use self::cursor::{Before, Bookmark, Cursor};
+use self::cursor::{Bookmark, Cursor, OpenTransactions};
 use self::rows::Column;
 use self::scan::Scan;
 use crate::catalog;
 use crate::catalog::Relation;
 use crate::catalog::definition::Definition;
 use crate::cdc::{Backlog, Copy};
-use alluvion_postgres_client::{Client, Config, quote_name, quote_text};
+use crate::source::PostgresSource;
 
 pub type Reached = alluvion_source_kit::Reached<Bookmark, Copy>;
 
@@ -40,110 +41,96 @@ pub fn renamed_columns(client: &mut Client, table: &Table, position: &Position) 
     Ok((!columns.is_empty()).then(|| Renamed { columns, unfollowed: Vec::new(), position: stored(&progress) }))
 }
 
-pub struct Read<'a> {
-    pub client: &'a mut Client,
-    pub config: &'a Config,
-    pub table: &'a Table,
-    pub query: Option<&'a str>,
-    /// See [`crate::source::PostgresOptions::wal2json_slot`].
-    pub old_slots: &'a [String],
-}
-
-impl Read<'_> {
-    pub fn run(self, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
-        let Self { client, config, table, query, old_slots } = self;
-        let resume_from = table.resume_from.as_deref().filter(|_| output.takes_over());
-        let Progress { mut reached, mut definition } = position.map(read_position).transpose()?.unwrap_or_default();
-        let relation = query.is_none().then(|| Relation::find(client, &table.source)).transpose()?;
-        let (relation, after) = (relation.as_ref(), reached.after.take());
-        let from = relation.map_or_else(|| from_query(query.unwrap_or_default()), Relation::own_rows);
-        let by_cursor = table.extract == Extract::Incremental && after.is_none();
-        let for_log = relation.filter(|_| table.extract == Extract::Log && output.keeps_position());
-        if let Some(relation) = relation {
-            scan::blockers(client, relation, for_log.is_some())?.into_iter().for_each(|wait| tracing::warn!("{wait}"));
-        }
-        if let Some(relation) = for_log {
-            Copy::wait_for_writers(client, relation, output)?;
-        }
-        let before = by_cursor.then(|| Before::ask(client)).transpose()?;
-
-        scan::begin(client, relation, "")?;
-        let columns = match relation {
-            Some(relation) => relation.columns(client, table, output.native_types())?,
-            None => catalog::columns_of_query(client, &from, table, output.native_types())?,
-        };
-        let mut conditions = None;
-        // A first load that goes on keeps the definition that it began with.
-        if after.is_none()
-            && (by_cursor || (table.extract == Extract::Full && relation.is_some() && output.keeps_position()))
-        {
-            let cluster = &catalog::cluster(client)?.unwrap_or_default();
-            let (earlier, mut now) = (definition.take(), Definition::read(client, cluster, relation, &columns)?);
-            earlier.iter().for_each(|earlier| now.succeed(earlier));
-            if let Some(before) = before {
-                let (from, columns, earlier_definition) = (from.as_str(), columns.as_slice(), earlier.as_ref());
-                let mut cursor =
-                    Cursor { client, table, relation, from, columns, cluster, definition: &now, earlier_definition };
-                let plan = cursor.plan(reached.bookmark.take(), resume_from, before, output)?;
-                (conditions, reached.bookmark) = (plan.conditions, Some(plan.bookmark));
-            }
-            definition = Some(now);
-        }
-        if let Some(relation) = for_log {
-            let mut copy = Copy::begin(client, relation, reached.copy.take().filter(|_| after.is_some()))?;
-            copy.succeed(output.earlier_position());
-            reached.copy = Some(copy);
-        }
-
-        let mut backlog = None;
-        if let Some((relation, bookmark)) = for_log.zip(resume_from) {
-            let found = Backlog::read(client, table, relation, old_slots, bookmark)?;
-            backlog =
-                found.map_err(|reason| output.warn(format!("the adopted table is read whole, because {reason}"))).ok();
-        }
-        if let Some(range) = &table.range {
-            conditions = Some(vec![within(range, &columns)?]);
-        }
-        let place = format!("{} row", table.source.name);
-        let mut scan =
-            Scan { client, config, relation, from: &from, place: &place, columns: &columns, change: None, output };
-        let lists_keys = conditions.is_some() && (table.reconciles() || table.range.is_some());
-        let key = || {
-            Ok::<Vec<_>, Error>(
-                places(&columns, &table.key, "key")?.into_iter().map(|at| columns[at].clone()).collect(),
-            )
-        };
-        match (&backlog, &conditions) {
-            (Some(backlog), _) => {
-                reached.copy.iter_mut().for_each(Copy::make_partial);
-                backlog.scan(&mut scan, &key()?)?;
-            }
-            (_, Some(conditions)) => conditions.iter().try_for_each(|condition| scan.matching(condition))?,
-            _ => scan.all(after, &|key| {
-                let reached = Reached { after: Some(key.to_vec()), ..reached.clone() };
-                stored(&Progress { reached, definition: definition.clone() })
-            })?,
-        }
-        if lists_keys {
-            Scan { columns: &key()?, change: Some(Change::Present), ..scan }.all(None, &|_| Position::Null)?;
-        }
-        client.batch("COMMIT")?;
-        let position =
-            if definition.is_some() { Some(stored(&Progress { reached, definition })) } else { reached.at_end() };
-        Ok(Extracted { position, complete: (conditions.is_none() && backlog.is_none()) || lists_keys })
+pub fn table(
+    source: &PostgresSource,
+    client: &mut Client,
+    table: &Table,
+    position: Option<&Position>,
+    output: &mut dyn Output,
+) -> Result<Extracted> {
+    let (config, query) = (&source.config, source.query_of(table));
+    let resume_from = table.resume_from.as_deref().filter(|_| output.takes_over());
+    let Progress { mut reached, mut definition } = position.map(read_position).transpose()?.unwrap_or_default();
+    let relation = query.is_none().then(|| Relation::find(client, &table.source)).transpose()?;
+    let (relation, after) = (relation.as_ref(), reached.after.take());
+    let from = relation.map_or_else(|| SqlOptions::subquery(query.unwrap_or_default()), Relation::own_rows);
+    let by_cursor = table.extract == Extract::Incremental && after.is_none();
+    let for_log = relation.filter(|_| table.extract == Extract::Log && output.keeps_position());
+    if let Some(relation) = relation {
+        scan::blockers(client, relation, for_log.is_some())?.into_iter().for_each(|wait| tracing::warn!("{wait}"));
     }
+    if let Some(relation) = for_log {
+        Copy::wait_for_writers(client, relation, output)?;
+    }
+    let before = by_cursor.then(|| OpenTransactions::ask(client)).transpose()?;
+
+    scan::begin(client, relation, "")?;
+    let columns = match relation {
+        Some(relation) => relation.columns(client, table, output.native_types())?,
+        None => catalog::columns_of_query(client, &from, table, output.native_types())?,
+    };
+    let mut conditions = None;
+    // A first load that goes on keeps the definition that it began with.
+    if after.is_none()
+        && (by_cursor || (table.extract == Extract::Full && relation.is_some() && output.keeps_position()))
+    {
+        let cluster = &catalog::cluster(client)?.unwrap_or_default();
+        let (earlier, mut now) = (definition.take(), Definition::read(client, cluster, relation, &columns)?);
+        earlier.iter().for_each(|earlier| now.inherit_dropped(earlier));
+        if let Some(before) = before {
+            let (from, columns, earlier_definition) = (from.as_str(), columns.as_slice(), earlier.as_ref());
+            let mut cursor =
+                Cursor { client, table, relation, from, columns, cluster, definition: &now, earlier_definition };
+            let plan = cursor.plan(reached.bookmark.take(), resume_from, before, output)?;
+            (conditions, reached.bookmark) = (plan.conditions, Some(plan.bookmark));
+        }
+        definition = Some(now);
+    }
+    if let Some(relation) = for_log {
+        let mut copy = Copy::begin(client, relation, reached.copy.take().filter(|_| after.is_some()))?;
+        copy.inherit_dropped(output.earlier_position());
+        reached.copy = Some(copy);
+    }
+
+    let mut backlog = None;
+    if let Some((relation, bookmark)) = for_log.zip(resume_from) {
+        let found = Backlog::read(client, table, relation, source.old_slots_of(table), bookmark)?;
+        backlog =
+            found.map_err(|reason| output.warn(format!("the adopted table is read whole, because {reason}"))).ok();
+    }
+    if let Some(range) = &table.range {
+        conditions = Some(vec![within(range, &columns)?]);
+    }
+    let place = format!("{} row", table.source.name);
+    let mut scan =
+        Scan { client, config, relation, from: &from, place: &place, columns: &columns, change: None, output };
+    let lists_keys = conditions.is_some() && (table.reconciles() || table.range.is_some());
+    let key = || -> Result<Vec<Column>> {
+        Ok(places(&columns, &table.key, "key")?.into_iter().map(|at| columns[at].clone()).collect())
+    };
+    match (&backlog, &conditions) {
+        (Some(backlog), _) => {
+            reached.copy.iter_mut().for_each(Copy::make_partial);
+            backlog.scan(&mut scan, &key()?)?;
+        }
+        (_, Some(conditions)) => conditions.iter().try_for_each(|condition| scan.matching(condition))?,
+        _ => scan.all(after, &|key| {
+            let reached = Reached { after: Some(key.to_vec()), ..reached.clone() };
+            stored(&Progress { reached, definition: definition.clone() })
+        })?,
+    }
+    if lists_keys {
+        Scan { columns: &key()?, change: Some(Change::Present), ..scan }.all(None, &|_| Position::Null)?;
+    }
+    client.batch("COMMIT")?;
+    let position =
+        if definition.is_some() { Some(stored(&Progress { reached, definition })) } else { reached.at_end() };
+    Ok(Extracted { position, complete: (conditions.is_none() && backlog.is_none()) || lists_keys })
 }
 
 fn within(Range { field, start, end }: &Range, columns: &[Column]) -> Result<String> {
-    let name: String = places(columns, std::slice::from_ref(field), "column")?
-        .into_iter()
-        .map(|at| quote_name(&columns[at].name))
-        .collect();
+    let place = places(columns, std::slice::from_ref(field), "column")?;
+    let name: String = place.into_iter().map(|at| quote_name(&columns[at].name)).collect();
     let until = end.as_ref().map(|end| format!(" AND {name} <= {}", quote_text(end)));
     Ok(format!("{name} >= {}{}", quote_text(start), until.unwrap_or_default()))
-}
-
-/// The line break ends a comment at the query's end.
-pub fn from_query(query: &str) -> String {
-    format!("({}\n) AS query", query.trim_end().trim_end_matches(';'))
 }

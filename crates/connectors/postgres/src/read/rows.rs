@@ -30,9 +30,10 @@ impl AsRef<str> for Column {
 
 impl Column {
     pub fn new(name: String, ty: PgType, table: &Table, native_types: Option<&str>) -> Self {
-        let stays_native = native_types == Some(SYSTEM) && !table.unpacks_json && !table.reshapes(&name);
-        let is_recast = matches!(ty.kind, Kind::Array { .. }) && (!stays_native || ty.is_local_money());
-        let is_map = ty.output.ends_with("hstore_out") && (table.unpacks_json || table.reshapes(&name));
+        let is_unpacked = table.unpacks_json || table.reshapes(&name);
+        let stays_native = native_types == Some(SYSTEM) && !is_unpacked && !ty.is_local_money();
+        let is_recast = matches!(ty.kind, Kind::Array { .. }) && !stays_native;
+        let is_map = ty.output.ends_with("hstore_out") && is_unpacked;
         Self { is_withheld: table.never_needs(&name), name, ty, is_recast, is_map }
     }
 

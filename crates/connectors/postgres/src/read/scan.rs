@@ -2,14 +2,14 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use alluvion_core::{Block, Change, Error, Output, Records, Result};
+use alluvion_core::{Block, Change, Error, Output, Position, Records, Result};
+use alluvion_postgres_client::{Client, Config, quote_name, quote_text};
 use serde::Deserialize;
 
 use super::rows::{Column, Rows};
 use crate::catalog;
 use crate::catalog::Relation;
 use crate::types::format::COPY_HEADER;
-use alluvion_postgres_client::{Client, Config, quote_name, quote_text};
 
 const MOST_CONNECTIONS: usize = 4;
 /// A smaller table is not worth another connection.
@@ -76,7 +76,7 @@ impl Scan<'_> {
 
     /// Reads all rows. If the engine takes steps, it goes in the key's order from `after`, and `position` makes a
     /// checkpoint of each key reached.
-    pub fn all(&mut self, after: Option<Vec<String>>, position: &dyn Fn(&[String]) -> serde_json::Value) -> Result<()> {
+    pub fn all(&mut self, after: Option<Vec<String>>, position: &dyn Fn(&[String]) -> Position) -> Result<()> {
         let Some(relation) = self.relation.filter(|relation| relation.is_table() || relation.kind == 'm') else {
             return self.matching("true");
         };
@@ -119,7 +119,7 @@ impl Pass<'_, '_> {
         let bound = |sign: &str, at: u64| {
             (!at.is_multiple_of(count)).then(|| format!("ctid {sign} '({},0)'", self.size.pages * at / count))
         };
-        let ranges: Vec<String> = (0..count).map(|at| all([bound(">=", at), bound("<", at + 1)])).collect();
+        let ranges: Vec<String> = (0..count).map(|at| all_of([bound(">=", at), bound("<", at + 1)])).collect();
         self.read(&ranges)
     }
 
@@ -129,7 +129,7 @@ impl Pass<'_, '_> {
         key: &[String],
         step_bytes: u64,
         mut after: Option<Vec<String>>,
-        position: &dyn Fn(&[String]) -> serde_json::Value,
+        position: &dyn Fn(&[String]) -> Position,
     ) -> Result<()> {
         const USUAL_ROW_BYTES: u64 = 200;
         let row_bytes = self.size.bytes.checked_div(self.size.rows).unwrap_or(USUAL_ROW_BYTES).max(1);
@@ -146,10 +146,10 @@ impl Pass<'_, '_> {
                 let sql = format!(
                     "SELECT {names} FROM {} WHERE {} ORDER BY {names} OFFSET {skipped} LIMIT 1",
                     self.scan.from,
-                    all([start.clone()])
+                    all_of([start.clone()])
                 );
                 after = self.scan.client.query(&sql, &[])?.pop().map(|row| row.into_iter().flatten().collect());
-                ranges.push(all([start, bound("<=", &after)]));
+                ranges.push(all_of([start, bound("<=", &after)]));
             }
             self.read(&ranges)?;
             let Some(reached) = &after else { return Ok(()) };
@@ -191,12 +191,9 @@ impl Pass<'_, '_> {
     }
 }
 
-fn all<const N: usize>(conditions: [Option<String>; N]) -> String {
-    conditions
-        .into_iter()
-        .flatten()
-        .reduce(|all, next| format!("{all} AND {next}"))
-        .unwrap_or_else(|| "true".to_owned())
+fn all_of<const N: usize>(conditions: [Option<String>; N]) -> String {
+    let conditions: Vec<String> = conditions.into_iter().flatten().collect();
+    if conditions.is_empty() { "true".to_owned() } else { conditions.join(" AND ") }
 }
 
 /// The server sends each row as a message of its own, the first with the header before it.

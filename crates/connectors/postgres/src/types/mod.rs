@@ -107,9 +107,8 @@ impl Types {
                 PgType { native, is_foreign: false, ..base }
             }
             "e" => {
-                let native =
-                    Some(NativeType::Enum { name, labels: serde_json::from_str(labels).map_err(|_| unreadable())? });
-                PgType { kind: Kind::Text, ty: Type::Text, native, is_foreign: false, output }
+                let labels = serde_json::from_str(labels).map_err(|_| unreadable())?;
+                PgType::new(Kind::Text, Type::Text, Some(NativeType::Enum { name, labels }), output)
             }
             _ if element != "0" => {
                 let (element, delimiter) =
@@ -119,24 +118,13 @@ impl Types {
                 // The text of such an array is also that of an array of text, unless it has another delimiter.
                 let native = (!element.is_foreign || delimiter == ',').then(|| NativeType::Array(Box::new(member)));
                 let is_foreign = element.is_foreign;
-                PgType {
-                    kind: Kind::Array { element: Box::new(element), delimiter },
-                    ty: Type::Text,
-                    native,
-                    is_foreign,
-                    output,
-                }
+                let kind = Kind::Array { element: Box::new(element), delimiter };
+                PgType { kind, ty: Type::Text, native, is_foreign, output }
             }
             "b" if is_built_in == "t" && name == "money" => {
                 let scale = money_scale(client)?;
                 let native = (scale == USUAL_MONEY_SCALE).then_some(NativeType::BuiltIn(name));
-                PgType {
-                    kind: Kind::Money,
-                    ty: Type::Decimal { precision: 19, scale },
-                    native,
-                    is_foreign: false,
-                    output,
-                }
+                PgType::new(Kind::Money, Type::Decimal { precision: 19, scale }, native, output)
             }
             "b" | "r" | "m" if is_built_in == "t" && can_be_loaded(&name) => built_in(&name, spelled, modifier, output),
             _ => PgType::foreign(&output),
@@ -152,6 +140,10 @@ impl PgType {
             (Kind::Money, Type::Decimal { scale, .. }) => scale != USUAL_MONEY_SCALE,
             _ => false,
         }
+    }
+
+    fn new(kind: Kind, ty: Type, native: Option<NativeType>, output: String) -> Self {
+        Self { kind, ty, native, is_foreign: false, output }
     }
 
     fn foreign(output: &str) -> Self {
@@ -192,5 +184,5 @@ fn built_in(name: &str, spelled: &str, modifier: i32, output: String) -> PgType 
         _ => (Kind::Other, Type::Text, false),
     };
     let native = if kind == Kind::Numeric { NativeType::Number } else { NativeType::BuiltIn };
-    PgType { kind, ty, native: (!is_usual).then(|| native(spelled.to_owned())), is_foreign: false, output }
+    PgType::new(kind, ty, (!is_usual).then(|| native(spelled.to_owned())), output)
 }

@@ -29,26 +29,28 @@ fn amount(text: &str, ty: Type) -> String {
     format!("{sign}{whole}{}{fraction}", if scale > 0 { "." } else { "" })
 }
 
-/// `"a"=>"b", "c"=>NULL` as a JSON object.
-pub fn hstore(text: &str) -> Option<String> {
-    fn quoted(text: &str) -> Option<(String, &str)> {
-        let (mut value, mut letters) = (String::new(), text.strip_prefix('"')?.chars());
-        loop {
-            match letters.next()? {
-                '"' => return Some((value, letters.as_str())),
-                '\\' => value.push(letters.next()?),
-                letter => value.push(letter),
-            }
+/// Reads the quoted string at the start of an hstore's or an array's text, and gives what follows it too.
+fn quoted(text: &str) -> Option<(String, &str)> {
+    let (mut value, mut letters) = (String::new(), text.strip_prefix('"')?.chars());
+    loop {
+        match letters.next()? {
+            '"' => return Some((value, letters.as_str())),
+            '\\' => value.push(letters.next()?),
+            letter => value.push(letter),
         }
     }
+}
+
+/// `"a"=>"b", "c"=>NULL` as a JSON object.
+pub fn hstore(text: &str) -> Option<String> {
     let (mut members, mut rest) = (serde_json::Map::new(), text);
     while !rest.is_empty() {
         let (key, after) = quoted(rest)?;
         let after = after.strip_prefix("=>")?;
-        let (value, after) = after
-            .strip_prefix("NULL")
-            .map(|after| (None, after))
-            .or_else(|| quoted(after).map(|(value, after)| (Some(value), after)))?;
+        let (value, after) = match after.strip_prefix("NULL") {
+            Some(after) => (None, after),
+            None => quoted(after).map(|(value, after)| (Some(value), after))?,
+        };
         members.insert(key, value.into());
         rest = after.trim_start_matches(", ");
     }
@@ -115,15 +117,8 @@ pub fn pieces(text: &str, delimiter: char) -> impl Iterator<Item = Piece<'_>> {
             '{' => (Piece::Open, 1),
             '}' => (Piece::Close, 1),
             '"' => {
-                let (mut element, mut letters) = (String::new(), rest.char_indices().skip(1));
-                let end = loop {
-                    match letters.next()? {
-                        (at, '"') => break at + 1,
-                        (_, '\\') => element.push(letters.next()?.1),
-                        (_, letter) => element.push(letter),
-                    }
-                };
-                (Piece::Element(Some(Cow::Owned(element))), end)
+                let (element, after) = quoted(rest)?;
+                (Piece::Element(Some(Cow::Owned(element))), rest.len() - after.len())
             }
             _ => {
                 let end = rest.find([delimiter, '}']).unwrap_or(rest.len());

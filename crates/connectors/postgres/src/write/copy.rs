@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use alluvion_core::{Adjustment, Batches, Class, Error, Result};
+use alluvion_core::{Adjustment, Batches, Error, Result};
 use alluvion_sql::Relation;
 use arrow_array::RecordBatch;
 use sha2::{Digest, Sha256};
@@ -142,14 +142,12 @@ fn copy_and_cast(client: &mut Client, table: &str, fields: &[Field<'_>], rows: u
     // As with COPY, the source's values go into an identity column too.
     let insert = format!("INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE SELECT {values} FROM {stage} AS s");
     let inserted = client.execute(&insert, &[]).map_err(|error| {
-        let is_bad_value = !client.is_broken() && client.last_sqlstate().is_some_and(|code| code.starts_with("22"));
-        let suspects: Vec<&str> = fields.iter().filter(|field| field.is_cast).map(|field| field.name).collect();
-        match is_bad_value && error.class == Class::System {
-            true => Error::data(error.description())
-                .within(format!("column {}", suspects.join(" or ")))
-                .hint("declare the field as `type: text`"),
-            false => error,
+        if client.is_broken() || !error.server_code().is_some_and(|code| code.starts_with("22")) {
+            return error;
         }
+        let suspects: Vec<&str> = fields.iter().filter(|field| field.is_cast).map(|field| field.name).collect();
+        let error = Error::data(error.description()).within(format!("column {}", suspects.join(" or ")));
+        error.hint("declare the field as `type: text`")
     })?;
     check_count(table, inserted, rows).map(|()| adjusted)
 }

@@ -105,12 +105,10 @@ impl PgConnection {
 }
 
 fn with_lock_timeout(sql: &str, has_own: bool) -> String {
-    match has_own {
-        true => sql.to_owned(),
-        false => {
-            format!("SET LOCAL lock_timeout = '{DDL_LOCK_TIMEOUT}'; {sql}; SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'")
-        }
+    if has_own {
+        return sql.to_owned();
     }
+    format!("SET LOCAL lock_timeout = '{DDL_LOCK_TIMEOUT}'; {sql}; SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'")
 }
 
 impl Connection for PgConnection {

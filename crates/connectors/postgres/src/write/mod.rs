@@ -1,4 +1,4 @@
-//! The Postgres destination: a dialect and a binary-COPY loader under the one planner.
+//! The Postgres destination: a dialect and a binary-COPY loader for the shared SQL destination.
 
 mod catalog;
 mod copy;

@@ -13,14 +13,14 @@ const BEFORE: &str = "before ";
 
 /// What the server showed just before the snapshot was taken.
 #[derive(Deserialize)]
-pub struct Before {
+pub struct OpenTransactions {
     is_standby: bool,
     /// A standby's time is that of the last commit that it has replayed.
     clock: i64,
     open: Vec<String>,
 }
 
-impl Before {
+impl OpenTransactions {
     pub fn ask(client: &mut Client) -> Result<Self> {
         let sql = format!(
             "SELECT is_standby, coalesce(floor(extract(epoch FROM \

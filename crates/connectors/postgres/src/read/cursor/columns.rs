@@ -20,7 +20,7 @@ pub struct Values<'a> {
     pub client: &'a mut Client,
     pub from: &'a str,
     pub cursor: &'a CursorColumns<'a>,
-    /// See [`super::Before::shows_all`].
+    /// See [`super::OpenTransactions::shows_all`].
     pub shows_all: bool,
 }
 

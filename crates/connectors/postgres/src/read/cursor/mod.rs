@@ -11,11 +11,12 @@ mod columns;
 use std::collections::{BTreeMap, BTreeSet};
 
 use alluvion_core::{Error, Lookback, Output, Result, Table};
+use alluvion_postgres_client::{Client, Row, quote_name};
 use alluvion_source_kit::{Ledger, Window, appends_by_key, cursor_restarted};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-pub use self::activity::Before;
+pub use self::activity::OpenTransactions;
 use self::appended::Appended;
 use self::columns::{Bounds, CursorColumns, Values};
 use super::rows::Column;
@@ -23,7 +24,6 @@ use super::snapshot::Snapshot;
 use crate::catalog;
 use crate::catalog::Relation;
 use crate::catalog::definition::Definition;
-use alluvion_postgres_client::{Client, Row};
 
 /// The most transactions that a bookmark lists as seen.
 const MOST_SEEN: usize = 10_000;
@@ -40,12 +40,12 @@ pub struct Bookmark {
     /// After a failover it is another, and ids and cursor values may be given out a second time.
     #[serde(default)]
     timeline: Option<u32>,
-    /// Under merge, a longer look-back is to find what was missed, so the next two hold only for this one.
+    /// Under merge, a longer look-back is meant to find what was missed, so `horizon` and `seen` hold only for this size.
     lookback: Option<u64>,
     /// The rows of all transactions before this one have been read, and so have those of the listed ones.
     horizon: u64,
     seen: Vec<u32>,
-    /// Those were too many to list, and some before the horizon were still open.
+    /// There were too many transactions to list in `seen`, so some before the horizon were still open.
     #[serde(default)]
     has_gaps: bool,
     /// The file of the table, or of each of its partitions, by oid.
@@ -69,7 +69,7 @@ pub struct Cursor<'a> {
     pub columns: &'a [Column],
     pub cluster: &'a str,
     pub definition: &'a Definition,
-    /// Format 1 has none.
+    /// A position stored in format 1 has none.
     pub earlier_definition: Option<&'a Definition>,
 }
 
@@ -129,12 +129,13 @@ impl Cursor<'_> {
         &mut self,
         earlier: Option<Bookmark>,
         resume_from: Option<&str>,
-        before: Before,
+        before: OpenTransactions,
         output: &mut dyn Output,
     ) -> Result<Plan> {
         check(self.table, self.relation)?;
         let (cursor, appends) = (CursorColumns::of(self.table, self.columns)?, !self.table.replay_is_safe());
         let table = self.relation.filter(|relation| relation.is_table());
+        let lookback = self.table.lookback;
         let of_query = || {
             let text = self.relation.map_or_else(|| self.from.to_owned(), Relation::sql);
             hex::encode(&Sha256::digest(text)[..8])
@@ -143,15 +144,11 @@ impl Cursor<'_> {
             window: Window::first(cursor.labels(), resume_from),
             source: format!("{} {}", self.cluster, table.map_or_else(of_query, |table| table.oid.to_string())),
             timeline: catalog::timeline(self.client)?,
-            lookback: self
-                .table
-                .lookback
-                .filter(|_| !appends)
-                .map(|(Lookback::Micros(size) | Lookback::Count(size))| size),
+            lookback: lookback.filter(|_| !appends).map(|(Lookback::Micros(size) | Lookback::Count(size))| size),
             horizon: 0,
             seen: Vec::new(),
             has_gaps: false,
-            files: self.files()?,
+            files: table.map(|table| self.files(table)).transpose()?.unwrap_or_default(),
             detached: BTreeSet::new(),
             ledger: None,
             checksum: None,
@@ -163,8 +160,7 @@ impl Cursor<'_> {
         next.window =
             old.next(activity, &mut Values { client: self.client, from: self.from, cursor: &cursor, shows_all })?;
 
-        let (then, now) =
-            (cursor.bounds(&old, self.table.lookback)?, cursor.bounds(&next.window, self.table.lookback)?);
+        let (then, now) = (cursor.bounds(&old, lookback)?, cursor.bounds(&next.window, lookback)?);
         if table.is_some() {
             self.note_transactions(&mut next, &snapshot, &now)?;
         } else {
@@ -274,15 +270,12 @@ impl Cursor<'_> {
             return Err(cursor_restarted());
         }
         let known: BTreeSet<String> = earlier.files.keys().chain(&earlier.detached).cloned().collect();
-        let attached: Vec<String> =
-            next.files.keys().filter(|oid| is_same_table && !known.contains(*oid)).cloned().collect();
+        let attached: Vec<&String> = next.files.keys().filter(|oid| is_same_table && !known.contains(*oid)).collect();
         next.detached = self.existing(known.iter().filter(|oid| is_same_table && !next.files.contains_key(*oid)))?;
 
         let ledger = earlier.ledger.take().unwrap_or_else(|| Ledger::default().looking_back(self.table));
-        let (then, now) = (
-            cursor.bounds(&earlier.window, ledger.lookback(self.table))?,
-            cursor.bounds(&next.window, self.table.lookback)?,
-        );
+        let then = cursor.bounds(&earlier.window, ledger.lookback(self.table))?;
+        let now = cursor.bounds(&next.window, self.table.lookback)?;
         let unseen = (earlier.has_ids_of(next, snapshot) && !is_rewritten).then(|| earlier.unseen(snapshot));
         let (by_key, is_exact) = (appends_by_key(self.table), !earlier.has_gaps);
         let rows = Appended::new(self, cursor, &now);
@@ -299,7 +292,7 @@ impl Cursor<'_> {
             _ => rows.sift(ledger, &then, None, output)?,
         };
         next.ledger = Some(ledger);
-        self.with_partitions(recent, &attached.iter().collect::<Vec<_>>())
+        self.with_partitions(recent, &attached)
     }
 
     /// Adds all rows of these partitions, which may have been filled long before they were attached.
@@ -319,8 +312,7 @@ impl Cursor<'_> {
         Ok(self.client.values("SELECT oid FROM pg_class WHERE oid = ANY ($1::oid[])", &[Some(&oids)])?.collect())
     }
 
-    fn files(&mut self) -> Result<BTreeMap<String, String>> {
-        let Some(table) = self.relation.filter(|relation| relation.is_table()) else { return Ok(BTreeMap::new()) };
+    fn files(&mut self, table: &Relation) -> Result<BTreeMap<String, String>> {
         let sql =
             format!("SELECT oid, relfilenode FROM pg_class WHERE relkind <> 'p' AND oid IN {}", catalog::family("$1"));
         let pair = |mut row: Row| Some((row.remove(0)?, row.pop()??));
@@ -330,7 +322,7 @@ impl Cursor<'_> {
 
 /// SQL for a hash of these columns' values. Hash partitions rely on the same function, so it never changes.
 fn row_hash(names: &[&str]) -> String {
-    let names: Vec<String> = names.iter().map(|name| alluvion_postgres_client::quote_name(name)).collect();
+    let names: Vec<String> = names.iter().map(|name| quote_name(name)).collect();
     format!("hashtextextended(ROW({})::text COLLATE \"C\", 0)", names.join(", "))
 }
 
