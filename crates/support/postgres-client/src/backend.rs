@@ -7,7 +7,7 @@ use alluvion_core::{Activity, Class, Result, Stop};
 
 use crate::endpoint::Endpoint;
 use crate::errors::unexpected;
-use crate::transport::Patience;
+use crate::transport::WaitLimit;
 use crate::{Client, quote_text};
 
 pub const CONNECT_AFTER_STOP: Duration = Duration::from_secs(3);
@@ -19,7 +19,7 @@ const AS_LOGIN_ROLE: &str = "SET LOCAL ROLE NONE";
 
 pub struct Backend {
     endpoint: Endpoint,
-    /// Holds for its row of `pg_stat_activity`, and for no other on any server.
+    /// An SQL condition that holds for its row of `pg_stat_activity`, and for no other on any server.
     is_ours: String,
     on_our_server: String,
     is_on_standby: bool,
@@ -31,8 +31,8 @@ pub struct Backend {
 impl Backend {
     pub fn identify(client: &mut Client, endpoint: &Endpoint, is_pooled: bool) -> Result<Self> {
         // A pooler hands the process on to other clients, so a lock marks it for as long as it is ours.
-        let mark = uuid::Uuid::new_v4().as_fields().0 >> 1;
-        let lock = if is_pooled { format!("pg_catalog.pg_advisory_lock_shared({mark}, {mark})") } else { "1".into() };
+        let key = uuid::Uuid::new_v4().as_fields().0 >> 1;
+        let lock = if is_pooled { format!("pg_catalog.pg_advisory_lock_shared({key}, {key})") } else { "1".into() };
         let sql = format!(
             "SELECT pg_catalog.pg_backend_pid(), pg_catalog.now(), pg_catalog.pg_postmaster_start_time(), \
                     pg_catalog.pg_is_in_recovery(), {lock}"
@@ -47,7 +47,7 @@ impl Backend {
         if is_pooled {
             is_ours += &format!(
                 " AND pid IN (SELECT pid FROM pg_catalog.pg_locks \
-                              WHERE locktype = 'advisory' AND classid = {mark} AND objid = {mark})"
+                              WHERE locktype = 'advisory' AND classid = {key} AND objid = {key})"
             );
         }
         let (endpoint, is_on_standby) = (endpoint.clone(), in_recovery == "t");
@@ -60,7 +60,7 @@ impl Backend {
 
     /// Asks over a second connection.
     pub fn activity(&mut self, stop: &Stop) -> Activity {
-        let (patience, mut other) = match self.second_connection(stop) {
+        let (limit, mut other) = match self.second_connection(stop) {
             Ok(opened) => opened,
             Err(activity) => return activity,
         };
@@ -77,11 +77,11 @@ impl Backend {
         let row = match other.query(&sql, &[]) {
             Ok(rows) => rows.concat(),
             // A pooler with no session to spare lets us log in, and then wait.
-            Err(_) if self.is_pooled || !other.is_broken() || patience.stop.is_requested() => return Activity::Unknown,
+            Err(_) if self.is_pooled || !other.is_broken() || limit.stop.is_requested() => return Activity::Unknown,
             Err(_) => return Activity::NotWorking,
         };
-        let is_so = |at: usize| row.get(at).is_some_and(|value| value.as_deref() == Some("t"));
-        let (is_our_server, is_standby, waits_for_us) = (is_so(0), is_so(1), is_so(2));
+        let is_true = |at: usize| row.get(at).is_some_and(|value| value.as_deref() == Some("t"));
+        let (is_our_server, is_standby, waits_for_us) = (is_true(0), is_true(1), is_true(2));
         let copied_before = std::mem::replace(&mut self.bytes_copied, row.get(3).cloned().flatten());
         let is_copying = copied_before.zip(self.bytes_copied.clone()).is_some_and(|(before, now)| before != now);
         // One address may stand for several standbys, but for only one primary at a time.
@@ -100,7 +100,7 @@ impl Backend {
         if self.is_pooled || stop.is_requested() {
             return None;
         }
-        let patience = Patience { stop: stop.clone(), ..Patience::lasting(Duration::from_millis(800)) };
+        let limit = WaitLimit { stop: stop.clone(), ..WaitLimit::lasting(Duration::from_millis(800)) };
         let sql = format!(
             "{AS_LOGIN_ROLE}; \
              SELECT pg_catalog.string_agg(pg_catalog.format('process %s (%s)', pid, pg_catalog.concat_ws(', ', \
@@ -109,28 +109,25 @@ impl Backend {
                  (SELECT pg_catalog.unnest(pg_catalog.pg_blocking_pids(pid)) FROM pg_catalog.pg_stat_activity WHERE {})",
             self.is_ours
         );
-        self.endpoint.open_another(&patience).ok()?.query(&sql, &[]).ok()?.concat().pop()?
+        self.endpoint.open_another(&limit).ok()?.query(&sql, &[]).ok()?.concat().pop()?
     }
 
     /// Fails with what the failure says about the first connection.
-    fn second_connection(&self, stop: &Stop) -> Result<(Patience, Client), Activity> {
+    fn second_connection(&self, stop: &Stop) -> Result<(WaitLimit, Client), Activity> {
         self.losses().check_worth_trying(stop).map_err(|_| Activity::NotWorking)?;
-        let patience = match stop.is_requested() {
-            true => Patience::lasting(CONNECT_AFTER_STOP),
-            false => Patience { stop: stop.clone(), ..Patience::lasting(self.ask_within()) },
+        let timeout = self.endpoint.config.connect_timeout.unwrap_or(ASK_WITHIN);
+        let limit = match stop.is_requested() {
+            true => WaitLimit::lasting(CONNECT_AFTER_STOP),
+            false => WaitLimit { stop: stop.clone(), ..WaitLimit::lasting(timeout) },
         };
-        match self.endpoint.open_another(&patience) {
-            Ok(other) => Ok((patience, other)),
+        match self.endpoint.open_another(&limit) {
+            Ok(other) => Ok((limit, other)),
             Err(failure) if failure.is_refusal || failure.error.class != Class::Transient => Err(Activity::Unknown),
             Err(_) => {
                 self.losses().note_unreachable();
                 Err(Activity::NotWorking)
             }
         }
-    }
-
-    fn ask_within(&self) -> Duration {
-        self.endpoint.config.connect_timeout.unwrap_or(ASK_WITHIN)
     }
 
     /// The server may not hear that we hang up, and would keep the session's locks and its slot.
@@ -148,7 +145,7 @@ impl Backend {
     }
 }
 
-/// What the connections of one config tell each other.
+/// The sessions that were lost and when the server last failed to answer, shared by the connections of one config.
 #[derive(Clone, Default)]
 pub struct Losses(Arc<Mutex<Lost>>);
 

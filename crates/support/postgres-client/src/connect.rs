@@ -13,7 +13,7 @@ use crate::config::{Config, Host, SOCKET_FOLDERS, Target};
 use crate::endpoint::{Endpoint, Failure, Next};
 use crate::errors::refused;
 use crate::tls::SslMode;
-use crate::transport::Patience;
+use crate::transport::WaitLimit;
 
 impl Client {
     pub fn connect(config: &Config, stop: &Stop) -> Result<Self> {
@@ -68,10 +68,10 @@ impl<'a> Dialer<'a> {
         Err(self.summary())
     }
 
-    fn patience(&self) -> Patience {
+    fn limit(&self) -> WaitLimit {
         let timeout = if self.stop.is_requested() { Some(CONNECT_AFTER_STOP) } else { self.config.connect_timeout };
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        Patience { stop: self.interrupting.clone(), deadline }
+        WaitLimit { stop: self.interrupting.clone(), deadline }
     }
 
     fn addresses(&self, host: &Host) -> Result<Vec<SockAddr>> {
@@ -88,7 +88,7 @@ impl<'a> Dialer<'a> {
             addresses.extend(socket.and_then(|socket| SockAddr::unix(socket).ok()));
         }
         let name = (host.label(), host.port);
-        match self.patience().wait_for(move || name.to_socket_addrs())? {
+        match self.limit().wait_for(move || name.to_socket_addrs())? {
             Ok(found) => addresses.extend(found.map(SockAddr::from)),
             Err(_) if !addresses.is_empty() => {}
             Err(error) => {
@@ -106,7 +106,7 @@ impl<'a> Dialer<'a> {
             SslMode::Prefer => &[true, false],
             SslMode::Require | SslMode::VerifyCa | SslMode::VerifyFull => &[true],
         };
-        let (patience, mut next) = (self.patience(), Next::Nothing);
+        let (limit, mut next) = (self.limit(), Next::Nothing);
         for &way in ways {
             let mut endpoint = Endpoint {
                 config: self.config.clone(),
@@ -115,11 +115,11 @@ impl<'a> Dialer<'a> {
                 with_tls: way,
                 for_replication: self.for_replication,
             };
-            let failure = match self.start(&mut endpoint, target, &patience) {
+            let failure = match self.start(&mut endpoint, target, &limit) {
                 Ok(client) => return Ok(client),
                 Err(failure) => failure,
             };
-            let has_time = patience.check().is_ok();
+            let has_time = limit.check().is_ok();
             let may_switch = failure.next == Next::OtherEncryption && endpoint.with_tls == way && has_time;
             if !has_time {
                 self.config.losses.note_unreachable();
@@ -133,8 +133,8 @@ impl<'a> Dialer<'a> {
         Err(next)
     }
 
-    fn start(&self, endpoint: &mut Endpoint, target: Target, patience: &Patience) -> Result<Client, Failure> {
-        let mut client = endpoint.open(patience)?;
+    fn start(&self, endpoint: &mut Endpoint, target: Target, limit: &WaitLimit) -> Result<Client, Failure> {
+        let mut client = endpoint.open(limit)?;
         let is_pooled = client.is_pooled()?;
         // A pooler that passes a replication connection on never shares it.
         if is_pooled && !self.for_replication {
@@ -147,7 +147,7 @@ impl<'a> Dialer<'a> {
         }
         let backend = Backend::identify(&mut client, endpoint, is_pooled)?;
         self.config.losses.end_sessions(&mut client)?;
-        client.hand_over(backend, self.stop);
+        client.finish_connecting(backend, self.stop);
         Ok(client)
     }
 
@@ -167,15 +167,12 @@ impl<'a> Dialer<'a> {
             _ if failure.is_by_rule => 2,
             _ => 3,
         };
-        let decisive = self.failures.iter().map(|(_, failure)| failure).max_by_key(weight);
-        match decisive {
-            Some(failure) => {
-                let mut error = failure.error.clone().with_message(lines.join("; "));
-                error.context = vec!["Postgres".to_owned()];
-                error
-            }
-            None => refused(format!("{} has no address", self.config.place())),
-        }
+        let Some(decisive) = self.failures.iter().map(|(_, failure)| failure).max_by_key(weight) else {
+            return refused(format!("{} has no address", self.config.place()));
+        };
+        let mut error = decisive.error.clone().with_message(lines.join("; "));
+        error.context = vec!["Postgres".to_owned()];
+        error
     }
 }
 

@@ -9,7 +9,7 @@ use crate::Client;
 use crate::errors::{refused, unexpected_tag, unsendable};
 use crate::session::GRACE;
 use crate::statement::row_count;
-use crate::transport::Patience;
+use crate::transport::WaitLimit;
 use crate::wire::tag;
 
 /// Small writes are gathered up to this size, and large ones are cut to it.
@@ -22,18 +22,18 @@ impl Client {
         loop {
             match self.next()? {
                 tag::COPY_DATA if self.must_stop() => {
-                    self.look_up()?;
+                    self.check_interrupts()?;
                     self.until_ready(|_, _| Ok(()))?;
                     self.stop.check()?;
                 }
                 tag::COPY_DATA => {
                     if let Err(error) = each(self.wire.body()) {
-                        self.give_up(error.clone());
+                        self.abort(error.clone());
                         return Err(error);
                     }
                 }
                 tag::COPY_DONE => return self.rows_copied(),
-                other => return Err(self.give_up(unexpected_tag(other))),
+                other => return Err(self.abort(unexpected_tag(other))),
             }
         }
     }
@@ -51,7 +51,7 @@ impl Client {
             match self.next()? {
                 tag if tag == expected => return Ok(()),
                 tag::READY => return Err(mismatch()),
-                tag::COPY_IN | tag::COPY_OUT | tag::COPY_BOTH => return Err(self.give_up(mismatch())),
+                tag::COPY_IN | tag::COPY_OUT | tag::COPY_BOTH => return Err(self.abort(mismatch())),
                 _ => {}
             }
         }
@@ -95,7 +95,7 @@ impl CopyIn<'_> {
         // After an error the server discards what we send, so only looking tells us.
         loop {
             if let Some(tag) = client.next_buffered()? {
-                return Err(client.give_up(unexpected_tag(tag)));
+                return Err(client.abort(unexpected_tag(tag)));
             }
             if !client.fill(Duration::ZERO)? {
                 return Ok(());
@@ -120,10 +120,10 @@ impl Drop for CopyIn<'_> {
     fn drop(&mut self) {
         let client = &mut *self.client;
         if client.is_busy() && frontend::copy_fail("the load was abandoned", &mut client.wire.output).is_ok() {
-            client.patience = Patience::lasting(GRACE);
+            client.wait_limit = WaitLimit::lasting(GRACE);
             // The server answers with an error, or else the connection ends up broken.
             let _ = client.flush().and_then(|()| client.rows_copied());
-            client.patience = Patience::default();
+            client.wait_limit = WaitLimit::default();
         }
     }
 }

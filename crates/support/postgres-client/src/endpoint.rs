@@ -10,7 +10,7 @@ use crate::config::{Config, Host};
 use crate::errors::{ServerError, refused, unexpected_tag, unsendable};
 use crate::password::Password;
 use crate::tls::{Connector, SslMode};
-use crate::transport::{Patience, Transport};
+use crate::transport::{Transport, WaitLimit};
 use crate::wire::{Wire, tag};
 
 /// What is still worth trying after a failure.
@@ -53,18 +53,16 @@ pub struct Endpoint {
 
 impl Endpoint {
     /// Logs in, and sets nothing. Clears `with_tls` if the server has none and the mode lets us go on without.
-    pub fn open(&mut self, patience: &Patience) -> Result<Client, Failure> {
+    pub fn open(&mut self, limit: &WaitLimit) -> Result<Client, Failure> {
         let config = &self.config;
         let mut transport =
-            Transport::open(&self.address, &config.tcp, patience).map_err(Failure::then(Next::OtherHost))?;
+            Transport::open(&self.address, &config.tcp, limit).map_err(Failure::then(Next::OtherHost))?;
         if self.with_tls {
-            self.with_tls =
-                transport.start_tls(&Connector::new(&config.tls, &self.host), patience).map_err(|error| match error
-                    .code
-                {
-                    Some(Code::UnverifiableCertificate) => Failure::then(Next::Nothing)(error),
-                    _ => Failure::then(Next::OtherEncryption)(error),
-                })?;
+            let connector = Connector::new(&config.tls, &self.host);
+            self.with_tls = transport.start_tls(&connector, limit).map_err(|error| {
+                let next = if error.is(Code::UnverifiableCertificate) { Next::Nothing } else { Next::OtherEncryption };
+                Failure::then(next)(error)
+            })?;
             if !self.with_tls && config.tls.mode >= SslMode::Require {
                 return Err(refused("the server does not offer TLS, which sslmode demands")
                     .hint("turn `ssl` on in the server, or use sslmode=prefer on a network that you trust")
@@ -72,17 +70,17 @@ impl Endpoint {
             }
         }
         let mut wire = Wire::new(transport, config.stall_timeout);
-        self.log_in(&mut wire, &Password::find(config, &self.host), patience)?;
+        self.log_in(&mut wire, &Password::find(config, &self.host), limit)?;
         // A role's or a database's limit on connections is checked only after the login.
-        Client::begin_session(wire, patience.clone()).map_err(|error| Failure { is_refusal: true, ..error.into() })
+        Client::begin_session(wire, limit.clone()).map_err(|error| Failure { is_refusal: true, ..error.into() })
     }
 
     /// A second, plain connection by the way that has worked for the first.
-    pub fn open_another(&self, patience: &Patience) -> Result<Client, Failure> {
-        Self { for_replication: false, ..self.clone() }.open(patience)
+    pub fn open_another(&self, limit: &WaitLimit) -> Result<Client, Failure> {
+        Self { for_replication: false, ..self.clone() }.open(limit)
     }
 
-    fn log_in(&self, wire: &mut Wire, password: &Password, patience: &Patience) -> Result<(), Failure> {
+    fn log_in(&self, wire: &mut Wire, password: &Password, limit: &WaitLimit) -> Result<(), Failure> {
         let config = &self.config;
         let mut parameters = vec![
             ("user", config.user()),
@@ -98,7 +96,7 @@ impl Endpoint {
         let after_loss = if has_tls { Next::OtherEncryption } else { Next::Nothing };
         let mut login = Login::new(config, password);
         loop {
-            match wire.exchange(patience).map_err(Failure::then(after_loss))? {
+            match wire.exchange(limit).map_err(Failure::then(after_loss))? {
                 tag::AUTHENTICATION if login.answer(wire)? => return Ok(()),
                 tag::AUTHENTICATION | tag::NOTICE => {}
                 tag::ERROR => {

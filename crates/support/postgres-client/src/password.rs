@@ -15,9 +15,9 @@ impl Password {
     pub fn find(config: &Config, host: &Host) -> Self {
         let missing = |hint| Self { secret: None, hint };
         let advice = "give the password in the URL, in PGPASSWORD or in the password file";
-        if let Some(secret) = config.password.as_ref().map(|secret| secret.expose().to_owned()) {
+        if let Some(secret) = &config.password {
             let hint = "check the user and the password; in a URL, write % as %25".into();
-            return Self { secret: Some(secret.clone().into_bytes()), hint };
+            return Self { secret: Some(secret.expose().into()), hint };
         }
         let Some(path) = &config.passfile else { return missing(advice.into()) };
         let file = path.display();

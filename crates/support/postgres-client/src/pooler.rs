@@ -12,7 +12,7 @@ use crate::errors::refused;
 const PROCESS: &str = "SELECT pg_catalog.pg_backend_pid()";
 /// After this, a proxy that stops sharing a session once it has any state, as RDS Proxy does, keeps it for us.
 const PIN: &str = "PREPARE alluvion_pin AS SELECT; DEALLOCATE alluvion_pin";
-/// An idle pool gives itself away in the first; a busy one might deal out its sessions as we expect, by chance.
+/// An idle pool is found out in the first round; a busy one might deal out its sessions as we expect, by chance.
 const ROUNDS: u32 = 5;
 const TURN: Duration = Duration::from_millis(50);
 
@@ -30,7 +30,7 @@ impl Client {
     /// waits; and since a pooler serves its clients in order, we overtake it only with a session of our own.
     pub(super) fn refuse_shared_session(&mut self, endpoint: &Endpoint) -> Result<()> {
         let ours = self.values(&format!("{PIN}; {PROCESS}"), &[])?.next();
-        let mut other = endpoint.open_another(&self.patience).map_err(|failure| failure.error)?;
+        let mut other = endpoint.open_another(&self.wait_limit).map_err(|failure| failure.error)?;
         for _ in 0..ROUNDS {
             if !other.is_busy() {
                 other.request(PROCESS, |output| frontend::query(PROCESS, output))?;

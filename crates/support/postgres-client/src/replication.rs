@@ -9,7 +9,7 @@ use postgres_protocol::message::frontend;
 use crate::Client;
 use crate::errors::{transient, unexpected_tag};
 use crate::session::broken;
-use crate::transport::{MOMENT, Patience};
+use crate::transport::{TICK, WaitLimit};
 use crate::wire::tag;
 
 const FINISH_WITHIN: Duration = Duration::from_secs(30);
@@ -19,15 +19,15 @@ const QUERY_CANCELED: &str = "57014";
 pub struct CopyBoth {
     client: Client,
     /// False if the stream was opened after the stop.
-    heeds_stop: bool,
+    is_stoppable: bool,
 }
 
 impl Client {
     pub fn start_replication(mut self, sql: &str) -> Result<CopyBoth> {
         self.start_copy(sql, tag::COPY_BOTH)?;
         // A stop does not cancel the stream: the last acknowledgement is still to be sent.
-        let heeds_stop = std::mem::take(&mut self.heeds_stop);
-        Ok(CopyBoth { client: self, heeds_stop })
+        let is_stoppable = std::mem::take(&mut self.is_stoppable);
+        Ok(CopyBoth { client: self, is_stoppable })
     }
 }
 
@@ -39,17 +39,17 @@ impl CopyBoth {
         self.check_open()?;
         let (client, started, mut is_late) = (&mut self.client, Instant::now(), false);
         loop {
-            if self.heeds_stop {
+            if self.is_stoppable {
                 client.stop.check()?;
             }
             match client.next_buffered()? {
                 Some(tag::COPY_DATA) => return Ok(Some(Bytes::copy_from_slice(client.wire.body()))),
-                Some(tag::COPY_DONE | tag::COMMAND_COMPLETE) => return Err(client.give_up(ended())),
-                Some(other) => return Err(client.give_up(unexpected_tag(other))),
+                Some(tag::COPY_DONE | tag::COMMAND_COMPLETE) => return Err(client.abort(ended())),
+                Some(other) => return Err(client.abort(unexpected_tag(other))),
                 None if is_late => return Ok(None),
                 None => {
                     client.check_for_stall()?;
-                    client.fill(timeout.saturating_sub(started.elapsed()).min(MOMENT))?;
+                    client.fill(timeout.saturating_sub(started.elapsed()).min(TICK))?;
                     is_late = started.elapsed() >= timeout;
                 }
             }
@@ -65,15 +65,15 @@ impl CopyBoth {
     /// When this succeeds, the server has processed all that was sent, and the slot is free.
     pub fn finish(mut self) -> Result<()> {
         self.check_open()?;
-        self.client.patience = Patience::lasting(FINISH_WITHIN);
+        self.client.wait_limit = WaitLimit::lasting(FINISH_WITHIN);
         frontend::copy_done(&mut self.client.wire.output);
         self.client.flush()?;
         self.drain()?;
         let client = &mut self.client;
         frontend::terminate(&mut client.wire.output);
         client.flush()?;
-        while client.wire.fill(MOMENT).is_ok() {
-            client.look_up()?;
+        while client.wire.fill(TICK).is_ok() {
+            client.check_interrupts()?;
         }
         Ok(())
     }
@@ -87,16 +87,16 @@ impl CopyBoth {
                 Ok(Some(tag::READY)) => return if is_answered { Ok(()) } else { Err(ended()) },
                 Ok(Some(tag)) => is_answered |= tag == tag::COPY_DONE,
                 Ok(None) => {
-                    client.look_up()?;
-                    if nudged_at.elapsed() > 3 * MOMENT {
+                    client.check_interrupts()?;
+                    if nudged_at.elapsed() > 3 * TICK {
                         if is_answered {
                             client.cancel()?
                         } else {
-                            std::thread::sleep(3 * MOMENT)
+                            std::thread::sleep(3 * TICK)
                         }
                         nudged_at = Instant::now();
                     }
-                    client.fill(MOMENT)?;
+                    client.fill(TICK)?;
                 }
                 Err(_) if is_answered && !client.is_broken() && client.last_sqlstate() == Some(QUERY_CANCELED) => {
                     return Ok(());
@@ -104,11 +104,6 @@ impl CopyBoth {
                 Err(error) => return Err(error),
             }
         }
-    }
-
-    /// The code of the server's most recent error.
-    pub fn last_sqlstate(&self) -> Option<&str> {
-        self.client.last_sqlstate()
     }
 
     fn check_open(&self) -> Result<()> {

@@ -12,7 +12,7 @@ use crate::backend::Backend;
 use crate::errors::{ServerError, refused, transient, unexpected_tag, unsendable};
 use crate::fields::Fields;
 use crate::lock_wait::LockWait;
-use crate::transport::{MOMENT, Patience};
+use crate::transport::{TICK, WaitLimit};
 use crate::wire::{Wire, tag};
 
 /// Each with the first server version that has it. They are SET, since poolers refuse most of them at start-up.
@@ -42,9 +42,9 @@ pub const GRACE: Duration = Duration::from_secs(5);
 pub struct Client {
     pub(super) wire: Wire,
     /// Ends a wait by giving up the connection.
-    pub(super) patience: Patience,
+    pub(super) wait_limit: WaitLimit,
     /// Whether a stop cancels the current statement.
-    pub(super) heeds_stop: bool,
+    pub(super) is_stoppable: bool,
     pub(super) stop: Stop,
     /// The id in the key for cancelling.
     pub(super) announced_process: Option<i32>,
@@ -68,12 +68,12 @@ enum State {
 
 impl Client {
     /// Takes over once the server has accepted the login.
-    pub(super) fn begin_session(mut wire: Wire, patience: Patience) -> Result<Self> {
+    pub(super) fn begin_session(mut wire: Wire, wait_limit: WaitLimit) -> Result<Self> {
         wire.longest_message = usize::MAX;
         let mut client = Self {
             wire,
-            patience,
-            heeds_stop: false,
+            wait_limit,
+            is_stoppable: false,
             stop: Stop::default(),
             announced_process: None,
             backend: None,
@@ -109,8 +109,8 @@ impl Client {
     }
 
     /// Ends the rules of connecting: from here on there is no deadline, a stall is noticed, and a stop cancels.
-    pub(super) fn hand_over(&mut self, backend: Backend, stop: &Stop) {
-        (self.patience, self.stop, self.last_sqlstate) = (Patience::default(), stop.clone(), None);
+    pub(super) fn finish_connecting(&mut self, backend: Backend, stop: &Stop) {
+        (self.wait_limit, self.stop, self.last_sqlstate) = (WaitLimit::default(), stop.clone(), None);
         self.backend = Some(Box::new(backend));
     }
 
@@ -151,9 +151,9 @@ impl Client {
             return Err(unsendable(error));
         }
         // Work that starts after the stop is left alone: it is the run recording its end.
-        self.heeds_stop = !self.stop.is_requested() && !starts_with(sql, "COMMIT") && !starts_with(sql, "ROLLBACK");
+        self.is_stoppable = !self.stop.is_requested() && !starts_with(sql, "COMMIT") && !starts_with(sql, "ROLLBACK");
         if self.cancelled_at.take().is_some() {
-            self.patience = Patience::default();
+            self.wait_limit = WaitLimit::default();
         }
         trace_sql("Postgres", sql);
         (self.state, self.lock_wait) = (State::Busy, LockWait::start());
@@ -164,17 +164,17 @@ impl Client {
         loop {
             match self.wire.flush() {
                 Ok(true) => return Ok(()),
-                Ok(false) => self.look_up()?,
+                Ok(false) => self.check_interrupts()?,
                 Err(error) => {
-                    let error = self.last_words().unwrap_or(error);
-                    return Err(self.give_up(error));
+                    let error = self.pending_error().unwrap_or(error);
+                    return Err(self.abort(error));
                 }
             }
         }
     }
 
     /// A server that hangs up has often said why.
-    fn last_words(&mut self) -> Option<Error> {
+    fn pending_error(&mut self) -> Option<Error> {
         loop {
             match self.wire.advance().ok()? {
                 Some(tag::ERROR) => return Some(self.note_error().ok()?.classify()),
@@ -191,8 +191,8 @@ impl Client {
             if let Some(tag) = self.next_buffered()? {
                 return Ok(tag);
             }
-            self.look_up()?;
-            self.fill(MOMENT)?;
+            self.check_interrupts()?;
+            self.fill(TICK)?;
         }
     }
 
@@ -202,12 +202,12 @@ impl Client {
         match self.advance() {
             Ok(Some(tag::ERROR)) => Err(self.end_with_error()),
             Ok(tag) => Ok(tag),
-            Err(error) => Err(self.give_up(error)),
+            Err(error) => Err(self.abort(error)),
         }
     }
 
     pub(super) fn fill(&mut self, wait: Duration) -> Result<bool> {
-        self.wire.fill(wait).map_err(|error| self.give_up(error))
+        self.wire.fill(wait).map_err(|error| self.abort(error))
     }
 
     /// Deals with the messages that may come at any time.
@@ -246,16 +246,16 @@ impl Client {
     fn end_with_error(&mut self) -> Error {
         let error = match self.note_error() {
             Ok(error) if !error.is_fatal => self.lock_wait.explain(error.classify()),
-            Ok(fatal) => return self.give_up(fatal.classify()),
-            Err(error) => return self.give_up(error),
+            Ok(fatal) => return self.abort(fatal.classify()),
+            Err(error) => return self.abort(error),
         };
         while self.is_busy() {
             let step = match self.advance() {
-                Ok(None) => self.look_up().and_then(|()| self.fill(MOMENT)).map(drop),
+                Ok(None) => self.check_interrupts().and_then(|()| self.fill(TICK)).map(drop),
                 other => other.map(drop),
             };
             if let Err(error) = step {
-                self.give_up(error);
+                self.abort(error);
             }
         }
         self.unless_cancelled(error)
@@ -275,25 +275,25 @@ impl Client {
                 tag::COPY_DATA | tag::COPY_DONE => Ok(()),
                 other => Err(unexpected_tag(other)),
             };
-            handled.map_err(|error| self.give_up(error))?;
+            handled.map_err(|error| self.abort(error))?;
         }
     }
 
     #[inline]
     pub(super) fn must_stop(&self) -> bool {
-        self.heeds_stop && self.stop.is_requested()
+        self.is_stoppable && self.stop.is_requested()
     }
 
-    /// What a wait does every moment.
-    pub(super) fn look_up(&mut self) -> Result<()> {
+    /// Called at every tick of a wait: cancels the statement after a stop, and fails at the deadline or on a stall.
+    pub(super) fn check_interrupts(&mut self) -> Result<()> {
         // A request that overtakes its statement does nothing, so it is repeated.
-        if self.must_stop() && self.cancelled_at.is_none_or(|at| at.elapsed() > 5 * MOMENT) {
-            self.patience.deadline.get_or_insert_with(|| Instant::now() + GRACE);
+        if self.must_stop() && self.cancelled_at.is_none_or(|at| at.elapsed() > 5 * TICK) {
+            self.wait_limit.deadline.get_or_insert_with(|| Instant::now() + GRACE);
             self.cancelled_at = Some(Instant::now());
             // If it went astray, it could yet hit a later statement.
-            self.cancel().map_err(|error| self.give_up(error))?;
+            self.cancel().map_err(|error| self.abort(error))?;
         }
-        self.patience.check().map_err(|error| self.give_up(error))?;
+        self.wait_limit.check().map_err(|error| self.abort(error))?;
         self.check_for_stall()
     }
 
@@ -304,11 +304,11 @@ impl Client {
         backend.note_loss();
         backend.end_lost(&self.stop);
         self.backend = None;
-        Err(self.give_up(if error.class == Class::Stopped { error } else { error.within("Postgres") }))
+        Err(self.abort(if error.class == Class::Stopped { error } else { error.within("Postgres") }))
     }
 
     pub(super) fn cancel(&self) -> Result<()> {
-        let sent = self.wire.transport.send_aside(&self.cancel_request, &Patience::lasting(GRACE));
+        let sent = self.wire.transport.send_out_of_band(&self.cancel_request, &WaitLimit::lasting(GRACE));
         sent.inspect_err(|_| self.backend.iter().for_each(|backend| backend.losses().note_unreachable()))
     }
 
@@ -318,7 +318,7 @@ impl Client {
 
     /// Hangs up at once, so that the server lets go of its locks.
     #[cold]
-    pub(super) fn give_up(&mut self, error: Error) -> Error {
+    pub(super) fn abort(&mut self, error: Error) -> Error {
         self.state = State::Broken;
         if let Some(backend) = self.backend.take() {
             backend.note_loss();

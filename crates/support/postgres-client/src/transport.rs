@@ -14,17 +14,17 @@ use crate::errors::{lost, refused, transient, unexpected};
 use crate::keywords::Values;
 use crate::tls::Connector;
 
-/// How often a wait looks up.
-pub const MOMENT: Duration = Duration::from_millis(100);
+/// How often a wait checks for a stop, a deadline or a stall.
+pub const TICK: Duration = Duration::from_millis(100);
 
-/// What ends a wait.
+/// The stop and the deadline that end a wait.
 #[derive(Clone, Default)]
-pub struct Patience {
+pub struct WaitLimit {
     pub stop: Stop,
     pub deadline: Option<Instant>,
 }
 
-impl Patience {
+impl WaitLimit {
     pub fn lasting(duration: Duration) -> Self {
         Self { stop: Stop::default(), deadline: Instant::now().checked_add(duration) }
     }
@@ -44,7 +44,7 @@ impl Patience {
         let mut waiting = Waiting::start();
         loop {
             waiting.tell(|| "Postgres to take the connection".to_owned());
-            match receiver.recv_timeout(MOMENT) {
+            match receiver.recv_timeout(TICK) {
                 Ok(result) => return Ok(result),
                 Err(RecvTimeoutError::Timeout) => self.check()?,
                 Err(RecvTimeoutError::Disconnected) => return Err(Error::bug("a connecting thread died")),
@@ -124,7 +124,7 @@ struct Tls {
 }
 
 impl Transport {
-    pub fn open(address: &SockAddr, tcp: &TcpSettings, patience: &Patience) -> Result<Self> {
+    pub fn open(address: &SockAddr, tcp: &TcpSettings, limit: &WaitLimit) -> Result<Self> {
         let route = Route { address: address.clone(), tcp: tcp.clone(), tls: None };
         let Route { address, tcp, .. } = route.clone();
         let connect = move || -> io::Result<Socket> {
@@ -133,25 +133,25 @@ impl Transport {
                 tcp.apply(&socket)?;
             }
             socket.connect(&address)?;
-            socket.set_read_timeout(Some(MOMENT))?;
-            socket.set_write_timeout(Some(MOMENT))?;
+            socket.set_read_timeout(Some(TICK))?;
+            socket.set_write_timeout(Some(TICK))?;
             Ok(socket)
         };
-        let socket = patience.wait_for(connect)?.map_err(|error| match error.kind() {
+        let socket = limit.wait_for(connect)?.map_err(|error| match error.kind() {
             ErrorKind::PermissionDenied | ErrorKind::InvalidInput => refused(error),
             _ => transient(error).hint("check that the server is running, and listens at that host and port"),
         })?;
-        Ok(Self { socket, tls: None, route, read_wait: MOMENT })
+        Ok(Self { socket, tls: None, route, read_wait: TICK })
     }
 
     /// False if the server has no TLS; the connection can then go on without.
-    pub fn start_tls(&mut self, connector: &Connector, patience: &Patience) -> Result<bool> {
+    pub fn start_tls(&mut self, connector: &Connector, limit: &WaitLimit) -> Result<bool> {
         let mut request = BytesMut::new();
         frontend::ssl_request(&mut request);
-        self.write_all(&request, patience)?;
+        self.write_all(&request, limit)?;
         // One byte only, so that nothing sent in the clear can pass for encrypted.
         let mut answer = [0];
-        patience.retry(|| self.read(&mut answer, MOMENT))?;
+        limit.retry(|| self.read(&mut answer, TICK))?;
         match answer {
             [b'S'] => {}
             [b'N'] => return Ok(false),
@@ -161,8 +161,8 @@ impl Transport {
         }
         let mut connection = connector.start()?;
         while connection.is_handshaking() {
-            patience.check()?;
-            patience.retry(|| connection.complete_io(&mut self.socket))?;
+            limit.check()?;
+            limit.retry(|| connection.complete_io(&mut self.socket))?;
         }
         let input = BufReader::with_capacity(128 << 10, self.socket.try_clone()?);
         self.tls = Some(Box::new(Tls { connection, input }));
@@ -217,30 +217,30 @@ impl Transport {
         }
     }
 
-    fn write_all(&mut self, mut data: &[u8], patience: &Patience) -> Result<()> {
-        patience.retry(|| self.write(&mut data))
+    fn write_all(&mut self, mut data: &[u8], limit: &WaitLimit) -> Result<()> {
+        limit.retry(|| self.write(&mut data))
     }
 
     /// Discards whatever comes until the server hangs up.
-    fn wait_for_close(&mut self, patience: &Patience) -> Result<()> {
+    fn wait_for_close(&mut self, limit: &WaitLimit) -> Result<()> {
         loop {
-            match self.read(&mut [0; 4096], MOMENT) {
+            match self.read(&mut [0; 4096], TICK) {
                 Err(error) if !is_pause(&error) => return Ok(()),
-                _ => patience.check()?,
+                _ => limit.check()?,
             }
         }
     }
 
     /// Sends a request on a connection of its own, and returns once the server has acted on it.
-    pub fn send_aside(&self, request: &[u8], patience: &Patience) -> Result<()> {
-        let mut aside = Self::open(&self.route.address, &self.route.tcp, patience)?;
+    pub fn send_out_of_band(&self, request: &[u8], limit: &WaitLimit) -> Result<()> {
+        let mut aside = Self::open(&self.route.address, &self.route.tcp, limit)?;
         if let Some(connector) = &self.route.tls
-            && !aside.start_tls(connector, patience)?
+            && !aside.start_tls(connector, limit)?
         {
             return Err(refused("the server no longer offers TLS"));
         }
-        aside.write_all(request, patience)?;
-        aside.wait_for_close(patience)
+        aside.write_all(request, limit)?;
+        aside.wait_for_close(limit)
     }
 
     pub fn close(&mut self) {

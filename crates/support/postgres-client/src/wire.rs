@@ -8,7 +8,7 @@ use bytes::BytesMut;
 use postgres_protocol::message::backend::Header;
 
 use crate::errors::{lost, unexpected};
-use crate::transport::{MOMENT, Patience, Transport, is_pause};
+use crate::transport::{TICK, Transport, WaitLimit, is_pause};
 
 const HEADER: usize = 5;
 const BUFFER: usize = 256 << 10;
@@ -134,16 +134,16 @@ impl Wire {
     }
 
     /// Sends what is waiting, and moves on to the next message.
-    pub fn exchange(&mut self, patience: &Patience) -> Result<u8> {
+    pub fn exchange(&mut self, limit: &WaitLimit) -> Result<u8> {
         while !self.flush()? {
-            patience.check()?;
+            limit.check()?;
         }
         loop {
             if let Some(tag) = self.advance()? {
                 return Ok(tag);
             }
-            patience.check()?;
-            self.fill(MOMENT)?;
+            limit.check()?;
+            self.fill(TICK)?;
         }
     }
 }
