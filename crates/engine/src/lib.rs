@@ -1,5 +1,16 @@
-//! The one path that all data takes: shred, reduce per key, settle the types, finish the rows, and commit them together
+//! The one path that all data takes: shred, reduce per key, choose the types, finish the rows, and commit them together
 //! with the source's position. `docs/architecture.md` walks through it.
+//!
+//! Each folder imports only from those below it in this list.
+//!
+//! - `tasks`: what callers ask for: run, verify, reload, restore, and the checks and previews.
+//! - `read`: drives a source, one table at a time or as a stream of many.
+//! - `load`: plans a table's load, finishes its rows, and commits them.
+//! - `schema`: where a table goes, whether this sync may load it, and which columns it gets.
+//! - `buffer`: holds shredded records in bounded memory, and finds the winning version of each key.
+//! - `shred`: turns a block of records into columns, with masks and `where` applied.
+//! - `job`: a run's options, progress, rounds and report.
+//! - `value`: the type, canonical text and Arrow form of single values.
 
 mod buffer;
 mod job;

@@ -17,12 +17,12 @@ const MOST_SHARES: usize = 256;
 pub struct Gatherer<'a> {
     rules: Vec<&'a Rules<'a>>,
     /// How many tables were known at the start.
-    foreseen: usize,
+    known_at_start: usize,
     workers: Workers<'a>,
     stop: &'a Stop,
     budget: Budget,
     pending: BTreeMap<usize, Pending>,
-    /// How much of the source has been gathered since the loads were last taken.
+    /// How much of the source has been gathered since the last step.
     pub bytes: u64,
     pub rows: u64,
     /// The table whose block was the cause of the last error.
@@ -31,10 +31,10 @@ pub struct Gatherer<'a> {
 
 impl<'a> Gatherer<'a> {
     pub fn start(scope: &'a Scope<'a, '_>, rules: &[&'a Rules<'a>], budget: Budget, stop: &'a Stop) -> Result<Self> {
-        let (workers, foreseen) = (Workers::start(scope, budget.in_flight)?, rules.len());
+        let (workers, known_at_start) = (Workers::start(scope, budget.in_flight)?, rules.len());
         Ok(Self {
             rules: rules.to_vec(),
-            foreseen,
+            known_at_start,
             workers,
             stop,
             budget,
@@ -66,19 +66,12 @@ impl<'a> Gatherer<'a> {
     pub fn pending(&mut self, table: usize) -> &mut Pending {
         // While more tables may come, each gets a smaller share than the last: a half, a sixth, a twelfth...
         let nth = self.pending.len() + 1;
-        let shares = if self.foreseen > 0 { self.foreseen } else { (nth * (nth + 1)).min(MOST_SHARES) };
+        let shares = if self.known_at_start > 0 { self.known_at_start } else { (nth * (nth + 1)).min(MOST_SHARES) };
         self.pending.entry(table).or_insert_with(|| Pending::new(self.budget.among(shares)))
     }
 
-    /// Ends the loads that have been started.
-    pub fn take(&mut self) -> Result<BTreeMap<usize, Pending>> {
-        self.drain()?;
-        self.bytes = 0;
-        Ok(std::mem::take(&mut self.pending))
-    }
-
     /// Ends the load of one table.
-    pub fn take_one(&mut self, table: usize) -> Result<Option<Pending>> {
+    pub fn take(&mut self, table: usize) -> Result<Option<Pending>> {
         self.drain()?;
         Ok(self.pending.remove(&table))
     }

@@ -5,5 +5,6 @@ pub mod pending;
 pub mod reduce;
 pub mod segment;
 pub mod shape;
+pub mod spill;
 pub mod spool;
 pub mod workers;

@@ -3,15 +3,13 @@
 //! Of a key's upserts the last wins, or the one with the greatest cursor. A delete that comes after it is kept
 //! beside it, so that a soft delete keeps the winner's values just as it would in a later load.
 
-use std::fs::File;
 use std::hash::BuildHasher;
-use std::io::{Read, Seek, SeekFrom, Write};
 
-use alluvion_core::{Error, Result, Stop};
+use alluvion_core::{Result, Stop};
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
 
-use super::spool::{private_file, spill_error};
+use super::spill::{Span, SpillFile, damaged};
 use crate::shred::Version;
 use crate::value::ids::RootId;
 
@@ -23,13 +21,13 @@ pub struct KeyIndex {
     buckets: Vec<Bucket>,
     budget: usize,
     in_memory: usize,
-    file: Option<File>,
+    file: SpillFile,
 }
 
 #[derive(Default, Clone)]
 struct Bucket {
-    /// Where earlier entries lie in the file, and how long they are.
-    runs: Vec<(u64, usize)>,
+    /// Where earlier entries lie in the file.
+    runs: Vec<Span>,
     entries: Vec<u8>,
 }
 
@@ -39,7 +37,7 @@ pub struct Reduced {
     /// The upserts that a delete follows.
     deleted_later: Outdated,
     /// For a root row that lacks values: the row of the version before it, if that is in the load.
-    pub forebears: HashMap<u64, u64>,
+    pub predecessors: HashMap<u64, u64>,
 }
 
 impl Reduced {
@@ -88,7 +86,7 @@ fn bucket_of(id: RootId) -> usize {
 
 impl KeyIndex {
     pub fn new(budget: usize) -> Self {
-        Self { buckets: vec![Bucket::default(); BUCKETS], budget, in_memory: 0, file: None }
+        Self { buckets: vec![Bucket::default(); BUCKETS], budget, in_memory: 0, file: SpillFile::default() }
     }
 
     /// `first_row` is the number, within the load, of the first root row of the versions' block.
@@ -107,16 +105,11 @@ impl KeyIndex {
     }
 
     fn spill(&mut self) -> Result<()> {
-        let file = match &mut self.file {
-            Some(file) => file,
-            None => self.file.insert(private_file()?),
-        };
         self.in_memory = 0;
-        let write = |bucket: &mut Bucket| {
-            bucket.runs.push((file.stream_position()?, bucket.entries.len()));
-            file.write_all(&std::mem::take(&mut bucket.entries))
-        };
-        self.buckets.iter_mut().try_for_each(write).map_err(|error| spill_error(error.into()))
+        for bucket in &mut self.buckets {
+            bucket.runs.push(self.file.append(&std::mem::take(&mut bucket.entries))?);
+        }
+        Ok(())
     }
 
     pub fn reduce(mut self, stop: &Stop) -> Result<Reduced> {
@@ -124,14 +117,8 @@ impl KeyIndex {
         let mut run = Vec::new();
         for bucket in self.buckets {
             stop.check()?;
-            for (file, (start, length)) in
-                self.file.iter_mut().flat_map(|file| std::iter::repeat(&*file)).zip(bucket.runs)
-            {
-                let mut file: &File = file;
-                run.resize(length, 0);
-                file.seek(SeekFrom::Start(start))
-                    .and_then(|_| file.read_exact(&mut run))
-                    .map_err(|error| spill_error(error.into()))?;
+            for span in bucket.runs {
+                self.file.read(span, &mut run)?;
                 reducer.take(&run)?;
             }
             reducer.take(&bucket.entries)?;
@@ -152,7 +139,7 @@ struct Reducer {
 impl Reducer {
     fn take(&mut self, mut entries: &[u8]) -> Result<()> {
         while !entries.is_empty() {
-            entries = self.take_one(entries).ok_or_else(|| Error::system("a temporary file is damaged"))?;
+            entries = self.take_one(entries).ok_or_else(damaged)?;
         }
         Ok(())
     }
@@ -169,7 +156,7 @@ impl Reducer {
         let both = self.best.entry(*id).or_default();
         let previous = both.iter().flatten().max_by_key(|version| version.arrival).map(|version| version.row);
         if let Some(previous) = previous.filter(|&previous| *inherits != 0 && previous != NO_ROW) {
-            self.reduced.forebears.insert(u64::from_le_bytes(*row), previous);
+            self.reduced.predecessors.insert(u64::from_le_bytes(*row), previous);
         }
         let best = both.get_mut(usize::from(*is_delete))?;
         let loser = if candidate > *best { std::mem::replace(best, candidate) } else { candidate };
@@ -208,7 +195,7 @@ mod tests {
                 };
                 index.add(&records.iter().enumerate().map(version).collect::<Vec<_>>(), block as u64 * 500).unwrap();
             }
-            assert_eq!(index.file.is_some(), budget == 0);
+            assert_eq!(index.buckets.iter().any(|bucket| !bucket.runs.is_empty()), budget == 0);
             let outdated = index.reduce(&Stop::default()).unwrap().outdated;
             for (row, (key, cursor)) in records.iter().enumerate() {
                 let is_beaten =

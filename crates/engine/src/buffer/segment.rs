@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io::{Read, Write};
 use std::sync::Arc;
 
-use alluvion_core::{Error, LoadTime, Result};
+use alluvion_core::{Error, LoadTime, Result, Type};
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt32Type;
 use arrow_array::{Array, ArrayRef, LargeListArray, RecordBatch, RecordBatchOptions};
@@ -14,6 +14,9 @@ use arrow_ipc::writer::StreamWriter;
 use arrow_schema::{Field, Schema};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+
+use super::spill::damaged;
+use crate::value;
 
 /// A place in a segment's list of arrays.
 pub type Slot = usize;
@@ -94,6 +97,15 @@ impl Segment {
         self.arrays[slot].as_primitive::<arrow_array::types::UInt8Type>().values()
     }
 
+    /// Calls `each` with the row and the canonical text of every value in a column.
+    pub fn for_each_text(&self, column: &SegmentColumn, mut each: impl FnMut(usize, &str)) -> Result<()> {
+        let rows = column.rows.map(|slot| self.numbers(slot));
+        for (at, text) in value::convert(self.array(column.values), Type::Text)?.as_string::<i32>().iter().enumerate() {
+            text.into_iter().for_each(|text| each(rows.map_or(at, |rows| rows[at] as usize), text));
+        }
+        Ok(())
+    }
+
     pub fn size_in_bytes(&self) -> usize {
         self.arrays.iter().map(|array| array.get_array_memory_size() + size_of::<SegmentColumn>()).sum()
     }
@@ -110,16 +122,12 @@ impl Segment {
         let layout = serde_json::to_string(&self.layout).map_err(|error| Error::bug(error.to_string()))?;
         let schema = Arc::new(Schema::new(fields).with_metadata(HashMap::from([(LAYOUT.to_owned(), layout)])));
         let mut writer = StreamWriter::try_new(file, &schema)?;
-        writer.write(&RecordBatch::try_new_with_options(
-            schema,
-            lists,
-            &RecordBatchOptions::new().with_row_count(Some(1)),
-        )?)?;
+        let one_row = RecordBatchOptions::new().with_row_count(Some(1));
+        writer.write(&RecordBatch::try_new_with_options(schema, lists, &one_row)?)?;
         Ok(writer.finish()?)
     }
 
     pub fn read(file: impl Read) -> Result<Self> {
-        let damaged = || Error::system("a temporary file is damaged");
         let batches = StreamReader::try_new(file, None)?.collect::<Result<Vec<_>, _>>()?;
         let batch = batches.first().ok_or_else(damaged)?;
         let layout = batch.schema_ref().metadata().get(LAYOUT).ok_or_else(damaged)?;

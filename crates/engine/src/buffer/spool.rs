@@ -3,9 +3,10 @@
 use std::fs::File;
 use std::io::{BufReader, BufWriter, Seek, Write};
 
-use alluvion_core::{Error, Result};
+use alluvion_core::Result;
 
 use super::segment::Segment;
+use super::spill::{private_file, spill_error};
 
 const BUFFER_BYTES: usize = 256 << 10;
 
@@ -15,18 +16,6 @@ pub struct Spool {
     in_memory: Vec<Segment>,
     file: Option<BufWriter<File>>,
     in_file: usize,
-}
-
-/// A file that only this user can read and that has no name, so that it is gone even after a kill.
-pub fn private_file() -> Result<File> {
-    tempfile::tempfile().map_err(|error| spill_error(error.into()))
-}
-
-pub fn spill_error(error: Error) -> Error {
-    let folder = std::env::temp_dir();
-    error
-        .within(format!("cannot use temporary space in {}", folder.display()))
-        .hint("point TMPDIR at a folder with room")
 }
 
 impl Spool {
@@ -52,7 +41,7 @@ impl Spool {
     pub fn replay(&mut self, mut each: impl FnMut(&Segment) -> Result<()>) -> Result<()> {
         self.in_memory.iter().try_for_each(&mut each)?;
         let Some(writer) = &mut self.file else { return Ok(()) };
-        writer.flush().and_then(|()| writer.rewind()).map_err(|error| spill_error(error.into()))?;
+        writer.flush().and_then(|()| writer.rewind()).map_err(spill_error)?;
         let mut reader = BufReader::with_capacity(BUFFER_BYTES, writer.get_ref());
         (0..self.in_file).try_for_each(|_| each(&Segment::read(&mut reader).map_err(spill_error)?))
     }

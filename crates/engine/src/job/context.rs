@@ -27,12 +27,12 @@ pub struct JobContext<'a> {
 impl JobContext<'_> {
     pub fn lock(&mut self, tables: &[TableName]) -> Result<()> {
         self.options.stop.check()?;
-        if self.options.dry_run { Ok(()) } else { self.options.retry().run(|| self.destination.state().lock(tables)) }
+        if self.options.dry_run { Ok(()) } else { self.options.retrying(|| self.destination.state().lock(tables)) }
     }
 }
 
 pub fn save_job(job: &Job, destination: &mut dyn Destination, options: &RunOptions) -> Result<()> {
-    if options.dry_run { Ok(()) } else { options.retry().run(|| destination.history().save_job(job)) }
+    if options.dry_run { Ok(()) } else { options.retrying(|| destination.history().save_job(job)) }
 }
 
 /// The table names in use, by schema.

@@ -1,4 +1,4 @@
-//! What a job tells those who attend to it, as it happens. A job that follows a log has no end to report at.
+//! What a job tells its watchers as it happens, since a job that follows a log may never reach its final report.
 
 use std::fmt;
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! What a job is given, and what it tells of itself. Every later stage works within a job.
+//! A job's options, progress and report. Every later stage works within a job.
 
 pub mod context;
 pub mod memory;

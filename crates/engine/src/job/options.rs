@@ -68,7 +68,7 @@ impl RunOptions {
         Budget::new(self.memory).destination
     }
 
-    /// Repeats work that comes before a run while it fails with a transient error.
+    /// Repeats work while it fails with a transient error.
     pub fn retrying<T>(&self, work: impl FnMut() -> Result<T>) -> Result<T> {
         self.retry().run(work)
     }

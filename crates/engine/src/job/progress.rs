@@ -26,8 +26,15 @@ pub struct Progress<'a> {
     pub events: &'a [Event],
 }
 
+impl<'a> Progress<'a> {
+    /// Counted in rows, with no known total.
+    pub(crate) fn new(table: &'a TableName, phase: Phase, rows: u64) -> Self {
+        Self { table, phase, rows, done: rows, total: None, events: &[] }
+    }
+}
+
 /// Shows a message at once. It is not kept.
 pub fn announce(progress: &mut dyn FnMut(Progress<'_>), table: &TableName, message: String) {
     let events = &[Event::new(EventKind::Warning, table.clone(), None, message)];
-    progress(Progress { table, phase: Phase::Waiting, rows: 0, done: 0, total: None, events });
+    progress(Progress { events, ..Progress::new(table, Phase::Waiting, 0) });
 }

@@ -11,9 +11,12 @@ pub struct Report {
     pub ddl: Vec<String>,
     /// One for each table that failed.
     pub errors: Vec<Error>,
-    /// What [`crate::tasks::verify`] has found, by root table.
+    /// What [`crate::verify()`] has found, by root table.
     pub comparisons: Vec<(TableName, Comparison)>,
 }
+
+/// An error, with the place of the table that alone has caused it.
+pub type Fault = (Option<usize>, Error);
 
 /// What is stored with a load, beside its rows and its state.
 #[derive(Clone, Default)]
@@ -21,7 +24,7 @@ pub struct Record {
     pub outcomes: Vec<TableOutcome>,
     pub events: Vec<Event>,
     pub ddl: Vec<String>,
-    pub comparison: Option<alluvion_core::Comparison>,
+    pub comparison: Option<Comparison>,
 }
 
 /// What a job has done to one root table.
@@ -50,7 +53,7 @@ struct TableResult {
 
 impl Results {
     /// Adds tables that succeed or fail together. A failure may name the one that caused it.
-    pub fn add(&mut self, tables: Vec<TableRecord>, failure: Option<(Option<usize>, Error)>, options: &RunOptions) {
+    pub fn add(&mut self, tables: Vec<TableRecord>, failure: Option<Fault>, options: &RunOptions) {
         // A signal makes the destination fail in its own words.
         let failure = failure.map(|(culprit, error)| (culprit, options.stop.check().err().unwrap_or(error)));
         let culprit_of =
@@ -68,14 +71,14 @@ impl Results {
                 continue;
             };
             entry.is_culprit = culprit.as_ref() == Some(name);
-            entry.error = Some(match (culprit, outcomes.first().map(|outcome| outcome.counts.read)) {
-                (Some(other), _) if other != name => {
-                    error.clone().within(format!("table {other}, which commits with it"))
+            let (error, read) = (error.clone(), outcomes.first().map_or(0, |outcome| outcome.counts.read));
+            entry.error = Some(match culprit {
+                Some(other) if other != name => error.within(format!("table {other}, which commits with it")),
+                _ if read > 0 => {
+                    let message = format!("{} (the {read} records of earlier steps are committed)", error.message);
+                    error.with_message(message)
                 }
-                (_, Some(read @ 1..)) => error
-                    .clone()
-                    .with_message(format!("{} (the {read} records of earlier steps are committed)", error.message)),
-                _ => error.clone(),
+                _ => error,
             });
         }
         self.errors.extend(failure.filter(|(culprit, _)| culprit.is_none()).map(|(_, error)| error));

@@ -2,21 +2,20 @@
 
 use std::hash::BuildHasher;
 
-use alluvion_core::{Error, Result, Stop, Type};
-use arrow_array::cast::AsArray;
+use alluvion_core::{Error, Result, Stop};
 use foldhash::quality::FixedState;
 
 use super::loader::Loader;
+use crate::RunOptions;
 use crate::buffer::pending::Pending;
 use crate::buffer::reduce::{KeyIndex, Outdated};
-use crate::buffer::segment::{Segment, SegmentColumn};
+use crate::buffer::segment::Segment;
 use crate::buffer::shape::Shape;
 use crate::job::memory::Budget;
 use crate::shred::{Op, Version};
-use crate::{RunOptions, value};
 
 impl Loader<'_> {
-    /// The user's key is taken at its word. The source's own must not repeat.
+    /// A repeat of a configured key is a warning, and one of the source's own key is an error.
     pub fn check_duplicates(&mut self, pending: &mut Pending, outdated: &Outdated, options: &RunOptions) -> Result<()> {
         let table = self.table;
         if !table.cursor.is_empty() || outdated.is_empty() {
@@ -50,9 +49,7 @@ fn displaced(pending: &mut Pending, outdated: &Outdated, budget: Budget, stop: &
         let version = |(row, (id, digest)): (u32, (&[u8; 16], u64))| Version {
             id: (u128::from_be_bytes(*id) ^ (u128::from(digest) << 64)).to_be_bytes(),
             row: Some(row),
-            is_delete: false,
-            inherits: false,
-            cursor: Vec::new(),
+            ..Version::default()
         };
         let versions: Vec<Version> = (0..).zip(ids.iter().zip(digests(segment, shape)?)).map(version).collect();
         index.add(&versions, segment.layout.first_row)
@@ -73,15 +70,6 @@ fn displaced(pending: &mut Pending, outdated: &Outdated, budget: Budget, stop: &
     Ok(first.map(|key| (count, key)))
 }
 
-/// Calls `each` with the row and the text of every value in a column.
-fn texts(segment: &Segment, column: &SegmentColumn, mut each: impl FnMut(usize, &str)) -> Result<()> {
-    let rows = column.rows.map(|slot| segment.numbers(slot));
-    for (at, text) in value::convert(segment.array(column.values), Type::Text)?.as_string::<i32>().iter().enumerate() {
-        text.into_iter().for_each(|text| each(rows.map_or(at, |rows| rows[at] as usize), text));
-    }
-    Ok(())
-}
-
 /// Of each root row with all its children.
 fn digests(segment: &Segment, shape: &Shape) -> Result<Vec<u64>> {
     let mut digests = vec![0_u64; segment.bytes(segment.layout.ops).len()];
@@ -98,7 +86,7 @@ fn digests(segment: &Segment, shape: &Shape) -> Result<Vec<u64>> {
                 .collect(),
         };
         for column in &table.columns {
-            texts(segment, column, |row, text| {
+            segment.for_each_text(column, |row, text| {
                 digests[own[row].0] ^= hasher.hash_one((own[row].1, column.field, text))
             })?;
         }
@@ -111,7 +99,7 @@ fn key_of(segment: &Segment, shape: &Shape, row: usize) -> Result<String> {
     let mut parts = Vec::new();
     for column in segment.layout.tables.iter().take(1).flat_map(|root| &root.columns) {
         if let Some(part) = shape.tables[0].fields[column.field].key_part {
-            texts(segment, column, |own, text| parts.extend((own == row).then(|| (part, text.to_owned()))))?;
+            segment.for_each_text(column, |own, text| parts.extend((own == row).then(|| (part, text.to_owned()))))?;
         }
     }
     parts.sort();

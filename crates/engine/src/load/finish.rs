@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use alluvion_core::{Catalog, Column, Error, JobStamp, Mode, Part, Result, Role, Type};
+use alluvion_core::{Capabilities, Catalog, Column, Error, JobStamp, Mode, Part, Result, Role, Type};
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{
@@ -31,8 +31,8 @@ const MOST_CELLS: usize = 1 << 19;
 
 pub type Emit<'a> = dyn FnMut(Part, usize, RecordBatch) -> Result<()> + 'a;
 
-/// What has been settled about a load's rows.
-pub struct FinishInput<'a> {
+/// What is needed to finish one load's rows.
+pub struct Finisher<'a> {
     pub catalog: &'a Catalog,
     pub placements: &'a [Option<Placement>],
     pub outdated: &'a Outdated,
@@ -41,16 +41,10 @@ pub struct FinishInput<'a> {
     /// The rows are a log's changes that are appended, whose order only their times can tell.
     pub lists_changes: bool,
     pub job: &'a JobStamp,
-    /// The destination takes as text what does not fit a type's Arrow form.
-    pub takes_text: bool,
-    /// It takes all values as text.
-    pub takes_only_text: bool,
-}
-
-pub struct Finisher<'a> {
-    load: FinishInput<'a>,
-    job_ids: StringArray,
-    fresh_ids: FreshIds,
+    pub capabilities: &'a Capabilities,
+    /// From [`job_ids`].
+    pub job_ids: StringArray,
+    pub fresh_ids: FreshIds,
 }
 
 /// One table's rows in a segment, with what they inherit from their ancestors.
@@ -67,23 +61,16 @@ struct Rows<'s> {
 }
 
 impl<'a> Finisher<'a> {
-    pub fn new(load: FinishInput<'a>) -> Self {
-        let job_ids = StringArray::from_iter_values(std::iter::repeat_n(&load.job.id, MOST_ROWS));
-        Self { load, job_ids, fresh_ids: FreshIds::new() }
-    }
-
     /// Flagged rows for keys that the source no longer has, which `stored` holds.
     pub fn tombstones(&self, stored: &RecordBatch) -> Result<RecordBatch> {
-        let (count, now, job) = (stored.num_rows(), Timestamp::now(), self.load.job);
+        let (count, now, job) = (stored.num_rows(), Timestamp::now().as_microsecond(), self.job);
         let column = |column: &'a Column| {
             let (name, ty) = (column.name.as_str(), column.ty());
-            let always =
-                |time: Timestamp| times(TimestampMicrosecondArray::from_value(time.as_microsecond(), count), ty);
             let values: ArrayRef = match (&column.role, stored.column_by_name(name)) {
                 (Role::Field(_), Some(values)) => value::convert(values, ty)?,
                 (Role::Deleted, _) => Arc::new(BooleanArray::from(vec![true; count])),
-                (Role::ExtractedAt, _) => always(job.started_at)?,
-                (Role::LoadedAt | Role::ReadAt | Role::BatchedAt | Role::DeletedAt, _) => always(now)?,
+                (Role::ExtractedAt, _) => same_time(job.started_at.as_microsecond(), count, ty)?,
+                (Role::LoadedAt | Role::ReadAt | Role::BatchedAt | Role::DeletedAt, _) => same_time(now, count, ty)?,
                 (Role::JobId, _) => Arc::new(StringArray::from_iter_values(std::iter::repeat_n(&job.id, count))),
                 (Role::Id, _) => {
                     let (fresh, mut ids) = (FreshIds::new(), Texts::default());
@@ -92,20 +79,20 @@ impl<'a> Finisher<'a> {
                 }
                 _ => new_null_array(&ty.arrow(), count),
             };
-            Ok((name, if self.load.takes_only_text { value::spell(&values, ty)? } else { values }))
+            self.named(column, values)
         };
-        record_batch(self.load.catalog.root().columns.iter().filter(|own| own.role != Role::Unclaimed).map(column))
+        record_batch(self.catalog.root().columns.iter().filter(|own| own.role != Role::Unclaimed).map(column))
     }
 
     pub fn finish(&self, segment: &Segment, pass: &Pass, emit: &mut Emit<'_>) -> Result<()> {
-        let mut family: Vec<Option<Rows<'_>>> = self.load.catalog.tables.iter().map(|_| None).collect();
+        let mut family: Vec<Option<Rows<'_>>> = self.catalog.tables.iter().map(|_| None).collect();
         for table in &segment.layout.tables {
-            if let Some(placement) = self.load.placements[table.table].as_ref().filter(|it| pass.needs(it.table)) {
+            if let Some(placement) = self.placements[table.table].as_ref().filter(|it| pass.needs(it.table)) {
                 family[placement.table] = Some(self.rows(segment, table, placement, &family)?);
             }
         }
         for rows in family.iter().flatten() {
-            let table = &self.load.catalog.tables[rows.table];
+            let table = &self.catalog.tables[rows.table];
             let written = |(_, column): &(usize, &Column)| column.role != Role::Unclaimed;
             let identifies = |(_, column): &(usize, &Column)| {
                 matches!(column.role, Role::Id | Role::AncestorId(0)) || table.key_names.contains(&column.name)
@@ -121,7 +108,7 @@ impl<'a> Finisher<'a> {
                     _ => table.columns.iter().enumerate().filter(written).collect(),
                 };
                 // A row from before a truncate is written and then deleted, so that a soft delete keeps its values.
-                let truncated = self.load.truncated_at.filter(|_| part == Part::DeletedKeys).unwrap_or(0);
+                let truncated = self.truncated_at.filter(|_| part == Part::DeletedKeys).unwrap_or(0);
                 let is_truncated = |row: u32| segment.layout.first_row + u64::from(row) < truncated;
                 let in_part = (0..).zip(&rows.ops).filter(|&(row, op)| match op.and_then(|op| self.part_of(op)) {
                     Some(Part::Rows) if part == Part::Keys || is_truncated(row) => true,
@@ -130,12 +117,8 @@ impl<'a> Finisher<'a> {
                 let chosen: Vec<u32> = in_part.map(|(row, _)| row).collect();
                 for chosen in chosen.chunks((MOST_CELLS / columns.len().max(1)).clamp(1, MOST_ROWS)) {
                     let batch = Batch { finisher: self, segment, family: &family, rows, chosen, now: Timestamp::now() };
-                    let in_form = |values: ArrayRef, ty: Type| {
-                        if self.load.takes_only_text { value::spell(&values, ty) } else { Ok(values) }
-                    };
-                    let arrays = columns.iter().map(|&(place, column)| {
-                        Ok((column.name.as_str(), in_form(batch.column(place, column)?, column.ty())?))
-                    });
+                    let arrays =
+                        columns.iter().map(|&(place, column)| self.named(column, batch.column(place, column)?));
                     emit(part, rows.table, record_batch(arrays)?)?;
                 }
             }
@@ -143,12 +126,17 @@ impl<'a> Finisher<'a> {
         self.finish_rejected(segment, emit)
     }
 
+    /// A finished column of a batch, as text if the destination takes nothing else.
+    fn named<'c>(&self, column: &'c Column, values: ArrayRef) -> Result<(&'c str, ArrayRef)> {
+        Ok((&column.name, if self.capabilities.takes_only_text { value::spell(&values, column.ty())? } else { values }))
+    }
+
     fn part_of(&self, op: u8) -> Option<Part> {
         Some(match op {
             _ if op == Op::Pass as u8 => return None,
             _ if op == Op::Protect as u8 => Part::KeptKeys,
-            _ if op == Op::Upsert as u8 || self.load.mode.keeps_versions() => Part::Rows,
-            _ if self.load.mode.replaces_all() && self.load.catalog.root().key.is_empty() => Part::Rows,
+            _ if op == Op::Upsert as u8 || self.mode.keeps_versions() => Part::Rows,
+            _ if self.mode.replaces_all() && self.catalog.root().key.is_empty() => Part::Rows,
             _ if op == Op::Flag as u8 => Part::SoftDeletes,
             _ => Part::DeletedKeys,
         })
@@ -160,7 +148,8 @@ impl<'a> Finisher<'a> {
         if converted.null_count() == values.null_count() {
             return Ok(converted);
         }
-        if self.load.takes_text {
+        // A destination with types of its own takes as text what does not fit the Arrow form.
+        if self.capabilities.native_types.is_some() {
             return value::convert(values, Type::Text);
         }
         Err(Error::data(format!("a value of column {} is out of the range of {}", column.name, column.ty()))
@@ -174,7 +163,7 @@ impl<'a> Finisher<'a> {
         placement: &Placement,
         family: &[Option<Rows<'s>>],
     ) -> Result<Rows<'s>> {
-        let stored = &self.load.catalog.tables[placement.table];
+        let stored = &self.catalog.tables[placement.table];
         let (parent_rows, indexes) = (segment.numbers(table.parent_rows), segment.numbers(table.indexes));
         let mut ids = Texts::default();
         let ops = match stored.parent.and_then(|parent| family[parent].as_ref()) {
@@ -183,7 +172,7 @@ impl<'a> Finisher<'a> {
                     self.write_root_ids(segment, table.rows, &mut ids);
                 }
                 let numbered = (segment.layout.first_row..).zip(segment.bytes(segment.layout.ops));
-                numbered.map(|(row, &op)| (!self.load.outdated.contains(row)).then_some(op)).collect()
+                numbered.map(|(row, &op)| (!self.outdated.contains(row)).then_some(op)).collect()
             }
             Some(parent) => {
                 let keys = arrow_array::cast::as_string_array(segment.array(table.keys));
@@ -218,22 +207,24 @@ impl<'a> Finisher<'a> {
         let layout = &segment.layout;
         if !layout.rejected.is_empty() {
             let named = ["place", "reason", "content"].into_iter().zip(&layout.rejected);
-            emit(
-                Part::Rejected,
-                0,
-                record_batch(named.map(|(name, &slot)| Ok((name, Arc::clone(segment.array(slot))))))?,
-            )?;
+            let columns = named.map(|(name, &slot)| Ok((name, Arc::clone(segment.array(slot)))));
+            emit(Part::Rejected, 0, record_batch(columns)?)?;
         }
-        if !layout.protected.is_empty() && self.load.mode.matches_by_key() {
+        if !layout.protected.is_empty() && self.mode.matches_by_key() {
             // A key that does not fit its column becomes null; no stored row can have it.
             let convert = |(column, &slot): (&'a Column, &Slot)| {
                 Ok((column.name.as_str(), value::convert(segment.array(slot), column.ty())?))
             };
-            let key = self.load.catalog.root().key_columns().into_iter().zip(&layout.protected);
+            let key = self.catalog.root().key_columns().into_iter().zip(&layout.protected);
             emit(Part::KeptKeys, 0, record_batch(key.map(convert))?)?;
         }
         Ok(())
     }
+}
+
+/// The job's id, for as many rows as a batch can have.
+pub fn job_ids(job: &JobStamp) -> StringArray {
+    StringArray::from_iter_values(std::iter::repeat_n(&job.id, MOST_ROWS))
 }
 
 /// Whether a record can be a version of another row. If not, a soft delete is just one more row, with its flag set.
@@ -263,7 +254,6 @@ impl Batch<'_> {
         let (count, ty) = (self.chosen.len(), column.ty());
         let deleted = self.chosen.iter().map(|&row| self.rows.ops[row as usize] != Some(Op::Upsert as u8));
         let times = |values: TimestampMicrosecondArray| times(values, ty);
-        let always = |time: Timestamp| times(TimestampMicrosecondArray::from_value(time.as_microsecond(), count));
         let layout = &self.segment.layout;
         Ok(match column.role {
             Role::Field(_) | Role::Unclaimed => match self.rows.columns[place] {
@@ -274,14 +264,13 @@ impl Batch<'_> {
             Role::DeletedAt => times(
                 deleted.zip(self.times(layout.committed_at)?).map(|(deleted, time)| deleted.then_some(time)).collect(),
             )?,
-            Role::ExtractedAt => always(self.finisher.load.job.started_at)?,
-            Role::LoadedAt | Role::BatchedAt if self.finisher.load.lists_changes => {
+            Role::ExtractedAt => same_time(self.finisher.job.started_at.as_microsecond(), count, ty)?,
+            Role::LoadedAt | Role::BatchedAt if self.finisher.lists_changes => {
                 times(rising(self.now, count).collect::<Vec<_>>().into())?
             }
-            Role::LoadedAt | Role::BatchedAt => times(TimestampMicrosecondArray::from_value(
-                layout.loaded_at.unwrap_or(self.now.as_microsecond()),
-                count,
-            ))?,
+            Role::LoadedAt | Role::BatchedAt => {
+                same_time(layout.loaded_at.unwrap_or(self.now.as_microsecond()), count, ty)?
+            }
             Role::ReadAt => times(self.times(layout.row_read_at)?.into())?,
             Role::JobId => Arc::new(self.finisher.job_ids.slice(0, count)),
             Role::Id => pick(&self.rows.ids, self.chosen)?,
@@ -297,7 +286,7 @@ impl Batch<'_> {
         while rows.table != table {
             chosen.iter_mut().for_each(|row| *row = rows.parent_rows[*row as usize]);
             let parent =
-                self.finisher.load.catalog.tables[rows.table].parent.and_then(|parent| self.family[parent].as_ref());
+                self.finisher.catalog.tables[rows.table].parent.and_then(|parent| self.family[parent].as_ref());
             rows = parent.ok_or_else(|| Error::bug("a child row has no parent"))?;
         }
         Ok((rows, chosen))
@@ -336,6 +325,10 @@ fn rising(now: Timestamp, count: usize) -> Range<i64> {
     NEXT.fetch_max(now.as_microsecond(), Ordering::SeqCst);
     let first = NEXT.fetch_add(count as i64, Ordering::SeqCst);
     first..first + count as i64
+}
+
+fn same_time(micros: i64, count: usize, ty: Type) -> Result<ArrayRef> {
+    times(TimestampMicrosecondArray::from_value(micros, count), ty)
 }
 
 pub fn times(times: TimestampMicrosecondArray, ty: Type) -> Result<ArrayRef> {

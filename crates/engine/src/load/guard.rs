@@ -17,12 +17,10 @@ pub fn check(
     is_correction: bool,
 ) -> Result<()> {
     let Applied { live_before, lost, .. } = *applied;
+    let loss = format!("the load would delete {lost} of the table's {live_before} rows, so nothing was changed");
     if let Some(filter) = new_filter.filter(|_| lost > 0 && !table.allow_mass_delete) {
-        return Err(Error::conflict(format!(
-            "{filter} has changed, and the load would delete {lost} of the table's {live_before} rows, so nothing was changed"
-        ))
-        .hint("if the table is to hold only the rows that are chosen now, run once with --allow-mass-delete; else undo the change")
-        .at_key("allow_mass_delete").with_code(Code::MassDelete));
+        let hint = "if the table is to hold only the rows that are chosen now, run once with --allow-mass-delete; else undo the change";
+        return Err(refusal(format!("{filter} has changed, and {loss}")).hint(hint));
     }
     let loses_most = live_before >= LARGE_TABLE && lost * 2 > live_before;
     let is_believed = match table.source.completeness {
@@ -40,10 +38,9 @@ pub fn check(
     } else if let Some(earlier) = earlier_origin {
         hint = format!("{hint}; the table was last loaded from {earlier}: {OTHER_SOURCE_HINT}");
     }
-    Err(Error::conflict(format!(
-        "the load would delete {lost} of the table's {live_before} rows, so nothing was changed"
-    ))
-    .hint(hint)
-    .at_key("allow_mass_delete")
-    .with_code(Code::MassDelete))
+    Err(refusal(loss).hint(hint))
+}
+
+fn refusal(message: String) -> Error {
+    Error::conflict(message).at_key("allow_mass_delete").with_code(Code::MassDelete)
 }

@@ -38,19 +38,22 @@ impl Loader<'_> {
         let [then, now] = [&sync_state.column_order, &now]
             .map(|names| config_names(self.rules, &names.iter().map(String::as_str).collect::<Vec<_>>()));
         for name in then.iter().filter(|name| table.is_masked(name) || is_excluded(table, name)) {
-            let Some(heirs) = heirs(table, &then, &now, name) else { continue };
-            let (change, remedy) = match (now.contains(name), heirs.first()) {
+            let Some(suspects) = suspects(table, &then, &now, name) else { continue };
+            let (change, remedy) = match (now.contains(name), suspects.first()) {
                 (false, Some(_)) => ("is gone from the source", format!("take `{name}` out of the config")),
                 (false, None) => ("is gone from the source", format!("take `{name}` out of the config, or {REFRESH}")),
-                (true, Some(heir)) => ("has a new neighbour", format!("say so with {}, or {REFRESH}", no_mask(heir))),
+                (true, Some(first)) => ("has a new neighbour", format!("say so with {}, or {REFRESH}", no_mask(first))),
                 (true, None) => ("has moved among the source's columns", REFRESH.to_owned()),
             };
             // That is how a plain rename looks, and a refresh may have been asked for by someone who has not heard of it.
-            let looks_renamed = !now.contains(name) && !heirs.is_empty();
-            let heirs =
-                if heirs.is_empty() { "another column".to_owned() } else { format!("`{}`", heirs.join("` or `")) };
+            let looks_renamed = !now.contains(name) && !suspects.is_empty();
+            let suspects = if suspects.is_empty() {
+                "another column".to_owned()
+            } else {
+                format!("`{}`", suspects.join("` or `"))
+            };
             let state = if table.is_masked(name) { "masked" } else { "excluded" };
-            let message = format!("the {state} column `{name}` {change}, so {heirs} may have its values");
+            let message = format!("the {state} column `{name}` {change}, so {suspects} may have its values");
             if looks_renamed || !options.refreshes(table) {
                 let hint = format!("exclude or mask the column that has them; if none has, {remedy}");
                 return Err(Error::config(message).hint(hint).at_key(key_that_hides(table, name)));
@@ -63,7 +66,7 @@ impl Loader<'_> {
 
 /// The new columns that may be the one which had this name. The list is empty if that could only be an old one, and there is
 /// none if no rename is to be feared. A rename leaves a column in its place among the others.
-fn heirs<'n>(table: &Table, then: &[String], now: &'n [String], name: &String) -> Option<Vec<&'n str>> {
+fn suspects<'n>(table: &Table, then: &[String], now: &'n [String], name: &String) -> Option<Vec<&'n str>> {
     let is_new = |column: &&String| !then.contains(column);
     let unguarded = |columns: &mut dyn Iterator<Item = &'n String>| -> Vec<&'n str> {
         columns.filter(|column| is_new(column) && is_unguarded(table, column)).map(String::as_str).collect()
@@ -75,8 +78,8 @@ fn heirs<'n>(table: &Table, then: &[String], now: &'n [String], name: &String) -
     }
     let Some(place) = now.iter().position(|column| column == name) else {
         // It may also have taken the name of a column that was dropped.
-        let heirs = unguarded(&mut now.iter());
-        return (!heirs.is_empty() || !table.source.has_column_ids).then_some(heirs);
+        let suspects = unguarded(&mut now.iter());
+        return (!suspects.is_empty() || !table.source.has_column_ids).then_some(suspects);
     };
     // A log tells of each move, and a query's order is its writer's.
     if table.source.has_column_ids || table.extract == Extract::Log || table.source.query.is_some() {
@@ -86,8 +89,8 @@ fn heirs<'n>(table: &Table, then: &[String], now: &'n [String], name: &String) -
     let has_moved = before_now != before && after_now != after;
     let ahead = if has_moved || before_now == before { in_its_place } else { now[..place].last() };
     // A column that is added goes to the end unasked, so after the last one it says nothing.
-    let heirs = unguarded(&mut ahead.into_iter().chain(now.get(place + 1).filter(|_| after.is_some())));
-    (has_moved || !heirs.is_empty()).then_some(heirs)
+    let suspects = unguarded(&mut ahead.into_iter().chain(now.get(place + 1).filter(|_| after.is_some())));
+    (has_moved || !suspects.is_empty()).then_some(suspects)
 }
 
 /// The columns before and after this one, of those that the other list has too.

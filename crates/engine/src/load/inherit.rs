@@ -5,21 +5,17 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom, Write};
 use std::sync::Arc;
 
-use alluvion_core::{Column, Error, Part, Result, Type};
-use arrow_array::cast::AsArray;
+use alluvion_core::{Column, Error, Part, Result};
 use arrow_array::{ArrayRef, Int32Array, StringArray};
 use serde::{Deserialize, Serialize};
 
 use super::finish::{Emit, Finisher, record_batch};
 use crate::buffer::reduce::Reduced;
 use crate::buffer::segment::{Segment, SegmentColumn};
-use crate::buffer::spool::{private_file, spill_error};
+use crate::buffer::spill::{Span, SpillFile, damaged};
 use crate::shred::Op;
-use crate::value;
 
 /// Fields are named by their places in the root of the load's shape.
 pub struct Inheritance<'a> {
@@ -27,15 +23,15 @@ pub struct Inheritance<'a> {
     key: Vec<(usize, &'a Column)>,
     /// The fields that lack a value somewhere in the load.
     fields: &'a [usize],
-    forebears: HashSet<u64>,
-    /// Where the estate of each forebear lies in the file, until its heir has come.
-    places: HashMap<u64, (u64, usize)>,
-    file: Option<File>,
+    predecessors: HashSet<u64>,
+    /// Where each predecessor's values lie in the file, until the next version of its row has come.
+    places: HashMap<u64, Span>,
+    file: SpillFile,
 }
 
 /// What a version of a row leaves to the next.
 #[derive(Clone, Serialize, Deserialize)]
-struct Estate {
+struct Carried {
     /// The key that the row had before the load.
     origin: Vec<Option<String>>,
     /// One for each of the fields.
@@ -53,8 +49,8 @@ type Lookup = (Vec<Option<String>>, Vec<Option<String>>, i32);
 
 impl<'a> Inheritance<'a> {
     pub fn new(reduced: &'a Reduced, key: Vec<(usize, &'a Column)>, fields: &'a [usize]) -> Self {
-        let forebears = reduced.forebears.values().copied().collect();
-        Self { reduced, key, fields, forebears, places: HashMap::new(), file: None }
+        let predecessors = reduced.predecessors.values().copied().collect();
+        Self { reduced, key, fields, predecessors, places: HashMap::new(), file: SpillFile::default() }
     }
 
     /// Must see every segment of the load, in order.
@@ -65,8 +61,8 @@ impl<'a> Inheritance<'a> {
         emit: &mut Emit<'_>,
     ) -> Result<Cow<'s, Segment>> {
         let (layout, ops) = (&segment.layout, segment.bytes(segment.layout.ops));
-        let has_forebears = || (layout.first_row..).take(ops.len()).any(|row| self.forebears.contains(&row));
-        if self.fields.is_empty() || (layout.unsent.is_empty() && !has_forebears()) {
+        let has_predecessors = || (layout.first_row..).take(ops.len()).any(|row| self.predecessors.contains(&row));
+        if self.fields.is_empty() || (layout.unsent.is_empty() && !has_predecessors()) {
             return Ok(Cow::Borrowed(segment));
         }
         let keys = self.key.iter().map(|(field, _)| texts_of(segment, *field)).collect::<Result<Vec<_>>>()?;
@@ -78,15 +74,15 @@ impl<'a> Inheritance<'a> {
             let is_lacking: Vec<bool> =
                 self.fields.iter().map(|field| is_old_key || unsent.contains(&(row, *field))).collect();
             let passed_on = from_old_key.take();
-            if !is_lacking.contains(&true) && !self.forebears.contains(&number) {
+            if !is_lacking.contains(&true) && !self.predecessors.contains(&number) {
                 continue;
             }
             let key: Vec<Option<String>> = keys.iter().map(|part| part[at].clone()).collect();
-            let inherited = passed_on.map_or_else(|| self.take(number), |estate| Ok(Some(estate)))?;
-            let mut estate = inherited
-                .unwrap_or_else(|| Estate { origin: key.clone(), values: vec![Value::InTable; self.fields.len()] });
+            let inherited = passed_on.map_or_else(|| self.take(number), |carried| Ok(Some(carried)))?;
+            let mut carried = inherited
+                .unwrap_or_else(|| Carried { origin: key.clone(), values: vec![Value::InTable; self.fields.len()] });
             let is_written = op == Op::Upsert as u8 && !self.reduced.outdated.contains(number);
-            for (place, value) in estate.values.iter_mut().enumerate() {
+            for (place, value) in carried.values.iter_mut().enumerate() {
                 match value {
                     _ if !is_lacking[place] => *value = Value::Known(columns[place][at].clone()),
                     _ if !is_written => {}
@@ -94,13 +90,13 @@ impl<'a> Inheritance<'a> {
                         columns[place][at].clone_from(text);
                         patched.insert(self.fields[place], place);
                     }
-                    Value::InTable => lookups.push((key.clone(), estate.origin.clone(), place as i32)),
+                    Value::InTable => lookups.push((key.clone(), carried.origin.clone(), place as i32)),
                 }
             }
-            if self.forebears.contains(&number) {
-                self.keep(number, &estate)?;
+            if self.predecessors.contains(&number) {
+                self.keep(number, &carried)?;
             }
-            from_old_key = is_old_key.then_some(estate);
+            from_old_key = is_old_key.then_some(carried);
         }
         self.emit_lookups(&lookups, finisher, emit)?;
 
@@ -127,33 +123,24 @@ impl<'a> Inheritance<'a> {
             }
         }
         columns.push(("field".to_owned(), Arc::new(lookups.iter().map(|(.., place)| *place).collect::<Int32Array>())));
-        emit(
-            Part::UnchangedValues,
-            0,
-            record_batch(columns.iter().map(|(name, values)| Ok((name.as_str(), Arc::clone(values)))))?,
-        )
+        let named = columns.iter().map(|(name, values)| Ok((name.as_str(), Arc::clone(values))));
+        emit(Part::UnchangedValues, 0, record_batch(named)?)
     }
 
-    /// Estates wait in a file, since one transaction can insert more large values than fit in memory, and then update.
-    fn keep(&mut self, row: u64, estate: &Estate) -> Result<()> {
-        let file = match &mut self.file {
-            Some(file) => file,
-            None => self.file.insert(private_file()?),
-        };
-        let bytes = serde_json::to_vec(estate).map_err(|error| Error::bug(error.to_string()))?;
-        let written = file.seek(SeekFrom::End(0)).and_then(|start| file.write_all(&bytes).map(|()| start));
-        self.places.insert(row, (written.map_err(|error| spill_error(error.into()))?, bytes.len()));
+    /// The values wait in a file, since one transaction can insert more large values than fit in memory, and then update.
+    fn keep(&mut self, row: u64, carried: &Carried) -> Result<()> {
+        let bytes = serde_json::to_vec(carried).map_err(|error| Error::bug(error.to_string()))?;
+        self.places.insert(row, self.file.append(&bytes)?);
         Ok(())
     }
 
-    fn take(&mut self, heir: u64) -> Result<Option<Estate>> {
-        let place = self.reduced.forebears.get(&heir).and_then(|forebear| self.places.remove(forebear));
-        let (Some((start, length)), Some(file)) = (place, &mut self.file) else { return Ok(None) };
-        let mut bytes = vec![0; length];
-        file.seek(SeekFrom::Start(start))
-            .and_then(|_| file.read_exact(&mut bytes))
-            .map_err(|error| spill_error(error.into()))?;
-        serde_json::from_slice(&bytes).map(Some).map_err(|_| Error::system("a temporary file is damaged"))
+    /// What the previous version of this row has left, if that is in the load.
+    fn take(&mut self, row: u64) -> Result<Option<Carried>> {
+        let place = self.reduced.predecessors.get(&row).and_then(|previous| self.places.remove(previous));
+        let Some(span) = place else { return Ok(None) };
+        let mut bytes = Vec::new();
+        self.file.read(span, &mut bytes)?;
+        serde_json::from_slice(&bytes).map(Some).map_err(|_| damaged())
     }
 }
 
@@ -162,11 +149,7 @@ fn texts_of(segment: &Segment, field: usize) -> Result<Vec<Option<String>>> {
     let root = &segment.layout.tables[0];
     let mut texts = vec![None; root.rows];
     if let Some(column) = root.columns.iter().find(|column| column.field == field) {
-        let (values, rows) =
-            (value::convert(segment.array(column.values), Type::Text)?, column.rows.map(|slot| segment.numbers(slot)));
-        for (at, text) in values.as_string::<i32>().iter().enumerate() {
-            texts[rows.map_or(at, |rows| rows[at] as usize)] = text.map(str::to_owned);
-        }
+        segment.for_each_text(column, |row, text| texts[row] = Some(text.to_owned()))?;
     }
     Ok(texts)
 }

@@ -2,8 +2,7 @@
 
 use alluvion_core::{
     Applied, Catalog, Correction, Counts, Deletes, Error, Event, EventKind, Extract, LoadPlan, Mode, Part, Position,
-    Result, Role, RowAccess, STATE_SCHEMA, Status, SyncState, SystemColumns, Table, TableName, TableOutcome,
-    TableState,
+    Result, RowAccess, STATE_SCHEMA, Status, SyncState, SystemColumns, Table, TableName, TableOutcome, TableState,
 };
 use jiff::Timestamp;
 
@@ -13,7 +12,7 @@ use crate::buffer::pending::Pending;
 use crate::buffer::reduce::Reduced;
 use crate::job::context::JobContext;
 use crate::job::report::Record;
-use crate::schema::evolution::{Evolution, Placement};
+use crate::schema::evolution::{Evolution, Placement, values_adjusted};
 use crate::schema::owner;
 use crate::schema::preflight::{self, Cleanup, Preconditions};
 use crate::shred::Rules;
@@ -54,7 +53,7 @@ pub struct Prepared {
     pub reduced: Reduced,
     pub placements: Vec<Option<Placement>>,
     pub mode: Mode,
-    /// See [`finish::FinishInput::lists_changes`].
+    /// See [`finish::Finisher::lists_changes`].
     pub lists_changes: bool,
     /// The fields of the plan's `unsent_columns`.
     pub unsent_fields: Vec<usize>,
@@ -76,17 +75,12 @@ impl Prepared {
 
 impl<'a> Loader<'a> {
     pub fn new(sync: Option<&'a str>, name: &'a TableName, rules: &'a Rules<'a>) -> Self {
-        let preconditions = Preconditions::new(TableState {
-            version: 0,
-            catalog: preflight::new_catalog(rules.table, name),
-            syncs: Vec::new(),
-        });
         Self {
             name,
             rules,
             table: rules.table,
             sync,
-            preconditions,
+            preconditions: Preconditions::new(preflight::new_state(rules.table, name)),
             has_had_first_load: false,
             unmet_fields: rules.configured.iter().collect(),
             done: Record::default(),
@@ -97,26 +91,38 @@ impl<'a> Loader<'a> {
     pub fn preflight(&mut self, context: &mut JobContext<'_>, full_refresh: bool) -> Result<()> {
         let _span = tracing::debug_span!("phase", phase = "preflight").entered();
         let preflight = || preflight::preflight(self.sync, self.rules, self.name, full_refresh, context.destination);
-        let warnings = self.take_warnings_into(context.options.retry().run(preflight)?);
-        warnings.into_iter().for_each(|warning| self.warn(warning.message));
+        let earlier = std::mem::replace(&mut self.preconditions, context.options.retrying(preflight)?);
+        for warning in earlier.events.into_iter().filter(|event| event.kind == EventKind::Warning) {
+            self.warn(warning.message);
+        }
         // Drift is change since an earlier job, not since an earlier step of the first one.
         self.has_had_first_load = self.first_load_is_over();
         Ok(())
     }
 
     fn first_load_is_over(&self) -> bool {
-        let has_values = self.preconditions.state.catalog.root().columns.iter().any(|column| column.has_values);
-        has_values && self.sync_state().is_none_or(|sync_state| sync_state.unfinished.is_none())
+        self.has_values() && self.sync_state().is_none_or(|sync_state| sync_state.unfinished.is_none())
     }
 
-    fn take_warnings_into(&mut self, preconditions: Preconditions) -> Vec<Event> {
-        let mut earlier = std::mem::replace(&mut self.preconditions, preconditions).events;
-        earlier.retain(|event| event.kind == EventKind::Warning);
-        earlier
+    pub fn has_values(&self) -> bool {
+        self.preconditions.state.catalog.root().columns.iter().any(|column| column.has_values)
     }
 
     pub fn sync_state(&self) -> Option<&SyncState> {
-        self.preconditions.state.syncs.iter().find(|sync_state| owner::is_own(sync_state, self.sync, self.table))
+        owner::own_state(&self.preconditions.state, self.sync, self.table)
+    }
+
+    pub fn position(&self) -> Option<&Position> {
+        self.sync_state()?.position.as_ref()
+    }
+
+    /// Whether this sync has loaded the table, and not only the first steps of it.
+    pub fn is_loaded(&self) -> bool {
+        self.sync_state().is_some_and(|sync_state| sync_state.unfinished.is_none())
+    }
+
+    pub fn has_other_syncs(&self) -> bool {
+        self.preconditions.state.syncs.len() > usize::from(self.sync_state().is_some())
     }
 
     /// Lets other syncs in as soon as the config does, although an idle log may bring no load for a long time.
@@ -154,7 +160,7 @@ impl<'a> Loader<'a> {
     }
 
     /// Whether a table of a log can be copied again unasked. Append would store its rows twice.
-    pub fn bears_new_copy(&self) -> bool {
+    pub fn can_copy_again(&self) -> bool {
         !self.table.mode.keeps_versions() || self.table.appends_deletes
     }
 
@@ -164,7 +170,7 @@ impl<'a> Loader<'a> {
     }
 
     pub fn warn_of_new_copy(&mut self, reason: &str) {
-        let need = if self.bears_new_copy() { "is copied again" } else { "needs a new copy" };
+        let need = if self.can_copy_again() { "is copied again" } else { "needs a new copy" };
         self.warn(format!("the table {need}, because {reason}"));
     }
 
@@ -236,15 +242,14 @@ impl<'a> Loader<'a> {
             .filter(|sync_state| !owner::has_same_origin(sync_state, table))
             .map(|sync_state| sync_state.origin.as_str());
         self.check_files(load, &applied)?;
-        // A truncate is the source's own word, not a guess from what an extract lacks.
+        // A truncate is stated by the source, not guessed from what an extract lacks.
         if tally.truncated_at.is_none() && !options.allow_mass_delete {
             let is_correction = load.pending.files.correction.is_some();
             guard::check(&applied, table, earlier_origin, self.preconditions.new_filter, is_correction)?;
         }
-        let drops_flagged = applied.counts.first().is_some_and(|root| root.deleted > applied.live_before);
-        if let Some(refusal) =
-            self.preconditions.new_key.as_ref().filter(|_| drops_flagged || !load.plan.lost_columns.is_empty())
-        {
+        let removed = applied.counts.first().map_or(0, |root| root.deleted);
+        let loses_data = removed > applied.live_before || !load.plan.lost_columns.is_empty();
+        if let Some(refusal) = self.preconditions.new_key.as_ref().filter(|_| loses_data) {
             return Err(refusal.clone());
         }
         if applied.unfilled > 0 {
@@ -267,17 +272,10 @@ impl<'a> Loader<'a> {
                 guard::OTHER_SOURCE_HINT
             ));
         }
-        let was_kept = self.sync_state().is_some_and(|sync_state| !sync_state.mode.replaces_all())
-            && !options.refreshes(self.table);
-        if was_kept
-            && self.preconditions.new_key.is_none()
-            && table.mode.replaces_all()
-            && applied.counts[0].deleted > 0
-        {
-            warn(format!(
-                "`mode` is now replace, which removed the {} rows of earlier appends or merges",
-                applied.counts[0].deleted
-            ));
+        let was_kept = self.sync_state().is_some_and(|sync_state| !sync_state.mode.replaces_all());
+        let is_unasked = !options.refreshes(table) && self.preconditions.new_key.is_none();
+        if was_kept && is_unasked && table.mode.replaces_all() && removed > 0 {
+            warn(format!("`mode` is now replace, which removed the {removed} rows of earlier appends or merges"));
         }
         if applied.taken > 0 {
             warn(format!(
@@ -286,13 +284,7 @@ impl<'a> Loader<'a> {
             ));
         }
         for (at, adjusted) in applied.adjusted {
-            let message = format!("{} of the values in column {} {}", adjusted.count, adjusted.column, adjusted.rule);
-            record.events.push(Event::new(
-                EventKind::ValuesAdjusted,
-                catalog.name_of(at),
-                Some(&adjusted.column),
-                message,
-            ));
+            record.events.push(values_adjusted(catalog, at, &adjusted.column, adjusted.count, adjusted.rule));
         }
 
         // Narrowing writes rows again that have been counted.
@@ -336,27 +328,18 @@ impl<'a> Loader<'a> {
             );
             self.preconditions.events.push(Event::new(EventKind::ValuesAdjusted, self.name.clone(), None, message));
         }
+        let (ignored, has_marker) = (tally.ignored_deletes, table.source.delete_marker.is_some());
         let has_no_flag = table.system_columns == SystemColumns::None;
-        if tally.ignored_deletes > 0 && table.mode.keeps_versions() {
-            self.warn(format!(
-                "left out {} deletes, since `system_columns: none` has no flag for them",
-                tally.ignored_deletes
-            ));
-        } else if tally.ignored_deletes > 0 && table.source.delete_marker.is_some() {
-            self.warn(format!(
-                "rows that were deleted at the source ({}) stay in the table, since deletes are ignored",
-                tally.ignored_deletes
-            ));
-        } else if has_no_flag
-            && table.mode.matches_by_key()
-            && table.deletes == Deletes::Ignore
-            && table.source.delete_marker.is_none()
-        {
-            self.warn(
-                "rows deleted at the source stay in the table; `deletes: hard` (--deletes hard) removes them"
-                    .to_owned(),
-            );
-        }
+        let message = if ignored > 0 && table.mode.keeps_versions() {
+            format!("left out {ignored} deletes, since `system_columns: none` has no flag for them")
+        } else if ignored > 0 && has_marker {
+            format!("rows that were deleted at the source ({ignored}) stay in the table, since deletes are ignored")
+        } else if has_no_flag && table.mode.matches_by_key() && table.deletes == Deletes::Ignore && !has_marker {
+            "rows deleted at the source stay in the table; `deletes: hard` (--deletes hard) removes them".to_owned()
+        } else {
+            return;
+        };
+        self.warn(message);
     }
 
     fn evolve(&self, context: &mut JobContext<'_>, pending: &mut Pending, is_whole: bool) -> Result<Evolved> {
@@ -381,11 +364,9 @@ impl<'a> Loader<'a> {
         if is_whole {
             self.note_source_types(&mut catalog, pending);
         }
-        if table.merges_by_key() && catalog.appended && catalog.root().column(&Role::Id).is_some() {
-            return Err(Error::config(
-                "the table gains child tables, but its rows were appended and their keys may repeat",
-            )
-            .hint("run once with --full-refresh --mode replace"));
+        if preflight::has_unmatchable_ids(table, &catalog) {
+            let message = "the table gains child tables, but its rows were appended and their keys may repeat";
+            return Err(Error::config(message).hint("run once with --full-refresh --mode replace"));
         }
         catalog.appended = table.mode.keeps_versions() || (catalog.appended && table.mode.matches_by_key());
         Ok((catalog, placements, events, cleared.unwrap_or_default()))
@@ -415,11 +396,13 @@ impl<'a> Loader<'a> {
         let keeps_rows = !end.sweep && !cleanup.starts_over && !table.mode.replaces_all();
         let has_new_filter = self.preconditions.new_filter.is_some()
             || self.sync_state().is_some_and(|sync_state| sync_state.has_new_filter);
+        // A read that gives no position leaves the earlier one, unless it has done away with the rows behind that.
+        let keeps_position = self.is_loaded() && !owner::is_exclusive(table) && !context.options.refreshes(table);
         let own_rows = owner::own_rows(state, self.sync, table);
         syncs.push(SyncState {
             was_exclusive: own_rows.as_ref().is_some_and(|own| own.has_forgotten_jobs),
             has_new_filter: has_new_filter && keeps_rows,
-            position: end.position.or_else(|| self.position_to_keep(context.options)),
+            position: end.position.or_else(|| self.position().filter(|_| keeps_position).cloned()),
             column_order: self.column_order(pending),
             unfinished: end.unfinished,
             job_id: context.job.id.clone(),
@@ -475,11 +458,5 @@ impl<'a> Loader<'a> {
             lost_columns,
             is_newcomer,
         }
-    }
-
-    /// A read that gives no position leaves the earlier one, unless it has done away with the rows behind that.
-    fn position_to_keep(&self, options: &RunOptions) -> Option<Position> {
-        let keeps_rows = !owner::is_exclusive(self.table) && !options.refreshes(self.table);
-        self.sync_state().filter(|sync_state| keeps_rows && sync_state.unfinished.is_none())?.position.clone()
     }
 }

@@ -1,8 +1,8 @@
 //! Lets a source search a table's stored rows by their fields.
 
-use crate::job::context::JobContext;
 use alluvion_core::{Lookup, Result, Table, TableState, TextRows};
 
+use crate::job::context::JobContext;
 use crate::schema::owner;
 
 /// None unless the table holds all these fields just as the source has given them, and it is known whose the rows are.
@@ -21,7 +21,7 @@ pub fn stored_rows(
     let columns_of = |fields: &[String]| fields.iter().map(column_of).collect::<Option<Vec<_>>>();
     let Some((fields, wanted)) = columns_of(lookup.fields).zip(columns_of(lookup.wanted)) else { return Ok(None) };
     let lookup = Lookup { fields: &fields, wanted: &wanted, ..*lookup };
-    let rows = context.options.retry().run(|| {
+    let rows = context.options.retrying(|| {
         context.destination.stored().map_or(Ok(None), |stored| stored.find_rows(catalog, &lookup, own.as_ref()))
     })?;
     Ok(rows.filter(|rows| rows.is_empty() || own.is_some() || !table.is_shared))

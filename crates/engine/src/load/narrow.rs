@@ -3,13 +3,13 @@
 //! Only once the load has committed is it plain which earlier values have stayed. If they allow a narrower type, the same load is
 //! written again with that.
 
-use crate::job::context::JobContext;
 use alluvion_core::numeral::{self, DecimalMark};
 use alluvion_core::{Class, Column, Event, EventKind, Form, Part, Profile, Result, StoredValues, Type, is_null_marker};
 use jiff::Timestamp;
 
 use super::loader::{Loader, Prepared};
 use super::publish::commit;
+use crate::job::context::JobContext;
 use crate::schema::evolution::nulled_markers;
 use crate::shred::Field;
 use crate::value;
@@ -32,7 +32,7 @@ pub fn narrow(context: &mut JobContext<'_>, loader: &mut Loader<'_>, mut load: P
         {
             let (table, column) = (placement.table, &stored.tables[placement.table].columns[place]);
             let values = StoredValues { catalog: stored, table, column, of_flagged: is_swept, unlike: None };
-            let Some(profile) = context.options.retry().run(|| narrowest(context, values, field))? else { continue };
+            let Some(profile) = context.options.retrying(|| narrowest(context, values, field))? else { continue };
             let (name, catalog) = (&column.name, &mut plan.state.catalog);
             catalog.tables[table].columns[place] =
                 Column { profile: Some(profile), widened_from: None, ..column.clone() };
@@ -40,7 +40,7 @@ pub fn narrow(context: &mut JobContext<'_>, loader: &mut Loader<'_>, mut load: P
             let message = format!("changed column {name} from {} to {}", column.type_name(), profile.ty);
             load.events.push(Event::new(EventKind::TypeChanged, stored.name_of(table), Some(name), message));
             load.events.extend(
-                nulled_markers(loader.rules, catalog, (table, place), field).filter(|_| column.ty() == Type::Text),
+                nulled_markers(loader.rules, catalog, table, place, field).filter(|_| column.ty() == Type::Text),
             );
         }
     }

@@ -5,11 +5,11 @@ use alluvion_core::{Error, EventKind, Job, Result};
 use super::loader::Loader;
 use crate::Milestone;
 use crate::job::context::{JobContext, save_job};
-use crate::job::report::TableRecord;
+use crate::job::report::{Fault, TableRecord};
 
 impl JobContext<'_> {
     /// Reports tables that succeed or fail together. A failure may name the one that caused it.
-    pub fn report(&mut self, loaders: Vec<Loader<'_>>, failure: Option<(Option<usize>, Error)>) {
+    pub fn report(&mut self, loaders: Vec<Loader<'_>>, failure: Option<Fault>) {
         self.results.add(loaders.into_iter().map(record_of).collect(), failure, self.options);
     }
 

@@ -8,7 +8,7 @@ const LEAST_ROWS: u64 = 10_000;
 const MOST_OWN_PASSES: usize = 8;
 
 pub enum Pass {
-    /// A part of the first table; the others are its ancestors.
+    /// A part of the last table; the others are its ancestors.
     Own(Part, Vec<usize>),
     /// These parts, but the rows and keys only of the tables that are not listed.
     Rest(Vec<Part>, Vec<usize>),
@@ -20,9 +20,7 @@ impl Pass {
         let mut large: Vec<usize> = (0..rows.len()).filter(|&table| rows[table] >= LEAST_ROWS).collect();
         large.sort_by_key(|&table| std::cmp::Reverse(rows[table]));
         large.truncate(MOST_OWN_PASSES);
-        let lineage =
-            |table: usize| std::iter::successors(Some(table), |&table| catalog.tables[table].parent).collect();
-        let own = |&part: &Part| large.iter().map(move |&table| Self::Own(part, lineage(table)));
+        let own = |&part: &Part| large.iter().map(move |&table| Self::Own(part, catalog.lineage(table)));
         let mut passes: Vec<Self> = parts.iter().filter(|part| is_bulky(**part)).flat_map(own).collect();
         let has_small = (0..rows.len()).any(|table| rows[table] > 0 && !large.contains(&table));
         if has_small || !parts.iter().copied().all(is_bulky) {
@@ -33,7 +31,7 @@ impl Pass {
 
     pub fn takes(&self, part: Part, table: usize) -> bool {
         match self {
-            Self::Own(own, lineage) => (part, table) == (*own, lineage[0]),
+            Self::Own(own, lineage) => part == *own && lineage.last() == Some(&table),
             Self::Rest(parts, done) => parts.contains(&part) && !(is_bulky(part) && done.contains(&table)),
         }
     }

@@ -7,11 +7,8 @@ use alluvion_core::{
 use super::loader::{Loader, Prepared};
 use super::write::write;
 use crate::job::context::JobContext;
-use crate::job::report::Record;
+use crate::job::report::{Fault, Record};
 use crate::{Milestone, Phase, Progress, RunOptions};
-
-/// An error, with the place of the loader whose load alone has caused it.
-pub type Fault = (Option<usize>, Error);
 
 /// One try of a commit.
 struct Attempt<'a, 'l, 'p> {
@@ -32,7 +29,7 @@ pub fn commit(context: &mut JobContext<'_>, loader: &mut Loader<'_>, load: Prepa
 }
 
 /// Takes a dry run's load through the destination, and leaves the loader as it is.
-pub fn rehearse(context: &mut JobContext<'_>, loader: &Loader<'_>, load: &mut Prepared) -> Result<Record> {
+pub fn dry_run(context: &mut JobContext<'_>, loader: &Loader<'_>, load: &mut Prepared) -> Result<Record> {
     let records = send(context, vec![(loader, load)], None).map_err(|(_, error)| error)?;
     records.into_iter().next().ok_or_else(|| Error::bug("the destination has reviewed no load"))
 }
@@ -49,7 +46,7 @@ pub fn publish(
     for ((loader, prepared), record) in loads.iter().zip(records) {
         let (loader, Record { outcomes, events, .. }) = (&mut loaders[*loader], &record);
         let (table, rows) = (loader.name, outcomes.first().map_or(0, |outcome| outcome.counts.read));
-        (context.progress)(Progress { table, phase: Phase::Committed, rows, done: rows, total: None, events });
+        (context.progress)(Progress { events, ..Progress::new(table, Phase::Committed, rows) });
         let (state, is_first_load, extracted_at) =
             (&prepared.plan.state, !loader.has_had_first_load, context.extracted_at);
         context.options.watchers.tell(Milestone::Committed { outcomes, events, state, is_first_load, extracted_at });
@@ -67,7 +64,7 @@ fn send<'l>(
     let JobContext { options, destination, progress, rounds, .. } = context;
     let plans: Vec<LoadPlan> = loads.iter().map(|(_, load)| load.plan.clone()).collect();
     let (mut confirmed, mut culprit) = (None, None);
-    let sent = options.retry().run(|| {
+    let sent = options.retrying(|| {
         if confirmed.is_some() && has_landed(*destination, &plans, checkpoint)? {
             return Ok(confirmed.take().unwrap_or_default());
         }
@@ -84,10 +81,8 @@ fn send<'l>(
         let Err(mut error) = result else { return Ok(attempt.records) };
         confirmed = attempt.is_confirmed.then_some(attempt.records).or(confirmed.take());
         culprit = error.table.take().and_then(|table| plans.iter().position(|plan| plan.name() == table));
-        Err(plans
-            .get(culprit.unwrap_or(0))
-            .into_iter()
-            .fold(error, |error, plan| rounds.limit_tries(&plan.name(), error)))
+        let Some(plan) = plans.get(culprit.unwrap_or(0)) else { return Err(error) };
+        Err(rounds.limit_tries(&plan.name(), error))
     });
     sent.map_err(|error| (culprit, error))
 }
@@ -114,7 +109,7 @@ impl Loads for Attempt<'_, '_, '_> {
         let (total, next) =
             (rows.iter().sum(), if compare.is_some() && *dry_run { Phase::Comparing } else { Phase::Committing });
         let mut report = |phase, rows| {
-            (self.progress)(Progress { table: loader.name, phase, rows, done: rows, total: Some(total), events: &[] });
+            (self.progress)(Progress { total: Some(total), ..Progress::new(loader.name, phase, rows) });
             self.options.stop.check()
         };
         write(prepared, parts.to_vec(), &self.capabilities, sink, &self.options.stop, &mut |rows| {

@@ -9,14 +9,14 @@ use alluvion_core::{
 use super::loader::Loader;
 use super::{hidden, lookup};
 use crate::job::context::JobContext;
-use crate::schema::owner;
+use crate::schema::{owner, roots};
 use crate::shred::Rules;
 use crate::{Milestone, Phase, Progress};
 
 /// Old and new names.
 type Pairs = [(String, String)];
 
-/// `heads` are from before the table was locked; their versions fence this off if they are stale.
+/// `states` are from before the table was locked; their versions fence this off if they are stale.
 pub fn follow(
     context: &mut JobContext<'_>,
     loader: &mut Loader<'_>,
@@ -24,14 +24,14 @@ pub fn follow(
     states: &[TableState],
 ) -> Result<()> {
     let (table, options) = (loader.table, context.options);
-    let Some(state) = states.iter().find(|state| state.name() == *loader.name) else { return Ok(()) };
+    let Some(state) = roots::state_of(states, loader.name) else { return Ok(()) };
     let is_own = |sync_state: &SyncState| {
         owner::is_own(sync_state, context.sync, table) && owner::has_same_origin(sync_state, table)
     };
     let Some(own) = state.syncs.iter().position(is_own).filter(|_| source.find(table).is_ok()) else { return Ok(()) };
     let sync_state = &state.syncs[own];
     let Some(position) = sync_state.position.as_ref().or(sync_state.former_position.as_ref()) else { return Ok(()) };
-    let found = options.retry().run(|| find(context, source, table, state, position))?;
+    let found = options.retrying(|| find(context, source, table, state, position))?;
     let Some(Renamed { columns: fields, unfollowed, position }) = found else { return Ok(()) };
     fields.iter().chain(&unfollowed).try_for_each(|(old, new)| hidden::check_rename(loader.rules, old, new))?;
     if fields.is_empty() {
@@ -41,9 +41,9 @@ pub fn follow(
         check_config(loader.rules, &fields)?;
     }
     if options.dry_run {
-        fields
-            .iter()
-            .for_each(|(old, new)| loader.warn(format!("a run would rename `{old}` to `{new}`, as the source has")));
+        for (old, new) in &fields {
+            loader.warn(format!("a run would rename `{old}` to `{new}`, as the source has"));
+        }
         return Ok(());
     }
 
@@ -74,31 +74,24 @@ pub fn follow(
     let event = |(old, new): &(String, String)| {
         Event::new(EventKind::ColumnRenamed, loader.name.clone(), Some(new), format!("renamed column {old} to {new}"))
     };
-    let events: Vec<Event> = columns.iter().flatten().map(event).collect();
-    (context.progress)(Progress {
-        table: loader.name,
-        phase: Phase::Committed,
-        rows: 0,
-        done: 0,
-        total: None,
-        events: &events,
-    });
+    let events = &columns.iter().flatten().map(event).collect::<Vec<_>>();
+    (context.progress)(Progress { events, ..Progress::new(loader.name, Phase::Committed, 0) });
     let (outcomes, extracted_at) = (&loader.done.outcomes, context.extracted_at);
     options.watchers.tell(Milestone::Committed {
         outcomes,
-        events: &events,
+        events,
         state: &renamed,
         is_first_load: false,
         extracted_at,
     });
-    loader.done.events.extend(events);
+    loader.done.events.extend_from_slice(events);
     Ok(())
 }
 
 /// False if the destination cannot rename.
 fn commit(context: &mut JobContext<'_>, state: &TableState, columns: &Pairs) -> Result<bool> {
     let (name, mut is_repeated) = (state.name(), false);
-    context.options.retry().run(|| {
+    context.options.retrying(|| {
         // The reply to the last try may have been lost.
         let has_landed = |stored: TableState| stored.syncs == state.syncs;
         if std::mem::replace(&mut is_repeated, true)

@@ -1,10 +1,10 @@
 //! Follows a database's schema where widening would not: a column that it has lost, and one with a new type.
 
-use crate::job::context::JobContext;
 use alluvion_core::{Catalog, Column, Drift, Event, EventKind, NativeType, Profile, Result, names};
 
 use super::loader::Loader;
 use crate::buffer::pending::Pending;
+use crate::job::context::JobContext;
 use crate::shred::Field;
 
 /// The root's columns whose fields the source's schema no longer has.
@@ -35,7 +35,7 @@ impl Loader<'_> {
             let stored = &catalog.root().columns[at];
             let Some(wanted) = self.with_new_type(catalog, stored, field, pending) else { continue };
             if replaces
-                || context.options.retry().run(|| {
+                || context.options.retrying(|| {
                     context.destination.stored().map_or(Ok(false), |own| own.can_retype(catalog, stored, &wanted))
                 })?
             {

@@ -56,9 +56,7 @@ impl<'a> Tombstones<'a> {
         let version = |(row, key): (usize, &String)| Version {
             id: ids::of_key(key),
             row: is_candidate(row).then_some(row as u32),
-            is_delete: false,
-            inherits: false,
-            cursor: Vec::new(),
+            ..Version::default()
         };
         self.index.add(&keys.iter().enumerate().map(version).collect::<Vec<_>>(), first_row)
     }

@@ -3,11 +3,12 @@
 use alluvion_core::{Batches, Capabilities, Error, Part, Result, Sink, Stop};
 
 use super::files;
-use super::finish::{FinishInput, Finisher};
+use super::finish::{Finisher, job_ids};
 use super::inherit::Inheritance;
 use super::loader::Prepared;
 use super::passes::Pass;
 use super::tombstones::Tombstones;
+use crate::value::ids::FreshIds;
 
 /// Finished batches that may wait for the destination.
 const QUEUE: usize = 4;
@@ -28,7 +29,7 @@ pub fn write(
     let Prepared { plan, pending, reduced, placements, mode, lists_changes, unsent_fields, appends_deletes, .. } =
         prepared;
     let (catalog, rows) = (&plan.state.catalog, &plan.rows);
-    let finisher = &Finisher::new(FinishInput {
+    let finisher = &Finisher {
         catalog,
         placements,
         outdated: &reduced.outdated,
@@ -36,9 +37,10 @@ pub fn write(
         mode: *mode,
         lists_changes: *lists_changes,
         job: &plan.job,
-        takes_text: capabilities.native_types.is_some(),
-        takes_only_text: capabilities.takes_only_text,
-    });
+        capabilities,
+        job_ids: job_ids(&plan.job),
+        fresh_ids: FreshIds::new(),
+    };
     let holding = |part: usize| pending.shape.tables[0].fields.iter().position(|field| field.key_part == Some(part));
     let key = (0..).zip(catalog.root().key_columns()).filter_map(|(part, column)| Some((holding(part)?, column)));
     let (key, passes): (Vec<_>, _) = (key.collect(), Pass::all(catalog, parts, rows));

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use alluvion_core::{
-    Class, Code, CommitOf, Destination, Error, Event, EventKind, Log, LogRead, LogSetup, Outdated, Result,
+    Class, Code, CommitOf, Destination, Error, Event, EventKind, Log, LogRead, LogSetup, Outdated, Position, Result,
     SharedCheckpoint, Source, StreamOutput, Table, TableName, TableState,
 };
 use jiff::Timestamp;
@@ -89,15 +89,15 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         let options = self.context.options;
         match self.context.rounds.is_following() {
             true => self.catch_up(),
-            // Once it streams, the rounds outwait a fault.
-            false => options.retry().run(|| match self.catch_up() {
+            // Once it streams, a fault ends the round, and the next one tries again.
+            false => options.retrying(|| match self.catch_up() {
                 Err(error) if self.context.rounds.is_following() => Err(error.into_final()),
                 result => result,
             }),
         }
     }
 
-    /// Reports the tables. It passes on only an error that the job outlasts.
+    /// Reports the tables. It passes on only an error that ends the round and not the job.
     pub fn finish(self, result: Result<()>) -> Result<()> {
         let JobContext { options, rounds, progress, .. } = self.context;
         rounds.culprit = self.culprit.map(|at| self.loaders[at].name.clone());
@@ -107,7 +107,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
             announce(*progress, &event.table, event.message.clone());
         }
         match result {
-            Err(error) if !rounds.outlasts(&error, options) => {
+            Err(error) if !rounds.survives(&error, options) => {
                 rounds.wants_another = false;
                 self.context.report(self.loaders, Some((self.culprit, error)));
                 Ok(())
@@ -138,7 +138,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         if self.loaders.len() < members {
             self.prepare(&mut checkpoint)?;
         }
-        let follows = options.follow && self.context.rounds.has_sound_table();
+        let follows = options.follow && self.context.rounds.has_healthy_table();
         if follows && self.loaders.len() < self.context.rounds.log_tables.len() {
             self.context.save_job(&self.loaders)?;
         }
@@ -146,7 +146,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         // A dry run has not stored its copies.
         let unstreamed = if options.dry_run { copied.as_slice() } else { &[] };
         match self.stream(&mut checkpoint, unstreamed, follows) {
-            Err(error) => self.set_back(error, &checkpoint),
+            Err(error) => self.handle_stream_error(error, &checkpoint),
             Ok(()) => Ok(()),
         }
     }
@@ -164,7 +164,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         self.preflight()?;
         let stored = self.stored_checkpoint()?;
         self.each(|job, at| job.refuse_second_copy(at, stored.as_ref()))?;
-        let is_refused = self.has_refusal && !self.context.rounds.has_sound_table();
+        let is_refused = self.has_refusal && !self.context.rounds.has_healthy_table();
         if self.loaders.is_empty()
             && (is_refused || stored.as_ref().is_none_or(|checkpoint| checkpoint.position.is_none()))
         {
@@ -194,9 +194,8 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         let (loader, rounds) = (&self.loaders[at], &self.context.rounds);
         let has_missed = rounds.needs_copy(loader.name)
             || checkpoint.is_none_or(|checkpoint| !checkpoint.tables.contains(loader.name));
-        let goes_on = loader.sync_state().is_some_and(|sync_state| sync_state.position.is_some())
-            && !rounds.needs_refresh(loader.name);
-        if !(has_missed && goes_on) || loader.bears_new_copy() {
+        let goes_on = loader.position().is_some() && !rounds.needs_refresh(loader.name);
+        if !(has_missed && goes_on) || loader.can_copy_again() {
             return Ok(());
         }
         Err(Error::conflict("the table has missed changes, and a new copy would append its rows a second time").hint(format!(
@@ -208,7 +207,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
     /// For a job that follows, and whose tables are all loaded in full.
     fn wait_without_log(&mut self) -> Result<()> {
         let options = self.context.options;
-        if !options.follow || !self.context.rounds.has_sound_table() {
+        if !options.follow || !self.context.rounds.has_healthy_table() {
             return Ok(());
         }
         self.context.save_job(&[])?;
@@ -223,14 +222,12 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
 
     fn needs_copy(&mut self, at: usize, checkpoint: &SharedCheckpoint) -> bool {
         let (loader, rounds) = (&mut self.loaders[at], &self.context.rounds);
-        let has_copy = loader
-            .sync_state()
-            .is_some_and(|sync_state| sync_state.position.is_some() && sync_state.unfinished.is_none());
+        let has_copy = loader.position().is_some() && loader.is_loaded();
         if !has_copy || !checkpoint.tables.contains(loader.name) || rounds.needs_refresh(loader.name) {
             return true;
         }
         match loader.preconditions.gap.take() {
-            Some(gap) if loader.bears_new_copy() => {
+            Some(gap) if loader.can_copy_again() => {
                 loader.warn_of_new_copy(&gap);
                 return true;
             }
@@ -243,9 +240,9 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
     fn copy(&mut self, at: usize) -> Result<()> {
         let loader = &mut self.loaders[at];
         let full_refresh = self.context.rounds.needs_refresh(loader.name);
-        if !loader.bears_new_copy() && loader.sync_state().is_some() && !full_refresh {
+        if !loader.can_copy_again() && loader.sync_state().is_some() && !full_refresh {
             loader.warn("the new copy appends every row once more".to_owned());
-        } else if loader.sync_state().is_some_and(|sync_state| sync_state.unfinished.is_none()) && !loader.may_sweep() {
+        } else if loader.is_loaded() && !loader.may_sweep() {
             loader.warn("the new copy deletes no rows, since it cannot tell them from those of other syncs".to_owned());
         }
         let _span = tracing::info_span!("table", table = %loader.name).entered();
@@ -256,8 +253,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
     fn stream(&mut self, checkpoint: &mut SharedCheckpoint, unstreamed: &[&TableName], follows: bool) -> Result<()> {
         let (log, options) = (self.log()?, self.context.options);
         let chosen = self.loaders.iter().enumerate().filter(|(_, loader)| !unstreamed.contains(&loader.name));
-        let first: Vec<_> =
-            chosen.filter_map(|(at, loader)| Some((at, loader.sync_state()?.position.clone()?))).collect();
+        let first: Vec<_> = chosen.filter_map(|(at, loader)| Some((at, loader.position()?.clone()))).collect();
         // Even without tables the position has to move, or the source would keep its log.
         let Some(position) = checkpoint.position.clone().filter(|_| !first.is_empty() || !options.dry_run) else {
             return Ok(());
@@ -273,12 +269,12 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
             StreamTables { context, source: *source, loaders, culprit, checkpoint: Some(checkpoint), open_ended: None };
         tables.read(first, |stream| {
             let outdated = log.stream(&LogRead { tables: &copies, position: &position, follow: follows }, stream)?;
-            outdated.into_iter().try_for_each(|outdated| answer_outdated(stream, outdated))
+            outdated.into_iter().try_for_each(|outdated| handle_outdated(stream, outdated))
         })
     }
 
-    /// Answers an error of the stream. If one table has caused it, the next round copies that table or does without it.
-    fn set_back(&mut self, error: Error, checkpoint: &SharedCheckpoint) -> Result<()> {
+    /// Handles an error of the stream. If one table has caused it, the next round copies that table or does without it.
+    fn handle_stream_error(&mut self, error: Error, checkpoint: &SharedCheckpoint) -> Result<()> {
         let options = self.context.options;
         let Some(at) = self.culprit.or(self.table_of(&error)).filter(|&at| !self.concerns_all(&error, at)) else {
             return Err(error);
@@ -293,8 +289,8 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         }
         self.culprit = None;
         let loader = &mut self.loaders[at];
-        let may_copy_now = loader.bears_new_copy() && !error.is(Code::TableBusy) && !options.dry_run;
-        if self.context.rounds.note_setback(loader.name) && may_copy_now {
+        let may_copy_now = loader.can_copy_again() && !error.is(Code::TableBusy) && !options.dry_run;
+        if self.context.rounds.note_stream_failure(loader.name) && may_copy_now {
             loader.warn(format!(
                 "the table is copied again if it can be, because its changes could not be applied: {error}"
             ));
@@ -322,7 +318,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
     /// For a table that stays locked: it holds up no other, or no new copy would bring it all that it misses.
     fn is_worth_waiting_for(&self, at: usize) -> bool {
         let loader = &self.loaders[at];
-        self.loaders.len() == 1 || !loader.bears_new_copy() || !loader.may_sweep()
+        self.loaders.len() == 1 || !loader.can_copy_again() || !loader.may_sweep()
     }
 
     /// Works on each table, and takes out those that fail.
@@ -373,13 +369,9 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         self.each(|job, at| {
             let loader = &mut job.loaders[at];
             let has_missed_changes = starts_anew || !checkpoint.tables.contains(loader.name);
-            if has_missed_changes && loader.sync_state().is_some_and(|sync_state| sync_state.position.is_some()) {
-                let stored = job
-                    .context
-                    .destination
-                    .state()
-                    .table_state(loader.name)?
-                    .ok_or_else(|| Error::bug("the state of a table is missing"))?;
+            if has_missed_changes && loader.position().is_some() {
+                let stored = job.context.destination.state().table_state(loader.name)?;
+                let stored = stored.ok_or_else(|| Error::bug("the state of a table is missing"))?;
                 forget_position(job.context.destination, &stored, job.context.sync)?;
                 let full_refresh = job.context.rounds.needs_refresh(loader.name);
                 loader.preflight(job.context, full_refresh)?;
@@ -420,11 +412,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         Ok(())
     }
 
-    fn prepare_source(
-        &mut self,
-        checkpoint: &SharedCheckpoint,
-        may_start_anew: bool,
-    ) -> Result<alluvion_core::Position> {
+    fn prepare_source(&mut self, checkpoint: &SharedCheckpoint, may_start_anew: bool) -> Result<Position> {
         let tables: Vec<&Table> = self.loaders.iter().map(|loader| loader.table).collect();
         let is_taken_over =
             |loader: &&Loader<'_>| loader.takes_over() && !self.context.rounds.needs_refresh(loader.name);
@@ -448,10 +436,10 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
 }
 
 /// Has a table copied again in the next round. One that is appended to goes on without that, if it can.
-fn answer_outdated(stream: &mut Stream<'_, '_, '_, '_>, Outdated { table, reason, position }: Outdated) -> Result<()> {
+fn handle_outdated(stream: &mut Stream<'_, '_, '_, '_>, Outdated { table, reason, position }: Outdated) -> Result<()> {
     let is_dry_run = stream.tables.context.options.dry_run;
     let loader = stream.loader(table);
-    let Some(position) = position.filter(|_| !loader.bears_new_copy()) else {
+    let Some(position) = position.filter(|_| !loader.can_copy_again()) else {
         loader.warn_of_new_copy(&reason);
         let name = loader.name;
         if !is_dry_run {

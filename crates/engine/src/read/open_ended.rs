@@ -104,8 +104,7 @@ impl Driver<'_, '_> {
         let mut anew = Vec::new();
         for (source_table, root) in &known {
             let table = sync.tables.iter().find(|table| table.source.name == *source_table);
-            let sync_state =
-                self.states.iter().find(|state| state.name() == *root).and_then(|state| state.sync_state(self.sync));
+            let sync_state = roots::state_of(self.states, root).and_then(|state| state.sync_state(self.sync));
             let is_whole = table.map_or(options.full_refresh && sync.tables.is_empty(), |table| {
                 table.extract == Extract::Full || options.refreshes(table)
             });
@@ -148,14 +147,13 @@ impl<'l> OpenEnded<'l> for Driver<'l, '_> {
         if let Some(gap) = loader.preconditions.gap.take().filter(|_| goes_on) {
             loader.warn_of_gap(&gap);
         }
-        let state = &loader.preconditions.state;
-        let has_rows = state.catalog.root().columns.iter().any(|column| column.has_values);
+        let has_rows = loader.has_values();
         Ok(Opened {
             id,
             position,
             has_rows,
             keeps_rows: has_rows && !table.mode.replaces_all(),
-            is_shared: table.is_shared || state.syncs.len() > usize::from(loader.sync_state().is_some()),
+            is_shared: table.is_shared || loader.has_other_syncs(),
             is_refreshed,
             // A dry run has nowhere to keep a step.
             waits_for_end: is_read_whole || options.dry_run,

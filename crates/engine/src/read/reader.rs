@@ -106,7 +106,8 @@ impl Reading<'_> {
 impl TableOutput<'_, '_> {
     fn take(&mut self) -> Result<Pending> {
         self.gatherer.pending(0).files = self.files.clone();
-        self.gatherer.take()?.remove(&0).ok_or_else(|| Error::bug("a load is missing"))
+        self.gatherer.bytes = 0;
+        self.gatherer.take(0)?.ok_or_else(|| Error::bug("a load is missing"))
     }
 }
 

@@ -137,11 +137,9 @@ impl<'l> Stream<'_, '_, 'l, '_> {
                 CommitOf::Table(only) => only == TableId(table),
                 CommitOf::End => true,
             };
-            if is_taken && let Some(pending) = self.gatherer.take_one(table)? {
-                loads.push((
-                    loader,
-                    self.prepare(table, pending, of).inspect_err(|_| *self.tables.culprit = Some(loader))?,
-                ));
+            if is_taken && let Some(pending) = self.gatherer.take(table)? {
+                let load = self.prepare(table, pending, of).inspect_err(|_| *self.tables.culprit = Some(loader))?;
+                loads.push((loader, load));
             }
         }
         Ok(loads)
@@ -171,10 +169,10 @@ impl<'l> Stream<'_, '_, 'l, '_> {
             checkpoint.iter_mut().zip(next).for_each(|(stored, next)| **stored = next);
         }
         loads.iter().filter(|_| open_ended.is_none()).for_each(|(at, _)| loaders[*at].note_first_load());
-        self.let_readers_in()
+        self.release_file_lock()
     }
 
-    fn let_readers_in(&mut self) -> Result<()> {
+    fn release_file_lock(&mut self) -> Result<()> {
         let JobContext { options, destination, .. } = self.tables.context;
         if options.follow { destination.release_file_lock() } else { Ok(()) }
     }
@@ -195,15 +193,8 @@ impl StreamOutput for Stream<'_, '_, '_, '_> {
 
     fn block(&mut self, id: TableId, block: Block) -> Result<()> {
         if self.tables.open_ended.is_some() {
-            let (table, rows) = (self.loader(id).name, self.gatherer.rows);
-            (self.tables.context.progress)(Progress {
-                table,
-                phase: Phase::Reading,
-                rows,
-                done: rows,
-                total: None,
-                events: &[],
-            });
+            let table = self.loader(id).name;
+            (self.tables.context.progress)(Progress::new(table, Phase::Reading, self.gatherer.rows));
         }
         self.gatherer.block(id.0, block)
     }
@@ -228,7 +219,7 @@ impl StreamOutput for Stream<'_, '_, '_, '_> {
             self.gatherer.drain()?;
             if table.matches_whole_rows() {
                 // Such a table is emptied before the load's rows arrive.
-                self.gatherer.take_one(id.0)?;
+                self.gatherer.take(id.0)?;
             }
             self.gatherer.pending(id.0).truncate();
         }
@@ -290,7 +281,7 @@ impl StreamOutput for Stream<'_, '_, '_, '_> {
         let (at, StreamTables { context, loaders, culprit, .. }) = (self.members[table].loader, &mut self.tables);
         let found = lookup::stored_rows(context, loaders[at].table, &loaders[at].preconditions.state, lookup);
         let found = found.inspect_err(|_| **culprit = Some(at))?;
-        self.let_readers_in().map(|()| found)
+        self.release_file_lock().map(|()| found)
     }
 
     fn warn(&mut self, table: TableId, message: String) {

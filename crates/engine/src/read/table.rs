@@ -39,7 +39,7 @@ pub fn load_table(
 ) -> Result<()> {
     source.find(loader.table)?;
     let mut is_first_try = true;
-    context.options.retry().run(|| {
+    context.options.retrying(|| {
         if !std::mem::take(&mut is_first_try) {
             let states = Vec::from_iter(context.destination.state().table_state(loader.name)?);
             rename::follow(context, loader, source, &states)?;
@@ -64,15 +64,15 @@ fn read(
     file_pass: FilePass,
 ) -> Result<()> {
     let (rules, options, table) = (loader.rules, context.options, loader.table);
-    let (digest, sync_state) = (config_digest(table), loader.sync_state());
-    let left_unfinished = sync_state.and_then(|sync_state| sync_state.unfinished.as_ref());
+    let digest = config_digest(table);
+    let left_unfinished = loader.sync_state().and_then(|sync_state| sync_state.unfinished.as_ref());
     let resumes = left_unfinished == Some(&digest) && !full_refresh && !loader.preconditions.cleanup.starts_over;
     let is_full = table.extract != Extract::Incremental
         || full_refresh
         || left_unfinished.is_some()
         || loader.preconditions.has_new_origin
         || loader.preconditions.new_key.is_some();
-    let earlier_position = sync_state.and_then(|sync_state| sync_state.position.clone()).filter(|_| !full_refresh);
+    let earlier_position = loader.position().filter(|_| !full_refresh).cloned();
     let mut position = earlier_position.clone().filter(|_| resumes || !is_full);
 
     if let Some(gap) = loader.preconditions.gap.clone().filter(|_| position.is_some()) {
@@ -88,12 +88,12 @@ fn read(
             "the first load goes on where it stopped; the next run brings its earlier rows up to date".to_owned(),
         );
     }
-    let sync_state = loader.sync_state();
 
     // How far a first load has come is stored as a key.
     let has_masked_key = table.key.iter().any(|field| table.is_masked(field));
     // Only a source that gives each key once, in order, can say how far a first load has come.
-    let is_first = resumes || (sync_state.is_none() && loader.preconditions.state.catalog.root().columns.is_empty());
+    let is_first =
+        resumes || (loader.sync_state().is_none() && loader.preconditions.state.catalog.root().columns.is_empty());
     let first_in_steps = is_first && table.has_unique_key() && !table.mode.keeps_versions() && !has_masked_key;
     let takes_over = loader.takes_over() && !full_refresh;
     // The greatest cursor must win across the whole job, and a dry run has nowhere to keep a step.
@@ -120,13 +120,8 @@ fn read(
         return Err(Error::transient("the source has renamed a column during the read"));
     }
     // A drop folder that has had no file yet gives its table no columns.
-    if table.source.is_files()
-        && !extracted.complete
-        && pending.tally.read == 0
-        && job.loader.preconditions.state.version == 0
-        && !is_full
-        && !takes_over
-    {
+    let has_no_file = table.source.is_files() && !extracted.complete && pending.tally.read == 0;
+    if has_no_file && job.loader.preconditions.state.version == 0 && !is_full && !takes_over {
         return Ok(());
     }
     // The rows of other syncs are not among this one's keys.
@@ -163,7 +158,7 @@ pub fn gather_all(
         keeps_position: (extract == Extract::Log || whole.source.is_files())
             && !options.dry_run
             && whole.range.is_none(),
-        earlier_position: loader.sync_state().and_then(|sync_state| sync_state.position.clone()),
+        earlier_position: loader.position().cloned(),
         file_pass: FilePass::Repair,
         stop: &options.stop,
     };
@@ -190,10 +185,8 @@ impl TableJob<'_, '_, '_> {
 
 impl StepSink for TableJob<'_, '_, '_> {
     fn step(&mut self, pending: Pending, position: Position) -> Result<()> {
-        self.load(
-            pending,
-            LoadEnd { position: Some(position), unfinished: self.unfinished.clone(), ..LoadEnd::default() },
-        )?;
+        let end = LoadEnd { position: Some(position), unfinished: self.unfinished.clone(), ..LoadEnd::default() };
+        self.load(pending, end)?;
         self.loader.preconditions.keys_are_new = self.unfinished.is_some();
         Ok(())
     }
@@ -203,13 +196,6 @@ impl StepSink for TableJob<'_, '_, '_> {
     }
 
     fn progress(&mut self, rows: u64, done: u64, total: Option<u64>) {
-        (self.context.progress)(Progress {
-            table: self.loader.name,
-            phase: Phase::Reading,
-            rows,
-            done,
-            total,
-            events: &[],
-        });
+        (self.context.progress)(Progress { done, total, ..Progress::new(self.loader.name, Phase::Reading, rows) });
     }
 }

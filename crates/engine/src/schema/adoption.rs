@@ -5,6 +5,8 @@ use alluvion_core::{
     TableName, TableState, Type, names,
 };
 
+use super::roots::state_of;
+
 /// The table, with the types of the columns that it has adopted or is about to.
 pub fn fitted(
     table: &Table,
@@ -27,11 +29,9 @@ pub fn fitted(
     {
         table.leave_log("it has no key, and its `system_columns` give its rows no id".to_owned());
     }
-    let root = states.iter().find(|state| state.name() == *name).map(|state| state.catalog.root());
-    let is_adopted = |column: &str| {
-        root.and_then(|root| root.columns.iter().find(|own| names::same(&own.name, column)))
-            .map_or(table.adopt, |own| own.is_adopted)
-    };
+    let root = state_of(states, name).map(|state| state.catalog.root());
+    let is_adopted =
+        |name: &str| root.and_then(|root| root.column_named(name)).map_or(table.adopt, |own| own.is_adopted);
     if !table.adopt && root.is_none_or(|root| !root.columns.iter().any(|column| column.is_adopted)) {
         return Ok(table);
     }

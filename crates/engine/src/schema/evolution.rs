@@ -12,6 +12,8 @@ use super::{declared, layout};
 use crate::buffer::shape::{Shape, ShapeTable};
 use crate::shred::{Field, Rules};
 
+const KEEP_AS_TEXT: &str = "`type: text` keeps them";
+
 pub struct Evolution<'a> {
     pub rules: &'a Rules<'a>,
     pub catalog: Catalog,
@@ -22,7 +24,7 @@ pub struct Evolution<'a> {
     pub reserved_columns: &'a [&'a str],
     /// The columns whose markers have to become null, by table and name. None if the destination cannot do that.
     pub cleared: Option<Vec<(usize, String)>>,
-    /// Drift policies guard a shape that an earlier job has settled.
+    /// Drift policies guard a shape that an earlier job has made.
     pub has_had_first_load: bool,
     /// Looks for a table that already has the name of a new one, and takes it over or refuses.
     pub adopt: &'a mut dyn FnMut(&TableName, &mut CatalogTable) -> Result<Option<Event>>,
@@ -119,19 +121,14 @@ impl Evolution<'_> {
         let options = self.rules.table.columns.get(field);
         let is_declared = options.is_some_and(|options| options.ty.is_some() || options.key.is_some());
         match self.rules.table.drift_of(field) {
-            Drift::Ignore if self.has_had_first_load && !is_declared => {
-                self.event(
-                    EventKind::FieldIgnored,
-                    table,
-                    None,
-                    format!("left out the new field `{field}` (`drift: ignore`)"),
-                );
+            _ if is_declared || !self.has_had_first_load => Ok(true),
+            Drift::Evolve => Ok(true),
+            Drift::Ignore => {
+                let message = format!("left out the new field `{field}` (`drift: ignore`)");
+                self.event(EventKind::FieldIgnored, table, None, message);
                 Ok(false)
             }
-            Drift::Fail if self.has_had_first_load && !is_declared => {
-                Err(drift_error(format!("the field `{field}` is new")))
-            }
-            _ => Ok(true),
+            Drift::Fail => Err(drift_error(format!("the field `{field}` is new"))),
         }
     }
 
@@ -159,10 +156,10 @@ impl Evolution<'_> {
             table.key_names =
                 (0..table.key.len()).filter_map(holding).map(|place| table.columns[place].name.clone()).collect();
         }
+        let table = &self.catalog.tables[at];
         let fields = table.columns.iter().filter_map(Column::field);
         if fields.clone().count() > self.rules.max_columns {
-            let fields: Vec<Vec<String>> = fields.map(<[String]>::to_vec).collect();
-            let paths: Vec<String> = fields.iter().map(|field| self.catalog.dotted_path(at, field)).collect();
+            let paths: Vec<String> = fields.map(|field| self.catalog.dotted_path(at, field)).collect();
             return Err(self.rules.too_many_columns(paths.iter().map(String::as_str)));
         }
         if columns.is_new {
@@ -229,7 +226,7 @@ impl Evolution<'_> {
             },
         };
         self.widen(at, place, field)?;
-        self.events.extend(nulled_markers(self.rules, &self.catalog, (at, place), field));
+        self.events.extend(nulled_markers(self.rules, &self.catalog, at, place, field));
         Ok(Some(place))
     }
 
@@ -265,7 +262,7 @@ impl Evolution<'_> {
     }
 
     /// Markers alone leave a column's type open, although they are stored as text for now.
-    fn weigh_markers(&mut self, at: usize, place: usize, field: &Field) {
+    fn apply_markers(&mut self, at: usize, place: usize, field: &Field) {
         let column = &mut self.catalog.tables[at].columns[place];
         match (field.profile, &mut self.cleared) {
             (None, _) if field.markers.is_some() && !(column.has_values && column.profile.is_some()) => {
@@ -275,13 +272,9 @@ impl Evolution<'_> {
             (Some(incoming), Some(cleared)) if column.has_only_markers && incoming.ty != Type::Text => {
                 (column.has_values, column.has_only_markers) = (false, false);
                 cleared.push((at, column.name.clone()));
-                let (name, message) = (
-                    column.name.clone(),
-                    format!(
-                        "the earlier values in column {} were all markers such as \"n/a\", and became null",
-                        column.name
-                    ),
-                );
+                let name = column.name.clone();
+                let message =
+                    format!("the earlier values in column {name} were all markers such as \"n/a\", and became null");
                 self.event(EventKind::ValuesAdjusted, at, Some(&name), message);
             }
             (Some(_), _) => column.has_only_markers = false,
@@ -290,7 +283,7 @@ impl Evolution<'_> {
     }
 
     fn widen(&mut self, at: usize, place: usize, field: &Field) -> Result<()> {
-        self.weigh_markers(at, place, field);
+        self.apply_markers(at, place, field);
         let Some(incoming) = field.profile else { return Ok(()) };
         let is_declared = self.rules.table.columns.get(&field.config_path).is_some_and(|options| options.ty.is_some());
         let column = &mut self.catalog.tables[at].columns[place];
@@ -318,35 +311,23 @@ impl Evolution<'_> {
         column.has_values |= field.has_values;
         let new = column.type_name();
         if new != old {
-            if held.is_some()
-                && !is_declared
-                && self.has_had_first_load
-                && self.rules.table.drift_of(&field.config_path) == Drift::Fail
-            {
+            let is_drift = held.is_some() && !is_declared && self.has_had_first_load;
+            if is_drift && self.rules.table.drift_of(&field.config_path) == Drift::Fail {
                 return Err(drift_error(format!("column {name} is {old}, and its new values need {new}")));
             }
             self.event(EventKind::TypeChanged, at, Some(&name), format!("changed column {name} from {old} to {new}"));
         }
+        let mut adjusted = |count, how: &str| self.events.push(values_adjusted(&self.catalog, at, &name, count, how));
         if let Some((count, first)) = &field.unreal_dates {
-            let message = format!(
-                "{count} of the values in column {name} were no real dates, such as {}, and became null; `type: text` keeps them",
-                self.rules.show(first)
-            );
-            self.event(EventKind::ValuesAdjusted, at, Some(&name), message);
+            let example = self.rules.show(first);
+            adjusted(*count, &format!("were no real dates, such as {example}, and became null; {KEEP_AS_TEXT}"));
         }
         if field.blanks > 0 {
-            let message = format!(
-                "{} of the values in column {name} were empty text, which their declared type cannot hold; they became null",
-                field.blanks
-            );
-            self.event(EventKind::ValuesAdjusted, at, Some(&name), message);
+            adjusted(field.blanks, "were empty text, which their declared type cannot hold; they became null");
         }
         if field.finer_than_micros > 0 && profile.ty != Type::Text {
-            let message = format!(
-                "{} of the values in column {name} had digits below a microsecond, which were cut off; `type: text` keeps them",
-                field.finer_than_micros
-            );
-            self.event(EventKind::ValuesAdjusted, at, Some(&name), message);
+            let how = format!("had digits below a microsecond, which were cut off; {KEEP_AS_TEXT}");
+            adjusted(field.finer_than_micros, &how);
         }
         Ok(())
     }
@@ -356,20 +337,17 @@ impl Evolution<'_> {
     }
 }
 
-/// Counts the markers of a field whose column is not text. That has a table's place in the catalog, and a place in the table.
-pub fn nulled_markers(
-    rules: &Rules<'_>,
-    catalog: &Catalog,
-    (at, place): (usize, usize),
-    field: &Field,
-) -> Option<Event> {
-    let Column { name, .. } = Some(&catalog.tables[at].columns[place]).filter(|column| column.ty() != Type::Text)?;
-    let (count, first) = field.markers.as_ref()?;
-    let message = format!(
-        "{count} of the values in column {name} were markers such as {}, and became null; `type: text` keeps them",
-        rules.show(first)
-    );
-    Some(Event::new(EventKind::ValuesAdjusted, catalog.name_of(at), Some(name), message))
+/// Counts the markers of a field whose column is not text. The column is at `place` in the catalog's table `at`.
+pub fn nulled_markers(rules: &Rules<'_>, catalog: &Catalog, at: usize, place: usize, field: &Field) -> Option<Event> {
+    let column = &catalog.tables[at].columns[place];
+    let (count, first) = field.markers.as_ref().filter(|_| column.ty() != Type::Text)?;
+    let how = format!("were markers such as {}, and became null; {KEEP_AS_TEXT}", rules.show(first));
+    Some(values_adjusted(catalog, at, &column.name, *count, &how))
+}
+
+pub fn values_adjusted(catalog: &Catalog, at: usize, column: &str, count: u64, how: &str) -> Event {
+    let message = format!("{count} of the values in column {column} {how}");
+    Event::new(EventKind::ValuesAdjusted, catalog.name_of(at), Some(column), message)
 }
 
 fn drift_error(change: String) -> Error {

@@ -3,12 +3,8 @@
 use alluvion_core::names::SEPARATOR;
 use alluvion_core::{Catalog, Naming, Role};
 
-fn name_of_path(path: &[String], naming: Naming) -> String {
-    naming.of_column(path, usize::MAX)
-}
-
 pub fn child_table_name(parent: &str, path: &[String], naming: Naming) -> String {
-    format!("{parent}{SEPARATOR}{}", name_of_path(path, naming))
+    format!("{parent}{SEPARATOR}{}", naming.of_column(path, usize::MAX))
 }
 
 /// The roles and wanted names of a table's system columns. A table needs some column, even if no field has one.
@@ -28,7 +24,7 @@ pub fn system_columns(catalog: &Catalog, at: usize, naming: Naming, has_fields: 
     columns.push((Role::AncestorId(0), format!("{}_{id}", catalog.root().name)));
     let mut path_from_root = Vec::new();
     for ancestor in catalog.lineage(at).into_iter().filter(|&ancestor| ancestor != 0 && ancestor != at) {
-        path_from_root.push(name_of_path(&catalog.tables[ancestor].path, naming));
+        path_from_root.push(naming.of_column(&catalog.tables[ancestor].path, usize::MAX));
         let array = path_from_root.join(SEPARATOR);
         if !catalog.tables[ancestor].key.is_empty() {
             columns.push((Role::AncestorId(ancestor), format!("{array}_{id}")));

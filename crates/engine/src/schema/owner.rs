@@ -22,9 +22,8 @@ pub fn has_same_origin(sync_state: &SyncState, table: &Table) -> bool {
     if sync_state.identity.is_empty() || source.identity.is_empty() {
         return has_same_address || has_same_log(sync_state, table);
     }
-    let is_known = |mark: &String| {
-        source.identity.contains(mark) || source.successor_of.iter().any(|start| mark.starts_with(start))
-    };
+    let is_known =
+        |id: &String| source.identity.contains(id) || source.successor_of.iter().any(|start| id.starts_with(start));
     sync_state.identity.iter().any(is_known) && (has_same_address || sync_state.source_table == source.name)
 }
 
@@ -59,13 +58,11 @@ fn may_be_a_twin(sync_state: &SyncState, table: &Table) -> bool {
 /// Whether a query has taken the place of a table of the same database, or a table that of a query.
 pub fn swaps_table_and_query(sync_state: &SyncState, table: &Table) -> bool {
     let source = &table.source;
-    let ([then, now], has_same_database) = (
-        [&sync_state.origin, &source.origin].map(|origin| origin.strip_suffix(" query").is_some()),
-        match sync_state.identity.is_empty() {
-            true => sync_state.origin.split(' ').next() == source.origin.split(' ').next(),
-            false => sync_state.identity.iter().any(|mark| source.identity.contains(mark)),
-        },
-    );
+    let [then, now] = [&sync_state.origin, &source.origin].map(|origin| origin.ends_with(" query"));
+    let has_same_database = match sync_state.identity.is_empty() {
+        true => sync_state.origin.split(' ').next() == source.origin.split(' ').next(),
+        false => sync_state.identity.iter().any(|id| source.identity.contains(id)),
+    };
     source.takes_queries() && then != now && has_same_database
 }
 
@@ -105,6 +102,10 @@ pub fn is_own(sync_state: &SyncState, sync: Option<&str>, table: &Table) -> bool
     sync_state.sync.as_deref() == sync && !is_foreign(sync_state, sync, table)
 }
 
+pub fn own_state<'s>(state: &'s TableState, sync: Option<&str>, table: &Table) -> Option<&'s SyncState> {
+    state.syncs.iter().find(|sync_state| is_own(sync_state, sync, table))
+}
+
 /// For a shared table whose rows name their jobs, and a sync whose jobs have all read this source.
 pub fn own_rows(state: &TableState, sync: Option<&str>, table: &Table) -> Option<OwnRows> {
     let (own, others): (Vec<&SyncState>, Vec<&SyncState>) =
@@ -130,8 +131,7 @@ pub fn may_sweep(state: &TableState, sync: Option<&str>, table: &Table) -> bool 
 }
 
 fn is_flat_replica(state: &TableState, table: &Table) -> bool {
-    let wants_log = table.extract == Extract::Log || table.log_obstacle.is_some();
-    wants_log && table.source.takes_queries() && state.catalog.tables.len() == 1
+    table.wants_log() && table.source.takes_queries() && state.catalog.tables.len() == 1
 }
 
 fn owner_of(sync_state: &SyncState) -> String {
@@ -141,17 +141,17 @@ fn owner_of(sync_state: &SyncState) -> String {
 impl Preconditions {
     pub(crate) fn check_owner(&mut self, sync: Option<&str>, table: &Table, full_refresh: bool) -> Result<()> {
         let takes_all = is_exclusive(table) || (full_refresh && !(table.is_shared && table.mode.matches_by_key()));
-        let has_fed = self.state.syncs.iter().any(|sync_state| is_own(sync_state, sync, table));
+        let has_loaded = own_state(&self.state, sync, table).is_some();
         for other in self.state.syncs.clone().iter().filter(|sync_state| !is_own(sync_state, sync, table)) {
             let is_same_sync = other.sync.as_deref() == sync;
-            let joins = !(has_fed || is_same_sync || table.adopt);
+            let joins = !(has_loaded || is_same_sync || table.adopt);
             let is_foreign = is_foreign(other, sync, table) || (joins && may_be_a_twin(other, table));
             let excludes = other.exclusive || takes_all;
-            if !excludes && (!is_foreign || table.is_shared || (other.is_shared && has_fed)) {
+            if !excludes && (!is_foreign || table.is_shared || (other.is_shared && has_loaded)) {
                 continue;
             }
             // `adopt` stays in a config, so two syncs could take the table in turns, and sweep each other's rows.
-            let is_rival = is_foreign && !is_same_sync && (excludes || other.adopts || has_fed);
+            let is_rival = is_foreign && !is_same_sync && (excludes || other.adopts || has_loaded);
             // Appended rows cannot be matched with those that the table has.
             let would_mix = is_foreign && table.mode.keeps_versions() && table.extract != Extract::Full;
             let needs_refresh = (is_rival || would_mix) && !table.is_only_compared;
@@ -165,12 +165,8 @@ impl Preconditions {
                 return Err(refusal(other, table, is_foreign, is_same_sync, needs_refresh));
             }
             let from = if is_same_sync { other.origin.clone() } else { owner_of(other) };
-            self.events.push(Event::new(
-                EventKind::TableAdopted,
-                self.state.name(),
-                None,
-                format!("took over from {from}"),
-            ));
+            let message = format!("took over from {from}");
+            self.events.push(Event::new(EventKind::TableAdopted, self.state.name(), None, message));
             self.state.syncs.retain(|sync_state| sync_state != other);
             self.has_new_origin |= is_foreign;
         }
@@ -178,7 +174,7 @@ impl Preconditions {
     }
 
     /// A cleanup takes the rows and values of all syncs, so the others have to load theirs again.
-    pub(crate) fn send_others_back(&mut self, sync: Option<&str>, table: &Table) {
+    pub(crate) fn reset_other_syncs(&mut self, sync: Option<&str>, table: &Table) {
         let (name, Cleanup { starts_over, columns, tables, .. }) = (self.state.name(), &self.cleanup);
         if !starts_over && columns.is_empty() && tables.is_empty() {
             return;

@@ -57,14 +57,21 @@ fn short_digest(text: &str) -> String {
     hex::encode(&ids::digest(text)[..8])
 }
 
-pub fn new_catalog(table: &Table, name: &TableName) -> Catalog {
-    Catalog {
+/// The state of a table that has never been loaded.
+pub fn new_state(table: &Table, name: &TableName) -> TableState {
+    let catalog = Catalog {
         schema: name.schema.clone(),
         system_columns: table.system_columns,
         selection: table.selection.clone(),
         appended: false,
         tables: vec![CatalogTable { name: name.table.clone(), key: table.key.clone(), ..CatalogTable::default() }],
-    }
+    };
+    TableState { version: 0, catalog, syncs: Vec::new() }
+}
+
+/// Whether a merge would have to match rows by ids that were made for appended rows, and not from their keys.
+pub fn has_unmatchable_ids(table: &Table, catalog: &Catalog) -> bool {
+    table.merges_by_key() && catalog.appended && catalog.root().column(&Role::Id).is_some()
 }
 
 /// The key that the config gives to a table of the catalog.
@@ -87,7 +94,7 @@ pub fn preflight(
 ) -> Result<Preconditions> {
     let table = rules.table;
     let Some(state) = destination.state().table_state(name)? else {
-        let mut state = TableState { version: 0, catalog: new_catalog(table, name), syncs: Vec::new() };
+        let mut state = new_state(table, name);
         let events = Vec::from_iter(adopt_new(table, &state.clone(), name, &mut state.catalog.tables[0], destination)?);
         // An adopted table's rows go only if the mode says so.
         let cleanup = Cleanup { starts_over: full_refresh && table.mode.keeps_versions(), ..Cleanup::default() };
@@ -102,7 +109,7 @@ pub fn preflight(
     preconditions.check_scope(sync, table, full_refresh);
     preconditions.check_selection(rules, full_refresh, destination.capabilities().narrows_types)?;
     preconditions.cleanup.starts_over |= full_refresh && !table.mode.matches_by_key();
-    preconditions.send_others_back(sync, table);
+    preconditions.reset_other_syncs(sync, table);
     if preconditions.cleanup.starts_over {
         // No value stays, so types are found afresh where the destination can do that.
         let catalog = &mut preconditions.state.catalog;
@@ -150,17 +157,8 @@ fn adopt(
 }
 
 fn unclaimed(stored: StoredColumn) -> Column {
-    Column {
-        name: stored.name,
-        role: Role::Unclaimed,
-        profile: stored.ty.map(Profile::any),
-        has_values: true,
-        has_only_markers: false,
-        native: stored.native,
-        widened_from: None,
-        source_type: None,
-        is_adopted: true,
-    }
+    let column = Column::new(stored.name, Role::Unclaimed);
+    Column { profile: stored.ty.map(Profile::any), has_values: true, native: stored.native, is_adopted: true, ..column }
 }
 
 impl Preconditions {
@@ -235,9 +233,7 @@ impl Preconditions {
 
     /// Notes a change to the settings that choose the rows and fields. To be called while the catalog has the earlier ones.
     fn check_scope(&mut self, sync: Option<&str>, table: &Table, full_refresh: bool) {
-        let Some(sync_state) = self.state.syncs.iter().find(|sync_state| owner::is_own(sync_state, sync, table)) else {
-            return;
-        };
+        let Some(sync_state) = owner::own_state(&self.state, sync, table) else { return };
         let query = if table.source.takes_queries() { "the query" } else { "the request" };
         if sync_state.scope != scope(table, &table.selection) {
             self.gap = Some("`where`, `include`, `exclude` or `add_columns` has changed".to_owned());
@@ -282,7 +278,7 @@ impl Preconditions {
     fn check_keys(&mut self, table: &Table, full_refresh: bool) -> Result<()> {
         let catalog = &mut self.state.catalog;
         let (mut change, mut is_reordered, was_keyless) = (None, false, catalog.root().key.is_empty());
-        if table.merges_by_key() && catalog.appended && catalog.root().column(&Role::Id).is_some() {
+        if has_unmatchable_ids(table, catalog) {
             change = Some(("the table's rows were appended, so their ids do not come from the key".to_owned(), None));
         }
         for at in (0..catalog.tables.len()).rev() {
@@ -373,13 +369,8 @@ impl Preconditions {
                     let key = if selection.exclude.is_empty() { "include" } else { "exclude" };
                     dropped.push((at, place, format!("`{path}` is now left out"), key, path));
                 } else if let Some(field) = selection.remasked(&earlier).find(is_remasked) {
-                    dropped.push((
-                        at,
-                        place,
-                        format!("the mask of `{field}` is new, changed or gone"),
-                        rules.table.key_of_mask(field),
-                        path,
-                    ));
+                    let change = format!("the mask of `{field}` is new, changed or gone");
+                    dropped.push((at, place, change, rules.table.key_of_mask(field), path));
                 }
             }
         }

@@ -1,14 +1,18 @@
 //! Gives each table of a sync its place in the destination, so that no two tables share a name.
 
-use crate::job::context::TableNames;
 use std::collections::{HashMap, HashSet};
 
 use alluvion_core::{Capabilities, Error, Result, Table, TableName, TableState, names};
 
 use crate::SyncSpec;
+use crate::job::context::TableNames;
 
 pub fn wanted_name(table: &Table) -> String {
     table.naming.apply(&table.name)
+}
+
+pub fn state_of<'s>(states: &'s [TableState], root: &TableName) -> Option<&'s TableState> {
+    states.iter().find(|state| state.name() == *root)
 }
 
 /// The root table of each of the sync's tables, and all the names that are then in use.
@@ -26,15 +30,11 @@ pub fn assign<'a>(
             taken.of(schema).reserve(&child.name);
         }
         if let Some(sync_state) = state.sync_state(sync.name.as_deref()) {
-            remembered.insert(
-                (schema.to_lowercase(), sync_state.source_table.clone(), sync_state.wanted_name.clone()),
-                state.name(),
-            );
-            by_origin.extend(
-                sync_state
-                    .is_named_by_files
-                    .then(|| ((schema.to_lowercase(), &sync_state.origin), (sync_state, state.name()))),
-            );
+            let named = (schema.to_lowercase(), sync_state.source_table.clone(), sync_state.wanted_name.clone());
+            remembered.insert(named, state.name());
+            if sync_state.is_named_by_files {
+                by_origin.insert((schema.to_lowercase(), &sync_state.origin), (sync_state, state.name()));
+            }
         }
     }
 
@@ -52,22 +52,15 @@ pub fn assign<'a>(
     };
     let recalled: Vec<Option<TableName>> = sync.tables.iter().map(&mut recall).collect();
     let mut schemas_by_name: HashMap<(String, String), HashSet<&Option<String>>> = HashMap::new();
+    let place_of = |table: &Table| (schema_of(table).to_lowercase(), table.name.clone());
     for table in &sync.tables {
-        schemas_by_name
-            .entry((schema_of(table).to_lowercase(), table.name.clone()))
-            .or_default()
-            .insert(&table.source.schema);
+        schemas_by_name.entry(place_of(table)).or_default().insert(&table.source.schema);
     }
     let mut choose = |table: &Table| {
         let schema = schema_of(table);
+        let is_ambiguous = schemas_by_name.get(&place_of(table)).is_some_and(|all| all.len() > 1);
         let wanted = match &table.source.schema {
-            Some(own)
-                if schemas_by_name
-                    .get(&(schema.to_lowercase(), table.name.clone()))
-                    .is_some_and(|all| all.len() > 1) =>
-            {
-                table.naming.apply_to_path(&[own.clone(), table.name.clone()])
-            }
+            Some(own) if is_ambiguous => table.naming.apply_to_path(&[own.clone(), table.name.clone()]),
             _ => wanted_name(table),
         };
         let (names, own) = (taken.of(&schema), names::shorten(&wanted, capabilities.max_name_bytes));
@@ -97,21 +90,14 @@ pub fn assign_next<'n>(
     capabilities: &Capabilities,
     mut in_use: impl Iterator<Item = &'n TableName>,
 ) -> Result<TableName> {
-    let is_rival = |other: &&Table| {
-        names::same(
-            &names::shorten(&wanted_name(other), capabilities.max_name_bytes),
-            &names::shorten(&wanted_name(table), capabilities.max_name_bytes),
-        )
-    };
+    let stored_name = |table: &Table| names::shorten(&wanted_name(table), capabilities.max_name_bytes);
+    let is_rival = |other: &&Table| names::same(&stored_name(other), &stored_name(table));
     let tables = so_far.tables.iter().filter(is_rival).chain([table]).cloned().collect();
     let name = assign(&SyncSpec { name: so_far.name.clone(), tables }, states, capabilities).0.pop();
     name.filter(|name| !in_use.any(|used| is_same(used, name))).ok_or_else(|| {
-        Error::conflict(format!(
-            "{} and an earlier stream would share the table {}",
-            table.source.name,
-            wanted_name(table)
-        ))
-        .hint("give one of them another `name` or schema")
+        let (stream, wanted) = (&table.source.name, wanted_name(table));
+        Error::conflict(format!("{stream} and an earlier stream would share the table {wanted}"))
+            .hint("give one of them another `name` or schema")
     })
 }
 

@@ -11,8 +11,7 @@ use super::json::{self, separate, write_string};
 use super::mask::Cell;
 use super::masked::MaskedColumns;
 use super::record::Shredder;
-use super::rules::config_names;
-use super::tree::{NodeId, ROOT, Tree};
+use super::tree::{NodeId, Tree};
 use crate::value::Leaf;
 
 /// A column, with Arrow's many kinds of list reduced to one. A map is a list of key and value.
@@ -44,7 +43,7 @@ enum Bound<'c> {
 pub fn shred(batch: &RecordBatch, first_number: u64, shredder: &mut Shredder<'_>) -> Result<()> {
     let tree = &mut shredder.tree;
     let header: Vec<&str> = batch.schema_ref().fields().iter().map(|field| field.name().as_str()).collect();
-    let nodes = add_header(&header, tree);
+    let nodes = tree.add_header(&header);
     let mut columns = Vec::new();
     for ((field, array), &node) in batch.schema_ref().fields().iter().zip(batch.columns()).zip(&nodes) {
         if !tree.nodes[node].rule.skipped {
@@ -56,12 +55,6 @@ pub fn shred(batch: &RecordBatch, first_number: u64, shredder: &mut Shredder<'_>
         rows.record(row, first_number + row as u64, shredder)?;
     }
     rows.finish(&mut shredder.tree)
-}
-
-/// Adds the top-level fields to the tree.
-pub fn add_header(header: &[&str], tree: &mut Tree<'_>) -> Vec<NodeId> {
-    let names = config_names(tree.rules, header);
-    header.iter().zip(&names).map(|(name, known)| tree.add_member(ROOT, name, known)).collect()
 }
 
 /// Columns on their way into the tree, row by row.

@@ -6,15 +6,12 @@ use super::json;
 use super::mask::Cell;
 use super::masked::MaskedColumns;
 use super::record::Shredder;
-use super::rules::config_names;
-use super::tree::{NodeId, ROOT, Tree};
+use super::tree::Tree;
 
 pub fn shred(cells: &Cells, shredder: &mut Shredder<'_>) -> Result<()> {
     let header: Vec<&str> = cells.header().iter().map(String::as_str).collect();
     let (keeps_nulls, tree) = (shredder.change != Change::Upsert, &mut shredder.tree);
-    let names = config_names(tree.rules, &header);
-    let nodes: Vec<NodeId> =
-        header.iter().zip(&names).map(|(name, known)| tree.add_member(ROOT, name, known)).collect();
+    let nodes = tree.add_header(&header);
     for &node in &nodes {
         let rule = tree.nodes[node].rule;
         if rule.loaded && (rule.always_json || !rule.holds_json) {

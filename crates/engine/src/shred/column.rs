@@ -10,6 +10,7 @@ use super::texts::Texts;
 use super::{Field, Values};
 use crate::value;
 
+#[derive(Default)]
 pub struct ColumnBuilder {
     pub field: Field,
     pub table: usize,
@@ -19,7 +20,7 @@ pub struct ColumnBuilder {
     /// Filled only as far as the last value that has a spelling of its own.
     as_written: Texts,
     typed: Option<ArrayRef>,
-    /// The profile is the source's word, whatever the values would say.
+    /// The profile comes from the source's schema, and is not inferred from the values.
     is_fixed: bool,
     /// The native type of a column that is expected to hold text, or numbers that no plain type holds.
     expected_native: Option<NativeType>,
@@ -28,19 +29,7 @@ pub struct ColumnBuilder {
 
 impl ColumnBuilder {
     pub fn new(field: Field, table: usize) -> Self {
-        let (texts, as_written) = Default::default();
-        Self {
-            field,
-            table,
-            rows: Vec::new(),
-            texts,
-            forms: Vec::new(),
-            as_written,
-            typed: None,
-            is_fixed: false,
-            expected_native: None,
-            takes_any_number: false,
-        }
+        Self { field, table, ..Self::default() }
     }
 
     pub fn expect(&mut self, expected: Expected<'_>, any_number: Option<&NativeType>) {
@@ -112,7 +101,7 @@ impl ColumnBuilder {
         }
     }
 
-    /// Types are read only now, so that a record that was rolled back leaves no mark on them.
+    /// Types are read only now, so that a record that was rolled back has no effect on them.
     fn read_types(&mut self) {
         let mut profile = self.field.profile;
         for (at, &form) in self.forms.iter().enumerate().filter(|(_, form)| **form != Form::Marker) {

@@ -3,6 +3,7 @@
 use alluvion_core::{ColumnType, Declared, NativeType, Nested, Type};
 
 use super::rules::{FieldRule, Rules};
+use crate::value::ANY_NUMBER;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Expected<'r> {
@@ -16,11 +17,7 @@ const JSON: &ColumnType = &ColumnType { ty: Type::Json, native: None };
 impl<'r> Expected<'r> {
     /// What the values are read as.
     pub fn ty(self) -> Type {
-        if self.takes_any_number() {
-            Type::Decimal { precision: Type::MAX_PRECISION, scale: 0 }
-        } else {
-            self.column.ty
-        }
+        if self.takes_any_number() { ANY_NUMBER } else { self.column.ty }
     }
 
     pub fn column(self) -> &'r ColumnType {

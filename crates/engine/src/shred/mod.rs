@@ -1,7 +1,7 @@
 //! Turns a block of records into columns: nesting undone, keys computed, bad and filtered records taken out.
 //!
 //! A walker for each form of record (JSON, cells, Arrow) reports what it meets to one [`tree::Tree`], where the rules
-//! of nesting live. Values stay text; their types are settled once the whole load has been seen.
+//! of nesting live. Values stay text; their types are chosen once the whole load has been seen.
 
 mod added;
 mod arrow;
@@ -43,6 +43,7 @@ pub enum Op {
 }
 
 /// One version of a keyed record, for deciding which version wins.
+#[derive(Default)]
 pub struct Version {
     pub id: RootId,
     /// Its root row; none if `where` left it out, which still outdates earlier versions.

@@ -27,7 +27,8 @@ pub struct Shredder<'r> {
     encoded_key: String,
 }
 
-enum Fate {
+/// What becomes of a record that is not bad.
+enum Action {
     Keep(Op),
     Filtered,
     IgnoredDelete,
@@ -65,8 +66,8 @@ impl<'r> Shredder<'r> {
             (Err(Halt::Fatal(error)), _) => return Err(error.within(format!("{} {number}", self.place))),
             (Err(Halt::Syntax(problem)), _) => (problem, false),
             (Err(Halt::Limit(problem)), _) | (Ok(()), Some(problem)) => (problem, true),
-            (Ok(()), None) => match self.fate() {
-                Ok(fate) => return Ok(self.end_row(row, &fate, read_at)),
+            (Ok(()), None) => match self.action() {
+                Ok(action) => return Ok(self.end_row(row, &action, read_at)),
                 Err(problem) => (problem, true),
             },
         };
@@ -80,7 +81,7 @@ impl<'r> Shredder<'r> {
         Ok(false)
     }
 
-    fn fate(&mut self) -> Result<Fate, Problem> {
+    fn action(&mut self) -> Result<Action, Problem> {
         let table = self.tree.rules.table;
         let is_delete = matches!(self.change, Change::Delete | Change::Moved)
             || self.delete_marker().is_some()
@@ -92,31 +93,33 @@ impl<'r> Shredder<'r> {
         let is_wanted = matches.unwrap_or(is_delete);
         if let Err(field) = key {
             self.encoded_key.clear();
-            return if is_wanted { Err(self.missing_key(&field)) } else { Ok(Fate::Filtered) };
+            return if is_wanted { Err(self.missing_key(&field)) } else { Ok(Action::Filtered) };
         }
         if table.matches_whole_rows() {
             return Ok(match (self.change, is_delete) {
-                _ if matches != Some(true) => Fate::Filtered,
+                _ if matches != Some(true) => Action::Filtered,
                 // The source's own flag only says that the row is not to be live, before a change and after it.
-                _ if self.is_delete()? => Fate::Filtered,
-                (Change::Moved, _) => Fate::Keep(Op::Remove),
-                (_, true) if table.deletes == Deletes::Ignore => Fate::IgnoredDelete,
-                (_, true) => Fate::Keep(Op::Flag),
-                (_, false) => Fate::Keep(Op::Upsert),
+                _ if self.is_delete()? => Action::Filtered,
+                (Change::Moved, _) => Action::Keep(Op::Remove),
+                (_, true) if table.deletes == Deletes::Ignore => Action::IgnoredDelete,
+                (_, true) => Action::Keep(Op::Flag),
+                (_, false) => Action::Keep(Op::Upsert),
             });
         }
         // No sweep follows a log, so it has to delete a row that stops matching; but one that never matched stays out.
         let only_removes = self.is_change && table.condition.is_some() && (is_delete || !is_wanted);
         Ok(match (is_delete, is_wanted, table.mode, table.deletes) {
-            _ if self.change == Change::Present => Fate::Keep(Op::Protect),
-            (.., Mode::Merge, Deletes::Ignore) if self.change == Change::Moved && self.inherits => Fate::Keep(Op::Pass),
-            (.., Mode::Merge, Deletes::Soft | Deletes::Hard) if only_removes => Fate::Keep(Op::Remove),
-            (false, true, ..) | (true, true, Mode::Replace, Deletes::Ignore) => Fate::Keep(Op::Upsert),
-            (true, _, Mode::Merge, Deletes::Ignore) => Fate::IgnoredDelete,
-            (true, true, Mode::Append, _) if table.system_columns == SystemColumns::None => Fate::IgnoredDelete,
-            (true, true, Mode::Append, _) | (true, true, _, Deletes::Soft) => Fate::Keep(Op::Flag),
-            (true, _, Mode::Merge, _) => Fate::Keep(Op::Remove),
-            _ => Fate::Filtered,
+            _ if self.change == Change::Present => Action::Keep(Op::Protect),
+            (.., Mode::Merge, Deletes::Ignore) if self.change == Change::Moved && self.inherits => {
+                Action::Keep(Op::Pass)
+            }
+            (.., Mode::Merge, Deletes::Soft | Deletes::Hard) if only_removes => Action::Keep(Op::Remove),
+            (false, true, ..) | (true, true, Mode::Replace, Deletes::Ignore) => Action::Keep(Op::Upsert),
+            (true, _, Mode::Merge, Deletes::Ignore) => Action::IgnoredDelete,
+            (true, true, Mode::Append, _) if table.system_columns == SystemColumns::None => Action::IgnoredDelete,
+            (true, true, Mode::Append, _) | (true, true, _, Deletes::Soft) => Action::Keep(Op::Flag),
+            (true, _, Mode::Merge, _) => Action::Keep(Op::Remove),
+            _ => Action::Filtered,
         })
     }
 
@@ -167,9 +170,9 @@ impl<'r> Shredder<'r> {
         problem.hint(format!("check `key` (--key) against the source's fields ({})", fields.join(", ")))
     }
 
-    fn end_row(&mut self, row: u32, fate: &Fate, read_at: Option<i64>) -> bool {
-        let op = if let Fate::Keep(op) = fate { Some(*op) } else { None };
-        if matches!(fate, Fate::IgnoredDelete) {
+    fn end_row(&mut self, row: u32, action: &Action, read_at: Option<i64>) -> bool {
+        let op = if let Action::Keep(op) = action { Some(*op) } else { None };
+        if matches!(action, Action::IgnoredDelete) {
             self.shredded.ignored_deletes += 1;
         } else if !self.tree.rules.table.mode.keeps_versions() && !self.encoded_key.is_empty() {
             let id = ids::of_key(&self.encoded_key);

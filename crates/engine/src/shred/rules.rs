@@ -20,7 +20,7 @@ pub struct Rules<'t> {
     pub stored_type: fn(Type) -> Type,
     pub masks: Option<Masks<'t>>,
     pub condition: Option<Condition>,
-    /// The fields that decide a record's fate, whether or not they are loaded. The next four are places in it.
+    /// The fields that decide what becomes of a record, whether or not they are loaded. The next four are places in it.
     pub watched: Vec<String>,
     pub cursor: Vec<usize>,
     pub deleted: Option<usize>,
@@ -31,7 +31,7 @@ pub struct Rules<'t> {
 }
 
 /// How one field is treated.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct FieldRule<'r> {
     pub loaded: bool,
     /// Neither loaded nor on the way to a watched field.
@@ -54,23 +54,8 @@ pub struct FieldRule<'r> {
 
 impl<'t> Rules<'t> {
     pub fn new(table: &'t Table, capabilities: Option<&Capabilities>) -> Result<Self> {
-        let lacks = |has: fn(&Capabilities) -> bool| capabilities.is_some_and(|capabilities| !has(capabilities));
-        for (key, is_refused) in [
-            ("grants", !table.grants.is_empty() && lacks(|capabilities| capabilities.has_grants)),
-            ("indexes", !table.indexes.is_empty() && lacks(|capabilities| capabilities.has_indexes)),
-        ] {
-            if is_refused {
-                return Err(Error::config(format!("this destination takes no `{key}`"))
-                    .hint("remove the key")
-                    .at_key(key));
-            }
-        }
-        if table.on_error == OnError::Reject
-            && capabilities.is_some_and(|capabilities| capabilities.rows == RowAccess::Forward)
-        {
-            return Err(Error::config("this destination cannot keep rejected records")
-                .hint("remove the key")
-                .at_key("on_error"));
+        if let Some(capabilities) = capabilities {
+            refuse_unsupported(table, capabilities)?;
         }
         let mut watched: Vec<String> = Vec::new();
         let mut watch = |field: &str| {
@@ -127,11 +112,7 @@ impl<'t> Rules<'t> {
             always_json,
             holds_json: always_json || nested.is_some(),
             watch: self.watched.iter().position(|watched| watched == config_path),
-            key_part: None,
-            source_says: None,
-            expected: None,
-            is_spread: false,
-            is_masked_to_text: false,
+            ..FieldRule::default()
         }
     }
 
@@ -168,6 +149,19 @@ impl<'t> Rules<'t> {
         let message = format!("there would be more than {} child tables", self.table.limits.max_child_tables);
         Error::data(message).hint(map_hint(arrays, "`max_child_tables`"))
     }
+}
+
+fn refuse_unsupported(table: &Table, capabilities: &Capabilities) -> Result<()> {
+    let (key, lack) = if !table.grants.is_empty() && !capabilities.has_grants {
+        ("grants", "takes no `grants`")
+    } else if !table.indexes.is_empty() && !capabilities.has_indexes {
+        ("indexes", "takes no `indexes`")
+    } else if table.on_error == OnError::Reject && capabilities.rows == RowAccess::Forward {
+        ("on_error", "cannot keep rejected records")
+    } else {
+        return Ok(());
+    };
+    Err(Error::config(format!("this destination {lack}")).hint("remove the key").at_key(key))
 }
 
 /// Names the object with the most different keys, which is most likely used as a map.

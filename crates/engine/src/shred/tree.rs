@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::column::ColumnBuilder;
 use super::expected::Expected;
-use super::rules::{FieldRule, Rules};
+use super::rules::{FieldRule, Rules, config_names};
 use super::texts::Texts;
 use super::{Field, Halt, Problem, ShreddedTable, Walk};
 use crate::value;
@@ -15,6 +15,7 @@ use crate::value::ids;
 pub type NodeId = usize;
 pub const ROOT: NodeId = 0;
 
+#[derive(Default)]
 pub struct Node<'r> {
     pub name: String,
     pub config_path: String,
@@ -122,20 +123,15 @@ impl<'r> Tree<'r> {
         path: Vec<String>,
     ) -> NodeId {
         let key_part = self.tables[table].key.iter().position(|(field, _)| *field == config_path);
-        self.nodes.push(Node {
-            name: name.to_owned(),
-            config_path,
-            rule: FieldRule { key_part, watch: rule.watch.filter(|_| table == 0), ..rule },
-            table,
-            path,
-            column: None,
-            element: None,
-            members: HashMap::default(),
-            first_member: None,
-            next_member: None,
-            last_object: 0,
-        });
+        let rule = FieldRule { key_part, watch: rule.watch.filter(|_| table == 0), ..rule };
+        self.nodes.push(Node { name: name.to_owned(), config_path, rule, table, path, ..Node::default() });
         self.nodes.len() - 1
+    }
+
+    /// Adds the top-level fields of a source that lists them.
+    pub fn add_header(&mut self, header: &[&str]) -> Vec<NodeId> {
+        let names = config_names(self.rules, header);
+        header.iter().zip(&names).map(|(name, known)| self.add_member(ROOT, name, known)).collect()
     }
 
     /// The node of an object's member, which the config knows as `config_name`.
@@ -287,10 +283,9 @@ impl<'r> Tree<'r> {
             let field =
                 Field { path: node.path.clone(), config_path: node.config_path.clone(), key_part, ..Field::default() };
             let mut builder = ColumnBuilder::new(field, node.table);
-            node.rule
-                .expected
-                .into_iter()
-                .for_each(|expected| builder.expect(expected, self.rules.any_number.as_ref()));
+            if let Some(expected) = node.rule.expected {
+                builder.expect(expected, self.rules.any_number.as_ref());
+            }
             self.columns.push(builder);
         }
         *node.column.insert(column)

@@ -9,7 +9,7 @@ use crate::value::{self, Leaf, TypedValues};
 
 pub fn shred(rows: &TypedRows, shredder: &mut Shredder<'_>) -> Result<()> {
     let tree = &mut shredder.tree;
-    let nodes = arrow::add_header(&rows.columns.iter().map(|column| column.name.as_str()).collect::<Vec<_>>(), tree);
+    let nodes = tree.add_header(&rows.columns.iter().map(|column| column.name.as_str()).collect::<Vec<_>>());
     let keeps_types = tree.rules.native_types == Some(rows.system);
     let (mut columns, mut fixed) = (Vec::new(), Vec::new());
     for (&node, column) in nodes.iter().zip(&rows.columns) {
@@ -37,10 +37,8 @@ pub fn shred(rows: &TypedRows, shredder: &mut Shredder<'_>) -> Result<()> {
             fixed.push((node, ty, native));
         }
         let leaf = Leaf::of_type(&values, reads_as)?;
-        columns.push((
-            node,
-            if arrow::is_json(ty) && is_left_alone { Column::Verbatim(leaf) } else { Column::Leaf(leaf) },
-        ));
+        let is_verbatim = arrow::is_json(ty) && is_left_alone;
+        columns.push((node, if is_verbatim { Column::Verbatim(leaf) } else { Column::Leaf(leaf) }));
     }
     let mut walk = Rows::bind(&columns, tree);
     for (node, ty, native) in fixed {

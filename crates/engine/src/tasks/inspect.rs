@@ -1,4 +1,4 @@
-//! What commands other than a run ask of the engine: checks, previews, and a change of position.
+//! What commands other than a run ask of the engine: checks and previews.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -37,7 +37,7 @@ impl Claims {
     /// Refuses a table as a run would after those syncs.
     fn add(&mut self, sync: Option<&str>, table: &Table, name: &TableName) -> Result<()> {
         let syncs = self.0.entry(name.clone()).or_default();
-        let state = TableState { version: 0, catalog: preflight::new_catalog(table, name), syncs: syncs.clone() };
+        let state = TableState { syncs: syncs.clone(), ..preflight::new_state(table, name) };
         preflight::Preconditions::new(state).check_owner(sync, table, false)?;
         syncs.push(owner::new_sync_state(sync, table));
         Ok(())
@@ -60,18 +60,13 @@ pub fn check_destination(
     let mut refusals = destination.check(&Vec::from_iter(schemas))?;
     let states = destination.state().table_states()?;
     for (table, name) in sync.tables.iter().zip(&names) {
-        let admitted = adoption::fitted(table, name, &states, destination).and_then(|table| {
-            preflight::preflight(
-                sync.name.as_deref(),
-                &Rules::new(&table, Some(&capabilities))?,
-                name,
-                false,
-                destination,
-            )?;
-            let is_new = states.iter().all(|state| state.name() != *name);
+        let checked = adoption::fitted(table, name, &states, destination).and_then(|table| {
+            let rules = Rules::new(&table, Some(&capabilities))?;
+            preflight::preflight(sync.name.as_deref(), &rules, name, false, destination)?;
+            let is_new = roots::state_of(&states, name).is_none();
             if is_new { claims.add(sync.name.as_deref(), &table, name) } else { Ok(()) }
         });
-        refusals.extend(admitted.err().map(|error| error.in_table(name)));
+        refusals.extend(checked.err().map(|error| error.in_table(name)));
     }
     Ok(refusals)
 }
@@ -89,7 +84,7 @@ pub fn preview(table: &Table, source: &dyn Source, stop: &Stop) -> Result<Catalo
         file_pass: FilePass::Usual,
         stop,
     }
-    .run(&mut Unseen, |output| {
+    .run(&mut NoSteps, |output| {
         match source.read(table, None, &mut FirstBlocks { output, left: PREVIEW_BLOCKS }) {
             Err(error) if error.class != Class::Stopped => Err(error),
             _ => stop.check(),
@@ -98,7 +93,7 @@ pub fn preview(table: &Table, source: &dyn Source, stop: &Stop) -> Result<Catalo
     let name = TableName::new(table.schema.clone().unwrap_or_default(), roots::wanted_name(table));
     let mut evolution = Evolution {
         rules: &rules,
-        catalog: preflight::new_catalog(table, &name),
+        catalog: preflight::new_state(table, &name).catalog,
         events: Vec::new(),
         table_names: &mut Namespace::new(usize::MAX),
         max_name_bytes: usize::MAX,
@@ -111,9 +106,9 @@ pub fn preview(table: &Table, source: &dyn Source, stop: &Stop) -> Result<Catalo
     Ok(evolution.catalog)
 }
 
-struct Unseen;
+struct NoSteps;
 
-impl StepSink for Unseen {
+impl StepSink for NoSteps {
     fn step(&mut self, _: Pending, _: Position) -> Result<()> {
         Err(Error::bug("a preview has no steps"))
     }

@@ -1,10 +1,10 @@
 //! Loads a range of a table's rows again, and leaves the sync's position as it is.
 
-use crate::job::context::JobContext;
 use alluvion_core::{Destination, Error, Result, Source};
 
 use super::run::{Task, run_task};
 use super::verify::keep_sync_state;
+use crate::job::context::JobContext;
 use crate::load::loader::{LoadEnd, Loader};
 use crate::load::publish::commit;
 use crate::read::table::gather_all;
@@ -29,9 +29,9 @@ fn reload_table(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &
     if table.range.as_ref().is_some_and(|range| table.is_masked(&range.field)) {
         return Err(Error::config("the range's column is masked").hint("choose another"));
     }
-    context.options.retry().run(|| {
+    context.options.retrying(|| {
         loader.preflight(context, false)?;
-        if loader.sync_state().is_none_or(|sync_state| sync_state.unfinished.is_some()) {
+        if !loader.is_loaded() {
             return Err(Error::conflict("the table has not been loaded yet").hint("run its sync first"));
         }
         let (pending, _) = gather_all(context, loader, source)?;

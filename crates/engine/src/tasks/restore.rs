@@ -63,10 +63,10 @@ impl Loads for Stored<'_> {
 
 fn with_columns(batch: &RecordBatch, columns: &[Column]) -> Result<RecordBatch> {
     record_batch(columns.iter().map(|column| {
-        let absent = || Ok(new_null_array(&column.ty().arrow(), batch.num_rows()));
-        Ok((
-            column.name.as_str(),
-            batch.column_by_name(&column.name).map_or_else(absent, |values| value::convert(values, column.ty()))?,
-        ))
+        let values = match batch.column_by_name(&column.name) {
+            Some(values) => value::convert(values, column.ty())?,
+            None => new_null_array(&column.ty().arrow(), batch.num_rows()),
+        };
+        Ok((column.name.as_str(), values))
     }))
 }

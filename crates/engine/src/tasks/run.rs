@@ -78,7 +78,7 @@ pub(crate) fn run_task(
 }
 
 impl Run<'_> {
-    /// A job that follows a log outwaits transient faults, however long they last.
+    /// A job that follows a log tries again after transient faults, however long they last.
     fn later_rounds(
         &mut self,
         mut result: Result<()>,
@@ -89,7 +89,7 @@ impl Run<'_> {
         let mut wait = options.first_wait;
         loop {
             match result {
-                Err(error) if !self.rounds.outlasts(&error, options) => return Err(error),
+                Err(error) if !self.rounds.survives(&error, options) => return Err(error),
                 _ if self.rounds.is_following() && options.stop.is_requested() => return Ok(()),
                 Err(error) => {
                     let has_moved = std::mem::take(&mut self.rounds.has_committed);
@@ -119,21 +119,20 @@ impl Run<'_> {
 
     fn round(&mut self, sync: &SyncSpec, source: &dyn Source, options: &RunOptions) -> Result<()> {
         let (task, name, capabilities) = (self.task, sync.name.as_deref(), self.destination.capabilities());
-        let states = options.retry().run(|| self.destination.state().table_states())?;
+        let states = options.retrying(|| self.destination.state().table_states())?;
         let (names, table_names) = roots::assign(sync, &states, &capabilities);
         let is_sync = matches!(task, Task::Sync);
         // Such a source names its tables as it goes.
         let streams = source.streams().filter(|_| is_sync);
         let planned = sync.tables.iter().zip(&names).filter(|_| streams.is_none());
-        let fitted = planned
-            .map(|(table, name)| options.retry().run(|| adoption::fitted(table, name, &states, self.destination)));
+        let fitted =
+            planned.map(|(table, name)| options.retrying(|| adoption::fitted(table, name, &states, self.destination)));
         let tables = fitted.collect::<Result<Vec<_>>>()?;
         let rules = tables.iter().map(|table| Rules::new(table, Some(&capabilities))).collect::<Result<Vec<_>>>()?;
         let mut loaders: Vec<Loader<'_>> =
             names.iter().zip(&rules).map(|(root, rules)| Loader::new(name, root, rules)).collect();
         loaders.retain(|loader| {
-            let sync_state =
-                states.iter().find(|state| state.name() == *loader.name).and_then(|state| state.sync_state(name));
+            let sync_state = roots::state_of(&states, loader.name).and_then(|state| state.sync_state(name));
             options.shard.is_none_or(|shard| shard.has_table(name, loader.table, loader.name))
                 && sync_state.is_none_or(|sync_state| !options.would_repeat(loader.table, sync_state))
         });
@@ -198,7 +197,7 @@ impl Run<'_> {
         options: &RunOptions,
     ) -> Result<JobStamp> {
         let resumable = if matches!(self.task, Task::Sync) { states } else { &[] };
-        let stamp = options.retry().run(|| resumed_job(sync, resumable, loaders, self.destination, options))?;
+        let stamp = options.retrying(|| resumed_job(sync, resumable, loaders, self.destination, options))?;
         let started_at = now();
         let stamp = stamp.unwrap_or_else(|| JobStamp { id: ids::new_job(started_at), started_at });
         let under_way: Vec<_> = loaders.iter().map(|loader| (loader.name, &loader.done)).collect();
@@ -253,22 +252,14 @@ fn resumed_job(
 ) -> Result<Option<JobStamp>> {
     let (mut stamp, has_locks): (Option<JobStamp>, _) = (None, destination.capabilities().has_locks);
     for state in states.iter().filter(|_| !options.dry_run) {
-        let Some(sync_state) =
-            state.sync_state(sync.name.as_deref()).filter(|sync_state| sync_state.unfinished.is_some())
-        else {
-            continue;
-        };
+        let Some(sync_state) = state.sync_state(sync.name.as_deref()) else { continue };
+        let Some(digest) = &sync_state.unfinished else { continue };
         let is_resumed = |loader: &&mut Loader<'_>| {
-            *loader.name == state.name()
-                && !options.refreshes(loader.table)
-                && sync_state.unfinished == Some(config_digest(loader.table))
+            *loader.name == state.name() && !options.refreshes(loader.table) && *digest == config_digest(loader.table)
         };
         let Some(loader) = loaders.iter_mut().find(is_resumed) else { continue };
-        let Some(job) =
-            destination.history().job(&sync_state.job_id)?.filter(|job| job.status != Status::Running || !has_locks)
-        else {
-            continue;
-        };
+        let job = destination.history().job(&sync_state.job_id)?;
+        let Some(job) = job.filter(|job| job.status != Status::Running || !has_locks) else { continue };
         if stamp.get_or_insert(JobStamp { id: job.id.clone(), started_at: job.started_at }).id == job.id {
             let names: Vec<TableName> = (0..state.catalog.tables.len()).map(|at| state.catalog.name_of(at)).collect();
             let outcome_of = |name: &TableName| job.tables.iter().find(|outcome| outcome.name == *name).cloned();

@@ -9,7 +9,7 @@ use super::run::{Task, run_task};
 use crate::job::context::JobContext;
 use crate::load::finish::has_versions;
 use crate::load::loader::{LoadEnd, Loader, Prepared};
-use crate::load::publish::{commit, rehearse};
+use crate::load::publish::{commit, dry_run};
 use crate::read::table::gather_all;
 use crate::{Progress, Report, RunOptions, SyncSpec};
 
@@ -30,17 +30,11 @@ pub fn verify(
     if options.dry_run {
         sync.tables.iter_mut().for_each(lift_protections);
     }
-    run_task(
-        Task::Each(&|context, loader, source| verify_table(context, loader, source, limit)),
-        &sync,
-        source,
-        destination,
-        options,
-        progress,
-    )
+    let task = Task::Each(&|context, loader, source| verify_table(context, loader, source, limit));
+    run_task(task, &sync, source, destination, options, progress)
 }
 
-/// What keeps a load from a table's shape, or from somebody else's table, is no reason not to look at it.
+/// A comparison writes nothing, so it need not stop at `drift: fail` or at somebody else's table.
 fn lift_protections(table: &mut Table) {
     (table.adopt, table.is_only_compared) = (true, true);
     let of_fields = table.columns.values_mut().filter_map(|options| options.drift.as_mut());
@@ -56,7 +50,7 @@ fn verify_table(
     limit: usize,
 ) -> Result<()> {
     let repairs = !context.options.dry_run;
-    context.options.retry().run(|| {
+    context.options.retrying(|| {
         loader.preflight(context, false)?;
         if loader.preconditions.state.syncs.len() > 1 {
             loader.warn("several syncs load the table, and the rows of the others count as extra".to_owned());
@@ -77,7 +71,7 @@ fn verify_table(
         let (plan, mode) = (load.plan.clone(), load.mode);
         make_comparison(&mut load, Compare { limit, deletes_extra: false });
         load.plan.dry_run = true;
-        let mut record = rehearse(context, loader, &mut load)?;
+        let mut record = dry_run(context, loader, &mut load)?;
         if let Some(mut comparison) = record.comparison.take_if(|comparison| repairs && comparison.total() > 0) {
             (load.plan, load.mode) = (plan, mode);
             commit(context, loader, load)?;
@@ -94,11 +88,10 @@ fn verify_table(
 
 fn check_repairable(loader: &Loader<'_>) -> Result<()> {
     let syncs = &loader.preconditions.state.syncs;
-    let (reason, hint) = if loader.table.mode.keeps_versions()
-        || syncs.iter().any(|sync_state| sync_state.mode.keeps_versions())
-    {
+    let is_appended = loader.table.mode.keeps_versions() || syncs.iter().any(|sync| sync.mode.keeps_versions());
+    let (reason, hint) = if is_appended {
         ("its rows are appended, and append never alters earlier rows", "load it anew with --full-refresh")
-    } else if loader.table.is_shared || syncs.len() > usize::from(loader.sync_state().is_some()) {
+    } else if loader.table.is_shared || loader.has_other_syncs() {
         ("another sync loads it too, whose rows would be deleted", "`alluvion reset` makes each sync load all again")
     } else if syncs.iter().any(|sync_state| sync_state.unfinished.is_some()) {
         ("its first load is not finished", "run the sync, which goes on where it stopped")

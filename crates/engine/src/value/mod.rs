@@ -27,7 +27,7 @@ pub use number::is_plain_whole;
 pub use order::Ordered;
 use time::Moment;
 pub use to_arrow::convert;
-pub use typed::{TypedValues, read_typed};
+pub use typed::{ANY_NUMBER, TypedValues, read_typed};
 
 /// What one value asks of its column.
 pub struct Reading {

@@ -43,16 +43,12 @@ impl Ordered {
         let Some(number) = Number::parse(text) else {
             // As in SQL databases, NaN is greater than infinity.
             let float = text.parse::<f64>().ok().filter(|_| !text.contains(|c: char| c.is_ascii_digit()))?;
-            return Some(Self(vec![
-                NUMBER,
-                if float.is_nan() {
-                    5
-                } else if float > 0.0 {
-                    4
-                } else {
-                    0
-                },
-            ]));
+            let rank = match float {
+                f64::NEG_INFINITY => 0,
+                f64::INFINITY => 4,
+                _ => 5,
+            };
+            return Some(Self(vec![NUMBER, rank]));
         };
         if number.is_zero() {
             return Some(Self(vec![NUMBER, 2]));

@@ -183,11 +183,8 @@ impl Moment {
         if self.nanos().abs() == INFINITY {
             return Some(if self.nanos() < 0 { -greatest } else { greatest });
         }
-        self.nanos()
-            .div_euclid(unit)
-            .try_into()
-            .ok()
-            .filter(|count: &i64| count.unsigned_abs() < greatest.unsigned_abs())
+        let count = i64::try_from(self.nanos().div_euclid(unit)).ok()?;
+        (count.unsigned_abs() < greatest.unsigned_abs()).then_some(count)
     }
 
     pub fn to_days(self) -> Option<i32> {
@@ -209,12 +206,10 @@ impl Moment {
         }
         if !matches!(self, Self::Time(_)) {
             let (year, month, day) = civil_from_days(self.nanos().div_euclid(DAY) as i64);
-            let sign = if year < 0 {
-                "-"
-            } else if year > 9999 {
-                "+"
-            } else {
-                ""
+            let sign = match year {
+                ..0 => "-",
+                0..=9999 => "",
+                _ => "+",
             };
             let _ = write!(out, "{sign}{:04}-{month:02}-{day:02}", year.abs());
             if matches!(self, Self::Date(_)) {

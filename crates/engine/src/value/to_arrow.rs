@@ -1,4 +1,4 @@
-//! Gives a column of values the type that the catalog has settled on.
+//! Gives a column of values the type that the catalog has chosen.
 
 use std::sync::Arc;
 

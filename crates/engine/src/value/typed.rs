@@ -17,7 +17,8 @@ pub struct TypedValues {
     pub reads_as: Type,
 }
 
-const ANY_NUMBER: Type = Type::Decimal { precision: Type::MAX_PRECISION, scale: 0 };
+/// The type as which numbers of any size are read.
+pub const ANY_NUMBER: Type = Type::Decimal { precision: Type::MAX_PRECISION, scale: 0 };
 
 /// `keeps_type` says that the destination has the source's own types.
 pub fn read_typed(column: &TypedColumn, keeps_type: bool, is_key: bool) -> Result<TypedValues> {
