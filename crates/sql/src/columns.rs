@@ -5,13 +5,9 @@ use arrow_array::RecordBatch;
 
 use crate::database::Database;
 use crate::plan::convert::Conversion;
-use crate::plan::{all, is_live};
+use crate::plan::{all, is_live, list};
 use crate::state::jobs;
-use crate::{CommitProtocol, Kind, Relation, state};
-
-fn root(database: &Database<'_>, catalog: &Catalog) -> String {
-    database.dialect.relation(&Relation::Stored(catalog.name_of(0)))
-}
+use crate::{CommitProtocol, Dialect, Kind, Relation, state};
 
 /// The database's refusal of a statement is an answer. Any other fault is an error.
 fn is_accepted(result: Result<()>) -> Result<bool> {
@@ -24,19 +20,19 @@ fn is_accepted(result: Result<()>) -> Result<bool> {
 
 /// See [`alluvion_core::StoredTables::rename_columns`].
 pub fn rename(database: &mut Database<'_>, state: &TableState, pairs: &[(String, String)]) -> Result<bool> {
-    let (dialect, table) = (database.dialect, root(database, &state.catalog));
+    let (dialect, table) = (database.dialect, database.dialect.table(&state.name()));
     let alter = |old: &str, new: &str| {
         format!("ALTER TABLE {table} RENAME COLUMN {} TO {}", dialect.quote(old), dialect.quote(new))
     };
     let is_chain = pairs.iter().any(|(_, new)| pairs.iter().any(|(old, _)| names::same(old, new)));
     if dialect.commit_protocol() == CommitProtocol::Transactional {
         let aside = |at: usize| format!("_alluvion_renamed_{at}");
-        let out = pairs
-            .iter()
-            .enumerate()
-            .map(|(at, (old, new))| if is_chain { alter(old, &aside(at)) } else { alter(old, new) });
-        let back = pairs.iter().enumerate().filter(|_| is_chain).map(|(at, (_, new))| alter(&aside(at), new));
-        let statements: Vec<String> = out.chain(back).collect();
+        let statements: Vec<String> = if is_chain {
+            let out = pairs.iter().enumerate().map(|(at, (old, _))| alter(old, &aside(at)));
+            out.chain(pairs.iter().enumerate().map(|(at, (_, new))| alter(&aside(at), new))).collect()
+        } else {
+            pairs.iter().map(|(old, new)| alter(old, new)).collect()
+        };
         return is_accepted(database.in_transaction(|database| {
             state::advance(database, state)?;
             statements.iter().try_for_each(|sql| database.run(Kind::Alter, sql))
@@ -63,7 +59,7 @@ pub fn can_retype(database: &mut Database<'_>, catalog: &Catalog, stored: &Colum
         if let Some(native) = wanted.native.as_ref().filter(|native| native.is_user_defined()) {
             database.with(|connection| connection.define(&catalog.schema, &[native]))?;
         }
-        let checks = conversion.altered_rows(&root(database, catalog));
+        let checks = conversion.altered_rows(&dialect.table(&catalog.name_of(0)));
         checks.iter().try_for_each(|rows| database.count_rows(rows).map(|count| altered += count))
     };
     Ok(is_accepted(count(database))? && altered == 0)
@@ -76,18 +72,14 @@ pub fn scan(database: &mut Database<'_>, values: StoredValues<'_>, take: &mut dy
     let text = dialect.canonical_text(&format!("t.{}", dialect.quote(&column.name)), column.ty());
     let is_flagged = of_flagged.then(|| format!("NOT ({})", is_live(dialect, catalog.tables[table].columns.iter())));
     let is_unlike = unlike.map(|ty| format!("({}) IS NULL", dialect.parse_text(&text, ty)));
-    let table = dialect.relation(&Relation::Stored(catalog.name_of(table)));
+    let table = dialect.table(&catalog.name_of(table));
     let rows =
         format!("SELECT DISTINCT {text} AS v FROM {table} AS t WHERE {}", all(is_flagged.into_iter().chain(is_unlike)));
     let mut last: Option<String> = None;
     loop {
         let after = last.as_ref().map_or("IS NOT NULL".to_owned(), |last| format!("> {}", dialect.literal(last)));
-        let page = database.query(
-            Kind::Rows,
-            &format!("SELECT v FROM ({rows}) AS d WHERE v {after} ORDER BY v LIMIT {PAGE}"),
-            &[],
-        )?;
-        let mut page: Vec<String> = page.into_iter().flatten().flatten().collect();
+        let sql = format!("SELECT v FROM ({rows}) AS d WHERE v {after} ORDER BY v LIMIT {PAGE}");
+        let mut page = database.query_column(Kind::Rows, &sql, &[])?;
         let are_taken = page.iter().all(|value| take(value));
         if !are_taken || page.len() < PAGE {
             return Ok(are_taken);
@@ -121,8 +113,7 @@ pub fn find_rows(
     let (stage, names) = (dialect.relation(&sought), (0..fields.len()).map(|at| format!("value_{at}")));
     let definitions = names.clone().map(|name| format!("{} {}", dialect.quote(&name), dialect.type_name(Type::Text)));
     database.run(Kind::DropTemporary, &format!("DROP TABLE IF EXISTS {stage}"))?;
-    let definitions = definitions.collect::<Vec<_>>().join(", ");
-    database.run(Kind::CreateTemporary, &format!("{} ({definitions})", dialect.create_temporary(&stage)))?;
+    database.run(Kind::CreateTemporary, &format!("{} ({})", dialect.create_temporary(&stage), list(definitions)))?;
     let arrays = (0..fields.len()).map(|at| jobs::texts(lookup.values.iter().map(|values| values.get(at))));
     database.append(&sought, false, RecordBatch::try_from_iter(names.clone().zip(arrays))?.into())?;
     dialect.analyze(&stage).iter().try_for_each(|sql| database.run(Kind::Rows, sql))?;
@@ -138,15 +129,12 @@ pub fn find_rows(
     }));
     let is_own = |row: &str| own_rows.map(|own| jobs::is_own_row(dialect, catalog, row, own));
     let texts = wanted.iter().map(|column| dialect.as_text(&dialect.canonical_text(&own(column), column.ty())));
+    let is_last = is_last_of_key(dialect, catalog, is_own("later"));
     let sql = format!(
         "SELECT {} FROM {} AS t WHERE {} AND EXISTS (SELECT 1 FROM {stage} AS s WHERE {is_equal}) LIMIT {}",
-        texts.collect::<Vec<_>>().join(", "),
-        root(database, catalog),
-        all([is_live(dialect, catalog.root().columns.iter())].into_iter().chain(is_own("t")).chain(is_last_of_key(
-            database,
-            catalog,
-            is_own("later")
-        ))),
+        list(texts),
+        dialect.table(&catalog.name_of(0)),
+        all([is_live(dialect, catalog.root().columns.iter())].into_iter().chain(is_own("t")).chain(is_last)),
         lookup.limit.saturating_add(1).min(i64::MAX as usize)
     );
     let rows = database.query(Kind::Rows, &sql, &[])?;
@@ -155,11 +143,10 @@ pub fn find_rows(
 }
 
 /// For a table whose keys repeat, since its rows were appended.
-fn is_last_of_key(database: &Database<'_>, catalog: &Catalog, is_own: Option<String>) -> Option<String> {
+fn is_last_of_key(dialect: &dyn Dialect, catalog: &Catalog, is_own: Option<String>) -> Option<String> {
     let key = Some(catalog.root().key_columns()).filter(|key| catalog.appended && !key.is_empty())?;
     let time = catalog.root().load_time()?;
-    let compared =
-        |column: &Column, sign: &str| format!("later.{0} {sign} t.{0}", database.dialect.quote(&column.name));
+    let compared = |column: &Column, sign: &str| format!("later.{0} {sign} t.{0}", dialect.quote(&column.name));
     let is_later = all(key.into_iter().map(|column| compared(column, "=")).chain([compared(time, ">")]).chain(is_own));
-    Some(format!("NOT EXISTS (SELECT 1 FROM {} AS later WHERE {is_later})", root(database, catalog)))
+    Some(format!("NOT EXISTS (SELECT 1 FROM {} AS later WHERE {is_later})", dialect.table(&catalog.name_of(0))))
 }

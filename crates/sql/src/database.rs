@@ -1,4 +1,4 @@
-//! A hold on a database: one connection, opened again after a fault, and the locks that go with it.
+//! A session with a database: one connection, opened again after a fault, and the locks that go with it.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -20,9 +20,9 @@ pub struct Session {
     /// The job that this process is running.
     own_job: Option<String>,
     own_tables: Vec<TableName>,
-    /// As they were when a state was last read, with this session's since.
+    /// The stored notes of pending DDL, kept until a table's state is read again.
     pub pending_ddl: Option<PendingDdl>,
-    /// Where looking costs a statement for each table: the shapes that this session's last loads have left.
+    /// The columns that this session's last loads have left, which saves a statement for each table in the next.
     pub shapes: HashMap<TableName, Vec<Vec<StoredColumn>>>,
 }
 
@@ -58,12 +58,12 @@ impl<'a> Database<'a> {
     fn connect(&self) -> Result<Box<dyn Connection>> {
         let mut connection = self.driver.connect()?;
         // The connection that was lost may hold the locks for a while yet.
-        let held_by_the_lost = |error: Error| match error.class {
+        let as_transient = |error: Error| match error.class {
             Class::Conflict => error.with_class(Class::Transient),
             _ => error,
         };
         for table in &self.session.own_tables {
-            lock_table(connection.as_mut(), table, self.stop).map_err(held_by_the_lost)?;
+            lock_table(connection.as_mut(), table, self.stop).map_err(as_transient)?;
         }
         if let Some(job) = &self.session.own_job {
             connection.try_lock(&job_lock(job))?;
@@ -71,16 +71,21 @@ impl<'a> Database<'a> {
         Ok(connection)
     }
 
-    pub fn execute(&mut self, kind: Kind, sql: &str, parameters: &[Option<&str>]) -> Result<u64> {
-        self.with(|connection| connection.execute(kind, sql, parameters))
+    pub fn execute(&mut self, kind: Kind, sql: &str, parameters: &[&str]) -> Result<u64> {
+        self.with(|connection| connection.execute(kind, sql, &nullable(parameters)))
     }
 
     pub fn run(&mut self, kind: Kind, sql: &str) -> Result<()> {
         self.execute(kind, sql, &[]).map(drop)
     }
 
-    pub fn query(&mut self, kind: Kind, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<Row>> {
-        self.with(|connection| connection.query(kind, sql, parameters))
+    pub fn query(&mut self, kind: Kind, sql: &str, parameters: &[&str]) -> Result<Vec<Row>> {
+        self.with(|connection| connection.query(kind, sql, &nullable(parameters)))
+    }
+
+    /// The values of a query's only column, without nulls.
+    pub fn query_column(&mut self, kind: Kind, sql: &str, parameters: &[&str]) -> Result<Vec<String>> {
+        Ok(self.query(kind, sql, parameters)?.into_iter().flatten().flatten().collect())
     }
 
     pub fn query_number(&mut self, kind: Kind, sql: &str) -> Result<u64> {
@@ -140,9 +145,8 @@ impl<'a> Database<'a> {
 
     pub fn lock_tables(&mut self, tables: &[TableName]) -> Result<()> {
         let stop = self.stop;
-        let (kept, released): (Vec<_>, Vec<_>) =
-            self.session.own_tables.drain(..).partition(|own| tables.contains(own));
-        self.session.own_tables = kept.clone();
+        let released: Vec<_> = self.session.own_tables.extract_if(.., |own| !tables.contains(own)).collect();
+        let kept = self.session.own_tables.clone();
         for table in released {
             if self.session.connection.is_some() {
                 self.with(|connection| connection.unlock(&table_lock(&table)))?;
@@ -170,10 +174,12 @@ impl<'a> Database<'a> {
             return Ok(false);
         }
         let lock = job_lock(job_id);
-        self.with(
-            |connection| if connection.try_lock(&lock)? { connection.unlock(&lock).map(|()| true) } else { Ok(false) },
-        )
+        self.with(|connection| Ok(connection.try_lock(&lock)? && connection.unlock(&lock).map(|()| true)?))
     }
+}
+
+fn nullable<'p>(parameters: &[&'p str]) -> Vec<Option<&'p str>> {
+    parameters.iter().copied().map(Some).collect()
 }
 
 fn job_lock(id: &str) -> String {

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use crate::commit::pending_ddl;
 use crate::database::{Database, Session};
 use crate::state::jobs;
-use crate::{CommitProtocol, Driver, Kind, Relation, columns, commit, state};
+use crate::{CommitProtocol, Driver, Kind, columns, commit, state};
 
 pub struct SqlDestination {
     session: Session,
@@ -96,7 +96,7 @@ impl TableWriter for SqlDestination {
     fn remove(&mut self, state: &TableState) -> Result<()> {
         let drop_tables = |database: &mut Database<'_>| {
             (0..state.catalog.tables.len()).rev().try_for_each(|table| {
-                let table = database.dialect.relation(&Relation::Stored(state.catalog.name_of(table)));
+                let table = database.dialect.table(&state.catalog.name_of(table));
                 database.run(Kind::Alter, &format!("DROP TABLE IF EXISTS {table}"))
             })
         };
@@ -104,7 +104,7 @@ impl TableWriter for SqlDestination {
             CommitProtocol::Transactional => {
                 self.write(|database| state::remove(database, state).and_then(|()| drop_tables(database)))
             }
-            // A state without its tables is in nobody's way, and tables without their state are.
+            // The tables go first: after a crash, tables without a state would block the next load.
             CommitProtocol::Staged => {
                 state::expect(&mut self.database(), &state.name(), state.version)?;
                 drop_tables(&mut self.database())?;

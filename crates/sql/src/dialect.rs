@@ -1,6 +1,6 @@
-//! How a database spells what the planner wants to say.
+//! The SQL that differs from one database to another.
 
-use alluvion_core::{Capabilities, Column, TableName, Type};
+use alluvion_core::{Capabilities, Column, TableName, Type, quote_name, quote_text};
 
 /// A table that a statement can name.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -52,7 +52,7 @@ pub trait Dialect {
     }
 
     fn literal(&self, text: &str) -> String {
-        format!("'{}'", text.replace('\'', "''"))
+        quote_text(text)
     }
 
     fn is_not_true(&self, flag: &str) -> String {
@@ -60,7 +60,7 @@ pub trait Dialect {
     }
 
     fn quote(&self, name: &str) -> String {
-        format!("\"{}\"", name.replace('"', "\"\""))
+        quote_name(name)
     }
 
     fn schema(&self, schema: &str) -> String {
@@ -68,6 +68,10 @@ pub trait Dialect {
     }
 
     fn relation(&self, relation: &Relation) -> String;
+
+    fn table(&self, name: &TableName) -> String {
+        self.relation(&Relation::Stored(name.clone()))
+    }
 
     fn type_name(&self, ty: Type) -> String;
 

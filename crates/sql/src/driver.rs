@@ -4,8 +4,8 @@ use alluvion_core::{Adjustment, Batches, Error, NativeType, Result, StoredColumn
 
 use crate::{Dialect, Relation};
 
-/// Under [`crate::CommitProtocol::Staged`], a staged field has this in its metadata if its text is JSON.
-pub const JSON_MARK: &str = "json";
+/// Under [`crate::CommitProtocol::Staged`], a staged field has this key in its metadata if its text is JSON.
+pub const JSON_METADATA_KEY: &str = "json";
 
 pub type Row = Vec<Option<String>>;
 

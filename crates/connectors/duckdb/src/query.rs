@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use alluvion_core::{Access, CellKind, Error, QueryOutput, Result};
+use alluvion_core::{Access, CellKind, Error, QueryOutput, Result, quote_text};
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
 
@@ -22,7 +22,7 @@ pub fn query(path: &Path, sql: &str, settings: &Settings, output: &mut dyn Query
 
 fn stream(connection: &duckdb::Connection, sql: &str, output: &mut dyn QueryOutput) -> Result<()> {
     // DuckDB's `query` function takes nothing but a single SELECT. A read-only file would still allow COPY and ATTACH.
-    let source = format!("query('{}')", sql.replace('\'', "''"));
+    let source = format!("query({})", quote_text(sql));
     let mut describe = connection.prepare(&format!("DESCRIBE SELECT * FROM {source}")).map_err(explain)?;
     let described = describe.query_map([], |row| Ok((row.get(0)?, row.get(1)?)));
     let types: Vec<(String, String)> = described.and_then(Iterator::collect).map_err(explain)?;
@@ -50,18 +50,13 @@ fn stream(connection: &duckdb::Connection, sql: &str, output: &mut dyn QueryOutp
 }
 
 fn kind_of(ty: &str) -> CellKind {
-    if ty.ends_with(']') || ["JSON", "STRUCT", "MAP", "TUPLE"].iter().any(|nested| ty.starts_with(nested)) {
-        CellKind::Json
-    } else if ty.ends_with("INT")
-        || ty.ends_with("INTEGER")
-        || ty.starts_with("DECIMAL")
-        || matches!(ty, "FLOAT" | "DOUBLE")
-    {
-        CellKind::Number
-    } else if ty == "BOOLEAN" {
-        CellKind::Boolean
-    } else {
-        CellKind::Text
+    let is_nested = ["JSON", "STRUCT", "MAP", "TUPLE"].iter().any(|nested| ty.starts_with(nested));
+    match ty {
+        _ if is_nested || ty.ends_with(']') => CellKind::Json,
+        _ if ty.ends_with("INT") || ty.ends_with("INTEGER") || ty.starts_with("DECIMAL") => CellKind::Number,
+        "FLOAT" | "DOUBLE" => CellKind::Number,
+        "BOOLEAN" => CellKind::Boolean,
+        _ => CellKind::Text,
     }
 }
 

@@ -35,11 +35,8 @@ impl Catalog {
             &|entry| entry.aliases().into_iter().any(|alias| loose(alias) == loose(name)),
             &|entry| loose(entry.id()).ends_with(&format!("-{}", loose(name))),
         ];
-        tests
-            .into_iter()
-            .map(|test| self.entries().filter(test).collect::<Vec<_>>())
-            .find(|found| !found.is_empty())
-            .unwrap_or_default()
+        let matches = |test| self.entries().filter(test).collect::<Vec<_>>();
+        tests.into_iter().map(matches).find(|found| !found.is_empty()).unwrap_or_default()
     }
 
     /// The catalog in which just these tables are selected. `has_default_method` says that the tap's config names one.
@@ -75,23 +72,19 @@ impl<'c> Entry<'c> {
     }
 
     fn entries(self) -> impl Iterator<Item = (Vec<String>, &'c Value)> {
-        self.0["metadata"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .map(|entry| (names(&entry["breadcrumb"]), &entry["metadata"]))
+        let entries = self.0["metadata"].as_array().into_iter().flatten();
+        entries.map(|entry| (names(&entry["breadcrumb"]), &entry["metadata"]))
     }
 
     /// What the metadata says of the stream as a whole.
-    fn says(self, key: &str) -> &'c Value {
-        self.entries()
-            .find(|(breadcrumb, _)| breadcrumb.is_empty())
-            .map_or(&Value::Null, |(_, metadata)| &metadata[key])
+    fn property(self, key: &str) -> &'c Value {
+        let of_stream = self.entries().find(|(breadcrumb, _)| breadcrumb.is_empty());
+        of_stream.map_or(&Value::Null, |(_, metadata)| &metadata[key])
     }
 
-    /// Whether a catalog that somebody has prepared takes it or not.
-    pub fn is_selected(self) -> Option<bool> {
-        self.says("selected").as_bool()
+    /// Whether a catalog that somebody has prepared takes it.
+    pub fn is_selected(self) -> bool {
+        *self.property("selected") == true
     }
 
     pub fn unsupported_fields(self) -> Vec<String> {
@@ -100,10 +93,11 @@ impl<'c> Entry<'c> {
     }
 
     pub fn describe(self, tap: &str) -> SourceTable {
-        let keys = [self.says("table-key-properties"), self.says("view-key-properties"), &self.0["key_properties"]];
+        let keys =
+            [self.property("table-key-properties"), self.property("view-key-properties"), &self.0["key_properties"]];
         let id = self.id();
         // What stands before the table's own name, if the tap says that it has schemas.
-        let schema = [self.says("schema-name"), self.says("database-name")]
+        let schema = [self.property("schema-name"), self.property("database-name")]
             .into_iter()
             .filter_map(Value::as_str)
             .find_map(|schema| {
@@ -118,11 +112,9 @@ impl<'c> Entry<'c> {
 /// The metadata under a breadcrumb, which is made if there is none.
 fn metadata<'s>(stream: &'s mut Value, breadcrumb: &[&str]) -> &'s mut Map<String, Value> {
     let entries = as_list(&mut stream["metadata"]);
-    let at = entries
-        .iter()
-        .position(|entry| entry.is_object() && names(&entry["breadcrumb"]) == breadcrumb)
-        .unwrap_or(entries.len());
-    entries.extend((at == entries.len()).then(|| json!({"breadcrumb": breadcrumb})));
+    let found = entries.iter().position(|entry| entry.is_object() && names(&entry["breadcrumb"]) == breadcrumb);
+    let at = found.unwrap_or(entries.len());
+    entries.extend(found.is_none().then(|| json!({"breadcrumb": breadcrumb})));
     as_map(&mut entries[at]["metadata"])
 }
 
@@ -148,8 +140,8 @@ fn value_set(place: &mut Value, value: Value) -> &mut Value {
 /// Without a word from the config, the tap's own choice stays.
 fn choose_method(stream: &mut Value, table: &Table, has_default_method: bool) {
     let own = ["replication-method", "forced-replication-method", "replication-key", "valid-replication-keys"];
-    let has_own =
-        own.iter().any(|key| !names(Entry(stream).says(key)).is_empty()) || stream["replication_method"].is_string();
+    let has_own = own.iter().any(|key| !names(Entry(stream).property(key)).is_empty())
+        || stream["replication_method"].is_string();
     let method = match (table.extract, table.cursor.first()) {
         (Extract::Log, _) => "LOG_BASED",
         (Extract::Incremental, Some(cursor)) => {
@@ -159,7 +151,7 @@ fn choose_method(stream: &mut Value, table: &Table, has_default_method: bool) {
         }
         (Extract::Incremental, None) if has_own || has_default_method => return,
         // Only a database's tap needs to be told. Another might take this as an order to forget its bookmark.
-        (Extract::Incremental, None) if Entry(stream).says("is-view").is_null() => return,
+        (Extract::Incremental, None) if Entry(stream).property("is-view").is_null() => return,
         _ => "FULL_TABLE",
     };
     metadata(stream, &[]).insert("replication-method".to_owned(), json!(method));

@@ -113,18 +113,13 @@ impl Program {
         let mut command =
             Command::new(if executable.contains('/') { folder.join(executable) } else { executable.into() });
         let (input, output) = if is_target { (Stdio::piped(), Stdio::null()) } else { (Stdio::null(), Stdio::piped()) };
-        command
-            .args(own_arguments)
-            .args(arguments)
-            .current_dir(folder)
-            .stdin(input)
-            .stdout(output)
-            .stderr(Stdio::piped());
+        command.args(own_arguments).args(arguments).current_dir(folder);
+        command.stdin(input).stdout(output).stderr(Stdio::piped());
         let mut child = command.process_group(0).spawn().map_err(|error| {
             Error::config(format!("cannot run {executable}: {error}")).hint("install it, or give its path in `command`")
         })?;
-        let ((sender, log), stderr, show) =
-            (crossbeam_channel::bounded(1), child.stderr.take(), Arc::clone(&self.show_log));
+        let (sender, log) = crossbeam_channel::bounded(1);
+        let (stderr, show) = (child.stderr.take(), Arc::clone(&self.show_log));
         std::thread::spawn(move || {
             sender.send(stderr.map(|stderr| relay_log(stderr, &show, shows_log)).unwrap_or_default())
         });

@@ -5,18 +5,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use alluvion_core::{
-    Access, Content, Delivery, Destination, DestinationConfig, DestinationFactory, Error, Keys, Location, Node,
-    OpenOptions, OpenSource, PROGRAM_LOG, QueryOutput, Result, RowAccess, Settings, SourceConfig, SourceFactory,
-    SourceTable, Stop, Tables, secrets,
+    Access, Content, Destination, DestinationConfig, DestinationFactory, Error, Keys, Location, Node, OpenOptions,
+    PROGRAM_LOG, QueryOutput, Result, RowAccess, SourceConfig, SourceFactory, secrets,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::client::{Program, ProgramConfig};
-use crate::tap::{Tap, TapConfig};
+use crate::tap::TapConfig;
 use crate::write::Relay;
-use crate::{CatalogFlag, SingerOptions, stream_table};
+use crate::{CatalogFlag, SingerOptions};
 
 const NAMES: &[&str] = &["singer"];
 
@@ -109,26 +108,6 @@ fn program(node: &Node, base: &Path) -> Result<Program> {
         line
     });
     Ok(Program { command, folder: base.to_owned(), config, show_log })
-}
-
-impl SourceConfig for TapConfig {
-    fn delivery(&self) -> Delivery {
-        Delivery::OneStream
-    }
-
-    fn assumed_table(&self, name: &str, settings: &Settings) -> Result<SourceTable> {
-        let table = SourceTable { key: vec!["its primary key".to_owned()], ..stream_table(name, String::new()) };
-        Ok(crate::config::with_defaults(table, settings))
-    }
-
-    fn is_origin_of(&self, origin: &str) -> bool {
-        origin.starts_with(self.program.name())
-    }
-
-    fn open(&self, defaults: &Settings, tables: &Tables, stop: &Stop) -> Result<Box<dyn OpenSource>> {
-        let of_unknown = matches!(tables, Tables::All).then(|| defaults.clone().sharing(defaults)).transpose()?;
-        Ok(Box::new(Tap::new(self.clone(), defaults.max_record_size()?, of_unknown, stop.clone())))
-    }
 }
 
 impl DestinationConfig for Target {

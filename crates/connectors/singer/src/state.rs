@@ -1,10 +1,10 @@
-//! A tap's state is its own affair. But most taps keep a bookmark under each stream's name, and that is of use.
+//! Bookmarks in a tap's state. The state has no fixed form, but most taps keep a bookmark under each stream's name.
 
 use indexmap::IndexMap;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-/// That of the stream with these names; null if there is none.
+/// The bookmark of the stream with these names; null if there is none.
 pub fn bookmark(state: &str, names: &[&str]) -> Value {
     let state: Value = serde_json::from_str(state).unwrap_or_default();
     names.iter().find_map(|name| state["bookmarks"].get(name).or(state.get(name))).cloned().unwrap_or_default()

@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use alluvion_core::{
-    Block, ByteSize, Context, Declared, Error, Extract, Extracted, Listing, OpenSource, Output, Position, Rejected,
-    Result, Settings, Source, SourceTable, Stop, StreamOutput, StreamRead, Streams, Table, Waiting,
+    Block, ByteSize, Context, Declared, Delivery, Error, Extract, Extracted, Listing, OpenSource, Output, Position,
+    Rejected, Result, Settings, Source, SourceConfig, SourceTable, Stop, StreamOutput, StreamRead, Streams, Table,
+    Tables, Waiting,
 };
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::catalog::{Catalog, Entry};
@@ -37,9 +39,9 @@ pub struct Tap {
     config: TapConfig,
     stop: Stop,
     longest_line: ByteSize,
-    /// None inside if the tap has none.
+    /// Read once. It holds `None` if the tap has no catalog.
     catalog: OnceLock<Option<Catalog>>,
-    /// Those of each selected stream. A stream is resolved again as it begins, with the key that it names then.
+    /// The settings of each selected stream. A stream is resolved again as it begins, with the key that it names then.
     settings: HashMap<String, Settings>,
     /// For the other streams of a tap without a catalog, if the sync takes those.
     of_unknown: Option<Settings>,
@@ -49,25 +51,41 @@ pub struct Tap {
 /// What the tap's runs have left behind.
 #[derive(Default, Clone)]
 pub struct Leftovers {
-    /// The last one that was committed.
+    /// The last state that was committed.
     pub state: Option<String>,
     /// An inline config that the tap has rewritten, as it may to keep a new token.
     pub config: Option<Value>,
 }
 
-impl Tap {
-    pub(crate) fn new(config: TapConfig, longest_line: ByteSize, of_unknown: Option<Settings>, stop: Stop) -> Self {
-        Self {
-            config,
-            stop,
-            longest_line,
+impl SourceConfig for TapConfig {
+    fn delivery(&self) -> Delivery {
+        Delivery::OneStream
+    }
+
+    fn assumed_table(&self, name: &str, settings: &Settings) -> Result<SourceTable> {
+        let table = SourceTable { key: vec!["its primary key".to_owned()], ..stream_table(name, String::new()) };
+        Ok(with_defaults(table, settings))
+    }
+
+    fn is_origin_of(&self, origin: &str) -> bool {
+        origin.starts_with(self.program.name())
+    }
+
+    fn open(&self, defaults: &Settings, tables: &Tables, stop: &Stop) -> Result<Box<dyn OpenSource>> {
+        let of_unknown = matches!(tables, Tables::All).then(|| defaults.clone().sharing(defaults)).transpose()?;
+        Ok(Box::new(Tap {
+            config: self.clone(),
+            stop: stop.clone(),
+            longest_line: defaults.max_record_size()?,
             catalog: OnceLock::new(),
             settings: HashMap::new(),
             of_unknown,
             leftovers: Mutex::default(),
-        }
+        }))
     }
+}
 
+impl Tap {
     pub fn leftovers(&self) -> Leftovers {
         self.leftovers.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
@@ -89,10 +107,8 @@ impl Tap {
 
     /// What the catalog declares of a stream's fields.
     pub fn declared(&self, table: &Table) -> Result<Declared> {
-        let options = SingerOptions::default();
-        Ok(self
-            .entry(&table.source.name)?
-            .map_or(Declared::Any, |entry| types::declare(entry.schema(), &options, false)))
+        let declare = |entry: Entry<'_>| types::declare(entry.schema(), &SingerOptions::default(), false);
+        Ok(self.entry(&table.source.name)?.map_or(Declared::Any, declare))
     }
 
     fn entry(&self, name: &str) -> Result<Option<Entry<'_>>> {
@@ -121,10 +137,8 @@ impl Tap {
         let file = program.config_file(&private)?;
         let result = work(&private, vec!["--config".into(), file.clone().into()]);
         let now = std::fs::read(file).ok().and_then(|json| serde_json::from_slice::<Value>(&json).ok());
-        if let Some(rewritten) =
-            now.filter(|now| matches!(&program.config, ProgramConfig::Inline(before) if before != now))
-        {
-            self.leftovers.lock().unwrap_or_else(PoisonError::into_inner).config = Some(rewritten);
+        if matches!((&program.config, &now), (ProgramConfig::Inline(before), Some(now)) if before != now) {
+            self.leftovers.lock().unwrap_or_else(PoisonError::into_inner).config = now;
         }
         result
     }
@@ -164,15 +178,7 @@ impl Tap {
 
     /// The state to start from, without the bookmarks that no longer hold.
     fn starting_state(&self, read: &StreamRead<'_>) -> Result<Option<String>> {
-        let first = self.config.first_state.as_ref().filter(|_| read.state.is_none()).map(|path| {
-            let json = std::fs::read_to_string(path).within(|| format!("cannot read the state {}", path.display()))?;
-            let checked =
-                serde_json::from_str::<serde::de::IgnoredAny>(if json.trim().is_empty() { "{}" } else { &json });
-            checked
-                .map(|_| json.clone())
-                .map_err(|error| Error::config(format!("the state {} is not JSON: {error}", path.display())))
-        });
-        let first = first.transpose()?;
+        let first = self.config.first_state.as_deref().filter(|_| read.state.is_none()).map(read_state).transpose()?;
         let mut names: Vec<&str> = read.anew.iter().map(String::as_str).collect();
         for name in read.anew {
             let is_its_alone =
@@ -184,8 +190,8 @@ impl Tap {
         Ok(state.map(|state| state::without(state, &names)))
     }
 
-    /// With `is_only_look`, the tables are taken as they are given, and no other stream is.
-    fn run(&self, tables: &[Table], state: Option<&str>, is_only_look: bool, output: &mut dyn Receiver) -> Result<()> {
+    /// With `only_these`, the tables are taken as they are given, and no other stream is.
+    fn run(&self, tables: &[Table], state: Option<&str>, only_these: bool, output: &mut dyn Receiver) -> Result<()> {
         let (program, catalog) = (&self.config.program, self.catalog()?);
         self.with_config(|private, mut arguments| {
             if let Some(catalog) = catalog {
@@ -199,9 +205,9 @@ impl Tap {
             }
             let mut process = program.start(&arguments, false, true)?;
             let lines = Lines::start(process.take_output()?, self.longest_line);
-            let run = Run { tap: self, private, state, tables, takes_others: !is_only_look && catalog.is_none() };
+            let run = Run { tap: self, private, state, tables, takes_others: !only_these && catalog.is_none() };
             Pump::new(&run, output).run(&lines, |pump| {
-                // Its last words may quote a record.
+                // The last line of its log may quote a record.
                 let is_open = !tables.is_empty() && tables.iter().all(|table| table.selection.is_everything());
                 process.wait(&self.stop, is_open.into())?;
                 self.warn_of_absences(tables, pump)
@@ -211,18 +217,13 @@ impl Tap {
 
     fn warn_of_absences(&self, tables: &[Table], pump: &mut Pump<'_>) -> Result<()> {
         let (begun, tap) = (pump.begun(), self.config.program.name());
-        let silent: Vec<&str> = tables
-            .iter()
-            .map(|table| table.source.name.as_str())
-            .filter(|name| !begun.iter().any(|own| own == name))
-            .collect();
+        let names = tables.iter().map(|table| table.source.name.as_str());
+        let silent: Vec<&str> = names.filter(|name| !begun.iter().any(|own| own == name)).collect();
         if begun.is_empty() && !silent.is_empty() {
             let hint =
                 "if it always does that, it may take its catalog with another flag: set `catalog_flag: properties`";
-            (self.config.program.show_log)(
-                &format!("warning: {tap} has sent none of the selected streams; {hint}"),
-                true,
-            );
+            let warning = format!("warning: {tap} has sent none of the selected streams; {hint}");
+            (self.config.program.show_log)(&warning, true);
         } else if !silent.is_empty() {
             pump.output.warn(0, format!("{tap} has sent nothing for `{}`", silent.join("`, `")));
         }
@@ -238,12 +239,17 @@ impl Tap {
     }
 }
 
+fn read_state(path: &Path) -> Result<String> {
+    let json = std::fs::read_to_string(path).within(|| format!("cannot read the state {}", path.display()))?;
+    let checked = serde_json::from_str::<IgnoredAny>(if json.trim().is_empty() { "{}" } else { &json });
+    checked.map(|_| json).map_err(|error| Error::config(format!("the state {} is not JSON: {error}", path.display())))
+}
+
 impl Source for Tap {
     fn discover(&self) -> Result<Vec<SourceTable>> {
         let entries: Vec<Entry<'_>> = self.catalog()?.into_iter().flat_map(Catalog::entries).collect();
-        let is_prepared =
-            self.config.catalog.is_some() && entries.iter().any(|entry| entry.is_selected() == Some(true));
-        let offered = entries.into_iter().filter(|entry| !is_prepared || entry.is_selected() == Some(true));
+        let is_prepared = self.config.catalog.is_some() && entries.iter().any(|entry| entry.is_selected());
+        let offered = entries.into_iter().filter(|entry| !is_prepared || entry.is_selected());
         Ok(offered.map(|entry| entry.describe(self.config.program.name())).collect())
     }
 
@@ -292,7 +298,7 @@ impl Streams for Tap {
 struct Run<'r> {
     tap: &'r Tap,
     private: &'r PrivateFolder,
-    /// The one that it has started from.
+    /// The state that the run has started from.
     state: Option<&'r str>,
     tables: &'r [Table],
     takes_others: bool,
@@ -312,11 +318,8 @@ impl Role for Run<'_> {
         if !key.is_empty() {
             source.key = key.to_vec();
         }
-        let own = self
-            .tap
-            .settings
-            .get(&source.name)
-            .filter(|_| self.tables.iter().any(|table| table.source.name == source.name));
+        let is_selected = self.tables.iter().any(|table| table.source.name == source.name);
+        let own = self.tap.settings.get(&source.name).filter(|_| is_selected);
         let settings = own.or(self.tap.of_unknown.as_ref().filter(|_| self.takes_others));
         settings.map(|settings| resolve_stream(source, settings)).transpose()
     }
@@ -338,20 +341,12 @@ impl Role for Run<'_> {
             return Ok(());
         }
         let bookmark = state::bookmark(state, &self.names_of(table));
-        let mut fields = bookmark
-            .as_object()
-            .into_iter()
-            .flatten()
-            .map(|(key, _)| key.as_str())
-            .filter(|key| *key != "version")
-            .chain(bookmark["replication_key"].as_str());
-        fields.find(|field| table.is_masked(field)).map_or(Ok(()), |field| {
-            Err(Error::config(format!(
-                "the tap's bookmark for {} holds a value of the masked field `{field}`",
-                table.source.name
-            ))
+        let keys = bookmark.as_object().into_iter().flatten().map(|(key, _)| key.as_str());
+        let mut fields = keys.filter(|key| *key != "version").chain(bookmark["replication_key"].as_str());
+        let Some(field) = fields.find(|field| table.is_masked(field)) else { return Ok(()) };
+        let name = &table.source.name;
+        Err(Error::config(format!("the tap's bookmark for {name} holds a value of the masked field `{field}`"))
             .hint("take the mask off it"))
-        })
     }
 
     fn committed(&self, state: &str) -> Result<()> {

@@ -15,9 +15,7 @@ pub fn declare(schema: &Value, options: &SingerOptions, has_postgres_types: bool
     let is_pipelinewise = options.singer_types == Some(Types::Pipelinewise);
     let mut reader =
         Reader { root: schema, options, is_pipelinewise, has_postgres_types, references: Vec::new(), fields: 0 };
-    Some(reader.object(schema, 0))
-        .filter(|_| schema["properties"].as_object().is_some_and(|all| !all.is_empty()))
-        .unwrap_or(Declared::Any)
+    if has_properties(schema) { reader.object(schema, 0) } else { Declared::Any }
 }
 
 struct Reader<'s> {
@@ -25,9 +23,13 @@ struct Reader<'s> {
     options: &'s SingerOptions,
     is_pipelinewise: bool,
     has_postgres_types: bool,
-    /// Those that lead to the present place.
+    /// The `$ref`s that lead to the present place.
     references: Vec<&'s str>,
     fields: usize,
+}
+
+fn has_properties(schema: &Value) -> bool {
+    schema["properties"].as_object().is_some_and(|all| !all.is_empty())
 }
 
 fn branches(schema: &Value) -> impl Iterator<Item = &Value> {
@@ -75,10 +77,7 @@ impl<'s> Reader<'s> {
             return self.referred(reference, level);
         }
         let has = |kind: &str| kinds.contains(&kind);
-        let stays_whole = self
-            .options
-            .flatten_levels
-            .is_some_and(|most| level > most || schema["properties"].as_object().is_none_or(|all| all.is_empty()));
+        let stays_whole = self.options.flatten_levels.is_some_and(|most| level > most || !has_properties(schema));
         match kinds.as_slice() {
             _ if has("object") && has("array") => Self::WHOLE,
             _ if (has("object") && stays_whole) || (has("array") && self.options.flatten_levels.is_some()) => {

@@ -59,6 +59,7 @@ impl DestinationConfig for Config {
 
 impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "snowflake://{}", self.place())
+        let [account, database] = ["account", "database"].map(|key| self.get(key).unwrap_or_default().to_lowercase());
+        write!(f, "snowflake://{account}/{database}")
     }
 }

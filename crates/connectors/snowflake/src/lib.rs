@@ -1,6 +1,4 @@
 //! The Snowflake destination: a dialect, and a client of the protocol that Snowflake's own drivers speak.
-//!
-//! Rows go as Parquet `files` to a `stage`, and from there into temporary tables; the shared planner does the rest.
 
 mod client;
 mod config;

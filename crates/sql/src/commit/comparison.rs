@@ -39,9 +39,7 @@ pub fn run(database: &mut Database<'_>, planner: &Planner<'_>, limit: usize) -> 
 }
 
 fn execute(database: &mut Database<'_>, statements: Vec<Statement>) -> Result<()> {
-    statements
-        .iter()
-        .try_for_each(|Statement { kind, sql, .. }| database.stop.check().and_then(|()| database.run(*kind, sql)))
+    statements.iter().try_for_each(|own| database.stop.check().and_then(|()| database.run(own.kind, &own.sql)))
 }
 
 fn list(database: &mut Database<'_>, planner: &Planner<'_>) -> Result<Vec<Difference>> {
@@ -125,11 +123,8 @@ fn digest(cell: &Option<String>) -> Option<&str> {
 
 fn shown(cell: &Option<String>) -> Option<String> {
     let text = cell.as_ref()?.get(DIGEST_LENGTH..)?;
-    Some(
-        text.char_indices()
-            .nth(SHOWN_LENGTH)
-            .map_or_else(|| text.to_owned(), |(cut, _)| format!("{}...", &text[..cut])),
-    )
+    let cut = text.char_indices().nth(SHOWN_LENGTH);
+    Some(cut.map_or_else(|| text.to_owned(), |(cut, _)| format!("{}...", &text[..cut])))
 }
 
 fn text(cells: &mut impl Iterator<Item = Option<String>>) -> String {

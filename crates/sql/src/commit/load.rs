@@ -10,7 +10,7 @@ use super::comparison;
 use crate::database::Database;
 use crate::plan::{Count, Planner, Purpose, Statement};
 use crate::state::{REJECTED, jobs};
-use crate::{CommitProtocol, JSON_MARK, Kind, Relation, state};
+use crate::{CommitProtocol, JSON_METADATA_KEY, Kind, Relation, state};
 
 pub struct SqlLoad<'a> {
     pub planner: Planner<'a>,
@@ -114,7 +114,7 @@ impl<'a> SqlLoad<'a> {
         let applied = &mut self.applied;
         match purpose {
             Purpose::Matches(Part::DeletedKeys) => applied.counts[0].updated += rows,
-            Purpose::Matches(_) => applied.counts[0].deleted += rows,
+            Purpose::Matches(_) | Purpose::Counts(Count::NewlyFlagged) => applied.counts[0].deleted += rows,
             Purpose::Counts(Count::Taken) => applied.taken = rows,
             Purpose::Shape | Purpose::Swaps | Purpose::Work | Purpose::Inserts(..) => {}
             Purpose::Trims(part, table) => *self.written.entry((part, table)).or_default() -= rows,
@@ -125,7 +125,6 @@ impl<'a> SqlLoad<'a> {
             Purpose::Counts(Count::LiveAfter) => applied.lost = applied.live_before.saturating_sub(rows),
             Purpose::Counts(Count::Swept) => applied.lost = rows,
             Purpose::Counts(Count::SetAside(table)) => applied.counts[table].updated -= rows,
-            Purpose::Counts(Count::NewlyFlagged) => applied.counts[0].deleted += rows,
             Purpose::Counts(Count::Altered { .. }) if rows == 0 => {}
             Purpose::Counts(Count::Altered { table, column, from, to }) => {
                 let table = &catalog.tables[table].name;
@@ -138,7 +137,7 @@ impl<'a> SqlLoad<'a> {
         Ok(())
     }
 
-    fn note(&mut self, table: usize, adjustment: Adjustment) {
+    fn add_adjustment(&mut self, table: usize, adjustment: Adjustment) {
         let is_same = |(of, known): &&mut (usize, Adjustment)| {
             *of == table && known.column == adjustment.column && known.rule == adjustment.rule
         };
@@ -150,11 +149,11 @@ impl<'a> SqlLoad<'a> {
 }
 
 impl Writer<'_, '_, '_> {
-    fn write_rejected(&mut self, batches: Batches<'_>) -> Result<()> {
+    fn write_rejected(&mut self, mut batches: Batches<'_>) -> Result<()> {
         let (planner, dialect) = (&self.load.planner, self.database.dialect);
         let plan = planner.load;
         if plan.dry_run {
-            return batches.stream.into_iter().try_for_each(|batch| batch.map(drop));
+            return batches.stream.try_for_each(|batch| batch.map(drop));
         }
         let target = match dialect.commit_protocol() {
             CommitProtocol::Transactional => REJECTED.relation(),
@@ -194,10 +193,9 @@ impl Sink for Writer<'_, '_, '_> {
             mark_json(batch.project(&(0..batch.num_columns()).filter(is_needed).collect::<Vec<_>>())?, &marked)
         };
         let stream = Box::new(batches.stream.map(move |batch| needed_of(batch?)));
-        let adjusted =
-            self.database.append(&target, is_new, Batches { unordered_rows: batches.unordered_rows, stream })?;
+        let adjusted = self.database.append(&target, is_new, Batches { stream, ..batches })?;
         // Keys come again with their rows.
-        adjusted.into_iter().filter(|_| part != Part::Keys).for_each(|adjustment| self.load.note(table, adjustment));
+        adjusted.into_iter().filter(|_| part != Part::Keys).for_each(|own| self.load.add_adjustment(table, own));
         Ok(())
     }
 }
@@ -207,7 +205,7 @@ fn mark_json(batch: RecordBatch, columns: &[String]) -> Result<RecordBatch> {
         return Ok(batch);
     }
     let mark = |field: &FieldRef| {
-        let marks = columns.contains(field.name()).then(|| (JSON_MARK.to_owned(), String::new()));
+        let marks = columns.contains(field.name()).then(|| (JSON_METADATA_KEY.to_owned(), String::new()));
         field.as_ref().clone().with_metadata(HashMap::from_iter(marks))
     };
     let schema = Schema::new(batch.schema_ref().fields().iter().map(mark).collect::<Vec<_>>());

@@ -8,12 +8,12 @@ mod transactional;
 
 use std::borrow::Cow;
 
-use alluvion_core::{LoadPlan, Loads, NativeType, Result, SharedCheckpoint, StoredColumn, TableName};
+use alluvion_core::{LoadPlan, Loads, NativeType, Result, SharedCheckpoint};
 
 use self::load::SqlLoad;
 use crate::database::Database;
-use crate::plan::{Planner, Stored, StoredTable};
-use crate::{CommitProtocol, Dialect, Relation};
+use crate::plan::{Planner, Stored, StoredTable, swap};
+use crate::{CommitProtocol, Dialect, Kind};
 
 /// A load's plan, with its tables as they are.
 struct Inspected<'a> {
@@ -21,6 +21,8 @@ struct Inspected<'a> {
     stored: Stored,
     /// The statements that change the stored tables' shape.
     ddl: Vec<String>,
+    /// An earlier load of the session has left the tables with this shape, and with their keys and grants.
+    is_unchanged: bool,
 }
 
 pub fn commit(
@@ -44,7 +46,7 @@ impl<'a> Inspected<'a> {
         // A dry run works on copies, but shows the statements for the tables themselves.
         let ddl = Planner::new(&LoadPlan { dry_run: false, ..plan.clone() }, &stored, dialect, 0).ddl();
         let plan = if plan.dry_run { Cow::Owned(without_user_types(plan)) } else { Cow::Borrowed(plan) };
-        Self { plan, stored, ddl }
+        Self { plan, stored, ddl, is_unchanged: false }
     }
 
     fn load<'l>(&'l self, dialect: &'l dyn Dialect, at: usize, slot: usize) -> SqlLoad<'l> {
@@ -60,31 +62,28 @@ fn define_types(database: &mut Database<'_>, plan: &LoadPlan) -> Result<()> {
     if types.is_empty() { Ok(()) } else { database.with(|connection| connection.define(&catalog.schema, &types)) }
 }
 
-/// Looks at a load's tables. `mend` may first alter each, and gives its columns after that.
-fn inspect(database: &mut Database<'_>, plan: &LoadPlan, mend: Mend) -> Result<Stored> {
-    let catalog = &plan.state.catalog;
-    let tables = (0..catalog.tables.len()).map(|table| inspect_table(database, &catalog.name_of(table), plan, mend));
-    let tables = tables.collect::<Result<Vec<_>>>()?;
+/// Looks at a load's tables. With `finishes_swaps`, it first cleans up after any change of type that was cut off.
+fn inspect(database: &mut Database<'_>, plan: &LoadPlan, finishes_swaps: bool) -> Result<Stored> {
+    let (catalog, dialect) = (&plan.state.catalog, database.dialect);
+    let mut tables = Vec::new();
+    for name in (0..catalog.tables.len()).map(|table| catalog.name_of(table)) {
+        let Some(mut columns) = database.columns(&name)? else {
+            tables.push(None);
+            continue;
+        };
+        let table = dialect.table(&name);
+        if finishes_swaps {
+            let (finished, statements) = swap::without_traces(dialect, &table, &columns);
+            statements.iter().try_for_each(|sql| database.run(Kind::Alter, sql))?;
+            columns = finished;
+        }
+        let constraints = database.with(|connection| connection.constraints(&name))?;
+        let rows = (plan.sweep && dialect.empties_to_sweep()).then(|| database.count_rows(&table)).transpose()?;
+        let pending_columns = pending_ddl::new_columns(database, &name, &columns)?;
+        tables.push(Some(StoredTable { columns, constraints, rows, pending_columns }));
+    }
     let has_schema = tables[0].is_some() || database.with(|connection| connection.has_schema(&catalog.schema))?;
     Ok(Stored { has_schema, tables })
-}
-
-type Mend = Option<fn(&mut Database<'_>, &str, &[StoredColumn]) -> Result<Vec<StoredColumn>>>;
-
-fn inspect_table(
-    database: &mut Database<'_>,
-    name: &TableName,
-    plan: &LoadPlan,
-    mend: Mend,
-) -> Result<Option<StoredTable>> {
-    let Some(mut columns) = database.columns(name)? else { return Ok(None) };
-    let (dialect, table) = (database.dialect, database.dialect.relation(&Relation::Stored(name.clone())));
-    if let Some(mend) = mend {
-        columns = mend(database, &table, &columns)?;
-    }
-    let constraints = database.with(|connection| connection.constraints(name))?;
-    let rows = (plan.sweep && dialect.empties_to_sweep()).then(|| database.count_rows(&table)).transpose()?;
-    Ok(Some(StoredTable { pending_columns: pending_ddl::among(database, name, &columns)?, columns, constraints, rows }))
 }
 
 /// A dry run creates no type, so its copies hold such values in plain ones.

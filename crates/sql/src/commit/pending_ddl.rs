@@ -9,8 +9,8 @@ use serde_json::json;
 use crate::database::Database;
 use crate::plan::{Stored, swap};
 use crate::state::PENDING_DDL;
-use crate::state::jobs::{append, texts};
-use crate::{CommitProtocol, Kind, Relation};
+use crate::state::jobs::{append, placeholders, texts};
+use crate::{CommitProtocol, Kind};
 
 /// By the place of a table or a column: the type that the column had, or none for what is new.
 pub type PendingDdl = HashMap<String, Option<Type>>;
@@ -19,7 +19,7 @@ fn place(table: &TableName, column: Option<&str>) -> String {
     json!([table.schema, table.table, column]).to_string().to_lowercase()
 }
 
-fn known<'d>(database: &'d mut Database<'_>) -> Result<&'d mut PendingDdl> {
+fn read_notes<'d>(database: &'d mut Database<'_>) -> Result<&'d mut PendingDdl> {
     let mut pending_ddl = PendingDdl::new();
     if database.session.pending_ddl.is_none()
         && database.dialect.commit_protocol() == CommitProtocol::Staged
@@ -39,13 +39,13 @@ pub fn committed_columns(database: &mut Database<'_>, table: &TableName) -> Resu
     else {
         return Ok(columns);
     };
-    let relation = database.dialect.relation(&Relation::Stored(table.clone()));
+    let relation = database.dialect.table(table);
     // No load has committed to a pending table, so one with rows is somebody else's, made in its place.
-    if known(database)?.contains_key(&place(table, None)) && database.count_rows(&relation)? == 0 {
+    if read_notes(database)?.contains_key(&place(table, None)) && database.count_rows(&relation)? == 0 {
         return Ok(None);
     }
     let (columns, _) = swap::without_traces(database.dialect, &relation, columns);
-    let pending_ddl = known(database)?;
+    let pending_ddl = read_notes(database)?;
     let as_before = |column: StoredColumn| match pending_ddl.get(&place(table, Some(&column.name))) {
         Some(&earlier) => earlier.map(|ty| StoredColumn { ty: Some(ty), ..column }),
         None => Some(column),
@@ -53,9 +53,9 @@ pub fn committed_columns(database: &mut Database<'_>, table: &TableName) -> Resu
     Ok(Some(columns.into_iter().filter_map(as_before).collect()))
 }
 
-/// The names of those columns that are new, in lower case.
-pub fn among(database: &mut Database<'_>, table: &TableName, columns: &[StoredColumn]) -> Result<Vec<String>> {
-    let pending_ddl = known(database)?;
+/// The names, in lower case, of the columns that a load has added without committing.
+pub fn new_columns(database: &mut Database<'_>, table: &TableName, columns: &[StoredColumn]) -> Result<Vec<String>> {
+    let pending_ddl = read_notes(database)?;
     let is_new = |name: &String| pending_ddl.get(&place(table, Some(name))) == Some(&None);
     Ok(columns.iter().map(|column| column.name.to_lowercase()).filter(is_new).collect())
 }
@@ -78,7 +78,7 @@ pub fn note(database: &mut Database<'_>, catalog: &Catalog, stored: &Stored) -> 
             }
         }
     }
-    let pending_ddl = known(database)?;
+    let pending_ddl = read_notes(database)?;
     changes.retain(|(place, _)| !pending_ddl.contains_key(place));
     if changes.is_empty() {
         return Ok(());
@@ -97,7 +97,7 @@ pub fn note(database: &mut Database<'_>, catalog: &Catalog, stored: &Stored) -> 
 
 /// Clears the notes of what these catalogs have, in the transaction that stores them.
 pub fn clear<'c>(database: &mut Database<'_>, catalogs: impl Iterator<Item = &'c Catalog>) -> Result<()> {
-    let pending_ddl = known(database)?;
+    let pending_ddl = read_notes(database)?;
     if pending_ddl.is_empty() {
         return Ok(());
     }
@@ -111,13 +111,8 @@ pub fn clear<'c>(database: &mut Database<'_>, catalogs: impl Iterator<Item = &'c
     }
     if !done.is_empty() {
         database.session.pending_ddl = None;
-        let parameters: Vec<Option<&str>> = done.iter().map(|place| Some(place.as_str())).collect();
-        let sql = format!(
-            "DELETE FROM {} WHERE place IN ({})",
-            PENDING_DDL.sql(database),
-            crate::state::jobs::placeholders(1, done.len())
-        );
-        database.execute(Kind::State, &sql, &parameters)?;
+        let sql = format!("DELETE FROM {} WHERE place IN ({})", PENDING_DDL.sql(database), placeholders(1, done.len()));
+        database.execute(Kind::State, &sql, &done.iter().map(String::as_str).collect::<Vec<_>>())?;
     }
     Ok(())
 }

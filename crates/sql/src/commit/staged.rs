@@ -8,14 +8,7 @@ use super::{Inspected, inspect, pending_ddl};
 use crate::database::Database;
 use crate::plan::{Statements, Stored, StoredTable, swap};
 use crate::state::jobs;
-use crate::{Constraints, Kind, state};
-
-/// A load whose tables have their new shape.
-struct Shaped<'a> {
-    inspected: Inspected<'a>,
-    /// An earlier load of the session has left the tables with this shape, and with their keys and grants.
-    is_unchanged: bool,
-}
+use crate::{Constraints, state};
 
 pub fn commit(
     database: &mut Database<'_>,
@@ -25,7 +18,7 @@ pub fn commit(
 ) -> Result<()> {
     let shaped = plans.iter().enumerate().map(|(at, plan)| reshape(database, plan, at)).collect::<Result<Vec<_>>>()?;
     let mut staged = Vec::new();
-    for (at, Shaped { inspected, .. }) in shaped.iter().enumerate() {
+    for (at, inspected) in shaped.iter().enumerate() {
         let mut load = inspected.load(database.dialect, at, at);
         let statements = stage(database, &mut load, loads).map_err(|error| error.in_table(&plans[at].name()))?;
         staged.push((load, statements));
@@ -34,7 +27,7 @@ pub fn commit(
         return Ok(());
     }
     // Keys come after the commit, since the rows before it may not fit them.
-    for ((load, statements), Shaped { is_unchanged, .. }) in staged.iter_mut().zip(&shaped) {
+    for ((load, statements), Inspected { is_unchanged, .. }) in staged.iter_mut().zip(&shaped) {
         let (plan, missing) = (load.planner.load, if *is_unchanged { &[][..] } else { &statements.add_constraints });
         load.run(database, missing).within(|| "the rows are committed, but their keys or grants are not")?;
         if plan.sync_state().is_some_and(|sync_state| sync_state.unfinished.is_none()) {
@@ -44,40 +37,34 @@ pub fn commit(
     Ok(())
 }
 
-fn reshape<'a>(database: &mut Database<'_>, plan: &'a LoadPlan, at: usize) -> Result<Shaped<'a>> {
+fn reshape<'a>(database: &mut Database<'_>, plan: &'a LoadPlan, at: usize) -> Result<Inspected<'a>> {
     let (catalog, dialect) = (&plan.state.catalog, database.dialect);
     if let Some(shapes) = database.session.shapes.remove(&plan.name()).filter(|shapes| *shapes == shapes_of(catalog)) {
-        let inspected = Inspected { ddl: Vec::new(), ..Inspected::new(plan, as_left(shapes), dialect) };
-        return Ok(Shaped { inspected, is_unchanged: true });
-    }
-    if plan.dry_run {
-        return Ok(Shaped {
-            inspected: Inspected::new(plan, inspect(database, plan, None)?, dialect),
-            is_unchanged: false,
+        return Ok(Inspected {
+            ddl: Vec::new(),
+            is_unchanged: true,
+            ..Inspected::new(plan, stored_of(shapes), dialect)
         });
     }
+    if plan.dry_run {
+        return Ok(Inspected::new(plan, inspect(database, plan, false)?, dialect));
+    }
     state::expect(database, &plan.name(), plan.state.version - 1)?;
-    let inspected = Inspected::new(plan, inspect(database, plan, Some(finish_swaps))?, dialect);
+    let inspected = Inspected::new(plan, inspect(database, plan, true)?, dialect);
     swap::check_names(catalog)?;
     pending_ddl::note(database, catalog, &inspected.stored)?;
     let mut load = inspected.load(dialect, at, at);
     let reshaped = load.run(database, &load.planner.plan().reshape);
     if reshaped.as_ref().is_err_and(|error| error.class != Class::Transient) {
         // That gives a column which was half swapped its name back. If it fails too, the next run does it.
-        let _ = inspect(database, plan, Some(finish_swaps));
+        let _ = inspect(database, plan, true);
     }
     reshaped?;
     // A new table inherits settings from its schema, which the connection may have to refuse.
     if inspected.stored.tables[0].is_none() {
         database.columns(&catalog.name_of(0))?;
     }
-    Ok(Shaped { inspected, is_unchanged: false })
-}
-
-/// Takes away the traces of a change of type that was cut off.
-fn finish_swaps(database: &mut Database<'_>, table: &str, columns: &[StoredColumn]) -> Result<Vec<StoredColumn>> {
-    let (columns, statements) = swap::without_traces(database.dialect, table, columns);
-    statements.iter().try_for_each(|sql| database.run(Kind::Alter, sql)).map(|()| columns)
+    Ok(inspected)
 }
 
 fn stage(database: &mut Database<'_>, load: &mut SqlLoad<'_>, loads: &mut dyn Loads) -> Result<Statements> {
@@ -124,7 +111,7 @@ fn shapes_of(catalog: &Catalog) -> Vec<Vec<StoredColumn>> {
     catalog.tables.iter().map(|table| table.columns.iter().map(StoredColumn::of).collect()).collect()
 }
 
-fn as_left(shapes: Vec<Vec<StoredColumn>>) -> Stored {
+fn stored_of(shapes: Vec<Vec<StoredColumn>>) -> Stored {
     let table = |columns| {
         Some(StoredTable { columns, constraints: Constraints::default(), rows: None, pending_columns: Vec::new() })
     };

@@ -15,7 +15,7 @@ pub fn commit(
     loads: &mut dyn Loads,
 ) -> Result<()> {
     let dialect = database.dialect;
-    let inspected = plans.iter().map(|plan| Ok(Inspected::new(plan, inspect(database, plan, None)?, dialect)));
+    let inspected = plans.iter().map(|plan| Ok(Inspected::new(plan, inspect(database, plan, false)?, dialect)));
     let inspected = inspected.collect::<Result<Vec<_>>>()?;
     let committed = database.try_transaction(|database| {
         for (at, own) in inspected.iter().enumerate() {

@@ -11,31 +11,30 @@
 use alluvion_core::{Part, Role};
 
 use super::sides::{Side, SideTable};
-use super::{Planner, list};
-use crate::plan::{Statement, drop_table, work};
+use super::{Planner, Statement, drop_table, list, work};
 
 /// Children without a live root get this and their link as their root's key. No real key starts so.
 pub(super) const ORPHAN: &str = "'?'";
 
 impl Planner<'_> {
     pub(crate) fn compare(&self) -> Vec<Statement> {
-        let analyze = |table: String| self.dialect.analyze(&table).map(work);
-        let mut statements = Vec::from_iter(self.stages().filter_map(|(part, table)| analyze(self.stage(part, table))));
+        let stages = self.stages().map(|(part, table)| self.stage(part, table));
+        let mut statements = Vec::from_iter(stages.filter_map(|stage| self.analyze(&stage)));
         for side in [Side::Source, Side::Destination] {
             statements.push(self.digest_roots(&self.side(side, 0)));
-            statements.extend(analyze(self.roots(side)));
+            statements.extend(self.analyze(&self.roots(side)));
         }
         let unmatched = self.unmatched();
         let [source, destination] = [Side::Source, Side::Destination].map(|side| {
-            let (weight, roots, nothing) = (weight(side), self.roots(side), self.nothing());
-            format!("SELECT r.root_key, {nothing} AS element_key, r.digest, {weight} AS weight FROM {roots} AS r")
+            let (weight, roots, empty) = (weight(side), self.roots(side), self.empty_text());
+            format!("SELECT r.root_key, {empty} AS element_key, r.digest, {weight} AS weight FROM {roots} AS r")
         });
         let of_roots = unmatched_among(0, &format!("({source} UNION ALL {destination})"));
         statements.push(self.select_into(&unmatched, &of_roots));
         statements.extend(self.tables().skip(1).flat_map(|table| self.compare_children(table)));
-        statements.extend(analyze(self.unmatched()));
+        statements.extend(self.analyze(&unmatched));
         if self.compares_by_key() {
-            statements.extend(self.judge());
+            statements.extend(self.find_verdicts());
         } else {
             // The children of a root that is itself missing or extra say nothing new.
             let of_root = format!("SELECT 1 FROM {unmatched} AS r WHERE r.table_no = 0 AND r.root_key = u.root_key");
@@ -55,13 +54,8 @@ impl Planner<'_> {
             ["u.surplus > 0", "u.surplus < 0", "false"]
                 .map(|condition| format!("sum(abs(u.surplus)) FROM {} AS u WHERE {condition}", self.unmatched()))
         };
-        let numbers = roots.into_iter().chain(kinds);
-        format!(
-            "SELECT {}",
-            list(
-                numbers.map(|number| self.dialect.as_text(&format!("CAST(COALESCE((SELECT {number}), 0) AS BIGINT)")))
-            )
-        )
+        let as_text = |number| self.dialect.as_text(&format!("CAST(COALESCE((SELECT {number}), 0) AS BIGINT)"));
+        format!("SELECT {}", list(roots.into_iter().chain(kinds).map(as_text)))
     }
 
     fn digest_roots(&self, root: &SideTable<'_>) -> Statement {
@@ -98,29 +92,23 @@ impl Planner<'_> {
         });
         let both = self.scratch("elements");
         let mut statements = vec![self.select_into(&both, &source), work(format!("INSERT INTO {both} {destination}"))];
-        statements.extend(self.dialect.analyze(&both).map(work));
+        statements.extend(self.analyze(&both));
         statements.push(work(format!("INSERT INTO {} {}", self.unmatched(), unmatched_among(table, &both))));
         statements.push(drop_table(&both));
         statements
     }
 
-    fn judge(&self) -> Vec<Statement> {
+    fn find_verdicts(&self) -> Vec<Statement> {
         let (source, unmatched, verdicts) = (self.roots(Side::Source), self.unmatched(), self.verdicts());
         // Where only the source has a root unmatched, the destination has no row with its key.
         let kind = "CASE WHEN min(CASE WHEN u.table_no = 0 THEN u.surplus END) > 0 THEN 'missing' ELSE 'different' END";
-        let query = format!(
-            "SELECT u.root_key, {} AS kind FROM {unmatched} AS u GROUP BY u.root_key",
-            self.dialect.as_text(kind)
-        );
+        let kind = self.dialect.as_text(kind);
+        let query = format!("SELECT u.root_key, {kind} AS kind FROM {unmatched} AS u GROUP BY u.root_key");
         let mut statements = vec![self.select_into(&verdicts, &query)];
-        statements.extend(self.dialect.analyze(&verdicts).map(work));
+        statements.extend(self.analyze(&verdicts));
         let is_among = |rows: &str, key: &str| format!("EXISTS (SELECT 1 FROM {rows} AS t WHERE {key} = v.root_key)");
-        statements.push(work(self.dialect.update(
-            (&verdicts, "v"),
-            "kind = 'extra'",
-            None,
-            &format!("NOT {}", is_among(&source, "t.root_key")),
-        )));
+        let is_extra = format!("NOT {}", is_among(&source, "t.root_key"));
+        statements.push(work(self.dialect.update((&verdicts, "v"), "kind = 'extra'", None, &is_extra)));
         // What is left of a missing root's children is no difference of its own, and a rejected record is no evidence.
         let mut excuses = vec![is_among(&source, &format!("({ORPHAN} || t.root_id)"))];
         if self.is_staged(Part::KeptKeys) {

@@ -4,23 +4,17 @@ use std::collections::BTreeSet;
 
 use alluvion_core::{Mode, names};
 
-use super::{Planner, Statement, list, shape, work};
-use crate::plan::alter;
+use super::{Planner, Statement, alter, list, shape};
 use crate::{CommitProtocol, Constraints, Kind};
 
 impl Planner<'_> {
     pub(super) fn drop_outdated_keys(&self) -> Vec<Statement> {
         let drop = |table: usize| {
-            let (name, columns) =
-                self.constraints(table).and_then(|stored| stored.primary_key.clone()).unwrap_or_default();
+            let (name, columns) = self.outdated_key(table)?;
             let columns: Vec<String> = columns.iter().map(|column| self.dialect.quote(column)).collect();
-            self.dialect.drop_key(&self.target(table), &self.dialect.quote(&name), &columns)
+            Some(self.dialect.drop_key(&self.target(table), &self.dialect.quote(name), &columns))
         };
-        self.tables()
-            .filter(|&table| self.has_outdated_key(table) && !self.load.dry_run)
-            .flat_map(drop)
-            .map(alter)
-            .collect()
+        self.tables().filter(|_| !self.load.dry_run).filter_map(drop).flatten().map(alter).collect()
     }
 
     pub(super) fn add_constraints(&self) -> Vec<Statement> {
@@ -37,19 +31,18 @@ impl Planner<'_> {
         }
         statements.extend(self.load.grants.iter().flat_map(|role| self.grant(role)));
         let filled = self.tables().filter(|&table| self.load.keys_are_new || self.constraints(table).is_none());
-        statements.extend(filled.filter_map(|table| self.dialect.analyze(&self.target(table))).map(work));
+        statements.extend(filled.filter_map(|table| self.analyze(&self.target(table))));
         statements
     }
 
     fn add_key(&self, table: usize) -> Option<Statement> {
-        let has_key = self.constraints(table).is_some_and(|stored| stored.primary_key.is_some());
-        let key =
-            Some(self.wanted_key(table)).filter(|key| !key.is_empty() && (!has_key || self.has_outdated_key(table)))?;
+        let key = self.wanted_key(table);
+        if key.is_empty() || (self.stored_key(table).is_some() && self.outdated_key(table).is_none()) {
+            return None;
+        }
         let (target, name) = (self.target(table), self.dialect.quote(&self.key_name(table)));
-        Some(shape(
-            Kind::AddKey,
-            format!("ALTER TABLE {target} ADD CONSTRAINT {name} PRIMARY KEY ({})", self.quoted(&key)),
-        ))
+        let sql = format!("ALTER TABLE {target} ADD CONSTRAINT {name} PRIMARY KEY ({})", self.quoted(&key));
+        Some(shape(Kind::AddKey, sql))
     }
 
     fn grant(&self, role: &String) -> Vec<Statement> {
@@ -59,11 +52,8 @@ impl Planner<'_> {
         if tables.is_empty() {
             return Vec::new();
         }
-        self.dialect
-            .grant(&self.dialect.schema(&self.catalog().schema), &tables, role)
-            .into_iter()
-            .map(|sql| shape(Kind::Grant, sql))
-            .collect()
+        let grants = self.dialect.grant(&self.dialect.schema(&self.catalog().schema), &tables, role);
+        grants.into_iter().map(|sql| shape(Kind::Grant, sql)).collect()
     }
 
     fn wanted_key(&self, table: usize) -> Vec<String> {
@@ -75,16 +65,19 @@ impl Planner<'_> {
     }
 
     /// A primary key that somebody else has declared stands in for ours, and is dropped only to be declared anew.
-    fn has_outdated_key(&self, table: usize) -> bool {
-        let Some((name, columns)) = self.constraints(table).and_then(|stored| stored.primary_key.as_ref()) else {
-            return false;
-        };
+    fn outdated_key(&self, table: usize) -> Option<&(String, Vec<String>)> {
         let lower = |names: &[String]| names.iter().map(|name| name.to_lowercase()).collect::<BTreeSet<_>>();
-        if self.protocol == CommitProtocol::Transactional {
-            return *name == self.key_name(table) && *columns != self.wanted_key(table);
-        }
-        // Where DDL commits, a key is not enforced, and would be in the way of a column's swap.
-        lower(columns) != lower(&self.wanted_key(table)) || self.retypes(table)
+        self.stored_key(table).filter(|(name, columns)| match self.protocol {
+            CommitProtocol::Transactional => *name == self.key_name(table) && *columns != self.wanted_key(table),
+            // Where DDL commits, a key is not enforced, and would be in the way of a column's swap.
+            CommitProtocol::Staged => {
+                lower(columns) != lower(&self.wanted_key(table)) || !self.retyped_in(table).is_empty()
+            }
+        })
+    }
+
+    fn stored_key(&self, table: usize) -> Option<&(String, Vec<String>)> {
+        self.constraints(table)?.primary_key.as_ref()
     }
 
     fn key_name(&self, table: usize) -> String {

@@ -81,13 +81,11 @@ impl Conversion<'_> {
             let is_native_array = matches!(native, Some(NativeType::Array(_))) && self.column.native.is_some();
             let mut before =
                 key_text(dialect, "old_value", if is_native_array { new } else { compared_as(old, native) });
-            let mut after = key_text(dialect, "new_value", compared_as(new, self.column.native.as_ref()));
+            let compared = compared_as(new, self.column.native.as_ref());
+            let mut after = key_text(dialect, "new_value", compared);
             if self.ignores_zone() {
                 [before, after] = [before, after].map(|text| without_midnight(&format!("rtrim({text}, 'Z')")));
-            } else if old == Type::Text
-                && self.column.source_type.is_some()
-                && compared_as(new, self.column.native.as_ref()).is_number()
-            {
+            } else if old == Type::Text && self.column.source_type.is_some() && compared.is_number() {
                 before = without_end_zeros(dialect, &before);
             } else if (old, new) == (Type::Text, Type::Timestamp) && !self.is_key() {
                 // Text may spell a midnight out, and is not altered by becoming that timestamp.

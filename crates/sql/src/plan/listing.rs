@@ -4,8 +4,7 @@ use alluvion_core::Column;
 
 use super::compare::ORPHAN;
 use super::sides::Side;
-use super::{Planner, list};
-use crate::plan::{Statement, work};
+use super::{Planner, Statement, list};
 
 /// The characters of a value that are shown.
 pub const SHOWN_LENGTH: usize = 80;
@@ -37,9 +36,9 @@ impl Planner<'_> {
         let query = format!(
             "SELECT 0 AS table_no, a.root_key, {} AS element_key FROM ({roots}) AS a \
              UNION SELECT b.table_no, b.root_key, b.element_key FROM ({rows}) AS b",
-            self.nothing()
+            self.empty_text()
         );
-        [self.select_into(&listed, &query)].into_iter().chain(self.dialect.analyze(&listed).map(work)).collect()
+        [self.select_into(&listed, &query)].into_iter().chain(self.analyze(&listed)).collect()
     }
 
     /// The table, root key and element key of each listed row, with every root before its descendants.
@@ -60,8 +59,8 @@ impl Planner<'_> {
         let columns = [self.label_columns(table), self.field_columns(table)].concat();
         let cell = |(at, column): (usize, &&Column)| format!(", {} AS value_{at}", rows.comparable(column));
         let cells: String = columns.iter().enumerate().map(cell).collect();
-        let ((from, root_key), alike) =
-            (self.with_root_key(&rows), "OVER (PARTITION BY x.root_key, x.element_key ORDER BY x.root_key)");
+        let (from, root_key) = self.with_root_key(&rows);
+        let alike = "OVER (PARTITION BY x.root_key, x.element_key ORDER BY x.root_key)";
         let same_element =
             if table == 0 { String::new() } else { format!("AND x.element_key = {}", rows.element_key()) };
         let found = format!(

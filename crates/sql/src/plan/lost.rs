@@ -1,15 +1,14 @@
 //! Carries the values of columns that the source has lost across a load that replaces all rows. Each new row gets those of
 //! one earlier row with the same key, or else with the same values in the other columns.
 
-use crate::CommitProtocol;
-use crate::plan::drop_table;
 use alluvion_core::Column;
 
 use super::sides::SideTable;
-use super::{Planner, Side, Statement, list, work};
+use super::{Planner, Side, Statement, drop_table, list, work};
+use crate::CommitProtocol;
 
 impl Planner<'_> {
-    /// The statements from before the table changes, and those from after the new ones have come.
+    /// The statements from before the table changes, and those from after the new rows have come.
     pub(super) fn carry_lost_values(&self) -> Option<(Vec<Statement>, Vec<Statement>)> {
         let replaces = self.load.mode.replaces_all() || (self.load.matches_whole_rows() && self.load.sweep);
         let is_cleared = |name: &&String| self.load.cleared_columns.contains(&(0, (*name).clone()));

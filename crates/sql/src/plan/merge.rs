@@ -3,9 +3,8 @@
 use alluvion_core::{Column, Deletes, Part, Range, Role, SyncState, Type, names};
 use jiff::Timestamp;
 
-use super::{Count, Planner, Purpose, Statement, is_same_in_every_row, list, work};
+use super::{Count, Planner, Purpose, Statement, Strategy, counted, drop_table, is_same_in_every_row, list, work};
 use crate::Dialect;
-use crate::plan::{Strategy, drop_table};
 use crate::state::jobs;
 
 impl Planner<'_> {
@@ -31,11 +30,8 @@ impl Planner<'_> {
             statements.extend(self.spare_rivals(Part::DeletedKeys));
             statements.extend(self.drop_respelled(Part::DeletedKeys));
             let is_gone = self.is_in(Part::DeletedKeys, 0);
-            let children = self.tables().skip(1);
-            statements.extend(
-                children.map(|table| self.delete(table, &self.descends_from(table, &self.target(0), &is_gone))),
-            );
-            statements.push(self.delete(0, &is_gone));
+            let children_first = self.tables().skip(1).chain([0]);
+            statements.extend(children_first.map(|table| self.delete(table, &self.by_root(table, &is_gone))));
         }
         if self.load.mode.replaces_all() || (self.load.mode.keeps_versions() && self.is_staged(Part::Ranks)) {
             statements.push(self.count_live(Count::LiveAfter));
@@ -47,19 +43,15 @@ impl Planner<'_> {
     fn fill_unsent(&self) -> Vec<Statement> {
         let key = self.catalog().root().key_columns();
         let joins = all((0..).zip(key).map(|(at, column)| {
-            let (name, key, origin) = (
-                self.name(column),
-                self.dialect.quote(&format!("key_{at}")),
-                self.dialect.quote(&format!("origin_{at}")),
-            );
-            format!("s.{name} = u.{key} AND t.{name} = u.{origin}")
+            let [key, origin] = ["key", "origin"].map(|name| self.dialect.quote(&format!("{name}_{at}")));
+            format!("s.{0} = u.{key} AND t.{0} = u.{origin}", self.name(column))
         }));
         let (stage, unsent, target) = (self.stage(Part::Rows, 0), self.stage(Part::UnchangedValues, 0), self.target(0));
         let fill = |(at, name): (usize, &String)| {
             let (name, field) = (self.dialect.quote(name), self.dialect.quote("field"));
             let (from, condition) = (format!("{unsent} AS u, {target} AS t"), format!("u.{field} = {at} AND {joins}"));
             let sql = self.dialect.update((&stage, "s"), &format!("{name} = t.{name}"), Some(&from), &condition);
-            Statement { purpose: Purpose::Fills, ..work(sql) }
+            counted(Purpose::Fills, sql)
         };
         self.load.unsent_columns.iter().enumerate().map(fill).collect()
     }
@@ -68,10 +60,8 @@ impl Planner<'_> {
     /// that no statement has to tell them from the old. Every table of the catalog is visited, or an array that has
     /// become empty would keep its rows.
     pub(super) fn outdate_and_sweep(&self) -> Vec<Statement> {
-        self.count_taken()
-            .into_iter()
-            .chain(self.tables().rev().flat_map(|table| self.outdate_and_sweep_in(table)))
-            .collect()
+        let per_table = self.tables().rev().flat_map(|table| self.outdate_and_sweep_in(table));
+        self.count_taken().into_iter().chain(per_table).collect()
     }
 
     /// A row's job says which sync has written it. Without one, that is known only at a sync's first load.
@@ -89,7 +79,7 @@ impl Planner<'_> {
             let is_of_other = jobs::is_from_other_sync(self.dialect, self.catalog(), "t", sync);
             conditions.push(format!("(t.{job} IN ({last_jobs}) OR {is_of_other})"));
         }
-        Some(self.count(Count::Taken, &format!("{} AS t WHERE {}", self.target(0), all(conditions.into_iter()))))
+        Some(self.count_roots(Count::Taken, &all(conditions)))
     }
 
     fn outdate_and_sweep_in(&self, table: usize) -> Vec<Statement> {
@@ -98,7 +88,7 @@ impl Planner<'_> {
         let is_own = self.load.own_rows.as_ref().map(|own| jobs::is_own_row(self.dialect, self.catalog(), "t", own));
         if sweeps && table == 0 {
             let is_at_stake = all([self.is_live(0)].into_iter().chain(is_own.clone()));
-            statements.push(self.count(Count::LiveBefore, &format!("{} AS t WHERE {is_at_stake}", self.target(0))));
+            statements.push(self.count_roots(Count::LiveBefore, &is_at_stake));
         }
         // The rows without a new version: in the table itself, or set aside while it is emptied. That must
         // not cost more than the load does, however many flagged rows the table has gathered.
@@ -109,7 +99,7 @@ impl Planner<'_> {
         if empties {
             statements.extend(self.empty_into(table, &rest));
         } else if has_rows {
-            statements.push(Statement { purpose: Purpose::Replaces(table), ..work(self.outdate(Part::Rows, table)) });
+            statements.push(counted(Purpose::Replaces(table), self.outdate(Part::Rows, table)));
         }
         let is_stale =
             (has_rows && self.updates_in_place(table)).then(|| format!("NOT {}", self.is_in(Part::Rows, table)));
@@ -150,12 +140,8 @@ impl Planner<'_> {
         let holds_field = |column: &&Column| matches!(column.field(), Some([name]) if names::same(name, field));
         let Some(column) = self.written_columns(0).find(holds_field) else { return vec!["false".to_owned()] };
         let bound = |sign: &str, value: &String| {
-            format!(
-                "t.{} {sign} CAST({} AS {})",
-                self.name(column),
-                self.dialect.literal(value),
-                self.column_type(column)
-            )
+            let value = format!("CAST({} AS {})", self.dialect.literal(value), self.column_type(column));
+            format!("t.{} {sign} {value}", self.name(column))
         };
         [bound(">=", start)].into_iter().chain(end.iter().map(|end| bound("<=", end))).collect()
     }
@@ -165,7 +151,7 @@ impl Planner<'_> {
         let (target, has_new_version) = (self.target(table), self.is_in(Part::Rows, table));
         [
             self.select_into(rest, &format!("SELECT * FROM {target} AS t WHERE NOT {has_new_version}")),
-            Statement { purpose: Purpose::Replaces(table), ..work(format!("DELETE FROM {target}")) },
+            counted(Purpose::Replaces(table), format!("DELETE FROM {target}")),
             self.count(Count::SetAside(table), rest),
         ]
     }
@@ -186,7 +172,7 @@ impl Planner<'_> {
         let is_taken =
             format!("EXISTS (SELECT 1 FROM {} AS s WHERE {} AND {is_of_rival})", self.target(0), self.same_row(0));
         let is_deleted = (part == Part::Rows).then(|| format!("({})", is_deleted.join(" OR ")));
-        Some(self.remove(&self.stage(part, 0), &all([is_taken].into_iter().chain(is_deleted)), Purpose::Trims(part, 0)))
+        Some(self.trim(part, 0, &all([is_taken].into_iter().chain(is_deleted))))
     }
 
     fn store_flagged(&self) -> Vec<Statement> {
@@ -220,16 +206,14 @@ impl Planner<'_> {
             return Vec::new();
         }
         let (stage, is_same) = (self.stage(part, 0), self.same_row(0));
+        let differs = differences.join(" OR ");
         let is_respelled_in = |other: &str, condition: &str| {
-            format!(
-                "EXISTS (SELECT 1 FROM {other} AS s WHERE {is_same} AND ({}) AND {condition})",
-                differences.join(" OR ")
-            )
+            format!("EXISTS (SELECT 1 FROM {other} AS s WHERE {is_same} AND ({differs}) AND {condition})")
         };
         let is_written = self.is_staged(Part::Rows).then(|| is_respelled_in(&self.stage(Part::Rows, 0), "true"));
         let is_second = |address| is_respelled_in(&stage, &format!("s.{address} > t.{address}"));
         let conditions = is_written.into_iter().chain(self.dialect.capabilities().row_address.map(is_second));
-        conditions.map(|condition| self.remove(&stage, &condition, Purpose::Trims(part, 0))).collect()
+        conditions.map(|condition| self.trim(part, 0, &condition)).collect()
     }
 
     /// Fills in what a soft delete does not carry from the row that it deletes, which also keeps its first time of deletion.
@@ -255,15 +239,13 @@ impl Planner<'_> {
 
     fn delete_in(&self, target: &str, table: usize, condition: &str) -> Statement {
         let sql = if self.load.deletes == Deletes::Soft {
-            let flags = list(
-                self.written_columns(table)
-                    .filter_map(|column| Some(format!("{} = {}", self.name(column), self.flag(column)?))),
-            );
+            let set = |column| Some(format!("{} = {}", self.name(column), self.flag(column)?));
+            let flags = list(self.written_columns(table).filter_map(set));
             self.dialect.update((target, "t"), &flags, None, &format!("{} AND {condition}", self.is_live(table)))
         } else {
             self.dialect.delete((target, "t"), condition)
         };
-        Statement { purpose: Purpose::Deletes(table), ..work(sql) }
+        counted(Purpose::Deletes(table), sql)
     }
 
     /// What a soft delete writes into a column.
@@ -305,35 +287,26 @@ impl Planner<'_> {
         let (target, stage) = (self.target(table), self.stage(part, table));
         let sql = format!("INSERT INTO {target} ({columns}) SELECT {values} FROM {stage} AS s");
         if self.updates_in_place(table) && !(part == Part::Rows && self.rows_are_all_new()) {
-            return work(format!(
-                "{sql} WHERE NOT EXISTS (SELECT 1 FROM {target} AS t WHERE {})",
-                self.same_row(table)
-            ));
+            let same_row = self.same_row(table);
+            return work(format!("{sql} WHERE NOT EXISTS (SELECT 1 FROM {target} AS t WHERE {same_row})"));
         }
-        Statement { purpose: Purpose::Inserts(part, table), ..work(sql) }
+        counted(Purpose::Inserts(part, table), sql)
     }
 
     fn staged_value(&self, part: Part, column: &Column) -> String {
-        match column.role {
-            Role::Deleted if !self.needs_staging(column) => (part == Part::SoftDeletes).to_string(),
-            Role::Deleted => format!("s.{}", self.name(column)),
-            _ => self
-                .flag(column)
-                .filter(|_| is_same_in_every_row(column))
-                .unwrap_or_else(|| format!("s.{}", self.name(column))),
-        }
+        let constant = match column.role {
+            Role::Deleted => (!self.needs_staging(column)).then(|| (part == Part::SoftDeletes).to_string()),
+            _ => self.flag(column).filter(|_| is_same_in_every_row(column)),
+        };
+        constant.unwrap_or_else(|| format!("s.{}", self.name(column)))
     }
 
-    pub(super) fn count_live(&self, purpose: Count) -> Statement {
-        self.count(purpose, &format!("{} AS t WHERE {}", self.target(0), self.is_live(0)))
+    pub(super) fn count_live(&self, count: Count) -> Statement {
+        self.count_roots(count, &self.is_live(0))
     }
 
     pub(super) fn is_live(&self, table: usize) -> String {
-        self.is_live_by(self.written_columns(table))
-    }
-
-    pub(super) fn is_live_by<'c>(&self, columns: impl Iterator<Item = &'c Column>) -> String {
-        is_live(self.dialect, columns)
+        is_live(self.dialect, self.written_columns(table))
     }
 
     pub(super) fn is_in(&self, part: Part, table: usize) -> String {
@@ -365,6 +338,17 @@ impl Planner<'_> {
         )
     }
 
+    /// A condition on the root, for the rows of any table.
+    pub(super) fn by_root(&self, table: usize, condition: &str) -> String {
+        if table == 0 { condition.to_owned() } else { self.descends_from(table, &self.target(0), condition) }
+    }
+
+    /// Takes the roots that meet the condition out of a staged part, or the children that have lost their root so.
+    pub(super) fn trim(&self, part: Part, table: usize, condition: &str) -> Statement {
+        let is_orphan = (table > 0).then(|| format!("NOT {}", self.descends_from(table, &self.stage(part, 0), "true")));
+        self.remove(&self.stage(part, table), is_orphan.as_deref().unwrap_or(condition), Purpose::Trims(part, table))
+    }
+
     pub(super) fn role_name(&self, table: usize, role: &Role) -> String {
         self.dialect.quote(self.catalog().tables[table].column(role).map_or("", |column| &column.name))
     }
@@ -379,6 +363,6 @@ pub fn is_live<'c>(dialect: &dyn Dialect, columns: impl Iterator<Item = &'c Colu
     }))
 }
 
-pub fn all(conditions: impl Iterator<Item = String>) -> String {
-    conditions.reduce(|all, next| format!("{all} AND {next}")).unwrap_or_else(|| "true".to_owned())
+pub fn all(conditions: impl IntoIterator<Item = String>) -> String {
+    conditions.into_iter().reduce(|all, next| format!("{all} AND {next}")).unwrap_or_else(|| "true".to_owned())
 }

@@ -51,7 +51,7 @@ pub enum Purpose {
     Matches(Part),
     /// It takes unsent values from the rows' earlier versions.
     Fills,
-    /// The rest are queries for one number.
+    /// It is a query for one number.
     Counts(Count),
 }
 
@@ -134,16 +134,14 @@ impl<'a> Planner<'a> {
         if self.only_compares() {
             return Statements { stage, ..Statements::default() };
         }
-        let copy = |table| {
-            let original = self.dialect.relation(&Relation::Stored(self.catalog().name_of(table)));
-            self.select_into(&self.target(table), &format!("SELECT * FROM {original}"))
-        };
+        let original = |table| self.dialect.table(&self.catalog().name_of(table));
+        let copy = |table| self.select_into(&self.target(table), &format!("SELECT * FROM {}", original(table)));
         let copies = self.existing_tables().filter(|_| self.load.dry_run).map(copy);
         let (keep_lost, fill_lost) = self.carry_lost_values().unwrap_or_default();
         let reshape = copies.chain(keep_lost).chain(self.drop_outdated_keys()).chain(self.change_shapes()).collect();
         let clear = [self.clear_and_fill(), self.retype_emptied(), self.sweep_keyless()].concat();
         let stages = || self.stages().map(|(part, table)| self.stage(part, table));
-        let mut apply: Vec<Statement> = stages().filter_map(|stage| self.dialect.analyze(&stage)).map(work).collect();
+        let mut apply: Vec<Statement> = stages().filter_map(|stage| self.analyze(&stage)).collect();
         let delete_superseded = match self.strategy {
             Strategy::KeysFirst => [std::mem::take(&mut apply), self.outdate_and_sweep()].concat(),
             Strategy::Direct | Strategy::Staged => Vec::new(),
@@ -157,14 +155,9 @@ impl<'a> Planner<'a> {
 
     /// The statements that would change the stored tables' shape.
     pub fn ddl(&self) -> Vec<String> {
-        let statements =
-            [self.drop_outdated_keys(), self.change_shapes(), self.retype_emptied(), self.add_constraints()]
-                .concat()
-                .into_iter();
-        statements
-            .filter(|statement| matches!(statement.purpose, Purpose::Shape | Purpose::Swaps))
-            .map(|statement| statement.sql)
-            .collect()
+        let steps = [self.drop_outdated_keys(), self.change_shapes(), self.retype_emptied(), self.add_constraints()];
+        let changes_shape = |statement: &Statement| matches!(statement.purpose, Purpose::Shape | Purpose::Swaps);
+        steps.into_iter().flatten().filter(changes_shape).map(|statement| statement.sql).collect()
     }
 
     /// Where the batches of a part go.
@@ -217,11 +210,8 @@ impl<'a> Planner<'a> {
     }
 
     fn temporary(&self, name: &str) -> Relation {
-        Relation::Temporary(if self.slot == 0 {
-            format!("alluvion_{name}")
-        } else {
-            format!("alluvion_{}_{name}", self.slot)
-        })
+        let slot = if self.slot == 0 { String::new() } else { format!("{}_", self.slot) };
+        Relation::Temporary(format!("alluvion_{slot}{name}"))
     }
 
     /// `body` is a list of columns in brackets, or `AS` and a query.
@@ -235,12 +225,20 @@ impl<'a> Planner<'a> {
 
     /// Removes the rows `t` that meet the condition.
     fn remove(&self, table: &str, condition: &str, purpose: Purpose) -> Statement {
-        Statement { purpose, ..work(self.dialect.delete((table, "t"), condition)) }
+        counted(purpose, self.dialect.delete((table, "t"), condition))
     }
 
     fn count(&self, count: Count, from_where: &str) -> Statement {
-        let sql = format!("SELECT {} FROM {from_where}", self.dialect.as_text("count(*)"));
-        Statement { purpose: Purpose::Counts(count), ..work(sql) }
+        counted(Purpose::Counts(count), format!("SELECT {} FROM {from_where}", self.dialect.as_text("count(*)")))
+    }
+
+    /// Counts the root rows `t` that meet the condition.
+    fn count_roots(&self, count: Count, condition: &str) -> Statement {
+        self.count(count, &format!("{} AS t WHERE {condition}", self.target(0)))
+    }
+
+    fn analyze(&self, table: &str) -> Option<Statement> {
+        self.dialect.analyze(table).map(work)
     }
 
     /// None where that would commit the load halfway.
@@ -273,11 +271,8 @@ impl<'a> Planner<'a> {
     }
 
     pub(crate) fn json_columns(&self, part: Part, table: usize) -> Vec<String> {
-        self.stage_columns(part, table)
-            .into_iter()
-            .filter(|column| column.ty() == Type::Json)
-            .map(|column| column.name)
-            .collect()
+        let columns = self.stage_columns(part, table).into_iter();
+        columns.filter(|column| column.ty() == Type::Json).map(|column| column.name).collect()
     }
 
     /// Whether [`Self::same_row`] or [`Self::descends_from`] asks a stage for this column.
@@ -352,14 +347,19 @@ fn alter(sql: String) -> Statement {
     shape(Kind::Alter, sql)
 }
 
+/// A statement on rows, whose number means nothing.
 fn work(sql: String) -> Statement {
-    Statement { kind: Kind::Rows, sql, purpose: Purpose::Work }
+    counted(Purpose::Work, sql)
+}
+
+fn counted(purpose: Purpose, sql: String) -> Statement {
+    Statement { kind: Kind::Rows, sql, purpose }
 }
 
 fn drop_table(temporary: &str) -> Statement {
     Statement { kind: Kind::DropTemporary, ..work(format!("DROP TABLE {temporary}")) }
 }
 
-fn list(items: impl IntoIterator<Item = String>) -> String {
+pub(crate) fn list(items: impl IntoIterator<Item = String>) -> String {
     items.into_iter().collect::<Vec<_>>().join(", ")
 }

@@ -3,20 +3,20 @@
 use alluvion_core::{Compare, Part, Role};
 
 use super::sides::Side;
-use super::{Count, Planner, Purpose, Statement, list, work};
+use super::{Count, Planner, Purpose, Statement, list};
 
 impl Planner<'_> {
     pub(super) fn repair(&self, compare: Compare) -> Vec<Statement> {
         let mut statements = self.trim_stages(compare);
-        let is_extra = self.is_judged(Side::Destination, "v.kind = 'extra'");
+        let is_extra = self.has_verdict(Side::Destination, "v.kind = 'extra'");
         if compare.deletes_extra {
             // As in a sweep, the guard does not count the deletes that the source itself has sent.
             let (is_live, is_unsent) = (self.is_live(0), self.is_in_none(&[Part::SoftDeletes, Part::DeletedKeys]));
             statements.push(self.count_live(Count::LiveBefore));
-            let lost = format!("{} AS t WHERE {is_live} AND {is_extra} AND {is_unsent}", self.target(0));
-            statements.push(self.count(Count::Swept, &lost));
+            statements.push(self.count_roots(Count::Swept, &format!("{is_live} AND {is_extra} AND {is_unsent}")));
         }
-        statements.extend(self.tables().filter(|&table| self.updates_in_place(table)).map(|at| self.remove_twins(at)));
+        let updated_in_place = self.tables().filter(|&table| self.updates_in_place(table));
+        statements.extend(updated_in_place.map(|table| self.remove_duplicates(table)));
         statements.extend(self.merge());
         if compare.deletes_extra {
             statements.push(self.delete(0, &format!("{} AND {is_extra}", self.is_live(0))));
@@ -31,38 +31,33 @@ impl Planner<'_> {
     }
 
     fn trim_stages(&self, compare: Compare) -> Vec<Statement> {
-        let is_mended = self.is_judged(Side::Source, if compare.deletes_extra { "true" } else { "v.kind <> 'extra'" });
+        let differs = self.has_verdict(Side::Source, if compare.deletes_extra { "true" } else { "v.kind <> 'extra'" });
+        let is_trimmed = |(part, _): &(Part, usize)| matches!(part, Part::Rows | Part::SoftDeletes | Part::DeletedKeys);
         let mut statements = Vec::new();
-        for (part, table) in
-            self.stages().filter(|(part, _)| matches!(part, Part::Rows | Part::SoftDeletes | Part::DeletedKeys))
-        {
-            let stage = self.stage(part, table);
-            let is_kept = match table {
-                0 => is_mended.clone(),
-                _ => self.descends_from(table, &self.stage(part, 0), "true"),
-            };
-            statements.push(self.remove(&stage, &format!("NOT {is_kept}"), Purpose::Trims(part, table)));
-            statements.extend(self.dialect.analyze(&stage).map(work));
+        for (part, table) in self.stages().filter(is_trimmed) {
+            statements.push(self.trim(part, table, &format!("NOT {differs}")));
+            statements.extend(self.analyze(&self.stage(part, table)));
         }
         statements
     }
 
     /// Whether the root `t` has a verdict `v` that meets the condition. Unlike a join by key, this finds null keys too.
-    fn is_judged(&self, side: Side, condition: &str) -> String {
+    fn has_verdict(&self, side: Side, condition: &str) -> String {
         let key = self.side(side, 0).root_key();
         format!("EXISTS (SELECT 1 FROM {} AS v WHERE {condition} AND v.root_key = {key})", self.verdicts())
     }
 
-    /// An update in place would leave a row that is there twice there twice.
-    fn remove_twins(&self, table: usize) -> Statement {
+    /// An update in place would keep every copy of a duplicated row.
+    fn remove_duplicates(&self, table: usize) -> Statement {
         let names: Vec<String> = match table {
             0 => self.catalog().root().key_columns().into_iter().map(|column| self.name(column)).collect(),
             _ => [Role::AncestorId(0), Role::Id].iter().map(|role| self.role_name(table, role)).collect(),
         };
         let (target, key) = (self.target(table), list(names.iter().map(|name| format!("t.{name}"))));
         let is_staged = self.is_in(Part::Rows, table);
-        let twins = format!("SELECT {key} FROM {target} AS t WHERE {is_staged} GROUP BY {key} HAVING count(*) > 1");
-        let is_twin = format!("EXISTS (SELECT 1 FROM ({twins}) AS s WHERE {})", self.same_row(table));
-        self.remove(&target, &is_twin, Purpose::Replaces(table))
+        let duplicates =
+            format!("SELECT {key} FROM {target} AS t WHERE {is_staged} GROUP BY {key} HAVING count(*) > 1");
+        let is_duplicate = format!("EXISTS (SELECT 1 FROM ({duplicates}) AS s WHERE {})", self.same_row(table));
+        self.remove(&target, &is_duplicate, Purpose::Replaces(table))
     }
 }

@@ -2,22 +2,18 @@
 
 use std::collections::HashMap;
 
-use alluvion_core::{Column, Part, Role, StoredColumn, TableName, Type};
+use alluvion_core::{Column, Part, Role, StoredColumn, TableName};
 
-use super::convert::{self, Conversion, compared_as};
-use super::{Count, Planner, Purpose, Statement, list, shape, work};
-use crate::plan::alter;
+use super::convert::{Conversion, compared_as, key_text};
+use super::{Count, Planner, Purpose, Statement, alter, counted, list, shape, work};
 use crate::{CommitProtocol, Kind};
 
 impl Planner<'_> {
     pub(super) fn change_shapes(&self) -> Vec<Statement> {
         let mut statements = Vec::new();
-        let schema = &self.catalog().schema;
         if !self.stored.has_schema && !self.load.dry_run {
-            statements.push(shape(
-                Kind::CreateSchema,
-                format!("CREATE SCHEMA IF NOT EXISTS {}", self.dialect.schema(schema)),
-            ));
+            let schema = self.dialect.schema(&self.catalog().schema);
+            statements.push(shape(Kind::CreateSchema, format!("CREATE SCHEMA IF NOT EXISTS {schema}")));
         }
         for table in self.tables() {
             let Some(stored) = self.stored_columns(table) else {
@@ -40,32 +36,25 @@ impl Planner<'_> {
         self.load.mode.replaces_all() && self.dialect.declares_keys() && self.protocol == CommitProtocol::Transactional
     }
 
-    pub(super) fn retypes(&self, table: usize) -> bool {
-        !self.retyped_in(table).is_empty()
-    }
-
-    fn retyped_in(&self, table: usize) -> Vec<(TableName, String)> {
+    /// A table's columns whose type changes, each with what it is now.
+    pub(super) fn retyped_in(&self, table: usize) -> Vec<(&Column, &StoredColumn)> {
         let stored = self.stored_columns(table).unwrap_or_default();
-        let differing = |column: &Column| {
-            stored.get(&column.name.to_lowercase()).filter(|own| own.ty.is_some() && !own.has_type_of(column))
-        };
-        let columns = self.written_columns(table).filter_map(differing);
-        columns.map(|own| (self.catalog().name_of(table), own.name.clone())).collect()
+        let pairs = self.written_columns(table).filter_map(|new| Some((new, *stored.get(&new.name.to_lowercase())?)));
+        pairs.filter(|(new, old)| old.ty.is_some() && !old.has_type_of(new)).collect()
     }
 
     /// The stored columns whose type changes.
     pub fn retyped(&self) -> Vec<(TableName, String)> {
-        self.tables().flat_map(|table| self.retyped_in(table)).collect()
+        let named = |table, old: &StoredColumn| (self.catalog().name_of(table), old.name.clone());
+        self.tables()
+            .flat_map(|table| self.retyped_in(table).into_iter().map(move |(_, old)| named(table, old)))
+            .collect()
     }
 
     pub(super) fn retype_emptied(&self) -> Vec<Statement> {
         let mut statements = Vec::new();
         for table in self.tables().filter(|_| self.retypes_once_empty()) {
-            let stored = self.stored_columns(table).unwrap_or_default();
-            for column in self.written_columns(table) {
-                let stored = stored.get(&column.name.to_lowercase());
-                statements.extend(stored.into_iter().flat_map(|stored| self.retype(table, column, stored)));
-            }
+            statements.extend(self.retyped_in(table).into_iter().flat_map(|(new, old)| self.retype(table, new, old)));
         }
         statements
     }
@@ -80,8 +69,8 @@ impl Planner<'_> {
             Role::Deleted => format!("{} NOT NULL", self.definition(column)),
             _ => self.definition(column),
         };
-        let (target, columns) =
-            (self.target(table), format!("({})", list(self.written_columns(table).map(definition))));
+        let target = self.target(table);
+        let columns = format!("({})", list(self.written_columns(table).map(definition)));
         match self.load.dry_run {
             true => self.create_temporary(&target, &columns),
             false => shape(Kind::CreateTable, format!("CREATE TABLE {target} {columns}")),
@@ -126,10 +115,6 @@ impl Planner<'_> {
         statements
     }
 
-    pub(super) fn key_text(&self, value: &str, ty: Type) -> String {
-        convert::key_text(self.dialect, value, ty)
-    }
-
     /// The changes to rows already there that come before the load's own rows.
     pub(super) fn clear_and_fill(&self) -> Vec<Statement> {
         let mut statements = Vec::new();
@@ -139,8 +124,7 @@ impl Planner<'_> {
         for table in self.existing_tables() {
             let target = self.target(table);
             if self.load.mode.replaces_all() || self.load.cleared_tables.contains(&table) {
-                statements
-                    .push(Statement { purpose: Purpose::Deletes(table), ..work(format!("DELETE FROM {target}")) });
+                statements.push(counted(Purpose::Deletes(table), format!("DELETE FROM {target}")));
                 continue;
             }
             let cleared = self.load.cleared_columns.iter().filter(|(of, _)| *of == table);
@@ -168,8 +152,9 @@ impl Planner<'_> {
         if table > 0 || key.is_empty() || self.catalog().appended {
             return hash(&self.dialect.random_text());
         }
-        let text =
-            |column: &&Column| self.key_text(&self.name(column), compared_as(column.ty(), column.native.as_ref()));
+        let text = |column: &&Column| {
+            key_text(self.dialect, &self.name(column), compared_as(column.ty(), column.native.as_ref()))
+        };
         let texts: Vec<String> = key.iter().map(text).collect();
         let part = |text: &String| format!("{} || ':' || {text}", self.dialect.byte_length(text));
         let hashed = hash(&texts.iter().map(part).collect::<Vec<_>>().join(" || "));

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use alluvion_core::{Column, Mode, Part, Role, StoredColumn, Type};
 
-use super::convert::{without_end_zeros, without_midnight};
-use super::{Planner, list};
-use crate::Relation;
+use super::convert::{key_text, without_end_zeros, without_midnight};
+use super::{Planner, is_live, list};
+use crate::Dialect;
 
 /// A database may take no more than 100.
 const MOST_ARGUMENTS: usize = 64;
@@ -19,6 +19,7 @@ pub enum Side {
 
 pub(super) struct SideTable<'p> {
     planner: &'p Planner<'p>,
+    dialect: &'p dyn Dialect,
     pub side: Side,
     pub table: usize,
     /// The destination's columns, unless a repair has given it the catalog's.
@@ -34,19 +35,18 @@ impl<'a> Planner<'a> {
         self.load.mode.matches_by_key()
     }
 
-    /// An empty text.
-    pub(super) fn nothing(&self) -> String {
+    pub(super) fn empty_text(&self) -> String {
         self.dialect.as_text("''")
     }
 
     pub(super) fn side(&self, side: Side, table: usize) -> SideTable<'_> {
         let stored = self.only_compares().then(|| self.stored_columns(table).unwrap_or_default());
-        SideTable { planner: self, side, table, stored }
+        SideTable { planner: self, dialect: self.dialect, side, table, stored }
     }
 
     /// The root while its columns still have their stored types.
     pub(super) fn root_as_stored(&self) -> SideTable<'_> {
-        SideTable { planner: self, side: Side::Destination, table: 0, stored: self.stored_columns(0) }
+        SideTable { stored: self.stored_columns(0), ..self.side(Side::Destination, 0) }
     }
 
     /// The columns that hold the source's values.
@@ -77,7 +77,7 @@ impl SideTable<'_> {
                 format!("(SELECT 1 AS one FROM {} AS s WHERE false) AS t", planner.stage(Part::Rows, table))
             }
             Side::Destination => {
-                format!("{} AS t", planner.dialect.relation(&Relation::Stored(planner.catalog().name_of(table))))
+                format!("{} AS t", self.dialect.table(&planner.catalog().name_of(table)))
             }
         }
     }
@@ -87,7 +87,7 @@ impl SideTable<'_> {
             Side::Source => self.planner.needs_staging(column),
             Side::Destination => self.stored_type(column).is_some(),
         };
-        self.planner.is_live_by(self.planner.written_columns(self.table).filter(has))
+        is_live(self.dialect, self.planner.written_columns(self.table).filter(has))
     }
 
     /// All of a root's values, as one text.
@@ -99,7 +99,7 @@ impl SideTable<'_> {
     pub fn root_key(&self) -> String {
         match self.planner.compares_by_key() {
             true => self.encode(&self.planner.catalog().root().key_columns()),
-            false => self.planner.dialect.sha256(&self.whole_row()),
+            false => self.dialect.sha256(&self.whole_row()),
         }
     }
 
@@ -108,7 +108,7 @@ impl SideTable<'_> {
         let Self { planner, table, .. } = *self;
         if !planner.compares_by_key() {
             let columns = [planner.label_columns(table), planner.field_columns(table)].concat();
-            return planner.dialect.sha256(&self.encode(&columns));
+            return self.dialect.sha256(&self.encode(&columns));
         }
         let mut key = planner.catalog().primary_key(table, Mode::Merge);
         key.retain(|column| column.role != Role::AncestorId(0));
@@ -118,41 +118,39 @@ impl SideTable<'_> {
     /// What must be equal in rows that match.
     pub fn digest(&self) -> String {
         match self.planner.compares_by_key() {
-            true => self.planner.dialect.sha256(&self.encode(&self.planner.field_columns(self.table))),
-            false => self.planner.nothing(),
+            true => self.dialect.sha256(&self.encode(&self.planner.field_columns(self.table))),
+            false => self.planner.empty_text(),
         }
     }
 
     pub fn id(&self, role: &Role) -> String {
         let column = self.planner.catalog().tables[self.table].column(role);
-        column.and_then(|id| self.value(id)).map_or_else(|| self.planner.dialect.as_text("NULL"), |(value, _)| value)
+        column.and_then(|id| self.value(id)).map_or_else(|| self.dialect.as_text("NULL"), |(value, _)| value)
     }
 
     pub fn comparable(&self, column: &Column) -> String {
-        let Some((value, ty)) = self.value(column) else { return self.planner.dialect.as_text("NULL") };
+        let Some((value, ty)) = self.value(column) else { return self.dialect.as_text("NULL") };
         let is_alike = self.stored_type(column) == Some(column.ty());
         let is_key = self.planner.catalog().tables[self.table].key_names.contains(&column.name);
         match (ty, column.widened_from) {
-            _ if self.is_native(column) => self.planner.dialect.canonical_text(&value, Type::Text),
+            _ if self.is_native(column) => self.dialect.canonical_text(&value, Type::Text),
             (Type::Text, Some(earlier)) if !is_key => self.respell(&value, earlier),
             // Within one type the database's own text will do, and is much faster.
-            (Type::Real | Type::Double, _) if is_alike => self.planner.dialect.float_identity(&value, ty),
-            (Type::Json, _) if is_alike && !is_key => self.planner.dialect.json_identity(&value),
-            (Type::Decimal { .. } | Type::Date | Type::Timestamp, _) if is_alike => {
-                self.planner.dialect.as_text(&value)
-            }
-            _ => self.planner.key_text(&value, ty),
+            (Type::Real | Type::Double, _) if is_alike => self.dialect.float_identity(&value, ty),
+            (Type::Json, _) if is_alike && !is_key => self.dialect.json_identity(&value),
+            (Type::Decimal { .. } | Type::Date | Type::Timestamp, _) if is_alike => self.dialect.as_text(&value),
+            _ => key_text(self.dialect, &value, ty),
         }
     }
 
     /// A text as it would be had it been stored while its column had the earlier type.
     fn respell(&self, text: &str, earlier: Type) -> String {
         match earlier {
-            _ if earlier.is_number() => without_end_zeros(self.planner.dialect, text),
+            _ if earlier.is_number() => without_end_zeros(self.dialect, text),
             Type::Boolean => format!("CASE WHEN lower({text}) IN ('true', 'false') THEN lower({text}) ELSE {text} END"),
             Type::Time | Type::Timestamp | Type::TimestampTz => {
-                let parsed = self.planner.dialect.parse_text(text, earlier);
-                format!("COALESCE({}, {text})", self.planner.key_text(&parsed, earlier))
+                let parsed = self.dialect.parse_text(text, earlier);
+                format!("COALESCE({}, {text})", key_text(self.dialect, &parsed, earlier))
             }
             _ => text.to_owned(),
         }
@@ -167,11 +165,10 @@ impl SideTable<'_> {
     pub fn encode_across_types(&self, columns: &[&Column], is_retyped: impl Fn(&Column) -> bool) -> String {
         self.joined(columns.iter().map(|column| match self.value(column).filter(|_| is_retyped(column)) {
             Some((value, ty)) => {
-                let dialect = self.planner.dialect;
-                let text = dialect.canonical_text(&value, ty);
+                let text = self.dialect.canonical_text(&value, ty);
                 let text =
                     format!("CASE {text} WHEN 'true' THEN '1' WHEN 'false' THEN '0' ELSE rtrim({text}, 'Z') END");
-                without_end_zeros(dialect, &without_midnight(&text))
+                without_end_zeros(self.dialect, &without_midnight(&text))
             }
             None => self.comparable(column),
         }))
@@ -183,7 +180,7 @@ impl SideTable<'_> {
         while parts.len() > 1 {
             parts = parts.chunks(MOST_ARGUMENTS).map(|parts| format!("concat({})", list(parts.to_vec()))).collect();
         }
-        parts.pop().unwrap_or_else(|| self.planner.nothing())
+        parts.pop().unwrap_or_else(|| self.planner.empty_text())
     }
 
     fn value(&self, column: &Column) -> Option<(String, Type)> {

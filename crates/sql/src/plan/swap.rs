@@ -1,10 +1,9 @@
 //! A change of type where each statement commits: the values are copied to a new column, which takes the old one's name.
 //! They are whole in some column after every step, and the names say how far it has come.
 
-use crate::plan::alter;
 use alluvion_core::{Catalog, Column, Error, Result, StoredColumn};
 
-use super::{Planner, Purpose, Statement};
+use super::{Planner, Purpose, Statement, alter};
 use crate::Dialect;
 
 /// The start of the new column's name, which goes on with its job's id.

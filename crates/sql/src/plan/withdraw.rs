@@ -1,8 +1,7 @@
 //! Takes back the rows of files that have been corrected. A row's load time says which file has written it last.
 
-use alluvion_core::{Column, Deletes, Part, Role, Type};
+use alluvion_core::{Column, Deletes, Part, Profile, Role, Type};
 
-use super::merge::all;
 use super::{Count, Planner, Purpose, Statement};
 
 const RANK: &str = "rank";
@@ -10,7 +9,7 @@ const RANK: &str = "rank";
 impl Planner<'_> {
     pub(super) fn rank_columns(&self) -> Vec<Column> {
         let rank = Column {
-            profile: Some(alluvion_core::Profile::of(Type::BigInt)),
+            profile: Some(Profile::of(Type::BigInt)),
             ..Column::new(RANK.to_owned(), Role::Field(Vec::new()))
         };
         self.catalog().root().load_time().cloned().into_iter().chain([rank]).collect()
@@ -36,27 +35,14 @@ impl Planner<'_> {
             self.target(0),
             self.same_row(0)
         );
-        let mut statements = Vec::new();
-        for (part, table) in self.stages().filter(|(part, _)| matches!(part, Part::Rows | Part::SoftDeletes)) {
-            let is_outranked = match table {
-                0 => has_later_file.clone(),
-                _ => format!("NOT {}", self.descends_from(table, &self.stage(part, 0), "true")),
-            };
-            statements.push(self.remove(&self.stage(part, table), &is_outranked, Purpose::Trims(part, table)));
-        }
+        let stages = self.stages().filter(|(part, _)| matches!(part, Part::Rows | Part::SoftDeletes));
+        let mut statements = Vec::from_iter(stages.map(|(part, table)| self.trim(part, table, &has_later_file)));
         if self.load.deletes != Deletes::Ignore {
             let is_absent = self.is_in_none(&[Part::Rows, Part::SoftDeletes, Part::DeletedKeys, Part::KeptKeys]);
-            let is_gone = all([is_withdrawn, is_absent].into_iter());
-            statements.push(
-                self.count(Count::Swept, &format!("{} AS t WHERE {} AND {is_gone}", self.target(0), self.is_live(0))),
-            );
+            let is_gone = format!("{is_withdrawn} AND {is_absent}");
+            statements.push(self.count_roots(Count::Swept, &format!("{} AND {is_gone}", self.is_live(0))));
             statements.extend(self.tables().rev().map(|table| self.delete(table, &self.by_root(table, &is_gone))));
         }
         statements
-    }
-
-    /// A condition on the root, for the rows of any table.
-    fn by_root(&self, table: usize, condition: &str) -> String {
-        if table == 0 { condition.to_owned() } else { self.descends_from(table, &self.target(0), condition) }
     }
 }

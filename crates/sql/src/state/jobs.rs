@@ -3,16 +3,17 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use alluvion_core::text::word;
 use alluvion_core::{
     Catalog, Counts, Event, Job, OwnRows, Rejected, Result, Role, Status, SyncState, TableName, TableOutcome, Type,
 };
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
 use jiff::Timestamp;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Cells, EVENTS, IS_TABLE, JOB_TABLES, JOBS, REJECTED, StateTable};
 use crate::database::Database;
+use crate::plan::list;
 use crate::{Dialect, Kind, state};
 
 pub fn texts<T: AsRef<str>>(values: impl IntoIterator<Item = Option<T>>) -> ArrayRef {
@@ -29,11 +30,7 @@ fn repeated(text: &str, count: usize) -> ArrayRef {
     texts(std::iter::repeat_n(Some(text), count))
 }
 
-/// The stored name of a status or a kind of event.
-fn word(variant: impl Serialize) -> Option<String> {
-    serde_json::to_value(variant).ok()?.as_str().map(str::to_owned)
-}
-
+/// Reads the stored name of a status or a kind of event.
 fn from_word<T: DeserializeOwned>(word: String) -> Option<T> {
     serde_json::from_value(word.into()).ok()
 }
@@ -44,7 +41,7 @@ fn from_micros(text: String) -> Option<Timestamp> {
 
 /// `$3, $4`.
 pub fn placeholders(first: usize, count: usize) -> String {
-    (first..).take(count).map(|at| format!("${at}")).collect::<Vec<_>>().join(", ")
+    list((first..).take(count).map(|at| format!("${at}")))
 }
 
 fn batch_of(table: &StateTable, columns: Vec<ArrayRef>) -> Result<RecordBatch> {
@@ -59,17 +56,13 @@ pub fn append(database: &mut Database<'_>, table: &StateTable, columns: Vec<Arra
 pub fn save_job(database: &mut Database<'_>, job: &Job) -> Result<()> {
     // Where a DELETE locks its table, all writers must take these in one order.
     for table in [JOB_TABLES, EVENTS, JOBS] {
-        database.execute(
-            Kind::State,
-            &format!("DELETE FROM {} WHERE job_id = $1", table.sql(database)),
-            &[Some(&job.id)],
-        )?;
+        database.execute(Kind::State, &format!("DELETE FROM {} WHERE job_id = $1", table.sql(database)), &[&job.id])?;
     }
     mark_interrupted(database, job)?;
     let columns = vec![
         repeated(&job.id, 1),
         texts([job.sync.as_ref()]),
-        texts([word(job.status)]),
+        repeated(&word(job.status), 1),
         times([Some(job.started_at)]),
         times([job.finished_at]),
     ];
@@ -80,19 +73,18 @@ pub fn save_job(database: &mut Database<'_>, job: &Job) -> Result<()> {
 /// Without locks, a running job is taken for dead once its sync starts again. If it is not, its end says otherwise.
 fn mark_interrupted(database: &mut Database<'_>, job: &Job) -> Result<()> {
     let (jobs, running, interrupted) = (JOBS.sql(database), word(Status::Running), word(Status::Interrupted));
-    let mark = |database: &mut Database<'_>, which: &str, value: Option<&str>| {
+    let mark = |database: &mut Database<'_>, which: &str, value: &str| {
         let sql = format!("UPDATE {jobs} SET status = $1 WHERE status = $2 AND {which}");
-        database.execute(Kind::State, &sql, &[interrupted.as_deref(), running.as_deref(), value]).map(drop)
+        database.execute(Kind::State, &sql, &[&interrupted, &running, value]).map(drop)
     };
     if !database.dialect.capabilities().has_locks {
-        let sync = Some(job.sync.as_deref().unwrap_or_default());
+        let sync = job.sync.as_deref().unwrap_or_default();
         return if job.status == Status::Running { mark(database, "COALESCE(sync, '') = $3", sync) } else { Ok(()) };
     }
-    let ids =
-        database.query(Kind::State, &format!("SELECT job_id FROM {jobs} WHERE status = $1"), &[running.as_deref()])?;
-    for id in ids.into_iter().flatten().flatten() {
+    let sql = format!("SELECT job_id FROM {jobs} WHERE status = $1");
+    for id in database.query_column(Kind::State, &sql, &[&running])? {
         if database.is_dead(&id)? {
-            mark(database, "job_id = $3", Some(&id))?;
+            mark(database, "job_id = $3", &id)?;
         }
     }
     Ok(())
@@ -103,12 +95,9 @@ pub fn save_load(database: &mut Database<'_>, job_id: &str, outcomes: &[TableOut
     for of_schema in outcomes.chunk_by(|a, b| a.name.schema == b.name.schema) {
         let (table, names) = (JOB_TABLES.sql(database), placeholders(3, of_schema.len()));
         let sql = format!("DELETE FROM {table} WHERE job_id = $1 AND schema_name = $2 AND table_name IN ({names})");
-        let tables = of_schema.iter().map(|outcome| outcome.name.table.as_str());
-        database.execute(
-            Kind::State,
-            &sql,
-            &[job_id, &of_schema[0].name.schema].into_iter().chain(tables).map(Some).collect::<Vec<_>>(),
-        )?;
+        let mut parameters = vec![job_id, &of_schema[0].name.schema];
+        parameters.extend(of_schema.iter().map(|outcome| outcome.name.table.as_str()));
+        database.execute(Kind::State, &sql, &parameters)?;
     }
     add(database, job_id, outcomes, events)
 }
@@ -122,7 +111,7 @@ fn add(database: &mut Database<'_>, job_id: &str, outcomes: &[TableOutcome], eve
         repeated(job_id, outcomes.len()),
         texts(outcomes.iter().map(|outcome| Some(&outcome.name.schema))),
         texts(outcomes.iter().map(|outcome| Some(&outcome.name.table))),
-        texts(outcomes.iter().map(|outcome| word(outcome.status))),
+        texts(outcomes.iter().map(|outcome| Some(word(outcome.status)))),
         numbers(|counts| counts.read),
         numbers(|counts| counts.inserted),
         numbers(|counts| counts.updated),
@@ -135,7 +124,7 @@ fn add(database: &mut Database<'_>, job_id: &str, outcomes: &[TableOutcome], eve
     let columns = vec![
         repeated(job_id, events.len()),
         times(events.iter().map(|event| Some(event.at))),
-        texts(events.iter().map(|event| word(event.kind))),
+        texts(events.iter().map(|event| Some(word(event.kind)))),
         texts(events.iter().map(|event| Some(&event.table.schema))),
         texts(events.iter().map(|event| Some(&event.table.table))),
         texts(events.iter().map(|event| event.column.as_ref())),
@@ -157,7 +146,7 @@ pub fn clear_rejected_content(database: &mut Database<'_>, table: &TableName) ->
     // A reason can quote a value.
     let cleared = "content = NULL, reason = 'cleared, since the table now leaves fields out'";
     let sql = format!("UPDATE {} SET {cleared} WHERE {IS_TABLE} AND content IS NOT NULL", REJECTED.sql(database));
-    database.execute(Kind::State, &sql, &[Some(&table.schema), Some(&table.table)]).map(drop)
+    database.execute(Kind::State, &sql, &[&table.schema, &table.table]).map(drop)
 }
 
 const NEWEST_FIRST: &str = "ORDER BY started_at DESC, job_id DESC";
@@ -170,8 +159,8 @@ pub fn newest_jobs(database: &mut Database<'_>, limit: usize) -> Result<Vec<Job>
 }
 
 pub fn job(database: &mut Database<'_>, id: &str) -> Result<Option<Job>> {
-    let Some(mut job) = jobs(database, "WHERE job_id = $1", &[Some(id)])?.pop() else { return Ok(None) };
-    for mut row in EVENTS.select(database, "WHERE job_id = $1 ORDER BY occurred_at", &[Some(id)])? {
+    let Some(mut job) = jobs(database, "WHERE job_id = $1", &[id])?.pop() else { return Ok(None) };
+    for mut row in EVENTS.select(database, "WHERE job_id = $1 ORDER BY occurred_at", &[id])? {
         row.text()?;
         let (at, kind, table) = (row.read(from_micros)?, row.read(from_word)?, row.table_name()?);
         job.events.push(Event { at, kind, table, column: row.optional(), message: row.text()? });
@@ -223,8 +212,7 @@ pub fn prune(database: &mut Database<'_>, syncs: &[&str], before: Timestamp) -> 
         before.as_microsecond(),
         last_ids(database, ", sync")
     );
-    let parameters: Vec<Option<&str>> =
-        [running.as_deref()].into_iter().chain(syncs.iter().copied().map(Some)).collect();
+    let parameters = [&[running.as_str()], syncs].concat();
     // In a shared table, only its job says whose a row is.
     let is_pruned = |sync_state: &SyncState| sync_state.sync.as_deref().is_some_and(|sync| syncs.contains(&sync));
     let shares = state::table_states(database, None)?
@@ -239,7 +227,7 @@ pub fn prune(database: &mut Database<'_>, syncs: &[&str], before: Timestamp) -> 
 }
 
 /// The jobs that meet a condition on `job_id`, newest first, with their outcomes.
-fn jobs(database: &mut Database<'_>, condition: &str, parameters: &[Option<&str>]) -> Result<Vec<Job>> {
+fn jobs(database: &mut Database<'_>, condition: &str, parameters: &[&str]) -> Result<Vec<Job>> {
     let mut outcomes: HashMap<String, Vec<TableOutcome>> = HashMap::new();
     for mut row in JOB_TABLES.select(database, &format!("{condition} ORDER BY schema_name, table_name"), parameters)? {
         outcomes.entry(row.text()?).or_default().push(outcome(row)?);
@@ -247,13 +235,10 @@ fn jobs(database: &mut Database<'_>, condition: &str, parameters: &[Option<&str>
     let mut jobs = Vec::new();
     for mut row in JOBS.select(database, &format!("{condition} {NEWEST_FIRST}"), parameters)? {
         let (id, sync, status) = (row.text()?, row.optional(), row.read(from_word)?);
+        let is_interrupted = status == Status::Running && was_interrupted(database, &id)?;
         jobs.push(Job {
             sync,
-            status: if status == Status::Running && was_interrupted(database, &id)? {
-                Status::Interrupted
-            } else {
-                status
-            },
+            status: if is_interrupted { Status::Interrupted } else { status },
             started_at: row.read(from_micros)?,
             finished_at: row.optional().and_then(from_micros),
             tables: outcomes.remove(&id).unwrap_or_default(),
@@ -266,8 +251,7 @@ fn jobs(database: &mut Database<'_>, condition: &str, parameters: &[Option<&str>
 
 /// A job that has ended since its row was read has let go of its lock too, so the row is read again.
 fn was_interrupted(database: &mut Database<'_>, id: &str) -> Result<bool> {
-    let statuses = [word(Status::Running), word(Status::Interrupted)];
-    let parameters = [Some(id), statuses[0].as_deref(), statuses[1].as_deref()];
+    let parameters = [id, &word(Status::Running), &word(Status::Interrupted)];
     Ok(database.is_dead(id)?
         && !JOBS.select(database, "WHERE job_id = $1 AND status IN ($2, $3)", &parameters)?.is_empty())
 }
@@ -291,5 +275,5 @@ pub fn rejected(database: &mut Database<'_>, job_id: &str, limit: usize) -> Resu
         row.text().and_then(|_| row.read(from_micros))?;
         Ok((row.table_name()?, Rejected { place: row.text()?, reason: row.text()?, content: row.optional() }))
     };
-    REJECTED.select(database, &first, &[Some(job_id)])?.into_iter().map(record).collect()
+    REJECTED.select(database, &first, &[job_id])?.into_iter().map(record).collect()
 }

@@ -5,6 +5,7 @@ pub mod jobs;
 use alluvion_core::{Error, Result, STATE_SCHEMA, SharedCheckpoint, TableName, TableState, Type};
 
 use crate::database::Database;
+use crate::plan::list;
 use crate::{CommitProtocol, Dialect, Kind, Relation, Row};
 
 /// The version of all that a release stores: these tables, the JSON in `heads`, and the encoding of row ids.
@@ -97,21 +98,17 @@ impl StateTable {
 
     pub fn definitions(&self, dialect: &dyn Dialect) -> String {
         let definition = |(name, ty): &(&str, Type)| format!("{} {}", dialect.quote(name), dialect.type_name(*ty));
-        self.columns.iter().map(definition).collect::<Vec<_>>().join(", ")
+        list(self.columns.iter().map(definition))
     }
 
     /// The rows that `rest` (a WHERE or ORDER BY clause) asks for, with times as microseconds.
-    pub fn select(&self, database: &mut Database<'_>, rest: &str, parameters: &[Option<&str>]) -> Result<Vec<Cells>> {
+    pub fn select(&self, database: &mut Database<'_>, rest: &str, parameters: &[&str]) -> Result<Vec<Cells>> {
         let as_text = |(name, ty): &(&str, Type)| {
             let column = format!("t.{}", database.dialect.quote(name));
             database.dialect.as_text(&if *ty == TIME { database.dialect.epoch_micros(&column) } else { column })
         };
-        let columns = self.columns.iter().map(as_text).collect::<Vec<_>>().join(", ");
-        let rows = database.query(
-            Kind::State,
-            &format!("SELECT {columns} FROM {} AS t {rest}", self.sql(database)),
-            parameters,
-        )?;
+        let sql = format!("SELECT {} FROM {} AS t {rest}", list(self.columns.iter().map(as_text)), self.sql(database));
+        let rows = database.query(Kind::State, &sql, parameters)?;
         Ok(rows.into_iter().map(|row| Cells { table: self.name, cells: row.into_iter() }).collect())
     }
 }
@@ -151,10 +148,8 @@ pub fn exists(database: &mut Database<'_>) -> Result<bool> {
     if database.columns(&FORMAT_TABLE.table_name())?.is_none() {
         return Ok(false);
     }
-    match database.query_number(
-        Kind::State,
-        &format!("SELECT {} FROM {}", database.dialect.as_text("max(version)"), FORMAT_TABLE.sql(database)),
-    )? {
+    let sql = format!("SELECT {} FROM {}", database.dialect.as_text("max(version)"), FORMAT_TABLE.sql(database));
+    match database.query_number(Kind::State, &sql)? {
         FORMAT => Ok(true),
         other => Err(Error::conflict(format!(
             "the destination's state has format {other}, and this release reads format {FORMAT}"
@@ -167,33 +162,23 @@ pub fn exists(database: &mut Database<'_>) -> Result<bool> {
 pub fn create(database: &mut Database<'_>) -> Result<()> {
     let dialect = database.dialect;
     if !database.with(|connection| connection.has_schema(STATE_SCHEMA))? {
-        database.execute(
-            Kind::CreateSchema,
-            &format!("CREATE SCHEMA IF NOT EXISTS {}", dialect.schema(STATE_SCHEMA)),
-            &[],
-        )?;
+        database.run(Kind::CreateSchema, &format!("CREATE SCHEMA IF NOT EXISTS {}", dialect.schema(STATE_SCHEMA)))?;
     }
     let pending_ddl = (dialect.commit_protocol() == CommitProtocol::Staged).then_some(PENDING_DDL);
     for table in [HEADS, LOGS, JOBS, JOB_TABLES, EVENTS, REJECTED].into_iter().chain(pending_ddl) {
-        let sql = format!(
-            "CREATE TABLE IF NOT EXISTS {} ({}{})",
-            table.sql(database),
-            table.definitions(dialect),
-            table.constraint
-        );
+        let columns = table.definitions(dialect) + table.constraint;
+        let sql = format!("CREATE TABLE IF NOT EXISTS {} ({columns})", table.sql(database));
         database.run(Kind::CreateTable, &sql)?;
     }
     let version = format!("CAST({FORMAT} AS {}) AS {}", dialect.type_name(NUMBER), dialect.quote("version"));
-    database
-        .execute(Kind::CreateTable, &format!("CREATE TABLE {} AS SELECT {version}", FORMAT_TABLE.sql(database)), &[])
-        .map(drop)
+    database.run(Kind::CreateTable, &format!("CREATE TABLE {} AS SELECT {version}", FORMAT_TABLE.sql(database)))
 }
 
 pub const IS_TABLE: &str = "schema_name = $1 AND table_name = $2";
 
 pub fn table_states(database: &mut Database<'_>, only: Option<&TableName>) -> Result<Vec<TableState>> {
     let rows = match only {
-        Some(name) => HEADS.select(database, &format!("WHERE {IS_TABLE}"), &[Some(&name.schema), Some(&name.table)])?,
+        Some(name) => HEADS.select(database, &format!("WHERE {IS_TABLE}"), &[&name.schema, &name.table])?,
         None => HEADS.select(database, "ORDER BY schema_name, table_name", &[])?,
     };
     let state = |mut row: Cells| {
@@ -213,7 +198,7 @@ pub fn advance(database: &mut Database<'_>, state: &TableState) -> Result<()> {
     let (catalog, syncs) = (json(&state.catalog)?, json(&state.syncs)?);
     let sql = match version - 1 {
         0 => {
-            take_turn(database)?;
+            wait_for_other_writers(database)?;
             format!(
                 "INSERT INTO {table} SELECT $1, $2, 1, $3, $4 WHERE NOT EXISTS (SELECT 1 FROM {table} WHERE {IS_TABLE})"
             )
@@ -223,18 +208,14 @@ pub fn advance(database: &mut Database<'_>, state: &TableState) -> Result<()> {
             database.dialect.quote("catalog")
         ),
     };
-    fence(database.execute(
-        Kind::State,
-        &sql,
-        &[Some(&name.schema), Some(&name.table), Some(&catalog), Some(&syncs)],
-    )?)
+    fence(database.execute(Kind::State, &sql, &[&name.schema, &name.table, &catalog, &syncs])?)
 }
 
 /// Without locks of its own or enforced keys, a database would let two first writers both insert their states. An update
 /// makes the later one wait until the earlier has committed.
-fn take_turn(database: &mut Database<'_>) -> Result<()> {
+fn wait_for_other_writers(database: &mut Database<'_>) -> Result<()> {
     if !database.dialect.capabilities().has_locks {
-        database.execute(Kind::State, &format!("UPDATE {} SET version = version", FORMAT_TABLE.sql(database)), &[])?;
+        database.run(Kind::State, &format!("UPDATE {} SET version = version", FORMAT_TABLE.sql(database)))?;
     }
     Ok(())
 }
@@ -242,19 +223,14 @@ fn take_turn(database: &mut Database<'_>) -> Result<()> {
 /// The fence for work that comes before the transaction: the stored state has this version, or 0 if there is none.
 pub fn expect(database: &mut Database<'_>, name: &TableName, version: i64) -> Result<()> {
     let sql = format!("SELECT {} FROM {} WHERE {IS_TABLE}", database.dialect.as_text("version"), HEADS.sql(database));
-    let stored = database
-        .query(Kind::State, &sql, &[Some(&name.schema), Some(&name.table)])?
-        .into_iter()
-        .flatten()
-        .flatten()
-        .next();
-    fence((stored.as_deref().unwrap_or("0") == version.to_string()).into())
+    let stored = database.query_column(Kind::State, &sql, &[&name.schema, &name.table])?;
+    fence((stored.first().map_or("0", String::as_str) == version.to_string()).into())
 }
 
 pub fn remove(database: &mut Database<'_>, state: &TableState) -> Result<()> {
-    let (sql, name) =
-        (format!("DELETE FROM {} WHERE {IS_TABLE} AND version = {}", HEADS.sql(database), state.version), state.name());
-    fence(database.execute(Kind::State, &sql, &[Some(&name.schema), Some(&name.table)])?)
+    let name = state.name();
+    let sql = format!("DELETE FROM {} WHERE {IS_TABLE} AND version = {}", HEADS.sql(database), state.version);
+    fence(database.execute(Kind::State, &sql, &[&name.schema, &name.table])?)
 }
 
 pub fn checkpoints(database: &mut Database<'_>) -> Result<Vec<SharedCheckpoint>> {
@@ -270,19 +246,19 @@ pub fn advance_checkpoint(database: &mut Database<'_>, checkpoint: &SharedCheckp
     let (table, version) = (LOGS.sql(database), checkpoint.version);
     let sql = match version - 1 {
         0 => {
-            take_turn(database)?;
+            wait_for_other_writers(database)?;
             format!("INSERT INTO {table} SELECT $1, 1, $2 WHERE NOT EXISTS (SELECT 1 FROM {table} WHERE log_id = $1)")
         }
         expected => {
             format!("UPDATE {table} SET version = {version}, head = $2 WHERE log_id = $1 AND version = {expected}")
         }
     };
-    fence(database.execute(Kind::State, &sql, &[Some(&checkpoint.id), Some(&json(checkpoint)?)])?)
+    fence(database.execute(Kind::State, &sql, &[&checkpoint.id, &json(checkpoint)?])?)
 }
 
 pub fn remove_checkpoint(database: &mut Database<'_>, checkpoint: &SharedCheckpoint) -> Result<()> {
     let sql = format!("DELETE FROM {} WHERE log_id = $1 AND version = {}", LOGS.sql(database), checkpoint.version);
-    fence(database.execute(Kind::State, &sql, &[Some(&checkpoint.id)])?)
+    fence(database.execute(Kind::State, &sql, &[&checkpoint.id])?)
 }
 
 fn json(value: &impl serde::Serialize) -> Result<String> {
@@ -290,8 +266,5 @@ fn json(value: &impl serde::Serialize) -> Result<String> {
 }
 
 fn fence(rows_changed: u64) -> Result<()> {
-    if rows_changed == 1 {
-        return Ok(());
-    }
-    Err(Error::overtaken())
+    if rows_changed == 1 { Ok(()) } else { Err(Error::overtaken()) }
 }

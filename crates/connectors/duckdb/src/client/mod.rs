@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Access, Context, Error, Result, Stop, Waiting};
+use alluvion_core::{Access, Context, Error, Result, Stop, Waiting, quote_name};
 use duckdb::{AccessMode, Config, Connection};
 
 use self::spill::SpillFolder;
@@ -21,8 +21,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// DuckDB 1.4 cannot open a file in the format of 2.0.
 const STORAGE_VERSION: &str = "v1.4.0";
 
-/// Of a new file. DuckDB holds a block in memory for each column that it writes, so with its default of 256 KiB, a
-/// thousand columns would not fit.
+/// The block size of a new file. DuckDB holds a block in memory for each column that it writes, so with its
+/// default of 256 KiB, a thousand columns would not fit.
 const BLOCK_BYTES: usize = 64 << 10;
 
 pub struct OpenFile {
@@ -132,9 +132,9 @@ fn is_database(path: &Path) -> Result<bool> {
 /// An empty database under the name that the file's would have.
 fn in_memory(path: &Path, config: Config) -> Result<Connection> {
     let connection = Connection::open_in_memory_with_flags(config).map_err(classify)?;
-    let stem = path.file_stem().unwrap_or_default().to_string_lossy().replace('"', "\"\"");
-    // A name that DuckDB reserves is only a matter of looks.
-    drop(connection.execute_batch(&format!("ATTACH ':memory:' AS \"{stem}\"; USE \"{stem}\".main")));
+    let name = quote_name(&path.file_stem().unwrap_or_default().to_string_lossy());
+    // This fails for a name that DuckDB reserves, which changes only the name that statements show.
+    drop(connection.execute_batch(&format!("ATTACH ':memory:' AS {name}; USE {name}.main")));
     Ok(connection)
 }
 
@@ -167,15 +167,13 @@ fn wait_and_open(path: &Path, config: impl Fn() -> Result<Config>, settings: &Se
         if !message.contains("Could not set lock") {
             return Err(classify(error));
         }
+        let holder = holder(&message);
         if started.elapsed() >= PATIENCE {
-            return Err(Error::conflict(format!(
-                "it is locked by {}, and still was after {} seconds",
-                holder(&message),
-                PATIENCE.as_secs()
-            ))
-            .hint("DuckDB lets one process hold a file; close that program or let it finish, then try again"));
+            let seconds = PATIENCE.as_secs();
+            return Err(Error::conflict(format!("it is locked by {holder}, and still was after {seconds} seconds"))
+                .hint("DuckDB lets one process hold a file; close that program or let it finish, then try again"));
         }
-        waiting.tell(|| format!("{}, which is locked by {}", path.display(), holder(&message)));
+        waiting.tell(|| format!("{}, which is locked by {holder}", path.display()));
         settings.stop.sleep(Duration::from_millis(100))?;
     }
 }

@@ -3,6 +3,7 @@
 use alluvion_core::{Capabilities, Type};
 use alluvion_sql::{Dialect, Relation};
 
+#[derive(Clone)]
 pub struct DuckDialect {
     /// The database's own name. Without it, a schema named like the file is ambiguous.
     pub catalog: String,
@@ -65,13 +66,11 @@ impl Dialect for DuckDialect {
         if let Some(member) = ty.member() {
             return format!("{}[]", self.type_name(member));
         }
-        TYPES
-            .iter()
-            .find(|(known, _)| *known == ty)
-            .map_or_else(|| ty.to_string().to_uppercase(), |(_, name)| (*name).to_owned())
+        let known = TYPES.iter().find(|(known, _)| *known == ty);
+        known.map_or_else(|| ty.to_string().to_uppercase(), |(_, name)| (*name).to_owned())
     }
 
-    /// The default would try to build a dictionary of them.
+    /// The default compression would try to build a dictionary of the ids.
     fn id_storage(&self) -> &'static str {
         " USING COMPRESSION zstd"
     }
@@ -97,16 +96,12 @@ impl Dialect for DuckDialect {
             Type::Timestamp => timestamp_text(value),
             Type::TimestampTz => format!("{} || 'Z'", timestamp_text(&format!("make_timestamp(epoch_us({value}))"))),
             Type::Interval => {
-                let part = |name: &str| format!("datepart('{name}', {value})");
-                let micros =
-                    format!("({} * 60 + {}) * 60000000 + {}", part("hour"), part("minute"), part("microseconds"));
+                let [years, months, days, hours, minutes, micros] =
+                    ["year", "month", "day", "hour", "minute", "microseconds"]
+                        .map(|part| format!("datepart('{part}', {value})"));
+                let micros = format!("({hours} * 60 + {minutes}) * 60000000 + {micros}");
                 let seconds = decimal_text(&format!("CAST({micros} AS DECIMAL(19,0)) * 0.000001"));
-                format!(
-                    "'P' || ({} * 12 + {}) || 'M' || {} || 'DT' || {seconds} || 'S'",
-                    part("year"),
-                    part("month"),
-                    part("day")
-                )
+                format!("'P' || ({years} * 12 + {months}) || 'M' || {days} || 'DT' || {seconds} || 'S'")
             }
             Type::Binary => format!("lower(hex({value}))"),
             _ => format!("CAST({value} AS VARCHAR)"),
@@ -180,8 +175,6 @@ fn date_text(value: &str) -> String {
 }
 
 fn timestamp_text(value: &str) -> String {
-    format!(
-        "{} || CASE WHEN isinf({value}) THEN '' ELSE 'T' || CAST(CAST({value} AS TIME) AS VARCHAR) END",
-        date_text(value)
-    )
+    let date = date_text(value);
+    format!("{date} || CASE WHEN isinf({value}) THEN '' ELSE 'T' || CAST(CAST({value} AS TIME) AS VARCHAR) END")
 }

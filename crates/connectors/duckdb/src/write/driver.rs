@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::sync::Arc;
 
 use alluvion_core::{Adjustment, Batches, ByteSize, Class, Error, Result, StoredColumn, TableName, trace_sql};
 use alluvion_sql::{Connection, Dialect, Driver, Kind, Relation, Row};
@@ -17,17 +16,17 @@ use crate::client::OpenFile;
 use crate::client::interrupt::Interrupter;
 
 pub struct DuckDriver {
-    /// None while it rests.
+    /// None while the file lock is released.
     file: RefCell<Option<OpenFile>>,
     path: PathBuf,
     settings: Settings,
     locks: Rc<RefCell<Locks>>,
-    dialect: Arc<DuckDialect>,
+    dialect: DuckDialect,
 }
 
 struct DuckConnection {
     connection: duckdb::Connection,
-    dialect: Arc<DuckDialect>,
+    dialect: DuckDialect,
     interrupter: Interrupter,
     memory: ByteSize,
     locks: Rc<RefCell<Locks>>,
@@ -37,13 +36,12 @@ impl DuckDriver {
     pub fn new(path: &Path, settings: &Settings) -> Result<Self> {
         let file = open(path, settings)?;
         let catalog = file.connection.query_row("SELECT current_database()", [], |row| row.get(0)).map_err(classify)?;
-        let dialect = Arc::new(DuckDialect { catalog });
         Ok(Self {
             file: RefCell::new(Some(file)),
             path: path.to_owned(),
             settings: settings.clone(),
             locks: Rc::new(RefCell::new(Locks::new(path))),
-            dialect,
+            dialect: DuckDialect { catalog },
         })
     }
 }
@@ -58,22 +56,22 @@ fn open(path: &Path, settings: &Settings) -> Result<OpenFile> {
 
 impl Driver for DuckDriver {
     fn dialect(&self) -> &dyn Dialect {
-        self.dialect.as_ref()
+        &self.dialect
     }
 
     fn connect(&self) -> Result<Box<dyn Connection>> {
         // A run that has let go of the file has invited readers, and so waits for them.
-        let be_patient = |error: Error| match error.class {
+        let as_transient = |error: Error| match error.class {
             Class::Conflict => error.with_class(Class::Transient),
             _ => error,
         };
-        let file = self.file.take().map_or_else(|| open(&self.path, &self.settings).map_err(be_patient), Ok)?;
+        let file = self.file.take().map_or_else(|| open(&self.path, &self.settings).map_err(as_transient), Ok)?;
         let connection = self.file.borrow_mut().insert(file).connection.try_clone().map_err(classify)?;
         connection.execute_batch(IN_UTC).map_err(classify)?;
         let interrupter = Interrupter::watch(&connection, self.settings.stop.clone());
         Ok(Box::new(DuckConnection {
             connection,
-            dialect: Arc::clone(&self.dialect),
+            dialect: self.dialect.clone(),
             interrupter,
             memory: self.settings.memory,
             locks: Rc::clone(&self.locks),
@@ -121,7 +119,7 @@ impl Connection for DuckConnection {
     }
 
     fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {
-        let relation = self.dialect.relation(&Relation::Stored(table.clone()));
+        let relation = self.dialect.table(table);
         let column = |row: Row| StoredColumn {
             name: row.first().cloned().flatten().unwrap_or_default(),
             ty: row.get(1).and_then(|name| type_named(name.as_ref()?)),
@@ -160,8 +158,8 @@ impl Connection for DuckConnection {
     fn has_schema(&mut self, schema: &str) -> Result<bool> {
         let sql =
             "SELECT schema_name FROM duckdb_schemas() WHERE database_name = $1 AND lower(schema_name) = lower($2)";
-        Ok(schema == "main"
-            || !self.query(Kind::Rows, sql, &[Some(&self.dialect.catalog.clone()), Some(schema)])?.is_empty())
+        let catalog = self.dialect.catalog.clone();
+        Ok(schema == "main" || !self.query(Kind::Rows, sql, &[Some(&catalog), Some(schema)])?.is_empty())
     }
 }
 

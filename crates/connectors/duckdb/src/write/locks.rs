@@ -1,5 +1,5 @@
 //! Locks for a run that lets go of the file between commits. While a process holds the file it needs no others, so a
-//! lock gets its file in the temporary folder only when the run first rests.
+//! lock gets its file in the temporary folder only when the run first lets go.
 
 use std::collections::HashMap;
 use std::fs::{self, File};

@@ -1,11 +1,13 @@
 //! The files of a BATCH message, in Meltano's form and in PipelineWise's. They hold bare records.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use alluvion_core::{Block, Context, Error, JsonRecords, Records, Result};
 use arrow_array::RecordBatch;
+use arrow_ipc::reader::FileReader;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use serde::Deserialize;
 
@@ -41,20 +43,10 @@ impl Batch {
             match format.to_ascii_lowercase().as_str() {
                 "jsonl" => json_lines(file, longest_line, &shown, emit),
                 "parquet" => {
-                    let builder =
-                        ParquetRecordBatchReaderBuilder::try_new(file).map_err(|error| unreadable(&shown, error))?;
-                    typed(
-                        builder.with_batch_size(1024).build().map_err(|error| unreadable(&shown, error))?,
-                        &shown,
-                        emit,
-                    )
+                    let builder = ParquetRecordBatchReaderBuilder::try_new(file).map_err(unreadable(&shown))?;
+                    typed(builder.with_batch_size(1024).build().map_err(unreadable(&shown))?, &shown, emit)
                 }
-                "arrow" => typed(
-                    arrow_ipc::reader::FileReader::try_new_buffered(file, None)
-                        .map_err(|error| unreadable(&shown, error))?,
-                    &shown,
-                    emit,
-                ),
+                "arrow" => typed(FileReader::try_new_buffered(file, None).map_err(unreadable(&shown))?, &shown, emit),
                 other => Err(Error::data(format!("the batch format `{other}` is not supported"))
                     .hint("use jsonl, parquet or arrow")),
             }?;
@@ -63,8 +55,8 @@ impl Batch {
     }
 }
 
-fn unreadable(shown: &str, error: impl std::fmt::Display) -> Error {
-    Error::data(format!("the batch file {shown} cannot be read: {error}"))
+fn unreadable<E: Display>(shown: &str) -> impl Fn(E) -> Error {
+    move |error| Error::data(format!("the batch file {shown} cannot be read: {error}"))
 }
 
 fn path_of(location: &str) -> Result<PathBuf> {
@@ -83,17 +75,14 @@ fn path_of(location: &str) -> Result<PathBuf> {
 
 fn json_lines(file: File, longest_line: usize, shown: &str, emit: &mut Emit<'_>) -> Result<()> {
     let mut file = BufReader::new(file);
-    let is_gzip = file.fill_buf().map_err(|error| unreadable(shown, error))?.starts_with(&[0x1f, 0x8b]);
+    let is_gzip = file.fill_buf().map_err(unreadable(shown))?.starts_with(&[0x1f, 0x8b]);
     let mut input: Box<dyn BufRead> =
         if is_gzip { Box::new(BufReader::new(flate2::bufread::MultiGzDecoder::new(file))) } else { Box::new(file) };
     let (place, mut records, mut line) = (format!("{shown} line"), JsonRecords::default(), Vec::new());
     for number in 1.. {
         line.clear();
-        let length = input
-            .by_ref()
-            .take(longest_line as u64 + 2)
-            .read_until(b'\n', &mut line)
-            .map_err(|error| unreadable(shown, error))?;
+        let read = input.by_ref().take(longest_line as u64 + 2).read_until(b'\n', &mut line);
+        let length = read.map_err(unreadable(shown))?;
         if length > longest_line + 1 {
             return Err(Error::data(format!("{place} {number} is too long")).hint("raise `max_record_size`"));
         }
@@ -112,14 +101,14 @@ fn json_lines(file: File, longest_line: usize, shown: &str, emit: &mut Emit<'_>)
     Ok(())
 }
 
-fn typed<E: std::fmt::Display>(
+fn typed<E: Display>(
     batches: impl Iterator<Item = Result<RecordBatch, E>>,
     shown: &str,
     emit: &mut Emit<'_>,
 ) -> Result<()> {
     let (place, mut first_number) = (format!("{shown} row"), 1);
     for whole in batches {
-        let whole = whole.map_err(|error| unreadable(shown, error))?;
+        let whole = whole.map_err(unreadable(shown))?;
         for start in (0..whole.num_rows()).step_by(Block::MAX_RECORDS) {
             let count = Block::MAX_RECORDS.min(whole.num_rows() - start);
             emit(Records::Arrow { batch: whole.slice(start, count), first_number }, count, &place)?;

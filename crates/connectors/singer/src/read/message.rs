@@ -68,15 +68,12 @@ impl Parser {
         let version = parts.version.and_then(|digits| std::str::from_utf8(digits).ok()?.trim_matches('"').parse().ok());
         let unreadable = |error: serde_json::Error| Error::data(format!("the {kind} message cannot be read: {error}"));
         Ok(match kind {
-            "RECORD" => {
-                let time_extracted = Some(self.time_extracted.as_str()).filter(|time| !time.is_empty());
-                Message::Record {
-                    stream: stream?,
-                    record: parts.record.ok_or_else(|| lacks("record"))?,
-                    version,
-                    time_extracted,
-                }
-            }
+            "RECORD" => Message::Record {
+                stream: stream?,
+                record: parts.record.ok_or_else(|| lacks("record"))?,
+                version,
+                time_extracted: Some(self.time_extracted.as_str()).filter(|time| !time.is_empty()),
+            },
             "STATE" => Message::State(
                 parts.value.and_then(|value| std::str::from_utf8(value).ok()).ok_or_else(|| lacks("value"))?,
             ),

@@ -13,7 +13,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use alluvion_core::{
-    Block, Completeness, Error, Extract, Increments, Records, Rejected, Result, SourceTable, Table, Waiting,
+    Block, Completeness, Context, Error, Extract, Increments, Records, Rejected, Result, SourceTable, Table, Waiting,
 };
 use serde_json::Value;
 
@@ -98,7 +98,7 @@ pub struct Pump<'p> {
     unknown_types: BTreeSet<String>,
     clock: Clock,
     line: u64,
-    /// The last one, until it is committed.
+    /// The last state that has come, until it is committed.
     state: Option<String>,
     /// The engine has records that the last state does not cover.
     is_ahead: bool,
@@ -146,25 +146,25 @@ impl<'p> Pump<'p> {
     }
 
     fn read(&mut self, lines: &Lines) -> Result<()> {
-        let (mut parser, mut last_word, mut waiting) = (Parser::default(), Instant::now(), Waiting::start());
+        let (mut parser, mut last_input, mut waiting) = (Parser::default(), Instant::now(), Waiting::start());
         loop {
             waiting.tell(|| self.place(self.line + 1));
             self.output.stop().check()?;
-            match lines.next().map_err(|error| error.within(self.place(self.line + 1)))? {
+            match lines.next().within(|| self.place(self.line + 1))? {
                 Next::End => return Ok(()),
-                Next::Quiet if last_word.elapsed() < QUIET => continue,
+                Next::Quiet if last_input.elapsed() < QUIET => continue,
                 Next::Quiet => self.commit_now()?,
                 Next::Chunk(chunk) => {
                     for line in lines::split(&chunk) {
                         self.line += 1;
                         if !line.is_empty() {
-                            self.take(parser.parse(line).map_err(|error| error.within(self.place(self.line)))?)?;
+                            self.take(parser.parse(line).within(|| self.place(self.line))?)?;
                         }
                     }
                     waiting = Waiting::start();
                 }
             }
-            last_word = Instant::now();
+            last_input = Instant::now();
         }
     }
 
@@ -186,16 +186,14 @@ impl<'p> Pump<'p> {
                 if self.output.is_commit_due() { self.commit(false) } else { Ok(()) }
             }
             // Taps activate streams that they have not begun, which says nothing of a table.
-            Message::Activate { stream, version } => match self.places.get(stream).copied().flatten() {
-                Some(at) => {
-                    self.flush(at)?;
-                    let table = &self.streams[at].table;
-                    let may_be_partial =
-                        self.role.has_bookmark(table) || !table.cursor.is_empty() || table.extract == Extract::Log;
-                    self.output.activate(at, version, may_be_partial)
-                }
-                None => Ok(()),
-            },
+            Message::Activate { stream, version } => {
+                let Some(&Some(at)) = self.places.get(stream) else { return Ok(()) };
+                self.flush(at)?;
+                let table = &self.streams[at].table;
+                let may_be_partial =
+                    self.role.has_bookmark(table) || !table.cursor.is_empty() || table.extract == Extract::Log;
+                self.output.activate(at, version, may_be_partial)
+            }
             Message::Batch { stream, batch } => {
                 self.stream_of_records(stream)?.map_or(Ok(()), |at| self.batch(at, &batch))
             }
@@ -209,19 +207,17 @@ impl<'p> Pump<'p> {
     }
 
     fn stream_of_records(&mut self, name: &str) -> Result<Option<usize>> {
-        match self.places.get(name) {
-            Some(known) => Ok(*known),
-            None => {
-                let schema = self.role.schema_unsent(name).map_err(|error| error.within(self.place(self.line)))?;
-                self.schema(name, schema, &[])
-            }
+        if let Some(known) = self.places.get(name) {
+            return Ok(*known);
         }
+        let schema = self.role.schema_unsent(name).within(|| self.place(self.line))?;
+        self.schema(name, schema, &[])
     }
 
     fn schema(&mut self, name: &str, schema: Value, key: &[String]) -> Result<Option<usize>> {
         let place = format!("{}, stream {name}", self.place(self.line));
         if !self.places.contains_key(name) {
-            let resolved = self.role.resolve(name, key).map_err(|error| error.within(&place))?;
+            let resolved = self.role.resolve(name, key).within(|| &place)?;
             let at = resolved.map(|(table, options)| self.open(table, options)).transpose()?;
             self.places.insert(name.to_owned(), at);
         }
@@ -235,13 +231,9 @@ impl<'p> Pump<'p> {
         }
         if stream.schema != schema || schema.is_null() {
             let validates = stream.options.validate_records == Some(true) && !schema.is_null();
-            stream.validator =
-                validates.then(|| Validator::new(&schema)).transpose().map_err(|error| error.within(place))?;
-            let empty = stream.buffer.declare(types::declare(
-                &schema,
-                &stream.options,
-                self.output.native_types() == Some("postgres"),
-            ));
+            stream.validator = validates.then(|| Validator::new(&schema)).transpose().within(|| place)?;
+            let has_postgres_types = self.output.native_types() == Some("postgres");
+            let empty = stream.buffer.declare(types::declare(&schema, &stream.options, has_postgres_types));
             stream.schema = schema;
             self.output.block(at, empty)?;
         }
@@ -275,8 +267,8 @@ impl<'p> Pump<'p> {
             return self.output.bad_record(at, Rejected { place: self.place(self.line), reason, content });
         }
         stream.buffer.push(record, self.line, read_at);
-        (self.uncovered_bytes, self.uncommitted_rows) =
-            (self.uncovered_bytes + record.len(), self.uncommitted_rows + 1);
+        self.uncovered_bytes += record.len();
+        self.uncommitted_rows += 1;
         if self.uncovered_bytes > MOST_HELD {
             self.is_ahead = true;
             self.cover()?;

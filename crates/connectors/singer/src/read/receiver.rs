@@ -98,10 +98,8 @@ impl Receiver for Versioned<'_> {
             Some(Err(_)) if opened.is_refreshed => None,
             stored => stored.transpose().map_err(|error| error.of_source_table(&name))?,
         };
-        let versions = Versions::new(
-            stored.unwrap_or(Stored { version: None, has_adopted_rows: opened.keeps_rows }),
-            opened.has_rows,
-        );
+        let stored = stored.unwrap_or(Stored { version: None, has_adopted_rows: opened.keeps_rows });
+        let versions = Versions::new(stored, opened.has_rows);
         self.tables.push(VersionedTable { opened, is_full, versions, has_news: false });
         Ok(())
     }

@@ -46,13 +46,9 @@ fn json_schema(ty: Type) -> Value {
 
 pub fn schema(plan: &LoadPlan) -> String {
     let root = plan.state.catalog.root();
-    let columns = root
-        .columns
-        .iter()
-        .filter(|column| is_sent(column))
-        .map(|column| (column.name.clone(), json_schema(column.ty())));
-    let properties: Map<String, Value> =
-        columns.chain([(DELETED_AT.to_owned(), json_schema(Type::TimestampTz))]).collect();
+    let columns = root.columns.iter().filter(|column| is_sent(column));
+    let mut properties = Map::from_iter(columns.map(|column| (column.name.clone(), json_schema(column.ty()))));
+    properties.insert(DELETED_AT.to_owned(), json_schema(Type::TimestampTz));
     let key = if plan.state.catalog.appended { &Vec::new() } else { &root.key_names };
     let schema = json!({"type": "object", "properties": properties});
     format!("{}\n", json!({"type": "SCHEMA", "stream": stream(plan), "schema": schema, "key_properties": key}))
@@ -71,10 +67,8 @@ pub fn records(plan: &LoadPlan, part: Part, batch: &RecordBatch) -> Result<Strin
         columns.push((column, Value::from(column.name.as_str()).to_string(), texts));
     }
     let version = version(plan).map(|version| format!(r#""version":{version},"#)).unwrap_or_default();
-    let (start, now) = (
-        format!(r#"{{"type":"RECORD","stream":{},{version}"#, Value::from(stream(plan))),
-        format!("{:.6}", Timestamp::now()),
-    );
+    let start = format!(r#"{{"type":"RECORD","stream":{},{version}"#, Value::from(stream(plan)));
+    let now = format!("{:.6}", Timestamp::now());
     let mut lines = String::new();
     for row in 0..batch.num_rows() {
         let text = |texts: &&'_ StringArray| texts.is_valid(row).then(|| texts.value(row).to_owned());

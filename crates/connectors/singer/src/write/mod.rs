@@ -45,26 +45,22 @@ impl Relay {
     pub fn open(program: Program, path: PathBuf, writes: bool, stop: Stop) -> Result<Self> {
         let lock = writes.then(|| Self::take_lock(&path)).transpose()?;
         let shown = || format!("the state file {}", path.display());
-        let file = match path.exists().then(|| std::fs::read(&path)).transpose().within(shown)? {
-            None => StateFile { format: FORMAT, ..StateFile::default() },
-            Some(json) => serde_json::from_slice(&json)
-                .ok()
-                .filter(|file: &StateFile| file.format == FORMAT)
-                .ok_or_else(|| {
-                    Error::conflict(format!("{} was not written by this release of Alluvion", shown()))
-                        .hint("name another with `state`")
-                })?,
-        };
+        let mut file = StateFile { format: FORMAT, ..StateFile::default() };
+        if path.exists() {
+            let json = std::fs::read(&path).within(shown)?;
+            let stored = serde_json::from_slice::<StateFile>(&json).ok().filter(|file| file.format == FORMAT);
+            file = stored.ok_or_else(|| {
+                Error::conflict(format!("{} was not written by this release of Alluvion", shown()))
+                    .hint("name another with `state`")
+            })?;
+        }
         Ok(Self { program, path, file, stop, _lock: lock })
     }
 
     fn take_lock(path: &std::path::Path) -> Result<File> {
         let path = path.with_added_extension("lock");
-        let file = path
-            .parent()
-            .map_or(Ok(()), std::fs::create_dir_all)
-            .and_then(|()| File::create(&path))
-            .within(|| format!("cannot write {}", path.display()))?;
+        let create = || path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| File::create(&path));
+        let file = create().within(|| format!("cannot write {}", path.display()))?;
         let busy = |_| {
             Error::conflict(format!("another run holds {}", path.display()))
                 .hint("let it finish, or stop it, and try again")

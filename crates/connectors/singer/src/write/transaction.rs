@@ -1,4 +1,4 @@
-//! One run of the target, which takes the loads of one commit. Its exit is its word that it has stored them.
+//! One run of the target, which takes the loads of one commit. A clean exit means that it has stored them.
 
 use std::io::Write;
 use std::process::ChildStdin;

@@ -9,7 +9,7 @@ use alluvion_http_client::Url;
 
 use crate::{Config, client, config};
 
-/// It is told the address and the authorities, a line each, and then each new token. An empty line dismisses it.
+/// It is told the address and the `ca_file`, a line each, and then each new token. An empty line dismisses it.
 pub struct Keeper(Child);
 
 impl Keeper {
@@ -38,8 +38,8 @@ impl Keeper {
 /// The keeper's own work, which it does once its input has ended.
 pub fn keep(input: impl BufRead) {
     let mut lines = input.lines().map_while(Result::ok);
-    let (base, ca_file) =
-        (lines.next().and_then(|base| Url::parse(&base).ok()), lines.next().filter(|path| !path.is_empty()));
+    let base = lines.next().and_then(|base| Url::parse(&base).ok());
+    let ca_file = lines.next().filter(|path| !path.is_empty());
     if let Some((base, token)) = base.zip(lines.last().filter(|token| !token.is_empty())) {
         // The last statement may still be on its way.
         std::thread::sleep(Duration::from_millis(400));

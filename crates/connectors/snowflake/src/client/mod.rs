@@ -5,7 +5,7 @@ pub mod results;
 
 use std::time::Duration;
 
-use alluvion_core::{Class, Code, Error, Result, Secret, Stop, Waiting, trace_sql};
+use alluvion_core::{Class, Code, Context, Error, Result, Secret, Stop, Waiting, trace_sql};
 use alluvion_http_client::{Client, Reply, Request, Url, add_param, jwt};
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -18,7 +18,7 @@ use crate::config::client;
 const IN_PROGRESS: [&str; 2] = ["333333", "333334"];
 const TOKEN_EXPIRED: &str = "390112";
 /// The session is gone, the statement has waited too long for a lock, or the service has had a fault.
-const PASSING: [&str; 8] = ["390104", "390111", "390112", "390113", "390114", "390115", "000625", "000603"];
+const TRANSIENT: [&str; 8] = ["390104", "390111", "390112", "390113", "390114", "390115", "000625", "000603"];
 pub const NOT_THERE: &str = "002003";
 const NO_PASSWORDS: &str = "Snowflake has retired logins by password alone, but for trial and reader accounts; \
                             use `private_key` or `token`, and check the user's name";
@@ -68,7 +68,7 @@ impl Answer {
         let words = text.split_whitespace().map(|word| word.chars().take(200).collect::<String>()).take(80);
         let message = format!("Snowflake {code}: {}", words.collect::<Vec<_>>().join(" "));
         let error = match code {
-            _ if self.has_code(&PASSING) || text.contains("deadlock") => Error::transient(message),
+            _ if self.has_code(&TRANSIENT) || text.contains("deadlock") => Error::transient(message),
             "000606" => Error::system(message).hint("name a `warehouse` that the role may use"),
             "003001" => Error::system(message).hint("grant that to the role; the manual lists what it needs"),
             "390100" => Error::system(message).hint("check the user, and its `token` or `private_key`"),
@@ -94,9 +94,10 @@ fn new_id() -> String {
     uuid::Uuid::new_v4().to_string()
 }
 
-fn post(url: Url, body: &Value) -> Request {
+fn post(base: &Url, path: &str, request_id: &str, body: &Value) -> Result<Request> {
+    let url = address(base, path, request_id)?;
     let label = url.path().to_owned();
-    Request::get(url).labelled(&label).with_body("POST", "application/json", body.to_string().into_bytes())
+    Ok(Request::get(url).labelled(&label).with_body("POST", "application/json", body.to_string().into_bytes()))
 }
 
 fn signed(mut request: Request, token: &str) -> Request {
@@ -147,31 +148,29 @@ fn parameters(config: &Config) -> Value {
 
 impl Session {
     pub fn open(config: &Config, stop: &Stop) -> Result<Self> {
-        let (client, mut url) = (
-            client(&config.base, config.get("ca_file"))?,
-            address(&config.base, "/session/v1/login-request", &new_id())?,
-        );
-        let schema = config.get("schema").or(Some("PUBLIC"));
-        let names = [
-            ("databaseName", config.get("database")),
-            ("schemaName", schema),
-            ("warehouse", config.get("warehouse")),
-            ("roleName", config.get("role")),
-        ];
-        names.into_iter().for_each(|(key, name)| name.into_iter().for_each(|name| add_param(&mut url, key, name)));
+        let client = client(&config.base, config.get("ca_file"))?;
         let mut data = credentials(config)?;
         // The server offers its features by the driver's name. These are the ones that this client has too.
         (data["CLIENT_APP_ID"], data["CLIENT_APP_VERSION"]) = ("Go".into(), "1.17.0".into());
         data["CLIENT_ENVIRONMENT"] = json!({"APPLICATION": "Alluvion", "OS": std::env::consts::OS});
         data["SESSION_PARAMETERS"] = parameters(config);
-        let mut request = post(url, &json!({"data": data}));
+        let mut request = post(&config.base, "/session/v1/login-request", &new_id(), &json!({"data": data}))?;
+        let names = [
+            ("databaseName", config.get("database")),
+            ("schemaName", config.get("schema").or(Some("PUBLIC"))),
+            ("warehouse", config.get("warehouse")),
+            ("roleName", config.get("role")),
+        ];
+        for (key, name) in names.into_iter().filter_map(|(key, name)| Some((key, name?))) {
+            add_param(&mut request.url, key, name);
+        }
         request.secrets.extend(["PASSWORD", "TOKEN"].iter().filter_map(|key| data[key].as_str()).map(str::to_owned));
         let has_password = data.get("PASSWORD").is_some();
         let refused =
             |error: Error| if has_password && error.class == Class::System { error.hint(NO_PASSWORDS) } else { error };
         let answer = client.send(&request, stop).and_then(|mut reply| Answer::read(&mut reply));
         let data = answer.and_then(|answer| answer.into_data().map_err(refused));
-        let data = data.map_err(|error| error.within(format!("cannot log in at {}", config.base.authority())))?;
+        let data = data.within(|| format!("cannot log in at {}", config.base.authority()))?;
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let mut session = Self {
             client,
@@ -185,10 +184,8 @@ impl Session {
         };
         session.tell_keeper();
         if session.database.is_empty() {
-            let message = format!(
-                "the database {} does not exist, or the role may not use it",
-                config.get("database").unwrap_or_default()
-            );
+            let database = config.get("database").unwrap_or_default();
+            let message = format!("the database {database} does not exist, or the role may not use it");
             return Err(Error::system(message).hint("create it, and grant USAGE and CREATE SCHEMA on it to the `role`"));
         }
         Ok(session)
@@ -203,8 +200,7 @@ impl Session {
         let id = new_id();
         let result = self.submit(&id, sql, parameters, stop);
         if result.as_ref().is_err_and(|error| matches!(error.class, Class::Stopped | Class::Transient)) {
-            let abort = address(&self.client.base, "/queries/v1/abort-request", &new_id())
-                .map(|url| post(url, &json!({"requestId": id})));
+            let abort = post(&self.client.base, "/queries/v1/abort-request", &new_id(), &json!({"requestId": id}));
             drop(abort.and_then(|abort| self.client.send_briefly(&signed(abort, self.token.expose()))));
         }
         result
@@ -215,10 +211,8 @@ impl Session {
         self.sequence += 1;
         let mut request = statement(&self.client.base, id, sql, self.sequence, parameters)?;
         // The answer to a PUT is no table.
-        request.set_header(
-            "Accept",
-            if sql.starts_with("PUT ") { "application/json" } else { "application/snowflake" }.to_owned(),
-        );
+        let format = if sql.starts_with("PUT ") { "application/json" } else { "application/snowflake" };
+        request.set_header("Accept", format.to_owned());
         let (mut waiting, mut answer) = (Waiting::start(), self.exchange(&request, stop)?);
         while answer.has_code(&IN_PROGRESS) {
             waiting.tell(|| format!("Snowflake to finish the query {}", answer.data["queryId"].as_str().unwrap_or(id)));
@@ -250,10 +244,8 @@ impl Session {
     /// The session goes on, with its transaction and its temporary tables.
     fn renew(&mut self, stop: &Stop) -> Result<()> {
         let body = json!({"oldSessionToken": self.token.expose(), "requestType": "RENEW"});
-        let request = signed(
-            post(address(&self.client.base, "/session/token-request", &new_id())?, &body),
-            self.master_token.expose(),
-        );
+        let request = post(&self.client.base, "/session/token-request", &new_id(), &body)?;
+        let request = signed(request, self.master_token.expose());
         let data = Answer::read(&mut self.client.send(&request, stop)?)?.into_data()?;
         for (own, key) in [(&mut self.token, "sessionToken"), (&mut self.master_token, "masterToken")] {
             data[key].as_str().into_iter().for_each(|new| *own = new.into());
@@ -270,13 +262,13 @@ fn statement(base: &Url, id: &str, sql: &str, sequence: u64, parameters: &[Optio
             |(number, value): (u32, &Option<&str>)| (number.to_string(), json!({"type": "TEXT", "value": value}));
         body["bindings"] = (1..).zip(parameters).map(binding).collect::<Map<_, _>>().into();
     }
-    Ok(post(address(base, "/queries/v1/query-request", id)?, &body))
+    post(base, "/queries/v1/query-request", id, &body)
 }
 
 /// Frees a session's locks, and its temporary tables and stage. If that fails, Snowflake does it in its own time.
 pub fn end(client: &Client, token: &str) {
     let roll_back = statement(&client.base, &new_id(), "ROLLBACK", u32::MAX.into(), &[]);
-    let close = address(&client.base, "/session?delete=true", &new_id()).map(|url| post(url, &json!({})));
+    let close = post(&client.base, "/session?delete=true", &new_id(), &json!({}));
     let _ =
         [roll_back, close].into_iter().try_for_each(|request| client.send_briefly(&signed(request?, token)).map(drop));
 }

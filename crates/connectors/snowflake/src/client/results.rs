@@ -49,27 +49,22 @@ impl Results {
         let mut take_all = |rows: Vec<Row>| {
             count += rows.len() as u64;
             rows.into_iter().try_for_each(|row| {
-                take(
-                    row.into_iter()
-                        .zip(&self.columns)
-                        .map(|(cell, column)| cell.map(|cell| column.spell(cell)))
-                        .collect(),
-                )
+                take(row.into_iter().zip(&self.columns).map(|(cell, column)| Some(column.spell(cell?))).collect())
             })
         };
         match self.data["rowsetBase64"].as_str().filter(|_| is_arrow) {
             Some(text) => self.read_arrow(&STANDARD.decode(text).map_err(unreadable)?, &mut take_all)?,
-            None => take_all(
-                Option::<Vec<Row>>::deserialize(&self.data["rowset"]).map_err(unreadable)?.unwrap_or_default(),
-            )?,
+            None => {
+                let rows: Option<Vec<Row>> = Option::deserialize(&self.data["rowset"]).map_err(unreadable)?;
+                take_all(rows.unwrap_or_default())?;
+            }
         }
         for chunk in self.data["chunks"].as_array().into_iter().flatten() {
             let bytes = self.download(client, chunk["url"].as_str().unwrap_or_default(), stop)?;
-            match is_arrow {
-                true => self.read_arrow(&bytes, &mut take_all)?,
-                false => {
-                    take_all(serde_json::from_slice(&[b"[", bytes.as_slice(), b"]"].concat()).map_err(unreadable)?)?
-                }
+            if is_arrow {
+                self.read_arrow(&bytes, &mut take_all)?;
+            } else {
+                take_all(serde_json::from_slice(&[b"[", bytes.as_slice(), b"]"].concat()).map_err(unreadable)?)?;
             }
         }
         match self.data["total"].as_u64() {
@@ -123,8 +118,8 @@ impl Column {
         {
             return Ok(None);
         }
-        let (scale, text) =
-            (self.scale.unwrap_or(0), |values: &ArrayRef| array_value_to_string(values, row).map_err(unreadable));
+        let scale = self.scale.unwrap_or(0);
+        let text = |values: &ArrayRef| array_value_to_string(values, row).map_err(unreadable);
         let whole = |values: &ArrayRef| text(values)?.parse::<i128>().map_err(unreadable);
         Ok(Some(match values.data_type() {
             DataType::Struct(_) => match ["epoch", "fraction"].map(|name| values.as_struct().column_by_name(name)) {
@@ -144,13 +139,11 @@ impl Column {
             let (whole, fraction) = seconds.split_once('.').unwrap_or((seconds, ""));
             Timestamp::from_nanosecond(format!("{whole}{fraction:0<9}").parse().ok()?).ok()
         };
+        let day = || Timestamp::from_second(cell.parse::<i64>().ok()?.checked_mul(86_400)?).ok();
         let shown = |time: Option<Timestamp>, format: &str| time.map(|time| time.strftime(format).to_string());
         let spelled = match self.kind.to_lowercase().as_str() {
             "boolean" => Some((cell == "1" || cell.eq_ignore_ascii_case("true")).to_string()),
-            "date" => shown(
-                cell.parse::<i64>().ok().and_then(|days| Timestamp::from_second(days.checked_mul(86_400)?).ok()),
-                "%F",
-            ),
+            "date" => shown(day(), "%F"),
             "time" => shown(moment(), "%T%.f"),
             "timestamp_ntz" => shown(moment(), "%F %T%.f"),
             "timestamp_tz" | "timestamp_ltz" => shown(moment(), "%F %T%.f+00"),
@@ -162,12 +155,9 @@ impl Column {
 
 /// A null timestamp can have nulls in fields that are declared to have none, so the stream gets a laxer schema.
 fn batches(mut bytes: &[u8]) -> Result<StreamReader<impl Read>, ArrowError> {
+    let nullable = |part: &FieldRef| part.as_ref().clone().with_nullable(true);
     let lax = |field: &FieldRef| match field.data_type() {
-        DataType::Struct(parts) => Field::new_struct(
-            field.name(),
-            parts.iter().map(|part| part.as_ref().clone().with_nullable(true)).collect::<Fields>(),
-            true,
-        ),
+        DataType::Struct(parts) => Field::new_struct(field.name(), Fields::from_iter(parts.iter().map(nullable)), true),
         _ => field.as_ref().clone(),
     };
     let fields: Fields = StreamReader::try_new(&mut bytes, None)?.schema().fields().iter().map(lax).collect();

@@ -41,7 +41,7 @@ pub struct Config {
     values: HashMap<String, String>,
     pub(crate) base: Url,
     pub(crate) commit_every: Option<Duration>,
-    /// The way to `stage_url`.
+    /// How to reach the store of `stage_url`.
     pub store: StoreOptions,
     /// The command that runs [`crate::KEEPER`].
     pub keeper: Vec<OsString>,
@@ -63,9 +63,8 @@ impl Config {
 
     pub fn from_keywords(keywords: &[(String, String)]) -> Result<Self> {
         if let Some((key, _)) = keywords.iter().find(|(key, _)| !KEYWORDS.contains(&key.as_str())) {
-            return Err(
-                Error::config(format!("unknown setting `{key}`")).hint(format!("use one of: {}", KEYWORDS.join(", ")))
-            );
+            let hint = format!("use one of: {}", KEYWORDS.join(", "));
+            return Err(Error::config(format!("unknown setting `{key}`")).hint(hint));
         }
         let mut values: HashMap<String, String> =
             keywords.iter().filter(|(_, value)| !value.is_empty()).cloned().collect();
@@ -128,20 +127,11 @@ impl Config {
     pub(crate) fn get(&self, key: &str) -> Option<&str> {
         self.values.get(key).map(String::as_str)
     }
-
-    /// The account and the database, for people to see.
-    pub fn place(&self) -> String {
-        format!("{}/{}", self.get("account").unwrap_or_default(), self.get("database").unwrap_or_default())
-            .to_lowercase()
-    }
 }
 
 pub fn client(origin: &Url, ca_file: Option<&str>) -> Result<Client> {
-    Client::new(
-        origin.clone(),
-        Auth::None,
-        &HttpOptions { ca_file: ca_file.map(str::to_owned), ..HttpOptions::default() },
-    )
+    let options = HttpOptions { ca_file: ca_file.map(str::to_owned), ..HttpOptions::default() };
+    Client::new(origin.clone(), Auth::None, &options)
 }
 
 fn base_url(values: &HashMap<String, String>) -> Result<Url> {
@@ -149,8 +139,8 @@ fn base_url(values: &HashMap<String, String>) -> Result<Url> {
     let account = get("account").unwrap_or_default().trim_end_matches(".snowflakecomputing.com");
     let host =
         get("host").map_or_else(|| format!("{}.snowflakecomputing.com", account.replace('_', "-")), str::to_owned);
-    let (protocol, port) =
-        (get("protocol").unwrap_or("https"), get("port").map(|port| format!(":{port}")).unwrap_or_default());
+    let protocol = get("protocol").unwrap_or("https");
+    let port = get("port").map(|port| format!(":{port}")).unwrap_or_default();
     let url = Url::parse(&format!("{protocol}://{host}{port}/")).ok();
     url.filter(|url| {
         matches!(protocol, "http" | "https")

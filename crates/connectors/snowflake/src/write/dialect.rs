@@ -2,17 +2,18 @@
 
 use std::time::Duration;
 
-use alluvion_core::{Capabilities, Column, Role, Type};
+use alluvion_core::{Capabilities, Column, Role, Type, quote_name, quote_text};
 use alluvion_sql::plan::swap;
 use alluvion_sql::{CommitProtocol, Dialect, Relation};
 
 use super::text;
 
+#[derive(Clone)]
 pub struct SnowDialect {
     pub default_schema: String,
     pub commit_every: Option<Duration>,
     /// Ends the names of temporary tables, which would hide stored ones of the same name.
-    pub mark: String,
+    pub temporary_suffix: String,
 }
 
 /// Every whole number is a NUMBER. These sizes stand for the integer types, so no decimal may have them.
@@ -87,10 +88,6 @@ pub fn lower(name: &str) -> String {
     name.chars().map(|letter| only(letter.to_lowercase()).unwrap_or(letter)).collect()
 }
 
-pub fn quote_exactly(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
-
 impl Dialect for SnowDialect {
     fn capabilities(&self) -> Capabilities {
         Capabilities {
@@ -124,7 +121,7 @@ impl Dialect for SnowDialect {
     }
 
     fn literal(&self, text: &str) -> String {
-        format!("'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
+        quote_text(&text.replace('\\', "\\\\"))
     }
 
     fn is_not_true(&self, flag: &str) -> String {
@@ -132,13 +129,13 @@ impl Dialect for SnowDialect {
     }
 
     fn quote(&self, name: &str) -> String {
-        quote_exactly(&upper(name))
+        quote_name(&upper(name))
     }
 
     fn relation(&self, relation: &Relation) -> String {
         match relation {
             Relation::Stored(name) => format!("{}.{}", self.quote(&name.schema), self.quote(&name.table)),
-            Relation::Temporary(name) => self.quote(&format!("{name}_{}", self.mark)),
+            Relation::Temporary(name) => self.quote(&format!("{name}_{}", self.temporary_suffix)),
         }
     }
 

@@ -1,32 +1,31 @@
 //! Statements and Arrow batches into Snowflake.
 
-use std::sync::Arc;
-
-use alluvion_core::{Adjustment, Batches, Class, Error, Result, STATE_SCHEMA, Stop, StoredColumn, TableName};
+use alluvion_core::{
+    Adjustment, Batches, Class, Error, Result, STATE_SCHEMA, Stop, StoredColumn, TableName, quote_name,
+};
 use alluvion_sql::{Connection, Constraints, Dialect, Driver, Kind, Relation, Row};
-use arrow_array::{Array, RecordBatch};
+use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_cast::display::array_value_to_string;
 
-use super::dialect::{SnowDialect, lower, quote_exactly, type_named, upper};
+use super::dialect::{SnowDialect, lower, type_named, upper};
 use super::parquet::{self, Files};
 use super::stage::Stage;
 use crate::client::results::Results;
 use crate::client::{NOT_THERE, Session};
 use crate::{Config, unique};
 
-/// Of the journal, in one INSERT.
+/// The most rows in one INSERT into a table of `_alluvion`.
 const MOST_ROWS: usize = 500;
 
+#[derive(Clone)]
 pub struct SnowDriver {
     config: Config,
-    dialect: Arc<SnowDialect>,
+    dialect: SnowDialect,
     stop: Stop,
 }
 
 struct SnowConnection {
-    config: Config,
-    dialect: Arc<SnowDialect>,
-    stop: Stop,
+    driver: SnowDriver,
     /// A signal ends it, and the next statement outside a transaction starts another.
     session: Option<Session>,
     /// Made with the session's first temporary table, in the same schema.
@@ -39,27 +38,19 @@ struct SnowConnection {
 impl SnowDriver {
     pub fn new(config: &Config, stop: &Stop) -> Self {
         let default_schema = config.get("schema").map_or_else(|| "public".to_owned(), lower);
-        let dialect = Arc::new(SnowDialect { default_schema, commit_every: config.commit_every, mark: unique() });
+        let dialect = SnowDialect { default_schema, commit_every: config.commit_every, temporary_suffix: unique() };
         Self { config: config.clone(), dialect, stop: stop.clone() }
     }
 }
 
 impl Driver for SnowDriver {
     fn dialect(&self) -> &dyn Dialect {
-        self.dialect.as_ref()
+        &self.dialect
     }
 
     fn connect(&self) -> Result<Box<dyn Connection>> {
-        let (config, dialect, stop) = (self.config.clone(), Arc::clone(&self.dialect), self.stop.clone());
-        Ok(Box::new(SnowConnection {
-            config,
-            dialect,
-            stop,
-            session: None,
-            stage: None,
-            is_in_transaction: false,
-            has_copied: false,
-        }))
+        let driver = self.clone();
+        Ok(Box::new(SnowConnection { driver, session: None, stage: None, is_in_transaction: false, has_copied: false }))
     }
 
     fn close(self: Box<Self>) -> Result<()> {
@@ -90,13 +81,14 @@ impl SnowConnection {
         may_stop: bool,
         work: impl FnOnce(&mut Session, &mut Option<Stage>, &Stop) -> Result<T>,
     ) -> Result<T> {
-        let stop = if may_stop && !self.stop.is_requested() { self.stop.clone() } else { Stop::default() };
+        let stop =
+            if may_stop && !self.driver.stop.is_requested() { self.driver.stop.clone() } else { Stop::default() };
         let mut session = match self.session.take() {
             Some(session) => session,
             None if self.is_in_transaction => {
                 return Err(Error::new(Class::Stopped, "the transaction was ended by a signal"));
             }
-            None => Session::open(&self.config, &stop)?,
+            None => Session::open(&self.driver.config, &stop)?,
         };
         let result = work(&mut session, &mut self.stage, &stop);
         match &result {
@@ -126,31 +118,26 @@ impl SnowConnection {
     fn show<const N: usize>(&mut self, sql: &str, names: [&str; N]) -> Result<Vec<[String; N]>> {
         let (results, rows) = self.run(sql, &[])?;
         let places = names.map(|name| results.place(name));
-        Ok(rows
-            .into_iter()
-            .map(|row| places.map(|at| at.and_then(|at| row.get(at)?.clone()).unwrap_or_default()))
-            .collect())
+        let pick = |row: Row| places.map(|at| at.and_then(|at| row.get(at)?.clone()).unwrap_or_default());
+        Ok(rows.into_iter().map(pick).collect())
     }
 
     /// Temporary objects go to the session's schema, which a database need not have until `_alluvion` is there.
     fn prepare_staging(&mut self) -> Result<()> {
-        match self.run(&format!("USE SCHEMA {}", self.dialect.quote(STATE_SCHEMA)), &[]) {
+        match self.run(&format!("USE SCHEMA {}", self.driver.dialect.quote(STATE_SCHEMA)), &[]) {
             Err(error) if !matches!(error.server_code(), Some(NOT_THERE | "002043")) => return Err(error),
             _ => {}
         }
-        let config = self.config.clone();
+        let config = self.driver.config.clone();
         self.with(true, |session, stage, stop| Stage::open(&config, session, stop).map(|opened| *stage = Some(opened)))
     }
 
     fn insert(&mut self, table: &str, batch: &RecordBatch) -> Result<()> {
         for first in (0..batch.num_rows()).step_by(MOST_ROWS) {
             let (rows, width) = (first..batch.num_rows().min(first + MOST_ROWS), batch.num_columns());
-            let cells = rows.clone().flat_map(|row| {
-                batch
-                    .columns()
-                    .iter()
-                    .map(move |values| values.is_valid(row).then(|| array_value_to_string(values, row)).transpose())
-            });
+            let cell =
+                |values: &ArrayRef, row| values.is_valid(row).then(|| array_value_to_string(values, row)).transpose();
+            let cells = rows.clone().flat_map(|row| batch.columns().iter().map(move |values| cell(values, row)));
             let cells = cells.collect::<Result<Vec<_>, _>>()?;
             let tuple = |row: usize| {
                 format!("({})", (1..=width).map(|at| format!("${}", row * width + at)).collect::<Vec<_>>().join(", "))
@@ -178,20 +165,14 @@ impl SnowConnection {
         }
         put(self, files.finish()?)?;
         let Some(schema) = schema else { return Ok(Vec::new()) };
-        let sql = parquet::copy(
-            self.dialect.as_ref(),
-            table,
-            &schema,
-            &self.stage.as_ref().ok_or_else(no_stage)?.path(folder),
-        )?;
+        let path = self.stage.as_ref().ok_or_else(no_stage)?.path(folder);
+        let sql = parquet::copy(&self.driver.dialect, table, &schema, &path)?;
         self.has_copied = true;
         let loaded: u64 = self.show(&sql, ["rows_loaded"])?.iter().filter_map(|[rows]| rows.parse::<u64>().ok()).sum();
         if loaded != files.rows {
-            let error = Error::system(format!(
-                "COPY loaded {loaded} of the {} staged rows, so nothing was committed",
-                files.rows
-            ));
-            return Err(error.hint("with an external stage, check that `stage_url` is the URL of `stage`"));
+            let message = format!("COPY loaded {loaded} of the {} staged rows, so nothing was committed", files.rows);
+            let hint = "with an external stage, check that `stage_url` is the URL of `stage`";
+            return Err(Error::system(message).hint(hint));
         }
         Ok(files.adjusted)
     }
@@ -227,7 +208,7 @@ impl Connection for SnowConnection {
             name: lower(&name),
             native: None,
         };
-        let relation = self.dialect.relation(&Relation::Stored(table.clone()));
+        let relation = self.driver.dialect.table(table);
         let described = match self.show(&format!("DESCRIBE TABLE {relation}"), ["name", "type"]) {
             Err(error) if error.server_code() == Some(NOT_THERE) => return Ok(None),
             rows => rows?,
@@ -241,7 +222,7 @@ impl Connection for SnowConnection {
     }
 
     fn append(&mut self, relation: &Relation, _: bool, mut batches: Batches<'_>) -> Result<Vec<Adjustment>> {
-        let table = self.dialect.relation(relation);
+        let table = self.driver.dialect.relation(relation);
         if matches!(relation, Relation::Stored(_)) {
             return batches.stream.try_for_each(|batch| self.insert(&table, &batch?)).map(|()| Vec::new());
         }
@@ -252,13 +233,13 @@ impl Connection for SnowConnection {
     }
 
     fn has_schema(&mut self, schema: &str) -> Result<bool> {
-        let database = self.with(true, |session, _, _| Ok(quote_exactly(&session.database)))?;
+        let database = self.with(true, |session, _, _| Ok(quote_name(&session.database)))?;
         Ok(self.show(&format!("SHOW TERSE SCHEMAS IN DATABASE {database}"), ["name"])?.contains(&[upper(schema)]))
     }
 
     /// Grants are not looked up: giving one again costs no more.
     fn constraints(&mut self, table: &TableName) -> Result<Constraints> {
-        let sql = format!("SHOW PRIMARY KEYS IN TABLE {}", self.dialect.relation(&Relation::Stored(table.clone())));
+        let sql = format!("SHOW PRIMARY KEYS IN TABLE {}", self.driver.dialect.table(table));
         let key = self.show(&sql, ["constraint_name", "column_name"])?;
         let primary_key =
             key.first().map(|[name, _]| (lower(name), key.iter().map(|[_, column]| lower(column)).collect()));

@@ -21,15 +21,10 @@ pub fn seal(content: &mut Vec<u8>, material: &Value) -> Result<Envelope> {
             [(16, &AES_128), (24, &AES_192), (32, &AES_256)].into_iter().find(|(size, _)| *size == master.len())?.1;
         let mut key = vec![0; master.len()];
         aws_lc_rs::rand::fill(&mut key).ok()?;
-        let context = PaddedBlockEncryptingKey::cbc_pkcs7(UnboundCipherKey::new(algorithm, &key).ok()?)
-            .ok()?
-            .encrypt(content)
-            .ok()?;
+        let cipher_key = |key: &[u8]| UnboundCipherKey::new(algorithm, key).ok();
+        let context = PaddedBlockEncryptingKey::cbc_pkcs7(cipher_key(&key)?).ok()?.encrypt(content).ok()?;
         let iv: &[u8] = (&context).try_into().ok()?;
-        PaddedBlockEncryptingKey::ecb_pkcs7(UnboundCipherKey::new(algorithm, &master).ok()?)
-            .ok()?
-            .encrypt(&mut key)
-            .ok()?;
+        PaddedBlockEncryptingKey::ecb_pkcs7(cipher_key(&master)?).ok()?.encrypt(&mut key).ok()?;
         let id = material["smkId"].as_str().map_or_else(|| material["smkId"].to_string(), str::to_owned);
         let described = json!({"queryId": material["queryId"], "smkId": id, "keySize": (master.len() * 8).to_string()});
         Some(Envelope { key: STANDARD.encode(key), iv: STANDARD.encode(iv), material: described.to_string() })
@@ -39,7 +34,7 @@ pub fn seal(content: &mut Vec<u8>, material: &Value) -> Result<Envelope> {
 
 impl Envelope {
     /// In the form of Azure's own client, which stages on Google's cloud have too.
-    pub fn as_one(&self) -> String {
+    pub fn to_json(&self) -> String {
         json!({
             "EncryptionMode": "FullBlob",
             "WrappedContentKey": {"KeyId": "symmKey1", "EncryptedKey": self.key, "Algorithm": "AES_CBC_256"},

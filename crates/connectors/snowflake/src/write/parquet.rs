@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use alluvion_core::{Adjustment, Error, Result, Type};
-use alluvion_sql::{Dialect, JSON_MARK};
+use alluvion_sql::{Dialect, JSON_METADATA_KEY};
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Date32Type, TimestampMicrosecondType};
 use arrow_array::{ArrayRef, ArrowPrimitiveType, RecordBatch};
@@ -55,51 +55,39 @@ impl Files {
         self.writer.take().map(|writer| writer.into_inner().map_err(fault)).transpose()
     }
 
+    /// The values as Snowflake can hold them. It notes those that are not kept exactly.
     fn fitted(&mut self, field: &Field, values: &ArrayRef) -> ArrayRef {
         const ENDLESS: &str = "were infinite, which Snowflake cannot hold; they became the year 1 or 9999";
-        let mut note = |(fitted, count): (ArrayRef, usize), rule| {
-            self.adjusted.extend((count > 0).then(|| Adjustment {
-                column: field.name().clone(),
-                count: count as u64,
-                rule,
-            }));
-            fitted
-        };
-        match values.data_type() {
-            DataType::Date32 => {
-                note(replaced::<Date32Type>(values, &[(-i32::MAX, DAYS.0), (i32::MAX, DAYS.1)]), ENDLESS)
-            }
+        const ROUNDED: &str = "have a number with more digits than a VARIANT keeps; `type: text` keeps them";
+        let ((fitted, count), rule) = match values.data_type() {
+            DataType::Date32 => (replaced::<Date32Type>(values, &[(-i32::MAX, DAYS.0), (i32::MAX, DAYS.1)]), ENDLESS),
             DataType::Timestamp(..) => {
                 let ends = [(-i64::MAX, i64::from(DAYS.0) * DAY), (i64::MAX, i64::from(DAYS.1 + 1) * DAY - 1)];
-                note(replaced::<TimestampMicrosecondType>(values, &ends), ENDLESS)
+                (replaced::<TimestampMicrosecondType>(values, &ends), ENDLESS)
             }
-            DataType::Utf8 if field.metadata().contains_key(JSON_MARK) => {
+            DataType::Utf8 if field.metadata().contains_key(JSON_METADATA_KEY) => {
                 let count = values.as_string::<i32>().iter().flatten().filter(|json| has_rounded_number(json)).count();
-                note(
-                    (Arc::clone(values), count),
-                    "have a number with more digits than a VARIANT keeps; `type: text` keeps them",
-                )
+                ((Arc::clone(values), count), ROUNDED)
             }
-            _ => Arc::clone(values),
+            _ => return Arc::clone(values),
+        };
+        if count > 0 {
+            self.adjusted.push(Adjustment { column: field.name().clone(), count: count as u64, rule });
         }
+        fitted
     }
 }
 
-/// With how many values it has replaced.
+/// The values with the first of each pair replaced by the second, and how many were replaced.
 fn replaced<T: ArrowPrimitiveType>(values: &ArrayRef, pairs: &[(T::Native, T::Native)]) -> (ArrayRef, usize) {
     let stand_in = |value: T::Native| pairs.iter().find(|(own, _)| *own == value).map(|(_, other)| *other);
     let Some(typed) = values.as_primitive_opt::<T>() else { return (Arc::clone(values), 0) };
-    match typed.iter().flatten().filter_map(stand_in).count() {
-        0 => (Arc::clone(values), 0),
-        count => (
-            Arc::new(
-                typed
-                    .unary::<_, T>(|value| stand_in(value).unwrap_or(value))
-                    .with_data_type(values.data_type().clone()),
-            ),
-            count,
-        ),
+    let count = typed.iter().flatten().filter_map(stand_in).count();
+    if count == 0 {
+        return (Arc::clone(values), 0);
     }
+    let replaced = typed.unary::<_, T>(|value| stand_in(value).unwrap_or(value));
+    (Arc::new(replaced.with_data_type(values.data_type().clone())), count)
 }
 
 /// A VARIANT keeps 38 digits of a plain number, and makes a double of one with an exponent.
@@ -123,7 +111,7 @@ fn has_rounded_number(json: &str) -> bool {
 pub fn copy(dialect: &dyn Dialect, table: &str, schema: &Schema, path: &str) -> Result<String> {
     let value = |(at, field): (usize, &Arc<Field>)| {
         let ty = match field.data_type() {
-            DataType::Utf8 if field.metadata().contains_key(JSON_MARK) => {
+            DataType::Utf8 if field.metadata().contains_key(JSON_METADATA_KEY) => {
                 return Ok(format!("PARSE_JSON($1:c{at}::VARCHAR)"));
             }
             DataType::Decimal128(precision, scale) => {

@@ -1,6 +1,6 @@
 //! Where the files wait for their COPY: in a temporary internal stage, which goes with its session, or in the user's own.
 
-use alluvion_core::{Result, Stop};
+use alluvion_core::{Context, Result, Stop};
 use alluvion_object_store::{Bucket, StoreOptions};
 use jiff::{SignedDuration, Timestamp};
 
@@ -20,7 +20,7 @@ pub struct Stage {
 }
 
 impl Stage {
-    /// This is DDL.
+    /// This may run DDL, which commits an open transaction.
     pub fn open(config: &Config, session: &mut Session, stop: &Stop) -> Result<Self> {
         let Some((name, url)) = config.get("stage").zip(config.get("stage_url")) else {
             let name = format!("ALLUVION_STAGE_{}", unique());
@@ -29,11 +29,11 @@ impl Stage {
         };
         let store = StoreOptions { ca_file: session.ca_file.clone(), ..config.store.clone() };
         let bucket = StageUrl::parse(url)?.open(store)?;
-        let abandoned =
-            bucket.list(FOLDER)?.into_iter().filter(|object| object.modified < Timestamp::now() - ABANDONED_AFTER);
-        abandoned
-            .filter(|object| object.key.ends_with(".alluvion.parquet"))
-            .try_for_each(|object| bucket.remove(&object.key))?;
+        for object in bucket.list(FOLDER)? {
+            if object.modified < Timestamp::now() - ABANDONED_AFTER && object.key.ends_with(".alluvion.parquet") {
+                bucket.remove(&object.key)?;
+            }
+        }
         Ok(Self { name: name.to_owned(), bucket: Some(bucket) })
     }
 
@@ -57,13 +57,12 @@ impl Stage {
             self.path(folder)
         );
         let answer = session.run(&sql, &[], stop)?;
-        upload(&answer, &name, content, session, stop).map_err(|error| error.within("cannot upload to the stage"))
+        upload(&answer, &name, content, session, stop).within(|| "cannot upload to the stage")
     }
 
     /// A COPY purges its files, but not if it fails, or if the stage may not delete.
     pub fn tidy(&self, folder: &str) -> Result<()> {
-        self.bucket
-            .iter()
-            .try_for_each(|bucket| bucket.list(folder)?.iter().try_for_each(|object| bucket.remove(&object.key)))
+        let Some(bucket) = &self.bucket else { return Ok(()) };
+        bucket.list(folder)?.iter().try_for_each(|object| bucket.remove(&object.key))
     }
 }

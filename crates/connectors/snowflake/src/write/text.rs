@@ -8,10 +8,8 @@ pub fn canonical(value: &str, ty: Type) -> String {
         Type::Decimal { scale: 1.., .. } | Type::Time => trimmed(value),
         Type::Timestamp => format!("REPLACE({}, ' ', 'T')", trimmed(value)),
         Type::TimestampTz => {
-            format!(
-                "{} || 'Z'",
-                canonical(&format!("CAST(CONVERT_TIMEZONE('UTC', {value}) AS TIMESTAMP_NTZ)"), Type::Timestamp)
-            )
+            let in_utc = format!("CAST(CONVERT_TIMEZONE('UTC', {value}) AS TIMESTAMP_NTZ)");
+            format!("{} || 'Z'", canonical(&in_utc, Type::Timestamp))
         }
         Type::Binary => format!("LOWER(HEX_ENCODE({value}))"),
         Type::Json | Type::Array { .. } => format!("CAST(TO_JSON({value}) AS VARCHAR)"),

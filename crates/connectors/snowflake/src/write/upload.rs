@@ -29,17 +29,13 @@ pub fn upload(answer: &Value, name: &str, mut content: Vec<u8>, session: &Sessio
         Some("AZURE") => upload.for_azure()?,
         Some("GCS") => upload.for_google()?,
         other => {
-            return Err(Error::system(format!(
-                "the stage is on {}, to which Alluvion cannot upload",
-                other.unwrap_or("no store")
-            )));
+            let store = other.unwrap_or("no store");
+            return Err(Error::system(format!("the stage is on {store}, to which Alluvion cannot upload")));
         }
     };
     let request = request.with_body("PUT", "application/octet-stream", content);
-    session
-        .client
-        .at(&request.url)
-        .fetch(&request, stop, |reply| if reply.is_success() { Ok(()) } else { Err(reply.refusal()) })
+    let client = session.client.at(&request.url);
+    client.fetch(&request, stop, |reply| if reply.is_success() { Ok(()) } else { Err(reply.refusal()) })
 }
 
 impl Upload<'_> {
@@ -63,16 +59,14 @@ impl Upload<'_> {
         let ((bucket, key), region) = (self.place(), self.get("region").unwrap_or("us-east-1"));
         let usual = format!("s3.{region}.amazonaws.com{}", if region.starts_with("cn-") { ".cn" } else { "" });
         let hosted = || format!("https://{bucket}.{}", self.get("endPoint").unwrap_or(&usual));
-        let own = |key: &str| self.get(key).map(str::to_owned);
+        let is_virtual = self.endpoint_url().is_none();
         let options = StoreOptions {
             endpoint: Some(self.endpoint_url().map_or_else(hosted, str::to_owned)),
             region: Some(region.to_owned()),
-            access_key_id: own("AWS_KEY_ID"),
+            access_key_id: self.get("AWS_KEY_ID").map(str::to_owned),
             secret_access_key: self.get("AWS_SECRET_KEY").map(Secret::from),
             session_token: self.get("AWS_TOKEN").map(Secret::from),
-            store_options: Some(
-                [("virtual_hosted_style_request".to_owned(), self.endpoint_url().is_none().to_string())].into(),
-            ),
+            store_options: Some([("virtual_hosted_style_request".to_owned(), is_virtual.to_string())].into()),
             is_complete: true,
             ca_file,
             ..StoreOptions::default()
@@ -89,15 +83,12 @@ impl Upload<'_> {
     }
 
     fn for_azure(&self) -> Result<Request> {
-        let ((container, key), signature) =
-            (self.place(), self.get("AZURE_SAS_TOKEN").unwrap_or_default().trim_start_matches('?'));
+        let (container, key) = self.place();
+        let signature = self.get("AZURE_SAS_TOKEN").unwrap_or_default().trim_start_matches('?');
         let domain = self.get("endPoint").unwrap_or("core.windows.net").trim_start_matches("blob.");
         let usual = format!("https://{}.blob.{domain}", self.get("storageAccount").unwrap_or_default());
-        let mut request = self.request(
-            &format!("{}/{container}/{key}?{signature}", self.endpoint_url().unwrap_or(&usual)),
-            "x-ms-meta-",
-            "sfcdigest",
-        )?;
+        let url = format!("{}/{container}/{key}?{signature}", self.endpoint_url().unwrap_or(&usual));
+        let mut request = self.request(&url, "x-ms-meta-", "sfcdigest")?;
         request.set_header("x-ms-blob-type", "BlockBlob".to_owned());
         request.secrets.push(signature.to_owned());
         Ok(request)
@@ -126,16 +117,13 @@ impl Upload<'_> {
     }
 
     fn request(&self, url: &str, prefix: &str, digest_name: &str) -> Result<Request> {
-        let mut request =
-            Request::get(Url::parse(url).map_err(|_| Error::system("the stage has no URL to upload to"))?);
-        let of_envelope = self
-            .envelope
-            .iter()
-            .flat_map(|envelope| [("encryptiondata", envelope.as_one()), ("matdesc", envelope.material.clone())]);
-        request.headers = of_envelope
-            .chain([(digest_name, self.digest.clone())])
-            .map(|(name, value)| (format!("{prefix}{name}"), value))
-            .collect();
-        Ok(request)
+        let url = Url::parse(url).map_err(|_| Error::system("the stage has no URL to upload to"))?;
+        let mut headers = Vec::new();
+        if let Some(envelope) = &self.envelope {
+            headers.push((format!("{prefix}encryptiondata"), envelope.to_json()));
+            headers.push((format!("{prefix}matdesc"), envelope.material.clone()));
+        }
+        headers.push((format!("{prefix}{digest_name}"), self.digest.clone()));
+        Ok(Request { headers, ..Request::get(url) })
     }
 }
