@@ -14,20 +14,14 @@ pub struct Outcome {
     pub errors: Vec<Error>,
 }
 
-impl From<Error> for Outcome {
-    fn from(failure: Error) -> Self {
-        Self { report: None, errors: vec![failure] }
-    }
-}
-
 pub trait JobObserver {
     fn progress(&mut self, progress: &Progress<'_>);
 
-    /// After the job, while the destination is still open.
-    fn look(&mut self, _report: &Report, _destination: &mut dyn Destination) {}
+    /// The destination is still open.
+    fn after_job(&mut self, _report: &Report, _destination: &mut dyn Destination) {}
 
-    /// All that is left is to send the alerts, which may take a while.
-    fn leave(&mut self) {}
+    /// The destination is closed. Sending the alerts may take a while.
+    fn before_alerts(&mut self) {}
 }
 
 /// For a caller that shows no progress.
@@ -43,7 +37,7 @@ pub type Work =
 pub fn run(sync: &SyncConfig, options: &RunOptions, observer: &mut dyn JobObserver) -> Outcome {
     with_alerts(sync, options, options.is_partial(), |options| {
         let outcome = load(sync, options, observer);
-        observer.leave();
+        observer.before_alerts();
         outcome
     })
 }
@@ -55,8 +49,8 @@ fn load(sync: &SyncConfig, options: &RunOptions, observer: &mut dyn JobObserver)
     }
     // A typo must leave no trace. But when the files of a project in use vanish, `status` should say so.
     let is_in_use = sync.name.is_some() && sync.destination.exists();
-    if let Some(failures) = plan.all_tables_missing().filter(|_| !is_in_use || plan.is_one_stream()) {
-        return Ok(Outcome { report: None, errors: failures });
+    if let Some(errors) = plan.all_tables_missing().filter(|_| !is_in_use || plan.is_one_stream()) {
+        return Ok(Outcome { report: None, errors });
     }
     // The tables of one stream run as one, so none of them can fail by itself.
     let missing = if plan.is_one_stream() { plan.drop_missing() } else { Vec::new() };
@@ -79,10 +73,11 @@ pub fn with_alerts(
         let (input, stop) = (sync.input.clone(), options.stop.clone());
         options.watchers.add(move |milestone| alerts.note(milestone, &input, &stop));
     }
-    let mut outcome = panics::contain(|| work(&options)).unwrap_or_else(Outcome::from);
+    let outcome = panics::contain(|| work(&options));
+    let mut outcome = outcome.unwrap_or_else(|error| Outcome { report: None, errors: vec![error] });
     outcome.errors.iter_mut().for_each(panics::explain);
     if let Some(alerts) = alerts.filter(|_| !options.stop.is_requested()) {
-        alerts.conclude(outcome.report.as_ref(), &outcome.errors, is_partial, &sync.input, &options.stop);
+        alerts.note_end(outcome.report.as_ref(), &outcome.errors, is_partial, &sync.input, &options.stop);
     }
     outcome
 }
@@ -100,7 +95,7 @@ pub fn run_plan(
     let result = destination.with(access, options, |destination| {
         let mut report = work(&plan.spec, plan, destination, options, &mut |progress| observer.progress(&progress))?;
         outcome.errors = plan.blame_all(std::mem::take(&mut report.errors), destination);
-        observer.look(&report, destination);
+        observer.after_job(&report, destination);
         outcome.report = Some(report);
         Ok(())
     });

@@ -77,7 +77,7 @@ pub enum Command {
     Discover(DiscoverArgs),
     /// Show how fresh each table is, and how its last job went
     #[command(override_usage = "alluvion status [OPTIONS] [[SOURCE] DESTINATION]")]
-    Status(StatusArgs),
+    Status(ScopeArgs),
     /// List past jobs, or show one with its counts, events and rejected records
     #[command(override_usage = "alluvion jobs [OPTIONS] [[SOURCE] DESTINATION] [JOB]")]
     Jobs(JobsArgs),
@@ -166,7 +166,7 @@ pub struct RunFlags {
 
 #[derive(Debug, Args)]
 pub struct SyncArgs {
-    /// A file, a folder, a glob in quotes, `-` for standard input, or a URL: postgres://, mysql://, mongodb://, s3://, gs://, az://
+    /// A file, a folder, a glob in quotes, `-` for standard input, or a URL: postgres://, mysql://, mongodb://, sqlite://PATH, duckdb://PATH, s3://, gs://, az://
     pub source: String,
     /// A DuckDB file, which is made if it is not there; a folder/ for files; or a URL: postgres://, snowflake://, s3://, gs://, az://
     pub destination: String,
@@ -283,12 +283,6 @@ pub struct ScopeArgs {
     pub schema: Option<String>,
     #[command(flatten)]
     _json: Json,
-}
-
-#[derive(Debug, Args)]
-pub struct StatusArgs {
-    #[command(flatten)]
-    pub scope: ScopeArgs,
 }
 
 #[derive(Debug, Args)]

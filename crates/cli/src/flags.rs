@@ -2,11 +2,13 @@
 //! they are given is checked like the project file.
 
 use alluvion::registry::{TABLE_KEYS, read_settings};
-use alluvion::{Input, SourceSpec};
+use alluvion::{Input, SourceSpec, SyncConfig, load_project};
 use alluvion_core::{Content, Entries, Error, Node, Place, Result, Tables};
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use serde_json::Value;
+
+use crate::args::ProjectArgs;
 
 const TABLES: &str = "Tables";
 const FIELDS: &str = "Fields";
@@ -111,12 +113,12 @@ impl TableFlags {
         Input::new(source, defaults, Tables::Flags(self.values("table").cloned().collect()))
     }
 
-    /// A project has its settings in its file, so any of these flags beside it would go unheeded.
-    pub fn refuse_any(&self) -> Result<()> {
+    /// The syncs of a project. Its settings are in its file, so any of these flags beside it is refused.
+    pub fn load_project(&self, project: &ProjectArgs) -> Result<Vec<SyncConfig>> {
         match arguments().find(|argument| self.values(argument.get_id().as_str()).next().is_some()) {
             Some(argument) => Err(Place::Flag(argument.get_id().as_str().into())
                 .blame(Error::config("this flag needs a SOURCE").hint("for a project, use the key in its file"))),
-            None => Ok(()),
+            None => load_project(project.file.config.as_deref(), &project.syncs),
         }
     }
 
@@ -126,17 +128,12 @@ impl TableFlags {
 
     fn entries(&self) -> Result<Entries> {
         let mut entries = Entries::new();
-        for (key, schema) in
-            TABLE_KEYS.properties.iter().map(|(key, schema)| (key.as_str(), schema)).filter(|(key, _)| has_flag(key))
-        {
+        for (key, schema) in TABLE_KEYS.properties.iter().filter(|(key, _)| has_flag(key)) {
             let flag = key.replace('_', "-");
             let values: Vec<&str> = self.values(&flag).map(String::as_str).collect();
-            match values.as_slice() {
-                [] => {}
-                values if is_list(schema) => drop(entries.insert(key.to_owned(), list(&flag, values))),
-                [_, _, ..] if key == "sheet" => drop(entries.insert(key.to_owned(), list(&flag, &values))),
-                [.., value] => drop(entries.insert(key.to_owned(), text(&flag, value))),
-            }
+            let Some(last) = values.last() else { continue };
+            let takes_all = is_list(schema) || (key == "sheet" && values.len() > 1);
+            entries.insert(key.clone(), if takes_all { list(&flag, &values) } else { text(&flag, last) });
         }
         if let Some(value) = self.values("no-header").next() {
             entries.insert("header".to_owned(), text("no-header", value));
@@ -215,8 +212,7 @@ fn flag(name: &str, heading: &'static str) -> Arg {
 }
 
 fn key_flag(key: &str, value_name: &'static str, heading: &'static str) -> Option<Arg> {
-    let (_, schema) =
-        TABLE_KEYS.properties.iter().map(|(key, schema)| (key.as_str(), schema)).find(|(known, _)| *known == key)?;
+    let schema = TABLE_KEYS.properties.get(key)?;
     let flag = flag(&key.replace('_', "-"), heading).value_name(value_name).help(help(schema).unwrap_or_default());
     let choices = choices(schema);
     Some(if value_name.is_empty() {
@@ -239,6 +235,7 @@ fn arguments() -> impl Iterator<Item = Arg> {
          For a folder or a database: the tables to load (repeatable, globs; default: all)",
     );
     let no_header = flag("no-header", FILES).num_args(0).default_missing_value("false").conflicts_with("header");
+    let no_header = no_header.action(ArgAction::Set).help("The same as --header false");
     let keys =
         KEYS.iter().flat_map(|(heading, keys)| keys.iter().filter_map(|(key, value)| key_flag(key, value, heading)));
     let columns = COLUMN_FLAGS.map(|(name, _, value_name, help)| {
@@ -247,12 +244,7 @@ fn arguments() -> impl Iterator<Item = Arg> {
     let added = flag(ADD_COLUMNS, FIELDS).alias("add-column").value_name("NAME=TEXT").action(ArgAction::Append).help(
         "A column to add (repeatable), such as tenant=acme. From files, the text may hold {file}, {line} and {sheet}",
     );
-    [table]
-        .into_iter()
-        .chain(keys)
-        .chain(columns)
-        .chain([added])
-        .chain([no_header.action(ArgAction::Set).help("The same as --header false")])
+    [table].into_iter().chain(keys).chain(columns).chain([added, no_header])
 }
 
 impl Args for TableFlags {

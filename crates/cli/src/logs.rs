@@ -1,6 +1,6 @@
 //! The change logs that `status` and `reset` speak of, each with the source that keeps it.
 
-use alluvion::SourceSpec;
+use alluvion::{DestinationSpec, SourceSpec};
 use alluvion_core::text::first_of;
 use alluvion_core::{Destination, Error, Log, Result, SharedCheckpoint, Stop, TableState, Tables};
 
@@ -8,6 +8,7 @@ use crate::scope::{Scope, Target};
 
 pub struct KnownLog {
     pub state: SharedCheckpoint,
+    pub destination: DestinationSpec,
     /// None if the command was given only a destination.
     source: Option<SourceSpec>,
 }
@@ -31,20 +32,24 @@ impl KnownLog {
             };
             has_table && !log.is_state && scope.has_sync(target, log.sync.as_deref())
         };
-        let with_source =
-            |state: SharedCheckpoint| Self { source: scope.source_of(target, state.sync.as_deref()).cloned(), state };
+        let with_source = |state: SharedCheckpoint| {
+            let source = scope.source_of(target, state.sync.as_deref()).cloned();
+            Self { state, destination: target.destination.clone(), source }
+        };
         Ok(destination.state().checkpoints()?.into_iter().filter(is_chosen).map(with_source).collect())
     }
 
-    pub fn ask<T>(&self, stop: &Stop, work: impl FnOnce(&dyn Log) -> Result<T>) -> Result<T> {
+    /// Such as `log of shop.orders`.
+    pub fn title(&self) -> String {
         let tables: Vec<String> =
             self.state.tables.iter().chain(&self.state.waiting).map(ToString::to_string).collect();
+        format!("log of {}", first_of(&tables, 3))
+    }
+
+    pub fn ask<T>(&self, stop: &Stop, work: impl FnOnce(&dyn Log) -> Result<T>) -> Result<T> {
         let needs_source = || {
-            let error = Error::config(format!(
-                "the log of {} is kept by its source, which was not named",
-                first_of(&tables, 3)
-            ));
-            error.hint("give that database before the destination: SOURCE DESTINATION")
+            Error::config(format!("the {} is kept by its source, which was not named", self.title()))
+                .hint("give that database before the destination: SOURCE DESTINATION")
         };
         let config = self.source.as_ref().ok_or_else(needs_source)?;
         let source = config.config.open(&config.options, &Tables::All, stop)?;

@@ -35,12 +35,12 @@ impl<'a> Scope<'a> {
                 }
             }
             (_, Some(_)) => {
-                return Err(Error::config("both a project and a destination are given").hint("give one").into());
+                return Err(Error::config("both a project and a destination are given").hint("give one"));
             }
             ([destination] | [_, destination], None) => {
                 targets.push(Target { destination: DestinationSpec::from_argument(destination)?, syncs: Vec::new() });
             }
-            _ => return Err(Error::config("too many arguments").hint("give at most SOURCE and DESTINATION").into()),
+            _ => return Err(Error::config("too many arguments").hint("give at most SOURCE and DESTINATION")),
         }
         let source = if let [source, _] = places { Some(SourceSpec::from_argument(source)?) } else { None };
         Ok(Self { args, targets, source })
@@ -51,7 +51,7 @@ impl<'a> Scope<'a> {
         of_project.map(|own| &own.input.source).or(self.source.as_ref())
     }
 
-    /// Whether a sync state may be from the source on the command line. `--table` settles that by itself.
+    /// Whether a sync state may be from the source on the command line. With `--table`, any source will do.
     pub fn is_from_source(&self, sync_state: &SyncState) -> bool {
         !self.args.tables.is_empty()
             || self.source.as_ref().is_none_or(|source| source.config.is_origin_of(&sync_state.origin))
@@ -124,8 +124,8 @@ pub fn no_such_table(name: &str, known: &[TableState]) -> Error {
     };
     if let Some(state) = known.iter().find(holds) {
         let error = Error::config(format!("`{name}` is a child table, and goes with its root"));
-        return error.hint(format!("use --table {}", state.name())).into();
+        return error.hint(format!("use --table {}", state.name()));
     }
     let roots: Vec<String> = known.iter().map(|state| state.name().table).collect();
-    suggest(Error::config(format!("no loaded table is called `{name}`")), name, &roots).into()
+    suggest(Error::config(format!("no loaded table is called `{name}`")), name, &roots)
 }

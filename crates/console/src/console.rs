@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use alluvion::panics;
 use alluvion_core::text::word;
-use alluvion_core::{Class, Error, Line, Place, secrets};
+use alluvion_core::{Class, Error, Place, secrets};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
@@ -20,8 +20,9 @@ const PIPELINEWISE_WORDS: [(&str, &str); 3] = [
     ("--allow-mass-delete (`allow_mass_delete: true`)", "--force"),
 ];
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum OutputStyle {
+    #[default]
     Own,
     /// Standard output belongs to the Singer protocol.
     Target,
@@ -29,6 +30,7 @@ pub enum OutputStyle {
     Pipelinewise,
 }
 
+#[derive(Default)]
 pub struct Console {
     pub style: OutputStyle,
     /// The fields of the JSON document, if one is wanted.
@@ -42,14 +44,7 @@ pub struct Console {
 
 impl Console {
     pub fn new(wants_json: bool) -> Self {
-        Self {
-            style: OutputStyle::Own,
-            document: wants_json.then(Map::new),
-            failures: Vec::new(),
-            has_differences: false,
-            has_written: false,
-            is_closed: false,
-        }
+        Self { document: wants_json.then(Map::new), ..Self::default() }
     }
 
     /// A line for people, made safe for their terminal.
@@ -97,7 +92,7 @@ impl Console {
         if let Err(error) = stdout.write_all(bytes).and_then(|()| stdout.flush()) {
             self.is_closed = true;
             if error.kind() != ErrorKind::BrokenPipe {
-                self.fail(Error::from(error).within("cannot write to standard output").into());
+                self.fail(Error::from(error).within("cannot write to standard output"));
             }
         }
     }
@@ -159,7 +154,7 @@ impl Console {
             to_stderr(&text.lines().map(|line| format!("{}\n", printable(line))).collect::<String>());
             let first_paragraph: Vec<&str> = text.lines().map(str::trim).take_while(|line| !line.is_empty()).collect();
             let error = Error::config(first_paragraph.join(" ").trim_start_matches("error: "));
-            self.failures.push(error.hint("see --help").into());
+            self.failures.push(error.hint("see --help"));
         } else {
             self.document = None;
             self.write(text.as_bytes());
@@ -196,17 +191,17 @@ fn labelled(label: &str, message: &str) -> String {
 }
 
 pub fn log_failure(error: &Error, sync: Option<&str>) {
-    let (file, line) = line_of(error).map(|line| (&*line.file, line.number)).unzip();
+    let (file, line) = file_and_line(error).unzip();
     tracing::error!(class = word(error.class), hint = secrets::shown(error).1, file, line, sync, "{error}");
 }
 
-fn line_of(error: &Error) -> Option<&Line> {
-    if let Some(Place::Line(line)) = &error.place { Some(line) } else { None }
+fn file_and_line(error: &Error) -> Option<(&str, usize)> {
+    if let Some(Place::Line(line)) = &error.place { Some((&line.file, line.number)) } else { None }
 }
 
 /// An entry of `errors` in the JSON output.
 pub fn describe(error: &Error) -> Value {
-    let ((message, hint), (file, line)) =
-        (secrets::shown(error), line_of(error).map(|line| (&*line.file, line.number)).unzip());
+    let (message, hint) = secrets::shown(error);
+    let (file, line) = file_and_line(error).unzip();
     json!({"class": error.class, "message": message, "hint": hint, "file": file, "line": line})
 }

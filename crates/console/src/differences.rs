@@ -1,9 +1,9 @@
 //! A comparison for people to read: a line of counts per table, then the listed rows.
 
+use alluvion_core::text::{first_of, word};
 use alluvion_core::{Comparison, Difference, DifferenceKind, RowValues, TableName};
 
 use crate::Grid;
-use alluvion_core::text::{first_of, word};
 
 /// Of a wide row or of many differing columns, the JSON output has the rest.
 const MOST_VALUES: usize = 12;

@@ -20,14 +20,11 @@ use crate::{printable, progress, transcript};
 
 static IS_JSON: AtomicBool = AtomicBool::new(false);
 
-/// `verbosity` counts the `-v` flags. `RUST_LOG` goes before it.
+/// `verbosity` counts the `-v` flags. `RUST_LOG` may set further levels.
 pub fn start(verbosity: u8, is_json: bool) {
     IS_JSON.store(is_json, Ordering::Relaxed);
-    let asked: Targets = std::env::var("RUST_LOG")
-        .ok()
-        .filter(|text| !text.is_empty())
-        .and_then(|text| text.parse().ok())
-        .unwrap_or_default();
+    let asked = std::env::var("RUST_LOG").ok().filter(|text| !text.is_empty());
+    let asked: Targets = asked.and_then(|text| text.parse().ok()).unwrap_or_default();
     let level = [Level::INFO, Level::DEBUG, Level::TRACE][usize::from(verbosity.min(2))].into();
     let default = asked.default_level().map_or(level, |own| if verbosity > 0 { own.max(level) } else { own });
     let targets = asked.with_default(default);
@@ -80,15 +77,13 @@ impl<S: Subscriber + for<'s> LookupSpan<'s>> Layer<S> for Lines {
         let Some((Fields(mut fields), began)) = span.extensions().get::<(Fields, Instant)>().cloned() else { return };
         let what = fields.get("phase").and_then(Value::as_str).map_or(format!("the {}", span.name()), str::to_owned);
         let seconds = began.elapsed().as_secs_f64();
-        fields.extend([
-            ("message".to_owned(), json!(format!("{what} took {seconds:.3} s"))),
-            ("seconds".to_owned(), json!(seconds)),
-        ]);
+        fields.insert("message".to_owned(), json!(format!("{what} took {seconds:.3} s")));
+        fields.insert("seconds".to_owned(), json!(seconds));
         write(Level::DEBUG, fields, false);
     }
 }
 
-/// Those of a span and of all spans around it.
+/// The fields of a span and of all spans around it.
 fn fields_of<S: for<'s> LookupSpan<'s>>(span: Option<SpanRef<'_, S>>) -> Fields {
     span.and_then(|span| span.extensions().get::<(Fields, Instant)>().map(|(fields, _)| fields.clone()))
         .unwrap_or_default()

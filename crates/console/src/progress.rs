@@ -28,8 +28,10 @@ impl Bar {
     pub fn new(tells_events: bool) -> Self {
         Self { is_shown: io::stderr().is_terminal() && !log::is_json(), tells_events, current: None }
     }
+}
 
-    pub fn show(&mut self, progress: &Progress<'_>) {
+impl JobObserver for Bar {
+    fn progress(&mut self, progress: &Progress<'_>) {
         if matches!(progress.phase, Phase::Committed | Phase::Waiting) {
             self.current = None;
             let events = progress.events.iter().filter(|_| self.tells_events || progress.phase == Phase::Waiting);
@@ -51,12 +53,6 @@ impl Bar {
         bar.set_position(progress.done);
         let rate = progress.rows as f64 / bar.elapsed().as_secs_f64().max(0.1);
         bar.set_message(format!("{} rows, {} rows/s", HumanCount(progress.rows), HumanCount(rate as u64)));
-    }
-}
-
-impl JobObserver for Bar {
-    fn progress(&mut self, progress: &Progress<'_>) {
-        self.show(progress);
     }
 }
 
@@ -86,10 +82,9 @@ pub fn doing(phase: Phase) -> &'static str {
 }
 
 fn start(progress: &Progress<'_>) -> ProgressBar {
-    let doing = doing(progress.phase);
     let bar = ProgressBar::no_length()
         .with_style(style(None))
-        .with_prefix(format!("{}: {doing}", printable(&progress.table.to_string())))
+        .with_prefix(format!("{}: {}", printable(&progress.table.to_string()), doing(progress.phase)))
         .with_finish(ProgressFinish::AndClear);
     let bar = BARS.add(bar);
     bar.enable_steady_tick(Duration::from_millis(100));

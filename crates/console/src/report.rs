@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{Console, document, summary};
 
-pub fn tell(outcome: Outcome, destination: &DestinationSpec, dry_run: bool, console: &mut Console) {
+pub fn show_outcome(outcome: Outcome, destination: &DestinationSpec, dry_run: bool, console: &mut Console) {
     outcome.report.iter().for_each(|report| show(report, destination, dry_run, console));
     outcome.errors.into_iter().for_each(|failure| console.fail(failure));
 }

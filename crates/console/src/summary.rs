@@ -1,10 +1,10 @@
 //! A job for people to read: a line per table, then schema changes, then warnings.
 
+use alluvion_core::text::{count_of, first_of, time_between, word};
 use alluvion_core::{Counts, Event, EventKind, Job, Status, TableName};
 use indexmap::IndexMap;
 
 use crate::Grid;
-use alluvion_core::text::{count_of, first_of, time_between, word};
 
 pub const COUNT_NAMES: [&str; 5] = ["read", "inserted", "updated", "deleted", "rejected"];
 
@@ -55,12 +55,8 @@ pub fn warnings(job: &Job) -> impl Iterator<Item = String> {
     alike.into_iter().flat_map(|(text, events)| match events.as_slice() {
         [first, others @ ..] if first.message != text && others.iter().any(|other| other.table != first.table) => {
             let tables: Vec<String> = others.iter().map(|other| other.table.to_string()).collect();
-            vec![format!(
-                "warning: {} (the first of {} files; also in {})",
-                describe(first),
-                events.len(),
-                first_of(&tables, 3)
-            )]
+            let (count, tables) = (events.len(), first_of(&tables, 3));
+            vec![format!("warning: {} (the first of {count} files; also in {tables})", describe(first))]
         }
         _ => events.iter().map(|event| format!("warning: {}", describe(event))).collect(),
     })

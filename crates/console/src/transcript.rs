@@ -20,7 +20,7 @@ struct Transcript {
     programs: Echo,
 }
 
-/// Programs log from threads of their own.
+/// Behind a lock, since the log of each program is read on a thread of its own.
 static TRANSCRIPT: Mutex<Transcript> = Mutex::new(Transcript { files: Vec::new(), programs: Echo::Stderr });
 
 fn transcript() -> MutexGuard<'static, Transcript> {

@@ -26,7 +26,7 @@ pub fn plan(pipeline: &Pipeline, sync: &SyncConfig, options: &RunOptions, consol
             && !sync.destination.only_appends()
     };
     match plan.spec.tables.iter().filter(is_key_known).filter(needs_key).find(|table| table.key.is_empty()) {
-        Some(table) => Err(conventions::no_key(&table.source.name).into()),
+        Some(table) => Err(conventions::no_key(&table.source.name)),
         None => Ok(plan),
     }
 }
@@ -34,7 +34,7 @@ pub fn plan(pipeline: &Pipeline, sync: &SyncConfig, options: &RunOptions, consol
 pub fn transformations(plan: &Plan, stop: &Stop) -> Result<()> {
     for table in plan.spec.tables.iter().filter(|table| !table.masks.is_empty()) {
         let Some(columns) = columns(plan, table, stop)? else { continue };
-        let refuse = |message: String| Err(Error::config(message).within(&table.source.name).into());
+        let refuse = |message: String| Err(Error::config(message).within(&table.source.name));
         let column_of = |path: &str| {
             let names = |(name, _): &&(String, Option<Type>)| {
                 alluvion_core::is_within(path, name)
@@ -42,13 +42,8 @@ pub fn transformations(plan: &Plan, stop: &Stop) -> Result<()> {
             };
             columns.iter().find(names)
         };
-        if let Some(unknown) = table
-            .masks
-            .iter()
-            .map(|rule| &rule.field)
-            .chain(table.tested_fields())
-            .find(|path| column_of(path).is_none())
-        {
+        let mut named = table.masks.iter().map(|rule| &rule.field).chain(table.tested_fields());
+        if let Some(unknown) = named.find(|path| column_of(path).is_none()) {
             return refuse(format!("a transformation names `{unknown}`, and there is no such column"));
         }
         for rule in &table.masks {
@@ -62,10 +57,8 @@ pub fn transformations(plan: &Plan, stop: &Stop) -> Result<()> {
                 _ => matches!(ty, Type::Text | Type::Uuid),
             };
             if !fits {
-                return refuse(format!(
-                    "the transformation `{}` cannot be applied to `{name}`, which is {ty}",
-                    rule.mask
-                ));
+                let mask = &rule.mask;
+                return refuse(format!("the transformation `{mask}` cannot be applied to `{name}`, which is {ty}"));
             }
         }
     }
@@ -79,14 +72,8 @@ fn columns(plan: &Plan, table: &Table, stop: &Stop) -> Result<Columns> {
     let Some(tap) = plan.source_as::<alluvion_singer::Tap>() else {
         let unmasked = Table { masks: Vec::new(), extract: Extract::Full, ..table.clone() };
         let catalog = alluvion_engine::preview(&unmasked, plan, stop)?;
-        return Ok(Some(
-            catalog
-                .root()
-                .columns
-                .iter()
-                .filter_map(|column| Some((column.field()?.join("."), Some(column.ty()))))
-                .collect(),
-        ));
+        let columns = catalog.root().columns.iter();
+        return Ok(Some(columns.filter_map(|column| Some((column.field()?.join("."), Some(column.ty())))).collect()));
     };
     let Declared::Object { members, .. } = tap.declared(table)? else { return Ok(None) };
     let type_of = |declared| match declared {

@@ -25,7 +25,7 @@ impl DeleteFlags {
         }
     }
 
-    /// Those of a tap's file over those of its target's.
+    /// The flags of a tap's file, with those of its target's file as defaults.
     pub fn over(self, target: Self) -> Self {
         let flags = self.or(target);
         // PipelineWise gives every tap `hard_delete` unless it is told otherwise.

@@ -17,8 +17,7 @@ pub fn convert(args: &Args, console: &mut Console) -> Result<()> {
     let path = args.output.clone().unwrap_or(required(&args.dir, "dir")?.join(FILE_NAMES[0]));
     if path.exists() && !args.force {
         return Err(Error::config(format!("{} exists already", path.display()))
-            .hint("overwrite it with --force, or name another with --output")
-            .into());
+            .hint("overwrite it with --force, or name another with --output"));
     }
     let mut writer = Writer::default();
     for (tap, file) in project.chosen(args)?.into_iter().filter(|(tap, _)| tap.tables().next().is_some()) {
@@ -36,19 +35,13 @@ pub fn convert(args: &Args, console: &mut Console) -> Result<()> {
         }
     }
     if writer.text.is_empty() {
-        return Err(Error::config("the project has no tap with tables").into());
+        return Err(Error::config("the project has no tap with tables"));
     }
     let secrets = Vec::from_iter(writer.secrets).join(", ");
     let advice = (!secrets.is_empty())
         .then(|| format!("The secrets of the vault are now these environment variables: {secrets}"));
-    replace_file(
-        &path,
-        &format!(
-            "{}syncs:\n{}",
-            advice.as_ref().map(|advice| format!("# {advice}\n")).unwrap_or_default(),
-            writer.text
-        ),
-    )?;
+    let comment = advice.as_ref().map(|advice| format!("# {advice}\n")).unwrap_or_default();
+    replace_file(&path, &format!("{comment}syncs:\n{}", writer.text))?;
     console.line(format!("wrote {}", path.display()));
     advice.into_iter().for_each(|advice| console.warn(advice));
     Ok(())
@@ -73,11 +66,11 @@ impl Writer {
                 entries.iter().for_each(|(key, value)| self.entry(key, value, level + 1, origin));
             }
             Value::Array(items) if items.iter().any(Value::is_object) => {
-                let lines: String = items
-                    .iter()
-                    .map(|item| format!("{}- {}\n", "  ".repeat(level + 1), self.inline(key, item, origin)))
-                    .collect();
-                let _ = write!(self.text, "{start}\n{lines}");
+                let _ = writeln!(self.text, "{start}");
+                for item in items {
+                    let item = self.inline(key, item, origin);
+                    let _ = writeln!(self.text, "{}- {item}", "  ".repeat(level + 1));
+                }
             }
             _ => {
                 // Only outside brackets can a variable stand without quotes, and so for a number.

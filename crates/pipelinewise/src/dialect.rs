@@ -1,10 +1,10 @@
 //! YAML as PipelineWise reads it: version 1.1, with values from a vault.
 
+use alluvion::yaml::{Dialect, unknown_tag};
 use alluvion_core::{Error, Result};
 use serde_json::Value;
 
 use crate::vault::Password;
-use alluvion::yaml::{Dialect, unknown_tag};
 
 pub struct Yaml11<'p> {
     pub password: Option<&'p Password>,
@@ -53,18 +53,17 @@ impl Dialect for Yaml11<'_> {
 
 fn number(text: &str) -> Option<Value> {
     let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
-    let digits = Some(unsigned.replace('_', ""))
-        .filter(|_| unsigned.starts_with(|first: char| first.is_ascii_digit() || first == '.'))?;
+    if !unsigned.starts_with(|first: char| first.is_ascii_digit() || first == '.') {
+        return None;
+    }
+    let digits = unsigned.replace('_', "");
     let sign = if text.starts_with('-') { -1 } else { 1 };
     // A fraction needs its point, and an exponent its sign.
     if digits.contains('.')
         && digits.split_once(['e', 'E']).is_none_or(|(_, exponent)| exponent.starts_with(['-', '+']))
     {
-        return digits
-            .parse::<f64>()
-            .ok()
-            .filter(|number| number.is_finite())
-            .map(|number| (number * f64::from(sign)).into());
+        let number = digits.parse::<f64>().ok().filter(|number| number.is_finite())?;
+        return Some((number * f64::from(sign)).into());
     }
     let (radix, digits) = match digits.as_bytes() {
         [b'0', b'x', ..] => (16, &digits[2..]),
@@ -72,8 +71,6 @@ fn number(text: &str) -> Option<Value> {
         [b'0', _, ..] => (8, &digits[1..]),
         _ => (10, digits.as_str()),
     };
-    i64::from_str_radix(digits, radix)
-        .ok()
-        .filter(|_| !digits.starts_with(['-', '+']))
-        .map(|number| (number * i64::from(sign)).into())
+    let number = i64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with(['-', '+']))?;
+    Some((number * i64::from(sign)).into())
 }

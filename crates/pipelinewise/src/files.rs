@@ -6,7 +6,7 @@ use alluvion::yaml;
 use alluvion_core::{Error, Node, Result, secrets, suggest, unknown};
 
 use crate::dialect::Yaml11;
-use crate::model::{Tap, Target};
+use crate::model::{Tap, Target, blame_key};
 use crate::vault::Password;
 use crate::{Args, dialect, listed, required, template, translate, vault};
 
@@ -42,21 +42,14 @@ impl Project {
         names.sort();
         let files = |prefix: &'static str| {
             let is_empty = |name: &String| Error::config(format!("{} is empty", folder.join(name).display()));
-            let read =
-                |name: &String| Ok(read_file(&folder.join(name), password.as_ref())?.ok_or_else(|| is_empty(name))?);
+            let read = |name: &String| read_file(&folder.join(name), password.as_ref())?.ok_or_else(|| is_empty(name));
             names.iter().filter(|name| name.starts_with(prefix)).map(read).collect::<Result<Vec<File>>>()
         };
-        let config = names
-            .iter()
-            .find(|name| *name == "config.yml")
-            .map(|name| read_file(&folder.join(name), password.as_ref()));
-        let mut project = Self {
-            taps: files("tap_")?.into_iter().map(|file| Ok((Tap::read(&file.node)?, file))).collect::<Result<_>>()?,
-            targets: files("target_")?
-                .into_iter()
-                .map(|file| Ok((Target::read(&file.node)?, file)))
-                .collect::<Result<_>>()?,
-        };
+        let config = names.iter().find(|name| *name == "config.yml");
+        let config = config.map(|name| read_file(&folder.join(name), password.as_ref()));
+        let taps = files("tap_")?.into_iter().map(|file| Ok((Tap::read(&file.node)?, file))).collect::<Result<_>>()?;
+        let targets = files("target_")?.into_iter().map(|file| Ok((Target::read(&file.node)?, file)));
+        let mut project = Self { taps, targets: targets.collect::<Result<_>>()? };
         check_ids("tap", project.taps.iter().map(|(tap, file)| (&tap.id, file)).collect())?;
         check_ids("target", project.targets.iter().map(|(target, file)| (&target.id, file)).collect())?;
         project.taps.iter().try_for_each(|(tap, file)| project.target_of(tap, file).map(drop))?;
@@ -87,13 +80,9 @@ impl Project {
         let all: Vec<(String, String, Vec<String>)> =
             self.taps.iter().map(|(tap, _)| (tap.id.clone(), tap.target.clone(), places(tap))).collect();
         for (tap, file) in &mut self.taps {
-            let of_others = || {
-                all.iter()
-                    .filter(|(id, target, _)| *id != tap.id && *target == tap.target)
-                    .flat_map(|(.., places)| places)
-            };
-            tap.shared_tables =
-                places(tap).into_iter().filter(|place| of_others().any(|other| other == place)).collect();
+            let others = all.iter().filter(|(id, target, _)| *id != tap.id && *target == tap.target);
+            let is_shared = |place: &String| others.clone().any(|(.., places)| places.contains(place));
+            tap.shared_tables = places(tap).into_iter().filter(is_shared).collect();
             file.add("shared_tables", Node::from_json(&tap.shared_tables.clone().into()))?;
         }
         Ok(())
@@ -104,19 +93,16 @@ impl Project {
             return Ok(found);
         }
         let ids: Vec<&String> = self.targets.iter().map(|(target, _)| &target.id).collect();
-        Err(file.node.entries()?["target"].blame(suggest(
-            Error::config(format!("no target has the id `{}`", tap.target)),
-            &tap.target,
-            &ids,
-        )))
+        let error = Error::config(format!("no target has the id `{}`", tap.target));
+        Err(blame_key(&file.node, "target", suggest(error, &tap.target, &ids)))
     }
 
     /// The taps that `--taps` names, or all.
     pub fn chosen(&self, args: &Args) -> Result<Vec<&(Tap, File)>> {
-        let (named, ids): (_, Vec<&str>) =
-            (listed(&args.taps), self.taps.iter().map(|(tap, _)| tap.id.as_str()).collect());
+        let named = listed(&args.taps);
+        let ids: Vec<&str> = self.taps.iter().map(|(tap, _)| tap.id.as_str()).collect();
         if let Some(name) = named.iter().find(|name| !ids.contains(name)) {
-            return Err(unknown("tap", name, &ids).into());
+            return Err(unknown("tap", name, &ids));
         }
         Ok(self.taps.iter().filter(|(tap, _)| named.is_empty() || named.contains(&tap.id.as_str())).collect())
     }
@@ -125,7 +111,7 @@ impl Project {
 fn check_ids(role: &str, ids: Vec<(&String, &File)>) -> Result<()> {
     match (0..ids.len()).find(|&at| ids[..at].iter().any(|(id, _)| *id == ids[at].0)).map(|at| ids[at]) {
         Some((id, file)) => {
-            Err(file.node.entries()?["id"].blame(Error::config(format!("duplicate id: another {role} is `{id}` too"))))
+            Err(blame_key(&file.node, "id", Error::config(format!("duplicate id: another {role} is `{id}` too"))))
         }
         None => Ok(()),
     }
@@ -136,7 +122,7 @@ fn read_file(path: &Path, password: Option<&Password>) -> Result<Option<File>> {
     let name = path.display().to_string();
     let bytes = std::fs::read(path).map_err(|error| Error::config(format!("cannot read {name}: {error}")))?;
     let mut text = yaml::decode(&name, &bytes)?;
-    let is_sealed = text.trim_start().starts_with(vault::MARK);
+    let is_sealed = text.trim_start().starts_with(vault::HEADER_START);
     if is_sealed {
         text = yaml::decode(&name, &dialect::open(&text, password).map_err(|error| error.within(&name))?)?;
     }

@@ -16,11 +16,8 @@ pub fn validate(args: &Args, console: &mut Console) -> Result<()> {
     for (tap, file) in &project.taps {
         review(&runtime.pair(tap, &project.target_of(tap, file)?.0), file, console)?;
     }
-    console.line(format!(
-        "Validation successful: {}, {}",
-        count_of(project.taps.len(), "tap"),
-        count_of(project.targets.len(), "target")
-    ));
+    let (taps, targets) = (count_of(project.taps.len(), "tap"), count_of(project.targets.len(), "target"));
+    console.line(format!("Validation successful: {taps}, {targets}"));
     Ok(())
 }
 
@@ -75,31 +72,25 @@ pub fn import(args: &Args, stop: &Stop, console: &mut Console) -> Result<()> {
         let checked = check(&pipeline, stop, console);
         pipeline.is_ready = checked.is_ok();
         pipeline.store(checked.as_ref().ok().cloned().flatten())?;
-        match checked {
+        match checked.map_err(|error| file.node.hide_variables(error.without_place())) {
             Ok(_) => ready += 1,
-            Err(failure) => console.fail(
-                file.node.hide_variables(failure.without_place()).within(format!("tap {}", pipeline.tap.id)).into(),
-            ),
+            Err(error) => console.fail(error.within(format!("tap {}", pipeline.tap.id))),
         }
     }
     for gone in runtime.imported()? {
-        if !project.taps.iter().any(|(tap, _)| tap.id == gone.tap_id && tap.target == gone.target_id) {
-            // A slot that nobody reads fills its server's disk.
-            let given_up = runtime
-                .pipeline(&gone.target_id, &gone.tap_id)
-                .and_then(|pipeline| run::give_up_log(&pipeline, stop, console));
-            given_up.unwrap_or_else(|failure| {
-                console.warn(format!(
-                    "tap {}: its replication slot, if it has one, is still there: {failure}",
-                    gone.tap_id
-                ))
-            });
-            runtime.forget(&gone)?;
-            console.line(format!(
-                "tap {} is no longer in the project, and has been removed; its tables, state and logs stay",
-                gone.tap_id
-            ));
+        let id = &gone.tap_id;
+        if project.taps.iter().any(|(tap, _)| tap.id == *id && tap.target == gone.target_id) {
+            continue;
         }
+        // A slot that nobody reads fills its server's disk.
+        let pipeline = runtime.pipeline(&gone.target_id, id);
+        if let Err(failure) = pipeline.and_then(|pipeline| run::give_up_log(&pipeline, stop, console)) {
+            console.warn(format!("tap {id}: its replication slot, if it has one, is still there: {failure}"));
+        }
+        runtime.forget(&gone)?;
+        console.line(format!(
+            "tap {id} is no longer in the project, and has been removed; its tables, state and logs stay"
+        ));
     }
     console.line(format!("Taps imported successfully: {ready} of {count}"));
     Ok(())

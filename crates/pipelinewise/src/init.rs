@@ -15,7 +15,7 @@ const FILES: [(&str, &str); 5] = [
 
 pub fn init(folder: &Path, console: &mut Console) -> Result<()> {
     if folder.exists() {
-        return Err(Error::config(format!("{} exists already", folder.display())).hint("choose another --name").into());
+        return Err(Error::config(format!("{} exists already", folder.display())).hint("choose another --name"));
     }
     std::fs::create_dir_all(folder).within(|| format!("cannot make the folder {}", folder.display()))?;
     for (name, content) in FILES {

@@ -130,7 +130,7 @@ pub struct Args {
 }
 
 fn required<'a, T>(value: &'a Option<T>, flag: &str) -> Result<&'a T> {
-    Ok(value.as_ref().ok_or_else(|| Error::config(format!("this command needs --{flag}")))?)
+    value.as_ref().ok_or_else(|| Error::config(format!("this command needs --{flag}")))
 }
 
 /// The values of a list flag, in which `*` stands for all, as none does.
@@ -142,13 +142,8 @@ pub fn dispatch(args: &Args, stop: &Stop, console: &mut Console) -> Result<()> {
     console.style = OutputStyle::Pipelinewise;
     transcript::echo_programs(if args.extra_log || args.debug { Echo::Stdout } else { Echo::Nowhere });
     if let Some(path) = &args.log {
-        transcript::add_file(
-            File::options()
-                .create(true)
-                .append(true)
-                .open(path)
-                .within(|| format!("cannot write {}", path.display()))?,
-        );
+        let file = File::options().create(true).append(true).open(path);
+        transcript::add_file(file.within(|| format!("cannot write {}", path.display()))?);
     }
     let pipeline =
         || runtime::Runtime::locate()?.pipeline(required(&args.target, "target")?, required(&args.tap, "tap")?);

@@ -28,7 +28,7 @@ pub struct Tap {
     pub shared_tables: Vec<String>,
     pub send_alert: Option<bool>,
     pub slack_alert_channel: Option<String>,
-    /// Those of `config.yml`, which `Project` adds too.
+    /// The handlers of `config.yml`. `Project` adds this key too.
     #[serde(skip)]
     pub alert_handlers: Value,
     #[serde(skip)]
@@ -105,11 +105,16 @@ fn as_map(node: &Node) -> Map<String, Value> {
     node.to_json().as_object().cloned().unwrap_or_default()
 }
 
-/// These name folders and programs.
+/// Points an error at a key of a file.
+pub fn blame_key(file: &Node, key: &str, error: Error) -> Error {
+    file.get(key).unwrap_or(file).blame(error)
+}
+
+/// Ids and types become the names of folders and programs.
 fn check_names(file: &Node, names: [(&str, &String); 2]) -> Result<()> {
     match names.into_iter().find(|(_, name)| matches!(name.as_str(), "" | "." | "..") || name.contains(['/', '\0'])) {
         Some((key, name)) => {
-            Err(file.entries()?[key].blame(Error::config(format!("the {key} `{name}` cannot be the name of a file"))))
+            Err(blame_key(file, key, Error::config(format!("the {key} `{name}` cannot be the name of a file"))))
         }
         None => Ok(()),
     }
@@ -117,19 +122,17 @@ fn check_names(file: &Node, names: [(&str, &String); 2]) -> Result<()> {
 
 impl Tap {
     pub fn read(file: &Node) -> Result<Self> {
-        let alert_handlers = file.entries()?.get("alert_handlers").map(Node::to_json).unwrap_or_default();
+        let alert_handlers = file.get("alert_handlers").map(Node::to_json).unwrap_or_default();
         let tap = Self { db_conn: as_map(&db_conn(file)?), alert_handlers, ..file.read()? };
         check_names(file, [("id", &tap.id), ("type", &tap.kind)])?;
-        let refuse = |message: String| Err(file.entries()?["schemas"].blame(Error::config(message)));
+        let refuse = |message: String| Err(blame_key(file, "schemas", Error::config(message)));
         for (_, Table { table_name, replication_method, replication_key, transformations, .. }) in tap.tables() {
             if *replication_method == Some(Method::Incremental) && replication_key.is_none() {
                 return refuse(format!("the table {table_name} is INCREMENTAL, and has no `replication_key`"));
             }
-            if transformations
-                .iter()
-                .flatten()
-                .any(|each| each.mask == Mask::None || each.when.as_ref().is_some_and(Vec::is_empty))
-            {
+            let is_blank =
+                |each: &Transformation| each.mask == Mask::None || each.when.as_ref().is_some_and(Vec::is_empty);
+            if transformations.iter().flatten().any(is_blank) {
                 return refuse(format!("a transformation of {table_name} has no type, or an empty `when`"));
             }
         }
@@ -155,18 +158,11 @@ impl Tap {
             "sync_start_from",
             "s3_csv_mapping",
         ];
-        let under = |node: &Node, key: &str| {
-            node.entries()
-                .ok()
-                .and_then(|entries| Some(entries.get(key)?.children().into_iter().cloned().collect::<Vec<_>>()))
-                .unwrap_or_default()
-        };
-        let tables = under(file, "schemas").into_iter().flat_map(|schema| under(&schema, "tables"));
+        let schemas = file.get("schemas").into_iter().flat_map(Node::children);
+        let tables = schemas.filter_map(|schema| schema.get("tables")).flat_map(Node::children);
         let entries = tables.flat_map(|table| table.entries().unwrap_or_default());
-        entries
-            .filter(|(key, _)| !KNOWN.contains(&key.as_str()))
-            .map(|(key, node)| node.blame(unknown("key", &key, &KNOWN)))
-            .collect()
+        let unknown_keys = entries.filter(|(key, _)| !KNOWN.contains(&key.as_str()));
+        unknown_keys.map(|(key, node)| node.blame(unknown("key", &key, &KNOWN))).collect()
     }
 }
 
@@ -177,9 +173,7 @@ impl Target {
         let target = Self { db_conn: as_map(&connection), flags, ..file.read()? };
         check_names(file, [("id", &target.id), ("type", &target.kind)])?;
         if matches!(target.id.as_str(), "tmp" | "profiling") {
-            return Err(
-                file.entries()?["id"].blame(Error::config(format!("a target cannot have the id `{}`", target.id)))
-            );
+            return Err(blame_key(file, "id", Error::config(format!("a target cannot have the id `{}`", target.id))));
         }
         Ok(target)
     }

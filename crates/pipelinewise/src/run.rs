@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use alluvion::job::{self, Outcome, Work};
 use alluvion::{Plan, SyncConfig};
-use alluvion_console::report::tell;
+use alluvion_console::report::show_outcome;
 use alluvion_console::{Bar, Console, run_options};
 use alluvion_core::text::count_of;
 use alluvion_core::{Access, Error, Extract, Node, Range, Result, Stop, Table, replace_file, suggest};
@@ -50,8 +50,8 @@ pub fn run(pipeline: &Pipeline, args: &Args, stop: &Stop, console: &mut Console)
         Command::SyncTables => ("fastsync", None),
         Command::PartialSyncTable => {
             required(&args.table, "table")?;
-            let (field, start) =
-                (required(&args.column, "column")?.clone(), required(&args.start_value, "start_value")?.clone());
+            let field = required(&args.column, "column")?.clone();
+            let start = required(&args.start_value, "start_value")?.clone();
             ("partialsync", Some(Range { field, start, end: args.end_value.clone() }))
         }
         _ => ("singer", None),
@@ -83,7 +83,7 @@ fn load(pipeline: &Pipeline, args: &Args, range: Option<Range>, stop: &Stop, con
     let outcome = job::with_alerts(&sync, &options, is_partial, |options| {
         load_sync(pipeline, &sync, args, range, options.clone(), console)
     });
-    tell(outcome, &sync.destination, false, console);
+    show_outcome(outcome, &sync.destination, false, console);
     Ok(())
 }
 
@@ -106,11 +106,8 @@ fn load_sync(
         plan.spec.tables.iter_mut().for_each(|table| table.range.clone_from(&range));
         work = alluvion_engine::reload;
     } else if args.command == Command::SyncTables {
-        let method = args
-            .replication_method_only
-            .as_ref()
-            .filter(|method| *method != "*")
-            .map(|method| Node::argument(&method.to_uppercase()).read());
+        let method = args.replication_method_only.as_ref().filter(|method| *method != "*");
+        let method = method.map(|method| Node::argument(&method.to_uppercase()).read());
         options.refreshed = chosen(&plan, &listed(&args.tables), method.transpose()?)?;
         plan.narrow_to(&options.refreshed);
     }
@@ -121,7 +118,7 @@ fn load_sync(
     let mut outcome = job::run_plan(&plan, &sync.destination, &options, work, &mut Bar::new(false));
     let leftovers = plan.source_as::<alluvion_singer::Tap>().map(|tap| tap.leftovers()).unwrap_or_default();
     outcome.errors.extend(leftovers.config.and_then(|config| pipeline.store(Some(config)).err()));
-    // The destination has the state that counts. This copy keeps the way back open.
+    // The destination has the state that counts. This copy lets the user go back to PipelineWise.
     let copied = leftovers.state.map(|state| replace_file(&pipeline.folder().join(STATE), &state));
     outcome.errors.extend(copied.and_then(Result::err));
     Ok(outcome)
@@ -139,27 +136,23 @@ fn chosen(plan: &Plan, names: &[&str], method: Option<Method>) -> Result<Vec<Str
     let tables = &plan.spec.tables;
     if let Some(name) = names.iter().find(|name| !tables.iter().any(|table| is_named(table, name))) {
         let known: Vec<&String> = tables.iter().map(|table| &table.source.name).collect();
-        return Err(suggest(Error::config(format!("the tap has no table `{name}`")), name, &known).into());
+        return Err(suggest(Error::config(format!("the tap has no table `{name}`")), name, &known));
     }
-    let has_method = |table: &&Table| {
-        method.is_none_or(|method| {
-            matches!(
-                (method, table.extract),
-                (Method::FullTable, Extract::Full)
-                    | (Method::Incremental, Extract::Incremental)
-                    | (Method::LogBased, Extract::Log)
-            )
-        })
-    };
+    let extract = method.map(|method| match method {
+        Method::FullTable => Extract::Full,
+        Method::Incremental => Extract::Incremental,
+        Method::LogBased => Extract::Log,
+    });
+    let has_method = |table: &&Table| extract.is_none_or(|extract| table.extract == extract);
     let named = tables.iter().filter(|table| names.is_empty() || names.iter().any(|name| is_named(table, name)));
     Ok(named.filter(has_method).map(|table| table.source.name.clone()).collect())
 }
 
 /// A position on the old server means nothing on the new one, so the next run starts a new log and compares all rows.
 pub fn reset_state(pipeline: &Pipeline, stop: &Stop, console: &mut Console) -> Result<()> {
-    if !pipeline.pair().has_own_log() {
+    if !pipeline.pair().is_native_database() {
         let error = Error::config(format!("`reset_state` is not supported for {}", pipeline.tap.kind));
-        return Err(error.hint("`sync_tables` reads the tables anew").into());
+        return Err(error.hint("`sync_tables` reads the tables anew"));
     }
     give_up_log(pipeline, stop, console)?;
     console.line("the state has been reset; the next run copies the LOG_BASED tables again");
@@ -167,7 +160,7 @@ pub fn reset_state(pipeline: &Pipeline, stop: &Stop, console: &mut Console) -> R
 }
 
 pub fn give_up_log(pipeline: &Pipeline, stop: &Stop, console: &mut Console) -> Result<()> {
-    if !pipeline.pair().has_own_log() || pipeline.tap.tables().next().is_none() {
+    if !pipeline.pair().is_native_database() || pipeline.tap.tables().next().is_none() {
         return Ok(());
     }
     let (_lock, sync) = (Lock::take(pipeline)?, pipeline.pair().sync()?);
@@ -176,11 +169,9 @@ pub fn give_up_log(pipeline: &Pipeline, stop: &Stop, console: &mut Console) -> R
     }
     let source = sync.input.open(stop)?;
     sync.destination.with(Access::Write, &with_quick_retries(stop), |destination| {
-        for (state, log) in alluvion_engine::logs_of(destination, sync.name.as_deref(), &[])?
-            .iter()
-            .zip(std::iter::from_fn(|| source.log()))
-        {
-            console.lines(alluvion_engine::give_up(state, log, destination)?);
+        for state in alluvion_engine::logs_of(destination, sync.name.as_deref(), &[])? {
+            let Some(log) = source.log() else { break };
+            console.lines(alluvion_engine::give_up(&state, log, destination)?);
         }
         Ok(())
     })

@@ -10,6 +10,7 @@ use alluvion_core::{Context, Error, Node, Result, replace_file, suggest};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::kinds::Kind;
 use crate::model::{Tap, Target};
 use crate::translate::Pair;
 use crate::vault;
@@ -46,28 +47,22 @@ pub struct Pipeline {
 }
 
 fn variable_or_home(name: &str, in_home: &str) -> Option<PathBuf> {
-    std::env::var_os(name)
-        .filter(|path| !path.is_empty())
-        .map(PathBuf::from)
-        .or_else(|| Some(std::env::home_dir()?.join(in_home)))
+    let variable = std::env::var_os(name).filter(|path| !path.is_empty());
+    variable.map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(in_home)))
 }
 
 /// A connector that PipelineWise has installed, or else the name to look for in PATH.
 pub fn executable(kind: &str) -> PathBuf {
-    let installed = variable_or_home("PIPELINEWISE_HOME", "pipelinewise")
-        .map(|home| home.join(".virtualenvs").join(kind).join("bin").join(kind));
-    installed
-        .filter(|path| path.exists())
-        .and_then(|path| std::path::absolute(path).ok())
-        .unwrap_or_else(|| kind.into())
+    let home = variable_or_home("PIPELINEWISE_HOME", "pipelinewise");
+    let installed = home.map(|home| home.join(".virtualenvs").join(kind).join("bin").join(kind));
+    installed.filter(|path| path.exists()).and_then(|path| std::path::absolute(path).ok()).unwrap_or(kind.into())
 }
 
 impl Runtime {
     pub fn locate() -> Result<Self> {
-        let folder = variable_or_home("PIPELINEWISE_CONFIG_DIRECTORY", ".pipelinewise");
-        Ok(Self(std::path::absolute(
-            folder.ok_or_else(|| Error::config("there is no home folder").hint("set PIPELINEWISE_CONFIG_DIRECTORY"))?,
-        )?))
+        let folder = variable_or_home("PIPELINEWISE_CONFIG_DIRECTORY", ".pipelinewise")
+            .ok_or_else(|| Error::config("there is no home folder").hint("set PIPELINEWISE_CONFIG_DIRECTORY"))?;
+        Ok(Self(std::path::absolute(folder)?))
     }
 
     pub fn folder(&self, target: &str, tap: &str) -> PathBuf {
@@ -75,7 +70,7 @@ impl Runtime {
     }
 
     pub fn pair<'p>(&self, tap: &'p Tap, target: &'p Target) -> Pair<'p> {
-        Pair { tap, target, folder: self.folder(&target.id, &tap.id) }
+        Pair { tap, target, kind: Kind::of(&tap.kind), folder: self.folder(&target.id, &tap.id) }
     }
 
     fn key(&self, may_create: bool) -> Result<Password> {
@@ -90,7 +85,7 @@ impl Runtime {
             // Of two first imports, the later takes the other's key.
             drop(file.persist_noclobber(&path));
         }
-        Ok(Password::read(&path).map_err(|error| error.hint(format!("check {KEY_VARIABLE}, or run `import` again")))?)
+        Password::read(&path).map_err(|error| error.hint(format!("check {KEY_VARIABLE}, or run `import` again")))
     }
 
     /// By target, and then by tap.
@@ -100,7 +95,7 @@ impl Runtime {
             let unreadable = |_| {
                 Error::config(format!("{} cannot be read", path.display())).hint("delete it, and run `import` again")
             };
-            Ok(serde_json::from_slice(&std::fs::read(&path).within(|| path.display())?).map_err(unreadable)?)
+            serde_json::from_slice(&std::fs::read(&path).within(|| path.display())?).map_err(unreadable)
         };
         glob::glob(&pattern).into_iter().flatten().flatten().map(read).collect()
     }
@@ -112,7 +107,7 @@ impl Runtime {
                 .hint("run `import --dir FOLDER` first");
             let taps: Vec<&String> =
                 all.iter().filter(|each| each.target_id == target).map(|each| &each.tap_id).collect();
-            return Err(suggest(error, tap, &taps).into());
+            return Err(suggest(error, tap, &taps));
         };
         let imported = all.swap_remove(at);
         let json = self.key(false)?.open(&imported.files).map_err(|_| {
@@ -131,7 +126,7 @@ impl Runtime {
     /// Its state and its logs stay.
     pub fn forget(&self, imported: &Imported) -> Result<()> {
         let path = self.folder(&imported.target_id, &imported.tap_id).join(IMPORTED);
-        Ok(std::fs::remove_file(&path).within(|| format!("cannot remove {}", path.display()))?)
+        std::fs::remove_file(&path).within(|| format!("cannot remove {}", path.display()))
     }
 }
 
@@ -156,6 +151,6 @@ impl Pipeline {
             is_ready: self.is_ready,
             files: self.runtime.key(true)?.seal(Value::from(files.to_vec()).to_string().as_bytes())?,
         };
-        Ok(replace_file(&self.folder().join(IMPORTED), &format!("{:#}\n", serde_json::json!(imported)))?)
+        replace_file(&self.folder().join(IMPORTED), &format!("{:#}\n", serde_json::json!(imported)))
     }
 }

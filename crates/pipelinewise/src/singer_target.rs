@@ -27,36 +27,34 @@ pub fn target(config: Option<&Path>, input: Option<&Path>, options: &RunOptions,
     };
     console.style = OutputStyle::Target;
     let config = read_config(path).map_err(|error| error.without_place().within(path.display()))?;
-    let (name, input): (String, Box<dyn Read + Send>) = match input {
-        Some(path) => (
-            path.display().to_string(),
-            Box::new(File::open(path).within(|| format!("cannot open {}", path.display()))?),
-        ),
-        None => ("input".to_owned(), Box::new(std::io::stdin())),
+    let name = input.map_or("input".to_owned(), |path| path.display().to_string());
+    let input: Box<dyn Read + Send> = match input {
+        Some(path) => Box::new(File::open(path).within(|| format!("cannot open {name}"))?),
+        None => Box::new(std::io::stdin()),
     };
-    let (destination, spec) = (config.destination.clone(), SyncSpec { name: config.sync_name(), tables: Vec::new() });
+    let spec = SyncSpec { name: config.keys.tap_id.clone(), tables: Vec::new() };
     let (config, streams) = (Arc::new(config), Arc::new(Mutex::new(Vec::new())));
-    let (own_config, met) = (Arc::clone(&config), Arc::clone(&streams));
+    let (own_config, seen_streams) = (Arc::clone(&config), Arc::clone(&streams));
     let input = TargetInput {
         input: Mutex::new(Some(input)),
         states: Mutex::new(Box::new(std::io::stdout())),
         name,
-        batch_rows: config.batch_rows(),
+        batch_rows: config.keys.batch_size_rows,
         longest_line: config.defaults.max_record_size()?,
         resolve: Box::new(move |stream| {
-            met.lock().unwrap_or_else(PoisonError::into_inner).push(stream.name.clone());
+            seen_streams.lock().unwrap_or_else(PoisonError::into_inner).push(stream.name.clone());
             own_config.resolve(stream).map(Some)
         }),
     };
-    let report = destination.with(Access::Write, options, |destination| {
-        Ok(alluvion_engine::run(&spec, &input, destination, options, &mut |_| {})?)
+    let report = config.destination.with(Access::Write, options, |destination| {
+        alluvion_engine::run(&spec, &input, destination, options, &mut |_| {})
     })?;
-    report::show(&report, &destination, false, console);
+    report::show(&report, &config.destination, false, console);
     let unused = config.unused_tables(&streams.lock().unwrap_or_else(PoisonError::into_inner));
     console.lines(unused.iter().map(|table| format!("warning: `tables` has `{table}`, and no such stream has come")));
     // What a stream asks for is no fault of the command line.
     let as_failed_run = |error: Error| if error.class == Class::Config { error.with_class(Class::Data) } else { error };
-    report.errors.into_iter().for_each(|error| console.fail(as_failed_run(error).into()));
+    report.errors.into_iter().for_each(|error| console.fail(as_failed_run(error)));
     Ok(())
 }
 

@@ -17,17 +17,6 @@ pub enum Native {
 }
 
 impl Native {
-    pub fn of(tap: &Tap) -> Option<Self> {
-        match tap.kind.as_str() {
-            "tap-postgres" => Some(Self::Postgres),
-            "tap-mysql" => Some(Self::MySql),
-            "tap-mongodb" => Some(Self::Mongo),
-            "tap-salesforce" => Some(Self::Salesforce),
-            "tap-s3-csv" => Some(Self::S3Csv),
-            _ => None,
-        }
-    }
-
     pub fn source(self, connection: &Map<String, Value>) -> Value {
         let get = |key: &str| connection.get(key);
         without_blanks(match self {

@@ -17,9 +17,9 @@ use crate::conventions::{DeleteFlags, without_blanks};
 
 pub struct TargetConfig {
     pub destination: DestinationSpec,
-    /// Beneath those of each stream.
+    /// The settings of a stream that has none of its own.
     pub defaults: Settings,
-    keys: Keys,
+    pub keys: Keys,
     /// Our own table keys, for all streams and for single ones.
     own: Settings,
     tables: IndexMap<String, Settings>,
@@ -31,7 +31,7 @@ pub struct TargetConfig {
 
 /// Other keys are passed over, since runners add their own.
 #[derive(Deserialize, JsonSchema)]
-struct Keys {
+pub struct Keys {
     /// The schema of the streams that `schema_mapping` does not cover.
     default_target_schema: Option<String>,
     /// The roles that may read those tables.
@@ -39,7 +39,7 @@ struct Keys {
     /// For each source schema, where its tables go.
     schema_mapping: Option<IndexMap<String, Mapping>>,
     /// Commit after this many records.
-    batch_size_rows: Option<u64>,
+    pub batch_size_rows: Option<u64>,
     /// Refuse a stream without a key. Default: true.
     primary_key_required: Option<bool>,
     /// Turn objects with declared properties into columns this many levels deep. Default: 0.
@@ -51,7 +51,7 @@ struct Keys {
     /// False to keep deleted rows, with `_sdc_deleted_at` set.
     hard_delete: Option<bool>,
     /// The name under which the jobs are recorded.
-    tap_id: Option<String>,
+    pub tap_id: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -87,13 +87,10 @@ impl TargetConfig {
         let given = own.shift_remove("destination").filter(|node| !node.is_null());
         let tables = own.shift_remove("tables").map(|tables| tables.entries()).transpose()?;
         refuse_near_misses(&own)?;
-        own.retain(|key, _| TABLE_KEYS.names().any(|known| known == key));
         let all = without_blanks(config.to_json());
         let is_csv = given.is_none() && all.contains_key("s3_bucket") && !all.contains_key("account");
-        if is_csv {
-            // The keys of a file source mean something else here.
-            own.retain(|key, _| COMMON_TABLE_KEYS.has(key) || !TABLE_KEYS.has(key));
-        }
+        // For target-s3-csv, the keys of a file source mean something else.
+        own.retain(|key, _| if is_csv { COMMON_TABLE_KEYS.has(key) } else { TABLE_KEYS.has(key) });
         let connection = match all.contains_key("account") {
             true => conventions::snowflake(&all),
             false if is_csv => conventions::s3_csv(&all),
@@ -101,11 +98,11 @@ impl TargetConfig {
         };
         if given.is_none() && connection["type"] == "postgres" && connection["dbname"].is_null() {
             let hint = "give the keys of target-postgres, target-snowflake or target-s3-csv, or a `destination`";
-            return Err(Error::config("the config names no database").hint(hint).into());
+            return Err(Error::config("the config names no database").hint(hint));
         }
         let needs_schema = given.is_none() && !is_csv;
         if needs_schema && keys.default_target_schema.is_none() && keys.schema_mapping.is_none() {
-            return Err(Error::config("the config has neither `default_target_schema` nor `schema_mapping`").into());
+            return Err(Error::config("the config has neither `default_target_schema` nor `schema_mapping`"));
         }
         let flags = DeleteFlags { add_metadata_columns: keys.add_metadata_columns, hard_delete: keys.hard_delete };
         let mut defaults = without_blanks(json!({
@@ -137,14 +134,6 @@ impl TargetConfig {
         self.tables.keys().filter(|table| !is_used(table)).collect()
     }
 
-    pub fn sync_name(&self) -> Option<String> {
-        self.keys.tap_id.clone()
-    }
-
-    pub fn batch_rows(&self) -> Option<u64> {
-        self.keys.batch_size_rows
-    }
-
     /// A stream is `table`, `schema-table` or `database-schema-table`, and each part may hold hyphens. So a schema that
     /// the config maps is looked for first.
     fn split<'s>(&self, stream: &'s str) -> (Option<&Mapping>, &'s str) {
@@ -173,17 +162,14 @@ impl TargetConfig {
         let readers = readers.unwrap_or(&self.keys.default_target_schema_select_permissions);
         let indices = mapping.and_then(|mapping| mapping.indices.as_ref()?.get(name));
         let placement = match self.is_csv {
-            true => Node::from_json(&json!({"name": stream.name})),
-            false => Node::from_json(
-                &conventions::placement(name, schema, readers, indices.filter(|_| self.takes_indexes)).into(),
-            ),
+            true => json!({"name": stream.name}),
+            false => conventions::placement(name, schema, readers, indices.filter(|_| self.takes_indexes)).into(),
         };
-        let settings = || {
-            let shared = self.own.over(&read_settings(&placement)?.over(&self.defaults));
-            let single = self.tables.get(&stream.name).or(self.tables.get(name));
-            single.map_or_else(|| shared.clone(), |single| single.over(&shared)).sharing(&self.own)
-        };
-        let settings = settings().map_err(Error::without_place)?;
+        let placement = read_settings(&Node::from_json(&placement)).map_err(Error::without_place)?;
+        let shared = self.own.over(&placement.over(&self.defaults));
+        let single = self.tables.get(&stream.name).or(self.tables.get(name));
+        let settings = single.map_or_else(|| shared.clone(), |single| single.over(&shared));
+        let settings = settings.sharing(&self.own).map_err(Error::without_place)?;
         let (table, options) = resolve_stream(stream, &settings)?;
         if table.key.is_empty() && self.keys.primary_key_required != Some(false) && !self.is_csv {
             return Err(conventions::no_key("the stream"));
@@ -199,10 +185,8 @@ fn refuse_near_misses(entries: &Entries) -> Result<()> {
     let schema = TargetConfig::schema();
     let own = schema["properties"].as_object().into_iter().flatten().map(|(key, _)| key.as_str());
     let known: Vec<&str> = own.chain(["tables"]).chain(COMMON_TABLE_KEYS.names()).collect();
-    let is_known = |key: &str| key == TOLERATED || known.contains(&key) || TABLE_KEYS.names().any(|own| own == key);
+    let is_known = |key: &str| key == TOLERATED || known.contains(&key) || TABLE_KEYS.has(key);
     let is_near = |key: &str| known.iter().any(|own| own.len() > 4 && strsim::damerau_levenshtein(own, key) == 1);
-    entries
-        .keys()
-        .find(|key| !is_known(key) && is_near(key))
-        .map_or(Ok(()), |key| Err(unknown("key", key, &known).into()))
+    let misspelt = entries.keys().find(|key| !is_known(key) && is_near(key));
+    misspelt.map_or(Ok(()), |key| Err(unknown("key", key, &known)))
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use alluvion_console::{Console, Grid, printable, transcript};
+use alluvion_console::{Console, Grid, transcript};
 use alluvion_core::{Context, Error, Result, Stop};
 use jiff::Timestamp;
 use rustix::process::{Pid, Signal, kill_process};
@@ -16,7 +16,7 @@ use crate::runtime::{Pipeline, Runtime};
 const PID_FILE: &str = "pipelinewise.pid";
 const POLL: Duration = Duration::from_millis(20);
 
-/// The system lets go of it when its process ends, so a killed run blocks no other.
+/// The system releases the lock when its process ends, so a killed run blocks no other.
 pub struct Lock(PathBuf, File);
 
 impl Lock {
@@ -37,8 +37,7 @@ impl Lock {
             std::thread::sleep(POLL);
         }
         Err(Error::conflict(format!("tap {} is already running", pipeline.tap.id))
-            .hint("let it finish, or end it with `stop_tap`")
-            .into())
+            .hint("let it finish, or end it with `stop_tap`"))
     }
 
     fn is_held(folder: &Path) -> bool {
@@ -59,14 +58,13 @@ impl RunLog {
     pub fn start(pipeline: &Pipeline, engine: &str) -> Result<Self> {
         let (folder, time) = (pipeline.folder().join("log"), Timestamp::now().strftime("%Y%m%d_%H%M%S"));
         let path = folder.join(format!("{}-{}-{time}.{engine}.log.running", pipeline.target.id, pipeline.tap.id));
-        transcript::add_file(
-            std::fs::create_dir_all(&folder).and_then(|()| File::create(&path)).within(|| path.display())?,
-        );
+        let file = std::fs::create_dir_all(&folder).and_then(|()| File::create(&path));
+        transcript::add_file(file.within(|| path.display())?);
         Ok(Self(path))
     }
 
     pub fn finish(self, status: &str) -> Result<()> {
-        Ok(std::fs::rename(&self.0, self.0.with_extension(status)).within(|| self.0.display())?)
+        std::fs::rename(&self.0, self.0.with_extension(status)).within(|| self.0.display())
     }
 }
 
@@ -108,13 +106,13 @@ pub fn status(console: &mut Console) -> Result<()> {
         };
         grid.row([&each.tap_id, &each.tap_type, &each.target_id, &each.target_type, "True", status, &time, result]);
     }
-    let table: String = grid.take_lines().iter().map(|line| format!("{}\n", printable(line))).collect();
+    let table: String = grid.take_lines().iter().map(|line| format!("{line}\n")).collect();
     console.write(format!("{table}{} pipeline(s)\n", all.len()).as_bytes());
     Ok(())
 }
 
 pub fn stop(pipeline: &Pipeline, stop: &Stop, console: &mut Console) -> Result<()> {
-    const PATIENCE: Duration = Duration::from_secs(60);
+    const TIMEOUT: Duration = Duration::from_secs(60);
     let (folder, tap) = (pipeline.folder(), &pipeline.tap.id);
     // Only the holder of the lock has written the id, so it cannot be another process's.
     let written = Lock::is_held(&folder).then(|| std::fs::read_to_string(folder.join(PID_FILE)).ok()).flatten();
@@ -123,10 +121,8 @@ pub fn stop(pipeline: &Pipeline, stop: &Stop, console: &mut Console) -> Result<(
     kill_process(pid, Signal::TERM).map_err(|error| Error::system(format!("cannot stop tap {tap}: {error}")))?;
     let started = Instant::now();
     while Lock::is_held(&folder) {
-        if started.elapsed() > PATIENCE {
-            return Err(Error::system(format!("tap {tap} is still running"))
-                .hint("`stop_tap` again ends it at once")
-                .into());
+        if started.elapsed() > TIMEOUT {
+            return Err(Error::system(format!("tap {tap} is still running")).hint("`stop_tap` again ends it at once"));
         }
         stop.sleep(POLL)?;
     }

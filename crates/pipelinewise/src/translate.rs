@@ -15,6 +15,7 @@ use crate::{conventions, runtime};
 pub struct Pair<'p> {
     pub tap: &'p Tap,
     pub target: &'p Target,
+    pub kind: Kind,
     /// The tap's place in the runtime folder.
     pub folder: PathBuf,
 }
@@ -39,18 +40,16 @@ impl Pair<'_> {
         );
         // A target's executable is told of every delete, and does with it as its own config says.
         sync.extend(if is_forwarded { Deleted::Flagged } else { self.deleted() }.settings());
-        let naming = if is_forwarded {
-            "preserve"
-        } else if self.is_native() {
-            "fold"
-        } else {
-            "pipelinewise"
+        let naming = match self.kind.native {
+            _ if is_forwarded => "preserve",
+            Some(_) => "fold",
+            None => "pipelinewise",
         };
         sync.insert("naming".to_owned(), naming.into());
         sync.extend(is_csv.then(|| conventions::as_csv_files(self.deleted())).into_iter().flatten());
-        sync.extend(
-            (Native::of(self.tap) == Some(Native::Mongo)).then(|| ("mongodb_shape".to_owned(), "document".into())),
-        );
+        if self.kind.native == Some(Native::Mongo) {
+            sync.insert("mongodb_shape".to_owned(), "document".into());
+        }
         let (state, mut tables) = (self.state()?, Map::new());
         for (schema, table) in self.tap.tables() {
             let mut settings = match (is_forwarded, is_csv) {
@@ -60,15 +59,13 @@ impl Pair<'_> {
             };
             settings.retain(|key, _| (takes_grants || key != "grants") && (takes_indexes || key != "indexes"));
             settings.extend(self.reading(table));
-            if Native::of(self.tap) == Some(Native::S3Csv) {
+            if self.kind.native == Some(Native::S3Csv) {
                 settings.extend(csv_table(table));
                 settings.shift_remove("cursor");
             }
             let is_shared = self.tap.shared_tables.contains(&destination_table(self.tap, schema, table));
             settings.extend(is_shared.then(|| ("shared".to_owned(), true.into())));
-            settings.extend(
-                Native::of(self.tap).into_iter().flat_map(|native| self.bookmark(native, schema, table, &state)),
-            );
+            settings.extend(self.bookmark(schema, table, &state));
             tables.insert(self.source_name(schema, table), settings.into());
         }
         sync.insert("tables".to_owned(), tables.into());
@@ -90,41 +87,33 @@ impl Pair<'_> {
         channels.map(slack).chain(victorops).filter(|_| tap.send_alert != Some(false)).map(of_failures).collect()
     }
 
-    pub fn has_own_log(&self) -> bool {
-        self.is_native() && self.kind().is_database
-    }
-
-    /// Whether a connector of our own reads the source.
-    pub fn is_native(&self) -> bool {
-        Native::of(self.tap).is_some()
+    /// Whether a connector of our own reads it as a database. PipelineWise has FastSync for the same taps.
+    pub fn is_native_database(&self) -> bool {
+        self.kind.native.is_some() && self.kind.is_database
     }
 
     pub fn deleted(&self) -> Deleted {
         self.tap.flags().over(self.target.flags).deleted()
     }
 
-    fn kind(&self) -> Kind {
-        Kind::of(&self.tap.kind)
-    }
-
     fn method(&self, table: &Table) -> Method {
-        table.replication_method.unwrap_or(self.kind().default_method)
+        table.replication_method.unwrap_or(self.kind.default_method)
     }
 
     pub fn source_name(&self, schema: &Schema, table: &Table) -> String {
-        match (self.is_native(), self.kind().is_database) {
-            (true, true) => format!("{}.{}", self.source_schema(schema), table.table_name),
-            _ => self.stream_name(schema, table),
+        if self.is_native_database() {
+            return format!("{}.{}", self.source_schema(schema), table.table_name);
         }
+        self.stream_name(schema, table)
     }
 
     fn stream_name(&self, schema: &Schema, table: &Table) -> String {
         let name = &table.table_name;
-        if self.kind().is_database { format!("{}-{name}", self.source_schema(schema)) } else { name.clone() }
+        if self.kind.is_database { format!("{}-{name}", self.source_schema(schema)) } else { name.clone() }
     }
 
     fn source_schema(&self, schema: &Schema) -> String {
-        let dbname = self.tap.db_conn.get("dbname").filter(|_| Native::of(self.tap) == Some(Native::Mongo));
+        let dbname = self.tap.db_conn.get("dbname").filter(|_| self.kind.native == Some(Native::Mongo));
         dbname.and_then(text).unwrap_or_else(|| schema.source_schema.clone())
     }
 
@@ -141,19 +130,25 @@ impl Pair<'_> {
             Error::config(format!("{} is not JSON: {error}", path.display()))
                 .hint("restore it from state.json.bak, or delete it to read every table anew")
         };
-        Ok(serde_json::from_slice(&json).map_err(unreadable)?)
+        serde_json::from_slice(&json).map_err(unreadable)
     }
 
     fn source(&self) -> Result<Value> {
         let (tap, kind) = (self.tap, self.tap.kind.as_str());
-        if let Some(native) = Native::of(tap) {
+        if let Some(native) = self.kind.native {
             return Ok(native.source(&tap.db_conn));
         }
         let mut config = tap.db_conn.clone();
-        config.extend(self.generated_keys());
+        if kind == "tap-snowflake" {
+            // PipelineWise adds this key to the tap's config.
+            let dbname = tap.db_conn.get("dbname").and_then(Value::as_str).unwrap_or_default();
+            let names =
+                tap.tables().map(|(schema, table)| format!("{dbname}.{}.{}", schema.source_schema, table.table_name));
+            config.insert("tables".to_owned(), names.collect::<Vec<_>>().join(",").into());
+        }
         Ok(without_blanks(json!({
             "type": "singer", "command": [runtime::executable(kind)], "config": config,
-            "catalog_flag": self.kind().takes_properties.then_some("properties"),
+            "catalog_flag": self.kind.takes_properties.then_some("properties"),
             "state": Some(self.state_file()).filter(|path| path.exists()),
             "singer_types": "pipelinewise", "flatten_levels": self.flatten_levels(), "validate_records": tap.validate_records,
         }))
@@ -161,22 +156,7 @@ impl Pair<'_> {
     }
 
     fn flatten_levels(&self) -> usize {
-        self.tap.data_flattening_max_level.unwrap_or(self.kind().flatten_levels)
-    }
-
-    /// What PipelineWise adds to a tap's config.
-    fn generated_keys(&self) -> Map<String, Value> {
-        let dbname = self.tap.db_conn.get("dbname").and_then(Value::as_str).unwrap_or_default();
-        without_blanks(match self.tap.kind.as_str() {
-            "tap-snowflake" => {
-                let names = self
-                    .tap
-                    .tables()
-                    .map(|(schema, table)| format!("{dbname}.{}.{}", schema.source_schema, table.table_name));
-                json!({"tables": names.collect::<Vec<_>>().join(",")})
-            }
-            _ => Value::Null,
-        })
+        self.tap.data_flattening_max_level.unwrap_or(self.kind.flatten_levels)
     }
 
     fn destination(&self) -> Value {
@@ -198,11 +178,8 @@ impl Pair<'_> {
     fn inherited_keys(&self) -> Map<String, Value> {
         let (tap, deleted) = (self.tap, self.deleted());
         let mapping = |schema: &Schema| {
-            let indices = schema
-                .tables
-                .iter()
-                .flatten()
-                .filter_map(|table| Some((table.table_name.clone(), json!(table.indices.as_ref()?))));
+            let tables = schema.tables.iter().flatten();
+            let indices = tables.filter_map(|table| Some((table.table_name.clone(), json!(table.indices.as_ref()?))));
             let mapping = json!({
                 "target_schema": schema.target_schema, "target_schema_select_permissions": schema.target_schema_select_permissions,
                 "indices": indices.collect::<Map<_, _>>(),
@@ -221,23 +198,23 @@ impl Pair<'_> {
 
     fn as_stream(&self, schema: &Schema, table: &Table) -> Map<String, Value> {
         without_blanks(
-            json!({"name": table.table_name, "schema": self.kind().is_database.then_some(&schema.source_schema)}),
+            json!({"name": table.table_name, "schema": self.kind.is_database.then_some(&schema.source_schema)}),
         )
     }
 
     fn reading(&self, table: &Table) -> Map<String, Value> {
         let (extract, cursor) = match self.method(table) {
             Method::FullTable => ("full", None),
-            Method::LogBased if self.kind().is_database => ("log", None),
+            Method::LogBased if self.kind.is_database => ("log", None),
             Method::LogBased => ("incremental", None),
             Method::Incremental => ("incremental", table.replication_key.as_ref().map(|key| [key])),
         };
-        // Salesforce's objects each have their own way.
+        // Without a method, the Salesforce connector chooses one for each object.
         let extract = Some(extract)
-            .filter(|_| table.replication_method.is_some() || Native::of(self.tap) != Some(Native::Salesforce));
+            .filter(|_| table.replication_method.is_some() || self.kind.native != Some(Native::Salesforce));
         let mut transformations: Vec<&Transformation> = table.transformations.iter().flatten().collect();
         // FastSync tests its conditions before it applies the other masks.
-        if self.kind().has_fastsync {
+        if self.is_native_database() {
             transformations.sort_by_key(|transformation| transformation.when.is_none());
         }
         without_blanks(
@@ -245,8 +222,9 @@ impl Pair<'_> {
         )
     }
 
-    /// Where PipelineWise has left a table.
-    fn bookmark(&self, native: Native, schema: &Schema, table: &Table, state: &Value) -> Map<String, Value> {
+    /// Where PipelineWise has left a table, for a connector of our own. A Singer tap reads the state file itself.
+    fn bookmark(&self, schema: &Schema, table: &Table, state: &Value) -> Map<String, Value> {
+        let Some(native) = self.kind.native else { return Map::new() };
         let stream = self.stream_name(schema, table);
         let all = &state["bookmarks"];
         let in_other_case = || {
@@ -256,11 +234,8 @@ impl Pair<'_> {
         without_blanks(match self.method(table) {
             _ if native == Native::S3Csv => json!({"resume_from": bookmark["modified_since"]}),
             Method::Incremental if native == Native::Salesforce && bookmark["JobID"].is_null() => {
-                let of_any = || {
-                    ["SystemModstamp", "LastModifiedDate", "CreatedDate", "LoginTime"]
-                        .into_iter()
-                        .find_map(|key| bookmark.get(key))
-                };
+                let usual_keys = ["SystemModstamp", "LastModifiedDate", "CreatedDate", "LoginTime"];
+                let of_any = || usual_keys.into_iter().find_map(|key| bookmark.get(key));
                 json!({"resume_from": table.replication_key.as_ref().map_or_else(of_any, |key| bookmark.get(key))})
             }
             Method::LogBased => native.log_bookmark(self.tap, bookmark),
@@ -289,11 +264,8 @@ pub fn destination_table(tap: &Tap, schema: &Schema, table: &Table) -> String {
 
 fn masks(Transformation { column, mask, when, field_paths }: &Transformation) -> Vec<Value> {
     let field = |column: &String, path: Option<&String>| {
-        [column.as_str()]
-            .into_iter()
-            .chain(path.iter().flat_map(|path| path.split('/')).filter(|part| !part.is_empty()))
-            .collect::<Vec<_>>()
-            .join(".")
+        let parts = path.into_iter().flat_map(|path| path.split('/')).filter(|part| !part.is_empty());
+        parts.fold(column.clone(), |field, part| format!("{field}.{part}"))
     };
     let when = when.iter().flatten().map(|condition| {
         let mut test = without_blanks(json!({"field": field(&condition.column, condition.field_path.as_ref()), "regex_match": condition.regex_match}));

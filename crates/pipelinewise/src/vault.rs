@@ -11,7 +11,7 @@ use ctr::cipher::{KeyIvInit, StreamCipher};
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
-pub const MARK: &str = "$ANSIBLE_VAULT";
+pub const HEADER_START: &str = "$ANSIBLE_VAULT";
 const ROUNDS: u32 = 10_000;
 const BLOCK: usize = 16;
 
@@ -24,9 +24,8 @@ struct Keys {
 
 pub fn random_bytes() -> Result<[u8; 32]> {
     let mut bytes = [0; 32];
-    getrandom::fill(&mut bytes)
-        .map(|()| bytes)
-        .map_err(|error| Error::system(format!("there are no random numbers: {error}")))
+    getrandom::fill(&mut bytes).map_err(|error| Error::system(format!("there are no random numbers: {error}")))?;
+    Ok(bytes)
 }
 
 impl Password {
@@ -48,9 +47,8 @@ impl Password {
         } else {
             content
         };
-        Some(Self(content.trim_ascii().to_vec()))
-            .filter(|password| !password.0.is_empty())
-            .ok_or_else(|| unreadable("it is empty".to_owned()))
+        let password = content.trim_ascii();
+        if password.is_empty() { Err(unreadable("it is empty".to_owned())) } else { Ok(Self(password.to_vec())) }
     }
 
     fn keys(&self, salt: &[u8]) -> Result<Keys> {
@@ -70,16 +68,14 @@ impl Password {
         let fields =
             [hex::encode(salt), hex::encode(mac.chain_update(&data).finalize().into_bytes()), hex::encode(data)];
         let lines: String = fields.join("\n").as_bytes().chunks(40).map(|line| hex::encode(line) + "\n").collect();
-        Ok(format!("{MARK};1.1;AES256\n{lines}"))
+        Ok(format!("{HEADER_START};1.1;AES256\n{lines}"))
     }
 
     pub fn open(&self, sealed: &str) -> Result<Vec<u8>> {
         let damaged = || Error::config("the vault's text is damaged").hint("encrypt the value again");
         let mut words = sealed.split_whitespace();
-        if !matches!(
-            words.next().unwrap_or_default().split(';').collect::<Vec<_>>()[..],
-            [MARK, "1.1" | "1.2", "AES256", ..]
-        ) {
+        let header: Vec<&str> = words.next().unwrap_or_default().split(';').collect();
+        if !matches!(header[..], [HEADER_START, "1.1" | "1.2", "AES256", ..]) {
             return Err(Error::config("this is no vault of format 1.1 or 1.2 with AES256"));
         }
         let body = hex::decode(words.collect::<String>()).map_err(|_| damaged())?;

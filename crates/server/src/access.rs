@@ -1,4 +1,4 @@
-//! Who may ask. A page of another site can make a browser send requests here, and a name of its own can lead here.
+//! Which requests are allowed. Besides the token, this guards against cross-site requests and DNS rebinding.
 
 use std::net::IpAddr;
 
@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 pub type Refusal = (StatusCode, &'static str);
 
-/// `is_private` is false for what holds nothing of the project: the page's own files, and the sign of life.
+/// `is_private` is false for what holds nothing of the project: the page's own files, and `/healthz`.
 pub fn check(method: &Method, headers: &HeaderMap, token: Option<&str>, is_private: bool) -> Result<(), Refusal> {
     let header = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or("?"));
     let host = header("host").unwrap_or_default();
@@ -18,9 +18,8 @@ pub fn check(method: &Method, headers: &HeaderMap, token: Option<&str>, is_priva
         ));
     }
     let is_own = |origin: &str| {
-        ["http://", "https://"]
-            .iter()
-            .any(|scheme| origin.strip_prefix(scheme).is_some_and(|own| own.eq_ignore_ascii_case(host)))
+        let authority = origin.strip_prefix("http://").or(origin.strip_prefix("https://"));
+        authority.is_some_and(|authority| authority.eq_ignore_ascii_case(host))
     };
     let is_link = method == Method::GET && !is_private && header("sec-fetch-dest") == Some("document");
     let is_foreign = header("sec-fetch-site").is_some_and(|site| !matches!(site, "same-origin" | "none"));
@@ -30,7 +29,7 @@ pub fn check(method: &Method, headers: &HeaderMap, token: Option<&str>, is_priva
     let given = header("authorization")
         .and_then(|value| value.split_once(' '))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    // By their digests, so that the time taken says nothing of the token.
+    // Digests are compared, so that the time taken says nothing of the token.
     match token.filter(|_| is_private) {
         Some(token) if given.is_none_or(|(_, given)| Sha256::digest(given.trim()) != Sha256::digest(token.trim())) => {
             Err((StatusCode::UNAUTHORIZED, "send the token as `Authorization: Bearer TOKEN`"))

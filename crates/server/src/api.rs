@@ -19,7 +19,7 @@ use crate::{recall, scheduler};
 type Answer = (StatusCode, Json<Value>);
 type Parameters = Query<HashMap<String, String>>;
 
-const USUAL_LIMIT: usize = 100;
+const DEFAULT_LIMIT: usize = 100;
 
 pub fn refusal(status: StatusCode, reason: &str) -> Answer {
     (status, Json(json!({"error": reason})))
@@ -54,10 +54,6 @@ fn jobs_of(entry: &Entry) -> impl Iterator<Item = (&Job, &[Error])> {
 
 fn sync_entry(name: &str, entry: &Entry) -> Value {
     let (now, schedule) = (Timestamp::now(), &entry.config.schedule);
-    let log = entry
-        .log
-        .as_ref()
-        .map(|log| json!({"slot": log.name, "lag_bytes": log.lag_bytes, "retained_bytes": log.retained_bytes}));
     json!({
         "name": name,
         "destination": entry.config.destination.to_string(),
@@ -70,7 +66,7 @@ fn sync_entry(name: &str, entry: &Entry) -> Value {
         "failures": entry.failures,
         "errors": entry.faults.iter().map(describe).collect::<Value>(),
         "progress": entry.running.as_ref().and_then(|running| running.progress.as_ref()),
-        "log": log,
+        "log": entry.log.as_ref().map(|log| json!({"slot": log.name, "lag_bytes": log.lag_bytes, "retained_bytes": log.retained_bytes})),
         "last_job": jobs_of(entry).next().map(|(job, faults)| job_entry(entry, job, faults, false)),
     })
 }
@@ -90,7 +86,7 @@ pub async fn sync(State(shared): State<Arc<Shared>>, Path(name): Path<String>) -
 }
 
 pub async fn jobs(State(shared): State<Arc<Shared>>, Query(asked): Parameters) -> Answer {
-    let Ok(limit) = asked.get("limit").map_or(Ok(USUAL_LIMIT), |limit| limit.parse()) else {
+    let Ok(limit) = asked.get("limit").map_or(Ok(DEFAULT_LIMIT), |limit| limit.parse()) else {
         return refusal(StatusCode::BAD_REQUEST, "`limit` is not a count");
     };
     let state = shared.state();
@@ -98,9 +94,8 @@ pub async fn jobs(State(shared): State<Arc<Shared>>, Query(asked): Parameters) -
     let mut jobs: Vec<_> =
         chosen.flat_map(|(_, entry)| jobs_of(entry).map(move |(job, faults)| (entry, job, faults))).collect();
     jobs.sort_by_key(|(_, job, _)| std::cmp::Reverse(job.started_at));
-    found(
-        json!({"jobs": jobs.into_iter().take(limit).map(|(entry, job, faults)| job_entry(entry, job, faults, false)).collect::<Value>()}),
-    )
+    let newest = jobs.into_iter().take(limit).map(|(entry, job, faults)| job_entry(entry, job, faults, false));
+    found(json!({"jobs": newest.collect::<Value>()}))
 }
 
 /// Details that the destination has to give are awaited only briefly, since a load may hold it.
@@ -158,7 +153,7 @@ pub async fn cancel(State(shared): State<Arc<Shared>>, Path(name): Path<String>)
         let (now, follows) = (Timestamp::now(), entry.config.schedule.follows);
         match &mut entry.running {
             Some(running) => {
-                running.gives_way = false;
+                running.restarts = false;
                 running.stop.request_as("cancelled");
             }
             None if follows && !entry.is_paused => entry.is_paused = true,
@@ -179,11 +174,9 @@ pub async fn reload(State(shared): State<Arc<Shared>>, Path(name): Path<String>,
         let Some(table) = asked.get("table") else {
             return refusal(StatusCode::BAD_REQUEST, "name the table with `?table=`");
         };
-        let roots = &entry.history.roots;
-        let root = roots
-            .iter()
-            .find(|root| root.source_table == *table)
-            .or_else(|| roots.iter().find(|root| [root.name.to_string(), root.name.table.clone()].contains(table)));
+        let roots = || entry.history.roots.iter();
+        let in_destination = || roots().find(|root| root.name.to_string() == *table || root.name.table == *table);
+        let root = roots().find(|root| root.source_table == *table).or_else(in_destination);
         let Some(source_table) = root.map(|root| root.source_table.clone()) else {
             return refusal(StatusCode::NOT_FOUND, "the sync has loaded no such table");
         };

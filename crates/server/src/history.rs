@@ -27,7 +27,7 @@ pub struct History {
 #[derive(Clone)]
 pub struct PastJob {
     pub job: Job,
-    /// Those that belong to no table. A run that could not start has only these, and is not in the destination.
+    /// The errors that belong to no table. A run that could not start has only these, and is not in the destination.
     pub faults: Vec<Error>,
     pub details: Details,
 }
@@ -78,22 +78,20 @@ pub fn changed_rows(outcomes: &[TableOutcome]) -> u64 {
 pub fn roots_of(states: &[TableState], sync: &str) -> Vec<Root> {
     let root = |state: &TableState| {
         let sync_state = state.sync_state(Some(sync))?;
-        let (source_table, layouts) =
-            (sync_state.source_table.clone(), layout::of_catalog(&state.catalog, sync_state.mode));
         Some(Root {
-            source_table,
+            source_table: sync_state.source_table.clone(),
             name: state.name(),
             mode: sync_state.mode,
             extracted_at: sync_state.extracted_at,
             loaded_at: sync_state.loaded_at,
-            layouts,
+            layouts: layout::of_catalog(&state.catalog, sync_state.mode),
         })
     };
     states.iter().filter_map(root).collect()
 }
 
 pub fn read_details(job: &Job, destination: &mut dyn Destination) -> Result<Details> {
-    let has_rejected = job.tables.iter().any(|table| table.counts.rejected > 0);
+    let has_rejected = job.counts().rejected > 0;
     let mut records = if has_rejected { destination.history().rejected(&job.id, MOST_REJECTED)? } else { Vec::new() };
     for content in records.iter_mut().filter_map(|(_, record)| record.content.as_mut()) {
         *content = content.chars().take(LONGEST_CONTENT).collect();
@@ -102,7 +100,7 @@ pub fn read_details(job: &Job, destination: &mut dyn Destination) -> Result<Deta
 }
 
 impl History {
-    /// It takes the place of one with its id.
+    /// Replaces any job with the same id.
     pub fn add(&mut self, mut past: PastJob) {
         past.job.events.drain(..past.job.events.len().saturating_sub(MOST_EVENTS));
         self.jobs.retain(|own| own.job.id != past.job.id);
@@ -111,7 +109,7 @@ impl History {
         self.jobs.truncate(MOST_JOBS);
     }
 
-    /// Adds those that other processes have run.
+    /// Adds the jobs that other processes have run.
     pub fn add_stored(&mut self, jobs: impl Iterator<Item = Job>) {
         for job in jobs.take(MOST_JOBS) {
             if !self.jobs.iter().any(|own| own.job.id == job.id && own.job.status == job.status) {
@@ -123,8 +121,8 @@ impl History {
     pub fn add_point(&mut self, point: Point, is_of_stream: bool) {
         match self.points.back_mut().filter(|last| is_of_stream && point.at < last.at + POINT_SPAN) {
             Some(last) => {
-                (last.rows, last.latency_seconds) =
-                    (last.rows + point.rows, last.latency_seconds.max(point.latency_seconds))
+                last.rows += point.rows;
+                last.latency_seconds = last.latency_seconds.max(point.latency_seconds);
             }
             None => self.points.push_back(point),
         }

@@ -3,6 +3,7 @@
 use std::net::TcpListener;
 use std::sync::Arc;
 
+use alluvion_core::Result;
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::header::CONTENT_TYPE;
@@ -13,7 +14,6 @@ use axum::routing::{get, post};
 
 use crate::state::Shared;
 use crate::{access, api, metrics};
-use alluvion_core::Result;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 

@@ -1,7 +1,8 @@
 //! `serve`: a project's syncs on their schedules, and a page that shows them.
 //!
 //! The `state` holds all that is known of each sync, so that the `api` and the `metrics` never wait for a destination. The
-//! `scheduler` has `recall` read the past, and starts a `worker` for each job; the `monitor` looks at what is not running, and `reload` follows the file.
+//! `scheduler` has `recall` read each sync's history, starts a `worker` for each job, and has `reload` watch the project
+//! file. The `monitor` checks for stale data and growing slots.
 
 mod access;
 mod api;
@@ -33,7 +34,7 @@ pub struct ServeOptions {
     pub token: Option<String>,
     /// The most jobs at once, beside those that follow a log.
     pub jobs: NonZeroUsize,
-    /// For each job.
+    /// The most memory for each job.
     pub memory: ByteSize,
 }
 
@@ -62,7 +63,6 @@ fn listen(written: &str, has_token: bool) -> Result<TcpListener> {
         let error = Error::config(format!("{address} can be reached from other machines, and so needs a token"));
         return Err(refuse(error.hint("set ALLUVION_TOKEN (--token) to a long random text, or listen on 127.0.0.1")));
     }
-    Ok(TcpListener::bind(address)
-        .within(|| format!("cannot listen on {address}"))
-        .map_err(|error| error.hint("choose another port with --listen"))?)
+    let listener = TcpListener::bind(address).within(|| format!("cannot listen on {address}"));
+    listener.map_err(|error| error.hint("choose another port with --listen"))
 }

@@ -1,15 +1,15 @@
-//! The board in Prometheus's text format.
+//! The server's state in Prometheus's text format.
 
 use std::fmt::{Display, Write};
 use std::sync::Arc;
 
+use alluvion_console::summary::{COUNT_NAMES, count_cells};
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use jiff::Timestamp;
 
 use crate::state::{Entry, ServerState, Shared};
-use alluvion_console::summary::{COUNT_NAMES, count_cells};
 
 type Gauge = (&'static str, &'static str, fn(&Entry) -> Option<f64>);
 
@@ -54,11 +54,8 @@ impl Text {
         let label = |(key, text): &(&str, &str)| {
             format!("{key}=\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
         };
-        let labels = if labels.is_empty() {
-            String::new()
-        } else {
-            format!("{{{}}}", labels.iter().map(label).collect::<Vec<_>>().join(","))
-        };
+        let labels = labels.iter().map(label).collect::<Vec<_>>().join(",");
+        let labels = if labels.is_empty() { labels } else { format!("{{{labels}}}") };
         let _ = writeln!(self.lines, "alluvion_{}{labels} {value}", self.name);
     }
 }
@@ -74,9 +71,9 @@ fn render(state: &ServerState) -> String {
         .add(&[], u8::from(state.config_fault.is_none()));
     for (name, help, value) in GAUGES {
         text.start(name, help);
-        state
-            .listed()
-            .for_each(|(sync, entry)| value(entry).into_iter().for_each(|value| text.add(&[("sync", sync)], value)));
+        for (sync, entry) in state.listed() {
+            value(entry).into_iter().for_each(|value| text.add(&[("sync", sync)], value));
+        }
     }
     text.start("jobs_total", "The jobs that have ended since the server started.");
     for (sync, entry) in state.listed() {

@@ -8,8 +8,7 @@ use jiff::Timestamp;
 use crate::state::{Entry, Recall, Shared};
 
 const TICK: Duration = Duration::from_secs(1);
-/// In ticks.
-const ROUND: u64 = 15;
+const TICKS_PER_LOG_CHECK: u64 = 15;
 
 pub fn run(shared: &Shared) {
     let mut ticks = 0;
@@ -20,19 +19,21 @@ pub fn run(shared: &Shared) {
         let syncs: Vec<_> = shared.state().listed().filter_map(known).collect();
         for (name, config) in syncs {
             let alerts = &config.alerts;
-            let now = Timestamp::now();
-            // It is a job that finds the data fresh again.
-            if let Some(Some(fresh_at)) =
-                shared.with(&name, |entry| entry.is_stale(now).then(|| entry.fresh_at.unwrap_or(entry.known_since)))
-            {
+            // Only staleness is noticed here. A job reports that the data is fresh again.
+            let stale_since = |entry: &mut Entry| {
+                entry.is_stale(Timestamp::now()).then(|| entry.fresh_at.unwrap_or(entry.known_since))
+            };
+            if let Some(fresh_at) = shared.with(&name, stale_since).flatten() {
                 alerts.check_freshness(fresh_at);
             }
-            if ticks % ROUND == 0 {
+            if ticks % TICKS_PER_LOG_CHECK == 0 {
                 alerts.try_again();
                 let log = alerts.check_log(&config.input, &shared.stop);
                 shared.with(&name, |entry| {
                     entry.log = log;
-                    entry.recall = if entry.lacks_past && entry.running.is_none() { Recall::Due } else { entry.recall };
+                    if entry.lacks_history && entry.running.is_none() {
+                        entry.recall = Recall::Due;
+                    }
                 });
             }
         }

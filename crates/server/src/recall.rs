@@ -13,19 +13,16 @@ use crate::history::{Details, PastJob, Point, read_details, roots_of};
 use crate::scheduler::next_run;
 use crate::state::{Entry, Recall, Shared, name_of};
 
-/// Of all syncs of a destination.
+/// The most jobs to read from a destination, for all its syncs together.
 pub const JOBS_READ: usize = 1000;
 
 /// Reads the history of syncs that share a destination, and schedules them.
 pub fn recall(shared: &Shared, configs: &[Arc<SyncConfig>]) {
     let options = RunOptions { first_wait: Duration::from_millis(50), ..run_options(&shared.stop) };
     let read = |destination: &mut dyn Destination| {
-        Ok((
-            destination.state().table_states()?,
-            destination.history().jobs(JOBS_READ)?,
-            destination.history().last_jobs()?,
-            destination.state().checkpoints()?,
-        ))
+        let states = destination.state().table_states()?;
+        let (jobs, last_jobs) = (destination.history().jobs(JOBS_READ)?, destination.history().last_jobs()?);
+        Ok((states, jobs, last_jobs, destination.state().checkpoints()?))
     };
     let past = panics::contain(|| configs[0].destination.with(Access::Preview, &options, read));
     for config in configs {
@@ -35,26 +32,25 @@ pub fn recall(shared: &Shared, configs: &[Arc<SyncConfig>]) {
         let (states, jobs, last_jobs, logs) = match &past {
             Ok(past) => past,
             Err(failure) => {
-                if_current(&|entry| do_without(entry, failure));
+                if_current(&|entry| schedule_without_history(entry, failure));
                 continue;
             }
         };
         let is_own = |job: &&Job| job.sync == config.name;
         let own_logs = logs.iter().filter(|log| log.sync == config.name && !log.is_state);
         own_logs.filter_map(|log| log.position.as_ref()).for_each(|position| config.alerts.learn_of_log(position));
+        let mut own_jobs: Vec<Job> = jobs.iter().filter(is_own).cloned().collect();
         // A sync that seldom runs is not among the newest jobs.
-        let seldom = last_jobs
-            .iter()
-            .filter(is_own)
-            .max_by_key(|job| job.started_at)
-            .filter(|_| !jobs.iter().any(|job| is_own(&job)));
-        if_current(&|entry| take_up(entry, states, jobs.iter().filter(is_own).chain(seldom).cloned().collect()));
+        if own_jobs.is_empty() {
+            own_jobs.extend(last_jobs.iter().filter(is_own).max_by_key(|job| job.started_at).cloned());
+        }
+        if_current(&|entry| apply_history(entry, states, &own_jobs));
     }
 }
 
-/// It is scheduled all the same, so that its failure is told.
-fn do_without(entry: &mut Entry, failure: &Error) {
-    if !std::mem::replace(&mut entry.lacks_past, true) {
+/// A sync whose history cannot be read is still scheduled, so that its run reports the failure.
+fn schedule_without_history(entry: &mut Entry, failure: &Error) {
+    if !std::mem::replace(&mut entry.lacks_history, true) {
         let message = format!("cannot read the history in {}: {failure}", entry.config.destination);
         tracing::warn!(sync = entry.config.name, "{message}");
         entry.next_run = next_run(entry, Timestamp::now());
@@ -62,8 +58,8 @@ fn do_without(entry: &mut Entry, failure: &Error) {
     entry.recall = Recall::Done;
 }
 
-/// Those that have ended, the newest first, without the reloads: jobs of fewer tables, ahead of the schedule.
-fn whole_jobs<'j>(jobs: &'j [Job], config: &SyncConfig) -> Vec<&'j Job> {
+/// The jobs that have ended, the newest first. Reloads are left out: they have fewer tables, and come ahead of the schedule.
+fn full_runs<'j>(jobs: &'j [Job], config: &SyncConfig) -> Vec<&'j Job> {
     let mut whole: Vec<&Job> = Vec::new();
     for job in jobs.iter().rev().filter(|job| matches!(job.status, Status::Succeeded | Status::Failed)) {
         let is_part_of = |last: &&Job| {
@@ -79,22 +75,22 @@ fn whole_jobs<'j>(jobs: &'j [Job], config: &SyncConfig) -> Vec<&'j Job> {
     whole.into_iter().rev().collect()
 }
 
-fn take_up(entry: &mut Entry, states: &[TableState], jobs: Vec<Job>) {
-    let (history, whole) = (&mut entry.history, whole_jobs(&jobs, &entry.config));
+fn apply_history(entry: &mut Entry, states: &[TableState], jobs: &[Job]) {
+    let (history, whole) = (&mut entry.history, full_runs(jobs, &entry.config));
     history.roots = roots_of(states, name_of(&entry.config));
     if history.points.is_empty() && !entry.config.schedule.follows {
         jobs.iter().rev().filter_map(Point::of_job).for_each(|point| history.add_point(point, false));
     }
     let succeeded = whole.iter().find(|job| job.status == Status::Succeeded).and_then(|job| job.finished_at);
     entry.fresh_at = entry.fresh_at.or(succeeded).or_else(|| history.roots.iter().map(|root| root.loaded_at).min());
-    // A job that was cut off is still owed, and so, after a change of the config, is one that has failed.
+    // An interrupted job is run again at once. After a change of the config, a failed job is too.
     let is_cut_off = |job: &Job| matches!(job.status, Status::Running | Status::Interrupted);
     let is_owed = entry.failures > 0 || (entry.last_start.is_none() && jobs.first().is_some_and(is_cut_off));
     entry.last_start = entry.last_start.max(whole.first().map(|job| job.started_at));
     let has_failed = entry.failures > 0
         || (history.jobs.is_empty() && whole.first().is_some_and(|job| job.status == Status::Failed));
-    history.add_stored(jobs.into_iter());
-    (entry.failures, entry.recall, entry.lacks_past) = (0, Recall::Done, false);
+    history.add_stored(jobs.iter().cloned());
+    (entry.failures, entry.recall, entry.lacks_history) = (0, Recall::Done, false);
     entry.next_run = next_run(entry, Timestamp::now()).map(|due| if is_owed { Timestamp::now() } else { due });
     entry.failures = has_failed.into();
 }
@@ -102,22 +98,17 @@ fn take_up(entry: &mut Entry, states: &[TableState], jobs: Vec<Job>) {
 /// Reads the events and rejected records of a job that this process has not run.
 pub fn fetch_details(shared: &Shared, config: &SyncConfig, id: &str) {
     let found = config.destination.with(Access::Read, &run_options(&shared.stop), |destination| {
-        Ok(destination
-            .history()
-            .job(id)?
-            .map(|job| read_details(&job, destination).map(|details| (job, details)))
-            .transpose()?)
+        let Some(job) = destination.history().job(id)? else { return Ok(None) };
+        let details = read_details(&job, destination)?;
+        Ok(Some(PastJob { job, faults: Vec::new(), details }))
     });
     shared.with(name_of(config), |entry| match found {
-        Ok(Some((job, details))) => entry.history.add(PastJob { job, faults: Vec::new(), details }),
+        Ok(Some(past)) => entry.history.add(past),
         _ => {
             let details = if found.is_ok() { Details::Read(Vec::new()) } else { Details::Unread };
-            entry
-                .history
-                .jobs
-                .iter_mut()
-                .filter(|past| past.job.id == id)
-                .for_each(|past| past.details = details.clone());
+            if let Some(past) = entry.history.jobs.iter_mut().find(|past| past.job.id == id) {
+                past.details = details;
+            }
         }
     });
 }

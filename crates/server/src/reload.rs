@@ -10,8 +10,8 @@ use crate::state::Shared;
 
 pub struct ProjectFile {
     path: PathBuf,
-    /// Its content when it was last judged, and at the last look. None if it could not be read.
-    judged: Option<Vec<u8>>,
+    /// Its content when it was last parsed, and at the last poll. None if it could not be read.
+    parsed: Option<Vec<u8>>,
     seen: Option<Vec<u8>>,
 }
 
@@ -19,20 +19,20 @@ impl ProjectFile {
     pub fn open(path: PathBuf) -> Result<(Self, Project)> {
         let bytes = Project::read_file(&path)?;
         let project = Project::parse(&path, &bytes)?;
-        Ok((Self { path, judged: Some(bytes.clone()), seen: Some(bytes) }, project))
+        Ok((Self { path, parsed: Some(bytes.clone()), seen: Some(bytes) }, project))
     }
 
-    /// A file that is half written may be valid, so it has to be the same at two looks.
-    pub fn look(&mut self, shared: &Shared) {
+    /// A file that is half written may be valid, so it has to be the same at two polls.
+    pub fn poll(&mut self, shared: &Shared) {
         let read = Project::read_file(&self.path);
         let earlier = std::mem::replace(&mut self.seen, read.clone().ok());
-        if earlier != self.seen || self.seen == self.judged {
+        if earlier != self.seen || self.seen == self.parsed {
             return;
         }
-        self.judged = earlier;
+        self.parsed = earlier;
         match read.and_then(|bytes| Project::parse(&self.path, &bytes)) {
             Ok(project) => {
-                shared.state().take(project);
+                shared.state().apply(project);
                 tracing::info!("reloaded {}", self.path.display());
             }
             Err(failure) => {

@@ -1,10 +1,11 @@
 //! Which job starts when.
 
-use alluvion_console::run_options;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use alluvion::{DestinationSpec, SyncConfig};
+use alluvion_console::run_options;
 use alluvion_core::{Class, Stop};
 use alluvion_engine::RunOptions;
 use jiff::Timestamp;
@@ -12,10 +13,9 @@ use jiff::Timestamp;
 use crate::reload::ProjectFile;
 use crate::state::{Entry, Recall, Running, ServerState, Shared};
 use crate::{recall, worker};
-use alluvion::{DestinationSpec, SyncConfig};
 
 const TICK: Duration = Duration::from_millis(50);
-const LOOK_EVERY: Duration = Duration::from_millis(500);
+const POLL_EVERY: Duration = Duration::from_millis(500);
 /// Between two jobs on a DuckDB file, so that a program that waits for it gets its turn.
 const GAP: Duration = Duration::from_millis(250);
 const FIRST_BACK_OFF: Duration = Duration::from_secs(5);
@@ -25,26 +25,20 @@ const LONGEST_FOLLOW: Duration = Duration::from_secs(86_400);
 
 /// It returns once a signal has come and all jobs have ended.
 pub fn run(shared: &Arc<Shared>, mut file: ProjectFile, most_jobs: usize) {
-    let (mut workers, mut last_look) = (Vec::<JoinHandle<()>>::new(), Instant::now());
+    let (mut workers, mut last_poll) = (Vec::<JoinHandle<()>>::new(), Instant::now());
     // The destinations that take one job at a time, each with when it was last seen in use.
     let mut taken: Vec<(Arc<SyncConfig>, Instant)> = Vec::new();
     while shared.stop.sleep(TICK).is_ok() {
-        if last_look.elapsed() >= LOOK_EVERY {
-            file.look(shared);
-            last_look = Instant::now();
+        if last_poll.elapsed() >= POLL_EVERY {
+            file.poll(shared);
+            last_poll = Instant::now();
         }
         workers.retain(|worker| !worker.is_finished());
         let (mut state, now) = (shared.state(), Timestamp::now());
         state.syncs.retain(|_, entry| !entry.is_removed || entry.running.is_some());
         start_recalls(&mut state, shared);
         renew_followers(&mut state, now);
-        let scheduled = || {
-            state
-                .syncs
-                .values()
-                .filter_map(|entry| entry.running.as_ref())
-                .filter(|job| !job.config.schedule.follows && !job.has_left)
-        };
+        let scheduled = || state.running().filter(|job| !job.config.schedule.follows && !job.is_ending);
         let is_busy =
             |destination: &DestinationSpec| scheduled().any(|job| job.config.destination.is_same(destination));
         taken.retain_mut(|(config, seen)| {
@@ -52,11 +46,8 @@ pub fn run(shared: &Arc<Shared>, mut file: ProjectFile, most_jobs: usize) {
             seen.elapsed() < GAP
         });
         let mut room = most_jobs.saturating_sub(scheduled().count());
-        let mut due: Vec<&mut Entry> = state
-            .syncs
-            .values_mut()
-            .filter(|entry| entry.running.is_none() && entry.recall == Recall::Done && entry.is_due(now))
-            .collect();
+        let may_start = |entry: &Entry| entry.running.is_none() && entry.recall == Recall::Done && entry.is_due(now);
+        let mut due: Vec<&mut Entry> = state.syncs.values_mut().filter(|entry| may_start(entry)).collect();
         due.sort_by_key(|entry| (entry.request.is_none(), entry.next_run));
         for entry in due {
             let config = Arc::clone(&entry.config);
@@ -70,7 +61,7 @@ pub fn run(shared: &Arc<Shared>, mut file: ProjectFile, most_jobs: usize) {
             workers.extend(start(entry, shared, now));
         }
     }
-    shared.state().syncs.values().flat_map(|entry| &entry.running).for_each(|job| job.stop.request());
+    shared.state().running().for_each(|job| job.stop.request());
     workers.into_iter().for_each(|worker| drop(worker.join()));
 }
 
@@ -79,11 +70,8 @@ fn start_recalls(state: &mut ServerState, shared: &Arc<Shared>) {
     let is_due = |entry: &Entry| entry.recall == Recall::Due && entry.running.is_none();
     while let Some(first) = state.syncs.values().find(|entry| is_due(entry)).map(|entry| Arc::clone(&entry.config)) {
         let mut configs = Vec::new();
-        for entry in state
-            .syncs
-            .values_mut()
-            .filter(|entry| is_due(entry) && entry.config.destination.is_same(&first.destination))
-        {
+        let joins = |entry: &Entry| is_due(entry) && entry.config.destination.is_same(&first.destination);
+        for entry in state.syncs.values_mut().filter(|entry| joins(entry)) {
             entry.recall = Recall::UnderWay;
             configs.push(Arc::clone(&entry.config));
         }
@@ -101,10 +89,8 @@ fn renew_followers(state: &mut ServerState, now: Timestamp) {
         let scheduled = config.schedule.recurrence.as_ref().and_then(|schedule| schedule.after(*started_at));
         let longest = if table_faults.is_empty() { LONGEST_FOLLOW } else { back_off(entry.failures) };
         let is_log_failing = entry.faults.len() > table_faults.len();
-        if !stop.is_requested()
-            && !is_log_failing
-            && scheduled.unwrap_or(Timestamp::MAX).min(*started_at + longest) <= now
-        {
+        let renew_at = scheduled.unwrap_or(Timestamp::MAX).min(*started_at + longest);
+        if !stop.is_requested() && !is_log_failing && renew_at <= now {
             entry.restart_follower();
         }
     }
@@ -141,17 +127,17 @@ fn start(entry: &mut Entry, shared: &Arc<Shared>, now: Timestamp) -> Option<Join
         stop,
         config,
         started_at: now,
-        gives_way: false,
+        restarts: false,
         job: None,
         progress: None,
         is_streaming: false,
         table_faults: Vec::new(),
-        has_left: false,
+        is_ending: false,
     });
     Some(worker)
 }
 
-/// When a sync is next due. However many times it has missed, that is one run.
+/// When a sync is next due. Missed runs become one catch-up run.
 pub fn next_run(entry: &Entry, now: Timestamp) -> Option<Timestamp> {
     let schedule = &entry.config.schedule;
     let scheduled = match &schedule.recurrence {

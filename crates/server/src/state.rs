@@ -14,7 +14,7 @@ use crate::history::History;
 
 pub struct Shared {
     state: Mutex<ServerState>,
-    /// For each job.
+    /// The most memory for each job.
     pub memory: ByteSize,
     pub stop: Stop,
 }
@@ -32,13 +32,13 @@ pub struct Entry {
     /// It has left the project, and stays until its job has ended.
     pub is_removed: bool,
     pub recall: Recall,
-    /// Its destination was away then, so that is tried again.
-    pub lacks_past: bool,
+    /// The history could not be read from the destination, so the monitor has it read again.
+    pub lacks_history: bool,
     pub running: Option<Running>,
     /// A run that somebody has asked for, with the source tables to reload, if it is only for those.
     pub request: Option<Vec<String>>,
     pub next_run: Option<Timestamp>,
-    /// Of the last run of all its tables.
+    /// When the last run of all its tables started.
     pub last_start: Option<Timestamp>,
     /// A followed sync that has been cancelled stays so until it is asked to run.
     pub is_paused: bool,
@@ -67,16 +67,16 @@ pub struct Running {
     pub stop: Stop,
     pub config: Arc<SyncConfig>,
     pub started_at: Timestamp,
-    /// It was stopped so that another can start at once.
-    pub gives_way: bool,
-    /// As far as it has committed.
+    /// The job was stopped so that a new one can start at once.
+    pub restarts: bool,
+    /// The job as far as it has committed.
     pub job: Option<Job>,
     pub progress: Option<Progress>,
     pub is_streaming: bool,
-    /// Of the tables beside a followed log.
+    /// The errors of single tables, while a log is followed.
     pub table_faults: Vec<Error>,
-    /// It no longer needs its destination, nor a place among the jobs.
-    pub has_left: bool,
+    /// Only its alerts are left to send, so it holds no destination and does not count towards `--jobs`.
+    pub is_ending: bool,
 }
 
 #[derive(Clone, Serialize)]
@@ -105,7 +105,7 @@ pub enum State {
 impl Shared {
     pub fn new(project: Project, memory: ByteSize, stop: Stop) -> Self {
         let mut state = ServerState::default();
-        state.take(project);
+        state.apply(project);
         Self { state: Mutex::new(state), memory, stop }
     }
 
@@ -120,7 +120,7 @@ impl Shared {
 
 impl ServerState {
     /// A job that is running ends under its old config, unless it follows a log, or its sync is gone.
-    pub fn take(&mut self, project: Project) {
+    pub fn apply(&mut self, project: Project) {
         let mut earlier = std::mem::take(&mut self.syncs);
         for config in project.syncs {
             let name = config.name.clone().unwrap_or_default();
@@ -143,6 +143,10 @@ impl ServerState {
     pub fn listed(&self) -> impl Iterator<Item = (&String, &Entry)> {
         self.syncs.iter().filter(|(_, entry)| !entry.is_removed)
     }
+
+    pub fn running(&self) -> impl Iterator<Item = &Running> {
+        self.syncs.values().flat_map(|entry| &entry.running)
+    }
 }
 
 impl Entry {
@@ -151,7 +155,7 @@ impl Entry {
             config: Arc::new(config),
             is_removed: false,
             recall: Recall::Due,
-            lacks_past: false,
+            lacks_history: false,
             running: None,
             request: None,
             next_run: None,
@@ -179,7 +183,7 @@ impl Entry {
 
     pub fn restart_follower(&mut self) {
         if let Some(running) = self.running.as_mut().filter(|running| running.config.schedule.follows) {
-            running.gives_way = true;
+            running.restarts = true;
             running.stop.request_as("stopped, to start again");
         }
     }

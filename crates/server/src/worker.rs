@@ -7,8 +7,8 @@ use alluvion::SyncConfig;
 use alluvion::job::{self, JobObserver, Outcome};
 use alluvion_console::{doing, log_event, log_failure, summary};
 use alluvion_core::text::word;
-use alluvion_core::{Class, Counts, Destination, Error, Job, Result, Status, TableName, TableOutcome};
-use alluvion_engine::{Milestone, Phase, Report, RunOptions};
+use alluvion_core::{Class, Counts, Destination, Error, Job, JobStamp, Result, Status, TableName, TableOutcome};
+use alluvion_engine::{Milestone, Phase, Report, RunOptions, new_job_id};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -36,38 +36,31 @@ impl JobObserver for ServerObserver<'_> {
         self.shared.with(name_of(self.config), |entry| entry.running.as_mut().map(|running| running.progress = shown));
     }
 
-    fn leave(&mut self) {
-        self.shared.with(name_of(self.config), |entry| entry.running.as_mut().map(|running| running.has_left = true));
+    fn before_alerts(&mut self) {
+        self.shared.with(name_of(self.config), |entry| entry.running.as_mut().map(|running| running.is_ending = true));
     }
 
-    fn look(&mut self, report: &Report, destination: &mut dyn Destination) {
-        if let Err(error) = self.look_around(&report.job, destination) {
+    fn after_job(&mut self, report: &Report, destination: &mut dyn Destination) {
+        if let Err(error) = self.update_history(&report.job, destination) {
             tracing::warn!(sync = self.config.name, "cannot read or prune the history: {error}");
         }
     }
 }
 
 impl ServerObserver<'_> {
-    fn look_around(&mut self, job: &Job, destination: &mut dyn Destination) -> Result<()> {
+    fn update_history(&mut self, job: &Job, destination: &mut dyn Destination) -> Result<()> {
         let (name, keep, now) = (name_of(self.config), self.shared.state().keep_history, Timestamp::now());
         if self.shared.stop.is_requested() {
             return Ok(());
         }
         self.details = read_details(job, destination)?;
-        if self
-            .shared
-            .with(name, |entry| entry.history.pruned_at)
-            .flatten()
-            .is_none_or(|at| at + keep.min(PRUNE_EVERY) <= now)
-        {
+        let pruned_at = self.shared.with(name, |entry| entry.history.pruned_at).flatten();
+        if pruned_at.is_none_or(|at| at + keep.min(PRUNE_EVERY) <= now) {
             destination.history().prune(&[name], now - keep)?;
-            let stored = destination
-                .history()
-                .jobs(JOBS_READ)?
-                .into_iter()
-                .filter(|other| other.sync == job.sync && other.id != job.id);
+            let stored = destination.history().jobs(JOBS_READ)?;
+            let others = stored.into_iter().filter(|other| other.sync == job.sync && other.id != job.id);
             self.shared.with(name, |entry| {
-                entry.history.add_stored(stored);
+                entry.history.add_stored(others);
                 entry.history.prune(now - keep);
             });
         }
@@ -80,10 +73,8 @@ pub fn work(shared: &Arc<Shared>, config: &SyncConfig, mut options: RunOptions) 
     let (watched, watched_name) = (Arc::clone(shared), name.clone());
     options.watchers.add(move |milestone| {
         match milestone {
-            Milestone::Started(job) => {
-                tracing::info!(sync = watched_name, job_id = job.id, "job {} started", job.id);
-            }
-            Milestone::Failed(_, error) => log_failure(&error.clone().into(), Some(&watched_name)),
+            Milestone::Started(job) => tracing::info!(sync = watched_name, job_id = job.id, "job {} started", job.id),
+            Milestone::Failed(_, error) => log_failure(error, Some(&watched_name)),
             _ => {}
         }
         watched.with(&watched_name, |entry| note(entry, milestone, is_partial));
@@ -95,11 +86,9 @@ pub fn work(shared: &Arc<Shared>, config: &SyncConfig, mut options: RunOptions) 
             (summary::headline(&Job { sync: None, ..job.clone() }, false), json!(job.counts()));
         tracing::info!(sync = name, job_id = job.id, status = word(job.status), %counts_json, "{headline}");
     }
-    outcome
-        .errors
-        .iter()
-        .filter(|failure| failure.class != Class::Stopped)
-        .for_each(|failure| log_failure(failure, Some(&name)));
+    for error in outcome.errors.iter().filter(|error| error.class != Class::Stopped) {
+        log_failure(error, Some(&name));
+    }
     shared.with(&name, |entry| end(entry, outcome, observer.details, is_partial));
 }
 
@@ -108,18 +97,18 @@ fn note(entry: &mut Entry, milestone: Milestone<'_>, is_partial: bool) {
     match milestone {
         Milestone::Started(stamp) => {
             // The schedule counts from here, so that the next run comes a whole round after this one's rows.
-            (running.job, running.started_at) =
-                (Some(Job::started(stamp, entry.config.name.clone())), Timestamp::now());
+            running.started_at = Timestamp::now();
+            running.job = Some(Job::started(stamp, entry.config.name.clone()));
             entry.last_start = if is_partial { entry.last_start } else { Some(running.started_at) };
         }
         Milestone::Failed(table, error) => {
             entry.failures += u32::from(running.table_faults.is_empty());
             running.table_faults.retain(|fault| !fault.is_in_table(table));
-            running.table_faults.push(error.clone().into());
+            running.table_faults.push(error.clone());
             entry.faults.clone_from(&running.table_faults);
             if let Some(job) = &mut running.job {
                 let counts = job.tables.extract_if(.., |own| own.name == *table).last().map(|own| own.counts);
-                job.tables.push(TableOutcome { counts: counts.unwrap_or_default(), ..failed(table, error) });
+                job.tables.push(failed(table, counts.unwrap_or_default(), error));
             }
         }
         Milestone::Mended(table) => {
@@ -156,15 +145,13 @@ fn note(entry: &mut Entry, milestone: Milestone<'_>, is_partial: bool) {
                 (entry.fresh_at, entry.failures) = (Some(as_of), 0);
             }
         }
-        Milestone::Retrying(error) => {
-            entry.faults = [running.table_faults.clone(), vec![error.clone().into()]].concat()
-        }
+        Milestone::Retrying(error) => entry.faults = [running.table_faults.clone(), vec![error.clone()]].concat(),
     }
 }
 
-fn failed(table: &TableName, error: &Error) -> TableOutcome {
+fn failed(table: &TableName, counts: Counts, error: &Error) -> TableOutcome {
     let (error, hint) = (Some(error.description()), error.hint.clone());
-    TableOutcome { name: table.clone(), status: Status::Failed, counts: Counts::default(), error, hint }
+    TableOutcome { name: table.clone(), status: Status::Failed, counts, error, hint }
 }
 
 fn end(entry: &mut Entry, Outcome { report, errors: failures }: Outcome, details: Details, is_partial: bool) {
@@ -173,15 +160,10 @@ fn end(entry: &mut Entry, Outcome { report, errors: failures }: Outcome, details
     let (mut job, details) = match report {
         Some(report) => (report.job, details),
         None => {
-            let stamp = alluvion_core::JobStamp {
-                id: alluvion_engine::new_job_id(running.started_at),
-                started_at: running.started_at,
-            };
+            let stamp = JobStamp { id: new_job_id(running.started_at), started_at: running.started_at };
             let status = if is_stopped { Status::Interrupted } else { Status::Failed };
-            (
-                Job { status, finished_at: Some(now), ..Job::started(&stamp, entry.config.name.clone()) },
-                Details::Read(Vec::new()),
-            )
+            let job = Job { status, finished_at: Some(now), ..Job::started(&stamp, entry.config.name.clone()) };
+            (job, Details::Read(Vec::new()))
         }
     };
     job.status = if job.status == Status::Succeeded && !failures.is_empty() { Status::Failed } else { job.status };
@@ -192,7 +174,7 @@ fn end(entry: &mut Entry, Outcome { report, errors: failures }: Outcome, details
     let faults = failures.iter().filter(|failure| !is_of_table(failure)).cloned().collect();
     entry.history.add(PastJob { job, faults, details });
     if is_stopped {
-        entry.is_paused = follows && !running.gives_way;
+        entry.is_paused = follows && !running.restarts;
     } else if !failures.is_empty() {
         (entry.failures, entry.faults) = (entry.failures + 1, failures);
     } else if !is_partial {

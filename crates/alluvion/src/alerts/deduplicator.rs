@@ -1,4 +1,4 @@
-//! Which of a sync's troubles are news, and when they are over.
+//! Decides when an incident of a sync begins and ends, so that each is alerted once.
 
 use alluvion_core::text::{time, time_between, word};
 use alluvion_core::{ByteSize, Code, Error, Event, EventKind, secrets};
@@ -13,8 +13,7 @@ const KEPT_FOR: SignedDuration = SignedDuration::from_hours(24);
 pub struct AlertDeduplicator<'d> {
     pub alerts: &'d Alerts,
     pub memory: &'d mut Memory,
-    /// The outbox is to be tried.
-    pub has_news: bool,
+    pub should_deliver: bool,
 }
 
 /// A tripped guard is a failure, and ends as one.
@@ -42,10 +41,10 @@ impl AlertDeduplicator<'_> {
             _ => handler.takes(kind) && handler.takes(of),
         });
         self.memory.ledger.outbox.extend(takers.map(|handler| (handler.id.clone(), alert.clone())));
-        self.has_news = true;
+        self.should_deliver = true;
     }
 
-    /// Says whether that is news.
+    /// Records an incident. False if it was open already.
     fn open(&mut self, kind: Kind, subject: &str) -> bool {
         self.memory.ledger.open.insert(format!("{}:{subject}", incident(kind)))
     }
@@ -57,7 +56,7 @@ impl AlertDeduplicator<'_> {
         }
     }
 
-    /// It is news when a sync starts to fail, when a further table of it does, and when a guard trips.
+    /// Alerts when a sync starts to fail, when a further table of it does, and when a guard trips.
     pub fn fail(&mut self, tables: &[String], failures: &[Error]) {
         let (guarded, others): (Vec<&Error>, _) = failures.iter().partition(|failure| failure.is(Code::MassDelete));
         let was_failing =
@@ -81,7 +80,7 @@ impl AlertDeduplicator<'_> {
         }
     }
 
-    /// These tables load again while others fail, so their next failure is news.
+    /// These tables load again while others fail, so their next failure is alerted again.
     pub fn forget(&mut self, tables: &[String]) {
         for key in tables.iter().flat_map(|table| ["table", "guard"].map(|label| format!("failure:{label} {table}"))) {
             self.memory.ledger.open.remove(&key);
@@ -89,7 +88,7 @@ impl AlertDeduplicator<'_> {
     }
 
     pub fn succeed(&mut self, as_of: Timestamp) {
-        (self.memory.ledger.fresh_at, self.has_news) = (Some(as_of), true);
+        (self.memory.ledger.fresh_at, self.should_deliver) = (Some(as_of), true);
         self.close(Kind::Failure, "has recovered", "all its tables are loaded again");
         self.freshness(as_of);
     }
@@ -104,12 +103,10 @@ impl AlertDeduplicator<'_> {
         }
     }
 
-    /// It is over only at half the limit, so that a slot near it does not alert by turns.
+    /// The incident ends only at half the limit, so that a slot near the limit does not alert again and again.
     pub fn slot(&mut self, name: &str, retained: ByteSize) {
-        let (limit, message) = (
-            self.alerts.thresholds.slot_limit,
-            format!("the source keeps {} of its log for {name}", retained.rounded()),
-        );
+        let limit = self.alerts.thresholds.slot_limit;
+        let message = format!("the source keeps {} of its log for {name}", retained.rounded());
         if retained.0 <= limit.0 / 2 {
             self.close(Kind::Slot, "has caught up with its slot", &message);
         } else if retained > limit && self.open(Kind::Slot, "") {

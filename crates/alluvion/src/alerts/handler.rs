@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use alluvion_core::{Error, Result, Wait};
+use alluvion_core::text::word;
+use alluvion_core::{Context, Error, Result, Wait};
 use alluvion_http_client::{Auth, Client, HttpOptions, Reply, Request, Url, parse_url};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -11,7 +12,6 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{Alert, Kind};
-use alluvion_core::text::word;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -80,12 +80,9 @@ impl Handler {
         };
         let id = hex::encode(&Sha256::digest(json!([url.as_str(), channel]).to_string())[..8]);
         let mut request = Request::get(url);
-        let headers = token
-            .iter()
-            .map(|token| ("Authorization".to_owned(), format!("Bearer {token}")))
-            .chain(headers.into_iter().flatten());
-        request.secrets.extend(token.clone().into_iter().chain([request.url.path().to_owned()]));
-        for (name, value) in headers {
+        let authorization = token.as_ref().map(|token| ("Authorization".to_owned(), format!("Bearer {token}")));
+        request.secrets.extend(token.into_iter().chain([request.url.path().to_owned()]));
+        for (name, value) in authorization.into_iter().chain(headers.into_iter().flatten()) {
             request.secrets.push(value.clone());
             request.set_header(&name, value);
         }
@@ -99,16 +96,11 @@ impl Handler {
     /// One try. An error names only the host, since the rest of the URL may be a secret.
     pub fn send(&self, alert: &Alert) -> Result<()> {
         let http_options = HttpOptions { timeout: Some(Wait(Duration::from_secs(5))), ..HttpOptions::default() };
-        let request = self.request.clone().with_body(
-            "POST",
-            "application/json; charset=utf-8",
-            self.body(alert).to_string().into_bytes(),
-        );
+        let body = self.body(alert).to_string().into_bytes();
+        let request = self.request.clone().with_body("POST", "application/json; charset=utf-8", body);
         let sent = Client::new(request.url.clone(), Auth::None, &http_options)
             .and_then(|client| self.check(&mut client.send_within(&request, Duration::from_secs(10))?));
-        sent.map_err(|error| {
-            error.within(format!("cannot send an alert to {}", request.url.host_str().unwrap_or_default()))
-        })
+        sent.within(|| format!("cannot send an alert to {}", request.url.host_str().unwrap_or_default()))
     }
 
     fn check(&self, reply: &mut Reply) -> Result<()> {

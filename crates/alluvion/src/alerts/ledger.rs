@@ -19,7 +19,7 @@ pub struct Ledger {
     pub first_run: Option<Timestamp>,
     /// When the sync's data was last whole.
     pub fresh_at: Option<Timestamp>,
-    /// It names the slot.
+    /// A position in the source's log, by which its slot is found.
     pub log: Option<Position>,
 }
 

@@ -1,10 +1,10 @@
-//! A sync's alerts. What happens to it is taken to the `deduplicator`, which knows from the `ledger` what is news, and gives that
-//! to each `handler`.
+//! A sync's alerts. The `deduplicator` drops those that the `ledger` records as sent, and gives the rest to each `handler`.
 
 mod deduplicator;
 mod handler;
 mod ledger;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -21,10 +21,10 @@ pub use self::handler::{Handler, HandlerKeys};
 use self::ledger::Ledger;
 use crate::config::Input;
 
-/// A followed log outwaits a shorter fault in silence.
-const PATIENCE: Duration = Duration::from_secs(60);
-/// While a job follows: between two looks at its slot, and two tries of an alert.
-const ROUND: Duration = Duration::from_secs(30);
+/// While a log is followed, a failure that passes within this time raises no alert.
+const GRACE_PERIOD: Duration = Duration::from_secs(60);
+/// While a log is followed: how often its slot is checked, and undelivered alerts are tried again.
+const CHECK_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -57,7 +57,7 @@ pub struct Thresholds {
     pub slot_limit: ByteSize,
 }
 
-/// Those of one sync. Its clones share their memory.
+/// The alerts of one sync. Clones share their [`Memory`].
 #[derive(Clone, Default)]
 pub struct Alerts {
     sync: String,
@@ -74,9 +74,9 @@ struct Memory {
     is_unsaved: bool,
     job_id: Option<String>,
     failing_since: Option<Instant>,
-    /// Those of the job that follows a log.
-    failed_tables: Vec<String>,
-    last_round: Option<Instant>,
+    /// The tables that are failing in a job that follows a log.
+    failed_tables: BTreeSet<String>,
+    last_check: Option<Instant>,
 }
 
 impl Alerts {
@@ -86,10 +86,8 @@ impl Alerts {
 
     /// One shard's success is not another's recovery.
     pub fn of_shard(&self, shard: Option<Shard>) -> Self {
-        shard.map_or_else(
-            || self.clone(),
-            |shard| Self { sync: format!("{} (shard {})", self.sync, shard.tag()), ..self.clone() },
-        )
+        let sync = shard.map_or(self.sync.clone(), |shard| format!("{} (shard {})", self.sync, shard.tag()));
+        Self { sync, ..self.clone() }
     }
 
     fn memory(&self) -> MutexGuard<'_, Memory> {
@@ -107,9 +105,9 @@ impl Alerts {
             memory.ledger = stored;
         }
         let before = memory.ledger.clone();
-        let mut deduplicator = AlertDeduplicator { alerts: self, memory: &mut memory, has_news: false };
+        let mut deduplicator = AlertDeduplicator { alerts: self, memory: &mut memory, should_deliver: false };
         change(&mut deduplicator);
-        if deduplicator.has_news {
+        if deduplicator.should_deliver {
             deduplicator.deliver();
         }
         if is_kept
@@ -126,7 +124,7 @@ impl Alerts {
         match milestone {
             Milestone::Started(job) => {
                 let mut memory = self.memory();
-                (memory.job_id, memory.failing_since, memory.last_round) = (Some(job.id.clone()), None, None);
+                (memory.job_id, memory.failing_since, memory.last_check) = (Some(job.id.clone()), None, None);
                 memory.failed_tables.clear();
             }
             Milestone::Committed { events, is_first_load: false, .. } if !events.is_empty() => {
@@ -134,17 +132,16 @@ impl Alerts {
             }
             Milestone::Committed { .. } => {}
             Milestone::Failed(table, error) => self.change(|deduplicator| {
-                deduplicator.memory.failed_tables.retain(|own| *own != table.to_string());
-                deduplicator.memory.failed_tables.push(table.to_string());
-                deduplicator.fail(&[table.to_string()], &[error.clone().into()]);
+                deduplicator.memory.failed_tables.insert(table.to_string());
+                deduplicator.fail(&[table.to_string()], std::slice::from_ref(error));
             }),
             Milestone::Mended(table) => self.change(|deduplicator| {
-                deduplicator.memory.failed_tables.retain(|own| *own != table.to_string());
-                deduplicator.memory.last_round = None;
+                deduplicator.memory.failed_tables.remove(&table.to_string());
+                deduplicator.memory.last_check = None;
                 deduplicator.forget(&[table.to_string()]);
             }),
             Milestone::Whole(_) if !self.memory().failed_tables.is_empty() => {
-                if self.memory().takes_round() {
+                if self.memory().is_check_due() {
                     self.try_again();
                 }
             }
@@ -153,22 +150,23 @@ impl Alerts {
             Milestone::Whole(as_of) => {
                 let has_failed = self.memory().failing_since.take().is_some();
                 let is_stale = self.memory().ledger.open.contains("stale:");
-                if self.memory().takes_round() || has_failed || is_stale {
+                if self.memory().is_check_due() || has_failed || is_stale {
                     self.change(|deduplicator| deduplicator.succeed(as_of));
                 }
             }
             Milestone::Retrying(error) => {
-                let lasts = self.memory().failing_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE;
-                if lasts && self.memory().takes_round() {
-                    self.conclude(None, std::slice::from_ref(error), false, input, stop);
+                let lasts = self.memory().failing_since.get_or_insert_with(Instant::now).elapsed() >= GRACE_PERIOD;
+                if lasts && self.memory().is_check_due() {
+                    self.note_end(None, std::slice::from_ref(error), false, input, stop);
                 }
             }
         }
     }
 
-    pub fn conclude(&self, report: Option<&Report>, errors: &[Error], is_partial: bool, input: &Input, stop: &Stop) {
+    /// For the end of a run, whether or not it came to a job.
+    pub fn note_end(&self, report: Option<&Report>, errors: &[Error], is_partial: bool, input: &Input, stop: &Stop) {
         self.change(|deduplicator| {
-            deduplicator.has_news = true;
+            deduplicator.should_deliver = true;
             deduplicator.memory.job_id = report.map(|report| report.job.id.clone());
             let first_run = *deduplicator.memory.ledger.first_run.get_or_insert_with(Timestamp::now);
             let fresh_at = deduplicator.memory.ledger.fresh_at.unwrap_or(first_run);
@@ -197,7 +195,7 @@ impl Alerts {
     }
 
     pub fn try_again(&self) {
-        self.change(|deduplicator| deduplicator.has_news = true);
+        self.change(|deduplicator| deduplicator.should_deliver = true);
     }
 
     pub fn learn_of_log(&self, position: &Position) {
@@ -208,18 +206,20 @@ impl Alerts {
     pub fn check_log(&self, input: &Input, stop: &Stop) -> Option<LogStatus> {
         let position = self.memory().ledger.log.clone().filter(|_| input.has_log())?;
         let status = input.open(stop).ok()?.log()?.status(&position).ok()?;
-        status
-            .retained_bytes
-            .into_iter()
-            .for_each(|bytes| self.change(|deduplicator| deduplicator.slot(&status.name, ByteSize(bytes))));
+        if let Some(bytes) = status.retained_bytes {
+            self.change(|deduplicator| deduplicator.slot(&status.name, ByteSize(bytes)));
+        }
         Some(status)
     }
 }
 
 impl Memory {
-    fn takes_round(&mut self) -> bool {
-        let is_due = self.last_round.is_none_or(|last| last.elapsed() >= ROUND);
-        self.last_round = if is_due { Some(Instant::now()) } else { self.last_round };
+    /// True once in each [`CHECK_INTERVAL`].
+    fn is_check_due(&mut self) -> bool {
+        let is_due = self.last_check.is_none_or(|last| last.elapsed() >= CHECK_INTERVAL);
+        if is_due {
+            self.last_check = Some(Instant::now());
+        }
         is_due
     }
 }

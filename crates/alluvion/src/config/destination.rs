@@ -41,7 +41,7 @@ impl DestinationSpec {
     }
 
     pub fn is_same(&self, other: &Self) -> bool {
-        in_full(self.config.location()) == in_full(other.config.location())
+        canonical(self.config.location()) == canonical(other.config.location())
     }
 
     /// Whether only one job can work on it at a time.
@@ -69,7 +69,7 @@ impl DestinationSpec {
             table.do_without_merge().map_err(|error| settings.blame(error))?;
         }
         let takes_all = input.all_settings().iter().any(|settings| settings.get("path").is_none());
-        let is_read_again = match (in_full(self.config.location()), input.source.config.location().map(in_full)) {
+        let is_read_again = match (canonical(self.config.location()), input.source.config.location().map(canonical)) {
             (Location::File(own), Some(Location::File(source) | Location::Files(source))) => own == source,
             (Location::Files(own), Some(Location::Files(source))) => takes_all && own.starts_with(source),
             (Location::Objects { url, endpoint }, Some(Location::Objects { url: source, endpoint: of_source })) => {
@@ -138,10 +138,10 @@ fn open_options(access: Access, memory: ByteSize, options: &RunOptions) -> OpenO
 }
 
 /// The same for any two spellings of one place.
-fn in_full(location: Location) -> Location {
+fn canonical(location: Location) -> Location {
     match location {
-        Location::File(path) => Location::File(full(&path)),
-        Location::Files(path) => Location::Files(full(&path)),
+        Location::File(path) => Location::File(canonical_path(&path)),
+        Location::Files(path) => Location::Files(canonical_path(&path)),
         Location::Objects { url, endpoint } => {
             Location::Objects { url: url.trim_end_matches('/').to_owned(), endpoint }
         }
@@ -149,11 +149,8 @@ fn in_full(location: Location) -> Location {
     }
 }
 
-fn full(path: &Path) -> PathBuf {
+fn canonical_path(path: &Path) -> PathBuf {
     let in_real_folder = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
-    path.canonicalize()
-        .ok()
-        .or_else(in_real_folder)
-        .or_else(|| std::path::absolute(path).ok())
-        .unwrap_or(path.to_owned())
+    let real = path.canonicalize().ok().or_else(in_real_folder);
+    real.or_else(|| std::path::absolute(path).ok()).unwrap_or(path.to_owned())
 }

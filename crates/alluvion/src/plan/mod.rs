@@ -19,7 +19,7 @@ pub struct Plan {
     pub spec: SyncSpec,
     source: Box<dyn OpenSource>,
     listing: Listing,
-    /// These two open it anew.
+    /// For [`Source::reopen`].
     input: Input,
     stop: Stop,
     /// The settings of each table of the spec.
@@ -54,9 +54,9 @@ impl Plan {
             (Tables::Flags(values), _) => choose(source.as_mut(), input, values)?,
         };
         if chosen.len() > 1 {
-            chosen.iter_mut().try_for_each(|(_, settings)| {
-                settings.clone().sharing(&input.defaults).map(|shared| *settings = shared)
-            })?;
+            for (_, settings) in &mut chosen {
+                *settings = settings.clone().sharing(&input.defaults)?;
+            }
         }
         let (mut tables, mut missing) = (Vec::new(), Vec::new());
         for (name, settings) in &chosen {
@@ -95,20 +95,20 @@ impl Plan {
         Ok(plan)
     }
 
-    /// Has the tables that the source's log cannot carry read in full.
+    /// Switches the tables that the source's log cannot carry to full reads.
     pub fn find_log_obstacles(&mut self) -> Result<()> {
         let Some(log) = self.source.log() else { return Ok(()) };
         let is_asked = |table: &&mut Table| {
             table.extract == Extract::Log && !self.missing.iter().any(|(name, _)| *name == table.source.name)
         };
         let tables: Vec<&mut Table> = self.spec.tables.iter_mut().filter(is_asked).collect();
-        if !tables.is_empty() {
-            let obstacles = log.obstacles(&tables.iter().map(|table| &**table).collect::<Vec<_>>());
-            let obstacles = obstacles.map_err(|error| self.input.source.node.blame_if_config(error))?;
-            tables
-                .into_iter()
-                .zip(obstacles)
-                .for_each(|(table, obstacle)| obstacle.into_iter().for_each(|it| table.leave_log(it)));
+        if tables.is_empty() {
+            return Ok(());
+        }
+        let obstacles = log.obstacles(&tables.iter().map(|table| &**table).collect::<Vec<_>>());
+        let obstacles = obstacles.map_err(|error| self.input.source.node.blame_if_config(error))?;
+        for (table, obstacle) in tables.into_iter().zip(obstacles) {
+            obstacle.into_iter().for_each(|obstacle| table.leave_log(obstacle));
         }
         Ok(())
     }
@@ -173,7 +173,7 @@ impl Plan {
         self.retain(|table| is_chosen(table) || (takes_log && table.wants_log()));
     }
 
-    /// Leaves out the tables that the source lacks, and says why each is.
+    /// Leaves out the tables that the source lacks, and returns their errors.
     pub fn drop_missing(&mut self) -> Vec<Error> {
         let missing = std::mem::take(&mut self.missing);
         self.retain(|table| !missing.iter().any(|(name, _)| *name == table.source.name));
@@ -194,14 +194,10 @@ impl Plan {
         self.missing.iter().find(|(name, _)| *name == table.source.name).map(|(_, failure)| failure)
     }
 
-    /// The failures of all tables, if the source has none of them.
+    /// The errors of all tables, if the source has none of them.
     pub fn all_tables_missing(&self) -> Option<Vec<Error>> {
-        self.spec
-            .tables
-            .iter()
-            .map(|table| self.fault_of(table).cloned())
-            .collect::<Option<_>>()
-            .filter(|failures: &Vec<Error>| !self.takes_unknown() && !failures.is_empty())
+        let errors: Option<Vec<Error>> = self.spec.tables.iter().map(|table| self.fault_of(table).cloned()).collect();
+        errors.filter(|errors| !self.takes_unknown() && !errors.is_empty())
     }
 
     /// The tables and columns that the first records of the table with this index would make.
@@ -216,7 +212,7 @@ impl Plan {
         }
         match self.settings.get(table) {
             Some(settings) if error.class == Class::Config => settings.blame(error),
-            _ => error.into(),
+            _ => error,
         }
     }
 
@@ -228,7 +224,7 @@ impl Plan {
         let names = alluvion_engine::destination_names(&self.spec, destination).unwrap_or_default();
         let blame = |error: Error| match names.iter().position(|name| error.is_in_table(name)) {
             Some(table) => self.blame(table, error),
-            None => error.into(),
+            None => error,
         };
         errors.into_iter().map(blame).collect()
     }

@@ -20,7 +20,7 @@ use crate::{DestinationSpec, Input, SourceSpec};
 
 pub const FILE_NAMES: [&str; 2] = ["alluvion.yml", "alluvion.yaml"];
 
-const USUAL_HISTORY: Duration = Duration::from_secs(30 * 86_400);
+const DEFAULT_KEEP_HISTORY: Duration = Duration::from_secs(30 * 86_400);
 
 pub struct Project {
     /// In the file's order.
@@ -60,7 +60,7 @@ pub fn load_project(config: Option<&Path>, names: &[String]) -> Result<Vec<SyncC
     let mut syncs = Project::parse(&path, &Project::read_file(&path)?)?.syncs;
     let known: Vec<&String> = syncs.iter().filter_map(|sync| sync.name.as_ref()).collect();
     if let Some(name) = names.iter().find(|name| !known.contains(name)) {
-        return Err(unknown("sync", name, &known).into());
+        return Err(unknown("sync", name, &known));
     }
     syncs.retain(|sync| names.is_empty() || sync.name.as_ref().is_some_and(|name| names.contains(name)));
     Ok(syncs)
@@ -72,7 +72,7 @@ impl Project {
             Error::config(format!("cannot read the project file {}: {error}", path.display()))
                 .hint("check the path after -c")
         };
-        Ok(std::fs::read(path).map_err(unreadable)?)
+        std::fs::read(path).map_err(unreadable)
     }
 
     pub fn parse(path: &Path, bytes: &[u8]) -> Result<Self> {
@@ -90,7 +90,7 @@ impl Project {
         let syncs =
             entries.iter().map(|(name, node)| read_sync(name, node, base, alerts, &state)).collect::<Result<_>>()?;
         let keep_history = top.get("keep_history").map(Node::read::<Wait>).transpose()?;
-        Ok(Self { syncs, keep_history: keep_history.map_or(USUAL_HISTORY, |wait| wait.0) })
+        Ok(Self { syncs, keep_history: keep_history.map_or(DEFAULT_KEEP_HISTORY, |wait| wait.0) })
     }
 }
 
@@ -145,7 +145,7 @@ pub fn read_sync(name: &str, node: &Node, base: &Path, alerts: Option<&Node>, st
     let defaults = read_settings(&node.with_entries(entries))?.over(&source.options);
     let tables = match tables {
         Some(tables) => Tables::Listed(read_tables(&tables, &defaults)?),
-        // The files of a `path` are one table, which needs a name. So is a query.
+        // A `path` or a `query` is one table, which takes the name of the sync.
         None if defaults.get("path").or(defaults.get("query")).is_some() => {
             Tables::Listed(vec![(name.to_owned(), defaults.clone())])
         }

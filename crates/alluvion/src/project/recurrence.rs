@@ -36,8 +36,8 @@ impl Recurrence {
                 None => Ok(Self { text: text.to_owned(), rule: Rule::Every(length) }),
             };
         }
-        let outcome = text.trim().rsplit_once(' ').filter(|(_, last)| zone.is_none() && TimeZone::get(last).is_ok());
-        let (pattern, name) = outcome.unwrap_or((text.trim(), zone.unwrap_or("UTC")));
+        let with_zone = text.trim().rsplit_once(' ').filter(|(_, last)| zone.is_none() && TimeZone::get(last).is_ok());
+        let (pattern, name) = with_zone.unwrap_or((text.trim(), zone.unwrap_or("UTC")));
         let unknown = |_| {
             Error::config(format!("`{name}` is not a time zone that this machine knows"))
                 .hint("write it like Europe/Berlin")
@@ -59,7 +59,7 @@ impl Recurrence {
         }
     }
 
-    /// A load since this time makes no run due yet.
+    /// The start of the current period: after a load since then, no run is due yet.
     pub fn round_start(&self, now: Timestamp) -> Option<Timestamp> {
         match &self.rule {
             Rule::Every(length) => now.checked_sub(*length).ok(),

@@ -20,11 +20,8 @@ fn as_in_table(key: &str) -> (String, Value) {
 
 fn connector(names: &[&str], keys: Keys) -> Value {
     let defaults = keys.table_defaults.iter().map(|key| as_in_table(key));
-    closed(
-        json!({"type": {"enum": names}}),
-        keys.properties.into_iter().chain(defaults),
-        &[&["type"], &keys.required[..]].concat(),
-    )
+    let required = [&["type"], &keys.required[..]].concat();
+    closed(json!({"type": {"enum": names}}), keys.properties.into_iter().chain(defaults), &required)
 }
 
 fn any_of(maps: impl Iterator<Item = Value>) -> Vec<Value> {

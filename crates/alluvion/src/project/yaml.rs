@@ -47,7 +47,7 @@ pub fn unknown_tag(tag: &str) -> Error {
 
 pub fn parse(file: &str, bytes: &[u8]) -> Result<Node> {
     let text = decode(file, bytes)?;
-    let empty = || Error::config(format!("{file} is empty")).hint("list the project's syncs under `syncs:`").into();
+    let empty = || Error::config(format!("{file} is empty")).hint("list the project's syncs under `syncs:`");
     parse_text(file, &text, &text, &mut Own)?.ok_or_else(empty)
 }
 
@@ -107,7 +107,7 @@ impl<'a> Reader<'a> {
                     let refusal = Error::config(format!("this is not valid YAML: {}", error.info())).hint(hint);
                     return Err(self.place(*error.marker()).blame(refusal));
                 }
-                None => return Err(Error::bug("the YAML parser ended early").into()),
+                None => return Err(Error::bug("the YAML parser ended early")),
             }
         }
     }
@@ -126,10 +126,8 @@ impl<'a> Reader<'a> {
             Event::Scalar { value, style: ScalarStyle::Plain { implicit, .. }, tag: None, .. }
                 if *implicit || (may_be_null && matches!(value.as_ref(), "~" | "null" | "Null" | "NULL")) => {}
             Event::Scalar { value, style, .. } => {
-                let text = self
-                    .dialect
-                    .text(value, tag.as_deref(), &mut node.variables)
-                    .map_err(|error| node.place.blame(error))?;
+                let text = self.dialect.text(value, tag.as_deref(), &mut node.variables);
+                let text = text.map_err(|error| node.place.blame(error))?;
                 let is_plain = matches!(style, ScalarStyle::Plain { .. }) && event.tag().is_none();
                 node.literal = is_plain.then(|| self.dialect.literal(&text)).flatten();
                 node.content = Content::Text(text);

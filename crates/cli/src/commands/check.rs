@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use alluvion::{DestinationSpec, Input, Plan, load_project};
+use alluvion::{DestinationSpec, Input, Plan};
 use alluvion_console::{Console, run_options};
 use alluvion_core::text::count_of;
 use alluvion_core::{Access, Delivery, Error, Position, Result, Source, Stop};
@@ -20,9 +20,8 @@ pub fn check(args: &CheckArgs, stop: &Stop, console: &mut Console) -> Result<()>
         check_one(None, &input, destination.as_ref(), &mut Claims::default(), stop, console);
         return Ok(());
     }
-    args.tables.refuse_any()?;
     let mut claims: HashMap<String, Claims> = HashMap::new();
-    for sync in load_project(args.project.file.config.as_deref(), &args.project.syncs)? {
+    for sync in args.tables.load_project(&args.project)? {
         stop.check()?;
         let claims = claims.entry(sync.destination.to_string()).or_default();
         check_one(sync.name.as_deref(), &sync.input, Some(&sync.destination), claims, stop, console);

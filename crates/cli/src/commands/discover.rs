@@ -1,6 +1,6 @@
 //! `discover`: the tables that a source offers, and what they would become.
 
-use alluvion::{Input, Plan, load_project};
+use alluvion::{Input, Plan};
 use alluvion_console::layout::{self, TableLayout};
 use alluvion_console::{Console, Grid};
 use alluvion_core::{Result, Source, SourceTable, Stop};
@@ -20,11 +20,7 @@ pub fn discover(args: &DiscoverArgs, stop: &Stop, console: &mut Console) -> Resu
     console.set("tables", json!([]));
     let inputs = match &args.source {
         Some(source) => vec![(None, args.tables.input(source)?)],
-        None => {
-            args.tables.refuse_any()?;
-            let syncs = load_project(args.project.file.config.as_deref(), &args.project.syncs)?;
-            syncs.into_iter().map(|sync| (sync.name, sync.input)).collect()
-        }
+        None => args.tables.load_project(&args.project)?.into_iter().map(|sync| (sync.name, sync.input)).collect(),
     };
     let mut found = Vec::new();
     for (name, input) in &inputs {

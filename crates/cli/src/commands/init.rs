@@ -14,7 +14,7 @@ const ORDERS: &str = include_str!("../../../../examples/orders.jsonl");
 pub fn init(folder: &Path, console: &mut Console) -> Result<()> {
     if let Some(project) = FILE_NAMES.iter().map(|name| folder.join(name)).find(|path| path.exists()) {
         let error = Error::config(format!("{} exists already", project.display()));
-        return Err(error.hint("edit it, or name another folder: alluvion init FOLDER").into());
+        return Err(error.hint("edit it, or name another folder: alluvion init FOLDER"));
     }
     fs::create_dir_all(folder).within(|| format!("cannot make the folder {}", folder.display()))?;
     // The project file comes last, so that an `init` that fails half-way can be repeated.

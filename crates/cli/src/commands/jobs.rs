@@ -123,8 +123,7 @@ fn show_one((config, listed): &Found, limit: usize, stop: &Stop, console: &mut C
         console.lines(summary::fault(&table.name, table.error.as_deref(), table.hint.as_deref()));
     }
     if !rejected.is_empty() {
-        let total: u64 = job.tables.iter().map(|table| table.counts.rejected).sum();
-        console.line(format!("rejected records ({} of {total}):", rejected.len()));
+        console.line(format!("rejected records ({} of {}):", rejected.len(), job.counts().rejected));
     }
     for (name, record) in &rejected {
         console.line(format!("  {name}: {}: {}", record.place, record.reason));

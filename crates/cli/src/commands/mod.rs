@@ -38,8 +38,8 @@ pub fn dispatch(command: Command, stop: &Stop, console: &mut Console) -> Result<
         Command::Query(args) => query::query(&args, stop, console),
         Command::Reset(args) => reset::reset(&args, stop, console),
         Command::Target(args) => {
-            let (config, options) =
-                (args.config.filter(|_| !args.about), RunOptions { memory: args.memory.memory, ..run_options(stop) });
+            let config = args.config.filter(|_| !args.about);
+            let options = RunOptions { memory: args.memory.memory, ..run_options(stop) };
             alluvion_pipelinewise::target(config.as_deref(), args.input.as_deref(), &options, console)
         }
         Command::Pipelinewise(args) => alluvion_pipelinewise::dispatch(&args, stop, console),

@@ -13,11 +13,11 @@ pub fn reset(args: &ResetArgs, stop: &Stop, console: &mut Console) -> Result<()>
     console.set("tables", json!([]));
     console.set("logs", json!([]));
     let scope = Scope::new(&args.scope, &args.scope.places)?;
-    // Every name is settled on a reading visit, so a mistake changes nothing and makes no database.
+    // All names are resolved before anything is written, so a mistake changes nothing and makes no database.
     let (mut loaded, mut logs) = (Vec::new(), Vec::new());
     scope.read(stop, console, |target, destination| {
         let states = destination.state().table_states()?;
-        logs.extend(KnownLog::all(&scope, target, &states, destination)?.into_iter().map(|log| (target.clone(), log)));
+        logs.extend(KnownLog::all(&scope, target, &states, destination)?);
         let own = states.into_iter().filter(|state| {
             scope.has_schema(&state.name())
                 && scope.syncs(target, state).iter().any(|sync_state| scope.is_from_source(sync_state))
@@ -30,8 +30,8 @@ pub fn reset(args: &ResetArgs, stop: &Stop, console: &mut Console) -> Result<()>
     }
     let mut chosen = args.scope.tables.iter().map(|name| find(name, &loaded)).collect::<Result<Vec<_>>>()?;
     if args.all {
-        logs.iter().try_for_each(|(target, log)| give_up(target, log, stop, console))?;
-        let is_of_log = |state: &TableState| logs.iter().any(|(_, log)| log.state.owns(&state.name()));
+        logs.iter().try_for_each(|log| give_up(log, stop, console))?;
+        let is_of_log = |state: &TableState| logs.iter().any(|log| log.state.owns(&state.name()));
         chosen.extend((0..loaded.len()).filter(|&at| args.scope.tables.is_empty() || is_of_log(&loaded[at].1)));
         if chosen.is_empty() && logs.is_empty() {
             console.line("nothing has been loaded from there; name a table with --table if the source has moved");
@@ -59,12 +59,12 @@ pub fn reset(args: &ResetArgs, stop: &Stop, console: &mut Console) -> Result<()>
     Ok(())
 }
 
-fn give_up(target: &Target, log: &KnownLog, stop: &Stop, console: &mut Console) -> Result<()> {
-    let done = target.destination.with(Access::Write, &run_options(stop), |destination| {
+fn give_up(log: &KnownLog, stop: &Stop, console: &mut Console) -> Result<()> {
+    let done = log.destination.with(Access::Write, &run_options(stop), |destination| {
         log.ask(stop, |source| alluvion_engine::give_up(&log.state, source, destination))
     })?;
     console.lines(&done);
-    console.add("logs", json!({"sync": log.state.sync, "destination": target.destination.to_string(), "done": done}));
+    console.add("logs", json!({"sync": log.state.sync, "destination": log.destination.to_string(), "done": done}));
     Ok(())
 }
 
@@ -83,7 +83,7 @@ fn find(name: &str, loaded: &[(Target, TableState)]) -> Result<usize> {
                 let describe = |&at: &usize| format!("{} in {}", loaded[at].1.name(), loaded[at].0.destination);
                 let places: Vec<String> = several.iter().map(describe).collect();
                 let error = Error::config(format!("`{name}` fits several tables: {}", first_of(&places, 5)));
-                return Err(error.hint("write it as SCHEMA.TABLE, or name its sync with --sync").into());
+                return Err(error.hint("write it as SCHEMA.TABLE, or name its sync with --sync"));
             }
         }
     }
@@ -91,10 +91,8 @@ fn find(name: &str, loaded: &[(Target, TableState)]) -> Result<usize> {
 }
 
 fn current_state(destination: &mut dyn Destination, name: &TableName) -> Result<TableState> {
-    destination
-        .state()
-        .table_state(name)?
-        .ok_or_else(|| Error::conflict(format!("{name} was dropped by another process")))
+    let state = destination.state().table_state(name)?;
+    state.ok_or_else(|| Error::conflict(format!("{name} was dropped by another process")))
 }
 
 fn forget(scope: &Scope<'_>, target: &Target, state: &TableState, destination: &mut dyn Destination) -> Result<()> {

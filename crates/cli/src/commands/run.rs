@@ -2,7 +2,7 @@
 
 use alluvion::job::{self, Outcome};
 use alluvion::{DestinationSpec, SyncConfig, load_project, nothing_to_follow};
-use alluvion_console::report::tell;
+use alluvion_console::report::show_outcome;
 use alluvion_console::{Bar, Console, log_failure, run_options};
 use alluvion_core::{ByteSize, Place, Result, Stop};
 use alluvion_engine::{Milestone, RunOptions, Shard};
@@ -54,14 +54,14 @@ fn run_all(
             return Ok(());
         }
         stop.check()?;
-        tell(run_one(sync, &options), &sync.destination, flags.dry_run, console);
+        show_outcome(run_one(sync, &options), &sync.destination, flags.dry_run, console);
     }
     // These never end by themselves, so each needs a thread, and a share of the memory.
     let memory = ByteSize(options.memory.0 / followed.len().max(1) as u64).max(RunOptions::LEAST_MEMORY);
     let mut options = RunOptions { follow: true, memory, ..options };
     options.watchers.add(|milestone| {
         if let Milestone::Failed(_, error) = milestone {
-            log_failure(&error.clone().into(), None);
+            log_failure(error, None);
         }
     });
     let options = &options;
@@ -72,7 +72,9 @@ fn run_all(
             scope.spawn(move || sender.send((sync, run_one(sync, options))).is_ok());
         }
         drop(sender);
-        outcomes.into_iter().for_each(|(sync, outcome)| tell(outcome, &sync.destination, flags.dry_run, console));
+        outcomes
+            .into_iter()
+            .for_each(|(sync, outcome)| show_outcome(outcome, &sync.destination, flags.dry_run, console));
     });
     Ok(())
 }

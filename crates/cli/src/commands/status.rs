@@ -2,7 +2,7 @@
 
 use alluvion::Plan;
 use alluvion_console::{Console, Grid, summary};
-use alluvion_core::text::{first_of, time, time_between, word};
+use alluvion_core::text::{time, time_between, word};
 use alluvion_core::{
     ByteSize, Counts, Destination, Job, LogStatus, Mode, Result, Status, Stop, SyncState, TableName, TableOutcome,
     TableState, secrets,
@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::jobs::ALL_JOBS;
-use crate::args::StatusArgs;
+use crate::args::ScopeArgs;
 use crate::logs::KnownLog;
 use crate::scope::{Scope, Target};
 
@@ -51,7 +51,7 @@ impl Row {
         }
     }
 
-    fn fed_by(self, sync_state: &SyncState) -> Self {
+    fn with_sync_state(self, sync_state: &SyncState) -> Self {
         Self {
             source_table: Some(sync_state.source_table.clone()),
             origin: Some(sync_state.origin.clone()),
@@ -86,19 +86,15 @@ impl Row {
     }
 }
 
-pub fn status(args: &StatusArgs, stop: &Stop, console: &mut Console) -> Result<()> {
+pub fn status(args: &ScopeArgs, stop: &Stop, console: &mut Console) -> Result<()> {
     console.set("tables", json!([]));
     console.set("logs", json!([]));
-    let scope = Scope::new(&args.scope, &args.scope.places)?;
+    let scope = Scope::new(args, &args.places)?;
     let (mut rows, mut known, mut logs) = (Vec::new(), Vec::new(), Vec::new());
     scope.read(stop, console, |target, destination| {
         let states = destination.state().table_states()?;
         rows.extend(rows_of(&scope, target, &states, destination, stop)?);
-        logs.extend(
-            KnownLog::all(&scope, target, &states, destination)?
-                .into_iter()
-                .map(|log| (target.destination.to_string(), log)),
-        );
+        logs.extend(KnownLog::all(&scope, target, &states, destination)?);
         known.extend(states);
         Ok(())
     });
@@ -109,50 +105,43 @@ pub fn status(args: &StatusArgs, stop: &Stop, console: &mut Console) -> Result<(
         scope.check_nothing_named(&known)?;
         console.line("no tables have been loaded");
     }
-    for (destination, log) in &logs {
-        show_log(log, destination, stop, console);
-    }
+    logs.iter().for_each(|log| show_log(log, stop, console));
     Ok(())
 }
 
 /// A source that is away, or has lost its log, is part of the status and no failure of the command.
-fn show_log(log: &KnownLog, destination: &str, stop: &Stop, console: &mut Console) {
+fn show_log(log: &KnownLog, stop: &Stop, console: &mut Console) {
     let Some(position) = &log.state.position else { return };
-    let tables: Vec<String> = log.state.tables.iter().chain(&log.state.waiting).map(ToString::to_string).collect();
-    let (status, fault) = match log.ask(stop, |source| source.status(position)) {
-        Ok(status) => (Some(status), None),
-        Err(failure) => (None, Some(failure)),
-    };
+    let answer = log.ask(stop, |source| source.status(position));
+    let (status, fault) = (answer.as_ref().ok(), answer.as_ref().err());
     console.gap();
-    console.line(format!("log of {}:", first_of(&tables, 3)));
-    console.lines(status.iter().map(|LogStatus { kind, name, is_active, lag_bytes, retained_bytes, as_of }| {
-        let age = as_of.map(|at| format!("; whole as of {} ({} ago)", time(at), time_between(at, Timestamp::now())));
-        let size =
-            |label: &str, bytes: &Option<u64>| bytes.map(|bytes| format!("{label} {}", ByteSize(bytes).rounded()));
-        let sizes = [size("lag", lag_bytes), size("retained", retained_bytes)]
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>()
-            .join(", ");
-        let state = is_active.map_or("", |is_active| if is_active { ", streaming" } else { ", idle" });
-        format!("  {kind} {name}{state}{}{sizes}{}", if sizes.is_empty() { "" } else { ": " }, age.unwrap_or_default())
-    }));
-    let error = fault.as_ref().map(|fault| secrets::in_message(&fault.description()));
+    console.line(format!("{}:", log.title()));
+    console.lines(status.map(log_line));
+    let error = fault.map(|fault| secrets::in_message(&fault.description()));
     let hint = fault.and_then(|fault| fault.hint.clone());
     console.lines(error.iter().chain(&hint).map(|line| format!("  {line}")));
     let entry = json!({
         "sync": log.state.sync,
-        "destination": destination,
+        "destination": log.destination.to_string(),
         "tables": log.state.tables,
-        "slot": status.as_ref().map(|status| &status.name),
-        "active": status.as_ref().and_then(|status| status.is_active),
-        "lag_bytes": status.as_ref().and_then(|status| status.lag_bytes),
-        "retained_bytes": status.as_ref().and_then(|status| status.retained_bytes),
-        "as_of": status.as_ref().and_then(|status| status.as_of),
+        "slot": status.map(|status| &status.name),
+        "active": status.and_then(|status| status.is_active),
+        "lag_bytes": status.and_then(|status| status.lag_bytes),
+        "retained_bytes": status.and_then(|status| status.retained_bytes),
+        "as_of": status.and_then(|status| status.as_of),
         "error": error,
         "hint": hint,
     });
     console.add("logs", entry);
+}
+
+fn log_line(LogStatus { kind, name, is_active, lag_bytes, retained_bytes, as_of }: &LogStatus) -> String {
+    let age = as_of.map(|at| format!("; whole as of {} ({} ago)", time(at), time_between(at, Timestamp::now())));
+    let size = |label: &str, bytes: &Option<u64>| bytes.map(|bytes| format!("{label} {}", ByteSize(bytes).rounded()));
+    let sizes = [size("lag", lag_bytes), size("retained", retained_bytes)];
+    let sizes = sizes.into_iter().flatten().collect::<Vec<_>>().join(", ");
+    let state = is_active.map_or("", |is_active| if is_active { ", streaming" } else { ", idle" });
+    format!("  {kind} {name}{state}{}{sizes}{}", if sizes.is_empty() { "" } else { ": " }, age.unwrap_or_default())
 }
 
 fn rows_of(
@@ -164,10 +153,9 @@ fn rows_of(
 ) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for state in states {
-        let row = |sync_state: &SyncState| {
-            Row::new(target, sync_state.sync.as_deref(), Some(&state.name())).fed_by(sync_state)
-        };
-        rows.extend(scope.chosen_syncs(target, state).into_iter().map(row));
+        for sync_state in scope.chosen_syncs(target, state) {
+            rows.push(Row::new(target, sync_state.sync.as_deref(), Some(&state.name())).with_sync_state(sync_state));
+        }
     }
     // The syncs whose tables are all known from their config. The others are worth showing though their source is away.
     let mut planned = Vec::new();

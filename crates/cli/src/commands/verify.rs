@@ -1,11 +1,12 @@
 //! `verify`: compare each table with its source, show how they differ, and with `--repair` mend that.
 
+use alluvion::job::JobObserver;
 use alluvion::registry::read_settings;
-use alluvion::{DestinationSpec, Plan, SyncConfig, load_project};
+use alluvion::{DestinationSpec, Plan, SyncConfig};
 use alluvion_console::{Bar, Console, differences, run_options, summary};
 use alluvion_core::text::count_of;
 use alluvion_core::{Access, Destination, Error, Node, Result, Stop, SyncState, Table, TableName, TableState, names};
-use alluvion_engine::{Report, RunOptions};
+use alluvion_engine::{Progress, Report, RunOptions};
 use serde_json::{Value, json};
 
 use crate::args::VerifyArgs;
@@ -16,10 +17,7 @@ pub fn verify(args: &VerifyArgs, stop: &Stop, console: &mut Console) -> Result<(
         Some((source, destination)) => {
             vec![SyncConfig::new(None, args.tables.input(source)?, DestinationSpec::from_argument(destination)?)?]
         }
-        None => {
-            args.tables.refuse_any()?;
-            load_project(args.project.file.config.as_deref(), &args.project.syncs)?
-        }
+        None => args.tables.load_project(&args.project)?,
     };
     let options = RunOptions {
         dry_run: !args.repair,
@@ -48,17 +46,16 @@ fn verify_one(sync: &SyncConfig, args: &VerifyArgs, options: &RunOptions, consol
     let mut finished: Option<(Report, Vec<Error>)> = None;
     let result = sync.destination.with_readable(access, options, |destination| {
         if sync.name.is_none() {
-            recall_settings(&mut plan, destination)?;
+            use_stored_settings(&mut plan, destination)?;
         } else if plan.is_one_stream() {
-            recall_streams(&mut plan, destination)?;
+            add_stored_streams(&mut plan, destination)?;
         }
         if sync.destination.only_appends() {
             plan.spec.tables.iter_mut().try_for_each(Table::do_without_merge)?;
         }
         let (mut bar, limit) = (Bar::new(false), args.limit as usize);
-        let mut report = alluvion_engine::verify(&plan.spec, &plan, destination, options, limit, &mut |progress| {
-            bar.show(&progress)
-        })?;
+        let on_progress = &mut |progress: Progress<'_>| bar.progress(&progress);
+        let mut report = alluvion_engine::verify(&plan.spec, &plan, destination, options, limit, on_progress)?;
         let failures = plan.blame_all(std::mem::take(&mut report.errors), destination);
         finished = Some((report, failures));
         Ok(())
@@ -71,7 +68,7 @@ fn verify_one(sync: &SyncConfig, args: &VerifyArgs, options: &RunOptions, consol
 }
 
 /// A flag that is left out is as it was in the table's last load.
-fn recall_settings(plan: &mut Plan, destination: &mut dyn Destination) -> Result<()> {
+fn use_stored_settings(plan: &mut Plan, destination: &mut dyn Destination) -> Result<()> {
     let states = destination.state().table_states()?;
     for (at, name) in alluvion_engine::destination_names(&plan.spec, destination)?.iter().enumerate() {
         if let Some(sync_state) = last_sync_state(&states, name, &plan.spec.tables[at]) {
@@ -82,7 +79,7 @@ fn recall_settings(plan: &mut Plan, destination: &mut dyn Destination) -> Result
 }
 
 /// A source may name its tables, and their keys, only as it sends them.
-fn recall_streams(plan: &mut Plan, destination: &mut dyn Destination) -> Result<()> {
+fn add_stored_streams(plan: &mut Plan, destination: &mut dyn Destination) -> Result<()> {
     for state in destination.state().table_states()? {
         if let Some(sync_state) = state.sync_state(plan.spec.name.as_deref()) {
             plan.learn_of_stream(&sync_state.source_table, &state.catalog.root().key)?;
@@ -144,8 +141,8 @@ fn show(report: &Report, sync: &SyncConfig, args: &VerifyArgs, console: &mut Con
 fn headline(report: &Report, repairs: bool) -> String {
     let sync = report.job.sync.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
     let comparisons = || report.comparisons.iter().map(|(_, comparison)| comparison);
-    let (found, repaired): (u64, u64) =
-        (comparisons().map(|found| found.total()).sum(), comparisons().map(|found| found.repaired).sum());
+    let found: u64 = comparisons().map(|found| found.total()).sum();
+    let repaired: u64 = comparisons().map(|found| found.repaired).sum();
     match found {
         0 => format!("{sync}no differences"),
         _ if repairs => format!("{sync}{}, {repaired} repaired", count_of(found as usize, "difference")),
