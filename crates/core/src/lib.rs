@@ -1,5 +1,25 @@
-//! The vocabulary that the engine and the connectors share: tables, types, names, errors, and the
-//! [`Source`] and [`Destination`] traits.
+//! The vocabulary that the engine and the connectors share. Each word means one thing.
+//!
+//! | Word | Meaning |
+//! |---|---|
+//! | sync | one source, one destination, and the tables that go from the one to the other |
+//! | [`Job`] | one run of a sync |
+//! | [`SourceFactory`], [`DestinationFactory`] | a connector's row in the registry: its names, its keys, and how to read its config |
+//! | [`SourceTable`] | what a source knows of one of its tables |
+//! | [`Table`] | that table with the user's [`Settings`], and every default filled in |
+//! | [`Extract`] | how it is read: whole, from a position on, or from a [`Log`] of changes |
+//! | [`Mode`] | how it is written: appended, replaced, or merged by key |
+//! | [`Block`] | some records as the source has them, which it pushes into an [`Output`] |
+//! | shred | to turn nested records into the flat rows of a *root* table and its *child* tables |
+//! | load | the rows of one root and its children that commit together. A [`LoadPlan`] describes it, and it comes in [`Part`]s |
+//! | sweep | to delete the stored rows that a complete extract lacks. The *guard* refuses a sweep of most rows |
+//! | [`Position`] | where a source goes on next time. Only that source reads it |
+//! | [`Catalog`] | the tables and columns that a root has in the destination |
+//! | [`TableState`] | a root's catalog, and a [`SyncState`] with a position for each sync that loads it. It commits with the rows |
+//! | [`SharedCheckpoint`] | the position of a log or a tap, which several tables share |
+//! | [`Capabilities`] | what a [`Destination`] can do |
+//! | preflight | the checks before a table is read: whose it is, and whether its settings fit what is stored |
+//! | [`Error`] | a failure, with its [`Class`], code, place, table, cause and hint as fields |
 
 mod catalog;
 mod config;

@@ -11,6 +11,7 @@ mod cursors;
 mod database_files;
 mod file_destination;
 mod files;
+mod fixture;
 mod http_source;
 mod layout;
 mod logging;

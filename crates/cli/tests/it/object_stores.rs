@@ -60,6 +60,9 @@ fn credentials_come_from_the_config_or_a_profile_and_are_never_shown() {
     assert!(!refused.stderr.contains("wrong-secret"));
     folder.write("credentials", format!("[default]\naws_access_key_id = no\n[lake]\r\naws_access_key_id={KEY}\r\naws_secret_access_key = {SECRET}\r\n"));
     run(json!({})).exits(0);
+    let keys = json!({"Version": 1, "AccessKeyId": KEY, "SecretAccessKey": SECRET});
+    folder.write("keys.json", keys.to_string()).write("credentials", "[other]\ncredential_process = cat keys.json\n");
+    run(json!({"profile": "other"})).exits(0);
 }
 
 #[test]

@@ -89,7 +89,7 @@ impl<'a> Loader<'a> {
 
     /// Reads the table's state, and refuses a table that this sync may not load.
     pub fn preflight(&mut self, context: &mut JobContext<'_>, full_refresh: bool) -> Result<()> {
-        let _span = tracing::debug_span!("phase", phase = "preflight").entered();
+        let _span = tracing::info_span!("phase", phase = "preflight").entered();
         let preflight = || preflight::preflight(self.sync, self.rules, self.name, full_refresh, context.destination);
         let earlier = std::mem::replace(&mut self.preconditions, context.options.retrying(preflight)?);
         for warning in earlier.events.into_iter().filter(|event| event.kind == EventKind::Warning) {
@@ -196,7 +196,7 @@ impl<'a> Loader<'a> {
     }
 
     pub fn prepare(&mut self, context: &mut JobContext<'_>, mut pending: Pending, end: LoadEnd) -> Result<Prepared> {
-        let _span = tracing::debug_span!("phase", phase = "prepare").entered();
+        let _span = tracing::info_span!("phase", phase = "prepare").entered();
         self.refuse_unlisted_masks(&pending)?;
         self.guard_hidden_columns(&pending, context.options)?;
         self.warn_of_records(&pending);

@@ -60,7 +60,7 @@ fn send<'l>(
     mut loads: Vec<(&'l Loader<'l>, &mut Prepared)>,
     checkpoint: Option<&SharedCheckpoint>,
 ) -> Result<Vec<Record>, Fault> {
-    let _span = tracing::debug_span!("phase", phase = "write and commit").entered();
+    let _span = tracing::info_span!("phase", phase = "write and commit").entered();
     let JobContext { options, destination, progress, rounds, .. } = context;
     let plans: Vec<LoadPlan> = loads.iter().map(|(_, load)| load.plan.clone()).collect();
     let (mut confirmed, mut culprit) = (None, None);

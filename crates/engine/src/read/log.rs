@@ -263,7 +263,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         if follows {
             self.context.destination.release_file_lock()?;
         }
-        let _span = tracing::debug_span!("phase", phase = "stream the log").entered();
+        let _span = tracing::info_span!("phase", phase = "stream the log").entered();
         let Self { context, source, loaders, culprit, .. } = self;
         let tables =
             StreamTables { context, source: *source, loaders, culprit, checkpoint: Some(checkpoint), open_ended: None };
@@ -419,7 +419,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         let taken_over: Vec<&Table> = self.loaders.iter().filter(is_taken_over).map(|loader| loader.table).collect();
         let position = checkpoint.position.as_ref();
         let setup = LogSetup { id: &checkpoint.id, tables: &tables, position, may_start_anew, taken_over: &taken_over };
-        let _span = tracing::debug_span!("phase", phase = "prepare the log").entered();
+        let _span = tracing::info_span!("phase", phase = "prepare the log").entered();
         self.log()?.prepare(&setup, &mut |message| match (self.loaders.first_mut(), checkpoint.waiting.first()) {
             (Some(loader), _) => loader.warn(message),
             (None, Some(table)) => announce(self.context.progress, table, message),

@@ -66,7 +66,7 @@ impl Reading<'_> {
         sink: &mut dyn StepSink,
         read: impl FnOnce(&mut dyn Output) -> Result<T> + Send,
     ) -> Result<(T, Pending)> {
-        let span = tracing::debug_span!("phase", phase = "read");
+        let span = tracing::info_span!("phase", phase = "read");
         let (rules, has_failed) = ([self.rules], &AtomicBool::new(false));
         // One step is gathered while another is written.
         let budget = self.budget.among(if self.steps.is_some() { 2 } else { 1 });

@@ -143,7 +143,7 @@ impl Story {
         let outcomes =
             trial.warehouse.open(&Tap::default()).history().jobs(10).unwrap().into_iter().flat_map(|job| job.tables);
         let mut read: Vec<usize> =
-            outcomes.filter(|outcome| outcome.name.name == ROOT).map(|outcome| outcome.counts.read as usize).collect();
+            outcomes.filter(|outcome| outcome.name.table == ROOT).map(|outcome| outcome.counts.read as usize).collect();
         expected.sort_unstable();
         read.sort_unstable();
         assert_eq!(read, expected, "the records that each job has read");

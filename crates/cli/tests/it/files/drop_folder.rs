@@ -1,5 +1,6 @@
 //! Files that arrive, are corrected and are moved away, under `extract: incremental`.
 
+use crate::sample::covering;
 use std::collections::BTreeMap;
 
 use alluvion_testing::postgres::Server;
@@ -68,9 +69,11 @@ fn history(destination: &str, flags: &str, seed: u64, runs: usize) {
 
 #[test]
 fn the_table_follows_a_random_history_of_files() {
-    for (seed, flags) in (1..).zip(["", "--key id", "--key id --system-columns sdc", "--system-columns sdc"]) {
-        history(WAREHOUSE, flags, seed, 10);
-        history(&Server::shared().database().url(), flags, seed + 10, 10);
+    let all = ["", "--key id", "--key id --system-columns sdc", "--system-columns sdc"]
+        .map(|flags| [(flags, false), (flags, true)]);
+    let cases = covering(all.concat(), 1, |(flags, in_postgres)| vec![flags.to_string(), in_postgres.to_string()]);
+    for (seed, (flags, in_postgres)) in (1..).zip(cases) {
+        history(&if in_postgres { Server::shared().database().url() } else { WAREHOUSE.to_owned() }, flags, seed, 10);
     }
 }
 

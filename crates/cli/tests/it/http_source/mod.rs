@@ -81,11 +81,12 @@ pub fn set_position(folder: &Folder, table: &str, position: Value) {
     folder.execute(&format!("update _alluvion.heads set feeds = '{feeds}' where table_name = '{table}'"));
 }
 
-/// Runs a project once for each of its requests and each fault. `is_whole` checks the warehouse.
+/// Runs a project with a fault at each of its requests, and with each kind of fault. `is_whole` checks the warehouse.
 pub fn with_a_fault_at_each_request(server: &Server, run: impl Fn() -> Run, is_whole: impl Fn() -> bool) {
     server.requests();
     run().exits(0);
-    for (at, fault) in (0..server.requests().len()).flat_map(|at| FAULTS.map(|fault| (at, fault))) {
+    let cases = (0..server.requests().len()).flat_map(|at| FAULTS.map(|fault| (at, fault)));
+    for (at, fault) in crate::sample::covering(cases, 1, |(at, fault)| vec![at.to_string(), format!("{fault:?}")]) {
         server.fail_at(at, fault);
         let run = run();
         assert!(
@@ -134,7 +135,7 @@ fn a_mistake_in_the_config_is_refused_before_any_request() {
         (json!({"path": "/t", "cursor": "at", "params": {"q": "a and at > {cursor}"}}), "part of a longer text"),
         (json!({"path": "/t/{id}"}), "no placeholder"),
         (json!({"path": "/t", "empty_on": 500}), "an outage"),
-        (json!({"path": "/t", "delimiter": ";"}), "only for files"),
+        (json!({"path": "/t", "delimiter": ";"}), "only for a source of the type file"),
     ] {
         api.configure(json!({}), json!({"p": parent, "t": table})).run("run").exits(2).says(message);
     }

@@ -109,16 +109,16 @@ fn a_wait_for_a_lock_on_either_side_names_its_table() {
     let pair = Pair::new(TWO_TABLES).into_postgres();
     let (mut writer, mut reader) = (pair.source.client(), pair.target.as_ref().unwrap().client());
     let is_told = |text: &str| wait_until(text, || pair.folder.read("log").contains(text));
-    writer.batch("begin; lock b; select pg_sleep(1)").unwrap();
+    writer.batch("begin; lock b").unwrap();
     let _first = Follower::logging_to(&pair.folder, &pair.arguments("sync", ""), "log");
-    is_told("public.b: waiting for the source's processes");
+    is_told("public.b: waiting for a lock");
     writer.batch("commit").unwrap();
     pair.wait_for("select count(*) from _alluvion.jobs where status = 'succeeded'", &json!([[1]]));
 
     reader.batch("begin; select from b").unwrap();
     pair.source.sql("alter table b add c int");
     let _second = Follower::logging_to(&pair.folder, &pair.arguments("sync", ""), "log");
-    is_told("public.b: Postgres: canceling statement due to lock timeout");
+    is_told("public.b: Postgres: canceling statement due to lock timeout; the lock is held by process");
 }
 
 #[test]

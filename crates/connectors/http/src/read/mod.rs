@@ -151,10 +151,12 @@ impl Reader<'_> {
         }
         let (halt, halted) = (&Stop::default(), || Error::new(Class::Stopped, "the read has ended"));
         let ((offer, offered), (tell, news)) = (bounded::<Values>(256), bounded(1));
+        let span = &tracing::Span::current();
         std::thread::scope(|scope| {
             for (offered, tell) in std::iter::repeat_n((offered, tell.clone()), child.options.concurrency.unwrap_or(4))
             {
                 scope.spawn(move || {
+let _span = span.enter();
                     offered.iter().try_for_each(|values| {
                         let mut pass_on =
                             |records, time| tell.send(Message::Records(records, time)).map_err(|_| halted());
@@ -163,6 +165,7 @@ impl Reader<'_> {
                 });
             }
             scope.spawn(move || {
+let _span = span.enter();
                 let mut requested = HashSet::new();
                 let ended = self.all(parent, halt, &mut |records, _| {
                     records.iter().try_for_each(|record| {

@@ -54,7 +54,7 @@ impl Lookup<'_> {
         loop {
             let Some(sql) = names.as_ref().and_then(|names| self.query(names, keys)) else { return Ok(HashMap::new()) };
             let rows = match client.query(&sql, &[]) {
-                Err(error) if error.class != Class::System || !GONE.contains(&client.last_sqlstate().unwrap_or("")) => {
+                Err(error) if error.class != Class::System || !GONE.contains(&error.server_code().unwrap_or("")) => {
                     return Err(error);
                 }
                 rows => rows,

@@ -171,8 +171,7 @@ impl Log for PostgresSource {
                 }
                 None => {
                     slot::large_idle_others(client)?.into_iter().for_each(&mut *warn);
-                    slot::long_writers(client)?.into_iter().for_each(|message| tracing::warn!("{message}"));
-                    (slot.create(client)?, None, None)
+                                        (slot.create(client)?, None, None)
                 }
             };
             let Slot { server, timeline, .. } = slot;

@@ -168,7 +168,7 @@ impl Publication {
             match client.batch(&format!("{LOCK_TIMEOUT}; {} DROP TABLE ONLY {name}", self.alter())) {
                 Err(error)
                     if error.class == Class::System
-                        && matches!(client.last_sqlstate(), Some(LOCK_NOT_AVAILABLE | "42P01" | "42704")) => {}
+                        && matches!(error.server_code(), Some(LOCK_NOT_AVAILABLE | "42P01" | "42704")) => {}
                 result => result?,
             }
         }
@@ -203,7 +203,7 @@ impl Publication {
             let Err(error) = client.batch(&format!("{LOCK_TIMEOUT}; {} ADD TABLE ONLY {name}", self.alter())) else {
                 continue;
             };
-            let error = match client.last_sqlstate() {
+            let error = match error.server_code() {
                 Some(LOCK_NOT_AVAILABLE) if error.class == Class::System => {
                     Error::conflict(format!("{name} cannot be published while another session has it locked"))
                         .hint("let its VACUUM, CREATE INDEX or ALTER TABLE finish, and run again")

@@ -146,14 +146,6 @@ impl Slot {
     }
 }
 
-/// What a new slot would have to wait for, if that has been going on for a while.
-pub fn long_writers(client: &mut Client) -> Result<Option<String>> {
-    let sql = "SELECT string_agg(pid::text, ', ') FROM pg_stat_activity \
-               WHERE backend_xid IS NOT NULL AND coalesce(xact_start < now() - interval '2 s', true)";
-    let pids = client.values(sql, &[])?.next();
-    Ok(pids.map(|pids| format!("waiting for the open transactions of the source's processes {pids} to end")))
-}
-
 /// Warnings of other syncs' slots for which the server keeps more log than it otherwise would. Such a slot may have lost
 /// its destination, but the slot of a live sync is just as idle between its runs.
 pub fn large_idle_others(client: &mut Client) -> Result<Vec<String>> {

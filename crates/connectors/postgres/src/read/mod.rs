@@ -56,9 +56,6 @@ pub fn table(
     let from = relation.map_or_else(|| SqlOptions::subquery(query.unwrap_or_default()), Relation::own_rows);
     let by_cursor = table.extract == Extract::Incremental && after.is_none();
     let for_log = relation.filter(|_| table.extract == Extract::Log && output.keeps_position());
-    if let Some(relation) = relation {
-        scan::blockers(client, relation, for_log.is_some())?.into_iter().for_each(|wait| tracing::warn!("{wait}"));
-    }
     if let Some(relation) = for_log {
         Copy::wait_for_writers(client, relation, output)?;
     }

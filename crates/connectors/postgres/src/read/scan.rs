@@ -47,17 +47,6 @@ struct Pass<'s, 'a> {
     rows_read: u64,
 }
 
-/// Says which sessions a read will have to wait for, if their transactions have been going on for a while.
-pub fn blockers(client: &mut Client, relation: &Relation, waits_for_writers: bool) -> Result<Option<String>> {
-    let sql = format!(
-        "SELECT string_agg(DISTINCT pid::text, ', ') FROM pg_locks JOIN pg_stat_activity USING (pid) \
-         WHERE relation = $1::oid AND datname = current_database() AND coalesce(xact_start < now() - interval '1 s', true) \
-           AND (mode = 'AccessExclusiveLock' OR (mode = 'RowExclusiveLock' AND {waits_for_writers}))"
-    );
-    let pids = client.values(&sql, &[Some(&relation.oid.to_string())])?.next();
-    Ok(pids.map(|pids| format!("waiting for the source's processes {pids} to end their transactions on the table")))
-}
-
 /// Opens a transaction whose snapshot no rewrite of the table can empty.
 pub fn begin(client: &mut Client, relation: Option<&Relation>, lock_mode: &str) -> Result<()> {
     let lock = relation
