@@ -23,10 +23,10 @@ use crate::support::{Folder, Run, WAREHOUSE, checkout, lines, tool};
 /// The keys in a position whose values only the server can give, by the starts of the syncs' names.
 const OF_SERVER: [(&str, &[&str]); 5] = [
     ("postgres", &["server", "slot", "publication", "lsn", "copy", "source", "horizon", "seen", "files"]),
-    ("mysql", &["server", "file", "offset", "gtids", "born", "columns"]),
+    ("mysql", &["server", "file", "offset", "gtids", "born"]),
     ("mongodb", &["next", "uuid", "last_change", "columns"]),
-    ("http", &["scope"]),
-    ("salesforce", &["scope"]),
+    ("http", &["label"]),
+    ("salesforce", &[]),
 ];
 
 struct Sources {
@@ -166,6 +166,7 @@ fn write_the_fixture() {
     let folder = sources.project(&warehouse);
     Run::from(folder.command_of(&tool("format-1", "alluvion"), "run").output().unwrap()).exits(0);
 
+    std::fs::remove_dir_all(folder.path("lake/_alluvion/locks")).unwrap();
     copy(&folder.path("lake"), &fixture("project"));
     let file = std::fs::File::create(fixture("warehouse.duckdb.gz")).unwrap();
     let mut packed = flate2::write::GzEncoder::new(file, flate2::Compression::best());

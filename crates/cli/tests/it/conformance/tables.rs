@@ -38,7 +38,7 @@ impl Tables {
     }
 
     /// `runs` gives, for each run so far, the number of the job that it worked on.
-    pub fn rows(&mut self, warehouse: &impl Warehouse, runs: &[(JobStamp, usize)]) -> Vec<(Address, Row)> {
+    pub fn rows<W: Warehouse>(&mut self, warehouse: &W, runs: &[(JobStamp, usize)]) -> Vec<(Address, Row)> {
         let stored = [ROOT, ITEMS, PARTS].map(|table| (table, warehouse.table(table)));
         let is_nested = stored[1].1.is_some();
         let (mut rows, mut paths) = (Vec::new(), HashMap::new());
@@ -49,7 +49,9 @@ impl Tables {
                 let respell = |(name, value): (String, String)| (name.replace("_celigo_", "_sync_"), value);
                 let mut cells: Cells = cells.into_iter().map(respell).collect();
                 let address = (table.to_owned(), self.take_path(table, &mut cells, &paths));
-                if columns.iter().any(|column| ["_sync_id", "_celigo_id"].contains(&column.name.as_str())) {
+                // A file from before the table had children has no ids. A child of such a row would be an orphan.
+                let has_ids = columns.iter().any(|column| ["_sync_id", "_celigo_id"].contains(&column.name.as_str()));
+                if has_ids && (W::MERGES || table != ROOT || cells.contains_key("_sync_id")) {
                     let id = take(&mut cells, "_sync_id");
                     let first_id = self.ids.entry(address.clone()).or_insert_with(|| id.clone());
                     // A replace without a key gives new ids, and so does its repeat.

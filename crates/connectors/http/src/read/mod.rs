@@ -156,7 +156,7 @@ impl Reader<'_> {
             for (offered, tell) in std::iter::repeat_n((offered, tell.clone()), child.options.concurrency.unwrap_or(4))
             {
                 scope.spawn(move || {
-let _span = span.enter();
+                    let _span = span.enter();
                     offered.iter().try_for_each(|values| {
                         let mut pass_on =
                             |records, time| tell.send(Message::Records(records, time)).map_err(|_| halted());
@@ -165,7 +165,7 @@ let _span = span.enter();
                 });
             }
             scope.spawn(move || {
-let _span = span.enter();
+                let _span = span.enter();
                 let mut requested = HashSet::new();
                 let ended = self.all(parent, halt, &mut |records, _| {
                     records.iter().try_for_each(|record| {
