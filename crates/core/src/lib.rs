@@ -55,7 +55,7 @@ pub use destination::capabilities::{Capabilities, CommitScope, RowAccess};
 pub use destination::comparison::{ColumnDifference, Compare, Comparison, Difference, DifferenceKind, RowValues};
 pub use destination::factory::{Access, DestinationConfig, DestinationFactory, Helper, OpenOptions};
 pub use destination::load::{
-    Adjustment, Applied, Batches, JobEntries, LoadPlan, Loads, OwnRows, Part, Sink, StoredBatches,
+    Adjustment, Applied, Batches, Commit, JobEntries, LoadPlan, Loads, OwnRows, Part, Sink, StoredBatches,
 };
 pub use destination::query::{CellKind, QueryOutput};
 pub use destination::state::{JobStore, StateStore};

@@ -1,9 +1,9 @@
 //! The destination that every SQL database shares.
 
 use alluvion_core::{
-    Capabilities, Catalog, Column, Destination, Error, Job, JobStore, LoadPlan, Loads, Lookup, OwnRows, Rejected,
-    Result, STATE_SCHEMA, SharedCheckpoint, StateStore, Stop, StoredColumn, StoredTables, StoredValues, TableName,
-    TableState, TableWriter, TextRows,
+    Capabilities, Catalog, Column, Commit, Destination, Error, Job, JobStore, Lookup, OwnRows, Rejected, Result,
+    STATE_SCHEMA, SharedCheckpoint, StateStore, Stop, StoredColumn, StoredTables, StoredValues, TableName, TableState,
+    TableWriter, TextRows,
 };
 use jiff::Timestamp;
 
@@ -84,13 +84,8 @@ impl TableWriter for SqlDestination {
         pending_ddl::committed_columns(&mut self.database(), table)
     }
 
-    fn commit(
-        &mut self,
-        plans: &[LoadPlan],
-        checkpoint: Option<&SharedCheckpoint>,
-        loads: &mut dyn Loads,
-    ) -> Result<()> {
-        commit::commit(&mut self.database(), plans, checkpoint, loads)
+    fn commit(&mut self, commit: Commit<'_>) -> Result<()> {
+        commit::commit(&mut self.database(), commit)
     }
 
     fn remove(&mut self, state: &TableState) -> Result<()> {

@@ -24,7 +24,9 @@ pub trait Dialect {
     fn capabilities(&self) -> Capabilities;
 
     /// Whether a connection keeps all other processes out, readers too.
-    fn is_exclusive(&self) -> bool;
+    fn is_exclusive(&self) -> bool {
+        false
+    }
 
     fn commit_protocol(&self) -> CommitProtocol {
         CommitProtocol::Transactional

@@ -7,14 +7,82 @@
 mod catalog;
 mod client;
 mod config;
-mod factory;
 mod formats;
 mod kind;
 mod partitions;
 mod read;
 mod zip;
 
+use std::path::{Path, PathBuf};
+
+use alluvion_core::{
+    Delivery, Error, Extract, Increments, Keys, Location, Node, ORDER_HINT, OpenSource, Result, Settings, SourceConfig,
+    SourceFactory, SourceTable, Stop, TableOptions, Tables, has_extension, has_scheme, read_path, scheme_of,
+};
+use alluvion_object_store::{StoreOptions, split_url};
+
 pub use catalog::FileSource;
 pub use config::{ChangedFiles, Compression, DateOrder, FileOptions, Format};
-pub use factory::SOURCE;
 pub use formats::workbook::Sheets;
+
+pub const SOURCE: SourceFactory = SourceFactory {
+    names: &["file"],
+    claims: |text| scheme_of(text).is_none() || has_scheme(text, &["file"]) || split_url(text).is_some(),
+    keys: || {
+        let keys =
+            Keys::of_path("A file, a folder or a glob, local or in an object store.").and(Keys::of::<StoreOptions>());
+        keys.with_table_defaults(Keys::of::<FileOptions>().names())
+    },
+    table_keys: Keys::of::<FileOptions>,
+    configure,
+};
+
+struct Files {
+    path: String,
+    base: PathBuf,
+    store: Option<StoreOptions>,
+}
+
+fn configure(node: &Node, base: &Path) -> Result<Box<dyn SourceConfig>> {
+    let path = read_path(node, "source", "file", |text| split_url(text).is_some())?;
+    if has_extension(Path::new(&path), &["duckdb", "ddb", "sqlite", "sqlite3"]) {
+        let hint = format!("to read it, put duckdb:// or sqlite:// in front; else {ORDER_HINT}");
+        return Err(Error::config(format!("the source {path} is a database")).hint(hint));
+    }
+    Ok(Box::new(Files { store: StoreOptions::read(node, &path)?, path, base: base.to_owned() }))
+}
+
+pub fn file_options(settings: &Settings) -> Result<FileOptions> {
+    let TableOptions { extract, cursor, .. } = settings.read()?;
+    let may_be_empty = extract.map_or(cursor.is_some(), |extract| extract == Extract::Incremental);
+    let options = FileOptions { may_be_empty, ..settings.read()? };
+    options.check().map(|()| options).map_err(|error| settings.blame(error))
+}
+
+impl SourceConfig for Files {
+    fn delivery(&self) -> Delivery {
+        if self.path == "-" { Delivery::Once } else { Delivery::ByTable }
+    }
+
+    fn assumed_table(&self, name: &str, settings: &Settings) -> Result<SourceTable> {
+        file_options(settings)?;
+        Ok(SourceTable { name: name.to_owned(), increments: Increments::ByFile, ..SourceTable::default() })
+    }
+
+    /// Local files can move, so any local origin may be this source.
+    fn is_origin_of(&self, origin: &str) -> bool {
+        split_url(&self.path).map_or(!origin.contains("://"), |(bucket, _)| origin.starts_with(bucket))
+    }
+
+    fn location(&self) -> Option<Location> {
+        Some(StoreOptions::location(self.store.as_ref(), &self.base, &self.path))
+    }
+
+    fn open(&self, defaults: &Settings, tables: &Tables, stop: &Stop) -> Result<Box<dyn OpenSource>> {
+        let store = self.store.clone().unwrap_or_default();
+        let mut source = FileSource::in_store(&self.path, &self.base, file_options(defaults)?, &store, stop)?;
+        let is_unnamed = matches!(tables, Tables::All) || matches!(tables, Tables::Flags(names) if names.is_empty());
+        source.names_its_tables = is_unnamed && defaults.get("name").is_none();
+        Ok(Box::new(source))
+    }
+}

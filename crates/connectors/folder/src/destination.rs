@@ -5,7 +5,7 @@ use std::fs::File;
 use std::time::Duration;
 
 use alluvion_core::{
-    Capabilities, Catalog, CommitScope, Context, Destination, Error, JobStore, LoadPlan, Loads, Result, RowAccess,
+    Capabilities, Catalog, Commit, CommitScope, Context, Destination, Error, JobStore, Result, RowAccess,
     SharedCheckpoint, StateStore, Stop, StoredBatches, StoredColumn, TableName, TableState, TableWriter, Type,
 };
 use alluvion_object_store::Bucket;
@@ -110,13 +110,8 @@ impl Destination for Folder {
 }
 
 impl TableWriter for Folder {
-    fn commit(
-        &mut self,
-        plans: &[LoadPlan],
-        checkpoint: Option<&SharedCheckpoint>,
-        loads: &mut dyn Loads,
-    ) -> Result<()> {
-        write::commit(self, plans, checkpoint, loads)
+    fn commit(&mut self, commit: Commit<'_>) -> Result<()> {
+        write::commit(self, commit)
     }
 
     /// Files of other programs are left alone, so only those of a lost manifest make a table that is in the way.

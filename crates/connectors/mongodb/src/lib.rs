@@ -4,7 +4,6 @@ mod catalog;
 mod cdc;
 mod client;
 mod config;
-mod factory;
 mod read;
 mod types;
 
@@ -12,9 +11,10 @@ use std::collections::HashMap;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use alluvion_core::{
-    Error, Extract, Extracted, Log, Nested, OpenSource, Output, Position, Result, Settings, Source, SourceTable, Table,
+    Delivery, Error, Extract, Extracted, Keys, Keywords, Log, Nested, OpenSource, Output, Position, Result,
+    ServerSyntax, Settings, Source, SourceConfig, SourceFactory, SourceTable, Stop, Table, Tables, has_scheme,
 };
-use alluvion_source_kit::{cached, resolve};
+use alluvion_source_kit::{assumed_table, cached, resolve};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -23,7 +23,43 @@ use crate::cdc::Time;
 use crate::client::Server;
 use crate::config::Config;
 use crate::types::Shape;
-pub use factory::SOURCE;
+
+const NAMES: &[&str] = &["mongodb", "mongodb+srv"];
+const LOGIN: &[&str] = &["user", "password"];
+const SYNTAX: ServerSyntax = ServerSyntax { scheme: NAMES[0], keywords: LOGIN, beside_url: LOGIN };
+
+pub const SOURCE: SourceFactory = SourceFactory {
+    names: NAMES,
+    claims: |text| has_scheme(text, NAMES),
+    keys: || SYNTAX.keys(),
+    table_keys: Keys::of::<MongoOptions>,
+    configure: |node, _| Ok(Box::new(SYNTAX.read(node, configure)?)),
+};
+
+fn configure(url: Option<&str>, keywords: Keywords) -> Result<Config> {
+    let url =
+        url.ok_or_else(|| Error::config("the source has no `url`").hint("add one like mongodb://host/database"))?;
+    let get = |key: &str| keywords.iter().find(|(own, _)| own == key).map(|(_, value)| value.clone());
+    Config::new(url, get("user"), get("password"))
+}
+
+impl SourceConfig for Config {
+    fn delivery(&self) -> Delivery {
+        Delivery::Database
+    }
+
+    fn assumed_table(&self, name: &str, settings: &Settings) -> Result<SourceTable> {
+        crate::in_shape(assumed_table(name), settings)
+    }
+
+    fn is_origin_of(&self, origin: &str) -> bool {
+        origin.starts_with(&self.origin(""))
+    }
+
+    fn open(&self, _: &Settings, _: &Tables, _: &Stop) -> Result<Box<dyn OpenSource>> {
+        Ok(Box::new(MongoSource::new(self.clone())))
+    }
+}
 
 /// The doc comments are the descriptions that editors show.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]

@@ -8,7 +8,6 @@ mod cdc;
 mod check;
 mod client;
 mod config;
-mod factory;
 mod read;
 mod types;
 
@@ -16,18 +15,52 @@ use std::collections::HashMap;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use alluvion_core::{
-    Error, Extract, Extracted, Listing, Log, OpenSource, Output, Position, Renamed, Result, Settings, Source,
-    SourceTable, StoredRows, Table,
+    Delivery, Error, Extract, Extracted, Keys, Listing, Log, OpenSource, Output, Position, Renamed, Result,
+    ServerSyntax, Settings, Source, SourceConfig, SourceFactory, SourceTable, Stop, StoredRows, Table, Tables,
+    has_scheme, keywords_of,
 };
-use alluvion_source_kit::{Idle, SqlOptions, cached};
+use alluvion_source_kit::{Idle, SqlOptions, assumed_table, cached};
 
 use crate::catalog::identity::Identity;
 use crate::catalog::{Relation, is_same_name};
 use crate::cdc::{End, Point};
 use crate::client::Session;
-use crate::config::Config;
+use crate::config::{Config, KEYWORDS};
 use crate::read::renames;
-pub use factory::SOURCE;
+
+const NAMES: &[&str] = &["mysql", "mariadb"];
+const SYNTAX: ServerSyntax = ServerSyntax { scheme: NAMES[0], keywords: KEYWORDS, beside_url: KEYWORDS };
+
+pub const SOURCE: SourceFactory = SourceFactory {
+    names: NAMES,
+    claims: |text| has_scheme(text, NAMES),
+    keys: || SYNTAX.keys(),
+    table_keys: Keys::of::<SqlOptions>,
+    configure: |node, _| {
+        let of_url = |url: Option<&str>| url.map(|url| keywords_of(url, KEYWORDS)).unwrap_or_default();
+        Ok(Box::new(SYNTAX.read(node, |url, keywords| Config::from_keywords(&[of_url(url), keywords].concat()))?))
+    },
+};
+
+impl SourceConfig for Config {
+    fn delivery(&self) -> Delivery {
+        Delivery::Database
+    }
+
+    fn assumed_table(&self, name: &str, _: &Settings) -> Result<SourceTable> {
+        Ok(assumed_table(name))
+    }
+
+    fn is_origin_of(&self, origin: &str) -> bool {
+        origin.starts_with(&self.origin(""))
+    }
+
+    fn open(&self, _: &Settings, _: &Tables, stop: &Stop) -> Result<Box<dyn OpenSource>> {
+        let mut config = self.clone();
+        config.stop = stop.clone();
+        Ok(Box::new(MySqlSource { config, ..Default::default() }))
+    }
+}
 
 /// It connects only when it is asked for something.
 #[derive(Default)]

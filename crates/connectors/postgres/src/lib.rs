@@ -3,10 +3,86 @@
 mod catalog;
 mod cdc;
 mod check;
-mod factory;
 mod read;
 mod source;
 pub mod types;
 pub mod write;
 
-pub use factory::{DESTINATION, SOURCE};
+use std::fmt;
+
+use alluvion_core::{
+    Access, Delivery, Destination, DestinationConfig, DestinationFactory, Keys, Location, Node, OpenOptions,
+    OpenSource, QueryOutput, Result, ServerSyntax, Settings, SourceConfig, SourceFactory, SourceTable, Stop, Tables,
+    has_scheme,
+};
+use alluvion_postgres_client::{Config, KEYWORDS};
+use alluvion_source_kit::{SqlOptions, assumed_table};
+
+use crate::source::{PostgresOptions, PostgresSource};
+
+const NAMES: &[&str] = &["postgres", "postgresql"];
+const SYNTAX: ServerSyntax = ServerSyntax { scheme: NAMES[0], keywords: KEYWORDS, beside_url: &[] };
+
+pub const SOURCE: SourceFactory = SourceFactory {
+    names: NAMES,
+    claims: |text| has_scheme(text, NAMES),
+    keys: || SYNTAX.keys().with_table_defaults(["publication"]),
+    table_keys: || Keys::of::<SqlOptions>().and(Keys::of::<PostgresOptions>()),
+    configure: |node, _| Ok(Server::read(node)?),
+};
+
+pub const DESTINATION: DestinationFactory = DestinationFactory {
+    names: NAMES,
+    claims: |text| has_scheme(text, NAMES),
+    keys: || SYNTAX.keys(),
+    configure: |node, _| Ok(Server::read(node)?),
+};
+
+struct Server(Config);
+
+impl Server {
+    fn read(node: &Node) -> Result<Box<Self>> {
+        let config =
+            SYNTAX.read(node, |url, keywords| url.map_or_else(|| Config::from_keywords(&keywords), Config::parse))?;
+        Ok(Box::new(Self(config)))
+    }
+}
+
+impl SourceConfig for Server {
+    fn delivery(&self) -> Delivery {
+        Delivery::Database
+    }
+
+    fn assumed_table(&self, name: &str, _: &Settings) -> Result<SourceTable> {
+        Ok(assumed_table(name))
+    }
+
+    fn is_origin_of(&self, origin: &str) -> bool {
+        origin.starts_with(&PostgresSource::origin(&self.0, ""))
+    }
+
+    fn open(&self, _: &Settings, _: &Tables, stop: &Stop) -> Result<Box<dyn OpenSource>> {
+        Ok(Box::new(PostgresSource::new(self.0.clone(), stop.clone())))
+    }
+}
+
+impl DestinationConfig for Server {
+    fn location(&self) -> Location {
+        Location::Server(self.to_string())
+    }
+
+    fn open(&self, options: &OpenOptions<'_>) -> Result<Box<dyn Destination>> {
+        let open = || write::open(&self.0, options.retry.stop);
+        if options.access == Access::Write { options.retry.run(open) } else { open() }
+    }
+
+    fn query(&self, sql: &str, options: &OpenOptions<'_>, output: &mut dyn QueryOutput) -> Result<()> {
+        write::query(&self.0, sql, options.retry.stop, output)
+    }
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "postgres://{}", self.0.place())
+    }
+}

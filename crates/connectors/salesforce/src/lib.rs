@@ -4,23 +4,69 @@
 mod catalog;
 mod client;
 mod config;
-mod factory;
 mod read;
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::OnceLock;
 
 use alluvion_core::{
-    Error, Extracted, Listing, OpenSource, Output, Position, Result, Settings, Source, SourceTable, Stop, Table,
+    Delivery, Error, Extracted, Keys, Listing, Node, OpenSource, Output, Position, Result, Settings, Source,
+    SourceConfig, SourceFactory, SourceTable, Stop, Table, Tables,
 };
+use alluvion_http_client::{HttpOptions, path_within};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::catalog::Object;
 use crate::client::Org;
-use crate::config::Login;
+use crate::config::{Login, OrgOptions};
 
-pub use factory::SOURCE;
+pub const SOURCE: SourceFactory = SourceFactory {
+    names: &["salesforce"],
+    claims: |_| false,
+    keys: || {
+        Keys::of::<OrgOptions>()
+            .and(Keys::of::<HttpOptions>())
+            .with_table_defaults(["start", "api", "blobs"])
+            .requiring(&["client_id"])
+    },
+    table_keys: Keys::of::<SalesforceOptions>,
+    configure,
+};
+
+fn configure(node: &Node, base: &Path) -> Result<Box<dyn SourceConfig>> {
+    let (http, mut org) = (HttpOptions::read(node, base)?, node.read::<OrgOptions>()?);
+    org.token_file = path_within(base, org.token_file);
+    if org.private_key.as_ref().is_some_and(|key| !key.contains("-----")) {
+        org.private_key = path_within(base, org.private_key);
+    }
+    Ok(Box::new(Login::new(org, http).map_err(|error| node.blame(error))?))
+}
+
+impl SourceConfig for Login {
+    fn delivery(&self) -> Delivery {
+        Delivery::ByTable
+    }
+
+    fn assumed_table(&self, name: &str, _: &Settings) -> Result<SourceTable> {
+        let (key, cursor) = (vec!["Id".to_owned()], Some("its cursor".to_owned()));
+        Ok(SourceTable { key, cursor, ..SourceTable::of_database(name, String::new()) })
+    }
+
+    fn is_origin_of(&self, origin: &str) -> bool {
+        origin.starts_with(&self.origin(""))
+    }
+
+    fn open(&self, _: &Settings, _: &Tables, stop: &Stop) -> Result<Box<dyn OpenSource>> {
+        Ok(Box::new(SalesforceSource {
+            login: self.clone(),
+            stop: stop.clone(),
+            org: Default::default(),
+            objects: Default::default(),
+        }))
+    }
+}
 
 /// The doc comments are the descriptions that editors show.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]

@@ -7,7 +7,6 @@
 mod catalog;
 mod client;
 mod config;
-mod factory;
 mod input;
 mod read;
 mod state;
@@ -15,11 +14,144 @@ mod tap;
 mod types;
 mod write;
 
+use crate::tap::TapConfig;
+use crate::write::Relay;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use alluvion_core::{
+    Access, Content, Destination, DestinationConfig, DestinationFactory, Error, Keys, Location, Node, OpenOptions,
+    PROGRAM_LOG, QueryOutput, Result, RowAccess, SourceConfig, SourceFactory, secrets,
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::client::{Program, ProgramConfig};
+
 pub use config::{CatalogFlag, SingerOptions, Types, resolve_stream};
-pub use factory::{DESTINATION, SOURCE};
 pub use input::TargetInput;
 pub use read::{Resolve, stream_table};
 pub use tap::{Leftovers, Tap};
+
+const NAMES: &[&str] = &["singer"];
+
+pub const SOURCE: SourceFactory = SourceFactory {
+    names: NAMES,
+    claims: |_| false,
+    keys: || program_keys().and(Keys::of::<TapKeys>()).with_table_defaults(Keys::of::<SingerOptions>().names()),
+    table_keys: Keys::of::<SingerOptions>,
+    configure: read_tap,
+};
+
+pub const DESTINATION: DestinationFactory = DestinationFactory {
+    names: NAMES,
+    claims: |_| false,
+    keys: || {
+        let state =
+            json!({"description": "The file in which Alluvion keeps catalogs and positions.", "type": "string"});
+        program_keys().with("state", state).requiring(&["state"])
+    },
+    configure: read_target,
+};
+
+/// The keys of a tap beside `type`, `command` and `config`. The doc comments are the descriptions that editors show.
+#[derive(Deserialize, JsonSchema)]
+struct TapKeys {
+    /// A catalog file to use in place of discovery.
+    catalog: Option<String>,
+    /// False for a tap that has no `--discover`. Default: true.
+    discover: Option<bool>,
+    /// The flag with which the tap takes its catalog. Default: `catalog`.
+    catalog_flag: Option<CatalogFlag>,
+    /// A state file, from which adopted tables go on until a run has stored a state.
+    state: Option<String>,
+}
+
+struct Target {
+    program: Program,
+    state: PathBuf,
+}
+
+fn program_keys() -> Keys {
+    let config = json!({"description": "Its config, or the path of a JSON file with that.", "type": ["object", "string", "null"]});
+    let command = json!({"description": "The executable and its first arguments.", "type": ["array", "string"]});
+    Keys::default().with("command", command).with("config", config).requiring(&["command"])
+}
+
+fn read_tap(node: &Node, base: &Path) -> Result<Box<dyn SourceConfig>> {
+    let TapKeys { catalog, discover, catalog_flag, state } = node.read()?;
+    Ok(Box::new(TapConfig {
+        program: program(node, base)?,
+        catalog: catalog.map(|path| base.join(path)),
+        discovers: discover.unwrap_or(true),
+        catalog_flag: catalog_flag.unwrap_or_default(),
+        first_state: state.map(|path| base.join(path)),
+    }))
+}
+
+fn read_target(node: &Node, base: &Path) -> Result<Box<dyn DestinationConfig>> {
+    let lacks_state =
+        || Error::config("a Singer target needs `state`").hint("name a file in which Alluvion can keep its positions");
+    Ok(Box::new(Target {
+        program: program(node, base)?,
+        state: base.join(node.get("state").ok_or_else(lacks_state)?.text()?),
+    }))
+}
+
+fn program(node: &Node, base: &Path) -> Result<Program> {
+    let command: Vec<String> = node.get("command").map(Node::read).transpose()?.unwrap_or_default();
+    if command.first().is_none_or(String::is_empty) {
+        return Err(node.blame(Error::config("there is no `command`").hint("add one like `command: [tap-github]`")));
+    }
+    let config = match node.get("config") {
+        Some(Node { content: Content::Text(path), .. }) => ProgramConfig::File(base.join(path)),
+        Some(map) => ProgramConfig::Inline(map.with_entries(map.entries()?).to_json()),
+        None => ProgramConfig::Inline(json!({})),
+    };
+    let secrets = secrets::in_json(&match &config {
+        ProgramConfig::Inline(config) => config.clone(),
+        // The program itself says what is wrong with its file.
+        ProgramConfig::File(path) => {
+            std::fs::read(path).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or(Value::Null)
+        }
+    });
+    let node = node.clone();
+    let show_log = Arc::new(move |line: &str, is_shown: bool| {
+        let line = secrets::without(&node.hide_variables(Error::system(line)).message, &secrets);
+        if is_shown {
+            tracing::info!(target: PROGRAM_LOG, "{line}");
+        }
+        line
+    });
+    Ok(Program { command, folder: base.to_owned(), config, show_log })
+}
+
+impl DestinationConfig for Target {
+    fn location(&self) -> Location {
+        Location::File(self.state.clone())
+    }
+
+    fn row_access(&self) -> RowAccess {
+        RowAccess::Forward
+    }
+
+    fn open(&self, options: &OpenOptions<'_>) -> Result<Box<dyn Destination>> {
+        let (writes, stop) = (options.access == Access::Write, options.retry.stop.clone());
+        Ok(Box::new(Relay::open(self.program.clone(), self.state.clone(), writes, stop)?))
+    }
+
+    fn query(&self, _: &str, _: &OpenOptions<'_>, _: &mut dyn QueryOutput) -> Result<()> {
+        Err(Error::config("a Singer target cannot be queried"))
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.program.name().fmt(f)
+    }
+}
 
 /// A record in which this field is not null is a delete.
 const DELETED_AT: &str = "_sdc_deleted_at";

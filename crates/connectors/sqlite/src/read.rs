@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use alluvion_core::{Cells, Records, Result, Scalar, quote_name, trace_sql};
 use alluvion_source_kit::CursorKind;
-use alluvion_source_kit::embedded::{Column, Ordering, Relation, RowFilter, Select, Session};
+use alluvion_source_kit::embedded::{Column, Ordering, Relation, RowFilter, Select, Session, Take};
 use rusqlite::{Connection, OptionalExtension, Statement};
 
 use crate::client::classify;
@@ -78,12 +78,7 @@ impl Session for Snapshot {
         self.prepare(sql)?.query_row([], |row| row.get(0)).optional().map(Option::flatten).map_err(classify)
     }
 
-    fn scan(
-        &mut self,
-        select: &Select<'_>,
-        keeps: RowFilter<'_>,
-        take: &mut dyn FnMut(Records) -> Result<()>,
-    ) -> Result<()> {
+    fn scan(&mut self, select: &Select<'_>, keeps: RowFilter<'_>, take: Take<'_>) -> Result<()> {
         let Select { columns, extras, rest } = select;
         let selected: Vec<String> =
             columns.iter().map(|column| quote_name(&column.name)).chain(extras.to_vec()).collect();

@@ -1,13 +1,12 @@
 //! How far before its bookmark an incremental run starts.
 
-use std::borrow::Cow;
-
 use jiff::{Span, SpanRelativeTo, Unit};
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String", extend("type" = ["string", "integer"]))]
 pub enum Lookback {
     /// For a cursor that is a date or a time.
     Micros(u64),
@@ -25,15 +24,5 @@ impl TryFrom<String> for Lookback {
         };
         let parsed = text.parse().ok().map(Self::Count).or_else(|| as_time().map(Self::Micros));
         parsed.ok_or_else(|| format!("`{text}` is neither a time such as 30s, 10m, 2h or 7d, nor a whole number"))
-    }
-}
-
-impl JsonSchema for Lookback {
-    fn schema_name() -> Cow<'static, str> {
-        "Lookback".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": ["string", "integer"]})
     }
 }

@@ -1,15 +1,16 @@
 //! Masks as the config states them. The engine applies them.
 
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
+use std::str::FromStr;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize};
 use sha2::{Digest, Sha256};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
 pub enum Mask {
     /// Takes back the mask of the sync.
     None,
@@ -68,16 +69,10 @@ impl fmt::Display for Mask {
     }
 }
 
-impl From<Mask> for String {
-    fn from(mask: Mask) -> Self {
-        mask.to_string()
-    }
-}
+impl FromStr for Mask {
+    type Err = String;
 
-impl TryFrom<String> for Mask {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         let name = text.to_ascii_lowercase().replace('-', "_");
         // PipelineWise's names have these in front.
         let name = ["set_", "mask_", "string_"].into_iter().fold(name.as_str(), str::trim_start_matches);
@@ -203,7 +198,7 @@ mod tests {
 
     #[test]
     fn pipelinewise_names_mean_the_same_masks() {
-        let read = |name: &str| Mask::try_from(name.to_owned()).ok();
+        let read = |name: &str| name.parse::<Mask>().ok();
         assert_eq!(read("SET-NULL"), Some(Mask::Null));
         assert_eq!(read("HASH-SKIP-FIRST-2"), Some(Mask::HashSkipFirst(2)));
         assert_eq!(read("MASK-STRING-SKIP-ENDS-9"), Some(Mask::SkipEnds(9)));

@@ -1,16 +1,16 @@
 //! Sizes as people write them: `512MiB`, `2GB`, `4096`.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 
 /// Each with its power of two, the largest first.
 const UNITS: [(u32, &str); 3] = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
+#[schemars(with = "String", extend("type" = ["string", "integer"], "examples" = ["128MiB"]))]
 pub struct ByteSize(pub u64);
 
 impl ByteSize {
@@ -58,16 +58,6 @@ impl<'de> Deserialize<'de> for ByteSize {
             other => other.to_string(),
         };
         text.parse().map_err(de::Error::custom)
-    }
-}
-
-impl JsonSchema for ByteSize {
-    fn schema_name() -> Cow<'static, str> {
-        "ByteSize".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": ["string", "integer"], "examples": ["128MiB"]})
     }
 }
 

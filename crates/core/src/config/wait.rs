@@ -1,14 +1,14 @@
 //! A length of time as the config spells it.
 
-use std::borrow::Cow;
 use std::time::Duration;
 
 use jiff::{Span, SpanRelativeTo};
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(extend("type" = ["string", "number"]))]
 pub struct Wait(pub Duration);
 
 impl Wait {
@@ -27,15 +27,5 @@ impl TryFrom<String> for Wait {
             .filter(|length| *length <= Self::LONGEST)
             .map(Self)
             .ok_or_else(|| format!("`{text}` is not a time such as 500ms, 30s, 5m, 2h or 7d"))
-    }
-}
-
-impl JsonSchema for Wait {
-    fn schema_name() -> Cow<'static, str> {
-        "Wait".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": ["string", "number"]})
     }
 }

@@ -2,7 +2,10 @@
 
 use arrow_array::RecordBatch;
 
-use crate::{Column, Counts, Deletes, Error, Event, JobStamp, Mode, Result, TableName, TableOutcome, TableState};
+use crate::{
+    Column, Counts, Deletes, Error, Event, JobStamp, Mode, Result, SharedCheckpoint, TableName, TableOutcome,
+    TableState,
+};
 
 /// The engine's side of a commit. It knows each load by the place of its plan.
 pub trait Loads {
@@ -181,4 +184,11 @@ impl From<RecordBatch> for Batches<'_> {
     fn from(batch: RecordBatch) -> Self {
         Self { unordered_rows: None, stream: Box::new(std::iter::once(Ok(batch))) }
     }
+}
+
+/// Loads that are to land together, with the checkpoint that they share.
+pub struct Commit<'c> {
+    pub plans: &'c [LoadPlan],
+    pub checkpoint: Option<&'c SharedCheckpoint>,
+    pub loads: &'c mut dyn Loads,
 }

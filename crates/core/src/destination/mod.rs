@@ -9,8 +9,8 @@ pub mod state;
 pub mod stored;
 
 use crate::{
-    Capabilities, Error, JobStore, LoadPlan, Loads, Result, SharedCheckpoint, StateStore, StoredBatches, StoredColumn,
-    StoredTables, TableName, TableState,
+    Capabilities, Commit, Error, JobStore, Result, StateStore, StoredBatches, StoredColumn, StoredTables, TableName,
+    TableState,
 };
 
 /// An open destination: a writer of tables, and the stores of its state and its jobs.
@@ -50,12 +50,7 @@ pub trait TableWriter {
 
     /// Pulls the loads' rows, in any order that suits it, and commits them with their states and the checkpoint. Each of
     /// those must follow the stored one. An error that one load alone has caused [names its table](Error::in_table).
-    fn commit(
-        &mut self,
-        plans: &[LoadPlan],
-        checkpoint: Option<&SharedCheckpoint>,
-        loads: &mut dyn Loads,
-    ) -> Result<()>;
+    fn commit(&mut self, commit: Commit<'_>) -> Result<()>;
 
     /// Removes a root table, its child tables and its state.
     fn remove(&mut self, state: &TableState) -> Result<()>;

@@ -14,7 +14,7 @@ use crate::TableName;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What happens next.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Class {
     /// May pass by itself, so the engine tries again.
@@ -29,6 +29,7 @@ pub enum Class {
     System,
     /// A signal ended the run.
     Stopped,
+    #[default]
     Bug,
 }
 
@@ -54,7 +55,7 @@ pub enum Code {
 pub struct Error(Box<ErrorDetails>);
 
 /// An error is shown as `place: table: context: message`.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct ErrorDetails {
     pub class: Class,
     pub code: Option<Code>,
@@ -79,21 +80,7 @@ pub struct ErrorDetails {
 
 impl Error {
     pub fn new(class: Class, message: impl Into<String>) -> Self {
-        let (code, place, key, table, source_table, context, cause, hint, is_final) = Default::default();
-        let message = message.into();
-        Self(Box::new(ErrorDetails {
-            class,
-            code,
-            place,
-            key,
-            table,
-            source_table,
-            context,
-            message,
-            cause,
-            hint,
-            is_final,
-        }))
+        Self(Box::new(ErrorDetails { class, message: message.into(), ..ErrorDetails::default() }))
     }
 
     pub fn transient(message: impl Into<String>) -> Self {

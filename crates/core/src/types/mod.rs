@@ -7,16 +7,15 @@ pub mod numeral;
 pub mod profile;
 pub mod table_name;
 
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
 use arrow_schema::{DataType, IntervalUnit, TimeUnit};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
 pub enum Type {
     Boolean,
     SmallInt,
@@ -189,20 +188,6 @@ impl FromStr for Type {
             let known = NAMES.map(|(_, names)| names[0]).join(", ");
             format!("`{text}` is not a type; use {known}, decimal(precision,scale) with up to 38 digits, or an array such as text[]")
         })
-    }
-}
-
-impl From<Type> for String {
-    fn from(ty: Type) -> Self {
-        ty.to_string()
-    }
-}
-
-impl TryFrom<String> for Type {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
     }
 }
 

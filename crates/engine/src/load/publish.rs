@@ -1,7 +1,8 @@
 //! Has the destination commit prepared loads, with their states and a stream's checkpoint.
 
 use alluvion_core::{
-    Applied, Capabilities, Destination, Error, JobEntries, LoadPlan, Loads, Part, Result, SharedCheckpoint, Sink,
+    Applied, Capabilities, Commit, Destination, Error, JobEntries, LoadPlan, Loads, Part, Result, SharedCheckpoint,
+    Sink,
 };
 
 use super::loader::{Loader, Prepared};
@@ -77,7 +78,7 @@ fn send<'l>(
             records,
             is_confirmed: false,
         };
-        let result = destination.tables().commit(&plans, checkpoint, &mut attempt);
+        let result = destination.tables().commit(Commit { plans: &plans, checkpoint, loads: &mut attempt });
         let Err(mut error) = result else { return Ok(attempt.records) };
         confirmed = attempt.is_confirmed.then_some(attempt.records).or(confirmed.take());
         culprit = error.table.take().and_then(|table| plans.iter().position(|plan| plan.name() == table));

@@ -1,8 +1,8 @@
 //! Gives an empty destination the tables that another holds, so that it can compare them in that one's place.
 
 use alluvion_core::{
-    Applied, Batches, Column, Deletes, Destination, JobEntries, JobStamp, LoadPlan, Loads, Mode, Part, Result, Sink,
-    TableState, TableWriter,
+    Applied, Batches, Column, Commit, Deletes, Destination, JobEntries, JobStamp, LoadPlan, Loads, Mode, Part, Result,
+    Sink, TableState, TableWriter,
 };
 use arrow_array::{RecordBatch, new_null_array};
 use jiff::Timestamp;
@@ -34,7 +34,7 @@ pub fn restore(state: &TableState, from: &mut dyn TableWriter, destination: &mut
         lost_columns: Vec::new(),
         is_newcomer: false,
     }];
-    destination.tables().commit(&plans, None, &mut Stored { state, from })
+    destination.tables().commit(Commit { plans: &plans, checkpoint: None, loads: &mut Stored { state, from } })
 }
 
 struct Stored<'s> {

@@ -8,7 +8,7 @@ mod transactional;
 
 use std::borrow::Cow;
 
-use alluvion_core::{LoadPlan, Loads, NativeType, Result, SharedCheckpoint};
+use alluvion_core::{Commit, LoadPlan, NativeType, Result};
 
 use self::load::SqlLoad;
 use crate::database::Database;
@@ -25,19 +25,14 @@ struct Inspected<'a> {
     is_unchanged: bool,
 }
 
-pub fn commit(
-    database: &mut Database<'_>,
-    plans: &[LoadPlan],
-    checkpoint: Option<&SharedCheckpoint>,
-    loads: &mut dyn Loads,
-) -> Result<()> {
-    if !plans.iter().any(|plan| plan.dry_run) {
+pub fn commit(database: &mut Database<'_>, commit: Commit<'_>) -> Result<()> {
+    if !commit.plans.iter().any(|plan| plan.dry_run) {
         database.ensure_state()?;
-        plans.iter().try_for_each(|plan| define_types(database, plan))?;
+        commit.plans.iter().try_for_each(|plan| define_types(database, plan))?;
     }
     match database.dialect.commit_protocol() {
-        CommitProtocol::Transactional => transactional::commit(database, plans, checkpoint, loads),
-        CommitProtocol::Staged => staged::commit(database, plans, checkpoint, loads),
+        CommitProtocol::Transactional => transactional::commit(database, commit),
+        CommitProtocol::Staged => staged::commit(database, commit),
     }
 }
 

@@ -87,7 +87,7 @@ pub fn note(database: &mut Database<'_>, catalog: &Catalog, stored: &Stored) -> 
     let mut pending_ddl = database.session.pending_ddl.take().unwrap_or_default();
     let columns = vec![
         texts(changes.iter().map(|(place, _)| Some(place))),
-        texts(changes.iter().map(|(_, earlier)| earlier.map(String::from))),
+        texts(changes.iter().map(|(_, earlier)| earlier.map(|ty| ty.to_string()))),
     ];
     database.in_transaction(|database| append(database, &PENDING_DDL, columns))?;
     pending_ddl.extend(changes);

@@ -1,7 +1,9 @@
 //! The commit of a database in which any DDL commits. All shapes change first, then all rows are staged, then one
 //! transaction of DML applies them, and last come keys and grants.
 
-use alluvion_core::{Catalog, Class, Context, JobEntries, LoadPlan, Loads, Result, SharedCheckpoint, StoredColumn};
+use alluvion_core::{
+    Catalog, Class, Commit, Context, JobEntries, LoadPlan, Loads, Result, SharedCheckpoint, StoredColumn,
+};
 
 use super::load::SqlLoad;
 use super::{Inspected, inspect, pending_ddl};
@@ -10,12 +12,7 @@ use crate::plan::{Statements, Stored, StoredTable, swap};
 use crate::state::jobs;
 use crate::{Constraints, state};
 
-pub fn commit(
-    database: &mut Database<'_>,
-    plans: &[LoadPlan],
-    checkpoint: Option<&SharedCheckpoint>,
-    loads: &mut dyn Loads,
-) -> Result<()> {
+pub fn commit(database: &mut Database<'_>, Commit { plans, checkpoint, loads }: Commit<'_>) -> Result<()> {
     let shaped = plans.iter().enumerate().map(|(at, plan)| reshape(database, plan, at)).collect::<Result<Vec<_>>>()?;
     let mut staged = Vec::new();
     for (at, inspected) in shaped.iter().enumerate() {

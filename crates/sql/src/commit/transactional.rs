@@ -1,19 +1,15 @@
 //! The commit of a database whose DDL is transactional: one transaction, in which each load is finished before the next.
 
-use alluvion_core::{LoadPlan, Loads, Part, Result, SharedCheckpoint};
+use alluvion_core::{Commit, Loads, Part, Result};
 
 use super::load::SqlLoad;
 use super::{Inspected, inspect};
 use crate::database::Database;
 use crate::plan::Strategy;
-use crate::state::{self, jobs};
+use crate::state;
+use crate::state::jobs;
 
-pub fn commit(
-    database: &mut Database<'_>,
-    plans: &[LoadPlan],
-    checkpoint: Option<&SharedCheckpoint>,
-    loads: &mut dyn Loads,
-) -> Result<()> {
+pub fn commit(database: &mut Database<'_>, Commit { plans, checkpoint, loads }: Commit<'_>) -> Result<()> {
     let dialect = database.dialect;
     let inspected = plans.iter().map(|plan| Ok(Inspected::new(plan, inspect(database, plan, false)?, dialect)));
     let inspected = inspected.collect::<Result<Vec<_>>>()?;

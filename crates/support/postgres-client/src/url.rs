@@ -84,17 +84,12 @@ fn host_and_port(text: &str) -> Option<(&str, &str)> {
 }
 
 fn decode(text: &str) -> Result<String> {
-    let (mut decoded, mut bytes) = (Vec::new(), text.bytes());
-    while let Some(byte) = bytes.next() {
-        if byte != b'%' {
-            decoded.push(byte);
-            continue;
-        }
-        let mut digit = || char::from(bytes.next()?).to_digit(16);
-        let (high, low) = digit().zip(digit()).ok_or_else(|| malformed("has a % without two hex digits after it"))?;
-        decoded.push((high * 16 + low) as u8);
+    let is_escape = |rest: &str| rest.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
+    if !text.split('%').skip(1).all(is_escape) {
+        return Err(malformed("has a % without two hex digits after it"));
     }
-    String::from_utf8(decoded).map_err(|_| malformed("has a % escape that is not UTF-8"))
+    let decoded = percent_encoding::percent_decode_str(text).decode_utf8();
+    decoded.map(String::from).map_err(|_| malformed("has a % escape that is not UTF-8"))
 }
 
 pub fn encode(text: &str) -> String {

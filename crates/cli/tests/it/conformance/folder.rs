@@ -1,8 +1,8 @@
 //! Parquet files in a local folder. They have no driver to tap, so faults come at the calls that the engine makes.
 
 use alluvion_core::{
-    Capabilities, Destination, JobStore, LoadPlan, Loads, Result, SharedCheckpoint, StateStore, Stop, StoredColumn,
-    TableName, TableState, TableWriter, Type,
+    Capabilities, Commit, Destination, JobStore, Result, SharedCheckpoint, StateStore, Stop, StoredColumn, TableName,
+    TableState, TableWriter, Type,
 };
 use alluvion_folder::{Folder, FolderOptions};
 use alluvion_object_store::Bucket;
@@ -90,13 +90,8 @@ impl TableWriter for Tapped {
         self.1.pass(&format!("-- columns of {table}"), || self.0.tables().columns(table))
     }
 
-    fn commit(
-        &mut self,
-        plans: &[LoadPlan],
-        checkpoint: Option<&SharedCheckpoint>,
-        loads: &mut dyn Loads,
-    ) -> Result<()> {
-        self.1.pass("COMMIT", || self.0.tables().commit(plans, checkpoint, loads))
+    fn commit(&mut self, commit: Commit<'_>) -> Result<()> {
+        self.1.pass("COMMIT", || self.0.tables().commit(commit))
     }
 
     fn remove(&mut self, state: &TableState) -> Result<()> {

@@ -10,15 +10,15 @@ use alluvion_core::{
     trace_sql,
 };
 use alluvion_source_kit::SqlOptions;
-use alluvion_source_kit::embedded::{Column, DatabaseFile, Ordering, Relation, RowFilter, Select, Session};
+use alluvion_source_kit::embedded::{Column, DatabaseFile, Ordering, Relation, RowFilter, Select, Session, Take};
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, BooleanArray, RecordBatch};
 use arrow_schema::Schema;
 
+use crate::NAME;
 use crate::Settings;
 use crate::client::OpenFile;
 use crate::client::interrupt::Interrupter;
-use crate::factory::NAME;
 use crate::write::driver::{IN_UTC, classify};
 
 pub const SOURCE: SourceFactory = SourceFactory {
@@ -97,12 +97,7 @@ impl Session for ReadOnly {
         Ok(self.rows(sql, &[], |row| row.get(0))?.pop().flatten())
     }
 
-    fn scan(
-        &mut self,
-        select: &Select<'_>,
-        keeps: RowFilter<'_>,
-        take: &mut dyn FnMut(Records) -> Result<()>,
-    ) -> Result<()> {
+    fn scan(&mut self, select: &Select<'_>, keeps: RowFilter<'_>, take: Take<'_>) -> Result<()> {
         let Select { columns, extras, rest } = select;
         let selected: Vec<String> = columns.iter().map(types::selected).chain(extras.to_vec()).collect();
         let sql = format!("SELECT {} {rest}", selected.join(", "));

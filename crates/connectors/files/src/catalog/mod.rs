@@ -248,7 +248,7 @@ impl OpenSource for FileSource {
     }
 
     fn select(&mut self, name: &str, settings: &Settings) -> Result<Option<SourceTable>> {
-        self.table(name, crate::factory::file_options(settings)?).map(Some)
+        self.table(name, crate::file_options(settings)?).map(Some)
     }
 }
 

@@ -5,8 +5,8 @@ pub mod encode;
 use std::collections::BTreeMap;
 
 use alluvion_core::{
-    Applied, Batches, Column, Counts, Error, JobEntries, LoadPlan, Loads, Part, Result, Role, SharedCheckpoint, Sink,
-    StoredBatches, names,
+    Applied, Batches, Column, Commit, Counts, Error, JobEntries, LoadPlan, Loads, Part, Result, Role, SharedCheckpoint,
+    Sink, StoredBatches, names,
 };
 use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
@@ -20,18 +20,18 @@ use crate::{Folder, jobs, layout, read};
 const MOST_MEMORY: usize = 48 << 20;
 const MOST_OPEN: usize = 64;
 
-struct Commit<'a> {
+struct Staging<'a> {
     folder: &'a mut Folder,
     plans: &'a [LoadPlan],
     id: String,
-    /// The staged files, which are removed unless they get to [`Commit::publish`].
+    /// The staged files, which are removed unless they get to [`Self::publish`].
     added: Vec<Added>,
     /// Of each load that has been applied.
     applied: Vec<ManifestTable>,
 }
 
 struct Writing<'w, 'a> {
-    commit: &'w mut Commit<'a>,
+    staging: &'w mut Staging<'a>,
     plan: &'a LoadPlan,
     open: BTreeMap<usize, Encoder>,
     /// By table of the catalog.
@@ -40,14 +40,9 @@ struct Writing<'w, 'a> {
     live_rows: u64,
 }
 
-pub fn commit(
-    folder: &mut Folder,
-    plans: &[LoadPlan],
-    checkpoint: Option<&SharedCheckpoint>,
-    loads: &mut dyn Loads,
-) -> Result<()> {
+pub fn commit(folder: &mut Folder, Commit { plans, checkpoint, loads }: Commit<'_>) -> Result<()> {
     let id = uuid::Uuid::new_v4().simple().to_string()[..12].to_owned();
-    let mut commit = Commit { folder, plans, id, added: Vec::new(), applied: Vec::new() };
+    let mut commit = Staging { folder, plans, id, added: Vec::new(), applied: Vec::new() };
     let mut entries = JobEntries::default();
     for (at, plan) in plans.iter().enumerate() {
         entries.add(commit.write(at, loads).map_err(|error| error.in_table(&plan.name()))?);
@@ -55,7 +50,7 @@ pub fn commit(
     if loads.confirm()? { commit.publish(checkpoint, &entries) } else { Ok(()) }
 }
 
-impl Commit<'_> {
+impl Staging<'_> {
     fn stage(&mut self, plan: &LoadPlan, path: String, content: Bytes, rows: u64) -> Result<()> {
         let prefix = layout::staged(&plan.state.name(), plan.state.version);
         let staged = format!("{prefix}.{}-{}.staged", self.id, self.added.len());
@@ -71,7 +66,7 @@ impl Commit<'_> {
             return Err(Error::config(message).hint("keep it, or run once with --full-refresh"));
         }
         let (open, rows, files) = (BTreeMap::new(), vec![0; tables], vec![0; tables]);
-        let mut writing = Writing { commit: self, plan, open, rows, files, live_rows: 0 };
+        let mut writing = Writing { staging: self, plan, open, rows, files, live_rows: 0 };
         loads.pull(at, &plan.parts, &mut writing)?;
         loads.review(at, writing.apply()?)
     }
@@ -104,7 +99,7 @@ impl Commit<'_> {
     }
 }
 
-impl Drop for Commit<'_> {
+impl Drop for Staging<'_> {
     fn drop(&mut self) {
         // What stays is removed by the table's next commit.
         let _ = self.added.iter().try_for_each(|added| self.folder.bucket.remove(&added.staged));
@@ -116,7 +111,7 @@ impl Writing<'_, '_> {
         Ok(match self.open.entry(table) {
             std::collections::btree_map::Entry::Occupied(open) => open.into_mut(),
             vacant => vacant
-                .or_insert(Encoder::new(&self.plan.state.catalog.tables[table].columns, self.commit.folder.style)?),
+                .or_insert(Encoder::new(&self.plan.state.catalog.tables[table].columns, self.staging.folder.style)?),
         })
     }
 
@@ -125,10 +120,10 @@ impl Writing<'_, '_> {
         let (name, rows) = (self.plan.state.catalog.name_of(table), encoder.rows);
         self.files[table] += 1;
         // A table's versions start over after a drop, and a slow writer may still remove a file of that name.
-        let number = self.commit.folder.manifest.next_number();
+        let number = self.staging.folder.manifest.next_number();
         let file = names::part(&layout::escaped(&name.table), number, self.files[table]);
-        let path = format!("{}/{file}.{}", layout::folder(&name), self.commit.folder.style.ending());
-        self.commit.stage(self.plan, path, encoder.finish()?, rows)
+        let path = format!("{}/{file}.{}", layout::folder(&name), self.staging.folder.style.ending());
+        self.staging.stage(self.plan, path, encoder.finish()?, rows)
     }
 
     fn add(&mut self, table: usize, batch: &RecordBatch) -> Result<()> {
@@ -144,7 +139,7 @@ impl Writing<'_, '_> {
     }
 
     fn apply(&mut self) -> Result<Applied> {
-        let (folder, replaces) = (&self.commit.folder, self.plan.mode.replaces_all());
+        let (folder, replaces) = (&self.staging.folder, self.plan.mode.replaces_all());
         let (earlier, style) = (folder.manifest.root_table(&self.plan.state.name()), folder.style);
         let (rows_before, live_before) =
             earlier.map(|stored| (stored.rows.clone(), stored.live_rows)).unwrap_or_default();
@@ -165,7 +160,7 @@ impl Writing<'_, '_> {
             rows.push(before.unwrap_or(0) - deleted + inserted);
         }
         let live_rows = if replaces { self.live_rows } else { live_before + self.live_rows };
-        self.commit.applied.push(ManifestTable { state: self.plan.state.clone(), style, rows, live_rows });
+        self.staging.applied.push(ManifestTable { state: self.plan.state.clone(), style, rows, live_rows });
         Ok(Applied { counts, live_before, lost: live_before.saturating_sub(live_rows), ..Applied::default() })
     }
 
@@ -195,8 +190,8 @@ impl Sink for Writing<'_, '_> {
                 _ if self.plan.dry_run => {}
                 Part::Rows | Part::SoftDeletes => self.add(table, &batch)?,
                 Part::Rejected => {
-                    let (path, content) = jobs::rejected_file(self.plan, self.commit.added.len(), &batch)?;
-                    self.commit.stage(self.plan, path, content, batch.num_rows() as u64)?;
+                    let (path, content) = jobs::rejected_file(self.plan, self.staging.added.len(), &batch)?;
+                    self.staging.stage(self.plan, path, content, batch.num_rows() as u64)?;
                 }
                 // These speak of rows that a replace leaves out anyway.
                 Part::Keys | Part::DeletedKeys | Part::KeptKeys | Part::UnchangedValues | Part::Ranks => {}
@@ -206,7 +201,7 @@ impl Sink for Writing<'_, '_> {
     }
 
     fn stored_rows(&self, columns: &[&Column]) -> Result<StoredBatches> {
-        let folder = &self.commit.folder;
+        let folder = &self.staging.folder;
         let (style, names) = (folder.style, Vec::from_iter(columns.iter().map(|column| column.name.clone())));
         folder.read_files(&self.plan.state.name(), move |content| read::columns(content, style, names.clone()))
     }

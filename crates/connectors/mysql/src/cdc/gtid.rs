@@ -1,10 +1,11 @@
 //! Sets of global transaction ids, in MySQL's form (`uuid:1-5:7`) and in MariaDB's (`domain-server-last`).
 
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 use std::collections::BTreeMap;
 use std::fmt;
+use std::str::FromStr;
 
 use mysql_common::packets::{GnoInterval, Sid};
-use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Gtid {
@@ -12,8 +13,7 @@ pub enum Gtid {
     MariaDb { domain: u32, server: u32, number: u64 },
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Debug, Clone, Default, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
 pub struct Gtids {
     /// Ranges with both ends included, ascending and apart.
     sources: BTreeMap<[u8; 16], Vec<(u64, u64)>>,
@@ -98,17 +98,11 @@ impl fmt::Display for Gtids {
     }
 }
 
-impl From<Gtids> for String {
-    fn from(set: Gtids) -> Self {
-        set.to_string()
-    }
-}
+impl FromStr for Gtids {
+    type Err = &'static str;
 
-impl TryFrom<String> for Gtids {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        Self::parse(&text).ok_or("this is no set of GTIDs")
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::parse(text).ok_or("this is no set of GTIDs")
     }
 }
 

@@ -4,13 +4,11 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use alluvion_core::{Error, Result};
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use alluvion_tls::Verifier;
+use rustls::client::WebPkiServerVerifier;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::{ClientConfig, ClientConnection, RootCertStore};
 
 use crate::config::{Config, SslMode};
 
@@ -21,7 +19,9 @@ pub fn start(config: &Config) -> Result<ClientConnection> {
     }
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let checks_name = config.ssl_mode() == SslMode::VerifyIdentity;
-    let verifier = Verifier { roots, checks_name, algorithms: provider.signature_verification_algorithms };
+    let chain = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build();
+    let chain = Some(chain.map_err(unusable("ssl_ca"))?);
+    let verifier = Verifier { chain, checks_name, algorithms: provider.signature_verification_algorithms };
     let builder = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .map_err(unusable("ssl_mode"))?
@@ -58,51 +58,4 @@ fn certificates(setting: &'static str, given: &str) -> Result<Vec<CertificateDer
     let content = content(given)?;
     let found = CertificateDer::pem_slice_iter(&content).collect::<Result<Vec<_>, _>>().map_err(unusable(setting))?;
     Ok(if found.is_empty() { vec![content.into()] } else { found })
-}
-
-#[derive(Debug)]
-struct Verifier {
-    roots: RootCertStore,
-    checks_name: bool,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        let certificate = ParsedCertificate::try_from(certificate)?;
-        verify_server_cert_signed_by_trust_anchor(&certificate, &self.roots, intermediates, now, self.algorithms.all)?;
-        if self.checks_name {
-            verify_server_name(&certificate, name)?;
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
 }

@@ -272,7 +272,7 @@ impl<'a> Changes<'a> {
             context.output.warn(self.id, message.to_owned());
         } else if is_overlapping {
             let now = context.client.values("SELECT pg_current_wal_insert_lsn()", &[])?.collect::<String>();
-            self.copy.overlaps_until = Some(Lsn::try_from(now).map_err(Error::system)?);
+            self.copy.overlaps_until = Some(now.parse::<Lsn>().map_err(Error::system)?);
             self.store_position(context.output);
         }
         Ok(())

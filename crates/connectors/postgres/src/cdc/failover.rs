@@ -32,7 +32,7 @@ pub fn check_history(config: &Config, slot: &Slot, log_position: &LogPosition, s
     // Each line has a timeline, where it ended, and why.
     let end = history.lines().find_map(|line| {
         let (end, _) = line.strip_prefix(&format!("{earlier}\t"))?.split_once('\t')?;
-        Lsn::try_from(end.to_owned()).ok()
+        end.parse::<Lsn>().ok()
     });
     if end.is_some_and(|end| end >= log_position.lsn) {
         return Ok(());

@@ -64,7 +64,7 @@ impl Backlog {
         let Some(OldSlot { name: slot, is_usable: true, acknowledged }) = OldSlot::find(client, slots)? else {
             return Ok(Err("the source has no such wal2json slot as `wal2json_slot` names".to_owned()));
         };
-        let Some(bookmark) = bookmark.parse().ok().map(Lsn).or_else(|| Lsn::try_from(bookmark.to_owned()).ok()) else {
+        let Some(bookmark) = bookmark.parse().ok().map(Lsn).or_else(|| bookmark.parse::<Lsn>().ok()) else {
             return Ok(Err(format!("`resume_from` is `{bookmark}`, which is no position in the log")));
         };
         // PipelineWise writes 1 for the slot's start.

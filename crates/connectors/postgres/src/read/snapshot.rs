@@ -1,6 +1,8 @@
 //! Postgres's snapshots and log positions, in the forms in which they are stored.
 
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 use std::fmt;
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
@@ -29,8 +31,7 @@ impl Snapshot {
 }
 
 /// A place in the write-ahead log.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr)]
 pub struct Lsn(pub u64);
 
 impl fmt::Display for Lsn {
@@ -39,16 +40,10 @@ impl fmt::Display for Lsn {
     }
 }
 
-impl From<Lsn> for String {
-    fn from(lsn: Lsn) -> Self {
-        lsn.to_string()
-    }
-}
+impl FromStr for Lsn {
+    type Err = String;
 
-impl TryFrom<String> for Lsn {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         let half = |digits| u32::from_str_radix(digits, 16).ok().map(u64::from);
         let lsn = text.split_once('/').and_then(|(high, low)| Some(half(high)? << 32 | half(low)?));
         lsn.map(Self).ok_or_else(|| format!("`{text}` is not a log position"))

@@ -73,10 +73,6 @@ impl Dialect for PgDialect {
         }
     }
 
-    fn is_exclusive(&self) -> bool {
-        false
-    }
-
     fn relation(&self, relation: &Relation) -> String {
         relation_name(relation)
     }

@@ -8,8 +8,8 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use alluvion_core::{
-    Capabilities, CommitScope, Context, Destination, Error, Job, JobStore, LoadPlan, Loads, Rejected, Result,
-    RowAccess, SharedCheckpoint, StateStore, Stop, StoredColumn, TableName, TableState, TableWriter, replace_file,
+    Capabilities, Commit, CommitScope, Context, Destination, Error, Job, JobStore, Rejected, Result, RowAccess,
+    SharedCheckpoint, StateStore, Stop, StoredColumn, TableName, TableState, TableWriter, replace_file,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -108,13 +108,8 @@ impl Destination for Relay {
 }
 
 impl TableWriter for Relay {
-    fn commit(
-        &mut self,
-        plans: &[LoadPlan],
-        checkpoint: Option<&SharedCheckpoint>,
-        loads: &mut dyn Loads,
-    ) -> Result<()> {
-        transaction::Commit::new(self, plans).run(checkpoint, loads)
+    fn commit(&mut self, Commit { plans, checkpoint, loads }: Commit<'_>) -> Result<()> {
+        transaction::Transaction::new(self, plans).run(checkpoint, loads)
     }
 
     fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {

@@ -8,7 +8,7 @@ use alluvion_core::{Applied, Batches, Counts, Error, LoadPlan, Loads, Part, Resu
 use super::{Relay, messages};
 use crate::client::{PrivateFolder, Process};
 
-pub struct Commit<'a> {
+pub struct Transaction<'a> {
     relay: &'a mut Relay,
     plans: &'a [LoadPlan],
     /// Started by the first message.
@@ -23,12 +23,12 @@ struct Target {
 }
 
 struct Stream<'s, 'a> {
-    commit: &'s mut Commit<'a>,
+    commit: &'s mut Transaction<'a>,
     plan: &'a LoadPlan,
     counts: Counts,
 }
 
-impl<'a> Commit<'a> {
+impl<'a> Transaction<'a> {
     pub fn new(relay: &'a mut Relay, plans: &'a [LoadPlan]) -> Self {
         Self { relay, plans, target: None }
     }

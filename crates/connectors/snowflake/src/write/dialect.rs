@@ -108,10 +108,6 @@ impl Dialect for SnowDialect {
         }
     }
 
-    fn is_exclusive(&self) -> bool {
-        false
-    }
-
     fn commit_protocol(&self) -> CommitProtocol {
         CommitProtocol::Staged
     }

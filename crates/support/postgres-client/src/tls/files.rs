@@ -1,5 +1,6 @@
 //! Reads the authorities, revocation lists and client certificate that the settings name.
 
+use alluvion_tls::public_key;
 use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
@@ -12,7 +13,6 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
-use super::certificate::public_key;
 use super::{SUPPORTED, SslMode, TlsSettings};
 use crate::password::access;
 

@@ -1,14 +1,14 @@
 //! TLS as libpq sets it up: the modes, the files, and what to say when it fails.
 
-mod certificate;
+mod binding;
 mod files;
-mod verifier;
 
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use alluvion_core::{Code, Error, Result};
+use alluvion_tls::Verifier;
 use rustls::client::Resumption;
 use rustls::pki_types::ServerName;
 use rustls::sign::SingleCertAndKey;
@@ -18,8 +18,8 @@ use rustls::{AlertDescription, CertificateError, ClientConfig, ClientConnection}
 use crate::config::Host;
 use crate::errors::refused;
 use crate::keywords::Values;
-pub use certificate::end_point_hash;
-use verifier::Verifier;
+
+pub use binding::end_point_hash;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SslMode {

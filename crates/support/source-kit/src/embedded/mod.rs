@@ -19,6 +19,8 @@ pub type Connect = fn(&Path, &Stop) -> Result<Box<dyn Session>>;
 /// Takes the texts of a row's [extra expressions](Session::scan), and says whether the row is loaded.
 pub type RowFilter<'f> = &'f mut dyn FnMut(&[Option<&str>]) -> bool;
 
+pub type Take<'t> = &'t mut dyn FnMut(Records) -> Result<()>;
+
 pub trait Session {
     fn relations(&mut self) -> Result<Vec<Relation>>;
 
@@ -34,12 +36,7 @@ pub trait Session {
     fn value(&mut self, sql: &str) -> Result<Option<String>>;
 
     /// Runs `SELECT columns, extras rest`, and gives the rows that are kept. It gives records even if there is no row.
-    fn scan(
-        &mut self,
-        select: &Select<'_>,
-        keeps: RowFilter<'_>,
-        take: &mut dyn FnMut(Records) -> Result<()>,
-    ) -> Result<()>;
+    fn scan(&mut self, select: &Select<'_>, keeps: RowFilter<'_>, take: Take<'_>) -> Result<()>;
 }
 
 pub struct Relation {

@@ -1,18 +1,11 @@
-//! What the handshake and SCRAM need of a certificate. Unlike webpki, this also reads X.509 version 1, which servers
-//! that are never verified often have.
+//! Binds a login to the server's certificate.
 
-use rustls::pki_types::SubjectPublicKeyInfoDer;
 use sha2::{Digest, Sha224, Sha256, Sha384, Sha512};
 use x509_cert::certificate::{CertificateInner, Raw};
 use x509_cert::der::asn1::ContextSpecific;
 use x509_cert::der::oid::db::rfc5912 as oid;
-use x509_cert::der::{Decode, Encode, SliceReader, TagNumber};
+use x509_cert::der::{Decode, SliceReader, TagNumber};
 use x509_cert::spki::AlgorithmIdentifierOwned;
-
-pub fn public_key(der: &[u8]) -> Option<SubjectPublicKeyInfoDer<'static>> {
-    let certificate = CertificateInner::<Raw>::from_der(der).ok()?;
-    Some(certificate.tbs_certificate().subject_public_key_info().to_der().ok()?.into())
-}
 
 /// What SCRAM binds to (RFC 5929): the certificate under the hash of its own signature, and at least SHA-256.
 pub fn end_point_hash(der: &[u8]) -> Option<Vec<u8>> {

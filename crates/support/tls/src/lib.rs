@@ -1,15 +1,15 @@
-//! Applies as much of rustls's verification as the `sslmode` asks for.
+//! Applies as much of rustls's verification as a database's TLS mode asks for: none, the chain, or also the name.
 
 use std::sync::Arc;
 
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, ServerName, SubjectPublicKeyInfoDer, UnixTime};
 use rustls::{CertificateError, DigitallySignedStruct, SignatureScheme};
 use webpki::RawPublicKeyEntity;
-
-use super::certificate::public_key;
+use x509_cert::certificate::{CertificateInner, Raw};
+use x509_cert::der::{Decode, Encode};
 
 /// Even with nothing else to check, the server must hold its certificate's key: channel binding rests on that.
 #[derive(Debug)]
@@ -65,4 +65,10 @@ impl ServerCertVerifier for Verifier {
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
     }
+}
+
+/// Unlike webpki, this also reads X.509 version 1, which servers that are never verified often have.
+pub fn public_key(der: &[u8]) -> Option<SubjectPublicKeyInfoDer<'static>> {
+    let certificate = CertificateInner::<Raw>::from_der(der).ok()?;
+    Some(certificate.tbs_certificate().subject_public_key_info().to_der().ok()?.into())
 }
