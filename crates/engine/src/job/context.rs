@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use alluvion_core::names::Namespace;
-use alluvion_core::{Destination, Job, JobStamp, Result, TableName};
+use alluvion_core::{Destination, Job, JobStamp, Result, Source, TableName, TableState};
 use jiff::Timestamp;
 
 use super::options::RunOptions;
@@ -15,7 +15,10 @@ pub struct JobContext<'a> {
     pub sync: Option<&'a str>,
     pub job: JobStamp,
     pub options: &'a RunOptions,
+    pub source: &'a dyn Source,
     pub destination: &'a mut dyn Destination,
+    /// As they were at the round's start.
+    pub states: &'a [TableState],
     pub table_names: TableNames,
     /// When the reading of what is now being gathered began.
     pub extracted_at: Timestamp,

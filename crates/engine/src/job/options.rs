@@ -82,6 +82,10 @@ impl RunOptions {
         self.full_refresh || self.refreshed.contains(&table.source.name)
     }
 
+    pub(crate) fn reads_whole(&self, table: &Table) -> bool {
+        table.extract == Extract::Full || self.refreshes(table)
+    }
+
     pub(crate) fn would_repeat(&self, table: &Table, sync_state: &SyncState) -> bool {
         table.mode.keeps_versions()
             && table.extract == Extract::Full

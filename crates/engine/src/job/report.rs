@@ -54,11 +54,11 @@ struct TableResult {
 impl Results {
     /// Adds tables that succeed or fail together. A failure may name the one that caused it.
     pub fn add(&mut self, tables: Vec<TableRecord>, failure: Option<Fault>, options: &RunOptions) {
-        // A signal makes the destination fail in its own words.
-        let failure = failure.map(|(culprit, error)| (culprit, options.stop.check().err().unwrap_or(error)));
-        let culprit_of =
-            |at: Option<usize>| at.or((tables.len() == 1).then_some(0)).map(|at| tables[at].tables[0].clone());
-        let failure = failure.map(|(culprit, error)| (culprit_of(culprit), error));
+        let failure = failure.map(|(culprit, error)| {
+            let culprit = culprit.or((tables.len() == 1).then_some(0)).map(|at| tables[at].tables[0].clone());
+            // A signal makes the destination fail in its own words.
+            (culprit, options.stop.check().err().unwrap_or(error))
+        });
         for TableRecord { tables, record } in tables {
             let name = &tables[0];
             let entry = self.tables.entry(name.clone()).or_default();

@@ -73,16 +73,10 @@ impl Rounds {
     }
 
     /// Starts a round, and keeps the tables that have a part in it.
-    pub fn begin(
-        &mut self,
-        planned: &[Table],
-        tables: &mut Vec<(&TableName, &Table)>,
-        is_first: bool,
-        options: &RunOptions,
-    ) {
+    pub fn begin(&mut self, planned: &[Table], tables: &mut Vec<(&TableName, &Table)>, options: &RunOptions) {
         (self.planned, self.listed_at) = (planned.iter().map(SourceShape::of).collect(), Some(Instant::now()));
         (self.wants_another, self.count) = (false, self.count.saturating_add(1));
-        tables.retain(|(name, _)| is_first || self.follows || self.statuses.contains_key(name));
+        tables.retain(|(name, _)| self.is_first() || self.follows || self.statuses.contains_key(name));
         self.statuses.retain(|name, _| tables.iter().any(|(own, _)| *own == name));
         self.log_tables = tables.iter().filter(|(_, table)| table.wants_log()).map(|&(name, _)| name.clone()).collect();
         tables.retain(|&(name, table)| {
@@ -98,6 +92,10 @@ impl Rounds {
             status.due.take_if(|due| self.follows && *due <= Instant::now());
             table.wants_log() && status.due.is_none()
         });
+    }
+
+    pub fn is_first(&self) -> bool {
+        self.count == 1
     }
 
     pub fn goes_on(&self) -> Result<bool> {

@@ -237,15 +237,10 @@ impl<'a> Loader<'a> {
     /// Sees what a load has done before it commits, and may refuse it.
     pub fn review(&self, load: &Prepared, applied: Applied, options: &RunOptions) -> Result<Record> {
         let (table, tally, catalog) = (self.table, &load.pending.tally, &load.plan.state.catalog);
-        let earlier_origin = self
-            .sync_state()
-            .filter(|sync_state| !owner::has_same_origin(sync_state, table))
-            .map(|sync_state| sync_state.origin.as_str());
         self.check_files(load, &applied)?;
         // A truncate is stated by the source, not guessed from what an extract lacks.
         if tally.truncated_at.is_none() && !options.allow_mass_delete {
-            let is_correction = load.pending.files.correction.is_some();
-            guard::check(&applied, table, earlier_origin, self.preconditions.new_filter, is_correction)?;
+            self.guard_mass_delete(load, &applied)?;
         }
         let removed = applied.counts.first().map_or(0, |root| root.deleted);
         let loses_data = removed > applied.live_before || !load.plan.lost_columns.is_empty();
@@ -263,8 +258,9 @@ impl<'a> Loader<'a> {
             comparison: applied.comparison,
         };
         let mut warn = |message| record.events.push(Event::new(EventKind::Warning, self.name.clone(), None, message));
-        if let Some(earlier) =
-            earlier_origin.filter(|_| deleted > 0 && !table.mode.keeps_versions() && !options.refreshes(self.table))
+        if let Some(earlier) = self
+            .earlier_origin()
+            .filter(|_| deleted > 0 && !table.mode.keeps_versions() && !options.refreshes(self.table))
         {
             warn(format!(
                 "the table was last loaded from {earlier}, and this load from {} deleted {deleted} of its rows; {}",
@@ -353,7 +349,6 @@ impl<'a> Loader<'a> {
             catalog,
             events,
             table_names: context.table_names.of(&self.name.schema),
-            max_name_bytes: capabilities.max_name_bytes,
             reserved_columns: capabilities.reserved_columns,
             cleared: (capabilities.narrows_types && capabilities.rows == RowAccess::Update).then(Vec::new),
             has_had_first_load: self.has_had_first_load,

@@ -2,8 +2,8 @@
 
 use alluvion_core::names::{Namespace, rename_all};
 use alluvion_core::{
-    Capabilities, Catalog, Class, Drift, Error, Event, EventKind, Position, Renamed, Result, Role, Source, SyncState,
-    Table, TableState, is_within,
+    Capabilities, Catalog, Class, Drift, Error, Event, EventKind, Position, Renamed, Result, Role, SyncState, Table,
+    TableState, is_within,
 };
 
 use super::loader::Loader;
@@ -17,13 +17,8 @@ use crate::{Milestone, Phase, Progress};
 type Pairs = [(String, String)];
 
 /// `states` are from before the table was locked; their versions fence this off if they are stale.
-pub fn follow(
-    context: &mut JobContext<'_>,
-    loader: &mut Loader<'_>,
-    source: &dyn Source,
-    states: &[TableState],
-) -> Result<()> {
-    let (table, options) = (loader.table, context.options);
+pub fn follow(context: &mut JobContext<'_>, loader: &mut Loader<'_>, states: &[TableState]) -> Result<()> {
+    let (table, source, options) = (loader.table, context.source, context.options);
     let Some(state) = roots::state_of(states, loader.name) else { return Ok(()) };
     let is_own = |sync_state: &SyncState| {
         owner::is_own(sync_state, context.sync, table) && owner::has_same_origin(sync_state, table)
@@ -31,7 +26,7 @@ pub fn follow(
     let Some(own) = state.syncs.iter().position(is_own).filter(|_| source.find(table).is_ok()) else { return Ok(()) };
     let sync_state = &state.syncs[own];
     let Some(position) = sync_state.position.as_ref().or(sync_state.former_position.as_ref()) else { return Ok(()) };
-    let found = options.retrying(|| find(context, source, table, state, position))?;
+    let found = options.retrying(|| find(context, table, state, position))?;
     let Some(Renamed { columns: fields, unfollowed, position }) = found else { return Ok(()) };
     fields.iter().chain(&unfollowed).try_for_each(|(old, new)| hidden::check_rename(loader.rules, old, new))?;
     if fields.is_empty() {
@@ -105,10 +100,10 @@ fn commit(context: &mut JobContext<'_>, state: &TableState, columns: &Pairs) -> 
 }
 
 /// Asked after a read, whose records would have the new names, and so pass by an exclusion or a mask of the old ones.
-pub fn is_pending(context: &mut JobContext<'_>, loader: &Loader<'_>, source: &dyn Source) -> Result<bool> {
+pub fn is_pending(context: &mut JobContext<'_>, loader: &Loader<'_>) -> Result<bool> {
     let sync_state = loader.sync_state().filter(|sync_state| owner::has_same_origin(sync_state, loader.table));
     let Some(position) = sync_state.and_then(|sync_state| sync_state.position.as_ref()) else { return Ok(false) };
-    let Some(renamed) = find(context, source, loader.table, &loader.preconditions.state, position)? else {
+    let Some(renamed) = find(context, loader.table, &loader.preconditions.state, position)? else {
         return Ok(false);
     };
     renamed.unfollowed.iter().try_for_each(|(old, new)| hidden::check_rename(loader.rules, old, new))?;
@@ -117,11 +112,11 @@ pub fn is_pending(context: &mut JobContext<'_>, loader: &Loader<'_>, source: &dy
 
 fn find(
     context: &mut JobContext<'_>,
-    source: &dyn Source,
     table: &Table,
     state: &TableState,
     position: &Position,
 ) -> Result<Option<Renamed>> {
+    let source = context.source;
     match source.renamed_columns(table, position, &mut |sought| lookup::stored_rows(context, table, state, sought)) {
         // The read or the stream meets such a fault too, and answers it.
         Err(error) if !matches!(error.class, Class::Transient | Class::Stopped) => Ok(None),

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use alluvion_core::{
     Class, Code, CommitOf, Destination, Error, Event, EventKind, Log, LogRead, LogSetup, Outdated, Position, Result,
-    SharedCheckpoint, Source, StreamOutput, Table, TableName, TableState,
+    SharedCheckpoint, StreamOutput, Table, TableName, TableState,
 };
 use jiff::Timestamp;
 
-use super::stream::{Stream, StreamTables};
+use super::stream::{Stream, StreamTables, loader_at_fault};
 use super::table::load_table;
 use crate::Milestone;
 use crate::job::context::JobContext;
@@ -47,12 +47,11 @@ pub fn give_up(checkpoint: &SharedCheckpoint, log: &dyn Log, destination: &mut d
 pub struct LogJob<'j, 'c, 'l> {
     pub context: &'j mut JobContext<'c>,
     /// The tables that have not failed.
-    pub loaders: Vec<Loader<'l>>,
-    pub source: &'j dyn Source,
+    loaders: Vec<Loader<'l>>,
     /// The table that caused the last error, if one did.
-    pub culprit: Option<usize>,
-    /// As they were at the round's start. They are taken once renames have been looked for.
-    states: &'j [TableState],
+    culprit: Option<usize>,
+    /// The context's, until renames have been looked for, and then none.
+    states: &'c [TableState],
     /// The tables that are another source's, and so no sign of this sync's log.
     foreign: Vec<&'l TableName>,
     /// A table has been refused for its config, which is no reason to give up the log of all.
@@ -62,16 +61,11 @@ pub struct LogJob<'j, 'c, 'l> {
 }
 
 impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
-    pub fn new(
-        context: &'j mut JobContext<'c>,
-        loaders: Vec<Loader<'l>>,
-        source: &'j dyn Source,
-        states: &'j [TableState],
-        is_first_round: bool,
-    ) -> Self {
+    pub fn new(context: &'j mut JobContext<'c>, loaders: Vec<Loader<'l>>) -> Self {
         let refreshes_all = loaders.iter().all(|loader| context.options.refreshes(loader.table));
+        let (is_first_round, states) = (context.rounds.is_first(), context.states);
         let starts_anew = is_first_round && refreshes_all && (context.options.full_refresh || !loaders.is_empty());
-        Self { context, loaders, source, culprit: None, states, foreign: Vec::new(), has_refusal: false, starts_anew }
+        Self { context, loaders, culprit: None, states, foreign: Vec::new(), has_refusal: false, starts_anew }
     }
 
     /// Has the source stop keeping the changes of tables that the log can no longer carry. That cannot wait for their
@@ -119,8 +113,8 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         }
     }
 
-    fn log(&self) -> Result<&'j dyn Log> {
-        self.source.log().ok_or_else(|| Error::bug("the source has no log"))
+    fn log(&self) -> Result<&'c dyn Log> {
+        self.context.source.log().ok_or_else(|| Error::bug("the source has no log"))
     }
 
     fn catch_up(&mut self) -> Result<()> {
@@ -160,7 +154,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         self.context.lock(&self.names())?;
         self.context.rounds.locked = self.names();
         let states = std::mem::take(&mut self.states);
-        self.each(|job, at| rename::follow(job.context, &mut job.loaders[at], job.source, states))?;
+        self.each(|job, at| rename::follow(job.context, &mut job.loaders[at], states))?;
         self.preflight()?;
         let stored = self.stored_checkpoint()?;
         self.each(|job, at| job.refuse_second_copy(at, stored.as_ref()))?;
@@ -180,7 +174,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
     fn preflight(&mut self) -> Result<()> {
         self.each(|job, at| {
             let loader = &mut job.loaders[at];
-            job.source.find(loader.table)?;
+            job.context.source.find(loader.table)?;
             let full_refresh = job.context.rounds.needs_refresh(loader.name);
             loader.preflight(job.context, full_refresh).inspect_err(|error| {
                 job.has_refusal = true;
@@ -214,7 +208,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         self.context.destination.release_file_lock()?;
         self.context.rounds.has_streamed = true;
         options.watchers.tell(Milestone::Whole(Timestamp::now()));
-        while !self.context.rounds.is_over(self.source) {
+        while !self.context.rounds.is_over(self.context.source) {
             options.stop.sleep(Duration::from_millis(200))?;
         }
         Ok(())
@@ -246,7 +240,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
             loader.warn("the new copy deletes no rows, since it cannot tell them from those of other syncs".to_owned());
         }
         let _span = tracing::info_span!("table", table = %loader.name).entered();
-        load_table(self.context, loader, self.source, full_refresh).map(|()| loader.note_first_load())
+        load_table(self.context, loader, full_refresh).map(|()| loader.note_first_load())
     }
 
     /// Streams all tables but those named, to the log's present end or, if it `follows`, until the round is over.
@@ -264,9 +258,8 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
             self.context.destination.release_file_lock()?;
         }
         let _span = tracing::info_span!("phase", phase = "stream the log").entered();
-        let Self { context, source, loaders, culprit, .. } = self;
-        let tables =
-            StreamTables { context, source: *source, loaders, culprit, checkpoint: Some(checkpoint), open_ended: None };
+        let Self { context, loaders, culprit, .. } = self;
+        let tables = StreamTables { context, loaders, culprit, checkpoint: Some(checkpoint), open_ended: None };
         tables.read(first, |stream| {
             let outdated = log.stream(&LogRead { tables: &copies, position: &position, follow: follows }, stream)?;
             outdated.into_iter().try_for_each(|outdated| handle_outdated(stream, outdated))
@@ -276,7 +269,9 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
     /// Handles an error of the stream. If one table has caused it, the next round copies that table or does without it.
     fn handle_stream_error(&mut self, error: Error, checkpoint: &SharedCheckpoint) -> Result<()> {
         let options = self.context.options;
-        let Some(at) = self.culprit.or(self.table_of(&error)).filter(|&at| !self.concerns_all(&error, at)) else {
+        let Some(at) =
+            self.culprit.or(loader_at_fault(&self.loaders, &error)).filter(|&at| !self.concerns_all(&error, at))
+        else {
             return Err(error);
         };
         // A program that takes the rows fails as a whole, and a new copy could not bring it the deletes.
@@ -300,11 +295,6 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
             self.context.fail(self.loaders.remove(at), error);
         }
         Ok(())
-    }
-
-    fn table_of(&self, error: &Error) -> Option<usize> {
-        let name = error.source_table.as_deref()?;
-        self.loaders.iter().position(|loader| loader.table.source.name == name)
     }
 
     fn concerns_all(&self, error: &Error, at: usize) -> bool {
@@ -382,7 +372,8 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
             self.store_members(checkpoint)?;
             match self.prepare_source(checkpoint, starts_anew) {
                 Ok(position) => break Some(position),
-                Err(error) => match self.table_of(&error).filter(|&at| !self.concerns_all(&error, at)) {
+                Err(error) => match loader_at_fault(&self.loaders, &error).filter(|&at| !self.concerns_all(&error, at))
+                {
                     Some(at) => self.context.fail(self.loaders.remove(at), error),
                     None => return Err(error),
                 },

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use alluvion_core::{
-    Extract, Opened, Position, Result, RowAccess, SharedCheckpoint, Source, StreamRead, Streams, SyncState, Table,
-    TableId, TableName, TableState, read_position,
+    Opened, Position, Result, RowAccess, SharedCheckpoint, StreamRead, Streams, SyncState, Table, TableId, TableName,
+    read_position,
 };
 use serde::{Deserialize, Serialize};
 use typed_arena::Arena;
 
-use super::stream::{OpenEnded, StreamTables};
+use super::stream::{OpenEnded, StreamTables, loader_at_fault};
 use crate::SyncSpec;
 use crate::job::context::JobContext;
 use crate::load::loader::Loader;
@@ -27,7 +27,6 @@ struct Shared {
 
 struct Driver<'l, 't> {
     sync: Option<&'l str>,
-    states: &'l [TableState],
     /// Loaders borrow from these three while more are added.
     tables: &'t Arena<Table>,
     names: &'t Arena<TableName>,
@@ -39,18 +38,11 @@ struct Driver<'l, 't> {
     shared: Shared,
 }
 
-pub fn run(
-    context: &mut JobContext<'_>,
-    sync: &SyncSpec,
-    source: &dyn Source,
-    streams: &dyn Streams,
-    states: &[TableState],
-) {
+pub fn run(context: &mut JobContext<'_>, sync: &SyncSpec, streams: &dyn Streams) {
     let (tables, names) = (Arena::new(), Arena::new());
     let rules = Arena::new();
     let mut driver = Driver {
         sync: sync.name.as_deref(),
-        states,
         tables: &tables,
         names: &names,
         rules: &rules,
@@ -67,13 +59,10 @@ pub fn run(
         let state = driver.shared.state.clone();
         let read = StreamRead { tables: &sync.tables, state: state.as_deref(), anew: &anew, is_all_anew };
         let (loaders, culprit, checkpoint) = (&mut loaders, &mut culprit, checkpoint.as_mut());
-        StreamTables { context, source, loaders, culprit, checkpoint, open_ended: Some(&mut driver) }
+        StreamTables { context, loaders, culprit, checkpoint, open_ended: Some(&mut driver) }
             .read(Vec::new(), |stream| streams.read_all(&read, stream))
     };
-    let failure = read().err().map(|error| {
-        let is_named = |loader: &Loader<'_>| error.source_table.as_ref() == Some(&loader.table.source.name);
-        (culprit.or(loaders.iter().position(is_named)), error)
-    });
+    let failure = read().err().map(|error| (culprit.or(loader_at_fault(&loaders, &error)), error));
     context.report(loaders, failure);
 }
 
@@ -98,16 +87,15 @@ impl Driver<'_, '_> {
     /// The source tables for which the state does not hold, and whether those are all. It also locks the tables.
     fn read_anew(&mut self, context: &mut JobContext<'_>, sync: &SyncSpec) -> Result<(Vec<String>, bool)> {
         let (options, capabilities) = (context.options, context.destination.capabilities());
-        let (roots, _) = roots::assign(sync, self.states, &capabilities);
+        let (roots, _) = roots::assign(sync, context.states, &capabilities);
         let mut known = self.shared.tables.clone();
         known.extend(sync.tables.iter().map(|table| table.source.name.clone()).zip(roots.iter().cloned()));
         let mut anew = Vec::new();
         for (source_table, root) in &known {
             let table = sync.tables.iter().find(|table| table.source.name == *source_table);
-            let sync_state = roots::state_of(self.states, root).and_then(|state| state.sync_state(self.sync));
-            let is_whole = table.map_or(options.full_refresh && sync.tables.is_empty(), |table| {
-                table.extract == Extract::Full || options.refreshes(table)
-            });
+            let sync_state = roots::state_of(context.states, root).and_then(|state| state.sync_state(self.sync));
+            let is_whole =
+                table.map_or(options.full_refresh && sync.tables.is_empty(), |table| options.reads_whole(table));
             let is_forgotten = sync_state.is_some_and(|own| own.position.is_none());
             let is_missing =
                 capabilities.rows != RowAccess::Forward && context.destination.tables().columns(root)?.is_none();
@@ -126,10 +114,11 @@ impl<'l> OpenEnded<'l> for Driver<'l, '_> {
     fn open(&mut self, context: &mut JobContext<'_>, loaders: &mut Vec<Loader<'l>>, table: Table) -> Result<Opened> {
         let (id, options, capabilities) = (TableId(loaders.len()), context.options, context.destination.capabilities());
         let in_use = loaders.iter().map(|loader| loader.name);
-        let name = self.names.alloc(roots::assign_next(&self.opened, &table, self.states, &capabilities, in_use)?);
+        let name = self.names.alloc(roots::assign_next(&self.opened, &table, context.states, &capabilities, in_use)?);
         context.table_names.of(&name.schema).reserve(&name.table);
-        let table =
-            self.tables.alloc(options.retrying(|| adoption::fitted(&table, name, self.states, context.destination))?);
+        let table = self
+            .tables
+            .alloc(options.retrying(|| adoption::fitted(&table, name, context.states, context.destination))?);
         let rules = self.rules.alloc(Rules::new(table, Some(&capabilities))?);
         self.opened.tables.push(table.clone());
         self.shared.tables.insert(table.source.name.clone(), name.clone());
@@ -140,7 +129,7 @@ impl<'l> OpenEnded<'l> for Driver<'l, '_> {
 
         let sync_state = loader.sync_state().filter(|own| own.source_table == table.source.name);
         let position = sync_state.and_then(|own| own.position.clone());
-        let is_read_whole = table.extract == Extract::Full || is_refreshed;
+        let is_read_whole = options.reads_whole(table);
         let goes_on = position.is_some()
             && !is_read_whole
             && !(self.is_resumable && sync_state.is_some_and(|own| has_new_scope(own, table)));

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::Builder;
 
-use alluvion_core::{Block, Error, FilePass, FileReport, Output, Position, Rejected, Result, Stop};
+use alluvion_core::{Block, ByteSize, Error, FilePass, FileReport, Output, Position, Rejected, Result, Stop};
 use crossbeam_channel::{Receiver, Sender};
 
 use crate::buffer::gather::Gatherer;
@@ -59,7 +59,21 @@ struct TableOutput<'a, 'g> {
     files: FileReport,
 }
 
-impl Reading<'_> {
+impl<'a> Reading<'a> {
+    /// A read in one piece, which neither has a position nor keeps one.
+    pub fn new(rules: &'a Rules<'a>, memory: ByteSize, stop: &'a Stop) -> Self {
+        Self {
+            rules,
+            budget: Budget::new(memory),
+            steps: None,
+            takes_over: false,
+            keeps_position: false,
+            earlier_position: None,
+            file_pass: FilePass::Usual,
+            stop,
+        }
+    }
+
     /// Runs `read` with an output, and gives its result with what has been gathered since the last step.
     pub fn run<T: Send>(
         &self,

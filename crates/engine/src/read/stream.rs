@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use alluvion_core::{
-    Block, CommitOf, Deletes, Error, Extract, Lookup, Opened, Position, Rejected, Result, SharedCheckpoint, Source,
-    Stop, StreamOutput, Table, TableId, TableName, TextRows,
+    Block, CommitOf, Deletes, Error, Lookup, Opened, Position, Rejected, Result, SharedCheckpoint, Stop, StreamOutput,
+    Table, TableId, TableName, TextRows,
 };
 use jiff::Timestamp;
 
@@ -32,7 +32,6 @@ pub trait OpenEnded<'l> {
 /// The tables of a stream, and what commits with them.
 pub struct StreamTables<'s, 'c, 'l> {
     pub context: &'s mut JobContext<'c>,
-    pub source: &'s dyn Source,
     pub loaders: &'s mut Vec<Loader<'l>>,
     /// The loader whose table has caused the last error, if one has.
     pub culprit: &'s mut Option<usize>,
@@ -62,6 +61,12 @@ pub struct Stream<'s, 'c, 'l: 'g, 'g> {
     first_change: Option<Timestamp>,
     /// With the next commit, the tables hold every change up to this time.
     whole_as_of: Option<Timestamp>,
+}
+
+/// The loader of the source table that the error names.
+pub fn loader_at_fault(loaders: &[Loader<'_>], error: &Error) -> Option<usize> {
+    let name = error.source_table.as_deref()?;
+    loaders.iter().position(|loader| loader.table.source.name == name)
 }
 
 impl<'s, 'c, 'l> StreamTables<'s, 'c, 'l> {
@@ -110,10 +115,9 @@ impl<'l> Stream<'_, '_, 'l, '_> {
         let (member, StreamTables { context, loaders, open_ended, .. }) = (&mut self.members[table], &mut self.tables);
         let (loader, sweeps) = (&mut loaders[member.loader], std::mem::take(&mut member.sweeps));
         // Rows without a key cannot be matched, so the new ones take their place.
-        let Table { key, settings, extract, .. } = loader.table;
-        let is_read_whole = *extract == Extract::Full || context.options.refreshes(loader.table);
+        let has_no_key_or_mode = loader.table.key.is_empty() && !loader.table.settings.contains_key("mode");
         loader.preconditions.cleanup.starts_over |=
-            sweeps && !is_read_whole && key.is_empty() && !settings.contains_key("mode");
+            sweeps && has_no_key_or_mode && !context.options.reads_whole(loader.table);
         let sweep = sweeps && loader.may_delete_the_rest(true, &pending)?;
         // A log's first copy has had these checks.
         if open_ended.is_some() {
@@ -274,7 +278,7 @@ impl StreamOutput for Stream<'_, '_, '_, '_> {
     }
 
     fn is_round_over(&mut self) -> bool {
-        self.tables.context.rounds.is_over(self.tables.source)
+        self.tables.context.rounds.is_over(self.tables.context.source)
     }
 
     fn stored_rows(&mut self, TableId(table): TableId, lookup: &Lookup<'_>) -> Result<Option<TextRows>> {

@@ -1,12 +1,11 @@
 //! Reads one table's source, and publishes what it gives as one load or in steps.
 
-use alluvion_core::{ByteSize, Code, Error, Extract, FilePass, Position, Result, Source, SourceTable, Table};
+use alluvion_core::{ByteSize, Code, Error, Extract, FilePass, Position, Result, SourceTable, Table};
 use serde_json::json;
 
 use super::reader::{Reading, StepSink, Steps};
 use crate::buffer::pending::Pending;
 use crate::job::context::JobContext;
-use crate::job::memory::Budget;
 use crate::load::loader::{LoadEnd, Loader, Prepared};
 use crate::load::narrow::narrow;
 use crate::load::publish::commit;
@@ -31,39 +30,28 @@ pub fn config_digest(table: &Table) -> String {
 }
 
 /// For a table of a log, this makes its copy.
-pub fn load_table(
-    context: &mut JobContext<'_>,
-    loader: &mut Loader<'_>,
-    source: &dyn Source,
-    full_refresh: bool,
-) -> Result<()> {
-    source.find(loader.table)?;
+pub fn load_table(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: bool) -> Result<()> {
+    context.source.find(loader.table)?;
     let mut is_first_try = true;
     context.options.retrying(|| {
         if !std::mem::take(&mut is_first_try) {
             let states = Vec::from_iter(context.destination.state().table_state(loader.name)?);
-            rename::follow(context, loader, source, &states)?;
+            rename::follow(context, loader, &states)?;
         }
         // Steps that were committed before a fault are not refreshed again.
         let has_begun = loader
             .sync_state()
             .is_some_and(|sync_state| sync_state.job_id == context.job.id && sync_state.unfinished.is_some());
         loader.preflight(context, full_refresh && !has_begun)?;
-        match read(context, loader, source, full_refresh && !has_begun, FilePass::Usual) {
-            Err(error) if error.is(Code::NeedsReread) => read(context, loader, source, false, FilePass::Reread),
+        match read(context, loader, full_refresh && !has_begun, FilePass::Usual) {
+            Err(error) if error.is(Code::NeedsReread) => read(context, loader, false, FilePass::Reread),
             result => result,
         }
     })
 }
 
-fn read(
-    context: &mut JobContext<'_>,
-    loader: &mut Loader<'_>,
-    source: &dyn Source,
-    full_refresh: bool,
-    file_pass: FilePass,
-) -> Result<()> {
-    let (rules, options, table) = (loader.rules, context.options, loader.table);
+fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: bool, file_pass: FilePass) -> Result<()> {
+    let (source, options, table) = (context.source, context.options, loader.table);
     let digest = config_digest(table);
     let left_unfinished = loader.sync_state().and_then(|sync_state| sync_state.unfinished.as_ref());
     let resumes = left_unfinished == Some(&digest) && !full_refresh && !loader.preconditions.cleanup.starts_over;
@@ -105,18 +93,16 @@ fn read(
     let least = if starts_early { most.min(SMALL_STEP.0) } else { most };
 
     let reading = Reading {
-        rules,
-        budget: Budget::new(options.memory),
         steps: in_steps.then_some(Steps { least, most }),
         takes_over,
         keeps_position: !options.dry_run,
         earlier_position,
         file_pass,
-        stop: &options.stop,
+        ..Reading::new(loader.rules, options.memory, &options.stop)
     };
     let mut job = TableJob { context, loader, unfinished: first_in_steps.then_some(digest) };
     let (extracted, pending) = reading.run(&mut job, |output| source.read(table, position.as_ref(), output))?;
-    if !options.dry_run && rename::is_pending(job.context, job.loader, source)? {
+    if !options.dry_run && rename::is_pending(job.context, job.loader)? {
         return Err(Error::transient("the source has renamed a column during the read"));
     }
     // A drop folder that has had no file yet gives its table no columns.
@@ -141,33 +127,25 @@ fn read(
 /// All records of the table, however it is extracted otherwise. Nothing is published. Rows that are to be written to
 /// the table of a log are ahead of that log, so they come with the position of a copy. Those of files come with
 /// one that knows their load times.
-pub fn gather_all(
-    context: &mut JobContext<'_>,
-    loader: &mut Loader<'_>,
-    source: &dyn Source,
-) -> Result<(Pending, Option<Position>)> {
-    let (rules, options) = (loader.rules, context.options);
+pub fn gather_all(context: &mut JobContext<'_>, loader: &mut Loader<'_>) -> Result<(Pending, Option<Position>)> {
+    let (source, options) = (context.source, context.options);
     // The read of a log's table is its copy, which is whole, and has just the columns that the log has.
     let extract = if loader.table.extract == Extract::Log { Extract::Log } else { Extract::Full };
     let whole = Table { extract, ..loader.table.clone() };
     let reading = Reading {
-        rules,
-        budget: Budget::new(options.memory),
-        steps: None,
-        takes_over: false,
         keeps_position: (extract == Extract::Log || whole.source.is_files())
             && !options.dry_run
             && whole.range.is_none(),
         earlier_position: loader.position().cloned(),
         file_pass: FilePass::Repair,
-        stop: &options.stop,
+        ..Reading::new(loader.rules, options.memory, &options.stop)
     };
     let mut job = TableJob { context, loader, unfinished: None };
     let (extracted, pending) = reading.run(&mut job, |output| source.read(&whole, None, output))?;
     if !extracted.complete {
         return Err(Error::data("the source did not confirm that the extract is complete").hint("run it again"));
     }
-    if rename::is_pending(job.context, job.loader, source)? {
+    if rename::is_pending(job.context, job.loader)? {
         return Err(Error::conflict("the source has renamed a column since the last run").hint("run the sync first"));
     }
     job.loader.warn_of_unmet_fields(&pending);

@@ -3,7 +3,7 @@
 use alluvion_core::{Catalog, Naming, Profile, Table, Type, is_within};
 
 use crate::buffer::shape::Shape;
-use crate::shred::Field;
+use crate::shred::{Field, child_key};
 
 pub fn add_to(shape: &mut Shape, table: &Table, catalog: &Catalog) {
     if catalog.root().key_names.is_empty() {
@@ -13,8 +13,7 @@ pub fn add_to(shape: &mut Shape, table: &Table, catalog: &Catalog) {
     }
     for at in 1..shape.tables.len() {
         let (array, child) = (shape.tables[at].config_path.clone(), &mut shape.tables[at]);
-        let options = table.columns.get(&array).filter(|_| !child.path.is_empty());
-        for (part, field) in options.iter().flat_map(|options| options.key.iter().flatten()).enumerate() {
+        for (part, field) in child_key(table, &child.path, &array).iter().enumerate() {
             child.add_field(listed(field, &format!("{array}.{field}"), Some(part), None));
         }
     }

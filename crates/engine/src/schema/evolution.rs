@@ -20,7 +20,6 @@ pub struct Evolution<'a> {
     pub events: Vec<Event>,
     /// The names of the schema's tables.
     pub table_names: &'a mut Namespace,
-    pub max_name_bytes: usize,
     pub reserved_columns: &'a [&'a str],
     /// The columns whose markers have to become null, by table and name. None if the destination cannot do that.
     pub cleared: Option<Vec<(usize, String)>>,
@@ -171,7 +170,7 @@ impl Evolution<'_> {
 
     fn columns_of(&self, at: usize) -> Columns {
         let table = &self.catalog.tables[at];
-        let (names, by_path) = (Namespace::new(self.max_name_bytes), HashMap::new());
+        let (names, by_path) = (Namespace::new(self.rules.max_name_bytes), HashMap::new());
         let mut columns = Columns { names, by_path, is_new: table.columns.is_empty() };
         for name in self.reserved_columns {
             columns.names.reserve(name);
@@ -209,7 +208,7 @@ impl Evolution<'_> {
     }
 
     fn unclaimed(&self, at: usize, wanted: &str) -> Option<usize> {
-        let wanted = names::shorten(wanted, self.max_name_bytes);
+        let wanted = names::shorten(wanted, self.rules.max_name_bytes);
         let columns = &self.catalog.tables[at].columns;
         columns.iter().position(|column| column.role == Role::Unclaimed && names::same(&column.name, &wanted))
     }
@@ -231,8 +230,10 @@ impl Evolution<'_> {
     }
 
     fn new_column(&mut self, at: usize, field: &Field, columns: &mut Columns) -> Result<Option<usize>> {
-        let (wanted, role) =
-            (self.rules.table.naming.of_column(&field.path, self.max_name_bytes), Role::Field(field.path.clone()));
+        let (wanted, role) = (
+            self.rules.table.naming.of_column(&field.path, self.rules.max_name_bytes),
+            Role::Field(field.path.clone()),
+        );
         if let Some(place) = self.unclaimed(at, &wanted) {
             let column = &mut self.catalog.tables[at].columns[place];
             if column.profile.is_none() {

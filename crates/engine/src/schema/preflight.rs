@@ -7,7 +7,7 @@ use alluvion_core::{
 };
 
 use super::owner;
-use crate::shred::{Rules, config_names};
+use crate::shred::{Rules, child_key, config_names};
 use crate::value::ids;
 
 /// A table's state, corrected for what people have done to it since the last load.
@@ -78,10 +78,7 @@ pub fn has_unmatchable_ids(table: &Table, catalog: &Catalog) -> bool {
 pub fn configured_key(table: &Table, catalog: &Catalog, at: usize) -> Vec<String> {
     match at {
         0 => table.key.clone(),
-        _ if catalog.tables[at].path.is_empty() => Vec::new(),
-        _ => {
-            table.columns.get(&catalog.dotted_path(at, &[])).and_then(|options| options.key.clone()).unwrap_or_default()
-        }
+        _ => child_key(table, &catalog.tables[at].path, &catalog.dotted_path(at, &[])).to_vec(),
     }
 }
 
@@ -133,8 +130,7 @@ pub fn adopt_new(
     if is_refused
         && destination.state().table_state(&state.name())?.is_some_and(|stored| stored.version != state.version)
     {
-        return Err(Error::conflict(format!("another writer has created {name} since this run began"))
-            .hint("let one run at a time load a table, and run this one again"));
+        return Err(Error::overtaken().with_message(format!("another writer has created {name} since this run began")));
     }
     adopted
 }

@@ -34,7 +34,7 @@ impl ColumnBuilder {
 
     pub fn expect(&mut self, expected: Expected<'_>, any_number: Option<&NativeType>) {
         let for_large_numbers = any_number.filter(|_| expected.ty().is_number());
-        self.expected_native = expected.column().native.as_ref().or(for_large_numbers).cloned();
+        self.expected_native = expected.column.native.as_ref().or(for_large_numbers).cloned();
         self.takes_any_number = expected.takes_any_number();
     }
 

@@ -7,21 +7,17 @@ use crate::value::ANY_NUMBER;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Expected<'r> {
-    column: &'r ColumnType,
+    pub column: &'r ColumnType,
     /// A value of another kind makes its record bad, and does not make the column text.
     pub is_declared: bool,
 }
 
 const JSON: &ColumnType = &ColumnType { ty: Type::Json, native: None };
 
-impl<'r> Expected<'r> {
+impl Expected<'_> {
     /// What the values are read as.
     pub fn ty(self) -> Type {
         if self.takes_any_number() { ANY_NUMBER } else { self.column.ty }
-    }
-
-    pub fn column(self) -> &'r ColumnType {
-        self.column
     }
 
     pub fn takes_any_number(self) -> bool {

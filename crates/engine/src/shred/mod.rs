@@ -24,7 +24,7 @@ use arrow_array::{ArrayRef, StringArray, UInt32Array};
 use jiff::Timestamp;
 
 use self::record::Shredder;
-pub use self::rules::{Rules, config_names};
+pub use self::rules::{Rules, child_key, config_names};
 use crate::value::ids::RootId;
 
 /// What a root row is to do to its table.

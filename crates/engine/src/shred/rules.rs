@@ -151,6 +151,12 @@ impl<'t> Rules<'t> {
     }
 }
 
+/// The key that the config gives to an array's table. An array directly inside another has no path, and so no key.
+pub fn child_key<'t>(table: &'t Table, path: &[String], config_path: &str) -> &'t [String] {
+    let options = table.columns.get(config_path).filter(|_| !path.is_empty());
+    options.and_then(|options| options.key.as_deref()).unwrap_or_default()
+}
+
 fn refuse_unsupported(table: &Table, capabilities: &Capabilities) -> Result<()> {
     let (key, lack) = if !table.grants.is_empty() && !capabilities.has_grants {
         ("grants", "takes no `grants`")

@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::column::ColumnBuilder;
 use super::expected::Expected;
-use super::rules::{FieldRule, Rules, config_names};
+use super::rules::{FieldRule, Rules, child_key, config_names};
 use super::texts::Texts;
 use super::{Field, Halt, Problem, ShreddedTable, Walk};
 use crate::value;
@@ -85,7 +85,7 @@ impl<'r> Tree<'r> {
             is_tagged: false,
         };
         let rule = FieldRule { source_says: declared, ..rules.field("", rules.table.nested) };
-        tree.add_node("", String::new(), rule, 0, Vec::new());
+        tree.add_node(Node { rule, ..Node::default() });
         tree.list_members(ROOT);
         tree
     }
@@ -114,17 +114,10 @@ impl<'r> Tree<'r> {
         }
     }
 
-    fn add_node(
-        &mut self,
-        name: &str,
-        config_path: String,
-        rule: FieldRule<'r>,
-        table: usize,
-        path: Vec<String>,
-    ) -> NodeId {
-        let key_part = self.tables[table].key.iter().position(|(field, _)| *field == config_path);
-        let rule = FieldRule { key_part, watch: rule.watch.filter(|_| table == 0), ..rule };
-        self.nodes.push(Node { name: name.to_owned(), config_path, rule, table, path, ..Node::default() });
+    fn add_node(&mut self, mut node: Node<'r>) -> NodeId {
+        node.rule.key_part = self.tables[node.table].key.iter().position(|(field, _)| *field == node.config_path);
+        node.rule.watch = node.rule.watch.filter(|_| node.table == 0);
+        self.nodes.push(node);
         self.nodes.len() - 1
     }
 
@@ -150,7 +143,8 @@ impl<'r> Tree<'r> {
         let root_path = (outer.table == 0).then_some(path.as_slice());
         let rule =
             self.rules.field(&config_path, outer.rule.nested).expecting(self.rules, &config_path, root_path, declared);
-        let member = self.add_node(name, config_path, rule, outer.table, path);
+        let node = Node { name: name.to_owned(), config_path, rule, table: outer.table, path, ..Node::default() };
+        let member = self.add_node(node);
         self.nodes[object].members.insert(name.to_owned(), member);
         member
     }
@@ -401,8 +395,7 @@ impl<'r> Tree<'r> {
             return element;
         }
         let Node { table, rule, ref path, ref config_path, .. } = self.nodes[array];
-        let options = self.rules.table.columns.get(config_path).filter(|_| !path.is_empty());
-        let key = options.iter().flat_map(|options| options.key.iter().flatten());
+        let key = child_key(self.rules.table, path, config_path).iter();
         self.tables.push(TableBuilder {
             parent: Some(table),
             path: path.clone(),
@@ -414,7 +407,8 @@ impl<'r> Tree<'r> {
             if let Some(Declared::Array(element)) = rule.source_says { Some(element.as_ref()) } else { None };
         let rule =
             FieldRule { holds_json: false, expected: None, ..rule }.expecting(self.rules, config_path, None, declared);
-        let element = self.add_node("", config_path.clone(), rule, self.tables.len() - 1, Vec::new());
+        let node = Node { config_path: config_path.clone(), rule, table: self.tables.len() - 1, ..Node::default() };
+        let element = self.add_node(node);
         self.list_declared(element);
         *self.nodes[array].element.insert(element)
     }

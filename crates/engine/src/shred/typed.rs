@@ -19,7 +19,7 @@ pub fn shred(rows: &TypedRows, shredder: &mut Shredder<'_>) -> Result<()> {
         }
         let is_masked = table.is_masked(config_path);
         rule.expected.take_if(|expected| {
-            !is_masked && (expected.column().ty, &expected.column().native) == (column.ty, &column.native)
+            !is_masked && (expected.column.ty, &expected.column.native) == (column.ty, &column.native)
         });
         let is_left_alone = !table.unpacks_json && !table.reshapes(config_path);
         let is_unpacked = !is_left_alone && (arrow::is_json(column.ty) || rule.holds_json);

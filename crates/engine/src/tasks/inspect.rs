@@ -4,12 +4,11 @@ use std::collections::{BTreeSet, HashMap};
 
 use alluvion_core::names::Namespace;
 use alluvion_core::{
-    Block, Catalog, Class, Destination, Error, FilePass, Output, Position, Rejected, Result, Source, Stop, SyncState,
-    Table, TableName, TableState,
+    Block, Catalog, Class, Destination, Error, Output, Position, Rejected, Result, Source, Stop, SyncState, Table,
+    TableName, TableState,
 };
 
 use crate::buffer::pending::Pending;
-use crate::job::memory::Budget;
 use crate::read::reader::{Reading, StepSink};
 use crate::schema::evolution::Evolution;
 use crate::schema::{adoption, owner, preflight, roots};
@@ -73,18 +72,9 @@ pub fn check_destination(
 
 /// The tables and columns that the first records would make.
 pub fn preview(table: &Table, source: &dyn Source, stop: &Stop) -> Result<Catalog> {
-    let (rules, budget) = (Rules::new(table, None)?, Budget::new(RunOptions::default().memory));
-    let ((), mut pending) = Reading {
-        rules: &rules,
-        budget,
-        steps: None,
-        takes_over: false,
-        keeps_position: false,
-        earlier_position: None,
-        file_pass: FilePass::Usual,
-        stop,
-    }
-    .run(&mut NoSteps, |output| {
+    let rules = Rules::new(table, None)?;
+    let reading = Reading::new(&rules, RunOptions::default().memory, stop);
+    let ((), mut pending) = reading.run(&mut NoSteps, |output| {
         match source.read(table, None, &mut FirstBlocks { output, left: PREVIEW_BLOCKS }) {
             Err(error) if error.class != Class::Stopped => Err(error),
             _ => stop.check(),
@@ -96,7 +86,6 @@ pub fn preview(table: &Table, source: &dyn Source, stop: &Stop) -> Result<Catalo
         catalog: preflight::new_state(table, &name).catalog,
         events: Vec::new(),
         table_names: &mut Namespace::new(usize::MAX),
-        max_name_bytes: usize::MAX,
         reserved_columns: &[],
         cleared: None,
         has_had_first_load: false,

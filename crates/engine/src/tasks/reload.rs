@@ -21,7 +21,7 @@ pub fn reload(
     run_task(Task::Each(&reload_table), sync, source, destination, options, progress)
 }
 
-fn reload_table(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &dyn Source) -> Result<()> {
+fn reload_table(context: &mut JobContext<'_>, loader: &mut Loader<'_>) -> Result<()> {
     let table = loader.table;
     if !table.mode.matches_by_key() || !table.source.takes_queries() {
         return Err(Error::config("a range can be reloaded only from a database's table with a key"));
@@ -34,7 +34,7 @@ fn reload_table(context: &mut JobContext<'_>, loader: &mut Loader<'_>, source: &
         if !loader.is_loaded() {
             return Err(Error::conflict("the table has not been loaded yet").hint("run its sync first"));
         }
-        let (pending, _) = gather_all(context, loader, source)?;
+        let (pending, _) = gather_all(context, loader)?;
         let sweep = loader.may_delete_the_rest(true, &pending)?;
         let mut load = loader.prepare(context, pending, LoadEnd { sweep, ..LoadEnd::default() })?;
         if load.plan.state.catalog.tables.len() > 1 {

@@ -40,12 +40,16 @@ pub fn run(
 pub enum Task<'t> {
     Sync,
     /// This work, for each table by itself, however the sync reads it.
-    Each(&'t dyn Fn(&mut JobContext<'_>, &mut Loader<'_>, &dyn Source) -> Result<()>),
+    Each(&'t dyn Fn(&mut JobContext<'_>, &mut Loader<'_>) -> Result<()>),
 }
 
 /// What lasts from one of a job's [rounds](crate::job::rounds) to the next.
 struct Run<'a> {
     task: Task<'a>,
+    /// These three are the first round's. A later round may have others.
+    sync: &'a SyncSpec,
+    source: &'a dyn Source,
+    options: &'a RunOptions,
     destination: &'a mut dyn Destination,
     progress: &'a mut dyn FnMut(Progress<'_>),
     /// None until the job has been recorded.
@@ -63,12 +67,12 @@ pub(crate) fn run_task(
     progress: &mut dyn FnMut(Progress<'_>),
 ) -> Result<Report> {
     let (results, rounds) = (Results::default(), Rounds::new(options));
-    let mut run = Run { task, destination, progress, stamp: None, results, rounds };
+    let mut run = Run { task, sync, source, options, destination, progress, stamp: None, results, rounds };
     let first = run.round(sync, source, options);
     let Some(stamp) = run.stamp.clone() else {
         return Err(first.err().unwrap_or_else(|| Error::bug("the job has not started")));
     };
-    let ended = run.later_rounds(first, sync, source, options);
+    let ended = run.later_rounds(first);
     run.results.add(Vec::new(), ended.err().map(|error| (None, error)), options);
 
     let mut report = run.results.report(Job { finished_at: Some(now()), ..Job::started(&stamp, sync.name.clone()) });
@@ -79,13 +83,8 @@ pub(crate) fn run_task(
 
 impl Run<'_> {
     /// A job that follows a log tries again after transient faults, however long they last.
-    fn later_rounds(
-        &mut self,
-        mut result: Result<()>,
-        sync: &SyncSpec,
-        source: &dyn Source,
-        options: &RunOptions,
-    ) -> Result<()> {
+    fn later_rounds(&mut self, mut result: Result<()>) -> Result<()> {
+        let Self { sync, source, options, .. } = *self;
         let mut wait = options.first_wait;
         loop {
             match result {
@@ -136,24 +135,25 @@ impl Run<'_> {
             options.shard.is_none_or(|shard| shard.has_table(name, loader.table, loader.name))
                 && sync_state.is_none_or(|sync_state| !options.would_repeat(loader.table, sync_state))
         });
-        let is_first = self.stamp.is_none();
         let mut due = loaders.iter().map(|loader| (loader.name, loader.table)).collect();
-        self.rounds.begin(&sync.tables, &mut due, is_first, options);
+        self.rounds.begin(&sync.tables, &mut due, options);
         loaders.retain(|loader| due.iter().any(|(name, _)| *name == loader.name));
-        for gone in self.results.forget_failures(|table| !is_first && !names.contains(table)) {
+        for gone in self.results.forget_failures(|table| !self.rounds.is_first() && !names.contains(table)) {
             options.watchers.tell(Milestone::Mended(&gone));
         }
         loaders.iter_mut().for_each(|loader| loader.done = self.results.record_of(loader.name));
         let stamp = match self.stamp.clone() {
             Some(stamp) => stamp,
-            None => self.start(sync, &states, &mut loaders, options)?,
+            None => self.start(&states, &mut loaders)?,
         };
 
         let mut context = JobContext {
             sync: name,
             job: stamp,
             options,
+            source,
             destination: &mut *self.destination,
+            states: &states,
             table_names,
             extracted_at: now(),
             progress: &mut *self.progress,
@@ -161,18 +161,18 @@ impl Run<'_> {
             rounds: &mut self.rounds,
         };
         if let Some(streams) = streams {
-            open_ended::run(&mut context, sync, source, streams, &states);
+            open_ended::run(&mut context, sync, streams);
             return Ok(());
         }
         let (by_log, others): (Vec<_>, Vec<_>) =
             loaders.into_iter().partition(|loader| is_sync && loader.table.extract == Extract::Log);
         let has_log = is_sync && !context.rounds.log_tables.is_empty();
-        let mut log_job = LogJob::new(&mut context, by_log, source, &states, is_first);
+        let mut log_job = LogJob::new(&mut context, by_log);
         if has_log && others.iter().any(|loader| loader.table.wants_log()) {
             log_job.release_waiting();
         }
         for loader in others {
-            if !run_alone(task, log_job.context, loader, source, &states) {
+            if !run_alone(task, log_job.context, loader) {
                 log_job.finish(Ok(()))?;
                 return Ok(());
             }
@@ -189,15 +189,10 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn start(
-        &mut self,
-        sync: &SyncSpec,
-        states: &[TableState],
-        loaders: &mut [Loader<'_>],
-        options: &RunOptions,
-    ) -> Result<JobStamp> {
-        let resumable = if matches!(self.task, Task::Sync) { states } else { &[] };
-        let stamp = options.retrying(|| resumed_job(sync, resumable, loaders, self.destination, options))?;
+    fn start(&mut self, states: &[TableState], loaders: &mut [Loader<'_>]) -> Result<JobStamp> {
+        let Self { sync, options, .. } = *self;
+        let resumable = if matches!(self.task, Task::Sync) && !options.dry_run { states } else { &[] };
+        let stamp = options.retrying(|| self.resumed_job(resumable, loaders))?;
         let started_at = now();
         let stamp = stamp.unwrap_or_else(|| JobStamp { id: ids::new_job(started_at), started_at });
         let under_way: Vec<_> = loaders.iter().map(|loader| (loader.name, &loader.done)).collect();
@@ -205,29 +200,48 @@ impl Run<'_> {
         options.watchers.tell(Milestone::Started(&stamp));
         Ok(self.stamp.insert(stamp).clone())
     }
+
+    /// The job that left a table's first load unfinished, if it can go on. Its record so far goes to the loaders.
+    fn resumed_job(&mut self, states: &[TableState], loaders: &mut [Loader<'_>]) -> Result<Option<JobStamp>> {
+        let (mut stamp, has_locks): (Option<JobStamp>, _) = (None, self.destination.capabilities().has_locks);
+        for state in states {
+            let Some(sync_state) = state.sync_state(self.sync.name.as_deref()) else { continue };
+            let Some(digest) = &sync_state.unfinished else { continue };
+            let is_resumed = |loader: &&mut Loader<'_>| {
+                *loader.name == state.name()
+                    && !self.options.refreshes(loader.table)
+                    && *digest == config_digest(loader.table)
+            };
+            let Some(loader) = loaders.iter_mut().find(is_resumed) else { continue };
+            let job = self.destination.history().job(&sync_state.job_id)?;
+            let Some(job) = job.filter(|job| job.status != Status::Running || !has_locks) else { continue };
+            if stamp.get_or_insert(JobStamp { id: job.id.clone(), started_at: job.started_at }).id == job.id {
+                let names: Vec<TableName> =
+                    (0..state.catalog.tables.len()).map(|at| state.catalog.name_of(at)).collect();
+                let outcome_of = |name: &TableName| job.tables.iter().find(|outcome| outcome.name == *name).cloned();
+                loader.done.outcomes = names.iter().map_while(outcome_of).collect();
+                loader.done.events = job.events.iter().filter(|event| names.contains(&event.table)).cloned().collect();
+            }
+        }
+        Ok(stamp)
+    }
 }
 
 /// Works on a table that commits by itself. False if a signal has ended the job.
-fn run_alone(
-    task: Task<'_>,
-    context: &mut JobContext<'_>,
-    mut loader: Loader<'_>,
-    source: &dyn Source,
-    states: &[TableState],
-) -> bool {
+fn run_alone(task: Task<'_>, context: &mut JobContext<'_>, mut loader: Loader<'_>) -> bool {
     let _span = tracing::info_span!("table", table = %loader.name).entered();
     let locked = [context.rounds.locked.as_slice(), std::slice::from_ref(loader.name)].concat();
     let result = context.lock(&locked).and_then(|()| match task {
         Task::Sync => {
-            rename::follow(context, &mut loader, source, states)?;
+            rename::follow(context, &mut loader, context.states)?;
             if let Some(obstacle) = &loader.table.log_obstacle {
                 let when = if context.options.follow { "every hour" } else { "on each run" };
                 loader.warn(format!("the table is loaded in full {when}, not from the log, because {obstacle}"));
             }
             let full_refresh = context.options.refreshes(loader.table);
-            load_table(context, &mut loader, source, full_refresh)
+            load_table(context, &mut loader, full_refresh)
         }
-        Task::Each(work) => work(context, &mut loader, source),
+        Task::Each(work) => work(context, &mut loader),
     });
     let is_stopped = result.is_err() && context.options.stop.is_requested();
     match result {
@@ -240,34 +254,6 @@ fn run_alone(
         Err(error) => context.fail(loader, error),
     }
     !is_stopped
-}
-
-/// The job that left one of the tables' first load unfinished, if it can go on. Its record so far goes to the loaders.
-fn resumed_job(
-    sync: &SyncSpec,
-    states: &[TableState],
-    loaders: &mut [Loader<'_>],
-    destination: &mut dyn Destination,
-    options: &RunOptions,
-) -> Result<Option<JobStamp>> {
-    let (mut stamp, has_locks): (Option<JobStamp>, _) = (None, destination.capabilities().has_locks);
-    for state in states.iter().filter(|_| !options.dry_run) {
-        let Some(sync_state) = state.sync_state(sync.name.as_deref()) else { continue };
-        let Some(digest) = &sync_state.unfinished else { continue };
-        let is_resumed = |loader: &&mut Loader<'_>| {
-            *loader.name == state.name() && !options.refreshes(loader.table) && *digest == config_digest(loader.table)
-        };
-        let Some(loader) = loaders.iter_mut().find(is_resumed) else { continue };
-        let job = destination.history().job(&sync_state.job_id)?;
-        let Some(job) = job.filter(|job| job.status != Status::Running || !has_locks) else { continue };
-        if stamp.get_or_insert(JobStamp { id: job.id.clone(), started_at: job.started_at }).id == job.id {
-            let names: Vec<TableName> = (0..state.catalog.tables.len()).map(|at| state.catalog.name_of(at)).collect();
-            let outcome_of = |name: &TableName| job.tables.iter().find(|outcome| outcome.name == *name).cloned();
-            loader.done.outcomes = names.iter().map_while(outcome_of).collect();
-            loader.done.events = job.events.iter().filter(|event| names.contains(&event.table)).cloned().collect();
-        }
-    }
-    Ok(stamp)
 }
 
 /// A log that nobody reads fills its source's disk.

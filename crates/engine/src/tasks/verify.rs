@@ -30,7 +30,7 @@ pub fn verify(
     if options.dry_run {
         sync.tables.iter_mut().for_each(lift_protections);
     }
-    let task = Task::Each(&|context, loader, source| verify_table(context, loader, source, limit));
+    let task = Task::Each(&|context, loader| verify_table(context, loader, limit));
     run_task(task, &sync, source, destination, options, progress)
 }
 
@@ -43,12 +43,7 @@ fn lift_protections(table: &mut Table) {
     }
 }
 
-fn verify_table(
-    context: &mut JobContext<'_>,
-    loader: &mut Loader<'_>,
-    source: &dyn Source,
-    limit: usize,
-) -> Result<()> {
+fn verify_table(context: &mut JobContext<'_>, loader: &mut Loader<'_>, limit: usize) -> Result<()> {
     let repairs = !context.options.dry_run;
     context.options.retrying(|| {
         loader.preflight(context, false)?;
@@ -58,7 +53,7 @@ fn verify_table(
         if repairs {
             check_repairable(loader)?;
         }
-        let (pending, copy) = gather_all(context, loader, source)?;
+        let (pending, copy) = gather_all(context, loader)?;
         // Rows without a key are mended by a new copy.
         let sweep = loader.table.matches_whole_rows();
         let mut load = loader.prepare(context, pending, LoadEnd { sweep, ..LoadEnd::default() })?;
