@@ -161,11 +161,11 @@ impl FileOptions {
         if delimiter.is_some() && (delimiter == quote.unwrap_or(Some(b'"')) || Some(delimiter) == escape) {
             return Err(refuse("delimiter", "is also the quote or the escape", "give each its own character"));
         }
-        let decimal = self.decimal_mark()?;
-        if decimal.is_some() && Some(decimal) == self.thousands_mark()? {
+        let (decimal, thousands) = (self.decimal_mark()?, self.thousands_mark()?);
+        if decimal.is_some() && Some(decimal) == thousands {
             return Err(refuse("thousands", "is also the decimal mark", "give each its own character"));
         }
-        self.thousands_mark().map(drop)
+        Ok(())
     }
 
     /// The options that are set and that change how a record is read, rather than which records are.

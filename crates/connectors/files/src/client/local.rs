@@ -1,12 +1,12 @@
 //! Files on this machine.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use alluvion_core::{Error, Result};
 
-use super::{Storage, StoredFile, bad_glob, lakes, stamp};
+use super::{Storage, StoredFile, bad_glob, lakes};
 use crate::kind;
 
 #[derive(Debug, Clone)]
@@ -35,10 +35,6 @@ impl LocalPath {
 
     pub fn shown(&self) -> String {
         if self.written.as_os_str().is_empty() { ".".into() } else { self.written.display().to_string() }
-    }
-
-    pub fn absolute(&self) -> String {
-        absolute(&self.path())
     }
 
     pub fn is_folder(&self) -> bool {
@@ -114,7 +110,7 @@ impl LocalPath {
             let size = if metadata.is_symlink() { Some(0) } else { metadata.is_file().then_some(metadata.len()) };
             let modified = metadata.modified().ok().and_then(|time| time.try_into().ok());
             let file = StoredFile::new(shown, name_of(&path), Storage::Local(path));
-            found.push(StoredFile { size, stamp: stamp::of(&metadata), modified, ..file });
+            found.push(StoredFile { size, stamp: stamp_of(&metadata), modified, ..file });
             return Ok(());
         }
         let real = fs::canonicalize(&path).map_err(fault)?;
@@ -142,7 +138,7 @@ fn lake_at(folder: &str) -> Option<&'static str> {
 
 /// The plain file at a path that [`absolute`] gave.
 pub fn file_at(absolute: &str) -> Option<StoredFile> {
-    let metadata = fs::metadata(absolute).ok().filter(fs::Metadata::is_file)?;
+    let metadata = fs::metadata(absolute).ok().filter(Metadata::is_file)?;
     let file = StoredFile::new(absolute.to_owned(), name_of(Path::new(absolute)), Storage::Local(absolute.into()));
     Some(StoredFile { size: Some(metadata.len()), ..file })
 }
@@ -173,4 +169,37 @@ fn name_of(path: &Path) -> String {
 
 pub fn unreadable(shown: impl std::fmt::Display, error: &io::Error) -> Error {
     Error::system(format!("cannot read {shown}: {error}")).hint("check that it exists and that you may read it")
+}
+
+/// A stamp stays the same only while nobody writes or replaces the file, which saves reading it to compare its content.
+/// It holds the time of the inode's last change, which no program can set. A file that has changed within the clock's
+/// last tick has none, since it could change again unseen.
+#[cfg(unix)]
+fn stamp_of(metadata: &Metadata) -> Option<String> {
+    use std::os::unix::fs::MetadataExt;
+    use std::time::{Duration, UNIX_EPOCH};
+
+    let changed = Duration::new(metadata.ctime().try_into().ok()?, metadata.ctime_nsec().try_into().ok()?);
+    let tick = Duration::from_millis(if changed.subsec_nanos() == 0 { 2100 } else { 50 });
+    let is_old_enough = UNIX_EPOCH.elapsed().ok()?.checked_sub(changed)? > tick;
+    let (inode, size, modified) = (metadata.ino(), metadata.len(), (metadata.mtime(), metadata.mtime_nsec()));
+    (is_old_enough && metadata.is_file())
+        .then(|| format!("{inode} {size} {}.{:09} {}", modified.0, modified.1, changed.as_nanos()))
+}
+
+#[cfg(not(unix))]
+fn stamp_of(_: &Metadata) -> Option<String> {
+    None
+}
+
+/// What any write to the file changes, to tell whether one has come during a read.
+pub fn last_write(metadata: &Metadata) -> String {
+    #[cfg(unix)]
+    let inode = {
+        use std::os::unix::fs::MetadataExt;
+        (metadata.ino(), metadata.ctime(), metadata.ctime_nsec())
+    };
+    #[cfg(not(unix))]
+    let inode = ();
+    format!("{inode:?} {} {:?}", metadata.len(), metadata.modified().ok())
 }

@@ -5,7 +5,6 @@ mod lakes;
 mod local;
 mod pipe;
 mod remote;
-pub mod stamp;
 
 use std::fs::File;
 use std::io::{self, Cursor, Read, Seek, SeekFrom};
@@ -124,7 +123,7 @@ impl Location {
 
     pub fn absolute(&self) -> String {
         match self {
-            Self::Local(own) => own.absolute(),
+            Self::Local(own) => local::absolute(&own.path()),
             Self::Remote(own) => own.shown(),
             Self::Archived(archive, path) => format!("{}/{path}", archive.absolute()),
         }
@@ -258,17 +257,17 @@ impl StoredFile {
 
     /// Looks at another path, with the access that there is to this file.
     pub fn look_at(&self, absolute: &str) -> AtPath {
-        let found = match &self.storage {
-            Storage::Remote(remote) => absolute
-                .strip_prefix(&remote.0.show(""))
-                .and_then(|key| remote.0.find(key).ok())
-                .map(|object| object.map(|object| remote::file(&remote.0, object))),
-            Storage::Member(archive, _) => return archive.look_at(absolute),
-            _ if split_url(absolute).is_some() => None,
-            _ if std::fs::exists(absolute).is_ok_and(|exists| !exists) => Some(None),
-            _ => local::file_at(absolute).map(Some),
-        };
-        found.map_or(AtPath::Unknown, |file| file.map_or(AtPath::Nothing, |file| AtPath::File(Box::new(file))))
+        let found = |file| AtPath::File(Box::new(file));
+        match &self.storage {
+            Storage::Remote(remote) => match absolute.strip_prefix(&remote.0.show("")).map(|key| remote.0.find(key)) {
+                Some(Ok(object)) => object.map_or(AtPath::Nothing, |object| found(remote::file(&remote.0, object))),
+                None | Some(Err(_)) => AtPath::Unknown,
+            },
+            Storage::Member(archive, _) => archive.look_at(absolute),
+            _ if split_url(absolute).is_some() => AtPath::Unknown,
+            _ if std::fs::exists(absolute).is_ok_and(|exists| !exists) => AtPath::Nothing,
+            _ => local::file_at(absolute).map_or(AtPath::Unknown, found),
+        }
     }
 
     pub fn can_reopen(&self) -> bool {
@@ -290,7 +289,7 @@ impl StoredFile {
     /// It differs after any write to the file. An object in a store needs none, since a read gets one version or fails.
     pub fn last_write(&self) -> Option<String> {
         match &self.storage {
-            Storage::Local(path) if self.can_reopen() => Some(stamp::of_last_write(&std::fs::metadata(path).ok()?)),
+            Storage::Local(path) if self.can_reopen() => Some(local::last_write(&std::fs::metadata(path).ok()?)),
             Storage::Member(archive, _) => archive.last_write(),
             _ => None,
         }

@@ -87,10 +87,6 @@ impl Corrections {
         }))
     }
 
-    pub fn is_reload(&self) -> bool {
-        self.reload.is_some()
-    }
-
     /// To be called once the files have been read.
     pub fn finish(self, run: &mut Run<'_>) -> Correction {
         // Under `oldest_first`, a file that has just been corrected is the newest.

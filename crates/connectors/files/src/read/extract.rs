@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 
 use alluvion_core::text::first_of;
-use alluvion_core::{Doubt, Error, Extract, Extracted, FilePass, FileReport, Output, Position, Result, Table};
+use alluvion_core::{
+    Correction, Doubt, Error, Extract, Extracted, FilePass, FileReport, Output, Position, Result, Table,
+};
 
 use super::Run;
 use super::absent::Searched;
@@ -68,11 +70,12 @@ pub fn extract(
     let outcome = run.read(&files, &searched);
     drop(files);
     run.notes.tell(run.output);
-    let outcome = outcome?;
-    let is_all = outcome.is_reload || (position.is_none() && loaded_until.is_none() && !is_waiting);
+    let are_whole = outcome?;
+    let is_reload = matches!(run.report.correction, Some(Correction::Reload { .. }));
+    let is_all = is_reload || (position.is_none() && loaded_until.is_none() && !is_waiting);
     let ledger = repaired.map(|stored| stored.with_load_times_of(&run.ledger)).unwrap_or(run.ledger);
     let reached = (!is_standard_input || !run.readings.is_empty()).then(|| ledger.position(&run.readings));
-    Ok(Extracted { position: reached, complete: is_all && outcome.are_whole })
+    Ok(Extracted { position: reached, complete: is_all && are_whole })
 }
 
 /// Whether one of the files has been loaded before, at this path or before its whole project moved.

@@ -26,7 +26,7 @@ pub fn load(options: &FileOptions, content: &mut Content, sink: &mut Sink<'_>) -
                 None => options.records.is_some() || json::is_json(text.head()?.0),
             };
             if is_json {
-                json::read(&mut text, named, options.records.as_deref(), sink)?;
+                json::read(text, named, options.records.as_deref(), sink)?;
             } else if kind::is_our_part(&file.name) {
                 // What Alluvion has written is a header and then rows, whatever those look like.
                 let plain = FileOptions {
@@ -36,27 +36,24 @@ pub fn load(options: &FileOptions, content: &mut Content, sink: &mut Sink<'_>) -
                     skip_footer: options.skip_footer.or(Some(0)),
                     ..options.clone()
                 };
-                csv::read(&mut text, &plain, sink)?;
+                csv::read(text, &plain, sink)?;
             } else {
-                csv::read(&mut text, options, sink)?;
+                csv::read(text, options, sink)?;
             }
         }
     }
     Ok(Entry {
-        path: file.shown.clone(),
-        absolute: file.absolute(),
         size: content.size(),
         sha256: content.sha256(),
         records: sink.records,
         loaded_at: std::mem::take(&mut sink.load_times),
-        stamp: file.stamp.clone(),
         has_partitions: !sink.partitions.is_empty(),
         cut_off: sink.is_cut_off,
         closer: if sink.is_array { Entry::closer_in(content.tail()) } else { String::new() },
         sheet: sink.sheet.as_deref().map(workbook::sheet_key),
         default_sheet: sink.sheet.is_some() && file.sheet.is_none(),
         array: recognise::array_of(file, options).cloned(),
-        ..Entry::default()
+        ..Entry::unread(file)
     })
 }
 

@@ -46,14 +46,6 @@ pub struct Progress {
     pub total: Option<u64>,
 }
 
-/// What the files have given.
-pub struct Outcome {
-    /// None of them is cut off.
-    pub are_whole: bool,
-    /// All have been read again, in place of the table's rows.
-    pub is_reload: bool,
-}
-
 enum Step {
     /// The file of this entry is read again, for the keys that a corrected one gives up.
     Fill(usize),
@@ -72,7 +64,8 @@ fn steps(files: &[StoredFile], statuses: Vec<Result<FileStatus>>, fills: bool) -
 }
 
 impl Run<'_> {
-    pub fn read(&mut self, files: &[StoredFile], searched: &Searched) -> Result<Outcome> {
+    /// Says whether all files are whole, and none is cut off.
+    pub fn read(&mut self, files: &[StoredFile], searched: &Searched) -> Result<bool> {
         let mut statuses = recognise::files(self, files);
         self.note_changes(files, &mut statuses);
         let retired = searched.retired(files, &statuses, &mut self.ledger.entries)?;
@@ -111,10 +104,9 @@ impl Run<'_> {
                 self.output.progress(self.progress.before, self.progress.total);
             }
         }
-        let is_reload = corrections.as_ref().is_some_and(Corrections::is_reload);
         self.report.correction = corrections.map(|corrections| corrections.finish(self));
         self.output.report_files(self.report.clone());
-        Ok(Outcome { are_whole, is_reload })
+        Ok(are_whole)
     }
 
     /// Gives the records after those of `grown`, and then the file's entry and the place of a record that is cut off.

@@ -72,7 +72,7 @@ pub enum Change {
 }
 
 impl Entry {
-    /// For a file that another tool has loaded. Once its stamp changes, it is loaded whole.
+    /// It has only the file's paths and stamp. A file that another tool has loaded gets one, and is loaded whole once it changes.
     pub fn unread(file: &StoredFile) -> Self {
         Self { path: file.shown.clone(), absolute: file.absolute(), stamp: file.stamp.clone(), ..Self::default() }
     }

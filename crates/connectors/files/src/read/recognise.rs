@@ -36,7 +36,7 @@ struct Matcher<'a> {
 
 /// Entries that have records, by what it takes to look for their content.
 #[derive(Default)]
-struct Contents {
+struct ContentIndex {
     by_hash: HashMap<String, Vec<usize>>,
     /// Those that may have moved, by their fixed size and closer, and then by hash.
     by_size: BTreeMap<(u64, String), HashMap<String, Vec<usize>>>,
@@ -152,7 +152,7 @@ impl Matcher<'_> {
     /// Looks for the files that are new or have changed among the other entries. Gives, in order, the entries that
     /// have lost their path to a moved file.
     fn by_content(&mut self, files: &[StoredFile], statuses: &mut [Result<FileStatus>]) -> Vec<usize> {
-        let mut contents = Contents::default();
+        let mut contents = ContentIndex::default();
         for (at, entry) in self.entries.iter().enumerate().filter(|(_, entry)| entry.records > 0) {
             contents.by_hash.entry(entry.sha256.clone()).or_default().push(at);
             if !self.held.contains(&at) {
@@ -196,7 +196,7 @@ impl Matcher<'_> {
         displaced
     }
 
-    fn search(&self, file: &StoredFile, contents: &Contents) -> Result<FileStatus> {
+    fn search(&self, file: &StoredFile, contents: &ContentIndex) -> Result<FileStatus> {
         let (mut content, mut beginnings) = (self.open(file)?, Vec::<usize>::new());
         for ((size, closer), hashes) in &contents.by_size {
             content.skip_to(*size).within(|| &file.shown)?;

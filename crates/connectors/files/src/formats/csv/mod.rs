@@ -12,14 +12,14 @@ use super::sink::Sink;
 use super::text::Text;
 use crate::FileOptions;
 
-struct Lines<'a, 't> {
-    text: &'a mut Text<'t>,
+struct Lines<'a> {
+    text: Text<'a>,
     parser: Parser,
     chunk: Vec<u8>,
     at: usize,
 }
 
-impl Rows for Lines<'_, '_> {
+impl Rows for Lines<'_> {
     fn next(&mut self, row: &mut Row) -> Result<bool> {
         loop {
             let mut rest = &self.chunk[self.at..];
@@ -37,7 +37,7 @@ impl Rows for Lines<'_, '_> {
     }
 }
 
-pub fn read(text: &mut Text<'_>, options: &FileOptions, sink: &mut Sink<'_>) -> Result<()> {
+pub fn read(mut text: Text<'_>, options: &FileOptions, sink: &mut Sink<'_>) -> Result<()> {
     let file = sink.file;
     let (head, is_whole) = text.head()?;
     let (dialect, skip_lines) = dialect::detect(head, is_whole, options.format_of(file), options)?;
@@ -45,8 +45,8 @@ pub fn read(text: &mut Text<'_>, options: &FileOptions, sink: &mut Sink<'_>) -> 
     let parser = || Parser::new(dialect, skip_lines, limit);
     let again = |visit: Visit<'_>| {
         let mut content = Content::open(file, options.compression, &stop)?;
-        let mut text = Text::new(&mut content, &file.shown, options.text_encoding()?);
-        visit(&mut Lines { text: &mut text, parser: parser(), chunk: Vec::new(), at: 0 })
+        let text = Text::new(&mut content, &file.shown, options.text_encoding()?);
+        visit(&mut Lines { text, parser: parser(), chunk: Vec::new(), at: 0 })
     };
     let mut lines = Lines { text, parser: parser(), chunk: Vec::new(), at: 0 };
     let style = Style::Delimited(dialect.delimiter);

@@ -64,7 +64,7 @@ pub fn read(
     let (has_header, has_key) = (options.header != Some(false), !sink.table.key.is_empty());
     let header = if has_header { Header::take(&mut sample, style, options, sink)? } else { Header::default() };
     let writer = Writer::new(sink, options, style, again, &header, &sample)?;
-    // Without a label, it would take the place of a later row with its key.
+    // A first row without a label is not held back in a table with a key: it would then overwrite a later row with its key.
     let is_suspect = |first: &&Row| totals::starts_with_word(first) || (!has_key && layout::is_unnamed_first(&sample));
     let suspect = sample.first().filter(is_suspect).map(|first| first.number);
     let (skip_footer, totals) = (options.skip_footer, Totals::default());

@@ -67,7 +67,7 @@ pub fn has_value(row: &Row, at: usize) -> bool {
     row.is_filled(at) && row.text(at) != "NULL"
 }
 
-/// Of a duration such as `7:30`.
+/// The seconds in a duration such as `7:30`.
 fn seconds(text: &str) -> Option<f64> {
     let parts = text.contains(':').then(|| text.split(':').zip([3600.0, 60.0, 1.0]))?;
     parts.map(|(part, unit)| Some(f64::from(part.parse::<u32>().ok()?) * unit)).sum()

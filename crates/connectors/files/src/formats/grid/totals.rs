@@ -12,7 +12,7 @@ const WORDS: &str = "total,totals,grand total,subtotal,sub-total,sub total,sum,o
                      total general,sous-total,somme,soma,suma,summa,totalt,i alt,yhteensä,razem,celkem,összesen,toplam,\
                      итого,всего,合計,合计,总计,総計,小计,小計,합계";
 
-/// These often follow the totals.
+/// The labels of rows that often follow the totals.
 const STATISTICS: [&str; 9] = ["average", "avg", "mean", "median", "min", "minimum", "max", "maximum", "count"];
 /// More rows than this are no notes.
 const MOST_NOTES: usize = 20;

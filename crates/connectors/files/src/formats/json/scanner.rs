@@ -8,8 +8,8 @@ use super::shape;
 use crate::formats::sink::{RAISE_THE_LIMIT, Sink};
 use crate::formats::text::Text;
 
-pub struct Scanner<'a, 't, 's> {
-    text: &'a mut Text<'t>,
+pub struct Scanner<'a, 's> {
+    text: Text<'a>,
     pub sink: &'a mut Sink<'s>,
     buffer: Vec<u8>,
     at: usize,
@@ -32,8 +32,8 @@ struct Nesting {
     escaped: bool,
 }
 
-impl<'a, 't, 's> Scanner<'a, 't, 's> {
-    pub fn new(text: &'a mut Text<'t>, sink: &'a mut Sink<'s>) -> Self {
+impl<'a, 's> Scanner<'a, 's> {
+    pub fn new(text: Text<'a>, sink: &'a mut Sink<'s>) -> Self {
         Self {
             text,
             sink,

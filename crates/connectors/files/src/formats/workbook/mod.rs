@@ -40,10 +40,11 @@ struct Sheet {
 /// Puts the next row that has a value in its argument; false at the end.
 type NextRow<'a> = Box<dyn FnMut(&mut Row) -> Decoded<bool> + 'a>;
 
-/// What each format gives. A sheet is known by its place.
-trait Reader {
-    fn sheets(&self) -> &[Sheet];
+/// What each format gives when it is opened.
+type Opened = (Vec<Sheet>, Box<dyn Reader>);
 
+/// Reads a sheet, which is known by its index.
+trait Reader {
     fn rows(&self, sheet: usize) -> Decoded<NextRow<'_>>;
 
     fn merges(&self, sheet: usize) -> Decoded<Vec<Merge>>;
@@ -51,6 +52,7 @@ trait Reader {
 
 pub struct Workbook<'a> {
     whole: &'a Whole<'a>,
+    sheets: Vec<Sheet>,
     reader: Box<dyn Reader>,
     limit: ByteSize,
 }
@@ -64,7 +66,7 @@ struct SheetRows<'a> {
 pub fn read(whole: &Whole<'_>, options: &FileOptions, sink: &mut Sink<'_>) -> Result<()> {
     let book = Workbook::open(whole, sink.table.limits.max_record_size)?;
     for sheet in book.choose(options, sink)? {
-        sink.count_rows(Some(&book.reader.sheets()[sheet].name));
+        sink.count_rows(Some(&book.sheets[sheet].name));
         sink.set_bytes_read(0);
         let merges = whole.decode(FORMAT, || book.reader.merges(sheet))?;
         let again = |visit: Visit<'_>| visit(&mut Merged::new(&mut book.rows(sheet)?, &merges, book.limit));
@@ -77,24 +79,24 @@ impl<'a> Workbook<'a> {
     /// `limit` is the largest row.
     pub fn open(whole: &'a Whole<'a>, limit: ByteSize) -> Result<Self> {
         let (mut start, input) = (whole.open()?, whole.open()?);
-        let reader = whole.decode(FORMAT, || -> Decoded<Box<dyn Reader>> {
+        let (sheets, reader) = whole.decode(FORMAT, || {
             let mut magic = [0; 2];
             start.read_exact(&mut magic)?;
             if magic != *b"PK" {
-                return Ok(Box::new(xls::Xls::open(input, start, limit)?));
+                return xls::Xls::open(input, start, limit);
             }
             let package = Package::new(Zip::open(input)?, limit)?;
-            Ok(match package.workbook()? {
-                Some(part) if part.ends_with(".bin") => Box::new(xlsb::Xlsb::open(package, &part)?),
-                Some(part) => Box::new(xlsx::Xlsx::open(package, &part)?),
-                None if package.has(ods::CONTENT) => Box::new(ods::Ods::open(package)?),
+            match package.workbook()? {
+                Some(part) if part.ends_with(".bin") => xlsb::Xlsb::open(package, &part),
+                Some(part) => xlsx::Xlsx::open(package, &part),
+                None if package.has(ods::CONTENT) => ods::Ods::open(package),
                 None => {
                     let hint = "to load the files in it, give it a name that ends in .zip";
-                    return Err(Error::data("this is a zip archive, and no workbook").hint(hint).into());
+                    Err(Error::data("this is a zip archive, and no workbook").hint(hint).into())
                 }
-            })
+            }
         })?;
-        Ok(Self { whole, reader, limit })
+        Ok(Self { whole, sheets, reader, limit })
     }
 
     fn rows(&self, sheet: usize) -> Result<SheetRows<'_>> {
@@ -107,9 +109,7 @@ impl Rows for SheetRows<'_> {
         let Self { book, sheet, next } = self;
         book.whole.decode(FORMAT, || {
             let is_row = next(row).map_err(|error| match error.downcast::<Error>() {
-                Ok(ours) => {
-                    ours.within(format!("sheet {:?} row {}", book.reader.sheets()[*sheet].name, row.number)).into()
-                }
+                Ok(ours) => ours.within(format!("sheet {:?} row {}", book.sheets[*sheet].name, row.number)).into(),
                 Err(other) => other,
             })?;
             if is_row && row.number > MAX_ROWS { Err("it has rows beyond the last".into()) } else { Ok(is_row) }

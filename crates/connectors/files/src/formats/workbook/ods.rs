@@ -8,7 +8,7 @@ use jiff::SignedDuration;
 use super::merges::Merge;
 use super::package::Package;
 use super::xml::{Element, Node, Xml, append};
-use super::{MAX_ROWS, NextRow, Reader, Sheet, put, values};
+use super::{MAX_ROWS, NextRow, Opened, Reader, Sheet, put, values};
 use crate::formats::grid::{Row, UNSOLVED};
 use crate::formats::whole::Decoded;
 
@@ -16,7 +16,6 @@ pub const CONTENT: &str = "content.xml";
 
 pub struct Ods {
     package: Package,
-    sheets: Vec<Sheet>,
     merges: Vec<Vec<Merge>>,
 }
 
@@ -37,7 +36,7 @@ fn is_cell(element: &Element<'_>) -> bool {
 }
 
 impl Ods {
-    pub fn open(package: Package) -> Decoded<Self> {
+    pub fn open(package: Package) -> Decoded<Opened> {
         let (mut sheets, mut merges) = (Vec::new(), Vec::<Vec<Merge>>::new());
         let (mut style, mut hidden_styles) = (String::new(), HashSet::new());
         let (mut row, mut next_row, mut column) = (0_u32, 0_u32, 0_u32);
@@ -65,15 +64,11 @@ impl Ods {
             }
             _ => {}
         })?;
-        Ok(Self { package, sheets, merges })
+        Ok((sheets, Box::new(Self { package, merges })))
     }
 }
 
 impl Reader for Ods {
-    fn sheets(&self) -> &[Sheet] {
-        &self.sheets
-    }
-
     fn rows(&self, sheet: usize) -> Decoded<NextRow<'_>> {
         let (mut xml, mut opened) = (self.package.xml(CONTENT)?, 0);
         while opened <= sheet {

@@ -14,7 +14,7 @@ pub struct Package {
     pub limit: ByteSize,
 }
 
-pub struct Relationship {
+struct Relationship {
     id: String,
     /// The last word of its type, such as `worksheet`.
     kind: String,

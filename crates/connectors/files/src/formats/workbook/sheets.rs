@@ -84,7 +84,7 @@ impl Workbook<'_> {
                 self.check_first(&contents, sink.sheets)?;
                 let mut unread = contents.other_tables.clone();
                 unread.retain(|sheet| !sink.sheets.others.contains(&sheet_key(sheet)));
-                let hidden = self.reader.sheets().iter().filter(|sheet| !sheet.is_visible && contents.first.is_none());
+                let hidden = self.sheets.iter().filter(|sheet| !sheet.is_visible && contents.first.is_none());
                 unread.extend(contents.notes.into_iter().chain(hidden.map(|sheet| sheet.name.clone())));
                 if !unread.is_empty() {
                     let message =
@@ -94,7 +94,7 @@ impl Workbook<'_> {
                 Vec::from_iter(contents.first)
             }
         };
-        Ok(names.iter().filter_map(|name| self.reader.sheets().iter().position(|sheet| sheet.name == *name)).collect())
+        Ok(names.iter().filter_map(|name| self.sheets.iter().position(|sheet| sheet.name == *name)).collect())
     }
 
     /// Tabs are moved and emptied, and that must not send one sheet's rows into the table of another.
@@ -102,7 +102,7 @@ impl Workbook<'_> {
         let Some(first) = &contents.first else { return Ok(()) };
         // Many workbooks have an empty `Sheet1` that means nothing.
         let is_unused = |name: &String| name.ends_with('1') && !contents.other_tables.contains(name);
-        let (key, mut sheets) = (sheet_key(first), self.reader.sheets().iter());
+        let (key, mut sheets) = (sheet_key(first), self.sheets.iter());
         let usual = sheets.find(|sheet| used.own.contains(&sheet_key(&sheet.name)) && !is_unused(&sheet.name));
         let rival = match usual {
             _ if used.own.is_empty() || used.own.contains(&key) => None,
@@ -132,12 +132,12 @@ impl Workbook<'_> {
         }
         found.sort_unstable();
         found.dedup();
-        Ok(found.into_iter().map(|at| self.reader.sheets()[at].name.clone()).collect())
+        Ok(found.into_iter().map(|at| self.sheets[at].name.clone()).collect())
     }
 
     /// A glob takes no hidden sheet.
     fn find(&self, wanted: &str) -> Result<Vec<usize>> {
-        let sheets = self.reader.sheets();
+        let sheets = &self.sheets;
         let is_it = |at: &usize| is_meant(wanted, &sheets[*at].name) && (sheets[*at].is_visible || !is_glob(wanted));
         Some(Vec::from_iter((0..sheets.len()).filter(is_it))).filter(|found| !found.is_empty()).ok_or_else(|| {
             let hint = format!("set `sheet` (--sheet) to some of {}", quoted(sheets.iter().map(|sheet| &sheet.name)));
@@ -147,11 +147,11 @@ impl Workbook<'_> {
 
     pub fn contents(&self, options: &FileOptions) -> Result<Contents> {
         const SAMPLE_ROWS: usize = 100;
-        if let [only] = self.reader.sheets() {
+        if let [only] = self.sheets.as_slice() {
             return Ok(Contents { first: only.is_visible.then(|| only.name.clone()), ..Contents::default() });
         }
         let (mut tables, mut lists, mut notes) = (Vec::new(), Vec::new(), Vec::new());
-        for (at, sheet) in self.reader.sheets().iter().enumerate().filter(|(_, sheet)| sheet.is_visible) {
+        for (at, sheet) in self.sheets.iter().enumerate().filter(|(_, sheet)| sheet.is_visible) {
             let sample = FilteredRows::new(&mut self.rows(at)?, options).sample(SAMPLE_ROWS)?;
             match grid::shape(&sample) {
                 Shape::Empty => {}

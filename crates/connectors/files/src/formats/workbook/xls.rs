@@ -10,7 +10,7 @@ use calamine::{Data, Reader as _, SheetType, SheetVisible, XlsError};
 use super::merges::Merge;
 use super::values::{self, Styles};
 use super::xlsb::ByteReader;
-use super::{NextRow, Reader, Sheet, put};
+use super::{NextRow, Opened, Reader, Sheet, put};
 use crate::client::Seekable;
 use crate::formats::grid::Row;
 use crate::formats::whole::Decoded;
@@ -31,7 +31,6 @@ const LAST_COLUMN: u32 = 255;
 
 pub struct Xls {
     book: RefCell<calamine::Xls<BufReader<Seekable>>>,
-    sheets: Vec<Sheet>,
     /// Each sheet's place among all, charts too.
     places: Vec<usize>,
     formats: Formats,
@@ -48,7 +47,7 @@ struct Formats {
 
 impl Xls {
     /// Takes the same file twice.
-    pub fn open(input: Seekable, again: Seekable, limit: ByteSize) -> Decoded<Self> {
+    pub fn open(input: Seekable, again: Seekable, limit: ByteSize) -> Decoded<Opened> {
         let mut formats = Formats::default();
         // Files from before Excel 97 have other records. Their dates are still known to the library.
         drop(formats.read(again));
@@ -67,7 +66,11 @@ impl Xls {
             .map(|(at, own)| (at, Sheet { name: own.name.clone(), is_visible: own.visible == SheetVisible::Visible }))
             .unzip();
         formats.styles.counts_from_1904 = book.has_1904_epoch();
-        Ok(Self { book: RefCell::new(book), sheets, places, formats, limit })
+        Ok((sheets, Box::new(Self { book: RefCell::new(book), places, formats, limit })))
+    }
+
+    fn name(&self, sheet: usize) -> String {
+        self.book.borrow().sheets_metadata()[self.places[sheet]].name.clone()
     }
 
     fn value(&self, data: &Data, place: (usize, u32, u32)) -> (Form, String) {
@@ -121,12 +124,9 @@ impl Formats {
 }
 
 impl Reader for Xls {
-    fn sheets(&self) -> &[Sheet] {
-        &self.sheets
-    }
-
     fn rows(&self, sheet: usize) -> Decoded<NextRow<'_>> {
-        let range = self.book.borrow_mut().worksheet_range(&self.sheets[sheet].name)?;
+        let name = self.name(sheet);
+        let range = self.book.borrow_mut().worksheet_range(&name)?;
         let ((top, left), mut lines) = (range.start().unwrap_or_default(), 0..range.height());
         Ok(Box::new(move |row: &mut Row| {
             for line in lines.by_ref() {
@@ -145,7 +145,7 @@ impl Reader for Xls {
     }
 
     fn merges(&self, sheet: usize) -> Decoded<Vec<Merge>> {
-        let ranges = self.book.borrow().merge_cells_by_sheet_name(&self.sheets[sheet].name)?;
+        let ranges = self.book.borrow().merge_cells_by_sheet_name(&self.name(sheet))?;
         Ok(ranges.into_iter().map(|range| Merge::new(range.start, range.end)).collect())
     }
 }

@@ -8,7 +8,7 @@ use alluvion_core::{ByteSize, Form};
 use super::merges::Merge;
 use super::package::{Package, Relationships, SharedStrings, once};
 use super::values::Styles;
-use super::{NextRow, Reader, Sheet, put, too_large};
+use super::{NextRow, Opened, Reader, Sheet, put, too_large};
 use crate::formats::grid::Row;
 use crate::formats::whole::Decoded;
 
@@ -39,7 +39,6 @@ const BEGIN_CELL_XFS: u32 = 617;
 pub struct Xlsb {
     package: Package,
     relationships: Relationships,
-    sheets: Vec<Sheet>,
     parts: Vec<String>,
     styles: Styles,
     strings: OnceCell<SharedStrings>,
@@ -119,7 +118,7 @@ impl Records {
 }
 
 impl Xlsb {
-    pub fn open(package: Package, workbook: &str) -> Decoded<Self> {
+    pub fn open(package: Package, workbook: &str) -> Decoded<Opened> {
         let relationships = package.relationships(workbook)?;
         let (mut sheets, mut parts, mut styles, mut in_cell_styles) =
             (Vec::new(), Vec::new(), Styles::default(), false);
@@ -144,7 +143,7 @@ impl Xlsb {
             }
             Ok(())
         })?;
-        Ok(Self { package, relationships, sheets, parts, styles, strings: OnceCell::new() })
+        Ok((sheets, Box::new(Self { package, relationships, parts, styles, strings: OnceCell::new() })))
     }
 
     fn read_strings(&self) -> Decoded<SharedStrings> {
@@ -178,10 +177,6 @@ impl Xlsb {
 }
 
 impl Reader for Xlsb {
-    fn sheets(&self) -> &[Sheet] {
-        &self.sheets
-    }
-
     fn rows(&self, sheet: usize) -> Decoded<NextRow<'_>> {
         let (mut records, mut number, mut next_column) = (Records::open(&self.package, &self.parts[sheet])?, 0, 0);
         Ok(Box::new(move |row: &mut Row| {

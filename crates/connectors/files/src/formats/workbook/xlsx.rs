@@ -10,14 +10,13 @@ use super::merges::Merge;
 use super::package::{Package, Relationships, SharedStrings, once};
 use super::values::Styles;
 use super::xml::{Element, Node, Xml};
-use super::{NextRow, Reader, Sheet, put};
+use super::{NextRow, Opened, Reader, Sheet, put};
 use crate::formats::grid::{Row, UNSOLVED};
 use crate::formats::whole::Decoded;
 
 pub struct Xlsx {
     package: Package,
     relationships: Relationships,
-    sheets: Vec<Sheet>,
     parts: Vec<String>,
     counts_from_1904: bool,
     /// Its writer asks for all formulas to be calculated, since it has not done that itself.
@@ -51,7 +50,7 @@ enum Next {
 }
 
 impl Xlsx {
-    pub fn open(package: Package, workbook: &str) -> Decoded<Self> {
+    pub fn open(package: Package, workbook: &str) -> Decoded<Opened> {
         let relationships = package.relationships(workbook)?;
         let (mut sheets, mut parts, mut counts_from_1904, mut is_uncalculated) = (Vec::new(), Vec::new(), false, false);
         package.xml(workbook)?.each(|element| match element.name() {
@@ -69,7 +68,8 @@ impl Xlsx {
             return Err("it has no sheet with cells".into());
         }
         let (strings, styles) = Default::default();
-        Ok(Self { package, relationships, sheets, parts, counts_from_1904, is_uncalculated, strings, styles })
+        let reader = Self { package, relationships, parts, counts_from_1904, is_uncalculated, strings, styles };
+        Ok((sheets, Box::new(reader)))
     }
 
     fn part(&self, kind: &str) -> Decoded<Option<Xml>> {
@@ -135,10 +135,6 @@ impl Xlsx {
 }
 
 impl Reader for Xlsx {
-    fn sheets(&self) -> &[Sheet] {
-        &self.sheets
-    }
-
     fn rows(&self, sheet: usize) -> Decoded<NextRow<'_>> {
         let (strings, styles) =
             (once(&self.strings, || self.read_strings())?, once(&self.styles, || self.read_styles())?);

@@ -14,7 +14,7 @@ use crate::formats::whole::Decoded;
 
 const BUFFER_BYTES: usize = 1 << 16;
 
-/// Its limit is set anew for each node.
+/// An input whose limit is set anew for each node.
 type Limited = BufReader<Take<Box<dyn Read>>>;
 
 pub struct Xml {
