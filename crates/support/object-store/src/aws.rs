@@ -22,11 +22,11 @@ use tokio::sync::Mutex;
 
 use crate::bucket::runtime;
 use crate::endpoint;
-use crate::options::{Settings, StoreOptions, from_environment};
+use crate::options::{Settings, StoreOptions, applicable, from_environment};
 
 const KEYS: [&str; 3] = ["aws_access_key_id", "aws_secret_access_key", "aws_session_token"];
 /// With one of these among `store_options`, the store's own client knows how to sign.
-const OWN_WAYS: [&str; 5] = [
+const SIGNING_SETTINGS: [&str; 5] = [
     "access_key_id",
     "web_identity_token_file",
     "credentials_relative_uri",
@@ -49,12 +49,12 @@ pub fn settings(options: &StoreOptions, own: &mut Settings) -> Result<Settings> 
         .filter_map(|&(key, setting)| Some((setting.to_owned(), profile.as_ref()?.get(key)?.to_owned())))
         .collect();
     ambient.extend(from_environment("AWS_").into_iter().filter(|(key, _)| !KEYS.contains(&key.as_str())));
-    Ok(StoreOptions::beneath(own, ambient))
+    Ok(applicable(own, ambient))
 }
 
 /// None if the config says how to sign. `all` has the config's settings and the ambient ones.
 pub fn credentials(options: &StoreOptions, own: &Settings, all: &Settings) -> Option<AwsCredentialProvider> {
-    if own.iter().any(|(key, _)| OWN_WAYS.iter().any(|way| key.ends_with(way))) {
+    if own.iter().any(|(key, _)| SIGNING_SETTINGS.iter().any(|name| key.ends_with(name))) {
         return None;
     }
     let last = |end: &str| all.iter().rfind(|(key, _)| key.ends_with(end)).map(|(_, value)| value.clone());
@@ -79,18 +79,18 @@ pub fn credentials(options: &StoreOptions, own: &Settings, all: &Settings) -> Op
             chain = chain.or_else("machine", ImdsCredentialsProvider::builder().configure(&config).build());
         }
     }
-    Some(Arc::new(Keys { chain, profile, cached: Mutex::default() }))
+    Some(Arc::new(CachedChain { chain, profile, cached: Mutex::default() }))
 }
 
 #[derive(Debug)]
-struct Keys {
+struct CachedChain {
     chain: CredentialsProviderChain,
     profile: Option<String>,
     cached: Mutex<Option<Credentials>>,
 }
 
 #[async_trait::async_trait]
-impl CredentialProvider for Keys {
+impl CredentialProvider for CachedChain {
     type Credential = AwsCredential;
 
     async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
@@ -110,9 +110,9 @@ impl CredentialProvider for Keys {
     }
 }
 
-impl Keys {
+impl CachedChain {
     fn explain(&self, error: &CredentialsError) -> Error {
-        let cause = crate::errors::deepest(error);
+        let cause = crate::errors::root_cause(error);
         match (error, &self.profile) {
             (CredentialsError::CredentialsNotLoaded(_), None) => Error::config("there is no key for the store").hint(
                 "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; for a public bucket, `store_options: {skip_signature: true}`",

@@ -29,9 +29,9 @@ pub(crate) fn runtime() -> Result<&'static Runtime> {
 #[derive(Debug, Clone)]
 pub struct Bucket {
     store: Arc<dyn ObjectStore>,
-    /// What all keys are beneath.
+    /// The prefix of all keys.
     root: String,
-    /// The URL or path of that.
+    /// The root's URL or path, for messages.
     shown: String,
     folder: Option<PathBuf>,
     stop: Stop,
@@ -53,7 +53,7 @@ impl Object {
 }
 
 impl Bucket {
-    /// All beneath a URL. Nothing is sent yet.
+    /// The objects beneath a URL. No request is sent yet.
     pub fn remote(url: &str, options: &StoreOptions) -> Result<Self> {
         let (bucket, root) = crate::split_url(url).unwrap_or((url, ""));
         let (store, root) = (options.open(bucket)?, root.trim_matches('/').to_owned());
@@ -75,7 +75,7 @@ impl Bucket {
         Ok(Self { store, root, shown, folder: Some(absolute), stop: Stop::default() })
     }
 
-    /// The same, but a signal ends each wait.
+    /// A copy in which a signal ends each wait for the store.
     #[must_use]
     pub fn stopped_by(&self, stop: &Stop) -> Self {
         Self { stop: stop.clone(), ..self.clone() }
@@ -140,12 +140,12 @@ impl Bucket {
 
     pub fn find(&self, key: &str) -> Result<Option<Object>> {
         let path = self.path(key)?;
-        Ok(self.wait("find", key, async { if_there(self.store.head(&path).await) })?.map(|meta| self.object(meta)))
+        Ok(self.wait("find", key, if_found(self.store.head(&path)))?.map(|meta| self.object(meta)))
     }
 
     pub fn read(&self, key: &str) -> Result<Option<Bytes>> {
         let path = self.path(key)?;
-        self.wait("read", key, async { if_there(async { self.store.get(&path).await?.bytes().await }.await) })
+        self.wait("read", key, if_found(async { self.store.get(&path).await?.bytes().await }))
     }
 
     /// It fails if the object has changed since it was listed.
@@ -186,24 +186,24 @@ impl Bucket {
                 written => written.map(|_| true),
             }
         })?;
-        // A request that was repeated may have met itself.
+        // A request that was retried may have found the object that its first try wrote.
         Ok(is_new || self.read(key)?.as_ref() == Some(content))
     }
 
     /// Says whether there was anything to move.
     pub fn rename(&self, from: &str, to: &str) -> Result<bool> {
         let (source, target) = (self.path(from)?, self.path(to)?);
-        Ok(self.wait("write", to, async { if_there(self.store.rename(&source, &target).await) })?.is_some())
+        Ok(self.wait("write", to, if_found(self.store.rename(&source, &target)))?.is_some())
     }
 
     pub fn remove(&self, key: &str) -> Result<()> {
         let path = self.path(key)?;
-        self.wait("remove", key, async { if_there(self.store.delete(&path).await) }).map(drop)
+        self.wait("remove", key, if_found(self.store.delete(&path))).map(drop)
     }
 }
 
-fn if_there<T>(result: object_store::Result<T>) -> object_store::Result<Option<T>> {
-    match result {
+async fn if_found<T>(work: impl Future<Output = object_store::Result<T>>) -> object_store::Result<Option<T>> {
+    match work.await {
         Err(object_store::Error::NotFound { .. }) => Ok(None),
         other => other.map(Some),
     }

@@ -5,7 +5,7 @@ use url::{Host, Url};
 
 use crate::options::Cloud;
 
-/// It wins over the other names, in whatever order they are set.
+/// The setting for S3 alone, which wins over the other names in whatever order they are set.
 pub const OF_S3: &str = "aws_endpoint_url_s3";
 const NAMES: [&str; 8] = [
     "endpoint",

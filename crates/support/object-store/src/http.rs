@@ -9,7 +9,7 @@ use object_store::client::{
 };
 
 tokio::task_local! {
-    /// Of the last answer to the work in hand.
+    /// The HTTP status of the last response to the operation that this task runs.
     pub static LAST_STATUS: Cell<Option<u16>>;
 }
 
@@ -18,15 +18,15 @@ pub struct Connector;
 
 impl HttpConnector for Connector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
-        Ok(HttpClient::new(Watched(ReqwestConnector::default().connect(options)?)))
+        Ok(HttpClient::new(LoggingClient(ReqwestConnector::default().connect(options)?)))
     }
 }
 
 #[derive(Debug)]
-struct Watched(HttpClient);
+struct LoggingClient(HttpClient);
 
 #[async_trait::async_trait]
-impl HttpService for Watched {
+impl HttpService for LoggingClient {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         // The query may have a signature.
         let shown =

@@ -13,7 +13,7 @@ use object_store::{Certificate, ClientOptions, ObjectStore, RetryConfig};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{aws, endpoint, http};
+use crate::{aws, endpoint, errors, http};
 
 /// The doc comments are the descriptions that editors show.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
@@ -47,17 +47,13 @@ pub enum Cloud {
     Azure,
 }
 
-const SCHEMES: [(&str, Cloud); 6] = [
-    ("s3", Cloud::Amazon),
-    ("s3a", Cloud::Amazon),
-    ("gs", Cloud::Google),
-    ("gcs", Cloud::Google),
-    ("az", Cloud::Azure),
-    ("azure", Cloud::Azure),
-];
-
 fn cloud_of(scheme: &str) -> Option<Cloud> {
-    SCHEMES.iter().find(|(known, _)| known.eq_ignore_ascii_case(scheme)).map(|(_, cloud)| *cloud)
+    match scheme.to_ascii_lowercase().as_str() {
+        "s3" | "s3a" => Some(Cloud::Amazon),
+        "gs" | "gcs" => Some(Cloud::Google),
+        "az" | "azure" => Some(Cloud::Azure),
+        _ => None,
+    }
 }
 
 /// The URL of the bucket, and the key as it is written. None if the text names no object store.
@@ -70,13 +66,20 @@ pub fn split_url(text: &str) -> Option<(&str, &str)> {
 /// The later of two settings of one name wins.
 pub type Settings = Vec<(String, String)>;
 
-/// The environment's settings whose names start so.
-pub fn from_environment(start: &str) -> Settings {
+/// The environment's variables with this prefix, named in lower case.
+pub fn from_environment(prefix: &str) -> Settings {
     let all =
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-    all.filter(|(name, value)| name.starts_with(start) && !value.is_empty())
+    all.filter(|(name, value)| name.starts_with(prefix) && !value.is_empty())
         .map(|(name, value)| (name.to_lowercase(), value))
         .collect()
+}
+
+/// Those of the environment's settings that may apply: none chooses the bucket, or overrides the config's endpoint.
+pub fn applicable(own: &Settings, mut ambient: Settings) -> Settings {
+    let has_endpoint = endpoint::among(own).is_some();
+    ambient.retain(|(key, _)| !(names_bucket(key) || (has_endpoint && endpoint::is_chosen_by(key))));
+    ambient
 }
 
 fn names_bucket(key: &str) -> bool {
@@ -109,7 +112,7 @@ macro_rules! build {
 }
 
 impl StoreOptions {
-    /// Those among the keys of a source's or a destination's map. None for a local path, which must have none of them.
+    /// Reads the store's options from a source's or a destination's map. None for a local path, which must have none.
     pub fn read(node: &Node, path: &str) -> Result<Option<Self>> {
         let mut entries = if node.get("type").is_some() { node.entries()? } else { Entries::new() };
         let own = (!entries.is_empty()).then(Keys::of::<Self>).unwrap_or_default();
@@ -129,13 +132,6 @@ impl StoreOptions {
             Some(store) => Location::Objects { url: path.to_owned(), endpoint: store.endpoint.clone() },
             None => Location::Files(base.join(path)),
         }
-    }
-
-    /// Those of the environment's settings that may apply: none chooses the bucket, or overrides the config's endpoint.
-    pub(crate) fn beneath(own: &Settings, mut ambient: Settings) -> Settings {
-        let has_endpoint = endpoint::among(own).is_some();
-        ambient.retain(|(key, _)| !(names_bucket(key) || (has_endpoint && endpoint::is_chosen_by(key))));
-        ambient
     }
 
     /// Whether the config or the environment names a store other than AWS's own.
@@ -162,28 +158,22 @@ impl StoreOptions {
             .ok_or_else(|| {
                 Error::config("the URL names no bucket").hint("write it like s3://bucket/folder, with no keys in it")
             })?;
-        let is_for_s3 = [&self.region, &self.profile, &self.access_key_id].iter().any(|option| option.is_some())
-            || self.secret_access_key.is_some()
-            || self.session_token.is_some();
-        if cloud != Cloud::Amazon && is_for_s3 {
-            return Err(
-                Error::config("`region`, `profile` and the access keys are only for S3").hint("use `store_options`")
-            );
+        let has_key = self.access_key_id.is_some() || self.secret_access_key.is_some() || self.session_token.is_some();
+        if cloud != Cloud::Amazon && (has_key || self.region.is_some() || self.profile.is_some()) {
+            let message = "`region`, `profile` and the access keys are only for S3";
+            return Err(Error::config(message).hint("use `store_options`"));
         }
         let mut own: Settings = self.store_options.clone().into_iter().flatten().collect();
         if let Some((key, _)) = own.iter().find(|(key, value)| names_bucket(key) && value != name) {
             return Err(Error::config(format!("`{key}` under `store_options` names another bucket than {url}"))
                 .hint("remove it; the URL names the bucket"));
         }
-        own.extend(
-            self.endpoint
-                .clone()
-                .map(|url| (if cloud == Cloud::Google { "base_url" } else { "endpoint" }.to_owned(), url)),
-        );
+        let endpoint_key = if cloud == Cloud::Google { "base_url" } else { "endpoint" };
+        own.extend(self.endpoint.clone().map(|url| (endpoint_key.to_owned(), url)));
         let ambient = match cloud {
             Cloud::Amazon => aws::settings(self, &mut own)?,
-            Cloud::Google => Self::beneath(&own, from_environment("GOOGLE_")),
-            Cloud::Azure => Self::beneath(&own, from_environment("AZURE_")),
+            Cloud::Google => applicable(&own, from_environment("GOOGLE_")),
+            Cloud::Azure => applicable(&own, from_environment("AZURE_")),
         };
         let ambient = if self.is_complete { Settings::new() } else { ambient };
         let all = [ambient.as_slice(), &own].concat();
@@ -212,8 +202,6 @@ impl StoreOptions {
             }
             Cloud::Azure => build!(MicrosoftAzureBuilder::new().with_container_name(name), client, ambient, own),
         };
-        store.map_err(|error| {
-            Error::config(format!("{url}: {}", crate::errors::cause(&error))).hint("see `store_options`")
-        })
+        store.map_err(|error| Error::config(format!("{url}: {}", errors::summary(&error))).hint("see `store_options`"))
     }
 }
