@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use alluvion_core::{Error, Extract, Result, Table};
-use alluvion_postgres_client::{Client, quote_name};
+use alluvion_postgres_client::{Client, INSUFFICIENT_PRIVILEGE, quote_name};
 use alluvion_source_kit::lacks;
 use serde::Deserialize;
 
@@ -13,12 +13,10 @@ use crate::read::cursor;
 use crate::source::PostgresSource;
 use crate::{catalog, cdc};
 
-const NO_RIGHT: &str = "42501";
-
 pub fn with_remedy(error: Error) -> Error {
     if error.hint.is_some() {
         error
-    } else if error.server_code() == Some(NO_RIGHT) {
+    } else if error.server_code() == Some(INSUFFICIENT_PRIVILEGE) {
         error.hint("`alluvion check` names each missing right, with the statement that grants it")
     } else if cdc::is_unconvertible(&error) {
         error.hint("a value is no text in the database's encoding; mend it at the source, or `exclude` its column")
@@ -45,7 +43,7 @@ pub fn all(source: &PostgresSource, client: &mut Client, tables: &[&Table], has_
         problems.extend(server(client, has_log)?);
     }
     if !by_log.is_empty() {
-        problems.extend(cdc::check_publication(source, client, &by_log, has_log)?);
+        problems.extend(source.check_publication(client, &by_log, has_log)?);
     }
     let mut said = BTreeSet::new();
     problems.retain(|problem| said.insert(problem.description()));

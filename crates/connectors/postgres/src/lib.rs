@@ -17,6 +17,7 @@ use alluvion_core::{
 };
 use alluvion_postgres_client::{Config, KEYWORDS};
 use alluvion_source_kit::{SqlOptions, assumed_table};
+use alluvion_sql::SqlDestination;
 
 use crate::source::{PostgresOptions, PostgresSource};
 
@@ -72,8 +73,9 @@ impl DestinationConfig for Server {
     }
 
     fn open(&self, options: &OpenOptions<'_>) -> Result<Box<dyn Destination>> {
-        let open = || write::open(&self.0, options.retry.stop);
-        if options.access == Access::Write { options.retry.run(open) } else { open() }
+        let connect = || write::driver(&self.0, options.retry.stop);
+        let driver = if options.access == Access::Write { options.retry.run(connect) } else { connect() }?;
+        Ok(Box::new(SqlDestination::new(driver, options.retry.stop.clone())))
     }
 
     fn query(&self, sql: &str, options: &OpenOptions<'_>, output: &mut dyn QueryOutput) -> Result<()> {

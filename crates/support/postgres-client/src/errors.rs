@@ -7,6 +7,9 @@ use alluvion_core::{Class, Code, Error, Result};
 use crate::fields::Fields;
 use crate::tls;
 
+pub const INSUFFICIENT_PRIVILEGE: &str = "42501";
+pub const LOCK_NOT_AVAILABLE: &str = "55P03";
+
 #[derive(Default)]
 pub struct ServerError {
     pub code: String,

@@ -25,6 +25,7 @@ mod wire;
 
 pub use config::Config;
 pub use copy::CopyIn;
+pub use errors::{INSUFFICIENT_PRIVILEGE, LOCK_NOT_AVAILABLE};
 pub use keywords::{Environment, KEYWORDS};
 pub use replication::CopyBoth;
 pub use session::Client;

@@ -4,10 +4,11 @@ use std::time::{Duration, Instant};
 
 use alluvion_core::{Error, Waiting};
 
+use crate::errors::LOCK_NOT_AVAILABLE;
+
 /// Before the shortest `lock_timeout` that Alluvion sets, so that its error can name the holder.
 const FIRST_QUESTION: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-const LOCK_NOT_AVAILABLE: &str = "55P03";
 
 /// Of one statement.
 pub struct LockWait {

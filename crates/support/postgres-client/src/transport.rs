@@ -102,22 +102,17 @@ impl TcpSettings {
     }
 }
 
-/// The way to a server, which a request to cancel takes again.
-#[derive(Clone)]
-pub struct Route {
-    pub address: SockAddr,
-    pub tcp: TcpSettings,
-    pub tls: Option<Connector>,
-}
-
 pub struct Transport {
     socket: Socket,
     tls: Option<Box<Tls>>,
-    route: Route,
+    /// A request to cancel connects in the same way again.
+    address: SockAddr,
+    tcp: TcpSettings,
     read_wait: Duration,
 }
 
 struct Tls {
+    connector: Connector,
     connection: ClientConnection,
     /// By itself, rustls reads 4 kB at a time.
     input: BufReader<Socket>,
@@ -125,14 +120,13 @@ struct Tls {
 
 impl Transport {
     pub fn open(address: &SockAddr, tcp: &TcpSettings, limit: &WaitLimit) -> Result<Self> {
-        let route = Route { address: address.clone(), tcp: tcp.clone(), tls: None };
-        let Route { address, tcp, .. } = route.clone();
+        let (peer, settings) = (address.clone(), tcp.clone());
         let connect = move || -> io::Result<Socket> {
-            let socket = Socket::new(address.domain(), Type::STREAM, None)?;
-            if !address.is_unix() {
-                tcp.apply(&socket)?;
+            let socket = Socket::new(peer.domain(), Type::STREAM, None)?;
+            if !peer.is_unix() {
+                settings.apply(&socket)?;
             }
-            socket.connect(&address)?;
+            socket.connect(&peer)?;
             socket.set_read_timeout(Some(TICK))?;
             socket.set_write_timeout(Some(TICK))?;
             Ok(socket)
@@ -141,7 +135,7 @@ impl Transport {
             ErrorKind::PermissionDenied | ErrorKind::InvalidInput => refused(error),
             _ => transient(error).hint("check that the server is running, and listens at that host and port"),
         })?;
-        Ok(Self { socket, tls: None, route, read_wait: TICK })
+        Ok(Self { socket, tls: None, address: address.clone(), tcp: tcp.clone(), read_wait: TICK })
     }
 
     /// False if the server has no TLS; the connection can then go on without.
@@ -165,8 +159,7 @@ impl Transport {
             limit.retry(|| connection.complete_io(&mut self.socket))?;
         }
         let input = BufReader::with_capacity(128 << 10, self.socket.try_clone()?);
-        self.tls = Some(Box::new(Tls { connection, input }));
-        self.route.tls = Some(connector.clone());
+        self.tls = Some(Box::new(Tls { connector: connector.clone(), connection, input }));
         Ok(true)
     }
 
@@ -233,9 +226,9 @@ impl Transport {
 
     /// Sends a request on a connection of its own, and returns once the server has acted on it.
     pub fn send_out_of_band(&self, request: &[u8], limit: &WaitLimit) -> Result<()> {
-        let mut aside = Self::open(&self.route.address, &self.route.tcp, limit)?;
-        if let Some(connector) = &self.route.tls
-            && !aside.start_tls(connector, limit)?
+        let mut aside = Self::open(&self.address, &self.tcp, limit)?;
+        if let Some(tls) = &self.tls
+            && !aside.start_tls(&tls.connector, limit)?
         {
             return Err(refused("the server no longer offers TLS"));
         }

@@ -12,7 +12,7 @@ use crate::read::rows::Column;
 use alluvion_postgres_client::Client;
 
 /// It is a stored format.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Definition {
     /// The cluster and the oid, within which the columns' numbers hold. None for a query.
     relation: Option<(String, u32)>,
@@ -49,19 +49,13 @@ impl Definition {
                 form: column.ty.ty.to_string(),
                 ..Attribute::default()
             };
-            let columns = (1..).zip(columns).map(attribute).collect();
-            return Ok(Self { relation: None, view: None, columns, dropped: BTreeSet::new() });
+            return Ok(Self { columns: (1..).zip(columns).map(attribute).collect(), ..Self::default() });
         };
         let mut attributes = attributes(client, relation)?;
         attributes.iter_mut().zip(columns).for_each(|(own, column)| own.is_withheld = column.is_withheld);
         let sql = "SELECT md5(pg_get_viewdef(oid)) FROM pg_class WHERE oid = $1::oid AND relkind IN ('v', 'm')";
         let view = client.values(sql, &[Some(&relation.oid.to_string())])?.next();
-        Ok(Self {
-            relation: Some((cluster.to_owned(), relation.oid)),
-            view,
-            columns: attributes,
-            dropped: BTreeSet::new(),
-        })
+        Ok(Self { relation: Some((cluster.to_owned(), relation.oid)), view, columns: attributes, ..Self::default() })
     }
 
     /// Takes on the names that its columns have now, and gives the old and the new one of each that has changed.

@@ -9,15 +9,16 @@ use alluvion_core::{Block, Error, Position, Result, StreamOutput, Table, TableId
 use alluvion_postgres_client::Client;
 use alluvion_source_kit::not_copied;
 
-use super::columns::{CatalogColumn, has_other_key};
+use super::columns::{Basis, CatalogColumn, has_other_key};
 use super::encoding::Encoding;
-use super::layout::{Basis, Layout, RowChange};
+use super::layout::{Layout, RowChange};
 use super::lookup::{self, Lookup};
 use super::pgoutput::{Attribute, RelationMessage, RowMessage, Transaction};
-use super::signature::Signature;
 use super::{Copy, LogPosition, table_error};
 use crate::read::Reached;
+use crate::read::rows::Column;
 use crate::read::snapshot::Lsn;
+use crate::types::Types;
 
 /// Values that are looked up may be long, so the first query asks for few rows.
 const FIRST_LOOKUP_ROWS: usize = 8;
@@ -25,11 +26,11 @@ const MOST_LOOKUP_ROWS: usize = 512;
 const LOOKUP_BYTES: usize = 4 << 20;
 
 pub struct Changes<'a> {
-    id: TableId,
+    pub id: TableId,
     pub table: &'a Table,
     pub copy: Copy,
     /// The columns of the next rows, if the server has described them anew.
-    described: Option<Vec<Attribute<Vec<u8>>>>,
+    pub described: Option<Vec<Attribute<Vec<u8>>>>,
     /// None while the changes cannot be read.
     layout: Option<Layout>,
     waiting: Vec<RowChange<'static>>,
@@ -48,6 +49,14 @@ pub struct Context<'c> {
 }
 
 impl Context<'_> {
+    /// A column for each name, type oid and type modifier.
+    pub fn columns(&mut self, table: &Table, typed: impl Iterator<Item = (String, u32, i32)>) -> Result<Vec<Column>> {
+        let (mut types, native_types) = (Types::default(), self.output.native_types());
+        let column =
+            |(name, oid, modifier)| Ok(Column::new(name, types.get(self.client, oid, modifier)?, table, native_types));
+        typed.map(column).collect()
+    }
+
     fn decode(&mut self, attributes: &[Attribute<Vec<u8>>]) -> Result<Vec<Attribute<String>>> {
         let decode = |Attribute { name, ty, modifier, is_identity }: &Attribute<Vec<u8>>| {
             let name = self.encoding.decode(name, self.client)?.into_owned();
@@ -77,12 +86,6 @@ impl<'a> Changes<'a> {
         })
     }
 
-    pub fn position_with(&self, signature: Signature) -> Position {
-        let mut copy = self.copy.clone();
-        copy.signature = signature;
-        Reached::of_copy(copy)
-    }
-
     /// What the log shows of the table is kept with its position, until the catalog is looked at.
     fn store_position(&self, output: &mut dyn StreamOutput) {
         output.move_table(self.id, Reached::of_copy(self.copy.clone()));
@@ -90,10 +93,6 @@ impl<'a> Changes<'a> {
 
     pub fn bytes(&self) -> usize {
         self.waiting_bytes + self.layout.as_ref().map_or(0, |layout| layout.rows.bytes())
-    }
-
-    pub fn describe(&mut self, attributes: Vec<Attribute<Vec<u8>>>) {
-        self.described = Some(attributes);
     }
 
     /// A partition's own identity counts, not that of its table.

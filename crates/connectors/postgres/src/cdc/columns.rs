@@ -26,6 +26,13 @@ pub struct CatalogColumn {
     pub formula: Option<Formula>,
 }
 
+/// A table's columns as the log describes them and as the catalog has them now. A layout is made from these.
+#[derive(PartialEq)]
+pub struct Basis {
+    pub described: Vec<Attribute<String>>,
+    pub present: Vec<CatalogColumn>,
+}
+
 /// A column that the log may describe.
 #[derive(Debug)]
 struct Candidate<'c> {
@@ -63,12 +70,7 @@ impl CatalogColumn {
 }
 
 /// The number of each column that the log describes, at a time between the signature's and now. None if that is not clear.
-pub fn numbers(
-    described: &[Attribute<String>],
-    signature: &Signature,
-    present: &[CatalogColumn],
-    sends_generated: bool,
-) -> Option<Vec<i16>> {
+pub fn numbers(Basis { described, present }: &Basis, signature: &Signature, sends_generated: bool) -> Option<Vec<i16>> {
     let is_sent = |column: &&CatalogColumn| !column.is_generated() || (column.is_stored && sends_generated);
     let candidates = present.iter().filter(is_sent).filter_map(|column| {
         let known = signature.column(column.number);

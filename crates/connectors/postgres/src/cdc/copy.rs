@@ -76,6 +76,11 @@ impl Copy {
         }
     }
 
+    /// The table's position with a later signature.
+    pub fn position_with(&self, signature: Signature) -> Position {
+        Reached::of_copy(Self { signature, ..self.clone() })
+    }
+
     /// Makes this a copy of only some rows, over which all of the log is played.
     pub fn make_partial(&mut self) {
         self.overlaps_until = Some(std::mem::take(&mut self.snapshot_before));

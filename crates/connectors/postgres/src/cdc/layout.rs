@@ -8,22 +8,15 @@ use alluvion_postgres_client::Client;
 use alluvion_source_kit::places;
 
 use super::changes::Context;
-use super::columns::{self, CatalogColumn};
+use super::columns::{self, Basis};
 use super::encoding::{self, Encoding};
 use super::generated::Formula;
 use super::name_of;
 use super::pgoutput::{Attribute, Cell, RowMessage, Transaction};
 use super::signature::Signature;
-use crate::read::rows::{Column, Rows};
+use crate::read::rows::Rows;
 use crate::types::text::{self, Piece};
 use crate::types::{Kind, Types};
-
-/// All that a layout is made from.
-#[derive(PartialEq)]
-pub struct Basis {
-    pub described: Vec<Attribute<String>>,
-    pub present: Vec<CatalogColumn>,
-}
 
 /// A column under the name by which the destination knows it.
 struct Field {
@@ -120,11 +113,8 @@ impl Layout {
             });
         }
 
-        let (mut types, mut columns) = (Types::default(), Vec::new());
-        for Field { name, ty, modifier, .. } in &fields {
-            let ty = types.get(context.client, *ty, *modifier)?;
-            columns.push(Column::new(name.clone(), ty, table, context.output.native_types()));
-        }
+        let typed = fields.iter().map(|field| (field.name.clone(), field.ty, field.modifier));
+        let mut columns = context.columns(table, typed)?;
         let key = match places(&columns, &table.key, "key") {
             Ok(key) => key,
             Err(error) if !table.replay_is_safe() => return Err(error),
@@ -229,23 +219,16 @@ impl Layout {
     }
 
     pub fn push(&mut self, RowChange { old, new, transaction }: &RowChange<'_>, client: &mut Client) -> Result<()> {
+        let time = transaction.committed_at;
         match (old, new) {
-            (Some(old), None) => self.push_row(old, Change::Delete, *transaction, client)?,
-            (Some(old), Some(new)) if self.has_moved(old, new) => {
-                self.push_row(old, Change::Moved, *transaction, client)?;
-            }
+            (Some(old), None) => self.push_row(old, Change::Delete, time, client)?,
+            (Some(old), Some(new)) if self.has_moved(old, new) => self.push_row(old, Change::Moved, time, client)?,
             _ => {}
         }
-        new.iter().try_for_each(|new| self.push_row(new, Change::Upsert, *transaction, client))
+        new.iter().try_for_each(|new| self.push_row(new, Change::Upsert, time, client))
     }
 
-    fn push_row(
-        &mut self,
-        row: &[Cell<'_>],
-        change: Change,
-        transaction: Transaction,
-        client: &mut Client,
-    ) -> Result<()> {
+    fn push_row(&mut self, row: &[Cell<'_>], change: Change, committed_at: i64, client: &mut Client) -> Result<()> {
         for at in self.labelled.clone() {
             if let Cell::Text(text) = &row[at] {
                 self.learn_labels(at, &String::from_utf8_lossy(text), client)?;
@@ -258,7 +241,7 @@ impl Layout {
                 Cell::Unsent | Cell::Null => self.rows.push(at, None)?,
             }
         }
-        self.rows.end_row(Some(change), Some(transaction.committed_at));
+        self.rows.end_row(Some(change), Some(committed_at));
         Ok(())
     }
 
@@ -291,11 +274,11 @@ impl Layout {
 fn known_fields(
     table: &Table,
     signature: &mut Signature,
-    Basis { described, present }: &Basis,
+    basis @ Basis { described, present }: &Basis,
     context: &mut Context<'_>,
 ) -> Result<Result<Vec<Field>, String>> {
     let unclear = || Ok(Err("its columns were changed in a way that the log does not show".to_owned()));
-    let Some(numbers) = columns::numbers(described, signature, present, context.sends_generated) else {
+    let Some(numbers) = columns::numbers(basis, signature, context.sends_generated) else {
         return unclear();
     };
     let is_live = |number: i16| present.iter().any(|column| column.number == number && !column.is_dropped);

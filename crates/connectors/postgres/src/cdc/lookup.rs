@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use alluvion_core::{Class, Result, Stop, Waiting};
+use alluvion_core::{Result, Stop, Waiting};
 use alluvion_postgres_client::{Client, Row, quote_name, quote_text};
 use serde::Deserialize;
 
@@ -54,9 +54,7 @@ impl Lookup<'_> {
         loop {
             let Some(sql) = names.as_ref().and_then(|names| self.query(names, keys)) else { return Ok(HashMap::new()) };
             let rows = match client.query(&sql, &[]) {
-                Err(error) if error.class != Class::System || !GONE.contains(&error.server_code().unwrap_or("")) => {
-                    return Err(error);
-                }
+                Err(error) if !GONE.contains(&error.server_code().unwrap_or("")) => return Err(error),
                 rows => rows,
             };
             // The query may have waited for an ALTER TABLE.

@@ -93,17 +93,14 @@ pub fn renamed_columns(client: &mut Client, table: &Table, position: &Position) 
     Ok(is_any.then(|| Renamed { columns, unfollowed, position: stored(&reached) }))
 }
 
-/// What `alluvion check` finds wrong with the publication. It does not know the name of one of Alluvion's own.
-pub fn check_publication(
-    source: &PostgresSource,
-    client: &mut Client,
-    tables: &[&Table],
-    has_log: bool,
-) -> Result<Vec<Error>> {
-    match publication::chosen(source, tables)? {
-        Some(name) => Publication::find(client, name, false)?.problems(client, tables),
-        None if has_log => Ok(Vec::new()),
-        None => publication::right_to_create(client),
+impl PostgresSource {
+    /// What `alluvion check` finds wrong with the publication. It does not know the name of one of Alluvion's own.
+    pub fn check_publication(&self, client: &mut Client, tables: &[&Table], has_log: bool) -> Result<Vec<Error>> {
+        match publication::chosen(self, tables)? {
+            Some(name) => Publication::find(client, name, false)?.problems(client, tables),
+            None if has_log => Ok(Vec::new()),
+            None => publication::right_to_create(client),
+        }
     }
 }
 
@@ -132,7 +129,7 @@ impl Log for PostgresSource {
 
             // What keeps the application's own statements working comes before anything that can fail.
             let shapes = obstacles::Shape::read(client, setup.tables)?;
-            let carried = obstacles::carried(setup.tables, &shapes, Some(&publication));
+            let carried = obstacles::check(setup.tables, &shapes, &publication);
             publication.keep_only(client, &carried.iter().flatten().map(|shape| shape.oid).collect::<Vec<_>>())?;
             let carried = carried.into_iter().collect::<Result<Vec<_>>>()?;
             let alteration = publication.set_options(client)?;
@@ -171,7 +168,7 @@ impl Log for PostgresSource {
                 }
                 None => {
                     slot::large_idle_others(client)?.into_iter().for_each(&mut *warn);
-                                        (slot.create(client)?, None, None)
+                    (slot.create(client)?, None, None)
                 }
             };
             let Slot { server, timeline, .. } = slot;

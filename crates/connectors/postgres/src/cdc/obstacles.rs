@@ -105,12 +105,8 @@ pub fn all(tables: &[&Table], shapes: &[Option<Shape>], publication: Option<&Pub
 }
 
 /// The shape of each table that the log can carry, and the error of each other one.
-pub fn carried<'s>(
-    tables: &[&Table],
-    shapes: &'s [Option<Shape>],
-    publication: Option<&Publication>,
-) -> Vec<Result<&'s Shape>> {
-    let found = tables.iter().zip(shapes).zip(all(tables, shapes, publication));
+pub fn check<'s>(tables: &[&Table], shapes: &'s [Option<Shape>], publication: &Publication) -> Vec<Result<&'s Shape>> {
+    let found = tables.iter().zip(shapes).zip(all(tables, shapes, Some(publication)));
     let judged = found.map(|((table, shape), obstacle)| match (shape, obstacle) {
         (None, _) => Err(gone(table)),
         (_, Some(obstacle)) => Err(refusal(table, &obstacle)),
@@ -141,9 +137,11 @@ pub fn of_shape(table: &Table, shape: &Shape, sends_generated: bool) -> Option<S
         ));
     }
     let checks_generated = shape.server_version >= HAS_GENERATED;
+    let is_unsent = |column: &&Generated| column.is_virtual || !checks_generated || !sends_generated;
     shape.parts.iter().find_map(|part| {
-        let of_generated = |column| of_generated(table, part, column, checks_generated, sends_generated);
-        part.generated.iter().find_map(of_generated).or_else(|| of_part(table, part, checks_generated))
+        let of_generated = |column| of_generated(table, part, column, checks_generated);
+        let mut unsent = part.generated.iter().filter(is_unsent);
+        unsent.find_map(of_generated).or_else(|| of_part(table, part, checks_generated))
     })
 }
 
@@ -180,16 +178,8 @@ fn of_part(table: &Table, part: &Part, checks_generated: bool) -> Option<String>
     })
 }
 
-fn of_generated(
-    table: &Table,
-    part: &Part,
-    column: &Generated,
-    checks_generated: bool,
-    sends_generated: bool,
-) -> Option<String> {
-    if checks_generated && sends_generated && !column.is_virtual {
-        return None;
-    }
+/// For a generated column that the log does not send.
+fn of_generated(table: &Table, part: &Part, column: &Generated, checks_generated: bool) -> Option<String> {
     let (name, column_name) = (&part.name, &column.name);
     if checks_generated && (part.is_full || part.identity.contains(column_name)) {
         let remedy = match column.is_virtual {
@@ -230,7 +220,7 @@ fn of_publication(shape: &Shape, chosen: Option<&Publication>) -> Option<String>
     };
     let (found, alter) = (chosen.found.as_ref()?, chosen.alter());
     let add = format!("{alter} ADD TABLE ONLY {name}");
-    let (problem, statement) = match found.member(shape.oid) {
+    let (problem, statement) = match found.members.iter().find(|member| member.oid == shape.oid) {
         _ if shape.kind == 'p' && !found.is_via_root => {
             ("sends only the partitions of", format!("{alter} SET {options}"))
         }

@@ -6,7 +6,7 @@ use alluvion_core::{Error, Result};
 
 use super::encoding;
 use crate::read::snapshot::Lsn;
-use crate::types::format::EPOCH_MICROS;
+use crate::types::binary::EPOCH_MICROS;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Cell<'m> {

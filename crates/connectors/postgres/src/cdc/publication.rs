@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use alluvion_core::{Class, Error, Result, Table};
+use alluvion_core::{Error, Result, Table};
 use alluvion_source_kit::{START_ANEW, lacks};
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +11,7 @@ use super::obstacles::{self, Shape};
 use super::{LogPosition, table_error};
 use crate::catalog::{record, records};
 use crate::source::PostgresSource;
-use alluvion_postgres_client::{Client, quote_name};
+use alluvion_postgres_client::{Client, LOCK_NOT_AVAILABLE, quote_name};
 
 /// From here on, a publication can leave rows and columns out, and take whole schemas.
 pub const HAS_FILTERS: u32 = 150_000;
@@ -20,7 +20,6 @@ pub const HAS_FILTERS: u32 = 150_000;
 pub const HAS_GENERATED: u32 = 180_000;
 /// Adding or dropping a table waits for its VACUUM, CREATE INDEX or ALTER TABLE, which can take hours.
 const LOCK_TIMEOUT: &str = "SET LOCAL lock_timeout = '10s'";
-const LOCK_NOT_AVAILABLE: &str = "55P03";
 
 /// A publication's name, whether or not it is there.
 pub struct Publication {
@@ -38,12 +37,12 @@ pub struct Found {
     /// A partition's changes arrive as its table's.
     pub is_via_root: bool,
     pub sends_generated: bool,
-    members: Vec<Member>,
+    pub members: Vec<Member>,
 }
 
 #[derive(Deserialize)]
 pub struct Member {
-    oid: u32,
+    pub oid: u32,
     name: String,
     pub is_filtered: bool,
 }
@@ -86,12 +85,6 @@ pub fn right_to_create(client: &mut Client) -> Result<Vec<Error>> {
     let sql = "SELECT format('GRANT CREATE ON DATABASE %I TO %I', current_database(), current_user) \
                WHERE NOT has_database_privilege(current_database(), 'CREATE')";
     Ok(client.values(sql, &[])?.map(|grant| lacks("the role may not create a publication".to_owned(), grant)).collect())
-}
-
-impl Found {
-    pub fn member(&self, oid: u32) -> Option<&Member> {
-        self.members.iter().find(|member| member.oid == oid)
-    }
 }
 
 impl Publication {
@@ -166,9 +159,7 @@ impl Publication {
         let members = self.found_own().into_iter().flat_map(|found| &found.members);
         for Member { name, .. } in members.filter(|member| member.is_filtered || !oids.contains(&member.oid)) {
             match client.batch(&format!("{LOCK_TIMEOUT}; {} DROP TABLE ONLY {name}", self.alter())) {
-                Err(error)
-                    if error.class == Class::System
-                        && matches!(error.server_code(), Some(LOCK_NOT_AVAILABLE | "42P01" | "42704")) => {}
+                Err(error) if matches!(error.server_code(), Some(LOCK_NOT_AVAILABLE | "42P01" | "42704")) => {}
                 result => result?,
             }
         }
@@ -204,7 +195,7 @@ impl Publication {
                 continue;
             };
             let error = match error.server_code() {
-                Some(LOCK_NOT_AVAILABLE) if error.class == Class::System => {
+                Some(LOCK_NOT_AVAILABLE) => {
                     Error::conflict(format!("{name} cannot be published while another session has it locked"))
                         .hint("let its VACUUM, CREATE INDEX or ALTER TABLE finish, and run again")
                 }

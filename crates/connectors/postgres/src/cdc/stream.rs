@@ -14,7 +14,6 @@ use super::changes::{Changes, Context};
 use super::encoding::{self, Encoding};
 use super::pgoutput::{self, Message, RelationMessage, Transaction};
 use super::reader::Reader;
-use super::watch::Watch;
 use super::{LogPosition, failover, publication};
 use crate::catalog;
 use crate::read::snapshot::Lsn;
@@ -29,19 +28,20 @@ struct End {
     at: Timestamp,
 }
 
-struct Stream<'a, 'c> {
-    context: Context<'c>,
+pub struct Stream<'a, 'c> {
+    pub context: Context<'c>,
     config: &'a Config,
     reader: Reader,
     is_unconverted: bool,
-    watch: Watch,
-    tables: Vec<Changes<'a>>,
+    /// The numbers of each table's columns when the catalog was last checked.
+    pub column_numbers: Vec<Vec<i16>>,
+    pub tables: Vec<Changes<'a>>,
     /// The places in `tables` of each relation.
     places: HashMap<u32, Vec<usize>>,
     /// As far as the changes have been handed on.
-    log_position: LogPosition,
+    pub(super) log_position: LogPosition,
     committed: Lsn,
-    pace: Pace,
+    pub pace: Pace,
     end: End,
     /// The messages that have been received, and not yet taken.
     batch: std::vec::IntoIter<Bytes>,
@@ -79,7 +79,7 @@ pub fn run(
         config,
         reader,
         is_unconverted: false,
-        watch: Watch::default(),
+        column_numbers: Vec::new(),
         tables,
         places,
         committed: log_position.lsn,
@@ -160,8 +160,7 @@ impl LogReader for Stream<'_, '_> {
 
     fn look(&mut self) -> Result<Look> {
         self.log_position.as_of = self.log_position.as_of.max(Some(self.end.at));
-        let look =
-            self.watch.look(&mut self.tables, &self.log_position.publication, &mut self.pace, &mut self.context)?;
+        let look = self.check_catalog()?;
         if matches!(look, Look::Early) {
             self.end = End::after_earlier_commits(self.context.client, self.context.output)?;
         }
@@ -242,7 +241,7 @@ impl Stream<'_, '_> {
             }
             Message::Relation(relation) => {
                 for &place in self.places.get(&relation.oid).into_iter().flatten() {
-                    self.tables[place].describe(relation.attributes.clone());
+                    self.tables[place].described = Some(relation.attributes.clone());
                 }
                 self.described.push(relation);
             }

@@ -75,10 +75,10 @@ pub fn table(
         let (earlier, mut now) = (definition.take(), Definition::read(client, cluster, relation, &columns)?);
         earlier.iter().for_each(|earlier| now.inherit_dropped(earlier));
         if let Some(before) = before {
-            let (from, columns, earlier_definition) = (from.as_str(), columns.as_slice(), earlier.as_ref());
+            let (from, columns, definition, earlier_definition) = (&from, &columns, &now, earlier.as_ref());
             let mut cursor =
-                Cursor { client, table, relation, from, columns, cluster, definition: &now, earlier_definition };
-            let plan = cursor.plan(reached.bookmark.take(), resume_from, before, output)?;
+                Cursor { client, table, relation, from, columns, cluster, definition, earlier_definition, output };
+            let plan = cursor.plan(reached.bookmark.take(), resume_from, before)?;
             (conditions, reached.bookmark) = (plan.conditions, Some(plan.bookmark));
         }
         definition = Some(now);

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::rows::{Column, Rows};
 use crate::catalog;
 use crate::catalog::Relation;
-use crate::types::format::COPY_HEADER;
+use crate::types::binary::COPY_HEADER;
 
 const MOST_CONNECTIONS: usize = 4;
 /// A smaller table is not worth another connection.

@@ -1,4 +1,4 @@
-//! Reads values in the binary form of COPY into Arrow builders.
+//! The binary form of COPY: its constants, and reading its values into Arrow builders.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -13,8 +13,15 @@ use arrow_array::builder::{
 use arrow_buffer::IntervalMonthDayNano;
 use jiff::Timestamp;
 
-use super::format::{DAY_MICROS, EPOCH_DAYS, EPOCH_MICROS};
 use super::{Kind, PgType, text};
+
+/// The start of a binary COPY: the signature, no flags and no extension.
+pub const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+
+/// Postgres counts from 2000, and Arrow from 1970.
+pub const EPOCH_DAYS: i32 = 10_957;
+const DAY_MICROS: i64 = 86_400_000_000;
+pub const EPOCH_MICROS: i64 = EPOCH_DAYS as i64 * DAY_MICROS;
 
 pub enum Builder {
     Bool(BooleanBuilder),

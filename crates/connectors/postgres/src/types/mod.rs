@@ -1,7 +1,6 @@
 //! What each Postgres type is to Alluvion. Source and destination share this, so a column reads back as it was made.
 
 pub mod binary;
-pub mod format;
 pub mod text;
 
 use std::collections::HashMap;

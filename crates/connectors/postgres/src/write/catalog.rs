@@ -16,6 +16,7 @@ const NAMED_TABLE: &str = "\
 
 /// A column as the loader needs it.
 pub struct Target {
+    pub name: String,
     pub pg: PgType,
     /// The type without its limits: a cast to a limit would cut a value short, where an insert refuses it.
     pub unlimited_type: String,
@@ -36,24 +37,20 @@ impl Catalog {
 
     pub fn stored_columns(&mut self, client: &mut Client, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {
         let columns = self.read(client, NAMED_TABLE, &[Some(&table.schema), Some(&table.table)])?;
-        Ok(columns.map(|columns| columns.into_iter().map(|(name, target)| stored_column(name, target.pg)).collect()))
+        Ok(columns.map(|columns| columns.into_iter().map(stored_column).collect()))
     }
 
     pub fn targets(&mut self, client: &mut Client, relation: &str) -> Result<&HashMap<String, Target>> {
         if !self.targets.contains_key(relation) {
             let columns = self.read(client, "SELECT $1::text::regclass::oid AS oid", &[Some(relation)])?;
-            self.targets.insert(relation.to_owned(), columns.into_iter().flatten().collect());
+            let by_name = columns.into_iter().flatten().map(|target| (target.name.clone(), target));
+            self.targets.insert(relation.to_owned(), by_name.collect());
         }
         Ok(&self.targets[relation])
     }
 
     /// `table` is a query for the table's oid.
-    fn read(
-        &mut self,
-        client: &mut Client,
-        table: &str,
-        parameters: &[Option<&str>],
-    ) -> Result<Option<Vec<(String, Target)>>> {
+    fn read(&mut self, client: &mut Client, table: &str, parameters: &[Option<&str>]) -> Result<Option<Vec<Target>>> {
         let sql = format!(
             "SELECT (SELECT coalesce(json_agg(json_build_array(attname, atttypid::bigint, atttypmod, \
                        format_type(atttypid, -1), format_type(atttypid, atttypmod)) ORDER BY attnum), '[]') \
@@ -64,13 +61,13 @@ impl Catalog {
         let mut user_defined = Types::default();
         let column = |(name, oid, modifier, unlimited_type, full_type): (String, u32, i32, String, String)| {
             let types = if oid < FIRST_USER_OID { &mut self.built_in } else { &mut user_defined };
-            Ok((name, Target { pg: types.get(client, oid, modifier)?, unlimited_type, full_type }))
+            Ok(Target { name, pg: types.get(client, oid, modifier)?, unlimited_type, full_type })
         };
         from_json::<Vec<_>>(row)?.into_iter().map(column).collect::<Result<_>>().map(Some)
     }
 }
 
-fn stored_column(name: String, pg: PgType) -> StoredColumn {
+fn stored_column(Target { name, pg, .. }: Target) -> StoredColumn {
     if pg.is_foreign {
         return StoredColumn { name, ty: None, native: None };
     }

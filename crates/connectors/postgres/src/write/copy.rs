@@ -12,7 +12,7 @@ use super::dialect::relation_name;
 use super::encode::{Encoder, Output};
 use super::text;
 use crate::types::Kind;
-use crate::types::format::COPY_HEADER;
+use crate::types::binary::COPY_HEADER;
 use alluvion_postgres_client::{Client, CopyIn, quote_name};
 
 const TRAILER: [u8; 2] = (-1_i16).to_be_bytes();

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use alluvion_core::{Adjustment, Batches, Error, NativeType, Result, STATE_SCHEMA, Stop, StoredColumn, TableName};
-use alluvion_postgres_client::{Client, Config};
+use alluvion_postgres_client::{Client, Config, INSUFFICIENT_PRIVILEGE};
 use alluvion_sql::{Connection, Constraints, Dialect, Driver, Kind, Relation, Row};
 use sha2::{Digest, Sha256};
 
@@ -13,8 +13,9 @@ use super::views::{self, View};
 use super::{copy, define, errors, rights};
 
 /// The first statement reads what the others replace. With this search path, nobody's function can stand in for one of
-/// Postgres's. Rough statistics will do until autovacuum comes. A commit must be on disk, since a source's log is let go of after it. Memory is only ever raised, and not
-/// where it was chosen for this role, database or connection; the units are kB, and pages for `temp_buffers`.
+/// Postgres's. Rough statistics will do until autovacuum comes. A commit must be on disk, since a source's log is
+/// released after it. Memory is only ever raised, and not where it was chosen for this role, database or connection;
+/// the units are kB, and pages for `temp_buffers`.
 const SETTINGS: &str = "\
     SELECT pg_catalog.current_schema(), pg_catalog.current_setting('lock_timeout'); \
     SET search_path = pg_catalog, pg_temp; SET row_security = off; SET jit = off; SET array_nulls = on; \
@@ -130,7 +131,7 @@ impl Connection for PgConnection {
 
     fn query(&mut self, kind: Kind, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<Row>> {
         self.explained(kind, |client, _| client.query(sql, parameters)).map_err(|error| {
-            let is_state_denied = kind == Kind::State && error.server_code() == Some(errors::DENIED);
+            let is_state_denied = kind == Kind::State && error.server_code() == Some(INSUFFICIENT_PRIVILEGE);
             if is_state_denied { self.with_missing_rights(error) } else { error }
         })
     }

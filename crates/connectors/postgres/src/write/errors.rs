@@ -1,10 +1,8 @@
 //! What the server's errors mean for a load, and what to do about them.
 
 use alluvion_core::{Class, Code, Error};
+use alluvion_postgres_client::{INSUFFICIENT_PRIVILEGE, LOCK_NOT_AVAILABLE};
 use alluvion_sql::Kind;
-
-pub const DENIED: &str = "42501";
-const LOCKED: &str = "55P03";
 
 pub fn explain(error: Error, kind: Kind) -> Error {
     let code = error.server_code().filter(|_| error.class == Class::System).unwrap_or_default();
@@ -16,20 +14,20 @@ pub fn explain(error: Error, kind: Kind) -> Error {
         // Two first writers create the same thing, or two runs grant on one schema. The next try finds it done.
         "23505" | "42P06" | "42710" if creates => (Class::Transient, "run it again"),
         "XX000" if kind == Kind::Grant => (Class::Transient, "run it again"),
-        LOCKED => (Class::Transient, "a long transaction is using the table; let it finish, or end it"),
+        LOCK_NOT_AVAILABLE => (Class::Transient, "a long transaction is using the table; let it finish, or end it"),
         "0A000" if matches!(kind, Kind::Alter | Kind::AddKey) => {
             (Class::Conflict, "drop what is named here, run again, and create it anew; nothing was changed")
         }
         "2BP01" => (Class::Conflict, "drop what depends on it first; Alluvion never does that for you"),
-        DENIED if error.message.contains("must be owner") => (
+        INSUFFICIENT_PRIVILEGE if error.message.contains("must be owner") => (
             Class::System,
             "only its owner can change it: load as that role, or hand it over with ALTER ... OWNER TO; \
              `alluvion check` names the other rights",
         ),
-        DENIED if error.message.contains("row-level security") => {
+        INSUFFICIENT_PRIVILEGE if error.message.contains("row-level security") => {
             (Class::System, "a load must see every row: load as the table's owner, or as a role with BYPASSRLS")
         }
-        DENIED | "25006" | "22P05" => {
+        INSUFFICIENT_PRIVILEGE | "25006" | "22P05" => {
             (Class::System, "`alluvion check` names each missing right or setting, with the statement that mends it")
         }
         "42704" if kind == Kind::Grant => {
@@ -58,6 +56,7 @@ pub fn explain(error: Error, kind: Kind) -> Error {
         "53100" => (Class::System, "free some space on the server, and run again"),
         _ => return error,
     };
-    let error = if code == LOCKED && kind != Kind::State { error.with_code(Code::TableBusy) } else { error };
+    let error =
+        if code == LOCK_NOT_AVAILABLE && kind != Kind::State { error.with_code(Code::TableBusy) } else { error };
     error.with_class(class).hint(hint)
 }

@@ -12,18 +12,13 @@ mod rights;
 mod text;
 mod views;
 
-use alluvion_core::{Destination, Result, Stop};
+use alluvion_core::{Result, Stop};
 use alluvion_postgres_client::Config;
-use alluvion_sql::{Driver, SqlDestination};
+use alluvion_sql::Driver;
 
 pub use self::query::query;
 
 /// Connects. Nothing is created until something is written.
-pub fn open(config: &Config, stop: &Stop) -> Result<Box<dyn Destination>> {
-    Ok(Box::new(SqlDestination::new(driver(config, stop)?, stop.clone())))
-}
-
-/// The driver beneath [`open`], for callers that wrap it.
 pub fn driver(config: &Config, stop: &Stop) -> Result<Box<dyn Driver>> {
     Ok(Box::new(driver::PgDriver::new(config, stop)?))
 }

@@ -14,7 +14,7 @@ const BEFORE: &str = "before ";
 /// What the server showed just before the snapshot was taken.
 #[derive(Deserialize)]
 pub struct OpenTransactions {
-    is_standby: bool,
+    pub is_standby: bool,
     /// A standby's time is that of the last commit that it has replayed.
     clock: i64,
     open: Vec<String>,
@@ -33,11 +33,6 @@ impl OpenTransactions {
             Window::UNNAMED
         );
         catalog::record(client, &sql, &[])
-    }
-
-    /// Whether every transaction is seen from its beginning.
-    pub fn shows_all(&self) -> bool {
-        !self.is_standby
     }
 
     /// To be called in the read's transaction.

@@ -1,19 +1,17 @@
 //! Keeps the [`Ledger`] of a table that is appended to. The server hashes the rows, and the new ones are then read by their places.
 
-use alluvion_core::{Error, Output, Result, Table};
+use alluvion_core::{Error, Result};
 use alluvion_source_kit::{Ledger, Part, RowDigests, RowKey, Side, Sieve, Visit, WindowRows, appends_by_key};
 
 use super::columns::{Bounds, CursorColumns};
-use super::{Cursor, checksum, row_hash};
-use alluvion_postgres_client::{Client, quote_name, quote_text};
+use super::{Cursor, row_hash};
+use alluvion_postgres_client::{quote_name, quote_text};
 
 /// Where a row lies, for as long as the snapshot lasts.
 const PLACE: &str = "concat(tableoid, ctid)";
 
-pub struct Appended<'a> {
-    client: &'a mut Client,
-    table: &'a Table,
-    from: &'a str,
+pub struct Appended<'a, 'c> {
+    cursor: &'a mut Cursor<'c>,
     /// The columns that are hashed, and those that were in the earlier run if they still have their values.
     hashed: Vec<&'a str>,
     hashed_then: Option<Vec<&'a str>>,
@@ -30,9 +28,9 @@ pub struct Appended<'a> {
     old_ahead: Vec<String>,
 }
 
-impl<'a> Appended<'a> {
-    pub fn new(cursor: &'a mut Cursor<'_>, columns: &CursorColumns<'_>, now: &'a Bounds) -> Self {
-        let Cursor { table, from, definition, earlier_definition, .. } = *cursor;
+impl<'a, 'c> Appended<'a, 'c> {
+    pub fn new(cursor: &'a mut Cursor<'c>, columns: &CursorColumns<'_>, now: &'a Bounds) -> Self {
+        let Cursor { table, definition, earlier_definition, .. } = *cursor;
         let key: Vec<&str> = table.source.key.iter().map(String::as_str).collect();
         let is_integer =
             |name: &str| cursor.columns.iter().any(|column| column.name == name && column.ty.ty.is_integer());
@@ -51,9 +49,7 @@ impl<'a> Appended<'a> {
             false => format!("ROW({names})::text"),
         };
         Self {
-            client: cursor.client,
-            table,
-            from,
+            cursor,
             hashed,
             hashed_then,
             key,
@@ -68,32 +64,25 @@ impl<'a> Appended<'a> {
     }
 
     /// The ledger after a first read.
-    pub fn note_all(mut self, output: &mut dyn Output) -> Result<Ledger> {
-        let checksum = checksum(self.client, self.from, &self.hashed, self.now)?;
-        let mut sieve = Sieve::new(self.table, Ledger::default(), Some(checksum));
+    pub fn note_all(mut self) -> Result<Ledger> {
+        let checksum = self.cursor.checksum(&self.hashed, self.now)?;
+        let mut sieve = Sieve::new(self.cursor.table, Ledger::default(), Some(checksum));
         for part in [Part::Behind, Part::Ahead] {
             self.scan(part, &mut |side, digests| {
                 sieve.note(side, digests);
                 false
             })?;
         }
-        Ok(sieve.finish(output))
+        Ok(sieve.finish(self.cursor.output))
     }
 
     /// The condition for the rows that are not in the earlier ledger, and the next ledger. With `can_be_new`, rows that
     /// the ledger cannot tell apart are left to that condition.
-    pub fn sift(
-        mut self,
-        earlier: Ledger,
-        then: &'a Bounds,
-        can_be_new: Option<&'a str>,
-        output: &mut dyn Output,
-    ) -> Result<(String, Ledger)> {
-        let next = checksum(self.client, self.from, &self.hashed, self.now)?;
-        self.checksum =
-            Some(if then == self.now { next.clone() } else { checksum(self.client, self.from, &self.hashed, then)? });
+    pub fn sift(mut self, earlier: Ledger, then: &'a Bounds, can_be_new: Option<&'a str>) -> Result<(String, Ledger)> {
+        let next = self.cursor.checksum(&self.hashed, self.now)?;
+        self.checksum = Some(if then == self.now { next.clone() } else { self.cursor.checksum(&self.hashed, then)? });
         (self.then, self.can_be_new) = (then, can_be_new.unwrap_or("true"));
-        let mut sieve = Sieve::new(self.table, earlier, Some(next));
+        let mut sieve = Sieve::new(self.cursor.table, earlier, Some(next));
         (sieve.compares_contents, sieve.bears_repeats) = (self.hashed_then.is_some(), can_be_new.is_some());
         let has_moved = then.inside != self.now.inside;
         sieve.sift(&mut self, has_moved, false)?;
@@ -104,11 +93,12 @@ impl<'a> Appended<'a> {
         };
         let (ahead, inside) = (&then.ahead, &then.inside);
         let (old, new) = (is_among(&self.old_ahead), is_among(&self.new_behind));
-        Ok((format!("({ahead} AND NOT {old} AND {} OR {inside} AND {new})", self.can_be_new), sieve.finish(output)))
+        let condition = format!("({ahead} AND NOT {old} AND {} OR {inside} AND {new})", self.can_be_new);
+        Ok((condition, sieve.finish(self.cursor.output)))
     }
 }
 
-impl WindowRows for Appended<'_> {
+impl WindowRows for Appended<'_, '_> {
     fn scan(&mut self, part: Part, visit: Visit<'_>) -> Result<()> {
         let earlier_hash = self.hashed_then.as_ref().filter(|then| **then != self.hashed);
         let sql = format!(
@@ -118,12 +108,12 @@ impl WindowRows for Appended<'_> {
             earlier_hash.map_or_else(|| "NULL".to_owned(), |then| row_hash(then)),
             self.key,
             self.can_be_new,
-            self.from,
+            self.cursor.from,
             part.sql(&self.then.inside, &self.then.ahead, &self.now.inside)
         );
         // A part may be scanned several times, and only its last scan says which rows are new.
         let mut places = Vec::new();
-        self.client.stream(&sql, |row| {
+        self.cursor.client.stream(&sql, |row| {
             let number = |value: &Option<String>| value.as_deref()?.parse::<i64>().ok();
             let [side, hash, earlier_hash, key, place] = row.as_slice() else {
                 return Err(Error::system("Postgres sent a row that cannot be read"));

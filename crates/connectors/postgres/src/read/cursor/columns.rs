@@ -1,7 +1,7 @@
 //! The SQL on a cursor's columns.
 
 use alluvion_core::{Lookback, Result, Table};
-use alluvion_source_kit::{COMMIT_WAIT_SECONDS, CursorKind, CursorValues, Part, Window, look_backs, places};
+use alluvion_source_kit::{COMMIT_WAIT_SECONDS, CursorKind, CursorValues, Window, look_backs, places};
 
 use crate::read::rows::Column;
 use crate::types::Kind;
@@ -20,14 +20,8 @@ pub struct Values<'a> {
     pub client: &'a mut Client,
     pub from: &'a str,
     pub cursor: &'a CursorColumns<'a>,
-    /// See [`super::OpenTransactions::shows_all`].
-    pub shows_all: bool,
-}
-
-impl Bounds {
-    pub fn behind(&self) -> String {
-        Part::Behind.sql(&self.inside, &self.ahead, &self.inside)
-    }
+    /// A standby does not see every transaction from its beginning.
+    pub is_standby: bool,
 }
 
 impl<'c> CursorColumns<'c> {
@@ -95,7 +89,7 @@ impl CursorValues for Values<'_> {
     /// An application may take a time before its transaction begins, but a serial comes from within it.
     fn final_below(&mut self, at: usize, from: Option<&str>, high: &str) -> Result<Option<String>> {
         if kind_of(self.cursor.0[at]) != CursorKind::Time {
-            return Ok(if self.shows_all { Some(high) } else { from }.map(str::to_owned));
+            return Ok(if self.is_standby { from } else { Some(high) }.map(str::to_owned));
         }
         self.last(at, from, &format!("<= {}::timestamptz - interval '{COMMIT_WAIT_SECONDS} seconds'", quote_text(high)))
     }

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use alluvion_core::{Error, Lookback, Output, Result, Table};
 use alluvion_postgres_client::{Client, Row, quote_name};
-use alluvion_source_kit::{Ledger, Window, appends_by_key, cursor_restarted};
+use alluvion_source_kit::{Ledger, Part, Window, appends_by_key, cursor_restarted};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -71,6 +71,7 @@ pub struct Cursor<'a> {
     pub definition: &'a Definition,
     /// A position stored in format 1 has none.
     pub earlier_definition: Option<&'a Definition>,
+    pub output: &'a mut dyn Output,
 }
 
 pub struct Plan {
@@ -100,13 +101,6 @@ impl Bookmark {
         }
     }
 
-    /// Whether its transactions are those of a later bookmark's rows.
-    fn has_ids_of(&self, later: &Self, snapshot: &Snapshot) -> bool {
-        (&self.source, self.lookback) == (&later.source, later.lookback)
-            && !self.has_failed_over(later)
-            && snapshot.xmax.wrapping_sub(self.horizon) < ID_RANGE
-    }
-
     fn has_failed_over(&self, later: &Self) -> bool {
         self.timeline.zip(later.timeline).is_some_and(|(then, now)| then != now)
     }
@@ -115,23 +109,21 @@ impl Bookmark {
         self.files.get(oid).zip(later.files.get(oid)).is_some_and(|(then, now)| then != now)
     }
 
-    /// The condition for the rows that its read could not see, but for its gaps.
-    fn unseen(&self, snapshot: &Snapshot) -> String {
+    /// The condition for the rows that its read could not see, but for its gaps. None if its transaction ids say nothing
+    /// about the rows of the later bookmark.
+    fn unseen(&self, later: &Self, snapshot: &Snapshot) -> Option<String> {
+        let is_comparable = (&self.source, self.lookback) == (&later.source, later.lookback)
+            && !self.has_failed_over(later)
+            && snapshot.xmax.wrapping_sub(self.horizon) < ID_RANGE;
         let seen = self.seen.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
         let written = written_between(self.horizon, snapshot.xmax);
-        format!("({written} AND xmin::text::bigint <> ALL ('{{{seen}}}'::bigint[]))")
+        is_comparable.then(|| format!("({written} AND xmin::text::bigint <> ALL ('{{{seen}}}'::bigint[]))"))
     }
 }
 
 impl Cursor<'_> {
-    /// Without an earlier bookmark, it starts at `resume_from`.
-    pub fn plan(
-        &mut self,
-        earlier: Option<Bookmark>,
-        resume_from: Option<&str>,
-        before: OpenTransactions,
-        output: &mut dyn Output,
-    ) -> Result<Plan> {
+    /// Without an earlier bookmark, it starts at `start`.
+    pub fn plan(&mut self, earlier: Option<Bookmark>, start: Option<&str>, before: OpenTransactions) -> Result<Plan> {
         check(self.table, self.relation)?;
         let (cursor, appends) = (CursorColumns::of(self.table, self.columns)?, !self.table.replay_is_safe());
         let table = self.relation.filter(|relation| relation.is_table());
@@ -141,7 +133,7 @@ impl Cursor<'_> {
             hex::encode(&Sha256::digest(text)[..8])
         };
         let mut next = Bookmark {
-            window: Window::first(cursor.labels(), resume_from),
+            window: Window::first(cursor.labels(), start),
             source: format!("{} {}", self.cluster, table.map_or_else(of_query, |table| table.oid.to_string())),
             timeline: catalog::timeline(self.client)?,
             lookback: lookback.filter(|_| !appends).map(|(Lookback::Micros(size) | Lookback::Count(size))| size),
@@ -153,43 +145,43 @@ impl Cursor<'_> {
             ledger: None,
             checksum: None,
         };
-        let earlier = earlier.map(|earlier| self.usable(earlier, &next, output)).transpose()?.flatten();
+        let earlier = earlier.map(|earlier| self.usable(earlier, &next)).transpose()?.flatten();
         let old = earlier.as_ref().map_or(&next.window, |earlier| &earlier.window).clone();
-        let shows_all = before.shows_all();
+        let is_standby = before.is_standby;
         let (snapshot, activity) = before.around_snapshot(self.client, &old)?;
         next.window =
-            old.next(activity, &mut Values { client: self.client, from: self.from, cursor: &cursor, shows_all })?;
+            old.next(activity, &mut Values { client: self.client, from: self.from, cursor: &cursor, is_standby })?;
 
         let (then, now) = (cursor.bounds(&old, lookback)?, cursor.bounds(&next.window, lookback)?);
         if table.is_some() {
             self.note_transactions(&mut next, &snapshot, &now)?;
         } else {
-            next.checksum = Some(checksum(self.client, self.from, &self.definition.loaded(), &now)?);
+            next.checksum = Some(self.checksum(&self.definition.loaded(), &now)?);
         }
         let conditions = match earlier {
             None => {
                 if appends {
-                    next.ledger = Some(Appended::new(self, &cursor, &now).note_all(output)?);
+                    next.ledger = Some(Appended::new(self, &cursor, &now).note_all()?);
                 }
-                resume_from.map(|_| vec![then.inside])
+                start.map(|_| vec![then.inside])
             }
             Some(earlier) if table.is_none() => {
                 let present = match then == now {
                     true => next.checksum.clone(),
-                    false => Some(checksum(self.client, self.from, &self.definition.loaded(), &then)?),
+                    false => Some(self.checksum(&self.definition.loaded(), &then)?),
                 };
                 Some(vec![if present == earlier.checksum { then.ahead } else { then.inside }])
             }
-            Some(earlier) if appends => Some(self.new_for_append(earlier, &mut next, &cursor, &snapshot, output)?),
+            Some(earlier) if appends => Some(self.new_for_append(earlier, &mut next, &cursor, &snapshot)?),
             Some(earlier) => Some(self.new_for_merge(&earlier, &next, &then, &snapshot)?),
         };
         Ok(Plan { conditions, bookmark: next })
     }
 
     /// None if the table has to be read whole.
-    fn usable(&mut self, earlier: Bookmark, next: &Bookmark, output: &mut dyn Output) -> Result<Option<Bookmark>> {
+    fn usable(&mut self, earlier: Bookmark, next: &Bookmark) -> Result<Option<Bookmark>> {
         if earlier.window.columns != next.window.columns {
-            return Window::give_up(self.table, output).map(|()| None);
+            return Window::give_up(self.table, self.output).map(|()| None);
         }
         if !self.table.replay_is_safe() {
             return Ok(Some(earlier));
@@ -202,7 +194,7 @@ impl Cursor<'_> {
         };
         let is_rewritten = self.relation.is_some_and(|relation| relation.kind == 'r') && earlier.files != next.files;
         let reason = migration.or(is_rewritten.then(|| "it has been rewritten or truncated".to_owned()));
-        reason.iter().for_each(|reason| output.warn(format!("every row is read again, because {reason}")));
+        reason.iter().for_each(|reason| self.output.warn(format!("every row is read again, because {reason}")));
         Ok(reason.is_none().then_some(earlier))
     }
 
@@ -247,11 +239,11 @@ impl Cursor<'_> {
         let partitions: Vec<&String> = next.files.keys().filter(is_changed).collect();
         // A migration that adds a column often fills it too, and leaves the cursor as it is.
         let has_gained = self.earlier_definition.is_some_and(|earlier| self.definition.has_gained_columns(earlier));
-        let recent = match earlier.has_ids_of(next, snapshot) && !earlier.has_gaps {
-            true if has_gained => earlier.unseen(snapshot),
-            true => format!("{} AND {}", then.inside, earlier.unseen(snapshot)),
-            false if has_gained => "true".to_owned(),
-            false => then.inside.clone(),
+        let recent = match earlier.unseen(next, snapshot).filter(|_| !earlier.has_gaps) {
+            Some(unseen) if has_gained => unseen,
+            Some(unseen) => format!("{} AND {unseen}", then.inside),
+            None if has_gained => "true".to_owned(),
+            None => then.inside.clone(),
         };
         self.with_partitions(recent, &partitions)
     }
@@ -262,7 +254,6 @@ impl Cursor<'_> {
         next: &mut Bookmark,
         cursor: &CursorColumns<'_>,
         snapshot: &Snapshot,
-        output: &mut dyn Output,
     ) -> Result<Vec<String>> {
         let is_same_table = earlier.source == next.source;
         let is_rewritten = !is_same_table || next.files.keys().any(|oid| earlier.is_rewritten(oid, next));
@@ -276,20 +267,20 @@ impl Cursor<'_> {
         let ledger = earlier.ledger.take().unwrap_or_else(|| Ledger::default().looking_back(self.table));
         let then = cursor.bounds(&earlier.window, ledger.lookback(self.table))?;
         let now = cursor.bounds(&next.window, self.table.lookback)?;
-        let unseen = (earlier.has_ids_of(next, snapshot) && !is_rewritten).then(|| earlier.unseen(snapshot));
+        let unseen = earlier.unseen(next, snapshot).filter(|_| !is_rewritten);
         let (by_key, is_exact) = (appends_by_key(self.table), !earlier.has_gaps);
         let rows = Appended::new(self, cursor, &now);
         let (recent, ledger) = match unseen {
             Some(unseen) if is_exact && !by_key => {
-                let (_, ledger) = rows.sift(ledger, &then, Some("false"), output)?;
+                let (_, ledger) = rows.sift(ledger, &then, Some("false"))?;
                 (format!("{} AND {unseen}", cursor.bounds(&earlier.window, self.table.lookback)?.inside), ledger)
             }
-            Some(unseen) if is_exact => rows.sift(ledger, &then, Some(&unseen), output)?,
+            Some(unseen) if is_exact => rows.sift(ledger, &then, Some(&unseen))?,
             Some(unseen) if !by_key => {
-                let (unlisted, ledger) = rows.sift(ledger, &then, None, output)?;
+                let (unlisted, ledger) = rows.sift(ledger, &then, None)?;
                 (format!("{} AND ({unlisted} OR {unseen})", then.inside), ledger)
             }
-            _ => rows.sift(ledger, &then, None, output)?,
+            _ => rows.sift(ledger, &then, None)?,
         };
         next.ledger = Some(ledger);
         self.with_partitions(recent, &attached)
@@ -305,6 +296,13 @@ impl Cursor<'_> {
             conditions.push(format!("tableoid = {oid} AND {}", bounds.as_deref().unwrap_or("true")));
         }
         Ok(conditions)
+    }
+
+    /// Of the rows behind a window's greatest values.
+    fn checksum(&mut self, names: &[&str], Bounds { inside, ahead }: &Bounds) -> Result<String> {
+        let (hash, behind) = (row_hash(names), Part::Behind.sql(inside, ahead, inside));
+        let sql = format!("SELECT concat(count(*), ' ', sum({hash})) FROM {} WHERE {behind}", self.from);
+        Ok(self.client.values(&sql, &[])?.collect())
     }
 
     fn existing<'o>(&mut self, oids: impl Iterator<Item = &'o String>) -> Result<BTreeSet<String>> {
@@ -324,12 +322,6 @@ impl Cursor<'_> {
 fn row_hash(names: &[&str]) -> String {
     let names: Vec<String> = names.iter().map(|name| quote_name(name)).collect();
     format!("hashtextextended(ROW({})::text COLLATE \"C\", 0)", names.join(", "))
-}
-
-/// Of the rows behind a window's greatest values.
-fn checksum(client: &mut Client, from: &str, names: &[&str], bounds: &Bounds) -> Result<String> {
-    let (hash, behind) = (row_hash(names), bounds.behind());
-    Ok(client.values(&format!("SELECT concat(count(*), ' ', sum({hash})) FROM {from} WHERE {behind}"), &[])?.collect())
 }
 
 fn written_between(first: u64, end: u64) -> String {

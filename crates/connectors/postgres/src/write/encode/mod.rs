@@ -14,7 +14,7 @@ use arrow_array::{Array, ArrayRef, ArrowPrimitiveType};
 use arrow_buffer::{IntervalMonthDayNano, NullBuffer};
 use arrow_schema::DataType;
 
-use crate::types::format::{EPOCH_DAYS, EPOCH_MICROS};
+use crate::types::binary::{EPOCH_DAYS, EPOCH_MICROS};
 use crate::types::{Kind, PgType};
 
 const NUL_RULE: &str = "held a NUL character, which Postgres cannot store; it became U+FFFD";
