@@ -5,8 +5,6 @@ mod config;
 mod fields;
 mod read;
 
-use schemars::JsonSchema;
-use serde::Deserialize;
 use std::path::Path;
 
 use alluvion_core::{
@@ -16,6 +14,8 @@ use alluvion_core::{
 use alluvion_http_client::{Auth, AuthOptions, Client, HttpOptions, Url, parse_url, path_within};
 use alluvion_source_kit::digest;
 use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 use crate::catalog::{Endpoint, query};
 use crate::config::EndpointOptions;
@@ -54,10 +54,6 @@ fn configure(node: &Node, folder: &Path) -> Result<Box<dyn SourceConfig>> {
     Ok(Box::new(Api { base, auth, http }))
 }
 
-fn variables(node: &Node) -> Vec<(String, String)> {
-    node.variables.iter().cloned().chain(node.children().into_iter().flat_map(variables)).collect()
-}
-
 impl Api {
     /// It has just the tables that the config gives it. They are added together, since a child needs its parent.
     fn source(&self, tables: &[(String, Settings)]) -> Result<HttpSource> {
@@ -69,16 +65,30 @@ impl Api {
             // Only in a body do numbers and booleans have to stay what they are.
             let (variables, body) = (request.flat_map(variables).collect(), settings.get("body").map(Node::to_json));
             let options = EndpointOptions { variables, body, ..settings.read()? };
-            let table = settings.resolve(HttpSource::describe(&self.base, name, &options))?;
-            source
-                .endpoints
-                .insert(name.clone(), Endpoint::new(table, options).map_err(|error| settings.blame(error))?);
+            let table = settings.resolve(self.describe(name, &options))?;
+            let endpoint = Endpoint::new(table, options).map_err(|error| settings.blame(error))?;
+            source.endpoints.insert(name.clone(), endpoint);
         }
         tables
             .iter()
             .try_for_each(|(name, settings)| source.check_parents(name).map_err(|error| settings.blame(error)))?;
         Ok(source)
     }
+
+    fn describe(&self, name: &str, options: &EndpointOptions) -> SourceTable {
+        let (path, _) = options.path_and_query();
+        let api = alluvion_http_client::shown(&self.base).trim_end_matches('/').to_owned();
+        let origin = format!("{api}/{}", path.trim_start_matches('/'));
+        SourceTable { origin, identity: vec![format!("http {:x}", digest(api.as_bytes()))], ..bare_table(name) }
+    }
+}
+
+fn bare_table(name: &str) -> SourceTable {
+    SourceTable { name: name.to_owned(), increments: Increments::ByCursor, ..SourceTable::default() }
+}
+
+fn variables(node: &Node) -> Vec<(String, String)> {
+    node.variables.iter().cloned().chain(node.children().into_iter().flat_map(variables)).collect()
 }
 
 impl SourceConfig for Api {
@@ -87,7 +97,7 @@ impl SourceConfig for Api {
     }
 
     fn assumed_table(&self, name: &str, _: &Settings) -> Result<SourceTable> {
-        Ok(SourceTable { name: name.to_owned(), increments: Increments::ByCursor, ..SourceTable::default() })
+        Ok(bare_table(name))
     }
 
     fn check_tables(&self, tables: &Tables) -> Result<()> {
@@ -114,22 +124,8 @@ struct HttpSource {
 }
 
 impl HttpSource {
-    pub fn describe(base: &Url, name: &str, options: &EndpointOptions) -> SourceTable {
-        let (path, _) = options.path_and_query();
-        let api = alluvion_http_client::shown(base).trim_end_matches('/').to_owned();
-        let origin = format!("{api}/{}", path.trim_start_matches('/'));
-        let identity = vec![format!("http {:x}", digest(api.as_bytes()))];
-        SourceTable {
-            name: name.to_owned(),
-            origin,
-            identity,
-            increments: Increments::ByCursor,
-            ..SourceTable::default()
-        }
-    }
-
     /// To be called once the source has all its tables.
-    pub fn check_parents(&self, name: &str) -> Result<()> {
+    fn check_parents(&self, name: &str) -> Result<()> {
         let (mut child, mut ancestors) = (self.endpoint(name)?, vec![name]);
         while let Some(name) = &child.options.parent {
             let unknown = || {

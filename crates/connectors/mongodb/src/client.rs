@@ -36,7 +36,7 @@ impl Server {
             let server = Self { client: Client::with_options(options).map_err(classify)?, readers };
             server.command("admin", doc! {"ping": 1}).map(|_| server)
         };
-        connect().within(|| format!("cannot connect to MongoDB at {config}"))
+        connect().within(|| format!("cannot connect to MongoDB at {}", config.hosts))
     }
 
     pub fn command(&self, database: &str, command: Document) -> Result<Document> {
@@ -59,10 +59,9 @@ impl Server {
         let hello = self.hello()?;
         let hosts = ["hosts", "passives"].into_iter().flat_map(|list| hello.get_array(list)).flatten();
         let is_remote = |host: &&str| !["localhost:", "127.", "[::1]:"].iter().any(|start| host.starts_with(start));
-        let (own, given) = (hosts.filter_map(|host| host.as_str()).filter(is_remote), config.to_string());
-        let mut hosts: Vec<&str> = own.collect();
+        let mut hosts: Vec<&str> = hosts.filter_map(|host| host.as_str()).filter(is_remote).collect();
         if hosts.is_empty() {
-            hosts.extend(given.split(','));
+            hosts.extend(config.hosts.split(','));
         }
         let set = hello.get_str("setName").unwrap_or_default();
         Ok(hosts.into_iter().map(|host| format!("{set}/{host}")).collect())

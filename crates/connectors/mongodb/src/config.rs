@@ -1,22 +1,24 @@
 //! Where the servers are. The URL is the driver's, with all its options.
 
-use std::fmt;
-
-use alluvion_core::{Error, Result, Secret};
+use alluvion_core::{Error, Keywords, Result, Secret};
 use mongodb::options::{ConnectionString, HostInfo};
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Config {
-    pub(crate) url: String,
+    pub url: String,
     /// In place of those in the URL.
-    pub(crate) user: Option<String>,
-    pub(crate) password: Option<Secret>,
-    hosts: String,
+    pub user: Option<String>,
+    pub password: Option<Secret>,
+    /// With commas between them.
+    pub hosts: String,
     database: Option<String>,
 }
 
 impl Config {
-    pub fn new(url: &str, user: Option<String>, password: Option<String>) -> Result<Self> {
+    pub fn read(url: Option<&str>, keywords: Keywords) -> Result<Self> {
+        let url =
+            url.ok_or_else(|| Error::config("the source has no `url`").hint("add one like mongodb://host/database"))?;
+        let get = |key: &str| keywords.iter().find(|(own, _)| own == key).map(|(_, value)| value.clone());
         let unreadable = |error: mongodb::error::Error| {
             // The driver's message may quote a part of the password.
             let cause = Some(format!(": {}", error.kind))
@@ -32,20 +34,20 @@ impl Config {
         };
         Ok(Self {
             url: url.to_owned(),
-            user,
-            password: password.map(Secret::from),
+            user: get("user"),
+            password: get("password").map(Secret::from),
             hosts,
             database: parsed.default_database,
         })
     }
 
     /// None for all databases. People name `admin` only to log in there.
-    pub(crate) fn database(&self) -> Option<&str> {
+    pub fn database(&self) -> Option<&str> {
         self.database.as_deref().filter(|name| *name != "admin")
     }
 
     /// The driver keeps this only beside a user in the URL.
-    pub(crate) fn auth_source(&self) -> Option<String> {
+    pub fn auth_source(&self) -> Option<String> {
         let mut options = self.url.split_once('?')?.1.split('&').filter_map(|option| option.split_once('='));
         let (_, database) = options.rfind(|(key, _)| key.eq_ignore_ascii_case("authSource"))?;
         Some(database.to_owned())
@@ -53,12 +55,6 @@ impl Config {
 
     /// See [`alluvion_core::SourceTable::origin`].
     pub fn origin(&self, table: &str) -> String {
-        format!("mongodb://{self} {table}")
-    }
-}
-
-impl fmt::Display for Config {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.hosts)
+        format!("mongodb://{} {table}", self.hosts)
     }
 }

@@ -11,8 +11,8 @@ use std::collections::HashMap;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use alluvion_core::{
-    Delivery, Error, Extract, Extracted, Keys, Keywords, Log, Nested, OpenSource, Output, Position, Result,
-    ServerSyntax, Settings, Source, SourceConfig, SourceFactory, SourceTable, Stop, Table, Tables, has_scheme,
+    Delivery, Error, Extract, Extracted, Keys, Log, Nested, OpenSource, Output, Position, Result, ServerSyntax,
+    Settings, Source, SourceConfig, SourceFactory, SourceTable, Stop, Table, Tables, has_scheme,
 };
 use alluvion_source_kit::{assumed_table, cached, resolve};
 use schemars::JsonSchema;
@@ -33,14 +33,22 @@ pub const SOURCE: SourceFactory = SourceFactory {
     claims: |text| has_scheme(text, NAMES),
     keys: || SYNTAX.keys(),
     table_keys: Keys::of::<MongoOptions>,
-    configure: |node, _| Ok(Box::new(SYNTAX.read(node, configure)?)),
+    configure: |node, _| Ok(Box::new(SYNTAX.read(node, Config::read)?)),
 };
 
-fn configure(url: Option<&str>, keywords: Keywords) -> Result<Config> {
-    let url =
-        url.ok_or_else(|| Error::config("the source has no `url`").hint("add one like mongodb://host/database"))?;
-    let get = |key: &str| keywords.iter().find(|(own, _)| own == key).map(|(_, value)| value.clone());
-    Config::new(url, get("user"), get("password"))
+/// The doc comments are the descriptions that editors show.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+struct MongoOptions {
+    /// `fields` makes columns and child tables of a document; `document` keeps it whole beside its `_id`. Default: `fields`.
+    mongodb_shape: Option<Shape>,
+}
+
+/// A whole document stays JSON by default, and `verify` has to remember the shape.
+fn in_shape(mut table: SourceTable, settings: &Settings) -> Result<SourceTable> {
+    let is_whole = settings.read::<MongoOptions>()?.mongodb_shape == Some(Shape::Document);
+    table.nested = is_whole.then_some(Nested::Json);
+    table.settings.extend(settings.get("mongodb_shape").map(|shape| ("mongodb_shape".to_owned(), shape.to_json())));
+    Ok(table)
 }
 
 impl SourceConfig for Config {
@@ -49,7 +57,7 @@ impl SourceConfig for Config {
     }
 
     fn assumed_table(&self, name: &str, settings: &Settings) -> Result<SourceTable> {
-        crate::in_shape(assumed_table(name), settings)
+        in_shape(assumed_table(name), settings)
     }
 
     fn is_origin_of(&self, origin: &str) -> bool {
@@ -57,17 +65,12 @@ impl SourceConfig for Config {
     }
 
     fn open(&self, _: &Settings, _: &Tables, _: &Stop) -> Result<Box<dyn OpenSource>> {
-        Ok(Box::new(MongoSource::new(self.clone())))
+        Ok(Box::new(MongoSource { config: self.clone(), ..Default::default() }))
     }
 }
 
-/// The doc comments are the descriptions that editors show.
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
-struct MongoOptions {
-    /// `fields` makes columns and child tables of a document; `document` keeps it whole beside its `_id`. Default: `fields`.
-    pub mongodb_shape: Option<Shape>,
-}
-
+/// It connects only when it is asked for something.
+#[derive(Default)]
 struct MongoSource {
     config: Config,
     server: OnceLock<Server>,
@@ -82,12 +85,6 @@ struct MongoSource {
 }
 
 impl MongoSource {
-    /// It connects only when it is asked for something.
-    pub fn new(config: Config) -> Self {
-        let (server, collections, members, shapes, handovers) = Default::default();
-        Self { config, server, collections, members, shapes, handovers }
-    }
-
     /// MongoDB tells a reader no id of a deployment. So a database is known by its members' own addresses, and by the
     /// collection's uuid, which is the same on all of them and outlasts a move.
     fn describe(&self, collection: &Collection) -> Result<SourceTable> {
@@ -142,12 +139,4 @@ impl OpenSource for MongoSource {
         self.shapes.extend(table.iter().map(|table| (table.name.clone(), options.mongodb_shape.unwrap_or_default())));
         Ok(table)
     }
-}
-
-/// A whole document stays JSON by default, and `verify` has to remember the shape.
-fn in_shape(mut table: SourceTable, settings: &Settings) -> Result<SourceTable> {
-    let is_whole = settings.read::<MongoOptions>()?.mongodb_shape == Some(Shape::Document);
-    table.nested = is_whole.then_some(Nested::Json);
-    table.settings.extend(settings.get("mongodb_shape").map(|shape| ("mongodb_shape".to_owned(), shape.to_json())));
-    Ok(table)
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use alluvion_core::{Error, Result, Secret, Silence, Stop};
+use alluvion_core::{Error, Keywords, Result, Secret, Silence, Stop, keywords_of};
 
 /// The keys of a map. All but the first five can also follow the `?` of a URL.
 pub const KEYWORDS: &[&str] = &[
@@ -32,29 +32,31 @@ pub enum SslMode {
 
 #[derive(Clone, Default)]
 pub struct Config {
-    pub(crate) host: String,
-    pub(crate) port: Option<u16>,
-    pub(crate) user: Option<String>,
-    pub(crate) password: Option<Secret>,
-    pub(crate) database: Option<String>,
-    pub(crate) socket: Option<String>,
+    pub host: String,
+    pub port: Option<u16>,
+    pub user: Option<String>,
+    pub password: Option<Secret>,
+    pub database: Option<String>,
+    pub socket: Option<String>,
     ssl_mode: Option<SslMode>,
     /// Each is a path, or the PEM text itself.
-    pub(crate) ssl_ca: Option<String>,
-    pub(crate) ssl_cert: Option<String>,
-    pub(crate) ssl_key: Option<String>,
-    pub(crate) stall_timeout: Duration,
+    pub ssl_ca: Option<String>,
+    pub ssl_cert: Option<String>,
+    pub ssl_key: Option<String>,
+    pub stall_timeout: Duration,
     /// The locks that identify the sessions which we have hung up on.
-    pub(crate) lost: Arc<Mutex<Vec<String>>>,
+    pub lost: Arc<Mutex<Vec<String>>>,
     /// It is set when the source is opened.
-    pub(crate) stop: Stop,
+    pub stop: Stop,
 }
 
 impl Config {
-    pub fn from_keywords(keywords: &[(String, String)]) -> Result<Self> {
+    /// The keywords beside a URL override those in it.
+    pub fn read(url: Option<&str>, keywords: Keywords) -> Result<Self> {
+        let in_url = url.map(|url| keywords_of(url, KEYWORDS)).unwrap_or_default();
         let mut config = Self { stall_timeout: Silence::limit(None)?, ..Self::default() };
         let bad_port = |_| Error::config("the port is not a number from 1 to 65535");
-        for (key, value) in keywords {
+        for (key, value) in in_url.iter().chain(&keywords) {
             let text = Some(value.clone()).filter(|value| !value.is_empty());
             match key.as_str() {
                 "host" => config.host.clone_from(value),
@@ -93,11 +95,11 @@ impl Config {
     }
 
     /// As with the `mysql` client, naming an authority asks for its check.
-    pub(crate) fn ssl_mode(&self) -> SslMode {
+    pub fn ssl_mode(&self) -> SslMode {
         self.ssl_mode.unwrap_or(if self.ssl_ca.is_some() { SslMode::VerifyCa } else { SslMode::Preferred })
     }
 
-    pub(crate) fn port(&self) -> u16 {
+    pub fn port(&self) -> u16 {
         self.port.unwrap_or(3306)
     }
 

@@ -17,7 +17,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use alluvion_core::{
     Delivery, Error, Extract, Extracted, Keys, Listing, Log, OpenSource, Output, Position, Renamed, Result,
     ServerSyntax, Settings, Source, SourceConfig, SourceFactory, SourceTable, Stop, StoredRows, Table, Tables,
-    has_scheme, keywords_of,
+    has_scheme,
 };
 use alluvion_source_kit::{Idle, SqlOptions, assumed_table, cached};
 
@@ -36,10 +36,7 @@ pub const SOURCE: SourceFactory = SourceFactory {
     claims: |text| has_scheme(text, NAMES),
     keys: || SYNTAX.keys(),
     table_keys: Keys::of::<SqlOptions>,
-    configure: |node, _| {
-        let of_url = |url: Option<&str>| url.map(|url| keywords_of(url, KEYWORDS)).unwrap_or_default();
-        Ok(Box::new(SYNTAX.read(node, |url, keywords| Config::from_keywords(&[of_url(url), keywords].concat()))?))
-    },
+    configure: |node, _| Ok(Box::new(SYNTAX.read(node, Config::read)?)),
 };
 
 impl SourceConfig for Config {
@@ -84,6 +81,19 @@ struct Server {
     ignores_case: bool,
 }
 
+impl Server {
+    /// What its tables and queries have in common.
+    fn table(&self, database: &str, name: &str, origin: String) -> SourceTable {
+        let database = if self.ignores_case { database.to_lowercase() } else { database.to_owned() };
+        SourceTable {
+            identity: self.identity.ids(&database),
+            successor_of: self.identity.predecessors(&database),
+            has_log: true,
+            ..SourceTable::of_database(name, origin)
+        }
+    }
+}
+
 impl MySqlSource {
     fn describe(&self, server: &Server, relation: &Relation) -> SourceTable {
         let name = relation.name.to_string();
@@ -105,19 +115,6 @@ impl MySqlSource {
 
     fn with<T>(&self, work: impl FnOnce(&mut Session) -> Result<T>) -> Result<T> {
         self.idle.with(|| Session::connect(&self.config), work)
-    }
-}
-
-impl Server {
-    /// What its tables and queries have in common.
-    fn table(&self, database: &str, name: &str, origin: String) -> SourceTable {
-        let database = if self.ignores_case { database.to_lowercase() } else { database.to_owned() };
-        SourceTable {
-            identity: self.identity.ids(&database),
-            successor_of: self.identity.predecessors(&database),
-            has_log: true,
-            ..SourceTable::of_database(name, origin)
-        }
     }
 }
 

@@ -2,11 +2,13 @@
 
 use std::sync::Mutex;
 
-use alluvion_core::{Class, Error, Result, Stop};
-use alluvion_http_client::{Client, Reply, Request};
+use alluvion_core::{Class, Error, Result, Retry, Stop};
+use alluvion_http_client::{Auth, Client, Reply, Request, Url};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+
+use crate::config::Login;
 
 #[derive(Clone, Copy)]
 pub struct Quota {
@@ -77,8 +79,19 @@ impl From<Refusal> for Error {
 }
 
 impl Org {
-    pub fn new(client: Client, id: &str, version: &str, quota: Quota, stop: Stop) -> Self {
-        Self { client, id: id.to_owned(), version: version.to_owned(), quota, usage: Mutex::default(), stop }
+    /// The login's answer says where the org is.
+    pub fn connect(login: &Login, stop: &Stop) -> Result<Self> {
+        let Login { url, oauth, version, quota, http_options } = login.clone();
+        let token = Retry { first_wait: http_options.backoff(), stop }.run(|| oauth.token(stop))?;
+        let instance = token.answer["instance_url"]
+            .as_str()
+            .and_then(|instance| Url::parse(instance).ok())
+            .filter(|instance| ["https", url.scheme()].contains(&instance.scheme()))
+            .ok_or_else(|| Error::system("the login's answer has no `instance_url`").hint("check `login_url`"))?;
+        let client = Client::new(instance, Auth::OAuth(oauth), &http_options)?;
+        // The user's URL ends in the ids of the org and the user.
+        let id = token.answer["id"].as_str().and_then(|url| url.rsplit('/').nth(1)).unwrap_or_default();
+        Ok(Self { client, id: id.to_owned(), version, quota, usage: Mutex::default(), stop: stop.clone() })
     }
 
     /// See [`alluvion_core::SourceTable::identity`]. An id has 15 characters, or 18 with a checksum.

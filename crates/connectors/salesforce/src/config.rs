@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use alluvion_core::{ByteSize, Error, Result, Retry, Secret, Stop, Wait};
-use alluvion_http_client::{Auth, Client, Grant, HttpOptions, OAuth, OAuthOptions, Url, jwt, parse_url};
+use alluvion_core::{ByteSize, Error, Result, Secret, Wait};
+use alluvion_http_client::{Grant, HttpOptions, OAuth, OAuthOptions, Url, jwt, parse_url};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::client::{Org, Quota};
+use crate::client::Quota;
 
 const PRODUCTION: &str = "https://login.salesforce.com";
 const SANDBOX: &str = "https://test.salesforce.com";
@@ -46,11 +46,11 @@ pub struct OrgOptions {
 
 #[derive(Clone)]
 pub struct Login {
-    url: Url,
-    oauth: Arc<OAuth>,
-    version: String,
-    quota: Quota,
-    http_options: HttpOptions,
+    pub url: Url,
+    pub oauth: Arc<OAuth>,
+    pub version: String,
+    pub quota: Quota,
+    pub http_options: HttpOptions,
 }
 
 impl Login {
@@ -97,20 +97,5 @@ impl Login {
     /// See [`alluvion_core::SourceTable::origin`].
     pub fn origin(&self, object: &str) -> String {
         format!("salesforce://{} {object}", self.url.authority())
-    }
-
-    /// The login's answer says where the org is.
-    pub(crate) fn connect(&self, stop: &Stop) -> Result<Org> {
-        let token = Retry { first_wait: self.http_options.backoff(), stop }.run(|| self.oauth.token(stop))?;
-        let instance = token.answer["instance_url"]
-            .as_str()
-            .and_then(|url| Url::parse(url).ok())
-            .filter(|url| ["https", self.url.scheme()].contains(&url.scheme()));
-        let instance = instance
-            .ok_or_else(|| Error::system("the login's answer has no `instance_url`").hint("check `login_url`"))?;
-        let client = Client::new(instance, Auth::OAuth(Arc::clone(&self.oauth)), &self.http_options)?;
-        // The user's URL ends in the ids of the org and the user.
-        let id = token.answer["id"].as_str().and_then(|url| url.rsplit('/').nth(1)).unwrap_or_default();
-        Ok(Org::new(client, id, &self.version, self.quota, stop.clone()))
     }
 }

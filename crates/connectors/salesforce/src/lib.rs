@@ -15,6 +15,7 @@ use alluvion_core::{
     SourceConfig, SourceFactory, SourceTable, Stop, Table, Tables,
 };
 use alluvion_http_client::{HttpOptions, path_within};
+use alluvion_source_kit::cached;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -34,6 +35,27 @@ pub const SOURCE: SourceFactory = SourceFactory {
     table_keys: Keys::of::<SalesforceOptions>,
     configure,
 };
+
+/// The doc comments are the descriptions that editors show.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+pub struct SalesforceOptions {
+    pub start: Option<String>,
+    /// Salesforce: which API reads the object. Default: `auto`.
+    pub api: Option<Api>,
+    /// Salesforce: whether to load the content of `base64` fields, which takes a request for each record. Default: `true`.
+    pub blobs: Option<bool>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Api {
+    /// Bulk for over 20,000 records.
+    #[default]
+    Auto,
+    Rest,
+    /// REST only for an object that Bulk refuses.
+    Bulk,
+}
 
 fn configure(node: &Node, base: &Path) -> Result<Box<dyn SourceConfig>> {
     let (http, mut org) = (HttpOptions::read(node, base)?, node.read::<OrgOptions>()?);
@@ -59,34 +81,9 @@ impl SourceConfig for Login {
     }
 
     fn open(&self, _: &Settings, _: &Tables, stop: &Stop) -> Result<Box<dyn OpenSource>> {
-        Ok(Box::new(SalesforceSource {
-            login: self.clone(),
-            stop: stop.clone(),
-            org: Default::default(),
-            objects: Default::default(),
-        }))
+        let (login, stop) = (self.clone(), stop.clone());
+        Ok(Box::new(SalesforceSource { login, stop, org: OnceLock::new(), objects: HashMap::new() }))
     }
-}
-
-/// The doc comments are the descriptions that editors show.
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
-pub struct SalesforceOptions {
-    pub start: Option<String>,
-    /// Salesforce: which API reads the object. Default: `auto`.
-    pub api: Option<Api>,
-    /// Salesforce: whether to load the content of `base64` fields, which takes a request for each record. Default: `true`.
-    pub blobs: Option<bool>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Api {
-    /// Bulk for over 20,000 records.
-    #[default]
-    Auto,
-    Rest,
-    /// REST only for an object that Bulk refuses.
-    Bulk,
 }
 
 struct SalesforceSource {
@@ -99,7 +96,20 @@ struct SalesforceSource {
 
 impl SalesforceSource {
     fn org(&self) -> Result<&Org> {
-        alluvion_source_kit::cached(&self.org, || self.login.connect(&self.stop))
+        cached(&self.org, || Org::connect(&self.login, &self.stop))
+    }
+}
+
+impl Source for SalesforceSource {
+    fn discover(&self) -> Result<Vec<SourceTable>> {
+        let table = |name: String| SourceTable { origin: self.login.origin(&name), name, ..SourceTable::default() };
+        Ok(catalog::names(self.org()?)?.into_iter().map(table).collect())
+    }
+
+    fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
+        let (object, options) =
+            self.objects.get(&table.source.name).ok_or_else(|| Error::bug("the object has not been described"))?;
+        read::Read { org: self.org()?, object, options, table }.run(position, output)
     }
 }
 
@@ -118,18 +128,5 @@ impl OpenSource for SalesforceSource {
         let table = object.as_table(self.login.origin(&object.name), self.org()?);
         self.objects.insert(table.name.clone(), (object, settings.read()?));
         Ok(Some(table))
-    }
-}
-
-impl Source for SalesforceSource {
-    fn discover(&self) -> Result<Vec<SourceTable>> {
-        let table = |name: String| SourceTable { origin: self.login.origin(&name), name, ..SourceTable::default() };
-        Ok(catalog::names(self.org()?)?.into_iter().map(table).collect())
-    }
-
-    fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
-        let (object, options) =
-            self.objects.get(&table.source.name).ok_or_else(|| Error::bug("the object has not been described"))?;
-        read::Read { org: self.org()?, object, options, table }.run(position, output)
     }
 }

@@ -1,6 +1,5 @@
 //! Messages that somebody else's tap writes to us, its target. They keep the state, which we give back once it is safe.
 
-use crate::read::receiver::Versioned;
 use std::io::{Read, Write};
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
@@ -12,6 +11,7 @@ use alluvion_core::{
 use serde_json::Value;
 
 use crate::read::lines::Lines;
+use crate::read::receiver::Versioned;
 use crate::read::{Pump, Role};
 use crate::{Resolve, SingerOptions, stream_table};
 

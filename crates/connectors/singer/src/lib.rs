@@ -14,21 +14,20 @@ mod tap;
 mod types;
 mod write;
 
-use crate::tap::TapConfig;
-use crate::write::Relay;
-use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use alluvion_core::{
-    Access, Content, Destination, DestinationConfig, DestinationFactory, Error, Keys, Location, Node, OpenOptions,
-    PROGRAM_LOG, QueryOutput, Result, RowAccess, SourceConfig, SourceFactory, secrets,
+    Content, DestinationConfig, DestinationFactory, Error, Keys, Node, PROGRAM_LOG, Result, SourceConfig,
+    SourceFactory, secrets,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::client::{Program, ProgramConfig};
+use crate::tap::TapConfig;
+use crate::write::TargetConfig;
 
 pub use config::{CatalogFlag, SingerOptions, Types, resolve_stream};
 pub use input::TargetInput;
@@ -36,6 +35,8 @@ pub use read::{Resolve, stream_table};
 pub use tap::{Leftovers, Tap};
 
 const NAMES: &[&str] = &["singer"];
+/// A record in which this field is not null is a delete.
+const DELETED_AT: &str = "_sdc_deleted_at";
 
 pub const SOURCE: SourceFactory = SourceFactory {
     names: NAMES,
@@ -69,21 +70,10 @@ struct TapKeys {
     state: Option<String>,
 }
 
-struct Target {
-    program: Program,
-    state: PathBuf,
-}
-
-fn program_keys() -> Keys {
-    let config = json!({"description": "Its config, or the path of a JSON file with that.", "type": ["object", "string", "null"]});
-    let command = json!({"description": "The executable and its first arguments.", "type": ["array", "string"]});
-    Keys::default().with("command", command).with("config", config).requiring(&["command"])
-}
-
 fn read_tap(node: &Node, base: &Path) -> Result<Box<dyn SourceConfig>> {
     let TapKeys { catalog, discover, catalog_flag, state } = node.read()?;
     Ok(Box::new(TapConfig {
-        program: program(node, base)?,
+        program: read_program(node, base)?,
         catalog: catalog.map(|path| base.join(path)),
         discovers: discover.unwrap_or(true),
         catalog_flag: catalog_flag.unwrap_or_default(),
@@ -94,13 +84,19 @@ fn read_tap(node: &Node, base: &Path) -> Result<Box<dyn SourceConfig>> {
 fn read_target(node: &Node, base: &Path) -> Result<Box<dyn DestinationConfig>> {
     let lacks_state =
         || Error::config("a Singer target needs `state`").hint("name a file in which Alluvion can keep its positions");
-    Ok(Box::new(Target {
-        program: program(node, base)?,
+    Ok(Box::new(TargetConfig {
+        program: read_program(node, base)?,
         state: base.join(node.get("state").ok_or_else(lacks_state)?.text()?),
     }))
 }
 
-fn program(node: &Node, base: &Path) -> Result<Program> {
+fn program_keys() -> Keys {
+    let config = json!({"description": "Its config, or the path of a JSON file with that.", "type": ["object", "string", "null"]});
+    let command = json!({"description": "The executable and its first arguments.", "type": ["array", "string"]});
+    Keys::default().with("command", command).with("config", config).requiring(&["command"])
+}
+
+fn read_program(node: &Node, base: &Path) -> Result<Program> {
     let command: Vec<String> = node.get("command").map(Node::read).transpose()?.unwrap_or_default();
     if command.first().is_none_or(String::is_empty) {
         return Err(node.blame(Error::config("there is no `command`").hint("add one like `command: [tap-github]`")));
@@ -127,31 +123,3 @@ fn program(node: &Node, base: &Path) -> Result<Program> {
     });
     Ok(Program { command, folder: base.to_owned(), config, show_log })
 }
-
-impl DestinationConfig for Target {
-    fn location(&self) -> Location {
-        Location::File(self.state.clone())
-    }
-
-    fn row_access(&self) -> RowAccess {
-        RowAccess::Forward
-    }
-
-    fn open(&self, options: &OpenOptions<'_>) -> Result<Box<dyn Destination>> {
-        let (writes, stop) = (options.access == Access::Write, options.retry.stop.clone());
-        Ok(Box::new(Relay::open(self.program.clone(), self.state.clone(), writes, stop)?))
-    }
-
-    fn query(&self, _: &str, _: &OpenOptions<'_>, _: &mut dyn QueryOutput) -> Result<()> {
-        Err(Error::config("a Singer target cannot be queried"))
-    }
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.program.name().fmt(f)
-    }
-}
-
-/// A record in which this field is not null is a delete.
-const DELETED_AT: &str = "_sdc_deleted_at";

@@ -26,9 +26,7 @@ impl Filter {
         let is_old = session.is_mariadb || session.value("SELECT @@version")?.starts_with("5.");
         let sql =
             format!("SELECT name, table_id FROM information_schema.innodb_{}tables", if is_old { "sys_" } else { "" });
-        let rows = session.rows_if_allowed(&sql)?.into_iter().flatten();
-        let storage =
-            rows.filter_map(|row| Some((row.first()?.clone()?, row.get(1)?.as_ref()?.parse().ok()?))).collect();
+        let storage = session.rows_if_allowed(&sql)?.into_iter().flatten().filter_map(point::name_and_number).collect();
         Ok(Some(Self { are_logged, databases, storage }))
     }
 

@@ -1,11 +1,11 @@
 //! Sets of global transaction ids, in MySQL's form (`uuid:1-5:7`) and in MariaDB's (`domain-server-last`).
 
-use serde_with::{DeserializeFromStr, SerializeDisplay};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
 use mysql_common::packets::{GnoInterval, Sid};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Gtid {

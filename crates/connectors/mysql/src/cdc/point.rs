@@ -81,6 +81,9 @@ pub fn exact(point: Point, session: &mut Session) -> Result<Point> {
 
 /// Each file that the server still has, with its size.
 pub fn files(session: &mut Session) -> Result<Vec<(String, u64)>> {
-    let file = |row: Row| Some((row.first()?.clone()?, row.get(1)?.as_ref()?.parse().ok()?));
-    Ok(session.rows("SHOW BINARY LOGS")?.into_iter().filter_map(file).collect())
+    Ok(session.rows("SHOW BINARY LOGS")?.into_iter().filter_map(name_and_number).collect())
+}
+
+pub fn name_and_number(row: Row) -> Option<(String, u64)> {
+    Some((row.first()?.clone()?, row.get(1)?.as_ref()?.parse().ok()?))
 }

@@ -40,17 +40,13 @@ pub enum Xa {
     Rollback(String),
 }
 
-#[derive(Clone, Copy)]
+/// The default is one that no event has announced.
+#[derive(Clone, Copy, Default)]
 pub struct Transaction {
     pub gtid: Option<Gtid>,
     /// It lasts until a commit, and not for one statement.
     is_open: bool,
     has_ended: bool,
-}
-
-impl Transaction {
-    /// One that no event has announced.
-    const UNNAMED: Self = Self { gtid: None, is_open: false, has_ended: false };
 }
 
 pub struct Reader {
@@ -192,7 +188,7 @@ impl Reader {
                 return Ok(Item::Xa(Xa::Prepare(self.xid.take().unwrap_or_default())));
             }
             Event::Incident => {
-                self.transaction.get_or_insert(Transaction::UNNAMED).has_ended = true;
+                self.transaction.get_or_insert_default().has_ended = true;
                 return Ok(Item::Incident);
             }
             Event::Statement(event) => return Ok(self.statement(event)),
@@ -208,7 +204,7 @@ impl Reader {
     }
 
     fn statement(&mut self, event: StatementEvent) -> Item {
-        let transaction = self.transaction.get_or_insert(Transaction::UNNAMED);
+        let transaction = self.transaction.get_or_insert_default();
         let words: Vec<String> = tokens(&event.sql, self.syntax).take(2).map(|token| token.keyword()).collect();
         // The server writes these itself, with the id in hex.
         let xid = || event.sql.split_whitespace().nth(2).unwrap_or_default().to_owned();

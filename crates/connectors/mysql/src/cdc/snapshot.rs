@@ -9,7 +9,7 @@ use super::point::{self, Point};
 use super::reader::{Item, Reader, Xa};
 use super::statement::{Effect, Statement};
 use crate::catalog::{Name, Relation};
-use crate::client::Session;
+use crate::client::{Session, has_code};
 use crate::read::SNAPSHOT;
 
 /// For commits that are under way, and for a moment without any.
@@ -67,7 +67,7 @@ pub fn may_lock(session: &mut Session, table: &Name) -> Result<bool> {
     const DATABASE_DENIED: u16 = 1044;
     let unknown = Name { table: "alluvion: no such table".to_owned(), ..table.clone() };
     match session.execute(&format!("LOCK TABLES {} READ", unknown.sql())) {
-        Err(error) if error.class == Class::System => Ok(!session.has_failed_with(&[DATABASE_DENIED])),
+        Err(error) if error.class == Class::System => Ok(!has_code(&error, &[DATABASE_DENIED])),
         locked => locked.and_then(|()| session.execute("UNLOCK TABLES")).map(|()| true),
     }
 }

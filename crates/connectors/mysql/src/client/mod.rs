@@ -32,7 +32,6 @@ pub struct Session {
     /// What tells this server from others.
     pub identity: String,
     pub ignores_case: bool,
-    last_code: Option<u16>,
     watch: Watch,
     /// For its stop signal, and for further connections to the same server.
     pub config: Config,
@@ -68,7 +67,6 @@ impl Session {
             is_mariadb: false,
             identity: String::new(),
             ignores_case: false,
-            last_code: None,
             config: config.clone(),
             watch,
         };
@@ -96,7 +94,7 @@ impl Session {
                 if is_primary == "1" { format!("{is_same} OR @@read_only IN (0, 'OFF')") } else { is_same }
             }
             // Some clusters have no such locks, and then nobody can tell what the session is doing.
-            Err(_) if self.last_code.is_some() => "false".to_owned(),
+            Err(error) if error.server_code().is_some() => "false".to_owned(),
             Err(error) => return Err(error),
         };
         self.watch.set_session(SessionId { lock, is_comparable });
@@ -159,16 +157,12 @@ impl Session {
 
     fn rows_at_once(&mut self, sql: &str) -> Result<Vec<Row>> {
         trace_sql("MySQL", sql);
-        let rows = self.watch.during(|| {
-            let rows = self.connection.query::<mysql::Row, _>(sql);
-            self.last_code = if let Err(mysql::Error::MySqlError(refusal)) = &rows { Some(refusal.code) } else { None };
-            rows
-        });
+        let rows = self.watch.during(|| self.connection.query::<mysql::Row, _>(sql))?;
         let text = |value: &Value| {
             if let Value::Bytes(bytes) = value { Some(String::from_utf8_lossy(bytes).into_owned()) } else { None }
         };
         let of_row = |row: mysql::Row| (0..row.len()).map(|at| row.as_ref(at).and_then(text)).collect();
-        Ok(rows?.into_iter().map(of_row).collect())
+        Ok(rows.into_iter().map(of_row).collect())
     }
 
     /// The first value of the first row, if there is one.
@@ -185,7 +179,7 @@ impl Session {
     pub fn rows_if_allowed(&mut self, sql: &str) -> Result<Option<Vec<Row>>> {
         const DENIED: [u16; 5] = [1044, 1045, 1142, 1143, 1227];
         match self.rows(sql) {
-            Err(_) if self.has_failed_with(&DENIED) => Ok(None),
+            Err(error) if has_code(&error, &DENIED) => Ok(None),
             rows => rows.map(Some),
         }
     }
@@ -194,15 +188,15 @@ impl Session {
     pub fn rows_of_either(&mut self, sql: &str, other_spelling: &str) -> Result<Option<Vec<Row>>> {
         const SYNTAX_ERROR: u16 = 1064;
         match self.rows_if_allowed(sql) {
-            Err(_) if self.has_failed_with(&[SYNTAX_ERROR]) => self.rows_if_allowed(other_spelling),
+            Err(error) if has_code(&error, &[SYNTAX_ERROR]) => self.rows_if_allowed(other_spelling),
             rows => rows,
         }
     }
+}
 
-    /// Whether the server has refused the last statement with one of these codes.
-    pub fn has_failed_with(&self, codes: &[u16]) -> bool {
-        self.last_code.is_some_and(|code| codes.contains(&code))
-    }
+/// Whether the server has refused a statement with one of these codes.
+pub fn has_code(error: &Error, codes: &[u16]) -> bool {
+    error.server_code().and_then(|code| code.parse().ok()).is_some_and(|code| codes.contains(&code))
 }
 
 pub fn classify(error: mysql::Error) -> Error {

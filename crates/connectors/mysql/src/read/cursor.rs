@@ -153,18 +153,14 @@ impl<'t> Cursor<'_, 't> {
         if labels.len() != self.places.len() || !labels.iter().zip(&self.places).all(is_same) {
             return Window::give_up(self.table, output).map(|()| None);
         }
-        let Some(old) = &earlier.definition else {
-            if !appends {
-                let reason = "the bookmark does not say which columns the table had";
-                output.warn(format!("every row is read again, because {reason}"));
+        let reason = match &earlier.definition {
+            Some(old) if appends && definition.is_rebuilt_since(old) && self.has_restarted(&earlier.rows.window)? => {
+                return Err(cursor_restarted());
             }
-            return Ok(appends.then_some(earlier));
+            _ if appends => None,
+            Some(old) => definition.migration_since(old),
+            None => Some("the bookmark does not say which columns the table had".to_owned()),
         };
-        if appends {
-            let has_restarted = definition.is_rebuilt_since(old) && self.has_restarted(&earlier.rows.window)?;
-            return if has_restarted { Err(cursor_restarted()) } else { Ok(Some(earlier)) };
-        }
-        let reason = definition.migration_since(old);
         reason.iter().for_each(|reason| output.warn(format!("every row is read again, because {reason}")));
         Ok(reason.is_none().then_some(earlier))
     }

@@ -6,7 +6,7 @@ use alluvion_core::{ByteSize, Error, Output, Rejected, Result, Table};
 
 use super::rest::Query;
 use crate::catalog::{Field, IS_DELETED, Row};
-use crate::client::{Org, Refusal};
+use crate::client::{Answer, Org, Refusal};
 
 const LEAVE_OUT: &str = "`blobs: false` loads the object without that content";
 
@@ -76,7 +76,7 @@ impl<'b> Blobs<'b> {
         self.fields().filter(move |_| !is_deleted).filter_map(|(at, field)| Some((at, field, row[at].clone()?)))
     }
 
-    fn download(&self, link: &str, most: u64) -> Result<Result<Vec<u8>, Refusal>> {
+    fn download(&self, link: &str, most: u64) -> Answer<Vec<u8>> {
         let mut request = self.org.request(link, &[]);
         request.set_header("Accept", "*/*".to_owned());
         self.org.ask(&request, |reply| {

@@ -4,16 +4,18 @@ use std::time::Duration;
 
 use alluvion_core::{Error, Result, Waiting};
 use alluvion_http_client::{Reply, Request};
-use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::rest::{Query, Take};
+use crate::catalog::Row;
 use crate::client::{Answer, Org, Refusal};
 
 const RECORDS_A_DOWNLOAD: &str = "50000";
 /// Each look at the job counts against the quota.
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);
+
+type TakeRow<'t> = &'t mut dyn FnMut(Row) -> Result<()>;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -39,7 +41,7 @@ pub fn run(org: &Org, query: &Query<'_>, take: Take<'_>) -> Answer<()> {
     };
     let job = await_end(org, &path).inspect_err(|_| abort())?;
     let result = match job.state.as_str() {
-        "JobComplete" => download(org, &path, query, job.number_records_processed, time, take).map(Ok),
+        "JobComplete" => download(org, &path, query, job.number_records_processed, &mut |row| take(row, time)).map(Ok),
         "Failed" => Ok(Err(Refusal {
             code: "its job failed".to_owned(),
             message: job.error_message.unwrap_or_default(),
@@ -65,14 +67,7 @@ fn await_end(org: &Org, path: &str) -> Result<Job> {
     }
 }
 
-fn download(
-    org: &Org,
-    path: &str,
-    query: &Query<'_>,
-    total: Option<u64>,
-    time: Timestamp,
-    take: Take<'_>,
-) -> Result<()> {
+fn download(org: &Org, path: &str, query: &Query<'_>, total: Option<u64>, take: TakeRow<'_>) -> Result<()> {
     let (mut locator, mut count) = (None::<String>, 0);
     loop {
         let mut params = Vec::from_iter(locator.as_deref().map(|locator| ("locator", locator)));
@@ -82,7 +77,7 @@ fn download(
         let next = org.ask(&request, |reply| {
             let next = reply.header("sforce-locator").map(str::to_owned);
             let next = next.ok_or_else(|| Error::data("the response is not a job's result"))?;
-            read_set(reply, query, &mut given, time, take).map(|()| next)
+            read_set(reply, query, &mut given, take).map(|()| next)
         })??;
         count += given;
         match total {
@@ -99,7 +94,7 @@ fn download(
 }
 
 /// `given` counts the rows that this or an earlier try has handed on.
-fn read_set(reply: &mut Reply, query: &Query<'_>, given: &mut u64, time: Timestamp, take: Take<'_>) -> Result<()> {
+fn read_set(reply: &mut Reply, query: &Query<'_>, given: &mut u64, take: TakeRow<'_>) -> Result<()> {
     let declared = reply.header("sforce-numberofrecords").and_then(|count| count.parse::<u64>().ok());
     let broken = |error: csv::Error| match (error.to_string(), error.into_kind()) {
         (_, csv::ErrorKind::Io(error)) => error.into(),
@@ -116,7 +111,7 @@ fn read_set(reply: &mut Reply, query: &Query<'_>, given: &mut u64, time: Timesta
     for (number, record) in (0..).zip(reader.records()) {
         let record = record.map_err(broken)?;
         if number >= *given {
-            take(record.iter().map(|text| Some(text.to_owned())).collect(), time)?;
+            take(record.iter().map(|text| Some(text.to_owned())).collect())?;
             *given += 1;
         }
     }

@@ -77,13 +77,13 @@ pub fn begin<'q>(org: &'q Org, query: &Query<'q>) -> Answer<Begun<'q>> {
 }
 
 fn begin_with<'q>(org: &'q Org, parts: Vec<Query<'q>>) -> Answer<Begun<'q>> {
-    let (mut batch, time) = match ask(org, "queryAll/", Some(&parts[0]))? {
+    let (mut batch, time) = match ask(org, &parts[0])? {
         Ok(answer) => answer,
         Err(refusal) => return Ok(Err(refusal)),
     };
     let first_rows = rows(&std::mem::take(&mut batch.records), &parts[0].fields)?;
     for part in parts[1..].iter().filter(|_| !first_rows.is_empty()) {
-        if let Err(refusal) = ask(org, "queryAll/", Some(&Query { condition: "LIMIT 1".to_owned(), ..part.clone() }))? {
+        if let Err(refusal) = ask(org, &Query { condition: "LIMIT 1".to_owned(), ..part.clone() })? {
             return Ok(Err(refusal));
         }
     }
@@ -107,11 +107,9 @@ fn split<'q>(query: &Query<'q>, most_fields: usize) -> Vec<Query<'q>> {
     parts
 }
 
-fn ask(org: &Org, path: &str, query: Option<&Query<'_>>) -> Answer<(Batch, Timestamp)> {
-    let soql = query.map(Query::soql);
-    org.ask(&org.request(path, soql.as_deref().map(|soql| ("q", soql)).as_slice()), |reply| {
-        Ok((reply.json()?, reply.time()))
-    })
+/// The query's first batch, and the server's time.
+fn ask(org: &Org, query: &Query<'_>) -> Answer<(Batch, Timestamp)> {
+    org.ask(&org.request("queryAll/", &[("q", &query.soql())]), |reply| Ok((reply.json()?, reply.time())))
 }
 
 fn rows(records: &[Record], fields: &[&Field]) -> Result<Vec<Row>> {
@@ -136,7 +134,7 @@ fn follow(
         .take()
         .filter(|path| !batch.done && path.starts_with('/') && last_path.as_ref() != Some(path))
     {
-        (batch, last_path) = (ask(org, &path, None)??.0, Some(path));
+        (batch, last_path) = (org.json(&org.request(&path, &[]))??, Some(path));
         count += batch.records.len() as u64;
         take(rows(&batch.records, fields)?)?;
     }
@@ -178,7 +176,7 @@ fn widened(org: &Org, mut some: Vec<Row>, part: &Query<'_>) -> Result<Vec<Row>> 
         .filter_map(|row| row[0].as_deref())
         .filter(|id| id.bytes().all(|byte| byte.is_ascii_alphanumeric()));
     let query = Query { condition: format!("WHERE Id IN ('{}')", ids.collect::<Vec<_>>().join("','")), ..part.clone() };
-    let batch = ask(org, "queryAll/", Some(&query))??.0;
+    let batch = ask(org, &query)??.0;
     let mut found = rows(&batch.records, &part.fields)?;
     follow(org, batch, found.len() as u64, &part.fields, |rows| {
         found.extend(rows);

@@ -4,12 +4,14 @@
 mod messages;
 mod transaction;
 
+use std::fmt;
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use alluvion_core::{
-    Capabilities, Commit, CommitScope, Context, Destination, Error, Job, JobStore, Rejected, Result, RowAccess,
-    SharedCheckpoint, StateStore, Stop, StoredColumn, TableName, TableState, TableWriter, replace_file,
+    Access, Capabilities, Commit, CommitScope, Context, Destination, DestinationConfig, Error, Job, JobStore, Location,
+    OpenOptions, QueryOutput, Rejected, Result, RowAccess, SharedCheckpoint, StateStore, Stop, StoredColumn, TableName,
+    TableState, TableWriter, replace_file,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -21,7 +23,51 @@ const MOST_JOBS: usize = 100;
 /// The schema whose tables are streams of their own bare names.
 const NO_SCHEMA: &str = "singer";
 
-pub struct Relay {
+pub struct TargetConfig {
+    pub program: Program,
+    /// The path of its [`StateFile`].
+    pub state: PathBuf,
+}
+
+impl DestinationConfig for TargetConfig {
+    fn location(&self) -> Location {
+        Location::File(self.state.clone())
+    }
+
+    fn row_access(&self) -> RowAccess {
+        RowAccess::Forward
+    }
+
+    fn open(&self, options: &OpenOptions<'_>) -> Result<Box<dyn Destination>> {
+        let (program, path) = (self.program.clone(), self.state.clone());
+        let lock = (options.access == Access::Write).then(|| take_lock(&path)).transpose()?;
+        let file = StateFile::read(&path)?;
+        Ok(Box::new(SingerDestination { program, path, file, stop: options.retry.stop.clone(), _lock: lock }))
+    }
+
+    fn query(&self, _: &str, _: &OpenOptions<'_>, _: &mut dyn QueryOutput) -> Result<()> {
+        Err(Error::config("a Singer target cannot be queried"))
+    }
+}
+
+impl fmt::Display for TargetConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.program.name().fmt(f)
+    }
+}
+
+fn take_lock(path: &Path) -> Result<File> {
+    let path = path.with_added_extension("lock");
+    let create = || path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| File::create(&path));
+    let file = create().within(|| format!("cannot write {}", path.display()))?;
+    let busy = |_| {
+        Error::conflict(format!("another run holds {}", path.display()))
+            .hint("let it finish, or stop it, and try again")
+    };
+    file.try_lock().map(|()| file).map_err(busy)
+}
+
+struct SingerDestination {
     program: Program,
     path: PathBuf,
     file: StateFile,
@@ -41,33 +87,7 @@ struct StateFile {
     jobs: Vec<Job>,
 }
 
-impl Relay {
-    pub fn open(program: Program, path: PathBuf, writes: bool, stop: Stop) -> Result<Self> {
-        let lock = writes.then(|| Self::take_lock(&path)).transpose()?;
-        let shown = || format!("the state file {}", path.display());
-        let mut file = StateFile { format: FORMAT, ..StateFile::default() };
-        if path.exists() {
-            let json = std::fs::read(&path).within(shown)?;
-            let stored = serde_json::from_slice::<StateFile>(&json).ok().filter(|file| file.format == FORMAT);
-            file = stored.ok_or_else(|| {
-                Error::conflict(format!("{} was not written by this release of Alluvion", shown()))
-                    .hint("name another with `state`")
-            })?;
-        }
-        Ok(Self { program, path, file, stop, _lock: lock })
-    }
-
-    fn take_lock(path: &std::path::Path) -> Result<File> {
-        let path = path.with_added_extension("lock");
-        let create = || path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| File::create(&path));
-        let file = create().within(|| format!("cannot write {}", path.display()))?;
-        let busy = |_| {
-            Error::conflict(format!("another run holds {}", path.display()))
-                .hint("let it finish, or stop it, and try again")
-        };
-        file.try_lock().map(|()| file).map_err(busy)
-    }
-
+impl SingerDestination {
     fn change(&mut self, change: impl FnOnce(&mut StateFile)) -> Result<()> {
         let mut file = self.file.clone();
         change(&mut file);
@@ -78,13 +98,25 @@ impl Relay {
 }
 
 impl StateFile {
+    fn read(path: &Path) -> Result<Self> {
+        if !path.exists() {
+            return Ok(Self { format: FORMAT, ..Self::default() });
+        }
+        let shown = || format!("the state file {}", path.display());
+        let json = std::fs::read(path).within(shown)?;
+        serde_json::from_slice::<Self>(&json).ok().filter(|file| file.format == FORMAT).ok_or_else(|| {
+            Error::conflict(format!("{} was not written by this release of Alluvion", shown()))
+                .hint("name another with `state`")
+        })
+    }
+
     fn put_state(&mut self, state: &TableState) {
         self.states.retain(|stored| stored.name() != state.name());
         self.states.push(state.clone());
     }
 }
 
-impl Destination for Relay {
+impl Destination for SingerDestination {
     fn capabilities(&self) -> Capabilities {
         Capabilities {
             rows: RowAccess::Forward,
@@ -107,9 +139,9 @@ impl Destination for Relay {
     }
 }
 
-impl TableWriter for Relay {
-    fn commit(&mut self, Commit { plans, checkpoint, loads }: Commit<'_>) -> Result<()> {
-        transaction::Transaction::new(self, plans).run(checkpoint, loads)
+impl TableWriter for SingerDestination {
+    fn commit(&mut self, commit: Commit<'_>) -> Result<()> {
+        transaction::run(self, commit)
     }
 
     fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {
@@ -121,7 +153,7 @@ impl TableWriter for Relay {
     }
 }
 
-impl StateStore for Relay {
+impl StateStore for SingerDestination {
     fn table_states(&mut self) -> Result<Vec<TableState>> {
         Ok(self.file.states.clone())
     }
@@ -139,7 +171,7 @@ impl StateStore for Relay {
     }
 }
 
-impl JobStore for Relay {
+impl JobStore for SingerDestination {
     fn save_job(&mut self, job: &Job) -> Result<()> {
         self.change(|file| {
             file.jobs.retain(|stored| stored.id != job.id);

@@ -3,13 +3,21 @@
 use std::io::Write;
 use std::process::ChildStdin;
 
-use alluvion_core::{Applied, Batches, Counts, Error, LoadPlan, Loads, Part, Result, SharedCheckpoint, Sink};
+use alluvion_core::{Applied, Batches, Commit, Counts, Error, LoadPlan, Loads, Part, Result, SharedCheckpoint, Sink};
 
-use super::{Relay, messages};
+use super::{SingerDestination, messages};
 use crate::client::{PrivateFolder, Process};
 
-pub struct Transaction<'a> {
-    relay: &'a mut Relay,
+pub(super) fn run(destination: &mut SingerDestination, Commit { plans, checkpoint, loads }: Commit<'_>) -> Result<()> {
+    let mut transaction = Transaction { destination, plans, target: None };
+    for (at, plan) in plans.iter().enumerate() {
+        transaction.write(at, loads).map_err(|error| error.in_table(&plan.name()))?;
+    }
+    if loads.confirm()? { transaction.finish(checkpoint) } else { Ok(()) }
+}
+
+struct Transaction<'a> {
+    destination: &'a mut SingerDestination,
     plans: &'a [LoadPlan],
     /// Started by the first message.
     target: Option<Target>,
@@ -23,16 +31,12 @@ struct Target {
 }
 
 struct Stream<'s, 'a> {
-    commit: &'s mut Transaction<'a>,
+    transaction: &'s mut Transaction<'a>,
     plan: &'a LoadPlan,
     counts: Counts,
 }
 
-impl<'a> Transaction<'a> {
-    pub fn new(relay: &'a mut Relay, plans: &'a [LoadPlan]) -> Self {
-        Self { relay, plans, target: None }
-    }
-
+impl Transaction<'_> {
     fn send(&mut self, lines: &str) -> Result<()> {
         if self.plans.iter().any(|plan| plan.dry_run) {
             return Ok(());
@@ -40,23 +44,16 @@ impl<'a> Transaction<'a> {
         let target = match &mut self.target {
             Some(target) => target,
             None => {
-                let (program, config) = (&self.relay.program, PrivateFolder::new()?);
+                let (program, config) = (&self.destination.program, PrivateFolder::new()?);
                 let mut process =
                     program.start(&["--config".into(), program.config_file(&config)?.into()], true, true)?;
                 self.target.insert(Target { input: process.take_input()?, process, _config: config })
             }
         };
         target.input.write_all(lines.as_bytes()).or_else(|_| {
-            target.process.wait(&self.relay.stop, 0)?;
-            Err(Error::system(format!("{} has ended before its input", self.relay.program.name())))
+            target.process.wait(&self.destination.stop, 0)?;
+            Err(Error::system(format!("{} has ended before its input", self.destination.program.name())))
         })
-    }
-
-    pub fn run(mut self, checkpoint: Option<&SharedCheckpoint>, loads: &mut dyn Loads) -> Result<()> {
-        for (at, plan) in self.plans.iter().enumerate() {
-            self.write(at, loads).map_err(|error| error.in_table(&plan.name()))?;
-        }
-        if loads.confirm()? { self.finish(checkpoint) } else { Ok(()) }
     }
 
     fn write(&mut self, at: usize, loads: &mut dyn Loads) -> Result<()> {
@@ -71,7 +68,7 @@ impl<'a> Transaction<'a> {
                 .hint("do without `reconcile`, and reload whole tables"));
         }
         self.send(&messages::schema(plan))?;
-        let mut stream = Stream { commit: self, plan, counts: Counts::default() };
+        let mut stream = Stream { transaction: self, plan, counts: Counts::default() };
         loads.pull(at, &plan.parts, &mut stream)?;
         let counts = vec![stream.counts];
         messages::activation(plan).map_or(Ok(()), |line| self.send(&line))?;
@@ -81,9 +78,9 @@ impl<'a> Transaction<'a> {
     fn finish(self, checkpoint: Option<&SharedCheckpoint>) -> Result<()> {
         if let Some(Target { mut process, input, _config }) = self.target {
             drop(input);
-            process.wait(&self.relay.stop, 0)?;
+            process.wait(&self.destination.stop, 0)?;
         }
-        self.relay.change(|file| {
+        self.destination.change(|file| {
             self.plans.iter().for_each(|plan| file.put_state(&plan.state));
             file.checkpoints.retain(|stored| checkpoint.is_none_or(|checkpoint| stored.id != checkpoint.id));
             file.checkpoints.extend(checkpoint.cloned());
@@ -97,7 +94,7 @@ impl Sink for Stream<'_, '_> {
             let batch = batch?;
             *if part == Part::Rows { &mut self.counts.inserted } else { &mut self.counts.deleted } +=
                 batch.num_rows() as u64;
-            self.commit.send(&messages::records(self.plan, part, &batch)?)?;
+            self.transaction.send(&messages::records(self.plan, part, &batch)?)?;
         }
         Ok(())
     }

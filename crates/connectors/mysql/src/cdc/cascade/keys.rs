@@ -7,7 +7,7 @@ use alluvion_core::Result;
 use super::{Cause, Reach, Watch};
 use crate::catalog::{self, Name};
 use crate::cdc::tokens::{Syntax, Token, enclosed, items, tokens};
-use crate::client::Session;
+use crate::client::{Session, has_code};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Action {
@@ -154,7 +154,7 @@ impl Definition {
     fn read(session: &mut Session, table: &Name) -> Result<Option<Self>> {
         const MISSING: [u16; 2] = [1049, 1146];
         let sql = match catalog::definition(session, table) {
-            Err(_) if session.has_failed_with(&MISSING) => return Ok(Some(Self::default())),
+            Err(error) if has_code(&error, &MISSING) => return Ok(Some(Self::default())),
             Ok(None) => return Ok(None),
             sql => sql?.unwrap_or_default(),
         };
