@@ -4,19 +4,19 @@ use std::sync::LazyLock;
 
 use alluvion_core::{DestinationFactory, Helper, Keys, Node, Result, Settings, SourceFactory, TableOptions};
 
+/// In both lists, a path or a URL goes to the first that claims it.
 pub static SOURCES: &[SourceFactory] = &[
+    alluvion_sqlite::SOURCE,
+    alluvion_duckdb::SOURCE,
     alluvion_files::SOURCE,
     alluvion_postgres::SOURCE,
     alluvion_mysql::SOURCE,
     alluvion_mongodb::SOURCE,
-    alluvion_sqlite::SOURCE,
-    alluvion_duckdb::SOURCE,
     alluvion_singer::SOURCE,
     alluvion_http::SOURCE,
     alluvion_salesforce::SOURCE,
 ];
 
-/// A path or a URL goes to the first that claims it.
 pub static DESTINATIONS: &[DestinationFactory] = &[
     alluvion_folder::DESTINATION,
     alluvion_duckdb::DESTINATION,

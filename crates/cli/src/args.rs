@@ -1,5 +1,6 @@
 //! The commands and their arguments. The doc comments here are the text of `--help`.
 
+use alluvion::registry::SOURCES;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -164,9 +165,15 @@ pub struct RunFlags {
     _json: Json,
 }
 
+fn source_urls() -> String {
+    let own =
+        SOURCES.iter().filter_map(|source| Some(format!("{}://", source.names[0])).filter(|url| (source.claims)(url)));
+    own.collect::<Vec<_>>().join(", ") + ", s3://, gs://, az://"
+}
+
 #[derive(Debug, Args)]
 pub struct SyncArgs {
-    /// A file, a folder, a glob in quotes, `-` for standard input, or a URL: postgres://, mysql://, mongodb://, sqlite://PATH, duckdb://PATH, s3://, gs://, az://
+    #[arg(help = format!("A file, a folder, a glob in quotes, `-` for standard input, or a URL: {}", source_urls()))]
     pub source: String,
     /// A DuckDB file, which is made if it is not there; a folder/ for files; or a URL: postgres://, snowflake://, s3://, gs://, az://
     pub destination: String,

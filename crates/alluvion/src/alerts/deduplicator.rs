@@ -40,17 +40,17 @@ impl AlertDeduplicator<'_> {
             (Kind::Recovery, Kind::Failure) => handler.takes(kind),
             _ => handler.takes(kind) && handler.takes(of),
         });
-        self.memory.ledger.outbox.extend(takers.map(|handler| (handler.id.clone(), alert.clone())));
+        self.memory.alerted.outbox.extend(takers.map(|handler| (handler.id.clone(), alert.clone())));
         self.should_deliver = true;
     }
 
     /// Records an incident. False if it was open already.
     fn open(&mut self, kind: Kind, subject: &str) -> bool {
-        self.memory.ledger.open.insert(format!("{}:{subject}", incident(kind)))
+        self.memory.alerted.open.insert(format!("{}:{subject}", incident(kind)))
     }
 
     fn close(&mut self, kind: Kind, title: &str, message: &str) {
-        let (open, start) = (&mut self.memory.ledger.open, format!("{}:", incident(kind)));
+        let (open, start) = (&mut self.memory.alerted.open, format!("{}:", incident(kind)));
         if open.extract_if(.., |key| key.starts_with(&start)).count() > 0 {
             self.post(Kind::Recovery, kind, title, message, None);
         }
@@ -60,7 +60,7 @@ impl AlertDeduplicator<'_> {
     pub fn fail(&mut self, tables: &[String], failures: &[Error]) {
         let (guarded, others): (Vec<&Error>, _) = failures.iter().partition(|failure| failure.is(Code::MassDelete));
         let was_failing =
-            self.memory.ledger.open.iter().any(|key| key.starts_with("failure:table") || key == "failure:sync");
+            self.memory.alerted.open.iter().any(|key| key.starts_with("failure:table") || key == "failure:sync");
         for (kind, title, failures) in [
             (Kind::Guard, "has tripped the guard against mass deletes", guarded),
             (Kind::Failure, "has failed", others),
@@ -83,12 +83,12 @@ impl AlertDeduplicator<'_> {
     /// These tables load again while others fail, so their next failure is alerted again.
     pub fn forget(&mut self, tables: &[String]) {
         for key in tables.iter().flat_map(|table| ["table", "guard"].map(|label| format!("failure:{label} {table}"))) {
-            self.memory.ledger.open.remove(&key);
+            self.memory.alerted.open.remove(&key);
         }
     }
 
     pub fn succeed(&mut self, as_of: Timestamp) {
-        (self.memory.ledger.fresh_at, self.should_deliver) = (Some(as_of), true);
+        (self.memory.alerted.fresh_at, self.should_deliver) = (Some(as_of), true);
         self.close(Kind::Failure, "has recovered", "all its tables are loaded again");
         self.freshness(as_of);
     }
@@ -134,7 +134,7 @@ impl AlertDeduplicator<'_> {
     /// What a handler does not take waits, in order, for the next time. It never fails a job.
     pub fn deliver(&mut self) {
         let mut refusing: Vec<String> = Vec::new();
-        self.memory.ledger.outbox.retain(|(id, alert)| {
+        self.memory.alerted.outbox.retain(|(id, alert)| {
             let handler = self.alerts.handlers.iter().find(|handler| handler.id == *id);
             let Some(handler) = handler.filter(|_| alert.at + KEPT_FOR > Timestamp::now()) else { return false };
             if refusing.contains(id) {

@@ -1,8 +1,8 @@
 //! A sync's alerts. The `deduplicator` drops those that the `ledger` records as sent, and gives the rest to each `handler`.
 
 mod deduplicator;
+mod file;
 mod handler;
-mod ledger;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -17,8 +17,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use self::deduplicator::AlertDeduplicator;
+use self::file::AlertFile;
 pub use self::handler::{Handler, HandlerKeys};
-use self::ledger::Ledger;
 use crate::config::Input;
 
 /// While a log is followed, a failure that passes within this time raises no alert.
@@ -69,7 +69,7 @@ pub struct Alerts {
 
 #[derive(Default)]
 struct Memory {
-    ledger: Ledger,
+    alerted: AlertFile,
     /// The file cannot be written, so what it holds is old.
     is_unsaved: bool,
     job_id: Option<String>,
@@ -101,18 +101,18 @@ impl Alerts {
     fn change(&self, change: impl FnOnce(&mut AlertDeduplicator<'_>)) {
         let mut memory = self.memory();
         let is_kept = !self.handlers.is_empty();
-        if let Some(stored) = Ledger::read(&self.path()).filter(|_| is_kept && !memory.is_unsaved) {
-            memory.ledger = stored;
+        if let Some(stored) = AlertFile::read(&self.path()).filter(|_| is_kept && !memory.is_unsaved) {
+            memory.alerted = stored;
         }
-        let before = memory.ledger.clone();
+        let before = memory.alerted.clone();
         let mut deduplicator = AlertDeduplicator { alerts: self, memory: &mut memory, should_deliver: false };
         change(&mut deduplicator);
         if deduplicator.should_deliver {
             deduplicator.deliver();
         }
         if is_kept
-            && memory.ledger != before
-            && let Err(error) = memory.ledger.write(&self.path())
+            && memory.alerted != before
+            && let Err(error) = memory.alerted.write(&self.path())
             && !std::mem::replace(&mut memory.is_unsaved, true)
         {
             let hint = "name a folder that can be written in ALLUVION_STATE_DIR";
@@ -149,7 +149,7 @@ impl Alerts {
             // This comes every second, and seldom changes anything.
             Milestone::Whole(as_of) => {
                 let has_failed = self.memory().failing_since.take().is_some();
-                let is_stale = self.memory().ledger.open.contains("stale:");
+                let is_stale = self.memory().alerted.open.contains("stale:");
                 if self.memory().is_check_due() || has_failed || is_stale {
                     self.change(|deduplicator| deduplicator.succeed(as_of));
                 }
@@ -168,8 +168,8 @@ impl Alerts {
         self.change(|deduplicator| {
             deduplicator.should_deliver = true;
             deduplicator.memory.job_id = report.map(|report| report.job.id.clone());
-            let first_run = *deduplicator.memory.ledger.first_run.get_or_insert_with(Timestamp::now);
-            let fresh_at = deduplicator.memory.ledger.fresh_at.unwrap_or(first_run);
+            let first_run = *deduplicator.memory.alerted.first_run.get_or_insert_with(Timestamp::now);
+            let fresh_at = deduplicator.memory.alerted.fresh_at.unwrap_or(first_run);
             if !errors.is_empty() {
                 let tables = |status: Status| -> Vec<String> {
                     let outcomes = report.iter().flat_map(|report| &report.job.tables);
@@ -190,7 +190,7 @@ impl Alerts {
     /// For a sync that is not running, or may be stuck. `fresh_at` is when its data was last whole.
     pub fn check_freshness(&self, fresh_at: Timestamp) {
         self.change(|deduplicator| {
-            deduplicator.freshness(deduplicator.memory.ledger.fresh_at.unwrap_or(fresh_at).max(fresh_at))
+            deduplicator.freshness(deduplicator.memory.alerted.fresh_at.unwrap_or(fresh_at).max(fresh_at))
         });
     }
 
@@ -199,12 +199,12 @@ impl Alerts {
     }
 
     pub fn learn_of_log(&self, position: &Position) {
-        self.change(|deduplicator| deduplicator.memory.ledger.log = Some(position.clone()));
+        self.change(|deduplicator| deduplicator.memory.alerted.log = Some(position.clone()));
     }
 
     /// Asks the source how much of its log it keeps. A source that is away has its own alert.
     pub fn check_log(&self, input: &Input, stop: &Stop) -> Option<LogStatus> {
-        let position = self.memory().ledger.log.clone().filter(|_| input.has_log())?;
+        let position = self.memory().alerted.log.clone().filter(|_| input.has_log())?;
         let status = input.open(stop).ok()?.log()?.status(&position).ok()?;
         if let Some(bytes) = status.retained_bytes {
             self.change(|deduplicator| deduplicator.slot(&status.name, ByteSize(bytes)));

@@ -40,7 +40,7 @@ impl SourceSpec {
             return Ok(());
         };
         let owners = SOURCES.iter().zip(&*SOURCE_TABLE_KEYS).filter(|(_, keys)| keys.has(key));
-        let types = owners.map(|(source, _)| source.names[0]).collect::<Vec<_>>().join(" or ");
-        Err(node.blame(Error::config(format!("`{key}` is only for a source of the type {types}")).hint("remove it")))
+        let types = owners.map(|(source, _)| source.names[0]).collect::<Vec<_>>().join(", ");
+        Err(node.blame(Error::config(format!("`{key}` is only for these types of source: {types}")).hint("remove it")))
     }
 }

@@ -128,7 +128,7 @@ fn sqlites_loose_columns_lose_nothing() {
     assert_eq!(
         shop.0.rows("select n, f::text, big::text, zip, odd, vague, price::text, hex(raw), hex(broken), mixed from t order by id"),
         json!([
-            ["5", "0.1", "9007199254740993.0", "007", "true", "2024-02-29", "19.99", "00FF", "FF", "\\x61"],
+            ["5", "0.1", "9007199254740993.0", "007", "true", "2024-02-29", "19.99", "00FF", "FF", "61"],
             ["n/a", "inf", "0.5", "2024-01-01", "2", "soon", "5.0", "", null, "1.5"]
         ])
     );
@@ -149,6 +149,71 @@ fn sqlites_cursors_are_ordered_by_what_they_mean() {
             [1, 1, 0]
         );
     }
+}
+
+#[test]
+fn keys_that_only_sqlite_tells_apart_stop_the_table() {
+    for (declared, first, second) in
+        [("", "1", "'1'"), ("text", "'41'", "x'41'"), ("datetime", "'2024-01-01 10:00:00'", "'2024-01-01T10:00:00.0'")]
+    {
+        let shop = Shop::new(
+            "sqlite",
+            &format!("create table t (id {declared} primary key, c); insert into t values ({first}, 1)"),
+        );
+        shop.sql("insert into t values ('2024-01-01 10:00:00.000001', 1), (x'ff', 1)").read("--cursor c");
+        shop.sql(&format!("insert into t values ({second}, 2)"))
+            .run("sync", "--cursor c")
+            .exits(1)
+            .says("differ only in");
+    }
+}
+
+#[test]
+fn ids_that_sqlite_gives_out_again_are_noticed() {
+    for mode in ["merge", "append"] {
+        let (shop, flags) =
+            (Shop::new("sqlite", "create table t (id integer primary key, v)"), format!("--cursor id --mode {mode}"));
+        shop.sql("insert into t (v) values ('a'), ('b')").read(&flags);
+        assert_eq!(shop.sql("insert into t (v) values ('c')").read(&flags), 1);
+        let run = shop.sql("delete from t where id > 1; insert into t (v) values ('x'), ('y')").run("sync", &flags);
+        let (code, values) = if mode == "merge" { (0, "a x y") } else { (1, "a b c") };
+        run.exits(code);
+        assert_eq!(shop.0.rows("select string_agg(v, ' ' order by id) from t"), json!([[values]]));
+    }
+}
+
+#[test]
+fn append_without_a_key_goes_on_after_a_new_column() {
+    for shop in Shop::both("create table t (c int, v text); insert into t values (1, 'a'), (2, 'b'), (2, 'c')") {
+        let flags = "--cursor c --mode append";
+        shop.read(flags);
+        shop.sql("alter table t add column z int; delete from t where v = 'b'; insert into t values (2, 'new', 1)");
+        assert_eq!([shop.read(flags), shop.read(flags)], [1, 0]);
+        assert_eq!(shop.0.rows("select v from t where z = 1"), json!([["new"]]));
+    }
+}
+
+#[test]
+fn another_file_of_the_same_name_is_another_source_unless_its_project_has_moved() {
+    let [here, there] = [1, 2]
+        .map(|id| Shop::new("sqlite", &format!("create table t (id int primary key); insert into t values ({id})")));
+    let warehouse = here.0.path(WAREHOUSE).display().to_string();
+    here.read("");
+    there.0.run(&format!("sync sqlite://shop.db {warehouse}")).exits(1).says("--adopt");
+    let project = json!({"syncs": {"s": {"source": "sqlite://shop.db", "destination": warehouse, "schema": "moved"}}});
+    for shop in [here.sql("insert into t values (2)"), &there] {
+        shop.0.write("alluvion.yml", project.to_string()).ok("run");
+    }
+}
+
+#[test]
+fn nanoseconds_can_be_a_cursor() {
+    let shop = Shop::new("duckdb", "create table t as select '2020-01-01 00:00:00.123456789'::timestamp_ns as c");
+    let flags = "--cursor c --mode append";
+    assert_eq!(
+        [shop.read(flags), shop.sql("insert into t values ('2021-01-01')").read(flags), shop.read(flags)],
+        [1, 1, 0]
+    );
 }
 
 #[test]

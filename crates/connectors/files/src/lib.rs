@@ -16,8 +16,8 @@ mod zip;
 use std::path::{Path, PathBuf};
 
 use alluvion_core::{
-    Delivery, Error, Extract, Increments, Keys, Location, Node, ORDER_HINT, OpenSource, Result, Settings, SourceConfig,
-    SourceFactory, SourceTable, Stop, TableOptions, Tables, has_extension, has_scheme, read_path, scheme_of,
+    Delivery, Extract, Increments, Keys, Location, Node, OpenSource, Result, Settings, SourceConfig, SourceFactory,
+    SourceTable, Stop, TableOptions, Tables, has_scheme, read_path, scheme_of,
 };
 use alluvion_object_store::{StoreOptions, split_url};
 
@@ -45,10 +45,6 @@ struct Files {
 
 fn configure(node: &Node, base: &Path) -> Result<Box<dyn SourceConfig>> {
     let path = read_path(node, "source", "file", |text| split_url(text).is_some())?;
-    if has_extension(Path::new(&path), &["duckdb", "ddb", "sqlite", "sqlite3"]) {
-        let hint = format!("to read it, put duckdb:// or sqlite:// in front; else {ORDER_HINT}");
-        return Err(Error::config(format!("the source {path} is a database")).hint(hint));
-    }
     Ok(Box::new(Files { store: StoreOptions::read(node, &path)?, path, base: base.to_owned() }))
 }
 

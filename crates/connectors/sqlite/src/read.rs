@@ -1,5 +1,6 @@
 //! The statements that are sent to SQLite.
 
+use crate::keys;
 use std::sync::Arc;
 
 use alluvion_core::{Cells, Records, Result, Scalar, quote_name, trace_sql};
@@ -69,9 +70,28 @@ impl Session for Snapshot {
         }))
     }
 
-    /// `quote` ends a text at a zero byte.
-    fn exact_text(&self, expression: &str) -> String {
-        format!("CASE typeof({expression}) WHEN 'text' THEN 't' || hex({expression}) ELSE quote({expression}) END")
+    /// `quote` ends a text at a zero byte. The brackets keep the expression within SQLite's limit of depth.
+    fn exact_text(&self, columns: &[Column]) -> String {
+        let text = |column: &Column| {
+            let name = quote_name(&column.name);
+            format!("CASE typeof({name}) WHEN 'text' THEN 't' || hex({name}) ELSE quote({name}) END")
+        };
+        let part =
+            |columns: &[Column]| format!("({})", columns.iter().map(text).collect::<Vec<_>>().join(" || ',' || "));
+        columns.chunks(50).map(part).collect::<Vec<_>>().join(" || ',' || ")
+    }
+
+    fn check_key(&mut self, from: &str, key: &[Column]) -> Result<()> {
+        keys::check(self, from, key)
+    }
+
+    fn holder_of(&mut self, from: &str, column: &str, value: &str) -> Result<Option<u64>> {
+        if !keys::is_reused(self, from, column)? {
+            return Ok(None);
+        }
+        let columns = self.columns(from)?;
+        let row = self.value(&format!("SELECT {} FROM {from} WHERE {column} = {value}", self.exact_text(&columns)))?;
+        Ok(row.map(|row| alluvion_source_kit::digest(row.as_bytes())))
     }
 
     fn value(&mut self, sql: &str) -> Result<Option<String>> {

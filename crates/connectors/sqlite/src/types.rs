@@ -46,7 +46,7 @@ pub fn spell(value: ValueRef<'_>, meaning: Meaning, out: &mut String) -> Option<
             put(format_args!("{text}"), if meaning == Meaning::Time { Form::String } else { Form::Typed(Type::Text) })
         }
         (ValueRef::Text(bytes) | ValueRef::Blob(bytes), _) => {
-            put(format_args!("\\x{}", hex::encode(bytes)), Form::Typed(Type::Binary))
+            put(format_args!("{}", hex::encode(bytes)), Form::Typed(Type::Binary))
         }
     }
 }

@@ -4,7 +4,6 @@
 pub mod added;
 pub mod address;
 pub mod keys;
-pub mod keywords;
 pub mod lookback;
 pub mod mask;
 pub mod node;

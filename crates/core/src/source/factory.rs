@@ -33,7 +33,9 @@ pub enum Delivery {
 }
 
 pub trait SourceConfig: Send + Sync {
-    fn delivery(&self) -> Delivery;
+    fn delivery(&self) -> Delivery {
+        Delivery::ByTable
+    }
 
     /// Stands for a table that has not been looked at, so that its settings can be checked.
     fn assumed_table(&self, name: &str, settings: &Settings) -> Result<SourceTable>;

@@ -6,7 +6,6 @@ pub mod files;
 pub mod log;
 pub mod lookup;
 pub mod stream_output;
-pub mod streams;
 pub mod tagged;
 
 use serde::de::DeserializeOwned;

@@ -1,5 +1,4 @@
-//! The engine's side of a stream that has many tables: a [log](crate::Log), or [streams](crate::Streams) that name theirs
-//! as they go.
+//! Many tables in one stream, from a log or a tap: what such a source offers, and the output that it writes to.
 
 use std::time::Duration;
 
@@ -84,4 +83,24 @@ pub trait StreamOutput {
     fn native_types(&self) -> Option<&'static str>;
 
     fn stop(&self) -> &Stop;
+}
+
+pub trait Streams {
+    /// Whether the state is kept in the destination. If not, whoever feeds the source keeps it, and the end of the
+    /// messages does not show that they are complete.
+    fn is_resumable(&self) -> bool;
+
+    /// Gives all records and states. On an error, only what it has committed is kept.
+    fn read_all(&self, read: &StreamRead<'_>, output: &mut dyn StreamOutput) -> Result<()>;
+}
+
+pub struct StreamRead<'a> {
+    /// The tables that are known beforehand.
+    pub tables: &'a [Table],
+    /// As last committed.
+    pub state: Option<&'a str>,
+    /// The source tables that are to be read from their start, whatever the state says.
+    pub anew: &'a [String],
+    /// All tables are to be read from their start, also those that are not known yet.
+    pub is_all_anew: bool,
 }

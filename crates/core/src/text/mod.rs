@@ -1,9 +1,8 @@
 //! The one way from bytes to text: by the byte-order mark, else the named encoding, else UTF-8. Nothing is guessed, and no
 //! character is replaced.
 
-pub mod csv;
+pub mod quoting;
 pub mod secrets;
-pub mod sql;
 mod words;
 
 pub use words::{count_of, first_of, time, time_between, word};

@@ -24,7 +24,7 @@ pub fn verify(
     progress: &mut dyn FnMut(Progress<'_>),
 ) -> Result<Report> {
     if destination.capabilities().rows == RowAccess::Forward {
-        return Err(Error::config("a Singer target cannot be read back, so there is nothing to compare with"));
+        return Err(Error::config("the destination cannot be read back, so there is nothing to compare with"));
     }
     let mut sync = sync.clone();
     if options.dry_run {

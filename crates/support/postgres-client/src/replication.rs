@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Error, Result};
+use alluvion_core::{Class, Error, Result};
 use bytes::Bytes;
 use postgres_protocol::message::frontend;
 
@@ -98,9 +98,7 @@ impl CopyBoth {
                     }
                     client.fill(TICK)?;
                 }
-                Err(_) if is_answered && !client.is_broken() && client.last_sqlstate() == Some(QUERY_CANCELED) => {
-                    return Ok(());
-                }
+                Err(error) if is_answered && !client.is_broken() && is_cancel(&error) => return Ok(()),
                 Err(error) => return Err(error),
             }
         }
@@ -113,4 +111,8 @@ impl CopyBoth {
 
 fn ended() -> Error {
     transient("the server ended the replication stream")
+}
+
+fn is_cancel(error: &Error) -> bool {
+    error.class == Class::Stopped || error.server_code() == Some(QUERY_CANCELED)
 }

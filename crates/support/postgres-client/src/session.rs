@@ -55,7 +55,6 @@ pub struct Client {
     cancelled_at: Option<Instant>,
     cancel_request: BytesMut,
     parameters: HashMap<String, String>,
-    last_sqlstate: Option<String>,
     lock_wait: LockWait,
 }
 
@@ -82,7 +81,6 @@ impl Client {
             cancelled_at: None,
             cancel_request: BytesMut::new(),
             parameters: HashMap::new(),
-            last_sqlstate: None,
             lock_wait: LockWait::start(),
         };
         client.until_ready(|_, _| Ok(()))?;
@@ -110,7 +108,7 @@ impl Client {
 
     /// Ends the rules of connecting: from here on there is no deadline, a stall is noticed, and a stop cancels.
     pub(super) fn finish_connecting(&mut self, backend: Backend, stop: &Stop) {
-        (self.wait_limit, self.stop, self.last_sqlstate) = (WaitLimit::default(), stop.clone(), None);
+        (self.wait_limit, self.stop) = (WaitLimit::default(), stop.clone());
         self.backend = Some(Box::new(backend));
     }
 
@@ -125,11 +123,6 @@ impl Client {
     /// A setting that the server reports by itself, such as `server_encoding`.
     pub fn parameter(&self, name: &str) -> Option<&str> {
         self.parameters.get(&name.to_ascii_lowercase()).map(String::as_str)
-    }
-
-    /// The code of the server's most recent error.
-    pub fn last_sqlstate(&self) -> Option<&str> {
-        self.last_sqlstate.as_deref()
     }
 
     /// A broken connection takes no more statements.
@@ -177,7 +170,7 @@ impl Client {
     fn pending_error(&mut self) -> Option<Error> {
         loop {
             match self.wire.advance().ok()? {
-                Some(tag::ERROR) => return Some(self.note_error().ok()?.classify()),
+                Some(tag::ERROR) => return Some(ServerError::parse(self.wire.body()).ok()?.classify()),
                 None if !self.wire.fill(Duration::ZERO).ok()? => return None,
                 _ => {}
             }
@@ -236,15 +229,9 @@ impl Client {
         }
     }
 
-    fn note_error(&mut self) -> Result<ServerError> {
-        let error = ServerError::parse(self.wire.body())?;
-        self.last_sqlstate = Some(error.code.clone());
-        Ok(error)
-    }
-
     #[cold]
     fn end_with_error(&mut self) -> Error {
-        let error = match self.note_error() {
+        let error = match ServerError::parse(self.wire.body()) {
             Ok(error) if !error.is_fatal => self.lock_wait.explain(error.classify()),
             Ok(fatal) => return self.abort(fatal.classify()),
             Err(error) => return self.abort(error),

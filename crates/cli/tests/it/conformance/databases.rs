@@ -7,13 +7,13 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use alluvion_core::{Access, ByteSize, Destination, STATE_SCHEMA, Stop, StoredColumn, TableName, Type};
 use alluvion_duckdb::Settings;
-use alluvion_sql::{CommitProtocol, Connection, Driver, Kind, Relation, SqlDestination};
+use alluvion_sql::{CommitProtocol, Driver, Kind, Relation, SqlDestination};
 use alluvion_testing::postgres::{Database, Server};
 use alluvion_testing::snowflake;
 use tempfile::TempDir;
 
 use super::tables::{Cells, cells_of};
-use super::tap::Tap;
+use super::tap::{Shared, Tap};
 use super::warehouse::Warehouse;
 
 pub trait SqlWarehouse: 'static {
@@ -27,7 +27,7 @@ pub trait SqlWarehouse: 'static {
 
 pub struct Sql<W> {
     /// Jobs load through other connections.
-    reader: RefCell<Box<dyn Connection>>,
+    reader: Shared,
     database: W,
 }
 
@@ -41,20 +41,24 @@ impl<W: SqlWarehouse> Warehouse for Sql<W> {
 
     fn fresh() -> Self {
         let database = W::fresh();
-        Self { reader: RefCell::new(database.driver().connect().unwrap()), database }
+        Self { reader: Rc::new(RefCell::new(database.driver().connect().unwrap())), database }
     }
 
     fn open(&self, tap: &Tap) -> Box<dyn Destination> {
         Box::new(SqlDestination::new(tap.wrap(self.database.driver()), Stop::default()))
     }
 
+    fn reader(&self) -> Box<dyn Destination> {
+        self.open(&Tap::on(&self.reader))
+    }
+
     fn table(&self, name: &str) -> Option<(Vec<StoredColumn>, Vec<Cells>)> {
         let driver = self.database.driver();
-        let (dialect, mut reader) = (driver.dialect(), self.reader.borrow_mut());
+        let dialect = driver.dialect();
         let table = TableName::new(dialect.capabilities().default_schema, name);
         let columns = match self.has_transactional_ddl() {
-            true => reader.columns(&table),
-            false => self.open(&Tap::default()).tables().columns(&table),
+            true => self.reader.borrow_mut().columns(&table),
+            false => self.reader().tables().columns(&table),
         };
         let columns = columns.unwrap()?;
         let as_text = |column: &StoredColumn| {
@@ -64,7 +68,7 @@ impl<W: SqlWarehouse> Warehouse for Sql<W> {
         };
         let list = columns.iter().map(as_text).collect::<Vec<_>>().join(", ");
         let sql = format!("SELECT {list} FROM {}", dialect.relation(&Relation::Stored(table)));
-        let rows = reader.query(Kind::Rows, &sql, &[]).unwrap();
+        let rows = self.reader.borrow_mut().query(Kind::Rows, &sql, &[]).unwrap();
         let rows = rows.into_iter().map(|row| cells_of(&columns, row)).collect();
         Some((columns, rows))
     }

@@ -140,8 +140,7 @@ impl Story {
     fn expect_each_record_counted_once<W: Warehouse>(&self, trial: &mut Trial<W>) {
         let jobs = self.earlier.iter().chain([&self.job]);
         let mut expected: Vec<usize> = jobs.map(|job| job.iter().filter_map(Entry::text).count()).collect();
-        let outcomes =
-            trial.warehouse.open(&Tap::default()).history().jobs(10).unwrap().into_iter().flat_map(|job| job.tables);
+        let outcomes = trial.warehouse.reader().history().jobs(10).unwrap().into_iter().flat_map(|job| job.tables);
         let mut read: Vec<usize> =
             outcomes.filter(|outcome| outcome.name.table == ROOT).map(|outcome| outcome.counts.read as usize).collect();
         expected.sort_unstable();

@@ -23,11 +23,19 @@ pub struct Tap {
     calls: Rc<RefCell<Vec<String>>>,
     /// What ends the names of a driver's temporary tables, and differs from one driver to the next.
     mark: String,
+    /// Stands in for a new connection.
+    connection: Option<Shared>,
 }
+
+pub type Shared = Rc<RefCell<Box<dyn Connection>>>;
 
 impl Tap {
     pub fn failing(fault: Fault) -> Self {
         Self { fault: Some(fault), ..Self::default() }
+    }
+
+    pub fn on(connection: &Shared) -> Self {
+        Self { connection: Some(Rc::clone(connection)), ..Self::default() }
     }
 
     pub fn calls(&self) -> Vec<String> {
@@ -64,7 +72,8 @@ impl Driver for TappedDriver {
     }
 
     fn connect(&self) -> Result<Box<dyn Connection>> {
-        let connection = self.tap.pass("-- connect", || self.driver.connect())?;
+        let connect = || self.tap.pass("-- connect", || self.driver.connect()).map(|new| Rc::new(RefCell::new(new)));
+        let connection = self.tap.connection.clone().map_or_else(connect, Ok)?;
         Ok(Box::new(TappedConnection { connection, tap: self.tap.clone() }))
     }
 
@@ -75,21 +84,21 @@ impl Driver for TappedDriver {
 }
 
 struct TappedConnection {
-    connection: Box<dyn Connection>,
+    connection: Shared,
     tap: Tap,
 }
 
 impl Connection for TappedConnection {
     fn execute(&mut self, kind: Kind, sql: &str, parameters: &[Option<&str>]) -> Result<u64> {
-        self.tap.pass(sql, || self.connection.execute(kind, sql, parameters))
+        self.tap.pass(sql, || self.connection.borrow_mut().execute(kind, sql, parameters))
     }
 
     fn query(&mut self, kind: Kind, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<Row>> {
-        self.tap.pass(sql, || self.connection.query(kind, sql, parameters))
+        self.tap.pass(sql, || self.connection.borrow_mut().query(kind, sql, parameters))
     }
 
     fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {
-        self.tap.pass(&format!("-- columns of {table}"), || self.connection.columns(table))
+        self.tap.pass(&format!("-- columns of {table}"), || self.connection.borrow_mut().columns(table))
     }
 
     fn append(&mut self, relation: &Relation, is_new: bool, batches: Batches<'_>) -> Result<Vec<Adjustment>> {
@@ -97,19 +106,20 @@ impl Connection for TappedConnection {
             Relation::Stored(name) => name.to_string(),
             Relation::Temporary(name) => name.clone(),
         };
-        self.tap.pass(&format!("-- append to {name}"), || self.connection.append(relation, is_new, batches))
+        self.tap
+            .pass(&format!("-- append to {name}"), || self.connection.borrow_mut().append(relation, is_new, batches))
     }
 
     fn has_schema(&mut self, schema: &str) -> Result<bool> {
-        self.tap.pass(&format!("-- schema {schema}"), || self.connection.has_schema(schema))
+        self.tap.pass(&format!("-- schema {schema}"), || self.connection.borrow_mut().has_schema(schema))
     }
 
     fn constraints(&mut self, table: &TableName) -> Result<Constraints> {
-        self.connection.constraints(table)
+        self.connection.borrow_mut().constraints(table)
     }
 
     fn define(&mut self, schema: &str, types: &[&NativeType]) -> Result<()> {
-        self.connection.define(schema, types)
+        self.connection.borrow_mut().define(schema, types)
     }
 
     // Locks are left out, so that the suite sees what the fence alone achieves.

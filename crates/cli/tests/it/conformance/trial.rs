@@ -155,7 +155,7 @@ impl<W: Warehouse> Trial<W> {
     fn count_rejected(&mut self) -> usize {
         let (runs, is_full) = (self.runs.borrow(), self.case.extract == Extract::Full);
         let is_repeated = |id: &str| runs.windows(2).any(|pair| pair[0].0.id == id && pair[0].1 == pair[1].1);
-        let mut destination = self.warehouse.open(&Tap::default());
+        let mut destination = self.warehouse.reader();
         let counted = runs.iter().filter(|(run, _)| !(is_full && is_repeated(&run.id)));
         counted.map(|(run, _)| destination.history().rejected(&run.id, 10_000).unwrap().len()).sum()
     }

@@ -19,6 +19,11 @@ pub trait Warehouse: 'static {
     /// As a new process would open it, with its calls passing through the tap.
     fn open(&self, tap: &Tap) -> Box<dyn Destination>;
 
+    /// Opened only to be read.
+    fn reader(&self) -> Box<dyn Destination> {
+        self.open(&Tap::default())
+    }
+
     /// A table of the default schema, as a reader finds it. None if there is no such table.
     fn table(&self, name: &str) -> Option<(Vec<StoredColumn>, Vec<Cells>)>;
 

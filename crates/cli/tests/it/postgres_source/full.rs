@@ -40,7 +40,7 @@ fn tables_are_chosen_by_name_or_glob() {
     pair.sync("--table public.orders --table events_2 --table 'Big *'");
     assert_eq!(pair.rows("select count(*) from orders, events_2, big_orders"), json!([[2]]));
     pair.run("sync", "--table public.ordrs").exits(2).says("did you mean `public.orders`?");
-    pair.run("sync", "--delimiter ,").exits(2).says("only for a source of the type file");
+    pair.run("sync", "--delimiter ,").exits(2).says("only for these types of source: file");
     pair.run("sync", "--table events --extract incremental").exits(2).says("needs a cursor");
 }
 

@@ -10,20 +10,21 @@ use alluvion_core::{
     trace_sql,
 };
 use alluvion_source_kit::SqlOptions;
-use alluvion_source_kit::embedded::{Column, DatabaseFile, Ordering, Relation, RowFilter, Select, Session, Take};
+use alluvion_source_kit::embedded::{
+    Column, DatabaseFile, Ordering, Relation, RowFilter, Select, Session, Take, is_path_ending_in,
+};
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, BooleanArray, RecordBatch};
 use arrow_schema::Schema;
 
-use crate::NAME;
-use crate::Settings;
 use crate::client::OpenFile;
 use crate::client::interrupt::Interrupter;
 use crate::write::driver::{IN_UTC, classify};
+use crate::{NAME, Settings};
 
 pub const SOURCE: SourceFactory = SourceFactory {
     names: &[NAME],
-    claims: |text| has_scheme(text, &[NAME]),
+    claims: |text| has_scheme(text, &[NAME]) || is_path_ending_in(text, &[NAME, "ddb"]),
     keys: || Keys::of_path("The database file."),
     table_keys: Keys::of::<SqlOptions>,
     configure: |node, base| DatabaseFile::configure(node, base, NAME, connect),
@@ -89,8 +90,11 @@ impl Session for ReadOnly {
         Ok(types::cursor_kind(&column.declared).map(ordering))
     }
 
-    fn exact_text(&self, expression: &str) -> String {
-        format!("coalesce(replace(CAST({expression} AS VARCHAR), ',', ',,'), ',null')")
+    fn exact_text(&self, columns: &[Column]) -> String {
+        let text = |column: &Column| {
+            format!("coalesce(replace(CAST({} AS VARCHAR), ',', ',,'), ',null')", quote_name(&column.name))
+        };
+        format!("concat_ws(' , ', {})", columns.iter().map(text).collect::<Vec<_>>().join(", "))
     }
 
     fn value(&mut self, sql: &str) -> Result<Option<String>> {

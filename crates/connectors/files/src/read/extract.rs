@@ -9,7 +9,7 @@ use alluvion_core::{
 
 use super::Run;
 use super::absent::Searched;
-use super::position::{self, Entry, Ledger};
+use super::position::{self, Entry, LoadedFiles};
 use crate::client::{AtPath, STANDARD_INPUT, StoredFile};
 use crate::formats::grid::Readings;
 use crate::formats::workbook::SheetUse;
@@ -40,7 +40,7 @@ pub fn extract(
     let is_repair = output.file_pass() == FilePass::Repair;
     let is_standard_input = table.source.origin == STANDARD_INPUT;
     let earlier = position.or(output.earlier_position()).filter(|earlier| position::is_ours(earlier));
-    let stored = Ledger::new(position.or(earlier))?;
+    let stored = LoadedFiles::new(position.or(earlier))?;
     let is_ad_hoc = table.source.is_named_by_files;
     let are_known = is_ad_hoc && are_known(&files, &stored);
     let elsewhere = if is_ad_hoc { searched.elsewhere(&files, &stored.entries) } else { None };
@@ -51,7 +51,7 @@ pub fn extract(
     // Rows appended from standard input must not make the table forget its files.
     let goes_on = position.is_some() || (is_standard_input && !table.replay_is_safe());
     let (mut ledger, repaired) =
-        if goes_on { (stored, None) } else { (Ledger::default(), is_repair.then_some(stored)) };
+        if goes_on { (stored, None) } else { (LoadedFiles::default(), is_repair.then_some(stored)) };
     // What earlier files have shown of their columns holds whether or not they are read again.
     let readings = earlier.map(|earlier| Readings::from_stored(&earlier["readings"])).unwrap_or_default();
     let is_waiting = files.is_empty() && options.may_be_empty;
@@ -79,7 +79,7 @@ pub fn extract(
 }
 
 /// Whether one of the files has been loaded before, at this path or before its whole project moved.
-fn are_known(files: &[StoredFile], earlier: &Ledger) -> bool {
+fn are_known(files: &[StoredFile], earlier: &LoadedFiles) -> bool {
     let paths: HashSet<&String> = earlier.entries.iter().map(|entry| &entry.absolute).collect();
     let has_moved = |file: &StoredFile, entry: &Entry| {
         entry.path == file.shown && matches!(file.look_at(&entry.absolute), AtPath::Nothing)

@@ -75,7 +75,8 @@ fn family(magic: &[u8], named: Option<Format>) -> Result<Family> {
             refuse("compressed with xz, bzip2 or lz4", "decompress it first; gzip and zstd are read directly")
         }
         [0x1f, 0x8b, ..] => refuse("still gzip data", "decompress it once, or leave out `compression` (--compression)"),
-        _ if magic.starts_with(b"SQLite for") || magic.starts_with(b"%PDF-") || magic.starts_with(b"Obj\x01") => {
+        _ if magic.starts_with(b"SQLite for") => refuse("a database", "to read it, put sqlite:// in front of its path"),
+        _ if magic.starts_with(b"%PDF-") || magic.starts_with(b"Obj\x01") => {
             refuse("not a format that can be read", "use JSON, JSON Lines, CSV, TSV, Parquet or a workbook")
         }
         _ if named == Some(Format::Parquet) => Ok(Family::Parquet),

@@ -13,7 +13,7 @@ use alluvion_core::{Class, Doubt, Error, FileReport, OnError, Output, Result, Ta
 use self::absent::Searched;
 use self::corrections::Corrections;
 use self::file::load;
-use self::position::{Change, Entry, Ledger};
+use self::position::{Change, Entry, LoadedFiles};
 use self::recognise::FileStatus;
 use crate::FileOptions;
 use crate::client::StoredFile;
@@ -31,7 +31,7 @@ pub struct Run<'a> {
     pub options: &'a FileOptions,
     pub sheets: SheetUse,
     pub output: &'a mut dyn Output,
-    pub ledger: Ledger,
+    pub ledger: LoadedFiles,
     pub readings: Readings,
     pub notes: Notes,
     pub report: FileReport,

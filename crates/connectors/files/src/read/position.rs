@@ -134,7 +134,7 @@ impl Entry {
 
 /// The files that have been loaded, and the options with which that was last done.
 #[derive(Default)]
-pub struct Ledger {
+pub struct LoadedFiles {
     pub entries: Vec<Entry>,
     options: Map<String, Value>,
 }
@@ -143,7 +143,7 @@ pub fn is_ours(position: &Position) -> bool {
     position["version"] == VERSION && (position["files"].is_array() || position["packed_files"].is_string())
 }
 
-impl Ledger {
+impl LoadedFiles {
     pub fn new(position: Option<&Position>) -> Result<Self> {
         let Some(position) = position else { return Ok(Self::default()) };
         let entries = is_ours(position).then(|| match position["packed_files"].as_str() {

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use alluvion_core::{Class, Context, Result, Stop};
 
 use super::Run;
-use super::position::{self, Change, Entry, Ledger};
+use super::position::{self, Change, Entry, LoadedFiles};
 use crate::catalog::sheets;
 use crate::client::{AtPath, StoredFile};
 use crate::formats::content::Content;
@@ -45,7 +45,7 @@ struct ContentIndex {
 /// Each file's status. The ledger's entries get the paths that their files have now. A file's error is kept for its turn, so
 /// that the files before it are loaded.
 pub fn files(run: &mut Run<'_>, files: &[StoredFile]) -> Vec<Result<FileStatus>> {
-    let Run { ledger: Ledger { entries, .. }, options, output, notes, .. } = run;
+    let Run { ledger: LoadedFiles { entries, .. }, options, output, notes, .. } = run;
     if entries.is_empty() {
         return vec![Ok(FileStatus::New); files.len()];
     }

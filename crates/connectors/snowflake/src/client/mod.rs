@@ -197,8 +197,17 @@ impl Session {
 
     /// A statement is sent once. If its answer is lost, the session is given up, and the engine starts the load again.
     pub fn run(&mut self, sql: &str, parameters: &[Option<&str>], stop: &Stop) -> Result<Value> {
+        self.run_for("application/snowflake", sql, parameters, stop)
+    }
+
+    /// The same, with the media type of the answer.
+    pub fn run_for(&mut self, accepted: &str, sql: &str, parameters: &[Option<&str>], stop: &Stop) -> Result<Value> {
+        trace_sql("Snowflake", sql);
+        self.sequence += 1;
         let id = new_id();
-        let result = self.submit(&id, sql, parameters, stop);
+        let mut request = statement(&self.client.base, &id, sql, self.sequence, parameters)?;
+        request.set_header("Accept", accepted.to_owned());
+        let result = self.submit(&id, request, stop);
         if result.as_ref().is_err_and(|error| matches!(error.class, Class::Stopped | Class::Transient)) {
             let abort = post(&self.client.base, "/queries/v1/abort-request", &new_id(), &json!({"requestId": id}));
             drop(abort.and_then(|abort| self.client.send_briefly(&signed(abort, self.token.expose()))));
@@ -206,13 +215,7 @@ impl Session {
         result
     }
 
-    fn submit(&mut self, id: &str, sql: &str, parameters: &[Option<&str>], stop: &Stop) -> Result<Value> {
-        trace_sql("Snowflake", sql);
-        self.sequence += 1;
-        let mut request = statement(&self.client.base, id, sql, self.sequence, parameters)?;
-        // The answer to a PUT is no table.
-        let format = if sql.starts_with("PUT ") { "application/json" } else { "application/snowflake" };
-        request.set_header("Accept", format.to_owned());
+    fn submit(&mut self, id: &str, mut request: Request, stop: &Stop) -> Result<Value> {
         let (mut waiting, mut answer) = (Waiting::start(), self.exchange(&request, stop)?);
         while answer.has_code(&IN_PROGRESS) {
             waiting.tell(|| format!("Snowflake to finish the query {}", answer.data["queryId"].as_str().unwrap_or(id)));

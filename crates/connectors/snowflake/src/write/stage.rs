@@ -56,7 +56,7 @@ impl Stage {
             "PUT 'file://{name}' @{}/ AUTO_COMPRESS = FALSE SOURCE_COMPRESSION = NONE OVERWRITE = TRUE",
             self.path(folder)
         );
-        let answer = session.run(&sql, &[], stop)?;
+        let answer = session.run_for("application/json", &sql, &[], stop)?;
         upload(&answer, &name, content, session, stop).within(|| "cannot upload to the stage")
     }
 

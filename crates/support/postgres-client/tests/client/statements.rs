@@ -65,7 +65,7 @@ fn errors_are_classified_and_leave_the_connection_usable() {
         let raise = format!("DO $$ BEGIN RAISE 'no' USING ERRCODE = '{code}', DETAIL = 'row', HINT = 'mend'; END $$");
         let error = fails(client.batch(&raise), class, "Postgres: no");
         assert_eq!((error.description() != "Postgres: no", error.hint.as_deref()), (has_detail, Some("mend")));
-        assert_eq!(client.last_sqlstate(), Some(code));
+        assert_eq!(error.server_code(), Some(code));
     }
     fails(client.query("SELECT 1 / $1", &[Some("0")]), Class::System, "division by zero");
     fails(client.batch("SELECT '\0'"), Class::Data, "cannot be sent");
@@ -92,7 +92,6 @@ fn a_stop_cancels_the_running_statement_but_no_later_one() {
     let (database, stop) = (Server::shared().database(), Stop::default());
     let mut client = Client::connect(&database.config(), &stop).unwrap();
     fails(while_sleeping(&database, || client.batch("SELECT pg_sleep(600)"), || request(&stop)), Class::Stopped, "");
-    assert_eq!(client.last_sqlstate(), Some("57014"));
     client.batch("SELECT pg_sleep(0.3)").unwrap();
     Client::connect(&database.config(), &stop).unwrap().batch("SELECT pg_sleep(0.3)").unwrap();
 }

@@ -1,14 +1,14 @@
 //! Reads the rows of a [`Window`] that are not in its [ledger](crate::Ledger).
 
-use alluvion_core::{Error, Lookback, Result, quote_name, quote_text};
+use alluvion_core::{Error, Lookback, Result, quote_text};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::Ordering;
 use super::read::Reader;
+use super::{Column, Ordering};
 use crate::{
     Activity, COMMIT_WAIT_SECONDS, CursorKind, CursorValue, CursorValues, LedgerBookmark, Part, RowDigests, RowKey,
-    Side, Sieve, Visit, Window, WindowRows, appends_by_key, cursor_restarted, digest, look_backs, places,
+    Side, Sieve, Visit, Window, WindowRows, appends_by_key, cursor_restarted, digest, look_backs,
 };
 
 /// It is a stored format.
@@ -16,8 +16,9 @@ use crate::{
 pub struct Bookmark {
     #[serde(flatten)]
     rows: LedgerBookmark,
-    /// The name and type of each of the table's columns.
-    definition: Vec<String>,
+    definition: Vec<Column>,
+    /// See [`super::Session::holder_of`]. It is of the greatest value.
+    holder: Option<u64>,
 }
 
 struct Cursor<'c, 'r> {
@@ -26,8 +27,8 @@ struct Cursor<'c, 'r> {
     now: Timestamp,
     /// The conditions for the rows in the earlier window, beyond its greatest values, and in the next window.
     conditions: [String; 3],
-    /// A row's side, and in the window also its content and its key.
-    extras: [String; 3],
+    /// A row's side. In the window also its key, its content, and that of its earlier columns if they are fewer.
+    extras: Vec<String>,
 }
 
 /// Gives the next bookmark, and whether all rows have been read.
@@ -36,14 +37,13 @@ pub fn read_new(reader: &mut Reader<'_>, earlier: Option<Bookmark>) -> Result<(B
     let orderings = table.cursor.iter().map(|field| reader.ordering(field, "cursor")).collect::<Result<Vec<_>>>()?;
     let labels: Vec<String> =
         orderings.iter().zip(&table.cursor).map(|(ordering, name)| ordering.kind.label(name)).collect();
-    let definition: Vec<String> =
-        reader.columns.iter().map(|column| format!("{} {}", column.name, column.declared)).collect();
+    let definition = reader.columns.clone();
     let resume_from = table.resume_from.as_deref().filter(|_| reader.output.takes_over());
     let (conditions, extras) = Default::default();
     let mut cursor = Cursor { reader, orderings, now: Timestamp::now(), conditions, extras };
 
-    let has_same_columns = earlier.as_ref().is_none_or(|earlier| earlier.definition == definition);
-    let earlier = earlier.map(|earlier| cursor.usable(earlier.rows, &labels, has_same_columns)).transpose()?.flatten();
+    let earlier_columns = earlier.as_ref().map_or(&definition, |earlier| &earlier.definition).clone();
+    let earlier = earlier.map(|earlier| cursor.usable(earlier, &labels)).transpose()?.flatten();
     let is_whole = earlier.is_none() && resume_from.is_none();
     let first = || LedgerBookmark::new(Window::first(labels.clone(), resume_from));
     let (mut window, ledger) = earlier.unwrap_or_else(first).into_parts(table);
@@ -51,10 +51,11 @@ pub fn read_new(reader: &mut Reader<'_>, earlier: Option<Bookmark>) -> Result<(B
     let seconds = cursor.now.as_second();
     let next =
         window.next(Activity { complete_at: seconds - 1, read_at: seconds + 1, open: Vec::new() }, &mut cursor)?;
-    cursor.prepare(&window, ledger.lookback(table), &next, is_whole)?;
-
+    let was_inside = if is_whole { "false".to_owned() } else { cursor.inside(&window, ledger.lookback(table))? };
     let mut sieve = Sieve::new(table, ledger, None);
-    sieve.compares_contents = has_same_columns;
+    sieve.compares_contents = earlier_columns.iter().all(|column| definition.contains(column));
+    let fewer = Some(&earlier_columns).filter(|columns| sieve.compares_contents && **columns != definition);
+    cursor.prepare(was_inside, &window, &next, fewer)?;
     if is_whole {
         cursor.visit("true", &mut |side, digests| {
             sieve.note(side, digests);
@@ -63,9 +64,9 @@ pub fn read_new(reader: &mut Reader<'_>, earlier: Option<Bookmark>) -> Result<(B
     } else {
         sieve.sift(&mut cursor, true, false)?;
     }
-    let mut rows = LedgerBookmark::new(next);
+    let (holder, mut rows) = (cursor.holder(&next)?, LedgerBookmark::new(next));
     rows.ledger = Some(sieve.finish(reader.output));
-    Ok((Bookmark { rows, definition }, is_whole))
+    Ok((Bookmark { rows, definition, holder }, is_whole))
 }
 
 /// A bookmark, or a bound that the user has written, in SQL.
@@ -80,13 +81,10 @@ pub fn literal(ordering: &Ordering, text: &str) -> Result<String> {
 
 impl Cursor<'_, '_> {
     /// None if the table has to be read whole.
-    fn usable(
-        &mut self,
-        earlier: LedgerBookmark,
-        labels: &[String],
-        has_same_columns: bool,
-    ) -> Result<Option<LedgerBookmark>> {
+    fn usable(&mut self, earlier: Bookmark, labels: &[String]) -> Result<Option<LedgerBookmark>> {
+        let Bookmark { rows: earlier, definition, holder } = earlier;
         let (table, Window { columns, high, .. }) = (self.reader.table, &earlier.window);
+        let has_same_columns = definition == self.reader.columns;
         // A column without values may not have shown its kind.
         let is_same = |at: usize| high[at].is_none() || columns[at] == labels[at];
         if columns.len() != labels.len() || high.len() != labels.len() || !(0..labels.len()).all(is_same) {
@@ -100,10 +98,19 @@ impl Cursor<'_, '_> {
             }
             _ => false,
         };
+        let is_reused =
+            has_same_columns && holder.zip(self.holder(&earlier.window)?).is_some_and(|(then, now)| then != now);
+        if is_reused && !table.replay_is_safe() {
+            let message =
+                "the last row has changed, or was deleted and its id given to a new one; append cannot tell which";
+            return Err(Error::data(message)
+                .hint("set `mode: merge`, or take a time as the cursor; then run once with --full-refresh"));
+        }
+        let has_restarted = has_restarted || is_reused;
         if !table.replay_is_safe() {
             return if has_restarted && appends_by_key(table) { Err(cursor_restarted()) } else { Ok(Some(earlier)) };
         }
-        let reason = if has_restarted { "the cursor has gone back" } else { "the table's columns have changed" };
+        let reason = if has_restarted { "the cursor may have gone back" } else { "the table's columns have changed" };
         if has_restarted || !has_same_columns {
             self.reader.output.warn(format!("every row is read again, because {reason}"));
             return Ok(None);
@@ -111,31 +118,40 @@ impl Cursor<'_, '_> {
         Ok(Some(earlier))
     }
 
-    fn prepare(&mut self, earlier: &Window, lookback: Option<Lookback>, next: &Window, is_whole: bool) -> Result<()> {
+    fn holder(&mut self, window: &Window) -> Result<Option<u64>> {
+        let ([column], [Some(high)]) = (self.orderings.as_slice(), window.high.as_slice()) else { return Ok(None) };
+        self.reader.session.holder_of(self.reader.from, &column.expression, &literal(column, high)?)
+    }
+
+    fn expressions(&self) -> Vec<String> {
+        self.orderings.iter().map(|ordering| ordering.expression.clone()).collect()
+    }
+
+    fn inside(&self, window: &Window, lookback: Option<Lookback>) -> Result<String> {
+        let sizes = look_backs(lookback, self.orderings.iter().map(|ordering| ordering.kind))?;
+        window.sql(&self.expressions(), |at, floor| match (sizes[at], &self.orderings[at]) {
+            (None, ordering) => literal(ordering, floor),
+            (Some(size), ordering) if ordering.kind == CursorKind::Number => {
+                Ok(format!("{} - {size}", literal(ordering, floor)?))
+            }
+            (Some(_), ordering) => literal(ordering, &CursorValue::new(floor, None).lowered(lookback)?.text),
+        })
+    }
+
+    fn prepare(&mut self, was_inside: String, then: &Window, next: &Window, fewer: Option<&Vec<Column>>) -> Result<()> {
         let Reader { table, columns, session, .. } = &*self.reader;
-        let names: Vec<String> = self.orderings.iter().map(|ordering| ordering.expression.clone()).collect();
-        let value = |at: usize, text: &str| literal(&self.orderings[at], text);
-        let inside = |window: &Window, lookback| {
-            let sizes = look_backs(lookback, self.orderings.iter().map(|ordering| ordering.kind))?;
-            window.sql(&names, |at, floor| match (sizes[at], self.orderings[at].kind) {
-                (None, _) => value(at, floor),
-                (Some(size), CursorKind::Number) => Ok(format!("{} - {size}", value(at, floor)?)),
-                (Some(_), _) => value(at, &CursorValue::new(floor, None).lowered(lookback)?.text),
-            })
+        let ahead =
+            |window: &Window| window.sql_ahead(&self.expressions(), |at, high| literal(&self.orderings[at], high));
+        let is_inside = self.inside(next, table.lookback)?;
+        let key =
+            self.reader.columns_of(if table.source.key.is_empty() { &table.cursor } else { &table.source.key })?;
+        let text = |columns: &Vec<Column>| {
+            format!("CASE WHEN {is_inside} OR {was_inside} THEN {} END", session.exact_text(columns))
         };
-        let was_inside = if is_whole { "false".to_owned() } else { inside(earlier, lookback)? };
-        let is_inside = inside(next, table.lookback)?;
-        let text = |places: Vec<usize>| {
-            let texts: Vec<String> =
-                places.iter().map(|&at| session.exact_text(&quote_name(&columns[at].name))).collect();
-            // SQLite limits the depth of an expression, and so of a chain of `||`.
-            let parts: Vec<String> = texts.chunks(50).map(|part| format!("({})", part.join(" || ',' || "))).collect();
-            format!("CASE WHEN {is_inside} OR {was_inside} THEN {} END", parts.join(" || ',' || "))
-        };
-        let key = places(columns, if table.source.key.is_empty() { &table.cursor } else { &table.source.key }, "key")?;
-        let side = Side::sql(&is_inside, &next.sql_ahead(&names, value)?);
-        self.extras = [format!("CAST({side} AS TEXT)"), text((0..columns.len()).collect()), text(key)];
-        self.conditions = [was_inside, earlier.sql_ahead(&names, value)?, is_inside];
+        let side = format!("CAST({} AS TEXT)", Side::sql(&is_inside, &ahead(next)?));
+        let was_ahead = ahead(then)?;
+        self.extras = [side, text(&key), text(columns)].into_iter().chain(fewer.map(text)).collect();
+        self.conditions = [was_inside, was_ahead, is_inside];
         Ok(())
     }
 
@@ -144,8 +160,9 @@ impl Cursor<'_, '_> {
         self.reader.scan(condition, &self.extras, &mut |texts| {
             let text = |at: usize| texts[at].unwrap_or_default();
             visit(text(0).parse().ok().and_then(Side::from_sql), &|| {
-                let (content, serial) = (digest(text(1).as_bytes()), text(2).parse().ok().filter(|_| is_unique));
-                RowDigests::new(content, content, serial.map_or(RowKey::Other(text(2).as_bytes()), RowKey::Serial))
+                let [content, earlier] = [2, texts.len() - 1].map(|at| digest(text(at).as_bytes()));
+                let serial = text(1).parse().ok().filter(|_| is_unique);
+                RowDigests::new(content, earlier, serial.map_or(RowKey::Other(text(1).as_bytes()), RowKey::Serial))
             })
         })
     }
@@ -154,7 +171,8 @@ impl Cursor<'_, '_> {
     fn last(&mut self, at: usize, from: Option<&str>, until: Timestamp) -> Result<Option<String>> {
         let ordering @ Ordering { kind, expression, .. } = &self.orderings[at];
         let (least, most) = match kind {
-            CursorKind::Time => ("0001-01-01".to_owned(), until.strftime("%F %T%.6f").to_string()),
+            // Timestamps of nanoseconds reach back to 1678.
+            CursorKind::Time => ("1700-01-01".to_owned(), until.strftime("%F %T%.6f").to_string()),
             CursorKind::Number => ("-1e308".to_owned(), "1e308".to_owned()),
             CursorKind::Other => Default::default(),
         };

@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use alluvion_core::{
-    Delivery, Error, Extracted, Listing, Location, Node, OpenSource, Output, Position, Records, Result, Settings,
-    Source, SourceConfig, SourceTable, Stop, Table, Tables, read_path,
+    Delivery, Error, Extracted, Listing, Location, Node, ORDER_HINT, OpenSource, Output, Place, Position, Records,
+    Result, Settings, Source, SourceConfig, SourceTable, Stop, Table, Tables, has_extension, read_path, scheme_of,
 };
+use serde::{Deserialize, Serialize};
 
 use crate::{CursorKind, SqlOptions, assumed_table, cached, resolve};
 
@@ -29,8 +30,18 @@ pub trait Session {
     /// None if the column cannot be a cursor.
     fn ordering(&mut self, from: &str, column: &Column) -> Result<Option<Ordering>>;
 
-    /// An expression whose text differs whenever the value of this one does. It is never null.
-    fn exact_text(&self, expression: &str) -> String;
+    /// An expression whose text differs whenever the values of these columns do.
+    fn exact_text(&self, columns: &[Column]) -> String;
+
+    /// Fails if keys that differ in this database would be one key in a destination.
+    fn check_key(&mut self, _from: &str, _key: &[Column]) -> Result<()> {
+        Ok(())
+    }
+
+    /// For a column whose values the database gives out again after a delete: a digest of the row that has this one.
+    fn holder_of(&mut self, _from: &str, _column: &str, _value: &str) -> Result<Option<u64>> {
+        Ok(None)
+    }
 
     /// The one value of a query that gives text.
     fn value(&mut self, sql: &str) -> Result<Option<String>>;
@@ -48,7 +59,7 @@ pub struct Relation {
     pub is_view: bool,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Column {
     pub name: String,
     /// As the database spells it.
@@ -83,6 +94,7 @@ pub struct DatabaseFile {
     /// With the path as it is written.
     url: String,
     path: PathBuf,
+    is_in_project: bool,
     connect: Connect,
 }
 
@@ -97,7 +109,13 @@ struct Opened {
 impl DatabaseFile {
     pub fn configure(node: &Node, base: &Path, scheme: &str, connect: Connect) -> Result<Box<dyn SourceConfig>> {
         let path = read_path(node, "source", scheme, |_| false)?;
-        Ok(Box::new(Self { url: format!("{scheme}://{path}"), path: base.join(path), connect }))
+        // A bare path is more often a destination in the wrong place.
+        if node.text().is_ok_and(|text| scheme_of(text).is_none()) {
+            let hint = format!("to read it, put {scheme}:// in front; else {ORDER_HINT}");
+            return Err(Error::config(format!("the source {path} is a database")).hint(hint));
+        }
+        let is_in_project = matches!(node.place, Place::Line(_));
+        Ok(Box::new(Self { url: format!("{scheme}://{path}"), path: base.join(path), is_in_project, connect }))
     }
 }
 
@@ -107,7 +125,7 @@ impl SourceConfig for DatabaseFile {
     }
 
     fn assumed_table(&self, name: &str, _: &Settings) -> Result<SourceTable> {
-        Ok(SourceTable { has_log: false, ..assumed_table(name) })
+        Ok(assumed_table(name))
     }
 
     fn is_origin_of(&self, origin: &str) -> bool {
@@ -146,7 +164,7 @@ impl Opened {
     fn table(&self, name: &str, origin: &str) -> SourceTable {
         // The same file may be named in another way, and a project may be moved with its file.
         let real = self.file.path.canonicalize().map(|path| path.display().to_string());
-        let identity = real.into_iter().chain([self.file.url.clone()]).collect();
+        let identity = real.into_iter().chain(self.file.is_in_project.then(|| self.file.url.clone())).collect();
         SourceTable { identity, ..SourceTable::of_database(name, format!("{} {origin}", self.file.url)) }
     }
 
@@ -188,4 +206,8 @@ impl OpenSource for Opened {
         self.selected.insert(table.name.clone(), from);
         Ok(Some(table))
     }
+}
+
+pub fn is_path_ending_in(text: &str, extensions: &[&str]) -> bool {
+    scheme_of(text).is_none() && has_extension(Path::new(text), extensions)
 }

@@ -26,6 +26,10 @@ pub fn read(
         |error: Error| if table.source.query.is_some() { error.within("`query`").at_key("query") } else { error };
     let columns = session.columns(from).map_err(blame)?;
     let mut reader = Reader { session, output, table, from, columns, change: Change::Upsert };
+    if !table.mode.keeps_versions() && table.key == table.source.key {
+        let key = reader.columns_of(&table.key)?;
+        reader.session.check_key(from, &key)?;
+    }
     let mut reached = Reached::<cursor::Bookmark, ()>::read(position)?;
     let mut is_whole = table.range.is_none();
     if let Some(Range { field, start, end }) = &table.range {
@@ -44,9 +48,11 @@ pub fn read(
     }
     let lists_keys = !is_whole && (table.reconciles() || table.range.is_some());
     if lists_keys {
-        let columns =
-            places(&reader.columns, &table.key, "key")?.into_iter().map(|at| reader.columns[at].clone()).collect();
-        Reader { columns, change: Change::Present, ..reader }.scan("true", &[], &mut |_| true)?;
+        Reader { columns: reader.columns_of(&table.key)?, change: Change::Present, ..reader }.scan(
+            "true",
+            &[],
+            &mut |_| true,
+        )?;
     }
     Ok(Extracted { position: reached.at_end(), complete: is_whole || lists_keys })
 }
@@ -64,6 +70,10 @@ impl Reader<'_> {
             }
             self.output.block(Block { change: self.change, ..Block::new(place.as_str().into(), records) })
         })
+    }
+
+    pub fn columns_of(&self, key: &[String]) -> Result<Vec<Column>> {
+        Ok(places(&self.columns, key, "key")?.into_iter().map(|at| self.columns[at].clone()).collect())
     }
 
     /// Of the column that this key of the config names.

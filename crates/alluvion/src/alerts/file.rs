@@ -11,7 +11,7 @@ use super::Alert;
 
 #[derive(Default, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Ledger {
+pub struct AlertFile {
     /// What has been alerted of, and has not ended.
     pub open: BTreeSet<String>,
     /// Alerts that a handler has yet to take, with its id.
@@ -23,7 +23,7 @@ pub struct Ledger {
     pub log: Option<Position>,
 }
 
-impl Ledger {
+impl AlertFile {
     pub fn read(path: &Path) -> Option<Self> {
         serde_json::from_slice(&std::fs::read(path).ok()?).ok()
     }

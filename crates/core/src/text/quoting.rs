@@ -1,5 +1,6 @@
-//! A cell as Alluvion writes CSV: null is nothing, and empty text is two quotes.
+//! Cells as Alluvion writes them in CSV, and names and texts as standard SQL writes them.
 
+/// Null is nothing, and empty text is two quotes.
 pub fn write_csv_cell(cell: Option<&str>, delimiter: char, quote: char, out: &mut String) {
     match cell {
         Some(text) if text.is_empty() || text.contains([delimiter, quote, '\n', '\r']) => {
@@ -11,4 +12,12 @@ pub fn write_csv_cell(cell: Option<&str>, delimiter: char, quote: char, out: &mu
         }
         other => out.push_str(other.unwrap_or_default()),
     }
+}
+
+pub fn quote_name(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+pub fn quote_text(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
 }
