@@ -199,7 +199,7 @@ fn another_file_of_the_same_name_is_another_source_unless_its_project_has_moved(
         .map(|id| Shop::new("sqlite", &format!("create table t (id int primary key); insert into t values ({id})")));
     let warehouse = here.0.path(WAREHOUSE).display().to_string();
     here.read("");
-    there.0.run(&format!("sync sqlite://shop.db {warehouse}")).exits(1).says("--adopt");
+    there.0.run(&format!("sync sqlite://shop.db {warehouse}")).exits(1).says("is another database");
     let project = json!({"syncs": {"s": {"source": "sqlite://shop.db", "destination": warehouse, "schema": "moved"}}});
     for shop in [here.sql("insert into t values (2)"), &there] {
         shop.0.write("alluvion.yml", project.to_string()).ok("run");

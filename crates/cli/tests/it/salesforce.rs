@@ -233,7 +233,7 @@ fn each_login_works_and_a_wrong_one_shows_no_secret() {
         .says("invalid_grant");
     assert!(!refusal.stderr.contains("-secret"));
     site.configure(json!({}), Value::Null).folder.ok("discover").says("Account");
-    site.folder.run("run").exits(2).says("name the objects");
+    site.folder.run("run").exits(2).says("has no `tables`");
     site.configure(json!({}), json!(["Acount"])).folder.run("run").exits(2).says("Account");
 }
 

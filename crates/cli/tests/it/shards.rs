@@ -87,6 +87,6 @@ fn shards_load_what_one_process_does_through_a_kill_and_a_change_of_their_count(
     whole.ok("run");
     assert_eq!(contents(&by_many), contents(&by_one));
 
-    project(&source, WAREHOUSE).run("run --shard 0/2").exits(2).says("a DuckDB file");
+    project(&source, WAREHOUSE).run("run --shard 0/2").exits(2).says("only one process can hold");
     split.run("run --shard 5/4").exits(2).says("like 2/4");
 }

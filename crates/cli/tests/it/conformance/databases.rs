@@ -2,8 +2,8 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{LazyLock, Mutex};
 
 use alluvion_core::{Access, ByteSize, Destination, STATE_SCHEMA, Stop, StoredColumn, TableName, Type};
 use alluvion_duckdb::Settings;
@@ -149,11 +149,14 @@ fn snowflake_driver(url: &str) -> Box<dyn Driver> {
 
 fn new_snowflake_database() -> String {
     static COUNT: AtomicU32 = AtomicU32::new(0);
+    /// Each fakesnow works on one core.
+    static SECOND: LazyLock<snowflake::Server> = LazyLock::new(snowflake::Server::start);
+    let number = COUNT.fetch_add(1, Ordering::Relaxed);
     let Ok(url) = std::env::var("ALLUVION_TEST_SNOWFLAKE") else {
-        let server = snowflake::Server::shared();
+        let server = if number.is_multiple_of(2) { snowflake::Server::shared() } else { &SECOND };
         return snowflake::url(server.port(), &server.database());
     };
-    let name = format!("alluvion_conformance_{}", COUNT.fetch_add(1, Ordering::Relaxed));
+    let name = format!("alluvion_conformance_{number}");
     snowflake_driver(&url)
         .connect()
         .unwrap()
