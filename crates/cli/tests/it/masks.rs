@@ -193,7 +193,7 @@ fn a_database_is_masked_alike_by_copy_and_by_log() {
         insert into t values (1, 'hello world', 1.5, '2020-07-15', '{\"s\": \"secret\", \"o\": 1}', '{hello world}', \
             (select string_agg(md5(random()::text), '') from generate_series(1, 3200)), 0)";
     let flags = "--extract log --mask id=hash --mask v=hash --mask n=number --mask d=date --mask j.s=hidden --mask a=hash --mask long=hash";
-    for pair in Pair::both(setup) {
+    for pair in Pair::either(setup) {
         pair.sync(flags);
         let query = "select v, cast(n as int), d, j, a, long from t";
         let copied = pair.rows(query);

@@ -28,3 +28,9 @@ pub fn some<T>(cases: impl IntoIterator<Item = T>, seed: u64, count: usize) -> V
         .map(|(_, case)| case)
         .collect()
 }
+
+/// One of the servers or settings that a test applies to, chosen by the test's name. So the tests together cover each.
+pub fn one_of<T>(choices: impl IntoIterator<Item = T>) -> Vec<T> {
+    let seed = std::thread::current().name().unwrap_or_default().bytes().map(u64::from).sum();
+    some(choices, seed, 1)
+}

@@ -18,7 +18,7 @@ pub fn summary(error: &object_store::Error) -> String {
     root_cause(error)
 }
 
-fn causes<'a>(error: &'a Cause) -> impl Iterator<Item = &'a Cause> {
+fn causes(error: &Cause) -> impl Iterator<Item = &Cause> {
     std::iter::successors(Some(error), |&cause| cause.source())
 }
 

@@ -30,7 +30,8 @@ pub fn a_replace_is_all_or_nothing_after_a_permanent_fault_at_any_call<W: Wareho
 }
 
 pub fn a_commit_whose_reply_is_lost_counts_once<W: Warehouse>() {
-    for story in [Story::full(W::merge_or(Mode::Replace)), Story::in_steps(Mode::Append)] {
+    let stories = [Story::full(W::merge_or(Mode::Replace)), Story::in_steps(Mode::Append)];
+    for story in some(stories, 1, if W::IS_SLOW { 1 } else { 2 }) {
         let calls = story.undisturbed_calls::<W>();
         let commits: Vec<usize> = (0..calls.len()).filter(|&call| calls[call] == "COMMIT").collect();
         assert!(!commits.is_empty());
@@ -114,7 +115,7 @@ impl Story {
         };
         let seed = seed * 10 + self.case.mode as u64;
         let calls = covering(self.undisturbed_calls::<W>().into_iter().enumerate(), seed, kind);
-        if W::IS_SLOW { some(calls, seed, 3) } else { calls }
+        if W::IS_SLOW { some(calls, seed, 2) } else { calls }
     }
 
     fn undisturbed_calls<W: Warehouse>(&self) -> Vec<String> {

@@ -1,12 +1,12 @@
 //! Files that arrive, are corrected and are moved away, under `extract: incremental`.
 
-use crate::sample::covering;
 use std::collections::BTreeMap;
 
 use alluvion_testing::postgres::Server;
 use alluvion_testing::snowflake;
 use serde_json::json;
 
+use crate::sample::{covering, one_of};
 use crate::support::{Folder, Run, WAREHOUSE};
 
 impl Folder {
@@ -80,7 +80,7 @@ fn the_table_follows_a_random_history_of_files() {
 #[test]
 fn so_it_does_in_the_stand_in_for_snowflake() {
     let server = snowflake::Server::shared();
-    for flags in ["", "--key id"] {
+    for flags in one_of(["", "--key id"]) {
         history(&snowflake::url(server.port(), &server.database()), flags, 3, 5);
     }
 }

@@ -59,6 +59,7 @@ fn a_cell_past_the_limit_is_refused_before_it_is_held() {
 }
 
 #[test]
+#[ignore = "takes a minute; `scripts/soak --sweeps` runs it"]
 fn a_run_with_nothing_new_takes_little_for_each_file() {
     let folder = Folder::new();
     for id in 0..20_000 {

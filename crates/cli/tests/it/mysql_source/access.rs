@@ -6,13 +6,13 @@ use alluvion_testing::mysql::{FLAVORS, Server};
 use alluvion_testing::proxy::Proxy;
 use serde_json::json;
 
-use super::{TWO_ROWS, both, on};
+use super::{TWO_ROWS, either, on};
 use crate::pair::{Follower, wait_until};
 use crate::support::{Folder, WAREHOUSE};
 
 #[test]
 fn check_names_the_missing_rights_and_those_are_enough() {
-    for pair in both(TWO_ROWS) {
+    for pair in either(TWO_ROWS) {
         let (name, user) = (&pair.source.name, format!("{}@'127.0.0.1'", pair.source.name));
         pair.source.sql(&format!("create user {user} identified by 'p@ss/w:rd'; grant select on {name}.* to {user}"));
         let project = |password: &str| {
@@ -98,7 +98,7 @@ fn tls_is_verified_as_far_as_the_mode_says() {
 
 #[test]
 fn a_followed_log_outlives_a_stall_and_stops_during_one() {
-    for pair in both(TWO_ROWS) {
+    for pair in either(TWO_ROWS) {
         let (pair, log) = (pair.into_postgres(), "log");
         let proxy = Proxy::to(pair.source.port);
         let source = proxy.url(&pair.source.url());
@@ -120,7 +120,7 @@ fn a_followed_log_outlives_a_stall_and_stops_during_one() {
 
 #[test]
 fn a_long_query_is_left_alone_and_a_stalled_one_is_ended_and_run_again() {
-    for pair in both(TWO_ROWS) {
+    for pair in either(TWO_ROWS) {
         let proxy = Proxy::to(pair.source.port);
         let source = proxy.url(&pair.source.url());
         let query = "select id, sleep(3) as slept from t where id = 1";

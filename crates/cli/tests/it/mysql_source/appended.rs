@@ -3,7 +3,7 @@
 use alluvion_core::{Extract, Mode, Status, Stop, Table, TableOptions};
 
 use super::cascades::SHOP;
-use super::{Pair, both};
+use super::{Pair, both, either};
 
 const PARENT: &str = "create table p (id int primary key); create table c (id int primary key, p int);
     insert into p values (1), (2), (3); insert into c select id, id from p";
@@ -44,7 +44,7 @@ fn an_appended_table_follows_a_new_foreign_key_and_stops_at_a_cascade_that_it_ca
     let setup = "create table p (id int primary key); create table c (id int primary key, p int);
         create table tags (p int, foreign key (p) references p (id) on delete cascade);
         insert into p values (1), (2); insert into c values (1, 1), (2, 2); insert into tags values (2)";
-    for pair in both(setup) {
+    for pair in either(setup) {
         pair.sync(APPEND);
         let add = "alter table c add foreign key (p) references p (id) on delete cascade; delete from p where id = 1";
         pair.change(add, APPEND).exits(0);
@@ -55,7 +55,7 @@ fn an_appended_table_follows_a_new_foreign_key_and_stops_at_a_cascade_that_it_ca
 
 #[test]
 fn a_cascade_between_two_alterations_is_listed_or_stops_the_table() {
-    for pair in both(PARENT) {
+    for pair in either(PARENT) {
         pair.sync(APPEND);
         pair.change(&format!("{LINK}; delete from p where id = 1; alter table c add x int first"), APPEND).exits(0);
         pair.change("alter table c add y int first; delete from p where id = 2; alter table c add z int", APPEND)
@@ -69,7 +69,7 @@ fn a_cascade_between_two_alterations_is_listed_or_stops_the_table() {
 
 #[test]
 fn a_cascade_waits_for_an_alteration_that_comes_during_the_run() {
-    for pair in both(&format!("{PARENT}; {LINK}")) {
+    for pair in either(&format!("{PARENT}; {LINK}")) {
         let run = |at_step: &dyn Fn(u32)| {
             let stop = Stop::default();
             let (source, found) = crate::support::open_source(&pair.source.url(), "c", &stop);

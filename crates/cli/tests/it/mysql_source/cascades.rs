@@ -3,7 +3,7 @@
 use alluvion_core::{Extract, Status, Stop, Table, TableOptions};
 use serde_json::json;
 
-use super::{LOG, both, was_copied};
+use super::{LOG, both, either, was_copied};
 
 pub const SHOP: &str = "create table customers (id int primary key); create table coupons (code varchar(9) primary key);
     create table orders (id int primary key, customer int, coupon varchar(9),
@@ -49,7 +49,7 @@ fn cascades_follow_composite_keys_that_are_part_of_the_childs_key_from_a_parent_
         "update days set day = '2024-02-02' where note = 'y'",
         "alter table days add more int; update tills set n = 4000000001; delete from days where note = 'z'",
     ];
-    for pair in both(setup) {
+    for pair in either(setup) {
         let flags = "--extract log --table sales";
         pair.sync(flags);
         for change in changes {
@@ -66,7 +66,7 @@ fn a_table_that_refers_to_itself_loses_the_whole_branch_and_reads_no_more() {
     let setup =
         "create table t (id int primary key, parent int, foreign key (parent) references t (id) on delete cascade);
         insert into t values (1, null), (2, 1), (3, 2), (4, 3), (5, 3), (6, 1), (7, 6), (8, null)";
-    for pair in both(setup) {
+    for pair in either(setup) {
         pair.sync(LOG);
         pair.source.sql("delete from t where id = 2");
         assert_eq!([pair.read(LOG), pair.read(LOG)], [4, 0]);
@@ -87,7 +87,7 @@ fn a_cascade_that_cannot_be_traced_leads_to_a_copy() {
          delete from customers where id = 2; alter table notes drop foreign key f",
         "set binlog_format = STATEMENT; delete from customers where id = 3",
     ];
-    for pair in both(&setup) {
+    for pair in either(&setup) {
         let flags = "--extract log --table items --table tags --table notes";
         pair.sync(flags);
         for change in changes {
@@ -99,7 +99,7 @@ fn a_cascade_that_cannot_be_traced_leads_to_a_copy() {
 
 #[test]
 fn the_child_of_a_table_that_the_user_cannot_see_is_loaded_in_full() {
-    for pair in both(SHOP) {
+    for pair in either(SHOP) {
         let sync = || pair.sync_as_reader(&format!("select on {}.items", pair.source.name), "--table items").exits(0);
         sync().says("GRANT SELECT ON");
         pair.source.sql("delete from customers where id = 1");
@@ -110,7 +110,7 @@ fn the_child_of_a_table_that_the_user_cannot_see_is_loaded_in_full() {
 
 #[test]
 fn a_cascade_outlasts_a_stop_after_the_commit_that_has_passed_it() {
-    for pair in both(SHOP) {
+    for pair in either(SHOP) {
         let run = |at_step: fn(u32, &Stop)| {
             let stop = Stop::default();
             let (source, found) = crate::support::open_source(&pair.source.url(), "orders", &stop);
@@ -132,7 +132,7 @@ fn a_key_that_a_cascade_passes_to_another_row_gets_that_rows_values() {
     let setup = "create table p (id int primary key); create table k (p int, n int, v varchar(9), primary key (p, n),
             foreign key (p) references p (id) on delete cascade on update cascade);
         insert into p values (1), (2); insert into k values (1, 1, 'one'), (2, 1, 'two')";
-    for pair in both(setup) {
+    for pair in either(setup) {
         pair.sync(LOG);
         pair.follow_change("delete from p where id = 1; update p set id = 1", LOG);
         pair.assert_same(&["k: p, n, v"]);

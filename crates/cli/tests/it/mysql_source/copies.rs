@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use alluvion_testing::mysql::{Flavor, Server};
 
-use super::{LOG, TWO_ROWS, both, on};
+use super::{LOG, TWO_ROWS, either, on};
 
 #[test]
 fn a_copy_meets_the_log_exactly_without_a_lock_while_commits_are_slow() {
@@ -33,7 +33,7 @@ fn a_copy_meets_the_log_exactly_without_a_lock_while_commits_are_slow() {
 
 #[test]
 fn a_table_without_snapshots_or_a_key_needs_a_lock_or_is_loaded_in_full() {
-    for pair in both("create table m (n int) engine = MyISAM; insert into m values (1), (1)") {
+    for pair in either("create table m (n int) engine = MyISAM; insert into m values (1), (1)") {
         let change = |rights: &str| {
             pair.source.sql("insert into m values (2), (3); delete from m where n = 3");
             let run = pair.sync_as_reader(&format!("{rights} on {}.*", pair.source.name), "").exits(0);
@@ -48,7 +48,7 @@ fn a_table_without_snapshots_or_a_key_needs_a_lock_or_is_loaded_in_full() {
 
 #[test]
 fn a_view_is_loaded_in_full_and_a_table_that_is_dropped_fails_alone() {
-    for pair in both(&format!("{TWO_ROWS}; create view v as select id from t; create table u (id int primary key)")) {
+    for pair in either(&format!("{TWO_ROWS}; create view v as select id from t; create table u (id int primary key)")) {
         let flags = format!("{LOG} --table t --table v --table u");
         pair.sync(&flags).says("it is a view");
         pair.change("drop table u; insert into t values (3, 3, 'c')", &flags).exits(2).says("no table `u`");

@@ -3,7 +3,7 @@
 use alluvion_testing::mysql::{FLAVORS, Flavor, Server};
 use serde_json::json;
 
-use super::{LOG, TWO_ROWS, both, on, was_copied};
+use super::{LOG, TWO_ROWS, either, on, was_copied};
 use crate::pair::wait_until;
 
 #[test]
@@ -15,7 +15,7 @@ fn a_table_that_is_swapped_in_or_altered_unseen_is_copied_again() {
         "update t set n = 3; /* by a tool */ ALTER TABLE `t` modify n int unsigned; update t set n = 4294967295",
         "drop table t; create table t (id int primary key, n int); insert into t values (5, 5)",
     ];
-    for pair in both(TWO_ROWS) {
+    for pair in either(TWO_ROWS) {
         let flags = "--extract log --table t";
         pair.sync(flags);
         pair.follow_change("create index by_n on t (n)", flags);
@@ -28,7 +28,7 @@ fn a_table_that_is_swapped_in_or_altered_unseen_is_copied_again() {
 
 #[test]
 fn no_comment_hides_a_statement() {
-    for pair in both(TWO_ROWS) {
+    for pair in either(TWO_ROWS) {
         pair.sync(LOG);
         for (id, comment) in (3..).zip(["--\n-- Dump of t\n--\n", "--\tnote\n", "/*/ select */"]) {
             pair.source.sql(&format!("{comment} truncate table t"));
@@ -60,7 +60,7 @@ fn a_renamed_column_keeps_its_values_without_a_copy() {
             "number, a, b, word",
         ),
     ];
-    for pair in both(setup) {
+    for pair in either(setup) {
         pair.sync(LOG);
         for (change, columns) in changes {
             pair.follow_change(change, LOG);
@@ -78,7 +78,7 @@ fn a_renamed_column_keeps_its_values_without_a_copy() {
 
 #[test]
 fn a_followed_log_renames_a_column_as_it_comes() {
-    for pair in both(TWO_ROWS).map(|pair| pair.into_postgres()) {
+    for pair in either(TWO_ROWS).into_iter().map(|pair| pair.into_postgres()) {
         let follower = pair.follow(LOG);
         pair.wait_for("select count(*) from t", &json!([[2]]));
         pair.source.sql("alter table t change s word varchar(20); insert into t values (3, 3, 'c')");
@@ -140,7 +140,7 @@ fn mariadbs_old_times_with_fractions_are_decoded() {
 
 #[test]
 fn a_table_that_is_being_altered_is_waited_for() {
-    for pair in both(&format!("{TWO_ROWS}; create table z (id int primary key)")) {
+    for pair in either(&format!("{TWO_ROWS}; create table z (id int primary key)")) {
         pair.sync("--table t");
         let mut reader = pair.source.session();
         reader.sql("begin; select * from z");

@@ -3,11 +3,11 @@
 use alluvion_testing::mysql::{FLAVORS, Flavor, Server};
 use serde_json::json;
 
-use super::{LOG, Pair, TWO_ROWS, both, on};
+use super::{LOG, Pair, TWO_ROWS, both, either, on};
 
 #[test]
 fn a_change_of_key_deletes_the_old_one() {
-    for pair in both(TWO_ROWS) {
+    for pair in either(TWO_ROWS) {
         pair.sync(LOG);
         pair.change("begin; update t set id = 0 where id = 1; update t set id = 1 where id = 2; update t set id = 9 where id = 0; commit", LOG).exits(0);
         assert_eq!(pair.rows("select id, s from t where not _sync_deleted order by 1"), json!([[1, "b"], [9, "a"]]));
@@ -25,7 +25,7 @@ fn a_session_that_logs_too_little_has_just_its_table_copied_again() {
         ("set binlog_format = STATEMENT; update t set n = n + 5", "UPDATE as a statement"),
         ("set binlog_row_image = MINIMAL; update t set n = n + 5", "binlog_row_image"),
     ];
-    for pair in both(&format!("{TWO_ROWS}; create table u (id int primary key); insert into u values (1)")) {
+    for pair in either(&format!("{TWO_ROWS}; create table u (id int primary key); insert into u values (1)")) {
         pair.sync(LOG);
         let loads = loads_of_u(&pair);
         for (change, cause) in changes {
@@ -117,7 +117,7 @@ fn generated_columns_follow_their_rows_with_and_without_a_key() {
         "create table t (id int primary key, {columns}, index (late)); create table k (id int, {columns});
          alter table t comment '' /*!80013 , add index ((n + 5)) */; insert into t (id, n) values (1, 1), (2, 2); insert into k (id, n) select id, n from t"
     );
-    for pair in both(&setup) {
+    for pair in either(&setup) {
         pair.sync(LOG);
         let change = |table| {
             format!(
@@ -142,7 +142,7 @@ fn a_table_without_a_key_is_a_replica_with_its_equal_rows() {
 
 #[test]
 fn appended_changes_are_decoded_with_the_columns_of_their_time() {
-    for pair in both("create table t (a int, b varchar(5))") {
+    for pair in either("create table t (a int, b varchar(5))") {
         let flags = "--extract log --mode append";
         pair.sync(flags);
         pair.change("insert into t values (1, 'x'); alter table t add c int first, drop a; insert into t values (2, 'y'); delete from t where b = 'x'", flags).exits(0);
@@ -155,7 +155,7 @@ fn appended_changes_are_decoded_with_the_columns_of_their_time() {
 
 #[test]
 fn a_key_at_midnight_stays_itself_when_its_column_becomes_text() {
-    for pair in both("create table t (id datetime primary key, n int); insert into t values ('2020-01-02', 1)") {
+    for pair in either("create table t (id datetime primary key, n int); insert into t values ('2020-01-02', 1)") {
         pair.sync(LOG);
         for change in ["insert into t values (0, 1)", "update t set n = 2"] {
             pair.change(change, LOG).exits(0);
@@ -177,7 +177,7 @@ fn a_label_that_mysqls_catalog_cannot_spell_is_looked_up_or_leads_to_a_copy() {
 
 #[test]
 fn a_statement_in_another_character_set_is_not_missed() {
-    for pair in both("create table `café` (id int primary key); insert into `café` values (1), (2)") {
+    for pair in either("create table `café` (id int primary key); insert into `café` values (1), (2)") {
         pair.sync(LOG);
         let in_latin1 =
             "set names latin1; set @s = _latin1 X'7472756e636174652060636166e960'; prepare s from @s; execute s";
@@ -188,7 +188,7 @@ fn a_statement_in_another_character_set_is_not_missed() {
 
 #[test]
 fn a_followed_log_merges_no_rows_once_its_key_is_dropped_and_a_signal_ends_the_wait_for_a_lock() {
-    for pair in both("create table t (id int not null, n int, unique key u (id)); insert into t values (1, 1)") {
+    for pair in either("create table t (id int not null, n int, unique key u (id)); insert into t values (1, 1)") {
         let follower = pair.follow(LOG);
         pair.wait_for("select n from t", &json!([[1]]));
         pair.source.sql("drop index u on t; insert into t values (1, 2)");

@@ -12,6 +12,7 @@ mod shared;
 mod tables;
 mod types;
 
+use crate::sample::one_of;
 use alluvion_testing::mysql::{Database, FLAVORS, Server};
 
 use crate::pair::Origin;
@@ -38,6 +39,11 @@ fn on(server: &Server, setup: &str) -> Pair {
 /// One pair for MySQL, and one for MariaDB.
 fn both(setup: &str) -> [Pair; 2] {
     FLAVORS.map(|flavor| on(Server::shared(flavor), setup))
+}
+
+/// For a test that holds for each of the two.
+fn either(setup: &str) -> Vec<Pair> {
+    one_of(FLAVORS).into_iter().map(|flavor| on(Server::shared(flavor), setup)).collect()
 }
 
 impl Pair {

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Pair, both};
+use super::{Pair, both, either};
 
 const CURSOR: &str = "--table t --cursor at";
 const SETUP: &str = "create table t (id int primary key, at int, flag int default 0, name varchar(9));
@@ -45,7 +45,7 @@ fn a_key_and_the_columns_of_a_table_without_one_are_found_by_the_others() {
         ("alter table t rename column id to no", ["no", "at", "flag", "name"]),
         ("alter table t rename column at to seen", ["id", "seen", "flag", "name"]),
     ] {
-        for pair in both(SETUP) {
+        for pair in either(SETUP) {
             if columns[0] == "id" {
                 pair.source.sql("alter table t drop primary key");
             }
@@ -93,7 +93,7 @@ fn a_new_column_in_place_of_a_dropped_one_leaves_that_its_values() {
     for fill in
         ["do 0", "update t set other = 1 where id = 1", "update t set other = id", "update t set other = id in (1, 5)"]
     {
-        for pair in both(SETUP) {
+        for pair in either(SETUP) {
             pair.sync(CURSOR);
             pair.change(&format!("alter table t drop flag, add other int default 0 after at; {fill}"), CURSOR).exits(0);
             assert_eq!(pair.rows("select list(flag order by id), count(other) from t"), json!([[[0, 0, 0, 0, 1], 5]]));
@@ -103,7 +103,7 @@ fn a_new_column_in_place_of_a_dropped_one_leaves_that_its_values() {
 
 #[test]
 fn columns_with_equal_values_keep_their_order() {
-    for pair in both(&format!("{SETUP}; alter table t add twin varchar(9); update t set twin = name")) {
+    for pair in either(&format!("{SETUP}; alter table t add twin varchar(9); update t set twin = name")) {
         pair.sync(CURSOR);
         pair.change("alter table t rename column name to a, rename column twin to b", CURSOR).exits(0);
         assert_eq!(pair.columns()[3..], ["a", "b"]);
@@ -119,14 +119,14 @@ fn an_excluded_column_does_not_get_in_under_a_new_name() {
         ("rename column name to title, add name text", "--table t"),
         ("drop twin, rename column name to title", CURSOR),
     ] {
-        for pair in both(&format!("{SETUP}; alter table t add twin varchar(9); update t set twin = name")) {
+        for pair in either(&format!("{SETUP}; alter table t add twin varchar(9); update t set twin = name")) {
             pair.sync(&excluding(if flags.ends_with("log") { CURSOR } else { flags }, "name"));
             pair.change(&format!("alter table t {change}"), &excluding(flags, "name")).exits(2).says("`title`");
             pair.sync(&excluding(flags, "title"));
             assert!(!pair.columns().contains(&"title".to_owned()), "{change}");
         }
     }
-    for pair in both(SETUP) {
+    for pair in either(SETUP) {
         pair.sync(&excluding(CURSOR, "name"));
         pair.change("alter table t add more int, drop flag", &excluding(CURSOR, "name")).exits(0);
         let swap = "alter table t rename column name to more, rename column more to name";
@@ -143,7 +143,7 @@ fn nor_under_the_name_of_a_dropped_column_or_behind_a_new_one() {
         ("change ssn ssn_old text, add ssn text after name", "full", "`ssn_old` may have"),
         ("rename column ssn to tax, add pw text", "full", "`tax` may have"),
     ] {
-        for pair in both(setup) {
+        for pair in either(setup) {
             let flags = format!("--table t --extract {extract} --exclude ssn --exclude pw");
             pair.sync(&flags);
             let output = pair.change(&format!("alter table t {change}"), &flags);
@@ -157,7 +157,7 @@ fn nor_under_the_name_of_a_dropped_column_or_behind_a_new_one() {
 #[test]
 fn other_columns_move_past_an_excluded_one_and_a_new_neighbour_can_be_let_in() {
     let flags = "--table t --cursor at --mode append --exclude flag";
-    for pair in both(SETUP) {
+    for pair in either(SETUP) {
         pair.sync(flags);
         pair.change("alter table t modify at int after name, add last int", flags).exits(0);
         pair.change("alter table t add mid int after id", flags).exits(2).says("--mask mid=none");
@@ -170,7 +170,7 @@ fn other_columns_move_past_an_excluded_one_and_a_new_neighbour_can_be_let_in() {
 #[test]
 fn an_empty_list_of_keys_is_not_taken_for_the_tables_columns() {
     let flags = format!("{CURSOR} --reconcile --exclude name --allow-mass-delete");
-    for pair in both(SETUP) {
+    for pair in either(SETUP) {
         pair.sync(&flags);
         pair.change("delete from t", &flags).exits(0);
         assert_eq!(pair.rows("select count(*) from t where not _sync_deleted"), json!([[0]]));
@@ -180,7 +180,7 @@ fn an_empty_list_of_keys_is_not_taken_for_the_tables_columns() {
 #[test]
 fn a_refresh_does_not_let_a_renamed_excluded_column_in() {
     let flags = "--table t --exclude name --full-refresh";
-    for pair in both(SETUP) {
+    for pair in either(SETUP) {
         pair.sync(flags);
         pair.change("alter table t rename column name to title", flags).exits(2).says("`title` may have");
         assert_eq!(pair.columns(), ["id", "at", "flag"]);

@@ -4,7 +4,7 @@ use alluvion_core::{Access, ByteSize, Stop};
 use alluvion_duckdb::Settings;
 use serde_json::{Value, json};
 
-use super::{Pair, both, was_copied};
+use super::{Pair, both, either, was_copied};
 use crate::support::WAREHOUSE;
 
 /// Both have the same parents. The project is in the first one's folder, and has been run.
@@ -153,7 +153,7 @@ fn rows_from_before_the_sharing_are_known_without_their_jobs() {
 
 #[test]
 fn a_row_that_a_logs_filter_leaves_out_stays_with_the_sync_that_wants_it() {
-    for pair in both("create table c (id int primary key, v int); insert into c values (1, 1), (2, 2)") {
+    for pair in either("create table c (id int primary key, v int); insert into c values (1, 1), (2, 2)") {
         let sync = |extract: &str, condition: &str| json!({"source": pair.source.url(), "destination": WAREHOUSE, "extract": extract, "where": condition, "shared": true, "tables": ["c"]});
         let syncs = json!({"syncs": {"a": sync("full", "v > 1"), "b": sync("log", "v = 1")}});
         pair.folder.write("alluvion.yml", syncs.to_string()).ok("run");

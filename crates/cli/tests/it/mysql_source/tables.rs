@@ -3,7 +3,7 @@
 use alluvion_core::{Status, Stop, Table, TableOptions};
 use serde_json::json;
 
-use super::{TWO_ROWS, both};
+use super::{TWO_ROWS, both, either};
 use crate::pair::stop_at_second;
 
 #[test]
@@ -11,7 +11,7 @@ fn tables_views_and_queries_load_whatever_their_names() {
     let setup = format!(
         "{TWO_ROWS}; create view v as select id, n * 1.5 as half from t; create table `it's ``odd` (`a b` int not null, unique (`a b`)); insert into `it's ``odd` values (1)"
     );
-    for pair in both(&setup) {
+    for pair in either(&setup) {
         pair.sync("");
         pair.sync("--table q --query 'select s, sum(n) as total from t group by s;' --key s");
         pair.change("delete from t where id = 1", "").exits(0);
@@ -25,7 +25,7 @@ fn a_first_load_goes_on_by_a_key_in_the_columns_own_collation() {
     let setup = "create table t (shop varchar(9) charset latin1, id bigint unsigned, body text, primary key (shop, id));
         create table d (n int); insert into d values (0), (1), (2), (3), (4), (5), (6), (7), (8), (9);
         insert into t select elt(a.n % 3 + 1, 'É', 'f', 'it''s'), 18446744073709550000 + a.n * 100 + b.n * 10 + c.n, repeat('x', 5000) from d a, d b, d c";
-    for pair in both(setup) {
+    for pair in either(setup) {
         let run = |at_step: fn(u32, &Stop)| {
             let (source, found) = crate::support::open_source(&pair.source.url(), "t", &Stop::default());
             let table = Table::resolve(found, TableOptions::default()).unwrap();

@@ -3,7 +3,7 @@
 use alluvion_testing::mysql::{FLAVORS, Flavor, Server};
 use serde_json::json;
 
-use super::{LOG, both, on};
+use super::{LOG, either, on};
 
 /// The type, a value, and its text in DuckDB.
 const TYPES: &[(&str, &str, &str)] = &[
@@ -117,7 +117,7 @@ fn every_type_is_equal_through_copy_and_log() {
 fn a_date_that_no_calendar_has_is_null_and_counted_unless_it_is_text() {
     let setup = "create table t (id int primary key, d date, kept datetime, at timestamp null)";
     let insert = |id: u8| format!("insert into t values ({id}, '0000-00-00', '2024-00-00 01:02:03', 0)");
-    for pair in both(setup) {
+    for pair in either(setup) {
         for id in [1, 2] {
             pair.change(&insert(id), "--extract log --type kept=text").exits(0).says("0000-00-00");
         }

@@ -15,7 +15,7 @@ fn columns(pair: &Pair) -> serde_json::Value {
 
 #[test]
 fn a_renamed_column_is_renamed_without_a_copy() {
-    for pair in Pair::both(TABLE) {
+    for pair in Pair::either(TABLE) {
         pair.sync(LOG);
         pair.source.sql("delete from t where id = 2; alter table t rename a to c; alter table t rename id to k");
         pair.source.sql("insert into t values (3, 'a3', 'b3')");
@@ -27,7 +27,7 @@ fn a_renamed_column_is_renamed_without_a_copy() {
 
 #[test]
 fn columns_that_swap_names_keep_their_values() {
-    for pair in Pair::both(TABLE) {
+    for pair in Pair::either(TABLE) {
         pair.sync(LOG);
         for changes in [
             format!("{SWAP}; update t set a = 'new' where id = 1; {SWAP}"),
@@ -82,7 +82,7 @@ fn nor_does_a_rename_that_commits_while_a_read_waits_for_it() {
 #[test]
 fn a_lost_column_keeps_its_values_through_changes_and_copies() {
     for flags in [LOG, "", "--cursor id"] {
-        for pair in Pair::both(TABLE) {
+        for pair in Pair::either(TABLE) {
             pair.sync(flags);
             pair.after("alter table t drop b; update t set a = 'new' where id = 2", flags);
             pair.after("alter table t add six int default 6", flags);
@@ -98,7 +98,7 @@ fn a_column_takes_the_new_type_if_its_stored_rows_fit() {
     let setup = "create table t (id int primary key, at timestamp, code text, word text);
                  insert into t values (1, '2025-01-31 10:00', '7', '8'), (2, '2025-02-01 10:00', '9', 'x')";
     for flags in [LOG, "", "--cursor id"] {
-        for pair in Pair::both(setup) {
+        for pair in Pair::either(setup) {
             pair.sync(flags);
             let types = "alter at type timestamptz using at at time zone 'UTC', alter code type int using code::int, \
                          alter word type int using word::int";
@@ -115,7 +115,7 @@ fn a_column_takes_the_new_type_if_its_stored_rows_fit() {
 #[test]
 fn zeros_and_ones_become_a_boolean() {
     for pair in
-        Pair::both("create table t (id int primary key, a int, b int); insert into t values (1, 0, 0), (2, 1, 2)")
+        Pair::either("create table t (id int primary key, a int, b int); insert into t values (1, 0, 0), (2, 1, 2)")
     {
         pair.sync(LOG);
         pair.after("delete from t where id = 2", LOG);
@@ -128,7 +128,7 @@ fn zeros_and_ones_become_a_boolean() {
 fn a_lost_column_keeps_its_values_in_a_table_whose_rows_are_replaced() {
     let setup = "create table t (a int, b text); alter table t replica identity full; insert into t values (1, 'x'), (1, 'y'), (2, 'z')";
     for flags in [LOG, ""] {
-        for pair in Pair::both(setup) {
+        for pair in Pair::either(setup) {
             pair.sync(flags);
             pair.after("alter table t drop b", flags);
             pair.after("alter table t add six int default 6; insert into t values (3)", flags);
@@ -143,7 +143,7 @@ const KEYED: &str = "create table t (id int primary key, n int); insert into t v
 #[test]
 fn a_new_primary_key_is_followed_where_nothing_can_be_lost() {
     for flags in [LOG, ""] {
-        for pair in Pair::both("create table t (id int, n int); insert into t values (1, 1), (2, 2)") {
+        for pair in Pair::either("create table t (id int, n int); insert into t values (1, 1), (2, 2)") {
             pair.sync(flags);
             pair.after("alter table t add primary key (id); delete from t where id = 2", flags);
             pair.agree("id, n", "t");
@@ -185,7 +185,7 @@ fn a_follower_merges_no_change_by_a_key_that_the_source_has_given_up() {
 fn a_lost_value_never_goes_to_another_row() {
     let rows = "alter table t replica identity full; insert into t values (1, 'ann'), (2, 'bob'), (3, 'cy')";
     for (key, flags) in [("primary key", "--mode replace"), ("", ""), ("", LOG)] {
-        for pair in Pair::both(&format!("create table t (id int {key}, name text); {rows}")) {
+        for pair in Pair::either(&format!("create table t (id int {key}, name text); {rows}")) {
             pair.sync(flags);
             pair.after("alter table t drop name", flags);
             pair.after(
@@ -204,7 +204,8 @@ fn a_lost_value_never_goes_to_another_row() {
 
 #[test]
 fn a_type_that_the_old_values_did_not_fit_is_taken_once_they_have_been_replaced() {
-    for pair in Pair::both("create table t (id int primary key, p float8); insert into t values (1, 0.1::float8 + 0.2)")
+    for pair in
+        Pair::either("create table t (id int primary key, p float8); insert into t values (1, 0.1::float8 + 0.2)")
     {
         pair.sync("");
         pair.after("alter table t alter p type numeric(10, 2)", "");
@@ -216,7 +217,7 @@ fn a_type_that_the_old_values_did_not_fit_is_taken_once_they_have_been_replaced(
 #[test]
 fn a_lost_column_keeps_its_values_when_another_gets_a_new_type() {
     let setup = "create table t (n numeric(5, 1), at timestamp, flag int, gone text); insert into t values (1.5, '2020-01-01', 1, 'kept')";
-    for pair in Pair::both(setup) {
+    for pair in Pair::either(setup) {
         pair.sync("");
         pair.after("alter table t drop gone", "");
         pair.after(

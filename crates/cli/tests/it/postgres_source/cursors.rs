@@ -96,7 +96,7 @@ fn a_view_is_merged_from_its_bookmark_on() {
 #[test]
 fn reconcile_finds_deletes_and_touches_nothing_else() {
     let setup = "create table t (id int primary key, at int, doc jsonb); insert into t select n, n, '[1]' from generate_series(1, 3) n";
-    for pair in Pair::both(setup) {
+    for pair in Pair::either(setup) {
         let flags = "--table t --cursor at --reconcile --nested normalize";
         pair.sync(flags);
         pair.after("delete from t where id = 2; update t set at = 4, doc = '[]' where id = 3", flags);

@@ -9,7 +9,7 @@ const COPIED: &str = "copied again";
 
 #[test]
 fn a_new_columns_default_reaches_old_rows_and_so_does_a_rewrite() {
-    for pair in Pair::both("create table t (id int primary key, a text); insert into t values (1, 'one')") {
+    for pair in Pair::either("create table t (id int primary key, a text); insert into t values (1, 'one')") {
         pair.sync(LOG);
         let plain = pair.after("alter table t add plain int; create index on t (a)", LOG).says("added column plain");
         pair.source.sql("vacuum full t");

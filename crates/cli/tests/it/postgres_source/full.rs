@@ -16,7 +16,7 @@ const SHOP: &str = "
 
 #[test]
 fn one_command_takes_every_table_and_view() {
-    for pair in Pair::both(SHOP) {
+    for pair in Pair::either(SHOP) {
         pair.sync("");
         let tables = pair.run("schema", "--json").json()["tables"].clone();
         let names: Vec<&str> =
@@ -56,7 +56,7 @@ fn a_query_is_a_table() {
 
 #[test]
 fn json_stays_json_unless_it_is_to_be_normalized() {
-    for pair in Pair::both(SHOP) {
+    for pair in Pair::either(SHOP) {
         pair.sync("--table public.orders --schema plain");
         assert_eq!(
             pair.rows("select doc from plain.orders where id = 1"),

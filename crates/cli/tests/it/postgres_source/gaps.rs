@@ -10,7 +10,8 @@ const TWO_ROWS: &str =
 
 #[test]
 fn the_log_is_not_played_over_a_repair() {
-    for pair in Pair::both(&format!("create table t (id int primary key, body text); insert into t values (1, {LONG})"))
+    for pair in
+        Pair::either(&format!("create table t (id int primary key, body text); insert into t values (1, {LONG})"))
     {
         pair.sync(LOG);
         pair.source.sql("update t set id = 2; insert into t values (1, 'another')");

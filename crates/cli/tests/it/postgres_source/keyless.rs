@@ -15,7 +15,7 @@ fn some_rows(n: u32, count: u32) -> String {
 #[test]
 fn each_change_meets_one_of_the_equal_rows() {
     for deletes in ["soft", "hard"] {
-        for pair in Pair::both(TWENTY_ROWS) {
+        for pair in Pair::either(TWENTY_ROWS) {
             let flags = format!("{LOG} --deletes {deletes}");
             pair.sync(&flags);
             let (first, second, third) = (some_rows(0, 3), some_rows(1, 2), some_rows(2, 2));

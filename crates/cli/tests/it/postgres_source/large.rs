@@ -10,7 +10,7 @@ const TABLE: &str = "create table t (id int primary key, u uuid, d numeric(9,2),
 
 #[test]
 fn every_value_of_a_large_table_arrives_and_is_swept() {
-    for pair in Pair::both(TABLE) {
+    for pair in Pair::either(TABLE) {
         pair.sync("--table t");
         pair.after("delete from t where id % 1000 = 0; update t set s = 'new' where id = 7", "--table t");
         let summary = "select concat_ws(' ', count(*), count(distinct u), sum(d), count(i), extract(epoch from max(i))::int, \

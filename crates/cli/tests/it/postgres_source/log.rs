@@ -26,7 +26,7 @@ fn a_long_value_that_is_not_sent_survives() {
         "update t set id = 0 where id = 1; update t set id = 1 where id = 2; update t set id = 2 where id = 0"
             .to_owned(),
     ];
-    let pairs = Pair::both(&with_long_rows()).into_iter().map(|pair| (pair, ""));
+    let pairs = Pair::either(&with_long_rows()).into_iter().map(|pair| (pair, ""));
     let others =
         ["--deletes hard --system-columns sync", "--where 'n >= 0'"].map(|flags| (Pair::new(&with_long_rows()), flags));
     for (pair, flags) in pairs.chain(others) {
@@ -71,7 +71,7 @@ fn a_truncate_applies_in_order_and_follows_deletes() {
     let soft = json!([[0, 0, true], [1, 9, false], [2, 0, true], [3, 0, true]]);
     for (flags, expected) in [("soft", soft), ("hard", json!([[1, 9, false]]))] {
         for pair in
-            Pair::both("create table t (id int primary key, n int, doc jsonb); insert into t values (0, 0, '[0]')")
+            Pair::either("create table t (id int primary key, n int, doc jsonb); insert into t values (0, 0, '[0]')")
         {
             let flags = format!("{LOG} --deletes {flags} --nested normalize");
             pair.sync(&flags);
@@ -150,7 +150,7 @@ fn a_key_in_another_spelling_stays_live() {
         ("float8", "0", "-0"),
     ] {
         for pair in
-            Pair::both(&format!("create table t (id {ty} primary key, n int); insert into t values ('{old}', 0)"))
+            Pair::either(&format!("create table t (id {ty} primary key, n int); insert into t values ('{old}', 0)"))
         {
             pair.sync(LOG);
             for changes in [

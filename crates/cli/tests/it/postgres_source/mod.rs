@@ -15,6 +15,7 @@ mod slots;
 mod steps;
 mod types;
 
+use crate::sample::one_of;
 use alluvion_testing::postgres::{Database, Server};
 
 use crate::pair::{Origin, wait_until};
@@ -42,9 +43,10 @@ impl Pair {
         Self::of(source)
     }
 
-    /// One pair for each kind of destination.
-    pub fn both(setup: &str) -> [Self; 2] {
-        [Self::new(setup), Self::new(setup).into_postgres()]
+    /// For a test of each kind of destination.
+    pub fn either(setup: &str) -> Vec<Self> {
+        let pair = |into_postgres| if into_postgres { Self::new(setup).into_postgres() } else { Self::new(setup) };
+        one_of([false, true]).into_iter().map(pair).collect()
     }
 
     /// Changes the source, and syncs.

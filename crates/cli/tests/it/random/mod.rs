@@ -46,7 +46,7 @@ fn setting(name: &str, default: u64) -> u64 {
 /// An even seed goes into DuckDB, and an odd one into Postgres.
 fn try_histories<D: Database>(system: System, database: impl Fn() -> D) {
     let first = setting("RANDOM_SEED", 0);
-    for seed in first..first + setting("RANDOM_HISTORIES", 2) {
+    for seed in first..first + setting("RANDOM_HISTORIES", 1) {
         let pair = if seed % 2 == 0 { Pair::of(database()) } else { Pair::of(database()).into_postgres() };
         let mut trial = Trial { pair, history: History::new(system, seed), rng: Rng::with_seed(!seed) };
         println!("-- seed {seed}");

@@ -123,7 +123,7 @@ impl Recorder {
 
     #[track_caller]
     pub fn failed(&self, part: &str) {
-        assert!(self.error().message.contains(part) && self.error().hint.is_some(), "{:?}", self.error());
+        assert!(self.error().description().contains(part) && self.error().hint.is_some(), "{:?}", self.error());
     }
 }
 
