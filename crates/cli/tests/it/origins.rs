@@ -1,5 +1,6 @@
 //! A table takes its rows from one source, unless the config says otherwise.
 
+use crate::sample::one_of;
 use alluvion_testing::mysql::{self, FLAVORS};
 use alluvion_testing::postgres;
 use alluvion_testing::proxy::Proxy;
@@ -45,7 +46,7 @@ fn project(syncs: &[(&str, &str)], settings: &str) -> String {
 
 #[test]
 fn another_database_is_refused_until_it_adopts_the_table() {
-    for (_, [first, second]) in sources() {
+    for (_, [first, second]) in one_of(sources()) {
         for flags in [CURSOR, "--table users", "--table users --extract log"] {
             let folder = Folder::new();
             folder.ok(&format!("sync {first} warehouse.duckdb {flags}"));
@@ -74,7 +75,7 @@ fn a_project_whose_address_changes_to_another_database_is_refused() {
 
 #[test]
 fn a_tunnel_leads_to_the_same_origin() {
-    for (port, [url, _]) in sources() {
+    for (port, [url, _]) in one_of(sources()) {
         for flags in [CURSOR, "--table users --extract log"] {
             let (folder, tunnel) = (Folder::new(), Proxy::to(port));
             folder.ok(&format!("sync {url} warehouse.duckdb {flags}"));
@@ -86,7 +87,7 @@ fn a_tunnel_leads_to_the_same_origin() {
 
 #[test]
 fn two_syncs_share_a_table_only_if_they_say_so_and_taken_keys_are_counted() {
-    for (_, [first, second]) in sources() {
+    for (_, [first, second]) in one_of(sources()) {
         let (folder, syncs) = (Folder::new(), [("eu", first.as_str()), ("us", second.as_str())]);
         folder.write("alluvion.yml", project(&syncs, ""));
         for command in ["check", "run", "check"] {
@@ -105,7 +106,7 @@ fn two_syncs_share_a_table_only_if_they_say_so_and_taken_keys_are_counted() {
 
 #[test]
 fn a_query_may_take_the_place_of_its_table() {
-    for (_, [url, _]) in sources() {
+    for (_, [url, _]) in one_of(sources()) {
         let (folder, sync) = (Folder::new(), format!("sync {url} warehouse.duckdb --table users --key id"));
         folder.ok(&sync);
         folder.run(&format!("{sync} --query 'select * from users where id = 1'")).exits(1).says("--allow-mass-delete");

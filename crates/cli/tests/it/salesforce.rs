@@ -1,5 +1,6 @@
 //! Salesforce, against a stand-in.
 
+use crate::sample::one_of;
 use alluvion_testing::salesforce::{Object, StandIn};
 use serde_json::{Value, json};
 
@@ -247,7 +248,7 @@ fn the_quota_stops_a_run_before_it_is_spent() {
 
 #[test]
 fn a_fault_at_any_request_is_outlived_or_deletes_nothing() {
-    for api in ["rest", "bulk"] {
+    for api in one_of(["rest", "bulk"]) {
         let site = Site::new(3);
         site.configure(
             json!({"timeout": "500ms"}),

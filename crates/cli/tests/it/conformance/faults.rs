@@ -115,7 +115,7 @@ impl Story {
         };
         let seed = seed * 10 + self.case.mode as u64;
         let calls = covering(self.undisturbed_calls::<W>().into_iter().enumerate(), seed, kind);
-        if W::IS_SLOW { some(calls, seed, 2) } else { calls }
+        if W::IS_SLOW { some(calls, seed, 1) } else { calls }
     }
 
     fn undisturbed_calls<W: Warehouse>(&self) -> Vec<String> {

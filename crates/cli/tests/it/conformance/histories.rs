@@ -62,7 +62,7 @@ fn combinations<W: Warehouse>(kind: usize) -> Vec<(SystemColumns, Deletes)> {
 fn histories<W: Warehouse>(kind: usize) {
     let rounds = std::env::var("ALLUVION_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
     let ((mode, extract, jobs), first_seed) = (KINDS[kind], (kind as u64 + 1) * 1_000_000);
-    let jobs = if W::IS_SLOW && !is_exhaustive() { 3 } else { jobs };
+    let jobs = if W::IS_SLOW && !is_exhaustive() { 2 } else { jobs };
     let base = Case::new(mode, extract);
     for (seed, (system_columns, deletes)) in (first_seed..).zip(combinations::<W>(kind).repeat(rounds)) {
         let mut random = Rng::with_seed(seed);

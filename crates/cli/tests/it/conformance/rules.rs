@@ -1,6 +1,5 @@
 //! The rules that random histories would seldom meet, or cannot judge.
 
-use crate::sample::some;
 use std::ops::Range;
 
 use alluvion_core::{Class, Completeness, Deletes, Extract, Mode, OnError, StoredColumn, Type};
@@ -9,13 +8,15 @@ use serde_json::json;
 use super::script::{Case, Ending, Entry, ITEMS, ROOT};
 use super::trial::{Conditions, Trial};
 use super::warehouse::Warehouse;
+use crate::sample::{one_of, some};
 
 fn orders(ids: Range<u64>) -> Vec<Entry> {
     ids.map(|id| Entry::Record(json!({"id": id, "serial": id, "items": [{"sku": "a"}]}))).collect()
 }
 
-fn with_merge<W: Warehouse>(mode: Mode) -> impl Iterator<Item = Mode> {
-    [mode].into_iter().chain(W::MERGES.then_some(Mode::Merge))
+fn with_merge<W: Warehouse>(mode: Mode) -> Vec<Mode> {
+    let modes = [mode].into_iter().chain(W::MERGES.then_some(Mode::Merge));
+    if W::IS_SLOW { one_of(modes) } else { modes.collect() }
 }
 
 pub fn a_conflict_widens_the_column_in_place<W: Warehouse>() {

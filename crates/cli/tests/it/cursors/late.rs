@@ -1,6 +1,7 @@
 //! Rows that commit after others with a greater cursor have been read.
 
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicI64};
 use std::time::Duration;
 
 use alluvion_testing::postgres::Server;
@@ -8,6 +9,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::{Pair, Source, row, time};
+use crate::sample::one_of;
 
 const BY_TIME: &str = "--table t --cursor at --mode append";
 const BY_SERIAL: &str = "--table t --schema serial --cursor id --mode append";
@@ -40,7 +42,7 @@ fn write_during_runs(pair: &Pair, catch_up: impl Fn()) {
 
 #[test]
 fn concurrent_writers_lose_no_row_and_repeat_none() {
-    for source in Source::without_transaction_ids().into_iter().chain([Source::postgres(Server::shared())]) {
+    for source in one_of(Source::without_transaction_ids().into_iter().chain([Source::postgres(Server::shared())])) {
         write_during_runs(&Pair::of(source), || {});
     }
 }
@@ -63,7 +65,7 @@ fn a_standby_loses_no_row_of_its_primarys_writers() {
 
 #[test]
 fn late_rows_among_very_many_are_appended_once_from_a_small_state() {
-    for source in Source::without_transaction_ids() {
+    for source in one_of(Source::without_transaction_ids()) {
         let pair = Pair::of(source);
         let is_late = |id: &i64| id % 1000 == 500 || (8000..12_000).contains(id);
         pair.source.insert((0..20_000).filter(|id| !is_late(id)).map(row));
@@ -109,7 +111,7 @@ fn a_row_is_appended_once_by_its_own_key_however_it_changes() {
 #[test]
 fn a_merge_reads_only_the_late_rows_and_lets_go_of_them_after_the_wait() {
     let flags = "--table t --cursor id";
-    for source in Source::without_transaction_ids() {
+    for source in one_of(Source::without_transaction_ids()) {
         let pair = Pair::of(source).into_postgres();
         pair.source.insert((2..5000).map(row));
         pair.sync(flags);
@@ -132,7 +134,7 @@ fn a_merge_reads_only_the_late_rows_and_lets_go_of_them_after_the_wait() {
 
 #[test]
 fn a_longer_lookback_appends_no_row_again() {
-    for source in Source::without_transaction_ids().into_iter().chain([Source::postgres(Server::shared())]) {
+    for source in one_of(Source::without_transaction_ids().into_iter().chain([Source::postgres(Server::shared())])) {
         let (pair, hours) = (Pair::of(source), |hours: i64| time(hours * 3_600_000));
         pair.source.insert([(1, hours(1)), (2, hours(5)), (3, hours(6))]);
         pair.sync(BY_TIME);

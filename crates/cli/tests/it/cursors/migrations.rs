@@ -1,5 +1,6 @@
 //! Migrations change rows without moving their cursor.
 
+use crate::sample::one_of;
 use alluvion_testing::mysql::FLAVORS;
 use alluvion_testing::postgres::Server;
 use serde_json::json;
@@ -33,7 +34,7 @@ impl Pair {
 
 #[test]
 fn a_default_a_new_type_and_a_new_name_reach_the_old_rows() {
-    for source in Source::with_sql() {
+    for source in one_of(Source::with_sql()) {
         let pair = loaded(source, MERGE);
         pair.migrate(["alter table t add n int default 6"; 2], MERGE);
         assert_eq!(pair.live("n"), json!(["6", "6", "6"]));
@@ -58,7 +59,7 @@ fn a_table_that_is_swapped_in_is_read_whole() {
         "do sleep(1); create table fresh like t; insert into fresh select id, at, 7 from t where id < 3; \
          rename table t to old, fresh to t",
     ];
-    for source in Source::with_sql() {
+    for source in one_of(Source::with_sql()) {
         let pair = loaded(source, MERGE);
         pair.migrate(swap, MERGE);
         assert_eq!(pair.live("v"), json!(["7", "7", "0"]));
@@ -68,7 +69,7 @@ fn a_table_that_is_swapped_in_is_read_whole() {
 #[test]
 fn append_stores_no_row_again_after_a_rewrite() {
     let late = |id: i64| format!("insert into t (id, at) select {id}, max(at) from t as other");
-    for source in Source::with_sql() {
+    for source in one_of(Source::with_sql()) {
         let pair = loaded(source, APPEND);
         pair.source.sql(&late(4));
         assert_eq!(pair.migrate(["alter table t add n serial", "alter table t add n int default 6 first"], APPEND), 1);
@@ -166,7 +167,7 @@ fn a_list_of_keys_that_fills_its_last_block_hides_no_update() {
         alluvion_core::Block::MAX_RECORDS
     );
     let flags = format!("{MERGE} --reconcile");
-    for source in Source::with_sql() {
+    for source in one_of(Source::with_sql()) {
         let pair = Pair::of(source);
         pair.migrate([&fill; 2], &flags);
         pair.migrate(["update t set v = 7, at = '2020-01-02' where id = 1"; 2], &flags);

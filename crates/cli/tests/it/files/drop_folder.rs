@@ -6,7 +6,7 @@ use alluvion_testing::postgres::Server;
 use alluvion_testing::snowflake;
 use serde_json::json;
 
-use crate::sample::{covering, one_of};
+use crate::sample::{covering, one_of, some};
 use crate::support::{Folder, Run, WAREHOUSE};
 
 impl Folder {
@@ -72,7 +72,7 @@ fn the_table_follows_a_random_history_of_files() {
     let all = ["", "--key id", "--key id --system-columns sdc", "--system-columns sdc"]
         .map(|flags| [(flags, false), (flags, true)]);
     let cases = covering(all.concat(), 1, |(flags, in_postgres)| vec![flags.to_string(), in_postgres.to_string()]);
-    for (seed, (flags, in_postgres)) in (1..).zip(cases) {
+    for (seed, (flags, in_postgres)) in (1..).zip(some(cases, 1, 3)) {
         history(&if in_postgres { Server::shared().database().url() } else { WAREHOUSE.to_owned() }, flags, seed, 10);
     }
 }

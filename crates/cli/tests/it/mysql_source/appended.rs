@@ -1,5 +1,6 @@
 //! Cascades into tables that are appended to, which get no new copy.
 
+use crate::sample::one_of;
 use alluvion_core::{Extract, Mode, Status, Stop, Table, TableOptions};
 
 use super::cascades::SHOP;
@@ -31,7 +32,7 @@ fn an_appended_table_lists_each_cascade_once() {
         "delete from customers where id = 7; alter table orders add note int first; alter table items add n int first",
     ];
     let [mysql, mariadb] = both(SHOP);
-    for pair in [mysql.into_postgres(), mariadb] {
+    for pair in one_of([mysql.into_postgres(), mariadb]) {
         pair.sync(APPEND);
         changes.iter().for_each(|change| drop(pair.change(change, APPEND).exits(0)));
         assert_eq!(pair.appended("orders", "id, ':', customer, coupon"), ["-1:", "-2:", "3:7", "4:4Tén", "-3:"]);

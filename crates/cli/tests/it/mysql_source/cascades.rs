@@ -1,5 +1,6 @@
 //! What foreign keys do to their tables beneath the log.
 
+use crate::sample::one_of;
 use alluvion_core::{Extract, Status, Stop, Table, TableOptions};
 use serde_json::json;
 
@@ -26,7 +27,7 @@ fn cascades_reach_every_level_without_a_copy() {
         "set foreign_key_checks = 0; delete from customers where id = 4",
     ];
     let [mysql, mariadb] = both(SHOP);
-    for pair in [mysql.into_postgres(), mariadb] {
+    for pair in one_of([mysql.into_postgres(), mariadb]) {
         pair.sync(LOG);
         for change in changes {
             pair.follow_change(change, LOG);

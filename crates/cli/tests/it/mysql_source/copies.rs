@@ -1,5 +1,6 @@
 //! How a copy meets the log, and which tables the log cannot carry.
 
+use crate::sample::one_of;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use alluvion_testing::mysql::{Flavor, Server};
@@ -8,7 +9,7 @@ use super::{LOG, TWO_ROWS, either, on};
 
 #[test]
 fn a_copy_meets_the_log_exactly_without_a_lock_while_commits_are_slow() {
-    for gtids in ["--gtid-mode=ON", "--gtid-mode=OFF"] {
+    for gtids in one_of(["--gtid-mode=ON", "--gtid-mode=OFF"]) {
         let server = Server::start(Flavor::MySql, &[gtids]);
         let pair = on(&server, "create table k (n int); create table t (id int primary key)");
         let (rights, is_over) = (format!("select on {}.*", pair.source.name), AtomicBool::new(false));

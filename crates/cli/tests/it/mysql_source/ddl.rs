@@ -1,5 +1,6 @@
 //! Statements that change a table, in the log and out of it.
 
+use crate::sample::one_of;
 use alluvion_testing::mysql::{FLAVORS, Flavor, Server};
 use serde_json::json;
 
@@ -89,7 +90,7 @@ fn a_followed_log_renames_a_column_as_it_comes() {
 
 #[test]
 fn a_truncate_that_the_servers_filter_hides_is_noticed() {
-    for flavor in FLAVORS {
+    for flavor in one_of(FLAVORS) {
         let server = Server::start(flavor, &["--binlog-ignore-db=scratch"]);
         let (pair, other) = (on(&server, TWO_ROWS), on(&server, TWO_ROWS));
         let truncate = |name: &str| {

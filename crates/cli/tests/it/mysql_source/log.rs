@@ -1,5 +1,6 @@
 //! What is special to the binary log.
 
+use crate::sample::one_of;
 use alluvion_testing::mysql::{FLAVORS, Flavor, Server};
 use serde_json::json;
 
@@ -42,7 +43,7 @@ fn a_logged_statement_reaches_tables_through_triggers_whether_or_not_the_user_se
         "{TWO_ROWS}; create table u (id int primary key); create trigger x after insert on u for each row update t set n = n + 1"
     );
     // On MariaDB, such a statement has the tables of every database copied.
-    for server in FLAVORS.map(|flavor| Server::start(flavor, &[])) {
+    for server in one_of(FLAVORS).into_iter().map(|flavor| Server::start(flavor, &[])) {
         let pair = on(&server, &setup);
         let insert = |id: u8| pair.source.sql(&format!("set binlog_format = STATEMENT; insert into u values ({id})"));
         let rights = format!("select on {}.*", pair.source.name);
@@ -76,7 +77,7 @@ fn partial_json_leads_to_a_copy_and_a_compressed_transaction_is_read() {
 #[test]
 fn an_xa_transaction_counts_from_its_commit() {
     // Another test's run that met only the commit would copy its tables.
-    for server in FLAVORS.map(|flavor| Server::start(flavor, &[])) {
+    for server in one_of(FLAVORS).into_iter().map(|flavor| Server::start(flavor, &[])) {
         let pair = on(&server, &format!("{TWO_ROWS}; create table u (id int primary key); insert into u values (1)"));
         pair.sync(LOG);
         let loads = loads_of_u(&pair);

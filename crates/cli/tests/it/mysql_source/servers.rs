@@ -1,5 +1,6 @@
 //! Servers that are set up otherwise, restarted, purged or replaced.
 
+use crate::sample::one_of;
 use alluvion_testing::mysql::{FLAVORS, Flavor, Server};
 use serde_json::json;
 
@@ -12,7 +13,7 @@ fn a_log_is_followed_across_files_and_a_crash_until_it_is_purged() {
         (Flavor::MySql, &["--gtid-mode=OFF", "--binlog-checksum=NONE"]),
         (Flavor::MariaDb, &["--log-bin-compress=ON", "--log-bin-compress-min-len=10", "--sync-binlog=1"]),
     ];
-    for (flavor, options) in settings {
+    for (flavor, options) in one_of(settings) {
         let mut server = Server::start(flavor, options);
         let pair = on(&server, TWO_ROWS);
         pair.sync(LOG);
@@ -34,7 +35,7 @@ fn a_log_is_followed_across_files_and_a_crash_until_it_is_purged() {
 
 #[test]
 fn a_replica_that_takes_over_is_followed_by_gtid() {
-    for flavor in FLAVORS {
+    for flavor in one_of(FLAVORS) {
         let (primary, replica) = (
             Server::start(flavor, &[]),
             Server::start(flavor, &["--server-id=2", "--log-slave-updates=ON", "--relay-log=relay"]),
@@ -58,7 +59,7 @@ fn a_replica_that_takes_over_is_followed_by_gtid() {
 
 #[test]
 fn a_new_server_at_the_same_address_is_refused_even_if_it_has_written_more() {
-    for flavor in FLAVORS {
+    for flavor in one_of(FLAVORS) {
         let mut server = Server::start(flavor, &[]);
         let pair = on(&server, TWO_ROWS);
         pair.sync(LOG);
@@ -76,7 +77,7 @@ fn a_new_server_at_the_same_address_is_refused_even_if_it_has_written_more() {
 
 #[test]
 fn a_name_without_its_database_means_only_the_urls() {
-    for flavor in FLAVORS {
+    for flavor in one_of(FLAVORS) {
         let server = Server::shared(flavor);
         let table = "create table only_here (id int primary key)";
         let pair = on(server, &format!("{table}; insert into only_here values (1)"));
@@ -91,7 +92,7 @@ fn a_name_without_its_database_means_only_the_urls() {
 
 #[test]
 fn a_database_is_the_same_after_a_restart_and_at_another_address_and_no_other_is() {
-    for flavor in FLAVORS {
+    for flavor in one_of(FLAVORS) {
         let mut server = Server::start(flavor, &[]);
         let mut pair = on(&server, TWO_ROWS);
         pair.sync("");

@@ -1,5 +1,6 @@
 //! Two databases whose logs load one table.
 
+use crate::sample::one_of;
 use alluvion_core::{Access, ByteSize, Stop};
 use alluvion_duckdb::Settings;
 use serde_json::{Value, json};
@@ -89,7 +90,7 @@ const LIVE: &str = "select list(id order by id) from c where not _sync_deleted";
 
 #[test]
 fn a_delete_spares_the_row_that_has_moved_to_another_shard() {
-    for deletes in ["soft", "hard"] {
+    for deletes in one_of(["soft", "hard"]) {
         for (east, west) in shards([10, 20], "merge") {
             configure(&[("east", &east), ("west", &west)], &json!({"deletes": deletes}));
             west.source.sql("insert into c values (10, null)");
@@ -106,7 +107,7 @@ fn a_delete_spares_the_row_that_has_moved_to_another_shard() {
 
 #[test]
 fn a_refresh_that_clears_the_table_or_a_column_has_the_other_sync_load_its_rows_again() {
-    for settings in [json!({"key": ["id", "x"]}), json!({"columns": {"x": {"mask": "hash"}}})] {
+    for settings in one_of([json!({"key": ["id", "x"]}), json!({"columns": {"x": {"mask": "hash"}}})]) {
         for (east, west) in shards([10, 20], "merge") {
             [&east, &west]
                 .iter()

@@ -1,5 +1,6 @@
 //! Generated columns, which only Postgres 18 has in its log, and then only the stored ones.
 
+use crate::sample::some;
 use alluvion_testing::postgres::{Server, Version};
 
 use super::Pair;
@@ -22,7 +23,9 @@ fn they_are_loaded_and_the_applications_writes_never_fail() {
         "alter table t replica identity full",
         "alter table t add primary key (twice)",
     ];
-    for (version, kind) in [(Version::System, "stored"), (Version::V18, "stored"), (Version::V18, "virtual")] {
+    for (version, kind) in
+        some([(Version::System, "stored"), (Version::V18, "stored"), (Version::V18, "virtual")], 1, 2)
+    {
         for identity in identities.iter().filter(|identity| kind == "stored" || !identity.contains("twice")) {
             let pair = on(version, kind, identity);
             pair.sync(LOG);

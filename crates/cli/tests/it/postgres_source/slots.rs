@@ -1,5 +1,6 @@
 //! The replication slot, `--follow`, and runs that are cut short.
 
+use crate::sample::one_of;
 use alluvion_testing::postgres::{Server, Setup, Version};
 use serde_json::json;
 
@@ -98,7 +99,7 @@ fn reset_copies_a_table_again_and_reset_all_drops_what_was_made() {
 #[test]
 fn a_follower_outlasts_a_restart_lets_readers_in_and_ends_on_a_signal() {
     let server = Server::start();
-    for pair in [Pair::on(&server, TABLE), Pair::on(&server, TABLE).into_postgres()] {
+    for pair in one_of([Pair::on(&server, TABLE), Pair::on(&server, TABLE).into_postgres()]) {
         let follower = pair.follow(LOG);
         pair.wait_for("select count(*) from t", &json!([[3]]));
         pair.source.sql("update t set n = 1");

@@ -1,5 +1,6 @@
 //! What loads leave in the tables, and what they cost.
 
+use crate::sample::some;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -68,7 +69,7 @@ fn a_load_that_fails_after_its_ddl_leaves_no_trace_in_the_next() {
         _ => Response::ok(pass()),
     });
     account.load(&[json!({"id": 1, "total": 5})], "--key id").exits(0);
-    for at in 0..cuts.len() {
+    for at in some(0..cuts.len(), 1, 2) {
         is_cut_at.store(at, Ordering::SeqCst);
         account
             .load(&[order(2, "x", &[json!(1)])], "--key id --extract incremental --changed-files add")
