@@ -87,6 +87,20 @@ fn a_cursor_follows_new_columns_deletes_and_ids_that_start_again() {
 }
 
 #[test]
+fn a_hidden_column_does_not_get_in_under_a_new_name() {
+    for flags in ["--exclude email", "--mask email=hash --cursor id --reconcile"] {
+        for shop in Shop::both("create table t (id int, email text, n int); insert into t values (1, 'a@x', 1)") {
+            let flags = format!("--key id {flags}");
+            shop.read(&flags);
+            shop.sql("alter table t add column more int").read(&flags);
+            shop.read(&flags);
+            shop.sql("alter table t rename email to contact").run("sync", &flags).exits(2).says("`email`");
+            assert!(!shop.0.query("from t").to_string().contains("a@x"));
+        }
+    }
+}
+
+#[test]
 fn a_query_is_a_table() {
     for shop in Shop::both("create table t (k text, n int); insert into t values ('a', 1), ('a', 2)") {
         let flags = "--table sums --key k --cursor total --query 'select k, sum(n) as total from t group by k; '";

@@ -33,6 +33,7 @@ pub struct Tally {
     pub header: HashSet<String>,
     /// See [`Shredded::schema`]; the latest one.
     pub schema: Vec<(String, String)>,
+    pub column_order: Vec<String>,
     /// The parts that some record asks for, beside `Part::Rows`.
     pub parts: HashSet<Part>,
     /// The root's fields of which a log has left out a value.
@@ -56,6 +57,9 @@ impl Pending {
         self.tally.half_characters += shredded.half_characters;
         self.tally.fields_met.extend(shredded.fields_met);
         self.tally.header.extend(shredded.header);
+        if !shredded.column_order.is_empty() {
+            self.tally.column_order = shredded.column_order;
+        }
         if !shredded.schema.is_empty() {
             self.tally.schema = shredded.schema;
         }

@@ -23,10 +23,10 @@ pub fn check_rename(rules: &Rules<'_>, old: &str, new: &str) -> Result<()> {
 impl Loader<'_> {
     /// See [`alluvion_core::SyncState::column_order`].
     pub fn column_order(&self, pending: &Pending) -> Vec<String> {
-        match pending.tally.schema.as_slice() {
+        match pending.tally.column_order.as_slice() {
             _ if self.table.selection.exclude.is_empty() && self.table.masks.is_empty() => Vec::new(),
             [] => self.sync_state().map(|sync_state| sync_state.column_order.clone()).unwrap_or_default(),
-            schema => schema.iter().map(|(name, _)| name.clone()).collect(),
+            names => names.to_vec(),
         }
     }
 

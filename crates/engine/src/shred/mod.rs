@@ -19,7 +19,7 @@ pub mod texts;
 mod tree;
 mod typed;
 
-use alluvion_core::{Block, Error, LoadTime, NativeType, Profile, Records, Rejected, Result};
+use alluvion_core::{Block, Change, Error, LoadTime, NativeType, Profile, Records, Rejected, Result};
 use arrow_array::{ArrayRef, StringArray, UInt32Array};
 use jiff::Timestamp;
 
@@ -85,6 +85,8 @@ pub struct Shredded {
     pub header: Vec<String>,
     /// The name and type of each column of a database's table, if the block has all of them.
     pub schema: Vec<(String, String)>,
+    /// The names of a database table's columns, in their order.
+    pub column_order: Vec<String>,
 }
 
 pub struct ShreddedTable {
@@ -170,8 +172,11 @@ type Walk = Result<(), Box<Halt>>;
 pub fn shred(mut block: Block, rules: &Rules<'_>) -> Result<Shredded> {
     let half_characters =
         if let Records::Json(json) = &mut block.records { surrogates::mend(&mut json.bytes) } else { 0 };
+    let has_all_columns = rules.table.source.takes_queries() && block.change == Change::Upsert;
+    let header = if has_all_columns { header_of(&block.records) } else { Vec::new() };
     added::add_to(&mut block, rules.table)?;
     let mut shredder = Shredder::new(rules, &block);
+    shredder.shredded.column_order = header;
     match &block.records {
         Records::Json(records) => json::shred(records, &mut shredder)?,
         Records::Cells(cells) => cells::shred(cells, &mut shredder)?,
@@ -179,6 +184,15 @@ pub fn shred(mut block: Block, rules: &Rules<'_>) -> Result<Shredded> {
         Records::Typed(rows) => typed::shred(rows, &mut shredder)?,
     }
     Ok(Shredded { half_characters, loaded_at: block.file.as_ref().map(|file| file.loaded_at), ..shredder.finish()? })
+}
+
+/// Typed rows say for themselves whether they have all columns.
+fn header_of(records: &Records) -> Vec<String> {
+    match records {
+        Records::Cells(cells) => cells.header().to_vec(),
+        Records::Arrow { batch, .. } => batch.schema_ref().fields().iter().map(|field| field.name().clone()).collect(),
+        Records::Json(_) | Records::Typed(_) => Vec::new(),
+    }
 }
 
 /// A record that its source could not put in a block.

@@ -63,6 +63,7 @@ pub fn shred(rows: &TypedRows, shredder: &mut Shredder<'_>) -> Result<()> {
     if rows.changes.is_empty() || rows.changes.contains(&Change::Upsert) {
         let type_of = |column: &TypedColumn| column.native.as_ref().map_or(column.ty.to_string(), ToString::to_string);
         shredder.shredded.schema = rows.columns.iter().map(|column| (column.name.clone(), type_of(column))).collect();
+        shredder.shredded.column_order = rows.columns.iter().map(|column| column.name.clone()).collect();
     }
     shredder.is_change = !rows.committed_at.is_empty();
     let mut follows_its_old_key = false;
