@@ -44,19 +44,16 @@ pub fn changes(job: &Job, may_condense: bool) -> Vec<String> {
     heading.into_iter().chain(lines.iter().map(|line| format!("  {line}"))).collect()
 }
 
-/// What several tables say of their files in the same words is given once.
+/// What several tables say on one topic is given once.
 pub fn warnings(job: &Job) -> impl Iterator<Item = String> {
     let mut alike = IndexMap::<&str, Vec<&Event>>::new();
     for event in job.events.iter().filter(|event| event.kind.is_warning()) {
-        let is_place = |place: &str| place.contains(['.', '/']) && !place.contains(['`', ',', ';']);
-        let of_file = event.message.split_once(": ").filter(|(place, _)| is_place(place));
-        alike.entry(of_file.map_or(&event.message, |(_, text)| text)).or_default().push(event);
+        alike.entry(event.topic.as_ref().unwrap_or(&event.message)).or_default().push(event);
     }
-    alike.into_iter().flat_map(|(text, events)| match events.as_slice() {
-        [first, others @ ..] if first.message != text && others.iter().any(|other| other.table != first.table) => {
+    alike.into_values().flat_map(|events| match events.as_slice() {
+        [first, others @ ..] if first.topic.is_some() && others.iter().any(|other| other.table != first.table) => {
             let tables: Vec<String> = others.iter().map(|other| other.table.to_string()).collect();
-            let (count, tables) = (events.len(), first_of(&tables, 3));
-            vec![format!("warning: {} (the first of {count} files; also in {tables})", describe(first))]
+            vec![format!("warning: {} (also in {})", describe(first), first_of(&tables, 3))]
         }
         _ => events.iter().map(|event| format!("warning: {}", describe(event))).collect(),
     })

@@ -155,11 +155,15 @@ pub struct Event {
     pub table: TableName,
     pub column: Option<String>,
     pub message: String,
+    /// Warnings of one topic differ only in their place, so a job's summary gives them once. It is not stored.
+    #[serde(skip)]
+    pub topic: Option<String>,
 }
 
 impl Event {
     pub fn new(kind: EventKind, table: TableName, column: Option<&str>, message: impl Into<String>) -> Self {
-        Self { at: Timestamp::now(), kind, table, column: column.map(str::to_owned), message: message.into() }
+        let (column, message) = (column.map(str::to_owned), message.into());
+        Self { at: Timestamp::now(), kind, table, column, message, topic: None }
     }
 }
 

@@ -126,7 +126,12 @@ pub trait Output {
         FilePass::Usual
     }
 
-    fn warn(&mut self, message: String);
+    fn warn(&mut self, message: String) {
+        self.warn_on(None, message);
+    }
+
+    /// See [`crate::Event::topic`].
+    fn warn_on(&mut self, topic: Option<String>, message: String);
 
     /// How much of the source has been read, in any one unit.
     fn progress(&mut self, done: u64, total: Option<u64>);

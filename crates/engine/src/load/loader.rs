@@ -149,9 +149,14 @@ impl<'a> Loader<'a> {
     }
 
     pub fn warn(&mut self, message: String) {
+        self.warn_on(None, message);
+    }
+
+    pub fn warn_on(&mut self, topic: Option<String>, message: String) {
         let is_repeated = |event: &Event| event.message == message;
         if !self.done.events.iter().chain(&self.preconditions.events).any(is_repeated) {
-            self.preconditions.events.push(Event::new(EventKind::Warning, self.name.clone(), None, message));
+            let warning = Event::new(EventKind::Warning, self.name.clone(), None, message);
+            self.preconditions.events.push(Event { topic, ..warning });
         }
     }
 

@@ -16,7 +16,7 @@ use crate::shred::Rules;
 pub trait StepSink {
     /// Commits a part of the extract, which ends at this position.
     fn step(&mut self, pending: Pending, position: Position) -> Result<()>;
-    fn warn(&mut self, message: String);
+    fn warn(&mut self, topic: Option<String>, message: String);
 
     fn progress(&mut self, rows: u64, done: u64, total: Option<u64>);
 }
@@ -45,7 +45,7 @@ pub struct Reading<'a> {
 
 enum Message {
     Step(Box<Pending>, Position),
-    Warning(String),
+    Warning { topic: Option<String>, message: String },
     Progress { rows: u64, done: u64, total: Option<u64> },
 }
 
@@ -105,7 +105,7 @@ impl<'a> Reading<'a> {
                         sink.step(*pending, position)?;
                         let _ = give_turn.send(());
                     }
-                    Message::Warning(message) => sink.warn(message),
+                    Message::Warning { topic, message } => sink.warn(topic, message),
                     Message::Progress { rows, done, total } => sink.progress(rows, done, total),
                 }
                 Ok(())
@@ -176,8 +176,8 @@ impl Output for TableOutput<'_, '_> {
         self.reading.file_pass
     }
 
-    fn warn(&mut self, message: String) {
-        drop(self.messages.send(Message::Warning(message)));
+    fn warn_on(&mut self, topic: Option<String>, message: String) {
+        drop(self.messages.send(Message::Warning { topic, message }));
     }
 
     fn progress(&mut self, done: u64, total: Option<u64>) {

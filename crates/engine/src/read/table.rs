@@ -169,8 +169,8 @@ impl StepSink for TableJob<'_, '_, '_> {
         Ok(())
     }
 
-    fn warn(&mut self, message: String) {
-        self.loader.warn(message);
+    fn warn(&mut self, topic: Option<String>, message: String) {
+        self.loader.warn_on(topic, message);
     }
 
     fn progress(&mut self, rows: u64, done: u64, total: Option<u64>) {

@@ -163,7 +163,7 @@ pub fn job(database: &mut Database<'_>, id: &str) -> Result<Option<Job>> {
     for mut row in EVENTS.select(database, "WHERE job_id = $1 ORDER BY occurred_at", &[id])? {
         row.text()?;
         let (at, kind, table) = (row.read(from_micros)?, row.read(from_word)?, row.table_name()?);
-        job.events.push(Event { at, kind, table, column: row.optional(), message: row.text()? });
+        job.events.push(Event { at, kind, table, column: row.optional(), message: row.text()?, topic: None });
     }
     Ok(Some(job))
 }

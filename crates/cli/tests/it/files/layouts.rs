@@ -75,11 +75,12 @@ fn a_zip_archive_is_read_like_a_folder() {
 #[test]
 fn a_message_that_files_share_is_printed_once() {
     let folder = Folder::new();
-    for name in ["a", "b", "c"] {
-        folder.write(&format!("in/{name}.csv"), format!("Report\n\nname,n\n{name},5\nTotal,5\n"));
+    for name in ["a, first", "b", "c"] {
+        folder.write(&format!("in/{name}.csv"), "Report\n\nname,n\nx,5\nTotal,5\n");
     }
-    for (source, said) in [("in/*.csv", "left out 3 rows of totals"), ("in", "also in main.b, main.c")] {
-        let run = folder.sync(source, "").exits(0).says("the first of 3 files").says(said);
+    for (source, said) in [("in/*.csv", "(the first of 3 files): left out 3 rows"), ("in", "(also in main.b, main.c)")]
+    {
+        let run = folder.sync(source, "").exits(0).says(said);
         assert_eq!(run.stdout.matches("warning").count(), 2, "{run:?}");
     }
 }

@@ -45,7 +45,7 @@ impl Notes {
             let left_out =
                 if rows > 0 { format!("left out {} ", count_of(rows as usize, "row")) } else { String::new() };
             let shared = if files > 1 { format!(" (the first of {files} files)") } else { String::new() };
-            output.warn(format!("{place}{shared}: {left_out}{message}"));
+            output.warn_on(Some(format!("{left_out}{message}")), format!("{place}{shared}: {left_out}{message}"));
         }
     }
 }

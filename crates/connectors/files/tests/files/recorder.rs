@@ -81,7 +81,7 @@ impl Output for Recorder {
         self.report = report;
     }
 
-    fn warn(&mut self, message: String) {
+    fn warn_on(&mut self, _: Option<String>, message: String) {
         self.warnings.push(message);
     }
 

@@ -90,14 +90,6 @@ impl Cursor<'_, '_> {
         if columns.len() != labels.len() || high.len() != labels.len() || !(0..labels.len()).all(is_same) {
             return Window::give_up(table, self.reader.output).map(|()| None);
         }
-        let has_restarted = match (self.orderings.as_slice(), high.as_slice()) {
-            ([ordering @ Ordering { kind: CursorKind::Number, expression, .. }], [Some(high)]) => {
-                let (high, from) = (literal(ordering, high)?, self.reader.from);
-                let sql = format!("SELECT CASE WHEN max({expression}) < {high} THEN 'yes' END FROM {from}");
-                self.reader.session.value(&sql)?.is_some()
-            }
-            _ => false,
-        };
         let is_reused =
             has_same_columns && holder.zip(self.holder(&earlier.window)?).is_some_and(|(then, now)| then != now);
         if is_reused && !table.replay_is_safe() {
@@ -106,7 +98,7 @@ impl Cursor<'_, '_> {
             return Err(Error::data(message)
                 .hint("set `mode: merge`, or take a time as the cursor; then run once with --full-refresh"));
         }
-        let has_restarted = has_restarted || is_reused;
+        let has_restarted = is_reused || self.has_gone_down(high)?;
         if !table.replay_is_safe() {
             return if has_restarted && appends_by_key(table) { Err(cursor_restarted()) } else { Ok(Some(earlier)) };
         }
@@ -116,6 +108,16 @@ impl Cursor<'_, '_> {
             return Ok(None);
         }
         Ok(Some(earlier))
+    }
+
+    /// Whether the cursor is one number, and every row's is now below the bookmark.
+    fn has_gone_down(&mut self, high: &[Option<String>]) -> Result<bool> {
+        let ([ordering @ Ordering { kind: CursorKind::Number, .. }], [Some(high)]) = (&self.orderings[..], high) else {
+            return Ok(false);
+        };
+        let is_lower = format!("max({}) < {}", ordering.expression, literal(ordering, high)?);
+        let sql = format!("SELECT CASE WHEN {is_lower} THEN 'yes' END FROM {}", self.reader.from);
+        Ok(self.reader.session.value(&sql)?.is_some())
     }
 
     fn holder(&mut self, window: &Window) -> Result<Option<u64>> {
