@@ -14,7 +14,7 @@ use alluvion_core::{
     Delivery, Error, Extract, Extracted, Keys, Log, Nested, OpenSource, Output, Position, Result, ServerSyntax,
     Settings, Source, SourceConfig, SourceFactory, SourceTable, Stop, Table, Tables, has_scheme,
 };
-use alluvion_source_kit::{assumed_table, cached, resolve};
+use alluvion_source_kit::{cached, resolve};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -57,7 +57,7 @@ impl SourceConfig for Config {
     }
 
     fn assumed_table(&self, name: &str, settings: &Settings) -> Result<SourceTable> {
-        in_shape(assumed_table(name), settings)
+        in_shape(SourceTable::assumed(name), settings)
     }
 
     fn is_origin_of(&self, origin: &str) -> bool {

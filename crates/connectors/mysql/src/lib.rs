@@ -19,7 +19,7 @@ use alluvion_core::{
     ServerSyntax, Settings, Source, SourceConfig, SourceFactory, SourceTable, Stop, StoredRows, Table, Tables,
     has_scheme,
 };
-use alluvion_source_kit::{Idle, SqlOptions, assumed_table, cached};
+use alluvion_source_kit::{Idle, SqlOptions, cached};
 
 use crate::catalog::identity::Identity;
 use crate::catalog::{Relation, is_same_name};
@@ -42,10 +42,6 @@ pub const SOURCE: SourceFactory = SourceFactory {
 impl SourceConfig for Config {
     fn delivery(&self) -> Delivery {
         Delivery::Database
-    }
-
-    fn assumed_table(&self, name: &str, _: &Settings) -> Result<SourceTable> {
-        Ok(assumed_table(name))
     }
 
     fn is_origin_of(&self, origin: &str) -> bool {

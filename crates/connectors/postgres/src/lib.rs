@@ -12,11 +12,10 @@ use std::fmt;
 
 use alluvion_core::{
     Access, Delivery, Destination, DestinationConfig, DestinationFactory, Keys, Location, Node, OpenOptions,
-    OpenSource, QueryOutput, Result, ServerSyntax, Settings, SourceConfig, SourceFactory, SourceTable, Stop, Tables,
-    has_scheme,
+    OpenSource, QueryOutput, Result, ServerSyntax, Settings, SourceConfig, SourceFactory, Stop, Tables, has_scheme,
 };
 use alluvion_postgres_client::{Config, KEYWORDS};
-use alluvion_source_kit::{SqlOptions, assumed_table};
+use alluvion_source_kit::SqlOptions;
 use alluvion_sql::SqlDestination;
 
 use crate::source::{PostgresOptions, PostgresSource};
@@ -52,10 +51,6 @@ impl Server {
 impl SourceConfig for Server {
     fn delivery(&self) -> Delivery {
         Delivery::Database
-    }
-
-    fn assumed_table(&self, name: &str, _: &Settings) -> Result<SourceTable> {
-        Ok(assumed_table(name))
     }
 
     fn is_origin_of(&self, origin: &str) -> bool {

@@ -78,6 +78,13 @@ impl SourceTable {
         Self { name: name.to_owned(), origin, completeness, increments, ..Self::default() }
     }
 
+    /// A database's table that has not been looked at. It may have a key and a log.
+    pub fn assumed(name: &str) -> Self {
+        let (schema, key) =
+            (name.split_once('.').map(|(schema, _)| schema.to_owned()), vec!["its primary key".to_owned()]);
+        Self { schema, key, has_log: true, ..Self::of_database(name, String::new()) }
+    }
+
     pub fn takes_queries(&self) -> bool {
         self.increments == Increments::ByQuery
     }

@@ -38,7 +38,9 @@ pub trait SourceConfig: Send + Sync {
     }
 
     /// Stands for a table that has not been looked at, so that its settings can be checked.
-    fn assumed_table(&self, name: &str, settings: &Settings) -> Result<SourceTable>;
+    fn assumed_table(&self, name: &str, _settings: &Settings) -> Result<SourceTable> {
+        Ok(SourceTable::assumed(name))
+    }
 
     /// Checks what only all tables together show.
     fn check_tables(&self, _tables: &Tables) -> Result<()> {

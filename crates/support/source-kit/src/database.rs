@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use alluvion_core::{Listing, Result, Settings, SourceTable};
+use alluvion_core::{Listing, Result, Settings};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -21,16 +21,6 @@ impl SqlOptions {
 
     pub fn listing(settings: &Settings) -> Listing {
         if settings.get("query").is_some() { Listing::One } else { Listing::Discovered }
-    }
-}
-
-/// Stands for a table that has not been looked at. It may have a key and a log.
-pub fn assumed_table(name: &str) -> SourceTable {
-    SourceTable {
-        schema: name.split_once('.').map(|(schema, _)| schema.to_owned()),
-        key: vec!["its primary key".to_owned()],
-        has_log: true,
-        ..SourceTable::of_database(name, String::new())
     }
 }
 

@@ -19,7 +19,7 @@ mod window;
 pub use blocks::JsonBlocks;
 pub use bookmark::LedgerBookmark;
 pub use cursor_value::{CursorValue, TimeFormat};
-pub use database::{Idle, SqlOptions, assumed_table, cached};
+pub use database::{Idle, SqlOptions, cached};
 pub use follow::{Break, LogReader, Look, Pace, Step, follow};
 pub use ledger::{Ledger, Part, RowDigests, RowKey, Side, Sieve, Visit, WindowRows, appends_by_key, cursor_restarted};
 pub use names::{is_named, places, resolve};

@@ -13,7 +13,7 @@ use alluvion_core::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{CursorKind, SqlOptions, assumed_table, cached, resolve};
+use crate::{CursorKind, SqlOptions, cached, resolve};
 
 /// Opens a file for reading, in one snapshot.
 pub type Connect = fn(&Path, &Stop) -> Result<Box<dyn Session>>;
@@ -122,10 +122,6 @@ impl DatabaseFile {
 impl SourceConfig for DatabaseFile {
     fn delivery(&self) -> Delivery {
         Delivery::Database
-    }
-
-    fn assumed_table(&self, name: &str, _: &Settings) -> Result<SourceTable> {
-        Ok(assumed_table(name))
     }
 
     fn is_origin_of(&self, origin: &str) -> bool {
