@@ -8,8 +8,8 @@ mod read;
 use std::path::Path;
 
 use alluvion_core::{
-    Error, Extracted, Increments, Keys, Node, OpenSource, Output, Position, Result, Settings, Source, SourceConfig,
-    SourceFactory, SourceTable, Stop, Table, Tables,
+    Delivery, Error, Extracted, Increments, Keys, Node, OpenSource, Output, Position, Result, Settings, Source,
+    SourceConfig, SourceFactory, SourceTable, Stop, Table, Tables,
 };
 use alluvion_http_client::{Auth, AuthOptions, Client, HttpOptions, Url, parse_url, path_within};
 use alluvion_source_kit::digest;
@@ -92,6 +92,10 @@ fn variables(node: &Node) -> Vec<(String, String)> {
 }
 
 impl SourceConfig for Api {
+    fn delivery(&self) -> Delivery {
+        Delivery::ByTable
+    }
+
     fn assumed_table(&self, name: &str, _: &Settings) -> Result<SourceTable> {
         Ok(bare_table(name))
     }

@@ -11,8 +11,8 @@ use std::collections::HashMap;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use alluvion_core::{
-    Delivery, Error, Extract, Extracted, Keys, Log, Nested, OpenSource, Output, Position, Result, ServerSyntax,
-    Settings, Source, SourceConfig, SourceFactory, SourceTable, Stop, Table, Tables, has_scheme,
+    Error, Extract, Extracted, Keys, Log, Nested, OpenSource, Output, Position, Result, ServerSyntax, Settings, Source,
+    SourceConfig, SourceFactory, SourceTable, Stop, Table, Tables, has_scheme,
 };
 use alluvion_source_kit::{cached, resolve};
 use schemars::JsonSchema;
@@ -52,10 +52,6 @@ fn in_shape(mut table: SourceTable, settings: &Settings) -> Result<SourceTable> 
 }
 
 impl SourceConfig for Config {
-    fn delivery(&self) -> Delivery {
-        Delivery::Database
-    }
-
     fn assumed_table(&self, name: &str, settings: &Settings) -> Result<SourceTable> {
         in_shape(SourceTable::assumed(name), settings)
     }

@@ -15,9 +15,8 @@ use std::collections::HashMap;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use alluvion_core::{
-    Delivery, Error, Extract, Extracted, Keys, Listing, Log, OpenSource, Output, Position, Renamed, Result,
-    ServerSyntax, Settings, Source, SourceConfig, SourceFactory, SourceTable, Stop, StoredRows, Table, Tables,
-    has_scheme,
+    Error, Extract, Extracted, Keys, Listing, Log, OpenSource, Output, Position, Renamed, Result, ServerSyntax,
+    Settings, Source, SourceConfig, SourceFactory, SourceTable, Stop, StoredRows, Table, Tables, has_scheme,
 };
 use alluvion_source_kit::{Idle, SqlOptions, cached};
 
@@ -40,10 +39,6 @@ pub const SOURCE: SourceFactory = SourceFactory {
 };
 
 impl SourceConfig for Config {
-    fn delivery(&self) -> Delivery {
-        Delivery::Database
-    }
-
     fn is_origin_of(&self, origin: &str) -> bool {
         origin.starts_with(&self.origin(""))
     }

@@ -11,8 +11,8 @@ pub mod write;
 use std::fmt;
 
 use alluvion_core::{
-    Access, Delivery, Destination, DestinationConfig, DestinationFactory, Keys, Location, Node, OpenOptions,
-    OpenSource, QueryOutput, Result, ServerSyntax, Settings, SourceConfig, SourceFactory, Stop, Tables, has_scheme,
+    Access, Destination, DestinationConfig, DestinationFactory, Keys, Location, Node, OpenOptions, OpenSource,
+    QueryOutput, Result, ServerSyntax, Settings, SourceConfig, SourceFactory, Stop, Tables, has_scheme,
 };
 use alluvion_postgres_client::{Config, KEYWORDS};
 use alluvion_source_kit::SqlOptions;
@@ -49,10 +49,6 @@ impl Server {
 }
 
 impl SourceConfig for Server {
-    fn delivery(&self) -> Delivery {
-        Delivery::Database
-    }
-
     fn is_origin_of(&self, origin: &str) -> bool {
         origin.starts_with(&PostgresSource::origin(&self.0, ""))
     }

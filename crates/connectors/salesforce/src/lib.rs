@@ -11,8 +11,8 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use alluvion_core::{
-    Error, Extracted, Keys, Listing, Node, OpenSource, Output, Position, Result, Settings, Source, SourceConfig,
-    SourceFactory, SourceTable, Stop, Table, Tables,
+    Delivery, Error, Extracted, Keys, Listing, Node, OpenSource, Output, Position, Result, Settings, Source,
+    SourceConfig, SourceFactory, SourceTable, Stop, Table, Tables,
 };
 use alluvion_http_client::{HttpOptions, path_within};
 use alluvion_source_kit::cached;
@@ -67,6 +67,10 @@ fn configure(node: &Node, base: &Path) -> Result<Box<dyn SourceConfig>> {
 }
 
 impl SourceConfig for Login {
+    fn delivery(&self) -> Delivery {
+        Delivery::ByTable
+    }
+
     fn assumed_table(&self, name: &str, _: &Settings) -> Result<SourceTable> {
         let (key, cursor) = (vec!["Id".to_owned()], Some("its cursor".to_owned()));
         Ok(SourceTable { key, cursor, ..SourceTable::of_database(name, String::new()) })

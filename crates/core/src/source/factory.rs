@@ -32,9 +32,10 @@ pub enum Delivery {
     Once,
 }
 
+/// Its defaults are those of a database.
 pub trait SourceConfig: Send + Sync {
     fn delivery(&self) -> Delivery {
-        Delivery::ByTable
+        Delivery::Database
     }
 
     /// Stands for a table that has not been looked at, so that its settings can be checked.

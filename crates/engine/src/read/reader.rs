@@ -16,7 +16,7 @@ use crate::shred::Rules;
 pub trait StepSink {
     /// Commits a part of the extract, which ends at this position.
     fn step(&mut self, pending: Pending, position: Position) -> Result<()>;
-    fn warn(&mut self, topic: Option<String>, message: String);
+    fn warn_on(&mut self, topic: Option<String>, message: String);
 
     fn progress(&mut self, rows: u64, done: u64, total: Option<u64>);
 }
@@ -105,7 +105,7 @@ impl<'a> Reading<'a> {
                         sink.step(*pending, position)?;
                         let _ = give_turn.send(());
                     }
-                    Message::Warning { topic, message } => sink.warn(topic, message),
+                    Message::Warning { topic, message } => sink.warn_on(topic, message),
                     Message::Progress { rows, done, total } => sink.progress(rows, done, total),
                 }
                 Ok(())

@@ -169,7 +169,7 @@ impl StepSink for TableJob<'_, '_, '_> {
         Ok(())
     }
 
-    fn warn(&mut self, topic: Option<String>, message: String) {
+    fn warn_on(&mut self, topic: Option<String>, message: String) {
         self.loader.warn_on(topic, message);
     }
 

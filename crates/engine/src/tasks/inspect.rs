@@ -102,7 +102,7 @@ impl StepSink for NoSteps {
         Err(Error::bug("a preview has no steps"))
     }
 
-    fn warn(&mut self, _: Option<String>, _: String) {}
+    fn warn_on(&mut self, _: Option<String>, _: String) {}
 
     fn progress(&mut self, _: u64, _: u64, _: Option<u64>) {}
 }

@@ -18,9 +18,9 @@ struct Note {
 }
 
 impl Notes {
-    /// Messages are the same if they have one `topic`.
-    pub fn add(&mut self, topic: &str, file: &str, place: &str, message: String) {
-        self.note(topic, file, || (place.to_owned(), message));
+    /// Messages are the same if they are of one `kind`.
+    pub fn add(&mut self, kind: &str, file: &str, place: &str, message: String) {
+        self.note(kind, file, || (place.to_owned(), message));
     }
 
     /// `what` follows the number of the rows.
@@ -28,8 +28,8 @@ impl Notes {
         self.note(what, file, || (place(), what.to_owned())).rows += rows;
     }
 
-    fn note(&mut self, topic: &str, file: &str, first: impl FnOnce() -> (String, String)) -> &mut Note {
-        let note = self.0.entry(topic.to_owned()).or_insert_with(|| {
+    fn note(&mut self, kind: &str, file: &str, first: impl FnOnce() -> (String, String)) -> &mut Note {
+        let note = self.0.entry(kind.to_owned()).or_insert_with(|| {
             let (place, message) = first();
             Note { place, message, last_file: file.to_owned(), files: 1, rows: 0 }
         });

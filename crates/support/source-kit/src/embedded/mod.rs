@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use alluvion_core::{
-    Delivery, Error, Extracted, Listing, Location, Node, ORDER_HINT, OpenSource, Output, Place, Position, Records,
-    Result, Settings, Source, SourceConfig, SourceTable, Stop, Table, Tables, has_extension, read_path, scheme_of,
+    Error, Extracted, Listing, Location, Node, ORDER_HINT, OpenSource, Output, Place, Position, Records, Result,
+    Settings, Source, SourceConfig, SourceTable, Stop, Table, Tables, has_extension, read_path, scheme_of,
 };
 use serde::{Deserialize, Serialize};
 
@@ -120,10 +120,6 @@ impl DatabaseFile {
 }
 
 impl SourceConfig for DatabaseFile {
-    fn delivery(&self) -> Delivery {
-        Delivery::Database
-    }
-
     fn is_origin_of(&self, origin: &str) -> bool {
         origin.starts_with(&format!("{} ", self.url))
     }
