@@ -47,7 +47,7 @@ pub use config::size::ByteSize;
 pub use config::source_table::{Completeness, Increments, SourceTable};
 pub use config::suggest::{suggest, unknown};
 pub use config::system::{Role, SystemColumns};
-pub use config::table::{Range, RecordLimits, Table};
+pub use config::table::{Range, RecordLimits, Table, refuse};
 pub use config::wait::Wait;
 pub use config::{added, mask};
 pub use destination::capabilities::{Capabilities, CommitScope, RowAccess};
@@ -66,7 +66,7 @@ pub use runtime::retry::Retry;
 pub use runtime::stall::{Activity, Silence};
 pub use runtime::stop::Stop;
 pub use runtime::trace::{PROGRAM_LOG, trace_sql};
-pub use runtime::waiting::{LONG_WAIT, Waiting};
+pub use runtime::waiting::{Waiting, tell_pause};
 pub use source::block::{
     Block, Cells, Change, Form, JsonRecords, Records, Scalar, TypedColumn, TypedRows, is_null_marker,
 };

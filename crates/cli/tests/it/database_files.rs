@@ -197,6 +197,45 @@ fn ids_that_sqlite_gives_out_again_are_noticed() {
 }
 
 #[test]
+fn append_goes_on_after_the_last_row_of_a_counter_is_deleted() {
+    for (system, create) in [
+        ("sqlite", "create table t (id integer primary key autoincrement, v text)"),
+        ("duckdb", "create sequence s; create table t (id int primary key default nextval('s'), v text)"),
+    ] {
+        let (shop, flags) = (Shop::new(system, create), "--cursor id --mode append");
+        shop.sql("insert into t (v) values ('a'), ('b'), ('c')").read(flags);
+        assert_eq!(shop.sql("delete from t where id = 3").read(flags), 0);
+        assert_eq!(shop.sql("insert into t (v) values ('d')").read(flags), 1);
+        shop.sql(&format!(
+            "drop table t; {}; insert into t (v) values ('x')",
+            create.replace("create seq", "create or replace seq")
+        ));
+        shop.run("sync", flags).exits(1).says("started again");
+        assert_eq!(shop.0.rows("select string_agg(v, ' ' order by id) from t"), json!([["a b c d"]]));
+    }
+}
+
+#[test]
+fn a_change_in_an_excluded_column_appends_nothing() {
+    for cursor in ["changed", "id"] {
+        for shop in Shop::both(
+            "create table t (id integer primary key, hits int, changed timestamp);
+             insert into t values (1, 0, '2020-01-01 09:00:00'), (2, 0, '2020-01-01 10:00:00')",
+        ) {
+            let flags = format!("--cursor {cursor} --mode append --exclude hits");
+            assert_eq!([shop.read(&flags), shop.sql("update t set hits = 1").read(&flags)], [2, 0]);
+        }
+    }
+}
+
+#[test]
+fn a_table_too_wide_for_a_cursor_says_so() {
+    let columns: Vec<String> = (0..2000).map(|at| format!("c{at}")).collect();
+    let shop = Shop::new("sqlite", &format!("create table t ({})", columns.join(", ")));
+    shop.run("sync", "--key c0 --cursor c1").exits(2).says("at most 1997 columns").says("`query`");
+}
+
+#[test]
 fn append_without_a_key_goes_on_after_a_new_column() {
     for shop in Shop::both("create table t (c int, v text); insert into t values (1, 'a'), (2, 'b'), (2, 'c')") {
         let flags = "--cursor c --mode append";

@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 
+use alluvion_testing::mysql;
 use alluvion_testing::web::{Response, Server};
 use serde_json::json;
 
@@ -58,6 +59,17 @@ fn a_wait_for_a_lock_in_postgres_names_its_holder() {
 }
 
 #[test]
+fn a_wait_for_a_lock_in_mysql_names_its_holder() {
+    let server = mysql::Server::start(mysql::Flavor::MySql, &["--performance-schema=ON"]);
+    let (source, folder) = (server.database(), Folder::new());
+    let mut holder = source.session();
+    let id =
+        holder.sql("create table t (id int primary key); lock tables t write; select connection_id()")[0][0].clone();
+    let line = said_while(&folder, &format!("sync {} {WAREHOUSE}", source.url()), "waiting for a table", holder);
+    assert!(line.contains(&format!("held by connection {id} ")), "{line}");
+}
+
+#[test]
 fn a_wait_for_a_file_names_its_holder() {
     let folder = Folder::new();
     let holder = duckdb::Connection::open(folder.write("t.csv", "id\n1\n").path(WAREHOUSE)).unwrap();
@@ -67,16 +79,17 @@ fn a_wait_for_a_file_names_its_holder() {
 
 #[test]
 fn retries_are_told_once_they_have_taken_long() {
-    let (folder, is_up) = (Folder::new(), std::sync::Arc::new(()));
-    let obstacle = std::sync::Arc::downgrade(&is_up);
-    let api =
-        Server::start(move |_| if obstacle.strong_count() > 0 { Response::new(502, "") } else { Response::ok("[]") });
-    let sync = json!({"source": {"type": "http", "base_url": api.url}, "destination": WAREHOUSE, "tables": {"t": {"path": "t"}}});
-    let line = said_while(
-        folder.write("alluvion.yml", json!({"syncs": {"s": sync}}).to_string()),
-        "run",
-        "trying again",
-        is_up,
-    );
-    assert!(line.contains("warning") && line.contains("502"), "{line}");
+    let refusals: [(fn() -> Response, _); 2] = [
+        (|| Response::new(502, ""), "trying again"),
+        (|| Response::new(503, "").with("Retry-After", 2), "asks for a wait of 2 s"),
+    ];
+    for (refusal, words) in refusals {
+        let (folder, is_down) = (Folder::new(), std::sync::Arc::new(()));
+        let obstacle = std::sync::Arc::downgrade(&is_down);
+        let api = Server::start(move |_| if obstacle.strong_count() > 0 { refusal() } else { Response::ok("[]") });
+        let sync = json!({"source": {"type": "http", "base_url": api.url}, "destination": WAREHOUSE, "tables": {"t": {"path": "t"}}});
+        folder.write("alluvion.yml", json!({"syncs": {"s": sync}}).to_string());
+        let line = said_while(&folder, "run", words, is_down);
+        assert!(line.contains("warning") && line.contains("127.0.0.1"), "{line}");
+    }
 }

@@ -99,7 +99,9 @@ impl<'s> Reader<'s> {
             _ if kinds.is_empty() || has("object") || has("array") => Declared::Any,
             _ => match self.scalar(schema, &kinds) {
                 // MySQL's times may be negative, or longer than a day.
-                Declared::Scalar(column) if column.ty == Type::Time || (has_alternatives && is_temporal(column.ty)) => {
+                Declared::Scalar(column)
+                    if column.ty == Type::Time || (has_alternatives && column.ty.is_temporal()) =>
+                {
                     Declared::Preferred(column)
                 }
                 declared => declared,
@@ -154,10 +156,6 @@ impl<'s> Reader<'s> {
             _ => text(NativeType::any_text()),
         }
     }
-}
-
-fn is_temporal(ty: Type) -> bool {
-    matches!(ty, Type::Date | Type::Time | Type::Timestamp | Type::TimestampTz)
 }
 
 fn integer(schema: &Value) -> Option<Type> {

@@ -1,7 +1,7 @@
 //! What SQLite's primary keys allow that others do not.
 
 use alluvion_core::{Error, Result, quote_name, quote_text};
-use alluvion_source_kit::embedded::{Column, Session};
+use alluvion_source_kit::embedded::{Column, Session, quoted_in_sql};
 
 use crate::read::Snapshot;
 use crate::types::Meaning;
@@ -47,15 +47,23 @@ pub fn is_reused(snapshot: &mut Snapshot, from: &str, column: &str) -> Result<bo
     is_row_id(snapshot, from, column, "sql NOT LIKE '%AUTOINCREMENT%'")
 }
 
+pub fn counter(snapshot: &mut Snapshot, from: &str, column: &str) -> Result<Option<String>> {
+    let has_counters = snapshot.value("SELECT name FROM sqlite_schema WHERE name = 'sqlite_sequence'")?.is_some();
+    if !has_counters || !is_row_id(snapshot, from, column, "true")? {
+        return Ok(None);
+    }
+    let is_own = format!("{} = {}", quoted_in_sql("name"), quote_text(from));
+    snapshot.value(&format!("SELECT CAST(CAST(seq AS INTEGER) AS TEXT) FROM sqlite_sequence WHERE {is_own}"))
+}
+
 /// The table and the column are quoted. `condition` is on the table's row in `sqlite_schema`.
 fn is_row_id(snapshot: &mut Snapshot, from: &str, column: &str, condition: &str) -> Result<bool> {
-    let quoted = |name: &str| format!(r#"'"' || replace({name}, '"', '""') || '"'"#);
     let sql = format!(
         "SELECT 'yes' FROM sqlite_schema AS t WHERE type = 'table' AND {} = {} AND {condition} AND sql NOT LIKE '%WITHOUT ROWID%' \
          AND (SELECT group_concat({} || upper(c.type)) FROM pragma_table_info(t.name) AS c WHERE pk > 0) = {} || 'INTEGER'",
-        quoted("t.name"),
+        quoted_in_sql("t.name"),
         quote_text(from),
-        quoted("c.name"),
+        quoted_in_sql("c.name"),
         quote_text(column),
     );
     Ok(snapshot.value(&sql)?.is_some())

@@ -1,14 +1,14 @@
 //! The statements that are sent to SQLite.
 
-use crate::keys;
 use std::sync::Arc;
 
-use alluvion_core::{Cells, Records, Result, Scalar, quote_name, trace_sql};
+use alluvion_core::{Cells, Error, Records, Result, Scalar, quote_name, trace_sql};
 use alluvion_source_kit::CursorKind;
 use alluvion_source_kit::embedded::{Column, Ordering, Relation, RowFilter, Select, Session, Take};
 use rusqlite::{Connection, OptionalExtension, Statement};
 
 use crate::client::classify;
+use crate::keys;
 use crate::types::{Meaning, spell};
 
 /// A virtual table may need a module that is not there, so it is not asked for its key.
@@ -17,12 +17,15 @@ const RELATIONS: &str = "SELECT name, type = 'view', CASE type WHEN 'table' THEN
     FROM pragma_table_list AS t WHERE schema = 'main' AND type <> 'shadow' AND name NOT GLOB 'sqlite_*' ORDER BY name";
 /// One spelling for all those that SQLite knows, in UTC.
 const AS_TIME: &str = "strftime('%Y-%m-%d %H:%M:%f', ";
+/// SQLite's own limit, for a table and for a result.
+const MOST_COLUMNS: usize = 2000;
 
 pub struct Snapshot(pub Connection);
 
 impl Snapshot {
     fn prepare(&self, sql: &str) -> Result<Statement<'_>> {
-        trace_sql("SQLite", sql);
+        // SQLite takes a name in double quotes for a text if no column has it.
+        trace_sql("SQLite", '`', sql);
         self.0.prepare(sql).map_err(classify)
     }
 }
@@ -85,13 +88,16 @@ impl Session for Snapshot {
         keys::check(self, from, key)
     }
 
-    fn holder_of(&mut self, from: &str, column: &str, value: &str) -> Result<Option<u64>> {
+    fn holder_of(&mut self, from: &str, column: &str, value: &str, digested: &[Column]) -> Result<Option<u64>> {
         if !keys::is_reused(self, from, column)? {
             return Ok(None);
         }
-        let columns = self.columns(from)?;
-        let row = self.value(&format!("SELECT {} FROM {from} WHERE {column} = {value}", self.exact_text(&columns)))?;
+        let row = self.value(&format!("SELECT {} FROM {from} WHERE {column} = {value}", self.exact_text(digested)))?;
         Ok(row.map(|row| alluvion_source_kit::digest(row.as_bytes())))
+    }
+
+    fn counter(&mut self, from: &str, column: &str) -> Result<Option<String>> {
+        keys::counter(self, from, column)
     }
 
     fn value(&mut self, sql: &str) -> Result<Option<String>> {
@@ -102,6 +108,11 @@ impl Session for Snapshot {
         let Select { columns, extras, rest } = select;
         let selected: Vec<String> =
             columns.iter().map(|column| quote_name(&column.name)).chain(extras.to_vec()).collect();
+        if selected.len() > MOST_COLUMNS {
+            let most = MOST_COLUMNS - extras.len();
+            return Err(Error::config(format!("with a cursor, SQLite can give at most {most} columns"))
+                .hint("leave the cursor out, or select fewer columns in a `query`"));
+        }
         let header: Arc<[String]> = columns.iter().map(|column| column.name.clone()).collect();
         let meanings: Vec<Meaning> = columns.iter().map(|column| Meaning::of(&column.declared)).collect();
         let mut statement = self.prepare(&format!("SELECT {} {rest}", selected.join(", ")))?;

@@ -491,6 +491,7 @@ fn mode_without_merge(extract: Extract) -> Mode {
     if extract == Extract::Full { Mode::Replace } else { Mode::Append }
 }
 
-fn refuse<T>(key: &'static str, message: impl Into<String>, hint: impl Into<String>) -> Result<T> {
+/// Fails for a fault in this key of the config.
+pub fn refuse<T>(key: &'static str, message: impl Into<String>, hint: impl Into<String>) -> Result<T> {
     Err(Error::config(message).hint(hint).at_key(key))
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::waiting::LONG_WAIT;
+use super::waiting::tell_pause;
 use crate::{Class, Result, Stop};
 
 const TRIES: u32 = 6;
@@ -28,11 +28,7 @@ impl Retry<'_> {
             }
             let wait = self.first_wait * (1 << failures);
             let message = format!("{}; trying again in {:.1} s", error.description(), wait.as_secs_f32());
-            if began.elapsed() + wait >= LONG_WAIT {
-                tracing::warn!(hint = error.hint, "{message}");
-            } else {
-                tracing::debug!("{message}");
-            }
+            tell_pause(began, wait, &message, error.hint.as_deref());
             self.stop.sleep(wait)?;
             failures += 1;
         }

@@ -3,25 +3,31 @@
 /// The target of the lines that another program has logged.
 pub const PROGRAM_LOG: &str = "alluvion::program";
 
-/// Logs a statement without its literals, which may be row values or secrets.
-pub fn trace_sql(system: &str, sql: &str) {
-    tracing::trace!("{system}: {}", without_literals(sql));
+/// Logs a statement without its literals, which may be row values or secrets. Only `name_quote` never encloses one.
+pub fn trace_sql(system: &str, name_quote: char, sql: &str) {
+    tracing::trace!("{system}: {}", without_literals(sql, name_quote));
 }
 
-fn without_literals(sql: &str) -> String {
+/// It ends early at a comment, and at a literal whose end is not certain.
+fn without_literals(sql: &str, name_quote: char) -> String {
     const LONGEST: usize = 2000;
-    let (mut shown, mut rest) = (String::new(), sql);
+    let (mut shown, mut rest, mut is_in_name) = (String::new(), sql, false);
     while let Some(first) = rest.chars().next().filter(|_| shown.len() < LONGEST) {
         let after = &rest[first.len_utf8()..];
         let is_in_word = shown.ends_with(|last: char| last.is_alphanumeric() || last == '_' || last == '$');
-        rest = match first {
-            '\'' => match after.split_once('\'') {
-                // Databases differ on whether a backslash escapes the quote, so the literal's end is unknown.
+        is_in_name ^= first == name_quote;
+        let opening = Some(first).filter(|_| !is_in_name && first != name_quote);
+        rest = match opening {
+            Some('\'' | '"') => match after.split_once(first) {
+                // Databases differ on whether a backslash escapes the quote.
                 Some((literal, after)) if !literal.ends_with('\\') => after,
                 _ => break,
             },
-            '$' if !is_in_word && !after.starts_with(|next: char| next.is_ascii_digit()) => break,
-            '0'..='9' if !is_in_word => after.trim_start_matches(|next: char| next.is_alphanumeric() || next == '.'),
+            Some(_) if ["--", "/*", "#"].iter().any(|comment| rest.starts_with(comment)) => break,
+            Some('$') if !is_in_word && !after.starts_with(|next: char| next.is_ascii_digit()) => break,
+            Some('0'..='9') if !is_in_word => {
+                after.trim_start_matches(|next: char| next.is_alphanumeric() || next == '.')
+            }
             _ => {
                 shown.extend((!first.is_whitespace()).then_some(first).or((!shown.ends_with(' ')).then_some(' ')));
                 rest = after;
@@ -47,8 +53,10 @@ mod tests {
             ("SELECT 0x61, x'62'", "SELECT ?, x?"),
             (r"SELECT 'a\'secret', 1", "SELECT ..."),
             ("SELECT $x$secret$x$", "SELECT ..."),
+            (r#"SELECT "it's", 'secret' -- secret"#, r#"SELECT "it's", ? ..."#),
         ] {
-            assert_eq!(without_literals(sql), shown);
+            assert_eq!(without_literals(sql, '"'), shown);
         }
+        assert_eq!(without_literals(r#"SELECT `a` <> "secret""#, '`'), "SELECT `a` <> ?");
     }
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 /// A shorter wait passes in silence.
-pub const LONG_WAIT: Duration = Duration::from_secs(5);
+const LONG_WAIT: Duration = Duration::from_secs(5);
 const REPEAT_EVERY: Duration = Duration::from_secs(60);
 
 /// One wait, for a loop that polls.
@@ -28,4 +28,9 @@ impl Waiting {
             self.next = Instant::now() + REPEAT_EVERY;
         }
     }
+}
+
+/// Logs a pause before another try: as a warning if by its end the work, which `began` then, has waited for long.
+pub fn tell_pause(began: Instant, pause: Duration, message: &str, hint: Option<&str>) {
+    if began.elapsed() + pause >= LONG_WAIT { tracing::warn!(hint, "{message}") } else { tracing::debug!("{message}") }
 }

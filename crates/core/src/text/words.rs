@@ -37,3 +37,12 @@ pub fn time_between(start: Timestamp, end: Timestamp) -> String {
         seconds => format!("{}d {}h", seconds / 86_400, seconds / 3600 % 24),
     }
 }
+
+/// What ISO 8601 puts before a year, which is nothing for the usual ones.
+pub fn year_sign(year: i64) -> &'static str {
+    match year {
+        ..0 => "-",
+        0..=9999 => "",
+        _ => "+",
+    }
+}

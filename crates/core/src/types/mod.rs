@@ -114,6 +114,10 @@ impl Type {
         matches!(self, Self::Real | Self::Double)
     }
 
+    pub fn is_temporal(self) -> bool {
+        matches!(self, Self::Date | Self::Time | Self::Timestamp | Self::TimestampTz)
+    }
+
     pub fn is_number(self) -> bool {
         self.is_integer() || self.is_float() || matches!(self, Self::Decimal { .. })
     }

@@ -3,7 +3,7 @@
 use alluvion_core::{Form, Scalar, Type};
 
 use super::time::Moment;
-use super::{fits, is_temporal, number, parse_boolean};
+use super::{fits, number, parse_boolean};
 
 /// The value in this type, or in a wider one of its kind. None if it is of another kind.
 #[inline]
@@ -22,7 +22,7 @@ pub fn conform(scalar: Scalar<'_>, ty: Type) -> Option<Scalar<'_>> {
         // The digits of a number say whether a double holds it.
         _ if ty.is_number() && (ty == Type::Double || !fits(text, ty)) => Some(Scalar { form: Form::Number, ..scalar }),
         _ if ty.is_number() => typed(ty, text),
-        _ if is_temporal(ty) => {
+        _ if ty.is_temporal() => {
             let text = ["Z", "+00:00", "+00", " UTC"]
                 .iter()
                 .find_map(|zone| text.strip_suffix(zone).filter(|_| ty == Type::Time || zone.starts_with(' ')))

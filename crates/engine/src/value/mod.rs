@@ -54,7 +54,7 @@ pub fn read(form: Form, text: &str) -> Reading {
             let extent = Number::parse(text).map_or(Extent::ANY_FLOAT, |number| number.extent());
             exact(Profile { ty, extent: Extent { beyond_double: extent.beyond_double && !ty.is_float(), ..extent } })
         }
-        Form::Typed(ty) if is_temporal(ty) => timed(ty, Moment::parse(text)),
+        Form::Typed(ty) if ty.is_temporal() => timed(ty, Moment::parse(text)),
         Form::Typed(Type::Interval) => Reading {
             profile: Profile::of(Type::Interval),
             finer_than_micros: interval::parse(text).is_some_and(|interval| interval.nanoseconds % 1000 != 0),
@@ -62,10 +62,6 @@ pub fn read(form: Form, text: &str) -> Reading {
         Form::Typed(ty) if ty.is_array() && text != "[]" => exact(Profile::any(ty)),
         Form::Typed(ty) => exact(Profile::of(ty)),
     }
-}
-
-fn is_temporal(ty: Type) -> bool {
-    matches!(ty, Type::Date | Type::Time | Type::Timestamp | Type::TimestampTz)
 }
 
 fn is_boolean_word(text: &str) -> bool {
@@ -155,7 +151,7 @@ pub fn write_key(scalar: Scalar<'_>, out: &mut String) -> Form {
     let Scalar { form, text, .. } = scalar;
     let moment = match form {
         Form::Bare | Form::String => Moment::recognize(text),
-        Form::Typed(ty) if is_temporal(ty) => Moment::parse(text).and_then(|moment| moment.as_type(ty)),
+        Form::Typed(ty) if ty.is_temporal() => Moment::parse(text).and_then(|moment| moment.as_type(ty)),
         _ => None,
     };
     if let Some(moment) = moment {

@@ -25,7 +25,7 @@ impl Ordered {
         let typed = match super::read(form, text).profile.ty {
             Type::Boolean => Self::boolean(text),
             ty if ty.is_number() || form == Form::Number => Self::number(text),
-            ty if super::is_temporal(ty) => Moment::parse(text).map(Self::moment),
+            ty if ty.is_temporal() => Moment::parse(text).map(Self::moment),
             _ => None,
         };
         typed.unwrap_or_else(|| Self::text(text))

@@ -1,8 +1,8 @@
 //! A request with all its tries: redirects, a new token, and the waits that the server asks for.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use alluvion_core::{Context, Error, LONG_WAIT, Result, Retry, Stop};
+use alluvion_core::{Context, Error, Result, Retry, Stop, tell_pause};
 use url::Url;
 
 use crate::gate::Gate;
@@ -116,7 +116,7 @@ impl Client {
     /// One try, for a request that must not arrive twice.
     pub fn send(&self, request: &Request, stop: &Stop) -> Result<Reply> {
         let (mut request, mut has_new_token) = (request.clone(), false);
-        let (mut redirects, mut waits, mut unnamed_waits) = (0, 0, 0);
+        let (mut redirects, mut waits, mut unnamed_waits, began) = (0, 0, 0, Instant::now());
         loop {
             self.gate.pass(stop)?;
             let mut reply = self.sign_and_send(request.clone(), stop)?;
@@ -151,13 +151,8 @@ impl Client {
                     return Err(Error::system(message).hint("run it again after that"));
                 }
                 (403 | 429 | 503, _, Some(wait), _) if waits < MOST_WAITS => {
-                    let message =
-                        format!("{} asks for a wait of {} s", self.base.host_str().unwrap_or_default(), wait.as_secs());
-                    if wait >= LONG_WAIT {
-                        tracing::warn!("{message}")
-                    } else {
-                        tracing::debug!("{message}")
-                    }
+                    let host = self.base.host_str().unwrap_or_default();
+                    tell_pause(began, wait, &format!("{host} asks for a wait of {} s", wait.as_secs()), None);
                     self.gate.close_for(wait.max(self.backoff / 10));
                     (waits, has_new_token) = (waits + 1, false);
                 }

@@ -148,7 +148,7 @@ impl Client {
         if self.cancelled_at.take().is_some() {
             self.wait_limit = WaitLimit::default();
         }
-        trace_sql("Postgres", sql);
+        trace_sql("Postgres", '"', sql);
         (self.state, self.lock_wait) = (State::Busy, LockWait::start());
         self.flush()
     }

@@ -21,8 +21,6 @@ pub struct Described {
     pub name: String,
     pub type_oid: u32,
     pub type_modifier: i32,
-    /// 0 unless the column comes straight from a table.
-    pub table_oid: u32,
 }
 
 impl Client {
@@ -138,9 +136,9 @@ fn columns(body: &[u8]) -> Result<Vec<Described>> {
     let mut fields = Fields(body);
     let count = fields.u16()?;
     let column = |_| {
-        let (name, table_oid, _position) = (fields.text()?, fields.u32()?, fields.u16()?);
+        let (name, _table, _position) = (fields.text()?, fields.u32()?, fields.u16()?);
         let (type_oid, _size, type_modifier, _format) = (fields.u32()?, fields.u16()?, fields.i32()?, fields.u16()?);
-        Ok(Described { name, type_oid, type_modifier, table_oid })
+        Ok(Described { name, type_oid, type_modifier })
     };
     (0..count).map(column).collect()
 }

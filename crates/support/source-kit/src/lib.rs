@@ -24,7 +24,7 @@ pub use follow::{Break, LogReader, Look, Pace, Step, follow};
 pub use ledger::{Ledger, Part, RowDigests, RowKey, Side, Sieve, Visit, WindowRows, appends_by_key, cursor_restarted};
 pub use names::{is_named, places, resolve};
 pub use position::{Reached, read_position, stored};
-pub use problems::{START_ANEW, foreign_log, lacks, not_copied, refuse};
+pub use problems::{START_ANEW, foreign_log, lacks, not_copied, refuse_all};
 pub use seen::digest;
 pub use watermark::{Bookmarks, Terms, Watermark};
 pub use window::{Activity, COMMIT_WAIT_SECONDS, CursorKind, CursorValues, Window, look_backs};

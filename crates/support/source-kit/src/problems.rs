@@ -10,7 +10,7 @@ pub fn lacks(problem: String, statement: String) -> Error {
 }
 
 /// Several problems as one error, so that they can be mended at once.
-pub fn refuse(problems: Vec<Error>) -> Result<()> {
+pub fn refuse_all(problems: Vec<Error>) -> Result<()> {
     let joined = problems.into_iter().reduce(|mut all, next| {
         all.message = format!("{}; {}", all.message, next.description());
         all.hint = all.hint.iter().chain(&next.hint).cloned().reduce(|all, next| format!("{all} {next}"));

@@ -11,7 +11,7 @@ use alluvion_core::{
 };
 use alluvion_source_kit::SqlOptions;
 use alluvion_source_kit::embedded::{
-    Column, DatabaseFile, Ordering, Relation, RowFilter, Select, Session, Take, is_path_ending_in,
+    Column, DatabaseFile, Ordering, Relation, RowFilter, Select, Session, Take, is_path_ending_in, quoted_in_sql,
 };
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, BooleanArray, RecordBatch};
@@ -57,7 +57,7 @@ impl ReadOnly {
         parameters: &[&str],
         read: fn(&duckdb::Row<'_>) -> duckdb::Result<T>,
     ) -> Result<Vec<T>> {
-        trace_sql("DuckDB", sql);
+        trace_sql("DuckDB", '"', sql);
         let rows = || {
             self.file
                 .connection
@@ -97,6 +97,16 @@ impl Session for ReadOnly {
         format!("concat_ws(' , ', {})", columns.iter().map(text).collect::<Vec<_>>().join(", "))
     }
 
+    /// Sequences of one name in several schemas are not told apart, so the least counts.
+    fn counter(&mut self, from: &str, column: &str) -> Result<Option<String>> {
+        let sql = format!(
+            "SELECT CAST(min(coalesce(last_value, 0)) AS VARCHAR) FROM (DESCRIBE SELECT * FROM {from}), duckdb_sequences() WHERE {} = $1 AND \
+             \"default\" IN ('nextval(''' || sequence_name || ''')', 'nextval(''' || schema_name || '.' || sequence_name || ''')')",
+            quoted_in_sql("column_name")
+        );
+        Ok(self.rows(&sql, &[column], |row| row.get(0))?.pop().flatten())
+    }
+
     fn value(&mut self, sql: &str) -> Result<Option<String>> {
         Ok(self.rows(sql, &[], |row| row.get(0))?.pop().flatten())
     }
@@ -105,7 +115,7 @@ impl Session for ReadOnly {
         let Select { columns, extras, rest } = select;
         let selected: Vec<String> = columns.iter().map(types::selected).chain(extras.to_vec()).collect();
         let sql = format!("SELECT {} {rest}", selected.join(", "));
-        trace_sql("DuckDB", &sql);
+        trace_sql("DuckDB", '"', &sql);
         self.interrupter.during(|| {
             let mut statement = self.file.connection.prepare(&sql).map_err(classify)?;
             let batches = statement.stream_arrow([]).map_err(classify)?;

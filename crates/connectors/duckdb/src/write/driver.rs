@@ -103,7 +103,7 @@ impl DuckConnection {
 
 impl Connection for DuckConnection {
     fn execute(&mut self, kind: Kind, sql: &str, parameters: &[Option<&str>]) -> Result<u64> {
-        trace_sql("DuckDB", sql);
+        trace_sql("DuckDB", '"', sql);
         let execute = || self.connection.execute(sql, params_from_iter(parameters));
         let changed =
             if matches!(kind, Kind::Commit | Kind::Rollback) { execute() } else { self.interrupter.during(execute) };
@@ -111,7 +111,7 @@ impl Connection for DuckConnection {
     }
 
     fn query(&mut self, _: Kind, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<Row>> {
-        trace_sql("DuckDB", sql);
+        trace_sql("DuckDB", '"', sql);
         let mut statement = self.connection.prepare(sql).map_err(classify)?;
         let cells = |row: &duckdb::Row<'_>| (0..row.as_ref().column_count()).map(|at| row.get(at)).collect();
         let rows = statement.query_map(params_from_iter(parameters), cells).and_then(Iterator::collect);

@@ -5,7 +5,7 @@ pub mod template;
 
 use std::collections::BTreeSet;
 
-use alluvion_core::{Error, Extract, Result, Table};
+use alluvion_core::{Error, Extract, Result, Table, refuse};
 use alluvion_http_client::{Request, Url, add_param, set_param};
 use alluvion_source_kit::{CursorValue, TimeFormat};
 use serde_json::{Value, json};
@@ -21,10 +21,6 @@ pub struct Endpoint {
     pub format: Option<TimeFormat>,
     /// The placeholders that its requests have.
     names: BTreeSet<String>,
-}
-
-fn refuse(key: &'static str, message: impl Into<String>, hint: &str) -> Result<()> {
-    Err(Error::config(message).hint(hint).at_key(key))
 }
 
 /// Every text of the request that may have placeholders.

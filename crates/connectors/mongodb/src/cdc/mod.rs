@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::sync::PoisonError;
 
 use alluvion_core::{Class, Error, Log, LogRead, LogSetup, LogStatus, Outdated, Position, Result, StreamOutput, Table};
-use alluvion_source_kit::{START_ANEW, foreign_log, refuse, stored};
+use alluvion_source_kit::{START_ANEW, foreign_log, refuse_all, stored};
 use jiff::Timestamp;
 use mongodb::bson::{self, doc};
 use serde::{Deserialize, Serialize};
@@ -128,7 +128,7 @@ impl Log for MongoSource {
 
     fn prepare(&self, setup: &LogSetup<'_>, _: &mut dyn FnMut(String)) -> Result<Position> {
         let server = self.server()?;
-        refuse(problems(server, setup.tables)?)?;
+        refuse_all(problems(server, setup.tables)?)?;
         let kept = setup.position.filter(|_| !setup.may_start_anew).map(LogPosition::read).transpose()?;
         kept.iter().try_for_each(|log_position| log_position.check_history(server))?;
         let of_table = |table: &&Table| {

@@ -28,7 +28,7 @@ mod xa;
 use std::sync::PoisonError;
 
 use alluvion_core::{Error, Log, LogRead, LogSetup, LogStatus, Outdated, Position, Result, StreamOutput, Table};
-use alluvion_source_kit::{START_ANEW, foreign_log, refuse, stored};
+use alluvion_source_kit::{START_ANEW, foreign_log, refuse_all, stored};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -109,7 +109,7 @@ impl Log for MySqlSource {
 
     fn prepare(&self, setup: &LogSetup<'_>, _: &mut dyn FnMut(String)) -> Result<Position> {
         self.with(|session| {
-            refuse(check::of_log(session)?)?;
+            refuse_all(check::of_log(session)?)?;
             let kept = setup.position.filter(|_| !setup.may_start_anew).map(LogPosition::read).transpose()?;
             kept.iter().try_for_each(|log_position| log_position.check(session).map(drop))?;
             let start = kept.as_ref().map(|log_position| &log_position.point);

@@ -110,7 +110,7 @@ impl Session {
 
     /// The columns of a query, which is not run.
     pub fn describe(&mut self, sql: &str) -> Result<Vec<Column>> {
-        trace_sql("MySQL", sql);
+        trace_sql("MySQL", '`', sql);
         self.watch.during(|| {
             let statement = self.connection.prep(sql)?;
             let columns = statement.columns().to_vec();
@@ -120,7 +120,7 @@ impl Session {
 
     /// Hands over the rows as they arrive, in the binary protocol. An error of `each` ends the session.
     pub fn stream(&mut self, sql: &str, mut each: impl FnMut(mysql::Row) -> Result<()>) -> Result<()> {
-        trace_sql("MySQL", sql);
+        trace_sql("MySQL", '`', sql);
         let (connection, watch) = (&mut self.connection, &self.watch);
         let mut result = watch.during(|| connection.exec_iter(sql, ()))?;
         while let Some(row) = watch.during(|| result.next().transpose())? {
@@ -156,7 +156,7 @@ impl Session {
     }
 
     fn rows_at_once(&mut self, sql: &str) -> Result<Vec<Row>> {
-        trace_sql("MySQL", sql);
+        trace_sql("MySQL", '`', sql);
         let rows = self.watch.during(|| self.connection.query::<mysql::Row, _>(sql))?;
         let text = |value: &Value| {
             if let Value::Bytes(bytes) = value { Some(String::from_utf8_lossy(bytes).into_owned()) } else { None }

@@ -21,7 +21,7 @@ mod watch;
 use alluvion_core::{
     Class, Error, Log, LogRead, LogSetup, LogStatus, Outdated, Position, Renamed, Result, StreamOutput, Table,
 };
-use alluvion_source_kit::{foreign_log, refuse, stored};
+use alluvion_source_kit::{foreign_log, refuse_all, stored};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -143,7 +143,7 @@ impl Log for PostgresSource {
                     Err(_) => {}
                 }
             }
-            refuse([check::server(client, slot.exists())?, publication.problems(client, setup.tables)?].concat())?;
+            refuse_all([check::server(client, slot.exists())?, publication.problems(client, setup.tables)?].concat())?;
             if kept.is_none() {
                 slot.drop(client)?;
                 if !publication.is_own {

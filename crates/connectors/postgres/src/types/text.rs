@@ -1,5 +1,6 @@
 //! From Postgres's text for a value, in the session's fixed styles, to Alluvion's canonical text.
 
+use alluvion_core::text::year_sign;
 use std::borrow::Cow;
 
 use alluvion_core::Type;
@@ -63,12 +64,7 @@ fn moment(text: &str) -> Option<String> {
     let (year, rest) = text.split_once('-')?;
     let year = year.parse::<i64>().ok().map(|year| if is_bc { 1 - year } else { year })?;
     let (rest, zone) = rest.strip_suffix("+00").map_or((rest, ""), |rest| (rest, "Z"));
-    let sign = match year {
-        ..0 => "-",
-        0..=9999 => "",
-        _ => "+",
-    };
-    Some(format!("{sign}{:04}-{}{zone}", year.abs(), rest.replace(' ', "T")))
+    Some(format!("{}{:04}-{}{zone}", year_sign(year), year.abs(), rest.replace(' ', "T")))
 }
 
 /// `1 year 2 mons -3 days +04:05:06.5` as months, days and microseconds.

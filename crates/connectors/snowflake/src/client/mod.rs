@@ -202,7 +202,7 @@ impl Session {
 
     /// The same, with the media type of the answer.
     pub fn run_for(&mut self, accepted: &str, sql: &str, parameters: &[Option<&str>], stop: &Stop) -> Result<Value> {
-        trace_sql("Snowflake", sql);
+        trace_sql("Snowflake", '"', sql);
         self.sequence += 1;
         let id = new_id();
         let mut request = statement(&self.client.base, &id, sql, self.sequence, parameters)?;

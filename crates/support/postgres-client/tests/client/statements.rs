@@ -44,9 +44,8 @@ fn describe_runs_nothing() {
     let mut client = Server::shared().database().client();
     client.batch("CREATE TABLE t (s varchar(10))").unwrap();
     let columns = client.describe("INSERT INTO t VALUES ('a') RETURNING s, 1 AS one").unwrap();
-    let table: u32 = value(&mut client, "SELECT 't'::regclass::oid").parse().unwrap();
-    let columns: Vec<_> = columns.iter().map(|c| (c.name.as_str(), c.type_oid, c.type_modifier, c.table_oid)).collect();
-    assert_eq!(columns, [("s", 1043, 14, table), ("one", 23, -1, 0)]);
+    let columns: Vec<_> = columns.iter().map(|c| (c.name.as_str(), c.type_oid, c.type_modifier)).collect();
+    assert_eq!(columns, [("s", 1043, 14), ("one", 23, -1)]);
     fails(client.describe("SELECT 1; SELECT 2"), Class::System, "multiple commands");
     assert_eq!(value(&mut client, "SELECT count(*) FROM t"), "0");
 }

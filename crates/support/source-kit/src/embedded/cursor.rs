@@ -23,6 +23,8 @@ pub struct Bookmark {
 
 struct Cursor<'c, 'r> {
     reader: &'c mut Reader<'r>,
+    /// The columns that are loaded. A change in any other makes no new row.
+    definition: Vec<Column>,
     orderings: Vec<Ordering>,
     now: Timestamp,
     /// The conditions for the rows in the earlier window, beyond its greatest values, and in the next window.
@@ -37,10 +39,12 @@ pub fn read_new(reader: &mut Reader<'_>, earlier: Option<Bookmark>) -> Result<(B
     let orderings = table.cursor.iter().map(|field| reader.ordering(field, "cursor")).collect::<Result<Vec<_>>>()?;
     let labels: Vec<String> =
         orderings.iter().zip(&table.cursor).map(|(ordering, name)| ordering.kind.label(name)).collect();
-    let definition = reader.columns.clone();
+    let definition: Vec<Column> =
+        reader.columns.iter().filter(|column| !table.never_needs(&column.name)).cloned().collect();
     let resume_from = table.resume_from.as_deref().filter(|_| reader.output.takes_over());
     let (conditions, extras) = Default::default();
-    let mut cursor = Cursor { reader, orderings, now: Timestamp::now(), conditions, extras };
+    let mut cursor =
+        Cursor { reader, definition: definition.clone(), orderings, now: Timestamp::now(), conditions, extras };
 
     let earlier_columns = earlier.as_ref().map_or(&definition, |earlier| &earlier.definition).clone();
     let earlier = earlier.map(|earlier| cursor.usable(earlier, &labels)).transpose()?.flatten();
@@ -84,7 +88,7 @@ impl Cursor<'_, '_> {
     fn usable(&mut self, earlier: Bookmark, labels: &[String]) -> Result<Option<LedgerBookmark>> {
         let Bookmark { rows: earlier, definition, holder } = earlier;
         let (table, Window { columns, high, .. }) = (self.reader.table, &earlier.window);
-        let has_same_columns = definition == self.reader.columns;
+        let has_same_columns = definition == self.definition;
         // A column without values may not have shown its kind.
         let is_same = |at: usize| high[at].is_none() || columns[at] == labels[at];
         if columns.len() != labels.len() || high.len() != labels.len() || !(0..labels.len()).all(is_same) {
@@ -110,19 +114,25 @@ impl Cursor<'_, '_> {
         Ok(Some(earlier))
     }
 
-    /// Whether the cursor is one number, and every row's is now below the bookmark.
+    /// Whether the cursor is one number that is now below the bookmark in every row.
     fn has_gone_down(&mut self, high: &[Option<String>]) -> Result<bool> {
         let ([ordering @ Ordering { kind: CursorKind::Number, .. }], [Some(high)]) = (&self.orderings[..], high) else {
             return Ok(false);
         };
-        let is_lower = format!("max({}) < {}", ordering.expression, literal(ordering, high)?);
-        let sql = format!("SELECT CASE WHEN {is_lower} THEN 'yes' END FROM {}", self.reader.from);
+        let (from, column, high) = (self.reader.from, &ordering.expression, literal(ordering, high)?);
+        // Append cannot read the table again, so it goes on if the last rows have only been deleted.
+        let counter =
+            if self.reader.table.replay_is_safe() { None } else { self.reader.session.counter(from, column)? };
+        let counter = counter.as_deref().unwrap_or("NULL");
+        let sql = format!(
+            "SELECT 'yes' WHERE (SELECT max({column}) FROM {from}) < {high} AND ({counter} >= {high}) IS NOT TRUE"
+        );
         Ok(self.reader.session.value(&sql)?.is_some())
     }
 
     fn holder(&mut self, window: &Window) -> Result<Option<u64>> {
         let ([column], [Some(high)]) = (self.orderings.as_slice(), window.high.as_slice()) else { return Ok(None) };
-        self.reader.session.holder_of(self.reader.from, &column.expression, &literal(column, high)?)
+        self.reader.session.holder_of(self.reader.from, &column.expression, &literal(column, high)?, &self.definition)
     }
 
     fn expressions(&self) -> Vec<String> {
@@ -141,7 +151,7 @@ impl Cursor<'_, '_> {
     }
 
     fn prepare(&mut self, was_inside: String, then: &Window, next: &Window, fewer: Option<&Vec<Column>>) -> Result<()> {
-        let Reader { table, columns, session, .. } = &*self.reader;
+        let Reader { table, session, .. } = &*self.reader;
         let ahead =
             |window: &Window| window.sql_ahead(&self.expressions(), |at, high| literal(&self.orderings[at], high));
         let is_inside = self.inside(next, table.lookback)?;
@@ -152,7 +162,7 @@ impl Cursor<'_, '_> {
         };
         let side = format!("CAST({} AS TEXT)", Side::sql(&is_inside, &ahead(next)?));
         let was_ahead = ahead(then)?;
-        self.extras = [side, text(&key), text(columns)].into_iter().chain(fewer.map(text)).collect();
+        self.extras = [side, text(&key), text(&self.definition)].into_iter().chain(fewer.map(text)).collect();
         self.conditions = [was_inside, was_ahead, is_inside];
         Ok(())
     }

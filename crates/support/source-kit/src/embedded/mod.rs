@@ -39,9 +39,12 @@ pub trait Session {
     }
 
     /// For a column whose values the database gives out again after a delete: a digest of the row that has this one.
-    fn holder_of(&mut self, _from: &str, _column: &str, _value: &str) -> Result<Option<u64>> {
+    fn holder_of(&mut self, _from: &str, _column: &str, _value: &str, _digested: &[Column]) -> Result<Option<u64>> {
         Ok(None)
     }
+
+    /// The last number that the column's counter has given out, if it has one.
+    fn counter(&mut self, from: &str, column: &str) -> Result<Option<String>>;
 
     /// The one value of a query that gives text.
     fn value(&mut self, sql: &str) -> Result<Option<String>>;
@@ -202,4 +205,9 @@ impl OpenSource for Opened {
 
 pub fn is_path_ending_in(text: &str, extensions: &[&str]) -> bool {
     scheme_of(text).is_none() && has_extension(Path::new(text), extensions)
+}
+
+/// SQL that quotes the name in this expression as [`alluvion_core::quote_name`] does.
+pub fn quoted_in_sql(name: &str) -> String {
+    format!(r#"'"' || replace({name}, '"', '""') || '"'"#)
 }
