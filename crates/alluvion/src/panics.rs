@@ -1,9 +1,9 @@
 //! Turns a panic into a one-line internal error, with no backtrace.
 
 use std::panic::{self, AssertUnwindSafe, PanicHookInfo};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
-use alluvion_core::{Class, Error, Result};
+use alluvion_core::{Class, Error, Result, locked};
 
 static LAST_CAUSE: Mutex<Option<String>> = Mutex::new(None);
 
@@ -12,7 +12,7 @@ static LAST_CAUSE: Mutex<Option<String>> = Mutex::new(None);
 pub fn note(panic: &PanicHookInfo<'_>) {
     let cause = panic.payload_as_str().and_then(|cause| cause.lines().next()).unwrap_or("a panic");
     let place = panic.location().map(|place| format!(" at {place}")).unwrap_or_default();
-    *LAST_CAUSE.lock().unwrap_or_else(PoisonError::into_inner) = Some(format!("{cause}{place}"));
+    *locked(&LAST_CAUSE) = Some(format!("{cause}{place}"));
 }
 
 pub fn contain<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -22,7 +22,7 @@ pub fn contain<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 /// Adds the cause to the error that a panic on any thread has led to.
 pub fn explain(error: &mut Error) {
     if error.class == Class::Bug
-        && let Some(cause) = LAST_CAUSE.lock().unwrap_or_else(PoisonError::into_inner).take()
+        && let Some(cause) = locked(&LAST_CAUSE).take()
     {
         error.message += &format!(": {cause}");
     }

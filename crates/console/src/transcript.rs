@@ -1,8 +1,9 @@
 //! Log files that get a copy of all that is said, and the logs of the programs that Alluvion runs.
 
+use alluvion_core::locked;
 use std::fs::File;
 use std::io::{self, Write};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use jiff::Timestamp;
 
@@ -23,27 +24,23 @@ struct Transcript {
 /// Behind a lock, since the log of each program is read on a thread of its own.
 static TRANSCRIPT: Mutex<Transcript> = Mutex::new(Transcript { files: Vec::new(), programs: Echo::Stderr });
 
-fn transcript() -> MutexGuard<'static, Transcript> {
-    TRANSCRIPT.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 pub fn add_file(file: File) {
-    transcript().files.push(file);
+    locked(&TRANSCRIPT).files.push(file);
 }
 
 pub fn echo_programs(echo: Echo) {
-    transcript().programs = echo;
+    locked(&TRANSCRIPT).programs = echo;
 }
 
 /// A log that cannot be written is no reason to stop a load.
 pub fn copy(text: &str) {
-    transcript().files.iter_mut().for_each(|file| drop(file.write_all(text.as_bytes())));
+    locked(&TRANSCRIPT).files.iter_mut().for_each(|file| drop(file.write_all(text.as_bytes())));
 }
 
 pub fn show_program_line(line: &str) {
     let line = format!("{}\n", printable(line));
     copy(&line);
-    let _ = match transcript().programs {
+    let _ = match locked(&TRANSCRIPT).programs {
         Echo::Stderr => io::stderr().write_all(line.as_bytes()),
         Echo::Stdout => io::stdout().write_all(line.as_bytes()),
         Echo::Nowhere => Ok(()),

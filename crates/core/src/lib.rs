@@ -62,6 +62,7 @@ pub use destination::stored::{StoredColumn, StoredTables, StoredValues};
 pub use destination::{Destination, TableWriter};
 pub use error::{Class, Code, Context, Error, ErrorDetails, Line, Place, Result};
 pub use runtime::files::replace_file;
+pub use runtime::locked;
 pub use runtime::retry::Retry;
 pub use runtime::stall::{Activity, Silence};
 pub use runtime::stop::Stop;

@@ -3,11 +3,11 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use alluvion::yaml;
 use alluvion_console::{Console, OutputStyle, report};
-use alluvion_core::{Access, Class, Context, Error, Node, Result};
+use alluvion_core::{Access, Class, Context, Error, Node, Result, locked};
 use alluvion_engine::{RunOptions, SyncSpec};
 use alluvion_singer::TargetInput;
 use serde_json::{Value, json};
@@ -42,7 +42,7 @@ pub fn target(config: Option<&Path>, input: Option<&Path>, options: &RunOptions,
         batch_rows: config.keys.batch_size_rows,
         longest_line: config.defaults.max_record_size()?,
         resolve: Box::new(move |stream| {
-            seen_streams.lock().unwrap_or_else(PoisonError::into_inner).push(stream.name.clone());
+            locked(&seen_streams).push(stream.name.clone());
             own_config.resolve(stream).map(Some)
         }),
     };
@@ -50,7 +50,7 @@ pub fn target(config: Option<&Path>, input: Option<&Path>, options: &RunOptions,
         alluvion_engine::run(&spec, &input, destination, options, &mut |_| {})
     })?;
     report::show(&report, &config.destination, false, console);
-    let unused = config.unused_tables(&streams.lock().unwrap_or_else(PoisonError::into_inner));
+    let unused = config.unused_tables(&locked(&streams));
     console.lines(unused.iter().map(|table| format!("warning: `tables` has `{table}`, and no such stream has come")));
     // What a stream asks for is no fault of the command line.
     let as_failed_run = |error: Error| if error.class == Class::Config { error.with_class(Class::Data) } else { error };

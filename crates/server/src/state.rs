@@ -1,11 +1,11 @@
 //! All that the server knows of its syncs. It is locked only for a moment, and never across input or output.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use alluvion::{Project, SyncConfig};
-use alluvion_core::{ByteSize, Counts, Error, Job, LogStatus, Stop};
+use alluvion_core::{ByteSize, Counts, Error, Job, LogStatus, Stop, locked};
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -110,7 +110,7 @@ impl Shared {
     }
 
     pub fn state(&self) -> MutexGuard<'_, ServerState> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.state)
     }
 
     pub fn with<T>(&self, sync: &str, change: impl FnOnce(&mut Entry) -> T) -> Option<T> {

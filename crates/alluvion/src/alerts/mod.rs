@@ -6,10 +6,10 @@ mod handler;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use alluvion_core::{ByteSize, Error, LogStatus, Position, Status, Stop};
+use alluvion_core::{ByteSize, Error, LogStatus, Position, Status, Stop, locked};
 use alluvion_engine::{Milestone, Report, Shard};
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -90,16 +90,12 @@ impl Alerts {
         Self { sync, ..self.clone() }
     }
 
-    fn memory(&self) -> MutexGuard<'_, Memory> {
-        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn path(&self) -> PathBuf {
         self.folder.join(format!("alerts-{}.json", hex::encode(&Sha256::digest(&self.sync)[..8])))
     }
 
     fn change(&self, change: impl FnOnce(&mut AlertDeduplicator<'_>)) {
-        let mut memory = self.memory();
+        let mut memory = locked(&self.memory);
         let is_kept = !self.handlers.is_empty();
         if let Some(stored) = AlertFile::read(&self.path()).filter(|_| is_kept && !memory.is_unsaved) {
             memory.alerted = stored;
@@ -123,7 +119,7 @@ impl Alerts {
     pub fn note(&self, milestone: Milestone<'_>, input: &Input, stop: &Stop) {
         match milestone {
             Milestone::Started(job) => {
-                let mut memory = self.memory();
+                let mut memory = locked(&self.memory);
                 (memory.job_id, memory.failing_since, memory.last_check) = (Some(job.id.clone()), None, None);
                 memory.failed_tables.clear();
             }
@@ -140,23 +136,24 @@ impl Alerts {
                 deduplicator.memory.last_check = None;
                 deduplicator.forget(&[table.to_string()]);
             }),
-            Milestone::Whole(_) if !self.memory().failed_tables.is_empty() => {
-                if self.memory().is_check_due() {
+            Milestone::Whole(_) if !locked(&self.memory).failed_tables.is_empty() => {
+                if locked(&self.memory).is_check_due() {
                     self.try_again();
                 }
             }
             Milestone::Streaming(position) => self.learn_of_log(position),
             // This comes every second, and seldom changes anything.
             Milestone::Whole(as_of) => {
-                let has_failed = self.memory().failing_since.take().is_some();
-                let is_stale = self.memory().alerted.open.contains("stale:");
-                if self.memory().is_check_due() || has_failed || is_stale {
+                let has_failed = locked(&self.memory).failing_since.take().is_some();
+                let is_stale = locked(&self.memory).alerted.open.contains("stale:");
+                if locked(&self.memory).is_check_due() || has_failed || is_stale {
                     self.change(|deduplicator| deduplicator.succeed(as_of));
                 }
             }
             Milestone::Retrying(error) => {
-                let lasts = self.memory().failing_since.get_or_insert_with(Instant::now).elapsed() >= GRACE_PERIOD;
-                if lasts && self.memory().is_check_due() {
+                let lasts =
+                    locked(&self.memory).failing_since.get_or_insert_with(Instant::now).elapsed() >= GRACE_PERIOD;
+                if lasts && locked(&self.memory).is_check_due() {
                     self.note_end(None, std::slice::from_ref(error), false, input, stop);
                 }
             }
@@ -204,7 +201,7 @@ impl Alerts {
 
     /// Asks the source how much of its log it keeps. A source that is away has its own alert.
     pub fn check_log(&self, input: &Input, stop: &Stop) -> Option<LogStatus> {
-        let position = self.memory().alerted.log.clone().filter(|_| input.has_log())?;
+        let position = locked(&self.memory).alerted.log.clone().filter(|_| input.has_log())?;
         let status = input.open(stop).ok()?.log()?.status(&position).ok()?;
         if let Some(bytes) = status.retained_bytes {
             self.change(|deduplicator| deduplicator.slot(&status.name, ByteSize(bytes)));

@@ -8,11 +8,11 @@ mod read;
 mod types;
 
 use std::collections::HashMap;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
 use alluvion_core::{
     Error, Extract, Extracted, Keys, Log, Nested, OpenSource, Output, Position, Result, ServerSyntax, Settings, Source,
-    SourceConfig, SourceFactory, SourceTable, Stop, Table, Tables, has_scheme,
+    SourceConfig, SourceFactory, SourceTable, Stop, Table, Tables, has_scheme, locked,
 };
 use alluvion_source_kit::{cached, resolve};
 use schemars::JsonSchema;
@@ -109,7 +109,7 @@ impl Source for MongoSource {
     }
 
     fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
-        let handover = self.handovers.lock().unwrap_or_else(PoisonError::into_inner).get(&table.source.name).cloned();
+        let handover = locked(&self.handovers).get(&table.source.name).cloned();
         read::Read { server: self.server()?, table, shape: self.shape_of(table), handover }.run(position, output)
     }
 

@@ -12,11 +12,11 @@ mod read;
 mod types;
 
 use std::collections::HashMap;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
 use alluvion_core::{
     Error, Extract, Extracted, Keys, Listing, Log, OpenSource, Output, Position, Renamed, Result, ServerSyntax,
-    Settings, Source, SourceConfig, SourceFactory, SourceTable, Stop, StoredRows, Table, Tables, has_scheme,
+    Settings, Source, SourceConfig, SourceFactory, SourceTable, Stop, StoredRows, Table, Tables, has_scheme, locked,
 };
 use alluvion_source_kit::{Idle, SqlOptions, cached};
 
@@ -130,7 +130,7 @@ impl Source for MySqlSource {
     }
 
     fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
-        let handover = self.handovers.lock().unwrap_or_else(PoisonError::into_inner).get(&table.source.name).cloned();
+        let handover = locked(&self.handovers).get(&table.source.name).cloned();
         let query = self.queries.get(&table.source.name).map(String::as_str);
         self.with(|session| {
             let extracted = read::Read { session, table, query, handover }.run(position, output)?;

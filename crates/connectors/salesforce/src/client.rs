@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use alluvion_core::{Class, Error, Result, Retry, Stop};
+use alluvion_core::{Class, Error, Result, Retry, Stop, locked};
 use alluvion_http_client::{Auth, Client, Reply, Request, Url};
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -102,7 +102,7 @@ impl Org {
 
     /// By the org's clock.
     pub fn time(&self) -> Timestamp {
-        self.usage().time.unwrap_or_else(Timestamp::now)
+        locked(&self.usage).time.unwrap_or_else(Timestamp::now)
     }
 
     /// A path that starts with a slash is one that the server has given.
@@ -140,16 +140,12 @@ impl Org {
         drop(self.client.send_briefly(request));
     }
 
-    fn usage(&self) -> std::sync::MutexGuard<'_, Usage> {
-        self.usage.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-    }
-
     /// Reads `api-usage=25/15000`, beside which there may be a count for the app.
     fn note_usage(&self, reply: &Reply) {
         let counts = reply.header("sforce-limit-info").and_then(|info| {
             info.split([',', ';']).find_map(|part| part.trim().strip_prefix("api-usage="))?.split_once('/')
         });
-        let mut usage = self.usage();
+        let mut usage = locked(&self.usage);
         (usage.own, usage.time) = (usage.own + 1, Some(reply.time()));
         if let Some((Ok(used), Ok(allowed))) = counts.map(|(used, allowed)| (used.parse(), allowed.parse())) {
             (usage.used, usage.allowed) = (used, Some(allowed));
@@ -162,7 +158,7 @@ impl Org {
     }
 
     fn tightest_limit(&self) -> Option<Limit> {
-        let Usage { own, used, allowed: Some(allowed @ 1..), .. } = *self.usage() else { return None };
+        let Usage { own, used, allowed: Some(allowed @ 1..), .. } = *locked(&self.usage) else { return None };
         let limit = |who, used: u64, percent: u64, key| {
             let left = allowed.saturating_mul(percent).div_ceil(100).saturating_sub(used);
             Limit { who, used, allowed, left, key }

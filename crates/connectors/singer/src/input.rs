@@ -2,11 +2,11 @@
 
 use std::io::{Read, Write};
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use alluvion_core::{
     ByteSize, Context, Error, Extracted, Output, Position, Result, Source, SourceTable, StreamOutput, StreamRead,
-    Streams, Table,
+    Streams, Table, locked,
 };
 use serde_json::Value;
 
@@ -47,7 +47,7 @@ impl Streams for TargetInput {
     }
 
     fn read_all(&self, _: &StreamRead<'_>, output: &mut dyn StreamOutput) -> Result<()> {
-        let input = self.input.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let input = locked(&self.input).take();
         let input = input.ok_or_else(|| Error::bug("a target's input is read twice"))?;
         Pump::new(self, &mut Versioned::new(output, false)).run(&Lines::start(input, self.longest_line), |_| Ok(()))
     }
@@ -72,7 +72,7 @@ impl Role for TargetInput {
     }
 
     fn committed(&self, state: &str) -> Result<()> {
-        let mut output = self.states.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut output = locked(&self.states);
         writeln!(output, "{state}").and_then(|()| output.flush()).within(|| "cannot write the state to standard output")
     }
 

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
 use alluvion_core::{
     Block, ByteSize, Context, Declared, Delivery, Error, Extract, Extracted, Listing, OpenSource, Output, Position,
     Rejected, Result, Settings, Source, SourceConfig, SourceTable, Stop, StreamOutput, StreamRead, Streams, Table,
-    Tables, Waiting,
+    Tables, Waiting, locked,
 };
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -87,7 +87,7 @@ impl SourceConfig for TapConfig {
 
 impl Tap {
     pub fn leftovers(&self) -> Leftovers {
-        self.leftovers.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        locked(&self.leftovers).clone()
     }
 
     /// A name may do without its schema, or be in another case, if only one stream fits. None if no stream does.
@@ -138,7 +138,7 @@ impl Tap {
         let result = work(&private, vec!["--config".into(), file.clone().into()]);
         let now = std::fs::read(file).ok().and_then(|json| serde_json::from_slice::<Value>(&json).ok());
         if matches!((&program.config, &now), (ProgramConfig::Inline(before), Some(now)) if before != now) {
-            self.leftovers.lock().unwrap_or_else(PoisonError::into_inner).config = now;
+            locked(&self.leftovers).config = now;
         }
         result
     }
@@ -350,7 +350,7 @@ impl Role for Run<'_> {
     }
 
     fn committed(&self, state: &str) -> Result<()> {
-        self.tap.leftovers.lock().unwrap_or_else(PoisonError::into_inner).state = Some(state.to_owned());
+        locked(&self.tap.leftovers).state = Some(state.to_owned());
         self.private.write("state.json", state).map(drop)
     }
 

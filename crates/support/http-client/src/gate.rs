@@ -1,9 +1,9 @@
 //! When the next request may go, for all threads of a client.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Result, Stop};
+use alluvion_core::{Result, Stop, locked};
 
 pub struct Gate {
     gap: Duration,
@@ -17,7 +17,7 @@ impl Gate {
 
     pub fn pass(&self, stop: &Stop) -> Result<()> {
         loop {
-            let (mut next, now) = (self.next(), Instant::now());
+            let (mut next, now) = (locked(&self.next), Instant::now());
             if *next <= now {
                 *next = now + self.gap;
                 return stop.check();
@@ -29,11 +29,7 @@ impl Gate {
     }
 
     pub fn close_for(&self, wait: Duration) {
-        let mut next = self.next();
+        let mut next = locked(&self.next);
         *next = (*next).max(Instant::now() + wait);
-    }
-
-    fn next(&self) -> MutexGuard<'_, Instant> {
-        self.next.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

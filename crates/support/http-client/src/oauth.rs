@@ -1,10 +1,10 @@
 //! OAuth 2: gets an access token, and another when that has expired or been refused.
 
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
-use alluvion_core::{Context, Error, Result, Secret, Stop};
+use alluvion_core::{Context, Error, Result, Secret, Stop, locked};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -62,7 +62,7 @@ impl OAuth {
     }
 
     pub fn token(&self, stop: &Stop) -> Result<Token> {
-        let mut kept = self.kept();
+        let mut kept = locked(&self.token);
         match kept.as_ref().filter(|token| token.expires.is_none_or(|at| SystemTime::now() < at)) {
             Some(token) => Ok(token.clone()),
             None => Ok(kept.insert(self.obtain(stop).within(|| format!("the login at {}", shown(&self.url)))?).clone()),
@@ -71,11 +71,7 @@ impl OAuth {
 
     /// Another thread may have got a newer one meanwhile, which stays.
     pub(crate) fn forget(&self, access: &str) {
-        self.kept().take_if(|token| token.access == access);
-    }
-
-    fn kept(&self) -> MutexGuard<'_, Option<Token>> {
-        self.token.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.token).take_if(|token| token.access == access);
     }
 
     fn obtain(&self, stop: &Stop) -> Result<Token> {

@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Seek, SeekFrom};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use alluvion_core::{Error, Result};
+use alluvion_core::{Error, Result, locked};
 use bytes::{Buf, Bytes};
 use futures_util::TryStreamExt;
 use futures_util::stream::BoxStream;
@@ -73,11 +73,11 @@ impl Blocks {
     }
 
     pub fn take_fault(&self) -> Option<Error> {
-        self.fault.lock().unwrap_or_else(PoisonError::into_inner).take()
+        locked(&self.fault).take()
     }
 
     fn block(&self, start: u64) -> Result<Bytes> {
-        let mut held = self.held.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut held = locked(&self.held);
         let block = match held.iter().position(|(own, _)| *own == start).and_then(|at| held.remove(at)) {
             Some((_, block)) => block,
             None => {
@@ -97,7 +97,7 @@ impl Read for Blocks {
             return Ok(0);
         }
         let offset = self.at % Self::SIZE;
-        let keep = |error: &Error| *self.fault.lock().unwrap_or_else(PoisonError::into_inner) = Some(error.clone());
+        let keep = |error: &Error| *locked(&self.fault) = Some(error.clone());
         let block = self.block(self.at - offset).inspect_err(keep).map_err(io::Error::other)?;
         let count = block.get(offset as usize..).unwrap_or_default().read(buffer)?;
         self.at += count as u64;

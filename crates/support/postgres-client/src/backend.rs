@@ -1,9 +1,9 @@
 //! The server's side of a session: what it is doing while we hear nothing, and ending it once we have lost it.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Activity, Class, Result, Stop};
+use alluvion_core::{Activity, Class, Result, Stop, locked};
 
 use crate::endpoint::Endpoint;
 use crate::errors::unexpected;
@@ -132,7 +132,7 @@ impl Backend {
 
     /// The server may not hear that we hang up, and would keep the session's locks and its slot.
     pub fn note_loss(&self) {
-        self.losses().lock().sessions.push(self.is_ours.clone());
+        locked(&self.losses().0).sessions.push(self.is_ours.clone());
     }
 
     /// Ends the lost sessions now if the server can be reached, since there may be no next connection.
@@ -157,16 +157,12 @@ struct Lost {
 }
 
 impl Losses {
-    fn lock(&self) -> MutexGuard<'_, Lost> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn note_unreachable(&self) {
-        self.lock().unreachable_at = Some(Instant::now());
+        locked(&self.0).unreachable_at = Some(Instant::now());
     }
 
     fn is_unreachable(&self) -> bool {
-        self.lock().unreachable_at.is_some_and(|at| at.elapsed() < UNREACHABLE_FOR)
+        locked(&self.0).unreachable_at.is_some_and(|at| at.elapsed() < UNREACHABLE_FOR)
     }
 
     pub fn check_worth_trying(&self, stop: &Stop) -> Result<()> {
@@ -175,7 +171,7 @@ impl Losses {
 
     /// If the server will not end them, they are left to its own timeouts.
     pub fn end_sessions(&self, client: &mut Client) -> Result<()> {
-        let sessions = std::mem::take(&mut *self.lock()).sessions;
+        let sessions = std::mem::take(&mut *locked(&self.0)).sessions;
         if sessions.is_empty() {
             return Ok(());
         }
@@ -185,7 +181,7 @@ impl Losses {
         );
         match client.batch(&sql) {
             Err(error) if client.is_broken() => {
-                self.lock().sessions.extend(sessions);
+                locked(&self.0).sessions.extend(sessions);
                 Err(error)
             }
             _ => Ok(()),

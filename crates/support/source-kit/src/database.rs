@@ -1,8 +1,8 @@
 //! What every database has as a source.
 
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
-use alluvion_core::{Listing, Result, Settings};
+use alluvion_core::{Listing, Result, Settings, locked};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -36,7 +36,7 @@ impl<C> Default for Idle<C> {
 impl<C> Idle<C> {
     /// A connection on which the work failed may be in any state, and is closed.
     pub fn with<T>(&self, connect: impl FnOnce() -> Result<C>, work: impl FnOnce(&mut C) -> Result<T>) -> Result<T> {
-        let idle = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let idle = || locked(&self.0);
         let kept = idle().take();
         let mut connection = kept.map_or_else(connect, Ok)?;
         let result = work(&mut connection)?;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
-use alluvion_core::{Error, Extract, Lookback, Output, Position, Result, Table};
+use alluvion_core::{Error, Extract, Lookback, Output, Position, Result, Table, locked};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -132,7 +132,7 @@ impl<'a> Bookmarks<'a> {
     /// Ends a list. Unless its read `is_sure` to have had all, its bookmark stays.
     pub fn close(&self, mut watermark: Watermark<'_>, is_sure: bool) -> Result<()> {
         let (list, bookmark) = (watermark.list.take(), watermark.finish(is_sure)?);
-        self.closed.lock().unwrap_or_else(PoisonError::into_inner).insert(list, bookmark);
+        locked(&self.closed).insert(list, bookmark);
         Ok(())
     }
 

@@ -1,9 +1,9 @@
 //! Cuts a long statement short when a stop is requested.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use alluvion_core::Stop;
+use alluvion_core::{Stop, locked};
 
 pub struct Interrupter {
     is_working: Arc<Mutex<bool>>,
@@ -31,7 +31,7 @@ impl Interrupter {
 
     /// Work that starts after the stop is left alone: it is the run recording its end.
     pub fn during<T>(&self, work: impl FnOnce() -> T) -> T {
-        let set = |is_working| *self.is_working.lock().unwrap_or_else(PoisonError::into_inner) = is_working;
+        let set = |is_working| *locked(&self.is_working) = is_working;
         set(!self.stop.is_requested());
         let result = work();
         set(false);

@@ -6,10 +6,10 @@ pub mod spill;
 use std::fs;
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Access, Context, Error, Result, Stop, Waiting, quote_name};
+use alluvion_core::{Access, Context, Error, Result, Stop, Waiting, locked, quote_name};
 use duckdb::{AccessMode, Config, Connection};
 
 use self::spill::SpillFolder;
@@ -46,7 +46,7 @@ impl Turn {
         let path = real(path).or_else(in_real_folder).unwrap_or_else(|| path.to_owned());
         let mut waiting = Waiting::start();
         loop {
-            let mut taken = TAKEN.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut taken = locked(&TAKEN);
             waiting.tell(|| format!("another job of this process to let go of {}", path.display()));
             if !taken.contains(&path) {
                 taken.push(path.clone());
@@ -60,7 +60,7 @@ impl Turn {
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        TAKEN.lock().unwrap_or_else(PoisonError::into_inner).retain(|path| *path != self.0);
+        locked(&TAKEN).retain(|path| *path != self.0);
     }
 }
 

@@ -3,10 +3,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::ThreadId;
 
-use alluvion_core::{Batches, Error, Result};
+use alluvion_core::{Batches, Error, Result, locked};
 use alluvion_sql::{Dialect, Relation};
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
@@ -75,7 +75,7 @@ pub fn append(
         let inserting = scope.spawn(move || {
             let result = insert(connection, dialect, relation, &run);
             // DuckDB may hold on to the run, and the sender must not wait for it.
-            lock(&run.rows).batches = crossbeam_channel::never();
+            locked(&run.rows).batches = crossbeam_channel::never();
             result
         });
         let ended = || Error::bug("DuckDB has stopped taking rows");
@@ -90,10 +90,10 @@ fn insert(connection: &Connection, dialect: &DuckDialect, relation: &Relation, r
     let columns = run.schema.fields().iter().map(|field| dialect.quote(field.name())).collect::<Vec<_>>().join(", ");
     let sql = format!("INSERT INTO {} ({columns}) FROM {FUNCTION}({number})", dialect.relation(relation));
     connection.execute_batch("SET preserve_insertion_order = false").map_err(classify)?;
-    lock(&RUNS).insert(number, Arc::clone(run));
+    locked(&RUNS).insert(number, Arc::clone(run));
     let inserted = connection.execute(&sql, []).map_err(classify);
-    lock(&RUNS).remove(&number);
-    let (inserted, mut rows) = (inserted? as u64, lock(&run.rows));
+    locked(&RUNS).remove(&number);
+    let (inserted, mut rows) = (inserted? as u64, locked(&run.rows));
     connection.execute_batch("RESET preserve_insertion_order").map_err(classify)?;
     if inserted != rows.given {
         return Err(Error::bug(format!("DuckDB took {inserted} of {} rows", rows.given)));
@@ -133,10 +133,6 @@ pub fn bytes_of(batch: &RecordBatch) -> usize {
     bytes.sum::<usize>() + batch.num_rows() * batch.num_columns()
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Rows {
     /// None once this thread has had its share.
     fn next_chunk(&mut self) -> Option<RecordBatch> {
@@ -171,7 +167,7 @@ impl VTab for Run {
     }
 
     fn bind(bind: &BindInfo) -> Outcome<Arc<Self>> {
-        let run = lock(&RUNS).get(&bind.get_parameter(0).to_int64().unsigned_abs()).cloned().ok_or("no such rows")?;
+        let run = locked(&RUNS).get(&bind.get_parameter(0).to_int64().unsigned_abs()).cloned().ok_or("no such rows")?;
         for (at, field) in run.schema.fields().iter().enumerate() {
             bind.add_result_column(&format!("c{at}"), to_duckdb_logical_type(field.data_type())?);
         }
@@ -185,7 +181,7 @@ impl VTab for Run {
     }
 
     fn func(call: &TableFunctionInfo<Self>, output: &mut DataChunkHandle) -> Outcome<()> {
-        let chunk = lock(&call.get_bind_data().rows).next_chunk();
+        let chunk = locked(&call.get_bind_data().rows).next_chunk();
         output.set_len(0);
         chunk.map_or(Ok(()), |chunk| record_batch_to_duckdb_data_chunk(&chunk, output))
     }

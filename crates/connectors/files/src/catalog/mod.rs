@@ -4,11 +4,11 @@ pub mod sheets;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use alluvion_core::{
     Error, Extract, Extracted, Increments, Listing, Naming, OpenSource, Output, Position, Result, Settings, Source,
-    SourceTable, Stop, Table,
+    SourceTable, Stop, Table, locked,
 };
 use alluvion_object_store::{StoreOptions, split_url};
 
@@ -94,7 +94,7 @@ impl FileSource {
     /// Registers a table with its options. In a folder, a table without a `path` is named by its files' stem.
     pub fn table(&mut self, name: &str, options: FileOptions) -> Result<SourceTable> {
         options.check()?;
-        let is_stem = || self.memory().stems.get(name).is_some_and(|files| has_data(files, &options));
+        let is_stem = || locked(&self.memory).stems.get(name).is_some_and(|files| has_data(files, &options));
         let is_offered = || is_stem() || self.sheet_table(name).is_some();
         let may_be_offered = name.contains('_') || !self.is_single_table();
         if !options.selects_files() && may_be_offered && !is_offered() {
@@ -109,10 +109,6 @@ impl FileSource {
         let table = self.describe(name, &options)?;
         self.tables.insert(name.to_owned(), options);
         Ok(table)
-    }
-
-    fn memory(&self) -> MutexGuard<'_, Memory> {
-        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn folder_of_stems(&self, options: &FileOptions) -> Option<&Location> {
@@ -139,7 +135,7 @@ impl FileSource {
         origin.extend(options.pattern.iter().map(|pattern| format!(" pattern {pattern:?}")));
         origin.extend(of_sheet.as_ref().map(|table| format!(" sheet {:?}", table.sheet)));
         let is_default = options.sheet.is_none() && options.path.is_none();
-        let first = self.memory().first_sheets.get(name).filter(|_| is_default).cloned();
+        let first = locked(&self.memory).first_sheets.get(name).filter(|_| is_default).cloned();
         Ok(SourceTable {
             name: name.to_owned(),
             origin,
@@ -152,7 +148,7 @@ impl FileSource {
 
     /// A sheet's table may also be named in snake case, as in the destination.
     fn sheet_table(&self, name: &str) -> Option<SheetTable> {
-        let memory = self.memory();
+        let memory = locked(&self.memory);
         let alike =
             || memory.sheet_tables.iter().find(|(own, _)| Naming::Snake.apply(own) == name).map(|(_, table)| table);
         memory.sheet_tables.get(name).or_else(alike).filter(|_| !memory.stems.contains_key(name)).cloned()
@@ -179,18 +175,18 @@ impl FileSource {
         for file in folder.list()? {
             stems.entry(partitions::table_of(&file).unwrap_or(&own).to_owned()).or_default().push(file);
         }
-        self.memory().stems = stems;
+        locked(&self.memory).stems = stems;
         Ok(())
     }
 
     fn stems_with_data(&self) -> Vec<String> {
-        let memory = self.memory();
+        let memory = locked(&self.memory);
         memory.stems.iter().filter(|(_, files)| has_data(files, &self.defaults)).map(|(stem, _)| stem.clone()).collect()
     }
 
     fn unknown_table(&self, name: &str, folder: &Location) -> Error {
         let mut stems = self.stems_with_data();
-        stems.extend(self.memory().sheet_tables.keys().cloned());
+        stems.extend(locked(&self.memory).sheet_tables.keys().cloned());
         stems.sort_by_cached_key(|stem| strsim::damerau_levenshtein(&stem.to_lowercase(), &name.to_lowercase()));
         let nearest = match &stems[..stems.len().min(3)] {
             [] => String::new(),
@@ -209,10 +205,10 @@ impl FileSource {
                 None => Ok((vec![StoredFile::standard_input()], Vec::new())),
             };
         };
-        if !self.memory().stems.contains_key(name) {
+        if !locked(&self.memory).stems.contains_key(name) {
             self.list_stems(folder)?;
         }
-        let mut memory = self.memory();
+        let mut memory = locked(&self.memory);
         let mut unknown = Vec::new();
         if !std::mem::replace(&mut memory.has_warned_of_unknown, true) {
             for (stem, files) in &memory.stems {
@@ -243,7 +239,7 @@ impl OpenSource for FileSource {
         if self.sheet_table(name).is_some() {
             return vec![name.to_owned()];
         }
-        self.memory().sheet_tables.clear();
+        locked(&self.memory).sheet_tables.clear();
         [name.to_owned()].into_iter().chain(self.offer_sheets(name, &files)).collect()
     }
 
@@ -264,7 +260,7 @@ impl Source for FileSource {
             for stem in names.clone() {
                 let is_workbook = |file: &&StoredFile| sheets::is_workbook(file, &self.defaults);
                 let workbooks: Vec<StoredFile> =
-                    self.memory().stems[&stem].iter().filter(is_workbook).cloned().collect();
+                    locked(&self.memory).stems[&stem].iter().filter(is_workbook).cloned().collect();
                 names.extend(self.offer_sheets(&stem, &workbooks));
             }
         } else {
@@ -285,7 +281,7 @@ impl Source for FileSource {
         let of_sheet = self.sheet_table_of(name, options);
         let (mut files, unknown) = self.files_of(of_sheet.as_ref().map_or(name, |table| &table.first), options)?;
         for file in files.iter().filter(|file| !file.can_reopen()) {
-            if !self.memory().drained.insert(file.absolute()) {
+            if !locked(&self.memory).drained.insert(file.absolute()) {
                 let hint = "save it to a file, and sync that";
                 return Err(Error::system(format!("{} cannot be read a second time", file.shown)).hint(hint));
             }

@@ -1,6 +1,6 @@
 //! The tables of workbooks: each sheet after the first is one of its own, unless `sheet` gathers some into one.
 
-use alluvion_core::{Naming, RecordLimits, Result, Stop};
+use alluvion_core::{Naming, RecordLimits, Result, Stop, locked};
 use indexmap::IndexMap;
 
 use super::{FileSource, Memory, SheetTable};
@@ -43,7 +43,7 @@ impl Memory {
 impl FileSource {
     /// Names a table for each further sheet in the files of the table `first`.
     pub(super) fn offer_sheets(&self, first: &str, files: &[StoredFile]) -> Vec<String> {
-        let mut memory = self.memory();
+        let mut memory = locked(&self.memory);
         let (mut own, mut others) = (None, IndexMap::new());
         for file in files.iter().filter(|file| self.defaults.sheet.is_none() && is_workbook(file, &self.defaults)) {
             // A damaged workbook fails when its first table is read.
@@ -72,7 +72,7 @@ impl FileSource {
         sheet: &str,
         options: &FileOptions,
     ) -> Result<Vec<StoredFile>> {
-        let (mut memory, mut found) = (self.memory(), Vec::new());
+        let (mut memory, mut found) = (locked(&self.memory), Vec::new());
         for file in files.into_iter().filter(|file| is_workbook(file, options)) {
             let sheets = memory.contents(&file, options, &self.stop)?.other_tables;
             let own = sheets.into_iter().find(|own| sheet_key(own) == sheet_key(sheet));

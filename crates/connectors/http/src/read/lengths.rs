@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
-use alluvion_core::{Error, Position, Result};
+use alluvion_core::{Error, Position, Result, locked};
 use alluvion_source_kit::digest;
 use serde::Deserialize;
 use serde_json::json;
@@ -27,7 +27,7 @@ pub fn bookmark_in(position: &Position) -> Option<&Position> {
 
 impl Lengths {
     pub fn note(&self, endpoint: &Endpoint, length: u64) {
-        let mut lengths = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut lengths = locked(&self.0);
         let most = lengths.entry(endpoint.table.source.name.clone()).or_default();
         *most = length.max(*most);
     }

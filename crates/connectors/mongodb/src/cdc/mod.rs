@@ -5,9 +5,10 @@ mod events;
 mod stream;
 
 use std::collections::HashMap;
-use std::sync::PoisonError;
 
-use alluvion_core::{Class, Error, Log, LogRead, LogSetup, LogStatus, Outdated, Position, Result, StreamOutput, Table};
+use alluvion_core::{
+    Class, Error, Log, LogRead, LogSetup, LogStatus, Outdated, Position, Result, StreamOutput, Table, locked,
+};
 use alluvion_source_kit::{START_ANEW, foreign_log, refuse_all, stored};
 use jiff::Timestamp;
 use mongodb::bson::{self, doc};
@@ -138,7 +139,7 @@ impl Log for MongoSource {
         let handovers: HashMap<String, Result<Time, String>> =
             setup.taken_over.iter().map(of_table).collect::<Result<_>>()?;
         let next = handovers.values().flatten().copied().fold(now(server)?.following(), Time::min);
-        *self.handovers.lock().unwrap_or_else(PoisonError::into_inner) = handovers;
+        *locked(&self.handovers) = handovers;
         Ok(stored(&kept.unwrap_or(LogPosition { next, last_change: None, as_of: None })))
     }
 

@@ -25,9 +25,9 @@ mod tokens;
 mod values;
 mod xa;
 
-use std::sync::PoisonError;
-
-use alluvion_core::{Error, Log, LogRead, LogSetup, LogStatus, Outdated, Position, Result, StreamOutput, Table};
+use alluvion_core::{
+    Error, Log, LogRead, LogSetup, LogStatus, Outdated, Position, Result, StreamOutput, Table, locked,
+};
 use alluvion_source_kit::{START_ANEW, foreign_log, refuse_all, stored};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -115,7 +115,7 @@ impl Log for MySqlSource {
             let start = kept.as_ref().map(|log_position| &log_position.point);
             let handovers = history::handovers(session, setup.taken_over, start)?;
             let earliest = handovers.values().flatten().reduce(|a, b| if b.is_before(a) { b } else { a }).cloned();
-            *self.handovers.lock().unwrap_or_else(PoisonError::into_inner) = handovers;
+            *locked(&self.handovers) = handovers;
             Ok(stored(&kept.map_or_else(|| LogPosition::new(earliest, session), Ok)?))
         })
     }
@@ -124,7 +124,7 @@ impl Log for MySqlSource {
         self.with(|session| {
             let log_position = LogPosition::read(read.position)?;
             log_position.check(session)?;
-            let mut reached = self.reached.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut reached = locked(&self.reached);
             stream::run(session, log_position, &mut reached, read, output)
         })
     }

@@ -5,10 +5,10 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use alluvion_core::{Error, Result};
+use alluvion_core::{Error, Result, locked};
 use mysql::consts::CapabilityFlags;
 use mysql::{Conn, DriverError, OptsBuilder};
 use rustls::{ClientConnection, Stream};
@@ -117,7 +117,7 @@ struct Tunnel {
 impl Tunnel {
     fn upwards(&self) -> io::Result<()> {
         relay(&self.client, &self.server, |plain, sealed| {
-            let mut session = self.session.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut session = locked(&self.session);
             session.writer().write_all(plain)?;
             while session.wants_write() {
                 session.write_tls(sealed)?;
@@ -128,7 +128,7 @@ impl Tunnel {
 
     fn downwards(&self) -> io::Result<()> {
         relay(&self.server, &self.client, |mut sealed, plain| {
-            let mut session = self.session.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut session = locked(&self.session);
             while !sealed.is_empty() && session.read_tls(&mut sealed)? > 0 {
                 session.process_new_packets().map_err(io::Error::other)?;
                 match session.reader().read_to_end(plain) {

@@ -5,11 +5,11 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use alluvion_core::{Activity, Class, Error, Result, Silence, Stop, Waiting};
+use alluvion_core::{Activity, Class, Error, Result, Silence, Stop, Waiting, locked};
 use mysql::Conn;
 use mysql::prelude::Queryable;
 
@@ -154,7 +154,7 @@ impl Shared {
         drop(self.socket.shutdown(Shutdown::Both));
         if let Some(session) = self.session.get() {
             let config = self.config.clone();
-            config.lost.lock().unwrap_or_else(PoisonError::into_inner).push(session.lock.clone());
+            locked(&config.lost).push(session.lock.clone());
             let end = move |other: Result<Conn>| other.map(|mut other| end_lost(&mut other, &config));
             drop(open::in_time(&self.config, &Stop::default(), END_WITHIN, end));
         }
@@ -163,7 +163,7 @@ impl Shared {
 
 /// Ends the sessions that we have hung up on. Those that the server will not end are left to its own timeouts.
 pub fn end_lost(connection: &mut Conn, config: &Config) {
-    let locks = std::mem::take(&mut *config.lost.lock().unwrap_or_else(PoisonError::into_inner));
+    let locks = std::mem::take(&mut *locked(&config.lost));
     for lock in locks {
         if let Ok(Some(Some(id))) = connection.query_first::<Option<u64>, _>(format!("SELECT IS_USED_LOCK('{lock}')")) {
             drop(connection.query_drop(format!("KILL {id}")));

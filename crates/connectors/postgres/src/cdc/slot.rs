@@ -1,10 +1,10 @@
 //! The replication slot, by which the server keeps its log until we have acknowledged it.
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
-use alluvion_core::{ByteSize, Class, Error, LogStatus, Result, Stop, Waiting};
+use alluvion_core::{ByteSize, Class, Error, LogStatus, Result, Stop, Waiting, locked};
 use alluvion_postgres_client::Client;
 use alluvion_source_kit::START_ANEW;
 use serde::Deserialize;
@@ -64,7 +64,7 @@ impl Slot {
             let Some(reader) = slot.reader else { return Ok(slot) };
             tries += 1;
             if tries == IDLE_TRIES {
-                let was_ours = READ_HERE.lock().unwrap_or_else(PoisonError::into_inner).contains(name);
+                let was_ours = locked(&READ_HERE).contains(name);
                 let class = if was_ours { Class::Transient } else { Class::Conflict };
                 let error =
                     Error::new(class, format!("the slot {name} is being read by the server's process {reader}"));
@@ -76,7 +76,7 @@ impl Slot {
     }
 
     pub fn note_as_read(&self) {
-        READ_HERE.lock().unwrap_or_else(PoisonError::into_inner).insert(self.name.clone());
+        locked(&READ_HERE).insert(self.name.clone());
     }
 
     pub fn exists(&self) -> bool {
