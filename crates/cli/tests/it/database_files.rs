@@ -229,6 +229,14 @@ fn a_change_in_an_excluded_column_appends_nothing() {
 }
 
 #[test]
+fn a_new_row_is_appended_though_only_its_excluded_key_is_new() {
+    for shop in Shop::both("create table t (id int primary key, n int); insert into t values (1, 5)") {
+        let flags = "--cursor n --mode append --include n";
+        assert_eq!([shop.read(flags), shop.sql("delete from t; insert into t values (2, 5)").read(flags)], [1, 1]);
+    }
+}
+
+#[test]
 fn a_table_too_wide_for_a_cursor_says_so() {
     let columns: Vec<String> = (0..2000).map(|at| format!("c{at}")).collect();
     let shop = Shop::new("sqlite", &format!("create table t ({})", columns.join(", ")));

@@ -23,7 +23,7 @@ pub struct Bookmark {
 
 struct Cursor<'c, 'r> {
     reader: &'c mut Reader<'r>,
-    /// The columns that are loaded. A change in any other makes no new row.
+    /// The primary key and the columns that are loaded. A change in any other makes no new row.
     definition: Vec<Column>,
     orderings: Vec<Ordering>,
     now: Timestamp,
@@ -39,8 +39,8 @@ pub fn read_new(reader: &mut Reader<'_>, earlier: Option<Bookmark>) -> Result<(B
     let orderings = table.cursor.iter().map(|field| reader.ordering(field, "cursor")).collect::<Result<Vec<_>>>()?;
     let labels: Vec<String> =
         orderings.iter().zip(&table.cursor).map(|(ordering, name)| ordering.kind.label(name)).collect();
-    let definition: Vec<Column> =
-        reader.columns.iter().filter(|column| !table.never_needs(&column.name)).cloned().collect();
+    let counts = |column: &&Column| !table.never_needs(&column.name) || table.source.key.contains(&column.name);
+    let definition: Vec<Column> = reader.columns.iter().filter(counts).cloned().collect();
     let resume_from = table.resume_from.as_deref().filter(|_| reader.output.takes_over());
     let (conditions, extras) = Default::default();
     let mut cursor =
