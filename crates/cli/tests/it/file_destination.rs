@@ -20,6 +20,19 @@ fn read(folder: &Folder, columns: &str, table: &str) -> Value {
 }
 
 #[test]
+fn a_row_that_its_own_extract_deletes_is_not_written_live() {
+    for (deletes, rows) in [("soft", json!([[1, true], [2, false]])), ("hard", json!([[2, false]]))] {
+        let folder = Folder::new();
+        folder.write("t.jsonl", "{\"id\": 1, \"items\": [5]}\n{\"id\": 2}\n{\"id\": 1, \"gone\": true}\n");
+        let arguments = format!("t.jsonl out/ --key id --deleted-field gone --deletes {deletes}");
+        folder.ok(&format!("sync {arguments}"));
+        assert_eq!(read(&folder, "id, _sync_deleted", "t"), rows);
+        assert_eq!(read(&folder, "value", "t__items"), json!([]));
+        folder.ok(&format!("verify {arguments}"));
+    }
+}
+
+#[test]
 fn a_full_extract_replaces_and_any_other_appends() {
     let folder = Folder::new();
     folder

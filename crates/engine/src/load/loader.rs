@@ -205,10 +205,14 @@ impl<'a> Loader<'a> {
         self.refuse_unlisted_masks(&pending)?;
         self.guard_hidden_columns(&pending, context.options)?;
         self.warn_of_records(&pending);
-        let reduced = pending.reduce(&context.options.stop)?;
+        let mut reduced = pending.reduce(&context.options.stop)?;
         let is_copy = self.table.extract == Extract::Log && self.table.source.takes_queries() && end.is_whole;
         if is_copy || self.table.extract == Extract::Full {
             self.check_duplicates(&mut pending, &reduced.outdated, context.options)?;
+        }
+        // Such a destination cannot apply a delete to a row that it has just been given.
+        if self.table.mode.replaces_all() && context.destination.capabilities().rows == RowAccess::AppendOnly {
+            reduced.outdate_deleted();
         }
         let (catalog, placements, mut events, cleared) = self.evolve(context, &mut pending, end.is_whole)?;
         events.splice(0..0, self.preconditions.events.clone());

@@ -26,6 +26,8 @@ type Family = BTreeMap<Address, Row>;
 #[derive(Clone)]
 pub struct Model {
     case: Case,
+    /// The destination can change a row that it has written.
+    updates_rows: bool,
     families: BTreeMap<String, Family>,
     /// How many records all jobs have rejected.
     pub rejected: usize,
@@ -36,9 +38,9 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn new(case: Case) -> Self {
+    pub fn new(case: Case, updates_rows: bool) -> Self {
         let (families, extracted) = Default::default();
-        Self { case, families, rejected: 0, job: None, extracted, has_unreadable_key: false }
+        Self { case, updates_rows, families, rejected: 0, job: None, extracted, has_unreadable_key: false }
     }
 
     pub fn rows(&self) -> Vec<(Address, Row)> {
@@ -75,12 +77,15 @@ impl Model {
             if self.case.has_cursor {
                 versions.sort_by_key(|record| record["version"].as_i64());
             }
-            // A delete acts on the version before it, whether that came in this job or in an earlier one.
-            if let Some(newest) = versions.iter().rfind(|record| !self.is_delete(record)) {
+            // A delete acts on the version before it, whether that came in this job or in an earlier one. In files it
+            // takes that version's place.
+            let delete = versions.last().filter(|record| self.is_delete(record));
+            let newest = versions.iter().rfind(|record| !self.is_delete(record));
+            if let Some(newest) = newest.filter(|_| self.updates_rows || delete.is_none()) {
                 self.upsert(&label, newest);
             }
-            if let Some(last) = versions.last().filter(|record| self.is_delete(record)) {
-                self.delete(&label, last);
+            if let Some(delete) = delete {
+                self.delete(&label, delete);
             }
             self.extracted.insert(label);
         }

@@ -53,7 +53,7 @@ impl<W: Warehouse> Trial<W> {
             step_size: ByteSize(1),
             notes: vec![format!("{case:?}")],
             case,
-            model: Model::new(case),
+            model: Model::new(case, W::MERGES),
             log: Vec::new(),
             job_start: 0,
             job_number: 0,
