@@ -66,6 +66,53 @@ fn credentials_come_from_the_config_or_a_profile_and_are_never_shown() {
 }
 
 #[test]
+fn a_profile_with_a_role_or_sso_signs_with_the_temporary_key() {
+    // A stand-in for AWS's token service, its SSO portal and an empty store.
+    let aws = web::Server::start(|request| {
+        if request.param("RoleArn").ends_with("role/reader") && request.header("authorization").contains("=OWN/") {
+            web::Response::ok(
+                "<AssumeRoleResponse><AssumeRoleResult><Credentials><AccessKeyId>role</AccessKeyId>\
+                 <SecretAccessKey>hidden</SecretAccessKey><SessionToken>hidden-role</SessionToken>\
+                 <Expiration>2999-01-01T00:00:00Z</Expiration></Credentials></AssumeRoleResult></AssumeRoleResponse>",
+            )
+        } else if request.header("x-amz-sso_bearer_token") == "hidden-login" {
+            web::Response::ok(json!({"roleCredentials": {
+                "accessKeyId": "sso", "secretAccessKey": "hidden", "sessionToken": "hidden-sso", "expiration": 32_000_000_000_000_u64,
+            }}))
+        } else if request.path == "/mine" {
+            web::Response::ok("<ListBucketResult></ListBucketResult>")
+        } else {
+            web::Response::new(404, "")
+        }
+    });
+    let folder = Folder::new();
+    folder.write(
+        ".aws/config",
+        "[profile own]\naws_access_key_id = OWN\naws_secret_access_key = hidden\n\
+         [profile role]\nrole_arn = arn:aws:iam::123456789012:role/reader\nsource_profile = own\n\
+         [profile sso]\nsso_session = corp\nsso_account_id = 123456789012\nsso_role_name = reader\n\
+         [sso-session corp]\nsso_region = eu-west-1\nsso_start_url = https://sso.example/start\n",
+    );
+    let run = |profile: &str| {
+        let mut command = folder.command(&format!("sync s3://mine/t.csv {WAREHOUSE} -vv"));
+        command.env_clear().env("HOME", folder.path("")).env("AWS_ENDPOINT_URL", &aws.url);
+        Run::from(command.env("AWS_EC2_METADATA_DISABLED", "true").env("AWS_PROFILE", profile).output().unwrap())
+    };
+    run("sso").exits(1).says("aws sso login");
+    // The AWS command line names this file by the SHA-1 of the session's name.
+    let login = json!({"accessToken": "hidden-login", "expiresAt": "2999-01-01T00:00:00Z"});
+    folder.write(".aws/sso/cache/ee0bfd2552fbd840c02cc48b6e823320543c450f.json", login.to_string());
+    for profile in ["role", "sso"] {
+        let run = run(profile).exits(1).says("does not exist");
+        assert!(!run.stderr.contains("hidden"), "{}", run.stderr);
+        let requests = aws.requests();
+        let read = requests.iter().find(|request| request.path == "/mine/t.csv").unwrap();
+        assert!(read.header("authorization").contains(&format!("Credential={profile}/")), "{read:?}");
+        assert_eq!(read.header("x-amz-security-token"), format!("hidden-{profile}"));
+    }
+}
+
+#[test]
 fn only_the_url_names_the_bucket() {
     let ((folder, url, bucket), (_, other_url, other)) = (site(), site());
     put(&bucket, "t.csv", "id\n1\n");
