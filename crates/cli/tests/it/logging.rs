@@ -79,17 +79,17 @@ fn a_wait_for_a_file_names_its_holder() {
 
 #[test]
 fn retries_are_told_once_they_have_taken_long() {
-    let refusals: [(fn() -> Response, _); 2] = [
-        (|| Response::new(502, ""), "trying again"),
-        (|| Response::new(503, "").with("Retry-After", 2), "asks for a wait of 2 s"),
+    let refusals: [(fn() -> Response, _, _); 2] = [
+        (|| Response::new(502, ""), "trying again", "502"),
+        (|| Response::new(503, "").with("Retry-After", 2), "asks for a wait", "of 2 s"),
     ];
-    for (refusal, words) in refusals {
+    for (refusal, words, detail) in refusals {
         let (folder, is_down) = (Folder::new(), std::sync::Arc::new(()));
         let obstacle = std::sync::Arc::downgrade(&is_down);
         let api = Server::start(move |_| if obstacle.strong_count() > 0 { refusal() } else { Response::ok("[]") });
         let sync = json!({"source": {"type": "http", "base_url": api.url}, "destination": WAREHOUSE, "tables": {"t": {"path": "t"}}});
         folder.write("alluvion.yml", json!({"syncs": {"s": sync}}).to_string());
         let line = said_while(&folder, "run", words, is_down);
-        assert!(line.contains("warning") && line.contains("127.0.0.1"), "{line}");
+        assert!(["warning", "127.0.0.1", detail].iter().all(|part| line.contains(part)), "{line}");
     }
 }
