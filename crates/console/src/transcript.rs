@@ -1,10 +1,10 @@
 //! Log files that get a copy of all that is said, and the logs of the programs that Alluvion runs.
 
-use alluvion_core::locked;
 use std::fs::File;
 use std::io::{self, Write};
 use std::sync::Mutex;
 
+use alluvion_core::locked;
 use jiff::Timestamp;
 
 use crate::printable;

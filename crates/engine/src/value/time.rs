@@ -1,10 +1,10 @@
 //! ISO 8601 dates and times. Calendar crates stop at year 9999 and accept spellings such as `20250131`; databases
 //! go further, and a column of such codes must stay what it is.
 
-use alluvion_core::text::year_sign;
 use std::fmt::Write;
 
 use alluvion_core::Type;
+use alluvion_core::text::year_sign;
 
 const SECOND: i128 = 1_000_000_000;
 pub const DAY: i128 = 86_400 * SECOND;
@@ -207,7 +207,6 @@ impl Moment {
         }
         if !matches!(self, Self::Time(_)) {
             let (year, month, day) = civil_from_days(self.nanos().div_euclid(DAY) as i64);
-
             let _ = write!(out, "{}{:04}-{month:02}-{day:02}", year_sign(year), year.abs());
             if matches!(self, Self::Date(_)) {
                 return;

@@ -1,9 +1,9 @@
 //! From Postgres's text for a value, in the session's fixed styles, to Alluvion's canonical text.
 
-use alluvion_core::text::year_sign;
 use std::borrow::Cow;
 
 use alluvion_core::Type;
+use alluvion_core::text::year_sign;
 
 use super::{Kind, PgType};
 
