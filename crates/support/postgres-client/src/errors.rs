@@ -76,6 +76,10 @@ pub fn refused(problem: impl std::fmt::Display) -> Error {
     Error::system(problem.to_string()).within("Postgres")
 }
 
+pub fn rolled_back() -> Error {
+    refused("the transaction was rolled back, because a statement in it had failed")
+}
+
 pub fn unexpected(what: &str) -> Error {
     refused(format!("the server sent {what}")).hint("check that the host and the port are those of a Postgres server")
 }

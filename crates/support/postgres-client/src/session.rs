@@ -46,6 +46,8 @@ pub struct Client {
     /// Whether a stop cancels the current statement.
     pub(super) is_stoppable: bool,
     pub(super) stop: Stop,
+    /// The request is still open, and after an error the server waits for its end.
+    pub(super) owes_sync: bool,
     /// The id in the key for cancelling.
     pub(super) announced_process: Option<i32>,
     /// None until the session has begun, and once it is lost.
@@ -74,6 +76,7 @@ impl Client {
             wait_limit,
             is_stoppable: false,
             stop: Stop::default(),
+            owes_sync: false,
             announced_process: None,
             backend: None,
             state: State::Busy,
@@ -136,6 +139,15 @@ impl Client {
 
     /// Sends the messages that `write` makes of `sql`.
     pub(super) fn request(&mut self, sql: &str, write: impl FnOnce(&mut BytesMut) -> io::Result<()>) -> Result<()> {
+        self.prepare_request(sql, write)?;
+        self.flush()
+    }
+
+    pub(super) fn prepare_request(
+        &mut self,
+        sql: &str,
+        write: impl FnOnce(&mut BytesMut) -> io::Result<()>,
+    ) -> Result<()> {
         if self.is_broken() {
             return Err(broken());
         }
@@ -144,13 +156,13 @@ impl Client {
             return Err(unsendable(error));
         }
         // Work that starts after the stop is left alone: it is the run recording its end.
-        self.is_stoppable = !self.stop.is_requested() && !starts_with(sql, "COMMIT") && !starts_with(sql, "ROLLBACK");
+        self.is_stoppable = !self.stop.is_requested() && !ends_transaction(sql);
         if self.cancelled_at.take().is_some() {
             self.wait_limit = WaitLimit::default();
         }
         trace_sql("Postgres", '"', sql);
         (self.state, self.lock_wait) = (State::Busy, LockWait::start());
-        self.flush()
+        Ok(())
     }
 
     pub(super) fn flush(&mut self) -> Result<()> {
@@ -236,6 +248,11 @@ impl Client {
             Ok(fatal) => return self.abort(fatal.classify()),
             Err(error) => return self.abort(error),
         };
+        if std::mem::take(&mut self.owes_sync) {
+            frontend::sync(&mut self.wire.output);
+            // A failure to send breaks the connection, and the server's error says more.
+            let _ = self.flush();
+        }
         while self.is_busy() {
             let step = match self.advance() {
                 Ok(None) => self.check_interrupts().and_then(|()| self.fill(TICK)).map(drop),
@@ -317,6 +334,10 @@ impl Client {
 
 pub fn broken() -> Error {
     transient("the connection was lost to an earlier failure")
+}
+
+pub fn ends_transaction(sql: &str) -> bool {
+    starts_with(sql, "COMMIT") || starts_with(sql, "ROLLBACK")
 }
 
 pub fn starts_with(sql: &str, keyword: &str) -> bool {

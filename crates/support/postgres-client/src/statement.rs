@@ -8,7 +8,7 @@ use postgres_protocol::IsNull;
 use postgres_protocol::message::frontend::{self, BindError};
 
 use crate::Client;
-use crate::errors::{refused, unexpected};
+use crate::errors::{rolled_back, unexpected};
 use crate::fields::Fields;
 use crate::session::starts_with;
 use crate::wire::tag;
@@ -78,7 +78,7 @@ impl Client {
         let outcome = self.outcome(each)?;
         // The server does not count this as an error.
         if outcome == "ROLLBACK" && starts_with(sql, "COMMIT") && !sql.trim_end_matches([';', ' ']).contains(';') {
-            return Err(refused("the transaction was rolled back, because a statement in it had failed"));
+            return Err(rolled_back());
         }
         Ok(row_count(&outcome))
     }
@@ -107,6 +107,12 @@ pub fn row_count(outcome: &str) -> u64 {
 }
 
 fn write_with_parameters(sql: &str, parameters: &[Option<&str>], output: &mut BytesMut) -> io::Result<()> {
+    write_statement(sql, parameters, output)?;
+    frontend::sync(output);
+    Ok(())
+}
+
+pub fn write_statement(sql: &str, parameters: &[Option<&str>], output: &mut BytesMut) -> io::Result<()> {
     let write_value = |value: &Option<&str>, output: &mut BytesMut| {
         output.extend_from_slice(value.unwrap_or_default().as_bytes());
         Ok(if value.is_some() { IsNull::No } else { IsNull::Yes })
@@ -116,12 +122,10 @@ fn write_with_parameters(sql: &str, parameters: &[Option<&str>], output: &mut By
         BindError::Conversion(error) => io::Error::other(error),
         BindError::Serialization(error) => error,
     })?;
-    frontend::execute("", 0, output)?;
-    frontend::sync(output);
-    Ok(())
+    frontend::execute("", 0, output)
 }
 
-fn row(body: &[u8]) -> Result<Row> {
+pub fn row(body: &[u8]) -> Result<Row> {
     let mut fields = Fields(body);
     let count = fields.u16()?;
     let cell = |_| {

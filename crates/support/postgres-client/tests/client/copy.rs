@@ -52,7 +52,7 @@ fn the_servers_error_reaches_a_writer_that_never_ends() {
     let mut copy = client.copy_in("COPY t FROM STDIN").unwrap();
     copy.write(b"x\n").unwrap();
     fails(copy.finish(), Class::System, "invalid input");
-    fails(client.copy_in("COPY missing FROM STDIN"), Class::System, "does not exist");
+    fails(client.copy_in("COPY missing FROM STDIN").unwrap().finish(), Class::System, "does not exist");
     assert_eq!(value(&mut client, "SELECT count(*) FROM t"), "0");
     fails(client.batch("COPY t FROM STDIN"), Class::System, "as a query");
 }

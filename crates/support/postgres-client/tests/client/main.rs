@@ -8,6 +8,7 @@ mod copy;
 mod harness;
 mod impostors;
 mod login;
+mod pipelines;
 mod poolers;
 mod replication;
 mod stalls;

@@ -61,6 +61,7 @@ fn a_pool_of_whole_sessions_works_even_with_none_to_spare() {
         let pool = PgBouncer::start(&Server::shared().database(), &["pool_mode=session", size]);
         let mut client = connect(&format!("{}?stall_timeout=1&connect_timeout=2", pool.url)).unwrap();
         assert_eq!(value(&mut client, "SELECT current_setting('lc_messages') <> '' FROM pg_sleep(3)"), "t");
+        crate::pipelines::copies_among_statements(&mut client);
     }
 }
 
