@@ -1,6 +1,7 @@
 """Times commands."""
 
 import os
+import statistics
 import subprocess
 import tempfile
 import time
@@ -17,6 +18,10 @@ class Run:
 
     def __add__(self, later: "Run") -> "Run":
         return Run(self.seconds + later.seconds, max(self.mib, later.mib))
+
+
+def median(runs: list[Run]) -> Run:
+    return Run(statistics.median(run.seconds for run in runs), max(run.mib for run in runs))
 
 
 def measure(*pipeline: list[str], output: str = os.devnull) -> Run:

@@ -1,9 +1,11 @@
 """Nested orders as JSON Lines, in two editions, and the digests of the four tables that they make."""
 
+import hashlib
 import json
 import pickle
 import random
 import time
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,7 +28,7 @@ class Edition:
     merged: Digests
 
 
-def make_order(number: int, chance: random.Random) -> Order:
+def make_order(number: int, has_uuid: bool, chance: random.Random) -> Order:
     def below(limit: int) -> int:
         return int(chance.random() * limit)
 
@@ -41,7 +43,7 @@ def make_order(number: int, chance: random.Random) -> Order:
     customer = below(50_000)
     address = {"city": CITIES[below(8)], "zip": f"{below(10**5):05}", "country": "CH"}
     return {
-        "id": number,
+        "id": str(uuid.UUID(bytes=hashlib.md5(b"%d" % number).digest(), version=4)) if has_uuid else number,
         "status": ("open", "packed", "sent", "refunded")[below(4)],
         "created_at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(second_of(number))),
         "currency": ("CHF", "EUR", "CAD")[below(3)],
@@ -58,20 +60,20 @@ def second_of(number: int) -> int:
     return FIRST_SECOND + number * 89
 
 
-def digests_of(order: Order) -> Digests:
-    number, customer = order["id"], order["customer"]
+def digests_of(number: int, order: Order) -> Digests:
+    key, customer = order["id"], order["customer"]
     roots, items, discounts, tags = digests = empty()
     roots.add(
-        [number, order["status"], second_of(number) * 10**6, order["currency"], round(order["total"] * 100)]
+        [key, order["status"], second_of(number) * 10**6, order["currency"], round(order["total"] * 100)]
         + [int(order["paid"]), order["note"], customer["id"], customer["name"], customer["email"]]
         + [*customer["address"].values()]
     )
     for at, item in enumerate(order["items"]):
-        items.add([number, at, item["sku"], item["name"], item["qty"], round(item["price"] * 100)])
+        items.add([key, at, item["sku"], item["name"], item["qty"], round(item["price"] * 100)])
         for inner, discount in enumerate(item["discounts"]):
-            discounts.add([number, at, inner, discount["code"], round(discount["amount"] * 100)])
+            discounts.add([key, at, inner, discount["code"], round(discount["amount"] * 100)])
     for at, tag in enumerate(order["tags"]):
-        tags.add([number, at, tag])
+        tags.add([key, at, tag])
     return digests
 
 
@@ -85,24 +87,25 @@ def add_to(totals: Digests, more: Digests) -> None:
         total.total += part.total
 
 
-def editions(count: int, folder: Path) -> tuple[Edition, Edition]:
+def editions(count: int, has_uuids: bool, folder: Path) -> tuple[Edition, Edition]:
     """In the second, a tenth of the orders has changed and a twentieth is gone. Files made earlier are used again."""
-    made = folder / f"orders-{count}.pickle"
+    stem = f"orders-{count}-uuid" if has_uuids else f"orders-{count}"
+    made = folder / f"{stem}.pickle"
     if made.exists():
         earlier: tuple[Edition, Edition] = pickle.loads(made.read_bytes())
         return earlier
-    first, second = (Edition(folder / f"orders-{count}-{name}.jsonl", empty(), empty()) for name in "ab")
+    first, second = (Edition(folder / f"{stem}-{name}.jsonl", empty(), empty()) for name in "ab")
     first.merged = first.alone
     chance, encode = random.Random(count), json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
     with first.path.open("w", encoding="utf-8") as old, second.path.open("w", encoding="utf-8") as new:
         for number in range(1, count + 1):
-            order = make_order(number, chance)
-            line, digests = encode(order) + "\n", digests_of(order)
+            order = make_order(number, has_uuids, chance)
+            line, digests = encode(order) + "\n", digests_of(number, order)
             old.write(line)
             add_to(first.alone, digests)
             if number % 10 == 4:
-                order = make_order(number, chance)
-                line, digests = encode(order) + "\n", digests_of(order)
+                order = make_order(number, has_uuids, chance)
+                line, digests = encode(order) + "\n", digests_of(number, order)
             add_to(second.merged, digests)
             if number % 20 != 11:
                 new.write(line)

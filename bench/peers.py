@@ -6,7 +6,11 @@ from pathlib import Path
 
 from . import ROOT
 
-NO_TELEMETRY = {"RUNTIME__DLTHUB_TELEMETRY": "false", "SLING_DISABLE_TELEMETRY": "true"}
+NO_TELEMETRY = {
+    "RUNTIME__DLTHUB_TELEMETRY": "false",
+    "SLING_DISABLE_TELEMETRY": "true",
+    "INGESTR_DISABLE_TELEMETRY": "true",
+}
 
 
 def home(peer: str) -> Path:
@@ -27,6 +31,8 @@ def sling() -> str:
     return str(binary)
 
 
-def install(quick: bool) -> None:
-    peers = [] if quick else ["wal2json", "bench-dlt", "bench-sling", "tap-postgres", "tap-mysql", "target-postgres"]
-    subprocess.run([ROOT / "scripts/install", "ip", "postgres", "mysql", "mariadb", "bench-sql", *peers], check=True)
+def install(with_slow: bool) -> None:
+    tools = ["ip", "postgres", "mysql", "mariadb", "bench-sql", "bench-extension", "bench-ingestr"]
+    if with_slow:
+        tools += ["wal2json", "bench-dlt", "bench-sling", "tap-postgres", "tap-mysql", "target-postgres"]
+    subprocess.run([ROOT / "scripts/install", *tools], check=True)

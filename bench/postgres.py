@@ -18,6 +18,12 @@ def program(name: str) -> str:
     return found
 
 
+def psql(url: str, *statements: str) -> list[str]:
+    """A command that runs the statements in one transaction."""
+    command = [program("psql"), "-Xq", "-v", "ON_ERROR_STOP=1", "--single-transaction", url]
+    return command + [part for statement in statements for part in ("-c", statement)]
+
+
 class Server:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -42,9 +48,9 @@ class Server:
         self.stop("immediate")
         self.start()
 
-    def url(self, database: str = "postgres") -> str:
+    def url(self, database: str = "postgres", proxy_port: int | None = None) -> str:
         # The server trusts everybody, but dlt insists on a password.
-        return f"postgresql://postgres:unused@127.0.0.1:{self.port}/{database}"
+        return f"postgresql://postgres:unused@127.0.0.1:{proxy_port or self.port}/{database}"
 
     def login(self) -> dict[str, object]:
         """As a Singer config has it."""

@@ -1,27 +1,27 @@
-"""The results as Markdown tables and as a chart."""
+"""The results as a Markdown table and as a chart."""
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
+from . import proxy
 from .measure import Run
-from .workloads import BASELINE, OURS
+from .trials import Role, Step, Tool, Variant
+from .workloads import distant
 
-Results = dict[str, dict[str, Run]]
+# By a workload's title and step.
+Results = dict[tuple[str, Step], dict[Tool, Run]]
 
-
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [f"| {' | '.join(row)} |" for row in [header, *rows]]
-    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]]) + "\n"
-
-
-def seconds(run: Run) -> str:
-    return f"{run.seconds:.{2 if run.seconds < 10 else 1}f} s"
+COLOURS = {Role.OURS: "#0b7285", Role.BASELINE: "#adb5bd", Role.PEER: "#e8a33d", Role.SLOW_PEER: "#e8a33d"}
 
 
-def cell(run: Run) -> str:
-    return f"{seconds(run)}, {run.mib:,.0f} MiB"
+def figure(number: float) -> str:
+    return f"{number:.{2 if number < 10 else 1}f}"
+
+
+def cost(run: Run) -> str:
+    return f"{figure(run.seconds)} s, {run.mib:,.0f} MiB"
 
 
 def machine() -> str:
@@ -30,45 +30,57 @@ def machine() -> str:
     return f"{os.cpu_count()} cores of {model[1] if model else os.uname().machine}, {memory:.0f} GiB"
 
 
-def against_others(results: Results) -> str:
-    def row(step: str, runs: dict[str, Run]) -> list[str]:
-        ours, baseline = runs[OURS], runs.get(BASELINE)
-        others = [(tool, run) for tool, run in runs.items() if tool not in (OURS, BASELINE)]
-        peers = "; ".join(f"{tool} {cell(run)}: **{run.seconds / ours.seconds:.1f}×**" for tool, run in others)
-        against_baseline = [cell(baseline), f"{ours.seconds / baseline.seconds:.2f}"] if baseline else ["", ""]
-        return [step, cell(ours), *against_baseline, peers]
-
-    header = ["Workload", OURS, "Baseline", "Time ÷ baseline's", "Peers, and their time ÷ Alluvion's"]
-    return table(header, (row(step, runs) for step, runs in results.items()))
+def ours(runs: dict[Tool, Run]) -> Run:
+    return next(run for tool, run in runs.items() if tool.role is Role.OURS)
 
 
-def growth(results: Results) -> str:
-    def row(step: str, runs: dict[str, Run]) -> list[str]:
-        factor = runs["tenfold"].seconds / runs["usual"].seconds
-        return [step, cell(runs["usual"]), cell(runs["tenfold"]), f"{factor:.1f}", cell(runs["frugal"])]
-
-    header = ["Workload", "Usual size", "Ten times the size", "Growth of time", "Usual size, `--memory 256MiB`"]
-    return table(header, (row(step, runs) for step, runs in results.items()))
+def fastest_first(runs: dict[Tool, Run]) -> list[tuple[Tool, Run]]:
+    return sorted(runs.items(), key=lambda entry: entry[1].seconds)
 
 
-def shapes(results: Results) -> str:
-    rows = ([shape, cell(runs["DuckDB"]), cell(runs["Postgres"])] for shape, runs in results.items())
-    return table(["Load", "DuckDB", "Postgres"], rows)
+def relations(results: Results, title: str, step: Step) -> Iterator[str]:
+    """Alluvion's time in other units."""
+    seconds = ours(results[title, step]).seconds
+    if step in (Step.UNCHANGED, Step.MERGE):
+        yield f"{figure(seconds / ours(results[title, Step.FIRST]).seconds)}× the first load"
+    if (usual := title.removesuffix(Variant.TENFOLD.value)) != title:
+        yield f"{figure(seconds / ours(results[usual, step]).seconds)}× the usual size"
+    if title == distant.TITLE:
+        yield f"{seconds / proxy.ROUND_TRIP:,.0f} round trips"
+
+
+def others(runs: dict[Tool, Run], *roles: Role) -> Iterator[str]:
+    for tool, run in fastest_first(runs):
+        if tool.role in roles:
+            ratio = run.seconds / ours(runs).seconds
+            verdict = f"{figure(ratio)}× slower" if ratio >= 1 else f"{figure(1 / ratio)}× faster"
+            yield f"{tool.name} {figure(run.seconds)} s, **{verdict}**"
+
+
+def table(results: Results) -> str:
+    header = ["Workload", "Alluvion", "Its time is", "Baseline, against Alluvion", "Peers, against Alluvion"]
+    lines = [f"| {' | '.join(header)} |", "|---" * len(header) + "|"]
+    for (title, step), runs in results.items():
+        lists = relations(results, title, step), others(runs, Role.BASELINE), others(runs, Role.PEER, Role.SLOW_PEER)
+        lines.append(f"| {' | '.join([f'{title}: {step.value}', cost(ours(runs)), *map('; '.join, lists)])} |")
+    return "\n".join(lines)
 
 
 def chart(results: Results) -> str:
-    """The bars of each workload are scaled to its slowest tool."""
+    """The steps that another tool has taken too. The bars of each are scaled to its slowest tool."""
     marks, y = [], 4
-    for step, runs in results.items():
+    for (title, step), runs in results.items():
+        if len(runs) == 1:
+            continue
         y += 24
-        marks.append(f'<text x="12" y="{y}" font-weight="bold">{step}</text>')
+        marks.append(f'<text x="12" y="{y}" font-weight="bold">{title}: {step.value}</text>')
         slowest = max(run.seconds for run in runs.values())
-        for tool, run in runs.items():
+        for tool, run in fastest_first(runs):
             y += 17
-            width, colour = 480 * run.seconds / slowest, {OURS: "#0b7285", BASELINE: "#adb5bd"}.get(tool, "#e8a33d")
-            marks.append(f'<text x="104" y="{y}" text-anchor="end">{"baseline" if tool == BASELINE else tool}</text>')
-            marks.append(f'<rect x="112" y="{y - 11}" width="{width:.1f}" height="13" fill="{colour}"/>')
-            marks.append(f'<text x="{118 + width:.1f}" y="{y}">{seconds(run)}</text>')
-    size = f'width="660" height="{y + 16}"'
+            width = 480 * run.seconds / slowest
+            marks.append(f'<text x="144" y="{y}" text-anchor="end">{tool.name}</text>')
+            marks.append(f'<rect x="152" y="{y - 11}" width="{width:.1f}" height="13" fill="{COLOURS[tool.role]}"/>')
+            marks.append(f'<text x="{158 + width:.1f}" y="{y}">{figure(run.seconds)} s</text>')
+    size = f'width="700" height="{y + 16}"'
     opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
     return "\n".join([opening, f'<rect {size} fill="white"/>', *marks, "</svg>"]) + "\n"

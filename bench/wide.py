@@ -24,11 +24,12 @@ def rows(first: str, last: str) -> str:
     from generate_series(({first})::bigint, {last}) n"""
 
 
-def create(server: Server, database: str, count: int) -> Place:
+def create(server: Server, database: str, count: int, has_uuids: bool = False) -> Place:
     server.sql(f"drop database if exists {database}", f"create database {database}")
     fill = f"insert into wide {rows('1', str(count))}"
-    steps = [f"create table wide ({COLUMNS})", fill, "alter table wide add primary key (id)", "vacuum freeze analyze"]
-    server.sql(*steps, "checkpoint", database=database)
+    uuids = ["alter table wide alter id type uuid using md5(id::text)::uuid"] if has_uuids else []
+    steps = [f"create table wide ({COLUMNS})", fill, *uuids, "alter table wide add primary key (id)"]
+    server.sql(*steps, "vacuum freeze analyze", "checkpoint", database=database)
     return Place(server.url(database), server)
 
 

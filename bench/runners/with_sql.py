@@ -1,7 +1,6 @@
 """What one would write by hand in DuckDB's SQL: no system columns, no sweep, no check of types.
 
-with_sql.py orders JSONL DATABASE [FOLDER]   merges the orders; with a folder, also writes the tables there as CSV
-with_sql.py csv COLUMNS DATABASE             loads standard input as the table `wide`
+with_sql.py JSONL DATABASE [FOLDER] merges the orders; with a folder, it also writes the tables there as CSV.
 """
 
 import sys
@@ -20,7 +19,7 @@ TABLES = {
 }
 
 
-def merge_orders(database: duckdb.DuckDBPyConnection, path: str, folder: str | None = None) -> None:
+def merge_orders(database: duckdb.DuckDBPyConnection, path: str, folder: str | None) -> None:
     is_first = not database.execute("show tables").fetchall()
     database.begin()
     database.execute("create temp table incoming as select * from read_ndjson($1)", [path])
@@ -35,17 +34,9 @@ def merge_orders(database: duckdb.DuckDBPyConnection, path: str, folder: str | N
         database.execute(f"copy {table} to '{folder}/{table}.csv' (header false)")
 
 
-def load_csv(database: duckdb.DuckDBPyConnection, columns: str) -> None:
-    database.execute(f"create table wide ({columns.replace('jsonb', 'json')})")
-    database.execute("copy wide from '/dev/stdin' (format csv, header false, auto_detect false)")
-
-
-def main(task: str, source: str, path: str, *rest: str) -> None:
+def main(source: str, path: str, folder: str | None = None) -> None:
     with duckdb.connect(path, config={"autoinstall_known_extensions": False}) as database:
-        if task == "orders":
-            merge_orders(database, source, *rest)
-        else:
-            load_csv(database, source)
+        merge_orders(database, source, folder)
 
 
 if __name__ == "__main__":

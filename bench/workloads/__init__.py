@@ -1,0 +1,32 @@
+"""The workloads by their names, in the order of the report."""
+
+from collections.abc import Callable
+
+from ..trials import Site, Variant, Workload
+from .copies import Copy, MySqlCopy
+from .distant import Distant
+from .logs import Log, MySqlLog
+from .nested import Nested
+from .singer import Singer
+
+WORKLOADS: dict[str, Callable[[Site, float], Workload]] = {
+    "nested-duckdb": lambda site, scale: Nested(site, "DuckDB", scale, Variant.USUAL),
+    "nested-duckdb-uuid": lambda site, scale: Nested(site, "DuckDB", scale, Variant.UUID),
+    "nested-postgres": lambda site, scale: Nested(site, "Postgres", scale, Variant.USUAL),
+    "nested-postgres-uuid": lambda site, scale: Nested(site, "Postgres", scale, Variant.UUID),
+    "nested-postgres-tenfold": lambda site, scale: Nested(site, "Postgres", scale, Variant.TENFOLD),
+    "copy-postgres": lambda site, scale: Copy(site, "Postgres", scale, Variant.USUAL),
+    "copy-postgres-uuid": lambda site, scale: Copy(site, "Postgres", scale, Variant.UUID),
+    "copy-postgres-tenfold": lambda site, scale: Copy(site, "Postgres", scale, Variant.TENFOLD),
+    "copy-duckdb": lambda site, scale: Copy(site, "DuckDB", scale, Variant.USUAL),
+    "distant": lambda site, _: Distant(site),
+    "log": Log,
+    "mysql-copy": MySqlCopy,
+    "mysql-log": MySqlLog,
+    "singer": Singer,
+}
+
+# Each with the workload that its time is compared with.
+TENFOLD = {name: name.removesuffix("-tenfold") for name in WORKLOADS if name.endswith("-tenfold")}
+# Those of MySQL spend most of their time on starting and filling a server.
+QUICK = [name for name in WORKLOADS if name not in TENFOLD and not name.startswith("mysql")]
