@@ -21,10 +21,10 @@ from .source import Source
 
 
 class Soak:
-    def __init__(self, source: Source, destination: Destination, folder: Path) -> None:
+    def __init__(self, source: Source, destination: Destination, folder: Path, settings: dict[str, str]) -> None:
         self.source, self.destination, self.folder = source, destination, folder
         sync = {"source": source.url, "destination": destination.url, "extract": "log", "tables": source.tables}
-        (folder / "alluvion.yml").write_text(json.dumps({"syncs": {"soak": sync}}))
+        (folder / "alluvion.yml").write_text(json.dumps({"syncs": {"soak": sync | settings}}))
 
     def alluvion(self, *arguments: str) -> subprocess.Popen[str]:
         command = [ALLUVION, *arguments]
@@ -61,8 +61,22 @@ class Soak:
         median, most = statistics.median(lags), max(lags)
         print(f"lag at {reached.result():.0f} changes a second: median {median:.2f} s, most {most:.2f} s")
 
-    def compare(self) -> None:
+    def check(self) -> None:
         expect_success(self.alluvion("run"))
+        self.compare()
+        if isinstance(self.source, PostgresSource):
+            self.copy_again(self.source)
+            self.compare()
+
+    def copy_again(self, source: PostgresSource) -> None:
+        """Under `unchanged: keep`, a new copy trusts the digests that the earlier runs have kept up."""
+        # The history would be appended a second time.
+        expect_success(self.alluvion("reset", *(f"--table={table}" for table in source.keyed)))
+        # A digest that has fallen behind does harm only once its row has the old values again.
+        source.undo_some()
+        print(f"after a reset:\n{expect_success(self.alluvion('run')).rstrip()}")
+
+    def compare(self) -> None:
         for table, (columns, expected) in self.source.contents().items():
             if difference := self.destination.difference(table, columns, expected):
                 raise SystemExit(f"{table} differs: the source has {len(expected)} rows, the destination {difference}")
@@ -72,10 +86,11 @@ class Soak:
             print("verify agrees")
 
 
-def expect_success(run: subprocess.Popen[str]) -> None:
+def expect_success(run: subprocess.Popen[str]) -> str:
     output = run.communicate()[0]
     if run.returncode != 0:
         raise SystemExit(f"a run failed:\n{output}")
+    return output
 
 
 def start(kind: str, stack: ExitStack, folder: Path) -> Source:
@@ -90,32 +105,34 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/soak", description=__doc__)
     parser.add_argument("--source", choices=["postgres", "mysql", "mariadb", "mongodb"], default="postgres")
     parser.add_argument("--destination", choices=["postgres", "snowflake"], default="postgres")
+    parser.add_argument("--unchanged", choices=["keep", "rewrite"], help="the syncs' setting; default: Alluvion's")
     parser.add_argument("--kills", type=int, default=50, help="at least 3")
     parser.add_argument("--seed", type=int, default=random.randrange(10_000))
     parser.add_argument("--rate", type=int, default=5000, help="changes a second while the lag is measured")
     parser.add_argument("--seconds", type=int, default=30, help="for how long it is measured")
     parser.add_argument("--serve", type=float, metavar="MINUTES", help="instead: twenty syncs under `serve`")
     options = parser.parse_args()
+    settings = {"unchanged": options.unchanged} if options.unchanged else {}
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         if options.serve:
             source, warehouse = (stack.enter_context(postgres.server()) for _ in range(2))
-            serve.soak(source, warehouse, folder, options.serve)
+            serve.soak(source, warehouse, folder, settings, options.serve)
             return
         is_postgres = options.destination == "postgres"
         destination = (
             Postgres(stack.enter_context(postgres.server())) if is_postgres else stack.enter_context(fakesnow())
         )
-        soak, started = Soak(start(options.source, stack, folder), destination, folder), time.monotonic()
+        soak, started = Soak(start(options.source, stack, folder), destination, folder, settings), time.monotonic()
         soak.disturb(options.kills, random.Random(options.seed))
         took = time.monotonic() - started
         print(
             f"seed {options.seed}: {options.kills} kills, and a crash and restart of each real server, in {took:.0f} s"
         )
-        soak.compare()
+        soak.check()
         if isinstance(destination, Postgres):
             soak.measure_lag(destination.server, options.rate, options.seconds)
-            soak.compare()
+            soak.check()
 
 
 if __name__ == "__main__":

@@ -47,6 +47,7 @@ COLUMNS = {
 
 class PostgresSource(Source):
     tables = list(COLUMNS)
+    keyed = [table for table in COLUMNS if table != "pgbench_history"]
     age = "select extract(epoch from clock_timestamp()) - filler::text::numeric from pgbench_branches"
 
     def __init__(self, server: postgres.Server, folder: Path) -> None:
@@ -75,6 +76,10 @@ class PostgresSource(Source):
             .split("tps = ")[1]
             .split()[0]
         )
+
+    def undo_some(self) -> None:
+        """Gives half of the accounts their first values again."""
+        self.server.sql("update pgbench_accounts set abalance = 0 where aid % 2 = 0 and abalance <> 0")
 
     def contents(self) -> Contents:
         return {

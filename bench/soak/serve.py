@@ -23,7 +23,7 @@ EXTRACTS: list[dict[str, object]] = [
 ]
 
 
-def set_up(source: postgres.Server, destination: postgres.Server, folder: Path) -> None:
+def set_up(source: postgres.Server, destination: postgres.Server, folder: Path, settings: dict[str, str]) -> None:
     syncs = {}
     for at in range(SYNCS):
         source.sql(
@@ -36,6 +36,7 @@ def set_up(source: postgres.Server, destination: postgres.Server, folder: Path) 
             "tables": [f"t{at}"],
             **({"follow": True} if at in (2, 10) else {"schedule": f"every {5 + at % 6}s"}),
             **EXTRACTS[at % len(EXTRACTS)],
+            **settings,
         }
     (folder / "alluvion.yml").write_text(json.dumps({"syncs": syncs}, indent=1))
 
@@ -93,8 +94,10 @@ def attend(server: Served, source: postgres.Server, seconds: float) -> None:
         time.sleep(0.5)
 
 
-def soak(source: postgres.Server, destination: postgres.Server, folder: Path, minutes: float) -> None:
-    set_up(source, destination, folder)
+def soak(
+    source: postgres.Server, destination: postgres.Server, folder: Path, settings: dict[str, str], minutes: float
+) -> None:
+    set_up(source, destination, folder, settings)
     server = Served(folder)
     try:
         attend(server, source, minutes * 12)
