@@ -1,7 +1,7 @@
 //! One run of one sync, from its config to its alerts, for whichever command has asked for it.
 
 use alluvion_core::{Access, Destination, Error, Result, Source};
-use alluvion_engine::{Progress, Report, RunOptions, SyncSpec};
+use alluvion_engine::{OnProgress, Progress, Report, RunOptions, SyncSpec};
 
 use crate::plan::Plan;
 use crate::{DestinationSpec, SyncConfig, panics};
@@ -14,7 +14,7 @@ pub struct Outcome {
     pub errors: Vec<Error>,
 }
 
-pub trait JobObserver {
+pub trait JobObserver: Send {
     fn progress(&mut self, progress: &Progress<'_>);
 
     /// The destination is still open.
@@ -30,8 +30,7 @@ impl JobObserver for () {
 }
 
 /// One of the engine's kinds of job.
-pub type Work =
-    fn(&SyncSpec, &dyn Source, &mut dyn Destination, &RunOptions, &mut dyn FnMut(Progress<'_>)) -> Result<Report>;
+pub type Work = fn(&SyncSpec, &dyn Source, &mut dyn Destination, &RunOptions, &mut OnProgress<'_>) -> Result<Report>;
 
 /// With `refreshed` in the options, it runs only those tables.
 pub fn run(sync: &SyncConfig, options: &RunOptions, observer: &mut dyn JobObserver) -> Outcome {

@@ -121,6 +121,13 @@ pub struct Memory {
     pub memory: ByteSize,
 }
 
+#[derive(Debug, Args)]
+pub struct Parallel {
+    /// The most tables to load at once, and connections to read a large one. Default: 8 tables, and up to 4 connections
+    #[arg(long, value_name = "N")]
+    pub parallel: Option<NonZeroUsize>,
+}
+
 fn enough_memory(text: &str) -> Result<ByteSize, String> {
     let size: ByteSize = text.parse()?;
     if size < RunOptions::LEAST_MEMORY {
@@ -161,6 +168,8 @@ pub struct RunFlags {
     pub follow: bool,
     #[command(flatten)]
     pub memory: Memory,
+    #[command(flatten)]
+    pub parallel: Parallel,
     #[command(flatten)]
     _json: Json,
 }
@@ -213,6 +222,8 @@ pub struct ServeArgs {
     pub file: ProjectFile,
     #[command(flatten)]
     pub memory: Memory,
+    #[command(flatten)]
+    pub parallel: Parallel,
 }
 
 #[derive(Debug, Args)]
@@ -268,6 +279,8 @@ pub struct VerifyArgs {
     pub project: ProjectArgs,
     #[command(flatten)]
     pub memory: Memory,
+    #[command(flatten)]
+    pub parallel: Parallel,
     #[command(flatten)]
     _json: Json,
     #[command(flatten)]

@@ -1,5 +1,6 @@
-//! The progress bar of a run. It shows only where standard error is a terminal.
+//! The progress bars of a run, one for each table under way. They show only where standard error is a terminal.
 
+use std::collections::HashMap;
 use std::io::{self, IsTerminal};
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -15,25 +16,25 @@ use crate::{log, printable};
 const WITH_TOTAL: &str = "{prefix} [{bar:20}] {percent:>3}% {eta} left  {wide_msg}";
 const WITHOUT_TOTAL: &str = "{prefix} {spinner} {elapsed}  {wide_msg}";
 
-/// Dropping it clears its line.
+/// Dropping it clears its lines.
 pub struct Bar {
     is_shown: bool,
     /// A run that follows a log has no closing summary for a long time, so it tells of changes as they come.
     tells_events: bool,
-    /// Each phase of each table has a bar of its own, since it has its own rate and end.
-    current: Option<(TableName, Phase, ProgressBar)>,
+    /// By lane. Each phase of each table has a bar of its own, since it has its own rate and end.
+    current: HashMap<usize, (TableName, Phase, ProgressBar)>,
 }
 
 impl Bar {
     pub fn new(tells_events: bool) -> Self {
-        Self { is_shown: io::stderr().is_terminal() && !log::is_json(), tells_events, current: None }
+        Self { is_shown: io::stderr().is_terminal() && !log::is_json(), tells_events, current: HashMap::new() }
     }
 }
 
 impl JobObserver for Bar {
     fn progress(&mut self, progress: &Progress<'_>) {
-        if matches!(progress.phase, Phase::Committed | Phase::Waiting) {
-            self.current = None;
+        if matches!(progress.phase, Phase::Committed | Phase::Waiting | Phase::Ended) {
+            self.current.remove(&progress.lane);
             let events = progress.events.iter().filter(|_| self.tells_events || progress.phase == Phase::Waiting);
             events.for_each(|event| log_event(event, None));
             return;
@@ -41,8 +42,13 @@ impl JobObserver for Bar {
         if !self.is_shown {
             return;
         }
-        self.current.take_if(|(table, phase, _)| table != progress.table || *phase != progress.phase);
-        let (.., bar) = self.current.get_or_insert_with(|| (progress.table.clone(), progress.phase, start(progress)));
+        self.current.retain(|lane, (table, phase, _)| {
+            *lane != progress.lane || (table == progress.table && *phase == progress.phase)
+        });
+        let (.., bar) = self
+            .current
+            .entry(progress.lane)
+            .or_insert_with(|| (progress.table.clone(), progress.phase, start(progress)));
         if matches!(progress.phase, Phase::Comparing | Phase::Committing) {
             return;
         }
@@ -77,7 +83,7 @@ pub fn doing(phase: Phase) -> &'static str {
         Phase::Reading => "reading",
         Phase::Writing => "writing",
         Phase::Comparing => "comparing",
-        Phase::Committing | Phase::Committed => "committing",
+        Phase::Committing | Phase::Committed | Phase::Ended => "committing",
     }
 }
 

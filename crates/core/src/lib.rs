@@ -59,7 +59,7 @@ pub use destination::load::{
 pub use destination::query::{CellKind, QueryOutput};
 pub use destination::state::{JobStore, StateStore};
 pub use destination::stored::{StoredColumn, StoredTables, StoredValues};
-pub use destination::{Destination, TableWriter};
+pub use destination::{Destination, Opener, TableWriter};
 pub use error::{Class, Code, Context, Error, ErrorDetails, Line, Place, Result};
 pub use runtime::files::replace_file;
 pub use runtime::locked;

@@ -4,7 +4,7 @@
 //! Each folder imports only from those below it in this list.
 //!
 //! - `tasks`: what callers ask for: run, verify, reload, restore, and the checks and previews.
-//! - `read`: drives a source, one table at a time or as a stream of many.
+//! - `read`: drives a source, table by table in lanes, or as a stream of many.
 //! - `load`: plans a table's load, finishes its rows, and commits them.
 //! - `schema`: where a table goes, whether this sync may load it, and which columns it gets.
 //! - `buffer`: holds shredded records in bounded memory, and finds the winning version of each key.
@@ -23,7 +23,7 @@ mod value;
 
 pub use job::milestone::{Milestone, Watchers};
 pub use job::options::{RunOptions, SyncSpec};
-pub use job::progress::{Phase, Progress};
+pub use job::progress::{OnProgress, Phase, Progress};
 pub use job::report::Report;
 pub use job::shard::Shard;
 pub use read::log::{give_up, logs_of};

@@ -36,6 +36,8 @@ pub struct ServeOptions {
     pub jobs: NonZeroUsize,
     /// The most memory for each job.
     pub memory: ByteSize,
+    /// See [`alluvion::RunOptions::parallel`].
+    pub parallel: Option<NonZeroUsize>,
 }
 
 pub fn serve(args: &ServeOptions, stop: &Stop) -> Result<()> {
@@ -43,7 +45,7 @@ pub fn serve(args: &ServeOptions, stop: &Stop) -> Result<()> {
     let (file, project) = ProjectFile::open(find_project(args.config.as_deref())?)?;
     let listener = listen(&args.listen, token.is_some())?;
     let url = format!("http://{}", listener.local_addr()?);
-    let shared = Arc::new(Shared::new(project, args.memory, stop.clone()));
+    let shared = Arc::new(Shared::new(project, args.memory, args.parallel, stop.clone()));
     http::start(listener, token, Arc::clone(&shared))?;
     tracing::info!(url, "listening on {url}");
     let watched = Arc::clone(&shared);

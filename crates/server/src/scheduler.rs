@@ -111,6 +111,7 @@ fn start(entry: &mut Entry, shared: &Arc<Shared>, now: Timestamp) -> Option<Join
         appended_since: round_start.filter(|_| entry.request != Some(Vec::new())),
         follow: schedule.follows,
         memory: shared.memory,
+        parallel: shared.parallel,
         stop: stop.clone(),
         ..run_options(&shared.stop)
     };

@@ -1,6 +1,7 @@
 //! All that the server knows of its syncs. It is locked only for a moment, and never across input or output.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ pub struct Shared {
     state: Mutex<ServerState>,
     /// The most memory for each job.
     pub memory: ByteSize,
+    pub parallel: Option<NonZeroUsize>,
     pub stop: Stop,
 }
 
@@ -103,10 +105,10 @@ pub enum State {
 }
 
 impl Shared {
-    pub fn new(project: Project, memory: ByteSize, stop: Stop) -> Self {
+    pub fn new(project: Project, memory: ByteSize, parallel: Option<NonZeroUsize>, stop: Stop) -> Self {
         let mut state = ServerState::default();
         state.apply(project);
-        Self { state: Mutex::new(state), memory, stop }
+        Self { state: Mutex::new(state), memory, parallel, stop }
     }
 
     pub fn state(&self) -> MutexGuard<'_, ServerState> {

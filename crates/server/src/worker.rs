@@ -1,5 +1,6 @@
 //! The thread of a job, which keeps the server's state up to date.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +24,8 @@ struct ServerObserver<'a> {
     shared: &'a Shared,
     config: &'a SyncConfig,
     details: Details,
+    /// The tables under way. The page shows the first.
+    lanes: BTreeMap<usize, Progress>,
 }
 
 impl JobObserver for ServerObserver<'_> {
@@ -32,7 +35,11 @@ impl JobObserver for ServerObserver<'_> {
             progress.total.filter(|total| *total > 0).map(|total| (progress.done as f64 / total as f64).min(1.0));
         let shown =
             Progress { table: progress.table.to_string(), phase: doing(progress.phase), rows: progress.rows, fraction };
-        let shown = Some(shown).filter(|_| progress.phase != Phase::Committed);
+        match progress.phase {
+            Phase::Committed | Phase::Ended => self.lanes.remove(&progress.lane),
+            _ => self.lanes.insert(progress.lane, shown),
+        };
+        let shown = self.lanes.values().next().cloned();
         self.shared.with(name_of(self.config), |entry| entry.running.as_mut().map(|running| running.progress = shown));
     }
 
@@ -79,7 +86,7 @@ pub fn work(shared: &Arc<Shared>, config: &SyncConfig, mut options: RunOptions) 
         }
         watched.with(&watched_name, |entry| note(entry, milestone, is_partial));
     });
-    let mut observer = ServerObserver { shared, config, details: Details::Unread };
+    let mut observer = ServerObserver { shared, config, details: Details::Unread, lanes: BTreeMap::new() };
     let outcome = job::run(config, &options, &mut observer);
     if let Some(Report { job, .. }) = &outcome.report {
         let (headline, counts_json) =

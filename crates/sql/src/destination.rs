@@ -1,9 +1,9 @@
 //! The destination that every SQL database shares.
 
 use alluvion_core::{
-    Capabilities, Catalog, Column, Commit, Destination, Error, Job, JobStore, Lookup, OwnRows, Rejected, Result,
-    STATE_SCHEMA, SharedCheckpoint, StateStore, Stop, StoredColumn, StoredTables, StoredValues, TableName, TableState,
-    TableWriter, TextRows,
+    Capabilities, Catalog, Column, Commit, Destination, Error, Job, JobStore, Lookup, Opener, OwnRows, Rejected,
+    Result, STATE_SCHEMA, SharedCheckpoint, StateStore, Stop, StoredColumn, StoredTables, StoredValues, TableName,
+    TableState, TableWriter, TextRows,
 };
 use jiff::Timestamp;
 
@@ -63,6 +63,11 @@ impl Destination for SqlDestination {
 
     fn stored(&mut self) -> Option<&mut dyn StoredTables> {
         Some(self)
+    }
+
+    fn opener(&self) -> Option<Opener<Box<dyn Destination>>> {
+        let open = self.driver.opener()?;
+        Some(Box::new(move |stop| Ok(Box::new(Self::new(open(stop)?, stop.clone())))))
     }
 
     fn release_file_lock(&mut self) -> Result<()> {

@@ -1,6 +1,6 @@
 //! What the generic destination needs from a database's client.
 
-use alluvion_core::{Adjustment, Batches, Error, NativeType, Result, StoredColumn, TableName};
+use alluvion_core::{Adjustment, Batches, Error, NativeType, Opener, Result, StoredColumn, TableName};
 
 use crate::{Dialect, Relation};
 
@@ -46,6 +46,11 @@ pub trait Driver {
 
     /// Called again after a transient fault has cost the connection.
     fn connect(&self) -> Result<Box<dyn Connection>>;
+
+    /// See [`alluvion_core::Destination::opener`].
+    fn opener(&self) -> Option<Opener<Box<dyn Driver>>> {
+        None
+    }
 
     /// Lets go of the database until the next `connect`. Called only if it is exclusive, with all
     /// connections dropped.

@@ -19,6 +19,7 @@ struct State {
     /// The connections whose number is below this have stalled for good.
     stalled: AtomicUsize,
     is_dropped: AtomicBool,
+    round_trips: AtomicUsize,
 }
 
 impl Proxy {
@@ -30,9 +31,16 @@ impl Proxy {
             for client in listener.incoming().flatten().take_while(|_| !state.is_dropped.load(SeqCst)) {
                 let server = TcpStream::connect(("127.0.0.1", target)).unwrap();
                 let number = state.connections.fetch_add(1, SeqCst);
-                for (from, to) in [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)] {
-                    let state = Arc::clone(&state);
-                    std::thread::spawn(move || state.forward(number, from, to));
+                let is_asking = Arc::<AtomicBool>::default();
+                let ways = [(client.try_clone().unwrap(), server.try_clone().unwrap(), true), (server, client, false)];
+                for (from, to, is_client) in ways {
+                    let (state, is_asking) = (Arc::clone(&state), Arc::clone(&is_asking));
+                    std::thread::spawn(move || {
+                        state.forward(number, from, to, || {
+                            let is_answer = is_asking.swap(is_client, SeqCst) && !is_client;
+                            state.round_trips.fetch_add(usize::from(is_answer), SeqCst);
+                        });
+                    });
                 }
             }
         });
@@ -42,6 +50,11 @@ impl Proxy {
     /// The same URL, through the proxy.
     pub fn url(&self, url: &str) -> String {
         url.replace(&format!(":{}/", self.target), &format!(":{}/", self.port))
+    }
+
+    /// How often a server has begun to answer, on all connections so far.
+    pub fn round_trips(&self) -> usize {
+        self.state.round_trips.load(SeqCst)
     }
 
     /// Stalls the connections that there are now. Later ones work, also after [`Self::freeze`].
@@ -56,11 +69,14 @@ impl Proxy {
 }
 
 impl State {
-    fn forward(&self, number: usize, mut from: TcpStream, mut to: TcpStream) {
+    fn forward(&self, number: usize, mut from: TcpStream, mut to: TcpStream, on_data: impl Fn()) {
         let mut buffer = vec![0; 64 << 10];
         to.set_nodelay(true).unwrap();
         loop {
             let count = from.read(&mut buffer).unwrap_or(0);
+            if count > 0 {
+                on_data();
+            }
             while number < self.stalled.load(SeqCst) && !self.is_dropped.load(SeqCst) {
                 std::thread::sleep(Duration::from_millis(100));
             }

@@ -249,6 +249,14 @@ impl Source for Plan {
         self.find(table).and_then(|()| self.source.read(table, position, output))
     }
 
+    fn most_reads_at_once(&self) -> usize {
+        self.source.most_reads_at_once()
+    }
+
+    fn close_spare_connections(&self) {
+        self.source.close_spare_connections();
+    }
+
     fn check(&self, tables: &[&Table], has_log: bool) -> Result<Vec<Error>> {
         self.check_choice()?;
         let found: Vec<&Table> = tables.iter().copied().filter(|table| self.fault_of(table).is_none()).collect();

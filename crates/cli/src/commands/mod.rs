@@ -24,8 +24,15 @@ pub fn dispatch(command: Command, stop: &Stop, console: &mut Console) -> Result<
     match command {
         Command::Sync(args) => run::sync(&args, stop, console),
         Command::Run(args) => run::run(&args, stop, console),
-        Command::Serve(ServeArgs { listen, token, jobs, file, memory }) => alluvion_server::serve(
-            &ServeOptions { config: file.config, listen, token, jobs, memory: memory.memory },
+        Command::Serve(ServeArgs { listen, token, jobs, file, memory, parallel }) => alluvion_server::serve(
+            &ServeOptions {
+                config: file.config,
+                listen,
+                token,
+                jobs,
+                memory: memory.memory,
+                parallel: parallel.parallel,
+            },
             stop,
         ),
         Command::Init { folder } => init::init(&folder.unwrap_or_default(), console),

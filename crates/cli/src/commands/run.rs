@@ -46,6 +46,7 @@ fn run_all(
         full_refresh: flags.full_refresh,
         allow_mass_delete: flags.allow_mass_delete,
         memory: flags.memory.memory,
+        parallel: flags.parallel.parallel,
         shard,
         ..run_options(stop)
     };

@@ -23,6 +23,7 @@ pub fn verify(args: &VerifyArgs, stop: &Stop, console: &mut Console) -> Result<(
         dry_run: !args.repair,
         allow_mass_delete: args.allow_mass_delete,
         memory: args.memory.memory,
+        parallel: args.parallel.parallel,
         ..run_options(stop)
     };
     for sync in &syncs {

@@ -13,6 +13,7 @@ mod file_destination;
 mod files;
 mod fixture;
 mod http_source;
+mod lanes;
 mod layout;
 mod logging;
 mod logs;

@@ -76,7 +76,13 @@ impl<S: Origin> Pair<S> {
     }
 
     /// Syncs in process, where a step can be small, and calls `at_step` after each commit with their number so far.
-    pub fn in_steps(&self, source: &dyn Source, table: Table, stop: &Stop, mut at_step: impl FnMut(u32, &Stop)) -> Job {
+    pub fn in_steps(
+        &self,
+        source: &dyn Source,
+        table: Table,
+        stop: &Stop,
+        mut at_step: impl FnMut(u32, &Stop) + Send,
+    ) -> Job {
         let settings = Settings { access: Access::Write, memory: ByteSize::mib(128), stop: stop.clone() };
         let mut destination = alluvion_duckdb::open(&self.folder.path(WAREHOUSE), &settings).unwrap();
         let first_wait = std::time::Duration::from_millis(10);

@@ -113,6 +113,11 @@ impl Source for MongoSource {
         read::Read { server: self.server()?, table, shape: self.shape_of(table), handover }.run(position, output)
     }
 
+    /// Each read holds replies of up to 16 MiB, which count against the memory.
+    fn most_reads_at_once(&self) -> usize {
+        4
+    }
+
     fn check(&self, tables: &[&Table], _: bool) -> Result<Vec<Error>> {
         let by_log: Vec<&Table> = tables.iter().copied().filter(|table| table.extract == Extract::Log).collect();
         if by_log.is_empty() { Ok(Vec::new()) } else { cdc::problems(self.server()?, &by_log) }

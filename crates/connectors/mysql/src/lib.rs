@@ -18,7 +18,7 @@ use alluvion_core::{
     Error, Extract, Extracted, Keys, Listing, Log, OpenSource, Output, Position, Renamed, Result, ServerSyntax,
     Settings, Source, SourceConfig, SourceFactory, SourceTable, Stop, StoredRows, Table, Tables, has_scheme, locked,
 };
-use alluvion_source_kit::{Idle, SqlOptions, cached};
+use alluvion_source_kit::{Pool, SqlOptions, cached};
 
 use crate::catalog::identity::Identity;
 use crate::catalog::{Relation, is_same_name};
@@ -54,7 +54,7 @@ impl SourceConfig for Config {
 #[derive(Default)]
 struct MySqlSource {
     config: Config,
-    idle: Idle<Session>,
+    pool: Pool<Session>,
     /// As it was when first asked for.
     server: OnceLock<Server>,
     /// By the name of their table.
@@ -105,7 +105,13 @@ impl MySqlSource {
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut Session) -> Result<T>) -> Result<T> {
-        self.idle.with(|| Session::connect(&self.config), work)
+        self.pool.with(|| Session::connect(&self.config), work)
+    }
+
+    /// For work on one table, beside that on others.
+    fn in_turn<T>(&self, work: impl FnOnce(&mut Session) -> Result<T>) -> Result<T> {
+        let config = self.config.clone();
+        self.pool.in_turn(&self.config.stop, move || Session::connect(&config), work)
     }
 }
 
@@ -121,10 +127,10 @@ impl Source for MySqlSource {
 
     fn renamed_columns(&self, table: &Table, position: &Position, stored: StoredRows<'_>) -> Result<Option<Renamed>> {
         match table.extract {
-            Extract::Log => self.with(|session| cdc::renamed_columns(session, table, position)),
+            Extract::Log => self.in_turn(|session| cdc::renamed_columns(session, table, position)),
             Extract::Full | Extract::Incremental if self.queries.contains_key(&table.source.name) => Ok(None),
             Extract::Full | Extract::Incremental => {
-                self.with(|session| renames::find(session, table, position, stored))
+                self.in_turn(|session| renames::find(session, table, position, stored))
             }
         }
     }
@@ -132,11 +138,19 @@ impl Source for MySqlSource {
     fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
         let handover = locked(&self.handovers).get(&table.source.name).cloned();
         let query = self.queries.get(&table.source.name).map(String::as_str);
-        self.with(|session| {
+        self.in_turn(|session| {
             let extracted = read::Read { session, table, query, handover }.run(position, output)?;
             // The copy of a table without snapshots may have locked it.
             session.execute("UNLOCK TABLES").map(|()| extracted)
         })
+    }
+
+    fn most_reads_at_once(&self) -> usize {
+        usize::MAX
+    }
+
+    fn close_spare_connections(&self) {
+        self.pool.close_spare();
     }
 
     fn check(&self, tables: &[&Table], _: bool) -> Result<Vec<Error>> {

@@ -8,12 +8,13 @@ use alluvion_core::{
     SourceTable, Stop, StoredRows, Table,
 };
 use alluvion_postgres_client::{Client, Config};
-use alluvion_source_kit::{Idle, SqlOptions, cached};
+use alluvion_source_kit::{Pool, SqlOptions, cached};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::catalog::Relation;
-use crate::{catalog, cdc, check, read};
+use crate::catalog::{Database, Relation};
+use crate::read::scan::Helpers;
+use crate::{cdc, check, read};
 
 /// The settings of a table whose source is Postgres. The doc comments here are the descriptions that editors show.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
@@ -28,10 +29,10 @@ pub struct PostgresOptions {
 pub struct PostgresSource {
     pub(crate) config: Config,
     pub(crate) stop: Stop,
-    idle: Idle<Client>,
-    /// As they were when first asked for.
-    relations: OnceLock<Vec<Relation>>,
-    identity: OnceLock<Vec<String>>,
+    pool: Pool<Client>,
+    pub(crate) helpers: Helpers,
+    /// As it was when first asked for.
+    database: OnceLock<Database>,
     /// Each table's query and options, by its name.
     pub(crate) options: HashMap<String, (Option<String>, PostgresOptions)>,
 }
@@ -42,9 +43,9 @@ impl PostgresSource {
         Self {
             config,
             stop,
-            idle: Idle::default(),
-            relations: OnceLock::new(),
-            identity: OnceLock::new(),
+            pool: Pool::default(),
+            helpers: Helpers::default(),
+            database: OnceLock::new(),
             options: HashMap::new(),
         }
     }
@@ -66,9 +67,8 @@ impl PostgresSource {
 
     /// What is true of every table and query. `place` is for its origin.
     fn any_table(&self, name: &str, place: &str) -> Result<SourceTable> {
-        let identity = cached(&self.identity, || self.with(catalog::identity))?;
         Ok(SourceTable {
-            identity: identity.clone(),
+            identity: self.database()?.identity.clone(),
             has_log: true,
             has_column_ids: true,
             ..SourceTable::of_database(name, Self::origin(&self.config, place))
@@ -76,15 +76,22 @@ impl PostgresSource {
     }
 
     fn resolve(&self, name: &str) -> Result<Option<&Relation>> {
-        alluvion_source_kit::resolve(name, self.relations()?, |relation| (&relation.schema, &relation.name))
+        alluvion_source_kit::resolve(name, &self.database()?.relations, |relation| (&relation.schema, &relation.name))
     }
 
-    fn relations(&self) -> Result<&Vec<Relation>> {
-        cached(&self.relations, || self.with(Relation::all))
+    fn database(&self) -> Result<&Database> {
+        cached(&self.database, || self.with(Database::read))
     }
 
     pub(crate) fn with<T>(&self, work: impl FnOnce(&mut Client) -> Result<T>) -> Result<T> {
-        self.idle.with(|| Client::connect(&self.config, &self.stop), |client| work(client).map_err(check::with_remedy))
+        self.pool.with(|| Client::connect(&self.config, &self.stop), |client| work(client).map_err(check::with_remedy))
+    }
+
+    /// For work on one table, beside that on others.
+    fn in_turn<T>(&self, work: impl FnOnce(&mut Client) -> Result<T>) -> Result<T> {
+        let (config, stop) = (self.config.clone(), self.stop.clone());
+        let connect = move || Client::connect(&config, &stop);
+        self.pool.in_turn(&self.stop, connect, |client| work(client).map_err(check::with_remedy))
     }
 
     pub(crate) fn options_of(&self, table: &Table) -> Option<&PostgresOptions> {
@@ -102,20 +109,32 @@ impl PostgresSource {
 
 impl Source for PostgresSource {
     fn discover(&self) -> Result<Vec<SourceTable>> {
-        let offered = self.relations()?.iter().filter(|relation| relation.is_offered);
+        let offered = self.database()?.relations.iter().filter(|relation| relation.is_offered);
         offered.map(|relation| self.describe(relation)).collect()
     }
 
     fn renamed_columns(&self, table: &Table, position: &Position, _: StoredRows<'_>) -> Result<Option<Renamed>> {
         match table.extract {
-            Extract::Log => self.with(|client| cdc::renamed_columns(client, table, position)),
+            Extract::Log => self.in_turn(|client| cdc::renamed_columns(client, table, position)),
             Extract::Full | Extract::Incremental if self.query_of(table).is_some() => Ok(None),
-            Extract::Full | Extract::Incremental => self.with(|client| read::renamed_columns(client, table, position)),
+            Extract::Full | Extract::Incremental => {
+                let cluster = self.database()?.cluster;
+                self.in_turn(|client| read::renamed_columns(client, cluster, table, position))
+            }
         }
     }
 
     fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
-        self.with(|client| read::table(self, client, table, position, output))
+        let cluster = self.database()?.cluster;
+        self.in_turn(|client| read::table(self, client, cluster, table, position, output))
+    }
+
+    fn most_reads_at_once(&self) -> usize {
+        usize::MAX
+    }
+
+    fn close_spare_connections(&self) {
+        self.pool.close_spare();
     }
 
     fn check(&self, tables: &[&Table], has_log: bool) -> Result<Vec<Error>> {

@@ -9,9 +9,12 @@ pub mod state;
 pub mod stored;
 
 use crate::{
-    Capabilities, Commit, Error, JobStore, Result, StateStore, StoredBatches, StoredColumn, StoredTables, TableName,
-    TableState,
+    Capabilities, Commit, Error, JobStore, Result, StateStore, Stop, StoredBatches, StoredColumn, StoredTables,
+    TableName, TableState,
 };
+
+/// Opens one more connection to the same place, on any thread. It tries once.
+pub type Opener<T> = Box<dyn Fn(&Stop) -> Result<T> + Send + Sync>;
 
 /// An open destination: a writer of tables, and the stores of its state and its jobs.
 pub trait Destination {
@@ -31,6 +34,12 @@ pub trait Destination {
     /// The rights and settings that loads into these schemas lack, each with its remedy.
     fn check(&mut self, _schemas: &[&str]) -> Result<Vec<Error>> {
         Ok(Vec::new())
+    }
+
+    /// None if it takes one table at a time. Else other tables may be loaded through what this opens, within the job that
+    /// is recorded here.
+    fn opener(&self) -> Option<Opener<Box<dyn Destination>>> {
+        None
     }
 
     /// Lets readers into a file that only one process can hold, until the next call.

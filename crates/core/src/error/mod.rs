@@ -44,6 +44,8 @@ pub enum Code {
     TableBusy,
     /// A corrected file shares keys with other files, so [all must be read again](crate::FilePass::Reread).
     NeedsReread,
+    /// A table's records are too large for it to be read beside others.
+    NeedsRoom,
     /// A server's certificate is of a kind that cannot be verified. That is no reason to go on without TLS.
     UnverifiableCertificate,
     /// A server's own code, such as a SQLSTATE.

@@ -10,9 +10,16 @@ use crate::{Class, Error, Result};
 pub struct Stop {
     is_requested: Arc<AtomicBool>,
     reason: Arc<OnceLock<&'static str>>,
+    parent: Option<Arc<Self>>,
 }
 
 impl Stop {
+    /// A stop for a part of the work. It follows this one, and can also be requested by itself.
+    #[must_use]
+    pub fn child(&self) -> Self {
+        Self { parent: Some(Arc::new(self.clone())), ..Self::default() }
+    }
+
     /// The flag for a signal handler to set.
     pub fn flag(&self) -> Arc<AtomicBool> {
         Arc::clone(&self.is_requested)
@@ -29,10 +36,11 @@ impl Stop {
     }
 
     pub fn is_requested(&self) -> bool {
-        self.is_requested.load(Ordering::Relaxed)
+        self.is_requested.load(Ordering::Relaxed) || self.parent.as_ref().is_some_and(|parent| parent.is_requested())
     }
 
     pub fn check(&self) -> Result<()> {
+        self.parent.iter().try_for_each(|parent| parent.check())?;
         if self.is_requested() {
             return Err(Error::new(Class::Stopped, *self.reason.get().unwrap_or(&"stopped by a signal"))
                 .hint("run it again to go on"));

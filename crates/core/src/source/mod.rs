@@ -56,6 +56,14 @@ pub trait Source: Sync {
     /// Gives the records after `position`, or all of them where there is none. For a table of a log, this is its copy.
     fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted>;
 
+    /// How many tables may be read at once, each on a thread of its own.
+    fn most_reads_at_once(&self) -> usize {
+        1
+    }
+
+    /// The reads side by side are over.
+    fn close_spare_connections(&self) {}
+
     /// The rights and settings that a run with these tables lacks, each with its remedy. `has_log` says whether a log
     /// has been prepared for them.
     fn check(&self, _tables: &[&Table], _has_log: bool) -> Result<Vec<Error>> {
@@ -97,6 +105,11 @@ pub trait Output {
     /// Whether the table has just been adopted, so that the read may start where another tool has stopped.
     fn takes_over(&self) -> bool {
         false
+    }
+
+    /// The most connections for this read, if the user has chosen that.
+    fn most_connections(&self) -> Option<usize> {
+        None
     }
 
     /// Whether the first records will do.

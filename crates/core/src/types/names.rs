@@ -1,12 +1,15 @@
 //! From a source's names to names that a destination can hold, each different from all others.
 
 use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
+
+use crate::locked;
 
 /// Stands between the parts of a nested field's or a child table's name.
 pub const SEPARATOR: &str = "__";
@@ -145,20 +148,26 @@ pub fn rename_all(names: &mut [String], pairs: &[(String, String)]) {
 }
 
 /// The names in use among a table's columns or a schema's tables.
-#[derive(Debug, Clone)]
+#[derive(Debug)]
 pub struct Namespace {
-    taken: HashSet<String>,
+    taken: Arc<Mutex<HashSet<String>>>,
     max_bytes: usize,
 }
 
 impl Namespace {
     pub fn new(max_bytes: usize) -> Self {
-        Self { taken: HashSet::new(), max_bytes }
+        Self { taken: Arc::default(), max_bytes }
+    }
+
+    /// For another thread. A name that either takes is taken for both.
+    #[must_use]
+    pub fn share(&self) -> Self {
+        Self { taken: Arc::clone(&self.taken), max_bytes: self.max_bytes }
     }
 
     /// Marks a name as in use, and says whether it was free.
     pub fn reserve(&mut self, name: &str) -> bool {
-        self.taken.insert(name.to_lowercase())
+        locked(&self.taken).insert(name.to_lowercase())
     }
 
     /// Takes the wanted name, or else the first free one of `wanted_2`, `wanted_3` and so on.

@@ -7,9 +7,10 @@ use alluvion_core::{Destination, Job, JobStamp, Result, Source, TableName, Table
 use jiff::Timestamp;
 
 use super::options::RunOptions;
-use super::progress::Progress;
+use super::progress::OnProgress;
 use super::report::Results;
 use super::rounds::Rounds;
+use super::turns::Turns;
 
 pub struct JobContext<'a> {
     pub sync: Option<&'a str>,
@@ -22,12 +23,27 @@ pub struct JobContext<'a> {
     pub table_names: TableNames,
     /// When the reading of what is now being gathered began.
     pub extracted_at: Timestamp,
-    pub progress: &'a mut dyn FnMut(Progress<'_>),
+    pub progress: &'a mut OnProgress<'a>,
     pub results: &'a mut Results,
     pub rounds: &'a mut Rounds,
+    /// Set while other tables are loaded beside this one.
+    pub turns: Option<&'a Turns>,
 }
 
 impl JobContext<'_> {
+    pub fn with_states<'s>(&'s mut self, states: &'s [TableState]) -> JobContext<'s> {
+        JobContext {
+            job: self.job.clone(),
+            destination: self.destination,
+            states,
+            table_names: self.table_names.share(),
+            progress: self.progress,
+            results: self.results,
+            rounds: self.rounds,
+            ..*self
+        }
+    }
+
     pub fn lock(&mut self, tables: &[TableName]) -> Result<()> {
         self.options.stop.check()?;
         if self.options.dry_run { Ok(()) } else { self.options.retrying(|| self.destination.state().lock(tables)) }
@@ -45,6 +61,12 @@ pub struct TableNames {
 }
 
 impl TableNames {
+    /// See [`Namespace::share`]. It holds for the schemas of the round's tables.
+    pub fn share(&self) -> Self {
+        let by_schema = self.by_schema.iter().map(|(schema, names)| (schema.clone(), names.share())).collect();
+        Self { by_schema, max_bytes: self.max_bytes }
+    }
+
     pub fn of(&mut self, schema: &str) -> &mut Namespace {
         self.by_schema.entry(schema.to_lowercase()).or_insert_with(|| Namespace::new(self.max_bytes))
     }

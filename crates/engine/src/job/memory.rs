@@ -16,6 +16,21 @@ pub struct Budget {
 /// The program itself, its libraries, and the buffers of readers.
 const FIXED: ByteSize = ByteSize::mib(64);
 
+/// What a lane needs at least, with the buffers of its reader and its writer.
+const LEAST_OF_LANE: ByteSize = ByteSize::mib(56);
+/// A table with a larger block is not loaded beside others, since several such blocks are under way at once.
+pub const LARGEST_SHARED_BLOCK: usize = 3 << 20;
+
+pub fn most_lanes(memory: ByteSize) -> usize {
+    (memory.as_usize().saturating_sub(FIXED.as_usize()) / LEAST_OF_LANE.as_usize()).max(1)
+}
+
+/// The memory from which each of several lanes makes its [`Budget`]. Their destination is a server, so together they may
+/// take twice their shares out of what an embedded one would have.
+pub fn of_lane(memory: ByteSize, lanes: usize) -> ByteSize {
+    ByteSize(FIXED.0 + memory.0.saturating_sub(FIXED.0) / lanes.max(2) as u64 * 2)
+}
+
 impl Budget {
     /// The shares leave a margin, because allocators hold on to freed memory and DuckDB does not count all of its own.
     pub fn new(memory: ByteSize) -> Self {

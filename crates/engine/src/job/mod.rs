@@ -8,3 +8,4 @@ pub mod progress;
 pub mod report;
 pub mod rounds;
 pub mod shard;
+pub mod turns;

@@ -1,12 +1,13 @@
 //! The settings of one run, as against those of its tables.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use alluvion_core::{ByteSize, Extract, Result, Retry, Stop, SyncState, Table};
 use jiff::Timestamp;
 
-use super::memory::Budget;
+use super::memory::{self, Budget};
 use crate::Watchers;
 
 #[derive(Debug, Clone)]
@@ -30,6 +31,9 @@ pub struct RunOptions {
     /// Only these of the tables are run. Their names are those that they get in a run of all.
     pub shard: Option<crate::Shard>,
     pub memory: ByteSize,
+    /// The most tables that are loaded at once, and the most connections that read one. Default: up to 8 tables, and
+    /// what suits the source.
+    pub parallel: Option<NonZeroUsize>,
     pub stop: Stop,
     /// A run that commits in steps does so at the first checkpoint after this much of the source.
     pub step_size: ByteSize,
@@ -51,6 +55,7 @@ impl Default for RunOptions {
             follow: false,
             shard: None,
             memory: ByteSize::mib(512),
+            parallel: None,
             stop: Stop::default(),
             step_size: ByteSize::mib(128),
             first_wait: Duration::from_millis(500),
@@ -76,6 +81,11 @@ impl RunOptions {
     /// Whether the run is only for the `refreshed` tables. One that follows a log needs all the others too.
     pub fn is_partial(&self) -> bool {
         !self.refreshed.is_empty() && !self.follow
+    }
+
+    pub(crate) fn lanes(&self) -> usize {
+        const USUAL: usize = 8;
+        self.parallel.map_or(USUAL, usize::from).min(memory::most_lanes(self.memory))
     }
 
     pub(crate) fn refreshes(&self, table: &Table) -> bool {

@@ -11,11 +11,18 @@ pub enum Phase {
     Comparing,
     Committing,
     Committed,
+    /// A lane has done with its table, for good or ill.
+    Ended,
 }
+
+/// The lanes call it from their own threads, one at a time.
+pub type OnProgress<'a> = dyn FnMut(Progress<'_>) + Send + 'a;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Progress<'a> {
     pub table: &'a TableName,
+    /// Tables that are loaded side by side each have another.
+    pub lane: usize,
     pub phase: Phase,
     /// Records read, or rows written.
     pub rows: u64,
@@ -29,7 +36,7 @@ pub struct Progress<'a> {
 impl<'a> Progress<'a> {
     /// Counted in rows, with no known total.
     pub(crate) fn new(table: &'a TableName, phase: Phase, rows: u64) -> Self {
-        Self { table, phase, rows, done: rows, total: None, events: &[] }
+        Self { table, lane: 0, phase, rows, done: rows, total: None, events: &[] }
     }
 }
 

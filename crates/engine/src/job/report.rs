@@ -84,6 +84,16 @@ impl Results {
         self.errors.extend(failure.filter(|(culprit, _)| culprit.is_none()).map(|(_, error)| error));
     }
 
+    /// Sorts these tables among themselves.
+    pub fn put_in_order(&mut self, tables: &[&TableName]) {
+        let present: Vec<&TableName> = tables.iter().copied().filter(|name| self.tables.contains_key(*name)).collect();
+        let mut places: Vec<usize> = present.iter().filter_map(|name| self.tables.get_index_of(*name)).collect();
+        places.sort_unstable();
+        for (name, place) in present.into_iter().zip(places) {
+            self.tables.swap_indices(self.tables.get_index_of(name).unwrap_or(place), place);
+        }
+    }
+
     /// The record that a table has from earlier rounds.
     pub fn record_of(&self, table: &TableName) -> Record {
         self.tables.get(table).map(|entry| entry.record.clone()).unwrap_or_default()

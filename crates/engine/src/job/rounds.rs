@@ -20,7 +20,7 @@ const FAILURE_WINDOW: Duration = Duration::from_secs(600);
 /// For a job that does not follow.
 const MOST_ROUNDS: u32 = 100;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Rounds {
     follows: bool,
     statuses: HashMap<TableName, TableStatus>,
@@ -42,13 +42,13 @@ pub struct Rounds {
 }
 
 /// What of a table can change while its config does not.
-#[derive(Default, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 struct SourceShape {
     source: SourceTable,
     log_obstacle: Option<String>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct TableStatus {
     shape: SourceShape,
     /// When it is next loaded, if it is not streamed.

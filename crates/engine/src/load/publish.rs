@@ -9,6 +9,7 @@ use super::loader::{Loader, Prepared};
 use super::write::write;
 use crate::job::context::JobContext;
 use crate::job::report::{Fault, Record};
+use crate::job::turns::Turn;
 use crate::{Milestone, Phase, Progress, RunOptions};
 
 /// One try of a commit.
@@ -62,8 +63,11 @@ fn send<'l>(
     checkpoint: Option<&SharedCheckpoint>,
 ) -> Result<Vec<Record>, Fault> {
     let _span = tracing::info_span!("phase", phase = "write and commit").entered();
-    let JobContext { options, destination, progress, rounds, .. } = context;
+    let JobContext { options, destination, progress, rounds, turns, .. } = context;
     let plans: Vec<LoadPlan> = loads.iter().map(|(_, load)| load.plan.clone()).collect();
+    let catalogs = loads.iter().map(|(loader, load)| (&loader.preconditions.state.catalog, &load.plan.state.catalog));
+    let turn = turns.filter(|_| !options.dry_run).map(|turns| turns.take(catalogs, &options.stop));
+    let turn = turn.transpose().map_err(|error| (None, error))?;
     let (mut confirmed, mut culprit) = (None, None);
     let sent = options.retrying(|| {
         if confirmed.is_some() && has_landed(*destination, &plans, checkpoint)? {
@@ -85,6 +89,7 @@ fn send<'l>(
         let Some(plan) = plans.get(culprit.unwrap_or(0)) else { return Err(error) };
         Err(rounds.limit_tries(&plan.name(), error))
     });
+    turn.filter(|_| sent.is_ok() && !plans.iter().any(|plan| plan.dry_run)).into_iter().for_each(Turn::note_commit);
     sent.map_err(|error| (culprit, error))
 }
 

@@ -4,6 +4,7 @@
 //! *before* anything happens that would make that untrue, so a crash at any point leads to another copy and never to a gap.
 //! A table that fails leaves the log in this way, and the others go on.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use alluvion_core::{
@@ -12,15 +13,16 @@ use alluvion_core::{
 };
 use jiff::Timestamp;
 
+use super::lanes;
 use super::stream::{Stream, StreamTables, loader_at_fault};
 use super::table::load_table;
-use crate::Milestone;
 use crate::job::context::JobContext;
 use crate::job::progress::announce;
 use crate::load::loader::Loader;
 use crate::load::publish::publish;
 use crate::load::rename;
 use crate::schema::owner::forget_position;
+use crate::{Milestone, RunOptions};
 
 /// The logs of a project's sync, or those that `alluvion sync` has made for any of these tables.
 pub fn logs_of(
@@ -120,15 +122,8 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
     fn catch_up(&mut self) -> Result<()> {
         let options = self.context.options;
         let Some(mut checkpoint) = self.open()? else { return self.wait_without_log() };
-        let (members, mut copied) = (self.loaders.len(), Vec::new());
-        self.each(|job, at| {
-            if job.needs_copy(at, &checkpoint) {
-                job.copy(at)?;
-                copied.push(job.loaders[at].name);
-            }
-            job.context.note_loaded(&job.loaders[at]);
-            Ok(())
-        })?;
+        let members = self.loaders.len();
+        let copied = self.copy_all(&checkpoint)?;
         if self.loaders.len() < members {
             self.prepare(&mut checkpoint)?;
         }
@@ -231,16 +226,35 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         rounds.needs_copy(loader.name)
     }
 
-    fn copy(&mut self, at: usize) -> Result<()> {
-        let loader = &mut self.loaders[at];
-        let full_refresh = self.context.rounds.needs_refresh(loader.name);
-        if !loader.can_copy_again() && loader.sync_state().is_some() && !full_refresh {
-            loader.warn("the new copy appends every row once more".to_owned());
-        } else if loader.is_loaded() && !loader.may_sweep() {
-            loader.warn("the new copy deletes no rows, since it cannot tell them from those of other syncs".to_owned());
-        }
-        let _span = tracing::info_span!("table", table = %loader.name).entered();
-        load_table(self.context, loader, full_refresh).map(|()| loader.note_first_load())
+    /// Copies the tables that need it, side by side, takes out those that fail, and names those that it has copied.
+    fn copy_all(&mut self, checkpoint: &SharedCheckpoint) -> Result<Vec<&'l TableName>> {
+        let order: HashMap<&TableName, usize> = self.loaders.iter().map(|loader| loader.name).zip(0..).collect();
+        let needs: Vec<bool> = (0..self.loaders.len()).map(|at| self.needs_copy(at, checkpoint)).collect();
+        let (due, mut kept): (Vec<_>, Vec<_>) = self.loaders.drain(..).partition(|loader| needs[order[loader.name]]);
+        kept.iter().for_each(|loader| self.context.note_loaded(loader));
+        let (mut members, mut copied, mut fault) = (order.len(), Vec::new(), None);
+        let left = lanes::run(self.context, due, &copy, &mut |context, loader, result| {
+            match result {
+                Ok(()) => {
+                    context.note_loaded(&loader);
+                    copied.push(loader.name);
+                    kept.push(loader);
+                }
+                Err(error) if concerns_all(&error, &loader, members, context.options) => {
+                    fault.get_or_insert((loader.name, error));
+                    kept.push(loader);
+                }
+                Err(error) => {
+                    members -= 1;
+                    context.fail(loader, error);
+                }
+            }
+            fault.is_none()
+        });
+        self.loaders.extend(kept.into_iter().chain(left));
+        self.loaders.sort_by_key(|loader| order[loader.name]);
+        self.culprit = fault.as_ref().and_then(|(name, _)| self.loaders.iter().position(|loader| loader.name == *name));
+        fault.map_or(Ok(copied), |(_, error)| Err(error))
     }
 
     /// Streams all tables but those named, to the log's present end or, if it `follows`, until the round is over.
@@ -298,17 +312,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
     }
 
     fn concerns_all(&self, error: &Error, at: usize) -> bool {
-        match error.class {
-            _ if self.context.options.stop.is_requested() => true,
-            Class::Transient if error.is(Code::TableBusy) && error.is_final => self.is_worth_waiting_for(at),
-            class => matches!(class, Class::Transient | Class::Stopped),
-        }
-    }
-
-    /// For a table that stays locked: it holds up no other, or no new copy would bring it all that it misses.
-    fn is_worth_waiting_for(&self, at: usize) -> bool {
-        let loader = &self.loaders[at];
-        self.loaders.len() == 1 || !loader.can_copy_again() || !loader.may_sweep()
+        concerns_all(error, &self.loaders[at], self.loaders.len(), self.context.options)
     }
 
     /// Works on each table, and takes out those that fail.
@@ -423,6 +427,28 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         publish(self.context, &mut self.loaders, &mut [], Some(&next)).map_err(|(_, error)| error)?;
         *checkpoint = next;
         Ok(())
+    }
+}
+
+fn copy(context: &mut JobContext<'_>, loader: &mut Loader<'_>) -> Result<()> {
+    let full_refresh = context.rounds.needs_refresh(loader.name);
+    if !loader.can_copy_again() && loader.sync_state().is_some() && !full_refresh {
+        loader.warn("the new copy appends every row once more".to_owned());
+    } else if loader.is_loaded() && !loader.may_sweep() {
+        loader.warn("the new copy deletes no rows, since it cannot tell them from those of other syncs".to_owned());
+    }
+    let _span = tracing::info_span!("table", table = %loader.name).entered();
+    load_table(context, loader, full_refresh).map(|()| loader.note_first_load())
+}
+
+/// For the error of one of a log's `members`.
+fn concerns_all(error: &Error, loader: &Loader<'_>, members: usize, options: &RunOptions) -> bool {
+    // A table that stays locked holds up no other, or no new copy would bring it all that it misses.
+    let is_worth_waiting_for = members == 1 || !loader.can_copy_again() || !loader.may_sweep();
+    match error.class {
+        _ if options.stop.is_requested() => true,
+        Class::Transient if error.is(Code::TableBusy) && error.is_final => is_worth_waiting_for,
+        class => matches!(class, Class::Transient | Class::Stopped),
     }
 }
 

@@ -3,13 +3,14 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::Builder;
 
-use alluvion_core::{Block, ByteSize, Error, FilePass, FileReport, Output, Position, Rejected, Result, Stop};
+use alluvion_core::{Block, ByteSize, Code, Error, FilePass, FileReport, Output, Position, Rejected, Result, Stop};
 use crossbeam_channel::{Receiver, Sender};
 
 use crate::buffer::gather::Gatherer;
 use crate::buffer::pending::Pending;
 use crate::buffer::workers::STACK_BYTES;
-use crate::job::memory::Budget;
+use crate::job::context::JobContext;
+use crate::job::memory::{Budget, LARGEST_SHARED_BLOCK};
 use crate::shred::Rules;
 
 /// Where the gathered loads of one table go.
@@ -40,6 +41,9 @@ pub struct Reading<'a> {
     pub keeps_position: bool,
     pub earlier_position: Option<Position>,
     pub file_pass: FilePass,
+    pub most_connections: Option<usize>,
+    /// Other tables are read at the same time.
+    pub is_shared: bool,
     pub stop: &'a Stop,
 }
 
@@ -70,8 +74,17 @@ impl<'a> Reading<'a> {
             keeps_position: false,
             earlier_position: None,
             file_pass: FilePass::Usual,
+            most_connections: None,
+            is_shared: false,
             stop,
         }
+    }
+
+    /// The same within a job.
+    pub fn in_job<'c: 'a>(rules: &'a Rules<'a>, context: &JobContext<'c>) -> Self {
+        let (options, is_shared) = (context.options, context.turns.is_some());
+        let most_connections = options.parallel.map(usize::from);
+        Self { most_connections, is_shared, ..Self::new(rules, options.memory, &options.stop) }
     }
 
     /// Runs `read` with an output, and gives its result with what has been gathered since the last step.
@@ -131,6 +144,9 @@ fn step_failed() -> Error {
 
 impl Output for TableOutput<'_, '_> {
     fn block(&mut self, block: Block) -> Result<()> {
+        if self.reading.is_shared && block.size_in_bytes() > LARGEST_SHARED_BLOCK {
+            return Err(Error::bug("the table's records are too large for a lane").with_code(Code::NeedsRoom));
+        }
         if self.has_failed.load(Ordering::Relaxed) { Err(step_failed()) } else { self.gatherer.block(0, block) }
     }
 
@@ -154,6 +170,10 @@ impl Output for TableOutput<'_, '_> {
 
     fn takes_over(&self) -> bool {
         self.reading.takes_over
+    }
+
+    fn most_connections(&self) -> Option<usize> {
+        self.reading.most_connections
     }
 
     fn keeps_position(&self) -> bool {

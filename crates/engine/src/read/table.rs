@@ -98,7 +98,7 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
         keeps_position: !options.dry_run,
         earlier_position,
         file_pass,
-        ..Reading::new(loader.rules, options.memory, &options.stop)
+        ..Reading::in_job(loader.rules, context)
     };
     let mut job = TableJob { context, loader, unfinished: first_in_steps.then_some(digest) };
     let (extracted, pending) = reading.run(&mut job, |output| source.read(table, position.as_ref(), output))?;
@@ -138,7 +138,7 @@ pub fn gather_all(context: &mut JobContext<'_>, loader: &mut Loader<'_>) -> Resu
             && whole.range.is_none(),
         earlier_position: loader.position().cloned(),
         file_pass: FilePass::Repair,
-        ..Reading::new(loader.rules, options.memory, &options.stop)
+        ..Reading::in_job(loader.rules, context)
     };
     let mut job = TableJob { context, loader, unfinished: None };
     let (extracted, pending) = reading.run(&mut job, |output| source.read(&whole, None, output))?;

@@ -8,7 +8,7 @@ use crate::job::context::JobContext;
 use crate::load::loader::{LoadEnd, Loader};
 use crate::load::publish::commit;
 use crate::read::table::gather_all;
-use crate::{Progress, Report, RunOptions, SyncSpec};
+use crate::{OnProgress, Report, RunOptions, SyncSpec};
 
 /// Reloads the [`alluvion_core::Table::range`] of each table. Rows in it that the source lacks follow `deletes`.
 pub fn reload(
@@ -16,7 +16,7 @@ pub fn reload(
     source: &dyn Source,
     destination: &mut dyn Destination,
     options: &RunOptions,
-    progress: &mut dyn FnMut(Progress<'_>),
+    progress: &mut OnProgress<'_>,
 ) -> Result<Report> {
     run_task(Task::Each(&reload_table), sync, source, destination, options, progress)
 }

@@ -1,4 +1,4 @@
-//! A job: every table of a sync in turn, with one failure never in the way of the rest.
+//! A job: every table of a sync, with one failure never in the way of the rest.
 
 use std::time::Duration;
 
@@ -15,12 +15,12 @@ use crate::job::rounds::Rounds;
 use crate::load::loader::Loader;
 use crate::load::rename;
 use crate::read::log::{LogJob, logs_of};
-use crate::read::open_ended;
 use crate::read::table::{config_digest, load_table};
+use crate::read::{lanes, open_ended};
 use crate::schema::{adoption, roots};
 use crate::shred::Rules;
 use crate::value::ids;
-use crate::{Milestone, Progress, RunOptions, SyncSpec};
+use crate::{Milestone, OnProgress, RunOptions, SyncSpec};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
@@ -30,7 +30,7 @@ pub fn run(
     source: &dyn Source,
     destination: &mut dyn Destination,
     options: &RunOptions,
-    progress: &mut dyn FnMut(Progress<'_>),
+    progress: &mut OnProgress<'_>,
 ) -> Result<Report> {
     run_task(Task::Sync, sync, source, destination, options, progress)
 }
@@ -40,7 +40,7 @@ pub fn run(
 pub enum Task<'t> {
     Sync,
     /// This work, for each table by itself, however the sync reads it.
-    Each(&'t dyn Fn(&mut JobContext<'_>, &mut Loader<'_>) -> Result<()>),
+    Each(&'t lanes::Work<'t>),
 }
 
 /// What lasts from one of a job's [rounds](crate::job::rounds) to the next.
@@ -51,7 +51,7 @@ struct Run<'a> {
     source: &'a dyn Source,
     options: &'a RunOptions,
     destination: &'a mut dyn Destination,
-    progress: &'a mut dyn FnMut(Progress<'_>),
+    progress: &'a mut OnProgress<'a>,
     /// None until the job has been recorded.
     stamp: Option<JobStamp>,
     results: Results,
@@ -64,7 +64,7 @@ pub(crate) fn run_task(
     source: &dyn Source,
     destination: &mut dyn Destination,
     options: &RunOptions,
-    progress: &mut dyn FnMut(Progress<'_>),
+    progress: &mut OnProgress<'_>,
 ) -> Result<Report> {
     let (results, rounds) = (Results::default(), Rounds::new(options));
     let mut run = Run { task, sync, source, options, destination, progress, stamp: None, results, rounds };
@@ -159,6 +159,7 @@ impl Run<'_> {
             progress: &mut *self.progress,
             results: &mut self.results,
             rounds: &mut self.rounds,
+            turns: None,
         };
         if let Some(streams) = streams {
             open_ended::run(&mut context, sync, streams);
@@ -171,11 +172,18 @@ impl Run<'_> {
         if has_log && others.iter().any(|loader| loader.table.wants_log()) {
             log_job.release_waiting();
         }
-        for loader in others {
-            if !run_alone(task, log_job.context, loader) {
-                log_job.finish(Ok(()))?;
-                return Ok(());
-            }
+        let mut is_stopped = false;
+        lanes::run(
+            log_job.context,
+            others,
+            &|context, loader| run_alone(task, context, loader),
+            &mut |context, loader, result| {
+                is_stopped |= !settle(context, loader, result);
+                !is_stopped
+            },
+        );
+        if is_stopped {
+            return log_job.finish(Ok(()));
         }
         if has_log {
             let result = log_job.run();
@@ -227,22 +235,28 @@ impl Run<'_> {
     }
 }
 
-/// Works on a table that commits by itself. False if a signal has ended the job.
-fn run_alone(task: Task<'_>, context: &mut JobContext<'_>, mut loader: Loader<'_>) -> bool {
+/// Works on a table that commits by itself.
+fn run_alone(task: Task<'_>, context: &mut JobContext<'_>, loader: &mut Loader<'_>) -> Result<()> {
     let _span = tracing::info_span!("table", table = %loader.name).entered();
     let locked = [context.rounds.locked.as_slice(), std::slice::from_ref(loader.name)].concat();
-    let result = context.lock(&locked).and_then(|()| match task {
+    context.lock(&locked)?;
+    match task {
         Task::Sync => {
-            rename::follow(context, &mut loader, context.states)?;
+            rename::follow(context, loader, context.states)?;
             if let Some(obstacle) = &loader.table.log_obstacle {
                 let when = if context.options.follow { "every hour" } else { "on each run" };
                 loader.warn(format!("the table is loaded in full {when}, not from the log, because {obstacle}"));
             }
             let full_refresh = context.options.refreshes(loader.table);
-            load_table(context, &mut loader, full_refresh)
+            load_table(context, loader, full_refresh)
         }
-        Task::Each(work) => work(context, &mut loader),
-    });
+        Task::Each(work) => work(context, loader),
+    }
+}
+
+/// Reports such a table. False if a signal has ended the job.
+fn settle(context: &mut JobContext<'_>, loader: Loader<'_>, result: Result<()>) -> bool {
+    let _span = tracing::info_span!("table", table = %loader.name).entered();
     let is_stopped = result.is_err() && context.options.stop.is_requested();
     match result {
         Ok(()) => {

@@ -11,7 +11,7 @@ use crate::load::finish::has_versions;
 use crate::load::loader::{LoadEnd, Loader, Prepared};
 use crate::load::publish::{commit, dry_run};
 use crate::read::table::gather_all;
-use crate::{Progress, Report, RunOptions, SyncSpec};
+use crate::{OnProgress, Report, RunOptions, SyncSpec};
 
 /// Compares each table with its source, and lists up to `limit` differences. Unless the options ask for a dry run, it
 /// mends them in one job.
@@ -21,7 +21,7 @@ pub fn verify(
     destination: &mut dyn Destination,
     options: &RunOptions,
     limit: usize,
-    progress: &mut dyn FnMut(Progress<'_>),
+    progress: &mut OnProgress<'_>,
 ) -> Result<Report> {
     if destination.capabilities().rows == RowAccess::Forward {
         return Err(Error::config("the destination cannot be read back, so there is nothing to compare with"));

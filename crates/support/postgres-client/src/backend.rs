@@ -29,6 +29,7 @@ pub struct Backend {
 }
 
 impl Backend {
+    /// It also fixes the session's settings, which saves a round trip.
     pub fn identify(client: &mut Client, endpoint: &Endpoint, is_pooled: bool) -> Result<Self> {
         // A pooler hands the process on to other clients, so a lock marks it for as long as it is ours.
         let key = uuid::Uuid::new_v4().as_fields().0 >> 1;
@@ -37,7 +38,7 @@ impl Backend {
             "SELECT pg_catalog.pg_backend_pid(), pg_catalog.now(), pg_catalog.pg_postmaster_start_time(), \
                     pg_catalog.pg_is_in_recovery(), {lock}"
         );
-        let found: Vec<String> = client.values(&sql, &[])?.collect();
+        let found: Vec<String> = client.fix_settings(&sql)?.into_iter().flatten().collect();
         let [process, now, started, in_recovery, ..] = found.as_slice() else {
             return Err(unexpected("no description of the session"));
         };

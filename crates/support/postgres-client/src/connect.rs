@@ -140,12 +140,11 @@ impl<'a> Dialer<'a> {
         if is_pooled && !self.for_replication {
             client.refuse_shared_session(endpoint)?;
         }
-        client.fix_settings()?;
+        let backend = Backend::identify(&mut client, endpoint, is_pooled)?;
         if !is_target(&mut client, target)? {
             let error = refused("the server is not of the kind that target_session_attrs asks for");
             return Err(Failure::then(Next::OtherHost)(error));
         }
-        let backend = Backend::identify(&mut client, endpoint, is_pooled)?;
         self.config.losses.end_sessions(&mut client)?;
         client.finish_connecting(backend, self.stop);
         Ok(client)

@@ -8,6 +8,7 @@ use alluvion_core::{Class, Error, Result, Stop, trace_sql};
 use bytes::BytesMut;
 use postgres_protocol::message::frontend;
 
+use crate::Row;
 use crate::backend::Backend;
 use crate::errors::{ServerError, refused, transient, unexpected_tag, unsendable};
 use crate::fields::Fields;
@@ -35,6 +36,9 @@ const FIXED_SETTINGS: &[(u32, &str)] = &[
 
 /// A currency with other decimals than the locale C stays, since its amounts would change with it.
 const PLAIN_MONEY: &str = "SELECT set_config('lc_monetary', 'C', false) WHERE scale(0::money::numeric) = 2";
+
+/// This ends the statement of a client that was killed. Servers on some systems refuse it.
+const CHECK_FOR_CLIENT: &str = "SET client_connection_check_interval = '250ms'";
 
 /// How long a statement that we no longer want may take to end, before we hang up on it.
 pub const GRACE: Duration = Duration::from_secs(5);
@@ -94,19 +98,17 @@ impl Client {
         Ok(client)
     }
 
-    pub(super) fn fix_settings(&mut self) -> Result<()> {
+    /// Gives the last row of `query`, which runs after the settings in the same round trip.
+    pub(super) fn fix_settings(&mut self, query: &str) -> Result<Row> {
         let version = self.server_version();
         let known = FIXED_SETTINGS.iter().filter(|&&(since, _)| version >= since);
-        self.batch(&known.map(|(_, setting)| format!("SET {setting};")).collect::<String>())?;
-        self.batch(PLAIN_MONEY)?;
-        // This ends the statement of a client that was killed. Servers on some systems refuse it.
-        if version >= 140_000
-            && let Err(error) = self.batch("SET client_connection_check_interval = '250ms'")
-            && self.is_broken()
-        {
-            return Err(error);
-        }
-        Ok(())
+        let settings: String = known.map(|(_, setting)| format!("SET {setting};")).collect();
+        let sql = format!("{settings} {PLAIN_MONEY}; {query}");
+        let rows = match (version >= 140_000).then(|| self.query(&format!("{CHECK_FOR_CLIENT}; {sql}"), &[])) {
+            Some(rows) if rows.is_ok() || self.is_broken() => rows,
+            _ => self.query(&sql, &[]),
+        };
+        Ok(rows?.pop().unwrap_or_default())
     }
 
     /// Ends the rules of connecting: from here on there is no deadline, a stall is noticed, and a stop cancels.
@@ -131,6 +133,10 @@ impl Client {
     /// A broken connection takes no more statements.
     pub fn is_broken(&self) -> bool {
         self.state != State::Ready
+    }
+
+    pub fn is_in_transaction(&self) -> bool {
+        self.is_in_transaction
     }
 
     pub(super) fn is_busy(&self) -> bool {

@@ -1,8 +1,8 @@
 //! What every database has as a source.
 
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
 
-use alluvion_core::{Listing, Result, Settings, locked};
+use alluvion_core::{Listing, Result, Settings};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -21,27 +21,6 @@ impl SqlOptions {
 
     pub fn listing(settings: &Settings) -> Listing {
         if settings.get("query").is_some() { Listing::One } else { Listing::Discovered }
-    }
-}
-
-/// A connection between uses.
-pub struct Idle<C>(Mutex<Option<C>>);
-
-impl<C> Default for Idle<C> {
-    fn default() -> Self {
-        Self(Mutex::new(None))
-    }
-}
-
-impl<C> Idle<C> {
-    /// A connection on which the work failed may be in any state, and is closed.
-    pub fn with<T>(&self, connect: impl FnOnce() -> Result<C>, work: impl FnOnce(&mut C) -> Result<T>) -> Result<T> {
-        let idle = || locked(&self.0);
-        let kept = idle().take();
-        let mut connection = kept.map_or_else(connect, Ok)?;
-        let result = work(&mut connection)?;
-        *idle() = Some(connection);
-        Ok(result)
     }
 }
 

@@ -87,7 +87,9 @@ impl<W: Warehouse> Trial<W> {
         let mut destination = self.warehouse.open(&tap);
         let options =
             RunOptions { dry_run, step_size: self.step_size, first_wait: Duration::ZERO, ..Default::default() };
-        let report = alluvion_engine::run(&sync, &source, destination.as_mut(), &options, &mut |progress| {
+        // A single table is loaded on this thread.
+        let meanwhile = send_wrapper::SendWrapper::new(meanwhile);
+        let report = alluvion_engine::run(&sync, &source, destination.as_mut(), &options, &mut move |progress| {
             if progress.phase == alluvion_engine::Phase::Reading {
                 meanwhile();
             }

@@ -71,7 +71,7 @@ fn a_cascade_between_two_alterations_is_listed_or_stops_the_table() {
 #[test]
 fn a_cascade_waits_for_an_alteration_that_comes_during_the_run() {
     for pair in either(&format!("{PARENT}; {LINK}")) {
-        let run = |at_step: &dyn Fn(u32)| {
+        let run = |at_step: &(dyn Fn(u32) + Sync)| {
             let stop = Stop::default();
             let (source, found) = crate::support::open_source(&pair.source.url(), "c", &stop);
             let options =

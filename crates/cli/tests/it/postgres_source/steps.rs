@@ -10,7 +10,7 @@ use crate::pair::stop_at_second;
 const TABLE: &str = "create table t (shop text, id int, n int, body text, primary key (shop, id));
     insert into t select 'it''s', n, 0, 'short' from generate_series(1, 3000) n; analyze t";
 
-fn run(pair: &Pair, options: TableOptions, at_step: impl FnMut(u32, &Stop)) -> Job {
+fn run(pair: &Pair, options: TableOptions, at_step: impl FnMut(u32, &Stop) + Send) -> Job {
     let stop = Stop::default();
     let (source, found) = crate::support::open_source(&pair.source.url(), "t", &stop);
     let table = Table::resolve(found, options).unwrap();

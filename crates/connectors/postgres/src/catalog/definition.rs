@@ -3,13 +3,13 @@
 
 use std::collections::BTreeSet;
 
-use alluvion_core::Result;
+use alluvion_core::{Result, SourceTable};
+use alluvion_postgres_client::{Client, Row, Statement};
 use serde::{Deserialize, Serialize};
 
-use super::Relation;
+use super::{Cluster, Relation};
 use crate::catalog;
 use crate::read::rows::Column;
-use alluvion_postgres_client::Client;
 
 /// It is a stored format.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -41,30 +41,52 @@ struct Attribute {
 }
 
 impl Definition {
-    pub fn read(client: &mut Client, cluster: &str, relation: Option<&Relation>, columns: &[Column]) -> Result<Self> {
-        let Some(relation) = relation else {
-            let attribute = |(number, column): (i32, &Column)| Attribute {
-                number,
-                name: column.name.clone(),
-                form: column.ty.ty.to_string(),
-                ..Attribute::default()
-            };
-            return Ok(Self { columns: (1..).zip(columns).map(attribute).collect(), ..Self::default() });
+    pub fn of_query(columns: &[Column]) -> Self {
+        let attribute = |(number, column): (i32, &Column)| Attribute {
+            number,
+            name: column.name.clone(),
+            form: column.ty.ty.to_string(),
+            ..Attribute::default()
         };
-        let mut attributes = attributes(client, relation)?;
+        Self { columns: (1..).zip(columns).map(attribute).collect(), ..Self::default() }
+    }
+
+    /// They take the relation's oid, and give the rows for [`Self::of_relation`].
+    pub fn queries() -> [String; 2] {
+        let view = "SELECT md5(pg_get_viewdef(oid)) FROM pg_class WHERE oid = $1::oid AND relkind IN ('v', 'm')";
+        [attributes(), view.to_owned()]
+    }
+
+    pub fn of_relation(
+        cluster: &str,
+        relation: &Relation,
+        columns: &[Column],
+        [attributes, view]: [Vec<Row>; 2],
+    ) -> Result<Self> {
+        let (mut attributes, view): (Vec<Attribute>, _) =
+            (catalog::read_records(attributes)?, catalog::first_value(view));
         attributes.iter_mut().zip(columns).for_each(|(own, column)| own.is_withheld = column.is_withheld);
-        let sql = "SELECT md5(pg_get_viewdef(oid)) FROM pg_class WHERE oid = $1::oid AND relkind IN ('v', 'm')";
-        let view = client.values(sql, &[Some(&relation.oid.to_string())])?.next();
         Ok(Self { relation: Some((cluster.to_owned(), relation.oid)), view, columns: attributes, ..Self::default() })
     }
 
     /// Takes on the names that its columns have now, and gives the old and the new one of each that has changed.
-    pub fn rename(&mut self, client: &mut Client, cluster: &str, relation: &Relation) -> Result<Vec<(String, String)>> {
-        if self.relation != Some((cluster.to_owned(), relation.oid)) {
+    pub fn rename(
+        &mut self,
+        client: &mut Client,
+        cluster: Cluster,
+        table: &SourceTable,
+    ) -> Result<Vec<(String, String)>> {
+        let Some((own_cluster, oid)) = &self.relation else { return Ok(Vec::new()) };
+        let (sql, parameter) = (attributes(), oid.to_string());
+        let parameters = [Some(parameter.as_str())];
+        let others = [Statement::plain(cluster.query()), Statement::new(&sql, &parameters)];
+        let (relation, answers) = Relation::find_with(client, table, &others)?;
+        let [cluster, attributes] = answers.try_into().unwrap_or_default();
+        if (own_cluster, *oid) != (&catalog::first_value(cluster).unwrap_or_default(), relation.oid) {
             return Ok(Vec::new());
         }
         let mut renamed = Vec::new();
-        for Attribute { number, name, .. } in attributes(client, relation)? {
+        for Attribute { number, name, .. } in catalog::read_records(attributes)? {
             if let Some(own) = self.columns.iter_mut().find(|own| own.number == number && own.name != name) {
                 renamed.push((std::mem::replace(&mut own.name, name.clone()), name));
             }
@@ -131,7 +153,7 @@ impl Attribute {
 }
 
 /// Between `varchar` and `text`, no value changes unless the table is rewritten.
-fn attributes(client: &mut Client, relation: &Relation) -> Result<Vec<Attribute>> {
+fn attributes() -> String {
     let sql = format!(
         "SELECT attnum AS number, attname AS name, \
            concat_ws(' ', CASE WHEN atttypid IN (25, 1043) THEN 'text' ELSE format_type(atttypid, atttypmod) END, \
@@ -146,5 +168,5 @@ fn attributes(client: &mut Client, relation: &Relation) -> Result<Vec<Attribute>
          WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum",
         catalog::family("$1")
     );
-    catalog::records(client, &sql, &[Some(&relation.oid.to_string())])
+    catalog::as_records(&sql)
 }

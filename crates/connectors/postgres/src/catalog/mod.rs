@@ -5,7 +5,7 @@ pub mod definition;
 use std::collections::HashMap;
 
 use alluvion_core::{Class, Error, Result, SourceTable, Table};
-use alluvion_postgres_client::{Client, quote_name};
+use alluvion_postgres_client::{Client, Row, Statement, quote_name};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -43,17 +43,39 @@ const RELATIONS: &str = "\
 
 /// The rows of a query, each read by its columns' names.
 pub fn records<T: DeserializeOwned>(client: &mut Client, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<T>> {
-    let rows = client.values(&format!("SELECT row_to_json(record) FROM ({sql}) AS record"), parameters)?;
+    read_records(client.query(&as_records(sql), parameters)?)
+}
+
+/// With [`read_records`], the two halves of [`records`], for a query that goes with others.
+pub fn as_records(sql: &str) -> String {
+    format!("SELECT row_to_json(record) FROM ({sql}) AS record")
+}
+
+pub fn read_records<T: DeserializeOwned>(rows: Vec<Row>) -> Result<Vec<T>> {
     let read = |json: String| {
         serde_json::from_str(&json)
             .map_err(|error| Error::system(format!("Postgres's catalog cannot be read: {error}")))
     };
-    rows.map(read).collect()
+    rows.into_iter().flatten().flatten().map(read).collect()
+}
+
+pub fn first_value(rows: Vec<Row>) -> Option<String> {
+    rows.into_iter().flatten().flatten().next()
+}
+
+/// The rows of each of these statements, in one round trip.
+pub fn ask<const N: usize>(client: &mut Client, statements: [Statement<'_>; N]) -> Result<[Vec<Row>; N]> {
+    let mut answers = client.pipeline(&statements)?.into_iter();
+    Ok(std::array::from_fn(|_| answers.next().unwrap_or_default().rows))
 }
 
 /// The one row of a query.
 pub fn record<T: DeserializeOwned>(client: &mut Client, sql: &str, parameters: &[Option<&str>]) -> Result<T> {
-    records(client, sql, parameters)?.pop().ok_or_else(|| Error::system("Postgres's catalog gave no answer"))
+    read_record(client.query(&as_records(sql), parameters)?)
+}
+
+pub fn read_record<T: DeserializeOwned>(rows: Vec<Row>) -> Result<T> {
+    read_records(rows)?.pop().ok_or_else(|| Error::system("Postgres's catalog gave no answer"))
 }
 
 /// The record of each table, or none if it does not exist. The query gets their schemas and names as JSON in `$1`, and
@@ -88,12 +110,17 @@ pub fn family(oid: &str) -> String {
     )
 }
 
-/// The cluster's identifier, which its standbys share. None if the role may not ask for it.
-pub fn cluster(client: &mut Client) -> Result<Option<String>> {
-    if client.query("SELECT WHERE has_function_privilege('pg_control_system()', 'EXECUTE')", &[])?.is_empty() {
-        return Ok(None);
+/// The way to the cluster's identifier, which its standbys share.
+#[derive(Clone, Copy)]
+pub struct Cluster {
+    may_ask: bool,
+}
+
+impl Cluster {
+    /// It gives no row if the role may not ask.
+    pub fn query(self) -> &'static str {
+        if self.may_ask { "SELECT system_identifier FROM pg_control_system()" } else { "SELECT WHERE false" }
     }
-    Ok(client.values("SELECT system_identifier FROM pg_control_system()", &[])?.next())
 }
 
 /// SQL for the server's timeline. It fails on a standby.
@@ -112,23 +139,46 @@ pub fn timeline(client: &mut Client) -> Result<Option<u32>> {
     Ok(client.values(sql, &[])?.next().and_then(|timeline| timeline.parse().ok()))
 }
 
-/// See [`SourceTable::identity`]. A database keeps its oid if it is renamed, and its name if it is restored from a dump.
-pub fn identity(client: &mut Client) -> Result<Vec<String>> {
-    let Some(cluster) = cluster(client)? else { return Ok(Vec::new()) };
-    let sql =
-        "SELECT unnest(ARRAY['name ' || datname, 'oid ' || oid]) FROM pg_database WHERE datname = current_database()";
-    Ok(client.values(sql, &[])?.map(|database| format!("postgres {cluster} {database}")).collect())
+/// What a source learns once.
+pub struct Database {
+    pub cluster: Cluster,
+    /// See [`SourceTable::identity`].
+    pub identity: Vec<String>,
+    pub relations: Vec<Relation>,
+}
+
+impl Database {
+    /// A database keeps its oid if it is renamed, and its name if it is restored from a dump.
+    pub fn read(client: &mut Client) -> Result<Self> {
+        let may_ask = "SELECT WHERE has_function_privilege('pg_control_system()', 'EXECUTE')";
+        let names = "SELECT unnest(ARRAY['name ' || datname, 'oid ' || oid]) FROM pg_database WHERE datname = current_database()";
+        let relations = as_records(&format!("{RELATIONS} ORDER BY 2, 3"));
+        let [may_ask, names, relations] = ask(client, [may_ask, names, &relations].map(Statement::plain))?;
+        let cluster = Cluster { may_ask: !may_ask.is_empty() };
+        let id = client.values(cluster.query(), &[])?.next();
+        let identity =
+            names.iter().flatten().flatten().filter_map(|name| Some(format!("postgres {} {name}", id.as_ref()?)));
+        Ok(Self { cluster, identity: identity.collect(), relations: read_records(relations)? })
+    }
 }
 
 impl Relation {
-    pub fn all(client: &mut Client) -> Result<Vec<Self>> {
-        records(client, &format!("{RELATIONS} ORDER BY 2, 3"), &[])
+    pub fn find(client: &mut Client, table: &SourceTable) -> Result<Self> {
+        Self::find_with(client, table, &[]).map(|(relation, _)| relation)
     }
 
-    pub fn find(client: &mut Client, table: &SourceTable) -> Result<Self> {
-        let sql = format!("{RELATIONS} AND n.nspname = $1 AND c.relname = $2");
-        let found = records(client, &sql, &[table.schema.as_deref(), Some(table.bare_name())])?.pop();
-        found.ok_or_else(|| no_such_table(&table.name))
+    /// Also gives the rows of other statements, which go in the same round trip.
+    pub fn find_with(
+        client: &mut Client,
+        table: &SourceTable,
+        others: &[Statement<'_>],
+    ) -> Result<(Self, Vec<Vec<Row>>)> {
+        let sql = as_records(&format!("{RELATIONS} AND n.nspname = $1 AND c.relname = $2"));
+        let names = [table.schema.as_deref(), Some(table.bare_name())];
+        let answers = client.pipeline(&[&[Statement::new(&sql, &names)], others].concat())?;
+        let mut rows = answers.into_iter().map(|answer| answer.rows);
+        let found = read_records(rows.next().unwrap_or_default())?.pop();
+        Ok((found.ok_or_else(|| no_such_table(&table.name))?, rows.collect()))
     }
 
     pub fn full_name(&self) -> String {
@@ -148,21 +198,32 @@ impl Relation {
         matches!(self.kind, 'r' | 'p')
     }
 
-    pub fn columns(&self, client: &mut Client, table: &Table, native_types: Option<&str>) -> Result<Vec<Column>> {
-        #[derive(Deserialize)]
-        struct Attribute {
-            name: String,
-            ty: u32,
-            modifier: i32,
-        }
-        let sql = "SELECT attname AS name, atttypid::bigint AS ty, atttypmod AS modifier \
-                   FROM pg_attribute WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
-        let (attributes, mut types) = (records(client, sql, &[Some(&self.oid.to_string())])?, Types::default());
-        let column = |Attribute { name, ty, modifier }| {
-            Ok(Column::new(name, types.get(client, ty, modifier)?, table, native_types))
-        };
-        attributes.into_iter().map(column).collect()
+    pub fn has_pages(&self) -> bool {
+        self.is_table() || self.kind == 'm'
     }
+}
+
+/// Of the relation `$1`.
+pub const COLUMNS: &str = "SELECT attname AS name, atttypid::bigint AS ty, atttypmod AS modifier \
+    FROM pg_attribute WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
+
+/// From the records of [`COLUMNS`].
+pub fn columns(
+    client: &mut Client,
+    records: Vec<Row>,
+    mut types: Types,
+    table: &Table,
+    native_types: Option<&str>,
+) -> Result<Vec<Column>> {
+    #[derive(Deserialize)]
+    struct Attribute {
+        name: String,
+        ty: u32,
+        modifier: i32,
+    }
+    let column =
+        |Attribute { name, ty, modifier }| Ok(Column::new(name, types.get(client, ty, modifier)?, table, native_types));
+    read_records(records)?.into_iter().map(column).collect()
 }
 
 pub fn columns_of_query(

@@ -4,6 +4,7 @@ pub mod cursor;
 pub mod rows;
 pub mod scan;
 pub mod snapshot;
+mod survey;
 
 use alluvion_core::{Change, Extract, Extracted, Output, Position, Range, Renamed, Result, Table};
 use alluvion_postgres_client::{Client, quote_name, quote_text};
@@ -13,9 +14,9 @@ use serde::{Deserialize, Serialize};
 use self::cursor::{Bookmark, Cursor, OpenTransactions};
 use self::rows::Column;
 use self::scan::Scan;
-use crate::catalog;
-use crate::catalog::Relation;
+use self::survey::{Survey, Surveyor};
 use crate::catalog::definition::Definition;
+use crate::catalog::{Cluster, Relation};
 use crate::cdc::{Backlog, Copy};
 use crate::source::PostgresSource;
 
@@ -32,11 +33,15 @@ struct Progress {
 }
 
 /// For a table that is read in full or by its cursor.
-pub fn renamed_columns(client: &mut Client, table: &Table, position: &Position) -> Result<Option<Renamed>> {
+pub fn renamed_columns(
+    client: &mut Client,
+    cluster: Cluster,
+    table: &Table,
+    position: &Position,
+) -> Result<Option<Renamed>> {
     let mut progress: Progress = read_position(position)?;
     let Some(definition) = &mut progress.definition else { return Ok(None) };
-    let (relation, cluster) = (Relation::find(client, &table.source)?, catalog::cluster(client)?.unwrap_or_default());
-    let columns = definition.rename(client, &cluster, &relation)?;
+    let columns = definition.rename(client, cluster, &table.source)?;
     progress.reached.bookmark.iter_mut().for_each(|bookmark| bookmark.rename(&columns));
     Ok((!columns.is_empty()).then(|| Renamed { columns, unfollowed: Vec::new(), position: stored(&progress) }))
 }
@@ -44,11 +49,12 @@ pub fn renamed_columns(client: &mut Client, table: &Table, position: &Position) 
 pub fn table(
     source: &PostgresSource,
     client: &mut Client,
+    cluster: Cluster,
     table: &Table,
     position: Option<&Position>,
     output: &mut dyn Output,
 ) -> Result<Extracted> {
-    let (config, query) = (&source.config, source.query_of(table));
+    let query = source.query_of(table);
     let resume_from = table.resume_from.as_deref().filter(|_| output.takes_over());
     let Progress { mut reached, mut definition } = position.map(read_position).transpose()?.unwrap_or_default();
     let relation = query.is_none().then(|| Relation::find(client, &table.source)).transpose()?;
@@ -61,18 +67,17 @@ pub fn table(
     }
     let before = by_cursor.then(|| OpenTransactions::ask(client)).transpose()?;
 
-    scan::begin(client, relation, "")?;
-    let columns = match relation {
-        Some(relation) => relation.columns(client, table, output.native_types())?,
-        None => catalog::columns_of_query(client, &from, table, output.native_types())?,
+    let surveyor = Surveyor { client, cluster, table, native_types: output.native_types() };
+    let Survey { columns, cluster, definition: mut now, size } = match relation {
+        Some(relation) => surveyor.relation(relation, !by_cursor)?,
+        None => surveyor.query(&from)?,
     };
     let mut conditions = None;
     // A first load that goes on keeps the definition that it began with.
     if after.is_none()
         && (by_cursor || (table.extract == Extract::Full && relation.is_some() && output.keeps_position()))
     {
-        let cluster = &catalog::cluster(client)?.unwrap_or_default();
-        let (earlier, mut now) = (definition.take(), Definition::read(client, cluster, relation, &columns)?);
+        let (cluster, earlier) = (&cluster, definition.take());
         earlier.iter().for_each(|earlier| now.inherit_dropped(earlier));
         if let Some(before) = before {
             let (from, columns, definition, earlier_definition) = (&from, &columns, &now, earlier.as_ref());
@@ -99,9 +104,20 @@ pub fn table(
         conditions = Some(vec![within(range, &columns)?]);
     }
     let place = format!("{} row", table.source.name);
-    let mut scan =
-        Scan { client, config, relation, from: &from, place: &place, columns: &columns, change: None, output };
     let lists_keys = conditions.is_some() && (table.reconciles() || table.range.is_some());
+    let commits = !lists_keys && backlog.is_none() && conditions.as_ref().is_none_or(|all| all.len() == 1);
+    let mut scan = Scan {
+        client,
+        source,
+        relation,
+        size,
+        from: &from,
+        place: &place,
+        columns: &columns,
+        change: None,
+        commits,
+        output,
+    };
     let key = || -> Result<Vec<Column>> {
         Ok(places(&columns, &table.key, "key")?.into_iter().map(|at| columns[at].clone()).collect())
     };
@@ -119,7 +135,9 @@ pub fn table(
     if lists_keys {
         Scan { columns: &key()?, change: Some(Change::Present), ..scan }.all(None, &|_| Position::Null)?;
     }
-    client.batch("COMMIT")?;
+    if client.is_in_transaction() {
+        client.batch("COMMIT")?;
+    }
     let position =
         if definition.is_some() { Some(stored(&Progress { reached, definition })) } else { reached.at_end() };
     Ok(Extracted { position, complete: (conditions.is_none() && backlog.is_none()) || lists_keys })

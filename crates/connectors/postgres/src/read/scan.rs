@@ -3,14 +3,16 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use alluvion_core::{Block, Change, Error, Output, Position, Records, Result};
-use alluvion_postgres_client::{Client, Config, quote_name, quote_text};
+use alluvion_postgres_client::{Client, Statement, quote_name, quote_text};
 use serde::Deserialize;
 
 use super::rows::{Column, Rows};
 use crate::catalog;
 use crate::catalog::Relation;
+use crate::source::PostgresSource;
 use crate::types::binary::COPY_HEADER;
 
+/// Unless the user chooses.
 const MOST_CONNECTIONS: usize = 4;
 /// A smaller table is not worth another connection.
 const PARALLEL_FROM_BYTES: u64 = 16 << 20;
@@ -20,62 +22,97 @@ const HAS_PAGE_RANGES: u32 = 140_000;
 pub struct Scan<'a> {
     /// In the transaction whose snapshot is read.
     pub client: &'a mut Client,
-    pub config: &'a Config,
+    pub source: &'a PostgresSource,
     pub relation: Option<&'a Relation>,
+    /// None if it has not been asked for yet.
+    pub size: Option<Size>,
     /// What follows FROM.
     pub from: &'a str,
     /// For messages about a row.
     pub place: &'a str,
     pub columns: &'a [Column],
     pub change: Option<Change>,
+    /// Nothing is read after this, so a single COPY may take the COMMIT along.
+    pub commits: bool,
     pub output: &'a mut dyn Output,
 }
 
 /// The planner's guesses.
-#[derive(Debug, Default, Deserialize)]
-struct Size {
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+pub struct Size {
     bytes: u64,
     rows: u64,
     /// Of the largest partition.
     pages: u64,
 }
 
+/// Counts the further connections of all scans of a source. Together they get as many as one scan may have.
+#[derive(Default)]
+pub struct Helpers(AtomicUsize);
+
+/// One of those, until it is dropped.
+struct Seat<'h>(&'h Helpers);
+
 struct Pass<'s, 'a> {
     scan: &'s mut Scan<'a>,
-    helpers: Vec<Client>,
+    helpers: Vec<(Client, Seat<'a>)>,
     size: Size,
     rows_read: u64,
 }
 
-/// Opens a transaction whose snapshot no rewrite of the table can empty.
-pub fn begin(client: &mut Client, relation: Option<&Relation>, lock_mode: &str) -> Result<()> {
+/// The statements that open a transaction whose snapshot no rewrite of the table can empty.
+pub fn begin(relation: Option<&Relation>, lock_mode: &str) -> Vec<String> {
     let lock = relation
         .filter(|relation| relation.can_lock)
-        .map(|relation| format!("LOCK {} IN ACCESS SHARE MODE {lock_mode};", relation.own_rows()));
+        .map(|relation| format!("LOCK {} IN ACCESS SHARE MODE {lock_mode}", relation.own_rows()));
     // Rows that a policy hides would be swept as deleted. With this setting, a policy is an error instead.
-    let security = if relation.is_some_and(Relation::is_table) { "SET LOCAL row_security = off;" } else { "" };
-    client.batch(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; {security} {}", lock.unwrap_or_default()))
+    let security = relation.is_some_and(Relation::is_table).then(|| "SET LOCAL row_security = off".to_owned());
+    ["BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY".to_owned()].into_iter().chain(security).chain(lock).collect()
 }
 
-impl Scan<'_> {
+impl Size {
+    /// Gives the record of the relation `$1`.
+    pub fn query() -> String {
+        catalog::as_records(&format!(
+            "SELECT coalesce(sum(pg_table_size(oid)), 0)::bigint AS bytes, coalesce(sum(greatest(reltuples, 0)), 0)::bigint AS rows, \
+             coalesce(max(pg_relation_size(oid)), 0) / current_setting('block_size')::int AS pages \
+             FROM pg_class WHERE relkind <> 'p' AND oid IN {}",
+            catalog::family("$1")
+        ))
+    }
+
+    fn read(client: &mut Client, relation: &Relation) -> Result<Self> {
+        catalog::read_record(client.query(&Self::query(), &[Some(&relation.oid.to_string())])?)
+    }
+}
+
+impl Helpers {
+    fn seat(&self, most: usize) -> Option<Seat<'_>> {
+        let (earlier, seat) = (self.0.fetch_add(1, Ordering::Relaxed), Seat(self));
+        (earlier < most).then_some(seat)
+    }
+}
+
+impl Drop for Seat<'_> {
+    fn drop(&mut self) {
+        self.0.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+impl<'a> Scan<'a> {
     /// Reads the rows that meet a condition, on one connection.
     pub fn matching(&mut self, condition: &str) -> Result<()> {
-        Pass { scan: self, helpers: Vec::new(), size: Size::default(), rows_read: 0 }.read(&[condition.to_owned()])
+        Pass { scan: self, helpers: Vec::new(), size: Size::default(), rows_read: 0 }
+            .read(&[condition.to_owned()], true)
     }
 
     /// Reads all rows. If the engine takes steps, it goes in the key's order from `after`, and `position` makes a
     /// checkpoint of each key reached.
     pub fn all(&mut self, after: Option<Vec<String>>, position: &dyn Fn(&[String]) -> Position) -> Result<()> {
-        let Some(relation) = self.relation.filter(|relation| relation.is_table() || relation.kind == 'm') else {
+        let Some(relation) = self.relation.filter(|relation| relation.has_pages()) else {
             return self.matching("true");
         };
-        let sql = format!(
-            "SELECT coalesce(sum(pg_table_size(oid)), 0)::bigint AS bytes, coalesce(sum(greatest(reltuples, 0)), 0)::bigint AS rows, \
-             coalesce(max(pg_relation_size(oid)), 0) / current_setting('block_size')::int AS pages \
-             FROM pg_class WHERE relkind <> 'p' AND oid IN {}",
-            catalog::family("$1")
-        );
-        let size: Size = catalog::record(self.client, &sql, &[Some(&relation.oid.to_string())])?;
+        let size = self.size.map_or_else(|| Size::read(self.client, relation), Ok)?;
         let step_bytes = self.output.step_bytes().filter(|_| !relation.key.is_empty());
         let by_key = step_bytes.filter(|step_bytes| after.is_some() || size.bytes > *step_bytes);
         let by_page = self.client.server_version() >= HAS_PAGE_RANGES && relation.can_lock;
@@ -90,15 +127,18 @@ impl Scan<'_> {
 
     /// As many more connections in the same snapshot as can be had at once. One that waited for its lock could wait
     /// behind an ALTER TABLE that waits for us.
-    fn helpers(&mut self) -> Result<Vec<Client>> {
-        let count = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_CONNECTIONS);
+    fn helpers(&mut self) -> Result<Vec<(Client, Seat<'a>)>> {
+        let usual = || std::thread::available_parallelism().map_or(1, usize::from).min(MOST_CONNECTIONS);
+        let (source, most) = (self.source, self.output.most_connections().unwrap_or_else(usual).saturating_sub(1));
         let snapshot = self.client.values("SELECT pg_export_snapshot()", &[])?.collect::<String>();
-        let join = |_| {
-            let mut client = Client::connect(self.config, self.output.stop()).ok()?;
-            begin(&mut client, self.relation, "NOWAIT").ok()?;
-            client.batch(&format!("SET TRANSACTION SNAPSHOT {}", quote_text(&snapshot))).ok().map(|()| client)
+        let begin = begin(self.relation, "NOWAIT").join("; ");
+        let join = || {
+            let seat = source.helpers.seat(most)?;
+            let mut client = Client::connect(&source.config, self.output.stop()).ok()?;
+            client.batch(&format!("{begin}; SET TRANSACTION SNAPSHOT {}", quote_text(&snapshot))).ok()?;
+            Some((client, seat))
         };
-        Ok((1..count).map_while(join).collect())
+        Ok(std::iter::from_fn(join).collect())
     }
 }
 
@@ -109,7 +149,7 @@ impl Pass<'_, '_> {
             (!at.is_multiple_of(count)).then(|| format!("ctid {sign} '({},0)'", self.size.pages * at / count))
         };
         let ranges: Vec<String> = (0..count).map(|at| all_of([bound(">=", at), bound("<", at + 1)])).collect();
-        self.read(&ranges)
+        self.read(&ranges, true)
     }
 
     /// Each round gives every connection one range, and ends in a checkpoint.
@@ -122,7 +162,7 @@ impl Pass<'_, '_> {
     ) -> Result<()> {
         const USUAL_ROW_BYTES: u64 = 200;
         let row_bytes = self.size.bytes.checked_div(self.size.rows).unwrap_or(USUAL_ROW_BYTES).max(1);
-        let skipped = (step_bytes / MOST_CONNECTIONS as u64 / row_bytes).saturating_sub(1);
+        let skipped = (step_bytes / MOST_CONNECTIONS.max(self.helpers.len() + 1) as u64 / row_bytes).saturating_sub(1);
         let names = key.iter().map(|name| quote_name(name)).collect::<Vec<_>>().join(", ");
         let bound = |sign: &str, values: &Option<Vec<String>>| {
             let values = values.as_ref()?.iter().map(|value| quote_text(value)).collect::<Vec<_>>();
@@ -140,19 +180,21 @@ impl Pass<'_, '_> {
                 after = self.scan.client.query(&sql, &[])?.pop().map(|row| row.into_iter().flatten().collect());
                 ranges.push(all_of([start, bound("<=", &after)]));
             }
-            self.read(&ranges)?;
+            self.read(&ranges, after.is_none())?;
             let Some(reached) = &after else { return Ok(()) };
             self.scan.output.checkpoint(&|| position(reached))?;
         }
     }
 
-    fn read(&mut self, ranges: &[String]) -> Result<()> {
+    fn read(&mut self, ranges: &[String], are_last: bool) -> Result<()> {
+        let commits = self.scan.commits && are_last && self.helpers.is_empty() && ranges.len() == 1;
+        let behind = commits.then_some(Statement::plain("COMMIT"));
         let Scan { client, from, place, columns, change, output, .. } = &mut *self.scan;
         let select = columns.iter().map(Column::expression).collect::<Vec<_>>().join(", ");
         let (next, (sender, blocks)) = (AtomicUsize::new(0), crossbeam_channel::bounded(self.helpers.len() + 1));
         let (select, next, from, place, columns, change) = (&select, &next, *from, *place, *columns, *change);
         std::thread::scope(|scope| {
-            for client in self.helpers.iter_mut().chain([&mut **client]) {
+            for client in self.helpers.iter_mut().map(|(client, _)| client).chain([&mut **client]) {
                 let sender = sender.clone();
                 scope.spawn(move || {
                     let mut rows = Rows::binary(columns.to_vec(), place);
@@ -160,7 +202,7 @@ impl Pass<'_, '_> {
                     let mut mine = std::iter::from_fn(|| ranges.get(next.fetch_add(1, Ordering::Relaxed)));
                     let result = mine.try_for_each(|range| {
                         let sql = format!("COPY (SELECT {select} FROM {from} WHERE {range}) TO STDOUT (FORMAT binary)");
-                        copy(client, &sql, &mut rows, change, &mut send)
+                        copy(client, &sql, behind.as_slice(), &mut rows, change, &mut send)
                     });
                     // Without rows, a block of keys would pass for the table's columns.
                     if result.is_err() || change.is_none() || !rows.is_empty() {
@@ -189,13 +231,14 @@ fn all_of<const N: usize>(conditions: [Option<String>; N]) -> String {
 fn copy(
     client: &mut Client,
     sql: &str,
+    behind: &[Statement<'_>],
     rows: &mut Rows,
     change: Option<Change>,
     send: &mut dyn FnMut(Block) -> Result<()>,
 ) -> Result<()> {
     let damaged = || Error::system("Postgres sent a row that cannot be read");
     let mut received = 0;
-    let sent = client.copy_out(sql, &mut |message| {
+    let answers = client.copy_out_between(&[], sql, behind, &mut |message| {
         let message = if received == 0 { message.strip_prefix(COPY_HEADER).unwrap_or(message) } else { message };
         let (count, mut rest) = message.split_first_chunk().ok_or_else(damaged)?;
         let Ok(count) = usize::try_from(i16::from_be_bytes(*count)) else { return Ok(()) };
@@ -213,6 +256,7 @@ fn copy(
         received += 1;
         if rows.is_full() { send(rows.take()) } else { Ok(()) }
     })?;
+    let sent = answers.first().map_or(0, |answer| answer.count);
     if sent == received {
         Ok(())
     } else {

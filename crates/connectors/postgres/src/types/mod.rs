@@ -6,7 +6,7 @@ pub mod text;
 use std::collections::HashMap;
 
 use alluvion_core::{Error, NativeType, Result, Type};
-use alluvion_postgres_client::Client;
+use alluvion_postgres_client::{Client, Row};
 
 /// The name under which a Postgres destination takes native types.
 pub const SYSTEM: &str = "postgres";
@@ -70,26 +70,54 @@ pub enum Kind {
 
 /// The types of one database, looked up as they are met.
 #[derive(Default)]
-pub struct Types(HashMap<(u32, i32), PgType>);
+pub struct Types {
+    known: HashMap<(u32, i32), PgType>,
+    /// What [`lookup`] has given ahead of the need.
+    rows: Vec<Row>,
+}
 
-const LOOKUP: &str = "\
-    SELECT t.typname, t.typtype, t.typnamespace = 'pg_catalog'::regnamespace, format_type(t.oid, $2::int), \
+/// For each oid and modifier that `wanted` gives: those two, and then what describes the type.
+fn lookup(wanted: &str) -> String {
+    format!(
+        "WITH RECURSIVE wanted (oid, modifier) AS ({wanted}) \
+         SELECT t.oid, modifier, t.typname, t.typtype, t.typnamespace = 'pg_catalog'::regnamespace, format_type(t.oid, modifier), \
            t.typoutput::regproc, t.typbasetype, t.typtypmod, coalesce(e.oid, 0), coalesce(e.typdelim, ','), \
            (SELECT coalesce(json_agg(enumlabel ORDER BY enumsortorder), '[]') FROM pg_enum WHERE enumtypid = t.oid) \
-    FROM pg_type t LEFT JOIN pg_type e ON e.oid = t.typelem AND e.typarray = t.oid WHERE t.oid = $1::oid";
+         FROM wanted JOIN pg_type t USING (oid) LEFT JOIN pg_type e ON e.oid = t.typelem AND e.typarray = t.oid"
+    )
+}
+
+/// The query for [`Types::knowing`]: the types of the columns of the relation `$1`, and those that they are made of.
+pub fn of_columns() -> String {
+    lookup(
+        "SELECT atttypid, atttypmod FROM pg_attribute WHERE attrelid = $1::oid AND attnum > 0 \
+         UNION SELECT CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END, CASE typtype WHEN 'd' THEN typtypmod ELSE modifier END \
+         FROM wanted JOIN pg_type USING (oid)",
+    )
+}
 
 impl Types {
+    pub fn knowing(rows: Vec<Row>) -> Self {
+        Self { rows, ..Self::default() }
+    }
+
     /// A type that has been dropped since a log named it is text.
     pub fn get(&mut self, client: &mut Client, oid: u32, modifier: i32) -> Result<PgType> {
-        if let Some(known) = self.0.get(&(oid, modifier)) {
+        if let Some(known) = self.known.get(&(oid, modifier)) {
             return Ok(known.clone());
         }
-        let row = client.query(LOOKUP, &[Some(&oid.to_string()), Some(&modifier.to_string())])?.pop();
+        let key = [Some(oid.to_string()), Some(modifier.to_string())];
+        let row = match self.rows.iter().position(|row| row.starts_with(&key)) {
+            Some(at) => Some(self.rows.swap_remove(at)),
+            None => client.query(&lookup("SELECT $1::oid, $2::int"), &key.each_ref().map(Option::as_deref))?.pop(),
+        };
         let found = match row {
-            Some(row) => self.describe(client, &row.into_iter().flatten().collect::<Vec<_>>(), modifier)?,
+            Some(row) => {
+                self.describe(client, &row.into_iter().flatten().skip(key.len()).collect::<Vec<_>>(), modifier)?
+            }
             None => PgType::foreign("textout"),
         };
-        self.0.insert((oid, modifier), found.clone());
+        self.known.insert((oid, modifier), found.clone());
         Ok(found)
     }
 

@@ -2,7 +2,9 @@
 
 use std::cell::RefCell;
 
-use alluvion_core::{Adjustment, Batches, Error, NativeType, Result, STATE_SCHEMA, Stop, StoredColumn, TableName};
+use alluvion_core::{
+    Adjustment, Batches, Error, NativeType, Opener, Result, STATE_SCHEMA, Stop, StoredColumn, TableName,
+};
 use alluvion_postgres_client::{Client, Config, INSUFFICIENT_PRIVILEGE};
 use alluvion_sql::{Connection, Constraints, Dialect, Driver, Kind, Relation, Row};
 use sha2::{Digest, Sha256};
@@ -30,6 +32,8 @@ const SETTINGS: &str = "\
 const DDL_LOCK_TIMEOUT: &str = "3s";
 /// For any other statement, which nobody waits behind.
 const LOCK_TIMEOUT: &str = "30s";
+/// Of two open transactions that grant on one schema the second fails, unless it waits here. The key spells "alluvion".
+const TURN_TO_GRANT: &str = "SELECT pg_advisory_xact_lock(7020105170917355374)";
 
 pub struct PgDriver {
     config: Config,
@@ -66,6 +70,11 @@ impl Driver for PgDriver {
 
     fn connect(&self) -> Result<Box<dyn Connection>> {
         Ok(Box::new(self.first.take().map_or_else(|| PgConnection::open(&self.config, &self.stop), Ok)?))
+    }
+
+    fn opener(&self) -> Option<Opener<Box<dyn Driver>>> {
+        let config = self.config.clone();
+        Some(Box::new(move |stop| super::driver(&config, stop)))
     }
 
     fn close(self: Box<Self>) -> Result<()> {
@@ -120,6 +129,9 @@ impl Connection for PgConnection {
         match kind {
             Kind::Commit => self.restore_views()?,
             Kind::Begin | Kind::Rollback => self.set_aside.clear(),
+            Kind::Grant => {
+                return self.explained(kind, |client, _| client.execute(&format!("{TURN_TO_GRANT}; {sql}"), &[]));
+            }
             Kind::Alter | Kind::AddKey => {
                 let limited = with_lock_timeout(sql, self.has_own_lock_timeout);
                 return self.explained(kind, |client, _| client.execute(&limited, &[]));

@@ -1,12 +1,12 @@
 //! The transactions that may still commit rows below a read's greatest cursor.
 
 use alluvion_core::Result;
+use alluvion_postgres_client::{Client, Statement};
 use alluvion_source_kit::{Activity, Window};
 use serde::Deserialize;
 
 use crate::catalog;
 use crate::read::snapshot::{self, Snapshot};
-use alluvion_postgres_client::Client;
 
 /// A standby cannot name its primary's transactions. This, with an id, stands for all that are before that id.
 const BEFORE: &str = "before ";
@@ -22,7 +22,11 @@ pub struct OpenTransactions {
 
 impl OpenTransactions {
     pub fn ask(client: &mut Client) -> Result<Self> {
-        let sql = format!(
+        catalog::record(client, &Self::query(), &[])
+    }
+
+    fn query() -> String {
+        format!(
             "SELECT is_standby, coalesce(floor(extract(epoch FROM \
                CASE WHEN is_standby THEN pg_last_xact_replay_timestamp() ELSE clock_timestamp() END)), 0)::bigint AS clock, \
                ARRAY(SELECT virtualxid FROM pg_locks JOIN pg_stat_activity USING (pid) \
@@ -31,8 +35,7 @@ impl OpenTransactions {
                      UNION SELECT '{}' FROM pg_prepared_xacts WHERE database = current_database()) AS open \
              FROM pg_is_in_recovery() AS is_standby",
             Window::UNNAMED
-        );
-        catalog::record(client, &sql, &[])
+        )
     }
 
     /// To be called in the read's transaction.
@@ -44,8 +47,10 @@ impl OpenTransactions {
             clock: i64,
         }
         let sql = format!("SELECT {}, ceil(extract(epoch FROM clock_timestamp()))::bigint AS clock", snapshot::CURRENT);
-        let Now { snapshot, clock } = catalog::record(client, &sql, &[])?;
-        self.open.extend(Self::ask(client)?.open);
+        let queries = [sql, Self::query()].map(|sql| catalog::as_records(&sql));
+        let [now, after] = catalog::ask(client, queries.each_ref().map(|sql| Statement::plain(sql)))?;
+        let Now { snapshot, clock } = catalog::read_record(now)?;
+        self.open.extend(catalog::read_record::<Self>(after)?.open);
         let is_open = |name: &&String| {
             name.strip_prefix(BEFORE).and_then(|id| id.parse().ok()).is_some_and(|id: u64| snapshot.xmin < id)
         };

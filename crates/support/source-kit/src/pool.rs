@@ -1,0 +1,111 @@
+//! A source's connections between uses.
+
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+use alluvion_core::{Result, Stop, Waiting, locked};
+
+const TICK: Duration = Duration::from_millis(100);
+
+/// A connection on which the work failed may be in any state, and is closed.
+pub struct Pool<C>(Arc<Shared<C>>);
+
+struct Shared<C> {
+    state: Mutex<State<C>>,
+    has_changed: Condvar,
+}
+
+struct State<C> {
+    idle: Vec<C>,
+    /// How many are lent by [`Pool::in_turn`], or being opened for it.
+    coming: usize,
+    /// The server has not given one more.
+    is_full: bool,
+    /// Counts the calls of [`Pool::close_spare`].
+    closings: u64,
+}
+
+/// Counts among those that are coming, until it is dropped.
+struct Coming<C>(Arc<Shared<C>>);
+
+impl<C> Default for Pool<C> {
+    fn default() -> Self {
+        let state = Mutex::new(State { idle: Vec::new(), coming: 0, is_full: false, closings: 0 });
+        Self(Arc::new(Shared { state, has_changed: Condvar::new() }))
+    }
+}
+
+impl<C: Send + 'static> Pool<C> {
+    /// Opens a connection if none is idle.
+    pub fn with<T>(&self, connect: impl FnOnce() -> Result<C>, work: impl FnOnce(&mut C) -> Result<T>) -> Result<T> {
+        let kept = locked(&self.0.state).idle.pop();
+        self.lend(kept.map_or_else(connect, Ok)?, work)
+    }
+
+    /// For work beside that of other threads, and never within other work of this kind. It takes a new connection or one
+    /// that another has done with, whichever comes first. So a server that refuses one more, or a pooler that lets it
+    /// wait, fails nothing.
+    pub fn in_turn<T>(
+        &self,
+        stop: &Stop,
+        connect: impl Fn() -> Result<C> + Clone + Send + 'static,
+        work: impl FnOnce(&mut C) -> Result<T>,
+    ) -> Result<T> {
+        let (mut state, mut has_asked, mut waiting) = (locked(&self.0.state), false, Waiting::start());
+        while state.idle.is_empty() && state.coming > 0 {
+            if !state.is_full && !std::mem::replace(&mut has_asked, true) {
+                let (coming, closings) = (self.note_coming(&mut state), state.closings);
+                drop(state);
+                coming.open(closings, connect.clone());
+                state = locked(&self.0.state);
+                continue;
+            }
+            stop.check()?;
+            waiting.tell(|| "the read of another table to end, since the source gives no more connections".to_owned());
+            state = self.0.has_changed.wait_timeout(state, TICK).unwrap_or_else(PoisonError::into_inner).0;
+        }
+        let (kept, _coming) = (state.idle.pop(), self.note_coming(&mut state));
+        drop(state);
+        self.lend(kept.map_or_else(connect, Ok)?, work)
+    }
+
+    /// Keeps one connection.
+    pub fn close_spare(&self) {
+        let mut state = locked(&self.0.state);
+        state.idle.truncate(1);
+        (state.is_full, state.closings) = (false, state.closings + 1);
+    }
+
+    fn lend<T>(&self, mut connection: C, work: impl FnOnce(&mut C) -> Result<T>) -> Result<T> {
+        let result = work(&mut connection)?;
+        locked(&self.0.state).idle.push(connection);
+        Ok(result)
+    }
+
+    fn note_coming(&self, state: &mut State<C>) -> Coming<C> {
+        state.coming += 1;
+        Coming(Arc::clone(&self.0))
+    }
+}
+
+impl<C: Send + 'static> Coming<C> {
+    /// On a thread that can be left behind. Without one, there is no new connection.
+    fn open(self, closings: u64, connect: impl FnOnce() -> Result<C> + Send + 'static) {
+        drop(std::thread::Builder::new().name("connect".to_owned()).spawn(move || {
+            let opened = connect();
+            let mut state = locked(&self.0.state);
+            match opened {
+                _ if state.closings != closings => {}
+                Ok(connection) => state.idle.push(connection),
+                Err(_) => state.is_full = true,
+            }
+        }));
+    }
+}
+
+impl<C> Drop for Coming<C> {
+    fn drop(&mut self) {
+        locked(&self.0.state).coming -= 1;
+        self.0.has_changed.notify_all();
+    }
+}
