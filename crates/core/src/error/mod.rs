@@ -107,6 +107,11 @@ impl Error {
             .hint("let one run at a time load a table, and run this one again")
     }
 
+    /// For a record beyond [`crate::Output::largest_record`]. The engine reads its table again, by itself.
+    pub fn needs_room() -> Self {
+        Self::bug("a record is too large to be read beside other tables").with_code(Code::NeedsRoom)
+    }
+
     /// For a writer that finds a table locked.
     pub fn taken(table: impl fmt::Display) -> Self {
         Self::conflict(format!("another run is loading {table}")).hint("let it finish, or stop it, and try again")

@@ -112,6 +112,12 @@ pub trait Output {
         None
     }
 
+    /// Set while other tables are read too. A source that sees a record of more bytes coming need not fetch it, and may
+    /// end with [`Error::needs_room`].
+    fn largest_record(&self) -> Option<usize> {
+        None
+    }
+
     /// Whether the first records will do.
     fn is_preview(&self) -> bool {
         false

@@ -18,8 +18,8 @@ const FIXED: ByteSize = ByteSize::mib(64);
 
 /// What a lane needs at least, with the buffers of its reader and its writer.
 const LEAST_OF_LANE: ByteSize = ByteSize::mib(56);
-/// A table with a larger block is not loaded beside others, since several such blocks are under way at once.
-pub const LARGEST_SHARED_BLOCK: usize = 3 << 20;
+/// A table with a larger record is not loaded beside others, since each lane holds many records at once.
+pub const LARGEST_SHARED_RECORD: usize = 2 << 20;
 
 pub fn most_lanes(memory: ByteSize) -> usize {
     (memory.as_usize().saturating_sub(FIXED.as_usize()) / LEAST_OF_LANE.as_usize()).max(1)

@@ -3,14 +3,14 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::Builder;
 
-use alluvion_core::{Block, ByteSize, Code, Error, FilePass, FileReport, Output, Position, Rejected, Result, Stop};
+use alluvion_core::{Block, ByteSize, Error, FilePass, FileReport, Output, Position, Rejected, Result, Stop};
 use crossbeam_channel::{Receiver, Sender};
 
 use crate::buffer::gather::Gatherer;
 use crate::buffer::pending::Pending;
 use crate::buffer::workers::STACK_BYTES;
 use crate::job::context::JobContext;
-use crate::job::memory::{Budget, LARGEST_SHARED_BLOCK};
+use crate::job::memory::{Budget, LARGEST_SHARED_RECORD};
 use crate::shred::Rules;
 
 /// Where the gathered loads of one table go.
@@ -144,8 +144,8 @@ fn step_failed() -> Error {
 
 impl Output for TableOutput<'_, '_> {
     fn block(&mut self, block: Block) -> Result<()> {
-        if self.reading.is_shared && block.size_in_bytes() > LARGEST_SHARED_BLOCK {
-            return Err(Error::bug("the table's records are too large for a lane").with_code(Code::NeedsRoom));
+        if self.largest_record().is_some_and(|largest| block.size_in_bytes() > Block::TARGET_BYTES + largest) {
+            return Err(Error::needs_room());
         }
         if self.has_failed.load(Ordering::Relaxed) { Err(step_failed()) } else { self.gatherer.block(0, block) }
     }
@@ -174,6 +174,10 @@ impl Output for TableOutput<'_, '_> {
 
     fn most_connections(&self) -> Option<usize> {
         self.reading.most_connections
+    }
+
+    fn largest_record(&self) -> Option<usize> {
+        self.reading.is_shared.then_some(LARGEST_SHARED_RECORD)
     }
 
     fn keeps_position(&self) -> bool {

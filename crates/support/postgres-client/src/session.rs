@@ -135,6 +135,11 @@ impl Client {
         self.state != State::Ready
     }
 
+    /// A row of more bytes breaks the connection before it takes memory, with [`Error::needs_room`].
+    pub fn limit_rows(&mut self, bytes: Option<usize>) {
+        self.wire.room = bytes.unwrap_or(usize::MAX);
+    }
+
     pub fn is_in_transaction(&self) -> bool {
         self.is_in_transaction
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Result, Silence};
+use alluvion_core::{Error, Result, Silence};
 use bytes::BytesMut;
 use postgres_protocol::message::backend::Header;
 
@@ -43,6 +43,8 @@ pub struct Wire {
     pub output: BytesMut,
     /// Small until the peer has shown itself to be Postgres.
     pub longest_message: usize,
+    /// See [`crate::Client::limit_rows`].
+    pub room: usize,
     pub silence: Silence,
     input: Vec<u8>,
     unread: Range<usize>,
@@ -53,7 +55,17 @@ pub struct Wire {
 impl Wire {
     pub fn new(transport: Transport, stall_timeout: Duration) -> Self {
         let (output, input, silence) = (BytesMut::new(), vec![0; BUFFER], Silence::new(stall_timeout));
-        Self { transport, output, longest_message: 64 << 10, silence, input, unread: 0..0, body: 0..0, sent: 0 }
+        Self {
+            transport,
+            output,
+            longest_message: 64 << 10,
+            room: usize::MAX,
+            silence,
+            input,
+            unread: 0..0,
+            body: 0..0,
+            sent: 0,
+        }
     }
 
     /// Moves on to the next message, if all of it has been read, and gives its tag.
@@ -66,7 +78,7 @@ impl Wire {
             return Err(unexpected("a message of an invalid length"));
         }
         if length > self.unread.len() {
-            return Ok(None);
+            return if length > self.room { Err(Error::needs_room()) } else { Ok(None) };
         }
         self.body = self.unread.start + HEADER..self.unread.start + length;
         self.unread.start += length;

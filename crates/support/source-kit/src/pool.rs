@@ -19,6 +19,9 @@ struct State<C> {
     idle: Vec<C>,
     /// How many are lent by [`Pool::in_turn`], or being opened for it.
     coming: usize,
+    /// How many threads wait for one, and how many are being opened.
+    waiters: usize,
+    opening: usize,
     /// The server has not given one more.
     is_full: bool,
     /// Counts the calls of [`Pool::close_spare`].
@@ -30,7 +33,8 @@ struct Coming<C>(Arc<Shared<C>>);
 
 impl<C> Default for Pool<C> {
     fn default() -> Self {
-        let state = Mutex::new(State { idle: Vec::new(), coming: 0, is_full: false, closings: 0 });
+        let state =
+            Mutex::new(State { idle: Vec::new(), coming: 0, waiters: 0, opening: 0, is_full: false, closings: 0 });
         Self(Arc::new(Shared { state, has_changed: Condvar::new() }))
     }
 }
@@ -51,18 +55,24 @@ impl<C: Send + 'static> Pool<C> {
         connect: impl Fn() -> Result<C> + Clone + Send + 'static,
         work: impl FnOnce(&mut C) -> Result<T>,
     ) -> Result<T> {
-        let (mut state, mut has_asked, mut waiting) = (locked(&self.0.state), false, Waiting::start());
+        let (mut state, mut waiting) = (locked(&self.0.state), Waiting::start());
         while state.idle.is_empty() && state.coming > 0 {
-            if !state.is_full && !std::mem::replace(&mut has_asked, true) {
+            stop.check()?;
+            // Another thread may have taken the one that was opened for this.
+            if !state.is_full && state.opening <= state.waiters {
                 let (coming, closings) = (self.note_coming(&mut state), state.closings);
+                state.opening += 1;
                 drop(state);
-                coming.open(closings, connect.clone());
+                let has_begun = coming.open(closings, connect.clone());
                 state = locked(&self.0.state);
+                state.opening -= usize::from(!has_begun);
+                state.is_full |= !has_begun;
                 continue;
             }
-            stop.check()?;
             waiting.tell(|| "the read of another table to end, since the source gives no more connections".to_owned());
+            state.waiters += 1;
             state = self.0.has_changed.wait_timeout(state, TICK).unwrap_or_else(PoisonError::into_inner).0;
+            state.waiters -= 1;
         }
         let (kept, _coming) = (state.idle.pop(), self.note_coming(&mut state));
         drop(state);
@@ -89,17 +99,19 @@ impl<C: Send + 'static> Pool<C> {
 }
 
 impl<C: Send + 'static> Coming<C> {
-    /// On a thread that can be left behind. Without one, there is no new connection.
-    fn open(self, closings: u64, connect: impl FnOnce() -> Result<C> + Send + 'static) {
-        drop(std::thread::Builder::new().name("connect".to_owned()).spawn(move || {
+    /// On a thread that can be left behind. False if there is none to be had.
+    fn open(self, closings: u64, connect: impl FnOnce() -> Result<C> + Send + 'static) -> bool {
+        let thread = std::thread::Builder::new().name("connect".to_owned()).spawn(move || {
             let opened = connect();
             let mut state = locked(&self.0.state);
+            state.opening -= 1;
             match opened {
                 _ if state.closings != closings => {}
                 Ok(connection) => state.idle.push(connection),
                 Err(_) => state.is_full = true,
             }
-        }));
+        });
+        thread.is_ok()
     }
 }
 
@@ -107,5 +119,28 @@ impl<C> Drop for Coming<C> {
     fn drop(&mut self) {
         locked(&self.0.state).coming -= 1;
         self.0.has_changed.notify_all();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_thread_gets_a_connection_whoever_takes_the_one_opened_for_it() {
+        for _ in 0..200 {
+            let (pool, stop, holders, has_grown) = (Pool::default(), Stop::default(), Mutex::new(0), Condvar::new());
+            let hold_until_all_do = |(): &mut ()| {
+                *locked(&holders) += 1;
+                has_grown.notify_all();
+                let waited = has_grown.wait_timeout_while(locked(&holders), 600 * TICK, |holders| *holders < 8);
+                Ok(waited.is_ok_and(|(_, wait)| !wait.timed_out()))
+            };
+            std::thread::scope(|scope| {
+                for _ in 0..8 {
+                    scope.spawn(|| assert!(pool.in_turn(&stop, || Ok(()), hold_until_all_do).unwrap()));
+                }
+            });
+        }
     }
 }

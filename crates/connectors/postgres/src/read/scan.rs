@@ -193,6 +193,7 @@ impl Pass<'_, '_> {
         let select = columns.iter().map(Column::expression).collect::<Vec<_>>().join(", ");
         let (next, (sender, blocks)) = (AtomicUsize::new(0), crossbeam_channel::bounded(self.helpers.len() + 1));
         let (select, next, from, place, columns, change) = (&select, &next, *from, *place, *columns, *change);
+        let largest = output.largest_record();
         std::thread::scope(|scope| {
             for client in self.helpers.iter_mut().map(|(client, _)| client).chain([&mut **client]) {
                 let sender = sender.clone();
@@ -200,10 +201,12 @@ impl Pass<'_, '_> {
                     let mut rows = Rows::binary(columns.to_vec(), place);
                     let mut send = |block| sender.send(Ok(block)).map_err(|_| Error::bug("the read has ended"));
                     let mut mine = std::iter::from_fn(|| ranges.get(next.fetch_add(1, Ordering::Relaxed)));
+                    client.limit_rows(largest);
                     let result = mine.try_for_each(|range| {
                         let sql = format!("COPY (SELECT {select} FROM {from} WHERE {range}) TO STDOUT (FORMAT binary)");
                         copy(client, &sql, behind.as_slice(), &mut rows, change, &mut send)
                     });
+                    client.limit_rows(None);
                     // Without rows, a block of keys would pass for the table's columns.
                     if result.is_err() || change.is_none() || !rows.is_empty() {
                         drop(sender.send(result.map(|()| rows.take())));
