@@ -16,7 +16,8 @@ pub struct Budget {
 /// The program itself, its libraries, and the buffers of readers.
 const FIXED: ByteSize = ByteSize::mib(64);
 
-/// What a lane needs at least, with the buffers of its reader and its writer.
+/// The threads and queues of a lane, and what it needs at least with its shares.
+const FIXED_OF_LANE: ByteSize = ByteSize::mib(36);
 const LEAST_OF_LANE: ByteSize = ByteSize::mib(56);
 /// A table with a larger record is not loaded beside others, since each lane holds many records at once.
 pub const LARGEST_SHARED_RECORD: usize = 2 << 20;
@@ -25,10 +26,11 @@ pub fn most_lanes(memory: ByteSize) -> usize {
     (memory.as_usize().saturating_sub(FIXED.as_usize()) / LEAST_OF_LANE.as_usize()).max(1)
 }
 
-/// The memory from which each of several lanes makes its [`Budget`]. Their destination is a server, so together they may
-/// take twice their shares out of what an embedded one would have.
+/// The memory from which each of several lanes makes its [`Budget`]. Their destination is a server, so only a fifth of it
+/// is shared out. Three times a lane's part thus leaves it a margin of two fifths.
 pub fn of_lane(memory: ByteSize, lanes: usize) -> ByteSize {
-    ByteSize(FIXED.0 + memory.0.saturating_sub(FIXED.0) / lanes.max(2) as u64 * 2)
+    let part = (memory.0.saturating_sub(FIXED.0) / lanes.max(1) as u64).saturating_sub(FIXED_OF_LANE.0);
+    memory.min(ByteSize(FIXED.0.saturating_add(part.saturating_mul(3))))
 }
 
 impl Budget {

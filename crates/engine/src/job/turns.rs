@@ -37,8 +37,10 @@ pub struct Turn<'t> {
 }
 
 impl Turns {
-    pub fn new(states: &[TableState]) -> Self {
-        let made = states.iter().flat_map(|state| needs(&state.catalog)).collect();
+    /// Should something that counts as made be missing, the commits that lose the race are tried again.
+    pub fn new(states: &[TableState], default_schema: String) -> Self {
+        let made =
+            states.iter().flat_map(|state| needs(&state.catalog)).chain([Thing::Schema(default_schema)]).collect();
         Self { things: Mutex::new(Things { made, ..Things::default() }), has_changed: Condvar::new() }
     }
 

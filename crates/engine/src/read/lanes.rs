@@ -119,7 +119,7 @@ fn side_by_side<'l>(
         states: context.states,
         table_names: &context.table_names,
         extracted_at: context.extracted_at,
-        turns: Turns::new(context.states),
+        turns: Turns::new(context.states, context.destination.capabilities().default_schema),
         work,
         progress: Mutex::new(&mut *context.progress),
         queue: Mutex::new(Queue { waiting: loaders.into(), under_way: 0, put_off: Vec::new(), goes_on: true }),
