@@ -93,8 +93,9 @@ pub trait Dialect {
     }
 
     /// Whether emptying a table, and putting back the few rows that stay, costs less than deleting the many.
-    fn empties_to_sweep(&self) -> bool {
-        false
+    /// The number is the fewest rows of a table for which that pays.
+    fn empties_to_sweep(&self) -> Option<u64> {
+        None
     }
 
     /// The statement that tells the query planner what a freshly filled table holds, if it needs one.
@@ -157,6 +158,12 @@ pub trait Dialect {
 
     /// The SHA-256 of a text, in lower-case hexadecimal.
     fn sha256(&self, text: &str) -> String;
+
+    /// One text that two rows share only if all their texts and nulls are equal, if the database has a cheap way to it.
+    /// Each text comes with its column's type.
+    fn joined_texts(&self, _texts: &[(String, Type)]) -> Option<String> {
+        None
+    }
 
     /// A text that differs in every row.
     fn random_text(&self) -> String;

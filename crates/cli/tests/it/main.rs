@@ -9,6 +9,7 @@ mod conformance;
 mod crashes;
 mod cursors;
 mod database_files;
+mod duckdb_memory;
 mod file_destination;
 mod files;
 mod fixture;

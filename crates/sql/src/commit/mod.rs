@@ -73,7 +73,8 @@ fn inspect(database: &mut Database<'_>, plan: &LoadPlan, finishes_swaps: bool) -
             columns = finished;
         }
         let constraints = database.with(|connection| connection.constraints(&name))?;
-        let rows = (plan.sweep && dialect.empties_to_sweep()).then(|| database.count_rows(&table)).transpose()?;
+        let fewest = dialect.empties_to_sweep().filter(|_| plan.sweep);
+        let rows = fewest.map(|_| database.count_rows(&table)).transpose()?.filter(|rows| Some(*rows) >= fewest);
         let pending_columns = pending_ddl::new_columns(database, &name, &columns)?;
         tables.push(Some(StoredTable { columns, constraints, rows, pending_columns }));
     }

@@ -92,7 +92,7 @@ impl SideTable<'_> {
 
     /// All of a root's values, as one text.
     pub fn whole_row(&self) -> String {
-        self.encode(&self.planner.field_columns(0))
+        self.values(&self.planner.field_columns(0))
     }
 
     /// What a root is matched by: its key, or else the digest of its values.
@@ -108,7 +108,7 @@ impl SideTable<'_> {
         let Self { planner, table, .. } = *self;
         if !planner.compares_by_key() {
             let columns = [planner.label_columns(table), planner.field_columns(table)].concat();
-            return self.dialect.sha256(&self.encode(&columns));
+            return self.dialect.sha256(&self.values(&columns));
         }
         let mut key = planner.catalog().primary_key(table, Mode::Merge);
         key.retain(|column| column.role != Role::AncestorId(0));
@@ -118,7 +118,7 @@ impl SideTable<'_> {
     /// What must be equal in rows that match.
     pub fn digest(&self) -> String {
         match self.planner.compares_by_key() {
-            true => self.dialect.sha256(&self.encode(&self.planner.field_columns(self.table))),
+            true => self.dialect.sha256(&self.values(&self.planner.field_columns(self.table))),
             false => self.planner.empty_text(),
         }
     }
@@ -159,6 +159,12 @@ impl SideTable<'_> {
     /// One text, never null, from which the values could be told apart again.
     pub fn encode(&self, columns: &[&Column]) -> String {
         self.joined(columns.iter().map(|column| self.comparable(column)))
+    }
+
+    /// A text that is equal just if the values are.
+    fn values(&self, columns: &[&Column]) -> String {
+        let texts: Vec<_> = columns.iter().map(|column| (self.comparable(column), column.ty())).collect();
+        self.dialect.joined_texts(&texts).filter(|_| !texts.is_empty()).unwrap_or_else(|| self.encode(columns))
     }
 
     /// The same for a load that gives some columns another type, whose values are then spelled alike before and after.

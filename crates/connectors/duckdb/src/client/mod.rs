@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Access, Context, Error, Result, Stop, Waiting, locked, quote_name};
+use alluvion_core::{Access, ByteSize, Context, Error, Result, Stop, Waiting, locked, quote_name};
 use duckdb::{AccessMode, Config, Connection};
 
 use self::spill::SpillFolder;
@@ -27,8 +27,6 @@ const BLOCK_BYTES: usize = 64 << 10;
 
 pub struct OpenFile {
     pub connection: Connection,
-    path: PathBuf,
-    access: Access,
     _spill: SpillFolder,
     _turn: Turn,
 }
@@ -66,11 +64,16 @@ impl Drop for Turn {
 
 impl OpenFile {
     pub fn open(path: &Path, settings: &Settings) -> Result<Self> {
+        Self::with_limit(path, settings, settings.memory)
+    }
+
+    /// A limit above the settings' memory adds no threads.
+    pub fn with_limit(path: &Path, settings: &Settings, limit: ByteSize) -> Result<Self> {
         let spill = SpillFolder::new()?;
         // An absolute path is never taken for `:memory:` or for an extension's prefix.
         let absolute = std::path::absolute(path).within(|| path.display())?;
         let turn = Turn::wait(&absolute, &settings.stop)?;
-        let config = |mode| config(mode, settings, &spill);
+        let config = |mode| config(mode, settings, limit, &spill);
         let connection = match (is_database(&absolute).within(|| path.display())?, settings.access) {
             (false, Access::Read) => {
                 return Err(Error::system(format!("there is no database at {}", path.display()))
@@ -83,22 +86,17 @@ impl OpenFile {
             (true, _) => wait_and_open(&absolute, || config(AccessMode::ReadOnly), settings),
         };
         let connection = connection.within(|| format!("cannot open {}", path.display()))?;
-        Ok(Self { connection, path: path.to_owned(), access: settings.access, _spill: spill, _turn: turn })
+        Ok(Self { connection, _spill: spill, _turn: turn })
     }
 
-    /// Moves the log into the file, so that the file alone is the whole database.
     pub fn close(self) -> Result<()> {
-        let place = || format!("cannot finish writing {}", self.path.display());
-        if self.access == Access::Write {
-            self.connection.execute_batch("CHECKPOINT").map_err(classify).within(place)?;
-        }
-        self.connection.close().map_err(|(_, error)| classify(error)).within(place)
+        self.connection.close().map_err(|(_, error)| classify(error))
     }
 }
 
-fn config(mode: AccessMode, settings: &Settings, spill: &SpillFolder) -> Result<Config> {
+fn config(mode: AccessMode, settings: &Settings, limit: ByteSize, spill: &SpillFolder) -> Result<Config> {
     let options = [
-        ("memory_limit", format!("{}B", settings.memory.0)),
+        ("memory_limit", format!("{}B", limit.0)),
         ("temp_directory", spill.path().to_string_lossy().into_owned()),
         ("storage_compatibility_version", STORAGE_VERSION.to_owned()),
         ("default_block_size", BLOCK_BYTES.to_string()),

@@ -127,7 +127,7 @@ fn with_appender(
 }
 
 /// About what DuckDB needs for the batch.
-pub fn bytes_of(batch: &RecordBatch) -> usize {
+fn bytes_of(batch: &RecordBatch) -> usize {
     let bytes = batch.columns().iter().filter_map(|column| column.to_data().get_slice_memory_size().ok());
     // A flag is a bit in Arrow, but a byte in DuckDB.
     bytes.sum::<usize>() + batch.num_rows() * batch.num_columns()

@@ -1,12 +1,17 @@
 //! DuckDB's spelling.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use alluvion_core::{Capabilities, Type};
 use alluvion_sql::{Dialect, Relation};
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct DuckDialect {
     /// The database's own name. Without it, a schema named like the file is ambiguous.
     pub catalog: String,
+    /// Whether some table of the file has rows so large that reading them whole is to be avoided.
+    has_large_rows: Arc<AtomicBool>,
 }
 
 const TYPES: [(Type, &str); 15] = [
@@ -36,6 +41,14 @@ pub fn type_named(name: &str) -> Option<Type> {
 }
 
 impl DuckDialect {
+    pub fn has_large_rows(&self) -> bool {
+        self.has_large_rows.load(Ordering::Relaxed)
+    }
+
+    pub fn set_large_rows(&self, has_them: bool) {
+        self.has_large_rows.store(has_them, Ordering::Relaxed);
+    }
+
     /// A relation's catalog, schema and name.
     pub fn parts<'a>(&'a self, relation: &'a Relation) -> [&'a str; 3] {
         match relation {
@@ -76,8 +89,9 @@ impl Dialect for DuckDialect {
     }
 
     /// Deleting a part of the rows takes eight bytes for each row of the table, which DuckDB cannot spill.
-    fn empties_to_sweep(&self) -> bool {
-        true
+    /// Setting large rows aside takes more.
+    fn empties_to_sweep(&self) -> Option<u64> {
+        Some(if self.has_large_rows() { 1_000_000 } else { 0 })
     }
 
     fn canonical_text(&self, value: &str, ty: Type) -> String {
@@ -134,6 +148,19 @@ impl Dialect for DuckDialect {
 
     fn sha256(&self, text: &str) -> String {
         format!("sha256({text})")
+    }
+
+    /// DuckDB holds 2,048 results of every step of an expression, and a row's own text takes only one step for all columns.
+    /// It would copy a long value, so that goes by its hash, which is as long as no text that stands for itself.
+    fn joined_texts(&self, texts: &[(String, Type)]) -> Option<String> {
+        const MOST_HASHED_TEXTS: usize = 100;
+        let has_few_texts = texts.iter().filter(|(_, ty)| *ty == Type::Text).count() <= MOST_HASHED_TEXTS;
+        let shortened = texts.iter().map(|(text, ty)| match ty {
+            Type::Json | Type::Binary => self.sha256(text),
+            Type::Text if has_few_texts => format!("CASE WHEN strlen({text}) < 64 THEN {text} ELSE sha256({text}) END"),
+            _ => text.clone(),
+        });
+        Some(format!("CAST(row({}) AS VARCHAR)", shortened.collect::<Vec<_>>().join(", ")))
     }
 
     fn random_text(&self) -> String {

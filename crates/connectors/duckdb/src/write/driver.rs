@@ -1,25 +1,24 @@
 //! Statements and Arrow batches into DuckDB, and its errors out.
 
 use std::cell::RefCell;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::Rc;
 
-use alluvion_core::{Adjustment, Batches, ByteSize, Class, Error, Result, StoredColumn, TableName, trace_sql};
+use alluvion_core::{Adjustment, Batches, Class, Error, Result, StoredColumn, TableName, trace_sql};
 use alluvion_sql::{Connection, Dialect, Driver, Kind, Relation, Row};
 use duckdb::params_from_iter;
 
+use super::bulk;
+use super::database::Database;
 use super::dialect::{DuckDialect, type_named};
+use super::large_rows::{LargeRows, ROWS_AT_A_TIME};
 use super::locks::Locks;
-use super::{bulk, large_rows};
+use super::memory::BLOCK;
 use crate::Settings;
-use crate::client::OpenFile;
 use crate::client::interrupt::Interrupter;
 
 pub struct DuckDriver {
-    /// None while the file lock is released.
-    file: RefCell<Option<OpenFile>>,
-    path: PathBuf,
-    settings: Settings,
+    database: Rc<RefCell<Database>>,
     locks: Rc<RefCell<Locks>>,
     dialect: DuckDialect,
 }
@@ -28,30 +27,21 @@ struct DuckConnection {
     connection: duckdb::Connection,
     dialect: DuckDialect,
     interrupter: Interrupter,
-    memory: ByteSize,
+    database: Rc<RefCell<Database>>,
+    /// The stored tables to which this transaction has added rows.
+    tables: u64,
     locks: Rc<RefCell<Locks>>,
 }
 
 impl DuckDriver {
     pub fn new(path: &Path, settings: &Settings) -> Result<Self> {
-        let file = open(path, settings)?;
-        let catalog = file.connection.query_row("SELECT current_database()", [], |row| row.get(0)).map_err(classify)?;
+        let database = Database::open(path, settings)?;
         Ok(Self {
-            file: RefCell::new(Some(file)),
-            path: path.to_owned(),
-            settings: settings.clone(),
+            dialect: database.dialect.clone(),
+            database: Rc::new(RefCell::new(database)),
             locks: Rc::new(RefCell::new(Locks::new(path))),
-            dialect: DuckDialect { catalog },
         })
     }
-}
-
-fn open(path: &Path, settings: &Settings) -> Result<OpenFile> {
-    let file = OpenFile::open(path, settings)?;
-    // A table named like a file must not be looked for on disk.
-    file.connection.execute_batch("SET enable_external_access = false").map_err(classify)?;
-    bulk::register(&file.connection)?;
-    Ok(file)
 }
 
 impl Driver for DuckDriver {
@@ -65,26 +55,27 @@ impl Driver for DuckDriver {
             Class::Conflict => error.with_class(Class::Transient),
             _ => error,
         };
-        let file = self.file.take().map_or_else(|| open(&self.path, &self.settings).map_err(as_transient), Ok)?;
-        let connection = self.file.borrow_mut().insert(file).connection.try_clone().map_err(classify)?;
+        let mut database = self.database.borrow_mut();
+        let connection = database.connection().map_err(as_transient)?.try_clone().map_err(classify)?;
         connection.execute_batch(IN_UTC).map_err(classify)?;
-        let interrupter = Interrupter::watch(&connection, self.settings.stop.clone());
+        let interrupter = Interrupter::watch(&connection, database.settings.stop.clone());
         Ok(Box::new(DuckConnection {
             connection,
             dialect: self.dialect.clone(),
             interrupter,
-            memory: self.settings.memory,
+            database: Rc::clone(&self.database),
+            tables: 0,
             locks: Rc::clone(&self.locks),
         }))
     }
 
     fn release_file_lock(&self) -> Result<()> {
         self.locks.borrow_mut().publish()?;
-        self.file.take().map_or(Ok(()), OpenFile::close)
+        self.database.borrow_mut().close()
     }
 
     fn close(self: Box<Self>) -> Result<()> {
-        self.file.take().map_or(Ok(()), OpenFile::close)
+        self.database.borrow_mut().close()
     }
 }
 
@@ -92,27 +83,53 @@ impl Driver for DuckDriver {
 pub const IN_UTC: &str = "SET TimeZone = 'UTC'; SET Calendar = 'gregorian'";
 
 impl DuckConnection {
-    /// A load that has run out of memory is tried once more.
+    /// Work that has run out of memory is tried again, on a new connection.
     fn with_more_room(&self, error: Error) -> Error {
-        if is_out_of_memory(&error.message) && large_rows::raise_limit(&self.connection, self.memory).unwrap_or(false) {
-            return error.with_class(Class::Transient);
-        }
-        error
+        if self.database.borrow_mut().can_recover_from(&error) { Error::transient(&error.message) } else { error }
+    }
+
+    fn append_rows(&mut self, relation: &Relation, is_new: bool, batches: Batches<'_>) -> Result<()> {
+        let (mut database, mut large) = (self.database.borrow_mut(), LargeRows::default());
+        // A table whose rows are replaced holds a block for their versions.
+        let blocks = u64::from(matches!(relation, Relation::Stored(_)) && !is_new);
+        self.tables += blocks;
+        let versions = self.tables * BLOCK;
+        let stream = Box::new(batches.stream.map(|batch| {
+            let batch = batch?;
+            large.add(&batch);
+            database.make_room(versions + large.at_a_time).map(|()| batch)
+        }));
+        bulk::append(&mut self.connection, &self.dialect, relation, Batches { stream, ..batches })?;
+        database.add_burden(blocks * BLOCK + large.bytes);
+        let is_too_much = |rows: u64| large.row_size() * rows.min(ROWS_AT_A_TIME) > database.settings.memory.0 / 2;
+        let count = || {
+            let sql = format!("SELECT count(*) FROM {}", self.dialect.relation(relation));
+            self.connection.query_row(&sql, [], |row| row.get(0)).map_err(classify)
+        };
+        if is_too_much(ROWS_AT_A_TIME) && is_too_much(count()?) { database.put_off_compaction() } else { Ok(()) }
     }
 }
 
 impl Connection for DuckConnection {
     fn execute(&mut self, kind: Kind, sql: &str, parameters: &[Option<&str>]) -> Result<u64> {
         trace_sql("DuckDB", '"', sql);
-        let execute = || self.connection.execute(sql, params_from_iter(parameters));
-        let changed =
-            if matches!(kind, Kind::Commit | Kind::Rollback) { execute() } else { self.interrupter.during(execute) };
-        changed.map(|rows| rows as u64).map_err(|error| self.with_more_room(classify(error)))
+        let execute = || self.connection.execute(sql, params_from_iter(parameters)).map_err(classify);
+        if kind == Kind::Begin {
+            self.tables = 0;
+        }
+        let changed = match kind {
+            Kind::Commit => self.database.borrow_mut().commit(execute),
+            // A rollback that fails costs the connection, and the next one opens the file anew.
+            Kind::Rollback if self.database.borrow().is_spoilt => Err(Error::system("DuckDB has run out of memory")),
+            Kind::Rollback => execute(),
+            _ => self.interrupter.during(execute),
+        };
+        changed.map(|rows| rows as u64).map_err(|error| self.with_more_room(error))
     }
 
     fn query(&mut self, _: Kind, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<Row>> {
         trace_sql("DuckDB", '"', sql);
-        let mut statement = self.connection.prepare(sql).map_err(classify)?;
+        let mut statement = self.connection.prepare(sql).map_err(|error| self.with_more_room(classify(error)))?;
         let cells = |row: &duckdb::Row<'_>| (0..row.as_ref().column_count()).map(|at| row.get(at)).collect();
         let rows = statement.query_map(params_from_iter(parameters), cells).and_then(Iterator::collect);
         rows.map_err(|error| self.with_more_room(classify(error)))
@@ -135,15 +152,8 @@ impl Connection for DuckConnection {
         }
     }
 
-    fn append(&mut self, relation: &Relation, _: bool, batches: Batches<'_>) -> Result<Vec<Adjustment>> {
-        let (Batches { unordered_rows, stream }, mut large) = (batches, 0);
-        let stream = Box::new(stream.inspect(|batch| large += batch.as_ref().map_or(0, large_rows::bytes_in)));
-        bulk::append(&mut self.connection, &self.dialect, relation, Batches { unordered_rows, stream })
-            .map_err(|error| self.with_more_room(error))?;
-        if large > self.memory.0 / 4 {
-            large_rows::raise_limit(&self.connection, self.memory)?;
-        }
-        Ok(Vec::new())
+    fn append(&mut self, relation: &Relation, is_new: bool, batches: Batches<'_>) -> Result<Vec<Adjustment>> {
+        self.append_rows(relation, is_new, batches).map(|()| Vec::new()).map_err(|error| self.with_more_room(error))
     }
 
     fn try_lock(&mut self, name: &str) -> Result<bool> {
@@ -163,7 +173,7 @@ impl Connection for DuckConnection {
     }
 }
 
-fn is_out_of_memory(message: &str) -> bool {
+pub fn is_out_of_memory(message: &str) -> bool {
     ["Out of Memory", "failed to pin block", "could not allocate block"].iter().any(|words| message.contains(words))
 }
 
@@ -173,7 +183,8 @@ pub fn classify(error: duckdb::Error) -> Error {
     let message = format!("DuckDB: {}", text.split("\n\n").next().unwrap_or(&text).trim());
     let mentions = |words: &str| message.contains(words);
     if is_out_of_memory(&message) {
-        Error::system(message).hint("raise --memory; wide tables and very large values need more")
+        Error::system(message)
+            .hint("raise --memory, or run where there is more; wide tables and very large values need it")
     } else if mentions("Conflict on") || mentions("write-write conflict") {
         Error::conflict(message).hint("another writer is loading this table; run again when it has finished")
     } else if mentions("Dependency Error") || mentions("an index depends on it") || mentions("constraint specified") {

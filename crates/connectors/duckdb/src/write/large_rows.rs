@@ -1,31 +1,55 @@
-//! DuckDB handles 2,048 rows at a time, however large they are. Where that takes more than its share of the memory, it gets part of the
-//! margin too, and commits straight into the file: writing the log would hold two more copies of those rows.
+//! The memory that large rows take in DuckDB, which holds 2,048 rows at a time however large they are.
 
-use alluvion_core::{ByteSize, Result};
-use arrow_array::RecordBatch;
-use duckdb::Connection;
+use std::collections::VecDeque;
 
-use super::bulk::bytes_of;
-use super::driver::classify;
+use arrow_array::{ArrayRef, RecordBatch};
 
-const LARGE_ROW: usize = 16 << 10;
+use super::memory::BLOCK;
 
-/// The batch's size if its rows are large, else 0.
-pub fn bytes_in(batch: &RecordBatch) -> u64 {
-    Some(bytes_of(batch)).filter(|bytes| *bytes > batch.num_rows() * LARGE_ROW).unwrap_or(0) as u64
+pub const ROWS_AT_A_TIME: u64 = 2048;
+/// Smaller rows fit any limit.
+const LARGE_ROW: u64 = 8 << 10;
+
+#[derive(Default)]
+pub struct LargeRows {
+    /// The rows of the latest batches, and their bytes.
+    latest: VecDeque<(u64, u64)>,
+    rows: u64,
+    pub bytes: u64,
+    /// The most bytes that DuckDB will hold at a time.
+    pub at_a_time: u64,
 }
 
-/// Holds until the file is closed. False if there is that room already.
-pub fn raise_limit(connection: &Connection, share: ByteSize) -> Result<bool> {
-    // The settings are the whole database's, and the caller's transaction may have failed.
-    let connection = connection.try_clone().map_err(classify)?;
-    let sql = "SELECT current_setting('auto_checkpoint_skip_wal_threshold') = 0";
-    if connection.query_row(sql, [], |row| row.get(0)).map_err(classify)? {
-        return Ok(false);
+impl LargeRows {
+    pub fn add(&mut self, batch: &RecordBatch) {
+        let rows = batch.num_rows() as u64;
+        let bytes = batch.columns().iter().map(|column| bytes_in_blocks(column, rows)).sum();
+        let bytes = if bytes > rows * LARGE_ROW { bytes } else { 0 };
+        (self.rows, self.bytes) = (self.rows + rows, self.bytes + bytes);
+        self.latest.push_front((rows, bytes));
+        let (mut room, mut held, mut batches) = (ROWS_AT_A_TIME, 0, 0);
+        for &(rows, bytes) in &self.latest {
+            if room == 0 {
+                break;
+            }
+            held += bytes / rows.max(1) * rows.min(room);
+            (room, batches) = (room.saturating_sub(rows), batches + 1);
+        }
+        self.latest.truncate(batches);
+        self.at_a_time = self.at_a_time.max(held);
     }
-    let limit = share.0 / 3 * 4;
-    let sql = format!(
-        "SET memory_limit = '{limit}B'; SET checkpoint_threshold = '1B'; SET auto_checkpoint_skip_wal_threshold = 0"
-    );
-    connection.execute_batch(&sql).map(|()| true).map_err(classify)
+
+    /// The bytes of a row where they are largest.
+    pub fn row_size(&self) -> u64 {
+        self.at_a_time / self.rows.clamp(1, ROWS_AT_A_TIME)
+    }
+}
+
+/// A value that does not fit the rest of a block starts another.
+fn bytes_in_blocks(column: &ArrayRef, rows: u64) -> u64 {
+    let bytes = column.to_data().get_slice_memory_size().unwrap_or(0) as u64;
+    match bytes.checked_div(rows) {
+        Some(value @ LARGE_ROW..BLOCK) => BLOCK / (BLOCK / value) * rows,
+        _ => bytes,
+    }
 }
