@@ -71,13 +71,3 @@ fn scattered_rows_of_a_long_table_are_replaced() {
     run(&folder, "sync", &changes, ADDS);
     assert_eq!(folder.rows("select count(*), count(v) from t"), json!([[6_000_000, 3000]]));
 }
-
-#[test]
-fn a_wide_table_is_verified_within_the_memory() {
-    let folder = Folder::new();
-    let record: Map<_, _> = (0..400).map(|at| (format!("c{at}"), json!(at))).chain([("id".into(), json!(1))]).collect();
-    let record = json!(record).to_string();
-    run(&folder, "sync", &record, "");
-    let verify = run(&folder, "verify", &record, "");
-    assert!(!verify.stderr.contains(TAKES_MORE), "{}", verify.stderr);
-}

@@ -50,6 +50,16 @@ fn a_long_value_that_parquet_repeats_is_not_held_for_every_row() {
 }
 
 #[test]
+fn a_wide_table_is_verified_within_the_memory() {
+    let folder = Folder::new();
+    let names: Vec<String> = (0..1200).map(|at| format!("c{at}")).collect();
+    folder.write("t.csv", format!("{}\n{}\n", names.join(","), ["1"; 1200].join(",")));
+    folder.ok(&format!("sync t.csv {WAREHOUSE} --key c0"));
+    // A build for debugging takes about 200 MiB to load it.
+    run_within(240, &folder, &format!("verify t.csv {WAREHOUSE} --key c0 --memory 128MiB")).exits(0);
+}
+
+#[test]
 fn a_cell_past_the_limit_is_refused_before_it_is_held() {
     let folder = Folder::new();
     folder.write("t.xlsx", by_hand(&[&format!("t='inlineStr'><is><t>{}</t></is>", "x".repeat(128 << 20))]));
