@@ -28,6 +28,7 @@ const KEYS: [(&str, &[(&str, &str)]); 5] = [
             ("extract", "HOW"),
             ("cursor", "FIELDS"),
             ("deletes", "HOW"),
+            ("unchanged", "HOW"),
             ("deleted_field", "FIELD"),
             ("system_columns", "SPELLING"),
             ("naming", "STYLE"),

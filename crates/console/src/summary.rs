@@ -6,13 +6,14 @@ use indexmap::IndexMap;
 
 use crate::Grid;
 
-pub const COUNT_NAMES: [&str; 5] = ["read", "inserted", "updated", "deleted", "rejected"];
+pub const COUNT_NAMES: [&str; 6] = ["read", "inserted", "updated", "deleted", "rejected", "unchanged"];
 
 /// More schema changes than this are condensed.
 const MOST_CHANGES: usize = 12;
 
-pub fn count_cells(counts: Counts) -> [String; 5] {
-    [counts.read, counts.inserted, counts.updated, counts.deleted, counts.rejected].map(|count| count.to_string())
+pub fn count_cells(counts: Counts) -> [String; 6] {
+    let Counts { read, inserted, updated, deleted, rejected, unchanged } = counts;
+    [read, inserted, updated, deleted, rejected, unchanged].map(|count| count.to_string())
 }
 
 pub fn headline(job: &Job, dry_run: bool) -> String {

@@ -30,6 +30,7 @@ mod source;
 pub mod text;
 mod types;
 
+pub use catalog::digests::{Census, Digests, Layer};
 pub use catalog::job::{Counts, Event, EventKind, Job, JobStamp, Rejected, Status, TableOutcome};
 pub use catalog::state::{Position, SharedCheckpoint, SyncState, TableState};
 pub use catalog::{Catalog, CatalogTable, Column};
@@ -38,7 +39,7 @@ pub use config::keys::Keys;
 pub use config::lookback::Lookback;
 pub use config::mask::{Mask, MaskKey, MaskRule, When};
 pub use config::node::{Content, Entries, Node};
-pub use config::options::{ColumnOptions, Deletes, Drift, Extract, Mode, Nested, OnError, TableOptions};
+pub use config::options::{ColumnOptions, Deletes, Drift, Extract, Mode, Nested, OnError, TableOptions, Unchanged};
 pub use config::secret::Secret;
 pub use config::selection::{Selection, is_within};
 pub use config::server::{Keywords, ServerSyntax, keywords_of};
@@ -54,7 +55,7 @@ pub use destination::capabilities::{Capabilities, CommitScope, RowAccess};
 pub use destination::comparison::{ColumnDifference, Compare, Comparison, Difference, DifferenceKind, RowValues};
 pub use destination::factory::{Access, DestinationConfig, DestinationFactory, Helper, OpenOptions};
 pub use destination::load::{
-    Adjustment, Applied, Batches, Commit, JobEntries, LoadPlan, Loads, OwnRows, Part, Sink, StoredBatches,
+    Adjustment, Applied, Batches, Commit, JobEntries, LoadPlan, Loads, OwnRows, Part, Sink, StoredBatches, weight,
 };
 pub use destination::query::{CellKind, QueryOutput};
 pub use destination::state::{JobStore, StateStore};

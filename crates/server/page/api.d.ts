@@ -10,7 +10,7 @@ interface TableName {
   table: string;
 }
 
-type CountName = "read" | "inserted" | "updated" | "deleted" | "rejected";
+type CountName = "read" | "inserted" | "updated" | "deleted" | "rejected" | "unchanged";
 
 interface Outcome extends TableName, Record<CountName, number> {
   status: string;

@@ -10,6 +10,7 @@ const COUNTS = [
   ["Updated", "updated"],
   ["Deleted", "deleted"],
   ["Rejected", "rejected"],
+  ["Unchanged", "unchanged"],
 ];
 
 /** @type {(job: Job, count: CountName) => number} */

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use alluvion_core::{Adjustment, Batches, Class, Error, Result, Stop, StoredColumn, TableName, Waiting};
+use alluvion_core::{Adjustment, Batches, Class, Error, Result, STATE_SCHEMA, Stop, StoredColumn, TableName, Waiting};
 
 use crate::commit::pending_ddl::PendingDdl;
-use crate::{CommitProtocol, Connection, Dialect, Driver, Kind, Relation, Row, state};
+use crate::state::format::{self, FORMAT};
+use crate::{CommitProtocol, Connection, Dialect, Driver, Kind, Relation, Row};
 
 /// A server takes a moment to notice that the holder of a lock has been killed.
 const LOCK_TRIES: u32 = 15;
@@ -15,8 +16,8 @@ const LOCK_WAIT: Duration = Duration::from_millis(100);
 #[derive(Default)]
 pub struct Session {
     connection: Option<Box<dyn Connection>>,
-    /// Whether the schema `_alluvion` is known to exist, in a format that this release reads.
-    has_state: bool,
+    /// That of the schema `_alluvion`, once it is known to exist.
+    pub format: Option<u64>,
     /// The job that this process is running.
     own_job: Option<String>,
     own_tables: Vec<TableName>,
@@ -126,20 +127,29 @@ impl<'a> Database<'a> {
     }
 
     pub fn has_state(&mut self) -> Result<bool> {
-        self.session.has_state = self.session.has_state || state::exists(self)?;
-        Ok(self.session.has_state)
+        // Another process may create or migrate it at any time.
+        if self.session.format != Some(FORMAT) {
+            self.session.format = format::stored(self)?;
+        }
+        Ok(self.session.format.is_some())
     }
 
     pub fn ensure_state(&mut self) -> Result<()> {
-        if !self.has_state()? {
-            let created = match self.dialect.commit_protocol() {
-                CommitProtocol::Transactional => self.in_transaction(state::create),
-                CommitProtocol::Staged => state::create(self),
-            };
-            // Of two first writers, one finds that the other has made it.
-            created.or_else(|error| if self.has_state()? { Ok(()) } else { Err(error) })?;
+        let make = if self.has_state()? { format::migrate } else { format::create };
+        if self.session.format == Some(FORMAT) {
+            return Ok(());
         }
-        self.session.has_state = true;
+        let made = match self.dialect.commit_protocol() {
+            CommitProtocol::Transactional => self.in_transaction(make),
+            CommitProtocol::Staged => make(self),
+        };
+        // Of two first writers, one finds that the other has done it.
+        made.or_else(|error| match self.has_state()? {
+            true if self.session.format == Some(FORMAT) => Ok(()),
+            true => Err(error.within(format!("cannot bring {STATE_SCHEMA} to this release's format"))),
+            false => Err(error),
+        })?;
+        self.session.format = Some(FORMAT);
         Ok(())
     }
 

@@ -1,15 +1,15 @@
 //! The destination that every SQL database shares.
 
 use alluvion_core::{
-    Capabilities, Catalog, Column, Commit, Destination, Error, Job, JobStore, Lookup, Opener, OwnRows, Rejected,
-    Result, STATE_SCHEMA, SharedCheckpoint, StateStore, Stop, StoredColumn, StoredTables, StoredValues, TableName,
-    TableState, TableWriter, TextRows,
+    Capabilities, Catalog, Census, Column, Commit, Destination, Error, Job, JobStore, Lookup, Opener, OwnRows,
+    Rejected, Result, STATE_SCHEMA, SharedCheckpoint, StateStore, Stop, StoredColumn, StoredTables, StoredValues,
+    TableName, TableState, TableWriter, TextRows,
 };
 use jiff::Timestamp;
 
 use crate::commit::pending_ddl;
 use crate::database::{Database, Session};
-use crate::state::jobs;
+use crate::state::{digests, jobs};
 use crate::{CommitProtocol, Driver, Kind, columns, commit, state};
 
 pub struct SqlDestination {
@@ -157,6 +157,14 @@ impl StoredTables for SqlDestination {
 
     fn find_rows(&mut self, catalog: &Catalog, lookup: &Lookup<'_>, own: Option<&OwnRows>) -> Result<Option<TextRows>> {
         columns::find_rows(&mut self.database(), catalog, lookup, own)
+    }
+
+    fn census(&mut self, catalog: &Catalog) -> Result<Census> {
+        digests::census(&mut self.database(), catalog)
+    }
+
+    fn digest_blocks(&mut self, table: &TableName, places: &[i64]) -> Result<Vec<(i64, String)>> {
+        digests::blocks(&mut self.database(), table, places)
     }
 }
 

@@ -87,6 +87,16 @@ pub trait Dialect {
         ""
     }
 
+    /// What follows the type of a column that cannot be compressed.
+    fn random_storage(&self) -> &'static str {
+        ""
+    }
+
+    /// A statement that gives a new table of `_alluvion` the grants of another, where the schema does not.
+    fn copy_grants(&self, _from: &str, _to: &str) -> Option<String> {
+        None
+    }
+
     /// Whether tables get their primary keys as constraints, and so an index on them.
     fn declares_keys(&self) -> bool {
         false
@@ -163,6 +173,11 @@ pub trait Dialect {
     /// Each text comes with its column's type.
     fn joined_texts(&self, _texts: &[(String, Type)]) -> Option<String> {
         None
+    }
+
+    /// A quick hash of some values, as a whole number of 64 bits.
+    fn hash(&self, values: &[String]) -> String {
+        format!("hash({})", values.join(", "))
     }
 
     /// A text that differs in every row.

@@ -142,6 +142,8 @@ fn what_format_1_has_stored_goes_on_without_a_reload() {
     change(&sources.salesforce, 0, json!({"Name": "New"}));
     folder.write("in/b.csv", "id,day\n3,2024-03-02\n");
     folder.write("orders.jsonl", folder.read("orders.jsonl") + "{\"id\": 2, \"items\": [{\"sku\": \"c\"}]}\n");
+    folder.ok("status");
+    assert_eq!(folder.rows("select version from _alluvion.format"), json!([[1]]), "reading migrates nothing");
     let run = folder.ok("run --json");
 
     let jobs = run.json()["jobs"].as_array().unwrap().clone();

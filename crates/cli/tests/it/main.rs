@@ -38,6 +38,7 @@ mod shards;
 mod singer;
 mod snowflake;
 mod support;
+mod unchanged;
 mod upgrades;
 mod values;
 mod verify;

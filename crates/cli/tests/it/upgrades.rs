@@ -1,13 +1,13 @@
 //! What the release of format 1 has stored goes on under this build. `scripts/test-upgrades` builds that release from
 //! the repository's history, and runs these.
 
-use alluvion_testing::postgres::{Server, Version};
+use alluvion_testing::postgres::{PASSWORD, Server, Version};
 use serde_json::json;
 
 use crate::logs::sources::Change::{Delete, Insert, Update};
 use crate::logs::sources::{Logged, Mongo, MySql, Postgres};
 use crate::pair::{Origin, Pair};
-use crate::support::{Folder, Run, tool};
+use crate::support::{Folder, Run, WAREHOUSE, tool};
 
 const LOG: &str = "--table t --extract log";
 
@@ -79,6 +79,30 @@ fn a_publication_that_breaks_the_applications_updates_is_mended() {
     pair.sync("--extract log");
     pair.after("update a set n = 3; update b set n = 4", "--extract log");
     ["a", "b"].into_iter().for_each(|table| pair.agree("id, n, twice", table));
+}
+
+#[test]
+#[ignore = "needs the released program"]
+fn a_merged_table_is_written_once_more_and_a_second_role_keeps_its_rights() {
+    let (folder, database) = (Folder::new(), Server::shared().database());
+    let sync = |url: &str, table: &str| format!("sync t.jsonl '{url}' --key id --table {table} --json");
+    folder.write("t.jsonl", (0..99).map(|id| format!("{{\"id\": {id}, \"tags\": [1]}}\n")).collect::<String>());
+    let (owner, second) = (database.url(), database.url_as("second_loader", PASSWORD));
+    [WAREHOUSE, &owner].into_iter().for_each(|url| released(&folder, &sync(url, "t")));
+    database.sql(&format!(
+        "CREATE ROLE second_loader LOGIN PASSWORD '{PASSWORD}'; GRANT ALL ON SCHEMA public TO second_loader; \
+         GRANT USAGE ON SCHEMA _alluvion TO second_loader; \
+         GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA _alluvion TO second_loader"
+    ));
+    released(&folder, &sync(&second, "u"));
+    folder.run(&sync(&second, "u")).exits(1).says("to this release's format").says("owner");
+
+    for (url, table) in [(WAREHOUSE, "t"), (&owner, "t"), (&second, "u")] {
+        for count in ["updated", "unchanged"] {
+            assert_eq!(folder.ok(&sync(url, table)).json()["jobs"][0]["tables"][0][count], 99, "{count} in {url}");
+        }
+        folder.ok(&format!("jobs '{url}'"));
+    }
 }
 
 #[test]

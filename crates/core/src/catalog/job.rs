@@ -97,6 +97,9 @@ pub struct Counts {
     pub updated: u64,
     pub deleted: u64,
     pub rejected: u64,
+    /// Rows that were as stored, and so were not written.
+    #[serde(default)]
+    pub unchanged: u64,
 }
 
 impl Counts {
@@ -109,6 +112,7 @@ impl Counts {
             updated: self.updated.saturating_sub(earlier.updated),
             deleted: self.deleted.saturating_sub(earlier.deleted),
             rejected: self.rejected.saturating_sub(earlier.rejected),
+            unchanged: self.unchanged.saturating_sub(earlier.unchanged),
         }
     }
 }
@@ -120,6 +124,7 @@ impl std::ops::AddAssign for Counts {
         self.updated += other.updated;
         self.deleted += other.deleted;
         self.rejected += other.rejected;
+        self.unchanged += other.unchanged;
     }
 }
 

@@ -1,5 +1,6 @@
 //! What a destination stores beside the rows: the [`Catalog`] of each root table, its `state`, and the record of each `job`.
 
+pub mod digests;
 pub mod job;
 pub mod state;
 
@@ -81,6 +82,11 @@ impl Column {
 
     pub fn ty(&self) -> Type {
         self.profile.map(|profile| profile.ty).or(self.role.system_type()).unwrap_or(Type::Text)
+    }
+
+    /// Whether both hold the same field in the same type.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.role == other.role && self.ty() == other.ty() && self.native == other.native
     }
 
     pub fn field(&self) -> Option<&[String]> {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Catalog, Mode, TableName};
+use crate::{Catalog, Digests, Mode, TableName};
 
 /// How far a source has been read. Only that source understands it; it is stored with the rows.
 pub type Position = serde_json::Value;
@@ -15,6 +15,8 @@ pub struct TableState {
     pub catalog: Catalog,
     #[serde(rename = "feeds")]
     pub syncs: Vec<SyncState>,
+    #[serde(default, skip_serializing_if = "Digests::is_empty")]
+    pub digests: Digests,
 }
 
 impl TableState {

@@ -75,6 +75,15 @@ pub enum Deletes {
     Ignore,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Unchanged {
+    /// Leave the row as it is, with its job's id and times.
+    Keep,
+    /// Write the row again, with this job's id and times.
+    Rewrite,
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Nested {
@@ -157,6 +166,8 @@ pub struct TableOptions {
     pub reconcile: Option<bool>,
     /// What becomes of a row that the source no longer has.
     pub deletes: Option<Deletes>,
+    /// What becomes of a record that is as stored. Default: `keep`; `rewrite` under the system columns `celigo` and `sdc`.
+    pub unchanged: Option<Unchanged>,
     /// The source's own delete flag: a field that is true, or holds a time, in a deleted record.
     pub deleted_field: Option<String>,
     /// What becomes of objects and arrays.
@@ -224,6 +235,7 @@ impl TableOptions {
             "key": self.key,
             "cursor": self.cursor,
             "deletes": self.deletes,
+            "unchanged": self.unchanged,
             "deleted_field": self.deleted_field,
             "nested": self.nested,
             "drift": self.drift,

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Deletes, Naming, Type};
+use crate::{Deletes, Naming, Type, Unchanged};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -109,6 +109,14 @@ impl SystemColumns {
             Self::Sync | Self::Celigo => Deletes::Soft,
             Self::Sdc => Deletes::Hard,
             Self::None => Deletes::Ignore,
+        }
+    }
+
+    /// Queries that were written for Celigo sync or PipelineWise may take a row with an old job or time for a deleted one.
+    pub fn default_unchanged(self) -> Unchanged {
+        match self {
+            Self::Sync | Self::None => Unchanged::Keep,
+            Self::Celigo | Self::Sdc => Unchanged::Rewrite,
         }
     }
 

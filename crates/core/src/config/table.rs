@@ -6,7 +6,8 @@ use super::added::AddedColumn;
 use super::mask::{self, Reach};
 use crate::{
     ByteSize, ColumnOptions, ColumnType, Deletes, Drift, Error, Extract, Increments, Lookback, Mask, MaskKey, MaskRule,
-    Mode, Naming, Nested, OnError, Result, Selection, SourceTable, SystemColumns, TableOptions, Type, is_within,
+    Mode, Naming, Nested, OnError, Result, Selection, SourceTable, SystemColumns, TableOptions, Type, Unchanged,
+    is_within,
 };
 
 #[derive(Debug, Clone)]
@@ -26,6 +27,8 @@ pub struct Table {
     pub lookback: Option<Lookback>,
     pub reconcile: bool,
     pub deletes: Deletes,
+    /// The engine makes it `Rewrite` where rows cannot be kept.
+    pub unchanged: Unchanged,
     pub deleted_field: Option<String>,
     pub nested: Nested,
     /// `nested` was asked for, so it also applies to a database's JSON and arrays.
@@ -122,6 +125,7 @@ impl Table {
             lookback: options.lookback,
             reconcile: options.reconcile.unwrap_or(false),
             deletes: options.deletes.unwrap_or(system_columns.default_deletes()),
+            unchanged: options.unchanged.unwrap_or(system_columns.default_unchanged()),
             deleted_field,
             nested: options.nested.unwrap_or_default(),
             unpacks_json: options.nested.is_some_and(|nested| nested != Nested::Json),

@@ -42,6 +42,19 @@ pub trait Sink {
     fn stored_rows(&self, _columns: &[&Column]) -> Result<StoredBatches> {
         Err(Error::bug("the destination cannot read its rows back"))
     }
+
+    /// The numbers of the records in [`Part::Unchanged`] whose stored rows have another weight; no more than `most`.
+    fn incomplete_records(&mut self, _most: usize) -> Result<Vec<u64>> {
+        Err(Error::bug("the destination cannot search its rows"))
+    }
+}
+
+/// What each stored row adds to the weight of its record. A live child row adds 1, and a flagged one nothing.
+pub mod weight {
+    pub const LIVE_ROOT: i64 = 1 << 32;
+    pub const FLAGGED_ROOT: i64 = 1 << 48;
+    /// The columns of [`super::Part::Unchanged`].
+    pub const COLUMNS: [&str; 2] = ["_alluvion_record", "_alluvion_weight"];
 }
 
 /// Stored rows, oldest first. Earlier ones may lack columns, and have narrower types or canonical text.
@@ -76,7 +89,7 @@ pub struct LoadPlan {
     pub own_rows: Option<OwnRows>,
     /// The parts that the load has rows for.
     pub parts: Vec<Part>,
-    /// How many rows it has gathered for each table of the catalog, outdated versions included.
+    /// About how many rows it has to write to each table of the catalog.
     pub rows: Vec<u64>,
     /// The root's columns of which [`Part::UnchangedValues`] speaks.
     pub unsent_columns: Vec<String>,
@@ -101,6 +114,10 @@ pub struct LoadPlan {
     pub lost_columns: Vec<String>,
     /// Other syncs have loaded the table, and this one has not yet.
     pub is_newcomer: bool,
+    /// Remove the stored blocks of digests from this [place](crate::Layer::places) on.
+    pub drops_digests_from: Option<i64>,
+    /// Add a census to the state's digests, if the load leaves this many live rows in each table.
+    pub expected_live: Option<Vec<u64>>,
 }
 
 impl LoadPlan {
@@ -123,8 +140,10 @@ impl LoadPlan {
 
 /// The kinds of batch in a load, in the order in which they apply. A key is in each at most once, unless the load
 /// appends.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Part {
+    /// The roots that need not be written if their rows are still there: key and id, the record's number, and its [`weight`].
+    Unchanged,
     /// New rows and new versions of rows, with all columns of their table.
     Rows,
     /// What tells the rows of `Rows` apart: their ids, their links to the root, and the root's key.
@@ -142,6 +161,8 @@ pub enum Part {
     Ranks,
     /// Text columns `place`, `reason` and `content`.
     Rejected,
+    /// The blocks of the state's newest layer of digests: a `place`, and the text `digests`.
+    Digests,
 }
 
 /// What a load will have done once it commits.
@@ -175,7 +196,7 @@ pub struct Adjustment {
 
 /// A run of rows for one table. It is taken to its end, unless there is an error.
 pub struct Batches<'a> {
-    /// Set for all of a table's rows at once, if their order means nothing. There are no more, and usually as many.
+    /// Set for all of a table's rows at once, if their order means nothing: about how many they are.
     pub unordered_rows: Option<u64>,
     pub stream: Box<dyn Iterator<Item = Result<RecordBatch>> + 'a>,
 }

@@ -1,6 +1,6 @@
 //! The tables as the destination has them now.
 
-use crate::{Catalog, Column, Lookup, NativeType, OwnRows, Result, TableState, TextRows, Type};
+use crate::{Catalog, Census, Column, Lookup, NativeType, OwnRows, Result, TableName, TableState, TextRows, Type};
 
 /// A column as the destination has it now.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -56,4 +56,9 @@ pub trait StoredTables {
 
     /// Searches the live rows of a root. Here the lookup names columns, not fields. None if it cannot tell.
     fn find_rows(&mut self, catalog: &Catalog, lookup: &Lookup<'_>, own: Option<&OwnRows>) -> Result<Option<TextRows>>;
+
+    fn census(&mut self, catalog: &Catalog) -> Result<Census>;
+
+    /// The blocks of a root's digests at these ascending [places](crate::Layer::places), each with its place.
+    fn digest_blocks(&mut self, table: &TableName, places: &[i64]) -> Result<Vec<(i64, String)>>;
 }

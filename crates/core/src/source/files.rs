@@ -35,6 +35,8 @@ pub enum FilePass {
     Reread,
     /// A whole read of which only the rows that differ are written, so the others keep their load times.
     Repair,
+    /// A whole read whose unchanged rows keep their load times, which may be those of any earlier file.
+    Compared,
 }
 
 /// What a read has found out beside its records.

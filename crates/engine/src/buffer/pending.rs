@@ -17,6 +17,7 @@ pub struct Pending {
     pub spool: Spool,
     pub tally: Tally,
     pub files: FileReport,
+    pub budget: Budget,
     keys: Option<KeyIndex>,
 }
 
@@ -47,7 +48,7 @@ pub struct Tally {
 impl Pending {
     pub fn new(budget: Budget) -> Self {
         let (spool, keys) = (Spool::new(budget.spool), Some(KeyIndex::new(budget.keys)));
-        Self { shape: Shape::new(), spool, tally: Tally::default(), files: FileReport::default(), keys }
+        Self { shape: Shape::new(), spool, tally: Tally::default(), files: FileReport::default(), budget, keys }
     }
 
     pub fn add(&mut self, shredded: Shredded, rules: &Rules<'_>) -> Result<()> {

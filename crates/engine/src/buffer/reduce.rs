@@ -9,33 +9,23 @@ use alluvion_core::{Result, Stop};
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
 
-use super::spill::{Span, SpillFile, damaged};
+use super::buckets::Buckets;
+use super::row_set::RowSet;
+use super::spill::damaged;
 use crate::shred::Version;
 use crate::value::ids::RootId;
 
-/// Only one bucket's keys are in memory at a time.
-const BUCKETS: usize = 256;
 const NO_ROW: u64 = u64::MAX;
 
-pub struct KeyIndex {
-    buckets: Vec<Bucket>,
-    budget: usize,
-    in_memory: usize,
-    file: SpillFile,
-}
-
-#[derive(Default, Clone)]
-struct Bucket {
-    /// Where earlier entries lie in the file.
-    runs: Vec<Span>,
-    entries: Vec<u8>,
-}
+/// Only one bucket's keys are in memory at a time.
+pub struct KeyIndex(Buckets);
 
 #[derive(Debug, Default)]
 pub struct Reduced {
-    pub outdated: Outdated,
+    /// The root rows that another version has outdated.
+    pub outdated: RowSet,
     /// The upserts that a delete follows.
-    deleted_later: Outdated,
+    pub deleted_later: RowSet,
     /// For a root row that lacks values: the row of the version before it, if that is in the load.
     pub predecessors: HashMap<u64, u64>,
 }
@@ -43,31 +33,7 @@ pub struct Reduced {
 impl Reduced {
     /// Leaves only the rows that end up live.
     pub fn outdate_deleted(&mut self) {
-        let (outdated, deleted) = (&mut self.outdated.0, &self.deleted_later.0);
-        outdated.resize(outdated.len().max(deleted.len()), 0);
-        outdated.iter_mut().zip(deleted).for_each(|(word, deleted)| *word |= deleted);
-    }
-}
-
-/// The root rows that another version has outdated.
-#[derive(Debug, Default)]
-pub struct Outdated(Vec<u64>);
-
-impl Outdated {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn contains(&self, row: u64) -> bool {
-        self.0.get((row / 64) as usize).is_some_and(|word| word >> (row % 64) & 1 == 1)
-    }
-
-    fn insert(&mut self, row: u64) {
-        if row != NO_ROW {
-            let word = (row / 64) as usize;
-            self.0.resize(self.0.len().max(word + 1), 0);
-            self.0[word] |= 1 << (row % 64);
-        }
+        self.outdated.add_all(&self.deleted_later);
     }
 }
 
@@ -79,49 +45,37 @@ struct Candidate {
     row: u64,
 }
 
-/// Ids may be consecutive numbers, or multiples of one, so they are scrambled.
-fn bucket_of(id: RootId) -> usize {
-    FixedState::default().hash_one(id) as usize % BUCKETS
+/// Adds the version's row, if it has one.
+fn note(rows: &mut RowSet, version: Option<Candidate>) {
+    if let Some(version) = version.filter(|version| version.row != NO_ROW) {
+        rows.insert(version.row);
+    }
 }
 
 impl KeyIndex {
     pub fn new(budget: usize) -> Self {
-        Self { buckets: vec![Bucket::default(); BUCKETS], budget, in_memory: 0, file: SpillFile::default() }
+        Self(Buckets::new(budget))
     }
 
     /// `first_row` is the number, within the load, of the first root row of the versions' block.
     pub fn add(&mut self, versions: &[Version], first_row: u64) -> Result<()> {
-        for version in versions {
-            let entries = &mut self.buckets[bucket_of(version.id)].entries;
-            let before = entries.capacity();
-            entries.extend(version.id);
-            entries.extend(version.row.map_or(NO_ROW, |row| first_row + u64::from(row)).to_le_bytes());
-            entries.extend([u8::from(version.is_delete), u8::from(version.inherits)]);
-            entries.extend((version.cursor.len() as u32).to_le_bytes());
-            entries.extend(&version.cursor);
-            self.in_memory += entries.capacity() - before;
-        }
-        if self.in_memory > self.budget { self.spill() } else { Ok(()) }
-    }
-
-    fn spill(&mut self) -> Result<()> {
-        self.in_memory = 0;
-        for bucket in &mut self.buckets {
-            bucket.runs.push(self.file.append(&std::mem::take(&mut bucket.entries))?);
-        }
-        Ok(())
+        versions.iter().try_for_each(|version| {
+            // Ids may be consecutive numbers, or multiples of one, so they are scrambled.
+            self.0.add(FixedState::default().hash_one(version.id) as u8, |entries| {
+                entries.extend(version.id);
+                entries.extend(version.row.map_or(NO_ROW, |row| first_row + u64::from(row)).to_le_bytes());
+                entries.extend([u8::from(version.is_delete), u8::from(version.inherits)]);
+                entries.extend((version.cursor.len() as u32).to_le_bytes());
+                entries.extend(&version.cursor);
+            })
+        })
     }
 
     pub fn reduce(mut self, stop: &Stop) -> Result<Reduced> {
         let mut reducer = Reducer::default();
-        let mut run = Vec::new();
-        for bucket in self.buckets {
+        for bucket in 0..=u8::MAX {
             stop.check()?;
-            for span in bucket.runs {
-                self.file.read(span, &mut run)?;
-                reducer.take(&run)?;
-            }
-            reducer.take(&bucket.entries)?;
+            self.0.read(bucket, |entries| reducer.take(entries))?;
             reducer.end_bucket();
         }
         Ok(reducer.reduced)
@@ -160,16 +114,16 @@ impl Reducer {
         }
         let best = both.get_mut(usize::from(*is_delete))?;
         let loser = if candidate > *best { std::mem::replace(best, candidate) } else { candidate };
-        self.reduced.outdated.insert(loser.map_or(NO_ROW, |loser| loser.row));
+        note(&mut self.reduced.outdated, loser);
         Some(rest)
     }
 
     fn end_bucket(&mut self) {
         for (_, [upsert, delete]) in self.best.drain() {
             if delete < upsert {
-                self.reduced.outdated.insert(delete.map_or(NO_ROW, |delete| delete.row));
+                note(&mut self.reduced.outdated, delete);
             } else {
-                self.reduced.deleted_later.insert(upsert.map_or(NO_ROW, |upsert| upsert.row));
+                note(&mut self.reduced.deleted_later, upsert);
             }
         }
     }
@@ -195,7 +149,6 @@ mod tests {
                 };
                 index.add(&records.iter().enumerate().map(version).collect::<Vec<_>>(), block as u64 * 500).unwrap();
             }
-            assert_eq!(index.buckets.iter().any(|bucket| !bucket.runs.is_empty()), budget == 0);
             let outdated = index.reduce(&Stop::default()).unwrap().outdated;
             for (row, (key, cursor)) in records.iter().enumerate() {
                 let is_beaten =

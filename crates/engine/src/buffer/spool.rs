@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{BufReader, BufWriter, Seek, Write};
 
-use alluvion_core::Result;
+use alluvion_core::{Error, Result};
 
 use super::segment::Segment;
 use super::spill::{private_file, spill_error};
@@ -35,6 +35,32 @@ impl Spool {
         };
         self.in_file += 1;
         segment.write(file).map_err(spill_error)
+    }
+
+    /// Works on the segments with several threads, and gives the results to `take` in any order.
+    pub fn map<T: Send>(
+        &mut self,
+        threads: usize,
+        work: impl Fn(&Segment) -> Result<T> + Sync,
+        mut take: impl FnMut(T) -> Result<()>,
+    ) -> Result<()> {
+        if threads.min(self.in_memory.len() + self.in_file) <= 1 {
+            return self.replay(|segment| take(work(segment)?));
+        }
+        let ended = || Error::bug("a worker thread ended early");
+        std::thread::scope(|scope| {
+            let ((tasks, queue), (done, results)) = (crossbeam_channel::bounded(1), crossbeam_channel::unbounded());
+            for (queue, done) in std::iter::repeat_n((queue, done), threads) {
+                let work = &work;
+                scope.spawn(move || queue.into_iter().try_for_each(|segment| done.send(work(&segment))));
+            }
+            self.replay(|segment| {
+                tasks.send(segment.clone()).map_err(|_| ended())?;
+                results.try_iter().try_for_each(|result| take(result?))
+            })?;
+            drop(tasks);
+            results.into_iter().try_for_each(|result| take(result?))
+        })
     }
 
     /// Gives every segment in order. It can be repeated, for another try at a load.

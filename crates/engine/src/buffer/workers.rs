@@ -27,10 +27,15 @@ pub struct Workers<'s> {
     enough: usize,
 }
 
+/// As many as there are cores, if each has memory for a block.
+pub fn thread_count(budget: usize) -> usize {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    cores.min(budget / (GROWTH * Block::TARGET_BYTES)).max(1)
+}
+
 impl<'s> Workers<'s> {
     pub fn start(scope: &'s Scope<'s, '_>, budget: usize) -> Result<Self> {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let count = cores.min(budget / (GROWTH * Block::TARGET_BYTES)).max(1);
+        let count = thread_count(budget);
         let (tasks, queue) = crossbeam_channel::unbounded::<Task<'s>>();
         for _ in 0..count {
             let queue = queue.clone();

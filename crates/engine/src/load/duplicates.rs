@@ -1,14 +1,13 @@
 //! Finds the rows of a full extract that a different row with the same key has displaced. A plain repeat loses nothing.
 
-use std::hash::BuildHasher;
-
 use alluvion_core::{Error, Result, Stop};
-use foldhash::quality::FixedState;
 
 use super::loader::Loader;
+use super::unchanged::digest::Scheme;
 use crate::RunOptions;
 use crate::buffer::pending::Pending;
-use crate::buffer::reduce::{KeyIndex, Outdated};
+use crate::buffer::reduce::KeyIndex;
+use crate::buffer::row_set::RowSet;
 use crate::buffer::segment::Segment;
 use crate::buffer::shape::Shape;
 use crate::job::memory::Budget;
@@ -16,7 +15,7 @@ use crate::shred::{Op, Version};
 
 impl Loader<'_> {
     /// A repeat of a configured key is a warning, and one of the source's own key is an error.
-    pub fn check_duplicates(&mut self, pending: &mut Pending, outdated: &Outdated, options: &RunOptions) -> Result<()> {
+    pub fn check_duplicates(&mut self, pending: &mut Pending, outdated: &RowSet, options: &RunOptions) -> Result<()> {
         let table = self.table;
         if !table.cursor.is_empty() || outdated.is_empty() {
             return Ok(());
@@ -41,8 +40,9 @@ impl Loader<'_> {
 }
 
 /// How many there are, and the key of the first.
-fn displaced(pending: &mut Pending, outdated: &Outdated, budget: Budget, stop: &Stop) -> Result<Option<(u64, String)>> {
+fn displaced(pending: &mut Pending, outdated: &RowSet, budget: Budget, stop: &Stop) -> Result<Option<(u64, String)>> {
     let (Pending { spool, shape, .. }, mut index) = (pending, KeyIndex::new(budget.keys));
+    let scheme = Scheme::of_fields(shape);
     spool.replay(|segment| {
         stop.check()?;
         let ids = segment.bytes(segment.layout.ids).as_chunks().0;
@@ -51,7 +51,7 @@ fn displaced(pending: &mut Pending, outdated: &Outdated, budget: Budget, stop: &
             row: Some(row),
             ..Version::default()
         };
-        let versions: Vec<Version> = (0..).zip(ids.iter().zip(digests(segment, shape)?)).map(version).collect();
+        let versions: Vec<Version> = (0..).zip(ids.iter().zip(scheme.digest(segment)?.digests)).map(version).collect();
         index.add(&versions, segment.layout.first_row)
     })?;
     let (repeats, mut count, mut first) = (index.reduce(stop)?.outdated, 0, None);
@@ -68,31 +68,6 @@ fn displaced(pending: &mut Pending, outdated: &Outdated, budget: Budget, stop: &
         Ok(())
     })?;
     Ok(first.map(|key| (count, key)))
-}
-
-/// Of each root row with all its children.
-fn digests(segment: &Segment, shape: &Shape) -> Result<Vec<u64>> {
-    let mut digests = vec![0_u64; segment.bytes(segment.layout.ops).len()];
-    // For each row of each table: its root, and a hash of the way from that.
-    let mut ways: Vec<Vec<(usize, u64)>> = vec![Vec::new(); shape.tables.len()];
-    let hasher = FixedState::default();
-    for table in &segment.layout.tables {
-        let places = segment.numbers(table.parent_rows).iter().zip(segment.numbers(table.indexes));
-        let own: Vec<(usize, u64)> = match shape.tables[table.table].parent {
-            None => (0..table.rows).map(|root| (root, 0)).collect(),
-            Some(parent) => places
-                .map(|(row, index)| (ways[parent][*row as usize], index))
-                .map(|((root, way), index)| (root, hasher.hash_one((way, table.table, index))))
-                .collect(),
-        };
-        for column in &table.columns {
-            segment.for_each_text(column, |row, text| {
-                digests[own[row].0] ^= hasher.hash_one((own[row].1, column.field, text))
-            })?;
-        }
-        ways[table.table] = own;
-    }
-    Ok(digests)
 }
 
 fn key_of(segment: &Segment, shape: &Shape, row: usize) -> Result<String> {

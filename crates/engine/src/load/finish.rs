@@ -4,19 +4,21 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use alluvion_core::{Capabilities, Catalog, Column, Error, JobStamp, Mode, Part, Result, Role, Type};
+use alluvion_core::{
+    Capabilities, Catalog, CatalogTable, Column, Error, JobStamp, Mode, Part, Result, Role, Type, weight,
+};
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{
-    Array, ArrayRef, BooleanArray, Int32Array, RecordBatch, StringArray, TimestampMicrosecondArray, UInt32Array,
-    new_null_array,
+    Array, ArrayRef, BooleanArray, Int32Array, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
+    UInt32Array, new_null_array,
 };
 use arrow_schema::{Field, Schema};
 use arrow_select::take::take;
 use jiff::Timestamp;
 
 use super::passes::Pass;
-use crate::buffer::reduce::Outdated;
+use crate::buffer::row_set::RowSet;
 use crate::buffer::segment::{Segment, SegmentColumn, SegmentTable, Slot};
 use crate::schema::evolution::Placement;
 use crate::shred::Op;
@@ -35,7 +37,9 @@ pub type Emit<'a> = dyn FnMut(Part, usize, RecordBatch) -> Result<()> + 'a;
 pub struct Finisher<'a> {
     pub catalog: &'a Catalog,
     pub placements: &'a [Option<Placement>],
-    pub outdated: &'a Outdated,
+    pub outdated: &'a RowSet,
+    /// The root rows that are as stored.
+    pub kept: &'a RowSet,
     pub truncated_at: Option<u64>,
     pub mode: Mode,
     /// The rows are a log's changes that are appended, whose order only their times can tell.
@@ -94,17 +98,12 @@ impl<'a> Finisher<'a> {
         for rows in family.iter().flatten() {
             let table = &self.catalog.tables[rows.table];
             let written = |(_, column): &(usize, &Column)| column.role != Role::Unclaimed;
-            let identifies = |(_, column): &(usize, &Column)| {
-                matches!(column.role, Role::Id | Role::AncestorId(0)) || table.key_names.contains(&column.name)
-            };
             for part in [Part::Rows, Part::Keys, Part::SoftDeletes, Part::DeletedKeys, Part::KeptKeys] {
                 let columns: Vec<(usize, &Column)> = match part {
                     _ if !pass.takes(part, rows.table) => continue,
                     Part::DeletedKeys | Part::KeptKeys if rows.table > 0 => continue,
-                    Part::DeletedKeys | Part::KeptKeys if !table.key.is_empty() => {
-                        table.columns.iter().enumerate().filter(|(_, c)| table.key_names.contains(&c.name)).collect()
-                    }
-                    Part::Keys => table.columns.iter().enumerate().filter(identifies).collect(),
+                    Part::DeletedKeys | Part::KeptKeys if !table.key.is_empty() => key_of(table),
+                    Part::Keys => identity_of(table),
                     _ => table.columns.iter().enumerate().filter(written).collect(),
                 };
                 // A row from before a truncate is written and then deleted, so that a soft delete keeps its values.
@@ -117,13 +116,39 @@ impl<'a> Finisher<'a> {
                 let chosen: Vec<u32> = in_part.map(|(row, _)| row).collect();
                 for chosen in chosen.chunks((MOST_CELLS / columns.len().max(1)).clamp(1, MOST_ROWS)) {
                     let batch = Batch { finisher: self, segment, family: &family, rows, chosen, now: Timestamp::now() };
-                    let arrays =
-                        columns.iter().map(|&(place, column)| self.named(column, batch.column(place, column)?));
-                    emit(part, rows.table, record_batch(arrays)?)?;
+                    emit(part, rows.table, record_batch(batch.columns(&columns))?)?;
                 }
             }
         }
+        if pass.takes(Part::Unchanged, 0) {
+            self.finish_unchanged(segment, &family, emit)?;
+        }
         self.finish_rejected(segment, emit)
+    }
+
+    fn finish_unchanged(&self, segment: &Segment, family: &[Option<Rows<'_>>], emit: &mut Emit<'_>) -> Result<()> {
+        let Some(Some(rows)) = family.first() else { return Ok(()) };
+        let batch = |rows, chosen| Batch { finisher: self, segment, family, rows, chosen, now: Timestamp::now() };
+        let every_row: Vec<Vec<u32>> =
+            family.iter().flatten().map(|rows| (0..rows.ops.len() as u32).collect()).collect();
+        let mut weights = vec![weight::LIVE_ROOT; rows.ops.len()];
+        for (children, all) in family.iter().flatten().zip(&every_row).skip(1) {
+            batch(children, all).ancestors(0)?.1.into_iter().for_each(|root| weights[root as usize] += 1);
+        }
+        let (first_row, ops) = (segment.layout.first_row, segment.bytes(segment.layout.ops));
+        let number = |row: &u32| first_row + u64::from(*row);
+        let weight = |&row: &u32| match ops[row as usize] == Op::Upsert as u8 {
+            true => weights[row as usize],
+            false => weight::FLAGGED_ROOT,
+        };
+        let kept: Vec<u32> = (0..ops.len() as u32).filter(|row| self.kept.contains(number(row))).collect();
+        let identity = identity_of(self.catalog.root());
+        kept.chunks(MOST_ROWS).try_for_each(|chosen| {
+            let numbers = chosen.iter().map(|row| number(row).cast_signed()).collect();
+            let own: [Int64Array; 2] = [numbers, chosen.iter().map(weight).collect()];
+            let own = weight::COLUMNS.into_iter().zip(own).map(|(name, values)| Ok((name, Arc::new(values) as _)));
+            emit(Part::Unchanged, 0, record_batch(batch(rows, chosen).columns(&identity).chain(own))?)
+        })
     }
 
     /// A finished column of a batch, as text if the destination takes nothing else.
@@ -172,13 +197,18 @@ impl<'a> Finisher<'a> {
                     self.write_root_ids(segment, table.rows, &mut ids);
                 }
                 let numbered = (segment.layout.first_row..).zip(segment.bytes(segment.layout.ops));
-                numbered.map(|(row, &op)| (!self.outdated.contains(row)).then_some(op)).collect()
+                let op_of = |(row, &op): (u64, &u8)| match self.kept.contains(row) {
+                    true => Some(Op::Protect as u8),
+                    false => (!self.outdated.contains(row)).then_some(op),
+                };
+                numbered.map(op_of).collect()
             }
             Some(parent) => {
                 let keys = arrow_array::cast::as_string_array(segment.array(table.keys));
                 for (row, (&parent_row, &index)) in parent_rows.iter().zip(indexes).enumerate() {
                     let parent_id = parent.ids.value(parent_row as usize);
                     ids.push_with(|id| match stored.key.is_empty() {
+                        _ if parent.ops[parent_row as usize].is_none_or(|op| op == Op::Protect as u8) => {}
                         true => ids::write_unkeyed_child(parent_id, index, id),
                         false => ids::write_keyed_child(parent_id, keys.value(row), id),
                     });
@@ -222,6 +252,18 @@ impl<'a> Finisher<'a> {
     }
 }
 
+/// The columns of a table's key with their places, in the key's order.
+fn key_of(table: &CatalogTable) -> Vec<(usize, &Column)> {
+    let named = |name: &String| table.columns.iter().enumerate().find(|(_, column)| column.name == *name);
+    table.key_names.iter().filter_map(named).collect()
+}
+
+/// The key, the id and the link to the root.
+fn identity_of(table: &CatalogTable) -> Vec<(usize, &Column)> {
+    let is_id = |(_, column): &(usize, &Column)| matches!(column.role, Role::Id | Role::AncestorId(0));
+    key_of(table).into_iter().chain(table.columns.iter().enumerate().filter(is_id)).collect()
+}
+
 /// The job's id, for as many rows as a batch can have.
 pub fn job_ids(job: &JobStamp) -> StringArray {
     StringArray::from_iter_values(std::iter::repeat_n(&job.id, MOST_ROWS))
@@ -250,6 +292,10 @@ struct Batch<'b> {
 }
 
 impl Batch<'_> {
+    fn columns<'c>(&self, columns: &[(usize, &'c Column)]) -> impl Iterator<Item = Result<(&'c str, ArrayRef)>> {
+        columns.iter().map(|&(place, column)| self.finisher.named(column, self.column(place, column)?))
+    }
+
     fn column(&self, place: usize, column: &Column) -> Result<ArrayRef> {
         let (count, ty) = (self.chosen.len(), column.ty());
         let deleted = self.chosen.iter().map(|&row| self.rows.ops[row as usize] != Some(Op::Upsert as u8));

@@ -6,6 +6,7 @@ use alluvion_core::{
 };
 use jiff::Timestamp;
 
+use super::unchanged::{Kept, Writes};
 use super::{finish, guard, retype};
 use crate::RunOptions;
 use crate::buffer::pending::Pending;
@@ -41,6 +42,7 @@ pub struct LoadEnd {
     pub is_whole: bool,
     /// See [`SyncState::unfinished`].
     pub unfinished: Option<String>,
+    pub writes: Writes,
 }
 
 /// The new catalog, where the load lies in it, what has changed, and the columns to clear.
@@ -60,6 +62,9 @@ pub struct Prepared {
     /// It is a new copy that [appends deletes](Table::appends_deletes).
     pub appends_deletes: bool,
     pub events: Vec<Event>,
+    /// How many rows it has gathered for each table of the catalog, outdated versions included.
+    pub read: Vec<u64>,
+    pub kept: Kept,
 }
 
 impl Prepared {
@@ -228,9 +233,10 @@ impl<'a> Loader<'a> {
         }
         let has_earlier_rows = self.preconditions.state.version > 0 && !self.preconditions.cleanup.starts_over;
         let appends_deletes = self.table.appends_deletes && end.is_whole && has_earlier_rows;
-        let mut plan = self.plan(context, catalog, end, &pending, unsent_columns, rows);
+        let LoadEnd { writes, is_whole, .. } = end;
+        let mut plan = self.plan(context, catalog, end, &pending, unsent_columns, rows.clone());
         plan.cleared_columns.extend(cleared);
-        Ok(Prepared {
+        let mut load = Prepared {
             plan,
             pending,
             reduced,
@@ -240,7 +246,10 @@ impl<'a> Loader<'a> {
             unsent_fields,
             appends_deletes,
             events,
-        })
+            read: rows,
+            kept: Kept::default(),
+        };
+        self.keep_unchanged(context, &mut load, writes, is_whole).map(|()| load)
     }
 
     /// Sees what a load has done before it commits, and may refuse it.
@@ -296,11 +305,12 @@ impl<'a> Loader<'a> {
         if !load.plan.narrowed_columns.is_empty() {
             return Ok(Record { outcomes: self.done.outcomes.clone(), events: load.events.clone(), ..record });
         }
-        let mut read = load.plan.rows.clone();
+        let mut read = load.read.clone();
         read[0] = tally.read;
         for (at, applied) in applied.counts.into_iter().enumerate() {
             let name = catalog.name_of(at);
-            let mut counts = Counts { read: read[at], rejected: if at == 0 { tally.rejected } else { 0 }, ..applied };
+            let (rejected, unchanged) = (if at == 0 { tally.rejected } else { 0 }, load.unchanged(at, applied));
+            let mut counts = Counts { read: read[at], rejected, unchanged, ..applied };
             counts += self.done.outcomes.get(at).map(|outcome| outcome.counts).unwrap_or_default();
             record.outcomes.push(TableOutcome { name, status: Status::Succeeded, counts, error: None, hint: None });
         }
@@ -435,7 +445,7 @@ impl<'a> Loader<'a> {
         let Cleanup { starts_over, columns, tables, rejected_content } = cleanup.clone();
         let lost_columns = retype::lost_columns(&catalog, pending);
         LoadPlan {
-            state: TableState { version: state.version + 1, catalog, syncs },
+            state: TableState { version: state.version + 1, catalog, syncs, digests: state.digests.clone() },
             job: context.job.clone(),
             mode: match (keys_are_new, starts_over) {
                 (true, _) => Mode::Merge,
@@ -461,6 +471,8 @@ impl<'a> Loader<'a> {
             compare: None,
             lost_columns,
             is_newcomer,
+            drops_digests_from: None,
+            expected_live: None,
         }
     }
 }

@@ -16,4 +16,5 @@ pub mod publish;
 pub mod rename;
 pub mod retype;
 pub mod tombstones;
+pub mod unchanged;
 pub mod write;

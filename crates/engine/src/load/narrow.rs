@@ -4,7 +4,9 @@
 //! written again with that.
 
 use alluvion_core::numeral::{self, DecimalMark};
-use alluvion_core::{Class, Column, Event, EventKind, Form, Part, Profile, Result, StoredValues, Type, is_null_marker};
+use alluvion_core::{
+    Class, Column, Digests, Event, EventKind, Form, Part, Profile, Result, StoredValues, Type, is_null_marker,
+};
 use jiff::Timestamp;
 
 use super::loader::{Loader, Prepared};
@@ -49,7 +51,9 @@ pub fn narrow(context: &mut JobContext<'_>, loader: &mut Loader<'_>, mut load: P
     }
     plan.state.version += 1;
     plan.state.syncs.iter_mut().for_each(|sync_state| sync_state.loaded_at = Timestamp::now());
-    plan.parts.retain(|part| *part != Part::Rejected);
+    plan.parts.retain(|part| !matches!(part, Part::Rejected | Part::Digests));
+    // The digests are those of the values in their wider types.
+    (plan.state.digests, plan.drops_digests_from, plan.expected_live) = (Digests::default(), Some(0), None);
     (plan.cleared_columns, plan.cleared_tables, plan.clear_rejected) = Default::default();
     match commit(context, loader, load) {
         // The rows are right by now, in the wider types.

@@ -38,7 +38,13 @@ impl Pass {
 
     /// Whether the table's ids may be needed.
     pub fn needs(&self, table: usize) -> bool {
-        !matches!(self, Self::Own(_, lineage) if !lineage.contains(&table))
+        match self {
+            Self::Own(_, lineage) => lineage.contains(&table),
+            Self::Rest(parts, _) => {
+                table == 0
+                    || parts.iter().any(|part| is_bulky(*part) || matches!(part, Part::SoftDeletes | Part::Unchanged))
+            }
+        }
     }
 }
 

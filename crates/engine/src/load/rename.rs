@@ -48,6 +48,8 @@ pub fn follow(context: &mut JobContext<'_>, loader: &mut Loader<'_>, states: &[T
         Some(position);
     rename_all(&mut sync_state.column_order, &fields);
     let mut renamed = next.clone();
+    // Digests go by the names of columns, which may even have been swapped.
+    renamed.digests.are_outdated = true;
     // A column that other syncs load too keeps its name.
     let columns = rename_in(&mut renamed.catalog, &fields, table, &context.destination.capabilities())
         .filter(|_| state.syncs.len() == 1);

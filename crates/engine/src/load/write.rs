@@ -1,6 +1,7 @@
 //! Finishes a load's rows on one thread, while the destination takes them on another.
 
 use alluvion_core::{Batches, Capabilities, Error, Part, Result, Sink, Stop};
+use arrow_array::RecordBatch;
 
 use super::files;
 use super::finish::{Finisher, job_ids};
@@ -12,6 +13,10 @@ use crate::value::ids::FreshIds;
 
 /// Finished batches that may wait for the destination.
 const QUEUE: usize = 4;
+/// If more unchanged records than this lack rows, all are written again.
+const MOST_INCOMPLETE: usize = 200_000;
+/// Short runs of rows are gathered up to this size, since each costs the destination a statement.
+const MOST_GATHERED: usize = 4 << 20;
 
 pub fn write(
     prepared: &mut Prepared,
@@ -21,11 +26,33 @@ pub fn write(
     stop: &Stop,
     progress: &mut dyn FnMut(u64) -> Result<()>,
 ) -> Result<()> {
-    if parts.extract_if(.., |part| *part == Part::Ranks).count() > 0
+    let mut take = |wanted: Part| parts.extract_if(.., |part| *part == wanted).count() > 0;
+    if take(Part::Unchanged) {
+        write_spool(prepared, vec![Part::Unchanged], capabilities, sink, stop, progress)?;
+        let incomplete = sink.incomplete_records(MOST_INCOMPLETE + 1)?;
+        prepared.write_again((incomplete.len() <= MOST_INCOMPLETE).then_some(&incomplete));
+    }
+    if take(Part::Ranks)
         && let Some(ranks) = files::ranks(&prepared.pending, &prepared.plan.state.catalog)?
     {
         sink.write(Part::Ranks, 0, ranks.into())?;
     }
+    if take(Part::Digests)
+        && let Some(layer) = &mut prepared.kept.layer
+    {
+        sink.write(Part::Digests, 0, Batches { unordered_rows: None, stream: Box::new(layer.batches()) })?;
+    }
+    write_spool(prepared, parts, capabilities, sink, stop, progress)
+}
+
+fn write_spool(
+    prepared: &mut Prepared,
+    parts: Vec<Part>,
+    capabilities: &Capabilities,
+    sink: &mut dyn Sink,
+    stop: &Stop,
+    progress: &mut dyn FnMut(u64) -> Result<()>,
+) -> Result<()> {
     let Prepared { plan, pending, reduced, placements, mode, lists_changes, unsent_fields, appends_deletes, .. } =
         prepared;
     let (catalog, rows) = (&plan.state.catalog, &plan.rows);
@@ -33,6 +60,7 @@ pub fn write(
         catalog,
         placements,
         outdated: &reduced.outdated,
+        kept: &prepared.kept.records,
         truncated_at: pending.tally.truncated_at,
         mode: *mode,
         lists_changes: *lists_changes,
@@ -51,15 +79,29 @@ pub fn write(
         let finishing = scope.spawn(move || {
             passes.iter().try_for_each(|pass| {
                 let mut inheritance = Inheritance::new(reduced, key.clone(), unsent_fields);
-                let mut send = |part, table, batch| match pass.takes(part, table) {
-                    true => sender
-                        .send((part, table, matches!(pass, Pass::Own(..)), batch))
-                        .map_err(|_| Error::bug("the load has ended")),
-                    false => Ok(()),
+                let is_long_run = matches!(pass, Pass::Own(..));
+                let flush = |gathered: &mut Vec<(Part, usize, RecordBatch)>| {
+                    gathered.sort_by_key(|(part, table, _)| (*part, *table));
+                    let mut messages = gathered.drain(..).map(|(part, table, batch)| (part, table, is_long_run, batch));
+                    messages.try_for_each(|message| sender.send(message).map_err(|_| Error::bug("the load has ended")))
+                };
+                let (mut gathered, mut bytes) = (Vec::new(), 0);
+                let mut send = |part, table, batch: RecordBatch| {
+                    if pass.takes(part, table) {
+                        bytes += batch.get_array_memory_size();
+                        gathered.push((part, table, batch));
+                    }
+                    if is_long_run || bytes > MOST_GATHERED {
+                        bytes = 0;
+                        flush(&mut gathered)?;
+                    }
+                    Ok(())
                 };
                 spool.replay(|segment| {
+                    stop.check()?;
                     finisher.finish(inheritance.fill_unchanged(segment, finisher, &mut send)?.as_ref(), pass, &mut send)
-                })
+                })?;
+                flush(&mut gathered)
             })
         });
         let (mut batches, mut written) = (batches.into_iter().peekable(), 0);

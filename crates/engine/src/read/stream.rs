@@ -15,6 +15,7 @@ use crate::job::memory::Budget;
 use crate::load::loader::{LoadEnd, Loader, Prepared};
 use crate::load::lookup;
 use crate::load::publish::publish;
+use crate::load::unchanged::Writes;
 use crate::{Milestone, Phase, Progress};
 
 /// A slow source that does not follow a log still gets its position committed this often.
@@ -126,7 +127,10 @@ impl<'l> Stream<'_, '_, 'l, '_> {
         if of == CommitOf::End {
             loader.warn_of_unmet_fields(&pending);
         }
-        loader.prepare(context, pending, LoadEnd { position: member.position.clone(), sweep, ..LoadEnd::default() })
+        // What a log sends has changed.
+        let writes = if open_ended.is_some() { Writes::Changed } else { Writes::All };
+        let end = LoadEnd { position: member.position.clone(), sweep, writes, ..LoadEnd::default() };
+        loader.prepare(context, pending, end)
     }
 
     fn take_loads(&mut self, of: CommitOf) -> Result<Vec<(usize, Prepared)>> {

@@ -1,6 +1,6 @@
 //! Reads one table's source, and publishes what it gives as one load or in steps.
 
-use alluvion_core::{ByteSize, Code, Error, Extract, FilePass, Position, Result, SourceTable, Table};
+use alluvion_core::{ByteSize, Code, Error, Extract, FilePass, Position, Result, SourceTable, Table, Unchanged};
 use serde_json::json;
 
 use super::reader::{Reading, StepSink, Steps};
@@ -92,6 +92,10 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
         (options.step_size.0, first_in_steps && context.destination.capabilities().takes_small_steps);
     let least = if starts_early { most.min(SMALL_STEP.0) } else { most };
 
+    let digests = &loader.preconditions.state.digests;
+    let may_keep = table.unchanged == Unchanged::Keep && !digests.is_empty() && !digests.are_outdated;
+    let file_pass = if may_keep && table.finds_load_times { FilePass::Compared } else { file_pass };
+
     let reading = Reading {
         steps: in_steps.then_some(Steps { least, most }),
         takes_over,
@@ -119,7 +123,7 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
         (is_full && (extracted.complete || !takes_over)) || table.reconciles() || has_listed_keys || is_reloaded;
     let sweep = is_whole && job.loader.may_delete_the_rest(extracted.complete, &pending)?;
     job.loader.warn_of_unmet_fields(&pending);
-    let end = LoadEnd { position: extracted.position, sweep, is_whole: extracted.complete, unfinished: None };
+    let end = LoadEnd { position: extracted.position, sweep, is_whole: extracted.complete, ..LoadEnd::default() };
     let load = job.load(pending, end)?;
     if full_refresh && extracted.complete { narrow(context, loader, load) } else { Ok(()) }
 }

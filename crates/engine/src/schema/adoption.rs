@@ -2,13 +2,28 @@
 
 use alluvion_core::{
     ColumnType, Destination, Extract, Mode, NativeType, Result, Role, RowAccess, StoredColumn, SystemColumns, Table,
-    TableName, TableState, Type, names,
+    TableName, TableState, Type, Unchanged, names,
 };
 
 use super::roots::state_of;
 
-/// The table, with the types of the columns that it has adopted or is about to.
+/// The table, with what the destination allows it, and the types of the columns that it has adopted or is about to.
 pub fn fitted(
+    table: &Table,
+    name: &TableName,
+    states: &[TableState],
+    destination: &mut dyn Destination,
+) -> Result<Table> {
+    let mut table = with_adopted_types(table, name, states, destination)?;
+    // A drop folder knows a file's rows by their load time, so each record of a file has to be written.
+    let is_drop_folder = table.source.is_files() && table.extract == Extract::Incremental && table.finds_load_times;
+    if is_drop_folder || table.mode.keeps_versions() || destination.capabilities().rows != RowAccess::Update {
+        table.unchanged = Unchanged::Rewrite;
+    }
+    Ok(table)
+}
+
+fn with_adopted_types(
     table: &Table,
     name: &TableName,
     states: &[TableState],

@@ -2,8 +2,8 @@
 
 use alluvion_core::mask::{self, Reach};
 use alluvion_core::{
-    Catalog, CatalogTable, Class, Column, Deletes, Destination, Error, Event, EventKind, Naming, Profile, Result, Role,
-    Selection, StoredColumn, SyncState, SystemColumns, Table, TableName, TableState, Type,
+    Catalog, CatalogTable, Class, Column, Deletes, Destination, Digests, Error, Event, EventKind, Naming, Profile,
+    Result, Role, Selection, StoredColumn, SyncState, SystemColumns, Table, TableName, TableState, Type,
 };
 
 use super::owner;
@@ -66,7 +66,7 @@ pub fn new_state(table: &Table, name: &TableName) -> TableState {
         appended: false,
         tables: vec![CatalogTable { name: name.table.clone(), key: table.key.clone(), ..CatalogTable::default() }],
     };
-    TableState { version: 0, catalog, syncs: Vec::new() }
+    TableState { version: 0, catalog, syncs: Vec::new(), digests: Digests::default() }
 }
 
 /// Whether a merge would have to match rows by ids that were made for appended rows, and not from their keys.
@@ -106,6 +106,7 @@ pub fn preflight(
     preconditions.check_scope(sync, table, full_refresh);
     preconditions.check_selection(rules, full_refresh, destination.capabilities().narrows_types)?;
     preconditions.cleanup.starts_over |= full_refresh && !table.mode.matches_by_key();
+    preconditions.state.digests.are_outdated |= full_refresh;
     preconditions.reset_other_syncs(sync, table);
     if preconditions.cleanup.starts_over {
         // No value stays, so types are found afresh where the destination can do that.
@@ -178,7 +179,10 @@ impl Preconditions {
             let name = catalog.name_of(at);
             let stored = destination.tables().columns(&name)?.unwrap_or_default();
             let had_system_columns = catalog.tables[at].columns.iter().any(is_system_column);
-            let dropped = reconcile_table(&mut catalog.tables[at], stored).map_err(|error| error.within(&name))?;
+            let (dropped, is_retyped) =
+                reconcile_table(&mut catalog.tables[at], stored).map_err(|error| error.within(&name))?;
+            self.state.digests.are_outdated |=
+                is_retyped || dropped.iter().any(|column| column.role != Role::Unclaimed);
             let is_loaded = |path: &[String]| table.selection.keeps(&catalog.dotted_path(at, path));
             if let Some(column) =
                 dropped.iter().find(|column| column.has_values && column.field().is_some_and(is_loaded))
@@ -407,8 +411,9 @@ fn is_spelled_otherwise(stored: &CatalogTable, key: &[String]) -> bool {
     stored.key.len() == key.len() && stored.key.iter().zip(key).all(is_alike)
 }
 
-/// Gives the columns that are no longer there.
-fn reconcile_table(table: &mut CatalogTable, stored: Vec<StoredColumn>) -> Result<Vec<Column>> {
+/// Gives the columns that are no longer there, and whether one has another type.
+fn reconcile_table(table: &mut CatalogTable, stored: Vec<StoredColumn>) -> Result<(Vec<Column>, bool)> {
+    let mut is_retyped = false;
     let mut known: std::collections::HashMap<String, Column> =
         table.columns.drain(..).map(|column| (column.name.to_lowercase(), column)).collect();
     for stored in stored {
@@ -416,13 +421,14 @@ fn reconcile_table(table: &mut CatalogTable, stored: Vec<StoredColumn>) -> Resul
             None => unclaimed(stored),
             Some(column) if stored.has_type_of(&column) => column,
             Some(column) if column.field().is_some() && stored.ty.is_some() => {
+                is_retyped = true;
                 Column { profile: stored.ty.map(Profile::any), has_values: true, native: stored.native, ..column }
             }
             Some(column) => return Err(unusable_type(&column.name, column.ty())),
         };
         table.columns.push(column);
     }
-    Ok(known.into_values().collect())
+    Ok((known.into_values().collect(), is_retyped))
 }
 
 pub fn unusable_type(column: &str, wanted: Type) -> Error {

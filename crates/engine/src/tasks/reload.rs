@@ -7,6 +7,7 @@ use super::verify::keep_sync_state;
 use crate::job::context::JobContext;
 use crate::load::loader::{LoadEnd, Loader};
 use crate::load::publish::commit;
+use crate::load::unchanged::Writes;
 use crate::read::table::gather_all;
 use crate::{OnProgress, Report, RunOptions, SyncSpec};
 
@@ -36,7 +37,8 @@ fn reload_table(context: &mut JobContext<'_>, loader: &mut Loader<'_>) -> Result
         }
         let (pending, _) = gather_all(context, loader)?;
         let sweep = loader.may_delete_the_rest(true, &pending)?;
-        let mut load = loader.prepare(context, pending, LoadEnd { sweep, ..LoadEnd::default() })?;
+        let mut load =
+            loader.prepare(context, pending, LoadEnd { sweep, writes: Writes::All, ..LoadEnd::default() })?;
         if load.plan.state.catalog.tables.len() > 1 {
             return Err(Error::config("a range cannot be reloaded in a table with child tables"));
         }

@@ -33,6 +33,8 @@ pub fn restore(state: &TableState, from: &mut dyn TableWriter, destination: &mut
         compare: None,
         lost_columns: Vec::new(),
         is_newcomer: false,
+        drops_digests_from: None,
+        expected_live: None,
     }];
     destination.tables().commit(Commit { plans: &plans, checkpoint: None, loads: &mut Stored { state, from } })
 }

@@ -10,6 +10,7 @@ use crate::job::context::JobContext;
 use crate::load::finish::has_versions;
 use crate::load::loader::{LoadEnd, Loader, Prepared};
 use crate::load::publish::{commit, dry_run};
+use crate::load::unchanged::Writes;
 use crate::read::table::gather_all;
 use crate::{OnProgress, Report, RunOptions, SyncSpec};
 
@@ -56,7 +57,8 @@ fn verify_table(context: &mut JobContext<'_>, loader: &mut Loader<'_>, limit: us
         let (pending, copy) = gather_all(context, loader)?;
         // Rows without a key are mended by a new copy.
         let sweep = loader.table.matches_whole_rows();
-        let mut load = loader.prepare(context, pending, LoadEnd { sweep, ..LoadEnd::default() })?;
+        let end = LoadEnd { sweep, writes: Writes::Repaired, ..LoadEnd::default() };
+        let mut load = loader.prepare(context, pending, end)?;
         keep_sync_state(&mut load.plan, loader.sync_state(), copy);
         let is_keyed = has_versions(loader.table.mode, &load.plan.state.catalog);
         if repairs && is_keyed && !loader.preconditions.cleanup.starts_over {

@@ -9,8 +9,11 @@ use arrow_schema::{FieldRef, Schema};
 use super::comparison;
 use crate::database::Database;
 use crate::plan::{Count, Planner, Purpose, Statement};
-use crate::state::{REJECTED, jobs};
+use crate::state::{DIGESTS, REJECTED, StateTable, digests, jobs};
 use crate::{CommitProtocol, JSON_METADATA_KEY, Kind, Relation, state};
+
+/// The parts that go to the schema `_alluvion`.
+const STATE_PARTS: [(Part, StateTable); 2] = [(Part::Rejected, REJECTED), (Part::Digests, DIGESTS)];
 
 pub struct SqlLoad<'a> {
     pub planner: Planner<'a>,
@@ -59,6 +62,9 @@ impl<'a> SqlLoad<'a> {
         if plan.clear_rejected && !plan.dry_run {
             jobs::clear_rejected_content(database, &plan.name())?;
         }
+        if let Some(place) = plan.drops_digests_from.filter(|_| !plan.dry_run) {
+            digests::remove(database, &plan.name(), place)?;
+        }
         self.run(database, statements)
     }
 
@@ -69,13 +75,18 @@ impl<'a> SqlLoad<'a> {
         Ok(())
     }
 
-    /// Moves the rejected records from their temporary table to the job's.
-    pub fn store_rejected(&self, database: &mut Database<'_>) -> Result<()> {
-        if self.written(Part::Rejected, 0) == 0 {
-            return Ok(());
-        }
-        let stage = database.dialect.relation(&self.planner.write_target(Part::Rejected, 0));
-        database.run(Kind::State, &format!("INSERT INTO {} SELECT * FROM {stage}", REJECTED.sql(database)))
+    /// Moves rejected records and digests from their temporary tables to those in `_alluvion`.
+    pub fn store_state_parts(&self, database: &mut Database<'_>) -> Result<()> {
+        STATE_PARTS.iter().filter(|(part, _)| self.written(*part, 0) > 0).try_for_each(|(part, table)| {
+            let stage = database.dialect.relation(&self.planner.write_target(*part, 0));
+            database.run(Kind::State, &format!("INSERT INTO {} SELECT * FROM {stage}", table.sql(database)))
+        })
+    }
+
+    /// For a load whose rows and state have been written.
+    pub fn take_census(&self, database: &mut Database<'_>) -> Result<()> {
+        let plan = self.planner.load;
+        plan.expected_live.iter().try_for_each(|expected| digests::add_census(database, &plan.state, expected))
     }
 
     /// Shows the engine what the load has done.
@@ -149,24 +160,27 @@ impl<'a> SqlLoad<'a> {
 }
 
 impl Writer<'_, '_, '_> {
-    fn write_rejected(&mut self, mut batches: Batches<'_>) -> Result<()> {
+    fn write_state(&mut self, part: Part, table: &StateTable, mut batches: Batches<'_>) -> Result<()> {
         let (planner, dialect) = (&self.load.planner, self.database.dialect);
         let plan = planner.load;
         if plan.dry_run {
             return batches.stream.try_for_each(|batch| batch.map(drop));
         }
         let target = match dialect.commit_protocol() {
-            CommitProtocol::Transactional => REJECTED.relation(),
-            CommitProtocol::Staged => planner.write_target(Part::Rejected, 0),
+            CommitProtocol::Transactional => table.relation(),
+            CommitProtocol::Staged => planner.write_target(part, 0),
         };
-        if matches!(target, Relation::Temporary(_)) && self.load.written(Part::Rejected, 0) == 0 {
+        if matches!(target, Relation::Temporary(_)) && self.load.written(part, 0) == 0 {
             let create =
-                planner.create_temporary(&dialect.relation(&target), &format!("({})", REJECTED.definitions(dialect)));
+                planner.create_temporary(&dialect.relation(&target), &format!("({})", table.definitions(dialect)));
             self.database.run(create.kind, &create.sql)?;
         }
-        let written = self.load.written.entry((Part::Rejected, 0)).or_default();
+        let written = self.load.written.entry((part, 0)).or_default();
         let stream = batches.stream.map(|batch| {
-            let rows = jobs::rejected_rows(&plan.job.id, &plan.name(), &batch?)?;
+            let rows = match part {
+                Part::Digests => digests::rows(&plan.name(), &batch?)?,
+                _ => jobs::rejected_rows(&plan.job.id, &plan.name(), &batch?)?,
+            };
             *written += rows.num_rows() as u64;
             Ok(rows)
         });
@@ -176,8 +190,8 @@ impl Writer<'_, '_, '_> {
 
 impl Sink for Writer<'_, '_, '_> {
     fn write(&mut self, part: Part, table: usize, batches: Batches<'_>) -> Result<()> {
-        if part == Part::Rejected {
-            return self.write_rejected(batches);
+        if let Some((_, state)) = STATE_PARTS.iter().find(|(own, _)| *own == part) {
+            return self.write_state(part, state, batches);
         }
         let planner = &self.load.planner;
         let (target, supplied) = (planner.write_target(part, table), planner.supplied(part, table));
@@ -194,9 +208,18 @@ impl Sink for Writer<'_, '_, '_> {
         };
         let stream = Box::new(batches.stream.map(move |batch| needed_of(batch?)));
         let adjusted = self.database.append(&target, is_new, Batches { stream, ..batches })?;
-        // Keys come again with their rows.
-        adjusted.into_iter().filter(|_| part != Part::Keys).for_each(|own| self.load.add_adjustment(table, own));
+        // Such keys are stored only with their rows.
+        let is_stored = !matches!(part, Part::Keys | Part::KeptKeys | Part::Unchanged);
+        adjusted.into_iter().filter(|_| is_stored).for_each(|own| self.load.add_adjustment(table, own));
         Ok(())
+    }
+
+    fn incomplete_records(&mut self, most: usize) -> Result<Vec<u64>> {
+        let planner = &self.load.planner;
+        let (query, analysis) = (planner.incomplete_records(most), planner.analyze(&planner.stage(Part::Unchanged, 0)));
+        self.load.run(self.database, analysis.as_slice())?;
+        let number = |text: String| text.parse().map_err(|_| Error::system(format!("`{text}` is no record's number")));
+        self.database.query_column(Kind::Rows, &query, &[])?.into_iter().map(number).collect()
     }
 }
 

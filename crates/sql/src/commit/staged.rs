@@ -87,7 +87,7 @@ fn apply(
         let mut apply = || {
             load.clear(database, &statements.clear)?;
             load.run(database, &statements.apply)?;
-            load.store_rejected(database)?;
+            load.store_state_parts(database)?;
             load.review(loads)
         };
         entries.add(apply().map_err(|error| error.in_table(&name))?);
@@ -101,6 +101,7 @@ fn apply(
         pending_ddl::clear(database, plans().map(|plan| &plan.state.catalog))?;
     }
     plans().try_for_each(|plan| state::advance(database, &plan.state))?;
+    staged.iter().try_for_each(|(load, _)| load.take_census(database))?;
     checkpoint.map_or(Ok(()), |own| state::advance_checkpoint(database, own)).map(|()| true)
 }
 

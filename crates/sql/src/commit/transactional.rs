@@ -48,5 +48,9 @@ fn write(database: &mut Database<'_>, mut load: SqlLoad<'_>, loads: &mut dyn Loa
     load.run(database, &[statements.apply, statements.add_constraints, statements.tidy].concat())?;
     database.with(|connection| connection.restore_views())?;
     let entries = load.review(loads)?;
-    if plan.dry_run { Ok(()) } else { jobs::save_load(database, &plan.job.id, &entries.outcomes, &entries.events) }
+    if plan.dry_run {
+        return Ok(());
+    }
+    load.take_census(database)?;
+    jobs::save_load(database, &plan.job.id, &entries.outcomes, &entries.events)
 }

@@ -194,19 +194,20 @@ impl Planner<'_> {
         statements
     }
 
-    /// The engine tells keys apart by their text, but a native type may take two spellings for one value. A delete then
-    /// must not meet the row that the load has written under the other spelling, nor a second delete.
-    fn drop_respelled(&self, part: Part) -> Vec<Statement> {
+    /// The engine tells keys apart by their text, but a native type may take two spellings for one value. None if the key has no such type.
+    pub(super) fn is_respelled(&self) -> Option<String> {
         let has_spellings =
             |column: &&Column| column.ty() == Type::Json || (column.native.is_some() && !column.ty().is_integer());
         let differs = |column: &Column| format!("concat(s.{0}) <> concat(t.{0})", self.name(column));
         let differences: Vec<String> =
             self.catalog().root().key_columns().into_iter().filter(has_spellings).map(differs).collect();
-        if differences.is_empty() {
-            return Vec::new();
-        }
+        (!differences.is_empty()).then(|| differences.join(" OR "))
+    }
+
+    /// A delete must not meet the row that the load has written under another spelling of its key, nor a second delete.
+    fn drop_respelled(&self, part: Part) -> Vec<Statement> {
+        let Some(differs) = self.is_respelled() else { return Vec::new() };
         let (stage, is_same) = (self.stage(part, 0), self.same_row(0));
-        let differs = differences.join(" OR ");
         let is_respelled_in = |other: &str, condition: &str| {
             format!("EXISTS (SELECT 1 FROM {other} AS s WHERE {is_same} AND ({differs}) AND {condition})")
         };

@@ -12,9 +12,10 @@ mod shape;
 mod sides;
 mod strategy;
 pub mod swap;
+pub mod unchanged;
 mod withdraw;
 
-use alluvion_core::{Catalog, Column, LoadPlan, Part, Role, StoredColumn, Type};
+use alluvion_core::{Catalog, Column, LoadPlan, Part, Profile, Role, StoredColumn, Type};
 use jiff::Timestamp;
 
 use crate::{CommitProtocol, Constraints, Dialect, Kind, Relation};
@@ -141,7 +142,8 @@ impl<'a> Planner<'a> {
         let reshape = copies.chain(keep_lost).chain(self.drop_outdated_keys()).chain(self.change_shapes()).collect();
         let clear = [self.clear_and_fill(), self.retype_emptied(), self.sweep_keyless()].concat();
         let stages = || self.stages().map(|(part, table)| self.stage(part, table));
-        let mut apply: Vec<Statement> = stages().filter_map(|stage| self.analyze(&stage)).collect();
+        let joined = self.stages().filter(|(part, _)| *part != Part::Unchanged);
+        let mut apply: Vec<_> = joined.filter_map(|(part, table)| self.analyze(&self.stage(part, table))).collect();
         let delete_superseded = match self.strategy {
             Strategy::KeysFirst => [std::mem::take(&mut apply), self.outdate_and_sweep()].concat(),
             Strategy::Direct | Strategy::Staged => Vec::new(),
@@ -201,7 +203,7 @@ impl<'a> Planner<'a> {
         self.dialect.relation(&self.target_relation(table))
     }
 
-    fn stage(&self, part: Part, table: usize) -> String {
+    pub(crate) fn stage(&self, part: Part, table: usize) -> String {
         self.dialect.relation(&self.stage_relation(part, table))
     }
 
@@ -237,7 +239,7 @@ impl<'a> Planner<'a> {
         self.count(count, &format!("{} AS t WHERE {condition}", self.target(0)))
     }
 
-    fn analyze(&self, table: &str) -> Option<Statement> {
+    pub(crate) fn analyze(&self, table: &str) -> Option<Statement> {
         self.dialect.analyze(table).map(work)
     }
 
@@ -255,6 +257,7 @@ impl<'a> Planner<'a> {
             [Part::Rows, Part::SoftDeletes].into_iter().flat_map(|part| self.tables().map(move |table| (part, table)));
         whole_rows
             .chain([(Part::DeletedKeys, 0), (Part::KeptKeys, 0), (Part::UnchangedValues, 0), (Part::Ranks, 0)])
+            .chain([(Part::Unchanged, 0)])
             .filter(|(part, _)| self.is_staged(*part))
     }
 
@@ -296,6 +299,7 @@ impl<'a> Planner<'a> {
                 .chain([Column::new("field".to_owned(), Role::Index)])
                 .collect(),
             Part::Ranks => self.rank_columns(),
+            Part::Unchanged => self.unchanged_columns(),
             Part::Rows if self.strategy == Strategy::KeysFirst => {
                 self.written_columns(table).filter(|column| self.identifies(table, column)).cloned().collect()
             }
@@ -337,6 +341,10 @@ impl<'a> Planner<'a> {
 /// Such a column is not staged; the insert supplies it.
 fn is_same_in_every_row(column: &Column) -> bool {
     matches!(column.role, Role::Deleted | Role::ExtractedAt | Role::JobId)
+}
+
+fn number_column(name: &str) -> Column {
+    Column { profile: Some(Profile::of(Type::BigInt)), ..Column::new(name.to_owned(), Role::Field(Vec::new())) }
 }
 
 fn shape(kind: Kind, sql: String) -> Statement {

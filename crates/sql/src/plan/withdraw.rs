@@ -1,18 +1,14 @@
 //! Takes back the rows of files that have been corrected. A row's load time says which file has written it last.
 
-use alluvion_core::{Column, Deletes, Part, Profile, Role, Type};
+use alluvion_core::{Column, Deletes, Part};
 
-use super::{Count, Planner, Purpose, Statement};
+use super::{Count, Planner, Purpose, Statement, number_column};
 
 const RANK: &str = "rank";
 
 impl Planner<'_> {
     pub(super) fn rank_columns(&self) -> Vec<Column> {
-        let rank = Column {
-            profile: Some(Profile::of(Type::BigInt)),
-            ..Column::new(RANK.to_owned(), Role::Field(Vec::new()))
-        };
-        self.catalog().root().load_time().cloned().into_iter().chain([rank]).collect()
+        self.catalog().root().load_time().cloned().into_iter().chain([number_column(RANK)]).collect()
     }
 
     /// These come before the merge, while the table has its earlier rows.

@@ -26,7 +26,7 @@ fn times(values: impl IntoIterator<Item = Option<Timestamp>>) -> ArrayRef {
     Arc::new(micros.with_data_type(Type::TimestampTz.arrow()))
 }
 
-fn repeated(text: &str, count: usize) -> ArrayRef {
+pub fn repeated(text: &str, count: usize) -> ArrayRef {
     texts(std::iter::repeat_n(Some(text), count))
 }
 
@@ -44,7 +44,7 @@ pub fn placeholders(first: usize, count: usize) -> String {
     list((first..).take(count).map(|at| format!("${at}")))
 }
 
-fn batch_of(table: &StateTable, columns: Vec<ArrayRef>) -> Result<RecordBatch> {
+pub fn batch_of(table: &StateTable, columns: Vec<ArrayRef>) -> Result<RecordBatch> {
     Ok(RecordBatch::try_from_iter(table.columns.iter().map(|(name, _)| name).zip(columns))?)
 }
 
@@ -119,6 +119,7 @@ fn add(database: &mut Database<'_>, job_id: &str, outcomes: &[TableOutcome], eve
         numbers(|counts| counts.rejected),
         texts(outcomes.iter().map(|outcome| outcome.error.as_ref())),
         texts(outcomes.iter().map(|outcome| outcome.hint.as_ref())),
+        numbers(|counts| counts.unchanged),
     ];
     append(database, &JOB_TABLES, columns)?;
     let columns = vec![
@@ -264,8 +265,11 @@ fn outcome(mut row: Cells) -> Result<TableOutcome> {
         updated: row.number()?,
         deleted: row.number()?,
         rejected: row.number()?,
+        unchanged: 0,
     };
-    Ok(TableOutcome { name, status, counts, error: row.optional(), hint: row.optional() })
+    let (error, hint) = (row.optional(), row.optional());
+    let unchanged = row.optional().and_then(|number| number.parse().ok()).unwrap_or(0);
+    Ok(TableOutcome { name, status, counts: Counts { unchanged, ..counts }, error, hint })
 }
 
 pub fn rejected(database: &mut Database<'_>, job_id: &str, limit: usize) -> Result<Vec<(TableName, Rejected)>> {

@@ -1,15 +1,14 @@
-//! The schema `_alluvion`: its format, its tables, and the states that commit with the rows.
+//! The schema `_alluvion`: its tables, and the states that commit with the rows.
 
+pub mod digests;
+pub mod format;
 pub mod jobs;
 
 use alluvion_core::{Error, Result, STATE_SCHEMA, SharedCheckpoint, TableName, TableState, Type};
 
 use crate::database::Database;
 use crate::plan::list;
-use crate::{CommitProtocol, Dialect, Kind, Relation, Row};
-
-/// The version of all that a release stores: these tables, the JSON in `heads`, and the encoding of row ids.
-const FORMAT: u64 = 1;
+use crate::{Dialect, Kind, Relation, Row};
 
 pub struct StateTable {
     name: &'static str,
@@ -24,7 +23,14 @@ const NUMBER: Type = Type::BigInt;
 const FORMAT_TABLE: StateTable = StateTable { name: "format", columns: &[("version", NUMBER)], constraint: "" };
 const HEADS: StateTable = StateTable {
     name: "heads",
-    columns: &[("schema_name", TEXT), ("table_name", TEXT), ("version", NUMBER), ("catalog", TEXT), ("feeds", TEXT)],
+    columns: &[
+        ("schema_name", TEXT),
+        ("table_name", TEXT),
+        ("version", NUMBER),
+        ("catalog", TEXT),
+        ("feeds", TEXT),
+        ("digests", TEXT),
+    ],
     constraint: ", PRIMARY KEY (schema_name, table_name)",
 };
 const LOGS: StateTable = StateTable {
@@ -53,6 +59,7 @@ pub const JOB_TABLES: StateTable = StateTable {
         ("rows_rejected", NUMBER),
         ("error", TEXT),
         ("hint", TEXT),
+        ("rows_unchanged", NUMBER),
     ],
     constraint: "",
 };
@@ -83,6 +90,12 @@ pub const REJECTED: StateTable = StateTable {
     constraint: "",
 };
 
+pub const DIGESTS: StateTable = StateTable {
+    name: "digests",
+    columns: &[("schema_name", TEXT), ("table_name", TEXT), ("place", NUMBER), ("digests", TEXT)],
+    constraint: ", PRIMARY KEY (schema_name, table_name, place)",
+};
+
 impl StateTable {
     fn table_name(&self) -> TableName {
         TableName::new(STATE_SCHEMA, self.name)
@@ -107,7 +120,10 @@ impl StateTable {
             let column = format!("t.{}", database.dialect.quote(name));
             database.dialect.as_text(&if *ty == TIME { database.dialect.epoch_micros(&column) } else { column })
         };
-        let sql = format!("SELECT {} FROM {} AS t {rest}", list(self.columns.iter().map(as_text)), self.sql(database));
+        // A command that only reads leaves the format as it is.
+        let is_short = database.session.format == Some(1) && format::GROWN.iter().any(|grown| grown.name == self.name);
+        let columns = &self.columns[..self.columns.len() - usize::from(is_short)];
+        let sql = format!("SELECT {} FROM {} AS t {rest}", list(columns.iter().map(as_text)), self.sql(database));
         let rows = database.query(Kind::State, &sql, parameters)?;
         Ok(rows.into_iter().map(|row| Cells { table: self.name, cells: row.into_iter() }).collect())
     }
@@ -144,36 +160,6 @@ impl Cells {
     }
 }
 
-pub fn exists(database: &mut Database<'_>) -> Result<bool> {
-    if database.columns(&FORMAT_TABLE.table_name())?.is_none() {
-        return Ok(false);
-    }
-    let sql = format!("SELECT {} FROM {}", database.dialect.as_text("max(version)"), FORMAT_TABLE.sql(database));
-    match database.query_number(Kind::State, &sql)? {
-        FORMAT => Ok(true),
-        other => Err(Error::conflict(format!(
-            "the destination's state has format {other}, and this release reads format {FORMAT}"
-        ))
-        .hint("a newer Alluvion has written it; upgrade")),
-    }
-}
-
-/// The table of the format comes last, and with its row, so that work which was cut off is taken up again.
-pub fn create(database: &mut Database<'_>) -> Result<()> {
-    let dialect = database.dialect;
-    if !database.with(|connection| connection.has_schema(STATE_SCHEMA))? {
-        database.run(Kind::CreateSchema, &format!("CREATE SCHEMA IF NOT EXISTS {}", dialect.schema(STATE_SCHEMA)))?;
-    }
-    let pending_ddl = (dialect.commit_protocol() == CommitProtocol::Staged).then_some(PENDING_DDL);
-    for table in [HEADS, LOGS, JOBS, JOB_TABLES, EVENTS, REJECTED].into_iter().chain(pending_ddl) {
-        let columns = table.definitions(dialect) + table.constraint;
-        let sql = format!("CREATE TABLE IF NOT EXISTS {} ({columns})", table.sql(database));
-        database.run(Kind::CreateTable, &sql)?;
-    }
-    let version = format!("CAST({FORMAT} AS {}) AS {}", dialect.type_name(NUMBER), dialect.quote("version"));
-    database.run(Kind::CreateTable, &format!("CREATE TABLE {} AS SELECT {version}", FORMAT_TABLE.sql(database)))
-}
-
 pub const IS_TABLE: &str = "schema_name = $1 AND table_name = $2";
 
 pub fn table_states(database: &mut Database<'_>, only: Option<&TableName>) -> Result<Vec<TableState>> {
@@ -187,6 +173,7 @@ pub fn table_states(database: &mut Database<'_>, only: Option<&TableName>) -> Re
             version: row.number()?,
             catalog: row.read(|json| serde_json::from_str(&json).ok())?,
             syncs: row.read(|json| serde_json::from_str(&json).ok())?,
+            digests: row.optional().and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default(),
         })
     };
     rows.into_iter().map(state).collect()
@@ -195,20 +182,20 @@ pub fn table_states(database: &mut Database<'_>, only: Option<&TableName>) -> Re
 /// Stores the state if the stored one is the one before it. This is the fence against a stale writer.
 pub fn advance(database: &mut Database<'_>, state: &TableState) -> Result<()> {
     let (table, name, version) = (HEADS.sql(database), state.name(), state.version);
-    let (catalog, syncs) = (json(&state.catalog)?, json(&state.syncs)?);
+    let (catalog, syncs, digests) = (json(&state.catalog)?, json(&state.syncs)?, json(&state.digests)?);
     let sql = match version - 1 {
         0 => {
             wait_for_other_writers(database)?;
             format!(
-                "INSERT INTO {table} SELECT $1, $2, 1, $3, $4 WHERE NOT EXISTS (SELECT 1 FROM {table} WHERE {IS_TABLE})"
+                "INSERT INTO {table} SELECT $1, $2, 1, $3, $4, $5 WHERE NOT EXISTS (SELECT 1 FROM {table} WHERE {IS_TABLE})"
             )
         }
         expected => format!(
-            "UPDATE {table} SET version = {version}, {} = $3, feeds = $4 WHERE {IS_TABLE} AND version = {expected}",
+            "UPDATE {table} SET version = {version}, {} = $3, feeds = $4, digests = $5 WHERE {IS_TABLE} AND version = {expected}",
             database.dialect.quote("catalog")
         ),
     };
-    fence(database.execute(Kind::State, &sql, &[&name.schema, &name.table, &catalog, &syncs])?)
+    fence(database.execute(Kind::State, &sql, &[&name.schema, &name.table, &catalog, &syncs, &digests])?)
 }
 
 /// Without locks of its own or enforced keys, a database would let two first writers both insert their states. An update
@@ -230,7 +217,8 @@ pub fn expect(database: &mut Database<'_>, name: &TableName, version: i64) -> Re
 pub fn remove(database: &mut Database<'_>, state: &TableState) -> Result<()> {
     let name = state.name();
     let sql = format!("DELETE FROM {} WHERE {IS_TABLE} AND version = {}", HEADS.sql(database), state.version);
-    fence(database.execute(Kind::State, &sql, &[&name.schema, &name.table])?)
+    fence(database.execute(Kind::State, &sql, &[&name.schema, &name.table])?)?;
+    digests::remove(database, &name, 0)
 }
 
 pub fn checkpoints(database: &mut Database<'_>) -> Result<Vec<SharedCheckpoint>> {

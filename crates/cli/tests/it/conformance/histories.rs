@@ -2,7 +2,7 @@
 //!
 //! `ALLUVION_ROUNDS=50` runs that many histories for each combination in place of one.
 
-use alluvion_core::{Deletes, Extract, Mode, SystemColumns};
+use alluvion_core::{Deletes, Extract, Mode, SystemColumns, Unchanged};
 use fastrand::Rng;
 
 use super::random::Author;
@@ -40,35 +40,42 @@ pub fn incremental_merges_match_the_model<W: Warehouse>() {
     histories::<W>(4);
 }
 
-/// Each kind with each spelling and each kind of delete. A slow destination has each kind, each spelling, and each kind
-/// of delete both in a merge and outside one.
-fn combinations<W: Warehouse>(kind: usize) -> Vec<(SystemColumns, Deletes)> {
-    let spellings = [SystemColumns::Sync, SystemColumns::Celigo, SystemColumns::Sdc, SystemColumns::None];
-    let all = (0..KINDS.len())
-        .flat_map(|kind| spellings.map(|spelling| (kind, spelling)))
-        .flat_map(|(kind, spelling)| {
-            [Deletes::Soft, Deletes::Hard, Deletes::Ignore].map(|deletes| (kind, spelling, deletes))
-        })
-        .filter(|&(_, spelling, deletes)| (spelling, deletes) != (SystemColumns::None, Deletes::Soft));
-    let sample = covering(all, 7, |(kind, spelling, deletes)| match W::IS_SLOW {
-        true => {
-            vec![kind.to_string(), format!("{spelling:?}"), format!("{deletes:?} {}", KINDS[*kind].0 == Mode::Merge)]
+/// Each kind with each spelling, and each kind of delete under both values of `unchanged`. A slow destination has each
+/// kind, each spelling, each kind of delete both in a merge and outside one, and `keep` wherever it applies.
+fn combinations<W: Warehouse>(kind: usize) -> Vec<Case> {
+    let mut all = Vec::new();
+    for (mode, extract, _) in KINDS {
+        let can_keep = W::MERGES && mode != Mode::Append;
+        for system_columns in [SystemColumns::Sync, SystemColumns::Celigo, SystemColumns::Sdc, SystemColumns::None] {
+            for deletes in [Deletes::Soft, Deletes::Hard, Deletes::Ignore] {
+                let case = |unchanged| Case { system_columns, deletes, unchanged, ..Case::new(mode, extract) };
+                all.extend([Unchanged::Rewrite].into_iter().chain(can_keep.then_some(Unchanged::Keep)).map(case));
+            }
         }
-        false => vec![format!("{kind} {spelling:?}"), format!("{kind} {deletes:?}")],
+    }
+    all.retain(|case| (case.system_columns, case.deletes) != (SystemColumns::None, Deletes::Soft));
+    let mut sample = covering(all, 7, |&Case { mode, extract, system_columns, deletes, unchanged, .. }| {
+        let kind = format!("{mode:?} {extract:?}");
+        // Only a job's id shows that a row has been kept.
+        let has_job = matches!(system_columns, SystemColumns::Sync | SystemColumns::Celigo);
+        let kept = (unchanged == Unchanged::Keep && has_job).then(|| format!("{kind} kept"));
+        let features = match W::IS_SLOW {
+            true => vec![kind, format!("{system_columns:?}"), format!("{deletes:?} {}", mode == Mode::Merge)],
+            false => vec![format!("{kind} {system_columns:?}"), format!("{kind} {deletes:?} {unchanged:?}")],
+        };
+        features.into_iter().chain(kept).collect()
     });
-    sample.into_iter().filter(|(own, ..)| *own == kind).map(|(_, spelling, deletes)| (spelling, deletes)).collect()
+    sample.retain(|case| (case.mode, case.extract) == (KINDS[kind].0, KINDS[kind].1));
+    sample
 }
 
 fn histories<W: Warehouse>(kind: usize) {
     let rounds = std::env::var("ALLUVION_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
-    let ((mode, extract, jobs), first_seed) = (KINDS[kind], (kind as u64 + 1) * 1_000_000);
+    let ((.., jobs), first_seed) = (KINDS[kind], (kind as u64 + 1) * 1_000_000);
     let jobs = if W::IS_SLOW && !is_exhaustive() { 2 } else { jobs };
-    let base = Case::new(mode, extract);
-    for (seed, (system_columns, deletes)) in (first_seed..).zip(combinations::<W>(kind).repeat(rounds)) {
+    for (seed, base) in (first_seed..).zip(combinations::<W>(kind).repeat(rounds)) {
         let mut random = Rng::with_seed(seed);
         let case = Case {
-            system_columns,
-            deletes,
             has_key: base.mode == Mode::Merge || random.bool(),
             has_cursor: random.u8(..3) == 0,
             items_have_key: random.bool(),

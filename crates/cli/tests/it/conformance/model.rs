@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use alluvion_core::{Deletes, Extract, Mode, SystemColumns};
+use alluvion_core::{Deletes, Extract, Mode, SystemColumns, Unchanged};
 use serde_json::Value;
 
 use super::script::{Case, Entry, PARTS, ROOT};
@@ -29,18 +29,39 @@ pub struct Model {
     /// The destination can change a row that it has written.
     updates_rows: bool,
     families: BTreeMap<String, Family>,
+    /// Under `unchanged: keep`, the record that each family was last written from, if it was only one.
+    written: BTreeMap<String, Value>,
+    /// The families before a replace.
+    replaced: BTreeMap<String, Family>,
     /// How many records all jobs have rejected.
     pub rejected: usize,
     job: Option<usize>,
     /// The keys that the current job has read, in good records or bad.
     extracted: BTreeSet<String>,
     has_unreadable_key: bool,
+    rejected_before: usize,
 }
 
 impl Model {
     pub fn new(case: Case, updates_rows: bool) -> Self {
-        let (families, extracted) = Default::default();
-        Self { case, updates_rows, families, rejected: 0, job: None, extracted, has_unreadable_key: false }
+        let (families, written, replaced, extracted, has_unreadable_key) = Default::default();
+        let (rejected, rejected_before, job) = (0, 0, None);
+        Self {
+            case,
+            updates_rows,
+            families,
+            written,
+            replaced,
+            rejected,
+            job,
+            extracted,
+            has_unreadable_key,
+            rejected_before,
+        }
+    }
+
+    fn keeps(&self, mode: Mode) -> bool {
+        self.updates_rows && (self.case.unchanged, self.case.mode) == (Unchanged::Keep, mode)
     }
 
     pub fn rows(&self) -> Vec<(Address, Row)> {
@@ -51,9 +72,9 @@ impl Model {
         let has_job_column = matches!(self.case.system_columns, SystemColumns::Sync | SystemColumns::Celigo);
         self.job = has_job_column.then_some(number);
         self.extracted.clear();
-        self.has_unreadable_key = false;
+        (self.has_unreadable_key, self.rejected_before) = (false, self.rejected);
         if self.case.mode == Mode::Replace {
-            self.families.clear();
+            self.replaced = std::mem::take(&mut self.families);
         }
     }
 
@@ -81,20 +102,44 @@ impl Model {
             // takes that version's place.
             let delete = versions.last().filter(|record| self.is_delete(record));
             let newest = versions.iter().rfind(|record| !self.is_delete(record));
+            self.extracted.insert(label.clone());
+            if self.keeps(Mode::Merge) && self.is_as_stored(&label, newest.copied(), delete.copied()) {
+                continue;
+            }
             if let Some(newest) = newest.filter(|_| self.updates_rows || delete.is_none()) {
                 self.upsert(&label, newest);
             }
             if let Some(delete) = delete {
                 self.delete(&label, delete);
             }
-            self.extracted.insert(label);
         }
+    }
+
+    /// If not, the record is noted as written.
+    fn is_as_stored(&mut self, label: &str, newest: Option<&Value>, delete: Option<&Value>) -> bool {
+        let record = match (newest, delete.filter(|_| self.case.deletes != Deletes::Ignore)) {
+            (None, None) => return true,
+            (Some(only), None) | (None, Some(only)) => only,
+            (Some(_), Some(_)) => &Value::Null,
+        };
+        let root = self.families.get(label).and_then(|family| family.get(&(ROOT.to_owned(), label.to_owned())));
+        let is_there = root.is_some_and(|root| root.is_flagged == self.is_delete(record));
+        self.written.insert(label.to_owned(), record.clone()).as_ref() == Some(record) && is_there && !record.is_null()
     }
 
     /// Ends a job whose source has confirmed that the extract is complete.
     pub fn sweep(&mut self) {
+        let values = |families: &BTreeMap<String, Family>| -> Vec<(Address, Row)> {
+            families.values().flatten().map(|(at, row)| (at.clone(), Row { job: None, ..row.clone() })).collect()
+        };
+        if self.keeps(Mode::Replace) && values(&self.families) == values(&self.replaced) {
+            self.families = self.replaced.clone();
+        }
         if (self.case.mode, self.case.extract) != (Mode::Merge, Extract::Full) || self.has_unreadable_key {
             return;
+        }
+        if self.rejected == self.rejected_before && self.case.deletes != Deletes::Ignore {
+            self.written.retain(|key, _| self.extracted.contains(key));
         }
         for (_, family) in self.families.iter_mut().filter(|(key, _)| !self.extracted.contains(*key)) {
             match self.case.deletes {

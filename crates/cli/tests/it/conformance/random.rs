@@ -1,6 +1,6 @@
 //! Random jobs. Keys are few, so that they repeat, vanish and return.
 
-use alluvion_core::ByteSize;
+use alluvion_core::{ByteSize, Mode};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
@@ -13,6 +13,8 @@ pub struct Author {
     case: Case,
     job: usize,
     serial: u64,
+    /// The entries of the last job, which the next one may repeat.
+    earlier: Vec<Entry>,
     /// Whether the source's delete flag is a time, not a boolean.
     deletes_by_time: bool,
     /// The jobs in which the table starts to change.
@@ -32,6 +34,7 @@ impl Author {
             case,
             job: 0,
             serial: 0,
+            earlier: Vec::new(),
             deletes_by_time,
             arrays_from,
             fractions_from,
@@ -46,8 +49,13 @@ impl Author {
     }
 
     pub fn next_job(&mut self) -> Vec<Entry> {
-        let mut entries = Vec::new();
-        let records = if self.one_in(12) { 0 } else { self.random.usize(2..14) };
+        let mode = self.case.mode;
+        let mut entries = match mode {
+            Mode::Replace | Mode::Merge if self.job > 0 && self.one_in(3) => return self.earlier.clone(),
+            Mode::Merge => self.earlier.clone().into_iter().filter(|_| !self.one_in(3)).collect(),
+            Mode::Replace | Mode::Append => Vec::new(),
+        };
+        let records = if self.one_in(12) { 0 } else { self.random.usize(2..14) / (1 + entries.len() / 4) };
         for _ in 0..records {
             entries.push(if self.one_in(9) { self.bad_record() } else { Entry::Record(self.record()) });
             match self.random.u8(..10) {
@@ -57,6 +65,7 @@ impl Author {
             }
         }
         self.job += 1;
+        self.earlier.clone_from(&entries);
         entries
     }
 

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use alluvion_core::{
     Block, ColumnOptions, Completeness, Deletes, Error, Extract, Extracted, JsonRecords, Mode, OnError, Output,
-    Position, Records, Result, Source, SourceTable, SystemColumns, Table, TableOptions, Type,
+    Position, Records, Result, Source, SourceTable, SystemColumns, Table, TableOptions, Type, Unchanged,
 };
 use serde_json::{Value, json};
 
@@ -19,6 +19,7 @@ pub struct Case {
     pub mode: Mode,
     pub extract: Extract,
     pub deletes: Deletes,
+    pub unchanged: Unchanged,
     pub system_columns: SystemColumns,
     pub has_key: bool,
     pub has_cursor: bool,
@@ -34,6 +35,7 @@ impl Case {
             mode,
             extract,
             deletes: Deletes::Soft,
+            unchanged: Unchanged::Keep,
             system_columns: SystemColumns::Sync,
             has_key: true,
             has_cursor: false,
@@ -72,6 +74,7 @@ impl Case {
             mode: Some(self.mode),
             extract: Some(self.extract),
             deletes: Some(self.deletes),
+            unchanged: Some(self.unchanged),
             system_columns: Some(self.system_columns),
             key: self.has_key.then(|| fields("id")),
             cursor: self.has_cursor.then(|| fields("version")),

@@ -88,6 +88,10 @@ impl Dialect for DuckDialect {
         " USING COMPRESSION zstd"
     }
 
+    fn random_storage(&self) -> &'static str {
+        " USING COMPRESSION uncompressed"
+    }
+
     /// Deleting a part of the rows takes eight bytes for each row of the table, which DuckDB cannot spill.
     /// Setting large rows aside takes more.
     fn empties_to_sweep(&self) -> Option<u64> {

@@ -73,7 +73,10 @@ pub fn extract(
     let are_whole = outcome?;
     let is_reload = matches!(run.report.correction, Some(Correction::Reload { .. }));
     let is_all = is_reload || (position.is_none() && loaded_until.is_none() && !is_waiting);
-    let ledger = repaired.map(|stored| stored.with_load_times_of(&run.ledger)).unwrap_or(run.ledger);
+    let mut ledger = repaired.map(|stored| stored.with_load_times_of(&run.ledger)).unwrap_or(run.ledger);
+    if run.output.file_pass() == FilePass::Compared {
+        ledger.entries.iter_mut().for_each(|entry| entry.loaded_at.clear());
+    }
     let reached = (!is_standard_input || !run.readings.is_empty()).then(|| ledger.position(&run.readings));
     Ok(Extracted { position: reached, complete: is_all && are_whole })
 }

@@ -27,7 +27,7 @@ pub struct Entry {
     pub size: u64,
     pub sha256: String,
     pub records: u64,
-    /// The load times of its rows. None if some were loaded by a release that did not keep them.
+    /// The load times of its rows. None if some of those are not known.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub loaded_at: Vec<LoadTime>,
     /// Those of them that are of records which it has gained later. Only a merged table needs them.

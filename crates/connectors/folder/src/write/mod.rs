@@ -195,6 +195,7 @@ impl Sink for Writing<'_, '_> {
                 }
                 // These speak of rows that a replace leaves out anyway.
                 Part::Keys | Part::DeletedKeys | Part::KeptKeys | Part::UnchangedValues | Part::Ranks => {}
+                Part::Unchanged | Part::Digests => {}
             }
         }
         Ok(())

@@ -137,6 +137,23 @@ impl Dialect for PgDialect {
         format!("encode(sha256(convert_to({text}, 'UTF8')), 'hex')")
     }
 
+    /// Not every type has a hash function, but each has its text.
+    fn hash(&self, values: &[String]) -> String {
+        let text = if let [only] = values { only.clone() } else { format!("ROW({})", values.join(", ")) };
+        format!("hashtextextended(CAST({text} AS text) COLLATE \"C\", 0)")
+    }
+
+    /// Several roles may load into one database.
+    fn copy_grants(&self, from: &str, to: &str) -> Option<String> {
+        let (from, to) = (quote_text(from), quote_text(to));
+        Some(format!(
+            "DO $$ DECLARE statement text; BEGIN FOR statement IN SELECT format('GRANT %s ON %s TO %s', privilege_type, \
+             {to}, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END) FROM pg_class, \
+             aclexplode(coalesce(relacl, acldefault('r', relowner))) WHERE oid = {from}::regclass \
+             LOOP EXECUTE statement; END LOOP; END $$"
+        ))
+    }
+
     fn random_text(&self) -> String {
         "CAST(gen_random_uuid() AS text)".to_owned()
     }

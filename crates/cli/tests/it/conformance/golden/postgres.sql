@@ -1,24 +1,29 @@
 CREATE TEMPORARY TABLE pg_temp.alluvion_rows_0 (id bigint, _sync_id character varying(255) COLLATE C);
 CREATE TEMPORARY TABLE pg_temp.alluvion_rows_1 (_sync_id character varying(255) COLLATE C, orders__sync_id character varying(255) COLLATE C);
+CREATE TEMPORARY TABLE pg_temp.alluvion_keptkeys_0 (id bigint);
 -- append to alluvion_rows_0
 -- append to alluvion_rows_1
+-- append to alluvion_keptkeys_0
 ANALYZE pg_temp.alluvion_rows_0;
 ANALYZE pg_temp.alluvion_rows_1;
+ANALYZE pg_temp.alluvion_keptkeys_0;
 DELETE FROM public.orders__items AS t
   WHERE EXISTS (SELECT 1 FROM pg_temp.alluvion_rows_1 AS s WHERE s.orders__sync_id = t.orders__sync_id AND s._sync_id = t._sync_id);
 UPDATE public.orders__items AS t
   SET _sync_deleted = true, _sync_extracted_at = CAST('<time>' AS timestamp with time zone), _sync_loaded_at = CAST('<time>' AS timestamp with time zone), _sync_job_id = '<job>'
-  WHERE t._sync_deleted IS NOT TRUE AND true;
+  WHERE t._sync_deleted IS NOT TRUE AND NOT EXISTS (SELECT 1 FROM (SELECT t._sync_id FROM public.orders AS t WHERE EXISTS (SELECT 1 FROM pg_temp.alluvion_keptkeys_0 AS s WHERE s.id = t.id) AND NOT EXISTS (SELECT 1 FROM pg_temp.alluvion_rows_0 AS s WHERE s.id = t.id)) AS r WHERE r._sync_id = t.orders__sync_id);
 SELECT CAST(count(*) AS VARCHAR) FROM public.orders AS t
   WHERE t._sync_deleted IS NOT TRUE;
 DELETE FROM public.orders AS t
   WHERE EXISTS (SELECT 1 FROM pg_temp.alluvion_rows_0 AS s WHERE s.id = t.id);
 SELECT CAST(count(*) AS VARCHAR) FROM public.orders AS t
-  WHERE t._sync_deleted IS NOT TRUE AND true;
+  WHERE t._sync_deleted IS NOT TRUE AND NOT EXISTS (SELECT 1 FROM pg_temp.alluvion_keptkeys_0 AS s WHERE s.id = t.id);
 UPDATE public.orders AS t
   SET _sync_deleted = true, _sync_extracted_at = CAST('<time>' AS timestamp with time zone), _sync_loaded_at = CAST('<time>' AS timestamp with time zone), _sync_job_id = '<job>'
-  WHERE t._sync_deleted IS NOT TRUE AND true;
+  WHERE t._sync_deleted IS NOT TRUE AND NOT EXISTS (SELECT 1 FROM pg_temp.alluvion_keptkeys_0 AS s WHERE s.id = t.id);
 -- append to public.orders
 -- append to public.orders__items
 DROP TABLE pg_temp.alluvion_rows_0;
 DROP TABLE pg_temp.alluvion_rows_1;
+DROP TABLE pg_temp.alluvion_keptkeys_0;
+SELECT '0', CAST(count(CASE WHEN t._sync_deleted IS NOT TRUE THEN 1 END) AS VARCHAR), CAST(COALESCE(sum(CASE WHEN t._sync_deleted IS NOT TRUE THEN hashtextextended(CAST(t.id AS text) COLLATE C, 0) END), 0) AS VARCHAR) || ' ' || CAST(COALESCE(sum(CASE WHEN NOT (t._sync_deleted IS NOT TRUE) THEN hashtextextended(CAST(t.id AS text) COLLATE C, 0) END), 0) AS VARCHAR) FROM public.orders AS t UNION ALL SELECT '1', CAST(count(CASE WHEN t._sync_deleted IS NOT TRUE THEN 1 END) AS VARCHAR), CAST(COALESCE(sum(CASE WHEN t._sync_deleted IS NOT TRUE THEN hashtextextended(CAST(t._sync_id AS text) COLLATE C, 0) END), 0) AS VARCHAR) || ' ' || CAST(COALESCE(sum(CASE WHEN NOT (t._sync_deleted IS NOT TRUE) THEN hashtextextended(CAST(t._sync_id AS text) COLLATE C, 0) END), 0) AS VARCHAR) FROM public.orders__items AS t;

@@ -1,0 +1,58 @@
+//! Finds out whether the rows are still there that a load is about to leave as they are.
+
+use alluvion_core::{Catalog, Column, Part, Role, weight};
+
+use super::{Planner, is_live, number_column};
+use crate::Dialect;
+
+impl Planner<'_> {
+    pub(super) fn unchanged_columns(&self) -> Vec<Column> {
+        let identity = self.written_columns(0).filter(|column| self.identifies(0, column)).cloned();
+        identity.chain(weight::COLUMNS.map(number_column)).collect()
+    }
+
+    /// A query for [`alluvion_core::Sink::incomplete_records`].
+    pub(crate) fn incomplete_records(&self, most: usize) -> String {
+        let [record, own] = weight::COLUMNS.map(|name| self.dialect.quote(name));
+        let stage = self.stage(Part::Unchanged, 0);
+        let stored = |table: usize| {
+            let (is_live, target) = (self.is_live(table), self.target(table));
+            let (weight, is_own) = if table == 0 {
+                let (live, flagged) = (weight::LIVE_ROOT, weight::FLAGGED_ROOT);
+                let is_spelled_alike = self.is_respelled().map(|differs| format!(" AND NOT ({differs})"));
+                let is_same = self.same_row(0) + &is_spelled_alike.unwrap_or_default();
+                (format!("CASE WHEN {is_live} THEN {live} ELSE {flagged} END"), is_same)
+            } else {
+                let (link, id) = (self.role_name(table, &Role::AncestorId(0)), self.role_name(0, &Role::Id));
+                ("1".to_owned(), format!("t.{link} = s.{id} AND {is_live}"))
+            };
+            format!(" UNION ALL SELECT s.{record}, {weight} FROM {stage} AS s JOIN {target} AS t ON {is_own}")
+        };
+        let stored: String = self.tables().map(stored).collect();
+        format!(
+            "SELECT {} FROM (SELECT s.{record}, -s.{own} AS {own} FROM {stage} AS s{stored}) AS w \
+             GROUP BY w.{record} HAVING sum(w.{own}) <> 0 LIMIT {most}",
+            self.dialect.as_text(&format!("w.{record}"))
+        )
+    }
+}
+
+/// A query with a row for each table: its place in the catalog, the number of its live rows, and a checksum.
+pub fn census(dialect: &dyn Dialect, catalog: &Catalog) -> String {
+    let of_table = |at: usize| {
+        let (table, is_live) = (&catalog.tables[at], is_live(dialect, catalog.tables[at].columns.iter()));
+        let key = if at == 0 { table.key_columns() } else { Vec::new() };
+        let identity = if key.is_empty() { Vec::from_iter(table.column(&Role::Id)) } else { key };
+        let identity: Vec<String> =
+            identity.iter().map(|column| format!("t.{}", dialect.quote(&column.name))).collect();
+        let hash = if identity.is_empty() { "1".to_owned() } else { dialect.hash(&identity) };
+        let [live, sum, flagged] = [
+            format!("count(CASE WHEN {is_live} THEN 1 END)"),
+            format!("COALESCE(sum(CASE WHEN {is_live} THEN {hash} END), 0)"),
+            format!("COALESCE(sum(CASE WHEN NOT ({is_live}) THEN {hash} END), 0)"),
+        ]
+        .map(|number| dialect.as_text(&number));
+        format!("SELECT '{at}', {live}, {sum} || ' ' || {flagged} FROM {} AS t", dialect.table(&catalog.name_of(at)))
+    };
+    (0..catalog.tables.len()).map(of_table).collect::<Vec<_>>().join(" UNION ALL ")
+}

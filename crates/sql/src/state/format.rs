@@ -1,0 +1,71 @@
+//! Creates the schema `_alluvion`, and brings that of an earlier release up to date.
+
+use alluvion_core::{Error, Result, STATE_SCHEMA};
+
+use super::{DIGESTS, EVENTS, FORMAT_TABLE, HEADS, JOB_TABLES, JOBS, LOGS, NUMBER, PENDING_DDL, REJECTED, StateTable};
+use crate::database::Database;
+use crate::{CommitProtocol, Kind};
+
+/// The version of all that a release stores: these tables, the JSON in `heads`, digests, and the encoding of row ids.
+pub const FORMAT: u64 = 2;
+
+/// Format 1 lacks the table of digests, and the last column of each of these.
+pub const GROWN: [StateTable; 2] = [HEADS, JOB_TABLES];
+
+/// None if there is no such schema yet.
+pub fn stored(database: &mut Database<'_>) -> Result<Option<u64>> {
+    if database.columns(&FORMAT_TABLE.table_name())?.is_none() {
+        return Ok(None);
+    }
+    let sql = format!("SELECT {} FROM {}", database.dialect.as_text("max(version)"), FORMAT_TABLE.sql(database));
+    match database.query_number(Kind::State, &sql)? {
+        known @ 1..=FORMAT => Ok(Some(known)),
+        other => Err(Error::conflict(format!(
+            "the destination's state has format {other}, and this release reads formats up to {FORMAT}"
+        ))
+        .hint("a newer Alluvion has written it; upgrade")),
+    }
+}
+
+/// The table of the format comes last, and with its row, so that work which was cut off is taken up again.
+pub fn create(database: &mut Database<'_>) -> Result<()> {
+    let dialect = database.dialect;
+    if !database.with(|connection| connection.has_schema(STATE_SCHEMA))? {
+        database.run(Kind::CreateSchema, &format!("CREATE SCHEMA IF NOT EXISTS {}", dialect.schema(STATE_SCHEMA)))?;
+    }
+    let pending_ddl = (dialect.commit_protocol() == CommitProtocol::Staged).then_some(PENDING_DDL);
+    for table in [HEADS, LOGS, JOBS, JOB_TABLES, EVENTS, REJECTED, DIGESTS].iter().chain(&pending_ddl) {
+        create_table(database, table)?;
+    }
+    let version = format!("CAST({FORMAT} AS {}) AS {}", dialect.type_name(NUMBER), dialect.quote("version"));
+    database.run(Kind::CreateTable, &format!("CREATE TABLE {} AS SELECT {version}", FORMAT_TABLE.sql(database)))
+}
+
+/// From format 1. Here too the version comes last.
+pub fn migrate(database: &mut Database<'_>) -> Result<()> {
+    let dialect = database.dialect;
+    for table in GROWN {
+        let stored = database.columns(&table.table_name())?.unwrap_or_default();
+        for (name, ty) in table.columns.iter().filter(|(name, _)| stored.iter().all(|column| column.name != *name)) {
+            let default = if *ty == NUMBER { " DEFAULT 0" } else { "" };
+            let column = format!("{} {}{default}", dialect.quote(name), dialect.type_name(*ty));
+            database.run(Kind::Alter, &format!("ALTER TABLE {} ADD COLUMN {column}", table.sql(database)))?;
+        }
+    }
+    create_table(database, &DIGESTS)?;
+    if let Some(grants) = dialect.copy_grants(&HEADS.sql(database), &DIGESTS.sql(database)) {
+        database.run(Kind::Grant, &grants)?;
+    }
+    database.run(Kind::State, &format!("UPDATE {} SET version = {FORMAT}", FORMAT_TABLE.sql(database)))
+}
+
+fn create_table(database: &mut Database<'_>, table: &StateTable) -> Result<()> {
+    let dialect = database.dialect;
+    let rest = match table.name == DIGESTS.name {
+        // An embedded database would hold the key's index in memory.
+        true if !dialect.declares_keys() => dialect.random_storage(),
+        _ => table.constraint,
+    };
+    let sql = format!("CREATE TABLE IF NOT EXISTS {} ({}{rest})", table.sql(database), table.definitions(dialect));
+    database.run(Kind::CreateTable, &sql)
+}
