@@ -7,7 +7,7 @@ use alluvion_core::{Adjustment, Batches, Class, Error, Result, STATE_SCHEMA, Sto
 
 use crate::commit::pending_ddl::PendingDdl;
 use crate::state::format::{self, FORMAT};
-use crate::{CommitProtocol, Connection, Dialect, Driver, Kind, Relation, Row};
+use crate::{CommitProtocol, Connection, Dialect, Driver, Kind, Relation, Row, number_in};
 
 /// A server takes a moment to notice that the holder of a lock has been killed.
 const LOCK_TRIES: u32 = 15;
@@ -77,7 +77,12 @@ impl<'a> Database<'a> {
     }
 
     pub fn run(&mut self, kind: Kind, sql: &str) -> Result<()> {
-        self.execute(kind, sql, &[]).map(drop)
+        self.queue(kind, sql, &[])
+    }
+
+    /// See [`Connection::queue`].
+    pub fn queue(&mut self, kind: Kind, sql: &str, parameters: &[&str]) -> Result<()> {
+        self.with(|connection| connection.queue(kind, sql, &nullable(parameters)))
     }
 
     pub fn query(&mut self, kind: Kind, sql: &str, parameters: &[&str]) -> Result<Vec<Row>> {
@@ -90,9 +95,7 @@ impl<'a> Database<'a> {
     }
 
     pub fn query_number(&mut self, kind: Kind, sql: &str) -> Result<u64> {
-        let rows = self.query(kind, sql, &[])?;
-        let number = rows.first().and_then(|row| row.first()?.as_ref()?.parse().ok());
-        number.ok_or_else(|| Error::system(format!("the destination gave no number for `{sql}`")))
+        number_in(&self.query(kind, sql, &[])?, sql)
     }
 
     pub fn count_rows(&mut self, table: &str) -> Result<u64> {

@@ -1,6 +1,6 @@
 //! What the generic destination needs from a database's client.
 
-use alluvion_core::{Adjustment, Batches, Error, NativeType, Opener, Result, StoredColumn, TableName};
+use alluvion_core::{Adjustment, Batches, Error, NativeType, Opener, Result, Stop, StoredColumn, TableName};
 
 use crate::{Dialect, Relation};
 
@@ -18,6 +18,28 @@ pub struct Constraints {
     pub indexes: Vec<Vec<String>>,
     /// The roles that have been granted SELECT, with `public` for everybody.
     pub readers: Vec<String>,
+}
+
+/// The tables of one schema as they are.
+#[derive(Debug, Default)]
+pub struct Inspection {
+    pub has_schema: bool,
+    /// None for a table that does not exist.
+    pub tables: Vec<Option<(Vec<StoredColumn>, Constraints)>>,
+}
+
+/// A statement that gives one number: that of the rows it has changed, or else its only value.
+#[derive(Debug, Clone, Copy)]
+pub struct Counted<'a> {
+    pub kind: Kind,
+    pub sql: &'a str,
+    pub is_query: bool,
+}
+
+/// The only value of a query's result.
+pub fn number_in(rows: &[Row], sql: &str) -> Result<u64> {
+    let number = rows.first().and_then(|row| row.first()?.as_ref()?.parse().ok());
+    number.ok_or_else(|| Error::system(format!("the destination gave no number for `{sql}`")))
 }
 
 /// What a statement does, so that no driver has to read SQL.
@@ -72,6 +94,20 @@ pub trait Connection {
     /// Every column of the query must be text.
     fn query(&mut self, kind: Kind, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<Row>>;
 
+    /// Within a transaction, the statement may wait to be sent with the next call, which then fails in its place.
+    fn queue(&mut self, kind: Kind, sql: &str, parameters: &[Option<&str>]) -> Result<()> {
+        self.execute(kind, sql, parameters).map(drop)
+    }
+
+    /// Runs statements in order, in as few round trips as it can.
+    fn count_all(&mut self, statements: &[Counted<'_>], stop: &Stop) -> Result<Vec<u64>> {
+        let count = |&Counted { kind, sql, is_query }: &Counted<'_>| {
+            stop.check()?;
+            if is_query { number_in(&self.query(kind, sql, &[])?, sql) } else { self.execute(kind, sql, &[]) }
+        };
+        statements.iter().map(count).collect()
+    }
+
     /// The columns of a table or view; none if it does not exist.
     fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>>;
 
@@ -83,6 +119,13 @@ pub trait Connection {
 
     fn constraints(&mut self, _table: &TableName) -> Result<Constraints> {
         Ok(Constraints::default())
+    }
+
+    /// The same three for several tables, in as few round trips as it can.
+    fn inspect(&mut self, schema: &str, names: &[TableName]) -> Result<Inspection> {
+        let mut inspect = |name| self.columns(name)?.map(|columns| Ok((columns, self.constraints(name)?))).transpose();
+        let tables = names.iter().map(&mut inspect).collect::<Result<Vec<_>>>()?;
+        Ok(Inspection { has_schema: tables.iter().any(Option::is_some) || self.has_schema(schema)?, tables })
     }
 
     /// Creates what is missing of these types in the schema, and the schema itself, outside any transaction.

@@ -14,4 +14,4 @@ mod state;
 
 pub use destination::SqlDestination;
 pub use dialect::{CommitProtocol, Dialect, Relation};
-pub use driver::{Connection, Constraints, Driver, JSON_METADATA_KEY, Kind, Row};
+pub use driver::{Connection, Constraints, Counted, Driver, Inspection, JSON_METADATA_KEY, Kind, Row, number_in};

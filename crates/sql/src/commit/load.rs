@@ -35,19 +35,27 @@ impl<'a> SqlLoad<'a> {
     }
 
     pub fn run(&mut self, database: &mut Database<'_>, statements: &[Statement]) -> Result<()> {
-        let plan = self.planner.load;
-        for Statement { kind, sql, purpose } in statements {
-            database.stop.check()?;
-            if *purpose == Purpose::Swaps && !plan.dry_run {
+        let (plan, stop) = (self.planner.load, database.stop);
+        let needs_no_check = |earlier: &Statement, later: &Statement| {
+            !matches!(earlier.purpose, Purpose::Counts(Count::Altered { .. })) && later.purpose != Purpose::Swaps
+        };
+        for together in statements.chunk_by(needs_no_check) {
+            if together[0].purpose == Purpose::Swaps && !plan.dry_run {
                 state::expect(database, &plan.name(), plan.state.version - 1)?;
             }
-            let rows = match purpose {
-                Purpose::Counts(_) => database.query_number(*kind, sql)?,
-                _ => database.execute(*kind, sql, &[])?,
-            };
-            self.account(purpose.clone(), rows)?;
+            let counted: Vec<_> = together.iter().map(Statement::counted).collect();
+            let counts = database.with(|connection| connection.count_all(&counted, stop))?;
+            together.iter().zip(counts).try_for_each(|(own, rows)| self.account(own.purpose.clone(), rows))?;
         }
         Ok(())
+    }
+
+    /// Like [`Self::run`], for statements that more work of this load follows, with which they may be sent.
+    pub fn queue(&mut self, database: &mut Database<'_>, statements: &[Statement]) -> Result<()> {
+        if !statements.iter().all(|statement| matches!(statement.purpose, Purpose::Shape | Purpose::Work)) {
+            return self.run(database, statements);
+        }
+        statements.iter().try_for_each(|own| database.stop.check().and_then(|()| database.run(own.kind, &own.sql)))
     }
 
     pub fn pull(&mut self, database: &mut Database<'_>, parts: &[Part], loads: &mut dyn Loads) -> Result<()> {
@@ -217,7 +225,7 @@ impl Sink for Writer<'_, '_, '_> {
     fn incomplete_records(&mut self, most: usize) -> Result<Vec<u64>> {
         let planner = &self.load.planner;
         let (query, analysis) = (planner.incomplete_records(most), planner.analyze(&planner.stage(Part::Unchanged, 0)));
-        self.load.run(self.database, analysis.as_slice())?;
+        self.load.queue(self.database, analysis.as_slice())?;
         let number = |text: String| text.parse().map_err(|_| Error::system(format!("`{text}` is no record's number")));
         self.database.query_column(Kind::Rows, &query, &[])?.into_iter().map(number).collect()
     }

@@ -60,26 +60,26 @@ fn define_types(database: &mut Database<'_>, plan: &LoadPlan) -> Result<()> {
 /// Looks at a load's tables. With `finishes_swaps`, it first cleans up after any change of type that was cut off.
 fn inspect(database: &mut Database<'_>, plan: &LoadPlan, finishes_swaps: bool) -> Result<Stored> {
     let (catalog, dialect) = (&plan.state.catalog, database.dialect);
+    let names: Vec<_> = (0..catalog.tables.len()).map(|table| catalog.name_of(table)).collect();
+    let found = database.with(|connection| connection.inspect(&catalog.schema, &names))?;
     let mut tables = Vec::new();
-    for name in (0..catalog.tables.len()).map(|table| catalog.name_of(table)) {
-        let Some(mut columns) = database.columns(&name)? else {
+    for (name, stored) in names.iter().zip(found.tables) {
+        let Some((mut columns, constraints)) = stored else {
             tables.push(None);
             continue;
         };
-        let table = dialect.table(&name);
+        let table = dialect.table(name);
         if finishes_swaps {
             let (finished, statements) = swap::without_traces(dialect, &table, &columns);
             statements.iter().try_for_each(|sql| database.run(Kind::Alter, sql))?;
             columns = finished;
         }
-        let constraints = database.with(|connection| connection.constraints(&name))?;
         let fewest = dialect.empties_to_sweep().filter(|_| plan.sweep);
         let rows = fewest.map(|_| database.count_rows(&table)).transpose()?.filter(|rows| Some(*rows) >= fewest);
-        let pending_columns = pending_ddl::new_columns(database, &name, &columns)?;
+        let pending_columns = pending_ddl::new_columns(database, name, &columns)?;
         tables.push(Some(StoredTable { columns, constraints, rows, pending_columns }));
     }
-    let has_schema = tables[0].is_some() || database.with(|connection| connection.has_schema(&catalog.schema))?;
-    Ok(Stored { has_schema, tables })
+    Ok(Stored { has_schema: found.has_schema, tables })
 }
 
 /// A dry run creates no type, so its copies hold such values in plain ones.

@@ -9,8 +9,8 @@ use serde_json::json;
 use crate::database::Database;
 use crate::plan::{Stored, swap};
 use crate::state::PENDING_DDL;
-use crate::state::jobs::{append, placeholders, texts};
-use crate::{CommitProtocol, Kind};
+use crate::state::jobs::{insert, placeholders};
+use crate::{CommitProtocol, Kind, Row};
 
 /// By the place of a table or a column: the type that the column had, or none for what is new.
 pub type PendingDdl = HashMap<String, Option<Type>>;
@@ -85,11 +85,9 @@ pub fn note(database: &mut Database<'_>, catalog: &Catalog, stored: &Stored) -> 
     }
     // Should the reply be lost, they are read again.
     let mut pending_ddl = database.session.pending_ddl.take().unwrap_or_default();
-    let columns = vec![
-        texts(changes.iter().map(|(place, _)| Some(place))),
-        texts(changes.iter().map(|(_, earlier)| earlier.map(|ty| ty.to_string()))),
-    ];
-    database.in_transaction(|database| append(database, &PENDING_DDL, columns))?;
+    let rows: Vec<Row> =
+        changes.iter().map(|(place, earlier)| vec![Some(place.clone()), earlier.map(|ty| ty.to_string())]).collect();
+    database.in_transaction(|database| insert(database, &PENDING_DDL, &rows))?;
     pending_ddl.extend(changes);
     database.session.pending_ddl = Some(pending_ddl);
     Ok(())

@@ -33,7 +33,7 @@ fn write(database: &mut Database<'_>, mut load: SqlLoad<'_>, loads: &mut dyn Loa
             database.with(|connection| connection.set_views_aside(&retyped))?;
         }
     }
-    load.run(database, &[statements.reshape, statements.stage].concat())?;
+    load.queue(database, &[statements.reshape, statements.stage].concat())?;
     load.clear(database, &statements.clear)?;
     match load.planner.strategy {
         Strategy::Direct | Strategy::Staged => load.pull(database, &plan.parts, loads)?,
@@ -45,12 +45,15 @@ fn write(database: &mut Database<'_>, mut load: SqlLoad<'_>, loads: &mut dyn Loa
         }
     }
     load.compare(database)?;
-    load.run(database, &[statements.apply, statements.add_constraints, statements.tidy].concat())?;
+    if plan.expected_live.is_some() && !plan.dry_run {
+        // The census comes before the grants, for which other loads may have to wait.
+        load.queue(database, &[statements.apply, statements.tidy].concat())?;
+        load.take_census(database)?;
+        load.run(database, &statements.add_constraints)?;
+    } else {
+        load.run(database, &[statements.apply, statements.add_constraints, statements.tidy].concat())?;
+    }
     database.with(|connection| connection.restore_views())?;
     let entries = load.review(loads)?;
-    if plan.dry_run {
-        return Ok(());
-    }
-    load.take_census(database)?;
-    jobs::save_load(database, &plan.job.id, &entries.outcomes, &entries.events)
+    if plan.dry_run { Ok(()) } else { jobs::save_load(database, &plan.job.id, &entries.outcomes, &entries.events) }
 }

@@ -18,7 +18,7 @@ mod withdraw;
 use alluvion_core::{Catalog, Column, LoadPlan, Part, Profile, Role, StoredColumn, Type};
 use jiff::Timestamp;
 
-use crate::{CommitProtocol, Constraints, Dialect, Kind, Relation};
+use crate::{CommitProtocol, Constraints, Counted, Dialect, Kind, Relation};
 
 pub(crate) use self::listing::{DIGEST_LENGTH, SHOWN_LENGTH};
 pub(crate) use self::merge::{all, is_live};
@@ -30,6 +30,12 @@ pub struct Statement {
     pub kind: Kind,
     pub sql: String,
     pub purpose: Purpose,
+}
+
+impl Statement {
+    pub fn counted(&self) -> Counted<'_> {
+        Counted { kind: self.kind, sql: &self.sql, is_query: matches!(self.purpose, Purpose::Counts(_)) }
+    }
 }
 
 /// What the number of rows that a statement changes or counts means.

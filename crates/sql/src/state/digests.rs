@@ -27,7 +27,7 @@ pub fn blocks(database: &mut Database<'_>, table: &TableName, places: &[i64]) ->
 
 pub fn remove(database: &mut Database<'_>, table: &TableName, from_place: i64) -> Result<()> {
     let sql = format!("DELETE FROM {} WHERE {IS_TABLE} AND place >= {from_place}", DIGESTS.sql(database));
-    database.execute(Kind::State, &sql, &[&table.schema, &table.table]).map(drop)
+    database.queue(Kind::State, &sql, &[&table.schema, &table.table])
 }
 
 pub fn census(database: &mut Database<'_>, catalog: &Catalog) -> Result<Census> {
@@ -49,5 +49,5 @@ pub fn add_census(database: &mut Database<'_>, state: &TableState, expected_live
     }
     let digests = json(&Digests { census: Some(census), ..state.digests.clone() })?;
     let sql = format!("UPDATE {} SET digests = $3 WHERE {IS_TABLE}", HEADS.sql(database));
-    database.execute(Kind::State, &sql, &[&name.schema, &name.table, &digests]).map(drop)
+    database.queue(Kind::State, &sql, &[&name.schema, &name.table, &digests])
 }

@@ -7,14 +7,14 @@ use alluvion_core::text::word;
 use alluvion_core::{
     Catalog, Counts, Event, Job, OwnRows, Rejected, Result, Role, Status, SyncState, TableName, TableOutcome, Type,
 };
-use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
+use arrow_array::{ArrayRef, RecordBatch, StringArray, TimestampMicrosecondArray};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
 use super::{Cells, EVENTS, IS_TABLE, JOB_TABLES, JOBS, REJECTED, StateTable};
 use crate::database::Database;
 use crate::plan::list;
-use crate::{Dialect, Kind, state};
+use crate::{Dialect, Kind, Row, state};
 
 pub fn texts<T: AsRef<str>>(values: impl IntoIterator<Item = Option<T>>) -> ArrayRef {
     Arc::new(values.into_iter().collect::<StringArray>())
@@ -48,25 +48,39 @@ pub fn batch_of(table: &StateTable, columns: Vec<ArrayRef>) -> Result<RecordBatc
     Ok(RecordBatch::try_from_iter(table.columns.iter().map(|(name, _)| name).zip(columns))?)
 }
 
-pub fn append(database: &mut Database<'_>, table: &StateTable, columns: Vec<ArrayRef>) -> Result<()> {
-    let batch = batch_of(table, columns)?;
-    if batch.num_rows() == 0 { Ok(()) } else { database.append(&table.relation(), false, batch.into()).map(drop) }
+/// Adds a few rows. As statements they can be sent with others, which a bulk load cannot.
+pub fn insert(database: &mut Database<'_>, table: &StateTable, rows: &[Row]) -> Result<()> {
+    const MOST_ROWS: usize = 200;
+    let width = table.columns.len();
+    for rows in rows.chunks(MOST_ROWS) {
+        let tuples = list((0..rows.len()).map(|row| format!("({})", placeholders(1 + row * width, width))));
+        let sql = format!("INSERT INTO {} VALUES {tuples}", table.sql(database));
+        // A message may quote a value, and not every database can store NUL.
+        let cells = rows.iter().flatten().map(|cell| cell.as_ref().map(|text| text.replace('\0', "\u{FFFD}")));
+        let cells: Row = cells.collect();
+        let parameters: Vec<Option<&str>> = cells.iter().map(Option::as_deref).collect();
+        database.with(|connection| connection.queue(Kind::State, &sql, &parameters))?;
+    }
+    Ok(())
+}
+
+fn cell(value: impl ToString) -> Option<String> {
+    Some(value.to_string())
+}
+
+fn time(time: Timestamp) -> Option<String> {
+    cell(time.strftime("%FT%T%.6fZ"))
 }
 
 pub fn save_job(database: &mut Database<'_>, job: &Job) -> Result<()> {
     // Where a DELETE locks its table, all writers must take these in one order.
     for table in [JOB_TABLES, EVENTS, JOBS] {
-        database.execute(Kind::State, &format!("DELETE FROM {} WHERE job_id = $1", table.sql(database)), &[&job.id])?;
+        database.queue(Kind::State, &format!("DELETE FROM {} WHERE job_id = $1", table.sql(database)), &[&job.id])?;
     }
     mark_interrupted(database, job)?;
-    let columns = vec![
-        repeated(&job.id, 1),
-        texts([job.sync.as_ref()]),
-        repeated(&word(job.status), 1),
-        times([Some(job.started_at)]),
-        times([job.finished_at]),
-    ];
-    append(database, &JOBS, columns)?;
+    let times = [time(job.started_at), job.finished_at.and_then(time)];
+    let row = [cell(&job.id), job.sync.clone(), cell(word(job.status))].into_iter().chain(times);
+    insert(database, &JOBS, &[row.collect()])?;
     add(database, &job.id, &job.tables, &job.events)
 }
 
@@ -75,7 +89,7 @@ fn mark_interrupted(database: &mut Database<'_>, job: &Job) -> Result<()> {
     let (jobs, running, interrupted) = (JOBS.sql(database), word(Status::Running), word(Status::Interrupted));
     let mark = |database: &mut Database<'_>, which: &str, value: &str| {
         let sql = format!("UPDATE {jobs} SET status = $1 WHERE status = $2 AND {which}");
-        database.execute(Kind::State, &sql, &[&interrupted, &running, value]).map(drop)
+        database.queue(Kind::State, &sql, &[&interrupted, &running, value])
     };
     if !database.dialect.capabilities().has_locks {
         let sync = job.sync.as_deref().unwrap_or_default();
@@ -97,41 +111,24 @@ pub fn save_load(database: &mut Database<'_>, job_id: &str, outcomes: &[TableOut
         let sql = format!("DELETE FROM {table} WHERE job_id = $1 AND schema_name = $2 AND table_name IN ({names})");
         let mut parameters = vec![job_id, &of_schema[0].name.schema];
         parameters.extend(of_schema.iter().map(|outcome| outcome.name.table.as_str()));
-        database.execute(Kind::State, &sql, &parameters)?;
+        database.queue(Kind::State, &sql, &parameters)?;
     }
     add(database, job_id, outcomes, events)
 }
 
 fn add(database: &mut Database<'_>, job_id: &str, outcomes: &[TableOutcome], events: &[Event]) -> Result<()> {
-    let numbers = |count: fn(&Counts) -> u64| {
-        Arc::new(Int64Array::from_iter_values(outcomes.iter().map(|outcome| count(&outcome.counts).cast_signed())))
-            as ArrayRef
+    let of_outcome = |TableOutcome { name, status, counts, error, hint }: &TableOutcome| {
+        let mut row = vec![cell(job_id), cell(&name.schema), cell(&name.table), cell(word(*status))];
+        row.extend([counts.read, counts.inserted, counts.updated, counts.deleted, counts.rejected].map(cell));
+        row.extend([error.clone(), hint.clone(), cell(counts.unchanged)]);
+        row
     };
-    let columns = vec![
-        repeated(job_id, outcomes.len()),
-        texts(outcomes.iter().map(|outcome| Some(&outcome.name.schema))),
-        texts(outcomes.iter().map(|outcome| Some(&outcome.name.table))),
-        texts(outcomes.iter().map(|outcome| Some(word(outcome.status)))),
-        numbers(|counts| counts.read),
-        numbers(|counts| counts.inserted),
-        numbers(|counts| counts.updated),
-        numbers(|counts| counts.deleted),
-        numbers(|counts| counts.rejected),
-        texts(outcomes.iter().map(|outcome| outcome.error.as_ref())),
-        texts(outcomes.iter().map(|outcome| outcome.hint.as_ref())),
-        numbers(|counts| counts.unchanged),
-    ];
-    append(database, &JOB_TABLES, columns)?;
-    let columns = vec![
-        repeated(job_id, events.len()),
-        times(events.iter().map(|event| Some(event.at))),
-        texts(events.iter().map(|event| Some(word(event.kind)))),
-        texts(events.iter().map(|event| Some(&event.table.schema))),
-        texts(events.iter().map(|event| Some(&event.table.table))),
-        texts(events.iter().map(|event| event.column.as_ref())),
-        texts(events.iter().map(|event| Some(&event.message))),
-    ];
-    append(database, &EVENTS, columns)
+    insert(database, &JOB_TABLES, &outcomes.iter().map(of_outcome).collect::<Vec<_>>())?;
+    let of_event = |Event { at, kind, table, column, message, .. }: &Event| {
+        let (schema, table) = (cell(&table.schema), cell(&table.table));
+        vec![cell(job_id), time(*at), cell(word(*kind)), schema, table, column.clone(), cell(message)]
+    };
+    insert(database, &EVENTS, &events.iter().map(of_event).collect::<Vec<_>>())
 }
 
 /// Rows for the table of rejected records. `records` has the columns place, reason and content.
@@ -147,7 +144,7 @@ pub fn clear_rejected_content(database: &mut Database<'_>, table: &TableName) ->
     // A reason can quote a value.
     let cleared = "content = NULL, reason = 'cleared, since the table now leaves fields out'";
     let sql = format!("UPDATE {} SET {cleared} WHERE {IS_TABLE} AND content IS NOT NULL", REJECTED.sql(database));
-    database.execute(Kind::State, &sql, &[&table.schema, &table.table]).map(drop)
+    database.queue(Kind::State, &sql, &[&table.schema, &table.table])
 }
 
 const NEWEST_FIRST: &str = "ORDER BY started_at DESC, job_id DESC";
@@ -222,7 +219,7 @@ pub fn prune(database: &mut Database<'_>, syncs: &[&str], before: Timestamp) -> 
     for table in [REJECTED, JOB_TABLES, EVENTS].into_iter().chain((!shares).then_some(JOBS)) {
         let sql =
             format!("DELETE FROM {} WHERE job_id IN (SELECT job_id FROM {jobs} WHERE {expired})", table.sql(database));
-        database.execute(Kind::State, &sql, &parameters)?;
+        database.queue(Kind::State, &sql, &parameters)?;
     }
     Ok(())
 }

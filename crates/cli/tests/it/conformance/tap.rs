@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use alluvion_core::{Adjustment, Batches, Class, Error, NativeType, Result, StoredColumn, TableName};
-use alluvion_sql::{CommitProtocol, Connection, Constraints, Dialect, Driver, Kind, Relation, Row};
+use alluvion_sql::{CommitProtocol, Connection, Dialect, Driver, Inspection, Kind, Relation, Row};
 
 pub const INJECTED: &str = "an injected fault";
 
@@ -114,8 +114,8 @@ impl Connection for TappedConnection {
         self.tap.pass(&format!("-- schema {schema}"), || self.connection.borrow_mut().has_schema(schema))
     }
 
-    fn constraints(&mut self, table: &TableName) -> Result<Constraints> {
-        self.connection.borrow_mut().constraints(table)
+    fn inspect(&mut self, schema: &str, names: &[TableName]) -> Result<Inspection> {
+        self.tap.pass(&format!("-- columns of {}", names[0]), || self.connection.borrow_mut().inspect(schema, names))
     }
 
     fn define(&mut self, schema: &str, types: &[&NativeType]) -> Result<()> {

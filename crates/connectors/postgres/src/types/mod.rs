@@ -101,6 +101,21 @@ impl Types {
         Self { rows, ..Self::default() }
     }
 
+    /// Looks up all types of a relation's columns at once, unless these are known.
+    pub fn learn(
+        &mut self,
+        client: &mut Client,
+        relation: u32,
+        mut types: impl Iterator<Item = (u32, i32)>,
+    ) -> Result<()> {
+        // Users can change their own types at any time.
+        self.known.retain(|(oid, _), _| *oid < FIRST_USER_OID);
+        if !types.all(|ty| self.known.contains_key(&ty)) {
+            self.rows = client.query(&of_columns(), &[Some(&relation.to_string())])?;
+        }
+        Ok(())
+    }
+
     /// A type that has been dropped since a log named it is text.
     pub fn get(&mut self, client: &mut Client, oid: u32, modifier: i32) -> Result<PgType> {
         if let Some(known) = self.known.get(&(oid, modifier)) {

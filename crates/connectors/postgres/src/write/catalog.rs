@@ -2,17 +2,23 @@
 
 use std::collections::HashMap;
 
-use alluvion_core::{Error, NativeType, Result, StoredColumn, TableName, Type};
+use alluvion_core::{Error, NativeType, Result, StoredColumn, Type};
 use alluvion_sql::Constraints;
 use serde::de::DeserializeOwned;
 
-use crate::types::{FIRST_USER_OID, Kind, PgType, Types};
-use alluvion_postgres_client::{Client, Row};
+use super::queue::Queue;
+use crate::types::{Kind, PgType, Types};
+use alluvion_postgres_client::{Answer, Client, Row};
 
 /// By name, since a cast to `regclass` needs rights on the schema.
-const NAMED_TABLE: &str = "\
+pub const NAMED_TABLE: &str = "\
     SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace \
     WHERE n.nspname = $1 AND c.relname = $2 AND c.relkind IN ('r', 'p', 'v', 'm', 'f')";
+
+pub const NAMED_SCHEMA: &str = "SELECT 1 FROM pg_namespace WHERE nspname = $1";
+
+/// A column's name, its type's oid and modifier, and that type's name without and with its limits.
+type Attribute = (String, u32, i32, String, String);
 
 /// A column as the loader needs it.
 pub struct Target {
@@ -25,7 +31,7 @@ pub struct Target {
 
 #[derive(Default)]
 pub struct Catalog {
-    built_in: Types,
+    types: Types,
     /// By quoted table name, and then by column name.
     targets: HashMap<String, HashMap<String, Target>>,
 }
@@ -35,36 +41,47 @@ impl Catalog {
         self.targets.clear();
     }
 
-    pub fn stored_columns(&mut self, client: &mut Client, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {
-        let columns = self.read(client, NAMED_TABLE, &[Some(&table.schema), Some(&table.table)])?;
-        Ok(columns.map(|columns| columns.into_iter().map(stored_column).collect()))
+    /// Takes the answer to [`columns_query`] for [`NAMED_TABLE`].
+    pub fn stored_columns(&mut self, client: &mut Client, answer: Answer) -> Result<Option<Vec<StoredColumn>>> {
+        Ok(self.read(client, answer)?.map(|columns| columns.into_iter().map(stored_column).collect()))
     }
 
-    pub fn targets(&mut self, client: &mut Client, relation: &str) -> Result<&HashMap<String, Target>> {
+    /// It leaves the queue empty.
+    pub fn targets(
+        &mut self,
+        client: &mut Client,
+        queue: &mut Queue,
+        relation: &str,
+    ) -> Result<&HashMap<String, Target>> {
         if !self.targets.contains_key(relation) {
-            let columns = self.read(client, "SELECT $1::text::regclass::oid AS oid", &[Some(relation)])?;
-            let by_name = columns.into_iter().flatten().map(|target| (target.name.clone(), target));
+            let sql = columns_query("SELECT $1::text::regclass::oid AS oid");
+            let answer = queue.ask(client, alluvion_sql::Kind::Rows, &sql, &[Some(relation)])?;
+            let by_name = self.read(client, answer)?.into_iter().flatten().map(|target| (target.name.clone(), target));
             self.targets.insert(relation.to_owned(), by_name.collect());
         }
+        queue.send(client)?;
         Ok(&self.targets[relation])
     }
 
-    /// `table` is a query for the table's oid.
-    fn read(&mut self, client: &mut Client, table: &str, parameters: &[Option<&str>]) -> Result<Option<Vec<Target>>> {
-        let sql = format!(
-            "SELECT (SELECT coalesce(json_agg(json_build_array(attname, atttypid::bigint, atttypmod, \
-                       format_type(atttypid, -1), format_type(atttypid, atttypmod)) ORDER BY attnum), '[]') \
-                     FROM pg_attribute WHERE attrelid = t.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = '') \
-             FROM ({table}) AS t"
-        );
-        let Some(row) = client.query(&sql, parameters)?.pop() else { return Ok(None) };
-        let mut user_defined = Types::default();
-        let column = |(name, oid, modifier, unlimited_type, full_type): (String, u32, i32, String, String)| {
-            let types = if oid < FIRST_USER_OID { &mut self.built_in } else { &mut user_defined };
-            Ok(Target { name, pg: types.get(client, oid, modifier)?, unlimited_type, full_type })
+    fn read(&mut self, client: &mut Client, mut answer: Answer) -> Result<Option<Vec<Target>>> {
+        let Some(row) = answer.rows.pop() else { return Ok(None) };
+        let (relation, columns): (u32, Vec<Attribute>) = from_json(row)?;
+        self.types.learn(client, relation, columns.iter().map(|(_, oid, modifier, ..)| (*oid, *modifier)))?;
+        let column = |(name, oid, modifier, unlimited_type, full_type): Attribute| {
+            Ok(Target { name, pg: self.types.get(client, oid, modifier)?, unlimited_type, full_type })
         };
-        from_json::<Vec<_>>(row)?.into_iter().map(column).collect::<Result<_>>().map(Some)
+        columns.into_iter().map(column).collect::<Result<_>>().map(Some)
     }
+}
+
+/// `table` is a query for the table's oid.
+pub fn columns_query(table: &str) -> String {
+    format!(
+        "SELECT json_build_array(t.oid::bigint, (SELECT coalesce(json_agg(json_build_array(attname, atttypid::bigint, atttypmod, \
+                   format_type(atttypid, -1), format_type(atttypid, atttypmod)) ORDER BY attnum), '[]') \
+                 FROM pg_attribute WHERE attrelid = t.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = '')) \
+         FROM ({table}) AS t"
+    )
 }
 
 fn stored_column(Target { name, pg, .. }: Target) -> StoredColumn {
@@ -84,12 +101,8 @@ pub fn usual_array(pg: &PgType) -> Option<Type> {
     }
 }
 
-pub fn has_schema(client: &mut Client, schema: &str) -> Result<bool> {
-    Ok(!client.query("SELECT 1 FROM pg_namespace WHERE nspname = $1", &[Some(schema)])?.is_empty())
-}
-
-pub fn constraints(client: &mut Client, table: &TableName) -> Result<Constraints> {
-    let sql = format!(
+pub fn constraints_query() -> String {
+    format!(
         "SELECT json_build_array( \
            (SELECT coalesce(json_agg(json_build_array(indisprimary, (SELECT relname FROM pg_class WHERE oid = indexrelid), \
               ARRAY(SELECT (SELECT attname FROM pg_attribute WHERE attrelid = indrelid AND attnum = indkey[place]) \
@@ -98,10 +111,11 @@ pub fn constraints(client: &mut Client, table: &TableName) -> Result<Constraints
            ARRAY(SELECT CASE grantee WHEN 0 THEN 'public' ELSE pg_get_userbyid(grantee) END \
                  FROM pg_class c, aclexplode(c.relacl) WHERE c.oid = t.oid AND privilege_type = 'SELECT')) \
          FROM ({NAMED_TABLE}) AS t"
-    );
-    let Some(row) = client.query(&sql, &[Some(&table.schema), Some(&table.table)])?.pop() else {
-        return Ok(Constraints::default());
-    };
+    )
+}
+
+pub fn constraints(mut answer: Answer) -> Result<Constraints> {
+    let Some(row) = answer.rows.pop() else { return Ok(Constraints::default()) };
     let (indexes, readers): (Vec<(bool, String, Vec<String>)>, _) = from_json(row)?;
     // A primary key and its index always have the same name.
     let primary_key =

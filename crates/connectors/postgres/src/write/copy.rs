@@ -3,12 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 
 use alluvion_core::{Adjustment, Batches, Error, Result};
-use alluvion_sql::Relation;
 use arrow_array::RecordBatch;
 use sha2::{Digest, Sha256};
 
-use super::catalog::{Catalog, Target, usual_array};
-use super::dialect::relation_name;
+use super::catalog::{Target, usual_array};
 use super::encode::{Encoder, Output};
 use super::text;
 use crate::types::Kind;
@@ -38,32 +36,31 @@ struct Copy<'c> {
 /// The rows of a table that `is_new` in this transaction are written frozen, which spares later readers a rewrite.
 pub fn append(
     client: &mut Client,
-    catalog: &mut Catalog,
-    relation: &Relation,
+    table: &str,
+    targets: &HashMap<String, Target>,
     batches: Batches<'_>,
     is_new: bool,
 ) -> Result<Vec<Adjustment>> {
-    let table = relation_name(relation);
-    let (targets, mut batches, mut adjusted) = (catalog.targets(client, &table)?, batches.stream, Vec::new());
+    let (mut batches, mut adjusted) = (batches.stream, Vec::new());
     let mut next = batches.next().transpose()?;
     while let Some(first) = next {
-        let fields = fields_of(&first, targets, &table)?;
+        let fields = fields_of(&first, targets, table)?;
         if fields.iter().any(|field| field.is_cast) {
-            adjusted.extend(copy_and_cast(client, &table, &fields, first.num_rows())?);
+            adjusted.extend(copy_and_cast(client, table, &fields, first.num_rows())?);
             next = batches.next().transpose()?;
             continue;
         }
-        let mut copy = Copy::start(client, &table, &fields, is_new)?;
+        let mut copy = Copy::start(client, table, &fields, is_new)?;
         copy.add(&fields, first.num_rows())?;
         next = loop {
             match batches.next().transpose()? {
                 Some(batch) if batch.schema() == first.schema() => {
-                    copy.add(&fields_of(&batch, targets, &table)?, batch.num_rows())?;
+                    copy.add(&fields_of(&batch, targets, table)?, batch.num_rows())?;
                 }
                 other => break other,
             }
         };
-        adjusted.extend(copy.finish(&table)?);
+        adjusted.extend(copy.finish(table)?);
     }
     Ok(adjusted)
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use alluvion_core::{Error, NativeType, Result};
 
-use super::catalog::{from_json, has_schema};
+use super::catalog::{NAMED_SCHEMA, from_json};
 use super::dialect::{native_name, qualified, type_name};
 use alluvion_postgres_client::{Client, quote_name, quote_text};
 
@@ -47,7 +47,7 @@ pub fn define(client: &mut Client, schema: &str, types: &[&NativeType]) -> Resul
         return Ok(());
     }
     // IF NOT EXISTS would ask for the right to create it even if it is there.
-    if !has_schema(client, schema)? {
+    if client.query(NAMED_SCHEMA, &[Some(schema)])?.is_empty() {
         definer.statements.insert(0, format!("CREATE SCHEMA {}", quote_name(schema)));
     }
     client.batch(&definer.statements.join("; "))

@@ -6,11 +6,12 @@ use alluvion_core::{
     Adjustment, Batches, Error, NativeType, Opener, Result, STATE_SCHEMA, Stop, StoredColumn, TableName,
 };
 use alluvion_postgres_client::{Client, Config, INSUFFICIENT_PRIVILEGE};
-use alluvion_sql::{Connection, Constraints, Dialect, Driver, Kind, Relation, Row};
+use alluvion_sql::{Connection, Counted, Dialect, Driver, Inspection, Kind, Relation, Row, number_in};
 use sha2::{Digest, Sha256};
 
 use super::catalog::{self, Catalog};
-use super::dialect::PgDialect;
+use super::dialect::{PgDialect, relation_name};
+use super::queue::Queue;
 use super::views::{self, View};
 use super::{copy, define, errors, rights};
 
@@ -46,6 +47,9 @@ pub struct PgDriver {
 struct PgConnection {
     client: Client,
     catalog: Catalog,
+    /// Empty outside a transaction.
+    queue: Queue,
+    is_in_transaction: bool,
     default_schema: Option<String>,
     has_own_lock_timeout: bool,
     /// The views that the open transaction has dropped, and has yet to make again.
@@ -91,12 +95,31 @@ impl PgConnection {
         let mut found = client.query(&format!("{SETTINGS}; {limit_waits}"), &[])?.into_iter().flatten();
         let (default_schema, lock_timeout) = (found.next().flatten(), found.next().flatten());
         let has_own_lock_timeout = lock_timeout.is_some_and(|timeout| timeout != "0");
-        Ok(Self { client, catalog: Catalog::default(), default_schema, has_own_lock_timeout, set_aside: Vec::new() })
+        let (catalog, queue, is_in_transaction, set_aside) = Default::default();
+        Ok(Self { client, catalog, queue, is_in_transaction, default_schema, has_own_lock_timeout, set_aside })
     }
 
-    /// Says what to do about an error of the server's in work of this kind.
-    fn explained<T>(&mut self, kind: Kind, work: impl FnOnce(&mut Client, &mut Catalog) -> Result<T>) -> Result<T> {
-        work(&mut self.client, &mut self.catalog).map_err(|error| errors::explain(error, kind))
+    /// For work that cannot go with the queue. It says what to do about an error of the server's.
+    fn after_queue<T>(&mut self, kind: Kind, work: impl FnOnce(&mut Client) -> Result<T>) -> Result<T> {
+        self.queue.send(&mut self.client)?;
+        work(&mut self.client).map_err(|error| errors::explain(error, kind))
+    }
+
+    /// Gives the statement's place in the queue.
+    fn push(&mut self, kind: Kind, sql: &str, parameters: &[Option<&str>]) -> usize {
+        if !matches!(kind, Kind::Rows | Kind::State) {
+            self.catalog.forget_tables();
+        }
+        if kind == Kind::Grant {
+            self.queue.push(kind, TURN_TO_GRANT, &[]);
+        }
+        if !matches!(kind, Kind::Alter | Kind::AddKey) || self.has_own_lock_timeout {
+            return self.queue.push(kind, sql, parameters);
+        }
+        self.queue.push(kind, &set_lock_timeout(DDL_LOCK_TIMEOUT), &[]);
+        let place = self.queue.push(kind, sql, parameters);
+        self.queue.push(kind, &set_lock_timeout(LOCK_TIMEOUT), &[]);
+        place
     }
 
     fn call_lock(&mut self, function: &str, name: &str) -> Result<bool> {
@@ -114,62 +137,95 @@ impl PgConnection {
     }
 }
 
-fn with_lock_timeout(sql: &str, has_own: bool) -> String {
-    if has_own {
-        return sql.to_owned();
-    }
-    format!("SET LOCAL lock_timeout = '{DDL_LOCK_TIMEOUT}'; {sql}; SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'")
+fn set_lock_timeout(timeout: &str) -> String {
+    format!("SET LOCAL lock_timeout = '{timeout}'")
+}
+
+fn named(table: &TableName) -> [Option<&str>; 2] {
+    [Some(&table.schema), Some(&table.table)]
 }
 
 impl Connection for PgConnection {
     fn execute(&mut self, kind: Kind, sql: &str, parameters: &[Option<&str>]) -> Result<u64> {
-        if !matches!(kind, Kind::Rows | Kind::State) {
-            self.catalog.forget_tables();
-        }
         match kind {
-            Kind::Commit => self.restore_views()?,
-            Kind::Begin | Kind::Rollback => self.set_aside.clear(),
-            Kind::Grant => {
-                return self.explained(kind, |client, _| client.execute(&format!("{TURN_TO_GRANT}; {sql}"), &[]));
-            }
-            Kind::Alter | Kind::AddKey => {
-                let limited = with_lock_timeout(sql, self.has_own_lock_timeout);
-                return self.explained(kind, |client, _| client.execute(&limited, &[]));
-            }
+            Kind::Begin => self.is_in_transaction = true,
+            Kind::Commit => self.restore_views().map(|()| self.is_in_transaction = false)?,
+            Kind::Rollback => (self.queue, self.set_aside, self.is_in_transaction) = Default::default(),
             _ => {}
         }
-        self.explained(kind, |client, _| client.execute(sql, parameters))
+        let place = self.push(kind, sql, parameters);
+        Ok(self.queue.send(&mut self.client)?.get(place).map_or(0, |answer| answer.count))
+    }
+
+    fn queue(&mut self, kind: Kind, sql: &str, parameters: &[Option<&str>]) -> Result<()> {
+        self.is_in_transaction |= kind == Kind::Begin;
+        if !self.is_in_transaction || matches!(kind, Kind::Commit | Kind::Rollback) {
+            return self.execute(kind, sql, parameters).map(drop);
+        }
+        self.push(kind, sql, parameters);
+        Ok(())
+    }
+
+    fn count_all(&mut self, statements: &[Counted<'_>], stop: &Stop) -> Result<Vec<u64>> {
+        stop.check()?;
+        let places: Vec<usize> = statements.iter().map(|own| self.push(own.kind, own.sql, &[])).collect();
+        let answers = self.queue.send(&mut self.client)?;
+        let count = |(own, place): (&Counted<'_>, usize)| match &answers[place] {
+            answer if own.is_query => number_in(&answer.rows, own.sql),
+            answer => Ok(answer.count),
+        };
+        statements.iter().zip(places).map(count).collect()
     }
 
     fn query(&mut self, kind: Kind, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<Row>> {
-        self.explained(kind, |client, _| client.query(sql, parameters)).map_err(|error| {
+        self.queue.ask(&mut self.client, kind, sql, parameters).map(|answer| answer.rows).map_err(|error| {
             let is_state_denied = kind == Kind::State && error.server_code() == Some(INSUFFICIENT_PRIVILEGE);
             if is_state_denied { self.with_missing_rights(error) } else { error }
         })
     }
 
     fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {
-        self.explained(Kind::Rows, |client, catalog| catalog.stored_columns(client, table))
+        let sql = catalog::columns_query(catalog::NAMED_TABLE);
+        let answer = self.queue.ask(&mut self.client, Kind::Rows, &sql, &named(table))?;
+        self.catalog.stored_columns(&mut self.client, answer)
     }
 
     fn append(&mut self, relation: &Relation, is_new: bool, batches: Batches<'_>) -> Result<Vec<Adjustment>> {
-        self.explained(Kind::Rows, |client, catalog| copy::append(client, catalog, relation, batches, is_new))
+        let table = relation_name(relation);
+        let targets = self.catalog.targets(&mut self.client, &mut self.queue, &table)?;
+        let copied = copy::append(&mut self.client, &table, targets, batches, is_new);
+        copied.map_err(|error| errors::explain(error, Kind::Rows))
     }
 
     fn has_schema(&mut self, schema: &str) -> Result<bool> {
-        self.explained(Kind::Rows, |client, _| catalog::has_schema(client, schema))
+        Ok(self.inspect(schema, &[])?.has_schema)
     }
 
-    fn constraints(&mut self, table: &TableName) -> Result<Constraints> {
-        self.explained(Kind::Rows, |client, _| catalog::constraints(client, table))
+    fn inspect(&mut self, schema: &str, names: &[TableName]) -> Result<Inspection> {
+        let first = self.push(Kind::Rows, catalog::NAMED_SCHEMA, &[Some(schema)]);
+        for name in names {
+            self.push(Kind::Rows, &catalog::columns_query(catalog::NAMED_TABLE), &named(name));
+            self.push(Kind::Rows, &catalog::constraints_query(), &named(name));
+        }
+        let mut answers = self.queue.send(&mut self.client)?.into_iter().skip(first);
+        let mut found = Inspection { has_schema: answers.next().is_some_and(|own| own.count > 0), tables: Vec::new() };
+        while let Some((columns, constraints)) = answers.next().zip(answers.next()) {
+            let columns = self.catalog.stored_columns(&mut self.client, columns)?;
+            found.tables.push(columns.zip(Some(catalog::constraints(constraints)?)));
+        }
+        Ok(found)
     }
 
     fn define(&mut self, schema: &str, types: &[&NativeType]) -> Result<()> {
-        self.explained(Kind::CreateSchema, |client, _| define::define(client, schema, types))
+        self.after_queue(Kind::CreateSchema, |client| define::define(client, schema, types))
     }
 
     fn set_views_aside(&mut self, columns: &[(TableName, String)]) -> Result<()> {
-        let limited = |sql: &str| with_lock_timeout(sql, self.has_own_lock_timeout);
+        let limited = |sql: &str| match self.has_own_lock_timeout {
+            true => sql.to_owned(),
+            false => format!("{}; {sql}; {}", set_lock_timeout(DDL_LOCK_TIMEOUT), set_lock_timeout(LOCK_TIMEOUT)),
+        };
+        self.queue.send(&mut self.client)?;
         let views = views::set_aside(&mut self.client, columns, limited)?;
         // Those that were dropped earlier may use these.
         self.set_aside.splice(..0, views);
@@ -177,7 +233,8 @@ impl Connection for PgConnection {
     }
 
     fn restore_views(&mut self) -> Result<()> {
-        views::restore(&mut self.client, &std::mem::take(&mut self.set_aside))
+        let views = std::mem::take(&mut self.set_aside);
+        if views.is_empty() { Ok(()) } else { self.after_queue(Kind::Rows, |client| views::restore(client, &views)) }
     }
 
     fn try_lock(&mut self, name: &str) -> Result<bool> {

@@ -8,6 +8,7 @@ mod driver;
 mod encode;
 mod errors;
 mod query;
+mod queue;
 mod rights;
 mod text;
 mod views;

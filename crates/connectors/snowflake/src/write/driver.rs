@@ -4,8 +4,6 @@ use alluvion_core::{
     Adjustment, Batches, Class, Error, Result, STATE_SCHEMA, Stop, StoredColumn, TableName, quote_name,
 };
 use alluvion_sql::{Connection, Constraints, Dialect, Driver, Kind, Relation, Row};
-use arrow_array::{Array, ArrayRef, RecordBatch};
-use arrow_cast::display::array_value_to_string;
 
 use super::dialect::{SnowDialect, lower, type_named, upper};
 use super::parquet::{self, Files};
@@ -13,9 +11,6 @@ use super::stage::Stage;
 use crate::client::results::Results;
 use crate::client::{NOT_THERE, Session};
 use crate::{Config, unique};
-
-/// The most rows in one INSERT into a table of `_alluvion`.
-const MOST_ROWS: usize = 500;
 
 #[derive(Clone)]
 pub struct SnowDriver {
@@ -132,23 +127,6 @@ impl SnowConnection {
         self.with(true, |session, stage, stop| Stage::open(&config, session, stop).map(|opened| *stage = Some(opened)))
     }
 
-    fn insert(&mut self, table: &str, batch: &RecordBatch) -> Result<()> {
-        for first in (0..batch.num_rows()).step_by(MOST_ROWS) {
-            let (rows, width) = (first..batch.num_rows().min(first + MOST_ROWS), batch.num_columns());
-            let cell =
-                |values: &ArrayRef, row| values.is_valid(row).then(|| array_value_to_string(values, row)).transpose();
-            let cells = rows.clone().flat_map(|row| batch.columns().iter().map(move |values| cell(values, row)));
-            let cells = cells.collect::<Result<Vec<_>, _>>()?;
-            let tuple = |row: usize| {
-                format!("({})", (1..=width).map(|at| format!("${}", row * width + at)).collect::<Vec<_>>().join(", "))
-            };
-            let sql =
-                format!("INSERT INTO {table} VALUES {}", (0..rows.len()).map(tuple).collect::<Vec<_>>().join(", "));
-            self.run(&sql, &cells.iter().map(Option::as_deref).collect::<Vec<_>>())?;
-        }
-        Ok(())
-    }
-
     fn copy(&mut self, table: &str, folder: &str, batches: Batches<'_>) -> Result<Vec<Adjustment>> {
         let (mut files, mut schema, mut count) = (Files::default(), None, 0);
         let mut put = |connection: &mut Self, file: Option<Vec<u8>>| {
@@ -221,11 +199,8 @@ impl Connection for SnowConnection {
         Ok(Some(described.into_iter().map(column).collect()))
     }
 
-    fn append(&mut self, relation: &Relation, _: bool, mut batches: Batches<'_>) -> Result<Vec<Adjustment>> {
+    fn append(&mut self, relation: &Relation, _: bool, batches: Batches<'_>) -> Result<Vec<Adjustment>> {
         let table = self.driver.dialect.relation(relation);
-        if matches!(relation, Relation::Stored(_)) {
-            return batches.stream.try_for_each(|batch| self.insert(&table, &batch?)).map(|()| Vec::new());
-        }
         let folder = self.stage.as_ref().ok_or_else(no_stage)?.folder();
         let copied = self.copy(&table, &folder, batches);
         let tidied = self.stage.iter().try_for_each(|stage| stage.tidy(&folder));
