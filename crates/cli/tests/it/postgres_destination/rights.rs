@@ -72,7 +72,10 @@ fn a_second_role_is_told_its_rights_on_the_state() {
     site.folder.ok(&format!("sync t.jsonl {} --table first", site.database.url()));
     let statements = mend(&site, "").join("\n");
     assert!(statements.contains("GRANT USAGE ON SCHEMA _alluvion TO latecomer;"), "{statements}");
-    assert!(statements.contains("GRANT SELECT, INSERT, UPDATE, DELETE ON TABLE _alluvion.events, "), "{statements}");
+    assert!(
+        statements.contains("GRANT SELECT, INSERT, UPDATE, DELETE ON TABLE _alluvion.digests, _alluvion.events, "),
+        "{statements}"
+    );
     loads_and_merges(&site, "");
 }
 

@@ -160,10 +160,13 @@ fn nul_is_replaced_and_counted_and_lookalikes_of_null_stay_distinct() {
         texts.iter().map(|text| json!({"k": text, "doc": [text], "n\0": 1}).to_string() + "\n").collect();
     let input = good + "{\"k\": \"bad\", \"number\": \"\\u0000\"}\n{\"k\": \"raw\0\"}\n";
     for _ in 0..2 {
-        site.sync(&input, "--key k --column-nested doc=json --type number=bigint --on-error reject")
-            .exits(0)
-            .says("1 of the values in column k held a NUL")
-            .says("1 of the values in column doc held a NUL");
+        site.sync(
+            &input,
+            "--key k --column-nested doc=json --type number=bigint --on-error reject --unchanged rewrite",
+        )
+        .exits(0)
+        .says("1 of the values in column k held a NUL")
+        .says("1 of the values in column doc held a NUL");
     }
     let expected = texts.map(|text| format!("{}|t", text.replace('\0', "\u{FFFD}")));
     assert_eq!(site.lines("SELECT k, doc ->> 0 = k FROM t ORDER BY k COLLATE \"C\""), expected);

@@ -217,7 +217,7 @@ fn an_external_stage_is_used_and_left_empty() {
     assert!(!account.statements().iter().any(|sql| sql.starts_with("PUT")));
     account
         .folder
-        .run(&format!("sync orders.jsonl '{url}&stage=public.own&stage_url=elsewhere'"))
+        .run(&format!("sync orders.jsonl '{url}&stage=public.own&stage_url=elsewhere' --table other"))
         .exits(1)
         .says("COPY loaded 0 of the 1");
 }
