@@ -3,10 +3,10 @@
 use std::process::Child;
 
 use alluvion_postgres_client::Client;
-use alluvion_testing::mysql;
 use alluvion_testing::pgbouncer::PgBouncer;
 use alluvion_testing::postgres::PASSWORD;
 use alluvion_testing::proxy::Proxy;
+use alluvion_testing::{mongodb, mysql};
 use serde_json::json;
 
 use crate::pair::{Follower, wait_until};
@@ -149,6 +149,20 @@ fn mysql_gives_its_tables_through_as_many_connections_as_it_allows() {
     let pair = crate::pair::Pair::of(source).into_postgres();
     pair.folder.ok(&format!("sync {} {}", pair.source.url_as(&name, "reader-secret"), pair.destination()));
     assert_eq!(pair.rows(&row_count("public")), json!([[6]]));
+    pair.sync("--extract log --schema logged");
+    pair.source.sql(&for_each("insert into % values (2)", "; "));
+    pair.sync("--extract log --schema logged");
+    assert_eq!(pair.rows(&row_count("logged")), json!([[12]]));
+}
+
+#[test]
+fn the_collections_of_mongodb_arrive_with_their_children() {
+    let pair = crate::pair::Pair::of(mongodb::Server::shared().database()).into_postgres();
+    for id in [1, 2] {
+        NAMES.iter().for_each(|name| pair.source.insert(name, [mongodb::bson::doc! {"_id": id, "tags": [id]}]));
+        pair.sync("--extract log");
+    }
+    assert_eq!(pair.rows(&format!("select {}", for_each("(select count(*) from %__tags)", " + "))), json!([[12]]));
 }
 
 #[test]
