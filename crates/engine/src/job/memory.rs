@@ -26,6 +26,11 @@ pub fn most_lanes(memory: ByteSize) -> usize {
     (memory.as_usize().saturating_sub(FIXED.as_usize()) / LEAST_OF_LANE.as_usize()).max(1)
 }
 
+/// Each connection that reads a table holds a few blocks.
+pub fn most_connections(memory: ByteSize) -> usize {
+    (memory.as_usize() / ByteSize::mib(16).as_usize()).max(1)
+}
+
 /// The memory from which each of several lanes makes its [`Budget`]. Their destination is a server, so only a fifth of it
 /// is shared out. Three times a lane's part thus leaves it a margin of two fifths.
 pub fn of_lane(memory: ByteSize, lanes: usize) -> ByteSize {

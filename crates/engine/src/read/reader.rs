@@ -10,7 +10,7 @@ use crate::buffer::gather::Gatherer;
 use crate::buffer::pending::Pending;
 use crate::buffer::workers::STACK_BYTES;
 use crate::job::context::JobContext;
-use crate::job::memory::{Budget, LARGEST_SHARED_RECORD};
+use crate::job::memory::{self, Budget, LARGEST_SHARED_RECORD};
 use crate::shred::Rules;
 
 /// Where the gathered loads of one table go.
@@ -83,7 +83,7 @@ impl<'a> Reading<'a> {
     /// The same within a job.
     pub fn in_job<'c: 'a>(rules: &'a Rules<'a>, context: &JobContext<'c>) -> Self {
         let (options, is_shared) = (context.options, context.turns.is_some());
-        let most_connections = options.parallel.map(usize::from);
+        let most_connections = options.parallel.map(|most| most.get().min(memory::most_connections(options.memory)));
         Self { most_connections, is_shared, ..Self::new(rules, options.memory, &options.stop) }
     }
 

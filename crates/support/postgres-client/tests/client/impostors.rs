@@ -65,9 +65,8 @@ fn no_damaged_answer_causes_a_panic() {
         let cells = values.iter().flat_map(|&value| [0, 0, 0, 1, value]);
         [message(b'D', &[0, values.len() as u8].into_iter().chain(cells).collect::<Vec<_>>()), ready.clone()].concat()
     };
-    // The process id, the settings, the currency, and the description of the session come first.
-    let script =
-        [greeting("13beta1"), row(b"0"), ready.repeat(2), row(b"0aaf"), answer.concat(), ready.clone()].concat();
+    // The process id and the description of the session come first.
+    let script = [greeting("13beta1"), row(b"0"), row(b"0aaf"), answer.concat(), ready.clone()].concat();
     fails(against(&script, "sslmode=disable"), Class::System, "Postgres: no");
     for at in 0..script.len() {
         assert!(against(&script[..at], "sslmode=disable").is_err());
