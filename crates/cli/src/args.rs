@@ -123,7 +123,7 @@ pub struct Memory {
 
 #[derive(Debug, Args)]
 pub struct Parallel {
-    /// The most tables to load at once, and connections to read a large one. Default: 8 tables, and up to 4 connections
+    /// The most tables to load at once, and connections to copy a large one. Default: 8 tables, and up to 4 connections
     #[arg(long, value_name = "N")]
     pub parallel: Option<NonZeroUsize>,
 }

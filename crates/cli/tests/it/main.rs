@@ -37,6 +37,7 @@ mod serve;
 mod shards;
 mod singer;
 mod snowflake;
+mod streams;
 mod support;
 mod unchanged;
 mod upgrades;

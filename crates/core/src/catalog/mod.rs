@@ -122,6 +122,15 @@ impl Catalog {
         &self.tables[0]
     }
 
+    /// Whether both have the same tables, with columns that are [alike](Column::is_like).
+    pub fn is_like(&self, other: &Self) -> bool {
+        let are_alike = |(own, other): (&CatalogTable, &CatalogTable)| {
+            own.columns.len() == other.columns.len()
+                && own.columns.iter().zip(&other.columns).all(|(a, b)| a.is_like(b))
+        };
+        self.tables.len() == other.tables.len() && self.tables.iter().zip(&other.tables).all(are_alike)
+    }
+
     pub fn name_of(&self, table: usize) -> TableName {
         TableName::new(&self.schema, &self.tables[table].name)
     }

@@ -118,6 +118,9 @@ pub struct LoadPlan {
     pub drops_digests_from: Option<i64>,
     /// Add a census to the state's digests, if the load leaves this many live rows in each table.
     pub expected_live: Option<Vec<u64>>,
+    /// The table's previous load may still be under way on another connection. It has committed when the review returns, so
+    /// the state is advanced only then. Such a load only adds rows.
+    pub overlaps: bool,
 }
 
 impl LoadPlan {

@@ -1,6 +1,7 @@
 //! What the tables of a job share.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering;
 
 use alluvion_core::names::Namespace;
 use alluvion_core::{Destination, Job, JobStamp, Result, Source, TableName, TableState};
@@ -42,6 +43,11 @@ impl JobContext<'_> {
             rounds: self.rounds,
             ..*self
         }
+    }
+
+    /// How many connections to the destination this table may have now.
+    pub fn most_connections(&self) -> usize {
+        self.turns.map_or_else(|| self.options.lanes(), |turns| turns.connections_each.load(Ordering::Relaxed))
     }
 
     pub fn lock(&mut self, tables: &[TableName]) -> Result<()> {

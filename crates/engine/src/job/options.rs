@@ -31,8 +31,8 @@ pub struct RunOptions {
     /// Only these of the tables are run. Their names are those that they get in a run of all.
     pub shard: Option<crate::Shard>,
     pub memory: ByteSize,
-    /// The most tables that are loaded at once, and the most connections that read one. Default: up to 8 tables, and
-    /// what suits the source.
+    /// The most tables that are loaded at once, and the most connections that read or write one. Default: up to 8 tables,
+    /// and what suits the cores.
     pub parallel: Option<NonZeroUsize>,
     pub stop: Stop,
     /// A run that commits in steps does so at the first checkpoint after this much of the source.
@@ -86,6 +86,14 @@ impl RunOptions {
     pub(crate) fn lanes(&self) -> usize {
         const USUAL: usize = 8;
         self.parallel.map_or(USUAL, usize::from).min(memory::most_lanes(self.memory))
+    }
+
+    /// How many steps of a first load may be written at once.
+    pub(crate) fn streams(&self) -> usize {
+        const USUAL: usize = 4;
+        const MOST: usize = 8;
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        self.parallel.map_or(cores.min(USUAL), usize::from).min(MOST)
     }
 
     pub(crate) fn refreshes(&self, table: &Table) -> bool {

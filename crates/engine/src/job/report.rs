@@ -1,6 +1,6 @@
 //! What has become of each table of a job.
 
-use alluvion_core::{Class, Comparison, Counts, Error, Event, Job, Status, TableName, TableOutcome};
+use alluvion_core::{Class, Comparison, Counts, Error, Event, Job, JobEntries, Status, TableName, TableOutcome};
 use indexmap::IndexMap;
 
 use crate::RunOptions;
@@ -25,6 +25,12 @@ pub struct Record {
     pub events: Vec<Event>,
     pub ddl: Vec<String>,
     pub comparison: Option<Comparison>,
+}
+
+impl Record {
+    pub fn entries(&self) -> JobEntries {
+        JobEntries { outcomes: self.outcomes.clone(), events: self.events.clone() }
+    }
 }
 
 /// What a job has done to one root table.

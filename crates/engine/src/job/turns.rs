@@ -2,6 +2,7 @@
 //! another, which would try too, and fail.
 
 use std::collections::HashSet;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -22,6 +23,8 @@ enum Thing {
 pub struct Turns {
     things: Mutex<Things>,
     has_changed: Condvar,
+    /// As the last tables end, the others may take their connections.
+    pub connections_each: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -41,7 +44,8 @@ impl Turns {
     pub fn new(states: &[TableState], default_schema: String) -> Self {
         let made =
             states.iter().flat_map(|state| needs(&state.catalog)).chain([Thing::Schema(default_schema)]).collect();
-        Self { things: Mutex::new(Things { made, ..Things::default() }), has_changed: Condvar::new() }
+        let things = Mutex::new(Things { made, ..Things::default() });
+        Self { things, has_changed: Condvar::new(), connections_each: AtomicUsize::new(1) }
     }
 
     /// For loads that each take a table from one catalog to the next.

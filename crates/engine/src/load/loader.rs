@@ -473,6 +473,7 @@ impl<'a> Loader<'a> {
             is_newcomer,
             drops_digests_from: None,
             expected_live: None,
+            overlaps: false,
         }
     }
 }

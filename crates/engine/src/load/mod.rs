@@ -15,6 +15,7 @@ pub mod passes;
 pub mod publish;
 pub mod rename;
 pub mod retype;
+pub mod streams;
 pub mod tombstones;
 pub mod unchanged;
 pub mod write;

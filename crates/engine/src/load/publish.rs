@@ -32,8 +32,23 @@ pub fn commit(context: &mut JobContext<'_>, loader: &mut Loader<'_>, load: Prepa
 
 /// Takes a dry run's load through the destination, and leaves the loader as it is.
 pub fn dry_run(context: &mut JobContext<'_>, loader: &Loader<'_>, load: &mut Prepared) -> Result<Record> {
-    let records = send(context, vec![(loader, load)], None).map_err(|(_, error)| error)?;
-    records.into_iter().next().ok_or_else(|| Error::bug("the destination has reviewed no load"))
+    let records = send(context, vec![(loader, load)], None, None);
+    only_one(records)
+}
+
+/// For a load that has failed on another connection. If that has come as far as a record, only its reply may have been lost.
+pub fn commit_again(
+    context: &mut JobContext<'_>,
+    loader: &mut Loader<'_>,
+    load: &mut Prepared,
+    unconfirmed: Option<Record>,
+) -> Result<()> {
+    let records = send(context, vec![(loader, load)], None, unconfirmed.map(|record| vec![record]));
+    only_one(records).map(|record| note(context, loader, load, record))
+}
+
+fn only_one(records: Result<Vec<Record>, Fault>) -> Result<Record> {
+    records.map_err(|(_, error)| error)?.pop().ok_or_else(|| Error::bug("the destination has reviewed no load"))
 }
 
 /// Commits the loads and the checkpoint together. Each load names its loader by its place.
@@ -44,23 +59,29 @@ pub fn publish(
     checkpoint: Option<&SharedCheckpoint>,
 ) -> Result<(), Fault> {
     let pairs = loads.iter_mut().map(|(loader, load)| (&loaders[*loader], load)).collect();
-    let records = send(context, pairs, checkpoint).map_err(|(load, error)| (load.map(|at| loads[at].0), error))?;
+    let records =
+        send(context, pairs, checkpoint, None).map_err(|(load, error)| (load.map(|at| loads[at].0), error))?;
     for ((loader, prepared), record) in loads.iter().zip(records) {
-        let (loader, Record { outcomes, events, .. }) = (&mut loaders[*loader], &record);
-        let (table, rows) = (loader.name, outcomes.first().map_or(0, |outcome| outcome.counts.read));
-        (context.progress)(Progress { events, ..Progress::new(table, Phase::Committed, rows) });
-        let (state, is_first_load, extracted_at) =
-            (&prepared.plan.state, !loader.has_had_first_load, context.extracted_at);
-        context.options.watchers.tell(Milestone::Committed { outcomes, events, state, is_first_load, extracted_at });
-        loader.note_commit(state.clone(), record);
+        note(context, &mut loaders[*loader], prepared, record);
     }
     Ok(())
+}
+
+/// Tells of a load that has been committed.
+pub fn note(context: &mut JobContext<'_>, loader: &mut Loader<'_>, prepared: &Prepared, record: Record) {
+    let Record { outcomes, events, .. } = &record;
+    let (table, rows) = (loader.name, outcomes.first().map_or(0, |outcome| outcome.counts.read));
+    (context.progress)(Progress { events, ..Progress::new(table, Phase::Committed, rows) });
+    let (state, is_first_load, extracted_at) = (&prepared.plan.state, !loader.has_had_first_load, context.extracted_at);
+    context.options.watchers.tell(Milestone::Committed { outcomes, events, state, is_first_load, extracted_at });
+    loader.note_commit(state.clone(), record);
 }
 
 fn send<'l>(
     context: &mut JobContext<'_>,
     mut loads: Vec<(&'l Loader<'l>, &mut Prepared)>,
     checkpoint: Option<&SharedCheckpoint>,
+    mut confirmed: Option<Vec<Record>>,
 ) -> Result<Vec<Record>, Fault> {
     let _span = tracing::info_span!("phase", phase = "write and commit").entered();
     let JobContext { options, destination, progress, rounds, turns, .. } = context;
@@ -68,7 +89,7 @@ fn send<'l>(
     let catalogs = loads.iter().map(|(loader, load)| (&loader.preconditions.state.catalog, &load.plan.state.catalog));
     let turn = turns.filter(|_| !options.dry_run).map(|turns| turns.take(catalogs, &options.stop));
     let turn = turn.transpose().map_err(|error| (None, error))?;
-    let (mut confirmed, mut culprit) = (None, None);
+    let mut culprit = None;
     let sent = options.retrying(|| {
         if confirmed.is_some() && has_landed(*destination, &plans, checkpoint)? {
             return Ok(confirmed.take().unwrap_or_default());
@@ -126,8 +147,7 @@ impl Loads for Attempt<'_, '_, '_> {
 
     fn review(&mut self, load: usize, applied: Applied) -> Result<JobEntries> {
         let (loader, prepared) = &self.loads[load];
-        let record = self.records.push_mut(loader.review(prepared, applied, self.options)?);
-        Ok(JobEntries { outcomes: record.outcomes.clone(), events: record.events.clone() })
+        Ok(self.records.push_mut(loader.review(prepared, applied, self.options)?).entries())
     }
 
     fn confirm(&mut self) -> Result<bool> {

@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
+use std::sync::atomic::Ordering;
 use std::thread::Builder;
 
 use alluvion_core::{Code, Destination, JobStamp, Opener, Result, Source, Stop, TableName, TableState, locked};
@@ -193,6 +194,8 @@ impl<'l> Lanes<'_, 'l> {
         let mut queue = locked(&self.queue);
         note(&mut queue);
         queue.under_way -= 1;
+        let each = self.options.lanes() / (queue.under_way + queue.waiting.len()).max(1);
+        self.turns.connections_each.store(each.max(1), Ordering::Relaxed);
         if queue.under_way == 0 && (queue.waiting.is_empty() || !queue.goes_on) {
             self.closing.request();
         }

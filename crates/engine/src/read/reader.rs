@@ -15,8 +15,8 @@ use crate::shred::Rules;
 
 /// Where the gathered loads of one table go.
 pub trait StepSink {
-    /// Commits a part of the extract, which ends at this position.
-    fn step(&mut self, pending: Pending, position: Position) -> Result<()>;
+    /// Commits parts of the extract in order, each of which ends at its position.
+    fn steps(&mut self, steps: Vec<(Pending, Position)>) -> Result<()>;
     fn warn_on(&mut self, topic: Option<String>, message: String);
 
     fn progress(&mut self, rows: u64, done: u64, total: Option<u64>);
@@ -29,6 +29,22 @@ pub struct Steps {
     pub least: u64,
     /// With this much, the source waits for the destination.
     pub most: u64,
+    /// How many the sink may write side by side.
+    pub at_once: usize,
+}
+
+impl Steps {
+    /// The least and the most for the next one, after this much. Steps that are written side by side should end together,
+    /// so they have one size, which grows with the table.
+    fn bounds(self, earlier_bytes: u64) -> (u64, u64) {
+        let even = (earlier_bytes / (4 * self.at_once as u64)).clamp(self.least, self.most);
+        if self.at_once == 1 { (self.least, self.most) } else { (even, even) }
+    }
+
+    /// How many may be with the sink. While it writes several, as many more are gathered.
+    fn most_sent(self) -> usize {
+        if self.at_once == 1 { 1 } else { 2 * self.at_once }
+    }
 }
 
 /// The terms on which one table is read.
@@ -57,8 +73,9 @@ struct TableOutput<'a, 'g> {
     reading: &'a Reading<'a>,
     gatherer: Gatherer<'g>,
     messages: Sender<Message>,
-    /// Has a token while the sink is free.
+    /// Has a token for each step that the sink can take.
     turn: Receiver<()>,
+    sent_bytes: u64,
     has_failed: &'a AtomicBool,
     files: FileReport,
 }
@@ -95,15 +112,16 @@ impl<'a> Reading<'a> {
     ) -> Result<(T, Pending)> {
         let span = tracing::info_span!("phase", phase = "read");
         let (rules, has_failed) = ([self.rules], &AtomicBool::new(false));
-        // One step is gathered while another is written.
-        let budget = self.budget.among(if self.steps.is_some() { 2 } else { 1 });
+        let (at_once, most_sent) = self.steps.map_or((1, 0), |steps| (steps.at_once, steps.most_sent()));
+        let budget = self.budget.among(most_sent + 1);
         std::thread::scope(|scope| {
             let ((messages, inbox), (give_turn, turn)) =
                 (crossbeam_channel::unbounded(), crossbeam_channel::unbounded());
             let gatherer = Gatherer::start(scope, &rules, budget, self.stop)?;
-            let mut output =
-                TableOutput { reading: self, gatherer, messages, turn, has_failed, files: FileReport::default() };
-            let _ = give_turn.send(());
+            let files = FileReport::default();
+            let mut output = TableOutput { reading: self, gatherer, messages, turn, sent_bytes: 0, has_failed, files };
+            let give_turns = move |count: usize| (0..count).for_each(|_| give_turn.send(()).unwrap_or_default());
+            give_turns(most_sent);
             let reader =
                 Builder::new().name("read".to_owned()).stack_size(STACK_BYTES).spawn_scoped(scope, move || {
                     let _span = span.entered();
@@ -112,19 +130,22 @@ impl<'a> Reading<'a> {
                     let pending = output.take()?;
                     Ok((result?, pending))
                 })?;
-            let sunk = inbox.into_iter().try_for_each(|message| {
+            let mut steps = Vec::new();
+            let sunk = inbox.iter().try_for_each(|message| {
                 match message {
-                    Message::Step(pending, position) => {
-                        sink.step(*pending, position)?;
-                        let _ = give_turn.send(());
-                    }
+                    Message::Step(pending, position) => steps.push((*pending, position)),
                     Message::Warning { topic, message } => sink.warn_on(topic, message),
                     Message::Progress { rows, done, total } => sink.progress(rows, done, total),
+                }
+                let count = steps.len();
+                if count == at_once || (count > 0 && inbox.is_empty()) {
+                    sink.steps(std::mem::take(&mut steps))?;
+                    give_turns(count);
                 }
                 Ok(())
             });
             has_failed.store(sunk.is_err(), Ordering::Relaxed);
-            drop(give_turn);
+            drop((give_turns, inbox));
             sunk.and(reader.join().unwrap_or_else(|_| Err(Error::bug("the thread that reads ended early"))))
         })
     }
@@ -155,11 +176,12 @@ impl Output for TableOutput<'_, '_> {
     }
 
     fn checkpoint(&mut self, position: &dyn Fn() -> Position) -> Result<()> {
-        match self.reading.steps {
-            Some(steps) if self.gatherer.bytes >= steps.most => self.turn.recv().map_err(|_| step_failed())?,
-            Some(steps) if self.gatherer.bytes >= steps.least && self.turn.try_recv().is_ok() => {}
+        match self.reading.steps.map(|steps| steps.bounds(self.sent_bytes)) {
+            Some((_, most)) if self.gatherer.bytes >= most => self.turn.recv().map_err(|_| step_failed())?,
+            Some((least, _)) if self.gatherer.bytes >= least && self.turn.try_recv().is_ok() => {}
             _ => return Ok(()),
         }
+        self.sent_bytes += self.gatherer.bytes;
         let pending = Box::new(self.take()?);
         self.messages.send(Message::Step(pending, position())).map_err(|_| step_failed())
     }

@@ -6,10 +6,11 @@ use serde_json::json;
 use super::reader::{Reading, StepSink, Steps};
 use crate::buffer::pending::Pending;
 use crate::job::context::JobContext;
-use crate::load::loader::{LoadEnd, Loader, Prepared};
+use crate::load::loader::{LoadEnd, Loader};
 use crate::load::narrow::narrow;
 use crate::load::publish::commit;
 use crate::load::rename;
+use crate::load::streams::Streams;
 use crate::value::ids;
 use crate::{Phase, Progress};
 
@@ -20,6 +21,7 @@ struct TableJob<'j, 'c, 'l> {
     loader: &'j mut Loader<'l>,
     /// Set if this is a first load that commits in steps.
     unfinished: Option<String>,
+    streams: Streams,
 }
 
 /// A first load goes on from its last step only under the config that it began with.
@@ -91,20 +93,21 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
     let (most, starts_early) =
         (options.step_size.0, first_in_steps && context.destination.capabilities().takes_small_steps);
     let least = if starts_early { most.min(SMALL_STEP.0) } else { most };
+    let at_once = if starts_early { options.streams() } else { 1 };
 
     let digests = &loader.preconditions.state.digests;
     let may_keep = table.unchanged == Unchanged::Keep && !digests.is_empty() && !digests.are_outdated;
     let file_pass = if may_keep && table.finds_load_times { FilePass::Compared } else { file_pass };
 
     let reading = Reading {
-        steps: in_steps.then_some(Steps { least, most }),
+        steps: in_steps.then_some(Steps { least, most, at_once }),
         takes_over,
         keeps_position: !options.dry_run,
         earlier_position,
         file_pass,
         ..Reading::in_job(loader.rules, context)
     };
-    let mut job = TableJob { context, loader, unfinished: first_in_steps.then_some(digest) };
+    let mut job = TableJob::new(context, loader, first_in_steps.then_some(digest));
     let (extracted, pending) = reading.run(&mut job, |output| source.read(table, position.as_ref(), output))?;
     if !options.dry_run && rename::is_pending(job.context, job.loader)? {
         return Err(Error::transient("the source has renamed a column during the read"));
@@ -124,7 +127,10 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
     let sweep = is_whole && job.loader.may_delete_the_rest(extracted.complete, &pending)?;
     job.loader.warn_of_unmet_fields(&pending);
     let end = LoadEnd { position: extracted.position, sweep, is_whole: extracted.complete, ..LoadEnd::default() };
-    let load = job.load(pending, end)?;
+    drop(job.streams);
+    loader.refuse_near_misses(&pending)?;
+    let load = loader.prepare(context, pending, end)?;
+    let load = commit(context, loader, load)?;
     if full_refresh && extracted.complete { narrow(context, loader, load) } else { Ok(()) }
 }
 
@@ -144,7 +150,7 @@ pub fn gather_all(context: &mut JobContext<'_>, loader: &mut Loader<'_>) -> Resu
         file_pass: FilePass::Repair,
         ..Reading::in_job(loader.rules, context)
     };
-    let mut job = TableJob { context, loader, unfinished: None };
+    let mut job = TableJob::new(context, loader, None);
     let (extracted, pending) = reading.run(&mut job, |output| source.read(&whole, None, output))?;
     if !extracted.complete {
         return Err(Error::data("the source did not confirm that the extract is complete").hint("run it again"));
@@ -157,18 +163,18 @@ pub fn gather_all(context: &mut JobContext<'_>, loader: &mut Loader<'_>) -> Resu
     Ok((pending, extracted.position.filter(|_| reading.keeps_position)))
 }
 
-impl TableJob<'_, '_, '_> {
-    fn load(&mut self, pending: Pending, end: LoadEnd) -> Result<Prepared> {
-        self.loader.refuse_near_misses(&pending)?;
-        let load = self.loader.prepare(self.context, pending, end)?;
-        commit(self.context, self.loader, load)
+impl<'j, 'c, 'l> TableJob<'j, 'c, 'l> {
+    fn new(context: &'j mut JobContext<'c>, loader: &'j mut Loader<'l>, unfinished: Option<String>) -> Self {
+        Self { streams: Streams::new(&context.options.stop), context, loader, unfinished }
     }
 }
 
 impl StepSink for TableJob<'_, '_, '_> {
-    fn step(&mut self, pending: Pending, position: Position) -> Result<()> {
-        let end = LoadEnd { position: Some(position), unfinished: self.unfinished.clone(), ..LoadEnd::default() };
-        self.load(pending, end)?;
+    fn steps(&mut self, steps: Vec<(Pending, Position)>) -> Result<()> {
+        let end =
+            |position| LoadEnd { position: Some(position), unfinished: self.unfinished.clone(), ..LoadEnd::default() };
+        let steps = steps.into_iter().map(|(pending, position)| (pending, end(position))).collect();
+        self.streams.commit(self.context, self.loader, steps)?;
         self.loader.preconditions.keys_are_new = self.unfinished.is_some();
         Ok(())
     }

@@ -98,7 +98,7 @@ pub fn preview(table: &Table, source: &dyn Source, stop: &Stop) -> Result<Catalo
 struct NoSteps;
 
 impl StepSink for NoSteps {
-    fn step(&mut self, _: Pending, _: Position) -> Result<()> {
+    fn steps(&mut self, _: Vec<(Pending, Position)>) -> Result<()> {
         Err(Error::bug("a preview has no steps"))
     }
 

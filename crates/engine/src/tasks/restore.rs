@@ -35,6 +35,7 @@ pub fn restore(state: &TableState, from: &mut dyn TableWriter, destination: &mut
         is_newcomer: false,
         drops_digests_from: None,
         expected_live: None,
+        overlaps: false,
     }];
     destination.tables().commit(Commit { plans: &plans, checkpoint: None, loads: &mut Stored { state, from } })
 }

@@ -25,7 +25,7 @@ pub fn commit(database: &mut Database<'_>, Commit { plans, checkpoint, loads }: 
 
 fn write(database: &mut Database<'_>, mut load: SqlLoad<'_>, loads: &mut dyn Loads) -> Result<()> {
     let (plan, statements) = (load.planner.load, load.planner.plan());
-    if !plan.dry_run {
+    if !plan.dry_run && !plan.overlaps {
         // The state comes first, since it fences off a stale writer.
         state::advance(database, &plan.state)?;
         let retyped = load.planner.retyped();
@@ -55,5 +55,8 @@ fn write(database: &mut Database<'_>, mut load: SqlLoad<'_>, loads: &mut dyn Loa
     }
     database.with(|connection| connection.restore_views())?;
     let entries = load.review(loads)?;
+    if plan.overlaps {
+        state::advance(database, &plan.state)?;
+    }
     if plan.dry_run { Ok(()) } else { jobs::save_load(database, &plan.job.id, &entries.outcomes, &entries.events) }
 }
