@@ -108,6 +108,21 @@ fn rows_that_somebody_has_deleted_come_back_and_those_added_are_swept() {
 }
 
 #[test]
+fn a_sweep_takes_the_children_of_roots_that_go_or_shrink_and_those_without_a_root() {
+    for site in Site::both() {
+        let live_tags = || site.rows("select cast(count(*) as int) from t__items__tags where not _sync_deleted");
+        let mut records = orders(1..=9);
+        site.sync(&records, "--key id");
+        records.pop();
+        records[0]["items"] = json!([]);
+        assert_eq!((site.sync(&records, "--key id"), live_tags()), ([0, 1, 1, 7], json!([[14]])));
+        site.execute("delete from t where id = 8");
+        records.pop();
+        assert_eq!((site.sync(&records, "--key id"), live_tags()), ([0, 0, 0, 7], json!([[12]])));
+    }
+}
+
+#[test]
 fn a_refresh_or_a_repair_mends_edited_values_and_a_dropped_column_is_filled_again() {
     let (site, records) = (Site::duckdb(), orders(1..=3));
     site.sync(&records, "--key id");

@@ -116,6 +116,8 @@ pub struct LoadPlan {
     pub is_newcomer: bool,
     /// Remove the stored blocks of digests from this [place](crate::Layer::places) on.
     pub drops_digests_from: Option<i64>,
+    /// The tables are as their census has them, so each live child row has a live root.
+    pub matches_census: bool,
     /// Add a census to the state's digests, if the load leaves this many live rows in each table.
     pub expected_live: Option<Vec<u64>>,
     /// The table's previous load may still be under way on another connection. It has committed when the review returns, so

@@ -472,6 +472,7 @@ impl<'a> Loader<'a> {
             lost_columns,
             is_newcomer,
             drops_digests_from: None,
+            matches_census: false,
             expected_live: None,
             overlaps: false,
         }

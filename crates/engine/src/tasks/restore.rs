@@ -34,6 +34,7 @@ pub fn restore(state: &TableState, from: &mut dyn TableWriter, destination: &mut
         lost_columns: Vec::new(),
         is_newcomer: false,
         drops_digests_from: None,
+        matches_census: false,
         expected_live: None,
         overlaps: false,
     }];

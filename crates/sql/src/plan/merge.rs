@@ -4,8 +4,8 @@ use alluvion_core::{Column, Deletes, Part, Range, Role, SyncState, Type, names};
 use jiff::Timestamp;
 
 use super::{Count, Planner, Purpose, Statement, Strategy, counted, drop_table, is_same_in_every_row, list, work};
-use crate::Dialect;
 use crate::state::jobs;
+use crate::{CommitProtocol, Dialect};
 
 impl Planner<'_> {
     pub(super) fn merge(&self) -> Vec<Statement> {
@@ -60,8 +60,28 @@ impl Planner<'_> {
     /// that no statement has to tell them from the old. Every table of the catalog is visited, or an array that has
     /// become empty would keep its rows.
     pub(super) fn outdate_and_sweep(&self) -> Vec<Statement> {
-        let per_table = self.tables().rev().flat_map(|table| self.outdate_and_sweep_in(table));
-        self.count_taken().into_iter().chain(per_table).collect()
+        let changed = self.sweeps_only_changed_roots().then(|| self.scratch("changed"));
+        let mut statements = Vec::from_iter(self.count_taken());
+        statements.extend(changed.iter().flat_map(|changed| self.list_changed_roots(changed)));
+        statements.extend(self.tables().rev().flat_map(|table| self.outdate_and_sweep_in(table, changed.as_deref())));
+        statements.extend(changed.as_deref().map(drop_table));
+        statements
+    }
+
+    /// Where no child row is an orphan, the sweep need not visit those of the roots that stay.
+    fn sweeps_only_changed_roots(&self) -> bool {
+        let spares_children = self.load.sweep && self.is_staged(Part::KeptKeys) && self.tables().len() > 1;
+        spares_children && self.load.matches_census && self.protocol == CommitProtocol::Transactional
+    }
+
+    /// The ids of the roots that go, or get a new version. With OR, Postgres would search a large stage for each row.
+    fn list_changed_roots(&self, changed: &str) -> Vec<Statement> {
+        let is_gone = format!("{} AND {}", self.is_live(0), self.is_in_none(&[Part::KeptKeys]));
+        let is_written = self.is_staged(Part::Rows).then(|| self.is_in(Part::Rows, 0));
+        let (id, target) = (self.role_name(0, &Role::Id), self.target(0));
+        let select = |condition| format!("SELECT t.{id} FROM {target} AS t WHERE {condition}");
+        let query = [is_gone].into_iter().chain(is_written).map(select).collect::<Vec<_>>().join(" UNION ");
+        [self.select_into(changed, &query)].into_iter().chain(self.analyze(changed)).collect()
     }
 
     /// A row's job says which sync has written it. Without one, that is known only at a sync's first load.
@@ -82,7 +102,7 @@ impl Planner<'_> {
         Some(self.count_roots(Count::Taken, &all(conditions)))
     }
 
-    fn outdate_and_sweep_in(&self, table: usize) -> Vec<Statement> {
+    fn outdate_and_sweep_in(&self, table: usize, changed_roots: Option<&str>) -> Vec<Statement> {
         let (has_rows, sweeps) = (self.is_staged(Part::Rows), self.load.sweep);
         let mut statements = Vec::new();
         let is_own = self.load.own_rows.as_ref().map(|own| jobs::is_own_row(self.dialect, self.catalog(), "t", own));
@@ -115,6 +135,9 @@ impl Planner<'_> {
             }
             (_, true) => {
                 let is_unprotected = self.is_staged(Part::KeptKeys).then(|| {
+                    if let Some(roots) = changed_roots {
+                        return self.descends_from(table, roots, "true");
+                    }
                     let is_spared = format!("{} AND {}", self.is_in(Part::KeptKeys, 0), self.is_in_none(&[Part::Rows]));
                     format!("NOT {}", self.descends_from(table, &self.target(0), &is_spared))
                 });

@@ -219,6 +219,7 @@ impl Loader<'_> {
         let roots = found.unchanged.len();
         load.kept.records = found.unchanged;
         load.keep(roots);
+        load.plan.matches_census = census.is_some();
         // Each live row has a digest, and so a record if there are as many.
         load.plan.sweep &= census.as_ref().is_none_or(|census| census.live.first() != Some(&found.known_live));
         let is_idle = roots == load.kept.count && !load.plan.sweep;
