@@ -124,8 +124,12 @@ pub struct Memory {
 #[derive(Debug, Args)]
 pub struct Parallel {
     /// The most tables to load at once, and connections to copy a large one. Default: 8 tables, and up to 4 connections
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = at_least_one)]
     pub parallel: Option<NonZeroUsize>,
+}
+
+fn at_least_one(text: &str) -> Result<NonZeroUsize, &'static str> {
+    text.parse().map_err(|_| "expected a whole number of at least 1")
 }
 
 fn enough_memory(text: &str) -> Result<ByteSize, String> {

@@ -46,7 +46,7 @@ fn run(pair: &Pair, parallel: usize, action: Option<&str>) -> Job {
 fn expect_whole(pair: &Pair, job: &Job) {
     let inserted: Vec<u64> = job.tables.iter().map(|table| table.counts.inserted).collect();
     assert_eq!((job.status, inserted), (Status::Succeeded, vec![ROWS, 2 * ROWS]), "{job:?}");
-    assert_eq!(pair.rows("select count(*), count(distinct id) from t"), json!([[ROWS, ROWS]]));
+    assert_eq!(pair.rows("select count(*), count(distinct id) as ids from t"), json!([[ROWS, ROWS]]));
     assert_eq!(pair.rows("select count(*) from t__j__tags"), json!([[2 * ROWS]]));
     assert_eq!(run(pair, 1, None).tables[0].counts.unchanged, ROWS);
 }
@@ -68,7 +68,10 @@ fn no_step_commits_before_an_earlier_one_that_fails() {
     let refusal = "if exists (select from fresh where id = 4000) then raise 'refused'; end if;";
     let first = run(&pair, 4, Some(refusal));
     assert_eq!(first.status, Status::Failed);
-    assert_eq!(pair.rows("select count(*) = max(id), max(id) between 3000 and 3999 from t"), json!([[true, true]]));
+    assert_eq!(
+        pair.rows("select count(*) = max(id) as is_whole, max(id) between 3000 and 3999 from t"),
+        json!([[true, true]])
+    );
     pair.target.as_ref().unwrap().sql("drop trigger slow on t");
     expect_whole(&pair, &run(&pair, 4, None));
 }

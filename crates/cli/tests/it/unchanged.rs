@@ -138,6 +138,48 @@ fn a_refresh_or_a_repair_mends_edited_values_and_a_dropped_column_is_filled_agai
 }
 
 #[test]
+fn a_repair_does_not_vouch_for_a_change_that_it_overlooks() {
+    for (mode, expected) in [("merge", [0, 1, 0, 0]), ("replace", [1, 0, 1, 0])] {
+        let (site, flags) = (Site::duckdb(), format!("--key id --column-key items=sku --mode {mode}"));
+        site.sync(&[json!({"id": 1, "items": [{"sku": "a"}, {"sku": "b"}]})], &flags);
+        let reordered = [json!({"id": 1, "items": [{"sku": "b"}, {"sku": "a"}]})];
+        site.folder.write("t.jsonl", reordered[0].to_string());
+        site.run("verify", "--repair");
+        assert_eq!(site.sync(&reordered, &flags), expected);
+        assert_eq!(site.rows("select sku from t__items order by _sync_index"), json!([["b"], ["a"]]));
+    }
+}
+
+#[test]
+fn a_table_that_is_restored_from_a_backup_is_written_again() {
+    for site in Site::both() {
+        site.sync(&[order(1, "old"), order(2, "old")], "--key id");
+        site.execute("create table backup as select * from t");
+        let records = [order(1, "new"), order(2, "old"), order(3, "new")];
+        site.sync(&records, "--key id");
+        site.execute("delete from t; insert into t select * from backup");
+        assert_eq!(site.sync(&records, "--key id"), [1, 2, 0, 0]);
+        assert_eq!(site.sync(&records, "--key id"), [0, 0, 0, 3]);
+    }
+}
+
+#[test]
+fn a_sync_that_takes_a_table_over_trusts_no_digest_made_under_other_rules() {
+    let folder = Folder::new();
+    let run = |name: &str, settings: &str, records: &str| {
+        let sync = format!("{{source: t.jsonl, destination: {WAREHOUSE}, key: id, adopt: true, {settings}}}");
+        folder.write("alluvion.yaml", format!("syncs:\n  {name}: {sync}\n")).write("t.jsonl", records).ok("run");
+        folder.rows_in(WAREHOUSE, "select v from t")
+    };
+    let (a, b) = (r#"{"id": 1, "v": "a"}"#, r#"{"id": 1, "v": "b"}"#);
+    run("one", "mode: replace", a);
+    run("two", "mode: merge", &format!("{b}\n{{\"id\": 2}}"));
+    run("two", "mode: merge", b);
+    assert_eq!(run("three", "deletes: hard", b), json!([["b"]]));
+    assert_eq!(run("four", "mode: replace", a), json!([["a"]]));
+}
+
+#[test]
 fn a_new_or_wider_column_rewrites_only_values_that_it_would_leave_misspelled() {
     let site = Site::duckdb();
     let sync = |more: &str| {
@@ -182,6 +224,9 @@ fn a_replace_that_changes_nothing_writes_nothing() {
         assert_eq!(site.rows("select * from t"), before);
         site.execute("delete from t where a = 1");
         assert_eq!(site.sync(&records, ""), [2, 0, 1, 0]);
+        site.sync(&records, "--system-columns none --table bare");
+        site.execute("update bare set a = 9 where a = 1");
+        assert_eq!(site.sync(&records, "--system-columns none --table bare"), [2, 0, 2, 0], "no ids");
         records.swap(0, 1);
         assert_eq!(site.sync(&records, ""), [2, 0, 2, 0], "another order");
         (records[0]["b"], records[1]["b"]) = (json!("x"), json!("y"));
@@ -232,6 +277,18 @@ fn a_cursor_that_reads_rows_again_keeps_them_through_wider_types() {
         let swapped = "alter table t rename n to x; alter table t rename price to n; alter table t rename x to price";
         again(swapped);
         pair.run("verify", "").exits(0);
+    }
+}
+
+#[test]
+fn the_sign_of_a_zero_and_an_array_that_becomes_text_are_changes() {
+    let rows = "create table t (id int primary key, f float8, a text[]); insert into t values (1, 0, '{a,b}')";
+    for pair in Pair::either(rows) {
+        pair.sync("");
+        assert_eq!(counts(&pair.after("update t set f = '-0'", "--json"), 0), [0, 1, 0, 0]);
+        pair.after("alter table t alter a type text", "");
+        assert_eq!(pair.rows("select a from t"), json!([["{a,b}"]]));
+        assert_eq!(counts(&pair.after("select 1", "--json"), 0), [0, 0, 0, 1]);
     }
 }
 

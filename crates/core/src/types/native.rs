@@ -79,6 +79,12 @@ impl NativeType {
         }
     }
 
+    /// Whether its values keep their text in a column of the other type, where none stands for plain text.
+    pub fn keeps_text_in(&self, other: Option<&Self>) -> bool {
+        let other = other.cloned().unwrap_or_else(Self::any_text);
+        other.is_same(self) || other.holds(self)
+    }
+
     /// Whether this is the other type with no limit, or with one number in brackets that is at least as large.
     fn holds(&self, other: &Self) -> bool {
         let split = |name: &str| match name.split_once('(').and_then(|(head, rest)| Some((head, rest.split_once(')')?)))

@@ -37,14 +37,22 @@ impl Planner<'_> {
     }
 }
 
-/// A query with a row for each table: its place in the catalog, the number of its live rows, and a checksum.
+/// A query with a row for each table: its place in the catalog, the number of its live rows, a checksum, and its latest time.
 pub fn census(dialect: &dyn Dialect, catalog: &Catalog) -> String {
     let of_table = |at: usize| {
         let (table, is_live) = (&catalog.tables[at], is_live(dialect, catalog.tables[at].columns.iter()));
         let key = if at == 0 { table.key_columns() } else { Vec::new() };
-        let identity = if key.is_empty() { Vec::from_iter(table.column(&Role::Id)) } else { key };
-        let identity: Vec<String> =
-            identity.iter().map(|column| format!("t.{}", dialect.quote(&column.name))).collect();
+        let identity = match table.column(&Role::Id) {
+            _ if !key.is_empty() => key,
+            Some(id) => vec![id],
+            None => table.columns.iter().filter(|column| column.field().is_some()).collect(),
+        };
+        let value = |column: &Column| format!("t.{}", dialect.quote(&column.name));
+        let identity: Vec<String> = identity.into_iter().map(value).collect();
+        let latest = table.column(&Role::ExtractedAt).or(table.column(&Role::ReadAt)).map_or_else(
+            || dialect.as_text("NULL"),
+            |time| dialect.canonical_text(&format!("max({})", value(time)), time.ty()),
+        );
         let hash = if identity.is_empty() { "1".to_owned() } else { dialect.hash(&identity) };
         let [live, sum, flagged] = [
             format!("count(CASE WHEN {is_live} THEN 1 END)"),
@@ -52,7 +60,10 @@ pub fn census(dialect: &dyn Dialect, catalog: &Catalog) -> String {
             format!("COALESCE(sum(CASE WHEN NOT ({is_live}) THEN {hash} END), 0)"),
         ]
         .map(|number| dialect.as_text(&number));
-        format!("SELECT '{at}', {live}, {sum} || ' ' || {flagged} FROM {} AS t", dialect.table(&catalog.name_of(at)))
+        format!(
+            "SELECT '{at}', {live}, {sum} || ' ' || {flagged}, {latest} FROM {} AS t",
+            dialect.table(&catalog.name_of(at))
+        )
     };
     (0..catalog.tables.len()).map(of_table).collect::<Vec<_>>().join(" UNION ALL ")
 }

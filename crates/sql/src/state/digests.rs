@@ -34,11 +34,12 @@ pub fn census(database: &mut Database<'_>, catalog: &Catalog) -> Result<Census> 
     let mut tables = Vec::new();
     for row in database.query(Kind::Rows, &unchanged::census(database.dialect, catalog), &[])? {
         let mut row = Cells { table: HEADS.name, cells: row.into_iter() };
-        tables.push((row.number::<usize>()?, row.number::<u64>()?, row.text()?));
+        tables.push((row.number::<usize>()?, row.number::<u64>()?, row.text()?, row.optional()));
     }
     tables.sort();
-    let live = tables.iter().map(|(_, live, _)| *live).collect();
-    Ok(Census { live, checksum: list(tables.into_iter().map(|(.., checksum)| checksum)) })
+    let (live, checksums, latest): (_, Vec<String>, _) =
+        tables.into_iter().map(|(_, live, checksum, latest)| (live, checksum, latest)).collect();
+    Ok(Census { live, checksum: list(checksums), latest })
 }
 
 /// For a state that the open transaction has stored. With other numbers of rows, somebody else has been at the tables.

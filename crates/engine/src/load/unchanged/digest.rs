@@ -5,7 +5,7 @@
 
 use alluvion_core::{Catalog, Column, Result, Type};
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Date32Type, Int64Type, TimestampMicrosecondType};
+use arrow_array::types::{Date32Type, Float32Type, Float64Type, Int64Type, TimestampMicrosecondType};
 use arrow_array::{ArrayRef, ArrowPrimitiveType};
 use arrow_schema::DataType;
 pub use xxhash_rust::xxh3::xxh3_64_with_seed as hash;
@@ -68,13 +68,6 @@ impl Scheme {
             Some(TableScheme { parent: table.parent, seed: hash(stored.name.as_bytes(), !seed), columns })
         });
         Self(tables.collect())
-    }
-
-    /// For a load that leaves values as a change of type has spelled them.
-    pub fn without_spellings(mut self) -> Self {
-        let columns = self.0.iter_mut().flatten().flat_map(|table| &mut table.columns).flatten();
-        columns.for_each(|column| column.widened_from = None);
-        self
     }
 
     pub fn digest(&self, segment: &Segment) -> Result<Digested> {
@@ -141,6 +134,7 @@ impl ColumnScheme {
                 for at in 0..values.len() {
                     text.clear();
                     if leaf.spell(at, &mut text).is_some() {
+                        let text = if text == "0" && is_negative(&values, at) { "-0" } else { &text };
                         each(at, text.as_bytes(), self.seed);
                     }
                 }
@@ -152,13 +146,20 @@ impl ColumnScheme {
     /// The number `1.10` has become the text `1.1`. Such a value gets another digest, so that its row is written once more.
     fn for_each_widened(self, texts: &ArrayRef, earlier: Type, mut each: impl FnMut(usize, &[u8], u64)) -> Result<()> {
         let is_plain = earlier.is_number() || earlier.is_temporal() || earlier == Type::Boolean;
-        let stored = value::convert(&value::convert(texts, earlier)?, Type::Text)?;
+        let stored =
+            if is_plain { value::convert(&value::convert(texts, earlier)?, Type::Text)? } else { texts.clone() };
         for (at, (text, stored)) in texts.as_string::<i32>().iter().zip(stored.as_string::<i32>()).enumerate() {
             let seed = if is_plain && text == stored { self.seed } else { self.seed.rotate_left(32) };
             text.into_iter().for_each(|text| each(at, text.as_bytes(), seed));
         }
         Ok(())
     }
+}
+
+/// The canonical text of a float's zero has no sign.
+fn is_negative(values: &ArrayRef, at: usize) -> bool {
+    values.as_primitive_opt::<Float64Type>().is_some_and(|floats| floats.value(at).is_sign_negative())
+        || values.as_primitive_opt::<Float32Type>().is_some_and(|floats| floats.value(at).is_sign_negative())
 }
 
 fn valid<T: ArrowPrimitiveType>(values: &ArrayRef, mut each: impl FnMut(usize, T::Native)) {
@@ -173,5 +174,7 @@ pub fn outlasts(old: &Column, new: &Column) -> bool {
     let is_wider = (from.is_number() && is_number)
         || (from == Type::Date && to == Type::Timestamp)
         || new.widened_from == Some(from);
-    old.role == new.role && (from == to || is_wider || !old.has_values)
+    let is_respelled =
+        from == Type::Text && old.native.as_ref().is_some_and(|own| !own.keeps_text_in(new.native.as_ref()));
+    old.role == new.role && (((from == to || is_wider) && !is_respelled) || !old.has_values)
 }

@@ -8,13 +8,14 @@ mod layers;
 mod records;
 
 use alluvion_core::{
-    Catalog, Census, Counts, Destination, Digests, Error, Extract, Layer, Mode, Part, Result, StoredTables, Unchanged,
+    Catalog, Census, Counts, Destination, Digests, Error, Extract, Layer, LoadPlan, Mode, Part, Result, StoredTables,
+    SyncState, Unchanged,
 };
 
 use self::digest::Scheme;
 pub use self::layers::NewLayer;
 use self::layers::{Entries, Fetch};
-use self::records::{Grain, Records};
+use self::records::{Grain, Listing, Records};
 use super::loader::{Loader, Prepared};
 use crate::buffer::row_set::RowSet;
 use crate::job::context::JobContext;
@@ -26,7 +27,8 @@ pub enum Writes {
     #[default]
     Changed,
     All,
-    /// Those in which the destination finds a difference.
+    /// Those in which the destination finds a difference. It overlooks some that a digest shows, such as white space in
+    /// JSON, so this load stores no new digest.
     Repaired,
 }
 
@@ -80,11 +82,10 @@ impl Loader<'_> {
         writes: Writes,
         is_whole: bool,
     ) -> Result<()> {
-        let (table, plan, before) = (self.table, &mut load.plan, &self.preconditions.state.digests);
+        let (table, plan) = (self.table, &mut load.plan);
         let is_off = table.unchanged == Unchanged::Rewrite || table.is_only_compared;
         if is_off || !self.digests_hold(&plan.state.catalog, !plan.cleared_columns.is_empty()) {
-            plan.drops_digests_from = before.layers.first().map(|_| 0);
-            plan.state.digests = Digests::default();
+            forget(plan);
         }
         if is_off {
             return Ok(());
@@ -110,9 +111,11 @@ impl Loader<'_> {
     fn digests_hold(&self, catalog: &Catalog, clears_columns: bool) -> bool {
         let (table, state, cleanup) = (self.table, &self.preconditions.state, &self.preconditions.cleanup);
         // Another mode or `deletes` would treat flagged rows and children otherwise.
-        let has_same_rules = self.sync_state().is_none_or(|earlier| {
+        let is_alike = |earlier: &SyncState| {
             earlier.mode == table.mode && earlier.settings.get("deletes") == table.settings.get("deletes")
-        });
+        };
+        let has_same_rules =
+            self.sync_state().map_or_else(|| !state.syncs.is_empty() && state.syncs.iter().all(is_alike), is_alike);
         let mut columns = state
             .catalog
             .tables
@@ -124,16 +127,14 @@ impl Loader<'_> {
         has_same_rules && !state.digests.are_outdated && !is_cleaned && columns.all(outlasts)
     }
 
-    fn digest(&self, context: &JobContext<'_>, load: &mut Prepared, writes: Writes, grain: Grain) -> Result<Records> {
+    fn digest(&self, context: &JobContext<'_>, load: &mut Prepared, grain: Grain) -> Result<Records> {
         let Prepared { plan, pending, placements, reduced, kept, .. } = load;
         // A shared row belongs to the sync that has written it last. A lost column keeps values that the records lack.
         let names = context.sync.filter(|_| self.table.is_shared).into_iter();
         let names = names.chain(plan.lost_columns.iter().map(String::as_str));
         let seed = names.fold(plan.state.digests.seed, |seed, name| digest::hash(name.as_bytes(), seed));
         let scheme = Scheme::of_columns(&pending.shape, placements, &plan.state.catalog, seed);
-        let is_repair = writes == Writes::Repaired;
-        let scheme = if is_repair { scheme.without_spellings() } else { scheme };
-        let records = Records::digest(pending, reduced, (&scheme, grain, !is_repair), &context.options.stop)?;
+        let records = Records::digest(pending, reduced, &scheme, grain, &context.options.stop)?;
         (kept.count, kept.live) = (records.count, vec![0; plan.rows.len()]);
         for (placement, live) in placements.iter().zip(&records.live) {
             placement.iter().for_each(|placement| kept.live[placement.table] = *live);
@@ -141,12 +142,11 @@ impl Loader<'_> {
         Ok(records)
     }
 
-    /// The stored census, if the tables still have just those rows.
-    fn true_census(&self, context: &mut JobContext<'_>, digests: &Digests) -> Result<Option<Census>> {
-        let Some(census) = &digests.census else { return Ok(None) };
+    /// None where there is no stored census to compare it with.
+    fn new_census(&self, context: &mut JobContext<'_>, digests: &Digests) -> Result<Option<Census>> {
         let catalog = &self.preconditions.state.catalog;
-        let now = context.options.retrying(|| stored(context.destination)?.census(catalog))?;
-        Ok((now == *census).then_some(now))
+        let take = |_| context.options.retrying(|| stored(context.destination)?.census(catalog));
+        digests.census.as_ref().map(take).transpose()
     }
 
     /// The live rows after a load that has all records, or all that its earlier steps have not.
@@ -170,19 +170,22 @@ impl Loader<'_> {
         let earlier = if load.plan.keys_are_new { digests.whole } else { (has_all || is_step).then_some(0) };
         let Some(earlier) = earlier else {
             if load.read[0] > 0 || load.plan.sweep {
-                load.plan.state.digests = Digests::default();
+                forget(&mut load.plan);
             }
             return Ok(());
         };
         // Without a key, the order of its rows may be all that a file has.
         let grain = Grain::Whole { has_order: self.table.key.is_empty() && self.table.source.is_files() };
-        let whole = Some(self.digest(context, load, writes, grain)?.whole.wrapping_add(earlier));
+        let whole = Some(self.digest(context, load, grain)?.whole.wrapping_add(earlier));
         let is_same = has_all && writes == Writes::Changed && whole == digests.whole;
-        if is_same && self.true_census(context, &digests)?.is_some() {
+        if is_same && digests.census.is_some() && self.new_census(context, &digests)? == digests.census {
             (load.plan.mode, load.plan.sweep) = (Mode::Append, false);
             load.write_no_rows();
             load.keep(load.kept.count);
-        } else {
+            return Ok(());
+        }
+        forget(&mut load.plan);
+        if writes != Writes::Repaired || whole == digests.whole {
             load.plan.state.digests = Digests { seed: digests.seed, whole, ..Digests::default() };
             load.plan.expected_live = has_all.then(|| self.expected_live(load));
         }
@@ -197,12 +200,15 @@ impl Loader<'_> {
         has_all: bool,
     ) -> Result<()> {
         let (options, budget) = (context.options, load.pending.budget.keys / 3);
-        let mut records = self.digest(context, load, writes, Grain::ByKey)?;
+        let mut records = self.digest(context, load, Grain::ByKey)?;
+        load.plan.state.digests.whole = None;
         let (digests, is_continued) = (load.plan.state.digests.clone(), load.plan.keys_are_new);
         // The key of a rejected record keeps its row, and so its digest.
         let has_all = has_all && load.pending.tally.rejected == 0;
-        let (compares, forgets_absent) = (writes == Writes::Changed, has_all && load.plan.sweep);
-        let census = if compares && has_all { self.true_census(context, &digests)? } else { None };
+        let census = if writes == Writes::Changed && has_all { self.new_census(context, &digests)? } else { None };
+        let is_restored = census.iter().zip(&digests.census).any(|(now, then)| now.latest != then.latest);
+        let census = census.filter(|now| Some(now) == digests.census.as_ref());
+        let (compares, forgets_absent) = (writes != Writes::All && !is_restored, has_all && load.plan.sweep);
 
         let fetch =
             &mut |places: &[i64]| options.retrying(|| stored(context.destination)?.digest_blocks(self.name, places));
@@ -212,9 +218,19 @@ impl Loader<'_> {
             let keys = if has_all { None } else { records.entries.keys(blocks)? };
             earlier.fetch(&digests.layers, keys.as_deref(), fetch)?;
         }
+        if writes == Writes::Repaired {
+            let found = records.compare(&mut earlier, Listing::Outdated, budget, &options.stop)?;
+            load.plan.state.digests.census = None;
+            return add_layer(load, found.changes, false, fetch);
+        }
         let stored_size: u64 = digests.layers.iter().map(|layer| layer.size).sum();
-        let starts_anew = forgets_absent && (!compares || stored_size > 2 * records.count);
-        let found = records.compare(&mut earlier, (starts_anew, forgets_absent), budget, &options.stop)?;
+        let starts_anew = is_restored || (forgets_absent && (!compares || stored_size > 2 * records.count));
+        let listing = match (starts_anew, forgets_absent) {
+            (true, _) => Listing::All,
+            (false, true) => Listing::ChangedAndAbsent,
+            (false, false) => Listing::Changed,
+        };
+        let found = records.compare(&mut earlier, listing, budget, &options.stop)?;
 
         let roots = found.unchanged.len();
         load.kept.records = found.unchanged;
@@ -240,6 +256,12 @@ impl Loader<'_> {
             load.plan.expected_live = (has_all && knows_all && is_used).then(|| self.expected_live(load));
         }
         add_layer(load, found.changes, starts_anew, fetch)
+    }
+}
+
+fn forget(plan: &mut LoadPlan) {
+    if !std::mem::take(&mut plan.state.digests).layers.is_empty() {
+        plan.drops_digests_from = Some(0);
     }
 }
 

@@ -33,6 +33,17 @@ pub struct Records {
     pub live: Vec<u64>,
 }
 
+/// Which entries a comparison gives for the new layer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Listing {
+    All,
+    Changed,
+    /// Also one without a digest for each stored key that has no record.
+    ChangedAndAbsent,
+    /// One without a digest for each stored digest that its record no longer has.
+    Outdated,
+}
+
 /// What a comparison by key has found.
 pub struct Differences {
     /// The numbers of the records that are as stored.
@@ -46,11 +57,11 @@ pub struct Differences {
 }
 
 impl Records {
-    /// Without `trusts_flags`, a deleted record gets no digest.
     pub fn digest(
         pending: &mut Pending,
         reduced: &Reduced,
-        (scheme, grain, trusts_flags): (&Scheme, Grain, bool),
+        scheme: &Scheme,
+        grain: Grain,
         stop: &Stop,
     ) -> Result<Self> {
         let (live, entries) = (vec![0; pending.shape.tables.len()], Entries::new(pending.budget.keys / 3));
@@ -70,7 +81,7 @@ impl Records {
                 let digest = match op {
                     _ if is_lacking => Entry::NONE,
                     _ if op == Op::Upsert as u8 => (digest & !1).max(2),
-                    _ if op == Op::Flag as u8 && trusts_flags => digest | 1,
+                    _ if op == Op::Flag as u8 => digest | 1,
                     _ => Entry::NONE,
                 };
                 entries.push(Entry { key: ids.get(at).map_or(0, |id| xxh3_64(id)), order, digest });
@@ -94,11 +105,10 @@ impl Records {
         Ok(())
     }
 
-    /// With `lists_all`, the changes are all records' entries. With `forgets_absent`, they outdate the stored ones of other keys.
     pub fn compare(
         mut self,
         stored: &mut Entries,
-        (lists_all, forgets_absent): (bool, bool),
+        listing: Listing,
         budget: usize,
         stop: &Stop,
     ) -> Result<Differences> {
@@ -121,13 +131,16 @@ impl Records {
                 if earlier == Some(digest) {
                     found.unchanged.insert(order);
                 }
-                if earlier != Some(digest) || lists_all {
-                    found.changes.add(change(key, digest))?;
+                match listing {
+                    Listing::All => found.changes.add(change(key, digest))?,
+                    _ if earlier == Some(digest) => {}
+                    Listing::Outdated => earlier.map_or(Ok(()), |_| found.changes.add(change(key, Entry::NONE)))?,
+                    Listing::Changed | Listing::ChangedAndAbsent => found.changes.add(change(key, digest))?,
                 }
             }
             for absent in stored.iter().filter(|entry| entry.digest != Entry::NONE) {
                 found.absent += 1;
-                if forgets_absent && !lists_all {
+                if listing == Listing::ChangedAndAbsent {
                     found.changes.add(change(absent.key, Entry::NONE))?;
                 }
             }

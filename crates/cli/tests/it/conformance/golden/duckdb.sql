@@ -4,13 +4,15 @@ CREATE TEMPORARY TABLE temp.main.alluvion_keptkeys_0 (id BIGINT);
 -- append to alluvion_rows_0
 -- append to alluvion_rows_1
 -- append to alluvion_keptkeys_0
+CREATE TEMPORARY TABLE temp.main.alluvion_changed AS SELECT t._sync_id FROM warehouse.main.orders AS t
+  WHERE t._sync_deleted IS NOT TRUE AND NOT EXISTS (SELECT 1 FROM temp.main.alluvion_keptkeys_0 AS s WHERE s.id = t.id) UNION SELECT t._sync_id FROM warehouse.main.orders AS t WHERE EXISTS (SELECT 1 FROM temp.main.alluvion_rows_0 AS s WHERE s.id = t.id);
 CREATE TEMPORARY TABLE temp.main.alluvion_rest AS SELECT * FROM warehouse.main.orders__items AS t
   WHERE NOT EXISTS (SELECT 1 FROM temp.main.alluvion_rows_1 AS s WHERE s._sync_id = t._sync_id);
 DELETE FROM warehouse.main.orders__items;
 SELECT CAST(count(*) AS VARCHAR) FROM temp.main.alluvion_rest;
 UPDATE temp.main.alluvion_rest AS t
   SET _sync_deleted = true, _sync_extracted_at = CAST('<time>' AS TIMESTAMP WITH TIME ZONE), _sync_loaded_at = CAST('<time>' AS TIMESTAMP WITH TIME ZONE), _sync_job_id = '<job>'
-  WHERE t._sync_deleted IS NOT TRUE AND NOT EXISTS (SELECT 1 FROM (SELECT t._sync_id FROM warehouse.main.orders AS t WHERE EXISTS (SELECT 1 FROM temp.main.alluvion_keptkeys_0 AS s WHERE s.id = t.id) AND NOT EXISTS (SELECT 1 FROM temp.main.alluvion_rows_0 AS s WHERE s.id = t.id)) AS r WHERE r._sync_id = t.orders__sync_id);
+  WHERE t._sync_deleted IS NOT TRUE AND EXISTS (SELECT 1 FROM (SELECT t._sync_id FROM temp.main.alluvion_changed AS t WHERE true) AS r WHERE r._sync_id = t.orders__sync_id);
 INSERT INTO warehouse.main.orders__items (sku, _sync_deleted, _sync_extracted_at, _sync_loaded_at, _sync_job_id, _sync_id, orders__sync_id, _sync_index)
   SELECT sku, _sync_deleted, _sync_extracted_at, _sync_loaded_at, _sync_job_id, _sync_id, orders__sync_id, _sync_index FROM temp.main.alluvion_rest;
 DROP TABLE temp.main.alluvion_rest;
@@ -28,9 +30,10 @@ UPDATE temp.main.alluvion_rest AS t
 INSERT INTO warehouse.main.orders (id, score, _sync_deleted, _sync_extracted_at, _sync_loaded_at, _sync_job_id, _sync_id)
   SELECT id, score, _sync_deleted, _sync_extracted_at, _sync_loaded_at, _sync_job_id, _sync_id FROM temp.main.alluvion_rest;
 DROP TABLE temp.main.alluvion_rest;
+DROP TABLE temp.main.alluvion_changed;
 -- append to main.orders
 -- append to main.orders__items
 DROP TABLE temp.main.alluvion_rows_0;
 DROP TABLE temp.main.alluvion_rows_1;
 DROP TABLE temp.main.alluvion_keptkeys_0;
-SELECT '0', CAST(count(CASE WHEN t._sync_deleted IS NOT TRUE THEN 1 END) AS VARCHAR), CAST(COALESCE(sum(CASE WHEN t._sync_deleted IS NOT TRUE THEN hash(t.id) END), 0) AS VARCHAR) || ' ' || CAST(COALESCE(sum(CASE WHEN NOT (t._sync_deleted IS NOT TRUE) THEN hash(t.id) END), 0) AS VARCHAR) FROM warehouse.main.orders AS t UNION ALL SELECT '1', CAST(count(CASE WHEN t._sync_deleted IS NOT TRUE THEN 1 END) AS VARCHAR), CAST(COALESCE(sum(CASE WHEN t._sync_deleted IS NOT TRUE THEN hash(t._sync_id) END), 0) AS VARCHAR) || ' ' || CAST(COALESCE(sum(CASE WHEN NOT (t._sync_deleted IS NOT TRUE) THEN hash(t._sync_id) END), 0) AS VARCHAR) FROM warehouse.main.orders__items AS t;
+SELECT '0', CAST(count(CASE WHEN t._sync_deleted IS NOT TRUE THEN 1 END) AS VARCHAR), CAST(COALESCE(sum(CASE WHEN t._sync_deleted IS NOT TRUE THEN hash(t.id) END), 0) AS VARCHAR) || ' ' || CAST(COALESCE(sum(CASE WHEN NOT (t._sync_deleted IS NOT TRUE) THEN hash(t.id) END), 0) AS VARCHAR), CASE WHEN isinf(make_timestamp(epoch_us(max(t._sync_extracted_at)))) THEN CAST(make_timestamp(epoch_us(max(t._sync_extracted_at))) AS VARCHAR) ELSE CASE WHEN year(make_timestamp(epoch_us(max(t._sync_extracted_at)))) < 0 THEN '-' WHEN year(make_timestamp(epoch_us(max(t._sync_extracted_at)))) > 9999 THEN '+' ELSE '' END || printf('%04d-%02d-%02d', abs(year(make_timestamp(epoch_us(max(t._sync_extracted_at))))), month(make_timestamp(epoch_us(max(t._sync_extracted_at)))), day(make_timestamp(epoch_us(max(t._sync_extracted_at))))) END || CASE WHEN isinf(make_timestamp(epoch_us(max(t._sync_extracted_at)))) THEN '' ELSE 'T' || CAST(CAST(make_timestamp(epoch_us(max(t._sync_extracted_at))) AS TIME) AS VARCHAR) END || 'Z' FROM warehouse.main.orders AS t UNION ALL SELECT '1', CAST(count(CASE WHEN t._sync_deleted IS NOT TRUE THEN 1 END) AS VARCHAR), CAST(COALESCE(sum(CASE WHEN t._sync_deleted IS NOT TRUE THEN hash(t._sync_id) END), 0) AS VARCHAR) || ' ' || CAST(COALESCE(sum(CASE WHEN NOT (t._sync_deleted IS NOT TRUE) THEN hash(t._sync_id) END), 0) AS VARCHAR), CASE WHEN isinf(make_timestamp(epoch_us(max(t._sync_extracted_at)))) THEN CAST(make_timestamp(epoch_us(max(t._sync_extracted_at))) AS VARCHAR) ELSE CASE WHEN year(make_timestamp(epoch_us(max(t._sync_extracted_at)))) < 0 THEN '-' WHEN year(make_timestamp(epoch_us(max(t._sync_extracted_at)))) > 9999 THEN '+' ELSE '' END || printf('%04d-%02d-%02d', abs(year(make_timestamp(epoch_us(max(t._sync_extracted_at))))), month(make_timestamp(epoch_us(max(t._sync_extracted_at)))), day(make_timestamp(epoch_us(max(t._sync_extracted_at))))) END || CASE WHEN isinf(make_timestamp(epoch_us(max(t._sync_extracted_at)))) THEN '' ELSE 'T' || CAST(CAST(make_timestamp(epoch_us(max(t._sync_extracted_at))) AS TIME) AS VARCHAR) END || 'Z' FROM warehouse.main.orders__items AS t;
