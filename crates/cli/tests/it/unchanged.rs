@@ -159,7 +159,9 @@ fn a_table_that_is_restored_from_a_backup_is_written_again() {
         site.sync(&records, "--key id");
         site.execute("delete from t; insert into t select * from backup");
         assert_eq!(site.sync(&records, "--key id"), [1, 2, 0, 0]);
-        assert_eq!(site.sync(&records, "--key id"), [0, 0, 0, 3]);
+        assert_eq!(site.sync(&records[1..], "--key id"), [0, 0, 1, 2]);
+        site.execute("delete from t where _sync_deleted");
+        assert_eq!(site.sync(&records[1..], "--key id"), [0, 0, 0, 2], "a purge is no restore");
     }
 }
 

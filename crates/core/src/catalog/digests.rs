@@ -44,7 +44,7 @@ pub struct Census {
     pub live: Vec<u64>,
     /// Of the rows' keys and flags, by the database's own hash function.
     pub checksum: String,
-    /// When each table's newest row was extracted. A table that is restored from a backup has an earlier time.
+    /// When each table's newest live row was extracted. A table that is restored from a backup has an earlier time.
     pub latest: Vec<Option<String>>,
 }
 

@@ -51,7 +51,7 @@ pub fn census(dialect: &dyn Dialect, catalog: &Catalog) -> String {
         let identity: Vec<String> = identity.into_iter().map(value).collect();
         let latest = table.column(&Role::ExtractedAt).or(table.column(&Role::ReadAt)).map_or_else(
             || dialect.as_text("NULL"),
-            |time| dialect.canonical_text(&format!("max({})", value(time)), time.ty()),
+            |time| dialect.canonical_text(&format!("max(CASE WHEN {is_live} THEN {} END)", value(time)), time.ty()),
         );
         let hash = if identity.is_empty() { "1".to_owned() } else { dialect.hash(&identity) };
         let [live, sum, flagged] = [

@@ -3,19 +3,20 @@
 //! Every load that writes a row stores its digest, or that it has none. So a row that is still there has the values of its
 //! digest. Whether it is there, the table's census says at once; failing that, the destination looks for the row.
 
+mod by_key;
 pub mod digest;
 mod layers;
 mod records;
+mod whole;
 
 use alluvion_core::{
-    Catalog, Census, Counts, Destination, Digests, Error, Extract, Layer, LoadPlan, Mode, Part, Result, StoredTables,
-    SyncState, Unchanged,
+    Catalog, Census, Counts, Destination, Digests, Error, Extract, LoadPlan, Part, Result, StoredTables, SyncState,
+    Unchanged,
 };
 
 use self::digest::Scheme;
 pub use self::layers::NewLayer;
-use self::layers::{Entries, Fetch};
-use self::records::{Grain, Listing, Records};
+use self::records::{Grain, Records};
 use super::loader::{Loader, Prepared};
 use crate::buffer::row_set::RowSet;
 use crate::job::context::JobContext;
@@ -155,108 +156,6 @@ impl Loader<'_> {
         let live = load.kept.live.iter().enumerate();
         live.map(|(at, live)| live + earlier(at).map_or(0, |outcome| outcome.counts.inserted)).collect()
     }
-
-    /// For a table that is replaced, or has no key: either all rows stay, or none.
-    fn keep_whole(
-        &self,
-        context: &mut JobContext<'_>,
-        load: &mut Prepared,
-        writes: Writes,
-        has_all: bool,
-    ) -> Result<()> {
-        let digests = load.plan.state.digests.clone();
-        let is_step = load.plan.sync_state().is_some_and(|sync_state| sync_state.unfinished.is_some());
-        // The steps of a first load add up.
-        let earlier = if load.plan.keys_are_new { digests.whole } else { (has_all || is_step).then_some(0) };
-        let Some(earlier) = earlier else {
-            if load.read[0] > 0 || load.plan.sweep {
-                forget(&mut load.plan);
-            }
-            return Ok(());
-        };
-        // Without a key, the order of its rows may be all that a file has.
-        let grain = Grain::Whole { has_order: self.table.key.is_empty() && self.table.source.is_files() };
-        let whole = Some(self.digest(context, load, grain)?.whole.wrapping_add(earlier));
-        let is_same = has_all && writes == Writes::Changed && whole == digests.whole;
-        if is_same && digests.census.is_some() && self.new_census(context, &digests)? == digests.census {
-            (load.plan.mode, load.plan.sweep) = (Mode::Append, false);
-            load.write_no_rows();
-            load.keep(load.kept.count);
-            return Ok(());
-        }
-        forget(&mut load.plan);
-        if writes != Writes::Repaired || whole == digests.whole {
-            load.plan.state.digests = Digests { seed: digests.seed, whole, ..Digests::default() };
-            load.plan.expected_live = has_all.then(|| self.expected_live(load));
-        }
-        Ok(())
-    }
-
-    fn keep_by_key(
-        &self,
-        context: &mut JobContext<'_>,
-        load: &mut Prepared,
-        writes: Writes,
-        has_all: bool,
-    ) -> Result<()> {
-        let (options, budget) = (context.options, load.pending.budget.keys / 3);
-        let mut records = self.digest(context, load, Grain::ByKey)?;
-        load.plan.state.digests.whole = None;
-        let (digests, is_continued) = (load.plan.state.digests.clone(), load.plan.keys_are_new);
-        // The key of a rejected record keeps its row, and so its digest.
-        let has_all = has_all && load.pending.tally.rejected == 0;
-        let census = if writes == Writes::Changed && has_all { self.new_census(context, &digests)? } else { None };
-        let is_restored = census.iter().zip(&digests.census).any(|(now, then)| now.latest != then.latest);
-        let census = census.filter(|now| Some(now) == digests.census.as_ref());
-        let (compares, forgets_absent) = (writes != Writes::All && !is_restored, has_all && load.plan.sweep);
-
-        let fetch =
-            &mut |places: &[i64]| options.retrying(|| stored(context.destination)?.digest_blocks(self.name, places));
-        let mut earlier = Entries::new(budget);
-        if compares {
-            let blocks = digests.layers.iter().map(|layer| u64::from(layer.blocks)).sum();
-            let keys = if has_all { None } else { records.entries.keys(blocks)? };
-            earlier.fetch(&digests.layers, keys.as_deref(), fetch)?;
-        }
-        if writes == Writes::Repaired {
-            let found = records.compare(&mut earlier, Listing::Outdated, budget, &options.stop)?;
-            load.plan.state.digests.census = None;
-            return add_layer(load, found.changes, false, fetch);
-        }
-        let stored_size: u64 = digests.layers.iter().map(|layer| layer.size).sum();
-        let starts_anew = is_restored || (forgets_absent && (!compares || stored_size > 2 * records.count));
-        let listing = match (starts_anew, forgets_absent) {
-            (true, _) => Listing::All,
-            (false, true) => Listing::ChangedAndAbsent,
-            (false, false) => Listing::Changed,
-        };
-        let found = records.compare(&mut earlier, listing, budget, &options.stop)?;
-
-        let roots = found.unchanged.len();
-        load.kept.records = found.unchanged;
-        load.keep(roots);
-        load.plan.matches_census = census.is_some();
-        // Each live row has a digest, and so a record if there are as many.
-        load.plan.sweep &= census.as_ref().is_none_or(|census| census.live.first() != Some(&found.known_live));
-        let is_idle = roots == load.kept.count && !load.plan.sweep;
-        if roots > 0 && load.plan.sweep && !load.plan.parts.contains(&Part::KeptKeys) {
-            load.plan.parts.push(Part::KeptKeys);
-        }
-        if roots > 0 && census.is_none() {
-            load.plan.parts.insert(0, Part::Unchanged);
-        } else if roots > 0 && roots == load.kept.count {
-            load.write_no_rows();
-        }
-        if !is_idle || (roots > 0 && census.is_none()) {
-            load.plan.state.digests.census = None;
-            // The next load of a database's table by its cursor or its log would outdate a census unused.
-            let is_used = self.table.extract == Extract::Full || !self.table.source.takes_queries();
-            let knows_all =
-                forgets_absent || is_continued || digests.layers.is_empty() || (compares && found.absent == 0);
-            load.plan.expected_live = (has_all && knows_all && is_used).then(|| self.expected_live(load));
-        }
-        add_layer(load, found.changes, starts_anew, fetch)
-    }
 }
 
 fn forget(plan: &mut LoadPlan) {
@@ -267,31 +166,4 @@ fn forget(plan: &mut LoadPlan) {
 
 fn stored(destination: &mut dyn Destination) -> Result<&mut dyn StoredTables> {
     destination.stored().ok_or_else(|| Error::bug("the destination cannot search its rows"))
-}
-
-fn add_layer(load: &mut Prepared, mut entries: Entries, starts_anew: bool, fetch: &mut Fetch<'_>) -> Result<()> {
-    let plan = &mut load.plan;
-    if (entries.count == 0 && !starts_anew) || plan.dry_run {
-        return Ok(());
-    }
-    let is_first_load = plan.keys_are_new;
-    let layers = &mut plan.state.digests.layers;
-    let merged = layers.split_off(match starts_anew {
-        true => 0,
-        // Its steps have no key in common.
-        false if is_first_load => layers.len(),
-        false => layers::staying(layers, entries.count),
-    });
-    if !starts_anew {
-        entries.fetch(&merged, None, fetch)?;
-    }
-    let new = NewLayer::new(plan.state.version, entries, layers.is_empty())?;
-    let is_apart = |layer: &Layer| layer.inline.is_none() && layer.blocks > 0;
-    if merged.iter().chain([&new.layer]).any(is_apart) {
-        plan.drops_digests_from = Some(layers.last().map_or(0, |layer| layer.places().end));
-    }
-    plan.parts.extend(is_apart(&new.layer).then_some(Part::Digests));
-    layers.extend((new.layer.blocks > 0).then(|| new.layer.clone()));
-    load.kept.layer = Some(new);
-    Ok(())
 }

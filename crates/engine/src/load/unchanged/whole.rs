@@ -1,0 +1,45 @@
+//! A table that is replaced, or has no key: either all its rows stay, or none.
+
+use alluvion_core::{Digests, Mode, Result};
+
+use super::records::Grain;
+use super::{Writes, forget};
+use crate::job::context::JobContext;
+use crate::load::loader::{Loader, Prepared};
+
+impl Loader<'_> {
+    pub(super) fn keep_whole(
+        &self,
+        context: &mut JobContext<'_>,
+        load: &mut Prepared,
+        writes: Writes,
+        has_all: bool,
+    ) -> Result<()> {
+        let digests = load.plan.state.digests.clone();
+        let is_step = load.plan.sync_state().is_some_and(|sync_state| sync_state.unfinished.is_some());
+        // The steps of a first load add up.
+        let earlier = if load.plan.keys_are_new { digests.whole } else { (has_all || is_step).then_some(0) };
+        let Some(earlier) = earlier else {
+            if load.read[0] > 0 || load.plan.sweep {
+                forget(&mut load.plan);
+            }
+            return Ok(());
+        };
+        // Without a key, the order of its rows may be all that a file has.
+        let grain = Grain::Whole { has_order: self.table.key.is_empty() && self.table.source.is_files() };
+        let whole = Some(self.digest(context, load, grain)?.whole.wrapping_add(earlier));
+        let is_same = has_all && writes == Writes::Changed && whole == digests.whole;
+        if is_same && digests.census.is_some() && self.new_census(context, &digests)? == digests.census {
+            (load.plan.mode, load.plan.sweep) = (Mode::Append, false);
+            load.write_no_rows();
+            load.keep(load.kept.count);
+            return Ok(());
+        }
+        forget(&mut load.plan);
+        if writes != Writes::Repaired || whole == digests.whole {
+            load.plan.state.digests = Digests { seed: digests.seed, whole, ..Digests::default() };
+            load.plan.expected_live = has_all.then(|| self.expected_live(load));
+        }
+        Ok(())
+    }
+}
