@@ -12,7 +12,7 @@ from . import ROOT, peers, postgres, report
 from .measure import Run, median
 from .report import Results
 from .trials import Role, Site, Step, Tool, Workload
-from .workloads import DEFAULT, QUICK, TENFOLD, WORKLOADS
+from .workloads import QUICK, TENFOLD, WORKLOADS
 
 
 def compare(workload: Workload, turns: int, slow_turns: int) -> Results:
@@ -39,15 +39,14 @@ def parse_options() -> argparse.Namespace:
         nargs="+",
         choices=WORKLOADS,
         metavar="NAME",
-        help=f"of {', '.join(WORKLOADS)}; default: all but {', '.join(WORKLOADS.keys() - DEFAULT)}. "
-        "A tenfold one runs once, and brings its usual size along",
+        help=f"of {', '.join(WORKLOADS)}; default: all. A tenfold one runs once, and brings its usual size along",
     )
     parser.add_argument("--runs", type=int, help="of each tool but the slow peers; default: 3, or 1 with --quick")
     parser.add_argument("--slow-runs", type=int, help="of dlt, Sling and PipelineWise; default: 1, or 0 with --quick")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the numbers of rows; at least 0.01")
     parser.add_argument("--chart", type=Path, help="write an SVG chart here")
     parser.add_argument("--install-only", action="store_true", help=argparse.SUPPRESS)
-    parser.set_defaults(runs=3, slow_runs=1, workloads=DEFAULT)
+    parser.set_defaults(runs=3, slow_runs=1, workloads=list(WORKLOADS))
     if parser.parse_args().quick:
         parser.set_defaults(runs=1, slow_runs=0, workloads=QUICK)
     options = parser.parse_args()

@@ -28,7 +28,5 @@ WORKLOADS: dict[str, Callable[[Site, float], Workload]] = {
 
 # Each with the workload that its time is compared with.
 TENFOLD = {name: name.removesuffix("-tenfold") for name in WORKLOADS if name.endswith("-tenfold")}
-# Filling and checking that table would add minutes to every run.
-DEFAULT = [name for name in WORKLOADS if name != "copy-postgres-tenfold"]
 # Those of MySQL spend most of their time on starting and filling a server.
 QUICK = [name for name in WORKLOADS if name not in TENFOLD and not name.startswith("mysql")]

@@ -113,6 +113,11 @@ pub trait Dialect {
         None
     }
 
+    /// The statement that keeps the database from vacuuming a table just because it grows, or lets it again.
+    fn defer_vacuum(&self, _table: &str, _defers: bool) -> Option<String> {
+        None
+    }
+
     /// The statements that take a table's primary key away, and the NOT NULL that it has given these columns.
     fn drop_key(&self, table: &str, constraint: &str, columns: &[String]) -> Vec<String> {
         let nullable: String = columns.iter().map(|column| format!(", ALTER COLUMN {column} DROP NOT NULL")).collect();

@@ -11,6 +11,7 @@ use serde_json::json;
 use crate::postgres_source::Pair;
 
 const ROWS: u64 = 6000;
+const VACUUM_DEFERRED: &str = "select count(*) from pg_class where reloptions is not null and relkind = 'r'";
 
 fn pair() -> Pair {
     let rows = format!("select n, jsonb_build_object('tags', array[n, 0]) from generate_series(1, {ROWS}) n");
@@ -48,6 +49,7 @@ fn expect_whole(pair: &Pair, job: &Job) {
     assert_eq!((job.status, inserted), (Status::Succeeded, vec![ROWS, 2 * ROWS]), "{job:?}");
     assert_eq!(pair.rows("select count(*), count(distinct id) as ids from t"), json!([[ROWS, ROWS]]));
     assert_eq!(pair.rows("select count(*) from t__j__tags"), json!([[2 * ROWS]]));
+    assert_eq!(pair.rows(VACUUM_DEFERRED), json!([[0]]));
     assert_eq!(run(pair, 1, None).tables[0].counts.unchanged, ROWS);
 }
 
@@ -72,6 +74,7 @@ fn no_step_commits_before_an_earlier_one_that_fails() {
         pair.rows("select count(*) = max(id) as is_whole, max(id) between 3000 and 3999 from t"),
         json!([[true, true]])
     );
+    assert_eq!(pair.rows(VACUUM_DEFERRED), json!([[2]]));
     pair.target.as_ref().unwrap().sql("drop trigger slow on t");
     expect_whole(&pair, &run(&pair, 4, None));
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use alluvion_core::{Mode, names};
 
-use super::{Planner, Statement, alter, list, shape};
+use super::{Planner, Statement, alter, list, shape, work};
 use crate::{CommitProtocol, Constraints, Kind};
 
 impl Planner<'_> {
@@ -19,10 +19,14 @@ impl Planner<'_> {
 
     pub(super) fn add_constraints(&self) -> Vec<Statement> {
         let is_unfinished = self.load.sync_state().is_some_and(|sync_state| sync_state.unfinished.is_some());
-        if self.load.dry_run || is_unfinished {
+        if self.load.dry_run {
             return Vec::new();
         }
-        let mut statements: Vec<Statement> = self.tables().filter_map(|table| self.add_key(table)).collect();
+        let mut statements = self.defer_vacuum(is_unfinished);
+        if is_unfinished {
+            return statements;
+        }
+        statements.extend(self.tables().filter_map(|table| self.add_key(table)));
         let is_missing =
             |index: &&Vec<String>| self.constraints(0).is_none_or(|stored| !stored.indexes.contains(index));
         for index in self.load.indexes.iter().filter(is_missing) {
@@ -33,6 +37,16 @@ impl Planner<'_> {
         let filled = self.tables().filter(|&table| self.load.keys_are_new || self.constraints(table).is_none());
         statements.extend(filled.filter_map(|table| self.analyze(&self.target(table))));
         statements
+    }
+
+    /// A vacuum between the steps of a first load would only hold up the key, and then be cancelled.
+    fn defer_vacuum(&self, is_unfinished: bool) -> Vec<Statement> {
+        let is_due = |&table: &usize| match self.stored.tables[table] {
+            None => is_unfinished,
+            Some(_) => self.load.keys_are_new && !is_unfinished,
+        };
+        let defer = |table| self.dialect.defer_vacuum(&self.target(table), is_unfinished);
+        self.tables().filter(is_due).filter_map(defer).map(|sql| Statement { kind: Kind::Alter, ..work(sql) }).collect()
     }
 
     fn add_key(&self, table: usize) -> Option<Statement> {

@@ -103,6 +103,12 @@ impl Dialect for PgDialect {
         Some(format!("ANALYZE {table}"))
     }
 
+    /// Unlike `autovacuum_enabled`, this does no harm to a table whose first load is never finished.
+    fn defer_vacuum(&self, table: &str, defers: bool) -> Option<String> {
+        let (verb, value) = if defers { ("SET", " = -1") } else { ("RESET", "") };
+        Some(format!("ALTER TABLE {table} {verb} (autovacuum_vacuum_insert_threshold{value})"))
+    }
+
     /// USING takes no subquery, which the elements of an array need, but it can call a function that has one.
     fn retype(&self, table: &str, column: &str, ty: &str, converted: &str, has_array: bool) -> Vec<String> {
         let alter = |using: &str| format!("ALTER TABLE {table} ALTER COLUMN {column} TYPE {ty} USING {using}");
