@@ -19,7 +19,7 @@ fn pair() -> Pair {
 }
 
 /// From the second step on, the destination is slow, and runs `action` for each step's rows, which are `fresh`.
-/// The table `writers` then has the connections that have committed rows.
+/// The table `writers` then has the connections that have committed rows, and `job` the job's own.
 fn run(pair: &Pair, parallel: usize, action: Option<&str>) -> Job {
     let (stop, target) = (Stop::default(), pair.target.as_ref().unwrap());
     let (source, found) = crate::support::open_source(&pair.source.url(), "t", &stop);
@@ -30,8 +30,10 @@ fn run(pair: &Pair, parallel: usize, action: Option<&str>) -> Job {
     let mut trigger = action.map(|action| {
         format!(
             "create table writers as select pg_backend_pid() as pid limit 0; create sequence tries;
+             create table job as select pid from pg_locks join pg_stat_activity using (pid)
+                 where locktype = 'advisory' and datname = current_database();
              create function slow() returns trigger language plpgsql as $$ begin
-                 insert into public.writers values (pg_backend_pid()); perform pg_sleep(0.1); {action} return null; end $$;
+                 insert into public.writers values (pg_backend_pid()); perform pg_sleep(0.2); {action} return null; end $$;
              create trigger slow after insert on t referencing new table as fresh execute function slow()"
         )
     });
@@ -82,7 +84,7 @@ fn no_step_commits_before_an_earlier_one_that_fails() {
 #[test]
 fn the_step_of_a_stream_that_is_cut_is_written_again() {
     let pair = pair();
-    let cut = "if pg_backend_pid() <> (select pid from public.writers limit 1) then \
+    let cut = "if pg_backend_pid() not in (select pid from public.job) then \
                perform nextval('public.tries'), pg_terminate_backend(pg_backend_pid()); end if;";
     expect_whole(&pair, &run(&pair, 3, Some(cut)));
     assert_eq!(pair.rows("select last_value from tries"), json!([[2]]));
