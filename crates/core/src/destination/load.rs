@@ -141,6 +141,11 @@ impl LoadPlan {
     pub fn sync_state(&self) -> Option<&crate::SyncState> {
         self.state.syncs.last()
     }
+
+    /// Whether it is a step of a first load, and not the last.
+    pub fn leaves_unfinished(&self) -> bool {
+        self.sync_state().is_some_and(|sync_state| sync_state.unfinished.is_some())
+    }
 }
 
 /// The kinds of batch in a load, in the order in which they apply. A key is in each at most once, unless the load

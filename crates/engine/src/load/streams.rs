@@ -141,12 +141,11 @@ fn prepare_in_a_row(
 ) -> Result<Vec<Step>> {
     let (mut stored, told, has_committed) = (None, loader.done.events.len(), !loader.done.outcomes.is_empty());
     let prepare = |(pending, end): (Pending, LoadEnd)| {
-        let keys_are_new = end.unfinished.is_some();
         loader.refuse_near_misses(&pending)?;
         let load = loader.prepare(context, pending, end)?;
         let LoadPlan { state, cleared_columns, .. } = &load.plan;
         let keeps_shape = loader.preconditions.state.catalog.is_like(&state.catalog) && cleared_columns.is_empty();
-        let next = Preconditions { keys_are_new, ..Preconditions::new(state.clone()) };
+        let next = Preconditions { keys_are_new: load.plan.leaves_unfinished(), ..Preconditions::new(state.clone()) };
         stored.get_or_insert(std::mem::replace(&mut loader.preconditions, next));
         loader.done.events.extend(load.events.iter().cloned());
         Ok(Step { only_adds_rows: has_committed && load.plan.keys_are_new && keeps_shape, load })

@@ -18,12 +18,11 @@ impl Planner<'_> {
     }
 
     pub(super) fn add_constraints(&self) -> Vec<Statement> {
-        let is_unfinished = self.load.sync_state().is_some_and(|sync_state| sync_state.unfinished.is_some());
         if self.load.dry_run {
             return Vec::new();
         }
-        let mut statements = self.defer_vacuum(is_unfinished);
-        if is_unfinished {
+        let mut statements = self.defer_vacuum();
+        if self.load.leaves_unfinished() {
             return statements;
         }
         statements.extend(self.tables().filter_map(|table| self.add_key(table)));
@@ -40,7 +39,8 @@ impl Planner<'_> {
     }
 
     /// A vacuum between the steps of a first load would only hold up the key, and then be cancelled.
-    fn defer_vacuum(&self, is_unfinished: bool) -> Vec<Statement> {
+    fn defer_vacuum(&self) -> Vec<Statement> {
+        let is_unfinished = self.load.leaves_unfinished();
         let is_due = |&table: &usize| match self.stored.tables[table] {
             None => is_unfinished,
             Some(_) => self.load.keys_are_new && !is_unfinished,

@@ -16,7 +16,7 @@ impl Loader<'_> {
         has_all: bool,
     ) -> Result<()> {
         let digests = load.plan.state.digests.clone();
-        let is_step = load.plan.sync_state().is_some_and(|sync_state| sync_state.unfinished.is_some());
+        let is_step = load.plan.leaves_unfinished();
         // The steps of a first load add up.
         let earlier = if load.plan.keys_are_new { digests.whole } else { (has_all || is_step).then_some(0) };
         let Some(earlier) = earlier else {
