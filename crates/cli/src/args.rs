@@ -167,6 +167,9 @@ pub struct RunFlags {
     /// Let a sweep or a replace lose most or all of a table's rows
     #[arg(long)]
     pub allow_mass_delete: bool,
+    /// Let a table lose its earlier versions, as it must to leave `mode: history` or to get another key
+    #[arg(long, conflicts_with = "dry_run")]
+    pub drop_history: bool,
     /// Keep streaming the tables with `extract: log`, until a signal ends the run
     #[arg(long, conflicts_with = "dry_run")]
     pub follow: bool,
@@ -330,12 +333,14 @@ pub struct SchemaArgs {
     pub format: SchemaFormat,
 }
 
-#[derive(Debug, Clone, Copy, ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum SchemaFormat {
     /// A list of columns for each table
     Table,
     /// A Mermaid erDiagram
     Mermaid,
+    /// A sources.yml for dbt, with tests and freshness
+    Dbt,
 }
 
 #[derive(Debug, Args)]

@@ -29,6 +29,7 @@ const KEYS: [(&str, &[(&str, &str)]); 5] = [
             ("cursor", "FIELDS"),
             ("deletes", "HOW"),
             ("unchanged", "HOW"),
+            ("history_ignore", "FIELDS"),
             ("deleted_field", "FIELD"),
             ("system_columns", "SPELLING"),
             ("naming", "STYLE"),

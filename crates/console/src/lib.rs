@@ -1,6 +1,7 @@
 //! All that the program prints: results on standard output, errors and progress on standard error.
 
 mod console;
+pub mod dbt;
 pub mod differences;
 pub mod document;
 mod grid;
@@ -23,6 +24,14 @@ pub use self::progress::{Bar, doing, log_event};
 /// The options of a run in the `alluvion` program, which can start itself as a connector's helper.
 pub fn run_options(stop: &Stop) -> RunOptions {
     RunOptions { stop: stop.clone(), helper_program: std::env::current_exe().ok(), ..Default::default() }
+}
+
+/// Text for a YAML file. It is in quotes, unless no reader could take it for anything else.
+pub fn yaml_text(text: &str) -> String {
+    let is_word = text.starts_with(|first: char| first.is_ascii_alphabetic())
+        && text.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-.".contains(letter));
+    let is_keyword = ["null", "true", "false", "yes", "no", "on", "off"].contains(&text.to_lowercase().as_str());
+    if is_word && !is_keyword { text.to_owned() } else { serde_json::Value::from(text).to_string() }
 }
 
 /// Text from data, with the characters that could steer a terminal spelled out.

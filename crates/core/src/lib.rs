@@ -54,6 +54,7 @@ pub use config::{added, mask};
 pub use destination::capabilities::{Capabilities, CommitScope, RowAccess};
 pub use destination::comparison::{ColumnDifference, Compare, Comparison, Difference, DifferenceKind, RowValues};
 pub use destination::factory::{Access, DestinationConfig, DestinationFactory, Helper, OpenOptions};
+pub use destination::history::Versioning;
 pub use destination::load::{
     Adjustment, Applied, Batches, Commit, JobEntries, LoadPlan, Loads, OwnRows, Part, Sink, StoredBatches, weight,
 };
@@ -74,7 +75,7 @@ pub use source::block::{
 };
 pub use source::factory::{Delivery, Listing, OpenSource, SourceConfig, SourceFactory};
 pub use source::files::{AddedValue, Correction, Doubt, FilePass, FileReport, FromFile, LoadTime, Unread};
-pub use source::log::{Log, LogRead, LogSetup, LogStatus, Outdated};
+pub use source::log::{Log, LogRead, LogSetup, LogStatus, Logged, Outdated};
 pub use source::lookup::{Lookup, StoredRows, TextRows};
 pub use source::stream_output::{CommitOf, Opened, StreamOutput, StreamRead, Streams, TableId};
 pub use source::{Extracted, Output, Renamed, Reopened, Source, read_position, tagged};

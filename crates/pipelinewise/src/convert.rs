@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use alluvion::FILE_NAMES;
-use alluvion_console::Console;
+use alluvion_console::{Console, yaml_text};
 use alluvion_core::{Error, Result, replace_file};
 use serde_json::Value;
 
@@ -125,10 +125,6 @@ fn escaped(text: &str) -> String {
     text.replace("${", "$${")
 }
 
-/// In quotes, unless no reader of YAML could take it for anything but text.
 fn quoted(text: &str) -> String {
-    let is_word = text.starts_with(|first: char| first.is_ascii_alphabetic())
-        && text.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-.".contains(letter));
-    let is_keyword = ["null", "true", "false", "yes", "no", "on", "off"].contains(&text.to_lowercase().as_str());
-    if is_word && !is_keyword { text.to_owned() } else { Value::from(escaped(text)).to_string() }
+    yaml_text(&escaped(text))
 }

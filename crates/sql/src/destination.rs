@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use crate::commit::pending_ddl;
 use crate::database::{Database, Session};
-use crate::state::{digests, jobs};
+use crate::state::{digests, freshness, jobs};
 use crate::{CommitProtocol, Driver, Kind, columns, commit, state};
 
 pub struct SqlDestination {
@@ -133,6 +133,14 @@ impl StateStore for SqlDestination {
         self.write(|database| state::advance(database, state))
     }
 
+    fn mark_synced(&mut self, tables: &[TableName], at: Timestamp) -> Result<()> {
+        self.write(|database| freshness::mark(database, tables, at))
+    }
+
+    fn synced_at(&mut self) -> Result<Vec<(TableName, Timestamp)>> {
+        self.read(freshness::all)
+    }
+
     fn remove_checkpoint(&mut self, checkpoint: &SharedCheckpoint) -> Result<()> {
         self.write(|database| state::remove_checkpoint(database, checkpoint))
     }
@@ -145,6 +153,11 @@ impl StateStore for SqlDestination {
 impl StoredTables for SqlDestination {
     fn rename_columns(&mut self, state: &TableState, names: &[(String, String)]) -> Result<bool> {
         columns::rename(&mut self.database(), state, names)
+    }
+
+    fn drop_history(&mut self, state: &TableState) -> Result<()> {
+        self.database().ensure_state()?;
+        columns::drop_history(&mut self.database(), state)
     }
 
     fn can_retype(&mut self, catalog: &Catalog, stored: &Column, wanted: &Column) -> Result<bool> {
@@ -188,6 +201,10 @@ impl JobStore for SqlDestination {
 
     fn last_jobs(&mut self) -> Result<Vec<Job>> {
         self.read(jobs::last_jobs)
+    }
+
+    fn last_changes(&mut self) -> Result<Vec<Job>> {
+        self.read(jobs::last_changes)
     }
 
     fn prune(&mut self, syncs: &[&str], before: Timestamp) -> Result<()> {

@@ -109,7 +109,7 @@ fn forget(scope: &Scope<'_>, target: &Target, state: &TableState, destination: &
 
 fn show(scope: &Scope<'_>, target: &Target, state: &TableState, is_dropped: bool, console: &mut Console) {
     let name = state.name();
-    let appends = scope.syncs(target, state).iter().any(|sync_state| sync_state.mode.keeps_versions());
+    let appends = scope.syncs(target, state).iter().any(|sync_state| sync_state.mode.appends());
     let warning = (appends && !is_dropped).then(|| {
         format!("{name} is appended to, so its next run adds the rows again; to start it over, use --full-refresh")
     });

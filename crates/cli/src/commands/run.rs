@@ -45,6 +45,7 @@ fn run_all(
         dry_run: flags.dry_run,
         full_refresh: flags.full_refresh,
         allow_mass_delete: flags.allow_mass_delete,
+        drop_history: flags.drop_history,
         memory: flags.memory.memory,
         parallel: flags.parallel.parallel,
         shard,

@@ -4,8 +4,8 @@ use alluvion::Plan;
 use alluvion_console::{Console, Grid, summary};
 use alluvion_core::text::{time, time_between, word};
 use alluvion_core::{
-    ByteSize, Counts, Destination, Job, LogStatus, Mode, Result, Status, Stop, SyncState, TableName, TableOutcome,
-    TableState, secrets,
+    ByteSize, Counts, Destination, Job, LogStatus, Mode, Result, SharedCheckpoint, Status, Stop, SyncState, TableName,
+    TableOutcome, TableState, secrets,
 };
 use jiff::Timestamp;
 use serde::Serialize;
@@ -30,6 +30,14 @@ struct Row {
     extracted_at: Option<Timestamp>,
     loaded_at: Option<Timestamp>,
     age_seconds: Option<i64>,
+    /// When the table was last found to be true to its source, and when a job last changed a row.
+    checked_at: Option<Timestamp>,
+    changed_at: Option<Timestamp>,
+    /// False if its sync no longer has it.
+    is_synced: bool,
+    /// The job that committed last.
+    #[serde(skip)]
+    committed_by: Option<String>,
     /// Of the last job that tried.
     status: String,
     job_id: Option<String>,
@@ -46,6 +54,7 @@ impl Row {
             destination: target.destination.to_string(),
             schema: name.map(|name| name.schema.clone()),
             table: name.map(|name| name.table.clone()),
+            is_synced: true,
             status: "never_run".to_owned(),
             ..Self::default()
         }
@@ -61,6 +70,7 @@ impl Row {
             age_seconds: Some((Timestamp::now().as_second() - sync_state.loaded_at.as_second()).max(0)),
             status: word(Status::Succeeded),
             job_id: Some(sync_state.job_id.clone()),
+            committed_by: Some(sync_state.job_id.clone()),
             ..self
         }
     }
@@ -71,6 +81,15 @@ impl Row {
         self.counts = outcome.counts;
         self.error.clone_from(&outcome.error);
         self.hint.clone_from(&outcome.hint);
+        // For a destination that keeps no freshness.
+        let finished_at = job.finished_at.filter(|_| outcome.status == Status::Succeeded);
+        self.checked_at = self.checked_at.or(finished_at);
+    }
+
+    /// A job that follows a log commits a table only with changes, and may go on for long after them.
+    fn set_last_change(&mut self, job: &Job) {
+        let last_commit = self.loaded_at.filter(|_| self.committed_by.as_ref() == Some(&job.id));
+        self.changed_at = last_commit.or(job.finished_at).or(Some(job.started_at));
     }
 
     fn name(&self) -> Option<TableName> {
@@ -151,10 +170,14 @@ fn rows_of(
     destination: &mut dyn Destination,
     stop: &Stop,
 ) -> Result<Vec<Row>> {
-    let mut rows = Vec::new();
+    let (mut rows, logs, synced_at) =
+        (Vec::new(), destination.state().checkpoints()?, destination.state().synced_at()?);
     for state in states {
+        let name = state.name();
+        let checked_at = synced_at.iter().find(|(table, _)| *table == name).map(|(_, at)| *at);
         for sync_state in scope.chosen_syncs(target, state) {
-            rows.push(Row::new(target, sync_state.sync.as_deref(), Some(&state.name())).with_sync_state(sync_state));
+            let row = Row::new(target, sync_state.sync.as_deref(), Some(&name)).with_sync_state(sync_state);
+            rows.push(Row { checked_at, is_synced: !has_left_log(&name, sync_state, &logs), ..row });
         }
     }
     // The syncs whose tables are all known from their config. The others are worth showing though their source is away.
@@ -163,8 +186,12 @@ fn rows_of(
         let name = sync.name.as_deref();
         let Ok(plan) = Plan::new(name, &sync.input, stop) else { continue };
         planned.push(name);
-        for (table, wanted) in plan.spec.tables.iter().zip(alluvion_engine::destination_names(&plan.spec, destination)?)
-        {
+        let names = alluvion_engine::destination_names(&plan.spec, destination)?;
+        // A tap may name its tables only as it goes.
+        for row in rows.iter_mut().filter(|row| row.sync.as_deref() == name && !names.is_empty()) {
+            row.is_synced = names.iter().any(|wanted| row.is_about(wanted));
+        }
+        for (table, wanted) in plan.spec.tables.iter().zip(names) {
             if scope.has_table(&wanted, &[&table.source.name]) && !rows.iter().any(|row| row.is_for(name, &wanted)) {
                 let row = Row::new(target, name, Some(&wanted));
                 rows.push(Row { source_table: Some(table.source.name.clone()), mode: Some(table.mode), ..row });
@@ -181,6 +208,11 @@ fn rows_of(
         }
     }
     add_outcomes(&mut rows, last_jobs, destination)?;
+    for (job, outcome) in outcomes(&destination.history().last_changes()?) {
+        rows.iter_mut()
+            .filter(|row| row.loaded_at.is_some() && row.is_about(&outcome.name))
+            .for_each(|row| row.set_last_change(job));
+    }
     for sync in target.syncs.iter().filter(|_| !scope.names_tables()) {
         if !rows.iter().any(|row| row.sync == sync.name) {
             rows.push(Row::new(target, sync.name.as_deref(), None));
@@ -189,6 +221,12 @@ fn rows_of(
     let place = |row: &Row| target.syncs.iter().position(|sync| sync.name == row.sync);
     rows.sort_by_cached_key(|row| (place(row), row.schema.clone(), row.table.clone()));
     Ok(rows)
+}
+
+fn has_left_log(name: &TableName, sync_state: &SyncState, logs: &[SharedCheckpoint]) -> bool {
+    let was_in_log =
+        sync_state.position.is_some() && sync_state.settings.get("extract").is_some_and(|extract| extract == "log");
+    was_in_log && !logs.iter().any(|log| log.owns(name))
 }
 
 fn has_table(state: &TableState, name: &TableName) -> bool {
@@ -218,18 +256,19 @@ fn add_outcomes(rows: &mut [Row], last_jobs: Vec<Job>, destination: &mut dyn Des
 
 fn show(rows: &[Row], console: &mut Console) {
     let first_column = usize::from(rows.iter().all(|row| row.sync.is_none()));
-    let header = ["sync", "table", "mode", "last job", "loaded at", "age"];
+    let header = ["sync", "table", "mode", "last job", "checked", "changed"];
     let first_count = header.len() - first_column;
     let mut grid = Grid::new(header.into_iter().chain(summary::COUNT_NAMES).skip(first_column))
         .right_aligned(first_count..first_count + summary::COUNT_NAMES.len());
+    let ago = |at| format!("{} ago", time_between(at, Timestamp::now()));
     for row in rows {
         let cells = [
             row.sync.clone(),
             row.name().map(|name| name.to_string()),
             row.mode.map(word),
-            Some(row.status.replace('_', " ")),
-            row.loaded_at.map(time),
-            row.loaded_at.map(|at| time_between(at, Timestamp::now())),
+            Some(if row.is_synced { row.status.replace('_', " ") } else { "no longer synced".to_owned() }),
+            row.checked_at.map(ago),
+            row.changed_at.map(ago),
         ];
         let counts = row.job_id.iter().flat_map(|_| summary::count_cells(row.counts));
         grid.row(cells.into_iter().map(Option::unwrap_or_default).chain(counts).skip(first_column));

@@ -16,6 +16,8 @@ pub struct Collection {
     is_view: bool,
     /// Another collection of the same name has another.
     pub uuid: Option<String>,
+    /// The server keeps each document as an update has left it.
+    pub has_post_images: bool,
 }
 
 impl Collection {
@@ -46,6 +48,10 @@ impl Collection {
             is_plain: entry.get_str("type").is_ok_and(|kind| kind == "collection"),
             is_view: entry.get_str("type").is_ok_and(|kind| kind == "view"),
             uuid: uuid_of(&entry),
+            has_post_images: entry
+                .get_document("options")
+                .and_then(|options| options.get_document("changeStreamPreAndPostImages")?.get_bool("enabled"))
+                .unwrap_or(false),
         };
         let command = doc! {"listCollections": 1}.into_iter().chain(options).collect();
         Ok(server.documents(database, command)?.into_iter().map(collection).collect())

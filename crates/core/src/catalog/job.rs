@@ -70,6 +70,13 @@ impl Job {
         last
     }
 
+    /// The same among the outcomes in which a row has changed.
+    pub fn last_change_of_each_table(mut jobs: Vec<Self>) -> Vec<Self> {
+        let has_changes = |counts: Counts| counts.inserted + counts.updated + counts.deleted > 0;
+        jobs.iter_mut().for_each(|job| job.tables.retain(|outcome| has_changes(outcome.counts)));
+        Self::last_of_each_table(jobs)
+    }
+
     /// Whether [`crate::JobStore::prune`] takes it, unless it is the last one of a table.
     pub fn has_expired(&self, syncs: &[&str], before: Timestamp) -> bool {
         self.status != Status::Running

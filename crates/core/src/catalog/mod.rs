@@ -17,8 +17,15 @@ pub struct Catalog {
     pub selection: Selection,
     /// Rows were appended, so keys may repeat and ids do not come from them.
     pub appended: bool,
+    /// No row's [`Role::Sequence`] is greater.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub last_sequence: i64,
     /// The root first, and every table after its parent. A table keeps its place for good.
     pub tables: Vec<CatalogTable>,
+}
+
+fn is_zero(number: &i64) -> bool {
+    *number == 0
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -122,6 +129,11 @@ impl Catalog {
         &self.tables[0]
     }
 
+    /// Whether a key has a row for each of its versions.
+    pub fn has_history(&self) -> bool {
+        self.root().columns.iter().any(|column| column.role.is_of_history())
+    }
+
     /// Whether both have the same tables, with columns that are [alike](Column::is_like).
     pub fn is_like(&self, other: &Self) -> bool {
         let are_alike = |(own, other): (&CatalogTable, &CatalogTable)| {
@@ -157,11 +169,11 @@ impl Catalog {
     pub fn primary_key(&self, table: usize, mode: Mode) -> Vec<&Column> {
         let own = &self.tables[table];
         let by_id = || own.column(&Role::Id).into_iter().collect();
-        if mode.keeps_versions() || self.root().key.is_empty() {
+        if mode.appends() || self.root().key.is_empty() {
             return by_id();
         }
         if table == 0 {
-            return own.key_columns();
+            return own.key_columns().into_iter().chain(own.column(&Role::Version)).collect();
         }
         if mode.replaces_all() {
             return by_id();
@@ -171,6 +183,8 @@ impl Catalog {
             own.column(&if is_keyed { Role::AncestorId(ancestor) } else { Role::AncestorIndex(ancestor) })
         };
         let mut key: Vec<&Column> = self.lineage(table).iter().filter(|&&at| at != table).filter_map(link).collect();
+        // The rows of one version of a root lie together in the index.
+        key.splice(key.len().min(1)..key.len().min(1), own.column(&Role::Version));
         if own.key.is_empty() {
             key.extend(own.column(&Role::Index));
         } else {

@@ -27,23 +27,33 @@ pub enum Mode {
     Replace,
     /// Upsert by key; after a full extract, delete the rows that were not in it.
     Merge,
+    /// Like `merge`, but keep every version of a record, with the times between which it was valid.
+    History,
 }
 
 /// Code asks these questions, and never compares modes, so that a new mode has to answer each of them.
 impl Mode {
-    /// Whether a record takes the place of the stored row with its key.
+    /// Whether a record takes the place of the live row with its key.
     pub fn matches_by_key(self) -> bool {
         match self {
-            Self::Merge => true,
+            Self::Merge | Self::History => true,
             Self::Append | Self::Replace => false,
         }
     }
 
-    /// Whether each version of a record is a row of its own.
-    pub fn keeps_versions(self) -> bool {
+    /// Whether the row whose place a record takes stays, as an earlier version.
+    pub fn keeps_history(self) -> bool {
+        match self {
+            Self::History => true,
+            Self::Append | Self::Merge | Self::Replace => false,
+        }
+    }
+
+    /// Whether each record is a new row, even if it has been loaded before.
+    pub fn appends(self) -> bool {
         match self {
             Self::Append => true,
-            Self::Merge | Self::Replace => false,
+            Self::History | Self::Merge | Self::Replace => false,
         }
     }
 
@@ -51,14 +61,14 @@ impl Mode {
     pub fn replaces_all(self) -> bool {
         match self {
             Self::Replace => true,
-            Self::Append | Self::Merge => false,
+            Self::Append | Self::History | Self::Merge => false,
         }
     }
 
     /// Whether the stored rows that a full extract lacks are deleted one by one.
     pub fn sweeps(self) -> bool {
         match self {
-            Self::Merge => true,
+            Self::Merge | Self::History => true,
             Self::Append | Self::Replace => false,
         }
     }
@@ -168,6 +178,8 @@ pub struct TableOptions {
     pub deletes: Option<Deletes>,
     /// What becomes of a record that is as stored. Default: `keep`; `rewrite` under the system columns `celigo` and `sdc`.
     pub unchanged: Option<Unchanged>,
+    /// Under `mode: history`: fields whose changes are written into the current version, and start no new one.
+    pub history_ignore: Option<Vec<String>>,
     /// The source's own delete flag: a field that is true, or holds a time, in a deleted record.
     pub deleted_field: Option<String>,
     /// What becomes of objects and arrays.
@@ -236,6 +248,7 @@ impl TableOptions {
             "cursor": self.cursor,
             "deletes": self.deletes,
             "unchanged": self.unchanged,
+            "history_ignore": self.history_ignore,
             "deleted_field": self.deleted_field,
             "nested": self.nested,
             "drift": self.drift,

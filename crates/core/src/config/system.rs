@@ -27,17 +27,32 @@ pub enum Role {
     AncestorId(usize),
     /// The index of the row's ancestor in this table of the catalog.
     AncestorIndex(usize),
+    /// Under `mode: history`: the number of the root's version, and the half-open range in which that was valid.
+    Version,
+    ValidFrom,
+    ValidTo,
+    /// In a list of changes: what the change was, when it was committed, and its place in the log's order.
+    Operation,
+    ChangedAt,
+    Sequence,
 }
 
 impl Role {
+    pub fn is_of_history(&self) -> bool {
+        matches!(self, Self::Version | Self::ValidFrom | Self::ValidTo)
+    }
+
     /// The type of a system column; none for the source's columns.
     pub fn system_type(&self) -> Option<Type> {
         match self {
             Self::Field(_) | Self::Unclaimed => None,
             Self::Deleted => Some(Type::Boolean),
-            Self::ExtractedAt | Self::LoadedAt => Some(Type::TimestampTz),
+            Self::ExtractedAt | Self::LoadedAt | Self::ValidFrom | Self::ValidTo | Self::ChangedAt => {
+                Some(Type::TimestampTz)
+            }
+            Self::Version | Self::Sequence => Some(Type::BigInt),
             Self::ReadAt | Self::BatchedAt | Self::DeletedAt => Some(Type::Timestamp),
-            Self::JobId | Self::Id | Self::AncestorId(_) => Some(Type::Text),
+            Self::JobId | Self::Id | Self::AncestorId(_) | Self::Operation => Some(Type::Text),
             Self::Index | Self::AncestorIndex(_) => Some(Type::Integer),
         }
     }
@@ -88,6 +103,23 @@ impl SystemColumns {
                 (Role::DeletedAt, "_sdc_deleted_at"),
             ],
             Self::None => &[],
+        }
+    }
+
+    /// The columns that every table has under `mode: history`.
+    pub fn of_history(self) -> [(Role, String); 3] {
+        let prefix = if self == Self::None { Self::Sync } else { self }.name();
+        [(Role::Version, "version"), (Role::ValidFrom, "valid_from"), (Role::ValidTo, "valid_to")]
+            .map(|(role, name)| (role, format!("_{prefix}_{name}")))
+    }
+
+    /// The columns that the root of an appended log has.
+    pub fn of_change_list(self) -> &'static [(Role, &'static str)] {
+        match self {
+            Self::Sync => {
+                &[(Role::Operation, "_sync_op"), (Role::ChangedAt, "_sync_changed_at"), (Role::Sequence, "_sync_seq")]
+            }
+            Self::Celigo | Self::Sdc | Self::None => &[],
         }
     }
 

@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 
 use super::added::AddedColumn;
 use super::mask::{self, Reach};
+use crate::text::word;
 use crate::{
     ByteSize, ColumnOptions, ColumnType, Deletes, Drift, Error, Extract, Increments, Lookback, Mask, MaskKey, MaskRule,
     Mode, Naming, Nested, OnError, Result, Selection, SourceTable, SystemColumns, TableOptions, Type, Unchanged,
@@ -29,6 +30,7 @@ pub struct Table {
     pub deletes: Deletes,
     /// The engine makes it `Rewrite` where rows cannot be kept.
     pub unchanged: Unchanged,
+    pub history_ignore: Vec<String>,
     pub deleted_field: Option<String>,
     pub nested: Nested,
     /// `nested` was asked for, so it also applies to a database's JSON and arrays.
@@ -105,11 +107,12 @@ impl Table {
         // A database's log gives the whole old row of a table that has no key.
         let can_merge = !key.is_empty()
             || (extract == Extract::Log && source.takes_queries() && source.key.is_empty() && !is_shared);
-        if options.mode.is_some_and(Mode::matches_by_key) && !can_merge {
+        let mode = options.mode.unwrap_or(if can_merge { Mode::Merge } else { mode_without_merge(extract) });
+        if (mode.matches_by_key() && !can_merge) || (mode.keeps_history() && key.is_empty()) {
             let hint = "name the fields that identify a record with `key` (--key), or use append or replace";
-            return refuse("mode", "`mode: merge` needs a key", hint);
+            return refuse("mode", format!("`mode: {}` needs a key", word(mode)), hint);
         }
-        let default_mode = if can_merge { Mode::Merge } else { mode_without_merge(extract) };
+        let default_deletes = if mode.keeps_history() { Deletes::Soft } else { system_columns.default_deletes() };
         let added = options.add_columns.into_iter().flatten();
         let mut table = Self {
             name: options.name.unwrap_or_else(|| source.bare_name().to_owned()),
@@ -119,13 +122,14 @@ impl Table {
             naming: options.naming.unwrap_or(system_columns.default_naming()),
             extract,
             log_obstacle: None,
-            mode: options.mode.unwrap_or(default_mode),
+            mode,
             key,
             cursor,
             lookback: options.lookback,
             reconcile: options.reconcile.unwrap_or(false),
-            deletes: options.deletes.unwrap_or(system_columns.default_deletes()),
+            deletes: options.deletes.unwrap_or(default_deletes),
             unchanged: options.unchanged.unwrap_or(system_columns.default_unchanged()),
+            history_ignore: options.history_ignore.unwrap_or_default(),
             deleted_field,
             nested: options.nested.unwrap_or_default(),
             unpacks_json: options.nested.is_some_and(|nested| nested != Nested::Json),
@@ -171,6 +175,7 @@ impl Table {
         table.gather_masks()?;
         table.check_masks()?;
         table.check_modes()?;
+        table.check_history()?;
         table.check_extract()?;
         table.check_fields()?;
         table.check_names_and_limits()?;
@@ -194,9 +199,13 @@ impl Table {
     /// For a destination that writes files, which stay as they are.
     pub fn do_without_merge(&mut self) -> Result<()> {
         let why = "files are written once, and their rows cannot be changed";
-        if self.settings.get("mode").is_some_and(|mode| mode == "merge") {
+        if self.settings.contains_key("mode") && self.mode.matches_by_key() {
             let hint = "use `replace` or `append`; a sync from the files into a database can merge them";
-            return refuse("mode", format!("`mode: merge` needs a database as the destination: {why}"), hint);
+            return refuse(
+                "mode",
+                format!("`mode: {}` needs a database as the destination: {why}", word(self.mode)),
+                hint,
+            );
         }
         if self.reconcile {
             return refuse("reconcile", format!("`reconcile` needs a database as the destination: {why}"), "remove it");
@@ -246,7 +255,17 @@ impl Table {
 
     /// Whether a source may read again what an earlier run has read. If not, those rows would be stored twice.
     pub fn replay_is_safe(&self) -> bool {
-        !self.mode.keeps_versions()
+        !self.mode.appends()
+    }
+
+    /// Whether each change in its log leaves a row, and not only a key's last. The copy must then meet the log exactly.
+    pub fn keeps_each_change(&self) -> bool {
+        self.mode.appends() || self.mode.keeps_history()
+    }
+
+    /// Whether its rows are a log's changes, one after another.
+    pub fn lists_changes(&self) -> bool {
+        self.mode.appends() && self.extract == Extract::Log
     }
 
     /// Whether the config asks for anything inside this top-level field, or for another type.
@@ -438,11 +457,31 @@ impl Table {
                 "give it a key, or append",
             );
         }
-        if self.deletes == Deletes::Soft && self.system_columns == SystemColumns::None {
+        if self.deletes == Deletes::Soft && self.system_columns == SystemColumns::None && !self.mode.keeps_history() {
             let message = "`deletes: soft` needs a flag column, and `system_columns: none` has none";
             return refuse("deletes", message, "use `deletes: hard`, or other system columns");
         }
         Ok(())
+    }
+
+    fn check_history(&self) -> Result<()> {
+        if self.mode.keeps_history() && self.deletes == Deletes::Hard {
+            let hint = "remove it; a delete then closes the current version";
+            return refuse("deletes", "`deletes: hard` would remove rows that `mode: history` is to keep", hint);
+        }
+        if !self.mode.keeps_history() && !self.history_ignore.is_empty() {
+            return refuse(
+                "history_ignore",
+                "`history_ignore` needs `mode: history`",
+                "set that (--mode history), or remove it",
+            );
+        }
+        match self.history_ignore.iter().find(|field| self.key.iter().any(|key| is_within(key, field))) {
+            Some(field) => {
+                refuse("history_ignore", format!("`{field}` is in the key, so it cannot be ignored"), "take it out")
+            }
+            None => Ok(()),
+        }
     }
 
     fn check_fields(&self) -> Result<()> {

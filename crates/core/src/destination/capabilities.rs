@@ -30,6 +30,8 @@ pub struct Capabilities {
     pub max_columns: usize,
     /// Names that the database keeps for columns of its own.
     pub reserved_columns: &'static [&'static str],
+    /// How it spells the name of a schema, a table or a column.
+    pub stored_name: fn(&str) -> String,
     /// The type that holds a type's values, for those that the destination lacks.
     pub stored_type: fn(Type) -> Type,
     /// The kind of source, if any, whose columns keep their [`NativeType`] here.
@@ -52,7 +54,7 @@ pub struct Capabilities {
     pub takes_small_steps: bool,
     /// While a job follows a log, it gathers for this long between commits.
     pub commit_pause: Duration,
-    /// After this long it moves its position past log that has nothing for its tables.
+    /// After this long it moves its position past log that has nothing for its tables, and stores their freshness.
     pub idle_pause: Duration,
 }
 
@@ -64,6 +66,7 @@ impl Capabilities {
             max_name_bytes: 255,
             max_columns: 2000,
             reserved_columns: &[],
+            stored_name: str::to_owned,
             stored_type: |ty| ty,
             native_types: None,
             any_number: None,

@@ -123,6 +123,8 @@ pub struct LoadPlan {
     /// The table's previous load may still be under way on another connection. It has committed when the review returns, so
     /// the state is advanced only then. Such a load only adds rows.
     pub overlaps: bool,
+    /// For a catalog that [has history](crate::Catalog::has_history).
+    pub versioning: crate::Versioning,
 }
 
 impl LoadPlan {
@@ -149,7 +151,7 @@ impl LoadPlan {
 }
 
 /// The kinds of batch in a load, in the order in which they apply. A key is in each at most once, unless the load
-/// appends.
+/// appends, or has [the transactions of a history](crate::Versioning).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Part {
     /// The roots that need not be written if their rows are still there: key and id, the record's number, and its [`weight`].
@@ -160,12 +162,13 @@ pub enum Part {
     Keys,
     /// Soft deletes, like `Rows` but flagged. A null stands for a value that the delete does not carry.
     SoftDeletes,
-    /// The key columns of root rows that follow `deletes` if they exist.
+    /// The key columns of root rows that follow `deletes` if they exist. In a history, also `Version` and `ValidFrom`.
     DeletedKeys,
     /// The key columns of root rows that the sweep must spare.
     KeptKeys,
     /// One row for each value of `Rows` that is to be taken from the table as it was before the load: the row's key as
-    /// `key_0`, `key_1`..., the key that it had then as `origin_0`..., and a place in `unsent_columns` as `field`.
+    /// `key_0`, `key_1`..., the key that it had then as `origin_0`..., and a place in `unsent_columns` as `field`. In a history,
+    /// also the row's `Version`.
     UnchangedValues,
     /// The root's load time, and a `rank`, as in [`crate::Correction::ByLoadTime`]. A withdrawn time has none.
     Ranks,

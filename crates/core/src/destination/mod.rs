@@ -3,6 +3,7 @@
 pub mod capabilities;
 pub mod comparison;
 pub mod factory;
+pub mod history;
 pub mod load;
 pub mod query;
 pub mod state;

@@ -4,6 +4,8 @@ use jiff::Timestamp;
 
 use crate::{Job, Rejected, Result, SharedCheckpoint, TableName, TableState};
 
+const MOST_READ: usize = 200;
+
 /// Keeps states and checkpoints. Those that come with rows are stored by [`crate::TableWriter::commit`].
 pub trait StateStore {
     /// The states of all root tables.
@@ -17,6 +19,16 @@ pub trait StateStore {
 
     /// Stores the state that follows the stored one, and changes no row.
     fn advance(&mut self, state: &TableState) -> Result<()>;
+
+    /// Notes that the tables were found to be true to their sources at this time. Only a database keeps that.
+    fn mark_synced(&mut self, _tables: &[TableName], _at: Timestamp) -> Result<()> {
+        Ok(())
+    }
+
+    /// The last such time of each table.
+    fn synced_at(&mut self) -> Result<Vec<(TableName, Timestamp)>> {
+        Ok(Vec::new())
+    }
 
     fn remove_checkpoint(&mut self, checkpoint: &SharedCheckpoint) -> Result<()>;
 
@@ -42,11 +54,15 @@ pub trait JobStore {
 
     /// For each table, the last job that worked on it, with that table's outcome alone.
     fn last_jobs(&mut self) -> Result<Vec<Job>> {
-        const MOST_READ: usize = 200;
         self.jobs(MOST_READ).map(Job::last_of_each_table)
     }
 
+    /// Likewise, the last job that changed any of its rows.
+    fn last_changes(&mut self) -> Result<Vec<Job>> {
+        self.jobs(MOST_READ).map(Job::last_change_of_each_table)
+    }
+
     /// Removes these syncs' jobs that started before a time, with their events and rejected records. Those that are
-    /// running stay, and so does the last one of each table.
+    /// running stay, and so does the last one of each table. A database also keeps the last that changed it.
     fn prune(&mut self, syncs: &[&str], before: Timestamp) -> Result<()>;
 }

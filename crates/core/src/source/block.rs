@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
 
-use crate::{Envelope, FromFile, NativeType, Type};
+use crate::{Envelope, FromFile, Logged, NativeType, Type};
 
 /// A run of records from one place. Blocks are shredded in parallel, so a source keeps them near
 /// [`Block::TARGET_BYTES`] and within [`Block::MAX_RECORDS`].
@@ -79,8 +79,8 @@ pub struct TypedRows {
     pub first_number: u64,
     /// What each row stands for; empty if all are upserts.
     pub changes: Vec<Change>,
-    /// When each row's change was committed, in microseconds since 1970; empty if that is not known.
-    pub committed_at: Vec<i64>,
+    /// One for each row of a log; empty for those of a query.
+    pub logged: Vec<Logged>,
     /// The row and column of each value that a log left out because it has not changed, in the order of rows.
     pub unsent: Vec<(u32, usize)>,
 }
@@ -121,7 +121,7 @@ pub struct JsonRecords {
     pub is_tagged: bool,
     /// As in [`TypedRows`].
     pub changes: Vec<Change>,
-    pub committed_at: Vec<i64>,
+    pub logged: Vec<Logged>,
 }
 
 /// What is known of a scalar's type before its text is looked at.

@@ -34,6 +34,19 @@ pub trait Log {
     }
 }
 
+/// What a log says of a change, beside its row.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Logged {
+    /// In microseconds since 1970.
+    pub committed_at: i64,
+    /// Its place in the stream, among the changes of all tables. It counts from 1, and may have gaps.
+    pub number: i64,
+    /// The number of its transaction's first change.
+    pub transaction: i64,
+    /// The row had no version before it under this key.
+    pub is_insert: bool,
+}
+
 pub struct LogSetup<'a> {
     /// Lower-case letters and digits, for naming what the source has to make.
     pub id: &'a str,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::{Block, Lookup, Position, Rejected, Result, Stop, Table, TextRows};
+use crate::{Block, Logged, Lookup, Position, Rejected, Result, Stop, Table, TextRows};
 
 /// A table's number within one stream. They count from 0, in the order in which the tables were given or opened.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -47,7 +47,7 @@ pub trait StreamOutput {
     fn bad_record(&mut self, table: TableId, record: Rejected) -> Result<()>;
 
     /// Deletes all of a table's rows, those of the blocks so far included.
-    fn truncate(&mut self, table: TableId) -> Result<()>;
+    fn truncate(&mut self, table: TableId, logged: Logged) -> Result<()>;
 
     /// The table's next commit has all its records, so the stored rows that it lacks are deleted.
     fn sweep(&mut self, table: TableId);
@@ -56,7 +56,7 @@ pub trait StreamOutput {
     fn move_table(&mut self, table: TableId, position: Position);
 
     /// The source has read all that it held at this time. `has_changes` says that some of that is not committed.
-    fn reach_end(&mut self, as_of: Timestamp, has_changes: bool);
+    fn reach_end(&mut self, as_of: Timestamp, has_changes: bool) -> Result<()>;
 
     /// Whether it is time to commit, by the size and the age of what has been given.
     fn is_commit_due(&mut self) -> bool;

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use alluvion_core::{FileReport, Part, Result, Stop};
+use alluvion_core::{FileReport, Logged, Mode, Part, Result, Stop};
 use arrow_array::{Int64Array, StringArray, UInt8Array};
 
-use super::reduce::{KeyIndex, Reduced};
-use super::segment::{Segment, SegmentColumn, SegmentTable};
+use super::reduce::{Keep, KeyIndex, Reduced};
+use super::segment::{LoggedSlots, Segment, SegmentColumn, SegmentTable};
 use super::shape::Shape;
 use super::spool::Spool;
 use crate::job::memory::Budget;
@@ -41,6 +41,10 @@ pub struct Tally {
     pub unsent_fields: BTreeSet<usize>,
     /// The root rows before this one were truncated, along with all that the table holds.
     pub truncated_at: Option<u64>,
+    /// What the log says of that truncate.
+    pub truncate: Option<Logged>,
+    /// The greatest [`Logged::number`] of a row, where each change is kept.
+    pub last_change: Option<i64>,
     /// Root rows that only name a key for the sweep to spare.
     pub present_keys: u64,
 }
@@ -82,6 +86,15 @@ impl Pending {
             (!shredded.committed_at.is_empty()).then(|| segment.add(Int64Array::from(shredded.committed_at)));
         segment.layout.row_read_at =
             (!shredded.row_read_at.is_empty()).then(|| segment.add(Int64Array::from(shredded.row_read_at)));
+        segment.layout.changed_at =
+            (!shredded.changed_at.is_empty()).then(|| segment.add(Int64Array::from(shredded.changed_at)));
+        let logged = || shredded.logged.iter();
+        self.tally.last_change = self.tally.last_change.max(logged().map(|own| own.number).max());
+        segment.layout.logged = (!shredded.logged.is_empty()).then(|| LoggedSlots {
+            number: segment.add(Int64Array::from_iter_values(logged().map(|own| own.number))),
+            transaction: segment.add(Int64Array::from_iter_values(logged().map(|own| own.transaction))),
+            is_insert: segment.add(UInt8Array::from_iter_values(logged().map(|own| own.is_insert.into()))),
+        });
         segment.layout.moved = shredded.moved;
         let root_fields = self.add_tables(shredded.tables, &mut segment);
         segment.layout.unsent =
@@ -106,8 +119,8 @@ impl Pending {
         self.spool.push(segment)
     }
 
-    pub fn truncate(&mut self) {
-        self.tally.truncated_at = Some(self.shape.tables[0].rows);
+    pub fn truncate(&mut self, logged: Logged) {
+        (self.tally.truncated_at, self.tally.truncate) = (Some(self.shape.tables[0].rows), Some(logged));
         self.tally.parts.insert(Part::DeletedKeys);
     }
 
@@ -150,7 +163,12 @@ impl Pending {
     }
 
     /// Ends the gathering, and finds how the versions of each key relate.
-    pub fn reduce(&mut self, stop: &Stop) -> Result<Reduced> {
-        self.keys.take().map_or_else(|| Ok(Reduced::default()), |keys| keys.reduce(stop))
+    pub fn reduce(&mut self, mode: Mode, stop: &Stop) -> Result<Reduced> {
+        let keep = match self.tally.last_change {
+            _ if !mode.keeps_history() => Keep::UpsertAndDelete,
+            Some(_) => Keep::LastOfEachCursor,
+            None => Keep::Last,
+        };
+        self.keys.take().map_or_else(|| Ok(Reduced::default()), |keys| keys.reduce(keep, stop))
     }
 }

@@ -1,7 +1,4 @@
 //! Finds the versions of each key that a load has to write, in bounded memory.
-//!
-//! Of a key's upserts the last wins, or the one with the greatest cursor. A delete that comes after it is kept
-//! beside it, so that a soft delete keeps the winner's values just as it would in a later load.
 
 use std::hash::BuildHasher;
 
@@ -16,6 +13,18 @@ use crate::shred::Version;
 use crate::value::ids::RootId;
 
 const NO_ROW: u64 = u64::MAX;
+
+/// Which of a key's versions stay. The last one is that with the greatest cursor, or else the one that came last.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Keep {
+    /// The last upsert, and a delete that comes after it. A soft delete then keeps the upsert's values, as it would in a later load.
+    #[default]
+    UpsertAndDelete,
+    /// With both, a history would get another version whenever they are read again.
+    Last,
+    /// For cursors that come in order.
+    LastOfEachCursor,
+}
 
 /// Only one bucket's keys are in memory at a time.
 pub struct KeyIndex(Buckets);
@@ -71,8 +80,8 @@ impl KeyIndex {
         })
     }
 
-    pub fn reduce(mut self, stop: &Stop) -> Result<Reduced> {
-        let mut reducer = Reducer::default();
+    pub fn reduce(mut self, keep: Keep, stop: &Stop) -> Result<Reduced> {
+        let mut reducer = Reducer { keep, ..Reducer::default() };
         for bucket in 0..=u8::MAX {
             stop.check()?;
             self.0.read(bucket, |entries| reducer.take(entries))?;
@@ -84,6 +93,7 @@ impl KeyIndex {
 
 #[derive(Default)]
 struct Reducer {
+    keep: Keep,
     /// Each key's best upsert and best delete so far.
     best: HashMap<RootId, [Option<Candidate>; 2]>,
     arrivals: u64,
@@ -112,9 +122,10 @@ impl Reducer {
         if let Some(previous) = previous.filter(|&previous| *inherits != 0 && previous != NO_ROW) {
             self.reduced.predecessors.insert(u64::from_le_bytes(*row), previous);
         }
-        let best = both.get_mut(usize::from(*is_delete))?;
+        let best = both.get_mut(if self.keep == Keep::UpsertAndDelete { usize::from(*is_delete) } else { 0 })?;
         let loser = if candidate > *best { std::mem::replace(best, candidate) } else { candidate };
-        note(&mut self.reduced.outdated, loser);
+        let is_outdated = |loser: &Candidate| self.keep != Keep::LastOfEachCursor || loser.cursor == cursor;
+        note(&mut self.reduced.outdated, loser.filter(is_outdated));
         Some(rest)
     }
 
@@ -149,7 +160,7 @@ mod tests {
                 };
                 index.add(&records.iter().enumerate().map(version).collect::<Vec<_>>(), block as u64 * 500).unwrap();
             }
-            let outdated = index.reduce(&Stop::default()).unwrap().outdated;
+            let outdated = index.reduce(Keep::UpsertAndDelete, &Stop::default()).unwrap().outdated;
             for (row, (key, cursor)) in records.iter().enumerate() {
                 let is_beaten =
                     records.iter().enumerate().any(|(at, other)| other.0 == *key && (other.1, at) > (*cursor, row));

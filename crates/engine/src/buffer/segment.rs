@@ -7,7 +7,7 @@ use std::sync::Arc;
 use alluvion_core::{Error, LoadTime, Result, Type};
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt32Type;
-use arrow_array::{Array, ArrayRef, LargeListArray, RecordBatch, RecordBatchOptions};
+use arrow_array::{Array, ArrayRef, Int64Array, LargeListArray, RecordBatch, RecordBatchOptions};
 use arrow_buffer::OffsetBuffer;
 use arrow_ipc::reader::StreamReader;
 use arrow_ipc::writer::StreamWriter;
@@ -41,6 +41,10 @@ pub struct Layout {
     pub committed_at: Option<Slot>,
     /// Likewise, when it was read.
     pub row_read_at: Option<Slot>,
+    /// See [`crate::shred::Shredded::logged`].
+    pub logged: Option<LoggedSlots>,
+    /// See [`crate::shred::Shredded::changed_at`].
+    pub changed_at: Option<Slot>,
     /// The root row and the field of each value that a log did not send, in the order of rows.
     pub unsent: Vec<(u32, usize)>,
     /// The root rows that hold the old key of the next one, ascending.
@@ -51,6 +55,14 @@ pub struct Layout {
     pub rejected: Vec<Slot>,
     /// The keys of the rejected records, an array for each key field, if there are any.
     pub protected: Vec<Slot>,
+}
+
+/// The fields of [`alluvion_core::Logged`], each for all root rows.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct LoggedSlots {
+    pub number: Slot,
+    pub transaction: Slot,
+    pub is_insert: Slot,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -91,6 +103,10 @@ impl Segment {
 
     pub fn numbers(&self, slot: Slot) -> &[u32] {
         self.arrays[slot].as_primitive::<UInt32Type>().values()
+    }
+
+    pub fn large_numbers(&self, slot: Slot) -> &Int64Array {
+        self.arrays[slot].as_primitive()
     }
 
     pub fn bytes(&self, slot: Slot) -> &[u8] {

@@ -26,6 +26,8 @@ pub struct RunOptions {
     /// For a run that makes up for another: a table that appends a full extract is left out if a job since this time has loaded it.
     pub appended_since: Option<Timestamp>,
     pub allow_mass_delete: bool,
+    /// A table may lose its earlier versions.
+    pub drop_history: bool,
     /// Go on streaming a log until a stop is requested.
     pub follow: bool,
     /// Only these of the tables are run. Their names are those that they get in a run of all.
@@ -52,6 +54,7 @@ impl Default for RunOptions {
             refreshed: Vec::new(),
             appended_since: None,
             allow_mass_delete: false,
+            drop_history: false,
             follow: false,
             shard: None,
             memory: ByteSize::mib(512),
@@ -105,7 +108,7 @@ impl RunOptions {
     }
 
     pub(crate) fn would_repeat(&self, table: &Table, sync_state: &SyncState) -> bool {
-        table.mode.keeps_versions()
+        table.mode.appends()
             && table.extract == Extract::Full
             && sync_state.unfinished.is_none()
             && !self.refreshes(table)

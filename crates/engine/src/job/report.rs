@@ -1,7 +1,10 @@
 //! What has become of each table of a job.
 
-use alluvion_core::{Class, Comparison, Counts, Error, Event, Job, JobEntries, Status, TableName, TableOutcome};
-use indexmap::IndexMap;
+use alluvion_core::{
+    Class, Comparison, Counts, Destination, Error, Event, Job, JobEntries, Result, Status, TableName, TableOutcome,
+};
+use indexmap::{IndexMap, IndexSet};
+use jiff::Timestamp;
 
 use crate::RunOptions;
 
@@ -47,6 +50,8 @@ pub struct Results {
     /// These two belong to no table's load.
     errors: Vec<Error>,
     pub events: Vec<Event>,
+    /// The tables that have become true to their sources, and are not yet marked so in the destination.
+    pub synced: IndexSet<TableName>,
 }
 
 #[derive(Default)]
@@ -111,6 +116,12 @@ impl Results {
         chosen.filter_map(|(name, entry)| entry.error.take().map(|_| name.clone())).collect()
     }
 
+    pub fn forget_all_failures(&mut self) -> Vec<TableName> {
+        self.errors.clear();
+        self.synced.clear();
+        self.forget_failures(|_| true)
+    }
+
     /// The job with all outcomes and events so far, also those of the tables that are under way.
     pub fn so_far(&self, mut job: Job, under_way: &[(&TableName, &Record)]) -> Job {
         for (name, entry) in self.tables.iter().filter(|(name, _)| !under_way.iter().any(|(own, _)| own == name)) {
@@ -130,6 +141,20 @@ impl Results {
         }
         job.events.extend_from_slice(&self.events);
         job
+    }
+
+    /// Stores the freshness of the tables that are `synced`.
+    pub fn mark_synced(
+        &mut self,
+        at: Timestamp,
+        destination: &mut dyn Destination,
+        options: &RunOptions,
+    ) -> Result<()> {
+        let tables = Vec::from_iter(std::mem::take(&mut self.synced));
+        if tables.is_empty() || options.dry_run {
+            return Ok(());
+        }
+        options.retrying(|| destination.state().mark_synced(&tables, at))
     }
 
     pub fn report(self, job: Job) -> Report {

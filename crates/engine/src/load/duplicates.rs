@@ -6,7 +6,7 @@ use super::loader::Loader;
 use super::unchanged::digest::Scheme;
 use crate::RunOptions;
 use crate::buffer::pending::Pending;
-use crate::buffer::reduce::KeyIndex;
+use crate::buffer::reduce::{Keep, KeyIndex};
 use crate::buffer::row_set::RowSet;
 use crate::buffer::segment::Segment;
 use crate::buffer::shape::Shape;
@@ -54,7 +54,7 @@ fn displaced(pending: &mut Pending, outdated: &RowSet, budget: Budget, stop: &St
         let versions: Vec<Version> = (0..).zip(ids.iter().zip(scheme.digest(segment)?.digests)).map(version).collect();
         index.add(&versions, segment.layout.first_row)
     })?;
-    let (repeats, mut count, mut first) = (index.reduce(stop)?.outdated, 0, None);
+    let (repeats, mut count, mut first) = (index.reduce(Keep::Last, stop)?.outdated, 0, None);
     spool.replay(|segment| {
         for (row, op) in segment.bytes(segment.layout.ops).iter().enumerate() {
             let number = segment.layout.first_row + row as u64;

@@ -20,7 +20,7 @@ impl Loader<'_> {
             )
             .hint("run without `on_error: reject` to see the record, and mend it")),
             Some(Correction::Reload { .. }) => {
-                self.preconditions.cleanup.starts_over |= self.table.mode.keeps_versions();
+                self.preconditions.cleanup.starts_over |= self.table.mode.appends();
                 Ok(true)
             }
             _ => Ok(false),

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use alluvion_core::{
-    Capabilities, Catalog, CatalogTable, Column, Error, JobStamp, Mode, Part, Result, Role, Type, weight,
+    Capabilities, Catalog, CatalogTable, Column, Error, JobStamp, Logged, Mode, Part, Result, Role, Type, Versioning,
+    weight,
 };
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
@@ -17,9 +18,10 @@ use arrow_schema::{Field, Schema};
 use arrow_select::take::take;
 use jiff::Timestamp;
 
+use super::changes::{Changes, DELETE, Numbering};
 use super::passes::Pass;
 use crate::buffer::row_set::RowSet;
-use crate::buffer::segment::{Segment, SegmentColumn, SegmentTable, Slot};
+use crate::buffer::segment::{LoggedSlots, Segment, SegmentColumn, SegmentTable, Slot};
 use crate::schema::evolution::Placement;
 use crate::shred::Op;
 use crate::shred::texts::Texts;
@@ -44,6 +46,8 @@ pub struct Finisher<'a> {
     pub mode: Mode,
     /// The rows are a log's changes that are appended, whose order only their times can tell.
     pub lists_changes: bool,
+    pub numbering: Numbering,
+    pub versioning: &'a Versioning,
     pub job: &'a JobStamp,
     pub capabilities: &'a Capabilities,
     /// From [`job_ids`].
@@ -65,8 +69,8 @@ struct Rows<'s> {
 }
 
 impl<'a> Finisher<'a> {
-    /// Flagged rows for keys that the source no longer has, which `stored` holds.
-    pub fn tombstones(&self, stored: &RecordBatch) -> Result<RecordBatch> {
+    /// Flagged rows for keys that the source no longer has, which `stored` holds. They are numbered after `last_sequence`.
+    pub fn tombstones(&self, stored: &RecordBatch, last_sequence: i64) -> Result<RecordBatch> {
         let (count, now, job) = (stored.num_rows(), Timestamp::now().as_microsecond(), self.job);
         let column = |column: &'a Column| {
             let (name, ty) = (column.name.as_str(), column.ty());
@@ -76,6 +80,9 @@ impl<'a> Finisher<'a> {
                 (Role::ExtractedAt, _) => same_time(job.started_at.as_microsecond(), count, ty)?,
                 (Role::LoadedAt | Role::ReadAt | Role::BatchedAt | Role::DeletedAt, _) => same_time(now, count, ty)?,
                 (Role::JobId, _) => Arc::new(StringArray::from_iter_values(std::iter::repeat_n(&job.id, count))),
+                (Role::Operation, _) => Arc::new(StringArray::from(vec![DELETE; count])),
+                (Role::ChangedAt, _) => same_time(self.versioning.observed_at.as_microsecond(), count, ty)?,
+                (Role::Sequence, _) => Arc::new(Int64Array::from_iter_values((last_sequence + 1..).take(count))),
                 (Role::Id, _) => {
                     let (fresh, mut ids) = (FreshIds::new(), Texts::default());
                     (0..count as u64).for_each(|row| ids.push_with(|text| ids::write_root(fresh.nth(row), text)));
@@ -102,12 +109,18 @@ impl<'a> Finisher<'a> {
                 let columns: Vec<(usize, &Column)> = match part {
                     _ if !pass.takes(part, rows.table) => continue,
                     Part::DeletedKeys | Part::KeptKeys if rows.table > 0 => continue,
-                    Part::DeletedKeys | Part::KeptKeys if !table.key.is_empty() => key_of(table),
+                    Part::DeletedKeys if !table.key.is_empty() => {
+                        let is_of_change =
+                            |(_, column): &(usize, &Column)| matches!(column.role, Role::Version | Role::ValidFrom);
+                        key_of(table).into_iter().chain(table.columns.iter().enumerate().filter(is_of_change)).collect()
+                    }
+                    Part::KeptKeys if !table.key.is_empty() => key_of(table),
                     Part::Keys => identity_of(table),
                     _ => table.columns.iter().enumerate().filter(written).collect(),
                 };
                 // A row from before a truncate is written and then deleted, so that a soft delete keeps its values.
-                let truncated = self.truncated_at.filter(|_| part == Part::DeletedKeys).unwrap_or(0);
+                let deletes_rows = part == Part::DeletedKeys && self.versioning.truncate.is_none();
+                let truncated = self.truncated_at.filter(|_| deletes_rows).unwrap_or(0);
                 let is_truncated = |row: u32| segment.layout.first_row + u64::from(row) < truncated;
                 let in_part = (0..).zip(&rows.ops).filter(|&(row, op)| match op.and_then(|op| self.part_of(op)) {
                     Some(Part::Rows) if part == Part::Keys || is_truncated(row) => true,
@@ -156,11 +169,25 @@ impl<'a> Finisher<'a> {
         Ok((&column.name, if self.capabilities.takes_only_text { value::spell(&values, column.ty())? } else { values }))
     }
 
+    /// Whether a root row is left out, since a later record of its key takes its place, or a truncate in its own transaction.
+    pub fn is_outdated(&self, segment: &Segment, number: u64) -> bool {
+        let layout = &segment.layout;
+        let is_undone = |(truncate, logged): (Logged, LoggedSlots)| {
+            let transaction = segment.large_numbers(logged.transaction).value((number - layout.first_row) as usize);
+            transaction == truncate.transaction && Some(number) < self.truncated_at
+        };
+        self.outdated.contains(number) || self.versioning.truncate.zip(layout.logged).is_some_and(is_undone)
+    }
+
+    pub fn changes<'c>(&self, segment: &'c Segment, roots: &'c [u32]) -> Changes<'c> {
+        Changes { segment, roots, numbering: self.numbering, observed_at: self.versioning.observed_at }
+    }
+
     fn part_of(&self, op: u8) -> Option<Part> {
         Some(match op {
             _ if op == Op::Pass as u8 => return None,
             _ if op == Op::Protect as u8 => Part::KeptKeys,
-            _ if op == Op::Upsert as u8 || self.mode.keeps_versions() => Part::Rows,
+            _ if op == Op::Upsert as u8 || self.mode.appends() => Part::Rows,
             _ if self.mode.replaces_all() && self.catalog.root().key.is_empty() => Part::Rows,
             _ if op == Op::Flag as u8 => Part::SoftDeletes,
             _ => Part::DeletedKeys,
@@ -199,7 +226,7 @@ impl<'a> Finisher<'a> {
                 let numbered = (segment.layout.first_row..).zip(segment.bytes(segment.layout.ops));
                 let op_of = |(row, &op): (u64, &u8)| match self.kept.contains(row) {
                     true => Some(Op::Protect as u8),
-                    false => (!self.outdated.contains(row)).then_some(op),
+                    false => (!self.is_outdated(segment, row)).then_some(op),
                 };
                 numbered.map(op_of).collect()
             }
@@ -271,7 +298,7 @@ pub fn job_ids(job: &JobStamp) -> StringArray {
 
 /// Whether a record can be a version of another row. If not, a soft delete is just one more row, with its flag set.
 pub fn has_versions(mode: Mode, catalog: &Catalog) -> bool {
-    !mode.keeps_versions() && !catalog.root().key.is_empty()
+    !mode.appends() && !catalog.root().key.is_empty()
 }
 
 pub fn record_batch<'n>(columns: impl Iterator<Item = Result<(&'n str, ArrayRef)>>) -> Result<RecordBatch> {
@@ -320,6 +347,9 @@ impl Batch<'_> {
             Role::ReadAt => times(self.times(layout.row_read_at)?.into())?,
             Role::JobId => Arc::new(self.finisher.job_ids.slice(0, count)),
             Role::Id => pick(&self.rows.ids, self.chosen)?,
+            Role::Version | Role::ValidFrom | Role::ValidTo | Role::Operation | Role::ChangedAt | Role::Sequence => {
+                self.finisher.changes(self.segment, &self.ancestors(0)?.1).column(&column.role)?
+            }
             Role::Index => indexes(self.rows, self.chosen),
             Role::AncestorId(table) => self.ancestors(table).and_then(|(rows, chosen)| pick(&rows.ids, &chosen))?,
             Role::AncestorIndex(table) => self.ancestors(table).map(|(rows, chosen)| indexes(rows, &chosen))?,

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use alluvion_core::{Column, Error, Part, Result};
+use alluvion_core::{Column, Error, Part, Result, Role};
 use arrow_array::{ArrayRef, Int32Array, StringArray};
 use serde::{Deserialize, Serialize};
 
@@ -44,8 +44,14 @@ enum Value {
     InTable,
 }
 
-/// A row's key, its origin, and the place among the fields of a value to take from the table.
-type Lookup = (Vec<Option<String>>, Vec<Option<String>>, i32);
+/// A value to take from the table.
+struct Lookup {
+    row: u32,
+    key: Vec<Option<String>>,
+    origin: Vec<Option<String>>,
+    /// Its place among the fields.
+    field: i32,
+}
 
 impl<'a> Inheritance<'a> {
     pub fn new(reduced: &'a Reduced, key: Vec<(usize, &'a Column)>, fields: &'a [usize]) -> Self {
@@ -81,7 +87,7 @@ impl<'a> Inheritance<'a> {
             let inherited = passed_on.map_or_else(|| self.take(number), |carried| Ok(Some(carried)))?;
             let mut carried = inherited
                 .unwrap_or_else(|| Carried { origin: key.clone(), values: vec![Value::InTable; self.fields.len()] });
-            let is_written = op == Op::Upsert as u8 && !self.reduced.outdated.contains(number);
+            let is_written = op == Op::Upsert as u8 && !finisher.is_outdated(segment, number);
             for (place, value) in carried.values.iter_mut().enumerate() {
                 match value {
                     _ if !is_lacking[place] => *value = Value::Known(columns[place][at].clone()),
@@ -90,7 +96,12 @@ impl<'a> Inheritance<'a> {
                         columns[place][at].clone_from(text);
                         patched.insert(self.fields[place], place);
                     }
-                    Value::InTable => lookups.push((key.clone(), carried.origin.clone(), place as i32)),
+                    Value::InTable => lookups.push(Lookup {
+                        row,
+                        key: key.clone(),
+                        origin: carried.origin.clone(),
+                        field: place as i32,
+                    }),
                 }
             }
             if self.predecessors.contains(&number) {
@@ -98,7 +109,7 @@ impl<'a> Inheritance<'a> {
             }
             from_old_key = is_old_key.then_some(carried);
         }
-        self.emit_lookups(&lookups, finisher, emit)?;
+        self.emit_lookups(segment, &lookups, finisher, emit)?;
 
         let mut segment = segment.clone();
         for (field, place) in patched {
@@ -110,19 +121,29 @@ impl<'a> Inheritance<'a> {
         Ok(Cow::Owned(segment))
     }
 
-    fn emit_lookups(&self, lookups: &[Lookup], finisher: &Finisher<'_>, emit: &mut Emit<'_>) -> Result<()> {
+    fn emit_lookups(
+        &self,
+        segment: &Segment,
+        lookups: &[Lookup],
+        finisher: &Finisher<'_>,
+        emit: &mut Emit<'_>,
+    ) -> Result<()> {
         if lookups.is_empty() {
             return Ok(());
         }
         let mut columns: Vec<(String, ArrayRef)> = Vec::new();
         for (at, (_, column)) in self.key.iter().enumerate() {
-            let keys: StringArray = lookups.iter().map(|(key, ..)| key[at].as_deref()).collect();
-            let origins: StringArray = lookups.iter().map(|(_, origin, _)| origin[at].as_deref()).collect();
+            let keys: StringArray = lookups.iter().map(|own| own.key[at].as_deref()).collect();
+            let origins: StringArray = lookups.iter().map(|own| own.origin[at].as_deref()).collect();
             for (name, texts) in [("key", keys), ("origin", origins)] {
                 columns.push((format!("{name}_{at}"), finisher.typed(&(Arc::new(texts) as ArrayRef), column)?));
             }
         }
-        columns.push(("field".to_owned(), Arc::new(lookups.iter().map(|(.., place)| *place).collect::<Int32Array>())));
+        columns.push(("field".to_owned(), Arc::new(lookups.iter().map(|own| own.field).collect::<Int32Array>())));
+        if let Some(version) = finisher.catalog.root().column(&Role::Version) {
+            let roots: Vec<u32> = lookups.iter().map(|own| own.row).collect();
+            columns.push(("version".to_owned(), finisher.changes(segment, &roots).column(&version.role)?));
+        }
         let named = columns.iter().map(|(name, values)| Ok((name.as_str(), Arc::clone(values))));
         emit(Part::UnchangedValues, 0, record_batch(named)?)
     }

@@ -1,13 +1,15 @@
 //! One table while a job loads it: turns what has been gathered into a plan, and keeps the record of what is committed.
 
 use alluvion_core::{
-    Applied, Catalog, Correction, Counts, Deletes, Error, Event, EventKind, Extract, LoadPlan, Mode, Part, Position,
-    Result, RowAccess, STATE_SCHEMA, Status, SyncState, SystemColumns, Table, TableName, TableOutcome, TableState,
+    Applied, Catalog, Correction, Counts, Deletes, Destination, Error, Event, EventKind, Extract, LoadPlan, Mode, Part,
+    Position, Result, RowAccess, STATE_SCHEMA, Status, SyncState, SystemColumns, Table, TableName, TableOutcome,
+    TableState,
 };
 use jiff::Timestamp;
 
+use super::changes::Numbering;
 use super::unchanged::{Kept, Writes};
-use super::{finish, guard, retype};
+use super::{finish, guard, history, retype};
 use crate::RunOptions;
 use crate::buffer::pending::Pending;
 use crate::buffer::reduce::Reduced;
@@ -28,6 +30,8 @@ pub struct Loader<'a> {
     pub has_had_first_load: bool,
     /// The fields of the config that no record has had so far.
     pub unmet_fields: Vec<&'a String>,
+    /// What is added to the number of a log's change, for its place among those of earlier runs.
+    pub sequence_base: i64,
     /// All that has been committed so far.
     pub done: Record,
 }
@@ -57,6 +61,7 @@ pub struct Prepared {
     pub mode: Mode,
     /// See [`finish::Finisher::lists_changes`].
     pub lists_changes: bool,
+    pub numbering: Numbering,
     /// The fields of the plan's `unsent_columns`.
     pub unsent_fields: Vec<usize>,
     /// It is a new copy that [appends deletes](Table::appends_deletes).
@@ -73,7 +78,7 @@ impl Prepared {
         match self.plan.mode {
             Mode::Replace => applied.live_before,
             Mode::Append => applied.counts.first().map_or(0, |root| root.deleted),
-            Mode::Merge => applied.lost,
+            Mode::Merge | Mode::History => applied.lost,
         }
     }
 }
@@ -88,6 +93,7 @@ impl<'a> Loader<'a> {
             preconditions: Preconditions::new(preflight::new_state(rules.table, name)),
             has_had_first_load: false,
             unmet_fields: rules.configured.iter().collect(),
+            sequence_base: 0,
             done: Record::default(),
         }
     }
@@ -95,8 +101,14 @@ impl<'a> Loader<'a> {
     /// Reads the table's state, and refuses a table that this sync may not load.
     pub fn preflight(&mut self, context: &mut JobContext<'_>, full_refresh: bool) -> Result<()> {
         let _span = tracing::info_span!("phase", phase = "preflight").entered();
-        let preflight = || preflight::preflight(self.sync, self.rules, self.name, full_refresh, context.destination);
-        let earlier = std::mem::replace(&mut self.preconditions, context.options.retrying(preflight)?);
+        let (options, destination) = (context.options, &mut *context.destination);
+        let preflight = || {
+            let mut check = |destination: &mut dyn Destination| {
+                preflight::preflight(self.sync, self.rules, self.name, full_refresh, destination)
+            };
+            history::guard(self.table, options, destination, &mut check)
+        };
+        let earlier = std::mem::replace(&mut self.preconditions, options.retrying(preflight)?);
         for warning in earlier.events.into_iter().filter(|event| event.kind == EventKind::Warning) {
             self.warn(warning.message);
         }
@@ -171,7 +183,7 @@ impl<'a> Loader<'a> {
 
     /// Whether a table of a log can be copied again unasked. Append would store its rows twice.
     pub fn can_copy_again(&self) -> bool {
-        !self.table.mode.keeps_versions() || self.table.appends_deletes
+        !self.table.mode.appends() || self.table.appends_deletes
     }
 
     /// See [`owner::may_sweep`].
@@ -210,7 +222,7 @@ impl<'a> Loader<'a> {
         self.refuse_unlisted_masks(&pending)?;
         self.guard_hidden_columns(&pending, context.options)?;
         self.warn_of_records(&pending);
-        let mut reduced = pending.reduce(&context.options.stop)?;
+        let mut reduced = pending.reduce(self.table.mode, &context.options.stop)?;
         let is_copy = self.table.extract == Extract::Log && self.table.source.takes_queries() && end.is_whole;
         if is_copy || self.table.extract == Extract::Full {
             self.check_duplicates(&mut pending, &reduced.outdated, context.options)?;
@@ -219,7 +231,7 @@ impl<'a> Loader<'a> {
         if self.table.mode.replaces_all() && context.destination.capabilities().rows == RowAccess::AppendOnly {
             reduced.outdate_deleted();
         }
-        let (catalog, placements, mut events, cleared) = self.evolve(context, &mut pending, end.is_whole)?;
+        let (mut catalog, placements, mut events, cleared) = self.evolve(context, &mut pending, end.is_whole)?;
         events.splice(0..0, self.preconditions.events.clone());
         self.check_indexes(&catalog)?;
         let column_of = |&field: &usize| {
@@ -233,6 +245,7 @@ impl<'a> Loader<'a> {
         }
         let has_earlier_rows = self.preconditions.state.version > 0 && !self.preconditions.cleanup.starts_over;
         let appends_deletes = self.table.appends_deletes && end.is_whole && has_earlier_rows;
+        let numbering = Numbering::advance(&mut catalog, &pending, self.sequence_base, appends_deletes);
         let LoadEnd { writes, is_whole, .. } = end;
         let mut plan = self.plan(context, catalog, end, &pending, unsent_columns, rows.clone());
         plan.cleared_columns.extend(cleared);
@@ -242,7 +255,8 @@ impl<'a> Loader<'a> {
             reduced,
             placements,
             mode: self.table.mode,
-            lists_changes: self.table.mode.keeps_versions() && self.table.extract == Extract::Log,
+            lists_changes: self.table.lists_changes(),
+            numbering,
             unsent_fields,
             appends_deletes,
             events,
@@ -276,9 +290,8 @@ impl<'a> Loader<'a> {
             comparison: applied.comparison,
         };
         let mut warn = |message| record.events.push(Event::new(EventKind::Warning, self.name.clone(), None, message));
-        if let Some(earlier) = self
-            .earlier_origin()
-            .filter(|_| deleted > 0 && !table.mode.keeps_versions() && !options.refreshes(self.table))
+        if let Some(earlier) =
+            self.earlier_origin().filter(|_| deleted > 0 && !table.mode.appends() && !options.refreshes(self.table))
         {
             warn(format!(
                 "the table was last loaded from {earlier}, and this load from {} deleted {deleted} of its rows; {}",
@@ -345,7 +358,7 @@ impl<'a> Loader<'a> {
         }
         let (ignored, has_marker) = (tally.ignored_deletes, table.source.delete_marker.is_some());
         let has_no_flag = table.system_columns == SystemColumns::None;
-        let message = if ignored > 0 && table.mode.keeps_versions() {
+        let message = if ignored > 0 && table.mode.appends() {
             format!("left out {ignored} deletes, since `system_columns: none` has no flag for them")
         } else if ignored > 0 && has_marker {
             format!("rows that were deleted at the source ({ignored}) stay in the table, since deletes are ignored")
@@ -382,7 +395,7 @@ impl<'a> Loader<'a> {
             let message = "the table gains child tables, but its rows were appended and their keys may repeat";
             return Err(Error::config(message).hint("run once with --full-refresh --mode replace"));
         }
-        catalog.appended = table.mode.keeps_versions() || (catalog.appended && table.mode.matches_by_key());
+        catalog.appended = table.mode.appends() || (catalog.appended && table.mode.matches_by_key());
         Ok((catalog, placements, events, cleared.unwrap_or_default()))
     }
 
@@ -444,6 +457,7 @@ impl<'a> Loader<'a> {
         ];
         let Cleanup { starts_over, columns, tables, rejected_content } = cleanup.clone();
         let lost_columns = retype::lost_columns(&catalog, pending);
+        let versioning = self.versioning(context, &catalog, pending);
         LoadPlan {
             state: TableState { version: state.version + 1, catalog, syncs, digests: state.digests.clone() },
             job: context.job.clone(),
@@ -455,7 +469,8 @@ impl<'a> Loader<'a> {
             // Without a key, a copy cannot tell a row that is gone from one that has changed.
             deletes: if end.sweep && table.matches_whole_rows() { Deletes::Hard } else { table.deletes },
             keys_are_new: *keys_are_new,
-            sweep: (end.sweep || pending.tally.truncated_at.is_some()) && !keys_are_new,
+            sweep: (end.sweep || (pending.tally.truncated_at.is_some() && !table.mode.keeps_history()))
+                && !keys_are_new,
             sweep_within: table.range.clone(),
             own_rows,
             parts: parts.into_iter().filter(is_needed).collect(),
@@ -475,6 +490,7 @@ impl<'a> Loader<'a> {
             matches_census: false,
             expected_live: None,
             overlaps: false,
+            versioning,
         }
     }
 }

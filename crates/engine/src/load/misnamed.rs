@@ -36,6 +36,7 @@ impl Loader<'_> {
             ("exclude", table.selection.exclude.as_slice()),
             ("deleted_field", table.deleted_field.as_slice()),
             ("cursor", &table.cursor),
+            ("history_ignore", &table.history_ignore),
             ("where", &rules.watched),
             ("mask", &masked),
         ];

@@ -1,10 +1,12 @@
 //! Turns buffered records into finished rows, and commits them to the destination.
 
+pub mod changes;
 pub mod duplicates;
 pub mod files;
 pub mod finish;
 pub mod guard;
 pub mod hidden;
+pub mod history;
 pub mod inherit;
 pub mod loader;
 pub mod lookup;

@@ -1,6 +1,7 @@
 //! Takes the outcome of each table to its job's report.
 
 use alluvion_core::{Error, EventKind, Job, Result};
+use jiff::Timestamp;
 
 use super::loader::Loader;
 use crate::Milestone;
@@ -29,6 +30,18 @@ impl JobContext<'_> {
         if !self.results.forget_failures(|table| table == loader.name).is_empty() {
             self.options.watchers.tell(Milestone::Mended(loader.name));
         }
+    }
+
+    /// The table and its child tables have all that the source had.
+    pub fn note_synced(&mut self, loader: &Loader<'_>) {
+        let state = &loader.preconditions.state;
+        let tables = (0..state.catalog.tables.len()).map(|at| state.catalog.name_of(at));
+        self.results.synced.extend(tables.filter(|_| state.version > 0));
+    }
+
+    /// For a job that follows. Any other does this at its end.
+    pub fn mark_synced(&mut self, at: Timestamp) -> Result<()> {
+        self.results.mark_synced(at, self.destination, self.options)
     }
 
     /// Records the job as it stands, with the tables that are under way.

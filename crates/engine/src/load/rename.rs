@@ -60,7 +60,7 @@ pub fn follow(context: &mut JobContext<'_>, loader: &mut Loader<'_>, states: &[T
     if !is_done {
         let changes: Vec<String> = fields.iter().map(|(old, new)| format!("`{old}` to `{new}`")).collect();
         let reason = format!("the source has renamed {}, and the destination cannot", changes.join(", "));
-        if table.mode.keeps_versions() && !table.appends_deletes {
+        if table.mode.appends() && !table.appends_deletes {
             loader.warn(format!("earlier rows keep the old names, because {reason}"));
         } else {
             loader.warn(format!("the table is read whole, because {reason}"));
@@ -130,11 +130,12 @@ fn find(
 fn check_config(rules: &Rules<'_>, fields: &Pairs) -> Result<()> {
     let table = rules.table;
     let typed: Vec<String> = table.columns.keys().cloned().collect();
-    let settings: [(&str, &[String]); 5] = [
+    let settings: [(&str, &[String]); 6] = [
         ("include", table.selection.include.as_deref().unwrap_or_default()),
         ("columns", &typed),
         ("key", &table.key),
         ("cursor", &table.cursor),
+        ("history_ignore", &table.history_ignore),
         ("where", &rules.watched),
     ];
     for (old, new) in fields {

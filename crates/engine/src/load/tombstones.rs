@@ -7,13 +7,16 @@ use arrow_array::{BooleanArray, RecordBatch};
 use arrow_select::filter::filter_record_batch;
 
 use super::finish::Finisher;
-use crate::buffer::reduce::KeyIndex;
+use crate::buffer::reduce::{Keep, KeyIndex};
 use crate::shred::Version;
 use crate::value;
 use crate::value::ids;
 
 /// The memory of the key index, beyond which it spills.
 const INDEX_BYTES: usize = 16 << 20;
+
+/// The table's state is fixed before the rows that are gone have been counted, so it sets this many of its sequence aside.
+pub const RESERVED_NUMBERS: i64 = 1 << 32;
 
 pub struct Tombstones<'a> {
     catalog: &'a Catalog,
@@ -62,8 +65,8 @@ impl<'a> Tombstones<'a> {
     }
 
     pub fn write(self, finisher: &Finisher<'_>, sink: &mut dyn Sink, stop: &Stop) -> Result<()> {
-        let outdated = self.index.reduce(stop)?.outdated;
-        let mut first_row = 0;
+        let outdated = self.index.reduce(Keep::Last, stop)?.outdated;
+        let (mut first_row, mut last_sequence) = (0, self.catalog.last_sequence - RESERVED_NUMBERS);
         for batch in sink.stored_rows(&read_columns(self.catalog))? {
             stop.check()?;
             let batch = batch?;
@@ -72,7 +75,8 @@ impl<'a> Tombstones<'a> {
             let gone = filter_record_batch(&batch, &(first_row..).zip(live).map(is_gone).collect::<BooleanArray>())?;
             first_row += batch.num_rows() as u64;
             if gone.num_rows() > 0 {
-                sink.write(Part::SoftDeletes, 0, finisher.tombstones(&gone)?.into())?;
+                sink.write(Part::SoftDeletes, 0, finisher.tombstones(&gone, last_sequence)?.into())?;
+                last_sequence += gone.num_rows() as i64;
             }
         }
         Ok(())

@@ -64,6 +64,8 @@ fn write_spool(
         truncated_at: pending.tally.truncated_at,
         mode: *mode,
         lists_changes: *lists_changes,
+        numbering: prepared.numbering,
+        versioning: &plan.versioning,
         job: &plan.job,
         capabilities,
         job_ids: job_ids(&plan.job),

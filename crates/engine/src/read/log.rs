@@ -136,7 +136,11 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         let unstreamed = if options.dry_run { copied.as_slice() } else { &[] };
         match self.stream(&mut checkpoint, unstreamed, follows) {
             Err(error) => self.handle_stream_error(error, &checkpoint),
-            Ok(()) => Ok(()),
+            Ok(()) => {
+                let is_at_end = !options.follow && !self.context.rounds.wants_another;
+                self.loaders.iter().filter(|_| is_at_end).for_each(|loader| self.context.note_synced(loader));
+                Ok(())
+            }
         }
     }
 

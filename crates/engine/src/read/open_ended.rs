@@ -63,6 +63,7 @@ pub fn run(context: &mut JobContext<'_>, sync: &SyncSpec, streams: &dyn Streams)
             .read(Vec::new(), |stream| streams.read_all(&read, stream))
     };
     let failure = read().err().map(|error| (culprit.or(loader_at_fault(&loaders, &error)), error));
+    loaders.iter().filter(|_| failure.is_none()).for_each(|loader| context.note_synced(loader));
     context.report(loaders, failure);
 }
 

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use alluvion_core::{
-    Block, CommitOf, Deletes, Error, Lookup, Opened, Position, Rejected, Result, SharedCheckpoint, Stop, StreamOutput,
-    Table, TableId, TableName, TextRows,
+    Block, CommitOf, Deletes, Error, Logged, Lookup, Opened, Position, Rejected, Result, SharedCheckpoint, Stop,
+    StreamOutput, Table, TableId, TableName, TextRows,
 };
 use jiff::Timestamp;
 
@@ -56,12 +56,16 @@ pub struct Stream<'s, 'c, 'l: 'g, 'g> {
     /// The tables that leave the log with the next commit, for a new copy.
     leaving: Vec<TableName>,
     has_failed: bool,
+    /// A history has been truncated, and a load knows of only one truncate.
+    must_commit: bool,
     last_commit: Instant,
     commit_pause: Option<Duration>,
     /// When the first change that is not committed was seen.
     first_change: Option<Timestamp>,
     /// With the next commit, the tables hold every change up to this time.
     whole_as_of: Option<Timestamp>,
+    /// When that was last stored as their freshness.
+    last_marked: Option<Instant>,
 }
 
 /// The loader of the source table that the error names.
@@ -78,6 +82,8 @@ impl<'s, 'c, 'l> StreamTables<'s, 'c, 'l> {
         read: impl FnOnce(&mut Stream<'s, 'c, 'l, '_>) -> Result<T>,
     ) -> Result<T> {
         let options = self.context.options;
+        let last_sequence = self.loaders.iter().map(|loader| loader.preconditions.state.catalog.last_sequence).max();
+        self.loaders.iter_mut().for_each(|loader| loader.sequence_base = last_sequence.unwrap_or(0));
         let rules: Vec<_> = first.iter().map(|(at, _)| self.loaders[*at].rules).collect();
         let commit_pause = match self.open_ended {
             Some(_) => Some(COMMIT_EVERY),
@@ -92,11 +98,19 @@ impl<'s, 'c, 'l> StreamTables<'s, 'c, 'l> {
                 members: first.into_iter().map(member).collect(),
                 leaving: Vec::new(),
                 has_failed: false,
+                must_commit: false,
                 last_commit: Instant::now(),
                 commit_pause,
                 first_change: None,
                 whole_as_of: None,
+                last_marked: None,
             };
+            // Such a table gets its new shape with the first commit, even if the log has nothing for it.
+            for (table, member) in stream.members.iter().enumerate() {
+                if stream.tables.loaders[member.loader].switches_history() {
+                    stream.gatherer.pending(table);
+                }
+            }
             let result = read(&mut stream);
             // A block that is still under way lies before whatever stopped the source, so its fault comes first.
             let result = stream.gatherer.drain().and(result);
@@ -180,6 +194,20 @@ impl<'l> Stream<'_, '_, 'l, '_> {
         self.release_file_lock()
     }
 
+    /// The tables hold every change up to this time.
+    fn note_whole(&mut self, as_of: Timestamp) -> Result<()> {
+        let is_due = self.last_marked.is_none_or(|at| at.elapsed() >= self.idle_pause());
+        let StreamTables { context, loaders, .. } = &mut self.tables;
+        context.options.watchers.tell(Milestone::Whole(as_of));
+        if !is_due {
+            return Ok(());
+        }
+        self.members.iter().for_each(|member| context.note_synced(&loaders[member.loader]));
+        context.mark_synced(as_of)?;
+        self.last_marked = Some(Instant::now());
+        self.release_file_lock()
+    }
+
     fn release_file_lock(&mut self) -> Result<()> {
         let JobContext { options, destination, .. } = self.tables.context;
         if options.follow { destination.release_file_lock() } else { Ok(()) }
@@ -211,14 +239,14 @@ impl StreamOutput for Stream<'_, '_, '_, '_> {
         self.gatherer.bad_record(table, record, None)
     }
 
-    fn truncate(&mut self, id: TableId) -> Result<()> {
+    fn truncate(&mut self, id: TableId, logged: Logged) -> Result<()> {
         let loader = self.loader(id);
         let (table, name) = (loader.table, loader.name);
         if table.appends_deletes {
             loader.warn_of_new_copy("it was truncated");
             self.leaving.push(name.clone());
             self.replan();
-        } else if table.mode.keeps_versions() {
+        } else if table.mode.appends() {
             loader.warn("the source table was truncated; appended rows stay".to_owned());
         } else if !loader.may_sweep() {
             loader
@@ -229,7 +257,8 @@ impl StreamOutput for Stream<'_, '_, '_, '_> {
                 // Such a table is emptied before the load's rows arrive.
                 self.gatherer.take(id.0)?;
             }
-            self.gatherer.pending(id.0).truncate();
+            self.gatherer.pending(id.0).truncate(logged);
+            self.must_commit |= table.mode.keeps_history();
         }
         Ok(())
     }
@@ -244,19 +273,20 @@ impl StreamOutput for Stream<'_, '_, '_, '_> {
         self.gatherer.pending(table);
     }
 
-    fn reach_end(&mut self, as_of: Timestamp, has_changes: bool) {
+    fn reach_end(&mut self, as_of: Timestamp, has_changes: bool) -> Result<()> {
         match has_changes {
             _ if !self.tables.context.options.follow => {}
             true => self.whole_as_of = Some(as_of),
-            false => self.tables.context.options.watchers.tell(Milestone::Whole(as_of)),
+            false => self.note_whole(as_of)?,
         }
+        Ok(())
     }
 
     fn is_commit_due(&mut self) -> bool {
         self.first_change.get_or_insert_with(Timestamp::now);
         let options = self.tables.context.options;
         let is_late = self.commit_pause.is_some_and(|pause| self.last_commit.elapsed() >= pause);
-        (is_late || self.gatherer.bytes >= options.step_size.0) && !options.dry_run
+        (is_late || self.must_commit || self.gatherer.bytes >= options.step_size.0) && !options.dry_run
     }
 
     fn idle_pause(&self) -> Duration {
@@ -268,11 +298,11 @@ impl StreamOutput for Stream<'_, '_, '_, '_> {
             return Ok(false);
         }
         self.publish(position, of).inspect_err(|_| self.has_failed = true)?;
+        self.whole_as_of.take().into_iter().try_for_each(|as_of| self.note_whole(as_of))?;
         let JobContext { options, rounds, .. } = self.tables.context;
-        self.whole_as_of.take().into_iter().for_each(|as_of| options.watchers.tell(Milestone::Whole(as_of)));
         rounds.has_committed = true;
         if !matches!(of, CommitOf::Table(_)) {
-            (self.gatherer.bytes, self.last_commit) = (0, Instant::now());
+            (self.gatherer.bytes, self.last_commit, self.must_commit) = (0, Instant::now(), false);
         }
         Ok(!options.dry_run)
     }

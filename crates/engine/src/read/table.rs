@@ -57,6 +57,8 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
     let digest = config_digest(table);
     let left_unfinished = loader.sync_state().and_then(|sync_state| sync_state.unfinished.as_ref());
     let resumes = left_unfinished == Some(&digest) && !full_refresh && !loader.preconditions.cleanup.starts_over;
+    // The rest of such a copy would be ahead of the log, whose changes would then come as later versions.
+    let resumes = resumes && !(table.mode.keeps_history() && table.extract == Extract::Log);
     let is_full = table.extract != Extract::Incremental
         || full_refresh
         || left_unfinished.is_some()
@@ -84,7 +86,7 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
     // Only a source that gives each key once, in order, can say how far a first load has come.
     let is_first =
         resumes || (loader.sync_state().is_none() && loader.preconditions.state.catalog.root().columns.is_empty());
-    let first_in_steps = is_first && table.has_unique_key() && !table.mode.keeps_versions() && !has_masked_key;
+    let first_in_steps = is_first && table.has_unique_key() && !table.mode.appends() && !has_masked_key;
     let takes_over = loader.takes_over() && !full_refresh;
     // The greatest cursor must win across the whole job, and a dry run has nowhere to keep a step.
     let in_steps = (first_in_steps || (!is_full && table.cursor.is_empty())) && !options.dry_run;

@@ -17,7 +17,7 @@ pub fn fitted(
     let mut table = with_adopted_types(table, name, states, destination)?;
     // A drop folder knows a file's rows by their load time, so each record of a file has to be written.
     let is_drop_folder = table.source.is_files() && table.extract == Extract::Incremental && table.finds_load_times;
-    if is_drop_folder || table.mode.keeps_versions() || destination.capabilities().rows != RowAccess::Update {
+    if is_drop_folder || table.mode.appends() || destination.capabilities().rows != RowAccess::Update {
         table.unchanged = Unchanged::Rewrite;
     }
     Ok(table)

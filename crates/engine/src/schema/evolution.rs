@@ -186,7 +186,7 @@ impl Evolution<'_> {
 
     fn missing_system_columns(&mut self, at: usize, has_fields: bool, names: &mut Namespace) -> Result<Vec<Column>> {
         let mut missing = Vec::new();
-        for (role, wanted) in layout::system_columns(&self.catalog, at, self.rules.table.naming, has_fields) {
+        for (role, wanted) in layout::system_columns(&self.catalog, at, self.rules.table, has_fields) {
             if self.catalog.tables[at].column(&role).is_some() {
                 continue;
             }

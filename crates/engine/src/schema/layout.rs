@@ -1,14 +1,25 @@
 //! Which system and link columns each table has, and what child tables are called.
 
 use alluvion_core::names::SEPARATOR;
-use alluvion_core::{Catalog, Naming, Role};
+use alluvion_core::{Catalog, Naming, Role, Table};
 
 pub fn child_table_name(parent: &str, path: &[String], naming: Naming) -> String {
     format!("{parent}{SEPARATOR}{}", naming.of_column(path, usize::MAX))
 }
 
 /// The roles and wanted names of a table's system columns. A table needs some column, even if no field has one.
-pub fn system_columns(catalog: &Catalog, at: usize, naming: Naming, has_fields: bool) -> Vec<(Role, String)> {
+pub fn system_columns(catalog: &Catalog, at: usize, table: &Table, has_fields: bool) -> Vec<(Role, String)> {
+    let (mut columns, spelling) = (of_every_mode(catalog, at, table.naming, has_fields), catalog.system_columns);
+    if table.mode.keeps_history() {
+        columns.extend(spelling.of_history());
+    }
+    if table.lists_changes() && at == 0 {
+        columns.extend(spelling.of_change_list().iter().map(|(role, name)| (role.clone(), (*name).to_owned())));
+    }
+    columns
+}
+
+fn of_every_mode(catalog: &Catalog, at: usize, naming: Naming, has_fields: bool) -> Vec<(Role, String)> {
     let spelling = catalog.system_columns;
     let (id, index) = (spelling.id_column(), spelling.index_column());
     let mut columns: Vec<(Role, String)> =

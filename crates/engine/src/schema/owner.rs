@@ -153,7 +153,7 @@ impl Preconditions {
             // `adopt` stays in a config, so two syncs could take the table in turns, and sweep each other's rows.
             let is_rival = is_foreign && !is_same_sync && (excludes || other.adopts || has_loaded);
             // Appended rows cannot be matched with those that the table has.
-            let would_mix = is_foreign && table.mode.keeps_versions() && table.extract != Extract::Full;
+            let would_mix = is_foreign && table.mode.appends() && table.extract != Extract::Full;
             let needs_refresh = (is_rival || would_mix) && !table.is_only_compared;
             let is_replaced_server =
                 is_same_sync && (other.origin == table.source.origin || has_same_log(other, table));
@@ -180,7 +180,7 @@ impl Preconditions {
             return;
         }
         for other in self.state.syncs.iter_mut().filter(|sync_state| !is_own(sync_state, sync, table)) {
-            let message = if *starts_over || !other.mode.keeps_versions() {
+            let message = if *starts_over || !other.mode.appends() {
                 other.give_up_position();
                 format!(
                     "the refresh leaves the rows of {} incomplete until that runs again; it needs the same key, masks and exclusions",

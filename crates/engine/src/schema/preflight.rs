@@ -64,14 +64,18 @@ pub fn new_state(table: &Table, name: &TableName) -> TableState {
         system_columns: table.system_columns,
         selection: table.selection.clone(),
         appended: false,
+        last_sequence: 0,
         tables: vec![CatalogTable { name: name.table.clone(), key: table.key.clone(), ..CatalogTable::default() }],
     };
     TableState { version: 0, catalog, syncs: Vec::new(), digests: Digests::default() }
 }
 
-/// Whether a merge would have to match rows by ids that were made for appended rows, and not from their keys.
+/// Whether a merge would have to match rows by ids that were made for appended rows, and not from their keys. A history
+/// could not number the rows of one key either.
 pub fn has_unmatchable_ids(table: &Table, catalog: &Catalog) -> bool {
-    table.merges_by_key() && catalog.appended && catalog.root().column(&Role::Id).is_some()
+    table.merges_by_key()
+        && catalog.appended
+        && (table.mode.keeps_history() || catalog.root().column(&Role::Id).is_some())
 }
 
 /// The key that the config gives to a table of the catalog.
@@ -94,7 +98,7 @@ pub fn preflight(
         let mut state = new_state(table, name);
         let events = Vec::from_iter(adopt_new(table, &state.clone(), name, &mut state.catalog.tables[0], destination)?);
         // An adopted table's rows go only if the mode says so.
-        let cleanup = Cleanup { starts_over: full_refresh && table.mode.keeps_versions(), ..Cleanup::default() };
+        let cleanup = Cleanup { starts_over: full_refresh && table.mode.appends(), ..Cleanup::default() };
         let mut preconditions = Preconditions { cleanup, events, ..Preconditions::new(state) };
         return preconditions.check_change_list(table, full_refresh).map(|()| preconditions);
     };
@@ -257,7 +261,7 @@ impl Preconditions {
 
     /// A list of changes and a copy of the present rows cannot be mixed.
     fn check_change_list(&mut self, table: &Table, full_refresh: bool) -> Result<()> {
-        if let Some(obstacle) = table.log_obstacle.as_ref().filter(|_| table.mode.keeps_versions()) {
+        if let Some(obstacle) = table.log_obstacle.as_ref().filter(|_| table.mode.appends()) {
             return Err(Error::config(format!("the table's changes cannot be appended, because {obstacle}"))
                 .hint("mend that, or let the table be loaded in full with `extract: full`")
                 .at_key("mode"));
@@ -279,7 +283,7 @@ impl Preconditions {
         let catalog = &mut self.state.catalog;
         let (mut change, mut is_reordered, was_keyless) = (None, false, catalog.root().key.is_empty());
         if has_unmatchable_ids(table, catalog) {
-            change = Some(("the table's rows were appended, so their ids do not come from the key".to_owned(), None));
+            change = Some(("the table's rows were appended, so they cannot be matched by their key".to_owned(), None));
         }
         for at in (0..catalog.tables.len()).rev() {
             let key = configured_key(table, catalog, at);
@@ -337,7 +341,7 @@ impl Preconditions {
         let mut columns = self.state.catalog.tables.iter().flat_map(|table| &table.columns);
         let removes_rows = table.deletes == Deletes::Hard || (was_keyless && table.deletes == Deletes::Soft);
         let is_swept = sync_state.exclusive && removes_rows && columns.all(|column| column.role != Role::Unclaimed);
-        !table.mode.keeps_versions() && (sync_state.mode.replaces_all() || is_swept)
+        !table.mode.appends() && (sync_state.mode.replaces_all() || is_swept)
     }
 
     /// Finds the values that the config no longer lets into the table.

@@ -9,13 +9,12 @@ use super::tree::{NodeId, ROOT, Tree};
 use super::{Halt, Problem, Walk, masked};
 
 pub fn shred(records: &JsonRecords, shredder: &mut Shredder<'_>) -> Result<()> {
-    (shredder.tree.is_tagged, shredder.is_change) = (records.is_tagged, !records.committed_at.is_empty());
+    shredder.tree.is_tagged = records.is_tagged;
     for (at, (span, line)) in records.spans.iter().enumerate() {
         let bytes = &records.bytes[span.clone()];
         shredder.change = records.changes.get(at).copied().unwrap_or(Change::Upsert);
-        let is_kept =
-            shredder.record(*line, |tree| record(bytes, tree), || bytes.utf8_chunks().map(escape_invalid).collect())?;
-        shredder.shredded.committed_at.extend(records.committed_at.get(at).filter(|_| is_kept));
+        shredder.logged = records.logged.get(at).copied();
+        shredder.record(*line, |tree| record(bytes, tree), || bytes.utf8_chunks().map(escape_invalid).collect())?;
     }
     Ok(())
 }

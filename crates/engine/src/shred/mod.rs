@@ -19,7 +19,7 @@ pub mod texts;
 mod tree;
 mod typed;
 
-use alluvion_core::{Block, Change, Error, LoadTime, NativeType, Profile, Records, Rejected, Result};
+use alluvion_core::{Block, Change, Error, LoadTime, Logged, NativeType, Profile, Records, Rejected, Result};
 use arrow_array::{ArrayRef, StringArray, UInt32Array};
 use jiff::Timestamp;
 
@@ -51,6 +51,7 @@ pub struct Version {
     pub is_delete: bool,
     /// It lacks values that the key's previous version has.
     pub inherits: bool,
+    /// In a history, a log's change has its transaction here.
     pub cursor: Vec<u8>,
 }
 
@@ -73,6 +74,10 @@ pub struct Shredded {
     pub moved: Vec<u32>,
     /// When each root row's change was committed, if the source says so.
     pub committed_at: Vec<i64>,
+    /// For a table that keeps each change: what the log says of each root row.
+    pub logged: Vec<Logged>,
+    /// For a history that is not from a log: when each root row says that it changed.
+    pub changed_at: Vec<Option<i64>>,
     /// When each root row was read, if the source says so.
     pub row_read_at: Vec<i64>,
     /// Each with its key's values, if they could be read.

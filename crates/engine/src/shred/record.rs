@@ -1,7 +1,7 @@
 //! Decides what becomes of each record once it has been walked: kept, deleted, filtered out or bad.
 
 use alluvion_core::{
-    Block, Change, Declared, Deletes, Form, Mode, Records, Rejected, Result, Scalar, SystemColumns, is_within,
+    Block, Change, Declared, Deletes, Form, Logged, Mode, Records, Rejected, Result, Scalar, SystemColumns, is_within,
 };
 use jiff::Timestamp;
 
@@ -17,8 +17,8 @@ pub struct Shredder<'r> {
     pub change: Change,
     /// See [`Version::inherits`].
     pub inherits: bool,
-    /// Whether the records come from a log, not from a table's copy.
-    pub is_change: bool,
+    /// Set if the next record comes from a log, and not from a table's copy.
+    pub logged: Option<Logged>,
     pub shredded: Shredded,
     has_header: bool,
     place: &'r str,
@@ -43,7 +43,7 @@ impl<'r> Shredder<'r> {
             read_at: envelope.map_or(&[][..], |envelope| &envelope.read_at).iter(),
             change: block.change,
             inherits: false,
-            is_change: false,
+            logged: None,
             place: &block.place,
             has_header: !matches!(block.records, Records::Json(_))
                 || envelope.is_some_and(|envelope| *envelope.declared != Declared::Any),
@@ -107,18 +107,23 @@ impl<'r> Shredder<'r> {
             });
         }
         // No sweep follows a log, so it has to delete a row that stops matching; but one that never matched stays out.
-        let only_removes = self.is_change && table.condition.is_some() && (is_delete || !is_wanted);
+        let only_removes = self.logged.is_some() && table.condition.is_some() && (is_delete || !is_wanted);
+        // A history has the row's values already.
+        let only_removes =
+            only_removes || (table.mode.keeps_history() && self.logged.is_some() && self.change != Change::Upsert);
         Ok(match (is_delete, is_wanted, table.mode, table.deletes) {
             _ if self.change == Change::Present => Action::Keep(Op::Protect),
-            (.., Mode::Merge, Deletes::Ignore) if self.change == Change::Moved && self.inherits => {
+            (.., Mode::Merge | Mode::History, Deletes::Ignore) if self.change == Change::Moved && self.inherits => {
                 Action::Keep(Op::Pass)
             }
-            (.., Mode::Merge, Deletes::Soft | Deletes::Hard) if only_removes => Action::Keep(Op::Remove),
+            (.., Mode::Merge | Mode::History, Deletes::Soft | Deletes::Hard) if only_removes => {
+                Action::Keep(Op::Remove)
+            }
             (false, true, ..) | (true, true, Mode::Replace, Deletes::Ignore) => Action::Keep(Op::Upsert),
-            (true, _, Mode::Merge, Deletes::Ignore) => Action::IgnoredDelete,
+            (true, _, Mode::Merge | Mode::History, Deletes::Ignore) => Action::IgnoredDelete,
             (true, true, Mode::Append, _) if table.system_columns == SystemColumns::None => Action::IgnoredDelete,
             (true, true, Mode::Append, _) | (true, true, _, Deletes::Soft) => Action::Keep(Op::Flag),
-            (true, _, Mode::Merge, _) => Action::Keep(Op::Remove),
+            (true, _, Mode::Merge | Mode::History, _) => Action::Keep(Op::Remove),
             _ => Action::Filtered,
         })
     }
@@ -174,7 +179,7 @@ impl<'r> Shredder<'r> {
         let op = if let Action::Keep(op) = action { Some(*op) } else { None };
         if matches!(action, Action::IgnoredDelete) {
             self.shredded.ignored_deletes += 1;
-        } else if !self.tree.rules.table.mode.keeps_versions() && !self.encoded_key.is_empty() {
+        } else if !self.tree.rules.table.mode.appends() && !self.encoded_key.is_empty() {
             let id = ids::of_key(&self.encoded_key);
             let is_delete = op.is_some_and(|op| op != Op::Upsert);
             let version =
@@ -186,15 +191,33 @@ impl<'r> Shredder<'r> {
             Some(op) => self.shredded.ops.push(op as u8),
             None => self.tree.roll_back(),
         }
-        if op.is_some() && self.tree.rules.delete_marker.is_some() {
-            let deleted_at = self.delete_marker().and_then(value::to_micros);
-            self.shredded.committed_at.push(deleted_at.unwrap_or(self.shredded.read_at.as_microsecond()));
+        if op.is_some() {
+            self.note_times();
         }
         self.shredded.row_read_at.extend(op.and(read_at));
         op.is_some()
     }
 
+    fn note_times(&mut self) {
+        let rules = self.tree.rules;
+        let deleted_at = self.delete_marker().and_then(value::to_micros);
+        if let Some(logged) = self.logged {
+            self.shredded.committed_at.push(logged.committed_at);
+            return self.shredded.logged.extend(rules.table.keeps_each_change().then_some(logged));
+        }
+        if rules.delete_marker.is_some() {
+            self.shredded.committed_at.push(deleted_at.unwrap_or(self.shredded.read_at.as_microsecond()));
+        }
+        if rules.table.mode.keeps_history() && rules.time_cursor.or(rules.delete_marker).is_some() {
+            let time = deleted_at.or_else(|| value::to_micros(self.value_of(rules.time_cursor?)?.text));
+            self.shredded.changed_at.push(time.filter(|time| Timestamp::from_microsecond(*time).is_ok()));
+        }
+    }
+
     fn cursor(&self) -> Vec<u8> {
+        if let Some(logged) = self.logged.filter(|_| self.tree.rules.table.mode.keeps_history()) {
+            return logged.transaction.to_be_bytes().to_vec();
+        }
         let mut cursor = Vec::new();
         for &at in &self.tree.rules.cursor {
             let part = self.value_of(at).map_or_else(Ordered::null, |part| Ordered::new(part.form, part.text));

@@ -20,9 +20,11 @@ pub struct Rules<'t> {
     pub stored_type: fn(Type) -> Type,
     pub masks: Option<Masks<'t>>,
     pub condition: Option<Condition>,
-    /// The fields that decide what becomes of a record, whether or not they are loaded. The next four are places in it.
+    /// The fields that decide what becomes of a record, whether or not they are loaded. The next five are places in it.
     pub watched: Vec<String>,
     pub cursor: Vec<usize>,
+    /// The field that may tell when a version of a history began.
+    pub time_cursor: Option<usize>,
     pub deleted: Option<usize>,
     pub delete_marker: Option<usize>,
     pub masked_watches: Vec<usize>,
@@ -68,13 +70,14 @@ impl<'t> Rules<'t> {
         // A log's own order decides, and a database gives each key once.
         let ordering = table.cursor.iter().filter(|_| table.extract != Extract::Log && !table.has_unique_key());
         let cursor = ordering.map(|field| watch(field)).collect();
+        let time_cursor = table.cursor.first().filter(|_| table.mode.keeps_history()).map(|field| watch(field));
         let deleted = table.deleted_field.as_deref().map(&mut watch);
         let delete_marker = table.source.delete_marker.map(watch);
         let selected = table.selection.include.iter().flatten().chain(&table.selection.exclude);
         let masked = table.masks.iter().map(|rule| &rule.field).chain(table.tested_fields());
         let by_config = watched.iter().filter(|field| Some(field.as_str()) != table.source.delete_marker);
         let configured =
-            by_config.chain(selected).chain(masked).chain(table.columns.keys()).cloned().chain(table.key_paths());
+            by_config.chain(selected).chain(masked).chain(table.columns.keys()).chain(&table.history_ignore);
         Ok(Self {
             table,
             max_columns: table.limits.max_columns.or(capabilities.map(|own| own.max_columns)).unwrap_or(usize::MAX),
@@ -87,8 +90,9 @@ impl<'t> Rules<'t> {
             delete_marker,
             condition,
             cursor,
+            time_cursor,
             deleted,
-            configured: configured.collect(),
+            configured: configured.cloned().chain(table.key_paths()).collect(),
             watched,
         })
     }
@@ -164,6 +168,8 @@ fn refuse_unsupported(table: &Table, capabilities: &Capabilities) -> Result<()> 
         ("indexes", "takes no `indexes`")
     } else if table.on_error == OnError::Reject && capabilities.rows == RowAccess::Forward {
         ("on_error", "cannot keep rejected records")
+    } else if table.mode.keeps_history() && capabilities.rows == RowAccess::Forward {
+        ("mode", "cannot keep history, which needs a database")
     } else {
         return Ok(());
     };

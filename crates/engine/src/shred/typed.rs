@@ -65,12 +65,11 @@ pub fn shred(rows: &TypedRows, shredder: &mut Shredder<'_>) -> Result<()> {
         shredder.shredded.schema = rows.columns.iter().map(|column| (column.name.clone(), type_of(column))).collect();
         shredder.shredded.column_order = rows.columns.iter().map(|column| column.name.clone()).collect();
     }
-    shredder.is_change = !rows.committed_at.is_empty();
     let mut follows_its_old_key = false;
     for row in 0..rows.count {
         let change = rows.changes.get(row).copied().unwrap_or(Change::Upsert);
         let passes_on = change == Change::Moved && unsent_in(row + 1).next().is_some();
-        shredder.change = change;
+        (shredder.change, shredder.logged) = (change, rows.logged.get(row).copied());
         shredder.inherits = passes_on || (!follows_its_old_key && unsent_in(row).next().is_some());
         let root_row = walk.record(row, rows.first_number + row as u64, shredder)?;
         follows_its_old_key = passes_on;
@@ -78,7 +77,6 @@ pub fn shred(rows: &TypedRows, shredder: &mut Shredder<'_>) -> Result<()> {
             let shredded = &mut shredder.shredded;
             shredded.unsent.extend(unsent_in(row).map(|place| (root_row, place)));
             shredded.moved.extend(passes_on.then_some(root_row));
-            shredded.committed_at.extend(rows.committed_at.get(row));
         }
     }
     walk.finish(&mut shredder.tree)

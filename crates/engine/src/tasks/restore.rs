@@ -2,7 +2,7 @@
 
 use alluvion_core::{
     Applied, Batches, Column, Commit, Deletes, Destination, JobEntries, JobStamp, LoadPlan, Loads, Mode, Part, Result,
-    Sink, TableState, TableWriter,
+    Sink, TableState, TableWriter, Versioning,
 };
 use arrow_array::{RecordBatch, new_null_array};
 use jiff::Timestamp;
@@ -37,6 +37,7 @@ pub fn restore(state: &TableState, from: &mut dyn TableWriter, destination: &mut
         matches_census: false,
         expected_live: None,
         overlaps: false,
+        versioning: Versioning::default(),
     }];
     destination.tables().commit(Commit { plans: &plans, checkpoint: None, loads: &mut Stored { state, from } })
 }

@@ -20,7 +20,7 @@ use crate::read::{lanes, open_ended};
 use crate::schema::{adoption, roots};
 use crate::shred::Rules;
 use crate::value::ids;
-use crate::{Milestone, OnProgress, RunOptions, SyncSpec};
+use crate::{Milestone, OnProgress, RunOptions, SyncSpec, Watchers};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
@@ -68,12 +68,19 @@ pub(crate) fn run_task(
 ) -> Result<Report> {
     let (results, rounds) = (Results::default(), Rounds::new(options));
     let mut run = Run { task, sync, source, options, destination, progress, stamp: None, results, rounds };
-    let first = run.round(sync, source, options);
+    let first = run.read_pending_versions().and_then(|()| run.round(sync, source, options));
     let Some(stamp) = run.stamp.clone() else {
         return Err(first.err().unwrap_or_else(|| Error::bug("the job has not started")));
     };
     let ended = run.later_rounds(first);
     run.results.add(Vec::new(), ended.err().map(|error| (None, error)), options);
+
+    let marked = run.results.mark_synced(now(), run.destination, options);
+    run.results.add(
+        Vec::new(),
+        marked.err().map(|error| (None, error.within("cannot record the tables' freshness"))),
+        options,
+    );
 
     let mut report = run.results.report(Job { finished_at: Some(now()), ..Job::started(&stamp, sync.name.clone()) });
     let saved = save_job(&report.job, run.destination, options);
@@ -82,6 +89,47 @@ pub(crate) fn run_task(
 }
 
 impl Run<'_> {
+    /// A refresh copies its tables anew, and so passes over what their log still holds. For a history, that is read first.
+    fn read_pending_versions(&mut self) -> Result<()> {
+        let Self { task, sync, source, options, .. } = *self;
+        let is_at_stake =
+            |table: &Table| table.mode.keeps_history() && table.extract == Extract::Log && options.refreshes(table);
+        if !matches!(task, Task::Sync) || options.dry_run || !sync.tables.iter().any(is_at_stake) {
+            return Ok(());
+        }
+        let states = options.retrying(|| self.destination.state().table_states())?;
+        let (names, _) = roots::assign(sync, &states, &self.destination.capabilities());
+        let has_history =
+            |name: &&TableName| roots::state_of(&states, name).is_some_and(|state| state.catalog.has_history());
+        let at_stake = names.iter().zip(&sync.tables).filter(|(name, table)| is_at_stake(table) && has_history(name));
+        let at_stake: Vec<&TableName> = at_stake.map(|(name, _)| name).collect();
+        if at_stake.is_empty() {
+            return Ok(());
+        }
+        let sync = &SyncSpec {
+            tables: sync.tables.iter().filter(|table| table.wants_log()).cloned().collect(),
+            ..sync.clone()
+        };
+        let watchers = Watchers::default();
+        let plain =
+            &RunOptions { full_refresh: false, refreshed: Vec::new(), follow: false, watchers, ..options.clone() };
+        let (destination, progress) = (&mut *self.destination, &mut *self.progress);
+        let (results, rounds) = (Results::default(), Rounds::new(plain));
+        let mut run = Run { task, sync, source, options: plain, destination, progress, stamp: None, results, rounds };
+        let first = run.round(sync, source, plain);
+        let is_read = run.later_rounds(first).is_ok();
+        (self.stamp, self.results) = (run.stamp, run.results);
+        self.stamp.iter().for_each(|stamp| options.watchers.tell(Milestone::Started(stamp)));
+        // The refresh may be the remedy for whatever has failed.
+        let failed = self.results.forget_all_failures();
+        for name in at_stake.into_iter().filter(|name| !is_read || failed.contains(name)) {
+            let message =
+                "the log's latest changes could not be applied, so the refresh gives each row only its present version";
+            self.results.events.push(Event::new(EventKind::Warning, name.clone(), None, message));
+        }
+        options.stop.check()
+    }
+
     /// A job that follows a log tries again after transient faults, however long they last.
     fn later_rounds(&mut self, mut result: Result<()>) -> Result<()> {
         let Self { sync, source, options, .. } = *self;
@@ -142,8 +190,8 @@ impl Run<'_> {
             options.watchers.tell(Milestone::Mended(&gone));
         }
         loaders.iter_mut().for_each(|loader| loader.done = self.results.record_of(loader.name));
-        let stamp = match self.stamp.clone() {
-            Some(stamp) => stamp,
+        let (stamp, extracted_at) = match self.stamp.clone() {
+            Some(stamp) => (stamp, now()),
             None => self.start(&states, &mut loaders)?,
         };
 
@@ -155,7 +203,7 @@ impl Run<'_> {
             destination: &mut *self.destination,
             states: &states,
             table_names,
-            extracted_at: now(),
+            extracted_at,
             progress: &mut *self.progress,
             results: &mut self.results,
             rounds: &mut self.rounds,
@@ -178,6 +226,9 @@ impl Run<'_> {
             others,
             &|context, loader| run_alone(task, context, loader),
             &mut |context, loader, result| {
+                if is_sync && result.is_ok() {
+                    context.note_synced(&loader);
+                }
                 is_stopped |= !settle(context, loader, result);
                 !is_stopped
             },
@@ -186,7 +237,8 @@ impl Run<'_> {
             return log_job.finish(Ok(()));
         }
         if has_log {
-            let result = log_job.run();
+            let marked = if options.follow { log_job.context.mark_synced(now()) } else { Ok(()) };
+            let result = marked.and_then(|()| log_job.run());
             return log_job.finish(result);
         }
         let is_unread = is_sync && options.refreshed.is_empty() && !tables.iter().any(Table::wants_log);
@@ -197,7 +249,8 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn start(&mut self, states: &[TableState], loaders: &mut [Loader<'_>]) -> Result<JobStamp> {
+    /// Also gives the present time, which is the job's start unless that goes on from an earlier run.
+    fn start(&mut self, states: &[TableState], loaders: &mut [Loader<'_>]) -> Result<(JobStamp, Timestamp)> {
         let Self { sync, options, .. } = *self;
         let resumable = if matches!(self.task, Task::Sync) && !options.dry_run { states } else { &[] };
         let stamp = options.retrying(|| self.resumed_job(resumable, loaders))?;
@@ -206,7 +259,7 @@ impl Run<'_> {
         let under_way: Vec<_> = loaders.iter().map(|loader| (loader.name, &loader.done)).collect();
         save_job(&self.results.so_far(Job::started(&stamp, sync.name.clone()), &under_way), self.destination, options)?;
         options.watchers.tell(Milestone::Started(&stamp));
-        Ok(self.stamp.insert(stamp).clone())
+        Ok((self.stamp.insert(stamp).clone(), started_at))
     }
 
     /// The job that left a table's first load unfinished, if it can go on. Its record so far goes to the loaders.

@@ -85,7 +85,7 @@ fn verify_table(context: &mut JobContext<'_>, loader: &mut Loader<'_>, limit: us
 
 fn check_repairable(loader: &Loader<'_>) -> Result<()> {
     let syncs = &loader.preconditions.state.syncs;
-    let is_appended = loader.table.mode.keeps_versions() || syncs.iter().any(|sync| sync.mode.keeps_versions());
+    let is_appended = loader.table.mode.appends() || syncs.iter().any(|sync| sync.mode.appends());
     let (reason, hint) = if is_appended {
         ("its rows are appended, and append never alters earlier rows", "load it anew with --full-refresh")
     } else if loader.table.is_shared || loader.has_other_syncs() {

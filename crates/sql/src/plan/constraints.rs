@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use alluvion_core::{Mode, names};
+use alluvion_core::{Mode, Role, names};
 
 use super::{Planner, Statement, alter, list, shape, work};
 use crate::{CommitProtocol, Constraints, Kind};
@@ -78,16 +78,25 @@ impl Planner<'_> {
         self.catalog().primary_key(table, mode).into_iter().map(|column| column.name.clone()).collect()
     }
 
-    /// A primary key that somebody else has declared stands in for ours, and is dropped only to be declared anew.
+    /// A primary key that somebody else has declared stands in for ours, and is dropped only to be declared anew, or if it
+    /// leaves no room for versions.
     fn outdated_key(&self, table: usize) -> Option<&(String, Vec<String>)> {
         let lower = |names: &[String]| names.iter().map(|name| name.to_lowercase()).collect::<BTreeSet<_>>();
+        let version = self.catalog().tables[table].column(&Role::Version);
         self.stored_key(table).filter(|(name, columns)| match self.protocol {
-            CommitProtocol::Transactional => *name == self.key_name(table) && *columns != self.wanted_key(table),
+            CommitProtocol::Transactional if *name == self.key_name(table) => *columns != self.wanted_key(table),
+            CommitProtocol::Transactional => version.is_some_and(|version| !columns.contains(&version.name)),
             // Where DDL commits, a key is not enforced, and would be in the way of a column's swap.
             CommitProtocol::Staged => {
                 lower(columns) != lower(&self.wanted_key(table)) || !self.retyped_in(table).is_empty()
             }
         })
+    }
+
+    /// Whether the root has its key, and so an index on it, while the load is applied.
+    pub(super) fn has_indexed_key(&self) -> bool {
+        let is_ours = self.stored_key(0).is_some_and(|(_, columns)| *columns == self.wanted_key(0));
+        is_ours && self.protocol == CommitProtocol::Transactional && !self.load.dry_run
     }
 
     fn stored_key(&self, table: usize) -> Option<&(String, Vec<String>)> {

@@ -10,6 +10,9 @@ use crate::{CommitProtocol, Dialect};
 impl Planner<'_> {
     pub(super) fn merge(&self) -> Vec<Statement> {
         let mut statements = self.withdraw();
+        if self.catalog().has_history() {
+            return [statements, self.add_versions()].concat();
+        }
         if self.strategy == Strategy::Staged {
             if !self.rows_are_all_new() {
                 statements.extend(self.fill_unsent());
@@ -33,19 +36,23 @@ impl Planner<'_> {
             let children_first = self.tables().skip(1).chain([0]);
             statements.extend(children_first.map(|table| self.delete(table, &self.by_root(table, &is_gone))));
         }
-        if self.load.mode.replaces_all() || (self.load.mode.keeps_versions() && self.is_staged(Part::Ranks)) {
+        if self.load.mode.replaces_all() || (self.load.mode.appends() && self.is_staged(Part::Ranks)) {
             statements.push(self.count_live(Count::LiveAfter));
         }
         statements
     }
 
     /// This comes first, while the table still has each row under the key that it had before the load.
-    fn fill_unsent(&self) -> Vec<Statement> {
+    pub(super) fn fill_unsent(&self) -> Vec<Statement> {
         let key = self.catalog().root().key_columns();
         let joins = all((0..).zip(key).map(|(at, column)| {
             let [key, origin] = ["key", "origin"].map(|name| self.dialect.quote(&format!("{name}_{at}")));
             format!("s.{0} = u.{key} AND t.{0} = u.{origin}", self.name(column))
         }));
+        let in_history = self.catalog().root().column(&Role::Version).map(|version| {
+            format!("s.{} = u.{} AND {}", self.name(version), self.dialect.quote("version"), self.is_live(0))
+        });
+        let joins = all([joins].into_iter().chain(in_history));
         let (stage, unsent, target) = (self.stage(Part::Rows, 0), self.stage(Part::UnchangedValues, 0), self.target(0));
         let fill = |(at, name): (usize, &String)| {
             let (name, field) = (self.dialect.quote(name), self.dialect.quote("field"));
@@ -85,7 +92,7 @@ impl Planner<'_> {
     }
 
     /// A row's job says which sync has written it. Without one, that is known only at a sync's first load.
-    fn count_taken(&self) -> Option<Statement> {
+    pub(super) fn count_taken(&self) -> Option<Statement> {
         let (own, others) = self.load.state.syncs.split_last().filter(|_| self.is_staged(Part::Rows))?;
         let others: Vec<&SyncState> = others.iter().filter(|other| own.is_shared || other.is_shared).collect();
         if others.is_empty() {
@@ -158,7 +165,7 @@ impl Planner<'_> {
         statements
     }
 
-    fn is_in_swept_range(&self) -> Vec<String> {
+    pub(super) fn is_in_swept_range(&self) -> Vec<String> {
         let Some(Range { field, start, end }) = &self.load.sweep_within else { return Vec::new() };
         let holds_field = |column: &&Column| matches!(column.field(), Some([name]) if names::same(name, field));
         let Some(column) = self.written_columns(0).find(holds_field) else { return vec!["false".to_owned()] };
@@ -187,13 +194,15 @@ impl Planner<'_> {
 
     /// Leaves out the deletes of keys that another sync has taken, as when a row has moved to another shard. The last version
     /// before such a delete is left out too, since it would take the key back.
-    fn spare_rivals(&self, part: Part) -> Option<Statement> {
+    pub(super) fn spare_rivals(&self, part: Part) -> Option<Statement> {
         let is_deleted: Vec<String> = self.contested_parts().into_iter().map(|part| self.is_in(part, 0)).collect();
         let own = self.load.own_rows.as_ref().filter(|_| !is_deleted.is_empty() && self.is_staged(part))?;
         let is_rival = format!("j.sync IN ({})", list(own.rivals.iter().map(|sync| self.dialect.literal(sync))));
         let is_of_rival = jobs::is_from_job(self.dialect, self.catalog(), "s", &is_rival);
-        let is_taken =
-            format!("EXISTS (SELECT 1 FROM {} AS s WHERE {} AND {is_of_rival})", self.target(0), self.same_row(0));
+        let is_current =
+            self.catalog().root().column(&Role::ValidTo).map(|end| format!("s.{} IS NULL", self.name(end)));
+        let is_theirs = all([self.same_row(0), is_of_rival].into_iter().chain(is_current));
+        let is_taken = format!("EXISTS (SELECT 1 FROM {} AS s WHERE {is_theirs})", self.target(0));
         let is_deleted = (part == Part::Rows).then(|| format!("({})", is_deleted.join(" OR ")));
         Some(self.trim(part, 0, &all([is_taken].into_iter().chain(is_deleted))))
     }
@@ -263,7 +272,10 @@ impl Planner<'_> {
 
     fn delete_in(&self, target: &str, table: usize, condition: &str) -> Statement {
         let sql = if self.load.deletes == Deletes::Soft {
-            let set = |column| Some(format!("{} = {}", self.name(column), self.flag(column)?));
+            let set = |column| {
+                let value = self.flag(column).or_else(|| self.end_of_version(table, column))?;
+                Some(format!("{} = {value}", self.name(column)))
+            };
             let flags = list(self.written_columns(table).filter_map(set));
             self.dialect.update((target, "t"), &flags, None, &format!("{} AND {condition}", self.is_live(table)))
         } else {
@@ -273,11 +285,8 @@ impl Planner<'_> {
     }
 
     /// What a soft delete writes into a column.
-    fn flag(&self, column: &Column) -> Option<String> {
-        let time = |time: Timestamp| {
-            let zone = if column.ty() == Type::TimestampTz { "+00:00" } else { "" };
-            format!("CAST('{}{zone}' AS {})", time.strftime("%F %T%.6f"), self.column_type(column))
-        };
+    pub(super) fn flag(&self, column: &Column) -> Option<String> {
+        let time = |time: Timestamp| self.time(time, column);
         match column.role {
             Role::Deleted => Some("true".to_owned()),
             Role::JobId => Some(self.dialect.literal(&self.load.job.id)),
@@ -285,6 +294,12 @@ impl Planner<'_> {
             Role::LoadedAt | Role::ReadAt | Role::BatchedAt | Role::DeletedAt => Some(time(self.now)),
             _ => None,
         }
+    }
+
+    /// A time as a value of this column.
+    pub(super) fn time(&self, time: Timestamp, column: &Column) -> String {
+        let zone = if column.ty() == Type::TimestampTz { "+00:00" } else { "" };
+        format!("CAST('{}{zone}' AS {})", time.strftime("%F %T%.6f"), self.column_type(column))
     }
 
     /// Deleting and inserting is faster, but would lose the values of columns that others have added, or the source has lost.
@@ -305,7 +320,7 @@ impl Planner<'_> {
         self.dialect.update((&target, "t"), &values, Some(&format!("{stage} AS s")), &self.same_row(table))
     }
 
-    fn insert(&self, part: Part, table: usize) -> Statement {
+    pub(super) fn insert(&self, part: Part, table: usize) -> Statement {
         let columns = list(self.written_columns(table).map(|column| self.name(column)));
         let values = list(self.written_columns(table).map(|column| self.staged_value(part, column)));
         let (target, stage) = (self.target(table), self.stage(part, table));
@@ -317,7 +332,7 @@ impl Planner<'_> {
         counted(Purpose::Inserts(part, table), sql)
     }
 
-    fn staged_value(&self, part: Part, column: &Column) -> String {
+    pub(super) fn staged_value(&self, part: Part, column: &Column) -> String {
         let constant = match column.role {
             Role::Deleted => (!self.needs_staging(column)).then(|| (part == Part::SoftDeletes).to_string()),
             _ => self.flag(column).filter(|_| is_same_in_every_row(column)),
@@ -364,7 +379,14 @@ impl Planner<'_> {
 
     /// A condition on the root, for the rows of any table.
     pub(super) fn by_root(&self, table: usize, condition: &str) -> String {
-        if table == 0 { condition.to_owned() } else { self.descends_from(table, &self.target(0), condition) }
+        match table {
+            0 => condition.to_owned(),
+            // An earlier version of a root has the same id.
+            _ if self.catalog().has_history() => {
+                self.descends_from(table, &self.target(0), &format!("{condition} AND {}", self.is_live(0)))
+            }
+            _ => self.descends_from(table, &self.target(0), condition),
+        }
     }
 
     /// Takes the roots that meet the condition out of a staged part, or the children that have lost their root so.
@@ -378,11 +400,11 @@ impl Planner<'_> {
     }
 }
 
-/// Whether the row `t`, which has these columns, is not flagged as deleted.
+/// Whether the row `t`, which has these columns, is neither flagged as deleted nor an earlier version.
 pub fn is_live<'c>(dialect: &dyn Dialect, columns: impl Iterator<Item = &'c Column>) -> String {
     all(columns.filter_map(|column| match column.role {
         Role::Deleted => Some(dialect.is_not_true(&format!("t.{}", dialect.quote(&column.name)))),
-        Role::DeletedAt => Some(format!("t.{} IS NULL", dialect.quote(&column.name))),
+        Role::DeletedAt | Role::ValidTo => Some(format!("t.{} IS NULL", dialect.quote(&column.name))),
         _ => None,
     }))
 }

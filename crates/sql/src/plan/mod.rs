@@ -3,6 +3,7 @@
 mod compare;
 mod constraints;
 pub mod convert;
+mod history;
 mod keyless;
 mod listing;
 mod lost;
@@ -20,6 +21,7 @@ use jiff::Timestamp;
 
 use crate::{CommitProtocol, Constraints, Counted, Dialect, Kind, Relation};
 
+pub(crate) use self::history::end_history;
 pub(crate) use self::listing::{DIGEST_LENGTH, SHOWN_LENGTH};
 pub(crate) use self::merge::{all, is_live};
 pub(crate) use self::sides::Side;
@@ -72,6 +74,8 @@ pub enum Count {
     Taken,
     /// Rows of this table that were counted as replaced, but come back.
     SetAside(usize),
+    /// In a history: the rows of this table whose root had no current version.
+    New(usize),
     /// Values that a change of type would alter. There must be none.
     Altered {
         table: usize,
@@ -137,16 +141,18 @@ impl<'a> Planner<'a> {
     }
 
     pub fn plan(&self) -> Statements {
-        let stage = self.stages().map(|(part, table)| self.create_stage(part, table)).collect();
+        let mut stage: Vec<_> = self.stages().map(|(part, table)| self.create_stage(part, table)).collect();
         if self.only_compares() {
             return Statements { stage, ..Statements::default() };
         }
+        let scratch = self.scratch_of_history();
+        stage.extend(scratch.iter().map(|(table, columns)| self.create_with(table, columns)));
         let original = |table| self.dialect.table(&self.catalog().name_of(table));
         let copy = |table| self.select_into(&self.target(table), &format!("SELECT * FROM {}", original(table)));
         let copies = self.existing_tables().filter(|_| self.load.dry_run).map(copy);
         let (keep_lost, fill_lost) = self.carry_lost_values().unwrap_or_default();
         let reshape = copies.chain(keep_lost).chain(self.drop_outdated_keys()).chain(self.change_shapes()).collect();
-        let clear = [self.clear_and_fill(), self.retype_emptied(), self.sweep_keyless()].concat();
+        let clear = [self.clear_and_fill(), self.begin_history(), self.retype_emptied(), self.sweep_keyless()].concat();
         let stages = || self.stages().map(|(part, table)| self.stage(part, table));
         let joined = self.stages().filter(|(part, _)| *part != Part::Unchanged);
         let mut apply: Vec<_> = joined.filter_map(|(part, table)| self.analyze(&self.stage(part, table))).collect();
@@ -157,7 +163,11 @@ impl<'a> Planner<'a> {
         apply.extend(self.load.compare.map_or_else(|| self.merge(), |compare| self.repair(compare)));
         apply.extend(fill_lost);
         let copies = self.tables().filter(|_| self.load.dry_run).map(|table| self.target(table));
-        let tidy = stages().chain(copies).filter_map(|table| self.drop_temporary(&table)).collect();
+        let tidy = stages()
+            .chain(scratch.into_iter().map(|(table, _)| table))
+            .chain(copies)
+            .filter_map(|table| self.drop_temporary(&table))
+            .collect();
         Statements { reshape, stage, clear, delete_superseded, apply, add_constraints: self.add_constraints(), tidy }
     }
 
@@ -180,6 +190,7 @@ impl<'a> Planner<'a> {
     /// Whether the rows can meet no earlier version of themselves.
     fn rows_are_all_new(&self) -> bool {
         self.load.compare.is_none()
+            && !self.load.versioning.has_transactions
             && (!self.load.mode.matches_by_key()
                 || self.load.matches_whole_rows()
                 || self.load.keys_are_new
@@ -299,10 +310,15 @@ impl<'a> Planner<'a> {
             (0..).zip(key()).map(move |(at, column)| Column { name: format!("{name}_{at}"), ..column })
         };
         match part {
-            Part::DeletedKeys | Part::KeptKeys if !self.load.matches_whole_rows() => key().collect(),
+            Part::DeletedKeys if !self.load.matches_whole_rows() => {
+                let is_of_change = |column: &&Column| matches!(column.role, Role::Version | Role::ValidFrom);
+                key().chain(self.written_columns(0).filter(is_of_change).cloned()).collect()
+            }
+            Part::KeptKeys if !self.load.matches_whole_rows() => key().collect(),
             Part::UnchangedValues => numbered("key")
                 .chain(numbered("origin"))
                 .chain([Column::new("field".to_owned(), Role::Index)])
+                .chain(self.catalog().has_history().then(|| number_column("version")))
                 .collect(),
             Part::Ranks => self.rank_columns(),
             Part::Unchanged => self.unchanged_columns(),
@@ -321,8 +337,11 @@ impl<'a> Planner<'a> {
     }
 
     fn create_stage(&self, part: Part, table: usize) -> Statement {
-        let definitions = list(self.stage_columns(part, table).iter().map(|column| self.definition(column)));
-        self.create_temporary(&self.stage(part, table), &format!("({definitions})"))
+        self.create_with(&self.stage(part, table), &self.stage_columns(part, table))
+    }
+
+    fn create_with(&self, temporary: &str, columns: &[Column]) -> Statement {
+        self.create_temporary(temporary, &format!("({})", list(columns.iter().map(|column| self.definition(column)))))
     }
 
     fn written_columns(&self, table: usize) -> impl Iterator<Item = &'a Column> {
@@ -350,7 +369,11 @@ fn is_same_in_every_row(column: &Column) -> bool {
 }
 
 fn number_column(name: &str) -> Column {
-    Column { profile: Some(Profile::of(Type::BigInt)), ..Column::new(name.to_owned(), Role::Field(Vec::new())) }
+    typed_column(name, Type::BigInt)
+}
+
+fn typed_column(name: &str, ty: Type) -> Column {
+    Column { profile: Some(Profile::of(ty)), ..Column::new(name.to_owned(), Role::Field(Vec::new())) }
 }
 
 fn shape(kind: Kind, sql: String) -> Statement {

@@ -15,7 +15,8 @@ impl Planner<'_> {
             statements.push(self.count_live(Count::LiveBefore));
             statements.push(self.count_roots(Count::Swept, &format!("{is_live} AND {is_extra} AND {is_unsent}")));
         }
-        let updated_in_place = self.tables().filter(|&table| self.updates_in_place(table));
+        let updated_in_place =
+            self.tables().filter(|&table| self.updates_in_place(table) && !self.catalog().has_history());
         statements.extend(updated_in_place.map(|table| self.remove_duplicates(table)));
         statements.extend(self.merge());
         if compare.deletes_extra {

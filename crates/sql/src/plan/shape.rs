@@ -130,12 +130,7 @@ impl Planner<'_> {
             let cleared = self.load.cleared_columns.iter().filter(|(of, _)| *of == table);
             let mut assignments: Vec<String> =
                 cleared.map(|(_, name)| format!("{} = NULL", self.dialect.quote(name))).collect();
-            let is_new = |id: &&Column| {
-                let name = id.name.to_lowercase();
-                self.stored_columns(table).is_some_and(|stored| !stored.contains_key(&name))
-                    || self.stored.tables[table].as_ref().is_some_and(|stored| stored.pending_columns.contains(&name))
-            };
-            if let Some(id) = self.catalog().tables[table].column(&Role::Id).filter(is_new) {
+            if let Some(id) = self.catalog().tables[table].column(&Role::Id).filter(|id| self.is_added(table, id)) {
                 assignments.push(format!("{} = {}", self.name(id), self.id_of_stored_row(table)));
             }
             if !assignments.is_empty() {
@@ -143,6 +138,13 @@ impl Planner<'_> {
             }
         }
         statements
+    }
+
+    /// Whether the load adds the column to a table that exists.
+    pub(super) fn is_added(&self, table: usize, column: &Column) -> bool {
+        let name = column.name.to_lowercase();
+        self.stored_columns(table).is_some_and(|stored| !stored.contains_key(&name))
+            || self.stored.tables[table].as_ref().is_some_and(|stored| stored.pending_columns.contains(&name))
     }
 
     /// The engine's encoding of a root's id, in SQL.

@@ -111,7 +111,7 @@ impl SideTable<'_> {
             return self.dialect.sha256(&self.values(&columns));
         }
         let mut key = planner.catalog().primary_key(table, Mode::Merge);
-        key.retain(|column| column.role != Role::AncestorId(0));
+        key.retain(|column| !matches!(column.role, Role::AncestorId(0) | Role::Version));
         self.encode(&key)
     }
 
@@ -162,7 +162,7 @@ impl SideTable<'_> {
     }
 
     /// A text that is equal just if the values are.
-    fn values(&self, columns: &[&Column]) -> String {
+    pub fn values(&self, columns: &[&Column]) -> String {
         let texts: Vec<_> = columns.iter().map(|column| (self.comparable(column), column.ty())).collect();
         self.dialect.joined_texts(&texts).filter(|_| !texts.is_empty()).unwrap_or_else(|| self.encode(columns))
     }

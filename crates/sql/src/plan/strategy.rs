@@ -19,6 +19,7 @@ impl Strategy {
     pub(super) fn choose(planner: &Planner<'_>) -> Self {
         let load = planner.load;
         let needs_earlier_rows = load.compare.is_some()
+            || load.state.catalog.has_history()
             || !load.unsent_columns.is_empty()
             || load.parts.contains(&Part::Ranks)
             || !planner.contested_parts().is_empty()

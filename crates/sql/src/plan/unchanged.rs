@@ -2,7 +2,7 @@
 
 use alluvion_core::{Catalog, Column, Part, Role, weight};
 
-use super::{Planner, is_live, number_column};
+use super::{Planner, all, is_live, number_column};
 use crate::Dialect;
 
 impl Planner<'_> {
@@ -14,13 +14,15 @@ impl Planner<'_> {
     /// A query for [`alluvion_core::Sink::incomplete_records`].
     pub(crate) fn incomplete_records(&self, most: usize) -> String {
         let [record, own] = weight::COLUMNS.map(|name| self.dialect.quote(name));
-        let stage = self.stage(Part::Unchanged, 0);
+        let (stage, has_history) = (self.stage(Part::Unchanged, 0), self.catalog().has_history());
         let stored = |table: usize| {
             let (is_live, target) = (self.is_live(table), self.target(table));
             let (weight, is_own) = if table == 0 {
                 let (live, flagged) = (weight::LIVE_ROOT, weight::FLAGGED_ROOT);
-                let is_spelled_alike = self.is_respelled().map(|differs| format!(" AND NOT ({differs})"));
-                let is_same = self.same_row(0) + &is_spelled_alike.unwrap_or_default();
+                let is_spelled_alike = self.is_respelled().map(|differs| format!("NOT ({differs})"));
+                let is_same = all([Some(self.same_row(0)), is_spelled_alike, has_history.then(|| is_live.clone())]
+                    .into_iter()
+                    .flatten());
                 (format!("CASE WHEN {is_live} THEN {live} ELSE {flagged} END"), is_same)
             } else {
                 let (link, id) = (self.role_name(table, &Role::AncestorId(0)), self.role_name(0, &Role::Id));
@@ -29,8 +31,11 @@ impl Planner<'_> {
             format!(" UNION ALL SELECT s.{record}, {weight} FROM {stage} AS s JOIN {target} AS t ON {is_own}")
         };
         let stored: String = self.tables().map(stored).collect();
+        // In a history, a deleted record is as stored if its key has no current version.
+        let is_expected =
+            if has_history { format!(" WHERE s.{own} <> {}", weight::FLAGGED_ROOT) } else { String::new() };
         format!(
-            "SELECT {} FROM (SELECT s.{record}, -s.{own} AS {own} FROM {stage} AS s{stored}) AS w \
+            "SELECT {} FROM (SELECT s.{record}, -s.{own} AS {own} FROM {stage} AS s{is_expected}{stored}) AS w \
              GROUP BY w.{record} HAVING sum(w.{own}) <> 0 LIMIT {most}",
             self.dialect.as_text(&format!("w.{record}"))
         )
@@ -57,7 +62,12 @@ pub fn census(dialect: &dyn Dialect, catalog: &Catalog) -> String {
         let [live, sum, flagged] = [
             format!("count(CASE WHEN {is_live} THEN 1 END)"),
             format!("COALESCE(sum(CASE WHEN {is_live} THEN {hash} END), 0)"),
-            format!("COALESCE(sum(CASE WHEN NOT ({is_live}) THEN {hash} END), 0)"),
+            // No digest depends on a history's earlier versions.
+            if catalog.has_history() {
+                "0".to_owned()
+            } else {
+                format!("COALESCE(sum(CASE WHEN NOT ({is_live}) THEN {hash} END), 0)")
+            },
         ]
         .map(|number| dialect.as_text(&number));
         format!(

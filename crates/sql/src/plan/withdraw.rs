@@ -19,7 +19,7 @@ impl Planner<'_> {
         let (time, rank, ranks) = (self.name(time), self.dialect.quote(RANK), self.stage(Part::Ranks, 0));
         let is_withdrawn =
             format!("EXISTS (SELECT 1 FROM {ranks} AS k WHERE k.{time} = t.{time} AND k.{rank} IS NULL)");
-        if self.load.mode.keeps_versions() {
+        if self.load.mode.appends() {
             let remove =
                 |table| self.remove(&self.target(table), &self.by_root(table, &is_withdrawn), Purpose::Deletes(table));
             return self.tables().rev().map(remove).collect();

@@ -2,14 +2,16 @@
 
 use alluvion_core::{Error, Result, STATE_SCHEMA};
 
-use super::{DIGESTS, EVENTS, FORMAT_TABLE, HEADS, JOB_TABLES, JOBS, LOGS, NUMBER, PENDING_DDL, REJECTED, StateTable};
+use super::{
+    DIGESTS, EVENTS, FORMAT_TABLE, FRESHNESS, HEADS, JOB_TABLES, JOBS, LOGS, NUMBER, PENDING_DDL, REJECTED, StateTable,
+};
 use crate::database::Database;
 use crate::{CommitProtocol, Kind};
 
 /// The version of all that a release stores: these tables, the JSON in `heads`, digests, and the encoding of row ids.
 pub const FORMAT: u64 = 2;
 
-/// Format 1 lacks the table of digests, and the last column of each of these.
+/// Format 1 lacks the tables of digests and of freshness, and the last column of each of these.
 pub const GROWN: [StateTable; 2] = [HEADS, JOB_TABLES];
 
 /// None if there is no such schema yet.
@@ -34,7 +36,7 @@ pub fn create(database: &mut Database<'_>) -> Result<()> {
         database.run(Kind::CreateSchema, &format!("CREATE SCHEMA IF NOT EXISTS {}", dialect.schema(STATE_SCHEMA)))?;
     }
     let pending_ddl = (dialect.commit_protocol() == CommitProtocol::Staged).then_some(PENDING_DDL);
-    for table in [HEADS, LOGS, JOBS, JOB_TABLES, EVENTS, REJECTED, DIGESTS].iter().chain(&pending_ddl) {
+    for table in [HEADS, LOGS, JOBS, JOB_TABLES, EVENTS, REJECTED, DIGESTS, FRESHNESS].iter().chain(&pending_ddl) {
         create_table(database, table)?;
     }
     let version = format!("CAST({FORMAT} AS {}) AS {}", dialect.type_name(NUMBER), dialect.quote("version"));
@@ -52,9 +54,11 @@ pub fn migrate(database: &mut Database<'_>) -> Result<()> {
             database.run(Kind::Alter, &format!("ALTER TABLE {} ADD COLUMN {column}", table.sql(database)))?;
         }
     }
-    create_table(database, &DIGESTS)?;
-    if let Some(grants) = dialect.copy_grants(&HEADS.sql(database), &DIGESTS.sql(database)) {
-        database.run(Kind::Grant, &grants)?;
+    for table in [DIGESTS, FRESHNESS] {
+        create_table(database, &table)?;
+        if let Some(grants) = dialect.copy_grants(&HEADS.sql(database), &table.sql(database)) {
+            database.run(Kind::Grant, &grants)?;
+        }
     }
     database.run(Kind::State, &format!("UPDATE {} SET version = {FORMAT}", FORMAT_TABLE.sql(database)))
 }

@@ -35,7 +35,7 @@ fn from_word<T: DeserializeOwned>(word: String) -> Option<T> {
     serde_json::from_value(word.into()).ok()
 }
 
-fn from_micros(text: String) -> Option<Timestamp> {
+pub fn from_micros(text: String) -> Option<Timestamp> {
     Timestamp::from_microsecond(text.parse().ok()?).ok()
 }
 
@@ -68,7 +68,7 @@ fn cell(value: impl ToString) -> Option<String> {
     Some(value.to_string())
 }
 
-fn time(time: Timestamp) -> Option<String> {
+pub fn time(time: Timestamp) -> Option<String> {
     cell(time.strftime("%FT%T%.6fZ"))
 }
 
@@ -166,10 +166,13 @@ pub fn job(database: &mut Database<'_>, id: &str) -> Result<Option<Job>> {
     Ok(Some(job))
 }
 
-/// A query for the ids of the last job of each table, or of each table and whatever else `apart_by` lists.
-fn last_ids(database: &Database<'_>, apart_by: &str) -> String {
+const WITH_CHANGES: &str = " WHERE rows_inserted + rows_updated + rows_deleted > 0";
+
+/// A query for the ids of the last job of each table, or of each table and whatever else `apart_by` lists. `among` may
+/// choose the outcomes.
+fn last_ids(database: &Database<'_>, apart_by: &str, among: &str) -> String {
     let ranked = format!(
-        "SELECT job_id, row_number() OVER (PARTITION BY schema_name, table_name{apart_by} {NEWEST_FIRST}) AS place FROM {} JOIN {} USING (job_id)",
+        "SELECT job_id, row_number() OVER (PARTITION BY schema_name, table_name{apart_by} {NEWEST_FIRST}) AS place FROM {} JOIN {} USING (job_id){among}",
         JOB_TABLES.sql(database),
         JOBS.sql(database)
     );
@@ -177,8 +180,13 @@ fn last_ids(database: &Database<'_>, apart_by: &str) -> String {
 }
 
 pub fn last_jobs(database: &mut Database<'_>) -> Result<Vec<Job>> {
-    let condition = format!("WHERE job_id IN ({})", last_ids(database, ""));
+    let condition = format!("WHERE job_id IN ({})", last_ids(database, "", ""));
     jobs(database, &condition, &[]).map(Job::last_of_each_table)
+}
+
+pub fn last_changes(database: &mut Database<'_>) -> Result<Vec<Job>> {
+    let condition = format!("WHERE job_id IN ({})", last_ids(database, "", WITH_CHANGES));
+    jobs(database, &condition, &[]).map(Job::last_change_of_each_table)
 }
 
 /// `row` is the alias of a root's row.
@@ -204,11 +212,12 @@ pub fn is_from_job(dialect: &dyn Dialect, catalog: &Catalog, row: &str, conditio
 pub fn prune(database: &mut Database<'_>, syncs: &[&str], before: Timestamp) -> Result<()> {
     let (running, jobs) = (word(Status::Running), JOBS.sql(database));
     let expired = format!(
-        "status <> $1 AND sync IN ({}) AND {} < {} AND job_id NOT IN ({})",
+        "status <> $1 AND sync IN ({}) AND {} < {} AND job_id NOT IN ({}) AND job_id NOT IN ({})",
         placeholders(2, syncs.len()),
         database.dialect.epoch_micros("started_at"),
         before.as_microsecond(),
-        last_ids(database, ", sync")
+        last_ids(database, ", sync", ""),
+        last_ids(database, "", WITH_CHANGES)
     );
     let parameters = [&[running.as_str()], syncs].concat();
     // In a shared table, only its job says whose a row is.

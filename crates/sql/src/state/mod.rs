@@ -2,6 +2,7 @@
 
 pub mod digests;
 pub mod format;
+pub mod freshness;
 pub mod jobs;
 
 use alluvion_core::{Error, Result, STATE_SCHEMA, SharedCheckpoint, TableName, TableState, Type};
@@ -94,6 +95,12 @@ pub const DIGESTS: StateTable = StateTable {
     name: "digests",
     columns: &[("schema_name", TEXT), ("table_name", TEXT), ("place", NUMBER), ("digests", TEXT)],
     constraint: ", PRIMARY KEY (schema_name, table_name, place)",
+};
+
+pub const FRESHNESS: StateTable = StateTable {
+    name: "freshness",
+    columns: &[("schema_name", TEXT), ("table_name", TEXT), ("synced_at", TIME)],
+    constraint: "",
 };
 
 impl StateTable {
@@ -218,6 +225,8 @@ pub fn remove(database: &mut Database<'_>, state: &TableState) -> Result<()> {
     let name = state.name();
     let sql = format!("DELETE FROM {} WHERE {IS_TABLE} AND version = {}", HEADS.sql(database), state.version);
     fence(database.execute(Kind::State, &sql, &[&name.schema, &name.table])?)?;
+    let tables: Vec<TableName> = (0..state.catalog.tables.len()).map(|at| state.catalog.name_of(at)).collect();
+    freshness::remove(database, &tables)?;
     digests::remove(database, &name, 0)
 }
 

@@ -71,7 +71,7 @@ pub fn follow(reader: &mut impl LogReader) -> Result<Vec<Outdated>> {
             Step::Break(early) => break Some(early),
         };
         let (pace, output) = reader.pace();
-        if is_at_end && (std::mem::take(&mut looks_again) || pace.takes_look(output)) {
+        if is_at_end && (std::mem::take(&mut looks_again) || pace.takes_look(output)?) {
             match reader.look()? {
                 Look::Current if reader.pace().0.follows => reader.find_end()?,
                 Look::Current => break None,
@@ -125,14 +125,14 @@ impl Pace {
     }
 
     /// To be asked once the reader has reached the end that it knows of.
-    fn takes_look(&mut self, output: &mut dyn StreamOutput) -> bool {
+    fn takes_look(&mut self, output: &mut dyn StreamOutput) -> Result<bool> {
         let is_due = self.last_look.is_none_or(|at| at.elapsed() >= LOOK_EVERY);
         if is_due {
             self.last_look = Some(Instant::now());
             self.follows = self.follows && !output.is_round_over();
-            output.reach_end(std::mem::replace(&mut self.end_known_at, Timestamp::now()), self.has_changes);
+            output.reach_end(std::mem::replace(&mut self.end_known_at, Timestamp::now()), self.has_changes)?;
         }
-        is_due
+        Ok(is_due)
     }
 
     /// To be asked between the source's transactions. `has_moved` says that the position is not the committed one.

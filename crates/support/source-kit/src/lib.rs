@@ -14,6 +14,7 @@ mod pool;
 mod position;
 mod problems;
 mod seen;
+mod sequence;
 mod watermark;
 mod window;
 
@@ -28,5 +29,6 @@ pub use pool::Pool;
 pub use position::{Reached, read_position, stored};
 pub use problems::{START_ANEW, foreign_log, lacks, not_copied, refuse_all};
 pub use seen::digest;
+pub use sequence::Sequence;
 pub use watermark::{Bookmarks, Terms, Watermark};
 pub use window::{Activity, COMMIT_WAIT_SECONDS, CursorKind, CursorValues, Window, look_backs};

@@ -17,6 +17,18 @@ pub fn a_merge_is_whole_after_a_permanent_fault_at_any_call<W: Warehouse>() {
     Story::full(Mode::Merge).stop_at_each_call::<W>();
 }
 
+pub fn a_history_retries_a_transient_fault_at_any_call<W: Warehouse>() {
+    Story::full(Mode::History).retry_each_call::<W>();
+}
+
+pub fn a_history_is_whole_after_a_permanent_fault_at_any_call<W: Warehouse>() {
+    Story::full(Mode::History).stop_at_each_call::<W>();
+}
+
+pub fn a_history_whose_commit_has_lost_its_reply_gains_no_version<W: Warehouse>() {
+    Story::in_steps(Mode::History).lose_each_reply::<W>();
+}
+
 pub fn an_append_retries_a_transient_fault_at_any_call<W: Warehouse>() {
     Story::in_steps(Mode::Append).retry_each_call::<W>();
 }
@@ -32,19 +44,7 @@ pub fn a_replace_is_all_or_nothing_after_a_permanent_fault_at_any_call<W: Wareho
 pub fn a_commit_whose_reply_is_lost_counts_once<W: Warehouse>() {
     let stories = [Story::full(W::merge_or(Mode::Replace)), Story::in_steps(Mode::Append)];
     for story in some(stories, 1, if W::IS_SLOW { 1 } else { 2 }) {
-        let calls = story.undisturbed_calls::<W>();
-        let commits: Vec<usize> = (0..calls.len()).filter(|&call| calls[call] == "COMMIT").collect();
-        assert!(!commits.is_empty());
-        // The first and the last commit of a database record the job.
-        for call in
-            if W::IS_SLOW && !is_exhaustive() { &commits[commits.len() - 2..][..1] } else { &commits }.iter().copied()
-        {
-            let fault = Fault { call, class: Class::Transient, takes_effect: true };
-            story.retry(story.begin::<W>(), fault, &calls[call]);
-            let mut trial = story.begin::<W>();
-            stop(&mut trial, Fault { class: Class::System, ..fault }, &calls[call]);
-            finish(trial);
-        }
+        story.lose_each_reply::<W>();
     }
 }
 
@@ -77,6 +77,24 @@ impl Story {
             Entry::Record(json!({"id": 1, "serial": 2, "items": [{"sku": "a"}]})),
         ];
         Self { case: Case::new(mode, Extract::Incremental), earlier: None, job }
+    }
+
+    fn lose_each_reply<W: Warehouse>(&self) {
+        let calls = self.undisturbed_calls::<W>();
+        let commits: Vec<usize> = (0..calls.len()).filter(|&call| calls[call] == "COMMIT").collect();
+        assert!(!commits.is_empty());
+        // The first commit of a database records the job, and the last two the freshness and the job's end.
+        for call in
+            if W::IS_SLOW && !is_exhaustive() { &commits[commits.len().saturating_sub(3)..][..1] } else { &commits }
+                .iter()
+                .copied()
+        {
+            let fault = Fault { call, class: Class::Transient, takes_effect: true };
+            self.retry(self.begin::<W>(), fault, &calls[call]);
+            let mut trial = self.begin::<W>();
+            stop(&mut trial, Fault { class: Class::System, ..fault }, &calls[call]);
+            finish(trial);
+        }
     }
 
     fn retry_each_call<W: Warehouse>(&self) {

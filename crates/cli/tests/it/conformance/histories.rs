@@ -12,12 +12,14 @@ use super::warehouse::Warehouse;
 use crate::sample::{covering, is_exhaustive};
 
 /// Each with the number of jobs in a history.
-const KINDS: [(Mode, Extract, usize); 5] = [
+const KINDS: [(Mode, Extract, usize); 7] = [
     (Mode::Append, Extract::Full, 3),
     (Mode::Append, Extract::Incremental, 3),
     (Mode::Replace, Extract::Full, 3),
     (Mode::Merge, Extract::Full, 6),
     (Mode::Merge, Extract::Incremental, 5),
+    (Mode::History, Extract::Full, 6),
+    (Mode::History, Extract::Incremental, 5),
 ];
 
 pub fn full_appends_match_the_model<W: Warehouse>() {
@@ -40,6 +42,14 @@ pub fn incremental_merges_match_the_model<W: Warehouse>() {
     histories::<W>(4);
 }
 
+pub fn full_histories_match_the_model<W: Warehouse>() {
+    histories::<W>(5);
+}
+
+pub fn incremental_histories_match_the_model<W: Warehouse>() {
+    histories::<W>(6);
+}
+
 /// Each kind with each spelling, and each kind of delete under both values of `unchanged`. A slow destination has each
 /// kind, each spelling, each kind of delete both in a merge and outside one, and `keep` wherever it applies.
 fn combinations<W: Warehouse>(kind: usize) -> Vec<Case> {
@@ -53,14 +63,21 @@ fn combinations<W: Warehouse>(kind: usize) -> Vec<Case> {
             }
         }
     }
-    all.retain(|case| (case.system_columns, case.deletes) != (SystemColumns::None, Deletes::Soft));
+    all.retain(|case| match case.mode {
+        Mode::History => W::MERGES && case.deletes != Deletes::Hard,
+        _ => (case.system_columns, case.deletes) != (SystemColumns::None, Deletes::Soft),
+    });
     let mut sample = covering(all, 7, |&Case { mode, extract, system_columns, deletes, unchanged, .. }| {
         let kind = format!("{mode:?} {extract:?}");
         // Only a job's id shows that a row has been kept.
         let has_job = matches!(system_columns, SystemColumns::Sync | SystemColumns::Celigo);
         let kept = (unchanged == Unchanged::Keep && has_job).then(|| format!("{kind} kept"));
         let features = match W::IS_SLOW {
-            true => vec![kind, format!("{system_columns:?}"), format!("{deletes:?} {}", mode == Mode::Merge)],
+            true => vec![
+                kind,
+                format!("{system_columns:?}"),
+                format!("{deletes:?} {:?}", [mode == Mode::Merge, mode == Mode::History]),
+            ],
             false => vec![format!("{kind} {system_columns:?}"), format!("{kind} {deletes:?} {unchanged:?}")],
         };
         features.into_iter().chain(kept).collect()
@@ -76,7 +93,7 @@ fn histories<W: Warehouse>(kind: usize) {
     for (seed, base) in (first_seed..).zip(combinations::<W>(kind).repeat(rounds)) {
         let mut random = Rng::with_seed(seed);
         let case = Case {
-            has_key: base.mode == Mode::Merge || random.bool(),
+            has_key: matches!(base.mode, Mode::Merge | Mode::History) || random.bool(),
             has_cursor: random.u8(..3) == 0,
             items_have_key: random.bool(),
             parts_have_key: random.bool(),

@@ -15,6 +15,7 @@ mod script;
 mod tables;
 mod tap;
 mod trial;
+mod versions;
 mod warehouse;
 
 macro_rules! tests {
@@ -55,11 +56,15 @@ macro_rules! every_database {
     ($warehouse:ident) => {
         every_destination!($warehouse);
         tests!($warehouse, histories: full_merges_match_the_model, incremental_merges_match_the_model,);
+        tests!($warehouse, histories: full_histories_match_the_model, incremental_histories_match_the_model,);
         tests!($warehouse, rules: a_date_widens_to_a_timestamp_and_then_to_text,);
         tests!($warehouse, golden: a_merge_with_a_child_table_is_planned_as_recorded,);
         tests!($warehouse, faults:
             a_merge_retries_a_transient_fault_at_any_call,
             a_merge_is_whole_after_a_permanent_fault_at_any_call,
+            a_history_retries_a_transient_fault_at_any_call,
+            a_history_is_whole_after_a_permanent_fault_at_any_call,
+            a_history_whose_commit_has_lost_its_reply_gains_no_version,
         );
     };
 }

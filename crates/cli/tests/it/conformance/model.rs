@@ -7,6 +7,7 @@ use alluvion_core::{Deletes, Extract, Mode, SystemColumns, Unchanged};
 use serde_json::Value;
 
 use super::script::{Case, Entry, PARTS, ROOT};
+use super::versions::History;
 
 /// A row's table, and its path: the root's label, then the key or else the index of each element on the way to it.
 pub type Address = (String, String);
@@ -21,7 +22,7 @@ pub struct Row {
 }
 
 /// A root row with all its descendants.
-type Family = BTreeMap<Address, Row>;
+pub type Family = BTreeMap<Address, Row>;
 
 #[derive(Clone)]
 pub struct Model {
@@ -29,6 +30,8 @@ pub struct Model {
     /// The destination can change a row that it has written.
     updates_rows: bool,
     families: BTreeMap<String, Family>,
+    /// In their place, under `mode: history`.
+    history: History,
     /// Under `unchanged: keep`, the record that each family was last written from, if it was only one.
     written: BTreeMap<String, Value>,
     /// The families before a replace.
@@ -50,6 +53,7 @@ impl Model {
             case,
             updates_rows,
             families,
+            history: History::default(),
             written,
             replaced,
             rejected,
@@ -65,12 +69,16 @@ impl Model {
     }
 
     pub fn rows(&self) -> Vec<(Address, Row)> {
+        if self.case.mode == Mode::History {
+            return self.history.rows(self.case.has_flag());
+        }
         self.families.values().flatten().map(|(address, row)| (address.clone(), row.clone())).collect()
     }
 
     pub fn begin_job(&mut self, number: usize) {
         let has_job_column = matches!(self.case.system_columns, SystemColumns::Sync | SystemColumns::Celigo);
         self.job = has_job_column.then_some(number);
+        self.history.job = number;
         self.extracted.clear();
         (self.has_unreadable_key, self.rejected_before) = (false, self.rejected);
         if self.case.mode == Mode::Replace {
@@ -103,6 +111,11 @@ impl Model {
             let delete = versions.last().filter(|record| self.is_delete(record));
             let newest = versions.iter().rfind(|record| !self.is_delete(record));
             self.extracted.insert(label.clone());
+            if self.case.mode == Mode::History {
+                let delete = delete.filter(|_| self.case.deletes != Deletes::Ignore);
+                delete.or(newest).into_iter().for_each(|last| self.add_to_history(&label, last));
+                continue;
+            }
             if self.keeps(Mode::Merge) && self.is_as_stored(&label, newest.copied(), delete.copied()) {
                 continue;
             }
@@ -112,6 +125,15 @@ impl Model {
             if let Some(delete) = delete {
                 self.delete(&label, delete);
             }
+        }
+    }
+
+    fn add_to_history(&mut self, label: &str, record: &Value) {
+        let is_known = self.written.insert(label.to_owned(), record.clone()).as_ref() == Some(record);
+        if self.is_delete(record) {
+            self.history.delete(label, self.family_of(label, record), self.job);
+        } else if !(self.keeps(Mode::History) && is_known && self.history.current(label).is_some()) {
+            self.history.upsert(label, self.family_of(label, record));
         }
     }
 
@@ -135,11 +157,19 @@ impl Model {
         if self.keeps(Mode::Replace) && values(&self.families) == values(&self.replaced) {
             self.families = self.replaced.clone();
         }
-        if (self.case.mode, self.case.extract) != (Mode::Merge, Extract::Full) || self.has_unreadable_key {
+        if !matches!(self.case.mode, Mode::Merge | Mode::History)
+            || self.case.extract != Extract::Full
+            || self.has_unreadable_key
+        {
             return;
         }
         if self.rejected == self.rejected_before && self.case.deletes != Deletes::Ignore {
             self.written.retain(|key, _| self.extracted.contains(key));
+        }
+        for label in self.history.labels() {
+            if !self.extracted.contains(&label) && self.case.deletes != Deletes::Ignore {
+                self.history.delete(&label, Family::new(), self.job);
+            }
         }
         for (_, family) in self.families.iter_mut().filter(|(key, _)| !self.extracted.contains(*key)) {
             match self.case.deletes {

@@ -51,8 +51,10 @@ impl Author {
     pub fn next_job(&mut self) -> Vec<Entry> {
         let mode = self.case.mode;
         let mut entries = match mode {
-            Mode::Replace | Mode::Merge if self.job > 0 && self.one_in(3) => return self.earlier.clone(),
-            Mode::Merge => self.earlier.clone().into_iter().filter(|_| !self.one_in(3)).collect(),
+            Mode::Replace | Mode::Merge | Mode::History if self.job > 0 && self.one_in(3) => {
+                return self.earlier.clone();
+            }
+            Mode::Merge | Mode::History => self.earlier.clone().into_iter().filter(|_| !self.one_in(3)).collect(),
             Mode::Replace | Mode::Append => Vec::new(),
         };
         let records = if self.one_in(12) { 0 } else { self.random.usize(2..14) / (1 + entries.len() / 4) };

@@ -50,6 +50,10 @@ impl Case {
         self.has_key && self.mode != Mode::Append
     }
 
+    pub fn has_flag(&self) -> bool {
+        self.system_columns != SystemColumns::None
+    }
+
     /// The field by which the suite tells root rows apart.
     pub fn root_label(&self) -> &'static str {
         if self.has_one_row_per_key() { "id" } else { "serial" }

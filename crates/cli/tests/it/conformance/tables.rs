@@ -6,6 +6,7 @@ use alluvion_core::{JobStamp, Mode, StoredColumn, SystemColumns, Type};
 
 use super::model::{Address, Row};
 use super::script::{Case, ITEMS, PARTS, ROOT};
+use super::versions::{FROM, TO, VERSION, check_ranges};
 use super::warehouse::Warehouse;
 
 /// The columns of a row that are not null, as text. Times with a zone are microseconds.
@@ -46,7 +47,9 @@ impl Tables {
             let Some((columns, stored)) = stored else { continue };
             self.check_system_columns(table, &columns, is_nested);
             for cells in stored {
-                let respell = |(name, value): (String, String)| (name.replace("_celigo_", "_sync_"), value);
+                let respell = |(name, value): (String, String)| {
+                    (name.replace("_celigo_", "_sync_").replace("_sdc_v", "_sync_v"), value)
+                };
                 let mut cells: Cells = cells.into_iter().map(respell).collect();
                 let address = (table.to_owned(), self.take_path(table, &mut cells, &paths));
                 // A file from before the table had children has no ids. A child of such a row would be an orphan.
@@ -58,10 +61,20 @@ impl Tables {
                     if self.case.has_one_row_per_key() || self.case.mode == Mode::Append {
                         assert_eq!(*first_id, id, "the id of {address:?} has changed");
                     }
-                    let twin = paths.insert((table, id), address.1.clone());
+                    let twin = paths.insert((table, id_in_version(id, &cells)), address.1.clone());
                     assert_eq!(twin, None, "{address:?} shares its id");
                 }
                 rows.push((address, self.row(cells, runs)));
+            }
+        }
+        if self.case.mode == Mode::History {
+            check_ranges(&rows, self.case.has_flag());
+            for (name, time) in rows.iter_mut().flat_map(|(_, row)| &mut row.values) {
+                if [FROM, TO].contains(&name.as_str()) {
+                    let started_then =
+                        runs.iter().find(|(run, _)| run.started_at.as_microsecond().to_string() == *time);
+                    *time = started_then.expect("no job has started at a version's time").1.to_string();
+                }
             }
         }
         rows
@@ -90,6 +103,12 @@ impl Tables {
             ("items__sync_id", Type::Text, table == PARTS && self.case.items_have_key),
         ];
         expected.extend(conditional.into_iter().filter(|(.., is_due)| *is_due).map(|(name, ty, _)| (name, ty)));
+        let of_history = match spelling {
+            SystemColumns::Sdc => ["_sdc_version", "_sdc_valid_from", "_sdc_valid_to"],
+            _ => [VERSION, FROM, TO],
+        };
+        let of_history = of_history.into_iter().zip([Type::BigInt, Type::TimestampTz, Type::TimestampTz]);
+        expected.extend(of_history.filter(|_| self.case.mode == Mode::History));
         let prefix = if spelling == SystemColumns::Celigo { "_celigo_" } else { "_sync_" };
         let expected: BTreeMap<_, _> =
             expected.into_iter().map(|(name, ty)| (name.replace("_sync_", prefix), Some(ty))).collect();
@@ -105,10 +124,10 @@ impl Tables {
             return cells[self.case.root_label()].clone();
         }
         let path_of = |table, id| paths.get(&(table, id)).map_or("(orphan)", String::as_str);
-        let root = path_of(ROOT, take(cells, "orders__sync_id"));
+        let root = path_of(ROOT, id_in_version(take(cells, "orders__sync_id"), cells));
         let parent = match table {
             PARTS if self.case.items_have_key => {
-                let item = path_of(ITEMS, take(cells, "items__sync_id"));
+                let item = path_of(ITEMS, id_in_version(take(cells, "items__sync_id"), cells));
                 assert!(item.starts_with(&format!("{root}/")), "a part links to root {root} and to item {item}");
                 item.to_owned()
             }
@@ -138,6 +157,11 @@ impl Tables {
         };
         Row { values, is_flagged, job }
     }
+}
+
+/// In a history, an id is unique only within a version.
+fn id_in_version(id: String, cells: &Cells) -> String {
+    cells.get(VERSION).map_or_else(|| id.clone(), |version| format!("{id} {version}"))
 }
 
 fn take(cells: &mut Cells, column: &str) -> String {

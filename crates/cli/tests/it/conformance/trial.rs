@@ -12,6 +12,7 @@ use super::model::{Address, Model, Row};
 use super::script::{Case, Ending, Entry, ScriptedSource};
 use super::tables::Tables;
 use super::tap::Tap;
+use super::versions::as_of;
 use super::warehouse::Warehouse;
 
 pub struct Trial<W> {
@@ -22,6 +23,8 @@ pub struct Trial<W> {
     case: Case,
     /// The tables as they were before the current job.
     model: Model,
+    /// For a history: the model after each job that is over.
+    past: Vec<Model>,
     log: Vec<Entry>,
     job_start: usize,
     job_number: usize,
@@ -54,6 +57,7 @@ impl<W: Warehouse> Trial<W> {
             notes: vec![format!("{case:?}")],
             case,
             model: Model::new(case, W::MERGES),
+            past: Vec::new(),
             log: Vec::new(),
             job_start: 0,
             job_number: 0,
@@ -107,6 +111,14 @@ impl<W: Warehouse> Trial<W> {
     pub fn expect_done(&mut self, ending: Ending) {
         self.model = self.states(ending).pop().unwrap();
         self.expect_one_of(vec![self.model.clone()]);
+        if self.case.mode == Mode::History {
+            self.past.truncate(self.job_number - 1);
+            self.past.push(self.model.clone());
+            let rows = self.tables.rows(&self.warehouse, &self.runs.borrow());
+            for (job, then) in (1..).zip(&self.past) {
+                assert_eq!(as_of(&rows, job), as_of(&then.rows(), usize::MAX), "the tables as of job {job}");
+            }
+        }
     }
 
     pub fn expect_unchanged(&mut self) {

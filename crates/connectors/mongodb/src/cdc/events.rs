@@ -22,6 +22,11 @@ pub struct Event {
     pub time: Time,
 }
 
+/// Whether the stream gives a document as its update has left it, where the server keeps that. It then looks up none.
+pub fn has_images(tables: &[&Table]) -> bool {
+    tables.iter().any(|table| table.mode.keeps_history())
+}
+
 impl Events {
     pub fn open(server: &Server, tables: &[&Table], from: Time) -> Result<Self> {
         let names = |table: &&Table| {
@@ -35,7 +40,9 @@ impl Events {
         let only = first.filter(|first| tables.iter().all(|table| database_of(&table.source) == *first));
         let database = only.map(|name| server.client.database(name));
         let watch = database.as_ref().map_or_else(|| server.client.watch(), |database| database.watch());
-        Self::start(watch.pipeline(stages).full_document(FullDocumentType::UpdateLookup), from)
+        let documents =
+            if has_images(tables) { FullDocumentType::WhenAvailable } else { FullDocumentType::UpdateLookup };
+        Self::start(watch.pipeline(stages).full_document(documents), from)
     }
 
     fn start(watch: Watch<'_>, from: Time) -> Result<Self> {

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use self::events::Events;
 use crate::MongoSource;
+use crate::catalog::Collection;
 use crate::client::Server;
 use crate::types::ids::ID;
 
@@ -116,15 +117,24 @@ fn handover(server: &Server, table: &Table, start: Option<Time>) -> Result<Resul
 impl Log for MongoSource {
     fn obstacles(&self, tables: &[&Table]) -> Result<Vec<Option<String>>> {
         let obstacle = |table: &&Table| {
-            if table.source.key.is_empty() {
-                Some("it is a view or a time series, which has no change stream")
+            let lacks_images = |collection: Collection| !collection.has_post_images;
+            Ok(if table.source.key.is_empty() {
+                Some("it is a view or a time series, which has no change stream".to_owned())
             } else if table.mode.matches_by_key() && table.key != [ID] {
-                Some("its log names a deleted document only by its `_id`; remove `key`")
+                Some("its log names a deleted document only by its `_id`; remove `key`".to_owned())
+            } else if table.mode.keeps_history()
+                && Collection::of_table(self.server()?, &table.source)?.is_some_and(lacks_images)
+            {
+                Some(format!(
+                    "its log lacks the versions that updates make; run db.runCommand({{collMod: {:?}, \
+                     changeStreamPreAndPostImages: {{enabled: true}}}})",
+                    table.source.bare_name()
+                ))
             } else {
                 None
-            }
+            })
         };
-        Ok(tables.iter().map(|table| obstacle(table).map(str::to_owned)).collect())
+        tables.iter().map(obstacle).collect()
     }
 
     fn prepare(&self, setup: &LogSetup<'_>, _: &mut dyn FnMut(String)) -> Result<Position> {

@@ -3,14 +3,17 @@
 use std::time::Duration;
 
 use alluvion_core::{Change, Error, LogRead, Outdated, Position, Result, StreamOutput, Table, TableId};
-use alluvion_source_kit::{Break, LogReader, Look, Pace, Reached, Step, follow, not_copied};
+use alluvion_source_kit::{Break, LogReader, Look, Pace, Reached, Sequence, Step, follow, not_copied};
 use jiff::Timestamp;
 
-use super::events::{Event, Events, HEARTBEAT};
+use mongodb::bson::{Document, RawDocument, RawDocumentBuf};
+use mongodb::options::ReadConcern;
+
+use super::events::{Event, Events, HEARTBEAT, has_images};
 use super::{Copy, LogPosition, Time, now};
 use crate::MongoSource;
 use crate::catalog::{Collection, database_of};
-use crate::client::Server;
+use crate::client::{Server, classify};
 use crate::read::Progress;
 use crate::types::{Documents, Shape};
 
@@ -36,6 +39,8 @@ struct Stream<'s> {
     events: Option<Events>,
     /// It has been read, and is taken after any commit that is due before it.
     next: Option<Event>,
+    has_images: bool,
+    sequence: Sequence,
 }
 
 pub fn run<'s>(
@@ -50,8 +55,21 @@ pub fn run<'s>(
     let tables = read.tables.iter().map(changes).collect::<Result<_>>()?;
     let (server, committed, pace) = (source.server()?, log_position.next, Pace::new(read.follow));
     let end = (Timestamp::now(), now(server)?);
-    let mut stream =
-        Stream { server, output, tables, log_position, committed, open: None, pace, end, events: None, next: None };
+    let has_images = has_images(&read.tables.iter().map(|(table, _)| *table).collect::<Vec<_>>());
+    let mut stream = Stream {
+        server,
+        output,
+        tables,
+        log_position,
+        committed,
+        open: None,
+        pace,
+        end,
+        events: None,
+        next: None,
+        has_images,
+        sequence: Sequence::default(),
+    };
     stream.open_events()?;
     follow(&mut stream)
 }
@@ -98,6 +116,7 @@ impl LogReader for Stream<'_> {
         if self.open.is_some() {
             return Ok(Step::InTransaction);
         }
+        self.sequence.end_transaction();
         let passed = self.next.as_ref().map_or_else(|| events.passed(), |event| Some(event.time));
         let next = ended.map(Time::following).into_iter().chain(passed).fold(self.log_position.next, Time::max);
         self.log_position.next = next;
@@ -125,6 +144,14 @@ impl LogReader for Stream<'_> {
     }
 }
 
+/// None if it is gone.
+fn present_document(server: &Server, table: &Table, key: &RawDocument) -> Result<Option<RawDocumentBuf>> {
+    let key =
+        Document::try_from(key).map_err(|error| Error::data(format!("an event's key cannot be read: {error}")))?;
+    let collection = server.client.database(database_of(&table.source)).collection(table.source.bare_name());
+    collection.find_one(key).read_concern(ReadConcern::majority()).run().map_err(classify)
+}
+
 impl Stream<'_> {
     fn open_events(&mut self) -> Result<()> {
         let tables: Vec<&Table> = self.tables.iter().map(|changes| changes.table).collect();
@@ -140,28 +167,36 @@ impl Stream<'_> {
         };
         for (place, changes) in self.tables.iter_mut().enumerate().filter(is_behind) {
             let name = &changes.table.source.name;
-            let (document, change) =
-                match (event.operation(), event.document("fullDocument"), event.document("documentKey")) {
-                    ("insert" | "replace" | "update", Some(document), _) => (document, Change::Upsert),
-                    // The document is gone by now, and its delete will follow.
-                    ("update", None, _) => continue,
-                    ("delete", _, Some(key)) => (key, Change::Delete),
-                    (operation @ ("drop" | "rename"), ..) => {
-                        let position = changes.position(Copy { next: event.time.following(), uuid: None });
-                        outdated.push(Outdated {
-                            table: TableId(place),
-                            reason: format!("the log has a {operation} of its collection"),
-                            position: (operation == "drop").then_some(position),
-                        });
-                        continue;
-                    }
-                    (operation, ..) => {
-                        let message = format!("the log has an event `{operation}` for {name} that cannot be read");
-                        return Err(Error::data(message).of_source_table(name));
-                    }
-                };
+            let lacks_image =
+                self.has_images && event.operation() == "update" && event.document("fullDocument").is_none();
+            let key = event.document("documentKey").filter(|_| lacks_image);
+            let present = key.map(|key| present_document(self.server, changes.table, key)).transpose()?.flatten();
+            let (document, change) = match (
+                event.operation(),
+                event.document("fullDocument").or(present.as_deref()),
+                event.document("documentKey"),
+            ) {
+                ("insert" | "replace" | "update", Some(document), _) => (document, Change::Upsert),
+                // The document is gone by now, and its delete will follow.
+                ("update", None, _) => continue,
+                ("delete", _, Some(key)) => (key, Change::Delete),
+                (operation @ ("drop" | "rename"), ..) => {
+                    let position = changes.position(Copy { next: event.time.following(), uuid: None });
+                    outdated.push(Outdated {
+                        table: TableId(place),
+                        reason: format!("the log has a {operation} of its collection"),
+                        position: (operation == "drop").then_some(position),
+                    });
+                    continue;
+                }
+                (operation, ..) => {
+                    let message = format!("the log has an event `{operation}` for {name} that cannot be read");
+                    return Err(Error::data(message).of_source_table(name));
+                }
+            };
             let usual_ids = changes.documents.usual_ids;
-            let pushed = changes.documents.push(document, change, Some(event.committed_at()));
+            let logged = self.sequence.next(event.committed_at(), event.operation() == "insert");
+            let pushed = changes.documents.push(document, change, Some(logged));
             pushed.map_err(|error| error.of_source_table(name))?;
             if changes.documents.usual_ids != usual_ids {
                 self.output.move_table(TableId(place), changes.position(changes.copy.clone()));

@@ -78,9 +78,9 @@ impl Read<'_> {
             }
             reached.copy = Some(reached.copy.take().filter(|_| after.is_some()).unwrap_or(copy));
             // A merge can bear changes that are in both the copy and the log.
-            let concern = match table.replay_is_safe() {
-                false => doc! {"level": "snapshot", "atClusterTime": start.to_bson()},
-                true => doc! {"level": "majority", "afterClusterTime": start.to_bson()},
+            let concern = match table.keeps_each_change() {
+                true => doc! {"level": "snapshot", "atClusterTime": start.to_bson()},
+                false => doc! {"level": "majority", "afterClusterTime": start.to_bson()},
             };
             query.insert("readConcern", concern);
         }

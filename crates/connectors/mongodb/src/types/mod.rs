@@ -6,7 +6,7 @@ pub mod ids;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use alluvion_core::{Block, Change, Error, JsonRecords, OnError, Records, Result, Table, Type, tagged};
+use alluvion_core::{Block, Change, Error, JsonRecords, Logged, OnError, Records, Result, Table, Type, tagged};
 use base64::Engine;
 use mongodb::bson::spec::BinarySubtype;
 use mongodb::bson::{DateTime, RawBsonRef, RawDocument};
@@ -53,7 +53,7 @@ impl Documents {
     }
 
     /// The documents of one block all have a time, or all lack it.
-    pub fn push(&mut self, document: &RawDocument, change: Change, committed_at: Option<i64>) -> Result<()> {
+    pub fn push(&mut self, document: &RawDocument, change: Change, logged: Option<Logged>) -> Result<()> {
         let start = self.records.bytes.len();
         self.count += 1;
         // Under `on_error: reject`, what has been written of a damaged document is no JSON, so the engine rejects that.
@@ -66,7 +66,7 @@ impl Documents {
         }
         self.records.spans.push((start..self.records.bytes.len(), self.count));
         self.records.changes.push(change);
-        self.records.committed_at.extend(committed_at);
+        self.records.logged.extend(logged);
         Ok(())
     }
 

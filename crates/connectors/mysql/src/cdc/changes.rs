@@ -1,7 +1,7 @@
 //! One table's rows in the log, on their way into blocks.
 
-use alluvion_core::{Change, Class, Error, Position, Result, StreamOutput, Table, TableId};
-use alluvion_source_kit::{not_copied, places};
+use alluvion_core::{Change, Class, Error, Logged, Position, Result, StreamOutput, Table, TableId};
+use alluvion_source_kit::{Sequence, not_copied, places};
 use mysql::Value;
 
 use super::copy::Copy;
@@ -35,6 +35,7 @@ pub struct Context<'c> {
     pub session: &'c mut Session,
     pub output: &'c mut dyn StreamOutput,
     pub strings: Strings,
+    pub sequence: Sequence,
 }
 
 /// Why rows have not been handed on.
@@ -101,7 +102,7 @@ impl<'t> Changes<'t> {
         &mut self,
         event: &RowsEvent,
         layout: &[Layout],
-        seconds: u32,
+        committed_at: i64,
         context: &mut Context<'_>,
     ) -> Result<(), Fault> {
         let mut images = Images::new(event, layout)?;
@@ -120,10 +121,12 @@ impl<'t> Changes<'t> {
             let old = old.filter(is_gone).map(|old| self.decode_row(old, context)).transpose()?;
             let new = new.map(|new| self.decode_row(new, context)).transpose()?;
             if let Some(old) = &old {
-                self.push(old, if new.is_some() { Change::Moved } else { Change::Delete }, seconds)?;
+                let change = if new.is_some() { Change::Moved } else { Change::Delete };
+                self.push(old, change, context.sequence.next(committed_at, false))?;
             }
             if let Some(new) = &new {
-                self.push(new, Change::Upsert, seconds)?;
+                let is_insert = event.operation == Operation::Insert || old.is_some();
+                self.push(new, Change::Upsert, context.sequence.next(committed_at, is_insert))?;
                 self.note_if_in_doubt(new);
             }
             if self.rows.is_full() {
@@ -133,10 +136,9 @@ impl<'t> Changes<'t> {
         Ok(())
     }
 
-    pub fn push(&mut self, values: &[Value], change: Change, seconds: u32) -> Result<()> {
-        let time = i64::from(seconds) * 1_000_000;
+    pub fn push(&mut self, values: &[Value], change: Change, logged: Logged) -> Result<()> {
         self.rows
-            .push(values.iter(), Some(change), Some(time))
+            .push(values.iter(), Some(change), Some(logged))
             .map_err(|error| error.of_source_table(&self.table.source.name))
     }
 

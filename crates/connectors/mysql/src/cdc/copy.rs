@@ -38,6 +38,9 @@ pub struct Copy {
     /// Why the table has to be copied again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outdated: Option<Gap>,
+    /// The same, for a history whose changes are followed until then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub altered: Option<Gap>,
 }
 
 impl Copy {
@@ -58,6 +61,7 @@ impl Copy {
             renames: None,
             cascades: Pending::default(),
             outdated: None,
+            altered: None,
         })
     }
 

@@ -17,6 +17,8 @@ pub enum Event {
         is_open: bool,
         /// It is the first phase of an XA transaction, which MySQL says by a statement instead.
         is_xa: bool,
+        /// In microseconds since 1970. Only MySQL has it, since 8.0.
+        committed_at: Option<i64>,
     },
     Statement(StatementEvent),
     Commit,
@@ -86,7 +88,8 @@ pub fn parse(code: u8, server: u32, flags: u16, data: &[u8]) -> Result<Event> {
         26 => Some(Event::Incident),
         33 => mysql_gtid(bytes),
         // Without a GTID, or with a tagged one.
-        34 | 42 => Some(Event::Gtid { gtid: None, is_open: false, is_xa: false }),
+        34 => Some(Event::Gtid { gtid: None, is_open: false, is_xa: false, committed_at: commit_time(bytes) }),
+        42 => Some(Event::Gtid { gtid: None, is_open: false, is_xa: false, committed_at: None }),
         38 => Some(if data.first() == Some(&0) { Event::Prepare } else { Event::Commit }),
         40 => payload(bytes),
         162 => mariadb_gtid(server, bytes),
@@ -164,8 +167,17 @@ fn rows(code: u8, mut bytes: Bytes<'_>) -> Option<Event> {
 }
 
 fn mysql_gtid(mut bytes: Bytes<'_>) -> Option<Event> {
+    let committed_at = commit_time(Bytes(bytes.0));
     let (_flags, source, number) = (bytes.take(1)?, bytes.take(16)?.try_into().ok()?, bytes.little(8)?);
-    Some(Event::Gtid { gtid: Some(Gtid::MySql { source, number }), is_open: false, is_xa: false })
+    Some(Event::Gtid { gtid: Some(Gtid::MySql { source, number }), is_open: false, is_xa: false, committed_at })
+}
+
+/// A replica logs its own time, and after it that of the server which first had the transaction.
+fn commit_time(mut bytes: Bytes<'_>) -> Option<i64> {
+    const HAS_ORIGINAL: u64 = 1 << 55;
+    let own = bytes.take(42).and(bytes.little(7))?;
+    let original = if own & HAS_ORIGINAL == 0 { own } else { bytes.little(7)? };
+    [original, own & !HAS_ORIGINAL].into_iter().find(|time| *time > 0).map(u64::cast_signed)
 }
 
 fn mariadb_gtid(server: u32, mut bytes: Bytes<'_>) -> Option<Event> {
@@ -173,7 +185,7 @@ fn mariadb_gtid(server: u32, mut bytes: Bytes<'_>) -> Option<Event> {
     const PREPARED_XA: u64 = 64;
     let (number, domain, flags) = (bytes.little(8)?, bytes.little(4)? as u32, bytes.little(1)?);
     let gtid = Some(Gtid::MariaDb { domain, server, number });
-    Some(Event::Gtid { gtid, is_open: flags & STANDALONE == 0, is_xa: flags & PREPARED_XA != 0 })
+    Some(Event::Gtid { gtid, is_open: flags & STANDALONE == 0, is_xa: flags & PREPARED_XA != 0, committed_at: None })
 }
 
 fn payload(mut bytes: Bytes<'_>) -> Option<Event> {

@@ -44,6 +44,7 @@ pub enum Xa {
 #[derive(Clone, Copy, Default)]
 pub struct Transaction {
     pub gtid: Option<Gtid>,
+    committed_at: Option<i64>,
     /// It lasts until a commit, and not for one statement.
     is_open: bool,
     has_ended: bool,
@@ -146,6 +147,15 @@ impl Reader {
         self.transaction.and_then(|transaction| transaction.gtid)
     }
 
+    /// That of the present transaction, in microseconds since 1970.
+    pub fn committed_at(&self) -> i64 {
+        self.transaction.and_then(|transaction| transaction.committed_at).unwrap_or_else(|| self.micros())
+    }
+
+    fn micros(&self) -> i64 {
+        i64::from(self.time) * 1_000_000
+    }
+
     /// Whether there is more to read before this point of the same server.
     pub fn is_before(&self, end: &Point) -> bool {
         self.transaction.is_some() || self.point.is_before(end)
@@ -175,8 +185,11 @@ impl Reader {
                 (self.point.file, self.born, self.offset) =
                     (self.next_file.take().unwrap_or_else(|| self.point.file.clone()), self.time.max(1), FIRST_EVENT);
             }
-            Event::Gtid { gtid, is_open, is_xa } => {
-                (self.transaction, self.xid) = (Some(Transaction { gtid, is_open, has_ended: false }), None);
+            Event::Gtid { gtid, is_open, is_xa, committed_at } => {
+                // This event is written at the commit, while those of rows have their statement's time.
+                let committed_at = committed_at.or(Some(self.micros()));
+                (self.transaction, self.xid) =
+                    (Some(Transaction { gtid, committed_at, is_open, has_ended: false }), None);
                 return Ok(if is_xa { Item::Xa(Xa::Start) } else { Item::Nothing });
             }
             Event::Commit => {

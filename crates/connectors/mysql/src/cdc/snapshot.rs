@@ -17,11 +17,11 @@ const LONGEST_WAIT: Duration = Duration::from_secs(60);
 /// For such a moment, if the table may be locked instead.
 const SHORT_WAIT: Duration = Duration::from_secs(1);
 
-/// Starts a copy's transaction, and gives a point before which it sees every transaction. Unless a replay is safe, it sees
+/// Starts a copy's transaction, and gives a point before which it sees every transaction. Unless it is for a merge, it sees
 /// none after that. A table without snapshots then stays locked.
 pub fn begin(session: &mut Session, table: &Table) -> Result<Point> {
     let name = Name::of(&table.source);
-    if !table.merges_by_key() && !Relation::find(session, &table.source)?.has_snapshots() {
+    if needs_exact_point(table) && !Relation::find(session, &table.source)?.has_snapshots() {
         lock(session, &name)?;
         return point::exact(point::end(session)?, session);
     }
@@ -32,7 +32,7 @@ pub fn begin(session: &mut Session, table: &Table) -> Result<Point> {
         let is_exact = point == before && point::end(session)? == before;
         return if is_exact { Ok(point) } else { point::exact(point, session) };
     }
-    if table.merges_by_key() {
+    if !needs_exact_point(table) {
         let point = committed_end(session)?;
         return session.execute(SNAPSHOT).map(|()| point);
     }
@@ -48,6 +48,10 @@ pub fn begin(session: &mut Session, table: &Table) -> Result<Point> {
     lock(&mut locker, &name)?;
     let point = point::end(session)?;
     session.execute(SNAPSHOT).map(|()| point)
+}
+
+pub fn needs_exact_point(table: &Table) -> bool {
+    table.keeps_each_change() || !table.merges_by_key()
 }
 
 /// Starts a transaction that sees every transaction before the point.

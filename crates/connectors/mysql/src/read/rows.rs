@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use alluvion_core::{
-    Block, Change, ColumnOptions, Error, NativeType, Records, Result, Table, Type, TypedColumn, TypedRows,
+    Block, Change, ColumnOptions, Error, Logged, NativeType, Records, Result, Table, Type, TypedColumn, TypedRows,
 };
 use alluvion_source_kit::is_named;
 use arrow_array::builder::{
@@ -72,7 +72,7 @@ impl Rows {
         &mut self,
         values: impl Iterator<Item = &'v Value>,
         change: Option<Change>,
-        committed_at: Option<i64>,
+        logged: Option<Logged>,
     ) -> Result<()> {
         for (collector, value) in self.collectors.iter_mut().zip(values) {
             self.bytes += size_of::<i64>() + if let Value::Bytes(bytes) = value { bytes.len() } else { 0 };
@@ -83,7 +83,7 @@ impl Rows {
         }
         self.block.count += 1;
         self.block.changes.extend(change);
-        self.block.committed_at.extend(committed_at);
+        self.block.logged.extend(logged);
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use alluvion_core::{Block, Error, Position, Result, StreamOutput, Table, TableId};
 use alluvion_postgres_client::Client;
-use alluvion_source_kit::not_copied;
+use alluvion_source_kit::{Sequence, not_copied};
 
 use super::columns::{Basis, CatalogColumn, has_other_key};
 use super::encoding::Encoding;
@@ -44,6 +44,7 @@ pub struct Context<'c> {
     pub client: &'c mut Client,
     pub output: &'c mut dyn StreamOutput,
     pub encoding: Encoding,
+    pub sequence: Sequence,
     /// The log has the values of stored generated columns.
     pub sends_generated: bool,
 }
@@ -142,9 +143,9 @@ impl<'a> Changes<'a> {
         }
     }
 
-    pub fn truncate(&mut self, context: &mut Context<'_>) -> Result<()> {
+    pub fn truncate(&mut self, transaction: Transaction, context: &mut Context<'_>) -> Result<()> {
         self.flush(context)?;
-        context.output.truncate(self.id)
+        context.output.truncate(self.id, context.sequence.next(transaction.committed_at, false))
     }
 
     pub fn add(&mut self, row: &RowMessage<'_>, transaction: Transaction, context: &mut Context<'_>) -> Result<()> {
@@ -234,7 +235,7 @@ impl<'a> Changes<'a> {
         {
             let transactions: BTreeSet<u32> = lacking.iter().map(|change| change.transaction.xid).collect();
             lookup::wait_until_seen(context.client, transactions.into_iter(), context.output.stop())?;
-            let (oid, wants_writer) = (self.copy.signature.oid, is_overlapping || !table.replay_is_safe());
+            let (oid, wants_writer) = (self.copy.signature.oid, is_overlapping || table.keeps_each_change());
             found = Lookup { oid, key: &key, wanted: &wanted, wants_writer }.run(context.client, &keys)?;
         }
 
@@ -265,8 +266,8 @@ impl<'a> Changes<'a> {
     /// A row that was looked up has changed again. A merge is put right when the log reaches that change, provided that
     /// it does not take values from the stored row until then.
     fn note_later_change(&mut self, is_overlapping: bool, context: &mut Context<'_>) -> Result<()> {
-        if !self.table.replay_is_safe() {
-            let message = "some appended rows have a later long or generated value than their change had, or none, since \
+        if self.table.keeps_each_change() {
+            let message = "some rows have a later long or generated value than their change had, or none, since \
                            the log leaves those out; REPLICA IDENTITY FULL on the source table makes it send long ones";
             context.output.warn(self.id, message.to_owned());
         } else if is_overlapping {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use alluvion_core::{Change, Error, Result, Table};
+use alluvion_core::{Change, Error, Logged, Result, Table};
 use alluvion_postgres_client::Client;
 use alluvion_source_kit::places;
 
@@ -53,12 +53,19 @@ pub struct RowChange<'m> {
     pub old: Option<Vec<Cell<'m>>>,
     pub new: Option<Vec<Cell<'m>>>,
     pub transaction: Transaction,
+    /// For the old row and the new one.
+    logged: [Logged; 2],
 }
 
 impl RowChange<'_> {
     pub fn into_owned(self) -> RowChange<'static> {
         let owned = |row: Vec<Cell<'_>>| row.into_iter().map(Cell::into_owned).collect();
-        RowChange { old: self.old.map(owned), new: self.new.map(owned), transaction: self.transaction }
+        RowChange {
+            old: self.old.map(owned),
+            new: self.new.map(owned),
+            transaction: self.transaction,
+            logged: self.logged,
+        }
     }
 
     pub fn bytes(&self) -> usize {
@@ -164,7 +171,7 @@ impl Layout {
 
     pub fn change<'m>(
         &self,
-        RowMessage { old, new, .. }: &RowMessage<'m>,
+        RowMessage { old, new, is_insert, .. }: &RowMessage<'m>,
         transaction: Transaction,
         context: &mut Context<'_>,
     ) -> Result<RowChange<'m>> {
@@ -190,7 +197,10 @@ impl Layout {
                 new.clone_from(old);
             }
         }
-        Ok(RowChange { old, new, transaction })
+        let first = context.sequence.next(transaction.committed_at, *is_insert);
+        let has_both = old.is_some() && new.is_some();
+        let second = if has_both { context.sequence.next(transaction.committed_at, false) } else { first };
+        Ok(RowChange { old, new, transaction, logged: [first, second] })
     }
 
     /// Gives the generated columns their values, in the rows that have all it takes.
@@ -218,17 +228,24 @@ impl Layout {
         self.is_keyless_replica || self.key.iter().any(|&at| old[at] != new[at])
     }
 
-    pub fn push(&mut self, RowChange { old, new, transaction }: &RowChange<'_>, client: &mut Client) -> Result<()> {
-        let time = transaction.committed_at;
+    pub fn push(
+        &mut self,
+        RowChange { old, new, logged: [of_old, of_new], .. }: &RowChange<'_>,
+        client: &mut Client,
+    ) -> Result<()> {
+        let mut of_new = *of_new;
         match (old, new) {
-            (Some(old), None) => self.push_row(old, Change::Delete, time, client)?,
-            (Some(old), Some(new)) if self.has_moved(old, new) => self.push_row(old, Change::Moved, time, client)?,
+            (Some(old), None) => self.push_row(old, Change::Delete, *of_old, client)?,
+            (Some(old), Some(new)) if self.has_moved(old, new) => {
+                of_new.is_insert = true;
+                self.push_row(old, Change::Moved, *of_old, client)?;
+            }
             _ => {}
         }
-        new.iter().try_for_each(|new| self.push_row(new, Change::Upsert, time, client))
+        new.iter().try_for_each(|new| self.push_row(new, Change::Upsert, of_new, client))
     }
 
-    fn push_row(&mut self, row: &[Cell<'_>], change: Change, committed_at: i64, client: &mut Client) -> Result<()> {
+    fn push_row(&mut self, row: &[Cell<'_>], change: Change, logged: Logged, client: &mut Client) -> Result<()> {
         for at in self.labelled.clone() {
             if let Cell::Text(text) = &row[at] {
                 self.learn_labels(at, &String::from_utf8_lossy(text), client)?;
@@ -241,7 +258,7 @@ impl Layout {
                 Cell::Unsent | Cell::Null => self.rows.push(at, None)?,
             }
         }
-        self.rows.end_row(Some(change), Some(committed_at));
+        self.rows.end_row(Some(change), Some(logged));
         Ok(())
     }
 

@@ -65,6 +65,7 @@ pub struct RelationMessage {
 /// An insert has no old row, and a delete no new one. The old one may have nothing but its key.
 pub struct RowMessage<'m> {
     pub relation: u32,
+    pub is_insert: bool,
     pub old: Option<Vec<Cell<'m>>>,
     pub new: Option<Vec<Cell<'m>>>,
 }
@@ -150,12 +151,12 @@ impl<'m> Reader<'m> {
                 let name = String::from_utf8_lossy(name).into_owned();
                 Message::Relation(RelationMessage { oid, name, attributes: self.list(attribute)? })
             }
-            b'I' | b'U' | b'D' => {
+            tag @ (b'I' | b'U' | b'D') => {
                 let (relation, mut old, mut new) = (self.number()?, None, None);
                 while let Some(kind) = self.byte() {
                     *if kind == b'N' { &mut new } else { &mut old } = Some(self.row()?);
                 }
-                Message::Row(RowMessage { relation, old, new })
+                Message::Row(RowMessage { relation, is_insert: tag == b'I', old, new })
             }
             b'T' => {
                 let (count, _options) = (self.number()?, self.byte()?);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use alluvion_core::{Block, Class, Error, LogRead, Outdated, Result, StreamOutput};
 use alluvion_postgres_client::{Client, Config, quote_name, quote_text};
-use alluvion_source_kit::{LogReader, Look, Pace, START_ANEW, Step, follow};
+use alluvion_source_kit::{LogReader, Look, Pace, START_ANEW, Sequence, Step, follow};
 use bytes::Bytes;
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -75,7 +75,7 @@ pub fn run(
     let sends_generated = publication::sends_generated(client, &log_position.publication)?;
     let reader = open(config, &log_position, "", output)?;
     let mut stream = Stream {
-        context: Context { client, output, encoding: Encoding::Utf8, sends_generated },
+        context: Context { client, output, encoding: Encoding::Utf8, sequence: Sequence::default(), sends_generated },
         config,
         reader,
         is_unconverted: false,
@@ -234,6 +234,7 @@ impl Stream<'_, '_> {
             Message::Begin(transaction) => (self.transaction, self.changes_received) = (Some(transaction), 0),
             Message::Commit(lsn) => {
                 self.changes_taken = 0;
+                self.context.sequence.end_transaction();
                 let ended = self.transaction.take();
                 let committed_at = ended.and_then(|ended| Timestamp::from_microsecond(ended.committed_at).ok());
                 self.log_position.lsn = self.log_position.lsn.max(lsn);
@@ -250,7 +251,7 @@ impl Stream<'_, '_> {
             }
             Message::Truncate(relations) => {
                 for relation in relations {
-                    self.apply(relation, |table, _, context| table.truncate(context))?;
+                    self.apply(relation, |table, transaction, context| table.truncate(transaction, context))?;
                 }
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use alluvion_core::{Block, Change, Error, Records, Result, Table, Type, TypedColumn, TypedRows};
+use alluvion_core::{Block, Change, Error, Logged, Records, Result, Table, Type, TypedColumn, TypedRows};
 use arrow_array::builder::StringBuilder;
 
 use crate::types::binary::{self, Builder, Pushed};
@@ -132,10 +132,10 @@ impl Rows {
     }
 
     /// The rows of one block all have a change, or a time, or all lack it.
-    pub fn end_row(&mut self, change: Option<Change>, committed_at: Option<i64>) {
+    pub fn end_row(&mut self, change: Option<Change>, logged: Option<Logged>) {
         self.block.count += 1;
         self.block.changes.extend(change);
-        self.block.committed_at.extend(committed_at);
+        self.block.logged.extend(logged);
     }
 
     pub fn is_empty(&self) -> bool {

@@ -101,6 +101,7 @@ impl Dialect for SnowDialect {
                 "localtime",
                 "localtimestamp",
             ],
+            stored_name: upper,
             stored_type,
             narrows_types: false,
             has_grants: true,

@@ -26,7 +26,7 @@ pub fn read(
         |error: Error| if table.source.query.is_some() { error.within("`query`").at_key("query") } else { error };
     let columns = session.columns(from).map_err(blame)?;
     let mut reader = Reader { session, output, table, from, columns, change: Change::Upsert };
-    if !table.mode.keeps_versions() && table.key == table.source.key {
+    if !table.mode.appends() && table.key == table.source.key {
         let key = reader.columns_of(&table.key)?;
         reader.session.check_key(from, &key)?;
     }

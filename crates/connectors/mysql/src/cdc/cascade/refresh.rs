@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use alluvion_core::{Change, Class, Lookup, Result, StreamOutput, TableId};
+use alluvion_core::{Change, Class, Logged, Lookup, Result, StreamOutput, TableId};
 use mysql::Value;
 
 use super::notes::relay;
@@ -140,14 +140,14 @@ impl Changes<'_> {
         let elsewhere = self.by_key(self.present(&self.key, elsewhere, &wanted, context)?)?;
         present.extend(elsewhere);
 
-        let now = jiff::Timestamp::now().as_second().try_into().unwrap_or(0);
+        let now = jiff::Timestamp::now().as_microsecond();
         // Deletes come first, so that a key which the two sides spell in different ways ends up live.
         for key in stored.keys().filter(|key| !present.contains_key(*key) && given.insert(key.to_vec())) {
             let mut row = vec![Value::NULL; self.kinds.len()];
             for (at, text) in self.key.iter().zip(key) {
                 row[*at] = self.kinds[*at].as_ref().and_then(|kind| from_text(text, kind)).ok_or_else(untraceable)?;
             }
-            self.emit(&row, Change::Delete, now, context.output)?;
+            self.emit(&row, Change::Delete, context.sequence.next(now, false), context.output)?;
         }
         // A key that has moved may have taken the place of another row's, which only the other columns would show.
         let takes_all = self.has_moving_key() && note.columns.iter().any(|at| self.key.contains(at));
@@ -157,7 +157,8 @@ impl Changes<'_> {
         let changed = changed.map(|(key, _)| key).filter(|key| given.insert(key.to_vec()));
         let needed: Vec<usize> = (0..self.kinds.len()).filter(|at| self.kinds[*at].is_some()).collect();
         for sql in self.queries(&self.key, changed, &needed)? {
-            context.session.stream(&sql, |row| self.emit(&row.unwrap(), Change::Upsert, now, context.output))?;
+            let Context { session, sequence, output, .. } = context;
+            session.stream(&sql, |row| self.emit(&row.unwrap(), Change::Upsert, sequence.next(now, false), *output))?;
         }
         let mut found = Vec::new();
         for (own, other) in [(&stored, &present), (&present, &stored)] {
@@ -168,8 +169,8 @@ impl Changes<'_> {
         Ok(found)
     }
 
-    fn emit(&mut self, row: &[Value], change: Change, seconds: u32, output: &mut dyn StreamOutput) -> Result<()> {
-        self.push(row, change, seconds)?;
+    fn emit(&mut self, row: &[Value], change: Change, logged: Logged, output: &mut dyn StreamOutput) -> Result<()> {
+        self.push(row, change, logged)?;
         if self.rows.is_full() { self.flush(output) } else { Ok(()) }
     }
 

@@ -28,8 +28,9 @@ impl Stream<'_, '_> {
             if differs && renames::with_present_names(session, &changes.name, &changes.copy)?.is_some() {
                 return Ok(Some(Break::Replan));
             }
-            // Without a copy, a table has to meet a later statement that is in the log in its turn.
-            let is_early = differs && !changes.table.replay_is_safe() && point::end(session)? != *end;
+            // Where each change counts, a table has to meet a later statement that is in the log in its turn.
+            let is_early =
+                differs && changes.table.keeps_each_change() && changes.is_followed() && point::end(session)? != *end;
             if differs && !is_early {
                 changes.outdate("its columns have changed".to_owned());
             }
@@ -43,7 +44,7 @@ impl Stream<'_, '_> {
         let mut outdated = Vec::new();
         for (place, columns) in present.into_iter().enumerate() {
             let copy = &self.tables[place].copy;
-            if let Some((reason, columns)) = copy.outdated.clone().zip(columns) {
+            if let Some((reason, columns)) = copy.outdated.clone().or(copy.altered.clone()).zip(columns) {
                 outdated.push(self.outdated(place, reason, copy.clone(), columns)?);
             }
         }

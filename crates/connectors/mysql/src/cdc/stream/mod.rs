@@ -85,7 +85,7 @@ pub fn run(
         end: earlier.map_or_else(|| End::now(session), Ok)?,
         has_begun: false,
         interests: Interest::of(&tables, session.ignores_case),
-        context: Context { session, output, strings: Default::default() },
+        context: Context { session, output, strings: Default::default(), sequence: Default::default() },
         reader,
         tables,
         mapped: HashMap::new(),
@@ -177,6 +177,7 @@ impl Stream<'_, '_> {
         }
         self.mapped.clear();
         self.xa.end_transaction();
+        self.context.sequence.end_transaction();
     }
 
     /// A log that was begun without GTIDs learns them where it stands just at the server's end.

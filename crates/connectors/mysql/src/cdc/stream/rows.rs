@@ -77,7 +77,7 @@ impl Stream<'_, '_> {
             self.changed.insert(*place);
             self.pace.has_changes = true;
             let added = match layout {
-                Some(layout) => changes.add(event, layout, self.reader.time, &mut self.context),
+                Some(layout) => changes.add(event, layout, self.reader.committed_at(), &mut self.context),
                 None => Err(Fault::Gap("the log has other columns for it than are known".to_owned())),
             };
             match added {

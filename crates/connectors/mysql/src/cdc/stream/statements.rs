@@ -36,8 +36,10 @@ impl Stream<'_, '_> {
             }
         }
         let (reason, mut appended) = (format!("the log has {} for it", statement.verb()), Vec::new());
+        let mut replans = false;
         for (place, effect) in effects {
             self.check_foreign_keys(place, &statement)?;
+            let may_go_on = self.tables[place].table.mode.keeps_history() && self.changed.is_empty();
             match effect {
                 Effect::Nothing | Effect::Renames => {}
                 Effect::Truncates => self.truncate(place)?,
@@ -45,10 +47,11 @@ impl Stream<'_, '_> {
                 _ if !self.tables[place].table.replay_is_safe() && self.changed.is_empty() => {
                     appended.push(self.after_alterations(place, &reason)?)
                 }
+                Effect::Alters if may_go_on && self.go_on_altered(place, &reason)? => replans = true,
                 Effect::Alters | Effect::Writes => self.miss(place, reason.clone())?,
             }
         }
-        Ok((!appended.is_empty()).then_some(Break::Outdated(appended)))
+        Ok(Break::if_any(appended).or(replans.then_some(Break::Replan)))
     }
 
     /// A write that is logged as a statement concerns the tables that it names, and those that it may reach unnamed.
@@ -157,7 +160,23 @@ impl Stream<'_, '_> {
         children.for_each(|child| child.miss_cascade(lost_relay(&name)));
         self.tables[place].flush(self.context.output)?;
         self.pace.has_changes = true;
-        self.context.output.truncate(TableId(place))
+        self.context.output.truncate(TableId(place), self.context.sequence.next(self.reader.committed_at(), false))
+    }
+
+    /// A copy would skip the versions since the statement. So a history goes on with its present columns, like a table that is
+    /// appended to, and is copied at the log's end. False if it cannot.
+    fn go_on_altered(&mut self, place: usize, reason: &str) -> Result<bool> {
+        let (changes, session) = (&mut self.tables[place], &mut *self.context.session);
+        let columns = catalog::columns(session, &changes.name)?;
+        if columns.is_empty() || !changes.copy.watches.is_empty() {
+            return Ok(false);
+        }
+        let Some(point) = history::after_alterations(session, &changes.name, &self.reader.point)? else {
+            return Ok(false);
+        };
+        let (until, traits) = (Some(changes.copy.end().clone()), catalog::traits(session, &changes.name)?);
+        changes.copy = Copy { point, until, columns, traits, altered: Some(reason.to_owned()), ..changes.copy.clone() };
+        Ok(true)
     }
 
     /// A table that is appended to gets no new copy. It goes on with its present columns from where they hold, which is

@@ -1,0 +1,26 @@
+//! What a destination needs to turn a load's records into versions.
+//!
+//! The engine does not know a key's stored version. So in the rows that it hands over, the three columns of history say
+//! something else: `Version` is 1, or the number of a log's transaction; `ValidFrom` is the time of the change; and `ValidTo`
+//! is that time too for a delete, and else null. A key has at most one record for each number.
+
+use jiff::Timestamp;
+
+use crate::Logged;
+
+#[derive(Debug, Clone, Default)]
+pub struct Versioning {
+    /// The time of a change for which the source gives none.
+    pub observed_at: Timestamp,
+    /// The records are a log's changes, so a key may have several.
+    pub has_transactions: bool,
+    /// The log's last truncate, which deletes each key that has no record of that transaction.
+    pub truncate: Option<Logged>,
+    /// A difference in these columns and child tables starts no version. Tables are named by their places in the catalog.
+    pub ignored_columns: Vec<(usize, String)>,
+    pub ignored_tables: Vec<usize>,
+    /// For stored rows that have no version yet: the root's columns that say since when a row has its values, if it is live,
+    /// and when it was written.
+    pub cursor: Option<String>,
+    pub written_at: Option<String>,
+}
