@@ -12,7 +12,7 @@ from . import ROOT, peers, postgres, report
 from .measure import Run, median
 from .report import Results
 from .trials import Role, Site, Step, Tool, Workload
-from .workloads import QUICK, TENFOLD, WORKLOADS
+from .workloads import QUICK, TENFOLD, USUAL, WORKLOADS
 
 
 def compare(workload: Workload, turns: int, slow_turns: int) -> Results:
@@ -39,7 +39,7 @@ def parse_options() -> argparse.Namespace:
         nargs="+",
         choices=WORKLOADS,
         metavar="NAME",
-        help=f"of {', '.join(WORKLOADS)}; default: all. A tenfold one runs once, and brings its usual size along",
+        help=f"of {', '.join(WORKLOADS)}; default: all. A tenfold one runs once. It and a history bring the usual one",
     )
     parser.add_argument("--runs", type=int, help="of each tool but the slow peers; default: 3, or 1 with --quick")
     parser.add_argument("--slow-runs", type=int, help="of dlt, Sling and PipelineWise; default: 1, or 0 with --quick")
@@ -59,7 +59,7 @@ def main() -> None:
     options, started = parse_options(), time.monotonic()
     if options.install_only:
         return peers.install(options.slow_runs > 0)
-    chosen = {*options.workloads, *(usual for name, usual in TENFOLD.items() if name in options.workloads)}
+    chosen = {*options.workloads, *(usual for name, usual in USUAL.items() if name in options.workloads)}
     inputs, results = ROOT / "target/bench", Results()
     inputs.mkdir(parents=True, exist_ok=True)
     with postgres.server() as server, tempfile.TemporaryDirectory(prefix="alluvion-bench-") as folder:

@@ -122,13 +122,16 @@ ITEM_VALUES = f"c.sku, c.name, c.qty, {cents('c.price')}"
 DISCOUNT_VALUES = f"c.code, {cents('c.amount')}"
 
 
-def expect_of_alluvion(place: Place, edition: Edition) -> None:
+def expect_of_alluvion(place: Place, edition: Edition, *, has_history: bool) -> None:
+    roots = "(select * from orders where _sync_deleted or _sync_valid_to is null)" if has_history else "orders"
+    is_live = "c._sync_valid_to is null" if has_history else "not c._sync_deleted"
+
     def children(table: str) -> str:
-        return f"orders__{table} c join orders o on c.orders__sync_id = o._sync_id where not c._sync_deleted"
+        return f"orders__{table} c join {roots} o on c.orders__sync_id = o._sync_id where {is_live}"
 
     expected = edition.alone
-    place.expect(edition.merged[0], ROOT_VALUES, "orders")
-    place.expect(expected[0], ROOT_VALUES, "orders where not _sync_deleted")
+    place.expect(edition.merged[0], ROOT_VALUES, f"{roots} o")
+    place.expect(expected[0], ROOT_VALUES, f"{roots} o where not _sync_deleted")
     place.expect(expected[1], f"o.id, c._sync_index, {ITEM_VALUES}", children("items"))
     place.expect(
         expected[2], f"o.id, items__sync_index, c._sync_index, {DISCOUNT_VALUES}", children("items__discounts")

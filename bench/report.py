@@ -45,6 +45,8 @@ def relations(results: Results, title: str, step: Step) -> Iterator[str]:
         yield f"{figure(seconds / ours(results[title, Step.FIRST]).seconds)}× the first load"
     if (usual := title.removesuffix(Variant.TENFOLD.value)) != title:
         yield f"{figure(seconds / ours(results[usual, step]).seconds)}× the usual size"
+    if (usual := title.removesuffix(Variant.HISTORY.value)) != title:
+        yield f"{figure(seconds / ours(results[usual, step]).seconds)}× without history"
     if title == distant.TITLE:
         yield f"{seconds / proxy.ROUND_TRIP:,.0f} round trips"
 

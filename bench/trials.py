@@ -27,6 +27,7 @@ class Variant(Enum):
     USUAL = ""
     UUID = ", uuid keys"
     TENFOLD = ", ten times the size"
+    HISTORY = ", history"
 
     def count(self, usual: float) -> int:
         return round(usual) * (10 if self is Variant.TENFOLD else 1)

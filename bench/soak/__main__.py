@@ -8,11 +8,12 @@ import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
 from .. import ALLUVION, postgres, servers
-from . import serve
+from . import history, serve
 from .destinations import Destination, FakeSnow, Postgres, fakesnow
 from .mongodb import MongoSource
 from .mysql import MySqlSource
@@ -21,10 +22,10 @@ from .source import Source
 
 
 class Soak:
-    def __init__(self, source: Source, destination: Destination, folder: Path, settings: dict[str, str]) -> None:
+    def __init__(self, source: Source, destination: Destination, folder: Path, settings: Mapping[str, object]) -> None:
         self.source, self.destination, self.folder = source, destination, folder
         sync = {"source": source.url, "destination": destination.url, "extract": "log", "tables": source.tables}
-        (folder / "alluvion.yml").write_text(json.dumps({"syncs": {"soak": sync | settings}}))
+        (folder / "alluvion.yml").write_text(json.dumps({"syncs": {"soak": {**sync, **settings}}}))
 
     def alluvion(self, *arguments: str) -> subprocess.Popen[str]:
         command = [ALLUVION, *arguments]
@@ -76,8 +77,10 @@ class Soak:
         source.undo_some()
         print(f"after a reset:\n{expect_success(self.alluvion('run')).rstrip()}")
 
-    def compare(self) -> None:
+    def compare(self, without: str | None = None) -> None:
         for table, (columns, expected) in self.source.contents().items():
+            if table == without:
+                continue
             if difference := self.destination.difference(table, columns, expected):
                 raise SystemExit(f"{table} differs: the source has {len(expected)} rows, the destination {difference}")
             print(f"{table}: {len(expected)} rows, equal")
@@ -101,6 +104,19 @@ def start(kind: str, stack: ExitStack, folder: Path) -> Source:
     return MySqlSource(stack.enter_context(servers.running(servers.MySql if kind == "mysql" else servers.MariaDb)))
 
 
+def soak_history(stack: ExitStack, folder: Path, kills: int, seed: int) -> None:
+    source = PostgresSource(stack.enter_context(postgres.server()), folder)
+    destination = Postgres(stack.enter_context(postgres.server()))
+    destination.is_live = "_sync_valid_to is null"
+    soak = Soak(source, destination, folder, history.SETTINGS)
+    expect_success(soak.alluvion("run"))
+    soak.disturb(kills, random.Random(seed))
+    print(f"seed {seed}: {kills} kills, and a crash and restart of each server")
+    expect_success(soak.alluvion("run"))
+    soak.compare(without="pgbench_history")
+    history.check(source.server, destination.server)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/soak", description=__doc__)
     parser.add_argument("--source", choices=["postgres", "mysql", "mariadb", "mongodb"], default="postgres")
@@ -111,10 +127,14 @@ def main() -> None:
     parser.add_argument("--rate", type=int, default=5000, help="changes a second while the lag is measured")
     parser.add_argument("--seconds", type=int, default=30, help="for how long it is measured")
     parser.add_argument("--serve", type=float, metavar="MINUTES", help="instead: twenty syncs under `serve`")
+    parser.add_argument("--history", action="store_true", help="instead: pgbench's tables under `mode: history`")
     options = parser.parse_args()
     settings = {"unchanged": options.unchanged} if options.unchanged else {}
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        if options.history:
+            soak_history(stack, folder, options.kills, options.seed)
+            return
         if options.serve:
             source, warehouse = (stack.enter_context(postgres.server()) for _ in range(2))
             serve.soak(source, warehouse, folder, settings, options.serve)

@@ -13,6 +13,7 @@ from .. import ALLUVION, peers, postgres
 class Destination(ABC):
     url: str
     crashes: list[Callable[[], None]]
+    is_live = "not _sync_deleted"
     longest_run: float
     """The seconds after which a run is killed, at most. It must be able to commit before that."""
 
@@ -28,7 +29,7 @@ class Postgres(Destination):
         self.server, self.url, self.crashes = server, server.url(), [server.crash]
 
     def difference(self, table: str, columns: str, expected: list[str]) -> str | None:
-        found = self.server.sql(f"select concat_ws('|', {columns}) from {table} where not _sync_deleted").splitlines()
+        found = self.server.sql(f"select concat_ws('|', {columns}) from {table} where {self.is_live}").splitlines()
         return (
             None if sorted(found) == sorted(expected) else f"{len(found)} rows, {list(set(found) ^ set(expected))[:3]}"
         )
@@ -50,7 +51,7 @@ class FakeSnow(Destination):
             "--format",
             "csv",
             self.url,
-            f"select count(*) from {table} where not _sync_deleted",
+            f"select count(*) from {table} where {self.is_live}",
         ]
         count = int(subprocess.check_output(query, text=True).split()[-1])
         return None if count == len(expected) else f"{count} rows"

@@ -12,8 +12,10 @@ from .singer import Singer
 WORKLOADS: dict[str, Callable[[Site, float], Workload]] = {
     "nested-duckdb": lambda site, scale: Nested(site, "DuckDB", scale, Variant.USUAL),
     "nested-duckdb-uuid": lambda site, scale: Nested(site, "DuckDB", scale, Variant.UUID),
+    "nested-duckdb-history": lambda site, scale: Nested(site, "DuckDB", scale, Variant.HISTORY),
     "nested-postgres": lambda site, scale: Nested(site, "Postgres", scale, Variant.USUAL),
     "nested-postgres-uuid": lambda site, scale: Nested(site, "Postgres", scale, Variant.UUID),
+    "nested-postgres-history": lambda site, scale: Nested(site, "Postgres", scale, Variant.HISTORY),
     "nested-postgres-tenfold": lambda site, scale: Nested(site, "Postgres", scale, Variant.TENFOLD),
     "copy-postgres": lambda site, scale: Copy(site, "Postgres", scale, Variant.USUAL),
     "copy-postgres-uuid": lambda site, scale: Copy(site, "Postgres", scale, Variant.UUID),
@@ -27,6 +29,7 @@ WORKLOADS: dict[str, Callable[[Site, float], Workload]] = {
 }
 
 # Each with the workload that its time is compared with.
-TENFOLD = {name: name.removesuffix("-tenfold") for name in WORKLOADS if name.endswith("-tenfold")}
+USUAL = {name: name.rpartition("-")[0] for name in WORKLOADS if name.endswith(("-tenfold", "-history"))}
+TENFOLD = [name for name in WORKLOADS if name.endswith("-tenfold")]
 # Those of MySQL spend most of their time on starting and filling a server.
 QUICK = [name for name in WORKLOADS if name not in TENFOLD and not name.startswith("mysql")]

@@ -26,6 +26,7 @@ class Nested:
         self.editions = {Step.FIRST: first, Step.UNCHANGED: first, Step.MERGE: second}
         if variant is Variant.TENFOLD:
             del self.editions[Step.UNCHANGED]
+        self.mode = "history" if variant is Variant.HISTORY else "merge"
         self.tools = [ours(self.alluvion)]
         if variant is Variant.USUAL:
             self.tools += [Tool("SQL", Role.BASELINE, self.sql), Tool("dlt", Role.SLOW_PEER, self.dlt)]
@@ -36,8 +37,9 @@ class Nested:
 
     def alluvion(self) -> Steps:
         def load(place: Place, edition: Edition) -> Run:
-            run = measure([ALLUVION, "sync", str(edition.path), place.address, "--table=orders", "--key=id"])
-            orders.expect_of_alluvion(place, edition)
+            flags = ["--table=orders", "--key=id", f"--mode={self.mode}"]
+            run = measure([ALLUVION, "sync", str(edition.path), place.address, *flags])
+            orders.expect_of_alluvion(place, edition, has_history=self.mode == "history")
             return run
 
         return self.trial(load)

@@ -168,7 +168,7 @@ pub struct RunFlags {
     #[arg(long)]
     pub allow_mass_delete: bool,
     /// Let a table lose its earlier versions, as it must to leave `mode: history` or to get another key
-    #[arg(long, conflicts_with = "dry_run")]
+    #[arg(long)]
     pub drop_history: bool,
     /// Keep streaming the tables with `extract: log`, until a signal ends the run
     #[arg(long, conflicts_with = "dry_run")]

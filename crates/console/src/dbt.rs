@@ -21,7 +21,7 @@ pub fn sources(catalogs: &[(Catalog, Mode)], stored_name: fn(&str) -> String) ->
     writer.add(0, "version: 2");
     writer.add(0, "sources:");
     for (schema, catalogs) in by_schema {
-        if writer.begin(1, schema) {
+        if writer.begin(1, &dbt_name(schema)) {
             writer.source(schema, &catalogs);
         }
     }
@@ -31,6 +31,11 @@ pub fn sources(catalogs: &[(Catalog, Mode)], stored_name: fn(&str) -> String) ->
 /// dbt runs names as templates, more than once, and puts them in quotes without escaping them.
 fn is_safe(name: &str) -> bool {
     !name.contains(['{', '"', '\\']) && printable(name) == name
+}
+
+/// What models call a source or a table. dbt puts that in single quotes, and takes no space in it.
+fn dbt_name(name: &str) -> String {
+    name.replace(|c: char| c.is_whitespace() || c == '\'', "_")
 }
 
 impl Writer {
@@ -62,7 +67,7 @@ impl Writer {
         self.add(2, "tables:");
         for (catalog, mode) in catalogs {
             for at in 0..catalog.tables.len() {
-                if self.begin(3, &catalog.tables[at].name) {
+                if self.begin(3, &dbt_name(&catalog.tables[at].name)) {
                     self.table(catalog, at, if catalog.appended { Mode::Append } else { *mode });
                 }
             }
@@ -72,7 +77,7 @@ impl Writer {
     fn table(&mut self, catalog: &Catalog, at: usize, mode: Mode) {
         let table = &catalog.tables[at];
         let stored = (self.stored_name)(&table.name);
-        if stored != table.name {
+        if stored != dbt_name(&table.name) {
             self.add(4, format!("identifier: {}", yaml_text(&stored)));
         }
         let query = format!(
@@ -133,7 +138,7 @@ impl Writer {
             self.add(7, "- unique");
         }
         if let Some((parent, id)) = link {
-            let [schema, parent] = [&catalog.schema, parent].map(|name| format!("'{}'", name.replace('\'', "\\'")));
+            let [schema, parent] = [&catalog.schema, parent].map(|name| format!("'{}'", dbt_name(name)));
             self.add(7, "- relationships:");
             self.add(9, "arguments:");
             self.add(10, format!("to: {}", yaml_text(&format!("source({schema}, {parent})"))));

@@ -75,7 +75,7 @@ pub use source::block::{
 };
 pub use source::factory::{Delivery, Listing, OpenSource, SourceConfig, SourceFactory};
 pub use source::files::{AddedValue, Correction, Doubt, FilePass, FileReport, FromFile, LoadTime, Unread};
-pub use source::log::{Log, LogRead, LogSetup, LogStatus, Logged, Outdated};
+pub use source::log::{Log, LogRead, LogSetup, LogStatus, Logged, MISSED_VERSIONS, Outdated};
 pub use source::lookup::{Lookup, StoredRows, TextRows};
 pub use source::stream_output::{CommitOf, Opened, StreamOutput, StreamRead, Streams, TableId};
 pub use source::{Extracted, Output, Renamed, Reopened, Source, read_position, tagged};

@@ -1,13 +1,11 @@
 //! What the engine asks of a root's columns outside a load: new names, their values, whether a new type would do, and a search.
 
-use alluvion_core::{
-    Catalog, Class, Column, Lookup, OwnRows, Result, Role, StoredValues, TableState, TextRows, Type, names,
-};
+use alluvion_core::{Catalog, Class, Column, Lookup, OwnRows, Result, StoredValues, TableState, TextRows, Type, names};
 use arrow_array::RecordBatch;
 
 use crate::database::Database;
 use crate::plan::convert::Conversion;
-use crate::plan::{all, end_history, is_live, list};
+use crate::plan::{all, is_live, list};
 use crate::state::jobs;
 use crate::{CommitProtocol, Dialect, Kind, Relation, state};
 
@@ -50,46 +48,6 @@ pub fn rename(database: &mut Database<'_>, state: &TableState, pairs: &[(String,
         database.run(Kind::Alter, &alter(old, new))?;
     }
     database.in_transaction(|database| state::advance(database, state)).map(|()| true)
-}
-
-/// See [`alluvion_core::StoredTables::drop_history`]. The rows go first, and apart, since not every database can alter a table
-/// that its transaction has changed. What they leave is still a history.
-pub fn drop_history(database: &mut Database<'_>, state: &TableState) -> Result<()> {
-    let (dialect, mut stored, mut next) = (database.dialect, state.catalog.clone(), state.clone());
-    let mut drops = Vec::new();
-    for at in (0..stored.tables.len()).rev() {
-        let name = stored.name_of(at);
-        let (table, present) = (dialect.table(&name), database.columns(&name)?.unwrap_or_default());
-        let columns = &mut stored.tables[at].columns;
-        columns.retain(|column| present.iter().any(|own| names::same(&own.name, &column.name)));
-        if !present.is_empty()
-            && let Some((key, columns)) = database.with(|connection| connection.constraints(&name))?.primary_key
-        {
-            let columns: Vec<String> = columns.iter().map(|column| dialect.quote(column)).collect();
-            drops.extend(dialect.drop_key(&table, &dialect.quote(&key), &columns));
-        }
-        // While the root has its versions, this can be done again.
-        let gone = [Role::ValidFrom, Role::ValidTo, Role::Version]
-            .into_iter()
-            .filter_map(|role| stored.tables[at].column(&role));
-        drops.extend(gone.map(|column| format!("ALTER TABLE {table} DROP COLUMN {}", dialect.quote(&column.name))));
-    }
-    (next.version, next.digests.are_outdated) = (state.version + 1, true);
-    database.in_transaction(|database| {
-        state::advance(database, &next)?;
-        end_history(dialect, &stored).iter().try_for_each(|sql| database.run(Kind::Rows, sql))
-    })?;
-    next.version += 1;
-    next.catalog.tables.iter_mut().for_each(|table| table.columns.retain(|column| !column.role.is_of_history()));
-    let alter = |database: &mut Database<'_>| drops.iter().try_for_each(|sql| database.run(Kind::Alter, sql));
-    match dialect.commit_protocol() {
-        CommitProtocol::Transactional => {
-            database.in_transaction(|database| state::advance(database, &next).and_then(|()| alter(database)))
-        }
-        CommitProtocol::Staged => {
-            alter(database).and_then(|()| database.in_transaction(|database| state::advance(database, &next)))
-        }
-    }
 }
 
 /// See [`alluvion_core::StoredTables::can_retype`].

@@ -155,11 +155,6 @@ impl StoredTables for SqlDestination {
         columns::rename(&mut self.database(), state, names)
     }
 
-    fn drop_history(&mut self, state: &TableState) -> Result<()> {
-        self.database().ensure_state()?;
-        columns::drop_history(&mut self.database(), state)
-    }
-
     fn can_retype(&mut self, catalog: &Catalog, stored: &Column, wanted: &Column) -> Result<bool> {
         columns::can_retype(&mut self.database(), catalog, stored, wanted)
     }

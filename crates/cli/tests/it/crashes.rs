@@ -84,6 +84,11 @@ fn a_killed_merge_with_children_is_made_good_by_the_next_run() {
 }
 
 #[test]
+fn a_killed_history_gains_and_loses_no_version() {
+    survives_kills(&format!("{MERGE} --mode history"), &orders(0..3000, 1), &orders(500..3500, 2));
+}
+
+#[test]
 fn a_killed_incremental_append_loses_nothing_and_adds_nothing_twice() {
     let earlier = orders(0..1000, 1);
     survives_kills(APPEND, &earlier, &(earlier.clone() + &orders(1000..4000, 2)));

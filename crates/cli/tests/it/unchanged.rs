@@ -1,24 +1,10 @@
 //! `unchanged: keep`: which rows a run leaves as they are, and what makes it write them again.
 
-use alluvion_testing::postgres::{Database, Server};
 use serde_json::{Value, json};
 
 use crate::postgres_source::Pair;
-use crate::support::{Folder, Run, WAREHOUSE};
-
-/// The file `t.jsonl`, and DuckDB or Postgres.
-struct Site {
-    folder: Folder,
-    postgres: Option<Database>,
-}
-
-/// Inserted, updated, deleted and unchanged rows.
-type Counts = [u64; 4];
-
-fn counts(run: &Run, table: usize) -> Counts {
-    let table = &run.json()["jobs"][0]["tables"][table];
-    ["inserted", "updated", "deleted", "unchanged"].map(|count| table[count].as_u64().unwrap())
-}
+use crate::site::{Site, counts};
+use crate::support::{Folder, WAREHOUSE};
 
 fn order(id: u32, note: &str) -> Value {
     json!({"id": id, "note": note, "items": [{"sku": "a", "tags": [1, 2]}, {"sku": "b"}]})
@@ -26,40 +12,6 @@ fn order(id: u32, note: &str) -> Value {
 
 fn orders(ids: std::ops::RangeInclusive<u32>) -> Vec<Value> {
     ids.map(|id| order(id, "first")).collect()
-}
-
-impl Site {
-    fn duckdb() -> Self {
-        Self { folder: Folder::new(), postgres: None }
-    }
-
-    fn both() -> [Self; 2] {
-        [Self::duckdb(), Self { folder: Folder::new(), postgres: Some(Server::shared().database()) }]
-    }
-
-    fn address(&self) -> String {
-        self.postgres.as_ref().map_or(WAREHOUSE.to_owned(), Database::url)
-    }
-
-    #[track_caller]
-    fn run(&self, command: &str, flags: &str) -> Run {
-        self.folder.ok(&format!("{command} t.jsonl '{}' --json {flags}", self.address()))
-    }
-
-    #[track_caller]
-    fn sync(&self, records: &[Value], flags: &str) -> Counts {
-        self.folder.write("t.jsonl", records.iter().map(|record| format!("{record}\n")).collect::<String>());
-        counts(&self.run("sync", flags), 0)
-    }
-
-    fn execute(&self, sql: &str) {
-        self.postgres.as_ref().map_or_else(|| self.folder.execute(sql), |database| database.sql(sql));
-    }
-
-    #[track_caller]
-    fn rows(&self, sql: &str) -> Value {
-        self.folder.rows_in(&self.address(), sql)
-    }
 }
 
 #[test]

@@ -6,7 +6,7 @@
 
 use jiff::Timestamp;
 
-use crate::Logged;
+use crate::{Catalog, Logged};
 
 #[derive(Debug, Clone, Default)]
 pub struct Versioning {
@@ -23,4 +23,6 @@ pub struct Versioning {
     /// and when it was written.
     pub cursor: Option<String>,
     pub written_at: Option<String>,
+    /// Set if the load ends a history: the catalog with its columns. Only each key's last version stays.
+    pub ended: Option<Catalog>,
 }

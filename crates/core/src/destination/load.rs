@@ -123,7 +123,6 @@ pub struct LoadPlan {
     /// The table's previous load may still be under way on another connection. It has committed when the review returns, so
     /// the state is advanced only then. Such a load only adds rows.
     pub overlaps: bool,
-    /// For a catalog that [has history](crate::Catalog::has_history).
     pub versioning: crate::Versioning,
 }
 

@@ -48,10 +48,6 @@ pub trait StoredTables {
     /// Renames columns of the root, and stores its next state, all at once. False if it cannot; nothing has changed then.
     fn rename_columns(&mut self, state: &TableState, names: &[(String, String)]) -> Result<bool>;
 
-    /// Leaves only the last version of each key, and takes the columns of history away. `state` is the stored one.
-    /// After a crash it can be done again.
-    fn drop_history(&mut self, state: &TableState) -> Result<()>;
-
     /// Whether every value of a root's column would stay as it is in the type of `wanted`.
     fn can_retype(&mut self, catalog: &Catalog, stored: &Column, wanted: &Column) -> Result<bool>;
 

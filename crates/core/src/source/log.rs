@@ -34,6 +34,9 @@ pub trait Log {
     }
 }
 
+/// The warning for a history that has to do without some of its log's changes.
+pub const MISSED_VERSIONS: &str = "some changes in the log could not be applied, so their versions are missing; a new copy gives each row its present one";
+
 /// What a log says of a change, beside its row.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Logged {

@@ -1,15 +1,14 @@
 //! One table while a job loads it: turns what has been gathered into a plan, and keeps the record of what is committed.
 
 use alluvion_core::{
-    Applied, Catalog, Correction, Counts, Deletes, Destination, Error, Event, EventKind, Extract, LoadPlan, Mode, Part,
-    Position, Result, RowAccess, STATE_SCHEMA, Status, SyncState, SystemColumns, Table, TableName, TableOutcome,
-    TableState,
+    Applied, Catalog, Correction, Counts, Deletes, Error, Event, EventKind, Extract, LoadPlan, Mode, Part, Position,
+    Result, RowAccess, STATE_SCHEMA, Status, SyncState, SystemColumns, Table, TableName, TableOutcome, TableState,
 };
 use jiff::Timestamp;
 
 use super::changes::Numbering;
 use super::unchanged::{Kept, Writes};
-use super::{finish, guard, history, retype};
+use super::{finish, guard, retype};
 use crate::RunOptions;
 use crate::buffer::pending::Pending;
 use crate::buffer::reduce::Reduced;
@@ -101,14 +100,10 @@ impl<'a> Loader<'a> {
     /// Reads the table's state, and refuses a table that this sync may not load.
     pub fn preflight(&mut self, context: &mut JobContext<'_>, full_refresh: bool) -> Result<()> {
         let _span = tracing::info_span!("phase", phase = "preflight").entered();
-        let (options, destination) = (context.options, &mut *context.destination);
-        let preflight = || {
-            let mut check = |destination: &mut dyn Destination| {
-                preflight::preflight(self.sync, self.rules, self.name, full_refresh, destination)
-            };
-            history::guard(self.table, options, destination, &mut check)
-        };
-        let earlier = std::mem::replace(&mut self.preconditions, options.retrying(preflight)?);
+        let preflight = || preflight::preflight(self.sync, self.rules, self.name, full_refresh, context.destination);
+        let mut found = context.options.retrying(preflight)?;
+        found.check_history(self.table, context.options.drop_history)?;
+        let earlier = std::mem::replace(&mut self.preconditions, found);
         for warning in earlier.events.into_iter().filter(|event| event.kind == EventKind::Warning) {
             self.warn(warning.message);
         }
@@ -455,7 +450,7 @@ impl<'a> Loader<'a> {
             Part::Ranks,
             Part::Rejected,
         ];
-        let Cleanup { starts_over, columns, tables, rejected_content } = cleanup.clone();
+        let Cleanup { starts_over, columns, tables, rejected_content, .. } = cleanup.clone();
         let lost_columns = retype::lost_columns(&catalog, pending);
         let versioning = self.versioning(context, &catalog, pending);
         LoadPlan {

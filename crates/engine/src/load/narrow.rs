@@ -50,6 +50,7 @@ pub fn narrow(context: &mut JobContext<'_>, loader: &mut Loader<'_>, mut load: P
         return Ok(());
     }
     plan.state.version += 1;
+    plan.versioning.ended = None;
     plan.state.syncs.iter_mut().for_each(|sync_state| sync_state.loaded_at = Timestamp::now());
     plan.parts.retain(|part| !matches!(part, Part::Rejected | Part::Digests));
     // The digests are those of the values in their wider types.

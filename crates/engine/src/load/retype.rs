@@ -10,10 +10,19 @@ use crate::shred::Field;
 /// The root's columns whose fields the source's schema no longer has.
 pub fn lost_columns(catalog: &Catalog, pending: &Pending) -> Vec<String> {
     let schema = &pending.tally.schema;
+    // The versions from before the column was dropped still need its values.
+    let is_in_versions = |column: &Column| {
+        catalog.has_history()
+            && pending.shape.tables[0]
+                .fields
+                .iter()
+                .any(|field| field.has_values && column.field() == Some(&field.path))
+    };
     let is_lost = |column: &&Column| {
         let field = column.field().and_then(<[_]>::first);
         field.is_some_and(|field| !schema.iter().any(|(name, _)| name == field || names::same(name, field)))
             && !catalog.root().key_names.contains(&column.name)
+            && !is_in_versions(column)
     };
     let columns = catalog.root().columns.iter().filter(|column| !schema.is_empty() && column.has_values);
     columns.filter(is_lost).map(|column| column.name.clone()).collect()

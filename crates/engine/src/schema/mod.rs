@@ -3,6 +3,7 @@
 pub mod adoption;
 pub mod declared;
 pub mod evolution;
+mod history;
 pub mod layout;
 pub mod owner;
 pub mod preflight;

@@ -37,6 +37,8 @@ pub struct Cleanup {
     pub columns: Vec<(usize, String)>,
     pub tables: Vec<usize>,
     pub rejected_content: bool,
+    /// See [`alluvion_core::Versioning::ended`].
+    pub history: Option<Catalog>,
 }
 
 pub const REFRESH: &str = "run once with --full-refresh";

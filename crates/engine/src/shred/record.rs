@@ -11,6 +11,9 @@ use super::{Halt, Op, Problem, Shredded, Version, Walk};
 use crate::value;
 use crate::value::{Ordered, ids};
 
+/// No clock or time zone is a day ahead. A later time is a typo or stands for "never", and would hold up all versions after it.
+const MOST_MICROS_AHEAD: i64 = 86_400_000_000;
+
 pub struct Shredder<'r> {
     pub tree: Tree<'r>,
     /// What the source says that the next record stands for.
@@ -210,7 +213,8 @@ impl<'r> Shredder<'r> {
         }
         if rules.table.mode.keeps_history() && rules.time_cursor.or(rules.delete_marker).is_some() {
             let time = deleted_at.or_else(|| value::to_micros(self.value_of(rules.time_cursor?)?.text));
-            self.shredded.changed_at.push(time.filter(|time| Timestamp::from_microsecond(*time).is_ok()));
+            let latest = self.shredded.read_at.as_microsecond() + MOST_MICROS_AHEAD;
+            self.shredded.changed_at.push(time.filter(|time| (Timestamp::MIN.as_microsecond()..latest).contains(time)));
         }
     }
 

@@ -20,7 +20,7 @@ use crate::read::{lanes, open_ended};
 use crate::schema::{adoption, roots};
 use crate::shred::Rules;
 use crate::value::ids;
-use crate::{Milestone, OnProgress, RunOptions, SyncSpec, Watchers};
+use crate::{Milestone, OnProgress, RunOptions, SyncSpec};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
@@ -44,18 +44,18 @@ pub enum Task<'t> {
 }
 
 /// What lasts from one of a job's [rounds](crate::job::rounds) to the next.
-struct Run<'a> {
-    task: Task<'a>,
+pub(super) struct Run<'a> {
+    pub task: Task<'a>,
     /// These three are the first round's. A later round may have others.
-    sync: &'a SyncSpec,
-    source: &'a dyn Source,
-    options: &'a RunOptions,
-    destination: &'a mut dyn Destination,
-    progress: &'a mut OnProgress<'a>,
+    pub sync: &'a SyncSpec,
+    pub source: &'a dyn Source,
+    pub options: &'a RunOptions,
+    pub destination: &'a mut dyn Destination,
+    pub progress: &'a mut OnProgress<'a>,
     /// None until the job has been recorded.
-    stamp: Option<JobStamp>,
-    results: Results,
-    rounds: Rounds,
+    pub stamp: Option<JobStamp>,
+    pub results: Results,
+    pub rounds: Rounds,
 }
 
 pub(crate) fn run_task(
@@ -89,49 +89,8 @@ pub(crate) fn run_task(
 }
 
 impl Run<'_> {
-    /// A refresh copies its tables anew, and so passes over what their log still holds. For a history, that is read first.
-    fn read_pending_versions(&mut self) -> Result<()> {
-        let Self { task, sync, source, options, .. } = *self;
-        let is_at_stake =
-            |table: &Table| table.mode.keeps_history() && table.extract == Extract::Log && options.refreshes(table);
-        if !matches!(task, Task::Sync) || options.dry_run || !sync.tables.iter().any(is_at_stake) {
-            return Ok(());
-        }
-        let states = options.retrying(|| self.destination.state().table_states())?;
-        let (names, _) = roots::assign(sync, &states, &self.destination.capabilities());
-        let has_history =
-            |name: &&TableName| roots::state_of(&states, name).is_some_and(|state| state.catalog.has_history());
-        let at_stake = names.iter().zip(&sync.tables).filter(|(name, table)| is_at_stake(table) && has_history(name));
-        let at_stake: Vec<&TableName> = at_stake.map(|(name, _)| name).collect();
-        if at_stake.is_empty() {
-            return Ok(());
-        }
-        let sync = &SyncSpec {
-            tables: sync.tables.iter().filter(|table| table.wants_log()).cloned().collect(),
-            ..sync.clone()
-        };
-        let watchers = Watchers::default();
-        let plain =
-            &RunOptions { full_refresh: false, refreshed: Vec::new(), follow: false, watchers, ..options.clone() };
-        let (destination, progress) = (&mut *self.destination, &mut *self.progress);
-        let (results, rounds) = (Results::default(), Rounds::new(plain));
-        let mut run = Run { task, sync, source, options: plain, destination, progress, stamp: None, results, rounds };
-        let first = run.round(sync, source, plain);
-        let is_read = run.later_rounds(first).is_ok();
-        (self.stamp, self.results) = (run.stamp, run.results);
-        self.stamp.iter().for_each(|stamp| options.watchers.tell(Milestone::Started(stamp)));
-        // The refresh may be the remedy for whatever has failed.
-        let failed = self.results.forget_all_failures();
-        for name in at_stake.into_iter().filter(|name| !is_read || failed.contains(name)) {
-            let message =
-                "the log's latest changes could not be applied, so the refresh gives each row only its present version";
-            self.results.events.push(Event::new(EventKind::Warning, name.clone(), None, message));
-        }
-        options.stop.check()
-    }
-
     /// A job that follows a log tries again after transient faults, however long they last.
-    fn later_rounds(&mut self, mut result: Result<()>) -> Result<()> {
+    pub fn later_rounds(&mut self, mut result: Result<()>) -> Result<()> {
         let Self { sync, source, options, .. } = *self;
         let mut wait = options.first_wait;
         loop {
@@ -164,7 +123,7 @@ impl Run<'_> {
         }
     }
 
-    fn round(&mut self, sync: &SyncSpec, source: &dyn Source, options: &RunOptions) -> Result<()> {
+    pub fn round(&mut self, sync: &SyncSpec, source: &dyn Source, options: &RunOptions) -> Result<()> {
         let (task, name, capabilities) = (self.task, sync.name.as_deref(), self.destination.capabilities());
         let states = options.retrying(|| self.destination.state().table_states())?;
         let (names, table_names) = roots::assign(sync, &states, &capabilities);

@@ -21,7 +21,7 @@ impl Planner<'_> {
         if self.load.dry_run {
             return Vec::new();
         }
-        let mut statements = self.defer_vacuum();
+        let mut statements = [self.drop_history_columns(), self.defer_vacuum()].concat();
         if self.load.leaves_unfinished() {
             return statements;
         }
@@ -79,13 +79,16 @@ impl Planner<'_> {
     }
 
     /// A primary key that somebody else has declared stands in for ours, and is dropped only to be declared anew, or if it
-    /// leaves no room for versions.
+    /// does not suit the begin or the end of a history.
     fn outdated_key(&self, table: usize) -> Option<&(String, Vec<String>)> {
         let lower = |names: &[String]| names.iter().map(|name| name.to_lowercase()).collect::<BTreeSet<_>>();
         let version = self.catalog().tables[table].column(&Role::Version);
         self.stored_key(table).filter(|(name, columns)| match self.protocol {
             CommitProtocol::Transactional if *name == self.key_name(table) => *columns != self.wanted_key(table),
-            CommitProtocol::Transactional => version.is_some_and(|version| !columns.contains(&version.name)),
+            CommitProtocol::Transactional => {
+                version.is_some_and(|version| !columns.contains(&version.name))
+                    || self.ended_columns().any(|(of, column)| of == table && columns.contains(&column.name))
+            }
             // Where DDL commits, a key is not enforced, and would be in the way of a column's swap.
             CommitProtocol::Staged => {
                 lower(columns) != lower(&self.wanted_key(table)) || !self.retyped_in(table).is_empty()

@@ -21,7 +21,6 @@ use jiff::Timestamp;
 
 use crate::{CommitProtocol, Constraints, Counted, Dialect, Kind, Relation};
 
-pub(crate) use self::history::end_history;
 pub(crate) use self::listing::{DIGEST_LENGTH, SHOWN_LENGTH};
 pub(crate) use self::merge::{all, is_live};
 pub(crate) use self::sides::Side;
@@ -152,7 +151,14 @@ impl<'a> Planner<'a> {
         let copies = self.existing_tables().filter(|_| self.load.dry_run).map(copy);
         let (keep_lost, fill_lost) = self.carry_lost_values().unwrap_or_default();
         let reshape = copies.chain(keep_lost).chain(self.drop_outdated_keys()).chain(self.change_shapes()).collect();
-        let clear = [self.clear_and_fill(), self.begin_history(), self.retype_emptied(), self.sweep_keyless()].concat();
+        let clear = [
+            self.end_history(),
+            self.clear_and_fill(),
+            self.begin_history(),
+            self.retype_emptied(),
+            self.sweep_keyless(),
+        ]
+        .concat();
         let stages = || self.stages().map(|(part, table)| self.stage(part, table));
         let joined = self.stages().filter(|(part, _)| *part != Part::Unchanged);
         let mut apply: Vec<_> = joined.filter_map(|(part, table)| self.analyze(&self.stage(part, table))).collect();

@@ -3,11 +3,18 @@
 
 pub mod sources;
 mod suite;
+mod versions;
 
 macro_rules! suite {
     ($name:ident, $source:ty) => {
         mod $name {
-            suite!(@tests $source:
+            suite!(@tests $source, versions:
+                each_transaction_leaves_a_version_however_they_are_batched,
+                a_history_misses_no_version_at_a_refresh_or_a_new_column,
+                a_history_begun_while_the_source_is_written_has_each_state_once,
+                appended_changes_are_named_and_ordered_across_runs,
+            );
+            suite!(@tests $source, suite:
                 changes_to_one_key_apply_in_the_order_of_the_log,
                 a_stop_between_commits_loses_and_repeats_nothing,
                 a_position_is_not_used_on_another_server,
@@ -22,10 +29,10 @@ macro_rules! suite {
             );
         }
     };
-    (@tests $source:ty: $($test:ident,)+) => {$(
+    (@tests $source:ty, $module:ident: $($test:ident,)+) => {$(
         #[test]
         fn $test() {
-            super::suite::$test::<$source>();
+            super::$module::$test::<$source>();
         }
     )+};
 }

@@ -20,6 +20,8 @@ pub trait Logged: Origin + Sync + Sized {
     const KEY: &str = "id";
     /// What becomes of a date that the destination's calendar lacks.
     const ODD_DATE: &str;
+    /// The unit of its commit times, in microseconds.
+    const TIME_UNIT: i64 = 1;
 
     /// On a server of its own, or on the shared one.
     fn new(is_alone: bool) -> Self;
@@ -28,6 +30,12 @@ pub trait Logged: Origin + Sync + Sized {
     fn apply(&self, changes: &[Change]);
 
     fn empty(&self);
+
+    /// What a history asks of the table.
+    fn allow_history(&self) {}
+
+    /// Gives all rows a field `added` of 6.
+    fn add_field(&self);
 
     /// Gives all rows a field `added` of 6, and renames `body` to `note`.
     fn reshape(&self);
@@ -85,6 +93,10 @@ impl Logged for Postgres {
         self.database.sql("truncate t");
     }
 
+    fn add_field(&self) {
+        self.database.sql("alter table t add added int default 6");
+    }
+
     fn reshape(&self) {
         self.database.sql("alter table t add added int default 6; alter table t rename body to note");
     }
@@ -114,6 +126,7 @@ impl<const IS_MARIADB: bool> Origin for MySql<IS_MARIADB> {
 
 impl<const IS_MARIADB: bool> Logged for MySql<IS_MARIADB> {
     const ODD_DATE: &str = "none";
+    const TIME_UNIT: i64 = if IS_MARIADB { 1_000_000 } else { 1 };
 
     fn new(is_alone: bool) -> Self {
         let flavor = FLAVORS[usize::from(IS_MARIADB)];
@@ -135,6 +148,10 @@ impl<const IS_MARIADB: bool> Logged for MySql<IS_MARIADB> {
 
     fn empty(&self) {
         self.database.sql("truncate t");
+    }
+
+    fn add_field(&self) {
+        self.database.sql("alter table t add added int default 6 after id");
     }
 
     fn reshape(&self) {
@@ -166,6 +183,7 @@ impl Origin for Mongo {
 
 impl Logged for Mongo {
     const KEY: &str = "_id";
+    const TIME_UNIT: i64 = 1000;
     const ODD_DATE: &str = "none";
 
     fn new(is_alone: bool) -> Self {
@@ -200,6 +218,14 @@ impl Logged for Mongo {
     fn empty(&self) {
         self.database.command(doc! {"drop": "t"});
         self.database.command(doc! {"create": "t"});
+    }
+
+    fn allow_history(&self) {
+        self.database.command(doc! {"collMod": "t", "changeStreamPreAndPostImages": {"enabled": true}});
+    }
+
+    fn add_field(&self) {
+        self.database.collection("t").update_many(doc! {}, doc! {"$set": {"added": 6}}).run().unwrap();
     }
 
     fn reshape(&self) {

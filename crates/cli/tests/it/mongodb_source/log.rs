@@ -119,3 +119,29 @@ fn a_document_that_is_not_valid_bson_is_named_or_rejected() {
         (json!([[1, 1], [3, 3]]), json!([[1]]))
     );
 }
+
+#[test]
+fn a_history_needs_post_images_and_a_merge_beside_it_does_not() {
+    let pair = with([doc! {"_id": 1, "n": 0}]);
+    pair.source.insert("u", [doc! {"_id": 1, "n": 0}]);
+    let sync = json!({
+        "source": pair.source.url(), "destination": WAREHOUSE, "extract": "log", "tables": {"t": {"mode": "history"}, "u": {}},
+    });
+    let run = || pair.folder.write("alluvion.yml", json!({"syncs": {"shop": sync}}).to_string()).ok("run");
+    run().says("changeStreamPreAndPostImages");
+    pair.source.command(doc! {"collMod": "t", "changeStreamPreAndPostImages": {"enabled": true}});
+    run();
+    for (collection, n) in [("t", 1), ("t", 2), ("u", 1), ("u", 2)] {
+        pair.source.set(collection, doc! {"_id": 1}, doc! {"n": n});
+    }
+    run();
+    assert_eq!(pair.rows("select n from t order by _sync_version"), json!([[0], [1], [2]]));
+    assert_eq!(pair.rows("select n from u"), json!([[2]]));
+
+    for (enabled, n) in [(false, 3), (true, 4), (true, 5)] {
+        pair.source.command(doc! {"collMod": "t", "changeStreamPreAndPostImages": {"enabled": enabled}});
+        pair.source.set("t", doc! {"_id": 1}, doc! {"n": n});
+    }
+    run().says("their versions are missing");
+    assert_eq!(pair.rows("select n from t order by _sync_version"), json!([[0], [1], [2], [5]]));
+}

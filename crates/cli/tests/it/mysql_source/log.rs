@@ -206,3 +206,16 @@ fn a_followed_log_merges_no_rows_once_its_key_is_dropped_and_a_signal_ends_the_w
         waiter.terminate().says("stopped by a signal");
     }
 }
+
+#[test]
+fn a_change_has_the_time_of_its_commit_and_not_of_its_statement() {
+    for pair in both(TWO_ROWS) {
+        let flags = format!("{LOG} --mode history");
+        pair.sync(&flags);
+        pair.follow_change(
+            "begin; update t set n = 5 where id = 1; do sleep(1.1); update t set n = 5 where id = 2; commit",
+            &flags,
+        );
+        assert_eq!(pair.rows("select count(*), count(distinct _sync_valid_from) from t where n = 5"), json!([[2, 1]]));
+    }
+}

@@ -6,6 +6,7 @@ mod ddl;
 mod full;
 mod gaps;
 mod generated;
+mod history;
 mod isolation;
 mod keyless;
 mod large;

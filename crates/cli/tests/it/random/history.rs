@@ -84,7 +84,7 @@ impl History {
     }
 
     /// A query for one line of text for each row of each table. `condition` is for the destination.
-    pub fn all_rows(&self, condition: Option<&str>) -> String {
+    pub fn all_rows(&self, condition: Option<&str>, only: Option<&[&str]>) -> String {
         let select = |table: &Table| {
             let names = table.fixed.iter().copied().chain(table.columns.iter().map(|column| column.name.as_str()));
             let cells: Vec<String> = names
@@ -93,7 +93,12 @@ impl History {
             let (name, condition) = (&table.name, condition.unwrap_or("true"));
             format!("select concat_ws(' ', '{name}', {}) as line from {name} where {condition}", cells.join(", "))
         };
-        self.tables.iter().map(select).collect::<Vec<_>>().join(" union all ")
+        self.tables
+            .iter()
+            .filter(|table| only.is_none_or(|only| only.contains(&table.name.as_str())))
+            .map(select)
+            .collect::<Vec<_>>()
+            .join(" union all ")
     }
 
     fn create(&mut self, name: &str, has_key: bool, parent: Option<&'static str>, more: &str) -> String {

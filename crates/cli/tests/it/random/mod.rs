@@ -1,5 +1,5 @@
-//! Seeded histories of rows and schemas, with runs and kills among them. Nothing is set but `--extract log`, and after
-//! each round the live rows must be the source's. `scripts/soak --random` runs them at length.
+//! Seeded histories of rows and schemas, with runs and kills among them. Nothing is set but `--extract log`, and for some
+//! `--mode history`. After each round the live rows must be the source's. `scripts/soak --random` runs them at length.
 
 mod history;
 
@@ -10,9 +10,11 @@ use alluvion_testing::postgres::{self, Version};
 use fastrand::Rng;
 
 use self::history::{History, System};
+use crate::history::faults;
 use crate::pair::{Follower, Origin, Pair};
 
-const LOG: &str = "--extract log";
+/// The tables that have a key, and last.
+const KEYED: [&str; 3] = ["parent", "child", "leaf"];
 
 trait Database: Origin + Sized {
     fn execute(&self, sql: &str);
@@ -43,12 +45,17 @@ fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
-/// An even seed goes into DuckDB, and an odd one into Postgres.
+/// An even seed goes into DuckDB, and an odd one into Postgres. Two seeds of every four keep versions.
 fn try_histories<D: Database>(system: System, database: impl Fn() -> D) {
     let first = setting("RANDOM_SEED", 0);
     for seed in first..first + setting("RANDOM_HISTORIES", 1) {
         let pair = if seed % 2 == 0 { Pair::of(database()) } else { Pair::of(database()).into_postgres() };
-        let mut trial = Trial { pair, history: History::new(system, seed), rng: Rng::with_seed(!seed) };
+        let mut trial = Trial {
+            pair,
+            history: History::new(system, seed),
+            rng: Rng::with_seed(!seed),
+            keeps_versions: seed % 4 >= 2,
+        };
         println!("-- seed {seed}");
         trial.history.start().iter().for_each(|statement| trial.execute(statement));
         (0..setting("RANDOM_ROUNDS", 5)).for_each(|_| trial.round());
@@ -61,15 +68,18 @@ struct Trial<D> {
     pair: Pair<D>,
     history: History,
     rng: Rng,
+    keeps_versions: bool,
 }
 
 impl<D: Database> Trial<D> {
     fn round(&mut self) {
+        let of_history = KEYED.map(|table| format!(" --table {table}")).concat() + " --mode history";
+        let log = format!("--extract log{}", if self.keeps_versions { of_history.as_str() } else { "" });
         self.change(8);
         for _ in 0..self.rng.usize(..3) {
             let flags = if self.rng.bool() { "--follow" } else { "" };
             println!("-- start {flags}");
-            let command = self.pair.arguments("sync", &format!("{LOG} {flags}"));
+            let command = self.pair.arguments("sync", &format!("{log} {flags}"));
             let run = Follower::logging_to(&self.pair.folder, &command, "killed.log");
             for _ in 0..self.rng.usize(1..6) {
                 std::thread::sleep(Duration::from_millis(self.rng.u64(..400)));
@@ -78,7 +88,7 @@ impl<D: Database> Trial<D> {
             drop(run);
             println!("{}-- kill", self.pair.folder.read("killed.log"));
         }
-        println!("-- run\n{}", self.pair.sync(LOG).stdout);
+        println!("-- run\n{}", self.pair.sync(&log).stdout);
         self.compare();
     }
 
@@ -96,8 +106,13 @@ impl<D: Database> Trial<D> {
 
     #[track_caller]
     fn compare(&self) {
-        let mut expected = self.pair.source.lines(&self.history.all_rows(None));
-        let rows = self.pair.rows(&self.history.all_rows(Some("not _sync_deleted")));
+        let only = self.keeps_versions.then_some(KEYED.as_slice());
+        for table in only.into_iter().flatten() {
+            assert_eq!(self.pair.rows(&faults(table, "id")), serde_json::json!([]));
+        }
+        let mut expected = self.pair.source.lines(&self.history.all_rows(None, only));
+        let is_live = if self.keeps_versions { "_sync_valid_to is null" } else { "not _sync_deleted" };
+        let rows = self.pair.rows(&self.history.all_rows(Some(is_live), only));
         let mut found: Vec<&str> = rows.as_array().unwrap().iter().map(|row| row[0].as_str().unwrap()).collect();
         let mut surplus = Vec::new();
         for line in found.drain(..) {

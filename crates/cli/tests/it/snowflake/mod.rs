@@ -1,5 +1,6 @@
 //! The Snowflake destination on fakesnow. Where that is more lenient than Snowflake, the statements themselves are checked.
 
+mod history;
 mod loads;
 mod protocol;
 

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use alluvion_core::{Change, Error, LogRead, Outdated, Position, Result, StreamOutput, Table, TableId};
+use alluvion_core::{
+    Change, Error, LogRead, MISSED_VERSIONS, Outdated, Position, Result, StreamOutput, Table, TableId,
+};
 use alluvion_source_kit::{Break, LogReader, Look, Pace, Reached, Sequence, Step, follow, not_copied};
 use jiff::Timestamp;
 
@@ -169,6 +171,13 @@ impl Stream<'_> {
             let name = &changes.table.source.name;
             let lacks_image =
                 self.has_images && event.operation() == "update" && event.document("fullDocument").is_none();
+            // The present document would be a later version.
+            if lacks_image && changes.table.mode.keeps_history() {
+                self.output.warn(TableId(place), MISSED_VERSIONS.to_owned());
+                let reason = "the server has not kept a document as an update left it".to_owned();
+                outdated.push(Outdated { table: TableId(place), reason, position: None });
+                continue;
+            }
             let key = event.document("documentKey").filter(|_| lacks_image);
             let present = key.map(|key| present_document(self.server, changes.table, key)).transpose()?.flatten();
             let (document, change) = match (

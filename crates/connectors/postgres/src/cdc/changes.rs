@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use alluvion_core::{Block, Error, Position, Result, StreamOutput, Table, TableId};
+use alluvion_core::{Block, Error, MISSED_VERSIONS, Position, Result, StreamOutput, Table, TableId};
 use alluvion_postgres_client::Client;
 use alluvion_source_kit::{Sequence, not_copied};
 
@@ -153,7 +153,7 @@ impl<'a> Changes<'a> {
         let (table, with_unchanged) = (self.table, self.looks_up_unchanged(transaction));
         let Some(layout) = &mut self.layout else {
             if self.copy.signature.is_outdated() {
-                return Ok(());
+                return self.pass_over(context);
             }
             let error = Error::bug("the log has a row of a table that it has not described");
             return Err(error.of_source_table(&table.source.name));
@@ -162,7 +162,7 @@ impl<'a> Changes<'a> {
         if (table.mode.matches_by_key() && self.copy.signature.has_lacked_key())
             || (table.matches_whole_rows() && self.copy.signature.is_outdated())
         {
-            return Ok(());
+            return self.pass_over(context);
         }
         let change = layout.change(row, transaction, context).map_err(table_error(table))?;
         if self.waiting.is_empty() && !layout.computes() && layout.missing(&change, with_unchanged).next().is_none() {
@@ -171,6 +171,14 @@ impl<'a> Changes<'a> {
         self.waiting_bytes += change.bytes();
         self.waiting.push(change.into_owned());
         if Block::is_full_at(self.waiting.len(), self.waiting_bytes) { self.complete(context) } else { Ok(()) }
+    }
+
+    /// For a change that a new copy is to make up for.
+    fn pass_over(&self, context: &mut Context<'_>) -> Result<()> {
+        if self.table.mode.keeps_history() {
+            context.output.warn(self.id, MISSED_VERSIONS.to_owned());
+        }
+        Ok(())
     }
 
     pub fn flush(&mut self, context: &mut Context<'_>) -> Result<()> {

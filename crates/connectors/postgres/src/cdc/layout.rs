@@ -87,10 +87,12 @@ impl Layout {
             Ok(fields) => fields,
             Err(reason) => {
                 signature.note_outdated(reason);
-                if table.replay_is_safe() {
+                let has_known_names =
+                    || basis.described.iter().all(|attribute| signature.has_always_had(&attribute.name));
+                if table.replay_is_safe() && !(table.mode.keeps_history() && has_known_names()) {
                     return Ok(None);
                 }
-                // No copy follows, so the changes go under the names of their time.
+                // No copy makes up for them, so the changes go under the names of their time.
                 let by_name = |Attribute { name, ty, modifier, .. }: &Attribute<String>| {
                     let number = basis.present.iter().find(|column| column.name == *name).map(|column| column.number);
                     Field { number, name: name.clone(), ty: *ty, modifier: *modifier }
@@ -322,12 +324,17 @@ fn known_fields(
                 continue;
             }
         };
-        // Rows of another type would widen the destination's column before the copy could give it that type.
+        // Rows of another type would widen the destination's column before the copy could give it that type. A history
+        // accepts that, since it would otherwise miss their versions.
         let is_resized = known.modifier.is_some_and(|modifier| modifier != attribute.modifier);
         if !known.has_type(attribute.ty)
             || (is_resized && later.as_ref().is_none_or(|later| signature.is_rewritten(later)))
         {
-            return Ok(Err(format!("column {} was altered", known.name)));
+            let reason = format!("column {} was altered", known.name);
+            if !table.mode.keeps_history() {
+                return Ok(Err(reason));
+            }
+            signature.note_outdated(reason);
         }
         fields.push(Field { number: Some(number), name: known.name, ty: attribute.ty, modifier: attribute.modifier });
     }

@@ -263,6 +263,11 @@ impl Signature {
         !self.files.contains_key(&self.oid.to_string())
     }
 
+    /// Whether a column has this name, and is not known to have had another.
+    pub fn has_always_had(&self, name: &str) -> bool {
+        self.columns.values().any(|column| column.names().all(|own| own == name))
+    }
+
     fn has_column(&self, name: &str) -> bool {
         self.columns.values().any(|column| column.name == name)
     }

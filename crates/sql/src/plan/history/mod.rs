@@ -16,7 +16,6 @@ mod versions;
 
 use alluvion_core::{Column, Part, Role, Type};
 
-pub use self::switch::end_history;
 use super::{Count, Planner, Statement, Strategy, all, list, number_column, typed_column};
 use crate::state::jobs;
 

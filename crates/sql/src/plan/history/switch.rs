@@ -1,9 +1,8 @@
 //! Makes a merged table a history in place, and a history a table with one row for each key.
 
-use alluvion_core::{Catalog, Role};
+use alluvion_core::{Column, Role};
 
-use crate::Dialect;
-use crate::plan::{Planner, Statement, all, work};
+use crate::plan::{Planner, Purpose, Statement, alter, work};
 
 impl Planner<'_> {
     /// Gives the rows that are there their first version. Nothing says since when a flagged row had its values, so its range
@@ -51,24 +50,42 @@ impl Planner<'_> {
         }
         statements
     }
-}
 
-/// The statements that leave only the rows of each key's last version. Without a flag, a deleted one goes too.
-pub fn end_history(dialect: &dyn Dialect, catalog: &Catalog) -> Vec<String> {
-    let name = |table: usize, role: Role| Some(dialect.quote(&catalog.tables[table].column(&role)?.name));
-    let (root, Some(version)) = (dialect.table(&catalog.name_of(0)), name(0, Role::Version)) else { return Vec::new() };
-    let key =
-        catalog.root().key_columns().into_iter().map(|column| format!("s.{0} = t.{0}", dialect.quote(&column.name)));
-    let has_successor = format!("EXISTS (SELECT 1 FROM {root} AS s WHERE {} AND s.{version} > t.{version})", all(key));
-    let has_flag = name(0, Role::Deleted).or(name(0, Role::DeletedAt)).is_some();
-    let is_closed = name(0, Role::ValidTo).filter(|_| !has_flag).map(|end| format!("t.{end} IS NOT NULL"));
-    let of_children = (1..catalog.tables.len()).filter_map(|table| {
-        let (id, link, own) = (name(0, Role::Id)?, name(table, Role::AncestorId(0))?, name(table, Role::Version)?);
-        let has_no_root =
-            format!("NOT EXISTS (SELECT 1 FROM {root} AS s WHERE s.{id} = t.{link} AND s.{version} = t.{own})");
-        Some(dialect.delete((&dialect.table(&catalog.name_of(table)), "t"), &has_no_root))
-    });
-    let of_root =
-        [has_successor].into_iter().chain(is_closed).map(|condition| dialect.delete((&root, "t"), &condition));
-    of_root.chain(of_children).collect()
+    /// Leaves only the rows of each key's last version. Without a flag, a deleted one goes too.
+    pub(in crate::plan) fn end_history(&self) -> Vec<Statement> {
+        let Some(catalog) = self.load.versioning.ended.as_ref().filter(|_| !self.load.mode.replaces_all()) else {
+            return Vec::new();
+        };
+        let name = |table: usize, role: Role| Some(self.name(catalog.tables[table].column(&role)?));
+        let (root, Some(version)) = (self.target(0), name(0, Role::Version)) else { return Vec::new() };
+        let has_successor =
+            format!("EXISTS (SELECT 1 FROM {root} AS s WHERE {} AND s.{version} > t.{version})", self.same_row(0));
+        let has_flag = name(0, Role::Deleted).or(name(0, Role::DeletedAt)).is_some();
+        let is_closed = name(0, Role::ValidTo).filter(|_| !has_flag).map(|end| format!("t.{end} IS NOT NULL"));
+        let of_children = (1..catalog.tables.len()).filter_map(|table| {
+            let (id, link, own) = (name(0, Role::Id)?, name(table, Role::AncestorId(0))?, name(table, Role::Version)?);
+            Some((
+                table,
+                format!("NOT EXISTS (SELECT 1 FROM {root} AS s WHERE s.{id} = t.{link} AND s.{version} = t.{own})"),
+            ))
+        });
+        let conditions =
+            [has_successor].into_iter().chain(is_closed).map(|condition| (0, condition)).chain(of_children);
+        conditions.map(|(table, condition)| self.remove(&self.target(table), &condition, Purpose::Work)).collect()
+    }
+
+    /// These come after the rows, which [`Self::end_history`] tells apart by them.
+    pub(in crate::plan) fn drop_history_columns(&self) -> Vec<Statement> {
+        let drop =
+            |(table, column)| alter(format!("ALTER TABLE {} DROP COLUMN {}", self.target(table), self.name(column)));
+        self.ended_columns().map(drop).collect()
+    }
+
+    /// The columns of a history that the load ends, each with its table.
+    pub(in crate::plan) fn ended_columns(&self) -> impl Iterator<Item = (usize, &Column)> {
+        let tables = self.load.versioning.ended.iter().flat_map(|catalog| catalog.tables.iter().enumerate());
+        tables.flat_map(|(at, table)| {
+            table.columns.iter().filter(|column| column.role.is_of_history()).map(move |column| (at, column))
+        })
+    }
 }

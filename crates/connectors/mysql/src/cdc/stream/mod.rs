@@ -10,7 +10,7 @@ mod statements;
 use std::collections::{BTreeSet, HashMap};
 use std::time::Instant;
 
-use alluvion_core::{Error, LogRead, Outdated, Result, StreamOutput, TableId};
+use alluvion_core::{Error, LogRead, MISSED_VERSIONS, Outdated, Result, StreamOutput, TableId};
 use alluvion_source_kit::{Break, LogReader, Look, Pace, Step, follow};
 use jiff::Timestamp;
 
@@ -258,6 +258,9 @@ impl Stream<'_, '_> {
     fn miss(&mut self, place: usize, reason: Gap) -> Result<()> {
         if !self.tables[place].table.replay_is_safe() {
             return Err(self.failure(place, &reason));
+        }
+        if self.tables[place].table.mode.keeps_history() {
+            self.context.output.warn(TableId(place), MISSED_VERSIONS.to_owned());
         }
         self.tables[place].outdate(reason);
         Ok(())
