@@ -11,17 +11,28 @@ struct Writer {
     /// See [`alluvion_core::Capabilities::stored_name`].
     stored_name: fn(&str) -> String,
     test_names: Namespace,
+    /// What models call the present source, and each table of the present catalog.
+    source: String,
+    tables: Vec<String>,
 }
 
 /// One source for each schema. Each catalog comes with the mode in which it is loaded.
 pub fn sources(catalogs: &[(Catalog, Mode)], stored_name: fn(&str) -> String) -> Vec<String> {
     let mut by_schema: IndexMap<&str, Vec<_>> = IndexMap::new();
     catalogs.iter().for_each(|own| by_schema.entry(&own.0.schema).or_default().push(own));
-    let mut writer = Writer { lines: Vec::new(), stored_name, test_names: Namespace::new(usize::MAX) };
+    let mut writer = Writer {
+        lines: Vec::new(),
+        stored_name,
+        test_names: Namespace::new(usize::MAX),
+        source: String::new(),
+        tables: Vec::new(),
+    };
     writer.add(0, "version: 2");
     writer.add(0, "sources:");
+    let mut source_names = Namespace::new(usize::MAX);
     for (schema, catalogs) in by_schema {
-        if writer.begin(1, &dbt_name(schema)) {
+        writer.source = source_names.claim(&dbt_name(schema));
+        if writer.begin(1, &writer.source.clone()) {
             writer.source(schema, &catalogs);
         }
     }
@@ -65,9 +76,11 @@ impl Writer {
         self.add(4, "warn_after: {count: 1, period: day}");
         self.add(4, "error_after: {count: 7, period: day}");
         self.add(2, "tables:");
+        let mut names = Namespace::new(usize::MAX);
         for (catalog, mode) in catalogs {
+            self.tables = catalog.tables.iter().map(|table| names.claim(&dbt_name(&table.name))).collect();
             for at in 0..catalog.tables.len() {
-                if self.begin(3, &dbt_name(&catalog.tables[at].name)) {
+                if self.begin(3, &self.tables[at].clone()) {
                     self.table(catalog, at, if catalog.appended { Mode::Append } else { *mode });
                 }
             }
@@ -77,7 +90,7 @@ impl Writer {
     fn table(&mut self, catalog: &Catalog, at: usize, mode: Mode) {
         let table = &catalog.tables[at];
         let stored = (self.stored_name)(&table.name);
-        if stored != dbt_name(&table.name) {
+        if stored != self.tables[at] {
             self.add(4, format!("identifier: {}", yaml_text(&stored)));
         }
         let query = format!(
@@ -123,11 +136,12 @@ impl Writer {
     fn column(&mut self, catalog: &Catalog, column: &Column, key: &[&Column]) {
         self.add(6, "quote: true");
         self.add(6, format!("data_type: {}", yaml_text(&column.ty().to_string())));
-        let parent = match column.role {
-            Role::AncestorId(table) => catalog.tables.get(table).filter(|parent| is_safe(&parent.name)),
+        let link = match column.role {
+            Role::AncestorId(at) if is_safe(&self.tables[at]) => {
+                catalog.tables[at].column(&Role::Id).map(|id| (at, id))
+            }
             _ => None,
         };
-        let link = parent.and_then(|parent| Some((&parent.name, parent.column(&Role::Id)?)));
         let is_in_key = key.iter().any(|part| part.name == column.name);
         if !is_in_key && link.is_none() {
             return;
@@ -138,10 +152,10 @@ impl Writer {
             self.add(7, "- unique");
         }
         if let Some((parent, id)) = link {
-            let [schema, parent] = [&catalog.schema, parent].map(|name| format!("'{}'", dbt_name(name)));
+            let parent = format!("source('{}', '{}')", self.source, self.tables[parent]);
             self.add(7, "- relationships:");
             self.add(9, "arguments:");
-            self.add(10, format!("to: {}", yaml_text(&format!("source({schema}, {parent})"))));
+            self.add(10, format!("to: {}", yaml_text(&parent)));
             self.add(10, format!("field: {}", yaml_text(&self.sql_name(id))));
         }
     }

@@ -1,11 +1,13 @@
 //! What the engine asks of a root's columns outside a load: new names, their values, whether a new type would do, and a search.
 
-use alluvion_core::{Catalog, Class, Column, Lookup, OwnRows, Result, StoredValues, TableState, TextRows, Type, names};
+use alluvion_core::{
+    Catalog, Class, Column, Lookup, OwnRows, Result, Role, StoredValues, TableState, TextRows, Type, names,
+};
 use arrow_array::RecordBatch;
 
 use crate::database::Database;
 use crate::plan::convert::Conversion;
-use crate::plan::{all, is_live, list};
+use crate::plan::{all, is_live, list, narrowed};
 use crate::state::jobs;
 use crate::{CommitProtocol, Dialect, Kind, Relation, state};
 
@@ -148,5 +150,8 @@ fn is_last_of_key(dialect: &dyn Dialect, catalog: &Catalog, is_own: Option<Strin
     let time = catalog.root().load_time()?;
     let compared = |column: &Column, sign: &str| format!("later.{0} {sign} t.{0}", dialect.quote(&column.name));
     let is_later = all(key.into_iter().map(|column| compared(column, "=")).chain([compared(time, ">")]).chain(is_own));
-    Some(format!("NOT EXISTS (SELECT 1 FROM {} AS later WHERE {is_later})", dialect.table(&catalog.name_of(0))))
+    let root = catalog.root();
+    let needed = root.key_columns().into_iter().chain([time]).chain(root.column(&Role::JobId));
+    let table = narrowed(&dialect.table(&catalog.name_of(0)), needed.map(|column| dialect.quote(&column.name)));
+    Some(format!("NOT EXISTS (SELECT 1 FROM {table} AS later WHERE {is_later})"))
 }

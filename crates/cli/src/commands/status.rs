@@ -4,8 +4,8 @@ use alluvion::Plan;
 use alluvion_console::{Console, Grid, summary};
 use alluvion_core::text::{time, time_between, word};
 use alluvion_core::{
-    ByteSize, Counts, Destination, Job, LogStatus, Mode, Result, SharedCheckpoint, Status, Stop, SyncState, TableName,
-    TableOutcome, TableState, secrets,
+    ByteSize, Counts, Destination, Job, LogStatus, Mode, Result, Status, Stop, SyncState, TableName, TableOutcome,
+    TableState, secrets,
 };
 use jiff::Timestamp;
 use serde::Serialize;
@@ -81,7 +81,6 @@ impl Row {
         self.counts = outcome.counts;
         self.error.clone_from(&outcome.error);
         self.hint.clone_from(&outcome.hint);
-        // For a destination that keeps no freshness.
         let finished_at = job.finished_at.filter(|_| outcome.status == Status::Succeeded);
         self.checked_at = self.checked_at.or(finished_at);
     }
@@ -177,7 +176,13 @@ fn rows_of(
         let checked_at = synced_at.iter().find(|(table, _)| *table == name).map(|(_, at)| *at);
         for sync_state in scope.chosen_syncs(target, state) {
             let row = Row::new(target, sync_state.sync.as_deref(), Some(&name)).with_sync_state(sync_state);
-            rows.push(Row { checked_at, is_synced: !has_left_log(&name, sync_state, &logs), ..row });
+            rows.push(Row {
+                // Any of a table's syncs moves its freshness.
+                checked_at: checked_at.filter(|_| state.syncs.len() == 1),
+                changed_at: last_change_by_state(state, sync_state),
+                is_synced: !is_in_log(sync_state) || logs.iter().any(|log| log.owns(&name)),
+                ..row
+            });
         }
     }
     // The syncs whose tables are all known from their config. The others are worth showing though their source is away.
@@ -223,10 +228,14 @@ fn rows_of(
     Ok(rows)
 }
 
-fn has_left_log(name: &TableName, sync_state: &SyncState, logs: &[SharedCheckpoint]) -> bool {
-    let was_in_log =
-        sync_state.position.is_some() && sync_state.settings.get("extract").is_some_and(|extract| extract == "log");
-    was_in_log && !logs.iter().any(|log| log.owns(name))
+fn is_in_log(sync_state: &SyncState) -> bool {
+    sync_state.position.is_some() && sync_state.settings.get("extract").is_some_and(|extract| extract == "log")
+}
+
+/// For a table whose last change is older than the jobs on record.
+fn last_change_by_state(state: &TableState, sync_state: &SyncState) -> Option<Timestamp> {
+    let newest_row = || state.digests.census.as_ref()?.latest.first()?.as_ref()?.parse().ok();
+    is_in_log(sync_state).then_some(sync_state.loaded_at).or_else(newest_row)
 }
 
 fn has_table(state: &TableState, name: &TableName) -> bool {

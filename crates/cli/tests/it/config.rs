@@ -50,7 +50,7 @@ fn an_unknown_key_or_value_gets_the_nearest_known_one() {
     refuses_line("delimeter: ;", "unknown key `delimeter`", Some("did you mean `delimiter`?"));
     refuses_line("table: orders", "unknown key `table`", Some("did you mean `tables`?"));
     refuses_line("mode: mrege", "unknown value `mrege`", Some("did you mean `merge`?"));
-    refuses_line("mode: upsert", "unknown value `upsert`", Some("use one of: append, replace, merge"));
+    refuses_line("mode: upsert", "unknown value `upsert`", Some("use one of: append, replace, merge, history"));
     refuses_line(
         "columns: {email: {size: 5}}",
         "unknown key `size`",
@@ -124,7 +124,7 @@ fn secrets_stay_out_of_errors() {
             "hint: give a path, or a URL or a map of one of these types: sqlite, duckdb, file, postgres, mysql, mongodb, singer, http, salesforce",
         ],
     );
-    refuses_line("mode: ${SETTING}", "unknown value `${SETTING}`", Some("use one of: append, replace, merge"));
+    refuses_line("mode: ${SETTING}", "unknown value `${SETTING}`", Some("use one of: append, replace, merge, history"));
     for text in [
         format!("{START}    password: hunter2\n"),
         format!("{START}    where: a = = '${{SETTING}}'\n"),

@@ -210,6 +210,24 @@ fn a_corrected_file_gives_new_versions_and_spares_those_of_later_files() {
 }
 
 #[test]
+fn json_columns_that_are_named_like_the_planner_s_aliases_delete_nothing() {
+    for mode in ["history", "merge"] {
+        let (site, flags) = (Site::duckdb(), "--key id --nested json --deleted-field gone");
+        let record =
+            |id: u32, n: u32, gone: bool| json!({"id": id, "n": n, "gone": gone, "t": {}, "s": {}, "k": {}, "v": {}});
+        site.sync(&[1, 2, 3, 4].map(|id| record(id, 0, false)), &format!("{flags} --mode {mode}"));
+        site.execute("alter table t add column mine int");
+        let later = [record(1, 0, false), record(2, 1, false), record(3, 0, true)];
+        assert_eq!(site.sync(&later, &format!("{flags} --mode {mode} --full-refresh")), [0, 2, 2, 0]);
+        site.sync(&later, &format!("{flags} --drop-history"));
+        assert_eq!(
+            site.rows("select id, n, _sync_deleted from t order by 1"),
+            json!([[1, 0, false], [2, 1, false], [3, 0, true], [4, 0, true]])
+        );
+    }
+}
+
+#[test]
 fn what_a_history_cannot_be_is_refused() {
     let site = Site::duckdb();
     site.sync(&[order(1, "a", &[])], "--key id --mode append");

@@ -63,6 +63,6 @@ pub trait JobStore {
     }
 
     /// Removes these syncs' jobs that started before a time, with their events and rejected records. Those that are
-    /// running stay, and so does the last one of each table. A database also keeps the last that changed it.
+    /// running stay, and so does the last one of each table.
     fn prune(&mut self, syncs: &[&str], before: Timestamp) -> Result<()>;
 }

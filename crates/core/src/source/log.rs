@@ -35,7 +35,7 @@ pub trait Log {
 }
 
 /// The warning for a history that has to do without some of its log's changes.
-pub const MISSED_VERSIONS: &str = "some changes in the log could not be applied, so their versions are missing; a new copy gives each row its present one";
+pub const MISSED_VERSIONS: &str = "versions since the last run may be missing, since the log could not give them all; the new copy has each row's present one";
 
 /// What a log says of a change, beside its row.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -66,6 +66,8 @@ pub struct LogRead<'a> {
     pub tables: &'a [(&'a Table, Position)],
     pub position: &'a Position,
     pub follow: bool,
+    /// The position of a new copy of the only table. If set, just the changes that this copy holds are given.
+    pub until: Option<&'a Position>,
 }
 
 /// A table that has to be copied again.

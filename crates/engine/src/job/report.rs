@@ -116,12 +116,6 @@ impl Results {
         chosen.filter_map(|(name, entry)| entry.error.take().map(|_| name.clone())).collect()
     }
 
-    pub fn forget_all_failures(&mut self) -> Vec<TableName> {
-        self.errors.clear();
-        self.synced.clear();
-        self.forget_failures(|_| true)
-    }
-
     /// The job with all outcomes and events so far, also those of the tables that are under way.
     pub fn so_far(&self, mut job: Job, under_way: &[(&TableName, &Record)]) -> Job {
         for (name, entry) in self.tables.iter().filter(|(name, _)| !under_way.iter().any(|(own, _)| own == name)) {

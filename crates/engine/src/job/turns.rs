@@ -25,6 +25,8 @@ pub struct Turns {
     has_changed: Condvar,
     /// As the last tables end, the others may take their connections.
     pub connections_each: AtomicUsize,
+    /// Held by the lane that reads the source's log, which may allow only one reader.
+    pub log: Mutex<()>,
 }
 
 #[derive(Default)]
@@ -45,7 +47,7 @@ impl Turns {
         let made =
             states.iter().flat_map(|state| needs(&state.catalog)).chain([Thing::Schema(default_schema)]).collect();
         let things = Mutex::new(Things { made, ..Things::default() });
-        Self { things, has_changed: Condvar::new(), connections_each: AtomicUsize::new(1) }
+        Self { things, has_changed: Condvar::new(), connections_each: AtomicUsize::new(1), log: Mutex::new(()) }
     }
 
     /// For loads that each take a table from one catalog to the next.

@@ -128,6 +128,14 @@ impl<'a> Loader<'a> {
         self.sync_state()?.position.as_ref()
     }
 
+    /// For the next load, if that gives none of its own.
+    pub fn set_position(&mut self, position: Option<Position>) {
+        let mut syncs = self.preconditions.state.syncs.iter_mut();
+        if let Some(own) = syncs.find(|sync_state| owner::is_own(sync_state, self.sync, self.table)) {
+            own.position = position;
+        }
+    }
+
     /// Whether this sync has loaded the table, and not only the first steps of it.
     pub fn is_loaded(&self) -> bool {
         self.sync_state().is_some_and(|sync_state| sync_state.unfinished.is_none())

@@ -8,8 +8,8 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use alluvion_core::{
-    Class, Code, CommitOf, Destination, Error, Event, EventKind, Log, LogRead, LogSetup, MISSED_VERSIONS, Outdated,
-    Position, Result, SharedCheckpoint, StreamOutput, Table, TableName, TableState,
+    Class, Code, CommitOf, Destination, Error, Event, EventKind, Log, LogRead, LogSetup, Outdated, Position, Result,
+    SharedCheckpoint, StreamOutput, Table, TableName, TableState,
 };
 use jiff::Timestamp;
 
@@ -166,6 +166,15 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         let mut checkpoint = stored.unwrap_or_else(|| SharedCheckpoint::new(self.context.sync));
         self.starts_anew |=
             !self.loaders.is_empty() && self.loaders.iter().all(|loader| loader.preconditions.has_new_origin);
+        // A history needs what the log still holds, so a refresh gives that up only if it cannot be read.
+        let has_versions = |loader: &Loader<'_>| loader.table.mode.keeps_history() && loader.position().is_some();
+        if self.starts_anew && self.loaders.iter().any(has_versions) {
+            self.starts_anew = false;
+            match self.prepare(&mut checkpoint) {
+                Err(error) if error.class == Class::Conflict => self.starts_anew = true,
+                prepared => return prepared.map(|()| Some(checkpoint)),
+            }
+        }
         self.prepare(&mut checkpoint)?;
         Ok(Some(checkpoint))
     }
@@ -279,7 +288,8 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         let Self { context, loaders, culprit, .. } = self;
         let tables = StreamTables { context, loaders, culprit, checkpoint: Some(checkpoint), open_ended: None };
         tables.read(first, |stream| {
-            let outdated = log.stream(&LogRead { tables: &copies, position: &position, follow: follows }, stream)?;
+            let outdated =
+                log.stream(&LogRead { tables: &copies, position: &position, follow: follows, until: None }, stream)?;
             outdated.into_iter().try_for_each(|outdated| handle_outdated(stream, outdated))
         })
     }
@@ -307,9 +317,6 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
             loader.warn(format!(
                 "the table is copied again if it can be, because its changes could not be applied: {error}"
             ));
-            if loader.table.mode.keeps_history() {
-                loader.warn(MISSED_VERSIONS.to_owned());
-            }
             self.context.rounds.copy_again(loader.name);
         } else {
             self.context.rounds.wants_another = !options.dry_run;
@@ -443,16 +450,6 @@ fn copy(context: &mut JobContext<'_>, loader: &mut Loader<'_>) -> Result<()> {
         loader.warn("the new copy appends every row once more".to_owned());
     } else if loader.is_loaded() && !loader.may_sweep() {
         loader.warn("the new copy deletes no rows, since it cannot tell them from those of other syncs".to_owned());
-    }
-    // A refresh has read the log first, and so has a round that asks for a copy.
-    if loader.table.mode.keeps_history()
-        && loader.is_loaded()
-        && !full_refresh
-        && !context.rounds.needs_copy(loader.name)
-    {
-        loader.warn(
-            "the new copy gives each row its present version; any others since the last run are missing".to_owned(),
-        );
     }
     let _span = tracing::info_span!("table", table = %loader.name).entered();
     load_table(context, loader, full_refresh).map(|()| loader.note_first_load())

@@ -36,7 +36,7 @@ pub struct StreamTables<'s, 'c, 'l> {
     pub loaders: &'s mut Vec<Loader<'l>>,
     /// The loader whose table has caused the last error, if one has.
     pub culprit: &'s mut Option<usize>,
-    /// None if the source's position is kept elsewhere.
+    /// None if the source's position is kept elsewhere, or if the stream is a [bridge](super::bridge).
     pub checkpoint: Option<&'s mut SharedCheckpoint>,
     pub open_ended: Option<&'s mut dyn OpenEnded<'l>>,
 }
@@ -55,6 +55,8 @@ pub struct Stream<'s, 'c, 'l: 'g, 'g> {
     members: Vec<Member>,
     /// The tables that leave the log with the next commit, for a new copy.
     leaving: Vec<TableName>,
+    /// The last position that the source has committed.
+    position: Option<Position>,
     has_failed: bool,
     /// A history has been truncated, and a load knows of only one truncate.
     must_commit: bool,
@@ -97,6 +99,7 @@ impl<'s, 'c, 'l> StreamTables<'s, 'c, 'l> {
                 gatherer: Gatherer::start(scope, &rules, Budget::new(options.memory), &options.stop)?,
                 members: first.into_iter().map(member).collect(),
                 leaving: Vec::new(),
+                position: None,
                 has_failed: false,
                 must_commit: false,
                 last_commit: Instant::now(),
@@ -126,7 +129,18 @@ impl<'l> Stream<'_, '_, 'l, '_> {
         &mut self.tables.loaders[self.members[table].loader]
     }
 
+    /// The position of the first table, and that of the stream.
+    pub fn reached(&self) -> Option<(Position, Position)> {
+        self.members.first()?.position.clone().zip(self.position.clone())
+    }
+
+    /// Such a stream stores no position, and lets the source forget nothing.
+    fn is_bridge(&self) -> bool {
+        self.tables.checkpoint.is_none() && self.tables.open_ended.is_none()
+    }
+
     fn prepare(&mut self, table: usize, pending: Pending, of: CommitOf) -> Result<Prepared> {
+        let position = self.members[table].position.clone().filter(|_| !self.is_bridge());
         let (member, StreamTables { context, loaders, open_ended, .. }) = (&mut self.members[table], &mut self.tables);
         let (loader, sweeps) = (&mut loaders[member.loader], std::mem::take(&mut member.sweeps));
         // Rows without a key cannot be matched, so the new ones take their place.
@@ -143,7 +157,7 @@ impl<'l> Stream<'_, '_, 'l, '_> {
         }
         // What a log sends has changed.
         let writes = if open_ended.is_some() { Writes::Changed } else { Writes::All };
-        let end = LoadEnd { position: member.position.clone(), sweep, writes, ..LoadEnd::default() };
+        let end = LoadEnd { position, sweep, writes, ..LoadEnd::default() };
         loader.prepare(context, pending, end)
     }
 
@@ -297,14 +311,15 @@ impl StreamOutput for Stream<'_, '_, '_, '_> {
         if self.has_failed || self.tables.culprit.or(self.gatherer.culprit).is_some() {
             return Ok(false);
         }
+        self.position.clone_from(&position);
         self.publish(position, of).inspect_err(|_| self.has_failed = true)?;
         self.whole_as_of.take().into_iter().try_for_each(|as_of| self.note_whole(as_of))?;
-        let JobContext { options, rounds, .. } = self.tables.context;
-        rounds.has_committed = true;
+        let options = self.tables.context.options;
+        self.tables.context.rounds.has_committed = true;
         if !matches!(of, CommitOf::Table(_)) {
             (self.gatherer.bytes, self.last_commit, self.must_commit) = (0, Instant::now(), false);
         }
-        Ok(!options.dry_run)
+        Ok(!options.dry_run && !self.is_bridge())
     }
 
     fn replan(&mut self) {

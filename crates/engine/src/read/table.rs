@@ -3,6 +3,7 @@
 use alluvion_core::{ByteSize, Code, Error, Extract, FilePass, Position, Result, SourceTable, Table, Unchanged};
 use serde_json::json;
 
+use super::bridge::load_versions_before;
 use super::reader::{Reading, StepSink, Steps};
 use crate::buffer::pending::Pending;
 use crate::job::context::JobContext;
@@ -131,6 +132,7 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
     let end = LoadEnd { position: extracted.position, sweep, is_whole: extracted.complete, ..LoadEnd::default() };
     drop(job.streams);
     loader.refuse_near_misses(&pending)?;
+    load_versions_before(context, loader, end.position.as_ref())?;
     let load = loader.prepare(context, pending, end)?;
     let load = commit(context, loader, load)?;
     if full_refresh && extracted.complete { narrow(context, loader, load) } else { Ok(()) }
@@ -162,7 +164,9 @@ pub fn gather_all(context: &mut JobContext<'_>, loader: &mut Loader<'_>) -> Resu
     }
     job.loader.warn_of_unmet_fields(&pending);
     job.loader.refuse_near_misses(&pending)?;
-    Ok((pending, extracted.position.filter(|_| reading.keeps_position)))
+    let position = extracted.position.filter(|_| reading.keeps_position);
+    load_versions_before(job.context, job.loader, position.as_ref())?;
+    Ok((pending, position))
 }
 
 impl<'j, 'c, 'l> TableJob<'j, 'c, 'l> {

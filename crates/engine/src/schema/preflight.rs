@@ -285,7 +285,7 @@ impl Preconditions {
         let catalog = &mut self.state.catalog;
         let (mut change, mut is_reordered, was_keyless) = (None, false, catalog.root().key.is_empty());
         if has_unmatchable_ids(table, catalog) {
-            change = Some(("the table's rows were appended, so they cannot be matched by their key".to_owned(), None));
+            change = Some(("the table's rows were appended, and cannot be matched by their key".to_owned(), None));
         }
         for at in (0..catalog.tables.len()).rev() {
             let key = configured_key(table, catalog, at);
@@ -322,7 +322,8 @@ impl Preconditions {
                 .filter(|sync_state| !sync_state.settings.contains_key("key") && !table.settings.contains_key("key"));
             // A key that the source has given up may no longer be unique.
             let keep = keep.filter(|_| own.is_none() || is_reordered).unwrap_or_default();
-            let hint = format!("{keep}{REFRESH}, which loads the table anew, with only what the source has now");
+            let also = if self.state.catalog.has_history() { " and --drop-history" } else { "" };
+            let hint = format!("{keep}{REFRESH}{also}, which loads the table anew, with only what the source has now");
             let refusal =
                 Error::config(format!("{change}, and the table may hold rows or values that the source lacks"))
                     .hint(hint)
@@ -333,7 +334,9 @@ impl Preconditions {
             (self.gap, self.new_key) = (Some(change), Some(refusal));
             return Ok(());
         }
-        let message = format!("{change}, so the table is loaded anew, without the rows that were flagged as deleted");
+        let lost =
+            if self.state.catalog.appended { "its earlier rows" } else { "the rows that were flagged as deleted" };
+        let message = format!("{change}, so the table is loaded anew, without {lost}");
         self.events.push(Event::new(EventKind::Warning, self.state.name(), None, message));
         Ok(())
     }

@@ -1,6 +1,5 @@
 //! What callers ask of the engine: to run a sync, to verify or reload it, or only to look.
 
-mod catch_up;
 pub mod inspect;
 pub mod reload;
 pub mod restore;

@@ -44,18 +44,18 @@ pub enum Task<'t> {
 }
 
 /// What lasts from one of a job's [rounds](crate::job::rounds) to the next.
-pub(super) struct Run<'a> {
-    pub task: Task<'a>,
+struct Run<'a> {
+    task: Task<'a>,
     /// These three are the first round's. A later round may have others.
-    pub sync: &'a SyncSpec,
-    pub source: &'a dyn Source,
-    pub options: &'a RunOptions,
-    pub destination: &'a mut dyn Destination,
-    pub progress: &'a mut OnProgress<'a>,
+    sync: &'a SyncSpec,
+    source: &'a dyn Source,
+    options: &'a RunOptions,
+    destination: &'a mut dyn Destination,
+    progress: &'a mut OnProgress<'a>,
     /// None until the job has been recorded.
-    pub stamp: Option<JobStamp>,
-    pub results: Results,
-    pub rounds: Rounds,
+    stamp: Option<JobStamp>,
+    results: Results,
+    rounds: Rounds,
 }
 
 pub(crate) fn run_task(
@@ -68,7 +68,7 @@ pub(crate) fn run_task(
 ) -> Result<Report> {
     let (results, rounds) = (Results::default(), Rounds::new(options));
     let mut run = Run { task, sync, source, options, destination, progress, stamp: None, results, rounds };
-    let first = run.read_pending_versions().and_then(|()| run.round(sync, source, options));
+    let first = run.round(sync, source, options);
     let Some(stamp) = run.stamp.clone() else {
         return Err(first.err().unwrap_or_else(|| Error::bug("the job has not started")));
     };
@@ -90,7 +90,7 @@ pub(crate) fn run_task(
 
 impl Run<'_> {
     /// A job that follows a log tries again after transient faults, however long they last.
-    pub fn later_rounds(&mut self, mut result: Result<()>) -> Result<()> {
+    fn later_rounds(&mut self, mut result: Result<()>) -> Result<()> {
         let Self { sync, source, options, .. } = *self;
         let mut wait = options.first_wait;
         loop {
@@ -123,7 +123,7 @@ impl Run<'_> {
         }
     }
 
-    pub fn round(&mut self, sync: &SyncSpec, source: &dyn Source, options: &RunOptions) -> Result<()> {
+    fn round(&mut self, sync: &SyncSpec, source: &dyn Source, options: &RunOptions) -> Result<()> {
         let (task, name, capabilities) = (self.task, sync.name.as_deref(), self.destination.capabilities());
         let states = options.retrying(|| self.destination.state().table_states())?;
         let (names, table_names) = roots::assign(sync, &states, &capabilities);

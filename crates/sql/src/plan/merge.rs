@@ -202,7 +202,7 @@ impl Planner<'_> {
         let is_current =
             self.catalog().root().column(&Role::ValidTo).map(|end| format!("s.{} IS NULL", self.name(end)));
         let is_theirs = all([self.same_row(0), is_of_rival].into_iter().chain(is_current));
-        let is_taken = format!("EXISTS (SELECT 1 FROM {} AS s WHERE {is_theirs})", self.target(0));
+        let is_taken = format!("EXISTS (SELECT 1 FROM {} AS s WHERE {is_theirs})", self.stored_keys(0));
         let is_deleted = (part == Part::Rows).then(|| format!("({})", is_deleted.join(" OR ")));
         Some(self.trim(part, 0, &all([is_taken].into_iter().chain(is_deleted))))
     }
@@ -273,7 +273,7 @@ impl Planner<'_> {
     fn delete_in(&self, target: &str, table: usize, condition: &str) -> Statement {
         let sql = if self.load.deletes == Deletes::Soft {
             let set = |column| {
-                let value = self.flag(column).or_else(|| self.end_of_version(table, column))?;
+                let value = self.end_of_version(table, column).or_else(|| self.flag(column))?;
                 Some(format!("{} = {value}", self.name(column)))
             };
             let flags = list(self.written_columns(table).filter_map(set));
@@ -327,7 +327,10 @@ impl Planner<'_> {
         let sql = format!("INSERT INTO {target} ({columns}) SELECT {values} FROM {stage} AS s");
         if self.updates_in_place(table) && !(part == Part::Rows && self.rows_are_all_new()) {
             let same_row = self.same_row(table);
-            return work(format!("{sql} WHERE NOT EXISTS (SELECT 1 FROM {target} AS t WHERE {same_row})"));
+            return work(format!(
+                "{sql} WHERE NOT EXISTS (SELECT 1 FROM {} AS t WHERE {same_row})",
+                self.stored_keys(table)
+            ));
         }
         counted(Purpose::Inserts(part, table), sql)
     }
@@ -349,24 +352,34 @@ impl Planner<'_> {
     }
 
     pub(super) fn is_in(&self, part: Part, table: usize) -> String {
-        format!("EXISTS (SELECT 1 FROM {} AS s WHERE {})", self.stage(part, table), self.same_row(table))
+        let keys = narrowed(&self.stage(part, table), self.identity(table));
+        format!("EXISTS (SELECT 1 FROM {keys} AS s WHERE {})", self.same_row(table))
+    }
+
+    /// A stored table [for a subquery](narrowed): its identity and its system columns.
+    pub(super) fn stored_keys(&self, table: usize) -> String {
+        let is_wanted = |column: &&Column| column.field().is_none() || self.identifies(table, column);
+        narrowed(&self.target(table), self.written_columns(table).filter(is_wanted).map(|column| self.name(column)))
     }
 
     pub(super) fn is_in_none(&self, parts: &[Part]) -> String {
         all(parts.iter().filter(|part| self.is_staged(**part)).map(|part| format!("NOT {}", self.is_in(*part, 0))))
     }
 
-    /// A root is known by its key, and a child by its id, which comes from its parent's and from its own key or index.
     pub(super) fn same_row(&self, table: usize) -> String {
-        let names = match table {
+        all(self.identity(table).into_iter().map(|name| format!("s.{name} = t.{name}")))
+    }
+
+    /// A root is known by its key, and a child by its id, which comes from its parent's and from its own key or index.
+    pub(super) fn identity(&self, table: usize) -> Vec<String> {
+        match table {
             0 => self.catalog().root().key_columns().into_iter().map(|column| self.name(column)).collect(),
             // The link to the root leads to the primary key's index.
             _ if self.dialect.declares_keys() => {
                 vec![self.role_name(table, &Role::AncestorId(0)), self.role_name(table, &Role::Id)]
             }
             _ => vec![self.role_name(table, &Role::Id)],
-        };
-        all(names.into_iter().map(|name| format!("s.{name} = t.{name}")))
+        }
     }
 
     /// Whether a child row's root is among the rows of `roots` that meet the condition.
@@ -407,6 +420,12 @@ pub fn is_live<'c>(dialect: &dyn Dialect, columns: impl Iterator<Item = &'c Colu
         Role::DeletedAt | Role::ValidTo => Some(format!("t.{} IS NULL", dialect.quote(&column.name))),
         _ => None,
     }))
+}
+
+/// A table with just the columns that a subquery needs. If it had a JSON column `t`, DuckDB would take `t.id` for a member of
+/// that, and not for a column of the outer query's row.
+pub fn narrowed(table: &str, columns: impl IntoIterator<Item = String>) -> String {
+    format!("(SELECT {} FROM {table})", list(columns))
 }
 
 pub fn all(conditions: impl IntoIterator<Item = String>) -> String {

@@ -22,7 +22,7 @@ use jiff::Timestamp;
 use crate::{CommitProtocol, Constraints, Counted, Dialect, Kind, Relation};
 
 pub(crate) use self::listing::{DIGEST_LENGTH, SHOWN_LENGTH};
-pub(crate) use self::merge::{all, is_live};
+pub(crate) use self::merge::{all, is_live, narrowed};
 pub(crate) use self::sides::Side;
 pub(crate) use self::strategy::Strategy;
 

@@ -28,7 +28,7 @@ impl Planner<'_> {
         let has_later_file = format!(
             "EXISTS (SELECT 1 FROM {} AS s, {ranks} AS a, {ranks} AS b \
              WHERE {} AND a.{time} = s.{time} AND b.{time} = t.{time} AND a.{rank} > b.{rank})",
-            self.target(0),
+            self.stored_keys(0),
             self.same_row(0)
         );
         let stages = self.stages().filter(|(part, _)| matches!(part, Part::Rows | Part::SoftDeletes));

@@ -212,12 +212,11 @@ pub fn is_from_job(dialect: &dyn Dialect, catalog: &Catalog, row: &str, conditio
 pub fn prune(database: &mut Database<'_>, syncs: &[&str], before: Timestamp) -> Result<()> {
     let (running, jobs) = (word(Status::Running), JOBS.sql(database));
     let expired = format!(
-        "status <> $1 AND sync IN ({}) AND {} < {} AND job_id NOT IN ({}) AND job_id NOT IN ({})",
+        "status <> $1 AND sync IN ({}) AND {} < {} AND job_id NOT IN ({})",
         placeholders(2, syncs.len()),
         database.dialect.epoch_micros("started_at"),
         before.as_microsecond(),
-        last_ids(database, ", sync", ""),
-        last_ids(database, "", WITH_CHANGES)
+        last_ids(database, ", sync", "")
     );
     let parameters = [&[running.as_str()], syncs].concat();
     // In a shared table, only its job says whose a row is.

@@ -11,7 +11,7 @@ macro_rules! suite {
             suite!(@tests $source, versions:
                 each_transaction_leaves_a_version_however_they_are_batched,
                 a_history_misses_no_version_at_a_refresh_or_a_new_column,
-                a_history_begun_while_the_source_is_written_has_each_state_once,
+                a_history_copied_while_the_source_is_written_has_each_state_once,
                 appended_changes_are_named_and_ordered_across_runs,
             );
             suite!(@tests $source, suite:

@@ -88,7 +88,7 @@ pub fn a_history_misses_no_version_at_a_refresh_or_a_new_column<S: Logged>() {
     versions(&pair);
 }
 
-pub fn a_history_begun_while_the_source_is_written_has_each_state_once<S: Logged>() {
+pub fn a_history_copied_while_the_source_is_written_has_each_state_once<S: Logged>() {
     let (pair, is_over) = (with_rows::<S>(2000), AtomicBool::new(false));
     let source = &pair.source;
     let last = std::thread::scope(|scope| {
@@ -96,9 +96,10 @@ pub fn a_history_begun_while_the_source_is_written_has_each_state_once<S: Logged
             let going = (1..).take_while(|_| !is_over.load(Ordering::SeqCst));
             going.inspect(|n| source.apply(&[Update(2000..=2000, *n)])).last().unwrap()
         });
-        let run = pair.run("sync", HISTORY);
+        let runs = [("sync", ""), ("sync", "--full-refresh"), ("verify", "--repair")];
+        let runs = runs.map(|(command, flag)| pair.run(command, &format!("{HISTORY} {flag}")));
         is_over.store(true, Ordering::SeqCst);
-        run.exits(0);
+        runs.into_iter().for_each(|run| drop(run.exits(0)));
         writer.join().unwrap()
     });
     pair.sync(HISTORY);

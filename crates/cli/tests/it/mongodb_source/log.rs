@@ -142,6 +142,6 @@ fn a_history_needs_post_images_and_a_merge_beside_it_does_not() {
         pair.source.command(doc! {"collMod": "t", "changeStreamPreAndPostImages": {"enabled": enabled}});
         pair.source.set("t", doc! {"_id": 1}, doc! {"n": n});
     }
-    run().says("their versions are missing");
+    run().says("may be missing");
     assert_eq!(pair.rows("select n from t order by _sync_version"), json!([[0], [1], [2], [5]]));
 }

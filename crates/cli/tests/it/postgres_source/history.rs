@@ -125,7 +125,33 @@ fn a_swap_keeps_the_versions_before_it_and_a_copy_that_misses_some_says_so() {
         HISTORY,
     );
     assert_eq!(pair.rows(VERSIONS), json!([[1, 1, 0, false], [1, 2, 1, false], [1, 3, 2, false], [2, 1, 0, false]]));
-    pair.sync(&format!("{HISTORY} --where 'n < 9'")).says("any others since the last run are missing");
+    pair.sync(&format!("{HISTORY} --where 'n < 9'")).says("may be missing");
+}
+
+#[test]
+fn refreshes_with_a_new_mask_keep_the_pending_versions_of_tables_side_by_side() {
+    let tables = ["t", "u", "v"];
+    let each = |sql: &str| tables.map(|table| sql.replace("TABLE", table)).concat();
+    let pair = Pair::new(&each(
+        "create table TABLE (id int primary key, n int, s text); insert into TABLE values (1, 0, 'a'), (2, 0, 'a');",
+    ));
+    let pair = pair.into_postgres();
+    pair.sync(HISTORY);
+    (1..=2).for_each(|n| pair.source.sql(&each(&format!("update TABLE set n = {n} where id = 1;"))));
+    assert!(!pair.sync(&format!("{HISTORY} --mask s=hidden --full-refresh")).stdout.contains("missing"));
+    for table in tables {
+        let expected = json!([[1, 0, null], [1, 1, null], [1, 2, "hidden"], [2, 0, "hidden"]]);
+        assert_eq!(pair.rows(&format!("select id, n, s from {table} order by id, _sync_version")), expected);
+    }
+}
+
+#[test]
+fn a_refresh_goes_on_without_a_slot_that_is_lost() {
+    let pair = Pair::new(TWO_ROWS);
+    pair.sync(HISTORY);
+    pair.source.sql(&format!("select pg_drop_replication_slot('{}')", pair.slot()));
+    pair.after("update t set n = 1 where id = 1", &format!("{HISTORY} --full-refresh")).says("may be missing");
+    assert_eq!(pair.rows(VERSIONS), json!([[1, 1, 0, false], [1, 2, 1, false], [2, 1, 0, false]]));
 }
 
 #[test]
@@ -134,8 +160,8 @@ fn a_repair_first_reads_the_versions_that_the_log_holds() {
     pair.sync(HISTORY);
     (1..=2).for_each(|n| pair.source.sql(&format!("update t set n = {n} where id = 1")));
     pair.folder.execute("update t set n = 9 where id = 2");
-    pair.run("verify", "--table t --repair").exits(2).says("without --table");
-    pair.run("verify", "--repair").exits(0);
+    pair.run("verify", "--table t --repair").exits(0);
+    assert_eq!(pair.read(HISTORY), 0);
     let expected = json!([[1, 1, 0, false], [1, 2, 1, false], [1, 3, 2, false], [2, 1, 9, false], [2, 2, 0, false]]);
     assert_eq!(pair.rows(VERSIONS), expected);
 }

@@ -32,6 +32,8 @@ struct Stream<'s> {
     /// As far as whole transactions have been handed on, and committed.
     log_position: LogPosition,
     committed: Time,
+    /// See [`LogRead::until`].
+    until: Option<Time>,
     /// The time of the last event, if more of its transaction may come.
     open: Option<Time>,
     pace: Pace,
@@ -70,6 +72,7 @@ pub fn run<'s>(
         events: None,
         next: None,
         has_images,
+        until: Progress::read(read.until)?.reached.copy.map(|copy| copy.next),
         sequence: Sequence::default(),
     };
     stream.open_events()?;
@@ -164,8 +167,9 @@ impl Stream<'_> {
 
     fn take(&mut self, event: &Event) -> Result<Vec<Outdated>> {
         let mut outdated = Vec::new();
+        let is_wanted = self.until.is_none_or(|until| event.time < until);
         let is_behind = |(_, changes): &(usize, &mut Changes<'_>)| {
-            event.time >= changes.copy.next && event.concerns(&changes.table.source)
+            is_wanted && event.time >= changes.copy.next && event.concerns(&changes.table.source)
         };
         for (place, changes) in self.tables.iter_mut().enumerate().filter(is_behind) {
             let name = &changes.table.source.name;
@@ -190,6 +194,9 @@ impl Stream<'_> {
                 ("update", None, _) => continue,
                 ("delete", _, Some(key)) => (key, Change::Delete),
                 (operation @ ("drop" | "rename"), ..) => {
+                    if changes.table.mode.keeps_history() {
+                        self.output.warn(TableId(place), MISSED_VERSIONS.to_owned());
+                    }
                     let position = changes.position(Copy { next: event.time.following(), uuid: None });
                     outdated.push(Outdated {
                         table: TableId(place),

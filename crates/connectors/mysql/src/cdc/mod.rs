@@ -124,6 +124,9 @@ impl Log for MySqlSource {
         self.with(|session| {
             let log_position = LogPosition::read(read.position)?;
             log_position.check(session)?;
+            if read.until.is_some() {
+                return stream::run(session, log_position, &mut None, read, output);
+            }
             let mut reached = locked(&self.reached);
             stream::run(session, log_position, &mut reached, read, output)
         })

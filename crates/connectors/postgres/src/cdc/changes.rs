@@ -112,15 +112,15 @@ impl<'a> Changes<'a> {
     fn update_layout(&mut self, context: &mut Context<'_>) -> Result<()> {
         let Some(described) = self.described.take() else { return Ok(()) };
         let table = self.table;
+        let present = CatalogColumn::read(context.client, self.copy.signature.oid).map_err(table_error(table))?;
         // Under the old key, the changes of two rows could meet in one.
         if table.has_unique_key()
+            && !present.is_empty()
             && has_other_key(context.client, &self.copy.signature, &table.key).map_err(table_error(table))?
         {
             self.note_lack_of_identity(context.output);
         }
-        let present = CatalogColumn::read(context.client, self.copy.signature.oid);
-        let basis = present.and_then(|present| Ok(Basis { described: context.decode(&described)?, present }));
-        let basis = basis.map_err(table_error(table))?;
+        let basis = Basis { described: context.decode(&described).map_err(table_error(table))?, present };
         if self.layout.as_ref().is_some_and(|layout| layout.basis == basis) {
             return Ok(());
         }

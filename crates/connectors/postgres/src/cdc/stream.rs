@@ -14,8 +14,9 @@ use super::changes::{Changes, Context};
 use super::encoding::{self, Encoding};
 use super::pgoutput::{self, Message, RelationMessage, Transaction};
 use super::reader::Reader;
-use super::{LogPosition, failover, publication};
+use super::{Copy, LogPosition, failover, publication};
 use crate::catalog;
+use crate::read::Reached;
 use crate::read::snapshot::Lsn;
 
 /// How long the stream may stand still short of the log's end, before the server is asked why.
@@ -41,6 +42,8 @@ pub struct Stream<'a, 'c> {
     /// As far as the changes have been handed on.
     pub(super) log_position: LogPosition,
     committed: Lsn,
+    /// See [`LogRead::until`].
+    until: Option<Copy>,
     pub pace: Pace,
     end: End,
     /// The messages that have been received, and not yet taken.
@@ -83,6 +86,7 @@ pub fn run(
         tables,
         places,
         committed: log_position.lsn,
+        until: Reached::read(read.until)?.copy,
         last_progress: (log_position.lsn, Instant::now()),
         end,
         batch: Vec::new().into_iter(),
@@ -272,8 +276,9 @@ impl Stream<'_, '_> {
         change: impl Fn(&mut Changes<'_>, Transaction, &mut Context<'_>) -> Result<()>,
     ) -> Result<()> {
         let transaction = self.transaction.ok_or_else(|| Error::bug("the log has a change outside a transaction"))?;
+        let holds = |copy: &Copy| copy.holds(transaction.xid, transaction.commit_lsn);
         for &place in self.places.get(&relation).into_iter().flatten() {
-            if !self.tables[place].copy.holds(transaction.xid, transaction.commit_lsn) {
+            if !holds(&self.tables[place].copy) && self.until.as_ref().is_none_or(holds) {
                 self.pace.has_changes = true;
                 change(&mut self.tables[place], transaction, &mut self.context)?;
             }

@@ -1,6 +1,6 @@
 //! Lists what happens to each key, and works out from that which versions there are.
 //!
-//! A key's events have *turns*: 0 for its stored version, and else the number of a transaction. An upsert begins a version unless
+//! A key's events are ordered by `txn`: 0 for its stored version, and else the number of a transaction. An upsert begins a version unless
 //! the event before it is an upsert with the same digest. The first delete after that closes the version.
 
 use alluvion_core::{Column, Part, Role};
@@ -21,18 +21,24 @@ impl Planner<'_> {
         let mut statements =
             Vec::from_iter(self.parts_with_values().into_iter().map(|part| add(self.staged_events(part))));
         if self.is_staged(Part::DeletedKeys) {
-            let [turn, time] = [Role::Version, Role::ValidFrom].map(|role| format!("t.{}", self.role_name(0, &role)));
+            let [txn, time] = [Role::Version, Role::ValidFrom].map(|role| format!("t.{}", self.role_name(0, &role)));
             let keys = format!("{} AS t", self.stage(Part::DeletedKeys, 0));
-            statements.push(self.add_deletes(&self.key(), &turn, &time, &keys));
+            statements.push(self.add_deletes(&self.key(), &txn, &time, &keys));
         }
         statements.extend(self.add_truncate());
         statements.extend(self.analyze(&events));
-        statements.push(work(format!("INSERT INTO {latest} {}", self.latest_versions())));
+        statements.push(work(format!(
+            "INSERT INTO {latest} ({}, version) {}",
+            self.key_names(),
+            self.latest_versions()
+        )));
         statements.extend(self.analyze(&latest));
         statements.push(add(self.stored_events()));
         let compared = self.tables().skip(1).filter(|table| !self.load.versioning.ignored_tables.contains(table));
         statements.extend(
-            compared.flat_map(|table| self.child_sums(table)).map(|query| work(format!("INSERT INTO {sums} {query}"))),
+            compared
+                .flat_map(|table| self.child_sums(table))
+                .map(|query| work(format!("INSERT INTO {sums} (root_id, txn, digest) {query}"))),
         );
         statements.push(work(format!("INSERT INTO {versions} {}", self.versions())));
         statements.extend(self.analyze(&versions));
@@ -65,13 +71,13 @@ impl Planner<'_> {
 
     /// What the columns of events are called, for a statement that fills only the first ones.
     fn event_columns(&self, more: &str) -> String {
-        format!("({}, turn, kind, changed_at{more})", self.key_names())
+        format!("({}, txn, kind, changed_at{more})", self.key_names())
     }
 
     fn staged_events(&self, part: Part) -> String {
-        let [turn, time] = [Role::Version, Role::ValidFrom].map(|role| self.role_name(0, &role));
+        let [txn, time] = [Role::Version, Role::ValidFrom].map(|role| self.role_name(0, &role));
         format!(
-            "{} SELECT {}, t.{turn}, {}, t.{time}, {}, {} FROM {} AS t",
+            "{} SELECT {}, t.{txn}, {}, t.{time}, {}, {} FROM {} AS t",
             self.event_columns(", root_id, digest"),
             self.key(),
             if part == Part::Rows { UPSERT } else { FLAG },
@@ -81,31 +87,31 @@ impl Planner<'_> {
         )
     }
 
-    fn add_deletes(&self, key: &str, turn: &str, time: &str, from: &str) -> Statement {
+    fn add_deletes(&self, key: &str, txn: &str, time: &str, from: &str) -> Statement {
         let (events, columns) = (self.scratch("events"), self.event_columns(""));
-        work(format!("INSERT INTO {events} {columns} SELECT {key}, {turn}, {DELETE}, {time} FROM {from}"))
+        work(format!("INSERT INTO {events} {columns} SELECT {key}, {txn}, {DELETE}, {time} FROM {from}"))
     }
 
     /// A key that the same transaction has put back was never seen to be gone.
     fn add_truncate(&self) -> Option<Statement> {
         let (truncate, events) = (self.load.versioning.truncate?, self.scratch("events"));
         let time = Timestamp::from_microsecond(truncate.committed_at).unwrap_or(self.load.versioning.observed_at);
-        let (time, turn) = (self.time(time, self.catalog().root().column(&Role::ValidFrom)?), truncate.transaction);
+        let (time, txn) = (self.time(time, self.catalog().root().column(&Role::ValidFrom)?), truncate.transaction);
         let is_same = all((0..self.catalog().root().key_names.len()).map(|at| format!("e.key_{at} = k.key_{at}")));
         let keys = format!(
-            "(SELECT {} FROM {events} AS e WHERE e.turn < {turn} UNION SELECT {} FROM {} AS t WHERE {}) AS k \
-             WHERE NOT EXISTS (SELECT 1 FROM {events} AS e WHERE {is_same} AND e.turn = {turn})",
+            "(SELECT {} FROM {events} AS e WHERE e.txn < {txn} UNION SELECT {} FROM {} AS t WHERE {}) AS k \
+             WHERE NOT EXISTS (SELECT 1 FROM {events} AS e WHERE {is_same} AND e.txn = {txn})",
             self.numbered_key("e"),
             self.key(),
             self.target(0),
             self.is_own_and_live()
         );
-        Some(self.add_deletes(&self.numbered_key("k"), &turn.to_string(), &time, &keys))
+        Some(self.add_deletes(&self.numbered_key("k"), &txn.to_string(), &time, &keys))
     }
 
     /// With an index, a key that has many versions costs no more than one that has few.
     fn latest_versions(&self) -> String {
-        let (key, is_same, target) = (self.numbered_key("k"), self.is_about("k", "t", 0), self.target(0));
+        let (key, is_same, target) = (self.numbered_key("k"), self.is_about("k", "t", 0), self.stored_keys(0));
         let keys = format!("(SELECT DISTINCT {} FROM {} AS e) AS k", self.numbered_key("e"), self.scratch("events"));
         let last = format!("max(t.{})", self.role_name(0, &Role::Version));
         match self.has_indexed_key() {
@@ -139,7 +145,7 @@ impl Planner<'_> {
             [Role::AncestorId(0), Role::Version].map(|role| format!("t.{}", self.role_name(table, &role)));
         let (digest, stage, target) = (self.row_digest(table), self.stage(Part::Rows, table), self.target(table));
         let current = format!(
-            "SELECT DISTINCT e.root_id, e.version FROM {} AS e WHERE e.turn = 0 AND e.kind = {UPSERT}",
+            "SELECT DISTINCT e.root_id, e.version FROM {} AS e WHERE e.txn = 0 AND e.kind = {UPSERT}",
             self.scratch("events")
         );
         vec![
@@ -150,7 +156,7 @@ impl Planner<'_> {
         ]
     }
 
-    /// A version's `turn` is that of the record which has its values, and 0 if the stored row keeps them.
+    /// A version's `txn` is that of the record which has its values, and 0 if the stored row keeps them.
     fn versions(&self) -> String {
         let (key, events) = (self.key_names(), self.scratch("events"));
         let (digest, sums) = match self.tables().len() {
@@ -158,43 +164,44 @@ impl Planner<'_> {
             _ => (
                 "e.digest + COALESCE(c.digest, 0)",
                 format!(
-                    " LEFT JOIN (SELECT root_id, turn, sum(digest) AS digest FROM {} GROUP BY root_id, turn) AS c \
-                     ON c.root_id = e.root_id AND c.turn = e.turn",
+                    " LEFT JOIN (SELECT root_id, txn, sum(digest) AS digest FROM {} GROUP BY root_id, txn) AS c \
+                     ON c.root_id = e.root_id AND c.txn = e.txn",
                     self.scratch("sums")
                 ),
             ),
         };
         let whole = format!(
-            "SELECT {}, e.root_id, e.turn, e.kind, e.changed_at, e.version, e.began_at, {digest} AS digest FROM {events} AS e{sums}",
+            "SELECT {}, e.root_id, e.txn, e.kind, e.changed_at, e.version AS stored_version, e.began_at, {digest} AS digest FROM {events} AS e{sums}",
             self.numbered_key("e")
         );
         // One transaction can delete a key, and write it under another spelling.
-        let in_order = format!("PARTITION BY {key} ORDER BY turn, kind DESC");
+        let in_order = format!("PARTITION BY {key} ORDER BY txn, kind DESC");
         let so_far = format!("OVER ({in_order} ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW)");
         let paired = format!(
             "SELECT w.*, COALESCE(lag(kind) OVER ({in_order}), 0) AS kind_before, lag(digest) OVER ({in_order}) AS digest_before \
              FROM ({whole}) AS w"
         );
         let marked = format!(
-            "SELECT p.*, CASE WHEN turn = 0 THEN 0 WHEN kind = {FLAG} AND kind_before = 0 THEN 1 \
+            "SELECT p.*, CASE WHEN txn = 0 THEN 0 WHEN kind = {FLAG} AND kind_before = 0 THEN 1 \
              WHEN kind = {UPSERT} AND (kind_before <> {UPSERT} OR digest <> digest_before) THEN 1 ELSE 0 END AS begins FROM ({paired}) AS p"
         );
         let numbered = format!(
-            "SELECT {key}, root_id, turn, kind, kind_before, begins, began_at, max(changed_at) {so_far} AS moment, \
-             COALESCE(max(version) {so_far}, 0) + sum(begins) {so_far} AS place FROM ({marked}) AS m"
+            "SELECT {key}, root_id, txn, kind, kind_before, begins, began_at, max(changed_at) {so_far} AS moment, \
+             COALESCE(max(stored_version) {so_far}, 0) + sum(begins) {so_far} AS version FROM ({marked}) AS m"
         );
-        let has_values = format!("kind = {UPSERT} OR begins = 1 OR turn = 0");
+        let has_values = format!("kind = {UPSERT} OR begins = 1 OR txn = 0");
         let grouped = format!(
-            "SELECT {key}, place, max(CASE WHEN {has_values} THEN root_id END) AS root_id, \
-             max(CASE WHEN {has_values} THEN turn END) AS turn, COALESCE(min(began_at), min(moment)) AS valid_from, \
+            "SELECT {key}, version, max(CASE WHEN {has_values} THEN root_id END) AS root_id, \
+             max(CASE WHEN {has_values} THEN txn END) AS txn, COALESCE(min(began_at), min(moment)) AS valid_from, \
              min(CASE WHEN kind <> {UPSERT} THEN moment END) AS deleted_at, \
              max(CASE WHEN kind = {UPSERT} AND kind_before <> {UPSERT} THEN begins ELSE 0 END) AS is_new, \
-             max(CASE WHEN kind = {UPSERT} AND turn = 0 THEN 1 ELSE 0 END) AS was_open \
-             FROM ({numbered}) AS n WHERE place > 0 GROUP BY {key}, place"
+             max(CASE WHEN kind = {UPSERT} AND txn = 0 THEN 1 ELSE 0 END) AS was_open \
+             FROM ({numbered}) AS n WHERE version > 0 GROUP BY {key}, version"
         );
         format!(
-            "SELECT {key}, place, root_id, turn, valid_from, \
-             COALESCE(deleted_at, lead(valid_from) OVER (PARTITION BY {key} ORDER BY place)), deleted_at IS NOT NULL, is_new, was_open \
+            "({key}, version, root_id, txn, valid_from, valid_to, is_deleted, is_new, was_open) \
+             SELECT {key}, version, root_id, txn, valid_from, \
+             COALESCE(deleted_at, lead(valid_from) OVER (PARTITION BY {key} ORDER BY version)), deleted_at IS NOT NULL, is_new, was_open \
              FROM ({grouped}) AS g"
         )
     }

@@ -1,4 +1,4 @@
-//! `mode: history`: the statements that turn staged records into versions. The stored values decide what is a new version,
+//! `mode: history`: the statements that txn staged records into versions. The stored values decide what is a new version,
 //! and no digest does, so a record that comes again adds none.
 //!
 //! | Temporary table | A row for each |
@@ -68,13 +68,12 @@ impl Planner<'_> {
         all([self.is_live(0)].into_iter().chain(is_own))
     }
 
-    /// What a delete without a time of its own writes into the column, if that ends a version's range.
+    /// What a delete without a time of its own writes into the column, if that tells when a version has ended.
     pub(super) fn end_of_version(&self, table: usize, column: &Column) -> Option<String> {
-        (column.role == Role::ValidTo).then(|| {
-            let (begin, now) =
-                (self.role_name(table, &Role::ValidFrom), self.time(self.load.versioning.observed_at, column));
-            format!("GREATEST(t.{begin}, {now})")
-        })
+        let begin = self.catalog().tables[table].column(&Role::ValidFrom)?;
+        let end = format!("GREATEST(t.{}, {})", self.name(begin), self.time(self.load.versioning.observed_at, begin));
+        matches!(column.role, Role::ValidTo | Role::DeletedAt)
+            .then(|| format!("CAST({end} AS {})", self.column_type(column)))
     }
 
     /// The staged parts with whole rows that still need their versions.
@@ -95,15 +94,15 @@ impl Planner<'_> {
         let key = (0..).zip(self.catalog().root().key_columns());
         let key: Vec<Column> = key.map(|(at, column)| Column { name: format!("key_{at}"), ..column.clone() }).collect();
         let (id, time) = (Column::new("root_id".to_owned(), Role::Id), |name| typed_column(name, Type::TimestampTz));
-        let [turn, kind, version, is_new, was_open] =
-            ["turn", "kind", "version", "is_new", "was_open"].map(number_column);
+        let [txn, kind, version, is_new, was_open] =
+            ["txn", "kind", "version", "is_new", "was_open"].map(number_column);
         let digest = typed_column("digest", Type::Decimal { precision: 38, scale: 0 });
         let of_events =
-            [id.clone(), turn.clone(), kind, time("changed_at"), digest.clone(), version.clone(), time("began_at")];
+            [id.clone(), txn.clone(), kind, time("changed_at"), digest.clone(), version.clone(), time("began_at")];
         let of_versions = [
             version.clone(),
             id.clone(),
-            turn.clone(),
+            txn.clone(),
             time("valid_from"),
             time("valid_to"),
             typed_column("is_deleted", Type::Boolean),
@@ -115,7 +114,7 @@ impl Planner<'_> {
             (self.scratch("latest"), [&key[..], &[version]].concat()),
             (self.scratch("versions"), [&key[..], &of_versions].concat()),
         ];
-        tables.extend((self.tables().len() > 1).then(|| (self.scratch("sums"), vec![id, turn, digest])));
+        tables.extend((self.tables().len() > 1).then(|| (self.scratch("sums"), vec![id, txn, digest])));
         tables
     }
 

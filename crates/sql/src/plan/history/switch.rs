@@ -2,7 +2,7 @@
 
 use alluvion_core::{Column, Role};
 
-use crate::plan::{Planner, Purpose, Statement, alter, work};
+use crate::plan::{Planner, Purpose, Statement, alter, narrowed, work};
 
 impl Planner<'_> {
     /// Gives the rows that are there their first version. Nothing says since when a flagged row had its values, so its range
@@ -58,6 +58,7 @@ impl Planner<'_> {
         };
         let name = |table: usize, role: Role| Some(self.name(catalog.tables[table].column(&role)?));
         let (root, Some(version)) = (self.target(0), name(0, Role::Version)) else { return Vec::new() };
+        let root = narrowed(&root, self.identity(0).into_iter().chain(name(0, Role::Id)).chain([version.clone()]));
         let has_successor =
             format!("EXISTS (SELECT 1 FROM {root} AS s WHERE {} AND s.{version} > t.{version})", self.same_row(0));
         let has_flag = name(0, Role::Deleted).or(name(0, Role::DeletedAt)).is_some();

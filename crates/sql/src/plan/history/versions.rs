@@ -3,12 +3,11 @@
 
 use alluvion_core::{Column, Part, Role};
 
-use crate::plan::{Count, Planner, Purpose, Statement, counted, list, work};
+use crate::plan::{Count, Planner, Purpose, Statement, counted, list, narrowed, work};
 
 impl Planner<'_> {
     pub(super) fn write_versions(&self) -> Vec<Statement> {
-        let deleted =
-            format!("{} AS v WHERE v.is_deleted AND (v.was_open = 1 OR v.turn > 0)", self.scratch("versions"));
+        let deleted = format!("{} AS v WHERE v.is_deleted AND (v.was_open = 1 OR v.txn > 0)", self.scratch("versions"));
         let mut statements = vec![self.count(Count::NewlyFlagged, &deleted)];
         for table in self.tables() {
             statements.extend(self.close_stored(table));
@@ -60,7 +59,7 @@ impl Planner<'_> {
                 Some(format!("{} = {}", self.name(column), value?))
             };
             let how = if is_deleted { "v.is_deleted" } else { "NOT v.is_deleted AND v.valid_to IS NOT NULL" };
-            let condition = format!("{} AND v.turn = 0 AND v.was_open = 1 AND {how}", self.is_of_version(table));
+            let condition = format!("{} AND v.txn = 0 AND v.was_open = 1 AND {how}", self.is_of_version(table));
             let sql = self.dialect.update(
                 (&target, "t"),
                 &list(self.written_columns(table).filter_map(set)),
@@ -76,7 +75,7 @@ impl Planner<'_> {
         let (target, versions, version) =
             (self.target(table), self.scratch("versions"), self.role_name(table, &Role::Version));
         let is_in_the_way = format!(
-            "EXISTS (SELECT 1 FROM {versions} AS v WHERE {} AND v.version <= t.{version} AND v.turn > 0)",
+            "EXISTS (SELECT 1 FROM {versions} AS v WHERE {} AND v.version <= t.{version} AND v.txn > 0)",
             self.is_about("v", "t", table)
         );
         let parts = self.parts_with_values();
@@ -87,7 +86,8 @@ impl Planner<'_> {
         let is_set = |column: &&Column| table > 0 || !self.load.lost_columns.contains(&column.name);
         let values =
             list(self.written_columns(table).filter(is_set).map(|column| format!("{0} = s.{0}", self.name(column))));
-        let is_stale = format!("{is_in_the_way} AND NOT EXISTS (SELECT 1 FROM {rows} WHERE {is_same})");
+        let keys = narrowed(&rows, self.identity(table).into_iter().chain([version]));
+        let is_stale = format!("{is_in_the_way} AND NOT EXISTS (SELECT 1 FROM {keys} AS s WHERE {is_same})");
         vec![
             work(self.dialect.update((&target, "t"), &values, Some(&rows), &is_same)),
             self.remove(&target, &is_stale, Purpose::Work),
@@ -104,9 +104,9 @@ impl Planner<'_> {
 
     /// The staged rows `s` that are to be stored, each with its version `v`.
     fn staged_versions(&self, part: Part, table: usize) -> String {
-        let (stage, versions, turn) =
+        let (stage, versions, txn) =
             (self.stage(part, table), self.scratch("versions"), self.role_name(table, &Role::Version));
-        format!("{stage} AS s JOIN {versions} AS v ON {} AND v.turn = s.{turn}", self.is_about("v", "s", table))
+        format!("{stage} AS s JOIN {versions} AS v ON {} AND v.txn = s.{txn}", self.is_about("v", "s", table))
     }
 
     /// Those rows as they are to be stored, as `s`.
@@ -129,7 +129,11 @@ impl Planner<'_> {
         let (target, columns) = (self.target(table), list(self.written_columns(table).map(|column| self.name(column))));
         let mut sql = format!("INSERT INTO {target} ({columns}) SELECT s.* FROM {}", self.versioned_rows(part, table));
         if self.overwrites_rows(table) {
-            sql += &format!(" WHERE NOT EXISTS (SELECT 1 FROM {target} AS t WHERE {})", self.is_same_version(table));
+            sql += &format!(
+                " WHERE NOT EXISTS (SELECT 1 FROM {} AS t WHERE {})",
+                self.stored_keys(table),
+                self.is_same_version(table)
+            );
         }
         work(sql)
     }
@@ -139,7 +143,7 @@ impl Planner<'_> {
         let is_due = self.is_staged(Part::SoftDeletes) && !self.load.versioning.has_transactions;
         let time = self.name(self.catalog().root().load_time().filter(|_| is_due)?);
         let from = format!("{} AS s, {} AS v", self.stage(Part::SoftDeletes, 0), self.scratch("versions"));
-        let condition = format!("{} AND {} AND v.turn = 0", self.same_row(0), self.is_of_version(0));
+        let condition = format!("{} AND {} AND v.txn = 0", self.same_row(0), self.is_of_version(0));
         Some(work(self.dialect.update((&self.target(0), "t"), &format!("{time} = s.{time}"), Some(&from), &condition)))
     }
 }

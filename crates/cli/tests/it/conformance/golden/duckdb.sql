@@ -5,9 +5,9 @@ CREATE TEMPORARY TABLE temp.main.alluvion_keptkeys_0 (id BIGINT);
 -- append to alluvion_rows_1
 -- append to alluvion_keptkeys_0
 CREATE TEMPORARY TABLE temp.main.alluvion_changed AS SELECT t._sync_id FROM warehouse.main.orders AS t
-  WHERE t._sync_deleted IS NOT TRUE AND NOT EXISTS (SELECT 1 FROM temp.main.alluvion_keptkeys_0 AS s WHERE s.id = t.id) UNION SELECT t._sync_id FROM warehouse.main.orders AS t WHERE EXISTS (SELECT 1 FROM temp.main.alluvion_rows_0 AS s WHERE s.id = t.id);
+  WHERE t._sync_deleted IS NOT TRUE AND NOT EXISTS (SELECT 1 FROM (SELECT id FROM temp.main.alluvion_keptkeys_0) AS s WHERE s.id = t.id) UNION SELECT t._sync_id FROM warehouse.main.orders AS t WHERE EXISTS (SELECT 1 FROM (SELECT id FROM temp.main.alluvion_rows_0) AS s WHERE s.id = t.id);
 CREATE TEMPORARY TABLE temp.main.alluvion_rest AS SELECT * FROM warehouse.main.orders__items AS t
-  WHERE NOT EXISTS (SELECT 1 FROM temp.main.alluvion_rows_1 AS s WHERE s._sync_id = t._sync_id);
+  WHERE NOT EXISTS (SELECT 1 FROM (SELECT _sync_id FROM temp.main.alluvion_rows_1) AS s WHERE s._sync_id = t._sync_id);
 DELETE FROM warehouse.main.orders__items;
 SELECT CAST(count(*) AS VARCHAR) FROM temp.main.alluvion_rest;
 UPDATE temp.main.alluvion_rest AS t
@@ -19,14 +19,14 @@ DROP TABLE temp.main.alluvion_rest;
 SELECT CAST(count(*) AS VARCHAR) FROM warehouse.main.orders AS t
   WHERE t._sync_deleted IS NOT TRUE;
 CREATE TEMPORARY TABLE temp.main.alluvion_rest AS SELECT * FROM warehouse.main.orders AS t
-  WHERE NOT EXISTS (SELECT 1 FROM temp.main.alluvion_rows_0 AS s WHERE s.id = t.id);
+  WHERE NOT EXISTS (SELECT 1 FROM (SELECT id FROM temp.main.alluvion_rows_0) AS s WHERE s.id = t.id);
 DELETE FROM warehouse.main.orders;
 SELECT CAST(count(*) AS VARCHAR) FROM temp.main.alluvion_rest;
 SELECT CAST(count(*) AS VARCHAR) FROM temp.main.alluvion_rest AS t
-  WHERE t._sync_deleted IS NOT TRUE AND NOT EXISTS (SELECT 1 FROM temp.main.alluvion_keptkeys_0 AS s WHERE s.id = t.id);
+  WHERE t._sync_deleted IS NOT TRUE AND NOT EXISTS (SELECT 1 FROM (SELECT id FROM temp.main.alluvion_keptkeys_0) AS s WHERE s.id = t.id);
 UPDATE temp.main.alluvion_rest AS t
   SET _sync_deleted = true, _sync_extracted_at = CAST('<time>' AS TIMESTAMP WITH TIME ZONE), _sync_loaded_at = CAST('<time>' AS TIMESTAMP WITH TIME ZONE), _sync_job_id = '<job>'
-  WHERE t._sync_deleted IS NOT TRUE AND NOT EXISTS (SELECT 1 FROM temp.main.alluvion_keptkeys_0 AS s WHERE s.id = t.id);
+  WHERE t._sync_deleted IS NOT TRUE AND NOT EXISTS (SELECT 1 FROM (SELECT id FROM temp.main.alluvion_keptkeys_0) AS s WHERE s.id = t.id);
 INSERT INTO warehouse.main.orders (id, score, _sync_deleted, _sync_extracted_at, _sync_loaded_at, _sync_job_id, _sync_id)
   SELECT id, score, _sync_deleted, _sync_extracted_at, _sync_loaded_at, _sync_job_id, _sync_id FROM temp.main.alluvion_rest;
 DROP TABLE temp.main.alluvion_rest;

@@ -8,22 +8,22 @@ ANALYZE pg_temp.alluvion_rows_0;
 ANALYZE pg_temp.alluvion_rows_1;
 ANALYZE pg_temp.alluvion_keptkeys_0;
 CREATE TEMPORARY TABLE pg_temp.alluvion_changed AS SELECT t._sync_id FROM public.orders AS t
-  WHERE t._sync_deleted IS NOT TRUE AND NOT EXISTS (SELECT 1 FROM pg_temp.alluvion_keptkeys_0 AS s WHERE s.id = t.id) UNION SELECT t._sync_id FROM public.orders AS t WHERE EXISTS (SELECT 1 FROM pg_temp.alluvion_rows_0 AS s WHERE s.id = t.id);
+  WHERE t._sync_deleted IS NOT TRUE AND NOT EXISTS (SELECT 1 FROM (SELECT id FROM pg_temp.alluvion_keptkeys_0) AS s WHERE s.id = t.id) UNION SELECT t._sync_id FROM public.orders AS t WHERE EXISTS (SELECT 1 FROM (SELECT id FROM pg_temp.alluvion_rows_0) AS s WHERE s.id = t.id);
 ANALYZE pg_temp.alluvion_changed;
 DELETE FROM public.orders__items AS t
-  WHERE EXISTS (SELECT 1 FROM pg_temp.alluvion_rows_1 AS s WHERE s.orders__sync_id = t.orders__sync_id AND s._sync_id = t._sync_id);
+  WHERE EXISTS (SELECT 1 FROM (SELECT orders__sync_id, _sync_id FROM pg_temp.alluvion_rows_1) AS s WHERE s.orders__sync_id = t.orders__sync_id AND s._sync_id = t._sync_id);
 UPDATE public.orders__items AS t
   SET _sync_deleted = true, _sync_extracted_at = CAST('<time>' AS timestamp with time zone), _sync_loaded_at = CAST('<time>' AS timestamp with time zone), _sync_job_id = '<job>'
   WHERE t._sync_deleted IS NOT TRUE AND EXISTS (SELECT 1 FROM (SELECT t._sync_id FROM pg_temp.alluvion_changed AS t WHERE true) AS r WHERE r._sync_id = t.orders__sync_id);
 SELECT CAST(count(*) AS VARCHAR) FROM public.orders AS t
   WHERE t._sync_deleted IS NOT TRUE;
 DELETE FROM public.orders AS t
-  WHERE EXISTS (SELECT 1 FROM pg_temp.alluvion_rows_0 AS s WHERE s.id = t.id);
+  WHERE EXISTS (SELECT 1 FROM (SELECT id FROM pg_temp.alluvion_rows_0) AS s WHERE s.id = t.id);
 SELECT CAST(count(*) AS VARCHAR) FROM public.orders AS t
-  WHERE t._sync_deleted IS NOT TRUE AND NOT EXISTS (SELECT 1 FROM pg_temp.alluvion_keptkeys_0 AS s WHERE s.id = t.id);
+  WHERE t._sync_deleted IS NOT TRUE AND NOT EXISTS (SELECT 1 FROM (SELECT id FROM pg_temp.alluvion_keptkeys_0) AS s WHERE s.id = t.id);
 UPDATE public.orders AS t
   SET _sync_deleted = true, _sync_extracted_at = CAST('<time>' AS timestamp with time zone), _sync_loaded_at = CAST('<time>' AS timestamp with time zone), _sync_job_id = '<job>'
-  WHERE t._sync_deleted IS NOT TRUE AND NOT EXISTS (SELECT 1 FROM pg_temp.alluvion_keptkeys_0 AS s WHERE s.id = t.id);
+  WHERE t._sync_deleted IS NOT TRUE AND NOT EXISTS (SELECT 1 FROM (SELECT id FROM pg_temp.alluvion_keptkeys_0) AS s WHERE s.id = t.id);
 DROP TABLE pg_temp.alluvion_changed;
 -- append to public.orders
 -- append to public.orders__items

@@ -53,6 +53,8 @@ struct Stream<'s, 'c> {
     /// As far as the changes have been handed on, and committed.
     log_position: LogPosition,
     committed: Point,
+    /// See [`LogRead::until`].
+    until: Option<Point>,
     pace: Pace,
     end: End,
     /// Before the first step, the reader may already be at the end.
@@ -92,6 +94,7 @@ pub fn run(
         changed: BTreeSet::new(),
         xa: Held::default(),
         committed: log_position.point.clone(),
+        until: Reached::read(read.until)?.copy.map(|copy| copy.point),
         log_position,
         pace: Pace::new(read.follow),
         last_close_look: None,
@@ -195,8 +198,9 @@ impl Stream<'_, '_> {
 
     /// Whether the present transaction is news for the table.
     fn is_behind(&self, place: usize) -> bool {
-        let changes = &self.tables[place];
-        changes.is_followed() && !changes.copy.point.follows(&self.reader.point, self.reader.gtid())
+        let (changes, holds) =
+            (&self.tables[place], |copy: &Point| copy.follows(&self.reader.point, self.reader.gtid()));
+        changes.is_followed() && !holds(&changes.copy.point) && self.until.as_ref().is_none_or(holds)
     }
 
     /// An appended table's point may have been moved past some of its alterations, but not past the cascades between them.
