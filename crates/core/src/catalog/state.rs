@@ -111,6 +111,10 @@ pub struct SyncState {
     /// Set while a first load has committed only some of its steps: a digest of its config.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unfinished: Option<String>,
+    /// Set while a history has its log's versions up to a new copy, and not yet that copy: the columns that have been
+    /// cleared for it, by table and name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub awaits_copy: Option<Vec<(usize, String)>>,
     /// The last job that committed, and when it started and committed.
     pub job_id: String,
     pub extracted_at: jiff::Timestamp,

@@ -19,6 +19,8 @@ pub struct Versioning {
     /// A difference in these columns and child tables starts no version. Tables are named by their places in the catalog.
     pub ignored_columns: Vec<(usize, String)>,
     pub ignored_tables: Vec<usize>,
+    /// A record that begins no version is written into the current one. If not, that stays as it is.
+    pub rewrites: bool,
     /// For stored rows that have no version yet: the root's columns that say since when a row has its values, if it is live,
     /// and when it was written.
     pub cursor: Option<String>,

@@ -35,7 +35,8 @@ pub trait Log {
 }
 
 /// The warning for a history that has to do without some of its log's changes.
-pub const MISSED_VERSIONS: &str = "versions since the last run may be missing, since the log could not give them all; the new copy has each row's present one";
+pub const MISSED_VERSIONS: &str =
+    "versions since the last run may be missing; a new copy gives each row only its present one";
 
 /// What a log says of a change, beside its row.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 //! What the destination of a history is told beside the records.
 
-use alluvion_core::{Catalog, Column, Extract, Role, Type, Versioning, is_within};
+use alluvion_core::{Catalog, Column, Extract, Role, Type, Unchanged, Versioning, is_within};
 
 use super::loader::Loader;
 use crate::buffer::pending::Pending;
@@ -18,7 +18,7 @@ impl Loader<'_> {
         }
         let is_ignored = |path: &str| table.history_ignore.iter().any(|ignored| is_within(path, ignored));
         // Values that a new mask or exclusion clears have not changed at the source.
-        let mut ignored_columns = self.preconditions.cleanup.columns.clone();
+        let mut ignored_columns = self.cleared_columns();
         let mut cursor = None;
         for (at, own) in catalog.tables.iter().enumerate() {
             for (column, field) in own.columns.iter().filter_map(|column| Some((column, column.field()?))) {
@@ -36,16 +36,29 @@ impl Loader<'_> {
             let is_time = |column: &&Column| matches!(column.ty(), Type::Date | Type::Timestamp | Type::TimestampTz);
             column.filter(is_time).map(|column| column.name.clone())
         };
+        let ignored_tables: Vec<usize> =
+            (1..catalog.tables.len()).filter(|&at| is_ignored(&catalog.dotted_path(at, &[]))).collect();
+        // A text that was a number counts as equal in any spelling. A shared row belongs to the sync that has written it last.
+        let has_spellings =
+            catalog.tables.iter().flat_map(|own| &own.columns).any(|column| column.widened_from.is_some());
+        let ignores = !ignored_columns.is_empty() || !ignored_tables.is_empty();
         Versioning {
             observed_at,
+            rewrites: ignores || has_spellings || table.is_shared || table.unchanged == Unchanged::Rewrite,
             has_transactions: pending.tally.last_change.is_some() || pending.tally.truncate.is_some(),
             truncate: pending.tally.truncate,
             ignored_columns,
-            ignored_tables: (1..catalog.tables.len()).filter(|&at| is_ignored(&catalog.dotted_path(at, &[]))).collect(),
+            ignored_tables,
             cursor: time(cursor),
             written_at: time(written_at),
             ended: None,
         }
+    }
+
+    /// The columns that are cleared, and wait for the values of a new copy.
+    pub fn cleared_columns(&self) -> Vec<(usize, String)> {
+        let earlier = self.sync_state().and_then(|own| own.awaits_copy.clone());
+        [earlier.unwrap_or_default(), self.preconditions.cleanup.columns.clone()].concat()
     }
 
     /// Whether the config has the table enter or leave `mode: history`, and no load has done that yet.

@@ -45,6 +45,8 @@ pub struct LoadEnd {
     pub is_whole: bool,
     /// See [`SyncState::unfinished`].
     pub unfinished: Option<String>,
+    /// See [`SyncState::awaits_copy`]. No stored position is good then.
+    pub awaits_copy: bool,
     pub writes: Writes,
 }
 
@@ -126,14 +128,6 @@ impl<'a> Loader<'a> {
 
     pub fn position(&self) -> Option<&Position> {
         self.sync_state()?.position.as_ref()
-    }
-
-    /// For the next load, if that gives none of its own.
-    pub fn set_position(&mut self, position: Option<Position>) {
-        let mut syncs = self.preconditions.state.syncs.iter_mut();
-        if let Some(own) = syncs.find(|sync_state| owner::is_own(sync_state, self.sync, self.table)) {
-            own.position = position;
-        }
     }
 
     /// Whether this sync has loaded the table, and not only the first steps of it.
@@ -432,7 +426,8 @@ impl<'a> Loader<'a> {
         syncs.push(SyncState {
             was_exclusive: own_rows.as_ref().is_some_and(|own| own.has_forgotten_jobs),
             has_new_filter: has_new_filter && keeps_rows,
-            position: end.position.or_else(|| self.position().filter(|_| keeps_position).cloned()),
+            position: end.position.or_else(|| self.position().filter(|_| keeps_position && !end.awaits_copy).cloned()),
+            awaits_copy: end.awaits_copy.then(|| self.cleared_columns()),
             column_order: self.column_order(pending),
             unfinished: end.unfinished,
             job_id: context.job.id.clone(),

@@ -8,8 +8,8 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use alluvion_core::{
-    Class, Code, CommitOf, Destination, Error, Event, EventKind, Log, LogRead, LogSetup, Outdated, Position, Result,
-    SharedCheckpoint, StreamOutput, Table, TableName, TableState,
+    Class, Code, CommitOf, Destination, Error, Event, EventKind, Log, LogRead, LogSetup, MISSED_VERSIONS, Outdated,
+    Position, Result, SharedCheckpoint, StreamOutput, Table, TableName, TableState,
 };
 use jiff::Timestamp;
 
@@ -224,7 +224,8 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
 
     fn needs_copy(&mut self, at: usize, checkpoint: &SharedCheckpoint) -> bool {
         let (loader, rounds) = (&mut self.loaders[at], &self.context.rounds);
-        let has_copy = loader.position().is_some() && loader.is_loaded();
+        let has_copy = loader.is_loaded()
+            && loader.sync_state().is_some_and(|own| own.position.is_some() && own.awaits_copy.is_none());
         if !has_copy || !checkpoint.tables.contains(loader.name) || rounds.needs_refresh(loader.name) {
             return true;
         }
@@ -253,7 +254,9 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
                     copied.push(loader.name);
                     kept.push(loader);
                 }
-                Err(error) if concerns_all(&error, &loader, members, context.options) => {
+                Err(error)
+                    if concerns_all(&error, &loader, members, context.options) || holds_log(&loader, members) =>
+                {
                     fault.get_or_insert((loader.name, error));
                     kept.push(loader);
                 }
@@ -302,6 +305,11 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         else {
             return Err(error);
         };
+        if error.source_table.is_none() && holds_log(&self.loaders[at], self.loaders.len()) {
+            let hint = [error.hint.as_deref(), Some("--full-refresh goes on without the versions that are in the way")];
+            let hint = hint.into_iter().flatten().collect::<Vec<_>>().join("; ");
+            return Err(error.hint(hint));
+        }
         // A program that takes the rows fails as a whole, and a new copy could not bring it the deletes.
         if self.loaders[at].table.is_forwarded && error.class == Class::System {
             return Err(error);
@@ -466,10 +474,18 @@ fn concerns_all(error: &Error, loader: &Loader<'_>, members: usize, options: &Ru
     }
 }
 
+/// Whether the log is to stay where it is if this table fails. A history would miss versions, and no other table is held up.
+fn holds_log(loader: &Loader<'_>, members: usize) -> bool {
+    members == 1 && loader.table.mode.keeps_history() && loader.is_loaded() && loader.position().is_some()
+}
+
 /// Has a table copied again in the next round. One that is appended to goes on without that, if it can.
 fn handle_outdated(stream: &mut Stream<'_, '_, '_, '_>, Outdated { table, reason, position }: Outdated) -> Result<()> {
     let is_dry_run = stream.tables.context.options.dry_run;
     let loader = stream.loader(table);
+    if position.is_none() && loader.table.mode.keeps_history() {
+        loader.warn(MISSED_VERSIONS.to_owned());
+    }
     let Some(position) = position.filter(|_| !loader.can_copy_again()) else {
         loader.warn_of_new_copy(&reason);
         let name = loader.name;

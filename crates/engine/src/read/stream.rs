@@ -8,6 +8,7 @@ use alluvion_core::{
 };
 use jiff::Timestamp;
 
+use super::bridge::Reached;
 use crate::buffer::gather::Gatherer;
 use crate::buffer::pending::Pending;
 use crate::job::context::JobContext;
@@ -55,7 +56,7 @@ pub struct Stream<'s, 'c, 'l: 'g, 'g> {
     members: Vec<Member>,
     /// The tables that leave the log with the next commit, for a new copy.
     leaving: Vec<TableName>,
-    /// The last position that the source has committed.
+    /// The last position that the source has asked to commit.
     position: Option<Position>,
     has_failed: bool,
     /// A history has been truncated, and a load knows of only one truncate.
@@ -129,18 +130,25 @@ impl<'l> Stream<'_, '_, 'l, '_> {
         &mut self.tables.loaders[self.members[table].loader]
     }
 
-    /// The position of the first table, and that of the stream.
-    pub fn reached(&self) -> Option<(Position, Position)> {
-        self.members.first()?.position.clone().zip(self.position.clone())
+    /// For a bridge.
+    pub fn reached(&self) -> Option<Reached> {
+        Some(Reached { table: self.members.first()?.position.clone()?, log: self.position.clone()? })
     }
 
-    /// Such a stream stores no position, and lets the source forget nothing.
+    /// Commits what a bridge has been given. A position in between would be of no use, since the log's own does not move.
+    pub fn commit_bridge(&mut self, copy: Option<&Position>) -> Result<()> {
+        let own = std::mem::replace(&mut self.members[0].position, copy.cloned());
+        self.must_commit = false;
+        self.publish(None, CommitOf::Step).map(|()| self.members[0].position = own)
+    }
+
+    /// Such a stream commits as seldom as it can, and lets the source forget nothing.
     fn is_bridge(&self) -> bool {
         self.tables.checkpoint.is_none() && self.tables.open_ended.is_none()
     }
 
     fn prepare(&mut self, table: usize, pending: Pending, of: CommitOf) -> Result<Prepared> {
-        let position = self.members[table].position.clone().filter(|_| !self.is_bridge());
+        let awaits_copy = self.is_bridge();
         let (member, StreamTables { context, loaders, open_ended, .. }) = (&mut self.members[table], &mut self.tables);
         let (loader, sweeps) = (&mut loaders[member.loader], std::mem::take(&mut member.sweeps));
         // Rows without a key cannot be matched, so the new ones take their place.
@@ -157,7 +165,7 @@ impl<'l> Stream<'_, '_, 'l, '_> {
         }
         // What a log sends has changed.
         let writes = if open_ended.is_some() { Writes::Changed } else { Writes::All };
-        let end = LoadEnd { position, sweep, writes, ..LoadEnd::default() };
+        let end = LoadEnd { position: member.position.clone(), awaits_copy, sweep, writes, ..LoadEnd::default() };
         loader.prepare(context, pending, end)
     }
 
@@ -300,7 +308,8 @@ impl StreamOutput for Stream<'_, '_, '_, '_> {
         self.first_change.get_or_insert_with(Timestamp::now);
         let options = self.tables.context.options;
         let is_late = self.commit_pause.is_some_and(|pause| self.last_commit.elapsed() >= pause);
-        (is_late || self.must_commit || self.gatherer.bytes >= options.step_size.0) && !options.dry_run
+        let is_full = self.gatherer.bytes >= options.step_size.0 && !self.is_bridge();
+        (is_late || is_full || self.must_commit) && !options.dry_run
     }
 
     fn idle_pause(&self) -> Duration {
@@ -311,7 +320,10 @@ impl StreamOutput for Stream<'_, '_, '_, '_> {
         if self.has_failed || self.tables.culprit.or(self.gatherer.culprit).is_some() {
             return Ok(false);
         }
-        self.position.clone_from(&position);
+        if self.is_bridge() {
+            self.position = position;
+            return if self.must_commit { self.commit_bridge(None).map(|()| false) } else { Ok(false) };
+        }
         self.publish(position, of).inspect_err(|_| self.has_failed = true)?;
         self.whole_as_of.take().into_iter().try_for_each(|as_of| self.note_whole(as_of))?;
         let options = self.tables.context.options;
@@ -319,7 +331,7 @@ impl StreamOutput for Stream<'_, '_, '_, '_> {
         if !matches!(of, CommitOf::Table(_)) {
             (self.gatherer.bytes, self.last_commit, self.must_commit) = (0, Instant::now(), false);
         }
-        Ok(!options.dry_run && !self.is_bridge())
+        Ok(!options.dry_run)
     }
 
     fn replan(&mut self) {

@@ -90,6 +90,7 @@ pub fn new_sync_state(sync: Option<&str>, table: &Table) -> SyncState {
         scope: preflight::scope(table, &table.selection),
         query: preflight::query_digest(table),
         has_new_filter: false,
+        awaits_copy: None,
         unfinished: None,
         job_id: String::new(),
         extracted_at: Timestamp::UNIX_EPOCH,

@@ -102,8 +102,10 @@ fn check_repairable(loader: &Loader<'_>) -> Result<()> {
 pub(crate) fn keep_sync_state(plan: &mut LoadPlan, stored: Option<&SyncState>, copy: Option<Position>) {
     if let Some((new, stored)) = plan.state.syncs.last_mut().zip(stored) {
         let SyncState { job_id, extracted_at, loaded_at, .. } = new.clone();
-        let position = stored.position.clone().map(|position| copy.unwrap_or(position));
-        *new = SyncState { job_id, extracted_at, loaded_at, position, ..stored.clone() };
+        let has_position = stored.position.is_some() || stored.awaits_copy.is_some();
+        let awaits_copy = stored.awaits_copy.clone().filter(|_| copy.is_none());
+        let position = copy.filter(|_| has_position).or_else(|| stored.position.clone());
+        *new = SyncState { job_id, extracted_at, loaded_at, position, awaits_copy, ..stored.clone() };
     }
 }
 

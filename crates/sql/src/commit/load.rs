@@ -141,6 +141,10 @@ impl<'a> SqlLoad<'a> {
             Purpose::Shape | Purpose::Swaps | Purpose::Work | Purpose::Inserts(..) | Purpose::Counts(Count::New(_)) => {
             }
             Purpose::Trims(part, table) => *self.written.entry((part, table)).or_default() -= rows,
+            Purpose::InsertsChanged(table) => {
+                let staged = self.written.insert((Part::Rows, table), rows).unwrap_or(0);
+                applied.counts[table].unchanged = staged.saturating_sub(rows);
+            }
             Purpose::Fills => applied.unfilled = applied.unfilled.saturating_sub(rows),
             Purpose::Replaces(table) => applied.counts[table].updated += rows,
             Purpose::Deletes(table) => applied.counts[table].deleted += rows,

@@ -53,6 +53,8 @@ pub enum Purpose {
     Deletes(usize),
     /// It moves a staged part into its table, and must move every row.
     Inserts(Part, usize),
+    /// It moves those staged rows into this table that begin a version. The others are unchanged.
+    InsertsChanged(usize),
     /// It takes rows that need no repair out of a staged part.
     Trims(Part, usize),
     /// It takes one equal root row out for each row of a staged part, and must find every one.

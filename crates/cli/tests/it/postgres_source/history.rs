@@ -125,6 +125,10 @@ fn a_swap_keeps_the_versions_before_it_and_a_copy_that_misses_some_says_so() {
         HISTORY,
     );
     assert_eq!(pair.rows(VERSIONS), json!([[1, 1, 0, false], [1, 2, 1, false], [1, 3, 2, false], [2, 1, 0, false]]));
+    let swap = "create table u (like t including all); insert into u table t; alter table t rename to old; alter table u rename to t";
+    pair.source.sql(swap);
+    pair.after("update old set n = 99; truncate old", HISTORY).says("may be missing");
+    assert_eq!(pair.rows("select count(*), count(_sync_valid_to) as closed from t"), json!([[4, 2]]));
     pair.sync(&format!("{HISTORY} --where 'n < 9'")).says("may be missing");
 }
 
@@ -140,9 +144,38 @@ fn refreshes_with_a_new_mask_keep_the_pending_versions_of_tables_side_by_side() 
     (1..=2).for_each(|n| pair.source.sql(&each(&format!("update TABLE set n = {n} where id = 1;"))));
     assert!(!pair.sync(&format!("{HISTORY} --mask s=hidden --full-refresh")).stdout.contains("missing"));
     for table in tables {
-        let expected = json!([[1, 0, null], [1, 1, null], [1, 2, "hidden"], [2, 0, "hidden"]]);
+        let expected = json!([[1, 0, null], [1, 1, "hidden"], [1, 2, "hidden"], [2, 0, "hidden"]]);
         assert_eq!(pair.rows(&format!("select id, n, s from {table} order by id, _sync_version")), expected);
     }
+}
+
+#[test]
+fn a_history_that_fails_alone_keeps_its_log_and_a_refresh_that_fails_loses_no_version() {
+    let pair = Pair::new(
+        "create table t (id int primary key, n int); insert into t select id, 0 from generate_series(1, 1000) id",
+    );
+    let (pair, values) =
+        (pair.into_postgres(), "select string_agg(n::text, '' order by _sync_version) from t where id = 1");
+    let (target, set) =
+        (pair.target.as_ref().unwrap(), |n| pair.source.sql(&format!("update t set n = {n} where id = 1")));
+    pair.sync(HISTORY);
+    target.sql("create unique index mine on t (id)");
+    [1, 2].into_iter().for_each(set);
+    pair.run("sync", HISTORY).exits(1).says("mine");
+    target.sql("drop index mine");
+    set(3);
+    pair.sync(HISTORY);
+    assert_eq!(target.value(values), "0123");
+
+    // The versions before the copy commit, and then the guard refuses that.
+    target.sql("insert into t select id, 0, false, now(), now(), '', 1, now() from generate_series(2000, 4000) id");
+    [4, 5].into_iter().for_each(set);
+    pair.run("sync", &format!("{HISTORY} --full-refresh")).exits(1).says("would delete");
+    assert_eq!(target.value(values), "012345");
+    [6, 7].into_iter().for_each(set);
+    assert!(!pair.sync(&format!("{HISTORY} --allow-mass-delete")).stdout.contains("missing"));
+    assert_eq!(target.value(values), "01234567");
+    assert_eq!(target.value("select count(*) from t where _sync_valid_to is null"), "1000");
 }
 
 #[test]

@@ -31,6 +31,8 @@ pub struct Changes<'a> {
     pub copy: Copy,
     /// The columns of the next rows, if the server has described them anew.
     pub described: Option<Vec<Attribute<Vec<u8>>>>,
+    /// The next changes were made while the table had another name, as after a swap.
+    pub is_renamed: bool,
     /// None while the changes cannot be read.
     layout: Option<Layout>,
     waiting: Vec<RowChange<'static>>,
@@ -79,6 +81,7 @@ impl<'a> Changes<'a> {
             table,
             copy,
             described: None,
+            is_renamed: false,
             layout: None,
             waiting: Vec::new(),
             waiting_bytes: 0,
@@ -144,11 +147,17 @@ impl<'a> Changes<'a> {
     }
 
     pub fn truncate(&mut self, transaction: Transaction, context: &mut Context<'_>) -> Result<()> {
+        if self.is_retired(context) {
+            return Ok(());
+        }
         self.flush(context)?;
         context.output.truncate(self.id, context.sequence.next(transaction.committed_at, false))
     }
 
     pub fn add(&mut self, row: &RowMessage<'_>, transaction: Transaction, context: &mut Context<'_>) -> Result<()> {
+        if self.is_retired(context) {
+            return Ok(());
+        }
         self.update_layout(context)?;
         let (table, with_unchanged) = (self.table, self.looks_up_unchanged(transaction));
         let Some(layout) = &mut self.layout else {
@@ -171,6 +180,17 @@ impl<'a> Changes<'a> {
         self.waiting_bytes += change.bytes();
         self.waiting.push(change.into_owned());
         if Block::is_full_at(self.waiting.len(), self.waiting_bytes) { self.complete(context) } else { Ok(()) }
+    }
+
+    /// Whether a history is to do without the next change. A merge is put right by its new copy, but a version would stay.
+    fn is_retired(&mut self, context: &mut Context<'_>) -> bool {
+        let is_retired = self.is_renamed && self.table.mode.keeps_history();
+        if is_retired && !self.copy.signature.is_outdated() {
+            self.copy.signature.note_outdated("it has had another name".to_owned());
+            self.store_position(context.output);
+            context.output.warn(self.id, MISSED_VERSIONS.to_owned());
+        }
+        is_retired
     }
 
     /// For a change that a new copy is to make up for.

@@ -58,6 +58,7 @@ pub struct Attribute<Name> {
 /// The name and the columns that a relation's next rows have. A partition comes right after its table.
 pub struct RelationMessage {
     pub oid: u32,
+    pub schema: String,
     pub name: String,
     pub attributes: Vec<Attribute<Vec<u8>>>,
 }
@@ -139,7 +140,7 @@ impl<'m> Reader<'m> {
             }),
             b'C' => Message::Commit(self.byte().and(self.lsn()).and(self.lsn())?),
             b'R' => {
-                let (oid, _schema, name, _identity) = (self.number()?, self.text()?, self.text()?, self.byte()?);
+                let (oid, schema, name, _identity) = (self.number()?, self.text()?, self.text()?, self.byte()?);
                 let attribute = |reader: &mut Self| {
                     Some(Attribute {
                         is_identity: reader.byte()? & 1 == 1,
@@ -148,8 +149,8 @@ impl<'m> Reader<'m> {
                         modifier: reader.number()?.cast_signed(),
                     })
                 };
-                let name = String::from_utf8_lossy(name).into_owned();
-                Message::Relation(RelationMessage { oid, name, attributes: self.list(attribute)? })
+                let [schema, name] = [schema, name].map(|text| String::from_utf8_lossy(text).into_owned());
+                Message::Relation(RelationMessage { oid, schema, name, attributes: self.list(attribute)? })
             }
             tag @ (b'I' | b'U' | b'D') => {
                 let (relation, mut old, mut new) = (self.number()?, None, None);

@@ -14,7 +14,7 @@ use super::changes::{Changes, Context};
 use super::encoding::{self, Encoding};
 use super::pgoutput::{self, Message, RelationMessage, Transaction};
 use super::reader::Reader;
-use super::{Copy, LogPosition, failover, publication};
+use super::{Copy, LogPosition, failover, name_of, publication};
 use crate::catalog;
 use crate::read::Reached;
 use crate::read::snapshot::Lsn;
@@ -246,7 +246,11 @@ impl Stream<'_, '_> {
             }
             Message::Relation(relation) => {
                 for &place in self.places.get(&relation.oid).into_iter().flatten() {
-                    self.tables[place].described = Some(relation.attributes.clone());
+                    let changes = &mut self.tables[place];
+                    changes.described = Some(relation.attributes.clone());
+                    // Unconverted, the log's names cannot be compared.
+                    changes.is_renamed =
+                        !self.is_unconverted && name_of(changes.table) != (&relation.schema, &relation.name);
                 }
                 self.described.push(relation);
             }

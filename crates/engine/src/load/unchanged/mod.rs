@@ -49,7 +49,7 @@ impl Prepared {
     /// How many rows of a table have been left as they are, beside those that have been written.
     pub fn unchanged(&self, table: usize, written: Counts) -> u64 {
         match (table, self.kept.roots) {
-            (0, roots) | (_, roots @ 0) => roots,
+            (0, roots) | (_, roots @ 0) => roots + written.unchanged,
             _ => self.kept.live[table].saturating_sub(written.inserted + written.updated),
         }
     }

@@ -59,14 +59,17 @@ impl Planner<'_> {
     }
 
     /// A number for the values of the row `t`, and for its place in its array. A quick hash alone would miss too much.
-    fn row_digest(&self, table: usize) -> String {
+    /// A stored row that somebody has flagged equals no record.
+    fn row_digest(&self, side: Side, table: usize) -> String {
         let is_ignored = |column: &Column| self.load.versioning.ignored_columns.contains(&(table, column.name.clone()));
         let places =
             self.written_columns(table).filter(|column| matches!(column.role, Role::Index | Role::AncestorIndex(_)));
         let columns: Vec<&Column> =
             self.field_columns(table).into_iter().filter(|column| !is_ignored(column)).chain(places).collect();
         let values = self.side(Side::Source, table).values(&columns);
-        self.dialect.hash(&[self.dialect.sha256(&format!("'{table}:' || {values}"))])
+        let is_live = if side == Side::Source { "true".to_owned() } else { self.is_live(table) };
+        self.dialect
+            .hash(&[self.dialect.sha256(&format!("CASE WHEN {is_live} THEN '{table}:' ELSE '' END || {values}"))])
     }
 
     /// What the columns of events are called, for a statement that fills only the first ones.
@@ -82,7 +85,7 @@ impl Planner<'_> {
             self.key(),
             if part == Part::Rows { UPSERT } else { FLAG },
             self.root_id(),
-            self.row_digest(0),
+            self.row_digest(Side::Source, 0),
             self.stage(part, 0)
         )
     }
@@ -129,7 +132,7 @@ impl Planner<'_> {
             self.event_columns(", root_id, digest, version, began_at"),
             self.key(),
             self.root_id(),
-            self.row_digest(0),
+            self.row_digest(Side::Destination, 0),
             self.scratch("latest"),
             self.target(0),
             self.is_about("l", "t", 0)
@@ -143,15 +146,16 @@ impl Planner<'_> {
         }
         let [link, version] =
             [Role::AncestorId(0), Role::Version].map(|role| format!("t.{}", self.role_name(table, &role)));
-        let (digest, stage, target) = (self.row_digest(table), self.stage(Part::Rows, table), self.target(table));
+        let [staged, stored] = [Side::Source, Side::Destination].map(|side| self.row_digest(side, table));
+        let (stage, target) = (self.stage(Part::Rows, table), self.target(table));
         let current = format!(
             "SELECT DISTINCT e.root_id, e.version FROM {} AS e WHERE e.txn = 0 AND e.kind = {UPSERT}",
             self.scratch("events")
         );
         vec![
-            format!("SELECT {link}, {version}, sum({digest}) FROM {stage} AS t GROUP BY {link}, {version}"),
+            format!("SELECT {link}, {version}, sum({staged}) FROM {stage} AS t GROUP BY {link}, {version}"),
             format!(
-                "SELECT {link}, 0, sum({digest}) FROM ({current}) AS e JOIN {target} AS t ON e.root_id = {link} AND e.version = {version} GROUP BY {link}"
+                "SELECT {link}, 0, sum({stored}) FROM ({current}) AS e JOIN {target} AS t ON e.root_id = {link} AND e.version = {version} GROUP BY {link}"
             ),
         ]
     }
@@ -189,7 +193,7 @@ impl Planner<'_> {
             "SELECT {key}, root_id, txn, kind, kind_before, begins, began_at, max(changed_at) {so_far} AS moment, \
              COALESCE(max(stored_version) {so_far}, 0) + sum(begins) {so_far} AS version FROM ({marked}) AS m"
         );
-        let has_values = format!("kind = {UPSERT} OR begins = 1 OR txn = 0");
+        let has_values = format!("begins = 1 OR txn = 0 OR (kind = {UPSERT} AND {})", self.rewrites());
         let grouped = format!(
             "SELECT {key}, version, max(CASE WHEN {has_values} THEN root_id END) AS root_id, \
              max(CASE WHEN {has_values} THEN txn END) AS txn, COALESCE(min(began_at), min(moment)) AS valid_from, \

@@ -82,6 +82,11 @@ impl Planner<'_> {
         [Part::Rows, Part::SoftDeletes].into_iter().filter(needs_versions).collect()
     }
 
+    /// See [`alluvion_core::Versioning::rewrites`]. A repair also has to replace a row that is there twice.
+    fn rewrites(&self) -> bool {
+        self.load.versioning.rewrites || self.load.compare.is_some()
+    }
+
     fn has_events(&self) -> bool {
         self.catalog().has_history() && (!self.parts_with_values().is_empty() || self.is_staged(Part::DeletedKeys))
     }

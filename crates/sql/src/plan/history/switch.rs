@@ -2,53 +2,82 @@
 
 use alluvion_core::{Column, Role};
 
-use crate::plan::{Planner, Purpose, Statement, alter, narrowed, work};
+use crate::plan::{Planner, Purpose, Statement, alter, drop_table, list, narrowed, work};
 
 impl Planner<'_> {
-    /// Gives the rows that are there their first version. Nothing says since when a flagged row had its values, so its range
-    /// is empty.
+    /// Gives the rows that are there their first version.
     pub(in crate::plan) fn begin_history(&self) -> Vec<Statement> {
-        let mut statements = Vec::new();
-        for table in self.tables().filter(|_| !self.load.mode.replaces_all()) {
+        let of_table = |table: usize| {
             let own = &self.catalog().tables[table];
-            let is_added = own.column(&Role::Version).is_some_and(|version| self.is_added(table, version));
-            let Some(time) = own.column(&Role::ValidFrom).filter(|_| is_added) else { continue };
-            let names =
-                |table| [Role::Version, Role::ValidFrom, Role::ValidTo].map(|role| self.role_name(table, &role));
-            let (target, is_live, versioning) = (self.target(table), self.is_live(table), &self.load.versioning);
-            let ([version, begin, end], now) = (names(table), self.time(versioning.observed_at, time));
-            let mut update = |values: String, from: Option<&str>, condition: String| {
-                statements.push(work(self.dialect.update((&target, "t"), &values, from, &condition)));
-            };
-            if table == 0 {
-                let or_else = |column: &Option<String>, other: String| match column {
-                    Some(name) => {
-                        format!("COALESCE(CAST(t.{} AS {}), {other})", self.dialect.quote(name), self.column_type(time))
-                    }
-                    None => other,
-                };
-                let written = or_else(&versioning.written_at, now);
-                let since = format!(
-                    "CASE WHEN {is_live} THEN {} ELSE {written} END",
-                    or_else(&versioning.cursor, written.clone())
-                );
-                let until = format!("CASE WHEN NOT ({is_live}) THEN {written} END");
-                update(format!("{version} = 1, {begin} = {since}, {end} = {until}"), None, "true".to_owned());
-                continue;
+            own.column(&Role::Version)
+                .filter(|version| self.is_added(table, version) && !self.load.mode.replaces_all())?;
+            let time = own.column(&Role::ValidFrom)?;
+            Some(if table == 0 { self.begin_roots(time) } else { self.begin_children(table, time) })
+        };
+        self.tables().filter_map(of_table).flatten().collect()
+    }
+
+    /// Nothing says since when a flagged row had its values, so its range is empty.
+    fn begin_roots(&self, time: &Column) -> Vec<Statement> {
+        let (is_live, versioning) = (self.is_live(0), &self.load.versioning);
+        let or_else = |column: &Option<String>, other: String| match column {
+            Some(name) => {
+                format!("COALESCE(CAST(t.{} AS {}), {other})", self.dialect.quote(name), self.column_type(time))
             }
-            let [root_version, root_begin, root_end] = names(0);
-            let (link, id) = (self.role_name(table, &Role::AncestorId(0)), self.role_name(0, &Role::Id));
-            update(
-                format!("{version} = r.{root_version}, {begin} = r.{root_begin}, {end} = r.{root_end}"),
-                Some(&format!("{} AS r", self.target(0))),
-                format!(
-                    "r.{id} = t.{link} AND CASE WHEN {is_live} THEN r.{root_end} IS NULL ELSE r.{root_end} IS NOT NULL END"
-                ),
-            );
-            // Elements that had left their array belong to no version.
-            update(format!("{version} = 0, {begin} = {now}, {end} = {now}"), None, format!("t.{version} IS NULL"));
-        }
-        statements
+            None => other,
+        };
+        let written = or_else(&versioning.written_at, self.time(versioning.observed_at, time));
+        let since =
+            format!("CASE WHEN {is_live} THEN {} ELSE {written} END", or_else(&versioning.cursor, written.clone()));
+        let values = ["1".to_owned(), since, format!("CASE WHEN NOT ({is_live}) THEN {written} END")];
+        self.refill(0, &values, "").unwrap_or_else(|| vec![self.set_history(0, &values, None, "true")])
+    }
+
+    /// An element that had left its array belongs to no version.
+    fn begin_children(&self, table: usize, time: &Column) -> Vec<Statement> {
+        let (link, id) = (self.role_name(table, &Role::AncestorId(0)), self.role_name(0, &Role::Id));
+        let (of_root, now) =
+            (self.history_names(0).map(|name| format!("r.{name}")), self.time(self.load.versioning.observed_at, time));
+        let (roots, of_none) = (format!("{} AS r", self.target(0)), ["0".to_owned(), now.clone(), now]);
+        let belongs = format!("r.{id} = t.{link} AND ({} IS NULL) = ({})", of_root[2], self.is_live(table));
+        let either = [0, 1, 2]
+            .map(|at| format!("CASE WHEN {} IS NULL THEN {} ELSE {} END", of_root[0], of_none[at], of_root[at]));
+        self.refill(table, &either, &format!(" LEFT JOIN {roots} ON {belongs}")).unwrap_or_else(|| {
+            let is_left = format!("t.{} IS NULL", self.role_name(table, &Role::Version));
+            vec![
+                self.set_history(table, &of_root, Some(&roots), &belongs),
+                self.set_history(table, &of_none, None, &is_left),
+            ]
+        })
+    }
+
+    fn history_names(&self, table: usize) -> [String; 3] {
+        [Role::Version, Role::ValidFrom, Role::ValidTo].map(|role| self.role_name(table, &role))
+    }
+
+    fn set_history(&self, table: usize, values: &[String; 3], from: Option<&str>, condition: &str) -> Statement {
+        let assignments =
+            self.history_names(table).into_iter().zip(values).map(|(name, value)| format!("{name} = {value}"));
+        work(self.dialect.update((&self.target(table), "t"), &list(assignments), from, condition))
+    }
+
+    /// Writes a table anew with these values, in a database that would need memory for each row that it updates.
+    fn refill(&self, table: usize, values: &[String; 3], join: &str) -> Option<Vec<Statement>> {
+        self.dialect.empties_to_sweep().filter(|fewest| *fewest == 0 && !self.updates_in_place(table))?;
+        let others =
+            self.written_columns(table).filter(|column| !column.role.is_of_history()).map(|column| self.name(column));
+        let (others, target, rest) = (Vec::from_iter(others), self.target(table), self.scratch("rest"));
+        let selected = list(others.iter().map(|name| format!("t.{name}")).chain(values.clone()));
+        let names = list(others.into_iter().chain(self.history_names(table)));
+        Some(vec![
+            self.select_into(
+                &rest,
+                &format!("SELECT * FROM (SELECT {selected} FROM {target} AS t{join}) AS filled ({names})"),
+            ),
+            work(format!("DELETE FROM {target}")),
+            work(format!("INSERT INTO {target} ({names}) SELECT * FROM {rest}")),
+            drop_table(&rest),
+        ])
     }
 
     /// Leaves only the rows of each key's last version. Without a flag, a deleted one goes too.

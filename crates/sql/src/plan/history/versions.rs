@@ -1,4 +1,4 @@
-//! Writes the versions that the events have given. One that is stored already is written again in its place, so that it has
+//! Writes the versions that the events have given. One that is stored already may be written again in its place, as for
 //! the latest values of ignored fields.
 
 use alluvion_core::{Column, Part, Role};
@@ -80,7 +80,8 @@ impl Planner<'_> {
         );
         let parts = self.parts_with_values();
         if !self.overwrites_rows(table) {
-            return Vec::from_iter(parts.first().map(|_| self.remove(&target, &is_in_the_way, Purpose::Work)));
+            let may_meet_rows = !parts.is_empty() && (table > 0 || self.rewrites());
+            return Vec::from_iter(may_meet_rows.then(|| self.remove(&target, &is_in_the_way, Purpose::Work)));
         }
         let (rows, is_same) = (self.versioned_rows(Part::Rows, table), self.is_same_version(table));
         let is_set = |column: &&Column| table > 0 || !self.load.lost_columns.contains(&column.name);
@@ -95,7 +96,7 @@ impl Planner<'_> {
     }
 
     fn overwrites_rows(&self, table: usize) -> bool {
-        self.updates_in_place(table) && self.parts_with_values().contains(&Part::Rows)
+        self.rewrites() && self.updates_in_place(table) && self.parts_with_values().contains(&Part::Rows)
     }
 
     fn is_same_version(&self, table: usize) -> String {
@@ -135,7 +136,10 @@ impl Planner<'_> {
                 self.is_same_version(table)
             );
         }
-        work(sql)
+        counted(
+            if part == Part::Rows && !self.rewrites() { Purpose::InsertsChanged(table) } else { Purpose::Work },
+            sql,
+        )
     }
 
     /// A deleted record leaves its own load time on the version, since a drop folder knows a file's rows by that.
