@@ -66,6 +66,24 @@ fn a_list_of_changes_is_kept_or_replaced_only_when_asked() {
 
 #[test]
 #[ignore = "needs the released program"]
+fn a_merged_log_becomes_a_history_and_an_appended_one_gets_its_order() {
+    let table = "create table t (id int primary key, n int); insert into t values (1, 0)";
+    let history = ("", "history", "_sync_version", json!([[0, 1], [1, 2], [2, 3]]));
+    let list = ("--mode append", "append", "_sync_op", json!([[0, null], [1, "update"], [2, "update"]]));
+    for (earlier, mode, column, expected) in [history, list] {
+        for pair in [Pair::new(table), Pair::new(table).into_postgres()] {
+            released_sync(&pair, &format!("{LOG} {earlier}"));
+            assert!(pair.run("status", "--json").exits(0).json()["tables"][0]["checked_at"].is_string());
+            (1..=2).for_each(|n| pair.source.sql(&format!("update t set n = {n}")));
+            pair.sync(&format!("{LOG} --mode {mode}"));
+            assert_eq!(pair.rows(&format!("select n, {column} from t order by n")), expected);
+            assert_eq!(pair.rows("select table_name from _alluvion.freshness"), json!([["t"]]));
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs the released program"]
 fn a_publication_that_breaks_the_applications_updates_is_mended() {
     let table = |name: &str, kind: &str| {
         format!(
