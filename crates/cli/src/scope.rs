@@ -119,7 +119,7 @@ impl<'a> Scope<'a> {
 
 pub fn no_such_table(name: &str, known: &[TableState]) -> Error {
     let holds = |state: &&TableState| {
-        let mut children = (1..state.catalog.tables.len()).map(|table| state.catalog.name_of(table));
+        let mut children = state.catalog.names().skip(1);
         children.any(|child| names::same(&child.table, name) || names::same(&child.to_string(), name))
     };
     if let Some(state) = known.iter().find(holds) {

@@ -81,7 +81,7 @@ impl Writer {
             self.tables = catalog.tables.iter().map(|table| names.claim(&dbt_name(&table.name))).collect();
             for at in 0..catalog.tables.len() {
                 if self.begin(3, &self.tables[at].clone()) {
-                    self.table(catalog, at, if catalog.appended { Mode::Append } else { *mode });
+                    self.table(catalog, at, *mode);
                 }
             }
         }

@@ -38,7 +38,6 @@ struct Link {
 
 /// The root and its child tables, with the keys that they have under this mode.
 pub fn of_catalog(catalog: &Catalog, mode: Mode) -> Vec<TableLayout> {
-    let mode = if catalog.appended { Mode::Append } else { mode };
     let layouts = catalog.tables.iter().enumerate().map(|(at, table)| TableLayout {
         schema: Some(catalog.schema.clone()).filter(|schema| !schema.is_empty()),
         table: table.name.clone(),

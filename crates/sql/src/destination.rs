@@ -95,8 +95,8 @@ impl TableWriter for SqlDestination {
 
     fn remove(&mut self, state: &TableState) -> Result<()> {
         let drop_tables = |database: &mut Database<'_>| {
-            (0..state.catalog.tables.len()).rev().try_for_each(|table| {
-                let table = database.dialect.table(&state.catalog.name_of(table));
+            state.catalog.names().rev().try_for_each(|name| {
+                let table = database.dialect.table(&name);
                 database.run(Kind::Alter, &format!("DROP TABLE IF EXISTS {table}"))
             })
         };

@@ -239,7 +239,7 @@ fn last_change_by_state(state: &TableState, sync_state: &SyncState) -> Option<Ti
 }
 
 fn has_table(state: &TableState, name: &TableName) -> bool {
-    (0..state.catalog.tables.len()).any(|table| state.catalog.name_of(table) == *name)
+    state.catalog.names().any(|own| own == *name)
 }
 
 fn outcomes(jobs: &[Job]) -> impl Iterator<Item = (&Job, &TableOutcome)> {

@@ -64,7 +64,7 @@ impl Folder {
     }
 
     pub(crate) fn files_of(&self, catalog: &Catalog) -> Result<Vec<String>> {
-        let files = (0..catalog.tables.len()).map(|table| self.files_of_table(&catalog.name_of(table)));
+        let files = catalog.names().map(|name| self.files_of_table(&name));
         Ok(files.collect::<Result<Vec<_>>>()?.concat())
     }
 
@@ -117,7 +117,7 @@ impl TableWriter for Folder {
     /// Files of other programs are left alone, so only those of a lost manifest make a table that is in the way.
     fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {
         for ManifestTable { state: TableState { catalog, .. }, .. } in &self.manifest.tables {
-            if let Some(at) = (0..catalog.tables.len()).find(|&at| catalog.name_of(at) == *table) {
+            if let Some(at) = catalog.names().position(|name| name == *table) {
                 return Ok(Some(catalog.tables[at].columns.iter().map(StoredColumn::of).collect()));
             }
         }

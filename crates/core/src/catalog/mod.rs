@@ -147,6 +147,11 @@ impl Catalog {
         TableName::new(&self.schema, &self.tables[table].name)
     }
 
+    /// The root's name, and then those of its child tables.
+    pub fn names(&self) -> impl DoubleEndedIterator<Item = TableName> {
+        (0..self.tables.len()).map(|table| self.name_of(table))
+    }
+
     /// See [`crate::Table::matches_whole_rows`].
     pub fn matches_whole_rows(&self, mode: Mode) -> bool {
         mode.matches_by_key() && self.root().key.is_empty()
@@ -167,16 +172,20 @@ impl Catalog {
 
     /// The columns that identify a row of this table under a mode; none where nothing does.
     pub fn primary_key(&self, table: usize, mode: Mode) -> Vec<&Column> {
+        match self.appended || mode.appends() || (table > 0 && mode.replaces_all()) {
+            true => Vec::from_iter(self.tables[table].column(&Role::Id)),
+            false => self.merge_key(table),
+        }
+    }
+
+    /// The columns that identify a row of this table where records are matched by their key.
+    pub fn merge_key(&self, table: usize) -> Vec<&Column> {
         let own = &self.tables[table];
-        let by_id = || own.column(&Role::Id).into_iter().collect();
-        if mode.appends() || self.root().key.is_empty() {
-            return by_id();
+        if self.root().key.is_empty() {
+            return Vec::from_iter(own.column(&Role::Id));
         }
         if table == 0 {
             return own.key_columns().into_iter().chain(own.column(&Role::Version)).collect();
-        }
-        if mode.replaces_all() {
-            return by_id();
         }
         let link = |&ancestor: &usize| {
             let is_keyed = ancestor == 0 || !self.tables[ancestor].key.is_empty();

@@ -42,6 +42,11 @@ impl Role {
         matches!(self, Self::Version | Self::ValidFrom | Self::ValidTo)
     }
 
+    /// Whether a history's deleted key is staged with this column. It holds the delete's transaction or its time.
+    pub fn is_of_change(&self) -> bool {
+        matches!(self, Self::Version | Self::ValidFrom)
+    }
+
     /// The type of a system column; none for the source's columns.
     pub fn system_type(&self) -> Option<Type> {
         match self {

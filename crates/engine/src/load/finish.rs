@@ -110,9 +110,9 @@ impl<'a> Finisher<'a> {
                     _ if !pass.takes(part, rows.table) => continue,
                     Part::DeletedKeys | Part::KeptKeys if rows.table > 0 => continue,
                     Part::DeletedKeys if !table.key.is_empty() => {
-                        let is_of_change =
-                            |(_, column): &(usize, &Column)| matches!(column.role, Role::Version | Role::ValidFrom);
-                        key_of(table).into_iter().chain(table.columns.iter().enumerate().filter(is_of_change)).collect()
+                        let of_change =
+                            table.columns.iter().enumerate().filter(|(_, column)| column.role.is_of_change());
+                        key_of(table).into_iter().chain(of_change).collect()
                     }
                     Part::KeptKeys if !table.key.is_empty() => key_of(table),
                     Part::Keys => identity_of(table),

@@ -35,8 +35,7 @@ impl JobContext<'_> {
     /// The table and its child tables have all that the source had.
     pub fn note_synced(&mut self, loader: &Loader<'_>) {
         let state = &loader.preconditions.state;
-        let tables = (0..state.catalog.tables.len()).map(|at| state.catalog.name_of(at));
-        self.results.synced.extend(tables.filter(|_| state.version > 0));
+        self.results.synced.extend(state.catalog.names().filter(|_| state.version > 0));
     }
 
     /// For a job that follows. Any other does this at its end.
@@ -56,6 +55,5 @@ impl JobContext<'_> {
 fn record_of(loader: Loader<'_>) -> TableRecord {
     let (mut record, catalog) = (loader.done, loader.preconditions.state.catalog);
     record.events.extend(loader.preconditions.events.into_iter().filter(|event| event.kind == EventKind::Warning));
-    let children = (1..catalog.tables.len()).map(|at| catalog.name_of(at));
-    TableRecord { tables: [loader.name.clone()].into_iter().chain(children).collect(), record }
+    TableRecord { tables: [loader.name.clone()].into_iter().chain(catalog.names().skip(1)).collect(), record }
 }

@@ -203,11 +203,11 @@ impl<'r> Shredder<'r> {
 
     fn note_times(&mut self) {
         let rules = self.tree.rules;
-        let deleted_at = self.delete_marker().and_then(value::to_micros);
         if let Some(logged) = self.logged {
             self.shredded.committed_at.push(logged.committed_at);
             return self.shredded.logged.extend(rules.table.keeps_each_change().then_some(logged));
         }
+        let deleted_at = self.delete_marker().and_then(value::to_micros);
         if rules.delete_marker.is_some() {
             self.shredded.committed_at.push(deleted_at.unwrap_or(self.shredded.read_at.as_microsecond()));
         }

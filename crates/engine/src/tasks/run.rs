@@ -236,8 +236,7 @@ impl Run<'_> {
             let job = self.destination.history().job(&sync_state.job_id)?;
             let Some(job) = job.filter(|job| job.status != Status::Running || !has_locks) else { continue };
             if stamp.get_or_insert(JobStamp { id: job.id.clone(), started_at: job.started_at }).id == job.id {
-                let names: Vec<TableName> =
-                    (0..state.catalog.tables.len()).map(|at| state.catalog.name_of(at)).collect();
+                let names: Vec<TableName> = state.catalog.names().collect();
                 let outcome_of = |name: &TableName| job.tables.iter().find(|outcome| outcome.name == *name).cloned();
                 loader.done.outcomes = names.iter().map_while(outcome_of).collect();
                 loader.done.events = job.events.iter().filter(|event| names.contains(&event.table)).cloned().collect();

@@ -130,15 +130,14 @@ impl<'a> SqlLoad<'a> {
             return Err(Error::data(format!("{missing} updated or deleted rows have no equal row in the table"))
                 .hint("`alluvion verify --repair` makes the table equal to its source"));
         }
-        if let Purpose::Counts(Count::New(table)) = purpose {
-            self.applied.counts[table].updated = self.written(Part::Rows, table).saturating_sub(rows);
-        }
         let applied = &mut self.applied;
         match purpose {
             Purpose::Matches(Part::DeletedKeys) => applied.counts[0].updated += rows,
             Purpose::Matches(_) | Purpose::Counts(Count::NewlyFlagged) => applied.counts[0].deleted += rows,
             Purpose::Counts(Count::Taken) => applied.taken = rows,
-            Purpose::Shape | Purpose::Swaps | Purpose::Work | Purpose::Inserts(..) | Purpose::Counts(Count::New(_)) => {
+            Purpose::Shape | Purpose::Swaps | Purpose::Work | Purpose::Inserts(..) => {}
+            Purpose::Counts(Count::New(table)) => {
+                self.applied.counts[table].updated = self.written(Part::Rows, table).saturating_sub(rows);
             }
             Purpose::Trims(part, table) => *self.written.entry((part, table)).or_default() -= rows,
             Purpose::InsertsChanged(table) => {

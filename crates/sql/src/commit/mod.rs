@@ -60,7 +60,7 @@ fn define_types(database: &mut Database<'_>, plan: &LoadPlan) -> Result<()> {
 /// Looks at a load's tables. With `finishes_swaps`, it first cleans up after any change of type that was cut off.
 fn inspect(database: &mut Database<'_>, plan: &LoadPlan, finishes_swaps: bool) -> Result<Stored> {
     let (catalog, dialect) = (&plan.state.catalog, database.dialect);
-    let names: Vec<_> = (0..catalog.tables.len()).map(|table| catalog.name_of(table)).collect();
+    let names: Vec<_> = catalog.names().collect();
     let found = database.with(|connection| connection.inspect(&catalog.schema, &names))?;
     let mut tables = Vec::new();
     for (name, stored) in names.iter().zip(found.tables) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use alluvion_core::{Mode, Role, names};
+use alluvion_core::{Role, names};
 
 use super::{Planner, Statement, alter, list, shape, work};
 use crate::{CommitProtocol, Constraints, Kind};
@@ -74,8 +74,7 @@ impl Planner<'_> {
         let Some(sync_state) = self.load.sync_state().filter(|_| self.dialect.declares_keys()) else {
             return Vec::new();
         };
-        let mode = if self.catalog().appended { Mode::Append } else { sync_state.mode };
-        self.catalog().primary_key(table, mode).into_iter().map(|column| column.name.clone()).collect()
+        self.catalog().primary_key(table, sync_state.mode).into_iter().map(|column| column.name.clone()).collect()
     }
 
     /// A primary key that somebody else has declared stands in for ours, and is dropped only to be declared anew, or if it

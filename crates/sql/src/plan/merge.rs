@@ -112,10 +112,9 @@ impl Planner<'_> {
     fn outdate_and_sweep_in(&self, table: usize, changed_roots: Option<&str>) -> Vec<Statement> {
         let (has_rows, sweeps) = (self.is_staged(Part::Rows), self.load.sweep);
         let mut statements = Vec::new();
-        let is_own = self.load.own_rows.as_ref().map(|own| jobs::is_own_row(self.dialect, self.catalog(), "t", own));
+        let is_own = self.is_own();
         if sweeps && table == 0 {
-            let is_at_stake = all([self.is_live(0)].into_iter().chain(is_own.clone()));
-            statements.push(self.count_roots(Count::LiveBefore, &is_at_stake));
+            statements.push(self.count_roots(Count::LiveBefore, &self.is_own_and_live()));
         }
         // The rows without a new version: in the table itself, or set aside while it is emptied. That must
         // not cost more than the load does, however many flagged rows the table has gathered.
@@ -163,6 +162,16 @@ impl Planner<'_> {
             statements.push(drop_table(&rest));
         }
         statements
+    }
+
+    /// In a shared table, whether a root is of this sync.
+    fn is_own(&self) -> Option<String> {
+        self.load.own_rows.as_ref().map(|own| jobs::is_own_row(self.dialect, self.catalog(), "t", own))
+    }
+
+    /// Whether a sweep may delete a root.
+    pub(super) fn is_own_and_live(&self) -> String {
+        all([self.is_live(0)].into_iter().chain(self.is_own()))
     }
 
     pub(super) fn is_in_swept_range(&self) -> Vec<String> {
@@ -308,6 +317,11 @@ impl Planner<'_> {
             || self.catalog().tables[table].columns.iter().any(|column| column.role == Role::Unclaimed)
     }
 
+    /// Those that an update in place sets. A column that the source has lost keeps its values.
+    pub(super) fn overwritten_columns(&self, table: usize) -> impl Iterator<Item = &Column> {
+        self.written_columns(table).filter(move |column| table > 0 || !self.load.lost_columns.contains(&column.name))
+    }
+
     /// Removes or overwrites the rows of which a part has new versions.
     fn outdate(&self, part: Part, table: usize) -> String {
         let target = self.target(table);
@@ -315,8 +329,7 @@ impl Planner<'_> {
             return self.dialect.delete((&target, "t"), &self.is_in(part, table));
         }
         let set = |column: &Column| format!("{} = {}", self.name(column), self.staged_value(part, column));
-        let is_set = |column: &&Column| table > 0 || !self.load.lost_columns.contains(&column.name);
-        let (values, stage) = (list(self.written_columns(table).filter(is_set).map(set)), self.stage(part, table));
+        let (values, stage) = (list(self.overwritten_columns(table).map(set)), self.stage(part, table));
         self.dialect.update((&target, "t"), &values, Some(&format!("{stage} AS s")), &self.same_row(table))
     }
 

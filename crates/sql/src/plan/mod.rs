@@ -319,8 +319,7 @@ impl<'a> Planner<'a> {
         };
         match part {
             Part::DeletedKeys if !self.load.matches_whole_rows() => {
-                let is_of_change = |column: &&Column| matches!(column.role, Role::Version | Role::ValidFrom);
-                key().chain(self.written_columns(0).filter(is_of_change).cloned()).collect()
+                key().chain(self.written_columns(0).filter(|column| column.role.is_of_change()).cloned()).collect()
             }
             Part::KeptKeys if !self.load.matches_whole_rows() => key().collect(),
             Part::UnchangedValues => numbered("key")

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use alluvion_core::{Column, Mode, Part, Role, StoredColumn, Type};
+use alluvion_core::{Column, Part, Role, StoredColumn, Type};
 
 use super::convert::{key_text, without_end_zeros, without_midnight};
 use super::{Planner, is_live, list};
@@ -110,7 +110,7 @@ impl SideTable<'_> {
             let columns = [planner.label_columns(table), planner.field_columns(table)].concat();
             return self.dialect.sha256(&self.values(&columns));
         }
-        let mut key = planner.catalog().primary_key(table, Mode::Merge);
+        let mut key = planner.catalog().merge_key(table);
         key.retain(|column| !matches!(column.role, Role::AncestorId(0) | Role::Version));
         self.encode(&key)
     }

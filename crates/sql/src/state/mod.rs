@@ -225,8 +225,7 @@ pub fn remove(database: &mut Database<'_>, state: &TableState) -> Result<()> {
     let name = state.name();
     let sql = format!("DELETE FROM {} WHERE {IS_TABLE} AND version = {}", HEADS.sql(database), state.version);
     fence(database.execute(Kind::State, &sql, &[&name.schema, &name.table])?)?;
-    let tables: Vec<TableName> = (0..state.catalog.tables.len()).map(|at| state.catalog.name_of(at)).collect();
-    freshness::remove(database, &tables)?;
+    freshness::remove(database, &Vec::from_iter(state.catalog.names()))?;
     digests::remove(database, &name, 0)
 }
 

@@ -7,7 +7,6 @@ use alluvion_core::{
 };
 use alluvion_source_kit::{Break, LogReader, Look, Pace, Reached, Sequence, Step, follow, not_copied};
 use jiff::Timestamp;
-
 use mongodb::bson::{Document, RawDocument, RawDocumentBuf};
 use mongodb::options::ReadConcern;
 
@@ -177,7 +176,6 @@ impl Stream<'_> {
                 self.has_images && event.operation() == "update" && event.document("fullDocument").is_none();
             // The present document would be a later version.
             if lacks_image && changes.table.mode.keeps_history() {
-                self.output.warn(TableId(place), MISSED_VERSIONS.to_owned());
                 let reason = "the server has not kept a document as an update left it".to_owned();
                 outdated.push(Outdated { table: TableId(place), reason, position: None });
                 continue;

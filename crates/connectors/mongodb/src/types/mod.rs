@@ -52,7 +52,7 @@ impl Documents {
         Self { place, shape, rejects, usual_ids, records: JsonRecords::default(), count: 0 }
     }
 
-    /// The documents of one block all have a time, or all lack it.
+    /// The documents of one block all come from a log, or none does.
     pub fn push(&mut self, document: &RawDocument, change: Change, logged: Option<Logged>) -> Result<()> {
         let start = self.records.bytes.len();
         self.count += 1;

@@ -67,7 +67,7 @@ impl Rows {
         Self { place: place.into(), collectors: columns.iter().map(collector).collect(), block, bytes: 0 }
     }
 
-    /// The rows of one block all have a change, or a time, or all lack it.
+    /// The rows of one block all have a `change` or all lack it, and so with `logged`.
     pub fn push<'v>(
         &mut self,
         values: impl Iterator<Item = &'v Value>,

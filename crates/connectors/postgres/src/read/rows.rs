@@ -131,7 +131,7 @@ impl Rows {
         self.push(at, None)
     }
 
-    /// The rows of one block all have a change, or a time, or all lack it.
+    /// The rows of one block all have a `change` or all lack it, and so with `logged`.
     pub fn end_row(&mut self, change: Option<Change>, logged: Option<Logged>) {
         self.block.count += 1;
         self.block.changes.extend(change);

@@ -124,8 +124,7 @@ impl Planner<'_> {
     }
 
     fn stored_events(&self) -> String {
-        let [version, begin, end] =
-            [Role::Version, Role::ValidFrom, Role::ValidTo].map(|role| self.role_name(0, &role));
+        let [version, begin, end] = self.history_names(0);
         format!(
             "{} SELECT {}, 0, CASE WHEN t.{end} IS NULL THEN {UPSERT} ELSE {DELETE} END, COALESCE(t.{end}, t.{begin}), {}, {}, \
              t.{version}, t.{begin} FROM {} AS l JOIN {} AS t ON {} AND l.version = t.{version}",

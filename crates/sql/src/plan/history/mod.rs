@@ -1,4 +1,4 @@
-//! `mode: history`: the statements that txn staged records into versions. The stored values decide what is a new version,
+//! `mode: history`: the statements that turn staged records into versions. The stored values decide what is a new version,
 //! and no digest does, so a record that comes again adds none.
 //!
 //! | Temporary table | A row for each |
@@ -17,7 +17,6 @@ mod versions;
 use alluvion_core::{Column, Part, Role, Type};
 
 use super::{Count, Planner, Statement, Strategy, all, list, number_column, typed_column};
-use crate::state::jobs;
 
 impl Planner<'_> {
     pub(super) fn add_versions(&self) -> Vec<Statement> {
@@ -63,9 +62,8 @@ impl Planner<'_> {
         statements
     }
 
-    fn is_own_and_live(&self) -> String {
-        let is_own = self.load.own_rows.as_ref().map(|own| jobs::is_own_row(self.dialect, self.catalog(), "t", own));
-        all([self.is_live(0)].into_iter().chain(is_own))
+    fn history_names(&self, table: usize) -> [String; 3] {
+        [Role::Version, Role::ValidFrom, Role::ValidTo].map(|role| self.role_name(table, &role))
     }
 
     /// What a delete without a time of its own writes into the column, if that tells when a version has ended.

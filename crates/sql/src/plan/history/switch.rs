@@ -51,10 +51,6 @@ impl Planner<'_> {
         })
     }
 
-    fn history_names(&self, table: usize) -> [String; 3] {
-        [Role::Version, Role::ValidFrom, Role::ValidTo].map(|role| self.role_name(table, &role))
-    }
-
     fn set_history(&self, table: usize, values: &[String; 3], from: Option<&str>, condition: &str) -> Statement {
         let assignments =
             self.history_names(table).into_iter().zip(values).map(|(name, value)| format!("{name} = {value}"));

@@ -84,9 +84,7 @@ impl Planner<'_> {
             return Vec::from_iter(may_meet_rows.then(|| self.remove(&target, &is_in_the_way, Purpose::Work)));
         }
         let (rows, is_same) = (self.versioned_rows(Part::Rows, table), self.is_same_version(table));
-        let is_set = |column: &&Column| table > 0 || !self.load.lost_columns.contains(&column.name);
-        let values =
-            list(self.written_columns(table).filter(is_set).map(|column| format!("{0} = s.{0}", self.name(column))));
+        let values = list(self.overwritten_columns(table).map(|column| format!("{0} = s.{0}", self.name(column))));
         let keys = narrowed(&rows, self.identity(table).into_iter().chain([version]));
         let is_stale = format!("{is_in_the_way} AND NOT EXISTS (SELECT 1 FROM {keys} AS s WHERE {is_same})");
         vec![
