@@ -38,6 +38,8 @@ pub enum Class {
 pub enum Code {
     /// The guard against mass deletes has refused a load.
     MassDelete,
+    /// A version lacks a value that the source no longer has. After a new copy, the next such change would lack it too.
+    IncompleteVersion,
     /// The table belongs to another sync or source.
     OtherOwner,
     /// Somebody has locked one table, so other tables can still be loaded.

@@ -305,7 +305,8 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         else {
             return Err(error);
         };
-        if error.source_table.is_none() && holds_log(&self.loaders[at], self.loaders.len()) {
+        let is_incomplete = error.is(Code::IncompleteVersion);
+        if (error.source_table.is_none() || is_incomplete) && holds_log(&self.loaders[at], self.loaders.len()) {
             let hint = [error.hint.as_deref(), Some("--full-refresh goes on without the versions that are in the way")];
             let hint = hint.into_iter().flatten().collect::<Vec<_>>().join("; ");
             return Err(error.hint(hint));
@@ -320,7 +321,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         }
         self.culprit = None;
         let loader = &mut self.loaders[at];
-        let may_copy_now = loader.can_copy_again() && !error.is(Code::TableBusy) && !options.dry_run;
+        let may_copy_now = loader.can_copy_again() && !error.is(Code::TableBusy) && !is_incomplete && !options.dry_run;
         if self.context.rounds.note_stream_failure(loader.name) && may_copy_now {
             loader.warn(format!(
                 "the table is copied again if it can be, because its changes could not be applied: {error}"

@@ -78,6 +78,41 @@ fn each_version_has_the_long_value_of_its_time_also_under_a_new_key() {
 }
 
 #[test]
+fn a_history_stops_rather_than_give_a_version_a_later_long_value() {
+    let setup = format!("create table t (id int primary key, n int, body text); insert into t values (1, 0, {LONG})");
+    let (pair, flags) = (Pair::new(&setup), format!("{HISTORY} --on-error reject"));
+    let now = "select concat_ws(' ', n, md5(body)) from t";
+    let stored = || pair.rows(&format!("{now} order by _sync_version"));
+    let set = |change: &str| {
+        pair.source.sql(&format!("update t set {change}"));
+        [pair.source.value(now)]
+    };
+    pair.sync(&flags);
+    let mut expected = vec![[pair.source.value(now)], set("n = 1")];
+    pair.sync(&flags);
+    assert_eq!(stored(), json!(expected));
+
+    set("n = 2");
+    let last = set(&format!("body = {LONG}"));
+    pair.run("sync", &flags).exits(1).says("REPLICA IDENTITY FULL");
+    assert_eq!(stored(), json!(expected));
+
+    // Beside another table it fails alone.
+    let other = Pair::new(&format!("{setup}; create table u (id int primary key)"));
+    other.sync(&flags);
+    other.source.sql("update t set n = 1");
+    other.source.sql(&format!("update t set body = {LONG}; insert into u values (1)"));
+    other.run("sync", &flags).exits(1).says("REPLICA IDENTITY FULL");
+    assert_eq!(other.rows("select (select count(*) from t) as t, (select count(*) from u) as u"), json!([[1, 1]]));
+
+    pair.source.sql("alter table t replica identity full");
+    pair.sync(&format!("{flags} --full-refresh")).says("may be missing");
+    expected.extend([last, set("n = 3"), set(&format!("body = {LONG}"))]);
+    pair.sync(&flags);
+    assert_eq!(stored(), json!(expected));
+}
+
+#[test]
 fn a_truncate_closes_all_but_what_its_transaction_puts_back() {
     for pair in Pair::either(TWO_ROWS) {
         pair.sync(HISTORY);

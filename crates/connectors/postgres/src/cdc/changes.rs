@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use alluvion_core::{Block, Error, MISSED_VERSIONS, Position, Result, StreamOutput, Table, TableId};
+use alluvion_core::{Block, Code, Error, MISSED_VERSIONS, Position, Result, StreamOutput, Table, TableId};
 use alluvion_postgres_client::Client;
 use alluvion_source_kit::{Sequence, not_copied};
 
@@ -292,8 +292,14 @@ impl<'a> Changes<'a> {
     }
 
     /// A row that was looked up has changed again. A merge is put right when the log reaches that change, provided that
-    /// it does not take values from the stored row until then.
+    /// it does not take values from the stored row until then. A version would keep the wrong value for good.
     fn note_later_change(&mut self, is_overlapping: bool, context: &mut Context<'_>) -> Result<()> {
+        if self.table.mode.keeps_history() {
+            let message =
+                "the log leaves a long or generated value out of a version, and its row has changed again since";
+            let hint = "give the source table REPLICA IDENTITY FULL, which sends long values, or `exclude` the column";
+            return Err(Error::data(message).with_code(Code::IncompleteVersion).hint(hint));
+        }
         if self.table.keeps_each_change() {
             let message = "some rows have a later long or generated value than their change had, or none, since \
                            the log leaves those out; REPLICA IDENTITY FULL on the source table makes it send long ones";
