@@ -12,6 +12,14 @@ pub struct Outcome {
     /// None if no job could start.
     pub report: Option<Report>,
     pub errors: Vec<Error>,
+    /// For a run of some tables: the names by which the sync's tables can be chosen. None if the source could not say.
+    pub table_names: Option<Vec<String>>,
+}
+
+impl Outcome {
+    fn of_errors(errors: Vec<Error>) -> Self {
+        Self { errors, ..Self::default() }
+    }
 }
 
 pub trait JobObserver: Send {
@@ -32,7 +40,7 @@ impl JobObserver for () {
 /// One of the engine's kinds of job.
 pub type Work = fn(&SyncSpec, &dyn Source, &mut dyn Destination, &RunOptions, &mut OnProgress<'_>) -> Result<Report>;
 
-/// With `refreshed` in the options, it runs only those tables.
+/// With `tables` in the options, which may be globs, or with `refreshed`, it runs only those. If the sync has none of them, no job starts.
 pub fn run(sync: &SyncConfig, options: &RunOptions, observer: &mut dyn JobObserver) -> Outcome {
     with_alerts(sync, options, options.is_partial(), |options| {
         let outcome = load(sync, options, observer);
@@ -43,17 +51,39 @@ pub fn run(sync: &SyncConfig, options: &RunOptions, observer: &mut dyn JobObserv
 
 fn load(sync: &SyncConfig, options: &RunOptions, observer: &mut dyn JobObserver) -> Result<Outcome> {
     let mut plan = Plan::for_run(sync.name.as_deref(), &sync.input, options)?;
-    if options.is_partial() {
-        plan.narrow_to(&options.refreshed);
+    if !options.is_partial() {
+        return load_plan(sync, plan, options, observer);
     }
+    let (mut options, table_names) = (options.clone(), Some(plan.table_names()));
+    options.tables = if options.tables.is_empty() { options.refreshed.clone() } else { plan.matching(&options.tables) };
+    if options.tables.is_empty() {
+        return Ok(Outcome { table_names, ..Outcome::default() });
+    }
+    if std::mem::take(&mut options.full_refresh) {
+        options.refreshed.clone_from(&options.tables);
+    }
+    if plan.is_one_stream() {
+        plan.narrow_to(&options.tables);
+    }
+    options.backfill.iter().for_each(|range| plan.read_only(range));
+    load_plan(sync, plan, &options, observer).map(|outcome| Outcome { table_names, ..outcome })
+}
+
+fn load_plan(
+    sync: &SyncConfig,
+    mut plan: Plan,
+    options: &RunOptions,
+    observer: &mut dyn JobObserver,
+) -> Result<Outcome> {
     // A typo must leave no trace. But when the files of a project in use vanish, `status` should say so.
     let is_in_use = sync.name.is_some() && sync.destination.exists();
     if let Some(errors) = plan.all_tables_missing().filter(|_| !is_in_use || plan.is_one_stream()) {
-        return Ok(Outcome { report: None, errors });
+        return Ok(Outcome::of_errors(errors));
     }
     // The tables of one stream run as one, so none of them can fail by itself.
     let missing = if plan.is_one_stream() { plan.drop_missing() } else { Vec::new() };
-    let mut outcome = run_plan(&plan, &sync.destination, options, alluvion_engine::run, observer);
+    let work: Work = if options.backfill.is_some() { alluvion_engine::reload } else { alluvion_engine::run };
+    let mut outcome = run_plan(&plan, &sync.destination, options, work, observer);
     outcome.errors.extend(missing);
     plan.warning_after_run().into_iter().for_each(|warning| tracing::warn!("{warning}"));
     Ok(outcome)
@@ -73,7 +103,7 @@ pub fn with_alerts(
         options.watchers.add(move |milestone| alerts.note(milestone, &input, &stop));
     }
     let outcome = panics::contain(|| work(&options));
-    let mut outcome = outcome.unwrap_or_else(|error| Outcome { report: None, errors: vec![error] });
+    let mut outcome = outcome.unwrap_or_else(|error| Outcome::of_errors(vec![error]));
     outcome.errors.iter_mut().for_each(panics::explain);
     if let Some(alerts) = alerts.filter(|_| !options.stop.is_requested()) {
         alerts.note_end(outcome.report.as_ref(), &outcome.errors, is_partial, &sync.input, &options.stop);

@@ -204,6 +204,15 @@ pub struct RunArgs {
     /// The syncs to run. Default: all
     #[arg(value_name = "SYNC")]
     pub syncs: Vec<String>,
+    /// Run only this table, by its name in the source or the destination. It is repeatable, and takes globs
+    #[arg(long = "table", value_name = "NAME")]
+    pub tables: Vec<String>,
+    /// Backfill: read and merge only the rows whose cursor is at least this, and keep the bookmark
+    #[arg(long, value_name = "VALUE", requires = "tables", conflicts_with_all = ["full_refresh", "follow"], allow_hyphen_values = true)]
+    pub from: Option<String>,
+    /// The end of a backfill, which is not included
+    #[arg(long, value_name = "VALUE", requires = "from", allow_hyphen_values = true)]
+    pub to: Option<String>,
     /// Run only the I-th of N shares of the tables, such as 2/4
     #[arg(long, value_name = "I/N")]
     pub shard: Option<alluvion_engine::Shard>,

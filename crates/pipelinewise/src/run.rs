@@ -1,6 +1,7 @@
 //! The commands that open a tap's source.
 
 use std::any::Any;
+use std::ops::Bound;
 use std::time::{Duration, Instant};
 
 use alluvion::job::{self, Outcome, Work};
@@ -52,7 +53,8 @@ pub fn run(pipeline: &Pipeline, args: &Args, stop: &Stop, console: &mut Console)
             required(&args.table, "table")?;
             let field = required(&args.column, "column")?.clone();
             let start = required(&args.start_value, "start_value")?.clone();
-            ("partialsync", Some(Range { field, start, end: args.end_value.clone() }))
+            let end = args.end_value.clone().map_or(Bound::Unbounded, Bound::Included);
+            ("partialsync", Some(Range { fields: vec![field], start, end, sweeps: true }))
         }
         _ => ("singer", None),
     };

@@ -161,7 +161,7 @@ fn failed(table: &TableName, counts: Counts, error: &Error) -> TableOutcome {
     TableOutcome { name: table.clone(), status: Status::Failed, counts, error, hint }
 }
 
-fn end(entry: &mut Entry, Outcome { report, errors: failures }: Outcome, details: Details, is_partial: bool) {
+fn end(entry: &mut Entry, Outcome { report, errors: failures, .. }: Outcome, details: Details, is_partial: bool) {
     let (Some(running), now) = (entry.running.take(), Timestamp::now()) else { return };
     let (is_stopped, follows) = (running.stop.is_requested(), running.config.schedule.follows);
     let (mut job, details) = match report {

@@ -1,6 +1,6 @@
 //! Which of a source's tables a sync takes.
 
-use alluvion_core::{Error, Listing, Naming, OpenSource, Place, Result, Settings, SourceTable, suggest};
+use alluvion_core::{Error, Listing, Naming, OpenSource, Place, Result, Settings, SourceTable, Table, suggest};
 
 use crate::Input;
 
@@ -64,9 +64,9 @@ fn select(source: &mut dyn OpenSource, input: &Input, values: &[String]) -> Resu
         match find(source, value, &input.defaults)? {
             Ok(table) if table.takes_queries() => names.extend((!names.contains(&table.name)).then_some(table.name)),
             // A drop folder may have no file of it now.
-            Ok(table) if table.is_files() && glob::Pattern::escape(value) == *value => names.push(table.name),
+            Ok(table) if table.is_files() && !is_glob(value) => names.push(table.name),
             // A table that has been dropped fails alone, or the source would keep its log for the others.
-            _ if input.defaults.is_by_log() && !names.is_empty() && glob::Pattern::escape(value) == *value => {
+            _ if input.defaults.is_by_log() && !names.is_empty() && !is_glob(value) => {
                 names.push(value.clone());
             }
             _ => {
@@ -77,6 +77,17 @@ fn select(source: &mut dyn OpenSource, input: &Input, values: &[String]) -> Resu
         }
     }
     Ok(names)
+}
+
+/// What a table is called in the source and in the destination, with and without its schema.
+pub fn names_of(table: &Table) -> impl Iterator<Item = String> {
+    let wanted = table.naming.apply(&table.name);
+    let in_schema = table.schema.as_ref().map(|schema| format!("{schema}.{wanted}"));
+    [table.source.name.clone(), table.source.bare_name().to_owned(), wanted].into_iter().chain(in_schema)
+}
+
+pub fn is_glob(value: &str) -> bool {
+    glob::Pattern::escape(value) != value
 }
 
 /// Whether a value of `--table` is this name, or a glob that matches it.

@@ -6,12 +6,13 @@ use std::any::Any;
 
 use alluvion_core::{
     Catalog, Class, Delivery, Destination, Error, Extract, Extracted, Listing, Log, OpenSource, Output, Position,
-    Renamed, Reopened, Result, Settings, Source, SourceTable, Stop, StoredRows, Streams, Table, Tables, secrets,
+    Range, Renamed, Reopened, Result, Settings, Source, SourceTable, Stop, StoredRows, Streams, Table, Tables, secrets,
 };
 use alluvion_engine::{RunOptions, SyncSpec};
+use indexmap::IndexSet;
 
 pub use self::choice::selects;
-use self::choice::{choose, find};
+use self::choice::{choose, find, is_glob, names_of};
 use crate::Input;
 use crate::config::resolve;
 
@@ -171,6 +172,28 @@ impl Plan {
         let takes_log =
             !self.is_one_stream() && self.spec.tables.iter().any(|table| is_chosen(table) && table.wants_log());
         self.retain(|table| is_chosen(table) || (takes_log && table.wants_log()));
+    }
+
+    /// All names by which `--table` can choose among the tables.
+    pub fn table_names(&self) -> Vec<String> {
+        self.spec.tables.iter().flat_map(names_of).collect::<IndexSet<_>>().into_iter().collect()
+    }
+
+    /// The source tables that these names or globs choose.
+    pub fn matching(&self, values: &[String]) -> Vec<String> {
+        let is_chosen = |name: String| values.iter().any(|value| selects(value, &name));
+        let chosen = self.spec.tables.iter().filter(|table| names_of(table).any(is_chosen));
+        let mut chosen: Vec<String> = chosen.map(|table| table.source.name.clone()).collect();
+        // A stream that names its tables as they come may have any.
+        chosen.extend(values.iter().filter(|value| self.takes_unknown() && !is_glob(value)).cloned());
+        chosen
+    }
+
+    /// Has each table give only this range of its cursor.
+    pub fn read_only(&mut self, range: &Range) {
+        for table in &mut self.spec.tables {
+            table.range = Some(Range { fields: table.cursor.clone(), ..range.clone() });
+        }
     }
 
     /// Leaves out the tables that the source lacks, and returns their errors.

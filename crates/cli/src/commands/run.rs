@@ -1,11 +1,13 @@
 //! `sync` and `run`: load, then sum up.
 
+use std::ops::Bound;
+
 use alluvion::job::{self, Outcome};
-use alluvion::{DestinationSpec, SyncConfig, load_project, nothing_to_follow};
+use alluvion::{DestinationSpec, SyncConfig, load_project, nothing_to_follow, selects};
 use alluvion_console::report::show_outcome;
 use alluvion_console::{Bar, Console, log_failure, run_options};
-use alluvion_core::{ByteSize, Place, Result, Stop};
-use alluvion_engine::{Milestone, RunOptions, Shard};
+use alluvion_core::{ByteSize, Error, Place, Range, Result, Stop, suggest};
+use alluvion_engine::{Milestone, RunOptions};
 use serde_json::json;
 
 use crate::args::{RunArgs, RunFlags, SyncArgs};
@@ -15,25 +17,27 @@ pub fn sync(args: &SyncArgs, stop: &Stop, console: &mut Console) -> Result<()> {
         let input = args.tables.input(&args.source)?;
         Ok(vec![SyncConfig::new(None, input, DestinationSpec::from_argument(&args.destination)?)?])
     };
-    run_all(syncs, &args.run, None, stop, console)
+    run_all(syncs, &args.run, run_options(stop), console)
 }
 
 pub fn run(args: &RunArgs, stop: &Stop, console: &mut Console) -> Result<()> {
-    run_all(|| load_project(args.file.config.as_deref(), &args.syncs), &args.run, args.shard, stop, console)
+    let end = args.to.clone().map_or(Bound::Unbounded, Bound::Excluded);
+    let backfill = args.from.clone().map(|start| Range { fields: Vec::new(), start, end, sweeps: false });
+    let options = RunOptions { shard: args.shard, tables: args.tables.clone(), backfill, ..run_options(stop) };
+    run_all(|| load_project(args.file.config.as_deref(), &args.syncs), &args.run, options, console)
 }
 
 fn run_all(
     syncs: impl FnOnce() -> Result<Vec<SyncConfig>>,
     flags: &RunFlags,
-    shard: Option<Shard>,
-    stop: &Stop,
+    options: RunOptions,
     console: &mut Console,
 ) -> Result<()> {
     console.set("dry_run", flags.dry_run);
     console.set("jobs", json!([]));
     let mut syncs = syncs()?;
     let has_log = syncs.iter().any(|sync| sync.input.has_log());
-    if let Some(shard) = shard {
+    if let Some(shard) = options.shard {
         syncs.iter().try_for_each(|sync| sync.destination.check_shared_by_shards())?;
         syncs.retain(|sync| !sync.input.is_one_stream() || shard.has_sync(sync.name.as_deref()));
     }
@@ -48,15 +52,19 @@ fn run_all(
         drop_history: flags.drop_history,
         memory: flags.memory.memory,
         parallel: flags.parallel.parallel,
-        shard,
-        ..run_options(stop)
+        ..options
+    };
+    let (stop, mut table_names) = (options.stop.clone(), Some(Vec::new()));
+    let mut show = |sync: &SyncConfig, mut outcome: Outcome, console: &mut Console| {
+        table_names = table_names.take().zip(outcome.table_names.take()).map(|(known, own)| [known, own].concat());
+        show_outcome(outcome, &sync.destination, flags.dry_run, console);
     };
     for sync in others {
         if stop.is_requested() && console.has_failed() {
             return Ok(());
         }
         stop.check()?;
-        show_outcome(run_one(sync, &options), &sync.destination, flags.dry_run, console);
+        show(sync, run_one(sync, &options), console);
     }
     // These never end by themselves, so each needs a thread, and a share of the memory.
     let memory = ByteSize(options.memory.0 / followed.len().max(1) as u64).max(RunOptions::LEAST_MEMORY);
@@ -74,11 +82,15 @@ fn run_all(
             scope.spawn(move || sender.send((sync, run_one(sync, options))).is_ok());
         }
         drop(sender);
-        outcomes
-            .into_iter()
-            .for_each(|(sync, outcome)| show_outcome(outcome, &sync.destination, flags.dry_run, console));
+        outcomes.into_iter().for_each(|(sync, outcome)| show(sync, outcome, console));
     });
-    Ok(())
+    table_names.map_or(Ok(()), |known| check_tables_found(&options.tables, &known))
+}
+
+fn check_tables_found(values: &[String], known: &[String]) -> Result<()> {
+    let Some(value) = values.iter().find(|value| !known.iter().any(|name| selects(value, name))) else { return Ok(()) };
+    let error = Error::config(format!("`{value}` matches no table of the syncs"));
+    Err(Place::Flag("table".into()).blame(suggest(error, value, known)))
 }
 
 fn run_one(sync: &SyncConfig, options: &RunOptions) -> Outcome {

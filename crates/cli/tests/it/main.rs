@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod alerts;
+mod backfill;
 mod commands;
 mod config;
 mod conformance;
@@ -41,6 +42,7 @@ mod shards;
 mod singer;
 mod site;
 mod snowflake;
+mod ssh;
 mod streams;
 mod support;
 mod unchanged;

@@ -7,7 +7,7 @@ use super::mask::{self, Reach};
 use crate::text::word;
 use crate::{
     ByteSize, ColumnOptions, ColumnType, Deletes, Drift, Error, Extract, Increments, Lookback, Mask, MaskKey, MaskRule,
-    Mode, Naming, Nested, OnError, Result, Selection, SourceTable, SystemColumns, TableOptions, Type, Unchanged,
+    Mode, Naming, Nested, OnError, Range, Result, Selection, SourceTable, SystemColumns, TableOptions, Type, Unchanged,
     is_within,
 };
 
@@ -44,7 +44,7 @@ pub struct Table {
     pub masks: Vec<MaskRule>,
     pub mask_key: Option<MaskKey>,
     pub condition: Option<String>,
-    /// Set for a reload of some rows, whose read gives those, and the keys of all.
+    /// Set for a run that reads only some rows. The source is given no position, and the one that it gives is not stored.
     pub range: Option<Range>,
     pub allow_mass_delete: bool,
     pub adopt: bool,
@@ -83,14 +83,6 @@ impl RecordLimits {
     const DEEPEST: usize = 2000;
     /// A column of one block is addressed with 32-bit offsets.
     const LARGEST: ByteSize = ByteSize::mib(1024);
-}
-
-/// The rows whose field lies between two values, both included.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Range {
-    pub field: String,
-    pub start: String,
-    pub end: Option<String>,
 }
 
 impl Table {
@@ -359,6 +351,11 @@ impl Table {
     /// Whether a run lists the source's keys. Other extracts find deletes by themselves.
     pub fn reconciles(&self) -> bool {
         self.reconcile && self.extract == Extract::Incremental && self.deletes != Deletes::Ignore
+    }
+
+    /// Whether a read of only some rows also has to give the keys of all.
+    pub fn lists_keys(&self) -> bool {
+        self.range.as_ref().map_or_else(|| self.reconciles(), |range| range.sweeps)
     }
 
     fn gather_masks(&mut self) -> Result<()> {

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use alluvion_core::{ByteSize, Extract, Result, Retry, Stop, SyncState, Table};
+use alluvion_core::{ByteSize, Extract, Range, Result, Retry, Stop, SyncState, Table};
 use jiff::Timestamp;
 
 use super::memory::{self, Budget};
@@ -21,8 +21,12 @@ pub struct SyncSpec {
 pub struct RunOptions {
     pub dry_run: bool,
     pub full_refresh: bool,
+    /// The source tables to run, if not all. The other tables of their log keep their place in it.
+    pub tables: Vec<String>,
     /// The source tables that get a full refresh, if not all do.
     pub refreshed: Vec<String>,
+    /// Only the rows of this range of their cursors are read and merged. Its `fields` are each table's own.
+    pub backfill: Option<Range>,
     /// For a run that makes up for another: a table that appends a full extract is left out if a job since this time has loaded it.
     pub appended_since: Option<Timestamp>,
     pub allow_mass_delete: bool,
@@ -51,7 +55,9 @@ impl Default for RunOptions {
         Self {
             dry_run: false,
             full_refresh: false,
+            tables: Vec::new(),
             refreshed: Vec::new(),
+            backfill: None,
             appended_since: None,
             allow_mass_delete: false,
             drop_history: false,
@@ -81,9 +87,13 @@ impl RunOptions {
         self.retry().run(work)
     }
 
-    /// Whether the run is only for the `refreshed` tables. One that follows a log needs all the others too.
+    /// Whether the run is only for some `tables`, or for the `refreshed` ones. A refresh in a followed log needs all the others too.
     pub fn is_partial(&self) -> bool {
-        !self.refreshed.is_empty() && !self.follow
+        !self.tables.is_empty() || (!self.refreshed.is_empty() && !self.follow)
+    }
+
+    pub(crate) fn chooses(&self, table: &Table) -> bool {
+        self.tables.is_empty() || self.tables.contains(&table.source.name)
     }
 
     pub(crate) fn lanes(&self) -> usize {

@@ -469,7 +469,7 @@ impl<'a> Loader<'a> {
             keys_are_new: *keys_are_new,
             sweep: (end.sweep || (pending.tally.truncated_at.is_some() && !table.mode.keeps_history()))
                 && !keys_are_new,
-            sweep_within: table.range.clone(),
+            sweep_within: table.range.clone().filter(|range| range.sweeps),
             own_rows,
             parts: parts.into_iter().filter(is_needed).collect(),
             rows,

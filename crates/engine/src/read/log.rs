@@ -60,6 +60,8 @@ pub struct LogJob<'j, 'c, 'l> {
     has_refusal: bool,
     /// `--full-refresh` has not yet forgotten the copies.
     starts_anew: bool,
+    /// The run refreshes some tables, and leaves the others and the checkpoint where they are.
+    only_copies: bool,
 }
 
 impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
@@ -67,7 +69,20 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         let refreshes_all = loaders.iter().all(|loader| context.options.refreshes(loader.table));
         let (is_first_round, states) = (context.rounds.is_first(), context.states);
         let starts_anew = is_first_round && refreshes_all && (context.options.full_refresh || !loaders.is_empty());
-        Self { context, loaders, culprit: None, states, foreign: Vec::new(), has_refusal: false, starts_anew }
+        let options = context.options;
+        let is_copied = |loader: &Loader<'_>| !options.chooses(loader.table) || options.refreshes(loader.table);
+        let only_copies =
+            !options.tables.is_empty() && !options.follow && !refreshes_all && loaders.iter().all(is_copied);
+        Self {
+            context,
+            loaders,
+            culprit: None,
+            states,
+            foreign: Vec::new(),
+            has_refusal: false,
+            starts_anew,
+            only_copies,
+        }
     }
 
     /// Has the source stop keeping the changes of tables that the log can no longer carry. That cannot wait for their
@@ -94,9 +109,15 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
     }
 
     /// Reports the tables. It passes on only an error that ends the round and not the job.
-    pub fn finish(self, result: Result<()>) -> Result<()> {
+    pub fn finish(mut self, result: Result<()>) -> Result<()> {
         let JobContext { options, rounds, progress, .. } = self.context;
         rounds.culprit = self.culprit.map(|at| self.loaders[at].name.clone());
+        self.loaders.retain(|loader| {
+            let is_untouched =
+                is_left_uncopied(loader, options) || (self.only_copies && !options.chooses(loader.table));
+            !is_untouched || rounds.culprit.as_ref() == Some(loader.name)
+        });
+        self.culprit = self.loaders.iter().position(|loader| rounds.culprit.as_ref() == Some(loader.name));
         // The summary of a job that follows is a long way off.
         let untold = self.loaders.iter().flat_map(|loader| &loader.preconditions.events).filter(|_| options.follow);
         for event in untold.filter(|event| event.kind == EventKind::Warning) {
@@ -127,6 +148,13 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         if self.loaders.len() < members {
             self.prepare(&mut checkpoint)?;
         }
+        if self.only_copies {
+            self.loaders
+                .iter()
+                .filter(|loader| copied.contains(&loader.name))
+                .for_each(|own| self.context.note_synced(own));
+            return Ok(());
+        }
         let follows = options.follow && self.context.rounds.has_healthy_table();
         if follows && self.loaders.len() < self.context.rounds.log_tables.len() {
             self.context.save_job(&self.loaders)?;
@@ -138,7 +166,8 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
             Err(error) => self.handle_stream_error(error, &checkpoint),
             Ok(()) => {
                 let is_at_end = !options.follow && !self.context.rounds.wants_another;
-                self.loaders.iter().filter(|_| is_at_end).for_each(|loader| self.context.note_synced(loader));
+                let streamed = self.loaders.iter().filter(|loader| is_at_end && !is_left_uncopied(loader, options));
+                streamed.for_each(|loader| self.context.note_synced(loader));
                 Ok(())
             }
         }
@@ -223,7 +252,10 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
     }
 
     fn needs_copy(&mut self, at: usize, checkpoint: &SharedCheckpoint) -> bool {
-        let (loader, rounds) = (&mut self.loaders[at], &self.context.rounds);
+        let (loader, JobContext { rounds, options, .. }) = (&mut self.loaders[at], &*self.context);
+        if is_left_uncopied(loader, options) || (self.only_copies && !options.chooses(loader.table)) {
+            return false;
+        }
         let has_copy = loader.is_loaded()
             && loader.sync_state().is_some_and(|own| own.position.is_some() && own.awaits_copy.is_none());
         if !has_copy || !checkpoint.tables.contains(loader.name) || rounds.needs_refresh(loader.name) {
@@ -462,6 +494,11 @@ fn copy(context: &mut JobContext<'_>, loader: &mut Loader<'_>) -> Result<()> {
     }
     let _span = tracing::info_span!("table", table = %loader.name).entered();
     load_table(context, loader, full_refresh).map(|()| loader.note_first_load())
+}
+
+/// A run of some tables does not begin the copy of another.
+fn is_left_uncopied(loader: &Loader<'_>, options: &RunOptions) -> bool {
+    !options.chooses(loader.table) && loader.position().is_none()
 }
 
 /// For the error of one of a log's `members`.

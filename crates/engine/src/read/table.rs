@@ -63,8 +63,7 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
     let is_full = table.extract != Extract::Incremental
         || full_refresh
         || left_unfinished.is_some()
-        || loader.preconditions.has_new_origin
-        || loader.preconditions.new_key.is_some();
+        || loader.preconditions.awaits_whole_read();
     let earlier_position = loader.position().filter(|_| !full_refresh).cloned();
     let mut position = earlier_position.clone().filter(|_| resumes || !is_full);
 
@@ -156,7 +155,7 @@ pub fn gather_all(context: &mut JobContext<'_>, loader: &mut Loader<'_>) -> Resu
     };
     let mut job = TableJob::new(context, loader, None);
     let (extracted, pending) = reading.run(&mut job, |output| source.read(&whole, None, output))?;
-    if !extracted.complete {
+    if !extracted.complete && whole.range.as_ref().is_none_or(|range| range.sweeps) {
         return Err(Error::data("the source did not confirm that the extract is complete").hint("run it again"));
     }
     if rename::is_pending(job.context, job.loader)? {

@@ -165,6 +165,11 @@ fn unclaimed(stored: StoredColumn) -> Column {
 }
 
 impl Preconditions {
+    /// Whether the next load has to read every row, because the stored ones came from elsewhere or have another key.
+    pub fn awaits_whole_read(&self) -> bool {
+        self.has_new_origin || self.new_key.is_some()
+    }
+
     pub fn new(state: TableState) -> Self {
         Self {
             state,

@@ -137,6 +137,8 @@ impl Run<'_> {
         let rules = tables.iter().map(|table| Rules::new(table, Some(&capabilities))).collect::<Result<Vec<_>>>()?;
         let mut loaders: Vec<Loader<'_>> =
             names.iter().zip(&rules).map(|(root, rules)| Loader::new(name, root, rules)).collect();
+        let takes_log = is_sync && tables.iter().any(|table| options.chooses(table) && table.extract == Extract::Log);
+        loaders.retain(|loader| options.chooses(loader.table) || (takes_log && loader.table.extract == Extract::Log));
         loaders.retain(|loader| {
             let sync_state = roots::state_of(&states, loader.name).and_then(|state| state.sync_state(name));
             options.shard.is_none_or(|shard| shard.has_table(name, loader.table, loader.name))
@@ -174,7 +176,7 @@ impl Run<'_> {
         }
         let (by_log, others): (Vec<_>, Vec<_>) =
             loaders.into_iter().partition(|loader| is_sync && loader.table.extract == Extract::Log);
-        let has_log = is_sync && !context.rounds.log_tables.is_empty();
+        let has_log = is_sync && !context.rounds.log_tables.is_empty() && (takes_log || options.tables.is_empty());
         let mut log_job = LogJob::new(&mut context, by_log);
         if has_log && others.iter().any(|loader| loader.table.wants_log()) {
             log_job.release_waiting();
@@ -200,7 +202,8 @@ impl Run<'_> {
             let result = marked.and_then(|()| log_job.run());
             return log_job.finish(result);
         }
-        let is_unread = is_sync && options.refreshed.is_empty() && !tables.iter().any(Table::wants_log);
+        let is_unread =
+            is_sync && !options.is_partial() && options.refreshed.is_empty() && !tables.iter().any(Table::wants_log);
         if is_unread && source.log().is_none_or(Log::is_kept_for_us) {
             let warning = unread_log(&mut context, &names);
             context.results.events.extend(warning);

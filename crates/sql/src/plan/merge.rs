@@ -1,6 +1,6 @@
 //! The statements that move staged rows into their tables. `t` is always the stored table and `s` the staged one.
 
-use alluvion_core::{Column, Deletes, Part, Range, Role, SyncState, Type, names};
+use alluvion_core::{Column, Deletes, Part, Role, SyncState, Type, names};
 use jiff::Timestamp;
 
 use super::{Count, Planner, Purpose, Statement, Strategy, counted, drop_table, is_same_in_every_row, list, work};
@@ -175,14 +175,13 @@ impl Planner<'_> {
     }
 
     pub(super) fn is_in_swept_range(&self) -> Vec<String> {
-        let Some(Range { field, start, end }) = &self.load.sweep_within else { return Vec::new() };
-        let holds_field = |column: &&Column| matches!(column.field(), Some([name]) if names::same(name, field));
-        let Some(column) = self.written_columns(0).find(holds_field) else { return vec!["false".to_owned()] };
-        let bound = |sign: &str, value: &String| {
+        let compare = |field: &str, sign: &str, value: &str| {
+            let holds_field = |column: &&Column| matches!(column.field(), Some([name]) if names::same(name, field));
+            let Some(column) = self.written_columns(0).find(holds_field) else { return Ok("false".to_owned()) };
             let value = format!("CAST({} AS {})", self.dialect.literal(value), self.column_type(column));
-            format!("t.{} {sign} {value}", self.name(column))
+            Ok(format!("t.{} {sign} {value}", self.name(column)))
         };
-        [bound(">=", start)].into_iter().chain(end.iter().map(|end| bound("<=", end))).collect()
+        self.load.sweep_within.iter().flat_map(|range| range.condition(compare)).collect()
     }
 
     /// Moves the rows that have no new version into a temporary table, and removes the others.

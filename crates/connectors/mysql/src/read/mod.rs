@@ -127,7 +127,7 @@ impl Read<'_> {
             Some(plan) => reached.bookmark = Some(plan.read(&scan, self.session, output)?),
             None => scan.run(self.session, None, output)?,
         }
-        let lists_keys = !is_whole && (table.reconciles() || table.range.is_some());
+        let lists_keys = !is_whole && table.lists_keys();
         if lists_keys {
             let key: Vec<Column> = key?.into_iter().map(|at| columns[at].clone()).collect();
             Scan { change: Some(Change::Present), ..Scan::new(table, &from, &key) }.run(self.session, None, output)?;
@@ -193,10 +193,9 @@ fn beyond<'k>(key: impl DoubleEndedIterator<Item = (&'k Column, &'k String)>) ->
     })
 }
 
-fn within(Range { field, start, end }: &Range, columns: &[Column]) -> Result<String> {
-    let column = &columns[places(columns, std::slice::from_ref(field), "column")?[0]];
-    let bound = |sign: &str, value: &String| {
-        Ok::<_, Error>(format!("{} {sign} {}", quote_name(&column.name), column.kind().literal(value)?))
-    };
-    Ok(format!("{} AND {}", bound(">=", start)?, end.as_ref().map_or(Ok("true".to_owned()), |end| bound("<=", end))?))
+fn within(range: &Range, columns: &[Column]) -> Result<String> {
+    range.condition(|field, sign, value| {
+        let column = &columns[places(columns, &[field.to_owned()], "column")?[0]];
+        Ok(format!("{} {sign} {}", quote_name(&column.name), column.kind().literal(value)?))
+    })
 }

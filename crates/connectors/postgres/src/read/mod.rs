@@ -104,7 +104,7 @@ pub fn table(
         conditions = Some(vec![within(range, &columns)?]);
     }
     let place = format!("{} row", table.source.name);
-    let lists_keys = conditions.is_some() && (table.reconciles() || table.range.is_some());
+    let lists_keys = conditions.is_some() && table.lists_keys();
     let commits = !lists_keys && backlog.is_none() && conditions.as_ref().is_none_or(|all| all.len() == 1);
     let mut scan = Scan {
         client,
@@ -143,9 +143,9 @@ pub fn table(
     Ok(Extracted { position, complete: (conditions.is_none() && backlog.is_none()) || lists_keys })
 }
 
-fn within(Range { field, start, end }: &Range, columns: &[Column]) -> Result<String> {
-    let place = places(columns, std::slice::from_ref(field), "column")?;
-    let name: String = place.into_iter().map(|at| quote_name(&columns[at].name)).collect();
-    let until = end.as_ref().map(|end| format!(" AND {name} <= {}", quote_text(end)));
-    Ok(format!("{name} >= {}{}", quote_text(start), until.unwrap_or_default()))
+fn within(range: &Range, columns: &[Column]) -> Result<String> {
+    range.condition(|field, sign, value| {
+        let column = &columns[places(columns, &[field.to_owned()], "column")?[0]];
+        Ok(format!("{} {sign} {}", quote_name(&column.name), quote_text(value)))
+    })
 }

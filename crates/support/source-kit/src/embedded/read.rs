@@ -1,6 +1,6 @@
 //! One read of a table, a view or a query: all of it, a range, or what is new by its cursor.
 
-use alluvion_core::{Block, Change, Error, Extract, Extracted, Output, Position, Range, Result, Table};
+use alluvion_core::{Block, Change, Error, Extract, Extracted, Output, Position, Result, Table};
 
 use super::cursor::{self, literal};
 use super::{Column, Ordering, RowFilter, Select, Session};
@@ -32,13 +32,12 @@ pub fn read(
     }
     let mut reached = Reached::<cursor::Bookmark, ()>::read(position)?;
     let mut is_whole = table.range.is_none();
-    if let Some(Range { field, start, end }) = &table.range {
-        let ordering = reader.ordering(field, "column")?;
-        let bound = |sign, value: &String| {
-            Ok::<_, Error>(format!("{} {sign} {}", ordering.expression, literal(&ordering, value)?))
-        };
-        let end = end.as_ref().map_or(Ok("true".to_owned()), |end| bound("<=", end))?;
-        reader.scan(&format!("{} AND {end}", bound(">=", start)?), &[], &mut |_| true)?;
+    if let Some(range) = &table.range {
+        let condition = range.condition(|field, sign, value| {
+            let ordering = reader.ordering(field, "column")?;
+            Ok(format!("{} {sign} {}", ordering.expression, literal(&ordering, value)?))
+        })?;
+        reader.scan(&condition, &[], &mut |_| true)?;
     } else if table.extract == Extract::Incremental {
         let bookmark;
         (bookmark, is_whole) = cursor::read_new(&mut reader, reached.bookmark.take())?;
@@ -46,7 +45,7 @@ pub fn read(
     } else {
         reader.scan("true", &[], &mut |_| true)?;
     }
-    let lists_keys = !is_whole && (table.reconciles() || table.range.is_some());
+    let lists_keys = !is_whole && table.lists_keys();
     if lists_keys {
         Reader { columns: reader.columns_of(&table.key)?, change: Change::Present, ..reader }.scan(
             "true",

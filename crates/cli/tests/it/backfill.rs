@@ -1,0 +1,1 @@
+//! `run --table`, with `--full-refresh` or a range of the cursor.

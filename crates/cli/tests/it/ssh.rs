@@ -1,0 +1,1 @@
+//! Databases behind a real sshd.

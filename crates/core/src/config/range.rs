@@ -1,0 +1,36 @@
+//! A range of a table's rows, for a run that reads only those.
+
+use std::ops::Bound;
+
+use crate::Result;
+
+/// The rows in which one of the fields is at least `start`, and not past `end`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Range {
+    pub fields: Vec<String>,
+    pub start: String,
+    pub end: Bound<String>,
+    /// Whether stored rows in the range that the source lacks are deleted. The read then also gives the keys of all rows.
+    pub sweeps: bool,
+}
+
+impl Range {
+    /// The bounds, each with its sign in SQL.
+    pub fn bounds(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let end = match &self.end {
+            Bound::Included(end) => Some(("<=", end.as_str())),
+            Bound::Excluded(end) => Some(("<", end.as_str())),
+            Bound::Unbounded => None,
+        };
+        [(">=", self.start.as_str())].into_iter().chain(end)
+    }
+
+    /// The SQL condition. `compare` spells one comparison, from a field, a sign and a bound.
+    pub fn condition(&self, mut compare: impl FnMut(&str, &str, &str) -> Result<String>) -> Result<String> {
+        let mut of_field = |field: &String| {
+            let bounds = self.bounds().map(|(sign, value)| compare(field, sign, value));
+            Ok(bounds.collect::<Result<Vec<_>>>()?.join(" AND "))
+        };
+        Ok(format!("({})", self.fields.iter().map(&mut of_field).collect::<Result<Vec<_>>>()?.join(" OR ")))
+    }
+}
