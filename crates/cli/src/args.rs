@@ -8,7 +8,7 @@ use alluvion_core::ByteSize;
 use alluvion_engine::RunOptions;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::flags::TableFlags;
+use crate::flags::{SshFlags, TableFlags};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -196,6 +196,8 @@ pub struct SyncArgs {
     #[command(flatten)]
     pub run: RunFlags,
     #[command(flatten)]
+    pub ssh: SshFlags,
+    #[command(flatten)]
     pub tables: TableFlags,
 }
 
@@ -254,6 +256,8 @@ pub struct CheckArgs {
     #[command(flatten)]
     _json: Json,
     #[command(flatten)]
+    pub ssh: SshFlags,
+    #[command(flatten)]
     pub tables: TableFlags,
 }
 
@@ -271,6 +275,8 @@ pub struct DiscoverArgs {
     pub project: ProjectArgs,
     #[command(flatten)]
     _json: Json,
+    #[command(flatten)]
+    pub ssh: SshFlags,
     #[command(flatten)]
     pub tables: TableFlags,
 }
@@ -300,6 +306,8 @@ pub struct VerifyArgs {
     #[command(flatten)]
     _json: Json,
     #[command(flatten)]
+    pub ssh: SshFlags,
+    #[command(flatten)]
     pub tables: TableFlags,
 }
 
@@ -317,6 +325,8 @@ pub struct ScopeArgs {
     /// Only the tables in this schema of the destination
     #[arg(long, value_name = "NAME")]
     pub schema: Option<String>,
+    #[command(flatten)]
+    pub ssh: SshFlags,
     #[command(flatten)]
     _json: Json,
 }
@@ -392,6 +402,8 @@ pub struct QueryArgs {
     /// How to print the result
     #[arg(long, value_enum, default_value_t = QueryFormat::Table)]
     pub format: QueryFormat,
+    #[command(flatten)]
+    pub ssh: SshFlags,
     #[command(flatten)]
     pub memory: Memory,
 }

@@ -1,8 +1,8 @@
-//! The table keys and file options as flags. Their help and values come from the project file's schema, and what
-//! they are given is checked like the project file.
+//! The project file's keys as flags. Those of tables take their help and values from its schema. What any of them is
+//! given is checked like the project file.
 
 use alluvion::registry::{TABLE_KEYS, read_settings};
-use alluvion::{Input, SourceSpec, SyncConfig, load_project};
+use alluvion::{DestinationSpec, Input, SourceSpec, SyncConfig, load_project};
 use alluvion_core::{Content, Entries, Error, Node, Place, Result, Tables};
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
@@ -105,12 +105,46 @@ const COLUMN_FLAGS: [(&str, &str, &str, &str); 5] = [
     ("column-drift", "drift", "FIELD=HOW", "Like --drift, for one field, such as payload=ignore"),
 ];
 
+#[derive(Debug, Args)]
+pub struct SshFlags {
+    /// Reach the source through this bastion: user@host, user@host:port, or a host of your SSH config
+    #[arg(long, value_name = "BASTION")]
+    ssh: Option<String>,
+    /// Reach the destination through this bastion
+    #[arg(long, value_name = "BASTION")]
+    destination_ssh: Option<String>,
+}
+
+impl SshFlags {
+    pub fn source(&self, argument: &str) -> Result<SourceSpec> {
+        SourceSpec::through(argument, self.ssh.as_ref().map(|value| text("ssh", value)).as_ref())
+    }
+
+    pub fn destination(&self, argument: &str) -> Result<DestinationSpec> {
+        let ssh = self.destination_ssh.as_ref().map(|value| text("destination-ssh", value));
+        DestinationSpec::through(argument, ssh.as_ref())
+    }
+
+    /// Refuses a flag whose place is not among the command's arguments.
+    pub fn check_places(&self, has_source: bool, has_destination: bool) -> Result<()> {
+        let (flag, place) = match (&self.ssh, &self.destination_ssh) {
+            (Some(_), _) if !has_source => ("ssh", "SOURCE"),
+            (_, Some(_)) if !has_destination => ("destination-ssh", "DESTINATION"),
+            _ => return Ok(()),
+        };
+        let hint = match has_destination {
+            true => "for the destination, use --destination-ssh",
+            false => "for a project, use the key `ssh` in its file",
+        };
+        Err(Place::Flag(flag.into()).blame(Error::config(format!("this flag needs a {place}")).hint(hint)))
+    }
+}
+
 #[derive(Debug)]
 pub struct TableFlags(ArgMatches);
 
 impl TableFlags {
-    pub fn input(&self, source: &str) -> Result<Input> {
-        let source = SourceSpec::from_argument(source)?;
+    pub fn input(&self, source: SourceSpec) -> Result<Input> {
         let defaults = read_settings(&Node::new(Content::Map(self.entries()?), Place::Arguments))?;
         Input::new(source, defaults, Tables::Flags(self.values("table").cloned().collect()))
     }

@@ -24,6 +24,7 @@ impl<'a> Scope<'a> {
     /// `places` is nothing, a destination, or a source and a destination. A destination knows its tables by their
     /// names and not by their source, which is therefore looked at only for its log.
     pub fn new(args: &'a ScopeArgs, places: &[String]) -> Result<Self> {
+        args.ssh.check_places(places.len() > 1, !places.is_empty())?;
         let mut targets: Vec<Target> = Vec::new();
         match (places, &args.project.file.config) {
             ([], config) => {
@@ -38,11 +39,11 @@ impl<'a> Scope<'a> {
                 return Err(Error::config("both a project and a destination are given").hint("give one"));
             }
             ([destination] | [_, destination], None) => {
-                targets.push(Target { destination: DestinationSpec::from_argument(destination)?, syncs: Vec::new() });
+                targets.push(Target { destination: args.ssh.destination(destination)?, syncs: Vec::new() });
             }
             _ => return Err(Error::config("too many arguments").hint("give at most SOURCE and DESTINATION")),
         }
-        let source = if let [source, _] = places { Some(SourceSpec::from_argument(source)?) } else { None };
+        let source = if let [source, _] = places { Some(args.ssh.source(source)?) } else { None };
         Ok(Self { args, targets, source })
     }
 

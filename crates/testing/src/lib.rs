@@ -12,4 +12,5 @@ mod process;
 pub mod proxy;
 pub mod salesforce;
 pub mod snowflake;
+pub mod sshd;
 pub mod web;

@@ -11,18 +11,30 @@ use mongodb::bson::{Document, doc};
 use mongodb::sync::{Client, Collection};
 
 use crate::process::{Process, installed};
+use crate::sshd::{HIDDEN_HOST, resolving_hidden_host};
 
 pub struct Server {
     process: Process,
     options: Vec<String>,
+    /// The name by which it knows itself.
+    host: &'static str,
     databases: AtomicU32,
 }
 
 impl Server {
     /// Without `--replSet=rs` among the options, it is no replica set.
     pub fn start(options: &[&str]) -> Self {
+        Self::start_as("127.0.0.1", options)
+    }
+
+    /// Its member has a name that only an [`Sshd`](crate::sshd::Sshd) can resolve.
+    pub fn behind_bastion() -> Self {
+        Self::start_as(HIDDEN_HOST, &["--replSet=rs"])
+    }
+
+    fn start_as(host: &'static str, options: &[&str]) -> Self {
         let options = options.iter().map(|option| (*option).to_owned()).collect();
-        let mut server = Self { process: Process::new(), options, databases: AtomicU32::new(0) };
+        let mut server = Self { process: Process::new(), options, host, databases: AtomicU32::new(0) };
         server.replace();
         server
     }
@@ -40,7 +52,7 @@ impl Server {
         std::fs::create_dir(self.folder().join("data")).unwrap();
         self.launch();
         if self.options.iter().any(|option| option.starts_with("--replSet")) {
-            let members = [doc! {"_id": 0, "host": format!("127.0.0.1:{}", self.process.port)}];
+            let members = [doc! {"_id": 0, "host": format!("{}:{}", self.host, self.process.port)}];
             self.named("admin").command(doc! {"replSetInitiate": {"_id": "rs", "members": members.to_vec()}});
         }
         self.await_primary();
@@ -72,8 +84,9 @@ impl Server {
             "--setParameter=diagnosticDataCollectionEnabled=false",
         ];
         let own = [installed("mongodb", "mongod").display().to_string(), format!("--port={port}")];
+        let resolver = if self.host == HIDDEN_HOST { resolving_hidden_host(self.folder()) } else { Vec::new() };
         let command: Vec<String> =
-            own.into_iter().chain(usual.map(str::to_owned)).chain(self.options.clone()).collect();
+            resolver.into_iter().chain(own).chain(usual.map(str::to_owned)).chain(self.options.clone()).collect();
         self.process.start(&command, || TcpStream::connect(("127.0.0.1", port)).is_ok());
     }
 

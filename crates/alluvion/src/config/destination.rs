@@ -10,6 +10,7 @@ use alluvion_core::{
 };
 use alluvion_engine::RunOptions;
 
+use super::ssh::{check_ssh, with_ssh};
 use super::{Input, at_path, check_keys, choose_factory};
 use crate::registry::DESTINATIONS;
 
@@ -22,8 +23,14 @@ pub struct DestinationSpec {
 impl DestinationSpec {
     /// Relative paths start from `base`.
     pub fn read(node: &Node, base: &Path) -> Result<Self> {
-        let claims = Vec::from_iter(DESTINATIONS.iter().map(|own| (own.names, own.claims)));
-        let factory = &DESTINATIONS[choose_factory(node, "destination", &claims)?];
+        let chosen = factory_of(node)?;
+        check_ssh(
+            node,
+            "destination",
+            &Vec::from_iter(DESTINATIONS.iter().map(|own| (own.names[0], own.keys))),
+            chosen,
+        )?;
+        let factory = &DESTINATIONS[chosen];
         check_keys(node, factory.keys)?;
         let config = (factory.configure)(node, base).map_err(|error| at_path(node).claim(error))?;
         Ok(Self { config: config.into(), node: at_path(node) })
@@ -31,6 +38,12 @@ impl DestinationSpec {
 
     pub fn from_argument(text: &str) -> Result<Self> {
         Self::read(&Node::argument(text), Path::new(""))
+    }
+
+    /// An argument that may be behind a bastion.
+    pub fn through(text: &str, ssh: Option<&Node>) -> Result<Self> {
+        let Some(ssh) = ssh else { return Self::from_argument(text) };
+        Self::read(&with_ssh(text, DESTINATIONS[factory_of(&Node::argument(text))?].names[0], ssh), Path::new(""))
     }
 
     pub fn exists(&self) -> bool {
@@ -131,6 +144,10 @@ impl fmt::Display for DestinationSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.config.fmt(f)
     }
+}
+
+fn factory_of(node: &Node) -> Result<usize> {
+    choose_factory(node, "destination", &Vec::from_iter(DESTINATIONS.iter().map(|own| (own.names, own.claims))))
 }
 
 fn open_options(access: Access, memory: ByteSize, options: &RunOptions) -> OpenOptions<'_> {

@@ -2,6 +2,7 @@
 
 mod destination;
 mod source;
+mod ssh;
 
 use alluvion_core::{
     Content, Delivery, Entries, Error, Keys, Node, OpenSource, Result, Settings, SourceTable, Stop, Table, Tables,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use alluvion_core::{Error, Node, Result, Settings, SourceConfig};
 
+use super::ssh::{check_ssh, with_ssh};
 use super::{at_path, check_keys, choose_factory};
 use crate::registry::{COMMON_TABLE_KEYS, SOURCE_TABLE_KEYS, SOURCES, TABLE_KEYS, read_settings};
 
@@ -21,8 +22,8 @@ pub struct SourceSpec {
 impl SourceSpec {
     /// Relative paths start from `base`.
     pub fn read(node: &Node, base: &Path) -> Result<Self> {
-        let factory =
-            choose_factory(node, "source", &Vec::from_iter(SOURCES.iter().map(|own| (own.names, own.claims))))?;
+        let factory = factory_of(node)?;
+        check_ssh(node, "source", &Vec::from_iter(SOURCES.iter().map(|own| (own.names[0], own.keys))), factory)?;
         let options = read_settings(&node.with_entries(check_keys(node, SOURCES[factory].keys)?))?;
         let config = (SOURCES[factory].configure)(node, base).map_err(|error| at_path(node).claim(error))?;
         Ok(Self { config: config.into(), node: at_path(node), options, factory })
@@ -30,6 +31,12 @@ impl SourceSpec {
 
     pub fn from_argument(text: &str) -> Result<Self> {
         Self::read(&Node::argument(text), Path::new(""))
+    }
+
+    /// An argument that may be behind a bastion.
+    pub fn through(text: &str, ssh: Option<&Node>) -> Result<Self> {
+        let Some(ssh) = ssh else { return Self::from_argument(text) };
+        Self::read(&with_ssh(text, SOURCES[factory_of(&Node::argument(text))?].names[0], ssh), Path::new(""))
     }
 
     /// Refuses the table keys that only other sources have.
@@ -43,4 +50,8 @@ impl SourceSpec {
         let types = owners.map(|(source, _)| source.names[0]).collect::<Vec<_>>().join(", ");
         Err(node.blame(Error::config(format!("`{key}` is only for these types of source: {types}")).hint("remove it")))
     }
+}
+
+fn factory_of(node: &Node) -> Result<usize> {
+    choose_factory(node, "source", &Vec::from_iter(SOURCES.iter().map(|own| (own.names, own.claims))))
 }

@@ -13,9 +13,10 @@ use crate::args::CheckArgs;
 
 pub fn check(args: &CheckArgs, stop: &Stop, console: &mut Console) -> Result<()> {
     console.set("syncs", json!([]));
+    args.ssh.check_places(args.source.is_some(), args.destination.is_some())?;
     if let Some(source) = &args.source {
-        let input = args.tables.input(source)?;
-        let destination = args.destination.as_deref().map(DestinationSpec::from_argument).transpose()?;
+        let input = args.tables.input(args.ssh.source(source)?)?;
+        let destination = args.destination.as_deref().map(|text| args.ssh.destination(text)).transpose()?;
         destination.iter().try_for_each(|destination| destination.check_fit(&input))?;
         check_one(None, &input, destination.as_ref(), &mut Claims::default(), stop, console);
         return Ok(());

@@ -18,8 +18,9 @@ struct Found {
 
 pub fn discover(args: &DiscoverArgs, stop: &Stop, console: &mut Console) -> Result<()> {
     console.set("tables", json!([]));
+    args.ssh.check_places(args.source.is_some(), args.destination.is_some())?;
     let inputs = match &args.source {
-        Some(source) => vec![(None, args.tables.input(source)?)],
+        Some(source) => vec![(None, args.tables.input(args.ssh.source(source)?)?)],
         None => args.tables.load_project(&args.project)?.into_iter().map(|sync| (sync.name, sync.input)).collect(),
     };
     let mut found = Vec::new();

@@ -1,6 +1,6 @@
 //! `query`: a result as a table, CSV or JSON, printed while it streams in.
 
-use alluvion::{DestinationSpec, RunOptions};
+use alluvion::RunOptions;
 use alluvion_console::{Console, Grid, run_options};
 use alluvion_core::text::count_of;
 use alluvion_core::{CellKind, Class, Error, QueryOutput, Result, Stop, write_csv_cell};
@@ -13,7 +13,8 @@ use crate::args::{QueryArgs, QueryFormat};
 const HELD_BYTES: usize = 1 << 20;
 
 pub fn query(args: &QueryArgs, stop: &Stop, console: &mut Console) -> Result<()> {
-    let destination = DestinationSpec::from_argument(&args.destination)?;
+    args.ssh.check_places(false, true)?;
+    let destination = args.ssh.destination(&args.destination)?;
     let mut printer = Printer { console, format: args.format, held: Held::default(), json_keys: Vec::new(), rows: 0 };
     match destination.query(&args.sql, &RunOptions { memory: args.memory.memory, ..run_options(stop) }, &mut printer) {
         Err(_) if printer.console.is_closed() => {}

@@ -3,7 +3,7 @@
 use std::ops::Bound;
 
 use alluvion::job::{self, Outcome};
-use alluvion::{DestinationSpec, SyncConfig, load_project, nothing_to_follow, selects};
+use alluvion::{SyncConfig, load_project, nothing_to_follow, selects};
 use alluvion_console::report::show_outcome;
 use alluvion_console::{Bar, Console, log_failure, run_options};
 use alluvion_core::{ByteSize, Error, Place, Range, Result, Stop, suggest};
@@ -14,8 +14,8 @@ use crate::args::{RunArgs, RunFlags, SyncArgs};
 
 pub fn sync(args: &SyncArgs, stop: &Stop, console: &mut Console) -> Result<()> {
     let syncs = || {
-        let input = args.tables.input(&args.source)?;
-        Ok(vec![SyncConfig::new(None, input, DestinationSpec::from_argument(&args.destination)?)?])
+        let input = args.tables.input(args.ssh.source(&args.source)?)?;
+        Ok(vec![SyncConfig::new(None, input, args.ssh.destination(&args.destination)?)?])
     };
     run_all(syncs, &args.run, run_options(stop), console)
 }

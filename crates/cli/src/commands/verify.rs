@@ -2,7 +2,7 @@
 
 use alluvion::job::JobObserver;
 use alluvion::registry::read_settings;
-use alluvion::{DestinationSpec, Plan, SyncConfig};
+use alluvion::{Plan, SyncConfig};
 use alluvion_console::{Bar, Console, differences, run_options, summary};
 use alluvion_core::text::count_of;
 use alluvion_core::{Access, Destination, Error, Node, Result, Stop, SyncState, Table, TableName, TableState, names};
@@ -13,9 +13,14 @@ use crate::args::VerifyArgs;
 
 pub fn verify(args: &VerifyArgs, stop: &Stop, console: &mut Console) -> Result<()> {
     ["tables", "warnings", "jobs"].into_iter().for_each(|list| console.set(list, json!([])));
+    args.ssh.check_places(args.source.is_some(), args.destination.is_some())?;
     let syncs = match args.source.as_ref().zip(args.destination.as_ref()) {
         Some((source, destination)) => {
-            vec![SyncConfig::new(None, args.tables.input(source)?, DestinationSpec::from_argument(destination)?)?]
+            vec![SyncConfig::new(
+                None,
+                args.tables.input(args.ssh.source(source)?)?,
+                args.ssh.destination(destination)?,
+            )?]
         }
         None => args.tables.load_project(&args.project)?,
     };

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use alluvion_core::{Context, Error, Result};
+use alluvion_core::{Class, Context, Error, Result};
 use alluvion_source_kit::START_ANEW;
+use alluvion_ssh::SocksProxy;
 use mongodb::bson::{Document, doc};
 use mongodb::error::ErrorKind;
-use mongodb::options::{ClientOptions, ReadPreference, SelectionCriteria};
+use mongodb::options::{ClientOptions, ReadPreference, SelectionCriteria, Socks5Proxy};
 use mongodb::sync::{Client, Cursor};
 
 use crate::config::Config;
@@ -17,6 +18,8 @@ pub struct Server {
     pub client: Client,
     /// A command goes to the primary unless it is told the URL's `readPreference`.
     readers: SelectionCriteria,
+    /// The members of a replica set name their own addresses, so the driver needs a way to any of them.
+    proxy: Option<SocksProxy>,
 }
 
 impl Server {
@@ -32,17 +35,25 @@ impl Server {
                     config.password.as_ref().map(|secret| secret.expose().to_owned()).or(login.password.take());
                 login.source = login.source.take().or(config.auth_source()).or(database);
             }
+            let proxy = config.bastion.as_ref().map(|bastion| SocksProxy::start(bastion, &config.stop)).transpose()?;
+            if let Some(proxy) = &proxy {
+                let login = ("alluvion".to_owned(), proxy.password().expose().to_owned());
+                let at = Socks5Proxy::builder().host(proxy.address.ip().to_string()).port(proxy.address.port());
+                options.socks5_proxy = Some(at.authentication(login).build());
+            }
             let readers = options.selection_criteria.clone().unwrap_or(ReadPreference::Primary.into());
-            let server = Self { client: Client::with_options(options).map_err(classify)?, readers };
+            let server = Self { client: Client::with_options(options).map_err(classify)?, readers, proxy };
             server.command("admin", doc! {"ping": 1}).map(|_| server)
         };
-        connect().within(|| format!("cannot connect to MongoDB at {}", config.hosts))
+        connect().within(|| format!("cannot connect to MongoDB at {}", config.place(&config.hosts)))
     }
 
     pub fn command(&self, database: &str, command: Document) -> Result<Document> {
         trace(database, &command);
         let database = self.client.database(database);
-        database.run_command(command).selection_criteria(self.readers.clone()).run().map_err(classify)
+        let reply = database.run_command(command).selection_criteria(self.readers.clone()).run().map_err(classify);
+        let of_tunnel = |error: &Error| self.proxy.as_ref().filter(|_| error.class == Class::Transient)?.failure();
+        reply.map_err(|error| of_tunnel(&error).unwrap_or(error))
     }
 
     /// Under its old name, which every version knows.
@@ -64,7 +75,7 @@ impl Server {
             hosts.extend(config.hosts.split(','));
         }
         let set = hello.get_str("setName").unwrap_or_default();
-        Ok(hosts.into_iter().map(|host| format!("{set}/{host}")).collect())
+        Ok(hosts.into_iter().map(|host| format!("{set}/{}", config.place(host))).collect())
     }
 
     /// For a small result.
@@ -121,12 +132,13 @@ pub fn classify(error: mongodb::error::Error) -> Error {
             match cause.contains("certificate") {
                 true => Error::system(format!("TLS: {cause}")).hint("name the server's authority with `tlsCAFile`"),
                 false => Error::transient(cause.to_owned())
-                    .hint("check the address, `replicaSet` and `tls`; through a tunnel, add directConnection=true"),
+                    .hint("check the address, `replicaSet` and `tls`; through a tunnel of your own, add directConnection=true"),
             }
         }
-        kind @ (ErrorKind::Io(_) | ErrorKind::ConnectionPoolCleared { .. } | ErrorKind::DnsResolve { .. }) => {
-            Error::transient(format!("MongoDB: {kind}"))
-        }
+        kind @ (ErrorKind::Io(_)
+        | ErrorKind::ProxyConnect { .. }
+        | ErrorKind::ConnectionPoolCleared { .. }
+        | ErrorKind::DnsResolve { .. }) => Error::transient(format!("MongoDB: {kind}")),
         kind => Error::system(format!("MongoDB: {kind}")),
     }
 }

@@ -1,6 +1,7 @@
 //! Where the servers are. The URL is the driver's, with all its options.
 
-use alluvion_core::{Error, Keywords, Result, Secret};
+use alluvion_core::{Error, Keywords, Result, Secret, Stop};
+use alluvion_ssh::Bastion;
 use mongodb::options::{ConnectionString, HostInfo};
 
 #[derive(Clone, Default)]
@@ -12,10 +13,13 @@ pub struct Config {
     /// With commas between them.
     pub hosts: String,
     database: Option<String>,
+    pub bastion: Option<Bastion>,
+    /// It is set when the source is opened.
+    pub stop: Stop,
 }
 
 impl Config {
-    pub fn read(url: Option<&str>, keywords: Keywords) -> Result<Self> {
+    pub fn read(url: Option<&str>, keywords: Keywords, bastion: Option<Bastion>) -> Result<Self> {
         let url =
             url.ok_or_else(|| Error::config("the source has no `url`").hint("add one like mongodb://host/database"))?;
         let get = |key: &str| keywords.iter().find(|(own, _)| own == key).map(|(_, value)| value.clone());
@@ -27,6 +31,9 @@ impl Config {
                 .hint("check its options, and percent-encode the punctuation in the password")
         };
         let parsed = ConnectionString::parse(url).map_err(unreadable)?;
+        if bastion.is_some() && parsed.socks5_proxy.is_some() {
+            return Err(Error::config("`ssh` cannot stand beside the URL's proxyHost").hint("use one of them"));
+        }
         let hosts = match parsed.host_info {
             HostInfo::HostIdentifiers(hosts) => hosts.iter().map(ToString::to_string).collect::<Vec<_>>().join(","),
             HostInfo::DnsRecord(name) => name,
@@ -38,6 +45,8 @@ impl Config {
             password: get("password").map(Secret::from),
             hosts,
             database: parsed.default_database,
+            bastion,
+            stop: Stop::default(),
         })
     }
 
@@ -53,8 +62,13 @@ impl Config {
         Some(database.to_owned())
     }
 
+    /// An address of the deployment, told apart from the same one behind another bastion.
+    pub fn place(&self, address: &str) -> String {
+        Bastion::qualify(self.bastion.as_ref(), address)
+    }
+
     /// See [`alluvion_core::SourceTable::origin`].
     pub fn origin(&self, table: &str) -> String {
-        format!("mongodb://{} {table}", self.hosts)
+        format!("mongodb://{} {table}", self.place(&self.hosts))
     }
 }

@@ -15,6 +15,7 @@ use alluvion_core::{
     SourceConfig, SourceFactory, SourceTable, Stop, Table, Tables, has_scheme, locked,
 };
 use alluvion_source_kit::{cached, resolve};
+use alluvion_ssh::Bastion;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -31,9 +32,12 @@ const SYNTAX: ServerSyntax = ServerSyntax { scheme: NAMES[0], keywords: LOGIN, b
 pub const SOURCE: SourceFactory = SourceFactory {
     names: NAMES,
     claims: |text| has_scheme(text, NAMES),
-    keys: || SYNTAX.keys(),
+    keys: || SYNTAX.keys().and(Bastion::keys()),
     table_keys: Keys::of::<MongoOptions>,
-    configure: |node, _| Ok(Box::new(SYNTAX.read(node, Config::read)?)),
+    configure: |node, base| {
+        let bastion = Bastion::of_server(node, base)?;
+        Ok(Box::new(SYNTAX.read(node, |url, keywords| Config::read(url, keywords, bastion))?))
+    },
 };
 
 /// The doc comments are the descriptions that editors show.
@@ -60,8 +64,10 @@ impl SourceConfig for Config {
         origin.starts_with(&self.origin(""))
     }
 
-    fn open(&self, _: &Settings, _: &Tables, _: &Stop) -> Result<Box<dyn OpenSource>> {
-        Ok(Box::new(MongoSource { config: self.clone(), ..Default::default() }))
+    fn open(&self, _: &Settings, _: &Tables, stop: &Stop) -> Result<Box<dyn OpenSource>> {
+        let mut config = self.clone();
+        config.stop = stop.clone();
+        Ok(Box::new(MongoSource { config, ..Default::default() }))
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use alluvion_core::{Error, Keywords, Result, Secret, Silence, Stop, keywords_of};
+use alluvion_ssh::Bastion;
 
 /// The keys of a map. All but the first five can also follow the `?` of a URL.
 pub const KEYWORDS: &[&str] = &[
@@ -44,6 +45,8 @@ pub struct Config {
     pub ssl_cert: Option<String>,
     pub ssl_key: Option<String>,
     pub stall_timeout: Duration,
+    /// With one, the host or the socket is as the bastion sees it.
+    pub bastion: Option<Bastion>,
     /// The locks that identify the sessions which we have hung up on.
     pub lost: Arc<Mutex<Vec<String>>>,
     /// It is set when the source is opened.
@@ -94,9 +97,17 @@ impl Config {
         Ok(config)
     }
 
-    /// As with the `mysql` client, naming an authority asks for its check.
+    /// As with the `mysql` client, naming an authority asks for its check, and a socket needs no TLS.
     pub fn ssl_mode(&self) -> SslMode {
+        if self.socket.is_some() {
+            return SslMode::Disabled;
+        }
         self.ssl_mode.unwrap_or(if self.ssl_ca.is_some() { SslMode::VerifyCa } else { SslMode::Preferred })
+    }
+
+    /// Without the brackets of an IPv6 address.
+    pub fn bare_host(&self) -> &str {
+        self.host.trim_matches(['[', ']'])
     }
 
     pub fn port(&self) -> u16 {
@@ -111,10 +122,8 @@ impl Config {
 
 impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.socket {
-            Some(socket) => f.write_str(socket),
-            None => write!(f, "{}:{}", self.host, self.port()),
-        }
+        let address = self.socket.clone().unwrap_or_else(|| format!("{}:{}", self.host, self.port()));
+        f.write_str(&Bastion::qualify(self.bastion.as_ref(), address))
     }
 }
 

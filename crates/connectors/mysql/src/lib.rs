@@ -19,6 +19,7 @@ use alluvion_core::{
     Settings, Source, SourceConfig, SourceFactory, SourceTable, Stop, StoredRows, Table, Tables, has_scheme, locked,
 };
 use alluvion_source_kit::{Pool, SqlOptions, cached};
+use alluvion_ssh::Bastion;
 
 use crate::catalog::identity::Identity;
 use crate::catalog::{Relation, is_same_name};
@@ -33,9 +34,13 @@ const SYNTAX: ServerSyntax = ServerSyntax { scheme: NAMES[0], keywords: KEYWORDS
 pub const SOURCE: SourceFactory = SourceFactory {
     names: NAMES,
     claims: |text| has_scheme(text, NAMES),
-    keys: || SYNTAX.keys(),
+    keys: || SYNTAX.keys().and(Bastion::keys()),
     table_keys: Keys::of::<SqlOptions>,
-    configure: |node, _| Ok(Box::new(SYNTAX.read(node, Config::read)?)),
+    configure: |node, base| {
+        let mut config = SYNTAX.read(node, Config::read)?;
+        config.bastion = Bastion::of_server(node, base)?;
+        Ok(Box::new(config))
+    },
 };
 
 impl SourceConfig for Config {

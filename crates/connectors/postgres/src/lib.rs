@@ -9,6 +9,7 @@ pub mod types;
 pub mod write;
 
 use std::fmt;
+use std::path::Path;
 
 use alluvion_core::{
     Access, Destination, DestinationConfig, DestinationFactory, Keys, Location, Node, OpenOptions, OpenSource,
@@ -17,6 +18,7 @@ use alluvion_core::{
 use alluvion_postgres_client::{Config, KEYWORDS};
 use alluvion_source_kit::SqlOptions;
 use alluvion_sql::SqlDestination;
+use alluvion_ssh::Bastion;
 
 use crate::source::{PostgresOptions, PostgresSource};
 
@@ -26,25 +28,25 @@ const SYNTAX: ServerSyntax = ServerSyntax { scheme: NAMES[0], keywords: KEYWORDS
 pub const SOURCE: SourceFactory = SourceFactory {
     names: NAMES,
     claims: |text| has_scheme(text, NAMES),
-    keys: || SYNTAX.keys().with_table_defaults(["publication"]),
+    keys: || SYNTAX.keys().and(Bastion::keys()).with_table_defaults(["publication"]),
     table_keys: || Keys::of::<SqlOptions>().and(Keys::of::<PostgresOptions>()),
-    configure: |node, _| Ok(Server::read(node)?),
+    configure: |node, base| Ok(Server::read(node, base)?),
 };
 
 pub const DESTINATION: DestinationFactory = DestinationFactory {
     names: NAMES,
     claims: |text| has_scheme(text, NAMES),
-    keys: || SYNTAX.keys(),
-    configure: |node, _| Ok(Server::read(node)?),
+    keys: || SYNTAX.keys().and(Bastion::keys()),
+    configure: |node, base| Ok(Server::read(node, base)?),
 };
 
 struct Server(Config);
 
 impl Server {
-    fn read(node: &Node) -> Result<Box<Self>> {
+    fn read(node: &Node, base: &Path) -> Result<Box<Self>> {
         let config =
             SYNTAX.read(node, |url, keywords| url.map_or_else(|| Config::from_keywords(&keywords), Config::parse))?;
-        Ok(Box::new(Self(config)))
+        Ok(Box::new(Self(config.through(Bastion::of_server(node, base)?))))
     }
 }
 

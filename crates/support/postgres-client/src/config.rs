@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use alluvion_core::{Error, Result, Secret, Silence};
+use alluvion_ssh::Bastion;
 
 use crate::backend::Losses;
 use crate::keywords::{Environment, Values, process_environment};
@@ -32,6 +33,8 @@ pub struct Config {
     pub(super) tls: TlsSettings,
     pub(super) tcp: TcpSettings,
     pub(super) losses: Losses,
+    /// With one, each host is as the bastion sees it.
+    pub(super) bastion: Option<Bastion>,
 }
 
 #[derive(Clone)]
@@ -112,7 +115,13 @@ impl Config {
             tls: TlsSettings::read(&values)?,
             tcp: TcpSettings::read(&values)?,
             losses: Losses::default(),
+            bastion: None,
         })
+    }
+
+    #[must_use]
+    pub fn through(self, bastion: Option<Bastion>) -> Self {
+        Self { bastion, ..self }
     }
 
     pub fn user(&self) -> &str {
@@ -126,7 +135,7 @@ impl Config {
     /// `host:port/db`. The local server is `localhost`, whether or not it is reached through a socket.
     pub fn place(&self) -> String {
         let hosts: Vec<String> = self.hosts.iter().map(Host::to_string).collect();
-        format!("{}/{}", hosts.join(","), self.dbname)
+        Bastion::qualify(self.bastion.as_ref(), format_args!("{}/{}", hosts.join(","), self.dbname))
     }
 }
 
@@ -159,6 +168,10 @@ impl Host {
 
     pub fn socket_folder(&self) -> Option<&str> {
         self.name.as_deref().filter(|name| name.starts_with('/') && self.address.is_none())
+    }
+
+    pub fn socket_in(&self, folder: &str) -> String {
+        format!("{}/.s.PGSQL.{}", folder.trim_end_matches('/'), self.port)
     }
 }
 

@@ -1,10 +1,11 @@
 //! Tries hosts, addresses and encryption in libpq's order, until a session starts.
 
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::path::Path;
+use std::path::PathBuf;
 use std::time::Instant;
 
 use alluvion_core::{Class, Error, Result, Stop};
+use alluvion_ssh::{Bastion, Forward};
 use socket2::SockAddr;
 
 use crate::Client;
@@ -50,13 +51,13 @@ impl<'a> Dialer<'a> {
         'search: for target in targets {
             self.failures.clear();
             for host in &self.config.hosts {
-                let addresses = self.addresses(host).unwrap_or_else(|error| {
+                let addresses = self.routes(host).unwrap_or_else(|error| {
                     self.failures.push((host.to_string(), Failure::then(Next::OtherHost)(error)));
                     Vec::new()
                 });
-                for address in addresses {
+                for (address, forward) in addresses {
                     self.interrupting.check()?;
-                    match self.try_address(host, &address, target) {
+                    match self.try_address(host, &address, forward.as_ref(), target) {
                         Ok(client) => return Ok(client),
                         Err(Next::OtherHost) => {}
                         Err(_) => break 'search,
@@ -74,8 +75,27 @@ impl<'a> Dialer<'a> {
         WaitLimit { stop: self.interrupting.clone(), deadline }
     }
 
+    /// Each address to try, with the tunnel that it leads into.
+    fn routes(&self, host: &Host) -> Result<Vec<(SockAddr, Option<Forward>)>> {
+        let Some(bastion) = &self.config.bastion else {
+            return Ok(self.addresses(host)?.into_iter().map(|address| (address, None)).collect());
+        };
+        let forward = self.forward(bastion, host)?;
+        Ok(vec![(SockAddr::unix(forward.socket()).map_err(refused)?, Some(forward))])
+    }
+
+    fn forward(&self, bastion: &Bastion, host: &Host) -> Result<Forward> {
+        let target = match (host.socket_folder(), host.address) {
+            (Some(folder), _) => alluvion_ssh::Target::Socket(host.socket_in(folder)),
+            (_, Some(address)) => alluvion_ssh::Target::Tcp(address.to_string(), host.port),
+            (None, None) => alluvion_ssh::Target::Tcp(host.label(), host.port),
+        };
+        let limit = self.limit();
+        bastion.forward(&target, &|| limit.check().inspect_err(|_| self.config.losses.note_unreachable()))
+    }
+
     fn addresses(&self, host: &Host) -> Result<Vec<SockAddr>> {
-        let socket_in = |folder: &str| Path::new(folder).join(format!(".s.PGSQL.{}", host.port));
+        let socket_in = |folder: &str| PathBuf::from(host.socket_in(folder));
         if let Some(address) = host.address {
             return Ok(vec![SocketAddr::new(address, host.port).into()]);
         }
@@ -98,9 +118,16 @@ impl<'a> Dialer<'a> {
         Ok(addresses)
     }
 
-    fn try_address(&mut self, host: &Host, address: &SockAddr, target: Target) -> Result<Client, Next> {
+    fn try_address(
+        &mut self,
+        host: &Host,
+        address: &SockAddr,
+        forward: Option<&Forward>,
+        target: Target,
+    ) -> Result<Client, Next> {
+        let ends_in_socket = if forward.is_some() { host.socket_folder().is_some() } else { address.is_unix() };
         let ways: &[bool] = match self.config.tls.mode {
-            _ if address.is_unix() => &[false],
+            _ if ends_in_socket => &[false],
             SslMode::Disable => &[false],
             SslMode::Allow => &[false, true],
             SslMode::Prefer => &[true, false],
@@ -112,12 +139,18 @@ impl<'a> Dialer<'a> {
                 config: self.config.clone(),
                 host: host.clone(),
                 address: address.clone(),
+                _forward: forward.cloned(),
                 with_tls: way,
                 for_replication: self.for_replication,
             };
             let failure = match self.start(&mut endpoint, target, &limit) {
                 Ok(client) => return Ok(client),
-                Err(failure) => failure,
+                Err(failure) => match forward {
+                    Some(forward) if !failure.is_refusal => {
+                        Failure { error: forward.explain(failure.error), ..failure }
+                    }
+                    _ => failure,
+                },
             };
             let has_time = limit.check().is_ok();
             let may_switch = failure.next == Next::OtherEncryption && endpoint.with_tls == way && has_time;

@@ -1,6 +1,7 @@
 //! One address of a server, and the login there.
 
 use alluvion_core::{Class, Code, Error, Result};
+use alluvion_ssh::Forward;
 use postgres_protocol::message::frontend;
 use socket2::SockAddr;
 
@@ -47,6 +48,8 @@ pub struct Endpoint {
     pub config: Config,
     pub host: Host,
     pub address: SockAddr,
+    /// Keeps the tunnel open, if `address` leads into one.
+    pub _forward: Option<Forward>,
     pub with_tls: bool,
     pub for_replication: bool,
 }

@@ -1,8 +1,9 @@
 //! A connection in fixed settings, so that values do not depend on the server's own, and its errors classified.
 
+mod login;
 mod open;
+mod relay;
 mod tls;
-mod tunnel;
 mod watch;
 
 use std::time::{Duration, Instant};

@@ -9,7 +9,7 @@ use alluvion_core::{Error, Result, Stop, Waiting};
 use mysql::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
 use tempfile::NamedTempFile;
 
-use super::{classify, tls, tunnel};
+use super::{classify, relay, tls};
 use crate::config::{Config, SslMode};
 
 pub const CONNECT_WITHIN: Duration = Duration::from_secs(15);
@@ -49,9 +49,9 @@ fn open(config: &Config) -> Result<Conn> {
         .tcp_connect_timeout(Some(Duration::from_secs(10)))
         .tcp_keepalive_time_ms(Some(30_000))
         .stmt_cache_size(0);
-    let mode = if config.socket.is_some() { SslMode::Disabled } else { config.ssl_mode() };
-    if mode >= SslMode::VerifyCa && config.ssl_ca.is_some() {
-        return tunnel::connect(config, options, CONNECT_WITHIN);
+    let mode = config.ssl_mode();
+    if config.bastion.is_some() || (mode >= SslMode::VerifyCa && config.ssl_ca.is_some()) {
+        return relay::connect(config, options, CONNECT_WITHIN);
     }
     let mut files = Vec::new();
     let mut path = |given: &Option<String>| given.as_ref().map(|given| as_file(given, &mut files)).transpose();

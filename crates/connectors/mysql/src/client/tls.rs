@@ -1,4 +1,4 @@
-//! The check of a server's certificate against `ssl_ca` alone.
+//! The relay's TLS: as much of a check of the server's certificate as `ssl_mode` asks for.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -13,14 +13,13 @@ use rustls::{ClientConfig, ClientConnection, RootCertStore};
 use crate::config::{Config, SslMode};
 
 pub fn start(config: &Config) -> Result<ClientConnection> {
-    let mut roots = RootCertStore::empty();
-    for root in certificates("ssl_ca", config.ssl_ca.as_deref().unwrap_or_default())? {
-        roots.add(root).map_err(unusable("ssl_ca"))?;
-    }
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let checks_name = config.ssl_mode() == SslMode::VerifyIdentity;
-    let chain = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build();
-    let chain = Some(chain.map_err(unusable("ssl_ca"))?);
+    let chain = (config.ssl_mode() >= SslMode::VerifyCa).then(|| {
+        let chain = WebPkiServerVerifier::builder_with_provider(roots(config)?.into(), provider.clone());
+        chain.build().map_err(unusable("ssl_ca"))
+    });
+    let chain = chain.transpose()?;
     let verifier = Verifier { chain, checks_name, algorithms: provider.signature_verification_algorithms };
     let builder = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
@@ -37,8 +36,18 @@ pub fn start(config: &Config) -> Result<ClientConnection> {
         }
         None => builder.with_no_client_auth(),
     };
-    let name = ServerName::try_from(config.host.trim_matches(['[', ']']).to_owned()).map_err(unusable("host"))?;
+    let name = ServerName::try_from(config.bare_host().to_owned()).map_err(unusable("host"))?;
     ClientConnection::new(Arc::new(settings), name).map_err(unusable("ssl_mode"))
+}
+
+/// `ssl_ca` alone, or else the public authorities, as the client has them.
+fn roots(config: &Config) -> Result<RootCertStore> {
+    let Some(given) = &config.ssl_ca else { return Ok(webpki_roots::TLS_SERVER_ROOTS.iter().cloned().collect()) };
+    let mut roots = RootCertStore::empty();
+    for root in certificates("ssl_ca", given)? {
+        roots.add(root).map_err(unusable("ssl_ca"))?;
+    }
+    Ok(roots)
 }
 
 fn unusable<E: Display>(setting: &'static str) -> impl Fn(E) -> Error {
