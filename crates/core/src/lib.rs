@@ -13,6 +13,7 @@
 //! | shred | to turn nested records into the flat rows of a *root* table and its *child* tables |
 //! | load | the rows of one root and its children that commit together. A [`LoadPlan`] describes it, and it comes in [`Part`]s |
 //! | sweep | to delete the stored rows that a complete extract lacks. The *guard* refuses a sweep of most rows |
+//! | [`Tenant`] | the constant columns that mark one sync's *share* of a table's rows |
 //! | [`Position`] | where a source goes on next time. Only that source reads it |
 //! | [`Catalog`] | the tables and columns that a root has in the destination |
 //! | [`TableState`] | a root's catalog, and a [`SyncState`] with a position for each sync that loads it. It commits with the rows |
@@ -50,8 +51,9 @@ pub use config::source_table::{Completeness, Increments, SourceTable};
 pub use config::suggest::{suggest, unknown};
 pub use config::system::{Role, SystemColumns};
 pub use config::table::{RecordLimits, Table, refuse};
+pub use config::tenant::Tenant;
 pub use config::wait::Wait;
-pub use config::{added, mask};
+pub use config::{added, mask, placeholders};
 pub use destination::capabilities::{Capabilities, CommitScope, RowAccess};
 pub use destination::comparison::{ColumnDifference, Compare, Comparison, Difference, DifferenceKind, RowValues};
 pub use destination::factory::{Access, DestinationConfig, DestinationFactory, Helper, OpenOptions};
@@ -65,12 +67,12 @@ pub use destination::stored::{StoredColumn, StoredTables, StoredValues};
 pub use destination::{Destination, Opener, TableWriter};
 pub use error::{Class, Code, Context, Error, ErrorDetails, Line, Place, Result};
 pub use runtime::files::replace_file;
-pub use runtime::locked;
 pub use runtime::retry::Retry;
 pub use runtime::stall::{Activity, Silence};
 pub use runtime::stop::Stop;
 pub use runtime::trace::{PROGRAM_LOG, trace_sql};
 pub use runtime::waiting::{Waiting, tell_pause};
+pub use runtime::{locked, process};
 pub use source::block::{
     Block, Cells, Change, Form, JsonRecords, Records, Scalar, TypedColumn, TypedRows, is_null_marker,
 };

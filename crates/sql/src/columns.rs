@@ -1,13 +1,13 @@
 //! What the engine asks of a root's columns outside a load: new names, their values, whether a new type would do, and a search.
 
 use alluvion_core::{
-    Catalog, Class, Column, Lookup, OwnRows, Result, Role, StoredValues, TableState, TextRows, Type, names,
+    Catalog, Class, Column, Lookup, OwnRows, Result, Role, StoredValues, TableState, Tenant, TextRows, Type, names,
 };
 use arrow_array::RecordBatch;
 
 use crate::database::Database;
 use crate::plan::convert::Conversion;
-use crate::plan::{all, is_live, list, narrowed};
+use crate::plan::{all, is_live, is_of_tenant, list, narrowed};
 use crate::state::jobs;
 use crate::{CommitProtocol, Dialect, Kind, Relation, state};
 
@@ -96,6 +96,7 @@ pub fn find_rows(
     catalog: &Catalog,
     lookup: &Lookup<'_>,
     own_rows: Option<&OwnRows>,
+    tenant: &Tenant,
 ) -> Result<Option<TextRows>> {
     let dialect = database.dialect;
     // A column that has become text has its values in more than one spelling.
@@ -131,12 +132,17 @@ pub fn find_rows(
     }));
     let is_own = |row: &str| own_rows.map(|own| jobs::is_own_row(dialect, catalog, row, own));
     let texts = wanted.iter().map(|column| dialect.as_text(&dialect.canonical_text(&own(column), column.ty())));
-    let is_last = is_last_of_key(dialect, catalog, is_own("later"));
+    let (in_share, is_last) =
+        (is_of_tenant(dialect, catalog, tenant), is_last_of_key(dialect, catalog, is_own("later")));
     let sql = format!(
         "SELECT {} FROM {} AS t WHERE {} AND EXISTS (SELECT 1 FROM {stage} AS s WHERE {is_equal}) LIMIT {}",
         list(texts),
         dialect.table(&catalog.name_of(0)),
-        all([is_live(dialect, catalog.root().columns.iter())].into_iter().chain(is_own("t")).chain(is_last)),
+        all([is_live(dialect, catalog.root().columns.iter())]
+            .into_iter()
+            .chain(is_own("t"))
+            .chain(in_share)
+            .chain(is_last)),
         lookup.limit.saturating_add(1).min(i64::MAX as usize)
     );
     let rows = database.query(Kind::Rows, &sql, &[])?;

@@ -7,6 +7,7 @@ use alluvion_core::{Adjustment, Batches, Class, Error, Result, STATE_SCHEMA, Sto
 
 use crate::commit::pending_ddl::PendingDdl;
 use crate::state::format::{self, FORMAT};
+use crate::write_locks::WriteLock;
 use crate::{CommitProtocol, Connection, Dialect, Driver, Kind, Relation, Row, number_in};
 
 /// A server takes a moment to notice that the holder of a lock has been killed.
@@ -21,6 +22,7 @@ pub struct Session {
     /// The job that this process is running.
     own_job: Option<String>,
     own_tables: Vec<TableName>,
+    pub write_locks: Vec<WriteLock>,
     /// The stored notes of pending DDL, kept until a table's state is read again.
     pub pending_ddl: Option<PendingDdl>,
     /// The columns that this session's last loads have left, which saves a statement for each table in the next.
@@ -28,6 +30,10 @@ pub struct Session {
 }
 
 impl Session {
+    pub fn is_connected(&self) -> bool {
+        self.connection.is_some()
+    }
+
     pub fn disconnect(&mut self) {
         self.connection = None;
     }

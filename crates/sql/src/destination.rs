@@ -3,7 +3,7 @@
 use alluvion_core::{
     Capabilities, Catalog, Census, Column, Commit, Destination, Error, Job, JobStore, Lookup, Opener, OwnRows,
     Rejected, Result, STATE_SCHEMA, SharedCheckpoint, StateStore, Stop, StoredColumn, StoredTables, StoredValues,
-    TableName, TableState, TableWriter, TextRows,
+    TableName, TableState, TableWriter, Tenant, TextRows,
 };
 use jiff::Timestamp;
 
@@ -163,8 +163,26 @@ impl StoredTables for SqlDestination {
         columns::scan(&mut self.database(), values, take)
     }
 
-    fn find_rows(&mut self, catalog: &Catalog, lookup: &Lookup<'_>, own: Option<&OwnRows>) -> Result<Option<TextRows>> {
-        columns::find_rows(&mut self.database(), catalog, lookup, own)
+    fn find_rows(
+        &mut self,
+        catalog: &Catalog,
+        lookup: &Lookup<'_>,
+        own: Option<&OwnRows>,
+        tenant: &Tenant,
+    ) -> Result<Option<TextRows>> {
+        columns::find_rows(&mut self.database(), catalog, lookup, own, tenant)
+    }
+
+    fn lock_for_writing(&mut self, table: &TableName) -> Result<()> {
+        self.database().lock_for_writing(table)
+    }
+
+    fn release_write_locks(&mut self) {
+        self.database().release_write_locks();
+    }
+
+    fn run_script(&mut self, sql: &str) -> Result<()> {
+        self.database().with(|connection| connection.run_script(sql))
     }
 
     fn census(&mut self, catalog: &Catalog) -> Result<Census> {

@@ -108,6 +108,12 @@ pub trait Connection {
         statements.iter().map(count).collect()
     }
 
+    /// See [`alluvion_core::StoredTables::run_script`].
+    fn run_script(&mut self, sql: &str) -> Result<()> {
+        self.execute(Kind::Rows, sql, &[])?;
+        self.execute(Kind::Commit, "COMMIT", &[]).map(drop)
+    }
+
     /// The columns of a table or view; none if it does not exist.
     fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>>;
 

@@ -11,6 +11,7 @@ mod dialect;
 mod driver;
 pub mod plan;
 mod state;
+mod write_locks;
 
 pub use destination::SqlDestination;
 pub use dialect::{CommitProtocol, Dialect, Relation};

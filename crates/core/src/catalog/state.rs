@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Catalog, Digests, Mode, TableName};
+use crate::{Catalog, Digests, Mode, TableName, Tenant};
 
 /// How far a source has been read. Only that source understands it; it is stored with the rows.
 pub type Position = serde_json::Value;
@@ -80,11 +80,14 @@ pub struct SyncState {
     /// Its config has `shared`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_shared: bool,
+    /// The share of the rows that it loads.
+    #[serde(default, skip_serializing_if = "Tenant::is_empty")]
+    pub tenant: Tenant,
     /// Its config has `adopt`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub adopts: bool,
     pub mode: Mode,
-    /// It sweeps or replaces, and so cannot share the table.
+    /// It sweeps or replaces, and so can share the table only with other tenants.
     pub exclusive: bool,
     /// It was `exclusive` until it was shared. So the rows of jobs that are no longer on record are its own.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

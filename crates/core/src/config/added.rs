@@ -30,7 +30,7 @@ impl AddedColumn {
                 known.into_iter().find_map(|(spelling, piece)| Some((rest[start..].strip_prefix(spelling)?, piece)));
             let (after, piece) = found.ok_or_else(|| {
                 Error::config(format!("the added column `{name}` has an unknown placeholder"))
-                    .hint("use {file}, {line} or {sheet}; write {{ for a plain {")
+                    .hint("use {file}, {line}, {sheet} or a name from `for_each`; write {{ for a plain {")
                     .at_key("add_columns")
             })?;
             pieces.extend([Piece::Text(rest[..start].to_owned()), piece]);
@@ -41,7 +41,8 @@ impl AddedColumn {
         Ok(Self { name, pieces })
     }
 
-    pub fn is_constant(&self) -> bool {
-        self.pieces.iter().all(|piece| matches!(piece, Piece::Text(_)))
+    /// Its text, if that has no placeholder.
+    pub fn constant(&self) -> Option<String> {
+        self.pieces.iter().map(|piece| if let Piece::Text(text) = piece { Some(text.as_str()) } else { None }).collect()
     }
 }

@@ -100,9 +100,9 @@ impl Node {
     }
 
     /// The entries of a map that may have only these keys.
-    pub fn entries_among(&self, known: &[&str]) -> Result<Entries> {
+    pub fn entries_among(&self, known: &[impl AsRef<str>]) -> Result<Entries> {
         let entries = self.entries()?;
-        match entries.iter().find(|(key, _)| !known.contains(&key.as_str())) {
+        match entries.iter().find(|(key, _)| !known.iter().any(|own| own.as_ref() == *key)) {
             Some((key, node)) => Err(node.blame(unknown("key", key, known))),
             None => Ok(entries),
         }
@@ -141,7 +141,10 @@ impl Node {
             Content::List(_) => "a list",
             Content::Map(_) => "a map",
         };
-        self.blame(Error::config(format!("expected {expected}, found {found}")))
+        let error = Error::config(format!("expected {expected}, found {found}"));
+        let is_placeholder =
+            matches!(&self.content, Content::Map(entries) if entries.len() == 1 && entries[0].is_null());
+        self.blame(if is_placeholder { error.hint("put a value that starts with { in quotes") } else { error })
     }
 
     /// Like [`Self::blame`], unless the error has a place already.

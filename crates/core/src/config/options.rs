@@ -154,9 +154,9 @@ pub struct ColumnOptions {
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct TableOptions {
-    /// The destination table. Default: the source table's name.
+    /// The destination table. It may hold `{table}` and `{schema}`. Default: the source table's name.
     pub name: Option<String>,
-    /// The destination schema. Default: the destination's own.
+    /// The destination schema. It may hold `{schema}` and `{table}`. Default: the destination's own.
     pub schema: Option<String>,
     /// The spelling of the system columns.
     pub system_columns: Option<SystemColumns>,
@@ -198,6 +198,8 @@ pub struct TableOptions {
     pub round: Option<bool>,
     /// Columns to add, each with its text. From files, that may hold `{file}`, `{line}` and `{sheet}`.
     pub add_columns: Option<IndexMap<String, String>>,
+    /// The added columns that mark this sync's share of a table that other tenants load too. They join the key.
+    pub tenant_columns: Option<Vec<String>>,
     /// Masks that apply in this order, after those under `columns`.
     pub masks: Option<Vec<MaskRule>>,
     /// The secret of the `hmac` mask. Default: the environment variable ALLUVION_MASK_KEY.

@@ -80,7 +80,8 @@ impl Settings {
     pub fn of_place(&self) -> Self {
         let mut settings = self.clone();
         let is_kept = |key: &String| {
-            matches!(key.as_str(), "schema" | "naming" | "system_columns") || (key == "extract" && self.is_by_log())
+            matches!(key.as_str(), "name" | "schema" | "naming" | "system_columns")
+                || (key == "extract" && self.is_by_log())
         };
         settings.entries.retain(|key, _| is_kept(key));
         settings

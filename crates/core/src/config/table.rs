@@ -4,11 +4,12 @@ use indexmap::IndexMap;
 
 use super::added::AddedColumn;
 use super::mask::{self, Reach};
+use super::placeholders;
 use crate::text::word;
 use crate::{
     ByteSize, ColumnOptions, ColumnType, Deletes, Drift, Error, Extract, Increments, Lookback, Mask, MaskKey, MaskRule,
-    Mode, Naming, Nested, OnError, Range, Result, Selection, SourceTable, SystemColumns, TableOptions, Type, Unchanged,
-    is_within,
+    Mode, Naming, Nested, OnError, Range, Result, Selection, SourceTable, SystemColumns, TableOptions, Tenant, Type,
+    Unchanged, is_within,
 };
 
 #[derive(Debug, Clone)]
@@ -23,7 +24,9 @@ pub struct Table {
     /// Why the log that the config asks for cannot carry it, so that it is read in full; to follow "because".
     pub log_obstacle: Option<String>,
     pub mode: Mode,
+    /// The fields that identify a record in its source. See also [`Self::row_key`].
     pub key: Vec<String>,
+    pub tenant: Tenant,
     pub cursor: Vec<String>,
     pub lookback: Option<Lookback>,
     pub reconcile: bool,
@@ -90,7 +93,12 @@ impl Table {
         source.reconciles_unasked &= options.reconcile != Some(false);
         let settings = options.to_remember();
         let system_columns = options.system_columns.unwrap_or_default();
-        let key = options.key.unwrap_or_else(|| source.key.clone());
+        let added =
+            options.add_columns.into_iter().flatten().map(|(name, template)| AddedColumn::parse(name, &template));
+        let added_columns = added.collect::<Result<Vec<_>>>()?;
+        let tenant = Tenant::new(options.tenant_columns.unwrap_or_default(), &added_columns)?;
+        let mut key = options.key.unwrap_or_else(|| source.key.clone());
+        key.retain(|field| !tenant.has_field(field));
         let cursor = options.cursor.unwrap_or_else(|| source.cursor.clone().into_iter().collect());
         let deleted_field = options.deleted_field.or_else(|| source.deleted_field.clone());
         let is_bookmarked = !cursor.is_empty() || source.increments == Increments::ByOwnState;
@@ -105,17 +113,21 @@ impl Table {
             return refuse("mode", format!("`mode: {}` needs a key", word(mode)), hint);
         }
         let default_deletes = if mode.keeps_history() { Deletes::Soft } else { system_columns.default_deletes() };
-        let added = options.add_columns.into_iter().flatten();
+        let naming = options.naming.unwrap_or(system_columns.default_naming());
+        let filled = |key, template: Option<String>| {
+            template.map(|template| placeholders::fill(key, &template, &source, naming)).transpose()
+        };
         let mut table = Self {
-            name: options.name.unwrap_or_else(|| source.bare_name().to_owned()),
+            name: filled("name", options.name)?.unwrap_or_else(|| source.bare_name().to_owned()),
+            schema: filled("schema", options.schema)?,
             source,
-            schema: options.schema,
             system_columns,
-            naming: options.naming.unwrap_or(system_columns.default_naming()),
+            naming,
             extract,
             log_obstacle: None,
             mode,
             key,
+            tenant,
             cursor,
             lookback: options.lookback,
             reconcile: options.reconcile.unwrap_or(false),
@@ -133,7 +145,7 @@ impl Table {
                 ..Selection::default()
             },
             columns: options.columns.unwrap_or_default(),
-            added_columns: added.map(|(name, template)| AddedColumn::parse(name, &template)).collect::<Result<_>>()?,
+            added_columns,
             masks: options.masks.unwrap_or_default(),
             mask_key: options.mask_key,
             condition: options.condition,
@@ -166,6 +178,7 @@ impl Table {
         table.check_added_columns()?;
         table.gather_masks()?;
         table.check_masks()?;
+        table.resolve_tenant()?;
         table.check_modes()?;
         table.check_history()?;
         table.check_extract()?;
@@ -214,6 +227,11 @@ impl Table {
             && self.deletes != Deletes::Ignore
             && self.system_columns != SystemColumns::None;
         Ok(())
+    }
+
+    /// The fields that identify a row in the destination: the tenant's, and then the record's key, if it has one.
+    pub fn row_key(&self) -> Vec<String> {
+        self.tenant.fields().filter(|_| !self.key.is_empty()).chain(&self.key).cloned().collect()
     }
 
     /// The dotted paths of the table's key fields, and of those of the arrays that it loads.
@@ -430,14 +448,32 @@ impl Table {
         for column @ AddedColumn { name, .. } in &self.added_columns {
             let (fault, hint) = if name.is_empty() {
                 ("has no name", "give it one")
-            } else if !column.is_constant() && !self.source.is_files() {
+            } else if column.constant().is_none() && !self.source.is_files() {
                 ("has a placeholder, which needs files as the source", "use plain text")
             } else if self.source.takes_queries() && (self.key.contains(name) || self.cursor.contains(name)) {
-                ("cannot be in a database table's key or cursor", "select the value in a `query` instead")
+                (
+                    "cannot be in a database table's key or cursor",
+                    "name it in `tenant_columns`, or select the value in a `query`",
+                )
             } else {
                 continue;
             };
             return refuse("add_columns", format!("the added column `{name}` {fault}"), hint);
+        }
+        Ok(())
+    }
+
+    /// Its columns are text unless they are declared otherwise, since the types that values suggest may differ by tenant.
+    fn resolve_tenant(&mut self) -> Result<()> {
+        if self.is_shared && !self.tenant.is_empty() {
+            return refuse("shared", "`shared` is not needed where `tenant_columns` keep the syncs apart", "remove it");
+        }
+        for field in self.tenant.fields() {
+            if self.hides(field) {
+                let message = format!("the tenant column `{field}` is masked or excluded");
+                return refuse("tenant_columns", message, "load it as it is");
+            }
+            self.columns.entry(field.clone()).or_default().ty.get_or_insert(Type::Text);
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use arrow_array::RecordBatch;
 
 use crate::{
     Column, Counts, Deletes, Error, Event, JobStamp, Mode, Result, SharedCheckpoint, TableName, TableOutcome,
-    TableState,
+    TableState, Tenant,
 };
 
 /// The engine's side of a commit. It knows each load by the place of its plan.
@@ -87,6 +87,10 @@ pub struct LoadPlan {
     pub sweep_within: Option<crate::Range>,
     /// Keeps the sweep and the deletes away from the rows of other syncs.
     pub own_rows: Option<OwnRows>,
+    /// Keeps the sweep, the counts of live rows and a comparison to this share of the rows.
+    pub tenant: Tenant,
+    /// The share that a replace removes.
+    pub replaced: Tenant,
     /// The parts that the load has rows for.
     pub parts: Vec<Part>,
     /// About how many rows it has to write to each table of the catalog.
@@ -127,6 +131,45 @@ pub struct LoadPlan {
 }
 
 impl LoadPlan {
+    /// One that belongs to no job, and stores this state.
+    pub fn without_rows(state: TableState, mode: Mode) -> Self {
+        Self {
+            job: JobStamp { id: String::new(), started_at: jiff::Timestamp::now() },
+            mode,
+            deletes: Deletes::Ignore,
+            keys_are_new: false,
+            sweep: false,
+            sweep_within: None,
+            own_rows: None,
+            tenant: Tenant::default(),
+            replaced: Tenant::default(),
+            parts: Vec::new(),
+            rows: vec![0; state.catalog.tables.len()],
+            unsent_columns: Vec::new(),
+            cleared_columns: Vec::new(),
+            narrowed_columns: Vec::new(),
+            cleared_tables: Vec::new(),
+            clear_rejected: false,
+            grants: Vec::new(),
+            indexes: Vec::new(),
+            dry_run: false,
+            compare: None,
+            lost_columns: Vec::new(),
+            is_newcomer: false,
+            drops_digests_from: None,
+            matches_census: false,
+            expected_live: None,
+            overlaps: false,
+            versioning: crate::Versioning::default(),
+            state,
+        }
+    }
+
+    /// Whether no stored row stays.
+    pub fn empties_tables(&self) -> bool {
+        self.mode.replaces_all() && self.replaced.is_empty()
+    }
+
     /// The root table.
     pub fn name(&self) -> TableName {
         self.state.name()

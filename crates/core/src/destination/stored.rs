@@ -1,6 +1,8 @@
 //! The tables as the destination has them now.
 
-use crate::{Catalog, Census, Column, Lookup, NativeType, OwnRows, Result, TableName, TableState, TextRows, Type};
+use crate::{
+    Catalog, Census, Column, Lookup, NativeType, OwnRows, Result, TableName, TableState, Tenant, TextRows, Type,
+};
 
 /// A column as the destination has it now.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -55,7 +57,21 @@ pub trait StoredTables {
     fn scan_values(&mut self, values: StoredValues<'_>, take: &mut dyn FnMut(&str) -> bool) -> Result<bool>;
 
     /// Searches the live rows of a root. Here the lookup names columns, not fields. None if it cannot tell.
-    fn find_rows(&mut self, catalog: &Catalog, lookup: &Lookup<'_>, own: Option<&OwnRows>) -> Result<Option<TextRows>>;
+    fn find_rows(
+        &mut self,
+        catalog: &Catalog,
+        lookup: &Lookup<'_>,
+        own: Option<&OwnRows>,
+        tenant: &Tenant,
+    ) -> Result<Option<TextRows>>;
+
+    /// Waits until no other tenant is writing the table, and keeps them out. It is lost with the connection.
+    fn lock_for_writing(&mut self, table: &TableName) -> Result<()>;
+
+    fn release_write_locks(&mut self);
+
+    /// Runs the user's SQL, as in a session of their own. Nothing else is asked of the destination afterwards.
+    fn run_script(&mut self, sql: &str) -> Result<()>;
 
     fn census(&mut self, catalog: &Catalog) -> Result<Census>;
 

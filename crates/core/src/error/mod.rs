@@ -42,6 +42,10 @@ pub enum Code {
     IncompleteVersion,
     /// The table belongs to another sync or source.
     OtherOwner,
+    /// The config needs a variable or a file that is not there.
+    UnsetVariable,
+    /// Another writer has changed a state since this one read it.
+    Overtaken,
     /// Somebody has locked one table, so other tables can still be loaded.
     TableBusy,
     /// A corrected file shares keys with other files, so [all must be read again](crate::FilePass::Reread).
@@ -107,6 +111,7 @@ impl Error {
     pub fn overtaken() -> Self {
         Self::conflict("another writer has changed the table since this run began, so nothing was committed")
             .hint("let one run at a time load a table, and run this one again")
+            .with_code(Code::Overtaken)
     }
 
     /// For a record beyond [`crate::Output::largest_record`]. The engine reads its table again, by itself.

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Class, Code, Error, Result, Source, SourceTable, Table, TableName};
+use alluvion_core::{Class, Code, Error, Result, Source, SourceTable, Table, TableName, Tenant};
 
 use crate::RunOptions;
 
@@ -29,6 +29,9 @@ pub struct Rounds {
     /// None before the first round.
     listed_at: Option<Instant>,
     count: u32,
+    tenants: HashMap<TableName, Tenant>,
+    /// The one that all planned tables have, if they have the same.
+    common_tenant: Tenant,
     /// All tables that want the log, also those that are out of it.
     pub log_tables: Vec<TableName>,
     /// The log's tables stay locked between rounds, which keeps a second run of the sync out.
@@ -76,6 +79,9 @@ impl Rounds {
     pub fn begin(&mut self, planned: &[Table], tables: &mut Vec<(&TableName, &Table)>, options: &RunOptions) {
         (self.planned, self.listed_at) = (planned.iter().map(SourceShape::of).collect(), Some(Instant::now()));
         (self.wants_another, self.count) = (false, self.count.saturating_add(1));
+        self.tenants.extend(tables.iter().map(|&(name, table)| (name.clone(), table.tenant.clone())));
+        let common = planned.first().filter(|first| planned.iter().all(|table| table.tenant == first.tenant));
+        self.common_tenant = common.map(|table| table.tenant.clone()).unwrap_or_default();
         tables.retain(|(name, _)| self.is_first() || self.follows || self.statuses.contains_key(name));
         self.statuses.retain(|name, _| tables.iter().any(|(own, _)| *own == name));
         self.log_tables = tables.iter().filter(|(_, table)| table.wants_log()).map(|&(name, _)| name.clone()).collect();
@@ -92,6 +98,15 @@ impl Rounds {
             status.due.take_if(|due| self.follows && *due <= Instant::now());
             table.wants_log() && status.due.is_none()
         });
+    }
+
+    /// What a run locks to keep a second one off the table. The tenants of a table do not keep each other off.
+    pub fn lock_name(&self, table: &TableName) -> TableName {
+        // The tables of a tap come later, and have the sync's tenant.
+        match self.tenants.get(table).unwrap_or(&self.common_tenant) {
+            tenant if tenant.is_empty() => table.clone(),
+            tenant => TableName::new(&table.schema, format!("{} ({tenant})", table.table)),
+        }
     }
 
     pub fn is_first(&self) -> bool {

@@ -23,7 +23,7 @@ impl Loader<'_> {
         let Some((count, key)) = displaced(pending, outdated, Budget::new(options.memory), &options.stop)? else {
             return Ok(());
         };
-        let example = format!("such as {} = {}", table.key.join(", "), self.rules.show(&key));
+        let example = format!("such as {} = {}", table.row_key().join(", "), self.rules.show(&key));
         let (rows, differ) = if count == 1 { ("row", "differs") } else { ("rows", "differ") };
         if table.has_unique_key() {
             return Err(Error::data(format!("{count} {rows} {differ} from a later row with the same key, {example}"))

@@ -14,7 +14,7 @@ impl Loader<'_> {
     /// Refuses a correction that is not safe. True if the read has given every row in its place, so that all others are to go.
     pub fn check_correction(&mut self, pending: &Pending) -> Result<bool> {
         match &pending.files.correction {
-            Some(Correction::Reload { refusal, .. }) if self.preconditions.state.syncs.len() > 1 => Err(refusal.clone()),
+            Some(Correction::Reload { refusal, .. }) if self.syncs_of_share() > 1 => Err(refusal.clone()),
             Some(_) if pending.tally.unidentified > 0 && self.table.mode.matches_by_key() => Err(Error::data(
                 "a file has changed, and the key of a rejected record cannot be read, so its earlier row would be deleted",
             )

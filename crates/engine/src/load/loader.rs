@@ -101,6 +101,16 @@ impl<'a> Loader<'a> {
 
     /// Reads the table's state, and refuses a table that this sync may not load.
     pub fn preflight(&mut self, context: &mut JobContext<'_>, full_refresh: bool) -> Result<()> {
+        context.lock_for_writing([&*self])?;
+        let found = self.read_preconditions(context, full_refresh);
+        context.release_write_locks();
+        found.map_err(|error| self.retried_if_overtaken(error))?;
+        // Drift is change since an earlier job, not since an earlier step of the first one.
+        self.has_had_first_load = self.first_load_is_over();
+        Ok(())
+    }
+
+    pub(super) fn read_preconditions(&mut self, context: &mut JobContext<'_>, full_refresh: bool) -> Result<()> {
         let _span = tracing::info_span!("phase", phase = "preflight").entered();
         let preflight = || preflight::preflight(self.sync, self.rules, self.name, full_refresh, context.destination);
         let mut found = context.options.retrying(preflight)?;
@@ -109,8 +119,6 @@ impl<'a> Loader<'a> {
         for warning in earlier.events.into_iter().filter(|event| event.kind == EventKind::Warning) {
             self.warn(warning.message);
         }
-        // Drift is change since an earlier job, not since an earlier step of the first one.
-        self.has_had_first_load = self.first_load_is_over();
         Ok(())
     }
 
@@ -135,8 +143,14 @@ impl<'a> Loader<'a> {
         self.sync_state().is_some_and(|sync_state| sync_state.unfinished.is_none())
     }
 
+    /// How many syncs have loaded the rows that this one can meet.
+    pub fn syncs_of_share(&self) -> usize {
+        let syncs = self.preconditions.state.syncs.iter();
+        syncs.filter(|other| !owner::is_other_tenant(other, self.sync, self.table)).count()
+    }
+
     pub fn has_other_syncs(&self) -> bool {
-        self.preconditions.state.syncs.len() > usize::from(self.sync_state().is_some())
+        self.syncs_of_share() > usize::from(self.sync_state().is_some())
     }
 
     /// Lets other syncs in as soon as the config does, although an idle log may bring no load for a long time.
@@ -214,7 +228,13 @@ impl<'a> Loader<'a> {
         Ok(false)
     }
 
-    pub fn prepare(&mut self, context: &mut JobContext<'_>, mut pending: Pending, end: LoadEnd) -> Result<Prepared> {
+    /// A tenant then holds the table's write lock, until the load is published.
+    pub fn prepare(&mut self, context: &mut JobContext<'_>, pending: Pending, end: LoadEnd) -> Result<Prepared> {
+        let load = self.catch_up_with_tenants(context).and_then(|()| self.plan_load(context, pending, end));
+        load.inspect_err(|_| context.release_write_locks())
+    }
+
+    fn plan_load(&mut self, context: &mut JobContext<'_>, mut pending: Pending, end: LoadEnd) -> Result<Prepared> {
         let _span = tracing::info_span!("phase", phase = "prepare").entered();
         self.refuse_unlisted_masks(&pending)?;
         self.guard_hidden_columns(&pending, context.options)?;
@@ -392,7 +412,8 @@ impl<'a> Loader<'a> {
             let message = "the table gains child tables, but its rows were appended and their keys may repeat";
             return Err(Error::config(message).hint("run once with --full-refresh --mode replace"));
         }
-        catalog.appended = table.mode.appends() || (catalog.appended && table.mode.matches_by_key());
+        catalog.appended =
+            table.mode.appends() || (catalog.appended && (table.mode.matches_by_key() || !table.tenant.is_empty()));
         Ok((catalog, placements, events, cleared.unwrap_or_default()))
     }
 
@@ -471,6 +492,8 @@ impl<'a> Loader<'a> {
                 && !keys_are_new,
             sweep_within: table.range.clone().filter(|range| range.sweeps),
             own_rows,
+            tenant: table.tenant.clone(),
+            replaced: self.preconditions.replaced(table).clone(),
             parts: parts.into_iter().filter(is_needed).collect(),
             rows,
             unsent_columns,

@@ -22,7 +22,10 @@ pub fn stored_rows(
     let Some((fields, wanted)) = columns_of(lookup.fields).zip(columns_of(lookup.wanted)) else { return Ok(None) };
     let lookup = Lookup { fields: &fields, wanted: &wanted, ..*lookup };
     let rows = context.options.retrying(|| {
-        context.destination.stored().map_or(Ok(None), |stored| stored.find_rows(catalog, &lookup, own.as_ref()))
+        context
+            .destination
+            .stored()
+            .map_or(Ok(None), |stored| stored.find_rows(catalog, &lookup, own.as_ref(), &table.tenant))
     })?;
     Ok(rows.filter(|rows| rows.is_empty() || own.is_some() || !table.is_shared))
 }

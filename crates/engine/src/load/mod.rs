@@ -18,6 +18,7 @@ pub mod publish;
 pub mod rename;
 pub mod retype;
 pub mod streams;
+pub mod tenants;
 pub mod tombstones;
 pub mod unchanged;
 pub mod write;

@@ -21,7 +21,8 @@ pub fn narrow(context: &mut JobContext<'_>, loader: &mut Loader<'_>, mut load: P
     let (plan, stored) = (&mut load.plan, &loader.preconditions.state.catalog);
     // A database's own schema decides its types.
     let has_own_types = !load.pending.tally.schema.is_empty();
-    let can_narrow = context.destination.capabilities().narrows_types && !plan.dry_run && plan.state.syncs.len() == 1;
+    let has_all_rows = plan.state.syncs.len() == 1 && plan.tenant.is_empty();
+    let can_narrow = context.destination.capabilities().narrows_types && !plan.dry_run && has_all_rows;
     if !plan.mode.matches_by_key() || has_own_types || !can_narrow {
         return Ok(());
     }

@@ -111,7 +111,9 @@ fn send<'l>(
         Err(rounds.limit_tries(&plan.name(), error))
     });
     turn.filter(|_| sent.is_ok() && !plans.iter().any(|plan| plan.dry_run)).into_iter().for_each(Turn::note_commit);
-    sent.map_err(|error| (culprit, error))
+    context.release_write_locks();
+    let retried = |error| loads.iter().fold(error, |error, (loader, _)| loader.retried_if_overtaken(error));
+    sent.map_err(|error| (culprit, retried(error)))
 }
 
 /// The reply to a commit can be lost. The stored state then says whether the loads have landed.
@@ -122,9 +124,10 @@ fn has_landed(
 ) -> Result<bool> {
     Ok(match (checkpoint, plans.first()) {
         (Some(checkpoint), _) => destination.state().checkpoints()?.contains(checkpoint),
-        (None, Some(plan)) => {
-            destination.state().table_state(&plan.name())?.is_some_and(|own| own.syncs == plan.state.syncs)
-        }
+        (None, Some(plan)) => destination
+            .state()
+            .table_state(&plan.name())?
+            .is_some_and(|own| plan.sync_state().is_some_and(|new| own.syncs.contains(new))),
         (None, None) => true,
     })
 }

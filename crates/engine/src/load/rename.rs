@@ -18,8 +18,19 @@ type Pairs = [(String, String)];
 
 /// `states` are from before the table was locked; their versions fence this off if they are stale.
 pub fn follow(context: &mut JobContext<'_>, loader: &mut Loader<'_>, states: &[TableState]) -> Result<()> {
-    let (table, source, options) = (loader.table, context.source, context.options);
     let Some(state) = roots::state_of(states, loader.name) else { return Ok(()) };
+    if loader.table.tenant.is_empty() {
+        return follow_in(context, loader, state);
+    }
+    context.lock_for_writing([&*loader])?;
+    let current = context.options.retrying(|| context.destination.state().table_state(loader.name));
+    let followed = current.and_then(|current| current.iter().try_for_each(|state| follow_in(context, loader, state)));
+    context.release_write_locks();
+    followed
+}
+
+fn follow_in(context: &mut JobContext<'_>, loader: &mut Loader<'_>, state: &TableState) -> Result<()> {
+    let (table, source, options) = (loader.table, context.source, context.options);
     let is_own = |sync_state: &SyncState| {
         owner::is_own(sync_state, context.sync, table) && owner::has_same_origin(sync_state, table)
     };

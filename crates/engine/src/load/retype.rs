@@ -68,7 +68,8 @@ impl Loader<'_> {
             && joined.iter().zip(&field.native).all(|(joined, own)| joined.is_same(own));
         // Children are linked by ids that come from the text of the key.
         let makes_ids = field.key_part.is_some() && catalog.tables.len() > 1;
-        let is_free = !self.table.is_shared && !makes_ids && self.table.drift_of(&field.config_path) != Drift::Fail;
+        let is_alone = !self.table.is_shared && self.table.tenant.is_empty();
+        let is_free = is_alone && !makes_ids && self.table.drift_of(&field.config_path) != Drift::Fail;
         (source_type.is_some() && is_free && !widens_to_it).then(|| Column {
             profile: Some(Profile::any(ty)),
             native: field.native.clone(),

@@ -62,6 +62,13 @@ impl Streams {
         loader: &mut Loader<'_>,
         steps: Vec<(Pending, LoadEnd)>,
     ) -> Result<()> {
+        // Other tenants commit between this one's steps, so none can be planned ahead.
+        if !loader.table.tenant.is_empty() {
+            return steps.into_iter().try_for_each(|(pending, end)| {
+                let (is_first_load, load) = (end.unfinished.is_some(), loader.prepare(context, pending, end)?);
+                publish::commit(context, loader, load).map(|_| loader.preconditions.keys_are_new = is_first_load)
+            });
+        }
         self.open(context, steps.len().min(context.most_connections()).saturating_sub(1));
         let mut steps = prepare_in_a_row(context, loader, steps)?.into_iter().peekable();
         while let Some(Step { load, only_adds_rows }) = steps.next() {

@@ -170,7 +170,7 @@ impl<'l> Stream<'_, '_, 'l, '_> {
     }
 
     fn take_loads(&mut self, of: CommitOf) -> Result<Vec<(usize, Prepared)>> {
-        let mut loads = Vec::new();
+        let mut taken = Vec::new();
         for table in 0..self.members.len() {
             let Member { loader, waits_for_end, .. } = self.members[table];
             if of == CommitOf::End && (waits_for_end || !self.tables.loaders[loader].preconditions.events.is_empty()) {
@@ -182,11 +182,15 @@ impl<'l> Stream<'_, '_, 'l, '_> {
                 CommitOf::End => true,
             };
             if is_taken && let Some(pending) = self.gatherer.take(table)? {
-                let load = self.prepare(table, pending, of).inspect_err(|_| *self.tables.culprit = Some(loader))?;
-                loads.push((loader, load));
+                taken.push((table, loader, pending));
             }
         }
-        Ok(loads)
+        self.tables.context.lock_for_writing(taken.iter().map(|&(_, loader, _)| &self.tables.loaders[loader]))?;
+        let prepare = |(table, loader, pending)| {
+            let load = self.prepare(table, pending, of).inspect_err(|_| *self.tables.culprit = Some(loader))?;
+            Ok((loader, load))
+        };
+        taken.into_iter().map(prepare).collect()
     }
 
     fn publish(&mut self, position: Option<Position>, of: CommitOf) -> Result<()> {
@@ -194,7 +198,7 @@ impl<'l> Stream<'_, '_, 'l, '_> {
         if let Some(first) = self.first_change.take().filter(|_| options.follow) {
             self.tables.context.extracted_at = first;
         }
-        let mut loads = self.take_loads(of)?;
+        let mut loads = self.take_loads(of).inspect_err(|_| self.tables.context.release_write_locks())?;
         let StreamTables { context, loaders, culprit, checkpoint, open_ended, .. } = &mut self.tables;
         let next = checkpoint.as_deref().map(|stored| {
             let mut next = SharedCheckpoint { version: stored.version + 1, ..stored.clone() };

@@ -7,7 +7,7 @@ use crate::shred::{Field, child_key};
 
 pub fn add_to(shape: &mut Shape, table: &Table, catalog: &Catalog) {
     if catalog.root().key_names.is_empty() {
-        for (part, field) in table.key.iter().enumerate() {
+        for (part, field) in table.row_key().iter().enumerate() {
             shape.tables[0].add_field(listed(field, field, Some(part), None));
         }
     }

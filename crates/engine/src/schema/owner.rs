@@ -79,6 +79,7 @@ pub fn new_sync_state(sync: Option<&str>, table: &Table) -> SyncState {
         origin: table.source.origin.clone(),
         identity: table.source.identity.clone(),
         is_shared: table.is_shared,
+        tenant: table.tenant.clone(),
         adopts: table.adopt,
         mode: table.mode,
         exclusive: is_exclusive(table),
@@ -101,6 +102,11 @@ pub fn new_sync_state(sync: Option<&str>, table: &Table) -> SyncState {
 /// Under `shared`, one sync has a sync state for each origin that it has read.
 pub fn is_own(sync_state: &SyncState, sync: Option<&str>, table: &Table) -> bool {
     sync_state.sync.as_deref() == sync && !is_foreign(sync_state, sync, table)
+}
+
+/// Whether it is of another sync whose rows this one can never meet.
+pub fn is_other_tenant(sync_state: &SyncState, sync: Option<&str>, table: &Table) -> bool {
+    sync_state.sync.as_deref() != sync && sync_state.tenant.is_apart_from(&table.tenant)
 }
 
 pub fn own_state<'s>(state: &'s TableState, sync: Option<&str>, table: &Table) -> Option<&'s SyncState> {
@@ -143,7 +149,8 @@ impl Preconditions {
     pub(crate) fn check_owner(&mut self, sync: Option<&str>, table: &Table, full_refresh: bool) -> Result<()> {
         let takes_all = is_exclusive(table) || (full_refresh && !(table.is_shared && table.mode.matches_by_key()));
         let has_loaded = own_state(&self.state, sync, table).is_some();
-        for other in self.state.syncs.clone().iter().filter(|sync_state| !is_own(sync_state, sync, table)) {
+        let may_meet = |other: &&SyncState| !is_own(other, sync, table) && !is_other_tenant(other, sync, table);
+        for other in self.state.syncs.clone().iter().filter(may_meet) {
             let is_same_sync = other.sync.as_deref() == sync;
             let joins = !(has_loaded || is_same_sync || table.adopt);
             let is_foreign = is_foreign(other, sync, table) || (joins && may_be_a_twin(other, table));
@@ -174,14 +181,36 @@ impl Preconditions {
         Ok(())
     }
 
+    /// Rows that have been loaded under other values of the tenant columns would stay for good.
+    pub(crate) fn check_tenant(&mut self, sync: Option<&str>, table: &Table, full_refresh: bool) -> Result<()> {
+        let Some(own) = own_state(&self.state, sync, table) else { return Ok(()) };
+        let has_same_values = own.tenant.is_empty() && own.scope == preflight::scope(table, &table.selection);
+        let is_new = own.tenant != table.tenant && !table.tenant.is_empty() && !has_same_values;
+        if !is_new || self.cleanup.starts_over || table.is_only_compared {
+            return Ok(());
+        }
+        if !full_refresh && !table.mode.replaces_all() {
+            let earlier = if own.tenant.is_empty() { "no tenant".to_owned() } else { own.tenant.to_string() };
+            return Err(Error::config(format!(
+                "the sync's rows have {earlier}, and it now gives them {}",
+                table.tenant
+            ))
+            .hint(format!("undo that, or {REFRESH}, which replaces those rows"))
+            .at_key("tenant_columns"));
+        }
+        (self.cleanup.share, self.cleanup.starts_over) = (Some(own.tenant.clone()), true);
+        Ok(())
+    }
+
     /// A cleanup takes the rows and values of all syncs, so the others have to load theirs again.
     pub(crate) fn reset_other_syncs(&mut self, sync: Option<&str>, table: &Table) {
-        let (name, Cleanup { starts_over, columns, tables, .. }) = (self.state.name(), &self.cleanup);
+        let (name, Cleanup { columns, tables, .. }) = (self.state.name(), &self.cleanup);
+        let starts_over = self.empties_tables(table);
         if !starts_over && columns.is_empty() && tables.is_empty() {
             return;
         }
         for other in self.state.syncs.iter_mut().filter(|sync_state| !is_own(sync_state, sync, table)) {
-            let message = if *starts_over || !other.mode.appends() {
+            let message = if starts_over || !other.mode.appends() {
                 other.give_up_position();
                 format!(
                     "the refresh leaves the rows of {} incomplete until that runs again; it needs the same key, masks and exclusions",
@@ -199,11 +228,15 @@ fn refusal(other: &SyncState, table: &Table, is_foreign: bool, is_same_sync: boo
     let (earlier, now) = (&other.origin, &table.source.origin);
     let refresh = if needs_refresh { format!(", and {REFRESH}") } else { String::new() };
     let take_over = format!("take it over with `adopt: true` (--adopt){refresh}");
-    let elsewhere = "load into another table with `schema` or `name`, give every sync of the table `shared: true`";
+    let elsewhere = "load into another table with `schema` or `name`, give every sync of the table `tenant_columns` or `shared: true`";
     let (message, hint) = match (is_same_sync, is_foreign) {
         _ if table.is_shared && other.is_shared && !is_exclusive(table) && !other.exclusive => (
             format!("--full-refresh would remove the rows of {} too", owner_of(other)),
             "to have all syncs of the table start over, remove it with `alluvion reset --drop`".to_owned(),
+        ),
+        (false, _) if !table.tenant.is_empty() && other.tenant == table.tenant => (
+            format!("the rows with {} belong to {}", table.tenant, owner_of(other)),
+            format!("give each sync values of its own in `add_columns`, or {take_over}"),
         ),
         (true, _) if earlier == now => (
             format!("{now} is another database or account than the one that the table was loaded from"),
@@ -229,9 +262,26 @@ fn refusal(other: &SyncState, table: &Table, is_foreign: bool, is_same_sync: boo
 
 /// Makes the next run of a sync, or of every sync, read the table's source from its start.
 pub fn forget_position(destination: &mut dyn Destination, state: &TableState, sync: Option<&str>) -> Result<()> {
-    let mut state = TableState { version: state.version + 1, ..state.clone() };
-    for sync_state in state.syncs.iter_mut().filter(|sync_state| sync.is_none() || sync_state.sync.as_deref() == sync) {
-        sync_state.give_up_position();
+    with_current_state(destination, state, |destination, mut state| {
+        for own in state.syncs.iter_mut().filter(|sync_state| sync.is_none() || sync_state.sync.as_deref() == sync) {
+            own.give_up_position();
+        }
+        destination.state().advance(&TableState { version: state.version + 1, ..state })
+    })
+}
+
+/// For work that changes a state. Other tenants may have done so since it was read, and are kept out meanwhile.
+pub fn with_current_state<T>(
+    destination: &mut dyn Destination,
+    state: &TableState,
+    work: impl FnOnce(&mut dyn Destination, TableState) -> Result<T>,
+) -> Result<T> {
+    if state.syncs.iter().all(|sync_state| sync_state.tenant.is_empty()) {
+        return work(destination, state.clone());
     }
-    destination.state().advance(&state)
+    destination.stored().map_or(Ok(()), |stored| stored.lock_for_writing(&state.name()))?;
+    let current = destination.state().table_state(&state.name());
+    let result = current.and_then(|current| work(destination, current.ok_or_else(Error::overtaken)?));
+    destination.stored().into_iter().for_each(|stored| stored.release_write_locks());
+    result
 }

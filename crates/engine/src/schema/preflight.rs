@@ -3,7 +3,7 @@
 use alluvion_core::mask::{self, Reach};
 use alluvion_core::{
     Catalog, CatalogTable, Class, Column, Deletes, Destination, Digests, Error, Event, EventKind, Naming, Profile,
-    Result, Role, Selection, StoredColumn, SyncState, SystemColumns, Table, TableName, TableState, Type,
+    Result, Role, Selection, StoredColumn, SyncState, SystemColumns, Table, TableName, TableState, Tenant, Type,
 };
 
 use super::owner;
@@ -27,13 +27,17 @@ pub struct Preconditions {
     /// The source has given the table another key, so it is loaded anew unasked. This is the refusal if it has flagged rows
     /// or a lost column.
     pub new_key: Option<Error>,
+    /// They have been found for a `--full-refresh`, whose load is still to come.
+    pub is_refresh: bool,
 }
 
 /// What the job's first load has to take out of the table.
 #[derive(Default, Clone)]
 pub struct Cleanup {
-    /// Every row.
+    /// Every row of the sync's share.
     pub starts_over: bool,
+    /// The share to which that applies, if it is not the one that the sync has now.
+    pub share: Option<Tenant>,
     pub columns: Vec<(usize, String)>,
     pub tables: Vec<usize>,
     pub rejected_content: bool,
@@ -67,7 +71,7 @@ pub fn new_state(table: &Table, name: &TableName) -> TableState {
         selection: table.selection.clone(),
         appended: false,
         last_sequence: 0,
-        tables: vec![CatalogTable { name: name.table.clone(), key: table.key.clone(), ..CatalogTable::default() }],
+        tables: vec![CatalogTable { name: name.table.clone(), key: table.row_key(), ..CatalogTable::default() }],
     };
     TableState { version: 0, catalog, syncs: Vec::new(), digests: Digests::default() }
 }
@@ -83,7 +87,7 @@ pub fn has_unmatchable_ids(table: &Table, catalog: &Catalog) -> bool {
 /// The key that the config gives to a table of the catalog.
 pub fn configured_key(table: &Table, catalog: &Catalog, at: usize) -> Vec<String> {
     match at {
-        0 => table.key.clone(),
+        0 => table.row_key(),
         _ => child_key(table, &catalog.tables[at].path, &catalog.dotted_path(at, &[])).to_vec(),
     }
 }
@@ -101,20 +105,24 @@ pub fn preflight(
         let events = Vec::from_iter(adopt_new(table, &state.clone(), name, &mut state.catalog.tables[0], destination)?);
         // An adopted table's rows go only if the mode says so.
         let cleanup = Cleanup { starts_over: full_refresh && table.mode.appends(), ..Cleanup::default() };
-        let mut preconditions = Preconditions { cleanup, events, ..Preconditions::new(state) };
+        let mut preconditions =
+            Preconditions { cleanup, events, is_refresh: full_refresh, ..Preconditions::new(state) };
         return preconditions.check_change_list(table, full_refresh).map(|()| preconditions);
     };
-    let mut preconditions = Preconditions::new(state);
+    let mut preconditions = Preconditions { is_refresh: full_refresh, ..Preconditions::new(state) };
     preconditions.reconcile(table, destination)?;
     preconditions.check_owner(sync, table, full_refresh)?;
     preconditions.check_change_list(table, full_refresh)?;
     preconditions.check_keys(table, full_refresh)?;
     preconditions.check_scope(sync, table, full_refresh);
     preconditions.check_selection(rules, full_refresh, destination.capabilities().narrows_types)?;
+    // The reasons so far concern the table as a whole, and so the rows of all tenants.
+    preconditions.cleanup.share = preconditions.cleanup.starts_over.then(Tenant::default);
+    preconditions.check_tenant(sync, table, full_refresh)?;
     preconditions.cleanup.starts_over |= full_refresh && !table.mode.matches_by_key();
-    preconditions.state.digests.are_outdated |= full_refresh;
+    preconditions.state.digests.are_outdated |= full_refresh && table.tenant.is_empty();
     preconditions.reset_other_syncs(sync, table);
-    if preconditions.cleanup.starts_over {
+    if preconditions.empties_tables(table) {
         // No value stays, so types are found afresh where the destination can do that.
         let catalog = &mut preconditions.state.catalog;
         let narrows = destination.capabilities().narrows_types && preconditions.new_key.is_none();
@@ -170,6 +178,15 @@ impl Preconditions {
         self.has_new_origin || self.new_key.is_some()
     }
 
+    /// The share of the rows that a replace or a new start removes.
+    pub fn replaced<'a>(&'a self, table: &'a Table) -> &'a Tenant {
+        self.cleanup.share.as_ref().unwrap_or(&table.tenant)
+    }
+
+    pub(super) fn empties_tables(&self, table: &Table) -> bool {
+        self.cleanup.starts_over && self.replaced(table).is_empty()
+    }
+
     pub fn new(state: TableState) -> Self {
         Self {
             state,
@@ -180,6 +197,7 @@ impl Preconditions {
             new_filter: None,
             has_new_origin: false,
             new_key: None,
+            is_refresh: false,
         }
     }
 

@@ -20,6 +20,8 @@ struct Added {
     name: String,
     /// It comes from the config, so a field of the same name in a record is a mistake.
     is_configured: bool,
+    /// It stays text, whatever it looks like.
+    is_tenant: bool,
     form: Form,
     values: StringArray,
 }
@@ -36,7 +38,10 @@ pub fn add_to(block: &mut Block, table: &Table) -> Result<()> {
         Records::Typed(rows) => (rows.first_number..).take(rows.count).collect(),
     };
     let of_file = of_file.filter(|(name, _)| table.added_columns.iter().all(|column| column.name != *name));
-    let configured = table.added_columns.iter().map(|column| Added::of_config(column, block.file.as_ref(), &numbers));
+    let configured = table.added_columns.iter().map(|column| Added {
+        is_tenant: table.tenant.has_field(&column.name),
+        ..Added::of_config(column, block.file.as_ref(), &numbers)
+    });
     let added = of_file.map(|(name, value)| Added::of_file(name, value, numbers.len())).chain(configured).collect();
     match &mut block.records {
         Records::Json(json) => add_to_json(json, added)?,
@@ -74,7 +79,13 @@ impl Added {
             (column.pieces != [Piece::Sheet] || sheet.is_some()).then_some(text)
         };
         let form = if column.pieces == [Piece::Line] { Form::Number } else { Form::String };
-        Self { name: column.name.clone(), is_configured: true, form, values: numbers.iter().map(text).collect() }
+        Self {
+            name: column.name.clone(),
+            is_configured: true,
+            is_tenant: false,
+            form,
+            values: numbers.iter().map(text).collect(),
+        }
     }
 
     fn of_file(name: &str, value: &AddedValue, count: usize) -> Self {
@@ -84,7 +95,13 @@ impl Added {
             AddedValue::Counter(first) => Some((first + record).to_string()),
         };
         let form = if matches!(value, AddedValue::Text(_)) { Form::String } else { Form::Number };
-        Self { name: name.to_owned(), is_configured: false, form, values: (0..).take(count).map(text).collect() }
+        Self {
+            name: name.to_owned(),
+            is_configured: false,
+            is_tenant: false,
+            form,
+            values: (0..).take(count).map(text).collect(),
+        }
     }
 
     fn get(&self, record: usize) -> Option<Scalar<'_>> {
@@ -93,7 +110,8 @@ impl Added {
 
     /// For records that have types.
     fn typed(&self) -> Result<(Type, ArrayRef)> {
-        let profiles = self.values.iter().flatten().map(|text| value::read(self.form, text).profile);
+        let profiles =
+            self.values.iter().flatten().filter(|_| !self.is_tenant).map(|text| value::read(self.form, text).profile);
         let unseen = if self.form == Form::Number { Type::BigInt } else { Type::Text };
         let ty = profiles.reduce(|all, next| all.join(next)).map_or(unseen, |profile| profile.ty);
         Ok((ty, value::convert(&(Arc::new(self.values.clone()) as ArrayRef), ty)?))

@@ -168,6 +168,8 @@ fn refuse_unsupported(table: &Table, capabilities: &Capabilities) -> Result<()> 
         ("indexes", "takes no `indexes`")
     } else if table.on_error == OnError::Reject && capabilities.rows == RowAccess::Forward {
         ("on_error", "cannot keep rejected records")
+    } else if !table.tenant.is_empty() && capabilities.rows != RowAccess::Update {
+        ("tenant_columns", "cannot keep the rows of tenants apart, which needs a database")
     } else if table.mode.keeps_history() && capabilities.rows == RowAccess::Forward {
         ("mode", "cannot keep history, which needs a database")
     } else {

@@ -72,7 +72,7 @@ pub struct Tree<'r> {
 
 impl<'r> Tree<'r> {
     pub fn new(rules: &'r Rules<'r>, declared: Option<&'r Declared>) -> Self {
-        let key = rules.table.key.iter().map(|field| (field.clone(), None)).collect();
+        let key = rules.table.row_key().into_iter().map(|field| (field, None)).collect();
         let mut tree = Self {
             rules,
             nodes: Vec::new(),

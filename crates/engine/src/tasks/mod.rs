@@ -2,6 +2,7 @@
 
 pub mod inspect;
 pub mod reload;
+pub mod remove_tenant;
 pub mod restore;
 pub mod run;
 pub mod verify;

@@ -1,44 +1,17 @@
 //! Gives an empty destination the tables that another holds, so that it can compare them in that one's place.
 
 use alluvion_core::{
-    Applied, Batches, Column, Commit, Deletes, Destination, JobEntries, JobStamp, LoadPlan, Loads, Mode, Part, Result,
-    Sink, TableState, TableWriter, Versioning,
+    Applied, Batches, Column, Commit, Destination, JobEntries, LoadPlan, Loads, Mode, Part, Result, Sink, TableState,
+    TableWriter,
 };
 use arrow_array::{RecordBatch, new_null_array};
-use jiff::Timestamp;
 
 use crate::load::finish::record_batch;
 use crate::value;
 
 pub fn restore(state: &TableState, from: &mut dyn TableWriter, destination: &mut dyn Destination) -> Result<()> {
-    let plans = [LoadPlan {
-        state: TableState { version: 1, ..state.clone() },
-        job: JobStamp { id: String::new(), started_at: Timestamp::now() },
-        mode: Mode::Append,
-        deletes: Deletes::Ignore,
-        keys_are_new: true,
-        sweep: false,
-        sweep_within: None,
-        own_rows: None,
-        parts: vec![Part::Rows],
-        rows: vec![0; state.catalog.tables.len()],
-        unsent_columns: Vec::new(),
-        cleared_columns: Vec::new(),
-        narrowed_columns: Vec::new(),
-        cleared_tables: Vec::new(),
-        clear_rejected: false,
-        grants: Vec::new(),
-        indexes: Vec::new(),
-        dry_run: false,
-        compare: None,
-        lost_columns: Vec::new(),
-        is_newcomer: false,
-        drops_digests_from: None,
-        matches_census: false,
-        expected_live: None,
-        overlaps: false,
-        versioning: Versioning::default(),
-    }];
+    let empty = LoadPlan::without_rows(TableState { version: 1, ..state.clone() }, Mode::Append);
+    let plans = [LoadPlan { keys_are_new: true, parts: vec![Part::Rows], ..empty }];
     destination.tables().commit(Commit { plans: &plans, checkpoint: None, loads: &mut Stored { state, from } })
 }
 

@@ -48,7 +48,7 @@ fn verify_table(context: &mut JobContext<'_>, loader: &mut Loader<'_>, limit: us
     let repairs = !context.options.dry_run;
     context.options.retrying(|| {
         loader.preflight(context, false)?;
-        if loader.preconditions.state.syncs.len() > 1 {
+        if loader.syncs_of_share() > 1 {
             loader.warn("several syncs load the table, and the rows of the others count as extra".to_owned());
         }
         if repairs {
@@ -90,7 +90,7 @@ fn check_repairable(loader: &Loader<'_>) -> Result<()> {
         ("its rows are appended, and append never alters earlier rows", "load it anew with --full-refresh")
     } else if loader.table.is_shared || loader.has_other_syncs() {
         ("another sync loads it too, whose rows would be deleted", "`alluvion reset` makes each sync load all again")
-    } else if syncs.iter().any(|sync_state| sync_state.unfinished.is_some()) {
+    } else if loader.sync_state().is_some_and(|sync_state| sync_state.unfinished.is_some()) {
         ("its first load is not finished", "run the sync, which goes on where it stopped")
     } else {
         return Ok(());

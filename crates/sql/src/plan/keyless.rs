@@ -15,7 +15,7 @@ impl Planner<'_> {
         if !self.load.matches_whole_rows() || !self.load.sweep {
             return Vec::new();
         }
-        let deletes = self.existing_tables().map(|table| self.delete(table, &self.is_live(table)));
+        let deletes = self.existing_tables().rev().map(|table| self.delete(table, &self.is_live_in_share(table)));
         [self.count_live(Count::LiveBefore)].into_iter().chain(deletes).collect()
     }
 

@@ -120,6 +120,7 @@ impl Planner<'_> {
         // not cost more than the load does, however many flagged rows the table has gathered.
         let stored_rows = self.stored.tables[table].as_ref().and_then(|stored| stored.rows);
         let empties = self.strategy == Strategy::KeysFirst
+            && self.load.tenant.is_empty()
             && stored_rows.is_some_and(|stored| stored <= 2 * self.load.rows[table]);
         let rest = if empties { self.scratch("rest") } else { self.target(table) };
         if empties {
@@ -147,7 +148,8 @@ impl Planner<'_> {
                     let is_spared = format!("{} AND {}", self.is_in(Part::KeptKeys, 0), self.is_in_none(&[Part::Rows]));
                     format!("NOT {}", self.descends_from(table, &self.target(0), &is_spared))
                 });
-                statements.push(self.delete_in(&rest, table, &stale_and(is_unprotected)));
+                let is_swept = is_unprotected.into_iter().chain(self.is_in_share(table)).reduce(|a, b| all([a, b]));
+                statements.push(self.delete_in(&rest, table, &stale_and(is_swept)));
             }
             (1.., false) if has_rows => {
                 let has_new_root = self.descends_from(table, &self.stage(Part::Rows, 0), "true");
@@ -164,9 +166,10 @@ impl Planner<'_> {
         statements
     }
 
-    /// In a shared table, whether a root is of this sync.
+    /// In a table that others load too, whether a root is of this sync.
     fn is_own(&self) -> Option<String> {
-        self.load.own_rows.as_ref().map(|own| jobs::is_own_row(self.dialect, self.catalog(), "t", own))
+        let of_jobs = self.load.own_rows.as_ref().map(|own| jobs::is_own_row(self.dialect, self.catalog(), "t", own));
+        of_jobs.or_else(|| self.is_in_share(0))
     }
 
     /// Whether a sweep may delete a root.
@@ -356,7 +359,11 @@ impl Planner<'_> {
     }
 
     pub(super) fn count_live(&self, count: Count) -> Statement {
-        self.count_roots(count, &self.is_live(0))
+        self.count_roots(count, &self.is_live_in_share(0))
+    }
+
+    pub(super) fn is_live_in_share(&self, table: usize) -> String {
+        all([self.is_live(table)].into_iter().chain(self.is_in_share(table)))
     }
 
     pub(super) fn is_live(&self, table: usize) -> String {

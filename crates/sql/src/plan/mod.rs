@@ -13,6 +13,7 @@ mod shape;
 mod sides;
 mod strategy;
 pub mod swap;
+mod tenant;
 pub mod unchanged;
 mod withdraw;
 
@@ -25,6 +26,7 @@ pub(crate) use self::listing::{DIGEST_LENGTH, SHOWN_LENGTH};
 pub(crate) use self::merge::{all, is_live, narrowed};
 pub(crate) use self::sides::Side;
 pub(crate) use self::strategy::Strategy;
+pub(crate) use self::tenant::is_of_tenant;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Statement {
@@ -213,7 +215,7 @@ impl<'a> Planner<'a> {
         0..self.catalog().tables.len()
     }
 
-    fn existing_tables(&self) -> impl Iterator<Item = usize> {
+    fn existing_tables(&self) -> impl DoubleEndedIterator<Item = usize> {
         self.tables().filter(|&table| self.stored.tables[table].is_some())
     }
 

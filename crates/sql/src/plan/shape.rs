@@ -33,7 +33,7 @@ impl Planner<'_> {
 
     /// A replace converts no value, and a column of a declared key cannot be set to null instead.
     fn retypes_once_empty(&self) -> bool {
-        self.load.mode.replaces_all() && self.dialect.declares_keys() && self.protocol == CommitProtocol::Transactional
+        self.load.empties_tables() && self.dialect.declares_keys() && self.protocol == CommitProtocol::Transactional
     }
 
     /// A table's columns whose type changes, each with what it is now.
@@ -90,7 +90,7 @@ impl Planner<'_> {
         let Some(old) = stored.ty.filter(|_| !stored.has_type_of(column)) else { return Vec::new() };
         let (target, name, ty) = (self.target(table), self.name(column), self.column_type(column));
         let is_cleared =
-            self.load.mode.replaces_all() || self.load.cleared_columns.contains(&(table, column.name.clone()));
+            self.load.empties_tables() || self.load.cleared_columns.contains(&(table, column.name.clone()));
         let conversion = Conversion {
             dialect: self.dialect,
             catalog: self.catalog(),
@@ -123,7 +123,7 @@ impl Planner<'_> {
         }
         for table in self.existing_tables() {
             let target = self.target(table);
-            if self.load.mode.replaces_all() || self.load.cleared_tables.contains(&table) {
+            if self.load.empties_tables() || self.load.cleared_tables.contains(&table) {
                 statements.push(counted(Purpose::Deletes(table), format!("DELETE FROM {target}")));
                 continue;
             }
@@ -137,6 +137,12 @@ impl Planner<'_> {
                 statements.push(work(format!("UPDATE {target} SET {}", list(assignments))));
             }
         }
+        let replace_share = |table| {
+            let is_replaced = self.is_in_share_of(&self.load.replaced, table, &self.target(0))?;
+            Some(self.remove(&self.target(table), &is_replaced, Purpose::Deletes(table)))
+        };
+        statements
+            .extend(self.existing_tables().rev().filter(|_| self.load.mode.replaces_all()).filter_map(replace_share));
         statements
     }
 

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use alluvion_core::{Column, Part, Role, StoredColumn, Type};
 
 use super::convert::{key_text, without_end_zeros, without_midnight};
-use super::{Planner, is_live, list};
+use super::tenant::column_of;
+use super::{Planner, all, is_live, list};
 use crate::Dialect;
 
 /// A database may take no more than 100.
@@ -87,7 +88,24 @@ impl SideTable<'_> {
             Side::Source => self.planner.needs_staging(column),
             Side::Destination => self.stored_type(column).is_some(),
         };
-        is_live(self.dialect, self.planner.written_columns(self.table).filter(has))
+        let is_live = is_live(self.dialect, self.planner.written_columns(self.table).filter(has));
+        all([is_live].into_iter().chain(self.is_in_share()))
+    }
+
+    /// None also where the destination does not yet have the columns that tell.
+    fn is_in_share(&self) -> Option<String> {
+        let Self { planner, table, .. } = *self;
+        let (catalog, tenant) = (planner.catalog(), &planner.load.tenant);
+        let is_stored = |table, column: Option<&Column>| {
+            let stored = planner.stored_columns(table).unwrap_or_default();
+            self.stored.is_none() || column.is_some_and(|column| stored.contains_key(&column.name.to_lowercase()))
+        };
+        let can_tell = tenant.fields().all(|field| is_stored(0, column_of(catalog, field)))
+            && (table == 0
+                || is_stored(table, catalog.tables[table].column(&Role::AncestorId(0)))
+                    && is_stored(0, catalog.root().column(&Role::Id)));
+        let roots = self.dialect.table(&catalog.name_of(0));
+        planner.is_in_share_of(tenant, table, &roots).filter(|_| self.side == Side::Destination && can_tell)
     }
 
     /// All of a root's values, as one text.

@@ -135,6 +135,11 @@ impl Connection for DuckConnection {
         rows.map_err(|error| self.with_more_room(classify(error)))
     }
 
+    fn run_script(&mut self, sql: &str) -> Result<()> {
+        trace_sql("DuckDB", '"', sql);
+        self.interrupter.during(|| self.connection.execute_batch(sql).map_err(classify))
+    }
+
     fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {
         let relation = self.dialect.table(table);
         let column = |row: Row| StoredColumn {

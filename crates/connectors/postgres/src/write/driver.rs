@@ -166,6 +166,11 @@ impl Connection for PgConnection {
         Ok(())
     }
 
+    fn run_script(&mut self, sql: &str) -> Result<()> {
+        self.client.batch("RESET ALL")?;
+        self.client.batch(sql)
+    }
+
     fn count_all(&mut self, statements: &[Counted<'_>], stop: &Stop) -> Result<Vec<u64>> {
         stop.check()?;
         let places: Vec<usize> = statements.iter().map(|own| self.push(own.kind, own.sql, &[])).collect();

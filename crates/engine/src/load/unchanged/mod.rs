@@ -101,7 +101,9 @@ impl Loader<'_> {
         let reads_all = plan.sweep || (is_whole && (table.extract != Extract::Incremental || is_first));
         let replaces = table.mode.replaces_all() && plan.sync_state().is_some_and(|own| own.unfinished.is_none());
         let has_all = is_plain && plan.state.syncs.len() == 1 && (reads_all || replaces);
-        let writes = if plan.keys_are_new || tally.truncated_at.is_some() { Writes::All } else { writes };
+        // The digests of other tenants outlast a refresh.
+        let is_refresh = self.preconditions.is_refresh && !table.tenant.is_empty();
+        let writes = if plan.keys_are_new || tally.truncated_at.is_some() || is_refresh { Writes::All } else { writes };
         match table.merges_by_key() {
             true => self.keep_by_key(context, load, writes, has_all),
             false => self.keep_whole(context, load, writes, has_all),

@@ -10,7 +10,7 @@ impl Planner<'_> {
         let of_table = |table: usize| {
             let own = &self.catalog().tables[table];
             own.column(&Role::Version)
-                .filter(|version| self.is_added(table, version) && !self.load.mode.replaces_all())?;
+                .filter(|version| self.is_added(table, version) && !self.load.empties_tables())?;
             let time = own.column(&Role::ValidFrom)?;
             Some(if table == 0 { self.begin_roots(time) } else { self.begin_children(table, time) })
         };
@@ -78,7 +78,7 @@ impl Planner<'_> {
 
     /// Leaves only the rows of each key's last version. Without a flag, a deleted one goes too.
     pub(in crate::plan) fn end_history(&self) -> Vec<Statement> {
-        let Some(catalog) = self.load.versioning.ended.as_ref().filter(|_| !self.load.mode.replaces_all()) else {
+        let Some(catalog) = self.load.versioning.ended.as_ref().filter(|_| !self.load.empties_tables()) else {
             return Vec::new();
         };
         let name = |table: usize, role: Role| Some(self.name(catalog.tables[table].column(&role)?));

@@ -1,0 +1,34 @@
+//! `{table}` and `{schema}` in a table's `name` and `schema`.
+
+use crate::{Naming, Result, SourceTable, refuse};
+
+const TABLE: &str = "{table}";
+
+/// Whether each table gets a name of its own from this `name`.
+pub fn varies_by_table(template: &str) -> bool {
+    template.replace("{{", "").contains(TABLE)
+}
+
+/// `key` is the one that has the template. The source's names are spelled by `naming`.
+pub fn fill(key: &'static str, template: &str, source: &SourceTable, naming: Naming) -> Result<String> {
+    let (mut filled, mut rest) = (String::new(), template);
+    while let Some((before, from)) = rest.find('{').map(|start| rest.split_at(start)) {
+        let (value, after) = if let Some(after) = from.strip_prefix("{{") {
+            ("{".to_owned(), after)
+        } else if let Some(after) = from.strip_prefix(TABLE) {
+            (naming.apply(source.bare_name()), after)
+        } else if let Some(after) = from.strip_prefix("{schema}") {
+            // A table that has not been looked at has no origin, and may yet turn out to have a schema.
+            let Some(schema) = source.schema.as_deref().or(source.origin.is_empty().then_some("schema")) else {
+                return refuse(key, format!("`{key}` has {{schema}}, and {} is in none", source.name), "remove it");
+            };
+            (naming.apply(schema), after)
+        } else {
+            let hint = "use {table}, {schema} or a name from `for_each`; write {{ for a plain {";
+            return refuse(key, format!("`{key}` has an unknown placeholder"), hint);
+        };
+        filled.extend([before, &value]);
+        rest = after;
+    }
+    Ok(filled + rest)
+}

@@ -1,0 +1,101 @@
+//! Runs a program that the config names, passes on its log, and ends it when it is no longer wanted.
+
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::sync::mpsc::{Receiver, channel};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use crate::{Error, Result, Stop};
+
+/// Between SIGTERM and SIGKILL.
+const GRACE: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(5);
+const LONGEST_LOG_LINE: u64 = 64 << 10;
+
+/// Dropping it ends the program, and all that it has started.
+pub struct Process {
+    pub child: Child,
+    name: String,
+    has_ended: bool,
+    /// Gives the last lines of its log once that has ended.
+    log: Option<Receiver<Vec<String>>>,
+}
+
+/// The command for a program and its arguments. It runs in the folder, where a relative path to it starts too.
+pub fn command(words: &[String], folder: &Path) -> Result<Command> {
+    let (executable, arguments) = words.split_first().ok_or_else(|| Error::config("`command` is empty"))?;
+    let folder = std::path::absolute(folder.join("."))?;
+    let mut command =
+        Command::new(if executable.contains('/') { folder.join(executable) } else { PathBuf::from(executable) });
+    command.args(arguments).current_dir(folder).process_group(0);
+    Ok(command)
+}
+
+pub fn cannot_run(executable: &str, why: impl std::fmt::Display) -> Error {
+    Error::config(format!("cannot run {executable}: {why}")).hint("install it, or give its path in `command`")
+}
+
+impl Process {
+    /// It takes the command, whose ends of any pipes have to be closed here. `executable` is as the config spells it.
+    pub fn start(mut command: Command, executable: &str) -> Result<Self> {
+        let child = command.spawn().map_err(|error| cannot_run(executable, error))?;
+        let name = executable.rsplit('/').next().unwrap_or_default().to_owned();
+        Ok(Self { child, name, has_ended: false, log: None })
+    }
+
+    /// Gives each line of the log to `show`, which gives it back without its secrets.
+    pub fn relay_log(&mut self, log: impl Read + Send + 'static, show: impl Fn(&str) -> String + Send + 'static) {
+        const KEPT: usize = 10;
+        let ((sender, receiver), span) = (channel(), tracing::Span::current());
+        self.log = Some(receiver);
+        std::thread::spawn(move || {
+            let (_span, mut reader, mut line, mut last) = (span.entered(), BufReader::new(log), Vec::new(), Vec::new());
+            while reader.by_ref().take(LONGEST_LOG_LINE).read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
+                last.extend(Some(show(String::from_utf8_lossy(&line).trim_end())).filter(|shown| !shown.is_empty()));
+                last.drain(..last.len().saturating_sub(KEPT));
+                line.clear();
+            }
+            sender.send(last)
+        });
+    }
+
+    /// Fails unless it exits with 0. The error quotes this many of the last lines of its log.
+    pub fn wait(&mut self, stop: &Stop, quoted: usize, mut on_poll: impl FnMut(u32)) -> Result<()> {
+        let status = loop {
+            on_poll(self.child.id());
+            match self.child.try_wait()? {
+                Some(status) => break status,
+                None => stop.sleep(POLL)?,
+            }
+        };
+        self.has_ended = true;
+        let log = self.log.as_ref().and_then(|log| log.recv_timeout(Duration::from_secs(1)).ok()).unwrap_or_default();
+        if status.success() {
+            return Ok(());
+        }
+        let last = log[log.len().saturating_sub(quoted)..].join("\n");
+        let message = format!("{} failed ({status}){}{last}", self.name, if last.is_empty() { "" } else { ": " });
+        Err(Error::system(message).hint("its own log says why"))
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if self.has_ended {
+            return;
+        }
+        // It has not been waited for, so its id is still its own.
+        let (group, started) = (Pid::from_child(&self.child), Instant::now());
+        let _ = kill_process_group(group, Signal::TERM);
+        while self.child.try_wait().is_ok_and(|status| status.is_none()) {
+            if started.elapsed() > GRACE {
+                let _ = kill_process_group(group, Signal::KILL);
+            }
+            std::thread::sleep(POLL);
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! Takes one tenant out of a table that has others.
+
+use alluvion_core::{
+    Applied, Commit, Destination, JobEntries, LoadPlan, Loads, Mode, Part, Result, Sink, SyncState, TableState,
+};
+
+use crate::schema::owner::with_current_state;
+
+/// Removes the sync's rows, with their children and earlier versions, and its state.
+pub fn remove_tenant(state: &TableState, sync_state: &SyncState, destination: &mut dyn Destination) -> Result<()> {
+    with_current_state(destination, state, |destination, state| remove(state, sync_state, destination))
+}
+
+fn remove(state: TableState, sync_state: &SyncState, destination: &mut dyn Destination) -> Result<()> {
+    let mut next = TableState { version: state.version + 1, ..state };
+    next.syncs.retain(|other| other.sync != sync_state.sync);
+    next.digests.census = None;
+    let (tenant, replaced) = (sync_state.tenant.clone(), sync_state.tenant.clone());
+    let plans = [LoadPlan { tenant, replaced, ..LoadPlan::without_rows(next, Mode::Replace) }];
+    destination.tables().commit(Commit { plans: &plans, checkpoint: None, loads: &mut NoRows })
+}
+
+struct NoRows;
+
+impl Loads for NoRows {
+    fn pull(&mut self, _: usize, _: &[Part], _: &mut dyn Sink) -> Result<()> {
+        Ok(())
+    }
+
+    fn review(&mut self, _: usize, _: Applied) -> Result<JobEntries> {
+        Ok(JobEntries::default())
+    }
+
+    fn confirm(&mut self) -> Result<bool> {
+        Ok(true)
+    }
+}
