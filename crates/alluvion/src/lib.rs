@@ -19,6 +19,7 @@
 
 pub mod alerts;
 mod config;
+pub mod hooks;
 pub mod job;
 pub mod panics;
 mod plan;
@@ -27,8 +28,9 @@ pub mod registry;
 
 pub use alluvion_core::{Error, Result, Stop};
 pub use alluvion_engine::{Report, RunOptions};
-pub use config::{DestinationSpec, Input, SourceSpec};
-pub use plan::{Plan, selects};
+pub use config::{DestinationSpec, Input, SourceSpec, selects};
+pub use plan::Plan;
 pub use project::{
-    FILE_NAMES, Project, Schedule, SyncConfig, find_project, load_project, nothing_to_follow, read_sync, schema, yaml,
+    FILE_NAMES, Project, Schedule, SyncConfig, find_project, load_project, nothing_to_follow, read_env_file, read_sync,
+    schema, yaml,
 };

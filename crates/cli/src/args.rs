@@ -47,6 +47,9 @@ pub struct Cli {
     /// How errors and events are written to standard error
     #[arg(long, global = true, value_enum, value_name = "FORMAT", default_value_t = LogFormat::Text)]
     pub log_format: LogFormat,
+    /// Take the variables that the environment lacks from this file. Default: .env beside the project
+    #[arg(long, global = true, value_name = "FILE")]
+    pub env_file: Option<PathBuf>,
     /// Log requests, retries and the time of each table and phase. Twice, also log SQL
     #[arg(short, long, global = true, action = clap::ArgAction::Count)]
     pub verbose: u8,

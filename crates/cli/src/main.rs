@@ -2,6 +2,7 @@
 
 mod args;
 mod commands;
+mod environment;
 mod flags;
 mod logs;
 mod scope;
@@ -41,6 +42,7 @@ fn start(console: &mut Console) -> Result<()> {
     match Cli::try_parse_from(arguments()) {
         Ok(cli) => {
             alluvion_console::log::start(cli.verbose, cli.log_format == LogFormat::Json);
+            environment::load(&cli)?;
             commands::dispatch(cli.command, &stop_on_signals()?, console)
         }
         Err(answer) => {

@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use alluvion_core::{
-    Access, ByteSize, Destination, DestinationConfig, Error, Location, Node, ORDER_HINT, OpenOptions, QueryOutput,
-    Result, RowAccess,
+    Access, ByteSize, Content, Destination, DestinationConfig, Error, Location, Node, ORDER_HINT, OpenOptions, Place,
+    QueryOutput, Result, RowAccess,
 };
 use alluvion_engine::RunOptions;
 
 use super::ssh::{check_ssh, with_ssh};
+use super::unset::Unset;
 use super::{Input, at_path, check_keys, choose_factory};
 use crate::registry::DESTINATIONS;
 
@@ -42,8 +43,16 @@ impl DestinationSpec {
 
     /// An argument that may be behind a bastion.
     pub fn through(text: &str, ssh: Option<&Node>) -> Result<Self> {
-        let Some(ssh) = ssh else { return Self::from_argument(text) };
-        Self::read(&with_ssh(text, DESTINATIONS[factory_of(&Node::argument(text))?].names[0], ssh), Path::new(""))
+        Self::read(&with_ssh(text, "destination", ssh)?, Path::new(""))
+    }
+
+    pub(crate) fn unset(error: Error) -> Result<Self> {
+        let node = Node::new(Content::Null, error.place.clone().unwrap_or(Place::Arguments));
+        Ok(Self { config: Arc::new(Unset(error)), node })
+    }
+
+    pub(crate) fn runs_sql(&self) -> bool {
+        self.config.row_access() == RowAccess::Update
     }
 
     pub fn exists(&self) -> bool {
@@ -78,7 +87,7 @@ impl DestinationSpec {
     /// Refuses what can be told from the config alone.
     pub fn check_fit(&self, input: &Input) -> Result<()> {
         for settings in input.all_settings().into_iter().filter(|_| self.only_appends()) {
-            let mut table = settings.resolve(input.source.config.assumed_table("table", settings)?)?;
+            let mut table = settings.resolve(input.source.config.assumed_table("table", &settings)?)?;
             table.do_without_merge().map_err(|error| settings.blame(error))?;
         }
         let takes_all = input.all_settings().iter().any(|settings| settings.get("path").is_none());

@@ -1,15 +1,20 @@
 //! A sync's source and destination, each read by the connector that the config names.
 
 mod destination;
+mod rules;
 mod source;
 mod ssh;
+mod unset;
 
 use alluvion_core::{
     Content, Delivery, Entries, Error, Keys, Node, OpenSource, Result, Settings, SourceTable, Stop, Table, Tables,
-    scheme_of, unknown,
+    placeholders, scheme_of, unknown,
 };
 
+use crate::registry::{DESTINATIONS, SOURCES};
+
 pub use self::destination::DestinationSpec;
+pub use self::rules::{TableRule, layered, selects};
 pub use self::source::SourceSpec;
 
 /// A source, the tables to take from it, and their settings.
@@ -18,12 +23,14 @@ pub struct Input {
     pub source: SourceSpec,
     pub defaults: Settings,
     pub tables: Tables,
+    /// Set if the choice depends on which tables the source has. `tables` then lists only those that are named.
+    pub(crate) rules: Vec<TableRule>,
 }
 
 impl Input {
     /// Checks all that can be known without looking at the source.
     pub fn new(source: SourceSpec, defaults: Settings, tables: Tables) -> Result<Self> {
-        let input = Self { source, defaults, tables };
+        let input = Self { source, defaults, tables, rules: Vec::new() };
         let check = |name: &str, settings: &Settings| {
             input.source.refuse_foreign_keys(settings)?;
             resolve(settings, input.source.config.assumed_table(name, settings)?).map(drop)
@@ -39,16 +46,48 @@ impl Input {
         Ok(input)
     }
 
+    pub(crate) fn of_rules(source: SourceSpec, defaults: Settings, rules: Vec<TableRule>) -> Result<Self> {
+        let mut input = Self { source, defaults, tables: Tables::All, rules };
+        let named = input.rules.iter().filter(|rule| rule.takes() && !rule.is_pattern());
+        let settings_of = |rule: &TableRule| layered(&input.defaults, input.patterns_for(&rule.name).chain([rule]));
+        let named: Vec<_> = named.map(|rule| (rule.name.clone(), settings_of(rule))).collect();
+        if !named.is_empty() && !input.rules.iter().any(|rule| rule.takes() && rule.is_pattern()) {
+            return Self::new(input.source, input.defaults, Tables::Listed(named));
+        }
+        // Which settings meet in one table shows only at the source, so each is checked just by itself.
+        input.tables = Tables::Listed(named);
+        input.check_table_count(usize::MAX)?;
+        input.all_settings().iter().try_for_each(|settings| input.source.refuse_foreign_keys(settings))?;
+        input.source.config.check_tables(&input.tables).map_err(|error| input.source.node.claim(error))?;
+        Ok(input)
+    }
+
+    /// For a sync whose source or tables need a variable that is not set.
+    pub(crate) fn unset(error: Error) -> Result<Self> {
+        let source = SourceSpec::unset(error)?;
+        Ok(Self { defaults: source.options.clone(), source, tables: Tables::All, rules: Vec::new() })
+    }
+
+    pub(crate) fn patterns_for(&self, name: &str) -> impl Iterator<Item = &TableRule> {
+        self.rules.iter().filter(move |rule| rule.is_pattern() && selects(&rule.name, name))
+    }
+
+    pub(crate) fn is_files(&self) -> Result<bool> {
+        Ok(self.source.config.assumed_table("table", &self.defaults)?.is_files())
+    }
+
     pub fn open(&self, stop: &Stop) -> Result<Box<dyn OpenSource>> {
         self.source.config.open(&self.defaults, &self.tables, stop).map_err(|error| self.source.node.claim(error))
     }
 
-    /// The settings of each table that the config names, or else the defaults.
-    pub fn all_settings(&self) -> Vec<&Settings> {
-        match &self.tables {
-            Tables::Listed(tables) => tables.iter().map(|(_, settings)| settings).collect(),
-            Tables::All | Tables::Flags(_) => vec![&self.defaults],
+    /// The settings of each table or pattern that the config names, or else the defaults.
+    pub fn all_settings(&self) -> Vec<Settings> {
+        let patterns = self.rules.iter().filter(|rule| rule.takes() && rule.is_pattern());
+        let mut all: Vec<Settings> = patterns.map(|rule| layered(&self.defaults, [rule])).collect();
+        if let Tables::Listed(tables) = &self.tables {
+            all.extend(tables.iter().map(|(_, settings)| settings.clone()));
         }
+        if all.is_empty() { vec![self.defaults.clone()] } else { all }
     }
 
     pub fn is_one_stream(&self) -> bool {
@@ -57,15 +96,18 @@ impl Input {
 
     /// Whether it has a log that can be followed.
     pub fn has_log(&self) -> bool {
-        !self.is_one_stream() && self.all_settings().into_iter().any(Settings::is_by_log)
+        !self.is_one_stream() && self.all_settings().iter().any(Settings::is_by_log)
     }
 
     /// Some keys make sense as a default only while there is one table.
     pub fn check_table_count(&self, count: usize) -> Result<()> {
         for key in ["name", "path", "query"] {
-            if let Some(node) = self.defaults.get(key).filter(|_| count > 1) {
+            let is_for_all = |node: &Node| key == "name" && node.text().is_ok_and(placeholders::varies_by_table);
+            if let Some(node) = self.defaults.get(key).filter(|node| count > 1 && !is_for_all(node)) {
+                let count = if self.rules.is_empty() { count.to_string() } else { "patterns".to_owned() };
                 let error = Error::config(format!("`{key}` belongs to one table, and this sync has {count}"));
-                return Err(node.blame(error.hint("move it to a table under `tables`")));
+                let or = if key == "name" { ", or put {table} in it" } else { "" };
+                return Err(node.blame(error.hint(format!("move it to a table under `tables`{or}"))));
             }
         }
         Ok(())
@@ -97,6 +139,18 @@ fn choose_factory(node: &Node, role: &str, factories: &[Claim]) -> Result<usize>
     let unsupported =
         || Error::config(format!("`{}://` is not supported as a {role}", scheme_of(text).unwrap_or_default()));
     factories.iter().position(|(_, claims)| claims(text)).ok_or_else(|| node.blame(unsupported().hint(hint)))
+}
+
+/// A source or a destination as a map, also if it is written as a path or a URL.
+pub fn as_map(node: &Node, role: &str) -> Result<Entries> {
+    let Ok(text) = node.text() else { return node.entries() };
+    let sources = SOURCES.iter().map(|own| ((own.names, own.claims), own.keys));
+    let destinations = DESTINATIONS.iter().map(|own| ((own.names, own.claims), own.keys));
+    let (claims, keys): (Vec<Claim>, Vec<_>) = if role == "source" { sources.unzip() } else { destinations.unzip() };
+    let at = choose_factory(node, role, &claims)?;
+    let key = if keys[at]().has("url") && scheme_of(text).is_some() { "url" } else { "path" };
+    let kind = Node::new(Content::Text(claims[at].0[0].to_owned()), node.place.clone());
+    Ok([("type".to_owned(), kind), (key.to_owned(), node.clone())].into())
 }
 
 /// Refuses unknown keys in a map, and gives its table defaults.

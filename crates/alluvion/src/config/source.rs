@@ -3,9 +3,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use alluvion_core::{Error, Node, Result, Settings, SourceConfig};
+use alluvion_core::{Content, Error, Node, Place, Result, Settings, SourceConfig};
 
 use super::ssh::{check_ssh, with_ssh};
+use super::unset::Unset;
 use super::{at_path, check_keys, choose_factory};
 use crate::registry::{COMMON_TABLE_KEYS, SOURCE_TABLE_KEYS, SOURCES, TABLE_KEYS, read_settings};
 
@@ -35,13 +36,22 @@ impl SourceSpec {
 
     /// An argument that may be behind a bastion.
     pub fn through(text: &str, ssh: Option<&Node>) -> Result<Self> {
-        let Some(ssh) = ssh else { return Self::from_argument(text) };
-        Self::read(&with_ssh(text, SOURCES[factory_of(&Node::argument(text))?].names[0], ssh), Path::new(""))
+        Self::read(&with_ssh(text, "source", ssh)?, Path::new(""))
+    }
+
+    pub(super) fn unset(error: Error) -> Result<Self> {
+        let node = Node::new(Content::Null, error.place.clone().unwrap_or(Place::Arguments));
+        Ok(Self { config: Arc::new(Unset(error)), options: Settings::new(&node)?, node, factory: 0 })
+    }
+
+    /// Whether its tables take this table key.
+    pub(crate) fn takes_key(&self, key: &str) -> bool {
+        COMMON_TABLE_KEYS.has(key) || SOURCE_TABLE_KEYS[self.factory].has(key)
     }
 
     /// Refuses the table keys that only other sources have.
     pub(super) fn refuse_foreign_keys(&self, settings: &Settings) -> Result<()> {
-        let is_foreign = |key: &&str| !COMMON_TABLE_KEYS.has(key) && !SOURCE_TABLE_KEYS[self.factory].has(key);
+        let is_foreign = |key: &&str| !self.takes_key(key);
         let Some((key, node)) = TABLE_KEYS.names().filter(is_foreign).find_map(|key| Some((key, settings.get(key)?)))
         else {
             return Ok(());

@@ -1,14 +1,19 @@
 //! The key `ssh`, which only some connectors have, and the flags that stand for it.
 
-use alluvion_core::{Entries, Error, Keys, Node, Result};
+use alluvion_core::{Error, Keys, Node, Result};
+
+use super::as_map;
 
 /// A connector's name and keys.
 type Factory = (&'static str, fn() -> Keys);
 
-/// A command's argument as a map with this `ssh`. `kind` is the type that claims the argument.
-pub fn with_ssh(argument: &str, kind: &str, ssh: &Node) -> Node {
-    let entries = [("type", Node::argument(kind)), ("url", Node::argument(argument)), ("ssh", ssh.clone())];
-    Node::argument(argument).with_entries(Entries::from_iter(entries.map(|(key, node)| (key.to_owned(), node))))
+/// A command's argument as a node, with this `ssh`.
+pub fn with_ssh(argument: &str, role: &str, ssh: Option<&Node>) -> Result<Node> {
+    let node = Node::argument(argument);
+    let Some(ssh) = ssh else { return Ok(node) };
+    let mut entries = as_map(&node, role)?;
+    entries.insert("ssh".to_owned(), ssh.clone());
+    Ok(node.with_entries(entries))
 }
 
 /// Refuses `ssh` unless the chosen one of the factories has it.

@@ -2,7 +2,7 @@
 
 use alluvion_core::{Error, Listing, Naming, OpenSource, Place, Result, Settings, SourceTable, Table, suggest};
 
-use crate::Input;
+use crate::{Input, selects};
 
 /// Selects a table. The inner error is why the source does not have it.
 pub fn find(source: &mut dyn OpenSource, name: &str, settings: &Settings) -> Result<Result<SourceTable>> {
@@ -17,7 +17,7 @@ pub fn find(source: &mut dyn OpenSource, name: &str, settings: &Settings) -> Res
 /// The tables that `--table` names or selects; without it, all.
 pub fn choose(source: &mut dyn OpenSource, input: &Input, values: &[String]) -> Result<Vec<(String, Settings)>> {
     let (flag, is_single) = (Place::Flag("table".into()), source.listing(&input.defaults)? == Listing::One);
-    let is_files = input.source.config.assumed_table("table", &input.defaults)?.is_files();
+    let is_files = input.is_files()?;
     let has_sheets = || is_files && source.discover().is_ok_and(|all| all.len() > 1);
     let names = match values {
         [name] if is_single => source.tables_named(name),
@@ -32,9 +32,7 @@ pub fn choose(source: &mut dyn OpenSource, input: &Input, values: &[String]) -> 
     };
     // Files say themselves whether a folder may be empty.
     if names.is_empty() && !is_files {
-        let error = Error::config("the source has no tables")
-            .hint("check its path, or the database's name and the role's rights");
-        return Err(input.source.node.blame(error));
+        return Err(input.source.node.blame(no_tables()));
     }
     if is_single {
         // The further tables are a workbook's sheets, which take their names from the first.
@@ -51,13 +49,7 @@ pub fn choose(source: &mut dyn OpenSource, input: &Input, values: &[String]) -> 
 
 fn select(source: &mut dyn OpenSource, input: &Input, values: &[String]) -> Result<Vec<String>> {
     let mut offered = source.discover().map_err(|error| input.source.node.blame(error))?;
-    // A view has no log, and its rows are those of other tables. It is loaded only if it is named.
-    offered.retain(|table| (table.has_log && !table.is_view) || !input.defaults.is_by_log());
-    let is_meant = |value: &str, table: &SourceTable| {
-        selects(value, &table.name)
-            || selects(value, table.bare_name())
-            || (table.is_files() && value == Naming::Snake.apply(&table.name))
-    };
+    offered.retain(|table| suits_log(table, &input.defaults));
     let is_chosen = |table: &&SourceTable| values.is_empty() || values.iter().any(|value| is_meant(value, table));
     let mut names: Vec<String> = offered.iter().filter(is_chosen).map(|table| table.name.clone()).collect();
     for value in values.iter().filter(|value| !offered.iter().any(|table| is_meant(value, table))) {
@@ -90,7 +82,17 @@ pub fn is_glob(value: &str) -> bool {
     glob::Pattern::escape(value) != value
 }
 
-/// Whether a value of `--table` is this name, or a glob that matches it.
-pub fn selects(value: &str, name: &str) -> bool {
-    value == name || glob::Pattern::new(value).is_ok_and(|pattern| pattern.matches(name))
+pub fn is_meant(value: &str, table: &SourceTable) -> bool {
+    selects(value, &table.name)
+        || selects(value, table.bare_name())
+        || (table.is_files() && value == Naming::Snake.apply(&table.name))
+}
+
+/// A view has no log, and its rows are those of other tables. A sync by log loads it only if it is named.
+pub fn suits_log(table: &SourceTable, settings: &Settings) -> bool {
+    (table.has_log && !table.is_view) || !settings.is_by_log()
+}
+
+pub fn no_tables() -> Error {
+    Error::config("the source has no tables").hint("check its path, or the database's name and the role's rights")
 }

@@ -1,6 +1,7 @@
 //! From a sync's config to what the engine runs: the source opened, and its tables found and resolved.
 
 mod choice;
+mod patterns;
 
 use std::any::Any;
 
@@ -11,10 +12,9 @@ use alluvion_core::{
 use alluvion_engine::{RunOptions, SyncSpec};
 use indexmap::IndexSet;
 
-pub use self::choice::selects;
 use self::choice::{choose, find, is_glob, names_of};
-use crate::Input;
 use crate::config::resolve;
+use crate::{Input, selects};
 
 pub struct Plan {
     pub spec: SyncSpec,
@@ -49,12 +49,13 @@ impl Plan {
     fn of_source(name: Option<&str>, input: &Input, mut source: Box<dyn OpenSource>, stop: &Stop) -> Result<Self> {
         let listing = source.listing(&input.defaults)?;
         let mut chosen = match (&input.tables, listing) {
+            _ if !input.rules.is_empty() => patterns::choose(source.as_mut(), input)?,
             (Tables::Listed(tables), _) => tables.clone(),
             (Tables::All, Listing::OnlyNamed | Listing::AsTheyCome) => Vec::new(),
             (Tables::All, _) => choose(source.as_mut(), input, &[])?,
             (Tables::Flags(values), _) => choose(source.as_mut(), input, values)?,
         };
-        if chosen.len() > 1 {
+        if chosen.len() > 1 && input.rules.is_empty() {
             for (_, settings) in &mut chosen {
                 *settings = settings.clone().sharing(&input.defaults)?;
             }
@@ -72,7 +73,8 @@ impl Plan {
                     input.source.config.assumed_table(name, settings)?
                 }
             };
-            let is_one_of_many = chosen.len() > 1 && !matches!(input.tables, Tables::Listed(_));
+            let is_one_of_many =
+                chosen.len() > 1 && !(matches!(input.tables, Tables::Listed(_)) && input.rules.is_empty());
             tables.push(match resolve(settings, found.clone()) {
                 Ok(table) => table,
                 // Anybody may add a table to a database, and one that the sync's settings do not fit stops no other.
@@ -172,6 +174,13 @@ impl Plan {
         let takes_log =
             !self.is_one_stream() && self.spec.tables.iter().any(|table| is_chosen(table) && table.wants_log());
         self.retain(|table| is_chosen(table) || (takes_log && table.wants_log()));
+    }
+
+    /// A sentence for each entry of `tables` that applies to no table now.
+    pub fn unmatched_rules(&self) -> Vec<String> {
+        let offered = if self.input.rules.is_empty() { Vec::new() } else { self.source.discover().unwrap_or_default() };
+        let unmatched = patterns::unmatched(&self.input.rules, &offered).into_iter();
+        unmatched.map(|rule| format!("`{}` under `tables` matches no table of the source", rule.name)).collect()
     }
 
     /// All names by which `--table` can choose among the tables.

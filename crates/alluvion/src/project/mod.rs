@@ -1,26 +1,38 @@
 //! The project file: finding it, and reading its syncs.
+//!
+//! Each sync gets the project's `defaults`, then the values of its `for_each`, its variables and its connections.
 
+mod connections;
+mod env_file;
+mod for_each;
 mod recurrence;
 mod schedule;
 pub mod schema;
+mod sync;
+mod tables;
+mod variables;
 pub mod yaml;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use alluvion_core::{Content, Entries, Error, Keys, Node, Result, Settings, Tables, Wait, unknown};
-use serde_json::json;
-use sha2::{Digest, Sha256};
+use alluvion_core::{Code, Entries, Error, Node, Result, Wait, unknown};
+use indexmap::IndexMap;
 
+pub use self::env_file::read_env_file;
+use self::for_each::Binding;
 pub use self::schedule::Schedule;
-use self::schedule::{ScheduleKeys, read_handlers};
-use crate::alerts::Alerts;
+use self::schedule::read_handlers;
+pub use self::sync::{SyncConfig, nothing_to_follow, read_sync};
+use self::sync::{SyncKeys, sync_keys};
+use self::variables::Variables;
 use crate::registry::{TABLE_KEYS, read_settings};
-use crate::{DestinationSpec, Input, SourceSpec};
 
 pub const FILE_NAMES: [&str; 2] = ["alluvion.yml", "alluvion.yaml"];
 
 const DEFAULT_KEEP_HISTORY: Duration = Duration::from_secs(30 * 86_400);
+const FOR_EACH: &str = "for_each";
 
 pub struct Project {
     /// In the file's order.
@@ -28,42 +40,26 @@ pub struct Project {
     pub keep_history: Duration,
 }
 
-#[derive(Clone)]
-pub struct SyncConfig {
-    /// None for a sync given on the command line.
-    pub name: Option<String>,
-    pub input: Input,
-    pub destination: DestinationSpec,
-    pub schedule: Schedule,
-    pub alerts: Alerts,
-    /// It differs after any change to the sync's config.
-    pub digest: Vec<u8>,
+/// A file whose top level has been checked.
+struct Document<'a> {
+    top: Entries,
+    defaults: Entries,
+    connections: Entries,
+    variables: Variables<'a>,
 }
 
-impl SyncConfig {
-    pub fn new(name: Option<&str>, input: Input, destination: DestinationSpec) -> Result<Self> {
-        destination.check_fit(&input)?;
-        Ok(Self {
-            name: name.map(str::to_owned),
-            input,
-            destination,
-            schedule: Schedule::default(),
-            alerts: Alerts::default(),
-            digest: Vec::new(),
-        })
-    }
-}
-
-/// The syncs with these names, or all. The whole file is checked either way.
+/// The syncs with these names, or all. The name of a `for_each` stands for all its syncs. The whole file is checked either
+/// way, but a variable is missed only by [`SyncConfig::check_variables`], or when what needs it is opened.
 pub fn load_project(config: Option<&Path>, names: &[String]) -> Result<Vec<SyncConfig>> {
     let path = find_project(config)?;
-    let mut syncs = Project::parse(&path, &Project::read_file(&path)?)?.syncs;
-    let known: Vec<&String> = syncs.iter().filter_map(|sync| sync.name.as_ref()).collect();
-    if let Some(name) = names.iter().find(|name| !known.contains(name)) {
-        return Err(unknown("sync", name, &known));
+    let mut syncs = Document::parse(&path, &Project::read_file(&path)?)?.syncs()?;
+    let names_of = |(group, sync): &(String, SyncConfig)| sync.name.clone().into_iter().chain([group.clone()]);
+    let known: indexmap::IndexSet<String> = syncs.iter().flat_map(names_of).collect();
+    if let Some(name) = names.iter().find(|name| !known.contains(*name)) {
+        return Err(unknown("sync", name, &Vec::from_iter(known)));
     }
-    syncs.retain(|sync| names.is_empty() || sync.name.as_ref().is_some_and(|name| names.contains(name)));
-    Ok(syncs)
+    syncs.retain(|sync| names.is_empty() || names_of(sync).any(|name| names.contains(&name)));
+    Ok(syncs.into_iter().map(|(_, sync)| sync).collect())
 }
 
 impl Project {
@@ -75,22 +71,99 @@ impl Project {
         std::fs::read(path).map_err(unreadable)
     }
 
+    /// It needs the variables of all syncs.
     pub fn parse(path: &Path, bytes: &[u8]) -> Result<Self> {
+        let document = Document::parse(path, bytes)?;
+        let syncs: Vec<SyncConfig> = document.syncs()?.into_iter().map(|(_, sync)| sync).collect();
+        syncs.iter().try_for_each(SyncConfig::check_variables)?;
+        Ok(Self { syncs, keep_history: document.keep_history()? })
+    }
+}
+
+impl<'a> Document<'a> {
+    fn parse(path: &'a Path, bytes: &[u8]) -> Result<Self> {
         let root = yaml::parse(&path.display().to_string(), bytes)?;
         let top = top_level(&root)?;
-        let listed = top.get("syncs").unwrap_or(&root);
-        let entries = top.get("syncs").map(Node::entries).transpose()?.unwrap_or_default();
-        if entries.is_empty() {
+        let entries_of = |key| top.get(key).map(Node::entries).transpose().map(Option::unwrap_or_default);
+        if entries_of("syncs")?.is_empty() {
             let hint = "under `syncs:`, give each sync a name, and beneath that a `source` and a `destination`";
-            return Err(listed.blame(Error::config("the project has no syncs").hint(hint)));
+            return Err(top.get("syncs").unwrap_or(&root).blame(Error::config("the project has no syncs").hint(hint)));
         }
-        let (base, alerts) = (path.parent().unwrap_or(Path::new("")), top.get("alerts"));
-        alerts.map(read_handlers).transpose()?;
+        let (connections, mut defaults) = (entries_of("connections")?, Entries::new());
+        connections::check(&connections)?;
+        defaults.extend(top.get("alerts").map(|alerts| ("alerts".to_owned(), alerts.clone())));
+        defaults.extend(top.get("defaults").map(entries_of_sync).transpose()?.unwrap_or_default());
+        let variables = Variables { folder: path.parent().unwrap_or(Path::new("")), further: &[] };
+        let document = Self { top, defaults, connections, variables };
+        document.check_unused().map(|()| document)
+    }
+
+    /// Checks what no sync may come to use.
+    fn check_unused(&self) -> Result<()> {
+        let check = |(key, node): (&String, &Node)| match self.variables.fill_node(node)? {
+            node if key == "alerts" => read_handlers(&node).map(drop),
+            node if TABLE_KEYS.has(key) => {
+                read_settings(&node.with_entries([(key.clone(), node.clone())].into())).map(drop)
+            }
+            _ => Ok(()),
+        };
+        let has_no_placeholder =
+            |(_, node): &(&String, &Node)| !yaml::any_text(node, &|text| text.replace("${", "").contains('{'));
+        let mut checks =
+            self.defaults.iter().filter(has_no_placeholder).map(check).chain([self.keep_history().map(drop)]);
+        checks.find(|check| check.as_ref().is_err_and(|error| !error.is(Code::UnsetVariable))).unwrap_or(Ok(()))
+    }
+
+    fn keep_history(&self) -> Result<Duration> {
+        let read = |node| self.variables.fill_node(node)?.read::<Wait>().map(|wait| wait.0);
+        self.top.get("keep_history").map_or(Ok(DEFAULT_KEEP_HISTORY), read)
+    }
+
+    /// Each with its name as the file has it.
+    fn syncs(&self) -> Result<Vec<(String, SyncConfig)>> {
+        let base = self.variables.folder;
         let state = std::env::var_os("ALLUVION_STATE_DIR").map_or_else(|| base.join(".alluvion"), PathBuf::from);
-        let syncs =
-            entries.iter().map(|(name, node)| read_sync(name, node, base, alerts, &state)).collect::<Result<_>>()?;
-        let keep_history = top.get("keep_history").map(Node::read::<Wait>).transpose()?;
-        Ok(Self { syncs, keep_history: keep_history.map_or(DEFAULT_KEEP_HISTORY, |wait| wait.0) })
+        let mut syncs = IndexMap::new();
+        for (written, node) in self.top.get("syncs").map(Node::entries).transpose()?.unwrap_or_default() {
+            let (mut entries, mut defaults) = (entries_of_sync(&node)?, self.defaults.clone());
+            let for_each = [&mut entries, &mut defaults].map(|entries| entries.shift_remove(FOR_EACH));
+            let bindings = match for_each.into_iter().flatten().next().filter(|node| !node.is_null()) {
+                Some(node) => Binding::all_of(&self.variables.fill_node(&node)?)?,
+                None => vec![Binding::default()],
+            };
+            for binding in bindings {
+                let name = self.variables.fill_text(&binding.sync_name(&written)).map_err(|error| node.blame(error))?;
+                defaults.retain(|key, _| TABLE_KEYS.has(key) || !entries.contains_key(key));
+                let keys = SyncKeys {
+                    node: &node,
+                    entries: self.fill(&entries, &binding)?,
+                    inherited: self.fill(&defaults, &binding)?,
+                };
+                if syncs.insert(name.clone(), (written.clone(), keys.read(&name, base, &state)?)).is_some() {
+                    let error = Error::config(format!("two syncs are called `{name}`"));
+                    return Err(node.blame(error.hint("rename one, or take the repeated value out of `for_each`")));
+                }
+            }
+        }
+        let names: Arc<[String]> = syncs.keys().cloned().collect();
+        syncs.values_mut().for_each(|(_, sync)| sync.project_syncs = Some(Arc::clone(&names)));
+        Ok(syncs.into_values().collect())
+    }
+
+    /// The inner errors are for variables that are not set.
+    fn fill(&self, entries: &Entries, binding: &Binding) -> Result<IndexMap<String, Result<Node>>> {
+        let fill = |node: &Node| self.variables.fill_node(&binding.fill_node(node)?);
+        let of_entry = |(key, node): (&String, &Node)| {
+            let filled = fill(node).and_then(|node| match key.as_str() {
+                "source" | "destination" => connections::resolve(node, key, &self.connections, &fill),
+                _ => Ok(node),
+            });
+            match filled {
+                Err(error) if !error.is(Code::UnsetVariable) => Err(error),
+                filled => Ok((key.clone(), filled)),
+            }
+        };
+        entries.iter().map(of_entry).collect()
     }
 }
 
@@ -110,72 +183,17 @@ pub fn find_project(config: Option<&Path>) -> Result<PathBuf> {
     }
 }
 
+fn entries_of_sync(node: &Node) -> Result<Entries> {
+    node.entries_among(&[sync_keys(), vec![FOR_EACH.to_owned()]].concat())
+}
+
+/// Keys that start with `x-` only hold anchors.
 fn top_level(root: &Node) -> Result<Entries> {
-    let entries = root.entries()?;
-    if let Some(node) = ["source", "destination", "schedule"].into_iter().find_map(|key| entries.get(key)) {
-        let hint = "put it under `syncs:` and a name for the sync";
+    let mut entries = root.entries()?;
+    entries.retain(|key, _| !key.starts_with("x-"));
+    if let Some((_, node)) = entries.iter().find(|(key, _)| *key != "alerts" && sync_keys().contains(key)) {
+        let hint = "put it under `syncs:` and a name for the sync, or under `defaults:` for all syncs";
         return Err(node.blame(Error::config("this key belongs to a sync").hint(hint)));
     }
-    root.entries_among(&["syncs", "alerts", "keep_history"])
-}
-
-/// `alerts` are the project's, and `state` is the folder in which those that have been sent are remembered.
-pub fn read_sync(name: &str, node: &Node, base: &Path, alerts: Option<&Node>, state: &Path) -> Result<SyncConfig> {
-    if name.is_empty() {
-        return Err(node.blame(Error::config("a sync's name is empty")));
-    }
-    let of_schedule = Keys::of::<ScheduleKeys>();
-    let keys: Vec<&str> = ["source", "destination", "tables", "alerts"]
-        .into_iter()
-        .chain(of_schedule.names())
-        .chain(TABLE_KEYS.names())
-        .collect();
-    let mut entries = node.entries_among(&keys)?;
-    let (schedule, own_alerts) = Schedule::read(name, node, alerts, state)?;
-    entries.retain(|key, _| key != "alerts" && !of_schedule.has(key));
-    let mut take = |key: &str| entries.shift_remove(key).filter(|node| !node.is_null());
-    let lacks = |key: &str, example: &str| {
-        let error = Error::config(format!("the sync `{name}` has no `{key}`"));
-        node.blame(error.hint(format!("add a line like `{key}: {example}`")))
-    };
-    let source = SourceSpec::read(&take("source").ok_or_else(|| lacks("source", "./exports"))?, base)?;
-    let destination = take("destination").ok_or_else(|| lacks("destination", "warehouse.duckdb"))?;
-    let destination = DestinationSpec::read(&destination, base)?;
-    let tables = take("tables");
-    let defaults = read_settings(&node.with_entries(entries))?.over(&source.options);
-    let tables = match tables {
-        Some(tables) => Tables::Listed(read_tables(&tables, &defaults)?),
-        // A `path` or a `query` is one table, which takes the name of the sync.
-        None if defaults.get("path").or(defaults.get("query")).is_some() => {
-            Tables::Listed(vec![(name.to_owned(), defaults.clone())])
-        }
-        None => Tables::All,
-    };
-    let sync = SyncConfig::new(Some(name), Input::new(source, defaults, tables)?, destination)?;
-    if schedule.follows && !sync.input.has_log() {
-        return Err(node.entries()?["follow"].blame(nothing_to_follow()));
-    }
-    let digest = Sha256::digest(json!([node.to_json(), alerts.map(Node::to_json)]).to_string()).to_vec();
-    Ok(SyncConfig { schedule, alerts: own_alerts, digest, ..sync })
-}
-
-pub fn nothing_to_follow() -> Error {
-    Error::config("no table is read from a change log, so there is nothing to follow").hint(
-        "for a database, add `extract: log` (--extract log); for files, run on a schedule with `extract: incremental`",
-    )
-}
-
-/// A map of tables with their settings, or just their names.
-fn read_tables(node: &Node, defaults: &Settings) -> Result<Vec<(String, Settings)>> {
-    let bare = |name: &Node| Ok((name.text()?.to_owned(), name.with_entries(Entries::new())));
-    let entries: Entries = match &node.content {
-        Content::List(names) => names.iter().map(bare).collect::<Result<_>>()?,
-        Content::Text(_) => [bare(node)?].into(),
-        _ => node.entries()?,
-    };
-    if entries.is_empty() {
-        let hint = "list the tables, or leave the key out to sync all that the source offers";
-        return Err(node.blame(Error::config("`tables` is empty").hint(hint)));
-    }
-    entries.into_iter().map(|(name, table)| Ok((name, read_settings(&table)?.over(defaults)))).collect()
+    root.with_entries(entries).entries_among(&["syncs", "defaults", "connections", "alerts", "keep_history"])
 }

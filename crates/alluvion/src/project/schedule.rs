@@ -33,8 +33,8 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// `alerts` are the project's, and `folder` is where it remembers those that it has sent.
-    pub(super) fn read(name: &str, sync: &Node, alerts: Option<&Node>, folder: &Path) -> Result<(Self, Alerts)> {
+    /// `folder` is where it remembers the alerts that it has sent.
+    pub(super) fn read(name: &str, sync: &Node, folder: &Path) -> Result<(Self, Alerts)> {
         let (keys, entries): (ScheduleKeys, _) = (sync.read()?, sync.entries()?);
         let schedule = keys.schedule.map(|text| Recurrence::parse(&text, keys.timezone.as_deref()));
         let schedule = schedule.transpose().map_err(|error| entries["schedule"].blame(error))?;
@@ -42,7 +42,7 @@ impl Schedule {
             return Err(entries["timezone"]
                 .blame(Error::config("`timezone` is only for a `schedule`").hint("add one, or remove it")));
         }
-        let handlers = entries.get("alerts").or(alerts).map(read_handlers).transpose()?.unwrap_or_default();
+        let handlers = entries.get("alerts").map(read_handlers).transpose()?.unwrap_or_default();
         let stale_after = keys.stale_after.map(|wait| wait.0);
         let thresholds = Thresholds { stale_after, slot_limit: keys.slot_limit.unwrap_or(ByteSize::mib(1024)) };
         let schedule = Self { recurrence: schedule, follows: keys.follow.unwrap_or(false), stale_after };

@@ -4,7 +4,9 @@ use alluvion_core::Keys;
 use serde_json::{Value, json};
 
 use super::schedule::ScheduleKeys;
+use super::sync::RunKeys;
 use crate::alerts::HandlerKeys;
+use crate::hooks::HookKeys;
 use crate::registry::{DESTINATIONS, SOURCES, TABLE_KEYS};
 
 /// A map that has only these keys.
@@ -25,7 +27,9 @@ fn connector(names: &[&str], keys: Keys) -> Value {
 }
 
 fn any_of(maps: impl Iterator<Item = Value>) -> Vec<Value> {
-    [json!({"type": "string"})].into_iter().chain(maps).collect()
+    let connection = json!({"description": "The name of one of the project's `connections`.", "type": "string"});
+    let by_name = json!({"type": "object", "properties": {"connection": connection}, "required": ["connection"]});
+    [json!({"type": "string"}), by_name].into_iter().chain(maps).collect()
 }
 
 /// The whole schema, as the text of its file.
@@ -35,6 +39,8 @@ pub fn document() -> String {
         "description": "Who is told of failures, drift and stale data. A sync's own take the place of the project's.",
         "anyOf": [{"type": ["array", "null"], "items": handler}, handler],
     });
+    let hook = closed(json!({}), Keys::of::<HookKeys>().properties, &[]);
+    let hooks = |description: &str| json!({"description": description, "anyOf": [{"type": ["array", "null"], "items": hook}, hook]});
     let sync = closed(
         json!({
             "source": {
@@ -46,15 +52,26 @@ pub fn document() -> String {
                 "anyOf": any_of(DESTINATIONS.iter().map(|own| connector(own.names, (own.keys)()))),
             },
             "tables": {
-                "description": "The tables to sync, by their names in the source. Default: all that it offers.",
+                "description": "The tables to sync, by their names in the source or by patterns. `false` leaves tables out. Default: all.",
                 "type": ["object", "array", "string", "null"],
-                "additionalProperties": {"$ref": "#/definitions/table"},
+                "additionalProperties": {"anyOf": [{"$ref": "#/definitions/table"}, {"type": "boolean"}]},
                 "items": {"type": "string"},
             },
             "alerts": {"$ref": "#/properties/alerts"},
+            "for_each": {
+                "description": "Makes a sync for each of these values, which replace `{NAME}` in its keys: `{tenant: [acme, beta]}`.",
+                "type": ["object", "array", "null"],
+                "items": {"type": "object"},
+            },
+            "before": hooks("SQL or commands to run before each job."),
+            "after": hooks("SQL or commands to run after each job."),
         }),
-        Keys::of::<ScheduleKeys>().properties.into_iter().chain(TABLE_KEYS.names().map(as_in_table)),
-        &["source", "destination"],
+        Keys::of::<ScheduleKeys>()
+            .and(Keys::of::<RunKeys>())
+            .properties
+            .into_iter()
+            .chain(TABLE_KEYS.names().map(as_in_table)),
+        &[],
     );
     let schema = json!({
         "$schema": "http://json-schema.org/draft-07/schema#",
@@ -67,9 +84,19 @@ pub fn document() -> String {
                 "minProperties": 1,
                 "additionalProperties": {"$ref": "#/definitions/sync"},
             },
+            "defaults": {"description": "Sync keys and table keys for every sync.", "allOf": [{"$ref": "#/definitions/sync"}]},
+            "connections": {
+                "description": "Sources and destinations by name, for `{connection: NAME}`.",
+                "type": "object",
+                "additionalProperties": {"anyOf": [
+                    {"$ref": "#/definitions/sync/properties/source"},
+                    {"$ref": "#/definitions/sync/properties/destination"},
+                ]},
+            },
             "alerts": alerts,
             "keep_history": {"description": "How long `serve` keeps jobs, events and rejected records. Default: 30d.", "type": "string"},
         },
+        "patternProperties": {"^x-": {"description": "Holds anchors, and is not read."}},
         "required": ["syncs"],
         "additionalProperties": false,
         "definitions": {

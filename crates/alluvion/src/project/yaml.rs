@@ -1,8 +1,6 @@
-//! From a YAML file's bytes to a [`Node`]. In our own files, `${NAME}` is filled in after parsing, so a value cannot add
-//! structure.
+//! From a YAML file's bytes to a [`Node`].
 
 use std::collections::HashMap;
-use std::env::VarError;
 use std::sync::Arc;
 
 use alluvion_core::{Content, Entries, Error, Line, Node, Place, Result, text};
@@ -24,6 +22,9 @@ pub trait Dialect {
     fn literal(&self, text: &str) -> Option<Value>;
 }
 
+type Change<'a> = dyn Fn(&str, &mut Vec<(String, String)>) -> Result<String> + 'a;
+
+/// It leaves placeholders and variables as they are written.
 struct Own;
 
 impl Dialect for Own {
@@ -31,13 +32,13 @@ impl Dialect for Own {
         false
     }
 
-    fn text(&mut self, written: &str, tag: Option<&str>, variables: &mut Vec<(String, String)>) -> Result<String> {
-        tag.map_or_else(|| fill_in(written, variables), |tag| Err(unknown_tag(tag)))
+    fn text(&mut self, written: &str, tag: Option<&str>, _: &mut Vec<(String, String)>) -> Result<String> {
+        tag.map_or_else(|| Ok(written.to_owned()), |tag| Err(unknown_tag(tag)))
     }
 
-    fn literal(&self, text: &str) -> Option<Value> {
-        let literal: Value = serde_json::from_str(text).ok()?;
-        (literal.is_boolean() || (literal.is_number() && literal.to_string().as_str() == text)).then_some(literal)
+    /// It only marks the scalar for [`with_literals`].
+    fn literal(&self, _: &str) -> Option<Value> {
+        Some(Value::Null)
     }
 }
 
@@ -45,7 +46,7 @@ pub fn unknown_tag(tag: &str) -> Error {
     Error::config(format!("the YAML tag `{tag}` has no meaning here")).hint("remove it, or put the value in quotes")
 }
 
-pub fn parse(file: &str, bytes: &[u8]) -> Result<Node> {
+pub(super) fn parse(file: &str, bytes: &[u8]) -> Result<Node> {
     let text = decode(file, bytes)?;
     let empty = || Error::config(format!("{file} is empty")).hint("list the project's syncs under `syncs:`");
     parse_text(file, &text, &text, &mut Own)?.ok_or_else(empty)
@@ -204,29 +205,50 @@ fn insert_once(entries: &mut Entries, key: &Node, value: Node) -> Result<()> {
     Err(key.blame(error))
 }
 
-/// Replaces each `${NAME}`, and notes what it read.
-fn fill_in(text: &str, variables: &mut Vec<(String, String)>) -> Result<String> {
-    let mut filled = String::new();
-    let mut rest = text;
-    while let Some((before, after)) = rest.split_once("${") {
-        if let Some(before) = before.strip_suffix('$') {
-            filled.extend([before, "${"]);
-            rest = after;
-            continue;
+/// The node with each of its texts and keys changed. `change` notes the variables that it reads.
+pub(super) fn map_texts(node: &Node, change: &Change<'_>) -> Result<Node> {
+    let mut variables = node.variables.clone();
+    let content = match &node.content {
+        Content::Null => Content::Null,
+        Content::Text(text) => Content::Text(change(text, &mut variables).map_err(|error| node.place.blame(error))?),
+        Content::List(items) => Content::List(items.iter().map(|item| map_texts(item, change)).collect::<Result<_>>()?),
+        Content::Map(entries) => {
+            let mut changed = Entries::new();
+            for (key, value) in entries {
+                let mut value = map_texts(value, change)?;
+                let key = change(key, &mut value.variables).map_err(|error| value.place.blame(error))?;
+                insert_once(
+                    &mut changed,
+                    &Node { content: Content::Text(key), ..value.with_entries(Entries::new()) },
+                    value,
+                )?;
+            }
+            Content::Map(changed)
         }
-        let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        let Some((name, after)) = after.split_once('}').filter(|(name, _)| is_name(name)) else {
-            let hint = "write ${NAME} with letters, digits and `_`, or $${ for a plain ${";
-            return Err(Error::config("`${` is not followed by a variable's name and `}`").hint(hint));
-        };
-        let value = std::env::var(name).map_err(|error| match error {
-            VarError::NotPresent => Error::config(format!("the environment variable {name} is not set"))
-                .hint("set it, or write $${ for a plain ${"),
-            VarError::NotUnicode(_) => Error::config(format!("the environment variable {name} is not UTF-8")),
-        })?;
-        filled.extend([before, &value]);
-        variables.push((name.to_owned(), value));
-        rest = after;
-    }
-    Ok(filled + rest)
+    };
+    Ok(Node { content, variables, place: node.place.clone(), literal: node.literal.clone() })
+}
+
+pub(super) fn any_text(node: &Node, test: &dyn Fn(&str) -> bool) -> bool {
+    node.text().is_ok_and(test) || node.children().into_iter().any(|child| any_text(child, test))
+}
+
+/// Decides which scalars without quotes are numbers or booleans, once their texts are final.
+pub(super) fn with_literals(mut node: Node) -> Node {
+    let literal = |text: &str| {
+        let literal: Value = serde_json::from_str(text).ok()?;
+        (literal.is_boolean() || (literal.is_number() && literal.to_string().as_str() == text)).then_some(literal)
+    };
+    node.content = match node.content {
+        Content::Text(text) => {
+            node.literal = node.literal.and_then(|_| literal(&text));
+            Content::Text(text)
+        }
+        Content::List(items) => Content::List(items.into_iter().map(with_literals).collect()),
+        Content::Map(entries) => {
+            Content::Map(entries.into_iter().map(|(key, value)| (key, with_literals(value))).collect())
+        }
+        Content::Null => Content::Null,
+    };
+    node
 }

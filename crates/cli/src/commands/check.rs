@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use alluvion::{DestinationSpec, Input, Plan};
+use alluvion::{DestinationSpec, Input, Plan, SyncConfig};
 use alluvion_console::{Console, run_options};
 use alluvion_core::text::count_of;
 use alluvion_core::{Access, Delivery, Error, Position, Result, Source, Stop};
@@ -18,14 +18,24 @@ pub fn check(args: &CheckArgs, stop: &Stop, console: &mut Console) -> Result<()>
         let input = args.tables.input(args.ssh.source(source)?)?;
         let destination = args.destination.as_deref().map(|text| args.ssh.destination(text)).transpose()?;
         destination.iter().try_for_each(|destination| destination.check_fit(&input))?;
-        check_one(None, &input, destination.as_ref(), &mut Claims::default(), stop, console);
+        check_one(None, &input, destination.as_ref(), Vec::new(), &mut Claims::default(), stop, console);
         return Ok(());
     }
     let mut claims: HashMap<String, Claims> = HashMap::new();
-    for sync in args.tables.load_project(&args.project)? {
+    let syncs = args.tables.load_project(&args.project)?;
+    syncs.iter().try_for_each(SyncConfig::check_variables)?;
+    for sync in syncs {
         stop.check()?;
         let claims = claims.entry(sync.destination.to_string()).or_default();
-        check_one(sync.name.as_deref(), &sync.input, Some(&sync.destination), claims, stop, console);
+        check_one(
+            sync.name.as_deref(),
+            &sync.input,
+            Some(&sync.destination),
+            sync.hooks.check(),
+            claims,
+            stop,
+            console,
+        );
     }
     Ok(())
 }
@@ -34,11 +44,12 @@ fn check_one(
     name: Option<&str>,
     input: &Input,
     destination: Option<&DestinationSpec>,
+    of_hooks: Vec<Error>,
     claims: &mut Claims,
     stop: &Stop,
     console: &mut Console,
 ) {
-    let (tables, failures) = match Plan::new(name, input, stop) {
+    let (tables, mut failures) = match Plan::new(name, input, stop) {
         Ok(plan) => {
             let (has_log, of_destination) =
                 destination.map(|destination| check_destination(&plan, destination, claims, stop)).unwrap_or_default();
@@ -50,10 +61,12 @@ fn check_one(
                 };
                 console.lines(table.log_obstacle.iter().map(note));
             }
+            console.lines(plan.unmatched_rules().iter().map(|note| format!("note: {note}")));
             (plan.spec.tables.into_iter().map(|table| table.source.name).collect(), failures)
         }
         Err(failure) => (Vec::new(), vec![failure]),
     };
+    failures.extend(of_hooks);
     let verdict = match failures.len() {
         0 => format!("ok, {}", count_of(tables.len(), "table")),
         count => count_of(count, "problem"),

@@ -44,7 +44,10 @@ pub fn reset(args: &ResetArgs, stop: &Stop, console: &mut Console) -> Result<()>
         let state = target.destination.with(Access::Write, &run_options(stop), |destination| {
             destination.state().lock(std::slice::from_ref(&name))?;
             let state = current_state(destination, &name)?;
-            if args.drop {
+            if args.drop && leaves_tenants(&scope, target, &state) {
+                let mut tenants = scope.syncs(target, &state).into_iter();
+                tenants.try_for_each(|own| alluvion_engine::remove_tenant(&state, own, destination))?;
+            } else if args.drop {
                 destination.tables().remove(&state)?;
             } else {
                 forget(&scope, target, &state, destination)?;
@@ -95,6 +98,13 @@ fn current_state(destination: &mut dyn Destination, name: &TableName) -> Result<
     state.ok_or_else(|| Error::conflict(format!("{name} was dropped by another process")))
 }
 
+/// Whether the table has other tenants than those in scope, whose rows a drop has to leave.
+fn leaves_tenants(scope: &Scope<'_>, target: &Target, state: &TableState) -> bool {
+    let own = scope.syncs(target, state);
+    let mut others = state.syncs.iter().filter(|other| !own.contains(other));
+    own.iter().all(|own| !own.tenant.is_empty()) && others.next().is_some()
+}
+
 fn forget(scope: &Scope<'_>, target: &Target, state: &TableState, destination: &mut dyn Destination) -> Result<()> {
     let syncs = scope.syncs(target, state);
     if syncs.len() == state.syncs.len() {
@@ -113,12 +123,16 @@ fn show(scope: &Scope<'_>, target: &Target, state: &TableState, is_dropped: bool
     let warning = (appends && !is_dropped).then(|| {
         format!("{name} is appended to, so its next run adds the rows again; to start it over, use --full-refresh")
     });
-    let others = state.syncs.len() - scope.syncs(target, state).len();
-    let warning = warning.or((is_dropped && others > 0).then(|| {
+    let (others, stays) = (state.syncs.len() - scope.syncs(target, state).len(), leaves_tenants(scope, target, state));
+    let warning = warning.or((is_dropped && others > 0 && !stays).then(|| {
         format!("{name} also had the rows of {}, whose next run reads everything again", count_of(others, "other sync"))
     }));
     console.line(match (is_dropped, state.catalog.tables.len().saturating_sub(1)) {
         (false, _) => format!("{name}: position forgotten; the next run reads everything again"),
+        (true, _) if stays => {
+            let tenants: Vec<String> = scope.syncs(target, state).iter().map(|own| own.tenant.to_string()).collect();
+            format!("{name}: removed the rows with {}", tenants.join("; "))
+        }
         (true, 0) => format!("{name}: dropped"),
         (true, children) => format!("{name}: dropped, with {}", count_of(children, "child table")),
     });

@@ -36,6 +36,7 @@ fn run_all(
     console.set("dry_run", flags.dry_run);
     console.set("jobs", json!([]));
     let mut syncs = syncs()?;
+    syncs.iter().try_for_each(SyncConfig::check_variables)?;
     let has_log = syncs.iter().any(|sync| sync.input.has_log());
     if let Some(shard) = options.shard {
         syncs.iter().try_for_each(|sync| sync.destination.check_shared_by_shards())?;
