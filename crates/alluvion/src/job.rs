@@ -1,7 +1,8 @@
 //! One run of one sync, from its config to its alerts, for whichever command has asked for it.
 
-use alluvion_core::{Access, Destination, Error, Result, Source};
-use alluvion_engine::{OnProgress, Progress, Report, RunOptions, SyncSpec};
+use alluvion_core::{Access, Destination, Error, Job, JobStamp, Result, Source, Trigger};
+use alluvion_engine::{OnProgress, Progress, Report, RunOptions, SyncSpec, new_job_id};
+use jiff::Timestamp;
 
 use crate::plan::Plan;
 use crate::{DestinationSpec, SyncConfig, panics};
@@ -11,6 +12,10 @@ use crate::{DestinationSpec, SyncConfig, panics};
 pub struct Outcome {
     /// None if no job could start.
     pub report: Option<Report>,
+    /// The record of a job that has failed before it could start.
+    pub unstarted: Option<Job>,
+    /// The destination lacks the job's end, as when it cannot be reached.
+    pub is_unrecorded: bool,
     pub errors: Vec<Error>,
     /// For a run of some tables: the names by which the sync's tables can be chosen. None if the source could not say.
     pub table_names: Option<Vec<String>>,
@@ -19,6 +24,31 @@ pub struct Outcome {
 impl Outcome {
     fn of_errors(errors: Vec<Error>) -> Self {
         Self { errors, ..Self::default() }
+    }
+
+    /// None if there was nothing to run.
+    pub fn job(&self) -> Option<&Job> {
+        self.report.as_ref().map(|report| &report.job).or(self.unstarted.as_ref())
+    }
+
+    /// Puts the errors into the job's record, which it makes if there is none. It gives the record if that has changed.
+    fn note_errors(&mut self, sync: Option<&str>, options: &RunOptions) -> Option<&Job> {
+        if self.errors.is_empty() || options.dry_run {
+            return None;
+        }
+        self.errors.iter_mut().for_each(panics::explain);
+        let now = Timestamp::now();
+        let unstarted = || {
+            let job = Job::started(&JobStamp { id: new_job_id(now), started_at: now }, sync.map(str::to_owned));
+            Job { attempt: options.attempt(), finished_at: Some(now), ..job }
+        };
+        let job = match &mut self.report {
+            Some(report) => &mut report.job,
+            None => self.unstarted.get_or_insert_with(unstarted),
+        };
+        let recorded = std::mem::take(&mut job.errors);
+        job.end_with(&self.errors);
+        (job.errors != recorded).then_some(job)
     }
 }
 
@@ -43,10 +73,29 @@ pub type Work = fn(&SyncSpec, &dyn Source, &mut dyn Destination, &RunOptions, &m
 /// With `tables` in the options, which may be globs, or with `refreshed`, it runs only those. If the sync has none of them, no job starts.
 pub fn run(sync: &SyncConfig, options: &RunOptions, observer: &mut dyn JobObserver) -> Outcome {
     with_alerts(sync, options, options.is_partial(), |options| {
-        let outcome = load(sync, options, observer);
+        let outcome = panics::contain(|| load(sync, options, observer));
+        let mut outcome = outcome.unwrap_or_else(|error| Outcome::of_errors(vec![error]));
+        record_failure(sync, options, &mut outcome);
         observer.before_alerts();
-        outcome
+        Ok(outcome)
     })
+}
+
+/// Stores the job as failed, with the outcome's `errors`, whether it has ended already or could not start. It does nothing
+/// if there are no errors, or if the record has them all. The destination must be closed.
+pub fn record_failure(sync: &SyncConfig, options: &RunOptions, outcome: &mut Outcome) {
+    // A destination that has just failed would make the run wait again.
+    let may_store = !outcome.is_unrecorded && (outcome.report.is_some() || is_in_use(sync, options));
+    if let Some(job) = outcome.note_errors(sync.name.as_deref(), options) {
+        let store = |destination: &mut dyn Destination| destination.history().save_job(job);
+        outcome.is_unrecorded = !may_store || sync.destination.with(Access::Write, options, store).is_err();
+    }
+}
+
+/// Whether a run that finds no source is recorded. A typo must leave no trace, but when the source of a project in use
+/// vanishes, its history should say so.
+fn is_in_use(sync: &SyncConfig, options: &RunOptions) -> bool {
+    options.trigger != Trigger::Command || (sync.name.is_some() && sync.destination.exists())
 }
 
 fn load(sync: &SyncConfig, options: &RunOptions, observer: &mut dyn JobObserver) -> Result<Outcome> {
@@ -55,9 +104,15 @@ fn load(sync: &SyncConfig, options: &RunOptions, observer: &mut dyn JobObserver)
         return load_plan(sync, plan, options, observer);
     }
     let (mut options, table_names) = (options.clone(), Some(plan.table_names()));
-    options.tables = if options.tables.is_empty() { options.refreshed.clone() } else { plan.matching(&options.tables) };
+    let (found, gone): (Vec<_>, Vec<_>) =
+        options.refreshed.iter().cloned().partition(|name| plan.matching(std::slice::from_ref(name)).contains(name));
+    let gone = gone.iter().map(|name| {
+        Error::config(format!("the table `{name}` cannot be reloaded, since the source or the sync no longer has it"))
+            .hint("bring it back, or run the sync without it")
+    });
+    options.tables = if options.tables.is_empty() { found } else { plan.matching(&options.tables) };
     if options.tables.is_empty() {
-        return Ok(Outcome { table_names, ..Outcome::default() });
+        return Ok(Outcome { table_names, ..Outcome::of_errors(gone.collect()) });
     }
     if std::mem::take(&mut options.full_refresh) {
         options.refreshed.clone_from(&options.tables);
@@ -66,7 +121,9 @@ fn load(sync: &SyncConfig, options: &RunOptions, observer: &mut dyn JobObserver)
         plan.narrow_to(&options.tables);
     }
     options.backfill.iter().for_each(|range| plan.read_only(range));
-    load_plan(sync, plan, &options, observer).map(|outcome| Outcome { table_names, ..outcome })
+    let mut outcome = load_plan(sync, plan, &options, observer)?;
+    outcome.errors.extend(gone);
+    Ok(Outcome { table_names, ..outcome })
 }
 
 fn load_plan(
@@ -75,9 +132,7 @@ fn load_plan(
     options: &RunOptions,
     observer: &mut dyn JobObserver,
 ) -> Result<Outcome> {
-    // A typo must leave no trace. But when the files of a project in use vanish, `status` should say so.
-    let is_in_use = sync.name.is_some() && sync.destination.exists();
-    if let Some(errors) = plan.all_tables_missing().filter(|_| !is_in_use || plan.is_one_stream()) {
+    if let Some(errors) = plan.all_tables_missing().filter(|_| !is_in_use(sync, options) || plan.is_one_stream()) {
         return Ok(Outcome::of_errors(errors));
     }
     // The tables of one stream run as one, so none of them can fail by itself.
@@ -122,12 +177,21 @@ pub fn run_plan(
     // The job is reported once the destination is closed, and even if closing fails.
     let mut outcome = Outcome::default();
     let result = destination.with(access, options, |destination| {
-        let mut report = work(&plan.spec, plan, destination, options, &mut |progress| observer.progress(&progress))?;
-        outcome.errors = plan.blame_all(std::mem::take(&mut report.errors), destination);
-        observer.after_job(&report, destination);
-        outcome.report = Some(report);
+        match work(&plan.spec, plan, destination, options, &mut |progress| observer.progress(&progress)) {
+            Ok(mut report) => {
+                outcome.errors = plan.blame_all(std::mem::take(&mut report.errors), destination);
+                outcome.report = Some(report);
+            }
+            Err(error) => outcome.errors.push(error),
+        }
+        // The errors now have their places in the project file.
+        if let Some(job) = outcome.note_errors(plan.spec.name.as_deref(), options) {
+            outcome.is_unrecorded = job.sync.is_some() && destination.history().save_job(job).is_err();
+        }
+        outcome.report.iter().for_each(|report| observer.after_job(report, destination));
         Ok(())
     });
+    outcome.is_unrecorded |= result.is_err();
     outcome.errors.extend(result.err());
     outcome
 }

@@ -32,7 +32,9 @@ pub mod text;
 mod types;
 
 pub use catalog::digests::{Census, Digests, Layer};
-pub use catalog::job::{Counts, Event, EventKind, Job, JobStamp, Rejected, Status, TableOutcome};
+pub use catalog::job::{
+    Attempt, Counts, Event, EventKind, Job, JobError, JobScope, JobStamp, Rejected, Status, TableOutcome, Trigger,
+};
 pub use catalog::state::{Position, SharedCheckpoint, SyncState, TableState};
 pub use catalog::{Catalog, CatalogTable, Column};
 pub use config::address::{Location, ORDER_HINT, has_extension, has_scheme, read_path, scheme_of};

@@ -204,6 +204,10 @@ impl JobStore for SqlDestination {
         self.read(|database| jobs::newest_jobs(database, limit))
     }
 
+    fn jobs_of_sync(&mut self, sync: &str, limit: usize) -> Result<Vec<Job>> {
+        self.read(|database| jobs::jobs_of_sync(database, sync, limit))
+    }
+
     fn job(&mut self, id: &str) -> Result<Option<Job>> {
         self.read(|database| jobs::job(database, id))
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use alluvion::DestinationSpec;
 use alluvion_console::{Console, Grid, document, run_options, summary};
 use alluvion_core::text::{first_of, time, time_between, word};
-use alluvion_core::{Access, Destination, Error, Job, Result, Stop};
+use alluvion_core::{Access, Class, Destination, Error, Job, Result, Stop};
 use serde_json::json;
 
 use crate::args::JobsArgs;
@@ -121,6 +121,10 @@ fn show_one((config, listed): &Found, limit: usize, stop: &Stop, console: &mut C
     console.lines(summary::warnings(&job));
     for table in &job.tables {
         console.lines(summary::fault(&table.name, table.error.as_deref(), table.hint.as_deref()));
+    }
+    for error in job.own_errors().filter(|error| error.class != Class::Stopped) {
+        console.line(format!("the job failed: {}", error.message));
+        console.lines(error.hint.iter().map(|hint| format!("  hint: {hint}")).collect::<Vec<_>>());
     }
     if !rejected.is_empty() {
         console.line(format!("rejected records ({} of {}):", rejected.len(), job.counts().rejected));

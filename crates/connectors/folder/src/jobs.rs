@@ -1,5 +1,7 @@
 //! Jobs, a file each, and their rejected records.
 
+use std::collections::HashSet;
+
 use alluvion_core::{Error, Job, JobEntries, JobStore, LoadPlan, Rejected, Result, Status, TableName};
 use alluvion_object_store::Bucket;
 use arrow_array::RecordBatch;
@@ -95,6 +97,23 @@ impl JobStore for Folder {
         Ok(self.newest(limit)?.into_iter().map(|job| Job { events: Vec::new(), ..job }).collect())
     }
 
+    /// It reads back only until it has enough jobs, with a success of all tables among them.
+    fn jobs_of_sync(&mut self, sync: &str, limit: usize) -> Result<Vec<Job>> {
+        let (mut jobs, mut has_success) = (Vec::new(), false);
+        for object in self.bucket.list(JOBS)?.iter().rev() {
+            if has_success && jobs.len() >= limit {
+                break;
+            }
+            let job = read::<Job>(&self.bucket, &object.key)?;
+            if let Some(job) = job.filter(|job| job.sync.as_deref() == Some(sync)) {
+                has_success |= job.status == Status::Succeeded && job.may_be_whole();
+                jobs.push(Job { events: Vec::new(), ..job });
+            }
+        }
+        Job::keep_newest(&mut jobs, limit);
+        Ok(jobs)
+    }
+
     fn job(&mut self, id: &str) -> Result<Option<Job>> {
         read(&self.bucket, &key_of(id))
     }
@@ -113,10 +132,14 @@ impl JobStore for Folder {
     }
 
     fn prune(&mut self, syncs: &[&str], before: Timestamp) -> Result<()> {
-        let last = self.last_jobs()?;
+        let mut landmarks = HashSet::new();
+        for sync in syncs {
+            landmarks.extend(self.jobs_of_sync(sync, 0)?.into_iter().map(|job| job.id));
+        }
+        landmarks.extend(self.last_jobs()?.into_iter().map(|job| job.id));
         for object in self.bucket.list(JOBS)?.into_iter().filter(|object| object.modified < before) {
             let Some(job) = read::<Job>(&self.bucket, &object.key)? else { continue };
-            if job.has_expired(syncs, before) && !last.iter().any(|kept| kept.id == job.id) {
+            if job.has_expired(syncs, before) && !landmarks.contains(&job.id) {
                 let rejected = self.bucket.list(&format!("{REJECTED}/{}", layout::escaped(&job.id)))?;
                 rejected.iter().chain([&object]).try_for_each(|object| self.bucket.remove(&object.key))?;
             }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::TableName;
+use crate::{Class, Error, Place, TableName, secrets};
 
 /// What a job writes into the rows that it touches.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -14,7 +14,7 @@ pub struct JobStamp {
     pub started_at: Timestamp,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     Running,
@@ -22,6 +22,68 @@ pub enum Status {
     Failed,
     /// Ended by a signal or a crash.
     Interrupted,
+}
+
+/// What has started a job.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Trigger {
+    /// The command line, or a program that uses the library.
+    Command,
+    /// The server, by itself.
+    Schedule,
+    /// Somebody has asked the server.
+    Request,
+}
+
+/// How much of its sync a job runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum JobScope {
+    AllTables,
+    SomeTables,
+    /// A range of some tables' rows.
+    Backfill,
+    /// The rows that `verify` has found to differ.
+    Repair,
+}
+
+/// A job's latest start. A job has several if it goes on with a first load that it had left unfinished.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Attempt {
+    /// Format 1 has stored neither this nor the scope.
+    pub trigger: Option<Trigger>,
+    pub scope: Option<JobScope>,
+    /// None for the first attempt.
+    pub resumed_at: Option<Timestamp>,
+    /// How many attempts before it have failed.
+    pub earlier_failures: u32,
+}
+
+/// An error as a job keeps it, with no secret in it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobError {
+    pub class: Class,
+    pub message: String,
+    pub hint: Option<String>,
+    /// The place in the project file.
+    pub file: Option<String>,
+    pub line: Option<usize>,
+    /// The table that has caused it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub table: Option<TableName>,
+}
+
+impl From<&Error> for JobError {
+    fn from(error: &Error) -> Self {
+        let (message, hint) = secrets::shown(error);
+        let (file, line) = match &error.place {
+            Some(Place::Line(line)) => (Some(line.file.to_string()), Some(line.number)),
+            _ => (None, None),
+        };
+        Self { class: error.class, message, hint, file, line, table: error.table.clone() }
+    }
 }
 
 /// One run of one sync.
@@ -34,6 +96,11 @@ pub struct Job {
     pub status: Status,
     pub started_at: Timestamp,
     pub finished_at: Option<Timestamp>,
+    #[serde(flatten)]
+    pub attempt: Attempt,
+    /// Why it has not succeeded.
+    #[serde(default)]
+    pub errors: Vec<JobError>,
     pub tables: Vec<TableOutcome>,
     pub events: Vec<Event>,
 }
@@ -47,9 +114,37 @@ impl Job {
             status: Status::Running,
             started_at,
             finished_at: None,
+            attempt: Attempt::default(),
+            errors: Vec::new(),
             tables: Vec::new(),
             events: Vec::new(),
         }
+    }
+
+    /// Sets the errors that it has ended with, and the status that follows from them.
+    pub fn end_with(&mut self, errors: &[Error]) {
+        self.errors = errors.iter().map(JobError::from).collect();
+        self.status = match errors {
+            [] => Status::Succeeded,
+            _ if errors.iter().any(|error| error.class == Class::Stopped) => Status::Interrupted,
+            _ => Status::Failed,
+        };
+    }
+
+    /// The errors that no table's outcome tells of.
+    pub fn own_errors(&self) -> impl Iterator<Item = &JobError> {
+        let has_error = |name: &TableName| self.tables.iter().any(|table| table.name == *name && table.error.is_some());
+        self.errors.iter().filter(move |error| !error.table.as_ref().is_some_and(has_error))
+    }
+
+    /// Whether it was a job of all tables, or does not say.
+    pub fn may_be_whole(&self) -> bool {
+        self.attempt.scope.is_none_or(|scope| scope == JobScope::AllTables)
+    }
+
+    /// When its latest attempt started.
+    pub fn attempted_at(&self) -> Timestamp {
+        self.attempt.resumed_at.unwrap_or(self.started_at)
     }
 
     /// Of all its tables together.
@@ -77,7 +172,26 @@ impl Job {
         Self::last_of_each_table(jobs)
     }
 
-    /// Whether [`crate::JobStore::prune`] takes it, unless it is the last one of a table.
+    /// The ids of the *landmarks* among these jobs, which tell how a sync stands however old they are: its last job of each
+    /// table, and its last job of all tables with each status.
+    pub fn landmarks<'j>(jobs: impl IntoIterator<Item = &'j Self>) -> HashSet<String> {
+        let mut jobs = Vec::from_iter(jobs);
+        jobs.sort_by_key(|job| std::cmp::Reverse((job.attempted_at(), &job.id)));
+        let (mut tables, mut statuses) = (HashSet::new(), HashSet::new());
+        jobs.retain(|job| {
+            let new_tables = job.tables.iter().filter(|table| tables.insert((&job.sync, &table.name))).count();
+            (job.may_be_whole() && statuses.insert((&job.sync, job.status))) || new_tables > 0
+        });
+        jobs.into_iter().map(|job| job.id.clone()).collect()
+    }
+
+    /// Of jobs that are in order, the newest first: keeps that many, and the landmarks.
+    pub fn keep_newest(jobs: &mut Vec<Self>, count: usize) {
+        let (landmarks, older) = (Self::landmarks(&*jobs), jobs.split_off(count.min(jobs.len())));
+        jobs.extend(older.into_iter().filter(|job| landmarks.contains(&job.id)));
+    }
+
+    /// Whether [`crate::JobStore::prune`] takes it, unless it is a landmark.
     pub fn has_expired(&self, syncs: &[&str], before: Timestamp) -> bool {
         self.status != Status::Running
             && self.started_at < before

@@ -46,6 +46,9 @@ pub trait JobStore {
     /// The newest jobs first, with their outcomes and without their events.
     fn jobs(&mut self, limit: usize) -> Result<Vec<Job>>;
 
+    /// Likewise, the newest jobs of one sync, and after them its older [landmarks](Job::landmarks).
+    fn jobs_of_sync(&mut self, sync: &str, limit: usize) -> Result<Vec<Job>>;
+
     /// The job with this id, with its events.
     fn job(&mut self, id: &str) -> Result<Option<Job>>;
 
@@ -63,6 +66,6 @@ pub trait JobStore {
     }
 
     /// Removes these syncs' jobs that started before a time, with their events and rejected records. Those that are
-    /// running stay, and so does the last one of each table.
+    /// running stay, and so do the [landmarks](Job::landmarks).
     fn prune(&mut self, syncs: &[&str], before: Timestamp) -> Result<()>;
 }

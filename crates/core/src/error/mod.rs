@@ -14,7 +14,7 @@ use crate::TableName;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What happens next.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Class {
     /// May pass by itself, so the engine tries again.

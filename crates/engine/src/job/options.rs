@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use alluvion_core::{ByteSize, Extract, Range, Result, Retry, Stop, SyncState, Table};
+use alluvion_core::{Attempt, ByteSize, Extract, JobScope, Range, Result, Retry, Stop, SyncState, Table, Trigger};
 use jiff::Timestamp;
 
 use super::memory::{self, Budget};
@@ -19,6 +19,8 @@ pub struct SyncSpec {
 
 #[derive(Debug, Clone)]
 pub struct RunOptions {
+    /// It is recorded with the job.
+    pub trigger: Trigger,
     pub dry_run: bool,
     pub full_refresh: bool,
     /// The source tables to run, if not all. The other tables of their log keep their place in it.
@@ -53,6 +55,7 @@ pub struct RunOptions {
 impl Default for RunOptions {
     fn default() -> Self {
         Self {
+            trigger: Trigger::Command,
             dry_run: false,
             full_refresh: false,
             tables: Vec::new(),
@@ -90,6 +93,16 @@ impl RunOptions {
     /// Whether the run is only for some `tables`, or for the `refreshed` ones. A refresh in a followed log needs all the others too.
     pub fn is_partial(&self) -> bool {
         !self.tables.is_empty() || (!self.refreshed.is_empty() && !self.follow)
+    }
+
+    /// What a job with these options is recorded as.
+    pub fn attempt(&self) -> Attempt {
+        let scope = match self.backfill {
+            Some(_) => JobScope::Backfill,
+            None if self.is_partial() || self.shard.is_some() => JobScope::SomeTables,
+            None => JobScope::AllTables,
+        };
+        Attempt { trigger: Some(self.trigger), scope: Some(scope), ..Attempt::default() }
     }
 
     pub(crate) fn chooses(&self, table: &Table) -> bool {

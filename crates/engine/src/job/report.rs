@@ -1,7 +1,8 @@
 //! What has become of each table of a job.
 
 use alluvion_core::{
-    Class, Comparison, Counts, Destination, Error, Event, Job, JobEntries, Result, Status, TableName, TableOutcome,
+    Attempt, Class, Comparison, Counts, Destination, Error, Event, Job, JobEntries, Result, Status, TableName,
+    TableOutcome,
 };
 use indexmap::{IndexMap, IndexSet};
 use jiff::Timestamp;
@@ -46,6 +47,7 @@ pub struct TableRecord {
 /// The report while it grows. A table that runs again in a later round goes on with its entry.
 #[derive(Default)]
 pub struct Results {
+    pub attempt: Attempt,
     tables: IndexMap<TableName, TableResult>,
     /// These two belong to no table's load.
     errors: Vec<Error>,
@@ -118,6 +120,7 @@ impl Results {
 
     /// The job with all outcomes and events so far, also those of the tables that are under way.
     pub fn so_far(&self, mut job: Job, under_way: &[(&TableName, &Record)]) -> Job {
+        job.attempt = self.attempt;
         for (name, entry) in self.tables.iter().filter(|(name, _)| !under_way.iter().any(|(own, _)| own == name)) {
             let mut outcomes = entry.record.outcomes.clone();
             if let Some(error) = &entry.error {
@@ -160,8 +163,7 @@ impl Results {
             report.comparisons.extend(record.comparison.map(|comparison| (name, comparison)));
         }
         report.errors.extend(self.errors);
-        let stopped = report.errors.iter().find(|error| error.class == Class::Stopped);
-        report.job.status = stopped.or(report.errors.last()).map_or(Status::Succeeded, status_after);
+        report.job.end_with(&report.errors);
         report
     }
 }

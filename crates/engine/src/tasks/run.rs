@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use alluvion_core::{
-    Destination, Error, Event, EventKind, Extract, Job, JobStamp, Log, Reopened, Result, Source, Status, Table,
-    TableName, TableState,
+    Destination, Error, Event, EventKind, Extract, Job, JobScope, JobStamp, Log, Reopened, Result, Source, Status,
+    Table, TableName, TableState,
 };
 use jiff::Timestamp;
 
@@ -66,7 +66,12 @@ pub(crate) fn run_task(
     options: &RunOptions,
     progress: &mut OnProgress<'_>,
 ) -> Result<Report> {
-    let (results, rounds) = (Results::default(), Rounds::new(options));
+    let (mut results, rounds) = (Results::default(), Rounds::new(options));
+    results.attempt = options.attempt();
+    if matches!(task, Task::Each(_)) {
+        let has_range = sync.tables.iter().any(|table| table.range.is_some());
+        results.attempt.scope = Some(if has_range { JobScope::Backfill } else { JobScope::Repair });
+    }
     let mut run = Run { task, sync, source, options, destination, progress, stamp: None, results, rounds };
     let first = run.round(sync, source, options);
     let Some(stamp) = run.stamp.clone() else {
@@ -217,6 +222,7 @@ impl Run<'_> {
         let resumable = if matches!(self.task, Task::Sync) && !options.dry_run { states } else { &[] };
         let stamp = options.retrying(|| self.resumed_job(resumable, loaders))?;
         let started_at = now();
+        self.results.attempt.resumed_at = stamp.is_some().then_some(started_at);
         let stamp = stamp.unwrap_or_else(|| JobStamp { id: ids::new_job(started_at), started_at });
         let under_way: Vec<_> = loaders.iter().map(|loader| (loader.name, &loader.done)).collect();
         save_job(&self.results.so_far(Job::started(&stamp, sync.name.clone()), &under_way), self.destination, options)?;
@@ -239,6 +245,8 @@ impl Run<'_> {
             let job = self.destination.history().job(&sync_state.job_id)?;
             let Some(job) = job.filter(|job| job.status != Status::Running || !has_locks) else { continue };
             if stamp.get_or_insert(JobStamp { id: job.id.clone(), started_at: job.started_at }).id == job.id {
+                self.results.attempt.earlier_failures =
+                    job.attempt.earlier_failures.saturating_add((job.status == Status::Failed).into());
                 let names: Vec<TableName> = state.catalog.names().collect();
                 let outcome_of = |name: &TableName| job.tables.iter().find(|outcome| outcome.name == *name).cloned();
                 loader.done.outcomes = names.iter().map_while(outcome_of).collect();

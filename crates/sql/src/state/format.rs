@@ -2,8 +2,9 @@
 
 use alluvion_core::{Error, Result, STATE_SCHEMA};
 
+use super::jobs::JOB_RECORDS;
 use super::{
-    DIGESTS, EVENTS, FORMAT_TABLE, FRESHNESS, HEADS, JOB_TABLES, JOBS, LOGS, NUMBER, PENDING_DDL, REJECTED, StateTable,
+    DIGESTS, EVENTS, FORMAT_TABLE, FRESHNESS, HEADS, JOB_TABLES, LOGS, NUMBER, PENDING_DDL, REJECTED, StateTable,
 };
 use crate::database::Database;
 use crate::{CommitProtocol, Kind};
@@ -11,7 +12,8 @@ use crate::{CommitProtocol, Kind};
 /// The version of all that a release stores: these tables, the JSON in `heads`, digests, and the encoding of row ids.
 pub const FORMAT: u64 = 2;
 
-/// Format 1 lacks the tables of digests and of freshness, and the last column of each of these.
+/// Format 1 lacks the tables of digests and of freshness, the later columns of [`JOB_RECORDS`], and the last column
+/// of each of these.
 pub const GROWN: [StateTable; 2] = [HEADS, JOB_TABLES];
 
 /// None if there is no such schema yet.
@@ -36,7 +38,8 @@ pub fn create(database: &mut Database<'_>) -> Result<()> {
         database.run(Kind::CreateSchema, &format!("CREATE SCHEMA IF NOT EXISTS {}", dialect.schema(STATE_SCHEMA)))?;
     }
     let pending_ddl = (dialect.commit_protocol() == CommitProtocol::Staged).then_some(PENDING_DDL);
-    for table in [HEADS, LOGS, JOBS, JOB_TABLES, EVENTS, REJECTED, DIGESTS, FRESHNESS].iter().chain(&pending_ddl) {
+    for table in [HEADS, LOGS, JOB_RECORDS, JOB_TABLES, EVENTS, REJECTED, DIGESTS, FRESHNESS].iter().chain(&pending_ddl)
+    {
         create_table(database, table)?;
     }
     let version = format!("CAST({FORMAT} AS {}) AS {}", dialect.type_name(NUMBER), dialect.quote("version"));
@@ -46,7 +49,7 @@ pub fn create(database: &mut Database<'_>) -> Result<()> {
 /// From format 1. Here too the version comes last.
 pub fn migrate(database: &mut Database<'_>) -> Result<()> {
     let dialect = database.dialect;
-    for table in GROWN {
+    for table in GROWN.into_iter().chain([JOB_RECORDS]) {
         let stored = database.columns(&table.table_name())?.unwrap_or_default();
         for (name, ty) in table.columns.iter().filter(|(name, _)| stored.iter().all(|column| column.name != *name)) {
             let default = if *ty == NUMBER { " DEFAULT 0" } else { "" };

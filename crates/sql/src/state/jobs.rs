@@ -5,16 +5,34 @@ use std::sync::Arc;
 
 use alluvion_core::text::word;
 use alluvion_core::{
-    Catalog, Counts, Event, Job, OwnRows, Rejected, Result, Role, Status, SyncState, TableName, TableOutcome, Type,
+    Attempt, Catalog, Counts, Event, Job, JobScope, OwnRows, Rejected, Result, Role, Status, SyncState, TableName,
+    TableOutcome, Type,
 };
 use arrow_array::{ArrayRef, RecordBatch, StringArray, TimestampMicrosecondArray};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
-use super::{Cells, EVENTS, IS_TABLE, JOB_TABLES, JOBS, REJECTED, StateTable};
+use super::{Cells, EVENTS, IS_TABLE, JOB_TABLES, JOBS, NUMBER, REJECTED, StateTable, TEXT, TIME, json};
 use crate::database::Database;
 use crate::plan::list;
 use crate::{Dialect, Kind, Row, state};
+
+/// The table [`JOBS`] with the columns that format 2 has added.
+pub const JOB_RECORDS: StateTable = StateTable {
+    columns: &[
+        ("job_id", TEXT),
+        ("sync", TEXT),
+        ("status", TEXT),
+        ("started_at", TIME),
+        ("finished_at", TIME),
+        ("triggered_by", TEXT),
+        ("scope", TEXT),
+        ("resumed_at", TIME),
+        ("earlier_failures", NUMBER),
+        ("errors", TEXT),
+    ],
+    ..JOBS
+};
 
 pub fn texts<T: AsRef<str>>(values: impl IntoIterator<Item = Option<T>>) -> ArrayRef {
     Arc::new(values.into_iter().collect::<StringArray>())
@@ -80,7 +98,10 @@ pub fn save_job(database: &mut Database<'_>, job: &Job) -> Result<()> {
     mark_interrupted(database, job)?;
     let times = [time(job.started_at), job.finished_at.and_then(time)];
     let row = [cell(&job.id), job.sync.clone(), cell(word(job.status))].into_iter().chain(times);
-    insert(database, &JOBS, &[row.collect()])?;
+    let Attempt { trigger, scope, resumed_at, earlier_failures } = job.attempt;
+    let attempt = [trigger.map(word), scope.map(word), resumed_at.and_then(time), cell(earlier_failures)];
+    let errors = (!job.errors.is_empty()).then(|| json(&job.errors)).transpose()?;
+    insert(database, &JOB_RECORDS, &[row.chain(attempt).chain([errors]).collect()])?;
     add(database, &job.id, &job.tables, &job.events)
 }
 
@@ -156,6 +177,35 @@ pub fn newest_jobs(database: &mut Database<'_>, limit: usize) -> Result<Vec<Job>
     jobs(database, &format!("WHERE job_id IN (SELECT job_id FROM ({newest}) AS newest)"), &[])
 }
 
+pub fn jobs_of_sync(database: &mut Database<'_>, sync: &str, limit: usize) -> Result<Vec<Job>> {
+    let (table, limit) = (JOBS.sql(database), limit.min(i64::MAX as usize));
+    let newest = format!("SELECT job_id FROM {table} WHERE sync = $1 {NEWEST_FIRST} LIMIT {limit}");
+    let ids = format!("SELECT job_id FROM ({newest}) AS newest UNION ALL {}", landmark_ids(database, "sync = $1"));
+    jobs(database, &format!("WHERE job_id IN ({ids})"), &[sync])
+}
+
+/// A query for [`Job::landmarks`], among the jobs that meet a condition.
+fn landmark_ids(database: &Database<'_>, among: &str) -> String {
+    let (jobs, tables) = (JOBS.sql(database), JOB_TABLES.sql(database));
+    let (start, scope) =
+        if is_format_1(database) { ("started_at", "NULL") } else { ("COALESCE(resumed_at, started_at)", "scope") };
+    let last = |apart_by: &str, rows: String| {
+        let place = format!("row_number() OVER (PARTITION BY sync, {apart_by} ORDER BY {start} DESC, job_id DESC)");
+        format!("SELECT job_id FROM (SELECT job_id, {place} AS place FROM {rows}) AS ranked WHERE place = 1")
+    };
+    let all = database.dialect.literal(&word(JobScope::AllTables));
+    format!(
+        "{} UNION ALL {}",
+        last("schema_name, table_name", format!("{tables} JOIN {jobs} USING (job_id) WHERE {among}")),
+        last("status", format!("{jobs} WHERE {among} AND COALESCE({scope}, {all}) = {all}"))
+    )
+}
+
+/// A command that only reads leaves the format as it is.
+fn is_format_1(database: &Database<'_>) -> bool {
+    database.session.format == Some(1)
+}
+
 pub fn job(database: &mut Database<'_>, id: &str) -> Result<Option<Job>> {
     let Some(mut job) = jobs(database, "WHERE job_id = $1", &[id])?.pop() else { return Ok(None) };
     for mut row in EVENTS.select(database, "WHERE job_id = $1 ORDER BY occurred_at", &[id])? {
@@ -168,11 +218,10 @@ pub fn job(database: &mut Database<'_>, id: &str) -> Result<Option<Job>> {
 
 const WITH_CHANGES: &str = " WHERE rows_inserted + rows_updated + rows_deleted > 0";
 
-/// A query for the ids of the last job of each table, or of each table and whatever else `apart_by` lists. `among` may
-/// choose the outcomes.
-fn last_ids(database: &Database<'_>, apart_by: &str, among: &str) -> String {
+/// A query for the ids of the last job of each table. `among` may choose the outcomes.
+fn last_ids(database: &Database<'_>, among: &str) -> String {
     let ranked = format!(
-        "SELECT job_id, row_number() OVER (PARTITION BY schema_name, table_name{apart_by} {NEWEST_FIRST}) AS place FROM {} JOIN {} USING (job_id){among}",
+        "SELECT job_id, row_number() OVER (PARTITION BY schema_name, table_name {NEWEST_FIRST}) AS place FROM {} JOIN {} USING (job_id){among}",
         JOB_TABLES.sql(database),
         JOBS.sql(database)
     );
@@ -180,12 +229,12 @@ fn last_ids(database: &Database<'_>, apart_by: &str, among: &str) -> String {
 }
 
 pub fn last_jobs(database: &mut Database<'_>) -> Result<Vec<Job>> {
-    let condition = format!("WHERE job_id IN ({})", last_ids(database, "", ""));
+    let condition = format!("WHERE job_id IN ({})", last_ids(database, ""));
     jobs(database, &condition, &[]).map(Job::last_of_each_table)
 }
 
 pub fn last_changes(database: &mut Database<'_>) -> Result<Vec<Job>> {
-    let condition = format!("WHERE job_id IN ({})", last_ids(database, "", WITH_CHANGES));
+    let condition = format!("WHERE job_id IN ({})", last_ids(database, WITH_CHANGES));
     jobs(database, &condition, &[]).map(Job::last_change_of_each_table)
 }
 
@@ -216,7 +265,7 @@ pub fn prune(database: &mut Database<'_>, syncs: &[&str], before: Timestamp) -> 
         placeholders(2, syncs.len()),
         database.dialect.epoch_micros("started_at"),
         before.as_microsecond(),
-        last_ids(database, ", sync", "")
+        landmark_ids(database, "sync IS NOT NULL")
     );
     let parameters = [&[running.as_str()], syncs].concat();
     // In a shared table, only its job says whose a row is.
@@ -239,7 +288,8 @@ fn jobs(database: &mut Database<'_>, condition: &str, parameters: &[&str]) -> Re
         outcomes.entry(row.text()?).or_default().push(outcome(row)?);
     }
     let mut jobs = Vec::new();
-    for mut row in JOBS.select(database, &format!("{condition} {NEWEST_FIRST}"), parameters)? {
+    let table = if is_format_1(database) { JOBS } else { JOB_RECORDS };
+    for mut row in table.select(database, &format!("{condition} {NEWEST_FIRST}"), parameters)? {
         let (id, sync, status) = (row.text()?, row.optional(), row.read(from_word)?);
         let is_interrupted = status == Status::Running && was_interrupted(database, &id)?;
         jobs.push(Job {
@@ -247,6 +297,13 @@ fn jobs(database: &mut Database<'_>, condition: &str, parameters: &[&str]) -> Re
             status: if is_interrupted { Status::Interrupted } else { status },
             started_at: row.read(from_micros)?,
             finished_at: row.optional().and_then(from_micros),
+            attempt: Attempt {
+                trigger: row.optional().and_then(from_word),
+                scope: row.optional().and_then(from_word),
+                resumed_at: row.optional().and_then(from_micros),
+                earlier_failures: row.optional().and_then(|number| number.parse().ok()).unwrap_or(0),
+            },
+            errors: row.optional().and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default(),
             tables: outcomes.remove(&id).unwrap_or_default(),
             events: Vec::new(),
             id,

@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 
 use alluvion_core::{
     Access, Capabilities, Commit, CommitScope, Context, Destination, DestinationConfig, Error, Job, JobStore, Location,
-    OpenOptions, QueryOutput, Rejected, Result, RowAccess, SharedCheckpoint, StateStore, Stop, StoredColumn, TableName,
-    TableState, TableWriter, replace_file,
+    OpenOptions, QueryOutput, Rejected, Result, RowAccess, SharedCheckpoint, StateStore, Status, Stop, StoredColumn,
+    TableName, TableState, TableWriter, replace_file,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -175,13 +175,25 @@ impl JobStore for SingerDestination {
     fn save_job(&mut self, job: &Job) -> Result<()> {
         self.change(|file| {
             file.jobs.retain(|stored| stored.id != job.id);
+            // This writer has the file's lock, so no other job is running.
+            for other in file.jobs.iter_mut().filter(|other| other.status == Status::Running) {
+                other.status = Status::Interrupted;
+            }
             file.jobs.insert(0, job.clone());
-            file.jobs.truncate(MOST_JOBS);
+            file.jobs.sort_by_key(|job| std::cmp::Reverse(job.attempted_at()));
+            Job::keep_newest(&mut file.jobs, MOST_JOBS);
         })
     }
 
     fn jobs(&mut self, limit: usize) -> Result<Vec<Job>> {
         Ok(self.file.jobs.iter().take(limit).map(|job| Job { events: Vec::new(), ..job.clone() }).collect())
+    }
+
+    fn jobs_of_sync(&mut self, sync: &str, limit: usize) -> Result<Vec<Job>> {
+        let mut jobs = self.jobs(usize::MAX)?;
+        jobs.retain(|job| job.sync.as_deref() == Some(sync));
+        Job::keep_newest(&mut jobs, limit);
+        Ok(jobs)
     }
 
     fn job(&mut self, id: &str) -> Result<Option<Job>> {
