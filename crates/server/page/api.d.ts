@@ -18,6 +18,20 @@ interface Outcome extends TableName, Record<CountName, number> {
   hint: string | null;
 }
 
+interface Progress {
+  table: string;
+  phase: string;
+  rows: number;
+  fraction: number | null;
+}
+
+interface JobEvent extends TableName {
+  at: string;
+  kind: string;
+  column: string | null;
+  message: string;
+}
+
 interface Job {
   job_id: string;
   sync: string;
@@ -25,12 +39,16 @@ interface Job {
   status: string;
   started_at: string;
   finished_at: string | null;
+  trigger: string | null;
+  scope: string | null;
+  progress: Progress | null;
+  cancellable: boolean;
   tables: Outcome[];
   errors: Fault[];
 }
 
 interface JobInFull extends Job {
-  events: (TableName & { at: string; kind: string; message: string })[];
+  events: JobEvent[];
   rejected_records: (TableName & { place: string; reason: string; content: string | null })[];
   complete: boolean;
 }
@@ -42,10 +60,11 @@ interface Sync {
   follow: boolean;
   state: string;
   fresh_at: string | null;
+  history_read: boolean;
   stale: boolean;
   next_run_at: string | null;
   errors: Fault[];
-  progress: { table: string; phase: string; rows: number; fraction: number | null } | null;
+  progress: Progress | null;
   log: { lag_bytes: number | null } | null;
   last_job: Job | null;
 }
@@ -60,13 +79,22 @@ interface Root extends TableName {
   mode: string;
   loaded_at: string;
   layouts: Layout[];
+  changes: JobEvent[];
 }
 
 interface Layout {
   table: string;
   parent: string | null;
   primary_key: string[];
-  columns: { name: string; references: { table: string; column: string } | null }[];
+  columns: Column[];
+}
+
+interface Column {
+  name: string;
+  type: string;
+  field: string | null;
+  system: boolean;
+  references: { table: string; column: string } | null;
 }
 
 interface Point {

@@ -19,8 +19,11 @@ function byId(id, kind) {
 
 const [view, notice] = [byId("view", HTMLElement), byId("notice", HTMLElement)];
 const [login, token] = [byId("login", HTMLFormElement), byId("token", HTMLInputElement)];
+const project = byId("project", HTMLElement);
 const confirmation = byId("confirm", HTMLDialogElement);
 const SILENCE = "The server does not answer, so this may be out of date.";
+/** A second press within so many milliseconds belongs to the first, though the button may have changed its meaning. */
+const DOUBLE_PRESS = 500;
 
 class Refusal extends Error {
   /**
@@ -54,6 +57,9 @@ async function content() {
   /** @type {Overview} */
   const overview = await ask("syncs");
   setClock(overview.now);
+  const mistake = overview.config_error;
+  const message = `The project file has a mistake, so its changes are not in use. ${mistake?.message}`;
+  update(project, html("div", {}, mistake && fault({ ...mistake, message })));
   /** @type {(query: string) => Promise<{ jobs: Job[] }>} */
   const jobs = (query) => ask(`jobs?${query}`);
   if (kind === "sync") {
@@ -77,10 +83,13 @@ async function refresh() {
   const shown = await content().catch((/** @type {unknown} */ error) => (error instanceof Refusal ? error : undefined));
   if (turn !== latest) return;
   if (shown === undefined || notice.textContent === SILENCE) notice.textContent = shown === undefined ? SILENCE : "";
+  view.classList.toggle("outdated", shown === undefined);
   if (shown === undefined) return;
   const needsToken = shown instanceof Refusal && shown.status === 401;
   if (needsToken && sessionStorage.getItem("token")) notice.textContent = "That is not the server's token.";
+  const hasJustAsked = needsToken && login.hidden;
   login.hidden = !needsToken;
+  if (hasJustAsked) token.focus();
   update(view, html("main", {}, shown instanceof Refusal ? !needsToken && fault(shown) : shown));
   document.title = [view.querySelector("h1")?.textContent, "Alluvion"].filter(Boolean).join(" · ");
 }
@@ -95,16 +104,29 @@ function confirmed(question) {
   });
 }
 
-view.addEventListener("click", async ({ target }) => {
-  const { action, sync, table } = target instanceof HTMLButtonElement ? target.dataset : {};
-  if (!sync || (table !== undefined && !(await confirmed(`Reload ${table}?`)))) return;
-  const query = table === undefined ? "" : `?table=${encodeURIComponent(table)}`;
+let lastPress = { sync: "", at: 0 };
+
+// A key that is held down would press a button again and again.
+view.addEventListener("keydown", (event) => {
+  if (event.repeat && event.key === "Enter") event.preventDefault();
+});
+
+view.addEventListener("click", async ({ target, detail, timeStamp }) => {
+  const { action, sync, table, job } = target instanceof HTMLButtonElement ? target.dataset : {};
+  if (!sync || detail > 1) return;
+  if (table === undefined) {
+    if (sync === lastPress.sync && timeStamp - lastPress.at < DOUBLE_PRESS) return;
+    lastPress = { sync, at: timeStamp };
+  } else if (!(await confirmed(`Reload ${table}?`))) return;
+  const query = `?${new URLSearchParams({ ...(table !== undefined && { table }), ...(job && { job }) })}`;
   notice.textContent = await ask(`syncs/${encodeURIComponent(sync)}/${action}${query}`, "POST").then(
     () => "",
     (/** @type {unknown} */ error) => (error instanceof Refusal ? `${sync}: ${error.message}` : SILENCE),
   );
   await refresh();
 });
+
+view.addEventListener("toggle", refresh, { capture: true });
 
 login.addEventListener("submit", async (event) => {
   event.preventDefault();
@@ -117,7 +139,7 @@ login.addEventListener("submit", async (event) => {
 addEventListener("hashchange", async () => {
   notice.textContent = "";
   await refresh();
-  view.focus({ preventScroll: true });
+  (login.hidden ? view : token).focus({ preventScroll: true });
   scrollTo(0, 0);
 });
 

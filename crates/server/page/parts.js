@@ -50,8 +50,16 @@ const TONES = {
   failed: "bad",
 };
 
-/** @type {(state: string) => HTMLElement} */
-export const badge = (state) => html("span", { class: `badge ${TONES[state] ?? ""}` }, state.replaceAll("_", " "));
+/** @type {(state: string, tone?: string) => HTMLElement} */
+export const badge = (state, tone = TONES[state] ?? "") =>
+  html("span", { class: `badge ${tone}` }, state.replaceAll("_", " "));
+
+/** @type {(progress: Progress | null, isRunning: boolean) => Content} */
+export const progressBar = (progress, isRunning) =>
+  (progress || isRunning) && [
+    html("progress", { value: progress?.fraction, "aria-label": "Progress" }),
+    progress && html("small", {}, ` ${progress.phase} ${progress.table}: ${number(progress.rows)} rows`),
+  ];
 
 /** @type {(fault: Fault) => HTMLElement} */
 export const fault = ({ message, hint }) =>
@@ -83,7 +91,8 @@ export function facts(all) {
  */
 export function table(rows, keyOf, columns) {
   const headings = columns.map(([heading, , style]) => html("th", { scope: "col", class: style }, heading));
-  const cellsOf = (/** @type {Row} */ row) => columns.map(([, cell, style]) => html("td", { class: style }, cell(row)));
+  const cellsOf = (/** @type {Row} */ row) =>
+    columns.map(([heading, cell, style]) => html("td", { class: style, "data-label": heading }, cell(row)));
   const body = rows.map((row, at) => html("tr", { "data-key": keyOf(row, at) }, cellsOf(row)));
   return html("table", {}, html("thead", {}, html("tr", {}, headings)), html("tbody", {}, body));
 }

@@ -1,10 +1,24 @@
 // All syncs, and one sync.
 
 import { chart } from "./chart.js";
+import { columns } from "./columns.js";
 import { diagram } from "./diagram.js";
 import { html } from "./dom.js";
 import { jobList, total } from "./jobs.js";
-import { badge, card, facts, fault, link, number, relative, soft, span, table, tableName } from "./parts.js";
+import {
+  badge,
+  card,
+  facts,
+  fault,
+  link,
+  number,
+  progressBar,
+  relative,
+  soft,
+  span,
+  table,
+  tableName,
+} from "./parts.js";
 
 const compact = new Intl.NumberFormat(undefined, { notation: "compact" }).format;
 const bytes = new Intl.NumberFormat(undefined, {
@@ -23,18 +37,21 @@ function control(sync) {
   return html("button", { "data-action": action, "data-sync": sync.name, "aria-label": `${text}: ${sync.name}` }, text);
 }
 
-/** @type {(sync: Sync) => Content} */
-const badges = (sync) => [badge(sync.state), sync.stale && badge("stale")];
+/**
+ * Green says that the data is there, which an idle sync's need not be.
+ * @type {(sync: Sync) => HTMLElement}
+ */
+function stateBadge({ state, fresh_at, last_job }) {
+  if (state !== "idle" || fresh_at) return badge(state);
+  return last_job ? badge(state, "") : badge("never_run");
+}
 
 /** @type {(sync: Sync) => Content} */
-const progressOf = ({ progress }) =>
-  progress && [
-    html("progress", { value: progress.fraction, "aria-label": "Progress" }),
-    html("small", {}, ` ${progress.phase} ${progress.table}: ${number(progress.rows)} rows`),
-  ];
+const badges = (sync) => [stateBadge(sync), sync.stale && badge("stale")];
 
 /** @type {(sync: Sync) => Content} */
-const freshness = (sync) => (sync.fresh_at ? relative(sync.fresh_at) : soft("never loaded"));
+const freshness = ({ fresh_at, history_read }) =>
+  fresh_at ? relative(fresh_at) : soft(history_read ? "never loaded" : "not known");
 
 /** @type {(sync: Sync) => string} */
 const rhythm = (sync) => (sync.follow ? "follows the log" : (sync.schedule ?? "no schedule"));
@@ -43,32 +60,29 @@ const rhythm = (sync) => (sync.follow ? "follows the log" : (sync.schedule ?? "n
 const nextRun = (sync) => sync.next_run_at && !isBusy(sync) && relative(sync.next_run_at);
 
 /** @type {(sync: Sync) => Content} */
-function lastJob({ last_job: job, errors }) {
-  if (!job) return soft("none");
+function lastJob({ last_job: job, errors, history_read }) {
+  const error = errors[0]?.message.replace(/^(.{120}).+$/su, "$1…");
+  if (!job) return [soft(history_read ? "none" : "not known"), html("small", {}, error)];
   const changed = total(job, "inserted") + total(job, "updated") + total(job, "deleted");
   const rejected = total(job, "rejected");
   const counts = `${number(changed)} rows changed${rejected ? `, ${number(rejected)} rejected` : ""}`;
-  const error = errors[0]?.message.replace(/^(.{90}).+$/su, "$1…");
-  return [link("job", job.job_id, job.status), html("small", {}, error ?? counts)];
+  return [link("job", job.job_id, badge(job.status)), html("small", {}, error ?? counts)];
 }
 
 /** @type {(overview: Overview) => Content} */
-export function syncsView({ syncs, config_error }) {
-  const troubled = syncs.filter((sync) => sync.stale || ["failed", "retrying"].includes(sync.state)).length;
-  const verdict = troubled ? `${troubled} of ${syncs.length} in trouble` : "none has failed or is stale";
+export function syncsView({ syncs }) {
+  const troubled = syncs.filter((sync) => sync.stale || sync.errors.length > 0).length;
+  const calm = syncs.every((sync) => sync.history_read) ? "none has failed or is stale" : "reading their history";
+  const verdict = troubled ? `${troubled} of ${syncs.length} in trouble` : calm;
   const list = table(syncs, (sync) => sync.name, [
-    ["Sync", (sync) => [link("sync", sync.name, sync.name), html("small", {}, sync.destination)]],
-    ["State", (sync) => [badges(sync), html("div", {}, progressOf(sync))]],
+    ["Sync", (sync) => [link("sync", sync.name, sync.name), html("small", {}, sync.destination)], "text"],
+    ["State", (sync) => [badges(sync), html("div", {}, progressBar(sync.progress, sync.state === "running"))]],
     ["Data from", freshness],
     ["Next run", (sync) => [nextRun(sync), html("small", {}, rhythm(sync))]],
-    ["Last job", lastJob],
+    ["Last job", lastJob, "text"],
     ["Action", control, "action"],
   ]);
-  return [
-    html("div", { class: "title" }, html("h1", {}, "Syncs"), soft(verdict)),
-    config_error && fault({ ...config_error, message: `The changed file is not in use. ${config_error.message}` }),
-    card("", list),
-  ];
+  return [html("div", { class: "title" }, html("h1", {}, "Syncs"), soft(verdict)), card("", list)];
 }
 
 /** @type {(sync: SyncInFull, jobs: Job[]) => Content} */
@@ -78,8 +92,8 @@ export function syncView(sync, jobs) {
     return html("button", { ...target, "aria-label": `Reload: ${tableName(root)}` }, "Reload");
   };
   const roots = table(sync.tables, tableName, [
-    ["Table", tableName],
-    ["From", (root) => root.source_table],
+    ["Table", tableName, "text"],
+    ["From", (root) => root.source_table, "text"],
     ["Mode", (root) => root.mode],
     ["Last loaded", (root) => relative(root.loaded_at)],
     ["Child tables", (root) => number(root.layouts.length - 1), "number"],
@@ -87,8 +101,13 @@ export function syncView(sync, jobs) {
   ]);
   const opened = sync.tables.find((root) => root.layouts.length > 1) ?? sync.tables[0];
   const family = (/** @type {Root} */ root) => {
-    const attributes = { "data-key": tableName(root), open: root === opened ? "" : null };
-    return html("details", attributes, html("summary", {}, tableName(root)), diagram(root.layouts));
+    const key = tableName(root);
+    // A sync can have a thousand tables, so only those that the reader has opened are drawn.
+    const shown = document.querySelector(`details[data-key="${CSS.escape(key)}"]`);
+    const isOpen = shown instanceof HTMLDetailsElement ? shown.open : root === opened;
+    const drawing = () => html("div", { class: "scrolls", tabindex: 0 }, diagram(root.layouts));
+    const content = isOpen && [root.layouts.length > 1 && drawing(), columns(root)];
+    return html("details", { "data-key": key, open: isOpen ? "" : null }, html("summary", {}, key), content);
   };
   const rows = chart(sync.points, { measure: "rows", spell: compact, label: "Rows" });
   const latency = chart(sync.points, { measure: "latency_seconds", spell: span, label: "Latency" });
@@ -101,7 +120,7 @@ export function syncView(sync, jobs) {
       "Data from": freshness(sync),
       "Next run": nextRun(sync),
       "Behind the log": typeof lag === "number" && bytes.format(lag),
-      Progress: progressOf(sync),
+      Progress: progressBar(sync.progress, sync.state === "running"),
     }),
     sync.errors.map(fault),
     html(
@@ -110,7 +129,7 @@ export function syncView(sync, jobs) {
       card("Rows changed", rows),
       card("Latency: loaded minus extracted", latency),
     ),
-    sync.tables.length > 0 && [card("Tables", roots), card("Children and keys", sync.tables.map(family))],
+    sync.tables.length > 0 && [card("Tables", roots), card("Columns and keys", sync.tables.map(family))],
     card("Jobs", jobList(jobs)),
   ];
 }

@@ -5,16 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use alluvion_console::{describe, document};
-use alluvion_core::{Error, Job, secrets};
+use alluvion_core::{Job, Status, secrets};
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::history::{Details, PastJob};
+use crate::history::{Details, PastJob, Root};
+use crate::recall;
 use crate::state::{Entry, ServerState, Shared};
-use crate::{recall, scheduler};
 
 type Answer = (StatusCode, Json<Value>);
 type Parameters = Query<HashMap<String, String>>;
@@ -34,22 +34,17 @@ fn with_sync(shared: &Shared, name: &str, answer: impl FnOnce(&mut Entry) -> Ans
     answered.flatten().unwrap_or_else(|| refusal(StatusCode::NOT_FOUND, "the project has no such sync"))
 }
 
-fn job_entry(entry: &Entry, job: &Job, faults: &[Error], has_events: bool) -> Value {
+fn job_entry(entry: &Entry, job: &Job, has_events: bool) -> Value {
     let mut job = job.clone();
     let of_tables = job.tables.iter_mut().flat_map(|table| [&mut table.error, &mut table.hint]).flatten();
     of_tables
         .chain(job.events.iter_mut().map(|event| &mut event.message))
         .for_each(|text| *text = secrets::in_message(text));
     let mut shown = if has_events { document::job } else { document::listed_job }(&job, &entry.config.destination);
-    shown["errors"] = faults.iter().map(describe).collect();
+    let running = entry.running.as_ref().filter(|_| entry.is_running(&job.id));
+    shown["progress"] = json!(running.and_then(|running| running.progress.as_ref()));
+    shown["cancellable"] = running.is_some_and(|running| !running.stop.is_requested()).into();
     shown
-}
-
-/// The newest first, each with its errors that belong to no table.
-fn jobs_of(entry: &Entry) -> impl Iterator<Item = (&Job, &[Error])> {
-    let running = entry.running.as_ref().and_then(|running| running.job.as_ref());
-    let past = entry.history.jobs.iter().filter(move |past| running.is_none_or(|job| job.id != past.job.id));
-    running.map(|job| (job, [].as_slice())).into_iter().chain(past.map(|past| (&past.job, past.faults.as_slice())))
 }
 
 fn sync_entry(name: &str, entry: &Entry) -> Value {
@@ -60,14 +55,15 @@ fn sync_entry(name: &str, entry: &Entry) -> Value {
         "schedule": schedule.recurrence.as_ref().map(|schedule| &schedule.text),
         "follow": schedule.follows,
         "state": entry.state(now),
-        "fresh_at": entry.fresh_at,
+        "fresh_at": entry.fresh_at(),
+        "history_read": entry.recall.has_read(),
         "stale": entry.is_stale(now),
         "next_run_at": entry.due_at(),
-        "failures": entry.failures,
-        "errors": entry.faults.iter().map(describe).collect::<Value>(),
+        "failures": entry.standing.failures,
+        "errors": document::errors(entry.errors()),
         "progress": entry.running.as_ref().and_then(|running| running.progress.as_ref()),
         "log": entry.log.as_ref().map(|log| json!({"slot": log.name, "lag_bytes": log.lag_bytes, "retained_bytes": log.retained_bytes})),
-        "last_job": jobs_of(entry).next().map(|(job, faults)| job_entry(entry, job, faults, false)),
+        "last_job": entry.jobs().next().map(|job| job_entry(entry, job, false)),
     })
 }
 
@@ -80,7 +76,13 @@ pub async fn syncs(State(shared): State<Arc<Shared>>) -> Answer {
 pub async fn sync(State(shared): State<Arc<Shared>>, Path(name): Path<String>) -> Answer {
     with_sync(&shared, &name, |entry| {
         let mut shown = sync_entry(&name, entry);
-        (shown["tables"], shown["points"]) = (json!(entry.history.roots), json!(entry.history.points));
+        let table = |root: &Root| {
+            let mut table = json!(root);
+            table["changes"] = json!(root.changes(entry.jobs()));
+            table
+        };
+        shown["tables"] = entry.history.roots.iter().map(table).collect();
+        shown["points"] = json!(entry.history.points(entry.config.schedule.follows));
         found(json!({"sync": shown}))
     })
 }
@@ -91,10 +93,9 @@ pub async fn jobs(State(shared): State<Arc<Shared>>, Query(asked): Parameters) -
     };
     let state = shared.state();
     let chosen = state.listed().filter(|(name, _)| asked.get("sync").is_none_or(|sync| sync == *name));
-    let mut jobs: Vec<_> =
-        chosen.flat_map(|(_, entry)| jobs_of(entry).map(move |(job, faults)| (entry, job, faults))).collect();
-    jobs.sort_by_key(|(_, job, _)| std::cmp::Reverse(job.started_at));
-    let newest = jobs.into_iter().take(limit).map(|(entry, job, faults)| job_entry(entry, job, faults, false));
+    let mut jobs: Vec<_> = chosen.flat_map(|(_, entry)| entry.jobs().map(move |job| (entry, job))).collect();
+    jobs.sort_by_key(|(_, job)| std::cmp::Reverse(job.attempted_at()));
+    let newest = jobs.into_iter().take(limit).map(|(entry, job)| job_entry(entry, job, false));
     found(json!({"jobs": newest.collect::<Value>()}))
 }
 
@@ -115,10 +116,9 @@ pub async fn job(State(shared): State<Arc<Shared>>, Path(id): Path<String>) -> A
 }
 
 fn look_up(shared: &Arc<Shared>, state: &mut ServerState, id: &str, may_fetch: bool) -> Option<Value> {
-    let entry = state.syncs.values_mut().find(|entry| jobs_of(entry).any(|(job, _)| job.id == id))?;
-    let (job, faults) = jobs_of(entry).find(|(job, _)| job.id == id)?;
-    let mut shown = job_entry(entry, job, faults, true);
-    let is_running = entry.running.iter().flat_map(|running| &running.job).any(|job| job.id == id);
+    let entry = state.syncs.values_mut().find(|entry| entry.jobs().any(|job| job.id == id))?;
+    let job = entry.jobs().find(|job| job.id == id)?;
+    let (mut shown, is_running) = (job_entry(entry, job, true), job.status == Status::Running);
     (shown["rejected_records"], shown["complete"]) = (json!([]), false.into());
     match entry.history.jobs.iter_mut().find(|past| past.job.id == id && !is_running) {
         Some(PastJob { details: Details::Read(records), .. }) => {
@@ -148,9 +148,13 @@ pub async fn run(State(shared): State<Arc<Shared>>, Path(name): Path<String>) ->
     })
 }
 
-pub async fn cancel(State(shared): State<Arc<Shared>>, Path(name): Path<String>) -> Answer {
+pub async fn cancel(State(shared): State<Arc<Shared>>, Path(name): Path<String>, Query(asked): Parameters) -> Answer {
     with_sync(&shared, &name, |entry| {
+        if asked.get("job").is_some_and(|id| !entry.is_running(id)) {
+            return refusal(StatusCode::CONFLICT, "the server is not running that job");
+        }
         let (now, follows) = (Timestamp::now(), entry.config.schedule.follows);
+        let is_due = entry.is_due(now);
         match &mut entry.running {
             Some(running) => {
                 running.restarts = false;
@@ -158,9 +162,9 @@ pub async fn cancel(State(shared): State<Arc<Shared>>, Path(name): Path<String>)
             }
             None if follows && !entry.is_paused => entry.is_paused = true,
             None if entry.request.is_some() => {}
-            None if entry.next_run.is_some_and(|due| due <= now) && !follows => {
-                entry.last_start = Some(now);
-                entry.next_run = scheduler::next_run(entry, now);
+            None if is_due && !follows => {
+                entry.cancelled_start = Some(now);
+                entry.review();
             }
             None => return refusal(StatusCode::CONFLICT, "the sync is not running"),
         }

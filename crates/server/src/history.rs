@@ -3,14 +3,15 @@
 use std::collections::VecDeque;
 
 use alluvion_console::layout::{self, TableLayout};
-use alluvion_core::{Destination, Error, Job, Rejected, Result, Status, TableName, TableOutcome, TableState};
+use alluvion_core::{Destination, Event, Job, Rejected, Result, Status, TableName, TableOutcome, TableState};
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
-const MOST_JOBS: usize = 100;
+pub const MOST_JOBS: usize = 100;
 pub const MOST_EVENTS: usize = 200;
 const MOST_REJECTED: usize = 20;
 const LONGEST_CONTENT: usize = 1000;
+const MOST_CHANGES: usize = 20;
 const MOST_POINTS: usize = 120;
 /// The commits of a followed log share a point for this long.
 const POINT_SPAN: SignedDuration = SignedDuration::from_secs(15);
@@ -20,19 +21,20 @@ pub struct History {
     /// The newest first.
     pub jobs: Vec<PastJob>,
     pub roots: Vec<Root>,
-    pub points: VecDeque<Point>,
+    /// Of a followed log. Those of other syncs come from their jobs.
+    stream_points: VecDeque<Point>,
     pub pruned_at: Option<Timestamp>,
 }
 
 #[derive(Clone)]
 pub struct PastJob {
     pub job: Job,
-    /// The errors that belong to no table. A run that could not start has only these, and is not in the destination.
-    pub faults: Vec<Error>,
     pub details: Details,
+    /// The destination could not be reached, so only this server knows how the job has ended.
+    pub is_unrecorded: bool,
 }
 
-/// A list of jobs comes without their events and rejected records.
+/// A list of jobs comes without their warnings and rejected records.
 #[derive(Clone)]
 pub enum Details {
     Unread,
@@ -50,6 +52,8 @@ pub struct Root {
     pub loaded_at: Timestamp,
     /// Its own, and those of its child tables.
     pub layouts: Vec<TableLayout>,
+    #[serde(skip)]
+    names: Vec<TableName>,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -65,9 +69,9 @@ impl Point {
         Self { at: loaded_at, rows, latency_seconds: loaded_at.duration_since(extracted_at).as_secs_f64().max(0.0) }
     }
 
-    pub fn of_job(job: &Job) -> Option<Self> {
+    fn of_job(job: &Job) -> Option<Self> {
         let has_loaded = job.tables.iter().any(|table| table.status == Status::Succeeded);
-        Some(Self::new(job.started_at, job.finished_at.filter(|_| has_loaded)?, changed_rows(&job.tables)))
+        Some(Self::new(job.attempted_at(), job.finished_at.filter(|_| has_loaded)?, changed_rows(&job.tables)))
     }
 }
 
@@ -85,6 +89,7 @@ pub fn roots_of(states: &[TableState], sync: &str) -> Vec<Root> {
             extracted_at: sync_state.extracted_at,
             loaded_at: sync_state.loaded_at,
             layouts: layout::of_catalog(&state.catalog, sync_state.mode),
+            names: state.catalog.names().collect(),
         })
     };
     states.iter().filter_map(root).collect()
@@ -99,39 +104,81 @@ pub fn read_details(job: &Job, destination: &mut dyn Destination) -> Result<Deta
     Ok(Details::Read(records))
 }
 
+impl Root {
+    /// The latest changes of its shape and its children's, the newest first. So are the jobs.
+    pub fn changes<'j>(&self, jobs: impl Iterator<Item = &'j Job>) -> Vec<&'j Event> {
+        let events = jobs.flat_map(|job| job.events.iter().rev());
+        events
+            .filter(|event| !event.kind.is_warning() && self.names.contains(&event.table))
+            .take(MOST_CHANGES)
+            .collect()
+    }
+}
+
 impl History {
     /// Replaces any job with the same id.
-    pub fn add(&mut self, mut past: PastJob) {
-        past.job.events.drain(..past.job.events.len().saturating_sub(MOST_EVENTS));
-        self.jobs.retain(|own| own.job.id != past.job.id);
-        let at = self.jobs.partition_point(|own| own.job.started_at > past.job.started_at);
-        self.jobs.insert(at, past);
-        self.jobs.truncate(MOST_JOBS);
+    pub fn add(&mut self, past: PastJob) {
+        self.insert(past);
+        self.trim();
     }
 
-    /// Adds the jobs that other processes have run.
-    pub fn add_stored(&mut self, jobs: impl Iterator<Item = Job>) {
-        for job in jobs.take(MOST_JOBS) {
-            if !self.jobs.iter().any(|own| own.job.id == job.id && own.job.status == job.status) {
-                self.add(PastJob { job, faults: Vec::new(), details: Details::Unread });
+    fn insert(&mut self, mut past: PastJob) {
+        past.job.events.drain(..past.job.events.len().saturating_sub(MOST_EVENTS));
+        self.jobs.retain(|own| own.job.id != past.job.id);
+        let at = self.jobs.partition_point(|own| own.job.attempted_at() > past.job.attempted_at());
+        self.jobs.insert(at, past);
+    }
+
+    fn trim(&mut self) {
+        let landmarks = Job::landmarks(self.jobs.iter().map(|past| &past.job));
+        let older = self.jobs.split_off(MOST_JOBS.min(self.jobs.len()));
+        self.jobs.extend(older.into_iter().filter(|past| landmarks.contains(&past.job.id)));
+    }
+
+    /// Whether a stored job is unknown here, or has got further.
+    pub fn lacks(&self, stored: &Job) -> bool {
+        let Some(PastJob { job, .. }) = self.jobs.iter().find(|own| own.job.id == stored.id) else { return true };
+        let stage = |job: &Job| (job.attempted_at(), job.finished_at, job.status != Status::Running, job.errors.len());
+        stage(stored) > stage(job) || (job.status == Status::Running && stored.counts() != job.counts())
+    }
+
+    /// Takes what a destination has. Of the rest, it keeps what a reading that began at this time could not see.
+    pub fn replace(&mut self, jobs: Vec<Job>, mut roots: Vec<Root>, began: Timestamp) {
+        let is_later = |job: &Job| job.finished_at.is_some_and(|end| end >= began);
+        self.jobs.retain(|own| own.is_unrecorded || is_later(&own.job) || jobs.iter().any(|job| job.id == own.job.id));
+        for job in jobs {
+            if self.lacks(&job) {
+                self.insert(PastJob { job, details: Details::Unread, is_unrecorded: false });
             }
+        }
+        self.trim();
+        std::mem::swap(&mut self.roots, &mut roots);
+        roots.into_iter().filter(|root| root.loaded_at >= began).for_each(|root| self.add_root(root));
+    }
+
+    pub fn add_root(&mut self, root: Root) {
+        match self.roots.iter_mut().find(|own| own.name == root.name) {
+            Some(own) => *own = root,
+            None => self.roots.push(root),
         }
     }
 
-    pub fn add_point(&mut self, point: Point, is_of_stream: bool) {
-        match self.points.back_mut().filter(|last| is_of_stream && point.at < last.at + POINT_SPAN) {
+    pub fn add_stream_point(&mut self, point: Point) {
+        match self.stream_points.back_mut().filter(|last| point.at < last.at + POINT_SPAN) {
             Some(last) => {
                 last.rows += point.rows;
                 last.latency_seconds = last.latency_seconds.max(point.latency_seconds);
             }
-            None => self.points.push_back(point),
+            None => self.stream_points.push_back(point),
         }
-        self.points.drain(..self.points.len().saturating_sub(MOST_POINTS));
+        self.stream_points.drain(..self.stream_points.len().saturating_sub(MOST_POINTS));
     }
 
-    /// The newest job stays.
-    pub fn prune(&mut self, before: Timestamp) {
-        self.jobs.truncate(self.jobs.partition_point(|past| past.job.started_at >= before).max(1));
-        self.pruned_at = Some(Timestamp::now());
+    /// The oldest first.
+    pub fn points(&self, follows: bool) -> Vec<Point> {
+        if follows {
+            return self.stream_points.iter().copied().collect();
+        }
+        self.jobs.iter().take(MOST_JOBS).rev().filter_map(|past| Point::of_job(&past.job)).collect()
     }
 }

@@ -2,6 +2,7 @@
 
 use std::net::TcpListener;
 use std::sync::Arc;
+use std::time::Instant;
 
 use alluvion_core::Result;
 use axum::Router;
@@ -18,12 +19,13 @@ use crate::{access, api, metrics};
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 /// Each with its route and its type.
-const FILES: [(&str, &str, &str); 10] = [
+const FILES: [(&str, &str, &str); 11] = [
     ("/", "text/html; charset=utf-8", include_str!("../page/index.html")),
     ("/style.css", "text/css; charset=utf-8", include_str!("../page/style.css")),
     ("/icon.svg", "image/svg+xml", include_str!("../page/icon.svg")),
     ("/app.js", SCRIPT, include_str!("../page/app.js")),
     ("/chart.js", SCRIPT, include_str!("../page/chart.js")),
+    ("/columns.js", SCRIPT, include_str!("../page/columns.js")),
     ("/diagram.js", SCRIPT, include_str!("../page/diagram.js")),
     ("/dom.js", SCRIPT, include_str!("../page/dom.js")),
     ("/jobs.js", SCRIPT, include_str!("../page/jobs.js")),
@@ -48,8 +50,7 @@ pub fn start(listener: TcpListener, token: Option<String>, shared: Arc<Shared>) 
     let files = FILES.into_iter().fold(Router::new(), |router, (path, kind, content)| {
         router.route(path, get(([(CONTENT_TYPE, kind)], content)))
     });
-    let router = files
-        .route("/healthz", get("ok\n"))
+    let watched = Router::new()
         .route("/metrics", get(metrics::metrics))
         .route("/api/syncs", get(api::syncs))
         .route("/api/syncs/{name}", get(api::sync))
@@ -58,6 +59,10 @@ pub fn start(listener: TcpListener, token: Option<String>, shared: Arc<Shared>) 
         .route("/api/syncs/{name}/reload", post(api::reload))
         .route("/api/jobs", get(api::jobs))
         .route("/api/jobs/{id}", get(api::job))
+        .route_layer(from_fn_with_state(Arc::clone(&shared), note_look));
+    let router = files
+        .merge(watched)
+        .route("/healthz", get("ok\n"))
         .fallback(async || api::refusal(StatusCode::NOT_FOUND, "there is no such route"))
         .layer(from_fn_with_state(token.map(Arc::<str>::from), guard))
         .with_state(shared);
@@ -68,6 +73,12 @@ pub fn start(listener: TcpListener, token: Option<String>, shared: Arc<Shared>) 
         .name("http".to_owned())
         .spawn(move || runtime.block_on(async { axum::serve(listener, router).await }))?;
     Ok(())
+}
+
+/// While somebody looks, the destinations are watched for the jobs of other processes.
+async fn note_look(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
+    shared.state().looked_at = Some(Instant::now());
+    next.run(request).await
 }
 
 async fn guard(State(token): State<Option<Arc<str>>>, request: Request, next: Next) -> Response {

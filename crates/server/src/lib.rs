@@ -2,7 +2,8 @@
 //!
 //! The `state` holds all that is known of each sync, so that the `api` and the `metrics` never wait for a destination. The
 //! `scheduler` has `recall` read each sync's history, starts a `worker` for each job, and has `reload` watch the project
-//! file. The `monitor` checks for stale data and growing slots.
+//! file. A sync's `standing` follows from its jobs alone, and its `timetable` from that. The `monitor` checks for stale data and
+//! growing slots.
 
 mod access;
 mod api;
@@ -13,7 +14,9 @@ mod monitor;
 mod recall;
 mod reload;
 mod scheduler;
+mod standing;
 mod state;
+mod timetable;
 mod worker;
 
 use std::net::{TcpListener, ToSocketAddrs};

@@ -13,16 +13,19 @@ use crate::state::{Entry, ServerState, Shared};
 
 type Gauge = (&'static str, &'static str, fn(&Entry) -> Option<f64>);
 
-const GAUGES: [Gauge; 8] = [
+const GAUGES: [Gauge; 9] = [
     ("sync_running", "Whether a job of the sync is running.", |entry| Some(entry.running.is_some().into())),
-    ("sync_failures", "The runs that have failed since the last success.", |entry| Some(entry.failures.into())),
+    ("sync_failures", "The runs that have failed since the last success.", |entry| {
+        Some(entry.standing.failures.into())
+    }),
+    ("sync_errors", "The errors that the sync has now.", |entry| Some(entry.errors().count() as f64)),
     ("sync_stale", "Whether the data is older than stale_after.", |entry| {
         Some(entry.is_stale(Timestamp::now()).into())
     }),
-    ("sync_fresh_timestamp_seconds", "When the data was last whole.", |entry| entry.fresh_at.map(seconds)),
+    ("sync_fresh_timestamp_seconds", "When the data was last whole.", |entry| entry.fresh_at().map(seconds)),
     ("sync_next_run_timestamp_seconds", "When the next run is due.", |entry| entry.due_at().map(seconds)),
     ("sync_latency_seconds", "Loaded minus extracted, for the last load.", |entry| {
-        Some(entry.history.points.back()?.latency_seconds)
+        Some(entry.history.points(entry.config.schedule.follows).last()?.latency_seconds)
     }),
     ("log_lag_bytes", "The log that the source has written beyond the sync's position.", |entry| {
         Some(entry.log.as_ref()?.lag_bytes? as f64)

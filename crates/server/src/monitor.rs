@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::state::{Entry, Recall, Shared};
+use crate::state::{Entry, Shared};
 
 const TICK: Duration = Duration::from_secs(1);
 const TICKS_PER_LOG_CHECK: u64 = 15;
@@ -14,14 +14,14 @@ pub fn run(shared: &Shared) {
     let mut ticks = 0;
     while shared.stop.sleep(TICK).is_ok() {
         let known = |(name, entry): (&String, &Entry)| {
-            (entry.recall == Recall::Done).then(|| (name.clone(), Arc::clone(&entry.config)))
+            entry.recall.has_tried().then(|| (name.clone(), Arc::clone(&entry.config)))
         };
         let syncs: Vec<_> = shared.state().listed().filter_map(known).collect();
         for (name, config) in syncs {
             let alerts = &config.alerts;
             // Only staleness is noticed here. A job reports that the data is fresh again.
             let stale_since = |entry: &mut Entry| {
-                entry.is_stale(Timestamp::now()).then(|| entry.fresh_at.unwrap_or(entry.known_since))
+                entry.is_stale(Timestamp::now()).then(|| entry.fresh_at().unwrap_or(entry.known_since))
             };
             if let Some(fresh_at) = shared.with(&name, stale_since).flatten() {
                 alerts.check_freshness(fresh_at);
@@ -29,12 +29,7 @@ pub fn run(shared: &Shared) {
             if ticks % TICKS_PER_LOG_CHECK == 0 {
                 alerts.try_again();
                 let log = alerts.check_log(&config.input, &shared.stop);
-                shared.with(&name, |entry| {
-                    entry.log = log;
-                    if entry.lacks_history && entry.running.is_none() {
-                        entry.recall = Recall::Due;
-                    }
-                });
+                shared.with(&name, |entry| entry.log = log);
             }
         }
         ticks += 1;

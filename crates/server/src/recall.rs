@@ -1,98 +1,196 @@
-//! The threads that read from a destination what has happened there, and bring the server's state up to date.
+//! Reads from a destination what has happened there: before the server started, and since then in other processes.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime};
 
-use alluvion::{SyncConfig, panics};
+use alluvion::{DestinationSpec, SyncConfig, panics};
 use alluvion_console::run_options;
-use alluvion_core::{Access, Destination, Error, Job, Status, TableState};
+use alluvion_core::{Access, Class, Destination, Error, Job, JobError, Result, RowAccess, Status};
 use alluvion_engine::RunOptions;
 use jiff::Timestamp;
 
-use crate::history::{Details, PastJob, Point, read_details, roots_of};
-use crate::scheduler::next_run;
-use crate::state::{Entry, Recall, Shared, name_of};
+use crate::history::{Details, MOST_JOBS, PastJob, read_details, roots_of};
+use crate::state::{Entry, ServerState, Shared, name_of};
 
-/// The most jobs to read from a destination, for all its syncs together.
-pub const JOBS_READ: usize = 1000;
+/// So many of a destination's newest jobs tell whether there is any news.
+const NEWEST_JOBS: usize = 20;
+/// The least time between two readings.
+const PAUSE: Duration = Duration::from_secs(3);
+/// A history that has never been read is tried this often, whether or not anybody looks.
+const RETRY_EVERY: Duration = Duration::from_secs(15);
 
-/// Reads the history of syncs that share a destination, and schedules them.
-pub fn recall(shared: &Shared, configs: &[Arc<SyncConfig>]) {
-    let options = RunOptions { first_wait: Duration::from_millis(50), ..run_options(&shared.stop) };
-    let read = |destination: &mut dyn Destination| {
-        let states = destination.state().table_states()?;
-        let (jobs, last_jobs) = (destination.history().jobs(JOBS_READ)?, destination.history().last_jobs()?);
-        Ok((states, jobs, last_jobs, destination.state().checkpoints()?))
+/// How far the reading of a sync's history is.
+#[derive(Default)]
+pub struct Recall {
+    /// When it was last tried under the present settings. The sync is scheduled only after that.
+    tried_at: Option<Instant>,
+    is_under_way: bool,
+    /// When the last reading that succeeded began.
+    read_at: Option<Timestamp>,
+    /// Longer than [`PAUSE`] for a warehouse that is billed while it is awake.
+    pause: Duration,
+    /// For a database file: when it had last been written, at that reading.
+    pub file_time: Option<SystemTime>,
+    is_database_file: bool,
+    /// Why the destination cannot be read.
+    pub error: Option<JobError>,
+}
+
+impl Recall {
+    pub fn has_tried(&self) -> bool {
+        self.tried_at.is_some()
+    }
+
+    pub fn has_read(&self) -> bool {
+        self.read_at.is_some()
+    }
+
+    fn has_paused(&self) -> bool {
+        self.tried_at.is_none_or(|at| at.elapsed() >= self.pause.max(PAUSE))
+    }
+
+    /// Once it has been read, it is read again only while somebody looks at the page, the API or the metrics.
+    fn is_due(&self, looked_at: Option<Instant>) -> bool {
+        let is_retried = self.tried_at.is_none_or(|at| !self.has_read() && at.elapsed() >= RETRY_EVERY);
+        let is_wanted = looked_at.is_some_and(|at| at.elapsed() < PAUSE) && self.has_read() && self.has_paused();
+        !self.is_under_way && (is_retried || is_wanted)
+    }
+}
+
+/// Each destination is read once for all its syncs. That only reads, so nobody waits for it at the end.
+pub fn start_due(state: &mut ServerState, shared: &Arc<Shared>) {
+    let looked_at = state.looked_at;
+    while let Some(first) = state.syncs.values().find(|entry| entry.recall.is_due(looked_at)) {
+        let (spec, shared) = (first.config.destination.clone(), Arc::clone(shared));
+        // A job that holds the file reads the news at its end.
+        let holds_file = |entry: &mut Entry| entry.running.as_ref().is_some_and(|job| !job.is_streaming);
+        if spec.is_exclusive()
+            && state.of_destination(&spec).all(|entry| entry.recall.has_read())
+            && state.of_destination(&spec).any(holds_file)
+        {
+            state.of_destination(&spec).for_each(|entry| entry.recall.tried_at = Some(Instant::now()));
+            continue;
+        }
+        state.of_destination(&spec).for_each(|entry| entry.recall.is_under_way = true);
+        std::thread::spawn(move || recall(&shared, &spec));
+    }
+}
+
+fn recall(shared: &Shared, spec: &DestinationSpec) {
+    let (configs, time) = (configs_of(shared, spec), file_time(spec));
+    // A file that is open keeps other programs out, so it is left alone until it has changed.
+    let is_unchanged = |entry: &mut Entry| {
+        let recall = &entry.recall;
+        recall.is_database_file && recall.error.is_none() && recall.file_time == time
     };
-    let past = panics::contain(|| configs[0].destination.with(Access::Preview, &options, read));
-    for config in configs {
-        let if_current = |change: &dyn Fn(&mut Entry)| {
-            shared.with(name_of(config), |entry| Arc::ptr_eq(&entry.config, config).then(|| change(entry)));
-        };
-        let (states, jobs, last_jobs, logs) = match &past {
-            Ok(past) => past,
-            Err(failure) => {
-                if_current(&|entry| schedule_without_history(entry, failure));
-                continue;
+    let options = RunOptions { first_wait: Duration::from_millis(50), ..run_options(&shared.stop) };
+    let result = if shared.state().of_destination(spec).all(is_unchanged) {
+        Ok(())
+    } else {
+        panics::contain(|| spec.with(Access::Preview, &options, |open| read_news(shared, spec, open, None)))
+    };
+    for config in &configs {
+        shared.with_current(config, |entry| {
+            (entry.recall.is_under_way, entry.recall.tried_at) = (false, Some(Instant::now()));
+            match &result {
+                Ok(()) => entry.recall.file_time = time,
+                Err(error) => note_failure(entry, error),
             }
-        };
-        let is_own = |job: &&Job| job.sync == config.name;
-        let own_logs = logs.iter().filter(|log| log.sync == config.name && !log.is_state);
-        own_logs.filter_map(|log| log.position.as_ref()).for_each(|position| config.alerts.learn_of_log(position));
-        let mut own_jobs: Vec<Job> = jobs.iter().filter(is_own).cloned().collect();
-        // A sync that seldom runs is not among the newest jobs.
-        if own_jobs.is_empty() {
-            own_jobs.extend(last_jobs.iter().filter(is_own).max_by_key(|job| job.started_at).cloned());
-        }
-        if_current(&|entry| apply_history(entry, states, &own_jobs));
+        });
     }
 }
 
-/// A sync whose history cannot be read is still scheduled, so that its run reports the failure.
-fn schedule_without_history(entry: &mut Entry, failure: &Error) {
-    if !std::mem::replace(&mut entry.lacks_history, true) {
-        let message = format!("cannot read the history in {}: {failure}", entry.config.destination);
-        tracing::warn!(sync = entry.config.name, "{message}");
-        entry.next_run = next_run(entry, Timestamp::now());
+/// The sync is still scheduled, since its run may find the destination back.
+fn note_failure(entry: &mut Entry, error: &Error) {
+    // A file that another program holds for a while is no trouble, if its past is known.
+    if error.class == Class::Stopped || (error.class == Class::Conflict && entry.recall.has_read()) {
+        return;
     }
-    entry.recall = Recall::Done;
+    let error =
+        JobError::from(&error.clone().within(format!("cannot read the history in {}", entry.config.destination)));
+    if entry.recall.error.is_none() {
+        tracing::warn!(sync = entry.config.name, "{}", error.message);
+    }
+    entry.recall.error = Some(error);
 }
 
-/// The jobs that have ended, the newest first. Reloads are left out: they have fewer tables, and come ahead of the schedule.
-fn full_runs<'j>(jobs: &'j [Job], config: &SyncConfig) -> Vec<&'j Job> {
-    let mut whole: Vec<&Job> = Vec::new();
-    for job in jobs.iter().rev().filter(|job| matches!(job.status, Status::Succeeded | Status::Failed)) {
-        let is_part_of = |last: &&Job| {
-            let due = config.schedule.recurrence.as_ref().and_then(|schedule| schedule.after(last.started_at));
-            last.status == Status::Succeeded
-                && job.tables.len() < last.tables.len()
-                && due.is_none_or(|due| job.started_at < due)
-        };
-        if config.schedule.follows || !whole.last().is_some_and(is_part_of) {
-            whole.push(job);
-        }
-    }
-    whole.into_iter().rev().collect()
+/// When a destination that is a file was last written. Such a one is shown by its path.
+pub fn file_time(spec: &DestinationSpec) -> Option<SystemTime> {
+    std::fs::metadata(spec.is_exclusive().then(|| spec.to_string())?).and_then(|file| file.modified()).ok()
 }
 
-fn apply_history(entry: &mut Entry, states: &[TableState], jobs: &[Job]) {
-    let (history, whole) = (&mut entry.history, full_runs(jobs, &entry.config));
-    history.roots = roots_of(states, name_of(&entry.config));
-    if history.points.is_empty() && !entry.config.schedule.follows {
-        jobs.iter().rev().filter_map(Point::of_job).for_each(|point| history.add_point(point, false));
+fn configs_of(shared: &Shared, spec: &DestinationSpec) -> Vec<Arc<SyncConfig>> {
+    shared.state().of_destination(spec).map(|entry| Arc::clone(&entry.config)).collect()
+}
+
+/// For the end of a job, which has the destination open anyway. `is_pruned` says that the sync has lost jobs there.
+pub fn read_after_job(shared: &Shared, config: &SyncConfig, open: &mut dyn Destination, is_pruned: bool) -> Result<()> {
+    let is_due =
+        |entry: &mut Entry| entry.recall.has_paused() || !entry.recall.has_read() || entry.recall.error.is_some();
+    if is_pruned || config.destination.is_exclusive() || shared.with(name_of(config), is_due) == Some(true) {
+        read_news(shared, &config.destination, open, is_pruned.then(|| name_of(config)))?;
     }
-    let succeeded = whole.iter().find(|job| job.status == Status::Succeeded).and_then(|job| job.finished_at);
-    entry.fresh_at = entry.fresh_at.or(succeeded).or_else(|| history.roots.iter().map(|root| root.loaded_at).min());
-    // An interrupted job is run again at once. After a change of the config, a failed job is too.
-    let is_cut_off = |job: &Job| matches!(job.status, Status::Running | Status::Interrupted);
-    let is_owed = entry.failures > 0 || (entry.last_start.is_none() && jobs.first().is_some_and(is_cut_off));
-    entry.last_start = entry.last_start.max(whole.first().map(|job| job.started_at));
-    let has_failed = entry.failures > 0
-        || (history.jobs.is_empty() && whole.first().is_some_and(|job| job.status == Status::Failed));
-    history.add_stored(jobs.iter().cloned());
-    (entry.failures, entry.recall, entry.lacks_history) = (0, Recall::Done, false);
-    entry.next_run = next_run(entry, Timestamp::now()).map(|due| if is_owed { Timestamp::now() } else { due });
-    entry.failures = has_failed.into();
+    Ok(())
+}
+
+/// Reads the history of each of the destination's syncs that has news there.
+fn read_news(shared: &Shared, spec: &DestinationSpec, open: &mut dyn Destination, pruned: Option<&str>) -> Result<()> {
+    let (began, capabilities) = (Timestamp::now(), open.capabilities());
+    let (configs, newest) = (configs_of(shared, spec), open.history().jobs(NEWEST_JOBS)?);
+    let is_outdated = |config: &&Arc<SyncConfig>| {
+        pruned == Some(name_of(config)) || shared.with(name_of(config), |entry| has_news(entry, &newest)) == Some(true)
+    };
+    read_histories(shared, &Vec::from_iter(configs.iter().filter(is_outdated)), open, began)?;
+    let is_database = capabilities.rows == RowAccess::Update;
+    for config in &configs {
+        shared.with_current(config, |Entry { recall, .. }| {
+            (recall.read_at, recall.tried_at, recall.error) = (Some(began), Some(Instant::now()), None);
+            recall.is_database_file = is_database && spec.is_exclusive();
+            recall.pause = if is_database && !capabilities.has_locks { capabilities.idle_pause } else { PAUSE };
+        });
+    }
+    Ok(())
+}
+
+fn has_news(entry: &Entry, newest: &[Job]) -> bool {
+    let Some(read_at) = entry.recall.read_at else { return true };
+    let is_new = |job: &Job| job.sync == entry.config.name && !entry.is_running(&job.id) && entry.history.lacks(job);
+    let may_have_ended = |job: &Job| {
+        job.status == Status::Running && !entry.is_running(&job.id) && newest.iter().all(|other| other.id != job.id)
+    };
+    newest.get(NEWEST_JOBS - 1).is_some_and(|oldest| oldest.started_at >= read_at)
+        || newest.iter().any(is_new)
+        || entry.history.jobs.iter().any(|past| may_have_ended(&past.job))
+}
+
+fn read_histories(
+    shared: &Shared,
+    configs: &[&Arc<SyncConfig>],
+    open: &mut dyn Destination,
+    began: Timestamp,
+) -> Result<()> {
+    if configs.is_empty() {
+        return Ok(());
+    }
+    let (states, checkpoints) = (open.state().table_states()?, open.state().checkpoints()?);
+    let has_follower = configs.iter().any(|config| config.schedule.follows);
+    let synced = if has_follower { open.state().synced_at()? } else { Vec::new() };
+    for config in configs {
+        let jobs = open.history().jobs_of_sync(name_of(config), MOST_JOBS)?;
+        let logs = || checkpoints.iter().filter(|log| log.sync == config.name && !log.is_state);
+        logs().flat_map(|log| &log.position).for_each(|position| config.alerts.learn_of_log(position));
+        let synced_at = |table| synced.iter().find(|(name, _)| name == table).map(|(_, at)| *at);
+        let streamed_until =
+            logs().flat_map(|log| log.tables.iter().chain(&log.waiting)).map(synced_at).min().flatten();
+        shared.with_current(config, |entry| {
+            entry.history.replace(jobs, roots_of(&states, name_of(config)), began);
+            entry.review();
+            if config.schedule.follows && entry.standing.errors.is_empty() {
+                entry.streamed_until = entry.streamed_until.max(streamed_until);
+            }
+        });
+    }
+    Ok(())
 }
 
 /// Reads the events and rejected records of a job that this process has not run.
@@ -100,10 +198,13 @@ pub fn fetch_details(shared: &Shared, config: &SyncConfig, id: &str) {
     let found = config.destination.with(Access::Read, &run_options(&shared.stop), |destination| {
         let Some(job) = destination.history().job(id)? else { return Ok(None) };
         let details = read_details(&job, destination)?;
-        Ok(Some(PastJob { job, faults: Vec::new(), details }))
+        Ok(Some(PastJob { job, details, is_unrecorded: false }))
     });
     shared.with(name_of(config), |entry| match found {
-        Ok(Some(past)) => entry.history.add(past),
+        Ok(Some(past)) => {
+            entry.history.add(past);
+            entry.review();
+        }
         _ => {
             let details = if found.is_ok() { Details::Read(Vec::new()) } else { Details::Unread };
             if let Some(past) = entry.history.jobs.iter_mut().find(|past| past.job.id == id) {

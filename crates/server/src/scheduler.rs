@@ -6,20 +6,19 @@ use std::time::{Duration, Instant};
 
 use alluvion::{DestinationSpec, SyncConfig};
 use alluvion_console::run_options;
-use alluvion_core::{Class, Stop};
+use alluvion_core::{Stop, Trigger};
 use alluvion_engine::RunOptions;
 use jiff::Timestamp;
 
 use crate::reload::ProjectFile;
-use crate::state::{Entry, Recall, Running, ServerState, Shared};
+use crate::state::{Entry, Running, ServerState, Shared};
+use crate::timetable::back_off;
 use crate::{recall, worker};
 
 const TICK: Duration = Duration::from_millis(50);
 const POLL_EVERY: Duration = Duration::from_millis(500);
 /// Between two jobs on a DuckDB file, so that a program that waits for it gets its turn.
 const GAP: Duration = Duration::from_millis(250);
-const FIRST_BACK_OFF: Duration = Duration::from_secs(5);
-const LONGEST_BACK_OFF: Duration = Duration::from_secs(900);
 /// A followed log gets a new job this often, so that its history can be pruned like any other.
 const LONGEST_FOLLOW: Duration = Duration::from_secs(86_400);
 
@@ -36,7 +35,7 @@ pub fn run(shared: &Arc<Shared>, mut file: ProjectFile, most_jobs: usize) {
         workers.retain(|worker| !worker.is_finished());
         let (mut state, now) = (shared.state(), Timestamp::now());
         state.syncs.retain(|_, entry| !entry.is_removed || entry.running.is_some());
-        start_recalls(&mut state, shared);
+        recall::start_due(&mut state, shared);
         renew_followers(&mut state, now);
         let scheduled = || state.running().filter(|job| !job.config.schedule.follows && !job.is_ending);
         let is_busy =
@@ -46,9 +45,9 @@ pub fn run(shared: &Arc<Shared>, mut file: ProjectFile, most_jobs: usize) {
             seen.elapsed() < GAP
         });
         let mut room = most_jobs.saturating_sub(scheduled().count());
-        let may_start = |entry: &Entry| entry.running.is_none() && entry.recall == Recall::Done && entry.is_due(now);
+        let may_start = |entry: &Entry| entry.running.is_none() && entry.recall.has_tried() && entry.is_due(now);
         let mut due: Vec<&mut Entry> = state.syncs.values_mut().filter(|entry| may_start(entry)).collect();
-        due.sort_by_key(|entry| (entry.request.is_none(), entry.next_run));
+        due.sort_by_key(|entry| (entry.request.is_none(), entry.due_at()));
         for entry in due {
             let config = Arc::clone(&entry.config);
             if !config.schedule.follows {
@@ -65,39 +64,21 @@ pub fn run(shared: &Arc<Shared>, mut file: ProjectFile, most_jobs: usize) {
     workers.into_iter().for_each(|worker| drop(worker.join()));
 }
 
-/// Each destination is read once for all its syncs. That only reads, so nobody waits for it at the end.
-fn start_recalls(state: &mut ServerState, shared: &Arc<Shared>) {
-    let is_due = |entry: &Entry| entry.recall == Recall::Due && entry.running.is_none();
-    while let Some(first) = state.syncs.values().find(|entry| is_due(entry)).map(|entry| Arc::clone(&entry.config)) {
-        let mut configs = Vec::new();
-        let joins = |entry: &Entry| is_due(entry) && entry.config.destination.is_same(&first.destination);
-        for entry in state.syncs.values_mut().filter(|entry| joins(entry)) {
-            entry.recall = Recall::UnderWay;
-            configs.push(Arc::clone(&entry.config));
-        }
-        let shared = Arc::clone(shared);
-        std::thread::spawn(move || recall::recall(&shared, &configs));
-    }
-}
-
 /// A schedule beside `follow` is for the sync's other tables, which each job loads before it streams.
 fn renew_followers(state: &mut ServerState, now: Timestamp) {
     for entry in state.syncs.values_mut() {
-        let Some(Running { started_at, is_streaming: true, config, stop, table_faults, .. }) = &entry.running else {
+        let Some(Running { started_at, is_streaming: true, config, stop, table_faults, log_fault, .. }) =
+            &entry.running
+        else {
             continue;
         };
         let scheduled = config.schedule.recurrence.as_ref().and_then(|schedule| schedule.after(*started_at));
-        let longest = if table_faults.is_empty() { LONGEST_FOLLOW } else { back_off(entry.failures) };
-        let is_log_failing = entry.faults.len() > table_faults.len();
+        let longest = if table_faults.is_empty() { LONGEST_FOLLOW } else { back_off(entry.standing.failures) };
         let renew_at = scheduled.unwrap_or(Timestamp::MAX).min(*started_at + longest);
-        if !stop.is_requested() && !is_log_failing && renew_at <= now {
+        if !stop.is_requested() && log_fault.is_none() && renew_at <= now {
             entry.restart_follower();
         }
     }
-}
-
-fn back_off(failures: u32) -> Duration {
-    LONGEST_BACK_OFF.min(FIRST_BACK_OFF * (1 << failures.saturating_sub(1).min(16)))
 }
 
 fn start(entry: &mut Entry, shared: &Arc<Shared>, now: Timestamp) -> Option<JoinHandle<()>> {
@@ -106,6 +87,7 @@ fn start(entry: &mut Entry, shared: &Arc<Shared>, now: Timestamp) -> Option<Join
     let round_start =
         schedule.recurrence.as_ref().map_or(Some(now - LONGEST_FOLLOW), |schedule| schedule.round_start(now));
     let options = RunOptions {
+        trigger: if entry.request.is_some() { Trigger::Request } else { Trigger::Schedule },
         refreshed: entry.request.clone().unwrap_or_default(),
         // Only somebody who asks for a run of all tables gets rows that are appended ahead of the schedule.
         appended_since: round_start.filter(|_| entry.request != Some(Vec::new())),
@@ -115,43 +97,25 @@ fn start(entry: &mut Entry, shared: &Arc<Shared>, now: Timestamp) -> Option<Join
         stop: stop.clone(),
         ..run_options(&shared.stop)
     };
-    let is_partial = options.is_partial();
+    let attempt = options.attempt();
     // As much as the main thread has, for records that are nested deeply. Without a thread, the next tick tries again.
     let thread = std::thread::Builder::new().name("job".to_owned()).stack_size(8 << 20);
     let worker = thread.spawn(move || worker::work(&shared, &own_config, options)).ok()?;
     (entry.request, entry.is_paused) = (None, false);
-    if !is_partial {
-        entry.last_start = Some(now);
-        entry.next_run = config.schedule.recurrence.as_ref().and_then(|schedule| schedule.after(now));
-    }
     entry.running = Some(Running {
         stop,
         config,
         started_at: now,
+        attempt,
         restarts: false,
         job: None,
         progress: None,
         is_streaming: false,
         table_faults: Vec::new(),
+        log_fault: None,
+        has_caught_up: false,
         is_ending: false,
     });
+    entry.review();
     Some(worker)
-}
-
-/// When a sync is next due. Missed runs become one catch-up run.
-pub fn next_run(entry: &Entry, now: Timestamp) -> Option<Timestamp> {
-    let schedule = &entry.config.schedule;
-    let scheduled = match &schedule.recurrence {
-        _ if schedule.follows => now,
-        Some(schedule) => entry.last_start.map_or_else(|| schedule.first(now), |last| schedule.after(last))?,
-        None => return None,
-    };
-    if entry.failures == 0 {
-        return Some(scheduled);
-    }
-    let backed_off = now + back_off(entry.failures);
-    // A tap's tables run as one, so an early run could append some of their rows a second time.
-    let has_loaded = entry.history.jobs.first().is_some_and(|past| super::history::changed_rows(&past.job.tables) > 0);
-    let may_pass = !entry.faults.is_empty() && entry.faults.iter().all(|fault| fault.class == Class::Transient);
-    Some(if may_pass && !has_loaded { backed_off } else { backed_off.max(scheduled) })
 }

@@ -3,15 +3,19 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use alluvion::{Project, SyncConfig};
-use alluvion_core::{ByteSize, Counts, Error, Job, LogStatus, Stop, locked};
+use alluvion::{DestinationSpec, Project, SyncConfig};
+use alluvion_core::{
+    Attempt, ByteSize, Counts, Error, Job, JobError, JobScope, LogStatus, Status, Stop, TableOutcome, locked,
+};
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::history::History;
+use crate::recall::Recall;
+use crate::standing::Standing;
 
 pub struct Shared {
     state: Mutex<ServerState>,
@@ -27,6 +31,8 @@ pub struct ServerState {
     pub keep_history: Duration,
     /// Why the file as it is now is not in use.
     pub config_fault: Option<Error>,
+    /// When the API or the metrics were last asked.
+    pub looked_at: Option<Instant>,
 }
 
 pub struct Entry {
@@ -34,21 +40,20 @@ pub struct Entry {
     /// It has left the project, and stays until its job has ended.
     pub is_removed: bool,
     pub recall: Recall,
-    /// The history could not be read from the destination, so the monitor has it read again.
-    pub lacks_history: bool,
     pub running: Option<Running>,
     /// A run that somebody has asked for, with the source tables to reload, if it is only for those.
     pub request: Option<Vec<String>>,
-    pub next_run: Option<Timestamp>,
-    /// When the last run of all its tables started.
-    pub last_start: Option<Timestamp>,
+    /// The start of the last run that was cancelled. It is not made up for, unless the server restarts.
+    pub cancelled_start: Option<Timestamp>,
+    /// A failure before this time is tried again at once, as when the settings have changed.
+    pub renewed_at: Option<Timestamp>,
     /// A followed sync that has been cancelled stays so until it is asked to run.
     pub is_paused: bool,
-    /// The runs that have failed since the last success, and why the last one did.
-    pub failures: u32,
-    pub faults: Vec<Error>,
-    /// When its data was last whole.
-    pub fresh_at: Option<Timestamp>,
+    /// These two follow from the rest. Only [`Self::review`] sets them.
+    pub standing: Standing,
+    next_run: Option<Timestamp>,
+    /// A followed log has brought all changes up to this time, while no table was failing.
+    pub streamed_until: Option<Timestamp>,
     pub known_since: Timestamp,
     pub log: Option<LogStatus>,
     pub history: History,
@@ -57,18 +62,11 @@ pub struct Entry {
     pub row_counts: BTreeMap<String, Counts>,
 }
 
-/// How far the reading of a sync's history from its destination is. It is scheduled only after that.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Recall {
-    Due,
-    UnderWay,
-    Done,
-}
-
 pub struct Running {
     pub stop: Stop,
     pub config: Arc<SyncConfig>,
     pub started_at: Timestamp,
+    pub attempt: Attempt,
     /// The job was stopped so that a new one can start at once.
     pub restarts: bool,
     /// The job as far as it has committed.
@@ -77,6 +75,10 @@ pub struct Running {
     pub is_streaming: bool,
     /// The errors of single tables, while a log is followed.
     pub table_faults: Vec<Error>,
+    /// Why the log has been lost, while it is tried again.
+    pub log_fault: Option<JobError>,
+    /// The log has been read to its end at least once.
+    pub has_caught_up: bool,
     /// Only its alerts are left to send, so it holds no destination and does not count towards `--jobs`.
     pub is_ending: bool,
 }
@@ -118,6 +120,11 @@ impl Shared {
     pub fn with<T>(&self, sync: &str, change: impl FnOnce(&mut Entry) -> T) -> Option<T> {
         self.state().syncs.get_mut(sync).map(change)
     }
+
+    /// Does nothing if the sync's settings are no longer these.
+    pub fn with_current(&self, config: &Arc<SyncConfig>, change: impl FnOnce(&mut Entry)) {
+        self.with(name_of(config), |entry| Arc::ptr_eq(&entry.config, config).then(|| change(entry)));
+    }
 }
 
 impl ServerState {
@@ -126,11 +133,12 @@ impl ServerState {
         let mut earlier = std::mem::take(&mut self.syncs);
         for config in project.syncs {
             let name = config.name.clone().unwrap_or_default();
-            let entry = match earlier.shift_remove(&name) {
+            let mut entry = match earlier.shift_remove(&name) {
                 Some(entry) if entry.config.digest == config.digest && !entry.is_removed => entry,
                 Some(entry) => entry.reconfigured(config),
                 None => Entry::new(config),
             };
+            entry.review();
             self.syncs.insert(name, entry);
         }
         for (name, entry) in earlier {
@@ -146,6 +154,10 @@ impl ServerState {
         self.syncs.iter().filter(|(_, entry)| !entry.is_removed)
     }
 
+    pub fn of_destination(&mut self, spec: &DestinationSpec) -> impl Iterator<Item = &mut Entry> {
+        self.syncs.values_mut().filter(move |entry| entry.config.destination.is_same(spec))
+    }
+
     pub fn running(&self) -> impl Iterator<Item = &Running> {
         self.syncs.values().flat_map(|entry| &entry.running)
     }
@@ -156,16 +168,15 @@ impl Entry {
         Self {
             config: Arc::new(config),
             is_removed: false,
-            recall: Recall::Due,
-            lacks_history: false,
+            recall: Recall::default(),
             running: None,
             request: None,
             next_run: None,
-            last_start: None,
+            cancelled_start: None,
+            renewed_at: None,
             is_paused: false,
-            failures: 0,
-            faults: Vec::new(),
-            fresh_at: None,
+            standing: Standing::default(),
+            streamed_until: None,
             known_since: Timestamp::now(),
             log: None,
             history: History::default(),
@@ -180,7 +191,8 @@ impl Entry {
             let Self { running, request, job_counts, row_counts, .. } = self;
             return Self { running, request, job_counts, row_counts, ..Self::new(config) };
         }
-        Self { config: Arc::new(config), is_removed: false, is_paused: false, recall: Recall::Due, ..self }
+        let (config, recall, renewed_at) = (Arc::new(config), Recall::default(), Some(Timestamp::now()));
+        Self { config, is_removed: false, is_paused: false, recall, renewed_at, ..self }
     }
 
     pub fn restart_follower(&mut self) {
@@ -190,8 +202,44 @@ impl Entry {
         }
     }
 
+    /// Derives its standing and its next run anew. This must follow each change of its jobs or its settings.
+    pub fn review(&mut self) {
+        let following = self.running.as_ref().and_then(Running::verdict_so_far);
+        // A job that goes on from an earlier attempt is judged by that until it has a verdict of its own.
+        let is_superseded =
+            |job: &Job| self.is_running(&job.id) && (following.is_some() || job.status == Status::Running);
+        let past = self.history.jobs.iter().map(|past| &past.job).filter(|job| !is_superseded(job));
+        self.standing = Standing::of(past.chain(&following), self.config.schedule.follows, self.known_since);
+        self.next_run = crate::timetable::next_run(self);
+    }
+
+    pub fn errors(&self) -> impl Iterator<Item = &JobError> {
+        let log_fault = self.running.iter().flat_map(|running| &running.log_fault);
+        self.standing.errors.iter().chain(log_fault).chain(&self.recall.error)
+    }
+
+    /// When its data was last whole.
+    pub fn fresh_at(&self) -> Option<Timestamp> {
+        self.standing.fresh_at.max(self.streamed_until)
+    }
+
+    pub fn running_job(&self) -> Option<&Job> {
+        self.running.as_ref()?.job.as_ref()
+    }
+
+    /// Whether this server is running that job.
+    pub fn is_running(&self, job_id: &str) -> bool {
+        self.running_job().is_some_and(|job| job.id == job_id)
+    }
+
+    /// The running one, and then the others, the newest first.
+    pub fn jobs(&self) -> impl Iterator<Item = &Job> {
+        let past = self.history.jobs.iter().map(|past| &past.job);
+        self.running_job().into_iter().chain(past.filter(|job| !self.is_running(&job.id)))
+    }
+
     pub fn due_at(&self) -> Option<Timestamp> {
-        self.next_run.filter(|_| !self.is_paused)
+        self.next_run.filter(|_| !self.is_paused && self.recall.has_tried())
     }
 
     pub fn is_due(&self, now: Timestamp) -> bool {
@@ -199,21 +247,37 @@ impl Entry {
     }
 
     pub fn is_stale(&self, now: Timestamp) -> bool {
-        self.config.schedule.stale_after.is_some_and(|limit| self.fresh_at.unwrap_or(self.known_since) + limit <= now)
+        self.config.schedule.stale_after.is_some_and(|limit| self.fresh_at().unwrap_or(self.known_since) + limit <= now)
     }
 
     pub fn state(&self, now: Timestamp) -> State {
         match &self.running {
             Some(running) if running.stop.is_requested() => State::Stopping,
-            Some(running) if running.is_streaming && !self.faults.is_empty() => State::Retrying,
+            Some(running) if running.is_streaming && self.errors().next().is_some() => State::Retrying,
             Some(running) if running.is_streaming => State::Following,
             Some(_) => State::Running,
-            None if self.recall != Recall::Done => State::Starting,
+            None if !self.recall.has_tried() => State::Starting,
             None if self.is_due(now) => State::Queued,
             None if self.is_paused => State::Paused,
-            None if self.failures > 0 => State::Failed,
+            None if self.errors().next().is_some() => State::Failed,
             None => State::Idle,
         }
+    }
+}
+
+impl Running {
+    pub fn is_of_all_tables(&self) -> bool {
+        self.attempt.scope == Some(JobScope::AllTables)
+    }
+
+    /// A job that follows a log has no end to wait for. This is its record if it ended now, once that says anything.
+    fn verdict_so_far(&self) -> Option<Job> {
+        let mut job = self.job.clone().filter(|_| self.has_caught_up || !self.table_faults.is_empty())?;
+        let is_mended = |table: &TableOutcome| !self.table_faults.iter().any(|fault| fault.is_in_table(&table.name));
+        job.tables.retain(|table| table.status == Status::Succeeded || !is_mended(table));
+        job.finished_at = Some(Timestamp::now());
+        job.end_with(&self.table_faults);
+        Some(job)
     }
 }
 

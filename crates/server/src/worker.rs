@@ -8,14 +8,15 @@ use alluvion::SyncConfig;
 use alluvion::job::{self, JobObserver, Outcome};
 use alluvion_console::{doing, log_event, log_failure, summary};
 use alluvion_core::text::word;
-use alluvion_core::{Class, Counts, Destination, Error, Job, JobStamp, Result, Status, TableName, TableOutcome};
-use alluvion_engine::{Milestone, Phase, Report, RunOptions, new_job_id};
+use alluvion_core::{
+    Attempt, Class, Counts, Destination, Error, Job, JobError, Result, Status, TableName, TableOutcome,
+};
+use alluvion_engine::{Milestone, Phase, Report, RunOptions};
 use jiff::Timestamp;
 use serde_json::json;
 
 use crate::history::{Details, MOST_EVENTS, PastJob, Point, changed_rows, read_details, roots_of};
-use crate::recall::JOBS_READ;
-use crate::scheduler::next_run;
+use crate::recall;
 use crate::state::{Entry, Progress, Shared, name_of};
 
 const PRUNE_EVERY: Duration = Duration::from_secs(3600);
@@ -24,6 +25,7 @@ struct ServerObserver<'a> {
     shared: &'a Shared,
     config: &'a SyncConfig,
     details: Details,
+    has_read_news: bool,
     /// The tables under way. The page shows the first.
     lanes: BTreeMap<usize, Progress>,
 }
@@ -61,22 +63,32 @@ impl ServerObserver<'_> {
             return Ok(());
         }
         self.details = read_details(job, destination)?;
+        self.record_earlier_failures(destination)?;
         let pruned_at = self.shared.with(name, |entry| entry.history.pruned_at).flatten();
-        if pruned_at.is_none_or(|at| at + keep.min(PRUNE_EVERY) <= now) {
+        let is_pruned = pruned_at.is_none_or(|at| at + keep.min(PRUNE_EVERY) <= now);
+        if is_pruned {
             destination.history().prune(&[name], now - keep)?;
-            let stored = destination.history().jobs(JOBS_READ)?;
-            let others = stored.into_iter().filter(|other| other.sync == job.sync && other.id != job.id);
-            self.shared.with(name, |entry| {
-                entry.history.add_stored(others);
-                entry.history.prune(now - keep);
-            });
+            self.shared.with(name, |entry| entry.history.pruned_at = Some(now));
+        }
+        recall::read_after_job(self.shared, self.config, destination, is_pruned)?;
+        self.has_read_news = true;
+        Ok(())
+    }
+
+    /// Stores the jobs that could not start while the destination was away.
+    fn record_earlier_failures(&self, destination: &mut dyn Destination) -> Result<()> {
+        let is_due = |past: &PastJob| past.is_unrecorded && past.job.tables.is_empty();
+        let due = |entry: &mut Entry| Vec::from_iter(entry.history.jobs.iter().filter(|past| is_due(past)).cloned());
+        for past in self.shared.with(name_of(self.config), due).unwrap_or_default() {
+            destination.history().save_job(&past.job)?;
+            self.shared.with(name_of(self.config), |entry| entry.history.add(PastJob { is_unrecorded: false, ..past }));
         }
         Ok(())
     }
 }
 
 pub fn work(shared: &Arc<Shared>, config: &SyncConfig, mut options: RunOptions) {
-    let (name, is_partial) = (name_of(config).to_owned(), options.is_partial());
+    let name = name_of(config).to_owned();
     let (watched, watched_name) = (Arc::clone(shared), name.clone());
     options.watchers.add(move |milestone| {
         match milestone {
@@ -84,11 +96,13 @@ pub fn work(shared: &Arc<Shared>, config: &SyncConfig, mut options: RunOptions) 
             Milestone::Failed(_, error) => log_failure(error, Some(&watched_name)),
             _ => {}
         }
-        watched.with(&watched_name, |entry| note(entry, milestone, is_partial));
+        watched.with(&watched_name, |entry| note(entry, milestone));
     });
-    let mut observer = ServerObserver { shared, config, details: Details::Unread, lanes: BTreeMap::new() };
+    let mut observer =
+        ServerObserver { shared, config, details: Details::Unread, has_read_news: false, lanes: BTreeMap::new() };
     let outcome = job::run(config, &options, &mut observer);
-    if let Some(Report { job, .. }) = &outcome.report {
+    let file_time = recall::file_time(&config.destination).filter(|_| observer.has_read_news);
+    if let Some(job) = outcome.job() {
         let (headline, counts_json) =
             (summary::headline(&Job { sync: None, ..job.clone() }, false), json!(job.counts()));
         tracing::info!(sync = name, job_id = job.id, status = word(job.status), %counts_json, "{headline}");
@@ -96,31 +110,34 @@ pub fn work(shared: &Arc<Shared>, config: &SyncConfig, mut options: RunOptions) 
     for error in outcome.errors.iter().filter(|error| error.class != Class::Stopped) {
         log_failure(error, Some(&name));
     }
-    shared.with(&name, |entry| end(entry, outcome, observer.details, is_partial));
+    let mut state = shared.state();
+    // The job's own writing is no news.
+    for entry in state.of_destination(&config.destination).filter(|_| file_time.is_some()) {
+        entry.recall.file_time = file_time;
+    }
+    state.syncs.get_mut(&name).into_iter().for_each(|entry| end(entry, &outcome, observer.details.clone()));
 }
 
-fn note(entry: &mut Entry, milestone: Milestone<'_>, is_partial: bool) {
+fn note(entry: &mut Entry, milestone: Milestone<'_>) {
     let Some(running) = &mut entry.running else { return };
     match milestone {
         Milestone::Started(stamp) => {
-            // The schedule counts from here, so that the next run comes a whole round after this one's rows.
-            running.started_at = Timestamp::now();
-            running.job = Some(Job::started(stamp, entry.config.name.clone()));
-            entry.last_start = if is_partial { entry.last_start } else { Some(running.started_at) };
+            let resumed_at = (stamp.started_at < running.started_at).then_some(running.started_at);
+            let attempt = Attempt { resumed_at, ..running.attempt };
+            running.job = Some(Job { attempt, ..Job::started(stamp, entry.config.name.clone()) });
         }
         Milestone::Failed(table, error) => {
-            entry.failures += u32::from(running.table_faults.is_empty());
             running.table_faults.retain(|fault| !fault.is_in_table(table));
             running.table_faults.push(error.clone());
-            entry.faults.clone_from(&running.table_faults);
             if let Some(job) = &mut running.job {
                 let counts = job.tables.extract_if(.., |own| own.name == *table).last().map(|own| own.counts);
                 job.tables.push(failed(table, counts.unwrap_or_default(), error));
             }
+            entry.review();
         }
         Milestone::Mended(table) => {
             running.table_faults.retain(|fault| !fault.is_in_table(table));
-            entry.faults.clone_from(&running.table_faults);
+            entry.review();
         }
         Milestone::Committed { outcomes, events, extracted_at, state, .. } => {
             let Some(job) = &mut running.job else { return };
@@ -136,23 +153,21 @@ fn note(entry: &mut Entry, milestone: Milestone<'_>, is_partial: bool) {
             job.events.drain(..job.events.len().saturating_sub(MOST_EVENTS));
             if running.config.schedule.follows {
                 let rows = changed_rows(outcomes).saturating_sub(changed_rows(&earlier));
-                entry.history.add_point(Point::new(extracted_at, Timestamp::now(), rows), true);
+                entry.history.add_stream_point(Point::new(extracted_at, Timestamp::now(), rows));
             }
             for root in roots_of(std::slice::from_ref(state), name_of(&entry.config)) {
-                match entry.history.roots.iter_mut().find(|own| own.name == root.name) {
-                    Some(own) => *own = root,
-                    None => entry.history.roots.push(root),
-                }
+                entry.history.add_root(root);
             }
         }
         Milestone::Streaming(_) => running.is_streaming = true,
         Milestone::Whole(as_of) => {
-            (entry.faults, running.progress) = (running.table_faults.clone(), None);
-            if entry.faults.is_empty() {
-                (entry.fresh_at, entry.failures) = (Some(as_of), 0);
+            (running.log_fault, running.progress) = (None, None);
+            entry.streamed_until = if running.table_faults.is_empty() { Some(as_of) } else { entry.streamed_until };
+            if !std::mem::replace(&mut running.has_caught_up, true) {
+                entry.review();
             }
         }
-        Milestone::Retrying(error) => entry.faults = [running.table_faults.clone(), vec![error.clone()]].concat(),
+        Milestone::Retrying(error) => running.log_fault = Some(JobError::from(error)),
     }
 }
 
@@ -161,31 +176,21 @@ fn failed(table: &TableName, counts: Counts, error: &Error) -> TableOutcome {
     TableOutcome { name: table.clone(), status: Status::Failed, counts, error, hint }
 }
 
-fn end(entry: &mut Entry, Outcome { report, errors: failures, .. }: Outcome, details: Details, is_partial: bool) {
-    let (Some(running), now) = (entry.running.take(), Timestamp::now()) else { return };
-    let (is_stopped, follows) = (running.stop.is_requested(), running.config.schedule.follows);
-    let (mut job, details) = match report {
-        Some(report) => (report.job, details),
-        None => {
-            let stamp = JobStamp { id: new_job_id(running.started_at), started_at: running.started_at };
-            let status = if is_stopped { Status::Interrupted } else { Status::Failed };
-            let job = Job { status, finished_at: Some(now), ..Job::started(&stamp, entry.config.name.clone()) };
-            (job, Details::Read(Vec::new()))
+fn end(entry: &mut Entry, outcome: &Outcome, details: Details) {
+    let Some(running) = entry.running.take() else { return };
+    if let Some(job) = outcome.job() {
+        *entry.job_counts.entry(word(job.status)).or_default() += 1;
+        let details = if outcome.report.is_some() { details } else { Details::Read(Vec::new()) };
+        // A sync that has been given another destination meanwhile starts without a past.
+        if running.config.destination.is_same(&entry.config.destination) {
+            entry.history.add(PastJob { job: job.clone(), details, is_unrecorded: outcome.is_unrecorded });
         }
-    };
-    job.status = if job.status == Status::Succeeded && !failures.is_empty() { Status::Failed } else { job.status };
-    *entry.job_counts.entry(word(job.status)).or_default() += 1;
-    Point::of_job(&job).filter(|_| !follows).into_iter().for_each(|point| entry.history.add_point(point, false));
-    let is_of_table =
-        |failure: &&Error| job.tables.iter().any(|table| table.error.is_some() && failure.is_in_table(&table.name));
-    let faults = failures.iter().filter(|failure| !is_of_table(failure)).cloned().collect();
-    entry.history.add(PastJob { job, faults, details });
-    if is_stopped {
-        entry.is_paused = follows && !running.restarts;
-    } else if !failures.is_empty() {
-        (entry.failures, entry.faults) = (entry.failures + 1, failures);
-    } else if !is_partial {
-        (entry.failures, entry.faults, entry.fresh_at) = (0, Vec::new(), Some(now));
     }
-    entry.next_run = next_run(entry, now);
+    if running.restarts {
+        entry.renewed_at = Some(Timestamp::now());
+    } else if running.stop.is_requested() && running.is_of_all_tables() {
+        entry.is_paused = running.config.schedule.follows;
+        entry.cancelled_start = Some(outcome.job().map_or(running.started_at, Job::attempted_at));
+    }
+    entry.review();
 }

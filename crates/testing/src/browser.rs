@@ -29,6 +29,7 @@ impl Browser {
             "--headless",
             "--window-size=1280,1000",
             "--lang=en-US",
+            "--hide-scrollbars",
             "--no-proxy-server",
             "--disable-background-networking",
             "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
@@ -69,8 +70,21 @@ impl Browser {
     }
 
     #[track_caller]
+    fn find(&self, selector: &str) -> Value {
+        self.send("/element", json!({"using": "css selector", "value": selector}))
+    }
+
+    /// Two clicks in one place, so many milliseconds apart.
+    pub fn double_click(&self, selector: &str, pause: u64) {
+        let [down, up] = ["pointerDown", "pointerUp"].map(|kind| json!({"type": kind, "button": 0}));
+        let aim = json!({"type": "pointerMove", "origin": self.find(selector), "x": 0, "y": 0});
+        let actions = json!([aim, down, up, {"type": "pause", "duration": pause}, down, up]);
+        self.send("/actions", json!({"actions": [{"type": "pointer", "id": "mouse", "actions": actions}]}));
+    }
+
+    #[track_caller]
     pub fn click(&self, selector: &str) {
-        let found = self.send("/element", json!({"using": "css selector", "value": selector}));
+        let found = self.find(selector);
         let id = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
         self.send(&format!("/element/{id}/click"), json!({}));
     }
@@ -89,17 +103,25 @@ impl Browser {
         severe.map(|entry| entry["message"].to_string()).collect()
     }
 
+    fn devtools(&self, command: &str, params: Value) -> Value {
+        self.send("/goog/cdp/execute", json!({"cmd": command, "params": params}))
+    }
+
+    /// In CSS pixels.
+    pub fn set_size(&self, width: u32, height: u32) {
+        let size = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.devtools("Emulation.setDeviceMetricsOverride", size);
+    }
+
     /// `scheme` is `light` or `dark`.
     pub fn save_picture(&self, scheme: &str, path: &Path) {
-        let devtools =
-            |command: &str, params: Value| self.send("/goog/cdp/execute", json!({"cmd": command, "params": params}));
-        devtools(
+        self.devtools(
             "Emulation.setEmulatedMedia",
             json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]}),
         );
         let size = |side: &str| self.evaluate(&format!("document.body.scroll{side}"));
         let clip = json!({"x": 0, "y": 0, "width": size("Width"), "height": size("Height"), "scale": 1});
-        let picture = devtools("Page.captureScreenshot", json!({"captureBeyondViewport": true, "clip": clip}));
+        let picture = self.devtools("Page.captureScreenshot", json!({"captureBeyondViewport": true, "clip": clip}));
         std::fs::write(path, STANDARD.decode(picture["data"].as_str().unwrap()).unwrap()).unwrap();
     }
 }

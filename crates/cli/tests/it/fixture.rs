@@ -46,6 +46,20 @@ fn copy(from: &Path, to: &Path) {
     Run::from(Command::new("cp").arg("-R").args([from, to]).output().unwrap()).exits(0);
 }
 
+fn unpack_warehouse(folder: &Folder) {
+    let (packed, mut file) = (std::fs::File::open(fixture("warehouse.duckdb.gz")).unwrap(), Vec::new());
+    flate2::read::GzDecoder::new(packed).read_to_end(&mut file).unwrap();
+    folder.write(WAREHOUSE, file);
+}
+
+/// The released project's files, with its DuckDB file.
+pub fn with_warehouse() -> Folder {
+    let folder = Folder::new();
+    copy(&fixture("project/."), &folder.path(""));
+    unpack_warehouse(&folder);
+    folder
+}
+
 impl Sources {
     fn start() -> Self {
         let tickets = Arc::new(AtomicUsize::new(2));
@@ -124,11 +138,7 @@ fn move_to_new_servers(old: &Folder, fresh: &Folder) {
 fn what_format_1_has_stored_goes_on_without_a_reload() {
     let (sources, warehouse) = (Sources::start(), Server::shared().database());
     let (folder, fresh) = (sources.project(&warehouse), sources.project(&warehouse));
-    let mut file = Vec::new();
-    flate2::read::GzDecoder::new(std::fs::File::open(fixture("warehouse.duckdb.gz")).unwrap())
-        .read_to_end(&mut file)
-        .unwrap();
-    folder.write(WAREHOUSE, file);
+    unpack_warehouse(&folder);
     warehouse.sql(&std::fs::read_to_string(fixture("warehouse.sql")).unwrap());
     fresh.ok("run http salesforce postgres_log postgres_cursor mysql_log mysql_cursor mongodb_log mongodb_cursor");
     move_to_new_servers(&folder, &fresh);
@@ -152,6 +162,10 @@ fn what_format_1_has_stored_goes_on_without_a_reload() {
         assert_eq!(job["tables"][0]["read"], 1, "{job}\n{}", run.stderr);
     }
     assert_eq!(ids(), ids_before);
+    let kinds = "select distinct triggered_by, scope from _alluvion.jobs order by 1";
+    for destination in [WAREHOUSE, &warehouse.url()] {
+        assert_eq!(folder.rows_in(destination, kinds), json!([["command", "all_tables"], [null, null]]));
+    }
     for (table, rows) in [("days", 3), ("events", 2), ("orders__items", 3)] {
         let count = format!("select count(*) from {table} where not _sync_deleted");
         assert_eq!(folder.rows(&count), json!([[rows]]));

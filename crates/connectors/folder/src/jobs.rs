@@ -107,7 +107,7 @@ impl JobStore for Folder {
             let job = read::<Job>(&self.bucket, &object.key)?;
             if let Some(job) = job.filter(|job| job.sync.as_deref() == Some(sync)) {
                 has_success |= job.status == Status::Succeeded && job.may_be_whole();
-                jobs.push(Job { events: Vec::new(), ..job });
+                jobs.push(job.without_warnings());
             }
         }
         Job::keep_newest(&mut jobs, limit);

@@ -18,6 +18,15 @@ pub fn is_underway(bookmark: &Value) -> bool {
     })
 }
 
+/// Whether the state holds anything beside the bookmarks of these streams, and so may cover any of them.
+pub fn has_own_form(state: &str, streams: &[&str]) -> bool {
+    let is_known = |key: &str| ["bookmarks", "currently_syncing"].contains(&key) || streams.contains(&key);
+    match serde_json::from_str(state).unwrap_or_default() {
+        Value::Object(entries) => entries.iter().any(|(key, value)| !value.is_null() && !is_known(key)),
+        other => !other.is_null(),
+    }
+}
+
 /// The state without any entry of these names, however deep it lies. All else keeps its spelling.
 pub fn without(state: &str, names: &[&str]) -> String {
     strip(state, names, 0)

@@ -336,6 +336,14 @@ impl Role for Run<'_> {
         self.state.is_some_and(|state| state::is_underway(&state::bookmark(state, &self.names_of(table))))
     }
 
+    fn resumes(&self, state: &str, table: &Table) -> bool {
+        let is_told_to = table.extract == Extract::Log || !table.cursor.is_empty();
+        let streams = || Vec::from_iter(self.tables.iter().flat_map(|table| self.names_of(table)));
+        is_told_to
+            || state::is_underway(&state::bookmark(state, &self.names_of(table)))
+            || state::has_own_form(state, &streams())
+    }
+
     fn check_state(&self, state: &str, table: &Table) -> Result<()> {
         if table.masks.is_empty() {
             return Ok(());

@@ -147,6 +147,13 @@ impl Job {
         self.attempt.resumed_at.unwrap_or(self.started_at)
     }
 
+    /// It keeps only the events that are schema changes.
+    #[must_use]
+    pub fn without_warnings(mut self) -> Self {
+        self.events.retain(|event| !event.kind.is_warning());
+        self
+    }
+
     /// Of all its tables together.
     pub fn counts(&self) -> Counts {
         let mut counts = Counts::default();
@@ -267,8 +274,10 @@ pub enum EventKind {
 }
 
 impl EventKind {
+    pub const WARNINGS: [Self; 3] = [Self::FieldIgnored, Self::ValuesAdjusted, Self::Warning];
+
     pub fn is_warning(self) -> bool {
-        matches!(self, Self::FieldIgnored | Self::ValuesAdjusted | Self::Warning)
+        Self::WARNINGS.contains(&self)
     }
 }
 

@@ -46,7 +46,8 @@ pub trait JobStore {
     /// The newest jobs first, with their outcomes and without their events.
     fn jobs(&mut self, limit: usize) -> Result<Vec<Job>>;
 
-    /// Likewise, the newest jobs of one sync, and after them its older [landmarks](Job::landmarks).
+    /// The newest jobs of one sync, and after them its older [landmarks](Job::landmarks). Of their events, they have the
+    /// schema changes.
     fn jobs_of_sync(&mut self, sync: &str, limit: usize) -> Result<Vec<Job>>;
 
     /// The job with this id, with its events.

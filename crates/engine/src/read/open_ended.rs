@@ -6,6 +6,7 @@ use alluvion_core::{
     Opened, Position, Result, RowAccess, SharedCheckpoint, StreamRead, Streams, SyncState, Table, TableId, TableName,
     read_position,
 };
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use typed_arena::Arena;
 
@@ -23,6 +24,21 @@ struct Shared {
     state: Option<String>,
     /// Where each source table has been loaded.
     tables: BTreeMap<String, TableName>,
+    /// The start of the last job that has read all tables to the stream's end.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    completed_by: Option<Timestamp>,
+    /// The source tables that this job has asked for, whether or not they came.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    completed: Vec<String>,
+}
+
+/// The position with which the source commits.
+#[derive(Default, Deserialize)]
+struct Reached {
+    /// None if no new one has come.
+    state: Option<String>,
+    /// The stream has ended well.
+    is_last: bool,
 }
 
 struct Driver<'l, 't> {
@@ -36,6 +52,8 @@ struct Driver<'l, 't> {
     /// See [`Streams::is_resumable`]. Only then is there a checkpoint.
     is_resumable: bool,
     shared: Shared,
+    /// The job's start and its source tables. None for a job of some tables.
+    whole_job: Option<(Timestamp, Vec<String>)>,
 }
 
 pub fn run(context: &mut JobContext<'_>, sync: &SyncSpec, streams: &dyn Streams) {
@@ -50,12 +68,17 @@ pub fn run(context: &mut JobContext<'_>, sync: &SyncSpec, streams: &dyn Streams)
         locked: Vec::new(),
         is_resumable: streams.is_resumable(),
         shared: Shared::default(),
+        whole_job: (!context.options.is_partial())
+            .then(|| (context.job.started_at, sync.tables.iter().map(|table| table.source.name.clone()).collect())),
     };
     let (mut loaders, mut culprit) = (Vec::new(), None);
     let mut read = || {
         let mut checkpoint = driver.is_resumable.then(|| driver.read_checkpoint(context)).transpose()?;
         let (anew, is_all_anew) =
             if driver.is_resumable { driver.read_anew(context, sync)? } else { Default::default() };
+        if driver.would_repeat(context, sync) {
+            return Ok(());
+        }
         let state = driver.shared.state.clone();
         let read = StreamRead { tables: &sync.tables, state: state.as_deref(), anew: &anew, is_all_anew };
         let (loaders, culprit, checkpoint) = (&mut loaders, &mut culprit, checkpoint.as_mut());
@@ -83,6 +106,17 @@ impl Driver<'_, '_> {
             stored => stored.transpose()?.unwrap_or_default(),
         };
         Ok(checkpoint)
+    }
+
+    /// Whether this job makes up for one that has appended rows and got to the stream's end. The tables run as one, and one
+    /// table's bookmark may hold for another, so none can be left out alone.
+    fn would_repeat(&self, context: &JobContext<'_>, sync: &SyncSpec) -> bool {
+        let (options, Shared { tables, completed_by, completed, .. }) = (context.options, &self.shared);
+        let sync_state = |name| roots::state_of(context.states, name).and_then(|state| state.sync_state(self.sync));
+        options.appended_since.is_some_and(|since| *completed_by >= Some(since))
+            && !options.is_partial()
+            && tables.values().filter_map(sync_state).any(|sync_state| sync_state.mode.appends())
+            && sync.tables.iter().all(|table| completed.contains(&table.source.name))
     }
 
     /// The source tables for which the state does not hold, and whether those are all. It also locks the tables.
@@ -151,8 +185,10 @@ impl<'l> OpenEnded<'l> for Driver<'l, '_> {
     }
 
     fn store(&mut self, position: Option<Position>, next: &mut SharedCheckpoint) {
-        if let Some(Position::String(state)) = position {
-            self.shared.state = Some(state);
+        let Reached { state, is_last } = position.and_then(|own| read_position(&own).ok()).unwrap_or_default();
+        self.shared.state = state.or(self.shared.state.take());
+        if let Some((started_at, tables)) = self.whole_job.clone().filter(|_| is_last) {
+            (self.shared.completed_by, self.shared.completed) = (Some(started_at), tables);
         }
         (next.position, next.tables) =
             (serde_json::to_value(&self.shared).ok(), self.shared.tables.values().cloned().collect());

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use alluvion_core::text::word;
 use alluvion_core::{
-    Attempt, Catalog, Counts, Event, Job, JobScope, OwnRows, Rejected, Result, Role, Status, SyncState, TableName,
-    TableOutcome, Type,
+    Attempt, Catalog, Counts, Event, EventKind, Job, JobScope, OwnRows, Rejected, Result, Role, Status, SyncState,
+    TableName, TableOutcome, Type,
 };
 use arrow_array::{ArrayRef, RecordBatch, StringArray, TimestampMicrosecondArray};
 use jiff::Timestamp;
@@ -181,7 +181,11 @@ pub fn jobs_of_sync(database: &mut Database<'_>, sync: &str, limit: usize) -> Re
     let (table, limit) = (JOBS.sql(database), limit.min(i64::MAX as usize));
     let newest = format!("SELECT job_id FROM {table} WHERE sync = $1 {NEWEST_FIRST} LIMIT {limit}");
     let ids = format!("SELECT job_id FROM ({newest}) AS newest UNION ALL {}", landmark_ids(database, "sync = $1"));
-    jobs(database, &format!("WHERE job_id IN ({ids})"), &[sync])
+    let condition = format!("WHERE job_id IN ({ids})");
+    let mut jobs = jobs(database, &condition, &[sync])?;
+    let warnings = list(EventKind::WARNINGS.map(|kind| database.dialect.literal(&word(kind))));
+    add_events(database, &mut jobs, &format!("{condition} AND kind NOT IN ({warnings})"), &[sync])?;
+    Ok(jobs)
 }
 
 /// A query for [`Job::landmarks`], among the jobs that meet a condition.
@@ -207,13 +211,20 @@ fn is_format_1(database: &Database<'_>) -> bool {
 }
 
 pub fn job(database: &mut Database<'_>, id: &str) -> Result<Option<Job>> {
-    let Some(mut job) = jobs(database, "WHERE job_id = $1", &[id])?.pop() else { return Ok(None) };
-    for mut row in EVENTS.select(database, "WHERE job_id = $1 ORDER BY occurred_at", &[id])? {
-        row.text()?;
-        let (at, kind, table) = (row.read(from_micros)?, row.read(from_word)?, row.table_name()?);
-        job.events.push(Event { at, kind, table, column: row.optional(), message: row.text()?, topic: None });
+    let mut jobs = jobs(database, "WHERE job_id = $1", &[id])?;
+    add_events(database, &mut jobs, "WHERE job_id = $1", &[id])?;
+    Ok(jobs.pop())
+}
+
+fn add_events(database: &mut Database<'_>, jobs: &mut [Job], condition: &str, parameters: &[&str]) -> Result<()> {
+    for mut row in EVENTS.select(database, &format!("{condition} ORDER BY occurred_at"), parameters)? {
+        let (id, at, kind, table) = (row.text()?, row.read(from_micros)?, row.read(from_word)?, row.table_name()?);
+        let event = Event { at, kind, table, column: row.optional(), message: row.text()?, topic: None };
+        if let Some(job) = jobs.iter_mut().find(|job| job.id == id) {
+            job.events.push(event);
+        }
     }
-    Ok(Some(job))
+    Ok(())
 }
 
 const WITH_CHANGES: &str = " WHERE rows_inserted + rows_updated + rows_deleted > 0";

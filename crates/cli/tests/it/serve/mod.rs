@@ -2,6 +2,7 @@
 
 mod api;
 mod page;
+mod restarts;
 mod schedules;
 
 use std::sync::Arc;
@@ -61,6 +62,21 @@ impl Served {
     fn runs(&self, sync: &str, state: &str) {
         assert_eq!(self.post(&format!("{sync}/run")), 202);
         self.reaches(sync, state);
+    }
+
+    /// Gives the next server, once it has read the past of this sync.
+    #[track_caller]
+    fn restart(self, folder: &Folder, sync: &str) -> Self {
+        self.stop();
+        let next = Self::start(folder, "");
+        wait_until("the past is read", || next.sync(sync)["state"] != "starting");
+        next
+    }
+
+    #[track_caller]
+    fn has_metric(&self, line: &str) {
+        let (_, metrics) = self.ask("GET", "/metrics", &[]);
+        assert!(metrics.contains(&format!("alluvion_{line}\n")), "{metrics}");
     }
 
     fn stop(self) {

@@ -66,6 +66,11 @@ pub trait Role {
         false
     }
 
+    /// Whether the source, started from this state, would not send the table's records so far again.
+    fn resumes(&self, _state: &str, _table: &Table) -> bool {
+        true
+    }
+
     /// Fails if the state must not be stored.
     fn check_state(&self, _state: &str, _table: &Table) -> Result<()> {
         Ok(())
@@ -86,6 +91,7 @@ struct Stream {
     validator: Option<Validator>,
     buffer: Buffer,
     version: Option<i64>,
+    has_records: bool,
 }
 
 pub struct Pump<'p> {
@@ -102,6 +108,8 @@ pub struct Pump<'p> {
     state: Option<String>,
     /// The engine has records that the last state does not cover.
     is_ahead: bool,
+    /// A run from the last state would append some of the records so far again, so they wait for the end.
+    would_repeat: bool,
     uncovered_bytes: usize,
     uncommitted_rows: u64,
 }
@@ -119,6 +127,7 @@ impl<'p> Pump<'p> {
             line: 0,
             state: None,
             is_ahead: false,
+            would_repeat: false,
             uncovered_bytes: 0,
             uncommitted_rows: 0,
         }
@@ -182,6 +191,8 @@ impl<'p> Pump<'p> {
             Message::Schema { stream, schema, key } => self.schema(stream, schema, &key).map(drop),
             Message::State(state) => {
                 (self.state, self.is_ahead) = (Some(state.to_owned()), false);
+                let mut appended = self.streams.iter().filter(|own| own.has_records && own.table.mode.appends());
+                self.would_repeat = appended.any(|stream| !self.role.resumes(state, &stream.table));
                 self.cover()?;
                 if self.output.is_commit_due() { self.commit(false) } else { Ok(()) }
             }
@@ -246,7 +257,8 @@ impl<'p> Pump<'p> {
         }
         let buffer = Buffer::new(format!("{} line", self.role.name()).into());
         self.output.open(table.clone())?;
-        self.streams.push(Stream { table, options, schema: Value::Null, validator: None, buffer, version: None });
+        let (schema, validator, version, has_records) = Default::default();
+        self.streams.push(Stream { table, options, schema, validator, buffer, version, has_records });
         Ok(self.streams.len() - 1)
     }
 
@@ -267,6 +279,7 @@ impl<'p> Pump<'p> {
             return self.output.bad_record(at, Rejected { place: self.place(self.line), reason, content });
         }
         stream.buffer.push(record, self.line, read_at);
+        stream.has_records = true;
         self.uncovered_bytes += record.len();
         self.uncommitted_rows += 1;
         if self.uncovered_bytes > MOST_HELD {
@@ -285,7 +298,7 @@ impl<'p> Pump<'p> {
 
     fn batch(&mut self, at: usize, batch: &Batch) -> Result<()> {
         self.flush(at)?;
-        self.is_ahead = true;
+        (self.is_ahead, self.streams[at].has_records) = (true, true);
         let (read_at, place) = (self.clock.read(batch.time_extracted.as_deref()), self.place(self.line));
         let (stream, output) = (&self.streams[at], &mut *self.output);
         let mut has_output_failed = false;
@@ -332,6 +345,9 @@ impl<'p> Pump<'p> {
     }
 
     fn commit(&mut self, is_last: bool) -> Result<()> {
+        if self.would_repeat && !is_last {
+            return Ok(());
+        }
         for at in 0..self.streams.len() {
             self.streams[at].buffer.close_covered();
             self.forward(at)?;

@@ -151,7 +151,7 @@ impl Receiver for Versioned<'_> {
                 self.close(table, of);
             }
         }
-        self.output.commit(state.map(Into::into), of)
+        self.output.commit(Some(serde_json::json!({"state": state, "is_last": is_last})), of)
     }
 
     fn warn(&mut self, table: usize, message: String) {

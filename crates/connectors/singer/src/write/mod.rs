@@ -190,8 +190,8 @@ impl JobStore for SingerDestination {
     }
 
     fn jobs_of_sync(&mut self, sync: &str, limit: usize) -> Result<Vec<Job>> {
-        let mut jobs = self.jobs(usize::MAX)?;
-        jobs.retain(|job| job.sync.as_deref() == Some(sync));
+        let own = self.file.jobs.iter().filter(|job| job.sync.as_deref() == Some(sync));
+        let mut jobs = own.cloned().map(Job::without_warnings).collect();
         Job::keep_newest(&mut jobs, limit);
         Ok(jobs)
     }
