@@ -321,6 +321,7 @@ mod tests {
                 "mask_key",
                 "allow_mass_delete",
                 "shared",
+                "start_from",
                 "singer_types",
                 "flatten_levels",
                 "validate_records",

@@ -59,6 +59,9 @@ struct Writer {
 
 impl Writer {
     fn entry(&mut self, key: &str, value: &Value, level: usize, origin: Origin<'_>) {
+        // A replica's secrets need other variables than its primary's.
+        let of_replica = origin.filter(|_| key == "replica").map(|(id, file)| (format!("{id}_replica"), file));
+        let origin = of_replica.as_ref().map(|(id, file)| (id.as_str(), *file)).or(origin);
         let start = format!("{}{}:", "  ".repeat(level), quoted(key));
         match value {
             Value::Object(entries) if !entries.is_empty() => {

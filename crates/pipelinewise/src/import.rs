@@ -8,6 +8,7 @@ use crate::conventions::DeleteFlags;
 use crate::files::{File, Project};
 use crate::model::Tap;
 use crate::runtime::{Pipeline, Runtime};
+use crate::sources::Native;
 use crate::translate::Pair;
 use crate::{Args, checks, run};
 
@@ -48,9 +49,10 @@ pub fn review(pair: &Pair<'_>, file: &File, console: &mut Console) -> Result<()>
     {
         console.warn(format!("target {}: `{key}` has no effect; {instead}", pair.target.id));
     }
-    for (_, table) in tap.tables().filter(|(_, table)| table.sync_start_from.is_some()) {
+    let takes_start = pair.kind.native.is_some_and(Native::takes_start);
+    for (_, table) in tap.tables().filter(|(_, table)| table.sync_start_from.is_some() && !takes_start) {
         console.warn(format!(
-            "tap {}: `sync_start_from` has no effect; a first load of {} reads all its rows",
+            "tap {}: `sync_start_from` is only for Postgres and MySQL; a first load of {} reads all its rows",
             tap.id, table.table_name
         ));
     }

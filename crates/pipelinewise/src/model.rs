@@ -23,6 +23,8 @@ pub struct Tap {
     pub default_target_schema: Option<String>,
     pub default_target_schema_select_permissions: Option<Vec<String>>,
     pub batch_size_rows: Option<u64>,
+    /// 0 and -1 leave the number to the target.
+    parallelism: Option<String>,
     /// The destination tables that other taps load too. `Project` adds this key to the file.
     #[serde(default)]
     pub shared_tables: Vec<String>,
@@ -50,8 +52,17 @@ pub struct Table {
     pub replication_key: Option<String>,
     pub transformations: Option<Vec<Transformation>>,
     pub indices: Option<Vec<String>>,
-    pub sync_start_from: Option<serde::de::IgnoredAny>,
+    pub sync_start_from: Option<StartFrom>,
     pub s3_csv_mapping: Option<Map<String, Value>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StartFrom {
+    pub column: String,
+    pub static_value: Option<String>,
+    pub dynamic_value: Option<String>,
+    pub drop_target_table: Option<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -136,7 +147,21 @@ impl Tap {
                 return refuse(format!("a transformation of {table_name} has no type, or an empty `when`"));
             }
         }
+        let has_one_value = |start: &StartFrom| start.static_value.is_some() != start.dynamic_value.is_some();
+        if let Some((_, table)) = tap.tables().find(|(_, table)| !table.sync_start_from.iter().all(has_one_value)) {
+            return refuse(format!(
+                "`sync_start_from` of {} needs either `static_value` or `dynamic_value`",
+                table.table_name
+            ));
+        }
+        if tap.parallelism.is_some() && tap.parallelism().is_none() {
+            return Err(blame_key(file, "parallelism", Error::config("`parallelism` is not a whole number")));
+        }
         Ok(tap)
+    }
+
+    pub fn parallelism(&self) -> Option<i64> {
+        self.parallelism.as_ref()?.parse().ok()
     }
 
     pub fn tables(&self) -> impl Iterator<Item = (&Schema, &Table)> {

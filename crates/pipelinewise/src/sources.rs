@@ -20,7 +20,11 @@ impl Native {
     pub fn source(self, connection: &Map<String, Value>) -> Value {
         let get = |key: &str| connection.get(key);
         without_blanks(match self {
-            Self::Postgres => return conventions::postgres(connection),
+            Self::Postgres => {
+                let mut source = conventions::postgres(connection);
+                source["replica"] = replica(connection);
+                source
+            }
             Self::S3Csv => {
                 let mut source = conventions::s3(connection, "bucket", "");
                 source.extend(without_blanks(json!({"modified_after": get("start_date"), "oldest_first": true, "format": "csv", "all_text": true, "source_columns": true,
@@ -31,6 +35,7 @@ impl Native {
                 "type": "mysql", "host": get("host"), "port": get("port"), "user": get("user"), "password": get("password"),
                 "ssl_mode": (is_on(get("ssl")) && get("ssl_ca").is_none()).then_some("required"),
                 "ssl_ca": get("ssl_ca"), "ssl_cert": get("ssl_cert"), "ssl_key": get("ssl_key"),
+                "replica": replica(connection), "session_sql": get("session_sqls"),
             }),
             Self::Salesforce => {
                 let percent = |key: &str| get(key).and_then(text).map(|share| share.split('.').next().unwrap_or_default().to_owned());
@@ -44,6 +49,11 @@ impl Native {
             Self::Mongo => json!({"type": "mongodb", "url": mongodb_url(connection), "user": get("user"), "password": get("password")}),
         })
         .into()
+    }
+
+    /// PipelineWise has partial loads for the same taps.
+    pub fn takes_start(self) -> bool {
+        matches!(self, Self::Postgres | Self::MySql)
     }
 
     /// The settings that go on from the bookmark of a LOG_BASED table.
@@ -61,6 +71,13 @@ impl Native {
             _ => Value::Null,
         }
     }
+}
+
+/// From `replica_host` and the like.
+fn replica(connection: &Map<String, Value>) -> Value {
+    let own = |key: &str| Some((key.to_owned(), connection.get(&format!("replica_{key}"))?.clone()));
+    let replica = without_blanks(["host", "port", "user", "password"].into_iter().filter_map(own).collect());
+    if replica.is_empty() { Value::Null } else { replica.into() }
 }
 
 /// The settings of a table of tap-s3-csv, which reads new files whatever the table's method is.

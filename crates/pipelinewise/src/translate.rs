@@ -36,7 +36,8 @@ impl Pair<'_> {
         let is_csv = self.target.kind == "target-s3-csv";
         let (takes_indexes, takes_grants) = (is("postgres"), is("postgres") || is("snowflake"));
         let mut sync = without_blanks(
-            json!({"source": self.source()?, "destination": destination, "alerts": self.alerts(), "adopt": true}),
+            json!({"source": self.source()?, "destination": destination, "alerts": self.alerts(), "adopt": true,
+                "parallel": self.tap.parallelism().filter(|count| *count > 0)}),
         );
         // A target's executable is told of every delete, and does with it as its own config says.
         sync.extend(if is_forwarded { Deleted::Flagged } else { self.deleted() }.settings());
@@ -59,6 +60,7 @@ impl Pair<'_> {
             };
             settings.retain(|key, _| (takes_grants || key != "grants") && (takes_indexes || key != "indexes"));
             settings.extend(self.reading(table));
+            settings.extend(self.start(table));
             if self.kind.native == Some(Native::S3Csv) {
                 settings.extend(csv_table(table));
                 settings.shift_remove("cursor");
@@ -187,7 +189,7 @@ impl Pair<'_> {
             (schema.source_schema.clone(), without_blanks(mapping).into())
         };
         without_blanks(json!({
-            "tap_id": tap.id, "batch_size_rows": tap.batch_size_rows.unwrap_or(20_000),
+            "tap_id": tap.id, "parallelism": tap.parallelism(), "batch_size_rows": tap.batch_size_rows.unwrap_or(20_000),
             "hard_delete": deleted == Deleted::Removed, "add_metadata_columns": deleted != Deleted::Stay,
             "primary_key_required": tap.primary_key_required.unwrap_or(true), "data_flattening_max_level": self.flatten_levels(),
             "default_target_schema": tap.default_target_schema.as_ref().or(tap.schemas.first().map(|schema| &schema.target_schema)),
@@ -220,6 +222,14 @@ impl Pair<'_> {
         without_blanks(
             json!({"extract": extract, "cursor": cursor, "masks": transformations.into_iter().flat_map(masks).collect::<Vec<_>>()}),
         )
+    }
+
+    fn start(&self, table: &Table) -> Option<(String, Value)> {
+        let start = table.sync_start_from.as_ref().filter(|_| self.kind.native.is_some_and(Native::takes_start))?;
+        let start = without_blanks(json!({
+            "column": start.column, "value": start.static_value, "query": start.dynamic_value, "delete_earlier": start.drop_target_table,
+        }));
+        Some(("start_from".to_owned(), start.into()))
     }
 
     /// Where PipelineWise has left a table, for a connector of our own. A Singer tap reads the state file itself.

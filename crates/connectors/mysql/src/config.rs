@@ -1,11 +1,14 @@
 //! Where the server is, and how to reach it.
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use alluvion_core::{Error, Keywords, Result, Secret, Silence, Stop, keywords_of};
+use alluvion_source_kit::ReplicaOptions;
 use alluvion_ssh::Bastion;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 /// The keys of a map. All but the first five can also follow the `?` of a URL.
 pub const KEYWORDS: &[&str] = &[
@@ -31,6 +34,12 @@ pub enum SslMode {
     VerifyIdentity,
 }
 
+#[derive(Deserialize, JsonSchema)]
+pub struct SessionOptions {
+    /// Statements that each connection runs first, such as `SET SESSION net_read_timeout = 3600`.
+    pub session_sql: Option<Vec<String>>,
+}
+
 #[derive(Clone, Default)]
 pub struct Config {
     pub host: String,
@@ -47,6 +56,10 @@ pub struct Config {
     pub stall_timeout: Duration,
     /// With one, the host or the socket is as the bastion sees it.
     pub bastion: Option<Bastion>,
+    pub session_sql: Vec<String>,
+    /// The warning that `session_sql` is partly overruled is given once.
+    pub overruling: Arc<OnceLock<()>>,
+    pub replica: Option<Box<Self>>,
     /// The locks that identify the sessions which we have hung up on.
     pub lost: Arc<Mutex<Vec<String>>>,
     /// It is set when the source is opened.
@@ -95,6 +108,20 @@ impl Config {
                 .hint("name it with `ssl_ca`; for a certificate from a public authority, use verify_identity"));
         }
         Ok(config)
+    }
+
+    /// Adds a replica, whose other settings are these.
+    pub fn add_replica(&mut self, replica: ReplicaOptions) {
+        let port = replica.port();
+        self.replica = Some(Box::new(Self {
+            socket: self.socket.clone().filter(|_| replica.host.is_none() && port.is_none()),
+            host: replica.host.unwrap_or(self.host.clone()),
+            port: port.or(self.port),
+            user: replica.user.or(self.user.clone()),
+            password: replica.password.or(self.password.clone()),
+            lost: Arc::default(),
+            ..self.clone()
+        }));
     }
 
     /// As with the `mysql` client, naming an authority asks for its check, and a socket needs no TLS.

@@ -15,17 +15,18 @@ use std::collections::HashMap;
 use std::sync::{Mutex, OnceLock};
 
 use alluvion_core::{
-    Error, Extract, Extracted, Keys, Listing, Log, OpenSource, Output, Position, Renamed, Result, ServerSyntax,
-    Settings, Source, SourceConfig, SourceFactory, SourceTable, Stop, StoredRows, Table, Tables, has_scheme, locked,
+    Context, Error, Extract, Extracted, Keys, Listing, Log, OpenSource, Output, Position, Renamed, Result,
+    ServerSyntax, Settings, Source, SourceConfig, SourceFactory, SourceTable, Stop, StoredRows, Table, Tables,
+    has_scheme, locked,
 };
-use alluvion_source_kit::{Pool, SqlOptions, cached};
+use alluvion_source_kit::{Pool, ReplicaOptions, SqlOptions, StartOptions, cached};
 use alluvion_ssh::Bastion;
 
 use crate::catalog::identity::Identity;
 use crate::catalog::{Relation, is_same_name};
 use crate::cdc::{End, Point};
 use crate::client::Session;
-use crate::config::{Config, KEYWORDS};
+use crate::config::{Config, KEYWORDS, SessionOptions};
 use crate::read::renames;
 
 const NAMES: &[&str] = &["mysql", "mariadb"];
@@ -34,16 +35,24 @@ const SYNTAX: ServerSyntax = ServerSyntax { scheme: NAMES[0], keywords: KEYWORDS
 pub const SOURCE: SourceFactory = SourceFactory {
     names: NAMES,
     claims: |text| has_scheme(text, NAMES),
-    keys: || SYNTAX.keys().and(Bastion::keys()),
-    table_keys: Keys::of::<SqlOptions>,
+    keys: || SYNTAX.keys().and(Bastion::keys()).and(ReplicaOptions::keys()).and(Keys::of::<SessionOptions>()),
+    table_keys: || Keys::of::<SqlOptions>().and(Keys::of::<StartOptions>()),
     configure: |node, base| {
         let mut config = SYNTAX.read(node, Config::read)?;
         config.bastion = Bastion::of_server(node, base)?;
+        if node.get("session_sql").is_some() {
+            config.session_sql = node.read::<SessionOptions>()?.session_sql.unwrap_or_default();
+        }
+        ReplicaOptions::of_source(node)?.into_iter().for_each(|replica| config.add_replica(replica));
         Ok(Box::new(config))
     },
 };
 
 impl SourceConfig for Config {
+    fn assumed_table(&self, name: &str, settings: &Settings) -> Result<SourceTable> {
+        StartOptions::apply(SourceTable::assumed(name), settings)
+    }
+
     fn is_origin_of(&self, origin: &str) -> bool {
         origin.starts_with(&self.origin(""))
     }
@@ -51,6 +60,7 @@ impl SourceConfig for Config {
     fn open(&self, _: &Settings, _: &Tables, stop: &Stop) -> Result<Box<dyn OpenSource>> {
         let mut config = self.clone();
         config.stop = stop.clone();
+        config.replica.iter_mut().for_each(|replica| replica.stop = stop.clone());
         Ok(Box::new(MySqlSource { config, ..Default::default() }))
     }
 }
@@ -60,6 +70,7 @@ impl SourceConfig for Config {
 struct MySqlSource {
     config: Config,
     pool: Pool<Session>,
+    replica_pool: Pool<Session>,
     /// As it was when first asked for.
     server: OnceLock<Server>,
     /// By the name of their table.
@@ -98,6 +109,34 @@ impl MySqlSource {
             key: relation.key.clone(),
             is_view: relation.is_view(),
             ..server.table(&relation.name.schema, &name, self.config.origin(&name))
+        }
+    }
+
+    fn find_table(&mut self, name: &str, settings: &Settings) -> Result<Option<SourceTable>> {
+        if let SqlOptions { query: Some(query) } = settings.read()? {
+            self.queries.insert(name.to_owned(), query.clone());
+            let database = self.config.database.as_deref().unwrap_or_default();
+            return Ok(Some(SourceTable {
+                query: Some(query),
+                ..self.server()?.table(database, name, self.config.origin("query"))
+            }));
+        }
+        let server = self.server()?;
+        let resolve = |is_meant: &dyn Fn(&Relation) -> bool| {
+            let meant: Vec<&Relation> = server.relations.iter().filter(|relation| is_meant(relation)).collect();
+            let found =
+                alluvion_source_kit::resolve(name, &meant, |relation| (&relation.name.schema, &relation.name.table))?;
+            Ok::<_, Error>(found.map(|relation| self.describe(server, relation)))
+        };
+        let Some(own) = &self.config.database else { return resolve(&|_| true) };
+        // A table of another database is found only by its full name.
+        let is_named_in_full = |relation: &Relation| {
+            name.strip_prefix(&relation.name.schema).is_some_and(|rest| rest.starts_with('.'))
+                || is_same_name(name, &relation.name.to_string(), server.ignores_case)
+        };
+        match resolve(&|relation| is_same_name(own, &relation.name.schema, server.ignores_case))? {
+            None => resolve(&is_named_in_full),
+            found => Ok(found),
         }
     }
 
@@ -144,7 +183,15 @@ impl Source for MySqlSource {
         let handover = locked(&self.handovers).get(&table.source.name).cloned();
         let query = self.queries.get(&table.source.name).map(String::as_str);
         self.in_turn(|session| {
-            let extracted = read::Read { session, table, query, handover }.run(position, output)?;
+            let read = read::Read { session, table, query, handover };
+            let extracted = match self.config.replica.clone() {
+                Some(replica) if read.suits_replica(position, output)? => {
+                    let (place, connect) = (format!("the replica {replica}"), move || Session::connect(&replica));
+                    let run = |own: &mut Session| read.run(Some(own), position, output);
+                    self.replica_pool.in_turn(&self.config.stop, connect, run).within(|| place)?
+                }
+                _ => read.run(None, position, output)?,
+            };
             // The copy of a table without snapshots may have locked it.
             session.execute("UNLOCK TABLES").map(|()| extracted)
         })
@@ -156,6 +203,7 @@ impl Source for MySqlSource {
 
     fn close_spare_connections(&self) {
         self.pool.close_spare();
+        self.replica_pool.close_spare();
     }
 
     fn check(&self, tables: &[&Table], _: bool) -> Result<Vec<Error>> {
@@ -173,30 +221,6 @@ impl OpenSource for MySqlSource {
     }
 
     fn select(&mut self, name: &str, settings: &Settings) -> Result<Option<SourceTable>> {
-        if let SqlOptions { query: Some(query) } = settings.read()? {
-            self.queries.insert(name.to_owned(), query.clone());
-            let database = self.config.database.as_deref().unwrap_or_default();
-            return Ok(Some(SourceTable {
-                query: Some(query),
-                ..self.server()?.table(database, name, self.config.origin("query"))
-            }));
-        }
-        let server = self.server()?;
-        let resolve = |is_meant: &dyn Fn(&Relation) -> bool| {
-            let meant: Vec<&Relation> = server.relations.iter().filter(|relation| is_meant(relation)).collect();
-            let found =
-                alluvion_source_kit::resolve(name, &meant, |relation| (&relation.name.schema, &relation.name.table))?;
-            Ok::<_, Error>(found.map(|relation| self.describe(server, relation)))
-        };
-        let Some(own) = &self.config.database else { return resolve(&|_| true) };
-        // A table of another database is found only by its full name.
-        let is_named_in_full = |relation: &Relation| {
-            name.strip_prefix(&relation.name.schema).is_some_and(|rest| rest.starts_with('.'))
-                || is_same_name(name, &relation.name.to_string(), server.ignores_case)
-        };
-        match resolve(&|relation| is_same_name(own, &relation.name.schema, server.ignores_case))? {
-            None => resolve(&is_named_in_full),
-            found => Ok(found),
-        }
+        self.find_table(name, settings)?.map(|table| StartOptions::apply(table, settings)).transpose()
     }
 }

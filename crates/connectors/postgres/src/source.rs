@@ -8,11 +8,12 @@ use alluvion_core::{
     SourceTable, Stop, StoredRows, Table,
 };
 use alluvion_postgres_client::{Client, Config};
-use alluvion_source_kit::{Pool, SqlOptions, cached};
+use alluvion_source_kit::{Pool, SqlOptions, StartOptions, cached};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::catalog::{Database, Relation};
+use crate::read::replica::Replica;
 use crate::read::scan::Helpers;
 use crate::{cdc, check, read};
 
@@ -30,6 +31,7 @@ pub struct PostgresSource {
     pub(crate) config: Config,
     pub(crate) stop: Stop,
     pool: Pool<Client>,
+    pub(crate) replica: Option<Replica>,
     pub(crate) helpers: Helpers,
     /// As it was when first asked for.
     database: OnceLock<Database>,
@@ -39,11 +41,12 @@ pub struct PostgresSource {
 
 impl PostgresSource {
     /// It connects only when it is asked for something.
-    pub fn new(config: Config, stop: Stop) -> Self {
+    pub fn new(config: Config, replica: Option<Config>, stop: Stop) -> Self {
         Self {
             config,
             stop,
             pool: Pool::default(),
+            replica: replica.map(Replica::new),
             helpers: Helpers::default(),
             database: OnceLock::new(),
             options: HashMap::new(),
@@ -135,6 +138,7 @@ impl Source for PostgresSource {
 
     fn close_spare_connections(&self) {
         self.pool.close_spare();
+        self.replica.iter().for_each(Replica::close_spare);
     }
 
     fn check(&self, tables: &[&Table], has_log: bool) -> Result<Vec<Error>> {
@@ -159,6 +163,6 @@ impl OpenSource for PostgresSource {
             None => self.resolve(name)?.map(|relation| self.describe(relation)).transpose()?,
         };
         self.options.extend(table.as_ref().map(|table| (table.name.clone(), (query, options))));
-        Ok(table)
+        table.map(|table| StartOptions::apply(table, settings)).transpose()
     }
 }

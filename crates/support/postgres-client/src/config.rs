@@ -124,6 +124,34 @@ impl Config {
         Self { bastion, ..self }
     }
 
+    /// The same database on another server, with what is given in place of this one's.
+    #[must_use]
+    pub fn elsewhere(
+        &self,
+        name: Option<&str>,
+        port: Option<u16>,
+        user: Option<&str>,
+        password: Option<&Secret>,
+    ) -> Self {
+        let moved = |own: &Host| Host {
+            name: name.map(str::to_owned).or(own.name.clone()),
+            address: own.address.filter(|_| name.is_none()),
+            port: port.unwrap_or(own.port),
+        };
+        Self {
+            hosts: self.hosts.iter().take(1).map(moved).collect(),
+            user: user.unwrap_or(&self.user).to_owned(),
+            password: password.or(self.password.as_ref()).cloned(),
+            target: Target::Any,
+            losses: Losses::default(),
+            ..self.clone()
+        }
+    }
+
+    pub fn stall_timeout(&self) -> Duration {
+        self.stall_timeout
+    }
+
     pub fn user(&self) -> &str {
         &self.user
     }

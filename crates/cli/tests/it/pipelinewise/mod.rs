@@ -3,10 +3,14 @@
 mod commands;
 mod files;
 mod others;
+mod replicas;
+mod sessions;
+mod start;
 mod takeover;
 
 use std::process::Command;
 
+use alluvion_testing::mysql;
 use alluvion_testing::postgres::{Database, Server};
 use serde_json::{Value, json};
 
@@ -39,6 +43,13 @@ impl Site {
         let tap = json!({"id": "shop", "name": "S", "type": "tap-postgres", "target": "dwh", "db_conn": login(&self.source), "schemas": schemas});
         // With line breaks, no two braces meet and start a template's expression.
         self.folder.write("project/tap_shop.yml", format!("{:#}", merged(tap, more)));
+    }
+
+    /// The tap reads MySQL, with these further keys in its `db_conn`.
+    fn write_mysql_tap(&self, source: &mysql::Database, tables: Value, more: Value) {
+        let login = json!({"host": "127.0.0.1", "port": source.port, "user": "admin", "password": mysql::PASSWORD});
+        let schemas = json!([{"source_schema": source.name, "target_schema": "Shop", "tables": tables}]);
+        self.write_tap(json!([]), json!({"type": "tap-mysql", "db_conn": merged(login, more), "schemas": schemas}));
     }
 
     fn command(&self, arguments: &str) -> Command {

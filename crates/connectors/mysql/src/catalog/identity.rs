@@ -46,6 +46,16 @@ impl Identity {
         Ok(Self { system: "mariadb", ids, former_primaries })
     }
 
+    /// Whether the two are one server, or on MySQL have some history in common.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        !self.ids.is_disjoint(&other.ids)
+    }
+
+    /// Whether it has changes of the MariaDB server with this id.
+    pub fn has_applied(&self, server: &str) -> bool {
+        self.former_primaries.contains(server)
+    }
+
     /// See [`alluvion_core::SourceTable::identity`].
     pub fn ids(&self, database: &str) -> Vec<String> {
         self.ids.iter().map(|id| format!("{}/{database}/{id}", self.system)).collect()

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use alluvion_core::{Class, Error, Result, Table, Waiting};
+use alluvion_source_kit::can_replay_log;
 
 use super::gtid::Gtid;
 use super::point::{self, Point};
@@ -51,7 +52,7 @@ pub fn begin(session: &mut Session, table: &Table) -> Result<Point> {
 }
 
 pub fn needs_exact_point(table: &Table) -> bool {
-    table.keeps_each_change() || !table.merges_by_key()
+    !can_replay_log(table)
 }
 
 /// Starts a transaction that sees every transaction before the point.

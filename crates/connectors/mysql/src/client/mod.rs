@@ -3,6 +3,7 @@
 mod login;
 mod open;
 mod relay;
+mod settings;
 mod tls;
 mod watch;
 
@@ -16,11 +17,6 @@ use mysql::{BinlogRequest, BinlogStream, Column, Conn, DriverError, Value};
 
 use self::watch::{SessionId, Watch};
 use crate::config::Config;
-
-/// While the destination is written, the server has to wait with its rows.
-const SETTINGS: &str = "SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = '', sql_quote_show_create = 1, \
-    net_write_timeout = 86400, wait_timeout = 86400, lock_wait_timeout = 60, \
-    sql_select_limit = 18446744073709551615, autocommit = 1";
 
 /// How long a query of the catalog waits for the last step of somebody's DDL.
 const LONGEST_DDL: Duration = Duration::from_secs(10);
@@ -71,15 +67,9 @@ impl Session {
             config: config.clone(),
             watch,
         };
-        session.execute(SETTINGS)?;
-        session.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")?;
-        session.is_mariadb = session.value("SELECT @@version")?.contains("MariaDB");
-        let (identity, limit) = if session.is_mariadb {
-            ("server_id", "max_statement_time")
-        } else {
-            ("server_uuid", "max_execution_time")
-        };
-        session.execute(&format!("SET {limit} = 0"))?;
+        session.is_mariadb = session.value("SELECT @@version LIKE '%MariaDB%'")? == "1";
+        settings::apply(&mut session)?;
+        let identity = if session.is_mariadb { "server_id" } else { "server_uuid" };
         session.identity = session.value(&format!("SELECT @@{identity}"))?;
         session.ignores_case = session.value("SELECT @@lower_case_table_names")? != "0";
         session.identify(identity)?;

@@ -9,7 +9,6 @@ use mysql::Value;
 use serde::{Deserialize, Serialize};
 
 use super::{Filter, Scan};
-use crate::catalog::Relation;
 use crate::catalog::definition::Definition;
 use crate::client::{Session, quote_name};
 use crate::types::{Column, Kind};
@@ -83,7 +82,7 @@ impl<'t> Cursor<'_, 't> {
     /// `activity` covers the moment at which the snapshot was taken.
     pub fn plan(
         mut self,
-        relation: Option<&Relation>,
+        definition: Definition,
         earlier: Option<Bookmark>,
         activity: Activity,
         output: &mut dyn Output,
@@ -92,7 +91,6 @@ impl<'t> Cursor<'_, 't> {
         let resume_from = table.resume_from.as_deref().filter(|_| output.takes_over());
         let labels = self.own_columns().map(|column| label_of(column, &column.name, self.from));
         let labels = labels.collect::<Result<Vec<_>>>()?;
-        let definition = Definition::read(self.session, table, relation, self.columns)?;
         let earlier = earlier.map(|earlier| self.usable(earlier, &definition, output)).transpose()?.flatten();
         let has_start = earlier.is_some() || resume_from.is_some();
         let first =
@@ -295,7 +293,13 @@ impl Plan<'_> {
     }
 
     /// Loads the new ones of a scan's rows, and gives the bookmark after them.
-    pub fn read(mut self, scan: &Scan<'_>, session: &mut Session, output: &mut dyn Output) -> Result<Bookmark> {
+    pub fn read(
+        mut self,
+        scan: &Scan<'_>,
+        is_partial: bool,
+        session: &mut Session,
+        output: &mut dyn Output,
+    ) -> Result<Bookmark> {
         let Self { now, hashes, sieve, earlier, .. } = &mut self;
         if let Some(earlier) = earlier.as_ref() {
             let has_moved = earlier.bounds.inside != now.inside;
@@ -309,9 +313,14 @@ impl Plan<'_> {
         } else {
             let mut note = |side, digests: &dyn Fn() -> RowDigests| {
                 sieve.note(side, digests);
-                true
+                !is_partial
             };
-            hashes.scan(scan, now, &mut note, session, output)?;
+            // The rows that a partial load leaves out are noted too, or the next run would take them for late commits.
+            let window = Scan { conditions: vec![now.inside.clone()], ..scan.clone() };
+            hashes.scan(if is_partial { &window } else { scan }, now, &mut note, session, output)?;
+            if is_partial {
+                scan.run(session, None, output)?;
+            }
         }
         self.bookmark.rows.ledger = Some(self.sieve.finish(output));
         Ok(self.bookmark)

@@ -2,17 +2,19 @@
 
 pub mod cursor;
 pub mod renames;
+mod replica;
 pub mod rows;
 
 use alluvion_core::{Change, Error, Extract, Extracted, Output, Position, Range, Result, Table};
-use alluvion_source_kit::{Activity, SqlOptions, places, stored};
+use alluvion_source_kit::{Partial, SqlOptions, can_replay_log, places, stored};
 use mysql::Value;
 use serde::{Deserialize, Serialize};
 
 use self::cursor::{Bookmark, Cursor, Plan};
 use self::rows::{Rows, text_of};
+use crate::catalog::definition::Definition;
 use crate::catalog::{self, Name, Relation};
-use crate::cdc::{Copy, Point};
+use crate::cdc::{self, Copy, Point};
 use crate::client::{Session, quote_name};
 use crate::types::{Column, Kind};
 
@@ -62,12 +64,30 @@ pub struct Filter<'f> {
 }
 
 impl Read<'_> {
-    pub fn run(mut self, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
+    /// Whether it reads the whole table, and need not meet the log exactly.
+    pub fn suits_replica(&self, position: Option<&Position>, output: &dyn Output) -> Result<bool> {
+        let reached = Reached::read(position)?;
+        let goes_on = (reached.bookmark.is_some() && reached.after.is_none()) || output.takes_over();
+        Ok(!goes_on && (self.table.extract != Extract::Log || !output.keeps_position() || can_replay_log(self.table)))
+    }
+
+    pub fn run(
+        self,
+        mut replica: Option<&mut Session>,
+        position: Option<&Position>,
+        output: &mut dyn Output,
+    ) -> Result<Extracted> {
+        let name = self.query.is_none().then(|| Name::of(&self.table.source));
+        if let Some(own) = &mut replica
+            && !replica::can_serve(own, self.session, name.as_ref(), output)?
+        {
+            replica = None;
+        }
         let (table, mut reached) = (self.table, Reached::read(position)?);
         let relation = self.query.is_none().then(|| Relation::find(self.session, &table.source)).transpose()?;
-        let from = self.query.map_or_else(|| Name::of(&table.source).sql(), SqlOptions::subquery);
+        let from = from_of(table, self.query);
         let mut after = reached.after.take();
-        let columns = self.columns(&from)?;
+        let (query, columns) = (self.query, columns_of(self.session, table, self.query)?);
         let mut scan = Scan::new(table, &from, &columns);
         let by_cursor = table.extract == Extract::Incremental && after.is_none();
         let before = by_cursor.then(|| cursor::activity(self.session)).transpose()?;
@@ -75,7 +95,7 @@ impl Read<'_> {
             self.session.execute(SNAPSHOT)?;
         } else {
             let mut copy = Copy::begin(self.session, table, &columns)?;
-            match self.handover.take().filter(|_| output.takes_over()) {
+            match self.handover.filter(|_| output.takes_over()) {
                 Some(Ok(point)) => (copy.point, scan.conditions) = (point, vec!["false".to_owned()]),
                 Some(Err(reason)) => output.warn(format!("the adopted table is read whole, because {reason}")),
                 None => {}
@@ -86,24 +106,42 @@ impl Read<'_> {
             }
             reached.copy = Some(copy);
         }
-        // From its first read until the commit, the table cannot be altered.
-        self.session.execute(&format!("SELECT 1 FROM {from} LIMIT 0"))?;
-        if self.columns(&from)? != columns {
-            return Err(Error::transient("the table was altered as its read began"));
+        hold(self.session, table, query, |now| now == columns)?;
+        let definition =
+            by_cursor.then(|| Definition::read(self.session, table, relation.as_ref(), &columns)).transpose()?;
+        if let Some(replica) = &mut replica {
+            self.session.execute("COMMIT")?;
+            replica::catch_up(replica, self.session, output)?;
+            replica.execute(SNAPSHOT)?;
+            // Another version of the server may spell a type in another way.
+            let outline = |columns: &[Column]| Vec::from_iter(columns.iter().map(|own| (own.name.clone(), own.kind())));
+            hold(replica, table, query, |now| outline(now) == outline(&columns))?;
+            hold(self.session, table, query, |now| now == columns)?;
+            if let Some(copy) = &mut reached.copy {
+                copy.until = Some(cdc::end(self.session)?);
+            }
         }
+        // Only the primary shows the transactions that are still open.
+        let activity = by_cursor.then(|| cursor::activity(self.session)).transpose()?;
+        let session = replica.unwrap_or(self.session);
 
         let mut plan = None;
-        if let Some(before) = before {
-            let mut activity = Activity { complete_at: before.complete_at, ..cursor::activity(self.session)? };
+        if let (Some(before), Some(mut activity), Some(definition)) = (before, activity, definition) {
+            activity.complete_at = before.complete_at;
             activity.open.extend(before.open);
             let places = places(&columns, &table.cursor, "cursor")?;
-            let cursor = Cursor { session: self.session, table, from: &from, columns: &columns, places };
-            let planned = cursor.plan(relation.as_ref(), reached.bookmark.take(), activity, output)?;
+            let cursor = Cursor { session, table, from: &from, columns: &columns, places };
+            let planned = cursor.plan(definition, reached.bookmark.take(), activity, output)?;
             reached.bookmark = Some(planned.bookmark.clone());
             plan = Some(planned);
         }
         scan.conditions.extend(table.range.as_ref().map(|range| within(range, &columns)).transpose()?);
-        let is_whole = scan.conditions.is_empty() && plan.as_ref().is_none_or(Plan::is_whole);
+        let mut is_whole = scan.conditions.is_empty() && plan.as_ref().is_none_or(Plan::is_whole);
+        let partial = if is_whole { Partial::of(table, |sql| session.rows(sql))? } else { None };
+        if let Some(partial) = &partial {
+            scan.conditions.push(within(&partial.range, &columns)?);
+            is_whole = false;
+        }
         let key = places(&columns, &table.key, "key");
         let can_step = |key: &&Vec<usize>| {
             is_whole && output.step_bytes().is_some() && key.iter().all(|&at| columns[at].kind().as_cursor().is_some())
@@ -124,26 +162,38 @@ impl Read<'_> {
         }
         scan.total = relation.filter(|_| is_whole).map(|relation| relation.rows);
         match plan {
-            Some(plan) => reached.bookmark = Some(plan.read(&scan, self.session, output)?),
-            None => scan.run(self.session, None, output)?,
+            Some(plan) => reached.bookmark = Some(plan.read(&scan, partial.is_some(), session, output)?),
+            None => scan.run(session, None, output)?,
         }
-        let lists_keys = !is_whole && table.lists_keys();
+        let lists_keys = partial.as_ref().map_or(!is_whole && table.lists_keys(), |partial| partial.lists_keys(output));
         if lists_keys {
             let key: Vec<Column> = key?.into_iter().map(|at| columns[at].clone()).collect();
-            Scan { change: Some(Change::Present), ..Scan::new(table, &from, &key) }.run(self.session, None, output)?;
+            Scan { change: Some(Change::Present), ..Scan::new(table, &from, &key) }.run(session, None, output)?;
         }
-        self.session.execute("COMMIT")?;
+        session.execute("COMMIT")?;
         let position = if has_names { Some(stored(&Progress { reached, columns: names })) } else { reached.at_end() };
-        Ok(Extracted { position, complete: is_whole || lists_keys })
+        Ok(Extracted { position, complete: partial.map_or(is_whole || lists_keys, |partial| partial.finish(output)) })
     }
+}
 
-    fn columns(&mut self, from: &str) -> Result<Vec<Column>> {
-        if self.query.is_none() {
-            return catalog::columns(self.session, &Name::of(&self.table.source));
-        }
-        let described = self.session.describe(&format!("SELECT * FROM {from}"));
-        Ok(described.map_err(|error| error.within("`query`").at_key("query"))?.iter().map(Column::of_result).collect())
+/// What follows FROM.
+fn from_of(table: &Table, query: Option<&str>) -> String {
+    query.map_or_else(|| Name::of(&table.source).sql(), SqlOptions::subquery)
+}
+
+fn columns_of(session: &mut Session, table: &Table, query: Option<&str>) -> Result<Vec<Column>> {
+    if query.is_none() {
+        return catalog::columns(session, &Name::of(&table.source));
     }
+    let described = session.describe(&format!("SELECT * FROM {}", from_of(table, query)));
+    Ok(described.map_err(|error| error.within("`query`").at_key("query"))?.iter().map(Column::of_result).collect())
+}
+
+/// Checks a table's columns. From this first read until the commit, it cannot be altered.
+fn hold(session: &mut Session, table: &Table, query: Option<&str>, is_same: impl Fn(&[Column]) -> bool) -> Result<()> {
+    session.execute(&format!("SELECT 1 FROM {} LIMIT 0", from_of(table, query)))?;
+    let is_same = is_same(&columns_of(session, table, query)?);
+    if is_same { Ok(()) } else { Err(Error::transient("the table was altered as its read began")) }
 }
 
 impl<'s> Scan<'s> {

@@ -3,6 +3,7 @@
 //! A change that lacks values waits, with all after it, so that one query can complete many. Errors here are of the
 //! table, except for those of the output, which pass unchanged.
 
+use alluvion_source_kit::StartOptions;
 use std::collections::{BTreeSet, HashMap};
 
 use alluvion_core::{Block, Code, Error, MISSED_VERSIONS, Position, Result, StreamOutput, Table, TableId};
@@ -86,7 +87,7 @@ impl<'a> Changes<'a> {
             waiting: Vec::new(),
             waiting_bytes: 0,
             lookup_rows: FIRST_LOOKUP_ROWS,
-            can_inherit: table.can_inherit(),
+            can_inherit: table.can_inherit() && !StartOptions::is_set(table),
         })
     }
 

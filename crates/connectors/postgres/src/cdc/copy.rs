@@ -18,9 +18,9 @@ use crate::read::snapshot::{self, Lsn, Snapshot};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Copy {
     snapshot: Snapshot,
-    /// The snapshot saw no transaction that was committed after this.
+    /// Of the transactions that were committed after this, the stream passes over none.
     snapshot_before: Lsn,
-    /// A copy that was resumed has rows of later snapshots, over which the log is played again. Up to here, a row's
+    /// A copy that was resumed, or read from a replica, has rows of later snapshots, over which the log is played again. Up to here, a row's
     /// stored version may therefore be a later one than a change's, and is no source for the values that it leaves out.
     pub overlaps_until: Option<Lsn>,
     pub signature: Signature,
@@ -56,16 +56,30 @@ impl Copy {
         Ok(())
     }
 
-    /// To be called in the copy's transaction.
-    pub fn begin(client: &mut Client, relation: &Relation, first_attempt: Option<Self>) -> Result<Self> {
-        let now: Now =
-            catalog::record(client, &format!("SELECT {}, pg_current_wal_insert_lsn() AS lsn", snapshot::CURRENT), &[])?;
+    /// To be called in the copy's transaction. On a replica, `behind` has the primary, and a position that the replica had
+    /// replayed before that transaction.
+    pub fn begin(
+        client: &mut Client,
+        relation: &Relation,
+        first_attempt: Option<Self>,
+        behind: Option<(&mut Client, Lsn)>,
+    ) -> Result<Self> {
+        let query = format!("SELECT {}, pg_current_wal_insert_lsn() AS lsn", snapshot::CURRENT);
+        let (now, replayed): (Now, _) = match behind {
+            None => (catalog::record(client, &query, &[])?, None),
+            Some((primary, replayed)) => {
+                let snapshot = catalog::record(client, &format!("SELECT {}", snapshot::CURRENT), &[])?;
+                (Now { snapshot, ..catalog::record(primary, &query, &[])? }, Some(replayed))
+            }
+        };
         if let Some(first) = first_attempt {
             return Ok(Self { overlaps_until: Some(now.lsn), ..first });
         }
         let signature = Signature::of(client, (&relation.schema, &relation.name))?;
         let signature = signature.ok_or_else(|| Error::data("the table was dropped as its copy began"))?;
-        Ok(Self { snapshot: now.snapshot, snapshot_before: now.lsn, overlaps_until: None, signature })
+        // A standby's snapshot does not list the open transactions, so all that follows the replayed position is played again.
+        let (snapshot_before, overlaps_until) = (replayed.unwrap_or(now.lsn), replayed.map(|_| now.lsn));
+        Ok(Self { snapshot: now.snapshot, snapshot_before, overlaps_until, signature })
     }
 
     /// The destination keeps the values of dropped columns through a new copy, so their names are kept too. A copy is

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use alluvion_core::{Block, Change, Error, Output, Position, Records, Result};
-use alluvion_postgres_client::{Client, Statement, quote_name, quote_text};
+use alluvion_postgres_client::{Client, Config, Statement, quote_name, quote_text};
 use serde::Deserialize;
 
 use super::rows::{Column, Rows};
@@ -23,6 +23,8 @@ pub struct Scan<'a> {
     /// In the transaction whose snapshot is read.
     pub client: &'a mut Client,
     pub source: &'a PostgresSource,
+    /// The server of `client`.
+    pub config: &'a Config,
     pub relation: Option<&'a Relation>,
     /// None if it has not been asked for yet.
     pub size: Option<Size>,
@@ -134,7 +136,7 @@ impl<'a> Scan<'a> {
         let begin = begin(self.relation, "NOWAIT").join("; ");
         let join = || {
             let seat = source.helpers.seat(most)?;
-            let mut client = Client::connect(&source.config, self.output.stop()).ok()?;
+            let mut client = Client::connect(self.config, self.output.stop()).ok()?;
             client.batch(&format!("{begin}; SET TRANSACTION SNAPSHOT {}", quote_text(&snapshot))).ok()?;
             Some((client, seat))
         };

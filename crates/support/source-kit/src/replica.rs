@@ -1,0 +1,81 @@
+//! The key `replica`: a second server for the reads of whole tables. A read first waits until that has all that its
+//! primary has committed, so its lag leaves no gap.
+
+use std::num::{NonZeroU16, NonZeroUsize};
+use std::time::{Duration, Instant};
+
+use alluvion_core::{Error, Keys, Node, Output, Result, Secret, Table, Waiting};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+#[derive(Deserialize, JsonSchema)]
+struct WithReplica {
+    /// A replica from which whole tables are read, to spare the primary. What is left out is as for the primary.
+    replica: Option<ReplicaOptions>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReplicaOptions {
+    pub host: Option<String>,
+    port: Option<NonZeroUsize>,
+    pub user: Option<String>,
+    pub password: Option<Secret>,
+}
+
+impl ReplicaOptions {
+    /// What it adds to the map of a source.
+    pub fn keys() -> Keys {
+        Keys::of::<WithReplica>()
+    }
+
+    pub fn of_source(source: &Node) -> Result<Option<Self>> {
+        let Some(node) = source.get("replica") else { return Ok(None) };
+        let replica = source.read::<WithReplica>()?.replica;
+        if replica.as_ref().is_some_and(|replica| replica.port.is_some() && replica.port().is_none()) {
+            return Err(node.blame(Error::config("the replica's port is not a number from 1 to 65535")));
+        }
+        Ok(replica)
+    }
+
+    pub fn port(&self) -> Option<u16> {
+        NonZeroU16::try_from(self.port?).ok().map(NonZeroU16::get)
+    }
+}
+
+/// Whether the log may be played over a copy that has some of its changes already. A copy from a replica needs that.
+pub fn can_replay_log(table: &Table) -> bool {
+    table.merges_by_key() && !table.keeps_each_change()
+}
+
+/// The wait for a replica. It may take any time while the replica advances.
+pub struct CatchUp {
+    patience: Duration,
+    waiting: Waiting,
+    /// How far the replica has come, and since when.
+    reached: (String, Instant),
+}
+
+impl CatchUp {
+    pub fn start(patience: Duration) -> Self {
+        Self { patience, waiting: Waiting::start(), reached: (String::new(), Instant::now()) }
+    }
+
+    /// To be called each time that the replica is still behind, with its position.
+    pub fn pause(&mut self, position: String, output: &mut dyn Output) -> Result<()> {
+        if position != self.reached.0 {
+            self.reached = (position, Instant::now());
+        } else if self.reached.1.elapsed() > self.patience {
+            let seconds = self.patience.as_secs();
+            let error = Error::system(format!("it is behind its primary, and has not advanced for {seconds} s"));
+            return Err(error.hint("check its replication, or take `replica` out of the source"));
+        }
+        self.waiting.tell(|| "the replica to catch up with its primary".to_owned());
+        output.progress(0, None);
+        output.stop().sleep(Duration::from_millis(20))
+    }
+
+    pub fn not_a_replica() -> Error {
+        Error::system("it does not replicate from this source").hint("correct `replica`, or take it out of the source")
+    }
+}
