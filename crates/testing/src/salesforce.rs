@@ -211,11 +211,16 @@ impl Org {
             [""] => true,
             ["LIMIT", "1"] => *at == 0,
             ["WHERE", "Id", "IN", ids] => ids.contains(&format!("'{}'", record["Id"].as_str().unwrap())),
-            ["WHERE", field, ">=", floor] if !floor.contains('.') => {
+            ["WHERE", field, ">=", floor] if !floor.contains(['.', ')']) => {
                 time(record[field].as_str().unwrap()) >= time(floor)
             }
             ["WHERE", field, ">=", floor, "OR", _, "=", "null"] => {
                 record[field].as_str().is_none_or(|date| date >= floor)
+            }
+            ["WHERE", field, ">=", start, ref end @ ..] if condition.ends_with(')') && !condition.contains('.') => {
+                let own = record[field.trim_start_matches('(')].as_str().map(time);
+                let bound = |text: &str| Some(time(text.trim_end_matches(')')));
+                own >= bound(start) && (end.is_empty() || matches!(end, ["AND", _, "<", end] if own < bound(end)))
             }
             _ => panic!("the stand-in does not know: {condition}"),
         };

@@ -1,8 +1,9 @@
 //! A range of a table's rows, for a run that reads only those.
 
+use std::fmt;
 use std::ops::Bound;
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// The rows in which one of the fields is at least `start`, and not past `end`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -25,6 +26,12 @@ impl Range {
         [(">=", self.start.as_str())].into_iter().chain(end)
     }
 
+    /// For a start that is not before the end.
+    pub fn reversed(&self) -> Error {
+        Error::config(format!("{self} is empty, since it does not end after its start"))
+            .hint("give the lower value to --from, and the higher one to --to, which is not included")
+    }
+
     /// The SQL condition. `compare` spells one comparison, from a field, a sign and a bound.
     pub fn condition(&self, mut compare: impl FnMut(&str, &str, &str) -> Result<String>) -> Result<String> {
         let mut of_field = |field: &String| {
@@ -32,5 +39,12 @@ impl Range {
             Ok(bounds.collect::<Result<Vec<_>>>()?.join(" AND "))
         };
         Ok(format!("({})", self.fields.iter().map(&mut of_field).collect::<Result<Vec<_>>>()?.join(" OR ")))
+    }
+}
+
+impl fmt::Display for Range {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the range from `{}`", self.start)?;
+        self.bounds().skip(1).try_for_each(|(_, end)| write!(f, " to `{end}`"))
     }
 }

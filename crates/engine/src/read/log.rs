@@ -272,10 +272,31 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         rounds.needs_copy(loader.name)
     }
 
+    /// Leaves the copy of a table that this run has not chosen to the next one. Without its position, the table is out of the
+    /// stream until then. One that keeps each change would miss some, and so is copied now.
+    fn put_off_copy(&mut self, at: usize) -> Result<bool> {
+        let (table, options) = (self.loaders[at].table, self.context.options);
+        let can_wait = !options.chooses(table) && !table.keeps_each_change() && !options.dry_run;
+        if can_wait {
+            self.forget_copy(at)?;
+        }
+        Ok(can_wait)
+    }
+
+    fn forget_copy(&mut self, at: usize) -> Result<()> {
+        let (context, loader) = (&mut *self.context, &mut self.loaders[at]);
+        let stored = context.destination.state().table_state(loader.name)?;
+        let stored = stored.ok_or_else(|| Error::bug("the state of a table is missing"))?;
+        forget_position(context.destination, &stored, context.sync)?;
+        let full_refresh = context.rounds.needs_refresh(loader.name);
+        loader.preflight(context, full_refresh)
+    }
+
     /// Copies the tables that need it, side by side, takes out those that fail, and names those that it has copied.
     fn copy_all(&mut self, checkpoint: &SharedCheckpoint) -> Result<Vec<&'l TableName>> {
         let order: HashMap<&TableName, usize> = self.loaders.iter().map(|loader| loader.name).zip(0..).collect();
-        let needs: Vec<bool> = (0..self.loaders.len()).map(|at| self.needs_copy(at, checkpoint)).collect();
+        let needs = (0..self.loaders.len()).map(|at| Ok(self.needs_copy(at, checkpoint) && !self.put_off_copy(at)?));
+        let needs = needs.collect::<Result<Vec<bool>>>()?;
         let (due, mut kept): (Vec<_>, Vec<_>) = self.loaders.drain(..).partition(|loader| needs[order[loader.name]]);
         kept.iter().for_each(|loader| self.context.note_loaded(loader));
         let (mut members, mut copied, mut fault) = (order.len(), Vec::new(), None);
@@ -416,16 +437,12 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         }
         let starts_anew = self.starts_anew || checkpoint.position.is_none();
         self.each(|job, at| {
-            let loader = &mut job.loaders[at];
+            let loader = &job.loaders[at];
             let has_missed_changes = starts_anew || !checkpoint.tables.contains(loader.name);
             if has_missed_changes && loader.position().is_some() {
-                let stored = job.context.destination.state().table_state(loader.name)?;
-                let stored = stored.ok_or_else(|| Error::bug("the state of a table is missing"))?;
-                forget_position(job.context.destination, &stored, job.context.sync)?;
-                let full_refresh = job.context.rounds.needs_refresh(loader.name);
-                loader.preflight(job.context, full_refresh)?;
+                job.forget_copy(at)?;
             }
-            loader.announce_sharing(job.context)
+            job.loaders[at].announce_sharing(job.context)
         })?;
         let position = loop {
             self.store_members(checkpoint)?;

@@ -53,6 +53,8 @@ pub struct Reading<'a> {
     pub budget: Budget,
     /// None if the extract is published as one.
     pub steps: Option<Steps>,
+    /// Whether the source may [ask for a commit](Output::commit).
+    pub takes_commits: bool,
     pub takes_over: bool,
     pub keeps_position: bool,
     pub earlier_position: Option<Position>,
@@ -65,8 +67,17 @@ pub struct Reading<'a> {
 
 enum Message {
     Step(Box<Pending>, Position),
-    Warning { topic: Option<String>, message: String },
-    Progress { rows: u64, done: u64, total: Option<u64> },
+    /// The source waits until it is told that the step is in.
+    Commit(Box<Pending>, Position, Sender<()>),
+    Warning {
+        topic: Option<String>,
+        message: String,
+    },
+    Progress {
+        rows: u64,
+        done: u64,
+        total: Option<u64>,
+    },
 }
 
 struct TableOutput<'a, 'g> {
@@ -87,6 +98,7 @@ impl<'a> Reading<'a> {
             rules,
             budget: Budget::new(memory),
             steps: None,
+            takes_commits: false,
             takes_over: false,
             keeps_position: false,
             earlier_position: None,
@@ -134,6 +146,13 @@ impl<'a> Reading<'a> {
             let sunk = inbox.iter().try_for_each(|message| {
                 match message {
                     Message::Step(pending, position) => steps.push((*pending, position)),
+                    Message::Commit(pending, position, done) => {
+                        let earlier = steps.len();
+                        steps.push((*pending, position));
+                        sink.steps(std::mem::take(&mut steps))?;
+                        give_turns(earlier);
+                        done.send(()).unwrap_or_default();
+                    }
                     Message::Warning { topic, message } => sink.warn_on(topic, message),
                     Message::Progress { rows, done, total } => sink.progress(rows, done, total),
                 }
@@ -184,6 +203,15 @@ impl Output for TableOutput<'_, '_> {
         self.sent_bytes += self.gatherer.bytes;
         let pending = Box::new(self.take()?);
         self.messages.send(Message::Step(pending, position())).map_err(|_| step_failed())
+    }
+
+    fn commit(&mut self, position: &dyn Fn() -> Position) -> Result<bool> {
+        if !self.reading.takes_commits {
+            return Ok(false);
+        }
+        let (pending, (done, is_done)) = (Box::new(self.take()?), crossbeam_channel::bounded(1));
+        self.messages.send(Message::Commit(pending, position(), done)).map_err(|_| step_failed())?;
+        is_done.recv().map(|()| true).map_err(|_| step_failed())
     }
 
     fn step_bytes(&self) -> Option<u64> {

@@ -1,6 +1,10 @@
 //! Loads a range of a table's rows again, and leaves the sync's position as it is.
 
-use alluvion_core::{Destination, Error, Range, Result, Source, Table};
+use std::ops::Bound;
+
+use alluvion_core::{Catalog, Destination, Error, Range, Result, Source, Table, Type};
+use jiff::Timestamp;
+use jiff::tz::Offset;
 
 use super::run::{Task, run_task};
 use super::verify::keep_sync_state;
@@ -36,6 +40,9 @@ fn reload_table(context: &mut JobContext<'_>, loader: &mut Loader<'_>) -> Result
             let error = Error::conflict("the table's source or settings have changed since its last load");
             return Err(error.hint("run its sync first"));
         }
+        if !range.sweeps {
+            check_bounds(table, range, &loader.preconditions.state.catalog)?;
+        }
         let (pending, _) = gather_all(context, loader)?;
         let sweep = range.sweeps && loader.may_delete_the_rest(true, &pending)?;
         let mut load =
@@ -66,4 +73,53 @@ fn check_range(table: &Table, range: &Range) -> Result<()> {
         return Ok(());
     };
     Err(Error::config(message).hint(hint))
+}
+
+/// A database may take a bound that is no value of its column, or bounds in the wrong order, and just give no rows. An API
+/// has its own spellings, so its connector checks those.
+fn check_bounds(table: &Table, range: &Range, catalog: &Catalog) -> Result<()> {
+    for field in range.fields.iter().filter(|_| table.source.takes_queries()) {
+        let mut columns = catalog.root().columns.iter().filter(|column| column.has_values);
+        let column = columns.find(|column| column.field().is_some_and(|path| catalog.dotted_path(0, path) == *field));
+        let ty = column.map(|column| column.ty());
+        for (_, bound) in range.bounds() {
+            let wanted = match ty {
+                Some(Type::Date) if time(bound).is_none() || bound.contains(':') => "a date like 2024-01-31",
+                Some(Type::Timestamp | Type::TimestampTz) if time(bound).is_none() => {
+                    "a date like 2024-01-31, or a time like 2024-01-31T12:00:00Z"
+                }
+                Some(ty) if ty.is_number() && number(bound).is_none() => "a number",
+                _ => continue,
+            };
+            return Err(Error::config(format!("`{bound}` is no value of `{field}`")).hint(format!("give {wanted}")));
+        }
+        if matches!(&range.end, Bound::Excluded(end) if is_reversed(&range.start, end, ty)) {
+            return Err(range.reversed());
+        }
+    }
+    Ok(())
+}
+
+/// The source's collation is not known, so texts count as reversed only if they are that in each usual order.
+fn is_reversed(start: &str, end: &str, ty: Option<Type>) -> bool {
+    let as_numbers = number(start).zip(number(end)).map(|(start, end)| start >= end);
+    match (time(start), time(end)) {
+        (Some(start), Some(end)) => start >= end,
+        (None, None) if ty == Some(Type::Text) => {
+            start >= end && start.to_lowercase() >= end.to_lowercase() && as_numbers != Some(false)
+        }
+        _ => as_numbers == Some(true),
+    }
+}
+
+/// One without an offset counts as UTC.
+fn time(text: &str) -> Option<Timestamp> {
+    let in_utc = || Offset::UTC.to_timestamp(text.parse().ok()?).ok();
+    text.parse().ok().or_else(in_utc).filter(|_| text.contains('-'))
+}
+
+/// With its whole value, which tells apart what a double cannot.
+fn number(text: &str) -> Option<(f64, i128)> {
+    let number = text.parse().ok().filter(|number: &f64| number.is_finite())?;
+    Some((number, text.parse().unwrap_or(number as i128)))
 }

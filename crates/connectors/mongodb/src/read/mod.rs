@@ -1,8 +1,9 @@
-//! One read of a collection: all of it, what is new by its cursor, or the copy that a log starts from. There is no snapshot.
+//! One read of a collection: all of it, a range, what is new by its cursor, or the copy that a log starts from. There is no snapshot.
 //! A read in the order of `_id` still meets each document once, since that never changes.
 
 pub mod bounds;
 pub mod cursor;
+mod range;
 
 use alluvion_core::{Change, Error, Extract, Extracted, Output, Position, Result, Table};
 use alluvion_source_kit::{Reached, read_position, stored};
@@ -85,7 +86,9 @@ impl Read<'_> {
             query.insert("readConcern", concern);
         }
         let mut plan = None;
-        if table.extract == Extract::Incremental && after.is_none() {
+        if let Some(range) = &table.range {
+            query.insert("filter", range::filter(range, shape, &collection, server)?);
+        } else if table.extract == Extract::Incremental && after.is_none() {
             let cursor = Cursor { server, table, collection: &collection, shape };
             let planned = cursor.plan(reached.bookmark.take(), output)?;
             reached.bookmark = Some(planned.bookmark.clone());
@@ -127,7 +130,7 @@ impl Read<'_> {
         if let Some(plan) = plan {
             reached.bookmark = Some(plan.finish(output));
         }
-        let lists_keys = !is_whole && table.reconciles();
+        let lists_keys = !is_whole && table.lists_keys();
         if lists_keys {
             let mut query = doc! {"projection": table.key.iter().map(|field| (shape.path(field).to_owned(), 1.into())).collect::<Document>()};
             query.extend(by_id.into_iter().filter(|_| collection.is_plain));

@@ -8,9 +8,10 @@ pub mod rest;
 use std::sync::Arc;
 
 use alluvion_core::{
-    Change, Deletes, Envelope, Error, Extract, Extracted, Lookback, Output, Position, Result, Table, Type,
+    Change, Deletes, Envelope, Error, Extract, Extracted, Lookback, Output, Position, Range, Result, Table, Type,
 };
 use alluvion_source_kit::{Bookmarks, CursorValue, JsonBlocks, Terms, TimeFormat, Watermark, places};
+use jiff::{RoundMode, TimestampRound, Unit};
 
 use self::blobs::Blobs;
 use self::refresh::Refresh;
@@ -63,8 +64,10 @@ impl Read<'_> {
         };
         let bookmarks = Bookmarks::new(terms, position.filter(|_| !refresh.reads_all), output)?;
         let mut watermark = bookmarks.open(None)?;
-        let condition =
-            cursor.zip(watermark.floor.as_ref()).map(|(cursor, floor)| condition(cursor, floor)).transpose()?;
+        let condition = match &table.range {
+            Some(range) => Some(self.within(range)?),
+            None => cursor.zip(watermark.floor.as_ref()).map(|(cursor, floor)| condition(cursor, floor)).transpose()?,
+        };
         let query = Query { object: &self.object.name, fields, condition: condition.unwrap_or_default() };
         let (layout, cursor_at) = (Layout::new(&query.fields), query.fields.iter().position(|field| is_cursor(field)));
         let mut blocks = JsonBlocks::new(&table.source.name, Some(Envelope { declared, read_at: Vec::new() }));
@@ -94,14 +97,14 @@ impl Read<'_> {
         })?;
         warning.into_iter().for_each(|warning| output.warn(warning));
         blocks.flush(output)?;
-        let sweeps = table.reconciles() || (refresh.compares && table.deletes != Deletes::Ignore && !table.is_shared);
+        let sweeps = table.lists_keys() || (refresh.compares && table.deletes != Deletes::Ignore && !table.is_shared);
         if sweeps && !(bookmarks.is_whole && query.condition.is_empty()) {
             let (layout, keys) = (Layout::new(&key), Query { fields: key, condition: String::new(), ..query });
             self.scan(&keys, false, &mut |row, _| blocks.push(&layout.record(&row), Change::Present, output))?;
             blocks.flush(output)?;
         }
         // After a position, a complete read is swept, which must spare the records before `start`.
-        let complete = sweeps || (bookmarks.is_whole && position.is_none());
+        let complete = sweeps || (bookmarks.is_whole && position.is_none() && table.range.is_none());
         bookmarks.close(watermark, true)?;
         Ok(Extracted { position: is_incremental.then(|| refresh.add_to(bookmarks.finish(true))), complete })
     }
@@ -125,6 +128,18 @@ impl Read<'_> {
             }
             _ => Err(Error::config("a cursor in Salesforce is one field: a time, a date or a number").at_key("cursor")),
         }
+    }
+
+    fn within(&self, range: &Range) -> Result<String> {
+        let compare = |name: &str, sign: &str, bound: &str| {
+            let field = self.named(&[name.to_owned()], "cursor")?[0];
+            // Salesforce keeps whole seconds, so none lies between a bound and the next of those.
+            let up = TimestampRound::new().smallest(Unit::Second).mode(RoundMode::Ceil);
+            let whole = CursorValue::new(bound, None).time().and_then(|time| time.round(up).ok());
+            let bound = CursorValue::new(&whole.map_or(bound.to_owned(), |time| time.to_string()), None);
+            Ok(format!("{} {sign} {}", field.name, literal(field, &bound)?))
+        };
+        Ok(format!("WHERE {}", range.condition(compare)?))
     }
 
     /// It gives a warning if Bulk has refused.
@@ -151,16 +166,20 @@ impl Read<'_> {
 
 /// Salesforce's own cursors are never null, and asking for that would cost their index.
 fn condition(cursor: &Field, floor: &CursorValue) -> Result<String> {
-    let (is_valid, pattern) = match cursor.ty() {
-        Type::TimestampTz => (floor.time().is_some(), Some("%FT%TZ")),
-        Type::Date => (floor.time().is_some(), Some("%F")),
-        _ => (floor.text.parse().is_ok_and(f64::is_finite), None),
-    };
-    let name = &cursor.name;
-    if !is_valid {
-        let error = Error::config(format!("`{}` is no value of {name}", floor.text));
-        return Err(error.hint("write a time like 2024-01-01T00:00:00Z").at_key("start"));
-    }
-    let value = floor.spelled(pattern.map(|pattern| TimeFormat::Pattern(pattern.to_owned())).as_ref());
+    let (name, value) = (&cursor.name, literal(cursor, floor).map_err(|error| error.at_key("start"))?);
     Ok(format!("WHERE {name} >= {value}{}", if cursor.nillable { format!(" OR {name} = null") } else { String::new() }))
+}
+
+/// Only a time or a number gets into the query.
+fn literal(cursor: &Field, value: &CursorValue) -> Result<String> {
+    let (is_valid, pattern) = match cursor.ty() {
+        Type::TimestampTz => (value.time().is_some(), Some("%FT%TZ")),
+        Type::Date => (value.time().is_some(), Some("%F")),
+        _ => (value.text.parse().is_ok_and(f64::is_finite), None),
+    };
+    if !is_valid {
+        let error = Error::config(format!("`{}` is no value of {}", value.text, cursor.name));
+        return Err(error.hint("write a time like 2024-01-01T00:00:00Z"));
+    }
+    Ok(value.spelled(pattern.map(|pattern| TimeFormat::Pattern(pattern.to_owned())).as_ref()))
 }

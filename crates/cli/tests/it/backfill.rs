@@ -1,1 +1,0 @@
-//! `run --table`, with `--full-refresh` or a range of the cursor.
