@@ -151,6 +151,11 @@ impl Server {
         std::mem::take(&mut self.record.lock().unwrap().requests)
     }
 
+    /// How many [`Self::requests`] would give.
+    pub fn count(&self) -> usize {
+        self.record.lock().unwrap().requests.len()
+    }
+
     /// Counted from now on, and from 0.
     pub fn fail_at(&self, request: usize, fault: Fault) {
         *self.record.lock().unwrap() = Record { requests: Vec::new(), fault: Some((request, fault)) };

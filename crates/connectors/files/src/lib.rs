@@ -20,9 +20,10 @@ use alluvion_core::{
     SourceTable, Stop, TableOptions, Tables, has_scheme, read_path, scheme_of,
 };
 use alluvion_object_store::{StoreOptions, split_url};
+use alluvion_tabular::GridOptions;
 
 pub use catalog::FileSource;
-pub use config::{ChangedFiles, Compression, DateOrder, FileOptions, Format};
+pub use config::{ChangedFiles, Compression, FileOptions, Format};
 pub use formats::workbook::Sheets;
 
 pub const SOURCE: SourceFactory = SourceFactory {
@@ -31,11 +32,15 @@ pub const SOURCE: SourceFactory = SourceFactory {
     keys: || {
         let keys =
             Keys::of_path("A file, a folder or a glob, local or in an object store.").and(Keys::of::<StoreOptions>());
-        keys.with_table_defaults(Keys::of::<FileOptions>().names())
+        keys.with_table_defaults(table_keys().names())
     },
-    table_keys: Keys::of::<FileOptions>,
+    table_keys,
     configure,
 };
+
+fn table_keys() -> Keys {
+    Keys::of::<FileOptions>().and(Keys::of::<GridOptions>())
+}
 
 struct Files {
     path: String,
@@ -51,7 +56,7 @@ fn configure(node: &Node, base: &Path) -> Result<Box<dyn SourceConfig>> {
 pub fn file_options(settings: &Settings) -> Result<FileOptions> {
     let TableOptions { extract, cursor, .. } = settings.read()?;
     let may_be_empty = extract.map_or(cursor.is_some(), |extract| extract == Extract::Incremental);
-    let options = FileOptions { may_be_empty, ..settings.read()? };
+    let options = FileOptions { may_be_empty, grid: settings.read()?, ..settings.read()? };
     options.check().map(|()| options).map_err(|error| settings.blame(error))
 }
 

@@ -1,5 +1,7 @@
 //! The keys of a table. The doc comments are the descriptions that editors show.
 
+use alluvion_http_client::Reply;
+use alluvion_tabular::GridOptions;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -29,8 +31,16 @@ pub struct EndpointOptions {
     pub empty_on: Option<Vec<u64>>,
     /// API: the cursor's first value, such as the date of a backfill.
     pub start: Option<String>,
-    /// API: how `{cursor}` spells a time: `unix`, `unix_ms`, or a pattern like `%Y-%m-%d`. Default: as the records do.
+    /// API: how `{cursor}` and a window spell a time: `unix`, `unix_ms`, or a pattern like `%Y-%m-%d`. Default: as the records do.
     pub cursor_format: Option<String>,
+    /// API: how much time one request asks for, such as `30d`, by `{window.start}` and `{window.end}`. Each is committed by itself.
+    pub window: Option<String>,
+    /// The key is also one of files, which have more values for it. So it is read apart.
+    #[serde(skip)]
+    pub format: Option<Format>,
+    /// Its keys stand beside these, and are read apart.
+    #[serde(skip)]
+    pub grid: GridOptions,
     /// The names and values that the request has taken from the environment.
     #[serde(skip)]
     pub variables: Vec<(String, String)>,
@@ -40,6 +50,36 @@ impl EndpointOptions {
     pub fn path_and_query(&self) -> (&str, &str) {
         let path = self.path.as_deref().unwrap_or_default();
         path.split_once('?').unwrap_or((path, ""))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Format {
+    Json,
+    Jsonl,
+    Csv,
+    Tsv,
+}
+
+impl Format {
+    /// By its Content-Type.
+    pub fn of_reply(reply: &Reply) -> Self {
+        let kind =
+            reply.header("content-type").and_then(|kind| kind.split(';').next()).unwrap_or_default().to_lowercase();
+        let known = [
+            ("ndjson", Self::Jsonl),
+            ("jsonl", Self::Jsonl),
+            ("json-lines", Self::Jsonl),
+            ("csv", Self::Csv),
+            ("comma-separated", Self::Csv),
+            ("tab-separated", Self::Tsv),
+        ];
+        known.into_iter().find(|(name, _)| kind.contains(name)).map_or(Self::Json, |(_, format)| format)
+    }
+
+    pub fn is_csv(self) -> bool {
+        matches!(self, Self::Csv | Self::Tsv)
     }
 }
 

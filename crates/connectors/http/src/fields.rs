@@ -29,6 +29,12 @@ pub fn json_in<'r>(record: &'r str, path: &str) -> Option<&'r str> {
     })
 }
 
+/// As JSON without the braces.
+pub fn members(fields: &[(String, Scalar)]) -> String {
+    let member = |(name, value): &(String, Scalar)| format!("{}:{}", Value::from(name.as_str()), value.json());
+    fields.iter().map(member).collect::<Vec<_>>().join(",")
+}
+
 /// A count of records. Content-Range has it after a slash.
 pub fn count_in(value: &Value) -> Option<u64> {
     Scalar::of(value)?.text.rsplit('/').next()?.parse().ok()

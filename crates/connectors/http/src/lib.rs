@@ -1,4 +1,4 @@
-//! Any JSON API as a source. A table is an [`Endpoint`], whose [pages](read::page) are [walked](read::walk) one after the other.
+//! Any JSON or CSV API as a source. A table is an [`Endpoint`], whose [pages](read::page) are [walked](read::walk) one after the other.
 
 mod catalog;
 mod config;
@@ -13,10 +13,13 @@ use alluvion_core::{
 };
 use alluvion_http_client::{Auth, AuthOptions, Client, HttpOptions, Url, parse_url, path_within};
 use alluvion_source_kit::digest;
+use alluvion_tabular::GridOptions;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::json;
 
+use crate::catalog::window::START_FIELD;
 use crate::catalog::{Endpoint, query};
 use crate::config::EndpointOptions;
 
@@ -25,9 +28,13 @@ pub const SOURCE: SourceFactory = SourceFactory {
     claims: |_| false,
     keys: || {
         let keys = Keys::of::<ApiKeys>().and(Keys::of::<HttpOptions>()).requiring(&["base_url"]);
-        keys.with_table_defaults(["headers", "params", "paginate", "records", "start"])
+        keys.with_table_defaults(["headers", "params", "paginate", "records", "start", "format"])
+            .with_table_defaults(Keys::of::<GridOptions>().names())
     },
-    table_keys: Keys::of::<EndpointOptions>,
+    table_keys: || {
+        let format = json!({"description": "The responses' format.", "enum": ["json", "jsonl", "csv", "tsv"]});
+        Keys::of::<EndpointOptions>().with("format", format).and(Keys::of::<GridOptions>())
+    },
     configure,
 };
 
@@ -64,7 +71,8 @@ impl Api {
                 ["path", "params", "headers", "body", "start"].into_iter().filter_map(|key| settings.get(key));
             // Only in a body do numbers and booleans have to stay what they are.
             let (variables, body) = (request.flat_map(variables).collect(), settings.get("body").map(Node::to_json));
-            let options = EndpointOptions { variables, body, ..settings.read()? };
+            let (format, grid) = (settings.get("format").map(Node::read).transpose()?, settings.read()?);
+            let options = EndpointOptions { variables, body, format, grid, ..settings.read()? };
             let table = settings.resolve(self.describe(name, &options))?;
             let endpoint = Endpoint::new(table, options).map_err(|error| settings.blame(error))?;
             source.endpoints.insert(name.clone(), endpoint);
@@ -79,7 +87,8 @@ impl Api {
         let (path, _) = options.path_and_query();
         let api = alluvion_http_client::shown(&self.base).trim_end_matches('/').to_owned();
         let origin = format!("{api}/{}", path.trim_start_matches('/'));
-        SourceTable { origin, identity: vec![format!("http {:x}", digest(api.as_bytes()))], ..bare_table(name) }
+        let cursor = options.window.is_some().then(|| START_FIELD.to_owned());
+        SourceTable { origin, cursor, identity: vec![format!("http {:x}", digest(api.as_bytes()))], ..bare_table(name) }
     }
 }
 

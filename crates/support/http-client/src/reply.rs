@@ -23,6 +23,8 @@ pub struct Reply {
     chunk: Vec<u8>,
     at: usize,
     has_ended: bool,
+    /// It overrules the charset that the response declares.
+    pub named_encoding: Option<&'static Encoding>,
     /// Set once the body is read as text.
     decoder: Option<Decoder>,
     stop: Stop,
@@ -40,6 +42,7 @@ impl Reply {
             chunk: Vec::new(),
             at: 0,
             has_ended: false,
+            named_encoding: None,
             decoder: None,
             stop,
             secrets: Vec::new(),
@@ -102,8 +105,7 @@ impl Reply {
         serde_json::from_reader(&mut *self).map_err(|error| self.unreadable(error))
     }
 
-    /// Has the body read as text, and refuses what is plainly something else.
-    pub fn expect_json(&mut self) -> Result<()> {
+    fn check_compression(&self) -> Result<()> {
         if let Some(encoding) =
             self.header("content-encoding").filter(|name| !name.eq_ignore_ascii_case("identity") && *name != "gzip")
         {
@@ -111,6 +113,25 @@ impl Reply {
                 "the response is compressed with `{encoding}`, although only `gzip` was asked for"
             )));
         }
+        Ok(())
+    }
+
+    /// Refuses a web page or JSON, and leaves the body as it is. False if that is empty.
+    pub fn expect_csv(&mut self) -> Result<bool> {
+        self.check_compression()?;
+        let body = self.fill_buf()?;
+        match body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii_start() {
+            [b'<' | b'{', ..] | [b'[', b'{' | b']' | b'\n' | b'\r' | b' ', ..] => {
+                Err(Error::data(format!("the response is not CSV: {}", self.excerpt()))
+                    .hint("check the URL, and the login; for JSON, set `format: json`"))
+            }
+            _ => Ok(!body.is_empty()),
+        }
+    }
+
+    /// Has the body read as text, and refuses what is plainly something else.
+    pub fn expect_json(&mut self) -> Result<()> {
+        self.check_compression()?;
         self.decode_from_here()?;
         match self.fill_buf()?.trim_ascii_start().first() {
             Some(b'{' | b'[') => Ok(()),
@@ -120,12 +141,16 @@ impl Reply {
         }
     }
 
-    fn decode_from_here(&mut self) -> Result<()> {
+    pub fn encoding(&self) -> Option<&'static Encoding> {
         let parameters = self.header("content-type").unwrap_or_default().split(';').filter_map(|it| it.split_once('='));
         let mut charsets = parameters.filter(|(name, _)| name.trim().eq_ignore_ascii_case("charset"));
-        let named =
+        let declared =
             charsets.next().and_then(|(_, label)| Encoding::for_label(label.trim_matches([' ', '"']).as_bytes()));
-        self.decoder = Some(Decoder::new(named));
+        self.named_encoding.or(declared)
+    }
+
+    fn decode_from_here(&mut self) -> Result<()> {
+        self.decoder = Some(Decoder::new(self.encoding()));
         let unread = self.chunk.split_off(self.at);
         self.take_chunk(unread)
     }

@@ -1,12 +1,15 @@
 //! APIs as sources, on loopback servers.
 
 mod auth;
+mod backfills;
 mod children;
 mod conduct;
+mod csv;
 mod cursors;
 mod datasette;
 mod first_page;
 mod paging;
+mod windows;
 
 use std::sync::{Arc, Mutex};
 
@@ -135,7 +138,7 @@ fn a_mistake_in_the_config_is_refused_before_any_request() {
         (json!({"path": "/t", "cursor": "at", "params": {"q": "a and at > {cursor}"}}), "part of a longer text"),
         (json!({"path": "/t/{id}"}), "no placeholder"),
         (json!({"path": "/t", "empty_on": 500}), "an outage"),
-        (json!({"path": "/t", "delimiter": ";"}), "only for these types of source: file"),
+        (json!({"path": "/t", "sheet": "a"}), "only for these types of source: file"),
     ] {
         api.configure(json!({}), json!({"p": parent, "t": table})).run("run").exits(2).says(message);
     }

@@ -5,6 +5,7 @@ use std::io::{self, Cursor, Read};
 use std::rc::Rc;
 
 use alluvion_core::{Class, Error, Result, Stop};
+use alluvion_tabular::Input;
 use sha2::{Digest, Sha256};
 
 use crate::Compression;
@@ -92,19 +93,6 @@ impl Content {
         Ok(&self.ahead[..count.min(self.ahead.len())])
     }
 
-    /// Appends `count` bytes, fewer only at the end or before an error.
-    pub fn append_to(&mut self, buffer: &mut Vec<u8>, count: usize) -> Result<usize> {
-        self.stop.check()?;
-        let start = buffer.len();
-        buffer.extend(self.ahead.drain(..count.min(self.ahead.len())));
-        let missing = count - (buffer.len() - start);
-        buffer.reserve(missing);
-        let read = self.input.by_ref().take(missing as u64).read_to_end(buffer);
-        read.map_err(|error| self.fault(error))?;
-        self.absorb(&buffer[start..]);
-        Ok(buffer.len() - start)
-    }
-
     /// Reads on, keeping nothing, until `size` bytes have been read in all or the content ends.
     pub fn skip_to(&mut self, size: u64) -> Result<()> {
         let mut buffer = Vec::new();
@@ -168,5 +156,19 @@ impl Content {
             Err(error) => Error::data(format!("the {name} data is cut off or damaged ({error})"))
                 .hint("fetch or export the file again; if it is still being written, wait for that to end"),
         }
+    }
+}
+
+impl Input for Content {
+    fn append_to(&mut self, buffer: &mut Vec<u8>, count: usize) -> Result<usize> {
+        self.stop.check()?;
+        let start = buffer.len();
+        buffer.extend(self.ahead.drain(..count.min(self.ahead.len())));
+        let missing = count - (buffer.len() - start);
+        buffer.reserve(missing);
+        let read = self.input.by_ref().take(missing as u64).read_to_end(buffer);
+        read.map_err(|error| self.fault(error))?;
+        self.absorb(&buffer[start..]);
+        Ok(buffer.len() - start)
     }
 }

@@ -5,26 +5,23 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use alluvion_core::{AddedValue, Block, Error, FromFile, LoadTime, Output, Records, Rejected, Result, Table};
+use alluvion_core::{AddedValue, Block, FromFile, LoadTime, Output, Records, Rejected, Result, Stop, Table};
+use alluvion_tabular::grid::Readings;
+use alluvion_tabular::{Notes, RowSink};
 use jiff::Timestamp;
 
-use super::grid::Readings;
-use super::notes::Notes;
 use super::workbook::SheetUse;
 use crate::client::StoredFile;
 use crate::partitions;
 use crate::read::{Progress, Run};
 
 /// As PipelineWise names them.
-pub const SOURCE_COLUMNS: [&str; 3] = ["_sdc_source_bucket", "_sdc_source_file", "_sdc_source_lineno"];
-
-/// The hint for a record that is only large.
-pub const RAISE_THE_LIMIT: &str = "raise `max_record_size` if the record really is that large";
+const SOURCE_COLUMNS: [&str; 3] = ["_sdc_source_bucket", "_sdc_source_file", "_sdc_source_lineno"];
 
 pub struct Sink<'a> {
     pub output: &'a mut dyn Output,
     pub table: &'a Table,
-    pub readings: &'a mut Readings,
+    readings: &'a mut Readings,
     notes: &'a mut Notes,
     pub sheets: &'a mut SheetUse,
     has_source_columns: bool,
@@ -89,50 +86,6 @@ impl<'a> Sink<'a> {
         self.place = format!("{} row", self.shown).into();
     }
 
-    pub fn place(&self, number: u64) -> String {
-        format!("{} {number}", self.place)
-    }
-
-    /// An error in the data, at the record with this number.
-    pub fn fault(&self, number: u64, message: impl Into<String>, hint: impl Into<String>) -> Error {
-        Error::data(message).hint(hint).within(self.place(number))
-    }
-
-    /// Counts a record, and says whether it is new.
-    pub fn count_record(&mut self) -> bool {
-        self.records += 1;
-        self.records > self.loaded_before
-    }
-
-    /// Takes back the count of the last record, in which the file has ended.
-    pub fn cut_off(&mut self) {
-        self.records = self.records.saturating_sub(1);
-        self.is_cut_off = true;
-    }
-
-    pub fn max_record_size(&self) -> usize {
-        self.table.limits.max_record_size.as_usize()
-    }
-
-    /// `first_record` is the place of the block's first record among those of the file, from 1.
-    pub fn block(&mut self, records: Records, first_record: u64) -> Result<()> {
-        let mut fields = self.partitions.clone();
-        if self.has_source_columns {
-            let ((bucket, key), has_header) = (self.file.bucket_and_key(), matches!(records, Records::Cells(_)));
-            let values = [
-                AddedValue::Text(bucket.map(str::to_owned)),
-                AddedValue::Text(Some(key.to_owned())),
-                AddedValue::Counter(first_record.cast_signed() + i64::from(has_header)),
-            ];
-            fields.extend(SOURCE_COLUMNS.map(str::to_owned).into_iter().zip(values));
-        }
-        let file =
-            FromFile { name: self.file.shown.clone(), sheet: self.sheet.clone(), loaded_at: self.load_time(), fields };
-        self.output.block(Block { file: Some(file), ..Block::new(Arc::clone(&self.place), records) })?;
-        self.output.progress(self.progress.before + self.meter.get(), self.progress.total);
-        Ok(())
-    }
-
     /// A time that no other file has. It follows the clock in growing steps, so that even a large file has few.
     fn load_time(&mut self) -> LoadTime {
         const LEAST_STEP: i64 = 1000;
@@ -153,24 +106,75 @@ impl<'a> Sink<'a> {
     pub fn set_bytes_read(&mut self, bytes: u64) {
         self.meter.set(bytes);
     }
+}
 
-    pub fn bad_record(&mut self, number: u64, reason: String, content: Option<String>, hint: &str) -> Result<()> {
-        self.output.bad_record(Rejected { place: self.place(number), reason, content }, Some(hint))
+impl<'a> RowSink<'a> for Sink<'a> {
+    fn table(&self) -> &'a Table {
+        self.table
     }
 
-    pub fn too_large(&mut self, number: u64, hint: &str) -> Result<()> {
-        let reason = format!("the record is larger than `max_record_size` ({})", self.table.limits.max_record_size);
-        self.bad_record(number, reason, None, hint)
+    fn stop(&self) -> &Stop {
+        self.output.stop()
     }
 
-    /// A message on the file, or on the record with this number. Files with the same `topic` share one.
-    pub fn note(&mut self, topic: &str, number: Option<u64>, message: String) {
+    fn readings(&mut self) -> &mut Readings {
+        self.readings
+    }
+
+    fn shown(&self) -> &str {
+        &self.shown
+    }
+
+    fn place(&self, number: u64) -> String {
+        format!("{} {number}", self.place)
+    }
+
+    fn source_columns(&self) -> &'static [&'static str] {
+        if self.has_source_columns { &SOURCE_COLUMNS } else { &[] }
+    }
+
+    fn count_record(&mut self) -> (u64, bool) {
+        self.records += 1;
+        (self.records, self.records > self.loaded_before)
+    }
+
+    fn cut_off(&mut self) {
+        self.records = self.records.saturating_sub(1);
+        self.is_cut_off = true;
+    }
+
+    fn unfinished(&mut self, number: u64) {
+        self.unfinished_at.get_or_insert(number);
+    }
+
+    fn block(&mut self, records: Records, first_record: u64) -> Result<()> {
+        let mut fields = self.partitions.clone();
+        if self.has_source_columns {
+            let ((bucket, key), has_header) = (self.file.bucket_and_key(), matches!(records, Records::Cells(_)));
+            let values = [
+                AddedValue::Text(bucket.map(str::to_owned)),
+                AddedValue::Text(Some(key.to_owned())),
+                AddedValue::Counter(first_record.cast_signed() + i64::from(has_header)),
+            ];
+            fields.extend(SOURCE_COLUMNS.map(str::to_owned).into_iter().zip(values));
+        }
+        let file =
+            FromFile { name: self.file.shown.clone(), sheet: self.sheet.clone(), loaded_at: self.load_time(), fields };
+        self.output.block(Block { file: Some(file), ..Block::new(Arc::clone(&self.place), records) })?;
+        self.output.progress(self.progress.before + self.meter.get(), self.progress.total);
+        Ok(())
+    }
+
+    fn reject(&mut self, record: Rejected, hint: &str) -> Result<()> {
+        self.output.bad_record(record, Some(hint))
+    }
+
+    fn note(&mut self, topic: &str, number: Option<u64>, message: String) {
         let place = number.map_or_else(|| self.shown.clone(), |number| self.place(number));
         self.notes.add(topic, &self.file.shown, &place, message);
     }
 
-    /// Counts rows that are no data. `what` follows "left out 3 rows".
-    pub fn left_out(&mut self, what: &str, number: u64, rows: u64) {
+    fn left_out(&mut self, what: &str, number: u64, rows: u64) {
         self.notes.left_out(what, &self.file.shown, || format!("{} {number}", self.place), rows);
     }
 }

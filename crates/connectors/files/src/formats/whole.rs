@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use alluvion_core::{ByteSize, Context, Error, Result};
 use alluvion_object_store::Blocks;
+use alluvion_tabular::Input;
 use bytes::Bytes;
 
 use super::content::Content;

@@ -1,12 +1,12 @@
 //! Tells what has happened to a table's files since they were loaded.
 
 use alluvion_core::Result;
+use alluvion_tabular::setting;
 
 use super::Run;
 use super::position::Change;
 use super::recognise::FileStatus;
 use crate::client::StoredFile;
-use crate::config::setting;
 
 impl Run<'_> {
     /// Tells of files and options that are not as they were, and passes over a file that has been emptied.

@@ -3,12 +3,12 @@
 use std::collections::{BTreeSet, HashSet};
 
 use alluvion_core::{Correction, Deletes, Doubt, Error, FilePass, LoadTime, Result, Unread};
+use alluvion_tabular::setting;
 
 use super::Run;
 use super::absent::Retired;
 use super::position::{self, Change, Entry};
 use super::recognise::{self, FileStatus};
-use crate::config::setting;
 use crate::{ChangedFiles, partitions};
 
 pub struct Corrections {

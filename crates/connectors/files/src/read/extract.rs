@@ -6,12 +6,12 @@ use alluvion_core::text::first_of;
 use alluvion_core::{
     Correction, Doubt, Error, Extract, Extracted, FilePass, FileReport, Output, Position, Result, Table,
 };
+use alluvion_tabular::grid::Readings;
 
 use super::Run;
 use super::absent::Searched;
 use super::position::{self, Entry, LoadedFiles};
 use crate::client::{AtPath, STANDARD_INPUT, StoredFile};
-use crate::formats::grid::Readings;
 use crate::formats::workbook::SheetUse;
 use crate::{FileOptions, config};
 

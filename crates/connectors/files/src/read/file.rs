@@ -1,14 +1,14 @@
 //! Reads one file: tells its format, and calls that format's reader.
 
 use alluvion_core::{Context, Error, Result};
+use alluvion_tabular::{RowSink, Text, csv};
 
 use super::position::Entry;
 use super::recognise;
 use crate::formats::content::Content;
 use crate::formats::sink::Sink;
-use crate::formats::text::Text;
 use crate::formats::whole::Whole;
-use crate::formats::{csv, json, parquet, workbook};
+use crate::formats::{json, parquet, workbook};
 use crate::{FileOptions, Format, kind};
 
 /// Gives the records to the sink, and what has been read as an entry.
@@ -20,25 +20,15 @@ pub fn load(options: &FileOptions, content: &mut Content, sink: &mut Sink<'_>) -
         Family::Parquet => parquet::read(&Whole::new(file, content)?, sink)?,
         Family::Workbook => workbook::read(&Whole::new(file, content)?, options, sink)?,
         Family::Text => {
-            let mut text = Text::new(content, &file.shown, options.text_encoding()?);
+            let mut text = Text::new(content, &file.shown, options.grid.text_encoding()?);
             let is_json = match named {
                 Some(format) => matches!(format, Format::Json | Format::Jsonl),
                 None => options.records.is_some() || json::is_json(text.head()?.0),
             };
             if is_json {
                 json::read(text, named, options.records.as_deref(), sink)?;
-            } else if kind::is_our_part(&file.name) {
-                // What Alluvion has written is a header and then rows, whatever those look like.
-                let plain = FileOptions {
-                    header: options.header.or(Some(true)),
-                    header_rows: options.header_rows.or(Some(1)),
-                    skip_rows: options.skip_rows.or(Some(0)),
-                    skip_footer: options.skip_footer.or(Some(0)),
-                    ..options.clone()
-                };
-                csv::read(text, &plain, sink)?;
             } else {
-                csv::read(text, options, sink)?;
+                read_csv(text, options, sink)?;
             }
         }
     }
@@ -55,6 +45,22 @@ pub fn load(options: &FileOptions, content: &mut Content, sink: &mut Sink<'_>) -
         array: recognise::array_of(file, options).cloned(),
         ..Entry::unread(file)
     })
+}
+
+fn read_csv(text: Text<'_>, options: &FileOptions, sink: &mut Sink<'_>) -> Result<()> {
+    let (file, stop, mut grid) = (sink.file, sink.output.stop().clone(), options.grid.clone());
+    // What Alluvion has written is a header and then rows, whatever those look like.
+    if kind::is_our_part(&file.name) {
+        grid.header.get_or_insert(true);
+        grid.header_rows.get_or_insert(1);
+        grid.skip_rows.get_or_insert(0);
+        grid.skip_footer.get_or_insert(0);
+    }
+    let reopen: csv::Reopen<'_> = &|visit| {
+        let mut content = Content::open(file, options.compression, &stop)?;
+        visit(Text::new(&mut content, &file.shown, grid.text_encoding()?))
+    };
+    csv::read(text, file.can_reopen().then_some(reopen), options.format_of(file) == Some(Format::Tsv), &grid, sink)
 }
 
 enum Family {

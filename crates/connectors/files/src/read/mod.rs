@@ -9,6 +9,8 @@ pub mod position;
 pub mod recognise;
 
 use alluvion_core::{Class, Doubt, Error, FileReport, OnError, Output, Result, Table};
+use alluvion_tabular::grid::Readings;
+use alluvion_tabular::{Notes, RowSink};
 
 use self::absent::Searched;
 use self::corrections::Corrections;
@@ -18,8 +20,6 @@ use self::recognise::FileStatus;
 use crate::FileOptions;
 use crate::client::StoredFile;
 use crate::formats::content::Content;
-use crate::formats::grid::Readings;
-use crate::formats::notes::Notes;
 use crate::formats::sink::Sink;
 use crate::formats::workbook::SheetUse;
 

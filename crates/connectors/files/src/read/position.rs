@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{BufReader, BufWriter};
 
 use alluvion_core::{Error, LoadTime, Position, Result};
+use alluvion_tabular::grid::Readings;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,6 @@ use serde_json::{Map, Value};
 use crate::FileOptions;
 use crate::client::StoredFile;
 use crate::formats::content::Content;
-use crate::formats::grid::Readings;
 
 const VERSION: u64 = 1;
 /// A longer list of files is stored as one text, since each copy of it as JSON would take a kilobyte a file.

@@ -6,13 +6,13 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use alluvion_core::{Class, Context, Result, Stop};
+use alluvion_tabular::Notes;
 
 use super::Run;
 use super::position::{self, Change, Entry, LoadedFiles};
 use crate::catalog::sheets;
 use crate::client::{AtPath, StoredFile};
 use crate::formats::content::Content;
-use crate::formats::notes::Notes;
 use crate::formats::workbook::sheet_key;
 use crate::{FileOptions, Format, partitions};
 

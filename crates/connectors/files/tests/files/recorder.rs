@@ -156,7 +156,7 @@ impl Folder {
 }
 
 pub fn options(settings: Value) -> FileOptions {
-    serde_json::from_value(settings).unwrap()
+    FileOptions { grid: serde_json::from_value(settings.clone()).unwrap(), ..serde_json::from_value(settings).unwrap() }
 }
 
 pub fn read_table(

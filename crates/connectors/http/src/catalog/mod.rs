@@ -2,29 +2,33 @@
 
 pub mod query;
 pub mod template;
+pub mod window;
 
 use std::collections::BTreeSet;
 
-use alluvion_core::{Error, Extract, Result, Table, refuse};
-use alluvion_http_client::{Request, Url, add_param, set_param};
+use alluvion_core::{Error, Extract, Result, Table, is_null_marker, refuse};
+use alluvion_http_client::{Reply, Request, Url, add_param, set_param};
 use alluvion_source_kit::{CursorValue, TimeFormat};
 use serde_json::{Value, json};
 
-use self::template::{CURSOR, PARENT, Values, link_field, placeholders};
-use crate::config::{EndpointOptions, Method, Paginate, Style};
+use self::template::{CURSOR, OF_WINDOW, PARENT, Values, WINDOW_START, link_field, placeholders};
+use self::window::{START_FIELD, Window};
+use crate::config::{EndpointOptions, Format, Method, Paginate, Style};
 use crate::fields::{Scalar, json_in};
+use crate::read::record::{Content, Record};
 
 pub struct Endpoint {
     pub table: Table,
     pub options: EndpointOptions,
     pub paginate: Paginate,
     pub format: Option<TimeFormat>,
+    pub window: Option<Window>,
     /// The placeholders that its requests have.
     names: BTreeSet<String>,
 }
 
-/// Every text of the request that may have placeholders.
-fn templates(options: &EndpointOptions) -> Vec<String> {
+/// Every text of the request that may have placeholders, with its key.
+fn templates(options: &EndpointOptions) -> impl Iterator<Item = (&'static str, String)> {
     fn strings(value: &Value) -> Vec<String> {
         match value {
             Value::Array(items) => items.iter().flat_map(strings).collect(),
@@ -32,7 +36,9 @@ fn templates(options: &EndpointOptions) -> Vec<String> {
             other => other.as_str().map(str::to_owned).into_iter().collect(),
         }
     }
-    strings(&json!([options.path, options.params, options.headers, options.body]))
+    let EndpointOptions { path, params, headers, body, .. } = options;
+    let parts = [("path", json!(path)), ("params", json!(params)), ("headers", json!(headers)), ("body", json!(body))];
+    parts.into_iter().flat_map(|(key, part)| strings(&part).into_iter().map(move |text| (key, text)))
 }
 
 pub fn is_secret_name(name: &str) -> bool {
@@ -41,15 +47,23 @@ pub fn is_secret_name(name: &str) -> bool {
 
 impl Endpoint {
     pub fn new(table: Table, options: EndpointOptions) -> Result<Self> {
-        let names =
-            templates(&options).iter().flat_map(|text| placeholders(text)).map(|(_, name)| name.to_owned()).collect();
+        let texts: Vec<String> = templates(&options).map(|(_, text)| text).collect();
+        let names: BTreeSet<String> =
+            texts.iter().flat_map(|text| placeholders(text)).map(|(_, name)| name.to_owned()).collect();
         let format = options.cursor_format.as_deref().map(TimeFormat::parse);
         let format = format.transpose().map_err(|error| error.at_key("cursor_format"))?;
-        let endpoint = Self { table, paginate: options.paginate.clone().unwrap_or_default(), options, format, names };
+        let window = Window::new(&table, &options, format.as_ref(), |name| names.contains(name))?;
+        let paginate = options.paginate.clone().unwrap_or_default();
+        let endpoint = Self { table, paginate, options, format, window, names };
         endpoint.check_request()?;
         endpoint.check_values()?;
+        endpoint.check_window()?;
         endpoint.check_cursor()?;
         endpoint.check_paging()?;
+        endpoint.options.grid.check()?;
+        if endpoint.options.format.is_some_and(Format::is_csv) {
+            endpoint.check_paging_of_csv()?;
+        }
         Ok(endpoint)
     }
 
@@ -104,9 +118,11 @@ impl Endpoint {
                 && placeholders(text).next().is_none()
         };
         match texts.find(is_misspelt) {
-            Some(text) => {
-                refuse("path", format!("`{text}` is no placeholder"), "those are {cursor} and {parent.FIELD}")
-            }
+            Some(text) => refuse(
+                "path",
+                format!("`{text}` is no placeholder"),
+                "those are {cursor}, {parent.FIELD}, {window.start}, {window.end} and {window.last}",
+            ),
             None if empty_on.iter().flatten().any(|status| !matches!(status, 400 | 403..=407 | 409..=424)) => refuse(
                 "empty_on",
                 "an outage or a lost login must not pass for an empty list",
@@ -121,6 +137,18 @@ impl Endpoint {
         }
     }
 
+    fn check_window(&self) -> Result<()> {
+        let misfits = if self.window.is_some() { &[CURSOR][..] } else { &OF_WINDOW };
+        let misfit_in = |text: &str| placeholders(text).find_map(|(_, name)| misfits.iter().find(|own| **own == name));
+        match templates(&self.options).find_map(|(key, text)| Some((key, *misfit_in(&text)?))) {
+            Some((key, CURSOR)) => refuse(key, "a table with `window` has no {cursor}", "use {window.start}"),
+            Some((key, name)) => {
+                refuse(key, format!("{{{name}}} needs `window`"), "give its length, like `window: 30d`")
+            }
+            None => Ok(()),
+        }
+    }
+
     fn check_cursor(&self) -> Result<()> {
         let (Table { cursor, extract, .. }, EndpointOptions { start, parent, .. }) = (&self.table, &self.options);
         let is_part = |text: &String| placeholders(text).any(|(span, name)| name == CURSOR && span.len() < text.len());
@@ -129,7 +157,7 @@ impl Endpoint {
             0 if self.sends_cursor() || (*extract == Extract::Incremental && parent.is_none()) => {
                 refuse("cursor", "the table needs a cursor", "name a field that grows with every change, with `cursor`")
             }
-            _ if start.is_none() && templates(&self.options).iter().any(is_part) => refuse(
+            _ if start.is_none() && templates(&self.options).any(|(_, text)| is_part(&text)) => refuse(
                 "cursor",
                 "`{cursor}` is part of a longer text, and has no value on the first run",
                 "give it one with `start`",
@@ -152,7 +180,12 @@ impl Endpoint {
             ("param", param.is_some() && (!is_sent || body_field.is_some())),
             ("body_field", body_field.is_some() && (!is_sent || self.options.body.is_none())),
             ("first", first.as_ref().is_some_and(|first| !is_sent || (is_counted && first.parse::<u32>().is_err()))),
-            ("result_cap", result_cap.is_some() && !self.sends_cursor()),
+            (
+                "result_cap",
+                result_cap.is_some()
+                    && !self.sends_cursor()
+                    && self.window.as_ref().is_none_or(|window| window.adds_start),
+            ),
         ];
         match misfits.into_iter().find(|(_, is_misfit)| *is_misfit) {
             Some((key, _)) => refuse(
@@ -162,6 +195,21 @@ impl Endpoint {
             ),
             None => Ok(()),
         }
+    }
+
+    /// CSV has nothing but its records.
+    pub fn check_paging_of_csv(&self) -> Result<()> {
+        let Paginate { style, header, last_record, total, .. } = &self.paginate;
+        let is_in_body = matches!(style, Style::NextUrl | Style::Cursor) && header.is_none() && last_record.is_none();
+        if is_in_body || total.is_some() || self.paginate.has_flag() {
+            let hint = "page by `link_header`, `offset` or `page`, or use `header`, `last_record` or `total_header`";
+            return refuse("paginate", "`paginate` looks for a field of the response, which is CSV and has none", hint);
+        }
+        Ok(())
+    }
+
+    pub fn format_of(&self, reply: &Reply) -> Format {
+        self.options.format.unwrap_or_else(|| Format::of_reply(reply))
     }
 
     pub fn check_as_child_of(&self, parent: &Self) -> Result<()> {
@@ -204,9 +252,9 @@ impl Endpoint {
         self.options.start.as_deref().filter(|_| !self.table.cursor.is_empty())
     }
 
-    /// The key's values, but for those that link to a parent.
+    /// The key's values, but for those that name a parent or a window.
     pub fn own_key(&self, record: &str) -> Option<Vec<String>> {
-        let own = self.table.key.iter().filter(|field| !field.starts_with("_parent_"));
+        let own = self.table.key.iter().filter(|field| !field.starts_with("_parent_") && *field != START_FIELD);
         own.map(|field| Scalar::in_record(record, field).map(|part| part.text))
             .collect::<Option<Vec<_>>>()
             .filter(|parts| !parts.is_empty())
@@ -217,16 +265,25 @@ impl Endpoint {
         self.parent_names().map(|name| link_field(name))
     }
 
-    pub fn cursor_of(&self, record: &str) -> Option<CursorValue> {
-        let value = Scalar::in_record(record, self.table.cursor.first()?).filter(|value| !value.text.is_empty())?;
+    pub fn cursor_of(&self, record: &Record) -> Option<CursorValue> {
+        let is_null =
+            |text: &str| text.is_empty() || (matches!(record.content, Content::Row { .. }) && is_null_marker(text));
+        let value =
+            Scalar::in_record(&record.json, self.table.cursor.first()?).filter(|value| !is_null(&value.text))?;
         Some(CursorValue::new(&value.text, self.format.as_ref()))
     }
 
-    /// With `{cursor}` at this floor.
-    pub fn values_from(&self, floor: Option<&CursorValue>, mut values: Values) -> Values {
-        if let Some(text) = floor.map(|floor| floor.spelled(self.format.as_ref())) {
-            values.0.push((CURSOR.to_owned(), Scalar { is_string: text.parse::<f64>().is_err(), text }));
+    /// The placeholder that says where a list starts, with its value for this floor.
+    pub fn floor_value(&self, floor: &CursorValue) -> (String, Scalar) {
+        if let Some((window, time)) = self.window.as_ref().zip(floor.time()) {
+            return (WINDOW_START.to_owned(), window.value(time));
         }
+        let text = floor.spelled(self.format.as_ref());
+        (CURSOR.to_owned(), Scalar { is_string: text.parse::<f64>().is_err(), text })
+    }
+
+    pub fn values_from(&self, floor: Option<&CursorValue>, mut values: Values) -> Values {
+        values.0.extend(floor.map(|floor| self.floor_value(floor)));
         values
     }
 
@@ -249,6 +306,11 @@ impl Endpoint {
         let EndpointOptions { method, headers, body, .. } = &self.options;
         let mut request =
             Request::get(given.cloned().map_or_else(|| self.url(base, values), Ok)?).labelled(&self.table.source.name);
+        match self.options.format {
+            Some(Format::Csv) => request.set_header("Accept", "text/csv, */*;q=0.1".to_owned()),
+            Some(Format::Tsv) => request.set_header("Accept", "text/tab-separated-values, */*;q=0.1".to_owned()),
+            _ => {}
+        }
         let mut body = body.as_ref().map(|body| values.in_json(body).unwrap_or_default());
         match (token, self.paginate.body_field.as_ref().zip(body.as_mut())) {
             (None, _) => {}

@@ -35,6 +35,10 @@ pub fn of_table(source: &HttpSource, table: &Endpoint) -> Result<String> {
         // A bookmark notices an earlier `start` by itself, and a later one takes no rows away.
         let start = endpoint.options.start.as_ref().filter(|_| table.table.extract != Extract::Incremental);
         requests.push(json!([of_request(&source.client.base, endpoint), stable_part(&json!(start), endpoint)]));
+        // These decide which window a record is said to be of.
+        if endpoint.window.as_ref().is_some_and(|window| window.adds_start) {
+            requests.push(stable_part(&json!([endpoint.options.start, endpoint.options.window]), endpoint));
+        }
         next = endpoint.options.parent.as_deref().map(|parent| source.endpoint(parent)).transpose()?;
     }
     Ok(Value::from(requests).to_string())

@@ -1,20 +1,24 @@
-//! The placeholders `{cursor}` and `{parent.FIELD}`. Any other braces are text, as in a GraphQL query.
+//! The placeholders `{cursor}`, `{parent.FIELD}` and those of a window. Any other braces are text, as in a GraphQL query.
 
 use std::ops::Range;
 
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
-use crate::fields::Scalar;
+use crate::fields::{Scalar, members};
 
 pub const CURSOR: &str = "cursor";
 pub const PARENT: &str = "parent.";
+pub const WINDOW_START: &str = "window.start";
+pub const WINDOW_END: &str = "window.end";
+pub const WINDOW_LAST: &str = "window.last";
+pub const OF_WINDOW: [&str; 3] = [WINDOW_START, WINDOW_END, WINDOW_LAST];
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 pub fn placeholders(text: &str) -> impl Iterator<Item = (Range<usize>, &str)> {
     text.match_indices('{').filter_map(|(start, _)| {
         let name = text[start + 1..].split_once('}')?.0;
-        (name == CURSOR || (name.starts_with(PARENT) && !name.contains('{')))
+        (name == CURSOR || OF_WINDOW.contains(&name) || (name.starts_with(PARENT) && !name.contains('{')))
             .then(|| (start..start + name.len() + 2, name))
     })
 }
@@ -33,10 +37,14 @@ impl Values {
         self.0.iter().rfind(|(own, _)| own == name).map(|(_, value)| value)
     }
 
-    /// The members that link a child's records to the parent with these values, as JSON without the braces.
+    /// The fields that link a child's records to the parent with these values.
+    pub fn link_fields(&self) -> Vec<(String, Scalar)> {
+        self.0.iter().map(|(name, value)| (link_field(name), value.clone())).collect()
+    }
+
+    /// The same as one text, which names the parent's list.
     pub fn links(&self) -> String {
-        let member = |(name, value): &(String, Scalar)| format!("{}:{}", Value::from(link_field(name)), value.json());
-        self.0.iter().map(member).collect::<Vec<_>>().join(",")
+        members(&self.link_fields())
     }
 
     fn fill_with(&self, text: &str, escape: impl Fn(&str) -> String) -> Option<String> {

@@ -2,14 +2,14 @@
 //! it has been longer.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use alluvion_core::{Error, Position, Result, locked};
 use alluvion_source_kit::digest;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::signs;
+use super::{csv, signs};
 use crate::HttpSource;
 use crate::catalog::{Endpoint, query};
 
@@ -18,30 +18,53 @@ const KEY: &str = "longest";
 
 /// The most records in one response of this read, by the name of the list's table.
 #[derive(Default)]
-pub struct Lengths(Mutex<BTreeMap<String, u64>>);
+pub struct Lengths(Mutex<BTreeMap<String, Longest>>);
 
-/// None if the position has nothing but lengths, as that of a full read has.
+#[derive(Default, Clone, Copy)]
+struct Longest {
+    in_doubt: u64,
+    whole: u64,
+}
+
+/// None if the position has nothing but what reads have learnt, as that of a full read has.
 pub fn bookmark_in(position: &Position) -> Option<&Position> {
-    Some(position).filter(|position| position.as_object().is_none_or(|all| all.len() != 1 || !all.contains_key(KEY)))
+    Some(position)
+        .filter(|position| position.as_object().is_none_or(|all| all.keys().any(|key| key != KEY && key != csv::KEY)))
 }
 
 impl Lengths {
     pub fn note(&self, endpoint: &Endpoint, length: u64) {
         let mut lengths = locked(&self.0);
         let most = lengths.entry(endpoint.table.source.name.clone()).or_default();
-        *most = length.max(*most);
+        most.in_doubt = length.max(most.in_doubt);
+    }
+
+    /// For a list that is known not to be cut off. It vouches for shorter ones.
+    pub fn note_whole(&self, endpoint: &Endpoint, length: u64) {
+        let mut lengths = locked(&self.0);
+        let most = lengths.entry(endpoint.table.source.name.clone()).or_default();
+        most.whole = length.max(most.whole);
+    }
+
+    pub fn longest(&self) -> Option<u64> {
+        locked(&self.0).values().map(|most| most.in_doubt).max()
     }
 
     /// Fails if a list may have been cut off. Else it adds what the next read has to know to the position.
-    pub fn check(self, source: &HttpSource, earlier: Option<&Position>, position: &mut Option<Position>) -> Result<()> {
+    pub fn check(
+        &self,
+        source: &HttpSource,
+        earlier: Option<&Position>,
+        position: &mut Option<Position>,
+    ) -> Result<()> {
         // To lose these can only make a read more careful.
         let earlier = earlier.and_then(|earlier| BTreeMap::<String, u64>::deserialize(&earlier[KEY]).ok());
         let (earlier, mut longest) = (earlier.unwrap_or_default(), BTreeMap::new());
-        for (name, length) in self.0.into_inner().unwrap_or_else(PoisonError::into_inner) {
+        for (name, Longest { in_doubt: length, whole }) in locked(&self.0).clone() {
             let endpoint = source.endpoint(&name)?;
             let request =
                 format!("{:x}", digest(query::of_request(&source.client.base, endpoint).to_string().as_bytes()));
-            let most = earlier.get(&request).map_or(length, |most| length.max(*most));
+            let most = earlier.get(&request).map_or(length, |most| length.max(*most)).max(whole);
             if most == length && signs::is_usual_size(length) {
                 let origin = &endpoint.table.source.origin;
                 return Err(Error::data(format!(

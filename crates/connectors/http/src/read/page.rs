@@ -6,14 +6,15 @@ use alluvion_core::{Class, Error, Result};
 use alluvion_http_client::{Reply, Request, Url};
 use serde_json::{Map, Value};
 
-use super::records;
+use super::record::Record;
 use super::walk::{Take, Walk};
+use super::{csv, records};
 
 /// Records are held back until their page is whole, or they have this size.
 const HELD_BYTES: usize = 4 << 20;
 
 pub struct Page {
-    /// It has a status that stands for no records, and no body.
+    /// It has a status that stands for no records, or is CSV without even a header.
     pub is_blank: bool,
     pub url: Url,
     pub count: u64,
@@ -33,10 +34,10 @@ impl Page {
     }
 }
 
-pub fn fetch(walk: &Walk<'_>, request: &Request, take: Take<'_>) -> Result<Page> {
+pub fn fetch(walk: &Walk<'_>, request: &Request, number: u64, take: Take<'_>) -> Result<Page> {
     let endpoint = walk.endpoint;
     let outcome = walk.client.fetch(request, walk.stop, |reply| {
-        let is_blank = reply.status == 204
+        let mut is_blank = reply.status == 204
             || endpoint.options.empty_on.iter().flatten().any(|status| *status == u64::from(reply.status));
         match reply.status {
             _ if is_blank => {}
@@ -51,17 +52,26 @@ pub fn fetch(walk: &Walk<'_>, request: &Request, take: Take<'_>) -> Result<Page>
         let (mut held, mut bytes, mut count) = (Vec::new(), 0, 0);
         let (mut hasher, time) = (DefaultHasher::new(), reply.time());
         let mut has_handed_on = false;
-        let mut hold = |record: String| {
+        let mut hold = |record: Record| {
             if bytes > HELD_BYTES {
                 (bytes, has_handed_on) = (0, true);
                 take(std::mem::take(&mut held), time)?;
             }
-            record.hash(&mut hasher);
-            (bytes, count) = (bytes + record.len(), count + 1);
+            record.json.hash(&mut hasher);
+            (bytes, count) = (bytes + record.json.len(), count + 1);
             held.push(record);
             Ok(())
         };
-        let rest = match if is_blank { Ok(Value::Null) } else { records::split(reply, &endpoint.options, &mut hold) } {
+        reply.named_encoding = endpoint.options.grid.text_encoding()?;
+        let rest = match endpoint.format_of(reply) {
+            _ if is_blank => Ok(Value::Null),
+            format if format.is_csv() => csv::read(walk, request, number, reply, &mut hold).map(|has_body| {
+                is_blank = !has_body;
+                Value::Null
+            }),
+            format => records::split(reply, format, &endpoint.options, &mut |json| hold(Record::of_json(json))),
+        };
+        let rest = match rest {
             // Another try would give some records twice, so the whole read has to start again.
             Err(error) if has_handed_on && error.class == Class::Transient => return Ok(Err(error)),
             rest => rest?,
@@ -71,7 +81,7 @@ pub fn fetch(walk: &Walk<'_>, request: &Request, take: Take<'_>) -> Result<Page>
             url: reply.url.clone(),
             count,
             digest: hasher.finish(),
-            last: held.last().cloned(),
+            last: held.last().map(|last| last.json.clone()),
             rest,
             next_link: next_link(reply),
             headers: reply.all_headers().map(|(name, value)| (name.to_owned(), value.into())).collect(),

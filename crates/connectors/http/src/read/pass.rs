@@ -9,6 +9,7 @@ use alluvion_source_kit::CursorValue;
 
 use super::page::{self, Page};
 use super::paging::{CHECK, Step};
+use super::record::Record;
 use super::signs;
 use super::walk::{Take, Walk};
 use crate::catalog::Endpoint;
@@ -149,7 +150,7 @@ impl Pass {
             let in_place =
                 |error: Error| error.within(format!("page {number} of {}", alluvion_http_client::shown(&request.url)));
             let is_probe = matches!(step, Step::Count(_)) && pass.has_reached_total() && !paginate.has_flag();
-            let Some(mut page) = pass.fetch(walk, &request, is_probe, given, take)? else { break };
+            let Some(mut page) = pass.fetch(walk, &request, number, is_probe, given, take)? else { break };
             if page.count > overlap && !pass.digests.insert(page.digest) {
                 let hint = "check the names under `paginate`, and set `total` or `has_more` if the API has those; for offsets, try `overlap: false`";
                 return Err(in_place(Error::data("it repeats an earlier page").hint(hint)));
@@ -188,12 +189,13 @@ impl Pass {
         &mut self,
         walk: &Walk<'_>,
         request: &Request,
+        number: u64,
         is_probe: bool,
         given: &mut Given,
         take: Take<'_>,
     ) -> Result<Option<Page>> {
         let mut held = Vec::new();
-        let page = page::fetch(walk, request, &mut |records, time| {
+        let page = page::fetch(walk, request, number, &mut |records, time| {
             if is_probe {
                 held.push((records, time));
                 return Ok(());
@@ -210,9 +212,9 @@ impl Pass {
         Ok(Some(page))
     }
 
-    fn keep_new(&mut self, endpoint: &Endpoint, mut records: Vec<String>, given: &mut Given) -> Vec<String> {
+    fn keep_new(&mut self, endpoint: &Endpoint, mut records: Vec<Record>, given: &mut Given) -> Vec<Record> {
         if let Some(first) = self.joint.take_if(|_| !records.is_empty()) {
-            let is_joined = given.identity(endpoint, &records[0]) == first;
+            let is_joined = given.identity(endpoint, &records[0].json) == first;
             self.has_shifted |= !is_joined;
             records.drain(..usize::from(is_joined));
         }
@@ -220,14 +222,14 @@ impl Pass {
         records
     }
 
-    fn is_new(&mut self, endpoint: &Endpoint, record: &str, given: &mut Given) -> bool {
+    fn is_new(&mut self, endpoint: &Endpoint, record: &Record, given: &mut Given) -> bool {
         let cap = endpoint.paginate.result_cap;
         self.count += 1;
         if let Some(cursor) = cap.and_then(|_| endpoint.cursor_of(record)) {
             self.is_unordered |= self.last_cursor.as_ref().is_some_and(|last| cursor < *last);
             self.last_cursor = Some(cursor);
         }
-        let own_key = given.key(endpoint, record);
+        let own_key = given.key(endpoint, &record.json);
         let is_known_by_key = own_key.is_some() || cap.is_some();
         given.has_unknown |= !is_known_by_key;
         let may_be_checked =
@@ -235,7 +237,7 @@ impl Pass {
         if !is_known_by_key && !may_be_checked {
             return !given.is_closed;
         }
-        let content = given.hasher.hash_one(record);
+        let content = given.hasher.hash_one(&record.json);
         let key = own_key.unwrap_or(content);
         key.hash(&mut self.order);
         if given.records.len() >= MOST_KEYS && !given.records.contains_key(&key) {

@@ -1,28 +1,29 @@
-//! Takes the records out of a response as it arrives, each as its own text, and keeps the rest.
+//! Takes the records out of a response in JSON as it arrives, each as its own text, and keeps the rest.
 
 use std::fmt;
 use std::io::BufRead;
 
-use alluvion_core::{Error, Result};
+use alluvion_core::{Class, Error, Result};
 use alluvion_http_client::Reply;
 use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use crate::config::EndpointOptions;
+use crate::config::{EndpointOptions, Format};
 
 type Take<'t> = &'t mut dyn FnMut(String) -> Result<()>;
 
 /// Gives the response without its records.
-pub fn split(reply: &mut Reply, options: &EndpointOptions, take: Take<'_>) -> Result<Value> {
-    let is_lines = reply
-        .header("content-type")
-        .is_some_and(|kind| ["ndjson", "jsonl", "json-lines"].iter().any(|name| kind.contains(name)));
+pub fn split(reply: &mut Reply, format: Format, options: &EndpointOptions, take: Take<'_>) -> Result<Value> {
+    let is_lines = format == Format::Jsonl;
     if is_lines && reply.fill_buf()?.is_empty() {
         return Ok(Value::Null);
     }
-    reply.expect_json()?;
+    reply.expect_json().map_err(|error| match error.hint.clone() {
+        Some(hint) if error.class == Class::Data => error.hint(format!("{hint}; for CSV, set `format: csv`")),
+        _ => error,
+    })?;
     let (path, is_single) = (options.records.as_deref().unwrap_or_default(), options.single_record == Some(true));
     let mut search = Search { take, is_single, is_found: false, has_records: false, lone_failure: None, failure: None };
     let mut parser = serde_json::Deserializer::from_reader(&mut *reply);

@@ -2,20 +2,24 @@
 //! are a key that comes twice, a total that shrinks, and a page that does not join the one before. A delete may leave none,
 //! so such a list is read until the passes together are known to have had all.
 
+use std::sync::Mutex;
+
 use alluvion_core::{Error, Result, Stop};
 use alluvion_http_client::Client;
 use alluvion_source_kit::CursorValue;
 use jiff::Timestamp;
 
+use super::csv::Findings;
 use super::lengths::Lengths;
 use super::pass::{Given, Pass};
+use super::record::Record;
 use crate::catalog::Endpoint;
 use crate::catalog::template::Values;
 
 const MOST_PASSES: usize = 5;
 
 /// It gets records, and the server's time when they were asked for.
-pub type Take<'t> = &'t mut dyn FnMut(Vec<String>, Timestamp) -> Result<()>;
+pub type Take<'t> = &'t mut dyn FnMut(Vec<Record>, Timestamp) -> Result<()>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Ending {
@@ -28,6 +32,7 @@ pub struct Walk<'w> {
     pub client: &'w Client,
     pub endpoint: &'w Endpoint,
     pub lengths: &'w Lengths,
+    pub findings: &'w Mutex<Findings>,
     pub stop: &'w Stop,
     pub is_preview: bool,
 }
@@ -90,8 +95,7 @@ impl Walk<'_> {
     /// The floor for the records beyond the API's cap.
     fn narrowed(&self, floor: Option<CursorValue>, pass: &Pass) -> Result<Option<CursorValue>> {
         let next = pass.last_cursor.as_ref().map(|last| last.lowered(self.endpoint.table.lookback)).transpose()?;
-        let spelled =
-            |floor: &Option<CursorValue>| floor.as_ref().map(|floor| floor.spelled(self.endpoint.format.as_ref()));
+        let spelled = |floor: &Option<CursorValue>| floor.as_ref().map(|floor| self.endpoint.floor_value(floor).1.text);
         if pass.is_unordered || next <= floor || spelled(&next) == spelled(&floor) {
             let error =
                 Error::data("the API's cap on results has been reached, and a later cursor cannot get the rest");

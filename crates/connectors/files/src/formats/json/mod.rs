@@ -4,14 +4,13 @@ mod scanner;
 mod shape;
 
 use alluvion_core::{Error, Result};
+use alluvion_tabular::{RowSink, Text, setting};
 use serde::de::IgnoredAny;
 
 use self::scanner::Scanner;
 pub use self::shape::is_json;
 use super::sink::Sink;
-use super::text::Text;
 use crate::Format;
-use crate::config::setting;
 
 const REPAIR: &str = "repair the file, or set `format` (--format) if it is not JSON";
 
@@ -39,7 +38,7 @@ pub fn read(mut text: Text<'_>, named: Option<Format>, records: Option<&str>, si
 }
 
 /// One array, or any number of objects.
-fn values(scanner: &mut Scanner<'_, '_>) -> Result<()> {
+fn values(scanner: &mut Scanner<'_, '_, '_>) -> Result<()> {
     if scanner.peek()? == Some(b'[') {
         scanner.sink.is_array = true;
         array(scanner)?;
@@ -51,15 +50,15 @@ fn values(scanner: &mut Scanner<'_, '_>) -> Result<()> {
     expect_end(scanner, if scanner.sink.records == 0 { "a JSON object or array" } else { "another object or nothing" })
 }
 
-fn array(scanner: &mut Scanner<'_, '_>) -> Result<()> {
+fn array(scanner: &mut Scanner<'_, '_, '_>) -> Result<()> {
     items(scanner, b']', Scanner::value_record)
 }
 
 /// Reads an array or an object, from its opening bracket to `closer`, with `item` for what is between the commas.
-fn items<'a, 's>(
-    scanner: &mut Scanner<'a, 's>,
+fn items<'a, 's, 't>(
+    scanner: &mut Scanner<'a, 's, 't>,
     closer: u8,
-    mut item: impl FnMut(&mut Scanner<'a, 's>) -> Result<()>,
+    mut item: impl FnMut(&mut Scanner<'a, 's, 't>) -> Result<()>,
 ) -> Result<()> {
     scanner.advance();
     let mut is_first = true;
@@ -77,7 +76,7 @@ fn items<'a, 's>(
 }
 
 /// Objects that hold the records at `path`: usually one, but saved pages of an API may follow each other.
-fn envelopes(scanner: &mut Scanner<'_, '_>, path: &str) -> Result<()> {
+fn envelopes(scanner: &mut Scanner<'_, '_, '_>, path: &str) -> Result<()> {
     let mut is_first = true;
     while scanner.peek()? == Some(b'{') {
         let mut seen = Vec::new();
@@ -96,7 +95,7 @@ fn envelopes(scanner: &mut Scanner<'_, '_>, path: &str) -> Result<()> {
 }
 
 /// Reads an object, and says whether `path` led to an array in it. `seen` gathers some other paths, for a message.
-fn search(scanner: &mut Scanner<'_, '_>, path: &str, prefix: &str, seen: &mut Vec<String>) -> Result<bool> {
+fn search(scanner: &mut Scanner<'_, '_, '_>, path: &str, prefix: &str, seen: &mut Vec<String>) -> Result<bool> {
     let mut is_found = false;
     items(scanner, b'}', |scanner| {
         let key = scanner.other_value()?.and_then(|key| serde_json::from_slice::<String>(key).ok());
@@ -130,7 +129,7 @@ fn search(scanner: &mut Scanner<'_, '_>, path: &str, prefix: &str, seen: &mut Ve
     Ok(is_found)
 }
 
-fn expect(scanner: &mut Scanner<'_, '_>, byte: u8, wanted: &dyn std::fmt::Display) -> Result<()> {
+fn expect(scanner: &mut Scanner<'_, '_, '_>, byte: u8, wanted: &dyn std::fmt::Display) -> Result<()> {
     if scanner.peek()? != Some(byte) {
         return Err(unexpected(scanner, &wanted.to_string()));
     }
@@ -138,11 +137,11 @@ fn expect(scanner: &mut Scanner<'_, '_>, byte: u8, wanted: &dyn std::fmt::Displa
     Ok(())
 }
 
-fn expect_end(scanner: &mut Scanner<'_, '_>, wanted: &str) -> Result<()> {
+fn expect_end(scanner: &mut Scanner<'_, '_, '_>, wanted: &str) -> Result<()> {
     scanner.peek()?.map_or(Ok(()), |_| Err(unexpected(scanner, wanted)))
 }
 
-fn unexpected(scanner: &mut Scanner<'_, '_>, wanted: &str) -> Error {
+fn unexpected(scanner: &mut Scanner<'_, '_, '_>, wanted: &str) -> Error {
     let byte = match scanner.peek() {
         Ok(Some(byte)) => byte,
         Ok(None) => return scanner.cut_off("an array or an object"),

@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use alluvion_core::{Block, Error, JsonRecords, Records, Result};
+use alluvion_tabular::{RAISE_THE_LIMIT, RowSink, Text};
 
 use super::shape;
-use crate::formats::sink::{RAISE_THE_LIMIT, Sink};
-use crate::formats::text::Text;
+use crate::formats::sink::Sink;
 
-pub struct Scanner<'a, 's> {
-    text: Text<'a>,
+pub struct Scanner<'a, 's, 't> {
+    text: Text<'t>,
     pub sink: &'a mut Sink<'s>,
     buffer: Vec<u8>,
     at: usize,
@@ -32,8 +32,8 @@ struct Nesting {
     escaped: bool,
 }
 
-impl<'a, 's> Scanner<'a, 's> {
-    pub fn new(text: Text<'a>, sink: &'a mut Sink<'s>) -> Self {
+impl<'a, 's, 't> Scanner<'a, 's, 't> {
+    pub fn new(text: Text<'t>, sink: &'a mut Sink<'s>) -> Self {
         Self {
             text,
             sink,
@@ -132,7 +132,7 @@ impl<'a, 's> Scanner<'a, 's> {
         may_end_file: bool,
     ) -> Result<(bool, Option<Range<usize>>)> {
         let line = self.line;
-        self.start = self.sink.count_record().then_some(self.at);
+        self.start = self.sink.count_record().1.then_some(self.at);
         let has_ended = loop {
             let has_ended = scan(self);
             if self.start.is_some_and(|start| self.at - start > self.sink.max_record_size()) {

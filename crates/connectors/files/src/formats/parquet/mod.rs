@@ -9,6 +9,7 @@ use std::io::{BufReader, Read};
 
 use alluvion_core::{Records, Result};
 use alluvion_object_store::Blocks;
+use alluvion_tabular::RowSink;
 use arrow_array::RecordBatch;
 use bytes::Bytes;
 use parquet::errors::ParquetError;

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
+use alluvion_tabular::Names;
 use arrow_array::{ArrayRef, RecordBatch, make_array};
 use arrow_schema::{ArrowError, DataType, FieldRef, Fields, Schema, SchemaRef};
-
-use crate::formats::names::Names;
 
 pub fn schema(schema: &Schema) -> SchemaRef {
     Arc::new(Schema::new_with_metadata(fields(schema.fields()), schema.metadata().clone()))

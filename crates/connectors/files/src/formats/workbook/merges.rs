@@ -3,8 +3,7 @@
 use std::ops::RangeInclusive;
 
 use alluvion_core::{ByteSize, Form, Result};
-
-use crate::formats::grid::{Fault, Row, Rows};
+use alluvion_tabular::grid::{Fault, Row, Rows};
 
 #[derive(Debug, Clone)]
 pub struct Merge {

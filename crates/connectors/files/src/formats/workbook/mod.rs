@@ -16,12 +16,13 @@ mod xml;
 use std::io::Read;
 
 use alluvion_core::{ByteSize, Error, Result};
+use alluvion_tabular::RAISE_THE_LIMIT;
+use alluvion_tabular::grid::{self, Row, Rows, Style, Visit};
 
 use self::merges::{Merge, Merged};
 use self::package::Package;
 pub use self::sheets::{Contents, SheetUse, Sheets, sheet_key};
-use super::grid::{self, Row, Rows, Style, Visit};
-use super::sink::{RAISE_THE_LIMIT, Sink};
+use super::sink::Sink;
 use super::whole::{Decoded, Whole};
 use crate::FileOptions;
 use crate::zip::Zip;
@@ -70,7 +71,7 @@ pub fn read(whole: &Whole<'_>, options: &FileOptions, sink: &mut Sink<'_>) -> Re
         sink.set_bytes_read(0);
         let merges = whole.decode(FORMAT, || book.reader.merges(sheet))?;
         let again = |visit: Visit<'_>| visit(&mut Merged::new(&mut book.rows(sheet)?, &merges, book.limit));
-        again(&mut |rows| grid::read(rows, Some(&again), Style::Sheet, options, sink))?;
+        again(&mut |rows| grid::read(rows, Some(&again), Style::Sheet, &options.grid, sink))?;
     }
     Ok(())
 }

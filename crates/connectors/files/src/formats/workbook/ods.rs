@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 
 use alluvion_core::{Form, Type};
+use alluvion_tabular::grid::{Row, UNSOLVED};
 use jiff::SignedDuration;
 
 use super::merges::Merge;
 use super::package::Package;
 use super::xml::{Element, Node, Xml, append};
 use super::{MAX_ROWS, NextRow, Opened, Reader, Sheet, put, values};
-use crate::formats::grid::{Row, UNSOLVED};
 use crate::formats::whole::Decoded;
 
 pub const CONTENT: &str = "content.xml";
@@ -90,7 +90,7 @@ impl Reader for Ods {
                     row.reset(number + 1);
                     read_row(&mut xml, row)?;
                     last.clone_from(row);
-                    if last.len() > 0 { repeats = rows } else { number += rows }
+                    if !last.is_empty() { repeats = rows } else { number += rows }
                 }
             }
             // Too many repeats are refused at the first.

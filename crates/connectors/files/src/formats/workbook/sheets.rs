@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 
 use alluvion_core::{Error, Result};
+use alluvion_tabular::grid::{self, FilteredRows, Shape};
+use alluvion_tabular::{RowSink, setting};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Workbook;
-use crate::config::setting;
-use crate::formats::grid::{self, FilteredRows, Shape};
 use crate::formats::sink::Sink;
 use crate::{FileOptions, kind};
 
@@ -152,7 +152,7 @@ impl Workbook<'_> {
         }
         let (mut tables, mut lists, mut notes) = (Vec::new(), Vec::new(), Vec::new());
         for (at, sheet) in self.sheets.iter().enumerate().filter(|(_, sheet)| sheet.is_visible) {
-            let sample = FilteredRows::new(&mut self.rows(at)?, options).sample(SAMPLE_ROWS)?;
+            let sample = FilteredRows::new(&mut self.rows(at)?, &options.grid).sample(SAMPLE_ROWS)?;
             match grid::shape(&sample) {
                 Shape::Empty => {}
                 Shape::Table => tables.push(sheet.name.clone()),

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::io::{BufReader, Read};
 
 use alluvion_core::{ByteSize, Error, Form};
+use alluvion_tabular::grid::Row;
 use calamine::{Data, Reader as _, SheetType, SheetVisible, XlsError};
 
 use super::merges::Merge;
@@ -12,7 +13,6 @@ use super::values::{self, Styles};
 use super::xlsb::ByteReader;
 use super::{NextRow, Opened, Reader, Sheet, put};
 use crate::client::Seekable;
-use crate::formats::grid::Row;
 use crate::formats::whole::Decoded;
 
 // The names are those of [MS-XLS].
@@ -136,7 +136,7 @@ impl Reader for Xls {
                     let (form, text) = self.value(data, (self.places[sheet], number, column));
                     put(row, column as usize, (form, &text), self.limit)?;
                 }
-                if row.len() > 0 {
+                if !row.is_empty() {
                     return Ok(true);
                 }
             }

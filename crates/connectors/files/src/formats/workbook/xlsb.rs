@@ -4,12 +4,12 @@ use std::cell::OnceCell;
 use std::io::{BufRead, BufReader, Read};
 
 use alluvion_core::{ByteSize, Form};
+use alluvion_tabular::grid::Row;
 
 use super::merges::Merge;
 use super::package::{Package, Relationships, SharedStrings, once};
 use super::values::Styles;
 use super::{NextRow, Opened, Reader, Sheet, put, too_large};
-use crate::formats::grid::Row;
 use crate::formats::whole::Decoded;
 
 const ROW_HDR: u32 = 0;
@@ -185,7 +185,7 @@ impl Reader for Xlsb {
                 let (kind, column) = match kind {
                     ROW_HDR => {
                         (number, next_column) = (u64::from(body.number(4)?) + 1, 0);
-                        if row.len() > 0 {
+                        if !row.is_empty() {
                             break;
                         }
                         row.reset(number);
@@ -199,7 +199,7 @@ impl Reader for Xlsb {
                 put(row, column, (form, &text), self.package.limit)?;
                 next_column = column + 1;
             }
-            Ok(row.len() > 0)
+            Ok(!row.is_empty())
         }))
     }
 

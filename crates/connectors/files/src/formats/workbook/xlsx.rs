@@ -5,13 +5,13 @@ use std::collections::HashSet;
 use std::io::Read;
 
 use alluvion_core::Form;
+use alluvion_tabular::grid::{Row, UNSOLVED};
 
 use super::merges::Merge;
 use super::package::{Package, Relationships, SharedStrings, once};
 use super::values::Styles;
 use super::xml::{Element, Node, Xml};
 use super::{NextRow, Opened, Reader, Sheet, put};
-use crate::formats::grid::{Row, UNSOLVED};
 use crate::formats::whole::Decoded;
 
 pub struct Xlsx {
@@ -147,7 +147,7 @@ impl Reader for Xlsx {
                         continue;
                     }
                     Next::Cell(cell) => cell,
-                    Next::RowEnd if row.len() > 0 => return Ok(true),
+                    Next::RowEnd if !row.is_empty() => return Ok(true),
                     Next::RowEnd => continue,
                     Next::End => return Ok(false),
                 };

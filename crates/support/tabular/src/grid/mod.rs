@@ -19,9 +19,7 @@ pub use self::layout::{Shape, header_at, shape};
 pub use self::row::{Fault, FilteredRows, Row, Rows, UNSOLVED};
 use self::totals::{Totals, Verdict};
 use self::writer::Writer;
-use super::sink::Sink;
-use crate::FileOptions;
-use crate::config::setting;
+use crate::{GridOptions, RowSink, setting};
 
 const SAMPLE_ROWS: usize = 1000;
 
@@ -52,8 +50,8 @@ pub fn read(
     rows: &mut dyn Rows,
     again: Option<Reopen<'_>>,
     style: Style,
-    options: &FileOptions,
-    sink: &mut Sink<'_>,
+    options: &GridOptions,
+    sink: &mut dyn RowSink<'_>,
 ) -> Result<()> {
     let mut rows = FilteredRows::new(rows, options);
     let mut sample = rows.sample(SAMPLE_ROWS)?;
@@ -61,7 +59,7 @@ pub fn read(
         let message = "`skip_footer` leaves no row, not even a header";
         return rows.held.front().map_or(Ok(()), |row| Err(sink.fault(row.number, message, "lower it")));
     }
-    let (has_header, has_key) = (options.header != Some(false), !sink.table.key.is_empty());
+    let (has_header, has_key) = (options.header != Some(false), !sink.table().key.is_empty());
     let header = if has_header { Header::take(&mut sample, style, options, sink)? } else { Header::default() };
     let writer = Writer::new(sink, options, style, again, &header, &sample)?;
     // A first row without a label is not held back in a table with a key: it would then overwrite a later row with its key.
@@ -119,8 +117,7 @@ fn may_be_data(header: &Header, row: &Row) -> bool {
 
 impl Grid<'_, '_> {
     fn add(&mut self, row: &Row, is_last: bool) -> Result<()> {
-        let is_new = self.writer.sink.count_record();
-        let record = self.writer.sink.records;
+        let (record, is_new) = self.writer.sink.count_record();
         if is_new && row.empty_above > 0 {
             self.writer.empty_rows(row, record)?;
         }
@@ -179,7 +176,7 @@ impl Grid<'_, '_> {
                 "{all} loads every row that `where` (--where) does not leave out; to leave out the last rows, set `skip_footer` to their number"
             ),
         };
-        self.writer.sink.fault(number, format!("this looks like {likeness}"), hint)
+        self.writer.sink.fault(number, &format!("this looks like {likeness}"), &hint)
     }
 
     fn finish(mut self, footer: &[Row]) -> Result<()> {

@@ -5,7 +5,7 @@
 
 use alluvion_core::Form;
 
-use crate::formats::grid::{Fault, Row};
+use crate::grid::{Fault, Row};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Dialect {

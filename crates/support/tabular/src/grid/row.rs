@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use alluvion_core::{Form, Result, write_csv_cell};
 
-use crate::FileOptions;
+use crate::GridOptions;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fault {
@@ -69,6 +69,10 @@ impl Row {
         self.cells.len()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.cells.is_empty()
+    }
+
     pub fn size_in_bytes(&self) -> usize {
         self.text.len() + size_of_val(self.cells.as_slice())
     }
@@ -131,7 +135,7 @@ pub struct FilteredRows<'a> {
 }
 
 impl<'a> FilteredRows<'a> {
-    pub fn new(rows: &'a mut dyn Rows, options: &FileOptions) -> Self {
+    pub fn new(rows: &'a mut dyn Rows, options: &GridOptions) -> Self {
         let (skip_rows, skip_footer) = (options.skip_rows.unwrap_or(0) as u64, options.skip_footer.unwrap_or(0));
         Self { rows, skip_rows, skip_footer, held: VecDeque::new(), last_number: None }
     }

@@ -4,9 +4,7 @@ use alluvion_core::{Result, Type};
 
 use super::row::Row;
 use super::{Style, declared_type, describe, layout};
-use crate::FileOptions;
-use crate::config::setting;
-use crate::formats::sink::Sink;
+use crate::{GridOptions, RowSink, setting};
 
 /// The most rows that are suspected of belonging to a header of one.
 const MOST_SUSPECTS: usize = 3;
@@ -37,7 +35,12 @@ fn name(row: &Row, at: usize) -> &str {
 
 impl Header {
     /// Removes the header, and what is above it, from the first rows.
-    pub fn take(sample: &mut Vec<Row>, style: Style, options: &FileOptions, sink: &mut Sink<'_>) -> Result<Self> {
+    pub fn take(
+        sample: &mut Vec<Row>,
+        style: Style,
+        options: &GridOptions,
+        sink: &mut dyn RowSink<'_>,
+    ) -> Result<Self> {
         let count = options.header_rows.unwrap_or(1);
         let mut at = 0;
         if options.skip_rows.is_none() {
@@ -59,13 +62,13 @@ impl Header {
         if count > sample.len() {
             return Err(sink.fault(
                 number,
-                format!("the file has fewer rows than `header_rows` ({count})"),
+                &format!("the file has fewer rows than `header_rows` ({count})"),
                 "lower it",
             ));
         }
         if let Some((fault, number)) = sample.iter().take(count).find_map(|row| Some((row.fault?, row.number))) {
             let (reason, hint) = describe(fault);
-            return Err(sink.fault(number, format!("in the header, {reason}"), hint));
+            return Err(sink.fault(number, &format!("in the header, {reason}"), hint));
         }
         let is_confirmed = options.header.is_some() || options.header_rows.is_some();
         if let Some(column) = layout::value_in_header(sample).filter(|_| !is_confirmed) {
@@ -74,7 +77,7 @@ impl Header {
             let hint = format!(
                 "if the file has no header, set {none}; if this is one, {own}; if it comes later, `skip_rows` (--skip-rows)"
             );
-            return Err(sink.fault(number, message, hint));
+            return Err(sink.fault(number, &message, &hint));
         }
         let rows: Vec<Row> = sample.drain(..count).collect();
         let mut header = Self { names: join(&rows), rows, titles, can_repeat: true };
@@ -88,8 +91,8 @@ impl Header {
         Ok(header)
     }
 
-    fn refuse_further_rows(&self, rows: &[Row], sink: &Sink<'_>) -> Result<()> {
-        let is_open = |at: usize| declared_type(sink.table, name(&self.names, at)) != Some(Type::Text);
+    fn refuse_further_rows(&self, rows: &[Row], sink: &dyn RowSink<'_>) -> Result<()> {
+        let is_open = |at: usize| declared_type(sink.table(), name(&self.names, at)) != Some(Type::Text);
         let ends_header = |count: &usize| {
             let (last, below) = (&rows[count - 1], &rows[*count..]);
             let named = layout::named_value_columns(last, below).filter(|at| is_open(*at)).count();
@@ -105,7 +108,7 @@ impl Header {
             setting("header_rows", 1),
             setting("skip_rows", rows[count - 1].number - 1)
         );
-        Err(sink.fault(rows[count - 1].number, "this looks like units or a further header row", hint))
+        Err(sink.fault(rows[count - 1].number, "this looks like units or a further header row", &hint))
     }
 
     pub fn last_number(&self) -> u64 {

@@ -85,7 +85,7 @@ impl Evidence {
 }
 
 /// What a table's files have shown so far, by column name. It is stored in the position.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Readings(BTreeMap<String, Evidence>);
 
 impl Readings {
@@ -101,6 +101,11 @@ impl Readings {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Takes in what a copy of it has learnt.
+    pub fn absorb(&mut self, other: Self) {
+        other.0.into_iter().for_each(|(column, seen)| self.learn(&column, seen));
     }
 
     pub(super) fn of(&self, column: &str) -> Evidence {

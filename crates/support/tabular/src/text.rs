@@ -1,15 +1,18 @@
-//! A file's content as UTF-8, a chunk at a time.
+//! Bytes as UTF-8, a chunk at a time.
 
 use alluvion_core::text::{Decoder, Encoding};
 use alluvion_core::{Block, Class, Error, Result};
 
-use super::content::Content;
-
 const NAME_IT: &str = "name the file's encoding with `encoding` (--encoding): usually windows-1252, or else windows-1250, \
                        windows-1251, macintosh, shift_jis, gbk or utf-16le";
 
+pub trait Input {
+    /// Appends `count` bytes, fewer only at the end or before an error.
+    fn append_to(&mut self, buffer: &mut Vec<u8>, count: usize) -> Result<usize>;
+}
+
 pub struct Text<'a> {
-    content: &'a mut Content,
+    content: &'a mut dyn Input,
     shown: &'a str,
     decoder: Decoder,
     /// The line on which the next chunk starts.
@@ -22,7 +25,7 @@ pub struct Text<'a> {
 }
 
 impl<'a> Text<'a> {
-    pub fn new(content: &'a mut Content, shown: &'a str, named: Option<&'static Encoding>) -> Self {
+    pub fn new(content: &'a mut dyn Input, shown: &'a str, named: Option<&'static Encoding>) -> Self {
         Self { content, shown, decoder: Decoder::new(named), line: 1, ahead: Vec::new(), fault: None, has_ended: false }
     }
 

@@ -3,19 +3,19 @@
 use alluvion_core::Result;
 
 use super::parser::{Dialect, Parser};
-use crate::formats::grid::{self, Fault, Row};
-use crate::{FileOptions, Format};
+use crate::GridOptions;
+use crate::grid::{self, Fault, Row};
 
 const SAMPLE_ROWS: usize = 200;
 
 /// The dialect, and how many lines at the top are not rows. `is_whole` says that `head` is the whole text.
-pub fn detect(head: &[u8], is_whole: bool, named: Option<Format>, options: &FileOptions) -> Result<(Dialect, u64)> {
+pub fn detect(head: &[u8], is_whole: bool, is_tsv: bool, options: &GridOptions) -> Result<(Dialect, u64)> {
     let declared = declared_delimiter(head);
     let skip_lines = (options.skip_rows.unwrap_or(0) as u64).max(declared.is_some().into());
     let first = |most, dialect| sample(head, is_whole, dialect, skip_lines, most);
     let sample = |dialect| first(SAMPLE_ROWS, dialect);
     let (quote, escape) = (options.quote_byte()?, options.escape_byte()?);
-    let usual = if named == Some(Format::Tsv) { b'\t' } else { b',' };
+    let usual = if is_tsv { b'\t' } else { b',' };
     let delimiters = options.delimiter_byte()?.or(declared).map_or(vec![usual, b'\t', b';', b',', b'|'], |it| vec![it]);
 
     let is_dump = escape == Some(Some(b'\\'));
@@ -99,7 +99,7 @@ fn are_quotes_text(quoted: &[Row], literal: &[Row], is_whole: bool) -> bool {
 }
 
 /// How well a delimiter explains the rows; the greatest wins.
-fn score(rows: &[Row], is_usual: bool, options: &FileOptions) -> (usize, bool, usize) {
+fn score(rows: &[Row], is_usual: bool, options: &GridOptions) -> (usize, bool, usize) {
     let start = if options.skip_rows.is_some() { 0 } else { grid::header_at(rows, options.ragged == Some(true)) };
     let rows = &rows[start..];
     let width = rows.first().map_or(0, Row::len);

@@ -10,8 +10,7 @@ use super::dates::{self, Dated};
 use super::evidence::{Evidence, Proof};
 use super::row::Row;
 use super::{Style, layout};
-use crate::config::setting;
-use crate::{DateOrder, FileOptions};
+use crate::{DateOrder, GridOptions, setting};
 
 #[derive(Debug, Clone, Default)]
 struct Column {
@@ -33,7 +32,7 @@ impl Column {
 }
 
 pub struct Spellings<'a> {
-    options: &'a FileOptions,
+    options: &'a GridOptions,
     style: Style,
     mark: Option<DecimalMark>,
     /// `Some(None)` allows no grouping.
@@ -64,7 +63,7 @@ pub enum Question {
 }
 
 impl<'a> Spellings<'a> {
-    pub fn new(options: &'a FileOptions, style: Style, can_look_further: bool) -> Result<Self> {
+    pub fn new(options: &'a GridOptions, style: Style, can_look_further: bool) -> Result<Self> {
         let grouping = options.thousands_mark()?.map(|mark| mark.map(char::from));
         let mark = match (options.decimal_mark()?, grouping.flatten()) {
             (Some(b','), _) | (None, Some('.')) => Some(DecimalMark::Comma),

@@ -7,10 +7,7 @@ use super::header::Header;
 use super::row::{Fault, FilteredRows, Row, Rows};
 use super::spelling::{self, Reading, Spellings};
 use super::{Reopen, Style, declared_type, describe, may_be_data, totals};
-use crate::FileOptions;
-use crate::config::setting;
-use crate::formats::names::Names;
-use crate::formats::sink::{RAISE_THE_LIMIT, SOURCE_COLUMNS, Sink};
+use crate::{GridOptions, Names, RAISE_THE_LIMIT, RowSink, setting};
 
 /// More than any destination takes: a header that wide is a file of another kind.
 const MAX_COLUMNS: usize = 1 << 16;
@@ -28,8 +25,8 @@ struct Column {
 }
 
 pub struct Writer<'a, 's> {
-    pub sink: &'a mut Sink<'s>,
-    options: &'a FileOptions,
+    pub sink: &'a mut dyn RowSink<'s>,
+    options: &'a GridOptions,
     style: Style,
     again: Option<Reopen<'a>>,
     spellings: Spellings<'a>,
@@ -48,8 +45,8 @@ type Refusal = (String, String);
 
 impl<'a, 's> Writer<'a, 's> {
     pub fn new(
-        sink: &'a mut Sink<'s>,
-        options: &'a FileOptions,
+        sink: &'a mut dyn RowSink<'s>,
+        options: &'a GridOptions,
         style: Style,
         again: Option<Reopen<'a>>,
         header: &'a Header,
@@ -82,15 +79,13 @@ impl<'a, 's> Writer<'a, 's> {
         };
         if width > MAX_COLUMNS {
             let hint = "check `format` (--format) and `delimiter` (--delimiter)";
-            return Err(Error::data(format!("{} has {width} columns", self.sink.shown)).hint(hint));
+            return Err(Error::data(format!("{} has {width} columns", self.sink.shown())).hint(hint));
         }
         // Some programs end every row but the header with a delimiter.
         width += usize::from(
             !sample.is_empty() && sample.iter().all(|row| row.len() == width + 1 && row.form(width).is_none()),
         );
-        if self.options.source_columns == Some(true) {
-            self.names.claim_all(&SOURCE_COLUMNS);
-        }
+        self.names.claim_all(self.sink.source_columns());
         let named = header.filled().next().unwrap_or(0)..header.extent();
         let written: Vec<&str> = (0..width).map(|at| header.text(at)).collect();
         for (at, name) in self.names.claim_all(&written).into_iter().enumerate() {
@@ -130,9 +125,9 @@ impl<'a, 's> Writer<'a, 's> {
     }
 
     fn add_column(&mut self, name: String, is_shown: bool) {
-        let declared = declared_type(self.sink.table, &name);
+        let declared = declared_type(self.sink.table(), &name);
         let declared = declared.or((self.options.all_text == Some(true)).then_some(Type::Text));
-        self.spellings.introduce(self.columns.len(), self.sink.readings.of(&name), declared);
+        self.spellings.introduce(self.columns.len(), self.sink.readings().of(&name), declared);
         self.columns.push(Column { name, is_shown, declared, ..Column::default() });
     }
 
@@ -176,7 +171,7 @@ impl<'a, 's> Writer<'a, 's> {
     /// The empty rows above this one. In a file of one column, that is how a null is written.
     pub fn empty_rows(&mut self, below: &Row, record: u64) -> Result<()> {
         let (first, mut null) = (below.number - below.empty_above, Row::default());
-        if self.cells.header().len() != 1 || !self.sink.table.key.is_empty() {
+        if self.cells.header().len() != 1 || !self.sink.table().key.is_empty() {
             self.sink.left_out("with no value", first, below.empty_above);
             return Ok(());
         }
@@ -189,6 +184,9 @@ impl<'a, 's> Writer<'a, 's> {
     /// `record` is the row's place among those of the file.
     pub fn write(&mut self, row: &Row, record: u64) -> Result<()> {
         if let Some(fault) = row.fault {
+            if fault == Fault::UnclosedQuote {
+                self.sink.unfinished(row.number);
+            }
             let (reason, hint) = describe(fault);
             return self.refuse(row, reason.into(), hint);
         }
@@ -200,7 +198,7 @@ impl<'a, 's> Writer<'a, 's> {
                  table `skip_footer` (--skip-footer)"
             };
             if row.ends_file && row.len() < self.columns.len() {
-                self.sink.unfinished_at = Some(row.number);
+                self.sink.unfinished(row.number);
             }
             return self.refuse(row, reason, hint);
         }
@@ -210,8 +208,7 @@ impl<'a, 's> Writer<'a, 's> {
 
     fn push(&mut self, row: &Row, record: u64) -> Result<()> {
         // `source_columns` numbers a block's records one after the other.
-        if self.options.source_columns == Some(true) && record != self.first_record + self.cells.numbers().len() as u64
-        {
+        if !self.sink.source_columns().is_empty() && record != self.first_record + self.cells.numbers().len() as u64 {
             self.flush()?;
         }
         if self.cells.numbers().is_empty() {
@@ -247,7 +244,7 @@ impl<'a, 's> Writer<'a, 's> {
     }
 
     fn add_cell(&mut self, row: &Row, at: usize) -> Result<Option<Refusal>> {
-        let table = self.sink.table;
+        let table = self.sink.table();
         let is_loaded = |name: &str| table.selection.keeps(name);
         if row.is_unsolved(at) {
             let is_excluded = self.has_name(at, |name| table.selection.exclude.iter().any(|own| own == name));
@@ -318,7 +315,7 @@ impl<'a, 's> Writer<'a, 's> {
         let looked = again(&mut |rows| {
             let (mut rows, mut row) = (FilteredRows::new(rows, self.options), Row::default());
             while rows.next(&mut row)? {
-                self.sink.output.stop().check()?;
+                self.sink.stop().check()?;
                 if row.number > self.header.last_number()
                     && may_be_data(self.header, &row)
                     && self.misfit(&row).is_none()
@@ -344,7 +341,7 @@ impl<'a, 's> Writer<'a, 's> {
     pub fn finish(mut self) -> Result<()> {
         self.flush()?;
         for (at, column) in self.columns.iter().enumerate().filter(|(at, _)| !self.spellings.has_text(*at)) {
-            self.sink.readings.learn(&column.name, self.spellings.evidence(at));
+            self.sink.readings().learn(&column.name, self.spellings.evidence(at));
         }
         for column in self.columns.iter().filter(|column| !column.has_other && column.declared.is_none()) {
             if let Some(number) = column.text_number_at {
@@ -357,6 +354,6 @@ impl<'a, 's> Writer<'a, 's> {
     }
 }
 
-fn note_text_column(sink: &mut Sink<'_>, name: &str, number: u64, why: &str) {
+fn note_text_column(sink: &mut dyn RowSink<'_>, name: &str, number: u64, why: &str) {
     sink.note(&format!("text {name}"), Some(number), format!("the column `{name}` stays text: {why}"));
 }

@@ -1,0 +1,180 @@
+//! A table's `window`: how time is cut into requests, and how those spell it.
+
+use alluvion_core::{Lookback, Result, Table, refuse};
+use alluvion_source_kit::{COMMIT_WAIT_SECONDS, CursorValue, TimeFormat};
+use jiff::Timestamp;
+
+use super::template::{Values, WINDOW_END, WINDOW_LAST, WINDOW_START};
+use crate::config::EndpointOptions;
+use crate::fields::Scalar;
+
+/// Records that have no cursor get their window's start as this field, which then is their cursor.
+pub const START_FIELD: &str = "_window_start";
+
+/// Lengths are in milliseconds.
+pub const DAY: i64 = 86_400_000;
+const UNITS: [i64; 5] = [1, 1000, 60_000, 3_600_000, DAY];
+
+pub struct Window {
+    /// The first window's.
+    pub start: Timestamp,
+    length: i64,
+    /// The least time that the format can tell apart.
+    unit: i64,
+    format: TimeFormat,
+    /// How long after its time a record may still appear.
+    delay: i64,
+    /// Its records get [`START_FIELD`]. Its windows then always lie in the same places, whole lengths from `start`.
+    pub adds_start: bool,
+    /// Its requests have `{window.end}`, which the API may or may not include.
+    pub may_overlap: bool,
+}
+
+pub fn shifted(time: Timestamp, millis: i64) -> Timestamp {
+    let limit = if millis < 0 { Timestamp::MIN } else { Timestamp::MAX };
+    Timestamp::from_millisecond(time.as_millisecond().saturating_add(millis)).unwrap_or(limit)
+}
+
+/// The last of the times that lie whole steps from the origin.
+fn round_down(time: Timestamp, origin: Timestamp, step: i64) -> Timestamp {
+    shifted(time, -(time.as_millisecond() - origin.as_millisecond()).rem_euclid(step))
+}
+
+fn spell(time: Timestamp, format: &TimeFormat) -> String {
+    CursorValue::new(&time.to_string(), None).spelled(Some(format))
+}
+
+/// The format in which `start` is written, but with a time of day if the windows need that.
+fn format_like(start: &str, length: i64) -> TimeFormat {
+    TimeFormat::Pattern(String::from(match start.contains(':') {
+        false if length % DAY == 0 => "%F",
+        true if start.parse::<Timestamp>().is_err() && start.contains(' ') => "%F %T",
+        true if start.parse::<Timestamp>().is_err() => "%FT%T",
+        _ => "%FT%TZ",
+    }))
+}
+
+impl Window {
+    /// `sends` says whether the request has a placeholder.
+    pub fn new(
+        table: &Table,
+        options: &EndpointOptions,
+        format: Option<&TimeFormat>,
+        sends: impl Fn(&str) -> bool,
+    ) -> Result<Option<Self>> {
+        let Some(text) = &options.window else { return Ok(None) };
+        let length = match Lookback::try_from(text.clone()) {
+            Ok(Lookback::Micros(micros @ 1_000_000..)) => (micros / 1000).cast_signed(),
+            _ => {
+                return refuse(
+                    "window",
+                    format!("`{text}` is no length of a window"),
+                    "use a time such as 6h, 1d or 30d",
+                );
+            }
+        };
+        let Some(written) = &options.start else {
+            return refuse(
+                "window",
+                "`window` needs `start`",
+                "say where the first one begins, like `start: 2024-01-01`",
+            );
+        };
+        let Some(start) = CursorValue::new(written, format).time() else {
+            return refuse("start", "with `window`, `start` has to be a time", "write it like 2024-01-01");
+        };
+        let format = format.cloned().unwrap_or_else(|| format_like(written, length));
+        let shows =
+            |unit: &i64| spell(Timestamp::UNIX_EPOCH, &format) != spell(shifted(Timestamp::UNIX_EPOCH, *unit), &format);
+        let Some(unit) = UNITS.into_iter().find(shows).filter(|unit| length % unit == 0) else {
+            let hint = "give the format a finer part, or make the window whole days";
+            return refuse("window", format!("`cursor_format` cannot spell the ends of windows of {text}"), hint);
+        };
+        // A window of one day may be asked for by just that day.
+        if !sends(WINDOW_START) || !(sends(WINDOW_END) || sends(WINDOW_LAST) || length == unit) {
+            let hint = "put {window.start} and {window.end} in `path`, `params`, `headers` or `body`";
+            return refuse("window", "the request does not say where its window begins and ends", hint);
+        }
+        if sends(WINDOW_LAST) && unit != DAY {
+            let hint = "use {window.end}, or a `cursor_format` like \"%Y-%m-%d\"";
+            return refuse("window", "{window.last} is a day, but the windows are spelled with a time", hint);
+        }
+        // Where the API is, a day may end a day later than in UTC.
+        let usual = COMMIT_WAIT_SECONDS * 1000 + if unit == DAY { DAY } else { 0 };
+        let delay = match table.lookback {
+            None | Some(Lookback::Count(0)) => usual,
+            Some(Lookback::Micros(micros)) => (micros / 1000).cast_signed().max(usual),
+            Some(Lookback::Count(_)) => {
+                return refuse("lookback", "with `window`, `lookback` is a time", "write it like 3d");
+            }
+        };
+        Ok(Some(Self {
+            start: round_down(start, Timestamp::UNIX_EPOCH, unit),
+            length,
+            unit,
+            format,
+            delay,
+            adds_start: table.cursor.iter().all(|field| field == START_FIELD),
+            may_overlap: sends(WINDOW_END),
+        }))
+    }
+
+    pub fn is_of_dates(&self) -> bool {
+        self.unit == DAY
+    }
+
+    /// Whether the API may take its times to be local ones.
+    pub fn lacks_zone(&self) -> bool {
+        matches!(self.format, TimeFormat::Pattern(_)) && self.spell(self.start).parse::<Timestamp>().is_err()
+    }
+
+    pub fn parse(&self, text: &str) -> Option<Timestamp> {
+        CursorValue::new(text, Some(&self.format)).time()
+    }
+
+    pub fn spell(&self, time: Timestamp) -> String {
+        spell(time, &self.format)
+    }
+
+    /// The nearest time that can be spelled.
+    pub fn round_down(&self, time: Timestamp) -> Timestamp {
+        round_down(time, Timestamp::UNIX_EPOCH, self.unit)
+    }
+
+    pub fn round_up(&self, time: Timestamp) -> Timestamp {
+        let down = self.round_down(time);
+        if down == time { down } else { shifted(down, self.unit) }
+    }
+
+    /// Where a read has to start to get what is from this time on.
+    pub fn start_for(&self, time: Timestamp) -> Timestamp {
+        if self.adds_start { round_down(time, self.start, self.length) } else { self.round_down(time) }
+    }
+
+    pub fn end_for(&self, start: Timestamp) -> Timestamp {
+        shifted(self.start_for(start), self.length)
+    }
+
+    /// Where the read after one that began at this time has to start.
+    pub fn start_after(&self, read_at: Timestamp) -> Timestamp {
+        self.start_for(shifted(read_at, -self.delay))
+    }
+
+    /// The field that the records of this window get, if any.
+    pub fn start_field(&self, start: Timestamp) -> Option<(String, Scalar)> {
+        let start = self.start_for(start);
+        let text = if self.is_of_dates() { start.strftime("%F").to_string() } else { start.to_string() };
+        self.adds_start.then(|| (START_FIELD.to_owned(), Scalar { text, is_string: true }))
+    }
+
+    pub fn value(&self, time: Timestamp) -> Scalar {
+        Scalar { text: self.spell(time), is_string: matches!(self.format, TimeFormat::Pattern(_)) }
+    }
+
+    /// The start is added for each query, since a cap on results moves it.
+    pub fn values_until(&self, end: Timestamp, mut values: Values) -> Values {
+        let ends = [(WINDOW_END, end), (WINDOW_LAST, shifted(end, -self.unit))];
+        values.0.extend(ends.map(|(name, time)| (name.to_owned(), self.value(time))));
+        values
+    }
+}

@@ -1,0 +1,51 @@
+//! A record on its way from a response to the engine.
+
+use std::sync::Arc;
+
+use alluvion_core::{Cells, Rejected};
+
+use crate::fields::{Scalar, members};
+
+#[derive(Clone)]
+pub struct Record {
+    /// Keys, cursors and repeats are found in this. Of a row of CSV it is only a view, since JSON would change its types.
+    pub json: String,
+    pub content: Content,
+}
+
+#[derive(Clone)]
+pub enum Content {
+    Json,
+    Row {
+        rows: Arc<Rows>,
+        at: usize,
+        added: Vec<(String, Scalar)>,
+    },
+    /// With the hint for it.
+    Bad(Arc<(Rejected, String)>),
+}
+
+/// Some rows of one response.
+pub struct Rows {
+    /// As in [`alluvion_core::Block::place`].
+    pub place: Arc<str>,
+    pub cells: Cells,
+}
+
+impl Record {
+    pub fn of_json(json: String) -> Self {
+        Self { json, content: Content::Json }
+    }
+
+    /// With these fields before its own.
+    pub fn with_fields(mut self, fields: &[(String, Scalar)]) -> Self {
+        if let Some(rest) = self.json.strip_prefix('{').filter(|_| !fields.is_empty()) {
+            let comma = if rest.trim_start().starts_with('}') { "" } else { "," };
+            self.json = format!("{{{}{comma}{rest}", members(fields));
+        }
+        if let Content::Row { rows, added, .. } = &mut self.content {
+            added.extend(fields.iter().filter(|(name, _)| !rows.cells.header().contains(name)).cloned());
+        }
+        self
+    }
+}
