@@ -1,9 +1,10 @@
 //! One run of one sync, from its config to its alerts, for whichever command has asked for it.
 
-use alluvion_core::{Access, Destination, Error, Job, JobStamp, Result, Source, Trigger};
+use alluvion_core::{Access, Destination, Error, Job, Result, Source, Status, Stop, Trigger};
 use alluvion_engine::{OnProgress, Progress, Report, RunOptions, SyncSpec, new_job_id};
 use jiff::Timestamp;
 
+use crate::hooks::{self, AfterCatchUp, JobFacts};
 use crate::plan::Plan;
 use crate::{DestinationSpec, SyncConfig, panics};
 
@@ -39,7 +40,7 @@ impl Outcome {
         self.errors.iter_mut().for_each(panics::explain);
         let now = Timestamp::now();
         let unstarted = || {
-            let job = Job::started(&JobStamp { id: new_job_id(now), started_at: now }, sync.map(str::to_owned));
+            let job = Job::started(&options.stamp(now), sync.map(str::to_owned));
             Job { attempt: options.attempt(), finished_at: Some(now), ..job }
         };
         let job = match &mut self.report {
@@ -73,12 +74,51 @@ pub type Work = fn(&SyncSpec, &dyn Source, &mut dyn Destination, &RunOptions, &m
 /// With `tables` in the options, which may be globs, or with `refreshed`, it runs only those. If the sync has none of them, no job starts.
 pub fn run(sync: &SyncConfig, options: &RunOptions, observer: &mut dyn JobObserver) -> Outcome {
     with_alerts(sync, options, options.is_partial(), |options| {
-        let outcome = panics::contain(|| load(sync, options, observer));
-        let mut outcome = outcome.unwrap_or_else(|error| Outcome::of_errors(vec![error]));
-        record_failure(sync, options, &mut outcome);
+        let outcome = match sync.hooks.is_empty() || options.dry_run {
+            true => recorded(sync, options, || load(sync, options, observer)),
+            false => with_hooks(sync, options, observer),
+        };
         observer.before_alerts();
         Ok(outcome)
     })
+}
+
+/// The outcome of the work, whose failure is stored.
+fn recorded(sync: &SyncConfig, options: &RunOptions, work: impl FnOnce() -> Result<Outcome>) -> Outcome {
+    let mut outcome = panics::contain(work).unwrap_or_else(|error| Outcome::of_errors(vec![error]));
+    record_failure(sync, options, &mut outcome);
+    outcome
+}
+
+/// `before` comes ahead of any look at the source, which it may have to make.
+fn with_hooks(sync: &SyncConfig, options: &RunOptions, observer: &mut dyn JobObserver) -> Outcome {
+    let (name, id) = (sync.name.as_deref().unwrap_or_default(), new_job_id(Timestamp::now()));
+    let options = &RunOptions { job_id: Some(id.clone()), ..options.clone() };
+    let chosen = (!options.tables.is_empty() && !sync.hooks.before.is_empty())
+        .then(|| Plan::new(None, &sync.input, &options.stop));
+    if let Some(Ok(plan)) = chosen
+        && plan.matching(&options.tables).is_empty()
+    {
+        return Outcome { table_names: Some(plan.table_names()), ..Outcome::default() };
+    }
+    let job = JobFacts { sync: name, id: &id, status: Status::Running, tables: &[] };
+    if let Err(error) = hooks::run(&sync.hooks.before, &job, options) {
+        return recorded(sync, options, || Err(error));
+    }
+
+    let mut watched = options.clone();
+    let caught_up = options.follow.then(|| AfterCatchUp::watch(&sync.hooks.after, name, &mut watched));
+    let mut outcome = recorded(sync, options, || load(sync, &watched, observer));
+    let result = caught_up.and_then(|after| after.result()).or_else(|| {
+        let Job { id, status, tables, .. } = outcome.job().filter(|_| !options.stop.is_requested())?;
+        Some(hooks::run(&sync.hooks.after, &JobFacts { sync: name, id, status: *status, tables }, options))
+    });
+    if let Some(Err(error)) = result {
+        outcome.errors.push(error);
+        // A signal has ended the hook, and is not to keep that from being stored.
+        record_failure(sync, &RunOptions { stop: Stop::default(), ..options.clone() }, &mut outcome);
+    }
+    outcome
 }
 
 /// Stores the job as failed, with the outcome's `errors`, whether it has ended already or could not start. It does nothing
@@ -153,6 +193,7 @@ pub fn with_alerts(
 ) -> Outcome {
     let _span = tracing::info_span!("job", sync = sync.name).entered();
     let (mut options, alerts) = (options.clone(), (!options.dry_run).then(|| sync.alerts.of_shard(options.shard)));
+    options.parallel = options.parallel.or(sync.parallel);
     if let Some(alerts) = alerts.clone() {
         let (input, stop) = (sync.input.clone(), options.stop.clone());
         options.watchers.add(move |milestone| alerts.note(milestone, &input, &stop));
@@ -177,8 +218,12 @@ pub fn run_plan(
     // The job is reported once the destination is closed, and even if closing fails.
     let mut outcome = Outcome::default();
     let result = destination.with(access, options, |destination| {
-        match work(&plan.spec, plan, destination, options, &mut |progress| observer.progress(&progress)) {
+        let spec = options.retrying(|| plan.spec_in(destination, !options.dry_run));
+        match spec
+            .and_then(|spec| work(&spec, plan, destination, options, &mut |progress| observer.progress(&progress)))
+        {
             Ok(mut report) => {
+                report.job.sync.clone_from(&plan.spec.name);
                 outcome.errors = plan.blame_all(std::mem::take(&mut report.errors), destination);
                 outcome.report = Some(report);
             }

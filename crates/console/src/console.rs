@@ -1,12 +1,14 @@
 //! The two output streams and the exit code. With `--json`, results gather into one document that is printed last.
 
+use std::collections::HashSet;
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
 use alluvion::panics;
-use alluvion_core::text::word;
+use alluvion_core::text::{first_of, word};
 use alluvion_core::{Class, Error, Place, secrets};
+use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
@@ -36,6 +38,8 @@ pub struct Console {
     /// The fields of the JSON document, if one is wanted.
     document: Option<Map<String, Value>>,
     failures: Vec<Error>,
+    /// The errors that have been shown, and are not to be again.
+    shown: HashSet<String>,
     has_differences: bool,
     has_written: bool,
     /// Standard output takes no more. The work goes on, since its result is in the destination.
@@ -115,15 +119,45 @@ impl Console {
         }
     }
 
+    /// Like [`Self::fail`] for each. What has gone wrong alike in several tables is shown once.
+    pub fn fail_together(&mut self, failures: Vec<Error>) {
+        let mut alike = IndexMap::<_, Vec<Error>>::new();
+        for failure in failures {
+            alike.entry((failure.description(), failure.hint.clone())).or_default().push(failure);
+        }
+        for failures in alike.into_values() {
+            let tables: Vec<String> = failures.iter().filter_map(|own| Some(own.table.as_ref()?.to_string())).collect();
+            if tables.len() > 1 && !log::is_json() {
+                let mut all = failures[0].clone().within(format!("tables {}", first_of(&tables, 5)));
+                all.table = None;
+                self.show(&all);
+                failures.iter().for_each(|failure| _ = self.note_shown(failure));
+            }
+            failures.into_iter().for_each(|failure| self.fail(failure));
+        }
+    }
+
+    /// For an error that the user has seen already. True if that is news.
+    pub fn note_shown(&mut self, failure: &Error) -> bool {
+        self.shown.insert(failure.clone().without_place().to_string())
+    }
+
     /// Shows an error, and counts it towards the exit code.
     pub fn fail(&mut self, mut failure: Error) {
         panics::explain(&mut failure);
         if self.style == OutputStyle::Pipelinewise {
             failure.hint = failure.hint.as_deref().map(in_pipelinewise_words);
         }
+        self.show(&failure);
+        self.failures.push(failure);
+    }
+
+    fn show(&mut self, failure: &Error) {
+        if !self.note_shown(failure) {
+            return;
+        }
         if log::is_json() {
-            log_failure(&failure, None);
-            return self.failures.push(failure);
+            return log_failure(failure, None);
         }
         let mut text = labelled("error", &failure.to_string());
         if let Some(Place::Line(line)) = &failure.place {
@@ -133,7 +167,6 @@ impl Console {
         text.extend(failure.hint.as_deref().map(|hint| labelled("hint", hint)));
         to_stderr(&text);
         transcript::copy(&transcript::stamped("ERROR", &text));
-        self.failures.push(failure);
     }
 
     /// Notes for the exit code that a source and its destination differ.

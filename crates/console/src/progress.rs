@@ -70,9 +70,10 @@ pub fn above_bars(write: impl FnOnce()) {
 }
 
 pub fn log_event(event @ Event { table, message, .. }: &Event, sync: Option<&str>) {
+    let (text, table) = (table.label(message), (!table.is_empty()).then(|| table.to_string()));
     match event.kind.is_warning() {
-        true => tracing::warn!(sync, event = word(event.kind), %table, "{table}: {message}"),
-        false => tracing::info!(sync, event = word(event.kind), %table, "{table}: {message}"),
+        true => tracing::warn!(sync, event = word(event.kind), table, "{text}"),
+        false => tracing::info!(sync, event = word(event.kind), table, "{text}"),
     }
 }
 

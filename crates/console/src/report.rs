@@ -4,11 +4,15 @@ use alluvion::job::Outcome;
 use alluvion::{DestinationSpec, Report};
 use serde_json::json;
 
-use crate::{Console, document, summary};
+use crate::{Console, OutputStyle, document, summary};
 
 pub fn show_outcome(outcome: Outcome, destination: &DestinationSpec, dry_run: bool, console: &mut Console) {
     outcome.report.iter().for_each(|report| show(report, destination, dry_run, console));
-    outcome.errors.into_iter().for_each(|failure| console.fail(failure));
+    if let Some(sync) = outcome.unstarted.and_then(|job| job.sync).filter(|_| console.style == OutputStyle::Own) {
+        console.gap();
+        console.line(format!("{sync}: the job could not start"));
+    }
+    console.fail_together(outcome.errors);
 }
 
 pub fn show(report: &Report, destination: &DestinationSpec, dry_run: bool, console: &mut Console) {
@@ -23,7 +27,7 @@ pub fn show(report: &Report, destination: &DestinationSpec, dry_run: bool, conso
         console.gap();
     }
     console.line(summary::headline(job, dry_run));
-    console.lines(summary::tables(job));
+    console.lines(summary::changed_tables(report));
     console.lines(summary::changes(job, true));
     console.lines(summary::warnings(job));
 }

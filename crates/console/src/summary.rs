@@ -1,7 +1,10 @@
 //! A job for people to read: a line per table, then schema changes, then warnings.
 
-use alluvion_core::text::{count_of, first_of, time_between, word};
-use alluvion_core::{Counts, Event, EventKind, Job, Status, TableName};
+use std::time::Duration;
+
+use alluvion::Report;
+use alluvion_core::text::{count_of, duration, first_of, time_between, word};
+use alluvion_core::{Counts, Event, EventKind, Job, Status, TableName, TableOutcome};
 use indexmap::IndexMap;
 
 use crate::Grid;
@@ -34,6 +37,46 @@ pub fn tables(job: &Job) -> Vec<String> {
     grid.take_lines()
 }
 
+/// Of a job that has just run: the tables with a change or a failure, their times, and the total.
+pub fn changed_tables(Report { job, times, .. }: &Report) -> Vec<String> {
+    let has_news = |table: &&TableOutcome| {
+        let Counts { inserted, updated, deleted, rejected, .. } = table.counts;
+        inserted + updated + deleted + rejected > 0 || table.status != Status::Succeeded
+    };
+    let (shown, quiet): (Vec<_>, Vec<_>) = job.tables.iter().partition(has_news);
+    let read: u64 = quiet.iter().map(|table| table.counts.read).sum();
+    let of_quiet = (!quiet.is_empty()).then(|| {
+        let tables = count_of(quiet.len(), if shown.is_empty() { "table" } else { "other table" });
+        format!("no changes in {tables} ({} read)", count_of(read as usize, "row"))
+    });
+    let mut grid =
+        Grid::new(["table"].into_iter().chain(COUNT_NAMES).chain(["time"])).right_aligned(1..=COUNT_NAMES.len() + 1);
+    for table in &shown {
+        let time =
+            times.iter().find(|(name, _)| *name == table.name).map(|(_, time)| duration(*time)).unwrap_or_default();
+        let fate = (table.status != Status::Succeeded).then(|| word(table.status));
+        grid.row([table.name.to_string()].into_iter().chain(count_cells(table.counts)).chain([time]).chain(fate));
+    }
+    if job.tables.len() > 1 {
+        let time = job.finished_at.map(|end| time_between(job.attempted_at(), end));
+        grid.row(["total".to_owned()].into_iter().chain(count_cells(job.counts())).chain(time));
+    }
+    grid.take_lines().into_iter().filter(|_| !shown.is_empty()).chain(of_quiet).collect()
+}
+
+/// The last line of a run of several syncs.
+pub fn total(jobs: &[Job], time: Duration) -> String {
+    let of_status = [Status::Succeeded, Status::Failed, Status::Interrupted].into_iter().filter_map(|status| {
+        let count = jobs.iter().filter(|job| job.status == status).count();
+        (count > 0).then(|| format!("{count} {}", word(status)))
+    });
+    let mut counts = Counts::default();
+    jobs.iter().for_each(|job| counts += job.counts());
+    let (syncs, statuses) = (count_of(jobs.len(), "sync"), of_status.collect::<Vec<_>>().join(", "));
+    let Counts { inserted, updated, deleted, .. } = counts;
+    format!("{syncs} in {}: {statuses}; {inserted} rows inserted, {updated} updated, {deleted} deleted", duration(time))
+}
+
 pub fn changes(job: &Job, may_condense: bool) -> Vec<String> {
     let changes: Vec<&Event> = job.events.iter().filter(|event| !event.kind.is_warning()).collect();
     let lines = if may_condense && changes.len() > MOST_CHANGES {
@@ -45,14 +88,14 @@ pub fn changes(job: &Job, may_condense: bool) -> Vec<String> {
     heading.into_iter().chain(lines.iter().map(|line| format!("  {line}"))).collect()
 }
 
-/// What several tables say on one topic is given once.
+/// What several tables say alike, or on one topic, is given once.
 pub fn warnings(job: &Job) -> impl Iterator<Item = String> {
     let mut alike = IndexMap::<&str, Vec<&Event>>::new();
     for event in job.events.iter().filter(|event| event.kind.is_warning()) {
         alike.entry(event.topic.as_ref().unwrap_or(&event.message)).or_default().push(event);
     }
     alike.into_values().flat_map(|events| match events.as_slice() {
-        [first, others @ ..] if first.topic.is_some() && others.iter().any(|other| other.table != first.table) => {
+        [first, others @ ..] if others.iter().any(|other| other.table != first.table) => {
             let tables: Vec<String> = others.iter().map(|other| other.table.to_string()).collect();
             vec![format!("warning: {} (also in {})", describe(first), first_of(&tables, 3))]
         }
@@ -67,7 +110,7 @@ pub fn fault(table: &TableName, error: Option<&str>, hint: Option<&str>) -> Vec<
 }
 
 fn describe(event: &Event) -> String {
-    format!("{}: {}", event.table, event.message)
+    event.table.label(&event.message)
 }
 
 /// New tables share a line, and so do the new columns of a table. What touches existing values is never folded away.

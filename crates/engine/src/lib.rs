@@ -31,6 +31,7 @@ pub use schema::owner::forget_position;
 pub use tasks::inspect::{Claims, check_destination, check_table, destination_names, preview};
 pub use tasks::reload::reload;
 pub use tasks::remove_tenant::remove_tenant;
+pub use tasks::renamed::{Renamed, find_renamed};
 pub use tasks::restore::restore;
 pub use tasks::run::run;
 pub use tasks::verify::verify;

@@ -224,6 +224,10 @@ impl JobStore for SqlDestination {
         self.read(jobs::last_changes)
     }
 
+    fn rename_sync(&mut self, former: &str, name: &str) -> Result<()> {
+        self.write(|database| jobs::rename_sync(database, former, name))
+    }
+
     fn prune(&mut self, syncs: &[&str], before: Timestamp) -> Result<()> {
         self.read(|database| database.in_transaction(|database| jobs::prune(database, syncs, before)))
     }

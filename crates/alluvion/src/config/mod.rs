@@ -25,12 +25,14 @@ pub struct Input {
     pub tables: Tables,
     /// Set if the choice depends on which tables the source has. `tables` then lists only those that are named.
     pub(crate) rules: Vec<TableRule>,
+    /// The names of all syncs of its project file. A stored name that is not among them may be its earlier one.
+    pub(crate) project_syncs: Option<std::sync::Arc<[String]>>,
 }
 
 impl Input {
     /// Checks all that can be known without looking at the source.
     pub fn new(source: SourceSpec, defaults: Settings, tables: Tables) -> Result<Self> {
-        let input = Self { source, defaults, tables, rules: Vec::new() };
+        let input = Self { source, defaults, tables, rules: Vec::new(), project_syncs: None };
         let check = |name: &str, settings: &Settings| {
             input.source.refuse_foreign_keys(settings)?;
             resolve(settings, input.source.config.assumed_table(name, settings)?).map(drop)
@@ -47,7 +49,7 @@ impl Input {
     }
 
     pub(crate) fn of_rules(source: SourceSpec, defaults: Settings, rules: Vec<TableRule>) -> Result<Self> {
-        let mut input = Self { source, defaults, tables: Tables::All, rules };
+        let mut input = Self { source, defaults, tables: Tables::All, rules, project_syncs: None };
         let named = input.rules.iter().filter(|rule| rule.takes() && !rule.is_pattern());
         let settings_of = |rule: &TableRule| layered(&input.defaults, input.patterns_for(&rule.name).chain([rule]));
         let named: Vec<_> = named.map(|rule| (rule.name.clone(), settings_of(rule))).collect();
@@ -65,7 +67,13 @@ impl Input {
     /// For a sync whose source or tables need a variable that is not set.
     pub(crate) fn unset(error: Error) -> Result<Self> {
         let source = SourceSpec::unset(error)?;
-        Ok(Self { defaults: source.options.clone(), source, tables: Tables::All, rules: Vec::new() })
+        Ok(Self {
+            defaults: source.options.clone(),
+            source,
+            tables: Tables::All,
+            rules: Vec::new(),
+            project_syncs: None,
+        })
     }
 
     pub(crate) fn patterns_for(&self, name: &str) -> impl Iterator<Item = &TableRule> {

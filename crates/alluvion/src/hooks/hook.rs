@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use alluvion_core::process::{self, Process};
 use alluvion_core::text::word;
-use alluvion_core::{Access, Class, Content, Error, Node, PROGRAM_LOG, Result, Status, Stop, Wait, Waiting, secrets};
+use alluvion_core::{Access, Class, Content, Error, Node, PROGRAM_LOG, Result, Status, Stop, Wait, secrets};
 use alluvion_engine::RunOptions;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -151,14 +151,13 @@ impl Hook {
             ("ALLUVION_JOB_STATUS", &word(job.status)),
             ("ALLUVION_CHANGED_TABLES", &changed.join("\n")),
         ]);
-        let (mut program, node, mut waiting) =
-            (Process::start(command, &words[0])?, self.node.clone(), Waiting::start());
+        let (mut program, node) = (Process::start(command, &words[0])?, self.node.clone());
         program.relay_log(log, move |line| {
             let line = secrets::in_message(&node.hide_variables(Error::system(line)).message);
             tracing::info!(target: PROGRAM_LOG, "{line}");
             line
         });
-        program.wait(stop, QUOTED_LINES, |id| waiting.tell(|| format!("the `{}` hook (process {id}) to end", self.key)))
+        program.wait(stop, QUOTED_LINES, &format!("the `{}` hook", self.key))
     }
 }
 

@@ -1,5 +1,6 @@
 //! `before` and `after`: SQL and commands that run around a job.
 
+mod following;
 mod hook;
 
 use std::path::Path;
@@ -7,6 +8,7 @@ use std::path::Path;
 use alluvion_core::{Content, Node, Result, Status, TableOutcome};
 use alluvion_engine::RunOptions;
 
+pub(crate) use self::following::AfterCatchUp;
 use self::hook::Hook;
 pub(crate) use self::hook::HookKeys;
 use crate::DestinationSpec;

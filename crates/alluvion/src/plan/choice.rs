@@ -32,7 +32,7 @@ pub fn choose(source: &mut dyn OpenSource, input: &Input, values: &[String]) -> 
     };
     // Files say themselves whether a folder may be empty.
     if names.is_empty() && !is_files {
-        return Err(input.source.node.blame(no_tables()));
+        return Err(input.source.node.blame(no_tables(source)));
     }
     if is_single {
         // The further tables are a workbook's sheets, which take their names from the first.
@@ -93,6 +93,7 @@ pub fn suits_log(table: &SourceTable, settings: &Settings) -> bool {
     (table.has_log && !table.is_view) || !settings.is_by_log()
 }
 
-pub fn no_tables() -> Error {
-    Error::config("the source has no tables").hint("check its path, or the database's name and the role's rights")
+pub fn no_tables(source: &dyn OpenSource) -> Error {
+    let hint = "check its path, or the database's name and the role's rights";
+    source.why_no_tables().unwrap_or_else(|| Error::config("the source has no tables").hint(hint))
 }

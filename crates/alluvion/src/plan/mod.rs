@@ -85,6 +85,10 @@ impl Plan {
                 Err(error) => return Err(if is_one_of_many { error.within(name) } else { error }),
             });
         }
+        for (sync, table) in name.filter(|_| input.project_syncs.is_some()).into_iter().cycle().zip(&mut tables) {
+            let [sync, own] = [sync, &table.source.name].map(as_shell_word);
+            table.refresh_command = Some(format!("alluvion run {sync} --table {own} --full-refresh"));
+        }
         let mut plan = Self {
             spec: SyncSpec { name: name.map(str::to_owned), tables },
             source,
@@ -122,6 +126,25 @@ impl Plan {
                 .hint("name them, like `tables: [Account]`; `alluvion discover` lists them"));
         }
         Ok(())
+    }
+
+    /// What to run in this destination. A sync that has been renamed takes over what is stored under its former name. A
+    /// caller that may not write works under that name instead.
+    pub fn spec_in(&self, destination: &mut dyn Destination, may_write: bool) -> Result<SyncSpec> {
+        let Some((name, project)) = self.spec.name.as_ref().zip(self.input.project_syncs.as_ref()) else {
+            return Ok(self.spec.clone());
+        };
+        while let Some(renamed) = alluvion_engine::find_renamed(&self.spec, project, destination)? {
+            if !may_write {
+                return Ok(SyncSpec { name: Some(renamed.former_name), ..self.spec.clone() });
+            }
+            renamed.store(name, destination)?;
+            tracing::warn!(
+                "the sync `{name}` goes on with the tables of `{}`, which had the same source",
+                renamed.former_name
+            );
+        }
+        Ok(self.spec.clone())
     }
 
     /// For a caller that knows the connector.
@@ -260,6 +283,11 @@ impl Plan {
         };
         errors.into_iter().map(blame).collect()
     }
+}
+
+fn as_shell_word(text: &str) -> String {
+    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "_.-".contains(c));
+    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
 impl Source for Plan {

@@ -47,7 +47,7 @@ pub fn choose(source: &mut dyn OpenSource, input: &Input) -> Result<Vec<(String,
         let pattern = patterns.first().map_or("", |rule| &rule.name);
         let none_matches =
             || blame(suggest(Error::config("`tables` chooses none of the source's tables"), pattern, &known));
-        return Err(if offered.is_empty() { input.source.node.blame(no_tables()) } else { none_matches() });
+        return Err(if offered.is_empty() { input.source.node.blame(no_tables(source)) } else { none_matches() });
     }
     Ok(chosen)
 }

@@ -146,7 +146,7 @@ impl<'a> Document<'a> {
             }
         }
         let names: Arc<[String]> = syncs.keys().cloned().collect();
-        syncs.values_mut().for_each(|(_, sync)| sync.project_syncs = Some(Arc::clone(&names)));
+        syncs.values_mut().for_each(|(_, sync)| sync.input.project_syncs = Some(Arc::clone(&names)));
         Ok(syncs.into_values().collect())
     }
 

@@ -26,8 +26,6 @@ pub struct SyncConfig {
     pub alerts: Alerts,
     pub hooks: Hooks,
     pub parallel: Option<NonZeroUsize>,
-    /// The names of all syncs of its project file. A stored name that is not among them may be its earlier one.
-    pub project_syncs: Option<std::sync::Arc<[String]>>,
     /// It differs after any change to the sync's config.
     pub digest: Vec<u8>,
     /// For a variable that is not set. The parts that need it fail when they are opened.
@@ -60,7 +58,6 @@ impl SyncConfig {
             alerts: Alerts::default(),
             hooks: Hooks::default(),
             parallel: None,
-            project_syncs: None,
             digest: Vec::new(),
             unset: None,
         })

@@ -75,7 +75,7 @@ fn check_one(
     let destination = destination.map(ToString::to_string);
     console
         .add("syncs", json!({"sync": name, "ok": failures.is_empty(), "destination": destination, "tables": tables}));
-    failures.into_iter().for_each(|failure| console.fail(failure));
+    console.fail_together(failures);
 }
 
 fn check_source(plan: &Plan, input: &Input, has_log: bool, stop: &Stop) -> Vec<Error> {
@@ -98,10 +98,12 @@ fn check_destination(
     stop: &Stop,
 ) -> (bool, Vec<Error>) {
     let checked = destination.with(Access::Preview, &run_options(stop), |destination| {
-        let errors = alluvion_engine::check_destination(&plan.spec, destination, claims)?;
+        // A state that cannot be read is explained by the next call.
+        let spec = &plan.spec_in(destination, false).unwrap_or_else(|_| plan.spec.clone());
+        let errors = alluvion_engine::check_destination(spec, destination, claims)?;
         let mut failures = plan.blame_all(errors, destination);
-        let names = alluvion_engine::destination_names(&plan.spec, destination).unwrap_or_default();
-        let logs = alluvion_engine::logs_of(destination, plan.spec.name.as_deref(), &names).unwrap_or_default();
+        let names = alluvion_engine::destination_names(spec, destination).unwrap_or_default();
+        let logs = alluvion_engine::logs_of(destination, spec.name.as_deref(), &names).unwrap_or_default();
         let positions: Vec<Position> = logs.into_iter().filter_map(|log| log.position).collect();
         failures.extend(positions.iter().filter_map(|position| plan.log()?.status(position).err()));
         Ok((!positions.is_empty(), failures))

@@ -1,12 +1,14 @@
 //! `sync` and `run`: load, then sum up.
 
 use std::ops::Bound;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use alluvion::job::{self, Outcome};
 use alluvion::{SyncConfig, load_project, nothing_to_follow, selects};
 use alluvion_console::report::show_outcome;
-use alluvion_console::{Bar, Console, log_failure, run_options};
-use alluvion_core::{ByteSize, Error, Place, Range, Result, Stop, suggest};
+use alluvion_console::{Bar, Console, log_failure, run_options, summary};
+use alluvion_core::{ByteSize, Error, Place, Range, Result, Stop, locked, suggest};
 use alluvion_engine::{Milestone, RunOptions};
 use serde_json::json;
 
@@ -56,8 +58,11 @@ fn run_all(
         ..options
     };
     let (stop, mut table_names) = (options.stop.clone(), Some(Vec::new()));
+    let (began, mut jobs, told) = (Instant::now(), Vec::new(), Arc::new(Mutex::new(Vec::new())));
     let mut show = |sync: &SyncConfig, mut outcome: Outcome, console: &mut Console| {
         table_names = table_names.take().zip(outcome.table_names.take()).map(|(known, own)| [known, own].concat());
+        jobs.extend(outcome.job().cloned());
+        locked(&told).drain(..).for_each(|error| _ = console.note_shown(&error));
         show_outcome(outcome, &sync.destination, flags.dry_run, console);
     };
     for sync in others {
@@ -70,9 +75,13 @@ fn run_all(
     // These never end by themselves, so each needs a thread, and a share of the memory.
     let memory = ByteSize(options.memory.0 / followed.len().max(1) as u64).max(RunOptions::LEAST_MEMORY);
     let mut options = RunOptions { follow: true, memory, ..options };
-    options.watchers.add(|milestone| {
+    let telling = Arc::clone(&told);
+    options.watchers.add(move |milestone| {
         if let Milestone::Failed(_, error) = milestone {
             log_failure(error, None);
+            let told = &mut *locked(&telling);
+            told.retain(|earlier: &Error| earlier.to_string() != error.to_string());
+            told.push(error.clone());
         }
     });
     let options = &options;
@@ -85,6 +94,10 @@ fn run_all(
         drop(sender);
         outcomes.into_iter().for_each(|(sync, outcome)| show(sync, outcome, console));
     });
+    if jobs.len() > 1 && !flags.dry_run {
+        console.gap();
+        console.line(summary::total(&jobs, began.elapsed()));
+    }
     table_names.map_or(Ok(()), |known| check_tables_found(&options.tables, &known))
 }
 

@@ -61,14 +61,16 @@ fn verify_one(sync: &SyncConfig, args: &VerifyArgs, options: &RunOptions, consol
         }
         let (mut bar, limit) = (Bar::new(false), args.limit as usize);
         let on_progress = &mut |progress: Progress<'_>| bar.progress(&progress);
-        let mut report = alluvion_engine::verify(&plan.spec, &plan, destination, options, limit, on_progress)?;
+        let spec = plan.spec_in(destination, args.repair)?;
+        let options = &RunOptions { parallel: options.parallel.or(sync.parallel), ..options.clone() };
+        let mut report = alluvion_engine::verify(&spec, &plan, destination, options, limit, on_progress)?;
         let failures = plan.blame_all(std::mem::take(&mut report.errors), destination);
         finished = Some((report, failures));
         Ok(())
     });
     if let Some((report, failures)) = finished {
         show(&report, sync, args, console);
-        failures.into_iter().for_each(|failure| console.fail(failure));
+        console.fail_together(failures);
     }
     result
 }

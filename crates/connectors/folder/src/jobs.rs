@@ -131,6 +131,11 @@ impl JobStore for Folder {
         Ok(found)
     }
 
+    fn rename_sync(&mut self, former: &str, name: &str) -> Result<()> {
+        let mut jobs = self.newest(usize::MAX)?.into_iter().filter(|job| job.sync.as_deref() == Some(former));
+        jobs.try_for_each(|job| self.write_job(&Job { sync: Some(name.to_owned()), ..job }))
+    }
+
     fn prune(&mut self, syncs: &[&str], before: Timestamp) -> Result<()> {
         let mut landmarks = HashSet::new();
         for sync in syncs {

@@ -82,6 +82,25 @@ fn reading(client: &mut Client, table: &Table, relation: &Relation) -> Result<Ve
     Ok(problems)
 }
 
+/// For a role to which the database offers no table: the error, if it has some.
+pub fn all_hidden(client: &mut Client) -> Result<Option<Error>> {
+    #[derive(Deserialize)]
+    struct Hidden {
+        role: String,
+        schemas: Vec<String>,
+    }
+    let sql = "SELECT current_user AS role, ARRAY(SELECT DISTINCT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
+               WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname !~ '^pg_' AND nspname NOT IN ('information_schema', '_alluvion') \
+               AND NOT (has_schema_privilege(n.oid, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT')) ORDER BY 1) AS schemas";
+    let Hidden { role, schemas } = catalog::record(client, sql, &[])?;
+    let (grantee, listed) =
+        (quote_name(&role), schemas.iter().map(|name| quote_name(name)).collect::<Vec<_>>().join(", "));
+    let statement = format!(
+        "GRANT USAGE ON SCHEMA {listed} TO {grantee}; GRANT SELECT ON ALL TABLES IN SCHEMA {listed} TO {grantee}"
+    );
+    Ok((!schemas.is_empty()).then(|| lacks(format!("the role {role} may read none of the source's tables"), statement)))
+}
+
 /// `has_slot` says that the sync needs no new one.
 pub fn server(client: &mut Client, has_slot: bool) -> Result<Vec<Error>> {
     #[derive(Deserialize)]

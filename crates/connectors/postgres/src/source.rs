@@ -155,6 +155,10 @@ impl OpenSource for PostgresSource {
         Ok(SqlOptions::listing(settings))
     }
 
+    fn why_no_tables(&self) -> Option<Error> {
+        self.with(check::all_hidden).ok().flatten()
+    }
+
     /// A name may do without its schema, or be in another case, if only one table fits.
     fn select(&mut self, name: &str, settings: &Settings) -> Result<Option<SourceTable>> {
         let (SqlOptions { query }, options) = (settings.read()?, settings.read::<PostgresOptions>()?);

@@ -2,24 +2,14 @@
 
 use std::ffi::OsString;
 use std::fs::{File, Permissions};
-use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::process::{ChildStdin, ChildStdout, Stdio};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use alluvion_core::{Context, Error, Result, Stop, Waiting, replace_file};
-use crossbeam_channel::Receiver;
-use rustix::process::{Pid, Signal, kill_process_group};
+use alluvion_core::{Context, Error, Result, Stop, process, replace_file};
 use serde_json::Value;
 use tempfile::TempDir;
-
-/// Between SIGTERM and SIGKILL.
-const GRACE: Duration = Duration::from_secs(5);
-const POLL: Duration = Duration::from_millis(5);
-const LONGEST_LOG_LINE: u64 = 64 << 10;
 
 /// Takes a line of a program's log, and whether to show it now. It gives the line without its secrets.
 pub type ShowLog = Arc<dyn Fn(&str, bool) -> String + Send + Sync>;
@@ -84,14 +74,7 @@ impl PrivateFolder {
     }
 }
 
-/// Dropping it ends the program, and all that it has started.
-pub struct Process {
-    name: String,
-    child: Child,
-    has_ended: bool,
-    /// Gives the last lines of its log once that has ended.
-    log: Receiver<Vec<String>>,
-}
+pub struct Process(process::Process);
 
 impl Program {
     pub fn name(&self) -> &str {
@@ -107,81 +90,27 @@ impl Program {
 
     /// A tap gets a pipe for its output, and a target for its input.
     pub fn start(&self, arguments: &[OsString], is_target: bool, shows_log: bool) -> Result<Process> {
-        let (executable, own_arguments) =
-            self.command.split_first().ok_or_else(|| Error::config("`command` is empty"))?;
-        let folder = std::path::absolute(self.folder.join("."))?;
-        let mut command =
-            Command::new(if executable.contains('/') { folder.join(executable) } else { executable.into() });
+        let mut command = process::command(&self.command, &self.folder)?;
         let (input, output) = if is_target { (Stdio::piped(), Stdio::null()) } else { (Stdio::null(), Stdio::piped()) };
-        command.args(own_arguments).args(arguments).current_dir(folder);
-        command.stdin(input).stdout(output).stderr(Stdio::piped());
-        let mut child = command.process_group(0).spawn().map_err(|error| {
-            Error::config(format!("cannot run {executable}: {error}")).hint("install it, or give its path in `command`")
-        })?;
-        let (sender, log) = crossbeam_channel::bounded(1);
-        let (stderr, show) = (child.stderr.take(), Arc::clone(&self.show_log));
-        std::thread::spawn(move || {
-            sender.send(stderr.map(|stderr| relay_log(stderr, &show, shows_log)).unwrap_or_default())
-        });
-        Ok(Process { name: self.name().to_owned(), child, has_ended: false, log })
+        command.args(arguments).stdin(input).stdout(output).stderr(Stdio::piped());
+        let (mut process, show) = (process::Process::start(command, &self.command[0])?, Arc::clone(&self.show_log));
+        let log = process.child.stderr.take().ok_or_else(|| Error::bug("a program has no log"))?;
+        process.relay_log(log, move |line| show(line, shows_log));
+        Ok(Process(process))
     }
-}
-
-fn relay_log(stderr: impl Read, show: &ShowLog, is_shown: bool) -> Vec<String> {
-    const KEPT: usize = 10;
-    let (mut reader, mut line, mut last) = (BufReader::new(stderr), Vec::new(), Vec::new());
-    while reader.by_ref().take(LONGEST_LOG_LINE).read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
-        let shown = show(String::from_utf8_lossy(&line).trim_end(), is_shown);
-        last.extend(Some(shown).filter(|shown| !shown.is_empty()));
-        last.drain(..last.len().saturating_sub(KEPT));
-        line.clear();
-    }
-    last
 }
 
 impl Process {
     pub fn take_output(&mut self) -> Result<ChildStdout> {
-        self.child.stdout.take().ok_or_else(|| Error::bug("a tap has no output"))
+        self.0.child.stdout.take().ok_or_else(|| Error::bug("a tap has no output"))
     }
 
     pub fn take_input(&mut self) -> Result<ChildStdin> {
-        self.child.stdin.take().ok_or_else(|| Error::bug("a target has no input"))
+        self.0.child.stdin.take().ok_or_else(|| Error::bug("a target has no input"))
     }
 
-    /// Fails unless it exits with 0. The error quotes this many of the last lines of its log.
+    /// See [`process::Process::wait`].
     pub fn wait(&mut self, stop: &Stop, quoted: usize) -> Result<()> {
-        let mut waiting = Waiting::start();
-        let status = loop {
-            waiting.tell(|| format!("the Singer program (process {}) to exit", self.child.id()));
-            match self.child.try_wait()? {
-                Some(status) => break status,
-                None => stop.sleep(POLL)?,
-            }
-        };
-        self.has_ended = true;
-        let log = self.log.recv_timeout(Duration::from_secs(1)).unwrap_or_default();
-        if status.success() {
-            return Ok(());
-        }
-        let last = log[log.len().saturating_sub(quoted)..].join("\n");
-        let message = format!("{} failed ({status}){}{last}", self.name, if last.is_empty() { "" } else { ": " });
-        Err(Error::system(message).hint("its own log says why"))
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        if self.has_ended {
-            return;
-        }
-        // It has not been waited for, so its id is still its own.
-        let (group, started) = (Pid::from_child(&self.child), Instant::now());
-        let _ = kill_process_group(group, Signal::TERM);
-        while self.child.try_wait().is_ok_and(|status| status.is_none()) {
-            if started.elapsed() > GRACE {
-                let _ = kill_process_group(group, Signal::KILL);
-            }
-            std::thread::sleep(POLL);
-        }
+        self.0.wait(stop, quoted, "the Singer program")
     }
 }

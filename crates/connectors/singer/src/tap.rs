@@ -225,14 +225,15 @@ impl Tap {
             let warning = format!("warning: {tap} has sent none of the selected streams; {hint}");
             (self.config.program.show_log)(&warning, true);
         } else if !silent.is_empty() {
-            pump.output.warn(0, format!("{tap} has sent nothing for `{}`", silent.join("`, `")));
+            pump.output.warn(None, format!("{tap} has sent nothing for `{}`", silent.join("`, `")));
         }
         for (at, name) in begun.iter().enumerate() {
             let mut fields = self.entry(name)?.map(Entry::unsupported_fields).unwrap_or_default();
             fields
                 .retain(|field| tables.iter().any(|table| table.source.name == *name && table.selection.keeps(field)));
             if !fields.is_empty() {
-                pump.output.warn(at, format!("{tap} does not support `{}`, and leaves that out", fields.join("`, `")));
+                pump.output
+                    .warn(Some(at), format!("{tap} does not support `{}`, and leaves that out", fields.join("`, `")));
             }
         }
         Ok(())
@@ -391,7 +392,7 @@ impl Receiver for Whole<'_> {
         self.output.bad_record(record, None)
     }
 
-    fn warn(&mut self, _: usize, message: String) {
+    fn warn(&mut self, _: Option<usize>, message: String) {
         self.output.warn(message);
     }
 

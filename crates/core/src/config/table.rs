@@ -64,6 +64,8 @@ pub struct Table {
     pub finds_load_times: bool,
     /// It is only compared with its source, so it may be anybody's. The engine fills this in.
     pub is_only_compared: bool,
+    /// The command that refreshes this table alone, if it is a project's. Its plan fills this in.
+    pub refresh_command: Option<String>,
     pub grants: Vec<String>,
     pub indexes: Vec<Vec<String>>,
     pub limits: RecordLimits,
@@ -159,6 +161,7 @@ impl Table {
             appends_deletes: false,
             finds_load_times: false,
             is_only_compared: false,
+            refresh_command: None,
             grants: options.grants.unwrap_or_default(),
             indexes: options.indexes.unwrap_or_default(),
             limits: RecordLimits {
@@ -188,6 +191,20 @@ impl Table {
             table.leave_log("it has no key, by which the rows of its unpacked JSON could be found".to_owned());
         }
         Ok(table)
+    }
+
+    /// Adds the [command](Self::refresh_command) to a hint or a warning that advises a refresh.
+    pub fn with_refresh_command(&self, advice: String) -> String {
+        match self.refresh_command.as_ref().filter(|own| advice.contains("--full-refresh") && !advice.contains(*own)) {
+            Some(command) => format!("{advice}; to refresh just this table: {command}"),
+            None => advice,
+        }
+    }
+
+    /// The same for an error of this table.
+    pub fn with_refresh_hint(&self, mut error: Error) -> Error {
+        error.hint = error.hint.take().map(|hint| self.with_refresh_command(hint));
+        error
     }
 
     /// Has the table read in full, because its log cannot carry it.

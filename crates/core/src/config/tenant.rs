@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::added::AddedColumn;
-use crate::{Result, refuse};
+use crate::{Result, TableName, refuse};
 
 /// The fields of `tenant_columns` with their values. Without any, it stands for all rows of a table.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +42,11 @@ impl Tenant {
 
     pub fn has_field(&self, field: &str) -> bool {
         self.0.contains_key(field)
+    }
+
+    /// What a run locks to keep a second one off its share of the table.
+    pub fn lock_name(&self, table: &TableName) -> TableName {
+        if self.is_empty() { table.clone() } else { TableName::new(&table.schema, format!("{} ({self})", table.table)) }
     }
 
     /// Whether the two can have no row in common.

@@ -19,6 +19,21 @@ pub trait Loads {
     fn confirm(&mut self) -> Result<bool>;
 }
 
+/// For a commit without rows, and outside any job.
+impl Loads for () {
+    fn pull(&mut self, _: usize, _: &[Part], _: &mut dyn Sink) -> Result<()> {
+        Ok(())
+    }
+
+    fn review(&mut self, _: usize, _: Applied) -> Result<JobEntries> {
+        Ok(JobEntries::default())
+    }
+
+    fn confirm(&mut self) -> Result<bool> {
+        Ok(true)
+    }
+}
+
 /// What a commit adds to the record of its job.
 #[derive(Debug, Default)]
 pub struct JobEntries {

@@ -66,6 +66,9 @@ pub trait JobStore {
         self.jobs(MOST_READ).map(Job::last_change_of_each_table)
     }
 
+    /// Gives the jobs of a sync its new name.
+    fn rename_sync(&mut self, former: &str, name: &str) -> Result<()>;
+
     /// Removes these syncs' jobs that started before a time, with their events and rejected records. Those that are
     /// running stay, and so do the [landmarks](Job::landmarks).
     fn prune(&mut self, syncs: &[&str], before: Timestamp) -> Result<()>;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::{Error, Result, Stop};
+use crate::{Error, Result, Stop, Waiting};
 
 /// Between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(5);
@@ -64,9 +64,10 @@ impl Process {
     }
 
     /// Fails unless it exits with 0. The error quotes this many of the last lines of its log.
-    pub fn wait(&mut self, stop: &Stop, quoted: usize, mut on_poll: impl FnMut(u32)) -> Result<()> {
+    pub fn wait(&mut self, stop: &Stop, quoted: usize, title: &str) -> Result<()> {
+        let mut waiting = Waiting::start();
         let status = loop {
-            on_poll(self.child.id());
+            waiting.tell(|| format!("{title} (process {}) to exit", self.child.id()));
             match self.child.try_wait()? {
                 Some(status) => break status,
                 None => stop.sleep(POLL)?,

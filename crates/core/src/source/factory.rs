@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::path::Path;
 
-use crate::{Keys, Location, Node, Result, Settings, Source, SourceTable, Stop, Tables};
+use crate::{Error, Keys, Location, Node, Result, Settings, Source, SourceTable, Stop, Tables};
 
 /// A row of the registry.
 pub struct SourceFactory {
@@ -91,6 +91,11 @@ pub trait OpenSource: Source + Any {
 
     /// Finds a table, and keeps the settings with which it is to be read. None if there is no such table.
     fn select(&mut self, name: &str, settings: &Settings) -> Result<Option<SourceTable>>;
+
+    /// For a source that has offered no table: the reason, if it knows one.
+    fn why_no_tables(&self) -> Option<Error> {
+        None
+    }
 
     fn warning_after_run(&self) -> Option<&'static str> {
         None

@@ -79,6 +79,9 @@ pub trait StreamOutput {
 
     fn warn(&mut self, table: TableId, message: String);
 
+    /// For what is about no one table.
+    fn warn_of_sync(&mut self, message: String);
+
     /// See [`crate::Capabilities::native_types`].
     fn native_types(&self) -> Option<&'static str>;
 

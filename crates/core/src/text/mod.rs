@@ -5,7 +5,7 @@ pub mod quoting;
 pub mod secrets;
 mod words;
 
-pub use words::{count_of, first_of, time, time_between, word, year_sign};
+pub use words::{count_of, duration, first_of, time, time_between, word, year_sign};
 
 pub use encoding_rs::Encoding;
 use encoding_rs::{DecoderResult, UTF_8};

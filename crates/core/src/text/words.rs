@@ -28,7 +28,11 @@ pub fn time(at: Timestamp) -> String {
 
 /// The time between two moments, in its largest units.
 pub fn time_between(start: Timestamp, end: Timestamp) -> String {
-    let milliseconds = (end.as_millisecond() - start.as_millisecond()).max(0);
+    duration(end.duration_since(start).try_into().unwrap_or_default())
+}
+
+pub fn duration(length: std::time::Duration) -> String {
+    let milliseconds = length.as_millis();
     match milliseconds / 1000 {
         0..10 => format!("{:.2}s", milliseconds as f64 / 1000.0),
         seconds @ ..60 => format!("{seconds}s"),

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TableName {
     pub schema: String,
     pub table: String,
@@ -13,6 +13,16 @@ pub struct TableName {
 impl TableName {
     pub fn new(schema: impl Into<String>, table: impl Into<String>) -> Self {
         Self { schema: schema.into(), table: table.into() }
+    }
+
+    /// The empty name stands for the sync, in a warning that is about no one table.
+    pub fn is_empty(&self) -> bool {
+        self.table.is_empty()
+    }
+
+    /// A message with this name before it.
+    pub fn label(&self, message: &str) -> String {
+        if self.is_empty() { message.to_owned() } else { format!("{self}: {message}") }
     }
 }
 

@@ -52,7 +52,8 @@ impl JobContext<'_> {
 
     pub fn lock(&mut self, tables: &[TableName]) -> Result<()> {
         self.options.stop.check()?;
-        if self.options.dry_run { Ok(()) } else { self.options.retrying(|| self.destination.state().lock(tables)) }
+        let locks: Vec<TableName> = tables.iter().map(|table| self.rounds.lock_name(table)).collect();
+        if self.options.dry_run { Ok(()) } else { self.options.retrying(|| self.destination.state().lock(&locks)) }
     }
 }
 

@@ -4,7 +4,9 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use alluvion_core::{Attempt, ByteSize, Extract, JobScope, Range, Result, Retry, Stop, SyncState, Table, Trigger};
+use alluvion_core::{
+    Attempt, ByteSize, Extract, JobScope, JobStamp, Range, Result, Retry, Stop, SyncState, Table, Trigger,
+};
 use jiff::Timestamp;
 
 use super::memory::{self, Budget};
@@ -21,6 +23,8 @@ pub struct SyncSpec {
 pub struct RunOptions {
     /// It is recorded with the job.
     pub trigger: Trigger,
+    /// For a caller that has told others of the job. One that goes on with an unfinished first load keeps the id of that.
+    pub job_id: Option<String>,
     pub dry_run: bool,
     pub full_refresh: bool,
     /// The source tables to run, if not all. The other tables of their log keep their place in it.
@@ -56,6 +60,7 @@ impl Default for RunOptions {
     fn default() -> Self {
         Self {
             trigger: Trigger::Command,
+            job_id: None,
             dry_run: false,
             full_refresh: false,
             tables: Vec::new(),
@@ -93,6 +98,11 @@ impl RunOptions {
     /// Whether the run is only for some `tables`, or for the `refreshed` ones. A refresh in a followed log needs all the others too.
     pub fn is_partial(&self) -> bool {
         !self.tables.is_empty() || (!self.refreshed.is_empty() && !self.follow)
+    }
+
+    /// That of a new job with these options.
+    pub fn stamp(&self, started_at: Timestamp) -> JobStamp {
+        JobStamp { id: self.job_id.clone().unwrap_or_else(|| crate::value::ids::new_job(started_at)), started_at }
     }
 
     /// What a job with these options is recorded as.

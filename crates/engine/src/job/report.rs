@@ -1,5 +1,7 @@
 //! What has become of each table of a job.
 
+use std::time::Duration;
+
 use alluvion_core::{
     Attempt, Class, Comparison, Counts, Destination, Error, Event, Job, JobEntries, Result, Status, TableName,
     TableOutcome,
@@ -17,6 +19,8 @@ pub struct Report {
     pub errors: Vec<Error>,
     /// What [`crate::verify()`] has found, by root table.
     pub comparisons: Vec<(TableName, Comparison)>,
+    /// How long each root table took that was worked on by itself. Those of a stream have only the job's time.
+    pub times: Vec<(TableName, Duration)>,
 }
 
 /// An error, with the place of the table that alone has caused it.
@@ -29,6 +33,8 @@ pub struct Record {
     pub events: Vec<Event>,
     pub ddl: Vec<String>,
     pub comparison: Option<Comparison>,
+    /// It is not stored.
+    pub time: Option<Duration>,
 }
 
 impl Record {
@@ -156,10 +162,12 @@ impl Results {
 
     pub fn report(self, job: Job) -> Report {
         let job = self.so_far(job, &[]);
-        let mut report = Report { job, ddl: Vec::new(), errors: Vec::new(), comparisons: Vec::new() };
+        let mut report =
+            Report { job, ddl: Vec::new(), errors: Vec::new(), comparisons: Vec::new(), times: Vec::new() };
         for (name, TableResult { record, error, is_culprit }) in self.tables {
             report.errors.extend(error.filter(|_| is_culprit).map(|error| error.in_table(&name)));
             report.ddl.extend(record.ddl);
+            report.times.extend(record.time.map(|time| (name.clone(), time)));
             report.comparisons.extend(record.comparison.map(|comparison| (name, comparison)));
         }
         report.errors.extend(self.errors);

@@ -100,13 +100,9 @@ impl Rounds {
         });
     }
 
-    /// What a run locks to keep a second one off the table. The tenants of a table do not keep each other off.
+    /// See [`Tenant::lock_name`]. The tables of a tap come later than the round's begin, and have the sync's tenant.
     pub fn lock_name(&self, table: &TableName) -> TableName {
-        // The tables of a tap come later, and have the sync's tenant.
-        match self.tenants.get(table).unwrap_or(&self.common_tenant) {
-            tenant if tenant.is_empty() => table.clone(),
-            tenant => TableName::new(&table.schema, format!("{} ({tenant})", table.table)),
-        }
+        self.tenants.get(table).unwrap_or(&self.common_tenant).lock_name(table)
     }
 
     pub fn is_first(&self) -> bool {

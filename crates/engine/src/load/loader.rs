@@ -181,6 +181,7 @@ impl<'a> Loader<'a> {
     }
 
     pub fn warn_on(&mut self, topic: Option<String>, message: String) {
+        let message = self.table.with_refresh_command(message);
         let is_repeated = |event: &Event| event.message == message;
         if !self.done.events.iter().chain(&self.preconditions.events).any(is_repeated) {
             let warning = Event::new(EventKind::Warning, self.name.clone(), None, message);
@@ -305,6 +306,7 @@ impl<'a> Loader<'a> {
             events: load.events.clone(),
             ddl: applied.ddl,
             comparison: applied.comparison,
+            time: None,
         };
         let mut warn = |message| record.events.push(Event::new(EventKind::Warning, self.name.clone(), None, message));
         if let Some(earlier) =

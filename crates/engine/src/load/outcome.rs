@@ -1,27 +1,44 @@
 //! Takes the outcome of each table to its job's report.
 
-use alluvion_core::{Error, EventKind, Job, Result};
+use alluvion_core::{Error, Event, EventKind, Job, Result, TableName};
 use jiff::Timestamp;
 
 use super::loader::Loader;
 use crate::Milestone;
 use crate::job::context::{JobContext, save_job};
+use crate::job::progress::announce;
 use crate::job::report::{Fault, TableRecord};
 
 impl JobContext<'_> {
     /// Reports tables that succeed or fail together. A failure may name the one that caused it.
     pub fn report(&mut self, loaders: Vec<Loader<'_>>, failure: Option<Fault>) {
+        let failure = failure.map(|(culprit, error)| match culprit.and_then(|at| loaders.get(at)) {
+            Some(loader) => (culprit, loader.table.with_refresh_hint(error)),
+            None => (culprit, error),
+        });
         self.results.add(loaders.into_iter().map(record_of).collect(), failure, self.options);
     }
 
     /// Reports a table that has failed by itself. A job that follows tells of it at once, and tries it again later.
     pub fn fail(&mut self, loader: Loader<'_>, error: Error) {
         let (name, is_told) = (loader.name, self.options.follow && !self.options.stop.is_requested());
+        let error = loader.table.with_refresh_hint(error);
         self.rounds.note_failure(name, &error);
         if is_told {
             self.options.watchers.tell(Milestone::Failed(name, &error.clone().in_table(name)));
         }
         self.report(vec![loader], Some((Some(0), error)));
+    }
+
+    /// For what is about no one table. A job that follows tells of it at once.
+    pub fn warn_of_sync(&mut self, message: String) {
+        if self.results.events.iter().any(|event| event.message == message) {
+            return;
+        }
+        if self.options.follow {
+            announce(self.progress, &TableName::default(), message.clone());
+        }
+        self.results.events.push(Event::new(EventKind::Warning, TableName::default(), None, message));
     }
 
     /// The table has been read whole, so a failure of an earlier round is over.

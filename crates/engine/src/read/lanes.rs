@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering;
 use std::thread::Builder;
+use std::time::Instant;
 
 use alluvion_core::{Code, Destination, JobStamp, Opener, Result, Source, Stop, TableName, TableState, locked};
 use jiff::Timestamp;
@@ -36,6 +37,11 @@ pub fn run<'l>(
     work: &Work<'_>,
     settle: &mut Settle<'_, 'l>,
 ) -> Vec<Loader<'l>> {
+    let work = &|context: &mut JobContext<'_>, loader: &mut Loader<'_>| {
+        let (began, result) = (Instant::now(), work(context, loader));
+        *loader.done.time.get_or_insert_default() += began.elapsed();
+        result
+    };
     let count = context.options.lanes().min(loaders.len()).min(context.source.most_reads_at_once());
     let Some(opener) = context.destination.opener().filter(|_| count > 1) else {
         return in_turn(context, loaders, work, settle);

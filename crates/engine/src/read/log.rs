@@ -487,11 +487,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         let position = checkpoint.position.as_ref();
         let setup = LogSetup { id: &checkpoint.id, tables: &tables, position, may_start_anew, taken_over: &taken_over };
         let _span = tracing::info_span!("phase", phase = "prepare the log").entered();
-        self.log()?.prepare(&setup, &mut |message| match (self.loaders.first_mut(), checkpoint.waiting.first()) {
-            (Some(loader), _) => loader.warn(message),
-            (None, Some(table)) => announce(self.context.progress, table, message),
-            (None, None) => {}
-        })
+        self.log()?.prepare(&setup, &mut |message| self.context.warn_of_sync(message))
     }
 
     fn commit_checkpoint(&mut self, checkpoint: &mut SharedCheckpoint, next: SharedCheckpoint) -> Result<()> {

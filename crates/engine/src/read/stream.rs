@@ -357,6 +357,10 @@ impl StreamOutput for Stream<'_, '_, '_, '_> {
         self.loader(table).warn(message);
     }
 
+    fn warn_of_sync(&mut self, message: String) {
+        self.tables.context.warn_of_sync(message);
+    }
+
     fn native_types(&self) -> Option<&'static str> {
         self.tables.context.destination.capabilities().native_types
     }

@@ -65,7 +65,7 @@ pub fn check_destination(
             let is_new = roots::state_of(&states, name).is_none();
             if is_new { claims.add(sync.name.as_deref(), &table, name) } else { Ok(()) }
         });
-        refusals.extend(checked.err().map(|error| error.in_table(name)));
+        refusals.extend(checked.err().map(|error| table.with_refresh_hint(error).in_table(name)));
     }
     Ok(refusals)
 }

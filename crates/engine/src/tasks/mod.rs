@@ -3,6 +3,7 @@
 pub mod inspect;
 pub mod reload;
 pub mod remove_tenant;
+pub mod renamed;
 pub mod restore;
 pub mod run;
 pub mod verify;

@@ -1,8 +1,6 @@
 //! Takes one tenant out of a table that has others.
 
-use alluvion_core::{
-    Applied, Commit, Destination, JobEntries, LoadPlan, Loads, Mode, Part, Result, Sink, SyncState, TableState,
-};
+use alluvion_core::{Commit, Destination, LoadPlan, Mode, Result, SyncState, TableState};
 
 use crate::schema::owner::with_current_state;
 
@@ -17,21 +15,5 @@ fn remove(state: TableState, sync_state: &SyncState, destination: &mut dyn Desti
     next.digests.census = None;
     let (tenant, replaced) = (sync_state.tenant.clone(), sync_state.tenant.clone());
     let plans = [LoadPlan { tenant, replaced, ..LoadPlan::without_rows(next, Mode::Replace) }];
-    destination.tables().commit(Commit { plans: &plans, checkpoint: None, loads: &mut NoRows })
-}
-
-struct NoRows;
-
-impl Loads for NoRows {
-    fn pull(&mut self, _: usize, _: &[Part], _: &mut dyn Sink) -> Result<()> {
-        Ok(())
-    }
-
-    fn review(&mut self, _: usize, _: Applied) -> Result<JobEntries> {
-        Ok(JobEntries::default())
-    }
-
-    fn confirm(&mut self) -> Result<bool> {
-        Ok(true)
-    }
+    destination.tables().commit(Commit { plans: &plans, checkpoint: None, loads: &mut () })
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use alluvion_core::{
-    Destination, Error, Event, EventKind, Extract, Job, JobScope, JobStamp, Log, Reopened, Result, Source, Status,
-    Table, TableName, TableState,
+    Destination, Error, Extract, Job, JobScope, JobStamp, Log, Reopened, Result, Source, Status, Table, TableName,
+    TableState,
 };
 use jiff::Timestamp;
 
@@ -19,7 +19,6 @@ use crate::read::table::{config_digest, load_table};
 use crate::read::{lanes, open_ended};
 use crate::schema::{adoption, roots};
 use crate::shred::Rules;
-use crate::value::ids;
 use crate::{Milestone, OnProgress, RunOptions, SyncSpec};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
@@ -106,9 +105,8 @@ impl Run<'_> {
                     let has_moved = std::mem::take(&mut self.rounds.has_committed);
                     wait = if has_moved { options.first_wait } else { LONGEST_WAIT.min(wait * 2) };
                     options.watchers.tell(Milestone::Retrying(&error));
-                    if let Some(table) = self.rounds.culprit.take().as_ref().or(self.rounds.log_tables.first()) {
-                        announce(self.progress, table, format!("{error}; trying again in {:.1} s", wait.as_secs_f32()));
-                    }
+                    let message = format!("{error}; trying again in {:.1} s", wait.as_secs_f32());
+                    announce(self.progress, &self.rounds.culprit.take().unwrap_or_default(), message);
                     if options.stop.sleep(wait).is_err() {
                         return Ok(());
                     }
@@ -210,8 +208,7 @@ impl Run<'_> {
         let is_unread =
             is_sync && !options.is_partial() && options.refreshed.is_empty() && !tables.iter().any(Table::wants_log);
         if is_unread && source.log().is_none_or(Log::is_kept_for_us) {
-            let warning = unread_log(&mut context, &names);
-            context.results.events.extend(warning);
+            warn_of_unread_log(&mut context, &names);
         }
         Ok(())
     }
@@ -223,7 +220,7 @@ impl Run<'_> {
         let stamp = options.retrying(|| self.resumed_job(resumable, loaders))?;
         let started_at = now();
         self.results.attempt.resumed_at = stamp.is_some().then_some(started_at);
-        let stamp = stamp.unwrap_or_else(|| JobStamp { id: ids::new_job(started_at), started_at });
+        let stamp = stamp.unwrap_or_else(|| options.stamp(started_at));
         let under_way: Vec<_> = loaders.iter().map(|loader| (loader.name, &loader.done)).collect();
         save_job(&self.results.so_far(Job::started(&stamp, sync.name.clone()), &under_way), self.destination, options)?;
         options.watchers.tell(Milestone::Started(&stamp));
@@ -293,12 +290,11 @@ fn settle(context: &mut JobContext<'_>, loader: Loader<'_>, result: Result<()>) 
 }
 
 /// A log that nobody reads fills its source's disk.
-fn unread_log(context: &mut JobContext<'_>, tables: &[TableName]) -> Option<Event> {
-    let logs = logs_of(context.destination, context.sync, tables).ok()?;
-    let message =
-        "the source still keeps a change log for this table, which nothing reads; `alluvion reset --all` gives it up";
-    let log = logs.first()?;
-    Some(Event::new(EventKind::Warning, log.tables.first().or(log.waiting.first())?.clone(), None, message))
+fn warn_of_unread_log(context: &mut JobContext<'_>, tables: &[TableName]) {
+    if logs_of(context.destination, context.sync, tables).is_ok_and(|logs| !logs.is_empty()) {
+        let message = "the source still keeps a change log for this sync, which nothing reads; `alluvion reset --all` gives it up";
+        context.warn_of_sync(message.to_owned());
+    }
 }
 
 /// The time, as exactly as destinations store it.

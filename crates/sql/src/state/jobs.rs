@@ -292,6 +292,14 @@ pub fn prune(database: &mut Database<'_>, syncs: &[&str], before: Timestamp) -> 
     Ok(())
 }
 
+pub fn rename_sync(database: &mut Database<'_>, former: &str, name: &str) -> Result<()> {
+    database.queue(
+        Kind::State,
+        &format!("UPDATE {} SET sync = $1 WHERE sync = $2", JOBS.sql(database)),
+        &[name, former],
+    )
+}
+
 /// The jobs that meet a condition on `job_id`, newest first, with their outcomes.
 fn jobs(database: &mut Database<'_>, condition: &str, parameters: &[&str]) -> Result<Vec<Job>> {
     let mut outcomes: HashMap<String, Vec<TableOutcome>> = HashMap::new();

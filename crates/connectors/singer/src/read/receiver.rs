@@ -33,7 +33,8 @@ pub trait Receiver {
         Ok(false)
     }
 
-    fn warn(&mut self, table: usize, message: String);
+    /// Without a table, it is about the sync.
+    fn warn(&mut self, table: Option<usize>, message: String);
 
     fn native_types(&self) -> Option<&'static str>;
 
@@ -154,8 +155,11 @@ impl Receiver for Versioned<'_> {
         self.output.commit(Some(serde_json::json!({"state": state, "is_last": is_last})), of)
     }
 
-    fn warn(&mut self, table: usize, message: String) {
-        self.output.warn(TableId(table), message);
+    fn warn(&mut self, table: Option<usize>, message: String) {
+        match table {
+            Some(table) => self.output.warn(TableId(table), message),
+            None => self.output.warn_of_sync(message),
+        }
     }
 
     fn native_types(&self) -> Option<&'static str> {

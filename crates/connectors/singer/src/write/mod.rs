@@ -205,6 +205,10 @@ impl JobStore for SingerDestination {
     }
 
     /// It keeps only its newest jobs in any case.
+    fn rename_sync(&mut self, _: &str, _: &str) -> Result<()> {
+        Ok(())
+    }
+
     fn prune(&mut self, _: &[&str], _: Timestamp) -> Result<()> {
         Ok(())
     }

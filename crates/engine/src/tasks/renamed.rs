@@ -1,0 +1,64 @@
+//! Hands the tables, the log and the jobs of a sync to its new name.
+//!
+//! A sync has been renamed if a table that it is to load has the same source under a name that its project no longer has.
+
+use alluvion_core::{Commit, Destination, Result, SharedCheckpoint, TableName, TableState};
+
+use crate::SyncSpec;
+use crate::schema::{owner, roots};
+
+pub struct Renamed {
+    pub former_name: String,
+    /// Each with the name of its lock.
+    tables: Vec<(TableState, TableName)>,
+    checkpoints: Vec<SharedCheckpoint>,
+}
+
+/// `project` has the names of all syncs of the project.
+pub fn find_renamed(sync: &SyncSpec, project: &[String], destination: &mut dyn Destination) -> Result<Option<Renamed>> {
+    let states = destination.state().table_states()?;
+    let stored = states.iter().flat_map(|state| &state.syncs).filter_map(|sync_state| sync_state.sync.as_ref());
+    for former in stored.filter(|name| !project.contains(name)).collect::<indexmap::IndexSet<_>>() {
+        let as_former = SyncSpec { name: Some(former.clone()), tables: sync.tables.clone() };
+        let names = roots::assign(&as_former, &states, &destination.capabilities()).0;
+        let taken = sync.tables.iter().zip(&names).filter_map(|(table, name)| {
+            let state =
+                roots::state_of(&states, name).filter(|state| state.sync_state(sync.name.as_deref()).is_none())?;
+            let own = owner::own_state(state, Some(former), table)?;
+            let is_same = owner::has_same_origin(own, table) && !own.tenant.is_apart_from(&table.tenant);
+            is_same.then(|| (state.clone(), own.tenant.lock_name(name)))
+        });
+        let tables: Vec<_> = taken.collect();
+        if tables.is_empty() {
+            continue;
+        }
+        let mut checkpoints = destination.state().checkpoints()?;
+        let has_own = checkpoints.iter().any(|checkpoint| checkpoint.sync == sync.name);
+        checkpoints.retain(|checkpoint| checkpoint.sync.as_ref() == Some(former));
+        // A sync has one log, and the other would be left with nobody to read it.
+        if !has_own || checkpoints.is_empty() {
+            return Ok(Some(Renamed { former_name: former.clone(), tables, checkpoints }));
+        }
+    }
+    Ok(None)
+}
+
+impl Renamed {
+    /// The tables come last, since it is by them that the next run finds a rename that a crash has cut short.
+    pub fn store(&self, name: &str, destination: &mut dyn Destination) -> Result<()> {
+        destination.state().lock(&Vec::from_iter(self.tables.iter().map(|(_, lock)| lock.clone())))?;
+        destination.history().rename_sync(&self.former_name, name)?;
+        for stored in &self.checkpoints {
+            let next = SharedCheckpoint { version: stored.version + 1, sync: Some(name.to_owned()), ..stored.clone() };
+            destination.tables().commit(Commit { plans: &[], checkpoint: Some(&next), loads: &mut () })?;
+        }
+        for (state, _) in &self.tables {
+            owner::with_current_state(destination, state, |destination, mut state| {
+                let former = state.syncs.iter_mut().filter(|own| own.sync.as_ref() == Some(&self.former_name));
+                former.for_each(|own| own.sync = Some(name.to_owned()));
+                destination.state().advance(&TableState { version: state.version + 1, ..state })
+            })?;
+        }
+        destination.state().lock(&[])
+    }
+}
