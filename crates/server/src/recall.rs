@@ -1,6 +1,6 @@
 //! Reads from a destination what has happened there: before the server started, and since then in other processes.
 
-use std::sync::Arc;
+use std::sync::{Arc, MutexGuard};
 use std::time::{Duration, Instant, SystemTime};
 
 use alluvion::{DestinationSpec, SyncConfig, panics};
@@ -114,6 +114,21 @@ fn note_failure(entry: &mut Entry, error: &Error) {
     entry.recall.error = Some(error);
 }
 
+/// Gives the state once no reading has the file open, so that a job is seen to end only when the file is free. A reading
+/// that itself waits for another job is not awaited.
+pub fn state_once_free<'s>(shared: &'s Shared, spec: &DestinationSpec) -> MutexGuard<'s, ServerState> {
+    let started = Instant::now();
+    loop {
+        let mut state = shared.state();
+        let is_open = spec.is_exclusive() && state.of_destination(spec).any(|entry| entry.recall.is_under_way);
+        if !is_open || started.elapsed() >= PAUSE || shared.stop.is_requested() {
+            return state;
+        }
+        drop(state);
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
 /// When a destination that is a file was last written. Such a one is shown by its path.
 pub fn file_time(spec: &DestinationSpec) -> Option<SystemTime> {
     std::fs::metadata(spec.is_exclusive().then(|| spec.to_string())?).and_then(|file| file.modified()).ok()
@@ -185,7 +200,7 @@ fn read_histories(
         shared.with_current(config, |entry| {
             entry.history.replace(jobs, roots_of(&states, name_of(config)), began);
             entry.review();
-            if config.schedule.follows && entry.standing.errors.is_empty() {
+            if config.schedule.follows && !entry.standing.has_failing_table {
                 entry.streamed_until = entry.streamed_until.max(streamed_until);
             }
         });

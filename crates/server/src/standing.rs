@@ -12,6 +12,7 @@ pub struct Standing {
     pub failures: u32,
     /// The errors that no later job has mended.
     pub errors: Vec<JobError>,
+    pub has_failing_table: bool,
     /// When its data was last whole.
     pub fresh_at: Option<Timestamp>,
     /// The last job of all tables that has ended and that counts for the schedule.
@@ -69,7 +70,8 @@ impl Standing {
             let time = job.finished_at.filter(|_| !follows).unwrap_or(job.attempted_at());
             review.note_outcome(job, is_of_all, time);
         }
-        Self { errors: review.errors(), ..review.standing }
+        let has_failing_table = review.tables.values().any(|table| table.error.is_some());
+        Self { errors: review.errors(), has_failing_table, ..review.standing }
     }
 }
 

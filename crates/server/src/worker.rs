@@ -110,7 +110,7 @@ pub fn work(shared: &Arc<Shared>, config: &SyncConfig, mut options: RunOptions) 
     for error in outcome.errors.iter().filter(|error| error.class != Class::Stopped) {
         log_failure(error, Some(&name));
     }
-    let mut state = shared.state();
+    let mut state = recall::state_once_free(shared, &config.destination);
     // The job's own writing is no news.
     for entry in state.of_destination(&config.destination).filter(|_| file_time.is_some()) {
         entry.recall.file_time = file_time;

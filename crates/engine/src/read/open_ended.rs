@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use alluvion_core::{
-    Opened, Position, Result, RowAccess, SharedCheckpoint, StreamRead, Streams, SyncState, Table, TableId, TableName,
-    read_position,
+    Opened, Position, Result, RowAccess, SharedCheckpoint, Status, StreamRead, Streams, SyncState, Table, TableId,
+    TableName, Trigger, read_position,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -76,7 +76,7 @@ pub fn run(context: &mut JobContext<'_>, sync: &SyncSpec, streams: &dyn Streams)
         let mut checkpoint = driver.is_resumable.then(|| driver.read_checkpoint(context)).transpose()?;
         let (anew, is_all_anew) =
             if driver.is_resumable { driver.read_anew(context, sync)? } else { Default::default() };
-        if driver.would_repeat(context, sync) {
+        if driver.would_repeat(context, sync) && !is_after_command(context)? {
             return Ok(());
         }
         let state = driver.shared.state.clone();
@@ -88,6 +88,14 @@ pub fn run(context: &mut JobContext<'_>, sync: &SyncSpec, streams: &dyn Streams)
     let failure = read().err().map(|error| (culprit.or(loader_at_fault(&loaders, &error)), error));
     loaders.iter().filter(|_| failure.is_none()).for_each(|loader| context.note_synced(loader));
     context.report(loaders, failure);
+}
+
+/// Whether the sync's previous job was a success from the command line. The run after that makes up for nothing.
+fn is_after_command(context: &mut JobContext<'_>) -> Result<bool> {
+    let sync = context.sync.unwrap_or_default();
+    let jobs = context.options.retrying(|| context.destination.history().jobs_of_sync(sync, 2))?;
+    let previous = jobs.iter().find(|job| job.id != context.job.id);
+    Ok(previous.is_some_and(|job| job.status == Status::Succeeded && job.attempt.trigger == Some(Trigger::Command)))
 }
 
 /// Whether a merged table needs its earlier records again, because other rows or fields are chosen now.
@@ -115,6 +123,7 @@ impl Driver<'_, '_> {
         let sync_state = |name| roots::state_of(context.states, name).and_then(|state| state.sync_state(self.sync));
         options.appended_since.is_some_and(|since| *completed_by >= Some(since))
             && !options.is_partial()
+            && !options.follow
             && tables.values().filter_map(sync_state).any(|sync_state| sync_state.mode.appends())
             && sync.tables.iter().all(|table| completed.contains(&table.source.name))
     }

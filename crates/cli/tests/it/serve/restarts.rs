@@ -298,6 +298,40 @@ fn a_tap_appends_again_in_each_round() {
 }
 
 #[test]
+fn a_tap_runs_on_its_schedule_after_a_run_from_the_command_line() {
+    use alluvion::{RunOptions, job};
+
+    let (folder, messages) = tap_project(json!({"mode": "append"}));
+    folder.write("messages", text(&messages)).ok("run");
+    let sync = &alluvion::load_project(Some(&folder.path("")), &[]).unwrap()[0];
+    let appended_since = Some(jiff::Timestamp::UNIX_EPOCH);
+    let options = RunOptions { trigger: alluvion_core::Trigger::Schedule, appended_since, ..RunOptions::default() };
+    let loaded_tables = || job::run(sync, &options, &mut ()).report.unwrap().job.tables.len();
+    assert_eq!([loaded_tables(), loaded_tables()], [2, 0]);
+}
+
+#[test]
+fn a_followed_log_keeps_its_freshness_through_a_kill_and_shows_its_lost_source() {
+    let (folder, postgres) = (Folder::new(), Postgres::start());
+    let source = postgres.database();
+    source.sql("create table t (id int primary key); insert into t values (1)");
+    write_project(&folder, json!({"syncs": {"a": {"source": source.url(), "extract": "log", "follow": true}}}));
+    let killed = Served::start(&folder, "");
+    killed.reaches("a", "following");
+    wait_until("it is marked as synced", || folder.rows("select count(*) from _alluvion.freshness") == json!([[1]]));
+    drop(killed);
+    postgres.stop();
+    let server = Served::start(&folder, "");
+    server.reaches("a", "failed");
+    let fresh_at = server.sync("a")["fresh_at"].take();
+    let server = server.restart(&folder, "a");
+    let sync = server.sync("a");
+    assert!(fresh_at.is_string() && sync["fresh_at"] == fresh_at && message(&sync).contains("connect"), "{sync}");
+    postgres.restart();
+    wait_until("it has recovered", || server.sync("a")["failures"] == 0 && server.sync("a")["state"] == "following");
+}
+
+#[test]
 fn what_the_released_server_has_stored_is_read() {
     let folder = crate::fixture::with_warehouse();
     let (nested, files) = ("nested_to_duckdb", ["drop_to_duckdb", "drop_to_lake"]);
