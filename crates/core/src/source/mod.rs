@@ -96,8 +96,8 @@ pub trait Output {
     /// A later read could start here. The engine asks for the position only if it commits now.
     fn checkpoint(&mut self, position: &dyn Fn() -> Position) -> Result<()>;
 
-    /// Like [`Self::checkpoint`], however little has been gathered, and it waits for the commit. False if the extract has to
-    /// be published as one. After a commit, the rest of the read is not [complete](Extracted::complete).
+    /// Like [`Self::checkpoint`], however little has been gathered, and it waits for the commit. False if the records have to
+    /// wait for later ones. After a commit, the rest of the read is not [complete](Extracted::complete).
     fn commit(&mut self, _position: &dyn Fn() -> Position) -> Result<bool> {
         Ok(false)
     }

@@ -55,6 +55,8 @@ pub struct Reading<'a> {
     pub steps: Option<Steps>,
     /// Whether the source may [ask for a commit](Output::commit).
     pub takes_commits: bool,
+    /// No commit is made before the first record.
+    pub needs_columns: bool,
     pub takes_over: bool,
     pub keeps_position: bool,
     pub earlier_position: Option<Position>,
@@ -99,6 +101,7 @@ impl<'a> Reading<'a> {
             budget: Budget::new(memory),
             steps: None,
             takes_commits: false,
+            needs_columns: false,
             takes_over: false,
             keeps_position: false,
             earlier_position: None,
@@ -207,6 +210,10 @@ impl Output for TableOutput<'_, '_> {
 
     fn commit(&mut self, position: &dyn Fn() -> Position) -> Result<bool> {
         if !self.reading.takes_commits {
+            return Ok(false);
+        }
+        self.gatherer.drain()?;
+        if self.reading.needs_columns && self.gatherer.rows == 0 {
             return Ok(false);
         }
         let (pending, (done, is_done)) = (Box::new(self.take()?), crossbeam_channel::bounded(1));

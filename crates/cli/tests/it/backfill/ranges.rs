@@ -117,7 +117,7 @@ fn a_range_is_refused_where_it_cannot_be_merged() {
 
     let project = Project::new(Source::sqlite);
     project.source.insert("t", 1..=2);
-    project.configure(json!({"cursor": "at", "deletes": "hard", "tables": ["t"]}));
+    project.configure(json!({"cursor": "at", "extract": "full", "deletes": "hard", "tables": ["t"]}));
     project.folder.run("run --table t --from 2024-01-02").says("has not been loaded yet");
     assert_eq!(read(&project.folder.ok("run --json")), json!({"t": 2}));
     project.source.sql("drop table t; create table t (id int, at datetime, v int, primary key (id, v))");

@@ -1,5 +1,6 @@
 //! Tables that are read window by window.
 
+use alluvion_testing::postgres;
 use alluvion_testing::web::{Fault, Request, Response};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -64,6 +65,7 @@ fn no_record_is_lost_or_doubled_at_an_edge_or_by_the_next_run() {
         json!({"mode": "append"}),
         json!({"mode": "append", "cursor_format": "%FT%TZ"}),
         json!({"cursor": null}),
+        json!({"cursor": null, "mode": "history"}),
         json!({"cursor": null, "key": null}),
         json!({"cursor": null, "key": null, "cursor_format": "%FT%TZ"}),
         json!({"cursor": null, "key": null, "extract": "full"}),
@@ -123,6 +125,22 @@ fn empty_windows_advance_and_a_lookback_reaches_behind_them() {
     assert_eq!((starts(&api), api.live("t").as_str()), (vec![days.ago(9), days.ago(2)], "0,1,2,3,4,5,6,7,8,9"));
     api.sync(days.table(json!({"start": days.ago(67)}))).exits(0).says("`start` is earlier");
     has_once(&api, "t", 67);
+}
+
+#[test]
+fn empty_first_windows_leave_postgres_its_key_and_indexes() {
+    let (days, api, database) = (Days::new(), by_time(true), postgres::Server::shared().database());
+    api.set(days.records());
+    let table = |more| days.table(merged(json!({"path": "/t", "key": "id", "start": days.ago(90)}), more));
+    let tables = json!({"plain": table(json!({})), "indexed": table(json!({"indexes": [["at"]]}))});
+    let sync = json!({"source": {"type": "http", "base_url": api.server.url}, "destination": database.url(), "tables": tables});
+    api.folder.write("alluvion.yml", json!({"syncs": {"api": sync}}).to_string());
+    api.run("run").exits(0);
+    api.run("verify").exits(0);
+    for (table, indexes) in [("plain", "1"), ("indexed", "2")] {
+        assert_eq!(database.value(&format!("select count(*) from {table}")), "67");
+        assert_eq!(database.value(&format!("select count(*) from pg_indexes where tablename = '{table}'")), indexes);
+    }
 }
 
 #[test]
