@@ -99,7 +99,7 @@ fn with_hooks(sync: &SyncConfig, options: &RunOptions, observer: &mut dyn JobObs
     if let Some(Ok(plan)) = chosen
         && plan.matching(&options.tables).is_empty()
     {
-        return Outcome { table_names: Some(plan.table_names()), ..Outcome::default() };
+        return Outcome { table_names: Some(plan.table_names(&options.tables)), ..Outcome::default() };
     }
     let job = JobFacts { sync: name, id: &id, status: Status::Running, tables: &[] };
     if let Err(error) = hooks::run(&sync.hooks.before, &job, options) {
@@ -123,7 +123,7 @@ fn with_hooks(sync: &SyncConfig, options: &RunOptions, observer: &mut dyn JobObs
 
 /// Stores the job as failed, with the outcome's `errors`, whether it has ended already or could not start. It does nothing
 /// if there are no errors, or if the record has them all. The destination must be closed.
-pub fn record_failure(sync: &SyncConfig, options: &RunOptions, outcome: &mut Outcome) {
+fn record_failure(sync: &SyncConfig, options: &RunOptions, outcome: &mut Outcome) {
     // A destination that has just failed would make the run wait again.
     let may_store = !outcome.is_unrecorded && (outcome.report.is_some() || is_in_use(sync, options));
     if let Some(job) = outcome.note_errors(sync.name.as_deref(), options) {
@@ -140,19 +140,21 @@ fn is_in_use(sync: &SyncConfig, options: &RunOptions) -> bool {
 
 fn load(sync: &SyncConfig, options: &RunOptions, observer: &mut dyn JobObserver) -> Result<Outcome> {
     let mut plan = Plan::for_run(sync.name.as_deref(), &sync.input, options)?;
+    if let Some(name) = options.refreshed.iter().find(|name| !plan.matching(std::slice::from_ref(name)).contains(name))
+    {
+        let message = format!("the table `{name}` cannot be reloaded, since the source or the sync no longer has it");
+        return Err(Error::config(message).hint("bring it back, or run the sync without it"));
+    }
     if !options.is_partial() {
         return load_plan(sync, plan, options, observer);
     }
-    let (mut options, table_names) = (options.clone(), Some(plan.table_names()));
-    let (found, gone): (Vec<_>, Vec<_>) =
-        options.refreshed.iter().cloned().partition(|name| plan.matching(std::slice::from_ref(name)).contains(name));
-    let gone = gone.iter().map(|name| {
-        Error::config(format!("the table `{name}` cannot be reloaded, since the source or the sync no longer has it"))
-            .hint("bring it back, or run the sync without it")
-    });
-    options.tables = if options.tables.is_empty() { found } else { plan.matching(&options.tables) };
+    let (mut options, table_names) = (options.clone(), Some(plan.table_names(&options.tables)));
+    options.tables = if options.tables.is_empty() { options.refreshed.clone() } else { plan.matching(&options.tables) };
     if options.tables.is_empty() {
-        return Ok(Outcome { table_names, ..Outcome::of_errors(gone.collect()) });
+        return Ok(Outcome { table_names, ..Outcome::default() });
+    }
+    if plan.is_one_stream() && options.backfill.is_some() {
+        return Err(Error::config("a tap cannot be asked for a range of rows").hint("use --full-refresh"));
     }
     if std::mem::take(&mut options.full_refresh) {
         options.refreshed.clone_from(&options.tables);
@@ -161,9 +163,7 @@ fn load(sync: &SyncConfig, options: &RunOptions, observer: &mut dyn JobObserver)
         plan.narrow_to(&options.tables);
     }
     options.backfill.iter().for_each(|range| plan.read_only(range));
-    let mut outcome = load_plan(sync, plan, &options, observer)?;
-    outcome.errors.extend(gone);
-    Ok(Outcome { table_names, ..outcome })
+    load_plan(sync, plan, &options, observer).map(|outcome| Outcome { table_names, ..outcome })
 }
 
 fn load_plan(

@@ -77,7 +77,7 @@ pub fn start_due(state: &mut ServerState, shared: &Arc<Shared>) {
 }
 
 fn recall(shared: &Shared, spec: &DestinationSpec) {
-    let (configs, time) = (configs_of(shared, spec), file_time(spec));
+    let (configs, time) = (configs_of(shared, spec), spec.modified_at());
     // A file that is open keeps other programs out, so it is left alone until it has changed.
     let is_unchanged = |entry: &mut Entry| {
         let recall = &entry.recall;
@@ -127,11 +127,6 @@ pub fn state_once_free<'s>(shared: &'s Shared, spec: &DestinationSpec) -> MutexG
         drop(state);
         std::thread::sleep(Duration::from_millis(10));
     }
-}
-
-/// When a destination that is a file was last written. Such a one is shown by its path.
-pub fn file_time(spec: &DestinationSpec) -> Option<SystemTime> {
-    std::fs::metadata(spec.is_exclusive().then(|| spec.to_string())?).and_then(|file| file.modified()).ok()
 }
 
 fn configs_of(shared: &Shared, spec: &DestinationSpec) -> Vec<Arc<SyncConfig>> {

@@ -101,7 +101,7 @@ pub fn work(shared: &Arc<Shared>, config: &SyncConfig, mut options: RunOptions) 
     let mut observer =
         ServerObserver { shared, config, details: Details::Unread, has_read_news: false, lanes: BTreeMap::new() };
     let outcome = job::run(config, &options, &mut observer);
-    let file_time = recall::file_time(&config.destination).filter(|_| observer.has_read_news);
+    let file_time = config.destination.modified_at().filter(|_| observer.has_read_news);
     if let Some(job) = outcome.job() {
         let (headline, counts_json) =
             (summary::headline(&Job { sync: None, ..job.clone() }, false), json!(job.counts()));

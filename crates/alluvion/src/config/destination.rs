@@ -71,6 +71,12 @@ impl DestinationSpec {
         matches!(self.config.location(), Location::File(_))
     }
 
+    /// When a destination that is one file was last written.
+    pub fn modified_at(&self) -> Option<std::time::SystemTime> {
+        let Location::File(path) = self.config.location() else { return None };
+        path.metadata().and_then(|file| file.modified()).ok()
+    }
+
     pub fn only_appends(&self) -> bool {
         self.config.row_access() == RowAccess::AppendOnly
     }

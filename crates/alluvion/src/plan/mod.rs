@@ -206,9 +206,10 @@ impl Plan {
         unmatched.map(|rule| format!("`{}` under `tables` matches no table of the source", rule.name)).collect()
     }
 
-    /// All names by which `--table` can choose among the tables.
-    pub fn table_names(&self) -> Vec<String> {
-        self.spec.tables.iter().flat_map(names_of).collect::<IndexSet<_>>().into_iter().collect()
+    /// All names by which these values of `--table` could choose among the tables.
+    pub fn table_names(&self, values: &[String]) -> Vec<String> {
+        let names = self.spec.tables.iter().flat_map(names_of).chain(self.matching(values));
+        names.collect::<IndexSet<_>>().into_iter().collect()
     }
 
     /// The source tables that these names or globs choose.

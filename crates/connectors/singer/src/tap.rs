@@ -205,7 +205,7 @@ impl Tap {
             }
             let mut process = program.start(&arguments, false, true)?;
             let lines = Lines::start(process.take_output()?, self.longest_line);
-            let run = Run { tap: self, private, state, tables, takes_others: !only_these && catalog.is_none() };
+            let run = Run { tap: self, private, state, tables, only_these, has_catalog: catalog.is_some() };
             Pump::new(&run, output).run(&lines, |pump| {
                 // The last line of its log may quote a record.
                 let is_open = !tables.is_empty() && tables.iter().all(|table| table.selection.is_everything());
@@ -302,7 +302,8 @@ struct Run<'r> {
     /// The state that the run has started from.
     state: Option<&'r str>,
     tables: &'r [Table],
-    takes_others: bool,
+    only_these: bool,
+    has_catalog: bool,
 }
 
 impl Run<'_> {
@@ -320,8 +321,9 @@ impl Role for Run<'_> {
             source.key = key.to_vec();
         }
         let is_selected = self.tables.iter().any(|table| table.source.name == source.name);
-        let own = self.tap.settings.get(&source.name).filter(|_| is_selected);
-        let settings = own.or(self.tap.of_unknown.as_ref().filter(|_| self.takes_others));
+        // A tap may send a table of the sync that this run has not asked for, and its state then moves past those records.
+        let own = self.tap.settings.get(&source.name).filter(|_| is_selected || !self.only_these);
+        let settings = own.or(self.tap.of_unknown.as_ref().filter(|_| !self.only_these && !self.has_catalog));
         settings.map(|settings| resolve_stream(source, settings)).transpose()
     }
 

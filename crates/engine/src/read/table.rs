@@ -123,7 +123,7 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
         return Ok(());
     }
     // The rows of other syncs are not among this one's keys.
-    let may_reconcile = table.source.reconciles_unasked && job.loader.preconditions.state.syncs.len() <= 1;
+    let may_reconcile = table.source.reconciles_unasked && job.loader.syncs_of_share() <= 1;
     let has_listed_keys = may_reconcile && position.is_some() && extracted.complete && table.mode.sweeps();
     let is_reloaded = job.loader.check_correction(&pending)?;
     // A source that takes over from another tool reads only what that has not.

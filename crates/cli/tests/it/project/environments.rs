@@ -43,7 +43,7 @@ fn env_files_are_read_as_people_write_them() {
         (&b"\xef\xbb\xbf# first\r\n\r\nexport A = two words # why\r\n"[..], "two words"),
         (&in_utf16, "ü"),
         (b"A=pa$$w0rd#1=$HOME", "pa$$w0rd#1=$HOME"),
-        (b"A='${B} \\n' # kept", "${B} \\n"),
+        (b"A='${{B} \\n' # kept", "${B} \\n"),
         (b"B=b\nPASSED_ON\nC=${NOT_SET}\nA=\"${B}\\n\\\"x\"", "b\n\"x"),
         (b"A=\"one\ntwo\"\nB=", "one\ntwo"),
         (b"A=first\nA=C:\\new\\last", "C:\\new\\last"),

@@ -40,7 +40,7 @@ fn an_error_of_many_tables_or_syncs_is_printed_once() {
     let folder = project("syncs: {s: {for_each: {t: [a, b]}, source: none.csv, destination: w.duckdb}}");
     let run = folder
         .run("run")
-        .exits(2)
+        .exits(1)
         .says("s_a: the job could not start")
         .says("s_b: the job could not start")
         .says("2 failed");

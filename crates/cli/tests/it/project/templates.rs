@@ -19,7 +19,7 @@ defaults:
 syncs:
   a: {source: a.csv, add_columns: {own: a}}
   b: {source: {type: file, path: orders.csv, delimiter: ','}, schema: null}
-  c: {source: c.duckdb}
+  c: {source: 'duckdb://c.duckdb'}
 ",
     );
     folder.write("a.csv", "id;n\n1;2\n").ok("sync orders.csv c.duckdb --table c --system-columns none");

@@ -215,18 +215,14 @@ fn jobs_from_the_command_line_are_shown_and_only_whole_ones_make_a_sync_fresh() 
 
 #[test]
 fn a_job_that_fails_after_its_tables_have_succeeded_fails_its_sync() {
-    use alluvion::{Error, RunOptions, job};
-
-    let (folder, server) = two_tables(json!({}));
-    server.stop();
-    let (sync, options) = (&alluvion::load_project(Some(&folder.path("")), &[]).unwrap()[0], RunOptions::default());
-    let mut outcome = job::run(sync, &options, &mut ());
-    outcome.errors.push(Error::system("the next step broke").hint("mend it"));
-    job::record_failure(sync, &options, &mut outcome);
-    let server = Served::start(&folder, "");
-    server.reaches("a", "failed");
+    let (folder, server) = two_tables(json!({"after": {"command": ["test", "!", "-e", "broken"]}}));
+    folder.write("broken", "");
+    server.runs("a", "failed");
+    let server = restart_unchanged(server, &folder, "a");
     let sync = server.sync("a");
-    assert_eq!((message(&sync), &sync["last_job"]["errors"][0]["hint"]), ("the next step broke", &json!("mend it")));
+    assert!(message(&sync).contains("the `after` hook has failed"), "{sync}");
+    assert_eq!(sync["last_job"]["errors"][0]["hint"], "its own log says why");
+    std::fs::remove_file(folder.path("broken")).unwrap();
     assert_eq!((server.jobs("a").len(), &sync["last_job"]["tables"][0]["status"]), (2, &json!("succeeded")));
     reloads(&server, "x", "failed");
     server.runs("a", "idle");

@@ -271,3 +271,24 @@ fn a_full_stream_whose_own_key_repeats_stops() {
     run_tap(&folder, &[lines, line("cup"), line("pot")], 0).exits(1).says("the source's key is not unique");
     assert_eq!(folder.rows("select item from lines"), json!([["tea"]]));
 }
+
+#[test]
+fn a_run_of_one_table_loses_nothing_that_the_tap_sends_unasked() {
+    let schemas = [schema("a", json!({})), schema("b", json!({}))];
+    for discovers in [true, false] {
+        let folder = tap_project(&schemas, "");
+        let project =
+            folder.read("alluvion.yml").replace("type: singer", &format!("type: singer, discover: {discovers}"));
+        let records = [
+            record("a", json!({"id": 1})),
+            record("b", json!({"id": 1})),
+            state(json!({"bookmarks": {"b": {"id": 1}}})),
+        ];
+        folder
+            .write("alluvion.yml", project)
+            .write("messages", text(&[&schemas[..], &records].concat()))
+            .ok("run --table a");
+        assert_eq!(folder.rows("select count(*) from b"), json!([[1]]));
+        folder.run("run --table a --from 1").exits(2).says("a tap cannot be asked for a range");
+    }
+}
