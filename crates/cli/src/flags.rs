@@ -317,6 +317,7 @@ mod tests {
                 "name",
                 "columns",
                 "add_columns",
+                "tenant_columns",
                 "masks",
                 "mask_key",
                 "allow_mass_delete",
@@ -336,6 +337,7 @@ mod tests {
                 "empty_on",
                 "start",
                 "cursor_format",
+                "window",
                 "api",
                 "blobs"
             ]
