@@ -20,7 +20,7 @@ use crate::{Bastion, command, errors};
 
 /// Its input closes when the tunnel is dropped, or when this process ends in any way. It then kills its process group,
 /// which holds `ssh` and any proxy of that. A parent-death signal would not do: that comes when the starting thread ends.
-const KEEPER: &str = r#"trap '' HUP INT TERM TTIN TTOU; read -r _; rm -rf "$1"; kill -s KILL 0"#;
+const KEEPER: &str = r#"trap '' HUP INT TERM TTIN TTOU; read -r _; command -p rm -rf "$1"; kill -s KILL 0"#;
 const ANSWER_WITHIN: Duration = Duration::from_secs(60);
 const CONTROL: &str = "control";
 const LOG: &str = "log";
