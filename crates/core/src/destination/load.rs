@@ -98,7 +98,7 @@ pub struct LoadPlan {
     pub keys_are_new: bool,
     /// Delete the live rows whose keys are in no part of this load.
     pub sweep: bool,
-    /// Keeps the sweep to this range of a root column.
+    /// Keeps the sweep to this range of a root column. In a comparison, no row outside it is extra.
     pub sweep_within: Option<crate::Range>,
     /// Keeps the sweep and the deletes away from the rows of other syncs.
     pub own_rows: Option<OwnRows>,

@@ -147,6 +147,9 @@ pub trait Output {
     /// It holds for all that is committed from now on, and takes the place of an earlier one.
     fn report_files(&mut self, _report: FileReport) {}
 
+    /// Says that this read, in place of all rows, has given all that are in a range. A sweep and a comparison keep to that.
+    fn report_range(&mut self, _range: crate::Range) {}
+
     fn file_pass(&self) -> FilePass {
         FilePass::Usual
     }

@@ -17,6 +17,8 @@ pub struct Pending {
     pub spool: Spool,
     pub tally: Tally,
     pub files: FileReport,
+    /// See [`alluvion_core::Output::report_range`].
+    pub range: Option<alluvion_core::Range>,
     pub budget: Budget,
     keys: Option<KeyIndex>,
 }
@@ -52,7 +54,15 @@ pub struct Tally {
 impl Pending {
     pub fn new(budget: Budget) -> Self {
         let (spool, keys) = (Spool::new(budget.spool), Some(KeyIndex::new(budget.keys)));
-        Self { shape: Shape::new(), spool, tally: Tally::default(), files: FileReport::default(), budget, keys }
+        Self {
+            shape: Shape::new(),
+            spool,
+            tally: Tally::default(),
+            files: FileReport::default(),
+            range: None,
+            budget,
+            keys,
+        }
     }
 
     pub fn add(&mut self, shredded: Shredded, rules: &Rules<'_>) -> Result<()> {

@@ -492,7 +492,7 @@ impl<'a> Loader<'a> {
             keys_are_new: *keys_are_new,
             sweep: (end.sweep || (pending.tally.truncated_at.is_some() && !table.mode.keeps_history()))
                 && !keys_are_new,
-            sweep_within: table.range.clone().filter(|range| range.sweeps),
+            sweep_within: table.range.clone().or(pending.range.clone()).filter(|range| range.sweeps),
             own_rows,
             tenant: table.tenant.clone(),
             replaced: self.preconditions.replaced(table).clone(),

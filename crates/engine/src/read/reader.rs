@@ -253,6 +253,10 @@ impl Output for TableOutput<'_, '_> {
         self.files = report;
     }
 
+    fn report_range(&mut self, range: alluvion_core::Range) {
+        self.gatherer.pending(0).range = Some(range);
+    }
+
     fn file_pass(&self) -> FilePass {
         self.reading.file_pass
     }

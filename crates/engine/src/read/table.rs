@@ -126,10 +126,14 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
     let may_reconcile = table.source.reconciles_unasked && job.loader.syncs_of_share() <= 1;
     let has_listed_keys = may_reconcile && position.is_some() && extracted.complete && table.mode.sweeps();
     let is_reloaded = job.loader.check_correction(&pending)?;
+    if pending.range.is_some() && !extracted.complete && job.loader.preconditions.cleanup.starts_over {
+        let error = Error::conflict("the table has to be loaded anew, which would delete its rows before `start_from`");
+        return Err(error.hint("allow that with `delete_earlier: true`, or remove `start_from`"));
+    }
+    let is_complete = extracted.complete || pending.range.is_some();
     // A source that takes over from another tool reads only what that has not.
-    let is_whole =
-        (is_full && (extracted.complete || !takes_over)) || table.reconciles() || has_listed_keys || is_reloaded;
-    let sweep = is_whole && job.loader.may_delete_the_rest(extracted.complete, &pending)?;
+    let is_whole = (is_full && (is_complete || !takes_over)) || table.reconciles() || has_listed_keys || is_reloaded;
+    let sweep = is_whole && job.loader.may_delete_the_rest(is_complete, &pending)?;
     job.loader.warn_of_unmet_fields(&pending);
     let end = LoadEnd { position: extracted.position, sweep, is_whole: extracted.complete, ..LoadEnd::default() };
     drop(job.streams);
@@ -158,7 +162,7 @@ pub fn gather_all(context: &mut JobContext<'_>, loader: &mut Loader<'_>) -> Resu
     };
     let mut job = TableJob::new(context, loader, None);
     let (extracted, pending) = reading.run(&mut job, |output| source.read(&whole, None, output))?;
-    if !extracted.complete && whole.range.as_ref().is_none_or(|range| range.sweeps) {
+    if !extracted.complete && pending.range.is_none() && whole.range.as_ref().is_none_or(|range| range.sweeps) {
         return Err(Error::data("the source did not confirm that the extract is complete").hint("run it again"));
     }
     if rename::is_pending(job.context, job.loader)? {

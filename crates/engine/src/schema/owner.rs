@@ -70,7 +70,7 @@ pub fn swaps_table_and_query(sync_state: &SyncState, table: &Table) -> bool {
 pub fn new_sync_state(sync: Option<&str>, table: &Table) -> SyncState {
     // A project's condition and added columns may hold values from the environment.
     let mut settings = table.settings.clone();
-    settings.retain(|key, _| sync.is_none() || !matches!(key.as_str(), "where" | "add_columns"));
+    settings.retain(|key, _| sync.is_none() || !matches!(key.as_str(), "where" | "add_columns" | "start_from"));
     SyncState {
         sync: sync.map(str::to_owned),
         source_table: table.source.name.clone(),

@@ -50,8 +50,9 @@ pub const REFRESH: &str = "run once with --full-refresh";
 /// See [`alluvion_core::SyncState::scope`].
 pub fn scope(table: &Table, selection: &Selection) -> String {
     let settings = serde_json::json!([table.condition, selection.include, selection.exclude]);
-    let added = table.settings.get("add_columns").map(ToString::to_string).unwrap_or_default();
-    short_digest(&format!("{settings}{added}"))
+    let [added, start] =
+        ["add_columns", "start_from"].map(|key| table.settings.get(key).map(ToString::to_string).unwrap_or_default());
+    short_digest(&format!("{settings}{added}{start}"))
 }
 
 /// See [`alluvion_core::SyncState::query`].
@@ -265,7 +266,7 @@ impl Preconditions {
         let Some(sync_state) = owner::own_state(&self.state, sync, table) else { return };
         let query = if table.source.takes_queries() { "the query" } else { "the request" };
         if sync_state.scope != scope(table, &table.selection) {
-            self.gap = Some("`where`, `include`, `exclude` or `add_columns` has changed".to_owned());
+            self.gap = Some("`where`, `include`, `exclude`, `start_from` or `add_columns` has changed".to_owned());
             let has_new_condition =
                 table.condition.is_some() && sync_state.scope != scope(table, &self.state.catalog.selection);
             self.new_filter = has_new_condition.then_some("`where`");

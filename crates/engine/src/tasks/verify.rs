@@ -121,6 +121,7 @@ fn make_comparison(load: &mut Prepared, compare: Compare) {
         (load.mode, plan.sweep) = (Mode::Replace, false);
     }
     plan.parts.extend((!plan.parts.contains(&Part::Rows)).then_some(Part::Rows));
+    plan.sweep_within.clone_from(&load.pending.range);
     (plan.mode, plan.compare) = (load.mode, Some(compare));
 }
 

@@ -114,6 +114,11 @@ impl Planner<'_> {
         if self.is_staged(Part::KeptKeys) {
             excuses.push(is_among(&self.stage(Part::KeptKeys, 0), &self.side(Side::Source, 0).root_key()));
         }
+        let stored = self.side(Side::Destination, 0);
+        excuses.extend(stored.is_outside_range().map(|is_outside| {
+            let (rows, key, is_live) = (stored.relation(), stored.root_key(), stored.is_live());
+            format!("EXISTS (SELECT 1 FROM {rows} WHERE {key} = v.root_key AND {is_live} AND {is_outside})")
+        }));
         let excuse =
             |is_excused| work(self.dialect.delete((&verdicts, "v"), &format!("v.kind = 'extra' AND {is_excused}")));
         statements.extend(excuses.into_iter().map(excuse));

@@ -177,10 +177,13 @@ impl Planner<'_> {
         all([self.is_live(0)].into_iter().chain(self.is_own()))
     }
 
+    pub(super) fn root_column(&self, field: &str) -> Option<&Column> {
+        self.written_columns(0).find(|column| matches!(column.field(), Some([name]) if names::same(name, field)))
+    }
+
     pub(super) fn is_in_swept_range(&self) -> Vec<String> {
         let compare = |field: &str, sign: &str, value: &str| {
-            let holds_field = |column: &&Column| matches!(column.field(), Some([name]) if names::same(name, field));
-            let Some(column) = self.written_columns(0).find(holds_field) else { return Ok("false".to_owned()) };
+            let Some(column) = self.root_column(field) else { return Ok("false".to_owned()) };
             let value = format!("CAST({} AS {})", self.dialect.literal(value), self.column_type(column));
             Ok(format!("t.{} {sign} {value}", self.name(column)))
         };

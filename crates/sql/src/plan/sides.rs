@@ -108,6 +108,15 @@ impl SideTable<'_> {
         planner.is_in_share_of(tenant, table, &roots).filter(|_| self.side == Side::Destination && can_tell)
     }
 
+    /// None if the load has no range, or the destination does not yet have its column.
+    pub fn is_outside_range(&self) -> Option<String> {
+        let range = self.planner.load.sweep_within.as_ref()?;
+        let is_stored =
+            |field: &String| self.planner.root_column(field).is_some_and(|column| self.stored_type(column).is_some());
+        let is_inside = all(self.planner.is_in_swept_range());
+        range.fields.iter().all(is_stored).then(|| format!("NOT COALESCE({is_inside}, false)"))
+    }
+
     /// All of a root's values, as one text.
     pub fn whole_row(&self) -> String {
         self.values(&self.planner.field_columns(0))

@@ -80,8 +80,10 @@ impl Partial {
     }
 
     /// Ends the read, and says whether it is [complete](alluvion_core::Extracted::complete).
-    pub fn finish(self, _output: &mut dyn Output) -> bool {
-        !self.range.sweeps
+    pub fn finish(self, output: &mut dyn Output) -> bool {
+        let is_complete = !self.range.sweeps;
+        output.report_range(self.range);
+        is_complete
     }
 }
 

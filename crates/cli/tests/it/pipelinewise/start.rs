@@ -80,6 +80,47 @@ fn a_resync_deletes_nothing_before_its_start_unless_it_is_told_to() {
 }
 
 #[test]
+fn a_sweep_and_verify_keep_to_the_range() {
+    on_each_server(|case| {
+        case.start_from(Value::Null);
+        case.site.on_tap("run_tap").exits(0);
+        case.change("update TABLE set s = 'b' where id = 2; delete from TABLE where id in (1, 4)");
+        case.start_from(json!({"column": "id", "static_value": 3}));
+        let run = case.site.on_tap("sync_tables").exits(0);
+        assert!(!format!("{run:?}").contains("skipped"), "{run:?}");
+        case.assert_rows(["1a 2a 3a"; 3]);
+        case.site.verify().exits(0);
+
+        for (name, _) in TABLES {
+            case.site.target.sql(&format!("update shop.{name} set id = 9 where id = 3"));
+        }
+        case.site.verify().exits(3);
+        case.site.folder.ok("verify -c project --repair");
+        case.assert_rows(["1a 2a 3a"; 3]);
+
+        case.start_from(Value::Null);
+        case.site.on_tap("run_tap").exits(0);
+        case.assert_rows(["2b 3a", "1a 2b 3a", "2b 3a"]);
+    });
+}
+
+#[test]
+fn a_moving_start_keeps_the_earlier_days_in_duckdb() {
+    let site = Site::new(
+        "create table t (id int primary key, day date); create table start as select date '2024-01-01' as day;
+         insert into t values (1, '2024-01-01'), (2, '2024-01-02'), (3, '2024-01-03'), (4, null)",
+    );
+    let tables = "{t: {deletes: hard, start_from: {column: day, query: select day from start}}}";
+    let sync = format!("{{source: '{}', destination: warehouse.duckdb, tables: {tables}}}", site.source.url());
+    site.folder.write("alluvion.yml", format!("syncs: {{s: {sync}}}")).ok("run");
+    site.source.sql("update start set day = '2024-01-02'; delete from t where id in (1, 3)");
+    for command in ["run", "run", "verify"] {
+        site.folder.ok(command);
+        assert_eq!(site.folder.rows("select id from t order by id"), json!([[1], [2]]));
+    }
+}
+
+#[test]
 fn a_long_value_that_the_log_leaves_out_is_fetched_for_a_row_before_the_start() {
     let site = Site::new(
         "create table t (id int primary key, n int, s text); alter table t alter s set storage external;

@@ -96,7 +96,10 @@ impl Loader<'_> {
             plan.state.digests.seed = uuid::Uuid::new_v4().as_u64_pair().1;
         }
         let tally = &load.pending.tally;
-        let is_plain = tally.present_keys == 0 && tally.truncated_at.is_none() && table.range.is_none();
+        let is_plain = tally.present_keys == 0
+            && tally.truncated_at.is_none()
+            && table.range.is_none()
+            && load.pending.range.is_none();
         let is_first = self.sync_state().is_none() || plan.keys_are_new;
         let reads_all = plan.sweep || (is_whole && (table.extract != Extract::Incremental || is_first));
         let replaces = table.mode.replaces_all() && plan.sync_state().is_some_and(|own| own.unfinished.is_none());
