@@ -137,9 +137,13 @@ impl Console {
         }
     }
 
+    pub fn has_shown(&self, failure: &Error) -> bool {
+        self.shown.contains(&identity(failure))
+    }
+
     /// For an error that the user has seen already. True if that is news.
     pub fn note_shown(&mut self, failure: &Error) -> bool {
-        self.shown.insert(failure.clone().without_place().to_string())
+        self.shown.insert(identity(failure))
     }
 
     /// Shows an error, and counts it towards the exit code.
@@ -210,6 +214,11 @@ impl Console {
             _ => ExitCode::FAILURE,
         }
     }
+}
+
+/// An error gets its place only at its job's end.
+fn identity(error: &Error) -> String {
+    error.clone().without_place().to_string()
 }
 
 fn in_pipelinewise_words(text: &str) -> String {

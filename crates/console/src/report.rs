@@ -4,13 +4,12 @@ use alluvion::job::Outcome;
 use alluvion::{DestinationSpec, Report};
 use serde_json::json;
 
-use crate::{Console, OutputStyle, document, summary};
+use crate::{Console, document, summary};
 
 pub fn show_outcome(outcome: Outcome, destination: &DestinationSpec, dry_run: bool, console: &mut Console) {
     outcome.report.iter().for_each(|report| show(report, destination, dry_run, console));
-    if let Some(sync) = outcome.unstarted.and_then(|job| job.sync).filter(|_| console.style == OutputStyle::Own) {
-        console.gap();
-        console.line(format!("{sync}: the job could not start"));
+    if !outcome.errors.is_empty() && outcome.errors.iter().all(|error| console.has_shown(error)) {
+        console.line("its error is shown above");
     }
     console.fail_together(outcome.errors);
 }

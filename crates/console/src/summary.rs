@@ -40,8 +40,7 @@ pub fn tables(job: &Job) -> Vec<String> {
 /// Of a job that has just run: the tables with a change or a failure, their times, and the total.
 pub fn changed_tables(Report { job, times, .. }: &Report) -> Vec<String> {
     let has_news = |table: &&TableOutcome| {
-        let Counts { inserted, updated, deleted, rejected, .. } = table.counts;
-        inserted + updated + deleted + rejected > 0 || table.status != Status::Succeeded
+        table.counts.has_changes() || table.counts.rejected > 0 || table.status != Status::Succeeded
     };
     let (shown, quiet): (Vec<_>, Vec<_>) = job.tables.iter().partition(has_news);
     let read: u64 = quiet.iter().map(|table| table.counts.read).sum();

@@ -27,7 +27,7 @@ pub use job::progress::{OnProgress, Phase, Progress};
 pub use job::report::Report;
 pub use job::shard::Shard;
 pub use read::log::{give_up, logs_of};
-pub use schema::owner::forget_position;
+pub use schema::owner::{forget_position, lock_names};
 pub use tasks::inspect::{Claims, check_destination, check_table, destination_names, preview};
 pub use tasks::reload::reload;
 pub use tasks::remove_tenant::remove_tenant;

@@ -42,6 +42,11 @@ pub fn number_in(rows: &[Row], sql: &str) -> Result<u64> {
     number.ok_or_else(|| Error::system(format!("the destination gave no number for `{sql}`")))
 }
 
+/// For a script that ends within a transaction.
+pub fn left_open() -> Error {
+    Error::config("the SQL has left a transaction open, which is rolled back").hint("end it with COMMIT")
+}
+
 /// What a statement does, so that no driver has to read SQL.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {

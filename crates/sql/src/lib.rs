@@ -15,4 +15,6 @@ mod write_locks;
 
 pub use destination::SqlDestination;
 pub use dialect::{CommitProtocol, Dialect, Relation};
-pub use driver::{Connection, Constraints, Counted, Driver, Inspection, JSON_METADATA_KEY, Kind, Row, number_in};
+pub use driver::{
+    Connection, Constraints, Counted, Driver, Inspection, JSON_METADATA_KEY, Kind, Row, left_open, number_in,
+};

@@ -20,7 +20,7 @@ struct SoFar {
 
 impl AfterCatchUp {
     /// The log waits for the hooks, so that they can open a DuckDB file. If one fails, the job is stopped.
-    pub fn watch(hooks: &[Hook], sync: &str, options: &mut RunOptions) -> Self {
+    pub fn watch(hooks: &[Hook], sync: &str, earlier: Vec<TableOutcome>, options: &mut RunOptions) -> Self {
         let (watcher, hooks, sync, of_hooks) = (Self::default(), hooks.to_vec(), sync.to_owned(), options.clone());
         options.stop = options.stop.child();
         let (own, stop) = (watcher.clone(), options.stop.clone());
@@ -36,7 +36,8 @@ impl AfterCatchUp {
                 Milestone::Failed(..) => so_far.has_failure = true,
                 Milestone::Whole(_) => {
                     let status = if so_far.has_failure { Status::Failed } else { Status::Succeeded };
-                    let job = JobFacts { sync: &sync, id: &so_far.id, status, tables: &so_far.tables };
+                    let changed = super::changed(earlier.iter().chain(&so_far.tables));
+                    let job = JobFacts { sync: &sync, id: &so_far.id, status, changed };
                     so_far.result = Some(super::run(&hooks, &job, &of_hooks).inspect_err(|_| stop.request()));
                 }
                 Milestone::Mended(_) | Milestone::Streaming(_) | Milestone::Retrying(_) => {}

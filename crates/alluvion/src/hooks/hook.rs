@@ -17,7 +17,6 @@ use super::JobFacts;
 use crate::DestinationSpec;
 
 const USUAL_LIMIT: Duration = Duration::from_secs(3600);
-const QUOTED_LINES: usize = 3;
 const SPELLING: &str = "write it like {sql: \"analyze\"} or {command: [dbt, build]}";
 
 /// The doc comments are the descriptions that editors show.
@@ -104,9 +103,7 @@ impl Hook {
     }
 
     pub(super) fn run(&self, job: &JobFacts<'_>, options: &RunOptions) -> Result<()> {
-        let changed =
-            job.tables.iter().filter(|table| table.counts.inserted + table.counts.updated + table.counts.deleted > 0);
-        let changed: Vec<String> = changed.map(|table| table.name.to_string()).collect();
+        let changed = &job.changed;
         let is_due = match self.when {
             When::Always => true,
             When::Succeeded => job.status == Status::Succeeded,
@@ -121,7 +118,7 @@ impl Hook {
             Action::Sql { text, destination } => {
                 run_sql(text, destination, &RunOptions { stop: stop.clone(), ..options.clone() })
             }
-            Action::Command { words, folder } => self.run_command(words, folder, job, &changed, &stop),
+            Action::Command { words, folder } => self.run_command(words, folder, job, &stop),
         });
         let Err(error) = result else { return Ok(()) };
         options.stop.check()?;
@@ -136,20 +133,13 @@ impl Hook {
         Err(self.node.blame(error.within(format!("the `{}` hook has failed", self.key))))
     }
 
-    fn run_command(
-        &self,
-        words: &[String],
-        folder: &Path,
-        job: &JobFacts<'_>,
-        changed: &[String],
-        stop: &Stop,
-    ) -> Result<()> {
+    fn run_command(&self, words: &[String], folder: &Path, job: &JobFacts<'_>, stop: &Stop) -> Result<()> {
         let (mut command, (log, writer)) = (process::command(words, folder)?, std::io::pipe()?);
         command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).envs([
             ("ALLUVION_SYNC", job.sync),
             ("ALLUVION_JOB_ID", job.id),
             ("ALLUVION_JOB_STATUS", &word(job.status)),
-            ("ALLUVION_CHANGED_TABLES", &changed.join("\n")),
+            ("ALLUVION_CHANGED_TABLES", &job.changed.join("\n")),
         ]);
         let (mut program, node) = (Process::start(command, &words[0])?, self.node.clone());
         program.relay_log(log, move |line| {
@@ -157,7 +147,8 @@ impl Hook {
             tracing::info!(target: PROGRAM_LOG, "{line}");
             line
         });
-        program.wait(stop, QUOTED_LINES, &format!("the `{}` hook", self.key))
+        // Its output may hold any secret of the environment, and the error is stored.
+        program.wait(stop, 0, &format!("the `{}` hook", self.key))
     }
 }
 

@@ -24,7 +24,14 @@ pub struct JobFacts<'a> {
     pub sync: &'a str,
     pub id: &'a str,
     pub status: Status,
-    pub tables: &'a [TableOutcome],
+    /// The tables in which rows have changed.
+    pub changed: Vec<String>,
+}
+
+/// The names of those that have changes, each once.
+pub(crate) fn changed<'a>(tables: impl IntoIterator<Item = &'a TableOutcome>) -> Vec<String> {
+    let names = tables.into_iter().filter(|table| table.counts.has_changes()).map(|table| table.name.to_string());
+    names.collect::<indexmap::IndexSet<_>>().into_iter().collect()
 }
 
 impl Hooks {

@@ -9,11 +9,13 @@ const KEY: &str = "connection";
 /// A source or a destination with its connection in place of that one's name. Its own keys replace the connection's.
 /// `fill` fills in a connection's placeholders and variables.
 pub fn resolve(node: Node, role: &str, connections: &Entries, fill: &dyn Fn(&Node) -> Result<Node>) -> Result<Node> {
-    // Taken for a path, a connection's name would quietly make a new file.
     if let Some(connection) = node.text().ok().and_then(|name| connections.get(name)) {
         return fill(connection);
     }
-    let Some(name) = node.get(KEY) else { return Ok(node) };
+    // Taken for a path, a mistyped name would quietly make a new file.
+    let is_name =
+        role == "destination" && !connections.is_empty() && node.text().is_ok_and(|text| !text.contains(['.', '/']));
+    let Some(name) = node.get(KEY).or(is_name.then_some(&node)) else { return Ok(node) };
     let text = name.text()?;
     let Some(connection) = connections.get(text) else {
         let error = Error::config(format!("there is no connection `{text}`")).hint("add it under `connections`");

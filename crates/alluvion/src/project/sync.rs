@@ -138,7 +138,7 @@ impl SyncKeys<'_> {
             let own = own.map(|(key, node)| Ok((key.clone(), node.clone()?))).collect::<Result<Entries>>()?;
             read_settings(&self.node.with_entries(own))
         };
-        let of_project = settings_of(&self.inherited, &|key| source.takes_key(key))?;
+        let of_project = settings_of(&self.inherited, &|key| source.takes_key(key))?.with_lasting_exclusions();
         let defaults = settings_of(&self.entries, &|_| true)?.over(&source.options.over(&of_project));
         match self.get("tables")? {
             Some(tables) => Input::of_rules(source, defaults, read_rules(&tables)?),

@@ -30,7 +30,10 @@ fn read_rule(name: String, node: Node) -> Result<TableRule> {
         }
         _ => Some(read_settings(&node)?),
     };
-    let rule = TableRule { name, settings, node };
+    let mut rule = TableRule { name, settings, node };
+    if rule.is_pattern() {
+        rule.settings = rule.settings.map(Settings::with_lasting_exclusions);
+    }
     let own_name = rule.settings.as_ref().and_then(|settings| settings.get("name")).filter(|_| rule.is_pattern());
     if let Some(own) = own_name.filter(|own| !own.text().is_ok_and(placeholders::varies_by_table)) {
         let error = Error::config(format!("all tables that match `{}` would get this one name", rule.name));

@@ -61,6 +61,10 @@ impl Variables<'_> {
     fn of_environment(&self, name: &str) -> Result<String> {
         let further = self.further.iter().rfind(|(own, _)| own == name).map(|(_, value)| value.clone());
         std::env::var(name).or_else(|error| match error {
+            VarError::NotPresent if name.starts_with("ALLUVION_JOB_") || name == "ALLUVION_CHANGED_TABLES" => {
+                Err(Error::config(format!("{name} is set only while a hook runs"))
+                    .hint(format!("in a shell, write ${name}")))
+            }
             VarError::NotPresent => further.ok_or_else(|| {
                 Error::config(format!("the environment variable {name} is not set"))
                     .hint(format!(

@@ -42,7 +42,7 @@ pub fn reset(args: &ResetArgs, stop: &Stop, console: &mut Console) -> Result<()>
     for (target, state) in chosen.into_iter().map(|at| &loaded[at]) {
         let name = state.name();
         let state = target.destination.with(Access::Write, &run_options(stop), |destination| {
-            destination.state().lock(std::slice::from_ref(&name))?;
+            destination.state().lock(&alluvion_engine::lock_names(&name, scope.syncs(target, state)))?;
             let state = current_state(destination, &name)?;
             if args.drop && leaves_tenants(&scope, target, &state) {
                 let mut tenants = scope.syncs(target, &state).into_iter();
@@ -57,7 +57,10 @@ pub fn reset(args: &ResetArgs, stop: &Stop, console: &mut Console) -> Result<()>
         show(&scope, target, &state, args.drop, console);
     }
     if args.drop && !args.all && !logs.is_empty() {
-        console.line("warning: the source still keeps a change log for this sync; `alluvion reset --all` gives it up");
+        let syncs: String = args.scope.project.syncs.iter().map(|name| format!(" --sync {name}")).collect();
+        console.line(format!(
+            "warning: the source still keeps a change log for this sync; `alluvion reset{syncs} --all` gives it up"
+        ));
     }
     Ok(())
 }

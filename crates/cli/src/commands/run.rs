@@ -62,6 +62,10 @@ fn run_all(
     let mut show = |sync: &SyncConfig, mut outcome: Outcome, console: &mut Console| {
         table_names = table_names.take().zip(outcome.table_names.take()).map(|(known, own)| [known, own].concat());
         jobs.extend(outcome.job().cloned());
+        if let Some(name) = sync.name.as_ref().filter(|_| outcome.unstarted.is_some() && syncs.len() > 1) {
+            console.gap();
+            console.line(format!("{name}: the job could not start"));
+        }
         locked(&told).drain(..).for_each(|error| _ = console.note_shown(&error));
         show_outcome(outcome, &sync.destination, flags.dry_run, console);
     };

@@ -35,6 +35,8 @@ struct Row {
     changed_at: Option<Timestamp>,
     /// False if its sync no longer has it.
     is_synced: bool,
+    #[serde(skip)]
+    is_tenant: bool,
     /// The job that committed last.
     #[serde(skip)]
     committed_by: Option<String>,
@@ -68,6 +70,7 @@ impl Row {
             extracted_at: Some(sync_state.extracted_at),
             loaded_at: Some(sync_state.loaded_at),
             age_seconds: Some((Timestamp::now().as_second() - sync_state.loaded_at.as_second()).max(0)),
+            is_tenant: !sync_state.tenant.is_empty(),
             status: word(Status::Succeeded),
             job_id: Some(sync_state.job_id.clone()),
             committed_by: Some(sync_state.job_id.clone()),
@@ -81,6 +84,10 @@ impl Row {
         self.counts = outcome.counts;
         self.error.clone_from(&outcome.error);
         self.hint.clone_from(&outcome.hint);
+        // A hook can fail a job whose tables have all succeeded.
+        if let Some(error) = job.errors.iter().find(|error| error.table.is_none() && outcome.error.is_none()) {
+            (self.status, self.error, self.hint) = (word(job.status), Some(error.message.clone()), error.hint.clone());
+        }
         let finished_at = job.finished_at.filter(|_| outcome.status == Status::Succeeded);
         self.checked_at = self.checked_at.or(finished_at);
     }
@@ -108,12 +115,17 @@ pub fn status(args: &ScopeArgs, stop: &Stop, console: &mut Console) -> Result<()
     console.set("tables", json!([]));
     console.set("logs", json!([]));
     let scope = Scope::new(args, &args.places)?;
-    let (mut rows, mut known, mut logs) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut rows, mut known, mut logs, mut strays) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     scope.read(stop, console, |target, destination| {
         let states = destination.state().table_states()?;
         rows.extend(rows_of(&scope, target, &states, destination, stop)?);
         logs.extend(KnownLog::all(&scope, target, &states, destination)?);
         known.extend(states);
+        if !target.syncs.is_empty() && args.project.syncs.is_empty() {
+            let others =
+                destination.state().checkpoints()?.into_iter().filter(|log| !log.is_state).filter_map(|log| log.sync);
+            strays.extend(others.filter(|sync| !scope.has_sync(target, Some(sync))));
+        }
         Ok(())
     });
     console.set("tables", &rows);
@@ -124,6 +136,12 @@ pub fn status(args: &ScopeArgs, stop: &Stop, console: &mut Console) -> Result<()
         console.line("no tables have been loaded");
     }
     logs.iter().for_each(|log| show_log(log, stop, console));
+    console.lines(strays.iter().map(|sync| {
+        format!(
+            "warning: a source keeps a change log for the sync `{sync}`, which is not in this project; if nothing runs that, give \
+             the log up with `alluvion reset SOURCE DESTINATION --sync {sync} --all`"
+        )
+    }));
     Ok(())
 }
 
@@ -133,7 +151,8 @@ fn show_log(log: &KnownLog, stop: &Stop, console: &mut Console) {
     let answer = log.ask(stop, |source| source.status(position));
     let (status, fault) = (answer.as_ref().ok(), answer.as_ref().err());
     console.gap();
-    console.line(format!("{}:", log.title()));
+    let sync = log.state.sync.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
+    console.line(format!("{sync}{}:", log.title()));
     console.lines(status.map(log_line));
     let error = fault.map(|fault| secrets::in_message(&fault.description()));
     let hint = fault.and_then(|fault| fault.hint.clone());
@@ -213,11 +232,7 @@ fn rows_of(
         }
     }
     add_outcomes(&mut rows, last_jobs, destination)?;
-    for (job, outcome) in outcomes(&destination.history().last_changes()?) {
-        rows.iter_mut()
-            .filter(|row| row.loaded_at.is_some() && row.is_about(&outcome.name))
-            .for_each(|row| row.set_last_change(job));
-    }
+    add_changes(&mut rows, destination)?;
     for sync in target.syncs.iter().filter(|_| !scope.names_tables()) {
         if !rows.iter().any(|row| row.sync == sync.name) {
             rows.push(Row::new(target, sync.name.as_deref(), None));
@@ -258,6 +273,22 @@ fn add_outcomes(rows: &mut [Row], last_jobs: Vec<Job>, destination: &mut dyn Des
             && (outcome.status != Status::Succeeded || row.loaded_at.is_some())
         {
             row.set_outcome(job, outcome);
+        }
+    }
+    Ok(())
+}
+
+fn add_changes(rows: &mut [Row], destination: &mut dyn Destination) -> Result<()> {
+    // A tenant's rows change only by its own jobs.
+    let has_tenants = rows.iter().any(|row| row.is_tenant);
+    let jobs =
+        if has_tenants { destination.history().jobs(ALL_JOBS)? } else { destination.history().last_changes()? };
+    for row in rows.iter_mut().filter(|row| row.loaded_at.is_some()) {
+        let changes_it = |(job, outcome): &(&Job, &TableOutcome)| {
+            outcome.counts.has_changes() && row.is_about(&outcome.name) && (!row.is_tenant || job.sync == row.sync)
+        };
+        if let Some((job, _)) = outcomes(&jobs).find(changes_it) {
+            row.set_last_change(job);
         }
     }
     Ok(())

@@ -32,8 +32,8 @@ fn a_run_ends_with_a_line_per_table() {
     folder.write("orders.jsonl", r#"{"id": 2, "note": "x"}"#);
     let run = folder.ok("sync orders.jsonl warehouse.duckdb --key id");
     let lines: Vec<Vec<&str>> = run.stdout.lines().map(|line| line.split_whitespace().collect()).collect();
-    assert_eq!(lines[1], ["table", "read", "inserted", "updated", "deleted", "rejected", "unchanged"]);
-    assert_eq!(lines[2], ["main.orders", "1", "0", "1", "1", "0", "0"]);
+    assert_eq!(lines[1], ["table", "read", "inserted", "updated", "deleted", "rejected", "unchanged", "time"]);
+    assert_eq!(lines[2][..7], ["main.orders", "1", "0", "1", "1", "0", "0"]);
     assert_eq!(run.says("schema changes:\n  main.orders: ").stderr, "");
 
     let fields: String = (0..40).map(|at| format!(r#", "f{at}": 1"#)).collect();

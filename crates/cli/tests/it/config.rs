@@ -85,7 +85,7 @@ fn a_refused_combination_shows_the_line_that_set_it() {
     refuses_line(
         "name: all",
         "`name` belongs to one table, and this sync has 2",
-        Some("move it to a table under `tables`"),
+        Some("move it to a table under `tables`, or put {table} in it"),
     );
 }
 
@@ -140,7 +140,8 @@ fn secrets_stay_out_of_errors() {
 
 #[test]
 fn the_environment_fills_in_values_and_nothing_else() {
-    let hint = Some("set it, or write $${ for a plain ${");
+    let hint =
+        Some("set it, put it in .env, or give a default with ${ALLUVION_UNSET:-VALUE}; write $${ for a plain ${");
     refuses_line("schema: ${ALLUVION_UNSET}", "the environment variable ALLUVION_UNSET is not set", hint);
     let folder = project(format!("{START}    tables: orders\n    naming: preserve\n    name: $${{A}} ${{SETTING}}\n"));
     run_with(&folder, "x, mode: ${B}").exits(0);

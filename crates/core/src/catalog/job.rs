@@ -174,8 +174,7 @@ impl Job {
 
     /// The same among the outcomes in which a row has changed.
     pub fn last_change_of_each_table(mut jobs: Vec<Self>) -> Vec<Self> {
-        let has_changes = |counts: Counts| counts.inserted + counts.updated + counts.deleted > 0;
-        jobs.iter_mut().for_each(|job| job.tables.retain(|outcome| has_changes(outcome.counts)));
+        jobs.iter_mut().for_each(|job| job.tables.retain(|outcome| outcome.counts.has_changes()));
         Self::last_of_each_table(jobs)
     }
 
@@ -231,6 +230,10 @@ pub struct Counts {
 }
 
 impl Counts {
+    pub fn has_changes(self) -> bool {
+        self.inserted + self.updated + self.deleted > 0
+    }
+
     /// What has come since an earlier count.
     #[must_use]
     pub fn since(self, earlier: Self) -> Self {

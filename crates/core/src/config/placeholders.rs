@@ -23,6 +23,8 @@ pub fn fill(key: &'static str, template: &str, source: &SourceTable, naming: Nam
                 return refuse(key, format!("`{key}` has {{schema}}, and {} is in none", source.name), "remove it");
             };
             (naming.apply(schema), after)
+        } else if before.ends_with('$') || !from.contains('}') {
+            ("{".to_owned(), &from[1..])
         } else {
             let hint = "use {table}, {schema} or a name from `for_each`; write {{ for a plain {";
             return refuse(key, format!("`{key}` has an unknown placeholder"), hint);

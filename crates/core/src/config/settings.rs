@@ -22,12 +22,22 @@ pub struct Settings {
     entries: Entries,
     /// The fields whose masks several tables share.
     shared_masks: Vec<String>,
+    /// The exclusions and masks that the settings above these add to, and do not replace.
+    lasting: Entries,
 }
+
+/// The lists that keep values out of a destination.
+const HIDING_KEYS: [&str; 2] = ["exclude", "masks"];
 
 impl Settings {
     /// The caller has checked the map's keys.
     pub fn new(map: &Node) -> Result<Self> {
-        Ok(Self { owner: map.with_entries(Entries::new()), entries: map.entries()?, shared_masks: Vec::new() })
+        Ok(Self {
+            owner: map.with_entries(Entries::new()),
+            entries: map.entries()?,
+            shared_masks: Vec::new(),
+            lasting: Entries::new(),
+        })
     }
 
     /// The settings that are fields of `T`. It passes over the others.
@@ -47,7 +57,24 @@ impl Settings {
             };
             entries.insert(key.clone(), overlay(own, defaults.entries.get(key), levels));
         }
-        Self { entries, ..self.clone() }
+        let mut lasting = defaults.lasting.clone();
+        for (key, own) in self.entries.iter().filter(|(key, _)| HIDING_KEYS.contains(&key.as_str())) {
+            if own.is_null() {
+                lasting.shift_remove(key);
+            } else if let Some(below) = lasting.get(key) {
+                entries[key] = joined(below, own);
+            }
+        }
+        lasting.extend(self.lasting.keys().map(|key| (key.clone(), entries[key].clone())));
+        Self { entries, lasting, ..self.clone() }
+    }
+
+    /// For settings that are written for many tables at once. Only `null` then takes their exclusions and masks back.
+    #[must_use]
+    pub fn with_lasting_exclusions(mut self) -> Self {
+        self.lasting =
+            HIDING_KEYS.into_iter().filter_map(|key| Some((key.to_owned(), self.get(key)?.clone()))).collect();
+        self
     }
 
     /// Notes that these defaults are those of several tables, not all of which need have the masked fields.
@@ -111,6 +138,12 @@ impl Settings {
     pub fn node_of(&self, key: &str) -> &Node {
         self.entries.get(key).unwrap_or(&self.owner)
     }
+}
+
+/// One list after another. A single value stands for a list of one.
+fn joined(first: &Node, second: &Node) -> Node {
+    let items = |node: &Node| if let Content::List(items) = &node.content { items.clone() } else { vec![node.clone()] };
+    Node::new(Content::List([items(first), items(second)].concat()), second.place.clone())
 }
 
 /// A value over its default. Where both are maps, they merge this many levels deep.

@@ -5,6 +5,8 @@ use crate::text::first_of;
 
 /// The least score of a name that is offered as the one meant.
 const NEAR: f64 = 0.6;
+/// Keys whose scores differ by no more than this are offered together.
+const ALIKE: f64 = 0.15;
 /// So many keys are offered at most.
 const FEW: usize = 4;
 
@@ -20,8 +22,9 @@ pub fn unknown(what: &str, name: &str, known: &[impl AsRef<str>]) -> Error {
         return error.hint(r#"choose tables under a sync's `tables`, like {"public.*": {}, "*_bak": false}"#);
     }
     let ranked = ranked(name, known);
+    let least = ranked.first().map_or(NEAR, |(best, _)| NEAR.max(best - ALIKE));
     let near: Vec<&str> =
-        ranked.iter().take_while(|(score, _)| *score >= NEAR).take(FEW).map(|(_, key)| *key).collect();
+        ranked.iter().take_while(|(score, _)| *score >= least).take(FEW).map(|(_, key)| *key).collect();
     let quoted = |keys: &[&str]| keys.iter().map(|key| format!("`{key}`")).collect::<Vec<_>>().join(", ");
     match near.as_slice() {
         [first, others @ ..] if !others.is_empty() => {

@@ -485,12 +485,17 @@ impl Table {
         if self.is_shared && !self.tenant.is_empty() {
             return refuse("shared", "`shared` is not needed where `tenant_columns` keep the syncs apart", "remove it");
         }
-        for field in self.tenant.fields() {
+        for (field, value) in self.tenant.values() {
             if self.hides(field) {
                 let message = format!("the tenant column `{field}` is masked or excluded");
                 return refuse("tenant_columns", message, "load it as it is");
             }
-            self.columns.entry(field.clone()).or_default().ty.get_or_insert(Type::Text);
+            let ty = *self.columns.entry(field.clone()).or_default().ty.get_or_insert(Type::Text);
+            // Two spellings of one value would be one share.
+            if ty.is_number() && !value.parse::<i128>().is_ok_and(|number| number.to_string() == *value) {
+                let message = format!("the tenant column `{field}` is {ty}, and `{value}` is no plain whole number");
+                return refuse("tenant_columns", message, "write it without leading zeros, or leave it text");
+            }
         }
         Ok(())
     }

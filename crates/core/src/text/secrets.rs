@@ -55,7 +55,7 @@ pub fn shown(error: &Error) -> (String, Option<String>) {
 
 /// The line may not parse, so the end of a secret in it is unknown, and all that follows its name is hidden.
 pub fn in_config_line(line: &str) -> String {
-    let line = without_logins(line, |text, _| text.rfind('@'));
+    let line = without_logins(line, |text, _| text.rsplit_once(", ssh: ").map_or(text, |(url, _)| url).rfind('@'));
     let start = secret_values(&line).find(|&start| !line[start..].trim().is_empty());
     match start {
         Some(start) => format!("{}{HIDDEN}", &line[..line.len() - line[start..].trim_start().len()]),

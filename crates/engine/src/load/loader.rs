@@ -495,7 +495,7 @@ impl<'a> Loader<'a> {
             sweep_within: table.range.clone().or(pending.range.clone()).filter(|range| range.sweeps),
             own_rows,
             tenant: table.tenant.clone(),
-            replaced: self.preconditions.replaced(table).clone(),
+            replaced: self.preconditions.replaced(table),
             parts: parts.into_iter().filter(is_needed).collect(),
             rows,
             unsent_columns,

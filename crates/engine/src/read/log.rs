@@ -21,7 +21,8 @@ use crate::job::progress::announce;
 use crate::load::loader::Loader;
 use crate::load::publish::publish;
 use crate::load::rename;
-use crate::schema::owner::forget_position;
+use crate::schema::owner::{forget_position, lock_names};
+use crate::schema::roots;
 use crate::{Milestone, RunOptions};
 
 /// The logs of a project's sync, or those that `alluvion sync` has made for any of these tables.
@@ -40,7 +41,14 @@ pub fn logs_of(
 /// Takes a log away on both sides, and says what that took at the source. The source goes first: were the destination to
 /// forget the log and then a crash to come, nothing would name the slot.
 pub fn give_up(checkpoint: &SharedCheckpoint, log: &dyn Log, destination: &mut dyn Destination) -> Result<Vec<String>> {
-    destination.state().lock(&checkpoint.tables)?;
+    let states = destination.state().table_states()?;
+    let locks_of = |table| {
+        lock_names(
+            table,
+            roots::state_of(&states, table).and_then(|state| state.sync_state(checkpoint.sync.as_deref())),
+        )
+    };
+    destination.state().lock(&Vec::from_iter(checkpoint.tables.iter().flat_map(locks_of)))?;
     let done = log.remove(&checkpoint.id, checkpoint.position.as_ref())?;
     destination.state().remove_checkpoint(checkpoint).map(|()| done)
 }

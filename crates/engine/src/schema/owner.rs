@@ -2,11 +2,11 @@
 
 use alluvion_core::{
     Code, Deletes, Destination, Error, Event, EventKind, Extract, Increments, OwnRows, Result, Role, SyncState, Table,
-    TableState,
+    TableName, TableState,
 };
 use jiff::Timestamp;
 
-use super::preflight::{self, Cleanup, Preconditions, REFRESH};
+use super::preflight::{self, Cleanup, Preconditions, REFRESH, Share};
 use super::roots;
 
 /// Whether the sync removes rows that it did not write itself.
@@ -181,6 +181,19 @@ impl Preconditions {
         Ok(())
     }
 
+    /// For a change that would empty the table. The other tenants may be unable to load their rows again.
+    pub(crate) fn spare_other_tenants(&self, sync: Option<&str>, table: &Table, change: &str) -> Result<()> {
+        let other = self.state.syncs.iter().find(|other| is_other_tenant(other, sync, table));
+        let Some(other) = other.filter(|_| !table.is_only_compared) else { return Ok(()) };
+        let hint = format!(
+            "give all tenants the same `key` and `mode`; to have them all start over, run `alluvion reset --table {} --drop`",
+            self.state.name()
+        );
+        Err(Error::config(format!("{change}, but the table also has the rows of {}", owner_of(other)))
+            .hint(hint)
+            .at_key("key"))
+    }
+
     /// Rows that have been loaded under other values of the tenant columns would stay for good.
     pub(crate) fn check_tenant(&mut self, sync: Option<&str>, table: &Table, full_refresh: bool) -> Result<()> {
         let Some(own) = own_state(&self.state, sync, table) else { return Ok(()) };
@@ -198,7 +211,7 @@ impl Preconditions {
             .hint(format!("undo that, or {REFRESH}, which replaces those rows"))
             .at_key("tenant_columns"));
         }
-        (self.cleanup.share, self.cleanup.starts_over) = (Some(own.tenant.clone()), true);
+        (self.cleanup.share, self.cleanup.starts_over) = (Share::Earlier(own.tenant.clone()), true);
         Ok(())
     }
 
@@ -268,6 +281,12 @@ pub fn forget_position(destination: &mut dyn Destination, state: &TableState, sy
         }
         destination.state().advance(&TableState { version: state.version + 1, ..state })
     })
+}
+
+/// What the runs of these of a table's syncs lock.
+pub fn lock_names<'s>(table: &TableName, syncs: impl IntoIterator<Item = &'s SyncState>) -> Vec<TableName> {
+    let of_tenants = syncs.into_iter().filter(|own| !own.tenant.is_empty()).map(|own| own.tenant.lock_name(table));
+    [table.clone()].into_iter().chain(of_tenants).collect()
 }
 
 /// For work that changes a state. Other tenants may have done so since it was read, and are kept out meanwhile.

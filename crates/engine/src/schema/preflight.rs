@@ -34,15 +34,24 @@ pub struct Preconditions {
 /// What the job's first load has to take out of the table.
 #[derive(Default, Clone)]
 pub struct Cleanup {
-    /// Every row of the sync's share.
+    /// Every row of `share`.
     pub starts_over: bool,
-    /// The share to which that applies, if it is not the one that the sync has now.
-    pub share: Option<Tenant>,
+    pub share: Share,
     pub columns: Vec<(usize, String)>,
     pub tables: Vec<usize>,
     pub rejected_content: bool,
     /// See [`alluvion_core::Versioning::ended`].
     pub history: Option<Catalog>,
+}
+
+/// The rows that a replace or a new start removes.
+#[derive(Default, Clone)]
+pub enum Share {
+    #[default]
+    Own,
+    /// Those that the sync has loaded under other values of its tenant columns.
+    Earlier(Tenant),
+    All,
 }
 
 pub const REFRESH: &str = "run once with --full-refresh";
@@ -114,11 +123,14 @@ pub fn preflight(
     preconditions.reconcile(table, destination)?;
     preconditions.check_owner(sync, table, full_refresh)?;
     preconditions.check_change_list(table, full_refresh)?;
-    preconditions.check_keys(table, full_refresh)?;
+    preconditions.check_keys(sync, table, full_refresh)?;
     preconditions.check_scope(sync, table, full_refresh);
     preconditions.check_selection(rules, full_refresh, destination.capabilities().narrows_types)?;
-    // The reasons so far concern the table as a whole, and so the rows of all tenants.
-    preconditions.cleanup.share = preconditions.cleanup.starts_over.then(Tenant::default);
+    // The reasons so far concern the table as a whole.
+    if preconditions.cleanup.starts_over {
+        preconditions.spare_other_tenants(sync, table, "the table's mode or the mask of its key has changed")?;
+        preconditions.cleanup.share = Share::All;
+    }
     preconditions.check_tenant(sync, table, full_refresh)?;
     preconditions.cleanup.starts_over |= full_refresh && !table.mode.matches_by_key();
     preconditions.state.digests.are_outdated |= full_refresh && table.tenant.is_empty();
@@ -179,9 +191,13 @@ impl Preconditions {
         self.has_new_origin || self.new_key.is_some()
     }
 
-    /// The share of the rows that a replace or a new start removes.
-    pub fn replaced<'a>(&'a self, table: &'a Table) -> &'a Tenant {
-        self.cleanup.share.as_ref().unwrap_or(&table.tenant)
+    /// See [`alluvion_core::LoadPlan::replaced`].
+    pub fn replaced(&self, table: &Table) -> Tenant {
+        match &self.cleanup.share {
+            Share::Own => table.tenant.clone(),
+            Share::Earlier(tenant) => tenant.clone(),
+            Share::All => Tenant::default(),
+        }
     }
 
     pub(super) fn empties_tables(&self, table: &Table) -> bool {
@@ -305,7 +321,7 @@ impl Preconditions {
         if full_refresh { Ok(()) } else { Err(error.hint(hint).at_key("mode")) }
     }
 
-    fn check_keys(&mut self, table: &Table, full_refresh: bool) -> Result<()> {
+    fn check_keys(&mut self, sync: Option<&str>, table: &Table, full_refresh: bool) -> Result<()> {
         let catalog = &mut self.state.catalog;
         let (mut change, mut is_reordered, was_keyless) = (None, false, catalog.root().key.is_empty());
         if has_unmatchable_ids(table, catalog) {
@@ -336,6 +352,7 @@ impl Preconditions {
         let Some((change, keep)) = change.filter(|_| !self.cleanup.starts_over && !table.is_only_compared) else {
             return Ok(());
         };
+        self.spare_other_tenants(sync, table, &change)?;
         self.cleanup.starts_over = true;
         if !full_refresh {
             let own = match self.state.syncs.as_slice() {

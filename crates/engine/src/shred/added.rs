@@ -6,7 +6,7 @@ use std::sync::Arc;
 use alluvion_core::added::{AddedColumn, Piece};
 use alluvion_core::{
     AddedValue, Block, Cells, Error, Form, FromFile, JsonRecords, Records, Result, Scalar, Table, Type, TypedColumn,
-    tagged,
+    names, tagged,
 };
 use arrow_array::{ArrayRef, RecordBatch, StringArray};
 use arrow_schema::{Field, Schema};
@@ -129,7 +129,10 @@ impl Added {
 }
 
 fn absent<'n>(added: Vec<Added>, header: impl Iterator<Item = &'n String> + Clone) -> Result<Vec<Added>> {
-    let wanted = |field: Added| Ok(field.is_wanted(header.clone().any(|name| *name == field.name))?.then_some(field));
+    // A source's column of a like name would take the tenant column's name in the destination.
+    let is_it =
+        |field: &Added, name: &String| *name == field.name || (field.is_tenant && names::same(name, &field.name));
+    let wanted = |field: Added| Ok(field.is_wanted(header.clone().any(|name| is_it(&field, name)))?.then_some(field));
     added.into_iter().map(wanted).filter_map(Result::transpose).collect()
 }
 

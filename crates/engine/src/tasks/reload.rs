@@ -88,6 +88,12 @@ fn check_bounds(table: &Table, range: &Range, catalog: &Catalog) -> Result<()> {
                 Some(Type::Timestamp | Type::TimestampTz) if time(bound).is_none() => {
                     "a date like 2024-01-31, or a time like 2024-01-31T12:00:00Z"
                 }
+                // Some databases would drop the offset.
+                Some(Type::Timestamp)
+                    if bound.parse().is_ok_and(|civil| Offset::UTC.to_timestamp(civil).ok() != time(bound)) =>
+                {
+                    "a time without an offset, since the column has no time zone"
+                }
                 Some(ty) if ty.is_number() && number(bound).is_none() => "a number",
                 _ => continue,
             };

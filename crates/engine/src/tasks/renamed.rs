@@ -1,11 +1,12 @@
 //! Hands the tables, the log and the jobs of a sync to its new name.
 //!
-//! A sync has been renamed if a table that it is to load has the same source under a name that its project no longer has.
+//! A sync has been renamed if it is to load all the tables of a name that its project no longer has, from the same source.
+//! One that would take only some of them is more likely of another project.
 
-use alluvion_core::{Commit, Destination, Result, SharedCheckpoint, TableName, TableState};
+use alluvion_core::{Commit, Destination, Result, SharedCheckpoint, SyncState, Table, TableName, TableState};
 
 use crate::SyncSpec;
-use crate::schema::{owner, roots};
+use crate::schema::{owner, preflight, roots};
 
 pub struct Renamed {
     pub former_name: String,
@@ -25,8 +26,7 @@ pub fn find_renamed(sync: &SyncSpec, project: &[String], destination: &mut dyn D
             let state =
                 roots::state_of(&states, name).filter(|state| state.sync_state(sync.name.as_deref()).is_none())?;
             let own = owner::own_state(state, Some(former), table)?;
-            let is_same = owner::has_same_origin(own, table) && !own.tenant.is_apart_from(&table.tenant);
-            is_same.then(|| (state.clone(), own.tenant.lock_name(name)))
+            loads_alike(own, table).then(|| (state.clone(), own.tenant.lock_name(name)))
         });
         let tables: Vec<_> = taken.collect();
         if tables.is_empty() {
@@ -35,12 +35,31 @@ pub fn find_renamed(sync: &SyncSpec, project: &[String], destination: &mut dyn D
         let mut checkpoints = destination.state().checkpoints()?;
         let has_own = checkpoints.iter().any(|checkpoint| checkpoint.sync == sync.name);
         checkpoints.retain(|checkpoint| checkpoint.sync.as_ref() == Some(former));
+        let last_job = destination.history().jobs_of_sync(former, 1)?.into_iter().next();
+        let is_left_behind = |state: &TableState| {
+            let name = state.name();
+            let is_in_use = checkpoints.iter().any(|checkpoint| checkpoint.owns(&name))
+                || last_job.iter().flat_map(|job| &job.tables).any(|outcome| outcome.name == name);
+            is_in_use && state.sync_state(Some(former)).is_some() && tables.iter().all(|(own, _)| own.name() != name)
+        };
         // A sync has one log, and the other would be left with nobody to read it.
-        if !has_own || checkpoints.is_empty() {
+        if !states.iter().any(is_left_behind) && (!has_own || checkpoints.is_empty()) {
             return Ok(Some(Renamed { former_name: former.clone(), tables, checkpoints }));
         }
     }
     Ok(None)
+}
+
+/// Whether it has loaded the same rows in the same way. Under `for_each`, a tenant's new value also renames its sync.
+fn loads_alike(sync_state: &SyncState, table: &Table) -> bool {
+    let mut as_then = table.clone();
+    for (field, value) in sync_state.tenant.values() {
+        let added = as_then.settings.get_mut("add_columns").and_then(|added| added.get_mut(field));
+        added.filter(|_| sync_state.tenant != table.tenant).into_iter().for_each(|own| *own = value.as_str().into());
+    }
+    owner::has_same_origin(sync_state, table)
+        && sync_state.mode.keeps_history() == table.mode.keeps_history()
+        && sync_state.scope == preflight::scope(&as_then, &table.selection)
 }
 
 impl Renamed {

@@ -33,7 +33,8 @@ impl Planner<'_> {
                 .push(shape(Kind::CreateIndex, format!("CREATE INDEX ON {} ({})", self.target(0), self.quoted(index))));
         }
         statements.extend(self.load.grants.iter().flat_map(|role| self.grant(role)));
-        let filled = self.tables().filter(|&table| self.load.keys_are_new || self.constraints(table).is_none());
+        let has_new_rows = self.load.keys_are_new || (self.load.is_newcomer && !self.load.tenant.is_empty());
+        let filled = self.tables().filter(|&table| has_new_rows || self.constraints(table).is_none());
         statements.extend(filled.filter_map(|table| self.analyze(&self.target(table))));
         statements
     }

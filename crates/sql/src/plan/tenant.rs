@@ -14,7 +14,8 @@ impl Planner<'_> {
     /// A child row counts unless its root is another tenant's, so that one which has lost its root is still cleared away.
     pub(super) fn is_in_share_of(&self, tenant: &Tenant, table: usize, roots: &str) -> Option<String> {
         let is_own = is_of_tenant(self.dialect, self.catalog(), tenant)?;
-        let is_other = self.dialect.is_not_true(&format!("({is_own})"));
+        // Statistics that know only this tenant would make Postgres expect no other root, and choose a quadratic plan.
+        let is_other = format!("NOT COALESCE({is_own}, false)");
         Some(if table == 0 { is_own } else { format!("NOT {}", self.descends_from(table, roots, &is_other)) })
     }
 }
@@ -28,7 +29,8 @@ pub fn is_of_tenant(dialect: &dyn Dialect, catalog: &Catalog, tenant: &Tenant) -
     let has_value = |(field, value): (&String, &String)| {
         let Some(column) = column_of(catalog, field) else { return "false".to_owned() };
         let ty = dialect.column_type(column, &catalog.schema);
-        format!("t.{} = CAST({} AS {ty})", dialect.quote(&column.name), dialect.literal(value))
+        // Postgres would expect no row for a value that its statistics lack. For a subquery's it expects an average share.
+        format!("t.{} = (SELECT CAST({} AS {ty}))", dialect.quote(&column.name), dialect.literal(value))
     };
     (!tenant.is_empty()).then(|| all(tenant.values().map(has_value)))
 }

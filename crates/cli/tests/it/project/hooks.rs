@@ -72,16 +72,19 @@ fn a_failure_fails_the_job_and_keeps_its_rows() {
     let postgres = Server::shared().database();
     let endless = "select sum(hash(n)) from range(1000000000000) t(n)";
     for (destination, hook, message) in [
-        (WAREHOUSE, "{command: [sh, -c, 'echo no model; exit 3']}", "sh failed (exit status: 3): no model"),
+        (WAREHOUSE, "{command: [sh, -c, 'echo no model; exit 3']}", "sh failed (exit status: 3)"),
         (WAREHOUSE, "{command: no-such-program}", "cannot run no-such-program"),
         (WAREHOUSE, "{command: [sleep, 600], timeout: 200ms}", "it was ended after 200ms"),
         (WAREHOUSE, "{sql: select * from nowhere}", "nowhere"),
+        (WAREHOUSE, "{sql: 'begin; select 1'}", "has left a transaction open"),
+        (&postgres.url(), "{sql: 'begin; select 1'}", "has left a transaction open"),
         (WAREHOUSE, &format!("{{sql: '{endless}', timeout: 1s}}"), "it was ended after 1s"),
         (&postgres.url(), "{sql: select pg_sleep(600), timeout: 1s}", "it was ended after 1s"),
     ] {
         let folder = with_hooks(destination, &format!("after: [{hook}, {TELL}]"));
         folder.run("run").exits(1).says("line 6: the `after` hook has failed").says(message).says(" failed in ");
         assert!(!folder.path("told").exists());
+        assert_eq!(folder.ok("status --json").json()["tables"][0]["status"], "failed");
         assert_eq!(folder.rows_in(destination, "select count(*) from orders"), json!([[2]]));
         assert_eq!(folder.ok("jobs --json").json()["jobs"][0]["status"], "failed");
     }
@@ -102,7 +105,28 @@ fn nothing_is_loaded_after_a_failed_before() {
         .says("the `before` hook has failed");
     assert_eq!(folder.rows("select max(id) from orders"), json!([[2]]));
     assert_eq!(folder.ok("jobs --json").json()["jobs"][0]["status"], "failed");
+}
+
+#[test]
+fn after_gets_the_changes_that_a_failed_hook_has_missed() {
+    let hooks = format!("after: [{{command: [sh, -c, 'echo $TOKEN; test ! -e closed'], when: changed}}, {TELL}]");
+    let folder = with_hooks(WAREHOUSE, &hooks);
+    folder.write(".env", "TOKEN=tok_12345").write("closed", "").run("run").exits(1);
+    assert!(!folder.ok("jobs --json").stdout.contains("tok_12345"));
+    std::fs::remove_file(folder.path("closed")).unwrap();
+    folder.ok("run");
+    assert!(folder.read("told").ends_with("succeeded main.orders\n"));
+    folder.write("closed", "").ok("run");
+}
+
+#[test]
+fn a_sync_without_the_chosen_table_runs_no_hook() {
+    let source = Server::shared().database();
+    source.sql("create table t (id int primary key)");
+    let folder =
+        project(&format!("syncs: {{s: {{source: '{}', destination: {WAREHOUSE}, before: {TELL}}}}}", source.url()));
     folder.run("run --table none").exits(2).says("matches no table");
+    assert!(!folder.path("told").exists());
 }
 
 #[test]

@@ -74,3 +74,18 @@ fn another_source_or_a_sync_that_is_still_there_keeps_its_table() {
         .exits(1)
         .says("belongs to the sync `old`");
 }
+
+#[test]
+fn another_project_does_not_take_some_of_a_syncs_tables() {
+    for extract in ["log", "full"] {
+        let source = shop();
+        let keys = format!("source: '{}', destination: {WAREHOUSE}, extract: {extract}", source.url());
+        let folder = project(&format!("syncs: {{main: {{{keys}}}}}"));
+        folder.ok("run");
+        folder.write("other.yml", format!("syncs: {{other: {{{keys}, tables: [t]}}}}"));
+        folder.run("run -c other.yml").exits(1).says("belongs to the sync `main`");
+        let status = folder.ok("status -c other.yml").stdout;
+        assert_eq!(status.contains("a change log for the sync `main`, which is not in this project"), extract == "log");
+        folder.ok("reset --all");
+    }
+}

@@ -78,6 +78,7 @@ fn misuse_names_its_line() {
         ("defaults: {for_each: {tenant: []}}", "`for_each` has no values"),
         ("defaults: {for_each: [acme]}", "write it like `for_each: {tenant: [acme, beta]}`"),
         ("defaults: {for_each: [{a: 1}, {b: 2}]}", "have different names"),
+        ("defaults: {skip: 1}", "`skip_rows`? Also near: `skip_footer`"),
         ("defaults: {parallel: 0}", "`parallel` is 0"),
         ("defaults: {frobnicate: 1}", "the nearest keys are"),
         ("connections: {dw: [a]}", "a connection is a path, a URL, or a map"),
@@ -92,5 +93,6 @@ fn misuse_names_its_line() {
             .exits(2)
     };
     of_sync("destination: {connection: dv}").says("there is no connection `dv`").says("dw");
+    of_sync("destination: dww").says("there is no connection `dww`");
     of_sync("destination: dw, for_each: {t: [a, a]}").says("two syncs are called `s_a`");
 }

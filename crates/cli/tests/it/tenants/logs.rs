@@ -125,6 +125,7 @@ fn tenants_follow_their_logs_at_the_same_time() {
             count("shop_orders where total = 120") == "3" && count("shop_customers where name = '20'") == "6"
         });
         shops.folder.run("run shop_acme").exits(1).says("another run is loading");
+        shops.folder.run("reset --sync shop_acme --table shop_orders --drop").exits(1).says("another run is loading");
         follower.terminate().exits(0);
         assert_eq!(count("shop_orders where id = 1"), (3 * versions).to_string());
         assert!(!shops.folder.read("run.log").contains("error"), "{}", shops.folder.read("run.log"));
@@ -153,4 +154,39 @@ fn a_cascade_and_a_table_without_a_key_keep_to_their_tenant() {
     assert_eq!(folder.rows("select t, id from b where _sync_deleted"), serde_json::json!([["x", 1]]));
     assert_eq!(folder.rows("select t from n where not _sync_deleted"), serde_json::json!([["x"]]));
     folder.ok("verify");
+}
+
+#[test]
+fn a_new_value_in_for_each_replaces_the_tenants_rows_and_keeps_one_log() {
+    let (folder, source) = (Folder::new(), Server::shared().database());
+    source.sql("create table t (id int primary key); insert into t values (1)");
+    let keys = format!(
+        "source: '{}', destination: {WAREHOUSE}, extract: log, add_columns: {{t: '{{t}}'}}, tenant_columns: t",
+        source.url()
+    );
+    let of_value =
+        |value| folder.write("alluvion.yml", format!("syncs: {{s: {{for_each: {{t: [{value}]}}, {keys}}}}}"));
+    of_value("beta").ok("run");
+    of_value("beta2").run("run").exits(2).says("the sync's rows have t = beta");
+    folder.ok("run --full-refresh");
+    assert_eq!(folder.rows("select t.t from t"), serde_json::json!([["beta2"]]));
+    assert_eq!(source.value("select count(*) from pg_replication_slots where database = current_database()"), "1");
+    folder.ok("reset --all");
+}
+
+#[test]
+fn a_tenant_with_another_key_never_removes_the_rows_of_the_others() {
+    let shops = Shops::new("");
+    let Shops { folder, target, .. } = &shops;
+    folder.ok("run");
+    shops.sources[1].sql("alter table customers drop constraint customers_pkey, add primary key (id, name)");
+    for arguments in ["run", "run --full-refresh"] {
+        folder
+            .run(arguments)
+            .exits(2)
+            .says("but the table also has the rows of the sync `shop_")
+            .says("the same `key`");
+        assert_eq!(target.value("select count(*) from raw_public.shop_customers"), "6");
+    }
+    folder.ok("reset --all");
 }

@@ -101,7 +101,10 @@ fn an_unchanged_tenant_writes_nothing_after_another_has_been_refreshed() {
     let tenants = Tenants::new();
     tenants.configure("key: id").write("acme", &[(1, &["a"])]).write("beta", &[(1, &["x"])]).run("run").exits(0);
     let beta = tenants.all_of("beta");
+    let changed_at = || tenants.run("status --json").json()["tables"][1]["changed_at"].take();
+    let earlier = changed_at();
     tenants.run("run shop_acme --full-refresh").exits(0);
+    assert!(earlier.is_string() && changed_at() == earlier);
     tenants.run("run").exits(0);
     assert_eq!(tenants.all_of("beta"), beta);
 }
@@ -209,10 +212,20 @@ fn misuse_of_tenant_columns_is_refused() {
         ("{tenant: '{tenant}'}", "{tenant: ''}", 2, "is empty"),
         ("key: id", "key: id, shared: true", 2, "`shared` is not needed"),
         ("key: id", "key: id, columns: {tenant: {mask: hash}}", 2, "is masked or excluded"),
+        ("key: id", "key: id, columns: {tenant: {type: bigint}}", 2, "is no plain whole number"),
         (WAREHOUSE, "files/", 2, "cannot keep the rows of tenants apart"),
         ("{tenant: '{tenant}'}", "{tenant: acme}", 1, "the rows with tenant = acme belong to the sync `shop_acme`"),
     ] {
         let project = tenants.configure("key: id").folder.read("alluvion.yml").replace(from, to);
         tenants.folder.write("alluvion.yml", project).run("check").exits(code).says(message);
     }
+}
+
+#[test]
+fn postgres_learns_of_a_new_tenants_rows() {
+    let target = Server::shared().database();
+    let tenants = Tenants { destination: target.url(), ..Tenants::new() };
+    let orders = Vec::from_iter((0..20).map(|id| (id, &[][..])));
+    tenants.configure("key: id").write("acme", &orders).write("beta", &orders).run("run").exits(0);
+    assert_eq!(target.value("select n_distinct from pg_stats where tablename = 'orders' and attname = 'tenant'"), "2");
 }

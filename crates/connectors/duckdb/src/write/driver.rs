@@ -137,7 +137,8 @@ impl Connection for DuckConnection {
 
     fn run_script(&mut self, sql: &str) -> Result<()> {
         trace_sql("DuckDB", '"', sql);
-        self.interrupter.during(|| self.connection.execute_batch(sql).map_err(classify))
+        self.interrupter.during(|| self.connection.execute_batch(sql).map_err(classify))?;
+        self.connection.execute_batch("BEGIN; ROLLBACK").map_err(|_| alluvion_sql::left_open())
     }
 
     fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {

@@ -168,7 +168,8 @@ impl Connection for PgConnection {
 
     fn run_script(&mut self, sql: &str) -> Result<()> {
         self.client.batch("RESET ALL")?;
-        self.client.batch(sql)
+        self.client.batch(sql)?;
+        if self.client.is_in_transaction() { Err(alluvion_sql::left_open()) } else { Ok(()) }
     }
 
     fn count_all(&mut self, statements: &[Counted<'_>], stop: &Stop) -> Result<Vec<u64>> {

@@ -1,57 +1,15 @@
 //! One run of one sync, from its config to its alerts, for whichever command has asked for it.
 
-use alluvion_core::{Access, Destination, Error, Job, Result, Source, Status, Stop, Trigger};
-use alluvion_engine::{OnProgress, Progress, Report, RunOptions, SyncSpec, new_job_id};
-use jiff::Timestamp;
+mod outcome;
+mod with_hooks;
 
-use crate::hooks::{self, AfterCatchUp, JobFacts};
+use alluvion_core::{Access, Destination, Error, Result, Source};
+use alluvion_engine::{OnProgress, Progress, Report, RunOptions, SyncSpec};
+
+pub use self::outcome::Outcome;
+use self::outcome::{is_in_use, recorded};
 use crate::plan::Plan;
 use crate::{DestinationSpec, SyncConfig, panics};
-
-/// What became of one sync.
-#[derive(Default)]
-pub struct Outcome {
-    /// None if no job could start.
-    pub report: Option<Report>,
-    /// The record of a job that has failed before it could start.
-    pub unstarted: Option<Job>,
-    /// The destination lacks the job's end, as when it cannot be reached.
-    pub is_unrecorded: bool,
-    pub errors: Vec<Error>,
-    /// For a run of some tables: the names by which the sync's tables can be chosen. None if the source could not say.
-    pub table_names: Option<Vec<String>>,
-}
-
-impl Outcome {
-    fn of_errors(errors: Vec<Error>) -> Self {
-        Self { errors, ..Self::default() }
-    }
-
-    /// None if there was nothing to run.
-    pub fn job(&self) -> Option<&Job> {
-        self.report.as_ref().map(|report| &report.job).or(self.unstarted.as_ref())
-    }
-
-    /// Puts the errors into the job's record, which it makes if there is none. It gives the record if that has changed.
-    fn note_errors(&mut self, sync: Option<&str>, options: &RunOptions) -> Option<&Job> {
-        if self.errors.is_empty() || options.dry_run {
-            return None;
-        }
-        self.errors.iter_mut().for_each(panics::explain);
-        let now = Timestamp::now();
-        let unstarted = || {
-            let job = Job::started(&options.stamp(now), sync.map(str::to_owned));
-            Job { attempt: options.attempt(), finished_at: Some(now), ..job }
-        };
-        let job = match &mut self.report {
-            Some(report) => &mut report.job,
-            None => self.unstarted.get_or_insert_with(unstarted),
-        };
-        let recorded = std::mem::take(&mut job.errors);
-        job.end_with(&self.errors);
-        (job.errors != recorded).then_some(job)
-    }
-}
 
 pub trait JobObserver: Send {
     fn progress(&mut self, progress: &Progress<'_>);
@@ -76,66 +34,11 @@ pub fn run(sync: &SyncConfig, options: &RunOptions, observer: &mut dyn JobObserv
     with_alerts(sync, options, options.is_partial(), |options| {
         let outcome = match sync.hooks.is_empty() || options.dry_run {
             true => recorded(sync, options, || load(sync, options, observer)),
-            false => with_hooks(sync, options, observer),
+            false => with_hooks::run(sync, options, observer),
         };
         observer.before_alerts();
         Ok(outcome)
     })
-}
-
-/// The outcome of the work, whose failure is stored.
-fn recorded(sync: &SyncConfig, options: &RunOptions, work: impl FnOnce() -> Result<Outcome>) -> Outcome {
-    let mut outcome = panics::contain(work).unwrap_or_else(|error| Outcome::of_errors(vec![error]));
-    record_failure(sync, options, &mut outcome);
-    outcome
-}
-
-/// `before` comes ahead of any look at the source, which it may have to make.
-fn with_hooks(sync: &SyncConfig, options: &RunOptions, observer: &mut dyn JobObserver) -> Outcome {
-    let (name, id) = (sync.name.as_deref().unwrap_or_default(), new_job_id(Timestamp::now()));
-    let options = &RunOptions { job_id: Some(id.clone()), ..options.clone() };
-    let chosen = (!options.tables.is_empty() && !sync.hooks.before.is_empty())
-        .then(|| Plan::new(None, &sync.input, &options.stop));
-    if let Some(Ok(plan)) = chosen
-        && plan.matching(&options.tables).is_empty()
-    {
-        return Outcome { table_names: Some(plan.table_names(&options.tables)), ..Outcome::default() };
-    }
-    let job = JobFacts { sync: name, id: &id, status: Status::Running, tables: &[] };
-    if let Err(error) = hooks::run(&sync.hooks.before, &job, options) {
-        return recorded(sync, options, || Err(error));
-    }
-
-    let mut watched = options.clone();
-    let caught_up = options.follow.then(|| AfterCatchUp::watch(&sync.hooks.after, name, &mut watched));
-    let mut outcome = recorded(sync, options, || load(sync, &watched, observer));
-    let result = caught_up.and_then(|after| after.result()).or_else(|| {
-        let Job { id, status, tables, .. } = outcome.job().filter(|_| !options.stop.is_requested())?;
-        Some(hooks::run(&sync.hooks.after, &JobFacts { sync: name, id, status: *status, tables }, options))
-    });
-    if let Some(Err(error)) = result {
-        outcome.errors.push(error);
-        // A signal has ended the hook, and is not to keep that from being stored.
-        record_failure(sync, &RunOptions { stop: Stop::default(), ..options.clone() }, &mut outcome);
-    }
-    outcome
-}
-
-/// Stores the job as failed, with the outcome's `errors`, whether it has ended already or could not start. It does nothing
-/// if there are no errors, or if the record has them all. The destination must be closed.
-fn record_failure(sync: &SyncConfig, options: &RunOptions, outcome: &mut Outcome) {
-    // A destination that has just failed would make the run wait again.
-    let may_store = !outcome.is_unrecorded && (outcome.report.is_some() || is_in_use(sync, options));
-    if let Some(job) = outcome.note_errors(sync.name.as_deref(), options) {
-        let store = |destination: &mut dyn Destination| destination.history().save_job(job);
-        outcome.is_unrecorded = !may_store || sync.destination.with(Access::Write, options, store).is_err();
-    }
-}
-
-/// Whether a run that finds no source is recorded. A typo must leave no trace, but when the source of a project in use
-/// vanishes, its history should say so.
-fn is_in_use(sync: &SyncConfig, options: &RunOptions) -> bool {
-    options.trigger != Trigger::Command || (sync.name.is_some() && sync.destination.exists())
 }
 
 fn load(sync: &SyncConfig, options: &RunOptions, observer: &mut dyn JobObserver) -> Result<Outcome> {
