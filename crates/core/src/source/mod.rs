@@ -150,6 +150,15 @@ pub trait Output {
     /// Says that this read, in place of all rows, has given all that are in a range. A sweep and a comparison keep to that.
     fn report_range(&mut self, _range: crate::Range) {}
 
+    /// Says that the records since the last commit are all that a range has, so its other rows are deleted with them.
+    fn sweep_range(&mut self, _range: crate::Range) {}
+
+    /// Forgets the records so far, so that the source can give them anew. It is for a read that has had neither a checkpoint
+    /// nor a commit. False if they stay.
+    fn start_over(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
     fn file_pass(&self) -> FilePass {
         FilePass::Usual
     }
@@ -163,6 +172,11 @@ pub trait Output {
 
     /// How much of the source has been read, in any one unit.
     fn progress(&mut self, done: u64, total: Option<u64>);
+
+    /// The progress of a source that is slow to fill a block: how many records it has read.
+    fn count_records(&mut self, count: u64) {
+        self.progress(count, None);
+    }
 
     /// For a source to consult while it waits, or works without giving blocks.
     fn stop(&self) -> &Stop;

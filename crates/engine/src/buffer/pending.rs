@@ -19,6 +19,8 @@ pub struct Pending {
     pub files: FileReport,
     /// See [`alluvion_core::Output::report_range`].
     pub range: Option<alluvion_core::Range>,
+    /// The source asks for [a sweep of that range](alluvion_core::Output::sweep_range).
+    pub sweeps_range: bool,
     pub budget: Budget,
     keys: Option<KeyIndex>,
 }
@@ -60,6 +62,7 @@ impl Pending {
             tally: Tally::default(),
             files: FileReport::default(),
             range: None,
+            sweeps_range: false,
             budget,
             keys,
         }

@@ -89,6 +89,8 @@ struct TableOutput<'a, 'g> {
     /// Has a token for each step that the sink can take.
     turn: Receiver<()>,
     sent_bytes: u64,
+    /// See [`Output::count_records`].
+    counted: u64,
     has_failed: &'a AtomicBool,
     files: FileReport,
 }
@@ -134,7 +136,8 @@ impl<'a> Reading<'a> {
                 (crossbeam_channel::unbounded(), crossbeam_channel::unbounded());
             let gatherer = Gatherer::start(scope, &rules, budget, self.stop)?;
             let files = FileReport::default();
-            let mut output = TableOutput { reading: self, gatherer, messages, turn, sent_bytes: 0, has_failed, files };
+            let mut output =
+                TableOutput { reading: self, gatherer, messages, turn, sent_bytes: 0, counted: 0, has_failed, files };
             let give_turns = move |count: usize| (0..count).for_each(|_| give_turn.send(()).unwrap_or_default());
             give_turns(most_sent);
             let reader =
@@ -257,6 +260,17 @@ impl Output for TableOutput<'_, '_> {
         self.gatherer.pending(0).range = Some(range);
     }
 
+    fn sweep_range(&mut self, range: alluvion_core::Range) {
+        self.report_range(range);
+        self.gatherer.pending(0).sweeps_range = true;
+    }
+
+    fn start_over(&mut self) -> Result<bool> {
+        self.take()?;
+        (self.gatherer.rows, self.counted) = (0, 0);
+        Ok(true)
+    }
+
     fn file_pass(&self) -> FilePass {
         self.reading.file_pass
     }
@@ -266,7 +280,12 @@ impl Output for TableOutput<'_, '_> {
     }
 
     fn progress(&mut self, done: u64, total: Option<u64>) {
-        drop(self.messages.send(Message::Progress { rows: self.gatherer.rows, done, total }));
+        drop(self.messages.send(Message::Progress { rows: self.gatherer.rows.max(self.counted), done, total }));
+    }
+
+    fn count_records(&mut self, count: u64) {
+        self.counted = count;
+        self.progress(count, None);
     }
 
     fn stop(&self) -> &Stop {

@@ -113,7 +113,11 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
         ..Reading::in_job(loader.rules, context)
     };
     let mut job = TableJob::new(context, loader, first_in_steps.then_some(digest));
-    let (extracted, pending) = reading.run(&mut job, |output| source.read(table, position.as_ref(), output))?;
+    let (extracted, mut pending) = reading.run(&mut job, |output| source.read(table, position.as_ref(), output))?;
+    // A full read answers for the rows outside the range too.
+    if is_full && std::mem::take(&mut pending.sweeps_range) {
+        pending.range = None;
+    }
     if !options.dry_run && rename::is_pending(job.context, job.loader)? {
         return Err(Error::transient("the source has renamed a column during the read"));
     }
@@ -133,7 +137,8 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
     let is_complete = extracted.complete || pending.range.is_some();
     // A source that takes over from another tool reads only what that has not.
     let is_whole = (is_full && (is_complete || !takes_over)) || table.reconciles() || has_listed_keys || is_reloaded;
-    let sweep = is_whole && job.loader.may_delete_the_rest(is_complete, &pending)?;
+    let sweep =
+        sweeps_range(job.loader, &pending)? || (is_whole && job.loader.may_delete_the_rest(is_complete, &pending)?);
     job.loader.warn_of_unmet_fields(&pending);
     let end = LoadEnd { position: extracted.position, sweep, is_whole: extracted.complete, ..LoadEnd::default() };
     drop(job.streams);
@@ -142,6 +147,17 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
     let load = loader.prepare(context, pending, end)?;
     let load = commit(context, loader, load)?;
     if full_refresh && extracted.complete { narrow(context, loader, load) } else { Ok(()) }
+}
+
+/// See [`alluvion_core::Output::sweep_range`].
+fn sweeps_range(loader: &mut Loader<'_>, pending: &Pending) -> Result<bool> {
+    let sweeps = pending.sweeps_range && loader.may_delete_the_rest(true, pending)?;
+    // The sweep of a merge would also take the child rows outside the range.
+    if sweeps && loader.preconditions.state.catalog.tables.len() > 1 && !loader.table.mode.keeps_history() {
+        let error = Error::config("a window cannot be read again in a merged table with child tables");
+        return Err(error.hint("use `extract: full` or `mode: history`"));
+    }
+    Ok(sweeps)
 }
 
 /// All records of the table, however it is extracted otherwise. Nothing is published. Rows that are to be written to
@@ -183,9 +199,11 @@ impl<'j, 'c, 'l> TableJob<'j, 'c, 'l> {
 
 impl StepSink for TableJob<'_, '_, '_> {
     fn steps(&mut self, steps: Vec<(Pending, Position)>) -> Result<()> {
-        let end =
-            |position| LoadEnd { position: Some(position), unfinished: self.unfinished.clone(), ..LoadEnd::default() };
-        let steps = steps.into_iter().map(|(pending, position)| (pending, end(position))).collect();
+        let with_end = |(pending, position)| {
+            let (sweep, unfinished) = (sweeps_range(self.loader, &pending)?, self.unfinished.clone());
+            Ok((pending, LoadEnd { position: Some(position), sweep, unfinished, ..LoadEnd::default() }))
+        };
+        let steps = steps.into_iter().map(with_end).collect::<Result<_>>()?;
         self.streams.commit(self.context, self.loader, steps)?;
         self.loader.preconditions.keys_are_new = self.unfinished.is_some();
         Ok(())

@@ -43,6 +43,9 @@ pub trait RowSink<'t> {
     /// A message on the file, or on one record. Files with the same `topic` share one.
     fn note(&mut self, topic: &str, number: Option<u64>, message: String);
 
+    /// A column has a cell with two readings, which is given as text.
+    fn stays_text(&mut self, _column: &str) {}
+
     /// Counts rows that are no data. `what` follows "left out 3 rows".
     fn left_out(&mut self, what: &str, number: u64, rows: u64);
 

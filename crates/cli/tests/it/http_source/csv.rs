@@ -191,3 +191,67 @@ fn a_spelling_that_one_response_has_shown_holds_for_later_ones() {
     }
     api.sync(json!({"cursor": "id"})).exits(0);
 }
+
+/// Its records are the bodies of its pages.
+fn by_page() -> Api {
+    Api::new(0, |request, pages| {
+        let page = pages.get(request.number("page").saturating_sub(1));
+        Response::ok(page.and_then(Value::as_str).unwrap_or_default()).with("Content-Type", "text/csv")
+    })
+}
+
+#[test]
+fn a_message_that_is_sent_as_csv_fails_the_table() {
+    for key in [json!("id"), Value::Null] {
+        let (api, table) = (by_page(), json!({"key": key, "paginate": {"type": "page"}}));
+        api.set(json!(["Rate limit exceeded\n"]));
+        api.sync(table.clone()).exits(1).says("Rate limit exceeded");
+        api.set(json!(["id,n\n1,a\n", "id,n\n2,b\n"]));
+        api.sync(table.clone()).exits(0);
+        for message in ["Rate limit exceeded\n", "Throttled\n", "error,message\n429,Too many requests"] {
+            for pages in [json!([message]), json!(["id,n\n1,a\n", message])] {
+                api.set(pages);
+                api.sync(table.clone()).exits(1).says("may tell of a failure");
+                assert_eq!(api.live("t"), "1,2");
+            }
+        }
+        api.set(json!(["id,other\n1,a\n2,b\n3,c\n"]));
+        api.sync(table).exits(0);
+        assert_eq!(api.live("t"), "1,2,3");
+    }
+}
+
+#[test]
+fn a_window_that_answers_with_a_message_is_read_again() {
+    let days = Days::new();
+    let api = Api::new(0, |request, records| match between(request, records, false) {
+        rows if rows.iter().any(|row| row["id"].is_null()) => as_csv(&["Throttled"], &[]),
+        rows => as_csv(&["id", "at"], &rows),
+    });
+    for (name, age, kind) in [("t", 66, json!({})), ("report", 40, json!({"cursor": null}))] {
+        api.configure(json!({}), json!({name: days.table(merged(json!({"path": "/t"}), kind))})).set(days.records());
+        api.records.lock().unwrap().push(json!({"at": days.ago(age)}));
+        api.run("run").exits(1).says("Throttled");
+        api.set(days.records());
+        api.run("run").exits(0);
+        assert_eq!(api.folder.rows(&format!("select count(*), count(distinct id) from {name}")), json!([[67, 67]]));
+    }
+}
+
+#[test]
+fn pages_are_read_alike_whichever_of_them_shows_a_spelling() {
+    for (open, plain, values) in [
+        ("id,d\n1,01/02/2026\n2,03/02/2026", "id,d\n3,25/02/2026", ["2026-02-01", "2026-02-03", "2026-02-25"]),
+        ("id,d\n1,\"1,234\"\n2,\"2,345\"", "id,d\n3,\"1,234.5\"", ["1234.0", "2345.0", "1234.5"]),
+    ] {
+        for (key, pages) in [(None, [open, plain]), (Some("id"), [open, plain]), (None, [plain, open])] {
+            let api = by_page();
+            api.set(json!(pages));
+            let table = json!({"path": "/t", "key": key, "paginate": {"type": "page"}});
+            let run = api.configure(json!({}), json!({"t": table})).run("run --json").exits(0);
+            assert_eq!(run.json()["jobs"][0]["tables"][0]["read"], 3);
+            assert!(!format!("{run:?}").contains("stays text"), "{run:?}");
+            assert_eq!(api.folder.rows("select d::text from t order by id"), json!(values.map(|value| [value])));
+        }
+    }
+}

@@ -9,6 +9,8 @@ mod cursors;
 mod datasette;
 mod first_page;
 mod paging;
+mod progress;
+mod reports;
 mod windows;
 
 use std::sync::{Arc, Mutex};

@@ -318,6 +318,7 @@ fn a_misused_window_is_refused_at_its_line() {
         (["window: 30", "start: 2024-01-01", params], 8, "`30` is no length"),
         (["window: 30d", "start: 7", params], 9, "has to be a time"),
         (["window: 6h\n        cursor_format: '%F'", "start: 2024-01-01", params], 8, "cannot spell"),
+        (["window: 7d\n        cursor: at", "start: 2024-01-01", &params.replace(".end", ".last")], 8, "last day"),
         (["window: 1d", "start: 2024-01-01", r#"params: {a: "{window.start}", b: "{cursor}"}"#], 10, "has no {cursor}"),
     ] {
         let head = format!(
@@ -328,5 +329,63 @@ fn a_misused_window_is_refused_at_its_line() {
         api.folder.write("alluvion.yml", head + &table);
         api.run("check").exits(2).says(message).says(&format!("alluvion.yml line {line}:"));
     }
+    assert!(api.server.requests().is_empty());
+}
+
+fn hours_ago(hours: i64, format: &str) -> String {
+    (Timestamp::now() - SignedDuration::from_hours(hours)).strftime(format).to_string()
+}
+
+#[test]
+fn a_record_in_local_time_or_one_that_appears_late_is_loaded() {
+    let (local, utc) = ("%F %T", "%FT%TZ");
+    for (format, hours, kind) in [
+        (local, 5, json!({})),
+        (local, -9, json!({})),
+        (local, 5, json!({"mode": "append"})),
+        (local, -9, json!({"mode": "append"})),
+        (local, 5, json!({"cursor": null, "key": null, "window": "6h", "start": hours_ago(40, local)})),
+        (utc, 1, json!({})),
+        (utc, 72, json!({"mode": "append"})),
+    ] {
+        let api = by_time(false);
+        let table = Days::new().table(merged(json!({"start": hours_ago(400, format)}), kind));
+        api.set(json!([{"id": 1, "at": hours_ago(if format == utc { 100 } else { 30 }, format)}]));
+        api.sync(table.clone()).exits(0);
+        api.records.lock().unwrap().push(json!({"id": 2, "at": hours_ago(hours, format)}));
+        for _ in 0..2 {
+            api.sync(table.clone()).exits(0);
+            assert_eq!(api.live("t"), "1,2", "{table} {hours}");
+        }
+    }
+}
+
+#[test]
+fn an_idle_api_is_not_asked_for_all_its_empty_windows_again() {
+    let (days, api) = (Days::new(), by_time(false));
+    api.set(json!([{"id": 1, "at": days.ago(60)}]));
+    api.sync(days.table(json!({}))).exits(0);
+    api.server.requests();
+    api.sync(days.table(json!({}))).exits(0);
+    assert_eq!(starts(&api).len(), 2);
+}
+
+#[test]
+fn an_api_that_refuses_the_future_is_read_until_now() {
+    for window in ["1h", "30d"] {
+        let api = Api::new(0, |request, records| match request.param("to") > &*hours_ago(-1, "%F %T") {
+            true => Response::new(400, "`to` is in the future"),
+            false => Response::ok(json!(between(request, records, false))),
+        });
+        api.set(json!([{"id": 1, "at": hours_ago(2, "%F %T")}, {"id": 2, "at": hours_ago(0, "%F %T")}]));
+        api.sync(Days::new().table(json!({"start": hours_ago(3, "%F %T"), "window": window}))).exits(0);
+        assert_eq!(api.live("t"), "1,2");
+    }
+}
+
+#[test]
+fn a_run_of_too_many_windows_is_refused_before_any_request() {
+    let api = by_time(false);
+    api.sync(Days::new().table(json!({"start": "2024-01-01", "window": "1m"}))).says("`1m` is a minute");
     assert!(api.server.requests().is_empty());
 }

@@ -13,7 +13,15 @@ pub const START_FIELD: &str = "_window_start";
 
 /// Lengths are in milliseconds.
 pub const DAY: i64 = 86_400_000;
-const UNITS: [i64; 5] = [1, 1000, 60_000, 3_600_000, DAY];
+const HOUR: i64 = 3_600_000;
+const UNITS: [i64; 5] = [1, 1000, 60_000, HOUR, DAY];
+/// How far a local clock can be from UTC.
+const MOST_BEHIND: i64 = 12 * HOUR;
+const MOST_AHEAD: i64 = 14 * HOUR;
+/// The most windows of one list in one read.
+const MOST_WINDOWS: i64 = 10_000;
+/// The most empty windows that are read again, in case that their records are late.
+const MOST_IDLE_WINDOWS: i64 = 100;
 
 pub struct Window {
     /// The first window's.
@@ -24,6 +32,7 @@ pub struct Window {
     format: TimeFormat,
     /// How long after its time a record may still appear.
     delay: i64,
+    lookback: i64,
     /// Its records get [`START_FIELD`]. Its windows then always lie in the same places, whole lengths from `start`.
     pub adds_start: bool,
     /// Its requests have `{window.end}`, which the API may or may not include.
@@ -42,6 +51,12 @@ fn round_down(time: Timestamp, origin: Timestamp, step: i64) -> Timestamp {
 
 fn spell(time: Timestamp, format: &TimeFormat) -> String {
     CursorValue::new(&time.to_string(), None).spelled(Some(format))
+}
+
+fn lacks_zone(format: &TimeFormat) -> bool {
+    let has_offset = |pattern: &str| ["%z", "%:z", "%s"].iter().any(|part| pattern.contains(part));
+    matches!(format, TimeFormat::Pattern(pattern) if !has_offset(pattern))
+        && spell(Timestamp::UNIX_EPOCH, format).parse::<Timestamp>().is_err()
 }
 
 /// The format in which `start` is written, but with a time of day if the windows need that.
@@ -99,14 +114,24 @@ impl Window {
             let hint = "use {window.end}, or a `cursor_format` like \"%Y-%m-%d\"";
             return refuse("window", "{window.last} is a day, but the windows are spelled with a time", hint);
         }
-        // Where the API is, a day may end a day later than in UTC.
-        let usual = COMMIT_WAIT_SECONDS * 1000 + if unit == DAY { DAY } else { 0 };
-        let delay = match table.lookback {
-            None | Some(Lookback::Count(0)) => usual,
-            Some(Lookback::Micros(micros)) => (micros / 1000).cast_signed().max(usual),
+        let adds_start = table.cursor.iter().all(|field| field == START_FIELD);
+        if sends(WINDOW_LAST) && !adds_start {
+            let message = "with {window.last}, an API that leaves the end out would lose each window's last day";
+            return refuse("window", message, "use {window.end}; a record that two windows give is loaded once");
+        }
+        let lookback = match table.lookback {
+            None | Some(Lookback::Count(0)) => 0,
+            Some(Lookback::Micros(micros)) => (micros / 1000).cast_signed(),
             Some(Lookback::Count(_)) => {
                 return refuse("lookback", "with `window`, `lookback` is a time", "write it like 3d");
             }
+        };
+        let wait = COMMIT_WAIT_SECONDS * 1000;
+        let delay = match unit {
+            // Where the API is, a day may end a day later than in UTC.
+            DAY => lookback.max(wait + DAY),
+            _ if lacks_zone(&format) => lookback.max(wait) + MOST_BEHIND,
+            _ => lookback.max(wait),
         };
         Ok(Some(Self {
             start: round_down(start, Timestamp::UNIX_EPOCH, unit),
@@ -114,7 +139,8 @@ impl Window {
             unit,
             format,
             delay,
-            adds_start: table.cursor.iter().all(|field| field == START_FIELD),
+            lookback,
+            adds_start,
             may_overlap: sends(WINDOW_END),
         }))
     }
@@ -125,7 +151,25 @@ impl Window {
 
     /// Whether the API may take its times to be local ones.
     pub fn lacks_zone(&self) -> bool {
-        matches!(self.format, TimeFormat::Pattern(_)) && self.spell(self.start).parse::<Timestamp>().is_err()
+        lacks_zone(&self.format)
+    }
+
+    /// Where a read has to end to get all records up to this time. A report is not asked for a day that may not have begun.
+    pub fn end_of_read(&self, now: Timestamp) -> Timestamp {
+        let may_be_ahead = self.lacks_zone() && !(self.is_of_dates() && self.adds_start);
+        self.round_up(shifted(now, if may_be_ahead { MOST_AHEAD } else { 0 }))
+    }
+
+    pub fn check_count(&self, start: Timestamp, end: Timestamp) -> Result<()> {
+        let count = (end.as_millisecond() - start.as_millisecond()) / self.length;
+        if count <= MOST_WINDOWS {
+            return Ok(());
+        }
+        let message =
+            format!("the read from {} has {count} windows, and the limit is {MOST_WINDOWS}", self.spell(start));
+        let hint = "make `window` longer (`1m` is a minute; for a month, write `30d`), or set a later `start` and \
+                    load the earlier time in parts, with --from and --to";
+        refuse("window", message, hint)
     }
 
     pub fn parse(&self, text: &str) -> Option<Timestamp> {
@@ -160,11 +204,26 @@ impl Window {
         self.start_for(shifted(read_at, -self.delay))
     }
 
+    /// The same, given the greatest cursor so far. The API may be behind the clock, so only a record shows how far it has come.
+    /// An idle one is not waited for without end, or each run would read more empty windows.
+    pub fn bookmark(&self, read_at: Timestamp, high: Option<Timestamp>) -> Timestamp {
+        let latest = self.start_after(read_at);
+        if self.adds_start {
+            return latest;
+        }
+        let earliest = shifted(latest, -self.length.max(DAY).min(self.length.saturating_mul(MOST_IDLE_WINDOWS)));
+        self.round_down(high.map_or(earliest, |high| shifted(high, -self.lookback).clamp(earliest, latest)))
+    }
+
+    /// The value of [`START_FIELD`] for the window that has this time.
+    pub fn start_text(&self, time: Timestamp) -> String {
+        let start = self.start_for(time);
+        if self.is_of_dates() { start.strftime("%F").to_string() } else { start.to_string() }
+    }
+
     /// The field that the records of this window get, if any.
     pub fn start_field(&self, start: Timestamp) -> Option<(String, Scalar)> {
-        let start = self.start_for(start);
-        let text = if self.is_of_dates() { start.strftime("%F").to_string() } else { start.to_string() };
-        self.adds_start.then(|| (START_FIELD.to_owned(), Scalar { text, is_string: true }))
+        self.adds_start.then(|| (START_FIELD.to_owned(), Scalar { text: self.start_text(start), is_string: true }))
     }
 
     pub fn value(&self, time: Timestamp) -> Scalar {

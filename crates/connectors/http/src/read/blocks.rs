@@ -27,7 +27,7 @@ impl Blocks {
         self.count += 1;
         match &record.content {
             Content::Json => self.json.push(&record.json, Change::Upsert, output),
-            Content::Row { rows, at, added } => self.push_row(rows, *at, added, output),
+            Content::Row { rows, at, added, .. } => self.push_row(rows, *at, added, output),
             Content::Bad(bad) if self.rejected.insert(digest(record.json.as_bytes())) => {
                 self.flush_cells(output)?;
                 output.bad_record(bad.0.clone(), Some(&bad.1))
@@ -65,7 +65,7 @@ impl Blocks {
     pub fn flush(&mut self, output: &mut dyn Output) -> Result<()> {
         self.flush_cells(output)?;
         self.json.flush(output)?;
-        output.progress(self.count, None);
+        output.count_records(self.count);
         Ok(())
     }
 }

@@ -1,22 +1,28 @@
 //! A response in CSV, which is read as a file would be.
 
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::sync::{Arc, Mutex};
 
 use alluvion_core::{
-    Block, Cells, Error, Form, Naming, Output, Position, Records, Rejected, Result, Stop, Table, locked,
+    Block, Cells, Error, Form, Naming, Output, Position, Records, Rejected, Result, Scalar, Stop, Table, locked,
 };
 use alluvion_http_client::{Reply, Request};
 use alluvion_tabular::grid::Readings;
 use alluvion_tabular::{Input, Notes, RowSink, Text, csv};
+use serde::Deserialize;
 use serde_json::{Number, Value, json};
 
+use super::header::Header;
 use super::record::{Content, Record, Rows};
 use super::walk::Walk;
+use crate::catalog::Endpoint;
 use crate::config::Format;
 
-/// Where a position has the [`Readings`].
-pub const KEY: &str = "readings";
+/// Where a position has the [`Findings`].
+pub const KEYS: [&str; 2] = [READINGS, HEADER];
+const READINGS: &str = "readings";
+const HEADER: &str = "header";
 /// If only a later row can show how a column is written, a body is read twice. A larger one is asked for again to do that.
 const MOST_HELD: usize = 16 << 20;
 
@@ -24,6 +30,12 @@ const MOST_HELD: usize = 16 << 20;
 #[derive(Default)]
 pub struct Findings {
     readings: Readings,
+    /// That of the last response.
+    header: Vec<String>,
+    /// The columns that a response has left as text, each with what was known of its spelling then.
+    doubts: BTreeMap<String, Option<Value>>,
+    /// It is too late to read the responses in another way.
+    is_final: bool,
     notes: Notes,
     /// That of a response without rows, whose columns are still to be made.
     bare_header: Option<Block>,
@@ -32,19 +44,34 @@ pub struct Findings {
 impl Findings {
     pub fn new(earlier: Option<&Position>) -> Self {
         Self {
-            readings: earlier.map(|earlier| Readings::from_stored(&earlier[KEY])).unwrap_or_default(),
+            readings: earlier.map(|earlier| Readings::from_stored(&earlier[READINGS])).unwrap_or_default(),
+            header: earlier.and_then(|earlier| Vec::deserialize(&earlier[HEADER]).ok()).unwrap_or_default(),
             ..Self::default()
         }
     }
 
+    /// Whether a response has shown more of a column that an earlier one has left as text.
+    pub fn has_settled_a_doubt(&self) -> bool {
+        let known = self.readings.stored();
+        !self.is_final && self.doubts.iter().any(|(column, then)| known.get(column) != then.as_ref())
+    }
+
+    pub fn for_second_read(&self) -> Self {
+        Self { readings: self.readings.clone(), header: self.header.clone(), is_final: true, ..Self::default() }
+    }
+
     pub fn tell(&mut self, has_records: bool, output: &mut dyn Output) -> Result<()> {
+        self.is_final = true;
         std::mem::take(&mut self.notes).tell(output);
         self.bare_header.take().filter(|_| !has_records).map_or(Ok(()), |block| output.block(block))
     }
 
     pub fn add_to(&self, position: &mut Option<Position>) {
         if !self.readings.is_empty() {
-            position.get_or_insert_with(|| json!({}))[KEY] = self.readings.stored().into();
+            position.get_or_insert_with(|| json!({}))[READINGS] = self.readings.stored().into();
+        }
+        if !self.header.is_empty() {
+            position.get_or_insert_with(|| json!({}))[HEADER] = json!(self.header);
         }
     }
 }
@@ -74,7 +101,7 @@ pub fn read(
         }),
     };
     let mut sink = Sink {
-        table: &endpoint.table,
+        endpoint,
         stop: walk.stop,
         findings: walk.findings,
         readings: locked(walk.findings).readings.clone(),
@@ -83,13 +110,19 @@ pub fn read(
         take,
         records: 0,
         is_unfinished: false,
+        has_header: false,
+        doubts: Vec::new(),
     };
     let mut body = Body(held.as_slice().chain(reply));
     csv::read(Text::new(&mut body, &shown, encoding), Some(reopen), is_tsv, &endpoint.options.grid, &mut sink)?;
     if sink.is_unfinished {
         return Err(Error::data(format!("{shown} ends in the middle of a record")).hint(CUT_OFF));
     }
-    locked(walk.findings).readings.absorb(sink.readings);
+    let (mut findings, known) = (locked(walk.findings), sink.readings.stored());
+    for column in sink.doubts {
+        findings.doubts.entry(column).or_insert_with_key(|column| known.get(column).cloned());
+    }
+    findings.readings.absorb(sink.readings);
     Ok(true)
 }
 
@@ -104,7 +137,7 @@ impl<R: Read> Input for Body<R> {
 }
 
 struct Sink<'s> {
-    table: &'s Table,
+    endpoint: &'s Endpoint,
     stop: &'s Stop,
     findings: &'s Mutex<Findings>,
     readings: Readings,
@@ -114,11 +147,14 @@ struct Sink<'s> {
     take: &'s mut dyn FnMut(Record) -> Result<()>,
     records: u64,
     is_unfinished: bool,
+    has_header: bool,
+    /// The columns that stay text.
+    doubts: Vec<String>,
 }
 
 impl<'s> RowSink<'s> for Sink<'s> {
     fn table(&self) -> &'s Table {
-        self.table
+        &self.endpoint.table
     }
 
     fn stop(&self) -> &Stop {
@@ -149,20 +185,21 @@ impl<'s> RowSink<'s> for Sink<'s> {
     fn block(&mut self, records: Records, _: u64) -> Result<()> {
         let Records::Cells(cells) = records else { return Err(Error::bug("CSV has given no cells")) };
         let place = format!("{} line", self.shown).into();
+        if !std::mem::replace(&mut self.has_header, true) {
+            let header = Header { names: cells.header(), has_rows: self.records > 0, is_declared: self.is_declared };
+            let earlier = &mut locked(self.findings).header;
+            header.check(self.endpoint, earlier)?;
+            *earlier = header.names.to_vec();
+        }
         if cells.numbers().is_empty() {
-            // Such as "Rate limit exceeded".
-            if self.records == 0 && cells.header().len() == 1 && !self.is_declared {
-                let hint =
-                    "the server may tell of a failure; if it is a header, the response's type has to be text/csv";
-                return Err(Error::data("the response is one line of text, and no table").hint(hint));
-            }
             locked(self.findings).bare_header = Some(Block::new(place, Records::Cells(cells)));
             return Ok(());
         }
         let (names, rows) = (member_names(cells.header()), Arc::new(Rows { place, cells }));
         (0..rows.cells.numbers().len()).try_for_each(|at| {
-            let content = Content::Row { rows: Arc::clone(&rows), at, added: Vec::new() };
-            (self.take)(Record { json: as_json(&rows.cells, at, &names), content })
+            let written = as_json(&rows.cells, at, &names, as_written);
+            let content = Content::Row { rows: Arc::clone(&rows), at, added: Vec::new(), written };
+            (self.take)(Record { json: as_json(&rows.cells, at, &names, as_read), content })
         })
     }
 
@@ -177,11 +214,15 @@ impl<'s> RowSink<'s> for Sink<'s> {
 
     fn note(&mut self, topic: &str, number: Option<u64>, message: String) {
         let place = number.map_or_else(|| self.shown.to_owned(), |number| self.place(number));
-        locked(self.findings).notes.add(topic, &self.table.source.name, &place, message);
+        locked(self.findings).notes.add(topic, &self.endpoint.table.source.name, &place, message);
+    }
+
+    fn stays_text(&mut self, column: &str) {
+        self.doubts.push(column.to_owned());
     }
 
     fn left_out(&mut self, what: &str, number: u64, rows: u64) {
-        locked(self.findings).notes.left_out(what, &self.table.source.name, || self.place(number), rows);
+        locked(self.findings).notes.left_out(what, &self.endpoint.table.source.name, || self.place(number), rows);
     }
 }
 
@@ -191,10 +232,18 @@ fn member_names(header: &[String]) -> Vec<(String, usize)> {
     plain.chain(header.iter().cloned().zip(0..)).map(|(name, column)| (Value::from(name).to_string(), column)).collect()
 }
 
-fn as_json(cells: &Cells, row: usize, names: &[(String, usize)]) -> String {
-    let member = |(name, column): &(String, usize)| match cells.get(row, *column) {
-        Some(cell) if cell.form == Form::Bare && cell.text.parse::<Number>().is_ok() => format!("{name}:{}", cell.text),
-        cell => format!("{name}:{}", Value::from(cell.map(|cell| cell.text))),
+fn as_read(cell: Scalar<'_>) -> String {
+    let is_number = cell.form == Form::Bare && cell.text.parse::<Number>().is_ok();
+    if is_number { cell.text.to_owned() } else { Value::from(cell.text).to_string() }
+}
+
+fn as_written(cell: Scalar<'_>) -> String {
+    Value::from(cell.as_written()).to_string()
+}
+
+fn as_json(cells: &Cells, row: usize, names: &[(String, usize)], spell: fn(Scalar<'_>) -> String) -> String {
+    let member = |(name, column): &(String, usize)| {
+        format!("{name}:{}", cells.get(row, *column).map(spell).as_deref().unwrap_or("null"))
     };
     format!("{{{}}}", names.iter().map(member).collect::<Vec<_>>().join(","))
 }

@@ -28,8 +28,9 @@ struct Longest {
 
 /// None if the position has nothing but what reads have learnt, as that of a full read has.
 pub fn bookmark_in(position: &Position) -> Option<&Position> {
-    Some(position)
-        .filter(|position| position.as_object().is_none_or(|all| all.keys().any(|key| key != KEY && key != csv::KEY)))
+    Some(position).filter(|position| {
+        position.as_object().is_none_or(|all| all.keys().any(|key| key != KEY && !csv::KEYS.contains(&key.as_str())))
+    })
 }
 
 impl Lengths {

@@ -99,7 +99,7 @@ impl Lists<'_> {
                 self.has_records.store(true, Ordering::Relaxed);
                 self.has_cursors.fetch_or(cursor.is_some(), Ordering::Relaxed);
                 let is_old = is_exact && watermark.is_below_floor(cursor.as_ref());
-                if !is_old && (!is_incremental || watermark.is_new(cursor, record.json.as_bytes())?) {
+                if !is_old && (!is_incremental || watermark.is_new(cursor, record.identity().as_bytes())?) {
                     kept.push(record);
                 }
             }

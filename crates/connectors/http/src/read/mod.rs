@@ -4,6 +4,7 @@
 mod blocks;
 mod bounds;
 mod csv;
+mod header;
 mod lengths;
 mod lists;
 mod page;
@@ -16,6 +17,7 @@ pub mod signs;
 mod walk;
 mod windows;
 
+use std::ops::ControlFlow;
 use std::sync::Mutex;
 
 use alluvion_core::{Class, Error, Extract, Extracted, Output, Position, Result, Table, locked};
@@ -37,6 +39,23 @@ pub fn run(
     position: Option<&Position>,
     output: &mut dyn Output,
 ) -> Result<Extracted> {
+    let mut findings = Findings::new(output.earlier_position());
+    loop {
+        match attempt(source, table, position, findings, output)? {
+            ControlFlow::Break(extracted) => return Ok(extracted),
+            ControlFlow::Continue(learnt) => findings = learnt,
+        }
+    }
+}
+
+/// It has to be made once more if a later response has shown how to read the cells of an earlier one.
+fn attempt(
+    source: &HttpSource,
+    table: &Table,
+    position: Option<&Position>,
+    findings: Findings,
+    output: &mut dyn Output,
+) -> Result<ControlFlow<Extracted, Findings>> {
     let (endpoint, is_incremental) = (source.endpoint(&table.source.name)?, table.extract == Extract::Incremental);
     let cursor_owner = match &endpoint.options.parent {
         Some(parent) if endpoint.follows_parents_cursor() => source.endpoint(parent)?,
@@ -51,14 +70,16 @@ pub fn run(
         cursor_owner,
         progress: progress(table, cursor_owner, bounds.as_ref(), position, output)?,
         bounds,
-        findings: Mutex::new(Findings::new(earlier.as_ref())),
+        findings: Mutex::new(findings),
         is_preview: output.is_preview(),
         lengths: Default::default(),
         parents: Default::default(),
         has_records: Default::default(),
         has_cursors: Default::default(),
     };
-    let (ending, has_committed) = load(&lists, endpoint, earlier.as_ref(), output)?;
+    let Some((ending, has_committed)) = load(&lists, endpoint, earlier.as_ref(), output)? else {
+        return Ok(ControlFlow::Continue(locked(&lists.findings).for_second_read()));
+    };
     if *lists.has_records.get_mut() && !*lists.has_cursors.get_mut() {
         output.warn(format!("no record has a value for the cursor `{}`", cursor_owner.table.cursor.concat()));
     }
@@ -79,7 +100,7 @@ pub fn run(
         lists.lengths.check(source, earlier.as_ref(), &mut position)?;
     }
     locked(&lists.findings).add_to(&mut position);
-    Ok(Extracted { position, complete: is_whole && is_sure })
+    Ok(ControlFlow::Break(Extracted { position, complete: is_whole && is_sure }))
 }
 
 fn progress<'r>(
@@ -106,20 +127,21 @@ fn progress<'r>(
     }
 }
 
-/// Gives all records to the engine, and says whether that has committed some of their windows.
+/// Gives all records to the engine, and says whether that has committed some of their windows. None if the read
+/// has to start over.
 fn load(
     lists: &Lists<'_>,
     endpoint: &Endpoint,
     earlier: Option<&Position>,
     output: &mut dyn Output,
-) -> Result<(Ending, bool)> {
+) -> Result<Option<(Ending, bool)>> {
     let (mut blocks, stop) = (Blocks::new(&lists.table.source.name), output.stop().clone());
     let (mut shared_keys, mut has_committed) = (SharedKeys::new(endpoint, lists.table), false);
     loop {
         let ending = lists.all(endpoint, &stop, &mut |records, _| {
             records.iter().try_for_each(|record| shared_keys.note(&record.json))?;
             records.iter().try_for_each(|record| blocks.push(record, output))?;
-            output.progress(blocks.count, None);
+            output.count_records(blocks.count);
             if lists.is_preview && blocks.count > 0 {
                 Err(Error::new(Class::Stopped, "the preview is complete"))
             } else {
@@ -130,17 +152,25 @@ fn load(
             Err(error) if lists.is_preview && error.class == Class::Stopped => (Ending::Whole, true),
             ending => (ending?, false),
         };
+        if locked(&lists.findings).has_settled_a_doubt() && output.start_over()? {
+            return Ok(None);
+        }
         blocks.flush(output)?;
         locked(&lists.findings).tell(blocks.count > 0, output)?;
         let windows = match &lists.progress {
-            Progress::ByWindow(windows) if ending == Ending::Whole && !is_over && !windows.are_read() => windows,
-            _ => return Ok((ending, has_committed)),
+            Progress::ByWindow(windows) if ending == Ending::Whole && !is_over => windows,
+            _ => return Ok(Some((ending, has_committed))),
         };
+        if windows.are_read() {
+            windows.range_to_sweep().into_iter().for_each(|range| output.sweep_range(range));
+            return Ok(Some((ending, has_committed)));
+        }
         // A window that may have been cut off waits for a longer one, which shows that it was not.
         let mut learnt = None;
-        if lists.lengths.check(lists.source, earlier, &mut learnt).is_ok() {
+        if windows.may_commit() && lists.lengths.check(lists.source, earlier, &mut learnt).is_ok() {
+            windows.range_to_sweep().into_iter().for_each(|range| output.sweep_range(range));
             locked(&lists.findings).add_to(&mut learnt);
-            has_committed |= output.commit(&|| {
+            let is_in = output.commit(&|| {
                 let mut position = windows.position(false);
                 learnt
                     .iter()
@@ -149,6 +179,10 @@ fn load(
                     .for_each(|(key, part)| position[key] = part.clone());
                 position
             })?;
+            if is_in {
+                windows.note_commit();
+                has_committed = true;
+            }
         }
     }
 }

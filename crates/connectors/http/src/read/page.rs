@@ -20,7 +20,7 @@ pub struct Page {
     pub count: u64,
     /// A hash of its records.
     pub digest: u64,
-    pub last: Option<String>,
+    pub last: Option<Record>,
     /// The response without its records.
     pub rest: Value,
     pub next_link: Option<String>,
@@ -57,7 +57,7 @@ pub fn fetch(walk: &Walk<'_>, request: &Request, number: u64, take: Take<'_>) ->
                 (bytes, has_handed_on) = (0, true);
                 take(std::mem::take(&mut held), time)?;
             }
-            record.json.hash(&mut hasher);
+            record.identity().hash(&mut hasher);
             (bytes, count) = (bytes + record.json.len(), count + 1);
             held.push(record);
             Ok(())
@@ -81,7 +81,7 @@ pub fn fetch(walk: &Walk<'_>, request: &Request, number: u64, take: Take<'_>) ->
             url: reply.url.clone(),
             count,
             digest: hasher.finish(),
-            last: held.last().map(|last| last.json.clone()),
+            last: held.last().cloned(),
             rest,
             next_link: next_link(reply),
             headers: reply.all_headers().map(|(name, value)| (name.to_owned(), value.into())).collect(),

@@ -5,6 +5,7 @@ use alluvion_http_client::{Url, is_http};
 use serde_json::Value;
 
 use super::page::Page;
+use super::record::Record;
 use crate::config::{Paginate, Style};
 use crate::fields::{Scalar, count_in, in_value, plain};
 
@@ -112,8 +113,8 @@ impl Paginate {
             (Style::NextUrl, ..) => self.given(page)?.map(|given| url(&given.text)).transpose()?,
             (Style::Cursor, _, None) => self.given(page)?.map(Step::Token),
             (Style::Cursor, _, Some(field)) => {
-                let token = |last: &String| {
-                    Scalar::in_record(last, field)
+                let token = |last: &Record| {
+                    Scalar::in_record(&last.json, field)
                         .ok_or_else(|| Error::data(format!("a page's last record has no `{field}`")))
                 };
                 page.last.as_ref().map(token).transpose()?.map(Step::Token)

@@ -48,12 +48,12 @@ impl Given {
         self.records.values().any(|(_, page)| (before.first_page..pass.first_page).contains(page))
     }
 
-    fn key(&self, endpoint: &Endpoint, record: &str) -> Option<u64> {
-        endpoint.own_key(record).map(|parts| self.hasher.hash_one(parts))
+    fn key(&self, endpoint: &Endpoint, record: &Record) -> Option<u64> {
+        endpoint.own_key(record.identity()).map(|parts| self.hasher.hash_one(parts))
     }
 
-    fn identity(&self, endpoint: &Endpoint, record: &str) -> u64 {
-        self.key(endpoint, record).unwrap_or_else(|| self.hasher.hash_one(record))
+    fn identity(&self, endpoint: &Endpoint, record: &Record) -> u64 {
+        self.key(endpoint, record).unwrap_or_else(|| self.hasher.hash_one(record.identity()))
     }
 }
 
@@ -214,7 +214,7 @@ impl Pass {
 
     fn keep_new(&mut self, endpoint: &Endpoint, mut records: Vec<Record>, given: &mut Given) -> Vec<Record> {
         if let Some(first) = self.joint.take_if(|_| !records.is_empty()) {
-            let is_joined = given.identity(endpoint, &records[0].json) == first;
+            let is_joined = given.identity(endpoint, &records[0]) == first;
             self.has_shifted |= !is_joined;
             records.drain(..usize::from(is_joined));
         }
@@ -229,7 +229,7 @@ impl Pass {
             self.is_unordered |= self.last_cursor.as_ref().is_some_and(|last| cursor < *last);
             self.last_cursor = Some(cursor);
         }
-        let own_key = given.key(endpoint, &record.json);
+        let own_key = given.key(endpoint, record);
         let is_known_by_key = own_key.is_some() || cap.is_some();
         given.has_unknown |= !is_known_by_key;
         let may_be_checked =
@@ -237,7 +237,7 @@ impl Pass {
         if !is_known_by_key && !may_be_checked {
             return !given.is_closed;
         }
-        let content = given.hasher.hash_one(&record.json);
+        let content = given.hasher.hash_one(record.identity());
         let key = own_key.unwrap_or(content);
         key.hash(&mut self.order);
         if given.records.len() >= MOST_KEYS && !given.records.contains_key(&key) {

@@ -8,7 +8,7 @@ use crate::fields::{Scalar, members};
 
 #[derive(Clone)]
 pub struct Record {
-    /// Keys, cursors and repeats are found in this. Of a row of CSV it is only a view, since JSON would change its types.
+    /// Keys and cursors are found in this. Of a row of CSV it is only a view, since JSON would change its types.
     pub json: String,
     pub content: Content,
 }
@@ -20,6 +20,8 @@ pub enum Content {
         rows: Arc<Rows>,
         at: usize,
         added: Vec<(String, Scalar)>,
+        /// See [`Record::identity`].
+        written: String,
     },
     /// With the hint for it.
     Bad(Arc<(Rejected, String)>),
@@ -37,13 +39,23 @@ impl Record {
         Self { json, content: Content::Json }
     }
 
+    /// The JSON by which it is known when it comes again. For a row, that has the cells as they are written, since another
+    /// response may change how they are read.
+    pub fn identity(&self) -> &str {
+        if let Content::Row { written, .. } = &self.content { written } else { &self.json }
+    }
+
     /// With these fields before its own.
     pub fn with_fields(mut self, fields: &[(String, Scalar)]) -> Self {
-        if let Some(rest) = self.json.strip_prefix('{').filter(|_| !fields.is_empty()) {
-            let comma = if rest.trim_start().starts_with('}') { "" } else { "," };
-            self.json = format!("{{{}{comma}{rest}", members(fields));
-        }
-        if let Content::Row { rows, added, .. } = &mut self.content {
+        let add_to = |json: &mut String| {
+            if let Some(rest) = json.strip_prefix('{').filter(|_| !fields.is_empty()) {
+                let comma = if rest.trim_start().starts_with('}') { "" } else { "," };
+                *json = format!("{{{}{comma}{rest}", members(fields));
+            }
+        };
+        add_to(&mut self.json);
+        if let Content::Row { rows, added, written, .. } = &mut self.content {
+            add_to(written);
             added.extend(fields.iter().filter(|(name, _)| !rows.cells.header().contains(name)).cloned());
         }
         self

@@ -295,6 +295,7 @@ impl<'a, 's> Writer<'a, 's> {
                         let reason = format!("`{name}` is declared as {ty}, but has a value with two readings");
                         return Ok(Some((reason, why)));
                     }
+                    self.sink.stays_text(&name);
                     note_text_column(self.sink, &name, row.number, &why);
                 }
                 spelling::as_text(cell.text)

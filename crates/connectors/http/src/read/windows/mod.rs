@@ -6,14 +6,15 @@ mod repeats;
 mod span;
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::sync::Mutex;
 
-use alluvion_core::{Extract, Output, Position, Result, Table, locked};
+use alluvion_core::{Class, Extract, Output, Position, Range, Result, Table, locked};
 use alluvion_source_kit::{CursorValue, digest, stored};
 use jiff::Timestamp;
 
 use self::position::{Progress, Stored};
-use self::span::Span;
+use self::span::{Span, drops_repeats};
 use super::bounds::Bounds;
 use super::walk::{Ending, Take, Walk};
 use crate::catalog::template::Values;
@@ -27,10 +28,18 @@ pub struct Windows<'w> {
     start: Timestamp,
     end: Timestamp,
     began: Timestamp,
+    /// That time, rounded up. `end` is later if the API's clock may be ahead.
+    now: Timestamp,
     /// The end of a backfill, if only the API can tell which records lie past it.
     cut: Option<Timestamp>,
     /// Whether the read gives all records from `start` on.
     pub is_whole: bool,
+    /// Whether a window that is read again loses the rows that it no longer has.
+    sweeps: bool,
+    /// A sweep meets the rows of all parents, so their lists go in step, from here.
+    common_start: Option<Timestamp>,
+    /// The starts of the first and the last window that wait for a sweep.
+    to_sweep: Mutex<Option<(Timestamp, Timestamp)>>,
     /// The lists that this read has not come to.
     earlier: Mutex<BTreeMap<String, Progress>>,
     lists: Mutex<BTreeMap<String, List>>,
@@ -40,14 +49,38 @@ struct List {
     progress: Progress,
     /// The start of its next window in this read.
     next: Timestamp,
+    sweeps: bool,
+}
+
+/// Whether its rows have no time but that of their window.
+fn is_report(table: &Table) -> bool {
+    table.cursor == [START_FIELD]
+}
+
+fn is_keyed_by_window(table: &Table) -> bool {
+    table.key.iter().any(|field| field == START_FIELD)
 }
 
 impl<'w> Windows<'w> {
     /// From `start` until now.
     pub fn all(window: &'w Window, table: &'w Table) -> Self {
         let began = Timestamp::now();
-        let (start, end, (earlier, lists)) = (window.start, window.round_up(shifted(began, 1)), Default::default());
-        Self { window, table, start, end, began, cut: None, is_whole: true, earlier, lists }
+        let now = window.round_up(shifted(began, 1));
+        Self {
+            window,
+            table,
+            start: window.start,
+            end: window.end_of_read(shifted(began, 1)),
+            began,
+            now,
+            cut: None,
+            is_whole: true,
+            sweeps: false,
+            common_start: None,
+            to_sweep: Mutex::default(),
+            earlier: Mutex::default(),
+            lists: Mutex::default(),
+        }
     }
 
     pub fn after(mut self, position: Option<&Position>, output: &mut dyn Output) -> Result<Self> {
@@ -58,21 +91,26 @@ impl<'w> Windows<'w> {
             (self.start, self.is_whole) = (window.round_down(time).max(self.start), false);
         }
         if let Some(stored) = Stored::read(position, window.start, table, output)? {
+            self.common_start = stored.windows.values().map(|earlier| self.start_of(earlier)).min();
             (self.earlier, self.is_whole) = (stored.windows.into(), false);
         }
+        let is_read_again = table.extract == Extract::Incremental && output.earlier_position().is_some();
+        self.sweeps = is_read_again && is_report(table) && !drops_repeats(table) && !table.hides(START_FIELD);
         Ok(self)
     }
 
     pub fn within(mut self, bounds: &Bounds) -> Self {
-        let (window, end) = (self.window, bounds.end.as_ref().and_then(CursorValue::time));
         // Rows that stand for a whole window would be wrong for a part of it.
-        let is_by_window = self.table.key.iter().any(|field| field == START_FIELD);
-        let start = bounds.start.time().unwrap_or(self.start);
-        self.start = if is_by_window { window.start_for(start) } else { window.round_down(start) };
-        let end = end.map(|end| window.round_up(end));
-        let end = end.map(|end| if is_by_window { window.end_for(shifted(end, -1)) } else { end });
-        self.cut = end.filter(|end| *end < self.end && window.adds_start && window.may_overlap && !is_by_window);
-        Self { end: end.map_or(self.end, |end| end.min(self.end)), is_whole: false, ..self }
+        let (window, is_by_window) = (self.window, is_keyed_by_window(self.table));
+        let from = bounds.start.time().unwrap_or(self.start);
+        self.start = if is_by_window { window.start_for(from) } else { window.round_down(from) };
+        if let Some(to) = bounds.end.as_ref().and_then(CursorValue::time) {
+            let end = if is_by_window { window.end_for(shifted(to, -1)) } else { window.round_up(to) };
+            let needs_cut = end < self.end && window.adds_start && window.may_overlap && !is_by_window;
+            self.cut = needs_cut.then_some(end);
+            self.end = self.end.min(end);
+        }
+        Self { is_whole: false, ..self }
     }
 
     pub fn are_read(&self) -> bool {
@@ -83,27 +121,69 @@ impl<'w> Windows<'w> {
     pub fn read_next(&self, walk: &Walk<'_>, values: &Values, take: Take<'_>) -> Result<Ending> {
         let name = format!("{:x}", digest(values.links().as_bytes()));
         let begun = locked(&self.lists).remove(&name);
-        let mut list = begun.unwrap_or_else(|| self.open(&name));
-        let mut ending = Ending::Whole;
-        if list.next < self.end {
-            let (start, end) = (list.next, self.window.end_for(list.next).min(self.end));
-            let cut = self.cut.filter(|cut| *cut == end);
-            let span = Span { walk, values, window: self.window, table: self.table, start, end, cut };
-            ending = span.read(&mut list.progress, take)?;
-            list.next = end;
-        }
+        let mut list = begun.map_or_else(|| self.open(&name), Ok)?;
+        let ending = if list.next < self.end { self.advance(&mut list, walk, values, take)? } else { Ending::Whole };
         locked(&self.lists).insert(name, list);
         Ok(ending)
     }
 
-    fn open(&self, name: &str) -> List {
+    fn advance(&self, list: &mut List, walk: &Walk<'_>, values: &Values, take: Take<'_>) -> Result<Ending> {
+        let Self { window, table, now, .. } = *self;
+        let (start, end) = (list.next, window.end_for(list.next).min(self.end));
+        let span = Span { walk, values, window, table, start, end, cut: self.cut.filter(|cut| *cut == end) };
+        let mut has_answered = false;
+        let read = span.read(&mut list.progress, &mut |records, time| {
+            has_answered = true;
+            take(records, time)
+        });
+        list.next = end;
+        let ending = match read {
+            // An API that is not ahead of UTC may refuse a time that has not come.
+            Err(error) if end > now && !has_answered && matches!(error.class, Class::System | Class::Data) => {
+                list.next = self.end;
+                if start >= now {
+                    return Ok(Ending::Whole);
+                }
+                Span { end: now, cut: None, ..span }.read(&mut list.progress, take)?
+            }
+            read => read?,
+        };
+        if list.sweeps {
+            locked(&self.to_sweep).get_or_insert((start, start)).1 = start;
+        }
+        Ok(ending)
+    }
+
+    fn open(&self, name: &str) -> Result<List> {
         let earlier = locked(&self.earlier).remove(name);
-        let Progress { from, read_at, seen } =
-            earlier.unwrap_or(Progress { from: self.start, read_at: None, seen: Vec::new() });
+        // A new parent lags behind the others, so a sweep of its windows would take their rows.
+        let sweeps = self.sweeps && (earlier.is_some() || self.is_whole);
+        let earlier = earlier.unwrap_or(Progress { from: self.start, read_at: None, high: None, seen: Vec::new() });
+        let from = self.common_start.filter(|_| sweeps).unwrap_or_else(|| self.start_of(&earlier));
+        self.window.check_count(from, self.end)?;
+        Ok(List { progress: Progress { from, read_at: Some(self.began), ..earlier }, next: from, sweeps })
+    }
+
+    fn start_of(&self, earlier: &Progress) -> Timestamp {
         // `lookback` may have grown. Of the records that this reaches, append could not tell the new ones.
-        let further = read_at.filter(|_| self.table.replay_is_safe()).map(|time| self.window.start_after(time));
-        let from = further.map_or(from, |further| further.min(from)).max(self.start);
-        List { progress: Progress { from, read_at: Some(self.began), seen }, next: from }
+        let further = earlier.read_at.filter(|_| self.table.replay_is_safe()).map(|time| self.window.start_after(time));
+        further.map_or(earlier.from, |further| further.min(earlier.from)).max(self.start)
+    }
+
+    /// The windows of a report that have been read again since the last commit.
+    pub fn range_to_sweep(&self) -> Option<Range> {
+        let (first, last) = (*locked(&self.to_sweep))?;
+        let (start, end) = (self.window.start_text(first), Bound::Included(self.window.start_text(last)));
+        Some(Range { fields: vec![START_FIELD.to_owned()], start, end, sweeps: true })
+    }
+
+    /// A changed request sweeps all windows in one load, so that the guard against deletes sees them all.
+    pub fn may_commit(&self) -> bool {
+        !(self.sweeps && self.is_whole)
+    }
+
+    pub fn note_commit(&self) {
+        *locked(&self.to_sweep) = None;
     }
 
     /// `has_all` says that every list has been read.

@@ -19,6 +19,9 @@ pub struct Progress {
     pub from: Timestamp,
     /// When the last one began.
     pub read_at: Option<Timestamp>,
+    /// The greatest cursor so far.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub high: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub seen: Vec<Seen>,
 }

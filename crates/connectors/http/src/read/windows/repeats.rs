@@ -54,6 +54,11 @@ impl Repeats {
         }
     }
 
+    /// Whether an earlier run has had a record in this time that has not come again.
+    pub fn misses_any(&self) -> bool {
+        self.within.0.values().any(|count| *count > 0)
+    }
+
     /// `is_shared` says whether the equal record of a neighbour, across this edge, is the same one.
     pub fn has(&mut self, digest: u64, mut is_shared: impl FnMut(Timestamp) -> Result<bool>) -> Result<bool> {
         let mut is_known = self.within.take(digest);

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 
 use super::position::{Progress, Seen};
 use super::repeats::{Counts, Repeats};
+use super::{is_keyed_by_window, is_report};
 use crate::catalog::template::Values;
 use crate::catalog::window::{DAY, START_FIELD, Window, shifted};
 use crate::read::lengths::Lengths;
@@ -37,19 +38,22 @@ impl Span<'_> {
         let (added, mut digests) = (Vec::from_iter(window.start_field(start)), Vec::new());
         let (lengths, mut missing_days) = (Lengths::default(), vec![date(start), date(shifted(end, -1))]);
         let next_from = |progress: &Progress| {
-            progress.read_at.map_or(end, |time| window.start_after(time).min(end)).max(progress.from)
+            progress.read_at.map_or(end, |time| window.bookmark(time, progress.high).min(end)).max(progress.from)
         };
         let ending = self.request(start, end, &lengths, &mut |records, time| {
             // The server's clock may be behind.
             progress.read_at = progress.read_at.min(Some(time));
+            // A time in the future says nothing of how far the API has come.
+            let times = records.iter().filter_map(|record| self.time_of(record));
+            progress.high = progress.high.max(times.filter(|time| Some(*time) <= progress.read_at).max());
             let (from, mut kept) = (next_from(progress), Vec::new());
             for record in records {
                 missing_days.retain(|day| !record.json.contains(day));
-                if past_cut.as_mut().is_some_and(|past| past.take(digest(record.json.as_bytes()))) {
+                if past_cut.as_mut().is_some_and(|past| past.take(digest(record.identity().as_bytes()))) {
                     continue;
                 }
-                if self.drops_repeats() {
-                    let digest = digest(record.json.as_bytes());
+                if drops_repeats(self.table) {
+                    let digest = digest(record.identity().as_bytes());
                     self.remember(digest, &record, from, &mut digests)?;
                     if repeats.has(digest, |edge| self.is_shared(&record, digest, edge, &mut edges))? {
                         continue;
@@ -69,6 +73,14 @@ impl Span<'_> {
             None => {}
         }
         if ending == Ending::Whole {
+            if is_report(self.table) && self.table.key.is_empty() && repeats.misses_any() {
+                let message = format!(
+                    "a row of the window from {} has changed or gone, and without a key the stored one cannot be taken back",
+                    window.spell(start)
+                );
+                let hint = format!("set a `key` like [{START_FIELD}, campaign], and run once with --full-refresh");
+                return Err(Error::config(message).hint(hint).at_key("window"));
+            }
             let from = next_from(progress);
             // What this window has read again is now among its own digests.
             progress.seen.retain(|seen| seen.end > from && !(start < seen.end && seen.end <= end));
@@ -89,17 +101,14 @@ impl Span<'_> {
         ending.map_err(|error| if is_from_take { error } else { in_window(error) })
     }
 
-    /// A merge can take a record twice, and so can a history whose rows each belong to one window.
-    fn drops_repeats(&self) -> bool {
-        let Table { mode, key, .. } = self.table;
-        *mode != Mode::Merge && !(mode.keeps_history() && key.iter().any(|field| field == START_FIELD))
+    fn time_of(&self, record: &Record) -> Option<Timestamp> {
+        self.walk.endpoint.cursor_of(record)?.time()
     }
 
     /// Keeps the digest of a record that a request from this time on may give again.
     fn remember(&self, digest: u64, record: &Record, from: Timestamp, digests: &mut Vec<u64>) -> Result<()> {
         let least = shifted(from, if self.window.lacks_zone() { -DAY } else { 0 });
-        let time = self.walk.endpoint.cursor_of(record).and_then(|cursor| cursor.time());
-        match time.is_none_or(|time| time >= least) {
+        match self.time_of(record).is_none_or(|time| time >= least) {
             true if digests.len() < MOST_SEEN => digests.push(digest),
             true if !self.table.mode.matches_by_key() => {
                 let message =
@@ -139,7 +148,7 @@ impl Span<'_> {
     fn at_edge(&self, edge: Timestamp) -> Result<Counts> {
         let mut counts = Counts::default();
         let read = self.request(edge, edge, &Lengths::default(), &mut |records, _| {
-            records.iter().for_each(|record| counts.add(digest(record.json.as_bytes())));
+            records.iter().for_each(|record| counts.add(digest(record.identity().as_bytes())));
             Ok(())
         });
         match read {
@@ -147,6 +156,11 @@ impl Span<'_> {
             _ => Ok(counts),
         }
     }
+}
+
+/// A merge can take a record twice, and so can a history whose rows each belong to one window.
+pub fn drops_repeats(table: &Table) -> bool {
+    table.mode != Mode::Merge && !(table.mode.keeps_history() && is_keyed_by_window(table))
 }
 
 fn date(time: Timestamp) -> String {
