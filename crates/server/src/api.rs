@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::history::{Details, PastJob, Root};
-use crate::recall;
+use crate::history_poll;
 use crate::state::{Entry, ServerState, Shared};
 
 type Answer = (StatusCode, Json<Value>);
@@ -56,10 +56,10 @@ fn sync_entry(name: &str, entry: &Entry) -> Value {
         "follow": schedule.follows,
         "state": entry.state(now),
         "fresh_at": entry.fresh_at(),
-        "history_read": entry.recall.has_read(),
+        "history_read": entry.poll.has_read(),
         "stale": entry.is_stale(now),
         "next_run_at": entry.due_at(),
-        "failures": entry.standing.failures,
+        "failures": entry.health.failures,
         "errors": document::errors(entry.errors()),
         "progress": entry.running.as_ref().and_then(|running| running.progress.as_ref()),
         "log": entry.log.as_ref().map(|log| json!({"slot": log.name, "lag_bytes": log.lag_bytes, "retained_bytes": log.retained_bytes})),
@@ -127,7 +127,7 @@ fn look_up(shared: &Arc<Shared>, state: &mut ServerState, id: &str, may_fetch: b
         Some(PastJob { details: details @ Details::Unread, .. }) if may_fetch => {
             *details = Details::BeingRead;
             let (shared, config, id) = (Arc::clone(shared), Arc::clone(&entry.config), id.to_owned());
-            std::thread::spawn(move || recall::fetch_details(&shared, &config, &id));
+            std::thread::spawn(move || history_poll::fetch_details(&shared, &config, &id));
         }
         _ => {}
     }

@@ -1,20 +1,20 @@
 //! `serve`: a project's syncs on their schedules, and a page that shows them.
 //!
 //! The `state` holds all that is known of each sync, so that the `api` and the `metrics` never wait for a destination. The
-//! `scheduler` has `recall` read each sync's history, starts a `worker` for each job, and has `reload` watch the project
-//! file. A sync's `standing` follows from its jobs alone, and its `timetable` from that. The `monitor` checks for stale data and
+//! `scheduler` has `history_poll` read each sync's history, starts a `worker` for each job, and has `reload` watch the project
+//! file. A sync's `health` follows from its jobs alone, and its `timetable` from that. The `monitor` checks for stale data and
 //! growing slots.
 
 mod access;
 mod api;
+mod health;
 mod history;
+mod history_poll;
 mod http;
 mod metrics;
 mod monitor;
-mod recall;
 mod reload;
 mod scheduler;
-mod standing;
 mod state;
 mod timetable;
 mod worker;

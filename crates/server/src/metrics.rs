@@ -15,9 +15,7 @@ type Gauge = (&'static str, &'static str, fn(&Entry) -> Option<f64>);
 
 const GAUGES: [Gauge; 9] = [
     ("sync_running", "Whether a job of the sync is running.", |entry| Some(entry.running.is_some().into())),
-    ("sync_failures", "The runs that have failed since the last success.", |entry| {
-        Some(entry.standing.failures.into())
-    }),
+    ("sync_failures", "The runs that have failed since the last success.", |entry| Some(entry.health.failures.into())),
     ("sync_errors", "The errors that the sync has now.", |entry| Some(entry.errors().count() as f64)),
     ("sync_stale", "Whether the data is older than stale_after.", |entry| {
         Some(entry.is_stale(Timestamp::now()).into())

@@ -14,7 +14,7 @@ pub fn run(shared: &Shared) {
     let mut ticks = 0;
     while shared.stop.sleep(TICK).is_ok() {
         let known = |(name, entry): (&String, &Entry)| {
-            entry.recall.has_tried().then(|| (name.clone(), Arc::clone(&entry.config)))
+            entry.poll.has_tried().then(|| (name.clone(), Arc::clone(&entry.config)))
         };
         let syncs: Vec<_> = shared.state().listed().filter_map(known).collect();
         for (name, config) in syncs {

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use crate::reload::ProjectFile;
 use crate::state::{Entry, Running, ServerState, Shared};
 use crate::timetable::back_off;
-use crate::{recall, worker};
+use crate::{history_poll, worker};
 
 const TICK: Duration = Duration::from_millis(50);
 const POLL_EVERY: Duration = Duration::from_millis(500);
@@ -35,7 +35,7 @@ pub fn run(shared: &Arc<Shared>, mut file: ProjectFile, most_jobs: usize) {
         workers.retain(|worker| !worker.is_finished());
         let (mut state, now) = (shared.state(), Timestamp::now());
         state.syncs.retain(|_, entry| !entry.is_removed || entry.running.is_some());
-        recall::start_due(&mut state, shared);
+        history_poll::start_due(&mut state, shared);
         renew_followers(&mut state, now);
         let scheduled = || state.running().filter(|job| !job.config.schedule.follows && !job.is_ending);
         let is_busy =
@@ -45,7 +45,7 @@ pub fn run(shared: &Arc<Shared>, mut file: ProjectFile, most_jobs: usize) {
             seen.elapsed() < GAP
         });
         let mut room = most_jobs.saturating_sub(scheduled().count());
-        let may_start = |entry: &Entry| entry.running.is_none() && entry.recall.has_tried() && entry.is_due(now);
+        let may_start = |entry: &Entry| entry.running.is_none() && entry.poll.has_tried() && entry.is_due(now);
         let mut due: Vec<&mut Entry> = state.syncs.values_mut().filter(|entry| may_start(entry)).collect();
         due.sort_by_key(|entry| (entry.request.is_none(), entry.due_at()));
         for entry in due {
@@ -73,7 +73,7 @@ fn renew_followers(state: &mut ServerState, now: Timestamp) {
             continue;
         };
         let scheduled = config.schedule.recurrence.as_ref().and_then(|schedule| schedule.after(*started_at));
-        let longest = if table_faults.is_empty() { LONGEST_FOLLOW } else { back_off(entry.standing.failures) };
+        let longest = if table_faults.is_empty() { LONGEST_FOLLOW } else { back_off(entry.health.failures) };
         let renew_at = scheduled.unwrap_or(Timestamp::MAX).min(*started_at + longest);
         if !stop.is_requested() && log_fault.is_none() && renew_at <= now {
             entry.restart_follower();

@@ -13,9 +13,9 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::health::SyncHealth;
 use crate::history::History;
-use crate::recall::Recall;
-use crate::standing::Standing;
+use crate::history_poll::HistoryPoll;
 
 pub struct Shared {
     state: Mutex<ServerState>,
@@ -39,7 +39,7 @@ pub struct Entry {
     pub config: Arc<SyncConfig>,
     /// It has left the project, and stays until its job has ended.
     pub is_removed: bool,
-    pub recall: Recall,
+    pub poll: HistoryPoll,
     pub running: Option<Running>,
     /// A run that somebody has asked for, with the source tables to reload, if it is only for those.
     pub request: Option<Vec<String>>,
@@ -50,7 +50,7 @@ pub struct Entry {
     /// A followed sync that has been cancelled stays so until it is asked to run.
     pub is_paused: bool,
     /// These two follow from the rest. Only [`Self::review`] sets them.
-    pub standing: Standing,
+    pub health: SyncHealth,
     next_run: Option<Timestamp>,
     /// A followed log has brought all changes up to this time, while no table was failing.
     pub streamed_until: Option<Timestamp>,
@@ -168,14 +168,14 @@ impl Entry {
         Self {
             config: Arc::new(config),
             is_removed: false,
-            recall: Recall::default(),
+            poll: HistoryPoll::default(),
             running: None,
             request: None,
             next_run: None,
             cancelled_start: None,
             renewed_at: None,
             is_paused: false,
-            standing: Standing::default(),
+            health: SyncHealth::default(),
             streamed_until: None,
             known_since: Timestamp::now(),
             log: None,
@@ -191,8 +191,8 @@ impl Entry {
             let Self { running, request, job_counts, row_counts, .. } = self;
             return Self { running, request, job_counts, row_counts, ..Self::new(config) };
         }
-        let (config, recall, renewed_at) = (Arc::new(config), Recall::default(), Some(Timestamp::now()));
-        Self { config, is_removed: false, is_paused: false, recall, renewed_at, ..self }
+        let (config, poll, renewed_at) = (Arc::new(config), HistoryPoll::default(), Some(Timestamp::now()));
+        Self { config, is_removed: false, is_paused: false, poll, renewed_at, ..self }
     }
 
     pub fn restart_follower(&mut self) {
@@ -202,25 +202,25 @@ impl Entry {
         }
     }
 
-    /// Derives its standing and its next run anew. This must follow each change of its jobs or its settings.
+    /// Derives its health and its next run anew. This must follow each change of its jobs or its settings.
     pub fn review(&mut self) {
         let following = self.running.as_ref().and_then(Running::verdict_so_far);
         // A job that goes on from an earlier attempt is judged by that until it has a verdict of its own.
         let is_superseded =
             |job: &Job| self.is_running(&job.id) && (following.is_some() || job.status == Status::Running);
         let past = self.history.jobs.iter().map(|past| &past.job).filter(|job| !is_superseded(job));
-        self.standing = Standing::of(past.chain(&following), self.config.schedule.follows, self.known_since);
+        self.health = SyncHealth::of(past.chain(&following), self.config.schedule.follows, self.known_since);
         self.next_run = crate::timetable::next_run(self);
     }
 
     pub fn errors(&self) -> impl Iterator<Item = &JobError> {
         let log_fault = self.running.iter().flat_map(|running| &running.log_fault);
-        self.standing.errors.iter().chain(log_fault).chain(&self.recall.error)
+        self.health.errors.iter().chain(log_fault).chain(&self.poll.error)
     }
 
     /// When its data was last whole.
     pub fn fresh_at(&self) -> Option<Timestamp> {
-        self.standing.fresh_at.max(self.streamed_until)
+        self.health.fresh_at.max(self.streamed_until)
     }
 
     pub fn running_job(&self) -> Option<&Job> {
@@ -239,7 +239,7 @@ impl Entry {
     }
 
     pub fn due_at(&self) -> Option<Timestamp> {
-        self.next_run.filter(|_| !self.is_paused && self.recall.has_tried())
+        self.next_run.filter(|_| !self.is_paused && self.poll.has_tried())
     }
 
     pub fn is_due(&self, now: Timestamp) -> bool {
@@ -256,7 +256,7 @@ impl Entry {
             Some(running) if running.is_streaming && self.errors().next().is_some() => State::Retrying,
             Some(running) if running.is_streaming => State::Following,
             Some(_) => State::Running,
-            None if !self.recall.has_tried() => State::Starting,
+            None if !self.poll.has_tried() => State::Starting,
             None if self.is_due(now) => State::Queued,
             None if self.is_paused => State::Paused,
             None if self.errors().next().is_some() => State::Failed,

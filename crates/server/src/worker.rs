@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use crate::history::{Details, MOST_EVENTS, PastJob, Point, changed_rows, read_details, roots_of};
-use crate::recall;
+use crate::history_poll;
 use crate::state::{Entry, Progress, Shared, name_of};
 
 const PRUNE_EVERY: Duration = Duration::from_secs(3600);
@@ -70,7 +70,7 @@ impl ServerObserver<'_> {
             destination.history().prune(&[name], now - keep)?;
             self.shared.with(name, |entry| entry.history.pruned_at = Some(now));
         }
-        recall::read_after_job(self.shared, self.config, destination, is_pruned)?;
+        history_poll::read_after_job(self.shared, self.config, destination, is_pruned)?;
         self.has_read_news = true;
         Ok(())
     }
@@ -110,10 +110,10 @@ pub fn work(shared: &Arc<Shared>, config: &SyncConfig, mut options: RunOptions) 
     for error in outcome.errors.iter().filter(|error| error.class != Class::Stopped) {
         log_failure(error, Some(&name));
     }
-    let mut state = recall::state_once_free(shared, &config.destination);
+    let mut state = history_poll::state_once_free(shared, &config.destination);
     // The job's own writing is no news.
     for entry in state.of_destination(&config.destination).filter(|_| file_time.is_some()) {
-        entry.recall.file_time = file_time;
+        entry.poll.file_time = file_time;
     }
     state.syncs.get_mut(&name).into_iter().for_each(|entry| end(entry, &outcome, observer.details.clone()));
 }

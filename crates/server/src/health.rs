@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::history::changed_rows;
 
 #[derive(Default)]
-pub struct Standing {
+pub struct SyncHealth {
     /// The runs that have failed since the sync was last free of errors.
     pub failures: u32,
     /// The errors that no later job has mended.
@@ -29,11 +29,11 @@ pub struct Run {
     pub has_changed_rows: bool,
 }
 
-/// The standing while the jobs are gone through.
+/// The health while the jobs are gone through.
 #[derive(Default)]
 struct Review {
-    standing: Standing,
-    tables: IndexMap<TableName, TableStanding>,
+    health: SyncHealth,
+    tables: IndexMap<TableName, TableHealth>,
     /// A job has got through all of the sync's tables, so `tables` lacks none.
     knows_tables: bool,
     /// The errors that belong to no table: of the last job of all tables, with its time, and of a later job of some.
@@ -42,14 +42,14 @@ struct Review {
 }
 
 #[derive(Default)]
-struct TableStanding {
+struct TableHealth {
     fresh_at: Option<Timestamp>,
     error: Option<JobError>,
     /// The error only says that the table has failed along with others.
     is_side_effect: bool,
 }
 
-impl Standing {
+impl SyncHealth {
     /// A job from the command line moves the schedule only if it has started before `known_since`.
     pub fn of<'j>(jobs: impl Iterator<Item = &'j Job>, follows: bool, known_since: Timestamp) -> Self {
         let (mut jobs, mut review) = (Vec::from_iter(jobs), Review::default());
@@ -71,7 +71,7 @@ impl Standing {
             review.note_outcome(job, is_of_all, time);
         }
         let has_failing_table = review.tables.values().any(|table| table.error.is_some());
-        Self { errors: review.errors(), has_failing_table, ..review.standing }
+        Self { errors: review.errors(), has_failing_table, ..review.health }
     }
 }
 
@@ -91,14 +91,14 @@ impl Review {
     }
 
     fn note_run(&mut self, job: &Job, known_since: Timestamp) {
-        let (standing, started_at) = (&mut self.standing, job.attempted_at());
+        let (health, started_at) = (&mut self.health, job.attempted_at());
         let is_command = job.attempt.trigger == Some(Trigger::Command);
         if has_ended(job) && (!is_command || started_at < known_since) {
             let failed_at = job.finished_at.filter(|_| job.status == Status::Failed);
-            standing.last_run = Some(Run { started_at, failed_at, has_changed_rows: changed_rows(&job.tables) > 0 });
-            standing.interrupted_start = None;
+            health.last_run = Some(Run { started_at, failed_at, has_changed_rows: changed_rows(&job.tables) > 0 });
+            health.interrupted_start = None;
         } else if !is_command {
-            standing.interrupted_start = Some(started_at);
+            health.interrupted_start = Some(started_at);
         }
     }
 
@@ -112,11 +112,11 @@ impl Review {
         let whole_at = self.tables.values().map(|table| table.fresh_at).min().flatten().filter(|_| self.knows_tables);
         self.errors_of_all.take_if(|(failed_at, _)| whole_at > Some(*failed_at));
         let succeeded_at = (is_of_all && job.status == Status::Succeeded).then_some(time);
-        self.standing.fresh_at = self.standing.fresh_at.max(whole_at).max(succeeded_at);
+        self.health.fresh_at = self.health.fresh_at.max(whole_at).max(succeeded_at);
 
         let failures = job.attempt.earlier_failures.saturating_add((job.status == Status::Failed).into());
-        let failures = self.standing.failures.saturating_add(failures).max(1);
-        self.standing.failures = if self.errors().is_empty() { 0 } else { failures };
+        let failures = self.health.failures.saturating_add(failures).max(1);
+        self.health.failures = if self.errors().is_empty() { 0 } else { failures };
     }
 
     fn note_end(&mut self, job: &Job, is_of_all: bool, time: Timestamp) {

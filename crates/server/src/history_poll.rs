@@ -21,7 +21,7 @@ const RETRY_EVERY: Duration = Duration::from_secs(15);
 
 /// How far the reading of a sync's history is.
 #[derive(Default)]
-pub struct Recall {
+pub struct HistoryPoll {
     /// When it was last tried under the present settings. The sync is scheduled only after that.
     tried_at: Option<Instant>,
     is_under_way: bool,
@@ -36,7 +36,7 @@ pub struct Recall {
     pub error: Option<JobError>,
 }
 
-impl Recall {
+impl HistoryPoll {
     pub fn has_tried(&self) -> bool {
         self.tried_at.is_some()
     }
@@ -60,28 +60,28 @@ impl Recall {
 /// Each destination is read once for all its syncs. That only reads, so nobody waits for it at the end.
 pub fn start_due(state: &mut ServerState, shared: &Arc<Shared>) {
     let looked_at = state.looked_at;
-    while let Some(first) = state.syncs.values().find(|entry| entry.recall.is_due(looked_at)) {
+    while let Some(first) = state.syncs.values().find(|entry| entry.poll.is_due(looked_at)) {
         let (spec, shared) = (first.config.destination.clone(), Arc::clone(shared));
         // A job that holds the file reads the news at its end.
         let holds_file = |entry: &mut Entry| entry.running.as_ref().is_some_and(|job| !job.is_streaming);
         if spec.is_exclusive()
-            && state.of_destination(&spec).all(|entry| entry.recall.has_read())
+            && state.of_destination(&spec).all(|entry| entry.poll.has_read())
             && state.of_destination(&spec).any(holds_file)
         {
-            state.of_destination(&spec).for_each(|entry| entry.recall.tried_at = Some(Instant::now()));
+            state.of_destination(&spec).for_each(|entry| entry.poll.tried_at = Some(Instant::now()));
             continue;
         }
-        state.of_destination(&spec).for_each(|entry| entry.recall.is_under_way = true);
-        std::thread::spawn(move || recall(&shared, &spec));
+        state.of_destination(&spec).for_each(|entry| entry.poll.is_under_way = true);
+        std::thread::spawn(move || poll(&shared, &spec));
     }
 }
 
-fn recall(shared: &Shared, spec: &DestinationSpec) {
+fn poll(shared: &Shared, spec: &DestinationSpec) {
     let (configs, time) = (configs_of(shared, spec), spec.modified_at());
     // A file that is open keeps other programs out, so it is left alone until it has changed.
     let is_unchanged = |entry: &mut Entry| {
-        let recall = &entry.recall;
-        recall.is_database_file && recall.error.is_none() && recall.file_time == time
+        let poll = &entry.poll;
+        poll.is_database_file && poll.error.is_none() && poll.file_time == time
     };
     let options = RunOptions { first_wait: Duration::from_millis(50), ..run_options(&shared.stop) };
     let result = if shared.state().of_destination(spec).all(is_unchanged) {
@@ -91,9 +91,9 @@ fn recall(shared: &Shared, spec: &DestinationSpec) {
     };
     for config in &configs {
         shared.with_current(config, |entry| {
-            (entry.recall.is_under_way, entry.recall.tried_at) = (false, Some(Instant::now()));
+            (entry.poll.is_under_way, entry.poll.tried_at) = (false, Some(Instant::now()));
             match &result {
-                Ok(()) => entry.recall.file_time = time,
+                Ok(()) => entry.poll.file_time = time,
                 Err(error) => note_failure(entry, error),
             }
         });
@@ -103,15 +103,15 @@ fn recall(shared: &Shared, spec: &DestinationSpec) {
 /// The sync is still scheduled, since its run may find the destination back.
 fn note_failure(entry: &mut Entry, error: &Error) {
     // A file that another program holds for a while is no trouble, if its past is known.
-    if error.class == Class::Stopped || (error.class == Class::Conflict && entry.recall.has_read()) {
+    if error.class == Class::Stopped || (error.class == Class::Conflict && entry.poll.has_read()) {
         return;
     }
     let error =
         JobError::from(&error.clone().within(format!("cannot read the history in {}", entry.config.destination)));
-    if entry.recall.error.is_none() {
+    if entry.poll.error.is_none() {
         tracing::warn!(sync = entry.config.name, "{}", error.message);
     }
-    entry.recall.error = Some(error);
+    entry.poll.error = Some(error);
 }
 
 /// Gives the state once no reading has the file open, so that a job is seen to end only when the file is free. A reading
@@ -120,7 +120,7 @@ pub fn state_once_free<'s>(shared: &'s Shared, spec: &DestinationSpec) -> MutexG
     let started = Instant::now();
     loop {
         let mut state = shared.state();
-        let is_open = spec.is_exclusive() && state.of_destination(spec).any(|entry| entry.recall.is_under_way);
+        let is_open = spec.is_exclusive() && state.of_destination(spec).any(|entry| entry.poll.is_under_way);
         if !is_open || started.elapsed() >= PAUSE || shared.stop.is_requested() {
             return state;
         }
@@ -135,8 +135,7 @@ fn configs_of(shared: &Shared, spec: &DestinationSpec) -> Vec<Arc<SyncConfig>> {
 
 /// For the end of a job, which has the destination open anyway. `is_pruned` says that the sync has lost jobs there.
 pub fn read_after_job(shared: &Shared, config: &SyncConfig, open: &mut dyn Destination, is_pruned: bool) -> Result<()> {
-    let is_due =
-        |entry: &mut Entry| entry.recall.has_paused() || !entry.recall.has_read() || entry.recall.error.is_some();
+    let is_due = |entry: &mut Entry| entry.poll.has_paused() || !entry.poll.has_read() || entry.poll.error.is_some();
     if is_pruned || config.destination.is_exclusive() || shared.with(name_of(config), is_due) == Some(true) {
         read_news(shared, &config.destination, open, is_pruned.then(|| name_of(config)))?;
     }
@@ -153,17 +152,17 @@ fn read_news(shared: &Shared, spec: &DestinationSpec, open: &mut dyn Destination
     read_histories(shared, &Vec::from_iter(configs.iter().filter(is_outdated)), open, began)?;
     let is_database = capabilities.rows == RowAccess::Update;
     for config in &configs {
-        shared.with_current(config, |Entry { recall, .. }| {
-            (recall.read_at, recall.tried_at, recall.error) = (Some(began), Some(Instant::now()), None);
-            recall.is_database_file = is_database && spec.is_exclusive();
-            recall.pause = if is_database && !capabilities.has_locks { capabilities.idle_pause } else { PAUSE };
+        shared.with_current(config, |Entry { poll, .. }| {
+            (poll.read_at, poll.tried_at, poll.error) = (Some(began), Some(Instant::now()), None);
+            poll.is_database_file = is_database && spec.is_exclusive();
+            poll.pause = if is_database && !capabilities.has_locks { capabilities.idle_pause } else { PAUSE };
         });
     }
     Ok(())
 }
 
 fn has_news(entry: &Entry, newest: &[Job]) -> bool {
-    let Some(read_at) = entry.recall.read_at else { return true };
+    let Some(read_at) = entry.poll.read_at else { return true };
     let is_new = |job: &Job| job.sync == entry.config.name && !entry.is_running(&job.id) && entry.history.lacks(job);
     let may_have_ended = |job: &Job| {
         job.status == Status::Running && !entry.is_running(&job.id) && newest.iter().all(|other| other.id != job.id)
@@ -195,7 +194,7 @@ fn read_histories(
         shared.with_current(config, |entry| {
             entry.history.replace(jobs, roots_of(&states, name_of(config)), began);
             entry.review();
-            if config.schedule.follows && !entry.standing.has_failing_table {
+            if config.schedule.follows && !entry.health.has_failing_table {
                 entry.streamed_until = entry.streamed_until.max(streamed_until);
             }
         });
