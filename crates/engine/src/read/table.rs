@@ -151,13 +151,7 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
 
 /// See [`alluvion_core::Output::sweep_range`].
 fn sweeps_range(loader: &mut Loader<'_>, pending: &Pending) -> Result<bool> {
-    let sweeps = pending.sweeps_range && loader.may_delete_the_rest(true, pending)?;
-    // The sweep of a merge would also take the child rows outside the range.
-    if sweeps && loader.preconditions.state.catalog.tables.len() > 1 && !loader.table.mode.keeps_history() {
-        let error = Error::config("a window cannot be read again in a merged table with child tables");
-        return Err(error.hint("use `extract: full` or `mode: history`"));
-    }
-    Ok(sweeps)
+    Ok(pending.sweeps_range && loader.may_delete_the_rest(true, pending)?)
 }
 
 /// All records of the table, however it is extracted otherwise. Nothing is published. Rows that are to be written to

@@ -148,7 +148,13 @@ impl Planner<'_> {
                     let is_spared = format!("{} AND {}", self.is_in(Part::KeptKeys, 0), self.is_in_none(&[Part::Rows]));
                     format!("NOT {}", self.descends_from(table, &self.target(0), &is_spared))
                 });
-                let is_swept = is_unprotected.into_iter().chain(self.is_in_share(table)).reduce(|a, b| all([a, b]));
+                // A root outside the range keeps its children, unless it is written anew.
+                let is_reached = self.is_in_swept_range().into_iter().map(|is_in_range| {
+                    let stays = format!("NOT COALESCE({is_in_range}, false) AND {}", self.is_in_none(&[Part::Rows]));
+                    format!("NOT {}", self.descends_from(table, &self.target(0), &stays))
+                });
+                let conditions = is_unprotected.into_iter().chain(self.is_in_share(table)).chain(is_reached);
+                let is_swept = conditions.reduce(|a, b| all([a, b]));
                 statements.push(self.delete_in(&rest, table, &stale_and(is_swept)));
             }
             (1.., false) if has_rows => {

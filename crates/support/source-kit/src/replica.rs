@@ -1,7 +1,7 @@
 //! The key `replica`: a second server for the reads of whole tables. A read first waits until that has all that its
 //! primary has committed, so its lag leaves no gap.
 
-use std::num::{NonZeroU16, NonZeroUsize};
+use std::num::NonZeroU16;
 use std::time::{Duration, Instant};
 
 use alluvion_core::{Error, Keys, Node, Output, Result, Secret, Table, Waiting};
@@ -18,7 +18,7 @@ struct WithReplica {
 #[serde(deny_unknown_fields)]
 pub struct ReplicaOptions {
     pub host: Option<String>,
-    port: Option<NonZeroUsize>,
+    port: Option<usize>,
     pub user: Option<String>,
     pub password: Option<Secret>,
 }
@@ -31,6 +31,10 @@ impl ReplicaOptions {
 
     pub fn of_source(source: &Node) -> Result<Option<Self>> {
         let Some(node) = source.get("replica") else { return Ok(None) };
+        if !node.is_null() && !node.entries().is_ok_and(|entries| !entries.is_empty()) {
+            let error = Error::config("`replica` names no other server");
+            return Err(node.blame(error.hint("write it like `replica: {host: db-replica}`")));
+        }
         let replica = source.read::<WithReplica>()?.replica;
         if replica.as_ref().is_some_and(|replica| replica.port.is_some() && replica.port().is_none()) {
             return Err(node.blame(Error::config("the replica's port is not a number from 1 to 65535")));
@@ -39,7 +43,7 @@ impl ReplicaOptions {
     }
 
     pub fn port(&self) -> Option<u16> {
-        NonZeroU16::try_from(self.port?).ok().map(NonZeroU16::get)
+        NonZeroU16::new(self.port?.try_into().ok()?).map(NonZeroU16::get)
     }
 }
 

@@ -85,13 +85,8 @@ fn the_sweep_of_a_window_keeps_the_child_rows_of_other_windows() {
         api.set(json!([row(1, 6), row(2, 2)]));
         let run = api.sync(table);
         let items = api.folder.rows(&format!("select id from t__items where {live} order by id"));
-        if mode == "merge" {
-            run.says("a merged table with child tables");
-            assert_eq!(items, json!([[10], [20], [30]]));
-        } else {
-            run.exits(0);
-            assert_eq!(items, json!([[10], [20]]));
-        }
+        run.exits(0);
+        assert_eq!(items, json!([[10], [20]]));
     }
 }
 

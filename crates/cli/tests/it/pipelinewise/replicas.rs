@@ -89,6 +89,11 @@ fn a_server_that_is_stuck_or_no_replica_is_refused() {
         );
         site.folder.run("check")
     };
+    for (replica, message) in
+        [("{}", "names no other server"), ("db", "names no other server"), ("{port: 0}", "from 1 to 65535")]
+    {
+        check(replica).exits(2).says(message);
+    }
     let at_standby = format!("{{port: {}}}", standby.port());
     check(&at_standby).exits(0);
     check(&format!("{{port: {}}}", primary.port())).exits(0);
