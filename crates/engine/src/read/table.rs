@@ -1,6 +1,6 @@
 //! Reads one table's source, and publishes what it gives as one load or in steps.
 
-use alluvion_core::{ByteSize, Code, Error, Extract, FilePass, Position, Result, SourceTable, Table, Unchanged};
+use alluvion_core::{ByteSize, Code, Error, Extract, FilePass, Position, Range, Result, SourceTable, Table, Unchanged};
 use serde_json::json;
 
 use super::bridge::load_versions_before;
@@ -154,14 +154,18 @@ fn sweeps_range(loader: &mut Loader<'_>, pending: &Pending) -> Result<bool> {
     Ok(pending.sweeps_range && loader.may_delete_the_rest(true, pending)?)
 }
 
-/// All records of the table, however it is extracted otherwise. Nothing is published. Rows that are to be written to
+/// All records of the table or of a range, however it is extracted otherwise. Nothing is published. Rows that are to be written to
 /// the table of a log are ahead of that log, so they come with the position of a copy. Those of files come with
 /// one that knows their load times.
-pub fn gather_all(context: &mut JobContext<'_>, loader: &mut Loader<'_>) -> Result<(Pending, Option<Position>)> {
+pub fn gather_all(
+    context: &mut JobContext<'_>,
+    loader: &mut Loader<'_>,
+    range: Option<Range>,
+) -> Result<(Pending, Option<Position>)> {
     let (source, options) = (context.source, context.options);
     // The read of a log's table is its copy, which is whole, and has just the columns that the log has.
     let extract = if loader.table.extract == Extract::Log { Extract::Log } else { Extract::Full };
-    let whole = Table { extract, ..loader.table.clone() };
+    let whole = Table { extract, range, ..loader.table.clone() };
     let reading = Reading {
         keeps_position: (extract == Extract::Log || whole.source.is_files())
             && !options.dry_run

@@ -43,7 +43,9 @@ fn reload_table(context: &mut JobContext<'_>, loader: &mut Loader<'_>) -> Result
         if !range.sweeps {
             check_bounds(table, range, &loader.preconditions.state.catalog)?;
         }
-        let (pending, _) = gather_all(context, loader)?;
+        let read =
+            if range.sweeps { range.clone() } else { as_read(table, range, &loader.preconditions.state.catalog) };
+        let (pending, _) = gather_all(context, loader, Some(read))?;
         let sweep = range.sweeps && loader.may_delete_the_rest(true, &pending)?;
         let mut load =
             loader.prepare(context, pending, LoadEnd { sweep, writes: Writes::All, ..LoadEnd::default() })?;
@@ -79,20 +81,12 @@ fn check_range(table: &Table, range: &Range) -> Result<()> {
 /// has its own spellings, so its connector checks those.
 fn check_bounds(table: &Table, range: &Range, catalog: &Catalog) -> Result<()> {
     for field in range.fields.iter().filter(|_| table.source.takes_queries()) {
-        let mut columns = catalog.root().columns.iter().filter(|column| column.has_values);
-        let column = columns.find(|column| column.field().is_some_and(|path| catalog.dotted_path(0, path) == *field));
-        let ty = column.map(|column| column.ty());
+        let ty = type_of(field, catalog);
         for (_, bound) in range.bounds() {
             let wanted = match ty {
                 Some(Type::Date) if time(bound).is_none() || bound.contains(':') => "a date like 2024-01-31",
                 Some(Type::Timestamp | Type::TimestampTz) if time(bound).is_none() => {
                     "a date like 2024-01-31, or a time like 2024-01-31T12:00:00Z"
-                }
-                // Some databases would drop the offset.
-                Some(Type::Timestamp)
-                    if bound.parse().is_ok_and(|civil| Offset::UTC.to_timestamp(civil).ok() != time(bound)) =>
-                {
-                    "a time without an offset, since the column has no time zone"
                 }
                 Some(ty) if ty.is_number() && number(bound).is_none() => "a number",
                 _ => continue,
@@ -104,6 +98,23 @@ fn check_bounds(table: &Table, range: &Range, catalog: &Catalog) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn type_of(field: &str, catalog: &Catalog) -> Option<Type> {
+    let mut columns = catalog.root().columns.iter().filter(|column| column.has_values);
+    columns
+        .find(|column| column.field().is_some_and(|path| catalog.dotted_path(0, path) == field))
+        .map(|column| column.ty())
+}
+
+/// For a column without a time zone, some databases would drop a bound's offset. So it is given in UTC.
+fn as_read(table: &Table, range: &Range, catalog: &Catalog) -> Range {
+    let lacks_zone = range.fields.iter().any(|field| type_of(field, catalog) == Some(Type::Timestamp));
+    let in_utc = |bound: String| match bound.parse::<Timestamp>() {
+        Ok(instant) if lacks_zone && table.source.takes_queries() => instant.to_string(),
+        _ => bound,
+    };
+    Range { start: in_utc(range.start.clone()), end: range.end.clone().map(in_utc), ..range.clone() }
 }
 
 /// The source's collation is not known, so texts count as reversed only if they are that in each usual order.

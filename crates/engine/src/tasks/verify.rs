@@ -54,7 +54,7 @@ fn verify_table(context: &mut JobContext<'_>, loader: &mut Loader<'_>, limit: us
         if repairs {
             check_repairable(loader)?;
         }
-        let (pending, copy) = gather_all(context, loader)?;
+        let (pending, copy) = gather_all(context, loader, None)?;
         // Rows without a key are mended by a new copy.
         let sweep = loader.table.matches_whole_rows();
         let end = LoadEnd { sweep, writes: Writes::Repaired, ..LoadEnd::default() };

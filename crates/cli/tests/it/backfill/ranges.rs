@@ -208,3 +208,21 @@ fn salesforce_is_asked_for_just_the_range() {
         folder.run("run --table account --from '2020-01-01 OR Id != null'").says("is no value of");
     }
 }
+
+#[test]
+fn an_offset_counts_for_a_column_without_a_time_zone() {
+    let (source, folder) = (alluvion_testing::postgres::Server::shared().database(), crate::support::Folder::new());
+    let table = "create table t (id int primary key, made timestamp); insert into t values (1, '2026-01-01')";
+    source.sql(table);
+    ::duckdb::Connection::open(folder.path("shop.db")).unwrap().execute_batch(table).unwrap();
+    for (name, url) in [("a", source.url()), ("b", "duckdb://shop.db".to_owned())] {
+        folder
+            .write(
+                "alluvion.yml",
+                format!("syncs: {{s: {{source: '{url}', destination: {name}.duckdb, cursor: made}}}}"),
+            )
+            .ok("run");
+        let run = folder.ok("run --table t --from 2026-01-01T09:00:00+09:00 --to 2026-01-01T10:00:00+09:00 --json");
+        assert_eq!(read(&run), json!({"t": 1}));
+    }
+}

@@ -126,18 +126,3 @@ fn an_exclusion_of_the_defaults_or_a_pattern_is_added_to() {
         "select table_name, column_name from information_schema.columns where length(column_name) = 1 order by all";
     assert_eq!(folder.rows(columns), json!([["one", "d"], ["two", "a"], ["two", "b"]]));
 }
-
-#[test]
-fn a_backfill_refuses_an_offset_that_its_column_cannot_have() {
-    let source = Server::shared().database();
-    source.sql("create table t (id int primary key, at timestamp); insert into t values (1, '2026-01-01')");
-    let folder = of_database(&source, "cursor: at");
-    folder.ok("run");
-    folder.run("run --table t --from 2026-01-01T09:00:00+09:00").exits(2).says("a time without an offset");
-    for bound in ["2026-01-01T00:00:00Z", "2026-01-01T00:00:00+00:00", "2026-01-01"] {
-        assert_eq!(
-            folder.ok(&format!("run --table t --from {bound} --json")).json()["jobs"][0]["tables"][0]["read"],
-            1
-        );
-    }
-}
