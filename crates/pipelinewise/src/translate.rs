@@ -22,9 +22,9 @@ pub struct Pair<'p> {
 
 impl Pair<'_> {
     pub fn sync(&self) -> Result<SyncConfig> {
-        let sync = self.settings().and_then(|settings| {
-            read_sync(&self.tap.id, &Node::from_json(&settings), Path::new(""), None, &self.folder)
-        });
+        let sync = self
+            .settings()
+            .and_then(|settings| read_sync(&self.tap.id, &Node::from_json(&settings), Path::new(""), &self.folder));
         sync.map_err(|error| error.without_place().within(format!("tap {}", self.tap.id)))
     }
 

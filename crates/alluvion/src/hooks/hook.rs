@@ -103,11 +103,10 @@ impl Hook {
     }
 
     pub(super) fn run(&self, job: &JobFacts<'_>, options: &RunOptions) -> Result<()> {
-        let changed = &job.changed;
         let is_due = match self.when {
             When::Always => true,
             When::Succeeded => job.status == Status::Succeeded,
-            When::Changed => !changed.is_empty(),
+            When::Changed => !job.changed.is_empty(),
         };
         if !is_due {
             return Ok(());

@@ -131,9 +131,9 @@ impl<'a> Document<'a> {
                 Some(node) => Binding::all_of(&self.variables.fill_node(&node)?)?,
                 None => vec![Binding::default()],
             };
+            defaults.retain(|key, _| TABLE_KEYS.has(key) || !entries.contains_key(key));
             for binding in bindings {
                 let name = self.variables.fill_text(&binding.sync_name(&written)).map_err(|error| node.blame(error))?;
-                defaults.retain(|key, _| TABLE_KEYS.has(key) || !entries.contains_key(key));
                 let keys = SyncKeys {
                     node: &node,
                     entries: self.fill(&entries, &binding)?,

@@ -76,12 +76,10 @@ pub(super) fn sync_keys() -> Vec<String> {
     all.chain(TABLE_KEYS.names()).map(str::to_owned).collect()
 }
 
-/// For a sync that has no variables. `alerts` are the project's, and `state` is the folder in which those that have been
-/// sent are remembered.
-pub fn read_sync(name: &str, node: &Node, base: &Path, alerts: Option<&Node>, state: &Path) -> Result<SyncConfig> {
+/// For a sync that has no variables. `state` is the folder in which sent alerts are remembered.
+pub fn read_sync(name: &str, node: &Node, base: &Path, state: &Path) -> Result<SyncConfig> {
     let entries = node.entries_among(&sync_keys())?.into_iter().map(|(key, node)| (key, Ok(node))).collect();
-    let inherited = alerts.map(|alerts| ("alerts".to_owned(), Ok(alerts.clone()))).into_iter().collect();
-    SyncKeys { node, entries, inherited }.read(name, base, state)
+    SyncKeys { node, entries, inherited: indexmap::IndexMap::new() }.read(name, base, state)
 }
 
 impl SyncKeys<'_> {
