@@ -103,6 +103,18 @@ fn a_corrected_report_without_a_key_asks_for_one() {
 }
 
 #[test]
+fn the_history_of_a_report_needs_the_window_in_its_key() {
+    let (days, api) = (Days::new(), by_time(false));
+    api.set(rows(&days, &[(1, 2, 2), (2, 2, 3)]));
+    api.sync(report(&days, json!({"mode": "history", "key": "id"}))).exits(2).says("add `_window_start` to `key`");
+    let whole = report(&days, json!({"mode": "history", "key": "id", "extract": "full", "lookback": null}));
+    api.sync(whole.clone()).exits(0);
+    api.set(rows(&days, &[(1, 2, 2)]));
+    api.sync(whole).exits(0);
+    assert_eq!(api.folder.rows("select id from t where _sync_valid_to is null"), json!([[1]]));
+}
+
+#[test]
 fn a_changed_request_sweeps_only_with_leave() {
     let (days, api) = (Days::new(), by_time(false));
     api.set(rows(&days, &[(1, 6, 1), (2, 5, 2), (3, 2, 3)]));

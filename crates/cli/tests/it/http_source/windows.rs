@@ -65,7 +65,7 @@ fn no_record_is_lost_or_doubled_at_an_edge_or_by_the_next_run() {
         json!({"mode": "append"}),
         json!({"mode": "append", "cursor_format": "%FT%TZ"}),
         json!({"cursor": null}),
-        json!({"cursor": null, "mode": "history"}),
+        json!({"mode": "history"}),
         json!({"cursor": null, "key": null}),
         json!({"cursor": null, "key": null, "cursor_format": "%FT%TZ"}),
         json!({"cursor": null, "key": null, "extract": "full"}),

@@ -1,6 +1,6 @@
 //! A table's `window`: how time is cut into requests, and how those spell it.
 
-use alluvion_core::{Lookback, Result, Table, refuse};
+use alluvion_core::{Extract, Lookback, Result, Table, refuse};
 use alluvion_source_kit::{COMMIT_WAIT_SECONDS, CursorValue, TimeFormat};
 use jiff::Timestamp;
 
@@ -47,6 +47,10 @@ pub fn shifted(time: Timestamp, millis: i64) -> Timestamp {
 /// The last of the times that lie whole steps from the origin.
 fn round_down(time: Timestamp, origin: Timestamp, step: i64) -> Timestamp {
     shifted(time, -(time.as_millisecond() - origin.as_millisecond()).rem_euclid(step))
+}
+
+pub fn is_keyed_by_window(table: &Table) -> bool {
+    table.key.iter().any(|field| field == START_FIELD)
 }
 
 fn spell(time: Timestamp, format: &TimeFormat) -> String {
@@ -118,6 +122,20 @@ impl Window {
         if sends(WINDOW_LAST) && !adds_start {
             let message = "with {window.last}, an API that leaves the end out would lose each window's last day";
             return refuse("window", message, "use {window.end}; a record that two windows give is loaded once");
+        }
+        if adds_start
+            && table.extract == Extract::Incremental
+            && table.mode.keeps_history()
+            && !is_keyed_by_window(table)
+        {
+            let message = format!(
+                "without `{START_FIELD}` in its key, a report's history would keep rows that the API has withdrawn"
+            );
+            return refuse(
+                "key",
+                message,
+                format!("add `{START_FIELD}` to `key`, or name the records' time with `cursor`"),
+            );
         }
         let lookback = match table.lookback {
             None | Some(Lookback::Count(0)) => 0,

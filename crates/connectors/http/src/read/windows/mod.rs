@@ -18,7 +18,7 @@ use self::span::{Span, drops_repeats};
 use super::bounds::Bounds;
 use super::walk::{Ending, Take, Walk};
 use crate::catalog::template::Values;
-use crate::catalog::window::{START_FIELD, Window, shifted};
+use crate::catalog::window::{START_FIELD, Window, is_keyed_by_window, shifted};
 
 pub struct Windows<'w> {
     window: &'w Window,
@@ -55,10 +55,6 @@ struct List {
 /// Whether its rows have no time but that of their window.
 fn is_report(table: &Table) -> bool {
     table.cursor == [START_FIELD]
-}
-
-fn is_keyed_by_window(table: &Table) -> bool {
-    table.key.iter().any(|field| field == START_FIELD)
 }
 
 impl<'w> Windows<'w> {
