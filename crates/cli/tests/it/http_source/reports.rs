@@ -115,6 +115,13 @@ fn the_history_of_a_report_needs_the_window_in_its_key() {
 }
 
 #[test]
+fn a_merged_report_cannot_leave_out_its_window() {
+    let (days, api) = (Days::new(), by_time(false));
+    api.set(rows(&days, &[(1, 2, 2)]));
+    api.sync(report(&days, json!({"key": "id", "exclude": ["_window_start"]}))).exits(2).says("is left out");
+}
+
+#[test]
 fn a_changed_request_sweeps_only_with_leave() {
     let (days, api) = (Days::new(), by_time(false));
     api.set(rows(&days, &[(1, 6, 1), (2, 5, 2), (3, 2, 3)]));

@@ -73,6 +73,19 @@ fn format_like(start: &str, length: i64) -> TimeFormat {
     }))
 }
 
+/// A report that could not sweep a window would keep the rows that the API has withdrawn.
+fn check_sweep(table: &Table) -> Result<()> {
+    let harm = "rows that the API has withdrawn would stay";
+    if table.hides(START_FIELD) {
+        return refuse("window", format!("`{START_FIELD}` is left out, so {harm}"), "load that field too");
+    }
+    if table.mode.keeps_history() && !is_keyed_by_window(table) {
+        let hint = format!("add `{START_FIELD}` to `key`, or name the records' time with `cursor`");
+        return refuse("key", format!("the history's key lacks `{START_FIELD}`, so {harm}"), hint);
+    }
+    Ok(())
+}
+
 impl Window {
     /// `sends` says whether the request has a placeholder.
     pub fn new(
@@ -123,19 +136,8 @@ impl Window {
             let message = "with {window.last}, an API that leaves the end out would lose each window's last day";
             return refuse("window", message, "use {window.end}; a record that two windows give is loaded once");
         }
-        if adds_start
-            && table.extract == Extract::Incremental
-            && table.mode.keeps_history()
-            && !is_keyed_by_window(table)
-        {
-            let message = format!(
-                "without `{START_FIELD}` in its key, a report's history would keep rows that the API has withdrawn"
-            );
-            return refuse(
-                "key",
-                message,
-                format!("add `{START_FIELD}` to `key`, or name the records' time with `cursor`"),
-            );
+        if adds_start && table.extract == Extract::Incremental && !table.mode.appends() {
+            check_sweep(table)?;
         }
         let lookback = match table.lookback {
             None | Some(Lookback::Count(0)) => 0,
