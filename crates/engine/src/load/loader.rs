@@ -420,9 +420,9 @@ impl<'a> Loader<'a> {
     }
 
     fn check_named_columns(&self, catalog: &Catalog) -> Result<()> {
-        let is_unknown = |(_, name): &(_, &String)| !catalog.root().columns.iter().any(|column| column.name == **name);
-        let Some((key, name)) = self.table.named_columns().find(is_unknown) else { return Ok(()) };
-        let purpose = if key == "indexes" { "index" } else { "partition by" };
+        let is_unknown =
+            |(.., name): &(_, _, &String)| !catalog.root().columns.iter().any(|column| column.name == **name);
+        let Some((key, purpose, name)) = self.table.named_columns().find(is_unknown) else { return Ok(()) };
         let hint =
             "name a column as the destination does; `alluvion schema` and `alluvion discover --preview` show them";
         Err(Error::config(format!("there is no column {name} to {purpose}")).hint(hint).at_key(key))
