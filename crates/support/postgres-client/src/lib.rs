@@ -3,6 +3,7 @@
 //! The ready-made clients offer neither replication connections nor all of libpq's `sslmode`s, and this way one stack
 //! serves queries, COPY and the log alike.
 
+mod advisory;
 mod auth;
 mod backend;
 mod config;
@@ -24,6 +25,7 @@ mod transport;
 mod url;
 mod wire;
 
+pub use advisory::{try_lock_sql, unlock_sql};
 pub use config::Config;
 pub use copy::CopyIn;
 pub use errors::{INSUFFICIENT_PRIVILEGE, LOCK_NOT_AVAILABLE};

@@ -5,9 +5,8 @@ use std::cell::RefCell;
 use alluvion_core::{
     Adjustment, Batches, Error, NativeType, Opener, Result, STATE_SCHEMA, Stop, StoredColumn, TableName,
 };
-use alluvion_postgres_client::{Client, Config, INSUFFICIENT_PRIVILEGE};
+use alluvion_postgres_client::{Client, Config, INSUFFICIENT_PRIVILEGE, try_lock_sql, unlock_sql};
 use alluvion_sql::{Connection, Counted, Dialect, Driver, Inspection, Kind, Relation, Row, number_in};
-use sha2::{Digest, Sha256};
 
 use super::catalog::{self, Catalog};
 use super::dialect::{PgDialect, relation_name};
@@ -120,13 +119,6 @@ impl PgConnection {
         let place = self.queue.push(kind, sql, parameters);
         self.queue.push(kind, &set_lock_timeout(LOCK_TIMEOUT), &[]);
         place
-    }
-
-    fn call_lock(&mut self, function: &str, name: &str) -> Result<bool> {
-        let digest = Sha256::digest(format!("alluvion {name}"));
-        let key = digest.iter().take(8).fold(0_i64, |key, byte| key << 8 | i64::from(*byte));
-        let rows = self.query(Kind::Rows, &format!("SELECT {function}(CAST('{key}' AS bigint))"), &[])?;
-        Ok(rows.concat() == [Some("t".to_owned())])
     }
 
     /// `check` reads the state like any command, so an error there must give the remedy itself.
@@ -244,11 +236,11 @@ impl Connection for PgConnection {
     }
 
     fn try_lock(&mut self, name: &str) -> Result<bool> {
-        self.call_lock("pg_try_advisory_lock", name)
+        Ok(self.query(Kind::Rows, &try_lock_sql(name), &[])?.concat() == [Some("t".to_owned())])
     }
 
     fn unlock(&mut self, name: &str) -> Result<()> {
-        self.call_lock("pg_advisory_unlock", name).map(drop)
+        self.query(Kind::Rows, &unlock_sql(name), &[]).map(drop)
     }
 
     fn check(&mut self, schemas: &[&str]) -> Result<Vec<Error>> {
