@@ -13,9 +13,10 @@ use arrow_schema::SchemaRef;
 use crossbeam_channel::Receiver;
 use duckdb::Connection;
 use duckdb::core::{DataChunkHandle, LogicalTypeHandle, LogicalTypeId};
-use duckdb::vtab::arrow::{record_batch_to_duckdb_data_chunk, to_duckdb_logical_type};
+use duckdb::vtab::arrow::to_duckdb_logical_type;
 use duckdb::vtab::{BindInfo, InitInfo, TableFunctionInfo, VTab};
 
+use crate::chunk::{self, Outcome};
 use crate::{DuckDialect, classify, intervals};
 
 const FUNCTION: &str = "alluvion_rows";
@@ -154,8 +155,6 @@ impl Rows {
     }
 }
 
-type Outcome<T> = std::result::Result<T, Box<dyn std::error::Error>>;
-
 impl VTab for Run {
     type InitData = ();
     type BindData = Arc<Self>;
@@ -179,8 +178,29 @@ impl VTab for Run {
     }
 
     fn func(call: &TableFunctionInfo<Self>, output: &mut DataChunkHandle) -> Outcome<()> {
-        let chunk = locked(&call.get_bind_data().rows).next_chunk();
-        output.set_len(0);
-        chunk.map_or(Ok(()), |chunk| record_batch_to_duckdb_data_chunk(&chunk, output))
+        let batch = locked(&call.get_bind_data().rows).next_chunk();
+        chunk::fill(output, batch)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow_array::{ArrayRef, StringArray};
+
+    use super::*;
+
+    #[test]
+    fn rows_that_pass_the_memory_limit_give_an_error() {
+        let mut connection = Connection::open_in_memory().unwrap();
+        connection
+            .execute_batch("SET memory_limit = '16MB'; SET temp_directory = ''; CREATE TEMPORARY TABLE t (body text)")
+            .unwrap();
+        register(&connection).unwrap();
+        let texts = Arc::new(StringArray::new_repeated("x".repeat(20_000), 2048)) as ArrayRef;
+        let stream = Box::new(std::iter::once(Ok(RecordBatch::try_from_iter([("body", texts)]).unwrap())));
+        let batches = Batches { unordered_rows: Some(2 * ROW_GROUP), stream };
+        let error = append(&mut connection, &DuckDialect::default(), &Relation::Temporary("t".to_owned()), batches)
+            .unwrap_err();
+        assert!(crate::is_out_of_memory(&error.message), "{error}");
     }
 }

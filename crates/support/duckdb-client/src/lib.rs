@@ -1,6 +1,7 @@
 //! DuckDB within this process, for the connectors that store rows in it or only compute with it.
 
 pub mod bulk;
+pub mod chunk;
 mod dialect;
 mod errors;
 mod interrupt;
