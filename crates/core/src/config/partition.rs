@@ -86,7 +86,11 @@ impl TryFrom<Vec<String>> for Partitioning {
     type Error = String;
 
     /// In a list, the comma of `bucket(16, id)` has ended an item.
-    fn try_from(items: Vec<String>) -> Result<Self, String> {
+    fn try_from(mut items: Vec<String>) -> Result<Self, String> {
+        // A flag may have the brackets that the list has in a file.
+        if let Some(inner) = items.join(",").strip_prefix('[').and_then(|text| text.strip_suffix(']')) {
+            items = inner.trim().split_terminator(',').map(str::to_owned).collect();
+        }
         let is_continued = |item: &String, _: &String| item.contains('(') && !item.contains(')');
         items.chunk_by(is_continued).map(|parts| parts.join(", ").parse()).collect::<Result<_, _>>().map(Self)
     }
@@ -115,6 +119,12 @@ mod tests {
     fn both_orders_of_arguments_are_read_even_if_a_list_has_split_them() {
         let items = ["Days( at )", "bucket(16", "id)", "truncate(name, 4)", "shop"];
         assert_eq!(read(&items).as_deref(), Ok("day(at); bucket(16, id); truncate(4, name); shop"));
+    }
+
+    #[test]
+    fn a_flag_may_have_brackets() {
+        assert_eq!(read(&["[day(at)", "bucket(16", "id)]"]).as_deref(), Ok("day(at); bucket(16, id)"));
+        assert_eq!(read(&["[]"]).as_deref(), Ok(""));
     }
 
     #[test]
