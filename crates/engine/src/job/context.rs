@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::atomic::Ordering;
 
 use alluvion_core::names::Namespace;
-use alluvion_core::{Destination, Job, JobStamp, Result, Source, TableName, TableState};
+use alluvion_core::{Class, Destination, Job, JobStamp, Result, Source, TableName, TableState};
 use jiff::Timestamp;
 
 use super::options::RunOptions;
@@ -58,7 +58,12 @@ impl JobContext<'_> {
 }
 
 pub fn save_job(job: &Job, destination: &mut dyn Destination, options: &RunOptions) -> Result<()> {
-    if options.dry_run { Ok(()) } else { options.retrying(|| destination.history().save_job(job)) }
+    if options.dry_run {
+        return Ok(());
+    }
+    let mut save = || destination.history().save_job(job);
+    // A stopped run waits for no retry, but its connection may have been lost long ago.
+    options.retrying(&mut save).or_else(|error| if error.class == Class::Stopped { save() } else { Err(error) })
 }
 
 /// The table names in use, by schema.
