@@ -1,5 +1,7 @@
 //! One Trino node of the tests' own.
 
+use std::time::{Duration, Instant};
+
 use serde_json::{Value, json};
 
 use crate::process::{Process, installed};
@@ -45,7 +47,15 @@ impl Server {
     /// The rows, as lists.
     #[track_caller]
     pub fn sql(&self, sql: &str) -> Value {
-        try_sql(self.0.port, sql).unwrap()
+        // The node is active some seconds before the cluster knows that it has the catalog.
+        let is_early =
+            |reply: &Result<_, String>| reply.as_ref().is_err_and(|error| error.contains("No nodes available"));
+        let (deadline, mut reply) = (Instant::now() + self.0.patience, try_sql(self.0.port, sql));
+        while is_early(&reply) && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(200));
+            reply = try_sql(self.0.port, sql);
+        }
+        reply.unwrap()
     }
 }
 

@@ -87,6 +87,12 @@ impl SystemColumns {
         }
     }
 
+    /// The column that says when a row was loaded.
+    pub fn load_time(self) -> Option<&'static str> {
+        let column = self.on_every_table().iter().find(|(role, _)| matches!(role, Role::LoadedAt | Role::BatchedAt));
+        column.map(|(_, name)| *name)
+    }
+
     /// The columns that every table has.
     pub fn on_every_table(self) -> &'static [(Role, &'static str)] {
         match self {

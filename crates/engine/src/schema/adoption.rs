@@ -1,7 +1,7 @@
 //! Tells a table's config what the destination is like, before any record is read.
 
 use alluvion_core::{
-    ColumnType, Destination, Extract, Mode, NativeType, Result, Role, RowAccess, StoredColumn, SystemColumns, Table,
+    ColumnType, Destination, Extract, Mode, NativeType, Result, RowAccess, StoredColumn, SystemColumns, Table,
     TableName, TableState, Type, Unchanged, names,
 };
 
@@ -52,9 +52,7 @@ fn with_adopted_types(
     }
     let mut stored = destination.tables().columns(name)?.unwrap_or_default();
     // A type of the other tool's, such as `timestamp(0)`, may round the load times.
-    let mut system = table.system_columns.on_every_table().iter();
-    let load_time =
-        system.find(|(role, _)| matches!(role, Role::LoadedAt | Role::BatchedAt)).map_or("", |(_, name)| name);
+    let load_time = table.system_columns.load_time().unwrap_or_default();
     let is_exact = |column: &StoredColumn| {
         column.native.is_none() && matches!(column.ty, Some(Type::Timestamp | Type::TimestampTz))
     };

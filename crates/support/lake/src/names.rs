@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use uuid::Uuid;
 
 use crate::Table;
+use crate::spec::Snapshot;
 
 /// The key of a snapshot's summary that names the write which has made it.
 pub const WRITE_KEY: &str = "alluvion.write";
@@ -30,6 +31,11 @@ pub struct FileNames {
     mark: u32,
     pub write: WriteId,
     count: Arc<AtomicU32>,
+}
+
+/// Whether Alluvion has made the snapshot, and not by compacting.
+pub fn is_load(snapshot: &Snapshot) -> bool {
+    snapshot.summary.contains_key(WRITE_KEY) && !snapshot.is_compaction()
 }
 
 fn mark_of(table: &Table) -> u32 {

@@ -1,19 +1,19 @@
 //! A table's files, by their URLs. A file never changes, so small ones are kept in memory.
 
 use std::collections::HashMap;
-use std::io::{Read, Seek};
+use std::io::{Read, Seek, Write};
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use alluvion_core::{Error, Result, Stop, locked, scheme_of};
-use alluvion_object_store::{Bucket, Object, StoreOptions, Stream, split_url};
+use alluvion_core::{Context, Error, Result, Stop, locked, scheme_of};
+use alluvion_object_store::{Bucket, DurableFile, Object, StoreOptions, Stream, split_url};
 use bytes::Bytes;
 use indexmap::IndexMap;
 use tempfile::SpooledTempFile;
 
 /// Such a file is read in one request.
-pub const SMALL_FILE: u64 = 1 << 20;
+const SMALL_FILE: u64 = 1 << 20;
 const MOST_CACHED: usize = 16 << 20;
 /// A catalog's keys mostly last for an hour.
 const RENEWAL: Duration = Duration::from_secs(600);
@@ -45,6 +45,37 @@ struct Cache {
     /// The one that was used last is at the end.
     files: IndexMap<String, Bytes>,
     bytes: usize,
+}
+
+/// A file that is written bit by bit, until it is [complete](Storage::complete).
+pub struct NewFile {
+    url: String,
+    content: Content,
+}
+
+enum Content {
+    InPlace(DurableFile),
+    /// For a store, which gets it at the end.
+    Gathered(SpooledTempFile),
+}
+
+impl NewFile {
+    fn output(&mut self) -> &mut dyn Write {
+        match &mut self.content {
+            Content::InPlace(file) => file,
+            Content::Gathered(file) => file,
+        }
+    }
+}
+
+impl Write for NewFile {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.output().write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        self.output().flush()
+    }
 }
 
 impl Opened {
@@ -144,10 +175,27 @@ impl Storage {
         bucket.write_draft(key, content.clone()).map(|()| self.keep(url, &content))
     }
 
-    pub fn upload(&self, url: &str, mut content: SpooledTempFile) -> Result<()> {
+    pub fn create(&self, url: String) -> Result<NewFile> {
+        let content = match local_path(&url) {
+            Some(path) => Content::InPlace(DurableFile::create(path.into()).within(|| format!("cannot write {path}"))?),
+            None => Content::Gathered(tempfile::spooled_tempfile(SMALL_FILE as usize)),
+        };
+        Ok(NewFile { url, content })
+    }
+
+    /// Gives its URL.
+    pub fn complete(&self, NewFile { url, content }: &mut NewFile) -> Result<String> {
+        match content {
+            Content::InPlace(file) => file.complete().within(|| format!("cannot write {url}"))?,
+            Content::Gathered(file) => self.upload(url, file)?,
+        }
+        Ok(url.clone())
+    }
+
+    fn upload(&self, url: &str, content: &mut SpooledTempFile) -> Result<()> {
         content.rewind()?;
         if content.is_rolled() {
-            return self.locate(url).and_then(|(bucket, key)| bucket.upload(key, &mut content));
+            return self.locate(url).and_then(|(bucket, key)| bucket.upload(key, content));
         }
         let mut bytes = Vec::new();
         content.read_to_end(&mut bytes)?;

@@ -10,9 +10,6 @@ use crate::spec::{Entry, ManifestFile, Metadata, Snapshot, Status, read_manifest
 /// The property of a table that has been created for a load which has not committed, or that is about to be dropped.
 pub const PLACEHOLDER: &str = "alluvion.placeholder";
 
-/// The property with the id and the sequence number of Alluvion's last snapshot that was no compaction.
-pub const LAST_LOAD: &str = "alluvion.last-load";
-
 #[derive(Clone)]
 pub struct Table {
     /// Its schema is the namespace, with dots between the levels.
@@ -33,20 +30,6 @@ impl Table {
         // Somebody who has written to it has made it their own.
         let is_ours = |snapshot: &Snapshot| snapshot.summary.contains_key(crate::names::WRITE_KEY);
         self.metadata.property(PLACEHOLDER).is_some() && self.metadata.snapshot().is_none_or(is_ours)
-    }
-
-    /// Whether somebody has taken it back to before its [last load](LAST_LOAD). That leaves the properties as they are.
-    pub fn is_rolled_back(&self) -> bool {
-        let last = self.metadata.property(LAST_LOAD).and_then(|text| text.split_once(' '));
-        let Some((Ok(id), Ok(sequence))) = last.map(|(id, sequence)| (id.parse::<i64>(), sequence.parse::<i64>()))
-        else {
-            return false;
-        };
-        // Where the line ends at a snapshot that has expired, it is taken to go on.
-        let line = self.metadata.ancestors(self.metadata.snapshot_id());
-        let oldest = line.take_while(|snapshot| snapshot.sequence_number >= sequence).last();
-        let is_kept = |id| self.metadata.snapshot_of(id).is_some();
-        oldest.is_none_or(|oldest| oldest.snapshot_id != id && is_kept(oldest.parent_snapshot_id.unwrap_or(id)))
     }
 
     /// Not if its files are shared with another table.

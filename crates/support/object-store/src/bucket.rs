@@ -18,7 +18,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::errors::classify;
 use crate::http::LAST_STATUS;
-use crate::{StoreOptions, join};
+use crate::{DurableFile, StoreOptions, join};
 
 pub(crate) fn runtime() -> Result<&'static Runtime> {
     static RUNTIME: LazyLock<std::io::Result<Runtime>> =
@@ -168,14 +168,14 @@ impl Bucket {
         let Some(path) = self.folder.as_ref().map(|folder| folder.join(key)) else {
             return self.write(key, content, &[]);
         };
-        write_file(&path, &mut content.as_ref()).within(|| format!("cannot write {}", self.show(key)))
+        write_file(path, &mut content.as_ref()).within(|| format!("cannot write {}", self.show(key)))
     }
 
     /// Like [`Self::write_draft`], for more than fits in memory.
     pub fn upload(&self, key: &str, content: &mut dyn Read) -> Result<()> {
         const PART: u64 = 16 << 20;
         if let Some(folder) = &self.folder {
-            return write_file(&folder.join(key), content).within(|| format!("cannot write {}", self.show(key)));
+            return write_file(folder.join(key), content).within(|| format!("cannot write {}", self.show(key)));
         }
         let mut next_part = || {
             let mut part = Vec::new();
@@ -242,13 +242,9 @@ impl Bucket {
     }
 }
 
-/// It is on the disk when this returns.
-fn write_file(path: &std::path::Path, content: &mut dyn Read) -> std::io::Result<()> {
-    std::fs::create_dir_all(path.with_file_name(""))?;
-    let mut file = std::io::BufWriter::with_capacity(1 << 20, std::fs::File::create(path)?);
-    std::io::copy(content, &mut file)?;
-    file.into_inner()?.sync_all()?;
-    std::fs::File::open(path.with_file_name(""))?.sync_all()
+fn write_file(path: PathBuf, content: &mut dyn Read) -> std::io::Result<()> {
+    let mut file = DurableFile::create(path)?;
+    std::io::copy(content, &mut file).and_then(|_| file.complete())
 }
 
 async fn if_found<T>(work: impl Future<Output = object_store::Result<T>>) -> object_store::Result<Option<T>> {

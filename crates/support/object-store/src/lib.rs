@@ -2,6 +2,7 @@
 
 mod aws;
 mod bucket;
+mod durable;
 mod endpoint;
 mod errors;
 mod http;
@@ -10,6 +11,7 @@ mod reader;
 mod signer;
 
 pub use bucket::{Bucket, Object};
+pub use durable::DurableFile;
 pub use options::{StoreOptions, split_url};
 pub use reader::{Blocks, Stream};
 pub use signer::Signer;

@@ -1,40 +1,68 @@
-//! A row group in batches of about a block's size, however well its values are compressed.
+//! A Parquet row group in batches of about a block's size, however well its values are compressed.
 
 use std::sync::Arc;
 
 use alluvion_core::Block;
 use arrow_array::RecordBatch;
 use arrow_select::concat::concat_batches;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelection,
+};
 use parquet::basic::{Encoding, Type as Physical};
 use parquet::column::page::{Page, PageReader};
 use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::reader::{ChunkReader, SerializedPageReader};
 
-use super::Open;
-use crate::formats::whole::Decoded;
-
 /// The most that one read may take if all its rows have the longest values.
 const WORST_BYTES: usize = 4 << 20;
 
-pub struct Batches(ParquetRecordBatchReader);
+type Decoded<T> = Result<T, Box<dyn std::error::Error>>;
+
+/// Opens the file once more.
+pub type Open<'a, R> = &'a dyn Fn() -> Decoded<R>;
+
+/// What is read of one row group.
+pub struct Selection {
+    pub group: usize,
+    pub columns: ProjectionMask,
+    /// None for all.
+    pub rows: Option<RowSelection>,
+    /// No batch has more.
+    pub most_rows: usize,
+}
+
+impl Selection {
+    pub fn whole(group: usize) -> Self {
+        Self { group, columns: ProjectionMask::all(), rows: None, most_rows: Block::MAX_RECORDS }
+    }
+}
+
+pub struct Batches {
+    reader: ParquetRecordBatchReader,
+    most_rows: usize,
+}
 
 impl Batches {
     pub fn new<R: ChunkReader + 'static>(
         open: Open<'_, R>,
         metadata: &ArrowReaderMetadata,
-        at: usize,
+        Selection { group, columns, rows, most_rows }: Selection,
     ) -> Decoded<Self> {
-        let rows = rows_of_read(open, metadata.metadata().row_group(at))?;
-        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(open()?, metadata.clone());
-        Ok(Self(builder.with_row_groups(vec![at]).with_batch_size(rows).build()?))
+        let size = rows_of_read(open, metadata.metadata().row_group(group), &columns)?.clamp(1, most_rows);
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(open()?, metadata.clone())
+            .with_row_groups(vec![group])
+            .with_projection(columns)
+            .with_batch_size(size);
+        let builder = rows.into_iter().fold(builder, ParquetRecordBatchReaderBuilder::with_row_selection);
+        Ok(Self { reader: builder.build()?, most_rows })
     }
 
     /// Joins short reads, so that one long value does not make every block small.
-    pub fn next(&mut self) -> Decoded<Option<RecordBatch>> {
+    pub fn read(&mut self) -> Decoded<Option<RecordBatch>> {
         let (mut reads, mut rows, mut bytes) = (Vec::new(), 0, 0);
-        while !Block::is_full_at(2 * rows, 2 * bytes) {
-            let Some(read) = self.0.next().transpose()? else { break };
+        while 2 * rows < self.most_rows && 2 * bytes < Block::TARGET_BYTES {
+            let Some(read) = self.reader.next().transpose()? else { break };
             (rows, bytes) = (rows + read.num_rows(), bytes + read.get_array_memory_size());
             reads.push(read);
         }
@@ -50,15 +78,19 @@ pub fn pages<R: ChunkReader>(
     Ok(SerializedPageReader::new(Arc::new(open()?), group.column(leaf), group.num_rows().try_into()?, None)?)
 }
 
-fn rows_of_read<R: ChunkReader>(open: Open<'_, R>, group: &RowGroupMetaData) -> Decoded<usize> {
+fn rows_of_read<R: ChunkReader>(
+    open: Open<'_, R>,
+    group: &RowGroupMetaData,
+    columns: &ProjectionMask,
+) -> Decoded<usize> {
     let (mut usual, mut worst) = (0.0, 0.0);
-    for (leaf, column) in group.columns().iter().enumerate() {
+    for (leaf, column) in group.columns().iter().enumerate().filter(|(leaf, _)| columns.leaf_included(*leaf)) {
         let decoded = column.unencoded_byte_array_data_bytes().unwrap_or(0).max(column.uncompressed_size());
         usual += decoded.max(column.num_values().saturating_mul(8)) as f64;
         worst += column.num_values() as f64 * longest_repeat(open, group, leaf)? as f64;
     }
     let fitting = |bytes: usize, all: f64| (bytes as f64 / (all / group.num_rows().max(1) as f64).max(1.0)) as usize;
-    Ok(fitting(Block::TARGET_BYTES, usual).min(fitting(WORST_BYTES, worst)).clamp(1, Block::MAX_RECORDS))
+    Ok(fitting(Block::TARGET_BYTES, usual).min(fitting(WORST_BYTES, worst)))
 }
 
 /// The length of the longest value that a column can repeat without taking room for it.
@@ -69,7 +101,11 @@ fn longest_repeat<R: ChunkReader>(open: Open<'_, R>, group: &RowGroupMetaData, l
         Physical::BYTE_ARRAY => {}
         _ => return Ok(column.column_descr().type_length().try_into().unwrap_or(0)),
     }
-    let shares_prefixes = column.encodings().any(|encoding| encoding == Encoding::DELTA_BYTE_ARRAY);
+    let has = |wanted: Encoding| column.encodings().any(|encoding| encoding == wanted);
+    let shares_prefixes = has(Encoding::DELTA_BYTE_ARRAY);
+    if !shares_prefixes && !has(Encoding::RLE_DICTIONARY) && !has(Encoding::PLAIN_DICTIONARY) {
+        return Ok(0);
+    }
     Ok(match pages(open, group, leaf)?.get_next_page()? {
         Some(page) if shares_prefixes && column.unencoded_byte_array_data_bytes().is_none() => page.buffer().len(),
         Some(Page::DictionaryPage { buf, .. }) => {

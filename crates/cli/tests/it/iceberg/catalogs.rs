@@ -36,24 +36,41 @@ fn run_project(lake: &Lake) -> Run {
     lake.folder.write("alluvion.yml", project.to_string()).run("run")
 }
 
+/// Refuses every request from a table's next snapshot on.
+struct Cutter {
+    front: web::Server,
+    /// The table, and whether its snapshot has come.
+    state: Arc<Mutex<(&'static str, bool)>>,
+}
+
+impl Cutter {
+    fn start() -> Self {
+        let state = Arc::new(Mutex::new(("", false)));
+        let shared = Arc::clone(&state);
+        let front = web::Server::start(move |request| {
+            let mut state = shared.lock().unwrap();
+            state.1 |= committed_to(request) == Some(state.0)
+                && String::from_utf8_lossy(&request.body).contains("add-snapshot");
+            if state.1 { Response::new(400, "cut off") } else { pass_on(request) }
+        });
+        Self { front, state }
+    }
+
+    fn cut_at(&self, table: &'static str, lake: &Lake, flags: &str) {
+        *self.state.lock().unwrap() = (table, false);
+        lake.run("sync", flags).exits(1).says("cut off");
+        *self.state.lock().unwrap() = ("", false);
+    }
+}
+
 #[test]
 fn a_commit_that_is_cut_off_at_any_table_is_completed_once_even_over_another_writers_files() {
-    let (lake, cut_at) = (Lake::rest(), Arc::new(Mutex::new(("", false))));
-    let state = Arc::clone(&cut_at);
-    let front = web::Server::start(move |request| {
-        let mut state = state.lock().unwrap();
-        state.1 |=
-            committed_to(request) == Some(state.0) && String::from_utf8_lossy(&request.body).contains("add-snapshot");
-        if state.1 { Response::new(400, "cut off") } else { pass_on(request) }
-    });
-    let direct = lake;
-    let lake = behind(&direct, &front);
+    let (direct, cutter) = (Lake::rest(), Cutter::start());
+    let lake = behind(&direct, &cutter.front);
     let records = |edition: u32| (0..30).map(move |id| order(id, if id == 2 { edition } else { 0 }));
     lake.sync(records(0), "--key id --mode history");
     for (edition, table) in (1..).zip(["t__items", "t", "heads"]) {
-        *cut_at.lock().unwrap() = (table, false);
-        lake.write(records(edition)).run("sync", "--key id --mode history").exits(1).says("cut off");
-        *cut_at.lock().unwrap() = ("", false);
+        cutter.cut_at(table, lake.write(records(edition)), "--key id --mode history");
         if table == "t" {
             direct.eval("t.overwrite(t.scan().to_arrow())");
         }
@@ -67,6 +84,20 @@ fn a_commit_that_is_cut_off_at_any_table_is_completed_once_even_over_another_wri
         );
         lake.run("verify", "--key id --mode history").exits(0);
     }
+}
+
+#[test]
+fn a_commit_that_is_completed_under_rewrite_brings_no_delete_file() {
+    let (direct, cutter) = (Lake::rest(), Cutter::start());
+    let lake = behind(&direct, &cutter.front).with("merge_files", "rewrite");
+    lake.upsert([flat(1, 0), flat(2, 0)]);
+    lake.upsert([flat(3, 0)]);
+    cutter.cut_at("t", lake.write([flat(1, 1)]), "--key id --deletes ignore");
+    direct.eval("t.overwrite(t.scan().to_arrow().combine_chunks())");
+    // Another sync completes it, and that looks after no table but its own.
+    lake.run("sync", "--table other").exits(0);
+    assert_eq!(direct.rows("main.t", "id edition"), json!([[1, 1], [2, 0], [3, 0]]));
+    assert_eq!(direct.file_counts()[1], 0);
 }
 
 #[test]

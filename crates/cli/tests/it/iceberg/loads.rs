@@ -164,6 +164,20 @@ fn a_small_merge_opens_no_file_whose_keys_rule_it_out() {
     }
 }
 
+const EXPIRE: &str =
+    "t.maintenance.expire_snapshots().older_than(__import__('datetime').datetime(2999, 1, 1)).commit()";
+
+#[test]
+fn a_compaction_whose_earlier_snapshots_have_expired_is_no_rollback() {
+    let (lake, flags) = (Lake::embedded(), "--key id --cursor id");
+    lake.sync([flat(1, 1)], flags);
+    lake.eval("t.overwrite(t.scan().to_arrow())");
+    lake.eval(EXPIRE);
+    assert_eq!(lake.eval("len(t.snapshots())"), 1);
+    lake.sync([flat(1, 1), flat(2, 1)], flags);
+    assert_eq!(lake.rows("main.t", "id"), json!([[1], [2]]));
+}
+
 #[test]
 fn a_table_that_has_been_rolled_back_stops_until_it_is_refreshed() {
     let (lake, flags) = (Lake::embedded(), "--key id --cursor id");
@@ -173,6 +187,8 @@ fn a_table_that_has_been_rolled_back_stops_until_it_is_refreshed() {
     lake.run("sync", flags).exits(1).says("rolled main.t back");
     lake.eval("t.overwrite(t.scan().to_arrow())");
     lake.run("sync", flags).exits(1).says("--full-refresh");
+    lake.eval(EXPIRE);
+    lake.run("sync", flags).exits(1).says("rolled main.t back");
     lake.run("sync", &format!("{flags} --full-refresh")).exits(0);
     lake.run("sync", flags).exits(0);
     assert_eq!(lake.rows("main.t", "id"), json!([[1], [2]]));

@@ -2,6 +2,7 @@
 
 mod catalogs;
 mod loads;
+mod locks;
 mod logs;
 mod source;
 pub mod trino;

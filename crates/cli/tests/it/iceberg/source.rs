@@ -49,6 +49,41 @@ t.update_schema().add_column('gone', StringType()).commit()",
 }
 
 #[test]
+fn each_row_of_a_large_file_is_read_once_whatever_its_row_groups() {
+    // The first file is read in pieces. The second has a group that is too large for one request.
+    let lake = new_lake(
+        "import random
+rows = pa.table({'id': range(4000), 'noise': [str(id).encode().ljust(4) + random.Random(id).randbytes(9996) for id in range(4000)]})
+for name, limit in [('many', '70'), ('one', '4000')]:
+    t = catalog.create_table(f'shop.{name}', rows.schema, properties={'write.parquet.row-group-limit': limit})
+    t.append(rows)
+    assert [task.file.file_size_in_bytes > 32 << 20 for task in t.scan().plan_files()] == [True]",
+    );
+    for table in ["shop.many", "shop.one"] {
+        let query = |columns: &str| lake.folder.rows_in(&lake.url(), &format!("select {columns} from {table}"));
+        assert_eq!(query("count(*)"), json!([[4000]]));
+        let is_its_own = "octet_length(noise) = 10000 and decode(noise[:4])::int = id";
+        assert_eq!(query(&format!("count(distinct id), count(*) filter ({is_its_own})")), json!([[4000, 4000]]));
+    }
+}
+
+#[test]
+fn a_long_value_that_is_stored_once_is_read_in_small_batches() {
+    let lake = new_lake(
+        "rows = pa.table({'body': ['x' * 100_000] * 500})
+catalog.create_namespace('main')
+catalog.create_table('main.t', rows.schema).append(rows)",
+    );
+    let (draft, mut sizes) = (draft(catalog(&lake).as_ref()), Vec::new());
+    let note = |batch: RecordBatch, _| {
+        sizes.push(batch.num_rows());
+        Ok(())
+    };
+    draft.scan().for_each(&draft.schema().fields, note).unwrap();
+    assert!(sizes.iter().sum::<usize>() == 500 && sizes.iter().all(|rows| *rows <= 50), "{sizes:?}");
+}
+
+#[test]
 fn a_cursor_reads_what_is_new_in_files_without_ids() {
     let add = |name: &str, ids: &str| {
         format!(

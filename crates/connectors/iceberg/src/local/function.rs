@@ -4,13 +4,14 @@ use std::cell::RefCell;
 use std::sync::{Arc, Mutex};
 
 use alluvion_core::{Error, Result, TableName, locked, quote_text};
+use alluvion_duckdb_client::chunk::{self, Outcome};
 use alluvion_duckdb_client::classify;
 use alluvion_lake::spec::Field;
-use alluvion_lake::{FileRows, Scan};
+use alluvion_lake::{FileRows, Piece, Scan};
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 use duckdb::Connection;
 use duckdb::core::{DataChunkHandle, LogicalTypeHandle, LogicalTypeId};
-use duckdb::vtab::arrow::{record_batch_to_duckdb_data_chunk, to_duckdb_logical_type};
+use duckdb::vtab::arrow::to_duckdb_logical_type;
 use duckdb::vtab::{BindInfo, InitInfo, TableFunctionInfo, VTab};
 
 use super::SharedTables;
@@ -21,7 +22,6 @@ pub const ADDRESS: &str = "_alluvion_address";
 
 /// DuckDB keeps only the text of an error, so the error itself is kept here.
 type Fault = Arc<Mutex<Option<Error>>>;
-type Outcome<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 thread_local! {
     /// DuckDB binds a statement on the thread that has sent it.
@@ -47,6 +47,7 @@ pub fn with_tables<T>(tables: &SharedTables, work: impl FnOnce() -> Result<T>) -
 
 struct Bound {
     scan: Scan,
+    pieces: Vec<Piece>,
     fields: Vec<Field>,
     fault: Fault,
 }
@@ -59,8 +60,8 @@ struct Reading {
 
 #[derive(Default)]
 struct Progress {
-    next_file: usize,
-    /// The files that have been begun, and that no thread is reading now.
+    next_piece: usize,
+    /// The pieces that have been begun, and that no thread is reading now.
     paused: Vec<FileRows>,
 }
 
@@ -72,15 +73,14 @@ impl Bound {
     fn next_batch(&self, Reading { columns, progress }: &Reading) -> Result<Option<RecordBatch>> {
         loop {
             let mut own = locked(progress);
-            let (paused, at) = (own.paused.pop(), own.next_file);
-            own.next_file += usize::from(paused.is_none());
+            let (paused, piece) = (own.paused.pop(), self.pieces.get(own.next_piece));
+            own.next_piece += usize::from(paused.is_none());
             drop(own);
-            let mut rows = match paused {
-                Some(rows) => rows,
-                None if at < self.scan.files() => self
-                    .scan
-                    .file(at, &Vec::from_iter(columns.iter().filter_map(|at| self.fields.get(*at).cloned())))?,
-                None => return Ok(None),
+            let fields = || Vec::from_iter(columns.iter().filter_map(|at| self.fields.get(*at).cloned()));
+            let mut rows = match (paused, piece) {
+                (Some(rows), _) => rows,
+                (None, Some(piece)) => self.scan.read(*piece, &fields())?,
+                (None, None) => return Ok(None),
             };
             if let Some((batch, addresses)) = rows.next().transpose()? {
                 locked(progress).paused.push(rows);
@@ -122,7 +122,7 @@ impl VTab for Bound {
             bind.add_result_column(address, LogicalTypeId::Bigint.into());
         }
         bind.set_cardinality(scan.most_rows(), false);
-        Ok(Self { scan, fields: schema.fields.clone(), fault })
+        Ok(Self { pieces: scan.pieces(), scan, fields: schema.fields.clone(), fault })
     }
 
     fn init(init: &InitInfo) -> Outcome<Reading> {
@@ -136,8 +136,6 @@ impl VTab for Bound {
 
     fn func(call: &TableFunctionInfo<Self>, output: &mut DataChunkHandle) -> Outcome<()> {
         let bound = call.get_bind_data();
-        output.set_len(0);
-        keep(&bound.fault, bound.next_batch(call.get_init_data()))?
-            .map_or(Ok(()), |batch| record_batch_to_duckdb_data_chunk(&batch, output))
+        chunk::fill(output, keep(&bound.fault, bound.next_batch(call.get_init_data()))?)
     }
 }

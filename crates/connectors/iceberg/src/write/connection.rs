@@ -7,12 +7,10 @@ use std::sync::Arc;
 
 use alluvion_core::{Access, Adjustment, Batches, Error, Result, StoredColumn, TableName};
 use alluvion_duckdb_client::is_out_of_memory;
-use alluvion_lake::Draft;
 use alluvion_sql::{Connection, Editing, Inspection, Kind, Relation, Row, Sought, finite};
 use arrow_array::RecordBatch;
 
 use super::commit::StateChanges;
-use super::locks::Locks;
 use super::{Engine, Shared, shape};
 use crate::local::{Local, SharedTables};
 use crate::tables::{Tables, in_catalog, is_state};
@@ -29,7 +27,6 @@ pub struct LakeConnection {
     pub(super) inspected: HashSet<TableName>,
     /// The tables whose folders have been searched for a crashed run's files.
     pub(super) searched: HashSet<TableName>,
-    locks: Locks,
 }
 
 impl LakeConnection {
@@ -48,7 +45,6 @@ impl LakeConnection {
             transaction: None,
             inspected: HashSet::new(),
             searched: HashSet::new(),
-            locks: Locks::new(config.lake.folder()),
         })
     }
 
@@ -183,19 +179,18 @@ impl Connection for LakeConnection {
             tables.check_name(name)?;
             let name = in_catalog(name);
             let table = tables.catalog().load(&name)?;
-            found.push(table.map(Draft::without_files).transpose()?.as_ref().and_then(shape::describe));
+            found.push(table.map(shape::describe).transpose()?.flatten());
             self.inspected.extend((!is_state(&name)).then_some(name));
         }
         Ok(Inspection { has_schema: true, tables: found })
     }
 
     fn try_lock(&mut self, name: &str) -> Result<bool> {
-        self.locks.take(name)
+        self.tables.borrow().catalog().locks().map_or(Ok(true), |locks| locks.try_lock(name))
     }
 
     fn unlock(&mut self, name: &str) -> Result<()> {
-        self.locks.release(name);
-        Ok(())
+        self.tables.borrow().catalog().locks().map_or(Ok(()), |locks| locks.unlock(name))
     }
 
     fn check(&mut self, _: &[&str]) -> Result<Vec<Error>> {

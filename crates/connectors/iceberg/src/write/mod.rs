@@ -2,7 +2,6 @@
 
 mod commit;
 mod connection;
-mod locks;
 mod shape;
 mod upkeep;
 
@@ -81,14 +80,14 @@ fn stored_type(ty: Type) -> Type {
 impl LakeDriver {
     pub fn new(config: &Config, &OpenOptions { access, memory, retry, .. }: &OpenOptions<'_>) -> Result<Self> {
         let storage = config.lake.storage(retry.stop);
-        let is_atomic = retry.run(|| config.lake.open(access, &storage))?.has_transactions();
+        let catalog = retry.run(|| config.lake.open(access, &storage))?;
         let commit_pause = config.options.commit_every.map_or(COMMIT_PAUSE, |wait| wait.0);
         let capabilities = Capabilities {
             reserved_columns: &[ADDRESS, "_file", "_pos", "_spec_id", "_partition", "_deleted"],
             stored_name: |name| if name == STATE_SCHEMA { STATE_NAMESPACE } else { name }.to_owned(),
             stored_type,
-            commits: if is_atomic { CommitScope::AllTables } else { CommitScope::OneTable },
-            has_locks: config.lake.folder().is_some(),
+            commits: if catalog.has_transactions() { CommitScope::AllTables } else { CommitScope::OneTable },
+            has_locks: catalog.locks().is_some(),
             has_partitions: true,
             idle_pause: IDLE_PAUSE,
             ..Capabilities::of_service(DEFAULT_NAMESPACE, Some(commit_pause))

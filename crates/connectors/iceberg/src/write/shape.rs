@@ -1,7 +1,7 @@
 //! A table's columns, key and partitions: how the planner sees them, and how its statements change them.
 
 use alluvion_core::{Error, Result, StoredColumn, TableName, Type, names, quote_name};
-use alluvion_lake::{Draft, LAST_LOAD};
+use alluvion_lake::{Draft, LAST_LOAD, Table};
 use alluvion_sql::{Action, Constraints, Edit, Editing};
 
 use super::connection::LakeConnection;
@@ -11,11 +11,12 @@ use crate::tables::{in_catalog, is_state};
 const KEY: &str = "alluvion.key";
 
 /// None for a placeholder.
-pub fn describe(draft: &Draft) -> Option<(Vec<StoredColumn>, Constraints)> {
+pub fn describe(table: Table) -> Result<Option<(Vec<StoredColumn>, Constraints)>> {
+    let draft = Draft::without_files(table)?;
     if !draft.exists() {
-        return None;
+        return Ok(None);
     }
-    let (schema, is_rolled_back) = (draft.schema(), draft.table().is_rolled_back());
+    let (schema, is_rolled_back) = (draft.schema(), draft.table().is_rolled_back()?);
     let columns = schema.fields.iter().map(|field| StoredColumn {
         name: field.name.clone(),
         ty: field.column_type(),
@@ -25,10 +26,10 @@ pub fn describe(draft: &Draft) -> Option<(Vec<StoredColumn>, Constraints)> {
         Vec::from_iter(schema.identifier_field_ids.iter().filter_map(|id| Some(schema.field(*id)?.name.clone())));
     let own_key = draft.property(KEY).and_then(|json| serde_json::from_str(json).ok());
     let primary_key = own_key.or_else(|| (!identifiers.is_empty()).then(|| ("identifier".to_owned(), identifiers)));
-    Some((
+    Ok(Some((
         columns.collect(),
         Constraints { primary_key, partitions: draft.partitioning(), is_rolled_back, ..Constraints::default() },
-    ))
+    )))
 }
 
 impl LakeConnection {

@@ -49,10 +49,11 @@ impl LakeConnection {
     fn keep_up_with(&mut self, name: &TableName, committed: Option<&Draft>) -> Result<()> {
         self.shared.stop.check()?;
         // A table that Alluvion has never loaded is not its to change, and a rolled back one may be rolled forward again.
-        let is_ours = |table: &Table| {
-            (committed.is_some() || table.metadata.property(LAST_LOAD).is_some()) && !table.is_rolled_back()
-        };
+        let is_ours = |table: &Table| committed.is_some() || table.metadata.property(LAST_LOAD).is_some();
         let Some(mut table) = self.load(name)?.filter(is_ours) else { return Ok(()) };
+        if table.is_rolled_back()? {
+            return Ok(());
+        }
         let (options, is_state) = (self.shared.config.options.clone(), is_state(&table.name));
         let keeps_no_deletes = options.merge_files == Some(MergeFiles::Rewrite) && !is_state;
         let partitions = committed.map(Draft::changed_partitions).unwrap_or_default();

@@ -6,13 +6,17 @@ use std::time::Duration;
 use alluvion_core::{Access, Context, Error, Result};
 use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior, params_from_iter};
 
-use super::Catalog;
+use super::file_locks::FileLocks;
 use super::sql::{Database, SqlCatalog};
+use super::{Catalog, Locks};
 use crate::Storage;
 
 const FILE: &str = "catalog.db";
 
-struct Sqlite(Connection);
+struct Sqlite {
+    connection: Connection,
+    locks: FileLocks,
+}
 
 pub fn embedded(folder: &Path, name: &str, access: Access, storage: Storage) -> Result<Box<dyn Catalog>> {
     let file = folder.join(FILE);
@@ -37,12 +41,13 @@ pub fn embedded(folder: &Path, name: &str, access: Access, storage: Storage) -> 
                 .hint("check the path, or load it first"));
         }
     };
-    let database = Sqlite(
-        connection
+    let database = Sqlite {
+        connection: connection
             .and_then(|own| own.busy_timeout(Duration::from_secs(3)).map(|()| own))
             .map_err(classify)
             .within(|| file.display())?,
-    );
+        locks: FileLocks::new(folder),
+    };
     database.columns().within(|| file.display())?;
     let warehouse = folder.canonicalize().ok().map(|real| format!("file://{}", real.display()));
     let address = warehouse.clone().unwrap_or_default().into();
@@ -68,7 +73,7 @@ fn classify(error: rusqlite::Error) -> Error {
 impl Database for Sqlite {
     fn query(&self, sql: &str, parameters: &[&str]) -> Result<Vec<String>> {
         let query = || {
-            self.0
+            self.connection
                 .prepare(sql)?
                 .query_map(params_from_iter(parameters), |row| row.get(0))?
                 .collect::<rusqlite::Result<_>>()
@@ -78,7 +83,7 @@ impl Database for Sqlite {
 
     fn transaction(&self, statements: &[(&str, Vec<&str>)]) -> Result<bool> {
         let run = || {
-            let transaction = Transaction::new_unchecked(&self.0, TransactionBehavior::Immediate)?;
+            let transaction = Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate)?;
             for (sql, parameters) in statements {
                 if transaction.execute(sql, params_from_iter(parameters))? == 0 && !parameters.is_empty() {
                     return Ok(false);
@@ -91,5 +96,9 @@ impl Database for Sqlite {
 
     fn columns(&self) -> Result<Vec<String>> {
         self.query("SELECT name FROM pragma_table_info('iceberg_tables')", &[])
+    }
+
+    fn locks(&self) -> &dyn Locks {
+        &self.locks
     }
 }

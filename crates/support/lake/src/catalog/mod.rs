@@ -1,6 +1,7 @@
 //! Catalogs, which know each table's current metadata and swap it.
 
 mod embedded;
+mod file_locks;
 mod postgres;
 mod rest;
 mod sql;
@@ -23,6 +24,13 @@ pub struct TableCommit {
     pub updates: Vec<Update>,
 }
 
+/// Named locks between a catalog's users. Each ends with its holder.
+pub trait Locks {
+    fn try_lock(&self, name: &str) -> Result<bool>;
+
+    fn unlock(&self, name: &str) -> Result<()>;
+}
+
 pub trait Catalog {
     fn namespaces(&self) -> Result<Vec<String>>;
 
@@ -35,6 +43,9 @@ pub trait Catalog {
 
     /// Creates an empty table and its namespace, unless they exist. The catalog may choose other field ids.
     fn create(&self, name: &TableName, schema: &Schema, properties: BTreeMap<String, String>) -> Result<Table>;
+
+    /// A REST catalog has none.
+    fn locks(&self) -> Option<&dyn Locks>;
 
     /// Whether one commit may have several tables.
     fn has_transactions(&self) -> bool;

@@ -3,15 +3,17 @@
 use std::cell::{OnceCell, RefCell};
 
 use alluvion_core::{Context, Result};
-use alluvion_postgres_client::{Client, Config};
+use alluvion_postgres_client::{Client, Config, try_lock_sql, unlock_sql};
 
-use super::Catalog;
 use super::sql::{Database, SqlCatalog};
+use super::{Catalog, Locks};
 use crate::Storage;
 
 struct Postgres {
     client: RefCell<Client>,
     columns: OnceCell<Vec<String>>,
+    /// Keeps its locks apart from those of the database's other catalogs, and of its own tables.
+    lock_prefix: String,
 }
 
 pub fn in_postgres(
@@ -21,7 +23,7 @@ pub fn in_postgres(
     storage: Storage,
 ) -> Result<Box<dyn Catalog>> {
     let client = RefCell::new(Client::connect(config, &storage.stop()).within(|| "the catalog")?);
-    let database = Postgres { client, columns: OnceCell::new() };
+    let database = Postgres { client, columns: OnceCell::new(), lock_prefix: format!("iceberg {name:?}") };
     Ok(Box::new(SqlCatalog {
         database,
         address: format!("{} {name}", config.place()).into(),
@@ -66,5 +68,19 @@ impl Database for Postgres {
         let found =
             self.query("SELECT attname::text FROM pg_attribute WHERE attrelid = to_regclass('iceberg_tables')", &[])?;
         Ok(if found.is_empty() { found } else { self.columns.get_or_init(|| found).clone() })
+    }
+
+    fn locks(&self) -> &dyn Locks {
+        self
+    }
+}
+
+impl Locks for Postgres {
+    fn try_lock(&self, name: &str) -> Result<bool> {
+        Ok(self.query(&try_lock_sql(&format!("{} {name}", self.lock_prefix)), &[])? == ["t"])
+    }
+
+    fn unlock(&self, name: &str) -> Result<()> {
+        self.query(&unlock_sql(&format!("{} {name}", self.lock_prefix)), &[]).map(drop)
     }
 }

@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::vended::{self, Properties, StorageCredential};
-use super::{Catalog, TableCommit};
+use super::{Catalog, Locks, TableCommit};
 use crate::spec::{Metadata, Schema};
 use crate::storage::Vend;
 use crate::{Storage, Table};
@@ -232,6 +232,10 @@ impl Catalog for RestCatalog {
         let table = json!({"name": name.table, "schema": schema, "properties": properties});
         api.send("POST", &api.url_of(&name.schema, &["tables"]), Some(&table), 409)?;
         self.load(name)?.ok_or_else(|| Error::conflict(format!("the catalog has something else called {name}")))
+    }
+
+    fn locks(&self) -> Option<&dyn Locks> {
+        None
     }
 
     fn has_transactions(&self) -> bool {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use alluvion_core::{Context, Error, Result, TableName};
 use serde_json::json;
 
-use super::{Catalog, TableCommit};
+use super::{Catalog, Locks, TableCommit};
 use crate::names::FileNames;
 use crate::spec::{Metadata, Schema};
 use crate::storage::local_path;
@@ -31,6 +31,8 @@ pub trait Database {
 
     /// Those of `iceberg_tables`; none if there is no such table.
     fn columns(&self) -> Result<Vec<String>>;
+
+    fn locks(&self) -> &dyn Locks;
 }
 
 pub struct SqlCatalog<D> {
@@ -156,6 +158,10 @@ impl<D: Database> Catalog for SqlCatalog<D> {
             self.storage.remove([url.as_str()])?;
         }
         self.load(name)?.ok_or_else(|| Error::conflict(format!("the catalog has a view called {name}")))
+    }
+
+    fn locks(&self) -> Option<&dyn Locks> {
+        Some(self.database.locks())
     }
 
     fn has_transactions(&self) -> bool {

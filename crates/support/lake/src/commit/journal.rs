@@ -224,6 +224,9 @@ impl Step {
             )?;
         }
         draft.take_shape(&self.updates)?;
-        draft.carry_to(current, u64::MAX)?.map(|(draft, _)| Ok(draft.prepare(0)?.commit)).transpose()
+        // A commit that had no delete file gets none, since the table's readers may not take them.
+        let had_deletes = self.snapshot().is_some_and(|own| own.summary.contains_key("added-delete-files"));
+        let rewrites_below = if had_deletes { 0 } else { u64::MAX };
+        draft.carry_to(current, u64::MAX)?.map(|(draft, _)| Ok(draft.prepare(rewrites_below)?.commit)).transpose()
     }
 }

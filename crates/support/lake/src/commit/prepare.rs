@@ -7,8 +7,8 @@ use alluvion_core::Result;
 
 use super::snapshot::{FileChanges, write_snapshot};
 use crate::catalog::TableCommit;
+use crate::last_load::LastLoad;
 use crate::spec::{Content, DataFile, Update};
-use crate::table::LAST_LOAD;
 use crate::write::write_deletes;
 use crate::{Catalog, Draft, Table};
 
@@ -80,8 +80,9 @@ impl Draft {
                 is_compaction,
             };
             let (snapshot, manifests) = write_snapshot(self, &changes)?;
-            let mark = (LAST_LOAD.to_owned(), format!("{} {}", snapshot.snapshot_id, snapshot.sequence_number));
-            updates.extend((!is_compaction).then(|| Update::SetProperties { updates: [mark].into() }));
+            let is_whole = |number: u32| !draft.is_stored(number) && !draft.deleted.0.contains_key(&number);
+            let written = draft.live_files().filter(|(number, _)| is_whole(*number)).map(|(_, file)| file);
+            updates.extend((!is_compaction).then(|| LastLoad::new(&snapshot, self.schema(), written).update()));
             updates.extend(self.table().metadata.advancing_to(snapshot));
             unused_if_committed = unused.iter().map(path_of).collect();
             unused_if_refused = [paths(&draft.files[self.files.len()..]), paths(&deletes), manifests].concat();

@@ -9,9 +9,9 @@ use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use arrow_schema::DataType;
 
 use super::Draft;
-use crate::names::WRITE_KEY;
+use crate::names::is_load;
 use crate::read::Scan;
-use crate::spec::{DataFile, Field, Snapshot};
+use crate::spec::{DataFile, Field};
 use crate::{RowSet, Table};
 
 /// Their hashes are held in memory. With more, it is as quick to do the work again.
@@ -23,8 +23,7 @@ impl Draft {
     pub fn rebase(&self, current: Table) -> Result<Option<Self>> {
         let since = current.metadata.snapshots_since(self.table().metadata.snapshot_id());
         // The files of a write that another of Alluvion's has overtaken count as a crashed run's.
-        let is_load = |snapshot: &&Snapshot| snapshot.summary.contains_key(WRITE_KEY) && !snapshot.is_compaction();
-        if since.is_none_or(|since| since.iter().any(is_load)) {
+        if since.is_none_or(|since| since.into_iter().any(is_load)) {
             return Ok(None);
         }
         Ok(self.carry_to(current, MOST_MOVED_ROWS)?.filter(|(_, is_exact)| *is_exact).map(|(draft, _)| draft))

@@ -29,7 +29,7 @@ pub fn position_fields() -> [Field; 2] {
 }
 
 fn whole(table: &Table, file: &Arc<DataFile>, fields: &[Field]) -> Result<FileRows> {
-    ParquetFile::open(table, file, false)?.rows(0, fields, all_positions(file)?)
+    Ok(ParquetFile::open(table, file, false)?.rows(0, fields, all_positions(file)?))
 }
 
 fn values_of(batch: &RecordBatch, row: usize) -> Vec<Option<Value>> {

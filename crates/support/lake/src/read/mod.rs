@@ -2,6 +2,7 @@
 
 mod conform;
 mod deletes;
+mod group;
 mod name_mapping;
 mod parquet;
 mod scan;
@@ -11,6 +12,6 @@ mod stored;
 pub use self::conform::conform;
 pub use self::deletes::position_fields;
 pub use self::parquet::{FileRows, bounds_of};
-pub use self::scan::{Scan, Task};
+pub use self::scan::{Piece, Scan, Task};
 pub use self::search::Wanted;
 pub use self::stored::Stored;

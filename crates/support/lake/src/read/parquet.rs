@@ -4,18 +4,18 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use alluvion_core::{Context, Error, Result, Transform};
+use alluvion_parquet::{Batches, Selection};
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions, new_null_array};
 use arrow_schema::{Schema, SchemaRef};
 use parquet::DecodeResult;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelection};
-use parquet::arrow::push_decoder::{ParquetPushDecoder, ParquetPushDecoderBuilder};
-use parquet::errors::ParquetError;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaDataPushDecoder, RowGroupMetaData};
 use parquet::file::statistics::Statistics;
 use roaring::RoaringBitmap;
 
 use super::conform::{conform, id_of};
+use super::group::GroupBytes;
 use super::name_mapping::with_mapped_ids;
 use crate::row_set::address;
 use crate::spec::{DataFile, Field, Primitive, Value};
@@ -23,7 +23,6 @@ use crate::{Storage, Table};
 
 /// DuckDB takes no more at a time.
 const BATCH_ROWS: usize = 2048;
-const BATCH_BYTES: i64 = 8 << 20;
 /// The footer is mostly within this much of a file's end.
 const TAIL: u64 = 256 << 10;
 
@@ -42,10 +41,17 @@ pub struct FileRows {
     file: Arc<DataFile>,
     number: u32,
     /// None if no column is read from the file.
-    decoder: Option<Box<ParquetPushDecoder>>,
+    decoder: Option<Box<Decoder>>,
     schema: SchemaRef,
     origins: Vec<Origin>,
     positions: roaring::bitmap::IntoIter,
+}
+
+/// Reads one row group after another.
+struct Decoder {
+    footer: ArrowReaderMetadata,
+    groups: std::vec::IntoIter<Selection>,
+    current: Option<(Batches, Arc<GroupBytes>)>,
 }
 
 enum Origin {
@@ -55,7 +61,7 @@ enum Origin {
     Null,
 }
 
-fn unreadable(error: ParquetError) -> Error {
+fn unreadable(error: impl std::fmt::Display) -> Error {
     Error::system(format!("it cannot be read as Parquet: {error}"))
 }
 
@@ -118,7 +124,7 @@ impl<'f> ParquetFile<'f> {
     }
 
     /// `number` is the file's in its draft.
-    pub fn rows(&self, number: u32, fields: &[Field], positions: RoaringBitmap) -> Result<FileRows> {
+    pub fn rows(&self, number: u32, fields: &[Field], positions: RoaringBitmap) -> FileRows {
         let mut columns: Vec<usize> = fields.iter().filter_map(|field| self.column_of(field)).collect();
         columns.sort_unstable();
         columns.dedup();
@@ -128,20 +134,16 @@ impl<'f> ParquetFile<'f> {
             None => self.partition_value(field).unwrap_or(Origin::Null),
         };
         let origins = fields.iter().map(origin).collect();
-        let decoder = (!columns.is_empty())
-            .then(|| self.decoder(columns, &positions))
-            .transpose()
-            .map_err(unreadable)
-            .within(|| &self.file.path)?;
+        let decoder = (!columns.is_empty()).then(|| self.decoder(columns, &positions));
         let schema = Arc::new(Schema::new(
             fields.iter().map(|field| field.arrow(false).with_nullable(true)).collect::<Vec<_>>(),
         ));
-        Ok(FileRows {
+        FileRows {
             decoder: decoder.map(Box::new),
             schema,
             origins,
             ..FileRows::without_columns(self.table, self.file, number, positions)
-        })
+        }
     }
 
     fn partition_value(&self, field: &Field) -> Option<Origin> {
@@ -153,26 +155,35 @@ impl<'f> ParquetFile<'f> {
         Some(Origin::Partition(self.file.partition.get(at)?.clone()?, field.primitive()?))
     }
 
-    fn decoder(&self, columns: Vec<usize>, positions: &RoaringBitmap) -> parquet::errors::Result<ParquetPushDecoder> {
-        let (mut groups, mut runs, mut rows, mut row_bytes) = (Vec::new(), Vec::new(), 0, 1);
-        for (at, (group, range)) in
-            self.groups().enumerate().filter(|(_, (_, range))| positions.range_cardinality(range.clone()) > 0)
-        {
-            let (mut own, place) =
-                (positions.range(range.clone()), |position: u32| rows + (position - range.start) as usize);
-            runs.extend(std::iter::from_fn(|| own.next_range()).map(|run| place(*run.start())..place(*run.end()) + 1));
-            groups.push(at);
-            rows += range.len();
-            row_bytes = row_bytes.max(group.total_byte_size() / group.num_rows().max(1));
+    fn decoder(&self, columns: Vec<usize>, positions: &RoaringBitmap) -> Decoder {
+        let columns = ProjectionMask::roots(self.footer.parquet_schema(), columns);
+        let selection = |(group, (_, range)): (usize, (_, Range<u32>))| {
+            let (count, mut own) = (positions.range_cardinality(range.clone()), positions.range(range.clone()));
+            let place = |position: &u32| (position - range.start) as usize;
+            let runs = std::iter::from_fn(|| own.next_range()).map(|run| place(run.start())..place(run.end()) + 1);
+            let rows = (count < range.len() as u64).then(|| RowSelection::from_consecutive_ranges(runs, range.len()));
+            (count > 0).then(|| Selection { group, columns: columns.clone(), rows, most_rows: BATCH_ROWS })
+        };
+        let groups = Vec::from_iter(self.groups().enumerate().filter_map(selection));
+        Decoder { footer: self.footer.clone(), groups: groups.into_iter(), current: None }
+    }
+}
+
+impl Decoder {
+    fn next_batch(&mut self, storage: &Storage, file: &Arc<DataFile>) -> Result<RecordBatch> {
+        let explained = |bytes: &GroupBytes, error| bytes.take_fault().unwrap_or_else(|| unreadable(error));
+        loop {
+            if let Some((batches, bytes)) = &mut self.current
+                && let Some(batch) = batches.read().map_err(|error| explained(bytes, error))?
+            {
+                return Ok(batch);
+            }
+            self.current = None;
+            let group = self.groups.next().ok_or_else(|| Error::system("it has fewer rows than its manifest says"))?;
+            let bytes = GroupBytes::fetch(storage, file, self.footer.metadata(), &group)?;
+            let batches = Batches::new(&|| Ok(bytes.at(0)), &self.footer, group);
+            self.current = Some((batches.map_err(|error| explained(&bytes, error))?, bytes));
         }
-        let mut builder = ParquetPushDecoderBuilder::new_with_metadata(self.footer.clone())
-            .with_projection(ProjectionMask::roots(self.footer.parquet_schema(), columns))
-            .with_batch_size(((BATCH_BYTES / row_bytes) as usize).clamp(1, BATCH_ROWS))
-            .with_row_groups(groups);
-        if positions.len() < rows as u64 {
-            builder = builder.with_row_selection(RowSelection::from_consecutive_ranges(runs.into_iter(), rows));
-        }
-        builder.build()
     }
 }
 
@@ -198,22 +209,8 @@ impl FileRows {
         Self { storage, file, number, decoder: None, schema, origins: Vec::new(), positions: positions.into_iter() }
     }
 
-    fn decode(&mut self) -> Result<Option<RecordBatch>> {
-        let Some(decoder) = &mut self.decoder else { return Ok(None) };
-        loop {
-            match decoder.try_decode().map_err(unreadable)? {
-                DecodeResult::NeedsData(ranges) => {
-                    let bytes = self.storage.read_ranges(&self.file.path, self.file.size, &ranges)?;
-                    decoder.push_ranges(ranges, bytes).map_err(unreadable)?;
-                }
-                DecodeResult::Data(batch) => return Ok(Some(batch)),
-                DecodeResult::Finished => return Err(Error::system("it has fewer rows than its manifest says")),
-            }
-        }
-    }
-
     fn next_batch(&mut self) -> Result<(RecordBatch, Int64Array)> {
-        let decoded = self.decode()?;
+        let decoded = self.decoder.as_mut().map(|decoder| decoder.next_batch(&self.storage, &self.file)).transpose()?;
         let rows = decoded.as_ref().map_or(self.positions.len().min(BATCH_ROWS), RecordBatch::num_rows);
         let column = |(origin, field): (&Origin, &Arc<arrow_schema::Field>)| match (origin, &decoded) {
             (Origin::Column(at), Some(decoded)) => conform(decoded.column(*at), field),

@@ -1,4 +1,4 @@
-//! The rows that a draft had at one moment. Threads can read its files side by side.
+//! The rows that a draft had at one moment. Threads can read its pieces side by side.
 
 use std::sync::Arc;
 
@@ -9,6 +9,9 @@ use roaring::RoaringBitmap;
 use super::parquet::{FileRows, ParquetFile};
 use super::stored::{Stored, all_positions};
 use crate::spec::{DataFile, Field};
+
+/// Each piece reads the footer of its file again.
+const LEAST_PIECE: u64 = 8 << 20;
 
 pub struct Scan {
     pub(crate) stored: Arc<Stored>,
@@ -22,6 +25,14 @@ pub struct Task {
     pub wanted: Option<RoaringBitmap>,
     /// By the draft itself.
     pub deleted: RoaringBitmap,
+}
+
+/// Some row groups of a scan's file: one of a number of even shares.
+#[derive(Clone, Copy)]
+pub struct Piece {
+    task: usize,
+    share: usize,
+    shares: usize,
 }
 
 impl Scan {
@@ -42,14 +53,32 @@ impl Scan {
         self.tasks.iter().map(|task| self.positions(task).map(|positions| positions.len())).sum()
     }
 
-    /// The rows of one of its [files](Self::files).
-    pub fn file(&self, at: usize, fields: &[Field]) -> Result<FileRows> {
-        let (task, table) = (&self.tasks[at], &self.stored.table);
-        let positions = self.positions(task)?;
+    /// A file of which only some rows are wanted is one piece.
+    pub fn pieces(&self) -> Vec<Piece> {
+        let of_task = |(task, Task { file, wanted, .. }): (usize, &Task)| {
+            let shares = if wanted.is_some() {
+                1
+            } else {
+                file.split_offsets.len().min((file.size / LEAST_PIECE) as usize).max(1)
+            };
+            (0..shares).map(move |share| Piece { task, share, shares })
+        };
+        self.tasks.iter().enumerate().flat_map(of_task).collect()
+    }
+
+    pub fn read(&self, Piece { task, share, shares }: Piece, fields: &[Field]) -> Result<FileRows> {
+        let (task, table) = (&self.tasks[task], &self.stored.table);
+        let mut positions = self.positions(task)?;
         if fields.is_empty() || positions.is_empty() {
+            let positions = if share == 0 { positions } else { RoaringBitmap::new() };
             return Ok(FileRows::without_columns(table, &task.file, task.number, positions));
         }
-        ParquetFile::open(table, &task.file, task.wanted.is_some())?.rows(task.number, fields, positions)
+        let file = ParquetFile::open(table, &task.file, task.wanted.is_some())?;
+        let groups = file.groups().count();
+        for (_, (_, others)) in file.groups().enumerate().filter(|(at, _)| at * shares / groups != share) {
+            positions.remove_range(others);
+        }
+        Ok(file.rows(task.number, fields, positions))
     }
 
     /// Gives each batch with the addresses of its rows.
@@ -59,8 +88,8 @@ impl Scan {
         mut take: impl FnMut(RecordBatch, Int64Array) -> Result<()>,
     ) -> Result<()> {
         let stop = self.stored.table.storage.stop();
-        (0..self.files()).try_for_each(|at| {
-            self.file(at, fields)?
+        (0..self.files()).try_for_each(|task| {
+            self.read(Piece { task, share: 0, shares: 1 }, fields)?
                 .try_for_each(|rows| stop.check().and(rows).and_then(|(batch, addresses)| take(batch, addresses)))
         })
     }

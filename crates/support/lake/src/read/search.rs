@@ -99,7 +99,7 @@ impl Scan {
             candidates.insert_range(positions);
         }
         let fields: Vec<Field> = wanted.iter().map(|own| own.field.clone()).collect();
-        for rows in file.rows(task.number, &fields, candidates)? {
+        for rows in file.rows(task.number, &fields, candidates) {
             let (batch, addresses) = stop.check().and(rows)?;
             let hashes: Vec<Vec<u64>> = batch.columns().iter().map(hashes_of).collect();
             let is_wanted =

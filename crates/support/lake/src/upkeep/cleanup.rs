@@ -8,7 +8,7 @@ use alluvion_object_store::Object;
 use jiff::Timestamp;
 
 use crate::catalog::TableCommit;
-use crate::names::{WRITE_KEY, WriteId};
+use crate::names::{WRITE_KEY, WriteId, is_load};
 use crate::spec::{Metadata, Snapshot, Status, Update};
 use crate::{Catalog, Table, in_parallel};
 
@@ -99,10 +99,12 @@ fn expired(table: &Metadata, Retention { keep, fewest, .. }: Retention) -> Vec<&
 fn is_abandoned(object: &Object, table: &Table, orphans: Orphans) -> bool {
     let Some(write) = WriteId::of_file(&object.key, table) else { return false };
     match orphans {
-        Orphans::Overtaken => {
-            let is_load = |snapshot: &&Snapshot| snapshot.summary.contains_key(WRITE_KEY) && !snapshot.is_compaction();
-            table.metadata.snapshots.iter().rfind(is_load).is_some_and(|load| load.sequence_number > write.sequence)
-        }
+        Orphans::Overtaken => table
+            .metadata
+            .snapshots
+            .iter()
+            .rfind(|own| is_load(own))
+            .is_some_and(|load| load.sequence_number > write.sequence),
         Orphans::OlderThan(age) => {
             Timestamp::now().duration_since(object.modified).as_secs() > age.as_secs().cast_signed()
         }

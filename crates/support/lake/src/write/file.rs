@@ -5,25 +5,16 @@ use std::sync::Arc;
 use alluvion_core::{Error, Result};
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
-use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::ArrowWriterOptions;
-use parquet::basic::{Compression, ZstdLevel};
-use parquet::errors::ParquetError;
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use tempfile::SpooledTempFile;
 
+use super::encoder::Encoder;
 use super::metrics::Tally;
 use crate::Storage;
 use crate::names::FileNames;
 use crate::spec::{Content, DataFile, PartitionKey, Schema};
-use crate::storage::SMALL_FILE;
+use crate::storage::NewFile;
 
 /// A file is ended once it has this size.
 pub const FILE_BYTES: u64 = 128 << 20;
-/// A search reads the key of each row in a group, and other columns by the page.
-const GROUP_ROWS: usize = 256 << 10;
-const GROUP_MEMORY: usize = 32 << 20;
-const PAGE_BYTES: usize = 64 << 10;
 /// Of a text in the statistics.
 const BOUND_BYTES: usize = 64;
 
@@ -34,12 +25,8 @@ pub struct Files {
     pub arrow: SchemaRef,
     /// What all of them share, with the partition of the current one.
     template: DataFile,
-    open: Option<(ArrowWriter<SpooledTempFile>, Tally)>,
+    open: Option<(Encoder<NewFile>, Tally)>,
     done: Vec<DataFile>,
-}
-
-fn fault(error: ParquetError) -> Error {
-    Error::system(format!("cannot write Parquet: {error}")).hint("check the space in TMPDIR")
 }
 
 impl Files {
@@ -64,37 +51,23 @@ impl Files {
             return Ok(());
         }
         let open = self.open.take().map_or_else(|| Ok((self.create()?, Tally::default())), Ok::<_, Error>)?;
-        let (writer, tally) = self.open.insert(open);
+        let (encoder, tally) = self.open.insert(open);
         tally.add(&self.schema, batch);
-        writer.write(batch).map_err(fault)?;
-        if writer.memory_size() > GROUP_MEMORY {
-            writer.flush().map_err(fault)?;
-        }
-        if writer.bytes_written() as u64 >= FILE_BYTES { self.close() } else { Ok(()) }
+        encoder.write(batch)?;
+        if encoder.bytes_written() >= FILE_BYTES { self.close() } else { Ok(()) }
     }
 
-    fn create(&self) -> Result<ArrowWriter<SpooledTempFile>> {
-        let properties = WriterProperties::builder()
-            .set_compression(Compression::ZSTD(ZstdLevel::default()))
-            .set_max_row_group_row_count(Some(GROUP_ROWS))
-            .set_data_page_size_limit(PAGE_BYTES)
-            .set_dictionary_page_size_limit(PAGE_BYTES)
-            .set_statistics_enabled(EnabledStatistics::Chunk)
-            // Readers tell by a delete file's bounds which data files it is about.
-            .set_statistics_truncate_length((self.template.content == Content::Data).then_some(BOUND_BYTES));
-        let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
-        let file = tempfile::spooled_tempfile(SMALL_FILE as usize);
-        ArrowWriter::try_new_with_options(file, Arc::clone(&self.arrow), options.with_schema_root("table".to_owned()))
-            .map_err(fault)
+    fn create(&self) -> Result<Encoder<NewFile>> {
+        let is_data = self.template.content == Content::Data;
+        let file = self.storage.create(self.names.data(if is_data { "" } else { "-deletes" }))?;
+        // Readers tell by a delete file's bounds which data files it is about.
+        Encoder::new(file, &self.arrow, is_data.then_some(BOUND_BYTES))
     }
 
     fn close(&mut self) -> Result<()> {
-        let Some((mut writer, tally)) = self.open.take() else { return Ok(()) };
-        let footer = writer.finish().map_err(fault)?;
-        let (size, content) =
-            (writer.bytes_written() as u64, std::mem::replace(writer.inner_mut(), tempfile::spooled_tempfile(0)));
-        let path = self.names.data(if self.template.content == Content::Data { "" } else { "-deletes" });
-        self.storage.upload(&path, content)?;
+        let Some((mut encoder, tally)) = self.open.take() else { return Ok(()) };
+        let footer = encoder.finish()?;
+        let path = self.storage.complete(encoder.output())?;
         let start = |group: &parquet::file::metadata::RowGroupMetaData| {
             Some(group.columns().first()?.byte_range().0.cast_signed())
         };
@@ -102,7 +75,7 @@ impl Files {
             path,
             format: "PARQUET".to_owned(),
             rows: footer.file_metadata().num_rows().cast_unsigned(),
-            size,
+            size: encoder.bytes_written(),
             metrics: tally.metrics(&self.schema, &footer),
             split_offsets: footer.row_groups().iter().filter_map(start).collect(),
             ..self.template.clone()

@@ -1,6 +1,7 @@
 //! Writes rows into new Parquet files.
 
 mod deletes;
+mod encoder;
 mod file;
 mod metrics;
 mod partitions;

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use alluvion_core::Block;
+use alluvion_parquet::{Open, pages};
 use arrow_schema::{DataType, FieldRef, Schema, TimeUnit};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::basic::Type as Physical;
@@ -13,8 +14,6 @@ use parquet::file::metadata::{
 };
 use parquet::file::reader::ChunkReader;
 
-use super::Open;
-use super::batches::pages;
 use crate::formats::whole::Decoded;
 
 pub fn load<R: ChunkReader + 'static>(open: Open<'_, R>) -> Decoded<ArrowReaderMetadata> {

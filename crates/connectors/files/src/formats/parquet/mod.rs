@@ -1,6 +1,5 @@
 //! Parquet: the file's own Arrow batches, bounded in rows and bytes.
 
-mod batches;
 mod calendar;
 mod metadata;
 mod rename;
@@ -9,22 +8,19 @@ use std::io::{BufReader, Read};
 
 use alluvion_core::{Records, Result};
 use alluvion_object_store::Blocks;
+use alluvion_parquet::{Batches, Open, Selection};
 use alluvion_tabular::RowSink;
 use arrow_array::RecordBatch;
 use bytes::Bytes;
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 
-use self::batches::Batches;
 use self::calendar::Calendar;
 use super::sink::Sink;
-use super::whole::{Decoded, Whole};
+use super::whole::Whole;
 use crate::client::Seekable;
 
 const FORMAT: &str = "Parquet";
-
-/// Opens the file once more.
-type Open<'a, R> = &'a dyn Fn() -> Decoded<R>;
 
 pub fn read(whole: &Whole<'_>, sink: &mut Sink<'_>) -> Result<()> {
     sink.count_rows(None);
@@ -62,8 +58,8 @@ fn read_from<R: ChunkReader + 'static>(whole: &Whole<'_>, open: Open<'_, R>, sin
     let (rows, size) = (metadata.metadata().file_metadata().num_rows(), whole.file.size.unwrap_or(0));
     let (renamed, calendar) = (rename::schema(metadata.schema()), Calendar::of(metadata.metadata().file_metadata()));
     for group in 0..metadata.metadata().num_row_groups() {
-        let mut batches = whole.decode(FORMAT, || Batches::new(open, &metadata, group))?;
-        while let Some(batch) = whole.decode(FORMAT, || batches.next())? {
+        let mut batches = whole.decode(FORMAT, || Batches::new(open, &metadata, Selection::whole(group)))?;
+        while let Some(batch) = whole.decode(FORMAT, || batches.read())? {
             let batch = whole.decode(FORMAT, || Ok(rename::batch(calendar.convert(batch)?, &renamed)?))?;
             let first_number = sink.records + 1;
             sink.records += batch.num_rows() as u64;

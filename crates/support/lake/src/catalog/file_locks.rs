@@ -1,5 +1,6 @@
 //! Locks between the processes that share an embedded catalog. Each is a file, and ends with its holder.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
@@ -7,12 +8,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use alluvion_core::{Context, Result};
-use sha2::{Digest, Sha256};
+use xxhash_rust::xxh3::xxh3_128;
 
-pub struct Locks {
-    /// None for a catalog on a server, and for one that does not exist.
+use super::Locks;
+
+pub struct FileLocks {
+    /// None for a catalog that does not exist.
     folder: Option<PathBuf>,
-    held: HashMap<String, Lock>,
+    held: RefCell<HashMap<String, Lock>>,
 }
 
 struct Lock {
@@ -27,14 +30,18 @@ impl Drop for Lock {
     }
 }
 
-impl Locks {
-    pub fn new(lake: Option<&Path>) -> Self {
-        Self { folder: lake.filter(|lake| lake.is_dir()).map(|lake| lake.join(".locks")), held: HashMap::new() }
+impl FileLocks {
+    pub fn new(lake: &Path) -> Self {
+        Self { folder: lake.is_dir().then(|| lake.join(".locks")), held: RefCell::default() }
     }
+}
 
-    pub fn take(&mut self, name: &str) -> Result<bool> {
-        let Some(folder) = self.folder.as_ref().filter(|_| !self.held.contains_key(name)) else { return Ok(true) };
-        let path = folder.join(hex::encode(&Sha256::digest(name)[..16]));
+impl Locks for FileLocks {
+    fn try_lock(&self, name: &str) -> Result<bool> {
+        let Some(folder) = self.folder.as_ref().filter(|_| !self.held.borrow().contains_key(name)) else {
+            return Ok(true);
+        };
+        let path = folder.join(format!("{:032x}", xxh3_128(name.as_bytes())));
         loop {
             let file = match fs::create_dir_all(folder).and_then(|()| File::create(&path)) {
                 // Whoever may only read can still ask whether a job is alive.
@@ -51,14 +58,15 @@ impl Locks {
                 // Its last holder may have removed it since it was opened.
                 Ok(()) if fs::metadata(&path).ok().map(|now| now.ino()) != Some(file.metadata()?.ino()) => {}
                 Ok(()) => {
-                    self.held.insert(name.to_owned(), Lock { path, _file: file });
+                    self.held.borrow_mut().insert(name.to_owned(), Lock { path, _file: file });
                     return Ok(true);
                 }
             }
         }
     }
 
-    pub fn release(&mut self, name: &str) {
-        self.held.remove(name);
+    fn unlock(&self, name: &str) -> Result<()> {
+        self.held.borrow_mut().remove(name);
+        Ok(())
     }
 }
