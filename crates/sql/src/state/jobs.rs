@@ -200,7 +200,7 @@ fn landmark_ids(database: &Database<'_>, among: &str) -> String {
     let all = database.state_dialect().literal(&word(JobScope::AllTables));
     format!(
         "{} UNION ALL {}",
-        last("schema_name, table_name", format!("{tables} JOIN {jobs} USING (job_id) WHERE {among}")),
+        last("schema_name, table_name", format!("{tables} AS t JOIN {jobs} AS j USING (job_id) WHERE {among}")),
         last("status", format!("{jobs} WHERE {among} AND COALESCE({scope}, {all}) = {all}"))
     )
 }
@@ -232,7 +232,7 @@ const WITH_CHANGES: &str = " WHERE rows_inserted + rows_updated + rows_deleted >
 /// A query for the ids of the last job of each table. `among` may choose the outcomes.
 fn last_ids(database: &Database<'_>, among: &str) -> String {
     let ranked = format!(
-        "SELECT job_id, row_number() OVER (PARTITION BY schema_name, table_name {NEWEST_FIRST}) AS place FROM {} JOIN {} USING (job_id){among}",
+        "SELECT job_id, row_number() OVER (PARTITION BY schema_name, table_name {NEWEST_FIRST}) AS place FROM {} AS t JOIN {} AS j USING (job_id){among}",
         JOB_TABLES.sql(database),
         JOBS.sql(database)
     );

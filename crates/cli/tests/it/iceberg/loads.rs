@@ -164,6 +164,16 @@ fn a_small_merge_opens_no_file_whose_keys_rule_it_out() {
     }
 }
 
+#[test]
+fn a_sweep_holds_no_long_values_but_those_of_its_own_rows() {
+    let (lake, flags) = (Lake::embedded(), "--key id --memory 128MiB");
+    let records = |count: u32| (0..count).map(|id| json!({"id": id, "body": "x".repeat(100_000)}));
+    lake.sync(records(400), flags);
+    let run = lake.sync(records(398), &format!("{flags} -v"));
+    assert!(!run.stderr.contains("Out of Memory"), "{}", run.stderr);
+    assert_eq!(lake.eval("t.scan('_sync_deleted == true', ('id',)).to_arrow()['id'].to_pylist()"), json!([398, 399]));
+}
+
 const EXPIRE: &str =
     "t.maintenance.expire_snapshots().older_than(__import__('datetime').datetime(2999, 1, 1)).commit()";
 

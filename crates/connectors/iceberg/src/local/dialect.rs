@@ -29,9 +29,10 @@ impl Dialect for LocalDialect {
         self.capabilities.clone()
     }
 
+    /// Within a subquery, DuckDB would read all columns of the function to count the rows that a sweep takes.
     fn relation(&self, relation: &Relation) -> String {
         match relation {
-            Relation::Stored(name) => format!("(FROM {})", rows_of(&in_catalog(name), &[ROW_ID])),
+            Relation::Stored(name) => rows_of(&in_catalog(name), &[ROW_ID]),
             Relation::Temporary(_) => self.duckdb.relation(relation),
         }
     }
