@@ -18,8 +18,12 @@ pub fn check(database: &mut Database<'_>, plan: &LoadPlan, stored: &Stored) -> R
         if !is_mended {
             let remedy =
                 if is_alone { "run once with --full-refresh" } else { "load it anew after `alluvion reset --drop`" };
-            return Err(Error::conflict(format!("somebody has rolled {name} back to before its last load"))
-                .hint(format!("make the later snapshot the current one again, or {remedy}")));
+            let message = format!(
+                "somebody has rolled {name} back to before its last load, or has expired the snapshots that would tell"
+            );
+            return Err(
+                Error::conflict(message).hint(format!("make the later snapshot the current one again, or {remedy}"))
+            );
         }
         let table = Target::stored(database.dialect, &name);
         database

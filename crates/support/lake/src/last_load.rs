@@ -1,22 +1,20 @@
 //! Tells whether somebody has rolled a table back. A rollback leaves the properties as they are, so one of them notes
 //! Alluvion's last load.
 
-use std::sync::Arc;
-
 use alluvion_core::{Result, SystemColumns};
 use serde::{Deserialize, Serialize};
 
-use crate::Table;
-use crate::spec::{Content, DataFile, Field, Schema, Snapshot, Update};
+use crate::spec::{Content, DataFile, Field, Metadata, Snapshot, Update};
+use crate::{Draft, Table};
 
 pub const LAST_LOAD: &str = "alluvion.last-load";
 
-/// Alluvion's last snapshot that was no compaction. It is a stored format.
+/// The snapshot of Alluvion's last load, or a later one that has its rows. It is a stored format.
 #[derive(Serialize, Deserialize)]
 pub struct LastLoad {
     snapshot: i64,
     sequence: i64,
-    /// The id of the column of load times, and the time of a row that the load has left, in milliseconds.
+    /// The id of the column of load times, and a time in milliseconds that the table has only had since that load.
     newest: Option<(i32, i64)>,
 }
 
@@ -26,12 +24,28 @@ fn latest_in(file: &DataFile, field: &Field) -> Option<i64> {
 }
 
 impl LastLoad {
-    /// `written` are its files of which no row is deleted.
-    pub fn new<'f>(snapshot: &Snapshot, schema: &Schema, written: impl Iterator<Item = &'f Arc<DataFile>>) -> Self {
+    /// For the snapshot that a draft becomes.
+    pub fn new(snapshot: &Snapshot, draft: &Draft) -> Self {
         let names = [SystemColumns::Sync, SystemColumns::Celigo, SystemColumns::Sdc].map(SystemColumns::load_time);
-        let field = schema.fields.iter().rfind(|field| names.contains(&Some(field.name.as_str())));
-        let newest = field.and_then(|field| Some((field.id, written.filter_map(|file| latest_in(file, field)).max()?)));
+        let field = draft.schema().fields.iter().rfind(|field| names.contains(&Some(field.name.as_str())));
+        let newest = field.and_then(|field| {
+            let earlier = draft.stored.data.iter().filter_map(|entry| latest_in(&entry.file, field)).max();
+            let whole = draft.live_files().filter(|(number, _)| !draft.deleted.0.contains_key(number));
+            let latest = whole.filter_map(|(_, file)| latest_in(file, field)).max()?;
+            (Some(latest) > earlier).then_some((field.id, latest))
+        });
         Self { snapshot: snapshot.snapshot_id, sequence: snapshot.sequence_number, newest }
+    }
+
+    fn of(table: &Metadata) -> Option<Self> {
+        serde_json::from_str(table.property(LAST_LOAD)?).ok()
+    }
+
+    /// Notes the current snapshot in place of one that expires. The table must not have been rolled back.
+    pub fn outlasting(table: &Metadata, expired: &[&Snapshot]) -> Option<Self> {
+        let (last, current) = (Self::of(table)?, table.snapshot()?);
+        let cuts_line = expired.iter().any(|own| own.sequence_number >= last.sequence);
+        cuts_line.then_some(Self { snapshot: current.snapshot_id, sequence: current.sequence_number, ..last })
     }
 
     pub fn update(&self) -> Update {
@@ -40,20 +54,20 @@ impl LastLoad {
 }
 
 impl Table {
+    /// Also true if nothing is left to show that it has not been.
     pub fn is_rolled_back(&self) -> Result<bool> {
-        let last = self.metadata.property(LAST_LOAD).and_then(|json| serde_json::from_str(json).ok());
-        let Some(LastLoad { snapshot, sequence, newest }) = last else { return Ok(false) };
+        let Some(LastLoad { snapshot, sequence, newest }) = LastLoad::of(&self.metadata) else { return Ok(false) };
         if let Some(reached) =
             self.metadata.ancestors(self.metadata.snapshot_id()).find(|own| own.sequence_number <= sequence)
         {
             return Ok(reached.snapshot_id != snapshot);
         }
-        // The snapshots that would tell have expired, but the load's rows have outlasted any compaction.
+        // Another program has expired the snapshots that would tell, but the load's rows have outlasted any compaction.
         let schema = self.metadata.schema();
         let Some((field, time)) = newest.and_then(|(id, time)| Some((schema.field(id)?, time))) else {
-            return Ok(self.metadata.snapshot().is_none());
+            return Ok(true);
         };
-        let is_older = |file: &DataFile| latest_in(file, field).is_some_and(|latest| latest < time);
-        Ok(self.contents()?.live().all(|entry| entry.file.content != Content::Data || is_older(&entry.file)))
+        let has_its_rows = |file: &DataFile| file.content == Content::Data && latest_in(file, field) >= Some(time);
+        Ok(!self.contents()?.live().any(|entry| has_its_rows(&entry.file)))
     }
 }

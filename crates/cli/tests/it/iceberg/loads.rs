@@ -189,6 +189,33 @@ fn a_compaction_whose_earlier_snapshots_have_expired_is_no_rollback() {
 }
 
 #[test]
+fn a_rollback_stops_the_table_even_if_no_snapshot_and_no_load_time_shows_it() {
+    for (options, flags) in [("deletes", "--system-columns none"), ("deletes", ""), ("rewrite", "")] {
+        let (lake, flags) = (Lake::embedded().with("merge_files", options), format!("--key id --deletes hard {flags}"));
+        lake.sync((0..10).map(|id| flat(id, 1)), &flags);
+        lake.sync((1..10).map(|id| flat(id, 1)), &flags);
+        lake.eval("t.manage_snapshots().rollback_to_snapshot(t.snapshots()[0].snapshot_id).commit()");
+        lake.eval("t.overwrite(t.scan().to_arrow())");
+        lake.eval(EXPIRE);
+        lake.run("sync", &flags).exits(1).says("rolled main.t back");
+        lake.run("sync", &format!("{flags} --full-refresh")).exits(0);
+        assert_eq!(lake.rows("main.t", "id"), Value::from_iter((1..10).map(|id| json!([id]))));
+    }
+}
+
+#[test]
+fn a_table_whose_snapshots_alluvion_has_expired_goes_on() {
+    let (lake, flags) =
+        (Lake::embedded().with("keep_snapshots", "1ms"), "--key id --deletes hard --system-columns none");
+    lake.sync((0..3).map(|id| flat(id, 1)), flags);
+    // So many of its rows are deleted that a compaction follows the load.
+    for _ in 0..3 {
+        lake.sync((1..3).map(|id| flat(id, 1)), flags);
+    }
+    assert_eq!(lake.eval("[s.summary.operation.value for s in t.snapshots()]"), json!(["replace"]));
+}
+
+#[test]
 fn a_table_that_has_been_rolled_back_stops_until_it_is_refreshed() {
     let (lake, flags) = (Lake::embedded(), "--key id --cursor id");
     lake.sync([flat(1, 1)], flags);

@@ -80,9 +80,7 @@ impl Draft {
                 is_compaction,
             };
             let (snapshot, manifests) = write_snapshot(self, &changes)?;
-            let is_whole = |number: u32| !draft.is_stored(number) && !draft.deleted.0.contains_key(&number);
-            let written = draft.live_files().filter(|(number, _)| is_whole(*number)).map(|(_, file)| file);
-            updates.extend((!is_compaction).then(|| LastLoad::new(&snapshot, self.schema(), written).update()));
+            updates.extend((!is_compaction).then(|| LastLoad::new(&snapshot, &draft).update()));
             updates.extend(self.table().metadata.advancing_to(snapshot));
             unused_if_committed = unused.iter().map(path_of).collect();
             unused_if_refused = [paths(&draft.files[self.files.len()..]), paths(&deletes), manifests].concat();

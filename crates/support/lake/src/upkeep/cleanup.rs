@@ -8,6 +8,7 @@ use alluvion_object_store::Object;
 use jiff::Timestamp;
 
 use crate::catalog::TableCommit;
+use crate::last_load::LastLoad;
 use crate::names::{WRITE_KEY, WriteId, is_load};
 use crate::spec::{Metadata, Snapshot, Status, Update};
 use crate::{Catalog, Table, in_parallel};
@@ -33,7 +34,7 @@ pub enum Orphans {
     OlderThan(Duration),
 }
 
-/// With `looks_for_orphans`, the table's folder is listed even if no snapshot expires.
+/// With `looks_for_orphans`, the table's folder is listed even if no snapshot expires. The table must not have been rolled back.
 pub fn clean_up(catalog: &dyn Catalog, table: Table, retention: Retention, looks_for_orphans: bool) -> Result<()> {
     if !table.may_lose_files() {
         return Ok(());
@@ -47,7 +48,9 @@ pub fn clean_up(catalog: &dyn Catalog, table: Table, retention: Retention, looks
     if expired.is_empty() && !has_suspect(&orphans, &table) {
         return Ok(());
     }
-    let updates = vec![Update::RemoveSnapshots { snapshot_ids: expired.iter().map(|own| own.snapshot_id).collect() }];
+    let mut updates =
+        vec![Update::RemoveSnapshots { snapshot_ids: expired.iter().map(|own| own.snapshot_id).collect() }];
+    updates.extend(LastLoad::outlasting(&table.metadata, &expired).map(|last| last.update()));
     if !expired.is_empty() && !catalog.commit(&[TableCommit { base: table.clone(), updates }])? {
         return Ok(());
     }
