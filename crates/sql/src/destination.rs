@@ -7,7 +7,7 @@ use alluvion_core::{
 };
 use jiff::Timestamp;
 
-use crate::commit::pending_ddl;
+use crate::commit::{pending_ddl, rollback};
 use crate::database::{Database, Session};
 use crate::edit::Target;
 use crate::state::{digests, freshness, jobs};
@@ -172,6 +172,10 @@ impl StoredTables for SqlDestination {
         tenant: &Tenant,
     ) -> Result<Option<TextRows>> {
         columns::find_rows(&mut self.database(), catalog, lookup, own, tenant)
+    }
+
+    fn check_rollback(&mut self, state: &TableState) -> Result<()> {
+        rollback::check_idle(&mut self.database(), state)
     }
 
     fn lock_for_writing(&mut self, table: &TableName) -> Result<()> {

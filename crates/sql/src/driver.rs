@@ -170,6 +170,11 @@ pub trait Connection {
         Ok(Inspection { has_schema: tables.iter().any(Option::is_some) || self.has_schema(schema)?, tables })
     }
 
+    /// As in its [`Constraints`]. A database without snapshots is not asked.
+    fn is_rolled_back(&mut self, _table: &TableName) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Creates what is missing of these types in the schema, and the schema itself, outside any transaction.
     fn define(&mut self, _schema: &str, _types: &[&NativeType]) -> Result<()> {
         Ok(())

@@ -65,6 +65,9 @@ pub trait StoredTables {
         tenant: &Tenant,
     ) -> Result<Option<TextRows>>;
 
+    /// Fails if somebody has rolled one of the tables back. A load checks that by itself.
+    fn check_rollback(&mut self, state: &TableState) -> Result<()>;
+
     /// Waits until no other tenant is writing the table, and keeps them out. It is lost with the connection.
     fn lock_for_writing(&mut self, table: &TableName) -> Result<()>;
 

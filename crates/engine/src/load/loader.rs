@@ -122,6 +122,15 @@ impl<'a> Loader<'a> {
         Ok(())
     }
 
+    /// For a table of a log, which gets no load while its source has no change.
+    pub fn check_rollback(&self, context: &mut JobContext<'_>) -> Result<()> {
+        let Preconditions { state, is_refresh, cleanup, .. } = &self.preconditions;
+        if *is_refresh || cleanup.starts_over || self.position().is_none() {
+            return Ok(());
+        }
+        context.options.retrying(|| context.destination.stored().map_or(Ok(()), |stored| stored.check_rollback(state)))
+    }
+
     fn first_load_is_over(&self) -> bool {
         self.has_values() && self.sync_state().is_none_or(|sync_state| sync_state.unfinished.is_none())
     }

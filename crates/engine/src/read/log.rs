@@ -221,7 +221,8 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
             let loader = &mut job.loaders[at];
             job.context.source.find(loader.table)?;
             let full_refresh = job.context.rounds.needs_refresh(loader.name);
-            loader.preflight(job.context, full_refresh).inspect_err(|error| {
+            let checked = loader.preflight(job.context, full_refresh).and_then(|()| loader.check_rollback(job.context));
+            checked.inspect_err(|error| {
                 job.has_refusal = true;
                 job.foreign.extend(error.is(Code::OtherOwner).then_some(loader.name));
             })

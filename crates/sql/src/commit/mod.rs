@@ -3,7 +3,7 @@
 mod comparison;
 mod load;
 pub mod pending_ddl;
-mod rollback;
+pub mod rollback;
 mod staged;
 mod transactional;
 

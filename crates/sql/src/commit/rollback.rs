@@ -1,6 +1,6 @@
 //! A table that somebody has rolled back lacks rows which its position says that it has.
 
-use alluvion_core::{Error, LoadPlan, Result};
+use alluvion_core::{Error, LoadPlan, Result, TableName, TableState};
 
 use crate::database::Database;
 use crate::edit::Target;
@@ -16,18 +16,33 @@ pub fn check(database: &mut Database<'_>, plan: &LoadPlan, stored: &Stored) -> R
     let is_mended = plan.empties_tables() || (is_alone && has_all_rows);
     for name in (0..stored.tables.len()).filter(is_rolled_back).map(|table| plan.state.catalog.name_of(table)) {
         if !is_mended {
-            let remedy =
-                if is_alone { "run once with --full-refresh" } else { "load it anew after `alluvion reset --drop`" };
-            let message = format!(
-                "somebody has rolled {name} back to before its last load, or has expired the snapshots that would tell"
-            );
-            return Err(
-                Error::conflict(message).hint(format!("make the later snapshot the current one again, or {remedy}"))
-            );
+            return Err(refusal(&name, &plan.state));
         }
         let table = Target::stored(database.dialect, &name);
         database
             .run(Kind::Alter, table.doing(Action::AcceptRollback, format!("-- {} is loaded anew", table.name())))?;
     }
     Ok(())
+}
+
+/// For a table that may get no load.
+pub fn check_idle(database: &mut Database<'_>, state: &TableState) -> Result<()> {
+    for name in state.catalog.names() {
+        if database.with(|connection| connection.is_rolled_back(&name))? {
+            return Err(refusal(&name, state));
+        }
+    }
+    Ok(())
+}
+
+fn refusal(name: &TableName, state: &TableState) -> Error {
+    let remedy = if state.syncs.len() == 1 {
+        "run once with --full-refresh"
+    } else {
+        "load it anew after `alluvion reset --drop`"
+    };
+    let message = format!(
+        "somebody has rolled {name} back to before its last load, or has expired the snapshots that would tell"
+    );
+    Error::conflict(message).hint(format!("make the later snapshot the current one again, or {remedy}"))
 }

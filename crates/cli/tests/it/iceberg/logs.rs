@@ -42,6 +42,24 @@ fn every_type_arrives_and_outlasts_a_delete() {
 }
 
 #[test]
+fn a_table_that_has_been_rolled_back_stops_although_its_log_has_nothing_new() {
+    let (source, lake) = (Server::shared().database(), Lake::embedded());
+    let run = |flags: &str| lake.folder.run(&arguments("sync", &source, &lake, &format!("--extract log {flags}")));
+    source.sql("CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE other (id int PRIMARY KEY)");
+    for id in 1..=2 {
+        source.sql(&format!("INSERT INTO t VALUES ({id})"));
+        run("").exits(0);
+    }
+    lake.eval("t.manage_snapshots().rollback_to_snapshot(t.snapshots()[0].snapshot_id).commit()");
+    source.sql("INSERT INTO other VALUES (1)");
+    run("").exits(1).says("rolled main.t back");
+    assert_eq!(lake.rows("main.other", "id"), json!([[1]]));
+    run("--full-refresh").exits(0);
+    run("").exits(0);
+    assert_eq!(lake.rows("main.t", "id"), json!([[1], [2]]));
+}
+
+#[test]
 fn an_infinity_becomes_a_time_that_readers_take_and_is_counted() {
     let (source, lake) = (Server::shared().database(), Lake::embedded());
     source.sql("CREATE TABLE t (id int PRIMARY KEY, at timestamptz, days date[]); INSERT INTO t VALUES (1, 'infinity', '{-infinity}')");

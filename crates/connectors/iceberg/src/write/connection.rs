@@ -185,6 +185,10 @@ impl Connection for LakeConnection {
         Ok(Inspection { has_schema: true, tables: found })
     }
 
+    fn is_rolled_back(&mut self, table: &TableName) -> Result<bool> {
+        self.tables.borrow().catalog().load(&in_catalog(table))?.map_or(Ok(false), |table| table.is_rolled_back())
+    }
+
     fn try_lock(&mut self, name: &str) -> Result<bool> {
         self.tables.borrow().catalog().locks().map_or(Ok(true), |locks| locks.try_lock(name))
     }
