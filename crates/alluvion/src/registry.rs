@@ -10,6 +10,7 @@ pub static SOURCES: &[SourceFactory] = &[
     alluvion_duckdb::SOURCE,
     alluvion_iceberg::SOURCE,
     alluvion_files::SOURCE,
+    alluvion_files::COMMAND,
     alluvion_postgres::SOURCE,
     alluvion_mysql::SOURCE,
     alluvion_mongodb::SOURCE,

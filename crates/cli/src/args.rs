@@ -419,6 +419,9 @@ pub enum QueryFormat {
     Csv,
     /// An array of objects
     Json,
+    /// For the Python package: a line with the columns and their kinds, then a line of texts for each row
+    #[value(hide = true)]
+    Typed,
 }
 
 #[cfg(test)]

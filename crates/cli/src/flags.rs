@@ -16,6 +16,8 @@ const FILES: &str = "Files";
 const DATABASES: &str = "Databases";
 const LIMITS: &str = "Limits";
 const ADD_COLUMNS: &str = "add-columns";
+/// For the Python package, whose keywords include the keys that have no flag.
+const TABLE_KEYS_AS_JSON: &str = "table-keys";
 
 /// Under each heading, the keys with the names of their values. A switch has none.
 const KEYS: [(&str, &[(&str, &str)]); 5] = [
@@ -146,7 +148,11 @@ pub struct TableFlags(ArgMatches);
 
 impl TableFlags {
     pub fn input(&self, source: SourceSpec) -> Result<Input> {
-        let defaults = read_settings(&Node::new(Content::Map(self.entries()?), Place::Arguments))?;
+        let mut entries = self.entries()?;
+        for keys in self.values(TABLE_KEYS_AS_JSON) {
+            entries.extend(Node::argument(keys).entries()?);
+        }
+        let defaults = read_settings(&Node::new(Content::Map(entries), Place::Arguments))?.over(&source.options);
         Input::new(source, defaults, Tables::Flags(self.values("table").cloned().collect()))
     }
 
@@ -281,7 +287,11 @@ fn arguments() -> impl Iterator<Item = Arg> {
     let added = flag(ADD_COLUMNS, FIELDS).alias("add-column").value_name("NAME=TEXT").action(ArgAction::Append).help(
         "A column to add (repeatable), such as tenant=acme. From files, the text may hold {file}, {line} and {sheet}",
     );
-    [table].into_iter().chain(keys).chain(columns).chain([added, no_header])
+    [table].into_iter().chain(keys).chain(columns).chain([
+        added,
+        no_header,
+        flag(TABLE_KEYS_AS_JSON, TABLES).hide(true),
+    ])
 }
 
 impl Args for TableFlags {

@@ -1,6 +1,7 @@
 //! The `alluvion` program: it reads the command line, has the library do the work, and shows what happened.
 
 mod args;
+mod caller;
 mod commands;
 mod environment;
 mod flags;
@@ -31,19 +32,28 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     std::panic::set_hook(Box::new(panics::note));
-    // Looked for by hand, so that arguments that do not parse get a JSON answer too.
-    let wants_json = std::env::args_os().take_while(|argument| argument != "--").any(|argument| argument == "--json");
-    let mut console = Console::new(wants_json);
+    let mut console = Console::new(false);
     panics::contain(|| start(&mut console)).unwrap_or_else(|failure| console.fail(failure));
     console.finish()
 }
 
 fn start(console: &mut Console) -> Result<()> {
-    match Cli::try_parse_from(arguments()) {
+    let (arguments, has_caller) = match arguments().as_slice() {
+        [_, command, file] if command == caller::COMMAND => (caller::arguments(file.as_ref())?, true),
+        own => (own.to_vec(), false),
+    };
+    // Looked for by hand, so that arguments that do not parse get a JSON answer too.
+    *console =
+        Console::new(arguments.iter().take_while(|argument| *argument != "--").any(|argument| argument == "--json"));
+    match Cli::try_parse_from(arguments) {
         Ok(cli) => {
             alluvion_console::log::start(cli.verbose, cli.log_format == LogFormat::Json);
             environment::load(&cli)?;
-            commands::dispatch(cli.command, &stop_on_signals()?, console)
+            let stop = stop_on_signals()?;
+            if has_caller {
+                caller::follow(stop.clone());
+            }
+            commands::dispatch(cli.command, &stop, console)
         }
         Err(answer) => {
             console.answer_usage(&answer);

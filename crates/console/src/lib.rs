@@ -19,7 +19,7 @@ use alluvion_engine::RunOptions;
 
 pub use self::console::{Console, OutputStyle, describe, log_failure};
 pub use self::grid::Grid;
-pub use self::progress::{Bar, doing, log_event};
+pub use self::progress::{Bar, doing, log_event, log_progress};
 
 /// The options of a run in the `alluvion` program, which can start itself as a connector's helper.
 pub fn run_options(stop: &Stop) -> RunOptions {

@@ -1,9 +1,11 @@
 //! The progress bars of a run, one for each table under way. They show only where standard error is a terminal.
+//! A program that draws its own gets lines in the log.
 
 use std::collections::HashMap;
 use std::io::{self, IsTerminal};
 use std::sync::LazyLock;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use alluvion::job::JobObserver;
 use alluvion_core::text::word;
@@ -16,6 +18,15 @@ use crate::{log, printable};
 const WITH_TOTAL: &str = "{prefix} [{bar:20}] {percent:>3}% {eta} left  {wide_msg}";
 const WITHOUT_TOTAL: &str = "{prefix} {spinner} {elapsed}  {wide_msg}";
 
+const LOG_EVERY: Duration = Duration::from_millis(100);
+
+static IS_LOGGED: AtomicBool = AtomicBool::new(false);
+
+/// From now on, progress is in the log.
+pub fn log_progress() {
+    IS_LOGGED.store(true, Ordering::Relaxed);
+}
+
 /// Dropping it clears its lines.
 pub struct Bar {
     is_shown: bool,
@@ -23,11 +34,28 @@ pub struct Bar {
     tells_events: bool,
     /// By lane. Each phase of each table has a bar of its own, since it has its own rate and end.
     current: HashMap<usize, (TableName, Phase, ProgressBar)>,
+    logged: Option<(Phase, Instant)>,
 }
 
 impl Bar {
     pub fn new(tells_events: bool) -> Self {
-        Self { is_shown: io::stderr().is_terminal() && !log::is_json(), tells_events, current: HashMap::new() }
+        let is_shown = io::stderr().is_terminal() && !log::is_json();
+        Self { is_shown, tells_events, current: HashMap::new(), logged: None }
+    }
+
+    fn log(&mut self, &Progress { table, phase, rows, done, total, .. }: &Progress<'_>) {
+        if self.logged.is_none_or(|(earlier, at)| earlier != phase || at.elapsed() >= LOG_EVERY) {
+            self.logged = Some((phase, Instant::now()));
+            tracing::info!(
+                event = "progress",
+                table = printable(&table.to_string()).as_ref(),
+                rows,
+                done,
+                total,
+                "{}",
+                doing(phase)
+            );
+        }
     }
 }
 
@@ -38,6 +66,9 @@ impl JobObserver for Bar {
             let events = progress.events.iter().filter(|_| self.tells_events || progress.phase == Phase::Waiting);
             events.for_each(|event| log_event(event, None));
             return;
+        }
+        if IS_LOGGED.load(Ordering::Relaxed) {
+            self.log(progress);
         }
         if !self.is_shown {
             return;

@@ -84,7 +84,8 @@ pub use source::files::{AddedValue, Correction, Doubt, FilePass, FileReport, Fro
 pub use source::log::{Log, LogRead, LogSetup, LogStatus, Logged, MISSED_VERSIONS, Outdated};
 pub use source::lookup::{Lookup, StoredRows, TextRows};
 pub use source::stream_output::{CommitOf, Opened, StreamOutput, StreamRead, Streams, TableId};
-pub use source::{Extracted, Output, Renamed, Reopened, Source, read_position, tagged};
+pub use source::tagged::Strings;
+pub use source::{Extracted, Output, Renamed, Reopened, Source, read_position};
 pub use text::quoting::{quote_name, quote_text, write_csv_cell};
 pub use text::secrets;
 pub use types::declared::{ColumnType, Declared, Envelope};

@@ -140,8 +140,8 @@ impl SyncKeys<'_> {
         let defaults = settings_of(&self.entries, &|_| true)?.over(&source.options.over(&of_project));
         match self.get("tables")? {
             Some(tables) => Input::of_rules(source, defaults, read_rules(&tables)?),
-            // A `path` or a `query` is one table, which takes the name of the sync.
-            None if defaults.get("path").or(defaults.get("query")).is_some() => {
+            // A `path`, a `query` or a command is one table, which takes the name of the sync.
+            None if defaults.get("path").or(defaults.get("query")).is_some() || !source.config.names_tables() => {
                 Input::new(source, defaults.clone(), Tables::Listed(vec![(name.to_owned(), defaults)]))
             }
             None => Input::new(source, defaults, Tables::All),

@@ -5,7 +5,7 @@ use alluvion_console::{Console, Grid, run_options};
 use alluvion_core::text::count_of;
 use alluvion_core::{CellKind, Class, Error, QueryOutput, Result, Stop, write_csv_cell};
 use serde::de::IgnoredAny;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::args::{QueryArgs, QueryFormat};
 
@@ -54,14 +54,16 @@ impl QueryOutput for Printer<'_> {
         let names = columns.iter().map(|(name, _)| name.as_str());
         match self.format {
             QueryFormat::Table => {
-                let numbers = (0..columns.len()).filter(|&at| columns[at].1 == CellKind::Number);
+                let numbers = (0..columns.len()).filter(|&at| columns[at].1.is_number());
                 self.held.grid = Grid::new(names).right_aligned(numbers);
             }
             QueryFormat::Csv => write_csv_row(&names.map(Some).collect::<Vec<_>>(), &mut self.held.text),
             QueryFormat::Json => {
                 let keys = names.map(|name| Value::from(name).to_string());
-                self.json_keys = keys.zip(columns.iter().map(|(_, kind)| *kind == CellKind::Text)).collect();
+                let is_bare = |kind: CellKind| kind.is_number() || matches!(kind, CellKind::Boolean | CellKind::Json);
+                self.json_keys = keys.zip(columns.iter().map(|(_, kind)| !is_bare(*kind))).collect();
             }
+            QueryFormat::Typed => self.held.text = format!("{}\n", json!(columns)),
         }
         Ok(())
     }
@@ -71,6 +73,7 @@ impl QueryOutput for Printer<'_> {
             QueryFormat::Table => self.held.grid.row(cells.iter().map(|cell| cell.unwrap_or("NULL"))),
             QueryFormat::Csv => write_csv_row(cells, &mut self.held.text),
             QueryFormat::Json => self.write_json_row(cells),
+            QueryFormat::Typed => self.held.text += &format!("{}\n", json!(cells)),
         }
         self.rows += 1;
         self.held.bytes += cells.iter().map(|cell| size_of::<String>() + cell.map_or(0, str::len)).sum::<usize>();
@@ -100,7 +103,7 @@ impl Printer<'_> {
     fn finish(mut self) {
         let end = match self.format {
             QueryFormat::Table => &format!("({})\n", count_of(self.rows, "row")),
-            QueryFormat::Csv => "",
+            QueryFormat::Csv | QueryFormat::Typed => "",
             QueryFormat::Json if self.rows > 0 => "\n]\n",
             QueryFormat::Json => "[]\n",
         };

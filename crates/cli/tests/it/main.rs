@@ -4,6 +4,7 @@
 
 mod alerts;
 mod backfill;
+mod command_source;
 mod commands;
 mod config;
 mod conformance;

@@ -21,6 +21,8 @@ pub enum Format {
     Csv,
     Tsv,
     Parquet,
+    /// Arrow IPC, as a file (Feather) or as a stream.
+    Arrow,
     /// An Excel workbook.
     Xlsx,
     /// An Excel workbook in the format of 1997.

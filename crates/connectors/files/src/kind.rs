@@ -22,6 +22,7 @@ pub fn format_of(name: &str) -> Option<Format> {
         "csv" => Format::Csv,
         "tsv" | "tab" => Format::Tsv,
         "parquet" | "pq" => Format::Parquet,
+        "arrow" | "arrows" | "feather" | "ipc" => Format::Arrow,
         "xlsx" | "xlsm" => Format::Xlsx,
         "xls" => Format::Xls,
         "xlsb" => Format::Xlsb,

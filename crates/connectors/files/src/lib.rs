@@ -1,11 +1,12 @@
-//! The file source: JSON, JSON Lines, CSV, TSV, Parquet and workbooks, from a file, a folder, a zip archive or a glob, local or
-//! in an object store, or from standard input.
+//! The file source: JSON, JSON Lines, CSV, TSV, Parquet, Arrow and workbooks, from a file, a folder, a zip archive or a glob, local or
+//! in an object store, or from standard input. The source `command` reads the same from a program.
 //!
 //! `catalog` finds a table's files through the `client`. `read` compares them with the stored position, and decides what
 //! becomes of those that have changed. `formats` has a reader for each format, which gives a file's records to a `Sink`.
 
 mod catalog;
 mod client;
+mod command;
 mod config;
 mod formats;
 mod kind;
@@ -23,6 +24,7 @@ use alluvion_object_store::{StoreOptions, split_url};
 use alluvion_tabular::GridOptions;
 
 pub use catalog::FileSource;
+pub use command::COMMAND;
 pub use config::{ChangedFiles, Compression, FileOptions, Format};
 pub use formats::workbook::Sheets;
 

@@ -2,7 +2,6 @@
 
 mod catalog;
 mod config;
-mod fields;
 mod read;
 
 use std::path::Path;

@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use alluvion_core::{
     Content, DestinationConfig, DestinationFactory, Error, Keys, Node, PROGRAM_LOG, Result, SourceConfig,
-    SourceFactory, secrets,
+    SourceFactory, process, secrets,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -97,10 +97,7 @@ fn program_keys() -> Keys {
 }
 
 fn read_program(node: &Node, base: &Path) -> Result<Program> {
-    let command: Vec<String> = node.get("command").map(Node::read).transpose()?.unwrap_or_default();
-    if command.first().is_none_or(String::is_empty) {
-        return Err(node.blame(Error::config("there is no `command`").hint("add one like `command: [tap-github]`")));
-    }
+    let command = process::words_in(node, "[tap-github]")?;
     let config = match node.get("config") {
         Some(Node { content: Content::Text(path), .. }) => ProgramConfig::File(base.join(path)),
         Some(map) => ProgramConfig::Inline(map.with_entries(map.entries()?).to_json()),

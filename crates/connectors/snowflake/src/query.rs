@@ -4,7 +4,7 @@ use alluvion_core::{CellKind, Error, QueryOutput, Result, Stop};
 
 use crate::Config;
 use crate::client::Session;
-use crate::client::results::Results;
+use crate::client::results::{Column, Results};
 
 pub fn query(config: &Config, sql: &str, stop: &Stop, output: &mut dyn QueryOutput) -> Result<()> {
     if !only_reads(sql) {
@@ -13,15 +13,18 @@ pub fn query(config: &Config, sql: &str, stop: &Stop, output: &mut dyn QueryOutp
     }
     let mut session = Session::open(config, stop)?;
     let results = Results::new(session.run(sql, &[], stop)?)?;
-    let kind = |kind: &str| match kind.to_lowercase().as_str() {
-        "fixed" | "real" => CellKind::Number,
-        "boolean" => CellKind::Boolean,
-        "variant" | "object" | "array" => CellKind::Json,
-        _ => CellKind::Text,
-    };
-    output
-        .columns(&results.columns.iter().map(|column| (column.name.clone(), kind(&column.kind))).collect::<Vec<_>>())?;
+    output.columns(&Vec::from_iter(results.columns.iter().map(|column| (column.name.clone(), kind_of(column)))))?;
     results.read(&session.client, stop, |row| output.row(&row.iter().map(Option::as_deref).collect::<Vec<_>>()))
+}
+
+fn kind_of(column: &Column) -> CellKind {
+    match column.kind.to_lowercase().as_str() {
+        "fixed" if column.scale.is_some_and(|scale| scale > 0) => CellKind::Decimal,
+        "fixed" => CellKind::Integer,
+        "variant" | "object" | "array" => CellKind::Json,
+        name if name.starts_with("timestamp") => CellKind::Timestamp,
+        name => name.parse().map_or(CellKind::Text, CellKind::of),
+    }
 }
 
 /// Snowflake has no read-only transaction. The server takes one statement, but `->>` chains more to it, and WITH can

@@ -65,8 +65,12 @@ impl Node {
         T::deserialize(self).map_err(|error| self.claim_value(error))
     }
 
+    /// A path, a URL, or a map as JSON.
     pub fn argument(text: &str) -> Self {
-        Self::new(Content::Text(text.to_owned()), Place::Arguments)
+        match serde_json::from_str(text) {
+            Ok(map @ Value::Object(_)) => Self::from_json(&map),
+            _ => Self::new(Content::Text(text.to_owned()), Place::Arguments),
+        }
     }
 
     /// A map in this node's place.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::{Error, Result, Stop, Waiting};
+use crate::{Error, Node, Result, Stop, Waiting};
 
 /// Between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(5);
@@ -23,6 +23,17 @@ pub struct Process {
     has_ended: bool,
     /// Gives the last lines of its log once that has ended.
     log: Option<Receiver<Vec<String>>>,
+}
+
+/// The key `command` of a map: an executable and its arguments.
+pub fn words_in(map: &Node, example: &str) -> Result<Vec<String>> {
+    let words: Vec<String> = map.get("command").map(Node::read).transpose()?.unwrap_or_default();
+    if words.first().is_none_or(String::is_empty) {
+        return Err(
+            map.blame(Error::config("there is no `command`").hint(format!("add one like `command: {example}`")))
+        );
+    }
+    Ok(words)
 }
 
 /// The command for a program and its arguments. It runs in the folder, where a relative path to it starts too.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
 
-use crate::{Envelope, FromFile, Logged, NativeType, Type};
+use crate::{Envelope, FromFile, Logged, NativeType, Strings, Type};
 
 /// A run of records from one place. Blocks are shredded in parallel, so a source keeps them near
 /// [`Block::TARGET_BYTES`] and within [`Block::MAX_RECORDS`].
@@ -117,8 +117,7 @@ pub struct JsonRecords {
     pub bytes: Vec<u8>,
     /// Each record's bytes, and the line on which it starts.
     pub spans: Vec<(Range<usize>, u64)>,
-    /// Their strings are [`crate::source::tagged`].
-    pub is_tagged: bool,
+    pub strings: Strings,
     /// As in [`TypedRows`].
     pub changes: Vec<Change>,
     pub logged: Vec<Logged>,

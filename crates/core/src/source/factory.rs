@@ -43,6 +43,11 @@ pub trait SourceConfig: Send + Sync {
         Ok(SourceTable::assumed(name))
     }
 
+    /// False if it is one table, and has no name for that.
+    fn names_tables(&self) -> bool {
+        true
+    }
+
     /// Checks what only all tables together show.
     fn check_tables(&self, _tables: &Tables) -> Result<()> {
         Ok(())

@@ -1,30 +1,55 @@
 //! Typed values inside JSON, for a source whose documents have more types than JSON has. Such a value is a string that
-//! starts with a mark and a letter for its type. Any other string is text, whatever it looks like.
+//! starts with a mark and a letter for its type. The Python package writes them too.
 
 use std::borrow::Cow;
 
 use crate::{Form, Scalar, Type};
 
 const MARK: char = '\u{1}';
-const LETTERS: [(char, Type); 5] =
-    [('d', Type::Double), ('s', Type::Text), ('t', Type::TimestampTz), ('u', Type::Uuid), ('b', Type::Binary)];
+const LETTERS: [(char, Type); 9] = [
+    ('d', Type::Double),
+    ('s', Type::Text),
+    ('t', Type::TimestampTz),
+    ('u', Type::Uuid),
+    ('b', Type::Binary),
+    ('w', Type::Timestamp),
+    ('D', Type::Date),
+    ('T', Type::Time),
+    ('i', Type::Interval),
+];
 const DECIMAL: char = 'n';
 
-/// The string for a value's canonical text.
-pub fn tag(ty: Type, text: &str) -> Cow<'_, str> {
-    match LETTERS.into_iter().find(|(_, own)| *own == ty) {
-        _ if ty == Type::Text && !text.starts_with(MARK) => text.into(),
-        letter => format!("{MARK}{}{text}", letter.map_or(DECIMAL, |(letter, _)| letter)).into(),
-    }
+/// What the strings of some JSON stand for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Strings {
+    /// Each is a [`Form::String`].
+    #[default]
+    Plain,
+    /// One without a tag is plain.
+    SomeTagged,
+    /// One without a tag is text, whatever it looks like.
+    Tagged,
 }
 
-#[inline]
-pub fn untag(string: &str) -> Scalar<'_> {
-    let mut letters = string.strip_prefix(MARK).unwrap_or_default().chars();
-    let Some(letter) = letters.next() else { return Scalar::new(Form::Typed(Type::Text), string) };
-    let text = letters.as_str();
-    let ty = LETTERS.into_iter().find(|(own, _)| *own == letter).map_or_else(|| decimal_for(text), |(_, ty)| ty);
-    Scalar::new(Form::Typed(ty), text)
+impl Strings {
+    #[inline]
+    pub fn read(self, string: &str) -> Scalar<'_> {
+        let mut letters = string.strip_prefix(MARK).filter(|_| self != Self::Plain).unwrap_or_default().chars();
+        let Some(letter) = letters.next() else {
+            return Scalar::new(if self == Self::Tagged { Form::Typed(Type::Text) } else { Form::String }, string);
+        };
+        let text = letters.as_str();
+        let ty = LETTERS.into_iter().find(|(own, _)| *own == letter).map_or_else(|| decimal_for(text), |(_, ty)| ty);
+        Scalar::new(Form::Typed(ty), text)
+    }
+
+    /// The string for a value's canonical text.
+    pub fn write(self, ty: Type, text: &str) -> Cow<'_, str> {
+        match LETTERS.into_iter().find(|(_, own)| *own == ty) {
+            _ if self == Self::Plain || (ty == Type::Text && !text.starts_with(MARK)) => text.into(),
+            letter => format!("{MARK}{}{text}", letter.map_or(DECIMAL, |(letter, _)| letter)).into(),
+        }
+    }
 }
 
 /// Text, if no decimal holds the number.

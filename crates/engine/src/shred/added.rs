@@ -6,7 +6,7 @@ use std::sync::Arc;
 use alluvion_core::added::{AddedColumn, Piece};
 use alluvion_core::{
     AddedValue, Block, Cells, Error, Form, FromFile, JsonRecords, Records, Result, Scalar, Table, Type, TypedColumn,
-    names, tagged,
+    names,
 };
 use arrow_array::{ArrayRef, RecordBatch, StringArray};
 use arrow_schema::{Field, Schema};
@@ -163,8 +163,7 @@ fn add_to_json(json: &mut JsonRecords, added: Vec<Added>) -> Result<()> {
             match field.get(at) {
                 None => members.push_str("null"),
                 Some(number) if number.form == Form::Number => members.push_str(number.text),
-                Some(value) if json.is_tagged => write_string(&tagged::tag(Type::Text, value.text), &mut members),
-                Some(value) => write_string(value.text, &mut members),
+                Some(value) => write_string(&json.strings.write(Type::Text, value.text), &mut members),
             }
         }
         let is_empty = open.is_some_and(|open| open.trim_ascii() == b"{");

@@ -1,6 +1,6 @@
 //! Walks JSON text with a pull parser, straight into the tree. No value tree is built.
 
-use alluvion_core::{Change, Declared, Form, JsonRecords, Result, Scalar, Type, tagged};
+use alluvion_core::{Change, Declared, Form, JsonRecords, Result, Scalar, Type};
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 
 use super::mask::{self, Cell, Record};
@@ -9,7 +9,7 @@ use super::tree::{NodeId, ROOT, Tree};
 use super::{Halt, Problem, Walk, masked};
 
 pub fn shred(records: &JsonRecords, shredder: &mut Shredder<'_>) -> Result<()> {
-    shredder.tree.is_tagged = records.is_tagged;
+    shredder.tree.strings = records.strings;
     for (at, (span, line)) in records.spans.iter().enumerate() {
         let bytes = &records.bytes[span.clone()];
         shredder.change = records.changes.get(at).copied().unwrap_or(Change::Upsert);
@@ -31,10 +31,10 @@ fn record(bytes: &[u8], tree: &mut Tree<'_>) -> Walk {
     // Bad syntax makes a bad record, not a mask that fails.
     let mut parser = Jiter::new(text.as_bytes()).with_allow_inf_nan();
     parser.next_skip().and_then(|()| parser.finish()).map_err(|error| syntax(text, &error))?;
-    let (mut cell, is_tagged) = (Cell::json(text.to_owned()), tree.is_tagged);
-    masked::apply(masks, Record::Json(&mut cell, is_tagged), false, tree)?;
+    let (mut cell, strings) = (Cell::json(text.to_owned()), tree.strings);
+    masked::apply(masks, Record::Json(&mut cell, strings), false, tree)?;
     object(cell.scalar().map_or("null", |masked| masked.text), tree)?;
-    masked::watch_raw(|field| mask::raw_value(Record::Json(&mut Cell::json(text.to_owned()), is_tagged), field), tree);
+    masked::watch_raw(|field| mask::raw_value(Record::Json(&mut Cell::json(text.to_owned()), strings), field), tree);
     Ok(())
 }
 
@@ -112,10 +112,7 @@ impl<'j, 't, 'r> Walker<'j, 't, 'r> {
                 }
             }
             _ if rule.always_json || rule.expects_json() => self.whole(peek, node, depth),
-            Peek::String if self.tree.is_tagged => {
-                self.tree.scalar(node, tagged::untag(self.parser.known_str().map_err(fail)?))
-            }
-            Peek::String => self.tree.scalar(node, Scalar::new(Form::String, self.parser.known_str().map_err(fail)?)),
+            Peek::String => self.tree.scalar(node, self.tree.strings.read(self.parser.known_str().map_err(fail)?)),
             Peek::True | Peek::False => {
                 let flag = if self.parser.known_bool(peek).map_err(fail)? { "true" } else { "false" };
                 self.tree.scalar(node, Scalar::new(Form::Typed(Type::Boolean), flag))
@@ -212,7 +209,7 @@ impl<'j, 't, 'r> Walker<'j, 't, 'r> {
                 }
                 json.push(']');
             }
-            Peek::String if self.tree.is_tagged => match tagged::untag(self.parser.known_str().map_err(fail)?) {
+            Peek::String => match self.tree.strings.read(self.parser.known_str().map_err(fail)?) {
                 Scalar { form: Form::Typed(ty), text, .. }
                     if ty.is_number() && text.ends_with(|last: char| last.is_ascii_digit()) =>
                 {
@@ -220,7 +217,6 @@ impl<'j, 't, 'r> Walker<'j, 't, 'r> {
                 }
                 value => write_string(value.text, json),
             },
-            Peek::String => write_string(self.parser.known_str().map_err(fail)?, json),
             _ => {
                 let start = self.parser.current_index();
                 self.parser.known_skip(peek).map_err(fail)?;

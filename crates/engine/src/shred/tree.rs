@@ -1,7 +1,7 @@
 //! The tree of field paths met in a block. Objects become columns of the table that they are in, each array starts
 //! a child table, and a field that takes several forms keeps them all.
 
-use alluvion_core::{Declared, Form, Nested, Profile, Result, Scalar, Type};
+use alluvion_core::{Declared, Form, Nested, Profile, Result, Scalar, Strings, Type};
 use foldhash::{HashMap, HashSet};
 
 use super::column::ColumnBuilder;
@@ -66,8 +66,7 @@ pub struct Tree<'r> {
     pub problem: Option<Problem>,
     /// Fields of the config that have no node, because they lie in a value that stays JSON.
     pub fields_met_in_json: HashSet<String>,
-    /// See [`alluvion_core::JsonRecords::is_tagged`].
-    pub is_tagged: bool,
+    pub strings: Strings,
 }
 
 impl<'r> Tree<'r> {
@@ -82,7 +81,7 @@ impl<'r> Tree<'r> {
             watched: vec![(None, String::new()); rules.watched.len()],
             problem: None,
             fields_met_in_json: HashSet::default(),
-            is_tagged: false,
+            strings: Strings::Plain,
         };
         let rule = FieldRule { source_says: declared, ..rules.field("", rules.table.nested) };
         tree.add_node(Node { rule, ..Node::default() });

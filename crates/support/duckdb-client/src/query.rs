@@ -22,7 +22,7 @@ fn stream(connection: &duckdb::Connection, sql: &str, output: &mut dyn QueryOutp
     let columns: Vec<(String, CellKind)> = types.iter().map(|(name, ty)| (name.clone(), kind_of(ty))).collect();
     let as_text = (1..).zip(&types).map(|(at, (_, ty))| match kind_of(ty) {
         CellKind::Json => format!("CAST(to_json(#{at}) AS VARCHAR)"),
-        CellKind::Number if ty.starts_with("DECIMAL") => {
+        CellKind::Decimal => {
             format!("regexp_replace(CAST(#{at} AS VARCHAR), '^(-?)\\.', '\\10.')")
         }
         _ => format!("CAST(#{at} AS VARCHAR)"),
@@ -46,10 +46,11 @@ fn kind_of(ty: &str) -> CellKind {
     let is_nested = ["JSON", "STRUCT", "MAP", "TUPLE"].iter().any(|nested| ty.starts_with(nested));
     match ty {
         _ if is_nested || ty.ends_with(']') => CellKind::Json,
-        _ if ty.ends_with("INT") || ty.ends_with("INTEGER") || ty.starts_with("DECIMAL") => CellKind::Number,
-        "FLOAT" | "DOUBLE" => CellKind::Number,
-        "BOOLEAN" => CellKind::Boolean,
-        _ => CellKind::Text,
+        _ if ty.ends_with("INT") || ty.ends_with("INTEGER") => CellKind::Integer,
+        _ if ty.starts_with("TIMESTAMP") => CellKind::Timestamp,
+        "FLOAT" => CellKind::Float,
+        "BLOB" => CellKind::EscapedBytes,
+        _ => ty.parse().map_or(CellKind::Text, CellKind::of),
     }
 }
 

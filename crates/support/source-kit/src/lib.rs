@@ -3,10 +3,12 @@
 
 mod blocks;
 mod bookmark;
+mod bounds;
 mod cursor_value;
 mod database;
 mod digests;
 pub mod embedded;
+pub mod fields;
 mod follow;
 mod ledger;
 mod names;
@@ -22,6 +24,7 @@ mod window;
 
 pub use blocks::JsonBlocks;
 pub use bookmark::LedgerBookmark;
+pub use bounds::Bounds;
 pub use cursor_value::{CursorValue, TimeFormat};
 pub use database::{SqlOptions, cached};
 pub use follow::{Break, LogReader, Look, Pace, Step, follow};

@@ -185,13 +185,19 @@ impl Watermark<'_> {
             .is_some_and(|(cursor, floor)| cursor.is_comparable_with(floor) && cursor < floor)
     }
 
+    /// Moves the bookmark. That is all that a reader needs whose records may come twice.
+    pub fn note(&mut self, cursor: &CursorValue) -> Result<()> {
+        self.check(cursor)?;
+        let is_past = cursor.time().zip(self.began).is_none_or(|(time, began)| time <= began);
+        if is_past && self.high.as_ref().is_none_or(|high| cursor > high) {
+            self.high = Some(cursor.clone());
+        }
+        Ok(())
+    }
+
     pub fn is_new(&mut self, cursor: Option<CursorValue>, content: &[u8]) -> Result<bool> {
         if let Some(cursor) = &cursor {
-            self.check(cursor)?;
-            let is_past = cursor.time().zip(self.began).is_none_or(|(time, began)| time <= began);
-            if is_past && self.high.as_ref().is_none_or(|high| cursor > high) {
-                self.high = Some(cursor.clone());
-            }
+            self.note(cursor)?;
             if self.loaded.as_ref().is_some_and(|loaded| loaded.contains(cursor)) {
                 return Ok(false);
             }

@@ -1,6 +1,7 @@
 //! Files as people and programs save them, through the real binary.
 
 mod added;
+mod arrow;
 mod drop_folder;
 mod layouts;
 mod memory;

@@ -4,6 +4,7 @@ mod archive;
 mod lakes;
 mod local;
 mod pipe;
+mod program;
 mod remote;
 
 use std::fs::File;
@@ -19,6 +20,7 @@ use jiff::Timestamp;
 use self::lakes::Lake;
 use self::local::LocalPath;
 use self::pipe::Pipe;
+pub use self::program::Program;
 use self::remote::RemotePath;
 use crate::kind;
 use crate::zip::Member;
@@ -54,6 +56,8 @@ pub struct StoredFile {
 #[derive(Debug, Clone)]
 enum Storage {
     StandardInput,
+    /// Its output.
+    Program(Arc<Program>),
     Local(PathBuf),
     Remote(Box<(Bucket, Object)>),
     Member(Arc<StoredFile>, Box<Member>),
@@ -199,7 +203,7 @@ impl Location {
         let shown = self.shown();
         if self.is_folder() {
             return Error::system(format!(
-                "the folder {shown} holds no JSON, CSV, TSV or Parquet file, and no workbook"
+                "the folder {shown} holds no JSON, CSV, TSV, Parquet or Arrow file, and no workbook"
             ))
             .hint("check the path; for files with another ending, set `format` (--format)");
         }
@@ -226,6 +230,14 @@ impl StoredFile {
 
     pub fn standard_input() -> Self {
         Self::new(STANDARD_INPUT.into(), String::new(), Storage::StandardInput)
+    }
+
+    pub fn output_of(program: Arc<Program>) -> Self {
+        Self::new("input".into(), String::new(), Storage::Program(program))
+    }
+
+    pub fn is_program(&self) -> bool {
+        matches!(self.storage, Storage::Program(_))
     }
 
     pub fn with_sheet(&self, sheet: Option<String>) -> Self {
@@ -300,7 +312,12 @@ impl StoredFile {
             Storage::Remote(remote) => Box::new(Stream::open(&remote.0, &remote.1)?),
             Storage::Member(archive, member) => archive::open(archive, member)?,
             Storage::Local(path) if self.can_reopen() => Box::new(local::open(path, &self.shown)?),
-            _ => Box::new(Pipe::open(self.clone(), stop.clone())?),
+            Storage::Program(program) => Box::new(program.start(stop)?),
+            Storage::Local(path) => {
+                let path = path.clone();
+                Box::new(Pipe::open(move || File::open(path), self.shown.clone(), stop.clone())?)
+            }
+            Storage::StandardInput => Box::new(Pipe::open(|| Ok(io::stdin()), self.shown.clone(), stop.clone())?),
         })
     }
 
@@ -308,7 +325,9 @@ impl StoredFile {
         match &self.storage {
             Storage::Remote(remote) => Ok(Seekable::Object(Blocks::new(&remote.0, &remote.1))),
             Storage::Local(path) => local::open(path, &self.shown).map(Seekable::File),
-            Storage::StandardInput | Storage::Member(..) => Err(Error::bug(format!("{} cannot seek", self.shown))),
+            Storage::StandardInput | Storage::Program(_) | Storage::Member(..) => {
+                Err(Error::bug(format!("{} cannot seek", self.shown)))
+            }
         }
     }
 }

@@ -1,13 +1,11 @@
-//! Standard input or a named pipe. Opening and reading both block, so a thread does them, and a stop is noticed.
+//! Standard input, a named pipe or a program's output. Opening and reading both block, so a thread does them, and a stop is noticed.
 
-use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use alluvion_core::{Stop, Waiting};
 
-use super::StoredFile;
 use super::local::unreadable;
 
 pub struct Pipe {
@@ -17,15 +15,15 @@ pub struct Pipe {
 }
 
 impl Pipe {
-    pub fn open(file: StoredFile, stop: Stop) -> io::Result<Self> {
+    pub fn open<R: Read>(
+        open: impl FnOnce() -> io::Result<R> + Send + 'static,
+        shown: String,
+        stop: Stop,
+    ) -> io::Result<Self> {
         let (sender, chunks) = mpsc::sync_channel(16);
         std::thread::Builder::new().name("pipe".into()).spawn(move || {
             let copy = || {
-                let mut input: Box<dyn Read> = match file.path() {
-                    Some(path) => Box::new(File::open(path)?),
-                    None => Box::new(io::stdin()),
-                };
-                let mut buffer = vec![0; 1 << 16];
+                let (mut input, mut buffer) = (open()?, vec![0; 1 << 18]);
                 loop {
                     match input.read(&mut buffer) {
                         Ok(count) if count == 0 || sender.send(Ok(buffer[..count].to_vec())).is_err() => return Ok(()),
@@ -35,7 +33,7 @@ impl Pipe {
                 }
             };
             if let Err(error) = copy() {
-                sender.send(Err(io::Error::other(unreadable(&file.shown, &error)))).ok();
+                sender.send(Err(io::Error::other(unreadable(&shown, &error)))).ok();
             }
         })?;
         Ok(Self { chunks, current: Cursor::default(), stop })

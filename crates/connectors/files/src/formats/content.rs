@@ -93,6 +93,16 @@ impl Content {
         Ok(&self.ahead[..count.min(self.ahead.len())])
     }
 
+    /// As [`Read::read`].
+    pub fn read_into(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        self.stop.check()?;
+        let read = if self.ahead.is_empty() { self.input.read(buffer) } else { self.ahead.as_slice().read(buffer) };
+        let count = read.map_err(|error| self.fault(error))?;
+        self.ahead.drain(..count.min(self.ahead.len()));
+        self.absorb(&buffer[..count]);
+        Ok(count)
+    }
+
     /// Reads on, keeping nothing, until `size` bytes have been read in all or the content ends.
     pub fn skip_to(&mut self, size: u64) -> Result<()> {
         let mut buffer = Vec::new();

@@ -5,9 +5,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use alluvion_core::{AddedValue, Block, FromFile, LoadTime, Output, Records, Rejected, Result, Stop, Table};
+use alluvion_core::{AddedValue, Block, FromFile, LoadTime, Output, Records, Rejected, Result, Stop, Strings, Table};
 use alluvion_tabular::grid::Readings;
 use alluvion_tabular::{Notes, RowSink};
+use arrow_array::RecordBatch;
 use jiff::Timestamp;
 
 use super::workbook::SheetUse;
@@ -18,12 +19,19 @@ use crate::read::{Progress, Run};
 /// As PipelineWise names them.
 const SOURCE_COLUMNS: [&str; 3] = ["_sdc_source_bucket", "_sdc_source_file", "_sdc_source_lineno"];
 
+/// Looks at the records on their way to the engine, and gives those that are wanted.
+pub trait Sieve {
+    fn sift(&mut self, records: Records) -> Result<Records>;
+}
+
 pub struct Sink<'a> {
     pub output: &'a mut dyn Output,
     pub table: &'a Table,
     readings: &'a mut Readings,
     notes: &'a mut Notes,
     pub sheets: &'a mut SheetUse,
+    sieve: Option<&'a mut dyn Sieve>,
+    pub strings: Strings,
     has_source_columns: bool,
     /// The fields of the file's folders.
     pub partitions: Vec<(String, AddedValue)>,
@@ -60,6 +68,8 @@ impl<'a> Sink<'a> {
             readings: &mut run.readings,
             notes: &mut run.notes,
             sheets: &mut run.sheets,
+            sieve: run.sieve.as_mut().map(|sieve| &mut **sieve as &mut dyn Sieve),
+            strings: Strings::Plain,
             has_source_columns: run.options.source_columns == Some(true),
             partitions: if has_partitions { partitions::fields(&file.shown) } else { Vec::new() },
             load_times: Vec::new(),
@@ -100,6 +110,18 @@ impl<'a> Sink<'a> {
                 time
             }
         }
+    }
+
+    /// The next rows, of which the table may have the first.
+    pub fn batch(&mut self, batch: RecordBatch) -> Result<()> {
+        let (rows, before) = (batch.num_rows(), self.records);
+        let loaded = (self.loaded_before.saturating_sub(before) as usize).min(rows);
+        self.records += rows as u64;
+        if loaded == rows && rows > 0 {
+            return Ok(());
+        }
+        let first_number = before + loaded as u64 + 1;
+        self.block(Records::Arrow { batch: batch.slice(loaded, rows - loaded), first_number }, first_number)
     }
 
     /// For a reader that does not stream the file's bytes.
@@ -147,7 +169,13 @@ impl<'a> RowSink<'a> for Sink<'a> {
         self.unfinished_at.get_or_insert(number);
     }
 
-    fn block(&mut self, records: Records, first_record: u64) -> Result<()> {
+    fn block(&mut self, mut records: Records, first_record: u64) -> Result<()> {
+        if let Records::Json(json) = &mut records {
+            json.strings = self.strings;
+        }
+        if let Some(sieve) = &mut self.sieve {
+            records = sieve.sift(records)?;
+        }
         let mut fields = self.partitions.clone();
         if self.has_source_columns {
             let ((bucket, key), has_header) = (self.file.bucket_and_key(), matches!(records, Records::Cells(_)));
@@ -160,7 +188,8 @@ impl<'a> RowSink<'a> for Sink<'a> {
         }
         let file =
             FromFile { name: self.file.shown.clone(), sheet: self.sheet.clone(), loaded_at: self.load_time(), fields };
-        self.output.block(Block { file: Some(file), ..Block::new(Arc::clone(&self.place), records) })?;
+        let file = self.table.source.is_files().then_some(file);
+        self.output.block(Block { file, ..Block::new(Arc::clone(&self.place), records) })?;
         self.output.progress(self.progress.before + self.meter.get(), self.progress.total);
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! A file of a format that is not read from front to back: Parquet, or a workbook.
+//! A file of a format that is not read from front to back: Parquet, an Arrow file, or a workbook.
 
 use std::io::Cursor;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -50,7 +50,9 @@ impl<'a> Whole<'a> {
         let mut bytes = Vec::new();
         while content.append_to(&mut bytes, 1 << 20).within(|| &file.shown)? > 0 {
             if bytes.len() > MAX_HELD.as_usize() {
-                let message = format!("Parquet or a workbook that is piped or compressed may be {MAX_HELD} at most");
+                let message = format!(
+                    "Parquet, an Arrow file or a workbook that is piped or compressed may be {MAX_HELD} at most"
+                );
                 return Err(Error::data(message).within(&file.shown).hint("save it as a plain file, and sync that"));
             }
         }
@@ -65,20 +67,23 @@ impl<'a> Whole<'a> {
         }
     }
 
-    /// Runs a step of a format's reader, and turns its error, or a library's panic on a damaged file, into ours.
+    /// Like [`decode`]. A fault of the store is not taken for damage.
     pub fn decode<T>(&self, format: &str, step: impl FnOnce() -> Decoded<T>) -> Result<T> {
-        let cause = match catch_unwind(AssertUnwindSafe(step)) {
-            Ok(Ok(value)) => return Ok(value),
-            Ok(Err(error)) => error,
-            Err(_) => "its parts do not fit together".into(),
-        };
-        if let Some(fault) = self.blocks.as_ref().and_then(Blocks::take_fault) {
-            return Err(fault);
-        }
-        Err(match cause.downcast::<Error>() {
-            Ok(ours) => ours.within(&self.file.shown),
-            Err(cause) => Error::data(format!("{} is cut off, damaged or not {format}: {cause}", self.file.shown))
-                .hint("fetch or export it again; for another format, set `format` (--format)"),
-        })
+        let fault = || self.blocks.as_ref().and_then(Blocks::take_fault);
+        decode(self.file, format, step).map_err(|error| fault().unwrap_or(error))
     }
+}
+
+/// Runs a step of a format's reader, and turns its error, or a library's panic on a damaged file, into ours.
+pub fn decode<T>(file: &StoredFile, format: &str, step: impl FnOnce() -> Decoded<T>) -> Result<T> {
+    let cause = match catch_unwind(AssertUnwindSafe(step)) {
+        Ok(Ok(value)) => return Ok(value),
+        Ok(Err(error)) => error,
+        Err(_) => "its parts do not fit together".into(),
+    };
+    Err(match cause.downcast::<Error>() {
+        Ok(ours) => ours.within(&file.shown),
+        Err(cause) => Error::data(format!("{} is cut off, damaged or not {format}: {cause}", file.shown))
+            .hint("fetch or export it again; for another format, set `format` (--format)"),
+    })
 }

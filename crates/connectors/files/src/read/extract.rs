@@ -66,7 +66,7 @@ pub fn extract(
     }
 
     let (notes, progress) = Default::default();
-    let mut run = Run { table, options, sheets, output, ledger, readings, notes, report, progress };
+    let mut run = Run { table, options, sheets, output, ledger, readings, notes, report, progress, sieve: None };
     let outcome = run.read(&files, &searched);
     drop(files);
     run.notes.tell(run.output);

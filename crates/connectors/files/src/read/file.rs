@@ -1,6 +1,6 @@
 //! Reads one file: tells its format, and calls that format's reader.
 
-use alluvion_core::{Context, Error, Result};
+use alluvion_core::{Context, Error, Result, Strings};
 use alluvion_tabular::{RowSink, Text, csv};
 
 use super::position::Entry;
@@ -8,16 +8,22 @@ use super::recognise;
 use crate::formats::content::Content;
 use crate::formats::sink::Sink;
 use crate::formats::whole::Whole;
-use crate::formats::{json, parquet, workbook};
+use crate::formats::{arrow, json, parquet, workbook};
 use crate::{FileOptions, Format, kind};
+
+/// The Python package sends this before JSON Lines with [tagged strings](Strings).
+const TAGGED: &[u8] = b"\x01tagged\x01";
 
 /// Gives the records to the sink, and what has been read as an entry.
 pub fn load(options: &FileOptions, content: &mut Content, sink: &mut Sink<'_>) -> Result<Entry> {
     let file = sink.file;
     let named = options.format_of(file);
     let magic = content.peek(10).within(|| sink.place(1))?;
-    match family(magic, named).within(|| &file.shown)? {
+    let is_tagged = magic.starts_with(TAGGED) && file.is_program();
+    match if is_tagged { Family::Streams } else { family(magic, named).within(|| &file.shown)? } {
         Family::Parquet => parquet::read(&Whole::new(file, content)?, sink)?,
+        Family::ArrowFile => arrow::read_file(&Whole::new(file, content)?, sink)?,
+        Family::Streams => read_streams(content, sink)?,
         Family::Workbook => workbook::read(&Whole::new(file, content)?, options, sink)?,
         Family::Text => {
             let mut text = Text::new(content, &file.shown, options.grid.text_encoding()?);
@@ -47,6 +53,22 @@ pub fn load(options: &FileOptions, content: &mut Content, sink: &mut Sink<'_>) -
     })
 }
 
+/// Arrow streams, each with a schema of its own. From the Python package, tagged records follow any number of them.
+fn read_streams(content: &mut Content, sink: &mut Sink<'_>) -> Result<()> {
+    let file = sink.file;
+    sink.count_rows(None);
+    loop {
+        match content.peek(TAGGED.len()).within(|| &file.shown)? {
+            [] => return Ok(()),
+            TAGGED if file.is_program() => break,
+            _ => arrow::read_stream(content, sink)?,
+        }
+    }
+    content.skip_to(content.size() + TAGGED.len() as u64)?;
+    sink.strings = Strings::SomeTagged;
+    json::read_lines(Text::new(content, &file.shown, None), sink)
+}
+
 fn read_csv(text: Text<'_>, options: &FileOptions, sink: &mut Sink<'_>) -> Result<()> {
     let (file, stop, mut grid) = (sink.file, sink.output.stop().clone(), options.grid.clone());
     // What Alluvion has written is a header and then rows, whatever those look like.
@@ -65,6 +87,8 @@ fn read_csv(text: Text<'_>, options: &FileOptions, sink: &mut Sink<'_>) -> Resul
 
 enum Family {
     Parquet,
+    ArrowFile,
+    Streams,
     Workbook,
     Text,
 }
@@ -74,6 +98,8 @@ fn family(magic: &[u8], named: Option<Format>) -> Result<Family> {
     let refuse = |what: &str, hint: &str| Err(Error::data(format!("this is {what}")).hint(hint));
     match magic {
         [b'P', b'A', b'R', b'1', 0x15 | 0x00, ..] => Ok(Family::Parquet),
+        [b'A', b'R', b'R', b'O', b'W', b'1', 0, 0, ..] => Ok(Family::ArrowFile),
+        [0xff, 0xff, 0xff, 0xff, ..] => Ok(Family::Streams),
         [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => Ok(Family::Workbook),
         [0xfd, b'7', b'z', b'X', b'Z', ..]
         | [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..]
@@ -83,9 +109,14 @@ fn family(magic: &[u8], named: Option<Format>) -> Result<Family> {
         [0x1f, 0x8b, ..] => refuse("still gzip data", "decompress it once, or leave out `compression` (--compression)"),
         _ if magic.starts_with(b"SQLite for") => refuse("a database", "to read it, put sqlite:// in front of its path"),
         _ if magic.starts_with(b"%PDF-") || magic.starts_with(b"Obj\x01") => {
-            refuse("not a format that can be read", "use JSON, JSON Lines, CSV, TSV, Parquet or a workbook")
+            refuse("not a format that can be read", "use JSON, JSON Lines, CSV, TSV, Parquet, Arrow or a workbook")
         }
         _ if named == Some(Format::Parquet) => Ok(Family::Parquet),
+        [] if named == Some(Format::Arrow) => refuse("empty, and so not Arrow", "fetch or export it again"),
+        _ if named == Some(Format::Arrow) => refuse(
+            "not Arrow IPC, whatever its name says",
+            "write Feather in version 2; for another format, set `format` (--format)",
+        ),
         _ if named.is_some_and(Format::is_workbook) => refuse(
             "not a workbook, whatever its name says",
             "if it is text, set `format: csv` (--format csv); if it is a web page, save it from a spreadsheet program",

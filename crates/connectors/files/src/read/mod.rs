@@ -20,7 +20,7 @@ use self::recognise::FileStatus;
 use crate::FileOptions;
 use crate::client::StoredFile;
 use crate::formats::content::Content;
-use crate::formats::sink::Sink;
+use crate::formats::sink::{Sieve, Sink};
 use crate::formats::workbook::SheetUse;
 
 const WAIT: &str = "run the sync again when its writer has finished";
@@ -36,6 +36,7 @@ pub struct Run<'a> {
     pub notes: Notes,
     pub report: FileReport,
     pub progress: Progress,
+    pub sieve: Option<&'a mut dyn Sieve>,
 }
 
 /// In stored bytes.
@@ -110,7 +111,7 @@ impl Run<'_> {
     }
 
     /// Gives the records after those of `grown`, and then the file's entry and the place of a record that is cut off.
-    fn load_file(&mut self, file: &StoredFile, grown: Option<&Entry>) -> Result<(Entry, Option<String>)> {
+    pub fn load_file(&mut self, file: &StoredFile, grown: Option<&Entry>) -> Result<(Entry, Option<String>)> {
         let (options, last_write) = (self.options, file.last_write());
         let mut content = Content::open(file, options.compression, self.output.stop())?;
         grown.iter().for_each(|entry| content.hash_prefix(entry.fixed_size()));

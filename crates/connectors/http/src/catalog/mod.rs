@@ -8,13 +8,13 @@ use std::collections::BTreeSet;
 
 use alluvion_core::{Error, Extract, Result, Table, is_null_marker, refuse};
 use alluvion_http_client::{Reply, Request, Url, add_param, set_param};
+use alluvion_source_kit::fields::{Scalar, json_in};
 use alluvion_source_kit::{CursorValue, TimeFormat};
 use serde_json::{Value, json};
 
 use self::template::{CURSOR, OF_WINDOW, PARENT, Values, WINDOW_START, link_field, placeholders};
 use self::window::{START_FIELD, Window};
 use crate::config::{EndpointOptions, Format, Method, Paginate, Style};
-use crate::fields::{Scalar, json_in};
 use crate::read::record::{Content, Record};
 
 pub struct Endpoint {

@@ -4,12 +4,12 @@
 use alluvion_core::{Extract, Result};
 use alluvion_http_client::Url;
 use alluvion_source_kit::CursorValue;
+use alluvion_source_kit::fields::plain;
 use jiff::civil::Date;
 use serde_json::{Value, json};
 
 use super::{Endpoint, is_secret_name};
 use crate::HttpSource;
-use crate::fields::plain;
 use crate::read::signs::is_size_name;
 
 /// How the names of secrets end, and those of values that only mark a request.

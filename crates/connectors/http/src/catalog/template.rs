@@ -2,10 +2,9 @@
 
 use std::ops::Range;
 
+use alluvion_source_kit::fields::{Scalar, members};
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
-
-use crate::fields::{Scalar, members};
 
 pub const CURSOR: &str = "cursor";
 pub const PARENT: &str = "parent.";

@@ -1,12 +1,12 @@
 //! A table's `window`: how time is cut into requests, and how those spell it.
 
 use alluvion_core::{Extract, Lookback, Result, Table, refuse};
+use alluvion_source_kit::fields::Scalar;
 use alluvion_source_kit::{COMMIT_WAIT_SECONDS, CursorValue, TimeFormat};
 use jiff::Timestamp;
 
 use super::template::{Values, WINDOW_END, WINDOW_LAST, WINDOW_START};
 use crate::config::EndpointOptions;
-use crate::fields::Scalar;
 
 /// Records that have no cursor get their window's start as this field, which then is their cursor.
 pub const START_FIELD: &str = "_window_start";

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use alluvion_core::{Block, Cells, Change, Form, Output, Records, Result, Scalar};
+use alluvion_source_kit::fields;
 use alluvion_source_kit::{JsonBlocks, digest};
 
 use super::record::{Content, Record, Rows};
-use crate::fields;
 
 pub struct Blocks {
     json: JsonBlocks,

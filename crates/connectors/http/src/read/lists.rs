@@ -6,14 +6,13 @@ use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use alluvion_core::{Class, Error, Extract, Result, Stop, Table};
-use alluvion_source_kit::{Bookmarks, CursorValue, digest};
+use alluvion_source_kit::{Bookmarks, Bounds, CursorValue, digest};
 use crossbeam_channel::{RecvTimeoutError, bounded};
 use jiff::Timestamp;
 
-use super::bounds::Bounds;
 use super::csv::Findings;
 use super::lengths::Lengths;
-use super::record::Record;
+use super::record::{Content, Record};
 use super::walk::{Ending, Take, Walk};
 use super::windows::Windows;
 use crate::HttpSource;
@@ -65,8 +64,11 @@ impl Lists<'_> {
         let has_own_cursor = endpoint.window.as_ref().is_none_or(|window| !window.adds_start);
         let mut take_in_bounds = |mut records: Vec<Record>, time| {
             if let Some(bounds) = self.bounds.as_ref().filter(|_| has_own_cursor) {
-                let inside =
-                    |record| bounds.contain(&record, endpoint).map(|is_in| is_in.then_some(record)).transpose();
+                let inside = |record: Record| match endpoint.cursor_of(&record) {
+                    Some(cursor) => bounds.contain(&cursor).map(|is_in| is_in.then_some(record)).transpose(),
+                    // A bad record may be in the range, for all that is known.
+                    None => matches!(record.content, Content::Bad(_)).then_some(Ok(record)),
+                };
                 records = records.into_iter().filter_map(inside).collect::<Result<_>>()?;
             }
             take(link(records), time)

@@ -2,7 +2,6 @@
 //! other's rows.
 
 mod blocks;
-mod bounds;
 mod csv;
 mod header;
 mod lengths;
@@ -21,10 +20,9 @@ use std::ops::ControlFlow;
 use std::sync::Mutex;
 
 use alluvion_core::{Class, Error, Extract, Extracted, Output, Position, Result, Table, locked};
-use alluvion_source_kit::{Bookmarks, Terms};
+use alluvion_source_kit::{Bookmarks, Bounds, Terms};
 
 use self::blocks::Blocks;
-use self::bounds::Bounds;
 use self::csv::Findings;
 use self::lists::{Lists, Progress};
 use self::shared_keys::SharedKeys;
@@ -62,7 +60,8 @@ fn attempt(
         _ => endpoint,
     };
     let earlier = output.earlier_position().cloned();
-    let bounds = table.range.as_ref().map(|range| Bounds::new(range, endpoint, earlier.as_ref())).transpose()?;
+    let bounds_of = |range| Bounds::new(range, endpoint.format.as_ref(), earlier.as_ref(), endpoint.start());
+    let bounds = table.range.as_ref().map(bounds_of).transpose()?;
     let position = position.and_then(lengths::bookmark_in).filter(|_| is_incremental);
     let mut lists = Lists {
         source,

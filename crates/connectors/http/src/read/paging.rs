@@ -2,12 +2,12 @@
 
 use alluvion_core::{Error, Result};
 use alluvion_http_client::{Url, is_http};
+use alluvion_source_kit::fields::{Scalar, count_in, in_value, plain};
 use serde_json::Value;
 
 use super::page::Page;
 use super::record::Record;
 use crate::config::{Paginate, Style};
-use crate::fields::{Scalar, count_in, in_value, plain};
 
 pub const CHECK: &str = "check `paginate` against the response";
 

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use alluvion_core::{Cells, Rejected};
-
-use crate::fields::{Scalar, members};
+use alluvion_source_kit::fields::{Scalar, members};
 
 #[derive(Clone)]
 pub struct Record {

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 
 use alluvion_core::{Error, Result, Table};
+use alluvion_source_kit::fields::json_in;
 use serde_json::{Map, Value};
 
 use super::pass::MOST_KEYS;
 use crate::catalog::Endpoint;
-use crate::fields::json_in;
 
 pub struct SharedKeys<'o> {
     table: &'o Table,

@@ -2,12 +2,12 @@
 
 use alluvion_core::Naming;
 use alluvion_http_client::Url;
+use alluvion_source_kit::fields::{Scalar, count_in, plain};
 use serde_json::Value;
 
 use super::page::Page;
 use crate::catalog::Endpoint;
 use crate::config::Style;
-use crate::fields::{Scalar, count_in, plain};
 
 pub const HINT: &str =
     "say how to get the next page with `paginate`; if the list has one page, set `paginate: {type: none}`";

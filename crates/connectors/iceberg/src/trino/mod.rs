@@ -40,9 +40,10 @@ pub fn query(cluster: &Cluster, sql: &str, stop: &Stop, output: &mut dyn QueryOu
 
 fn kind_of(ty: &str) -> CellKind {
     match ty.split('(').next().unwrap_or_default() {
-        "tinyint" | "smallint" | "integer" | "bigint" | "real" | "double" | "decimal" => CellKind::Number,
-        "boolean" => CellKind::Boolean,
-        "json" | "array" | "map" | "row" => CellKind::Json,
-        _ => CellKind::Text,
+        "tinyint" => CellKind::Integer,
+        "decimal" => CellKind::Decimal,
+        "varbinary" => CellKind::Base64Bytes,
+        "array" | "map" | "row" => CellKind::Json,
+        name => name.parse().map_or(CellKind::Text, CellKind::of),
     }
 }

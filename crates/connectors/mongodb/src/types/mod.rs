@@ -6,7 +6,7 @@ pub mod ids;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use alluvion_core::{Block, Change, Error, JsonRecords, Logged, OnError, Records, Result, Table, Type, tagged};
+use alluvion_core::{Block, Change, Error, JsonRecords, Logged, OnError, Records, Result, Strings, Table, Type};
 use base64::Engine;
 use mongodb::bson::spec::BinarySubtype;
 use mongodb::bson::{DateTime, RawBsonRef, RawDocument};
@@ -79,7 +79,7 @@ impl Documents {
     }
 
     pub fn take(&mut self) -> Block {
-        let records = JsonRecords { is_tagged: true, ..std::mem::take(&mut self.records) };
+        let records = JsonRecords { strings: Strings::Tagged, ..std::mem::take(&mut self.records) };
         Block::new(Arc::clone(&self.place), Records::Json(records))
     }
 
@@ -108,7 +108,7 @@ impl Documents {
             Some((_, text)) => text,
             None => ids::spelled_out(id)?.into(),
         };
-        self.string(&tagged::tag(Type::Text, &text));
+        self.string(&Strings::Tagged.write(Type::Text, &text));
         Ok(())
     }
 
@@ -140,7 +140,7 @@ impl Documents {
             }
             _ => match self.scalar(value) {
                 Some((Type::BigInt | Type::Boolean, text)) => self.records.bytes.extend(text.bytes()),
-                Some((ty, text)) => self.string(&tagged::tag(ty, &text)),
+                Some((ty, text)) => self.string(&Strings::Tagged.write(ty, &text)),
                 None => self.records.bytes.extend(extended::json(value)?.to_string().bytes()),
             },
         }

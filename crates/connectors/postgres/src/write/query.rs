@@ -1,6 +1,6 @@
 //! `alluvion query`: one statement in a read-only transaction, with every value as exact text.
 
-use alluvion_core::{CellKind, Error, QueryOutput, Result, Stop, Type};
+use alluvion_core::{CellKind, Error, QueryOutput, Result, Stop};
 use alluvion_postgres_client::{Client, Config};
 
 use crate::types::{Kind, Types};
@@ -33,11 +33,12 @@ fn stream(client: &mut Client, sql: &str, stop: &Stop, output: &mut dyn QueryOut
     let columns = described.into_iter().zip(&types).map(|(column, pg)| {
         let kind = match pg.kind {
             Kind::Bool => CellKind::Boolean,
-            Kind::Int2 | Kind::Int4 | Kind::Int8 | Kind::Oid => CellKind::Number,
-            Kind::Float4 | Kind::Float8 | Kind::Numeric => CellKind::Number,
+            Kind::Int2 | Kind::Int4 | Kind::Int8 | Kind::Oid => CellKind::Integer,
+            Kind::Float4 | Kind::Float8 => CellKind::Float,
+            Kind::Numeric => CellKind::Decimal,
             Kind::Array { .. } if as_json.is_some() => CellKind::Json,
-            _ if pg.ty == Type::Json => CellKind::Json,
-            _ => CellKind::Text,
+            Kind::Array { .. } => CellKind::Text,
+            _ => Some(CellKind::of(pg.ty)).filter(|kind| !kind.is_number()).unwrap_or(CellKind::Text),
         };
         (column.name, kind)
     });

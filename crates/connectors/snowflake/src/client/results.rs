@@ -22,7 +22,7 @@ pub struct Column {
     pub name: String,
     #[serde(rename = "type")]
     pub kind: String,
-    scale: Option<usize>,
+    pub scale: Option<usize>,
 }
 
 pub struct Results {

@@ -4,7 +4,7 @@ mod path;
 mod value;
 
 use alluvion_core::mask::{Reach, is_alike, reach};
-use alluvion_core::{Error, Form, Mask, MaskRule, Result, Scalar, Table, Type, When};
+use alluvion_core::{Error, Form, Mask, MaskRule, Result, Scalar, Strings, Table, Type, When};
 use fancy_regex::Regex;
 
 pub use self::path::Cell;
@@ -19,8 +19,7 @@ pub struct Masks<'t> {
 
 /// What masks work on.
 pub enum Record<'r> {
-    /// With whether its strings are [`alluvion_core::tagged`].
-    Json(&'r mut Cell, bool),
+    Json(&'r mut Cell, Strings),
     /// The top-level fields that are [involved](Masks::involves), by their names in the config.
     Fields(&'r [String], &'r mut [Cell]),
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use alluvion_core::mask::is_alike;
-use alluvion_core::{Form, Scalar, Type, is_within, tagged};
+use alluvion_core::{Form, Scalar, Strings, Type, is_within};
 use jiter::{Jiter, JiterError, Peek};
 
 use super::{JSON, Record};
@@ -37,13 +37,11 @@ impl Cell {
         self.0.as_ref().map(|(form, text, spelling)| Scalar { form: *form, text, spelling: spelling.as_deref() })
     }
 
-    fn into_json(self, is_tagged: bool) -> String {
+    fn into_json(self, strings: Strings) -> String {
         match self.0 {
             None => "null".to_owned(),
             Some((JSON | Form::Number, text, _)) => text,
-            Some((Form::Typed(ty), text, _)) if is_tagged => {
-                serde_json::Value::from(tagged::tag(ty, &text)).to_string()
-            }
+            Some((Form::Typed(ty), text, _)) => serde_json::Value::from(strings.write(ty, &text)).to_string(),
             Some((_, text, _)) => serde_json::Value::from(text).to_string(),
         }
     }
@@ -76,7 +74,7 @@ pub struct Visit<'v, 'c> {
     change: &'v mut Change<'c>,
     trail: Trail,
     depth: usize,
-    is_tagged: bool,
+    strings: Strings,
 }
 
 /// How a member answers to the rest of a path, and what is left of that.
@@ -107,14 +105,14 @@ impl<'v, 'c> Visit<'v, 'c> {
     const DEEPEST: usize = 256;
 
     pub fn new(path: &'v str, enters_last_array: bool, change: &'v mut Change<'c>) -> Self {
-        Self { path, enters_last_array, change, trail: Trail::default(), depth: 0, is_tagged: false }
+        Self { path, enters_last_array, change, trail: Trail::default(), depth: 0, strings: Strings::Plain }
     }
 
     pub fn record(mut self, record: &mut Record<'_>) -> Result<(), Failure> {
         let path = self.path;
         match record {
-            Record::Json(whole, is_tagged) => {
-                self.is_tagged = *is_tagged;
+            Record::Json(whole, strings) => {
+                self.strings = *strings;
                 self.cell(whole, path)
             }
             Record::Fields(names, cells) => {
@@ -160,13 +158,12 @@ impl<'v, 'c> Visit<'v, 'c> {
             Peek::Object if !rest.is_empty() => return self.members(text, parser, rest),
             Peek::Array if !rest.is_empty() || self.enters_last_array => return self.elements(text, parser, rest),
             Peek::Null => None,
-            Peek::String if self.is_tagged => Some(tagged::untag(parser.known_str()?)),
-            Peek::String => Some(Scalar::new(Form::String, parser.known_str()?)),
+            Peek::String => Some(self.strings.read(parser.known_str()?)),
             Peek::Object | Peek::Array => Some(Scalar::new(JSON, text)),
             Peek::True | Peek::False => Some(Scalar::new(Form::Typed(Type::Boolean), text.trim())),
             _ => Some(Scalar::new(Form::Number, text.trim())),
         };
-        Ok(self.scalar(value, rest)?.map(|cell| cell.into_json(self.is_tagged)))
+        Ok(self.scalar(value, rest)?.map(|cell| cell.into_json(self.strings)))
     }
 
     fn members(&mut self, text: &str, mut parser: Jiter<'_>, rest: &'v str) -> Result<Option<String>, Failure> {

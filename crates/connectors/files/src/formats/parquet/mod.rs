@@ -2,20 +2,19 @@
 
 mod calendar;
 mod metadata;
-mod rename;
 
 use std::io::{BufReader, Read};
 
-use alluvion_core::{Records, Result};
+use alluvion_core::Result;
 use alluvion_object_store::Blocks;
 use alluvion_parquet::{Batches, Open, Selection};
-use alluvion_tabular::RowSink;
 use arrow_array::RecordBatch;
 use bytes::Bytes;
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 
 use self::calendar::Calendar;
+use super::rename;
 use super::sink::Sink;
 use super::whole::Whole;
 use crate::client::Seekable;
@@ -61,18 +60,16 @@ fn read_from<R: ChunkReader + 'static>(whole: &Whole<'_>, open: Open<'_, R>, sin
         let mut batches = whole.decode(FORMAT, || Batches::new(open, &metadata, Selection::whole(group)))?;
         while let Some(batch) = whole.decode(FORMAT, || batches.read())? {
             let batch = whole.decode(FORMAT, || Ok(rename::batch(calendar.convert(batch)?, &renamed)?))?;
-            let first_number = sink.records + 1;
-            sink.records += batch.num_rows() as u64;
-            sink.set_bytes_read((size as f64 * (sink.records as f64 / rows.max(1) as f64).min(1.0)) as u64);
-            sink.block(Records::Arrow { batch, first_number }, first_number)?;
+            let done = sink.records + batch.num_rows() as u64;
+            sink.set_bytes_read((size as f64 * (done as f64 / rows.max(1) as f64).min(1.0)) as u64);
+            sink.batch(batch)?;
         }
     }
     if u64::try_from(rows) != Ok(sink.records) {
         return whole.decode(FORMAT, || Err(format!("it holds {} of its {rows} rows", sink.records).into()));
     }
     if sink.records == 0 {
-        let batch = whole.decode(FORMAT, || Ok(RecordBatch::new_empty(renamed)))?;
-        sink.block(Records::Arrow { batch, first_number: 1 }, 1)?;
+        sink.batch(whole.decode(FORMAT, || Ok(RecordBatch::new_empty(renamed)))?)?;
     }
     Ok(())
 }

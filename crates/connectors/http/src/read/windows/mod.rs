@@ -10,12 +10,11 @@ use std::ops::Bound;
 use std::sync::Mutex;
 
 use alluvion_core::{Class, Extract, Output, Position, Range, Result, Table, locked};
-use alluvion_source_kit::{CursorValue, digest, stored};
+use alluvion_source_kit::{Bounds, CursorValue, digest, stored};
 use jiff::Timestamp;
 
 use self::position::{Progress, Stored};
 use self::span::{Span, drops_repeats};
-use super::bounds::Bounds;
 use super::walk::{Ending, Take, Walk};
 use crate::catalog::template::Values;
 use crate::catalog::window::{START_FIELD, Window, is_keyed_by_window, shifted};

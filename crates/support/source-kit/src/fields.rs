@@ -6,7 +6,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 /// Each way to split a path into a first name and the rest, the longest name first.
-fn splits(path: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
+pub fn splits(path: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
     [(path, None)].into_iter().chain(path.rmatch_indices('.').map(|(at, _)| (&path[..at], Some(&path[at + 1..]))))
 }
 

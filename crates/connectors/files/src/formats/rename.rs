@@ -1,4 +1,4 @@
-//! Parquet lets columns, and a struct's fields, share a name. Here they get suffixes, as in a CSV header.
+//! Parquet and Arrow let columns, and a struct's fields, share a name. Here they get suffixes, as in a CSV header.
 
 use std::sync::Arc;
 

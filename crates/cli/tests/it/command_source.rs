@@ -1,0 +1,97 @@
+//! A command as a source. The Python package's tests cover its output in Arrow.
+
+use serde_json::{Value, json};
+
+use crate::support::Folder;
+
+/// The sync `t` of a program that notes its variables, prints the file `out`, and then runs the file `end`.
+fn project(keys: &str) -> Folder {
+    let folder = Folder::new();
+    folder
+        .script("gen.sh", "echo \"$ALLUVION_TABLE ${ALLUVION_CURSOR-none}\" >asked; cat out; . ./end")
+        .write("end", "");
+    let source = "{type: command, command: [./gen.sh, '${TOKEN:-none}']}";
+    folder.write("alluvion.yml", format!("syncs: {{t: {{source: {source}, destination: warehouse.duckdb, {keys}}}}}"));
+    folder
+}
+
+fn live(folder: &Folder, columns: &str) -> Value {
+    folder.rows(&format!("select {columns} from t where not _sync_deleted order by all"))
+}
+
+#[test]
+fn only_exit_code_zero_makes_the_output_complete() {
+    let folder = project("key: id").with_variables([("TOKEN", "s3cret-token".to_owned())]);
+    folder.write("out", "id\n1\n2\n3\n").ok("run");
+    for (end, words) in
+        [("echo \"no luck with $1\" >&2; exit 3", "no luck with"), ("printf '\"cut'; kill -9 $$", "signal: 9")]
+    {
+        let run =
+            folder.write("out", "id\n1\n2\n").write("end", end).run("run").exits(1).says("gen.sh failed").says(words);
+        assert!(!run.stderr.contains("s3cret"), "{run:?}");
+    }
+    assert_eq!(live(&folder, "id"), json!([[1], [2], [3]]));
+    folder.write("end", "").run("verify").exits(3);
+    folder.ok("run");
+    assert_eq!(live(&folder, "id"), json!([[1], [2]]));
+}
+
+#[test]
+fn the_bookmark_moves_only_with_a_commit() {
+    let folder = project("key: id, cursor: meta.v").with_variables([("ALLUVION_CURSOR", "99".to_owned())]);
+    let record = |id: u32, version: u32| format!("{}\n", json!({"id": id, "meta": {"v": version}}));
+    folder.write("out", record(1, 10) + &record(2, 9)).ok("run");
+    assert_eq!(folder.read("asked"), "t none\n");
+    folder.write("out", record(3, 11)).write("end", "exit 1").run("run").exits(1);
+    // A merge takes a late record too.
+    folder.write("out", record(4, 2)).write("end", "").ok("run");
+    assert_eq!((folder.read("asked").as_str(), live(&folder, "id")), ("t 10\n", json!([[1], [2], [4]])));
+
+    folder.write("out", record(5, 3) + &record(6, 30)).ok("run --table t --from 3 --to 5");
+    assert_eq!((folder.read("asked").as_str(), live(&folder, "id")), ("t 3\n", json!([[1], [2], [4], [5]])));
+    folder.write("out", "").ok("run");
+    assert_eq!(folder.read("asked"), "t 10\n");
+}
+
+#[test]
+fn append_takes_each_record_once_whatever_the_program_repeats() {
+    let as_json = |id: &str, day: &str| json!({"id": id, "day": day}).to_string();
+    let as_csv = |id: &str, day: &str| format!("{id};{day}");
+    for (header, line) in [("", &as_json as &dyn Fn(&str, &str) -> String), ("id;day\n", &as_csv)] {
+        let (folder, mut out) = (project("cursor: day"), header.to_owned());
+        for added in [&[("a", "2025-01-01"), ("b", "2025-01-02")][..], &[("c", "2025-01-02"), ("d", "2025-01-03")], &[]]
+        {
+            out.extend(added.iter().map(|(id, day)| line(id, day) + "\n"));
+            folder.write("out", &out).ok("run");
+        }
+        assert_eq!(live(&folder, "id"), json!([["a"], ["b"], ["c"], ["d"]]));
+        assert_eq!(folder.read("asked"), "t 2025-01-03\n");
+    }
+}
+
+#[test]
+fn a_history_gets_no_version_twice() {
+    let folder = project("key: id, cursor: day, mode: history");
+    folder.write("out", "id,v,day\n1,a,2025-01-01\n1,b,2025-01-02\n").ok("run");
+    folder.write("out", folder.read("out") + "1,c,2025-01-03\n").ok("run");
+    assert_eq!(folder.rows("select v from t order by _sync_valid_from, _sync_valid_to"), json!([["a"], ["b"], ["c"]]));
+}
+
+#[test]
+fn a_bad_record_or_a_preview_ends_the_program() {
+    let folder = project("key: id");
+    folder.write("out", "{\"id\": 1}\n").write("end", "yes '{\"id\": 2}'").ok("discover --preview").says("bigint");
+    folder.write("end", "yes '{broken'").run("run").exits(1).says("input line 2");
+}
+
+#[test]
+fn a_map_is_an_argument_too_and_its_mistakes_are_named() {
+    let folder = Folder::new();
+    let sync = |source: Value, flags: &str| folder.run(&format!("sync '{source}' warehouse.duckdb {flags}"));
+    let echo = json!({"type": "command", "command": ["echo", "7"], "header": false});
+    sync(echo.clone(), "").exits(2).says("needs a name");
+    sync(echo.clone(), "--table t --sheet a").exits(2).says("only for these types of source: file");
+    sync(json!({"type": "command", "command": "./absent"}), "--table t").exits(2).says("cannot run ./absent");
+    sync(echo, "--table t").exits(0);
+    assert_eq!(folder.rows("select #1 from t"), json!([[7]]));
+}

@@ -1,0 +1,69 @@
+//! A program's output as a file. It has an end only if the program exits with 0.
+
+use std::io::{self, Read};
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::{Arc, OnceLock};
+
+use alluvion_core::process::{self, Process};
+use alluvion_core::{Error, Node, PROGRAM_LOG, Result, Stop};
+
+use super::pipe::Pipe;
+
+/// So many of the last lines of its log are in the error of a program that fails.
+const QUOTED_LINES: usize = 3;
+
+#[derive(Debug, Clone)]
+pub struct Program {
+    /// The executable and its arguments.
+    pub words: Vec<String>,
+    pub folder: PathBuf,
+    /// Its config, whose variables are hidden in its log.
+    pub node: Node,
+    /// None takes a variable away.
+    pub variables: Vec<(&'static str, Option<String>)>,
+    /// Why it has failed. A reader may have found fault with the end of its output too, but this is the cause.
+    pub failure: OnceLock<Error>,
+}
+
+pub struct ProgramOutput {
+    program: Arc<Program>,
+    process: Process,
+    pipe: Pipe,
+    stop: Stop,
+    has_ended: bool,
+}
+
+impl Program {
+    pub fn start(self: &Arc<Self>, stop: &Stop) -> Result<ProgramOutput> {
+        let mut command = process::command(&self.words, &self.folder)?;
+        for (name, value) in &self.variables {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut process = Process::start(command, &self.words[0]).map_err(|error| self.node.blame(error))?;
+        let streams = process.child.stdout.take().zip(process.child.stderr.take());
+        let ((output, log), node) = (streams.ok_or_else(|| Error::bug("a program has no pipes"))?, self.node.clone());
+        process.relay_log(log, move |line| {
+            let line = node.hide_variables(Error::system(line)).message.clone();
+            tracing::info!(target: PROGRAM_LOG, "{line}");
+            line
+        });
+        let pipe = Pipe::open(move || Ok(output), "the program's output".to_owned(), stop.clone())?;
+        Ok(ProgramOutput { program: Arc::clone(self), process, pipe, stop: stop.clone(), has_ended: false })
+    }
+}
+
+impl Read for ProgramOutput {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.pipe.read(buffer)?;
+        if count == 0 && !buffer.is_empty() && !std::mem::replace(&mut self.has_ended, true) {
+            let waited = self.process.wait(&self.stop, QUOTED_LINES, "the command");
+            waited.unwrap_or_else(|error| _ = self.program.failure.set(error));
+        }
+        self.program.failure.get().map_or(Ok(count), |failure| Err(io::Error::other(failure.clone())))
+    }
+}
