@@ -1,6 +1,6 @@
 FROM rust:1.95-bookworm AS build
-# npm fetches DuckDB's prebuilt library.
-RUN apt-get update && apt-get install -y --no-install-recommends npm
+# npm fetches DuckDB's prebuilt library, and Python packs it with the program.
+RUN apt-get update && apt-get install -y --no-install-recommends npm python3-venv
 WORKDIR /source
 COPY . .
 RUN mkdir /opt/alluvion && tar -xzf "$(scripts/package)" -C /opt/alluvion --strip-components 1

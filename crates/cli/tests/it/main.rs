@@ -36,6 +36,7 @@ mod pipelinewise;
 mod postgres_destination;
 mod postgres_source;
 mod project;
+mod python;
 mod random;
 mod readme;
 mod salesforce;

@@ -1,0 +1,3 @@
+from _alluvion_launcher import main
+
+main()
