@@ -33,6 +33,7 @@ def sling() -> str:
 
 def install(with_slow: bool) -> None:
     tools = ["ip", "postgres", "mysql", "mariadb", "bench-sql", "bench-extension", "bench-iceberg", "bench-ingestr"]
+    tools += ["wheel", "bench-python"]
     if with_slow:
         tools += ["wal2json", "bench-dlt", "bench-sling", "tap-postgres", "tap-mysql", "target-postgres"]
     subprocess.run([ROOT / "scripts/install", *tools], check=True)

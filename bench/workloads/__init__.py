@@ -8,6 +8,7 @@ from .distant import Distant
 from .lakes import FewChanges, ManyCommits
 from .logs import Log, MySqlLog
 from .nested import Nested
+from .python import FromArrow, FromGenerator
 from .singer import Singer
 
 WORKLOADS: dict[str, Callable[[Site, float], Workload]] = {
@@ -31,6 +32,8 @@ WORKLOADS: dict[str, Callable[[Site, float], Workload]] = {
     "mysql-copy": MySqlCopy,
     "mysql-log": MySqlLog,
     "singer": Singer,
+    "python-generator": FromGenerator,
+    "python-arrow": FromArrow,
 }
 
 # Each with the workload that its time is compared with.

@@ -1,4 +1,4 @@
-"""Gives the caller's data to the program, whenever that starts the relay. The data is read on the caller's own thread."""
+"""Gives the caller's data to the program, whenever that starts the relay. It is read on the caller's own thread."""
 
 import fcntl
 import inspect

@@ -1,7 +1,7 @@
 """The command that the program runs as the source of a caller's data.
 
-It hands its standard output and the bookmark to the caller, who writes the data. It exits with 0 only on the caller's word
-that the data is whole, so a caller that fails or is killed deletes nothing.
+It hands its standard output and the bookmark to the caller, who writes the data. It exits with 0 only on the caller's
+word that the data is whole, so a caller that fails or is killed deletes nothing.
 """
 
 import json

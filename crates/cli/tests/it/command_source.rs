@@ -72,8 +72,10 @@ fn append_takes_each_record_once_whatever_the_program_repeats() {
 #[test]
 fn a_history_gets_no_version_twice() {
     let folder = project("key: id, cursor: day, mode: history");
-    folder.write("out", "id,v,day\n1,a,2025-01-01\n1,b,2025-01-02\n").ok("run");
-    folder.write("out", folder.read("out") + "1,c,2025-01-03\n").ok("run");
+    folder.write("out", "id,v,day\n");
+    for line in ["1,a,2025-01-01\n", "1,b,2025-01-02\n", "", "1,c,2025-01-03\n"] {
+        folder.write("out", folder.read("out") + line).ok("run");
+    }
     assert_eq!(folder.rows("select v from t order by _sync_valid_from, _sync_valid_to"), json!([["a"], ["b"], ["c"]]));
 }
 
