@@ -83,7 +83,7 @@ def test_an_error_has_a_class_a_message_and_a_hint():
         alluvion.sync([{"id": 1}], DB, table="t", mdoe="merge")
     error = pickle.loads(pickle.dumps(caught.value))
     assert (error.class_, error.message, error.hint) == ("config", "unknown key `mdoe`", "did you mean `mode`?")
-    with pytest.raises(alluvion.Error, match="does not exist"):
+    with pytest.raises(alluvion.Error, match="there is no database"):
         alluvion.query(DB, "select 1")
 
 

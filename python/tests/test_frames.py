@@ -86,7 +86,7 @@ def test_an_appended_frame_adds_only_the_rows_past_its_bookmark():
         table = pyarrow.table({"id": ids, "changed": [AT] * len(ids), "tags": [[AT]] * len(ids)})
         return counts(alluvion.sync(lambda since: asked.append(since) or table, DB, table="t", cursor="changed"))
 
-    assert [load([1, 2]), load([1, 2, 3])] == [[(2, 0, 0)], [(1, 0, 0)]]
+    assert [load([1, 2]), load([1, 2, 3])] == [[(2, 0, 0)] * 2, [(1, 0, 0)] * 2]
     assert asked == [None, AT] and asked[1].tzinfo == UTC
 
 
@@ -104,7 +104,7 @@ def test_the_arrow_files_of_other_writers_are_read(folder):
     pyarrow.feather.write_feather(frame.to_arrow(), "in/a.feather")
     frame.write_ipc("in/b.arrow", compression="zstd")
     frame.write_ipc_stream("in/c.arrows")
-    assert counts(alluvion.sync(folder / "in", DB)) == [(2, 0, 0)] * 3
+    assert counts(alluvion.sync(folder / "in", DB)) == [(2, 0, 0), (1, 0, 0)] * 3
     all_three = " intersect ".join(
         f"select id, price, changed, kind, (select value from {t}__tags) from {t}" for t in "abc"
     )

@@ -21,7 +21,7 @@ def test_a_pipe_gets_nothing():
 
 def test_a_notebook_gets_a_display_that_is_updated():
     messages = []
-    with run_kernel(transport="ipc") as kernel:
+    with run_kernel() as kernel:
         reply = kernel.execute_interactive(f"import alluvion; {LOAD}", output_hook=messages.append, timeout=120)
     shown = [each["content"]["data"]["text/plain"] for each in messages if each["msg_type"] == "update_display_data"]
     assert reply["content"]["status"] == "ok"
