@@ -47,7 +47,7 @@ class FromArrow:
         install_wheel(site)
         self.site, self.path = site, site.folder / "flat.parquet"
         source, rows = Place(str(site.folder / "flat.duckdb")), FLAT_ROWS.format(round(5_000_000 * scale))
-        make = f"create or replace table flat as {rows}; copy flat to '{self.path}'"
+        make = f"set enable_progress_bar = false; create or replace table flat as {rows}; copy flat to '{self.path}'"
         program = "import duckdb, sys; duckdb.connect(sys.argv[1]).execute(sys.argv[2])"
         subprocess.run([peers.program("bench-sql", "python"), "-c", program, source.address, make], check=True)
         self.expected = source.digest(FLAT_VALUES, "flat")

@@ -26,12 +26,16 @@ class Dataset(Protocol):
     def to_batches(self) -> object: ...
 
 
+class DatabaseCursor(Protocol):
+    def fetchmany(self, size: int, /) -> object: ...
+
+
 File: TypeAlias = str | os.PathLike[str]
 Place: TypeAlias = File | Mapping[str, object]
 """A path, a URL, or the map that a project file has under `source` or `destination`."""
-Data: TypeAlias = Iterable[object] | ArrowStream | LazyFrame | Dataset
-"""A table of pandas, polars or Arrow; or an iterable of dicts, of lists of dicts, or of such tables."""
-Source: TypeAlias = Place | Data | Callable[[Any], Data] | Callable[[], Data]
+Data: TypeAlias = Iterable[object] | ArrowStream | LazyFrame | Dataset | DatabaseCursor
+"""A table of pandas, polars or Arrow; a database's cursor; or an iterable of dicts, of lists, or of such tables."""
+Source: TypeAlias = Place | Data | Callable[..., Data]
 """A function gets the bookmark of the table's `cursor`, or None if all rows are wanted."""
 
 
@@ -73,8 +77,8 @@ def sync(
 def run(
     config: File | None = None,
     *,
-    syncs: Names = (),
-    tables: Names = (),
+    syncs: Names | None = None,
+    tables: Names | None = None,
     start: str | int | date | None = None,
     end: str | int | date | None = None,
     shard: str | None = None,
@@ -90,7 +94,7 @@ def run(
 ) -> list[Job]:
     """Runs the syncs of a project file, as `alluvion run` does, and gives a job for each.
 
-    `start` and `end` are the range of a backfill, and `shard` is like "2/4".
+    `start` and `end` are the range of a backfill of `tables`, and `shard` is like "2/4".
     """
     flags = _flags(
         config=config,
@@ -106,7 +110,7 @@ def run(
         env_file=env_file,
         **{"from": start, "to": end},
     )
-    return Job._all_in(Call(["run", "--json", *flags, "--", *_texts(syncs)], progress).document())
+    return Job._all_in(Call(["run", "--json", *flags, "--", *_texts("syncs", syncs)], progress).document())
 
 
 def verify(
@@ -114,7 +118,7 @@ def verify(
     destination: Place | None = None,
     *,
     table: Names | None = None,
-    syncs: Names = (),
+    syncs: Names | None = None,
     repair: bool = False,
     limit: int | None = None,
     memory: str | None = None,
@@ -139,7 +143,8 @@ def verify(
     if destination is not None:
         document = _with_source("verify", flags, source, destination, table, keys, progress)
     elif not isinstance(source, str | os.PathLike | None) or table or keys:
-        raise Error("config", "there is no destination", "give a source and a destination, or just a project file")
+        hint = "give a source and a destination; for a project file, choose with `syncs`, and set no table key"
+        raise Error("config", "there is no destination", hint)
     else:
         document = Call(["verify", "--json", *flags, *_flags(config=source)], progress).document()
     tables = [TableComparison._read(table) for table in document["tables"]]
@@ -187,8 +192,13 @@ def _place(place: object) -> str:
     raise Error("config", f"the destination is of the type {type(place).__name__}", "give a path, a URL or a dict")
 
 
-def _texts(value: object) -> list[str]:
+def _texts(keyword: str, value: object) -> list[str]:
+    if value is None:
+        return []
     value = value if isinstance(value, str | int | float) else spell(value)
+    # The program would take no names for all of them.
+    if value == []:
+        raise Error("config", f"the list of {keyword.removesuffix('s')}s is empty", "name some, or pass None for all")
     return [str(each) for each in (value if isinstance(value, list) else [value])]
 
 
@@ -199,6 +209,6 @@ def _flags(**values: object) -> list[str]:
         flag = "--" + keyword.replace("_", "-")
         if value is True:
             flags.append(flag)
-        elif value is not None and value is not False:
-            flags += [f"{flag}={text}" for text in _texts(value)]
+        elif value is not False:
+            flags += [f"{flag}={text}" for text in _texts(keyword, value)]
     return flags

@@ -1,7 +1,6 @@
 """Gives the caller's data to the program, whenever that starts the relay. It is read on the caller's own thread."""
 
 import fcntl
-import inspect
 import json
 import os
 import select
@@ -9,6 +8,7 @@ import socket
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from inspect import Parameter, signature
 from io import FileIO
 from pathlib import Path
 from subprocess import Popen
@@ -73,30 +73,38 @@ class Feed(ExitStack):
         try:
             with progress.feeding(self._table) as tell:
                 Stream(output.fileno(), tell).send(self._open(read_value(*json.loads(request))))
-            answer = "whole"
+            answer = b"whole\n"
         except ReaderLeft:
-            answer = "the data was not read to its end"
+            answer = b"\n"
         except Exception as failure:
-            # The job stores this, and the exception's own text may hold a secret.
-            self.failure, answer = failure, f"the Python data has raised {type(failure).__name__}"
+            self.failure, answer = failure, b"\n"
         output.close()
         with suppress(OSError):
-            relay.sendall(f"{answer}\n".encode())
+            relay.sendall(answer)
 
     def _open(self, since: object) -> Any:
         if callable(self._data):
-            wants_since = _takes(self._data, since) and (self._has_cursor or not _takes(self._data))
-            return self._data(since) if wants_since else self._data()
+            return self._call(since)
         if self._was_read and isinstance(self._data, Iterator):
             hint = "pass a function that returns the data"
             raise Error("transient", "the load has to start again, but an iterator can be read only once", hint)
         self._was_read = True
         return self._data
 
+    def _call(self, since: object) -> Any:
+        """The bookmark is for the parameter `since`, or else for the one that has no default."""
+        try:
+            parameters = list(signature(self._data).parameters.values())
+        except ValueError:
+            parameters = []
+        wanted = [each for each in parameters if each.name == "since" and self._has_cursor]
+        wanted += [each for each in parameters if not _needs_nothing(each)]
+        if not wanted:
+            return self._data()
+        is_named = wanted[0].kind != Parameter.POSITIONAL_ONLY
+        return self._data(**{wanted[0].name: since}) if is_named else self._data(since)
 
-def _takes(function: Any, *arguments: object) -> bool:
-    try:
-        inspect.signature(function).bind(*arguments)
-    except (TypeError, ValueError):
-        return False
-    return True
+
+def _needs_nothing(parameter: Parameter) -> bool:
+    is_variadic = parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+    return is_variadic or parameter.default is not parameter.empty

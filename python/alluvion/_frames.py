@@ -1,5 +1,6 @@
 """Tables of pandas, polars and Arrow. A library is used only if the caller has such a table, and so has the library."""
 
+import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -10,7 +11,7 @@ from importlib.util import find_spec
 from io import BytesIO
 from typing import Any, Protocol
 
-from ._records import Text
+from ._records import Text, named
 from ._results import Error
 
 # The program holds a batch in memory, so a large table is cut into batches of about this size.
@@ -45,6 +46,8 @@ def as_frame(data: Any) -> Frame | None:
         return _Polars(data.collect() if isinstance(data, polars.LazyFrame) else data, polars)
     if dataset and isinstance(data, dataset.Dataset | dataset.Scanner):
         return _Arrow((data.scanner() if isinstance(data, dataset.Dataset) else data).to_reader())
+    if any(library and isinstance(data, library.Series) for library in (pandas, polars)):
+        raise Error("config", "a Series is no table", "pass series.to_frame(), or series.to_dict() as one record")
     return _Arrow(data) if hasattr(data, "__arrow_c_stream__") else None
 
 
@@ -85,7 +88,7 @@ class _Arrow(Frame):
 class _Polars(Frame):
     def __init__(self, frame: Any, polars: Any) -> None:
         self._frame, self._polars = frame, polars
-        self.has_arrow_form = polars.Object not in frame.dtypes
+        self.has_arrow_form = not re.search(r"\b(Object|U?Int128)\b", str(frame.dtypes))
 
     def write_arrow(self, sink: Sink, count: Callable[[int], None]) -> None:
         frame = self._frame
@@ -103,18 +106,10 @@ class _Polars(Frame):
 
 class _Pandas(Frame):
     def __init__(self, frame: Any) -> None:
-        # An index without a name only numbers the rows, unless it holds something else than whole numbers.
-        index = frame.index
-        levels = [
-            at
-            for at, name in enumerate(index.names)
-            if (name not in frame.columns if name is not None else index.get_level_values(at).dtype.kind not in "iu")
-        ]
-        frame = frame.reset_index(levels) if levels and (len(index) or any(index.names)) else frame
+        levels = [at for at in range(frame.index.nlevels) if _says_more(frame.index.get_level_values(at), frame)]
+        frame = frame.reset_index(levels, allow_duplicates=True) if levels else frame
         names = ["_".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name) for name in frame]
-        if repeated := [name for name in names if names.count(name) > 1]:
-            raise Error("data", f"the frame has two columns called `{repeated[0]}`", "rename one")
-        frame = frame.set_axis(names, axis="columns")
+        frame = frame.set_axis(list(named(names, names)), axis="columns")
         # Arrow would store a period as a count, and an interval as two fields.
         spelled = [name for name in names if _values_of(frame[name]).dtype.name.startswith(("period", "interval"))]
         self._frame = frame.astype(dict.fromkeys(spelled, "string")) if spelled else frame
@@ -132,7 +127,8 @@ class _Pandas(Frame):
             try:
                 table = arrow.Table.from_pandas(part, preserve_index=False)
             except (arrow.ArrowException, TypeError, ValueError) as cause:
-                raise Error("data", f"the frame has no Arrow form: {cause}", "convert that column") from cause
+                message = f"the frame has no Arrow form: {'; '.join(map(str, cause.args))}"
+                raise Error("data", message, "convert that column") from cause
             _Arrow(table).write_arrow(sink, count)
 
     def records(self) -> Iterator[dict[str, Any]]:
@@ -140,6 +136,13 @@ class _Pandas(Frame):
         for part in self._parts():
             for row in part.astype(object).where(part.notna(), None).itertuples(index=False, name=None):
                 yield _with_texts(dict(zip(self._types, row, strict=True)), texts)
+
+
+def _says_more(level: Any, frame: Any) -> bool:
+    """Whether a level of the index is data. It may only number the rows, or repeat a column."""
+    if level.name is None:
+        return len(level) > 0 and level.dtype.kind not in "iu"
+    return level.name not in frame.columns or not level.equals(frame.set_index(level.name).index)
 
 
 def _values_of(column: Any) -> Any:

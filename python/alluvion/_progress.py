@@ -12,6 +12,10 @@ from ._results import Document, Event
 log = logging.getLogger("alluvion")
 
 
+def _rows(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"
+
+
 def _in_terminal(text: str) -> None:
     # A load must not fail for its progress.
     with suppress(OSError, ValueError):
@@ -45,7 +49,7 @@ class Progress:
         """While the caller's data is read, its rows are counted here, and the program waits for nothing else."""
         self._is_feeding = True
         try:
-            yield lambda rows: self.show(f"{table}: reading, {rows:,} rows")
+            yield lambda rows: self.show(f"{table}: reading, {_rows(rows)}")
         finally:
             self._is_feeding = False
 
@@ -55,7 +59,7 @@ class Progress:
             level = logging.INFO if self._is_feeding else logging.getLevelName(entry["level"].upper())
             self.say(level if isinstance(level, int) else logging.DEBUG, entry["message"], entry.get("hint"))
         elif not self._is_feeding:
-            rows = f", {entry['rows']:,} rows" if entry["rows"] else ""
+            rows = f", {_rows(entry['rows'])}" if entry["rows"] else ""
             share = f", {entry['done'] / entry['total']:.0%}" if entry.get("total") else ""
             self.show(f"{entry['table']}: {entry['message']}{rows}{share}")
 

@@ -1,20 +1,24 @@
-"""A record as a line of JSON. A value of a type that JSON lacks is a string with a mark and a letter for its type."""
+"""Records as pickles, which Python writes four times faster than JSON. The program only reads them as data."""
 
 import dataclasses
-import json
+import pickle
 import sys
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from typing import Any, NamedTuple
+from io import BytesIO
+from pathlib import PurePath
+from typing import Any
 from uuid import UUID
 
 from ._results import Error
 
-_MARK = "\x01"
-_MARK_IN_JSON = '"\\u0001'
 _MINUTE, _MICROSECOND = timedelta(minutes=1), timedelta(microseconds=1)
+# Their values are addresses, of which str() gives the whole.
+_TEXT_MODULES = {"ipaddress", "pydantic.networks", "pydantic_core._pydantic_core", "pydantic_core"}
+# pickle writes these without asking.
+_SCALARS = {type(None), bool, int, float, str, bytes, bytearray}
 
 
 @dataclasses.dataclass
@@ -24,113 +28,134 @@ class Text:
     text: str
 
 
-class _Tag(NamedTuple):
-    letter: str
-    text: str
+def tagged() -> None:
+    """The program reads a call of this as a typed value: a letter for the type, and then the value's text."""
 
 
-def _tag(value: object) -> _Tag | None:
+def plain() -> None:
+    """The program reads a call of this as its argument."""
+
+
+class RecordPickler(pickle.Pickler):
+    def __init__(self, file: BytesIO) -> None:
+        super().__init__(file, protocol=5)
+        # No value then refers to an earlier one.
+        self.fast = True
+
+    def reducer_override(self, value: Any) -> Any:
+        if value is tagged or value is plain:
+            return NotImplemented
+        return (tagged, (text,)) if (text := _tag(value)) else (plain, (_simpler(value),))
+
+
+def _tag(value: object) -> str | None:
     match value:
         case Decimal():
-            return _Tag("n", str(value))
+            return f"n{value}"
+        # pandas.NaT is a datetime too.
+        case datetime() if value != value:
+            return None
         case datetime():
             offset = value.utcoffset()
             if offset is None:
-                return _Tag("w", value.isoformat())
+                return "w" + value.isoformat()
             # Before time zones, a place's offset had seconds.
-            return _Tag("t", (value.astimezone(UTC) if offset % _MINUTE else value).isoformat())
+            return "t" + (value.astimezone(UTC) if offset % _MINUTE else value).isoformat()
         case date():
-            return _Tag("D", value.isoformat())
+            return "D" + value.isoformat()
         case UUID():
-            return _Tag("u", str(value))
-        case bytes() | bytearray() | memoryview():
-            return _Tag("b", value.hex())
+            return f"u{value}"
         case time():
-            return _Tag("T" if value.tzinfo is None else "s", value.isoformat())
+            return ("T" if value.tzinfo is None else "s") + value.isoformat()
         case timedelta():
-            return _Tag("i", f"PT{Decimal(f'{value // _MICROSECOND}e-6'):f}S")
+            return f"iPT{Decimal(f'{value // _MICROSECOND}e-6'):f}S"
         case Text():
-            return _Tag("s", value.text)
+            return "s" + value.text
     return None
 
 
 def as_dict(value: Any) -> dict[Any, Any] | None:
     """The fields of anything that has them: a mapping, a database's row, a named tuple, a dataclass or a model."""
-    if isinstance(value, Mapping) or hasattr(value, "keys"):
+    if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, type):
+        return None
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    method = getattr(value, "_asdict", None) or getattr(value, "model_dump", None)
-    return dict(method()) if method else None
+    if isinstance(value, Sequence) and hasattr(value, "_fields"):
+        return named(value._fields, value)
+    if callable(getattr(value, "model_dump", None)):
+        return dict(value.model_dump())
+    if callable(getattr(value, "keys", None)):
+        names = list(value.keys())
+        return named(names, [value[name] for name in names])
+    return None
+
+
+def named(names: Sequence[str], values: Iterable[object]) -> dict[str, Any]:
+    record = dict(zip(names, values, strict=True))
+    if len(record) < len(names):
+        repeated = next(name for name in names if names.count(name) > 1)
+        raise Error("data", f"the data has two columns called `{repeated}`", "rename one")
+    return record
+
+
+class _Unknown(TypeError):
+    """It has a value of a type that cannot be loaded."""
 
 
 def _simpler(value: Any) -> object:
-    """A value that is nearer to JSON."""
+    """A value that is nearer to the built-in types."""
     if isinstance(value, Enum):
         return value.value
-    if isinstance(value, Set):
-        return sorted(value, key=repr)
+    if (pandas := sys.modules.get("pandas")) and (value is pandas.NaT or value is pandas.NA):
+        return None
     if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.generic | numpy.ndarray):
         # Times in nanoseconds would become whole numbers.
         is_too_fine = value.dtype.kind in "mM" and numpy.datetime_data(value.dtype)[0] == "ns"
         return (value.astype(f"{value.dtype.kind}8[us]") if is_too_fine else value).tolist()
-    if (fields := as_dict(value)) is None:
-        raise TypeError(f"a value of the type {type(value).__name__} cannot be loaded")
-    return fields
+    match value:
+        case str():
+            return str.__str__(value)
+        case int():
+            return int(value)
+        case float():
+            return float(value)
+        case bytes() | bytearray() | memoryview():
+            return bytes(value)
+        case Set():
+            return set(value)
+    if isinstance(value, PurePath) or type(value).__module__ in _TEXT_MODULES:
+        return str(value)
+    if (fields := as_dict(value)) is not None:
+        return fields
+    if isinstance(value, Sequence):
+        return list(value)
+    raise _Unknown(value)
 
 
-def _is_missing(value: object) -> bool:
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and (value is pandas.NaT or value is pandas.NA)
+def refusal(record: dict[Any, Any], number: int, cause: Exception) -> Exception:
+    """What to raise for a record that could not be pickled."""
+    if isinstance(cause, _Unknown):
+        (value,) = cause.args
+        field = ".".join(_path_to(value, record) or ["?"])
+        message = f"input row {number}: `{field}`: a value of the type {type(value).__name__} cannot be loaded"
+        return Error("data", message, "convert it, as with str(), or leave it out of the record")
+    if isinstance(cause, RecursionError) or "cyclic" in str(cause):
+        return Error("data", f"input row {number} contains itself, or is nested too deeply")
+    return cause
 
 
-class Encoder:
-    def __init__(self) -> None:
-        self._tags = 0
-        self._dump = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=self._convert).encode
-
-    def encode(self, record: dict[Any, Any], number: int) -> str:
-        self._tags = 0
-        try:
-            line = self._dump(record)
-            # Any further mark starts a string of the caller's own.
-            if line.count(_MARK_IN_JSON) == self._tags:
-                return line
-        except (TypeError, ValueError, RecursionError):
-            pass
-        try:
-            return self._dump(self._walk(record, f"input row {number}", ()))
-        except (ValueError, RecursionError) as cause:
-            raise Error("data", f"input row {number} contains itself, or is too large for JSON") from cause
-
-    def _convert(self, value: object) -> object:
-        if _is_missing(value):
-            return None
-        if tag := _tag(value):
-            self._tags += 1
-            return f"{_MARK}{tag.letter}{tag.text}"
-        return _simpler(value)
-
-    def _walk(self, value: object, place: str, path: tuple[str, ...]) -> object:
-        """The slow way. It protects marks, spells any key, and names the field at fault."""
-        match value:
-            case str() if value.startswith(_MARK):
-                return Text(value)
-            case str() | int() | float() | None:
-                return value
-            case dict():
-                names = [key if isinstance(key, str | int | float | None) else str(key) for key in value]
-                if len(set(names)) < len(value):
-                    raise Error("data", f"{place}: two keys of `{'.'.join(path)}` have the same text")
-                members = zip(names, value.values(), strict=True)
-                return {name: self._walk(inner, place, (*path, str(name))) for name, inner in members}
-            case list() | tuple():
-                return [self._walk(inner, place, path) for inner in value]
-        if _is_missing(value) or _tag(value):
-            return value
-        try:
-            simpler = _simpler(value)
-        except TypeError as cause:
-            hint = "convert it, as with str(), or leave it out of the record"
-            raise Error("data", f"{place}: `{'.'.join(path)}`: {cause}", hint) from None
-        return self._walk(simpler, place, path)
+def _path_to(wanted: object, value: Any) -> list[str] | None:
+    if type(value) is type(wanted):
+        return []
+    if type(value) in _SCALARS or _tag(value):
+        return None
+    if type(value) not in (dict, list, tuple, set, frozenset):
+        return _path_to(wanted, _simpler(value))
+    for name, inner in value.items() if isinstance(value, dict) else ((None, inner) for inner in value):
+        if type(name) is type(wanted):
+            return [f"{name}"]
+        if (path := _path_to(wanted, inner)) is not None:
+            return path if name is None else [f"{name}", *path]
+    return None

@@ -10,7 +10,7 @@ import socket
 import sys
 
 
-def main(caller: int) -> str | None:
+def main(caller: int) -> int:
     own, theirs = socket.socketpair()
     socket.send_fds(socket.socket(fileno=caller), [b"."], [sys.stdout.fileno(), theirs.fileno()])
     theirs.close()
@@ -19,8 +19,7 @@ def main(caller: int) -> str | None:
     own.sendall(
         json.dumps([os.environ.get("ALLUVION_CURSOR"), os.environ.get("ALLUVION_CURSOR_TYPE")]).encode() + b"\n"
     )
-    answer = own.makefile().readline().strip()
-    return None if answer == "whole" else answer or "the Python program has ended before its data did"
+    return 0 if own.makefile().readline() == "whole\n" else 1
 
 
 if __name__ == "__main__":

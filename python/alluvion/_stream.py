@@ -1,17 +1,19 @@
-"""The caller's data as the bytes that the program reads: Arrow streams for as long as possible, then records."""
+"""The caller's data as the bytes that the program reads: Arrow streams, and chunks of pickled records."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from io import BytesIO
 from time import monotonic
 from typing import Any
 
 from ._frames import as_frame
-from ._records import Encoder, as_dict
+from ._records import RecordPickler, as_dict, named, refusal
 from ._results import Error
 
-# It announces JSON Lines with tagged strings.
-_TAGGED = b"\x01tagged\x01"
-_LINES_AT_ONCE = 256
+# A chunk is this, its length in eight bytes, and a pickle for each record.
+_CHUNK_START = b"\x01pickle\x01"
+_CHUNK_BYTES = 512 << 10
+_FETCHED_ROWS = 1000
 _TELL_EVERY = 0.1
 _WHAT_IS_TAKEN = "give an iterable of dicts, a table of pandas, polars or Arrow, or a function that returns one"
 
@@ -25,13 +27,15 @@ class Stream:
 
     def __init__(self, descriptor: int, tell: Callable[[int], None]) -> None:
         """`tell` gets the number of rows so far, now and then."""
-        self._descriptor, self._tell, self._tell_at = descriptor, tell, 0.0
-        self._encode, self._lines = Encoder().encode, list[str]()
-        self._rows, self._has_records = 0, False
+        self._descriptor, self._tell, self._tell_at, self._rows = descriptor, tell, 0.0, 0
+        self._chunk = BytesIO()
+        self._dump = RecordPickler(self._chunk).dump
 
     def send(self, data: Any) -> None:
-        if not self._send_frame(data):
-            if not isinstance(data, Iterable) or isinstance(data, str | bytes | dict):
+        if hasattr(data, "fetchmany") and hasattr(data, "description"):
+            self._send_items(_fetch(data))
+        elif not self._send_frame(data):
+            if not isinstance(data, Iterable) or isinstance(data, str | bytes | Mapping):
                 raise Error("config", f"the source is of the type {type(data).__name__}", _WHAT_IS_TAKEN)
             self._send_items(data)
         self._flush()
@@ -50,7 +54,7 @@ class Stream:
         for item in items:
             if isinstance(item, dict):
                 self._send_record(item)
-            elif isinstance(item, list):
+            elif isinstance(item, list) and not hasattr(item, "keys"):
                 self._send_items(item)
             elif not self._send_frame(item):
                 if (record := as_dict(item)) is None:
@@ -61,20 +65,21 @@ class Stream:
     def _send_frame(self, data: Any) -> bool:
         if (frame := as_frame(data)) is None:
             return False
-        if frame.has_arrow_form and not self._has_records:
+        if frame.has_arrow_form:
+            self._flush()
             frame.write_arrow(self, self._count)
         else:
             self._send_items(frame.records())
         return True
 
     def _send_record(self, record: dict[Any, Any]) -> None:
-        """It is encoded at once, since a generator may change the dict and yield it again."""
-        if not self._has_records:
-            self._has_records = True
-            self.write(_TAGGED)
-        self._lines.append(self._encode(record, self._rows + 1))
+        """It is pickled at once, since a generator may change the dict and yield it again."""
+        try:
+            self._dump(record)
+        except (TypeError, ValueError, RecursionError) as cause:
+            raise refusal(record, self._rows + 1, cause) from None
         self._count(1)
-        if len(self._lines) >= _LINES_AT_ONCE:
+        if self._chunk.tell() >= _CHUNK_BYTES:
             self._flush()
 
     def _count(self, rows: int) -> None:
@@ -82,9 +87,16 @@ class Stream:
         if (now := monotonic()) >= self._tell_at:
             self._tell_at = now + _TELL_EVERY
             self._tell(self._rows)
-            self._flush()
 
     def _flush(self) -> None:
-        if self._lines:
-            self.write("\n".join([*self._lines, ""]).encode())
-            self._lines.clear()
+        if size := self._chunk.tell():
+            self._chunk.seek(0)
+            self.write(_CHUNK_START + size.to_bytes(8, "little") + self._chunk.read(size))
+            self._chunk.seek(0)
+
+
+def _fetch(cursor: Any) -> Iterator[Mapping[str, Any]]:
+    """The rows of a database's cursor, which are mostly tuples without names."""
+    while rows := cursor.fetchmany(_FETCHED_ROWS):
+        names = [column[0] for column in cursor.description]
+        yield from (row if isinstance(row, Mapping) else named(names, row) for row in rows)

@@ -14,13 +14,18 @@ def _unescape(text: str) -> bytes:
     return re.sub(rb"\\x(..)", lambda found: bytes([int(found[1], 16)]), text.encode())
 
 
+def _fraction(text: str) -> float | Decimal:
+    """A float, unless that would lose digits."""
+    return float(text) if Decimal(repr(float(text))) == Decimal(text) else Decimal(text)
+
+
 # By the program's names for the kinds of cells.
 _READERS: dict[str, Callable[[str], object]] = {
     "integer": int,
     "decimal": Decimal,
     "float": float,
     "boolean": lambda text: text == "true",
-    "json": json.loads,
+    "json": lambda text: json.loads(text, parse_float=_fraction),
     "date": date.fromisoformat,
     "time": time.fromisoformat,
     "timestamp": lambda text: datetime.fromisoformat(text.replace(" UTC", "Z")),

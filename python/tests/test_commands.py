@@ -4,8 +4,10 @@ import os
 import subprocess
 import sys
 import typing
+from decimal import Decimal
 from pathlib import Path
 
+import pytest
 from conftest import DB, counts, rows
 
 import alluvion
@@ -65,6 +67,8 @@ def test_a_project_runs_and_is_verified(folder):
     (job,) = alluvion.run("p/alluvion.yml", syncs=["shop"])
     assert (job.sync, counts(job), job.started_at <= job.finished_at) == ("shop", [(1, 0, 0)], True)
     assert alluvion.verify("p", syncs="shop")
+    with pytest.raises(alluvion.Error, match="the list of syncs is empty"):
+        alluvion.run("p", syncs=[])
 
     (folder / "p/a.csv").write_text("id,v\n1,y\n")
     result = alluvion.verify("p", syncs="shop")
@@ -85,6 +89,8 @@ def test_a_query_keeps_repeated_names_and_what_python_cannot_hold(postgres):
     result = alluvion.query(postgres, "select 1 a, 2::float8 a, 'infinity'::date b, array[1] c, null::int d")
     assert result == [{"a": 1, "a_1": 2.0, "b": "infinity", "c": [1], "d": None}]
     assert alluvion.query(postgres, "select 1 where false") == []
+    exact = "0.12345678901234567890"
+    assert rows(f"select '[0.1, {exact}]'::jsonb", postgres) == [([0.1, Decimal(exact)],)]
 
 
 def test_the_airflow_example_loads_a_project(folder, postgres):

@@ -90,6 +90,27 @@ def test_an_appended_frame_adds_only_the_rows_past_its_bookmark():
     assert asked == [None, AT] and asked[1].tzinfo == UTC
 
 
+def test_an_appended_row_is_known_again_in_any_form():
+    record = {"id": 1, "changed": AT, "price": Decimal("1.50"), "tags": [{"n": 1}], "gone": None}
+    frames = [kind([record]) for kind in (pandas.DataFrame, polars.DataFrame, pyarrow.Table.from_pylist)]
+    for data in [record], *frames, polars.DataFrame([record | {"id": 1.0}]):
+        alluvion.sync(data, DB, table="t", cursor="changed")
+    assert rows("select count(*) from t") == [(1,)]
+
+
+def test_an_index_that_is_named_like_a_column_must_repeat_it():
+    frame = pandas.DataFrame({"id": [1, 2]}).set_index("id", drop=False)
+    assert counts(alluvion.sync(frame, DB, table="t")) == [(2, 0, 0)]
+    for data, words in (frame * 2, "two columns called `id`"), (frame["id"], "to_frame"):
+        with pytest.raises(alluvion.Error, match=words):
+            alluvion.sync(data, DB, table="t")
+
+
+def test_the_largest_integers_of_polars_are_kept():
+    alluvion.sync(polars.DataFrame({"n": [2**100]}, schema={"n": polars.Int128}), DB, table="t")
+    assert rows("select n from t") == [(2**100,)]
+
+
 def test_history_keeps_a_frames_versions(postgres):
     for price in 1, 2:
         frame = pandas.DataFrame({"sku": ["a"], "price": [price]})

@@ -23,7 +23,7 @@ pub fn arguments(path: &Path) -> Result<Vec<OsString>> {
     Ok(["alluvion".to_owned()].into_iter().chain(arguments).map(OsString::from).collect())
 }
 
-pub fn follow(stop: Stop) {
+pub fn stop_with_caller(stop: Stop) {
     alluvion_console::log_progress();
     std::thread::spawn(move || {
         drop(std::io::stdin().read(&mut [0]));

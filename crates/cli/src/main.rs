@@ -51,7 +51,7 @@ fn start(console: &mut Console) -> Result<()> {
             environment::load(&cli)?;
             let stop = stop_on_signals()?;
             if has_caller {
-                caller::follow(stop.clone());
+                caller::stop_with_caller(stop.clone());
             }
             commands::dispatch(cli.command, &stop, console)
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use alluvion_core::process::{self, Process};
 use alluvion_core::text::word;
-use alluvion_core::{Access, Class, Content, Error, Node, PROGRAM_LOG, Result, Status, Stop, Wait, secrets};
+use alluvion_core::{Access, Class, Content, Error, Node, Result, Status, Stop, Wait};
 use alluvion_engine::RunOptions;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -143,13 +143,8 @@ impl Hook {
             ("ALLUVION_JOB_STATUS", &word(job.status)),
             ("ALLUVION_CHANGED_TABLES", &job.changed.join("\n")),
         ]);
-        let (mut program, node) = (Process::start(command, &words[0])?, self.node.clone());
-        program.relay_log(log, move |line| {
-            let line = secrets::in_message(&node.hide_variables(Error::system(line)).message);
-            tracing::info!(target: PROGRAM_LOG, "{line}");
-            line
-        });
-        // Its output may hold any secret of the environment, and the error is stored.
+        let mut program = Process::start(command, &words[0])?;
+        program.show_log(log, self.node.clone());
         program.wait(stop, 0, &format!("the `{}` hook", self.key))
     }
 }

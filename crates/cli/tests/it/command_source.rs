@@ -23,14 +23,17 @@ fn live(folder: &Folder, columns: &str) -> Value {
 fn only_exit_code_zero_makes_the_output_complete() {
     let folder = project("key: id").with_variables([("TOKEN", "s3cret-token".to_owned())]);
     folder.write("out", "id\n1\n2\n3\n").ok("run");
-    for (end, words) in
-        [("echo \"no luck with $1\" >&2; exit 3", "no luck with"), ("printf '\"cut'; kill -9 $$", "signal: 9")]
-    {
+    folder.write(".env", "OTHER=hunter2");
+    for (end, words) in [
+        ("echo \"no luck with $1 or $OTHER\" >&2; exit 3", "no luck with"),
+        ("printf '\"cut'; kill -9 $$", "signal: 9"),
+    ] {
         let run =
             folder.write("out", "id\n1\n2\n").write("end", end).run("run").exits(1).says("gen.sh failed").says(words);
         assert!(!run.stderr.contains("s3cret"), "{run:?}");
     }
     assert_eq!(live(&folder, "id"), json!([[1], [2], [3]]));
+    assert!(!folder.ok("jobs warehouse.duckdb --json").says("gen.sh failed").stdout.contains("hunter2"));
     folder.write("end", "").run("verify").exits(3);
     folder.ok("run");
     assert_eq!(live(&folder, "id"), json!([[1], [2]]));
@@ -67,6 +70,42 @@ fn append_takes_each_record_once_whatever_the_program_repeats() {
         assert_eq!(live(&folder, "id"), json!([["a"], ["b"], ["c"], ["d"]]));
         assert_eq!(folder.read("asked"), "t 2025-01-03\n");
     }
+}
+
+#[test]
+fn append_knows_a_record_however_it_is_spelled() {
+    let folder = project("cursor: at");
+    for out in [
+        r#"{"id": 1, "at": "2025-01-02T10:00:00Z", "price": 1.50, "tags": [{"n": 100}]}"#,
+        r#"{"tags": [{"n": 1e2}], "new": null, "price": 1.5, "at": "2025-01-02T11:00:00.000+01:00", "id": 1.0}"#,
+        r#"{"id": 1, "at": "2025-01-02T10:00:00Z", "price": 1.5, "tags": [{"n": 10}]}"#,
+    ] {
+        folder.write("out", out).ok("run");
+    }
+    assert_eq!(folder.rows("select n::int from t__tags order by 1"), json!([[10], [100]]));
+    folder.write("out", r#"{"id": 2, "at": "2025-01-01T00:00:00Z"}"#).ok("run").says("left out 1 record as loaded");
+}
+
+#[test]
+fn a_late_record_by_the_local_clock_is_appended() {
+    let folder = project("cursor: at").with_variables([("TZ", "WEST8".to_owned())]);
+    let line = |id: i64| {
+        let time = jiff::Timestamp::now() - jiff::SignedDuration::from_mins(8 * 60 + id);
+        format!("{id},{}\n", time.strftime("%FT%T"))
+    };
+    folder.write("out", format!("id,at\n{}", line(1))).ok("run");
+    folder.write("out", folder.read("out") + &line(5)).ok("run");
+    assert_eq!(live(&folder, "id"), json!([[1], [5]]));
+}
+
+#[test]
+fn a_cursor_whose_dates_do_not_sort_is_refused() {
+    let folder = project("cursor: day");
+    folder.write("out", "{\"day\": \"31/01/2025\"}\n").run("run").exits(1).says("`31/01/2025`").says("ISO 8601");
+    // CSV has its dates read first.
+    folder.write("out", "id,day\n1,31/01/2025\n").ok("run");
+    folder.write("out", "id,day\n2,01/04/2025\n").ok("run");
+    assert_eq!(live(&folder, "id"), json!([[1], [2]]));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::{Error, Node, Result, Stop, Waiting};
+use crate::{Error, Node, PROGRAM_LOG, Result, Stop, Waiting, secrets};
 
 /// Between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(5);
@@ -71,6 +71,16 @@ impl Process {
                 line.clear();
             }
             sender.send(last)
+        });
+    }
+
+    /// Passes the log on without the variables of the program's config. It may hold any other secret of the environment, so no
+    /// error, which is stored, should quote it.
+    pub fn show_log(&mut self, log: impl Read + Send + 'static, config: Node) {
+        self.relay_log(log, move |line| {
+            let line = secrets::in_message(&config.hide_variables(Error::system(line)).message);
+            tracing::info!(target: PROGRAM_LOG, "{line}");
+            line
         });
     }
 

@@ -1,11 +1,10 @@
 //! Typed values inside JSON, for a source whose documents have more types than JSON has. Such a value is a string that
-//! starts with a mark and a letter for its type. The Python package writes them too.
+//! starts with a mark and a letter for its type. The Python package knows the letters too.
 
 use std::borrow::Cow;
 
 use crate::{Form, Scalar, Type};
 
-const MARK: char = '\u{1}';
 const LETTERS: [(char, Type); 9] = [
     ('d', Type::Double),
     ('s', Type::Text),
@@ -32,9 +31,11 @@ pub enum Strings {
 }
 
 impl Strings {
+    pub const MARK: char = '\u{1}';
+
     #[inline]
     pub fn read(self, string: &str) -> Scalar<'_> {
-        let mut letters = string.strip_prefix(MARK).filter(|_| self != Self::Plain).unwrap_or_default().chars();
+        let mut letters = string.strip_prefix(Self::MARK).filter(|_| self != Self::Plain).unwrap_or_default().chars();
         let Some(letter) = letters.next() else {
             return Scalar::new(if self == Self::Tagged { Form::Typed(Type::Text) } else { Form::String }, string);
         };
@@ -46,8 +47,8 @@ impl Strings {
     /// The string for a value's canonical text.
     pub fn write(self, ty: Type, text: &str) -> Cow<'_, str> {
         match LETTERS.into_iter().find(|(_, own)| *own == ty) {
-            _ if self == Self::Plain || (ty == Type::Text && !text.starts_with(MARK)) => text.into(),
-            letter => format!("{MARK}{}{text}", letter.map_or(DECIMAL, |(letter, _)| letter)).into(),
+            _ if self == Self::Plain || (ty == Type::Text && !text.starts_with(Self::MARK)) => text.into(),
+            letter => format!("{}{}{text}", Self::MARK, letter.map_or(DECIMAL, |(letter, _)| letter)).into(),
         }
     }
 }

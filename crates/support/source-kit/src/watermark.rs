@@ -224,7 +224,7 @@ impl Watermark<'_> {
                 "the cursor has the value `{}`, which cannot be compared with `{}`",
                 cursor.text, other.text
             ))
-            .hint("if it counts the time since 1970, set `cursor_format` to unix or unix_ms")),
+            .hint("if an API counts the time since 1970, set `cursor_format` to unix or unix_ms")),
             None => Ok(()),
         }
     }

@@ -6,12 +6,9 @@ use std::process::Stdio;
 use std::sync::{Arc, OnceLock};
 
 use alluvion_core::process::{self, Process};
-use alluvion_core::{Error, Node, PROGRAM_LOG, Result, Stop};
+use alluvion_core::{Error, Node, Result, Stop};
 
 use super::pipe::Pipe;
-
-/// So many of the last lines of its log are in the error of a program that fails.
-const QUOTED_LINES: usize = 3;
 
 #[derive(Debug, Clone)]
 pub struct Program {
@@ -46,12 +43,8 @@ impl Program {
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut process = Process::start(command, &self.words[0]).map_err(|error| self.node.blame(error))?;
         let streams = process.child.stdout.take().zip(process.child.stderr.take());
-        let ((output, log), node) = (streams.ok_or_else(|| Error::bug("a program has no pipes"))?, self.node.clone());
-        process.relay_log(log, move |line| {
-            let line = node.hide_variables(Error::system(line)).message.clone();
-            tracing::info!(target: PROGRAM_LOG, "{line}");
-            line
-        });
+        let (output, log) = streams.ok_or_else(|| Error::bug("a program has no pipes"))?;
+        process.show_log(log, self.node.clone());
         let pipe = Pipe::open(move || Ok(output), "the program's output".to_owned(), stop.clone())?;
         Ok(ProgramOutput { program: Arc::clone(self), process, pipe, stop: stop.clone(), has_ended: false })
     }
@@ -61,7 +54,7 @@ impl Read for ProgramOutput {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.pipe.read(buffer)?;
         if count == 0 && !buffer.is_empty() && !std::mem::replace(&mut self.has_ended, true) {
-            let waited = self.process.wait(&self.stop, QUOTED_LINES, "the command");
+            let waited = self.process.wait(&self.stop, 0, "the command");
             waited.unwrap_or_else(|error| _ = self.program.failure.set(error));
         }
         self.program.failure.get().map_or(Ok(count), |failure| Err(io::Error::other(failure.clone())))

@@ -4,17 +4,21 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use alluvion_core::{
-    CellKind, Cells, Extract, Form, JsonRecords, Output, Position, Records, Result, Table, is_null_marker, text,
+    CellKind, Cells, Error, Extract, Form, JsonRecords, Output, Position, Records, Result, Table, Type, is_null_marker,
+    text,
 };
 use alluvion_source_kit::{Bookmarks, Bounds, CursorValue, Watermark, fields};
+use alluvion_tabular::grid::is_date;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, BooleanArray, RecordBatch, StructArray};
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use arrow_schema::DataType;
-use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ZonedDateTime};
 use serde::Deserialize;
 use serde_json::json;
 
+use super::fingerprint::{self, plain_number};
 use crate::formats::sink::Sieve;
 
 /// The position's key for the kind of the cursor's values.
@@ -27,8 +31,11 @@ pub struct CursorSieve<'b> {
     /// Set in a backfill.
     bounds: Option<Bounds>,
     kind: Option<CellKind>,
+    began: ZonedDateTime,
     has_records: bool,
     has_cursors: bool,
+    /// How many records were not appended, since they lie before the bookmark.
+    too_old: usize,
 }
 
 pub fn position(mut bookmarks: Position, kind: Option<CellKind>) -> Position {
@@ -41,11 +48,20 @@ impl<'b> CursorSieve<'b> {
     pub fn new(table: &'b Table, bookmarks: &'b Bookmarks<'_>, earlier: Option<&Position>) -> Result<Option<Self>> {
         let goes_by_cursor = table.extract == Extract::Incremental || table.range.is_some();
         let Some(field) = table.cursor.first().filter(|_| goes_by_cursor) else { return Ok(None) };
-        let mut watermark = bookmarks.open(None)?;
-        watermark.note_time(Timestamp::now());
+        let (watermark, began) = (bookmarks.open(None)?, ZonedDateTime::now());
         let bounds = table.range.as_ref().map(|range| Bounds::new(range, None, earlier, None)).transpose()?;
         let kind = earlier.and_then(|earlier| CellKind::deserialize(&earlier[KIND]).ok());
-        Ok(Some(Self { table, field, watermark, bounds, kind, has_records: false, has_cursors: false }))
+        Ok(Some(Self {
+            table,
+            field,
+            watermark,
+            bounds,
+            kind,
+            began,
+            has_records: false,
+            has_cursors: false,
+            too_old: 0,
+        }))
     }
 
     /// What tells the program where to start.
@@ -65,15 +81,21 @@ impl<'b> CursorSieve<'b> {
         if self.has_records && !self.has_cursors {
             output.warn(format!("no record has a value for the cursor `{}`", self.field));
         }
+        if let Some(floor) = self.watermark.floor.as_ref().filter(|_| self.too_old > 0) {
+            output.warn(format!(
+                "left out {} as loaded before, since `{}` is less than {}; if records can come late, set `key` or `lookback`",
+                text::count_of(self.too_old, "record"),
+                self.field,
+                floor.text
+            ));
+        }
         bookmarks.close(self.watermark, is_whole).map(|()| self.kind)
     }
 
-    /// `content` tells the record from all others.
-    fn wants(&mut self, cursor: Option<(&str, CellKind)>, content: impl FnOnce() -> Vec<u8>) -> Result<bool> {
-        let cursor = cursor.filter(|(text, _)| !text.is_empty());
-        (self.has_records, self.has_cursors) = (true, self.has_cursors || cursor.is_some());
-        self.kind = cursor.map(|(_, kind)| kind).or(self.kind);
-        let cursor = cursor.map(|(text, _)| CursorValue::new(text, None));
+    fn wants(&mut self, cursor: Option<(&str, CellKind)>, fingerprint: impl FnOnce() -> Result<u64>) -> Result<bool> {
+        self.has_records = true;
+        let cursor = cursor.filter(|(text, kind)| !text.is_empty() && (*text, *kind) != ("NaN", CellKind::Float));
+        let cursor = cursor.map(|(text, kind)| self.take_cursor(text, kind)).transpose()?;
         if let Some(bounds) = &self.bounds {
             return cursor.map_or(Ok(false), |cursor| bounds.contain(&cursor));
         }
@@ -81,7 +103,30 @@ impl<'b> CursorSieve<'b> {
         if self.table.replay_is_safe() {
             return cursor.iter().try_for_each(|cursor| self.watermark.note(cursor)).map(|()| true);
         }
-        Ok(!self.watermark.is_below_floor(cursor.as_ref()) && self.watermark.is_new(cursor, &content())?)
+        if self.watermark.is_below_floor(cursor.as_ref()) {
+            self.too_old += 1;
+            return Ok(false);
+        }
+        self.watermark.is_new(cursor, &fingerprint()?.to_le_bytes())
+    }
+
+    fn take_cursor(&mut self, text: &str, kind: CellKind) -> Result<CursorValue> {
+        if !std::mem::replace(&mut self.has_cursors, true) {
+            // A time without a zone may be in UTC or by this machine's clock, and the earlier of the two is safe.
+            let (now, on_the_wall) = (self.began.timestamp(), TimeZone::UTC.to_timestamp(self.began.datetime()).ok());
+            let has_zone = text.parse::<Timestamp>().is_ok();
+            self.watermark.note_time(on_the_wall.filter(|_| !has_zone).map_or(now, |wall| wall.min(now)));
+        }
+        // The bookmark may be an earlier number with a fraction.
+        if kind != CellKind::Integer || !self.kind.is_some_and(CellKind::is_number) {
+            self.kind = Some(kind);
+        }
+        match kind {
+            // Or some would pass for numbers.
+            CellKind::HexBytes => ordered(&format!("\\x{text}")),
+            _ if kind.is_number() && text.contains(['e', 'E']) => ordered(&plain_number(text)),
+            _ => ordered(text),
+        }
     }
 
     fn sift_json(&mut self, mut json: JsonRecords) -> Result<JsonRecords> {
@@ -89,10 +134,11 @@ impl<'b> CursorSieve<'b> {
             let record = &json.bytes[span.clone()];
             let value = std::str::from_utf8(record).ok().and_then(|text| fields::Scalar::in_record(text, self.field));
             let cursor = value.as_ref().map(|value| match json.strings.read(&value.text) {
-                _ if !value.is_string => (value.text.as_str(), kind_of_number(&value.text)),
-                own => (own.text, if let Form::Typed(ty) = own.form { CellKind::of(ty) } else { CellKind::Text }),
+                _ if !value.is_string => Ok((value.text.as_str(), kind_of_number(&value.text))),
+                own if own.form == Form::Typed(Type::Interval) => Err(no_order("an interval")),
+                own => Ok((own.text, if let Form::Typed(ty) = own.form { CellKind::of(ty) } else { CellKind::Text })),
             });
-            if self.wants(cursor, || record.to_vec())? {
+            if self.wants(cursor.transpose()?, || Ok(fingerprint::of_json(record, json.strings)))? {
                 json.spans.push((span, line));
             }
         }
@@ -103,11 +149,9 @@ impl<'b> CursorSieve<'b> {
         let (header, mut kept) = (cells.header(), Cells::new(Arc::clone(cells.header())));
         let column = header.iter().position(|name| name == self.field);
         for (row, number) in cells.numbers().iter().enumerate() {
-            let values = || (0..header.len()).map(|column| cells.get(row, column));
             let cursor = column.and_then(|column| cells.get(row, column)).filter(|value| !is_null_marker(value.text));
-            let written = || json!(Vec::from_iter(values().map(|value| value.map(|value| value.as_written()))));
-            if self.wants(cursor.map(|value| (value.text, CellKind::Text)), || written().to_string().into())? {
-                values().for_each(|value| kept.push(value));
+            if self.wants(cursor.map(|value| (value.text, CellKind::Text)), || Ok(fingerprint::of_cells(cells, row)))? {
+                (0..header.len()).for_each(|column| kept.push(cells.get(row, column)));
                 kept.end_row(*number);
             }
         }
@@ -118,14 +162,12 @@ impl<'b> CursorSieve<'b> {
         let (rows, options) = (StructArray::from(batch.clone()), FormatOptions::new());
         let column = column_at(&rows, self.field);
         let cursors = column.map(|column| ArrayFormatter::try_new(column, &options)).transpose()?;
-        let quoted = options.clone().with_quoted_strings(true).with_null("null");
-        let contents = (!self.table.replay_is_safe()).then(|| ArrayFormatter::try_new(&rows, &quoted)).transpose()?;
-        let (kind, mut text) = (column.map_or(CellKind::Text, |column| kind_of(column.data_type())), String::new());
+        let (kind, mut text) =
+            (column.map_or(Ok(CellKind::Text), |column| kind_of(column.data_type()))?, String::new());
         let wanted = (0..rows.len()).map(|row| {
             text.clear();
             cursors.iter().for_each(|cursors| _ = write!(text, "{}", cursors.value(row)));
-            let content = || contents.iter().flat_map(|all| all.value(row).to_string().into_bytes()).collect();
-            self.wants(Some((&text, kind)), content)
+            self.wants(Some((&text, kind)), || fingerprint::of_arrow(&rows, row))
         });
         let wanted = wanted.collect::<Result<Vec<bool>>>()?;
         let first_number = first_number + wanted.iter().take_while(|is_wanted| !**is_wanted).count() as u64;
@@ -145,19 +187,38 @@ impl Sieve for CursorSieve<'_> {
     }
 }
 
+/// As text, `01/04/2025` comes before `31/01/2025`, and its record would pass for an old one.
+fn ordered(text: &str) -> Result<CursorValue> {
+    let cursor = CursorValue::new(text, None);
+    if cursor.time().is_none() && is_date(text) {
+        return Err(Error::data(format!(
+            "the cursor has the value `{text}`, which is a time in another form than ISO 8601"
+        ))
+        .hint("give it like 2025-01-31 or 2025-01-31T09:30:00Z"));
+    }
+    Ok(cursor)
+}
+
 fn kind_of_number(text: &str) -> CellKind {
     if text.contains(['.', 'e', 'E']) { CellKind::Float } else { CellKind::Integer }
 }
 
-fn kind_of(ty: &DataType) -> CellKind {
-    match ty {
+fn no_order(what: &str) -> Error {
+    Error::config(format!("the cursor is {what}")).hint("choose a number, a date, a timestamp or text").at_key("cursor")
+}
+
+fn kind_of(ty: &DataType) -> Result<CellKind> {
+    Ok(match ty {
+        DataType::Duration(_) | DataType::Interval(_) => return Err(no_order("an interval")),
+        _ if ty.is_nested() => return Err(no_order("a list or a struct")),
+        DataType::Binary | DataType::LargeBinary | DataType::FixedSizeBinary(_) => CellKind::HexBytes,
         DataType::Timestamp(..) | DataType::Date64 => CellKind::Timestamp,
         DataType::Date32 => CellKind::Date,
         _ if ty.is_integer() => CellKind::Integer,
         _ if ty.is_floating() => CellKind::Float,
         _ if ty.is_numeric() => CellKind::Decimal,
         _ => CellKind::Text,
-    }
+    })
 }
 
 fn column_at<'a>(rows: &'a StructArray, path: &str) -> Option<&'a dyn Array> {

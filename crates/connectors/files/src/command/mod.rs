@@ -1,6 +1,7 @@
 //! A command as a source: a program that prints a table's records in one of the formats of files.
 
 mod cursor;
+mod fingerprint;
 
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -135,7 +136,7 @@ impl Source for CommandSource {
         let kind = sieve.map(|sieve| sieve.finish(&bookmarks, is_whole, output)).transpose()?;
         let mut position = match table.extract {
             Extract::Incremental => kind.map(|kind| cursor::position(bookmarks.finish(is_whole), kind)),
-            // A full read adds to an appended table, whose bookmark still holds for the incremental ones.
+            // An appended table keeps its bookmark through a full extract, or the next incremental one would add all again.
             _ => earlier.filter(|earlier| earlier.is_object() && !table.replay_is_safe()),
         };
         if !readings.is_empty() {

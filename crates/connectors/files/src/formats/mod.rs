@@ -5,6 +5,7 @@ pub mod arrow;
 pub mod content;
 pub mod json;
 pub mod parquet;
+pub mod pickle;
 mod rename;
 pub mod sink;
 pub mod whole;

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use alluvion_core::{AddedValue, Block, FromFile, LoadTime, Output, Records, Rejected, Result, Stop, Strings, Table};
+use alluvion_core::{AddedValue, Block, FromFile, LoadTime, Output, Records, Rejected, Result, Stop, Table};
 use alluvion_tabular::grid::Readings;
 use alluvion_tabular::{Notes, RowSink};
 use arrow_array::RecordBatch;
@@ -31,7 +31,6 @@ pub struct Sink<'a> {
     notes: &'a mut Notes,
     pub sheets: &'a mut SheetUse,
     sieve: Option<&'a mut dyn Sieve>,
-    pub strings: Strings,
     has_source_columns: bool,
     /// The fields of the file's folders.
     pub partitions: Vec<(String, AddedValue)>,
@@ -69,7 +68,6 @@ impl<'a> Sink<'a> {
             notes: &mut run.notes,
             sheets: &mut run.sheets,
             sieve: run.sieve.as_mut().map(|sieve| &mut **sieve as &mut dyn Sieve),
-            strings: Strings::Plain,
             has_source_columns: run.options.source_columns == Some(true),
             partitions: if has_partitions { partitions::fields(&file.shown) } else { Vec::new() },
             load_times: Vec::new(),
@@ -170,9 +168,6 @@ impl<'a> RowSink<'a> for Sink<'a> {
     }
 
     fn block(&mut self, mut records: Records, first_record: u64) -> Result<()> {
-        if let Records::Json(json) = &mut records {
-            json.strings = self.strings;
-        }
         if let Some(sieve) = &mut self.sieve {
             records = sieve.sift(records)?;
         }

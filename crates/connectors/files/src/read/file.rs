@@ -1,6 +1,6 @@
 //! Reads one file: tells its format, and calls that format's reader.
 
-use alluvion_core::{Context, Error, Result, Strings};
+use alluvion_core::{Context, Error, Result};
 use alluvion_tabular::{RowSink, Text, csv};
 
 use super::position::Entry;
@@ -8,19 +8,16 @@ use super::recognise;
 use crate::formats::content::Content;
 use crate::formats::sink::Sink;
 use crate::formats::whole::Whole;
-use crate::formats::{arrow, json, parquet, workbook};
+use crate::formats::{arrow, json, parquet, pickle, workbook};
 use crate::{FileOptions, Format, kind};
-
-/// The Python package sends this before JSON Lines with [tagged strings](Strings).
-const TAGGED: &[u8] = b"\x01tagged\x01";
 
 /// Gives the records to the sink, and what has been read as an entry.
 pub fn load(options: &FileOptions, content: &mut Content, sink: &mut Sink<'_>) -> Result<Entry> {
     let file = sink.file;
     let named = options.format_of(file);
     let magic = content.peek(10).within(|| sink.place(1))?;
-    let is_tagged = magic.starts_with(TAGGED) && file.is_program();
-    match if is_tagged { Family::Streams } else { family(magic, named).within(|| &file.shown)? } {
+    let is_python = magic.starts_with(pickle::CHUNK_START) && file.is_program();
+    match if is_python { Family::Streams } else { family(magic, named).within(|| &file.shown)? } {
         Family::Parquet => parquet::read(&Whole::new(file, content)?, sink)?,
         Family::ArrowFile => arrow::read_file(&Whole::new(file, content)?, sink)?,
         Family::Streams => read_streams(content, sink)?,
@@ -53,20 +50,21 @@ pub fn load(options: &FileOptions, content: &mut Content, sink: &mut Sink<'_>) -
     })
 }
 
-/// Arrow streams, each with a schema of its own. From the Python package, tagged records follow any number of them.
+/// Arrow streams, each with a schema of its own. The Python package puts chunks of records among them.
 fn read_streams(content: &mut Content, sink: &mut Sink<'_>) -> Result<()> {
     let file = sink.file;
     sink.count_rows(None);
     loop {
-        match content.peek(TAGGED.len()).within(|| &file.shown)? {
+        match content.peek(pickle::CHUNK_START.len()).within(|| &file.shown)? {
             [] => return Ok(()),
-            TAGGED if file.is_program() => break,
-            _ => arrow::read_stream(content, sink)?,
+            [0xff, ..] => arrow::read_stream(content, sink)?,
+            pickle::CHUNK_START if file.is_program() => pickle::read_chunk(content, sink)?,
+            _ => {
+                let error = Error::data("something else follows the Arrow stream").within(&file.shown);
+                return Err(error.hint("a program has to print its messages on standard error"));
+            }
         }
     }
-    content.skip_to(content.size() + TAGGED.len() as u64)?;
-    sink.strings = Strings::SomeTagged;
-    json::read_lines(Text::new(content, &file.shown, None), sink)
 }
 
 fn read_csv(text: Text<'_>, options: &FileOptions, sink: &mut Sink<'_>) -> Result<()> {

@@ -13,6 +13,7 @@ mod writer;
 
 use alluvion_core::{Error, Naming, Result, Table, Type};
 
+pub use self::dates::is_date;
 pub use self::evidence::Readings;
 use self::header::{Header, Likeness};
 pub use self::layout::{Shape, header_at, shape};

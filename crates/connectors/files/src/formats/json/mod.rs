@@ -20,7 +20,11 @@ pub fn read(mut text: Text<'_>, named: Option<Format>, records: Option<&str>, si
     let mut scanner = Scanner::new(text, sink);
     match records {
         Some(path) => envelopes(&mut scanner, path)?,
-        None if is_lines => lines(&mut scanner)?,
+        None if is_lines => {
+            while scanner.peek()?.is_some() {
+                scanner.line_record()?;
+            }
+        }
         None => values(&mut scanner)?,
     }
     scanner.flush()?;
@@ -29,20 +33,6 @@ pub fn read(mut text: Text<'_>, named: Option<Format>, records: Option<&str>, si
     {
         let remedy = format!("for a row per element ({count}), set {}", setting("records", &path));
         sink.note(&path, None, format!("loaded as one record, but it is mostly the array `{path}`; {remedy}"));
-    }
-    Ok(())
-}
-
-/// For text that is known to have a record on each line.
-pub fn read_lines(text: Text<'_>, sink: &mut Sink<'_>) -> Result<()> {
-    let mut scanner = Scanner::new(text, sink);
-    scanner.line = scanner.sink.records + 1;
-    lines(&mut scanner).and_then(|()| scanner.flush())
-}
-
-fn lines(scanner: &mut Scanner<'_, '_, '_>) -> Result<()> {
-    while scanner.peek()?.is_some() {
-        scanner.line_record()?;
     }
     Ok(())
 }

@@ -1,0 +1,107 @@
+//! What tells an appended record from others. The order of its fields, their nulls, the spelling of numbers and times and the
+//! format all count for nothing, since a program may change those between two runs. It is a stored format.
+
+use std::collections::HashMap;
+
+use alluvion_core::{CellKind, Cells, Form, Result, Strings, is_null_marker};
+use alluvion_source_kit::CursorValue;
+use arrow_array::Array;
+use arrow_array::cast::AsArray;
+use arrow_cast::display::array_value_to_string;
+use arrow_schema::DataType;
+use serde_json::value::RawValue;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+/// JSON that lies deeper counts as it is spelled.
+const MOST_LEVELS: usize = 16;
+
+/// The place of a value in its record. A fingerprint is the sum of a hash for each value and its place.
+#[derive(Clone, Copy, Default)]
+struct Place {
+    hash: u64,
+    level: usize,
+}
+
+impl Place {
+    fn inner(self, name: impl AsRef<[u8]>) -> Self {
+        Self { hash: xxh3_64_with_seed(name.as_ref(), self.hash), level: self.level + 1 }
+    }
+
+    fn value(self, text: &str, is_number: bool) -> u64 {
+        let time = || (text.as_bytes().get(4) == Some(&b'-')).then(|| CursorValue::new(text, None).time())?;
+        match text {
+            "" => 0,
+            "NaN" if is_number => 0,
+            _ if is_number => self.inner(plain_number(text)).hash,
+            _ => time().map_or_else(|| self.inner(text), |time| self.inner(time.as_microsecond().to_le_bytes())).hash,
+        }
+    }
+
+    fn json(self, json: &str, strings: Strings) -> u64 {
+        let inner = |place: Self, value: &RawValue| place.json(value.get(), strings);
+        let read = match json.as_bytes() {
+            b"null" => Ok(0),
+            [b'{', ..] if self.level < MOST_LEVELS => serde_json::from_str::<HashMap<String, _>>(json)
+                .map(|members| sum(members.into_iter().map(|(name, value)| inner(self.inner(name), value)))),
+            [b'[', ..] if self.level < MOST_LEVELS => serde_json::from_str::<Vec<_>>(json).map(|all| {
+                sum(all.into_iter().zip(0u64..).map(|(value, at)| inner(self.inner(at.to_le_bytes()), value)))
+            }),
+            [b'"', ..] => serde_json::from_str::<String>(json).map(|string| {
+                let value = strings.read(&string);
+                self.value(value.text, is_number(value.form))
+            }),
+            _ => Ok(self.value(json, true)),
+        };
+        read.unwrap_or_else(|_| self.value(json, false))
+    }
+
+    fn arrow(self, array: &dyn Array, row: usize) -> Result<u64> {
+        let elements = |list: &dyn Array| -> Result<Vec<u64>> {
+            (0..list.len()).map(|at| self.inner((at as u64).to_le_bytes()).arrow(list, at)).collect()
+        };
+        let parts = match array.data_type() {
+            _ if array.is_null(row) => Vec::new(),
+            DataType::Struct(fields) => {
+                let members = fields.iter().zip(array.as_struct().columns());
+                members.map(|(field, column)| self.inner(field.name()).arrow(column, row)).collect::<Result<_>>()?
+            }
+            DataType::List(_) => elements(&array.as_list::<i32>().value(row))?,
+            DataType::LargeList(_) => elements(&array.as_list::<i64>().value(row))?,
+            DataType::FixedSizeList(..) => elements(&array.as_fixed_size_list().value(row))?,
+            other => return Ok(self.value(&array_value_to_string(array, row)?, other.is_numeric())),
+        };
+        Ok(sum(parts.into_iter()))
+    }
+}
+
+pub fn of_json(record: &[u8], strings: Strings) -> u64 {
+    Place::default().json(&String::from_utf8_lossy(record), strings)
+}
+
+pub fn of_cells(cells: &Cells, row: usize) -> u64 {
+    sum(cells.header().iter().enumerate().filter_map(|(column, name)| {
+        let value = cells.get(row, column).filter(|value| !is_null_marker(value.text))?;
+        Some(Place::default().inner(name).value(value.text, is_number(value.form) || value.text.parse::<f64>().is_ok()))
+    }))
+}
+
+pub fn of_arrow(rows: &dyn Array, row: usize) -> Result<u64> {
+    Place::default().arrow(rows, row)
+}
+
+/// Without an exponent, and without zeros at the end of a fraction.
+pub fn plain_number(text: &str) -> String {
+    match text.contains(['e', 'E']).then(|| text.parse::<f64>()) {
+        Some(Ok(number)) => number.to_string(),
+        None if text.contains('.') => text.trim_end_matches('0').trim_end_matches('.').to_owned(),
+        _ => text.to_owned(),
+    }
+}
+
+fn is_number(form: Form) -> bool {
+    matches!(form, Form::Number) || matches!(form, Form::Typed(ty) if CellKind::of(ty).is_number())
+}
+
+fn sum(hashes: impl Iterator<Item = u64>) -> u64 {
+    hashes.fold(0, u64::wrapping_add)
+}
