@@ -50,7 +50,7 @@ class RecordPickler(pickle.Pickler):
 
 def _tag(value: object) -> str | None:
     match value:
-        case Decimal():
+        case Decimal() if not value.is_nan():
             return f"n{value}"
         # pandas.NaT is a datetime too.
         case datetime() if value != value:
@@ -115,6 +115,9 @@ def _simpler(value: Any) -> object:
         is_too_fine = value.dtype.kind in "mM" and numpy.datetime_data(value.dtype)[0] == "ns"
         return (value.astype(f"{value.dtype.kind}8[us]") if is_too_fine else value).tolist()
     match value:
+        # Only NaN has no tag.
+        case Decimal():
+            return None
         case str():
             return str.__str__(value)
         case int():

@@ -94,13 +94,14 @@ def test_what_only_resembles_a_built_in_type_is_taken_for_it():
         host=ipaddress.ip_address("192.0.2.1"),
         queue=collections.deque([4]),
         ratio=math.nan,
+        price=Decimal("NaN"),
         most=-math.inf,
     )
     alluvion.sync([record], DB, table="t")
     assert rows("select point__y, ring__keys, word, weight, file, host, most, value from t, t__queue") == [
         (2, 3, "a", 1.5, "a/b", "192.0.2.1", -math.inf, 4)
     ]
-    assert "ratio" not in types("t")
+    assert not {"ratio", "price"} & set(types("t"))
 
 
 def test_any_nesting_of_built_in_values_arrives_as_its_json():
