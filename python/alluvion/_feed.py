@@ -15,7 +15,7 @@ from subprocess import Popen
 from typing import Any
 from weakref import WeakSet
 
-from ._progress import Progress
+from ._progress import Progress, log
 from ._results import Error
 from ._stream import ReaderLeft, Stream
 from ._values import read_value
@@ -99,7 +99,9 @@ class Feed(ExitStack):
             parameters = []
         wanted = [each for each in parameters if each.name == "since" and self._has_cursor]
         wanted += [each for each in parameters if not _needs_nothing(each)]
-        if not wanted:
+        if parameters and not wanted and since is not None:
+            log.warning("%s: the function gets no bookmark, since it has no parameter `since`", self._table)
+        if not wanted or (since is None and _needs_nothing(wanted[0])):
             return self._data()
         is_named = wanted[0].kind != Parameter.POSITIONAL_ONLY
         return self._data(**{wanted[0].name: since}) if is_named else self._data(since)

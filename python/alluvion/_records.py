@@ -3,6 +3,7 @@
 import dataclasses
 import pickle
 import sys
+from collections import UserString
 from collections.abc import Iterable, Mapping, Sequence, Set
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -15,8 +16,6 @@ from uuid import UUID
 from ._results import Error
 
 _MINUTE, _MICROSECOND = timedelta(minutes=1), timedelta(microseconds=1)
-# Their values are addresses, of which str() gives the whole.
-_TEXT_MODULES = {"ipaddress", "pydantic.networks", "pydantic_core._pydantic_core", "pydantic_core"}
 # pickle writes these without asking.
 _SCALARS = {type(None), bool, int, float, str, bytes, bytearray}
 
@@ -84,12 +83,19 @@ def as_dict(value: Any) -> dict[Any, Any] | None:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Sequence) and hasattr(value, "_fields"):
         return named(value._fields, value)
-    if callable(getattr(value, "model_dump", None)):
-        return dict(value.model_dump())
+    if hasattr(value, "__attrs_attrs__"):
+        return {field.name: getattr(value, field.name) for field in value.__attrs_attrs__}
+    if dump := _dumper(value):
+        return fields if isinstance(fields := dump(), dict) else None
     if callable(getattr(value, "keys", None)):
         names = list(value.keys())
-        return named(names, [value[name] for name in names])
+        return named(names, value if isinstance(value, Sequence) else [value[name] for name in names])
     return None
+
+
+def _dumper(model: Any) -> Any:
+    """The method that gives the values of a Pydantic model, in version 2 or 1."""
+    return getattr(model, "model_dump", None) or (hasattr(model, "__fields__") and getattr(model, "dict", None))
 
 
 def named(names: Sequence[str], values: Iterable[object]) -> dict[str, Any]:
@@ -111,9 +117,7 @@ def _simpler(value: Any) -> object:
     if (pandas := sys.modules.get("pandas")) and (value is pandas.NaT or value is pandas.NA):
         return None
     if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.generic | numpy.ndarray):
-        # Times in nanoseconds would become whole numbers.
-        is_too_fine = value.dtype.kind in "mM" and numpy.datetime_data(value.dtype)[0] == "ns"
-        return (value.astype(f"{value.dtype.kind}8[us]") if is_too_fine else value).tolist()
+        return _from_numpy(value, numpy)
     match value:
         # Only NaN has no tag.
         case Decimal():
@@ -128,13 +132,28 @@ def _simpler(value: Any) -> object:
             return bytes(value)
         case Set():
             return set(value)
-    if isinstance(value, PurePath) or type(value).__module__ in _TEXT_MODULES:
+    module, name = type(value).__module__, type(value).__name__
+    is_address = module == "ipaddress" or (module.startswith("pydantic") and name.endswith(("Url", "Dsn")))
+    if is_address or isinstance(value, PurePath | UserString):
         return str(value)
+    if not isinstance(value, type) and (dump := _dumper(value)):
+        return dump()
     if (fields := as_dict(value)) is not None:
         return fields
     if isinstance(value, Sequence):
         return list(value)
     raise _Unknown(value)
+
+
+def _from_numpy(value: Any, numpy: Any) -> object:
+    kind, names = value.dtype.kind, value.dtype.names
+    if names:
+        return list(value) if value.ndim else {name: value[name] for name in names}
+    # tolist() makes whole numbers of times that Python lacks.
+    unit = numpy.datetime_data(value.dtype)[0] if kind in "mM" else None
+    if (kind == "m" and unit in ("Y", "M")) or isinstance(value, numpy.longdouble | numpy.clongdouble):
+        raise _Unknown(value)
+    return (value.astype(f"{kind}8[us]") if unit in ("ns", "ps", "fs", "as") else value).tolist()
 
 
 def refusal(record: dict[Any, Any], number: int, cause: Exception) -> Exception:
@@ -143,7 +162,7 @@ def refusal(record: dict[Any, Any], number: int, cause: Exception) -> Exception:
         (value,) = cause.args
         field = ".".join(_path_to(value, record) or ["?"])
         message = f"input row {number}: `{field}`: a value of the type {type(value).__name__} cannot be loaded"
-        return Error("data", message, "convert it, as with str(), or leave it out of the record")
+        return Error("data", message, "convert it to a built-in type, or leave it out of the record")
     if isinstance(cause, RecursionError) or "cyclic" in str(cause):
         return Error("data", f"input row {number} contains itself, or is nested too deeply")
     return cause

@@ -54,7 +54,7 @@ class Stream:
         for item in items:
             if isinstance(item, dict):
                 self._send_record(item)
-            elif isinstance(item, list) and not hasattr(item, "keys"):
+            elif _is_page(item):
                 self._send_items(item)
             elif not self._send_frame(item):
                 if (record := as_dict(item)) is None:
@@ -93,6 +93,13 @@ class Stream:
             self._chunk.seek(0)
             self.write(_CHUNK_START + size.to_bytes(8, "little") + self._chunk.read(size))
             self._chunk.seek(0)
+
+
+def _is_page(item: object) -> bool:
+    """A row of a database may be a list with keys, or a tuple."""
+    if isinstance(item, list):
+        return not hasattr(item, "keys")
+    return type(item) is tuple and all(as_dict(each) is not None for each in item)
 
 
 def _fetch(cursor: Any) -> Iterator[Mapping[str, Any]]:

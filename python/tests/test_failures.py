@@ -3,6 +3,7 @@ import os
 import pickle
 import signal
 import subprocess
+from urllib.parse import urlsplit
 
 import pytest
 from conftest import DB, counts, finish, rows, start
@@ -97,11 +98,12 @@ def test_an_error_tells_of_the_tables_that_were_loaded(folder):
 
 
 def test_no_secret_is_in_a_command_line_or_a_result(postgres):
+    password = urlsplit(postgres).password
+
     def records():
         lines = subprocess.check_output(["ps", "-eww", "-o", "args"], text=True)
-        assert "alluvion call" in lines and "hunter2" not in lines
+        assert "alluvion call" in lines and "hunter2" not in lines and password not in lines
         yield {"id": 1, "email": "a@example.com"}
 
-    url = postgres.replace("@", ":hunter2@")
-    job = alluvion.sync(records, url, table="secret", columns={"email": {"mask": "hmac"}}, mask_key="hunter2")
-    assert "hunter2" not in repr(job)
+    job = alluvion.sync(records, postgres, table="secret", columns={"email": {"mask": "hmac"}}, mask_key="hunter2")
+    assert "hunter2" not in repr(job) and password not in repr(job)

@@ -1,4 +1,4 @@
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -92,6 +92,7 @@ def test_an_appended_frame_adds_only_the_rows_past_its_bookmark():
 
 def test_an_appended_row_is_known_again_in_any_form():
     record = {"id": 1, "changed": AT, "price": Decimal("1.50"), "tags": [{"n": 1}], "gone": None}
+    record |= {"took": timedelta(seconds=-1.5), "waited": timedelta(), "most": float("inf")}
     frames = [kind([record]) for kind in (pandas.DataFrame, polars.DataFrame, pyarrow.Table.from_pylist)]
     for data in [record], *frames, polars.DataFrame([record | {"id": 1.0}]):
         alluvion.sync(data, DB, table="t", cursor="changed")

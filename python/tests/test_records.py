@@ -15,6 +15,7 @@ from zoneinfo import ZoneInfo
 
 import numpy
 import pandas
+import pydantic
 import pytest
 from conftest import DB, counts, rows, types
 
@@ -104,6 +105,19 @@ def test_what_only_resembles_a_built_in_type_is_taken_for_it():
     assert not {"ratio", "price"} & set(types("t"))
 
 
+def test_a_model_gives_its_values():
+    class Shop(pydantic.BaseModel):
+        site: pydantic.HttpUrl
+        price: Decimal
+
+    row = numpy.array([(1, 2)], dtype=[("x", "i4"), ("y", "i4")])[0]
+    shop = Shop(site="https://example.com/a", price="1.50")
+    alluvion.sync([{"shop": shop, "lands": pydantic.RootModel[list[str]](["US"]), "row": row}], DB, table="t")
+    assert rows("select shop__site, shop__price, row__y, value from t, t__lands") == [
+        (str(shop.site), shop.price, 2, "US")
+    ]
+
+
 def test_any_nesting_of_built_in_values_arrives_as_its_json():
     chance = random.Random(7)
     scalars = [None, True, False, 0, 255, 256, -1, 2**16, -(2**31), 2**31, -(2**70), 2**2100, 0.1, 1e300]
@@ -148,7 +162,7 @@ def test_records_may_be_pages_rows_or_one_reused_dict():
         yield [{"id": 3}, collections.namedtuple("Row", "id")(4)]
         database = sqlite3.connect(":memory:")
         database.row_factory = sqlite3.Row
-        yield from database.execute("select 5 as id")
+        yield tuple(database.execute("select 5 as id"))
 
     job = alluvion.sync(records, DB, table="t")
     assert (job.status, job.tables[0].inserted) == ("succeeded", 5)
@@ -177,6 +191,7 @@ def test_masks_see_values_without_their_tags():
     [
         ([{"id": 1}, {"id": 2, "a": [{"b": object()}]}], "row 2: `a.b`: a value of the type object"),
         ([{"id": 1, "a": len}], "row 1: `a`: a value of the type builtin_function"),
+        ([{"id": 1, "a": numpy.timedelta64(1, "M")}], "row 1: `a`: a value of the type timedelta64"),
         ([LOOP], "row 1 contains itself"),
         ([{"id": 1}, "text"], "row 2 is of the type str"),
         ([{"id": 1}, {"id": None}], "row 2"),
@@ -214,13 +229,13 @@ def test_a_function_gets_the_bookmark_in_the_type_of_its_cursor(values):
     assert asked == [None, values[1]] and type(asked[1]) is type(values[1])
 
 
-def test_the_bookmark_goes_only_to_the_parameter_that_is_meant_for_it():
+def test_the_bookmark_goes_only_to_the_parameter_that_is_meant_for_it(caplog):
     asked = []
 
-    def fetch(size=100, *, since=None):
+    def fetch(size=100, *, since=0):
         asked.append((size, since))
         return [{"id": 1, "v": 2.5}, {"id": 2, "v": 1}]
 
     for function in fetch, functools.partial(fetch, size=5), lambda size=7: fetch(size):
         alluvion.sync(function, DB, table="t", key="id", cursor="v")
-    assert asked == [(100, None), (5, 2.5), (7, None)]
+    assert asked == [(100, 0), (5, 2.5), (7, 0)] and "gets no bookmark" in caplog.text

@@ -83,19 +83,32 @@ fn append_knows_a_record_however_it_is_spelled() {
         folder.write("out", out).ok("run");
     }
     assert_eq!(folder.rows("select n::int from t__tags order by 1"), json!([[10], [100]]));
-    folder.write("out", r#"{"id": 2, "at": "2025-01-01T00:00:00Z"}"#).ok("run").says("left out 1 record as loaded");
+    folder.write("out", r#"{"id": 2, "at": "2025-01-01T00:00:00Z"}"#).ok("run").says("left out 1 record whose");
 }
 
 #[test]
-fn a_late_record_by_the_local_clock_is_appended() {
+fn recent_records_by_the_local_clock_are_appended_once_in_whichever_runs_they_come() {
     let folder = project("cursor: at").with_variables([("TZ", "WEST8".to_owned())]);
     let line = |id: i64| {
         let time = jiff::Timestamp::now() - jiff::SignedDuration::from_mins(8 * 60 + id);
         format!("{id},{}\n", time.strftime("%FT%T"))
     };
-    folder.write("out", format!("id,at\n{}", line(1))).ok("run");
-    folder.write("out", folder.read("out") + &line(5)).ok("run");
-    assert_eq!(live(&folder, "id"), json!([[1], [5]]));
+    let (first, late, other) = (line(1), line(5), line(3));
+    for lines in [first.clone(), String::new(), other.clone(), late + &first + &other] {
+        folder.write("out", format!("id,at\n{lines}")).ok("run");
+    }
+    assert_eq!(live(&folder, "id"), json!([[1], [3], [5]]));
+}
+
+#[test]
+fn a_replaced_table_is_appended_to_only_after_a_full_refresh() {
+    let folder = project("cursor: id");
+    let by_cursor = folder.read("alluvion.yml");
+    folder.write("alluvion.yml", by_cursor.replace("cursor: id", "")).write("out", "id\n1\n").ok("run");
+    folder.write("alluvion.yml", by_cursor).run("run").exits(2).says("would store its rows again");
+    folder.ok("run --full-refresh");
+    folder.write("out", "id\n1\n2\n").ok("run");
+    assert_eq!(live(&folder, "id"), json!([[1], [2]]));
 }
 
 #[test]

@@ -121,7 +121,7 @@ fn secrets_stay_out_of_errors() {
         &[
             "error: alluvion.yml line 3: `ftp://` is not supported as a source",
             "  3 |     source: ftp://app:***@db/shop",
-            "hint: give a path, or a URL or a map of one of these types: sqlite, duckdb, iceberg, file, postgres, mysql, mongodb, singer, http, salesforce",
+            "hint: give a path, or a URL or a map of one of these types: sqlite, duckdb, iceberg, file, command, postgres, mysql, mongodb, singer, http, salesforce",
         ],
     );
     refuses_line("mode: ${SETTING}", "unknown value `${SETTING}`", Some("use one of: append, replace, merge, history"));

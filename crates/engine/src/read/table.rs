@@ -1,6 +1,8 @@
 //! Reads one table's source, and publishes what it gives as one load or in steps.
 
-use alluvion_core::{ByteSize, Code, Error, Extract, FilePass, Position, Range, Result, SourceTable, Table, Unchanged};
+use alluvion_core::{
+    ByteSize, Code, Error, Extract, FilePass, Mode, Position, Range, Result, SourceTable, Table, Unchanged,
+};
 use serde_json::json;
 
 use super::bridge::load_versions_before;
@@ -64,6 +66,9 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
         || full_refresh
         || left_unfinished.is_some()
         || loader.preconditions.awaits_whole_read();
+    if !is_full {
+        refuse_append_without_bookmark(loader)?;
+    }
     let earlier_position = loader.position().filter(|_| !full_refresh).cloned();
     let mut position = earlier_position.clone().filter(|_| resumes || !is_full);
 
@@ -147,6 +152,17 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
     let load = loader.prepare(context, pending, end)?;
     let load = commit(context, loader, load)?;
     if full_refresh && extracted.complete { narrow(context, loader, load) } else { Ok(()) }
+}
+
+/// A table that was replaced in each run has no bookmark. To replace it once more could lose rows, if the source now gives only new ones.
+fn refuse_append_without_bookmark(loader: &Loader<'_>) -> Result<()> {
+    let was_replaced = loader.sync_state().is_some_and(|sync_state| sync_state.mode == Mode::Replace);
+    if was_replaced && loader.has_values() && loader.table.mode == Mode::Append && !loader.table.cursor.is_empty() {
+        return Err(Error::config("the table was loaded without a bookmark, and append would store its rows again")
+            .hint("run once with --full-refresh, which loads the table anew")
+            .at_key("cursor"));
+    }
+    Ok(())
 }
 
 /// See [`alluvion_core::Output::sweep_range`].

@@ -20,9 +20,9 @@ pub struct Seen {
 }
 
 impl Seen {
-    pub fn new(digests: &[u64]) -> Self {
+    pub fn new<'d>(digests: impl Iterator<Item = &'d u64>) -> Self {
         let mut earlier = HashMap::new();
-        digests.iter().for_each(|digest| *earlier.entry(*digest).or_default() += 1);
+        digests.for_each(|digest| *earlier.entry(*digest).or_default() += 1);
         Self { earlier, now: Vec::new(), has_overflowed: false }
     }
 

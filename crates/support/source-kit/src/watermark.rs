@@ -38,9 +38,18 @@ struct Bookmark {
     floor: Option<String>,
     /// The digests of the records that the next read will meet again.
     seen: Vec<u64>,
+    /// Those of appended records that a read has lacked, and a later one may have again. Each list has a `high` of its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    absent: Vec<(Option<String>, Vec<u64>)>,
 }
 
-static NO_BOOKMARK: Bookmark = Bookmark { high: None, floor: None, seen: Vec::new() };
+impl Bookmark {
+    fn digests(&self) -> impl Iterator<Item = (&Option<String>, &Vec<u64>)> {
+        [(&self.high, &self.seen)].into_iter().chain(self.absent.iter().map(|(high, digests)| (high, digests)))
+    }
+}
+
+static NO_BOOKMARK: Bookmark = Bookmark { high: None, floor: None, seen: Vec::new(), absent: Vec::new() };
 
 pub struct Terms<'a> {
     pub table: &'a Table,
@@ -123,7 +132,7 @@ impl<'a> Bookmarks<'a> {
             loaded,
             high,
             began: None,
-            seen: Seen::new(&earlier.seen),
+            seen: Seen::new(earlier.digests().flat_map(|(_, digests)| digests)),
             newest: BinaryHeap::new(),
             recent: Vec::new(),
         })
@@ -246,6 +255,18 @@ impl Watermark<'_> {
         Ok(self.reached.clone().filter(|reached| *reached > floor).unwrap_or(floor))
     }
 
+    /// The earlier digests that this read has not met, unless the floor has passed them.
+    fn absent(&mut self) -> Vec<(Option<String>, Vec<u64>)> {
+        let mut absent = Vec::new();
+        for (high, digests) in self.earlier.digests().filter(|_| !self.terms.table.replay_is_safe()) {
+            let unmet = Vec::from_iter(digests.iter().copied().filter(|digest| self.seen.was_read(*digest)));
+            if !unmet.is_empty() && !self.is_below_floor(self.terms.parse(high.as_deref()).as_ref()) {
+                absent.push((high.clone(), unmet));
+            }
+        }
+        absent
+    }
+
     fn finish(mut self, is_sure: bool) -> Result<Bookmark> {
         let (mut high, mut floor) = (self.earlier.high.clone(), self.earlier.floor.clone());
         if is_sure {
@@ -259,8 +280,9 @@ impl Watermark<'_> {
                 self.seen.list(digest);
             }
         }
+        let absent = self.absent();
         let (mut seen, least) = (self.seen.finish(self.terms.table)?, self.floor.as_ref().and_then(CursorValue::time));
         seen.extend(self.recent.iter().filter(|(time, _)| Some(*time) >= least).map(|(_, digest)| digest));
-        Ok(Bookmark { high, floor, seen })
+        Ok(Bookmark { high, floor, seen, absent })
     }
 }

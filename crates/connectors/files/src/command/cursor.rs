@@ -48,7 +48,10 @@ impl<'b> CursorSieve<'b> {
     pub fn new(table: &'b Table, bookmarks: &'b Bookmarks<'_>, earlier: Option<&Position>) -> Result<Option<Self>> {
         let goes_by_cursor = table.extract == Extract::Incremental || table.range.is_some();
         let Some(field) = table.cursor.first().filter(|_| goes_by_cursor) else { return Ok(None) };
-        let (watermark, began) = (bookmarks.open(None)?, ZonedDateTime::now());
+        let (mut watermark, began) = (bookmarks.open(None)?, ZonedDateTime::now());
+        if let Some(floor) = &watermark.floor {
+            watermark.note_time(clock_of(&floor.text, &began));
+        }
         let bounds = table.range.as_ref().map(|range| Bounds::new(range, None, earlier, None)).transpose()?;
         let kind = earlier.and_then(|earlier| CellKind::deserialize(&earlier[KIND]).ok());
         Ok(Some(Self {
@@ -83,7 +86,7 @@ impl<'b> CursorSieve<'b> {
         }
         if let Some(floor) = self.watermark.floor.as_ref().filter(|_| self.too_old > 0) {
             output.warn(format!(
-                "left out {} as loaded before, since `{}` is less than {}; if records can come late, set `key` or `lookback`",
+                "left out {} whose `{}` is less than {}; if records can come late, set `key` or `lookback`",
                 text::count_of(self.too_old, "record"),
                 self.field,
                 floor.text
@@ -112,16 +115,14 @@ impl<'b> CursorSieve<'b> {
 
     fn take_cursor(&mut self, text: &str, kind: CellKind) -> Result<CursorValue> {
         if !std::mem::replace(&mut self.has_cursors, true) {
-            // A time without a zone may be in UTC or by this machine's clock, and the earlier of the two is safe.
-            let (now, on_the_wall) = (self.began.timestamp(), TimeZone::UTC.to_timestamp(self.began.datetime()).ok());
-            let has_zone = text.parse::<Timestamp>().is_ok();
-            self.watermark.note_time(on_the_wall.filter(|_| !has_zone).map_or(now, |wall| wall.min(now)));
+            self.watermark.note_time(clock_of(text, &self.began));
         }
         // The bookmark may be an earlier number with a fraction.
         if kind != CellKind::Integer || !self.kind.is_some_and(CellKind::is_number) {
             self.kind = Some(kind);
         }
         match kind {
+            CellKind::Time => Err(no_order("a time of day")),
             // Or some would pass for numbers.
             CellKind::HexBytes => ordered(&format!("\\x{text}")),
             _ if kind.is_number() && text.contains(['e', 'E']) => ordered(&plain_number(text)),
@@ -187,6 +188,12 @@ impl Sieve for CursorSieve<'_> {
     }
 }
 
+/// A cursor without a zone may be in UTC or by this machine's clock, and the earlier of the two is safe.
+fn clock_of(cursor: &str, now: &ZonedDateTime) -> Timestamp {
+    let on_the_wall = TimeZone::UTC.to_timestamp(now.datetime()).ok().filter(|_| cursor.parse::<Timestamp>().is_err());
+    on_the_wall.map_or(now.timestamp(), |wall| wall.min(now.timestamp()))
+}
+
 /// As text, `01/04/2025` comes before `31/01/2025`, and its record would pass for an old one.
 fn ordered(text: &str) -> Result<CursorValue> {
     let cursor = CursorValue::new(text, None);
@@ -213,6 +220,7 @@ fn kind_of(ty: &DataType) -> Result<CellKind> {
         _ if ty.is_nested() => return Err(no_order("a list or a struct")),
         DataType::Binary | DataType::LargeBinary | DataType::FixedSizeBinary(_) => CellKind::HexBytes,
         DataType::Timestamp(..) | DataType::Date64 => CellKind::Timestamp,
+        DataType::Time32(_) | DataType::Time64(_) => CellKind::Time,
         DataType::Date32 => CellKind::Date,
         _ if ty.is_integer() => CellKind::Integer,
         _ if ty.is_floating() => CellKind::Float,

@@ -32,6 +32,12 @@ impl Place {
         match text {
             "" => 0,
             "NaN" if is_number => 0,
+            "inf" | "-inf" if is_number => self.value(&text.replace("inf", "Infinity"), true),
+            // Arrow and Python both spell a duration in seconds, but not alike.
+            "P0D" => self.value("0", true),
+            _ if text.ends_with('S') && text.trim_start_matches('-').starts_with("PT") => {
+                self.value(&text.replace(['P', 'T', 'S'], ""), true)
+            }
             _ if is_number => self.inner(plain_number(text)).hash,
             _ => time().map_or_else(|| self.inner(text), |time| self.inner(time.as_microsecond().to_le_bytes())).hash,
         }
