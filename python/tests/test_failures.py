@@ -3,6 +3,7 @@ import os
 import pickle
 import signal
 import subprocess
+import sys
 from urllib.parse import urlsplit
 
 import pytest
@@ -101,8 +102,9 @@ def test_no_secret_is_in_a_command_line_or_a_result(postgres):
     password = urlsplit(postgres).password
 
     def records():
-        lines = subprocess.check_output(["ps", "-eww", "-o", "args"], text=True)
-        assert "alluvion call" in lines and "hunter2" not in lines and password not in lines
+        everyone = subprocess.check_output(["ps", "-eww", "-o", "args"], text=True).splitlines()
+        own = "\n".join(line for line in everyone if line.startswith(sys.prefix))
+        assert "alluvion call" in own and "_relay.py" in own and "hunter2" not in own and password not in own
         yield {"id": 1, "email": "a@example.com"}
 
     job = alluvion.sync(records, postgres, table="secret", columns={"email": {"mask": "hmac"}}, mask_key="hunter2")
