@@ -101,7 +101,9 @@ class _Polars(Frame):
 
     def records(self) -> Iterator[dict[str, Any]]:
         texts = [name for name, dtype in self._frame.schema.items() if dtype == self._polars.String]
-        return (_with_texts(record, texts) for record in self._frame.iter_rows(named=True))
+        polars = self._polars
+        frame = self._frame.with_columns(polars.col(polars.Float32).cast(polars.String).cast(polars.Float64))
+        return (_with_texts(record, texts) for record in frame.iter_rows(named=True))
 
 
 class _Pandas(Frame):
@@ -133,7 +135,10 @@ class _Pandas(Frame):
 
     def records(self) -> Iterator[dict[str, Any]]:
         texts = [name for name, types in self._types.items() if types == {str}]
+        singles = [name for name in self._types if self._frame[name].dtype.name.lower() == "float32"]
         for part in self._parts():
+            # By way of its digits, or 0.1 would become 0.10000000149.
+            part = part.astype(dict.fromkeys(singles, "string")).astype(dict.fromkeys(singles, "Float64"))
             for row in part.astype(object).where(part.notna(), None).itertuples(index=False, name=None):
                 yield _with_texts(dict(zip(self._types, row, strict=True)), texts)
 

@@ -149,6 +149,9 @@ def _from_numpy(value: Any, numpy: Any) -> object:
     kind, names = value.dtype.kind, value.dtype.names
     if names:
         return list(value) if value.ndim else {name: value[name] for name in names}
+    # It stands for its shortest digits, as it does when it comes in Arrow.
+    if value.dtype == numpy.float32:
+        return value.astype(str).astype(float).tolist()
     # tolist() makes whole numbers of times that Python lacks.
     unit = numpy.datetime_data(value.dtype)[0] if kind in "mM" else None
     if (kind == "m" and unit in ("Y", "M")) or isinstance(value, numpy.longdouble | numpy.clongdouble):

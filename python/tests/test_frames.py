@@ -3,6 +3,7 @@ from decimal import Decimal
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+import numpy
 import pandas
 import polars
 import pyarrow
@@ -97,6 +98,16 @@ def test_an_appended_row_is_known_again_in_any_form():
     for data in [record], *frames, polars.DataFrame([record | {"id": 1.0}]):
         alluvion.sync(data, DB, table="t", cursor="changed")
     assert rows("select count(*) from t") == [(1,)]
+
+
+def test_a_float32_has_the_same_value_in_any_form():
+    singles = numpy.float32([0.1, numpy.nan])
+    plain = {"id": [1, 2], "v": singles}
+    in_polars = polars.DataFrame(plain).fill_nan(None).with_columns(x=polars.lit(None, polars.Int128))
+    for data in pandas.DataFrame(plain), pandas.DataFrame(plain | {"x": [[], []]}), in_polars:
+        alluvion.sync(data, DB, table="t", cursor="id", lookback=5)
+    alluvion.sync([{"id": 1, "v": singles[0]}], DB, table="t", cursor="id", lookback=5)
+    assert rows("select id, v from t order by id") == [(1, 0.1), (2, None)]
 
 
 def test_an_index_that_is_named_like_a_column_must_repeat_it():

@@ -101,6 +101,26 @@ fn recent_records_by_the_local_clock_are_appended_once_in_whichever_runs_they_co
 }
 
 #[test]
+fn append_remembers_a_null_or_future_cursor_while_the_bookmark_moves_on() {
+    for keys in ["cursor: at", "cursor: at, lookback: 1h"] {
+        let folder = project(keys);
+        for lines in ["1,\n2,2999-01-01\n3,2020-01-01\n", "4,2021-01-01\n", "1,\n2,2999-01-01\n"] {
+            folder.write("out", format!("id,at\n{lines}")).ok("run");
+        }
+        assert_eq!(live(&folder, "id"), json!([[1], [2], [3], [4]]));
+    }
+}
+
+#[test]
+fn append_tells_all_texts_apart() {
+    let folder = project("cursor: at");
+    for value in [json!("PTS"), json!("PTSS"), json!(""), json!(null)] {
+        folder.write("out", json!({"at": 1, "v": value}).to_string()).ok("run");
+    }
+    assert_eq!(live(&folder, "v"), json!([[""], ["PTS"], ["PTSS"], [null]]));
+}
+
+#[test]
 fn a_replaced_table_is_appended_to_only_after_a_full_refresh() {
     let folder = project("cursor: id");
     let by_cursor = folder.read("alluvion.yml");

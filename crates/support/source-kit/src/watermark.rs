@@ -38,18 +38,19 @@ struct Bookmark {
     floor: Option<String>,
     /// The digests of the records that the next read will meet again.
     seen: Vec<u64>,
-    /// Those of appended records that a read has lacked, and a later one may have again. Each list has a `high` of its own.
+    /// Those of appended records that `high` does not answer for: a read has lacked them, or their cursor is null or greater. Each
+    /// list is kept until the floor passes the cursor that stands with it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    absent: Vec<(Option<String>, Vec<u64>)>,
+    apart: Vec<(Option<String>, Vec<u64>)>,
 }
 
 impl Bookmark {
     fn digests(&self) -> impl Iterator<Item = (&Option<String>, &Vec<u64>)> {
-        [(&self.high, &self.seen)].into_iter().chain(self.absent.iter().map(|(high, digests)| (high, digests)))
+        [(&self.high, &self.seen)].into_iter().chain(self.apart.iter().map(|(high, digests)| (high, digests)))
     }
 }
 
-static NO_BOOKMARK: Bookmark = Bookmark { high: None, floor: None, seen: Vec::new(), absent: Vec::new() };
+static NO_BOOKMARK: Bookmark = Bookmark { high: None, floor: None, seen: Vec::new(), apart: Vec::new() };
 
 pub struct Terms<'a> {
     pub table: &'a Table,
@@ -275,14 +276,26 @@ impl Watermark<'_> {
             floor = self.floor.as_ref().filter(|_| is_kept).map(|floor| floor.text.clone());
             high = self.high.take().map(|high| high.text);
         }
-        for Reverse((_, cursor, digest)) in std::mem::take(&mut self.newest) {
+        let (table, top, mut apart) = (self.terms.table, self.terms.parse(high.as_deref()), Vec::new());
+        // Null cursors come first and then the greatest, so those that are kept apart are the first in `seen`.
+        for Reverse((_, cursor, digest)) in std::mem::take(&mut self.newest).into_sorted_vec() {
             if !self.is_below_floor(cursor.as_ref()) {
                 self.seen.list(digest);
+                if !table.replay_is_safe() && (cursor.is_none() || cursor > top) {
+                    apart.push((cursor.map(|cursor| cursor.text), vec![digest]));
+                }
             }
         }
-        let absent = self.absent();
-        let (mut seen, least) = (self.seen.finish(self.terms.table)?, self.floor.as_ref().and_then(CursorValue::time));
-        seen.extend(self.recent.iter().filter(|(time, _)| Some(*time) >= least).map(|(_, digest)| digest));
-        Ok(Bookmark { high, floor, seen, absent })
+        let (absent, least) = (self.absent(), self.floor.as_ref().and_then(CursorValue::time));
+        let mut seen = self.seen.finish(table)?.split_off(apart.len());
+        for (time, digest) in self.recent.into_iter().filter(|(time, _)| Some(*time) >= least) {
+            if Some(time) > top.as_ref().and_then(CursorValue::time) {
+                apart.push((Some(time.to_string()), vec![digest]));
+            } else {
+                seen.push(digest);
+            }
+        }
+        apart.extend(absent);
+        Ok(Bookmark { high, floor, seen, apart })
     }
 }

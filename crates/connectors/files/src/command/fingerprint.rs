@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use alluvion_core::{CellKind, Cells, Form, Result, Strings, is_null_marker};
+use alluvion_core::{Cells, Form, Result, Strings, Type};
 use alluvion_source_kit::CursorValue;
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
@@ -27,20 +27,20 @@ impl Place {
         Self { hash: xxh3_64_with_seed(name.as_ref(), self.hash), level: self.level + 1 }
     }
 
-    fn value(self, text: &str, is_number: bool) -> u64 {
+    fn value(self, text: &str, form: Form) -> u64 {
         let time = || (text.as_bytes().get(4) == Some(&b'-')).then(|| CursorValue::new(text, None).time())?;
-        match text {
-            "" => 0,
-            "NaN" if is_number => 0,
-            "inf" | "-inf" if is_number => self.value(&text.replace("inf", "Infinity"), true),
+        match form {
             // Arrow and Python both spell a duration in seconds, but not alike.
-            "P0D" => self.value("0", true),
-            _ if text.ends_with('S') && text.trim_start_matches('-').starts_with("PT") => {
-                self.value(&text.replace(['P', 'T', 'S'], ""), true)
-            }
-            _ if is_number => self.inner(plain_number(text)).hash,
+            Form::Typed(Type::Interval) => self.number(&text.replace(['P', 'T', 'S', 'D'], "")),
+            Form::Typed(ty) if ty.is_number() => self.number(text),
+            Form::Number => self.number(text),
+            Form::Bare if text.parse::<f64>().is_ok() => self.number(text),
             _ => time().map_or_else(|| self.inner(text), |time| self.inner(time.as_microsecond().to_le_bytes())).hash,
         }
+    }
+
+    fn number(self, text: &str) -> u64 {
+        if text == "NaN" { 0 } else { self.inner(plain_number(&text.replace("Infinity", "inf"))).hash }
     }
 
     fn json(self, json: &str, strings: Strings) -> u64 {
@@ -54,11 +54,11 @@ impl Place {
             }),
             [b'"', ..] => serde_json::from_str::<String>(json).map(|string| {
                 let value = strings.read(&string);
-                self.value(value.text, is_number(value.form))
+                self.value(value.text, value.form)
             }),
-            _ => Ok(self.value(json, true)),
+            _ => Ok(self.number(json)),
         };
-        read.unwrap_or_else(|_| self.value(json, false))
+        read.unwrap_or_else(|_| self.inner(json).hash)
     }
 
     fn arrow(self, array: &dyn Array, row: usize) -> Result<u64> {
@@ -66,6 +66,7 @@ impl Place {
             (0..list.len()).map(|at| self.inner((at as u64).to_le_bytes()).arrow(list, at)).collect()
         };
         let parts = match array.data_type() {
+            DataType::Null => Vec::new(),
             _ if array.is_null(row) => Vec::new(),
             DataType::Struct(fields) => {
                 let members = fields.iter().zip(array.as_struct().columns());
@@ -74,7 +75,7 @@ impl Place {
             DataType::List(_) => elements(&array.as_list::<i32>().value(row))?,
             DataType::LargeList(_) => elements(&array.as_list::<i64>().value(row))?,
             DataType::FixedSizeList(..) => elements(&array.as_fixed_size_list().value(row))?,
-            other => return Ok(self.value(&array_value_to_string(array, row)?, other.is_numeric())),
+            other => return Ok(self.value(&array_value_to_string(array, row)?, form_of(other))),
         };
         Ok(sum(parts.into_iter()))
     }
@@ -86,8 +87,8 @@ pub fn of_json(record: &[u8], strings: Strings) -> u64 {
 
 pub fn of_cells(cells: &Cells, row: usize) -> u64 {
     sum(cells.header().iter().enumerate().filter_map(|(column, name)| {
-        let value = cells.get(row, column).filter(|value| !is_null_marker(value.text))?;
-        Some(Place::default().inner(name).value(value.text, is_number(value.form) || value.text.parse::<f64>().is_ok()))
+        let value = cells.get(row, column).filter(|value| !value.text.is_empty())?;
+        Some(Place::default().inner(name).value(value.text, value.form))
     }))
 }
 
@@ -104,8 +105,12 @@ pub fn plain_number(text: &str) -> String {
     }
 }
 
-fn is_number(form: Form) -> bool {
-    matches!(form, Form::Number) || matches!(form, Form::Typed(ty) if CellKind::of(ty).is_number())
+fn form_of(ty: &DataType) -> Form {
+    match ty {
+        DataType::Duration(_) => Form::Typed(Type::Interval),
+        _ if ty.is_numeric() => Form::Number,
+        _ => Form::String,
+    }
 }
 
 fn sum(hashes: impl Iterator<Item = u64>) -> u64 {
