@@ -43,7 +43,7 @@ def test_the_package_imports_only_the_standard_library():
 def test_the_manuals_examples_run(folder):
     subprocess.run(["alluvion", "init"], check=True)
     scope = {}
-    for block in blocks("README.md", "python") + blocks("docs/python.md", "python"):
+    for block in blocks("README.md", "python") + blocks("docs/reference/python.md", "python"):
         exec(block, scope)
     assert rows("select count(*) from events") == [(2,)]
 

@@ -290,19 +290,19 @@ fn a_signal_ends_a_run_cleanly() {
 #[test]
 fn the_manual_has_every_command_and_flag() {
     let folder = Folder::new();
-    let page = std::fs::read_to_string(checkout("docs/commands.md")).unwrap();
+    let page = std::fs::read_to_string(checkout("docs/reference/commands.md")).unwrap();
     let help = folder.ok("--help").stdout;
     let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
     for command in listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next()) {
         if command.is_empty() || command == "help" {
             continue;
         }
-        assert!(page.contains(&format!("| `{command}")), "docs/commands.md lacks {command}");
+        assert!(page.contains(&format!("| `{command}")), "docs/reference/commands.md lacks {command}");
         let help = folder.ok(&format!("{command} -h")).stdout;
         for word in help.split(|c: char| !(c.is_ascii_lowercase() || c == '-')) {
             assert!(
                 !word.starts_with("--") || word == "--help" || page.contains(word),
-                "docs/commands.md lacks {word}"
+                "docs/reference/commands.md lacks {word}"
             );
         }
     }

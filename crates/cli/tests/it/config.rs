@@ -210,7 +210,7 @@ fn the_file_may_be_saved_as_windows_saves_it() {
 
 #[test]
 fn the_examples_in_the_manual_are_valid() {
-    let page = read_to_string(checkout("docs/config.md")).unwrap();
+    let page = read_to_string(checkout("docs/reference/project-file.md")).unwrap();
     let examples: Vec<&str> = page.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
     assert!(!examples.is_empty());
     for example in examples {
@@ -225,8 +225,8 @@ fn the_committed_schema_is_current_and_the_manual_has_every_key() {
     let printed = Folder::new().ok("config-schema");
     let committed = read_to_string(checkout("docs/alluvion.schema.json")).unwrap();
     assert!(printed.stdout == committed, "run: scripts/alluvion config-schema > docs/alluvion.schema.json");
-    let page = read_to_string(checkout("docs/config.md")).unwrap();
+    let page = read_to_string(checkout("docs/reference/project-file.md")).unwrap();
     for key in printed.json()["definitions"]["sync"]["properties"].as_object().unwrap().keys() {
-        assert!(page.contains(&format!("`{key}`")), "docs/config.md lacks `{key}`");
+        assert!(page.contains(&format!("`{key}`")), "docs/reference/project-file.md lacks `{key}`");
     }
 }
