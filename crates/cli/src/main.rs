@@ -11,6 +11,8 @@ mod scope;
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use alluvion::panics;
 use alluvion::registry::HELPERS;
@@ -76,9 +78,11 @@ fn arguments() -> Vec<OsString> {
 
 /// The first signal asks the work to stop; a second one ends the process.
 fn stop_on_signals() -> Result<Stop> {
-    let stop = Stop::default();
+    // Apart from the stop's flag: on Ctrl-C, a calling program may ask for the stop before the same signal arrives here.
+    let (stop, has_had_signal) = (Stop::default(), Arc::new(AtomicBool::new(false)));
     for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_shutdown(signal, 1, stop.flag())?;
+        signal_hook::flag::register_conditional_shutdown(signal, 1, Arc::clone(&has_had_signal))?;
+        signal_hook::flag::register(signal, Arc::clone(&has_had_signal))?;
         signal_hook::flag::register(signal, stop.flag())?;
     }
     Ok(stop)

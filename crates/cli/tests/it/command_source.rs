@@ -1,8 +1,11 @@
 //! A command as a source. The Python package's tests cover its output in Arrow.
 
+use std::process::Stdio;
+
 use serde_json::{Value, json};
 
-use crate::support::Folder;
+use crate::pair::wait_until;
+use crate::support::{Folder, Run};
 
 /// The sync `t` of a program that notes its variables, prints the file `out`, and then runs the file `end`.
 fn project(keys: &str) -> Folder {
@@ -168,4 +171,17 @@ fn a_map_is_an_argument_too_and_its_mistakes_are_named() {
     sync(json!({"type": "command", "command": "./absent"}), "--table t").exits(2).says("cannot run ./absent");
     sync(echo, "--table t").exits(0);
     assert_eq!(folder.rows("select #1 from t"), json!([[7]]));
+}
+
+#[test]
+fn a_first_signal_after_the_callers_stop_lets_the_job_end_cleanly() {
+    let folder = project("key: id");
+    // The program is told to end once the stop has been seen, and only then sends the signal.
+    let end = "trap 'kill -INT $PPID; sleep 0.5; exit 1' TERM; touch waits; while :; do sleep 0.05; done";
+    folder.write("out", "").write("end", end).write("arguments", "[\"run\"]");
+    let mut call = folder.command("call arguments").stdin(Stdio::piped()).spawn().unwrap();
+    wait_until("the program waits", || folder.path("waits").exists());
+    drop(call.stdin.take());
+    Run::from(call.wait_with_output().unwrap()).exits(1).says("stopped by its caller");
+    assert_eq!(folder.rows("select count(finished_at) from _alluvion.jobs"), json!([[1]]));
 }
