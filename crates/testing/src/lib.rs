@@ -17,3 +17,5 @@ pub mod snowflake;
 pub mod sshd;
 pub mod trino;
 pub mod web;
+
+pub use process::free_ports;

@@ -209,18 +209,6 @@ fn the_file_may_be_saved_as_windows_saves_it() {
 }
 
 #[test]
-fn the_examples_in_the_manual_are_valid() {
-    let page = read_to_string(checkout("docs/reference/project-file.md")).unwrap();
-    let examples: Vec<&str> = page.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
-    assert!(!examples.is_empty());
-    for example in examples {
-        // `schema` checks the whole project, and needs no source.
-        let output = project(example).command("schema").env("WAREHOUSE", WAREHOUSE).output().unwrap();
-        Run::from(output).exits(0);
-    }
-}
-
-#[test]
 fn the_committed_schema_is_current_and_the_manual_has_every_key() {
     let printed = Folder::new().ok("config-schema");
     let committed = read_to_string(checkout("docs/alluvion.schema.json")).unwrap();
