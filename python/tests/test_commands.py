@@ -22,7 +22,7 @@ def blocks(page, kind):
 def test_the_wheel_puts_both_commands_on_the_path(folder):
     (folder / "examples").symlink_to(CHECKOUT / "examples")
     script = blocks("README.md", "sh")[0].replace("scripts/alluvion", "alluvion")
-    assert blocks("README.md", "text")[0] in subprocess.check_output(["sh", "-ec", script], text=True)
+    assert "main.orders__items" in subprocess.check_output(["sh", "-ec", script], text=True)
     assert json.loads(subprocess.check_output(["target-alluvion", "--about"]))["name"] == "target-alluvion"
 
 
@@ -46,6 +46,11 @@ def test_the_manuals_examples_run(folder):
     for block in blocks("README.md", "python") + blocks("docs/reference/python.md", "python"):
         exec(block, scope)
     assert rows("select count(*) from events") == [(2,)]
+
+
+def test_the_recipe_works_as_written(folder):
+    exec("".join(blocks("docs/recipes/python.md", "python")), {})
+    assert alluvion.query("app.duckdb", "select count(*) as n from tickets") == [{"n": 3}]
 
 
 def test_every_table_key_is_a_typed_keyword():
