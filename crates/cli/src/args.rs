@@ -24,11 +24,11 @@ Examples:
     alluvion sync orders.jsonl warehouse.duckdb --key id
   Load each new or changed file once:
     alluvion sync 'logs/*.jsonl.gz' warehouse.duckdb --table logs --extract incremental
-  Load some of a folder's files, a table each:
+  Load some of a folder's files, each into its own table:
     alluvion sync exports warehouse.duckdb --table 'order*' --table customers
   Load the array inside a JSON document, from standard input:
     cat page.json | alluvion sync - warehouse.duckdb --table users --records data.users
-  Copy a database's tables, and keep following their changes:
+  Copy a database's tables, then follow their changes by change data capture (CDC):
     alluvion sync postgres://app@db/shop warehouse.duckdb --table 'public.*' --extract log --follow
   See what would change:
     alluvion sync prices.csv warehouse.duckdb --key sku --type 'price=decimal(12,2)' --dry-run";
@@ -47,10 +47,10 @@ pub struct Cli {
     /// How errors and events are written to standard error
     #[arg(long, global = true, value_enum, value_name = "FORMAT", default_value_t = LogFormat::Text)]
     pub log_format: LogFormat,
-    /// Take the variables that the environment lacks from this file. Default: .env beside the project
+    /// Read environment variables from this file, unless they are already set. Default: .env beside the project file
     #[arg(long, global = true, value_name = "FILE")]
     pub env_file: Option<PathBuf>,
-    /// Log requests, retries and the time of each table and phase. Twice, also log SQL
+    /// Log requests, retries and the time of each table and phase. With -vv, also log SQL
     #[arg(short, long, global = true, action = clap::ArgAction::Count)]
     pub verbose: u8,
 }
@@ -70,9 +70,9 @@ pub enum Command {
     Run(RunArgs),
     /// Run a project's syncs on their schedules, with a web page, an API and metrics
     Serve(ServeArgs),
-    /// Make a project that runs at once
+    /// Create a sample project that is ready to run
     Init {
-        /// Where to make it. Default: the current folder
+        /// Where to create it. Default: the current folder
         folder: Option<PathBuf>,
     },
     /// Test the config, the sources and the destinations, and change nothing
@@ -91,13 +91,13 @@ pub enum Command {
     /// Compare the source with the destination row by row, and list what is missing, extra or different
     #[command(override_usage = "alluvion verify [OPTIONS] [SOURCE DESTINATION]")]
     Verify(VerifyArgs),
-    /// Run SQL that only reads, and print the result
+    /// Run a read-only SQL query, and print the result
     #[command(after_help = QUERY_EXAMPLES)]
     Query(QueryArgs),
-    /// Forget a table's position, so that its next run reloads it; or drop the table
+    /// Forget a table's position, so that the next job reads it from the start; or drop the table
     #[command(override_usage = "alluvion reset [OPTIONS] <--table <NAME>|--all> [[SOURCE] DESTINATION]")]
     Reset(ResetArgs),
-    /// Act as a Singer target: load the messages on standard input, and print each state once it is safe
+    /// Act as a Singer target: load the messages on standard input, and print each state once its records are committed
     #[command(version, display_name = "target-alluvion")]
     Target(TargetArgs),
     /// Run PipelineWise's commands on its project files
@@ -119,14 +119,14 @@ struct Json {
 
 #[derive(Debug, Args)]
 pub struct Memory {
-    /// The most memory to use, the destination's share included
+    /// The memory limit, which includes what DuckDB uses as a destination
     #[arg(long, value_name = "SIZE", default_value_t = RunOptions::default().memory, value_parser = enough_memory)]
     pub memory: ByteSize,
 }
 
 #[derive(Debug, Args)]
 pub struct Parallel {
-    /// The most tables to load at once, and connections to copy a large one. Default: 8 tables, and up to 4 connections
+    /// How many tables load at once, and how many connections read one large table. Default: 8 and up to 4
     #[arg(long, value_name = "N", value_parser = at_least_one)]
     pub parallel: Option<NonZeroUsize>,
 }
@@ -164,16 +164,16 @@ pub struct RunFlags {
     /// Print the DDL and the counts, and change nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Read everything again, whatever earlier runs have loaded
+    /// Read each table again from the start, whatever earlier jobs have loaded
     #[arg(long)]
     pub full_refresh: bool,
-    /// Let a sweep or a replace lose most or all of a table's rows
+    /// Turn off the mass-delete guard, so that a load may delete most or all of a table's rows
     #[arg(long)]
     pub allow_mass_delete: bool,
-    /// Let a table lose its earlier versions, as it must to leave `mode: history` or to get another key
+    /// Allow deleting a table's earlier versions, which is needed to leave `mode: history` or to change its key
     #[arg(long)]
     pub drop_history: bool,
-    /// Keep streaming the tables with `extract: log`, until a signal ends the run
+    /// Keep reading the change log of the tables with `extract: log` (CDC), until Ctrl-C or SIGTERM
     #[arg(long, conflicts_with = "dry_run")]
     pub follow: bool,
     #[command(flatten)]
@@ -194,7 +194,7 @@ fn source_urls() -> String {
 pub struct SyncArgs {
     #[arg(help = format!("A file, a folder, a glob in quotes, `-` for standard input, or a URL: {}", source_urls()))]
     pub source: String,
-    /// A DuckDB file, which is made if it is not there; a folder/ for files; or a URL: postgres://, snowflake://, iceberg://, s3://, gs://, az://
+    /// A DuckDB file (created if missing); a folder/ to write files into; or a URL: postgres://, snowflake://, iceberg://, s3://, gs://, az://
     pub destination: String,
     #[command(flatten)]
     pub run: RunFlags,
@@ -209,7 +209,7 @@ pub struct RunArgs {
     /// The syncs to run. Default: all
     #[arg(value_name = "SYNC")]
     pub syncs: Vec<String>,
-    /// Run only this table, by its name in the source or the destination. It is repeatable, and takes globs
+    /// Run only this table, by its name in the source or the destination (repeatable; globs allowed)
     #[arg(long = "table", value_name = "NAME")]
     pub tables: Vec<String>,
     /// Backfill: read and merge only the rows whose cursor is at least this, and keep the bookmark
@@ -218,7 +218,7 @@ pub struct RunArgs {
     /// The end of a backfill, which is not included
     #[arg(long, value_name = "VALUE", requires = "from", allow_hyphen_values = true)]
     pub to: Option<String>,
-    /// Run only the I-th of N shares of the tables, such as 2/4
+    /// Split the tables into N shards, and run only shard I, such as 2/4
     #[arg(long, value_name = "I/N")]
     pub shard: Option<alluvion_engine::Shard>,
     #[command(flatten)]
@@ -228,15 +228,15 @@ pub struct RunArgs {
 }
 
 #[derive(Debug, Args)]
-#[command(mut_arg("memory", |memory| memory.help("The most memory for each job")))]
+#[command(mut_arg("memory", |memory| memory.help("The memory limit of each job")))]
 pub struct ServeArgs {
-    /// The address of the page. Any but a loopback one needs a token
+    /// The address to listen on. An address that other machines can reach needs --token
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8080")]
     pub listen: String,
-    /// What the page, the API and the metrics ask for. Default: ALLUVION_TOKEN, which other users cannot see
+    /// The access token for the page, the API and the metrics. Default: ALLUVION_TOKEN, which unlike a flag is hidden from `ps`
     #[arg(long, value_name = "TEXT")]
     pub token: Option<String>,
-    /// The most jobs at once, beside those that follow a log
+    /// How many jobs run at once, not counting those that follow a change log
     #[arg(long, value_name = "N", default_value = "4")]
     pub jobs: NonZeroUsize,
     #[command(flatten)]
@@ -269,7 +269,7 @@ pub struct DiscoverArgs {
     /// A source, as for `sync`. Default: those of the project's syncs
     #[arg(conflicts_with_all = ["config", "syncs"])]
     pub source: Option<String>,
-    /// Accepted, so that the arguments of `sync` work here; it is not opened
+    /// Ignored. It is accepted so that the arguments of `sync` also work here
     pub destination: Option<String>,
     /// Also show the tables and columns that the first records would make
     #[arg(long)]
@@ -286,7 +286,7 @@ pub struct DiscoverArgs {
 
 #[derive(Debug, Args)]
 pub struct VerifyArgs {
-    /// A source, as for `sync`. Table flags that are left out are as in the last load. Default: the project's syncs
+    /// A source, as for `sync`. Table flags default to those of the last load. Default: the project's syncs
     #[arg(conflicts_with_all = ["config", "syncs"], requires = "destination")]
     pub source: Option<String>,
     /// A destination, as for `sync`
@@ -336,7 +336,7 @@ pub struct ScopeArgs {
 
 #[derive(Debug, Args)]
 #[command(mut_arg("places", |places| places.value_name("ARGUMENT").help(
-    "The places that `sync` was given (default: the project's), then a job's id, or the start or end of one"
+    "[SOURCE] DESTINATION as for `sync` (default: the project's), then a job's id, or its first or last characters"
 )))]
 pub struct JobsArgs {
     #[command(flatten)]
@@ -370,7 +370,7 @@ pub enum SchemaFormat {
 pub struct ResetArgs {
     #[command(flatten)]
     pub scope: ScopeArgs,
-    /// Reset every table, and drop the replication slot and the publication that their log has at the source
+    /// Reset every table, and drop the sync's replication slot and publication at the source
     #[arg(long)]
     pub all: bool,
     /// Remove the table, its child tables and its state
@@ -389,7 +389,7 @@ pub struct TargetArgs {
     /// Print the target's name, capabilities and settings as JSON
     #[arg(long)]
     pub about: bool,
-    /// Accepted beside --about, as Meltano's targets do
+    /// The format of --about, for compatibility with Meltano
     #[arg(long, value_parser = ["json"], requires = "about")]
     format: Option<String>,
     #[command(flatten)]

@@ -19,7 +19,7 @@ pub fn arguments(path: &Path) -> Result<Vec<OsString>> {
         file.rewind().and_then(|()| std::io::read_to_string(file))
     };
     let arguments: Vec<String> = serde_json::from_str(&read().within(|| "cannot read the arguments")?)
-        .map_err(|error| Error::config(format!("the arguments are no JSON array of texts: {error}")))?;
+        .map_err(|error| Error::config(format!("the arguments are not a JSON array of strings: {error}")))?;
     Ok(["alluvion".to_owned()].into_iter().chain(arguments).map(OsString::from).collect())
 }
 

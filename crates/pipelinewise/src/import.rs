@@ -42,7 +42,7 @@ pub fn review(pair: &Pair<'_>, file: &File, console: &mut Console) -> Result<()>
     let unused = [
         ("naming_convention", "each table has a folder of numbered files"),
         ("client_side_encryption_master_key", "files go to an internal stage, encrypted with Snowflake's own key"),
-        ("iceberg_create", "new tables are Snowflake's own"),
+        ("iceberg_create", "new tables are ordinary Snowflake tables"),
     ];
     for (key, instead) in
         unused.into_iter().filter(|(key, _)| pair.target.db_conn.get(*key).is_some_and(|value| *value != false))

@@ -40,7 +40,7 @@ enum Command {
     Init,
     /// Check the files in --dir, and connect to nothing
     Validate,
-    /// Take the files in --dir into the runtime folder, and check each tap against its source
+    /// Import the files in --dir into the runtime folder, and check each tap against its source
     #[value(alias = "import_config")]
     Import,
     /// List the imported taps, and how their last runs went
@@ -53,11 +53,11 @@ enum Command {
     RunTap,
     /// End the run of --tap
     StopTap,
-    /// Load all tables of --tap anew, or those in --tables
+    /// Reload all tables of --tap, or those in --tables
     SyncTables,
-    /// Load a range of --table anew
+    /// Reload a range of --table
     PartialSyncTable,
-    /// Give up the log position of --tap, after a failover
+    /// Forget the log position of --tap, after a failover
     ResetState,
     /// Encrypt --string for a project file
     EncryptString,

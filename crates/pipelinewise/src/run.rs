@@ -154,7 +154,7 @@ fn chosen(plan: &Plan, names: &[&str], method: Option<Method>) -> Result<Vec<Str
 pub fn reset_state(pipeline: &Pipeline, stop: &Stop, console: &mut Console) -> Result<()> {
     if !pipeline.pair().is_native_database() {
         let error = Error::config(format!("`reset_state` is not supported for {}", pipeline.tap.kind));
-        return Err(error.hint("`sync_tables` reads the tables anew"));
+        return Err(error.hint("`sync_tables` reloads the tables"));
     }
     give_up_log(pipeline, stop, console)?;
     console.line("the state has been reset; the next run copies the LOG_BASED tables again");

@@ -122,7 +122,9 @@ pub fn stop(pipeline: &Pipeline, stop: &Stop, console: &mut Console) -> Result<(
     let started = Instant::now();
     while Lock::is_held(&folder) {
         if started.elapsed() > TIMEOUT {
-            return Err(Error::system(format!("tap {tap} is still running")).hint("`stop_tap` again ends it at once"));
+            return Err(
+                Error::system(format!("tap {tap} is still running")).hint("run `stop_tap` again to end it at once")
+            );
         }
         stop.sleep(POLL)?;
     }

@@ -130,7 +130,7 @@ impl Pair<'_> {
         };
         let unreadable = |error| {
             Error::config(format!("{} is not JSON: {error}", path.display()))
-                .hint("restore it from state.json.bak, or delete it to read every table anew")
+                .hint("restore it from state.json.bak, or delete it to reload every table")
         };
         serde_json::from_slice(&json).map_err(unreadable)
     }

@@ -76,7 +76,7 @@ impl Password {
         let mut words = sealed.split_whitespace();
         let header: Vec<&str> = words.next().unwrap_or_default().split(';').collect();
         if !matches!(header[..], [HEADER_START, "1.1" | "1.2", "AES256", ..]) {
-            return Err(Error::config("this is no vault of format 1.1 or 1.2 with AES256"));
+            return Err(Error::config("this is not a vault of format 1.1 or 1.2 with AES256"));
         }
         let body = hex::decode(words.collect::<String>()).map_err(|_| damaged())?;
         let fields =

@@ -35,7 +35,7 @@ pub struct ServeOptions {
     pub config: Option<PathBuf>,
     pub listen: String,
     pub token: Option<String>,
-    /// The most jobs at once, beside those that follow a log.
+    /// How many jobs run at once, not counting those that follow a change log.
     pub jobs: NonZeroUsize,
     /// The most memory for each job.
     pub memory: ByteSize,

@@ -20,7 +20,7 @@ const GAUGES: [Gauge; 9] = [
     ("sync_stale", "Whether the data is older than stale_after.", |entry| {
         Some(entry.is_stale(Timestamp::now()).into())
     }),
-    ("sync_fresh_timestamp_seconds", "When the data was last whole.", |entry| entry.fresh_at().map(seconds)),
+    ("sync_fresh_timestamp_seconds", "When all tables were last up to date.", |entry| entry.fresh_at().map(seconds)),
     ("sync_next_run_timestamp_seconds", "When the next run is due.", |entry| entry.due_at().map(seconds)),
     ("sync_latency_seconds", "Loaded minus extracted, for the last load.", |entry| {
         Some(entry.history.points(entry.config.schedule.follows).last()?.latency_seconds)

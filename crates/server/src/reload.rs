@@ -37,7 +37,7 @@ impl ProjectFile {
             }
             Err(failure) => {
                 log_failure(&failure, None);
-                tracing::warn!("the syncs go on as they were");
+                tracing::warn!("the syncs continue with their earlier settings");
                 shared.state().config_fault = Some(failure);
             }
         }

@@ -237,7 +237,7 @@ fn table_lock(table: &TableName) -> String {
 fn lock_table(connection: &mut dyn Connection, table: &TableName, stop: &Stop) -> Result<()> {
     let mut waiting = Waiting::start();
     for _ in 0..LOCK_TRIES {
-        waiting.tell(|| format!("another run to let go of {table}"));
+        waiting.tell(|| format!("another run to release {table}"));
         if connection.try_lock(&table_lock(table))? {
             return Ok(());
         }

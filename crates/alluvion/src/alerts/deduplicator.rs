@@ -61,10 +61,9 @@ impl AlertDeduplicator<'_> {
         let (guarded, others): (Vec<&Error>, _) = failures.iter().partition(|failure| failure.is(Code::MassDelete));
         let was_failing =
             self.memory.alerted.open.iter().any(|key| key.starts_with("failure:table") || key == "failure:sync");
-        for (kind, title, failures) in [
-            (Kind::Guard, "has tripped the guard against mass deletes", guarded),
-            (Kind::Failure, "has failed", others),
-        ] {
+        for (kind, title, failures) in
+            [(Kind::Guard, "was stopped by the mass-delete guard", guarded), (Kind::Failure, "has failed", others)]
+        {
             let is_among = |table: &&String| {
                 failures.iter().any(|failure| failure.table.as_ref().is_some_and(|own| own.to_string() == **table))
             };
@@ -110,7 +109,8 @@ impl AlertDeduplicator<'_> {
         if retained.0 <= limit.0 / 2 {
             self.close(Kind::Slot, "has caught up with its slot", &message);
         } else if retained > limit && self.open(Kind::Slot, "") {
-            let hint = "let the sync catch up before the source's disk is full, or give the slot up with `alluvion reset --all`";
+            let hint =
+                "let the sync catch up before the source's disk is full, or drop the slot with `alluvion reset --all`";
             self.post(Kind::Slot, Kind::Slot, "has a growing slot", &message, Some(hint.to_owned()));
         }
     }

@@ -21,7 +21,7 @@ enum Service {
     Webhook,
 }
 
-/// The doc comments are the descriptions that editors show.
+/// Where alerts are sent.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HandlerKeys {

@@ -136,7 +136,7 @@ impl DestinationSpec {
             return self.with(access, options, work);
         }
         if access == Access::Write {
-            return Err(Error::config("files cannot be repaired").hint("write them anew with --full-refresh"));
+            return Err(Error::config("files cannot be repaired").hint("write them again with --full-refresh"));
         }
         let scratch = tempfile::tempdir()?;
         self.with(Access::Preview, options, |files| {

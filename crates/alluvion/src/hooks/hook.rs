@@ -19,7 +19,7 @@ use crate::DestinationSpec;
 const USUAL_LIMIT: Duration = Duration::from_secs(3600);
 const SPELLING: &str = "write it like {sql: \"analyze\"} or {command: [dbt, build]}";
 
-/// The doc comments are the descriptions that editors show.
+/// SQL or a command that runs before or after a job.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HookKeys {
@@ -127,7 +127,7 @@ impl Hook {
         let error = match stop.is_requested() {
             true => {
                 let limit = jiff::SignedDuration::try_from(self.limit).unwrap_or_default();
-                Error::system(format!("it was ended after {limit:#}")).hint("raise its `timeout`")
+                Error::system(format!("it timed out after {limit:#}")).hint("raise its `timeout`")
             }
             // Whatever has gone wrong, the job has begun, and is not to be tried again as if nothing had happened.
             false => error.with_class(Class::System),

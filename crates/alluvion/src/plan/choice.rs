@@ -22,7 +22,7 @@ pub fn choose(source: &mut dyn OpenSource, input: &Input, values: &[String]) -> 
     let names = match values {
         [name] if is_single => source.tables_named(name),
         [_, _, ..] if is_single && !has_sheets() => {
-            let error = Error::config("the source is one table, and so takes one name");
+            let error = Error::config("the source is one table, so it takes only one name");
             return Err(flag.blame(error.hint("to load several tables, give a folder or a database as the source")));
         }
         [] if input.defaults.get("query").is_some() => {

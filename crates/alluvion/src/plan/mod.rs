@@ -140,7 +140,7 @@ impl Plan {
             }
             renamed.store(name, destination)?;
             tracing::warn!(
-                "the sync `{name}` goes on with the tables of `{}`, which had the same source",
+                "the sync `{name}` continues with the tables of `{}`, which had the same source",
                 renamed.former_name
             );
         }

@@ -10,18 +10,18 @@ use serde::Deserialize;
 use super::recurrence::Recurrence;
 use crate::alerts::{Alerts, Handler, HandlerKeys, Thresholds};
 
-/// The doc comments are the descriptions that editors show.
+/// When `serve` runs a sync, and when it sends alerts.
 #[derive(Deserialize, JsonSchema)]
 pub struct ScheduleKeys {
     /// When `serve` runs the sync: like `every 15m`, or a cron pattern.
     schedule: Option<String>,
     /// The time zone of a cron pattern, such as Europe/Berlin. Default: UTC.
     timezone: Option<String>,
-    /// Whether `serve` keeps streaming the sync's log.
+    /// Whether `serve` follows the sync's change log, instead of stopping at its end.
     follow: Option<bool>,
     /// Alert when the sync's data is older than this.
     stale_after: Option<Wait>,
-    /// Alert when the source keeps more of its log than this for the sync. Default: 1GiB.
+    /// Alert when the source retains more than this much change log for the sync. Default: 1GiB.
     slot_limit: Option<ByteSize>,
 }
 

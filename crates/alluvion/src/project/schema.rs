@@ -36,7 +36,7 @@ fn any_of(maps: impl Iterator<Item = Value>) -> Vec<Value> {
 pub fn document() -> String {
     let handler = closed(json!({}), Keys::of::<HandlerKeys>().properties, &["type"]);
     let alerts = json!({
-        "description": "Who is told of failures, drift and stale data. A sync's own take the place of the project's.",
+        "description": "Where to send alerts about failures, schema drift and stale data. A sync's alerts replace the project's.",
         "anyOf": [{"type": ["array", "null"], "items": handler}, handler],
     });
     let hook = closed(json!({}), Keys::of::<HookKeys>().properties, &[]);

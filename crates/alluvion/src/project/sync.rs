@@ -32,10 +32,10 @@ pub struct SyncConfig {
     unset: Option<Error>,
 }
 
-/// The doc comments are the descriptions that editors show.
+/// How a sync's jobs run.
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct RunKeys {
-    /// The most tables to load at once, and connections to copy a large one, where --parallel is not given.
+    /// How many tables load at once, and how many connections read one large table. --parallel overrides it.
     parallel: Option<usize>,
 }
 

@@ -59,7 +59,7 @@ pub fn reset(args: &ResetArgs, stop: &Stop, console: &mut Console) -> Result<()>
     if args.drop && !args.all && !logs.is_empty() {
         let syncs: String = args.scope.project.syncs.iter().map(|name| format!(" --sync {name}")).collect();
         console.line(format!(
-            "warning: the source still keeps a change log for this sync; `alluvion reset{syncs} --all` gives it up"
+            "warning: the source still keeps a change log for this sync; `alluvion reset{syncs} --all` releases it"
         ));
     }
     Ok(())

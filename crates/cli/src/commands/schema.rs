@@ -15,7 +15,7 @@ pub fn schema(args: &SchemaArgs, stop: &Stop, console: &mut Console) -> Result<(
     scope.read(stop, console, |target, destination| {
         let (capabilities, earlier) = (destination.capabilities(), tables.len());
         if args.format == SchemaFormat::Dbt && capabilities.rows != RowAccess::Update {
-            return Err(Error::config("dbt's sources need a database, and this destination is none"));
+            return Err(Error::config("dbt's sources need a database, and this destination is not one"));
         }
         for state in destination.state().table_states()? {
             if let Some(sync_state) = scope.chosen_syncs(target, &state).first() {

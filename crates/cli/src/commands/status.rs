@@ -138,8 +138,8 @@ pub fn status(args: &ScopeArgs, stop: &Stop, console: &mut Console) -> Result<()
     logs.iter().for_each(|log| show_log(log, stop, console));
     console.lines(strays.iter().map(|sync| {
         format!(
-            "warning: a source keeps a change log for the sync `{sync}`, which is not in this project; if nothing runs that, give \
-             the log up with `alluvion reset SOURCE DESTINATION --sync {sync} --all`"
+            "warning: a source keeps a change log for the sync `{sync}`, which is not in this project; if that sync no longer runs, release \
+             the log with `alluvion reset SOURCE DESTINATION --sync {sync} --all`"
         )
     }));
     Ok(())

@@ -102,7 +102,7 @@ fn a_mistake_creates_no_file_and_shows_no_password() {
         ("sync a.csv w.duckdb --mode mrege", 2, "merge"),
         ("sync a.csv w.duckdb --type id=number", 2, "--type: `number` is not a type"),
         ("sync a.csv w.duckdb --type id", 2, "FIELD=TYPE"),
-        ("sync a.csv w.duckdb --table a --table b", 2, "takes one name"),
+        ("sync a.csv w.duckdb --table a --table b", 2, "takes only one name"),
         ("sync a.csv w.duckdb --parallel 0", 2, "at least 1"),
         ("sync a.csv w.duckdb --memory 1MiB", 2, "the least that works"),
         ("sync a.csv w.duckdb --follow", 2, "no table is read from a change log"),

@@ -103,7 +103,7 @@ pub struct MaskRule {
     /// What becomes of its values.
     #[serde(deserialize_with = "Mask::read_null_too")]
     pub mask: Mask,
-    /// Mask only where all of these hold.
+    /// Mask only the records that meet all of these conditions.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub when: Vec<When>,
     /// It is the default of several tables, so this one need not have the field.

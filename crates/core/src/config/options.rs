@@ -10,11 +10,11 @@ use crate::{ByteSize, Lookback, Mask, MaskKey, MaskRule, Naming, SystemColumns, 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Extract {
-    /// Everything, on every run.
+    /// Read every record, on every run.
     Full,
-    /// What is new or changed since the last run.
+    /// Read only what is new or changed since the last run: by a cursor, or file by file.
     Incremental,
-    /// A database's change log.
+    /// Change data capture (CDC): read every insert, update and delete from the database's change log.
     Log,
 }
 
@@ -23,7 +23,7 @@ pub enum Extract {
 pub enum Mode {
     /// Add rows, and never alter earlier ones.
     Append,
-    /// Swap all rows for the new ones.
+    /// Replace all rows with the new ones.
     Replace,
     /// Upsert by key; after a full extract, delete the rows that were not in it.
     Merge,
@@ -77,7 +77,7 @@ impl Mode {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Deletes {
-    /// Flag the row and keep its values.
+    /// Keep the row, and flag it as deleted.
     Soft,
     /// Remove the row.
     Hard,
@@ -132,10 +132,10 @@ pub enum OnError {
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ColumnOptions {
-    /// The column's type. A value that it cannot hold exactly makes its record bad.
+    /// The column's type. A record with a value that does not fit it exactly is a bad record.
     #[serde(rename = "type")]
     pub ty: Option<Type>,
-    /// Whether a number with more digits than `type` holds is rounded, a half away from zero.
+    /// Round a number that has more digits than `type` holds. Halves round away from zero.
     pub round: Option<bool>,
     /// What becomes of the objects and arrays in this field.
     pub nested: Option<Nested>,
@@ -146,7 +146,7 @@ pub struct ColumnOptions {
     /// What is loaded in place of the field's values.
     #[serde(deserialize_with = "Mask::read_if_present")]
     pub mask: Option<Mask>,
-    /// Mask only where all of these hold.
+    /// Mask only the records that meet all of these conditions.
     pub when: Option<Vec<When>>,
 }
 
@@ -158,17 +158,17 @@ pub struct TableOptions {
     pub name: Option<String>,
     /// The destination schema. It may hold `{schema}` and `{table}`. Default: the destination's own.
     pub schema: Option<String>,
-    /// The spelling of the system columns.
+    /// Which system columns are added to each row, and how they are named.
     pub system_columns: Option<SystemColumns>,
     /// How source names become table and column names.
     pub naming: Option<Naming>,
     /// How much each run reads. Default: `incremental` with a cursor, else `full`.
     pub extract: Option<Extract>,
-    /// How rows reach the table. Default: `merge` with a key; else `replace` when full, `append` when not.
+    /// How records are written. Default: `merge` with a key; without one, `replace` for a full extract, else `append`.
     pub mode: Option<Mode>,
     /// The fields that identify a record.
     pub key: Option<Vec<String>>,
-    /// The fields that order the versions of a record.
+    /// The fields that grow whenever a record changes, such as `updated_at`.
     pub cursor: Option<Vec<String>>,
     /// How far before its bookmark an incremental run looks again: a time such as `10m`, or a number.
     pub lookback: Option<Lookback>,
@@ -176,9 +176,9 @@ pub struct TableOptions {
     pub reconcile: Option<bool>,
     /// What becomes of a row that the source no longer has.
     pub deletes: Option<Deletes>,
-    /// What becomes of a record that is as stored. Default: `keep`; `rewrite` under the system columns `celigo` and `sdc`.
+    /// What happens to the row of an unchanged record. Default: `keep`; `rewrite` if `system_columns` is `celigo` or `sdc`.
     pub unchanged: Option<Unchanged>,
-    /// Under `mode: history`: fields whose changes are written into the current version, and start no new one.
+    /// With `mode: history`: fields whose changes update the current version instead of starting a new one.
     pub history_ignore: Option<Vec<String>>,
     /// The source's own delete flag: a field that is true, or holds a time, in a deleted record.
     pub deleted_field: Option<String>,
@@ -194,11 +194,11 @@ pub struct TableOptions {
     pub exclude: Option<Vec<String>>,
     /// Settings for single fields.
     pub columns: Option<IndexMap<String, ColumnOptions>>,
-    /// Whether numbers are rounded to fit their declared types. Default: a number with more digits makes its record bad.
+    /// Round numbers to fit their declared types. Default: a record with a number that does not fit is a bad record.
     pub round: Option<bool>,
-    /// Columns to add, each with its text. From files, that may hold `{file}`, `{line}` and `{sheet}`.
+    /// Columns to add, each with its value. For files, a value may contain `{file}`, `{line}` and `{sheet}`.
     pub add_columns: Option<IndexMap<String, String>>,
-    /// The added columns that mark this sync's share of a table that other tenants load too. They join the key.
+    /// The added columns that mark this tenant's rows, in a table that several tenants load. They become part of the key.
     pub tenant_columns: Option<Vec<String>>,
     /// Masks that apply in this order, after those under `columns`.
     pub masks: Option<Vec<MaskRule>>,
@@ -207,13 +207,13 @@ pub struct TableOptions {
     /// Load only the records that meet this SQL condition on top-level fields.
     #[serde(rename = "where")]
     pub condition: Option<String>,
-    /// Let a sweep or a replace lose most or all of the table's rows.
+    /// Turn off the mass-delete guard, so that a load may delete most or all of the table's rows.
     pub allow_mass_delete: Option<bool>,
-    /// Take over a table that Alluvion did not create, or that another sync owns.
+    /// Take over a table that another tool, sync or source has loaded.
     pub adopt: Option<bool>,
-    /// Other syncs load the table too, so this one deletes no row that its source has not named.
+    /// Other syncs also load the table, so this sync deletes only the rows that its source reports as deleted.
     pub shared: Option<bool>,
-    /// For an adopted table: the value of its cursor, the position in its log, or the time of the last file that it has reached.
+    /// Where to continue an adopted table: a cursor value, a position in the change log, or the time of the last loaded file.
     pub resume_from: Option<String>,
     /// The roles that may read the table and its child tables.
     pub grants: Option<Vec<String>>,

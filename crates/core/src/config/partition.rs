@@ -76,7 +76,7 @@ impl FromStr for Partition {
             }
         };
         let (transform, column) = parse().filter(|(_, column)| !column.trim().is_empty()).ok_or_else(|| {
-            format!("`{text}` is no partition; write a column, or year(c), month(c), day(c), hour(c), bucket(16, c) or truncate(4, c)")
+            format!("`{text}` is not a partition; write a column, or year(c), month(c), day(c), hour(c), bucket(16, c) or truncate(4, c)")
         })?;
         Ok(Self { transform, column: column.trim().to_owned() })
     }

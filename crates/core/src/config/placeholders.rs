@@ -20,7 +20,11 @@ pub fn fill(key: &'static str, template: &str, source: &SourceTable, naming: Nam
         } else if let Some(after) = from.strip_prefix("{schema}") {
             // A table that has not been looked at has no origin, and may yet turn out to have a schema.
             let Some(schema) = source.schema.as_deref().or(source.origin.is_empty().then_some("schema")) else {
-                return refuse(key, format!("`{key}` has {{schema}}, and {} is in none", source.name), "remove it");
+                return refuse(
+                    key,
+                    format!("`{key}` has {{schema}}, but {} is not in a schema", source.name),
+                    "remove it",
+                );
             };
             (naming.apply(schema), after)
         } else if before.ends_with('$') || !from.contains('}') {

@@ -69,11 +69,11 @@ pub enum SystemColumns {
     /// `_sync_deleted`, `_sync_extracted_at`, `_sync_loaded_at`, `_sync_job_id`, `_sync_id` and `_sync_index`.
     #[default]
     Sync,
-    /// The same six, with `_celigo_` for `_sync_`.
+    /// The columns of `sync`, with the prefix `_celigo_` instead of `_sync_`.
     Celigo,
     /// PipelineWise's `_sdc_extracted_at`, `_sdc_batched_at` and `_sdc_deleted_at`.
     Sdc,
-    /// Only what links nested data.
+    /// Only the columns that link child tables to their parents.
     None,
 }
 

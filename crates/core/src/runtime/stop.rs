@@ -43,7 +43,7 @@ impl Stop {
         self.parent.iter().try_for_each(|parent| parent.check())?;
         if self.is_requested() {
             return Err(Error::new(Class::Stopped, *self.reason.get().unwrap_or(&"stopped by a signal"))
-                .hint("run it again to go on"));
+                .hint("run it again to continue"));
         }
         Ok(())
     }

@@ -36,7 +36,7 @@ pub trait Log {
 
 /// The warning for a history that has to do without some of its log's changes.
 pub const MISSED_VERSIONS: &str =
-    "versions since the last run may be missing; a new copy gives each row only its present one";
+    "versions since the last run may be missing; a new copy has only the current version of each row";
 
 /// What a log says of a change, beside its row.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -22,7 +22,7 @@ const NAMELESS: &str = "unnamed";
 pub enum Naming {
     /// Lower snake case; letters of any script are kept.
     Snake,
-    /// The destination's letter case, nothing else.
+    /// Change only the letter case, to the one that the destination uses.
     Fold,
     /// As in the source.
     Preserve,

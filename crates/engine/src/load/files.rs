@@ -18,7 +18,7 @@ impl Loader<'_> {
             Some(_) if pending.tally.unidentified > 0 && self.table.mode.matches_by_key() => Err(Error::data(
                 "a file has changed, and the key of a rejected record cannot be read, so its earlier row would be deleted",
             )
-            .hint("run without `on_error: reject` to see the record, and mend it")),
+            .hint("run without `on_error: reject` to see the record, and fix it")),
             Some(Correction::Reload { .. }) => {
                 self.preconditions.cleanup.starts_over |= self.table.mode.appends();
                 Ok(true)
@@ -56,7 +56,7 @@ impl Loader<'_> {
             Some(Correction::ByLoadTime { unread: Some(unread), .. })
                 if (applied.lost > 0 || unread.always_matters) && applied.live_before != unread.records_before =>
             {
-                Err(Error::bug("a key that one file has given up may be in another").with_code(Code::NeedsReread))
+                Err(Error::bug("a key that was removed from one file may be in another").with_code(Code::NeedsReread))
             }
             _ => Ok(()),
         }

@@ -15,9 +15,11 @@ pub fn check_rename(rules: &Rules<'_>, old: &str, new: &str) -> Result<()> {
     if !rules.table.hides(&old) || !is_unguarded(rules.table, &new) {
         return Ok(());
     }
-    Err(Error::config(format!("the source has renamed `{old}` to `{new}`, which the config does not hide as it did"))
-        .hint(format!("exclude or mask `{new}`, or let its values in with {}", no_mask(&new)))
-        .at_key(key_that_hides(rules.table, &old)))
+    Err(Error::config(format!(
+        "the source has renamed `{old}` to `{new}`, and the config does not exclude or mask the new name"
+    ))
+    .hint(format!("exclude or mask `{new}`, or load its values unmasked with {}", no_mask(&new)))
+    .at_key(key_that_hides(rules.table, &old)))
 }
 
 impl Loader<'_> {

@@ -199,7 +199,7 @@ impl<'a> Loader<'a> {
     }
 
     pub fn warn_of_gap(&mut self, reason: &str) {
-        self.warn(format!("rows or values may be missing, because {reason}; --full-refresh loads the table anew"));
+        self.warn(format!("rows or values may be missing, because {reason}; --full-refresh reloads the table"));
     }
 
     /// Whether a table of a log can be copied again unasked. Append would store its rows twice.

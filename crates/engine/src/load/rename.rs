@@ -74,7 +74,7 @@ fn follow_in(context: &mut JobContext<'_>, loader: &mut Loader<'_>, state: &Tabl
         if table.mode.appends() && !table.appends_deletes {
             loader.warn(format!("earlier rows keep the old names, because {reason}"));
         } else {
-            loader.warn(format!("the table is read whole, because {reason}"));
+            loader.warn(format!("the table is read in full, because {reason}"));
             next.syncs[own].give_up_position();
         }
         return context.destination.state().advance(&next);
@@ -155,7 +155,7 @@ fn check_config(rules: &Rules<'_>, fields: &Pairs) -> Result<()> {
             return Err(Error::config(format!(
                 "the source has renamed `{old}` to `{new}`, and the config has the old name"
             ))
-            .hint(format!("write `{new}` there, or run once with --full-refresh to go on as it is"))
+            .hint(format!("write `{new}` there, or run once with --full-refresh to continue with the config as it is"))
             .at_key(key));
         }
         if table.drift_of(new) == Drift::Fail {

@@ -93,7 +93,7 @@ impl Streams {
             let connect_and_serve = move || {
                 let _span = span.entered();
                 let served = opener(&closing).and_then(|destination| serve(destination, &free));
-                served.unwrap_or_else(|error| tracing::debug!("going on with one connection less: {error}"));
+                served.unwrap_or_else(|error| tracing::debug!("continuing with one connection less: {error}"));
             };
             let thread = Builder::new().name("stream".to_owned()).stack_size(STACK_BYTES).spawn(connect_and_serve);
             let Ok(thread) = thread else { return };

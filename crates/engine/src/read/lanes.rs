@@ -144,7 +144,7 @@ fn side_by_side<'l>(
                     lanes.drive(lane, destination.as_mut(), rounds);
                     destination.close()
                 });
-                driven.unwrap_or_else(|error| tracing::debug!("going on without one more connection: {error}"));
+                driven.unwrap_or_else(|error| tracing::debug!("continuing without one more connection: {error}"));
             };
             // Without a thread there is a lane less.
             drop(Builder::new().name("lane".to_owned()).stack_size(STACK_BYTES).spawn_scoped(scope, connect_and_drive));

@@ -369,7 +369,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         };
         let is_incomplete = error.is(Code::IncompleteVersion);
         if (error.source_table.is_none() || is_incomplete) && holds_log(&self.loaders[at], self.loaders.len()) {
-            let hint = [error.hint.as_deref(), Some("--full-refresh goes on without the versions that are in the way")];
+            let hint = [error.hint.as_deref(), Some("--full-refresh skips the versions that cannot be loaded")];
             let hint = hint.into_iter().flatten().collect::<Vec<_>>().join("; ");
             return Err(error.hint(hint));
         }
@@ -432,10 +432,12 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         if let [one, other, ..] = logs.as_slice() {
             let first = |log: &SharedCheckpoint| names.iter().find(|table| log.owns(table)).map(ToString::to_string);
             let (one, other) = (first(one).unwrap_or_default(), first(other).unwrap_or_default());
-            return Err(Error::config(format!("{one} and {other} have been synced apart, each with a log of its own"))
-                .hint(format!(
-                    "go on syncing them apart, or give one log up with `alluvion reset --all --table {other}`"
-                )));
+            return Err(Error::config(format!(
+                "{one} and {other} have been synced separately, each with a log of its own"
+            ))
+            .hint(format!(
+                "continue to sync them separately, or release one log with `alluvion reset --all --table {other}`"
+            )));
         }
         Ok(logs.pop())
     }
@@ -474,8 +476,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
     fn store_members(&mut self, checkpoint: &mut SharedCheckpoint) -> Result<()> {
         let (tables, mut waiting) = (self.names(), self.own_tables());
         for left in checkpoint.tables.iter().filter(|table| !waiting.contains(table)) {
-            let message =
-                "the table has left the log, since the sync or the source no longer has it; its rows stay as they are";
+            let message = "the table is no longer read from the change log, since the sync or the source no longer has it; its rows stay as they are";
             if self.context.options.follow {
                 announce(self.context.progress, left, message.to_owned());
             }

@@ -74,7 +74,7 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
 
     if let Some(gap) = loader.preconditions.gap.clone().filter(|_| position.is_some()) {
         if table.mode.matches_by_key() && table.source.takes_cursor() && !resumes {
-            loader.warn(format!("the table is read whole, because {gap}"));
+            loader.warn(format!("the table is read in full, because {gap}"));
             position = None;
         } else {
             loader.warn_of_gap(&gap);
@@ -82,7 +82,7 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
     }
     if resumes && table.extract == Extract::Full {
         loader.warn(
-            "the first load goes on where it stopped; the next run brings its earlier rows up to date".to_owned(),
+            "the first load continues where it stopped; the next run brings its earlier rows up to date".to_owned(),
         );
     }
 
@@ -136,7 +136,7 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
     let has_listed_keys = may_reconcile && position.is_some() && extracted.complete && table.mode.sweeps();
     let is_reloaded = job.loader.check_correction(&pending)?;
     if pending.range.is_some() && !extracted.complete && job.loader.preconditions.cleanup.starts_over {
-        let error = Error::conflict("the table has to be loaded anew, which would delete its rows before `start_from`");
+        let error = Error::conflict("the table has to be reloaded, which would delete its rows before `start_from`");
         return Err(error.hint("allow that with `delete_earlier: true`, or remove `start_from`"));
     }
     let is_complete = extracted.complete || pending.range.is_some();
@@ -159,7 +159,7 @@ fn refuse_append_without_bookmark(loader: &Loader<'_>) -> Result<()> {
     let was_replaced = loader.sync_state().is_some_and(|sync_state| sync_state.mode == Mode::Replace);
     if was_replaced && loader.has_values() && loader.table.mode == Mode::Append && !loader.table.cursor.is_empty() {
         return Err(Error::config("the table was loaded without a bookmark, and append would store its rows again")
-            .hint("run once with --full-refresh, which loads the table anew")
+            .hint("run once with --full-refresh, which reloads the table")
             .at_key("cursor"));
     }
     Ok(())

@@ -321,7 +321,7 @@ impl Evolution<'_> {
         let mut adjusted = |count, how: &str| self.events.push(values_adjusted(&self.catalog, at, &name, count, how));
         if let Some((count, first)) = &field.unreal_dates {
             let example = self.rules.show(first);
-            adjusted(*count, &format!("were no real dates, such as {example}, and became null; {KEEP_AS_TEXT}"));
+            adjusted(*count, &format!("were not valid dates, such as {example}, and became null; {KEEP_AS_TEXT}"));
         }
         if field.blanks > 0 {
             adjusted(field.blanks, "were empty text, which their declared type cannot hold; they became null");

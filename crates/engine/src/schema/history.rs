@@ -26,7 +26,7 @@ impl Preconditions {
             (true, _) if !self.cleanup.starts_over => return Ok(()),
             (true, false) => {
                 let hint = format!("undo the change of its key, or add {FLAG}");
-                return Err(Error::config("the table would be loaded anew, and so lose its history")
+                return Err(Error::config("the table would be reloaded, and so lose its history")
                     .hint(hint)
                     .at_key("key"));
             }

@@ -253,13 +253,13 @@ fn refusal(other: &SyncState, table: &Table, is_foreign: bool, is_same_sync: boo
         ),
         (true, _) if earlier == now => (
             format!("{now} is another database or account than the one that the table was loaded from"),
-            format!("if it has taken that one's place, {REFRESH}; else correct the address"),
+            format!("if it replaces the earlier one, {REFRESH}; else correct the address"),
         ),
         (true, _) => (
             format!("the table was loaded from {earlier}, and {now} is another source"),
             match has_same_log(other, table) {
                 true => format!(
-                    "if it has taken that one's place, {REFRESH}; else correct the address, or choose another `schema`"
+                    "if it replaces the earlier one, {REFRESH}; else correct the address, or choose another `schema`"
                 ),
                 false => format!("correct the address, {elsewhere}, or {take_over}"),
             },

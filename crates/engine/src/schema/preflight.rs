@@ -305,7 +305,7 @@ impl Preconditions {
     fn check_change_list(&mut self, table: &Table, full_refresh: bool) -> Result<()> {
         if let Some(obstacle) = table.log_obstacle.as_ref().filter(|_| table.mode.appends()) {
             return Err(Error::config(format!("the table's changes cannot be appended, because {obstacle}"))
-                .hint("mend that, or let the table be loaded in full with `extract: full`")
+                .hint("fix that, or let the table be loaded in full with `extract: full`")
                 .at_key("mode"));
         }
         let replaces_rows = table.matches_whole_rows() || (table.log_obstacle.is_some() && table.mode.replaces_all());
@@ -364,7 +364,7 @@ impl Preconditions {
             // A key that the source has given up may no longer be unique.
             let keep = keep.filter(|_| own.is_none() || is_reordered).unwrap_or_default();
             let also = if self.state.catalog.has_history() { " and --drop-history" } else { "" };
-            let hint = format!("{keep}{REFRESH}{also}, which loads the table anew, with only what the source has now");
+            let hint = format!("{keep}{REFRESH}{also}, which reloads the table, with only what the source has now");
             let refusal =
                 Error::config(format!("{change}, and the table may hold rows or values that the source lacks"))
                     .hint(hint)
@@ -377,7 +377,7 @@ impl Preconditions {
         }
         let lost =
             if self.state.catalog.appended { "its earlier rows" } else { "the rows that were flagged as deleted" };
-        let message = format!("{change}, so the table is loaded anew, without {lost}");
+        let message = format!("{change}, so the table is reloaded, without {lost}");
         self.events.push(Event::new(EventKind::Warning, self.state.name(), None, message));
         Ok(())
     }

@@ -158,7 +158,7 @@ impl<'r> Shredder<'r> {
             let held = field.and_then(|at| Some((&rules.watched[at], self.tree.watched(at)?)));
             let culprit = held.map(|(name, scalar)| format!(": `{name}` holds {}", rules.show(scalar.text)));
             Problem::new(format!("`where` compares values of different kinds{}", culprit.unwrap_or_default()))
-                .hint("mend the value or the condition")
+                .hint("fix the value or the condition")
         })
     }
 

@@ -133,7 +133,7 @@ impl<'t> Rules<'t> {
     /// A bad record as it is kept, or the error that stops the load.
     pub fn reject(&self, mut record: Rejected, hint: Option<&str>) -> Result<Rejected> {
         if self.table.on_error == OnError::Fail {
-            let hint = hint.unwrap_or("mend the record");
+            let hint = hint.unwrap_or("fix the record");
             return Err(Error::data(record.reason)
                 .within(record.place)
                 .hint(format!("{hint}; or set bad records aside with `on_error: reject` (--on-error reject)")));

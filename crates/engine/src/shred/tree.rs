@@ -303,8 +303,8 @@ impl<'r> Tree<'r> {
                 let (field, value) = (&self.nodes[node].config_path, self.rules.show(scalar.as_written()));
                 let problem = Problem::new(format!("`{field}` is declared as {ty}, which cannot hold {value}"));
                 self.note(problem.hint(match value::to_declared_number(text, ty, true, converted) {
-                    true => "mend the value or the type, or set `round: true` (--round)",
-                    false => "mend the value or the type",
+                    true => "fix the value or the type, or set `round: true` (--round)",
+                    false => "fix the value or the type",
                 }));
                 return Ok(());
             }

@@ -292,7 +292,7 @@ fn settle(context: &mut JobContext<'_>, loader: Loader<'_>, result: Result<()>) 
 /// A log that nobody reads fills its source's disk.
 fn warn_of_unread_log(context: &mut JobContext<'_>, tables: &[TableName]) {
     if logs_of(context.destination, context.sync, tables).is_ok_and(|logs| !logs.is_empty()) {
-        let message = "the source still keeps a change log for this sync, which nothing reads; `alluvion reset --all` gives it up";
+        let message = "the source still keeps a change log for this sync, which nothing reads; `alluvion reset --all` releases it";
         context.warn_of_sync(message.to_owned());
     }
 }

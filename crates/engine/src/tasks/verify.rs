@@ -87,11 +87,14 @@ fn check_repairable(loader: &Loader<'_>) -> Result<()> {
     let syncs = &loader.preconditions.state.syncs;
     let is_appended = loader.table.mode.appends() || syncs.iter().any(|sync| sync.mode.appends());
     let (reason, hint) = if is_appended {
-        ("its rows are appended, and append never alters earlier rows", "load it anew with --full-refresh")
+        ("its rows are appended, and append never alters earlier rows", "reload it with --full-refresh")
     } else if loader.table.is_shared || loader.has_other_syncs() {
-        ("another sync loads it too, whose rows would be deleted", "`alluvion reset` makes each sync load all again")
+        (
+            "another sync loads it too, and that sync's rows would be deleted",
+            "`alluvion reset` makes each sync reload the table",
+        )
     } else if loader.sync_state().is_some_and(|sync_state| sync_state.unfinished.is_some()) {
-        ("its first load is not finished", "run the sync, which goes on where it stopped")
+        ("its first load is not finished", "run the sync, which continues where it stopped")
     } else {
         return Ok(());
     };

@@ -159,7 +159,7 @@ impl<'a> SqlLoad<'a> {
                 return Err(Error::data(format!(
                     "changing {table}.{column} from {from} to {to} would alter {rows} stored values"
                 ))
-                .hint("declare a type that holds them, or load the table anew after `alluvion reset --drop`"));
+                .hint("declare a type that holds them, or reload the table after `alluvion reset --drop`"));
             }
         }
         Ok(())

@@ -36,11 +36,8 @@ pub fn check_idle(database: &mut Database<'_>, state: &TableState) -> Result<()>
 }
 
 fn refusal(name: &TableName, state: &TableState) -> Error {
-    let remedy = if state.syncs.len() == 1 {
-        "run once with --full-refresh"
-    } else {
-        "load it anew after `alluvion reset --drop`"
-    };
+    let remedy =
+        if state.syncs.len() == 1 { "run once with --full-refresh" } else { "reload it after `alluvion reset --drop`" };
     let message = format!(
         "somebody has rolled {name} back to before its last load, or has expired the snapshots that would tell"
     );

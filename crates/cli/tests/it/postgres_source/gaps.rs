@@ -42,7 +42,7 @@ fn a_wider_selection_reads_the_table_again() {
 
     let pair = Pair::new(TWO_ROWS);
     pair.sync("--table t --cursor u --where 'id = 2'");
-    pair.sync("--table t --cursor u").says("read whole");
+    pair.sync("--table t --cursor u").says("read in full");
     pair.agree("id, u, v", "t");
 }
 

@@ -134,7 +134,8 @@ fn a_table_that_has_been_left_out_is_copied_again() {
     let pair =
         Pair::new("create table a (id int primary key); create table b (id int primary key); insert into b values (1)");
     pair.sync(LOG);
-    pair.after("update b set id = 2", "--extract log --table a").says("main.b: the table has left the log");
+    pair.after("update b set id = 2", "--extract log --table a")
+        .says("main.b: the table is no longer read from the change log");
     assert_eq!(pair.source.value("select string_agg(tablename, ',') from pg_publication_tables"), "a");
     pair.sync(LOG);
     pair.agree("id", "b");

@@ -74,12 +74,12 @@ fn a_failure_fails_the_job_and_keeps_its_rows() {
     for (destination, hook, message) in [
         (WAREHOUSE, "{command: [sh, -c, 'echo no model; exit 3']}", "sh failed (exit status: 3)"),
         (WAREHOUSE, "{command: no-such-program}", "cannot run no-such-program"),
-        (WAREHOUSE, "{command: [sleep, 600], timeout: 200ms}", "it was ended after 200ms"),
+        (WAREHOUSE, "{command: [sleep, 600], timeout: 200ms}", "it timed out after 200ms"),
         (WAREHOUSE, "{sql: select * from nowhere}", "nowhere"),
         (WAREHOUSE, "{sql: 'begin; select 1'}", "has left a transaction open"),
         (&postgres.url(), "{sql: 'begin; select 1'}", "has left a transaction open"),
-        (WAREHOUSE, &format!("{{sql: '{endless}', timeout: 1s}}"), "it was ended after 1s"),
-        (&postgres.url(), "{sql: select pg_sleep(600), timeout: 1s}", "it was ended after 1s"),
+        (WAREHOUSE, &format!("{{sql: '{endless}', timeout: 1s}}"), "it timed out after 1s"),
+        (&postgres.url(), "{sql: select pg_sleep(600), timeout: 1s}", "it timed out after 1s"),
     ] {
         let folder = with_hooks(destination, &format!("after: [{hook}, {TELL}]"));
         folder.run("run").exits(1).says("line 6: the `after` hook has failed").says(message).says(" failed in ");

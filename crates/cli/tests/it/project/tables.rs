@@ -95,7 +95,7 @@ fn misuse_of_patterns_and_placeholders_is_refused() {
         of_database(&source, keys).run("run").exits(2).says(message);
     }
     let folder = project("syncs: {s: {source: orders.csv, destination: w.duckdb, schema: 'raw_{schema}'}}");
-    folder.run("run").exits(2).says("`schema` has {schema}, and orders is in none");
+    folder.run("run").exits(2).says("`schema` has {schema}, but orders is not in a schema");
     let folder = of_database(&source, "tables: {'public.*': {}, secretz: false}");
     folder.ok("check").says("note: `secretz` under `tables` matches no table of the source");
 }

@@ -212,7 +212,7 @@ fn misuse_of_tenant_columns_is_refused() {
         ("{tenant: '{tenant}'}", "{tenant: ''}", 2, "is empty"),
         ("key: id", "key: id, shared: true", 2, "`shared` is not needed"),
         ("key: id", "key: id, columns: {tenant: {mask: hash}}", 2, "is masked or excluded"),
-        ("key: id", "key: id, columns: {tenant: {type: bigint}}", 2, "is no plain whole number"),
+        ("key: id", "key: id, columns: {tenant: {type: bigint}}", 2, "is not a plain whole number"),
         (WAREHOUSE, "files/", 2, "cannot keep the rows of tenants apart"),
         ("{tenant: '{tenant}'}", "{tenant: acme}", 1, "the rows with tenant = acme belong to the sync `shop_acme`"),
     ] {

@@ -106,7 +106,7 @@ impl Table {
         table.resolve_tenant()?;
         table.check()?;
         if table.matches_whole_rows() && table.unpacks_anything() {
-            table.leave_log("it has no key, by which the rows of its unpacked JSON could be found".to_owned());
+            table.leave_log("it has no key, which is needed to find the rows of its unpacked JSON".to_owned());
         }
         Ok(table)
     }
@@ -152,7 +152,7 @@ impl Table {
             let ty = *self.columns.entry(field.clone()).or_default().ty.get_or_insert(Type::Text);
             // Two spellings of one value would be one share.
             if ty.is_number() && !value.parse::<i128>().is_ok_and(|number| number.to_string() == *value) {
-                let message = format!("the tenant column `{field}` is {ty}, and `{value}` is no plain whole number");
+                let message = format!("the tenant column `{field}` is {ty}, and `{value}` is not a plain whole number");
                 return refuse("tenant_columns", message, "write it without leading zeros, or leave it text");
             }
         }
