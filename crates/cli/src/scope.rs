@@ -58,7 +58,7 @@ impl<'a> Scope<'a> {
             || self.source.as_ref().is_none_or(|source| source.config.is_origin_of(&sync_state.origin))
     }
 
-    /// Reads each destination. One that fails is reported, and the others go on.
+    /// Reads each destination. One that fails is reported, and the others continue.
     pub fn read(
         &self,
         stop: &Stop,

@@ -42,7 +42,7 @@ pub struct Console {
     shown: HashSet<String>,
     has_differences: bool,
     has_written: bool,
-    /// Standard output takes no more. The work goes on, since its result is in the destination.
+    /// Standard output takes no more. The work continues, since its result is in the destination.
     is_closed: bool,
 }
 

@@ -14,7 +14,7 @@
 //! | load | the rows of one root and its children that commit together. A [`LoadPlan`] describes it, and it comes in [`Part`]s |
 //! | sweep | to delete the stored rows that a complete extract lacks. The *guard* refuses a sweep of most rows |
 //! | [`Tenant`] | the constant columns that mark one sync's *share* of a table's rows |
-//! | [`Position`] | where a source goes on next time. Only that source reads it |
+//! | [`Position`] | where a source continues next time. Only that source reads it |
 //! | [`Catalog`] | the tables and columns that a root has in the destination |
 //! | [`TableState`] | a root's catalog, and a [`SyncState`] with a position for each sync that loads it. It commits with the rows |
 //! | [`SharedCheckpoint`] | the position of a log or a tap, which several tables share |
@@ -26,6 +26,7 @@ mod catalog;
 mod config;
 mod destination;
 mod error;
+mod mutex;
 mod runtime;
 mod source;
 pub mod text;
@@ -69,13 +70,14 @@ pub use destination::state::{JobStore, StateStore};
 pub use destination::stored::{StoredColumn, StoredTables, StoredValues};
 pub use destination::{Destination, Opener, TableWriter};
 pub use error::{Class, Code, Context, Error, ErrorDetails, Line, Place, Result};
+pub use mutex::locked;
 pub use runtime::files::replace_file;
+pub use runtime::process;
 pub use runtime::retry::Retry;
 pub use runtime::stall::{Activity, Silence};
 pub use runtime::stop::Stop;
 pub use runtime::trace::{PROGRAM_LOG, trace_sql};
 pub use runtime::waiting::{Waiting, tell_pause};
-pub use runtime::{locked, process};
 pub use source::block::{
     Block, Cells, Change, Form, JsonRecords, Records, Scalar, TypedColumn, TypedRows, is_null_marker,
 };

@@ -26,7 +26,7 @@ pub use job::options::{RunOptions, SyncSpec};
 pub use job::progress::{OnProgress, Phase, Progress};
 pub use job::report::Report;
 pub use job::shard::Shard;
-pub use read::log::{give_up, logs_of};
+pub use read::log::{logs_of, release_log};
 pub use schema::owner::{forget_position, lock_names};
 pub use tasks::inspect::{Claims, check_destination, check_table, destination_names, preview};
 pub use tasks::reload::reload;

@@ -1,4 +1,4 @@
-//! What a tap's file and its target's say. As in PipelineWise, unknown keys are passed over, except in a transformation.
+//! What a tap's file and its target's say. As in PipelineWise, unknown keys are ignored, except in a transformation.
 
 use alluvion_core::{Error, Mask, Node, Result, unknown};
 use serde::{Deserialize, Serialize};

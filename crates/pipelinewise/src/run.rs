@@ -38,7 +38,7 @@ pub fn test_connection(pipeline: &Pipeline, stop: &Stop, console: &mut Console) 
     Ok(())
 }
 
-/// Every run discovers its source anew, so there is no catalog to refresh.
+/// Every run discovers its source again, so there is no catalog to refresh.
 pub fn discover(pipeline: &Pipeline, stop: &Stop, console: &mut Console) -> Result<()> {
     let tables = offered(pipeline, stop)?;
     console.line(format!("tap {} offers {}", pipeline.tap.id, count_of(tables.len(), "table")));
@@ -173,7 +173,7 @@ pub fn give_up_log(pipeline: &Pipeline, stop: &Stop, console: &mut Console) -> R
     sync.destination.with(Access::Write, &with_quick_retries(stop), |destination| {
         for state in alluvion_engine::logs_of(destination, sync.name.as_deref(), &[])? {
             let Some(log) = source.log() else { break };
-            console.lines(alluvion_engine::give_up(&state, log, destination)?);
+            console.lines(alluvion_engine::release_log(&state, log, destination)?);
         }
         Ok(())
     })

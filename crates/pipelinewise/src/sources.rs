@@ -56,7 +56,7 @@ impl Native {
         matches!(self, Self::Postgres | Self::MySql)
     }
 
-    /// The settings that go on from the bookmark of a LOG_BASED table.
+    /// The settings that continue from the bookmark of a LOG_BASED table.
     pub fn log_bookmark(self, tap: &Tap, bookmark: &Value) -> Value {
         match self {
             Self::Postgres if bookmark["xmin"].is_null() && bookmark["lsn"].is_u64() => {

@@ -29,7 +29,7 @@ pub struct TargetConfig {
     takes_indexes: bool,
 }
 
-/// Other keys are passed over, since runners add their own.
+/// Other keys are ignored, since runners add their own.
 #[derive(Deserialize, JsonSchema)]
 pub struct Keys {
     /// The schema of the streams that `schema_mapping` does not cover.

@@ -10,10 +10,10 @@ use crate::history::changed_rows;
 pub struct SyncHealth {
     /// The runs that have failed since the sync was last free of errors.
     pub failures: u32,
-    /// The errors that no later job has mended.
+    /// The errors that no later job has cleared.
     pub errors: Vec<JobError>,
     pub has_failing_table: bool,
-    /// When its data was last whole.
+    /// When its tables were last all up to date.
     pub fresh_at: Option<Timestamp>,
     /// The last job of all tables that has ended and that counts for the schedule.
     pub last_run: Option<Run>,

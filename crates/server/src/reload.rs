@@ -1,4 +1,4 @@
-//! The project file, taken anew once it has changed and is valid.
+//! The project file, read again once it has changed and is valid.
 
 use std::path::PathBuf;
 

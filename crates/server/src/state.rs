@@ -202,10 +202,10 @@ impl Entry {
         }
     }
 
-    /// Derives its health and its next run anew. This must follow each change of its jobs or its settings.
+    /// Derives its health and its next run again. This must follow each change of its jobs or its settings.
     pub fn review(&mut self) {
         let following = self.running.as_ref().and_then(Running::verdict_so_far);
-        // A job that goes on from an earlier attempt is judged by that until it has a verdict of its own.
+        // A job that continues an earlier attempt is judged by that until it has a verdict of its own.
         let is_superseded =
             |job: &Job| self.is_running(&job.id) && (following.is_some() || job.status == Status::Running);
         let past = self.history.jobs.iter().map(|past| &past.job).filter(|job| !is_superseded(job));
@@ -218,7 +218,7 @@ impl Entry {
         self.health.errors.iter().chain(log_fault).chain(&self.poll.error)
     }
 
-    /// When its data was last whole.
+    /// When its tables were last all up to date.
     pub fn fresh_at(&self) -> Option<Timestamp> {
         self.health.fresh_at.max(self.streamed_until)
     }

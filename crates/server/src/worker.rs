@@ -135,7 +135,7 @@ fn note(entry: &mut Entry, milestone: Milestone<'_>) {
             }
             entry.review();
         }
-        Milestone::Mended(table) => {
+        Milestone::Recovered(table) => {
             running.table_faults.retain(|fault| !fault.is_in_table(table));
             entry.review();
         }
@@ -160,7 +160,7 @@ fn note(entry: &mut Entry, milestone: Milestone<'_>) {
             }
         }
         Milestone::Streaming(_) => running.is_streaming = true,
-        Milestone::Whole(as_of) => {
+        Milestone::UpToDate(as_of) => {
             (running.log_fault, running.progress) = (None, None);
             entry.streamed_until = if running.table_faults.is_empty() { Some(as_of) } else { entry.streamed_until };
             if !std::mem::replace(&mut running.has_caught_up, true) {

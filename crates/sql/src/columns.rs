@@ -8,6 +8,7 @@ use arrow_array::RecordBatch;
 use crate::database::Database;
 use crate::edit::Target;
 use crate::plan::convert::Conversion;
+use crate::plan::ownership;
 use crate::plan::{all, is_live, is_of_tenant, list, narrowed};
 use crate::state::jobs;
 use crate::{Action, CommitProtocol, Dialect, Kind, Relation, state};
@@ -132,7 +133,7 @@ pub fn find_rows(
             ty => format!("{own} = {}", dialect.parse_text(&sought, ty)),
         }
     }));
-    let is_own = |row: &str| own_rows.map(|own| jobs::is_own_row(dialect, catalog, row, own));
+    let is_own = |row: &str| own_rows.map(|own| ownership::is_own_row(dialect, catalog, row, own));
     let texts = wanted.iter().map(|column| dialect.as_text(&dialect.canonical_text(&own(column), column.ty())));
     let (in_share, is_last) =
         (is_of_tenant(dialect, catalog, tenant), is_last_of_key(dialect, catalog, is_own("later")));

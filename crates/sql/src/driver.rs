@@ -126,7 +126,7 @@ pub trait Connection {
         if is_counted { self.execute(kind, sql, parameters) } else { self.queue(kind, sql, parameters).map(|()| 0) }
     }
 
-    /// Lets a driver without indexes pass over the other rows of these tables, and over none of any other.
+    /// Lets a driver without indexes skip the other rows of these tables. It must skip no row of any other table.
     fn seek(&mut self, _sought: &[Sought]) -> Result<()> {
         Ok(())
     }

@@ -55,7 +55,7 @@ pub enum Action {
     /// The constraint's name and its columns, or none to drop it.
     SetKey(Option<(String, Vec<String>)>),
     Partition(Partitioning),
-    /// The load mends a table that has been [rolled back](crate::Constraints::is_rolled_back).
+    /// The load repairs a table that has been [rolled back](crate::Constraints::is_rolled_back).
     AcceptRollback,
     Drop,
 }

@@ -1,4 +1,4 @@
-//! A destination for any SQL database: the one merge planner, and the state and journal in the schema `_alluvion`.
+//! A destination for any SQL database: the one merge planner, and the states and jobs in the schema `_alluvion`.
 //!
 //! A database joins by giving a [`Dialect`], which spells things, and a [`Connection`], which runs statements and loads
 //! Arrow batches in bulk. It never has a merge of its own.

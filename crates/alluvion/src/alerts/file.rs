@@ -17,7 +17,7 @@ pub struct AlertFile {
     /// Alerts that a handler has yet to take, with its id.
     pub outbox: Vec<(String, Alert)>,
     pub first_run: Option<Timestamp>,
-    /// When the sync's data was last whole.
+    /// When the sync's tables were last all up to date.
     pub fresh_at: Option<Timestamp>,
     /// A position in the source's log, by which its slot is found.
     pub log: Option<Position>,

@@ -1,4 +1,4 @@
-//! A sync's alerts. The `deduplicator` drops those that the `ledger` records as sent, and gives the rest to each `handler`.
+//! A sync's alerts. The `deduplicator` drops those that the `file` records as sent, and gives the rest to each `handler`.
 
 mod deduplicator;
 mod file;
@@ -131,19 +131,19 @@ impl Alerts {
                 deduplicator.memory.failed_tables.insert(table.to_string());
                 deduplicator.fail(&[table.to_string()], std::slice::from_ref(error));
             }),
-            Milestone::Mended(table) => self.change(|deduplicator| {
+            Milestone::Recovered(table) => self.change(|deduplicator| {
                 deduplicator.memory.failed_tables.remove(&table.to_string());
                 deduplicator.memory.last_check = None;
                 deduplicator.forget(&[table.to_string()]);
             }),
-            Milestone::Whole(_) if !locked(&self.memory).failed_tables.is_empty() => {
+            Milestone::UpToDate(_) if !locked(&self.memory).failed_tables.is_empty() => {
                 if locked(&self.memory).is_check_due() {
                     self.try_again();
                 }
             }
             Milestone::Streaming(position) => self.learn_of_log(position),
             // This comes every second, and seldom changes anything.
-            Milestone::Whole(as_of) => {
+            Milestone::UpToDate(as_of) => {
                 let has_failed = locked(&self.memory).failing_since.take().is_some();
                 let is_stale = locked(&self.memory).alerted.open.contains("stale:");
                 if locked(&self.memory).is_check_due() || has_failed || is_stale {
@@ -184,7 +184,7 @@ impl Alerts {
         }
     }
 
-    /// For a sync that is not running, or may be stuck. `fresh_at` is when its data was last whole.
+    /// For a sync that is not running, or may be stuck. `fresh_at` is when its tables were last all up to date.
     pub fn check_freshness(&self, fresh_at: Timestamp) {
         self.change(|deduplicator| {
             deduplicator.freshness(deduplicator.memory.alerted.fresh_at.unwrap_or(fresh_at).max(fresh_at))

@@ -34,13 +34,13 @@ impl AfterCatchUp {
                     so_far.tables.extend_from_slice(outcomes);
                 }
                 Milestone::Failed(..) => so_far.has_failure = true,
-                Milestone::Whole(_) => {
+                Milestone::UpToDate(_) => {
                     let status = if so_far.has_failure { Status::Failed } else { Status::Succeeded };
                     let changed = super::changed(earlier.iter().chain(&so_far.tables));
                     let job = JobFacts { sync: &sync, id: &so_far.id, status, changed };
                     so_far.result = Some(super::run(&hooks, &job, &of_hooks).inspect_err(|_| stop.request()));
                 }
-                Milestone::Mended(_) | Milestone::Streaming(_) | Milestone::Retrying(_) => {}
+                Milestone::Recovered(_) | Milestone::Streaming(_) | Milestone::Retrying(_) => {}
             }
         });
         watcher

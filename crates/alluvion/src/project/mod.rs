@@ -71,7 +71,7 @@ impl Project {
         std::fs::read(path).map_err(unreadable)
     }
 
-    /// It needs the variables of all syncs.
+    /// Parses a project file. The variables of all its syncs must be set.
     pub fn parse(path: &Path, bytes: &[u8]) -> Result<Self> {
         let document = Document::parse(path, bytes)?;
         let syncs: Vec<SyncConfig> = document.syncs()?.into_iter().map(|(_, sync)| sync).collect();

@@ -19,7 +19,7 @@ use clap::CommandFactory;
 
 use crate::args::{Cli, Command, ServeArgs};
 
-/// A command returns the failure that ends it, and gives the console those that it can go on after.
+/// A command returns the failure that ends it, and gives the console those that it can continue after.
 pub fn dispatch(command: Command, stop: &Stop, console: &mut Console) -> Result<()> {
     match command {
         Command::Sync(args) => run::sync(&args, stop, console),

@@ -30,7 +30,7 @@ pub fn reset(args: &ResetArgs, stop: &Stop, console: &mut Console) -> Result<()>
     }
     let mut chosen = args.scope.tables.iter().map(|name| find(name, &loaded)).collect::<Result<Vec<_>>>()?;
     if args.all {
-        logs.iter().try_for_each(|log| give_up(log, stop, console))?;
+        logs.iter().try_for_each(|log| release_log(log, stop, console))?;
         let is_of_log = |state: &TableState| logs.iter().any(|log| log.state.owns(&state.name()));
         chosen.extend((0..loaded.len()).filter(|&at| args.scope.tables.is_empty() || is_of_log(&loaded[at].1)));
         if chosen.is_empty() && logs.is_empty() {
@@ -65,9 +65,9 @@ pub fn reset(args: &ResetArgs, stop: &Stop, console: &mut Console) -> Result<()>
     Ok(())
 }
 
-fn give_up(log: &KnownLog, stop: &Stop, console: &mut Console) -> Result<()> {
+fn release_log(log: &KnownLog, stop: &Stop, console: &mut Console) -> Result<()> {
     let done = log.destination.with(Access::Write, &run_options(stop), |destination| {
-        log.ask(stop, |source| alluvion_engine::give_up(&log.state, source, destination))
+        log.ask(stop, |source| alluvion_engine::release_log(&log.state, source, destination))
     })?;
     console.lines(&done);
     console.add("logs", json!({"sync": log.state.sync, "destination": log.destination.to_string(), "done": done}));

@@ -92,7 +92,7 @@ impl Row {
         self.checked_at = self.checked_at.or(finished_at);
     }
 
-    /// A job that follows a log commits a table only with changes, and may go on for long after them.
+    /// A job that follows a log commits a table only with changes, and may run for long after them.
     fn set_last_change(&mut self, job: &Job) {
         let last_commit = self.loaded_at.filter(|_| self.committed_by.as_ref() == Some(&job.id));
         self.changed_at = last_commit.or(job.finished_at).or(Some(job.started_at));

@@ -1,4 +1,4 @@
-//! `verify`: compare each table with its source, show how they differ, and with `--repair` mend that.
+//! `verify`: compare each table with its source, show how they differ, and with `--repair` fix that.
 
 use alluvion::job::JobObserver;
 use alluvion::registry::read_settings;

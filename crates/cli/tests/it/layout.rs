@@ -29,20 +29,45 @@ fn only_the_registry_names_a_connector() {
     }
 }
 
+fn words(code: &str) -> impl Iterator<Item = &str> {
+    code.split(|letter: char| !letter.is_alphanumeric() && letter != '_').filter(|word| !word.is_empty())
+}
+
+/// The names that follow `crate::` in the code. For `crate::{A, b::C}`, those are all names between the braces.
+fn names_from_root(code: &str) -> impl Iterator<Item = &str> {
+    code.split("crate::").skip(1).flat_map(|rest| match rest.strip_prefix('{') {
+        Some(group) => words(group.split(';').next().unwrap()).collect::<Vec<_>>(),
+        None => words(rest).take(1).collect(),
+    })
+}
+
+/// For each name that a `lib.rs` exports with `pub use`, the module that it comes from.
+fn exports(lib: &str) -> BTreeMap<&str, &str> {
+    let statements = lib.split("pub use ").skip(1).filter_map(|rest| rest.split(';').next()?.split_once("::"));
+    statements
+        .flat_map(|(module, path)| words(path.rsplit("::").next().unwrap()).map(move |name| (name, module)))
+        .collect()
+}
+
+/// Connectors are not checked: several still have a circle between `read` and `catalog` or `cdc`.
 #[test]
-fn no_two_folders_of_the_engine_import_each_other() {
-    let mut imports = BTreeMap::<String, BTreeSet<String>>::new();
-    for (path, code) in sources() {
-        let Some((folder, _)) = path.strip_prefix("engine/src/").and_then(|rest| rest.split_once('/')) else {
-            continue;
-        };
-        let named =
-            code.split("crate::").skip(1).flat_map(|rest| rest.split(|letter: char| !letter.is_alphabetic()).next());
-        imports.entry(folder.to_owned()).or_default().extend(named.filter(|other| *other != folder).map(str::to_owned));
+fn no_two_folders_of_a_crate_import_each_other() {
+    let sources = sources();
+    let mut imports = BTreeMap::<(&str, &str), BTreeSet<(&str, &str)>>::new();
+    for (lib_path, lib) in sources.iter().filter(|(path, _)| !path.starts_with("connectors/")) {
+        let Some(root) = lib_path.strip_suffix("lib.rs").or(lib_path.strip_suffix("main.rs")) else { continue };
+        let exports = exports(lib);
+        for (path, code) in &sources {
+            let Some((folder, _)) = path.strip_prefix(root).and_then(|rest| rest.split_once('/')) else { continue };
+            let modules = names_from_root(code).map(|name| exports.get(name).copied().unwrap_or(name));
+            let others = modules.filter(|other| *other != folder).map(|other| (root, other));
+            imports.entry((root, folder)).or_default().extend(others);
+        }
     }
-    assert!(imports["tasks"].contains("read"));
+    assert!(imports[&("engine/src/", "tasks")].contains(&("engine/src/", "read")));
+    assert!(imports[&("core/src/", "error")].contains(&("core/src/", "types")));
     while let Some(leaf) =
-        imports.keys().find(|folder| !imports[*folder].iter().any(|other| imports.contains_key(other))).cloned()
+        imports.keys().find(|folder| !imports[*folder].iter().any(|other| imports.contains_key(other))).copied()
     {
         imports.remove(&leaf);
     }

@@ -19,7 +19,7 @@ pub struct Digests {
     /// The tables as they were when every digest had its rows, and every live row its digest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub census: Option<Census>,
-    /// The tables have changed in a way that the digests do not show, so the next load starts them anew.
+    /// The tables have changed in a way that the digests do not show, so the next load discards the digests.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub are_outdated: bool,
 }
@@ -27,9 +27,9 @@ pub struct Digests {
 /// The digests that one load has stored, in blocks that share the range of the keys' hashes evenly.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layer {
-    /// That of the state which has added it.
+    /// The version of the table state that added this layer.
     pub version: i64,
-    /// It has no more digests than this.
+    /// An upper bound on the number of its digests.
     pub size: u64,
     pub blocks: u32,
     /// Its block, if it has only one. That is not stored apart.

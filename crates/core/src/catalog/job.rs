@@ -48,7 +48,7 @@ pub enum JobScope {
     Repair,
 }
 
-/// A job's latest start. A job has several if it goes on with a first load that it had left unfinished.
+/// A job's latest start. A job has several if it continues a first load that it had left unfinished.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Attempt {

@@ -164,7 +164,7 @@ impl Catalog {
         lineage
     }
 
-    /// How the config names a field of this table: its path from the record, with dots, arrays passed over.
+    /// How the config names a field of this table: its path from the record, with dots and without array positions.
     pub fn dotted_path(&self, table: usize, field: &[String]) -> String {
         let arrays = self.lineage(table).into_iter().flat_map(|at| &self.tables[at].path);
         arrays.chain(field).map(String::as_str).collect::<Vec<_>>().join(".")

@@ -125,7 +125,7 @@ pub struct SyncState {
 }
 
 impl SyncState {
-    /// Has the table read whole.
+    /// Forgets the position, so that the next job reads the table in full.
     pub fn give_up_position(&mut self) {
         (self.former_position, self.unfinished) = (self.position.take().or(self.former_position.take()), None);
     }

@@ -176,7 +176,7 @@ pub enum Reach {
     Whole,
 }
 
-/// A mask's path may have `*` and positions in arrays, which the dotted path of a field passes over.
+/// A mask's path may have `*` and positions in arrays, which the dotted path of a field does not have.
 pub fn reach(masked: &str, field: &str) -> Reach {
     let (part, rest) = masked.split_once('.').unwrap_or((masked, ""));
     let (name, inner) = field.split_once('.').unwrap_or((field, ""));

@@ -40,7 +40,7 @@ impl Settings {
         })
     }
 
-    /// The settings that are fields of `T`. It passes over the others.
+    /// The settings that are fields of `T`. The others are ignored.
     pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
         self.owner.with_entries(self.entries.clone()).read()
     }

@@ -7,7 +7,7 @@ use crate::Nested;
 /// How a source finds the records that are new since the last run.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Increments {
-    /// It does not, so the engine sees every record.
+    /// The source cannot tell what is new, so the engine sees every record.
     #[default]
     None,
     /// It knows which of its files have been loaded.
@@ -20,13 +20,13 @@ pub enum Increments {
     ByOwnState,
 }
 
-/// How far an extract is believed if it has none of the table's stored rows.
+/// Whether the mass-delete guard trusts an extract that has none of the table's stored rows.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Completeness {
-    /// It is more often a fault than the truth, as from a file or an API.
+    /// Not trusted: from a file or an API, such an extract is usually a mistake.
     #[default]
     Doubted,
-    /// It is believed if it has any record at all.
+    /// Trusted if it has at least one record.
     TrustedUnlessEmpty,
     Trusted,
 }
@@ -51,11 +51,11 @@ pub struct SourceTable {
     pub has_log: bool,
     /// Whether its columns have ids, so that it knows of every rename.
     pub has_column_ids: bool,
-    /// A sync of all tables by their log passes it over.
+    /// A CDC sync that names no tables skips views.
     pub is_view: bool,
     pub completeness: Completeness,
     pub increments: Increments,
-    /// Whether a read that goes on from a position may give every key unasked. `complete` then leads to a sweep.
+    /// Whether an incremental read may give every key, even without `reconcile`. `complete` then leads to a sweep.
     pub reconciles_unasked: bool,
     /// For a workbook's table: the sheet that it is read from.
     pub sheet: Option<String>,

@@ -7,7 +7,7 @@ use crate::text::first_of;
 const NEAR: f64 = 0.6;
 /// Keys whose scores differ by no more than this are offered together.
 const ALIKE: f64 = 0.15;
-/// So many keys are offered at most.
+/// The most keys to suggest.
 const FEW: usize = 4;
 
 /// The error for a name that is none of the known ones: `what` is "key", "table" and so on.

@@ -20,7 +20,7 @@ pub struct Comparison {
     pub missing: u64,
     pub extra: u64,
     pub different: u64,
-    /// How many of these a repair has mended.
+    /// How many of these a repair has fixed.
     pub repaired: u64,
     /// The first few.
     pub differences: Vec<Difference>,

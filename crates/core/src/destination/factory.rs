@@ -14,7 +14,7 @@ pub struct DestinationFactory {
     pub configure: fn(&Node, &Path) -> Result<Box<dyn DestinationConfig>>,
 }
 
-/// It is shown without its secrets.
+/// A destination as the user has configured it. `Display` must leave its secrets out.
 pub trait DestinationConfig: Display + Send + Sync {
     fn location(&self) -> Location;
 
@@ -38,7 +38,7 @@ pub trait DestinationConfig: Display + Send + Sync {
 pub enum Access {
     /// Creates a file or a folder that is missing.
     Write,
-    /// It must exist.
+    /// Only reads. The destination must exist.
     Read,
     /// Like `Read`, but a missing one counts as empty.
     Preview,

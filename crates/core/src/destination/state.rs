@@ -61,7 +61,7 @@ pub trait JobStore {
         self.jobs(MOST_READ).map(Job::last_of_each_table)
     }
 
-    /// Likewise, the last job that changed any of its rows.
+    /// For each table, the last job that changed any of its rows.
     fn last_changes(&mut self) -> Result<Vec<Job>> {
         self.jobs(MOST_READ).map(Job::last_change_of_each_table)
     }

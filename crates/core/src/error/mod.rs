@@ -52,7 +52,7 @@ pub enum Code {
     NeedsReread,
     /// A table's records are too large for it to be read beside others.
     NeedsRoom,
-    /// A server's certificate is of a kind that cannot be verified. That is no reason to go on without TLS.
+    /// A server's certificate is of a kind that cannot be verified. That is no reason to continue without TLS.
     UnverifiableCertificate,
     /// A server's own code, such as a SQLSTATE.
     Server(String),
@@ -175,7 +175,7 @@ impl Error {
         self
     }
 
-    /// Marks a fault of one table of a stream, so that the other tables go on.
+    /// Marks a fault of one table of a stream, so that the other tables continue.
     #[must_use]
     pub fn of_source_table(mut self, name: &str) -> Self {
         self.source_table = Some(name.to_owned());

@@ -7,10 +7,3 @@ pub mod stall;
 pub mod stop;
 pub mod trace;
 pub mod waiting;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// Locks it even after another thread's panic, which is reported by itself.
-pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -15,7 +15,7 @@ pub struct Retry<'a> {
 }
 
 impl Retry<'_> {
-    /// Repeats the work while it fails with a transient error that has not had its tries further in.
+    /// Repeats the work while it fails with a transient error, unless an inner loop has already retried that error.
     pub fn run<T>(self, mut work: impl FnMut() -> Result<T>) -> Result<T> {
         let (mut failures, began) = (0, Instant::now());
         loop {

@@ -7,9 +7,9 @@ use crate::{Error, Keys, Location, Node, Result, Settings, Source, SourceTable, 
 
 /// A row of the registry.
 pub struct SourceFactory {
-    /// The values of `type` that mean it.
+    /// The values of `type` that select this connector.
     pub names: &'static [&'static str],
-    /// Whether a path or a URL means it.
+    /// Whether a path or a URL selects this connector.
     pub claims: fn(&str) -> bool,
     /// The keys of its map, beside `type`.
     pub keys: fn() -> Keys,
@@ -19,7 +19,7 @@ pub struct SourceFactory {
     pub configure: fn(&Node, &Path) -> Result<Box<dyn SourceConfig>>,
 }
 
-/// How a source's records can be had.
+/// How a source delivers its records.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Delivery {
     /// From a database. It lists its tables at little cost, anybody may add one, and it may be away for a moment.
@@ -28,11 +28,11 @@ pub enum Delivery {
     ByTable,
     /// All tables [in one stream](crate::Streams), which also reads any log by itself.
     OneStream,
-    /// A look at the records uses them up.
+    /// The records can be read only once, as from a pipe.
     Once,
 }
 
-/// Its defaults are those of a database.
+/// A source as the user has configured it. The default methods suit a database.
 pub trait SourceConfig: Send + Sync {
     fn delivery(&self) -> Delivery {
         Delivery::Database

@@ -14,7 +14,7 @@ pub trait Log {
     }
 
     /// Makes the source keep the tables' changes from now on, and gives the position to stream from. It fails if
-    /// changes after the stored position are lost, unless it may start anew. It can be repeated after a crash.
+    /// changes after the stored position are lost, unless it may start over. It can be repeated after a crash.
     fn prepare(&self, setup: &LogSetup<'_>, warn: &mut dyn FnMut(String)) -> Result<Position>;
 
     /// Gives the changes up to the log's present end, or without end if it follows. It returns early with the tables
@@ -58,7 +58,7 @@ pub struct LogSetup<'a> {
     pub position: Option<&'a Position>,
     /// Every table will be copied again, so changes may be missing.
     pub may_start_anew: bool,
-    /// The tables that have just been adopted, and go on from their `resume_from`.
+    /// The tables that have just been adopted, and continue from their `resume_from`.
     pub taken_over: &'a [&'a Table],
 }
 
@@ -77,7 +77,7 @@ pub struct Outdated {
     pub table: TableId,
     /// To follow "because".
     pub reason: String,
-    /// The table's position if it goes on without a new copy, as it must under append. None if it has got or lost rows
+    /// The table's position if it continues without a new copy, as it must under append. None if it has got or lost rows
     /// that the log does not have.
     pub position: Option<Position>,
 }

@@ -70,7 +70,7 @@ pub trait Source: Sync {
         Ok(Vec::new())
     }
 
-    /// The same source, opened anew, with the tables that its sync has now. None if those cannot change.
+    /// The same source, reopened, with the tables that its sync has now. None if those cannot change.
     fn reopen(&self) -> Result<Option<Reopened>> {
         Ok(None)
     }
@@ -153,7 +153,7 @@ pub trait Output {
     /// Says that the records since the last commit are all that a range has, so its other rows are deleted with them.
     fn sweep_range(&mut self, _range: crate::Range) {}
 
-    /// Forgets the records so far, so that the source can give them anew. It is for a read that has had neither a checkpoint
+    /// Forgets the records so far, so that the source can give them again. It is for a read that has had neither a checkpoint
     /// nor a commit. False if they stay.
     fn start_over(&mut self) -> Result<bool> {
         Ok(false)

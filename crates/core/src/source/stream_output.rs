@@ -68,7 +68,7 @@ pub trait StreamOutput {
     /// lies before that. After an error from here, nothing more is committed.
     fn commit(&mut self, position: Option<Position>, of: CommitOf) -> Result<bool>;
 
-    /// Has the engine open the source anew once the stream has ended, and look for renamed columns and changed keys.
+    /// Has the engine reopen the source once the stream has ended, and look for renamed columns and changed keys.
     fn replan(&mut self);
 
     /// Whether a stream that follows should end at its next look at the catalog.

@@ -20,14 +20,14 @@ pub enum Milestone<'a> {
         /// When the reading of its records began.
         extracted_at: Timestamp,
     },
-    /// A table of a job that follows a log. The job goes on without it.
+    /// A table of a job that follows a log. The job continues without it.
     Failed(&'a TableName, &'a Error),
     /// A table that had failed has been loaded, or has left the sync.
-    Mended(&'a TableName),
+    Recovered(&'a TableName),
     /// The log's stream begins here.
     Streaming(&'a Position),
     /// The followed tables hold every change up to this time.
-    Whole(Timestamp),
+    UpToDate(Timestamp),
     /// A followed log has met a fault that may pass, and will be tried again.
     Retrying(&'a Error),
 }

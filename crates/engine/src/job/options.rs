@@ -23,7 +23,7 @@ pub struct SyncSpec {
 pub struct RunOptions {
     /// It is recorded with the job.
     pub trigger: Trigger,
-    /// For a caller that has told others of the job. One that goes on with an unfinished first load keeps the id of that.
+    /// For a caller that has told others of the job. A job that continues an unfinished first load keeps that load's id.
     pub job_id: Option<String>,
     pub dry_run: bool,
     pub full_refresh: bool,
@@ -38,7 +38,7 @@ pub struct RunOptions {
     pub allow_mass_delete: bool,
     /// A table may lose its earlier versions.
     pub drop_history: bool,
-    /// Go on streaming a log until a stop is requested.
+    /// Follow the change log until a stop is requested.
     pub follow: bool,
     /// Only these of the tables are run. Their names are those that they get in a run of all.
     pub shard: Option<crate::Shard>,
@@ -100,7 +100,7 @@ impl RunOptions {
         !self.tables.is_empty() || (!self.refreshed.is_empty() && !self.follow)
     }
 
-    /// That of a new job with these options.
+    /// The stamp of a new job with these options.
     pub fn stamp(&self, started_at: Timestamp) -> JobStamp {
         JobStamp { id: self.job_id.clone().unwrap_or_else(|| crate::value::ids::new_job(started_at)), started_at }
     }
@@ -125,7 +125,7 @@ impl RunOptions {
     }
 
     /// How many steps of a first load may be written at once.
-    pub(crate) fn streams(&self) -> usize {
+    pub(crate) fn step_writers(&self) -> usize {
         const USUAL: usize = 4;
         const MOST: usize = 8;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);

@@ -28,7 +28,7 @@ pub type Fault = (Option<usize>, Error);
 
 /// What is stored with a load, beside its rows and its state.
 #[derive(Clone, Default)]
-pub struct Record {
+pub struct LoadReport {
     pub outcomes: Vec<TableOutcome>,
     pub events: Vec<Event>,
     pub ddl: Vec<String>,
@@ -37,20 +37,20 @@ pub struct Record {
     pub time: Option<Duration>,
 }
 
-impl Record {
+impl LoadReport {
     pub fn entries(&self) -> JobEntries {
         JobEntries { outcomes: self.outcomes.clone(), events: self.events.clone() }
     }
 }
 
 /// What a job has done to one root table.
-pub struct TableRecord {
+pub struct TableReport {
     /// The root first.
     pub tables: Vec<TableName>,
-    pub record: Record,
+    pub record: LoadReport,
 }
 
-/// The report while it grows. A table that runs again in a later round goes on with its entry.
+/// The report while it grows. A table that runs again in a later round keeps its entry.
 #[derive(Default)]
 pub struct Results {
     pub attempt: Attempt,
@@ -64,7 +64,7 @@ pub struct Results {
 
 #[derive(Default)]
 struct TableResult {
-    record: Record,
+    record: LoadReport,
     error: Option<Error>,
     /// False if it has only failed along with others.
     is_culprit: bool,
@@ -72,13 +72,13 @@ struct TableResult {
 
 impl Results {
     /// Adds tables that succeed or fail together. A failure may name the one that caused it.
-    pub fn add(&mut self, tables: Vec<TableRecord>, failure: Option<Fault>, options: &RunOptions) {
+    pub fn add(&mut self, tables: Vec<TableReport>, failure: Option<Fault>, options: &RunOptions) {
         let failure = failure.map(|(culprit, error)| {
             let culprit = culprit.or((tables.len() == 1).then_some(0)).map(|at| tables[at].tables[0].clone());
             // A signal makes the destination fail in its own words.
             (culprit, options.stop.check().err().unwrap_or(error))
         });
-        for TableRecord { tables, record } in tables {
+        for TableReport { tables, record } in tables {
             let name = &tables[0];
             let entry = self.tables.entry(name.clone()).or_default();
             entry.record = record;
@@ -114,7 +114,7 @@ impl Results {
     }
 
     /// The record that a table has from earlier rounds.
-    pub fn record_of(&self, table: &TableName) -> Record {
+    pub fn record_of(&self, table: &TableName) -> LoadReport {
         self.tables.get(table).map(|entry| entry.record.clone()).unwrap_or_default()
     }
 
@@ -125,7 +125,7 @@ impl Results {
     }
 
     /// The job with all outcomes and events so far, also those of the tables that are under way.
-    pub fn so_far(&self, mut job: Job, under_way: &[(&TableName, &Record)]) -> Job {
+    pub fn so_far(&self, mut job: Job, under_way: &[(&TableName, &LoadReport)]) -> Job {
         job.attempt = self.attempt;
         for (name, entry) in self.tables.iter().filter(|(name, _)| !under_way.iter().any(|(own, _)| own == name)) {
             let mut outcomes = entry.record.outcomes.clone();

@@ -1,4 +1,4 @@
-//! A job with a log works in *rounds*. Each opens the source anew, loads the tables that are due, and then streams. It ends
+//! A job with a log works in *rounds*. Each reopens the source, loads the tables that are due, and then streams. It ends
 //! when a table needs a new copy, and under `--follow` also when the source's tables have changed or one is due again.
 //! So every way back from a fault starts from what the source is like now.
 

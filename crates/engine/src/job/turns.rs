@@ -1,4 +1,4 @@
-//! Keeps lanes from making the same thing at once. A schema or a type that one commit is creating is not yet there for
+//! Keeps lanes from making the same resource at once. A schema or a type that one commit is creating is not yet there for
 //! another, which would try too, and fail.
 
 use std::collections::HashSet;
@@ -12,7 +12,7 @@ const TICK: Duration = Duration::from_millis(100);
 
 /// What the tables of a destination share.
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Thing {
+enum Resource {
     Schema(String),
     /// Its schema, and its name with all that defines it.
     Type(String, String),
@@ -21,7 +21,7 @@ enum Thing {
 }
 
 pub struct Turns {
-    things: Mutex<Things>,
+    resources: Mutex<Resources>,
     has_changed: Condvar,
     /// As the last tables end, the others may take their connections.
     pub connections_each: AtomicUsize,
@@ -30,58 +30,60 @@ pub struct Turns {
 }
 
 #[derive(Default)]
-struct Things {
-    made: HashSet<Thing>,
-    in_hand: HashSet<Thing>,
+struct Resources {
+    made: HashSet<Resource>,
+    in_use: HashSet<Resource>,
 }
 
-/// While it lasts, no other lane commits a load that needs the same things.
+/// While it lasts, no other lane commits a load that needs the same resources.
 pub struct Turn<'t> {
     turns: &'t Turns,
-    things: Vec<Thing>,
+    resources: Vec<Resource>,
 }
 
 impl Turns {
     /// Should something that counts as made be missing, the commits that lose the race are tried again.
     pub fn new(states: &[TableState], default_schema: String) -> Self {
         let made =
-            states.iter().flat_map(|state| needs(&state.catalog)).chain([Thing::Schema(default_schema)]).collect();
-        let things = Mutex::new(Things { made, ..Things::default() });
-        Self { things, has_changed: Condvar::new(), connections_each: AtomicUsize::new(1), log: Mutex::new(()) }
+            states.iter().flat_map(|state| needs(&state.catalog)).chain([Resource::Schema(default_schema)]).collect();
+        let resources = Mutex::new(Resources { made, ..Resources::default() });
+        Self { resources, has_changed: Condvar::new(), connections_each: AtomicUsize::new(1), log: Mutex::new(()) }
     }
 
     /// For loads that each take a table from one catalog to the next.
     pub fn take<'c>(&self, loads: impl Iterator<Item = (&'c Catalog, &'c Catalog)>, stop: &Stop) -> Result<Turn<'_>> {
-        let of_load = |(stored, next)| needs(next).chain(retypes(stored, next).then_some(Thing::Views));
-        let mut wanted: Vec<Thing> = loads.flat_map(of_load).collect();
-        let (mut things, mut waiting) = (locked(&self.things), Waiting::start());
+        let of_load = |(stored, next)| needs(next).chain(retypes(stored, next).then_some(Resource::Views));
+        let mut wanted: Vec<Resource> = loads.flat_map(of_load).collect();
+        let (mut resources, mut waiting) = (locked(&self.resources), Waiting::start());
         loop {
-            wanted.retain(|thing| !things.made.contains(thing));
-            if !wanted.iter().any(|thing| things.in_hand.contains(thing)) {
-                things.in_hand.extend(wanted.iter().cloned());
-                return Ok(Turn { turns: self, things: wanted });
+            wanted.retain(|resource| !resources.made.contains(resource));
+            if !wanted.iter().any(|resource| resources.in_use.contains(resource)) {
+                resources.in_use.extend(wanted.iter().cloned());
+                return Ok(Turn { turns: self, resources: wanted });
             }
             stop.check()?;
             waiting.tell(|| "the load of another table, which makes a schema or changes a type".to_owned());
-            things = self.has_changed.wait_timeout(things, TICK).unwrap_or_else(PoisonError::into_inner).0;
+            resources = self.has_changed.wait_timeout(resources, TICK).unwrap_or_else(PoisonError::into_inner).0;
         }
     }
 }
 
 impl Turn<'_> {
     pub fn note_commit(self) {
-        locked(&self.turns.things).made.extend(self.things.iter().filter(|thing| **thing != Thing::Views).cloned());
+        locked(&self.turns.resources)
+            .made
+            .extend(self.resources.iter().filter(|resource| **resource != Resource::Views).cloned());
     }
 }
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
-        locked(&self.turns.things).in_hand.retain(|thing| !self.things.contains(thing));
+        locked(&self.turns.resources).in_use.retain(|resource| !self.resources.contains(resource));
         self.turns.has_changed.notify_all();
     }
 }
 
-fn needs(catalog: &Catalog) -> impl Iterator<Item = Thing> {
+fn needs(catalog: &Catalog) -> impl Iterator<Item = Resource> {
     let natives = catalog.tables.iter().flat_map(|table| &table.columns).filter_map(|column| column.native.as_ref());
     let parts = natives.flat_map(|native| {
         std::iter::successors(Some(native), |native| match native {
@@ -91,8 +93,8 @@ fn needs(catalog: &Catalog) -> impl Iterator<Item = Thing> {
         })
     });
     let named = parts.filter(|native| matches!(native, NativeType::Enum { .. } | NativeType::Domain { .. }));
-    let types = named.map(|native| Thing::Type(catalog.schema.clone(), format!("{native:?}")));
-    types.chain([Thing::Schema(catalog.schema.clone())])
+    let types = named.map(|native| Resource::Type(catalog.schema.clone(), format!("{native:?}")));
+    types.chain([Resource::Schema(catalog.schema.clone())])
 }
 
 fn retypes(stored: &Catalog, next: &Catalog) -> bool {

@@ -6,7 +6,8 @@ use alluvion_core::{Applied, Catalog, Code, Correction, Doubt, Error, Result, Ta
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 
 use super::finish::{record_batch, times};
-use super::loader::{Loader, Prepared};
+use super::loader::Loader;
+use super::prepare::Prepared;
 use crate::buffer::pending::Pending;
 use crate::schema::owner;
 

@@ -2,7 +2,8 @@
 
 use alluvion_core::{Applied, Code, Completeness, Error, Result};
 
-use super::loader::{Loader, Prepared};
+use super::loader::Loader;
+use super::prepare::Prepared;
 use crate::schema::owner;
 
 /// A smaller table may lose any share of its rows, short of all.

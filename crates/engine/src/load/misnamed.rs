@@ -10,7 +10,7 @@ impl Loader<'_> {
     /// The fields of the config that no record has had.
     fn unmet_fields(&mut self, pending: &Pending) -> Vec<&str> {
         self.unmet_fields.retain(|field| !pending.tally.fields_met.contains(*field));
-        // Nothing inside a field that is passed over is met.
+        // Nothing inside a skipped field is met.
         let selection = &self.table.selection;
         let is_sought = |field: &&str| field.rsplit_once('.').is_none_or(|(outer, _)| selection.keeps(outer));
         let mut unmet: Vec<&str> = self.unmet_fields.iter().map(|field| field.as_str()).filter(is_sought).collect();

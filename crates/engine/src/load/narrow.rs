@@ -9,7 +9,8 @@ use alluvion_core::{
 };
 use jiff::Timestamp;
 
-use super::loader::{Loader, Prepared};
+use super::loader::Loader;
+use super::prepare::Prepared;
 use super::publish::commit;
 use crate::job::context::JobContext;
 use crate::schema::evolution::nulled_markers;

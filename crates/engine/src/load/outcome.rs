@@ -7,7 +7,7 @@ use super::loader::Loader;
 use crate::Milestone;
 use crate::job::context::{JobContext, save_job};
 use crate::job::progress::announce;
-use crate::job::report::{Fault, TableRecord};
+use crate::job::report::{Fault, TableReport};
 
 impl JobContext<'_> {
     /// Reports tables that succeed or fail together. A failure may name the one that caused it.
@@ -45,7 +45,7 @@ impl JobContext<'_> {
     pub fn note_loaded(&mut self, loader: &Loader<'_>) {
         self.rounds.note_loaded(loader.name, loader.table);
         if !self.results.forget_failures(|table| table == loader.name).is_empty() {
-            self.options.watchers.tell(Milestone::Mended(loader.name));
+            self.options.watchers.tell(Milestone::Recovered(loader.name));
         }
     }
 
@@ -69,8 +69,8 @@ impl JobContext<'_> {
 }
 
 /// Warnings that no load has stored may explain a failure, so they are reported too.
-fn record_of(loader: Loader<'_>) -> TableRecord {
+fn record_of(loader: Loader<'_>) -> TableReport {
     let (mut record, catalog) = (loader.done, loader.preconditions.state.catalog);
     record.events.extend(loader.preconditions.events.into_iter().filter(|event| event.kind == EventKind::Warning));
-    TableRecord { tables: [loader.name.clone()].into_iter().chain(catalog.names().skip(1)).collect(), record }
+    TableReport { tables: [loader.name.clone()].into_iter().chain(catalog.names().skip(1)).collect(), record }
 }

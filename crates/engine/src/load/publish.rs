@@ -1,24 +1,25 @@
-//! Has the destination commit prepared loads, with their states and a stream's checkpoint.
+//! Commits prepared loads to the destination, with their states and a stream's checkpoint, and retries that.
 
 use alluvion_core::{
     Applied, Capabilities, Commit, Destination, Error, JobEntries, LoadPlan, Loads, Part, Result, SharedCheckpoint,
     Sink,
 };
 
-use super::loader::{Loader, Prepared};
+use super::loader::Loader;
+use super::prepare::Prepared;
 use super::write::write;
 use crate::job::context::JobContext;
-use crate::job::report::{Fault, Record};
+use crate::job::report::{Fault, LoadReport};
 use crate::job::turns::Turn;
 use crate::{Milestone, Phase, Progress, RunOptions};
 
 /// One try of a commit.
-struct Attempt<'a, 'l, 'p> {
+struct CommitAttempt<'a, 'l, 'p> {
     loads: &'a mut [(&'l Loader<'l>, &'p mut Prepared)],
     options: &'a RunOptions,
     capabilities: Capabilities,
     progress: &'a mut dyn FnMut(Progress<'_>),
-    records: Vec<Record>,
+    reports: Vec<LoadReport>,
     is_confirmed: bool,
 }
 
@@ -31,24 +32,25 @@ pub fn commit(context: &mut JobContext<'_>, loader: &mut Loader<'_>, load: Prepa
 }
 
 /// Takes a dry run's load through the destination, and leaves the loader as it is.
-pub fn dry_run(context: &mut JobContext<'_>, loader: &Loader<'_>, load: &mut Prepared) -> Result<Record> {
-    let records = send(context, vec![(loader, load)], None, None);
-    only_one(records)
+pub fn dry_run(context: &mut JobContext<'_>, loader: &Loader<'_>, load: &mut Prepared) -> Result<LoadReport> {
+    let reports = send(context, vec![(loader, load)], None, None);
+    only_one(reports)
 }
 
-/// For a load that has failed on another connection. If that has come as far as a record, only its reply may have been lost.
+/// Commits a load that has failed on another connection. With `unconfirmed`, it had passed its review there, so it may
+/// have committed, with only the reply lost.
 pub fn commit_again(
     context: &mut JobContext<'_>,
     loader: &mut Loader<'_>,
     load: &mut Prepared,
-    unconfirmed: Option<Record>,
+    unconfirmed: Option<LoadReport>,
 ) -> Result<()> {
-    let records = send(context, vec![(loader, load)], None, unconfirmed.map(|record| vec![record]));
-    only_one(records).map(|record| note(context, loader, load, record))
+    let reports = send(context, vec![(loader, load)], None, unconfirmed.map(|report| vec![report]));
+    only_one(reports).map(|report| note(context, loader, load, report))
 }
 
-fn only_one(records: Result<Vec<Record>, Fault>) -> Result<Record> {
-    records.map_err(|(_, error)| error)?.pop().ok_or_else(|| Error::bug("the destination has reviewed no load"))
+fn only_one(reports: Result<Vec<LoadReport>, Fault>) -> Result<LoadReport> {
+    reports.map_err(|(_, error)| error)?.pop().ok_or_else(|| Error::bug("the destination has reviewed no load"))
 }
 
 /// Commits the loads and the checkpoint together. Each load names its loader by its place.
@@ -59,30 +61,30 @@ pub fn publish(
     checkpoint: Option<&SharedCheckpoint>,
 ) -> Result<(), Fault> {
     let pairs = loads.iter_mut().map(|(loader, load)| (&loaders[*loader], load)).collect();
-    let records =
+    let reports =
         send(context, pairs, checkpoint, None).map_err(|(load, error)| (load.map(|at| loads[at].0), error))?;
-    for ((loader, prepared), record) in loads.iter().zip(records) {
-        note(context, &mut loaders[*loader], prepared, record);
+    for ((loader, prepared), report) in loads.iter().zip(reports) {
+        note(context, &mut loaders[*loader], prepared, report);
     }
     Ok(())
 }
 
-/// Tells of a load that has been committed.
-pub fn note(context: &mut JobContext<'_>, loader: &mut Loader<'_>, prepared: &Prepared, record: Record) {
-    let Record { outcomes, events, .. } = &record;
+/// Reports a committed load to the progress display, the watchers and its loader.
+pub fn note(context: &mut JobContext<'_>, loader: &mut Loader<'_>, prepared: &Prepared, report: LoadReport) {
+    let LoadReport { outcomes, events, .. } = &report;
     let (table, rows) = (loader.name, outcomes.first().map_or(0, |outcome| outcome.counts.read));
     (context.progress)(Progress { events, ..Progress::new(table, Phase::Committed, rows) });
     let (state, is_first_load, extracted_at) = (&prepared.plan.state, !loader.has_had_first_load, context.extracted_at);
     context.options.watchers.tell(Milestone::Committed { outcomes, events, state, is_first_load, extracted_at });
-    loader.note_commit(state.clone(), record);
+    loader.note_commit(state.clone(), report);
 }
 
 fn send<'l>(
     context: &mut JobContext<'_>,
     mut loads: Vec<(&'l Loader<'l>, &mut Prepared)>,
     checkpoint: Option<&SharedCheckpoint>,
-    mut confirmed: Option<Vec<Record>>,
-) -> Result<Vec<Record>, Fault> {
+    mut confirmed: Option<Vec<LoadReport>>,
+) -> Result<Vec<LoadReport>, Fault> {
     let _span = tracing::info_span!("phase", phase = "write and commit").entered();
     let JobContext { options, destination, progress, rounds, turns, .. } = context;
     let plans: Vec<LoadPlan> = loads.iter().map(|(_, load)| load.plan.clone()).collect();
@@ -94,18 +96,18 @@ fn send<'l>(
         if confirmed.is_some() && has_landed(*destination, &plans, checkpoint)? {
             return Ok(confirmed.take().unwrap_or_default());
         }
-        let (capabilities, records) = (destination.capabilities(), Vec::new());
-        let mut attempt = Attempt {
+        let (capabilities, reports) = (destination.capabilities(), Vec::new());
+        let mut attempt = CommitAttempt {
             loads: &mut loads,
             options,
             capabilities,
             progress: &mut **progress,
-            records,
+            reports,
             is_confirmed: false,
         };
         let result = destination.tables().commit(Commit { plans: &plans, checkpoint, loads: &mut attempt });
-        let Err(mut error) = result else { return Ok(attempt.records) };
-        confirmed = attempt.is_confirmed.then_some(attempt.records).or(confirmed.take());
+        let Err(mut error) = result else { return Ok(attempt.reports) };
+        confirmed = attempt.is_confirmed.then_some(attempt.reports).or(confirmed.take());
         culprit = error.table.take().and_then(|table| plans.iter().position(|plan| plan.name() == table));
         let Some(plan) = plans.get(culprit.unwrap_or(0)) else { return Err(error) };
         Err(rounds.limit_tries(&plan.name(), error))
@@ -132,7 +134,7 @@ fn has_landed(
     })
 }
 
-impl Loads for Attempt<'_, '_, '_> {
+impl Loads for CommitAttempt<'_, '_, '_> {
     fn pull(&mut self, load: usize, parts: &[Part], sink: &mut dyn Sink) -> Result<()> {
         let (loader, prepared) = &mut self.loads[load];
         let LoadPlan { rows, compare, dry_run, .. } = &prepared.plan;
@@ -150,7 +152,7 @@ impl Loads for Attempt<'_, '_, '_> {
 
     fn review(&mut self, load: usize, applied: Applied) -> Result<JobEntries> {
         let (loader, prepared) = &self.loads[load];
-        Ok(self.records.push_mut(loader.review(prepared, applied, self.options)?).entries())
+        Ok(self.reports.push_mut(loader.review(prepared, applied, self.options)?).entries())
     }
 
     fn confirm(&mut self) -> Result<bool> {

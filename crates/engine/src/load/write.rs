@@ -6,8 +6,8 @@ use arrow_array::RecordBatch;
 use super::files;
 use super::finish::{Finisher, job_ids};
 use super::inherit::Inheritance;
-use super::loader::Prepared;
 use super::passes::Pass;
+use super::prepare::Prepared;
 use super::tombstones::Tombstones;
 use crate::value::ids::FreshIds;
 

@@ -1,4 +1,4 @@
-//! A table's new copy has the log's changes up to its snapshot, and the stream passes over those. A history would lose their
+//! A table's new copy has the log's changes up to its snapshot, and the stream skips those. A history would lose their
 //! versions. So once the copy has been read, and before it is written, a *bridge* reads them from the log for this table alone.
 //!
 //! The log's checkpoint does not move. The versions commit with the copy's position, marked as still awaiting its rows. After
@@ -64,7 +64,7 @@ fn stream(context: &mut JobContext<'_>, loader: &mut Loader<'_>, mut from: Reach
         let next = tables.read(vec![(0, from.table.clone())], |stream| {
             let tables = &[(table, from.table.clone())];
             log.stream(&LogRead { tables, position: &from.log, follow: false, until: Some(copy) }, stream)?;
-            // A stream may end at a change of columns, to go on from there.
+            // A stream may end at a change of columns, to continue from there.
             let next = stream.reached().filter(|_| stream.tables.context.rounds.wants_another);
             stream.commit_bridge(next.is_none().then_some(copy)).map(|()| next)
         });

@@ -27,15 +27,15 @@ const STACK_BYTES: usize = 8 << 20;
 /// What it does to the context's results and rounds may be lost.
 pub type Work<'w> = dyn Fn(&mut JobContext<'_>, &mut Loader<'_>) -> Result<()> + Sync + 'w;
 
-/// Takes a table whose work is over, one at a time. After a false, no more tables are begun.
-pub type Settle<'s, 'l> = dyn FnMut(&mut JobContext<'_>, Loader<'l>, Result<()>) -> bool + Send + 's;
+/// Called for each table whose work is over, one at a time. Once it returns false, no more tables are started.
+pub type OnTableDone<'s, 'l> = dyn FnMut(&mut JobContext<'_>, Loader<'l>, Result<()>) -> bool + Send + 's;
 
-/// Gives back the tables that have not been settled. The results have the others in the order given here.
+/// Returns the tables that `on_done` was not called for. The job reports the others in the order given here.
 pub fn run<'l>(
     context: &mut JobContext<'_>,
     loaders: Vec<Loader<'l>>,
     work: &Work<'_>,
-    settle: &mut Settle<'_, 'l>,
+    on_done: &mut OnTableDone<'_, 'l>,
 ) -> Vec<Loader<'l>> {
     let work = &|context: &mut JobContext<'_>, loader: &mut Loader<'_>| {
         let (began, result) = (Instant::now(), work(context, loader));
@@ -44,16 +44,16 @@ pub fn run<'l>(
     };
     let count = context.options.lanes().min(loaders.len()).min(context.source.most_reads_at_once());
     let Some(opener) = context.destination.opener().filter(|_| count > 1) else {
-        return in_turn(context, loaders, work, settle);
+        return in_turn(context, loaders, work, on_done);
     };
     let order: Vec<&TableName> = loaders.iter().map(|loader| loader.name).collect();
-    let (mut left, goes_on) = side_by_side(context, loaders, (count, &opener), work, settle);
+    let (mut left, continues) = side_by_side(context, loaders, (count, &opener), work, on_done);
     context.source.close_spare_connections();
-    if goes_on && !left.is_empty() {
+    if continues && !left.is_empty() {
         // Their first try may have committed something. Should this fail, the versions fence off what is stale.
         let states = context.options.retrying(|| context.destination.state().table_states());
         let mut context = context.with_states(states.as_deref().unwrap_or(context.states));
-        left = in_turn(&mut context, left, work, settle);
+        left = in_turn(&mut context, left, work, on_done);
     }
     context.results.put_in_order(&order);
     left
@@ -63,12 +63,12 @@ fn in_turn<'l>(
     context: &mut JobContext<'_>,
     loaders: Vec<Loader<'l>>,
     work: &Work<'_>,
-    settle: &mut Settle<'_, 'l>,
+    on_done: &mut OnTableDone<'_, 'l>,
 ) -> Vec<Loader<'l>> {
     let mut loaders = loaders.into_iter();
     for mut loader in loaders.by_ref() {
         let result = work(context, &mut loader);
-        if !settle(context, loader, result) {
+        if !on_done(context, loader, result) {
             break;
         }
     }
@@ -89,7 +89,7 @@ struct Lanes<'a, 'l> {
     work: &'a Work<'a>,
     progress: Mutex<&'a mut OnProgress<'a>>,
     queue: Mutex<Queue<'l>>,
-    books: Mutex<Books<'a, 'l>>,
+    shared_results: Mutex<SharedResults<'a, 'l>>,
     /// Requested once no table is left, for the lanes that are still connecting.
     closing: Stop,
 }
@@ -99,13 +99,13 @@ struct Queue<'l> {
     under_way: usize,
     /// The tables whose records are too large for a lane's share of the memory.
     put_off: Vec<Loader<'l>>,
-    goes_on: bool,
+    continues: bool,
 }
 
-struct Books<'a, 'l> {
+struct SharedResults<'a, 'l> {
     results: &'a mut Results,
     rounds: &'a mut Rounds,
-    settle: &'a mut Settle<'a, 'l>,
+    on_done: &'a mut OnTableDone<'a, 'l>,
 }
 
 /// Gives the tables that are left, and whether they are still to be worked on.
@@ -114,7 +114,7 @@ fn side_by_side<'l>(
     loaders: Vec<Loader<'l>>,
     (count, opener): (usize, &Opener<Box<dyn Destination>>),
     work: &Work<'_>,
-    settle: &mut Settle<'_, 'l>,
+    on_done: &mut OnTableDone<'_, 'l>,
 ) -> (Vec<Loader<'l>>, bool) {
     let own_rounds = context.rounds.clone();
     let lanes = Lanes {
@@ -129,8 +129,8 @@ fn side_by_side<'l>(
         turns: Turns::new(context.states, context.destination.capabilities().default_schema),
         work,
         progress: Mutex::new(&mut *context.progress),
-        queue: Mutex::new(Queue { waiting: loaders.into(), under_way: 0, put_off: Vec::new(), goes_on: true }),
-        books: Mutex::new(Books { results: context.results, rounds: context.rounds, settle }),
+        queue: Mutex::new(Queue { waiting: loaders.into(), under_way: 0, put_off: Vec::new(), continues: true }),
+        shared_results: Mutex::new(SharedResults { results: context.results, rounds: context.rounds, on_done }),
         closing: context.options.stop.child(),
     };
     std::thread::scope(|scope| {
@@ -154,7 +154,7 @@ fn side_by_side<'l>(
     let mut queue = locked(&lanes.queue);
     let mut left = std::mem::take(&mut queue.put_off);
     left.extend(queue.waiting.drain(..));
-    (left, queue.goes_on)
+    (left, queue.continues)
 }
 
 impl<'l> Lanes<'_, 'l> {
@@ -182,16 +182,16 @@ impl<'l> Lanes<'_, 'l> {
                 self.note_end(|queue| queue.put_off.push(loader));
                 continue;
             }
-            let Books { results, rounds, settle } = &mut *locked(&self.books);
-            let goes_on = settle(&mut JobContext { results, rounds, ..context }, loader, result);
-            self.note_end(|queue| queue.goes_on &= goes_on);
+            let SharedResults { results, rounds, on_done } = &mut *locked(&self.shared_results);
+            let continues = on_done(&mut JobContext { results, rounds, ..context }, loader, result);
+            self.note_end(|queue| queue.continues &= continues);
         }
     }
 
     /// The next table, and the most tables that can be under way while it is, itself included.
     fn next(&self) -> Option<(Loader<'l>, usize)> {
         let mut queue = locked(&self.queue);
-        let loader = if queue.goes_on { queue.waiting.pop_front() } else { None }?;
+        let loader = if queue.continues { queue.waiting.pop_front() } else { None }?;
         queue.under_way += 1;
         Some((loader, self.count.min(queue.under_way + queue.waiting.len())))
     }
@@ -202,7 +202,7 @@ impl<'l> Lanes<'_, 'l> {
         queue.under_way -= 1;
         let each = self.options.lanes() / (queue.under_way + queue.waiting.len()).max(1);
         self.turns.connections_each.store(each.max(1), Ordering::Relaxed);
-        if queue.under_way == 0 && (queue.waiting.is_empty() || !queue.goes_on) {
+        if queue.under_way == 0 && (queue.waiting.is_empty() || !queue.continues) {
             self.closing.request();
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! A table's copy is good while the table has a position and is among the checkpoint's `tables`. It loses one of the two
 //! *before* anything happens that would make that untrue, so a crash at any point leads to another copy and never to a gap.
-//! A table that fails leaves the log in this way, and the others go on.
+//! A table that fails leaves the log in this way, and the others continue.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -40,7 +40,11 @@ pub fn logs_of(
 
 /// Takes a log away on both sides, and says what that took at the source. The source goes first: were the destination to
 /// forget the log and then a crash to come, nothing would name the slot.
-pub fn give_up(checkpoint: &SharedCheckpoint, log: &dyn Log, destination: &mut dyn Destination) -> Result<Vec<String>> {
+pub fn release_log(
+    checkpoint: &SharedCheckpoint,
+    log: &dyn Log,
+    destination: &mut dyn Destination,
+) -> Result<Vec<String>> {
     let states = destination.state().table_states()?;
     let locks_of = |table| {
         lock_names(
@@ -253,7 +257,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
         self.context.save_job(&[])?;
         self.context.destination.release_file_lock()?;
         self.context.rounds.has_streamed = true;
-        options.watchers.tell(Milestone::Whole(Timestamp::now()));
+        options.watchers.tell(Milestone::UpToDate(Timestamp::now()));
         while !self.context.rounds.is_over(self.context.source) {
             options.stop.sleep(Duration::from_millis(200))?;
         }
@@ -540,7 +544,7 @@ fn holds_log(loader: &Loader<'_>, members: usize) -> bool {
     members == 1 && loader.table.mode.keeps_history() && loader.is_loaded() && loader.position().is_some()
 }
 
-/// Has a table copied again in the next round. One that is appended to goes on without that, if it can.
+/// Has a table copied again in the next round. One that is appended to continues without a copy, if it can.
 fn handle_outdated(stream: &mut Stream<'_, '_, '_, '_>, Outdated { table, reason, position }: Outdated) -> Result<()> {
     let is_dry_run = stream.tables.context.options.dry_run;
     let loader = stream.loader(table);

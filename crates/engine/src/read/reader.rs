@@ -1,4 +1,4 @@
-//! The engine's side of one table's read. The source runs on a thread of its own, and goes on while a step is written.
+//! The engine's side of one table's read. The source runs on a thread of its own, and continues while a step is written.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::Builder;

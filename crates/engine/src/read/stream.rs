@@ -13,8 +13,9 @@ use crate::buffer::gather::Gatherer;
 use crate::buffer::pending::Pending;
 use crate::job::context::JobContext;
 use crate::job::memory::Budget;
-use crate::load::loader::{LoadEnd, Loader, Prepared};
+use crate::load::loader::Loader;
 use crate::load::lookup;
+use crate::load::prepare::{LoadEnd, Prepared};
 use crate::load::publish::publish;
 use crate::load::unchanged::Writes;
 use crate::{Milestone, Phase, Progress};
@@ -224,7 +225,7 @@ impl<'l> Stream<'_, '_, 'l, '_> {
     fn note_whole(&mut self, as_of: Timestamp) -> Result<()> {
         let is_due = self.last_marked.is_none_or(|at| at.elapsed() >= self.idle_pause());
         let StreamTables { context, loaders, .. } = &mut self.tables;
-        context.options.watchers.tell(Milestone::Whole(as_of));
+        context.options.watchers.tell(Milestone::UpToDate(as_of));
         if !is_due {
             return Ok(());
         }

@@ -9,11 +9,12 @@ use super::bridge::load_versions_before;
 use super::reader::{Reading, StepSink, Steps};
 use crate::buffer::pending::Pending;
 use crate::job::context::JobContext;
-use crate::load::loader::{LoadEnd, Loader};
+use crate::load::loader::Loader;
 use crate::load::narrow::narrow;
+use crate::load::prepare::LoadEnd;
 use crate::load::publish::commit;
 use crate::load::rename;
-use crate::load::streams::Streams;
+use crate::load::step_writers::StepWriters;
 use crate::value::ids;
 use crate::{Phase, Progress};
 
@@ -24,10 +25,10 @@ struct TableJob<'j, 'c, 'l> {
     loader: &'j mut Loader<'l>,
     /// Set if this is a first load that commits in steps.
     unfinished: Option<String>,
-    streams: Streams,
+    step_writers: StepWriters,
 }
 
-/// A first load goes on from its last step only under the config that it began with.
+/// A first load continues from its last step only under the config that it began with.
 pub fn config_digest(table: &Table) -> String {
     let SourceTable { name, key, query, .. } = &table.source;
     let config = json!([name, key, query, table.extract, table.mode, table.key, table.selection, table.settings]);
@@ -100,7 +101,7 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
     let (most, starts_early) =
         (options.step_size.0, first_in_steps && context.destination.capabilities().takes_small_steps);
     let least = if starts_early { most.min(SMALL_STEP.0) } else { most };
-    let at_once = if starts_early { options.streams() } else { 1 };
+    let at_once = if starts_early { options.step_writers() } else { 1 };
 
     let digests = &loader.preconditions.state.digests;
     let may_keep = table.unchanged == Unchanged::Keep && !digests.is_empty() && !digests.are_outdated;
@@ -146,7 +147,7 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
         sweeps_range(job.loader, &pending)? || (is_whole && job.loader.may_delete_the_rest(is_complete, &pending)?);
     job.loader.warn_of_unmet_fields(&pending);
     let end = LoadEnd { position: extracted.position, sweep, is_whole: extracted.complete, ..LoadEnd::default() };
-    drop(job.streams);
+    drop(job.step_writers);
     loader.refuse_near_misses(&pending)?;
     load_versions_before(context, loader, end.position.as_ref())?;
     let load = loader.prepare(context, pending, end)?;
@@ -207,7 +208,7 @@ pub fn gather_all(
 
 impl<'j, 'c, 'l> TableJob<'j, 'c, 'l> {
     fn new(context: &'j mut JobContext<'c>, loader: &'j mut Loader<'l>, unfinished: Option<String>) -> Self {
-        Self { streams: Streams::new(&context.options.stop), context, loader, unfinished }
+        Self { step_writers: StepWriters::new(&context.options.stop), context, loader, unfinished }
     }
 }
 
@@ -218,7 +219,7 @@ impl StepSink for TableJob<'_, '_, '_> {
             Ok((pending, LoadEnd { position: Some(position), sweep, unfinished, ..LoadEnd::default() }))
         };
         let steps = steps.into_iter().map(with_end).collect::<Result<_>>()?;
-        self.streams.commit(self.context, self.loader, steps)?;
+        self.step_writers.commit(self.context, self.loader, steps)?;
         self.loader.preconditions.keys_are_new = self.unfinished.is_some();
         Ok(())
     }

@@ -1,13 +1,12 @@
 //! Decides, before anything is read, whether a sync may load a table, and from what state it starts.
 
-use alluvion_core::mask::{self, Reach};
 use alluvion_core::{
-    Catalog, CatalogTable, Class, Column, Deletes, Destination, Digests, Error, Event, EventKind, Naming, Profile,
-    Result, Role, Selection, StoredColumn, SyncState, SystemColumns, Table, TableName, TableState, Tenant, Type,
+    Catalog, CatalogTable, Class, Column, Destination, Digests, Error, Event, EventKind, Profile, Result, Role,
+    Selection, StoredColumn, SystemColumns, Table, TableName, TableState, Tenant, Type,
 };
 
 use super::owner;
-use crate::shred::{Rules, child_key, config_names};
+use crate::shred::{Rules, child_key};
 use crate::value::ids;
 
 /// A table's state, corrected for what people have done to it since the last load.
@@ -24,10 +23,10 @@ pub struct Preconditions {
     pub new_filter: Option<&'static str>,
     /// The table has just been taken over from another source, whose rows it still has.
     pub has_new_origin: bool,
-    /// The source has given the table another key, so it is loaded anew unasked. This is the refusal if it has flagged rows
-    /// or a lost column.
+    /// The source has given the table another key, so it is reloaded without `--full-refresh`. This error is returned if that
+    /// would lose flagged rows or a column.
     pub new_key: Option<Error>,
-    /// They have been found for a `--full-refresh`, whose load is still to come.
+    /// The preflight ran for a `--full-refresh`, whose load is still to come.
     pub is_refresh: bool,
 }
 
@@ -320,145 +319,10 @@ impl Preconditions {
         let hint = format!("keep the list with `mode: append` (--mode append), or {REFRESH}, which drops it");
         if full_refresh { Ok(()) } else { Err(error.hint(hint).at_key("mode")) }
     }
-
-    fn check_keys(&mut self, sync: Option<&str>, table: &Table, full_refresh: bool) -> Result<()> {
-        let catalog = &mut self.state.catalog;
-        let (mut change, mut is_reordered, was_keyless) = (None, false, catalog.root().key.is_empty());
-        if has_unmatchable_ids(table, catalog) {
-            change = Some(("the table's rows were appended, and cannot be matched by their key".to_owned(), None));
-        }
-        for at in (0..catalog.tables.len()).rev() {
-            let key = configured_key(table, catalog, at);
-            let stored = &mut catalog.tables[at];
-            let (old, new) = (stored.key.join(","), key.join(","));
-            if stored.key != key && is_spelled_otherwise(stored, &key) {
-                stored.key = key;
-                continue;
-            } else if stored.key != key {
-                is_reordered = stored.key.len() == key.len() && key.iter().all(|field| stored.key.contains(field));
-                let keep =
-                    (at == 0 && !old.is_empty()).then(|| format!("keep it with `key: [{old}]` (--key {old}), or "));
-                change = Some((format!("the key of {} was [{old}] and is now [{new}]", stored.name), keep));
-            } else if stored.key_columns().len() == key.len()
-                || stored.columns.iter().all(|column| column.role == Role::Unclaimed)
-            {
-                continue;
-            } else if !stored.columns.is_empty() {
-                change = Some((format!("a key column of {} has been dropped or renamed", stored.name), None));
-            }
-            stored.key = key;
-            stored.key_names.clear();
-        }
-        let Some((change, keep)) = change.filter(|_| !self.cleanup.starts_over && !table.is_only_compared) else {
-            return Ok(());
-        };
-        self.spare_other_tenants(sync, table, &change)?;
-        self.cleanup.starts_over = true;
-        if !full_refresh {
-            let own = match self.state.syncs.as_slice() {
-                [only] if table.source.takes_queries() && !self.state.catalog.appended => Some(only),
-                _ => None,
-            };
-            let own = own
-                .filter(|sync_state| !sync_state.settings.contains_key("key") && !table.settings.contains_key("key"));
-            // A key that the source has given up may no longer be unique.
-            let keep = keep.filter(|_| own.is_none() || is_reordered).unwrap_or_default();
-            let also = if self.state.catalog.has_history() { " and --drop-history" } else { "" };
-            let hint = format!("{keep}{REFRESH}{also}, which reloads the table, with only what the source has now");
-            let refusal =
-                Error::config(format!("{change}, and the table may hold rows or values that the source lacks"))
-                    .hint(hint)
-                    .at_key("key");
-            if !own.is_some_and(|sync_state| self.has_only_source_rows(sync_state, table, was_keyless)) {
-                return Err(refusal);
-            }
-            (self.gap, self.new_key) = (Some(change), Some(refusal));
-            return Ok(());
-        }
-        let lost =
-            if self.state.catalog.appended { "its earlier rows" } else { "the rows that were flagged as deleted" };
-        let message = format!("{change}, so the table is reloaded, without {lost}");
-        self.events.push(Event::new(EventKind::Warning, self.state.name(), None, message));
-        Ok(())
-    }
-
-    /// Whether its copies keep neither the rows that are gone nor values of others, so that loading it anew is no different.
-    fn has_only_source_rows(&self, sync_state: &SyncState, table: &Table, was_keyless: bool) -> bool {
-        let mut columns = self.state.catalog.tables.iter().flat_map(|table| &table.columns);
-        let removes_rows = table.deletes == Deletes::Hard || (was_keyless && table.deletes == Deletes::Soft);
-        let is_swept = sync_state.exclusive && removes_rows && columns.all(|column| column.role != Role::Unclaimed);
-        !table.mode.appends() && (sync_state.mode.replaces_all() || is_swept)
-    }
-
-    /// Finds the values that the config no longer lets into the table.
-    fn check_selection(&mut self, rules: &Rules<'_>, full_refresh: bool, narrows_types: bool) -> Result<()> {
-        let (selection, catalog) = (&rules.table.selection, &mut self.state.catalog);
-        let earlier = std::mem::replace(&mut catalog.selection, selection.clone());
-        self.cleanup.rejected_content = *selection != earlier && !selection.is_everything();
-        let header: Vec<&str> =
-            catalog.root().columns.iter().filter_map(|column| column.field()?.first()).map(String::as_str).collect();
-        let known_as = config_names(rules, &header);
-        let config_path = |at: usize, field: &[String]| match (at, field) {
-            (0, [name]) => header.iter().position(|other| other == name).map_or(name, |at| &known_as[at]).clone(),
-            _ => catalog.dotted_path(at, field),
-        };
-        let mut dropped = Vec::new();
-        for (at, table) in catalog.tables.iter().enumerate() {
-            if at > 0 && !selection.keeps(&config_path(at, &[])) && earlier.keeps(&config_path(at, &[])) {
-                self.cleanup.tables.push(at);
-            }
-            for (place, column) in table.columns.iter().enumerate().filter(|(_, column)| column.has_values) {
-                let Some(path) = column.field().map(|field| config_path(at, field)) else { continue };
-                let may_hold_json = matches!(column.ty(), Type::Json | Type::Text);
-                let is_remasked = |field: &&String| match mask::reach(field, &path) {
-                    Reach::Apart => false,
-                    Reach::Inside => may_hold_json,
-                    Reach::Whole => true,
-                };
-                if !selection.keeps(&path) || (may_hold_json && selection.drops_part_of(&path, &earlier)) {
-                    let key = if selection.exclude.is_empty() { "include" } else { "exclude" };
-                    dropped.push((at, place, format!("`{path}` is now left out"), key, path));
-                } else if let Some(field) = selection.remasked(&earlier).find(is_remasked) {
-                    let change = format!("the mask of `{field}` is new, changed or gone");
-                    dropped.push((at, place, change, rules.table.key_of_mask(field), path));
-                }
-            }
-        }
-        for (at, place, change, key, path) in dropped {
-            if !full_refresh && !self.cleanup.starts_over {
-                return Err(Error::config(format!("{change}, but the table holds values of it"))
-                    .hint(format!("{REFRESH}, which clears them, also from rows flagged as deleted"))
-                    .at_key(key));
-            }
-            // Rows cannot be matched by a key that is masked in another way.
-            if catalog.tables[at].key_names.contains(&catalog.tables[at].columns[place].name) {
-                self.cleanup.starts_over = true;
-                continue;
-            }
-            let name = catalog.name_of(at);
-            let column = &mut catalog.tables[at].columns[place];
-            column.has_values = !narrows_types && selection.keeps(&path);
-            let message = format!("cleared the earlier values of column {}", column.name);
-            self.events.push(Event::new(EventKind::ValuesCleared, name, Some(&column.name), message));
-            self.cleanup.columns.push((at, column.name.clone()));
-        }
-        Ok(())
-    }
 }
 
 fn is_system_column(column: &Column) -> bool {
     column.role.system_type().is_some()
-}
-
-/// Whether a key names the stored one's fields, as `order_id` names "Order ID".
-fn is_spelled_otherwise(stored: &CatalogTable, key: &[String]) -> bool {
-    let is_other_field = |name: &String| {
-        let others = stored.columns.iter().filter(|column| !stored.key_names.contains(&column.name));
-        others.filter_map(Column::field).any(|path| path.join(".") == *name)
-    };
-    let is_alike =
-        |(old, new): (&String, &String)| Naming::Snake.apply(old) == Naming::Snake.apply(new) && !is_other_field(new);
-    stored.key.len() == key.len() && stored.key.iter().zip(key).all(is_alike)
 }
 
 /// Gives the columns that are no longer there, and whether one has another type.

@@ -143,7 +143,7 @@ pub fn compare(a: Scalar<'_>, b: Scalar<'_>) -> Option<Ordering> {
 
 fn is_like(text: &[char], pattern: &[Piece]) -> bool {
     let (mut at, mut piece) = (0, 0);
-    // Where to go on if the match after the last `%` fails.
+    // Where to continue if the match after the last `%` fails.
     let mut retry = None;
     while at < text.len() {
         match pattern.get(piece) {

@@ -144,7 +144,7 @@ pub struct Values {
     pub as_written: Option<StringArray>,
 }
 
-/// Why a walker cannot go on with a record.
+/// Why a walker cannot continue with a record.
 enum Halt {
     /// Nothing that was read of the record can be trusted.
     Syntax(Problem),
@@ -176,7 +176,7 @@ type Walk = Result<(), Box<Halt>>;
 
 pub fn shred(mut block: Block, rules: &Rules<'_>) -> Result<Shredded> {
     let half_characters =
-        if let Records::Json(json) = &mut block.records { surrogates::mend(&mut json.bytes) } else { 0 };
+        if let Records::Json(json) = &mut block.records { surrogates::replace_unpaired(&mut json.bytes) } else { 0 };
     let has_all_columns = rules.table.source.takes_queries() && block.change == Change::Upsert;
     let header = if has_all_columns { header_of(&block.records) } else { Vec::new() };
     added::add_to(&mut block, rules.table)?;

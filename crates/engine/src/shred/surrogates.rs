@@ -3,7 +3,7 @@
 use memchr::memmem;
 
 /// Replaces each `\uD800` to `\uDFFF` that lacks its partner, and counts them. The text keeps its length.
-pub fn mend(json: &mut [u8]) -> u64 {
+pub fn replace_unpaired(json: &mut [u8]) -> u64 {
     let unit = |json: &[u8], at: usize| {
         let digits = json.get(at..at + 6)?.strip_prefix(b"\\u")?;
         u16::from_str_radix(std::str::from_utf8(digits).ok()?, 16).ok()

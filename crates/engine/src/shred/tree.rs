@@ -62,7 +62,7 @@ pub struct Tree<'r> {
     columns: Vec<ColumnBuilder>,
     objects_met: u64,
     watched: Vec<(Option<Form>, String)>,
-    /// The first thing wrong with the current record. The walk goes on after it, to reach the key.
+    /// The first thing wrong with the current record. The walk continues after it, to reach the key.
     pub problem: Option<Problem>,
     /// Fields of the config that have no node, because they lie in a value that stays JSON.
     pub fields_met_in_json: HashSet<String>,
@@ -160,7 +160,7 @@ impl<'r> Tree<'r> {
         Members { object, serial: self.objects_met, previous: None }
     }
 
-    /// The node of the object's next member; none if its value is to be passed over.
+    /// The node of the object's next member; none if its value is to be skipped.
     #[inline]
     pub fn next_member(&mut self, members: &mut Members, name: &str) -> Option<NodeId> {
         let expected = match members.previous {

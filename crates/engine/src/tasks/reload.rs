@@ -9,7 +9,8 @@ use jiff::tz::Offset;
 use super::run::{Task, run_task};
 use super::verify::keep_sync_state;
 use crate::job::context::JobContext;
-use crate::load::loader::{LoadEnd, Loader};
+use crate::load::loader::Loader;
+use crate::load::prepare::LoadEnd;
 use crate::load::publish::commit;
 use crate::load::unchanged::Writes;
 use crate::read::table::gather_all;
@@ -69,7 +70,7 @@ fn check_range(table: &Table, range: &Range) -> Result<()> {
     } else if table.mode.keeps_history() && table.wants_log() {
         (
             "rows that are read now would come before the log's earlier versions of them",
-            "use --full-refresh, which loads those versions first",
+            "use --full-refresh, which takes those versions first",
         )
     } else {
         return Ok(());
@@ -91,9 +92,7 @@ fn check_bounds(table: &Table, range: &Range, catalog: &Catalog) -> Result<()> {
                 Some(ty) if ty.is_number() && number(bound).is_none() => "a number",
                 _ => continue,
             };
-            return Err(
-                Error::config(format!("`{bound}` is no value of `{field}`")).hint(format!("give {wanted}"))
-            );
+            return Err(Error::config(format!("`{bound}` is no value of `{field}`")).hint(format!("give {wanted}")));
         }
         if matches!(&range.end, Bound::Excluded(end) if is_reversed(&range.start, end, ty)) {
             return Err(range.reversed());

@@ -151,7 +151,7 @@ impl Run<'_> {
         self.rounds.begin(&sync.tables, &mut due, options);
         loaders.retain(|loader| due.iter().any(|(name, _)| *name == loader.name));
         for gone in self.results.forget_failures(|table| !self.rounds.is_first() && !names.contains(table)) {
-            options.watchers.tell(Milestone::Mended(&gone));
+            options.watchers.tell(Milestone::Recovered(&gone));
         }
         loaders.iter_mut().for_each(|loader| loader.done = self.results.record_of(loader.name));
         let (stamp, extracted_at) = match self.stamp.clone() {
@@ -193,7 +193,7 @@ impl Run<'_> {
                 if is_sync && result.is_ok() {
                     context.note_synced(&loader);
                 }
-                is_stopped |= !settle(context, loader, result);
+                is_stopped |= !report_table(context, loader, result);
                 !is_stopped
             },
         );
@@ -213,7 +213,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Also gives the present time, which is the job's start unless that goes on from an earlier run.
+    /// Also gives the present time, which is the job's start unless the job continues an earlier run.
     fn start(&mut self, states: &[TableState], loaders: &mut [Loader<'_>]) -> Result<(JobStamp, Timestamp)> {
         let Self { sync, options, .. } = *self;
         let resumable = if matches!(self.task, Task::Sync) && !options.dry_run { states } else { &[] };
@@ -227,7 +227,7 @@ impl Run<'_> {
         Ok((self.stamp.insert(stamp).clone(), started_at))
     }
 
-    /// The job that left a table's first load unfinished, if it can go on. Its record so far goes to the loaders.
+    /// The job that left a table's first load unfinished, if it can continue. Its report so far goes to the loaders.
     fn resumed_job(&mut self, states: &[TableState], loaders: &mut [Loader<'_>]) -> Result<Option<JobStamp>> {
         let (mut stamp, has_locks): (Option<JobStamp>, _) = (None, self.destination.capabilities().has_locks);
         for state in states {
@@ -273,8 +273,8 @@ fn run_alone(task: Task<'_>, context: &mut JobContext<'_>, loader: &mut Loader<'
     }
 }
 
-/// Reports such a table. False if a signal has ended the job.
-fn settle(context: &mut JobContext<'_>, loader: Loader<'_>, result: Result<()>) -> bool {
+/// Reports the result of a table that was loaded by itself. Returns false if a signal has ended the job.
+fn report_table(context: &mut JobContext<'_>, loader: Loader<'_>, result: Result<()>) -> bool {
     let _span = tracing::info_span!("table", table = %loader.name).entered();
     let is_stopped = result.is_err() && context.options.stop.is_requested();
     match result {

@@ -8,14 +8,15 @@ use alluvion_core::{
 use super::run::{Task, run_task};
 use crate::job::context::JobContext;
 use crate::load::finish::has_versions;
-use crate::load::loader::{LoadEnd, Loader, Prepared};
+use crate::load::loader::Loader;
+use crate::load::prepare::{LoadEnd, Prepared};
 use crate::load::publish::{commit, dry_run};
 use crate::load::unchanged::Writes;
 use crate::read::table::gather_all;
 use crate::{OnProgress, Report, RunOptions, SyncSpec};
 
 /// Compares each table with its source, and lists up to `limit` differences. Unless the options ask for a dry run, it
-/// mends them in one job.
+/// fixes them in one job.
 pub fn verify(
     sync: &SyncSpec,
     source: &dyn Source,
@@ -55,7 +56,7 @@ fn verify_table(context: &mut JobContext<'_>, loader: &mut Loader<'_>, limit: us
             check_repairable(loader)?;
         }
         let (pending, copy) = gather_all(context, loader, None)?;
-        // Rows without a key are mended by a new copy.
+        // Rows without a key are fixed by a new copy.
         let sweep = loader.table.matches_whole_rows();
         let end = LoadEnd { sweep, writes: Writes::Repaired, ..LoadEnd::default() };
         let mut load = loader.prepare(context, pending, end)?;

@@ -88,7 +88,7 @@ impl Planner<'_> {
         self.catalog().primary_key(table, sync_state.mode).into_iter().map(|column| column.name.clone()).collect()
     }
 
-    /// A primary key that somebody else has declared stands in for ours, and is dropped only to be declared anew, or if it
+    /// A primary key that somebody else has declared stands in for ours, and is dropped only to be declared again, or if it
     /// does not suit the begin or the end of a history.
     fn outdated_key(&self, table: usize) -> Option<&(String, Vec<String>)> {
         let lower = |names: &[String]| names.iter().map(|name| name.to_lowercase()).collect::<BTreeSet<_>>();

@@ -6,7 +6,7 @@ use alluvion_core::{Column, Part, Role, Type};
 use super::merge::all;
 use super::{Count, Planner, Purpose, Side, Statement};
 
-/// So many columns narrow the search for equal rows.
+/// The most columns that are used to narrow the search for equal rows.
 const MOST_BOUNDS: usize = 4;
 
 impl Planner<'_> {
@@ -59,7 +59,7 @@ impl Planner<'_> {
         root.column(&Role::Id).map(|id| self.name(id)).or(hidden.map(str::to_owned))
     }
 
-    /// Spelling a whole row is slow, so rows outside the stage's range of a few plain columns are passed over first.
+    /// Spelling a whole row is slow, so rows outside the stage's range of a few plain columns are skipped first.
     fn bounds(&self, stage: &str) -> Vec<String> {
         let is_plain = |column: &&Column| {
             let ty = column.ty();

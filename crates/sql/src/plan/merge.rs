@@ -3,9 +3,10 @@
 use alluvion_core::{Column, Deletes, Part, Role, SyncState, Type, names};
 use jiff::Timestamp;
 
-use super::{Count, Planner, Purpose, Statement, Strategy, counted, drop_table, is_same_in_every_row, list, work};
+use super::{
+    Count, Planner, Purpose, Statement, Strategy, counted, drop_table, is_same_in_every_row, list, ownership, work,
+};
 use crate::edit::{Sql, Target};
-use crate::state::jobs;
 use crate::{CommitProtocol, Dialect};
 
 impl Planner<'_> {
@@ -107,7 +108,7 @@ impl Planner<'_> {
             let job = self.name(self.catalog().root().column(&Role::JobId)?);
             let last_jobs = list(others.iter().map(|other| self.dialect.literal(&other.job_id)));
             let sync = own.sync.as_deref().unwrap_or_default();
-            let is_of_other = jobs::is_from_other_sync(self.dialect, self.catalog(), "t", sync);
+            let is_of_other = ownership::is_from_other_sync(self.dialect, self.catalog(), "t", sync);
             conditions.push(format!("(t.{job} IN ({last_jobs}) OR {is_of_other})"));
         }
         Some(self.count_roots(Count::Taken, &all(conditions)))
@@ -152,7 +153,7 @@ impl Planner<'_> {
                     let is_spared = format!("{} AND {}", self.is_in(Part::KeptKeys, 0), self.is_in_none(&[Part::Rows]));
                     format!("NOT {}", self.descends_from(table, &self.target(0), &is_spared))
                 });
-                // A root outside the range keeps its children, unless it is written anew.
+                // A root outside the range keeps its children, unless it is rewritten.
                 let is_reached = self.is_in_swept_range().into_iter().map(|is_in_range| {
                     let stays = format!("NOT COALESCE({is_in_range}, false) AND {}", self.is_in_none(&[Part::Rows]));
                     format!("NOT {}", self.descends_from(table, &self.target(0), &stays))
@@ -177,7 +178,8 @@ impl Planner<'_> {
 
     /// In a table that others load too, whether a root is of this sync.
     fn is_own(&self) -> Option<String> {
-        let of_jobs = self.load.own_rows.as_ref().map(|own| jobs::is_own_row(self.dialect, self.catalog(), "t", own));
+        let of_jobs =
+            self.load.own_rows.as_ref().map(|own| ownership::is_own_row(self.dialect, self.catalog(), "t", own));
         of_jobs.or_else(|| self.is_in_share(0))
     }
 
@@ -221,7 +223,7 @@ impl Planner<'_> {
         let is_deleted: Vec<String> = self.contested_parts().into_iter().map(|part| self.is_in(part, 0)).collect();
         let own = self.load.own_rows.as_ref().filter(|_| !is_deleted.is_empty() && self.is_staged(part))?;
         let is_rival = format!("j.sync IN ({})", list(own.rivals.iter().map(|sync| self.dialect.literal(sync))));
-        let is_of_rival = jobs::is_from_job(self.dialect, self.catalog(), "s", &is_rival);
+        let is_of_rival = ownership::is_from_job(self.dialect, self.catalog(), "s", &is_rival);
         let is_current =
             self.catalog().root().column(&Role::ValidTo).map(|end| format!("s.{} IS NULL", self.name(end)));
         let is_theirs = all([self.same_row(0), is_of_rival].into_iter().chain(is_current));

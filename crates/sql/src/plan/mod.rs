@@ -8,10 +8,12 @@ mod keyless;
 mod listing;
 mod lost;
 mod merge;
+pub(crate) mod ownership;
 mod repair;
 mod shape;
 mod sides;
 mod sought;
+mod statement;
 mod strategy;
 pub mod swap;
 mod tenant;
@@ -21,93 +23,16 @@ mod withdraw;
 use alluvion_core::{Catalog, Column, LoadPlan, Part, Profile, Role, StoredColumn, Type};
 use jiff::Timestamp;
 
-use crate::edit::{Sql, Target};
-use crate::{CommitProtocol, Constraints, Counted, Dialect, Kind, Relation};
+use crate::edit::Target;
+use crate::{CommitProtocol, Constraints, Dialect, Kind, Relation};
 
 pub(crate) use self::listing::{DIGEST_LENGTH, SHOWN_LENGTH};
 pub(crate) use self::merge::{all, is_live, narrowed};
 pub(crate) use self::sides::Side;
+pub use self::statement::{Count, Purpose, Statement, Statements};
+use self::statement::{alter, counted, drop_table, shape, work};
 pub(crate) use self::strategy::Strategy;
 pub(crate) use self::tenant::is_of_tenant;
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Statement {
-    pub kind: Kind,
-    pub sql: Sql,
-    pub purpose: Purpose,
-}
-
-impl Statement {
-    pub fn counted(&self) -> Counted<'_> {
-        let is_query = matches!(self.purpose, Purpose::Counts(_));
-        Counted { kind: self.kind, sql: &self.sql.text, is_query, edit: self.sql.edit.as_ref() }
-    }
-}
-
-/// What the number of rows that a statement changes or counts means.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Purpose {
-    /// It changes a table's shape.
-    Shape,
-    /// It does so by putting one column in the place of another, so nobody may have written since they were made equal.
-    Swaps,
-    Work,
-    /// It takes out rows of this table of the catalog that get a new version.
-    Replaces(usize),
-    /// It flags or removes rows of this table.
-    Deletes(usize),
-    /// It moves a staged part into its table, and must move every row.
-    Inserts(Part, usize),
-    /// It moves those staged rows into this table that begin a version. The others are unchanged.
-    InsertsChanged(usize),
-    /// It takes rows that need no repair out of a staged part.
-    Trims(Part, usize),
-    /// It takes one equal root row out for each row of a staged part, and must find every one.
-    Matches(Part),
-    /// It takes unsent values from the rows' earlier versions.
-    Fills,
-    /// It is a query for one number.
-    Counts(Count),
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Count {
-    LiveBefore,
-    LiveAfter,
-    Swept,
-    NewlyFlagged,
-    /// Root rows of other syncs that get a new version.
-    Taken,
-    /// Rows of this table that were counted as replaced, but come back.
-    SetAside(usize),
-    /// In a history: the rows of this table whose root had no current version.
-    New(usize),
-    /// Values that a change of type would alter. There must be none.
-    Altered {
-        table: usize,
-        column: String,
-        from: String,
-        to: String,
-    },
-}
-
-/// In the order in which they run.
-#[derive(Debug, Default)]
-pub struct Statements {
-    /// These give the tables their shape.
-    pub reshape: Vec<Statement>,
-    /// These make the temporary tables for the rows.
-    pub stage: Vec<Statement>,
-    /// These change the rows already there before the load's own reach them.
-    pub clear: Vec<Statement>,
-    /// Run between the keys and the rows, under [`Strategy::KeysFirst`].
-    pub delete_superseded: Vec<Statement>,
-    /// Run after the rows have arrived.
-    pub apply: Vec<Statement>,
-    /// These add keys, indexes and grants.
-    pub add_constraints: Vec<Statement>,
-    pub tidy: Vec<Statement>,
-}
 
 /// The tables of a catalog as the database has them now.
 #[derive(Debug)]
@@ -391,7 +316,7 @@ impl<'a> Planner<'a> {
     }
 }
 
-/// Such a column is not staged; the insert supplies it.
+/// A column with one value for the whole load is not staged; the insert supplies it.
 fn is_same_in_every_row(column: &Column) -> bool {
     matches!(column.role, Role::Deleted | Role::ExtractedAt | Role::JobId)
 }
@@ -402,27 +327,6 @@ fn number_column(name: &str) -> Column {
 
 fn typed_column(name: &str, ty: Type) -> Column {
     Column { profile: Some(Profile::of(ty)), ..Column::new(name.to_owned(), Role::Field(Vec::new())) }
-}
-
-fn shape(kind: Kind, sql: impl Into<Sql>) -> Statement {
-    Statement { kind, sql: sql.into(), purpose: Purpose::Shape }
-}
-
-fn alter(sql: impl Into<Sql>) -> Statement {
-    shape(Kind::Alter, sql)
-}
-
-/// A statement on rows, whose number means nothing.
-fn work(sql: impl Into<Sql>) -> Statement {
-    counted(Purpose::Work, sql)
-}
-
-fn counted(purpose: Purpose, sql: impl Into<Sql>) -> Statement {
-    Statement { kind: Kind::Rows, sql: sql.into(), purpose }
-}
-
-fn drop_table(temporary: &str) -> Statement {
-    Statement { kind: Kind::DropTemporary, ..work(format!("DROP TABLE {temporary}")) }
 }
 
 pub(crate) fn list(items: impl IntoIterator<Item = String>) -> String {

@@ -6,7 +6,7 @@ use alluvion_core::{Catalog, Column, Error, Result, StoredColumn};
 use super::{Planner, Purpose, Statement, alter};
 use crate::Dialect;
 
-/// The start of the new column's name, which goes on with its job's id.
+/// The start of the new column's name, which is followed by its job's id.
 const NEW: &str = "_alluvion_new_";
 /// What is put in front of the old column's name while the new one moves in.
 pub const OLD: &str = "_alluvion_old_";

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use alluvion_core::text::word;
 use alluvion_core::{
-    Attempt, Catalog, Counts, Event, EventKind, Job, JobScope, OwnRows, Rejected, Result, Role, Status, SyncState,
-    TableName, TableOutcome, Type,
+    Attempt, Counts, Event, EventKind, Job, JobScope, Rejected, Result, Status, SyncState, TableName, TableOutcome,
+    Type,
 };
 use arrow_array::{ArrayRef, RecordBatch, StringArray, TimestampMicrosecondArray};
 use jiff::Timestamp;
@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use super::{Cells, EVENTS, IS_TABLE, JOB_TABLES, JOBS, NUMBER, REJECTED, StateTable, TEXT, TIME, json};
 use crate::database::Database;
 use crate::plan::list;
-use crate::{Dialect, Kind, Row, state};
+use crate::{Kind, Row, state};
 
 /// The table [`JOBS`] with the columns that format 2 has added.
 pub const JOB_RECORDS: StateTable = StateTable {
@@ -247,26 +247,6 @@ pub fn last_jobs(database: &mut Database<'_>) -> Result<Vec<Job>> {
 pub fn last_changes(database: &mut Database<'_>) -> Result<Vec<Job>> {
     let condition = format!("WHERE job_id IN ({})", last_ids(database, WITH_CHANGES));
     jobs(database, &condition, &[]).map(Job::last_change_of_each_table)
-}
-
-/// `row` is the alias of a root's row.
-pub fn is_own_row(dialect: &dyn Dialect, catalog: &Catalog, row: &str, own: &OwnRows) -> String {
-    match own.has_forgotten_jobs {
-        true => format!("NOT {}", is_from_other_sync(dialect, catalog, row, &own.sync)),
-        false => is_from_job(dialect, catalog, row, &format!("j.sync = {}", dialect.literal(&own.sync))),
-    }
-}
-
-/// The empty name stands for `alluvion sync`.
-pub fn is_from_other_sync(dialect: &dyn Dialect, catalog: &Catalog, row: &str, sync: &str) -> String {
-    is_from_job(dialect, catalog, row, &format!("COALESCE(j.sync, '') <> {}", dialect.literal(sync)))
-}
-
-/// Whether a root's row has been written by a job `j` that meets the condition.
-pub fn is_from_job(dialect: &dyn Dialect, catalog: &Catalog, row: &str, condition: &str) -> String {
-    let Some(job) = catalog.root().column(&Role::JobId) else { return "false".to_owned() };
-    let (job, jobs) = (dialect.quote(&job.name), dialect.relation(&JOBS.relation()));
-    format!("{row}.{job} IN (SELECT j.job_id FROM {jobs} AS j WHERE {condition})")
 }
 
 pub fn prune(database: &mut Database<'_>, syncs: &[&str], before: Timestamp) -> Result<()> {

@@ -10,6 +10,7 @@ use alluvion_core::{Error, Result, STATE_SCHEMA, SharedCheckpoint, TableName, Ta
 use crate::database::Database;
 use crate::edit::Target;
 use crate::plan::list;
+use crate::plan::ownership::JOBS_TABLE;
 use crate::{Action, Dialect, Kind, Relation, Row};
 
 pub struct StateTable {
@@ -43,7 +44,7 @@ const LOGS: StateTable = StateTable {
 pub const PENDING_DDL: StateTable =
     StateTable { name: "drafts", columns: &[("place", TEXT), ("earlier_type", TEXT)], constraint: "" };
 pub const JOBS: StateTable = StateTable {
-    name: "jobs",
+    name: JOBS_TABLE,
     columns: &[("job_id", TEXT), ("sync", TEXT), ("status", TEXT), ("started_at", TIME), ("finished_at", TIME)],
     constraint: "",
 };

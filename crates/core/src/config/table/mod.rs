@@ -99,7 +99,7 @@ impl Table {
         }
     }
 
-    /// The same for an error of this table.
+    /// Like [`Self::with_refresh_command`], for the hint of an error.
     pub fn with_refresh_hint(&self, mut error: Error) -> Error {
         error.hint = error.hint.take().map(|hint| self.with_refresh_command(hint));
         error

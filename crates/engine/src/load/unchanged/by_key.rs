@@ -6,7 +6,8 @@ use super::layers::{self, Entries, Fetch, NewLayer};
 use super::records::{Grain, Listing};
 use super::{Writes, stored};
 use crate::job::context::JobContext;
-use crate::load::loader::{Loader, Prepared};
+use crate::load::loader::Loader;
+use crate::load::prepare::Prepared;
 
 impl Loader<'_> {
     pub(super) fn keep_by_key(

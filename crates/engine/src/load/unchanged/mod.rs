@@ -17,7 +17,8 @@ use alluvion_core::{
 use self::digest::Scheme;
 pub use self::layers::NewLayer;
 use self::records::{Grain, Records};
-use super::loader::{Loader, Prepared};
+use super::loader::Loader;
+use super::prepare::Prepared;
 use crate::buffer::row_set::RowSet;
 use crate::job::context::JobContext;
 

@@ -5,7 +5,8 @@ use alluvion_core::{Digests, Mode, Result};
 use super::records::Grain;
 use super::{Writes, forget};
 use crate::job::context::JobContext;
-use crate::load::loader::{Loader, Prepared};
+use crate::load::loader::Loader;
+use crate::load::prepare::Prepared;
 
 impl Loader<'_> {
     pub(super) fn keep_whole(

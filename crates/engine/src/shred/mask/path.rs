@@ -53,7 +53,7 @@ impl From<Option<Scalar<'_>>> for Cell {
     }
 }
 
-/// The arrays that a path has passed over on its way to a value: the path up to each, and the element taken.
+/// The arrays that a path has gone through on its way to a value: the path up to each, and the element taken.
 #[derive(Debug, Clone, Default)]
 pub struct Trail(Vec<(String, usize)>);
 
@@ -139,7 +139,7 @@ impl<'v, 'c> Visit<'v, 'c> {
         Ok(())
     }
 
-    /// A path goes on into text that holds JSON.
+    /// A path continues into text that holds JSON.
     fn scalar(&mut self, value: Option<Scalar<'_>>, rest: &'v str) -> Result<Option<Cell>, Failure> {
         match value {
             _ if rest.is_empty() => (self.change)(&self.trail, value),

@@ -45,7 +45,7 @@ impl Planner<'_> {
         statements
     }
 
-    /// That of the root `t`.
+    /// The key of the root row `t`.
     fn key(&self) -> String {
         list(self.catalog().root().key_columns().into_iter().map(|column| format!("t.{}", self.name(column))))
     }

@@ -58,7 +58,7 @@ impl Planner<'_> {
         work(self.target(table).update("t", &list(assignments), from, condition))
     }
 
-    /// Writes a table anew with these values, in a database that would need memory for each row that it updates.
+    /// Rewrites a table with these values, in a database that would need memory for each row that it updates.
     fn refill(&self, table: usize, values: &[String; 3], join: &str) -> Option<Vec<Statement>> {
         self.dialect.empties_to_sweep().filter(|fewest| *fewest == 0 && !self.updates_in_place(table))?;
         let others =

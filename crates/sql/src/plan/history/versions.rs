@@ -11,7 +11,7 @@ impl Planner<'_> {
         let mut statements = vec![self.count(Count::NewlyFlagged, &deleted)];
         for table in self.tables() {
             statements.extend(self.close_stored(table));
-            statements.extend(self.make_room(table));
+            statements.extend(self.supersede_stored_rows(table));
             for part in self.parts_with_values() {
                 statements.push(self.insert_versions(part, table));
                 if part == Part::Rows {
@@ -67,7 +67,7 @@ impl Planner<'_> {
     }
 
     /// Removes or overwrites the stored rows of the versions that are written. Any of a later version have lost their root.
-    fn make_room(&self, table: usize) -> Vec<Statement> {
+    fn supersede_stored_rows(&self, table: usize) -> Vec<Statement> {
         let (target, versions, version) =
             (self.target(table), self.scratch("versions"), self.role_name(table, &Role::Version));
         let is_in_the_way = format!(

@@ -1,7 +1,7 @@
-//! Writes several steps of a first load at once. A *stream* is a thread with a connection of its own to the destination.
+//! Writes several steps of a first load at once. A *step writer* is a thread with a connection of its own to the destination.
 //!
-//! The steps commit in order, so the stored position never passes a row that is missing. Streams are opened only once
-//! steps have to wait, and no step waits for a stream: the caller's own connection takes whatever they cannot.
+//! The steps commit in order, so the stored position never passes a row that is missing. Writers are opened only once
+//! steps have to wait, and no step waits for a writer: the caller's own connection takes whatever they cannot.
 
 use std::sync::{Arc, Mutex};
 use std::thread::{Builder, JoinHandle};
@@ -11,7 +11,8 @@ use alluvion_core::{
 };
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 
-use super::loader::{LoadEnd, Loader, Prepared};
+use super::loader::Loader;
+use super::prepare::{LoadEnd, Prepared};
 use super::publish;
 use super::write::write;
 use crate::buffer::pending::Pending;
@@ -19,14 +20,14 @@ use crate::buffer::workers::STACK_BYTES;
 use crate::job::context::JobContext;
 use crate::schema::preflight::Preconditions;
 
-pub struct Streams {
+pub struct StepWriters {
     threads: Vec<JoinHandle<()>>,
-    /// Each stream that is free has put its address here.
+    /// Each writer that is free has put its address here.
     free: (Sender<Sender<Overlap>>, Receiver<Sender<Overlap>>),
     closing: Stop,
 }
 
-/// A stream's side of a step that it writes before the earlier ones have committed.
+/// A writer's side of a step that it writes before the earlier ones have committed.
 struct Overlap {
     load: Arc<Mutex<Prepared>>,
     applied: Sender<Applied>,
@@ -51,7 +52,7 @@ struct Step {
     only_adds_rows: bool,
 }
 
-impl Streams {
+impl StepWriters {
     pub fn new(stop: &Stop) -> Self {
         Self { threads: Vec::new(), free: unbounded(), closing: stop.child() }
     }
@@ -74,8 +75,8 @@ impl Streams {
         while let Some(Step { load, only_adds_rows }) = steps.next() {
             let start_next = || {
                 steps.peek().filter(|next| only_adds_rows && next.only_adds_rows)?;
-                let stream = self.free.1.try_recv().ok()?;
-                Some(self.start(context, &stream, steps.next()?.load))
+                let writer = self.free.1.try_recv().ok()?;
+                Some(self.start(context, &writer, steps.next()?.load))
             };
             let later: Vec<UnderWay> = std::iter::from_fn(start_next).collect();
             publish::commit(context, loader, load)?;
@@ -84,7 +85,7 @@ impl Streams {
         Ok(())
     }
 
-    /// A stream that has failed is not replaced.
+    /// A writer that has failed is not replaced.
     fn open(&mut self, context: &JobContext<'_>, count: usize) {
         while self.threads.len() < count
             && let Some(opener) = context.destination.opener()
@@ -101,9 +102,9 @@ impl Streams {
         }
     }
 
-    fn start(&self, context: &JobContext<'_>, stream: &Sender<Overlap>, load: Prepared) -> UnderWay {
+    fn start(&self, context: &JobContext<'_>, writer: &Sender<Overlap>, load: Prepared) -> UnderWay {
         let (load, applied, entries, committed) = (Arc::new(Mutex::new(load)), bounded(1), bounded(1), bounded(1));
-        drop(stream.send(Overlap {
+        drop(writer.send(Overlap {
             load: Arc::clone(&load),
             applied: applied.0,
             entries: entries.1,
@@ -115,10 +116,10 @@ impl Streams {
     }
 }
 
-impl Drop for Streams {
+impl Drop for StepWriters {
     fn drop(&mut self) {
         self.closing.request();
-        // Without their addresses, the free streams end.
+        // Without their addresses, the free writers end.
         self.free = unbounded();
         self.threads.drain(..).for_each(|thread| drop(thread.join()));
     }
@@ -166,7 +167,7 @@ fn prepare_in_a_row(
 }
 
 impl UnderWay {
-    /// If the stream fails, the step goes through the caller's connection, with the usual tries.
+    /// If the writer fails, the step goes through the caller's connection, with the usual tries.
     fn commit(self, context: &mut JobContext<'_>, loader: &mut Loader<'_>) -> Result<()> {
         let review = |applied| loader.review(&locked(&self.load), applied, context.options);
         let record = self.applied.recv().ok().map(review).transpose()?;
