@@ -3,7 +3,7 @@
 
 use alluvion_core::{Column, Part, Role, Type};
 
-use super::merge::all;
+use super::conditions::all;
 use super::{Count, Planner, Purpose, Side, Statement};
 
 /// The most columns that are used to narrow the search for equal rows.

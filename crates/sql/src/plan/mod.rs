@@ -1,6 +1,7 @@
 //! The one planner: a pure function from a load, the tables as they are, and a dialect, to statements.
 
 mod compare;
+mod conditions;
 mod constraints;
 pub mod convert;
 mod history;
@@ -26,8 +27,8 @@ use jiff::Timestamp;
 use crate::edit::Target;
 use crate::{CommitProtocol, Constraints, Dialect, Kind, Relation};
 
+pub(crate) use self::conditions::{all, is_live, narrowed};
 pub(crate) use self::listing::{DIGEST_LENGTH, SHOWN_LENGTH};
-pub(crate) use self::merge::{all, is_live, narrowed};
 pub(crate) use self::sides::Side;
 pub use self::statement::{Count, Purpose, Statement, Statements};
 use self::statement::{alter, counted, drop_table, shape, work};
