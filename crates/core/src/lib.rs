@@ -7,12 +7,12 @@
 //! | [`SourceFactory`], [`DestinationFactory`] | a connector's row in the registry: its names, its keys, and how to read its config |
 //! | [`SourceTable`] | what a source knows of one of its tables |
 //! | [`Table`] | that table with the user's [`Settings`], and every default filled in |
-//! | [`Extract`] | how it is read: whole, from a position on, or from a [`Log`] of changes |
-//! | [`Mode`] | how it is written: appended, replaced, or merged by key |
+//! | [`Extract`] | how it is read: in full, incrementally from a position, or from a change [`Log`] (CDC) |
+//! | [`Mode`] | how it is written: appended, replaced, merged by key, or kept as a history of versions |
 //! | [`Block`] | some records as the source has them, which it pushes into an [`Output`] |
 //! | shred | to turn nested records into the flat rows of a *root* table and its *child* tables |
 //! | load | the rows of one root and its children that commit together. A [`LoadPlan`] describes it, and it comes in [`Part`]s |
-//! | sweep | to delete the stored rows that a complete extract lacks. The *guard* refuses a sweep of most rows |
+//! | sweep | to delete the stored rows that a complete extract lacks. The *mass-delete guard* refuses a sweep of most rows |
 //! | [`Tenant`] | the constant columns that mark one sync's *share* of a table's rows |
 //! | [`Position`] | where a source continues next time. Only that source reads it |
 //! | [`Catalog`] | the tables and columns that a root has in the destination |

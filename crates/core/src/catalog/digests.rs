@@ -1,4 +1,5 @@
-//! What a table's state says of the digests by which a load tells unchanged records. These types are a stored format.
+//! The part of a table's state that describes its digests, by which a load recognises unchanged records.
+//! These types are a stored format.
 
 use std::ops::Range;
 

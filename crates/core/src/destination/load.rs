@@ -7,7 +7,7 @@ use crate::{
     TableState, Tenant,
 };
 
-/// The engine's side of a commit. It knows each load by the place of its plan.
+/// The engine's side of a commit. A `load` is an index into [`Commit::plans`].
 pub trait Loads {
     /// Sends these parts of a load to the sink. A part may be pulled more than once.
     fn pull(&mut self, load: usize, parts: &[Part], sink: &mut dyn Sink) -> Result<()>;
@@ -81,7 +81,7 @@ pub struct OwnRows {
     pub sync: String,
     /// See [`crate::SyncState::was_exclusive`].
     pub has_forgotten_jobs: bool,
-    /// The syncs that answer for their rows themselves, so that this one's delete of the same key is not meant for those.
+    /// The other syncs that delete their own rows. This sync's delete of a key must spare a row that one of them wrote.
     pub rivals: Vec<String>,
 }
 
@@ -112,7 +112,7 @@ pub struct LoadPlan {
     pub parts: Vec<Part>,
     /// About how many rows it has to write to each table of the catalog.
     pub rows: Vec<u64>,
-    /// The root's columns of which [`Part::UnchangedValues`] speaks.
+    /// The root's columns that [`Part::UnchangedValues`] refers to.
     pub unsent_columns: Vec<String>,
     /// Columns to set to null in every row, by table and column name.
     pub cleared_columns: Vec<(usize, String)>,
@@ -150,7 +150,7 @@ pub struct LoadPlan {
 }
 
 impl LoadPlan {
-    /// One that belongs to no job, and stores this state.
+    /// A plan that belongs to no job, and only stores this state.
     pub fn without_rows(state: TableState, mode: Mode) -> Self {
         Self {
             job: JobStamp { id: String::new(), started_at: jiff::Timestamp::now() },
@@ -196,6 +196,7 @@ impl LoadPlan {
         self.state.name()
     }
 
+    /// Whether rows are matched by all their values, for lack of a key.
     /// If so, each row of [`Part::SoftDeletes`] deletes one stored row with the same values, and each of [`Part::DeletedKeys`]
     /// removes one that has been updated. A sweep takes all live rows, before the load's own arrive.
     pub fn matches_whole_rows(&self) -> bool {

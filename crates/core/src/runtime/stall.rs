@@ -1,4 +1,4 @@
-//! Tells a connection that has stalled from a statement that is merely long, by asking the server on the side.
+//! Distinguishes a stalled connection from a long statement, by asking the server separately.
 
 use std::time::{Duration, Instant};
 

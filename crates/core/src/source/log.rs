@@ -5,6 +5,8 @@ use jiff::Timestamp;
 
 use crate::{Position, Result, StreamOutput, Table, TableId};
 
+/// A source's change log.
+///
 /// An error of `prepare` or `stream` that is [of one table](crate::Error::of_source_table) takes only that table out of the log.
 /// Both are then called again for the other tables, or for none.
 pub trait Log {
@@ -75,7 +77,7 @@ pub struct LogRead<'a> {
 #[derive(Debug)]
 pub struct Outdated {
     pub table: TableId,
-    /// To follow "because".
+    /// Worded to follow "because" in a message.
     pub reason: String,
     /// The table's position if it continues without a new copy, as it must under append. None if it has got or lost rows
     /// that the log does not have.

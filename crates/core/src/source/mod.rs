@@ -18,7 +18,7 @@ use crate::{
 #[derive(Debug, Clone)]
 pub struct Extracted {
     pub position: Option<Position>,
-    /// The source's word that it has given every record that it holds, or under `reconcile` every key. Nothing is swept
+    /// The source confirms that it has given every record that it holds, or under `reconcile` every key. Nothing is swept
     /// or replaced without it.
     pub complete: bool,
 }
@@ -39,7 +39,7 @@ pub struct Reopened {
     pub tables: Vec<Table>,
 }
 
-/// It is read on one thread while the destination is written on another.
+/// An open source. It is read on one thread while the destination is written on another.
 pub trait Source: Sync {
     fn discover(&self) -> Result<Vec<SourceTable>>;
 
@@ -61,7 +61,7 @@ pub trait Source: Sync {
         1
     }
 
-    /// The reads side by side are over.
+    /// Called once tables are no longer read in parallel.
     fn close_spare_connections(&self) {}
 
     /// The rights and settings that a run with these tables lacks, each with its remedy. `has_log` says whether a log
@@ -79,7 +79,8 @@ pub trait Source: Sync {
         None
     }
 
-    /// If it has these, a run reads them, and [`Self::read`] only serves to look at a table.
+    /// For a source that sends all its tables in one stream. A job then reads that stream, and
+    /// [`Self::read`] only serves to look at a table.
     fn streams(&self) -> Option<&dyn Streams> {
         None
     }
@@ -124,12 +125,12 @@ pub trait Output {
         None
     }
 
-    /// Whether the first records will do.
+    /// Whether this is a preview, which needs only the first records.
     fn is_preview(&self) -> bool {
         false
     }
 
-    /// False if the records are only looked at.
+    /// Whether the position of this read will be stored. False if the records are only inspected.
     fn keeps_position(&self) -> bool {
         false
     }
@@ -144,7 +145,7 @@ pub trait Output {
         None
     }
 
-    /// It holds for all that is committed from now on, and takes the place of an earlier one.
+    /// Describes the files behind all records that are committed from now on. It replaces any earlier report.
     fn report_files(&mut self, _report: FileReport) {}
 
     /// Says that this read, in place of all rows, has given all that are in a range. A sweep and a comparison keep to that.

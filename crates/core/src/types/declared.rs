@@ -1,4 +1,4 @@
-//! What a source says of its records apart from them, as a Singer tap does in its JSON Schema.
+//! The types that a source declares for its records, as a Singer tap does in its JSON Schema.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! The settings of one run, as against those of its tables.
+//! The settings of a job as a whole. Each table has its own besides.
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;

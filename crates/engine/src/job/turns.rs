@@ -1,4 +1,4 @@
-//! Keeps lanes from making the same resource at once. A schema or a type that one commit is creating is not yet there for
+//! Keeps lanes from creating the same schema or type at once. A schema or a type that one commit is creating is not yet there for
 //! another, which would try too, and fail.
 
 use std::collections::HashSet;

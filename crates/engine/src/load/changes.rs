@@ -1,4 +1,4 @@
-//! The system columns that say of a row which change it is: in a history, and in a log that is appended.
+//! The system columns that identify the change behind a row: in a history, and in a change log that is appended.
 
 use std::sync::Arc;
 

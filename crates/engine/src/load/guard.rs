@@ -1,4 +1,4 @@
-//! Stops a sweep or a replace that looks more like a broken extract than like the truth.
+//! The mass-delete guard: refuses a sweep or a replace that deletes so much that the extract is probably broken.
 
 use alluvion_core::{Applied, Code, Completeness, Error, Result};
 

@@ -1,4 +1,5 @@
-//! The tables of one change log: has the source keep their changes, copies those that need it, and streams.
+//! Change data capture (CDC) for the tables of one change log: asks the source to keep their changes, copies the tables
+//! that need it, and streams the changes.
 //!
 //! A table's copy is good while the table has a position and is among the checkpoint's `tables`. It loses one of the two
 //! *before* anything happens that would make that untrue, so a crash at any point leads to another copy and never to a gap.
@@ -38,8 +39,8 @@ pub fn logs_of(
     Ok(logs)
 }
 
-/// Takes a log away on both sides, and says what that took at the source. The source goes first: were the destination to
-/// forget the log and then a crash to come, nothing would name the slot.
+/// Removes a log at the source and in the destination, and returns what the source has dropped. The source goes first:
+/// in the other order, a crash in between would leave a slot that nothing refers to.
 pub fn release_log(
     checkpoint: &SharedCheckpoint,
     log: &dyn Log,
@@ -528,7 +529,7 @@ fn is_left_uncopied(loader: &Loader<'_>, options: &RunOptions) -> bool {
     !options.chooses(loader.table) && loader.position().is_none()
 }
 
-/// For the error of one of a log's `members`.
+/// Whether one table's error stops the whole log, which has `members` tables.
 fn concerns_all(error: &Error, loader: &Loader<'_>, members: usize, options: &RunOptions) -> bool {
     // A table that stays locked holds up no other, or no new copy would bring it all that it misses.
     let is_worth_waiting_for = members == 1 || !loader.can_copy_again() || !loader.may_sweep();
@@ -544,7 +545,7 @@ fn holds_log(loader: &Loader<'_>, members: usize) -> bool {
     members == 1 && loader.table.mode.keeps_history() && loader.is_loaded() && loader.position().is_some()
 }
 
-/// Has a table copied again in the next round. One that is appended to continues without a copy, if it can.
+/// Schedules a new copy of a table for the next round. An appended table continues without a copy, if it can.
 fn handle_outdated(stream: &mut Stream<'_, '_, '_, '_>, Outdated { table, reason, position }: Outdated) -> Result<()> {
     let is_dry_run = stream.tables.context.options.dry_run;
     let loader = stream.loader(table);

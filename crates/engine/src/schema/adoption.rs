@@ -1,4 +1,4 @@
-//! Tells a table's config what the destination is like, before any record is read.
+//! Adjusts a table's config to the destination's capabilities and adopted columns, before any record is read.
 
 use alluvion_core::{
     ColumnType, Destination, Extract, Mode, NativeType, Result, RowAccess, StoredColumn, SystemColumns, Table,

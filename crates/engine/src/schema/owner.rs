@@ -1,4 +1,4 @@
-//! Decides whose a table is. It belongs to one sync and to one origin, unless the config shares it or takes it over.
+//! Decides which sync owns a table. It belongs to one sync and to one origin, unless the config shares it or takes it over.
 
 use alluvion_core::{
     Code, Deletes, Destination, Error, Event, EventKind, Extract, Increments, OwnRows, Result, Role, SyncState, Table,

@@ -1,4 +1,4 @@
-//! Gives an empty destination the tables that another holds, so that it can compare them in that one's place.
+//! Copies the tables of a destination that cannot compare rows into an empty one that can.
 
 use alluvion_core::{
     Applied, Batches, Column, Commit, Destination, JobEntries, LoadPlan, Loads, Mode, Part, Result, Sink, TableState,

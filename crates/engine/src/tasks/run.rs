@@ -1,4 +1,4 @@
-//! A job: every table of a sync, with one failure never in the way of the rest.
+//! Runs a job: loads every table of a sync. A table that fails does not stop the others.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! Ids of rows and jobs. That of rows is a stored format, and SQL dialects repeat it to fill the id in for rows already loaded.
+//! Ids of rows and jobs. A row's id is a stored format, and SQL dialects repeat it to fill the id in for rows already loaded.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 

@@ -1,4 +1,4 @@
-//! `unchanged: keep`: leaves the records that are as stored out of a load, and keeps the table's digests up.
+//! `unchanged: keep`: leaves unchanged records out of a load, and keeps the table's digests up to date.
 //!
 //! Every load that writes a row stores its digest, or that it has none. So a row that is still there has the values of its
 //! digest. Whether it is there, the table's census says at once; failing that, the destination looks for the row.
