@@ -67,7 +67,7 @@ pub struct FileOptions {
     pub modified_after: Option<String>,
     /// Whether the oldest file is read first. Default: the files are read in the order of their paths.
     pub oldest_first: Option<bool>,
-    /// Under `extract: incremental`: what becomes of a loaded file's rows when it changes. Default: they are replaced, but a doubtful case stops.
+    /// Under `extract: incremental`: what happens to a loaded file's rows when the file changes. Default: they are replaced, but the table stops if the change may not be a correction.
     pub changed_files: Option<ChangedFiles>,
     /// The files' format. Default: by the name's ending, else by content.
     pub format: Option<Format>,

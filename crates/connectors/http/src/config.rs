@@ -23,9 +23,9 @@ pub struct EndpointOptions {
     pub body: Option<Value>,
     /// API: how to get the next page.
     pub paginate: Option<Paginate>,
-    /// API: the table for each of whose records this one is requested.
+    /// API: the parent table. This table is requested once for each of the parent's records.
     pub parent: Option<String>,
-    /// API: how many of those requests run at once. Default: 4.
+    /// API: with `parent`, how many requests run at once. Default: 4.
     pub concurrency: Option<usize>,
     /// API: the statuses that mean that there are no records, such as 404.
     pub empty_on: Option<Vec<u64>>,
@@ -33,7 +33,7 @@ pub struct EndpointOptions {
     pub start: Option<String>,
     /// API: how `{cursor}` and a window spell a time: `unix`, `unix_ms`, or a pattern like `%Y-%m-%d`. Default: as the records do.
     pub cursor_format: Option<String>,
-    /// API: how much time one request asks for, such as `30d`, by `{window.start}` and `{window.end}`. Each is committed by itself.
+    /// API: how much time one request asks for, such as `30d`, by `{window.start}` and `{window.end}`. Each window is committed separately.
     pub window: Option<String>,
     /// The key is also one of files, which have more values for it. So it is read apart.
     #[serde(skip)]
@@ -117,7 +117,7 @@ pub struct Paginate {
     pub style: Style,
     /// Where the response has the next URL or token. Default: `next`, or `next_cursor`.
     pub path: Option<String>,
-    /// In place of `path`: the response's header that has it.
+    /// In place of `path`: the response header that has the next URL or token.
     pub header: Option<String>,
     /// In place of `path`: the field of the page's last record that is the token.
     pub last_record: Option<String>,
@@ -132,15 +132,15 @@ pub struct Paginate {
     pub first: Option<String>,
     /// Where the response says whether there is another page.
     pub has_more: Option<String>,
-    /// Or where it says that there is none.
+    /// In place of `has_more`: where the response says whether this is the last page.
     pub is_last: Option<String>,
     /// Where the response has the count of all records.
     pub total: Option<String>,
-    /// Or the header that has it.
+    /// In place of `total`: the response header that has the count of all records.
     pub total_header: Option<String>,
     /// False for an API that takes only offsets at the start of a page.
     pub overlap: Option<bool>,
-    /// The most records that the API gives for one query. At that, it is asked again from the last cursor.
+    /// The most records that the API gives for one query. When it is reached, a new query starts from the last cursor value.
     pub result_cap: Option<u64>,
     /// Stop after this many pages, with a warning, and without a sweep.
     pub max_pages: Option<u64>,

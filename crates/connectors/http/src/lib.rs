@@ -39,9 +39,9 @@ pub const SOURCE: SourceFactory = SourceFactory {
 
 #[derive(Deserialize, JsonSchema)]
 struct ApiKeys {
-    /// What each table's `path` is added to. Credentials go to its origin only.
+    /// The URL to which each table's `path` is appended. Credentials are sent only to its origin.
     base_url: String,
-    /// How to log in. Default: not at all.
+    /// How to log in. Default: no login.
     auth: Option<AuthOptions>,
 }
 

@@ -19,13 +19,13 @@ use crate::NAME;
 struct CatalogOptions {
     /// The folder of a lake with the embedded catalog.
     path: Option<String>,
-    /// Or the URL of a catalog: postgres://... for a SQL catalog, or https://... for a REST catalog.
+    /// In place of `path`, the URL of a catalog: postgres://... for a SQL catalog, or https://... for a REST catalog.
     catalog: Option<Secret>,
     /// SQL catalog: the folder for new tables, such as s3://bucket/lake. REST catalog: its name for the lake.
     warehouse: Option<String>,
     /// SQL catalog: its name within the database. Default: alluvion.
     catalog_name: Option<String>,
-    /// REST catalog: what follows /v1 in its URLs, if it does not say.
+    /// REST catalog: the path that follows /v1 in its URLs. Default: the prefix that the catalog reports.
     prefix: Option<String>,
     /// REST catalog: how to log in, with `bearer` or `oauth2`.
     auth: Option<AuthOptions>,
@@ -35,7 +35,7 @@ struct CatalogOptions {
 
 #[derive(Clone, Deserialize, JsonSchema)]
 pub struct WriteOptions {
-    /// How a merge takes rows out of a file. Default: deletes.
+    /// How a merge removes rows from a data file. Default: deletes.
     pub merge_files: Option<MergeFiles>,
     /// How long a table's earlier snapshots can be read. Default: as its property `history.expire.max-snapshot-age-ms` says, else 7d.
     pub keep_snapshots: Option<Wait>,
@@ -48,9 +48,9 @@ pub struct WriteOptions {
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum MergeFiles {
-    /// By a file of position deletes.
+    /// Write a file of position deletes.
     Deletes,
-    /// By writing the file again, for readers that take no delete files.
+    /// Rewrite the data file, for readers that do not support delete files.
     Rewrite,
 }
 

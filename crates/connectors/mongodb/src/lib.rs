@@ -40,7 +40,7 @@ pub const SOURCE: SourceFactory = SourceFactory {
     },
 };
 
-/// The doc comments are the descriptions that editors show.
+/// The settings of a table whose source is MongoDB.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 struct MongoOptions {
     /// `fields` makes columns and child tables of a document; `document` keeps it whole beside its `_id`. Default: `fields`.

@@ -17,13 +17,13 @@ use crate::read::replica::Replica;
 use crate::read::scan::Helpers;
 use crate::{cdc, check, read};
 
-/// The settings of a table whose source is Postgres. The doc comments here are the descriptions that editors show.
+/// The settings of a table whose source is Postgres.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct PostgresOptions {
     /// For `extract: log`: a publication that the tables' owner has made. Default: Alluvion makes its own.
     pub publication: Option<String>,
-    /// With `resume_from`: the slot from which another tool has fed the adopted table. Of several, the first that exists.
+    /// With `resume_from`: the slot from which another tool loaded the adopted table. If you list several, the first that exists is used.
     pub wal2json_slot: Option<Vec<String>>,
 }
 

@@ -15,12 +15,12 @@ use crate::client::Quota;
 const PRODUCTION: &str = "https://login.salesforce.com";
 const SANDBOX: &str = "https://test.salesforce.com";
 
-/// The doc comments are the descriptions that editors show.
+/// The settings of a Salesforce source.
 #[derive(Clone, Deserialize, JsonSchema)]
 pub struct OrgOptions {
     /// The app's consumer key.
     client_id: String,
-    /// Its consumer secret. Alone, it logs in by client credentials, which needs `login_url`.
+    /// The app's consumer secret. Without `refresh_token`, the login is by client credentials, which needs `login_url`.
     client_secret: Option<Secret>,
     refresh_token: Option<Secret>,
     /// With `private_key`: the user for a login by JWT.
@@ -35,12 +35,12 @@ pub struct OrgOptions {
     sandbox: Option<bool>,
     /// Where a rotated refresh token is kept. Default: in ~/.local/state/alluvion.
     pub token_file: Option<String>,
-    /// Default: 62.0.
+    /// The version of Salesforce's API. Default: 62.0.
     #[schemars(with = "Option<serde_json::Value>")]
     api_version: Option<String>,
-    /// Stop once the org has used this share of its daily requests. Default: 80.
+    /// Stop once the org has used this percentage of its daily requests. Default: 80.
     quota_percent_total: Option<u64>,
-    /// Stop once this run has used this share of them. Default: 25.
+    /// Stop once this run has used this percentage of the org's daily requests. Default: 25.
     quota_percent_per_run: Option<u64>,
 }
 

@@ -36,7 +36,7 @@ pub const SOURCE: SourceFactory = SourceFactory {
     configure,
 };
 
-/// The doc comments are the descriptions that editors show.
+/// The settings of a table whose source is Salesforce.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 pub struct SalesforceOptions {
     pub start: Option<String>,

@@ -9,7 +9,7 @@ use serde::Deserialize;
 pub struct SingerOptions {
     /// Which column types a stream's JSON Schema gives.
     pub singer_types: Option<Types>,
-    /// Turn objects with declared properties into columns this many levels deep, and keep all else that is nested as JSON.
+    /// How many levels of objects with declared properties become columns. All other nested data stays JSON.
     pub flatten_levels: Option<usize>,
     /// Check each record against its stream's JSON Schema.
     pub validate_records: Option<bool>,
@@ -21,7 +21,7 @@ pub enum Types {
     /// Alluvion's own: timestamps with zone, and decimals where the schema has them.
     #[default]
     Exact,
-    /// Those of PipelineWise's target-postgres.
+    /// The types that PipelineWise's target-postgres uses.
     Pipelinewise,
 }
 

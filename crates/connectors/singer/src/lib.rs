@@ -57,7 +57,7 @@ pub const DESTINATION: DestinationFactory = DestinationFactory {
     configure: read_target,
 };
 
-/// The keys of a tap beside `type`, `command` and `config`. The doc comments are the descriptions that editors show.
+/// The keys of a tap beside `type`, `command` and `config`.
 #[derive(Deserialize, JsonSchema)]
 struct TapKeys {
     /// A catalog file to use in place of discovery.
@@ -66,7 +66,7 @@ struct TapKeys {
     discover: Option<bool>,
     /// The flag with which the tap takes its catalog. Default: `catalog`.
     catalog_flag: Option<CatalogFlag>,
-    /// A state file, from which adopted tables go on until a run has stored a state.
+    /// A Singer state file. Adopted tables continue from it until a job has stored its own state.
     state: Option<String>,
 }
 
@@ -91,7 +91,7 @@ fn read_target(node: &Node, base: &Path) -> Result<Box<dyn DestinationConfig>> {
 }
 
 fn program_keys() -> Keys {
-    let config = json!({"description": "Its config, or the path of a JSON file with that.", "type": ["object", "string", "null"]});
+    let config = json!({"description": "The program's config: a map, or the path of a JSON file.", "type": ["object", "string", "null"]});
     let command = json!({"description": "The executable and its first arguments.", "type": ["array", "string"]});
     Keys::default().with("command", command).with("config", config).requiring(&["command"])
 }

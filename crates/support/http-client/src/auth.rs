@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use crate::{HttpOptions, OAuth, OAuthOptions, Request, set_param};
 
-/// One of these. The doc comments are the descriptions that editors show.
+/// How to log in. Set only one of these keys.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AuthOptions {
@@ -31,9 +31,9 @@ pub struct Basic {
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ApiKey {
-    /// The header that takes it.
+    /// The request header that carries the token.
     header: Option<String>,
-    /// Or the parameter of the URL.
+    /// In place of `header`: the URL parameter that carries the token.
     param: Option<String>,
     token: Secret,
 }

@@ -7,21 +7,21 @@ use alluvion_core::{ByteSize, Node, Result, Wait};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-/// The doc comments are the descriptions that editors show.
+/// The settings of an HTTP client.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 pub struct HttpOptions {
     /// How long the server may be silent. Default: 120s.
     pub timeout: Option<Wait>,
     /// The wait after a request's first failure. It doubles for each of the five further tries. Default: 1s.
     pub backoff: Option<Wait>,
-    /// The most requests, such as 10/s, 600/min or 5000/h. Default: none.
+    /// The highest rate of requests, such as 10/s, 600/min or 5000/h. Default: none.
     #[schemars(with = "Option<String>")]
     pub rate_limit: Option<Rate>,
     /// The largest response, after decompression. Default: 1GiB.
     pub max_response_size: Option<ByteSize>,
     /// The URL of an HTTP proxy. Default: by HTTPS_PROXY and NO_PROXY.
     pub proxy: Option<String>,
-    /// A PEM file of authorities to trust beside the system's.
+    /// A PEM file of certificate authorities to trust, in addition to the system's.
     pub ca_file: Option<String>,
 }
 

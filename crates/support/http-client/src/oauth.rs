@@ -17,14 +17,14 @@ use crate::token_file::TokenFile;
 use crate::transport::Transport;
 use crate::{HttpOptions, Request, parse_url, shown};
 
-/// The doc comments are the descriptions that editors show.
+/// Log in with OAuth 2.0, by client credentials or with a refresh token.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OAuthOptions {
     pub token_url: String,
     pub client_id: String,
     pub client_secret: Option<Secret>,
-    /// Without it, the grant is that of client credentials.
+    /// The refresh token. Default: none, and the client credentials grant is used.
     pub refresh_token: Option<Secret>,
     pub scope: Option<String>,
     /// Further fields for the token request, such as `audience`.

@@ -15,7 +15,7 @@ use serde::Deserialize;
 
 use crate::{aws, endpoint, errors, http};
 
-/// The doc comments are the descriptions that editors show.
+/// How to reach an object store, and log in to it.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 pub struct StoreOptions {
     /// The URL of a store that is not the cloud's own, such as MinIO. Default for S3: AWS_ENDPOINT_URL.

@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 #[derive(Deserialize, JsonSchema)]
 struct WithReplica {
-    /// A replica from which whole tables are read, to spare the primary. What is left out is as for the primary.
+    /// A replica from which whole tables are read, to spare the primary. Settings that you leave out are the primary's.
     replica: Option<ReplicaOptions>,
 }
 

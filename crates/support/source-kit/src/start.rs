@@ -25,7 +25,7 @@ struct Start {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("type" = ["string", "number"]))]
     value: Option<String>,
-    /// In place of `value`: a SELECT statement that gives it, at the source.
+    /// In place of `value`: a SELECT statement that the source runs to get the value.
     #[serde(skip_serializing_if = "Option::is_none")]
     query: Option<String>,
     /// Whether such a load deletes the stored rows before that value. Default: they stay as they are.

@@ -35,7 +35,7 @@ pub struct GridOptions {
     pub header_rows: Option<usize>,
     /// CSV and sheets: how many lines lie above the header. Default: titles and `#` comments are skipped.
     pub skip_rows: Option<usize>,
-    /// CSV and sheets: how many rows at the end are left out; 0 keeps even totals. Default: only rows of totals are.
+    /// CSV and sheets: how many rows at the end are left out; 0 keeps every row. Default: only rows of totals are left out.
     pub skip_footer: Option<usize>,
     /// CSV and sheets: the decimal mark, `.` or `,`. Default: by the column's numbers.
     pub decimal: Option<String>,
@@ -43,7 +43,7 @@ pub struct GridOptions {
     pub thousands: Option<String>,
     /// CSV and sheets: how to read a date such as 03/04/2025. Default: by the column's dates.
     pub date_order: Option<DateOrder>,
-    /// CSV and sheets: texts that mean null, such as `NULL` or `n/a`, beside the empty cell.
+    /// CSV and sheets: texts that mean null, such as `NULL` or `n/a`, in addition to the empty cell.
     pub null_values: Option<Vec<String>>,
     /// CSV and sheets: whether to remove the spaces around text. Default: text is kept as written.
     pub trim: Option<bool>,

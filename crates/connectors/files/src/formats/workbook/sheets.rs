@@ -12,7 +12,7 @@ use super::Workbook;
 use crate::formats::sink::Sink;
 use crate::{FileOptions, kind};
 
-/// Names and globs. No sheet's name can hold a wildcard, but it can hold a comma.
+/// A sheet's name, a glob, or a list of them. A name may contain commas, but no wildcards.
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a sheet's name, a glob, or a list of them")]
 pub enum Sheets {
