@@ -120,7 +120,7 @@ impl Manifest {
                 return Ok(next);
             }
         }
-        Err(Error::transient(format!("other writers were quicker {TRIES} times")))
+        Err(Error::transient(format!("other writers committed first {TRIES} times")))
     }
 
     /// After the commit, a file that is not staged is taken for one that has been moved in.

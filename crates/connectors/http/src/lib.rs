@@ -137,7 +137,7 @@ impl HttpSource {
         let (mut child, mut ancestors) = (self.endpoint(name)?, vec![name]);
         while let Some(name) = &child.options.parent {
             let unknown = || {
-                Error::config(format!("the parent `{name}` is no table of this sync"))
+                Error::config(format!("the parent `{name}` is not a table of this sync"))
                     .hint("add it under `tables`")
                     .at_key("parent")
             };

@@ -88,11 +88,8 @@ impl Reader {
         if let Some(twin) =
             fields.iter().find(|field| draft.schema().named(&field.name).is_ok_and(|first| first.id != field.id))
         {
-            return Err(Error::data(format!(
-                "{name} has two columns {} that differ only in their capitals",
-                twin.name
-            ))
-            .hint("rename one"));
+            return Err(Error::data(format!("{name} has two columns {} that differ only in letter case", twin.name))
+                .hint("rename one"));
         }
         let columns = draft.schema().fields.iter().map(|field| match quote_name(&field.name) {
             name if field.primitive() == Some(Primitive::Uuid) => format!("CAST({name} AS UUID) AS {name}"),
@@ -109,7 +106,7 @@ impl Reader {
             let rows = if self.viewed.borrow().contains(name) { None } else { self.rows(name, &[])? };
             let Some(rows) = rows else { continue };
             if let Some(twin) = self.viewed.borrow().iter().find(|own| names::same(&view_of(own), &view_of(name))) {
-                return Err(Error::conflict(format!("the tables {twin} and {name} differ only in their capitals"))
+                return Err(Error::conflict(format!("the tables {twin} and {name} differ only in letter case"))
                     .hint("rename one"));
             }
             // Alluvion's own tables also go by the name that they have in a database.

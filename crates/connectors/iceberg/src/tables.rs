@@ -54,7 +54,7 @@ impl Tables {
         }
         if name.schema != STATE_SCHEMA && own != *name && self.catalog().tables(&name.schema)?.contains(name) {
             return Err(Error::conflict(format!(
-                "the catalog has a table {name}, and Alluvion loads only tables named in small letters"
+                "the catalog has a table {name}, and Alluvion loads only tables named in lower case"
             ))
             .hint(format!("rename it to {own}, or choose another `name`")));
         }

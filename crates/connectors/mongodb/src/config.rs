@@ -32,7 +32,7 @@ impl Config {
         };
         let parsed = ConnectionString::parse(url).map_err(unreadable)?;
         if bastion.is_some() && parsed.socks5_proxy.is_some() {
-            return Err(Error::config("`ssh` cannot stand beside the URL's proxyHost").hint("use one of them"));
+            return Err(Error::config("`ssh` cannot be used together with the URL's proxyHost").hint("use one of them"));
         }
         let hosts = match parsed.host_info {
             HostInfo::HostIdentifiers(hosts) => hosts.iter().map(ToString::to_string).collect::<Vec<_>>().join(","),

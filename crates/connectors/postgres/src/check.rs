@@ -19,7 +19,7 @@ pub fn with_remedy(error: Error) -> Error {
     } else if error.server_code() == Some(INSUFFICIENT_PRIVILEGE) {
         error.hint("`alluvion check` names each missing right, with the statement that grants it")
     } else if cdc::is_unconvertible(&error) {
-        error.hint("a value is no text in the database's encoding; mend it at the source, or `exclude` its column")
+        error.hint("a value is not valid in the database's encoding; fix it at the source, or `exclude` its column")
     } else {
         error
     }

@@ -33,7 +33,7 @@ impl Source for TargetInput {
     }
 
     fn read(&self, _: &Table, _: Option<&Position>, _: &mut dyn Output) -> Result<Extracted> {
-        Err(Error::bug("a target's input has no single tables"))
+        Err(Error::bug("the tables of a target's input cannot be read one at a time"))
     }
 
     fn streams(&self) -> Option<&dyn Streams> {
@@ -60,7 +60,7 @@ impl Role for TargetInput {
 
     fn schema_unsent(&self, stream: &str) -> Result<Value> {
         Err(Error::data(format!("a record of the stream {stream} comes before its SCHEMA"))
-            .hint("without that, its key is not known; mend the tap"))
+            .hint("without a SCHEMA message, its key is not known; fix the tap"))
     }
 
     fn is_target(&self) -> bool {

@@ -19,7 +19,7 @@ pub fn check(snapshot: &mut Snapshot, from: &str, key: &[Column]) -> Result<()> 
     let collision = format!("SELECT 'yes' FROM {from} GROUP BY {spelled} HAVING count(*) > 1");
     if may_collide && snapshot.value(&collision)?.is_some() {
         let message = "two rows have primary keys that differ only in their type or spelling, such as 1 and '1'";
-        return Err(Error::data(message).hint("mend one of them, or set a longer `key`"));
+        return Err(Error::data(message).hint("fix one of them, or set a longer `key`"));
     }
     Ok(())
 }

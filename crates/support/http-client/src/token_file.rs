@@ -76,5 +76,5 @@ impl TokenFile {
 
 fn unusable(path: &Path, error: &std::io::Error) -> Error {
     Error::system(format!("a rotated refresh token cannot be kept in {}: {error}", path.display()))
-        .hint("name a place that lasts with `token_file`")
+        .hint("set `token_file` to a writable path that is kept between runs")
 }

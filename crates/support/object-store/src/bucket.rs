@@ -96,7 +96,7 @@ impl Bucket {
 
     fn path(&self, key: &str) -> Result<Path> {
         let bad = |_| {
-            Error::config(format!("{} is no key of an object", self.show(key))).hint(
+            Error::config(format!("{} is not a valid object key", self.show(key))).hint(
                 "it must not have `//`, `.` or `..` in it; a source's `endpoint` goes in a map, with `type: file`",
             )
         };

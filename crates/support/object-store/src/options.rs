@@ -104,7 +104,7 @@ macro_rules! build {
             }
         }
         for (key, value) in $own {
-            let unknown = |_| Error::config(format!("`{key}` is no setting of this kind of store"));
+            let unknown = |_| Error::config(format!("`{key}` is not a setting of this kind of store"));
             builder = builder.with_config(key.parse().map_err(unknown)?, value);
         }
         builder.build().map(|store| Arc::new(store) as Arc<dyn ObjectStore>)

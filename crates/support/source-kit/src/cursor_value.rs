@@ -25,7 +25,7 @@ impl TimeFormat {
             _ if text.contains('%') && jiff::fmt::strtime::format(text, Timestamp::UNIX_EPOCH).is_ok() => {
                 Ok(Self::Pattern(text.to_owned()))
             }
-            _ => Err(Error::config(format!("`{text}` is no format of a time"))
+            _ => Err(Error::config(format!("`{text}` is not a time format"))
                 .hint("use unix, unix_ms, or a pattern like \"%Y-%m-%d %H:%M\"")),
         }
     }

@@ -36,7 +36,7 @@ pub fn places(columns: &[impl AsRef<str>], fields: &[String], key: &'static str)
     let place = |field: &String| {
         let exact = names().position(|name| name == field);
         exact.or_else(|| names().position(|name| is_named(name, field))).ok_or_else(|| {
-            let error = Error::config(format!("`{key}` names `{field}`, which is no column of the source"));
+            let error = Error::config(format!("`{key}` names `{field}`, which is not a column of the source"));
             error.hint(format!("use one of: {}", names().take(30).collect::<Vec<_>>().join(", "))).at_key(key)
         })
     };

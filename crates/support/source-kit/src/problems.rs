@@ -21,7 +21,7 @@ pub fn refuse_all(problems: Vec<Error>) -> Result<()> {
 
 pub fn foreign_log(system: &str) -> Error {
     Error::conflict(format!("the stored log is not that of a {system} source"))
-        .hint("give it up with `alluvion reset --all`")
+        .hint("discard it with `alluvion reset --all`")
 }
 
 pub fn not_copied(table: &Table) -> Error {

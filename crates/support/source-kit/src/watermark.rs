@@ -92,7 +92,7 @@ impl<'a> Bookmarks<'a> {
         let mut earlier = position.filter(|_| is_incremental).map(read_position::<Stored>).transpose()?;
         if let Some(stale) = earlier.take_if(|earlier| earlier.label != label) {
             if appends && stale.label.rsplit_once(' ').is_some_and(|(source, _)| source == terms.source) {
-                return Err(Error::config("the cursor is another one, and append would store every record again")
+                return Err(Error::config("the cursor has changed, and append would store every record again")
                     .hint("run once with --full-refresh, which loads the table anew")
                     .at_key("cursor"));
             }
@@ -226,7 +226,7 @@ impl Watermark<'_> {
 
     fn check(&self, cursor: &CursorValue) -> Result<()> {
         if self.terms.format.is_some() && cursor.time().is_none() {
-            return Err(Error::data(format!("the cursor has the value `{}`, which is no time", cursor.text))
+            return Err(Error::data(format!("the cursor has the value `{}`, which is not a time", cursor.text))
                 .hint("check `cursor_format`"));
         }
         match self.high.as_ref().or(self.floor.as_ref()).filter(|other| !other.is_comparable_with(cursor)) {

@@ -78,7 +78,7 @@ pub trait CursorValues {
 impl Window {
     /// The name of a transaction that cannot be told from others of its kind.
     pub const UNNAMED: &str = "prepared";
-    pub const STALE: &str = "the cursor, the source or its server is another one, so every row is read again";
+    pub const STALE: &str = "the cursor, the source or its server has changed, so every row is read again";
 
     /// Where a first run starts.
     pub fn first(columns: Vec<String>, resume_from: Option<&str>) -> Self {
@@ -91,7 +91,7 @@ impl Window {
         if !table.replay_is_safe() {
             let message = "the bookmark is of another cursor or source, and append would store every row again";
             return Err(Error::config(message)
-                .hint("name the earlier one again, or run once with --full-refresh")
+                .hint("restore the earlier cursor or source, or run once with --full-refresh")
                 .at_key("cursor"));
         }
         output.warn(Self::STALE.to_owned());

@@ -211,7 +211,7 @@ fn a_message_that_is_sent_as_csv_fails_the_table() {
         for message in ["Rate limit exceeded\n", "Throttled\n", "error,message\n429,Too many requests"] {
             for pages in [json!([message]), json!(["id,n\n1,a\n", message])] {
                 api.set(pages);
-                api.sync(table.clone()).exits(1).says("may tell of a failure");
+                api.sync(table.clone()).exits(1).says("may be an error message");
                 assert_eq!(api.live("t"), "1,2");
             }
         }

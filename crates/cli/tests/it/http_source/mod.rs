@@ -130,8 +130,8 @@ fn a_mistake_in_the_config_is_refused_before_any_request() {
     let parent = json!({"path": "/p", "columns": {"email": {"mask": "hash"}}});
     for (table, message) in [
         (json!({}), "has no `path`"),
-        (json!({"path": "/t/{parent.id}"}), "there is none"),
-        (json!({"path": "/t/{parent.id}", "parent": "other"}), "no table of this sync"),
+        (json!({"path": "/t/{parent.id}"}), "the table has no `parent`"),
+        (json!({"path": "/t/{parent.id}", "parent": "other"}), "not a table of this sync"),
         (json!({"path": "/t/{parent.id}", "parent": "t"}), "its own parents"),
         (json!({"path": "/t/{parent.email}", "parent": "p"}), "the parent hides"),
         (json!({"path": "/t", "params": {"since": "{cursor}"}}), "needs a cursor"),

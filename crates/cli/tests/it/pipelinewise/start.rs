@@ -147,7 +147,7 @@ fn a_start_that_cannot_be_used_is_refused() {
     check("keyless: {start_from: {column: id, value: 1, delete_earlier: true}}").exits(0);
     for (table, problem) in [
         ("t: {start_from: {column: id}}", "either `value` or `query`"),
-        ("t: {start_from: {column: absent, value: 1}, key: id}", "no column"),
+        ("t: {start_from: {column: absent, value: 1}, key: id}", "not a column"),
         ("t: {start_from: {column: id, value: \"1' or '1\"}}", "invalid input syntax"),
         ("t: {start_from: {column: id, query: 'select 1 where false'}}", "has given no value"),
         ("t: {start_from: {column: id, query: 'select 1 union select 2'}}", "several values"),

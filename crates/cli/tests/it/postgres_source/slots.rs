@@ -37,8 +37,8 @@ fn a_slot_that_is_lost_or_made_anew_stops_the_run_until_a_full_refresh() {
     pair.source.sql("delete from t where id = 2; update t set n = 1");
     pair.run("sync", LOG).exits(1).says("is gone").says("--full-refresh");
     pair.source.sql(&format!("select pg_create_logical_replication_slot('{slot}', 'pgoutput')"));
-    pair.run("sync", LOG).exits(1).says("made anew");
-    pair.run("check", LOG).exits(1).says("made anew");
+    pair.run("sync", LOG).exits(1).says("was recreated");
+    pair.run("check", LOG).exits(1).says("was recreated");
     pair.sync(&format!("{LOG} --full-refresh"));
     pair.after("update t set n = 2", LOG);
     assert_eq!(

@@ -79,7 +79,7 @@ pub fn decode<T>(file: &StoredFile, format: &str, step: impl FnOnce() -> Decoded
     let cause = match catch_unwind(AssertUnwindSafe(step)) {
         Ok(Ok(value)) => return Ok(value),
         Ok(Err(error)) => error,
-        Err(_) => "its parts do not fit together".into(),
+        Err(_) => "its structure is inconsistent".into(),
     };
     Err(match cause.downcast::<Error>() {
         Ok(ours) => ours.within(&file.shown),

@@ -127,7 +127,7 @@ fn reread_for_partitions(run: &Run<'_>, statuses: &mut [Result<FileStatus>]) -> 
     }
     let Some(path) = lacking.first().map(|at| &entries[*at].path) else { return Ok(()) };
     Err(Error::conflict(format!("the rows of {path} lack the columns of its folders, and cannot be replaced")).hint(format!(
-        "to go on without those columns, set {}; to load the table anew from the files that are there, use --full-refresh",
+        "to continue without those columns, set {}; to load the table anew from the files that are there, use --full-refresh",
         setting("partitions", false)
     )))
 }

@@ -35,7 +35,7 @@ pub fn extract(
     let Selected { mut files, unknown, searched, other_sheets } = selected;
     if !unknown.is_empty() {
         let names = first_of(&unknown, 3);
-        output.warn(format!("passed over files of unknown kind: {names}; to load them, set `format` (--format)"));
+        output.warn(format!("skipped files of unknown kind: {names}; to load them, set `format` (--format)"));
     }
     let is_repair = output.file_pass() == FilePass::Repair;
     let is_standard_input = table.source.origin == STANDARD_INPUT;

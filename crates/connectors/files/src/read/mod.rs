@@ -171,8 +171,10 @@ impl Run<'_> {
         if !read.read_start(&mut content).unwrap_or(false) {
             return Err(rewritten(file));
         }
-        let message =
-            format!("{} is still being written, and the load would delete rows that it may yet get", file.shown);
+        let message = format!(
+            "{} is still being written, and the load would delete rows that may still be added to it",
+            file.shown
+        );
         self.report.doubt.get_or_insert(Doubt::StillWritten(Error::conflict(message).hint(WAIT)));
         Ok(())
     }

@@ -54,7 +54,7 @@ fn bad_rows_are_refused_with_their_lines() {
     assert_eq!((read.rows, read.numbers), (vec!["1|x\r\ny".into(), "5|ok".into()], vec![2, 7]));
     assert_eq!(read.bad[0], "t.csv line 4: the row has 3 cells, but the header has 2");
     assert_eq!(read.bad[1], "t.csv line 5: the row has 1 cell, but the header has 2");
-    assert!(read.bad[2].starts_with("t.csv line 6: a quoted cell goes on"));
+    assert!(read.bad[2].starts_with("t.csv line 6: a quoted cell continues"));
     assert!(read.bad[3].starts_with("t.csv line 8: a quote is opened and never closed"));
 }
 

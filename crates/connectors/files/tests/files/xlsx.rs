@@ -29,7 +29,7 @@ fn the_first_visible_table_is_read_unless_a_sheet_is_named() {
     book.add_worksheet().set_hidden(true).write_row_matrix(0, 0, [["x", "y"], ["a", "b"]]).unwrap();
     book.add_worksheet().set_name("May").unwrap().write_row_matrix(0, 0, [["id", "name"], ["a", "Ann"]]).unwrap();
     let bytes = book.save_to_buffer().unwrap();
-    assert_eq!(read("t.xlsx", &bytes).warned(&["passed over the sheets \"Notes\"", "--sheet"]), ["\"a\"|\"Ann\""]);
+    assert_eq!(read("t.xlsx", &bytes).warned(&["skipped the sheets \"Notes\"", "--sheet"]), ["\"a\"|\"Ann\""]);
     assert_eq!(read_with("t.xlsx", &bytes, json!({"sheet": "notes"})).clean(), ["\"by the shop\""]);
     read_with("t.xlsx", &bytes, json!({"sheet": "June"})).failed("has no sheet \"June\"");
     read("t.xlsx", &bytes[..bytes.len() / 2]).failed("not a workbook");

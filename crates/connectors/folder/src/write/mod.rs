@@ -63,7 +63,7 @@ impl Staging<'_> {
         let (earlier, tables) = (self.folder.manifest.root_table(&plan.state.name()), plan.state.catalog.tables.len());
         if !plan.mode.replaces_all() && earlier.is_some_and(|stored| stored.style != self.folder.style) {
             let message = "the table's files have another `format`, `compression`, `delimiter` or `quote`";
-            return Err(Error::config(message).hint("keep it, or run once with --full-refresh"));
+            return Err(Error::config(message).hint("restore the earlier setting, or run once with --full-refresh"));
         }
         let (open, rows, files) = (BTreeMap::new(), vec![0; tables], vec![0; tables]);
         let mut writing = Writing { staging: self, plan, open, rows, files, live_rows: 0 };

@@ -86,9 +86,11 @@ impl Endpoint {
                 "the request is the same for every record of the parent",
                 "put one of its fields in, like {parent.id}",
             ),
-            (_, false, true) => {
-                refuse("path", "the request has a field of a parent, and there is none", "name its table with `parent`")
-            }
+            (_, false, true) => refuse(
+                "path",
+                "the request uses a field of a parent, but the table has no `parent`",
+                "name its table with `parent`",
+            ),
             _ if *method == Some(Method::Get) && body.is_some() => {
                 refuse("method", "a GET request has no body", "use POST")
             }
@@ -125,7 +127,7 @@ impl Endpoint {
             ),
             None if empty_on.iter().flatten().any(|status| !matches!(status, 400 | 403..=407 | 409..=424)) => refuse(
                 "empty_on",
-                "an outage or a lost login must not pass for an empty list",
+                "an outage or a lost login must not be mistaken for an empty list",
                 "list only statuses like 404",
             ),
             None if self.paginate.max_pages.is_some() && self.table.mode.replaces_all() => refuse(

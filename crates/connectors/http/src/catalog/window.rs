@@ -100,7 +100,7 @@ impl Window {
             _ => {
                 return refuse(
                     "window",
-                    format!("`{text}` is no length of a window"),
+                    format!("`{text}` is not a valid length for a window"),
                     "use a time such as 6h, 1d or 30d",
                 );
             }

@@ -5,7 +5,7 @@ use alluvion_core::{Error, Naming, Result};
 use crate::catalog::Endpoint;
 use crate::catalog::window::START_FIELD;
 
-const HINT: &str = "the server may tell of a failure, so run it again";
+const HINT: &str = "this may be an error message from the server, so run it again";
 
 pub struct Header<'h> {
     pub names: &'h [String],
@@ -33,7 +33,7 @@ impl Header<'_> {
             let is_known = needed().chain(earlier).any(|name| self.has(name));
             if !self.is_declared || (line.contains(' ') && !is_known) {
                 let hint = "if it is a header, the response's type has to be text/csv, and `key` has to name it";
-                let error = Error::data(format!("the response is one line of text, and no table: {}", self.excerpt()));
+                let error = Error::data(format!("the response is one line of text, not a table: {}", self.excerpt()));
                 return Err(error.hint(format!("{HINT}; {hint}")));
             }
         }

@@ -258,7 +258,11 @@ impl Pass {
         if page.is_blank {
             let was_promised = number > 1
                 && (paginate.has_flag() || (!matches!(step, Step::Count(_)) && paginate.last_record.is_none()));
-            return if was_promised { Err(Error::data("it was promised, and has no content")) } else { Ok(None) };
+            return if was_promised {
+                Err(Error::data("the previous page promised it, but it has no content"))
+            } else {
+                Ok(None)
+            };
         }
         let (total, place) = (paginate.total_of(page), paginate.total.as_ref().or(paginate.total_header.as_ref()));
         if let Some(place) = place.filter(|_| total.or(self.total).is_none() && page.count > 0) {
@@ -277,9 +281,10 @@ impl Pass {
         let next = paginate.next_step(step, page)?;
         self.empty_pages = if page.count == 0 { self.empty_pages + 1 } else { 0 };
         if next.is_some() && self.empty_pages == MOST_EMPTY_PAGES {
-            return Err(
-                Error::data(format!("{MOST_EMPTY_PAGES} empty pages in a row have each told of another")).hint(CHECK)
-            );
+            return Err(Error::data(format!(
+                "{MOST_EMPTY_PAGES} empty pages in a row have each pointed to a next page"
+            ))
+            .hint(CHECK));
         }
         if number > 1 || next.is_some() {
             return Ok(next);

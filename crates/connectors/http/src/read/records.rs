@@ -42,7 +42,7 @@ pub fn split(reply: &mut Reply, format: Format, options: &EndpointOptions, take:
         }
         // GraphQL gives what it could get along with its errors.
         Some(said) if is_graphql || !search.has_records => {
-            Err(Error::data(format!("the response tells of a failure: {said}")))
+            Err(Error::data(format!("the response reports a failure: {said}")))
         }
         _ => Ok(rest),
     }

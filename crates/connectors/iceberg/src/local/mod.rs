@@ -85,8 +85,10 @@ impl Local {
     pub fn addresses(&self, sql: &str, parameters: &[Option<&str>]) -> Result<RowSet> {
         let mut rows = RowSet::default();
         self.stream(sql, parameters, |batch| {
-            let addresses =
-                batch.column(0).as_primitive_opt::<Int64Type>().ok_or_else(|| Error::bug("an address is no number"))?;
+            let addresses = batch
+                .column(0)
+                .as_primitive_opt::<Int64Type>()
+                .ok_or_else(|| Error::bug("a row's address is not a number"))?;
             addresses.values().iter().for_each(|address| rows.insert(*address));
             Ok(())
         })?;

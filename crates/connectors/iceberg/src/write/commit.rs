@@ -113,7 +113,7 @@ impl LakeConnection {
                 drafts.insert(name, rebased);
             }
         }
-        Err(Error::transient(format!("other writers were quicker {MOST_TRIES} times")))
+        Err(Error::transient(format!("other writers committed first {MOST_TRIES} times")))
     }
 
     /// Prepares the changed drafts that are not ready.

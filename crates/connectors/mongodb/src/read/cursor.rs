@@ -88,7 +88,9 @@ impl<'a> Cursor<'a> {
             && self.collection.first(self.server, doc! {"projection": {ID: 1}})?.is_some()
         {
             let cursor = paths.join(", ");
-            output.warn(format!("no document has a usable value for the cursor `{cursor}`, so each run looks at all"));
+            output.warn(format!(
+                "no document has a usable value for the cursor `{cursor}`, so each run reads all documents"
+            ));
         }
         let has_grown = appends && !is_by_instant;
         let then = has_start.then(|| Bounds::new(&paths, &window, ledger.lookback(table), !has_grown)).transpose()?;

@@ -36,7 +36,7 @@ impl Progress {
     pub fn in_shape(self, shape: Shape) -> Result<Self> {
         if self.shape.is_some_and(|own| own != shape) {
             return Err(Error::config("the table has been loaded with another `mongodb_shape`")
-                .hint("give that again, or run once with --full-refresh"));
+                .hint("restore the earlier `mongodb_shape`, or run once with --full-refresh"));
         }
         Ok(self)
     }

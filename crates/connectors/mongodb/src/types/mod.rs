@@ -62,7 +62,7 @@ impl Documents {
         {
             let id = document.get(ID).ok().flatten().and_then(|id| extended::json(id).ok()).unwrap_or_default();
             let message = format!("the document with the _id {id} is not valid BSON: {error}");
-            return Err(Error::data(message).hint("mend it, or set it aside with `on_error: reject`"));
+            return Err(Error::data(message).hint("fix it, or set it aside with `on_error: reject`"));
         }
         self.records.spans.push((start..self.records.bytes.len(), self.count));
         self.records.changes.push(change);

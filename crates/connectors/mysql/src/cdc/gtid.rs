@@ -102,7 +102,7 @@ impl FromStr for Gtids {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Self::parse(text).ok_or("this is no set of GTIDs")
+        Self::parse(text).ok_or("this is not a set of GTIDs")
     }
 }
 

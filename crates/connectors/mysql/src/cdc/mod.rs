@@ -97,7 +97,7 @@ impl LogPosition {
             // The server itself refuses GTIDs that it has purged.
             None => return Reader::start(&session.config, point)?.next().map(|_| None),
         };
-        Err(Error::conflict(format!("{cause}, so the changes after {point} cannot be had")).hint(START_ANEW))
+        Err(Error::conflict(format!("{cause}, so the changes after {point} cannot be read")).hint(START_ANEW))
     }
 }
 

@@ -44,7 +44,7 @@ pub fn all(session: &mut Session, relations: &[Relation], tables: &[&Table]) -> 
         let needs_lock = snapshot::needs_exact_point(table) && !relation.has_snapshots();
         Ok((needs_lock && !snapshot::may_lock(session, &name)?).then(|| {
             format!(
-                "{} has no snapshots, so its copy could not meet the log exactly; grant LOCK TABLES on its database, or \
+                "{} has no snapshots, so its copy cannot be matched to an exact place in the log; grant LOCK TABLES on its database, or \
                  merge it by a `key`",
                 relation.engine
             )

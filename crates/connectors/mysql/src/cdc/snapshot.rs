@@ -42,8 +42,10 @@ pub fn begin(session: &mut Session, table: &Table) -> Result<Point> {
         return Ok(point);
     }
     if !may_lock {
-        let error = Error::system("the table is written without a pause, so its copy cannot meet the log exactly");
-        return Err(error.hint("grant LOCK TABLES on its database, for a lock of a moment"));
+        let error = Error::system(
+            "the table is written without a pause, so its copy cannot be matched to an exact place in the log",
+        );
+        return Err(error.hint("grant LOCK TABLES on its database, so that Alluvion can lock it briefly"));
     }
     let mut locker = Session::connect(&session.config)?;
     lock(&mut locker, &name)?;

@@ -141,7 +141,10 @@ impl Shared {
                 "SELECT CONCAT(', held by connection ', blocking_pid, ' (', blocking_account, ')') \
                  FROM sys.schema_table_lock_waits WHERE waiting_pid = {own} AND blocking_pid <> waiting_pid"
             ));
-            Some(format!("a {lock}{}", holder.as_deref().unwrap_or("; SHOW PROCESSLIST shows who is at work")))
+            Some(format!(
+                "a {lock}{}",
+                holder.as_deref().unwrap_or("; SHOW PROCESSLIST shows what the server is running")
+            ))
         };
         open::in_time(&self.config, &self.config.stop, END_WITHIN, ask).ok()?
     }

@@ -78,7 +78,7 @@ impl Rows {
             self.bytes += size_of::<i64>() + if let Value::Bytes(bytes) = value { bytes.len() } else { 0 };
             collector.push(value, self.block.count as u32).ok_or_else(|| {
                 Error::data(format!("column {} has a value that its type does not allow", collector.name))
-                    .hint("mend it, or `exclude` the column")
+                    .hint("fix the value, or `exclude` the column")
             })?;
         }
         self.block.count += 1;

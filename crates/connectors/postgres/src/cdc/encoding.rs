@@ -10,7 +10,7 @@ use alluvion_postgres_client::Client;
 
 /// To a client with this encoding, the server sends text as it is stored.
 pub const UNCONVERTED: &str = "SQL_ASCII";
-pub const MEND: &str = "mend the value at the source, or exclude its column; the table is then copied again";
+pub const MEND: &str = "fix the value at the source, or exclude its column; the table is then copied again";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Encoding {

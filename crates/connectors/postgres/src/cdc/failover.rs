@@ -50,7 +50,8 @@ pub fn check_standbys(client: &mut Client) -> Result<()> {
     let sql = "SELECT name FROM regexp_split_to_table(current_setting('synchronized_standby_slots'), '[\\s,\"]+') AS name \
                WHERE name <> '' AND NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = lower(name) AND active)";
     let Some(name) = client.values(sql, &[])?.next() else { return Ok(()) };
-    let problem =
-        format!("the source holds its log back until the standby of the slot {name} has it, and that is away");
+    let problem = format!(
+        "the source holds its log back until the standby of the slot {name} has it, and that standby is not connected"
+    );
     Err(Error::transient(problem).hint("start the standby, or take its slot out of synchronized_standby_slots"))
 }

@@ -65,7 +65,7 @@ impl Backlog {
             return Ok(Err("the source has no such wal2json slot as `wal2json_slot` names".to_owned()));
         };
         let Some(bookmark) = bookmark.parse().ok().map(Lsn).or_else(|| bookmark.parse::<Lsn>().ok()) else {
-            return Ok(Err(format!("`resume_from` is `{bookmark}`, which is no position in the log")));
+            return Ok(Err(format!("`resume_from` is `{bookmark}`, which is not a position in the log")));
         };
         // PipelineWise writes 1 for the slot's start.
         if bookmark.0 > 1 && acknowledged.is_none_or(|acknowledged| acknowledged > bookmark) {

@@ -121,7 +121,7 @@ pub fn gone(table: &Table) -> Error {
 
 pub fn refusal(table: &Table, obstacle: &str) -> Error {
     Error::data(format!("the log cannot carry {}, because {obstacle}", table.source.name))
-        .hint("until that is mended, later runs load it in full")
+        .hint("until that is fixed, later runs load it in full")
         .of_source_table(&table.source.name)
 }
 

@@ -98,11 +98,11 @@ impl Slot {
                 format!("the server has discarded the log of the slot {name} (see max_slot_wal_keep_size)")
             }
             (_, Some(acknowledged)) if acknowledged > log_position.lsn => format!(
-                "the slot {name} is at {acknowledged}, past the stored position: it was made anew, or read by something else"
+                "the slot {name} is at {acknowledged}, past the stored position: it was recreated, or read by something else"
             ),
             _ => return Ok(()),
         };
-        Err(Error::conflict(format!("{cause}, so the changes after {} cannot be had", log_position.lsn))
+        Err(Error::conflict(format!("{cause}, so the changes after {} cannot be read", log_position.lsn))
             .hint(START_ANEW))
     }
 
@@ -130,7 +130,7 @@ impl Slot {
         let sql = "SELECT database FROM pg_replication_slots WHERE slot_name = $1";
         if let Some(other) = client.values(sql, &[Some(&self.name)])?.next() {
             return Err(Error::conflict(format!("the sync still has its slot {} in the database {other}", self.name))
-                .hint("give that up with `alluvion reset --all`, with that database as the source, and run again"));
+                .hint("drop that slot with `alluvion reset --all`, with that database as the source, and run again"));
         }
         let failover = if client.server_version() >= HAS_FAILOVER { ", failover => true" } else { "" };
         let sql = format!("SELECT lsn FROM pg_create_logical_replication_slot($1, 'pgoutput'{failover})");

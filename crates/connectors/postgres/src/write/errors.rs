@@ -16,7 +16,7 @@ pub fn explain(error: Error, kind: Kind) -> Error {
         "XX000" if kind == Kind::Grant => (Class::Transient, "run it again"),
         LOCK_NOT_AVAILABLE => (Class::Transient, "a long transaction is using the table; let it finish, or end it"),
         "0A000" if matches!(kind, Kind::Alter | Kind::AddKey) => {
-            (Class::Conflict, "drop what is named here, run again, and create it anew; nothing was changed")
+            (Class::Conflict, "drop what is named here, run again, and create it again; nothing was changed")
         }
         "2BP01" => (Class::Conflict, "drop what depends on it first; Alluvion never does that for you"),
         INSUFFICIENT_PRIVILEGE if error.message.contains("must be owner") => (
@@ -28,7 +28,7 @@ pub fn explain(error: Error, kind: Kind) -> Error {
             (Class::System, "a load must see every row: load as the table's owner, or as a role with BYPASSRLS")
         }
         INSUFFICIENT_PRIVILEGE | "25006" | "22P05" => {
-            (Class::System, "`alluvion check` names each missing right or setting, with the statement that mends it")
+            (Class::System, "`alluvion check` names each missing right or setting, with the statement that fixes it")
         }
         "42704" if kind == Kind::Grant => {
             return error

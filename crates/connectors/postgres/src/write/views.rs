@@ -52,6 +52,6 @@ impl View {
 
     fn in_the_way(&self, cause: &str) -> Error {
         Error::conflict(format!("a column changes its type, and the view {} cannot be made again: {cause}", self.name))
-            .hint("drop the view, run again, and create it anew; nothing was changed")
+            .hint("drop the view, run again, and create it again; nothing was changed")
     }
 }

@@ -98,7 +98,7 @@ fn read_set(reply: &mut Reply, query: &Query<'_>, given: &mut u64, take: TakeRow
     let declared = reply.header("sforce-numberofrecords").and_then(|count| count.parse::<u64>().ok());
     let broken = |error: csv::Error| match (error.to_string(), error.into_kind()) {
         (_, csv::ErrorKind::Io(error)) => error.into(),
-        (problem, _) => Error::transient(format!("a Bulk job's result is not sound CSV: {problem}")),
+        (problem, _) => Error::transient(format!("a Bulk job's result is not valid CSV: {problem}")),
     };
     let mut reader = csv::Reader::from_reader(reply);
     let header = reader.headers().map_err(broken)?.clone();

@@ -143,7 +143,7 @@ impl<'p> Pump<'p> {
         }
         if !self.unknown_types.is_empty() && !self.streams.is_empty() {
             let types = Vec::from_iter(std::mem::take(&mut self.unknown_types)).join(", ");
-            self.output.warn(None, format!("passed over messages of unknown type: {types}"));
+            self.output.warn(None, format!("skipped messages of unknown type: {types}"));
         }
         self.cover()?;
         self.commit(true)

@@ -64,7 +64,7 @@ impl Transaction<'_> {
                 .at_key("nested"));
         }
         if plan.parts.contains(&Part::KeptKeys) {
-            return Err(Error::config("a Singer target cannot be told which rows to spare")
+            return Err(Error::config("a Singer target cannot be told which rows to keep")
                 .hint("do without `reconcile`, and reload whole tables"));
         }
         self.send(&messages::schema(plan))?;

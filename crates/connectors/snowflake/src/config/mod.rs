@@ -107,7 +107,7 @@ impl Config {
         }
         let known = ["snowflake", "snowflake_jwt", "programmatic_access_token", "oauth"];
         if self.get("authenticator").is_some_and(|name| !known.contains(&name.to_lowercase().as_str())) {
-            return Err(Error::config("`authenticator` is none that works without a person")
+            return Err(Error::config("this `authenticator` is not supported: the login must work unattended")
                 .hint(format!("use one of: {}", known.join(", "))));
         }
         Ok(())

@@ -29,7 +29,7 @@ pub fn seal(content: &mut Vec<u8>, material: &Value) -> Result<Envelope> {
         let described = json!({"queryId": material["queryId"], "smkId": id, "keySize": (master.len() * 8).to_string()});
         Some(Envelope { key: STANDARD.encode(key), iv: STANDARD.encode(iv), material: described.to_string() })
     };
-    attempt().ok_or_else(|| Error::system("the stage's key is no AES key"))
+    attempt().ok_or_else(|| Error::system("the stage's key is not an AES key"))
 }
 
 impl Envelope {

@@ -88,7 +88,7 @@ impl Journal {
 
     fn stuck(&self, error: Error) -> Error {
         error.hint(format!(
-            "if that cannot be mended, give the commit up: drop the table {} in the catalog, and run with --full-refresh",
+            "if that cannot be fixed, abandon the commit: drop the table {} in the catalog, and run with --full-refresh",
             self.name
         ))
     }
@@ -191,7 +191,7 @@ impl Journal {
                 return Ok(());
             }
         }
-        Err(Error::transient(format!("other writers were quicker {MOST_TRIES} times")))
+        Err(Error::transient(format!("other writers committed first {MOST_TRIES} times")))
     }
 }
 

@@ -46,7 +46,7 @@ impl PartitionSpec {
             let repeats =
                 |own: &PartitionField| own.transform == spelled || (is_of_time(&own.transform) && is_of_time(&spelled));
             if fields.iter().any(|own| own.source_id == source.id && repeats(own)) {
-                return Err(refuse("an earlier partition says the same".to_owned()).hint("keep the finer one"));
+                return Err(refuse("it repeats an earlier partition".to_owned()).hint("keep the finer one"));
             }
             let earlier: Vec<&PartitionField> = table.partition_specs.iter().flat_map(|spec| &spec.fields).collect();
             let known = earlier.iter().find(|own| own.source_id == source.id && own.transform == spelled);

@@ -241,6 +241,6 @@ impl FromStr for Primitive {
         let plain = PLAIN_TYPES.iter().find(|(_, name, _)| *name == text).map(|(primitive, ..)| *primitive);
         let fixed = || text.strip_prefix("fixed[")?.strip_suffix(']')?.parse().ok().map(Self::Fixed);
         let decimal = || text.parse().ok().filter(|ty| matches!(ty, Type::Decimal { .. })).map(Self::of);
-        plain.or_else(fixed).or_else(decimal).ok_or_else(|| format!("`{text}` is no type of Iceberg 2"))
+        plain.or_else(fixed).or_else(decimal).ok_or_else(|| format!("`{text}` is not a type of Iceberg 2"))
     }
 }

@@ -79,7 +79,7 @@ impl Reader<'_> {
     pub fn ordering(&mut self, field: &str, key: &'static str) -> Result<Ordering> {
         let column = &self.columns[places(&self.columns, &[field.to_owned()], key)?[0]];
         let unfit =
-            || Error::config(format!("column {} is {}, which has no order to go by", column.name, column.declared));
+            || Error::config(format!("column {} is {}, whose values cannot be ordered", column.name, column.declared));
         self.session.ordering(self.from, column)?.ok_or_else(|| unfit().at_key(key))
     }
 }

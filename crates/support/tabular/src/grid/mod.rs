@@ -95,7 +95,7 @@ fn describe(fault: Fault) -> (&'static str, &'static str) {
             "close it; if quotes are plain text in this file, set `quote: none` (--quote none)",
         ),
         Fault::StrayQuote => (
-            "a quoted cell goes on after its closing quote",
+            "a quoted cell continues after its closing quote",
             "double each quote inside a cell, or set `escape` (--escape) or `quote: none` (--quote none)",
         ),
         Fault::JoinedRows => (

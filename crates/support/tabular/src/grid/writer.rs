@@ -292,7 +292,8 @@ impl<'a, 's> Writer<'a, 's> {
                     let shown = if table.selection.is_everything() { cell.text.trim() } else { "a value" };
                     let why = self.spellings.explain(at, &name, question, shown);
                     if let Some(ty) = declared {
-                        let reason = format!("`{name}` is declared as {ty}, but has a value with two readings");
+                        let reason =
+                            format!("`{name}` is declared as {ty}, but has a value that can be read in two ways");
                         return Ok(Some((reason, why)));
                     }
                     self.sink.stays_text(&name);

@@ -48,7 +48,11 @@ impl ChunkReader for Remote {
     fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
         let mut bytes = Vec::new();
         let count = self.0.at(start).take(length as u64).read_to_end(&mut bytes)?;
-        if count == length { Ok(bytes.into()) } else { Err(ParquetError::EOF("a part lies beyond the end".to_owned())) }
+        if count == length {
+            Ok(bytes.into())
+        } else {
+            Err(ParquetError::EOF("it refers to data beyond its end".to_owned()))
+        }
     }
 }
 

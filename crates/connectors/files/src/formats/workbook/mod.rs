@@ -93,7 +93,7 @@ impl<'a> Workbook<'a> {
                 None if package.has(ods::CONTENT) => ods::Ods::open(package),
                 None => {
                     let hint = "to load the files in it, give it a name that ends in .zip";
-                    Err(Error::data("this is a zip archive, and no workbook").hint(hint).into())
+                    Err(Error::data("this is a zip archive, not a workbook").hint(hint).into())
                 }
             }
         })?;

@@ -89,7 +89,7 @@ impl Workbook<'_> {
                 unread.extend(contents.notes.into_iter().chain(hidden.map(|sheet| sheet.name.clone())));
                 if !unread.is_empty() {
                     let message =
-                        format!("passed over the sheets {}; `sheet` (--sheet) chooses what to load", quoted(&unread));
+                        format!("skipped the sheets {}; `sheet` (--sheet) chooses what to load", quoted(&unread));
                     sink.note("sheets", None, message);
                 }
                 Vec::from_iter(contents.first)

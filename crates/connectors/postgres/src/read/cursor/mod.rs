@@ -187,7 +187,7 @@ impl Cursor<'_> {
             return Ok(Some(earlier));
         }
         let migration = match self.earlier_definition {
-            _ if earlier.source != next.source => Some("the source or its server is another one".to_owned()),
+            _ if earlier.source != next.source => Some("the source or its server has changed".to_owned()),
             _ if earlier.has_failed_over(next) => Some("another server has taken over".to_owned()),
             Some(definition) => self.definition.migration_since(definition),
             None => self.migration_since_format_1(&earlier)?,
