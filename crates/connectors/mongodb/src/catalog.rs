@@ -5,7 +5,7 @@ use mongodb::bson::{Bson, Document, RawDocument, doc};
 
 use crate::client::{Server, classify};
 use crate::config::Config;
-use crate::types::ids::ID;
+use crate::types::ids::{ID, IdKind};
 
 #[derive(Debug, Clone)]
 pub struct Collection {
@@ -93,6 +93,22 @@ impl Collection {
     pub fn first(&self, server: &Server, query: Document) -> Result<Option<Document>> {
         let command = doc! {"find": &self.name, "limit": 1}.into_iter().chain(query).collect();
         Ok(server.documents(&self.database, command)?.pop())
+    }
+
+    /// The first of these kinds of id that the collection has.
+    pub fn usual_id_kind(&self, server: &Server) -> Result<Option<IdKind>> {
+        for (kind, name) in [
+            (IdKind::ObjectId, "objectId"),
+            (IdKind::String, "string"),
+            (IdKind::Number, "number"),
+            (IdKind::Uuid, "binData"),
+            (IdKind::Date, "date"),
+        ] {
+            if self.first(server, doc! {"filter": {ID: {"$type": name}}, "projection": {ID: 1}})?.is_some() {
+                return Ok(Some(kind));
+            }
+        }
+        Ok(None)
     }
 }
 

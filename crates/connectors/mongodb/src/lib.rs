@@ -4,6 +4,8 @@ mod catalog;
 mod cdc;
 mod client;
 mod config;
+mod extract;
+mod position;
 mod read;
 mod types;
 
@@ -20,9 +22,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::catalog::Collection;
-use crate::cdc::Time;
 use crate::client::Server;
 use crate::config::Config;
+use crate::position::Time;
 use crate::types::Shape;
 
 const NAMES: &[&str] = &["mongodb", "mongodb+srv"];
@@ -116,7 +118,7 @@ impl Source for MongoSource {
 
     fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
         let handover = locked(&self.handovers).get(&table.source.name).cloned();
-        read::Read { server: self.server()?, table, shape: self.shape_of(table), handover }.run(position, output)
+        extract::Read { server: self.server()?, table, shape: self.shape_of(table), handover }.run(position, output)
     }
 
     /// Each read holds replies of up to 16 MiB, which count against the memory.

@@ -1,13 +1,14 @@
 //! MySQL and MariaDB as a source: tables, views and queries, and changes from the binary log.
 //!
 //! The log's decoder gives each value just as the server's binary protocol does. From there on, a copy and the log take one
-//! way, through `read::rows`.
+//! way, through `types::rows`.
 
 mod catalog;
 mod cdc;
 mod check;
 mod client;
 mod config;
+mod extract;
 mod read;
 mod types;
 
@@ -27,7 +28,7 @@ use crate::catalog::{Relation, is_same_name};
 use crate::cdc::{End, Point};
 use crate::client::Session;
 use crate::config::{Config, KEYWORDS, SessionOptions};
-use crate::read::renames;
+use crate::extract::renames;
 
 const NAMES: &[&str] = &["mysql", "mariadb"];
 const SYNTAX: ServerSyntax = ServerSyntax { scheme: NAMES[0], keywords: KEYWORDS, beside_url: KEYWORDS };
@@ -183,7 +184,7 @@ impl Source for MySqlSource {
         let handover = locked(&self.handovers).get(&table.source.name).cloned();
         let query = self.queries.get(&table.source.name).map(String::as_str);
         self.in_turn(|session| {
-            let read = read::Read { session, table, query, handover };
+            let read = extract::Read { session, table, query, handover };
             let extracted = match self.config.replica.clone() {
                 Some(replica) if read.suits_replica(position, output)? => {
                     let (place, connect) = (format!("the replica {replica}"), move || Session::connect(&replica));

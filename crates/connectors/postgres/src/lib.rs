@@ -1,8 +1,11 @@
-//! The Postgres connector.
+//! Postgres as a source and as a destination.
+//!
+//! `extract` reads one table with the queries of `read`. `cdc` follows the write-ahead log, and `write` is the destination.
 
 mod catalog;
 mod cdc;
 mod check;
+mod extract;
 mod read;
 mod source;
 pub mod types;

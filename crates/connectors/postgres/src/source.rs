@@ -15,7 +15,7 @@ use serde::Deserialize;
 use crate::catalog::{Database, Relation};
 use crate::read::replica::Replica;
 use crate::read::scan::Helpers;
-use crate::{cdc, check, read};
+use crate::{cdc, check, extract};
 
 /// The settings of a table whose source is Postgres.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
@@ -122,14 +122,14 @@ impl Source for PostgresSource {
             Extract::Full | Extract::Incremental if self.query_of(table).is_some() => Ok(None),
             Extract::Full | Extract::Incremental => {
                 let cluster = self.database()?.cluster;
-                self.in_turn(|client| read::renamed_columns(client, cluster, table, position))
+                self.in_turn(|client| extract::renamed_columns(client, cluster, table, position))
             }
         }
     }
 
     fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
         let cluster = self.database()?.cluster;
-        self.in_turn(|client| read::table(self, client, cluster, table, position, output))
+        self.in_turn(|client| extract::table(self, client, cluster, table, position, output))
     }
 
     fn most_reads_at_once(&self) -> usize {

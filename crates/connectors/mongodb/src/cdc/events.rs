@@ -8,9 +8,9 @@ use mongodb::bson::{self, Document, RawDocument, RawDocumentBuf, doc};
 use mongodb::options::FullDocumentType;
 use mongodb::sync::ChangeStream;
 
-use super::Time;
 use crate::catalog::database_of;
 use crate::client::{Server, classify};
+use crate::position::Time;
 
 /// An idle server answers this often, which is when a stop or a commit gets its turn.
 pub const HEARTBEAT: Duration = Duration::from_millis(50);

@@ -11,46 +11,15 @@ use alluvion_core::{
 };
 use alluvion_source_kit::{START_ANEW, foreign_log, refuse_all, stored};
 use jiff::Timestamp;
-use mongodb::bson::{self, doc};
+use mongodb::bson::doc;
 use serde::{Deserialize, Serialize};
 
 use self::events::Events;
 use crate::MongoSource;
 use crate::catalog::Collection;
 use crate::client::Server;
+use crate::position::Time;
 use crate::types::ids::ID;
-
-/// Seconds since 1970, and a count within the second. All changes of a transaction have the same.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Time(u32, u32);
-
-impl Time {
-    fn of(time: bson::Timestamp) -> Self {
-        Self(time.time, time.increment)
-    }
-
-    /// A resume token starts with a byte for its type, and then its time.
-    fn of_token(token: &str) -> Option<Self> {
-        let part = |at: usize| u32::from_str_radix(token.strip_prefix("82")?.get(at..at + 8)?, 16).ok();
-        Some(Self(part(0)?, part(8)?))
-    }
-
-    pub fn to_bson(self) -> bson::Timestamp {
-        bson::Timestamp { time: self.0, increment: self.1 }
-    }
-
-    pub fn following(self) -> Self {
-        self.1.checked_add(1).map_or(Self(self.0.saturating_add(1), 0), |count| Self(self.0, count))
-    }
-}
-
-/// How a table's copy meets its log. It is a stored format.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Copy {
-    /// The copy holds every change before this.
-    pub next: Time,
-    pub uuid: Option<String>,
-}
 
 /// The log's position. It is a stored format.
 #[derive(Debug, Clone, Serialize, Deserialize)]

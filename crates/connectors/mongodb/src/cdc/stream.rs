@@ -11,11 +11,11 @@ use mongodb::bson::{Document, RawDocument, RawDocumentBuf};
 use mongodb::options::ReadConcern;
 
 use super::events::{Event, Events, HEARTBEAT, has_images};
-use super::{Copy, LogPosition, Time, now};
+use super::{LogPosition, now};
 use crate::MongoSource;
 use crate::catalog::{Collection, database_of};
 use crate::client::{Server, classify};
-use crate::read::Progress;
+use crate::position::{Copy, Progress, Time};
 use crate::types::{Documents, Shape};
 
 struct Changes<'s> {

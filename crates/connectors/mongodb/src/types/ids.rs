@@ -1,15 +1,12 @@
 //! Keys from `_id`s. One collection may have ids of any types, and 5 is not "5". So the ids of its *usual* kind are stored as
 //! they are, and any other as JSON that names its type. The usual kind stays with the table's position.
 
-use alluvion_core::Result;
+use mongodb::bson::RawBsonRef;
 use mongodb::bson::spec::BinarySubtype;
-use mongodb::bson::{RawBsonRef, doc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::extended::{self, Read};
-use crate::catalog::Collection;
-use crate::client::Server;
 
 pub const ID: &str = "_id";
 
@@ -40,22 +37,6 @@ impl IdKind {
             RawBsonRef::DateTime(time) if crate::types::instant(time).is_some() => Some(Self::Date),
             _ => None,
         }
-    }
-
-    /// The first of the kinds that the collection has.
-    pub fn usual_in(collection: &Collection, server: &Server) -> Result<Option<Self>> {
-        for (kind, name) in [
-            (Self::ObjectId, "objectId"),
-            (Self::String, "string"),
-            (Self::Number, "number"),
-            (Self::Uuid, "binData"),
-            (Self::Date, "date"),
-        ] {
-            if collection.first(server, doc! {"filter": {ID: {"$type": name}}, "projection": {ID: 1}})?.is_some() {
-                return Ok(Some(kind));
-            }
-        }
-        Ok(None)
     }
 }
 

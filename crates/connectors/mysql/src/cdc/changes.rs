@@ -4,15 +4,14 @@ use alluvion_core::{Change, Class, Error, Logged, Position, Result, StreamOutput
 use alluvion_source_kit::{Sequence, not_copied, places};
 use mysql::Value;
 
-use super::copy::Copy;
+use super::copy::{Copy, Reached};
 use super::events::{Operation, RowsEvent};
 use super::images::{Gap, Images, too_few_columns};
 use super::strings::Strings;
 use super::values::Layout;
 use crate::catalog::Name;
 use crate::client::Session;
-use crate::read::Reached;
-use crate::read::rows::Rows;
+use crate::types::rows::Rows;
 use crate::types::{Column, Kind};
 
 pub struct Changes<'t> {

@@ -11,9 +11,13 @@ use super::renames::Renames;
 use super::snapshot;
 use crate::catalog::{self, Name, Traits};
 use crate::client::Session;
+use crate::read::cursor::Bookmark;
 use crate::types::Column;
 
-/// It is a stored format.
+/// How far a table has been read: by its cursor, or as the copy that its log starts from.
+pub type Reached = alluvion_source_kit::Reached<Bookmark, Copy>;
+
+/// Where a table's copy meets the log. It is a stored format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Copy {
     /// The copy holds every transaction before this. Where a replay is safe, it may hold later ones too.

@@ -32,7 +32,7 @@ use alluvion_source_kit::{START_ANEW, foreign_log, refuse_all, stored};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::copy::Copy;
+pub use self::copy::{Copy, Reached};
 pub use self::filter::Filter;
 pub use self::point::{Point, end, status_row};
 pub use self::reader::Reader;

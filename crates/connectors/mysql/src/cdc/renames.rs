@@ -5,13 +5,12 @@ use alluvion_source_kit::stored;
 use serde::{Deserialize, Serialize};
 
 use super::alter::{self, Clause};
-use super::copy::Copy;
+use super::copy::{Copy, Reached};
 use super::point::{self, Point};
 use super::reader::{Item, Reader};
 use super::statement::{Effect, Statement};
 use crate::catalog::{self, Name};
 use crate::client::Session;
-use crate::read::Reached;
 use crate::types::Column;
 
 /// What a position knows of the statements that are still ahead of the stream. It is a stored format.

@@ -1,6 +1,7 @@
 //! What each of the server's types is to Alluvion.
 
 pub mod geometry;
+pub mod rows;
 pub mod text;
 
 use alluvion_core::{Error, Result, Type};

@@ -5,7 +5,7 @@ use mysql::Value;
 
 use super::Kind;
 use super::geometry::geo_json;
-use crate::read::rows::{text_of, whole};
+use super::rows::{text_of, whole};
 
 /// None for a value that cannot be searched by. Those of the types that keys have can be.
 pub fn to_text(value: &Value, kind: &Kind) -> Option<String> {

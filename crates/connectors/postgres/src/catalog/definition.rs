@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cluster, Relation};
 use crate::catalog;
-use crate::read::rows::Column;
+use crate::types::rows::Column;
 
 /// It is a stored format.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

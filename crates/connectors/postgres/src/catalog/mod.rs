@@ -9,8 +9,8 @@ use alluvion_postgres_client::{Client, Row, Statement, quote_name};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::read::rows::Column;
 use crate::types::Types;
+use crate::types::rows::Column;
 
 #[derive(Debug, Clone, Deserialize)]
 pub struct Relation {

@@ -15,11 +15,10 @@ use super::encoding::Encoding;
 use super::layout::{Layout, RowChange};
 use super::lookup::{self, Lookup};
 use super::pgoutput::{Attribute, RelationMessage, RowMessage, Transaction};
-use super::{Copy, LogPosition, table_error};
-use crate::read::Reached;
-use crate::read::rows::Column;
+use super::{Copy, LogPosition, Reached, table_error};
 use crate::read::snapshot::Lsn;
 use crate::types::Types;
+use crate::types::rows::Column;
 
 /// Values that are looked up may be long, so the first query asks for few rows.
 const FIRST_LOOKUP_ROWS: usize = 8;

@@ -12,8 +12,11 @@ use serde::{Deserialize, Serialize};
 use super::signature::Signature;
 use crate::catalog;
 use crate::catalog::Relation;
-use crate::read::Reached;
+use crate::read::cursor::Bookmark;
 use crate::read::snapshot::{self, Lsn, Snapshot};
+
+/// How far a table has been read: by its cursor, or as the copy that its log starts from.
+pub type Reached = alluvion_source_kit::Reached<Bookmark, Copy>;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Copy {

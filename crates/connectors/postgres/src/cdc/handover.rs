@@ -10,9 +10,9 @@ use serde::Deserialize;
 
 use crate::catalog;
 use crate::catalog::Relation;
-use crate::read::rows::Column;
 use crate::read::scan::Scan;
 use crate::read::snapshot::Lsn;
+use crate::types::rows::Column;
 use alluvion_postgres_client::{Client, quote_name, quote_text};
 
 /// With more changes than this, a copy is no slower.

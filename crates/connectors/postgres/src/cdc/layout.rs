@@ -14,7 +14,7 @@ use super::generated::Formula;
 use super::name_of;
 use super::pgoutput::{Attribute, Cell, RowMessage, Transaction};
 use super::signature::Signature;
-use crate::read::rows::Rows;
+use crate::types::rows::Rows;
 use crate::types::text::{self, Piece};
 use crate::types::{Kind, Types};
 

@@ -25,7 +25,7 @@ use alluvion_source_kit::{foreign_log, refuse_all, stored};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::copy::Copy;
+pub use self::copy::{Copy, Reached};
 pub use self::encoding::is_unconvertible;
 pub use self::handover::Backlog;
 use self::handover::OldSlot;
@@ -33,7 +33,6 @@ use self::publication::{Alteration, Publication};
 use self::signature::Signature;
 use self::slot::Slot;
 use crate::check;
-use crate::read::Reached;
 use crate::read::snapshot::Lsn;
 use crate::source::PostgresSource;
 use alluvion_postgres_client::Client;

@@ -14,9 +14,8 @@ use super::changes::{Changes, Context};
 use super::encoding::{self, Encoding};
 use super::pgoutput::{self, Message, RelationMessage, Transaction};
 use super::reader::Reader;
-use super::{Copy, LogPosition, failover, name_of, publication};
+use super::{Copy, LogPosition, Reached, failover, name_of, publication};
 use crate::catalog;
-use crate::read::Reached;
 use crate::read::snapshot::Lsn;
 
 /// How long the stream may stand still short of the log's end, before the server is asked why.

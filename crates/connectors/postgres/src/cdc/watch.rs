@@ -8,7 +8,7 @@ use super::signature::Signature;
 use super::stream::Stream;
 use super::{name_of, table_error};
 use crate::catalog::Relation;
-use crate::read::rows::Rows;
+use crate::types::rows::Rows;
 
 impl Stream<'_, '_> {
     pub fn check_catalog(&mut self) -> Result<Look> {

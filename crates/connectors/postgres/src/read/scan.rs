@@ -6,11 +6,11 @@ use alluvion_core::{Block, Change, Error, Output, Position, Records, Result};
 use alluvion_postgres_client::{Client, Config, Statement, quote_name, quote_text};
 use serde::Deserialize;
 
-use super::rows::{Column, Rows};
 use crate::catalog;
 use crate::catalog::Relation;
 use crate::source::PostgresSource;
 use crate::types::binary::COPY_HEADER;
+use crate::types::rows::{Column, Rows};
 
 /// Unless the user chooses.
 const MOST_CONNECTIONS: usize = 4;

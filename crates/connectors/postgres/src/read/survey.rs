@@ -3,10 +3,10 @@
 use alluvion_core::{Result, Table};
 use alluvion_postgres_client::{Client, Statement};
 
-use super::rows::Column;
 use super::scan::{self, Size};
 use crate::catalog::definition::Definition;
 use crate::catalog::{self, Cluster, Relation};
+use crate::types::rows::Column;
 use crate::types::{self, Types};
 
 pub struct Survey {

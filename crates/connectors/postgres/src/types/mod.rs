@@ -1,6 +1,7 @@
 //! What each Postgres type is to Alluvion. Source and destination share this, so a column reads back as it was made.
 
 pub mod binary;
+pub(crate) mod rows;
 pub mod text;
 
 use std::collections::HashMap;

@@ -8,11 +8,10 @@ use alluvion_core::{Deletes, Outdated, Result, TableId};
 use super::{Break, Stream};
 use crate::catalog;
 use crate::cdc::cascade::{ForeignKeys, Watch};
-use crate::cdc::copy::Copy;
+use crate::cdc::copy::{Copy, Reached};
 use crate::cdc::filter::Filter;
 use crate::cdc::point::{self, Point};
 use crate::cdc::renames;
-use crate::read::Reached;
 use crate::types::Column;
 
 /// Columns are compared at each look. The rest takes several queries for each table.

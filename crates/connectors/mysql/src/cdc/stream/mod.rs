@@ -21,10 +21,9 @@ use super::indirect::Indirections;
 use super::point::{self, Point};
 use super::reader::{Item, Reader};
 use super::xa::{Held, Released};
-use super::{LogPosition, cascade};
+use super::{LogPosition, Reached, cascade};
 use crate::catalog::Name;
 use crate::client::Session;
-use crate::read::Reached;
 use crate::types::Column;
 
 /// Where the log ended at some time.

@@ -3,8 +3,8 @@
 use alluvion_core::{Lookback, Result, Table};
 use alluvion_source_kit::{COMMIT_WAIT_SECONDS, CursorKind, CursorValues, Window, look_backs, places};
 
-use crate::read::rows::Column;
 use crate::types::Kind;
+use crate::types::rows::Column;
 use alluvion_postgres_client::{Client, quote_name, quote_text};
 
 pub struct CursorColumns<'c>(Vec<&'c Column>);

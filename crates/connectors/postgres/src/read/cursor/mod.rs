@@ -19,11 +19,11 @@ use sha2::{Digest, Sha256};
 pub use self::activity::OpenTransactions;
 use self::appended::Appended;
 use self::columns::{Bounds, CursorColumns, Values};
-use super::rows::Column;
 use super::snapshot::Snapshot;
 use crate::catalog;
 use crate::catalog::Relation;
 use crate::catalog::definition::Definition;
+use crate::types::rows::Column;
 
 /// The most transactions that a bookmark lists as seen.
 const MOST_SEEN: usize = 10_000;

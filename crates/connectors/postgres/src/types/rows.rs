@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use alluvion_core::{Block, Change, Error, Logged, Records, Result, Table, Type, TypedColumn, TypedRows};
+use alluvion_postgres_client::quote_name;
 use arrow_array::builder::StringBuilder;
 
-use crate::types::binary::{self, Builder, Pushed};
-use crate::types::{Kind, PgType, SYSTEM, text};
-use alluvion_postgres_client::quote_name;
+use super::binary::{self, Builder, Pushed};
+use super::{Kind, PgType, SYSTEM, text};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Column {

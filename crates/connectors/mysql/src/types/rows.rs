@@ -13,8 +13,8 @@ use arrow_array::types::{Date32Type, Int16Type, Int32Type, Time64MicrosecondType
 use arrow_array::{ArrayRef, BooleanArray};
 use mysql::Value;
 
-use crate::types::geometry::geo_json;
-use crate::types::{Column, Kind};
+use super::geometry::geo_json;
+use super::{Column, Kind};
 
 const DAY: i64 = 86_400_000_000;
 
