@@ -3,6 +3,7 @@
 mod catalog;
 mod config;
 mod read;
+mod record;
 
 use std::path::Path;
 

@@ -4,6 +4,7 @@
 //! DuckDB in this process, or a Trino cluster. The changes gather in a draft of each table, and COMMIT commits the drafts together.
 
 mod config;
+mod engine;
 mod local;
 mod read;
 mod tables;

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use alluvion_core::{Error, Result, STATE_SCHEMA, TableName};
 use alluvion_lake::{Catalog, Draft, Lake, RowSet, Scan};
 
+pub const DEFAULT_NAMESPACE: &str = "main";
 /// Stands for the schema `_alluvion`, since some catalogs take no name that starts with an underscore.
 pub const STATE_NAMESPACE: &str = "alluvion_state";
 /// For the tables on which a cluster works.

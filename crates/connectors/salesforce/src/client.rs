@@ -8,13 +8,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::config::Login;
-
-#[derive(Clone, Copy)]
-pub struct Quota {
-    pub percent_total: u64,
-    pub percent_per_run: u64,
-}
+use crate::config::{Login, Quota};
 
 #[derive(Default)]
 struct Usage {

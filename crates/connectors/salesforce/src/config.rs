@@ -10,10 +10,15 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::client::Quota;
-
 const PRODUCTION: &str = "https://login.salesforce.com";
 const SANDBOX: &str = "https://test.salesforce.com";
+
+/// The percentages of the org's daily requests at which a run stops.
+#[derive(Clone, Copy)]
+pub struct Quota {
+    pub percent_total: u64,
+    pub percent_per_run: u64,
+}
 
 /// The settings of a Salesforce source.
 #[derive(Clone, Deserialize, JsonSchema)]

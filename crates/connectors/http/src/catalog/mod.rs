@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use self::template::{CURSOR, OF_WINDOW, PARENT, Values, WINDOW_START, link_field, placeholders};
 use self::window::{START_FIELD, Window};
 use crate::config::{EndpointOptions, Format, Method, Paginate, Style};
-use crate::read::record::{Content, Record};
+use crate::record::{Content, Record};
 
 pub struct Endpoint {
     pub table: Table,

@@ -10,11 +10,18 @@ use serde_json::{Value, json};
 
 use super::{Endpoint, is_secret_name};
 use crate::HttpSource;
-use crate::read::signs::is_size_name;
 
 /// How the names of secrets end, and those of values that only mark a request.
 const INCIDENTAL: &str = "token secret password passwd signature auth authorization cookie jwt session sessionid apikey \
                           accesskey appkey consumerkey subscriptionkey nonce requestid correlationid traceid useragent";
+/// The parameters that set the size of a page.
+const SIZE_NAMES: &str =
+    "limit pagelimit size pagesize perpage count max maxresults maxrecords maxitems top first take rows";
+
+pub fn is_size_name(name: &str) -> bool {
+    let name = plain(name);
+    SIZE_NAMES.split_whitespace().any(|own| own == name)
+}
 
 fn is_incidental(name: &str) -> bool {
     let name = plain(name);

@@ -7,7 +7,7 @@ use alluvion_core::{Block, Cells, Change, Form, Output, Records, Result, Scalar}
 use alluvion_source_kit::fields;
 use alluvion_source_kit::{JsonBlocks, digest};
 
-use super::record::{Content, Record, Rows};
+use crate::record::{Content, Record, Rows};
 
 pub struct Blocks {
     json: JsonBlocks,

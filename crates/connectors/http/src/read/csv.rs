@@ -14,10 +14,10 @@ use serde::Deserialize;
 use serde_json::{Number, Value, json};
 
 use super::header::Header;
-use super::record::{Content, Record, Rows};
 use super::walk::Walk;
 use crate::catalog::Endpoint;
 use crate::config::Format;
+use crate::record::{Content, Record, Rows};
 
 /// Where a position has the [`Findings`].
 pub const KEYS: [&str; 2] = [READINGS, HEADER];

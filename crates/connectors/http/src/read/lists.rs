@@ -12,12 +12,12 @@ use jiff::Timestamp;
 
 use super::csv::Findings;
 use super::lengths::Lengths;
-use super::record::{Content, Record};
 use super::walk::{Ending, Take, Walk};
 use super::windows::Windows;
 use crate::HttpSource;
 use crate::catalog::Endpoint;
 use crate::catalog::template::Values;
+use crate::record::{Content, Record};
 
 pub enum Progress<'r> {
     ByCursor(Bookmarks<'r>),

@@ -9,7 +9,6 @@ mod lists;
 mod page;
 mod paging;
 mod pass;
-pub mod record;
 mod records;
 mod shared_keys;
 pub mod signs;

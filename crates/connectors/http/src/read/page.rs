@@ -6,9 +6,9 @@ use alluvion_core::{Class, Error, Result};
 use alluvion_http_client::{Reply, Request, Url};
 use serde_json::{Map, Value};
 
-use super::record::Record;
 use super::walk::{Take, Walk};
 use super::{csv, records};
+use crate::record::Record;
 
 /// Records are held back until their page is whole, or they have this size.
 const HELD_BYTES: usize = 4 << 20;

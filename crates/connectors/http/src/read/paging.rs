@@ -6,8 +6,8 @@ use alluvion_source_kit::fields::{Scalar, count_in, in_value, plain};
 use serde_json::Value;
 
 use super::page::Page;
-use super::record::Record;
 use crate::config::{Paginate, Style};
+use crate::record::Record;
 
 pub const CHECK: &str = "check `paginate` against the response";
 

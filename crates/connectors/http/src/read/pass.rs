@@ -9,12 +9,12 @@ use alluvion_source_kit::CursorValue;
 
 use super::page::{self, Page};
 use super::paging::{CHECK, Step};
-use super::record::Record;
 use super::signs;
 use super::walk::{Take, Walk};
 use crate::catalog::Endpoint;
 use crate::catalog::template::Values;
 use crate::config::Style;
+use crate::record::Record;
 
 /// Of a longer list, only so many keys are remembered.
 pub const MOST_KEYS: usize = 3_000_000;

@@ -7,14 +7,13 @@ use serde_json::Value;
 
 use super::page::Page;
 use crate::catalog::Endpoint;
+use crate::catalog::query::is_size_name;
 use crate::config::Style;
 
 pub const HINT: &str =
     "say how to get the next page with `paginate`; if the list has one page, set `paginate: {type: none}`";
 
 const USUAL_SIZES: [u64; 14] = [10, 20, 25, 30, 50, 100, 200, 250, 500, 1000, 2000, 2500, 5000, 10_000];
-const SIZE_NAMES: &str =
-    "limit pagelimit size pagesize perpage count max maxresults maxrecords maxitems top first take rows";
 /// The names by which a response repeats the size of its page, and not the count of its records.
 const OWN_SIZE_NAMES: &str = "limit pagelimit pagesize perpage itemsperpage maxresults";
 
@@ -46,10 +45,6 @@ fn has_part(name: &str, parts: &str) -> bool {
 
 pub fn is_usual_size(count: u64) -> bool {
     USUAL_SIZES.contains(&count)
-}
-
-pub fn is_size_name(name: &str) -> bool {
-    is_among(&plain(name), SIZE_NAMES)
 }
 
 /// A value of a response apart from its records, or of a request's body.

@@ -12,9 +12,9 @@ use jiff::Timestamp;
 use super::csv::Findings;
 use super::lengths::Lengths;
 use super::pass::{Given, Pass};
-use super::record::Record;
 use crate::catalog::Endpoint;
 use crate::catalog::template::Values;
+use crate::record::Record;
 
 const MOST_PASSES: usize = 5;
 

@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use super::dialect::ROW_ID;
 use super::{ADDRESS, Local, rows_of};
+use crate::engine::Engine;
 use crate::tables::in_catalog;
-use crate::write::Engine;
 
 const CHANGED: &str = "alluvion_changed_rows";
 /// DuckDB cannot spill an update, so it gets this much at a time.

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::config::LakeConfig;
-use crate::write::DEFAULT_NAMESPACE;
+use crate::tables::DEFAULT_NAMESPACE;
 
 #[derive(Clone)]
 pub struct Cluster {

@@ -11,9 +11,9 @@ use arrow_array::{ArrayRef, StringArray};
 use super::client::{Cluster, Session, text_of};
 use super::dialect::{canonical_text, spelled};
 use super::scratch::{self, Scratch};
+use crate::engine::Engine;
 use crate::local::SharedTables;
 use crate::tables::{SCRATCH_NAMESPACE, in_catalog};
-use crate::write::Engine;
 
 /// A statement has a greatest length.
 const MOST_PATHS: usize = 500;

@@ -11,7 +11,8 @@ use alluvion_sql::{Connection, Editing, Inspection, Kind, Relation, Row, Sought,
 use arrow_array::RecordBatch;
 
 use super::commit::StateChanges;
-use super::{Engine, Shared, shape};
+use super::{Shared, shape};
+use crate::engine::Engine;
 use crate::local::{Local, SharedTables};
 use crate::tables::{Tables, in_catalog, is_state};
 use crate::trino::Remote;

@@ -9,44 +9,20 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use alluvion_core::{
-    Access, Batches, ByteSize, Capabilities, CommitScope, OpenOptions, Result, STATE_SCHEMA, Stop, TableName, Type,
-};
+use alluvion_core::{Access, ByteSize, Capabilities, CommitScope, OpenOptions, Result, STATE_SCHEMA, Stop, Type};
 use alluvion_duckdb_client::memory::Limit;
-use alluvion_lake::{Draft, Storage};
-use alluvion_sql::{Connection, Dialect, Driver, Editing, Row, Sought};
+use alluvion_lake::Storage;
+use alluvion_sql::{Connection, Dialect, Driver};
 
 use self::connection::LakeConnection;
 use crate::Config;
 use crate::local::{ADDRESS, LocalDialect};
-use crate::tables::STATE_NAMESPACE;
+use crate::tables::{DEFAULT_NAMESPACE, STATE_NAMESPACE};
 use crate::trino::{Scratch, TrinoDialect};
 
-pub const DEFAULT_NAMESPACE: &str = "main";
 /// Each commit adds a snapshot to a document that every reader fetches.
 const COMMIT_PAUSE: Duration = Duration::from_secs(60);
 const IDLE_PAUSE: Duration = Duration::from_secs(300);
-
-/// Runs the planner's statements on the drafts, and on temporary tables of its own.
-pub trait Engine {
-    /// For a statement that changes no stored table. Gives the number of rows changed.
-    fn execute(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<u64>;
-
-    fn query(&mut self, sql: &str, parameters: &[Option<&str>]) -> Result<Vec<Row>>;
-
-    fn append(&mut self, temporary: &str, batches: Batches<'_>) -> Result<()>;
-
-    /// For an insert, an update or a delete.
-    fn change_rows(&mut self, name: &TableName, editing: Editing<'_>) -> Result<u64>;
-
-    /// Puts an empty draft with another shape in the place of a table's, with these columns of a query of that as its rows.
-    fn refill(&mut self, name: &TableName, columns: &str, reshaped: Draft) -> Result<()>;
-
-    fn seek(&mut self, sought: &[Sought]) -> Result<()>;
-
-    /// Drops its temporary tables.
-    fn end_transaction(&mut self) -> Result<()>;
-}
 
 pub struct LakeDriver {
     shared: Rc<Shared>,

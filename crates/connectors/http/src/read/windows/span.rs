@@ -13,8 +13,8 @@ use super::{is_keyed_by_window, is_report};
 use crate::catalog::template::Values;
 use crate::catalog::window::{DAY, START_FIELD, Window, shifted};
 use crate::read::lengths::Lengths;
-use crate::read::record::Record;
 use crate::read::walk::{Ending, Take, Walk};
+use crate::record::Record;
 
 /// The most digests that are kept of one window.
 const MOST_SEEN: usize = 500_000;
