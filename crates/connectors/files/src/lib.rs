@@ -12,7 +12,6 @@ mod formats;
 mod kind;
 mod partitions;
 mod read;
-mod zip;
 
 use std::path::{Path, PathBuf};
 

@@ -1,31 +1,15 @@
 //! The tables of workbooks: each sheet after the first is one of its own, unless `sheet` gathers some into one.
 
-use alluvion_core::{Naming, RecordLimits, Result, Stop, locked};
+use alluvion_core::{Naming, Result, Stop, locked};
 use indexmap::IndexMap;
 
 use super::{FileSource, Memory, SheetTable};
 use crate::client::StoredFile;
-use crate::formats::content::Content;
-use crate::formats::whole::Whole;
-use crate::formats::workbook::{Contents, Workbook, sheet_key};
+use crate::formats::workbook::{Contents, contents_of, sheet_key, with_workbook};
 use crate::{FileOptions, Format};
 
 pub fn is_workbook(file: &StoredFile, options: &FileOptions) -> bool {
     file.can_reopen() && options.format_of(file).is_some_and(Format::is_workbook)
-}
-
-fn with_workbook<T>(
-    file: &StoredFile,
-    options: &FileOptions,
-    stop: &Stop,
-    read: impl FnOnce(&Workbook<'_>) -> Result<T>,
-) -> Result<T> {
-    let whole = Whole::unread(file, &mut Content::open(file, options.compression, stop)?)?;
-    read(&Workbook::open(&whole, RecordLimits::USUAL_SIZE)?)
-}
-
-pub fn contents(file: &StoredFile, options: &FileOptions, stop: &Stop) -> Result<Contents> {
-    with_workbook(file, options, stop, |book| book.contents(options))
 }
 
 impl Memory {
@@ -34,7 +18,7 @@ impl Memory {
         if let Some(known) = key.as_ref().and_then(|key| self.workbooks.get(key)) {
             return Ok(known.clone());
         }
-        let found = contents(file, options, stop)?;
+        let found = contents_of(file, options, stop)?;
         self.workbooks.extend(key.map(|key| (key, found.clone())));
         Ok(found)
     }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use alluvion_core::{Error, Result};
 
+use super::whole::Whole;
+use super::zip::{Member, Zip};
 use super::{Storage, StoredFile, lakes};
-use crate::formats::whole::Whole;
 use crate::kind;
-use crate::zip::{Member, Zip};
 
 const FORMAT: &str = "a zip archive";
 

@@ -1,11 +1,14 @@
 //! Where files are kept: listing them and opening them. Nothing else in this crate touches a file system or a store.
 
 mod archive;
+pub mod content;
 mod lakes;
 mod local;
 mod pipe;
 mod program;
 mod remote;
+pub mod whole;
+pub mod zip;
 
 use std::fs::File;
 use std::io::{self, Cursor, Read, Seek, SeekFrom};
@@ -22,8 +25,8 @@ use self::local::LocalPath;
 use self::pipe::Pipe;
 pub use self::program::Program;
 use self::remote::RemotePath;
+use self::zip::Member;
 use crate::kind;
-use crate::zip::Member;
 
 pub const STANDARD_INPUT: &str = "standard input";
 

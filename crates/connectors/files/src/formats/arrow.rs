@@ -9,10 +9,10 @@ use arrow_data::ArrayData;
 use arrow_ipc::reader::{FileReader, StreamReader};
 use arrow_schema::{ArrowError, DataType, FieldRef, SchemaRef};
 
-use super::content::Content;
 use super::rename;
 use super::sink::Sink;
-use super::whole::{Decoded, Whole, decode};
+use crate::client::content::Content;
+use crate::client::whole::{Decoded, Whole, decode};
 
 const FORMAT: &str = "Arrow";
 

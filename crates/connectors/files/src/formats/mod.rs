@@ -1,12 +1,10 @@
-//! The readers of each format. They take the `content` of one file, and fill a `sink`. That of CSV is
+//! The readers of each format. Each takes one file's content from the `client`, and fills a `sink`. The CSV reader is in
 //! `alluvion_tabular`.
 
 pub mod arrow;
-pub mod content;
 pub mod json;
 pub mod parquet;
 pub mod pickle;
 mod rename;
 pub mod sink;
-pub mod whole;
 pub mod workbook;

@@ -10,8 +10,8 @@ use alluvion_tabular::{Input, RAISE_THE_LIMIT, RowSink};
 use num_bigint::BigInt;
 use serde_json::value::RawValue;
 
-use super::content::Content;
 use super::sink::Sink;
+use crate::client::content::Content;
 
 pub const CHUNK_START: &[u8] = b"\x01pickle\x01";
 const STRINGS: Strings = Strings::SomeTagged;

@@ -13,8 +13,7 @@ use jiff::Timestamp;
 
 use super::workbook::SheetUse;
 use crate::client::StoredFile;
-use crate::partitions;
-use crate::read::{Progress, Run};
+use crate::{FileOptions, partitions};
 
 /// As PipelineWise names them.
 const SOURCE_COLUMNS: [&str; 3] = ["_sdc_source_bucket", "_sdc_source_file", "_sdc_source_lineno"];
@@ -22,6 +21,26 @@ const SOURCE_COLUMNS: [&str; 3] = ["_sdc_source_bucket", "_sdc_source_file", "_s
 /// Looks at the records on their way to the engine, and gives those that are wanted.
 pub trait Sieve {
     fn sift(&mut self, records: Records) -> Result<Records>;
+}
+
+/// How far the read of a table's files has come, in bytes as they are stored.
+#[derive(Clone, Copy, Default)]
+pub struct Progress {
+    /// The size of the files before the one that is being read.
+    pub before: u64,
+    pub total: Option<u64>,
+}
+
+/// What the read of a table lends to the sink of each of its files.
+pub struct SinkContext<'a> {
+    pub output: &'a mut dyn Output,
+    pub table: &'a Table,
+    pub options: &'a FileOptions,
+    pub readings: &'a mut Readings,
+    pub notes: &'a mut Notes,
+    pub sheets: &'a mut SheetUse,
+    pub sieve: Option<&'a mut dyn Sieve>,
+    pub progress: Progress,
 }
 
 pub struct Sink<'a> {
@@ -59,16 +78,17 @@ pub struct Sink<'a> {
 
 impl<'a> Sink<'a> {
     /// `loaded` is how many of the file's records the table already has.
-    pub fn new(run: &'a mut Run<'_>, file: &'a StoredFile, loaded: u64, meter: Rc<Cell<u64>>) -> Self {
-        let has_partitions = run.options.partitions != Some(false);
+    pub fn new(context: SinkContext<'a>, file: &'a StoredFile, loaded: u64, meter: Rc<Cell<u64>>) -> Self {
+        let SinkContext { output, table, options, readings, notes, sheets, sieve, progress } = context;
+        let has_partitions = options.partitions != Some(false);
         Self {
-            output: &mut *run.output,
-            table: run.table,
-            readings: &mut run.readings,
-            notes: &mut run.notes,
-            sheets: &mut run.sheets,
-            sieve: run.sieve.as_mut().map(|sieve| &mut **sieve as &mut dyn Sieve),
-            has_source_columns: run.options.source_columns == Some(true),
+            output,
+            table,
+            readings,
+            notes,
+            sheets,
+            sieve,
+            has_source_columns: options.source_columns == Some(true),
             partitions: if has_partitions { partitions::fields(&file.shown) } else { Vec::new() },
             load_times: Vec::new(),
             sheet: None,
@@ -80,7 +100,7 @@ impl<'a> Sink<'a> {
             is_cut_off: false,
             unfinished_at: None,
             is_array: false,
-            progress: run.progress,
+            progress,
             meter,
         }
     }

@@ -5,9 +5,9 @@ use alluvion_tabular::{RowSink, Text, csv};
 
 use super::position::Entry;
 use super::recognise;
-use crate::formats::content::Content;
+use crate::client::content::Content;
+use crate::client::whole::Whole;
 use crate::formats::sink::Sink;
-use crate::formats::whole::Whole;
 use crate::formats::{arrow, json, parquet, pickle, workbook};
 use crate::{FileOptions, Format, kind};
 

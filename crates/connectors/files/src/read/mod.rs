@@ -19,8 +19,8 @@ use self::position::{Change, Entry, LoadedFiles};
 use self::recognise::FileStatus;
 use crate::FileOptions;
 use crate::client::StoredFile;
-use crate::formats::content::Content;
-use crate::formats::sink::{Sieve, Sink};
+use crate::client::content::Content;
+use crate::formats::sink::{Progress, Sieve, Sink, SinkContext};
 use crate::formats::workbook::SheetUse;
 
 const WAIT: &str = "run the sync again when its writer has finished";
@@ -37,14 +37,6 @@ pub struct Run<'a> {
     pub report: FileReport,
     pub progress: Progress,
     pub sieve: Option<&'a mut dyn Sieve>,
-}
-
-/// In stored bytes.
-#[derive(Clone, Copy, Default)]
-pub struct Progress {
-    /// Of the files before the one that is being read.
-    pub before: u64,
-    pub total: Option<u64>,
 }
 
 enum Step {
@@ -115,7 +107,17 @@ impl Run<'_> {
         let (options, last_write) = (self.options, file.last_write());
         let mut content = Content::open(file, options.compression, self.output.stop())?;
         grown.iter().for_each(|entry| content.hash_prefix(entry.fixed_size()));
-        let mut sink = Sink::new(self, file, grown.map_or(0, |entry| entry.records), content.meter());
+        let context = SinkContext {
+            output: &mut *self.output,
+            table: self.table,
+            options,
+            readings: &mut self.readings,
+            notes: &mut self.notes,
+            sheets: &mut self.sheets,
+            sieve: self.sieve.as_mut().map(|sieve| &mut **sieve as &mut dyn Sieve),
+            progress: self.progress,
+        };
+        let mut sink = Sink::new(context, file, grown.map_or(0, |entry| entry.records), content.meter());
         let loaded = load(options, &mut content, &mut sink);
         let is_written = file.last_write().is_some_and(|now| Some(now) != last_write);
         let entry =

@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 
 use crate::FileOptions;
 use crate::client::StoredFile;
-use crate::formats::content::Content;
+use crate::client::content::Content;
 
 const VERSION: u64 = 1;
 /// A longer list of files is stored as one text, since each copy of it as JSON would take a kilobyte a file.

@@ -10,10 +10,9 @@ use alluvion_tabular::Notes;
 
 use super::Run;
 use super::position::{self, Change, Entry, LoadedFiles};
-use crate::catalog::sheets;
+use crate::client::content::Content;
 use crate::client::{AtPath, StoredFile};
-use crate::formats::content::Content;
-use crate::formats::workbook::sheet_key;
+use crate::formats::workbook::{contents_of, sheet_key};
 use crate::{FileOptions, Format, partitions};
 
 #[derive(Debug, Clone)]
@@ -104,7 +103,7 @@ impl Matcher<'_> {
         candidates.clone().find(|at| self.is_same_part(*at, file)).or_else(|| {
             // A sheet that used to be named may be the one that is taken anyway.
             candidates.clone().find(|at| file.sheet.is_none() && self.entries[*at].sheet.is_some())?;
-            let sheet = sheet_key(&sheets::contents(file, self.options, self.stop).ok()?.first?);
+            let sheet = sheet_key(&contents_of(file, self.options, self.stop).ok()?.first?);
             candidates.find(|at| self.entries[*at].sheet.as_ref() == Some(&sheet))
         })
     }

@@ -14,7 +14,7 @@ use parquet::file::metadata::{
 };
 use parquet::file::reader::ChunkReader;
 
-use crate::formats::whole::Decoded;
+use crate::client::whole::Decoded;
 
 pub fn load<R: ChunkReader + 'static>(open: Open<'_, R>) -> Decoded<ArrowReaderMetadata> {
     let options = ParquetMetaDataOptions::new()

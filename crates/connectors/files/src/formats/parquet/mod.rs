@@ -16,8 +16,8 @@ use parquet::file::reader::{ChunkReader, Length};
 use self::calendar::Calendar;
 use super::rename;
 use super::sink::Sink;
-use super::whole::Whole;
 use crate::client::Seekable;
+use crate::client::whole::Whole;
 
 const FORMAT: &str = "Parquet";
 

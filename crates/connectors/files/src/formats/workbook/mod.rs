@@ -15,7 +15,7 @@ mod xml;
 
 use std::io::Read;
 
-use alluvion_core::{ByteSize, Error, Result};
+use alluvion_core::{ByteSize, Error, RecordLimits, Result, Stop};
 use alluvion_tabular::RAISE_THE_LIMIT;
 use alluvion_tabular::grid::{self, Row, Rows, Style, Visit};
 
@@ -23,9 +23,11 @@ use self::merges::{Merge, Merged};
 use self::package::Package;
 pub use self::sheets::{Contents, SheetUse, Sheets, sheet_key};
 use super::sink::Sink;
-use super::whole::{Decoded, Whole};
 use crate::FileOptions;
-use crate::zip::Zip;
+use crate::client::StoredFile;
+use crate::client::content::Content;
+use crate::client::whole::{Decoded, Whole};
+use crate::client::zip::Zip;
 
 const FORMAT: &str = "a workbook";
 /// The most that any spreadsheet program has.
@@ -136,4 +138,19 @@ fn put(row: &mut Row, column: usize, (form, text): (alluvion_core::Form, &str), 
     (row.len()..column).for_each(|_| row.push(None, ""));
     row.push(Some(form), text);
     Ok(())
+}
+
+/// Opens a workbook to look at its sheets, without loading it.
+pub fn with_workbook<T>(
+    file: &StoredFile,
+    options: &FileOptions,
+    stop: &Stop,
+    read: impl FnOnce(&Workbook<'_>) -> Result<T>,
+) -> Result<T> {
+    let whole = Whole::unread(file, &mut Content::open(file, options.compression, stop)?)?;
+    read(&Workbook::open(&whole, RecordLimits::USUAL_SIZE)?)
+}
+
+pub fn contents_of(file: &StoredFile, options: &FileOptions, stop: &Stop) -> Result<Contents> {
+    with_workbook(file, options, stop, |book| book.contents(options))
 }

@@ -10,7 +10,7 @@ use super::merges::Merge;
 use super::package::Package;
 use super::xml::{Element, Node, Xml, append};
 use super::{MAX_ROWS, NextRow, Opened, Reader, Sheet, put, values};
-use crate::formats::whole::Decoded;
+use crate::client::whole::Decoded;
 
 pub const CONTENT: &str = "content.xml";
 

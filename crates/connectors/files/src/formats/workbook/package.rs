@@ -5,8 +5,8 @@ use std::io::Read;
 use alluvion_core::ByteSize;
 
 use super::xml::Xml;
-use crate::formats::whole::Decoded;
-use crate::zip::{Member, Zip};
+use crate::client::whole::Decoded;
+use crate::client::zip::{Member, Zip};
 
 pub struct Package {
     zip: Zip,

@@ -13,7 +13,7 @@ use super::values::{self, Styles};
 use super::xlsb::ByteReader;
 use super::{NextRow, Opened, Reader, Sheet, put};
 use crate::client::Seekable;
-use crate::formats::whole::Decoded;
+use crate::client::whole::Decoded;
 
 // The names are those of [MS-XLS].
 const FORMULA: u32 = 0x06;

@@ -10,7 +10,7 @@ use super::merges::Merge;
 use super::package::{Package, Relationships, SharedStrings, once};
 use super::values::Styles;
 use super::{NextRow, Opened, Reader, Sheet, put, too_large};
-use crate::formats::whole::Decoded;
+use crate::client::whole::Decoded;
 
 const ROW_HDR: u32 = 0;
 const CELL_BLANK: u32 = 1;

@@ -12,7 +12,7 @@ use super::package::{Package, Relationships, SharedStrings, once};
 use super::values::Styles;
 use super::xml::{Element, Node, Xml};
 use super::{NextRow, Opened, Reader, Sheet, put};
-use crate::formats::whole::Decoded;
+use crate::client::whole::Decoded;
 
 pub struct Xlsx {
     package: Package,

@@ -10,7 +10,7 @@ use quick_xml::events::{BytesStart, Event};
 use quick_xml::{Reader, XmlVersion};
 
 use super::too_large;
-use crate::formats::whole::Decoded;
+use crate::client::whole::Decoded;
 
 const BUFFER_BYTES: usize = 1 << 16;
 

@@ -8,8 +8,8 @@ use alluvion_core::{Class, Error, Result, Stop};
 use alluvion_tabular::Input;
 use sha2::{Digest, Sha256};
 
+use super::StoredFile;
 use crate::Compression;
-use crate::client::StoredFile;
 
 const CHUNK: usize = 1 << 16;
 /// How many of the last bytes are remembered.

@@ -9,7 +9,7 @@ use alluvion_tabular::Input;
 use bytes::Bytes;
 
 use super::content::Content;
-use crate::client::{Seekable, StoredFile};
+use super::{Seekable, StoredFile};
 
 /// The most that is held in memory of one that cannot be read in place.
 const MAX_HELD: ByteSize = ByteSize::mib(128);

@@ -9,8 +9,8 @@ use flate2::read::DeflateDecoder;
 use percent_encoding::{CONTROLS, percent_encode};
 use rawzip::{CompressionMethod, RangeReader, ReaderAt, ZipArchive, ZipArchiveEntryWayfinder, ZipLocator};
 
-use crate::client::Seekable;
-use crate::formats::whole::Decoded;
+use super::Seekable;
+use super::whole::Decoded;
 
 pub struct Zip(ZipArchive<Input>);
 
