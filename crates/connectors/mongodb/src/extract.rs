@@ -89,7 +89,9 @@ impl Read<'_> {
             })
         };
         match &mut plan {
-            Some(plan) if !plan.is_whole() => plan.sift(&mut |filter, keeps| load(doc! {"filter": filter}, keeps))?,
+            Some(plan) if !plan.is_whole() => {
+                plan.load_new(&mut |filter, keeps| load(doc! {"filter": filter}, keeps))?
+            }
             plan => load(query, &mut |document| {
                 plan.iter_mut().for_each(|plan| plan.note(document));
                 true

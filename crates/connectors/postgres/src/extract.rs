@@ -55,10 +55,10 @@ pub fn table(
     if let Some(relation) = for_log {
         Copy::wait_for_writers(client, relation, output)?;
     }
-    let goes_on = (progress.reached.bookmark.is_some() && progress.reached.after.is_none()) || output.takes_over();
+    let continues = (progress.reached.bookmark.is_some() && progress.reached.after.is_none()) || output.takes_over();
     let needs_exact_copy = for_log.is_some() && !can_replay_log(table);
     let read = Read { source, cluster, table, relation, for_log, progress };
-    match source.replica.as_ref().filter(|_| !goes_on && !needs_exact_copy) {
+    match source.replica.as_ref().filter(|_| !continues && !needs_exact_copy) {
         Some(replica) if relation.map_or(Ok(true), |relation| Replica::has_rows_of(client, relation))? => {
             replica.with(&source.stop, |own| {
                 let replayed = replica.catch_up(own, client, cluster, output)?;

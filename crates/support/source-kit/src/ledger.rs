@@ -133,15 +133,15 @@ pub trait WindowRows {
     fn checksum(&mut self) -> Result<Option<String>>;
 }
 
-/// Sorts out one read, and keeps the ledger for the next.
-pub struct Sieve<'a> {
+/// Finds the rows of one read that the earlier ledger lacks, and builds the ledger for the next read.
+pub struct NewRows<'a> {
     table: &'a Table,
     earlier: Ledger,
     next: Ledger,
     /// False if the columns have changed so that no row has its earlier digest.
     pub compares_contents: bool,
     /// Whether the rows of the window may all be taken for new if they cannot be told apart.
-    pub bears_repeats: bool,
+    pub allows_repeats: bool,
     has_guessed: bool,
 }
 
@@ -188,7 +188,7 @@ pub fn appends_by_key(table: &Table) -> bool {
         && !table.replay_is_safe()
 }
 
-impl<'a> Sieve<'a> {
+impl<'a> NewRows<'a> {
     /// `checksum` is that of the rows behind the next bookmark. It must not be younger than any scan.
     pub fn new(table: &'a Table, mut earlier: Ledger, checksum: Option<String>) -> Self {
         let (appends, key_width) = (!table.replay_is_safe(), table.source.key.len());
@@ -200,7 +200,7 @@ impl<'a> Sieve<'a> {
         let (behind, is_restless) = (entries.clone(), earlier.is_restless);
         let next =
             Ledger { behind, ahead: entries, checksum, lookback: None, key_width, is_restless }.looking_back(table);
-        Self { table, earlier, next, compares_contents: true, bears_repeats: !appends, has_guessed: false }
+        Self { table, earlier, next, compares_contents: true, allows_repeats: !appends, has_guessed: false }
     }
 
     /// For a read of all rows, which gives each of them here.
@@ -215,7 +215,7 @@ impl<'a> Sieve<'a> {
 
     /// Loads the new rows. `has_moved` says that the next window has another floor, or its rows other columns; `has_grown`
     /// that it may have rows below the earlier one.
-    pub fn sift(&mut self, rows: &mut dyn WindowRows, has_moved: bool, has_grown: bool) -> Result<()> {
+    pub fn load_new(&mut self, rows: &mut dyn WindowRows, has_moved: bool, has_grown: bool) -> Result<()> {
         let Ledger { behind, ahead, checksum, lookback, .. } = std::mem::take(&mut self.earlier);
         let looks_as_far = lookback == self.next.lookback;
         let mut is_unchanged = checksum.is_some() && rows.checksum()? == checksum;
@@ -232,12 +232,12 @@ impl<'a> Sieve<'a> {
             }
         }
         if !is_unchanged {
-            self.sift_part(rows, Part::Behind, &behind)?;
+            self.load_new_in(rows, Part::Behind, &behind)?;
         }
         if !self.table.replay_is_safe() && (has_grown || !looks_as_far) {
             self.note_all(rows, Part::Gained)?;
         }
-        self.sift_part(rows, Part::Ahead, &ahead)
+        self.load_new_in(rows, Part::Ahead, &ahead)
     }
 
     pub fn finish(mut self, output: &mut dyn Output) -> Ledger {
@@ -270,7 +270,7 @@ impl<'a> Sieve<'a> {
         })
     }
 
-    fn sift_part(&mut self, rows: &mut dyn WindowRows, part: Part, earlier: &Entries) -> Result<()> {
+    fn load_new_in(&mut self, rows: &mut dyn WindowRows, part: Part, earlier: &Entries) -> Result<()> {
         let contents = earlier.contents.as_ref().filter(|_| self.compares_contents).map(|digests| (digests, false));
         let keys = earlier.keys.as_ref().filter(|_| !self.table.replay_is_safe()).map(|digests| (digests, true));
         let choices = if appends_by_key(self.table) { [keys, contents] } else { [contents, keys] };
@@ -287,12 +287,12 @@ impl<'a> Sieve<'a> {
                 }
             };
             if let Some(matcher) = matcher {
-                self.has_guessed |= has_failed && by_key && !self.bears_repeats;
+                self.has_guessed |= has_failed && by_key && !self.allows_repeats;
                 return self.load(rows, part, matcher, by_key);
             }
             (self.next, has_failed) = (Ledger { is_restless: true, ..untouched }, true);
         }
-        if self.bears_repeats { self.load(rows, part, Matcher::AllNew, false) } else { Err(cannot_tell()) }
+        if self.allows_repeats { self.load(rows, part, Matcher::AllNew, false) } else { Err(cannot_tell()) }
     }
 
     /// Finds the digests that are new. Rows with new keys need no room in the sketch, however many they are.
@@ -342,7 +342,7 @@ impl<'a> Sieve<'a> {
             self.next.is_restless |= list.runs() >= known + VOLATILE_FROM;
         }
         // Rows with equal values stand for each other, but not rows that merely share a cursor.
-        if has_ties && by_key && !self.bears_repeats { Err(cannot_tell()) } else { Ok(()) }
+        if has_ties && by_key && !self.allows_repeats { Err(cannot_tell()) } else { Ok(()) }
     }
 }
 

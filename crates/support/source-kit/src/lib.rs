@@ -28,7 +28,9 @@ pub use bounds::Bounds;
 pub use cursor_value::{CursorValue, TimeFormat};
 pub use database::{SqlOptions, cached};
 pub use follow::{Break, LogReader, Look, Pace, Step, follow};
-pub use ledger::{Ledger, Part, RowDigests, RowKey, Side, Sieve, Visit, WindowRows, appends_by_key, cursor_restarted};
+pub use ledger::{
+    Ledger, NewRows, Part, RowDigests, RowKey, Side, Visit, WindowRows, appends_by_key, cursor_restarted,
+};
 pub use names::{is_named, places, resolve};
 pub use pool::Pool;
 pub use position::{Reached, read_position, stored};
@@ -37,5 +39,5 @@ pub use replica::{CatchUp, ReplicaOptions, can_replay_log};
 pub use seen::digest;
 pub use sequence::Sequence;
 pub use start::{Partial, StartOptions};
-pub use watermark::{Bookmarks, Terms, Watermark};
+pub use watermark::{Bookmarks, CursorSpec, Watermark};
 pub use window::{Activity, COMMIT_WAIT_SECONDS, CursorKind, CursorValues, Window, look_backs};

@@ -52,7 +52,8 @@ impl Bookmark {
 
 static NO_BOOKMARK: Bookmark = Bookmark { high: None, floor: None, seen: Vec::new(), apart: Vec::new() };
 
-pub struct Terms<'a> {
+/// Which cursor a table is read by, and from where.
+pub struct CursorSpec<'a> {
     pub table: &'a Table,
     /// A bookmark is good only while these two stay the same.
     pub source: String,
@@ -63,7 +64,7 @@ pub struct Terms<'a> {
     pub format: Option<&'a TimeFormat>,
 }
 
-impl Terms<'_> {
+impl CursorSpec<'_> {
     fn parse(&self, text: Option<&str>) -> Option<CursorValue> {
         text.map(|text| CursorValue::new(text, self.format))
     }
@@ -71,7 +72,7 @@ impl Terms<'_> {
 
 /// One read of a table: of its one list, or of a list for each parent, each of which has a bookmark of its own.
 pub struct Bookmarks<'a> {
-    terms: Terms<'a>,
+    spec: CursorSpec<'a>,
     /// The read goes on where another tool has stopped.
     resumes: bool,
     earlier: Stored,
@@ -84,22 +85,22 @@ pub struct Bookmarks<'a> {
 }
 
 impl<'a> Bookmarks<'a> {
-    pub fn new(terms: Terms<'a>, position: Option<&Position>, output: &mut dyn Output) -> Result<Self> {
-        let (label, appends) = (format!("{} {}", terms.source, terms.cursor), !terms.table.replay_is_safe());
-        let is_incremental = terms.table.extract == Extract::Incremental;
-        let resume_from = terms.table.resume_from.clone().filter(|_| is_incremental && output.takes_over());
+    pub fn new(spec: CursorSpec<'a>, position: Option<&Position>, output: &mut dyn Output) -> Result<Self> {
+        let (label, appends) = (format!("{} {}", spec.source, spec.cursor), !spec.table.replay_is_safe());
+        let is_incremental = spec.table.extract == Extract::Incremental;
+        let resume_from = spec.table.resume_from.clone().filter(|_| is_incremental && output.takes_over());
         let resumes = resume_from.is_some();
         let mut earlier = position.filter(|_| is_incremental).map(read_position::<Stored>).transpose()?;
         if let Some(stale) = earlier.take_if(|earlier| earlier.label != label) {
-            if appends && stale.label.rsplit_once(' ').is_some_and(|(source, _)| source == terms.source) {
+            if appends && stale.label.rsplit_once(' ').is_some_and(|(source, _)| source == spec.source) {
                 return Err(Error::config("the cursor has changed, and append would store every record again")
                     .hint("run once with --full-refresh, which loads the table anew")
                     .at_key("cursor"));
             }
             output.warn(Window::STALE.to_owned());
         }
-        let earlier_start = earlier.as_ref().and_then(|earlier| terms.parse(earlier.start.as_deref()));
-        let filled_from = earlier_start.filter(|own| terms.parse(terms.start).is_none_or(|start| start < *own));
+        let earlier_start = earlier.as_ref().and_then(|earlier| spec.parse(earlier.start.as_deref()));
+        let filled_from = earlier_start.filter(|own| spec.parse(spec.start).is_none_or(|start| start < *own));
         if filled_from.is_some() {
             output.warn("`start` is earlier than it was, so every record is read again from there".to_owned());
             earlier.take_if(|_| !appends);
@@ -108,24 +109,24 @@ impl<'a> Bookmarks<'a> {
         let common = Bookmark { high: resume_from, ..Bookmark::default() };
         let earlier = earlier.unwrap_or_else(|| Stored { label, common, ..Stored::default() });
         let filled_from = filled_from.filter(|_| appends);
-        Ok(Self { terms, resumes, earlier, is_whole, filled_from, closed: Mutex::default() })
+        Ok(Self { spec, resumes, earlier, is_whole, filled_from, closed: Mutex::default() })
     }
 
     /// Begins the table's one list, or the one of this name.
     pub fn open(&self, list: Option<&str>) -> Result<Watermark<'_>> {
-        let (terms, list) = (&self.terms, list.map(|name| format!("{:x}", digest(name.as_bytes()))));
+        let (spec, list) = (&self.spec, list.map(|name| format!("{:x}", digest(name.as_bytes()))));
         // One bookmark for all parents says nothing of a parent that has appeared since, and a merge can do without it.
-        let starts_anew = list.is_some() && terms.table.replay_is_safe() && !self.resumes;
+        let starts_anew = list.is_some() && spec.table.replay_is_safe() && !self.resumes;
         let otherwise = if starts_anew { &NO_BOOKMARK } else { &self.earlier.common };
         let earlier = list.as_ref().and_then(|list| self.earlier.lists.get(list)).unwrap_or(otherwise);
-        let (start, high) = (terms.parse(terms.start), terms.parse(earlier.high.as_deref()));
-        let reached = match terms.lookback {
-            Some(_) => high.as_ref().map(|high| high.lowered(terms.lookback)).transpose()?,
-            None => terms.parse(earlier.floor.as_deref()).or_else(|| high.clone()),
+        let (start, high) = (spec.parse(spec.start), spec.parse(earlier.high.as_deref()));
+        let reached = match spec.lookback {
+            Some(_) => high.as_ref().map(|high| high.lowered(spec.lookback)).transpose()?,
+            None => spec.parse(earlier.floor.as_deref()).or_else(|| high.clone()),
         };
         let loaded = self.filled_from.clone().zip(reached.clone()).map(|(from, to)| from..to);
         Ok(Watermark {
-            terms,
+            spec,
             list,
             earlier,
             floor: if self.filled_from.is_some() { start } else { reached.clone().max(start) },
@@ -151,20 +152,20 @@ impl<'a> Bookmarks<'a> {
         let mut closed = self.closed.into_inner().unwrap_or_else(PoisonError::into_inner);
         let Stored { label, start, common, mut lists } = self.earlier;
         // A parent that comes back is read from the start, which only a merge can bear.
-        if is_sure && self.terms.table.replay_is_safe() {
+        if is_sure && self.spec.table.replay_is_safe() {
             lists.clear();
         }
         let common = closed.remove(&None).unwrap_or(if is_sure { Bookmark::default() } else { common });
         lists.extend(closed.into_iter().filter_map(|(list, bookmark)| Some((list?, bookmark))));
         lists.retain(|_, bookmark| *bookmark != common);
-        let start = if is_sure || self.filled_from.is_none() { self.terms.start.map(str::to_owned) } else { start };
+        let start = if is_sure || self.filled_from.is_none() { self.spec.start.map(str::to_owned) } else { start };
         stored(&Stored { label, start, common, lists })
     }
 }
 
 /// The read of one list.
 pub struct Watermark<'b> {
-    terms: &'b Terms<'b>,
+    spec: &'b CursorSpec<'b>,
     list: Option<String>,
     earlier: &'b Bookmark,
     /// Where this read starts; none for all.
@@ -213,7 +214,7 @@ impl Watermark<'_> {
             }
         }
         let digest = digest(content);
-        let appended = cursor.as_ref().filter(|_| !self.terms.table.replay_is_safe());
+        let appended = cursor.as_ref().filter(|_| !self.spec.table.replay_is_safe());
         match appended.and_then(|cursor| cursor.time().zip(self.late_from(cursor))) {
             Some((time, late_from)) if time >= late_from => self.recent.push((time, digest)),
             _ => self.newest.push(Reverse((cursor.is_none(), cursor, digest))),
@@ -225,7 +226,7 @@ impl Watermark<'_> {
     }
 
     fn check(&self, cursor: &CursorValue) -> Result<()> {
-        if self.terms.format.is_some() && cursor.time().is_none() {
+        if self.spec.format.is_some() && cursor.time().is_none() {
             return Err(Error::data(format!("the cursor has the value `{}`, which is not a time", cursor.text))
                 .hint("check `cursor_format`"));
         }
@@ -242,13 +243,13 @@ impl Watermark<'_> {
     /// The least time that a record can have which appears after this read, for cursors that are spelled like this one.
     fn late_from(&self, cursor: &CursorValue) -> Option<Timestamp> {
         // An API that takes a date may leave out that whole day.
-        let margin = if cursor.is_sent_as_date(self.terms.format) { LATE_BY + DAY } else { LATE_BY };
-        self.began.filter(|_| self.terms.lookback.is_none())?.checked_sub(margin).ok()
+        let margin = if cursor.is_sent_as_date(self.spec.format) { LATE_BY + DAY } else { LATE_BY };
+        self.began.filter(|_| self.spec.lookback.is_none())?.checked_sub(margin).ok()
     }
 
     fn next_floor(&self, high: &CursorValue) -> Result<CursorValue> {
         let Some((time, late_from)) = high.time().zip(self.late_from(high)) else {
-            return high.lowered(self.terms.lookback);
+            return high.lowered(self.spec.lookback);
         };
         let behind = time.duration_since(late_from).as_micros().try_into().unwrap_or(0);
         let floor = high.lowered(Some(Lookback::Micros(behind)))?;
@@ -259,9 +260,9 @@ impl Watermark<'_> {
     /// The earlier digests that this read has not met, unless the floor has passed them.
     fn absent(&mut self) -> Vec<(Option<String>, Vec<u64>)> {
         let mut absent = Vec::new();
-        for (high, digests) in self.earlier.digests().filter(|_| !self.terms.table.replay_is_safe()) {
+        for (high, digests) in self.earlier.digests().filter(|_| !self.spec.table.replay_is_safe()) {
             let unmet = Vec::from_iter(digests.iter().copied().filter(|digest| self.seen.was_read(*digest)));
-            if !unmet.is_empty() && !self.is_below_floor(self.terms.parse(high.as_deref()).as_ref()) {
+            if !unmet.is_empty() && !self.is_below_floor(self.spec.parse(high.as_deref()).as_ref()) {
                 absent.push((high.clone(), unmet));
             }
         }
@@ -272,11 +273,11 @@ impl Watermark<'_> {
         let (mut high, mut floor) = (self.earlier.high.clone(), self.earlier.floor.clone());
         if is_sure {
             self.floor = self.high.as_ref().map(|high| self.next_floor(high)).transpose()?;
-            let is_kept = self.terms.lookback.is_none() && self.floor != self.high;
+            let is_kept = self.spec.lookback.is_none() && self.floor != self.high;
             floor = self.floor.as_ref().filter(|_| is_kept).map(|floor| floor.text.clone());
             high = self.high.take().map(|high| high.text);
         }
-        let (table, top, mut apart) = (self.terms.table, self.terms.parse(high.as_deref()), Vec::new());
+        let (table, top, mut apart) = (self.spec.table, self.spec.parse(high.as_deref()), Vec::new());
         // Null cursors come first and then the greatest, so those that are kept apart are the first in `seen`.
         for Reverse((_, cursor, digest)) in std::mem::take(&mut self.newest).into_sorted_vec() {
             if !self.is_below_floor(cursor.as_ref()) {

@@ -2,7 +2,7 @@
 
 use alluvion_core::{Error, Records, Rejected, Result, Stop, Table};
 
-use crate::grid::Readings;
+use crate::grid::TableEvidence;
 
 /// The hint for a record that is only large.
 pub const RAISE_THE_LIMIT: &str = "raise `max_record_size` if the record really is that large";
@@ -14,7 +14,7 @@ pub trait RowSink<'t> {
     fn stop(&self) -> &Stop;
 
     /// What the table's earlier files have shown. This one adds to it.
-    fn readings(&mut self) -> &mut Readings;
+    fn evidence(&mut self) -> &mut TableEvidence;
 
     /// What messages call the file.
     fn shown(&self) -> &str;

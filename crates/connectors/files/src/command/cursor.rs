@@ -19,12 +19,12 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::fingerprint::{self, plain_number};
-use crate::formats::sink::Sieve;
+use crate::formats::sink::RecordFilter;
 
 /// The position's key for the kind of the cursor's values.
 const KIND: &str = "cursor_type";
 
-pub struct CursorSieve<'b> {
+pub struct CursorFilter<'b> {
     table: &'b Table,
     field: &'b str,
     watermark: Watermark<'b>,
@@ -43,7 +43,7 @@ pub fn position(mut bookmarks: Position, kind: Option<CellKind>) -> Position {
     bookmarks
 }
 
-impl<'b> CursorSieve<'b> {
+impl<'b> CursorFilter<'b> {
     /// None if the read goes by no cursor.
     pub fn new(table: &'b Table, bookmarks: &'b Bookmarks<'_>, earlier: Option<&Position>) -> Result<Option<Self>> {
         let goes_by_cursor = table.extract == Extract::Incremental || table.range.is_some();
@@ -68,10 +68,10 @@ impl<'b> CursorSieve<'b> {
     }
 
     /// What tells the program where to start.
-    pub fn variables(sieve: Option<&Self>) -> [(&'static str, Option<String>); 2] {
+    pub fn variables(filter: Option<&Self>) -> [(&'static str, Option<String>); 2] {
         let start =
-            sieve.and_then(|own| own.bounds.as_ref().map(|bounds| &bounds.start).or(own.watermark.floor.as_ref()));
-        let kind = start.and(sieve).map(|own| text::word(own.kind.unwrap_or(CellKind::Text)));
+            filter.and_then(|own| own.bounds.as_ref().map(|bounds| &bounds.start).or(own.watermark.floor.as_ref()));
+        let kind = start.and(filter).map(|own| text::word(own.kind.unwrap_or(CellKind::Text)));
         [("ALLUVION_CURSOR", start.map(|start| start.text.clone())), ("ALLUVION_CURSOR_TYPE", kind)]
     }
 
@@ -130,7 +130,7 @@ impl<'b> CursorSieve<'b> {
         }
     }
 
-    fn sift_json(&mut self, mut json: JsonRecords) -> Result<JsonRecords> {
+    fn filter_json(&mut self, mut json: JsonRecords) -> Result<JsonRecords> {
         for (span, line) in std::mem::take(&mut json.spans) {
             let record = &json.bytes[span.clone()];
             let value = std::str::from_utf8(record).ok().and_then(|text| fields::Scalar::in_record(text, self.field));
@@ -146,7 +146,7 @@ impl<'b> CursorSieve<'b> {
         Ok(json)
     }
 
-    fn sift_cells(&mut self, cells: &Cells) -> Result<Cells> {
+    fn filter_cells(&mut self, cells: &Cells) -> Result<Cells> {
         let (header, mut kept) = (cells.header(), Cells::new(Arc::clone(cells.header())));
         let column = header.iter().position(|name| name == self.field);
         for (row, number) in cells.numbers().iter().enumerate() {
@@ -159,7 +159,7 @@ impl<'b> CursorSieve<'b> {
         Ok(kept)
     }
 
-    fn sift_batch(&mut self, batch: &RecordBatch, first_number: u64) -> Result<Records> {
+    fn filter_batch(&mut self, batch: &RecordBatch, first_number: u64) -> Result<Records> {
         let (rows, options) = (StructArray::from(batch.clone()), FormatOptions::new());
         let column = column_at(&rows, self.field);
         let cursors = column.map(|column| ArrayFormatter::try_new(column, &options)).transpose()?;
@@ -177,12 +177,12 @@ impl<'b> CursorSieve<'b> {
     }
 }
 
-impl Sieve for CursorSieve<'_> {
-    fn sift(&mut self, records: Records) -> Result<Records> {
+impl RecordFilter for CursorFilter<'_> {
+    fn apply(&mut self, records: Records) -> Result<Records> {
         match records {
-            Records::Json(json) => self.sift_json(json).map(Records::Json),
-            Records::Cells(cells) => self.sift_cells(&cells).map(Records::Cells),
-            Records::Arrow { batch, first_number } => self.sift_batch(&batch, first_number),
+            Records::Json(json) => self.filter_json(json).map(Records::Json),
+            Records::Cells(cells) => self.filter_cells(&cells).map(Records::Cells),
+            Records::Arrow { batch, first_number } => self.filter_batch(&batch, first_number),
             typed @ Records::Typed(_) => Ok(typed),
         }
     }
@@ -214,6 +214,7 @@ fn no_order(what: &str) -> Error {
     Error::config(format!("the cursor is {what}")).hint("choose a number, a date, a timestamp or text").at_key("cursor")
 }
 
+/// Like [`CellKind::of`], for Arrow's types. It refuses those that have no order.
 fn kind_of(ty: &DataType) -> Result<CellKind> {
     Ok(match ty {
         DataType::Duration(_) | DataType::Interval(_) => return Err(no_order("an interval")),

@@ -10,15 +10,15 @@ use alluvion_core::{
     Delivery, Error, Extract, Extracted, Increments, Keys, Listing, Node, OpenSource, Output, Position, Result,
     Settings, Source, SourceConfig, SourceFactory, SourceTable, Stop, Table, Tables, process,
 };
-use alluvion_source_kit::{Bookmarks, Terms};
+use alluvion_source_kit::{Bookmarks, CursorSpec};
 use alluvion_tabular::GridOptions;
-use alluvion_tabular::grid::Readings;
+use alluvion_tabular::grid::TableEvidence;
 use indexmap::IndexMap;
 use serde_json::json;
 
-use self::cursor::CursorSieve;
+use self::cursor::CursorFilter;
 use crate::client::{Program, StoredFile};
-use crate::formats::sink::Sieve;
+use crate::formats::sink::RecordFilter;
 use crate::read::Run;
 use crate::{FileOptions, file_options};
 
@@ -104,7 +104,7 @@ impl Source for CommandSource {
         // A table that files have loaded has no bookmark.
         let earlier = output.earlier_position().cloned();
         let position = position.filter(|position| position.get("label").is_some());
-        let terms = Terms {
+        let spec = CursorSpec {
             table,
             source: NAME.to_owned(),
             cursor: table.cursor.first().cloned().unwrap_or_default(),
@@ -112,35 +112,46 @@ impl Source for CommandSource {
             lookback: table.lookback,
             format: None,
         };
-        let bookmarks = Bookmarks::new(terms, position, output)?;
-        let mut sieve = CursorSieve::new(table, &bookmarks, earlier.as_ref())?;
+        let bookmarks = Bookmarks::new(spec, position, output)?;
+        let mut filter = CursorFilter::new(table, &bookmarks, earlier.as_ref())?;
         let mut variables = vec![("ALLUVION_TABLE", Some(table.source.name.clone()))];
-        variables.extend(CursorSieve::variables(sieve.as_ref()));
+        variables.extend(CursorFilter::variables(filter.as_ref()));
         let program = Arc::new(Program { variables, ..self.program.clone() });
 
         let options =
             FileOptions { partitions: Some(false), ..self.tables.get(&table.source.name).cloned().unwrap_or_default() };
-        let readings = earlier.as_ref().map(|earlier| Readings::from_stored(&earlier["readings"])).unwrap_or_default();
-        let (sheets, ledger, notes, report, progress) = Default::default();
-        let lent = sieve.as_mut().map(|sieve| sieve as &mut dyn Sieve);
-        let mut run =
-            Run { table, options: &options, sheets, output, ledger, readings, notes, report, progress, sieve: lent };
+        let evidence =
+            earlier.as_ref().map(|earlier| TableEvidence::from_stored(&earlier["readings"])).unwrap_or_default();
+        let (sheets, loaded_files, notes, report, progress) = Default::default();
+        let lent = filter.as_mut().map(|filter| filter as &mut dyn RecordFilter);
+        let mut run = Run {
+            table,
+            options: &options,
+            sheets,
+            output,
+            loaded_files,
+            evidence,
+            notes,
+            report,
+            progress,
+            filter: lent,
+        };
         let loaded = run.load_file(&StoredFile::output_of(Arc::clone(&program)), None);
         run.notes.tell(run.output);
         let (_, cut_at) = loaded.map_err(|error| program.failure.get().cloned().unwrap_or(error))?;
-        let (readings, is_whole) = (run.readings.stored(), cut_at.is_none());
+        let (evidence, is_whole) = (run.evidence.stored(), cut_at.is_none());
 
         // Without a cursor, nothing tells an incremental program that all rows are wanted.
-        let is_asked_for_all = bookmarks.is_whole && (table.extract == Extract::Full || sieve.is_some());
+        let is_asked_for_all = bookmarks.is_whole && (table.extract == Extract::Full || filter.is_some());
         let complete = is_whole && is_asked_for_all && table.range.is_none();
-        let kind = sieve.map(|sieve| sieve.finish(&bookmarks, is_whole, output)).transpose()?;
+        let kind = filter.map(|filter| filter.finish(&bookmarks, is_whole, output)).transpose()?;
         let mut position = match table.extract {
             Extract::Incremental => kind.map(|kind| cursor::position(bookmarks.finish(is_whole), kind)),
             // An appended table keeps its bookmark through a full extract, or the next incremental one would add all again.
             _ => earlier.filter(|earlier| earlier.is_object() && !table.replay_is_safe()),
         };
-        if !readings.is_empty() {
-            position.get_or_insert_default()["readings"] = readings.into();
+        if !evidence.is_empty() {
+            position.get_or_insert_default()["readings"] = evidence.into();
         }
         Ok(Extracted { position, complete })
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use alluvion_core::{AddedValue, Block, FromFile, LoadTime, Output, Records, Rejected, Result, Stop, Table};
-use alluvion_tabular::grid::Readings;
+use alluvion_tabular::grid::TableEvidence;
 use alluvion_tabular::{Notes, RowSink};
 use arrow_array::RecordBatch;
 use jiff::Timestamp;
@@ -19,8 +19,8 @@ use crate::{FileOptions, partitions};
 const SOURCE_COLUMNS: [&str; 3] = ["_sdc_source_bucket", "_sdc_source_file", "_sdc_source_lineno"];
 
 /// Looks at the records on their way to the engine, and gives those that are wanted.
-pub trait Sieve {
-    fn sift(&mut self, records: Records) -> Result<Records>;
+pub trait RecordFilter {
+    fn apply(&mut self, records: Records) -> Result<Records>;
 }
 
 /// How far the read of a table's files has come, in bytes as they are stored.
@@ -36,20 +36,20 @@ pub struct SinkContext<'a> {
     pub output: &'a mut dyn Output,
     pub table: &'a Table,
     pub options: &'a FileOptions,
-    pub readings: &'a mut Readings,
+    pub evidence: &'a mut TableEvidence,
     pub notes: &'a mut Notes,
     pub sheets: &'a mut SheetUse,
-    pub sieve: Option<&'a mut dyn Sieve>,
+    pub filter: Option<&'a mut dyn RecordFilter>,
     pub progress: Progress,
 }
 
 pub struct Sink<'a> {
     pub output: &'a mut dyn Output,
     pub table: &'a Table,
-    readings: &'a mut Readings,
+    evidence: &'a mut TableEvidence,
     notes: &'a mut Notes,
     pub sheets: &'a mut SheetUse,
-    sieve: Option<&'a mut dyn Sieve>,
+    filter: Option<&'a mut dyn RecordFilter>,
     has_source_columns: bool,
     /// The fields of the file's folders.
     pub partitions: Vec<(String, AddedValue)>,
@@ -79,15 +79,15 @@ pub struct Sink<'a> {
 impl<'a> Sink<'a> {
     /// `loaded` is how many of the file's records the table already has.
     pub fn new(context: SinkContext<'a>, file: &'a StoredFile, loaded: u64, meter: Rc<Cell<u64>>) -> Self {
-        let SinkContext { output, table, options, readings, notes, sheets, sieve, progress } = context;
+        let SinkContext { output, table, options, evidence, notes, sheets, filter, progress } = context;
         let has_partitions = options.partitions != Some(false);
         Self {
             output,
             table,
-            readings,
+            evidence,
             notes,
             sheets,
-            sieve,
+            filter,
             has_source_columns: options.source_columns == Some(true),
             partitions: if has_partitions { partitions::fields(&file.shown) } else { Vec::new() },
             load_times: Vec::new(),
@@ -157,8 +157,8 @@ impl<'a> RowSink<'a> for Sink<'a> {
         self.output.stop()
     }
 
-    fn readings(&mut self) -> &mut Readings {
-        self.readings
+    fn evidence(&mut self) -> &mut TableEvidence {
+        self.evidence
     }
 
     fn shown(&self) -> &str {
@@ -188,8 +188,8 @@ impl<'a> RowSink<'a> for Sink<'a> {
     }
 
     fn block(&mut self, mut records: Records, first_record: u64) -> Result<()> {
-        if let Some(sieve) = &mut self.sieve {
-            records = sieve.sift(records)?;
+        if let Some(filter) = &mut self.filter {
+            records = filter.apply(records)?;
         }
         let mut fields = self.partitions.clone();
         if self.has_source_columns {

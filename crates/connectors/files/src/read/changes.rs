@@ -11,13 +11,16 @@ use crate::client::StoredFile;
 impl Run<'_> {
     /// Tells of files and options that are not as they were, and passes over a file that has been emptied.
     pub fn note_changes(&mut self, files: &[StoredFile], statuses: &mut [Result<FileStatus>]) {
-        // A pipe's options say nothing of how the files in the ledger were read.
-        let options =
-            if files.iter().any(StoredFile::can_reopen) { self.ledger.set_options(self.options) } else { Vec::new() };
+        // A pipe's options say nothing of how the files in the list of loaded files were read.
+        let options = if files.iter().any(StoredFile::can_reopen) {
+            self.loaded_files.set_options(self.options)
+        } else {
+            Vec::new()
+        };
         for (file, status) in files.iter().zip(statuses) {
             let mut note = |topic, message: String| self.notes.add(topic, &file.shown, &file.shown, message);
             let (entry, change) = match status {
-                Ok(FileStatus::Known(at, change)) => (&mut self.ledger.entries[*at], change),
+                Ok(FileStatus::Known(at, change)) => (&mut self.loaded_files.entries[*at], change),
                 Ok(FileStatus::CopyOf(original)) => {
                     let hint = "keep copies out of the table's path";
                     note("copy", format!("a copy of {original}, so the same records are loaded again; {hint}"));
@@ -47,7 +50,7 @@ impl Run<'_> {
     }
 
     pub fn note_retired(&mut self, retired: &[usize]) {
-        let entries = retired.iter().map(|at| &self.ledger.entries[*at]);
+        let entries = retired.iter().map(|at| &self.loaded_files.entries[*at]);
         for entry in entries.filter(|entry| entry.has_rows() && !entry.is_gone && self.options.changed_files.is_none())
         {
             let sheet = entry.sheet.as_ref().map(|sheet| format!(" sheet {sheet:?}")).unwrap_or_default();

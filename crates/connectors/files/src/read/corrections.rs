@@ -29,7 +29,7 @@ pub struct Corrections {
 impl Corrections {
     /// None if no row has to be taken back. It changes the status of each further file that has to be read again.
     pub fn plan(run: &Run<'_>, statuses: &mut [Result<FileStatus>], retired: Retired) -> Result<Option<Self>> {
-        let (table, entries) = (run.table, &run.ledger.entries);
+        let (table, entries) = (run.table, &run.loaded_files.entries);
         reread_for_partitions(run, statuses)?;
         let other = recognise::known(statuses).filter(|(_, change)| *change == Change::Other).map(|(at, _)| at);
         let changed: Vec<usize> = other.chain(retired.entries.clone()).filter(|at| entries[*at].has_rows()).collect();
@@ -93,7 +93,7 @@ impl Corrections {
         let is_ranked = run.table.mode.matches_by_key() && run.options.oldest_first != Some(true);
         let ranks = if is_ranked { self.ranks(run) } else { Vec::new() };
         let Self { retired, withdrawn, records_before, unread, reload, doubt, .. } = self;
-        position::forget(&mut run.ledger.entries, &retired);
+        position::forget(&mut run.loaded_files.entries, &retired);
         run.report.doubt = doubt.map(Doubt::Unproven).or(run.report.doubt.take());
         match reload {
             Some(refusal) => Correction::Reload { records_before, refusal },
@@ -103,7 +103,7 @@ impl Corrections {
 
     fn ranks(&self, run: &Run<'_>) -> Vec<(LoadTime, i64)> {
         let withdrawn: HashSet<&LoadTime> = self.withdrawn.iter().collect();
-        let kept = run.ledger.entries.iter().flat_map(Entry::ranks).filter(|(time, _)| !withdrawn.contains(time));
+        let kept = run.loaded_files.entries.iter().flat_map(Entry::ranks).filter(|(time, _)| !withdrawn.contains(time));
         kept.map(|(time, rank)| (time, if self.filled_at.contains(&time) { -1 } else { rank })).collect()
     }
 }
@@ -113,7 +113,7 @@ fn reread_for_partitions(run: &Run<'_>, statuses: &mut [Result<FileStatus>]) -> 
     if run.options.partitions == Some(false) {
         return Ok(());
     }
-    let entries = &run.ledger.entries;
+    let entries = &run.loaded_files.entries;
     let lacks =
         |entry: &Entry| entry.records > 0 && !entry.has_partitions && !partitions::fields(&entry.path).is_empty();
     let mut lacking: BTreeSet<usize> = (0..entries.len()).filter(|at| lacks(&entries[*at])).collect();

@@ -6,7 +6,7 @@ use alluvion_core::text::first_of;
 use alluvion_core::{
     Correction, Doubt, Error, Extract, Extracted, FilePass, FileReport, Output, Position, Result, Table,
 };
-use alluvion_tabular::grid::Readings;
+use alluvion_tabular::grid::TableEvidence;
 
 use super::Run;
 use super::absent::Searched;
@@ -49,11 +49,11 @@ pub fn extract(
     let own_sheets = stored.entries.iter().filter(|entry| entry.default_sheet).filter_map(|entry| entry.sheet.clone());
     let sheets = SheetUse { own: own_sheets.collect(), others: other_sheets };
     // Rows appended from standard input must not make the table forget its files.
-    let goes_on = position.is_some() || (is_standard_input && !table.replay_is_safe());
-    let (mut ledger, repaired) =
-        if goes_on { (stored, None) } else { (LoadedFiles::default(), is_repair.then_some(stored)) };
+    let continues = position.is_some() || (is_standard_input && !table.replay_is_safe());
+    let (mut loaded_files, repaired) =
+        if continues { (stored, None) } else { (LoadedFiles::default(), is_repair.then_some(stored)) };
     // What earlier files have shown of their columns holds whether or not they are read again.
-    let readings = earlier.map(|earlier| Readings::from_stored(&earlier["readings"])).unwrap_or_default();
+    let evidence = earlier.map(|earlier| TableEvidence::from_stored(&earlier["readings"])).unwrap_or_default();
     let is_waiting = files.is_empty() && options.may_be_empty;
     if is_waiting && position.is_none() {
         output.warn(format!("no file has arrived at {} yet", table.source.origin));
@@ -62,22 +62,23 @@ pub fn extract(
         table.resume_from.as_deref().filter(|_| output.takes_over() && table.extract == Extract::Incremental);
     if let Some(until) = loaded_until.map(|text| config::time("resume_from", text)).transpose()? {
         let is_loaded = |file: &StoredFile| file.modified.is_some_and(|time| time <= until);
-        files.extract_if(.., |file| is_loaded(file)).for_each(|file| ledger.record(None, Entry::unread(&file)));
+        files.extract_if(.., |file| is_loaded(file)).for_each(|file| loaded_files.record(None, Entry::unread(&file)));
     }
 
     let (notes, progress) = Default::default();
-    let mut run = Run { table, options, sheets, output, ledger, readings, notes, report, progress, sieve: None };
+    let mut run = Run { table, options, sheets, output, loaded_files, evidence, notes, report, progress, filter: None };
     let outcome = run.read(&files, &searched);
     drop(files);
     run.notes.tell(run.output);
     let are_whole = outcome?;
     let is_reload = matches!(run.report.correction, Some(Correction::Reload { .. }));
     let is_all = is_reload || (position.is_none() && loaded_until.is_none() && !is_waiting);
-    let mut ledger = repaired.map(|stored| stored.with_load_times_of(&run.ledger)).unwrap_or(run.ledger);
+    let mut loaded_files =
+        repaired.map(|stored| stored.with_load_times_of(&run.loaded_files)).unwrap_or(run.loaded_files);
     if run.output.file_pass() == FilePass::Compared {
-        ledger.entries.iter_mut().for_each(|entry| entry.loaded_at.clear());
+        loaded_files.entries.iter_mut().for_each(|entry| entry.loaded_at.clear());
     }
-    let reached = (!is_standard_input || !run.readings.is_empty()).then(|| ledger.position(&run.readings));
+    let reached = (!is_standard_input || !run.evidence.is_empty()).then(|| loaded_files.position(&run.evidence));
     Ok(Extracted { position: reached, complete: is_all && are_whole })
 }
 

@@ -1,4 +1,4 @@
-//! Reads what is new in a table's files, one after the other, and notes it in the ledger.
+//! Reads what is new in a table's files, one after the other, and notes it in the list of loaded files.
 
 pub mod absent;
 pub mod changes;
@@ -9,7 +9,7 @@ pub mod position;
 pub mod recognise;
 
 use alluvion_core::{Class, Doubt, Error, FileReport, OnError, Output, Result, Table};
-use alluvion_tabular::grid::Readings;
+use alluvion_tabular::grid::TableEvidence;
 use alluvion_tabular::{Notes, RowSink};
 
 use self::absent::Searched;
@@ -20,7 +20,7 @@ use self::recognise::FileStatus;
 use crate::FileOptions;
 use crate::client::StoredFile;
 use crate::client::content::Content;
-use crate::formats::sink::{Progress, Sieve, Sink, SinkContext};
+use crate::formats::sink::{Progress, RecordFilter, Sink, SinkContext};
 use crate::formats::workbook::SheetUse;
 
 const WAIT: &str = "run the sync again when its writer has finished";
@@ -31,12 +31,12 @@ pub struct Run<'a> {
     pub options: &'a FileOptions,
     pub sheets: SheetUse,
     pub output: &'a mut dyn Output,
-    pub ledger: LoadedFiles,
-    pub readings: Readings,
+    pub loaded_files: LoadedFiles,
+    pub evidence: TableEvidence,
     pub notes: Notes,
     pub report: FileReport,
     pub progress: Progress,
-    pub sieve: Option<&'a mut dyn Sieve>,
+    pub filter: Option<&'a mut dyn RecordFilter>,
 }
 
 enum Step {
@@ -61,7 +61,7 @@ impl Run<'_> {
     pub fn read(&mut self, files: &[StoredFile], searched: &Searched) -> Result<bool> {
         let mut statuses = recognise::files(self, files);
         self.note_changes(files, &mut statuses);
-        let retired = searched.retired(files, &statuses, &mut self.ledger.entries)?;
+        let retired = searched.retired(files, &statuses, &mut self.loaded_files.entries)?;
         self.note_retired(&retired.entries);
         let mut corrections = Corrections::plan(self, &mut statuses, retired)?;
         let mut steps = steps(files, statuses, corrections.as_ref().is_some_and(|corrections| corrections.fills));
@@ -81,14 +81,14 @@ impl Run<'_> {
                 Step::Fill(at) => {
                     let times = self.load_file(file, None)?.0.loaded_at;
                     corrections.iter_mut().for_each(|corrections| corrections.filled_at.extend(&times));
-                    self.ledger.entries[at].loaded_at.extend(times);
+                    self.loaded_files.entries[at].loaded_at.extend(times);
                 }
                 Step::Read(Ok(FileStatus::Known(_, Change::None | Change::Emptied))) => {}
                 Step::Read(status) => {
                     are_whole &= self.read_file(file, &status?, corrections.is_some())?;
                     // A correction commits together with all files that it may concern.
                     if file.can_reopen() && corrections.is_none() {
-                        self.output.checkpoint(&|| self.ledger.position(&self.readings))?;
+                        self.output.checkpoint(&|| self.loaded_files.position(&self.evidence))?;
                     }
                 }
             }
@@ -111,10 +111,10 @@ impl Run<'_> {
             output: &mut *self.output,
             table: self.table,
             options,
-            readings: &mut self.readings,
+            evidence: &mut self.evidence,
             notes: &mut self.notes,
             sheets: &mut self.sheets,
-            sieve: self.sieve.as_mut().map(|sieve| &mut **sieve as &mut dyn Sieve),
+            filter: self.filter.as_mut().map(|filter| &mut **filter as &mut dyn RecordFilter),
             progress: self.progress,
         };
         let mut sink = Sink::new(context, file, grown.map_or(0, |entry| entry.records), content.meter());
@@ -132,10 +132,10 @@ impl Run<'_> {
         Ok((entry, cut_at))
     }
 
-    /// Loads what is new in the file, and notes that in the ledger. Says whether the file is whole.
+    /// Loads what is new in the file, and notes that in the list of loaded files. Says whether the file is whole.
     fn read_file(&mut self, file: &StoredFile, status: &FileStatus, corrects: bool) -> Result<bool> {
         let (earlier, grown) = match *status {
-            FileStatus::Known(at, Change::Grown) => (Some(at), Some(self.ledger.entries[at].clone())),
+            FileStatus::Known(at, Change::Grown) => (Some(at), Some(self.loaded_files.entries[at].clone())),
             FileStatus::Known(at, _) => (Some(at), None),
             _ => (None, None),
         };
@@ -148,20 +148,22 @@ impl Run<'_> {
             }
             self.notes.add("cut off", &file.shown, place, format!("{message}; {hint}"));
         }
-        if let Some(earlier) = earlier.map(|at| &self.ledger.entries[at]).filter(|_| self.table.mode.matches_by_key()) {
+        if let Some(earlier) =
+            earlier.map(|at| &self.loaded_files.entries[at]).filter(|_| self.table.mode.matches_by_key())
+        {
             entry.arrived_at = if grown.is_some() { earlier.arrived_at } else { earlier.arrival() };
             entry.grown_at.extend(grown.iter().flat_map(|grown| grown.grown_at.iter().chain(&entry.loaded_at)));
         }
         // The row of a rejected record stays in a merged table, with its old load time.
         let keeps_rows =
             grown.is_some() || (corrects && self.table.mode.matches_by_key() && self.table.on_error == OnError::Reject);
-        match earlier.map(|at| &self.ledger.entries[at]).filter(|earlier| keeps_rows && earlier.has_rows()) {
+        match earlier.map(|at| &self.loaded_files.entries[at]).filter(|earlier| keeps_rows && earlier.has_rows()) {
             Some(earlier) if earlier.loaded_at.is_empty() && grown.is_some() => entry.loaded_at.clear(),
             Some(earlier) => drop(entry.loaded_at.splice(0..0, earlier.loaded_at.iter().copied())),
             None => {}
         }
         if file.can_reopen() {
-            self.ledger.record(earlier, entry);
+            self.loaded_files.record(earlier, entry);
         }
         Ok(cut_at.is_none())
     }

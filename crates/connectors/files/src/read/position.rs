@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{BufReader, BufWriter};
 
 use alluvion_core::{Error, LoadTime, Position, Result};
-use alluvion_tabular::grid::Readings;
+use alluvion_tabular::grid::TableEvidence;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
@@ -157,13 +157,13 @@ impl LoadedFiles {
         Ok(Self { entries, options: position["options"].as_object().cloned().unwrap_or_default() })
     }
 
-    pub fn position(&self, readings: &Readings) -> Position {
+    pub fn position(&self, evidence: &TableEvidence) -> Position {
         let packed = if self.entries.len() > MOST_UNPACKED { pack(&self.entries) } else { None };
         let mut position = match packed {
             Some(packed) => serde_json::json!({"version": VERSION, "packed_files": packed}),
             None => serde_json::json!({"version": VERSION, "files": self.entries}),
         };
-        for (key, part) in [("options", self.options.clone()), ("readings", readings.stored())] {
+        for (key, part) in [("options", self.options.clone()), ("readings", evidence.stored())] {
             if !part.is_empty() {
                 position[key] = part.into();
             }

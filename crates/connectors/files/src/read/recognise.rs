@@ -1,4 +1,4 @@
-//! Finds each file's entry in the ledger: by its path, or else, as after a rename or a log rotation, by its content.
+//! Finds each file's entry in the list of loaded files: by its path, or else, as after a rename or a log rotation, by its content.
 //!
 //! All files are matched before any is loaded. Whether one has moved depends on what its old path now holds, and
 //! every checkpoint must have each entry under the path where its content is.
@@ -41,10 +41,10 @@ struct ContentIndex {
     by_size: BTreeMap<(u64, String), HashMap<String, Vec<usize>>>,
 }
 
-/// Each file's status. The ledger's entries get the paths that their files have now. A file's error is kept for its turn, so
+/// Each file's status. The entries get the paths that their files have now. A file's error is kept for its turn, so
 /// that the files before it are loaded.
 pub fn files(run: &mut Run<'_>, files: &[StoredFile]) -> Vec<Result<FileStatus>> {
-    let Run { ledger: LoadedFiles { entries, .. }, options, output, notes, .. } = run;
+    let Run { loaded_files: LoadedFiles { entries, .. }, options, output, notes, .. } = run;
     if entries.is_empty() {
         return vec![Ok(FileStatus::New); files.len()];
     }

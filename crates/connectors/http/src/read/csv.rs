@@ -8,7 +8,7 @@ use alluvion_core::{
     Block, Cells, Error, Form, Naming, Output, Position, Records, Rejected, Result, Scalar, Stop, Table, locked,
 };
 use alluvion_http_client::{Reply, Request};
-use alluvion_tabular::grid::Readings;
+use alluvion_tabular::grid::TableEvidence;
 use alluvion_tabular::{Input, Notes, RowSink, Text, csv};
 use serde::Deserialize;
 use serde_json::{Number, Value, json};
@@ -20,8 +20,8 @@ use crate::config::Format;
 use crate::record::{Content, Record, Rows};
 
 /// Where a position has the [`Findings`].
-pub const KEYS: [&str; 2] = [READINGS, HEADER];
-const READINGS: &str = "readings";
+pub const KEYS: [&str; 2] = [EVIDENCE_KEY, HEADER];
+const EVIDENCE_KEY: &str = "readings";
 const HEADER: &str = "header";
 /// If only a later row can show how a column is written, a body is read twice. A larger one is asked for again to do that.
 const MOST_HELD: usize = 16 << 20;
@@ -29,7 +29,7 @@ const MOST_HELD: usize = 16 << 20;
 /// What a table's responses have shown, beside their records.
 #[derive(Default)]
 pub struct Findings {
-    readings: Readings,
+    evidence: TableEvidence,
     /// That of the last response.
     header: Vec<String>,
     /// The columns that a response has left as text, each with what was known of its spelling then.
@@ -44,20 +44,20 @@ pub struct Findings {
 impl Findings {
     pub fn new(earlier: Option<&Position>) -> Self {
         Self {
-            readings: earlier.map(|earlier| Readings::from_stored(&earlier[READINGS])).unwrap_or_default(),
+            evidence: earlier.map(|earlier| TableEvidence::from_stored(&earlier[EVIDENCE_KEY])).unwrap_or_default(),
             header: earlier.and_then(|earlier| Vec::deserialize(&earlier[HEADER]).ok()).unwrap_or_default(),
             ..Self::default()
         }
     }
 
     /// Whether a response has shown more of a column that an earlier one has left as text.
-    pub fn has_settled_a_doubt(&self) -> bool {
-        let known = self.readings.stored();
+    pub fn has_resolved_a_doubt(&self) -> bool {
+        let known = self.evidence.stored();
         !self.is_final && self.doubts.iter().any(|(column, then)| known.get(column) != then.as_ref())
     }
 
     pub fn for_second_read(&self) -> Self {
-        Self { readings: self.readings.clone(), header: self.header.clone(), is_final: true, ..Self::default() }
+        Self { evidence: self.evidence.clone(), header: self.header.clone(), is_final: true, ..Self::default() }
     }
 
     pub fn tell(&mut self, has_records: bool, output: &mut dyn Output) -> Result<()> {
@@ -67,8 +67,8 @@ impl Findings {
     }
 
     pub fn add_to(&self, position: &mut Option<Position>) {
-        if !self.readings.is_empty() {
-            position.get_or_insert_with(|| json!({}))[READINGS] = self.readings.stored().into();
+        if !self.evidence.is_empty() {
+            position.get_or_insert_with(|| json!({}))[EVIDENCE_KEY] = self.evidence.stored().into();
         }
         if !self.header.is_empty() {
             position.get_or_insert_with(|| json!({}))[HEADER] = json!(self.header);
@@ -104,7 +104,7 @@ pub fn read(
         endpoint,
         stop: walk.stop,
         findings: walk.findings,
-        readings: locked(walk.findings).readings.clone(),
+        evidence: locked(walk.findings).evidence.clone(),
         shown: &shown,
         is_declared: declared.is_csv(),
         take,
@@ -118,11 +118,11 @@ pub fn read(
     if sink.is_unfinished {
         return Err(Error::data(format!("{shown} ends in the middle of a record")).hint(CUT_OFF));
     }
-    let (mut findings, known) = (locked(walk.findings), sink.readings.stored());
+    let (mut findings, known) = (locked(walk.findings), sink.evidence.stored());
     for column in sink.doubts {
         findings.doubts.entry(column).or_insert_with_key(|column| known.get(column).cloned());
     }
-    findings.readings.absorb(sink.readings);
+    findings.evidence.absorb(sink.evidence);
     Ok(true)
 }
 
@@ -140,7 +140,7 @@ struct Sink<'s> {
     endpoint: &'s Endpoint,
     stop: &'s Stop,
     findings: &'s Mutex<Findings>,
-    readings: Readings,
+    evidence: TableEvidence,
     shown: &'s str,
     /// The response's own type says that it is CSV.
     is_declared: bool,
@@ -161,8 +161,8 @@ impl<'s> RowSink<'s> for Sink<'s> {
         self.stop
     }
 
-    fn readings(&mut self) -> &mut Readings {
-        &mut self.readings
+    fn evidence(&mut self) -> &mut TableEvidence {
+        &mut self.evidence
     }
 
     fn shown(&self) -> &str {

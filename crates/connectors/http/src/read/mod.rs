@@ -19,7 +19,7 @@ use std::ops::ControlFlow;
 use std::sync::Mutex;
 
 use alluvion_core::{Class, Error, Extract, Extracted, Output, Position, Result, Table, locked};
-use alluvion_source_kit::{Bookmarks, Bounds, Terms};
+use alluvion_source_kit::{Bookmarks, Bounds, CursorSpec};
 
 use self::blocks::Blocks;
 use self::csv::Findings;
@@ -112,7 +112,7 @@ fn progress<'r>(
         (Some(windows), Some(bounds)) => Ok(Progress::ByWindow(windows.within(bounds))),
         (Some(windows), None) => windows.after(position, output).map(Progress::ByWindow),
         (None, _) => {
-            let terms = Terms {
+            let spec = CursorSpec {
                 table,
                 source: format!("{} {}", table.source.origin, cursor_owner.table.source.origin),
                 cursor: cursor_owner.table.cursor.concat(),
@@ -120,7 +120,7 @@ fn progress<'r>(
                 lookback: table.lookback.or(cursor_owner.table.lookback),
                 format: cursor_owner.format.as_ref(),
             };
-            Bookmarks::new(terms, position, output).map(Progress::ByCursor)
+            Bookmarks::new(spec, position, output).map(Progress::ByCursor)
         }
     }
 }
@@ -150,7 +150,7 @@ fn load(
             Err(error) if lists.is_preview && error.class == Class::Stopped => (Ending::Whole, true),
             ending => (ending?, false),
         };
-        if locked(&lists.findings).has_settled_a_doubt() && output.start_over()? {
+        if locked(&lists.findings).has_resolved_a_doubt() && output.start_over()? {
             return Ok(None);
         }
         blocks.flush(output)?;

@@ -2,7 +2,7 @@
 
 use alluvion_core::{Class, Output, Result, Table};
 use alluvion_source_kit::{
-    Activity, COMMIT_WAIT_SECONDS, CursorKind, CursorValues, LedgerBookmark, Part, RowDigests, RowKey, Sieve, Visit,
+    Activity, COMMIT_WAIT_SECONDS, CursorKind, CursorValues, LedgerBookmark, NewRows, Part, RowDigests, RowKey, Visit,
     Window, WindowRows, digest,
 };
 use mongodb::bson::oid::ObjectId;
@@ -46,7 +46,7 @@ pub struct Plan<'a> {
     now: Bounds,
     /// The earlier window compares strings in another way.
     has_grown: bool,
-    sieve: Sieve<'a>,
+    new_rows: NewRows<'a>,
 }
 
 /// Loads those of a filter's documents that a test lets through.
@@ -95,9 +95,9 @@ impl<'a> Cursor<'a> {
         let has_grown = appends && !is_by_instant;
         let then = has_start.then(|| Bounds::new(&paths, &window, ledger.lookback(table), !has_grown)).transpose()?;
         let now = Bounds::new(&paths, &next, table.lookback, true)?;
-        let sieve = Sieve::new(table, ledger, self.checksum(&now)?);
+        let new_rows = NewRows::new(table, ledger, self.checksum(&now)?);
         let bookmark = Bookmark { rows: LedgerBookmark::new(next), is_by_instant: true };
-        Ok(Plan { bookmark, cursor: self, then, now, has_grown, sieve })
+        Ok(Plan { bookmark, cursor: self, then, now, has_grown, new_rows })
     }
 
     fn paths(&self) -> Vec<&'a str> {
@@ -224,18 +224,18 @@ impl Plan<'_> {
 
     /// For a read of all documents, which gives each of them here.
     pub fn note(&mut self, document: &RawDocument) {
-        self.sieve.note(self.now.side_of(document), &|| digests(document, &self.cursor, &self.now));
+        self.new_rows.note(self.now.side_of(document), &|| digests(document, &self.cursor, &self.now));
     }
 
     /// For a read of only the new ones.
-    pub fn sift(&mut self, load: Load<'_>) -> Result<()> {
+    pub fn load_new(&mut self, load: Load<'_>) -> Result<()> {
         let Some(then) = &self.then else { return Ok(()) };
         let mut rows = Rows { cursor: &self.cursor, then, now: &self.now, load };
-        self.sieve.sift(&mut rows, !then.has_floor_of(&self.now), self.has_grown)
+        self.new_rows.load_new(&mut rows, !then.has_floor_of(&self.now), self.has_grown)
     }
 
     pub fn finish(mut self, output: &mut dyn Output) -> Bookmark {
-        self.bookmark.rows.ledger = Some(self.sieve.finish(output));
+        self.bookmark.rows.ledger = Some(self.new_rows.finish(output));
         self.bookmark
     }
 }

@@ -37,8 +37,8 @@ impl Read<'_> {
     /// Whether it reads the whole table, and need not meet the log exactly.
     pub fn suits_replica(&self, position: Option<&Position>, output: &dyn Output) -> Result<bool> {
         let reached = Reached::read(position)?;
-        let goes_on = (reached.bookmark.is_some() && reached.after.is_none()) || output.takes_over();
-        Ok(!goes_on && (self.table.extract != Extract::Log || !output.keeps_position() || can_replay_log(self.table)))
+        let continues = (reached.bookmark.is_some() && reached.after.is_none()) || output.takes_over();
+        Ok(!continues && (self.table.extract != Extract::Log || !output.keeps_position() || can_replay_log(self.table)))
     }
 
     pub fn run(

@@ -2,7 +2,7 @@
 
 use alluvion_core::{Error, Lookback, Output, Result, Table};
 use alluvion_source_kit::{
-    Activity, COMMIT_WAIT_SECONDS, CursorKind, CursorValues, LedgerBookmark, Part, RowDigests, RowKey, Side, Sieve,
+    Activity, COMMIT_WAIT_SECONDS, CursorKind, CursorValues, LedgerBookmark, NewRows, Part, RowDigests, RowKey, Side,
     Visit, Window, WindowRows, appends_by_key, cursor_restarted, digest, look_backs, places,
 };
 use mysql::Value;
@@ -39,7 +39,7 @@ pub struct Plan<'a> {
     earlier: Option<Earlier>,
     now: Bounds,
     hashes: Hashes,
-    sieve: Sieve<'a>,
+    new_rows: NewRows<'a>,
 }
 
 struct Earlier {
@@ -116,8 +116,8 @@ impl<'t> Cursor<'_, 't> {
         }
         let changed = earlier_definition.filter(|earlier| *earlier != definition);
         let earlier_places = changed.map(|earlier| definition.places_of(&earlier));
-        let mut sieve = Sieve::new(table, ledger, Some(checksum));
-        sieve.compares_contents = earlier_places != Some(None);
+        let mut new_rows = NewRows::new(table, ledger, Some(checksum));
+        new_rows.compares_contents = earlier_places != Some(None);
         let hashes = Hashes {
             width: self.columns.len(),
             earlier: earlier_places.flatten(),
@@ -125,7 +125,7 @@ impl<'t> Cursor<'_, 't> {
             key: if own_key.is_empty() { self.places } else { own_key },
         };
         let bookmark = Bookmark { rows: LedgerBookmark::new(next), definition: Some(definition) };
-        Ok(Plan { bookmark, earlier, now, hashes, sieve })
+        Ok(Plan { bookmark, earlier, now, hashes, new_rows })
     }
 
     /// None if the table has to be read whole.
@@ -300,10 +300,10 @@ impl Plan<'_> {
         session: &mut Session,
         output: &mut dyn Output,
     ) -> Result<Bookmark> {
-        let Self { now, hashes, sieve, earlier, .. } = &mut self;
+        let Self { now, hashes, new_rows, earlier, .. } = &mut self;
         if let Some(earlier) = earlier.as_ref() {
             let has_moved = earlier.bounds.inside != now.inside;
-            sieve.sift(&mut Rows { scan, session, output, earlier, now, hashes }, has_moved, false)?;
+            new_rows.load_new(&mut Rows { scan, session, output, earlier, now, hashes }, has_moved, false)?;
             let names: Vec<String> = earlier.partitions.iter().map(|name| quote_name(name)).collect();
             if !names.is_empty() {
                 let from = format!("{} PARTITION ({})", scan.from, names.join(", "));
@@ -312,7 +312,7 @@ impl Plan<'_> {
             }
         } else {
             let mut note = |side, digests: &dyn Fn() -> RowDigests| {
-                sieve.note(side, digests);
+                new_rows.note(side, digests);
                 !is_partial
             };
             // The rows that a partial load leaves out are noted too, or the next run would take them for late commits.
@@ -322,7 +322,7 @@ impl Plan<'_> {
                 scan.run(session, None, output)?;
             }
         }
-        self.bookmark.rows.ledger = Some(self.sieve.finish(output));
+        self.bookmark.rows.ledger = Some(self.new_rows.finish(output));
         Ok(self.bookmark)
     }
 }

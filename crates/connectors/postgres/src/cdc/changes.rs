@@ -162,7 +162,7 @@ impl<'a> Changes<'a> {
         let (table, with_unchanged) = (self.table, self.looks_up_unchanged(transaction));
         let Some(layout) = &mut self.layout else {
             if self.copy.signature.is_outdated() {
-                return self.pass_over(context);
+                return self.skip_change(context);
             }
             let error = Error::bug("the log has a row of a table that it has not described");
             return Err(error.of_source_table(&table.source.name));
@@ -171,7 +171,7 @@ impl<'a> Changes<'a> {
         if (table.mode.matches_by_key() && self.copy.signature.has_lacked_key())
             || (table.matches_whole_rows() && self.copy.signature.is_outdated())
         {
-            return self.pass_over(context);
+            return self.skip_change(context);
         }
         let change = layout.change(row, transaction, context).map_err(table_error(table))?;
         if self.waiting.is_empty() && !layout.computes() && layout.missing(&change, with_unchanged).next().is_none() {
@@ -194,7 +194,7 @@ impl<'a> Changes<'a> {
     }
 
     /// For a change that a new copy is to make up for.
-    fn pass_over(&self, context: &mut Context<'_>) -> Result<()> {
+    fn skip_change(&self, context: &mut Context<'_>) -> Result<()> {
         if self.table.mode.keeps_history() {
             context.output.warn(self.id, MISSED_VERSIONS.to_owned());
         }

@@ -10,7 +10,7 @@ use alluvion_postgres_client::Client;
 
 /// To a client with this encoding, the server sends text as it is stored.
 pub const UNCONVERTED: &str = "SQL_ASCII";
-pub const MEND: &str = "fix the value at the source, or exclude its column; the table is then copied again";
+pub const FIX_THE_VALUE: &str = "fix the value at the source, or exclude its column; the table is then copied again";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Encoding {
@@ -46,5 +46,5 @@ pub fn is_unconvertible(error: &Error) -> bool {
 }
 
 pub fn unreadable() -> Error {
-    Error::data("the log has text that cannot be converted to UTF-8").hint(MEND)
+    Error::data("the log has text that cannot be converted to UTF-8").hint(FIX_THE_VALUE)
 }

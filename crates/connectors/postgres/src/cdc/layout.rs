@@ -255,7 +255,9 @@ impl Layout {
         }
         for (at, cell) in row.iter().enumerate() {
             match cell {
-                Cell::Text(text) => self.rows.push(at, Some(text)).map_err(|error| error.hint(encoding::MEND))?,
+                Cell::Text(text) => {
+                    self.rows.push(at, Some(text)).map_err(|error| error.hint(encoding::FIX_THE_VALUE))?
+                }
                 Cell::Unsent if change == Change::Upsert => self.rows.push_unsent(at)?,
                 Cell::Unsent | Cell::Null => self.rows.push(at, None)?,
             }

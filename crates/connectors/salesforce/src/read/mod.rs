@@ -10,7 +10,7 @@ use std::sync::Arc;
 use alluvion_core::{
     Change, Deletes, Envelope, Error, Extract, Extracted, Lookback, Output, Position, Range, Result, Table, Type,
 };
-use alluvion_source_kit::{Bookmarks, CursorValue, JsonBlocks, Terms, TimeFormat, Watermark, places};
+use alluvion_source_kit::{Bookmarks, CursorSpec, CursorValue, JsonBlocks, TimeFormat, Watermark, places};
 use jiff::{RoundMode, TimestampRound, Unit};
 
 use self::blobs::Blobs;
@@ -54,7 +54,7 @@ impl Read<'_> {
         if refresh.has_new_field {
             output.warn("the object has a new field, so every record is read again".to_owned());
         }
-        let terms = Terms {
+        let spec = CursorSpec {
             table,
             source: format!("{} {}", self.org.id, self.object.name),
             cursor: table.cursor.concat(),
@@ -62,7 +62,7 @@ impl Read<'_> {
             lookback: table.lookback.or(cursor.filter(|cursor| cursor.ty() == Type::TimestampTz).map(|_| LOOKBACK)),
             format: None,
         };
-        let bookmarks = Bookmarks::new(terms, position.filter(|_| !refresh.reads_all), output)?;
+        let bookmarks = Bookmarks::new(spec, position.filter(|_| !refresh.reads_all), output)?;
         let mut watermark = bookmarks.open(None)?;
         let condition = match &table.range {
             Some(range) => Some(self.within(range)?),

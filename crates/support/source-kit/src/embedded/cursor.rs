@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::read::Reader;
 use super::{Column, Ordering};
 use crate::{
-    Activity, COMMIT_WAIT_SECONDS, CursorKind, CursorValue, CursorValues, LedgerBookmark, Part, RowDigests, RowKey,
-    Side, Sieve, Visit, Window, WindowRows, appends_by_key, cursor_restarted, digest, look_backs,
+    Activity, COMMIT_WAIT_SECONDS, CursorKind, CursorValue, CursorValues, LedgerBookmark, NewRows, Part, RowDigests,
+    RowKey, Side, Visit, Window, WindowRows, appends_by_key, cursor_restarted, digest, look_backs,
 };
 
 /// It is a stored format.
@@ -56,20 +56,20 @@ pub fn read_new(reader: &mut Reader<'_>, earlier: Option<Bookmark>) -> Result<(B
     let next =
         window.next(Activity { complete_at: seconds - 1, read_at: seconds + 1, open: Vec::new() }, &mut cursor)?;
     let was_inside = if is_whole { "false".to_owned() } else { cursor.inside(&window, ledger.lookback(table))? };
-    let mut sieve = Sieve::new(table, ledger, None);
-    sieve.compares_contents = earlier_columns.iter().all(|column| definition.contains(column));
-    let fewer = Some(&earlier_columns).filter(|columns| sieve.compares_contents && **columns != definition);
+    let mut new_rows = NewRows::new(table, ledger, None);
+    new_rows.compares_contents = earlier_columns.iter().all(|column| definition.contains(column));
+    let fewer = Some(&earlier_columns).filter(|columns| new_rows.compares_contents && **columns != definition);
     cursor.prepare(was_inside, &window, &next, fewer)?;
     if is_whole {
         cursor.visit("true", &mut |side, digests| {
-            sieve.note(side, digests);
+            new_rows.note(side, digests);
             true
         })?;
     } else {
-        sieve.sift(&mut cursor, true, false)?;
+        new_rows.load_new(&mut cursor, true, false)?;
     }
     let (holder, mut rows) = (cursor.holder(&next)?, LedgerBookmark::new(next));
-    rows.ledger = Some(sieve.finish(reader.output));
+    rows.ledger = Some(new_rows.finish(reader.output));
     Ok((Bookmark { rows, definition, holder }, is_whole))
 }
 

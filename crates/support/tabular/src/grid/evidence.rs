@@ -84,11 +84,11 @@ impl Evidence {
     }
 }
 
-/// What a table's files have shown so far, by column name. It is stored in the position.
+/// What a table's files have shown of how each column spells numbers and dates. The position stores it as `readings`.
 #[derive(Debug, Clone, Default)]
-pub struct Readings(BTreeMap<String, Evidence>);
+pub struct TableEvidence(BTreeMap<String, Evidence>);
 
-impl Readings {
+impl TableEvidence {
     /// What is not understood counts as not shown.
     pub fn from_stored(stored: &Value) -> Self {
         let columns = stored.as_object().into_iter().flatten();

@@ -14,7 +14,7 @@ mod writer;
 use alluvion_core::{Error, Naming, Result, Table, Type};
 
 pub use self::dates::is_date;
-pub use self::evidence::Readings;
+pub use self::evidence::TableEvidence;
 use self::header::{Header, Likeness};
 pub use self::layout::{Shape, header_at, shape};
 pub use self::row::{Fault, FilteredRows, Row, Rows, UNSOLVED};

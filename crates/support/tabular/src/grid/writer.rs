@@ -127,7 +127,7 @@ impl<'a, 's> Writer<'a, 's> {
     fn add_column(&mut self, name: String, is_shown: bool) {
         let declared = declared_type(self.sink.table(), &name);
         let declared = declared.or((self.options.all_text == Some(true)).then_some(Type::Text));
-        self.spellings.introduce(self.columns.len(), self.sink.readings().of(&name), declared);
+        self.spellings.introduce(self.columns.len(), self.sink.evidence().of(&name), declared);
         self.columns.push(Column { name, is_shown, declared, ..Column::default() });
     }
 
@@ -343,7 +343,7 @@ impl<'a, 's> Writer<'a, 's> {
     pub fn finish(mut self) -> Result<()> {
         self.flush()?;
         for (at, column) in self.columns.iter().enumerate().filter(|(at, _)| !self.spellings.has_text(*at)) {
-            self.sink.readings().learn(&column.name, self.spellings.evidence(at));
+            self.sink.evidence().learn(&column.name, self.spellings.evidence(at));
         }
         for column in self.columns.iter().filter(|column| !column.has_other && column.declared.is_none()) {
             if let Some(number) = column.text_number_at {

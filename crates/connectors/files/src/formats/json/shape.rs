@@ -48,9 +48,9 @@ pub fn is_lines(head: &[u8], is_whole: bool, named: Option<Format>) -> bool {
     let objects = following.iter().filter(|line| is_one_object(line)).count();
     let objects_follow = objects > 0 && objects * 2 >= following.len();
     if first.starts_with(b"[") {
-        let goes_on = |line: &&[u8]| line.starts_with(b"]") || line.starts_with(b",") || line.ends_with(b",");
+        let continues = |line: &&[u8]| line.starts_with(b"]") || line.starts_with(b",") || line.ends_with(b",");
         // The bracket may only start a broken line.
-        return *first != b"[" && objects_follow && !start.iter().any(goes_on);
+        return *first != b"[" && objects_follow && !start.iter().any(continues);
     }
     match serde_json::Deserializer::from_slice(head).into_iter::<IgnoredAny>().next() {
         Some(Ok(_)) if first.starts_with(b"{") => objects_follow && !is_valid(head, is_whole),

@@ -1,7 +1,7 @@
 //! Keeps the [`Ledger`] of a table that is appended to. The server hashes the rows, and the new ones are then read by their places.
 
 use alluvion_core::{Error, Result};
-use alluvion_source_kit::{Ledger, Part, RowDigests, RowKey, Side, Sieve, Visit, WindowRows, appends_by_key};
+use alluvion_source_kit::{Ledger, NewRows, Part, RowDigests, RowKey, Side, Visit, WindowRows, appends_by_key};
 
 use super::columns::{Bounds, CursorColumns};
 use super::{Cursor, row_hash};
@@ -66,26 +66,31 @@ impl<'a, 'c> Appended<'a, 'c> {
     /// The ledger after a first read.
     pub fn note_all(mut self) -> Result<Ledger> {
         let checksum = self.cursor.checksum(&self.hashed, self.now)?;
-        let mut sieve = Sieve::new(self.cursor.table, Ledger::default(), Some(checksum));
+        let mut new_rows = NewRows::new(self.cursor.table, Ledger::default(), Some(checksum));
         for part in [Part::Behind, Part::Ahead] {
             self.scan(part, &mut |side, digests| {
-                sieve.note(side, digests);
+                new_rows.note(side, digests);
                 false
             })?;
         }
-        Ok(sieve.finish(self.cursor.output))
+        Ok(new_rows.finish(self.cursor.output))
     }
 
     /// The condition for the rows that are not in the earlier ledger, and the next ledger. With `can_be_new`, rows that
     /// the ledger cannot tell apart are left to that condition.
-    pub fn sift(mut self, earlier: Ledger, then: &'a Bounds, can_be_new: Option<&'a str>) -> Result<(String, Ledger)> {
+    pub fn load_new(
+        mut self,
+        earlier: Ledger,
+        then: &'a Bounds,
+        can_be_new: Option<&'a str>,
+    ) -> Result<(String, Ledger)> {
         let next = self.cursor.checksum(&self.hashed, self.now)?;
         self.checksum = Some(if then == self.now { next.clone() } else { self.cursor.checksum(&self.hashed, then)? });
         (self.then, self.can_be_new) = (then, can_be_new.unwrap_or("true"));
-        let mut sieve = Sieve::new(self.cursor.table, earlier, Some(next));
-        (sieve.compares_contents, sieve.bears_repeats) = (self.hashed_then.is_some(), can_be_new.is_some());
+        let mut new_rows = NewRows::new(self.cursor.table, earlier, Some(next));
+        (new_rows.compares_contents, new_rows.allows_repeats) = (self.hashed_then.is_some(), can_be_new.is_some());
         let has_moved = then.inside != self.now.inside;
-        sieve.sift(&mut self, has_moved, false)?;
+        new_rows.load_new(&mut self, has_moved, false)?;
 
         let is_among = |places: &[String]| match places {
             [] => "false".to_owned(),
@@ -94,7 +99,7 @@ impl<'a, 'c> Appended<'a, 'c> {
         let (ahead, inside) = (&then.ahead, &then.inside);
         let (old, new) = (is_among(&self.old_ahead), is_among(&self.new_behind));
         let condition = format!("({ahead} AND NOT {old} AND {} OR {inside} AND {new})", self.can_be_new);
-        Ok((condition, sieve.finish(self.cursor.output)))
+        Ok((condition, new_rows.finish(self.cursor.output)))
     }
 }
 

@@ -272,15 +272,15 @@ impl Cursor<'_> {
         let rows = Appended::new(self, cursor, &now);
         let (recent, ledger) = match unseen {
             Some(unseen) if is_exact && !by_key => {
-                let (_, ledger) = rows.sift(ledger, &then, Some("false"))?;
+                let (_, ledger) = rows.load_new(ledger, &then, Some("false"))?;
                 (format!("{} AND {unseen}", cursor.bounds(&earlier.window, self.table.lookback)?.inside), ledger)
             }
-            Some(unseen) if is_exact => rows.sift(ledger, &then, Some(&unseen))?,
+            Some(unseen) if is_exact => rows.load_new(ledger, &then, Some(&unseen))?,
             Some(unseen) if !by_key => {
-                let (unlisted, ledger) = rows.sift(ledger, &then, None)?;
+                let (unlisted, ledger) = rows.load_new(ledger, &then, None)?;
                 (format!("{} AND ({unlisted} OR {unseen})", then.inside), ledger)
             }
-            _ => rows.sift(ledger, &then, None)?,
+            _ => rows.load_new(ledger, &then, None)?,
         };
         next.ledger = Some(ledger);
         self.with_partitions(recent, &attached)
