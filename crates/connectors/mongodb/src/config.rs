@@ -1,8 +1,19 @@
-//! Where the servers are. The URL is the driver's, with all its options.
+//! A table's settings, and where the servers are. The URL is the driver's, with all its options.
 
 use alluvion_core::{Error, Keywords, Result, Secret, Stop};
 use alluvion_ssh::Bastion;
 use mongodb::options::{ConnectionString, HostInfo};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::types::Shape;
+
+/// The settings of a table whose source is MongoDB.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+pub struct MongoOptions {
+    /// `fields` makes columns and child tables of a document; `document` keeps it whole beside its `_id`. Default: `fields`.
+    pub mongodb_shape: Option<Shape>,
+}
 
 #[derive(Clone, Default)]
 pub struct Config {

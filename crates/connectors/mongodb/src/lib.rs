@@ -18,12 +18,10 @@ use alluvion_core::{
 };
 use alluvion_source_kit::{cached, resolve};
 use alluvion_ssh::Bastion;
-use schemars::JsonSchema;
-use serde::Deserialize;
 
 use crate::catalog::Collection;
 use crate::client::Server;
-use crate::config::Config;
+use crate::config::{Config, MongoOptions};
 use crate::position::Time;
 use crate::types::Shape;
 
@@ -41,13 +39,6 @@ pub const SOURCE: SourceFactory = SourceFactory {
         Ok(Box::new(SYNTAX.read(node, |url, keywords| Config::read(url, keywords, bastion))?))
     },
 };
-
-/// The settings of a table whose source is MongoDB.
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
-struct MongoOptions {
-    /// `fields` makes columns and child tables of a document; `document` keeps it whole beside its `_id`. Default: `fields`.
-    mongodb_shape: Option<Shape>,
-}
 
 /// A whole document stays JSON by default, and `verify` has to remember the shape.
 fn in_shape(mut table: SourceTable, settings: &Settings) -> Result<SourceTable> {

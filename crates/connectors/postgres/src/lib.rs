@@ -5,6 +5,7 @@
 mod catalog;
 mod cdc;
 mod check;
+mod config;
 mod extract;
 mod read;
 mod source;
@@ -23,7 +24,8 @@ use alluvion_source_kit::{ReplicaOptions, SqlOptions, StartOptions};
 use alluvion_sql::SqlDestination;
 use alluvion_ssh::Bastion;
 
-use crate::source::{PostgresOptions, PostgresSource};
+use crate::config::PostgresOptions;
+use crate::source::PostgresSource;
 
 const NAMES: &[&str] = &["postgres", "postgresql"];
 const SYNTAX: ServerSyntax = ServerSyntax { scheme: NAMES[0], keywords: KEYWORDS, beside_url: &[] };

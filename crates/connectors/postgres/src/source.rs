@@ -9,23 +9,12 @@ use alluvion_core::{
 };
 use alluvion_postgres_client::{Client, Config};
 use alluvion_source_kit::{Pool, SqlOptions, StartOptions, cached};
-use schemars::JsonSchema;
-use serde::Deserialize;
 
 use crate::catalog::{Database, Relation};
+use crate::config::PostgresOptions;
 use crate::read::replica::Replica;
 use crate::read::scan::Helpers;
 use crate::{cdc, check, extract};
-
-/// The settings of a table whose source is Postgres.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct PostgresOptions {
-    /// For `extract: log`: a publication that the tables' owner has made. Default: Alluvion makes its own.
-    pub publication: Option<String>,
-    /// With `resume_from`: the slot from which another tool loaded the adopted table. If you list several, the first that exists is used.
-    pub wal2json_slot: Option<Vec<String>>,
-}
 
 pub struct PostgresSource {
     pub(crate) config: Config,

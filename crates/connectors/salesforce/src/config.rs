@@ -1,4 +1,4 @@
-//! The three ways to log in to an org.
+//! The settings of the source and of its tables, and the three ways to log in to an org.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +12,27 @@ use serde_json::json;
 
 const PRODUCTION: &str = "https://login.salesforce.com";
 const SANDBOX: &str = "https://test.salesforce.com";
+
+/// The settings of a table whose source is Salesforce.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+pub struct SalesforceOptions {
+    pub start: Option<String>,
+    /// Salesforce: which API reads the object. Default: `auto`.
+    pub api: Option<Api>,
+    /// Salesforce: whether to load the content of `base64` fields, which takes a request for each record. Default: `true`.
+    pub blobs: Option<bool>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Api {
+    /// Bulk for over 20,000 records.
+    #[default]
+    Auto,
+    Rest,
+    /// REST only for an object that Bulk refuses.
+    Bulk,
+}
 
 /// The percentages of the org's daily requests at which a run stops.
 #[derive(Clone, Copy)]

@@ -16,12 +16,10 @@ use alluvion_core::{
 };
 use alluvion_http_client::{HttpOptions, path_within};
 use alluvion_source_kit::cached;
-use schemars::JsonSchema;
-use serde::Deserialize;
 
 use crate::catalog::Object;
 use crate::client::Org;
-use crate::config::{Login, OrgOptions};
+use crate::config::{Login, OrgOptions, SalesforceOptions};
 
 pub const SOURCE: SourceFactory = SourceFactory {
     names: &["salesforce"],
@@ -35,27 +33,6 @@ pub const SOURCE: SourceFactory = SourceFactory {
     table_keys: Keys::of::<SalesforceOptions>,
     configure,
 };
-
-/// The settings of a table whose source is Salesforce.
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
-pub struct SalesforceOptions {
-    pub start: Option<String>,
-    /// Salesforce: which API reads the object. Default: `auto`.
-    pub api: Option<Api>,
-    /// Salesforce: whether to load the content of `base64` fields, which takes a request for each record. Default: `true`.
-    pub blobs: Option<bool>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Api {
-    /// Bulk for over 20,000 records.
-    #[default]
-    Auto,
-    Rest,
-    /// REST only for an object that Bulk refuses.
-    Bulk,
-}
 
 fn configure(node: &Node, base: &Path) -> Result<Box<dyn SourceConfig>> {
     let (http, mut org) = (HttpOptions::read(node, base)?, node.read::<OrgOptions>()?);

@@ -18,7 +18,7 @@ use self::refresh::Refresh;
 use self::rest::{Query, Take};
 use crate::catalog::{Field, ID, Layout, Object, Row, refuse_placeholder};
 use crate::client::Org;
-use crate::{Api, SalesforceOptions};
+use crate::config::{Api, SalesforceOptions};
 
 const MOST_BY_REST: u64 = 20_000;
 /// A record gets its time before its transaction commits, and that may run for ten minutes.
