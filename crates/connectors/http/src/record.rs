@@ -22,7 +22,7 @@ pub enum Content {
         /// See [`Record::identity`].
         written: String,
     },
-    /// With the hint for it.
+    /// A bad record, and the hint that goes with it.
     Bad(Arc<(Rejected, String)>),
 }
 
@@ -44,7 +44,7 @@ impl Record {
         if let Content::Row { written, .. } = &self.content { written } else { &self.json }
     }
 
-    /// With these fields before its own.
+    /// Adds these fields before the record's own.
     pub fn with_fields(mut self, fields: &[(String, Scalar)]) -> Self {
         let add_to = |json: &mut String| {
             if let Some(rest) = json.strip_prefix('{').filter(|_| !fields.is_empty()) {

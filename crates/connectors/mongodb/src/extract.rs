@@ -67,7 +67,7 @@ impl Read<'_> {
         let by_id = doc! {"sort": {ID: 1}, "hint": {ID: 1}};
         let in_steps = is_whole && table.has_unique_key() && output.step_bytes().is_some();
         query.extend(by_id.clone().into_iter().filter(|_| is_whole && collection.is_plain));
-        // Unlike a filter, `min` goes on into the ids of other types.
+        // Unlike a filter, `min` continues into the ids of other types.
         query.extend(after.as_deref().map(unpack).transpose()?.map(|id| ("min".to_owned(), doc! {ID: id}.into())));
 
         let (packed_id, mut done) = (|document: &RawDocument| pack(Bson::try_from(document.get(ID).ok()??).ok()?), 0);

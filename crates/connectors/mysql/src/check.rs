@@ -1,4 +1,4 @@
-//! The rights and settings that a sync needs at the source. Each one that is missing comes with what mends it.
+//! The rights and settings that a sync needs at the source. Each one that is missing comes with what fixes it.
 
 use alluvion_core::{Class, Error, Extract, Result, Table};
 use alluvion_source_kit::lacks;

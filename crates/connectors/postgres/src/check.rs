@@ -1,5 +1,5 @@
 //! The rights and settings that a sync needs at the source. Each one that is missing comes with the statement that
-//! mends it.
+//! fixes it.
 
 use std::collections::BTreeSet;
 

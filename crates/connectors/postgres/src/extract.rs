@@ -26,7 +26,7 @@ struct Progress {
     definition: Option<Definition>,
 }
 
-/// For a table that is read in full or by its cursor.
+/// Finds the renamed columns of a table that is read in full or by its cursor.
 pub fn renamed_columns(
     client: &mut Client,
     cluster: Cluster,
@@ -74,7 +74,7 @@ struct Read<'a> {
     cluster: Cluster,
     table: &'a Table,
     relation: Option<&'a Relation>,
-    /// The same, if this is the copy that its log starts from.
+    /// The relation again, if this extract is the copy that its log starts from.
     for_log: Option<&'a Relation>,
     progress: Progress,
 }
@@ -102,7 +102,7 @@ impl Read<'_> {
             None => surveyor.query(&from)?,
         };
         let mut conditions = None;
-        // A first load that goes on keeps the definition that it began with.
+        // A first load that continues keeps the definition that it began with.
         if after.is_none()
             && (by_cursor || (table.extract == Extract::Full && relation.is_some() && output.keeps_position()))
         {

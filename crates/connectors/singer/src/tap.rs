@@ -31,7 +31,7 @@ pub struct TapConfig {
     pub catalog: Option<PathBuf>,
     pub discovers: bool,
     pub catalog_flag: CatalogFlag,
-    /// A file with the state from which adopted tables go on.
+    /// A file with the state from which adopted tables continue.
     pub first_state: Option<PathBuf>,
 }
 

@@ -1,4 +1,4 @@
-//! DuckDB's spelling.
+//! DuckDB's SQL dialect.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

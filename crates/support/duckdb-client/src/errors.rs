@@ -1,4 +1,4 @@
-//! DuckDB gives no codes, so its errors are told by their words.
+//! DuckDB gives no codes, so its errors are classified by their messages.
 
 use alluvion_core::Error;
 

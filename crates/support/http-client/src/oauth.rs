@@ -43,7 +43,7 @@ pub struct Token {
     pub access: String,
     /// The server's whole answer.
     pub answer: Value,
-    /// The system's clock goes on while a machine sleeps.
+    /// The system's clock continues while a machine sleeps.
     expires: Option<SystemTime>,
 }
 

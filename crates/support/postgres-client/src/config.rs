@@ -33,7 +33,7 @@ pub struct Config {
     pub(super) tls: TlsSettings,
     pub(super) tcp: TcpSettings,
     pub(super) losses: Losses,
-    /// With one, each host is as the bastion sees it.
+    /// With a bastion, each host is named as the bastion sees it.
     pub(super) bastion: Option<Bastion>,
 }
 

@@ -55,7 +55,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// Logs in, and sets nothing. Clears `with_tls` if the server has none and the mode lets us go on without.
+    /// Logs in, and sets nothing. Clears `with_tls` if the server has none and the mode lets us continue without.
     pub fn open(&mut self, limit: &WaitLimit) -> Result<Client, Failure> {
         let config = &self.config;
         let mut transport =

@@ -10,7 +10,7 @@ use crate::errors::LOCK_NOT_AVAILABLE;
 const FIRST_QUESTION: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
-/// Of one statement.
+/// One statement's wait for a lock.
 pub struct LockWait {
     asked_at: Instant,
     pause: Duration,

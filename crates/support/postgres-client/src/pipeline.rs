@@ -135,7 +135,7 @@ impl Flight {
     }
 
     fn complete(&mut self, client: &mut Client, word: &str) -> Result<()> {
-        // The server does not count this as an error, and would go on.
+        // The server does not count this as an error, and would continue.
         if word == "ROLLBACK" && self.sent.get(self.answered()).is_some_and(|sent| sent.is_commit) {
             return Err(rolled_back());
         }

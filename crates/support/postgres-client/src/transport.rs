@@ -138,7 +138,7 @@ impl Transport {
         Ok(Self { socket, tls: None, address: address.clone(), tcp: tcp.clone(), read_wait: TICK })
     }
 
-    /// False if the server has no TLS; the connection can then go on without.
+    /// False if the server has no TLS; the connection can then continue without.
     pub fn start_tls(&mut self, connector: &Connector, limit: &WaitLimit) -> Result<bool> {
         let mut request = BytesMut::new();
         frontend::ssl_request(&mut request);

@@ -67,7 +67,7 @@ impl Side {
 pub enum Part {
     /// In the earlier window, and not beyond its greatest values.
     Behind,
-    /// Those of them that are in the next window too.
+    /// The rows of `Behind` that are in the next window too.
     Kept,
     /// In the next window only, which looks further back.
     Gained,
@@ -308,7 +308,7 @@ impl<'a> NewRows<'a> {
             let digests = digests();
             if !digests.has_new_key(keys) {
                 sketch.add(digests.earlier(by_key), -1);
-                // It is noted now, since one that appears before the new ones are loaded is passed over.
+                // It is noted now, since one that appears before the new ones are loaded is skipped.
                 self.note(side, &|| digests);
             }
             false

@@ -9,7 +9,7 @@ pub fn lacks(problem: String, statement: String) -> Error {
     Error::system(problem).hint(format!("run: {statement};"))
 }
 
-/// Several problems as one error, so that they can be mended at once.
+/// Several problems as one error, so that they can be fixed at once.
 pub fn refuse_all(problems: Vec<Error>) -> Result<()> {
     let joined = problems.into_iter().reduce(|mut all, next| {
         all.message = format!("{}; {}", all.message, next.description());

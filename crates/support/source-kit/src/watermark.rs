@@ -73,7 +73,7 @@ impl CursorSpec<'_> {
 /// One read of a table: of its one list, or of a list for each parent, each of which has a bookmark of its own.
 pub struct Bookmarks<'a> {
     spec: CursorSpec<'a>,
-    /// The read goes on where another tool has stopped.
+    /// The read continues where another tool has stopped.
     resumes: bool,
     earlier: Stored,
     /// Whether the read gives all records from `start` on.

@@ -73,7 +73,7 @@ pub fn cannot_run(error: std::io::Error) -> Error {
     Error::system(format!("cannot run ssh: {error}")).hint("install OpenSSH's client, and put it on the PATH")
 }
 
-/// A file as the value of an option. `ssh` would pass over one that it cannot read.
+/// A file as the value of an option. `ssh` would skip one that it cannot read.
 fn quote(key: &str, path: &Path) -> Result<String> {
     let unusable = |why: String| Error::config(format!("cannot use {} as the `{key}` of `ssh`: {why}", path.display()));
     let absolute = std::fs::File::open(path).and_then(|_| std::path::absolute(path));

@@ -60,7 +60,7 @@ fn last_lines(log: &str) -> String {
     if last.is_empty() { "ssh has ended".to_owned() } else { last }
 }
 
-/// The same login, for the user to try.
+/// An `ssh` command that logs in as the tunnel does, for the user to try.
 fn login_command(bastion: &Bastion) -> String {
     let options = [
         bastion.port.map(|port| format!("-p {port} ")),

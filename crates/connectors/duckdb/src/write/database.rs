@@ -151,7 +151,7 @@ impl Database {
             }
         };
         if is_due && !self.settings.stop.is_requested() {
-            // A followed log goes on within the limit that its loads need.
+            // A followed log continues within the limit that its loads need.
             let limit = self.limit.clone();
             self.compact_if_possible();
             self.limit = limit;

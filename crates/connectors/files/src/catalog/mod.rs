@@ -197,7 +197,7 @@ impl FileSource {
             .at_key("tables")
     }
 
-    /// A table's files, and the names of those of unknown kind that are passed over.
+    /// A table's files, and the names of those of unknown kind that are skipped.
     fn files_of(&self, name: &str, options: &FileOptions) -> Result<(Vec<StoredFile>, Vec<String>)> {
         let Some(folder) = self.folder_of_stems(options) else {
             return match self.location_of(options)? {

@@ -17,7 +17,7 @@ pub struct Program {
     pub folder: PathBuf,
     /// Its config, whose variables are hidden in its log.
     pub node: Node,
-    /// None takes a variable away.
+    /// Environment variables to set. None unsets one.
     pub variables: Vec<(&'static str, Option<String>)>,
     /// Why it has failed. A reader may have found fault with the end of its output too, but this is the cause.
     pub failure: OnceLock<Error>,

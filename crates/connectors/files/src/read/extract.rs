@@ -18,7 +18,7 @@ use crate::{FileOptions, config};
 /// What a location has for a table.
 pub struct Selected {
     pub files: Vec<StoredFile>,
-    /// The files of unknown kind that are passed over.
+    /// The files of unknown kind that are skipped.
     pub unknown: Vec<String>,
     pub searched: Searched,
     /// The keys of the sheets that are tables of their own.

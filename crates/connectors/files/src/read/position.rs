@@ -23,7 +23,7 @@ pub struct Entry {
     /// The path as it was written.
     pub path: String,
     pub absolute: String,
-    /// Of the decompressed content, like the hash.
+    /// The size of the decompressed content, which is also what is hashed.
     pub size: u64,
     pub sha256: String,
     pub records: u64,

@@ -12,7 +12,7 @@ use crate::catalog::Endpoint;
 
 pub struct SharedKeys<'o> {
     table: &'o Table,
-    /// Those that the key lacks.
+    /// The fields that link to the parent, and that the key lacks.
     links: Vec<String>,
     /// Whether any of them is loaded. If not, equal records of two parents are one row.
     shows_links: bool,

@@ -1,4 +1,4 @@
-//! Signs that a list goes on, in a first page that the config takes for the only one.
+//! Signs that a list continues, in a first page that the config takes for the only one.
 
 use alluvion_core::Naming;
 use alluvion_http_client::Url;

@@ -1,4 +1,4 @@
-//! DuckDB's spelling, with the lake's tables in place of its own.
+//! DuckDB's SQL dialect, with the lake's tables in place of its own.
 
 use alluvion_core::{Capabilities, Type};
 use alluvion_duckdb_client::DuckDialect;

@@ -1,4 +1,4 @@
-//! Trino's spelling.
+//! Trino's SQL dialect.
 
 use alluvion_core::{Capabilities, TableName, Type, quote_name};
 use alluvion_sql::{Dialect, Relation};

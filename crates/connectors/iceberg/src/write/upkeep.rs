@@ -1,4 +1,4 @@
-//! Looks after the tables of a commit.
+//! Compacts and cleans up the tables of a commit.
 
 use std::time::Duration;
 

@@ -58,7 +58,7 @@ impl<'a> Cursor<'a> {
         let resume_from = table.resume_from.as_deref().filter(|_| output.takes_over());
         let owner = self.collection.uuid.as_ref().unwrap_or(&table.source.name);
         let columns: Vec<String> = paths.iter().map(|path| format!("{owner} {path}")).collect();
-        // Append goes on in a collection that has taken the place of its own.
+        // Append continues in a collection that has taken the place of its own.
         let is_same = |(label, path): (&String, &&str)| appends && label.ends_with(&format!(" {path}"));
         let is_usable = |Bookmark { rows, .. }: &Bookmark| {
             let labels = &rows.window.columns;
@@ -149,7 +149,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// The greatest value from one to another, or else the first of the two. A time in the future, or an infinity, would
-    /// hide all that come after it, so it is passed over.
+    /// hide all that come after it, so it is skipped.
     fn last(&self, path: &str, from: Option<&str>, until: Option<Bson>) -> Result<Option<String>> {
         let least = from.map(unpack).transpose()?;
         let (since, latest) = (least.as_ref().and_then(instant_of), until.as_ref().and_then(instant_of));

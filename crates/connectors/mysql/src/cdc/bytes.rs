@@ -1,4 +1,4 @@
-//! Reads the parts of an event. Whatever is cut short gives none.
+//! Reads the parts of an event. Each read gives `None` if the event is cut short.
 
 use std::io::Read;
 

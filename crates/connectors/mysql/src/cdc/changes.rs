@@ -22,7 +22,7 @@ pub struct Changes<'t> {
     pub copy: Copy,
     /// As the engine has it.
     pub stored: Copy,
-    /// Of each column, if it is needed.
+    /// The kind of each column. None for one that is not needed.
     pub kinds: Vec<Option<Kind>>,
     pub key: Vec<usize>,
     pub rows: Rows,

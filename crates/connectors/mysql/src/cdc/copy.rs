@@ -22,12 +22,12 @@ pub type Reached = alluvion_source_kit::Reached<Bookmark, Copy>;
 pub struct Copy {
     /// The copy holds every transaction before this. Where a replay is safe, it may hold later ones too.
     pub point: Point,
-    /// As they were there, but with their present names.
+    /// The columns as they were at `point`, but with their present names.
     pub columns: Vec<Column>,
     /// The copy holds no transaction after this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub until: Option<Point>,
-    /// Of each column, if they are known.
+    /// The traits of each column. Empty if they are not known.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub traits: Vec<Traits>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -42,7 +42,7 @@ pub struct Copy {
     /// Why the table has to be copied again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outdated: Option<Gap>,
-    /// The same, for a history whose changes are followed until then.
+    /// Like `outdated`, for a history: its changes are still followed until the new copy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub altered: Option<Gap>,
 }
@@ -69,7 +69,7 @@ impl Copy {
         })
     }
 
-    /// It holds no transaction after this.
+    /// The point after which the copy holds no transaction.
     pub fn end(&self) -> &Point {
         self.until.as_ref().unwrap_or(&self.point)
     }

@@ -59,7 +59,7 @@ impl<'e> Images<'e> {
         self.after.is_some_and(|present| !has_bit(present, at))
     }
 
-    /// The next old and new row. A column that has no kind here is passed over, and is null.
+    /// The next old and new row. A column that has no kind here is skipped, and is null.
     pub fn next(&mut self, kinds: &[Option<Kind>]) -> Result<Option<(Image, Image)>, Gap> {
         let mut bytes = Bytes(&self.rows[self.done..]);
         if bytes.0.is_empty() {

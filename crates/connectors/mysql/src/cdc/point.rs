@@ -10,7 +10,7 @@ use crate::client::{Row, Session, quote_text};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Point {
-    /// The one whose files these are.
+    /// The server that has written `file`.
     pub server: String,
     pub file: String,
     pub offset: u64,

@@ -149,7 +149,7 @@ impl Shared {
         open::in_time(&self.config, &self.config.stop, END_WITHIN, ask).ok()?
     }
 
-    /// The server may not notice, and go on with its statement or keep its locks, so its session is ended too.
+    /// The server may not notice, and continue with its statement or keep its locks, so its session is ended too.
     fn hang_up(&self, cause: Error) {
         if self.cause.set(cause).is_err() {
             return;

@@ -70,7 +70,7 @@ impl Read<'_> {
                 Some(Err(reason)) => output.warn(format!("the adopted table is read whole, because {reason}")),
                 None => {}
             }
-            // A first load that goes on meets the log where it began.
+            // A first load that continues meets the log where it began.
             if let Some(begun) = reached.copy.take().filter(|_| after.is_some()) {
                 copy = Copy { until: copy.until, ..begun };
             }

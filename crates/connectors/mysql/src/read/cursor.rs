@@ -28,7 +28,7 @@ pub struct Cursor<'a, 't> {
     pub table: &'t Table,
     pub from: &'a str,
     pub columns: &'a [Column],
-    /// Of the cursor's own columns.
+    /// The indexes of the cursor's columns in `columns`.
     pub places: Vec<usize>,
 }
 
@@ -136,7 +136,7 @@ impl<'t> Cursor<'_, 't> {
         output: &mut dyn Output,
     ) -> Result<Option<Bookmark>> {
         let (labels, appends) = (&earlier.rows.window.columns, !self.table.replay_is_safe());
-        // Append goes on where the table or the column has only another name.
+        // Append continues where the table or the column has only another name.
         let is_same = |(label, &at): (&String, &usize)| {
             let column = &self.columns[at];
             if !appends {
@@ -237,7 +237,7 @@ fn kind_of(column: &Column) -> Result<CursorKind> {
 }
 
 impl CursorValues for Cursor<'_, '_> {
-    /// A value in the future would hide all that come after it, so it is passed over. A DATETIME may be in UTC or in
+    /// A value in the future would hide all that come after it, so it is skipped. A DATETIME may be in UTC or in
     /// the server's zone, and has to have passed in both.
     fn greatest(&mut self, at: usize, from: Option<&str>) -> Result<Option<String>> {
         let in_both = "LEAST(NOW(6), CONVERT_TZ(NOW(6), '+00:00', @@global.time_zone))";

@@ -19,7 +19,7 @@ use super::{Column, Kind};
 const DAY: i64 = 86_400_000_000;
 
 enum Values {
-    /// Also flags, and counts of days or microseconds.
+    /// Integers, flags, and counts of days or microseconds.
     Whole(Int64Builder),
     Decimal(Decimal128Builder),
     Float(Float32Builder),

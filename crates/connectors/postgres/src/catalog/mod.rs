@@ -203,7 +203,7 @@ impl Relation {
     }
 }
 
-/// Of the relation `$1`.
+/// Selects the columns of the relation `$1`.
 pub const COLUMNS: &str = "SELECT attname AS name, atttypid::bigint AS ty, atttypmod AS modifier \
     FROM pg_attribute WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
 

@@ -193,7 +193,7 @@ impl<'a> Changes<'a> {
         is_retired
     }
 
-    /// For a change that a new copy is to make up for.
+    /// Skips a change that a new copy will make up for. A history loses that version, so the user is warned.
     fn skip_change(&self, context: &mut Context<'_>) -> Result<()> {
         if self.table.mode.keeps_history() {
             context.output.warn(self.id, MISSED_VERSIONS.to_owned());

@@ -1,7 +1,7 @@
 //! How a table's copy meets its log.
 //!
 //! The slot is older than the copy, so the log holds every change that the copy lacks, and some that it has. Those are
-//! the transactions that the copy's snapshot saw, and the stream passes over them.
+//! the transactions that the copy's snapshot saw, and the stream skips them.
 
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ pub type Reached = alluvion_source_kit::Reached<Bookmark, Copy>;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Copy {
     snapshot: Snapshot,
-    /// Of the transactions that were committed after this, the stream passes over none.
+    /// Of the transactions that were committed after this, the stream skips none.
     snapshot_before: Lsn,
     /// A copy that was resumed, or read from a replica, has rows of later snapshots, over which the log is played again. Up to here, a row's
     /// stored version may therefore be a later one than a change's, and is no source for the values that it leaves out.

@@ -1,7 +1,7 @@
 //! The log's text as UTF-8.
 //!
 //! The server converts it, but ends the stream at the first value that it cannot, whichever table that is of. The stream
-//! then goes on in the database's own encoding, and only the values that are needed are converted.
+//! then continues in the database's own encoding, and only the values that are needed are converted.
 
 use std::borrow::Cow;
 

@@ -1,4 +1,4 @@
-//! From Postgres 17, a standby can keep a copy of the slot, so that the log goes on after it is promoted.
+//! From Postgres 17, a standby can keep a copy of the slot, so that the log continues after it is promoted.
 
 use alluvion_core::{Error, Result, Stop};
 use alluvion_source_kit::START_ANEW;

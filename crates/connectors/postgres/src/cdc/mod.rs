@@ -69,7 +69,7 @@ fn own_name(id: &str) -> String {
     format!("{OWN_PREFIX}{id}")
 }
 
-/// Marks an error as that of one table, so that the others go on, unless it is transient or a stop.
+/// Marks an error as that of one table, so that the others continue, unless it is transient or a stop.
 fn table_error(table: &Table) -> impl Fn(Error) -> Error {
     |error| match error.class {
         Class::Transient | Class::Stopped => error,

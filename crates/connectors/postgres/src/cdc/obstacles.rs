@@ -37,7 +37,7 @@ struct Part {
     is_full: bool,
     /// The columns of the index that is its replica identity.
     identity: Vec<String>,
-    /// Those of its primary key, if that is deferrable.
+    /// The columns of its primary key, if that is deferrable.
     deferrable: Vec<String>,
     generated: Vec<Generated>,
 }

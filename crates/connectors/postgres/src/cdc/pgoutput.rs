@@ -169,7 +169,7 @@ impl<'m> Reader<'m> {
     }
 }
 
-/// A message that is not understood is never passed over.
+/// A message that is not understood is never skipped.
 pub fn parse(payload: &[u8]) -> Result<Message<'_>> {
     Reader(payload).message().ok_or_else(|| {
         let kind = payload.get(25).or(payload.first()).map(|kind| kind.escape_ascii().to_string()).unwrap_or_default();

@@ -59,7 +59,7 @@ pub fn chosen<'s>(source: &'s PostgresSource, tables: &[&Table]) -> Result<Optio
     let mut names: BTreeSet<Option<&str>> =
         tables.iter().map(|table| source.options_of(table)?.publication.as_deref()).collect();
     if tables.is_empty() {
-        // The log goes on while all its tables are out of it.
+        // The log continues while all its tables are out of it.
         return Ok(source.options.values().filter_map(|(_, options)| options.publication.as_deref()).min());
     }
     if names.len() > 1 {

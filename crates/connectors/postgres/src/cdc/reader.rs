@@ -1,4 +1,4 @@
-//! Receives the stream on a thread of its own, which goes on answering the server while the engine is busy.
+//! Receives the stream on a thread of its own, which continues answering the server while the engine is busy.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};

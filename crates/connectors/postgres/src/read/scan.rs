@@ -44,7 +44,7 @@ pub struct Scan<'a> {
 pub struct Size {
     bytes: u64,
     rows: u64,
-    /// Of the largest partition.
+    /// How many pages the largest partition has.
     pages: u64,
 }
 
@@ -52,7 +52,7 @@ pub struct Size {
 #[derive(Default)]
 pub struct Helpers(AtomicUsize);
 
-/// One of those, until it is dropped.
+/// One connection that counts among the [`Helpers`] until this is dropped.
 struct Seat<'h>(&'h Helpers);
 
 struct Pass<'s, 'a> {

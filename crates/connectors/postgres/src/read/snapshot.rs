@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 pub struct Snapshot {
     /// All before this one had ended.
     pub xmin: u64,
-    /// None from this one on had ended.
+    /// No transaction with this id or a later one had ended.
     pub xmax: u64,
-    /// Those between that had not.
+    /// The transactions below `xmax` that were still open.
     pub open: Vec<u64>,
 }
 

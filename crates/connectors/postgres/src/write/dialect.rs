@@ -1,4 +1,4 @@
-//! Postgres's spelling.
+//! Postgres's SQL dialect.
 
 use alluvion_core::{Capabilities, Column, NativeType, Role, Type};
 use alluvion_sql::{Dialect, Relation};

@@ -25,7 +25,7 @@ pub fn canonical(value: &str, ty: Type) -> String {
 /// Postgres prints the shortest digits, but with an exponent, and it differs from the engine in two corners:
 ///
 /// - Between two equally near last digits it takes the even one, not the greater (`1048576.25` as a real).
-/// - It passes over a shorter number that lies exactly halfway to the next float (`1e23`). Those are all large.
+/// - It skips a shorter number that lies exactly halfway to the next float (`1e23`). Those are all large.
 fn float_text(value: &str, ty: Type) -> String {
     let (text, name) = (format!("CAST({value} AS text)"), type_name(ty));
     let number = format!("CAST({text} AS numeric)");

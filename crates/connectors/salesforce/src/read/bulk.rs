@@ -1,4 +1,4 @@
-//! A query job of Bulk API 2.0. Its results do not change, so a download that breaks off goes on from its last row.
+//! A query job of Bulk API 2.0. Its results do not change, so a download that breaks off continues from its last row.
 
 use std::time::Duration;
 

@@ -141,7 +141,7 @@ fn follow(
     if batch.done && count >= total {
         return Ok(());
     }
-    // Also when records are purged meanwhile, which a new query mends.
+    // Also when records are purged meanwhile, which a new query fixes.
     Err(Error::transient(format!("Salesforce has declared {total} records, and given {count}")))
 }
 

@@ -33,9 +33,9 @@ struct Open {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Activation {
-    /// Before any record, which says nothing of whether all have come.
+    /// It came before any record, so it does not show whether all records have come.
     Leading,
-    /// Likewise, in a stream that may go on from a bookmark.
+    /// It came before any record, in a stream that may continue from a bookmark.
     LeadingPart,
     Trailing,
 }

@@ -200,7 +200,7 @@ impl Session {
         self.run_for("application/snowflake", sql, parameters, stop)
     }
 
-    /// The same, with the media type of the answer.
+    /// Runs a statement, and asks for its answer in the media type `accepted`.
     pub fn run_for(&mut self, accepted: &str, sql: &str, parameters: &[Option<&str>], stop: &Stop) -> Result<Value> {
         trace_sql("Snowflake", '"', sql);
         self.sequence += 1;
@@ -244,7 +244,7 @@ impl Session {
         send(self)
     }
 
-    /// The session goes on, with its transaction and its temporary tables.
+    /// The session continues, with its transaction and its temporary tables.
     fn renew(&mut self, stop: &Stop) -> Result<()> {
         let body = json!({"oldSessionToken": self.token.expose(), "requestType": "RENEW"});
         let request = post(&self.client.base, "/session/token-request", &new_id(), &body)?;

@@ -1,4 +1,4 @@
-//! Snowflake's spelling.
+//! Snowflake's SQL dialect.
 
 use std::time::Duration;
 

@@ -28,7 +28,7 @@ pub struct Draft {
     schema: Schema,
     last_column_id: i32,
     spec: PartitionSpec,
-    /// None removes one.
+    /// The properties to change. None removes a property.
     properties: BTreeMap<String, Option<String>>,
 }
 
@@ -107,7 +107,7 @@ impl Draft {
         self.scan_files(rows.0.keys().copied(), Some(rows))
     }
 
-    /// Of the stored rows only these, and all new ones.
+    /// Scans all new rows, and of the stored rows only `rows`.
     pub fn scan_new_and(&self, rows: &RowSet) -> Scan {
         let mut scan = self.scan_files(rows.0.keys().copied().filter(|number| self.is_stored(*number)), Some(rows));
         scan.tasks.extend(self.scan_files(self.stored.data.len() as u32..self.files.len() as u32, None).tasks);

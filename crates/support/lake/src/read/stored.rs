@@ -79,7 +79,7 @@ impl Stored {
         once(&self.read_deletes[at], || Deletes::read(&self.table, &self.deletes[at].file).map(Arc::new))
     }
 
-    /// None are, in a file that is not stored.
+    /// The deleted rows of the file with this number. A file that is not yet stored has none.
     pub fn deleted(&self, number: u32) -> Result<RoaringBitmap> {
         let Some(cell) = self.deleted_rows.get(number as usize) else { return Ok(RoaringBitmap::new()) };
         let of_file = |at| self.delete_file(at)?.in_file(&self.table, &self.data[number as usize].file);

@@ -14,13 +14,13 @@ use super::Primitive;
 /// The values of one type are in Iceberg's order.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Value {
-    /// Also a boolean, a date and a time.
+    /// An integer, a boolean, a date or a time.
     Long(i64),
     /// Its bits, changed so that they sort as the numbers do.
     Float(i64),
     /// Without its point.
     Decimal(i128),
-    /// Also a text and a UUID.
+    /// Binary data, a text or a UUID.
     Bytes(Vec<u8>),
 }
 

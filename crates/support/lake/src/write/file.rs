@@ -15,7 +15,7 @@ use crate::storage::NewFile;
 
 /// A file is ended once it has this size.
 pub const FILE_BYTES: u64 = 128 << 20;
-/// Of a text in the statistics.
+/// The most bytes of a text that the statistics keep.
 const BOUND_BYTES: usize = 64;
 
 pub struct Files {

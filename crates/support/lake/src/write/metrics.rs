@@ -1,4 +1,4 @@
-//! A file's column statistics, by which readers pass it over.
+//! A file's column statistics, by which readers skip it.
 
 use std::collections::BTreeMap;
 

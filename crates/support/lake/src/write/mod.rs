@@ -24,7 +24,7 @@ use crate::spec::{DataFile, PartitionSpec, Schema};
 /// Takes rows for one table. They are the table's once its files are [added](crate::Draft::add) to a draft.
 pub struct RowWriter {
     files: Files,
-    /// None for a table without.
+    /// None if the table is not partitioned.
     partitions: Option<Partitions>,
 }
 

@@ -120,7 +120,7 @@ impl Cursor<'_, '_> {
             return Ok(false);
         };
         let (from, column, high) = (self.reader.from, &ordering.expression, literal(ordering, high)?);
-        // Append cannot read the table again, so it goes on if the last rows have only been deleted.
+        // Append cannot read the table again, so it continues if the last rows have only been deleted.
         let counter =
             if self.reader.table.replay_is_safe() { None } else { self.reader.session.counter(from, column)? };
         let counter = counter.as_deref().unwrap_or("NULL");

@@ -75,7 +75,7 @@ impl Reader<'_> {
         Ok(places(&self.columns, key, "key")?.into_iter().map(|at| self.columns[at].clone()).collect())
     }
 
-    /// Of the column that this key of the config names.
+    /// The ordering of the column `field`, which the config names under `key`.
     pub fn ordering(&mut self, field: &str, key: &'static str) -> Result<Ordering> {
         let column = &self.columns[places(&self.columns, &[field.to_owned()], key)?[0]];
         let unfit =

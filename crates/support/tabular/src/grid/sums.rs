@@ -16,7 +16,7 @@ pub struct Sums {
 
 #[derive(Clone, Default)]
 struct Column {
-    /// Of all rows, and of those since the last totals.
+    /// The sum of all rows, and that of the rows since the last totals.
     sums: [Sum; 2],
     filled: u64,
     has_dates: bool,

@@ -112,7 +112,7 @@ impl<'a, 's, 't> Scanner<'a, 's, 't> {
         if has_ended { Ok(()) } else { Err(self.cut_off(&format!("the record that starts on line {line}"))) }
     }
 
-    /// Passes over a value that is not a record, and gives its text unless that is too large.
+    /// Skips a value that is not a record, and gives its text unless that is too large.
     pub fn other_value(&mut self) -> Result<Option<&[u8]>> {
         let (line, mut nesting) = (self.line, Nesting::default());
         self.start = Some(self.at);

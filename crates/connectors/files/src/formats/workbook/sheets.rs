@@ -32,7 +32,7 @@ pub struct Contents {
 /// Which sheets feed a table that names none, and the tables beside it. All are [keys](sheet_key).
 #[derive(Default)]
 pub struct SheetUse {
-    /// Those that the table has been loaded from.
+    /// The sheets that the table has been loaded from.
     pub own: HashSet<String>,
     pub others: Vec<String>,
 }

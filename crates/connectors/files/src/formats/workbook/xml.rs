@@ -103,7 +103,7 @@ impl Xml {
         }
     }
 
-    /// Passes over the rest of the element that has just been opened.
+    /// Skips the rest of the element that has just been opened.
     pub fn skip(&mut self) -> Decoded<()> {
         let depth = self.depth;
         while self.depth >= depth.max(1) {

@@ -120,7 +120,7 @@ impl Pending {
         self.relays.iter().any(|(name, _)| name == relay)
     }
 
-    /// For a table that goes on with other columns.
+    /// For a table that continues with other columns.
     pub fn move_columns(&mut self, old: &[Column], new: &[Column]) {
         let moved = |note: Note| Some(Note { columns: moved(&note.columns, old, new)?, ..note });
         let notes: Option<Vec<Note>> = std::mem::take(&mut self.notes).into_iter().map(moved).collect();

@@ -70,7 +70,7 @@ impl Stream<'_, '_> {
         Ok(())
     }
 
-    /// With the position from which the table goes on if it is appended to, and so gets no new copy.
+    /// With the position from which the table continues if it is appended to, and so gets no new copy.
     pub(super) fn outdated(
         &mut self,
         place: usize,

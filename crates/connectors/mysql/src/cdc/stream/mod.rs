@@ -1,7 +1,7 @@
 //! Follows the log, and hands its changes to the engine.
 //!
 //! Where the log does not tell what has become of a table's rows, the table is marked as outdated in its position, and the
-//! other tables go on. At the log's end, all the outdated tables are copied again.
+//! other tables continue. At the log's end, all the outdated tables are copied again.
 
 mod look;
 mod rows;

@@ -47,7 +47,7 @@ impl Stream<'_, '_> {
                 _ if !self.tables[place].table.replay_is_safe() && self.changed.is_empty() => {
                     appended.push(self.after_alterations(place, &reason)?)
                 }
-                Effect::Alters if may_go_on && self.go_on_altered(place, &reason)? => replans = true,
+                Effect::Alters if may_go_on && self.continue_altered(place, &reason)? => replans = true,
                 Effect::Alters | Effect::Writes => self.miss(place, reason.clone())?,
             }
         }
@@ -163,9 +163,9 @@ impl Stream<'_, '_> {
         self.context.output.truncate(TableId(place), self.context.sequence.next(self.reader.committed_at(), false))
     }
 
-    /// A copy would skip the versions since the statement. So a history goes on with its present columns, like a table that is
+    /// A copy would skip the versions since the statement. So a history continues with its present columns, like a table that is
     /// appended to, and is copied at the log's end. False if it cannot.
-    fn go_on_altered(&mut self, place: usize, reason: &str) -> Result<bool> {
+    fn continue_altered(&mut self, place: usize, reason: &str) -> Result<bool> {
         let (changes, session) = (&mut self.tables[place], &mut *self.context.session);
         let columns = catalog::columns(session, &changes.name)?;
         if columns.is_empty() || !changes.copy.watches.is_empty() {
@@ -179,7 +179,7 @@ impl Stream<'_, '_> {
         Ok(true)
     }
 
-    /// A table that is appended to gets no new copy. It goes on with its present columns from where they hold, which is
+    /// A table that is appended to gets no new copy. It continues with its present columns from where they hold, which is
     /// looked for from the present statement on.
     fn after_alterations(&mut self, place: usize, reason: &str) -> Result<Outdated> {
         let (changes, session) = (&self.tables[place], &mut *self.context.session);

@@ -298,7 +298,7 @@ impl Cursor<'_> {
         Ok(conditions)
     }
 
-    /// Of the rows behind a window's greatest values.
+    /// The checksum of the rows behind a window's greatest values.
     fn checksum(&mut self, names: &[&str], Bounds { inside, ahead }: &Bounds) -> Result<String> {
         let (hash, behind) = (row_hash(names), Part::Behind.sql(inside, ahead, inside));
         let sql = format!("SELECT concat(count(*), ' ', sum({hash})) FROM {} WHERE {behind}", self.from);
