@@ -73,7 +73,7 @@ class Call:
         errors = [Error(entry["class"], entry["message"], entry.get("hint")) for entry in entries]
         if not errors:
             how = f"was killed by signal {-code}" if code < 0 else f"ended with exit code {code}"
-            return Error("system", f"the alluvion program {how}{self._last_words}", "run it again to go on")
+            return Error("system", f"the alluvion program {how}{self._last_words}", "run it again to continue")
         return Error(errors[0].class_, errors[0].message, errors[0].hint, errors[1:], jobs)
 
     def _run(self) -> tuple[int, bytes]:

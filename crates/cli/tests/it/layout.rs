@@ -49,12 +49,11 @@ fn exports(lib: &str) -> BTreeMap<&str, &str> {
         .collect()
 }
 
-/// Connectors are not checked: several still have a circle between `read` and `catalog` or `cdc`.
 #[test]
 fn no_two_folders_of_a_crate_import_each_other() {
     let sources = sources();
     let mut imports = BTreeMap::<(&str, &str), BTreeSet<(&str, &str)>>::new();
-    for (lib_path, lib) in sources.iter().filter(|(path, _)| !path.starts_with("connectors/")) {
+    for (lib_path, lib) in &sources {
         let Some(root) = lib_path.strip_suffix("lib.rs").or(lib_path.strip_suffix("main.rs")) else { continue };
         let exports = exports(lib);
         for (path, code) in &sources {

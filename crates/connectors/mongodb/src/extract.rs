@@ -43,7 +43,7 @@ impl Read<'_> {
             let mut copy = Copy { next: start.following(), uuid: collection.uuid.clone() };
             match handover.filter(|_| output.takes_over()) {
                 Some(Ok(next)) => (copy.next, query) = (next, doc! {"filter": {ID: {"$in": []}}}),
-                Some(Err(reason)) => output.warn(format!("the adopted table is read whole, because {reason}")),
+                Some(Err(reason)) => output.warn(format!("the adopted table is read in full, because {reason}")),
                 None => {}
             }
             reached.copy = Some(reached.copy.take().filter(|_| after.is_some()).unwrap_or(copy));

@@ -126,8 +126,9 @@ impl Read<'_> {
         let mut backlog = None;
         if let Some((relation, bookmark)) = for_log.zip(resume_from) {
             let found = Backlog::read(client, table, relation, source.old_slots_of(table), bookmark)?;
-            backlog =
-                found.map_err(|reason| output.warn(format!("the adopted table is read whole, because {reason}"))).ok();
+            backlog = found
+                .map_err(|reason| output.warn(format!("the adopted table is read in full, because {reason}")))
+                .ok();
         }
         if let Some(range) = &table.range {
             conditions = Some(vec![within(range, &columns)?]);

@@ -65,7 +65,7 @@ impl From<Refusal> for Error {
                 error.hint("the user needs the permission API Enabled, and the app the scope `api`")
             }
             "MALFORMED_QUERY" | "EXCEEDED_ID_LIMIT" | "INVALID_TYPE_FOR_OPERATION" => {
-                error.hint("some objects cannot be read whole; take this one out of the sync")
+                error.hint("some objects cannot be read in full; remove this object from the sync")
             }
             _ => error,
         }

@@ -78,7 +78,7 @@ fn check_range(table: &Table, range: &Range) -> Result<()> {
     Err(Error::config(message).hint(hint))
 }
 
-/// A database may take a bound that is no value of its column, or bounds in the wrong order, and just give no rows. An API
+/// A database may take a bound that is not a valid value of its column, or bounds in the wrong order, and just give no rows. An API
 /// has its own spellings, so its connector checks those.
 fn check_bounds(table: &Table, range: &Range, catalog: &Catalog) -> Result<()> {
     for field in range.fields.iter().filter(|_| table.source.takes_queries()) {
@@ -92,7 +92,9 @@ fn check_bounds(table: &Table, range: &Range, catalog: &Catalog) -> Result<()> {
                 Some(ty) if ty.is_number() && number(bound).is_none() => "a number",
                 _ => continue,
             };
-            return Err(Error::config(format!("`{bound}` is no value of `{field}`")).hint(format!("give {wanted}")));
+            return Err(
+                Error::config(format!("`{bound}` is not a valid value of `{field}`")).hint(format!("give {wanted}"))
+            );
         }
         if matches!(&range.end, Bound::Excluded(end) if is_reversed(&range.start, end, ty)) {
             return Err(range.reversed());

@@ -39,7 +39,7 @@ impl Bounds {
         if bound.is_comparable_with(value) {
             return Ok(());
         }
-        let error = Error::config(format!("`{}` is no value of `{}`", bound.text, self.cursor));
+        let error = Error::config(format!("`{}` is not a valid value of `{}`", bound.text, self.cursor));
         Err(error.hint(format!("give one like `{}`", value.text)))
     }
 }

@@ -38,9 +38,9 @@ fn a_range_is_merged_and_the_bookmark_stays(source: fn(&Folder) -> Source) {
     folder.ok("verify");
 
     for (bounds, message) in [
-        ("--from soon", "`soon` is no value of `at`"),
-        ("--from 2024-01-01 --to 2024-13-45", "`2024-13-45` is no value of `at`"),
-        ("--from \"2024-01-01' or '1\"", "is no value of `at`"),
+        ("--from soon", "`soon` is not a valid value of `at`"),
+        ("--from 2024-01-01 --to 2024-13-45", "`2024-13-45` is not a valid value of `at`"),
+        ("--from \"2024-01-01' or '1\"", "is not a valid value of `at`"),
         ("--from 2024-01-05 --to 2024-01-02", "does not end after its start"),
         ("--from 2024-01-05 --to 2024-01-05T00:00:00Z", "does not end after its start"),
     ] {
@@ -54,7 +54,7 @@ fn a_range_of_numbers_is_ordered_by_value(source: fn(&Folder) -> Source) {
     project.folder.ok("run --table t --from 4 --to 10");
     assert_eq!(project.values("t"), "100111");
     project.folder.run("run --table t --from 10 --to 4").says("does not end after its start");
-    project.folder.run("run --table t --from 2024-01-01").says("is no value of `id`").says("give a number");
+    project.folder.run("run --table t --from 2024-01-01").says("is not a valid value of `id`").says("give a number");
 }
 
 macro_rules! for_each_source {
@@ -205,7 +205,7 @@ fn salesforce_is_asked_for_just_the_range() {
         folder.ok("run");
         assert_eq!(staff(), json!([["9999956"]]));
         folder.ok("verify");
-        folder.run("run --table account --from '2020-01-01 OR Id != null'").says("is no value of");
+        folder.run("run --table account --from '2020-01-01 OR Id != null'").says("is not a valid value of");
     }
 }
 

@@ -44,8 +44,8 @@ fn the_api_is_told_the_start_and_records_past_the_end_are_dropped() {
         assert_eq!(api.live("t"), "1,2,3,4,5,6,7,8");
 
         api.server.requests();
-        api.run("run --table t --from soon").says("`soon` is no value of `at`");
-        api.run("run --table t --from 2024-01-01 --to 5").says("`5` is no value of `at`");
+        api.run("run --table t --from soon").says("`soon` is not a valid value of `at`");
+        api.run("run --table t --from 2024-01-01 --to 5").says("`5` is not a valid value of `at`");
         api.run("run --table t --from 2024-01-05 --to 2024-01-02").says("does not end after its start");
         assert!(api.server.requests().is_empty());
     }
@@ -94,6 +94,6 @@ fn windows_cover_just_the_range() {
         api.run(&format!("run --table t --from {}", days.ago(31))).exits(0);
         api.run(&format!("run --table t --from {} --to {}", days.ago(66), days.ago(40))).exits(0);
         api.run("verify").exits(0);
-        api.run("run --table t --from 5").says("is no value of");
+        api.run("run --table t --from 5").says("is not a valid value of");
     }
 }

@@ -86,7 +86,7 @@ fn a_collection_keeps_tap_mongodbs_shape_and_goes_on_from_its_token() {
     site.import().exits(0);
     source.set("t", doc! {"_id": 1}, doc! {"at": DateTime::from_millis(0), "tags": ["a"]});
     source.delete("t", doc! {"_id": 2});
-    assert!(!site.on_tap("run_tap").exits(0).stdout.contains("read whole"));
+    assert!(!site.on_tap("run_tap").exits(0).stdout.contains("read in full"));
     assert_eq!(
         site.lines("select _id, document from shop.t order by 1"),
         [r#"1|{"at": "1970-01-01T00:00:00Z", "_id": 1, "tags": ["a"]}"#, r#"3|{"_id": 3}"#]

@@ -67,7 +67,7 @@ impl Read<'_> {
             let mut copy = Copy::begin(self.session, table, &columns)?;
             match self.handover.filter(|_| output.takes_over()) {
                 Some(Ok(point)) => (copy.point, scan.conditions) = (point, vec!["false".to_owned()]),
-                Some(Err(reason)) => output.warn(format!("the adopted table is read whole, because {reason}")),
+                Some(Err(reason)) => output.warn(format!("the adopted table is read in full, because {reason}")),
                 None => {}
             }
             // A first load that continues meets the log where it began.

@@ -178,7 +178,7 @@ fn literal(cursor: &Field, value: &CursorValue) -> Result<String> {
         _ => (value.text.parse().is_ok_and(f64::is_finite), None),
     };
     if !is_valid {
-        let error = Error::config(format!("`{}` is no value of {}", value.text, cursor.name));
+        let error = Error::config(format!("`{}` is not a valid value of {}", value.text, cursor.name));
         return Err(error.hint("write a time like 2024-01-01T00:00:00Z"));
     }
     Ok(value.spelled(pattern.map(|pattern| TimeFormat::Pattern(pattern.to_owned())).as_ref()))
