@@ -12,7 +12,8 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use alluvion::panics;
 use alluvion::registry::HELPERS;
@@ -20,6 +21,7 @@ use alluvion_console::Console;
 use alluvion_core::{Result, Stop};
 use clap::Parser;
 use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
 
 use crate::args::{Cli, LogFormat};
 
@@ -78,12 +80,18 @@ fn arguments() -> Vec<OsString> {
 
 /// The first signal asks the work to stop; a second one ends the process.
 fn stop_on_signals() -> Result<Stop> {
-    // Apart from the stop's flag: on Ctrl-C, a calling program may ask for the stop before the same signal arrives here.
-    let (stop, has_had_signal) = (Stop::default(), Arc::new(AtomicBool::new(false)));
+    // One request may arrive twice: `timeout` also signals its group, and a calling program passes on a Ctrl-C.
+    const ECHO: Duration = Duration::from_millis(200);
+    let (stop, ends_at_once) = (Stop::default(), Arc::new(AtomicBool::new(false)));
+    let mut signals = Signals::new([SIGINT, SIGTERM])?;
     for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_shutdown(signal, 1, Arc::clone(&has_had_signal))?;
-        signal_hook::flag::register(signal, Arc::clone(&has_had_signal))?;
+        signal_hook::flag::register_conditional_shutdown(signal, 1, Arc::clone(&ends_at_once))?;
         signal_hook::flag::register(signal, stop.flag())?;
     }
+    std::thread::spawn(move || {
+        signals.forever().next();
+        std::thread::sleep(ECHO);
+        ends_at_once.store(true, Ordering::SeqCst);
+    });
     Ok(stop)
 }

@@ -174,7 +174,7 @@ fn a_map_is_an_argument_too_and_its_mistakes_are_named() {
 }
 
 #[test]
-fn a_first_signal_after_the_callers_stop_lets_the_job_end_cleanly() {
+fn a_signal_that_repeats_the_callers_stop_lets_the_job_end_cleanly() {
     let folder = project("key: id");
     // The program is told to end once the stop has been seen, and only then sends the signal.
     let end = "trap 'kill -INT $PPID; sleep 0.5; exit 1' TERM; touch waits; while :; do sleep 0.05; done";
@@ -184,4 +184,13 @@ fn a_first_signal_after_the_callers_stop_lets_the_job_end_cleanly() {
     drop(call.stdin.take());
     Run::from(call.wait_with_output().unwrap()).exits(1).says("stopped by its caller");
     assert_eq!(folder.rows("select count(finished_at) from _alluvion.jobs"), json!([[1]]));
+}
+
+#[test]
+fn a_later_signal_ends_the_process_at_once() {
+    let folder = project("key: id");
+    let end =
+        "trap 'while kill -TERM $PPID; do sleep 0.3; done; exit' TERM; kill -TERM $PPID; while :; do sleep 0.05; done";
+    folder.write("out", "").write("end", end).run("run").exits(1);
+    assert_eq!(folder.rows("select count(*), count(finished_at) from _alluvion.jobs"), json!([[1, 0]]));
 }
