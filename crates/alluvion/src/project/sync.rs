@@ -137,7 +137,8 @@ impl SyncKeys<'_> {
             read_settings(&self.node.with_entries(own))
         };
         let of_project = settings_of(&self.inherited, &|key| source.takes_key(key))?.with_lasting_exclusions();
-        let defaults = settings_of(&self.entries, &|_| true)?.over(&source.options.over(&of_project));
+        let of_sync = settings_of(&self.entries, &|_| true)?;
+        let defaults = of_sync.over(&source.options.over(&of_project)).with_lasting_exclusions();
         match self.get("tables")? {
             Some(tables) => Input::of_rules(source, defaults, read_rules(&tables)?),
             // A `path`, a `query` or a command is one table, which takes the name of the sync.

@@ -220,3 +220,48 @@ fn a_mask_reaches_into_an_hstore_and_tests_a_padded_text() {
     pair.folder.write("alluvion.yml", json!({"syncs": {"s": sync}}).to_string()).ok("run");
     assert_eq!(pair.rows("select h from t"), json!([[{"ssn": "hidden", "a\"": null}]]));
 }
+
+#[test]
+fn a_tables_exclusions_and_masks_add_to_those_of_its_sync() {
+    let of_sync = "exclude: [pw], masks: [{field: email, mask: hash}]";
+    for name in ["t", "'*'"] {
+        let tables = format!("tables: {{{name}: {{exclude: [note], masks: [{{field: tel, mask: hidden}}]}}}}");
+        let folder = Folder::new();
+        folder.write("in/t.csv", "id,pw,note,email,tel\n1,hunter2,psst,hello world,555\n");
+        configure(&folder, "in", &format!("{of_sync}, {tables}"));
+        folder.ok("run");
+        let row = folder.query("select columns('^[^_]') from t");
+        assert_eq!(row, json!([{"id": 1, "email": HELLO_WORLD, "tel": "hidden"}]));
+    }
+}
+
+#[test]
+fn a_field_that_a_hidden_name_was_meant_for_stops_the_table() {
+    let two_spellings = "{\"id\": 1, \"email\": \"a\"}\n{\"id\": 2, \"Email\": \"hunter2\"}";
+    let nested = r#"{"id": 1, "user": {"phoneNumber": "hunter2"}}"#;
+    for (content, settings, field) in [
+        (two_spellings, "exclude: [email]", "Email"),
+        (nested, "exclude: [phoneNumber]", "user.phoneNumber"),
+        (nested, "masks: [{field: phone_number, mask: hash}]", "user.phoneNumber"),
+    ] {
+        let folder = project("t.jsonl", content, settings);
+        folder.run("run").exits(2).says(&format!("but not the field `{field}`"));
+        assert_nowhere(&folder, "hunter2");
+        configure(&folder, "t.jsonl", &format!("{settings}, columns: {{{field}: {{mask: none}}}}"));
+        folder.ok("run");
+    }
+}
+
+#[test]
+fn an_excluded_column_of_a_file_does_not_come_in_under_a_new_name() {
+    let folder = project("t.csv", "id,ssn,name\n1,hunter2,Ann\n", "exclude: [ssn]");
+    folder.ok("run");
+    // Another order, a further column and a lost one are no sign of a rename.
+    for content in ["name,id,ssn,city\nAnn,1,hunter2,Oslo\n", "id,name\n1,Ann\n", "id,ssn,name\n1,hunter2,Ann\n"] {
+        folder.write("t.csv", content).ok("run");
+    }
+    folder.write("t.csv", "id,ssn_no,name\n1,hunter2,Ann\n").run("run").exits(2).says("`ssn_no` may have its values");
+    assert_nowhere(&folder, "hunter2");
+    configure(&folder, "t.csv", "exclude: [ssn, ssn_no]");
+    folder.ok("run");
+}

@@ -1,9 +1,10 @@
 //! Keeps the values of an excluded or masked column from coming in under another name. A source cannot always tell of a rename,
 //! so its columns are also compared with those of the last load.
 
-use alluvion_core::{Error, Extract, Result, Table, is_within};
+use alluvion_core::{Error, Extract, Naming, Result, Table, is_within};
 
 use super::loader::Loader;
+use super::misnamed::all_paths;
 use crate::RunOptions;
 use crate::buffer::pending::Pending;
 use crate::schema::preflight::REFRESH;
@@ -32,6 +33,28 @@ impl Loader<'_> {
         }
     }
 
+    /// Refuses a field that an exclusion or a mask was probably meant for: its name in another spelling, or, at the first load
+    /// and if no record has the name itself, that name inside an object.
+    pub fn refuse_look_alikes(&self, pending: &Pending) -> Result<()> {
+        let table = self.table;
+        let spelled = |path: &str| Vec::from_iter(path.split('.').map(|part| Naming::Snake.apply(part)));
+        for name in table.selection.exclude.iter().chain(table.masks.iter().map(|rule| &rule.field)) {
+            let is_unmet = self.unmet_fields.contains(&name) && !pending.tally.fields_met.contains(name);
+            let parts = spelled(name);
+            let is_alike = |path: &&str| match spelled(path) {
+                // A database's owner can see both columns.
+                own if own == parts => !table.source.takes_queries(),
+                own => is_unmet && !self.has_had_first_load && own.ends_with(&parts),
+            };
+            if let Some(path) = all_paths(pending).filter(is_alike).find(|path| is_unguarded(table, path)) {
+                return Err(Error::config(format!("the config hides `{name}`, but not the field `{path}`"))
+                    .hint(format!("exclude or mask `{path}` too, or allow it with {}", no_mask(path)))
+                    .at_key(key_that_hides(table, name)));
+            }
+        }
+        Ok(())
+    }
+
     pub fn guard_hidden_columns(&mut self, pending: &Pending, options: &RunOptions) -> Result<()> {
         let (table, now) = (self.table, self.column_order(pending));
         let Some(sync_state) = self.sync_state().filter(|sync_state| sync_state.column_order != now) else {
@@ -42,9 +65,15 @@ impl Loader<'_> {
         for name in then.iter().filter(|name| table.is_masked(name) || is_excluded(table, name)) {
             let Some(suspects) = suspects(table, &then, &now, name) else { continue };
             let (change, remedy) = match (now.contains(name), suspects.first()) {
+                // Other files may still have it.
+                (false, Some(first)) if !table.source.takes_queries() => {
+                    ("is gone from the source", format!("allow that with {}", no_mask(first)))
+                }
                 (false, Some(_)) => ("is gone from the source", format!("take `{name}` out of the config")),
                 (false, None) => ("is gone from the source", format!("take `{name}` out of the config, or {REFRESH}")),
-                (true, Some(first)) => ("has a new neighbour", format!("say so with {}, or {REFRESH}", no_mask(first))),
+                (true, Some(first)) => {
+                    ("has a new column next to it", format!("allow that with {}, or {REFRESH}", no_mask(first)))
+                }
                 (true, None) => ("has moved among the source's columns", REFRESH.to_owned()),
             };
             // That is how a plain rename looks, and a refresh may have been asked for by someone who has not heard of it.
@@ -73,6 +102,8 @@ fn suspects<'n>(table: &Table, then: &[String], now: &'n [String], name: &String
     let unguarded = |columns: &mut dyn Iterator<Item = &'n String>| -> Vec<&'n str> {
         columns.filter(|column| is_new(column) && is_unguarded(table, column)).map(String::as_str).collect()
     };
+    // The columns of files come and go in any order.
+    let is_known_by_place = table.source.takes_queries() && !table.source.has_column_ids;
     let (before, after) = neighbours(then, now, name);
     let in_its_place = now.get(now.iter().position(|column| Some(column) == before).map_or(0, |at| at + 1));
     if in_its_place.filter(is_new).is_some_and(|column| table.hides(column)) {
@@ -81,10 +112,10 @@ fn suspects<'n>(table: &Table, then: &[String], now: &'n [String], name: &String
     let Some(place) = now.iter().position(|column| column == name) else {
         // It may also have taken the name of a column that was dropped.
         let suspects = unguarded(&mut now.iter());
-        return (!suspects.is_empty() || !table.source.has_column_ids).then_some(suspects);
+        return (!suspects.is_empty() || is_known_by_place).then_some(suspects);
     };
     // A log tells of each move, and a query's order is its writer's.
-    if table.source.has_column_ids || table.extract == Extract::Log || table.source.query.is_some() {
+    if !is_known_by_place || table.extract == Extract::Log || table.source.query.is_some() {
         return None;
     }
     let (before_now, after_now) = neighbours(now, then, name);

@@ -56,7 +56,7 @@ impl Loader<'_> {
                     .at_key(if key == "mask" { table.key_of_mask(unmet) } else { key }));
             }
         }
-        Ok(())
+        self.refuse_look_alikes(pending)
     }
 
     /// Where the source lists its fields, a masked one that is not among them may have been renamed.
@@ -89,7 +89,7 @@ impl Loader<'_> {
 }
 
 /// The dotted path of every field, and of every object and array around one.
-fn all_paths(pending: &Pending) -> impl Iterator<Item = &str> {
+pub(super) fn all_paths(pending: &Pending) -> impl Iterator<Item = &str> {
     let tables = pending.shape.tables.iter();
     let fields =
         tables.flat_map(|table| table.fields.iter().map(|field| &field.config_path).chain([&table.config_path]));

@@ -177,8 +177,7 @@ type Walk = Result<(), Box<Halt>>;
 pub fn shred(mut block: Block, rules: &Rules<'_>) -> Result<Shredded> {
     let half_characters =
         if let Records::Json(json) = &mut block.records { surrogates::replace_unpaired(&mut json.bytes) } else { 0 };
-    let has_all_columns = rules.table.source.takes_queries() && block.change == Change::Upsert;
-    let header = if has_all_columns { header_of(&block.records) } else { Vec::new() };
+    let header = if block.change == Change::Upsert { header_of(&block.records) } else { Vec::new() };
     added::add_to(&mut block, rules.table)?;
     let mut shredder = Shredder::new(rules, &block);
     shredder.shredded.column_order = header;
