@@ -225,3 +225,12 @@ fn a_near_miss_in_a_condition_or_an_exclusion_loads_and_deletes_nothing() {
     folder.run(&format!("{MERGE} --where '{}id = 1'", "id = 1 or ".repeat(9000))).exits(2).says("use `in (...)`");
     assert_eq!(live(&folder, "t"), 1);
 }
+
+#[test]
+fn a_time_that_stands_for_never_deletes_no_row() {
+    let folder = Folder::new();
+    let times = ["0001-01-01T00:00:00Z", "1970-01-01T00:00:00Z", "9999-12-31T23:59:59Z", "2026-01-01T00:00:00Z"];
+    folder.write("t.jsonl", times.map(|time| format!("{}\n", json!({"id": &time[..4], "gone": time}))).concat());
+    folder.ok("sync t.jsonl warehouse.duckdb --key id --deleted-field gone");
+    assert_eq!(folder.rows("select id from t where _sync_deleted"), json!([["2026"]]));
+}

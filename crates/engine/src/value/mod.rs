@@ -120,8 +120,9 @@ pub fn to_declared_number(text: &str, ty: Type, rounds: bool, out: &mut String) 
 
 /// Whether a delete flag says that its record is deleted; none if it is neither a flag nor a time.
 pub fn is_deleted(text: &str) -> Option<bool> {
-    // Go, .NET and MySQL write these for "never".
-    if text.is_empty() || text.starts_with("0001-01-01") || text.starts_with("0000-00-00") {
+    // Go, .NET, MySQL and columns that cannot be null have these for "never".
+    const NEVER: [&str; 4] = ["0000-00-00", "0001-01-01", "1970-01-01", "9999-12-31"];
+    if text.is_empty() || NEVER.iter().any(|day| text.starts_with(day)) {
         return Some(false);
     }
     let as_epoch = || Number::parse(text).map(|number| !number.is_zero());
