@@ -63,7 +63,8 @@ pub use destination::comparison::{ColumnDifference, Compare, Comparison, Differe
 pub use destination::factory::{Access, DestinationConfig, DestinationFactory, Helper, OpenOptions};
 pub use destination::history::Versioning;
 pub use destination::load::{
-    Adjustment, Applied, Batches, Commit, JobEntries, LoadPlan, Loads, OwnRows, Part, Sink, StoredBatches, weight,
+    Adjustment, Applied, Batches, Commit, JobEntries, LoadPlan, Loads, NewestWins, OwnRows, Part, Sink, StoredBatches,
+    weight,
 };
 pub use destination::query::{CellKind, QueryOutput};
 pub use destination::state::{JobStore, StateStore};

@@ -151,7 +151,11 @@ fn a_drop_folder_goes_on_and_its_files_can_be_corrected() {
         released(folder.write("in/a.csv", "id\n1\n\n2\n").write("in/b.csv", "id\n3\n"), &sync);
         folder.write("in/a.csv", "id\n1\n\n2\n4\n").ok(&sync);
         assert_eq!(live(), json!([[1], [2], [3], [4]]));
-        folder.write("in/a.csv", "id\n5\n").ok(&sync);
+        folder.write("in/a.csv", "id\n5\n");
+        if key.is_empty() {
+            folder.run(&sync).exits(1).says("--changed-files replace");
+        }
+        folder.ok(&format!("{sync} --changed-files replace"));
         assert_eq!(live(), json!([[3], [5]]));
         std::fs::remove_file(folder.path("in/b.csv")).unwrap();
         folder.write("in/a.csv", "id\n6\n").ok(&sync);

@@ -53,6 +53,13 @@ pub fn is_written_together(path: &str) -> bool {
     is_part(path) && (has_id || !fields(path).is_empty())
 }
 
+/// Whether the file destination has written it, as `orders.v0000000002-00001.parquet`.
+pub fn is_from_file_destination(path: &str) -> bool {
+    let is_number = |text: &str, length| text.len() == length && text.bytes().all(|byte| byte.is_ascii_digit());
+    let mut numbers = path.split('.').filter_map(|piece| piece.strip_prefix('v')?.split_once('-'));
+    numbers.any(|(version, part)| is_number(version, 10) && is_number(part, 5))
+}
+
 /// The name of the table that a file feeds, unless that is the name of a folder which its path does not show.
 pub fn table_of(file: &StoredFile) -> Option<&str> {
     if let Some(lake) = &file.lake {

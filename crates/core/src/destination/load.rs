@@ -75,6 +75,15 @@ pub mod weight {
 /// Stored rows, oldest first. Earlier ones may lack columns, and have narrower types or canonical text.
 pub type StoredBatches = Box<dyn Iterator<Item = Result<RecordBatch>>>;
 
+/// How a stored row is told to be newer than a record with its key.
+#[derive(Debug, Clone)]
+pub struct NewestWins {
+    /// The root's column for the cursor.
+    pub column: String,
+    /// Whether a flagged row counts too. Its cursor is that of its delete only if the source sends deletes.
+    pub counts_deleted: bool,
+}
+
 /// A sync's rows in a shared table, which are known by the jobs that have written them.
 #[derive(Debug, Clone)]
 pub struct OwnRows {
@@ -135,6 +144,8 @@ pub struct LoadPlan {
     pub compare: Option<crate::Compare>,
     /// The root's columns that the source's schema no longer has. They keep their stored values, and are not compared.
     pub lost_columns: Vec<String>,
+    /// Set if the rows may be older than the stored ones, which they must then not overwrite.
+    pub newest_wins: Option<NewestWins>,
     /// Other syncs have loaded the table, and this one has not yet.
     pub is_newcomer: bool,
     /// Remove the stored blocks of digests from this [place](crate::Layer::places) on.
@@ -176,6 +187,7 @@ impl LoadPlan {
             dry_run: false,
             compare: None,
             lost_columns: Vec::new(),
+            newest_wins: None,
             is_newcomer: false,
             drops_digests_from: None,
             matches_census: false,

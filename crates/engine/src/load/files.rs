@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use alluvion_core::{Applied, Catalog, Code, Correction, Doubt, Error, Result, Table};
+use alluvion_core::{Applied, Catalog, Code, Correction, Doubt, Error, Extract, NewestWins, Result, Table};
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 
 use super::finish::{record_batch, times};
@@ -26,6 +26,21 @@ impl Loader<'_> {
             }
             _ => Ok(false),
         }
+    }
+
+    /// Files arrive in any order, so a new one may have older records. A correction, though, replaces what its file gave before.
+    pub fn newest_wins(&self, catalog: &Catalog, pending: &Pending) -> Option<NewestWins> {
+        let table = self.table;
+        let adds_files =
+            table.source.is_files() && table.extract == Extract::Incremental && pending.files.correction.is_none();
+        let cursor = table.cursor.first().filter(|_| adds_files && table.merges_by_key())?;
+        let field = pending.shape.tables[0].fields.iter().find(|field| field.config_path == *cursor)?;
+        let column = catalog.root().columns.iter().find(|column| column.field() == Some(&field.path[..]))?;
+        // Text may not sort as its writer means it.
+        (column.ty().is_number() || column.ty().is_temporal()).then(|| NewestWins {
+            column: column.name.clone(),
+            counts_deleted: table.deleted_field.is_some() && !table.mode.keeps_history(),
+        })
     }
 
     /// Refuses a load that has deleted or overwritten rows without good ground.

@@ -240,6 +240,7 @@ impl Loader<'_> {
         let Cleanup { starts_over, columns, tables, rejected_content, .. } = cleanup.clone();
         let lost_columns = retype::lost_columns(&catalog, pending);
         let versioning = self.versioning(context, &catalog, pending);
+        let newest_wins = self.newest_wins(&catalog, pending).filter(|_| keeps_rows);
         LoadPlan {
             state: TableState { version: state.version + 1, catalog, syncs, digests: state.digests.clone() },
             job: context.job.clone(),
@@ -271,6 +272,7 @@ impl Loader<'_> {
             dry_run: context.options.dry_run,
             compare: None,
             lost_columns,
+            newest_wins,
             is_newcomer,
             drops_digests_from: None,
             matches_census: false,

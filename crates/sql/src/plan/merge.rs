@@ -12,7 +12,7 @@ use crate::edit::{Sql, Target};
 
 impl Planner<'_> {
     pub(super) fn merge(&self) -> Vec<Statement> {
-        let mut statements = self.withdraw();
+        let mut statements = [self.withdraw(), self.spare_newer_rows()].concat();
         if self.catalog().has_history() {
             return [statements, self.add_versions()].concat();
         }

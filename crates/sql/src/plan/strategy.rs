@@ -22,6 +22,7 @@ impl Strategy {
             || load.state.catalog.has_history()
             || !load.unsent_columns.is_empty()
             || load.parts.contains(&Part::Ranks)
+            || load.newest_wins.is_some()
             || !planner.contested_parts().is_empty()
             || planner.tables().any(|table| planner.updates_in_place(table));
         match planner.protocol {

@@ -1,8 +1,9 @@
-//! Takes back the rows of files that have been corrected. A row's load time says which file has written it last.
+//! Takes back the rows of corrected files, and keeps a late file from overwriting newer rows. A row's load time says which
+//! file has written it last.
 
 use alluvion_core::{Column, Deletes, Part};
 
-use super::{Count, Planner, Purpose, Statement, number_column};
+use super::{Count, Planner, Purpose, Statement, list, number_column};
 
 const RANK: &str = "rank";
 
@@ -31,8 +32,7 @@ impl Planner<'_> {
             self.stored_keys(0),
             self.same_row(0)
         );
-        let stages = self.stages().filter(|(part, _)| matches!(part, Part::Rows | Part::SoftDeletes));
-        let mut statements = Vec::from_iter(stages.map(|(part, table)| self.trim(part, table, &has_later_file)));
+        let mut statements = self.leave_out(&has_later_file);
         if self.load.deletes != Deletes::Ignore {
             let is_absent = self.is_in_none(&[Part::Rows, Part::SoftDeletes, Part::DeletedKeys, Part::KeptKeys]);
             let is_gone = format!("{is_withdrawn} AND {is_absent}");
@@ -40,5 +40,26 @@ impl Planner<'_> {
             statements.extend(self.tables().rev().map(|table| self.delete(table, &self.by_root(table, &is_gone))));
         }
         statements
+    }
+
+    /// Leaves out the records whose stored rows have a greater cursor.
+    pub(super) fn spare_newer_rows(&self) -> Vec<Statement> {
+        let meets_rows = self.load.compare.is_none() && !self.rows_are_all_new();
+        let Some(newest) = self.load.newest_wins.as_ref().filter(|_| meets_rows) else { return Vec::new() };
+        let cursor = self.dialect.quote(&newest.column);
+        let columns = list(self.identity(0).into_iter().map(|name| format!("t.{name}")));
+        let counts = if newest.counts_deleted { "true".to_owned() } else { self.is_live(0) };
+        let stored =
+            format!("(SELECT {columns}, t.{cursor} AS _alluvion_newest FROM {} AS t WHERE {counts})", self.target(0));
+        self.leave_out(&format!(
+            "EXISTS (SELECT 1 FROM {stored} AS s WHERE {} AND s._alluvion_newest > t.{cursor})",
+            self.same_row(0)
+        ))
+    }
+
+    /// Takes the records that meet the condition out of the stages, with their children.
+    fn leave_out(&self, condition: &str) -> Vec<Statement> {
+        let stages = self.stages().filter(|(part, _)| matches!(part, Part::Rows | Part::SoftDeletes));
+        stages.map(|(part, table)| self.trim(part, table, condition)).collect()
     }
 }

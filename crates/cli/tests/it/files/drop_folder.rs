@@ -345,3 +345,99 @@ fn a_part_that_a_pattern_hides_keeps_its_rows() {
     }
     assert_eq!(folder.table("t"), json!([[1, 5], [2, 5]]));
 }
+
+#[test]
+fn a_late_file_overwrites_no_row_with_a_greater_cursor() {
+    let (database, account) = (Server::shared().database(), snowflake::Server::shared());
+    for (destination, mode) in [
+        (WAREHOUSE.to_owned(), "merge"),
+        (WAREHOUSE.to_owned(), "history"),
+        (database.url(), "merge"),
+        ("iceberg://lake".to_owned(), "merge"),
+        (snowflake::url(account.port(), &account.database()), "merge"),
+    ] {
+        let folder = Folder::new();
+        let sync = |name: &str, records: &[(u8, &str, u8)]| {
+            let line = |(id, tag, day): &(u8, &str, u8)| {
+                format!("{}\n", json!({"id": id, "tags": [tag], "at": format!("2026-01-0{day}")}))
+            };
+            folder.write(&format!("in/{name}.jsonl"), records.iter().map(line).collect::<String>());
+            folder.ok(&format!("sync 'in/*.jsonl' '{destination}' --table t --key id --cursor at --mode {mode}"));
+            folder.ok(&format!("verify 'in/*.jsonl' '{destination}' --table t --key id --cursor at --mode {mode}"));
+        };
+        sync("b", &[(1, "new", 5), (2, "old", 1)]);
+        sync("a", &[(1, "old", 2), (2, "new", 2), (3, "new", 1)]);
+        let current = if mode == "history" { "_sync_valid_to is null" } else { "not _sync_deleted" };
+        let tags = || folder.rows_in(&destination, &format!("select value from t__tags where {current} order by 1"));
+        assert_eq!(tags(), json!([["new"], ["new"], ["new"]]), "{destination} {mode}");
+        // A correction may lower a cursor.
+        sync("b", &[(1, "set back", 3), (2, "old", 1)]);
+        assert_eq!(tags(), json!([["new"], ["new"], ["set back"]]), "{destination} {mode}");
+    }
+}
+
+#[test]
+fn a_late_file_brings_no_deleted_record_back() {
+    let (folder, flags) = (Folder::new(), "--key id --cursor n --deleted-field gone");
+    folder.write("in/b.csv", "id,n,gone\n1,2,true\n2,1,false\n").drop_sync(flags).exits(0);
+    folder.write("in/a.csv", "id,n,gone\n1,1,false\n").drop_sync(flags).exits(0);
+    assert_eq!(folder.rows("select id, _sync_deleted from t order by id"), json!([[1, true], [2, false]]));
+}
+
+#[test]
+fn numbers_in_the_names_of_files_sort_by_value() {
+    let folder = Folder::new();
+    folder.write("in/export_9.csv", "id,v\n1,old\n").write("in/export_10.csv", "id,v\n1,new\n");
+    folder.drop_sync("--key id").exits(0);
+    assert_eq!(folder.rows("select v from t"), json!([["new"]]));
+}
+
+#[test]
+fn files_that_the_file_destination_has_replaced_do_not_keep_their_rows_unasked() {
+    let folder = Folder::new();
+    let read = |flags: &str| folder.run(&format!("sync lake {WAREHOUSE} --extract incremental --key id {flags}"));
+    let write = |content: &str, flags: &str| folder.write("t.csv", content).ok(&format!("sync t.csv lake/ {flags}"));
+    write("id\n1\n", "--mode append");
+    write("id\n2\n", "--mode append");
+    read("").exits(0);
+    // An old file expires.
+    folder.remove("lake/t/t.v0000000001-00001.parquet");
+    write("id\n3\n", "--mode append");
+    read("").exits(0);
+
+    write("id\n3\n4\n", "--mode append --full-refresh");
+    read("").exits(1).says("its folder has new parts");
+    read("--changed-files replace").exits(0);
+    assert_eq!(folder.rows("select id from t where not _sync_deleted order by id"), json!([[3], [4]]));
+}
+
+#[test]
+fn other_data_under_a_loaded_name_deletes_no_rows_unasked() {
+    let csv = |numbers: std::ops::Range<u32>| numbers.fold("n\n".to_owned(), |text, n| format!("{text}{n}\n"));
+    for (choice, rows) in [("add", 29), ("replace", 10)] {
+        let folder = Folder::new();
+        folder.write("in/today.csv", csv(0..5)).drop_sync("").exits(0);
+        folder.write("in/today.csv", csv(0..20)).drop_sync("").exits(0);
+        // A correction keeps some records.
+        folder.write("in/today.csv", csv(1..20)).drop_sync("").exits(0);
+        folder
+            .write("in/today.csv", csv(100..110))
+            .drop_sync("")
+            .exits(1)
+            .says("none of the records that it began with");
+        assert_eq!(folder.rows("select count(*), max(n) from t"), json!([[19, 19]]));
+        folder.drop_sync(&format!("--changed-files {choice}")).exits(0);
+        assert_eq!(folder.rows("select count(*) from t"), json!([[rows]]));
+    }
+}
+
+#[test]
+fn a_key_that_has_stayed_text_keeps_its_spelling_when_a_later_file_shows_how_to_read_it() {
+    let folder = Folder::new();
+    folder.write("in/1.csv", "day,n\n03/04/2025,1\n05/04/2025,2\n").drop_sync("--key day").exits(0);
+    folder.write("in/2.csv", "day,n\n05/04/2025,3\n25/04/2025,4\n").drop_sync("--key day").exits(0);
+    let live = || folder.rows("select day, n from t where not _sync_deleted order by n");
+    assert_eq!(live(), json!([["03/04/2025", 1], ["05/04/2025", 3], ["25/04/2025", 4]]));
+    folder.drop_sync("--key day --date-order dmy --full-refresh --allow-mass-delete").exits(0);
+    assert_eq!(live(), json!([["2025-04-03", 1], ["2025-04-05", 3], ["2025-04-25", 4]]));
+}

@@ -295,6 +295,7 @@ impl Source for FileSource {
         }
         let (_, after) = options.filter()?;
         files.retain(|file| after.is_none() || file.modified.is_none() || file.modified > after);
+        files.sort_by(|a, b| in_natural_order(&a.shown).cmp(in_natural_order(&b.shown)));
         if options.oldest_first == Some(true) {
             files.sort_by_key(|file| file.modified);
         }
@@ -356,4 +357,17 @@ fn files_at(location: &Location, options: &FileOptions) -> Result<(Vec<StoredFil
         return Err(location.no_match());
     }
     Ok((files, unknown))
+}
+
+/// A path's key for sorting. Numbers count by their value, so `export_10` comes after `export_9`, and its records win.
+fn in_natural_order(path: &str) -> impl Iterator<Item = (u8, usize, &[u8])> {
+    path.as_bytes().chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(|run| match run[0] {
+        b'0'..=b'9' => {
+            let digits = &run[run.iter().take_while(|digit| **digit == b'0').count()..];
+            (b'0', digits.len(), digits)
+        }
+        // A folder comes before a longer name that starts with its own.
+        b'/' => (0, 0, run),
+        other => (other, 0, run),
+    })
 }

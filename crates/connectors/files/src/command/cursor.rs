@@ -18,7 +18,7 @@ use jiff::{Timestamp, ZonedDateTime};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::fingerprint::{self, plain_number};
+use crate::formats::fingerprint::{self, plain_number};
 use crate::formats::sink::RecordFilter;
 
 /// The position's key for the kind of the cursor's values.

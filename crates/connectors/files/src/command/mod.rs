@@ -1,7 +1,6 @@
 //! A command as a source: a program that prints a table's records in one of the formats of files.
 
 mod cursor;
-mod fingerprint;
 
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -136,7 +135,7 @@ impl Source for CommandSource {
             progress,
             filter: lent,
         };
-        let loaded = run.load_file(&StoredFile::output_of(Arc::clone(&program)), None);
+        let loaded = run.load_file(&StoredFile::output_of(Arc::clone(&program)));
         run.notes.tell(run.output);
         let (_, cut_at) = loaded.map_err(|error| program.failure.get().cloned().unwrap_or(error))?;
         let (evidence, is_whole) = (run.evidence.stored(), cut_at.is_none());

@@ -2,6 +2,7 @@
 //! `alluvion_tabular`.
 
 pub mod arrow;
+pub mod fingerprint;
 pub mod json;
 pub mod parquet;
 pub mod pickle;

@@ -48,9 +48,15 @@ impl Searched {
         let archives: HashMap<String, &StoredFile> =
             files.iter().filter_map(StoredFile::archive).map(|archive| (archive.absolute(), archive)).collect();
         let new = files.iter().zip(statuses).filter(|(_, status)| !matches!(status, Ok(FileStatus::Known(..))));
-        let new_parts = new.filter(|(file, _)| partitions::is_written_together(&file.shown));
-        let refilled: HashSet<String> =
-            new_parts.filter_map(|(file, _)| folders(&file.absolute()).next().map(str::to_owned)).collect();
+        // The file destination replaces all files of a table at once. If some are left, the others have only expired.
+        let folder_of = |path: &str| folders(path).next().map(str::to_owned);
+        let kept: HashSet<_> = present.iter().map(|at| folder_of(&entries[*at].absolute)).collect();
+        let is_part = |path: &str, absolute: &str| {
+            partitions::is_written_together(path)
+                || (partitions::is_from_file_destination(path) && !kept.contains(&folder_of(absolute)))
+        };
+        let new_parts = new.filter(|(file, _)| is_part(&file.shown, &file.absolute()));
+        let refilled: HashSet<String> = new_parts.filter_map(|(file, _)| folder_of(&file.absolute())).collect();
         let covers = self.location.as_ref().map(Location::covers);
 
         for at in absent {
@@ -63,7 +69,7 @@ impl Searched {
                 is_retired = !archive.has_member(&entry.absolute)?;
             } else if covers.as_ref().is_some_and(|covers| covers(&entry.absolute)) {
                 is_retired = folders(&entry.absolute).next().is_some_and(|folder| refilled.contains(folder))
-                    && partitions::is_written_together(&entry.path)
+                    && is_part(&entry.path, &entry.absolute)
                     // `pattern` or `modified_after` may only have hidden it.
                     && files.first().is_some_and(|file| matches!(file.look_at(&entry.absolute), AtPath::Nothing));
                 retired.part = retired.part.or(is_retired.then(|| entry.path.clone()));

@@ -52,9 +52,14 @@ impl Corrections {
         let doubt = match (retired.part, returned) {
             _ if run.options.changed_files.is_some() => None,
             (Some(part), _) => Some(doubt(format!("{part} is gone, and its folder has new parts"))),
-            (None, returned) => {
-                returned.map(|entry| doubt(format!("{} had gone, and is back with other content", entry.path)))
-            }
+            (None, Some(entry)) => Some(doubt(format!("{} had gone, and is back with other content", entry.path))),
+            // Whoever has loaded it may have added each version's rows to the table.
+            (None, None) => (!has_times && table.mode.appends()).then(|| {
+                doubt(format!(
+                    "{} has changed since an earlier release or another tool loaded it",
+                    entries[changed[0]].path
+                ))
+            }),
         };
 
         // The greatest cursor wins, whichever file has it.
@@ -132,7 +137,7 @@ fn reread_for_partitions(run: &Run<'_>, statuses: &mut [Result<FileStatus>]) -> 
     )))
 }
 
-fn doubt(message: String) -> Error {
+pub(super) fn doubt(message: String) -> Error {
     let [replace, add] = ["replace", "add"].map(|value| setting("changed_files", value));
     Error::conflict(message).hint(format!("if that is a correction, set {replace}; if it is further data, {add}"))
 }

@@ -7,6 +7,7 @@ pub mod extract;
 pub mod file;
 pub mod position;
 pub mod recognise;
+mod sample;
 
 use alluvion_core::{Class, Doubt, Error, FileReport, OnError, Output, Result, Table};
 use alluvion_tabular::grid::TableEvidence;
@@ -17,6 +18,7 @@ use self::corrections::Corrections;
 use self::file::load;
 use self::position::{Change, Entry, LoadedFiles};
 use self::recognise::FileStatus;
+use self::sample::Sample;
 use crate::FileOptions;
 use crate::client::StoredFile;
 use crate::client::content::Content;
@@ -79,7 +81,7 @@ impl Run<'_> {
         for (file, step) in steps {
             match step {
                 Step::Fill(at) => {
-                    let times = self.load_file(file, None)?.0.loaded_at;
+                    let times = self.load_file(file)?.0.loaded_at;
                     corrections.iter_mut().for_each(|corrections| corrections.filled_at.extend(&times));
                     self.loaded_files.entries[at].loaded_at.extend(times);
                 }
@@ -102,8 +104,18 @@ impl Run<'_> {
         Ok(are_whole)
     }
 
-    /// Gives the records after those of `grown`, and then the file's entry and the place of a record that is cut off.
-    pub fn load_file(&mut self, file: &StoredFile, grown: Option<&Entry>) -> Result<(Entry, Option<String>)> {
+    /// Gives all records, and then the file's entry and the place of a record that is cut off.
+    pub fn load_file(&mut self, file: &StoredFile) -> Result<(Entry, Option<String>)> {
+        self.load_sampled(file, None, None)
+    }
+
+    /// Leaves out the records of `grown`.
+    fn load_sampled(
+        &mut self,
+        file: &StoredFile,
+        grown: Option<&Entry>,
+        sample: Option<&mut Sample>,
+    ) -> Result<(Entry, Option<String>)> {
         let (options, last_write) = (self.options, file.last_write());
         let mut content = Content::open(file, options.compression, self.output.stop())?;
         grown.iter().for_each(|entry| content.hash_prefix(entry.fixed_size()));
@@ -114,7 +126,9 @@ impl Run<'_> {
             evidence: &mut self.evidence,
             notes: &mut self.notes,
             sheets: &mut self.sheets,
-            filter: self.filter.as_mut().map(|filter| &mut **filter as &mut dyn RecordFilter),
+            filter: sample
+                .map(|sample| sample as &mut dyn RecordFilter)
+                .or(self.filter.as_mut().map(|filter| &mut **filter as &mut dyn RecordFilter)),
             progress: self.progress,
         };
         let mut sink = Sink::new(context, file, grown.map_or(0, |entry| entry.records), content.meter());
@@ -139,7 +153,16 @@ impl Run<'_> {
             FileStatus::Known(at, _) => (Some(at), None),
             _ => (None, None),
         };
-        let (mut entry, cut_at) = self.load_file(file, grown.as_ref())?;
+        let sampled = earlier.map_or(&[][..], |at| &self.loaded_files.entries[at].sample);
+        let mut sample = if grown.is_some() { Sample::continuing(sampled) } else { Sample::seeking(sampled) };
+        // A merged table flags what a correction takes back, but here the rows would be gone.
+        let is_sampled = self.table.mode.appends() && self.options.changed_files.is_none();
+        let (mut entry, cut_at) = self.load_sampled(file, grown.as_ref(), is_sampled.then_some(&mut sample))?;
+        if is_sampled && sample.lacks_earlier_records() {
+            let message = format!("{} has changed, and has none of the records that it began with", file.shown);
+            self.report.doubt = Some(Doubt::Unproven(corrections::doubt(message)));
+        }
+        entry.sample = sample.taken;
         if let Some(place) = &cut_at {
             let message = "the file ends in the middle of this record, so it counts as cut off and deletes nothing";
             let hint = "fetch it again, or wait until it is written";

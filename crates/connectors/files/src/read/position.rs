@@ -39,6 +39,9 @@ pub struct Entry {
     /// While the file has this stamp, it has this content.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stamp: Option<String>,
+    /// See [`super::sample::Sample`]. Only a table that appends new files has it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sample: Vec<u32>,
     /// Its `key=value` folders have given columns to its rows.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_partitions: bool,

@@ -85,7 +85,8 @@ impl Loader<'_> {
         is_whole: bool,
     ) -> Result<()> {
         let (table, plan) = (self.table, &mut load.plan);
-        let is_off = table.unchanged == Unchanged::Rewrite || table.is_only_compared;
+        // Under `newest_wins`, only the destination knows which records it writes.
+        let is_off = table.unchanged == Unchanged::Rewrite || table.is_only_compared || plan.newest_wins.is_some();
         if is_off || !self.digests_hold(&plan.state.catalog, !plan.cleared_columns.is_empty()) {
             forget(plan);
         }

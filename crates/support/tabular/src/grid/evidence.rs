@@ -53,6 +53,8 @@ pub struct Evidence {
     pub has_amounts: bool,
     /// It has a number such as `1 234,5`, so `1 234` is no phone number.
     pub has_spaced_fraction: bool,
+    /// It is a key, and a cell that can be read in two ways has been stored as written. So later cells must be too.
+    pub is_text_key: bool,
 }
 
 impl Evidence {
@@ -69,6 +71,7 @@ impl Evidence {
             ("money", flag(self.has_money)),
             ("amounts", flag(self.has_amounts)),
             ("spaced", flag(self.has_spaced_fraction)),
+            ("text_key", flag(self.is_text_key)),
         ];
         members.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
     }
@@ -80,6 +83,7 @@ impl Evidence {
             has_money: stored["money"] == true,
             has_amounts: stored["amounts"] == true,
             has_spaced_fraction: stored["spaced"] == true,
+            is_text_key: stored["text_key"] == true,
         }
     }
 }
@@ -123,5 +127,6 @@ impl TableEvidence {
         known.has_money |= seen.has_money;
         known.has_amounts |= seen.has_amounts;
         known.has_spaced_fraction |= seen.has_spaced_fraction;
+        known.is_text_key |= seen.is_text_key;
     }
 }

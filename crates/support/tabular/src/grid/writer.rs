@@ -3,6 +3,7 @@
 use alluvion_core::text::count_of;
 use alluvion_core::{Cells, Class, Error, Form, Naming, Records, Result, Scalar, Type, is_null_marker, numeral};
 
+use super::evidence::Evidence;
 use super::header::Header;
 use super::row::{Fault, FilteredRows, Row, Rows};
 use super::spelling::{self, Reading, Spellings};
@@ -127,7 +128,10 @@ impl<'a, 's> Writer<'a, 's> {
     fn add_column(&mut self, name: String, is_shown: bool) {
         let declared = declared_type(self.sink.table(), &name);
         let declared = declared.or((self.options.all_text == Some(true)).then_some(Type::Text));
-        self.spellings.introduce(self.columns.len(), self.sink.evidence().of(&name), declared);
+        let evidence = self.sink.evidence().of(&name);
+        let is_settled = self.options.date_order.is_some() || self.options.decimal.is_some();
+        let declared = declared.or((evidence.is_text_key && !is_settled).then_some(Type::Text));
+        self.spellings.introduce(self.columns.len(), evidence, declared);
         self.columns.push(Column { name, is_shown, declared, ..Column::default() });
     }
 
@@ -297,6 +301,8 @@ impl<'a, 's> Writer<'a, 's> {
                         return Ok(Some((reason, why)));
                     }
                     self.sink.stays_text(&name);
+                    let is_text_key = self.has_name(at, |name| table.key.iter().any(|key| key == name));
+                    self.sink.evidence().learn(&name, Evidence { is_text_key, ..Evidence::default() });
                     note_text_column(self.sink, &name, row.number, &why);
                 }
                 spelling::as_text(cell.text)
