@@ -1,5 +1,6 @@
 //! The Singer protocol in both directions, with scripted taps and with real ones.
 
+mod destination;
 mod peers;
 mod source;
 mod target;

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use alluvion_core::{Column, Error, LoadPlan, Part, Result, Role, Type};
+use alluvion_core::{Column, Error, LoadPlan, Part, Result, Role, TableName, Type};
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch, StringArray};
 use jiff::Timestamp;
@@ -11,8 +11,7 @@ use serde_json::{Map, Value, json};
 use super::NO_SCHEMA;
 use crate::DELETED_AT;
 
-fn stream(plan: &LoadPlan) -> String {
-    let name = plan.state.name();
+pub fn stream(name: TableName) -> String {
     if name.schema == NO_SCHEMA { name.table } else { format!("{}-{}", name.schema, name.table) }
 }
 
@@ -51,12 +50,13 @@ pub fn schema(plan: &LoadPlan) -> String {
     properties.insert(DELETED_AT.to_owned(), json_schema(Type::TimestampTz));
     let key = if plan.state.catalog.appended { &Vec::new() } else { &root.key_names };
     let schema = json!({"type": "object", "properties": properties});
-    format!("{}\n", json!({"type": "SCHEMA", "stream": stream(plan), "schema": schema, "key_properties": key}))
+    format!("{}\n", json!({"type": "SCHEMA", "stream": stream(plan.name()), "schema": schema, "key_properties": key}))
 }
 
 pub fn activation(plan: &LoadPlan) -> Option<String> {
-    version(plan)
-        .map(|version| format!("{}\n", json!({"type": "ACTIVATE_VERSION", "stream": stream(plan), "version": version})))
+    version(plan).map(|version| {
+        format!("{}\n", json!({"type": "ACTIVATE_VERSION", "stream": stream(plan.name()), "version": version}))
+    })
 }
 
 pub fn records(plan: &LoadPlan, part: Part, batch: &RecordBatch) -> Result<String> {
@@ -67,7 +67,7 @@ pub fn records(plan: &LoadPlan, part: Part, batch: &RecordBatch) -> Result<Strin
         columns.push((column, Value::from(column.name.as_str()).to_string(), texts));
     }
     let version = version(plan).map(|version| format!(r#""version":{version},"#)).unwrap_or_default();
-    let start = format!(r#"{{"type":"RECORD","stream":{},{version}"#, Value::from(stream(plan)));
+    let start = format!(r#"{{"type":"RECORD","stream":{},{version}"#, Value::from(stream(plan.name())));
     let now = format!("{:.6}", Timestamp::now());
     let mut lines = String::new();
     for row in 0..batch.num_rows() {

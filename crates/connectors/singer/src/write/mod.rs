@@ -4,6 +4,7 @@
 mod messages;
 mod transaction;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -85,6 +86,9 @@ struct StateFile {
     checkpoints: Vec<SharedCheckpoint>,
     /// The newest first.
     jobs: Vec<Job>,
+    /// By stream, how many rows the target has at least. After a full extract, that is all of them.
+    #[serde(default)]
+    live_rows: BTreeMap<String, u64>,
 }
 
 impl SingerDestination {
@@ -149,7 +153,10 @@ impl TableWriter for SingerDestination {
     }
 
     fn remove(&mut self, state: &TableState) -> Result<()> {
-        self.change(|file| file.states.retain(|stored| stored.name() != state.name()))
+        self.change(|file| {
+            file.states.retain(|stored| stored.name() != state.name());
+            file.live_rows.remove(&messages::stream(state.name()));
+        })
     }
 }
 

@@ -9,7 +9,7 @@ use super::{SingerDestination, messages};
 use crate::client::{PrivateFolder, Process};
 
 pub(super) fn run(destination: &mut SingerDestination, Commit { plans, checkpoint, loads }: Commit<'_>) -> Result<()> {
-    let mut transaction = Transaction { destination, plans, target: None };
+    let mut transaction = Transaction { destination, plans, target: None, live_rows: Vec::new() };
     for (at, plan) in plans.iter().enumerate() {
         transaction.write(at, loads).map_err(|error| error.in_table(&plan.name()))?;
     }
@@ -21,6 +21,8 @@ struct Transaction<'a> {
     plans: &'a [LoadPlan],
     /// Started by the first message.
     target: Option<Target>,
+    /// The new counts for the state file.
+    live_rows: Vec<(String, u64)>,
 }
 
 /// An abandoned target is ended before it can take the end of its input for the end of a load.
@@ -70,9 +72,19 @@ impl Transaction<'_> {
         self.send(&messages::schema(plan))?;
         let mut stream = Stream { transaction: self, plan, counts: Counts::default() };
         loads.pull(at, &plan.parts, &mut stream)?;
-        let counts = vec![stream.counts];
-        messages::activation(plan).map_or(Ok(()), |line| self.send(&line))?;
-        loads.review(at, Applied { counts, ..Applied::default() }).map(drop)
+        let (counts, name, activation) = (stream.counts, messages::stream(plan.name()), messages::activation(plan));
+        let before = self.destination.file.live_rows.get(&name).copied().unwrap_or(0);
+        let (live_before, after) = match before.saturating_sub(counts.deleted) {
+            _ if activation.is_some() => (before, counts.inserted),
+            kept if plan.mode.appends() || plan.keys_are_new => (0, kept + counts.inserted),
+            // Any of these records may have taken the place of a row.
+            kept => (0, kept.max(counts.inserted)),
+        };
+        self.live_rows.push((name, after));
+        let lost = live_before.saturating_sub(after);
+        // The activation is what deletes, so the mass-delete guard comes first.
+        loads.review(at, Applied { counts: vec![counts], live_before, lost, ..Applied::default() })?;
+        activation.map_or(Ok(()), |line| self.send(&line))
     }
 
     fn finish(self, checkpoint: Option<&SharedCheckpoint>) -> Result<()> {
@@ -82,6 +94,7 @@ impl Transaction<'_> {
         }
         self.destination.change(|file| {
             self.plans.iter().for_each(|plan| file.put_state(&plan.state));
+            file.live_rows.extend(self.live_rows);
             file.checkpoints.retain(|stored| checkpoint.is_none_or(|checkpoint| stored.id != checkpoint.id));
             file.checkpoints.extend(checkpoint.cloned());
         })
