@@ -18,6 +18,13 @@ pub fn is_underway(bookmark: &Value) -> bool {
     })
 }
 
+/// Whether there is a bookmark of these names one level down, as under an account or a repository.
+pub fn has_nested_bookmark(state: &str, names: &[&str]) -> bool {
+    let state: Value = serde_json::from_str(state).unwrap_or_default();
+    let groups = state["bookmarks"].as_object().into_iter().flat_map(|groups| groups.values());
+    groups.flat_map(|group| names.iter().map(move |name| &group[*name])).any(|own| own.is_object() && is_underway(own))
+}
+
 /// Whether the state holds anything beside the bookmarks of these streams, and so may cover any of them.
 pub fn has_own_form(state: &str, streams: &[&str]) -> bool {
     let is_known = |key: &str| ["bookmarks", "currently_syncing"].contains(&key) || streams.contains(&key);

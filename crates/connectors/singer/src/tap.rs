@@ -18,7 +18,7 @@ use crate::client::{PrivateFolder, Program, ProgramConfig};
 use crate::config::{resolve_stream, with_defaults};
 use crate::read::lines::{self, Lines, Next};
 use crate::read::message::Parser;
-use crate::read::receiver::{Receiver, Versioned};
+use crate::read::receiver::{Receiver, Start, Versioned};
 use crate::read::{Pump, Role};
 use crate::{CatalogFlag, SingerOptions, state, stream_table, types};
 
@@ -311,6 +311,16 @@ impl Run<'_> {
         let entry = self.tap.entry(&table.source.name).ok().flatten();
         entry.map_or_else(|| vec![table.source.name.as_str()], Entry::aliases)
     }
+
+    fn has_bookmark_in(&self, state: &str, table: &Table) -> bool {
+        let names = self.names_of(table);
+        state::is_underway(&state::bookmark(state, &names)) || state::has_nested_bookmark(state, &names)
+    }
+
+    fn may_cover(&self, state: &str, table: &Table) -> bool {
+        let streams = || Vec::from_iter(self.tables.iter().flat_map(|table| self.names_of(table)));
+        self.has_bookmark_in(state, table) || state::has_own_form(state, &streams())
+    }
 }
 
 impl Role for Run<'_> {
@@ -339,12 +349,12 @@ impl Role for Run<'_> {
         self.state.is_some_and(|state| state::is_underway(&state::bookmark(state, &self.names_of(table))))
     }
 
+    fn start(&self, table: &Table) -> Start {
+        if self.state.is_some_and(|state| self.may_cover(state, table)) { Start::Resumed } else { Start::Unmarked }
+    }
+
     fn resumes(&self, state: &str, table: &Table) -> bool {
-        let is_told_to = table.extract == Extract::Log || !table.cursor.is_empty();
-        let streams = || Vec::from_iter(self.tables.iter().flat_map(|table| self.names_of(table)));
-        is_told_to
-            || state::is_underway(&state::bookmark(state, &self.names_of(table)))
-            || state::has_own_form(state, &streams())
+        table.extract == Extract::Log || !table.cursor.is_empty() || self.may_cover(state, table)
     }
 
     fn check_state(&self, state: &str, table: &Table) -> Result<()> {
@@ -381,7 +391,7 @@ struct Whole<'o> {
 }
 
 impl Receiver for Whole<'_> {
-    fn open(&mut self, _: Table) -> Result<()> {
+    fn open(&mut self, _: Table, _: Start) -> Result<()> {
         self.has_begun = true;
         Ok(())
     }

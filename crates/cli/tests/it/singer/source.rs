@@ -292,3 +292,54 @@ fn a_run_of_one_table_loses_nothing_that_the_tap_sends_unasked() {
         folder.run("run --table a --from 1").exits(2).says("a tap cannot be asked for a range");
     }
 }
+
+fn keyless(stream: &str) -> Value {
+    super::merged(schema(stream, json!({})), json!({"key_properties": []}))
+}
+
+fn with_ids(schema: &Value, ids: &[i32], last: &[Value]) -> Vec<Value> {
+    let records = ids.iter().map(|id| record(schema["stream"].as_str().unwrap(), json!({"id": id})));
+    [schema.clone()].into_iter().chain(records).chain(last.iter().cloned()).collect()
+}
+
+fn live_ids(folder: &Folder, table: &str) -> Value {
+    folder.rows(&format!("select list(id order by id) from {table} where not _sync_deleted"))[0][0].clone()
+}
+
+#[test]
+fn a_stream_without_key_or_bookmark_is_appended_again_only_if_that_is_asked_for() {
+    let e = keyless("e");
+    for (last, setting, expected) in [
+        (vec![], "mode: append", json!([1, 1, 2, 2, 3])),
+        (vec![state(json!({"bookmarks": {"e": {}}}))], "extract: full", json!([1, 2])),
+    ] {
+        let folder = tap_project(std::slice::from_ref(&e), "adopt: false");
+        for ids in [&[][..], &[1, 2, 3], &[]] {
+            run_tap(&folder, &with_ids(&e, ids, &last), 0).exits(0);
+        }
+        run_tap(&folder, &with_ids(&e, &[1, 2], &last), 0).exits(2).says("`extract: full`").says("`mode: append`");
+        assert_eq!(live_ids(&folder, "e"), json!([1, 2, 3]));
+        folder.write("alluvion.yml", folder.read("alluvion.yml").replace("adopt: false", setting)).ok("run");
+        assert_eq!(live_ids(&folder, "e"), expected);
+    }
+}
+
+#[test]
+fn a_stream_without_a_key_goes_on_by_a_bookmark_or_a_new_version() {
+    let e = keyless("e");
+    let bookmark = |bookmarks: Value| [1, 2].map(|_| state(json!({"bookmarks": bookmarks})));
+    let versions = [1, 2].map(|version| json!({"type": "ACTIVATE_VERSION", "stream": "e", "version": version}));
+    for (lasts, expected) in [
+        (bookmark(json!({"e": {"id": 1}})), json!([1, 2])),
+        (bookmark(json!({"org/repo": {"e": {"id": 1}}})), json!([1, 2])),
+        (versions, json!([2])),
+    ] {
+        let folder = tap_project(std::slice::from_ref(&e), "");
+        for (id, last) in (1..).zip(lasts) {
+            let mut messages = with_ids(&e, &[id], &[last]);
+            messages[1]["version"] = messages[2]["version"].clone();
+            run_tap(&folder, &messages, 0).exits(0);
+        }
+        assert_eq!(live_ids(&folder, "e"), expected);
+    }
+}

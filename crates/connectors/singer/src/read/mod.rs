@@ -21,7 +21,7 @@ use self::batch::Batch;
 use self::buffer::Buffer;
 use self::lines::{Lines, Next};
 use self::message::{Clock, Message, Parser};
-use self::receiver::Receiver;
+use self::receiver::{Receiver, Start};
 use self::validate::Validator;
 use crate::{DELETED_AT, SingerOptions, types};
 
@@ -64,6 +64,10 @@ pub trait Role {
 
     fn has_bookmark(&self, _table: &Table) -> bool {
         false
+    }
+
+    fn start(&self, _table: &Table) -> Start {
+        Start::Resumed
     }
 
     /// Whether the source, started from this state, would not send the table's records so far again.
@@ -256,7 +260,7 @@ impl<'p> Pump<'p> {
             return Ok(known);
         }
         let buffer = Buffer::new(format!("{} line", self.role.name()).into());
-        self.output.open(table.clone())?;
+        self.output.open(table.clone(), self.role.start(&table))?;
         let (schema, validator, version, has_records) = Default::default();
         self.streams.push(Stream { table, options, schema, validator, buffer, version, has_records });
         Ok(self.streams.len() - 1)

@@ -1,14 +1,23 @@
 //! Takes the streams' records and versions to the engine, and holds a commit back while it would publish half a version.
 
 use alluvion_core::{
-    Block, CommitOf, Extract, Opened, Records, Rejected, Result, Stop, StreamOutput, Table, TableId, read_position,
+    Block, CommitOf, Error, Extract, Opened, Records, Rejected, Result, Stop, StreamOutput, Table, TableId,
+    read_position,
 };
 
 use super::versions::{Stored, Verdict, Versions};
 
+/// What the state that a tap has started from says of a stream.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    /// It has a bookmark for it, or may have one.
+    Resumed,
+    Unmarked,
+}
+
 /// Where the messages go. It knows a table by the order in which it was opened.
 pub trait Receiver {
-    fn open(&mut self, table: Table) -> Result<()>;
+    fn open(&mut self, table: Table, start: Start) -> Result<()>;
 
     fn block(&mut self, table: usize, block: Block) -> Result<()>;
 
@@ -49,8 +58,11 @@ pub struct Versioned<'o> {
 }
 
 struct VersionedTable {
+    name: String,
     opened: Opened,
     is_full: bool,
+    /// Nothing tells whether its records are new, or those that an earlier job has appended.
+    may_repeat: bool,
     versions: Versions,
     /// Something has come for it since its last commit.
     has_news: bool,
@@ -69,9 +81,22 @@ impl<'o> Versioned<'o> {
         })
     }
 
+    fn refuse_repeats(&self, of: CommitOf) -> Result<()> {
+        let repeats = |VersionedTable { opened, may_repeat, versions, .. }: &&VersionedTable| {
+            let is_replaced = versions.verdict(of == CommitOf::End) == Verdict::Sweep && !opened.is_shared;
+            *may_repeat && versions.has_gathered() && !is_replaced
+        };
+        let Some(table) = self.tables.iter().find(repeats) else { return Ok(()) };
+        Err(Error::config("the stream has no key and no bookmark, so append may store its records again")
+            .hint(
+                "if the tap sends all records on every run, set `extract: full`; if only new ones, set `mode: append`",
+            )
+            .of_source_table(&table.name))
+    }
+
     /// Decides whether the table's next commit sweeps, and gives it its position after that.
     fn close(&mut self, table: usize, of: CommitOf) {
-        let VersionedTable { opened, is_full, versions, has_news } = &mut self.tables[table];
+        let VersionedTable { opened, is_full, versions, has_news, .. } = &mut self.tables[table];
         let verdict = match versions.verdict(of == CommitOf::End && self.knows_end) {
             _ if *is_full => Verdict::Sweep,
             // The tap has yet to show that it ends well.
@@ -92,16 +117,19 @@ impl<'o> Versioned<'o> {
 }
 
 impl Receiver for Versioned<'_> {
-    fn open(&mut self, table: Table) -> Result<()> {
+    fn open(&mut self, table: Table, start: Start) -> Result<()> {
         let (name, is_full) = (table.source.name.clone(), table.extract == Extract::Full);
+        let is_settled = ["mode", "cursor", "extract"].iter().any(|key| table.settings.contains_key(*key));
+        let appends_blindly = table.mode.appends() && table.key.is_empty() && !is_settled && start != Start::Resumed;
         let opened = self.output.open(table)?;
+        let may_repeat = appends_blindly && opened.has_rows && opened.position.is_some() && !opened.is_refreshed;
         let stored = match opened.position.as_ref().map(read_position) {
             Some(Err(_)) if opened.is_refreshed => None,
             stored => stored.transpose().map_err(|error| error.of_source_table(&name))?,
         };
         let stored = stored.unwrap_or(Stored { version: None, has_adopted_rows: opened.keeps_rows });
         let versions = Versions::new(stored, opened.has_rows);
-        self.tables.push(VersionedTable { opened, is_full, versions, has_news: false });
+        self.tables.push(VersionedTable { name, opened, is_full, may_repeat, versions, has_news: false });
         Ok(())
     }
 
@@ -145,6 +173,7 @@ impl Receiver for Versioned<'_> {
             return Ok(false);
         }
         let of = if is_last { CommitOf::End } else { CommitOf::Step };
+        self.refuse_repeats(of)?;
         for table in 0..self.tables.len() {
             let VersionedTable { opened, has_news, .. } = &self.tables[table];
             let is_taken = if opened.waits_for_end { is_last } else { *has_news };
