@@ -18,6 +18,15 @@ pub fn is_underway(bookmark: &Value) -> bool {
     })
 }
 
+/// Whether any stream's bookmark says how far it has been read.
+pub fn has_any_bookmark(state: &str) -> bool {
+    let state: Value = serde_json::from_str(state).unwrap_or_default();
+    state.as_object().into_iter().flatten().any(|(key, value)| match (key.as_str(), value.as_object()) {
+        ("bookmarks", Some(bookmarks)) => bookmarks.values().any(is_underway),
+        (key, _) => key != "currently_syncing" && is_underway(value),
+    })
+}
+
 /// Whether there is a bookmark of these names one level down, as under an account or a repository.
 pub fn has_nested_bookmark(state: &str, names: &[&str]) -> bool {
     let state: Value = serde_json::from_str(state).unwrap_or_default();

@@ -190,8 +190,10 @@ impl Tap {
         Ok(state.map(|state| state::without(state, &names)))
     }
 
-    /// With `only_these`, the tables are taken as they are given, and no other stream is.
-    fn run(&self, tables: &[Table], state: Option<&str>, only_these: bool, output: &mut dyn Receiver) -> Result<()> {
+    /// Without a `read`, there is no state, the tables are taken as they are given, and no other stream is.
+    fn run(&self, tables: &[Table], read: Option<&StreamRead<'_>>, output: &mut dyn Receiver) -> Result<()> {
+        let state = read.map(|read| self.starting_state(read)).transpose()?.flatten();
+        let (state, stored_state, only_these) = (state.as_deref(), read.and_then(|read| read.state), read.is_none());
         let (program, catalog) = (&self.config.program, self.catalog()?);
         self.with_config(|private, mut arguments| {
             if let Some(catalog) = catalog {
@@ -205,7 +207,7 @@ impl Tap {
             }
             let mut process = program.start(&arguments, false, true)?;
             let lines = Lines::start(process.take_output()?, self.longest_line);
-            let run = Run { tap: self, private, state, tables, only_these, has_catalog: catalog.is_some() };
+            let run = Run { tap: self, private, state, stored_state, tables, only_these, has_catalog: catalog.is_some() };
             Pump::new(&run, output).run(&lines, |pump| {
                 // The last line of its log may quote a record.
                 let is_open = !tables.is_empty() && tables.iter().all(|table| table.selection.is_everything());
@@ -256,7 +258,7 @@ impl Source for Tap {
 
     fn read(&self, table: &Table, _: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
         let mut whole = Whole { output, has_begun: false };
-        self.run(&[Table { extract: Extract::Full, ..table.clone() }], None, true, &mut whole)?;
+        self.run(&[Table { extract: Extract::Full, ..table.clone() }], None, &mut whole)?;
         Ok(Extracted { position: None, complete: whole.has_begun })
     }
 
@@ -292,7 +294,7 @@ impl Streams for Tap {
     }
 
     fn read_all(&self, read: &StreamRead<'_>, output: &mut dyn StreamOutput) -> Result<()> {
-        self.run(read.tables, self.starting_state(read)?.as_deref(), false, &mut Versioned::new(output, true))
+        self.run(read.tables, Some(read), &mut Versioned::new(output, true))
     }
 }
 
@@ -301,6 +303,8 @@ struct Run<'r> {
     private: &'r PrivateFolder,
     /// The state that the run has started from.
     state: Option<&'r str>,
+    /// The same, before any bookmark was removed.
+    stored_state: Option<&'r str>,
     tables: &'r [Table],
     only_these: bool,
     has_catalog: bool,
@@ -350,7 +354,14 @@ impl Role for Run<'_> {
     }
 
     fn start(&self, table: &Table) -> Start {
-        if self.state.is_some_and(|state| self.may_cover(state, table)) { Start::Resumed } else { Start::Unmarked }
+        let is_asked_for = self.tables.is_empty() || self.tables.iter().any(|own| own.source.name == table.source.name);
+        let had_its_own = || self.stored_state.is_some_and(|stored| self.has_bookmark_in(stored, table));
+        match self.state {
+            Some(state) if self.may_cover(state, table) => Start::Resumed,
+            Some(state) if state::has_any_bookmark(state) && !had_its_own() => Start::Unmarked,
+            _ if is_asked_for => Start::Beginning,
+            _ => Start::Unmarked,
+        }
     }
 
     fn resumes(&self, state: &str, table: &Table) -> bool {

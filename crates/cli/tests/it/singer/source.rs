@@ -135,7 +135,7 @@ fn reset_takes_one_bookmark_and_a_dry_run_stores_none() {
     assert_eq!(given(&folder, "state"), json!({"bookmarks": {"b": 1}}));
     folder.ok("run --full-refresh");
     assert!(!folder.path("given-state").exists());
-    assert_eq!(folder.rows("select id from a where not _sync_deleted order by id"), json!([[1], [2]]));
+    assert_eq!(folder.rows("select id, _sync_deleted from a order by id"), json!([[1, true], [2, false]]));
 }
 
 #[test]
@@ -341,5 +341,26 @@ fn a_stream_without_a_key_goes_on_by_a_bookmark_or_a_new_version() {
             run_tap(&folder, &messages, 0).exits(0);
         }
         assert_eq!(live_ids(&folder, "e"), expected);
+    }
+}
+
+#[test]
+fn a_full_refresh_sweeps_a_stream_that_the_tap_has_sent_from_its_start() {
+    let [a, b] = two_streams();
+    for (value, after_one_table) in [
+        (json!({"bookmarks": {"a": 3, "b": 1}}), json!([1, 2])),
+        (json!({"bookmarks": {"b": 1}}), json!([1, 2, 3])),
+        (json!({"since": 3}), json!([1, 2, 3])),
+    ] {
+        let (folder, last) = (tap_project(&two_streams(), ""), [state(value)]);
+        run_tap(&folder, &with_ids(&a, &[1, 2, 3], &with_ids(&b, &[1, 2], &last)), 0).exits(0);
+        folder.write("messages", text(&with_ids(&a, &[1, 2], &with_ids(&b, &[2], &last))));
+        folder.write("code", "1").run("run --full-refresh").exits(1);
+        assert_eq!(live_ids(&folder, "a"), json!([1, 2, 3]));
+        folder.write("code", "0").ok("run --table a --full-refresh");
+        assert_eq!([live_ids(&folder, "a"), live_ids(&folder, "b")], [after_one_table, json!([1, 2])]);
+        folder.ok("run --full-refresh");
+        folder.write("messages", text(&two_streams())).run("run --full-refresh").exits(1).says("--allow-mass-delete");
+        assert_eq!([live_ids(&folder, "a"), live_ids(&folder, "b")], [json!([1, 2]), json!([2])]);
     }
 }

@@ -1,7 +1,7 @@
 //! Takes the streams' records and versions to the engine, and holds a commit back while it would publish half a version.
 
 use alluvion_core::{
-    Block, CommitOf, Error, Extract, Opened, Records, Rejected, Result, Stop, StreamOutput, Table, TableId,
+    Block, CommitOf, Deletes, Error, Extract, Opened, Records, Rejected, Result, Stop, StreamOutput, Table, TableId,
     read_position,
 };
 
@@ -12,7 +12,10 @@ use super::versions::{Stored, Verdict, Versions};
 pub enum Start {
     /// It has a bookmark for it, or may have one.
     Resumed,
+    /// It has none, but that of another stream may hold for it, as a parent's does for its children.
     Unmarked,
+    /// Nothing in it holds the stream back.
+    Beginning,
 }
 
 /// Where the messages go. It knows a table by the order in which it was opened.
@@ -60,9 +63,12 @@ pub struct Versioned<'o> {
 struct VersionedTable {
     name: String,
     opened: Opened,
+    /// The tap sends all its records.
     is_full: bool,
     /// Nothing tells whether its records are new, or those that an earlier job has appended.
     may_repeat: bool,
+    /// It is refreshed, but the tap may still go on from its state.
+    is_refreshed_in_part: bool,
     versions: Versions,
     /// Something has come for it since its last commit.
     has_news: bool,
@@ -96,7 +102,7 @@ impl<'o> Versioned<'o> {
 
     /// Decides whether the table's next commit sweeps, and gives it its position after that.
     fn close(&mut self, table: usize, of: CommitOf) {
-        let VersionedTable { opened, is_full, versions, has_news, .. } = &mut self.tables[table];
+        let VersionedTable { opened, is_full, is_refreshed_in_part, versions, has_news, .. } = &mut self.tables[table];
         let verdict = match versions.verdict(of == CommitOf::End && self.knows_end) {
             _ if *is_full => Verdict::Sweep,
             // The tap has yet to show that it ends well.
@@ -105,6 +111,11 @@ impl<'o> Versioned<'o> {
             verdict => verdict,
         };
         match verdict {
+            Verdict::Keep if *is_refreshed_in_part => self.output.warn(
+                opened.id,
+                "the full refresh deleted no rows, because the rest of the tap's state may hold for this stream; refresh all tables"
+                    .to_owned(),
+            ),
             Verdict::Keep => {}
             Verdict::Sweep => self.output.sweep(opened.id),
             Verdict::Doubt(reason) => {
@@ -118,18 +129,30 @@ impl<'o> Versioned<'o> {
 
 impl Receiver for Versioned<'_> {
     fn open(&mut self, table: Table, start: Start) -> Result<()> {
-        let (name, is_full) = (table.source.name.clone(), table.extract == Extract::Full);
+        let (name, mut is_full) = (table.source.name.clone(), table.extract == Extract::Full);
+        let may_sweep = table.mode.sweeps() && table.deletes != Deletes::Ignore;
         let is_settled = ["mode", "cursor", "extract"].iter().any(|key| table.settings.contains_key(*key));
         let appends_blindly = table.mode.appends() && table.key.is_empty() && !is_settled && start != Start::Resumed;
         let opened = self.output.open(table)?;
         let may_repeat = appends_blindly && opened.has_rows && opened.position.is_some() && !opened.is_refreshed;
+        let is_refreshed = opened.is_refreshed && may_sweep && !opened.is_shared;
+        is_full |= is_refreshed && start == Start::Beginning;
+        let is_refreshed_in_part = is_refreshed && !is_full && opened.has_rows;
         let stored = match opened.position.as_ref().map(read_position) {
             Some(Err(_)) if opened.is_refreshed => None,
             stored => stored.transpose().map_err(|error| error.of_source_table(&name))?,
         };
         let stored = stored.unwrap_or(Stored { version: None, has_adopted_rows: opened.keeps_rows });
         let versions = Versions::new(stored, opened.has_rows);
-        self.tables.push(VersionedTable { name, opened, is_full, may_repeat, versions, has_news: false });
+        self.tables.push(VersionedTable {
+            name,
+            opened,
+            is_full,
+            may_repeat,
+            is_refreshed_in_part,
+            versions,
+            has_news: false,
+        });
         Ok(())
     }
 
