@@ -194,3 +194,11 @@ fn a_later_signal_ends_the_process_at_once() {
     folder.write("out", "").write("end", end).run("run").exits(1);
     assert_eq!(folder.rows("select count(*), count(finished_at) from _alluvion.jobs"), json!([[1, 0]]));
 }
+
+#[test]
+fn a_boolean_cursor_is_no_number() {
+    let folder = project("key: id, cursor: done");
+    folder.write("out", r#"{"id": 1, "done": true}"#).write("end", "echo $ALLUVION_CURSOR_TYPE >type").ok("run");
+    folder.ok("run");
+    assert_eq!([folder.read("asked"), folder.read("type")], ["t true\n", "text\n"]);
+}

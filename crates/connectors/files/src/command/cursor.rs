@@ -135,7 +135,7 @@ impl<'b> CursorFilter<'b> {
             let record = &json.bytes[span.clone()];
             let value = std::str::from_utf8(record).ok().and_then(|text| fields::Scalar::in_record(text, self.field));
             let cursor = value.as_ref().map(|value| match json.strings.read(&value.text) {
-                _ if !value.is_string => Ok((value.text.as_str(), kind_of_number(&value.text))),
+                _ if !value.is_string => Ok((value.text.as_str(), kind_of_unquoted(&value.text))),
                 own if own.form == Form::Typed(Type::Interval) => Err(no_order("an interval")),
                 own => Ok((own.text, if let Form::Typed(ty) = own.form { CellKind::of(ty) } else { CellKind::Text })),
             });
@@ -206,8 +206,12 @@ fn ordered(text: &str) -> Result<CursorValue> {
     Ok(cursor)
 }
 
-fn kind_of_number(text: &str) -> CellKind {
-    if text.contains(['.', 'e', 'E']) { CellKind::Float } else { CellKind::Integer }
+fn kind_of_unquoted(text: &str) -> CellKind {
+    match text {
+        "true" | "false" => CellKind::Text,
+        _ if text.contains(['.', 'e', 'E']) => CellKind::Float,
+        _ => CellKind::Integer,
+    }
 }
 
 fn no_order(what: &str) -> Error {
