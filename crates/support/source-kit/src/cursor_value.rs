@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use alluvion_core::{Error, Lookback, Result};
+use alluvion_tabular::grid::is_date;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
@@ -74,6 +75,17 @@ impl CursorValue {
         self.kind() == other.kind()
     }
 
+    /// As text, `01/02/2026` comes before `12/31/2025`, and its record would pass for an old one. The caller adds the hint.
+    pub fn check_order(&self) -> Result<()> {
+        let text = &self.text;
+        if self.value == Value::Other && is_date(text) && !sorts_as_text(text) {
+            return Err(Error::data(format!(
+                "the cursor has the value `{text}`, which is a time in another form than ISO 8601"
+            )));
+        }
+        Ok(())
+    }
+
     fn kind(&self) -> CursorKind {
         match self.value {
             Value::Time(_) => CursorKind::Time,
@@ -126,6 +138,12 @@ impl CursorValue {
             _ => self.text.clone(),
         }
     }
+}
+
+/// Whether a date has its parts from the year down, each at its full width.
+fn sorts_as_text(date: &str) -> bool {
+    let shape = date.replace(|letter: char| letter.is_ascii_digit(), "9").replace(['/', '.'], "-");
+    "9999-99-99 99:99:99-999999999".starts_with(&shape)
 }
 
 fn number(text: &str) -> Option<Value> {

@@ -135,3 +135,17 @@ fn a_backfill_appends_only_the_older_records_and_another_cursor_none() {
     api.sync(table("n", "2")).says("append would store every record again");
     assert_eq!(api.live("t"), "2,3,4,5");
 }
+
+#[test]
+fn a_date_that_does_not_sort_as_text_needs_its_format() {
+    let (api, table) = (all(), json!({"cursor": "at", "params": {"since": "{cursor}"}}));
+    for at in ["12/31/2025", "2025/9/30", "2025/12/31 01:00 PM"] {
+        api.set(json!([{"id": 1, "at": at}]));
+        api.sync(table.clone()).exits(1).says(at).says("`cursor_format`");
+    }
+    for (id, at) in [(1, "2025/12/31 13:00:00"), (2, "2026/01/02 09:00:00")] {
+        api.set(json!([{"id": id, "at": at}]));
+        api.sync(table.clone()).exits(0);
+    }
+    assert_eq!(api.live("t"), "1,2");
+}

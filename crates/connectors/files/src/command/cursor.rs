@@ -8,7 +8,6 @@ use alluvion_core::{
     text,
 };
 use alluvion_source_kit::{Bookmarks, Bounds, CursorValue, Watermark, fields};
-use alluvion_tabular::grid::is_date;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, BooleanArray, RecordBatch, StructArray};
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
@@ -194,15 +193,9 @@ fn clock_of(cursor: &str, now: &ZonedDateTime) -> Timestamp {
     on_the_wall.map_or(now.timestamp(), |wall| wall.min(now.timestamp()))
 }
 
-/// As text, `01/04/2025` comes before `31/01/2025`, and its record would pass for an old one.
 fn ordered(text: &str) -> Result<CursorValue> {
     let cursor = CursorValue::new(text, None);
-    if cursor.time().is_none() && is_date(text) {
-        return Err(Error::data(format!(
-            "the cursor has the value `{text}`, which is a time in another form than ISO 8601"
-        ))
-        .hint("give it like 2025-01-31 or 2025-01-31T09:30:00Z"));
-    }
+    cursor.check_order().map_err(|error| error.hint("give it like 2025-01-31 or 2025-01-31T09:30:00Z"))?;
     Ok(cursor)
 }
 

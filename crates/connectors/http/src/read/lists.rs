@@ -65,7 +65,10 @@ impl Lists<'_> {
         let mut take_in_bounds = |mut records: Vec<Record>, time| {
             if let Some(bounds) = self.bounds.as_ref().filter(|_| has_own_cursor) {
                 let inside = |record: Record| match endpoint.cursor_of(&record) {
-                    Some(cursor) => bounds.contain(&cursor).map(|is_in| is_in.then_some(record)).transpose(),
+                    Some(cursor) => check_order(&cursor)
+                        .and_then(|()| bounds.contain(&cursor))
+                        .map(|is_in| is_in.then_some(record))
+                        .transpose(),
                     // A bad record may be in the range, for all that is known.
                     None => matches!(record.content, Content::Bad(_)).then_some(Ok(record)),
                 };
@@ -100,6 +103,7 @@ impl Lists<'_> {
                 let cursor = endpoint.cursor_of(&record);
                 self.has_records.store(true, Ordering::Relaxed);
                 self.has_cursors.fetch_or(cursor.is_some(), Ordering::Relaxed);
+                cursor.iter().filter(|_| is_incremental || watermark.floor.is_some()).try_for_each(check_order)?;
                 let is_old = is_exact && watermark.is_below_floor(cursor.as_ref());
                 if !is_old && (!is_incremental || watermark.is_new(cursor, record.identity().as_bytes())?) {
                     kept.push(record);
@@ -176,6 +180,10 @@ impl Lists<'_> {
             gather().inspect_err(|_| halt.request())
         })
     }
+}
+
+fn check_order(cursor: &CursorValue) -> Result<()> {
+    cursor.check_order().map_err(|error| error.hint("set `cursor_format` to its pattern, such as \"%m/%d/%Y\""))
 }
 
 /// All its records from `start` on, whatever has been read before.
