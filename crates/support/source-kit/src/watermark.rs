@@ -129,7 +129,8 @@ impl<'a> Bookmarks<'a> {
             spec,
             list,
             earlier,
-            floor: if self.filled_from.is_some() { start } else { reached.clone().max(start) },
+            floor: if self.filled_from.is_some() { start.clone() } else { reached.clone().max(start.clone()) },
+            start,
             reached,
             loaded,
             high,
@@ -170,6 +171,7 @@ pub struct Watermark<'b> {
     earlier: &'b Bookmark,
     /// Where this read starts; none for all.
     pub floor: Option<CursorValue>,
+    start: Option<CursorValue>,
     /// Below this, the earlier reads have had all.
     reached: Option<CursorValue>,
     /// What a backfill meets, but must not append again.
@@ -191,9 +193,11 @@ impl Watermark<'_> {
     }
 
     pub fn is_below_floor(&self, cursor: Option<&CursorValue>) -> bool {
-        cursor
-            .zip(self.floor.as_ref())
-            .is_some_and(|(cursor, floor)| cursor.is_comparable_with(floor) && cursor < floor)
+        is_below(cursor, self.floor.as_ref())
+    }
+
+    pub fn is_before_start(&self, cursor: Option<&CursorValue>) -> bool {
+        is_below(cursor, self.start.as_ref())
     }
 
     /// Moves the bookmark. That is all that a reader needs whose records may come twice.
@@ -299,4 +303,8 @@ impl Watermark<'_> {
         apart.extend(absent);
         Ok(Bookmark { high, floor, seen, apart })
     }
+}
+
+fn is_below(cursor: Option<&CursorValue>, limit: Option<&CursorValue>) -> bool {
+    cursor.zip(limit).is_some_and(|(cursor, limit)| cursor.is_comparable_with(limit) && cursor < limit)
 }

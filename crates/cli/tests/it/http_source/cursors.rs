@@ -149,3 +149,20 @@ fn a_date_that_does_not_sort_as_text_needs_its_format() {
     }
     assert_eq!(api.live("t"), "1,2");
 }
+
+#[test]
+fn a_keyed_table_takes_late_records_from_a_whole_list() {
+    for (mode, [before_start, start, late, first]) in [
+        ("merge", ["2020-02-01", "2020-03-01", "2020-03-04", "2020-03-05"]),
+        ("history", ["A", "INV", "INV-10", "INV-9"]),
+    ] {
+        let (api, table) = (all(), json!({"cursor": "u", "mode": mode, "start": start}));
+        api.set(json!([{"id": 1, "u": first}]));
+        api.sync(table.clone()).exits(0);
+        api.set(json!([{"id": 1, "u": first}, {"id": 2, "u": late}, {"id": 3, "u": before_start}]));
+        for _ in 0..2 {
+            api.sync(table.clone()).exits(0);
+            assert_eq!(api.folder.rows("select id from t order by id"), json!([[1], [2]]));
+        }
+    }
+}

@@ -95,6 +95,10 @@ impl Lists<'_> {
             (walk.endpoint, values.link_fields(), self.table.extract == Extract::Incremental);
         // Whether records below the floor are left out. Otherwise the API has chosen them, and may know better.
         let is_exact = !self.table.replay_is_safe() || !endpoint.sends_cursor();
+        // Otherwise these are parents, and the cursor is there to spare the requests for their children.
+        let is_own = endpoint.table.source.name == self.table.source.name;
+        // The whole list has come anyway, and a merge can take any of it again.
+        let takes_all = is_own && self.table.replay_is_safe() && !endpoint.sends_cursor();
         let mut watermark = bookmarks.open(endpoint.options.parent.is_some().then(|| values.links()).as_deref())?;
         let ending = walk.run(values, watermark.floor.clone(), &mut |records, time| {
             watermark.note_time(time);
@@ -104,10 +108,14 @@ impl Lists<'_> {
                 self.has_records.store(true, Ordering::Relaxed);
                 self.has_cursors.fetch_or(cursor.is_some(), Ordering::Relaxed);
                 cursor.iter().filter(|_| is_incremental || watermark.floor.is_some()).try_for_each(check_order)?;
-                let is_old = is_exact && watermark.is_below_floor(cursor.as_ref());
-                if !is_old && (!is_incremental || watermark.is_new(cursor, record.identity().as_bytes())?) {
-                    kept.push(record);
-                }
+                let is_wanted = match cursor {
+                    _ if is_exact && watermark.is_before_start(cursor.as_ref()) => false,
+                    _ if !is_incremental => true,
+                    _ if takes_all => cursor.iter().try_for_each(|cursor| watermark.note(cursor)).map(|()| true)?,
+                    _ if is_exact && watermark.is_below_floor(cursor.as_ref()) => false,
+                    cursor => watermark.is_new(cursor, record.identity().as_bytes())?,
+                };
+                kept.extend(is_wanted.then_some(record));
             }
             take(kept, time)
         })?;
