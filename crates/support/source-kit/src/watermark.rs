@@ -33,7 +33,7 @@ struct Stored {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Bookmark {
     high: Option<String>,
-    /// Where the next read starts, if records may still appear below `high`.
+    /// Where the next read starts, if records may still appear below `high`. Under append, the digests go down to here.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     floor: Option<String>,
     /// The digests of the records that the next read will meet again.
@@ -120,9 +120,14 @@ impl<'a> Bookmarks<'a> {
         let otherwise = if starts_anew { &NO_BOOKMARK } else { &self.earlier.common };
         let earlier = list.as_ref().and_then(|list| self.earlier.lists.get(list)).unwrap_or(otherwise);
         let (start, high) = (spec.parse(spec.start), spec.parse(earlier.high.as_deref()));
+        let floor = spec.parse(earlier.floor.as_deref());
         let reached = match spec.lookback {
-            Some(_) => high.as_ref().map(|high| high.lowered(spec.lookback)).transpose()?,
-            None => spec.parse(earlier.floor.as_deref()).or_else(|| high.clone()),
+            Some(_) => {
+                let lowered = high.as_ref().map(|high| high.lowered(spec.lookback)).transpose()?;
+                // Append cannot go below its digests, so a greater look-back takes effect as the bookmark moves on.
+                lowered.max(floor.filter(|_| !spec.table.replay_is_safe()))
+            }
+            None => floor.or_else(|| high.clone()),
         };
         let loaded = self.filled_from.clone().zip(reached.clone()).map(|(from, to)| from..to);
         Ok(Watermark {
@@ -253,12 +258,16 @@ impl Watermark<'_> {
 
     fn next_floor(&self, high: &CursorValue) -> Result<CursorValue> {
         let Some((time, late_from)) = high.time().zip(self.late_from(high)) else {
-            return high.lowered(self.spec.lookback);
+            let floor = high.lowered(self.spec.lookback)?;
+            return Ok(if self.spec.table.replay_is_safe() { floor } else { self.not_below_reached(floor) });
         };
         let behind = time.duration_since(late_from).as_micros().try_into().unwrap_or(0);
-        let floor = high.lowered(Some(Lookback::Micros(behind)))?;
-        // The records below the last floor have not been listed.
-        Ok(self.reached.clone().filter(|reached| *reached > floor).unwrap_or(floor))
+        Ok(self.not_below_reached(high.lowered(Some(Lookback::Micros(behind)))?))
+    }
+
+    /// The records below the last floor have not been listed.
+    fn not_below_reached(&self, floor: CursorValue) -> CursorValue {
+        self.reached.clone().filter(|reached| *reached > floor).unwrap_or(floor)
     }
 
     /// The earlier digests that this read has not met, unless the floor has passed them.
@@ -275,11 +284,14 @@ impl Watermark<'_> {
 
     fn finish(mut self, is_sure: bool) -> Result<Bookmark> {
         let (mut high, mut floor) = (self.earlier.high.clone(), self.earlier.floor.clone());
+        let appends = !self.spec.table.replay_is_safe();
         if is_sure {
             self.floor = self.high.as_ref().map(|high| self.next_floor(high)).transpose()?;
-            let is_kept = self.spec.lookback.is_none() && self.floor != self.high;
+            let is_kept = appends || (self.spec.lookback.is_none() && self.floor != self.high);
             floor = self.floor.as_ref().filter(|_| is_kept).map(|floor| floor.text.clone());
             high = self.high.take().map(|high| high.text);
+        } else if appends {
+            floor = self.reached.take().map(|reached| reached.text);
         }
         let (table, top, mut apart) = (self.spec.table, self.spec.parse(high.as_deref()), Vec::new());
         // Null cursors come first and then the greatest, so those that are kept apart are the first in `seen`.

@@ -166,3 +166,20 @@ fn a_keyed_table_takes_late_records_from_a_whole_list() {
         }
     }
 }
+
+#[test]
+fn a_raised_lookback_appends_nothing_again_and_takes_effect_as_the_bookmark_moves() {
+    for first in [Value::Null, json!("1d")] {
+        let (api, mut records) = (all(), Vec::new());
+        let mut sync = |days: &[u32], lookback: &Value| {
+            records.extend(days.iter().map(|day| json!({"id": day, "u": format!("2020-03-{day:02}")})));
+            api.set(json!(records));
+            api.sync(json!({"cursor": "u", "mode": "append", "lookback": lookback})).exits(0);
+        };
+        sync(&[3, 5], &first);
+        for days in [&[][..], &[], &[9], &[6]] {
+            sync(days, &json!("7d"));
+        }
+        assert_eq!(api.live("t"), "3,5,6,9");
+    }
+}
