@@ -86,7 +86,7 @@ fn append_knows_a_record_however_it_is_spelled() {
         folder.write("out", out).ok("run");
     }
     assert_eq!(folder.rows("select n::int from t__tags order by 1"), json!([[10], [100]]));
-    folder.write("out", r#"{"id": 2, "at": "2025-01-01T00:00:00Z"}"#).ok("run").says("left out 1 record whose");
+    folder.write("out", r#"{"id": 2, "at": "2025-01-01T00:00:00Z"}"#).run("run").exits(1).says("is new or has changed");
 }
 
 #[test]
@@ -201,4 +201,24 @@ fn a_boolean_cursor_is_no_number() {
     folder.write("out", r#"{"id": 1, "done": true}"#).write("end", "echo $ALLUVION_CURSOR_TYPE >type").ok("run");
     folder.ok("run");
     assert_eq!([folder.read("asked"), folder.read("type")], ["t true\n", "text\n"]);
+}
+
+#[test]
+fn append_stops_at_a_record_that_is_new_below_the_bookmark() {
+    let folder = project("cursor: u");
+    let run = |values: &[u32]| {
+        folder.write("out", String::from_iter(values.iter().map(|u| format!("{}\n", json!({"u": u}))))).run("run")
+    };
+    for values in [&[1, 2, 5][..], &[1, 2, 5, 6], &[6, 7], &[1, 2, 5, 6, 7]] {
+        let run = run(values).exits(0);
+        assert!(!format!("{run:?}").contains("left out"), "{run:?}");
+    }
+    run(&[5, 6, 7]).exits(0).says("left out 2 records whose `u`");
+    for values in [&[1, 2, 3, 5, 6, 7, 8][..], &[2, 3, 5, 6, 7, 8]] {
+        run(values).exits(1).says("`key`").says("--full-refresh");
+    }
+    assert_eq!(live(&folder, "u"), json!([[1], [2], [5], [6], [7]]));
+    folder.ok("run --full-refresh");
+    run(&[2, 3, 5, 6, 7, 8, 9]).exits(0);
+    assert_eq!(live(&folder, "u"), json!([[2], [3], [5], [6], [7], [8], [9]]));
 }

@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 
-use alluvion_core::{Error, Extract, Lookback, Output, Position, Result, Table, locked};
+use alluvion_core::{Error, Extract, Lookback, Output, Position, Result, Table, locked, text};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +16,7 @@ use crate::{CursorValue, TimeFormat, Window, digest, read_position, stored};
 /// Without a `lookback`, a record is found if it appears within this time of its cursor.
 const LATE_BY: SignedDuration = SignedDuration::from_secs(crate::COMMIT_WAIT_SECONDS);
 const DAY: SignedDuration = SignedDuration::from_hours(24);
+const LATE_REMEDY: &str = "set `key` or `lookback`, and run once with --full-refresh";
 
 /// It is a stored format.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -42,15 +44,40 @@ struct Bookmark {
     /// list is kept until the floor passes the cursor that stands with it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     apart: Vec<(Option<String>, Vec<u64>)>,
+    /// The appended records that lie below the floor, and whose digests are no longer listed. None if that is not known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    below: Option<Tally>,
+}
+
+/// Tells whether two sets of records are the same, without listing them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+struct Tally {
+    count: usize,
+    /// Of their digests.
+    sum: u64,
+}
+
+impl Tally {
+    fn with(self, digest: &u64) -> Self {
+        Self { count: self.count.saturating_add(1), sum: self.sum.wrapping_add(*digest) }
+    }
+
+    fn without(self, digest: &u64) -> Self {
+        Self { count: self.count.saturating_sub(1), sum: self.sum.wrapping_sub(*digest) }
+    }
 }
 
 impl Bookmark {
     fn digests(&self) -> impl Iterator<Item = (&Option<String>, &Vec<u64>)> {
         [(&self.high, &self.seen)].into_iter().chain(self.apart.iter().map(|(high, digests)| (high, digests)))
     }
+
+    fn listed(&self) -> impl Iterator<Item = &u64> {
+        self.digests().flat_map(|(_, digests)| digests)
+    }
 }
 
-static NO_BOOKMARK: Bookmark = Bookmark { high: None, floor: None, seen: Vec::new(), apart: Vec::new() };
+static NO_BOOKMARK: Bookmark = Bookmark { high: None, floor: None, seen: Vec::new(), apart: Vec::new(), below: None };
 
 /// Which cursor a table is read by, and from where.
 pub struct CursorSpec<'a> {
@@ -82,6 +109,8 @@ pub struct Bookmarks<'a> {
     filled_from: Option<CursorValue>,
     /// The new bookmarks of the lists that have been read.
     closed: Mutex<BTreeMap<Option<String>, Bookmark>>,
+    /// How many records were not appended, although nothing shows that they have been before.
+    doubtful: AtomicUsize,
 }
 
 impl<'a> Bookmarks<'a> {
@@ -109,7 +138,15 @@ impl<'a> Bookmarks<'a> {
         let common = Bookmark { high: resume_from, ..Bookmark::default() };
         let earlier = earlier.unwrap_or_else(|| Stored { label, common, ..Stored::default() });
         let filled_from = filled_from.filter(|_| appends);
-        Ok(Self { spec, resumes, earlier, is_whole, filled_from, closed: Mutex::default() })
+        Ok(Self {
+            spec,
+            resumes,
+            earlier,
+            is_whole,
+            filled_from,
+            closed: Mutex::default(),
+            doubtful: AtomicUsize::new(0),
+        })
     }
 
     /// Begins the table's one list, or the one of this name.
@@ -130,6 +167,9 @@ impl<'a> Bookmarks<'a> {
             None => floor.or_else(|| high.clone()),
         };
         let loaded = self.filled_from.clone().zip(reached.clone()).map(|(from, to)| from..to);
+        // Until there is a bookmark, every digest is listed.
+        let below = if high.is_some() { earlier.below } else { Some(Tally::default()) };
+        let below = below.filter(|_| !spec.table.replay_is_safe());
         Ok(Watermark {
             spec,
             list,
@@ -140,7 +180,10 @@ impl<'a> Bookmarks<'a> {
             loaded,
             high,
             began: None,
-            seen: Seen::new(earlier.digests().flat_map(|(_, digests)| digests)),
+            seen: Seen::new(earlier.listed()),
+            below,
+            left_out: Tally::default(),
+            appended: below.map(|below| earlier.listed().fold(below, Tally::with)),
             newest: BinaryHeap::new(),
             recent: Vec::new(),
         })
@@ -148,9 +191,20 @@ impl<'a> Bookmarks<'a> {
 
     /// Ends a list. Unless its read `is_sure` to have had all, its bookmark stays.
     pub fn close(&self, mut watermark: Watermark<'_>, is_sure: bool) -> Result<()> {
+        self.doubtful.fetch_add(watermark.count_doubtful()?, Ordering::Relaxed);
         let (list, bookmark) = (watermark.list.take(), watermark.finish(is_sure)?);
         locked(&self.closed).insert(list, bookmark);
         Ok(())
+    }
+
+    /// About the lists that have been closed.
+    pub fn warning(&self) -> Option<String> {
+        let count = Some(self.doubtful.load(Ordering::Relaxed)).filter(|count| *count > 0)?;
+        Some(format!(
+            "left out {} whose `{}` is below the bookmark; if records can come late, {LATE_REMEDY}",
+            text::count_of(count, "record"),
+            self.spec.cursor
+        ))
     }
 
     /// `is_sure` says that no list was cut short or left out.
@@ -184,6 +238,12 @@ pub struct Watermark<'b> {
     high: Option<CursorValue>,
     began: Option<Timestamp>,
     seen: Seen,
+    /// See [`Bookmark::below`].
+    below: Option<Tally>,
+    /// The records below the floor that this read has met, but for those that `seen` knows.
+    left_out: Tally,
+    /// All records that have ever been appended, if that is known.
+    appended: Option<Tally>,
     /// The records with the greatest cursors, and those with none.
     newest: BinaryHeap<Reverse<(bool, Option<CursorValue>, u64)>>,
     /// Under append, the records so recent that others may still appear among them. They are not in `newest`.
@@ -231,7 +291,31 @@ impl Watermark<'_> {
         if self.newest.len() > MOST_LISTED + 1 {
             self.newest.pop();
         }
-        Ok(!self.seen.was_read(digest))
+        let is_new = !self.seen.was_read(digest);
+        self.appended = self.appended.map(|all| if is_new { all.with(&digest) } else { all });
+        Ok(is_new)
+    }
+
+    /// Notes a record that is not appended, since it lies below the floor.
+    pub fn leave_out(&mut self, content: &[u8]) {
+        let digest = digest(content);
+        if !self.seen.was_read(digest) {
+            self.left_out = self.left_out.with(&digest);
+        }
+    }
+
+    /// How many of the records that were left out may never have been appended. It fails if one surely has not.
+    fn count_doubtful(&self) -> Result<usize> {
+        match self.below.zip(self.floor.as_ref()) {
+            Some((below, _)) if below == self.left_out => Ok(0),
+            Some((below, floor)) if below.count <= self.left_out.count => Err(Error::data(format!(
+                "a record whose `{}` is less than {} is new or has changed, and append cannot tell it from the loaded ones",
+                self.spec.cursor, floor.text
+            ))
+            .hint(LATE_REMEDY)),
+            // The source lists only some of its old records.
+            _ => Ok(self.left_out.count),
+        }
     }
 
     fn check(&self, cursor: &CursorValue) -> Result<()> {
@@ -313,7 +397,9 @@ impl Watermark<'_> {
             }
         }
         apart.extend(absent);
-        Ok(Bookmark { high, floor, seen, apart })
+        let bookmark = Bookmark { high, floor, seen, apart, below: None };
+        let appended = self.appended.filter(|_| bookmark.high.is_some());
+        Ok(Bookmark { below: appended.map(|all| bookmark.listed().fold(all, Tally::without)), ..bookmark })
     }
 }
 

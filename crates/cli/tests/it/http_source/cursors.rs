@@ -183,3 +183,29 @@ fn a_raised_lookback_appends_nothing_again_and_takes_effect_as_the_bookmark_move
         assert_eq!(api.live("t"), "3,5,6,9");
     }
 }
+
+#[test]
+fn append_stops_at_a_record_that_is_new_below_the_bookmark() {
+    let api = all();
+    let sync = |ids: &[u32]| {
+        api.set(ids.iter().map(|id| json!({"id": id})).collect());
+        api.sync(json!({"cursor": "id", "mode": "append", "start": "2"}))
+    };
+    for ids in [&[1, 4, 5][..], &[0, 1, 4, 5, 6]] {
+        let run = sync(ids).exits(0);
+        assert!(!format!("{run:?}").contains("left out"), "{run:?}");
+    }
+    sync(&[5, 6]).exits(0).says("left out 1 record whose `id`");
+    sync(&[3, 4, 5, 6, 7]).exits(1).says("`key`").says("--full-refresh");
+    assert_eq!(api.live("t"), "4,5,6");
+
+    // A bookmark that has not counted its records checks nothing.
+    let feeds = api.folder.rows("select feeds from _alluvion.heads");
+    let mut position = serde_json::from_str::<Value>(feeds[0][0].as_str().unwrap()).unwrap()[0]["position"].take();
+    position.as_object_mut().unwrap().remove("below").unwrap();
+    super::set_position(&api.folder, "t", position);
+    for _ in 0..2 {
+        sync(&[3, 4, 5, 6, 7]).exits(0).says("left out");
+    }
+    assert_eq!(api.live("t"), "4,5,6,7");
+}

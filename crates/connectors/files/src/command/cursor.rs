@@ -33,8 +33,6 @@ pub struct CursorFilter<'b> {
     began: ZonedDateTime,
     has_records: bool,
     has_cursors: bool,
-    /// How many records were not appended, since they lie before the bookmark.
-    too_old: usize,
 }
 
 pub fn position(mut bookmarks: Position, kind: Option<CellKind>) -> Position {
@@ -53,17 +51,7 @@ impl<'b> CursorFilter<'b> {
         }
         let bounds = table.range.as_ref().map(|range| Bounds::new(range, None, earlier, None)).transpose()?;
         let kind = earlier.and_then(|earlier| CellKind::deserialize(&earlier[KIND]).ok());
-        Ok(Some(Self {
-            table,
-            field,
-            watermark,
-            bounds,
-            kind,
-            began,
-            has_records: false,
-            has_cursors: false,
-            too_old: 0,
-        }))
+        Ok(Some(Self { table, field, watermark, bounds, kind, began, has_records: false, has_cursors: false }))
     }
 
     /// What tells the program where to start.
@@ -83,15 +71,9 @@ impl<'b> CursorFilter<'b> {
         if self.has_records && !self.has_cursors {
             output.warn(format!("no record has a value for the cursor `{}`", self.field));
         }
-        if let Some(floor) = self.watermark.floor.as_ref().filter(|_| self.too_old > 0) {
-            output.warn(format!(
-                "left out {} whose `{}` is less than {}; if records can come late, set `key` or `lookback`",
-                text::count_of(self.too_old, "record"),
-                self.field,
-                floor.text
-            ));
-        }
-        bookmarks.close(self.watermark, is_whole).map(|()| self.kind)
+        bookmarks.close(self.watermark, is_whole)?;
+        bookmarks.warning().into_iter().for_each(|warning| output.warn(warning));
+        Ok(self.kind)
     }
 
     fn wants(&mut self, cursor: Option<(&str, CellKind)>, fingerprint: impl FnOnce() -> Result<u64>) -> Result<bool> {
@@ -105,11 +87,12 @@ impl<'b> CursorFilter<'b> {
         if self.table.replay_is_safe() {
             return cursor.iter().try_for_each(|cursor| self.watermark.note(cursor)).map(|()| true);
         }
+        let content = fingerprint()?.to_le_bytes();
         if self.watermark.is_below_floor(cursor.as_ref()) {
-            self.too_old += 1;
+            self.watermark.leave_out(&content);
             return Ok(false);
         }
-        self.watermark.is_new(cursor, &fingerprint()?.to_le_bytes())
+        self.watermark.is_new(cursor, &content)
     }
 
     fn take_cursor(&mut self, text: &str, kind: CellKind) -> Result<CursorValue> {

@@ -112,7 +112,12 @@ impl Lists<'_> {
                     _ if is_exact && watermark.is_before_start(cursor.as_ref()) => false,
                     _ if !is_incremental => true,
                     _ if takes_all => cursor.iter().try_for_each(|cursor| watermark.note(cursor)).map(|()| true)?,
-                    _ if is_exact && watermark.is_below_floor(cursor.as_ref()) => false,
+                    _ if is_exact && watermark.is_below_floor(cursor.as_ref()) => {
+                        if is_own {
+                            watermark.leave_out(record.identity().as_bytes());
+                        }
+                        false
+                    }
                     cursor => watermark.is_new(cursor, record.identity().as_bytes())?,
                 };
                 kept.extend(is_wanted.then_some(record));

@@ -86,7 +86,10 @@ fn attempt(
         output.warn("the list was cut short by `max_pages`, so its bookmark has not moved".to_owned());
     }
     let (is_whole, reached) = match lists.progress {
-        Progress::ByCursor(bookmarks) => (bookmarks.is_whole && table.range.is_none(), bookmarks.finish(is_sure)),
+        Progress::ByCursor(bookmarks) => {
+            bookmarks.warning().into_iter().for_each(|warning| output.warn(warning));
+            (bookmarks.is_whole && table.range.is_none(), bookmarks.finish(is_sure))
+        }
         Progress::ByWindow(windows) => (windows.is_whole && !has_committed, windows.position(is_sure)),
     };
     let mut position = is_incremental.then_some(reached);
