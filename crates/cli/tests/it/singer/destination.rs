@@ -1,5 +1,6 @@
 //! A Singer target as a destination.
 
+use alluvion_testing::web::{Response, Server};
 use serde_json::json;
 
 use crate::support::Folder;
@@ -20,4 +21,20 @@ fn an_emptied_source_activates_no_version_unless_that_is_allowed() {
         assert_eq!(activations(), before + 1);
         folder.ok("run");
     }
+}
+
+#[test]
+fn the_recent_windows_of_a_report_are_no_new_version() {
+    let (folder, server) = (Folder::new(), Server::start(|_| Response::ok(json!([{"id": 1}]))));
+    let start = (jiff::Timestamp::now() - jiff::SignedDuration::from_hours(5 * 24)).strftime("%F").to_string();
+    let report = json!({
+        "path": "/t", "key": ["_window_start", "id"], "start": start, "window": "1d", "params": {"day": "{window.start}"},
+    });
+    let target = json!({"type": "singer", "command": ["sh", "-c", "cat >>got"], "state": "state.json"});
+    let sync =
+        json!({"source": {"type": "http", "base_url": server.url}, "destination": target, "tables": {"t": report}});
+    folder.write("alluvion.yml", json!({"syncs": {"s": sync}}).to_string()).ok("run");
+    folder.write("got", "").ok("run");
+    let got = folder.read("got");
+    assert!(got.contains("RECORD") && !got.contains("ACTIVATE_VERSION"), "{got}");
 }
