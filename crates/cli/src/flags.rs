@@ -176,7 +176,12 @@ impl TableFlags {
             let values: Vec<&str> = self.values(&flag).map(String::as_str).collect();
             let Some(last) = values.last() else { continue };
             let takes_all = is_list(schema) || (key == "sheet" && values.len() > 1);
-            entries.insert(key.clone(), if takes_all { list(&flag, &values) } else { text(&flag, last) });
+            let node = match takes_all {
+                true if is_list(&schema["items"]) => lists(&flag, &values),
+                true => list(&flag, &values),
+                false => text(&flag, last),
+            };
+            entries.insert(key.clone(), node);
         }
         if let Some(value) = self.values("no-header").next() {
             entries.insert("header".to_owned(), text("no-header", value));
@@ -227,6 +232,32 @@ fn list(flag: &str, values: &[&str]) -> Node {
     Node::new(Content::List(values.iter().map(|value| text(flag, value.trim())).collect()), Place::Flag(flag.into()))
 }
 
+/// A list of lists. Each value is written as in the project file, with or without the outer brackets.
+fn lists(flag: &str, values: &[&str]) -> Node {
+    let items = values.iter().flat_map(|value| items_of(value)).map(|item| list(flag, &items_of(item)));
+    Node::new(Content::List(items.collect()), Place::Flag(flag.into()))
+}
+
+/// The items of `a, [b, c]` or `[a, [b, c]]`.
+fn items_of(list: &str) -> Vec<&str> {
+    fn split(text: &str) -> Vec<&str> {
+        let mut depth = 0;
+        let ends_item = |character| {
+            depth += i32::from(character == '[') - i32::from(character == ']');
+            character == ',' && depth == 0
+        };
+        text.split(ends_item)
+            .map(|item| item.trim().trim_matches(['"', '\'']))
+            .filter(|item| !item.is_empty())
+            .collect()
+    }
+    let items = split(list);
+    match items[..] {
+        [only] => only.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).map_or(items, split),
+        _ => items,
+    }
+}
+
 fn has_flag(key: &str) -> bool {
     KEYS.iter().any(|(_, keys)| keys.iter().any(|(flagged, _)| *flagged == key))
 }
@@ -260,6 +291,8 @@ fn key_flag(key: &str, value_name: &'static str, heading: &'static str) -> Optio
     let choices = choices(schema);
     Some(if value_name.is_empty() {
         flag.value_name("BOOL").num_args(0..=1).require_equals(true).default_missing_value("true")
+    } else if is_list(&schema["items"]) {
+        flag.action(ArgAction::Append)
     } else if is_list(schema) {
         flag.action(ArgAction::Append).value_delimiter(',').allow_negative_numbers(true)
     } else if key == "sheet" {

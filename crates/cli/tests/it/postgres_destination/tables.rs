@@ -76,6 +76,17 @@ fn a_view_a_grant_and_an_index_survive_replace_and_widening() {
 }
 
 #[test]
+fn the_flag_for_indexes_takes_lists_as_the_project_file_does() {
+    for indexes in ["'[status, [id, status]]'", "'status,[id,status]'", "status --indexes '[[id, status]]'"] {
+        let site = Site::new();
+        site.folder.write("t.jsonl", r#"{"id": 1, "status": "new"}"#);
+        site.folder.ok(&format!("sync t.jsonl {} --indexes {indexes}", site.database.url()));
+        let made = "SELECT substring(indexdef FROM '\\((.*)\\)') FROM pg_indexes WHERE tablename = 't' ORDER BY 1";
+        assert_eq!(site.lines(made), ["_sync_id", "id, status", "status"]);
+    }
+}
+
+#[test]
 fn grants_and_indexes_are_made_once_and_reach_new_child_tables() {
     let site = Site::new();
     site.database.sql(r#"CREATE ROLE "Report reader""#);
