@@ -137,15 +137,36 @@ fn sqlites_loose_columns_lose_nothing() {
     shop.run("verify", "").exits(0);
     assert_eq!(
         shop.types(),
-        "BIGINT, VARCHAR, DOUBLE, DECIMAL(38,1), VARCHAR, BOOLEAN, VARCHAR, DATE, VARCHAR, DOUBLE, BLOB, BLOB, VARCHAR"
+        "BIGINT, VARCHAR, DOUBLE, DECIMAL(38,1), VARCHAR, BOOLEAN, BIGINT, DATE, VARCHAR, DOUBLE, BLOB, BLOB, VARCHAR"
     );
     assert_eq!(
         shop.0.rows("select n, f::text, big::text, zip, odd, vague, price::text, hex(raw), hex(broken), mixed from t order by id"),
         json!([
-            ["5", "0.1", "9007199254740993.0", "007", "true", "2024-02-29", "19.99", "00FF", "FF", "61"],
-            ["n/a", "inf", "0.5", "2024-01-01", "2", "soon", "5.0", "", null, "1.5"]
+            ["5", "0.1", "9007199254740993.0", "007", 1, "2024-02-29", "19.99", "00FF", "FF", "61"],
+            ["n/a", "inf", "0.5", "2024-01-01", 2, "soon", "5.0", "", null, "1.5"]
         ])
     );
+}
+
+#[test]
+fn a_boolean_column_with_other_values_keeps_its_numbers() {
+    const VALUES: &str = "select string_agg(b::text, ' ' order by id) from t";
+    for flags in ["--table t", "--table t --cursor at"] {
+        let table =
+            "create table t (id integer primary key, at int, b boolean); insert into t values (1, 1, 0), (2, 2, 1)";
+        let shop = Shop::new("sqlite", &format!("{table}, (3, 3, 2)"));
+        shop.read(flags);
+        assert_eq!((shop.0.rows(VALUES), shop.types().as_str()), (json!([["0 1 2"]]), "BIGINT, BIGINT, BIGINT"));
+        shop.sql("update t set b = 1, at = 4 where id = 3").read(flags);
+        assert_eq!(shop.0.rows(VALUES), json!([["0 1 1"]]));
+        shop.run("verify", "--table t").exits(0);
+
+        let shop = Shop::new("sqlite", table);
+        shop.read(flags);
+        assert_eq!(shop.0.rows(VALUES), json!([["false true"]]));
+        shop.sql("insert into t values (3, 3, 2)").read(flags);
+        assert_eq!(shop.0.rows(VALUES), json!([["0 1 2"]]));
+    }
 }
 
 #[test]

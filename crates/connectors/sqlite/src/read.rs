@@ -50,6 +50,14 @@ impl Session for Snapshot {
         Ok(statement.columns().map(column).collect())
     }
 
+    /// Beside other values, 0 and 1 are numbers.
+    fn belies_type(&mut self, from: &str, column: &Column) -> Result<bool> {
+        let name = quote_name(&column.name);
+        let is_other = format!("{name} IS NOT NULL AND NOT (typeof({name}) = 'integer' AND {name} IN (0, 1))");
+        Ok(Meaning::of(&column.declared) == Meaning::Flag
+            && self.value(&format!("SELECT 'yes' FROM {from} WHERE {is_other} LIMIT 1"))?.is_some())
+    }
+
     /// The declared type says little, so the first value that has an order tells the kind.
     fn ordering(&mut self, from: &str, column: &Column) -> Result<Option<Ordering>> {
         let name = quote_name(&column.name);

@@ -27,6 +27,11 @@ pub trait Session {
 
     fn columns(&mut self, from: &str) -> Result<Vec<Column>>;
 
+    /// Whether the column holds values that show its declared type to be a misnomer, so that it is read as if it had none.
+    fn belies_type(&mut self, _from: &str, _column: &Column) -> Result<bool> {
+        Ok(false)
+    }
+
     /// None if the column cannot be a cursor.
     fn ordering(&mut self, from: &str, column: &Column) -> Result<Option<Ordering>>;
 

@@ -1,10 +1,27 @@
 //! One read of a table, a view or a query: all of it, a range, or what is new by its cursor.
 
 use alluvion_core::{Block, Change, Error, Extract, Extracted, Output, Position, Result, Table};
+use serde::{Deserialize, Serialize};
 
 use super::cursor::{self, literal};
 use super::{Column, Ordering, RowFilter, Select, Session};
-use crate::{Reached, places};
+use crate::{Reached, places, read_position, stored};
+
+/// A table's position. It is a stored format.
+#[derive(Default, Serialize, Deserialize)]
+struct Progress {
+    #[serde(flatten)]
+    reached: Reached<cursor::Bookmark, ()>,
+    /// The columns that have ever [belied their type](Session::belies_type). Later values must match the stored ones.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    untyped: Vec<String>,
+}
+
+impl Progress {
+    fn read(position: Option<&Position>) -> Result<Self> {
+        position.map_or_else(|| Ok(Self::default()), read_position)
+    }
+}
 
 pub struct Reader<'r> {
     pub session: &'r mut dyn Session,
@@ -24,13 +41,21 @@ pub fn read(
 ) -> Result<Extracted> {
     let blame =
         |error: Error| if table.source.query.is_some() { error.within("`query`").at_key("query") } else { error };
-    let columns = session.columns(from).map_err(blame)?;
+    let mut columns = session.columns(from).map_err(blame)?;
+    // The earlier position may be that of another kind of source.
+    let (earlier, mut untyped) = (Progress::read(output.earlier_position()).unwrap_or_default().untyped, Vec::new());
+    for column in columns.iter_mut().filter(|column| !table.never_needs(&column.name)) {
+        if earlier.contains(&column.name) || session.belies_type(from, column).map_err(blame)? {
+            column.declared.clear();
+            untyped.push(column.name.clone());
+        }
+    }
     let mut reader = Reader { session, output, table, from, columns, change: Change::Upsert };
     if !table.mode.appends() && table.key == table.source.key {
         let key = reader.columns_of(&table.key)?;
         reader.session.check_key(from, &key)?;
     }
-    let mut reached = Reached::<cursor::Bookmark, ()>::read(position)?;
+    let mut reached = Progress::read(position)?.reached;
     let mut is_whole = table.range.is_none();
     if let Some(range) = &table.range {
         let condition = range.condition(|field, sign, value| {
@@ -53,7 +78,8 @@ pub fn read(
             &mut |_| true,
         )?;
     }
-    Ok(Extracted { position: reached.at_end(), complete: is_whole || lists_keys })
+    let position = if untyped.is_empty() { reached.at_end() } else { Some(stored(&Progress { reached, untyped })) };
+    Ok(Extracted { position, complete: is_whole || lists_keys })
 }
 
 impl Reader<'_> {
