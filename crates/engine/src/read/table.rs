@@ -81,11 +81,6 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
             loader.warn_of_gap(&gap);
         }
     }
-    if resumes && table.extract == Extract::Full {
-        loader.warn(
-            "the first load continues where it stopped; the next run brings its earlier rows up to date".to_owned(),
-        );
-    }
 
     // How far a first load has come is stored as a key.
     let has_masked_key = table.key.iter().any(|field| table.is_masked(field));
@@ -152,6 +147,12 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
     load_versions_before(context, loader, end.position.as_ref())?;
     let load = loader.prepare(context, pending, end)?;
     let load = commit(context, loader, load)?;
+    // The steps before the interruption hold the source as it was then.
+    if resumes && table.extract == Extract::Full && !options.dry_run {
+        drop(load);
+        loader.preflight(context, false)?;
+        return read(context, loader, false, FilePass::Usual);
+    }
     if full_refresh && extracted.complete { narrow(context, loader, load) } else { Ok(()) }
 }
 

@@ -80,7 +80,7 @@ fn ids_of_mixed_types_stay_distinct_and_their_load_resumes() {
     };
     let (first, second) = (run(stop_at_second), run(|_, _| {}));
     assert!(first.status == Status::Interrupted && first.tables[0].counts.read < 9, "{first:?}");
-    assert_eq!((&second.id, second.tables[0].counts.read), (&first.id, 9));
+    assert_eq!((&second.id, second.tables[0].counts.read), (&first.id, 18));
 
     pair.sync(LOG);
     pair.source.delete("t", doc! {"_id": "5"});

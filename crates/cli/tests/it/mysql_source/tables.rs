@@ -33,7 +33,7 @@ fn a_first_load_goes_on_by_a_key_in_the_columns_own_collation() {
         };
         let (first, second) = (run(stop_at_second), run(|_, _| {}));
         assert!(first.status == Status::Interrupted && first.tables[0].counts.read < 1000, "{first:?}");
-        assert_eq!((&second.id, second.tables[0].counts.read), (&first.id, 1000));
+        assert_eq!((&second.id, second.tables[0].counts.read), (&first.id, 2000));
         pair.run("verify", "--table t").exits(0);
     }
 }

@@ -1,6 +1,6 @@
 //! First loads that commit in steps. They run in process, where a step can be small and a stop can come at a known time.
 
-use alluvion_core::{Extract, Job, Status, Stop, Table, TableOptions};
+use alluvion_core::{Extract, Job, Mode, Status, Stop, Table, TableOptions};
 use serde_json::json;
 
 use super::{LONG, Pair};
@@ -23,7 +23,7 @@ fn a_first_load_goes_on_by_key_under_its_own_job_id() {
     let first = run(&pair, TableOptions::default(), stop_at_second);
     assert!(first.status == Status::Interrupted && (1..3000).contains(&first.tables[0].counts.read), "{first:?}");
     let second = run(&pair, TableOptions::default(), |_, _| {});
-    assert_eq!((&second.id, second.started_at, second.tables[0].counts.read), (&first.id, first.started_at, 3000));
+    assert_eq!((&second.id, second.started_at, second.tables[0].counts.read), (&first.id, first.started_at, 6000));
     assert_eq!(
         pair.rows("select count(*), count(distinct (_sync_job_id, _sync_extracted_at)) from t"),
         json!([[3000, 1]])
@@ -53,7 +53,7 @@ fn all_steps_read_one_snapshot_and_a_lost_connection_is_made_again() {
         where datname = current_database() and pid <> pg_backend_pid()",
     );
     let job = run(&pair, TableOptions::default(), |step, _| pair.source.sql(if step == 2 { cut } else { "" }));
-    assert_eq!((job.status, job.tables[0].counts.read), (Status::Succeeded, 3000));
+    assert_eq!((job.status, job.tables[0].counts.read), (Status::Succeeded, 6000));
     pair.agree("id", "t");
 }
 
@@ -69,5 +69,23 @@ fn changes_between_the_attempts_of_a_copy_are_caught_up() {
         run(&pair, options.clone(), |_, _| {});
         assert_eq!(run(&pair, options, |_, _| {}).status, Status::Succeeded);
         pair.agree("id, n, md5(body)", "t");
+    }
+}
+
+#[test]
+fn a_resumed_full_extract_brings_its_earlier_rows_up_to_date() {
+    for mode in [Mode::Merge, Mode::Replace, Mode::History] {
+        let (pair, options) = (Pair::new(TABLE), TableOptions { mode: Some(mode), ..TableOptions::default() });
+        run(&pair, options.clone(), stop_at_second);
+        pair.source.sql(
+            "update t set n = 1 where id = 1; delete from t where id = 2; insert into t values ('it''s', 0, 5, '')",
+        );
+        let job = run(&pair, options, |_, _| {});
+        assert_eq!(job.status, Status::Succeeded, "{job:?}");
+        assert!(mode == Mode::Replace || job.tables[0].counts.updated == 1, "{job:?}");
+        pair.run("verify", "--table t").exits(0);
+        let live = if mode == Mode::History { "_sync_valid_to is null" } else { "not _sync_deleted" };
+        let first = format!("select id, n from t where id < 4 and {live} order by id");
+        assert_eq!(pair.rows(&first), json!([[0, 5], [1, 1], [3, 0]]));
     }
 }
