@@ -395,6 +395,7 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
             ));
             self.context.rounds.copy_again(loader.name);
         } else {
+            let error = if is_incomplete && loader.table.lists_changes() { with_way_on(error, loader) } else { error };
             self.context.rounds.wants_another = !options.dry_run;
             self.context.fail(self.loaders.remove(at), error);
         }
@@ -522,6 +523,16 @@ fn copy(context: &mut JobContext<'_>, loader: &mut Loader<'_>) -> Result<()> {
     }
     let _span = tracing::info_span!("table", table = %loader.name).entered();
     load_table(context, loader, full_refresh).map(|()| loader.note_first_load())
+}
+
+/// No remedy at the source completes the changes that are already in the log, so a list of them needs a new copy too.
+fn with_way_on(error: Error, loader: &Loader<'_>) -> Error {
+    let way_on = match loader.can_copy_again() {
+        true => "the next run appends a new copy".to_owned(),
+        false => format!("then run `alluvion reset --table {}`, so that the next run appends a new copy", loader.name),
+    };
+    let hint = error.hint.iter().cloned().chain([way_on]).collect::<Vec<_>>().join("; ");
+    error.hint(hint)
 }
 
 /// A run of some tables does not begin the copy of another.

@@ -177,3 +177,44 @@ fn a_dry_run_makes_no_slot_and_acknowledges_nothing() {
     pair.source.sql("insert into t values (2, 0), (3, 0)");
     assert_eq!([pair.read("--extract log --dry-run"), pair.read(LOG)], [2, 2]);
 }
+
+#[test]
+fn an_appended_change_gets_a_long_value_that_later_changes_have_kept() {
+    let (pair, flags) = (Pair::new(&with_long_rows()), format!("{LOG} --mode append"));
+    pair.sync(&flags);
+    pair.source.sql("update t set n = 1");
+    pair.source.sql("update t set n = 2");
+    let run = pair.after("begin; savepoint s; update t set n = 3 where id = 1; commit", &flags);
+    assert!(!run.stdout.contains("REPLICA"), "{run:?}");
+    assert_eq!(pair.rows("select count(*), count(body), count(distinct (id, body)) from t"), json!([[10, 10, 3]]));
+}
+
+#[test]
+fn an_appended_table_stops_rather_than_take_a_later_long_value() {
+    let first = "update t set n = 1 where id = 1";
+    let second = format!("update t set n = 2, body = 'b' || {LONG} where id = 1");
+    let both = format!("{first}; {second}");
+    for changes in [vec![first, &second], vec![&both], vec![first, "delete from t where id = 1"]] {
+        let (pair, flags) = (Pair::new(&with_long_rows()), format!("{LOG} --mode append"));
+        pair.sync(&flags);
+        changes.into_iter().for_each(|change| pair.source.sql(change));
+        pair.run("sync", &flags).exits(1).says("REPLICA IDENTITY FULL").says("alluvion reset --table main.t");
+        assert_eq!(pair.rows("select count(*) from t"), json!([[3]]));
+
+        pair.source.sql("alter table t replica identity full");
+        pair.run("reset", "--table main.t").exits(0);
+        pair.sync(&flags);
+        pair.after("update t set n = 8 where id = 2; update t set n = 9, body = 'new' where id = 2", &flags);
+        assert_eq!(pair.rows("select n, length(body) from t where n > 7 order by n"), json!([[8, 102_400], [9, 3]]));
+    }
+}
+
+#[test]
+fn a_followed_list_of_changes_keeps_its_long_values_while_a_row_is_written_again_and_again() {
+    let (pair, flags) = (Pair::new(&with_long_rows()).into_postgres(), format!("{LOG} --mode append"));
+    pair.sync(&flags);
+    let follower = pair.follow(&flags);
+    (1..=100).for_each(|n| pair.source.sql(&format!("update t set n = {n} where id = 2; select pg_sleep(0.01)")));
+    pair.wait_for("select count(body) as n, count(distinct body) from t where id = 2", &json!([[101, 1]]));
+    follower.terminate().exits(0);
+}

@@ -6,11 +6,12 @@
 use alluvion_source_kit::StartOptions;
 use std::collections::{BTreeSet, HashMap};
 
-use alluvion_core::{Block, Code, Error, MISSED_VERSIONS, Position, Result, StreamOutput, Table, TableId};
+use alluvion_core::{Block, Error, MISSED_VERSIONS, Position, Result, StreamOutput, Table, TableId};
 use alluvion_postgres_client::Client;
 use alluvion_source_kit::{Sequence, not_copied};
 
 use super::columns::{Basis, CatalogColumn, has_other_key};
+use super::doubts::{Doubts, Writers, incomplete_change};
 use super::encoding::Encoding;
 use super::layout::{Layout, RowChange};
 use super::lookup::{self, Lookup};
@@ -33,6 +34,8 @@ pub struct Changes<'a> {
     pub described: Option<Vec<Attribute<Vec<u8>>>>,
     /// The next changes were made while the table had another name, as after a swap.
     pub is_renamed: bool,
+    /// Only a list of changes has any.
+    pub doubts: Doubts,
     /// None while the changes cannot be read.
     layout: Option<Layout>,
     waiting: Vec<RowChange<'static>>,
@@ -82,6 +85,7 @@ impl<'a> Changes<'a> {
             copy,
             described: None,
             is_renamed: false,
+            doubts: Doubts::default(),
             layout: None,
             waiting: Vec::new(),
             waiting_bytes: 0,
@@ -175,7 +179,7 @@ impl<'a> Changes<'a> {
         }
         let change = layout.change(row, transaction, context).map_err(table_error(table))?;
         if self.waiting.is_empty() && !layout.computes() && layout.missing(&change, with_unchanged).next().is_none() {
-            return self.push(&change, context);
+            return self.push(&change, &[], &Writers::new(), context);
         }
         self.waiting_bytes += change.bytes();
         self.waiting.push(change.into_owned());
@@ -209,8 +213,18 @@ impl<'a> Changes<'a> {
         }
     }
 
-    fn push(&mut self, change: &RowChange<'_>, context: &mut Context<'_>) -> Result<()> {
+    /// For `lacked` and `writers`, see [`Doubts::check`].
+    fn push(
+        &mut self,
+        change: &RowChange<'_>,
+        lacked: &[usize],
+        writers: &Writers,
+        context: &mut Context<'_>,
+    ) -> Result<()> {
         let Some(layout) = &mut self.layout else { return Ok(()) };
+        if self.table.lists_changes() {
+            self.doubts.check(layout, change, lacked, writers).map_err(table_error(self.table))?;
+        }
         layout.push(change, context.client).map_err(table_error(self.table))?;
         if layout.rows.is_full() { context.output.block(self.id, layout.rows.take()) } else { Ok(()) }
     }
@@ -234,14 +248,19 @@ impl<'a> Changes<'a> {
         let mut waiting = waiting.into_iter();
         while waiting.len() > 0 {
             let mut changes: Vec<_> = waiting.by_ref().take(self.lookup_rows).collect();
-            self.look_up(&mut changes, context).map_err(table_error(table))?;
-            changes.iter().try_for_each(|change| self.push(change, context))?;
+            let lacked_by = |change| self.layout.iter().flat_map(|layout| layout.missing(change, true)).collect();
+            let lacked: Vec<Vec<usize>> = changes.iter().map(lacked_by).collect();
+            let writers = self.look_up(&mut changes, context).map_err(table_error(table))?;
+            changes
+                .iter()
+                .zip(lacked)
+                .try_for_each(|(change, lacked)| self.push(change, &lacked, &writers, context))?;
         }
         Ok(())
     }
 
-    fn look_up(&mut self, changes: &mut [RowChange<'static>], context: &mut Context<'_>) -> Result<()> {
-        let (Some(layout), Some(first)) = (&self.layout, changes.first()) else { return Ok(()) };
+    fn look_up(&mut self, changes: &mut [RowChange<'static>], context: &mut Context<'_>) -> Result<Writers> {
+        let (Some(layout), Some(first)) = (&self.layout, changes.first()) else { return Ok(Writers::new()) };
         let (table, is_overlapping) = (self.table, self.is_overlapping(first.transaction));
         let with_unchanged = self.looks_up_unchanged(first.transaction);
         let mut lacking: Vec<_> =
@@ -250,12 +269,9 @@ impl<'a> Changes<'a> {
             lacking.iter().flat_map(|change| layout.missing(change, with_unchanged)).collect();
         let wanted = Vec::from_iter(wanted);
         if wanted.is_empty() {
-            return Ok(());
+            return Ok(Writers::new());
         }
-        let key_of = |change: &RowChange<'_>| -> Result<Vec<String>> {
-            let cells = change.new.iter().flat_map(|row| layout.key.iter().map(move |&at| &row[at]));
-            cells.map(|cell| Ok(cell.text()?.unwrap_or_default().to_owned())).collect()
-        };
+        let key_of = |change: &RowChange<'_>| change.new.as_deref().map_or(Ok(Vec::new()), |row| layout.key_of(row));
         let keys = lacking.iter().map(|change| key_of(change)).collect::<Result<Vec<_>>>()?;
         let mut found = HashMap::new();
         if let Some((key, wanted)) =
@@ -288,23 +304,20 @@ impl<'a> Changes<'a> {
             longest = longest.max(change.bytes());
         }
         self.lookup_rows = (LOOKUP_BYTES / longest).clamp(1, MOST_LOOKUP_ROWS).min(4 * self.lookup_rows);
-        if has_later_change { self.note_later_change(is_overlapping, context) } else { Ok(()) }
+        if has_later_change {
+            self.note_later_change(is_overlapping, context)?;
+        }
+        Ok(found.into_iter().map(|(key, row)| (key, row.writer)).collect())
     }
 
     /// A row that was looked up has changed again. A merge is put right when the log reaches that change, provided that
-    /// it does not take values from the stored row until then. A version would keep the wrong value for good.
+    /// it does not take values from the stored row until then. A version would keep the wrong value for good. A list of
+    /// changes has its [`Doubts`].
     fn note_later_change(&mut self, is_overlapping: bool, context: &mut Context<'_>) -> Result<()> {
         if self.table.mode.keeps_history() {
-            let message =
-                "the log leaves a long or generated value out of a version, and its row has changed again since";
-            let hint = "give the source table REPLICA IDENTITY FULL, which sends long values, or `exclude` the column";
-            return Err(Error::data(message).with_code(Code::IncompleteVersion).hint(hint));
+            return Err(incomplete_change());
         }
-        if self.table.keeps_each_change() {
-            let message = "some rows have a later long or generated value than their change had, or none, since \
-                           the log leaves those out; REPLICA IDENTITY FULL on the source table makes it send long ones";
-            context.output.warn(self.id, message.to_owned());
-        } else if is_overlapping {
+        if is_overlapping && !self.table.lists_changes() {
             let now = context.client.values("SELECT pg_current_wal_insert_lsn()", &[])?.collect::<String>();
             self.copy.overlaps_until = Some(now.parse::<Lsn>().map_err(Error::system)?);
             self.store_position(context.output);

@@ -155,6 +155,10 @@ impl Layout {
         &self.fields[at].name
     }
 
+    pub fn key_of(&self, row: &[Cell<'_>]) -> Result<Vec<String>> {
+        self.key.iter().map(|&at| Ok(row[at].text()?.unwrap_or_default().to_owned())).collect()
+    }
+
     pub fn numbers(&self, places: &[usize]) -> Option<Vec<i16>> {
         places.iter().map(|&at| self.fields[at].number).collect()
     }

@@ -3,6 +3,7 @@
 mod changes;
 mod columns;
 mod copy;
+mod doubts;
 mod encoding;
 mod failover;
 mod generated;

@@ -11,15 +11,18 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::changes::{Changes, Context};
+use super::doubts::incomplete_change;
 use super::encoding::{self, Encoding};
 use super::pgoutput::{self, Message, RelationMessage, Transaction};
 use super::reader::Reader;
-use super::{Copy, LogPosition, Reached, failover, name_of, publication};
+use super::{Copy, LogPosition, Reached, failover, name_of, publication, table_error};
 use crate::catalog;
 use crate::read::snapshot::Lsn;
 
 /// How long the stream may stand still short of the log's end, before the server is asked why.
 const STANDSTILL: Duration = Duration::from_secs(5);
+/// How often a commit is put off for rows that keep changing while they are looked up.
+const MOST_DELAYS: usize = 200;
 
 /// The log's end at some time.
 #[derive(Deserialize)]
@@ -179,7 +182,7 @@ impl LogReader for Stream<'_, '_> {
     }
 
     fn commit(&mut self) -> Result<bool> {
-        self.flush()?;
+        self.settle()?;
         let is_stored = self.pace.commit(&self.log_position, self.context.output)?;
         if is_stored {
             self.reader.acknowledge(self.log_position.lsn);
@@ -287,6 +290,28 @@ impl Stream<'_, '_> {
             }
         }
         Ok(())
+    }
+
+    /// Hands on all changes, and reads on until no looked-up value is in [doubt](super::doubts).
+    fn settle(&mut self) -> Result<()> {
+        let mut delays = 0;
+        loop {
+            self.flush()?;
+            let mut doubted = None;
+            for changes in &mut self.tables {
+                doubted = changes.doubts.remain().then_some(changes.table).or(doubted);
+            }
+            let Some(table) = doubted else { return Ok(()) };
+            if delays == MOST_DELAYS {
+                return Err(table_error(table)(incomplete_change()));
+            }
+            delays += 1;
+            let end = End::after_earlier_commits(self.context.client, self.context.output)?;
+            while self.transaction.is_some() || self.log_position.lsn < end.lsn {
+                self.context.output.stop().check()?;
+                self.step()?;
+            }
+        }
     }
 
     fn flush(&mut self) -> Result<()> {
