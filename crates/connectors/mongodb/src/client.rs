@@ -13,6 +13,7 @@ use mongodb::sync::{Client, Cursor};
 use crate::config::Config;
 
 const UNAUTHORIZED: i32 = 13;
+const SNAPSHOT_TOO_OLD: i32 = 239;
 
 pub struct Server {
     pub client: Client,
@@ -101,11 +102,16 @@ fn code_of(error: &mongodb::error::Error) -> Option<i32> {
     if let ErrorKind::Command(refusal) = error.kind.as_ref() { Some(refusal.code) } else { None }
 }
 
+/// Whether a read has failed because the server no longer has the collection as of the time that was asked for.
+pub fn lacks_snapshot(error: &mongodb::error::Error) -> bool {
+    const SNAPSHOT_UNAVAILABLE: i32 = 246;
+    matches!(code_of(error), Some(SNAPSHOT_TOO_OLD | SNAPSHOT_UNAVAILABLE))
+}
+
 pub fn classify(error: mongodb::error::Error) -> Error {
     /// The network, an election, a shutdown, a cursor that has timed out, and a collection that went during its read.
     const TRANSIENT: [i32; 17] =
         [6, 7, 43, 89, 91, 134, 136, 175, 189, 237, 262, 9001, 10107, 11600, 11602, 13435, 13436];
-    const SNAPSHOT_TOO_OLD: i32 = 239;
     const HISTORY_LOST: i32 = 286;
     match error.kind.as_ref() {
         ErrorKind::Command(refusal) => {

@@ -145,3 +145,55 @@ fn a_history_needs_post_images_and_a_merge_beside_it_does_not() {
     run().says("may be missing");
     assert_eq!(pair.rows("select n from t order by _sync_version"), json!([[0], [1], [2], [5]]));
 }
+
+const APPEND: &str = "--extract log --table t --mode append";
+const CHANGES: &str = "select _id, n, _sync_op from t where _sync_op <> 'copy' order by _sync_seq";
+
+#[test]
+fn an_appended_update_has_its_own_values_with_or_without_post_images() {
+    for has_images in [true, false] {
+        let pair = with([1, 2].map(|id| doc! {"_id": id, "n": 0}));
+        pair.source.command(doc! {"collMod": "t", "changeStreamPreAndPostImages": {"enabled": has_images}});
+        pair.sync(APPEND);
+        for (id, n) in [(1, 1), (2, 7), (1, 2), (1, 3)] {
+            pair.source.set("t", doc! {"_id": id}, doc! {"n": n});
+        }
+        pair.source.delete("t", doc! {"_id": 2});
+        pair.sync(APPEND);
+        assert_eq!(
+            pair.rows(CHANGES),
+            json!([[1, 1, "update"], [2, 7, "update"], [1, 2, "update"], [1, 3, "update"], [2, null, "delete"]])
+        );
+    }
+}
+
+#[test]
+fn an_appended_table_stops_only_for_a_version_that_the_server_no_longer_has() {
+    let server = Server::start(&["--replSet=rs", "--setParameter=minSnapshotHistoryWindowInSeconds=5"]);
+    let pair = on(&server, [1, 2].map(|id| doc! {"_id": id, "n": 0}));
+    let long_ago = |updates: &[(i32, i32)]| {
+        updates.iter().for_each(|(id, n)| pair.source.set("t", doc! {"_id": id}, doc! {"n": n}));
+        let database = pair.source.client.database(&pair.source.name);
+        let time = database.run_command(doc! {"ping": 1}).run().unwrap().get_timestamp("operationTime").unwrap();
+        wait_until("the snapshot is gone", || {
+            pair.source.insert("noise", [doc! {}]);
+            database
+                .run_command(doc! {"find": "t", "readConcern": {"level": "snapshot", "atClusterTime": time}})
+                .run()
+                .is_err()
+        });
+    };
+    pair.sync(APPEND);
+    long_ago(&[(1, 1), (2, 2)]);
+    pair.sync(APPEND);
+    long_ago(&[(1, 3), (1, 4)]);
+    pair.run("sync", APPEND).exits(1).says("collMod").says("alluvion reset --table main.t");
+    assert_eq!(pair.rows(CHANGES), json!([[1, 1, "update"], [2, 2, "update"]]));
+
+    pair.source.command(doc! {"collMod": "t", "changeStreamPreAndPostImages": {"enabled": true}});
+    pair.run("reset", "--table main.t").exits(0);
+    pair.sync(APPEND);
+    long_ago(&[(1, 5), (1, 6)]);
+    pair.sync(APPEND);
+    assert_eq!(pair.rows("select n from t where _id = 1 order by _sync_seq"), json!([[0], [1], [4], [5], [6]]));
+}

@@ -1,53 +1,96 @@
 //! The events of one change stream.
 
-use std::time::Duration;
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
 use alluvion_core::{Error, Result, SourceTable, Table};
-use mongodb::action::Watch;
+use mongodb::action::{Action, Watch};
 use mongodb::bson::{self, Document, RawDocument, RawDocumentBuf, doc};
 use mongodb::options::FullDocumentType;
 use mongodb::sync::ChangeStream;
 
-use crate::catalog::database_of;
+use crate::catalog::{Collection, database_of};
 use crate::client::{Server, classify};
 use crate::position::Time;
 
 /// An idle server answers this often, which is when a stop or a commit gets its turn.
 pub const HEARTBEAT: Duration = Duration::from_millis(50);
 
-pub struct Events(ChangeStream<RawDocumentBuf>);
+/// The most that is received before its turn.
+const MOST_READY_BYTES: usize = 4 << 20;
+
+pub struct Events {
+    stream: ChangeStream<RawDocumentBuf>,
+    /// See [`has_images`].
+    pub has_images: bool,
+    /// Events are received many at a time, so that one [look ahead](super::versions) answers for them all.
+    gathers: bool,
+    /// The next answers of [`Self::next`].
+    ready: VecDeque<Option<Event>>,
+}
 
 pub struct Event {
     raw: RawDocumentBuf,
     pub time: Time,
+    /// The server has looked its document up before this.
+    pub received_at: Instant,
 }
 
 /// Whether the stream gives a document as its update has left it, where the server keeps that. It then looks up none.
-pub fn has_images(tables: &[&Table]) -> bool {
-    tables.iter().any(|table| table.mode.keeps_history())
+fn has_images(server: &Server, tables: &[&Table]) -> Result<bool> {
+    for table in tables.iter().filter(|table| table.keeps_each_change()) {
+        if table.mode.keeps_history()
+            || Collection::of_table(server, &table.source)?.is_some_and(|collection| collection.has_post_images)
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Finds the document of an event's key.
+pub fn key_filter(key: &RawDocument) -> Result<Document> {
+    Document::try_from(key).map_err(|error| Error::data(format!("an event's key cannot be read: {error}")))
 }
 
 impl Events {
     pub fn open(server: &Server, tables: &[&Table], from: Time) -> Result<Self> {
+        let has_images = has_images(server, tables)?;
+        let documents = if has_images { FullDocumentType::WhenAvailable } else { FullDocumentType::UpdateLookup };
+        // With both the changed fields and the document, an event could pass the 16 MB that it may have.
+        let events = Self::of_tables(server, tables, doc! {"updateDescription": 0}, Some(documents), from)?;
+        Ok(Self { has_images, gathers: tables.iter().any(|table| table.lists_changes()), ..events })
+    }
+
+    /// The events without their documents.
+    pub fn of_keys(server: &Server, table: &Table, from: Time) -> Result<Self> {
+        Self::of_tables(server, &[table], doc! {"clusterTime": 1, "operationType": 1, "documentKey": 1}, None, from)
+    }
+
+    fn of_tables(
+        server: &Server,
+        tables: &[&Table],
+        fields: Document,
+        documents: Option<FullDocumentType>,
+        from: Time,
+    ) -> Result<Self> {
         let names = |table: &&Table| {
             ["ns", "to"].map(|part| doc! {format!("{part}.db"): database_of(&table.source), format!("{part}.coll"): table.source.bare_name()})
         };
         let wanted: Vec<Document> =
             tables.iter().flat_map(names).chain([doc! {"operationType": "invalidate"}]).collect();
-        // With both the changed fields and the document, an event could pass the 16 MB that it may have.
-        let stages = [doc! {"$match": {"$or": wanted}}, doc! {"$project": {"updateDescription": 0}}];
+        let stages = [doc! {"$match": {"$or": wanted}}, doc! {"$project": fields}];
         let first = tables.first().map(|table| database_of(&table.source));
         let only = first.filter(|first| tables.iter().all(|table| database_of(&table.source) == *first));
         let database = only.map(|name| server.client.database(name));
         let watch = database.as_ref().map_or_else(|| server.client.watch(), |database| database.watch());
-        let documents =
-            if has_images(tables) { FullDocumentType::WhenAvailable } else { FullDocumentType::UpdateLookup };
-        Self::start(watch.pipeline(stages).full_document(documents), from)
+        Self::start(watch.pipeline(stages).optional(documents, Watch::full_document), from)
     }
 
     fn start(watch: Watch<'_>, from: Time) -> Result<Self> {
         let watch = watch.start_at_operation_time(from.to_bson()).max_await_time(HEARTBEAT);
-        Ok(Self(watch.run().map_err(classify)?.with_type()))
+        let stream = watch.run().map_err(classify)?.with_type();
+        Ok(Self { stream, has_images: false, gathers: false, ready: VecDeque::new() })
     }
 
     pub fn has_one_at(server: &Server, database: &str, time: Time) -> Result<bool> {
@@ -67,15 +110,31 @@ impl Events {
 
     /// None if the server has nothing for now.
     pub fn next(&mut self) -> Result<Option<Event>> {
-        let Some(raw) = self.0.next_if_any().map_err(classify)? else { return Ok(None) };
+        if let Some(next) = self.ready.pop_front() {
+            return Ok(next);
+        }
+        let (first, started) = (self.receive()?, Instant::now());
+        let goes_on = |event: &Event| event.operation() != "invalidate";
+        let (mut has_more, mut bytes) = (self.gathers && first.as_ref().is_some_and(goes_on), 0);
+        while has_more && bytes < MOST_READY_BYTES && started.elapsed() < 4 * HEARTBEAT {
+            let next = self.receive()?;
+            has_more = next.as_ref().is_some_and(goes_on);
+            bytes += next.as_ref().map_or(0, |event| event.raw.as_bytes().len());
+            self.ready.push_back(next);
+        }
+        Ok(first)
+    }
+
+    fn receive(&mut self) -> Result<Option<Event>> {
+        let Some(raw) = self.stream.next_if_any().map_err(classify)? else { return Ok(None) };
         let no_time = |_| Error::data("an event of the change stream has no time");
         let time = Time::of(raw.get_timestamp("clusterTime").map_err(no_time)?);
-        Ok(Some(Event { raw, time }))
+        Ok(Some(Event { raw, time, received_at: Instant::now() }))
     }
 
     /// While the server has nothing: the time before which it has given all.
     pub fn passed(&self) -> Option<Time> {
-        Time::of_token(bson::serialize_to_document(&self.0.resume_token()?).ok()?.get_str("_data").ok()?)
+        Time::of_token(bson::serialize_to_document(&self.stream.resume_token()?).ok()?.get_str("_data").ok()?)
     }
 }
 

@@ -3,6 +3,7 @@
 
 mod events;
 mod stream;
+mod versions;
 
 use std::collections::HashMap;
 
@@ -60,6 +61,11 @@ pub fn now(server: &Server) -> Result<Time> {
     server.command("admin", doc! {"ping": 1})?.get_timestamp("operationTime").map(Time::of).map_err(no_oplog)
 }
 
+fn enable_images(table: &Table) -> String {
+    let name = table.source.bare_name();
+    format!("run db.runCommand({{collMod: {name:?}, changeStreamPreAndPostImages: {{enabled: true}}}})")
+}
+
 pub fn problems(server: &Server, tables: &[&Table]) -> Result<Vec<Error>> {
     match now(server).and_then(|now| (!tables.is_empty()).then(|| Events::open(server, tables, now)).transpose()) {
         Err(error) if error.class == Class::System => Ok(vec![error]),
@@ -94,11 +100,7 @@ impl Log for MongoSource {
             } else if table.mode.keeps_history()
                 && Collection::of_table(self.server()?, &table.source)?.is_some_and(lacks_images)
             {
-                Some(format!(
-                    "its log lacks the versions that updates make; run db.runCommand({{collMod: {:?}, \
-                     changeStreamPreAndPostImages: {{enabled: true}}}})",
-                    table.source.bare_name()
-                ))
+                Some(format!("its log lacks the versions that updates make; {}", enable_images(table)))
             } else {
                 None
             })

@@ -7,10 +7,11 @@ use alluvion_core::{
 };
 use alluvion_source_kit::{Break, LogReader, Look, Pace, Reached, Sequence, Step, follow, not_copied};
 use jiff::Timestamp;
-use mongodb::bson::{Document, RawDocument, RawDocumentBuf};
+use mongodb::bson::{RawDocument, RawDocumentBuf};
 use mongodb::options::ReadConcern;
 
-use super::events::{Event, Events, HEARTBEAT, has_images};
+use super::events::{Event, Events, HEARTBEAT, key_filter};
+use super::versions::Versions;
 use super::{LogPosition, now};
 use crate::MongoSource;
 use crate::catalog::{Collection, database_of};
@@ -22,6 +23,8 @@ struct Changes<'s> {
     table: &'s Table,
     copy: Copy,
     documents: Documents,
+    /// Only for a list of changes, from its first update that has no post-image.
+    versions: Option<Versions<'s>>,
 }
 
 struct Stream<'s> {
@@ -42,7 +45,6 @@ struct Stream<'s> {
     events: Option<Events>,
     /// It has been read, and is taken after any commit that is due before it.
     next: Option<Event>,
-    has_images: bool,
     sequence: Sequence,
 }
 
@@ -58,7 +60,6 @@ pub fn run<'s>(
     let tables = read.tables.iter().map(changes).collect::<Result<_>>()?;
     let (server, committed, pace) = (source.server()?, log_position.next, Pace::new(read.follow));
     let end = (Timestamp::now(), now(server)?);
-    let has_images = has_images(&read.tables.iter().map(|(table, _)| *table).collect::<Vec<_>>());
     let mut stream = Stream {
         server,
         output,
@@ -70,7 +71,6 @@ pub fn run<'s>(
         end,
         events: None,
         next: None,
-        has_images,
         until: Progress::read(read.until)?.reached.copy.map(|copy| copy.next),
         sequence: Sequence::default(),
     };
@@ -82,7 +82,7 @@ impl<'s> Changes<'s> {
     fn new(table: &'s Table, position: &Position, shape: Shape) -> Result<Self> {
         let Progress { reached, usual_ids, .. } = Progress::read(Some(position))?.in_shape(shape)?;
         let documents = Documents::new(table, "change", shape, usual_ids);
-        Ok(Self { table, copy: reached.copy.ok_or_else(|| not_copied(table))?, documents })
+        Ok(Self { table, copy: reached.copy.ok_or_else(|| not_copied(table))?, documents, versions: None })
     }
 
     fn position(&self, copy: Copy) -> Position {
@@ -150,10 +150,8 @@ impl LogReader for Stream<'_> {
 
 /// None if it is gone.
 fn present_document(server: &Server, table: &Table, key: &RawDocument) -> Result<Option<RawDocumentBuf>> {
-    let key =
-        Document::try_from(key).map_err(|error| Error::data(format!("an event's key cannot be read: {error}")))?;
     let collection = server.client.database(database_of(&table.source)).collection(table.source.bare_name());
-    collection.find_one(key).read_concern(ReadConcern::majority()).run().map_err(classify)
+    collection.find_one(key_filter(key)?).read_concern(ReadConcern::majority()).run().map_err(classify)
 }
 
 impl Stream<'_> {
@@ -166,27 +164,38 @@ impl Stream<'_> {
 
     fn take(&mut self, event: &Event) -> Result<Vec<Outdated>> {
         let mut outdated = Vec::new();
+        let has_images = self.events.as_ref().is_some_and(|events| events.has_images);
         let is_wanted = self.until.is_none_or(|until| event.time < until);
         let is_behind = |(_, changes): &(usize, &mut Changes<'_>)| {
             is_wanted && event.time >= changes.copy.next && event.concerns(&changes.table.source)
         };
         for (place, changes) in self.tables.iter_mut().enumerate().filter(is_behind) {
             let name = &changes.table.source.name;
-            let lacks_image =
-                self.has_images && event.operation() == "update" && event.document("fullDocument").is_none();
+            let given = event.document("fullDocument");
+            let lacks_image = event.operation() == "update" && !(has_images && given.is_some());
             // The present document would be a later version.
             if lacks_image && changes.table.mode.keeps_history() {
                 let reason = "the server has not kept a document as an update left it".to_owned();
                 outdated.push(Outdated { table: TableId(place), reason, position: None });
                 continue;
             }
-            let key = event.document("documentKey").filter(|_| lacks_image);
-            let present = key.map(|key| present_document(self.server, changes.table, key)).transpose()?.flatten();
-            let (document, change) = match (
-                event.operation(),
-                event.document("fullDocument").or(present.as_deref()),
-                event.document("documentKey"),
-            ) {
+            let found;
+            let document = match event.document("documentKey").filter(|_| lacks_image) {
+                Some(key) if changes.table.lists_changes() => {
+                    let versions = match &mut changes.versions {
+                        Some(versions) => versions,
+                        none => none.insert(Versions::new(self.server, changes.table, event.time)?),
+                    };
+                    found = versions.after(event, key, self.output.stop())?;
+                    found.as_deref()
+                }
+                Some(key) if has_images => {
+                    found = present_document(self.server, changes.table, key)?;
+                    found.as_deref()
+                }
+                _ => given,
+            };
+            let (document, change) = match (event.operation(), document, event.document("documentKey")) {
                 ("insert" | "replace" | "update", Some(document), _) => (document, Change::Upsert),
                 // The document is gone by now, and its delete will follow.
                 ("update", None, _) => continue,
