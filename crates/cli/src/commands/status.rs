@@ -173,7 +173,8 @@ fn show_log(log: &KnownLog, stop: &Stop, console: &mut Console) {
 }
 
 fn log_line(LogStatus { kind, name, is_active, lag_bytes, retained_bytes, as_of }: &LogStatus) -> String {
-    let age = as_of.map(|at| format!("; whole as of {} ({} ago)", time(at), time_between(at, Timestamp::now())));
+    let age =
+        as_of.map(|at| format!("; has all changes up to {} ({} ago)", time(at), time_between(at, Timestamp::now())));
     let size = |label: &str, bytes: &Option<u64>| bytes.map(|bytes| format!("{label} {}", ByteSize(bytes).rounded()));
     let sizes = [size("lag", lag_bytes), size("retained", retained_bytes)];
     let sizes = sizes.into_iter().flatten().collect::<Vec<_>>().join(", ");

@@ -21,7 +21,7 @@ pub enum Extract {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Mode {
-    /// Add rows, and never alter earlier ones.
+    /// Add rows. Only a corrected file replaces its earlier rows.
     Append,
     /// Replace all rows with the new ones.
     Replace,

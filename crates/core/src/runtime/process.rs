@@ -66,7 +66,9 @@ impl Process {
         std::thread::spawn(move || {
             let (_span, mut reader, mut line, mut last) = (span.entered(), BufReader::new(log), Vec::new(), Vec::new());
             while reader.by_ref().take(LONGEST_LOG_LINE).read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
-                last.extend(Some(show(String::from_utf8_lossy(&line).trim_end())).filter(|shown| !shown.is_empty()));
+                // Colour codes would be shown escaped, and could hide a secret from the filter.
+                let plain = anstream::adapter::strip_str(&String::from_utf8_lossy(&line)).to_string();
+                last.extend(Some(show(plain.trim_end())).filter(|shown| !shown.is_empty()));
                 last.drain(..last.len().saturating_sub(KEPT));
                 line.clear();
             }

@@ -114,7 +114,9 @@ fn secret_values(text: &str) -> impl Iterator<Item = usize> {
     text.match_indices([':', '=']).filter_map(|(at, _)| {
         let before = text[..at].trim_end_matches([' ', '"', '\'']);
         let word = before.rsplit(|c: char| !(c.is_alphanumeric() || c == '_' || c == '-')).next()?;
-        is_secret_name(word).then_some(at + 1)
+        // dbt ends with its count of tests: `PASS=16 WARN=0`.
+        let is_count = text[at + 1..].trim_start_matches(|c: char| c.is_ascii_digit()).starts_with(" WARN=");
+        (is_secret_name(word) && !is_count).then_some(at + 1)
     })
 }
 

@@ -429,6 +429,9 @@ fn other_data_under_a_loaded_name_deletes_no_rows_unasked() {
         folder.drop_sync(&format!("--changed-files {choice}")).exits(0);
         assert_eq!(folder.rows("select count(*) from t"), json!([[rows]]));
     }
+    let folder = Folder::new();
+    folder.write("in/today.csv", csv(0..2)).drop_sync("--cursor n").exits(0);
+    folder.write("in/today.csv", csv(2..3)).drop_sync("--cursor n").exits(1).says("--changed-files add");
 }
 
 #[test]

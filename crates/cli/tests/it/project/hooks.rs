@@ -176,3 +176,10 @@ fn misuse_of_hooks_is_refused() {
         with_hooks(destination, hooks).run("check").exits(2).says("line 6").says(message);
     }
 }
+
+#[test]
+fn a_commands_output_loses_its_colours_and_its_secrets_but_not_its_counts() {
+    let folder = with_hooks(WAREHOUSE, "after: {command: [cat, log]}");
+    folder.write("log", "\x1b[32mDone.\x1b[0m PASS=16 WARN=0\nPASS\x1b[0m=1234\n");
+    folder.ok("run").says("Done. PASS=16 WARN=0").says("PASS=***");
+}

@@ -23,9 +23,10 @@ impl Sample {
         Self { taken: earlier.to_vec(), sought: Vec::new() }
     }
 
-    /// For a file that has changed in another way.
-    pub fn seeking(earlier: &[u32]) -> Self {
-        Self { taken: Vec::new(), sought: if earlier.len() == SIZE { earlier.to_vec() } else { Vec::new() } }
+    /// For a file that has changed in another way. With a cursor, even a small file may hold only what is new.
+    pub fn seeking(earlier: &[u32], has_cursor: bool) -> Self {
+        let is_telling = has_cursor || earlier.len() == SIZE;
+        Self { taken: Vec::new(), sought: if is_telling { earlier.to_vec() } else { Vec::new() } }
     }
 
     pub fn lacks_earlier_records(&self) -> bool {

@@ -213,8 +213,7 @@ fn of_publication(shape: &Shape, chosen: Option<&Publication>) -> Option<String>
         return (!shape.may_publish).then(|| {
             format!(
                 "the role cannot publish {name}, which it does not own; add `publication: alluvion` (--publication alluvion) \
-                 to the sync, and as the owner, with all its tables, run: CREATE PUBLICATION alluvion FOR TABLE ONLY {name} \
-                 WITH {options};"
+                 to the sync, and `alluvion check` will print the statement with which the owner creates it"
             )
         });
     };
