@@ -33,7 +33,7 @@ impl Loader<'_> {
             Completeness::Trusted => true,
         };
         let loses_all = lost > 0 && lost == live_before && !is_believed;
-        if table.allow_mass_delete || self.preconditions.may_be_truncated || !(loses_most || loses_all) {
+        if table.allow_mass_delete || !(loses_most || loses_all) {
             return Ok(());
         }
         let mut hint =

@@ -1,7 +1,7 @@
 //! Reads one table's source, and publishes what it gives as one load or in steps.
 
 use alluvion_core::{
-    ByteSize, Code, Deletes, Error, Extract, FilePass, Mode, Position, Range, Result, SourceTable, Table, Unchanged,
+    ByteSize, Code, Error, Extract, FilePass, Mode, Position, Range, Result, SourceTable, Table, Unchanged,
 };
 use serde_json::json;
 
@@ -26,8 +26,6 @@ struct TableJob<'j, 'c, 'l> {
     /// Set if this is a first load that commits in steps.
     unfinished: Option<String>,
     step_writers: StepWriters,
-    /// The last load lacks the keys of earlier ones.
-    has_steps: bool,
 }
 
 /// A first load continues from its last step only under the config that it began with.
@@ -140,10 +138,6 @@ fn read(context: &mut JobContext<'_>, loader: &mut Loader<'_>, full_refresh: boo
     let is_complete = extracted.complete || pending.range.is_some();
     // A source that takes over from another tool reads only what that has not.
     let is_whole = (is_full && (is_complete || !takes_over)) || table.reconciles() || has_listed_keys || is_reloaded;
-    let is_read_again = !is_whole && is_complete && !job.has_steps && sweeps_unasked(job.loader);
-    // The source has set its bookmark aside, perhaps for a truncate, which it cannot tell from a rewrite.
-    job.loader.preconditions.may_be_truncated = is_read_again && position.is_some();
-    let is_whole = is_whole || is_read_again;
     let sweep =
         sweeps_range(job.loader, &pending)? || (is_whole && job.loader.may_delete_the_rest(is_complete, &pending)?);
     job.loader.warn_of_unmet_fields(&pending);
@@ -171,15 +165,6 @@ fn refuse_append_without_bookmark(loader: &Loader<'_>) -> Result<()> {
             .at_key("cursor"));
     }
     Ok(())
-}
-
-/// Whether a database's table with a cursor is swept when it happens to be read in full. Its source may be pruned on purpose, so
-/// only if that removes no row.
-fn sweeps_unasked(loader: &Loader<'_>) -> bool {
-    let table = loader.table;
-    let loses_nothing = table.deletes == Deletes::Soft || table.mode.keeps_history();
-    let has_own_rows = loader.is_loaded() && !loader.has_other_syncs() && !table.is_forwarded;
-    table.source.takes_queries() && table.mode.sweeps() && table.range.is_none() && loses_nothing && has_own_rows
 }
 
 /// See [`alluvion_core::Output::sweep_range`].
@@ -224,7 +209,7 @@ pub fn gather_all(
 
 impl<'j, 'c, 'l> TableJob<'j, 'c, 'l> {
     fn new(context: &'j mut JobContext<'c>, loader: &'j mut Loader<'l>, unfinished: Option<String>) -> Self {
-        Self { step_writers: StepWriters::new(&context.options.stop), context, loader, unfinished, has_steps: false }
+        Self { step_writers: StepWriters::new(&context.options.stop), context, loader, unfinished }
     }
 }
 
@@ -235,7 +220,6 @@ impl StepSink for TableJob<'_, '_, '_> {
             Ok((pending, LoadEnd { position: Some(position), sweep, unfinished, ..LoadEnd::default() }))
         };
         let steps = steps.into_iter().map(with_end).collect::<Result<_>>()?;
-        self.has_steps = true;
         self.step_writers.commit(self.context, self.loader, steps)?;
         self.loader.preconditions.keys_are_new = self.unfinished.is_some();
         Ok(())

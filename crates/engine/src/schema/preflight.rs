@@ -21,8 +21,6 @@ pub struct Preconditions {
     pub gap: Option<String>,
     /// What has changed of the settings that choose the rows, so that rows may be absent without having been deleted.
     pub new_filter: Option<&'static str>,
-    /// The load may flag any share of the rows, as a truncate in a log does.
-    pub may_be_truncated: bool,
     /// The table has just been taken over from another source, whose rows it still has.
     pub has_new_origin: bool,
     /// The source has given the table another key, so it is reloaded without `--full-refresh`. This error is returned if that
@@ -213,7 +211,6 @@ impl Preconditions {
             keys_are_new: false,
             gap: None,
             new_filter: None,
-            may_be_truncated: false,
             has_new_origin: false,
             new_key: None,
             is_refresh: false,
