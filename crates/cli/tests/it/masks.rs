@@ -264,4 +264,23 @@ fn an_excluded_column_of_a_file_does_not_come_in_under_a_new_name() {
     assert_nowhere(&folder, "hunter2");
     configure(&folder, "t.csv", "exclude: [ssn, ssn_no]");
     folder.ok("run");
+
+    // The renamed header is neither the last of its load, nor follows one with the old name.
+    for earlier in [&[][..], &["id,ssn\n1,x\n", "id\n2\n"]] {
+        let folder = Folder::new();
+        configure(&folder, "'in/*.csv'", "name: t, extract: incremental, exclude: [ssn]");
+        for (number, content) in earlier.iter().enumerate() {
+            folder.write(&format!("in/{number}.csv"), content).ok("run");
+        }
+        folder.write("in/b.csv", "id,social\n3,hunter2\n").write("in/c.csv", "id,ssn\n4,x\n");
+        folder.run("run").exits(2).says("`social` may have its values");
+        assert_nowhere(&folder, "hunter2");
+    }
+}
+
+#[test]
+fn names_that_differ_in_a_symbol_are_not_alike() {
+    let folder = project("t.jsonl", r#"{"id": 1, "Price $": 2, "Price €": 3}"#, "exclude: ['Price $']");
+    folder.ok("run");
+    assert_eq!(folder.rows("select price from t"), json!([[3]]));
 }

@@ -96,7 +96,8 @@ pub struct SyncState {
     /// A position that has been given up, until the next load. It still tells which columns the source renames meanwhile.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub former_position: Option<Position>,
-    /// The names of a database table's columns in their order, if the config excludes or masks any.
+    /// The names of a database table's columns in their order, if the config excludes or masks any. For files,
+    /// all names that their headers have had.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub column_order: Vec<String>,
     /// See [`crate::TableOptions::to_remember`].

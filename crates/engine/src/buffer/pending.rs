@@ -38,7 +38,10 @@ pub struct Tally {
     pub header: HashSet<String>,
     /// See [`Shredded::schema`]; the latest one.
     pub schema: Vec<(String, String)>,
+    /// A database table's columns, as they were last.
     pub column_order: Vec<String>,
+    /// The different headers of any other source, if the config hides a field.
+    pub headers: BTreeSet<Vec<String>>,
     /// The parts that some record asks for, beside `Part::Rows`.
     pub parts: HashSet<Part>,
     /// The root's fields of which a log has left out a value.
@@ -75,6 +78,7 @@ impl Pending {
         self.tally.half_characters += shredded.half_characters;
         self.tally.fields_met.extend(shredded.fields_met);
         self.tally.header.extend(shredded.header);
+        self.tally.headers.extend(shredded.file_header);
         if !shredded.column_order.is_empty() {
             self.tally.column_order = shredded.column_order;
         }

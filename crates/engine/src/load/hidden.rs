@@ -1,7 +1,8 @@
 //! Keeps the values of an excluded or masked column from coming in under another name. A source cannot always tell of a rename,
 //! so its columns are also compared with those of the last load.
 
-use alluvion_core::{Error, Extract, Naming, Result, Table, is_within};
+use alluvion_core::{Error, Extract, Result, Table, is_within};
+use indexmap::IndexSet;
 
 use super::loader::Loader;
 use super::misnamed::all_paths;
@@ -28,7 +29,11 @@ impl Loader<'_> {
     pub fn column_order(&self, pending: &Pending) -> Vec<String> {
         match pending.tally.column_order.as_slice() {
             _ if self.table.selection.exclude.is_empty() && self.table.masks.is_empty() => Vec::new(),
-            [] => self.sync_state().map(|sync_state| sync_state.column_order.clone()).unwrap_or_default(),
+            [] => {
+                let earlier = self.sync_state().into_iter().flat_map(|sync_state| &sync_state.column_order);
+                let all: IndexSet<&String> = earlier.chain(pending.tally.headers.iter().flatten()).collect();
+                all.into_iter().cloned().collect()
+            }
             names => names.to_vec(),
         }
     }
@@ -37,7 +42,8 @@ impl Loader<'_> {
     /// and if no record has the name itself, that name inside an object.
     pub fn refuse_look_alikes(&self, pending: &Pending) -> Result<()> {
         let table = self.table;
-        let spelled = |path: &str| Vec::from_iter(path.split('.').map(|part| Naming::Snake.apply(part)));
+        let spelled =
+            |path: &str| Vec::from_iter(path.split('.').map(|part| part.to_lowercase().replace(['_', '-', ' '], "")));
         for name in table.selection.exclude.iter().chain(table.masks.iter().map(|rule| &rule.field)) {
             let is_unmet = self.unmet_fields.contains(&name) && !pending.tally.fields_met.contains(name);
             let parts = spelled(name);
@@ -55,7 +61,42 @@ impl Loader<'_> {
         Ok(())
     }
 
+    /// The columns of files come and go in any order. So a rename is feared only where a header lacks a hidden column, and has
+    /// a new one that has never stood beside it.
+    fn guard_headers(&self, pending: &Pending) -> Result<()> {
+        let named = |names: &Vec<String>| config_names(self.rules, &Vec::from_iter(names.iter().map(String::as_str)));
+        let (table, headers) = (self.table, Vec::from_iter(pending.tally.headers.iter().map(named)));
+        let earlier = self.sync_state().map_or(&[][..], |sync_state| &sync_state.column_order);
+        let earlier = Vec::from_iter(earlier.iter().flat_map(|name| named(&vec![name.clone()])));
+        let is_hidden = |name: &&String| table.is_masked(name) || is_excluded(table, name);
+        let hidden: IndexSet<&String> = earlier.iter().chain(headers.iter().flatten()).filter(is_hidden).collect();
+        for name in hidden {
+            let (with, without): (Vec<_>, Vec<_>) = headers.iter().partition(|header| header.contains(name));
+            let is_new = |column: &&String| !earlier.contains(column) && !with.iter().any(|own| own.contains(column));
+            // Files that come together may be of different kinds, unless they are as wide.
+            let is_alike =
+                |header: &&Vec<String>| earlier.contains(name) || with.iter().any(|own| own.len() == header.len());
+            for header in without.into_iter().filter(is_alike) {
+                let new = Vec::from_iter(header.iter().filter(is_new));
+                let has_successor = new.iter().any(|column| table.hides(column));
+                if let Some(suspect) = new.iter().find(|column| !has_successor && is_unguarded(table, column)) {
+                    let message =
+                        format!("a header lacks the hidden column `{name}`, so `{suspect}` may have its values");
+                    let hint = format!(
+                        "exclude or mask the column that has them; if none has, allow that with {}",
+                        no_mask(suspect)
+                    );
+                    return Err(Error::config(message).hint(hint).at_key(key_that_hides(table, name)));
+                }
+            }
+        }
+        Ok(())
+    }
+
     pub fn guard_hidden_columns(&mut self, pending: &Pending, options: &RunOptions) -> Result<()> {
+        if !self.table.source.takes_queries() {
+            return self.guard_headers(pending);
+        }
         let (table, now) = (self.table, self.column_order(pending));
         let Some(sync_state) = self.sync_state().filter(|sync_state| sync_state.column_order != now) else {
             return Ok(());
@@ -65,10 +106,6 @@ impl Loader<'_> {
         for name in then.iter().filter(|name| table.is_masked(name) || is_excluded(table, name)) {
             let Some(suspects) = suspects(table, &then, &now, name) else { continue };
             let (change, remedy) = match (now.contains(name), suspects.first()) {
-                // Other files may still have it.
-                (false, Some(first)) if !table.source.takes_queries() => {
-                    ("is gone from the source", format!("allow that with {}", no_mask(first)))
-                }
                 (false, Some(_)) => ("is gone from the source", format!("take `{name}` out of the config")),
                 (false, None) => ("is gone from the source", format!("take `{name}` out of the config, or {REFRESH}")),
                 (true, Some(first)) => {
@@ -102,8 +139,6 @@ fn suspects<'n>(table: &Table, then: &[String], now: &'n [String], name: &String
     let unguarded = |columns: &mut dyn Iterator<Item = &'n String>| -> Vec<&'n str> {
         columns.filter(|column| is_new(column) && is_unguarded(table, column)).map(String::as_str).collect()
     };
-    // The columns of files come and go in any order.
-    let is_known_by_place = table.source.takes_queries() && !table.source.has_column_ids;
     let (before, after) = neighbours(then, now, name);
     let in_its_place = now.get(now.iter().position(|column| Some(column) == before).map_or(0, |at| at + 1));
     if in_its_place.filter(is_new).is_some_and(|column| table.hides(column)) {
@@ -112,10 +147,10 @@ fn suspects<'n>(table: &Table, then: &[String], now: &'n [String], name: &String
     let Some(place) = now.iter().position(|column| column == name) else {
         // It may also have taken the name of a column that was dropped.
         let suspects = unguarded(&mut now.iter());
-        return (!suspects.is_empty() || is_known_by_place).then_some(suspects);
+        return (!suspects.is_empty() || !table.source.has_column_ids).then_some(suspects);
     };
     // A log tells of each move, and a query's order is its writer's.
-    if !is_known_by_place || table.extract == Extract::Log || table.source.query.is_some() {
+    if table.source.has_column_ids || table.extract == Extract::Log || table.source.query.is_some() {
         return None;
     }
     let (before_now, after_now) = neighbours(now, then, name);
@@ -143,7 +178,8 @@ fn is_excluded(table: &Table, name: &str) -> bool {
 }
 
 fn no_mask(name: &str) -> String {
-    format!("`mask: none` (--mask {name}=none)")
+    let is_plain = name.chars().all(|letter| letter.is_alphanumeric() || "_.-".contains(letter));
+    if is_plain { format!("`mask: none` (--mask {name}=none)") } else { "`mask: none` on that field".to_owned() }
 }
 
 fn key_that_hides(table: &Table, name: &str) -> &'static str {

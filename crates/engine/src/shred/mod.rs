@@ -92,6 +92,8 @@ pub struct Shredded {
     pub schema: Vec<(String, String)>,
     /// The names of a database table's columns, in their order.
     pub column_order: Vec<String>,
+    /// The same for a source that is no database, whose blocks may differ in that.
+    pub file_header: Option<Vec<String>>,
 }
 
 pub struct ShreddedTable {
@@ -180,7 +182,11 @@ pub fn shred(mut block: Block, rules: &Rules<'_>) -> Result<Shredded> {
     let header = if block.change == Change::Upsert { header_of(&block.records) } else { Vec::new() };
     added::add_to(&mut block, rules.table)?;
     let mut shredder = Shredder::new(rules, &block);
-    shredder.shredded.column_order = header;
+    if rules.table.source.takes_queries() {
+        shredder.shredded.column_order = header;
+    } else if !header.is_empty() && !rules.table.selection.is_everything() {
+        shredder.shredded.file_header = Some(header);
+    }
     match &block.records {
         Records::Json(records) => json::shred(records, &mut shredder)?,
         Records::Cells(cells) => cells::shred(cells, &mut shredder)?,
