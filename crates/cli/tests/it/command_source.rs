@@ -86,7 +86,7 @@ fn append_knows_a_record_however_it_is_spelled() {
         folder.write("out", out).ok("run");
     }
     assert_eq!(folder.rows("select n::int from t__tags order by 1"), json!([[10], [100]]));
-    folder.write("out", r#"{"id": 2, "at": "2025-01-01T00:00:00Z"}"#).run("run").exits(1).says("is new or has changed");
+    folder.write("out", r#"{"id": 2, "at": "2025-01-01T00:00:00Z"}"#).run("run").exits(1).says("is new, and append");
 }
 
 #[test]
@@ -214,11 +214,11 @@ fn append_stops_at_a_record_that_is_new_below_the_bookmark() {
         assert!(!format!("{run:?}").contains("left out"), "{run:?}");
     }
     run(&[5, 6, 7]).exits(0).says("left out 2 records whose `u`");
-    for values in [&[1, 2, 3, 5, 6, 7, 8][..], &[2, 3, 5, 6, 7, 8]] {
-        run(values).exits(1).says("`key`").says("--full-refresh");
-    }
+    // An old record may have been edited.
+    run(&[2, 3, 5, 6, 7]).exits(0).says("left out 4 records whose `u`");
+    run(&[1, 2, 3, 5, 6, 7, 8]).exits(1).says("`key`").says("--full-refresh");
     assert_eq!(live(&folder, "u"), json!([[1], [2], [5], [6], [7]]));
     folder.ok("run --full-refresh");
-    run(&[2, 3, 5, 6, 7, 8, 9]).exits(0);
-    assert_eq!(live(&folder, "u"), json!([[2], [3], [5], [6], [7], [8], [9]]));
+    run(&[1, 2, 3, 5, 6, 7, 8, 9]).exits(0);
+    assert_eq!(live(&folder, "u"), json!([[1], [2], [3], [5], [6], [7], [8], [9]]));
 }

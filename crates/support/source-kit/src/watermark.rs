@@ -16,7 +16,8 @@ use crate::{CursorValue, TimeFormat, Window, digest, read_position, stored};
 /// Without a `lookback`, a record is found if it appears within this time of its cursor.
 const LATE_BY: SignedDuration = SignedDuration::from_secs(crate::COMMIT_WAIT_SECONDS);
 const DAY: SignedDuration = SignedDuration::from_hours(24);
-const LATE_REMEDY: &str = "set `key` or `lookback`, and run once with --full-refresh";
+const LATE_REMEDY: &str =
+    "merge by a `key`, use `extract: full`, or raise `lookback`; then run once with --full-refresh";
 
 /// It is a stored format.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -308,13 +309,14 @@ impl Watermark<'_> {
     fn count_doubtful(&self) -> Result<usize> {
         match self.below.zip(self.floor.as_ref()) {
             Some((below, _)) if below == self.left_out => Ok(0),
-            Some((below, floor)) if below.count <= self.left_out.count => Err(Error::data(format!(
-                "a record whose `{}` is less than {} is new or has changed, and append cannot tell it from the loaded ones",
+            Some((below, floor)) if below.count < self.left_out.count => Err(Error::data(format!(
+                "a record whose `{}` is less than {} is new, and append cannot tell it from the loaded ones",
                 self.spec.cursor, floor.text
             ))
             .hint(LATE_REMEDY)),
-            // The source lists only some of its old records.
-            _ => Ok(self.left_out.count),
+            // The source lists only some of its old records, or some have changed.
+            Some(_) => Ok(self.left_out.count),
+            None => Ok(0),
         }
     }
 

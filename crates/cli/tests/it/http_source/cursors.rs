@@ -205,7 +205,7 @@ fn append_stops_at_a_record_that_is_new_below_the_bookmark() {
     position.as_object_mut().unwrap().remove("below").unwrap();
     super::set_position(&api.folder, "t", position);
     for _ in 0..2 {
-        sync(&[3, 4, 5, 6, 7]).exits(0).says("left out");
+        assert!(!sync(&[3, 4, 5, 6, 7]).exits(0).stdout.contains("left out"));
     }
     assert_eq!(api.live("t"), "4,5,6,7");
 }
