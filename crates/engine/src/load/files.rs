@@ -28,11 +28,10 @@ impl Loader<'_> {
         }
     }
 
-    /// Files arrive in any order, so a new one may have older records. A correction, though, replaces what its file gave before.
+    /// Files arrive in any order, so a new one may have older records.
     pub fn newest_wins(&self, catalog: &Catalog, pending: &Pending) -> Option<NewestWins> {
         let table = self.table;
-        let adds_files =
-            table.source.is_files() && table.extract == Extract::Incremental && pending.files.correction.is_none();
+        let adds_files = table.source.is_files() && table.extract == Extract::Incremental;
         let cursor = table.cursor.first().filter(|_| adds_files && table.merges_by_key())?;
         let field = pending.shape.tables[0].fields.iter().find(|field| field.config_path == *cursor)?;
         let column = catalog.root().columns.iter().find(|column| column.field() == Some(&field.path[..]))?;

@@ -3,6 +3,7 @@
 
 use alluvion_core::{Column, Deletes, Part};
 
+use super::conditions::all;
 use super::{Count, Planner, Purpose, Statement, list, number_column};
 
 const RANK: &str = "rank";
@@ -14,12 +15,10 @@ impl Planner<'_> {
 
     /// These come before the merge, while the table has its earlier rows.
     pub(super) fn withdraw(&self) -> Vec<Statement> {
-        let Some(time) = self.catalog().root().load_time().filter(|_| self.is_staged(Part::Ranks)) else {
+        let Some((time, is_withdrawn)) = self.catalog().root().load_time().zip(self.is_withdrawn()) else {
             return Vec::new();
         };
         let (time, rank, ranks) = (self.name(time), self.dialect.quote(RANK), self.stage(Part::Ranks, 0));
-        let is_withdrawn =
-            format!("EXISTS (SELECT 1 FROM {ranks} AS k WHERE k.{time} = t.{time} AND k.{rank} IS NULL)");
         if self.load.mode.appends() {
             let remove =
                 |table| self.remove(&self.target(table), &self.by_root(table, &is_withdrawn), Purpose::Deletes(table));
@@ -42,17 +41,26 @@ impl Planner<'_> {
         statements
     }
 
-    /// Leaves out the records whose stored rows have a greater cursor.
+    /// Whether a stored root is from a file that is being corrected.
+    fn is_withdrawn(&self) -> Option<String> {
+        let time = self.name(self.catalog().root().load_time().filter(|_| self.is_staged(Part::Ranks))?);
+        let (rank, ranks) = (self.dialect.quote(RANK), self.stage(Part::Ranks, 0));
+        Some(format!("EXISTS (SELECT 1 FROM {ranks} AS k WHERE k.{time} = t.{time} AND k.{rank} IS NULL)"))
+    }
+
+    /// Leaves out the records whose stored rows have a greater cursor, unless a correction takes those rows back.
     pub(super) fn spare_newer_rows(&self) -> Vec<Statement> {
         let meets_rows = self.load.compare.is_none() && !self.rows_are_all_new();
         let Some(newest) = self.load.newest_wins.as_ref().filter(|_| meets_rows) else { return Vec::new() };
         let cursor = self.dialect.quote(&newest.column);
         let columns = list(self.identity(0).into_iter().map(|name| format!("t.{name}")));
-        let counts = if newest.counts_deleted { "true".to_owned() } else { self.is_live(0) };
+        let counts = (!newest.counts_deleted).then(|| self.is_live(0));
+        let stays = self.is_withdrawn().map(|is_withdrawn| format!("NOT {is_withdrawn}"));
+        let counts = all([format!("t.{cursor} IS NOT NULL")].into_iter().chain(counts).chain(stays));
         let stored =
             format!("(SELECT {columns}, t.{cursor} AS _alluvion_newest FROM {} AS t WHERE {counts})", self.target(0));
         self.leave_out(&format!(
-            "EXISTS (SELECT 1 FROM {stored} AS s WHERE {} AND s._alluvion_newest > t.{cursor})",
+            "EXISTS (SELECT 1 FROM {stored} AS s WHERE {} AND (s._alluvion_newest > t.{cursor} OR t.{cursor} IS NULL))",
             self.same_row(0)
         ))
     }

@@ -444,3 +444,13 @@ fn a_key_that_has_stayed_text_keeps_its_spelling_when_a_later_file_shows_how_to_
     folder.drop_sync("--key day --date-order dmy --full-refresh --allow-mass-delete").exits(0);
     assert_eq!(live(), json!([["2025-04-03", 1], ["2025-04-05", 3], ["2025-04-25", 4]]));
 }
+
+#[test]
+fn neither_a_correction_nor_a_record_without_a_cursor_overwrites_another_files_newer_row() {
+    let (folder, flags) = (Folder::new(), "--key id --cursor n");
+    folder.write("in/a.csv", "id,n,v\n1,5,new\n").drop_sync(flags).exits(0);
+    folder.remove("in/a.csv").write("in/b.csv", "id,n,v\n1,1,old\n2,1,typo\n").drop_sync(flags).exits(0);
+    folder.write("in/b.csv", "id,n,v\n1,1,old\n2,1,new\n").drop_sync(flags).exits(0);
+    folder.write("in/c.csv", "id,n,v\n1,,old\n3,1,new\n").drop_sync(flags).exits(0);
+    assert_eq!(folder.rows("select v from t where not _sync_deleted"), json!([["new"], ["new"], ["new"]]));
+}

@@ -30,6 +30,8 @@ impl Corrections {
     /// None if no row has to be taken back. It changes the status of each further file that has to be read again.
     pub fn plan(run: &Run<'_>, statuses: &mut [Result<FileStatus>], retired: Retired) -> Result<Option<Self>> {
         let (table, entries) = (run.table, &run.loaded_files.entries);
+        let edited = recognise::known(statuses).filter(|(_, change)| *change == Change::Other);
+        let untraced = edited.map(|(at, _)| &entries[at]).find(|entry| entry.has_rows() && entry.loaded_at.is_empty());
         reread_for_partitions(run, statuses)?;
         let other = recognise::known(statuses).filter(|(_, change)| *change == Change::Other).map(|(at, _)| at);
         let changed: Vec<usize> = other.chain(retired.entries.clone()).filter(|at| entries[*at].has_rows()).collect();
@@ -54,11 +56,8 @@ impl Corrections {
             (Some(part), _) => Some(doubt(format!("{part} is gone, and its folder has new parts"))),
             (None, Some(entry)) => Some(doubt(format!("{} had gone, and is back with other content", entry.path))),
             // Whoever has loaded it may have added each version's rows to the table.
-            (None, None) => (!has_times && table.mode.appends()).then(|| {
-                doubt(format!(
-                    "{} has changed since an earlier release or another tool loaded it",
-                    entries[changed[0]].path
-                ))
+            (None, None) => untraced.filter(|_| table.mode.appends()).map(|entry| {
+                doubt(format!("{} has changed since an earlier release or another tool loaded it", entry.path))
             }),
         };
 
