@@ -2,7 +2,7 @@
 
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use alluvion_testing::free_ports;
@@ -112,14 +112,15 @@ impl Reader {
     }
 
     fn start_in_second_terminal(&mut self, script: &str) {
-        self.second_terminal = Some(self.shell(script).stdout(Stdio::null()).process_group(0).spawn().unwrap());
+        self.second_terminal = Some(self.shell(script).process_group(0).spawn().unwrap());
     }
 
     fn press_ctrl_c(&mut self) {
-        if let Some(mut shell) = self.second_terminal.take() {
+        if let Some(shell) = self.second_terminal.take() {
             // A shell that was started in the background may ignore SIGINT. The programs treat both signals alike.
             let _ = kill_process_group(Pid::from_child(&shell), Signal::TERM);
-            shell.wait().unwrap();
+            // The output ends only when the shell's programs have ended too.
+            shell.wait_with_output().unwrap();
         }
     }
 }
