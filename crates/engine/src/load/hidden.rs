@@ -61,13 +61,17 @@ impl Loader<'_> {
         Ok(())
     }
 
+    fn as_in_config(&self, header: &[String]) -> Vec<String> {
+        config_names(self.rules, &Vec::from_iter(header.iter().map(String::as_str)))
+    }
+
     /// The columns of files come and go in any order. So a rename is feared only where a header lacks a hidden column, and has
     /// a new one that has never stood beside it.
     fn guard_headers(&self, pending: &Pending) -> Result<()> {
-        let named = |names: &Vec<String>| config_names(self.rules, &Vec::from_iter(names.iter().map(String::as_str)));
-        let (table, headers) = (self.table, Vec::from_iter(pending.tally.headers.iter().map(named)));
+        let table = self.table;
+        let headers = Vec::from_iter(pending.tally.headers.iter().map(|header| self.as_in_config(header)));
         let earlier = self.sync_state().map_or(&[][..], |sync_state| &sync_state.column_order);
-        let earlier = Vec::from_iter(earlier.iter().flat_map(|name| named(&vec![name.clone()])));
+        let earlier = Vec::from_iter(earlier.iter().flat_map(|name| config_names(self.rules, &[name])));
         let is_hidden = |name: &&String| table.is_masked(name) || is_excluded(table, name);
         let hidden: IndexSet<&String> = earlier.iter().chain(headers.iter().flatten()).filter(is_hidden).collect();
         for name in hidden {
@@ -101,8 +105,7 @@ impl Loader<'_> {
         let Some(sync_state) = self.sync_state().filter(|sync_state| sync_state.column_order != now) else {
             return Ok(());
         };
-        let [then, now] = [&sync_state.column_order, &now]
-            .map(|names| config_names(self.rules, &names.iter().map(String::as_str).collect::<Vec<_>>()));
+        let [then, now] = [&sync_state.column_order, &now].map(|names| self.as_in_config(names));
         for name in then.iter().filter(|name| table.is_masked(name) || is_excluded(table, name)) {
             let Some(suspects) = suspects(table, &then, &now, name) else { continue };
             let (change, remedy) = match (now.contains(name), suspects.first()) {

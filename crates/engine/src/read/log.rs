@@ -395,7 +395,8 @@ impl<'j, 'c, 'l> LogJob<'j, 'c, 'l> {
             ));
             self.context.rounds.copy_again(loader.name);
         } else {
-            let error = if is_incomplete && loader.table.lists_changes() { with_way_on(error, loader) } else { error };
+            let error =
+                if is_incomplete && loader.table.lists_changes() { with_new_copy_hint(error, loader) } else { error };
             self.context.rounds.wants_another = !options.dry_run;
             self.context.fail(self.loaders.remove(at), error);
         }
@@ -526,12 +527,12 @@ fn copy(context: &mut JobContext<'_>, loader: &mut Loader<'_>) -> Result<()> {
 }
 
 /// No remedy at the source completes the changes that are already in the log, so a list of them needs a new copy too.
-fn with_way_on(error: Error, loader: &Loader<'_>) -> Error {
-    let way_on = match loader.can_copy_again() {
+fn with_new_copy_hint(error: Error, loader: &Loader<'_>) -> Error {
+    let next_step = match loader.can_copy_again() {
         true => "the next run appends a new copy".to_owned(),
         false => format!("then run `alluvion reset --table {}`, so that the next run appends a new copy", loader.name),
     };
-    let hint = error.hint.iter().cloned().chain([way_on]).collect::<Vec<_>>().join("; ");
+    let hint = error.hint.iter().cloned().chain([next_step]).collect::<Vec<_>>().join("; ");
     error.hint(hint)
 }
 

@@ -179,12 +179,14 @@ type Walk = Result<(), Box<Halt>>;
 pub fn shred(mut block: Block, rules: &Rules<'_>) -> Result<Shredded> {
     let half_characters =
         if let Records::Json(json) = &mut block.records { surrogates::replace_unpaired(&mut json.bytes) } else { 0 };
-    let header = if block.change == Change::Upsert { header_of(&block.records) } else { Vec::new() };
+    let is_database = rules.table.source.takes_queries();
+    let needs_header = block.change == Change::Upsert && (is_database || !rules.table.selection.is_everything());
+    let header = if needs_header { header_of(&block.records) } else { Vec::new() };
     added::add_to(&mut block, rules.table)?;
     let mut shredder = Shredder::new(rules, &block);
-    if rules.table.source.takes_queries() {
+    if is_database {
         shredder.shredded.column_order = header;
-    } else if !header.is_empty() && !rules.table.selection.is_everything() {
+    } else if !header.is_empty() {
         shredder.shredded.file_header = Some(header);
     }
     match &block.records {
