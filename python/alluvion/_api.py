@@ -179,7 +179,8 @@ def _with_source(
         if not isinstance(source, str | os.PathLike | Mapping):
             if not isinstance(table, str):
                 raise Error("config", "Python data needs the name of its table", 'give it like table="orders"')
-            feed = stack.enter_context(Feed(source, table, has_cursor=bool(keys.get("cursor"))))
+            has_cursor, has_key = bool(keys.get("cursor")), bool(keys.get("key"))
+            feed = stack.enter_context(Feed(source, table, has_cursor, has_key))
             source = feed.source()
         return Call([command, "--json", *flags, "--", _place(source), _place(destination)], progress, feed).document()
 

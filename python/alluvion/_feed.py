@@ -32,9 +32,11 @@ def close_in_forks(*files: object) -> None:
 
 
 class Feed(ExitStack):
-    def __init__(self, data: Any, table: str, has_cursor: bool) -> None:
+    def __init__(self, data: Any, table: str, has_cursor: bool, has_key: bool) -> None:
         super().__init__()
         self._data, self._table, self._has_cursor, self._was_read = data, table, has_cursor, False
+        # Row numbers would make a row look changed whenever it moves.
+        self._seeks_ids = not (has_key or has_cursor)
         self._own, self.for_program = map(self.enter_context, socket.socketpair())
         close_in_forks(self._own)
         self.failure: Exception | None = None
@@ -72,7 +74,7 @@ class Feed(ExitStack):
                 fcntl.fcntl(output, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         try:
             with progress.feeding(self._table) as tell:
-                Stream(output.fileno(), tell).send(self._open(read_value(*json.loads(request))))
+                Stream(output.fileno(), tell, self._seeks_ids).send(self._open(read_value(*json.loads(request))))
             answer = b"whole\n"
         except ReaderLeft:
             answer = b"\n"

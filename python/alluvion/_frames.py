@@ -38,10 +38,11 @@ class Frame(ABC):
     def records(self) -> Iterator[dict[str, Any]]: ...
 
 
-def as_frame(data: Any) -> Frame | None:
+def as_frame(data: Any, first_row: int | None) -> Frame | None:
+    """`first_row` counts the rows before this frame. It is None if an unnamed integer index is not to be loaded."""
     pandas, polars, dataset = map(sys.modules.get, ["pandas", "polars", "pyarrow.dataset"])
     if pandas and isinstance(data, pandas.DataFrame):
-        return _Pandas(data)
+        return _Pandas(data, first_row)
     if polars and isinstance(data, polars.DataFrame | polars.LazyFrame):
         return _Polars(data.collect() if isinstance(data, polars.LazyFrame) else data, polars)
     if dataset and isinstance(data, dataset.Dataset | dataset.Scanner):
@@ -107,8 +108,9 @@ class _Polars(Frame):
 
 
 class _Pandas(Frame):
-    def __init__(self, frame: Any) -> None:
-        levels = [at for at in range(frame.index.nlevels) if _says_more(frame.index.get_level_values(at), frame)]
+    def __init__(self, frame: Any, first_row: int | None) -> None:
+        index = frame.index
+        levels = [at for at in range(index.nlevels) if _says_more(index.get_level_values(at), frame, first_row)]
         frame = frame.reset_index(levels, allow_duplicates=True) if levels else frame
         names = ["_".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name) for name in frame]
         frame = frame.set_axis(list(named(names, names)), axis="columns")
@@ -143,10 +145,14 @@ class _Pandas(Frame):
                 yield _with_texts(dict(zip(self._types, row, strict=True)), texts)
 
 
-def _says_more(level: Any, frame: Any) -> bool:
+def _says_more(level: Any, frame: Any, first_row: int | None) -> bool:
     """Whether a level of the index is data. It may only number the rows, or repeat a column."""
     if level.name is None:
-        return len(level) > 0 and level.dtype.kind not in "iu"
+        if len(level) == 0 or level.dtype.kind not in "iu":
+            return len(level) > 0
+        # Sorting and concatenating leave row numbers without gaps. Those of a filtered frame cannot be told from ids.
+        is_numbering = level.min() in (0, first_row) and level.max() - level.min() == level.nunique() - 1
+        return first_row is not None and not is_numbering
     return level.name not in frame.columns or not level.equals(frame.set_index(level.name).index)
 
 

@@ -25,8 +25,9 @@ class ReaderLeft(Exception):
 class Stream:
     closed = False
 
-    def __init__(self, descriptor: int, tell: Callable[[int], None]) -> None:
-        """`tell` gets the number of rows so far, now and then."""
+    def __init__(self, descriptor: int, tell: Callable[[int], None], seeks_ids: bool) -> None:
+        """`tell` gets the number of rows so far, now and then. With `seeks_ids`, a frame's index may hold the ids."""
+        self._seeks_ids = seeks_ids
         self._descriptor, self._tell, self._tell_at, self._rows = descriptor, tell, 0.0, 0
         self._chunk = BytesIO()
         self._dump = RecordPickler(self._chunk).dump
@@ -63,7 +64,7 @@ class Stream:
                 self._send_record(record)
 
     def _send_frame(self, data: Any) -> bool:
-        if (frame := as_frame(data)) is None:
+        if (frame := as_frame(data, self._rows if self._seeks_ids else None)) is None:
             return False
         if frame.has_arrow_form:
             self._flush()

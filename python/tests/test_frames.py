@@ -118,6 +118,19 @@ def test_an_index_that_is_named_like_a_column_must_repeat_it():
             alluvion.sync(data, DB, table="t")
 
 
+def test_an_unnamed_index_is_kept_if_it_may_hold_the_ids():
+    by_id = pandas.DataFrame.from_dict({101: {"v": "a"}, 102: {"v": "b"}}, orient="index")
+    alluvion.sync(by_id, DB, table="ids")
+    assert rows("select index, v from ids order by 1") == [(101, "a"), (102, "b")]
+
+    plain = pandas.DataFrame({"v": [3, 1, 2]})
+    numbered = [plain.sort_values("v"), pandas.concat([plain, plain]), [plain[:2], plain[2:]]]
+    for at, data in enumerate(numbered):
+        alluvion.sync(data, DB, table=f"t{at}")
+    alluvion.sync(plain[plain.v > 1], DB, table="keyed", key="v")
+    assert rows("select table_name from information_schema.columns where column_name = 'index'") == [("ids",)]
+
+
 def test_the_largest_integers_of_polars_are_kept():
     alluvion.sync(polars.DataFrame({"n": [2**100]}, schema={"n": polars.Int128}), DB, table="t")
     assert rows("select n from t") == [(2**100,)]
