@@ -24,6 +24,7 @@ const SETTINGS: &[&str] = &[
     "max_replication_slots=400",
     "max_wal_senders=100",
     "max_wal_size=1GB",
+    "max_slot_wal_keep_size=50GB",
     "shared_buffers=32MB",
     "password_encryption=scram-sha-256",
 ];

@@ -28,6 +28,16 @@ fn an_idle_slot_moves_on_and_status_shows_what_it_keeps() {
 }
 
 #[test]
+fn a_new_slot_gets_a_warning_if_the_server_would_keep_any_amount_of_log_for_it() {
+    let (server, warning) = (Server::with(&["max_slot_wal_keep_size = -1"]), "set max_slot_wal_keep_size");
+    let unlimited = Pair::on(&server, TABLE);
+    unlimited.sync(LOG).says(warning);
+    for pair in [unlimited, Pair::new(TABLE)] {
+        assert!(!pair.sync(LOG).stderr.contains(warning));
+    }
+}
+
+#[test]
 fn a_slot_that_is_lost_or_made_anew_stops_the_run_until_a_full_refresh() {
     let pair = Pair::new(TABLE);
     pair.sync(LOG);

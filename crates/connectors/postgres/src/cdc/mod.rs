@@ -168,7 +168,9 @@ impl Log for PostgresSource {
                 }
                 None => {
                     slot::large_idle_others(client)?.into_iter().for_each(&mut *warn);
-                    (slot.create(client)?, None, None)
+                    let lsn = slot.create(client)?;
+                    slot::unlimited_retention(client)?.into_iter().for_each(&mut *warn);
+                    (lsn, None, None)
                 }
             };
             let Slot { server, timeline, .. } = slot;

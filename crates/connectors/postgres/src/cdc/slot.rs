@@ -137,13 +137,24 @@ impl Slot {
         record(client, &sql, &[Some(&self.name)]).map(|Created { lsn }| lsn)
     }
 
-    /// Says whether there was one.
+    /// Says whether the slot existed.
     pub fn drop(&self, client: &mut Client) -> Result<bool> {
         if self.exists() {
             client.query("SELECT pg_drop_replication_slot($1)", &[Some(&self.name)])?;
         }
         Ok(self.exists())
     }
+}
+
+/// A warning for a new slot, if the server would keep log for it until its disk is full.
+pub fn unlimited_retention(client: &mut Client) -> Result<Option<String>> {
+    let sql = "SELECT name FROM pg_settings WHERE name = 'max_slot_wal_keep_size' AND setting = '-1'";
+    Ok(client.values(sql, &[])?.next().map(|setting| {
+        format!(
+            "the source now keeps its log for this sync without a limit, so its disk can fill up if the sync stops running; \
+             set {setting} there, and run `alluvion reset --all` before you remove the sync"
+        )
+    }))
 }
 
 /// Warnings of other syncs' slots for which the server keeps more log than it otherwise would. Such a slot may have lost
