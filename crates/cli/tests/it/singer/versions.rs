@@ -63,6 +63,17 @@ fn an_unchanged_or_resumed_version_removes_nothing() {
 }
 
 #[test]
+fn records_without_a_version_survive_the_activation_that_follows_them() {
+    assert_eq!(as_source(&project(), &["9 !1", "8 !2", "1 2 3 !3"]), json!([1, 2, 3]));
+    let folder = Folder::new();
+    as_target(&folder, &["1 !1"]);
+    run_target(&folder, json!({"batch_size_rows": 2}), &messages("2 3 . 4 !2"))
+        .exits(0)
+        .says("the records had no version");
+    assert_eq!(ids(&folder), json!([1, 2, 3, 4]));
+}
+
+#[test]
 fn an_activation_before_the_records_sweeps_only_if_the_tap_is_seen_to_end_well() {
     let history = ["!1 1:1 1:2", "!2 2:2 ."];
     assert_eq!(as_source(&project(), &history), json!([2]));

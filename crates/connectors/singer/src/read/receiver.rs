@@ -10,11 +10,11 @@ use super::versions::{Stored, Verdict, Versions};
 /// What the state that a tap has started from says of a stream.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Start {
-    /// It has a bookmark for it, or may have one.
+    /// The state has a bookmark for the stream, or may have one.
     Resumed,
-    /// It has none, but that of another stream may hold for it, as a parent's does for its children.
+    /// The stream has no bookmark, but another stream's may apply to it, as a parent's does to its children.
     Unmarked,
-    /// Nothing in it holds the stream back.
+    /// The tap reads the stream from its beginning.
     Beginning,
 }
 
@@ -63,15 +63,22 @@ pub struct Versioned<'o> {
 struct VersionedTable {
     name: String,
     opened: Opened,
-    /// The tap sends all its records.
-    is_full: bool,
-    /// Nothing tells whether its records are new, or those that an earlier job has appended.
-    may_repeat: bool,
-    /// It is refreshed, but the tap may still go on from its state.
-    is_refreshed_in_part: bool,
+    sent: Sent,
     versions: Versions,
-    /// Something has come for it since its last commit.
+    /// A record or a version has arrived since the table's last commit.
     has_news: bool,
+}
+
+/// Which of a stream's records the tap sends in this job.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sent {
+    All,
+    /// A full refresh has asked for all, but the rest of the tap's state may hold some back.
+    PerhapsAll,
+    /// The new ones, or any that can be loaded twice without harm.
+    Changes,
+    /// Nothing tells whether they are new, or those that an earlier job has appended.
+    PerhapsRepeats,
 }
 
 impl<'o> Versioned<'o> {
@@ -88,9 +95,9 @@ impl<'o> Versioned<'o> {
     }
 
     fn refuse_repeats(&self, of: CommitOf) -> Result<()> {
-        let repeats = |VersionedTable { opened, may_repeat, versions, .. }: &&VersionedTable| {
+        let repeats = |VersionedTable { opened, sent, versions, .. }: &&VersionedTable| {
             let is_replaced = versions.verdict(of == CommitOf::End) == Verdict::Sweep && !opened.is_shared;
-            *may_repeat && versions.has_gathered() && !is_replaced
+            *sent == Sent::PerhapsRepeats && versions.has_gathered() && !is_replaced
         };
         let Some(table) = self.tables.iter().find(repeats) else { return Ok(()) };
         Err(Error::config("the stream has no key and no bookmark, so append may store its records again")
@@ -102,16 +109,16 @@ impl<'o> Versioned<'o> {
 
     /// Decides whether the table's next commit sweeps, and gives it its position after that.
     fn close(&mut self, table: usize, of: CommitOf) {
-        let VersionedTable { opened, is_full, is_refreshed_in_part, versions, has_news, .. } = &mut self.tables[table];
+        let VersionedTable { opened, sent, versions, has_news, .. } = &mut self.tables[table];
         let verdict = match versions.verdict(of == CommitOf::End && self.knows_end) {
-            _ if *is_full => Verdict::Sweep,
+            _ if *sent == Sent::All => Verdict::Sweep,
             // The tap has yet to show that it ends well.
             Verdict::Sweep if matches!(of, CommitOf::Table(_)) => Verdict::Keep,
             Verdict::Sweep if opened.is_shared => Verdict::Doubt("other syncs load the table too"),
             verdict => verdict,
         };
         match verdict {
-            Verdict::Keep if *is_refreshed_in_part => self.output.warn(
+            Verdict::Keep if *sent == Sent::PerhapsAll => self.output.warn(
                 opened.id,
                 "the full refresh deleted no rows, because the rest of the tap's state may hold for this stream; refresh all tables"
                     .to_owned(),
@@ -129,30 +136,29 @@ impl<'o> Versioned<'o> {
 
 impl Receiver for Versioned<'_> {
     fn open(&mut self, table: Table, start: Start) -> Result<()> {
-        let (name, mut is_full) = (table.source.name.clone(), table.extract == Extract::Full);
+        let (name, is_full) = (table.source.name.clone(), table.extract == Extract::Full);
         let may_sweep = table.mode.sweeps() && table.deletes != Deletes::Ignore;
         let is_settled = ["mode", "cursor", "extract"].iter().any(|key| table.settings.contains_key(*key));
         let appends_blindly = table.mode.appends() && table.key.is_empty() && !is_settled && start != Start::Resumed;
         let opened = self.output.open(table)?;
         let may_repeat = appends_blindly && opened.has_rows && opened.position.is_some() && !opened.is_refreshed;
         let is_refreshed = opened.is_refreshed && may_sweep && !opened.is_shared;
-        is_full |= is_refreshed && start == Start::Beginning;
-        let is_refreshed_in_part = is_refreshed && !is_full && opened.has_rows;
+        let sent = if is_full || (is_refreshed && start == Start::Beginning) {
+            Sent::All
+        } else if is_refreshed && opened.has_rows {
+            Sent::PerhapsAll
+        } else if may_repeat {
+            Sent::PerhapsRepeats
+        } else {
+            Sent::Changes
+        };
         let stored = match opened.position.as_ref().map(read_position) {
             Some(Err(_)) if opened.is_refreshed => None,
             stored => stored.transpose().map_err(|error| error.of_source_table(&name))?,
         };
         let stored = stored.unwrap_or(Stored { version: None, has_adopted_rows: opened.keeps_rows });
         let versions = Versions::new(stored, opened.has_rows);
-        self.tables.push(VersionedTable {
-            name,
-            opened,
-            is_full,
-            may_repeat,
-            is_refreshed_in_part,
-            versions,
-            has_news: false,
-        });
+        self.tables.push(VersionedTable { name, opened, sent, versions, has_news: false });
         Ok(())
     }
 
@@ -179,7 +185,8 @@ impl Receiver for Versioned<'_> {
     }
 
     fn activate(&mut self, table: usize, version: i64, may_be_partial: bool) -> Result<()> {
-        if self.tables[table].versions.is_ended_by(version) {
+        let versions = &self.tables[table].versions;
+        if versions.has_met_version() && versions.is_ended_by(version) {
             self.version(table, version)?;
         }
         self.tables[table].versions.activate(version, may_be_partial);

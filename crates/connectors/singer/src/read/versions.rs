@@ -22,6 +22,8 @@ pub struct Versions {
     /// What has been gathered since the last commit, and whether this job has committed records before.
     has_gathered: bool,
     has_committed: bool,
+    /// A message of this job has named a version.
+    has_met_version: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -38,6 +40,8 @@ enum Activation {
     /// It came before any record, in a stream that may continue from a bookmark.
     LeadingPart,
     Trailing,
+    /// It came after records without a version, some of which are committed.
+    Late,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -62,7 +66,12 @@ impl Versions {
         self.open.map(|open| open.version).or(self.stored.version)
     }
 
+    pub fn has_met_version(&self) -> bool {
+        self.has_met_version
+    }
+
     pub fn meet(&mut self, version: i64) {
+        self.has_met_version = true;
         if self.newest().is_some_and(|newest| version <= newest) {
             return;
         }
@@ -73,15 +82,17 @@ impl Versions {
         }
     }
 
-    /// An activation that is the first word of a version also counts for the records without one before it.
+    /// If no message has named a version yet, the records so far belong to this one.
     pub fn activate(&mut self, version: i64, may_be_partial: bool) {
         if self.stored.version.is_none() && self.open.is_none() && self.has_committed {
             self.stored.version = Some(version);
         }
+        let is_late = self.has_committed && !self.has_met_version;
         self.meet(version);
         if let Some(open) = self.open.as_mut().filter(|open| open.version == version) {
             let is_trailing = open.has_records || open.activation.is_some();
             open.activation = Some(match (is_trailing, may_be_partial) {
+                _ if is_late || open.activation == Some(Activation::Late) => Activation::Late,
                 (true, _) => Activation::Trailing,
                 (false, true) => Activation::LeadingPart,
                 (false, false) => Activation::Leading,
@@ -113,6 +124,9 @@ impl Versions {
             None => Verdict::Keep,
             // This is how an incremental stream starts every run.
             Some(Activation::Leading | Activation::LeadingPart) if version.is_none() => Verdict::Keep,
+            Some(Activation::Late) => {
+                Verdict::Doubt("the records had no version, and some were committed before it; `extract: full` sweeps")
+            }
             Some(Activation::LeadingPart) => {
                 Verdict::Doubt("it came before the records of a stream that has a bookmark")
             }
