@@ -23,8 +23,9 @@ pub struct Events {
     stream: ChangeStream<RawDocumentBuf>,
     /// See [`has_images`].
     pub has_images: bool,
-    /// Events are received many at a time, so that one [look ahead](super::versions) answers for them all.
-    gathers: bool,
+    /// After an update of one of these, further events are received at once, so that one [look ahead](super::versions)
+    /// answers for them all. That delays them, so no other event starts it.
+    appended: Vec<SourceTable>,
     /// The next answers of [`Self::next`].
     ready: VecDeque<Option<Event>>,
 }
@@ -59,7 +60,8 @@ impl Events {
         let documents = if has_images { FullDocumentType::WhenAvailable } else { FullDocumentType::UpdateLookup };
         // With both the changed fields and the document, an event could pass the 16 MB that it may have.
         let events = Self::of_tables(server, tables, doc! {"updateDescription": 0}, Some(documents), from)?;
-        Ok(Self { has_images, gathers: tables.iter().any(|table| table.lists_changes()), ..events })
+        let appended = tables.iter().filter(|table| table.lists_changes()).map(|table| table.source.clone()).collect();
+        Ok(Self { has_images, appended, ..events })
     }
 
     /// The events without their documents.
@@ -90,7 +92,7 @@ impl Events {
     fn start(watch: Watch<'_>, from: Time) -> Result<Self> {
         let watch = watch.start_at_operation_time(from.to_bson()).max_await_time(HEARTBEAT);
         let stream = watch.run().map_err(classify)?.with_type();
-        Ok(Self { stream, has_images: false, gathers: false, ready: VecDeque::new() })
+        Ok(Self { stream, has_images: false, appended: Vec::new(), ready: VecDeque::new() })
     }
 
     pub fn has_one_at(server: &Server, database: &str, time: Time) -> Result<bool> {
@@ -115,7 +117,9 @@ impl Events {
         }
         let (first, started) = (self.receive()?, Instant::now());
         let goes_on = |event: &Event| event.operation() != "invalidate";
-        let (mut has_more, mut bytes) = (self.gathers && first.as_ref().is_some_and(goes_on), 0);
+        let looks_ahead =
+            |event: &Event| event.operation() == "update" && self.appended.iter().any(|table| event.concerns(table));
+        let (mut has_more, mut bytes) = (first.as_ref().is_some_and(looks_ahead), 0);
         while has_more && bytes < MOST_READY_BYTES && started.elapsed() < 4 * HEARTBEAT {
             let next = self.receive()?;
             has_more = next.as_ref().is_some_and(goes_on);
