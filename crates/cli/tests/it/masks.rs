@@ -279,7 +279,32 @@ fn an_excluded_column_of_a_file_does_not_come_in_under_a_new_name() {
 }
 
 #[test]
-fn names_that_differ_in_a_symbol_are_not_alike() {
+fn each_hidden_column_that_a_header_lacks_needs_its_own_successor() {
+    let folder = Folder::new();
+    let hide =
+        |names: &str| configure(&folder, "'in/*.csv'", &format!("name: t, extract: incremental, exclude: [{names}]"));
+    hide("ssn, phone, tel");
+    folder.write("in/a.csv", "id,ssn,phone\n1,x,y\n").ok("run");
+    folder.write("in/b.csv", "id,tel,social\n2,y,hunter2\n").run("run").exits(2).says("`social` may have its values");
+    hide("ssn, phone, tel, social");
+    folder.ok("run --full-refresh");
+    std::fs::remove_file(folder.path("in/a.csv")).unwrap();
+    folder.write("in/c.csv", "id,tel,social,city\n3,y,hunter2,Oslo\n").ok("run");
+    assert_eq!(folder.rows("select city from t where id = 3"), json!([["Oslo"]]));
+    assert_nowhere(&folder, "hunter2");
+
+    let folder = Folder::new();
+    configure(&folder, "'in/*.csv'", "name: t, exclude: [ssn]");
+    folder.write("in/a.csv", "id,ssn\n1,x\n").write("in/b.csv", "id,social,city\n2,hunter2,Oslo\n");
+    folder.run("run").exits(2).says("`social` may have its values");
+}
+
+#[test]
+fn a_name_with_an_added_symbol_is_alike_but_one_with_another_symbol_is_not() {
+    project("t.jsonl", r#"{"id": 1, "ssn": 2, "SSN#": 3}"#, "exclude: [ssn]")
+        .run("run")
+        .exits(2)
+        .says("not the field `SSN#`");
     let folder = project("t.jsonl", r#"{"id": 1, "Price $": 2, "Price €": 3}"#, "exclude: ['Price $']");
     folder.ok("run");
     assert_eq!(folder.rows("select price from t"), json!([[3]]));

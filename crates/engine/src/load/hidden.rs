@@ -30,9 +30,13 @@ impl Loader<'_> {
         match pending.tally.column_order.as_slice() {
             _ if self.table.selection.exclude.is_empty() && self.table.masks.is_empty() => Vec::new(),
             [] => {
-                let earlier = self.sync_state().into_iter().flat_map(|sync_state| &sync_state.column_order);
-                let all: IndexSet<&String> = earlier.chain(pending.tally.headers.iter().flatten()).collect();
-                all.into_iter().cloned().collect()
+                let earlier = self.sync_state().map_or(&[][..], |sync_state| &sync_state.column_order);
+                let all = || [earlier].into_iter().chain(pending.tally.headers.iter().map(Vec::as_slice));
+                let is_hidden = |name: &&String| is_hidden(self.table, &config_names(self.rules, &[name]).concat());
+                // Only one header's hidden columns are kept, so that a renamed one does not count twice.
+                let fullest = all().max_by_key(|header| header.iter().filter(is_hidden).count()).unwrap_or_default();
+                let kept = all().flatten().filter(|name| !is_hidden(name) || fullest.contains(name));
+                kept.collect::<IndexSet<_>>().into_iter().cloned().collect()
             }
             names => names.to_vec(),
         }
@@ -42,9 +46,13 @@ impl Loader<'_> {
     /// and if no record has the name itself, that name inside an object.
     pub fn refuse_look_alikes(&self, pending: &Pending) -> Result<()> {
         let table = self.table;
-        let spelled =
-            |path: &str| Vec::from_iter(path.split('.').map(|part| part.to_lowercase().replace(['_', '-', ' '], "")));
+        let is_separator = |letter: char| "_- .".contains(letter);
         for name in table.selection.exclude.iter().chain(table.masks.iter().map(|rule| &rule.field)) {
+            // `ssn` is like `SSN#`, but `Price $` is not like `Price €`.
+            let has_symbol = name.contains(|letter: char| !letter.is_alphanumeric() && !is_separator(letter));
+            let is_ignored = |letter: char| if has_symbol { is_separator(letter) } else { !letter.is_alphanumeric() };
+            let spelled =
+                |path: &str| Vec::from_iter(path.split('.').map(|part| part.to_lowercase().replace(is_ignored, "")));
             let is_unmet = self.unmet_fields.contains(&name) && !pending.tally.fields_met.contains(name);
             let parts = spelled(name);
             let is_alike = |path: &&str| match spelled(path) {
@@ -72,22 +80,21 @@ impl Loader<'_> {
         let headers = Vec::from_iter(pending.tally.headers.iter().map(|header| self.as_in_config(header)));
         let earlier = self.sync_state().map_or(&[][..], |sync_state| &sync_state.column_order);
         let earlier = Vec::from_iter(earlier.iter().flat_map(|name| config_names(self.rules, &[name])));
-        let is_hidden = |name: &&String| table.is_masked(name) || is_excluded(table, name);
+        let is_hidden = |name: &&String| is_hidden(table, name);
+        let count_hidden = |header: &Vec<String>| header.iter().filter(is_hidden).count();
+        let most = headers.iter().chain([&earlier]).map(count_hidden).max().unwrap_or(0);
         let hidden: IndexSet<&String> = earlier.iter().chain(headers.iter().flatten()).filter(is_hidden).collect();
         for name in hidden {
             let (with, without): (Vec<_>, Vec<_>) = headers.iter().partition(|header| header.contains(name));
             let is_new = |column: &&String| !earlier.contains(column) && !with.iter().any(|own| own.contains(column));
-            // Files that come together may be of different kinds, unless they are as wide.
-            let is_alike =
-                |header: &&Vec<String>| earlier.contains(name) || with.iter().any(|own| own.len() == header.len());
-            for header in without.into_iter().filter(is_alike) {
-                let new = Vec::from_iter(header.iter().filter(is_new));
-                let has_successor = new.iter().any(|column| table.hides(column));
-                if let Some(suspect) = new.iter().find(|column| !has_successor && is_unguarded(table, column)) {
+            // With as many hidden columns as any header, each missing one has a hidden successor.
+            for header in without.into_iter().filter(|header| count_hidden(header) < most) {
+                if let Some(suspect) = header.iter().filter(is_new).find(|column| is_unguarded(table, column)) {
                     let message =
                         format!("a header lacks the hidden column `{name}`, so `{suspect}` may have its values");
                     let hint = format!(
-                        "exclude or mask the column that has them; if none has, allow that with {}",
+                        "exclude or mask the column that has them; if none has, allow that with {}, or take `{name}` out \
+                         of the config if no file has it any more",
                         no_mask(suspect)
                     );
                     return Err(Error::config(message).hint(hint).at_key(key_that_hides(table, name)));
@@ -106,7 +113,7 @@ impl Loader<'_> {
             return Ok(());
         };
         let [then, now] = [&sync_state.column_order, &now].map(|names| self.as_in_config(names));
-        for name in then.iter().filter(|name| table.is_masked(name) || is_excluded(table, name)) {
+        for name in then.iter().filter(|name| is_hidden(table, name)) {
             let Some(suspects) = suspects(table, &then, &now, name) else { continue };
             let (change, remedy) = match (now.contains(name), suspects.first()) {
                 (false, Some(_)) => ("is gone from the source", format!("take `{name}` out of the config")),
@@ -174,6 +181,10 @@ fn neighbours<'c>(columns: &'c [String], others: &[String], name: &String) -> (O
 /// Whether its values would be loaded as they are, although the config has not said so in as many words.
 fn is_unguarded(table: &Table, name: &str) -> bool {
     !table.hides(name) && table.columns.get(name).is_none_or(|column| column.mask.is_none())
+}
+
+fn is_hidden(table: &Table, name: &str) -> bool {
+    table.is_masked(name) || is_excluded(table, name)
 }
 
 fn is_excluded(table: &Table, name: &str) -> bool {
