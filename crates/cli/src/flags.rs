@@ -2,7 +2,7 @@
 //! given is checked like the project file.
 
 use alluvion::registry::{TABLE_KEYS, read_settings};
-use alluvion::{DestinationSpec, Input, SourceSpec, SyncConfig, load_project};
+use alluvion::{DestinationSpec, Input, SourceSpec, SyncConfig, load_project, yaml};
 use alluvion_core::{Content, Entries, Error, Node, Place, Result, Tables};
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
@@ -177,7 +177,7 @@ impl TableFlags {
             let Some(last) = values.last() else { continue };
             let takes_all = is_list(schema) || (key == "sheet" && values.len() > 1);
             let node = match takes_all {
-                true if is_list(&schema["items"]) => lists(&flag, &values),
+                true if is_list(&schema["items"]) => lists(&flag, &values)?,
                 true => list(&flag, &values),
                 false => text(&flag, last),
             };
@@ -233,29 +233,17 @@ fn list(flag: &str, values: &[&str]) -> Node {
 }
 
 /// A list of lists. Each value is written as in the project file, with or without the outer brackets.
-fn lists(flag: &str, values: &[&str]) -> Node {
-    let items = values.iter().flat_map(|value| items_of(value)).map(|item| list(flag, &items_of(item)));
-    Node::new(Content::List(items.collect()), Place::Flag(flag.into()))
-}
-
-/// The items of `a, [b, c]` or `[a, [b, c]]`.
-fn items_of(list: &str) -> Vec<&str> {
-    fn split(text: &str) -> Vec<&str> {
-        let mut depth = 0;
-        let ends_item = |character| {
-            depth += i32::from(character == '[') - i32::from(character == ']');
-            character == ',' && depth == 0
+fn lists(flag: &str, values: &[&str]) -> Result<Node> {
+    let mut items = Vec::new();
+    for value in values {
+        let outer = yaml::parse(&format!("--{flag}"), format!("[{value}]").as_bytes())?;
+        let inner = match &outer.children()[..] {
+            [only] if matches!(only.content, Content::List(_)) => only.children(),
+            several => several.to_vec(),
         };
-        text.split(ends_item)
-            .map(|item| item.trim().trim_matches(['"', '\'']))
-            .filter(|item| !item.is_empty())
-            .collect()
+        items.extend(inner.into_iter().cloned());
     }
-    let items = split(list);
-    match items[..] {
-        [only] => only.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).map_or(items, split),
-        _ => items,
-    }
+    Ok(Node::new(Content::List(items), Place::Flag(flag.into())))
 }
 
 fn has_flag(key: &str) -> bool {

@@ -46,7 +46,7 @@ pub fn unknown_tag(tag: &str) -> Error {
     Error::config(format!("the YAML tag `{tag}` has no meaning here")).hint("remove it, or put the value in quotes")
 }
 
-pub(super) fn parse(file: &str, bytes: &[u8]) -> Result<Node> {
+pub fn parse(file: &str, bytes: &[u8]) -> Result<Node> {
     let text = decode(file, bytes)?;
     let empty = || Error::config(format!("{file} is empty")).hint("list the project's syncs under `syncs:`");
     parse_text(file, &text, &text, &mut Own)?.ok_or_else(empty)
