@@ -25,6 +25,7 @@ pub fn run(sync: &SyncConfig, options: &RunOptions, observer: &mut dyn JobObserv
     }
 
     let (earlier, mut watched) = (since_last_success(sync, name, options), options.clone());
+    watched.awaits_hooks = !options.follow && !sync.hooks.after.is_empty();
     let caught_up = options.follow.then(|| AfterCatchUp::watch(&sync.hooks.after, name, earlier.clone(), &mut watched));
     let mut outcome = recorded(sync, options, || load(sync, &watched, observer));
     let result = caught_up.and_then(|after| after.result()).or_else(|| {
@@ -32,12 +33,26 @@ pub fn run(sync: &SyncConfig, options: &RunOptions, observer: &mut dyn JobObserv
         let changed = hooks::changed(earlier.iter().chain(tables));
         Some(hooks::run(&sync.hooks.after, &JobFacts { sync: name, id, status: *status, changed }, options))
     });
-    if let Some(Err(error)) = result {
-        outcome.errors.push(error);
-        // The failure is stored even if a signal has caused it.
-        record_failure(sync, &RunOptions { stop: Stop::default(), ..options.clone() }, &mut outcome);
+    match result {
+        Some(Err(error)) => {
+            outcome.errors.push(error);
+            // The failure is stored even if a signal has caused it.
+            record_failure(sync, &RunOptions { stop: Stop::default(), ..options.clone() }, &mut outcome);
+        }
+        Some(Ok(())) => record_end_of_hooks(sync, options, &mut outcome),
+        None => {}
     }
     outcome
+}
+
+/// If this is not stored, the next job only lists the same tables as changed again.
+fn record_end_of_hooks(sync: &SyncConfig, options: &RunOptions, outcome: &mut Outcome) {
+    let job = outcome.report.as_mut().map(|report| &mut report.job).filter(|_| !outcome.is_unrecorded);
+    let Some(job) = job.filter(|job| job.attempt.awaits_hooks) else { return };
+    job.attempt.awaits_hooks = false;
+    if let Err(error) = sync.destination.with(Access::Write, options, |open| open.history().save_job(job)) {
+        tracing::warn!("cannot record that the `after` hooks have run: {error}");
+    }
 }
 
 /// For a sync that has none of the tables of `--table`, and so runs no hook. Files may yet be made by `before`.
@@ -50,7 +65,7 @@ fn without_chosen_tables(sync: &SyncConfig, options: &RunOptions) -> Option<Outc
     plan.matching(&options.tables).is_empty().then(|| Outcome { table_names, ..Outcome::default() })
 }
 
-/// What earlier jobs have loaded without a good end, which `after` may not have dealt with.
+/// What the jobs since the last success have loaded. A job whose `after` hooks were cut off is no success.
 fn since_last_success(sync: &SyncConfig, name: &str, options: &RunOptions) -> Vec<TableOutcome> {
     if sync.hooks.after.is_empty() {
         return Vec::new();
@@ -59,6 +74,9 @@ fn since_last_success(sync: &SyncConfig, name: &str, options: &RunOptions) -> Ve
     let options = RunOptions { first_wait: Duration::from_millis(50), ..options.clone() };
     let jobs =
         sync.destination.with(Access::Preview, &options, |open| open.history().jobs_of_sync(name, MOST_EARLIER_JOBS));
-    let unfinished = jobs.unwrap_or_default().into_iter().take_while(|job| job.status != Status::Succeeded);
+    let unfinished = jobs
+        .unwrap_or_default()
+        .into_iter()
+        .take_while(|job| job.status != Status::Succeeded || job.attempt.awaits_hooks);
     unfinished.flat_map(|job| job.tables).collect()
 }

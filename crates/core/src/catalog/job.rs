@@ -59,6 +59,8 @@ pub struct Attempt {
     pub resumed_at: Option<Timestamp>,
     /// How many attempts before it have failed.
     pub earlier_failures: u32,
+    /// Its `after` hooks have not run to their end.
+    pub awaits_hooks: bool,
 }
 
 /// An error as a job keeps it, with no secret in it.

@@ -25,6 +25,8 @@ pub struct RunOptions {
     pub trigger: Trigger,
     /// For a caller that has told others of the job. A job that continues an unfinished first load keeps that load's id.
     pub job_id: Option<String>,
+    /// See [`Attempt::awaits_hooks`].
+    pub awaits_hooks: bool,
     pub dry_run: bool,
     pub full_refresh: bool,
     /// The source tables to run, if not all. The other tables of their log keep their place in it.
@@ -61,6 +63,7 @@ impl Default for RunOptions {
         Self {
             trigger: Trigger::Command,
             job_id: None,
+            awaits_hooks: false,
             dry_run: false,
             full_refresh: false,
             tables: Vec::new(),
@@ -112,7 +115,12 @@ impl RunOptions {
             None if self.is_partial() || self.shard.is_some() => JobScope::SomeTables,
             None => JobScope::AllTables,
         };
-        Attempt { trigger: Some(self.trigger), scope: Some(scope), ..Attempt::default() }
+        Attempt {
+            trigger: Some(self.trigger),
+            scope: Some(scope),
+            awaits_hooks: self.awaits_hooks,
+            ..Attempt::default()
+        }
     }
 
     pub(crate) fn chooses(&self, table: &Table) -> bool {

@@ -29,6 +29,7 @@ pub const JOB_RECORDS: StateTable = StateTable {
         ("scope", TEXT),
         ("resumed_at", TIME),
         ("earlier_failures", NUMBER),
+        ("pending_hooks", TEXT),
         ("errors", TEXT),
     ],
     ..JOBS
@@ -98,10 +99,11 @@ pub fn save_job(database: &mut Database<'_>, job: &Job) -> Result<()> {
     mark_interrupted(database, job)?;
     let times = [time(job.started_at), job.finished_at.and_then(time)];
     let row = [cell(&job.id), job.sync.clone(), cell(word(job.status))].into_iter().chain(times);
-    let Attempt { trigger, scope, resumed_at, earlier_failures } = job.attempt;
+    let Attempt { trigger, scope, resumed_at, earlier_failures, awaits_hooks } = job.attempt;
     let attempt = [trigger.map(word), scope.map(word), resumed_at.and_then(time), cell(earlier_failures)];
     let errors = (!job.errors.is_empty()).then(|| json(&job.errors)).transpose()?;
-    insert(database, &JOB_RECORDS, &[row.chain(attempt).chain([errors]).collect()])?;
+    let hooks = awaits_hooks.then(|| "after".to_owned());
+    insert(database, &JOB_RECORDS, &[row.chain(attempt).chain([hooks, errors]).collect()])?;
     add(database, &job.id, &job.tables, &job.events)
 }
 
@@ -296,6 +298,7 @@ fn jobs(database: &mut Database<'_>, condition: &str, parameters: &[&str]) -> Re
                 scope: row.optional().and_then(from_word),
                 resumed_at: row.optional().and_then(from_micros),
                 earlier_failures: row.optional().and_then(|number| number.parse().ok()).unwrap_or(0),
+                awaits_hooks: row.optional().is_some(),
             },
             errors: row.optional().and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default(),
             tables: outcomes.remove(&id).unwrap_or_default(),

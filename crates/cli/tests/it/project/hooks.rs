@@ -120,6 +120,23 @@ fn after_gets_the_changes_that_a_failed_hook_has_missed() {
 }
 
 #[test]
+fn after_gets_the_changes_that_a_killed_hook_has_missed() {
+    let hooks =
+        format!("after: [{{command: [sh, -c, 'if test -e deadly; then kill -9 $PPID; fi'], when: changed}}, {TELL}]");
+    let folder = with_hooks(WAREHOUSE, &hooks);
+    folder.write("deadly", "").run("run");
+    assert!(!folder.path("told").exists());
+    std::fs::remove_file(folder.path("deadly")).unwrap();
+    folder.ok("run");
+    assert!(folder.read("told").ends_with("succeeded main.orders\n"));
+    folder.write("deadly", "").ok("run");
+    assert_eq!(
+        folder.rows("select pending_hooks from _alluvion.jobs order by started_at"),
+        json!([["after"], [null], [null]])
+    );
+}
+
+#[test]
 fn a_sync_without_the_chosen_table_runs_no_hook() {
     let source = Server::shared().database();
     source.sql("create table t (id int primary key)");
