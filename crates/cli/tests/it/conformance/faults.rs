@@ -109,7 +109,7 @@ impl Story {
         let mut unchanged = None;
         for &(call, ref description) in &self.calls_to_disturb::<W>(2) {
             // Without a log, these are read only for a warning, and a fault fails nothing.
-            if description.to_lowercase().contains(".\"logs\" as t") {
+            if description.to_lowercase().ends_with(" order by log_id") {
                 continue;
             }
             let mut trial = unchanged.take().unwrap_or_else(|| self.begin::<W>());
