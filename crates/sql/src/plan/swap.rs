@@ -33,7 +33,7 @@ pub fn check_names(catalog: &Catalog) -> Result<()> {
     let mut names = catalog.tables.iter().flat_map(|table| &table.columns).map(|column| column.name.to_lowercase());
     names.find(|name| name.starts_with(NEW) || name.starts_with(OLD)).map_or(Ok(()), |name| {
         Err(Error::config(format!("the column {name} starts like those with which Alluvion changes a type"))
-            .hint("`rename` or `exclude` the field"))
+            .hint("`exclude` the field, or rename it at the source"))
     })
 }
 
