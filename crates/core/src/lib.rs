@@ -61,7 +61,7 @@ pub use config::{added, mask, placeholders};
 pub use destination::capabilities::{Capabilities, CommitScope, RowAccess};
 pub use destination::comparison::{ColumnDifference, Compare, Comparison, Difference, DifferenceKind, RowValues};
 pub use destination::factory::{Access, DestinationConfig, DestinationFactory, Helper, OpenOptions};
-pub use destination::history::Versioning;
+pub use destination::history::{RecordsPerKey, Versioning};
 pub use destination::load::{
     Adjustment, Applied, Batches, Commit, JobEntries, LoadPlan, Loads, NewestWins, OwnRows, Part, Sink, StoredBatches,
     weight,

@@ -79,6 +79,57 @@ fn a_time_cursor_dates_a_version_but_never_before_the_one_before() {
 }
 
 #[test]
+fn each_dated_record_of_one_load_is_a_version_and_a_reread_adds_none() {
+    let record = |(id, note, month): (u32, &str, u32)| {
+        let at = format!("2024-{month:02}-01T00:00:00Z");
+        json!({"id": id, "note": note, "at": at, "gone": note == "gone", "items": [{"sku": note}]})
+    };
+    let months = "select id, t.note, cast(extract(month from t._sync_valid_from) as int) as since, \
+                  cast(extract(month from t._sync_valid_to) as int) as until, sku \
+                  from t left join t__items i on i.t__sync_id = t._sync_id and i._sync_version = t._sync_version \
+                  order by id, t._sync_version";
+    for site in Site::both() {
+        let flags = format!("{HISTORY} --cursor at --extract full --deleted-field gone --where \"note <> 'out'\"");
+        let mut records = [
+            (1, "c", 3),
+            (1, "a", 1),
+            (1, "lost", 2),
+            (1, "b", 2),
+            (2, "a", 1),
+            (2, "gone", 2),
+            (3, "a", 1),
+            (3, "out", 2),
+        ]
+        .map(record)
+        .to_vec();
+        site.sync(&records, &flags);
+        let first = json!([[1, "a", 1, 2, "a"], [1, "b", 2, 3, "b"], [1, "c", 3, null, "c"], [2, "a", 1, 2, "a"]]);
+        assert_eq!(site.rows(months), first);
+        for more in ["", "--unchanged rewrite", "--full-refresh"] {
+            site.sync(&records, &format!("{flags} {more}"));
+            assert_eq!(site.rows(months), first);
+        }
+
+        records.extend([(1, "a", 4), (1, "gone", 5), (1, "c", 6), (2, "d", 7), (2, "e", 8)].map(record));
+        for _ in 0..2 {
+            site.sync(&records, &flags);
+            let expected = json!([
+                [1, "a", 1, 2, "a"],
+                [1, "b", 2, 3, "b"],
+                [1, "c", 3, 4, "c"],
+                [1, "a", 4, 5, "a"],
+                [1, "c", 6, null, "c"],
+                [2, "a", 1, 2, "a"],
+                [2, "d", 7, 8, "d"],
+                [2, "e", 8, null, "e"]
+            ]);
+            assert_eq!((site.rows(months), site.rows(&faults("t", "id"))), (expected, json!([])));
+        }
+        site.run("verify", "");
+    }
+}
+
+#[test]
 fn ignored_fields_change_in_the_current_version() {
     for site in Site::both() {
         let flags = format!("{HISTORY} --history-ignore seen,items.views,tags");

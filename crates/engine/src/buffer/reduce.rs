@@ -10,6 +10,7 @@ use super::buckets::Buckets;
 use super::row_set::RowSet;
 use super::spill::damaged;
 use crate::shred::Version;
+use crate::value::Ordered;
 use crate::value::ids::RootId;
 
 const NO_ROW: u64 = u64::MAX;
@@ -20,9 +21,9 @@ pub enum Keep {
     /// The last upsert, and a delete that comes after it. A soft delete then keeps the upsert's values, as it would in a later load.
     #[default]
     UpsertAndDelete,
-    /// With both, a history would get another version whenever they are read again.
+    /// The last one, whether it is an upsert or a delete. If a history kept both, each reread would add a version.
     Last,
-    /// For cursors that come in order.
+    /// The last one for each value of the cursor. The values must arrive in order.
     LastOfEachCursor,
 }
 
@@ -33,6 +34,10 @@ pub struct KeyIndex(Buckets);
 pub struct Reduced {
     /// The root rows that another version has outdated.
     pub outdated: RowSet,
+    /// The outdated rows whose cursor equals that of their key's last version.
+    pub tied: RowSet,
+    /// The rows that a history keeps although their key has a later version, since their cursor dates them.
+    pub earlier_versions: RowSet,
     /// The upserts that a delete follows.
     pub deleted_later: RowSet,
     /// For a root row that lacks values: the row of the version before it, if that is in the load.
@@ -96,6 +101,8 @@ struct Reducer {
     keep: Keep,
     /// Each key's best upsert and best delete so far.
     best: HashMap<RootId, [Option<Candidate>; 2]>,
+    /// Each key's outdated upserts that have the cursor of its best one.
+    tied: HashMap<RootId, Vec<u64>>,
     arrivals: u64,
     reduced: Reduced,
 }
@@ -115,14 +122,25 @@ impl Reducer {
         let (length, rest) = rest.split_first_chunk()?;
         let (cursor, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
         self.arrivals += 1;
-        let candidate =
-            Some(Candidate { cursor: cursor.to_vec(), arrival: self.arrivals, row: u64::from_le_bytes(*row) });
         let both = self.best.entry(*id).or_default();
+        // A delete often has only its key. It then follows the versions that came before it.
+        let is_undated_delete = *is_delete != 0 && self.keep != Keep::LastOfEachCursor && Ordered::are_all_null(cursor);
+        let greatest = both.iter().flatten().filter(|_| is_undated_delete).map(|version| &version.cursor[..]).max();
+        let (ranked_by, arrival) = (greatest.unwrap_or(cursor).to_vec(), self.arrivals);
+        let candidate = Some(Candidate { cursor: ranked_by, arrival, row: u64::from_le_bytes(*row) });
         let previous = both.iter().flatten().max_by_key(|version| version.arrival).map(|version| version.row);
         if let Some(previous) = previous.filter(|&previous| *inherits != 0 && previous != NO_ROW) {
             self.reduced.predecessors.insert(u64::from_le_bytes(*row), previous);
         }
-        let best = both.get_mut(if self.keep == Keep::UpsertAndDelete { usize::from(*is_delete) } else { 0 })?;
+        let slot = if self.keep == Keep::UpsertAndDelete { usize::from(*is_delete) } else { 0 };
+        let best = both.get_mut(slot)?;
+        match best.as_ref().filter(|_| slot == 0 && !cursor.is_empty()) {
+            Some(best) if best.cursor == cursor && best.row != NO_ROW => {
+                self.tied.entry(*id).or_default().push(best.row)
+            }
+            Some(best) if is_undated_delete || best.cursor.as_slice() < cursor => drop(self.tied.remove(id)),
+            _ => {}
+        }
         let loser = if candidate > *best { std::mem::replace(best, candidate) } else { candidate };
         let is_outdated = |loser: &Candidate| self.keep != Keep::LastOfEachCursor || loser.cursor == cursor;
         note(&mut self.reduced.outdated, loser.filter(is_outdated));
@@ -130,6 +148,7 @@ impl Reducer {
     }
 
     fn end_bucket(&mut self) {
+        self.tied.drain().flat_map(|(_, rows)| rows).for_each(|row| self.reduced.tied.insert(row));
         for (_, [upsert, delete]) in self.best.drain() {
             if delete < upsert {
                 note(&mut self.reduced.outdated, delete);

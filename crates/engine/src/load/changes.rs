@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use alluvion_core::{Catalog, Error, Result, Role, Type};
+use alluvion_core::{Catalog, Error, RecordsPerKey, Result, Role, Type, Versioning};
 use arrow_array::{Array, ArrayRef, Int64Array, StringArray};
 use jiff::Timestamp;
 
 use super::finish::times;
 use super::tombstones::RESERVED_NUMBERS;
 use crate::buffer::pending::Pending;
+use crate::buffer::row_set::RowSet;
 use crate::buffer::segment::Segment;
 use crate::shred::Op;
 
@@ -40,19 +41,20 @@ pub struct Changes<'c> {
     pub segment: &'c Segment,
     pub roots: &'c [u32],
     pub numbering: Numbering,
-    /// See [`alluvion_core::Versioning::observed_at`].
-    pub observed_at: Timestamp,
+    pub versioning: &'c Versioning,
+    /// See [`crate::buffer::reduce::Reduced::earlier_versions`].
+    pub earlier_versions: &'c RowSet,
 }
 
 impl Changes<'_> {
-    /// Those of a history are as [`alluvion_core::Versioning`] describes them.
+    /// Those of a history are as [`Versioning`] describes them.
     pub fn column(&self, role: &Role) -> Result<ArrayRef> {
         let (segment, layout) = (self.segment, &self.segment.layout);
         let (rows, ops) = (self.roots.iter().map(|root| *root as usize), segment.bytes(layout.ops));
         let is_delete = |row: usize| ops[row] != Op::Upsert as u8;
         let given =
             layout.logged.and(layout.committed_at).or(layout.changed_at).map(|slot| segment.large_numbers(slot));
-        let observed_at = self.observed_at.as_microsecond();
+        let observed_at = self.versioning.observed_at.as_microsecond();
         let time = |row: usize| given.filter(|times| times.is_valid(row)).map_or(observed_at, |times| times.value(row));
         let numbers = |of: &dyn Fn(usize) -> i64| Arc::new(Int64Array::from_iter_values(rows.clone().map(of)));
         Ok(match (role, layout.logged) {
@@ -61,6 +63,12 @@ impl Changes<'_> {
             }
             (Role::ValidTo, _) => {
                 times(rows.map(|row| is_delete(row).then(|| time(row))).collect(), Type::TimestampTz)?
+            }
+            (Role::Version, None) if self.versioning.records == RecordsPerKey::Dated => {
+                numbers(&|row| match self.earlier_versions.contains(layout.first_row + row as u64) {
+                    true => time(row) - Timestamp::MIN.as_microsecond() + 1,
+                    false => RecordsPerKey::LAST,
+                })
             }
             (Role::Version, None) => numbers(&|_| 1),
             (Role::Version, Some(logged)) => numbers(&|row| segment.large_numbers(logged.transaction).value(row)),

@@ -1,4 +1,5 @@
-//! Finds the rows of a full extract that a different row with the same key has displaced. A plain repeat loses nothing.
+//! Finds the rows that a different row with the same key has displaced, only because it came later. A plain repeat loses
+//! nothing.
 
 use alluvion_core::{Error, Result, Stop};
 
@@ -14,10 +15,10 @@ use crate::job::memory::Budget;
 use crate::shred::{Op, Version};
 
 impl Loader<'_> {
-    /// A repeat of a configured key is a warning, and one of the source's own key is an error.
+    /// A repeat of the source's own key is an error, unless a cursor shows that a key may have versions. Any other is a warning.
     pub fn check_duplicates(&mut self, pending: &mut Pending, outdated: &RowSet, options: &RunOptions) -> Result<()> {
         let table = self.table;
-        if !table.cursor.is_empty() || outdated.is_empty() {
+        if outdated.is_empty() {
             return Ok(());
         }
         let Some((count, key)) = displaced(pending, outdated, Budget::new(options.memory), &options.stop)? else {
@@ -25,15 +26,16 @@ impl Loader<'_> {
         };
         let example = format!("such as {} = {}", table.row_key().join(", "), self.rules.show(&key));
         let (rows, differ) = if count == 1 { ("row", "differs") } else { ("rows", "differ") };
-        if table.has_unique_key() {
+        let same = if table.cursor.is_empty() { "key" } else { "key and cursor" };
+        if table.has_unique_key() && table.cursor.is_empty() {
             return Err(Error::data(format!("{count} {rows} {differ} from a later row with the same key, {example}"))
                 .hint(
                     "the source's key is not unique; name a longer `key`, or a `cursor` that says which row is newest",
                 ));
         }
         self.warn(format!(
-            "left out {count} {rows} that {differ} from a later row with the same key, {example}; to keep them, name a longer \
-             `key` (--key), or none"
+            "left out {count} {rows} that {differ} from a later row with the same {same}, {example}; to keep them, name a \
+             longer `key` (--key), or none"
         ));
         Ok(())
     }

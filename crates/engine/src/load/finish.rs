@@ -40,6 +40,7 @@ pub struct Finisher<'a> {
     pub catalog: &'a Catalog,
     pub placements: &'a [Option<Placement>],
     pub outdated: &'a RowSet,
+    pub earlier_versions: &'a RowSet,
     /// The root rows that are as stored.
     pub kept: &'a RowSet,
     pub truncated_at: Option<u64>,
@@ -179,8 +180,9 @@ impl<'a> Finisher<'a> {
         self.outdated.contains(number) || self.versioning.truncate.zip(layout.logged).is_some_and(is_undone)
     }
 
-    pub fn changes<'c>(&self, segment: &'c Segment, roots: &'c [u32]) -> Changes<'c> {
-        Changes { segment, roots, numbering: self.numbering, observed_at: self.versioning.observed_at }
+    pub fn changes<'c>(&'c self, segment: &'c Segment, roots: &'c [u32]) -> Changes<'c> {
+        let Self { numbering, versioning, earlier_versions, .. } = *self;
+        Changes { segment, roots, numbering, versioning, earlier_versions }
     }
 
     fn part_of(&self, op: u8) -> Option<Part> {

@@ -1,6 +1,6 @@
 //! What the destination of a history is told beside the records.
 
-use alluvion_core::{Catalog, Column, Extract, Role, Type, Unchanged, Versioning, is_within};
+use alluvion_core::{Catalog, Column, Extract, RecordsPerKey, Role, Type, Unchanged, Versioning, is_within};
 
 use super::loader::Loader;
 use crate::buffer::pending::Pending;
@@ -42,10 +42,11 @@ impl Loader<'_> {
         let has_spellings =
             catalog.tables.iter().flat_map(|own| &own.columns).any(|column| column.widened_from.is_some());
         let ignores = !ignored_columns.is_empty() || !ignored_tables.is_empty();
+        let is_from_log = pending.tally.last_change.is_some() || pending.tally.truncate.is_some();
         Versioning {
             observed_at,
             rewrites: ignores || has_spellings || table.is_shared || table.unchanged == Unchanged::Rewrite,
-            has_transactions: pending.tally.last_change.is_some() || pending.tally.truncate.is_some(),
+            records: if is_from_log { RecordsPerKey::Transactions } else { RecordsPerKey::One },
             truncate: pending.tally.truncate,
             ignored_columns,
             ignored_tables,

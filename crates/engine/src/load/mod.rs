@@ -1,6 +1,7 @@
 //! Turns buffered records into finished rows, and commits them to the destination.
 
 pub mod changes;
+mod dated;
 pub mod duplicates;
 pub mod files;
 pub mod finish;

@@ -81,7 +81,9 @@ impl Loader<'_> {
         self.warn_of_records(&pending);
         let mut reduced = pending.reduce(self.table.mode, &context.options.stop)?;
         let is_copy = self.table.extract == Extract::Log && self.table.source.takes_queries() && end.is_whole;
-        if is_copy || self.table.extract == Extract::Full {
+        if self.table.extract != Extract::Log && !self.table.cursor.is_empty() {
+            self.check_duplicates(&mut pending, &reduced.tied, context.options)?;
+        } else if self.table.cursor.is_empty() && (is_copy || self.table.extract == Extract::Full) {
             self.check_duplicates(&mut pending, &reduced.outdated, context.options)?;
         }
         // Such a destination cannot apply a delete to a row that it has just been given.
@@ -120,7 +122,12 @@ impl Loader<'_> {
             read: rows,
             kept: Kept::default(),
         };
-        self.keep_unchanged(context, &mut load, writes, is_whole).map(|()| load)
+        self.keep_unchanged(context, &mut load, writes, is_whole)?;
+        // `verify` and its repair look only at current versions.
+        if writes != Writes::Repaired {
+            load.keep_earlier_versions(&context.options.stop)?;
+        }
+        Ok(load)
     }
 
     fn warn_of_records(&mut self, pending: &Pending) {

@@ -60,6 +60,7 @@ fn write_spool(
         catalog,
         placements,
         outdated: &reduced.outdated,
+        earlier_versions: &reduced.earlier_versions,
         kept: &prepared.kept.records,
         truncated_at: pending.tally.truncated_at,
         mode: *mode,

@@ -64,6 +64,11 @@ impl Ordered {
         Self([kind].into_iter().chain((moment.nanos() ^ i128::MIN).to_be_bytes()).collect())
     }
 
+    /// Whether the bytes of several values, one after the other, are those of nulls.
+    pub fn are_all_null(bytes: &[u8]) -> bool {
+        bytes.iter().all(|byte| *byte == NULL)
+    }
+
     pub fn is_same_kind(&self, other: &Self) -> bool {
         self.0[0] == other.0[0]
     }

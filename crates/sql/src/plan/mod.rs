@@ -21,7 +21,7 @@ mod tenant;
 pub mod unchanged;
 mod withdraw;
 
-use alluvion_core::{Catalog, Column, LoadPlan, Part, Profile, Role, StoredColumn, Type};
+use alluvion_core::{Catalog, Column, LoadPlan, Part, Profile, RecordsPerKey, Role, StoredColumn, Type};
 use jiff::Timestamp;
 
 use crate::edit::Target;
@@ -138,7 +138,7 @@ impl<'a> Planner<'a> {
     /// Whether the rows can meet no earlier version of themselves.
     fn rows_are_all_new(&self) -> bool {
         self.load.compare.is_none()
-            && !self.load.versioning.has_transactions
+            && self.load.versioning.records == RecordsPerKey::One
             && (!self.load.mode.matches_by_key()
                 || self.load.matches_whole_rows()
                 || self.load.keys_are_new

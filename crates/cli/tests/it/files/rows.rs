@@ -118,6 +118,13 @@ fn different_rows_with_one_key_are_counted() {
     assert_eq!(csv(lines, "--key order", said), json!([[7, "lid"], [8, "pot"]]));
     assert_eq!(csv("id,v\n1,a\n1,a\n", "--key id", ""), json!([[1, "a"]]));
     assert_eq!(csv("id,v\n1,2\n1,1\n", "--key id --cursor v --extract full", ""), json!([[1, 2]]));
+    let (lines, said) = (
+        "id,v,w\n1,1,a\n1,1,b\n1,2,c\n1,2,d\n1,2,d\n",
+        "left out 1 row that differs from a later row with the same key and cursor",
+    );
+    for extract in ["full", "incremental"] {
+        assert_eq!(csv(lines, &format!("--key id --cursor v --extract {extract}"), said), json!([[1, 2, "d"]]));
+    }
 
     let folder = Folder::new();
     folder.load("t.jsonl", "{\"id\":1,\"tags\":[1,2]}\n{\"id\":1,\"tags\":[2,1]}\n", "--key id").says("left out 1 row");

@@ -1,12 +1,13 @@
 //! Lists what happens to each key, and works out from that which versions there are.
 //!
-//! A key's events are ordered by `txn`: 0 for its stored version, and else the number of a transaction. An upsert begins a version unless
-//! the event before it is an upsert with the same digest. The first delete after that closes the version.
+//! A key's events are ordered by `txn`: 0 for its stored version, and else the record's number ([`RecordsPerKey`]). An
+//! upsert begins a version unless the event before it is an upsert with the same digest. The first delete after that closes
+//! the version.
 
-use alluvion_core::{Column, Part, Role};
+use alluvion_core::{Column, Part, RecordsPerKey, Role};
 use jiff::Timestamp;
 
-use crate::plan::{Planner, Side, Statement, all, list, work};
+use crate::plan::{Planner, Purpose, Side, Statement, all, list, work};
 
 /// The kinds of event. A stored version counts as an upsert while it is current, and then as a delete.
 const UPSERT: u8 = 1;
@@ -34,6 +35,7 @@ impl Planner<'_> {
         )));
         statements.extend(self.analyze(&latest));
         statements.push(add(self.stored_events()));
+        statements.extend(self.drop_past_events());
         let compared = self.tables().skip(1).filter(|table| !self.load.versioning.ignored_tables.contains(table));
         statements.extend(
             compared
@@ -136,6 +138,18 @@ impl Planner<'_> {
             self.target(0),
             self.is_about("l", "t", 0)
         )
+    }
+
+    /// Of a key's dated records, the earlier ones count only if they lie after its stored version, so a reread adds nothing.
+    /// They also go if the last one has been left out of the load.
+    fn drop_past_events(&self) -> Option<Statement> {
+        let (events, last) = (self.scratch("events"), RecordsPerKey::LAST);
+        let is_same = all((0..self.catalog().root().key_names.len()).map(|at| format!("e.key_{at} = t.key_{at}")));
+        let has = |which: &str| format!("EXISTS (SELECT 1 FROM {events} AS e WHERE {is_same} AND {which})");
+        let (is_past, is_followed) =
+            (has("e.txn = 0 AND e.changed_at >= t.changed_at"), has(&format!("e.txn = {last}")));
+        let condition = format!("t.txn > 0 AND t.txn < {last} AND ({is_past} OR NOT {is_followed})");
+        (self.load.versioning.records == RecordsPerKey::Dated).then(|| self.remove(&events, &condition, Purpose::Work))
     }
 
     /// Queries for the checksums of the staged child rows, and of those of the current versions.

@@ -1,7 +1,7 @@
 //! Writes the versions that the events have given. One that is stored already may be written again in its place, as for
 //! the latest values of ignored fields.
 
-use alluvion_core::{Column, Part, Role};
+use alluvion_core::{Column, Part, RecordsPerKey, Role};
 
 use crate::plan::{Count, Planner, Purpose, Statement, counted, list, narrowed, work};
 
@@ -135,7 +135,8 @@ impl Planner<'_> {
 
     /// A deleted record leaves its own load time on the version, since a drop folder knows a file's rows by that.
     fn stamp_deleted(&self) -> Option<Statement> {
-        let is_due = self.is_staged(Part::SoftDeletes) && !self.load.versioning.has_transactions;
+        let records = self.load.versioning.records;
+        let is_due = self.is_staged(Part::SoftDeletes) && records != RecordsPerKey::Transactions;
         let time = self.name(self.catalog().root().load_time().filter(|_| is_due)?);
         let from = format!(
             "{} AS s JOIN {} AS v ON {}",
@@ -143,7 +144,9 @@ impl Planner<'_> {
             self.scratch("versions"),
             self.is_about("v", "s", 0)
         );
-        let condition = format!("{} AND {} AND v.txn = 0", self.same_row(0), self.is_of_version(0));
+        let last = if records == RecordsPerKey::Dated { RecordsPerKey::LAST } else { 1 };
+        let is_last = format!("s.{} = {last}", self.role_name(0, &Role::Version));
+        let condition = format!("{} AND {is_last} AND {} AND v.txn = 0", self.same_row(0), self.is_of_version(0));
         Some(work(self.target(0).update("t", &format!("{time} = s.{time}"), Some(&from), &condition)))
     }
 }
