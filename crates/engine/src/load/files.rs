@@ -28,10 +28,11 @@ impl Loader<'_> {
         }
     }
 
-    /// Files arrive in any order, so a new one may have older records.
+    /// Files arrive in any order, so a new one may have older records. A reload has all files, so no stored row counts.
     pub fn newest_wins(&self, catalog: &Catalog, pending: &Pending) -> Option<NewestWins> {
         let table = self.table;
-        let adds_files = table.source.is_files() && table.extract == Extract::Incremental;
+        let reloads = matches!(pending.files.correction, Some(Correction::Reload { .. }));
+        let adds_files = table.source.is_files() && table.extract == Extract::Incremental && !reloads;
         let cursor = table.cursor.first().filter(|_| adds_files && table.merges_by_key())?;
         let field = pending.shape.tables[0].fields.iter().find(|field| field.config_path == *cursor)?;
         let column = catalog.root().columns.iter().find(|column| column.field() == Some(&field.path[..]))?;

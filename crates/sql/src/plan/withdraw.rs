@@ -31,7 +31,7 @@ impl Planner<'_> {
             self.stored_keys(0),
             self.same_row(0)
         );
-        let mut statements = self.leave_out(&has_later_file);
+        let mut statements = self.leave_out(|_| has_later_file.clone());
         if self.load.deletes != Deletes::Ignore {
             let is_absent = self.is_in_none(&[Part::Rows, Part::SoftDeletes, Part::DeletedKeys, Part::KeptKeys]);
             let is_gone = format!("{is_withdrawn} AND {is_absent}");
@@ -59,15 +59,17 @@ impl Planner<'_> {
         let counts = all([format!("t.{cursor} IS NOT NULL")].into_iter().chain(counts).chain(stays));
         let stored =
             format!("(SELECT {columns}, t.{cursor} AS _alluvion_newest FROM {} AS t WHERE {counts})", self.target(0));
-        self.leave_out(&format!(
-            "EXISTS (SELECT 1 FROM {stored} AS s WHERE {} AND (s._alluvion_newest > t.{cursor} OR t.{cursor} IS NULL))",
-            self.same_row(0)
-        ))
+        self.leave_out(|part| {
+            // A delete often has only its key.
+            let or_undated = if part == Part::Rows { format!(" OR t.{cursor} IS NULL") } else { String::new() };
+            let is_older = format!("(s._alluvion_newest > t.{cursor}{or_undated})");
+            format!("EXISTS (SELECT 1 FROM {stored} AS s WHERE {} AND {is_older})", self.same_row(0))
+        })
     }
 
     /// Takes the records that meet the condition out of the stages, with their children.
-    fn leave_out(&self, condition: &str) -> Vec<Statement> {
+    fn leave_out(&self, condition: impl Fn(Part) -> String) -> Vec<Statement> {
         let stages = self.stages().filter(|(part, _)| matches!(part, Part::Rows | Part::SoftDeletes));
-        stages.map(|(part, table)| self.trim(part, table, condition)).collect()
+        stages.map(|(part, table)| self.trim(part, table, &condition(part))).collect()
     }
 }

@@ -48,7 +48,7 @@ fn history(destination: &str, flags: &str, seed: u64, runs: usize) {
         }
         let sync =
             format!("sync 'in/*.jsonl' '{destination}' --table t --extract incremental --allow-mass-delete {flags}");
-        folder.ok(&sync);
+        folder.ok(&if is_keyed { sync } else { format!("{sync} --changed-files replace") });
         let mut rows: Rows = files.iter().flat_map(|(rows, _)| rows.clone()).collect();
         if is_keyed {
             rows = BTreeMap::from_iter(rows).into_iter().collect();
@@ -87,15 +87,18 @@ fn so_it_does_in_the_stand_in_for_snowflake() {
 
 #[test]
 fn a_corrected_file_replaces_its_own_rows_and_no_other_is_read() {
-    for (flags, all_rows) in [("", 3), ("--key id", 4)] {
+    for (flags, all_rows) in [("", 4), ("--key id", 5)] {
         let folder = Folder::new();
-        folder.write("in/a.csv", "id,v\n1,a\n2,a\n").write("in/b.csv", "id,v\n3,b\n").write("in/c.csv", "id,v\n4,c\n");
+        folder
+            .write("in/a.csv", "id,v\n0,a\n1,a\n2,a\n")
+            .write("in/b.csv", "id,v\n3,b\n")
+            .write("in/c.csv", "id,v\n4,c\n");
         folder.drop_sync(flags).exits(0);
         let columns = folder.columns("t");
-        folder.remove("in/c.csv").write("in/a.csv", "id,v\n1,mended\n");
+        folder.remove("in/c.csv").write("in/a.csv", "id,v\n0,a\n1,mended\n");
         let run = folder.drop_sync(&format!("{flags} --json")).exits(0);
-        assert_eq!(run.json()["jobs"][0]["tables"][0]["read"], 1);
-        assert_eq!(folder.table("t"), json!([[1, "mended"], [3, "b"], [4, "c"]]));
+        assert_eq!(run.json()["jobs"][0]["tables"][0]["read"], 2);
+        assert_eq!(folder.table("t"), json!([[0, "a"], [1, "mended"], [3, "b"], [4, "c"]]));
         assert_eq!((folder.rows("select count(*) from t"), folder.columns("t")), (json!([[all_rows]]), columns));
     }
 }
@@ -151,15 +154,15 @@ fn where_rows_cannot_be_told_apart_all_files_are_read_again_or_the_table_stops()
         let (folder, sync) =
             (Folder::new(), format!("sync 'in/*.csv' {destination} --table t --extract incremental {flags}"));
         folder.write("in/a.csv", "id\n1\n2\n").write("in/b.csv", "id\n3\n").ok(&sync);
-        folder.write("in/a.csv", "id\n4\n").ok(&sync);
-        assert_eq!(ids(&folder, destination), json!([[3], [4]]));
-        folder.remove("in/b.csv").write("in/a.csv", "id\n5\n");
+        folder.write("in/a.csv", "id\n1\n4\n").ok(&sync);
+        assert_eq!(ids(&folder, destination), json!([[1], [3], [4]]));
+        folder.remove("in/b.csv").write("in/a.csv", "id\n1\n5\n");
         folder
             .run(&sync)
             .exits(1)
             .says("in/a.csv has changed, but its earlier rows cannot be replaced")
             .says("--changed-files add");
-        assert_eq!(ids(&folder, destination), json!([[3], [4]]));
+        assert_eq!(ids(&folder, destination), json!([[1], [3], [4]]));
     }
 }
 
@@ -187,7 +190,7 @@ fn a_long_list_of_files_is_remembered() {
         folder.write(&format!("in/{n}.csv"), format!("id\n{n}\n"));
     }
     folder.drop_sync("").exits(0);
-    let run = folder.write("in/7.csv", "id\n-7\n").drop_sync("--json").exits(0);
+    let run = folder.write("in/7.csv", "id\n-7\n").drop_sync("--changed-files replace --json").exits(0);
     assert_eq!(run.json()["jobs"][0]["tables"][0]["read"], 1);
     assert_eq!(folder.rows("select count(*), min(id) from t"), json!([[1100, -7]]));
 }
@@ -304,7 +307,7 @@ fn load_times_that_an_adopted_column_rounds_are_not_relied_on() {
     let sync =
         format!("sync 'in/*.csv' '{}' --table t --extract incremental --system-columns sdc --adopt", database.url());
     folder.write("in/a.csv", "id\n1\n").ok(&sync);
-    folder.write("in/a.csv", "id\n2\n").ok(&sync);
+    folder.write("in/a.csv", "id\n2\n").ok(&format!("{sync} --changed-files replace"));
     assert_eq!(folder.rows_in(&database.url(), "select id from t"), json!([[2]]));
 }
 
@@ -453,4 +456,48 @@ fn neither_a_correction_nor_a_record_without_a_cursor_overwrites_another_files_n
     folder.write("in/b.csv", "id,n,v\n1,1,old\n2,1,new\n").drop_sync(flags).exits(0);
     folder.write("in/c.csv", "id,n,v\n1,,old\n3,1,new\n").drop_sync(flags).exits(0);
     assert_eq!(folder.rows("select v from t where not _sync_deleted"), json!([["new"], ["new"], ["new"]]));
+}
+
+#[test]
+fn a_delete_without_a_cursor_follows_the_records_before_it() {
+    let (folder, flags) = (Folder::new(), "--key id --cursor n --deleted-field gone");
+    folder
+        .write("in/a.csv", "id,n,gone\n1,9,false\n2,9,false\n2,,true\n3,,true\n3,1,false\n")
+        .drop_sync(flags)
+        .exits(0);
+    folder.write("in/b.csv", "id,n,gone\n1,,true\n").drop_sync(flags).exits(0);
+    assert_eq!(folder.rows("select id from t where not _sync_deleted"), json!([[3]]));
+}
+
+#[test]
+fn a_correction_may_lower_a_cursor_in_a_table_without_system_columns() {
+    let (folder, flags) = (Folder::new(), "--key id --cursor n --system-columns none");
+    folder.write("in/a.csv", "id,n,v\n2,9,typo\n").drop_sync(flags).exits(0);
+    folder.write("in/a.csv", "id,n,v\n2,2,fix\n").drop_sync(flags).exits(0);
+    assert_eq!(folder.rows("select v from t"), json!([["fix"]]));
+}
+
+#[test]
+fn a_short_file_that_is_overwritten_with_other_data_loses_no_row() {
+    let folder = Folder::new();
+    folder.write("in/today.csv", "day,total\n1,10\n").drop_sync("").exits(0);
+    folder.write("in/today.csv", "day,total\n2,20\n").drop_sync("").exits(1).says("changed_files");
+    folder.drop_sync("--changed-files add").exits(0);
+    assert_eq!(folder.rows("select total from t order by 1"), json!([[10], [20]]));
+}
+
+#[test]
+fn files_that_come_together_give_a_history_all_their_versions() {
+    let (folder, flags) = (Folder::new(), "--key id --cursor day --mode history");
+    let file = |day: u32, plan: &str| {
+        folder.write(&format!("in/{day}.csv"), format!("id,day,plan\n1,2024-03-0{day},{plan}\n"))
+    };
+    for days in [[(1, "free"), (2, "pro")], [(4, "team"), (5, "free")]] {
+        days.iter().for_each(|(day, plan)| _ = file(*day, plan));
+        folder.drop_sync(flags).exits(0);
+    }
+    file(3, "late").drop_sync(flags).exits(0);
+    file(5, "max").drop_sync(flags).exits(0);
+    let plans = folder.rows("select list(plan order by _sync_version) from t");
+    assert_eq!(plans, json!([[["free", "pro", "team", "free", "max"]]]));
 }

@@ -61,7 +61,7 @@ fn a_zip_archive_is_read_like_a_folder() {
     folder.sync("in/all.zip", "--path 'a/*.csv' --table v --add-columns 'file={file}'").exits(0);
     assert_eq!(folder.table("v"), json!([[1, "in/all.zip/a/t.csv"]]));
 
-    let drop = "--table w --extract incremental";
+    let drop = "--table w --extract incremental --changed-files replace";
     folder.sync("in/*.zip", drop).exits(0);
     folder
         .write("in/all.zip", zip(&[("a/t.csv", b"id\n4\n"), ("u.parquet", &parquet)]))

@@ -154,11 +154,7 @@ impl Run<'_> {
             _ => (None, None),
         };
         let sampled = earlier.map_or(&[][..], |at| &self.loaded_files.entries[at].sample);
-        let mut sample = if grown.is_some() {
-            Sample::continuing(sampled)
-        } else {
-            Sample::seeking(sampled, !self.table.cursor.is_empty())
-        };
+        let mut sample = if grown.is_some() { Sample::continuing(sampled) } else { Sample::seeking(sampled) };
         // A merged table flags what a correction takes back, but here the rows would be gone.
         let is_sampled = self.table.mode.appends() && self.options.changed_files.is_none();
         let (mut entry, cut_at) = self.load_sampled(file, grown.as_ref(), is_sampled.then_some(&mut sample))?;

@@ -6,7 +6,6 @@ use arrow_array::StructArray;
 use crate::formats::fingerprint;
 use crate::formats::sink::RecordFilter;
 
-/// A file with fewer records may well be corrected in all of them.
 const SIZE: usize = 8;
 
 #[derive(Default)]
@@ -23,10 +22,9 @@ impl Sample {
         Self { taken: earlier.to_vec(), sought: Vec::new() }
     }
 
-    /// For a file that has changed in another way. With a cursor, even a small file may hold only what is new.
-    pub fn seeking(earlier: &[u32], has_cursor: bool) -> Self {
-        let is_telling = has_cursor || earlier.len() == SIZE;
-        Self { taken: Vec::new(), sought: if is_telling { earlier.to_vec() } else { Vec::new() } }
+    /// For a file that has changed in another way.
+    pub fn seeking(earlier: &[u32]) -> Self {
+        Self { taken: Vec::new(), sought: earlier.to_vec() }
     }
 
     pub fn lacks_earlier_records(&self) -> bool {
