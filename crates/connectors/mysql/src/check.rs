@@ -7,7 +7,8 @@ use crate::cdc::{Filter, Reader};
 use crate::client::Session;
 use crate::{catalog, cdc};
 
-/// Reading a table's first rows tests the rest. Beside what stops a run, it names what may cost one a new copy.
+/// Checks the log's settings: those that stop a job, and those that may cause a new copy. Other rights are tested by
+/// reading each table's first rows.
 pub fn all(session: &mut Session, tables: &[&Table]) -> Result<Vec<Error>> {
     if !tables.iter().any(|table| table.extract == Extract::Log) {
         return Ok(Vec::new());

@@ -54,15 +54,15 @@ pub struct Config {
     pub ssl_cert: Option<String>,
     pub ssl_key: Option<String>,
     pub stall_timeout: Duration,
-    /// With one, the host or the socket is as the bastion sees it.
+    /// With a bastion, the host or socket is resolved from the bastion.
     pub bastion: Option<Bastion>,
     pub session_sql: Vec<String>,
-    /// The warning that `session_sql` is partly overruled is given once.
+    /// Set once the warning that `session_sql` is partly overruled has been given.
     pub overruling: Arc<OnceLock<()>>,
     pub replica: Option<Box<Self>>,
     /// The locks that identify the sessions which we have hung up on.
     pub lost: Arc<Mutex<Vec<String>>>,
-    /// It is set when the source is opened.
+    /// Assigned when the source is opened.
     pub stop: Stop,
 }
 
@@ -102,7 +102,8 @@ impl Config {
         if config.ssl_cert.is_some() != config.ssl_key.is_some() {
             return Err(Error::config("`ssl_cert` and `ssl_key` go together"));
         }
-        // Anyone can get a certificate from a public authority, so only its name proves anything.
+        // Anyone can get a certificate from a public authority, so without `ssl_ca` only checking the host name proves
+        // anything.
         if config.ssl_mode == Some(SslMode::VerifyCa) && config.ssl_ca.is_none() {
             return Err(Error::config("`ssl_mode` is verify_ca, but no authority is named")
                 .hint("name it with `ssl_ca`; for a certificate from a public authority, use verify_identity"));
@@ -110,7 +111,7 @@ impl Config {
         Ok(config)
     }
 
-    /// Adds a replica, whose other settings are these.
+    /// Adds a replica, which inherits every setting that it does not give.
     pub fn add_replica(&mut self, replica: ReplicaOptions) {
         let port = replica.port();
         self.replica = Some(Box::new(Self {

@@ -1,7 +1,7 @@
 //! MySQL and MariaDB as a source: tables, views and queries, and changes from the binary log.
 //!
-//! The log's decoder gives each value just as the server's binary protocol does. From there on, a copy and the log take one
-//! way, through `types::rows`.
+//! The log's decoder gives each value just as the server's binary protocol does. From there on, a copy and the log
+//! share one path, through `types::rows`.
 
 mod catalog;
 mod cdc;
@@ -66,20 +66,20 @@ impl SourceConfig for Config {
     }
 }
 
-/// It connects only when it is asked for something.
+/// Does not connect until a connection is needed.
 #[derive(Default)]
 struct MySqlSource {
     config: Config,
     pool: Pool<Session>,
     replica_pool: Pool<Session>,
-    /// As it was when first asked for.
+    /// Read on first use, then cached.
     server: OnceLock<Server>,
-    /// By the name of their table.
+    /// The configured queries, by table name.
     queries: HashMap<String, String>,
-    /// For each adopted table, where it meets the log, or why it cannot.
+    /// For each adopted table: the point from which the log continues it, or why it must be copied.
     handovers: Mutex<HashMap<String, Result<Point, String>>>,
-    /// The end that a run had reached when it asked for copies. It goes no further after them, since a session that keeps
-    /// logging too little would have it copy for ever.
+    /// The log's end when the job asked for new copies. The job reads no further afterwards, or a session that keeps
+    /// logging too little would cause copies for ever.
     reached: Mutex<Option<End>>,
 }
 
@@ -90,7 +90,7 @@ struct Server {
 }
 
 impl Server {
-    /// What its tables and queries have in common.
+    /// The description that all tables and queries share.
     fn table(&self, database: &str, name: &str, origin: String) -> SourceTable {
         let database = if self.ignores_case { database.to_lowercase() } else { database.to_owned() };
         SourceTable {
@@ -153,7 +153,7 @@ impl MySqlSource {
         self.pool.with(|| Session::connect(&self.config), work)
     }
 
-    /// For work on one table, beside that on others.
+    /// Runs one table's work on a pooled connection, in parallel with other tables.
     fn in_turn<T>(&self, work: impl FnOnce(&mut Session) -> Result<T>) -> Result<T> {
         let config = self.config.clone();
         self.pool.in_turn(&self.config.stop, move || Session::connect(&config), work)

@@ -82,7 +82,7 @@ fn reading(client: &mut Client, table: &Table, relation: &Relation) -> Result<Ve
     Ok(problems)
 }
 
-/// For a role to which the database offers no table: the error, if it has some.
+/// Explains why no table was found: returns an error if the database has tables that the role may not read.
 pub fn all_hidden(client: &mut Client) -> Result<Option<Error>> {
     #[derive(Deserialize)]
     struct Hidden {
@@ -101,7 +101,7 @@ pub fn all_hidden(client: &mut Client) -> Result<Option<Error>> {
     Ok((!schemas.is_empty()).then(|| lacks(format!("the role {role} may read none of the source's tables"), statement)))
 }
 
-/// `has_slot` says that the sync needs no new one.
+/// Checks the server's settings and the role's rights for CDC. `has_slot` says that the sync needs no new slot.
 pub fn server(client: &mut Client, has_slot: bool) -> Result<Vec<Error>> {
     #[derive(Deserialize)]
     struct Server {

@@ -16,12 +16,12 @@ use crate::read::survey::{Survey, Surveyor};
 use crate::source::PostgresSource;
 use crate::types::rows::Column;
 
-/// A table's position. It is a stored format.
+/// A table's position. Stored in the destination, so its format must stay readable.
 #[derive(Default, Serialize, Deserialize)]
 struct Progress {
     #[serde(flatten)]
     reached: Reached,
-    /// A table of a log has this in its copy.
+    /// None under CDC, where the copy's signature serves the same purpose.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     definition: Option<Definition>,
 }
@@ -74,7 +74,7 @@ struct Read<'a> {
     cluster: Cluster,
     table: &'a Table,
     relation: Option<&'a Relation>,
-    /// The relation again, if this extract is the copy that its log starts from.
+    /// The same as `relation` if this extract is a copy for CDC, otherwise None.
     for_log: Option<&'a Relation>,
     progress: Progress,
 }

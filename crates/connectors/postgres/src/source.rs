@@ -22,14 +22,14 @@ pub struct PostgresSource {
     pool: Pool<Client>,
     pub(crate) replica: Option<Replica>,
     pub(crate) helpers: Helpers,
-    /// As it was when first asked for.
+    /// Read on first use, then cached.
     database: OnceLock<Database>,
     /// Each table's query and options, by its name.
     pub(crate) options: HashMap<String, (Option<String>, PostgresOptions)>,
 }
 
 impl PostgresSource {
-    /// It connects only when it is asked for something.
+    /// Does not connect until a connection is needed.
     pub fn new(config: Config, replica: Option<Config>, stop: Stop) -> Self {
         Self {
             config,
@@ -57,7 +57,7 @@ impl PostgresSource {
         })
     }
 
-    /// What is true of every table and query. `place` is for its origin.
+    /// The description that all tables and queries share. `place` goes into the origin.
     fn any_table(&self, name: &str, place: &str) -> Result<SourceTable> {
         Ok(SourceTable {
             identity: self.database()?.identity.clone(),
@@ -79,7 +79,7 @@ impl PostgresSource {
         self.pool.with(|| Client::connect(&self.config, &self.stop), |client| work(client).map_err(check::with_remedy))
     }
 
-    /// For work on one table, beside that on others.
+    /// Runs one table's work on a pooled connection, in parallel with other tables.
     fn in_turn<T>(&self, work: impl FnOnce(&mut Client) -> Result<T>) -> Result<T> {
         let (config, stop) = (self.config.clone(), self.stop.clone());
         let connect = move || Client::connect(&config, &stop);
@@ -148,7 +148,7 @@ impl OpenSource for PostgresSource {
         self.with(check::all_hidden).ok().flatten()
     }
 
-    /// A name may do without its schema, or be in another case, if only one table fits.
+    /// The schema may be omitted, and the case may differ, if only one table matches.
     fn select(&mut self, name: &str, settings: &Settings) -> Result<Option<SourceTable>> {
         let (SqlOptions { query }, options) = (settings.read()?, settings.read::<PostgresOptions>()?);
         let table = match &query {

@@ -1,11 +1,11 @@
-//! The bookmark of a source that tells new rows only by a [`Ledger`].
+//! The bookmark of a source that has only a [`Ledger`] to tell new rows from those already read.
 
 use alluvion_core::Table;
 use serde::{Deserialize, Serialize};
 
 use crate::{Ledger, Window};
 
-/// It is a stored format.
+/// Stored in the destination, so its format must stay readable.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct LedgerBookmark {
     #[serde(flatten)]
@@ -13,7 +13,7 @@ pub struct LedgerBookmark {
     /// None until a read has ended.
     #[serde(default)]
     pub ledger: Option<Ledger>,
-    /// Format 1 has this list in place of a ledger.
+    /// State format 1 stored these row hashes instead of a ledger.
     #[serde(default, skip_serializing)]
     seen: Vec<u64>,
 }

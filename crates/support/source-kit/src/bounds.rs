@@ -1,4 +1,4 @@
-//! The range of a backfill, for a source that is told what it takes of that. The records are held to the rest here.
+//! The range of an API's backfill. The API may not filter by both ends, so each record is checked against them too.
 
 use alluvion_core::{Error, Position, Range, Result};
 
@@ -6,13 +6,14 @@ use crate::{CursorValue, TimeFormat};
 
 pub struct Bounds {
     pub start: CursorValue,
-    /// It is not included.
+    /// Exclusive.
     pub end: Option<CursorValue>,
     cursor: String,
 }
 
 impl Bounds {
-    /// The bookmark in `earlier`, or else `start`, shows what values the cursor has.
+    /// Checks that the range is comparable with the cursor's values, as the bookmark in `earlier`, or else `start`,
+    /// shows them.
     pub fn new(
         range: &Range,
         format: Option<&TimeFormat>,

@@ -10,10 +10,10 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::{CursorKind, look_backs};
 
-/// How an API takes a time.
+/// The format in which an API expects times.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum TimeFormat {
-    /// A count since 1970, of this many nanoseconds each. A cursor that is a number is such a count too.
+    /// Units since 1970, each of this many nanoseconds. A numeric cursor value is read in the same units.
     Unix(i128),
     Pattern(String),
 }
@@ -38,7 +38,7 @@ enum Value {
     Other,
     /// The whole part, and the fraction to 18 digits.
     Number(i128, i64),
-    /// One without an offset counts as UTC.
+    /// A time without an offset counts as UTC.
     Time(Timestamp),
 }
 
@@ -75,7 +75,8 @@ impl CursorValue {
         self.kind() == other.kind()
     }
 
-    /// As text, `01/02/2026` comes before `12/31/2025`, and its record would pass for an old one. The caller adds the hint.
+    /// Refuses a date that does not sort as text: `01/02/2026` would come before `12/31/2025`, and its record would be
+    /// taken for an old one. The caller adds the hint.
     pub fn check_order(&self) -> Result<()> {
         let text = &self.text;
         if self.value == Value::Other && is_date(text) && !sorts_as_text(text) {
@@ -94,7 +95,7 @@ impl CursorValue {
         }
     }
 
-    /// The value less the look-back, spelled as this one is.
+    /// This value minus the lookback, in the same format.
     pub fn lowered(&self, lookback: Option<Lookback>) -> Result<Self> {
         let Some(size) = look_backs(lookback, [self.kind()].into_iter())?[0].filter(|size| *size > 0) else {
             return Ok(self.clone());
@@ -118,7 +119,7 @@ impl CursorValue {
         })
     }
 
-    /// Whether a request has it without a time of day.
+    /// Whether requests send this value without a time of day.
     pub fn is_sent_as_date(&self, format: Option<&TimeFormat>) -> bool {
         let evening = Timestamp::UNIX_EPOCH + SignedDuration::from_hours(23);
         match format {
@@ -130,7 +131,7 @@ impl CursorValue {
         }
     }
 
-    /// A format that drops digits gives an earlier time, never a later one.
+    /// The text to send in a request. A format with less precision rounds the time down, never up.
     pub fn spelled(&self, format: Option<&TimeFormat>) -> String {
         match (self.time(), format) {
             (Some(time), Some(TimeFormat::Unix(unit))) => time.as_nanosecond().div_euclid(*unit).to_string(),
@@ -140,7 +141,7 @@ impl CursorValue {
     }
 }
 
-/// Whether a date has its parts from the year down, each at its full width.
+/// Whether a date's parts run from the year down, each padded to its full width.
 fn sorts_as_text(date: &str) -> bool {
     let shape = date.replace(|letter: char| letter.is_ascii_digit(), "9").replace(['/', '.'], "-");
     "9999-99-99 99:99:99-999999999".starts_with(&shape)

@@ -1,4 +1,4 @@
-//! What every database has as a source.
+//! The table options that all SQL sources share.
 
 use std::sync::OnceLock;
 
@@ -14,7 +14,7 @@ pub struct SqlOptions {
 }
 
 impl SqlOptions {
-    /// The line break ends a comment at the query's end.
+    /// Wraps a query for use after FROM. The line break ends any `--` comment on its last line.
     pub fn subquery(query: &str) -> String {
         format!("({}\n) AS query", query.trim_end().trim_end_matches(';'))
     }
@@ -24,7 +24,7 @@ impl SqlOptions {
     }
 }
 
-/// What the source said when it was first asked.
+/// Calls `ask` until it first succeeds, and returns that answer from then on.
 pub fn cached<T>(cell: &OnceLock<T>, ask: impl FnOnce() -> Result<T>) -> Result<&T> {
     cell.get().map_or_else(|| ask().map(|answer| cell.get_or_init(|| answer)), Ok)
 }

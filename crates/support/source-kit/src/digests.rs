@@ -1,7 +1,7 @@
-//! A set of rows' digests in little room: listed while they are few, and else summed up in a sketch of a fixed size.
+//! A compact set of row digests: a list while they are few, otherwise a sketch of a fixed size.
 //!
-//! The sketch is an invertible Bloom lookup table (Goodrich and Mitzenmacher, 2011). Taking one set out of another's sketch
-//! leaves their difference, which can be read off while it has fewer members than about three quarters of the cells.
+//! The sketch is an invertible Bloom lookup table (Goodrich and Mitzenmacher, 2011). Subtracting one set from another's
+//! sketch leaves their difference, which can be decoded if it has fewer members than about three quarters of the cells.
 
 use std::collections::HashMap;
 
@@ -13,26 +13,26 @@ use serde::{Deserialize, Serialize};
 const BITS: u32 = 48;
 const CELLS_A_DIGEST: usize = 4;
 
-/// The part of a hash that is kept.
+/// Truncates a hash to the width of a digest.
 pub fn shorten(hash: u64) -> u64 {
     hash >> (u64::BITS - BITS)
 }
 
-/// The digest of a key that is one whole number. Keys that follow each other are listed as one run, in a few bytes.
+/// The digest of an integer key. Consecutive keys get consecutive digests, so a list stores them as one run.
 pub fn digest_of_serial(key: i128) -> u64 {
     const RUN_BITS: u32 = 24;
     let high = shorten(mix(mix((key >> RUN_BITS) as u64, 0) ^ (key >> (RUN_BITS + u64::BITS)) as u64, 0));
     (high + (key as u64 & ((1 << RUN_BITS) - 1))) & ((1 << BITS) - 1)
 }
 
-/// How much room a set may take.
+/// Size limits: the most runs in a list, and the number of cells in the sketch that replaces a longer list.
 #[derive(Debug, Clone, Copy)]
 pub struct Room {
     pub runs: usize,
     pub cells: usize,
 }
 
-/// It is a stored format.
+/// Stored in the destination, so its format must stay readable.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Digests {
@@ -40,7 +40,7 @@ pub enum Digests {
     Sketch(Sketch),
 }
 
-/// Runs of digests that follow each other, each with its first one and its length. Equal rows are runs of one, repeated.
+/// Runs of consecutive digests, as (first digest, length). Identical rows are stored as repeated runs of length one.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct List(Vec<(u64, u64)>);
@@ -108,7 +108,7 @@ impl List {
         self.0.len()
     }
 
-    /// The places of the runs that have this digest, and whether those stand for one row each.
+    /// The indexes of the runs that contain this digest, and whether those runs have length one.
     pub fn find(&self, digest: u64) -> (std::ops::Range<usize>, bool) {
         let start = self.0.partition_point(|(first, length)| first + length <= digest);
         let end = self.0.partition_point(|(first, _)| *first <= digest);
@@ -129,13 +129,13 @@ fn check_of(digest: u64, times: i16) -> i32 {
 }
 
 impl Sketch {
-    /// One in each quarter of the cells.
+    /// The digest's cells: one in each quarter of the sketch.
     fn places(&self, digest: u64) -> [usize; CELLS_A_DIGEST] {
         let share = self.0.len() / CELLS_A_DIGEST;
         std::array::from_fn(|nth| nth * share + (mix(digest, nth) % share as u64) as usize)
     }
 
-    /// A negative number of times takes it out.
+    /// A negative `times` subtracts the digest.
     pub fn add(&mut self, digest: u64, times: i16) {
         for place in self.places(digest) {
             let cell = &mut self.0[place];
@@ -145,8 +145,8 @@ impl Sketch {
         }
     }
 
-    /// Each digest that is left, with how often it is: negative if it was taken out more often than added. None if they
-    /// are too many.
+    /// Decodes the remaining digests with their counts, which are negative for those subtracted more often than added.
+    /// None if too many remain to decode.
     pub fn remainder(mut self) -> Option<HashMap<u64, i16>> {
         let (mut found, mut waiting) = (HashMap::new(), Vec::from_iter(0..self.0.len()));
         while let Some(place) = waiting.pop() {
@@ -164,7 +164,7 @@ impl Sketch {
     }
 }
 
-/// Seven bits to a byte, the lowest first.
+/// Writes a varint: seven bits to a byte, the lowest first.
 fn write_number(mut number: u64, bytes: &mut Vec<u8>) {
     while number >= 0x80 {
         bytes.push(number as u8 | 0x80);
@@ -187,7 +187,7 @@ fn read_number(bytes: &mut impl Iterator<Item = u8>) -> Option<u64> {
 
 const DAMAGED: &str = "its digests are damaged";
 
-/// Each run is its distance from the one before, doubled, and plus one if a length follows.
+/// Encodes each run as a varint: twice its distance from the previous run, plus one if a length follows.
 impl From<List> for String {
     fn from(list: List) -> Self {
         let (mut bytes, mut previous) = (Vec::new(), 0);

@@ -10,7 +10,7 @@ pub fn splits(path: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
     [(path, None)].into_iter().chain(path.rmatch_indices('.').map(|(at, _)| (&path[..at], Some(&path[at + 1..]))))
 }
 
-/// A name without its case and punctuation, so that `next_page` and `NextPage` are one.
+/// Drops case and punctuation, so that `next_page` and `NextPage` compare equal.
 pub fn plain(name: &str) -> String {
     name.chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_lowercase()
 }
@@ -29,18 +29,18 @@ pub fn json_in<'r>(record: &'r str, path: &str) -> Option<&'r str> {
     })
 }
 
-/// As JSON without the braces.
+/// The fields as the members of a JSON object, without the braces.
 pub fn members(fields: &[(String, Scalar)]) -> String {
     let member = |(name, value): &(String, Scalar)| format!("{}:{}", Value::from(name.as_str()), value.json());
     fields.iter().map(member).collect::<Vec<_>>().join(",")
 }
 
-/// A count of records. Content-Range has it after a slash.
+/// Parses a record count, which may follow a slash, as in a Content-Range header.
 pub fn count_in(value: &Value) -> Option<u64> {
     Scalar::of(value)?.text.rsplit('/').next()?.parse().ok()
 }
 
-/// A string, or else JSON.
+/// A JSON scalar: a string's content, or the JSON text of a number or boolean.
 #[derive(Debug, Clone)]
 pub struct Scalar {
     pub text: String,
@@ -48,7 +48,7 @@ pub struct Scalar {
 }
 
 impl Scalar {
-    /// None for null too.
+    /// None for null, arrays and objects.
     pub fn of(value: &Value) -> Option<Self> {
         match value {
             Value::String(text) => Some(Self { text: text.clone(), is_string: true }),
@@ -57,7 +57,7 @@ impl Scalar {
         }
     }
 
-    /// A number keeps all its digits.
+    /// The scalar at `path`. It is taken from the record's text, so a number keeps all its digits.
     pub fn in_record(record: &str, path: &str) -> Option<Self> {
         match json_in(record, path)? {
             json if json.starts_with('"') => Some(Self { text: serde_json::from_str(json).ok()?, is_string: true }),

@@ -9,38 +9,38 @@ use serde::Serialize;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
-/// Why a stream ends before its time.
+/// Why reading the log stops early.
 pub enum Break {
     /// These tables need a new copy.
     Outdated(Vec<Outdated>),
-    /// A table has renamed columns or another key, so the source has to be opened anew.
+    /// A table has renamed columns or a different key, so the source must be reopened.
     Replan,
 }
 
 /// Where a reader is after a step.
 pub enum Step {
     InTransaction,
-    /// Between two transactions. `is_at_end` says that it has reached the end that it knows of.
+    /// Between two transactions. `is_at_end` says that the reader has reached the last known end of the log.
     Between {
         is_at_end: bool,
     },
     Break(Break),
 }
 
-/// What the catalog says at the log's end.
+/// The result of checking the source's catalog at the end of the log.
 pub enum Look {
-    /// The tables are as the log has them.
+    /// The catalog agrees with what the log has shown.
     Current,
-    /// The catalog is ahead of the log. The reader has moved its end, and is asked again there.
+    /// The catalog is ahead of the log. The reader has moved its end forward, and checks again there.
     Early,
     Break(Break),
 }
 
-/// What is special to one system's log.
+/// The part of reading a log that differs between databases.
 pub trait LogReader {
     fn pace(&mut self) -> (&mut Pace, &mut dyn StreamOutput);
 
-    /// Hands on what comes next, and waits only briefly for that.
+    /// Passes the next event to the engine. Waits only briefly if there is none.
     fn step(&mut self) -> Result<Step>;
 
     fn look(&mut self) -> Result<Look>;
@@ -48,19 +48,19 @@ pub trait LogReader {
     /// Asks the source where its log ends now.
     fn find_end(&mut self) -> Result<()>;
 
-    /// Whether its position is not the committed one.
+    /// Whether the reader has advanced since the last commit.
     fn has_moved(&self) -> bool;
 
-    /// Hands on its unfinished blocks, and calls [`Pace::commit`].
+    /// Flushes the unfinished blocks, and calls [`Pace::commit`].
     fn commit(&mut self) -> Result<bool>;
 
-    /// For work that needs the rows of a commit in mid-stream.
+    /// Called after each stored commit but the last, for work that needs the committed rows.
     fn after_commit(&mut self) -> Result<()> {
         Ok(())
     }
 }
 
-/// Reads to the log's end, or under `--follow` until the round is over. It gives the tables that need a new copy.
+/// Reads to the log's end, or under `--follow` until the round is over. Returns the tables that need a new copy.
 pub fn follow(reader: &mut impl LogReader) -> Result<Vec<Outdated>> {
     let mut looks_again = false;
     let early = loop {
@@ -106,12 +106,12 @@ pub struct Pace {
     pub has_changes: bool,
     last_commit: Instant,
     last_look: Option<Instant>,
-    /// The reader asks for the log's end anew at each look.
+    /// When the reader last asked for the log's end, which it does at each catalog check.
     end_known_at: Timestamp,
 }
 
 impl Pace {
-    /// For the unfinished blocks of all tables together.
+    /// The most bytes to keep in the unfinished blocks of all tables together.
     pub const MOST_BUFFERED: usize = 16 << 20;
 
     pub fn new(follows: bool) -> Self {
@@ -124,7 +124,7 @@ impl Pace {
         }
     }
 
-    /// To be asked once the reader has reached the end that it knows of.
+    /// Whether a catalog check is due. Call this when the reader has reached the last known end of the log.
     fn takes_look(&mut self, output: &mut dyn StreamOutput) -> Result<bool> {
         let is_due = self.last_look.is_none_or(|at| at.elapsed() >= LOOK_EVERY);
         if is_due {
@@ -135,7 +135,8 @@ impl Pace {
         Ok(is_due)
     }
 
-    /// To be asked between the source's transactions. `has_moved` says that the position is not the committed one.
+    /// Call this between the source's transactions. `has_moved` says that the reader has advanced since the last
+    /// commit.
     fn is_commit_due(&self, has_moved: bool, output: &mut dyn StreamOutput) -> bool {
         match self.has_changes {
             true => output.is_commit_due(),
@@ -143,7 +144,7 @@ impl Pace {
         }
     }
 
-    /// Only if this gives true may the source be told to forget what lies before the position.
+    /// Returns whether the position was stored. Only then may the source be told to discard the log before it.
     pub fn commit(&mut self, position: &impl Serialize, output: &mut dyn StreamOutput) -> Result<bool> {
         let is_stored = output.commit(Some(crate::stored(position)), CommitOf::Step)?;
         (self.last_commit, self.has_changes) = (Instant::now(), false);

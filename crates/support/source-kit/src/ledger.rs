@@ -11,25 +11,25 @@ use serde::{Deserialize, Serialize};
 use crate::digests::{Digests, List, Room, Sketch, shorten};
 use crate::is_named;
 
-/// A merge that cannot tell which rows are new reads the window again, so it makes do with less.
+/// A merge can read the window again if it cannot tell which rows are new, so it needs less room.
 const MERGE_ROOM: Room = Room { runs: 2000, cells: 512 };
 const APPEND_ROOM: Room = Room { runs: 10_000, cells: 4096 };
-/// For rows that may change by more than a sketch can show.
+/// For rows of which more may change between two jobs than a sketch can decode.
 const VOLATILE_ROOM: Room = Room { runs: 500_000, ..APPEND_ROOM };
 const VOLATILE_FROM: usize = APPEND_ROOM.cells / 8;
 
-/// The rows of a window that have been read. It is a stored format.
+/// The digests of the window's rows that have been read. Stored in the destination, so its format must stay readable.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ledger {
     behind: Entries,
     ahead: Entries,
     /// The source's checksum of the rows behind the bookmark.
     pub checksum: Option<String>,
-    /// The window's look-back, and whether that is a time.
+    /// The window's lookback, and whether it is a duration rather than a count.
     lookback: Option<(u64, bool)>,
     /// How many columns the source's key had.
     key_width: usize,
-    /// Many rows behind the bookmark have once changed between two runs.
+    /// Set for good once many rows behind the bookmark have changed between two jobs. Selects [`VOLATILE_ROOM`].
     is_restless: bool,
 }
 
@@ -48,7 +48,7 @@ pub enum Side {
 }
 
 impl Side {
-    /// The SQL expression for [`Self::from_sql`], from a window's conditions.
+    /// The SQL expression whose value [`Self::from_sql`] decodes, built from a window's conditions.
     pub fn sql(is_inside: &str, is_ahead: &str) -> String {
         format!("CASE WHEN {is_ahead} THEN 2 WHEN {is_inside} THEN 1 ELSE 0 END")
     }
@@ -96,7 +96,8 @@ pub struct RowDigests {
 }
 
 impl RowDigests {
-    /// From a [hash](crate::digest) of its values, and of those in the columns that it had in the earlier run.
+    /// `content` is a [hash](crate::digest) of the row's values. `earlier_content` hashes only the columns that the
+    /// previous job read.
     pub fn new(content: u64, earlier_content: u64, key: RowKey<'_>) -> Self {
         let key = match key {
             RowKey::Serial(key) => crate::digests::digest_of_serial(key),
@@ -114,22 +115,22 @@ impl RowDigests {
     }
 }
 
-/// A row's key at the source, or its cursor if it has none.
+/// A row's key at the source, or its cursor value if the table has no key.
 pub enum RowKey<'k> {
-    /// A unique one that tends to count up.
+    /// A unique integer key, whose values are often consecutive.
     Serial(i128),
     Other(&'k [u8]),
 }
 
-/// Takes a row's side, if it is in the next window, and its digests. It says whether the row is new.
+/// Takes a row's side (None outside the next window) and its digests, and returns whether the row is new.
 pub type Visit<'v> = &'v mut dyn FnMut(Option<Side>, &dyn Fn() -> RowDigests) -> bool;
 
-/// A source's rows in two windows.
+/// Access to a source's rows in the earlier window and the next one.
 pub trait WindowRows {
-    /// Loads those of the rows for which `visit` says so.
+    /// Calls `visit` for each row of the part, and loads the rows for which it returns true.
     fn scan(&mut self, part: Part, visit: Visit<'_>) -> Result<()>;
 
-    /// The present checksum of the rows behind the earlier bookmark, if the source has one.
+    /// The current checksum of the rows behind the earlier bookmark, if the source can compute one.
     fn checksum(&mut self) -> Result<Option<String>>;
 }
 
@@ -140,22 +141,22 @@ pub struct NewRows<'a> {
     next: Ledger,
     /// False if the columns have changed so that no row has its earlier digest.
     pub compares_contents: bool,
-    /// Whether the rows of the window may all be taken for new if they cannot be told apart.
+    /// Whether all rows of the window may be loaded again if the new ones cannot be identified.
     pub allows_repeats: bool,
     has_guessed: bool,
 }
 
 /// Tells which rows of a part are new.
 enum Matcher<'e> {
-    /// The earlier digests, and for the first run of each digest, how many rows have had it so far.
+    /// The earlier digests, and how many rows have matched each so far, counted at the index of its first run.
     Earlier(&'e List, Vec<u32>),
-    /// How many rows are new of each digest, beside those whose keys are not in the list.
+    /// The number of new rows with each digest, and the earlier keys. A row with any other key is new too.
     New(HashMap<u64, i16>, Option<&'e List>),
     AllNew,
 }
 
 impl Ledger {
-    /// From the hashes of the rows' values, as format 1 lists them.
+    /// Converts the row hashes that state format 1 stored.
     pub fn of_hashes(hashes: &[u64]) -> Self {
         let mut contents = Digests::default();
         hashes.iter().for_each(|hash| contents.add(shorten(*hash), APPEND_ROOM));
@@ -164,7 +165,7 @@ impl Ledger {
         Self { behind: entries.clone(), ahead: entries, ..Self::default() }
     }
 
-    /// Its window has the table's look-back.
+    /// Records the table's lookback as the one that this ledger covers.
     #[must_use]
     pub fn looking_back(self, table: &Table) -> Self {
         let lookback = table.lookback.map(|lookback| match lookback {
@@ -174,7 +175,8 @@ impl Ledger {
         Self { lookback, ..self }
     }
 
-    /// The look-back with which its window is read. Append could not tell which rows of a wider one it has.
+    /// The lookback with which to read this ledger's window. Append keeps the recorded one, because it could not tell
+    /// which rows of a wider window it has already loaded.
     pub fn lookback(&self, table: &Table) -> Option<Lookback> {
         let own =
             self.lookback.map(|(size, is_time)| if is_time { Lookback::Micros(size) } else { Lookback::Count(size) });
@@ -182,14 +184,14 @@ impl Ledger {
     }
 }
 
-/// Whether a table's rows are appended by their own key, so that a row that changes is not a new one.
+/// Whether the table is appended to with its key as the cursor, so that an updated row does not count as new.
 pub fn appends_by_key(table: &Table) -> bool {
     matches!((table.cursor.as_slice(), table.source.key.as_slice()), ([cursor], [key]) if is_named(key, cursor))
         && !table.replay_is_safe()
 }
 
 impl<'a> NewRows<'a> {
-    /// `checksum` is that of the rows behind the next bookmark. It must not be younger than any scan.
+    /// `checksum` is that of the rows behind the next bookmark. It must not be taken later than any scan.
     pub fn new(table: &'a Table, mut earlier: Ledger, checksum: Option<String>) -> Self {
         let (appends, key_width) = (!table.replay_is_safe(), table.source.key.len());
         for entries in [&mut earlier.behind, &mut earlier.ahead] {
@@ -203,7 +205,7 @@ impl<'a> NewRows<'a> {
         Self { table, earlier, next, compares_contents: true, allows_repeats: !appends, has_guessed: false }
     }
 
-    /// For a read of all rows, which gives each of them here.
+    /// Adds a row to the next ledger. A read of the whole table calls this for every row.
     pub fn note(&mut self, side: Option<Side>, digests: &dyn Fn() -> RowDigests) {
         let Some(side) = side else { return };
         let (room, digests) = (self.room(side), digests());
@@ -213,8 +215,8 @@ impl<'a> NewRows<'a> {
         keys.iter_mut().for_each(|keys| keys.add(digests.key, room));
     }
 
-    /// Loads the new rows. `has_moved` says that the next window has another floor, or its rows other columns; `has_grown`
-    /// that it may have rows below the earlier one.
+    /// Loads the new rows. `has_moved` says that the window's floor or the columns have changed. `has_grown` says that
+    /// the next window may include rows below the earlier one.
     pub fn load_new(&mut self, rows: &mut dyn WindowRows, has_moved: bool, has_grown: bool) -> Result<()> {
         let Ledger { behind, ahead, checksum, lookback, .. } = std::mem::take(&mut self.earlier);
         let looks_as_far = lookback == self.next.lookback;
@@ -308,7 +310,7 @@ impl<'a> NewRows<'a> {
             let digests = digests();
             if !digests.has_new_key(keys) {
                 sketch.add(digests.earlier(by_key), -1);
-                // It is noted now, since one that appears before the new ones are loaded is skipped.
+                // Note the row now: one that first appears during the second scan is not loaded, so must not be noted.
                 self.note(side, &|| digests);
             }
             false
@@ -341,7 +343,7 @@ impl<'a> NewRows<'a> {
         if let (Part::Behind, Matcher::Earlier(list, _)) = (part, matcher) {
             self.next.is_restless |= list.runs() >= known + VOLATILE_FROM;
         }
-        // Rows with equal values stand for each other, but not rows that merely share a cursor.
+        // Identical rows are interchangeable, but rows that merely share a cursor value are not.
         if has_ties && by_key && !self.allows_repeats { Err(cannot_tell()) } else { Ok(()) }
     }
 }
@@ -372,7 +374,7 @@ impl Matcher<'_> {
     }
 }
 
-/// For a table that has been replaced or emptied, and whose rows all lie below the bookmark.
+/// The error for a table that was replaced or emptied, so that all its rows lie below the bookmark.
 pub fn cursor_restarted() -> Error {
     Error::data("the table's cursor has started again below the bookmark, so append cannot tell which rows it has")
         .hint("load it into another table with `name`, or run once with --full-refresh")

@@ -2,7 +2,7 @@
 
 use alluvion_core::{Error, Naming, Result};
 
-/// A name may do without its schema, or be in another case, if only one table fits. None if no table does.
+/// Finds a table by name. The schema may be omitted, and the case may differ, if only one table matches.
 pub fn resolve<'t, T>(name: &str, tables: &'t [T], names_of: impl Fn(&T) -> (&str, &str)) -> Result<Option<&'t T>> {
     let full_name = |(schema, own): (&str, &str)| format!("{schema}.{own}");
     type Test<'t> = &'t dyn Fn((&str, &str)) -> bool;
@@ -25,12 +25,12 @@ pub fn resolve<'t, T>(name: &str, tables: &'t [T], names_of: impl Fn(&T) -> (&st
     Ok(None)
 }
 
-/// As for a file's header, `order_id` finds "Order ID".
+/// Compares names in snake case, as for a file's header: `order_id` matches "Order ID".
 pub fn is_named(column: &str, field: &str) -> bool {
     Naming::Snake.apply(column) == Naming::Snake.apply(field)
 }
 
-/// The place of each of the fields that a key of the config names.
+/// The column index of each field. `key` is the config key that errors point to.
 pub fn places(columns: &[impl AsRef<str>], fields: &[String], key: &'static str) -> Result<Vec<usize>> {
     let names = || columns.iter().map(AsRef::as_ref);
     let place = |field: &String| {

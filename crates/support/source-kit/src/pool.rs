@@ -1,4 +1,4 @@
-//! A source's connections between uses.
+//! A pool of connections to a source.
 
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
@@ -7,7 +7,7 @@ use alluvion_core::{Result, Stop, Waiting, locked};
 
 const TICK: Duration = Duration::from_millis(100);
 
-/// A connection on which the work failed may be in any state, and is closed.
+/// A connection whose work failed is closed rather than reused, since its state is unknown.
 pub struct Pool<C>(Arc<Shared<C>>);
 
 struct Shared<C> {
@@ -17,18 +17,18 @@ struct Shared<C> {
 
 struct State<C> {
     idle: Vec<C>,
-    /// How many are lent by [`Pool::in_turn`], or being opened for it.
+    /// How many connections [`Pool::in_turn`] has lent out or is opening.
     coming: usize,
-    /// How many threads wait for one, and how many are being opened.
+    /// How many threads are waiting for a connection, and how many connections are being opened.
     waiters: usize,
     opening: usize,
-    /// The server has not given one more.
+    /// An attempt to open another connection has failed.
     is_full: bool,
     /// Counts the calls of [`Pool::close_spare`].
     closings: u64,
 }
 
-/// Counts among those that are coming, until it is dropped.
+/// A guard that counts in `State::coming` until it is dropped.
 struct Coming<C>(Arc<Shared<C>>);
 
 impl<C> Default for Pool<C> {
@@ -46,9 +46,9 @@ impl<C: Send + 'static> Pool<C> {
         self.lend(kept.map_or_else(connect, Ok)?, work)
     }
 
-    /// For work beside that of other threads, and never within other work of this kind. It takes a new connection or one
-    /// that another has done with, whichever comes first. So a server that refuses one more, or a pooler that lets it
-    /// wait, fails nothing.
+    /// For work that runs in parallel with other threads. Calls must not be nested. Takes a new connection or a
+    /// returned one, whichever comes first, so nothing fails if the server refuses more connections or a pooler queues
+    /// them.
     pub fn in_turn<T>(
         &self,
         stop: &Stop,
@@ -58,7 +58,7 @@ impl<C: Send + 'static> Pool<C> {
         let (mut state, mut waiting) = (locked(&self.0.state), Waiting::start());
         while state.idle.is_empty() && state.coming > 0 {
             stop.check()?;
-            // Another thread may have taken the one that was opened for this.
+            // Another thread may have taken the connection that this one opened.
             if !state.is_full && state.opening <= state.waiters {
                 let (coming, closings) = (self.note_coming(&mut state), state.closings);
                 state.opening += 1;
@@ -79,7 +79,7 @@ impl<C: Send + 'static> Pool<C> {
         self.lend(kept.map_or_else(connect, Ok)?, work)
     }
 
-    /// Keeps one connection.
+    /// Closes all idle connections but one.
     pub fn close_spare(&self) {
         let mut state = locked(&self.0.state);
         state.idle.truncate(1);
@@ -99,7 +99,7 @@ impl<C: Send + 'static> Pool<C> {
 }
 
 impl<C: Send + 'static> Coming<C> {
-    /// On a thread that can be left behind. False if there is none to be had.
+    /// Connects on a detached thread, so that nobody has to wait for it. False if the thread cannot be spawned.
     fn open(self, closings: u64, connect: impl FnOnce() -> Result<C> + Send + 'static) -> bool {
         let thread = std::thread::Builder::new().name("connect".to_owned()).spawn(move || {
             let opened = connect();

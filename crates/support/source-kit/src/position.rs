@@ -1,4 +1,4 @@
-//! A table's position. It is a stored format.
+//! A table's position. Stored in the destination, so its format must stay readable.
 
 pub use alluvion_core::read_position;
 use alluvion_core::{Position, Result};
@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Reached<Bookmark, Copy> {
-    /// The last key of a first load that is not finished. The other two are from its first attempt.
+    /// The last key read by an unfinished first load. `bookmark` and `copy` then date from that load's first attempt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub after: Option<Vec<String>>,
-    /// How far its cursor has come.
+    /// How far the table's cursor has been read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bookmark: Option<Bookmark>,
-    /// Which of the log's changes its copy holds.
+    /// Which of the log's changes the table's copy already contains.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub copy: Option<Copy>,
 }

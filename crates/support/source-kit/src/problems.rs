@@ -1,4 +1,4 @@
-//! What keeps a source from being read, each with its remedy.
+//! Errors that keep a source from being read, each with a hint on how to fix it.
 
 use alluvion_core::{Error, Result, Table};
 

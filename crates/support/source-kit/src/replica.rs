@@ -1,5 +1,5 @@
-//! The key `replica`: a second server for the reads of whole tables. A read first waits until that has all that its
-//! primary has committed, so its lag leaves no gap.
+//! The `replica` setting: a second server for reading whole tables. A read first waits until the replica has everything
+//! that the primary has committed, so replication lag loses nothing.
 
 use std::num::NonZeroU16;
 use std::time::{Duration, Instant};
@@ -24,7 +24,7 @@ pub struct ReplicaOptions {
 }
 
 impl ReplicaOptions {
-    /// What it adds to the map of a source.
+    /// The keys that this adds to a source's config.
     pub fn keys() -> Keys {
         Keys::of::<WithReplica>()
     }
@@ -47,16 +47,16 @@ impl ReplicaOptions {
     }
 }
 
-/// Whether the log may be played over a copy that has some of its changes already. A copy from a replica needs that.
+/// Whether the log can be replayed over a copy that already has some of its changes, as a copy from a replica may.
 pub fn can_replay_log(table: &Table) -> bool {
     table.merges_by_key() && !table.keeps_each_change()
 }
 
-/// The wait for a replica. It may take any time while the replica advances.
+/// Waits for a replica to catch up. There is no time limit as long as the replica advances.
 pub struct CatchUp {
     patience: Duration,
     waiting: Waiting,
-    /// How far the replica has come, and since when.
+    /// The replica's last position, and when it was first seen there.
     reached: (String, Instant),
 }
 
@@ -65,7 +65,7 @@ impl CatchUp {
         Self { patience, waiting: Waiting::start(), reached: (String::new(), Instant::now()) }
     }
 
-    /// To be called each time that the replica is still behind, with its position.
+    /// Sleeps briefly. Call this with the replica's position each time it is found to be behind.
     pub fn pause(&mut self, position: String, output: &mut dyn Output) -> Result<()> {
         if position != self.reached.0 {
             self.reached = (position, Instant::now());

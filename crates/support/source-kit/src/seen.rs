@@ -35,7 +35,7 @@ impl Seen {
         self.now.extend((!self.has_overflowed).then_some(digest));
     }
 
-    /// The digests for the next run. Rows that are not among them will be read again, which only a merge can bear.
+    /// The digests for the next run. Rows that are not among them will be read again, which append would store twice.
     pub fn finish(self, table: &Table) -> Result<Vec<u64>> {
         if self.has_overflowed && !table.replay_is_safe() {
             return Err(Error::config(format!(

@@ -1,5 +1,5 @@
-//! The key `start_from`: a read of the whole table gives only the rows from some value on. A log and a cursor still bring
-//! every later change.
+//! The `start_from` setting, which limits a read of the whole table to the rows from some value on. A log or a cursor
+//! still brings every later change.
 
 use std::ops::Bound;
 
@@ -34,7 +34,7 @@ struct Start {
 }
 
 impl StartOptions {
-    /// Checks the key, and notes it among the table's remembered settings, where a read finds it.
+    /// Validates `start_from`, and stores it in the table's settings, where [`Partial::of`] finds it.
     pub fn apply(mut table: SourceTable, settings: &Settings) -> Result<SourceTable> {
         let Some(start) = settings.read::<Self>()?.start_from else { return Ok(table) };
         if start.value.is_some() == start.query.is_some() {
@@ -45,7 +45,7 @@ impl StartOptions {
         Ok(table)
     }
 
-    /// Whether the destination may lack rows that the log changes.
+    /// Whether `start_from` is set, in which case the log may change rows that the destination lacks.
     pub fn is_set(table: &Table) -> bool {
         table.source.settings.contains_key(KEY)
     }
@@ -57,7 +57,7 @@ pub struct Partial {
 }
 
 impl Partial {
-    /// For a read that would give all rows. `ask` runs a query at the source.
+    /// The limit on a read of the whole table, or None without `start_from`. `ask` runs a query at the source.
     pub fn of(table: &Table, ask: impl FnOnce(&str) -> Result<Vec<Vec<Option<String>>>>) -> Result<Option<Self>> {
         let Some(start) = table.source.settings.get(KEY) else { return Ok(None) };
         let start = Start::deserialize(start).map_err(|error| Error::bug(error.to_string()))?;
@@ -73,8 +73,8 @@ impl Partial {
         Ok(Some(Self { range: Range { fields, start: value, end: Bound::Unbounded, sweeps } }))
     }
 
-    /// The destination may order values in another way, so a sweep within the range also needs the keys of the rows outside
-    /// it. A load in steps is into an empty table.
+    /// Whether the keys of the rows outside the range must be listed too. A sweep needs them, because the destination
+    /// may order values differently. A load in steps starts from an empty table, so has nothing to sweep.
     pub fn lists_keys(&self, output: &dyn Output) -> bool {
         self.range.sweeps && output.step_bytes().is_none()
     }

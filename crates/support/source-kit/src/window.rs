@@ -7,13 +7,13 @@
 use alluvion_core::{Error, Lookback, Output, Result, Table};
 use serde::{Deserialize, Serialize};
 
-/// How long a transaction that the source does not show may take to commit.
+/// How long a transaction may take to commit, if the source does not list it as open.
 pub const COMMIT_WAIT_SECONDS: i64 = 15 * 60;
-/// Fewer candidates only make the floor move later.
+/// Limits on the candidates for the floor. Dropping a candidate is safe: the floor just advances later.
 const CANDIDATE_EVERY_SECONDS: i64 = 60;
 const MOST_CANDIDATES: usize = 20;
 
-/// A bookmark stays good while its column changes only within one of these.
+/// A bookmark stays valid when its column changes type, as long as the kind stays the same.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum CursorKind {
     Time,
@@ -22,7 +22,7 @@ pub enum CursorKind {
 }
 
 impl CursorKind {
-    /// For [`Window::columns`]. It is a stored format.
+    /// The entry for [`Window::columns`]. Stored in the destination, so its format must not change.
     pub fn label(self, column: &str) -> String {
         let kind = match self {
             Self::Time => "time",
@@ -33,7 +33,7 @@ impl CursorKind {
     }
 }
 
-/// It is a stored format.
+/// Stored in the destination, so its format must stay readable.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Window {
     /// The cursor's columns and their kinds.
@@ -41,12 +41,12 @@ pub struct Window {
     /// For each column, the greatest value so far, and the least that a row yet to come can have.
     pub high: Vec<Option<String>>,
     pub floor: Vec<Option<String>>,
-    /// The floors to come, oldest first.
+    /// Future floors, oldest first.
     #[serde(default)]
     candidates: Vec<Candidate>,
 }
 
-/// The greatest values that a run has seen.
+/// The greatest values that a job saw. They become the floor once no row can appear below them.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 struct Candidate {
     seen_at: i64,
@@ -55,28 +55,29 @@ struct Candidate {
     open: Vec<String>,
 }
 
-/// What a source says of itself around a read. Times are seconds since 1970 by its own clock.
+/// The source's clock and open transactions around a read. Times are seconds since 1970 by the source's clock.
 #[derive(Debug, Clone, Default)]
 pub struct Activity {
     /// The read sees all that was committed before this.
     pub complete_at: i64,
-    /// It sees nothing that was committed after this.
+    /// The read sees nothing that was committed after this.
     pub read_at: i64,
-    /// Other sessions' transactions that were open just before it or just after, as far as the source shows them.
+    /// Other sessions' transactions that were open just before or after the read, as far as the source shows them.
     pub open: Vec<String>,
 }
 
-/// Asks a source for values of a cursor's columns, by their places. Each answer is at least `from`.
+/// Queries a source for values of the cursor column with index `at`. Each answer is at least `from`.
 pub trait CursorValues {
-    /// The greatest that is not in the future.
+    /// The greatest value that is not in the future.
     fn greatest(&mut self, at: usize, from: Option<&str>) -> Result<Option<String>>;
 
-    /// The greatest below which no row can appear any more. For a time, that is [`COMMIT_WAIT_SECONDS`] before `high`.
+    /// The greatest value below which no row can appear any more. For a time, that is [`COMMIT_WAIT_SECONDS`] before
+    /// `high`.
     fn final_below(&mut self, at: usize, from: Option<&str>, high: &str) -> Result<Option<String>>;
 }
 
 impl Window {
-    /// The name of a transaction that cannot be told from others of its kind.
+    /// Stands for any prepared transaction, since those cannot be told apart.
     pub const UNNAMED: &str = "prepared";
     pub const STALE: &str = "the cursor, the source or its server has changed, so every row is read again";
 
@@ -86,7 +87,8 @@ impl Window {
         Self { columns, high: start.clone(), floor: start, candidates: Vec::new() }
     }
 
-    /// Answers a bookmark that is of another cursor. Only a merge can bear to read every row again.
+    /// Handles a bookmark that belongs to another cursor: warns that all rows are read again, or fails if that would
+    /// append duplicates.
     pub fn give_up(table: &Table, output: &mut dyn Output) -> Result<()> {
         if !table.replay_is_safe() {
             let message = "the bookmark is of another cursor or source, and append would store every row again";
@@ -98,7 +100,7 @@ impl Window {
         Ok(())
     }
 
-    /// The transactions that hold its floor back.
+    /// The open transactions that keep the floor from advancing.
     pub fn open(&self) -> impl Iterator<Item = &String> {
         self.candidates.iter().flat_map(|candidate| &candidate.open)
     }
@@ -144,12 +146,12 @@ impl Window {
     }
 
     /// The SQL condition that any of the columns, by their quoted names, has reached its floor, or that all are null.
-    /// `value` spells the floor of a column, with its look-back.
+    /// `value` spells the floor of a column, minus its lookback.
     pub fn sql(&self, names: &[String], value: impl Fn(usize, &str) -> Result<String>) -> Result<String> {
         Ok(format!("({} IS NULL OR {})", names.join(" IS NULL AND "), any_is(names, ">=", &self.floor, value)?))
     }
 
-    /// The SQL condition that any of the columns has passed its greatest value. It is null for some rows that have not.
+    /// The SQL condition that any of the columns exceeds its greatest value so far. It may be null instead of false.
     pub fn sql_ahead(&self, names: &[String], value: impl Fn(usize, &str) -> Result<String>) -> Result<String> {
         Ok(format!("({})", any_is(names, ">", &self.high, value)?))
     }
@@ -186,7 +188,7 @@ pub fn look_backs(lookback: Option<Lookback>, kinds: impl Iterator<Item = Cursor
 mod tests {
     use super::*;
 
-    /// A serial that has come this far.
+    /// A serial column whose greatest value is this.
     struct Serial(i64);
 
     impl CursorValues for Serial {

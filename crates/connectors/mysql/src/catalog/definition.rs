@@ -11,15 +11,15 @@ use super::Relation;
 use crate::client::{Session, quote_text};
 use crate::types::Column;
 
-/// It is a stored format.
+/// Stored in the destination, so its format must stay readable.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Definition {
     pub columns: Vec<Column>,
-    /// The names of those whose values are not fetched.
+    /// The names of the columns whose values are not fetched.
     withheld: BTreeSet<String>,
     /// A digest of the expressions of generated columns, and of a view's text.
     expressions: u64,
-    /// A table that has been rebuilt, or has taken another's name, has another.
+    /// Changes when the table is rebuilt, or when another table takes its name.
     created_at: String,
     partitions: BTreeSet<String>,
     /// InnoDB's ids of the table or its partitions, which only a user with PROCESS sees.
@@ -52,16 +52,16 @@ impl Definition {
         Ok(Self { expressions, created_at: created_at.into_iter().collect(), partitions, ids, ..of_columns })
     }
 
-    /// Whether its rows are stored anew, and so may be others.
+    /// Whether the table's storage was recreated, so that its rows may have changed.
     pub fn is_rebuilt_since(&self, earlier: &Self) -> bool {
-        // A partition that comes or goes changes the time, but not the other partitions.
+        // Adding or dropping a partition changes the creation time, but leaves the other partitions alone.
         let shares_partitions =
             self.partitions != earlier.partitions && !self.partitions.is_disjoint(&earlier.partitions);
         (self.created_at != earlier.created_at && !shares_partitions)
             || self.ids.iter().any(|(name, id)| earlier.ids.get(name).is_some_and(|old| old != id))
     }
 
-    /// Why rows that nobody has written have other values than they had; to follow "because".
+    /// Describes the migration, if any, that has changed the values of existing rows. The text follows "because".
     pub fn migration_since(&self, earlier: &Self) -> Option<String> {
         let is_changed = |column: &&Column| !earlier.columns.contains(column) && !self.withheld.contains(&column.name);
         if let Some(column) = self.columns.iter().find(is_changed) {
@@ -76,7 +76,7 @@ impl Definition {
         self.partitions.difference(&earlier.partitions)
     }
 
-    /// The place of a column that an earlier definition has at this one. One that has been renamed keeps its place.
+    /// The current index of the column that was at `at` in `earlier`. A renamed column is assumed to keep its index.
     pub fn place_of(&self, earlier: &Self, at: usize) -> Option<usize> {
         let name = &earlier.columns.get(at)?.name;
         let is_renamed =
@@ -84,7 +84,8 @@ impl Definition {
         self.columns.iter().position(|column| column.name == *name).or_else(|| is_renamed().then_some(at))
     }
 
-    /// For each column of an earlier definition, its place now, or none if it was withheld. None if one has other values.
+    /// The current index of each column of `earlier`, with None for a withheld one. None overall if any column's values
+    /// have changed.
     pub fn places_of(&self, earlier: &Self) -> Option<Vec<Option<usize>>> {
         let place = |(at, old): (usize, &Column)| {
             if earlier.withheld.contains(&old.name) {

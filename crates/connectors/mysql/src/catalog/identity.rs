@@ -1,4 +1,4 @@
-//! What tells a database from others of the same name, at any address and after a failover. It needs no right.
+//! Tells a database from others of the same name, at any address and after a failover. Needs no privileges.
 
 use std::collections::BTreeSet;
 
@@ -20,7 +20,8 @@ impl Identity {
         if session.is_mariadb { Self::of_mariadb(session) } else { Self::of_mysql(session) }
     }
 
-    /// A replica has its primary's UUID among its GTIDs. Without those, it has it in its status until it is reset.
+    /// A replica's GTIDs include its primary's UUID. Without GTIDs, the UUID is in the replica's status until that is
+    /// reset.
     fn of_mysql(session: &mut Session) -> Result<Self> {
         let mut texts = vec![session.identity.clone(), session.value("SELECT @@global.gtid_executed")?];
         let status = session.rows_of_either("SHOW REPLICA STATUS", "SHOW SLAVE STATUS")?;
@@ -31,8 +32,9 @@ impl Identity {
         Ok(Self { system: "mysql", ids, former_primaries: BTreeSet::new() })
     }
 
-    /// MariaDB has no UUID, and many servers have the `server_id` 1. So that goes together with the machine, which a tunnel
-    /// leaves as it is, and with the address, which a new container around the same data does.
+    /// MariaDB has no UUID, and many servers have the `server_id` 1. So the id is combined once with the machine's
+    /// details, which stay the same through a tunnel, and once with the address, which stays the same in a new
+    /// container.
     fn of_mariadb(session: &mut Session) -> Result<Self> {
         let machine = session
             .rows("SHOW GLOBAL VARIABLES WHERE variable_name IN ('datadir', 'hostname', 'port', 'server_uid')")?;
@@ -51,7 +53,7 @@ impl Identity {
         !self.ids.is_disjoint(&other.ids)
     }
 
-    /// Whether it has changes of the MariaDB server with this id.
+    /// Whether this server has applied changes from the MariaDB server with this id.
     pub fn has_applied(&self, server: &str) -> bool {
         self.former_primaries.contains(server)
     }

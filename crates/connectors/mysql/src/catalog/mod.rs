@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::client::{Row, Session, quote_name, quote_text};
 use crate::types::Column;
 
-/// A table's full name. It is a stored format.
+/// A table's full name. Stored in the destination, so its format must stay readable.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Name {
     pub schema: String,
@@ -24,7 +24,7 @@ impl Name {
         Self { schema: table.schema.clone().unwrap_or_default(), table: table.bare_name().to_owned() }
     }
 
-    /// The same for all spellings that the server takes for this table.
+    /// The name in lower case if the server ignores case, so that equivalent spellings compare equal.
     pub fn folded(&self, ignores_case: bool) -> Self {
         let fold = |name: &String| if ignores_case { name.to_lowercase() } else { name.clone() };
         Self { schema: fold(&self.schema), table: fold(&self.table) }
@@ -64,7 +64,8 @@ pub struct Relation {
     pub rows: u64,
 }
 
-/// What a new definition of a column must keep, beside the type, if it is to leave the values alone. It is a stored format.
+/// What a column's new definition must preserve, besides the type, to leave its values unchanged. Stored in the
+/// destination, so its format must stay readable.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Traits {
     pub is_not_null: bool,
@@ -151,7 +152,7 @@ fn of_columns(session: &mut Session, table: &Name, fields: &str) -> Result<Vec<[
     Ok(rows.filter_map(of_table).collect())
 }
 
-/// It gives none if the table is gone.
+/// The table's columns. Empty if the table is gone.
 pub fn columns(session: &mut Session, table: &Name) -> Result<Vec<Column>> {
     let column = |[name, declared, charset]: [String; 3]| Column {
         name,

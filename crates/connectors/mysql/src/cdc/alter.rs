@@ -6,7 +6,7 @@ use crate::types::Column;
 
 #[derive(Debug, PartialEq)]
 pub enum Clause<'t> {
-    /// It is about an index, a constraint, a default or an option, and leaves rows and columns alone.
+    /// Concerns an index, a constraint, a default or an option, and leaves rows and columns unchanged.
     Harmless,
     /// RENAME COLUMN, or CHANGE with the column's new definition.
     Rename {
@@ -15,7 +15,6 @@ pub enum Clause<'t> {
         definition: Option<&'t [Token]>,
     },
     Drop(&'t str),
-    /// It gives the table another name.
     RenameTable,
     Other,
 }
@@ -54,7 +53,7 @@ impl<'t> Clause<'t> {
     }
 }
 
-/// Whether a clause may move one of the columns at these places to another.
+/// Whether a clause may change the index of any column in `places`.
 pub fn may_move(clause: &[Token], places: &[usize]) -> bool {
     let is_only_first = places.iter().all(|place| *place == 0);
     let adds = clause.first().is_some_and(|verb| verb.is_any(&["ADD"]));

@@ -10,7 +10,7 @@ impl<'b> Bytes<'b> {
         self.0.split_off(..count)
     }
 
-    /// An unsigned number of up to eight bytes, the least first.
+    /// An unsigned little-endian number of up to eight bytes.
     #[inline]
     pub fn little(&mut self, count: usize) -> Option<u64> {
         Some(self.take(count)?.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte)))
@@ -32,7 +32,7 @@ impl<'b> Bytes<'b> {
         number?.try_into().ok()
     }
 
-    /// Bytes after their length, which has this many bytes itself.
+    /// Bytes prefixed by their length, which takes `length_bytes` bytes.
     #[inline]
     pub fn counted(&mut self, length_bytes: usize) -> Option<&'b [u8]> {
         let length = self.little(length_bytes)?;

@@ -15,12 +15,12 @@ use crate::types::rows::Rows;
 use crate::types::{Column, Kind};
 
 pub struct Changes<'t> {
-    /// Its place among the tables of the stream.
+    /// The table's index in the stream.
     pub place: usize,
     pub table: &'t Table,
     pub name: Name,
     pub copy: Copy,
-    /// As the engine has it.
+    /// The version of `copy` that was last given to the engine.
     pub stored: Copy,
     /// The kind of each column. None for one that is not needed.
     pub kinds: Vec<Option<Kind>>,
@@ -37,9 +37,9 @@ pub struct Context<'c> {
     pub sequence: Sequence,
 }
 
-/// Why rows have not been handed on.
+/// Why rows could not be passed to the engine.
 pub enum Fault {
-    /// A new copy makes up for them.
+    /// The log is not enough, and a new copy of the table will supply the rows.
     Gap(Gap),
     Error(Error),
 }
@@ -79,13 +79,14 @@ impl<'t> Changes<'t> {
         self.copy.outdated.get_or_insert(reason);
     }
 
-    /// The changes of a table that waits for a copy are of no use. One that is appended to gets none.
+    /// Whether the table's changes are still needed. They are not while it waits for a new copy, which an appended
+    /// table never gets.
     pub fn is_followed(&self) -> bool {
         self.copy.outdated.is_none() || !self.table.replay_is_safe()
     }
 
-    /// The layout with what the catalog adds to it, if it is that of the known columns. MariaDB keeps the hash of a long
-    /// unique key in a hidden column at the end.
+    /// The event's layout, completed from the catalog, or None if it does not match the known columns. MariaDB adds a
+    /// hidden last column for the hash of a long unique key.
     pub fn fit(&self, layout: &[Layout], is_mariadb: bool) -> Option<Vec<Layout>> {
         let (own, hidden) = layout.split_at_checked(self.kinds.len())?;
         let own = own.iter().zip(&self.copy.columns).zip(&self.kinds).map(|((layout, column), kind)| {
@@ -145,12 +146,12 @@ impl<'t> Changes<'t> {
         values.into_iter().enumerate().map(|(at, value)| self.decode(at, value, context)).collect()
     }
 
-    /// Makes a value of the log one of this column, as a query would give it.
+    /// Converts a value from the log to what a query would return for this column.
     #[inline]
     pub fn decode(&self, at: usize, value: Value, context: &mut Context<'_>) -> Result<Value, Fault> {
         let Some(kind) = &self.kinds[at] else { return Ok(Value::NULL) };
         match context.decode(value, &self.copy.columns[at], kind, &self.sql_name) {
-            // The table itself may be asked for a label, and be gone.
+            // Decoding an enum label may query the table, which may have been dropped.
             Err(error) if matches!(error.class, Class::Data | Class::System) => Err(Fault::Gap(error.description())),
             decoded => Ok(decoded?),
         }

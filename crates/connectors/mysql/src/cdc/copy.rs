@@ -1,4 +1,4 @@
-//! A table's position in the log: where its copy meets the log, and what the table was like there.
+//! A table's position in the log: where the log takes over from its copy, and what the table was like there.
 
 use alluvion_core::{Error, Result, Table};
 use serde::{Deserialize, Serialize};
@@ -17,7 +17,7 @@ use crate::types::Column;
 /// How far a table has been read: by its cursor, or as the copy that its log starts from.
 pub type Reached = alluvion_source_kit::Reached<Bookmark, Copy>;
 
-/// Where a table's copy meets the log. It is a stored format.
+/// Where the log takes over from a table's copy. Stored in the destination, so its format must stay readable.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Copy {
     /// The copy holds every transaction before this. Where a replay is safe, it may hold later ones too.
@@ -74,7 +74,7 @@ impl Copy {
         self.until.as_ref().unwrap_or(&self.point)
     }
 
-    /// Whether all the places in it are those of its columns.
+    /// Whether all stored column indexes are within `columns`.
     pub fn is_valid(&self) -> bool {
         let noted = self.cascades.notes.iter().flat_map(|note| &note.columns);
         self.watches.iter().flat_map(Watch::columns).chain(noted).all(|at| *at < self.columns.len())

@@ -11,11 +11,12 @@ pub enum Event {
     /// The next file's name, perhaps with a checksum after it.
     Rotate(Vec<u8>),
     FileStart,
-    /// None for a transaction without one. With `is_open`, it lasts until a commit, and not for one statement.
+    /// Starts a transaction. `gtid` is None if it has none. With `is_open` it lasts until a commit, otherwise for one
+    /// statement.
     Gtid {
         gtid: Option<Gtid>,
         is_open: bool,
-        /// It is the first phase of an XA transaction, which MySQL says by a statement instead.
+        /// The first phase of an XA transaction. Only MariaDB flags that here: MySQL logs a statement instead.
         is_xa: bool,
         /// In microseconds since 1970. Only MySQL has it, since 8.0.
         committed_at: Option<i64>,
@@ -33,7 +34,7 @@ pub enum Event {
     },
     /// The server has left changes out of the log.
     Incident,
-    /// It says nothing of rows.
+    /// An event that does not affect rows.
     Ignored,
 }
 
@@ -48,19 +49,19 @@ pub enum Operation {
 
 #[derive(Default)]
 pub struct StatementEvent {
-    /// The session's default.
+    /// The session's default database.
     pub database: String,
     pub sql: String,
-    /// All the databases that it has touched. Empty where the server does not say.
+    /// All databases that the statement touched. Empty if the server does not say.
     pub touched: Vec<String>,
-    /// It depends on its session, as one that uses a temporary table does.
+    /// The statement depends on its session, for example by using a temporary table.
     pub is_of_session: bool,
 }
 
 pub struct TableEvent {
     pub id: u64,
     pub name: Name,
-    /// None for columns of a type that is not known.
+    /// None if any column has an unknown type.
     pub layout: Option<Vec<Layout>>,
 }
 
@@ -104,7 +105,7 @@ pub fn parse(code: u8, server: u32, flags: u16, data: &[u8]) -> Result<Event> {
 fn statement(code: u8, is_of_session: bool, mut bytes: Bytes<'_>) -> Option<Event> {
     bytes.take(8)?;
     let (name_length, _error, status_length) = (bytes.little(1)?, bytes.take(2)?, bytes.little(2)?);
-    // LOAD DATA says where its file's name stands.
+    // LOAD DATA has extra fields, such as where the file name is in the statement.
     bytes.take(if code == 18 { 13 } else { 0 })?;
     let touched = touched_databases(Bytes(bytes.take(status_length as usize)?)).unwrap_or_default();
     let database = String::from_utf8_lossy(bytes.take(name_length as usize)?).into_owned();
@@ -114,7 +115,7 @@ fn statement(code: u8, is_of_session: bool, mut bytes: Bytes<'_>) -> Option<Even
     Some(Event::Statement(StatementEvent { database, sql, touched, is_of_session }))
 }
 
-/// MySQL lists them among a statement's settings, each of which has a number and a length of its own.
+/// Finds the touched databases among a statement's status variables, each of which has its own code and length.
 fn touched_databases(mut settings: Bytes<'_>) -> Option<Vec<String>> {
     const TOO_MANY: u64 = 254;
     loop {
@@ -172,7 +173,7 @@ fn mysql_gtid(mut bytes: Bytes<'_>) -> Option<Event> {
     Some(Event::Gtid { gtid: Some(Gtid::MySql { source, number }), is_open: false, is_xa: false, committed_at })
 }
 
-/// A replica logs its own time, and after it that of the server which first had the transaction.
+/// The original commit time. A replica logs its own time first, and then that of the originating server.
 fn commit_time(mut bytes: Bytes<'_>) -> Option<i64> {
     const HAS_ORIGINAL: u64 = 1 << 55;
     let own = bytes.take(42).and(bytes.little(7))?;

@@ -18,7 +18,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// None if the server has none.
+    /// None if the server does not filter its log.
     pub fn read(session: &mut Session) -> Result<Option<Self>> {
         let status = point::status_row(session)?.unwrap_or_default();
         let listed = |at: usize| Some((at == 2, status.get(at)?.clone().filter(|names| !names.is_empty())?));
@@ -37,7 +37,7 @@ impl Filter {
 
     /// InnoDB's ids for the table, which change when it is emptied, rebuilt or swapped. Empty if they cannot be had.
     pub fn storage_of(&self, table: &Name) -> Vec<u64> {
-        // InnoDB has the names of the files.
+        // InnoDB lists tables under their encoded file names.
         let spell = |letter: char| match letter.is_ascii_alphanumeric() || letter == '_' {
             true => letter.to_string(),
             false => format!("@{:04x}", u32::from(letter)),

@@ -15,14 +15,14 @@ pub enum Gtid {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
 pub struct Gtids {
-    /// Ranges with both ends included, ascending and apart.
+    /// MySQL: transaction ranges by server UUID. They are inclusive, ascending and disjoint.
     sources: BTreeMap<[u8; 16], Vec<(u64, u64)>>,
-    /// The server and the number of the last transaction.
+    /// MariaDB: the server and the number of the last transaction, by domain.
     domains: BTreeMap<u32, (u32, u64)>,
 }
 
 impl Gtids {
-    /// None for a set with tags, which are not followed.
+    /// None for a set with tagged GTIDs, which are not supported.
     pub fn parse(text: &str) -> Option<Self> {
         let mut set = Self::default();
         for part in text.split(',').map(str::trim).filter(|part| !part.is_empty()) {
@@ -78,7 +78,7 @@ impl Gtids {
             && of_mariadb.all(|gtid| self.contains(gtid))
     }
 
-    /// As a replica of MySQL sends them.
+    /// The set in the form in which a MySQL replica requests the log.
     pub fn sids(&self) -> Vec<Sid<'static>> {
         let interval = |(first, last): &(u64, u64)| GnoInterval::new(*first, last + 1);
         self.sources

@@ -10,8 +10,8 @@ use super::statement::{Effect, Statement};
 use crate::catalog::Name;
 use crate::client::Session;
 
-/// For each adopted table, the start of the transaction in which its `resume_from` lies; or why it has to be copied, to
-/// follow "because". `start` is where the log has been begun, if it has.
+/// For each adopted table, the start of the transaction that contains its `resume_from`, or else why it must be copied
+/// (a text that follows "because"). `start` is where the sync's log begins, if it has one yet.
 pub fn handovers(
     session: &mut Session,
     tables: &[&Table],
@@ -60,8 +60,8 @@ pub fn handovers(
     }
 }
 
-/// The point after the last statement that alters the table, from `from` on. None if the table has rows before that, which
-/// are of a shape that nothing tells any more.
+/// The point after the last statement that alters the table, from `from` on. None if the log has rows of the table
+/// before that point, since their columns can no longer be known.
 pub fn after_alterations(session: &mut Session, table: &Name, from: &Point) -> Result<Option<Point>> {
     let (end, mut reader) = (point::end(session)?, Reader::start(&session.config, from)?);
     let (mut after, mut is_altering, mut has_rows) = (from.clone(), false, false);

@@ -10,7 +10,7 @@ use super::events::{Operation, RowsEvent};
 use super::values::Layout;
 use crate::types::Kind;
 
-/// Why the log does not tell what has become of a table's rows; to follow "because".
+/// Why the log does not show what happened to a table's rows. The text follows "because".
 pub type Gap = String;
 
 pub type Image = Option<Vec<Value>>;
@@ -21,7 +21,7 @@ pub struct Images<'e> {
     before: Option<&'e [u8]>,
     after: Option<&'e [u8]>,
     rows: Cow<'e, [u8]>,
-    /// How many of those bytes have been read.
+    /// How many bytes of `rows` have been read.
     done: usize,
 }
 

@@ -12,12 +12,13 @@ use crate::client::{Session, quote_text};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Indirection {
     None,
-    /// The user cannot see whether there is any.
+    /// The user lacks the rights to see whether there is a trigger, view or function.
     Unknown,
     Some,
 }
 
-/// By database: the names of its views, its routines and its tables with triggers, in lower case, and whether those are all.
+/// By database: the names of its views, its routines and its tables with triggers, in lower case, and whether that list
+/// is complete.
 #[derive(Default)]
 pub struct Indirections(HashMap<String, (HashSet<String>, bool)>);
 

@@ -9,7 +9,7 @@ use mysql::Value;
 use super::bytes::Bytes;
 use super::values;
 
-/// The server allows 100.
+/// MySQL limits nesting to 100 levels.
 const DEEPEST: usize = 200;
 
 pub fn text(binary: &[u8]) -> Option<String> {
@@ -35,7 +35,7 @@ fn value(kind: u8, data: &[u8], depth: usize, json: &mut String) -> Option<()> {
     Some(())
 }
 
-/// It has its count and size, an entry for each key, one for each value, and then what those point at.
+/// An object or array: its count and size, an entry for each key, one for each value, and then the data they point to.
 fn container(kind: u8, data: &[u8], depth: usize, json: &mut String) -> Option<()> {
     let (is_object, width) = (kind < 2, if kind.is_multiple_of(2) { 2 } else { 4 });
     let mut keys = Bytes(data);
@@ -58,7 +58,7 @@ fn container(kind: u8, data: &[u8], depth: usize, json: &mut String) -> Option<(
     Some(())
 }
 
-/// Bytes after their length, of which each byte has seven bits.
+/// Bytes prefixed by their length as a varint.
 fn counted<'b>(bytes: &mut Bytes<'b>) -> Option<&'b [u8]> {
     let mut length = 0;
     for shift in (0..35).step_by(7) {
@@ -75,7 +75,7 @@ fn string(bytes: &[u8], json: &mut String) -> Option<()> {
     write!(json, "{}", serde_json::Value::from(std::str::from_utf8(bytes).ok()?)).ok()
 }
 
-/// With an exponent only if it is very large or small.
+/// Writes a double as MySQL does, with an exponent only if it is very large or small.
 fn double(number: f64, json: &mut String) {
     let (short, plain) = (format!("{number:e}"), format!("{number}"));
     let exponent: i32 = short.rsplit('e').next().and_then(|exponent| exponent.parse().ok()).unwrap_or(0);

@@ -1,5 +1,6 @@
-//! The binary log. With the servers' default settings it has neither the names of columns nor all of their types. So each
-//! table's position holds its columns as of a [`Point`], and they hold until the log has a statement that alters the table.
+//! The binary log. With the servers' default settings it has neither the names of columns nor all of their types. So
+//! each table's position holds its columns as of a [`Point`], and those are valid until the log has a statement that
+//! alters the table.
 
 mod alter;
 mod bytes;
@@ -47,7 +48,7 @@ struct LogPosition {
     /// Every transaction before this is in the destination.
     #[serde(flatten)]
     point: Point,
-    /// When its file was begun, which tells that from a file of the same name after a restore or a reset.
+    /// When the point's file was created, which tells it from a file of the same name after a restore or a reset.
     born: u32,
     as_of: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "xa::Prepared::is_empty")]
@@ -59,14 +60,14 @@ impl LogPosition {
         Self::deserialize(position).map_err(|_| foreign_log("MySQL"))
     }
 
-    /// Without a point, at the log's end.
+    /// Starts at `point`, or else at the log's end.
     fn new(point: Option<Point>, session: &mut Session) -> Result<Self> {
         let point = point::exact(point.map_or_else(|| end(session), Ok)?, session)?;
         let born = Reader::birth_of(&session.config, &point.file)?;
         Ok(Self { point, born, as_of: None, prepared: Default::default() })
     }
 
-    /// Fails unless the server still has every change after the position. It gives the size of those, if it can tell.
+    /// Fails unless the server still has every change after the position. Returns their size in bytes, if known.
     fn check(&self, session: &mut Session) -> Result<Option<u64>> {
         let (end, files, point) = (end(session)?, point::files(session)?, &self.point);
         let own = files.iter().position(|(file, _)| *file == point.file).filter(|_| point.server == end.server);

@@ -8,7 +8,7 @@ use super::snapshot;
 use crate::catalog::{Name, Relation};
 use crate::client::Session;
 
-/// Their rows lie elsewhere, and change without a word in this server's log.
+/// These engines keep their rows elsewhere, so changes may not appear in this server's log.
 const REMOTE_ENGINES: [&str; 5] = ["BLACKHOLE", "CONNECT", "FEDERATED", "MRG_MYISAM", "SPIDER"];
 
 pub fn all(session: &mut Session, relations: &[Relation], tables: &[&Table]) -> Result<Vec<Option<String>>> {

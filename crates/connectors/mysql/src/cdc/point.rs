@@ -1,4 +1,4 @@
-//! A place in the log between two transactions. It is a stored format.
+//! A place in the log between two transactions. Stored in the destination, so its format must stay readable.
 
 use std::fmt;
 
@@ -14,7 +14,7 @@ pub struct Point {
     pub server: String,
     pub file: String,
     pub offset: u64,
-    /// The transactions before it, by which any server of the same history finds the place.
+    /// The transactions before this point, by which any server with the same history can find it.
     pub gtids: Option<Gtids>,
 }
 
@@ -23,7 +23,7 @@ impl Point {
         (self.file.rsplit('.').next().and_then(|number| number.parse().ok()).unwrap_or(0), self.offset)
     }
 
-    /// For points of one server.
+    /// Meaningful only for points of the same server.
     pub fn is_before(&self, other: &Self) -> bool {
         self.order() < other.order()
     }
@@ -54,14 +54,14 @@ pub fn status_row(session: &mut Session) -> Result<Option<Row>> {
     Ok(session.rows_of_either("SHOW MASTER STATUS", "SHOW BINARY LOG STATUS")?.map(|rows| rows.concat()))
 }
 
-/// The log's present end. A place to start from needs [`exact`] too.
+/// The log's present end. Pass it through [`exact`] before starting a read from it.
 pub fn end(session: &mut Session) -> Result<Point> {
     let status = status_row(session)?.unwrap_or_default();
     let [Some(file), Some(offset), rest @ ..] = status.as_slice() else {
         let error = Error::system("the source does not show its binary log");
         return Err(error.hint("`alluvion check` says what is missing"));
     };
-    // MariaDB's are read after the position, and so may be ahead of it.
+    // MariaDB's GTIDs are read after the position, and so may be ahead of it.
     let gtids = match session.is_mariadb {
         true => session.optional("SELECT @@gtid_binlog_pos")?,
         false => (session.value("SELECT @@gtid_mode")? == "ON").then(|| rest.get(2).cloned().flatten()).flatten(),
@@ -70,7 +70,7 @@ pub fn end(session: &mut Session) -> Result<Point> {
     Ok(Point { server: session.identity.clone(), file, offset, gtids: gtids.and_then(|text| Gtids::parse(&text)) })
 }
 
-/// The point with just the GTIDs before it. MariaDB reads its file to find them.
+/// Gives the point exactly the GTIDs that precede it. MariaDB scans the log file to find them.
 pub fn exact(point: Point, session: &mut Session) -> Result<Point> {
     if !session.is_mariadb {
         return Ok(point);

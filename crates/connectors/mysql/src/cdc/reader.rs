@@ -15,7 +15,7 @@ use super::tokens::{Syntax, tokens};
 use crate::client::{Binlog, Session};
 use crate::config::Config;
 
-/// An idle server sends a heartbeat this often, which is when a stop or a commit gets its turn.
+/// An idle server sends a heartbeat this often, which lets the reader check for a stop or a due commit.
 const HEARTBEAT: Duration = Duration::from_millis(50);
 const FIRST_EVENT: u64 = 4;
 
@@ -35,17 +35,17 @@ pub enum Item {
 pub enum Xa {
     Start,
     Prepare(String),
-    /// Of the present transaction if that is an XA one, else of one that has been prepared.
+    /// Commits the current transaction if that is an XA one, otherwise one that was prepared earlier.
     Commit(String),
     Rollback(String),
 }
 
-/// The default is one that no event has announced.
+/// The default value stands for a transaction that no GTID event has announced.
 #[derive(Clone, Copy, Default)]
 pub struct Transaction {
     pub gtid: Option<Gtid>,
     committed_at: Option<i64>,
-    /// It lasts until a commit, and not for one statement.
+    /// The transaction lasts until a commit, rather than for one statement.
     is_open: bool,
     has_ended: bool,
 }
@@ -59,11 +59,11 @@ pub struct Reader {
     inner: Option<Box<dyn BufRead>>,
     /// The start of the present transaction, or else the end of the last event.
     pub point: Point,
-    /// When its file was begun.
+    /// When the current file was created.
     pub born: u32,
-    /// The one to which the last item belongs.
+    /// The transaction to which the last item belongs.
     pub transaction: Option<Transaction>,
-    /// Of the last event, in seconds since 1970.
+    /// The last event's time, in seconds since 1970.
     pub time: u32,
     files: Vec<String>,
     next_file: Option<String>,
@@ -72,7 +72,7 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// By GTID, if both the point and the server have those.
+    /// Starts by GTID if both the point and the server have GTIDs, otherwise by file and offset.
     pub fn start(config: &Config, from: &Point) -> Result<Self> {
         let mut session = Session::connect(config)?;
         let (end, files) = (point::end(&mut session)?, point::files(&mut session)?);
@@ -118,12 +118,12 @@ impl Reader {
         Self::start(config, &Point { server: String::new(), file: file.to_owned(), offset: FIRST_EVENT, gtids: None })
     }
 
-    /// When a file was begun.
+    /// When a log file was created.
     pub fn birth_of(config: &Config, file: &str) -> Result<u32> {
         Ok(Self::at_start_of(config, file)?.born)
     }
 
-    /// After a transaction's last item comes one more, at which the point has moved past it.
+    /// A transaction's last item is followed by an `Item::Nothing`, at which `point` moves past the transaction.
     pub fn next(&mut self) -> Result<Item> {
         if let Some(ended) = self.transaction.take_if(|transaction| transaction.has_ended) {
             self.point.gtids = self.point.gtids.take().zip(ended.gtid).map(|(mut gtids, gtid)| {
@@ -142,12 +142,12 @@ impl Reader {
         Ok(item)
     }
 
-    /// That of the present transaction.
+    /// The current transaction's GTID.
     pub fn gtid(&self) -> Option<Gtid> {
         self.transaction.and_then(|transaction| transaction.gtid)
     }
 
-    /// That of the present transaction, in microseconds since 1970.
+    /// The current transaction's commit time, in microseconds since 1970.
     pub fn committed_at(&self) -> i64 {
         self.transaction.and_then(|transaction| transaction.committed_at).unwrap_or_else(|| self.micros())
     }
@@ -161,7 +161,7 @@ impl Reader {
         self.transaction.is_some() || self.point.is_before(end)
     }
 
-    /// Gives an error in the log its place, and the way past it.
+    /// Adds the log position to an error, and a hint on how to get past it.
     pub fn stopped_by(&self, error: Error) -> Error {
         let hint = [error.hint.as_deref(), Some(START_ANEW)].into_iter().flatten().collect::<Vec<_>>().join("; then ");
         error.within(&self.point).hint(hint)
@@ -173,7 +173,8 @@ impl Reader {
         };
         match event {
             Event::Rotate(name) => {
-                // Only the first name may have a checksum after it.
+                // Only the first rotate event may have a checksum after the name, so match that one against the known
+                // files.
                 let listed = self.files.iter().filter(|file| self.born == 0 && name.starts_with(file.as_bytes()));
                 let listed = listed.max_by_key(|file| file.len()).cloned();
                 self.next_file = Some(listed.unwrap_or_else(|| String::from_utf8_lossy(&name).into_owned()));

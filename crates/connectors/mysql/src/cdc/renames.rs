@@ -13,10 +13,11 @@ use crate::catalog::{self, Name};
 use crate::client::Session;
 use crate::types::Column;
 
-/// What a position knows of the statements that are still ahead of the stream. It is a stored format.
+/// The renames that were applied before the stream reached their statements. Stored in the destination, so its format
+/// must stay readable.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Renames {
-    /// The columns have the names that they had here.
+    /// The copy's columns have their names as of this point.
     until: Point,
     /// The digests of the statements that do no more than rename, although they spell a column's definition.
     harmless: Vec<u64>,
@@ -38,8 +39,8 @@ pub fn renamed_columns(session: &mut Session, table: &Table, position: &Position
     Ok(Some(Renamed { columns, unfollowed: Vec::new(), position: stored(&reached) }))
 }
 
-/// None if no column has another name, or the log does not tell which. It reads the newest file first, and stops when the
-/// statements so far lead to the present columns.
+/// The copy with its columns' current names. None if no column was renamed, or the log does not show which. Reads the
+/// newest log file first, and stops once the statements found lead to the current columns.
 pub fn with_present_names(session: &mut Session, table: &Name, copy: &Copy) -> Result<Option<Copy>> {
     let present = catalog::columns(session, table)?;
     let starts_alike =
@@ -70,7 +71,7 @@ pub fn with_present_names(session: &mut Session, table: &Name, copy: &Copy) -> R
         if let Some(renamed) = follow(copy, table, &statements, &present, &end) {
             let is_taken =
                 |(at, column): (usize, &Column)| renamed.columns[..at].iter().any(|other| other.name == column.name);
-            // A column that has taken a dropped one's name comes with the copy that the drop leads to.
+            // A column that has taken a dropped column's name is left to the new copy that the drop causes.
             let is_usable = renamed.columns != copy.columns && !renamed.columns.iter().enumerate().any(is_taken);
             return Ok(is_usable.then_some(renamed));
         }

@@ -13,13 +13,13 @@ use crate::catalog::{Name, Relation};
 use crate::client::{Session, has_code};
 use crate::read::SNAPSHOT;
 
-/// For commits that are under way, and for a moment without any.
+/// How long to wait for commits in progress to finish, or for a moment without any.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
-/// For such a moment, if the table may be locked instead.
+/// How long to wait for a moment without commits, if the table can be locked instead.
 const SHORT_WAIT: Duration = Duration::from_secs(1);
 
-/// Starts a copy's transaction, and gives a point before which it sees every transaction. Unless it is for a merge, it sees
-/// none after that. A table without snapshots then stays locked.
+/// Starts a copy's transaction, and returns a point before which it sees every transaction. Except for a merge, it also
+/// sees none after that point. A table whose engine has no snapshots is locked instead, and stays locked.
 pub fn begin(session: &mut Session, table: &Table) -> Result<Point> {
     let name = Name::of(&table.source);
     if needs_exact_point(table) && !Relation::find(session, &table.source)?.has_snapshots() {
@@ -69,7 +69,8 @@ pub fn including(session: &mut Session, point: &Point) -> Result<()> {
     session.execute(SNAPSHOT)
 }
 
-/// The server checks this right before it looks for the table, so a name that no table has asks for it without a lock.
+/// Whether the user may lock tables. The server checks that right before it looks for the table, so locking a
+/// nonexistent one tests it without taking a lock.
 pub fn may_lock(session: &mut Session, table: &Name) -> Result<bool> {
     const DATABASE_DENIED: u16 = 1044;
     let unknown = Name { table: "alluvion: no such table".to_owned(), ..table.clone() };
@@ -79,7 +80,7 @@ pub fn may_lock(session: &mut Session, table: &Name) -> Result<bool> {
     }
 }
 
-/// The lock waits for the table's writers, and holds off others, so it does not wait for long.
+/// The timeout is short, because new writers queue behind the lock while it waits for the current ones.
 fn lock(session: &mut Session, table: &Name) -> Result<()> {
     let usual = session.value("SELECT @@lock_wait_timeout")?;
     session.execute("SET lock_wait_timeout = 2")?;
@@ -87,7 +88,7 @@ fn lock(session: &mut Session, table: &Name) -> Result<()> {
     session.execute(&format!("SET lock_wait_timeout = {usual}"))
 }
 
-/// Starts a transaction, and gives `near` with its file and offset.
+/// Starts a snapshot, and returns `near` with the snapshot's file and offset.
 fn of_mariadb(session: &mut Session, near: &Point) -> Result<Point> {
     session.execute(SNAPSHOT)?;
     let mut status = |name: &str| {
@@ -121,7 +122,8 @@ fn commits_under_way(session: &mut Session) -> Result<usize> {
     Ok(anonymous.and_then(|count| count.parse().ok()).unwrap_or(0) + with_gtid)
 }
 
-/// MySQL's end of the log, once all before it can be seen. A GTID counts as executed only then.
+/// The end of MySQL's log, once all transactions before it are visible. With GTIDs there is no wait, since a GTID
+/// counts as executed only then.
 fn committed_end(session: &mut Session) -> Result<Point> {
     let end = point::end(session)?;
     if end.gtids.is_some() || commits_under_way(session)? == 0 {

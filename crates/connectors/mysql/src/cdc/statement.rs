@@ -1,4 +1,5 @@
-//! What a statement in the log does to a table. In doubt it alters it, which costs a copy and never a value.
+//! What a statement in the log does to a table. When in doubt it counts as altering the table, which costs a new copy
+//! but loses no data.
 
 use alluvion_source_kit::digest;
 
@@ -11,23 +12,23 @@ use crate::client::Session;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Effect {
     Nothing,
-    /// It gives columns other names, and does no more.
+    /// Only renames columns.
     Renames,
     Truncates,
     Alters,
-    /// It may change rows, which the log then lacks.
+    /// May change rows without logging them.
     Writes,
 }
 
 pub struct Statement {
     tokens: Vec<Token>,
-    /// The session's default.
+    /// The session's default database.
     database: String,
     ignores_case: bool,
-    /// It may mean a temporary table of the same name.
+    /// A table name in the statement may refer to a temporary table.
     is_of_session: bool,
     pub digest: u64,
-    /// As a session with NO_BACKSLASH_ESCAPES would mean it, if that differs.
+    /// The statement as parsed under NO_BACKSLASH_ESCAPES, if that differs.
     other_reading: Option<Box<Self>>,
 }
 
@@ -53,7 +54,7 @@ impl Statement {
         Self { other_reading: other.map(Box::new), ..usual }
     }
 
-    /// For a message, which must not show the values in it.
+    /// The first keyword. Messages show only this, since the rest may contain data.
     pub fn verb(&self) -> String {
         self.tokens.first().map(Token::keyword).unwrap_or_default()
     }
@@ -81,7 +82,7 @@ impl Statement {
         self.readings().any(|reading| has_any(&reading.tokens, keywords))
     }
 
-    /// A name from a session in another character set cannot be read, and may be any that is not ASCII.
+    /// Compares names. A name garbled by another character set matches any non-ASCII name.
     pub fn is_same(&self, a: &str, b: &str) -> bool {
         is_same_name(a, b, self.ignores_case) || (a.contains(char::REPLACEMENT_CHARACTER) && !b.is_ascii())
     }
@@ -132,12 +133,12 @@ impl Statement {
         (self.verb() == "ALTER" && is_of_table && self.names_at(subject, table)).then(|| items(clauses).collect())
     }
 
-    /// Whether its clauses may not be all that it does. With IGNORE, a new unique index deletes rows.
+    /// Whether the statement may do more than its clauses say. With IGNORE, a new unique index deletes rows.
     pub fn may_do_more(&self) -> bool {
         self.other_reading.is_some() || self.has_any(&["IGNORE"])
     }
 
-    /// Whether the table may have other columns at these places after it, or be another table.
+    /// Whether the statement may change which columns are at these indexes, or replace the table.
     pub fn may_move_columns(&self, table: &Name, places: &[usize]) -> bool {
         self.readings().any(|reading| match reading.clauses(table) {
             Some(clauses) => clauses.iter().any(|clause| alter::may_move(clause, places)),
@@ -145,7 +146,7 @@ impl Statement {
         })
     }
 
-    /// Of a statement that alters the table: whether it may put other rows in it, or another table in its place.
+    /// For a statement that alters the table: whether it may bring in other rows, or replace the table.
     pub fn may_bring_rows(&self, table: &Name) -> bool {
         let is_of_other_table = self.verb() == "ALTER" && self.clauses(table).is_none();
         is_of_other_table || self.verb() == "RENAME" || self.has_any(&["EXCHANGE", "IMPORT"])

@@ -1,5 +1,5 @@
-//! What the log has as bytes or numbers, and a query as text. Character sets are converted by the server itself, whose
-//! tables differ in small ways from everybody else's.
+//! Converts values that the log has as bytes or numbers to the text that a query would return. Character sets are
+//! converted by the server itself, whose tables differ in small ways from everybody else's.
 
 use std::collections::HashMap;
 
@@ -10,7 +10,7 @@ use super::changes::Context;
 use crate::client::quote_name;
 use crate::types::{Column, Kind};
 
-/// The conversions that the server has been asked for.
+/// A cache of the conversions that the server has done.
 #[derive(Default)]
 pub struct Strings {
     /// By character set: the bytes of each character that has come, and its text.
@@ -26,7 +26,7 @@ pub fn uuid(bytes: &[u8]) -> String {
 }
 
 impl Context<'_> {
-    /// `table` is the column's, in SQL.
+    /// `table` is the SQL name of the column's table.
     #[inline]
     pub fn decode(&mut self, value: Value, column: &Column, kind: &Kind, table: &str) -> Result<Value> {
         // The log leaves out the zeros at the end of a value of fixed length.
@@ -90,7 +90,7 @@ impl Context<'_> {
         {
             return Ok(text);
         }
-        // The catalog has `?` for a character of four bytes. A row has the real one.
+        // The catalog shows `?` for a four-byte character in a label, so read the label from a row.
         let (name, place) = (quote_name(&column.name), (table.to_owned(), column.name.clone(), number));
         if let Some(known) = self.strings.labels.get(&place) {
             return Ok(known.clone());

@@ -22,7 +22,8 @@ impl Syntax {
     }
 }
 
-/// Comments are left out, but not those that the server runs. One that it has skipped for its version is logged as a plain one.
+/// Drops comments, except executable ones such as `/*!50100 ... */`. The server logs one that it skipped because of its
+/// version as a plain comment.
 pub fn tokens(sql: &str, syntax: Syntax) -> impl Iterator<Item = Token> {
     let (mut rest, mut is_in_code) = (sql, false);
     let is_blank = |letter: char| letter == ' ' || letter.is_ascii_control();
@@ -87,7 +88,7 @@ pub fn has_any(tokens: &[Token], keywords: &[&str]) -> bool {
     tokens.iter().any(|token| token.is_any(keywords))
 }
 
-/// The tokens after the first ones that are among these keywords.
+/// Strips any of these keywords from the start.
 pub fn without<'t>(tokens: &'t [Token], keywords: &[&str]) -> &'t [Token] {
     &tokens[tokens.iter().take_while(|token| token.is_any(keywords)).count()..]
 }
@@ -96,7 +97,7 @@ fn depth_change(token: &Token) -> i32 {
     i32::from(*token == Token::Sign('(')) - i32::from(*token == Token::Sign(')'))
 }
 
-/// The parts between the commas that are in no parentheses.
+/// Splits at the commas outside parentheses.
 pub fn items(tokens: &[Token]) -> impl Iterator<Item = &[Token]> {
     let mut depth = 0;
     tokens.split(move |token| {
@@ -105,7 +106,7 @@ pub fn items(tokens: &[Token]) -> impl Iterator<Item = &[Token]> {
     })
 }
 
-/// What is in the parentheses with which the tokens start, if they do, and what comes after.
+/// Splits into the contents of the leading parentheses, if there are any, and the rest.
 pub fn enclosed(tokens: &[Token]) -> (&[Token], &[Token]) {
     let mut depth = 0;
     let end = tokens.iter().position(|token| {

@@ -8,7 +8,8 @@ use super::bytes::Bytes;
 use super::json;
 use crate::types::{Column, Kind};
 
-/// How the log lays a column's values out. A number is a count of bytes, but for times, where it is of digits.
+/// How the log lays a column's values out. Each number is a count of bytes, except for times, where it counts
+/// fractional digits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Layout {
     Integer(usize),
@@ -24,17 +25,17 @@ pub enum Layout {
     Time(usize),
     DateTime(usize),
     Timestamp(usize),
-    /// From before fractions of a second.
+    /// The formats from before MySQL had fractional seconds.
     OldTime,
     OldDateTime,
     OldTimestamp,
-    /// MariaDB 5.3's forms with fractions, which the log passes off as the three before.
+    /// MariaDB 5.3's formats with fractions. The log gives them the same type codes as the three above.
     ScaledTime(usize),
     ScaledDateTime(usize),
     ScaledTimestamp(usize),
     /// An enum's index, or a set's bits.
     Choice(usize),
-    /// Each after its length, which has this many bytes.
+    /// Each value is prefixed by its length, which takes this many bytes.
     String(usize),
     Compressed(usize),
     Json(usize),
@@ -93,7 +94,7 @@ impl Layout {
         }
     }
 
-    /// Whether a column of this kind can have it. If not, the table is not what it is taken for.
+    /// Whether a column of this kind can have this layout. If not, the known columns are out of date.
     pub fn suits(self, kind: &Kind, declared: &str) -> bool {
         match (self, kind) {
             (Self::Integer(bytes), Kind::Integer { .. }) => {

@@ -7,12 +7,13 @@ use alluvion_source_kit::Pace;
 use super::reader::{Item, Xa};
 use crate::catalog::Name;
 
-/// The tables of each transaction that is prepared, by its id, for a run that meets only the commit. It is a stored format.
+/// The tables of each prepared transaction, by its id, for a later job that sees only the commit. Stored in the
+/// destination, so its format must stay readable.
 pub type Prepared = BTreeMap<String, BTreeSet<Name>>;
 
 #[derive(Default)]
 struct Transaction {
-    /// None if they did not fit.
+    /// None if the transaction was too large to hold.
     items: Option<Vec<Item>>,
     bytes: usize,
     tables: BTreeSet<Name>,
@@ -29,12 +30,12 @@ pub struct Held {
 pub enum Released {
     One(Item),
     Items(Vec<Item>),
-    /// A transaction has been committed whose rows are not at hand. It has changed these tables, or any.
+    /// A transaction was committed whose rows are not available. Holds the tables that it changed, or None if unknown.
     Unknown(Option<BTreeSet<Name>>),
 }
 
 impl Held {
-    /// What counts from now on, after this item.
+    /// Holds back an XA transaction's items, and returns the items that take effect now.
     pub fn pass(&mut self, item: Item, prepared: &mut Prepared) -> Released {
         match item {
             Item::Xa(Xa::Start) => self.open = Some(Transaction { items: Some(Vec::new()), ..Default::default() }),
@@ -65,7 +66,7 @@ impl Held {
         Released::One(Item::Nothing)
     }
 
-    /// One that has been neither prepared nor committed was rolled back.
+    /// An XA transaction that ends neither prepared nor committed was rolled back.
     pub fn end_transaction(&mut self) {
         self.open = None;
     }

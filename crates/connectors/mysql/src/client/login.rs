@@ -1,4 +1,5 @@
-//! Passes a login through the relay. The client sees a local socket, and so protects nothing: that is added here.
+//! Passes a login through the relay. The client library sees a local socket and encrypts nothing, so TLS or password
+//! encryption is added here.
 
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
@@ -20,7 +21,7 @@ const OTHER_METHOD: u8 = 0xfe;
 const REFUSED: u8 = 0xff;
 /// The server has the password in its cache, and accepts in the next packet.
 const CACHED: [u8; 2] = [1, 3];
-/// It has not, and wants the password itself.
+/// The password is not cached, so the server wants the password itself.
 const NOT_CACHED: [u8; 2] = [1, 4];
 const ASK_FOR_KEY: [u8; 1] = [2];
 const NONCE: usize = 20;
@@ -52,8 +53,8 @@ pub fn pass_on(
     }
 }
 
-/// The server's packet numbers are `ahead` of the client's, by the packets that only the relay has sent. `nonce` is given
-/// if the way to the server is not private.
+/// The server's packet numbers are `ahead` of the client's, by the packets that only the relay has sent. `nonce` is
+/// given if the connection to the server is not encrypted.
 fn authenticate(
     client: &mut UnixStream,
     server: &mut (impl Read + Write),

@@ -1,4 +1,4 @@
-//! A connection in fixed settings, so that values do not depend on the server's own, and its errors classified.
+//! A connection with fixed settings, so that values do not depend on the server's own. Also classifies errors.
 
 mod login;
 mod open;
@@ -84,7 +84,7 @@ impl Session {
                 let is_same = format!("CAST(@@{identity} AS BINARY) = X'{}'", hex::encode(&self.identity));
                 if is_primary == "1" { format!("{is_same} OR @@read_only IN (0, 'OFF')") } else { is_same }
             }
-            // Some clusters have no such locks, and then nobody can tell what the session is doing.
+            // Some clusters have no named locks, so other connections cannot find this session.
             Err(error) if error.server_code().is_some() => "false".to_owned(),
             Err(error) => return Err(error),
         };
@@ -115,7 +115,7 @@ impl Session {
         let (connection, watch) = (&mut self.connection, &self.watch);
         let mut result = watch.during(|| connection.exec_iter(sql, ()))?;
         while let Some(row) = watch.during(|| result.next().transpose())? {
-            // A result that is dropped would be read to its end.
+            // Hang up, since dropping the result would read it to its end.
             each(row).inspect_err(|error| watch.hang_up(error.clone()))?;
         }
         watch.during(|| {
@@ -128,7 +128,8 @@ impl Session {
         self.rows(sql).map(drop)
     }
 
-    /// MariaDB leaves a table that is being altered out of `information_schema`, if the session holds any lock. It then warns.
+    /// Runs a query, and retries while MariaDB warns that it skipped a table. If the session holds any lock, MariaDB
+    /// leaves a table that is being altered out of `information_schema`.
     pub fn rows(&mut self, sql: &str) -> Result<Vec<Row>> {
         const SKIPPED: &str = "1684";
         let began = Instant::now();
@@ -232,7 +233,7 @@ pub fn quote_name(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
 }
 
-/// In hex, which no setting of the server reads in another way. It takes the collation of what it is compared with.
+/// A text literal in hex, which no server setting can misread. It takes the collation of what it is compared with.
 pub fn quote_text(text: &str) -> String {
     format!("_utf8mb4 X'{}'", hex::encode(text))
 }

@@ -14,7 +14,8 @@ use crate::config::{Config, SslMode};
 
 pub const CONNECT_WITHIN: Duration = Duration::from_secs(15);
 
-/// Does the work on a new connection, on a thread that can be left behind: the client has no limit for a whole login.
+/// Runs `work` on a new connection, on a thread that can be abandoned: the client library has no timeout for a whole
+/// login.
 pub fn in_time<T: Send + 'static>(
     config: &Config,
     stop: &Stop,

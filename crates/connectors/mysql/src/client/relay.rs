@@ -23,7 +23,7 @@ pub fn connect(config: &Config, options: OptsBuilder, timeout: Duration) -> Resu
         return connect_to(server, None, config, options, timeout);
     };
     let over_tcp = || Target::Tcp(config.bare_host().to_owned(), config.port());
-    // The caller has its own limit, and leaves this thread behind.
+    // No stop check: the caller has its own timeout, and abandons this thread.
     let forward = bastion.forward(&config.socket.clone().map_or_else(over_tcp, Target::Socket), &|| Ok(()))?;
     connect_to(forward.connect()?, Some(forward.clone()), config, options, timeout)
         .map_err(|error| forward.explain(error))
@@ -55,7 +55,7 @@ fn connect_to(
         pass_on(&client, &server, session, forward).map_err(mysql::Error::from)
     })?;
     let connection = Conn::new(options.socket(socket.to_str()));
-    // Had the client not come, the thread would still be waiting for it.
+    // Unblock the thread, in case the client never connected.
     drop(UnixStream::connect(&socket));
     let logged_in = login.join().map_err(|_| Error::bug("the thread that connects to MySQL died"))?;
     match (connection, logged_in) {
@@ -73,7 +73,7 @@ fn pass_on(
 ) -> io::Result<()> {
     let upwards = session.map(|mut session| {
         session.set_buffer_limit(None);
-        // It is never locked while a socket is waited for.
+        // This mutex is never held while waiting on a socket.
         Arc::new(Mutex::new(session))
     });
     let downwards = upwards.clone();

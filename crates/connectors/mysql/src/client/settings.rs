@@ -9,7 +9,7 @@ const TIMEOUTS: &str = "net_write_timeout = 86400, wait_timeout = 86400, lock_wa
 const FIXED: &str = "SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = '', sql_quote_show_create = 1, \
     sql_select_limit = 18446744073709551615, autocommit = 1";
 const ISOLATION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ";
-/// Those of the fixed ones that people set. They are asked for as bytes, which no character set alters.
+/// The fixed settings that users are likely to set. They are read as bytes, which no character set alters.
 const WATCHED: [&str; 4] = ["time_zone", "character_set_results", "sql_mode", "sql_select_limit"];
 
 pub fn apply(session: &mut Session) -> Result<()> {
@@ -27,7 +27,7 @@ fn run_users(session: &mut Session) -> Result<()> {
     }
     let ask = format!("SELECT {} LIMIT 1", WATCHED.map(|name| format!("CAST(@@{name} AS BINARY)")).join(", "));
     let theirs = session.rows(&ask)?.concat();
-    // A clock that is set would mislead a cursor, and MariaDB can show tables as of a past time.
+    // A `timestamp` set by the user would mislead a cursor, and MariaDB can show tables as of a past time.
     let as_of = if session.is_mariadb { ", system_versioning_asof = DEFAULT" } else { "" };
     session.execute(&format!("{FIXED}, timestamp = DEFAULT{as_of}"))?;
     session.execute("COMMIT AND NO CHAIN NO RELEASE")?;

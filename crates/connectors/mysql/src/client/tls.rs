@@ -40,7 +40,7 @@ pub fn start(config: &Config) -> Result<ClientConnection> {
     ClientConnection::new(Arc::new(settings), name).map_err(unusable("ssl_mode"))
 }
 
-/// `ssl_ca` alone, or else the public authorities, as the client has them.
+/// The trusted roots: `ssl_ca` alone if set, otherwise the public authorities, as in the client library.
 fn roots(config: &Config) -> Result<RootCertStore> {
     let Some(given) = &config.ssl_ca else { return Ok(webpki_roots::TLS_SERVER_ROOTS.iter().cloned().collect()) };
     let mut roots = RootCertStore::empty();

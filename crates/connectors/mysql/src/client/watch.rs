@@ -23,9 +23,10 @@ const END_WITHIN: Duration = Duration::from_secs(2);
 /// How another connection finds a session.
 #[derive(Clone)]
 pub struct SessionId {
-    /// A lock that it holds. Its id would not do: another server, or this one after a restart, has that too.
+    /// A named lock that the session holds. A connection id is not unique across servers or restarts.
     pub lock: String,
-    /// Holds on its server, and on one that has replaced it; not on another replica behind the same address.
+    /// A SQL condition that is true on the session's server or its successor, and false on another replica behind the
+    /// same address.
     pub is_comparable: String,
 }
 
@@ -36,12 +37,12 @@ pub struct Watch {
 
 struct Shared {
     config: Config,
-    /// Of whatever kind; it is only ever shut down.
+    /// May really be a TCP socket. It is only ever shut down, which works for either.
     socket: UnixStream,
     /// Counts the starts and the ends of calls, and so is odd during one.
     calls: AtomicU64,
     session: OnceLock<SessionId>,
-    /// Set once the server sends heartbeats, so that silence is enough.
+    /// Set once the server sends heartbeats, after which silence alone means a stall.
     streams: OnceLock<()>,
     cause: OnceLock<Error>,
 }
@@ -149,7 +150,7 @@ impl Shared {
         open::in_time(&self.config, &self.config.stop, END_WITHIN, ask).ok()?
     }
 
-    /// The server may not notice, and continue with its statement or keep its locks, so its session is ended too.
+    /// Closes the socket, and also kills the session: the server may not notice, and keep its statement and locks.
     fn hang_up(&self, cause: Error) {
         if self.cause.set(cause).is_err() {
             return;

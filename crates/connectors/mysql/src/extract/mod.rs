@@ -15,12 +15,12 @@ use crate::read::cursor::{self, Cursor, Plan};
 use crate::read::{SNAPSHOT, Scan};
 use crate::types::Column;
 
-/// A table's position. It is a stored format.
+/// A table's position. Stored in the destination, so its format must stay readable.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Progress {
     #[serde(flatten)]
     reached: Reached,
-    /// The names of its columns, by which renames are found. A table of a log has those in its copy.
+    /// The column names, by which renames are found. Under CDC they are in the copy instead.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub columns: Vec<String>,
 }
@@ -29,12 +29,12 @@ pub struct Read<'a> {
     pub session: &'a mut Session,
     pub table: &'a Table,
     pub query: Option<&'a str>,
-    /// For an adopted table: where it meets the log, or why it cannot.
+    /// For an adopted table: the point from which the log continues it, or why it must be copied.
     pub handover: Option<Result<Point, String>>,
 }
 
 impl Read<'_> {
-    /// Whether it reads the whole table, and need not meet the log exactly.
+    /// Whether a replica can serve this extract: it must read the whole table, and need no exact point in the log.
     pub fn suits_replica(&self, position: Option<&Position>, output: &dyn Output) -> Result<bool> {
         let reached = Reached::read(position)?;
         let continues = (reached.bookmark.is_some() && reached.after.is_none()) || output.takes_over();
@@ -70,7 +70,7 @@ impl Read<'_> {
                 Some(Err(reason)) => output.warn(format!("the adopted table is read in full, because {reason}")),
                 None => {}
             }
-            // A first load that continues meets the log where it began.
+            // A resumed first load keeps the log point of its first attempt.
             if let Some(begun) = reached.copy.take().filter(|_| after.is_some()) {
                 copy = Copy { until: copy.until, ..begun };
             }
@@ -146,7 +146,7 @@ impl Read<'_> {
     }
 }
 
-/// What follows FROM.
+/// The table or subquery, as written after FROM.
 fn from_of(table: &Table, query: Option<&str>) -> String {
     query.map_or_else(|| Name::of(&table.source).sql(), SqlOptions::subquery)
 }
@@ -159,14 +159,14 @@ fn columns_of(session: &mut Session, table: &Table, query: Option<&str>) -> Resu
     Ok(described.map_err(|error| error.within("`query`").at_key("query"))?.iter().map(Column::of_result).collect())
 }
 
-/// Checks a table's columns. From this first read until the commit, it cannot be altered.
+/// Locks the table against DDL until the commit, by reading from it, and then checks that its columns are unchanged.
 fn hold(session: &mut Session, table: &Table, query: Option<&str>, is_same: impl Fn(&[Column]) -> bool) -> Result<()> {
     session.execute(&format!("SELECT 1 FROM {} LIMIT 0", from_of(table, query)))?;
     let is_same = is_same(&columns_of(session, table, query)?);
     if is_same { Ok(()) } else { Err(Error::transient("the table was altered as its read began")) }
 }
 
-/// The rows after a key. The server uses no index for a comparison of whole rows.
+/// The condition for the rows after a key. Written out, since MySQL uses no index for a row comparison.
 fn beyond<'k>(key: impl DoubleEndedIterator<Item = (&'k Column, &'k String)>) -> Result<String> {
     key.rev().try_fold("false".to_owned(), |later, (column, value)| {
         let (name, value) = (quote_name(&column.name), column.kind().literal(value)?);

@@ -1,7 +1,8 @@
-//! Finds the renamed columns of a table that is read in full or by its cursor. The catalog cannot tell a renamed column from a
-//! new one beside a dropped one, so a sample of its values is compared with those that the destination has.
+//! Finds the renamed columns of a table that is read in full or by its cursor. The catalog cannot tell a renamed column
+//! from a new one beside a dropped one, so a sample of its values is compared with those that the destination has.
 //!
-//! A sample proves nothing about the other rows. The bookmark therefore keeps the old names, which has a merged table read whole.
+//! A sample proves nothing about the other rows. The bookmark therefore keeps the old names, so that a merged table is
+//! read again in full.
 
 use std::collections::{HashMap, HashSet};
 
@@ -17,7 +18,7 @@ use crate::types::{Column, Kind};
 
 /// So many rows are taken from each end of the table, and as many that differ from its first.
 const SAMPLED: usize = 500;
-/// The most columns by which rows without a key are found, and the most rows that may have their values.
+/// The most columns used to find rows without a key, and the most rows that the lookup may return.
 const MOST_COLUMNS: usize = 8;
 const MOST_ROWS: usize = 100_000;
 
@@ -33,7 +34,7 @@ pub fn find(
         present.iter().partition(|column| progress.columns.contains(&column.name));
     let mut gone: Vec<&String> =
         progress.columns.iter().filter(|name| kept.iter().all(|column| column.name != **name)).collect();
-    // The values of such a column are not there to be compared, and any new one may have them.
+    // A hidden column's values cannot be compared, and any new column may be its renamed self.
     if gone.iter().any(|old| table.hides(old)) {
         return Ok(None);
     }
@@ -60,7 +61,7 @@ struct Sample<'s> {
     column: &'s Column,
     /// The columns by which its rows are found in the destination.
     found_by: Vec<&'s Column>,
-    /// By the texts of those columns.
+    /// The sampled values, keyed by the texts of `found_by`.
     values: HashMap<Vec<String>, Value>,
 }
 
@@ -100,7 +101,8 @@ impl<'s> Sample<'s> {
         Ok(Self { column, found_by: places.iter().map(|at| found_by[*at]).collect(), values })
     }
 
-    /// Whether every row that is found has its value in the stored column. One value would not do, since it may be the default of both.
+    /// Whether each sampled row found in the destination has its value in the column `old`. One distinct value is not
+    /// enough, since it may be both columns' default.
     fn is_stored_in(&self, old: &str, stored_rows: StoredRows<'_>) -> Result<bool> {
         if self.found_by.is_empty() {
             return Ok(false);

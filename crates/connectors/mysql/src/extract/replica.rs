@@ -16,14 +16,14 @@ const APPLIED_OFFSET: usize = 21;
 const SOURCE_ID: usize = 39;
 const SOURCE_UUID: usize = 40;
 
-/// What the primary has committed.
+/// How far the primary has committed.
 enum Committed {
     Gtids(String),
     /// Where MySQL has no GTIDs.
     Before(Point),
 }
 
-/// Whether a read there gives the primary's rows. `table` is none for a query, which may read any.
+/// Whether the replica has the primary's rows for this table. `table` is None for a query, which may read any table.
 pub fn can_serve(
     replica: &mut Session,
     primary: &mut Session,
@@ -104,7 +104,7 @@ fn committed(primary: &mut Session) -> Result<Committed> {
     })
 }
 
-/// A row for each server that it replicates from.
+/// A status row for each server that the replica replicates from.
 fn status(replica: &mut Session) -> Result<Vec<Row>> {
     let rows = match replica.is_mariadb {
         // This form has two more columns in front.

@@ -13,12 +13,12 @@ use crate::catalog::definition::Definition;
 use crate::client::{Session, quote_name};
 use crate::types::{Column, Kind};
 
-/// It is a stored format.
+/// Stored in the destination, so its format must stay readable.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Bookmark {
     #[serde(flatten)]
     rows: LedgerBookmark,
-    /// Format 1 has none.
+    /// None in state format 1.
     #[serde(default)]
     definition: Option<Definition>,
 }
@@ -33,7 +33,7 @@ pub struct Cursor<'a, 't> {
 }
 
 pub struct Plan<'a> {
-    /// It has no ledger until the rows have been read.
+    /// Its ledger is added once the rows have been read.
     pub bookmark: Bookmark,
     /// None if all rows are read.
     earlier: Option<Earlier>,
@@ -44,9 +44,9 @@ pub struct Plan<'a> {
 
 struct Earlier {
     bounds: Bounds,
-    /// Of the rows that are now behind its bookmark.
+    /// The current checksum of the rows behind the earlier bookmark.
     checksum: String,
-    /// Partitions that it did not know, whose rows may be older.
+    /// Partitions added since the earlier read. Their rows may be older than the bookmark.
     partitions: Vec<String>,
 }
 
@@ -57,10 +57,10 @@ struct Bounds {
     ahead: String,
 }
 
-/// Which of a row's values make its digests, by their places.
+/// Which of a row's values go into its digests, by column index.
 struct Hashes {
     width: usize,
-    /// None where the columns are the same.
+    /// The current indexes of the earlier read's columns. None if the columns have not changed.
     earlier: Option<Vec<Option<usize>>>,
     key: Vec<usize>,
     is_key_unique: bool,
@@ -110,7 +110,7 @@ impl<'t> Cursor<'_, 't> {
             earlier = Some(Earlier {
                 checksum: if then == now { checksum.clone() } else { self.checksum(&checked, &then)? },
                 bounds: then,
-                // A new partition may have been split off another, and append has its rows.
+                // A new partition may have been split off another, whose rows append has already loaded.
                 partitions: added.filter(|_| table.mode.matches_by_key()).cloned().collect(),
             });
         }
@@ -128,7 +128,7 @@ impl<'t> Cursor<'_, 't> {
         Ok(Plan { bookmark, earlier, now, hashes, new_rows })
     }
 
-    /// None if the table has to be read whole.
+    /// Returns the earlier bookmark if the read can continue from it, or None if the whole table must be read.
     fn usable(
         &mut self,
         earlier: Bookmark,
@@ -136,7 +136,7 @@ impl<'t> Cursor<'_, 't> {
         output: &mut dyn Output,
     ) -> Result<Option<Bookmark>> {
         let (labels, appends) = (&earlier.rows.window.columns, !self.table.replay_is_safe());
-        // Append continues where the table or the column has only another name.
+        // Append continues if the table or the column was only renamed.
         let is_same = |(label, &at): (&String, &usize)| {
             let column = &self.columns[at];
             if !appends {
@@ -163,7 +163,7 @@ impl<'t> Cursor<'_, 't> {
         Ok(reason.is_none().then_some(earlier))
     }
 
-    /// Whether the cursor is a number, and the table has rows that are all below its bookmark.
+    /// Whether the cursor is a single numeric column whose maximum is now below the bookmark.
     fn has_restarted(&mut self, window: &Window) -> Result<bool> {
         let (&[at], [Some(high)]) = (self.places.as_slice(), window.high.as_slice()) else { return Ok(false) };
         let (name, high) = (quote_name(&self.columns[at].name), self.columns[at].kind().literal(high)?);
@@ -187,7 +187,8 @@ impl<'t> Cursor<'_, 't> {
         Ok(Bounds { inside, ahead: window.sql_ahead(&names, literal)? })
     }
 
-    /// Of these columns, in the rows behind a window's greatest values. A FLOAT's text lacks digits that a sum has.
+    /// A checksum of these columns in the rows behind a window's greatest values. Adding 0e0 to a FLOAT brings out
+    /// digits that its text lacks.
     fn checksum(&mut self, places: &[usize], bounds: &Bounds) -> Result<String> {
         let columns = places.iter().map(|&at| &self.columns[at]).filter(|column| !self.table.never_needs(&column.name));
         let of_value = |column: &Column| {
@@ -206,12 +207,12 @@ impl<'t> Cursor<'_, 't> {
         self.places.iter().map(|&at| &self.columns[at])
     }
 
-    /// By its place in the cursor.
+    /// The cursor's column with this index.
     fn column(&self, at: usize) -> &Column {
         &self.columns[self.places[at]]
     }
 
-    /// For a time, the greatest up to `until`.
+    /// The greatest value of cursor column `at`, but at least `from`. Times after `until` are ignored.
     fn last(&mut self, at: usize, from: Option<&str>, until: &str) -> Result<Option<String>> {
         let (name, kind) = (quote_name(&self.column(at).name), self.column(at).kind());
         let is_valid = match kind {
@@ -292,7 +293,7 @@ impl Plan<'_> {
         self.earlier.is_none()
     }
 
-    /// Loads the new ones of a scan's rows, and gives the bookmark after them.
+    /// Loads the scan's new rows, and returns the next bookmark.
     pub fn read(
         mut self,
         scan: &Scan<'_>,

@@ -9,7 +9,7 @@ use crate::client::{Session, quote_name};
 use crate::types::rows::{Rows, text_of};
 use crate::types::{Column, Kind};
 
-/// The position of a first load that has come to this key.
+/// Makes the position of a first load that has reached this key.
 type AtKey<'a> = &'a dyn Fn(Vec<String>) -> Position;
 
 pub const SNAPSHOT: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
@@ -22,7 +22,7 @@ pub struct Scan<'s> {
     pub columns: &'s [Column],
     pub conditions: Vec<String>,
     pub change: Option<Change>,
-    /// The places of the key by which it is ordered, and the position at a key.
+    /// For a load in steps: the indexes of the key columns to order by, and how to make a position from a key.
     pub steps: Option<(Vec<usize>, AtKey<'s>)>,
     pub total: Option<u64>,
 }
@@ -68,7 +68,7 @@ impl<'s> Scan<'s> {
             let key = key.iter().map(|&at| text_of(row.as_ref(at)?, &kinds[at])).collect::<Option<Vec<_>>>();
             key.map_or(Ok(()), |key| output.checkpoint(&|| at_key(key.clone())))
         })?;
-        // Without rows, a block of keys would pass for the table's columns.
+        // An empty block of keys would be mistaken for a declaration of the table's columns.
         if self.change.is_some() && rows.bytes() == 0 { Ok(()) } else { output.block(rows.take()) }
     }
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::client::quote_text;
 
-/// It is a stored format, since the log does not say what its columns are.
+/// Stored in the destination, because the log does not describe columns. Its format must stay readable.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Column {
     pub name: String,
@@ -22,13 +22,13 @@ pub struct Column {
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Kind {
-    /// With its type here.
+    /// `ty` is the Alluvion type that holds it.
     Integer {
         ty: Type,
         is_unsigned: bool,
     },
     Bits(u8),
-    /// None where no decimal is sure to hold it.
+    /// None if the values may not fit any of Alluvion's decimal types.
     Decimal(Option<Type>),
     Float,
     Double,
@@ -43,7 +43,7 @@ pub enum Kind {
     Set(Vec<String>),
     Json,
     Geometry,
-    /// MariaDB's.
+    /// This and `Address` exist only in MariaDB.
     Uuid,
     Address(usize),
 }
@@ -147,7 +147,7 @@ impl Kind {
         }
     }
 
-    /// None if the server does not compare its values with their text as it orders them.
+    /// None if the type cannot be a cursor: comparing its values with their text does not follow their order.
     pub fn as_cursor(&self) -> Option<CursorKind> {
         match self {
             Self::Integer { .. } | Self::Decimal(_) | Self::Double => Some(CursorKind::Number),
@@ -172,7 +172,7 @@ impl Kind {
     }
 }
 
-/// MariaDB reads no offset.
+/// Converts a time to UTC without an offset, since MariaDB accepts none.
 fn in_utc(text: &str) -> Option<String> {
     let is_plain =
         || text.len() >= 10 && text.chars().all(|letter| letter.is_ascii_digit() || "-: T.".contains(letter));

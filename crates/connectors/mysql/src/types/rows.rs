@@ -32,7 +32,7 @@ struct Collector {
     name: String,
     kind: Kind,
     values: Values,
-    /// A date that no calendar has makes the column text, and not the value null.
+    /// An invalid date, such as `0000-00-00`, turns the column into text instead of becoming null.
     keeps_unreal_dates: bool,
     exceptions: Vec<(u32, String)>,
     unreal_dates: Vec<String>,
@@ -67,7 +67,7 @@ impl Rows {
         Self { place: place.into(), collectors: columns.iter().map(collector).collect(), block, bytes: 0 }
     }
 
-    /// The rows of one block all have a `change` or all lack it, and so with `logged`.
+    /// Within a block, either all rows have a `change` or none does. The same holds for `logged`.
     pub fn push<'v>(
         &mut self,
         values: impl Iterator<Item = &'v Value>,
@@ -187,7 +187,7 @@ pub fn whole(value: &Value, kind: &Kind) -> Option<i128> {
     }
 }
 
-/// Since 1970, or since midnight. None for a date that no calendar has, and for a time that no day has.
+/// Microseconds since 1970, or since midnight. None for an invalid date, and for a TIME outside one day.
 #[inline]
 fn micros(value: &Value) -> Option<i64> {
     let of_day = |hour: u8, minute: u8, second: u8, micros: u32| {

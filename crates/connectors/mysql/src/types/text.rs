@@ -7,7 +7,7 @@ use super::Kind;
 use super::geometry::geo_json;
 use super::rows::{text_of, whole};
 
-/// None for a value that cannot be searched by. Those of the types that keys have can be.
+/// None if the destination cannot be searched by this value. The usual key types all work.
 pub fn to_text(value: &Value, kind: &Kind) -> Option<String> {
     let text = text_of(value, kind)?;
     let text = match kind {
@@ -37,7 +37,7 @@ pub fn from_text(text: &str, kind: &Kind) -> Option<Value> {
     }
 }
 
-/// The destination's text as [`to_text`] has the same value.
+/// Normalizes the destination's text to what [`to_text`] gives for the same value.
 pub fn respelled(text: &str, kind: &Kind) -> Option<String> {
     to_text(&from_text(text, kind)?, kind)
 }

@@ -11,10 +11,10 @@ use super::{Cluster, Relation};
 use crate::catalog;
 use crate::types::rows::Column;
 
-/// It is a stored format.
+/// Stored in the destination, so its format must stay readable.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Definition {
-    /// The cluster and the oid, within which the columns' numbers hold. None for a query.
+    /// The cluster's id and the relation's oid. Column numbers are comparable only if both match. None for a query.
     relation: Option<(String, u32)>,
     /// A digest of a view's text.
     view: Option<String>,
@@ -28,14 +28,14 @@ pub struct Definition {
 struct Attribute {
     number: i32,
     name: String,
-    /// Its type, and whatever else decides its values.
+    /// The column's type, and whatever else determines its values, such as a generation expression.
     form: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     labels: Vec<String>,
     /// See [`Column::is_withheld`].
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     is_withheld: bool,
-    /// Rows from before the column have a value in it.
+    /// Rows older than the column have a value in it, from a default or a generation expression.
     #[serde(skip_serializing)]
     fills_old_rows: bool,
 }
@@ -51,7 +51,7 @@ impl Definition {
         Self { columns: (1..).zip(columns).map(attribute).collect(), ..Self::default() }
     }
 
-    /// They take the relation's oid, and give the rows for [`Self::of_relation`].
+    /// The queries whose rows [`Self::of_relation`] takes. Their parameter is the relation's oid.
     pub fn queries() -> [String; 2] {
         let view = "SELECT md5(pg_get_viewdef(oid)) FROM pg_class WHERE oid = $1::oid AND relkind IN ('v', 'm')";
         [attributes(), view.to_owned()]
@@ -69,7 +69,7 @@ impl Definition {
         Ok(Self { relation: Some((cluster.to_owned(), relation.oid)), view, columns: attributes, ..Self::default() })
     }
 
-    /// Takes on the names that its columns have now, and gives the old and the new one of each that has changed.
+    /// Updates the column names from the catalog, and returns the (old, new) name of each renamed column.
     pub fn rename(
         &mut self,
         client: &mut Client,
@@ -108,7 +108,7 @@ impl Definition {
         self.columns.iter().any(|column| !column.is_withheld && earlier.named(&column.name).is_none())
     }
 
-    /// Why rows that nobody has written have other values than they had; to follow "because".
+    /// Describes the migration, if any, that has changed the values of existing rows. The text follows "because".
     pub fn migration_since(&self, earlier: &Self) -> Option<String> {
         if self.view != earlier.view {
             return Some("the view has been replaced".to_owned());
@@ -134,7 +134,7 @@ impl Definition {
         self.columns.iter().filter(|column| !column.is_withheld).map(|column| column.name.as_str()).collect()
     }
 
-    /// Whether the columns that were loaded then are all there, with their values.
+    /// Whether every column that `earlier` loaded is still loaded, with unchanged values.
     pub fn extends(&self, earlier: &Self) -> bool {
         let is_kept = |old: &Attribute| {
             let is_replaced = |now: &Attribute| self.relation == earlier.relation && now.number != old.number;
@@ -145,14 +145,15 @@ impl Definition {
 }
 
 impl Attribute {
-    /// An enum may gain labels.
+    /// Whether the column's existing values are unchanged. New enum labels do not count as a change.
     fn has_values_of(&self, earlier: &Self) -> bool {
         let mut labels = self.labels.iter();
         self.form == earlier.form && earlier.labels.iter().all(|old| labels.any(|label| label == old))
     }
 }
 
-/// Between `varchar` and `text`, no value changes unless the table is rewritten.
+/// The query for a relation's columns. `varchar` counts as `text`, since converting between them changes no value
+/// unless the table is rewritten.
 fn attributes() -> String {
     let sql = format!(
         "SELECT attnum AS number, attname AS name, \

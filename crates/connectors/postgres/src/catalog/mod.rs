@@ -21,7 +21,8 @@ pub struct Relation {
     pub kind: char,
     /// The primary key, else the index that is the replica identity.
     pub key: Vec<String>,
-    /// False for what is only read if it is named: partitions, an extension's tables, and those that the role cannot read.
+    /// False for relations that are synced only if named: partitions, extensions' tables, and those the role cannot
+    /// read.
     pub is_offered: bool,
     pub can_lock: bool,
 }
@@ -46,7 +47,7 @@ pub fn records<T: DeserializeOwned>(client: &mut Client, sql: &str, parameters: 
     read_records(client.query(&as_records(sql), parameters)?)
 }
 
-/// With [`read_records`], the two halves of [`records`], for a query that goes with others.
+/// Wraps a query so that [`read_records`] can parse its rows. Use this instead of [`records`] in a pipeline.
 pub fn as_records(sql: &str) -> String {
     format!("SELECT row_to_json(record) FROM ({sql}) AS record")
 }
@@ -110,14 +111,14 @@ pub fn family(oid: &str) -> String {
     )
 }
 
-/// The way to the cluster's identifier, which its standbys share.
+/// Reads the cluster's system identifier, which its standbys share.
 #[derive(Clone, Copy)]
 pub struct Cluster {
     may_ask: bool,
 }
 
 impl Cluster {
-    /// It gives no row if the role may not ask.
+    /// The query returns no row if the role may not call `pg_control_system()`.
     pub fn query(self) -> &'static str {
         if self.may_ask { "SELECT system_identifier FROM pg_control_system()" } else { "SELECT WHERE false" }
     }
@@ -126,7 +127,7 @@ impl Cluster {
 /// SQL for the server's timeline. It fails on a standby.
 pub const PRIMARY_TIMELINE: &str = "('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::bigint";
 
-/// None if the server does not tell. A standby's lags a little.
+/// The server's timeline, or None if it cannot be read. On a standby the value lags a little.
 pub fn timeline(client: &mut Client) -> Result<Option<u32>> {
     // Aurora keeps its log in another way, and may refuse to be asked about it.
     let role = "SELECT pg_is_in_recovery() WHERE to_regproc('aurora_version') IS NULL \
@@ -139,7 +140,7 @@ pub fn timeline(client: &mut Client) -> Result<Option<u32>> {
     Ok(client.values(sql, &[])?.next().and_then(|timeline| timeline.parse().ok()))
 }
 
-/// What a source learns once.
+/// What the source reads from the catalog once, and caches.
 pub struct Database {
     pub cluster: Cluster,
     /// See [`SourceTable::identity`].
@@ -167,7 +168,7 @@ impl Relation {
         Self::find_with(client, table, &[]).map(|(relation, _)| relation)
     }
 
-    /// Also gives the rows of other statements, which go in the same round trip.
+    /// Finds the table's relation, and runs `others` in the same round trip.
     pub fn find_with(
         client: &mut Client,
         table: &SourceTable,
@@ -189,7 +190,7 @@ impl Relation {
         format!("{}.{}", quote_name(&self.schema), quote_name(&self.name))
     }
 
-    /// What follows FROM or LOCK. Tables that inherit from it are left out, since their keys may repeat its own.
+    /// The relation as written after FROM or LOCK. Excludes inheriting tables, since their keys may repeat its own.
     pub fn own_rows(&self) -> String {
         format!("{}{}", if self.kind == 'p' { "" } else { "ONLY " }, self.sql())
     }
@@ -207,7 +208,7 @@ impl Relation {
 pub const COLUMNS: &str = "SELECT attname AS name, atttypid::bigint AS ty, atttypmod AS modifier \
     FROM pg_attribute WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
 
-/// From the records of [`COLUMNS`].
+/// Builds the columns from the rows of [`COLUMNS`].
 pub fn columns(
     client: &mut Client,
     records: Vec<Row>,

@@ -1,7 +1,7 @@
 //! One table's changes from the log, on their way into blocks.
 //!
-//! A change that lacks values waits, with all after it, so that one query can complete many. Errors here are of the
-//! table, except for those of the output, which pass unchanged.
+//! A change that lacks values is queued, along with all later ones, so that one query can complete many. Errors here
+//! are of the table, except for those of the output, which pass unchanged.
 
 use alluvion_source_kit::StartOptions;
 use std::collections::{BTreeSet, HashMap};
@@ -34,7 +34,7 @@ pub struct Changes<'a> {
     pub described: Option<Vec<Attribute<Vec<u8>>>>,
     /// The next changes were made while the table had another name, as after a swap.
     pub is_renamed: bool,
-    /// Only a list of changes has any.
+    /// Empty unless the table is loaded as a list of changes.
     pub doubts: Doubts,
     /// None while the changes cannot be read.
     layout: Option<Layout>,
@@ -44,7 +44,7 @@ pub struct Changes<'a> {
     can_inherit: bool,
 }
 
-/// What a change needs besides itself.
+/// What all tables of a stream share while they process changes.
 pub struct Context<'c> {
     pub client: &'c mut Client,
     pub output: &'c mut dyn StreamOutput,
@@ -94,7 +94,8 @@ impl<'a> Changes<'a> {
         })
     }
 
-    /// What the log shows of the table is kept with its position, until the catalog is looked at.
+    /// Saves the signature with the table's position, so that what the log has shown survives until the next catalog
+    /// check.
     fn store_position(&self, output: &mut dyn StreamOutput) {
         output.move_table(self.id, Reached::of_copy(self.copy.clone()));
     }
@@ -103,7 +104,7 @@ impl<'a> Changes<'a> {
         self.waiting_bytes + self.layout.as_ref().map_or(0, |layout| layout.rows.bytes())
     }
 
-    /// A partition's own identity counts, not that of its table.
+    /// Checks the partition's own replica identity, which Postgres uses instead of its parent's.
     pub fn describe_partition(&mut self, partition: &RelationMessage, context: &mut Context<'_>) -> Result<()> {
         self.update_layout(context)?;
         if self.copy.signature.note_partition(partition.oid, &partition.name) {
@@ -120,7 +121,7 @@ impl<'a> Changes<'a> {
         let Some(described) = self.described.take() else { return Ok(()) };
         let table = self.table;
         let present = CatalogColumn::read(context.client, self.copy.signature.oid).map_err(table_error(table))?;
-        // Under the old key, the changes of two rows could meet in one.
+        // If the key has changed, two different rows could be merged into one under the old key.
         if table.has_unique_key()
             && !present.is_empty()
             && has_other_key(context.client, &self.copy.signature, &table.key).map_err(table_error(table))?
@@ -171,7 +172,7 @@ impl<'a> Changes<'a> {
             let error = Error::bug("the log has a row of a table that it has not described");
             return Err(error.of_source_table(&table.source.name));
         };
-        // The coming copy replaces changes that could hit the wrong row, or none.
+        // Skip changes that could hit the wrong row or none. The new copy will include them.
         if (table.mode.matches_by_key() && self.copy.signature.has_lacked_key())
             || (table.matches_whole_rows() && self.copy.signature.is_outdated())
         {
@@ -186,7 +187,8 @@ impl<'a> Changes<'a> {
         if Block::is_full_at(self.waiting.len(), self.waiting_bytes) { self.complete(context) } else { Ok(()) }
     }
 
-    /// Whether a history is to do without the next change. A merge is put right by its new copy, but a version would stay.
+    /// Whether a history must skip the next change, because the table had another name then. A new copy corrects a
+    /// merge, but a wrong version would stay in a history.
     fn is_retired(&mut self, context: &mut Context<'_>) -> bool {
         let is_retired = self.is_renamed && self.table.mode.keeps_history();
         if is_retired && !self.copy.signature.is_outdated() {
@@ -233,12 +235,12 @@ impl<'a> Changes<'a> {
         self.copy.overlaps_until.is_some_and(|until| transaction.commit_lsn <= until)
     }
 
-    /// Whether a value that has not changed cannot be taken from the stored row.
+    /// Whether values that the log omits as unchanged must be looked up at the source, not taken from the stored row.
     fn looks_up_unchanged(&self, transaction: Transaction) -> bool {
         !self.can_inherit || self.is_overlapping(transaction)
     }
 
-    /// Gives the waiting changes the values that they lack, and hands them on.
+    /// Fills in the values that the queued changes lack, and passes the changes on.
     fn complete(&mut self, context: &mut Context<'_>) -> Result<()> {
         let (table, mut waiting) = (self.table, std::mem::take(&mut self.waiting));
         self.waiting_bytes = 0;
@@ -294,7 +296,8 @@ impl<'a> Changes<'a> {
                         new[at] = value.clone().into();
                     }
                 }
-                // The row's delete is still to come, and keeps more of the version before this one.
+                // The row no longer exists. Skip this change: its delete follows in the log, and the previous version
+                // is more complete.
                 (None, Some(new)) if table.mode.matches_by_key() && missing.iter().any(is_unpacked) => {
                     change.old = change.old.take().filter(|old| layout.has_moved(old, new));
                     change.new = None;
@@ -310,9 +313,9 @@ impl<'a> Changes<'a> {
         Ok(found.into_iter().map(|(key, row)| (key, row.writer)).collect())
     }
 
-    /// A row that was looked up has changed again. A merge is put right when the log reaches that change, provided that
-    /// it does not take values from the stored row until then. A version would keep the wrong value for good. A list of
-    /// changes has its [`Doubts`].
+    /// Handles a row that changed again before it was looked up. A merge is corrected when the log reaches that later
+    /// change, provided that it takes no values from the stored row until then. A history would keep the wrong value,
+    /// so it fails. A list of changes is checked by [`Doubts`].
     fn note_later_change(&mut self, is_overlapping: bool, context: &mut Context<'_>) -> Result<()> {
         if self.table.mode.keeps_history() {
             return Err(incomplete_change());

@@ -38,7 +38,7 @@ pub struct Basis {
 struct Candidate<'c> {
     number: i16,
     ty: u32,
-    /// None are known of one that was added and dropped again.
+    /// Every name that the column is known to have had. Empty if it was added and dropped again.
     names: Vec<&'c str>,
     presence: Presence,
 }
@@ -46,13 +46,13 @@ struct Candidate<'c> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Presence {
     Certain,
-    /// It was added at some time, so the log has it if it has any later column.
+    /// Added after the signature was taken. If the log describes any later column, it describes this one too.
     Added,
     Uncertain,
 }
 
 impl CatalogColumn {
-    /// In the order of their numbers; none if the table is gone.
+    /// The table's columns by number, including dropped ones. Empty if the table is gone.
     pub fn read(client: &mut Client, oid: u32) -> Result<Vec<Self>> {
         let sql = format!(
             "SELECT attnum AS number, attname AS name, atttypid::bigint AS ty, atttypmod AS modifier, attisdropped AS is_dropped, \
@@ -91,7 +91,7 @@ pub fn numbers(Basis { described, present }: &Basis, signature: &Signature, send
     Some(chosen.into_iter().map(|candidate| candidate.number).collect())
 }
 
-/// The only choice of this many columns, if there is just one.
+/// Picks `count` candidates by their order alone. None if that is ambiguous.
 fn by_order<'a, 'c>(count: usize, candidates: &'a [Candidate<'c>]) -> Option<Vec<&'a Candidate<'c>>> {
     let certain: Vec<_> = candidates.iter().filter(|candidate| candidate.presence == Presence::Certain).collect();
     if certain.len() == count {

@@ -1,4 +1,4 @@
-//! How a table's copy meets its log.
+//! How a table's copy lines up with the log.
 //!
 //! The slot is older than the copy, so the log holds every change that the copy lacks, and some that it has. Those are
 //! the transactions that the copy's snapshot saw, and the stream skips them.
@@ -21,10 +21,11 @@ pub type Reached = alluvion_source_kit::Reached<Bookmark, Copy>;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Copy {
     snapshot: Snapshot,
-    /// Of the transactions that were committed after this, the stream skips none.
+    /// The stream skips no transaction that committed after this position.
     snapshot_before: Lsn,
-    /// A copy that was resumed, or read from a replica, has rows of later snapshots, over which the log is played again. Up to here, a row's
-    /// stored version may therefore be a later one than a change's, and is no source for the values that it leaves out.
+    /// A copy that was resumed or read from a replica has rows from later snapshots, and the log is replayed over them.
+    /// Up to this position a stored row may be newer than a change, so it cannot supply the values that the change
+    /// omits.
     pub overlaps_until: Option<Lsn>,
     pub signature: Signature,
 }
@@ -37,8 +38,8 @@ struct Now {
 }
 
 impl Copy {
-    /// A transaction that is writing the table may have begun before it was published, or be in a part of the log that
-    /// has been read already. Either way the copy has to see it.
+    /// Waits for the transactions that are writing the table, so that the copy sees them. The log would miss one that
+    /// began before the table was published, or whose changes lie in a part that has already been read.
     pub fn wait_for_writers(client: &mut Client, relation: &Relation, output: &mut dyn Output) -> Result<()> {
         let sql = format!(
             "SELECT virtualtransaction, pid FROM pg_locks WHERE mode = 'RowExclusiveLock' AND granted AND relation IN {} \
@@ -59,8 +60,8 @@ impl Copy {
         Ok(())
     }
 
-    /// To be called in the copy's transaction. On a replica, `behind` has the primary, and a position that the replica had
-    /// replayed before that transaction.
+    /// Call this in the copy's transaction. On a replica, `behind` holds a connection to the primary, and a position
+    /// that the replica had replayed before that transaction.
     pub fn begin(
         client: &mut Client,
         relation: &Relation,
@@ -85,8 +86,8 @@ impl Copy {
         Ok(Self { snapshot: now.snapshot, snapshot_before, overlaps_until, signature })
     }
 
-    /// The destination keeps the values of dropped columns through a new copy, so their names are kept too. A copy is
-    /// the remedy for a position that cannot be read, and does without it.
+    /// Carries over the names of dropped columns, whose values the destination keeps through a new copy. An unreadable
+    /// position is ignored, since a new copy is how that is repaired.
     pub fn inherit_dropped(&mut self, earlier: Option<&Position>) {
         if let Some(earlier) = Reached::read(earlier).ok().and_then(|reached| reached.copy) {
             self.signature.inherit_dropped(&earlier.signature);
@@ -98,7 +99,7 @@ impl Copy {
         Reached::of_copy(Self { signature, ..self.clone() })
     }
 
-    /// Makes this a copy of only some rows, over which all of the log is played.
+    /// Marks the copy as having only some rows, so that the stream skips no transaction.
     pub fn make_partial(&mut self) {
         self.overlaps_until = Some(std::mem::take(&mut self.snapshot_before));
     }

@@ -1,5 +1,7 @@
-//! A list of changes keeps a looked-up value for good. If the row has changed again before the lookup, the value is still the
-//! change's own, provided that each of those later changes leaves it out as well. So nothing commits until the log has shown them.
+//! Checks looked-up values for a list of changes, where a wrong value would never be corrected.
+//!
+//! If a row changed again before the lookup, the value is right only if all those later changes omit it as unchanged
+//! too. Until the log has shown them, the value is *in doubt* and nothing commits.
 
 use std::collections::HashMap;
 
@@ -16,7 +18,7 @@ pub struct Doubts(HashMap<Vec<String>, Doubt>);
 struct Doubt {
     columns: Vec<String>,
     writer: Option<u32>,
-    /// The log has reached the writer. It never shows one that is a subtransaction.
+    /// The log has reached `writer`. This never happens if `writer` is a subtransaction.
     is_reached: bool,
     /// The log is being read to an end that lies after the lookup.
     is_awaited: bool,
@@ -29,7 +31,7 @@ pub fn incomplete_change() -> Error {
 }
 
 impl Doubts {
-    /// Takes every change, in order, with the fields that it `lacked` before its lookup.
+    /// Call this for every change, in order. `lacked` lists the fields that had to be looked up.
     pub fn check(
         &mut self,
         layout: &Layout,
@@ -58,7 +60,7 @@ impl Doubts {
         }
         let Some(key) = new.filter(|_| !lacked.is_empty()) else { return Ok(()) };
         let writer = *writers.get(&key).ok_or_else(incomplete_change)?;
-        // No change shows whether it has kept a generated value.
+        // The log never shows whether a later change left a generated value unchanged.
         if writer != xid && lacked.iter().any(|&at| at >= layout.basis.described.len()) {
             return Err(incomplete_change());
         }
@@ -66,8 +68,8 @@ impl Doubts {
         Ok(())
     }
 
-    /// To be called between transactions, once all changes have been checked. If it gives true, the log has to be read to its
-    /// present end before the next call.
+    /// Whether any doubts remain. If so, read the log to its current end before calling again. Call this between
+    /// transactions, once all changes have been checked.
     pub fn remain(&mut self) -> bool {
         self.0.retain(|_, doubt| !doubt.is_reached && !std::mem::replace(&mut doubt.is_awaited, true));
         !self.0.is_empty()

@@ -1,7 +1,7 @@
 //! The log's text as UTF-8.
 //!
-//! The server converts it, but ends the stream at the first value that it cannot, whichever table that is of. The stream
-//! then continues in the database's own encoding, and only the values that are needed are converted.
+//! The server converts it, but ends the stream at the first invalid value in any table. The stream then continues in
+//! the database's own encoding, and only the values that are needed are converted.
 
 use std::borrow::Cow;
 
@@ -19,7 +19,7 @@ pub enum Encoding {
 }
 
 impl Encoding {
-    /// That of a stream which the server does not convert.
+    /// The encoding of a stream that the server does not convert.
     pub fn unconverted(client: &Client) -> Self {
         match client.parameter("server_encoding") {
             Some("UTF8" | UNCONVERTED) => Self::Utf8,

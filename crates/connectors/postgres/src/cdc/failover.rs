@@ -19,8 +19,8 @@ pub fn enable(config: &Config, slot: &Slot, stop: &Stop) -> Result<()> {
     Client::connect_for_replication(config, stop)?.batch(&alter)
 }
 
-/// Fails if a standby was promoted before it had all that the destination has. Its log then holds other changes at
-/// positions that have been passed.
+/// Fails if a standby was promoted while it was behind the destination. Its log then holds different changes at
+/// positions that have already been read.
 pub fn check_history(config: &Config, slot: &Slot, log_position: &LogPosition, stop: &Stop) -> Result<()> {
     let timelines = log_position.timeline.zip(slot.timeline);
     let Some((earlier, present)) = timelines.filter(|(earlier, present)| earlier != present) else { return Ok(()) };
@@ -41,8 +41,8 @@ pub fn check_history(config: &Config, slot: &Slot, log_position: &LogPosition, s
         .hint(START_ANEW))
 }
 
-/// The server holds a change back from such a slot until the standbys in `synchronized_standby_slots` have it. This
-/// fails if one of them is away.
+/// Fails if a standby in `synchronized_standby_slots` is disconnected. The server withholds changes from a failover
+/// slot until all those standbys have them.
 pub fn check_standbys(client: &mut Client) -> Result<()> {
     if client.server_version() < HAS_FAILOVER {
         return Ok(());

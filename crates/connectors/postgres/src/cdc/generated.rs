@@ -11,7 +11,7 @@ use alluvion_postgres_client::{Client, Row, quote_name};
 /// The numbers of the columns that the expression `d` reads.
 const INPUTS: &str = r"SELECT found[1]::int2 FROM regexp_matches(d.adbin::text, ':varattno (-?\d+)', 'g') AS found";
 
-/// A condition on the generated column `a` and its expression `d`.
+/// The SQL condition that the generated column `a`, with the expression `d`, is safe to compute.
 ///
 /// Our role must not run code that the database's users have written: their functions, and the checks of their domains.
 /// Nor can one expression stand for partitions that have their own.
@@ -53,7 +53,7 @@ pub struct Formula {
 pub struct Input {
     pub number: i16,
     name: String,
-    /// With its collation.
+    /// The type, with its collation.
     ty: String,
 }
 

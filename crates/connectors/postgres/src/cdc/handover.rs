@@ -1,7 +1,7 @@
 //! Takes a table over from a tool that has followed the log with wal2json, without copying it.
 //!
-//! Our slot is there before this starts, so it has all later changes. The other slot still has the earlier ones, and is
-//! only looked at. It says which keys have changed, and those rows are read from the table as in any copy.
+//! Alluvion's slot already exists, so it has all later changes. The other tool's slot has the earlier ones, and is only
+//! peeked at. It says which keys have changed, and those rows are read from the table as in any copy.
 
 use std::collections::BTreeSet;
 
@@ -48,7 +48,7 @@ impl OldSlot {
 }
 
 impl Backlog {
-    /// The inner error is why the table has to be copied instead; to follow "because".
+    /// The inner error says why the table must be copied instead. Its text follows "because".
     pub fn read(
         client: &mut Client,
         table: &Table,
@@ -84,7 +84,7 @@ impl Backlog {
             return Ok(Err("it is partitioned, or has no key that the old slot can give".to_owned()));
         }
         let names = key.iter().map(|column| quote_text(&column.name)).collect::<Vec<_>>().join(", ");
-        // A truncate, or a key that is not there whole, gives null.
+        // The query returns null for a truncate, or for a change that lacks part of the key.
         let sql = format!(
             "SELECT DISTINCT (SELECT jsonb_object_agg(part ->> 'name', part ->> 'value') FROM jsonb_array_elements(change -> side) AS part \
                  WHERE part ->> 'name' IN ({names}) HAVING count(part ->> 'value') = {})::text \

@@ -20,7 +20,7 @@ use crate::types::{Kind, Types};
 
 /// A column under the name by which the destination knows it.
 struct Field {
-    /// None if it is not known which column this is.
+    /// The column's `attnum`, or None if the column could not be identified.
     number: Option<i16>,
     name: String,
     ty: u32,
@@ -36,14 +36,14 @@ struct Computed {
 
 pub struct Layout {
     pub basis: Basis,
-    /// Those that the log describes, and then the generated ones that it does not.
+    /// The columns that the log describes, followed by the generated columns that it omits.
     fields: Vec<Field>,
     computed: Vec<Computed>,
     pub key: Vec<usize>,
-    /// A row is known by more than the log's identity columns, unless that is all of them.
+    /// The table has no key, or its key has a column that the log omits, so the replica identity must be FULL.
     needs_whole_rows: bool,
     is_keyless_replica: bool,
-    /// The columns that are enums, or are made of one.
+    /// The indexes of the columns whose types are or contain enums.
     labelled: Vec<usize>,
     pub rows: Rows,
 }
@@ -75,8 +75,8 @@ impl RowChange<'_> {
 }
 
 impl Layout {
-    /// None if the changes cannot be read, so that the table has to be copied again. The signature then says why. It
-    /// also learns of new columns.
+    /// None if the changes cannot be read, so that the table must be copied again. The reason is noted in `signature`,
+    /// and so are any new columns.
     pub fn new(
         table: &Table,
         signature: &mut Signature,
@@ -92,7 +92,7 @@ impl Layout {
                 if table.replay_is_safe() && !(table.mode.keeps_history() && has_known_names()) {
                     return Ok(None);
                 }
-                // No copy makes up for them, so the changes go under the names of their time.
+                // A new copy cannot replace these changes, so load them under the column names that the log gives.
                 let by_name = |Attribute { name, ty, modifier, .. }: &Attribute<String>| {
                     let number = basis.present.iter().find(|column| column.name == *name).map(|column| column.number);
                     Field { number, name: name.clone(), ty: *ty, modifier: *modifier }
@@ -105,7 +105,7 @@ impl Layout {
             let known = signature.column(column.number);
             let name = known.map_or(&column.name, |known| &known.name);
             let is_there = fields.iter().any(|field| field.number == Some(column.number) || field.name == *name);
-            // A new one comes with a copy.
+            // A new generated column causes a new copy, which brings its values.
             if is_there || table.never_needs(name) || (known.is_none() && table.replay_is_safe()) {
                 continue;
             }
@@ -141,7 +141,7 @@ impl Layout {
         Ok(Some(Self { basis, fields, computed, key, needs_whole_rows, is_keyless_replica, labelled, rows }))
     }
 
-    /// Whether the changes of the table, or of a partition, with these columns say which row they are of.
+    /// Whether the replica identity in `attributes`, of the table or a partition, is enough to identify a changed row.
     pub fn is_identified_by(&self, attributes: &[Attribute<String>]) -> bool {
         if self.needs_whole_rows {
             return attributes.iter().all(|attribute| attribute.is_identity);
@@ -209,7 +209,7 @@ impl Layout {
         Ok(RowChange { old, new, transaction, logged: [first, second] })
     }
 
-    /// Gives the generated columns their values, in the rows that have all it takes.
+    /// Computes the generated columns, in the rows that have all their inputs.
     pub fn compute(&self, changes: &mut [RowChange<'static>], client: &mut Client) -> Result<()> {
         let is_full = self.basis.described.iter().all(|attribute| attribute.is_identity);
         for Computed { at, formula, inputs } in &self.computed {
@@ -270,7 +270,8 @@ impl Layout {
         Ok(())
     }
 
-    /// The log says nothing when an enum gains a label. One that has been renamed since is in no catalog either.
+    /// Adds the enum labels in `text` that are not yet known. The log does not announce new labels, and one that has
+    /// since been renamed is not in the catalog either.
     fn learn_labels(&mut self, at: usize, text: &str, client: &mut Client) -> Result<()> {
         let ty = &mut self.rows.columns[at].ty;
         let used: Vec<Cow<'_, str>> = match ty.kind {
@@ -295,7 +296,8 @@ impl Layout {
     }
 }
 
-/// The described columns under the signature's names. The inner error is why they cannot be given; to follow "because".
+/// The described columns under the signature's names. The inner error says why that is impossible. Its text follows
+/// "because".
 fn known_fields(
     table: &Table,
     signature: &mut Signature,

@@ -17,24 +17,24 @@ pub struct Lookup<'l> {
     pub oid: u32,
     pub key: &'l [i16],
     pub wanted: &'l [i16],
-    /// Whether to say which transaction wrote each row. That takes the right to read the whole table.
+    /// Whether to return the transaction that wrote each row. That needs SELECT on the whole table.
     pub wants_writer: bool,
 }
 
 pub struct Found {
-    /// For each wanted column; null for one that has been dropped.
+    /// One value for each wanted column. Null if the column has been dropped.
     pub values: Row,
     pub writer: Option<u32>,
 }
 
 #[derive(PartialEq, Deserialize)]
 struct Names {
-    /// What follows FROM.
+    /// The table as written after FROM.
     table: String,
     columns: HashMap<i16, String>,
 }
 
-/// A commit reaches the log a moment before queries can see it.
+/// Waits until queries see these transactions. A commit reaches the log a moment before it becomes visible.
 pub fn wait_until_seen(client: &mut Client, transactions: impl Iterator<Item = u32>, stop: &Stop) -> Result<()> {
     let list = format!("{{{}}}", transactions.map(|xid| xid.to_string()).collect::<Vec<_>>().join(","));
     let unseen = "SELECT FROM unnest($1::xid[]) AS id WHERE id IN (SELECT pg_snapshot_xip(pg_current_snapshot())::xid) \
@@ -48,7 +48,7 @@ pub fn wait_until_seen(client: &mut Client, transactions: impl Iterator<Item = u
 }
 
 impl Lookup<'_> {
-    /// The rows that are still under these keys, by key.
+    /// Fetches the rows with these keys. Rows that no longer exist are absent from the result.
     pub fn run(&self, client: &mut Client, keys: &[Vec<String>]) -> Result<HashMap<Vec<String>, Found>> {
         let mut names = self.names(client)?;
         loop {

@@ -51,10 +51,10 @@ struct LogPosition {
     /// Every transaction that was committed before this is in the destination.
     lsn: Lsn,
     as_of: Option<Timestamp>,
-    /// It changes at a failover.
+    /// The server's timeline, which changes at a failover.
     #[serde(default)]
     timeline: Option<u32>,
-    /// Alluvion's own change of the publication's options, by which no row was lost.
+    /// A change to the publication's options that Alluvion made itself, and that lost no changes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     alteration: Option<Alteration>,
 }
@@ -94,7 +94,8 @@ pub fn renamed_columns(client: &mut Client, table: &Table, position: &Position) 
 }
 
 impl PostgresSource {
-    /// What `alluvion check` finds wrong with the publication. It does not know the name of one of Alluvion's own.
+    /// The publication's problems, for `alluvion check`. The name of a managed publication is not known here, so only
+    /// the right to create one is checked.
     pub fn check_publication(&self, client: &mut Client, tables: &[&Table], has_log: bool) -> Result<Vec<Error>> {
         match publication::chosen(self, tables)? {
             Some(name) => Publication::find(client, name, false)?.problems(client, tables),
@@ -127,7 +128,8 @@ impl Log for PostgresSource {
             let slot = Slot::find_idle(client, &name, &self.stop)?;
             let publication = Publication::find(client, chosen.unwrap_or(&name), chosen.is_none())?;
 
-            // What keeps the application's own statements working comes before anything that can fail.
+            // Unpublish unfit tables before anything that can fail: publishing them breaks the application's own
+            // writes.
             let shapes = obstacles::Shape::read(client, setup.tables)?;
             let carried = obstacles::check(setup.tables, &shapes, &publication);
             publication.keep_only(client, &carried.iter().flatten().map(|shape| shape.oid).collect::<Vec<_>>())?;
@@ -162,7 +164,8 @@ impl Log for PostgresSource {
             let (lsn, as_of, alteration) = match kept {
                 Some(log_position) => {
                     failover::enable(&self.config, &slot, &self.stop)?;
-                    // The new copies will hold all that lies before, so whatever is there cannot get in the way.
+                    // The new copies will contain all earlier changes, so skip that part of the log, which may be
+                    // unreadable.
                     let lsn = if setup.may_start_anew { log_position.lsn.max(slot.flushed) } else { log_position.lsn };
                     (lsn, log_position.as_of, alteration.or(log_position.alteration))
                 }

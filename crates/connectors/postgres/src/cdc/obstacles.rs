@@ -17,13 +17,13 @@ use alluvion_postgres_client::Client;
 pub struct Shape {
     server_version: u32,
     pub oid: u32,
-    /// As SQL has it.
+    /// The quoted, schema-qualified name.
     pub name: String,
     /// As in `pg_class.relkind`.
     kind: char,
-    /// The role owns it, or has published it while it did.
+    /// The role owns the table, or published it while it did.
     may_publish: bool,
-    /// The tables that it is a partition of.
+    /// The tables that this one is a partition of.
     ancestors: Vec<u32>,
     /// The table itself, or its partitions.
     parts: Vec<Part>,
@@ -83,7 +83,8 @@ impl Shape {
     }
 }
 
-/// The obstacle of each table. With no publication, it is one of our own. A table that is gone has none: it fails.
+/// Each table's obstacle, if any. A `publication` of None means Alluvion's own. A missing table has no obstacle,
+/// because it fails with its own error.
 pub fn all(tables: &[&Table], shapes: &[Option<Shape>], publication: Option<&Publication>) -> Vec<Option<String>> {
     let chosen = publication.filter(|publication| !publication.is_own);
     let sends_generated = chosen.and_then(|chosen| chosen.found.as_ref()).is_none_or(|found| found.sends_generated);
@@ -178,7 +179,7 @@ fn of_part(table: &Table, part: &Part, checks_generated: bool) -> Option<String>
     })
 }
 
-/// For a generated column that the log does not send.
+/// The obstacle, if any, that comes from a generated column which the log does not send.
 fn of_generated(table: &Table, part: &Part, column: &Generated, checks_generated: bool) -> Option<String> {
     let (name, column_name) = (&part.name, &column.name);
     if checks_generated && (part.is_full || part.identity.contains(column_name)) {

@@ -11,7 +11,7 @@ use crate::types::binary::EPOCH_MICROS;
 #[derive(Debug, Clone, PartialEq)]
 pub enum Cell<'m> {
     Null,
-    /// A long value that has not changed.
+    /// A TOASTed value that the log omits because it has not changed.
     Unsent,
     Text(Cow<'m, [u8]>),
 }
@@ -45,13 +45,13 @@ pub struct Transaction {
     pub xid: u32,
 }
 
-/// Its name is bytes until it has been [decoded](encoding).
+/// `Name` is bytes until the name has been [decoded](encoding).
 #[derive(Debug, Clone, PartialEq)]
 pub struct Attribute<Name> {
     pub name: Name,
     pub ty: u32,
     pub modifier: i32,
-    /// An update or a delete sends its old value.
+    /// Part of the replica identity, so updates and deletes send its old value.
     pub is_identity: bool,
 }
 
@@ -75,7 +75,7 @@ pub enum Message<'m> {
     /// The server has sent every transaction that was committed before this.
     Keepalive(Lsn),
     Begin(Transaction),
-    /// With the position after it.
+    /// Holds the log position just after the commit.
     Commit(Lsn),
     Relation(RelationMessage),
     Row(RowMessage<'m>),
@@ -169,7 +169,7 @@ impl<'m> Reader<'m> {
     }
 }
 
-/// A message that is not understood is never skipped.
+/// Fails on a message that it does not understand, since skipping one could lose changes.
 pub fn parse(payload: &[u8]) -> Result<Message<'_>> {
     Reader(payload).message().ok_or_else(|| {
         let kind = payload.get(25).or(payload.first()).map(|kind| kind.escape_ascii().to_string()).unwrap_or_default();

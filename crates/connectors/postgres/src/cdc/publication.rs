@@ -1,5 +1,5 @@
-//! The publication, which says whose changes the log gives. Alluvion keeps its own in step with the sync's tables; one
-//! that the config names is only checked.
+//! The publication, which lists the tables in the log. Alluvion keeps its own publication in step with the sync's
+//! tables. One that the config names is only checked.
 
 use std::collections::BTreeSet;
 
@@ -13,15 +13,15 @@ use crate::catalog::{record, records};
 use crate::source::PostgresSource;
 use alluvion_postgres_client::{Client, LOCK_NOT_AVAILABLE, quote_name};
 
-/// From here on, a publication can leave rows and columns out, and take whole schemas.
+/// From this server version on, a publication can leave rows and columns out, and take whole schemas.
 pub const HAS_FILTERS: u32 = 150_000;
-/// From here on, a publication can send stored generated columns. It has to, for those in a replica identity: if it does
-/// not, the table refuses every UPDATE and DELETE.
+/// From this server version on, a publication can send stored generated columns. It has to, for those in a replica
+/// identity: if it does not, the table refuses every UPDATE and DELETE.
 pub const HAS_GENERATED: u32 = 180_000;
 /// Adding or dropping a table waits for its VACUUM, CREATE INDEX or ALTER TABLE, which can take hours.
 const LOCK_TIMEOUT: &str = "SET LOCAL lock_timeout = '10s'";
 
-/// A publication's name, whether or not it is there.
+/// A publication, which may not exist yet.
 pub struct Publication {
     pub name: String,
     pub is_own: bool,
@@ -30,9 +30,9 @@ pub struct Publication {
 
 #[derive(Deserialize)]
 pub struct Found {
-    /// It is another once the options have been set.
+    /// The catalog row's oid and `xmin`, which change when the options are set.
     version: String,
-    /// It sends every kind of change.
+    /// Publishes inserts, updates, deletes and truncates.
     is_whole: bool,
     /// A partition's changes arrive as its table's.
     pub is_via_root: bool,
@@ -59,7 +59,7 @@ pub fn chosen<'s>(source: &'s PostgresSource, tables: &[&Table]) -> Result<Optio
     let mut names: BTreeSet<Option<&str>> =
         tables.iter().map(|table| source.options_of(table)?.publication.as_deref()).collect();
     if tables.is_empty() {
-        // The log continues while all its tables are out of it.
+        // The log continues even if no table currently uses it.
         return Ok(source.options.values().filter_map(|(_, options)| options.publication.as_deref()).min());
     }
     if names.len() > 1 {
@@ -69,7 +69,7 @@ pub fn chosen<'s>(source: &'s PostgresSource, tables: &[&Table]) -> Result<Optio
     Ok(names.pop_first().flatten())
 }
 
-/// What follows WITH or SET.
+/// The publication's options, as written after WITH or SET.
 pub fn options(server_version: u32) -> String {
     let generated = if server_version >= HAS_GENERATED { ", publish_generated_columns = stored" } else { "" };
     format!("(publish = 'insert, update, delete, truncate', publish_via_partition_root = true{generated})")
@@ -110,7 +110,7 @@ impl Publication {
         Ok(Self { name: name.to_owned(), is_own, found: records(client, &sql, &[Some(name)])?.pop() })
     }
 
-    /// The start of a statement that changes it.
+    /// The start of an ALTER PUBLICATION statement.
     pub fn alter(&self) -> String {
         format!("ALTER PUBLICATION {}", quote_name(&self.name))
     }
@@ -119,7 +119,8 @@ impl Publication {
         self.found.as_ref().filter(|_| self.is_own)
     }
 
-    /// The log is decoded with the catalog of its own time, so it cannot be read across a time without the publication.
+    /// Fails if the publication was dropped or changed for another. Postgres decodes the log with the catalog as it was
+    /// at the time, so it cannot decode a stretch in which the publication did not exist.
     pub fn check_unbroken(&self, log_position: &LogPosition) -> Result<()> {
         let name = &log_position.publication;
         let problem = match self.found {
@@ -130,7 +131,7 @@ impl Publication {
         Err(Error::conflict(problem).hint(START_ANEW))
     }
 
-    /// What keeps it from giving the changes of any table.
+    /// The problems that affect the publication as a whole, rather than one table.
     pub fn problems(&self, client: &mut Client, tables: &[&Table]) -> Result<Vec<Error>> {
         let (name, options) = (&self.name, options(client.server_version()));
         let (problem, statement) = match (&self.found, self.is_own) {
@@ -153,8 +154,8 @@ impl Publication {
         Ok(vec![lacks(format!("the publication {name} {problem}"), statement)])
     }
 
-    /// Takes every other table out of a publication of our own, and those that somebody has given a filter. One that
-    /// is locked or has just been dropped is left for the next time.
+    /// Removes from Alluvion's own publication the tables that are not in `oids`, and those that someone has given a
+    /// filter. A table that is locked or was just dropped is left for the next job.
     pub fn keep_only(&self, client: &mut Client, oids: &[u32]) -> Result<()> {
         let members = self.found_own().into_iter().flat_map(|found| &found.members);
         for Member { name, .. } in members.filter(|member| member.is_filtered || !oids.contains(&member.oid)) {
@@ -166,7 +167,7 @@ impl Publication {
         Ok(())
     }
 
-    /// Gives a publication of our own its options. If it already sent every change, this says what has been altered.
+    /// Sets the options of Alluvion's own publication. Returns the alteration if the old options lost no changes.
     pub fn set_options(&self, client: &mut Client) -> Result<Option<Alteration>> {
         let Some(found) = self.found_own() else { return Ok(None) };
         let (version, was_whole) = (client.server_version(), found.is_whole && found.is_via_root);
@@ -179,7 +180,7 @@ impl Publication {
         was_whole.then(|| record(client, sql, &[Some(&self.name), Some(&found.version)])).transpose()
     }
 
-    /// Makes a publication of our own exist, and have these tables.
+    /// Creates Alluvion's own publication if needed, and adds these tables to it.
     pub fn add<'t>(&self, client: &mut Client, tables: impl Iterator<Item = (&'t Table, &'t Shape)>) -> Result<()> {
         if !self.is_own {
             return Ok(());
@@ -206,7 +207,7 @@ impl Publication {
         Ok(())
     }
 
-    /// Says whether there was one.
+    /// Drops the publication, and returns whether it existed.
     pub fn drop(&self, client: &mut Client) -> Result<bool> {
         if self.found.is_some() {
             client.batch(&format!("DROP PUBLICATION {}", quote_name(&self.name)))?;

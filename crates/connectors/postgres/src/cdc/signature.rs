@@ -1,6 +1,6 @@
 //! Changes to a table's rows that the log does not show: a new column's default, a rewrite by ALTER TABLE, a partition
-//! that is attached or detached. They are found by comparing the catalog with what it was, and what has been undone
-//! since by the traces that it has left in the log.
+//! that is attached or detached. They are found by comparing the catalog with a *signature* taken earlier. A change
+//! that was undone in between is found by its traces in the log.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,13 +15,14 @@ use alluvion_postgres_client::Client;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Signature {
     pub oid: u32,
-    /// By number.
+    /// Keyed by column number.
     columns: BTreeMap<String, Attribute>,
     /// The tables that hold the rows, by oid.
     files: BTreeMap<String, File>,
-    /// What ties the table to each publication. It is another once that has been altered, or has been without it.
+    /// By publication: a fingerprint of the table's membership. It changes if the publication is altered, or if the
+    /// table is removed and added again.
     publications: BTreeMap<String, String>,
-    /// What ties its schema to each publication that takes all of that.
+    /// By publication: the oid of the schema's membership, for those that publish the table's whole schema.
     #[serde(default)]
     schema_publications: Option<BTreeMap<String, String>>,
     /// The highest number of any column, dropped ones too.
@@ -39,7 +40,7 @@ pub struct Signature {
 /// What the log has shown since the catalog was read, and that differs from it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Traces {
-    /// By oid.
+    /// The names of partitions that the signature lacks, by oid.
     partitions: BTreeMap<String, String>,
     /// Why the table has to be copied again.
     #[serde(default)]
@@ -47,14 +48,14 @@ struct Traces {
     /// Columns that the log had under another name. Only format 1 wrote any.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     absent_columns: BTreeSet<String>,
-    /// A change did not say which row it was of.
+    /// A change lacked the columns that identify its row.
     has_lacked_key: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Attribute {
     pub name: String,
-    /// The names under which the unread part of the log may have it.
+    /// Earlier names of the column, which the unread part of the log may still use.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     former_names: Vec<String>,
     pub ty: u32,
@@ -78,9 +79,9 @@ pub struct Attribute {
 struct File {
     name: String,
     node: u32,
-    /// The transactions that attached it and its ancestors.
+    /// The transactions that attached this partition and its ancestors.
     attached_in: Option<String>,
-    /// The transaction that made it a partition, if that also created it.
+    /// The transaction that attached this partition, if the same one created it.
     born_in: Option<String>,
 }
 
@@ -110,7 +111,7 @@ impl Signature {
         Ok(Self::read(client, &[table])?.pop().flatten())
     }
 
-    /// By schema and name; none for a table that does not exist.
+    /// Reads the signature of each (schema, name). None for a table that does not exist.
     pub fn read(client: &mut Client, tables: &[(&str, &str)]) -> Result<Vec<Option<Self>>> {
         let family = catalog::family("c.oid");
         let schema_publications = match client.server_version() >= HAS_FILTERS {
@@ -151,7 +152,7 @@ impl Signature {
         self.columns.get(&number.to_string())
     }
 
-    /// In ascending order.
+    /// The column numbers, in ascending order.
     pub fn numbers(&self) -> Vec<i16> {
         self.columns.keys().filter_map(|number| number.parse().ok()).collect::<BTreeSet<i16>>().into_iter().collect()
     }
@@ -160,7 +161,7 @@ impl Signature {
         self.last_number == other.last_number && self.columns.keys().eq(other.columns.keys())
     }
 
-    /// Whether a column had been given this number by then, even if it was dropped again.
+    /// Whether this column number was already assigned when the signature was taken, even to a dropped column.
     pub fn had_number(&self, number: i16) -> bool {
         number <= self.last_number
     }
@@ -169,7 +170,7 @@ impl Signature {
         self.generated.contains(&number.to_string())
     }
 
-    /// The old and new names of all columns that are now called otherwise.
+    /// The (old, new) name of each column that has another name in `later`.
     pub fn other_names(&self, later: &Self) -> Vec<(String, String)> {
         let columns = self.columns.iter().filter(|_| self.oid == later.oid);
         let pairs =
@@ -212,7 +213,7 @@ impl Signature {
         Some(column)
     }
 
-    /// For a column that only the log has shown.
+    /// Records a dropped column that appeared only in the log, never in a signature.
     pub fn note_dropped(&mut self, name: &str) {
         self.dropped.insert(name.to_owned());
     }
@@ -251,7 +252,7 @@ impl Signature {
         self.traces.reason.is_some() || self.traces.has_lacked_key
     }
 
-    /// Takes over from an earlier signature, and gives the columns that have been dropped since.
+    /// Carries over the dropped columns of an earlier signature, and returns those dropped since.
     pub fn inherit_dropped(&mut self, earlier: &Self) -> Vec<String> {
         let gone = earlier.columns.values().map(|column| column.name.clone());
         let gone: Vec<String> = gone.filter(|name| !self.has_column(name)).collect();
@@ -345,7 +346,7 @@ impl Signature {
         Ok(None)
     }
 
-    /// Why the rows that it had may have changed or gone unseen.
+    /// Why existing rows may have been changed or removed without the log showing it.
     pub fn unseen_change(&self, later: &Self) -> Option<String> {
         if self.traces.has_lacked_key {
             return Some("it has had another key, or a replica identity that did not cover its key".to_owned());

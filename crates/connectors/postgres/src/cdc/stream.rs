@@ -21,7 +21,7 @@ use crate::read::snapshot::Lsn;
 
 /// How long the stream may stand still short of the log's end, before the server is asked why.
 const STANDSTILL: Duration = Duration::from_secs(5);
-/// How often a commit is put off for rows that keep changing while they are looked up.
+/// How often a commit may be put off because rows keep changing while they are looked up.
 const MOST_DELAYS: usize = 200;
 
 /// The log's end at some time.
@@ -39,9 +39,9 @@ pub struct Stream<'a, 'c> {
     /// The numbers of each table's columns when the catalog was last checked.
     pub column_numbers: Vec<Vec<i16>>,
     pub tables: Vec<Changes<'a>>,
-    /// The places in `tables` of each relation.
+    /// By relation oid: the indexes in `tables` that take its changes.
     places: HashMap<u32, Vec<usize>>,
-    /// As far as the changes have been handed on.
+    /// The position up to which changes have been passed to the engine.
     pub(super) log_position: LogPosition,
     committed: Lsn,
     /// See [`LogRead::until`].
@@ -55,7 +55,8 @@ pub struct Stream<'a, 'c> {
     /// Bytes received since the unfinished blocks were last measured.
     received: usize,
     transaction: Option<Transaction>,
-    /// How many changes of the transaction have come, and how many had before the stream was opened again.
+    /// How many changes of the current transaction have arrived, and how many were processed before the stream was
+    /// reopened.
     changes_received: u64,
     changes_taken: u64,
     /// The relations that have been described since the last change, in order.
@@ -124,7 +125,8 @@ impl End {
         catalog::record(client, "SELECT pg_current_wal_flush_lsn() AS lsn, now() AS at", &[])
     }
 
-    /// Only what has been flushed is streamed, and with `synchronous_commit` off a commit need not be yet.
+    /// The log's end, once earlier commits are flushed. Only flushed log is streamed, and with `synchronous_commit` off
+    /// the flush lags behind the commit.
     fn after_earlier_commits(client: &mut Client, output: &dyn StreamOutput) -> Result<Self> {
         /// The place for the next record can lie just past a page's header, where no record ends.
         const PAGE_HEADER: u64 = 40;
@@ -205,11 +207,11 @@ impl Stream<'_, '_> {
         }
     }
 
-    /// The new stream starts with the whole of the transaction that was under way.
+    /// Reopens the stream without encoding conversion. The server resends the current transaction from its start.
     fn go_on_unconverted(&mut self) -> Result<()> {
         let settings = format!("SET client_encoding = {}", encoding::UNCONVERTED);
         let reader = open(self.config, &self.log_position, &settings, self.context.output)?;
-        // The error that ended it is the one being dealt with.
+        // Ignore the old stream's error: it is the conversion error that is being handled here.
         drop(std::mem::replace(&mut self.reader, reader).finish());
         (self.is_unconverted, self.context.encoding) = (true, Encoding::unconverted(self.context.client));
         Ok(())
@@ -219,7 +221,7 @@ impl Stream<'_, '_> {
         let message = pgoutput::parse(payload)?;
         let is_change = matches!(message, Message::Row(_) | Message::Truncate(_));
         let described = if is_change { std::mem::take(&mut self.described) } else { Vec::new() };
-        // A partition's row comes as its table's, after a description of both.
+        // A partition's row arrives under its parent table's oid, after a description of both.
         if let (Message::Row(row), [.., table, partition]) = (&message, described.as_slice())
             && table.oid == row.relation
         {
@@ -250,7 +252,7 @@ impl Stream<'_, '_> {
                 for &place in self.places.get(&relation.oid).into_iter().flatten() {
                     let changes = &mut self.tables[place];
                     changes.described = Some(relation.attributes.clone());
-                    // Unconverted, the log's names cannot be compared.
+                    // In an unconverted stream, names may not be UTF-8, so they cannot be compared.
                     changes.is_renamed =
                         !self.is_unconverted && name_of(changes.table) != (&relation.schema, &relation.name);
                 }
@@ -292,7 +294,7 @@ impl Stream<'_, '_> {
         Ok(())
     }
 
-    /// Hands on all changes, and reads on until no looked-up value is in [doubt](super::doubts).
+    /// Flushes all changes, and keeps reading until no looked-up value is in [doubt](super::doubts).
     fn settle(&mut self) -> Result<()> {
         let mut delays = 0;
         loop {

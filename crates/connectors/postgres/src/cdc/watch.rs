@@ -63,7 +63,7 @@ impl Stream<'_, '_> {
                 let message = format!("the source has dropped column {name}; the destination keeps it");
                 context.output.warn(changes.id, message);
             }
-            // A new column is to exist before it has a value.
+            // An empty block creates new columns in the destination before any row has a value in them.
             let typed = signature.numbers().into_iter().filter_map(|number| signature.column(number));
             let typed = typed.map(|column| (column.name.clone(), column.ty, column.modifier.unwrap_or(-1)));
             let columns = context.columns(table, typed).map_err(table_error(table))?;

@@ -17,9 +17,9 @@ pub struct Replica {
 #[derive(Deserialize)]
 struct State {
     is_standby: bool,
-    /// Tells a running server from all others.
+    /// The server's start time, which tells it from other servers.
     started: String,
-    /// The end of what it has written or replayed.
+    /// The end of the log that the server has written or replayed.
     end: Lsn,
     has_unflushed: bool,
 }
@@ -39,7 +39,7 @@ impl Replica {
         Self { config, pool: Pool::default() }
     }
 
-    /// A standby lacks the rows of unlogged tables.
+    /// Whether a replica has this relation's rows. It lacks those of unlogged tables.
     pub fn has_rows_of(primary: &mut Client, relation: &Relation) -> Result<bool> {
         let sql = format!("SELECT FROM pg_class WHERE relpersistence = 'u' AND oid IN {}", catalog::family("$1"));
         Ok(primary.query(&sql, &[Some(&relation.oid.to_string())])?.is_empty())

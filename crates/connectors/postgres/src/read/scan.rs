@@ -12,34 +12,34 @@ use crate::source::PostgresSource;
 use crate::types::binary::COPY_HEADER;
 use crate::types::rows::{Column, Rows};
 
-/// Unless the user chooses.
+/// The default limit on connections.
 const MOST_CONNECTIONS: usize = 4;
 /// A smaller table is not worth another connection.
 const PARALLEL_FROM_BYTES: u64 = 16 << 20;
-/// Before this, a range of pages is found by scanning the whole table.
+/// Before this server version, reading a range of pages scans the whole table.
 const HAS_PAGE_RANGES: u32 = 140_000;
 
 pub struct Scan<'a> {
-    /// In the transaction whose snapshot is read.
+    /// Already in the transaction whose snapshot is read.
     pub client: &'a mut Client,
     pub source: &'a PostgresSource,
     /// The server of `client`.
     pub config: &'a Config,
     pub relation: Option<&'a Relation>,
-    /// None if it has not been asked for yet.
+    /// None if the size has not been queried yet.
     pub size: Option<Size>,
-    /// What follows FROM.
+    /// The relation or subquery, as written after FROM.
     pub from: &'a str,
-    /// For messages about a row.
+    /// Names the source in messages about a row.
     pub place: &'a str,
     pub columns: &'a [Column],
     pub change: Option<Change>,
-    /// Nothing is read after this, so a single COPY may take the COMMIT along.
+    /// This is the transaction's last read, so a single COPY may be pipelined with the COMMIT.
     pub commits: bool,
     pub output: &'a mut dyn Output,
 }
 
-/// The planner's guesses.
+/// Estimates from Postgres's statistics.
 #[derive(Debug, Clone, Copy, Default, Deserialize)]
 pub struct Size {
     bytes: u64,
@@ -48,7 +48,7 @@ pub struct Size {
     pages: u64,
 }
 
-/// Counts the further connections of all scans of a source. Together they get as many as one scan may have.
+/// Counts the extra connections of all scans of a source. All scans share one limit.
 #[derive(Default)]
 pub struct Helpers(AtomicUsize);
 
@@ -73,7 +73,7 @@ pub fn begin(relation: Option<&Relation>, lock_mode: &str) -> Vec<String> {
 }
 
 impl Size {
-    /// Gives the record of the relation `$1`.
+    /// The query for the size of the relation `$1`.
     pub fn query() -> String {
         catalog::as_records(&format!(
             "SELECT coalesce(sum(pg_table_size(oid)), 0)::bigint AS bytes, coalesce(sum(greatest(reltuples, 0)), 0)::bigint AS rows, \
@@ -108,8 +108,8 @@ impl<'a> Scan<'a> {
             .read(&[condition.to_owned()], true)
     }
 
-    /// Reads all rows. If the engine takes steps, it goes in the key's order from `after`, and `position` makes a
-    /// checkpoint of each key reached.
+    /// Reads all rows. If the engine loads in steps, rows are read in key order from `after`, and `position` turns each
+    /// key reached into a checkpoint.
     pub fn all(&mut self, after: Option<Vec<String>>, position: &dyn Fn(&[String]) -> Position) -> Result<()> {
         let Some(relation) = self.relation.filter(|relation| relation.has_pages()) else {
             return self.matching("true");
@@ -127,8 +127,8 @@ impl<'a> Scan<'a> {
         }
     }
 
-    /// As many more connections in the same snapshot as can be had at once. One that waited for its lock could wait
-    /// behind an ALTER TABLE that waits for us.
+    /// Opens extra connections on the same snapshot, as many as are available without waiting. One that waited for its
+    /// lock could queue behind an ALTER TABLE that is itself waiting for this scan.
     fn helpers(&mut self) -> Result<Vec<(Client, Seat<'a>)>> {
         let usual = || std::thread::available_parallelism().map_or(1, usize::from).min(MOST_CONNECTIONS);
         let (source, most) = (self.source, self.output.most_connections().unwrap_or_else(usual).saturating_sub(1));
@@ -209,7 +209,7 @@ impl Pass<'_, '_> {
                         copy(client, &sql, behind.as_slice(), &mut rows, change, &mut send)
                     });
                     client.limit_rows(None);
-                    // Without rows, a block of keys would pass for the table's columns.
+                    // An empty block of keys would be mistaken for a declaration of the table's columns.
                     if result.is_err() || change.is_none() || !rows.is_empty() {
                         drop(sender.send(result.map(|()| rows.take())));
                     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 /// Which transactions a read saw.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
-    /// All before this one had ended.
+    /// All transactions below this id had ended.
     pub xmin: u64,
     /// No transaction with this id or a later one had ended.
     pub xmax: u64,

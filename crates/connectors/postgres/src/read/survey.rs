@@ -11,7 +11,7 @@ use crate::types::{self, Types};
 
 pub struct Survey {
     pub columns: Vec<Column>,
-    /// Empty if the role may not ask for it.
+    /// The cluster's identifier. Empty if the role may not read it.
     pub cluster: String,
     pub definition: Definition,
     pub size: Option<Size>,
@@ -25,7 +25,7 @@ pub struct Surveyor<'a> {
 }
 
 impl Surveyor<'_> {
-    /// Asking for the size takes a lock on every partition, so it is left to those that want it.
+    /// The size is read only if `wants_size`, because that locks every partition.
     pub fn relation(self, relation: &Relation, wants_size: bool) -> Result<Survey> {
         let oid = relation.oid.to_string();
         let (oid, begin) = ([Some(oid.as_str())], scan::begin(Some(relation), ""));

@@ -33,7 +33,7 @@ pub enum Builder {
     Float8(Float64Builder),
     Decimal(Decimal128Builder, u8),
     Money(Decimal128Builder),
-    /// A numeric that no decimal is sure to hold.
+    /// A `numeric` that may not fit any decimal type, kept as text.
     Numeric(StringBuilder),
     Date(Date32Builder),
     Time(Time64MicrosecondBuilder),
@@ -41,13 +41,13 @@ pub enum Builder {
     Interval(IntervalMonthDayNanoBuilder),
     Uuid(StringBuilder),
     Bytea(BinaryBuilder),
-    /// With the number of bytes before the text.
+    /// The number is the length of a prefix to skip, such as `jsonb`'s version byte.
     Text(StringBuilder, usize),
 }
 
 pub enum Pushed {
     Held,
-    /// The builder has a null in place of the value with this canonical text.
+    /// The value does not fit the Arrow type, so the builder got a null. This is the value's canonical text.
     Exception(String),
 }
 
@@ -186,7 +186,7 @@ impl Builder {
     }
 }
 
-/// Builders grow by doubling, and what they give may wait in memory for long.
+/// Frees spare capacity. Builders grow by doubling, and their arrays may stay in memory for a long time.
 pub fn shrunk(mut array: ArrayRef) -> ArrayRef {
     if let Some(own) = Arc::get_mut(&mut array) {
         own.shrink_to_fit();

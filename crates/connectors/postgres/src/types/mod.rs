@@ -12,7 +12,7 @@ use alluvion_postgres_client::{Client, Row};
 /// The name under which a Postgres destination takes native types.
 pub const SYSTEM: &str = "postgres";
 
-/// Types from here on are users' own, and can change.
+/// Types with this oid or a higher one are user-defined, and can change.
 pub const FIRST_USER_OID: u32 = 16384;
 
 /// The decimals of `money` in most currencies, and in the locale C. Only such amounts keep their native type: in a
@@ -28,11 +28,12 @@ pub fn money_scale(client: &mut Client) -> Result<u8> {
 #[derive(Debug, Clone, PartialEq)]
 pub struct PgType {
     pub kind: Kind,
-    /// Its type where it keeps its native one. Whatever Alluvion has no type for is then Postgres's own text.
+    /// Alluvion's type for the column when its native type is kept. Types that Alluvion lacks are held as Postgres's
+    /// text.
     pub ty: Type,
     /// None where it is the usual type for `ty`, and for types that a destination may lack, which become text.
     pub native: Option<NativeType>,
-    /// Whether it is one of those that become text.
+    /// Whether a destination may lack this type, so that it becomes text.
     pub is_foreign: bool,
     /// The function that spells a value as the log does. A cast to text does not always.
     pub output: String,
@@ -73,7 +74,7 @@ pub enum Kind {
 #[derive(Default)]
 pub struct Types {
     known: HashMap<(u32, i32), PgType>,
-    /// What [`lookup`] has given ahead of the need.
+    /// Prefetched rows of [`lookup`].
     rows: Vec<Row>,
 }
 
@@ -102,7 +103,7 @@ impl Types {
         Self { rows, ..Self::default() }
     }
 
-    /// Looks up all types of a relation's columns at once, unless these are known.
+    /// Looks up all types of a relation's columns at once, unless all of `types` are cached.
     pub fn learn(
         &mut self,
         client: &mut Client,
@@ -117,7 +118,7 @@ impl Types {
         Ok(())
     }
 
-    /// A type that has been dropped since a log named it is text.
+    /// A type that the log names, but that has since been dropped, is treated as text.
     pub fn get(&mut self, client: &mut Client, oid: u32, modifier: i32) -> Result<PgType> {
         if let Some(known) = self.known.get(&(oid, modifier)) {
             return Ok(known.clone());
@@ -194,7 +195,7 @@ impl PgType {
     }
 }
 
-/// The rest name objects of their own database, or cannot be read from text at all.
+/// False for types that name objects of their own database, or that cannot be parsed from text.
 fn can_be_loaded(name: &str) -> bool {
     let is_internal = name.starts_with("pg_") && !matches!(name, "pg_lsn" | "pg_snapshot");
     !(is_internal || name.starts_with("reg") || matches!(name, "aclitem" | "gtsvector"))

@@ -18,7 +18,7 @@ pub struct Column {
     pub is_withheld: bool,
     /// An array that the destination cannot take in Postgres's own text.
     is_recast: bool,
-    /// An hstore that the config looks into.
+    /// An hstore that is converted to JSON, because the config unpacks it.
     is_map: bool,
 }
 
@@ -56,7 +56,7 @@ enum Values {
 struct Collector {
     values: Values,
     exceptions: Vec<(u32, String)>,
-    /// Those of the arrays that have elements; none for one whose bounds do not start at 1.
+    /// The dimension counts seen in non-empty arrays. None stands for an array whose bounds do not start at 1.
     dimensions: BTreeSet<Option<u8>>,
 }
 
@@ -106,7 +106,7 @@ impl Rows {
             (Values::Text(texts), Some(bytes)) => {
                 let text = simdutf8::basic::from_utf8(bytes).map_err(|_| unreadable())?;
                 match &column.ty.kind {
-                    // No other kind of array can hold bounds, so such a one keeps Postgres's text.
+                    // Only Postgres's own text can express an array's explicit bounds, so keep that text.
                     Kind::Array { .. } if column.is_recast && text.starts_with('[') => {
                         collector.dimensions.insert(None);
                         texts.append_value(text);
@@ -125,13 +125,13 @@ impl Rows {
         Ok(())
     }
 
-    /// In place of [`Self::push`].
+    /// Use instead of [`Self::push`] for a value that the log omits as unchanged.
     pub fn push_unsent(&mut self, at: usize) -> Result<()> {
         self.block.unsent.push((self.block.count as u32, at));
         self.push(at, None)
     }
 
-    /// The rows of one block all have a `change` or all lack it, and so with `logged`.
+    /// Within a block, either all rows have a `change` or none does. The same holds for `logged`.
     pub fn end_row(&mut self, change: Option<Change>, logged: Option<Logged>) {
         self.block.count += 1;
         self.block.changes.extend(change);

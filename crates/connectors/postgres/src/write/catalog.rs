@@ -46,7 +46,7 @@ impl Catalog {
         Ok(self.read(client, answer)?.map(|columns| columns.into_iter().map(stored_column).collect()))
     }
 
-    /// It leaves the queue empty.
+    /// The relation's columns by name. Also sends any queued statements.
     pub fn targets(
         &mut self,
         client: &mut Client,
@@ -91,7 +91,7 @@ fn stored_column(Target { name, pg, .. }: Target) -> StoredColumn {
     StoredColumn { name, ty: Some(usual_array(&pg).unwrap_or(pg.ty)), native: pg.native }
 }
 
-/// The type of one dimension, if this is an array of one of Alluvion's own types.
+/// The matching one-dimensional array type, if `pg` is an array of one of Alluvion's own types.
 pub fn usual_array(pg: &PgType) -> Option<Type> {
     match (&pg.kind, &pg.native) {
         (Kind::Array { element, .. }, Some(NativeType::Array(_))) => {

@@ -8,7 +8,8 @@ use super::catalog::{NAMED_SCHEMA, from_json};
 use super::dialect::{native_name, qualified, type_name};
 use alluvion_postgres_client::{Client, quote_name, quote_text};
 
-/// The array type that Postgres makes for every other type gives way by itself, and so is left out.
+/// Finds the existing types with these names. Automatic array types are left out, since Postgres renames them when
+/// their name is needed.
 const EXISTING: &str = "\
     SELECT json_build_array(typname, typtype, format_type(typbasetype, typtypmod), \
              ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder)) \
@@ -24,7 +25,7 @@ enum Existing {
 
 struct Definer<'a> {
     schema: &'a str,
-    /// As they will be after the statements.
+    /// The schema's types by name, as they will be after `statements` have run.
     types: HashMap<String, Existing>,
     statements: Vec<String>,
 }
@@ -46,7 +47,7 @@ pub fn define(client: &mut Client, schema: &str, types: &[&NativeType]) -> Resul
     if definer.statements.is_empty() {
         return Ok(());
     }
-    // IF NOT EXISTS would ask for the right to create it even if it is there.
+    // CREATE SCHEMA IF NOT EXISTS needs the CREATE right even if the schema exists.
     if client.query(NAMED_SCHEMA, &[Some(schema)])?.is_empty() {
         definer.statements.insert(0, format!("CREATE SCHEMA {}", quote_name(schema)));
     }

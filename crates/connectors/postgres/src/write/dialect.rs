@@ -149,7 +149,7 @@ impl Dialect for PgDialect {
         format!("hashtextextended(CAST({text} AS text) COLLATE \"C\", 0)")
     }
 
-    /// Several roles may load into one database.
+    /// Grants on `to` what is granted on `from`, since several roles may load into one database.
     fn copy_grants(&self, from: &str, to: &str) -> Option<String> {
         let (from, to) = (quote_text(from), quote_text(to));
         Some(format!(

@@ -28,18 +28,19 @@ const SETTINGS: &str = "\
     USING (name) WHERE source IN ('default', 'configuration file') \
     AND CASE WHEN vartype = 'integer' THEN setting::bigint < wanted END";
 
-/// While a change of shape waits for a long reader, every later reader waits behind it.
+/// Short, because while DDL waits for a long reader, every later reader queues behind the DDL.
 const DDL_LOCK_TIMEOUT: &str = "3s";
-/// For any other statement, which nobody waits behind.
+/// For all other statements, whose waiting blocks no readers.
 const LOCK_TIMEOUT: &str = "30s";
-/// Of two open transactions that grant on one schema the second fails, unless it waits here. The key spells "alluvion".
+/// Serializes grants: of two open transactions that grant on one schema, the second would fail. The lock's key spells
+/// "alluvion".
 const TURN_TO_GRANT: &str = "SELECT pg_advisory_xact_lock(7020105170917355374)";
 
 pub struct PgDriver {
     config: Config,
     stop: Stop,
     dialect: PgDialect,
-    /// The connection that found the default schema, until it is asked for.
+    /// The connection that was opened to find the default schema, kept for the first caller that needs one.
     first: RefCell<Option<PgConnection>>,
 }
 
@@ -98,13 +99,13 @@ impl PgConnection {
         Ok(Self { client, catalog, queue, is_in_transaction, default_schema, has_own_lock_timeout, set_aside })
     }
 
-    /// For work that cannot go with the queue. It says what to do about an error of the server's.
+    /// Sends the queue, and then runs work that cannot be pipelined. Adds hints to the server's errors.
     fn after_queue<T>(&mut self, kind: Kind, work: impl FnOnce(&mut Client) -> Result<T>) -> Result<T> {
         self.queue.send(&mut self.client)?;
         work(&mut self.client).map_err(|error| errors::explain(error, kind))
     }
 
-    /// Gives the statement's place in the queue.
+    /// Queues a statement, and returns its index in the queue.
     fn push(&mut self, kind: Kind, sql: &str, parameters: &[Option<&str>]) -> usize {
         if !matches!(kind, Kind::Rows | Kind::State) {
             self.catalog.forget_tables();
@@ -121,7 +122,8 @@ impl PgConnection {
         place
     }
 
-    /// `check` reads the state like any command, so an error there must give the remedy itself.
+    /// Adds the GRANT statements for missing rights as a hint. Pointing to `check` would not help: it reads the state
+    /// too, and fails the same way.
     fn with_missing_rights(&mut self, error: Error) -> Error {
         let missing = rights::missing(&mut self.client, &[STATE_SCHEMA]).unwrap_or_default();
         let hints: Vec<String> = missing.into_iter().filter_map(|right| right.hint.clone()).collect();
@@ -225,7 +227,7 @@ impl Connection for PgConnection {
         };
         self.queue.send(&mut self.client)?;
         let views = views::set_aside(&mut self.client, columns, limited)?;
-        // Those that were dropped earlier may use these.
+        // These views must be recreated first, since views that were dropped earlier may depend on them.
         self.set_aside.splice(..0, views);
         Ok(())
     }

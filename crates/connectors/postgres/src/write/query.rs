@@ -55,7 +55,7 @@ fn stream(client: &mut Client, sql: &str, stop: &Stop, output: &mut dyn QueryOut
     })
 }
 
-/// Not every statement can be a subquery; the arrays of those that cannot keep Postgres's own text.
+/// Wraps the query so that arrays come as JSON. A statement that cannot be a subquery keeps Postgres's array text.
 fn with_json_arrays(sql: &str, is_array: &[bool]) -> String {
     let names: Vec<String> = (0..is_array.len()).map(|at| format!("c{at}")).collect();
     let value = |(name, is_array): (&String, &bool)| {

@@ -10,7 +10,7 @@ use super::errors;
 pub struct Queue(Vec<(Kind, String, Vec<Option<String>>)>);
 
 impl Queue {
-    /// Gives the statement's place among the answers.
+    /// Queues a statement, and returns the index that its answer will have.
     pub fn push(&mut self, kind: Kind, sql: &str, parameters: &[Option<&str>]) -> usize {
         self.0.push((kind, sql.to_owned(), parameters.iter().map(|text| text.map(str::to_owned)).collect()));
         self.0.len() - 1

@@ -54,7 +54,7 @@ pub fn missing(client: &mut Client, schemas: &[&str]) -> Result<Vec<Error>> {
             to_create.push(name);
             continue;
         }
-        // The state's tables are made all together, or this one by a migration.
+        // The state tables are created together, except that a migration adds `digests`. So if that one exists, all do.
         let is_complete = tables.iter().any(|(table, ..)| table == "digests");
         let rights = [(may_use, "USAGE"), (may_add || is_complete, "CREATE")];
         let rights: Vec<&str> = rights.into_iter().filter(|(has, _)| !has).map(|(_, right)| right).collect();

@@ -15,11 +15,12 @@ pub struct View {
     obstacle: Option<String>,
     drop: String,
     create: Vec<String>,
-    /// These may name any of the other views.
+    /// Statements to run once all views exist again, since they may refer to any of them.
     complete: Vec<String>,
 }
 
-/// Gives the views in the order in which they can be made. `limited` limits a statement's wait for its lock.
+/// Drops the views that use these columns, and returns them in the order in which to recreate them. `limited` adds a
+/// lock timeout to a statement.
 pub fn set_aside(
     client: &mut Client,
     columns: &[(TableName, String)],

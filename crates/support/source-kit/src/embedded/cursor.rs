@@ -11,29 +11,30 @@ use crate::{
     RowKey, Side, Visit, Window, WindowRows, appends_by_key, cursor_restarted, digest, look_backs,
 };
 
-/// It is a stored format.
+/// Stored in the destination, so its format must stay readable.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Bookmark {
     #[serde(flatten)]
     rows: LedgerBookmark,
     definition: Vec<Column>,
-    /// See [`super::Session::holder_of`]. It is of the greatest value.
+    /// The digest of the row with the greatest cursor value. See [`super::Session::holder_of`].
     holder: Option<u64>,
 }
 
 struct Cursor<'c, 'r> {
     reader: &'c mut Reader<'r>,
-    /// The primary key and the columns that are loaded. A change in any other makes no new row.
+    /// The key columns and the loaded columns. A change in any other column does not make a row new.
     definition: Vec<Column>,
     orderings: Vec<Ordering>,
     now: Timestamp,
     /// The conditions for the rows in the earlier window, beyond its greatest values, and in the next window.
     conditions: [String; 3],
-    /// A row's side. In the window also its key, its content, and that of its earlier columns if they are fewer.
+    /// Extra expressions to select: the row's [`Side`], its key, its content, and, if columns were added, its content
+    /// in the earlier columns. All but the side are null outside the two windows.
     extras: Vec<String>,
 }
 
-/// Gives the next bookmark, and whether all rows have been read.
+/// Returns the next bookmark, and whether the whole table was read.
 pub fn read_new(reader: &mut Reader<'_>, earlier: Option<Bookmark>) -> Result<(Bookmark, bool)> {
     let table = reader.table;
     let orderings = table.cursor.iter().map(|field| reader.ordering(field, "cursor")).collect::<Result<Vec<_>>>()?;
@@ -73,7 +74,7 @@ pub fn read_new(reader: &mut Reader<'_>, earlier: Option<Bookmark>) -> Result<(B
     Ok((Bookmark { rows, definition, holder }, is_whole))
 }
 
-/// A bookmark, or a bound that the user has written, in SQL.
+/// The SQL literal for a bookmark or a user-written bound.
 pub fn literal(ordering: &Ordering, text: &str) -> Result<String> {
     match ordering.kind {
         CursorKind::Number if text.parse().is_ok_and(f64::is_finite) => Ok(text.to_owned()),
@@ -84,12 +85,12 @@ pub fn literal(ordering: &Ordering, text: &str) -> Result<String> {
 }
 
 impl Cursor<'_, '_> {
-    /// None if the table has to be read whole.
+    /// Returns the earlier bookmark if the read can continue from it, or None if the whole table must be read.
     fn usable(&mut self, earlier: Bookmark, labels: &[String]) -> Result<Option<LedgerBookmark>> {
         let Bookmark { rows: earlier, definition, holder } = earlier;
         let (table, Window { columns, high, .. }) = (self.reader.table, &earlier.window);
         let has_same_columns = definition == self.definition;
-        // A column without values may not have shown its kind.
+        // A column that had no values may have been labelled with the wrong kind.
         let is_same = |at: usize| high[at].is_none() || columns[at] == labels[at];
         if columns.len() != labels.len() || high.len() != labels.len() || !(0..labels.len()).all(is_same) {
             return Window::give_up(table, self.reader.output).map(|()| None);
@@ -114,13 +115,14 @@ impl Cursor<'_, '_> {
         Ok(Some(earlier))
     }
 
-    /// Whether the cursor is one number that is now below the bookmark in every row.
+    /// Whether the cursor is a single numeric column whose maximum is now below the bookmark.
     fn has_gone_down(&mut self, high: &[Option<String>]) -> Result<bool> {
         let ([ordering @ Ordering { kind: CursorKind::Number, .. }], [Some(high)]) = (&self.orderings[..], high) else {
             return Ok(false);
         };
         let (from, column, high) = (self.reader.from, &ordering.expression, literal(ordering, high)?);
-        // Append cannot read the table again, so it continues if the last rows have only been deleted.
+        // Append cannot read the table again. If the auto-increment counter has reached the bookmark, the last rows
+        // were merely deleted, so it continues.
         let counter =
             if self.reader.table.replay_is_safe() { None } else { self.reader.session.counter(from, column)? };
         let counter = counter.as_deref().unwrap_or("NULL");
@@ -179,7 +181,7 @@ impl Cursor<'_, '_> {
         })
     }
 
-    /// For a time, the greatest up to `until`.
+    /// The greatest value of cursor column `at`, but at least `from`. Times after `until` are ignored.
     fn last(&mut self, at: usize, from: Option<&str>, until: Timestamp) -> Result<Option<String>> {
         let ordering @ Ordering { kind, expression, .. } = &self.orderings[at];
         let (least, most) = match kind {
@@ -218,7 +220,7 @@ impl WindowRows for Cursor<'_, '_> {
         self.visit(&part.sql(was_inside, was_ahead, is_inside), visit)
     }
 
-    /// A local file gives its rows about as fast as their checksum.
+    /// No checksum: reading a local file's rows is about as fast as computing one.
     fn checksum(&mut self) -> Result<Option<String>> {
         Ok(None)
     }

@@ -17,7 +17,7 @@ use crate::{CursorKind, SqlOptions, cached, resolve};
 
 /// Opens a file for reading, in one snapshot.
 pub type Connect = fn(&Path, &Stop) -> Result<Box<dyn Session>>;
-/// Takes the texts of a row's [extra expressions](Session::scan), and says whether the row is loaded.
+/// Takes a row's values of the [extra expressions](Session::scan), and returns whether to load the row.
 pub type RowFilter<'f> = &'f mut dyn FnMut(&[Option<&str>]) -> bool;
 
 pub type Take<'t> = &'t mut dyn FnMut(Records) -> Result<()>;
@@ -27,7 +27,7 @@ pub trait Session {
 
     fn columns(&mut self, from: &str) -> Result<Vec<Column>>;
 
-    /// Whether the column holds values that show its declared type to be a misnomer, so that it is read as if it had none.
+    /// Whether the column holds values that contradict its declared type. It is then read as untyped.
     fn belies_type(&mut self, _from: &str, _column: &Column) -> Result<bool> {
         Ok(false)
     }
@@ -43,25 +43,25 @@ pub trait Session {
         Ok(())
     }
 
-    /// For a column whose values the database gives out again after a delete: a digest of the row that has this one.
+    /// A digest of the row that has `value` in `column`, if the database reuses that column's values after a delete.
     fn holder_of(&mut self, _from: &str, _column: &str, _value: &str, _digested: &[Column]) -> Result<Option<u64>> {
         Ok(None)
     }
 
-    /// The last number that the column's counter has given out, if it has one.
+    /// The last value of the column's auto-increment counter, if it has one.
     fn counter(&mut self, from: &str, column: &str) -> Result<Option<String>>;
 
-    /// The one value of a query that gives text.
+    /// Runs a query that returns a single text value.
     fn value(&mut self, sql: &str) -> Result<Option<String>>;
 
-    /// Runs the query, and gives the rows that are kept. It gives records even if there is no row.
+    /// Runs the query, and passes the rows that `keeps` accepts to `take`. Calls `take` even if there are no rows.
     fn scan(&mut self, select: &Select<'_>, keeps: RowFilter<'_>, take: Take<'_>) -> Result<()>;
 }
 
 pub struct Relation {
     pub schema: String,
     pub name: String,
-    /// What stands for it after FROM.
+    /// The relation's name as written after FROM.
     pub sql: String,
     pub key: Vec<String>,
     pub is_view: bool,
@@ -70,16 +70,16 @@ pub struct Relation {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Column {
     pub name: String,
-    /// As the database spells it.
+    /// The type, as the database spells it.
     pub declared: String,
 }
 
 /// How the values of a column are put in order.
 pub struct Ordering {
     pub kind: CursorKind,
-    /// It is null for a value that has no place in the order. Such a row is looked at in every run.
+    /// The SQL to order by. It is null for a value that cannot be ordered, and every job checks such rows again.
     pub expression: String,
-    /// Makes a value of the expression's type of a literal.
+    /// Wraps a SQL literal so that it has the type of `expression`.
     pub value: fn(String) -> String,
 }
 
@@ -102,7 +102,7 @@ pub type Open = Arc<dyn Fn(&Stop) -> Result<Box<dyn Session>> + Send + Sync>;
 
 #[derive(Clone)]
 pub struct EmbeddedSource {
-    /// With the path as it is written, and no secret.
+    /// Has the path as the user wrote it, and no secrets.
     url: String,
     location: Location,
     is_in_project: bool,
@@ -113,7 +113,7 @@ struct Opened {
     source: EmbeddedSource,
     stop: Stop,
     relations: OnceLock<Vec<Relation>>,
-    /// What stands after FROM for each table that has been selected.
+    /// The FROM clause of each selected table, by table name.
     selected: HashMap<String, String>,
 }
 
@@ -124,7 +124,7 @@ impl EmbeddedSource {
 
     pub fn of_file(node: &Node, base: &Path, scheme: &str, connect: Connect) -> Result<Box<dyn SourceConfig>> {
         let path = read_path(node, "source", scheme, |_| false)?;
-        // A bare path is more often a destination in the wrong place.
+        // A bare path to a database usually means that the source and the destination were swapped.
         if node.text().is_ok_and(|text| scheme_of(text).is_none()) {
             let hint = format!("to read it, put {scheme}:// in front; else {ORDER_HINT}");
             return Err(Error::config(format!("the source {path} is a database")).hint(hint));
@@ -159,7 +159,7 @@ impl SourceConfig for EmbeddedSource {
 }
 
 impl Opened {
-    /// It is held no longer than one read, since it may keep writers out.
+    /// Each read opens its own session, because an open session may lock writers out.
     fn session(&self) -> Result<Box<dyn Session>> {
         (self.source.open)(&self.stop)
     }
@@ -170,7 +170,8 @@ impl Opened {
 
     fn table(&self, name: &str, origin: &str) -> SourceTable {
         let EmbeddedSource { url, location, is_in_project, .. } = &self.source;
-        // The same file may be named in another way, and a project may be moved with its file.
+        // The canonical path identifies the file under any spelling. The URL as written still identifies it after the
+        // project folder has moved.
         let real = match location {
             Location::File(path) | Location::Files(path) => {
                 path.canonicalize().ok().map(|path| path.display().to_string())

@@ -7,12 +7,13 @@ use super::cursor::{self, literal};
 use super::{Column, Ordering, RowFilter, Select, Session};
 use crate::{Reached, places, read_position, stored};
 
-/// A table's position. It is a stored format.
+/// A table's position. Stored in the destination, so its format must stay readable.
 #[derive(Default, Serialize, Deserialize)]
 struct Progress {
     #[serde(flatten)]
     reached: Reached<cursor::Bookmark, ()>,
-    /// The columns that have ever [belied their type](Session::belies_type). Later values must match the stored ones.
+    /// The columns that have ever [contradicted their type](Session::belies_type). They stay untyped, so that later
+    /// values match the stored ones.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     untyped: Vec<String>,
 }
@@ -89,7 +90,7 @@ impl Reader<'_> {
         self.session.scan(&select, keeps, &mut |records| {
             count += records.len() as u64;
             self.output.progress(count, None);
-            // Without rows, a block of keys would pass for the table's columns.
+            // An empty block of keys would be mistaken for a declaration of the table's columns.
             if self.change == Change::Present && records.is_empty() {
                 return Ok(());
             }
@@ -101,7 +102,7 @@ impl Reader<'_> {
         Ok(places(&self.columns, key, "key")?.into_iter().map(|at| self.columns[at].clone()).collect())
     }
 
-    /// The ordering of the column `field`, which the config names under `key`.
+    /// The ordering of the column `field`. `key` is the config key that errors point to.
     pub fn ordering(&mut self, field: &str, key: &'static str) -> Result<Ordering> {
         let column = &self.columns[places(&self.columns, &[field.to_owned()], key)?[0]];
         let unfit =

@@ -26,7 +26,7 @@ struct ForeignKey {
 
 #[derive(Debug, Clone, Default)]
 struct Definition {
-    /// In lower case. Empty if the table does not exist.
+    /// Column names in lower case. Empty if the table does not exist.
     columns: Vec<String>,
     keys: Vec<ForeignKey>,
 }
@@ -36,7 +36,7 @@ struct Definition {
 pub struct ForeignKeys(HashMap<Name, Option<Definition>>);
 
 impl ForeignKeys {
-    /// The inner error says which right is missing; to follow "because".
+    /// The inner error says which right is missing. Its text follows "because".
     pub fn watches(&mut self, session: &mut Session, table: &Name) -> Result<Result<Vec<Watch>, String>> {
         let table = table.folded(session.ignores_case);
         let (mut unread, mut seen) = (vec![table.clone()], BTreeSet::new());
@@ -77,7 +77,7 @@ impl ForeignKeys {
         }
     }
 
-    /// Goes up from the table's parents to theirs.
+    /// Finds the table's watches by following its foreign keys up to all its ancestors.
     fn trace(&self, table: &Name) -> Vec<Watch> {
         let (mut watches, mut untraced) = (Vec::<Watch>::new(), Vec::new());
         for key in self.keys(table) {
@@ -91,7 +91,7 @@ impl ForeignKeys {
             if watches.contains(&watch) {
                 continue;
             }
-            // The ways from one table through different relays become one, or cycles would never end.
+            // Merge the watches that lead from one table through different relays, so that a cycle of keys terminates.
             if let Reach::Relays(relays) = &mut watch.reach {
                 let is_alike = |other: &Watch| other.table == watch.table && matches!(other.reach, Reach::Relays(_));
                 if let Some(at) = watches.iter().position(is_alike)
@@ -110,7 +110,7 @@ impl ForeignKeys {
         watches
     }
 
-    /// The changes of the key's parent that make, beneath the log, a change that is watched.
+    /// The watches on the key's parent: those changes whose unlogged cascades cause the change that `watch` is for.
     fn causes(&self, watch: &Watch, key: &ForeignKey) -> Vec<Watch> {
         // The parts of the key that are referenced in turn. The watching table has their values too.
         let shared = key.places.iter().enumerate();

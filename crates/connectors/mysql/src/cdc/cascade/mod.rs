@@ -30,13 +30,13 @@ use crate::types::Column;
 /// The most values or rows that are looked up for a table at once. Beyond that, a copy is hardly slower.
 const MOST: usize = 100_000;
 
-/// A kind of change in another table, or in the same one, that can cascade into a table. It is a stored format, and has
-/// places for columns, which a rename leaves alone.
+/// A kind of change, in another table or the same one, that can cascade into a table. Columns are given by index, which
+/// survives a rename. Stored in the destination, so its format must stay readable.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Watch {
     pub table: Name,
     on: Cause,
-    /// Of the referenced columns. Empty if the table does not exist.
+    /// The indexes of the referenced columns. Empty if the table does not exist.
     pub places: Vec<usize>,
     reach: Reach,
 }
@@ -45,7 +45,7 @@ pub struct Watch {
 #[serde(rename_all = "snake_case")]
 enum Cause {
     Delete,
-    /// Of one of the referenced columns.
+    /// An update of one of the referenced columns.
     Update,
 }
 
@@ -56,7 +56,7 @@ enum Reach {
     Columns { places: Vec<usize>, sets_null: bool },
     /// The rows that refer to deleted rows of these relays.
     Relays(BTreeSet<Name>),
-    /// Rows that nothing tells.
+    /// The affected rows cannot be determined.
     Unknown,
 }
 
@@ -66,12 +66,12 @@ impl Watch {
         if let Reach::Columns { places, .. } = &self.reach { places } else { &[] }
     }
 
-    /// Whether it may change the values of a row, beside deleting rows.
+    /// Whether the cascade may update rows, rather than only delete them.
     pub fn may_update(&self) -> bool {
         self.on == Cause::Update || matches!(self.reach, Reach::Columns { sets_null: true, .. })
     }
 
-    /// The same for the watching table with other columns. None if it lacks one of them.
+    /// Remaps the watching table's column indexes from `old` to `new`. None if one of the columns is gone.
     pub fn moved(mut self, old: &[Column], new: &[Column]) -> Option<Self> {
         if let Reach::Columns { places, .. } = &mut self.reach {
             *places = moved(places, old, new)?;
@@ -80,15 +80,16 @@ impl Watch {
     }
 }
 
-/// The cascades that a table has yet to be brought up to date with. It is a stored format.
+/// The cascades that have not yet been applied to a table. Stored in the destination, so its format must stay readable.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Pending {
     pub notes: Vec<Note>,
-    /// The relays that may have rows to pass on, each with the [end](super::Copy::end) of its copy. A new copy has lost those rows.
+    /// The relays that may have rows to pass on, each with the [end](super::Copy::end) of its copy. A relay that is
+    /// copied again loses those rows.
     relays: Vec<(Name, Point)>,
-    /// A relay has been refreshed with what the source had here, ahead of the log. It cannot pass the cascades before this on
-    /// any more, so the rows that the log has for the table until then are looked up themselves.
+    /// A relay was refreshed with the source's state at this point, which is ahead of the log. It can no longer pass on
+    /// earlier cascades, so until then every row that the log brings for this table is looked up too.
     pub in_doubt_until: Option<Point>,
     /// A cascade has reached the table, and could not be followed.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -111,7 +112,7 @@ impl Pending {
         !self.notes.is_empty() || !self.relays.is_empty()
     }
 
-    /// Whether it should be refreshed before the log's end, since it is stored anew with each commit.
+    /// Whether to refresh before the log's end, because every commit stores all the notes again.
     pub fn is_large(&self) -> bool {
         self.count() >= MOST / 10
     }
@@ -120,7 +121,7 @@ impl Pending {
         self.relays.iter().any(|(name, _)| name == relay)
     }
 
-    /// For a table that continues with other columns.
+    /// Remaps the notes' column indexes after the table's columns have changed.
     pub fn move_columns(&mut self, old: &[Column], new: &[Column]) {
         let moved = |note: Note| Some(Note { columns: moved(&note.columns, old, new)?, ..note });
         let notes: Option<Vec<Note>> = std::mem::take(&mut self.notes).into_iter().map(moved).collect();
@@ -152,7 +153,8 @@ fn moved(places: &[usize], old: &[Column], new: &[Column]) -> Option<Vec<usize>>
     places.iter().map(place).collect()
 }
 
-/// Whether the destination shows the present row of each key. Under `where`, an appended table does not show that one has left.
+/// Whether the destination shows each key's current row. An appended table with `where` does not show that a row has
+/// stopped matching.
 fn can_refresh(table: &Table) -> bool {
     !table.key.is_empty() && (table.mode.matches_by_key() || table.condition.is_none())
 }

@@ -13,7 +13,7 @@ use crate::cdc::values::Layout;
 use crate::types::Kind;
 use crate::types::text::to_text;
 
-/// The rows of one event, and what they are judged with.
+/// One rows event, and what is needed to note its cascades.
 struct Noting<'n, 't, 'c> {
     event: &'n RowsEvent,
     layout: &'n [Layout],
@@ -38,7 +38,7 @@ pub fn note(
     noted
 }
 
-/// The table with this name, if the destination has every row of it that the log has brought.
+/// The table with this name, if it can serve as a relay: the destination must have every row that the log brought.
 pub fn relay<'r, 't>(tables: &'r [Changes<'t>], name: &Name, ignores_case: bool) -> Option<&'r Changes<'t>> {
     tables.iter().find(|changes @ Changes { name: own, table, .. }| {
         own.folded(ignores_case) == *name
@@ -79,7 +79,7 @@ impl Noting<'_, '_, '_> {
         }
     }
 
-    /// Notes the values that have gone, and those that have taken their place.
+    /// Notes the old and new values of the referenced columns.
     fn cascades(&mut self, watch: &Watch) -> Result<(), Fault> {
         let mut images = Images::new(self.event, self.layout)?;
         if watch.on == Cause::Update && watch.places.iter().all(|at| images.new_lacks(*at)) {
@@ -88,7 +88,7 @@ impl Noting<'_, '_, '_> {
         if watch.places.iter().any(|at| images.old_lacks(*at) || images.new_lacks(*at)) {
             return Err(too_few_columns().into());
         }
-        // A `where` may let in a row that the destination does not have, and that no noted value leads to.
+        // A cascade may make a row match `where`. The destination lacks that row, so no noted value would lead to it.
         let may_enter = matches!(watch.reach, Reach::Columns { sets_null: true, .. })
             || (watch.on == Cause::Update && !can_refresh(self.child.table));
         let is_traceable = !(watch.columns().is_empty() || (may_enter && self.child.table.condition.is_some()));
@@ -107,8 +107,8 @@ impl Noting<'_, '_, '_> {
         Ok(())
     }
 
-    /// A row of a relay may take the place of one that a cascade has deleted, before that has been passed on. It then stands
-    /// in for it, since it has the same key.
+    /// A new row of a relay may overwrite one that a cascade deleted, before that delete was passed on. It has the same
+    /// key, so its values are noted in place of the deleted row's.
     fn overwrites(&mut self, watch: &Watch, relay: &Changes<'_>) -> Result<(), Fault> {
         let may_have_moved = relay.has_moving_key();
         let (mut images, kinds) = (Images::new(self.event, self.layout)?, self.kinds(watch, &relay.key)?);
@@ -124,7 +124,8 @@ impl Noting<'_, '_, '_> {
         Ok(())
     }
 
-    /// A referenced column has the type of the one that refers to it. The others are only compared.
+    /// The kinds with which to decode the event. A referenced column takes the kind of the column that refers to it.
+    /// `others` are only compared, so they stay bytes.
     fn kinds(&self, watch: &Watch, others: &[usize]) -> Result<Vec<Option<Kind>>, Gap> {
         let mut kinds = vec![None; self.layout.len()];
         for at in others.iter().chain(&watch.places) {
@@ -137,7 +138,7 @@ impl Noting<'_, '_, '_> {
     }
 
     fn add(&mut self, watch: &Watch, row: &[Value]) -> Result<(), Fault> {
-        // Nothing refers to a null.
+        // No foreign key can refer to a null.
         if watch.places.iter().any(|at| row[*at] == Value::NULL) {
             return Ok(());
         }

@@ -20,20 +20,20 @@ const CHUNK: usize = 500;
 /// A table that refers to itself is looked at once for each level.
 const MOST_LEVELS: usize = 64;
 
-/// The canonical text of a row's columns, by their places; none for a null, and for a column that has not been asked for.
+/// A row's canonical texts, by column index. None for a null, and for a column that was not requested.
 type Texts = Vec<Option<String>>;
 
-/// The keys whose changes have been given. Several notes may lead to one row, which append must get once.
+/// The keys whose changes have been emitted. Several notes may lead to one row, which must be appended only once.
 type Given = HashSet<Vec<String>>;
 
-/// A row as the destination or the source has it, and whether the other has it otherwise.
+/// A row from the destination or the source, and whether the two sides differ on it.
 struct Found {
     texts: Texts,
     differs: bool,
 }
 
-/// Every change before `point` must have been committed. The notes are used up, and the changes given. False if that has to wait
-/// until the log has brought an appended table's new columns, since no copy could make up for its notes.
+/// Turns the notes into changes. Every change before `point` must have been committed. Returns false if the log has yet
+/// to bring an appended table's new columns: no copy could replace that table's notes, so the refresh waits.
 pub fn refresh(tables: &mut [Changes<'_>], point: &Point, context: &mut Context<'_>) -> Result<bool> {
     snapshot::including(context.session, point)?;
     for changes in tables.iter().filter(|changes| !changes.table.replay_is_safe() && !changes.copy.watches.is_empty()) {
@@ -99,7 +99,7 @@ impl Changes<'_> {
         self.copy.watches.iter().any(|watch| matches!(&watch.reach, Reach::Relays(relays) if relays.contains(relay)))
     }
 
-    /// Notes the rows that a relay passes on. One that looks the same may have been deleted and made anew.
+    /// Notes the rows that a relay passes on. A row that looks unchanged may have been deleted and inserted again.
     fn note_relayed(&mut self, watch: &Watch, rows: &[Found]) -> Result<(), Gap> {
         if !self.is_reached_through(&watch.table) {
             return Ok(());
@@ -113,7 +113,7 @@ impl Changes<'_> {
         Ok(())
     }
 
-    /// Gives the changes for one note, and the rows that it has found, with their `referenced` columns.
+    /// Emits the changes for one note, and returns the rows found, with their `referenced` columns.
     fn refresh(
         &mut self,
         note: &Note,
@@ -149,9 +149,10 @@ impl Changes<'_> {
             }
             self.emit(&row, Change::Delete, context.sequence.next(now, false), context.output)?;
         }
-        // A key that has moved may have taken the place of another row's, which only the other columns would show.
+        // A cascade may have given a row another row's former key. Only the other columns would show that, so emit all.
         let takes_all = self.has_moving_key() && note.columns.iter().any(|at| self.key.contains(at));
-        // Otherwise a row that is not stored is still to come from the log, and append would get it twice.
+        // A row that is not stored counts only under merge. It is still to come from the log, so append would get it
+        // twice.
         let differs = |key, row| stored.get(key).map_or(self.table.merges_by_key(), |stored| stored != row);
         let changed = present.iter().filter(|&(key, row)| takes_all || differs(key, row));
         let changed = changed.map(|(key, _)| key).filter(|key| given.insert(key.to_vec()));
@@ -174,7 +175,7 @@ impl Changes<'_> {
         if self.rows.is_full() { self.flush(output) } else { Ok(()) }
     }
 
-    /// From its first read until the commit, the table cannot be altered. False if it has been already.
+    /// Locks the table against DDL until the commit, by reading from it. False if its columns have already changed.
     fn hold_columns(&self, context: &mut Context<'_>) -> Result<bool, Fault> {
         match context.session.execute(&format!("SELECT 1 FROM {} LIMIT 1", self.name.sql())) {
             Err(error) if error.class == Class::System => return Err(Fault::Gap(error.description())),
@@ -195,7 +196,7 @@ impl Changes<'_> {
         let spread = |row: Texts| {
             let mut texts = vec![None; self.kinds.len()];
             for (&at, text) in wanted.iter().zip(row) {
-                // It is spelled again, as the source's value will be.
+                // Normalize the stored text, so that it compares equal to the source's value.
                 let respell = |text: String| respelled(&text, self.kinds[at].as_ref()?);
                 texts[at] = text.map(|text| respell(text).ok_or_else(untraceable)).transpose()?;
             }
@@ -228,7 +229,8 @@ impl Changes<'_> {
         if is_spelled { Ok(rows) } else { Err(untraceable().into()) }
     }
 
-    /// For the rows that have one of the values in the columns. They have a null for each column that is not wanted.
+    /// The queries for the rows that have one of `values` in `columns`. Columns that are not wanted are selected as
+    /// null.
     fn queries<'v>(
         &self,
         columns: &[usize],

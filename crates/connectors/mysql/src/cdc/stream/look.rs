@@ -14,7 +14,8 @@ use crate::cdc::point::{self, Point};
 use crate::cdc::renames;
 use crate::types::Column;
 
-/// Columns are compared at each look. The rest takes several queries for each table.
+/// Columns are compared at every catalog check. Foreign keys and storage take several queries a table, so they are
+/// compared only this often.
 const CLOSE_LOOK_EVERY: Duration = Duration::from_secs(20);
 
 impl Stream<'_, '_> {
@@ -27,7 +28,7 @@ impl Stream<'_, '_> {
             if differs && renames::with_present_names(session, &changes.name, &changes.copy)?.is_some() {
                 return Ok(Some(Break::Replan));
             }
-            // Where each change counts, a table has to meet a later statement that is in the log in its turn.
+            // A table that keeps every change must not be outdated yet: the DDL may still lie ahead in the log.
             let is_early =
                 differs && changes.table.keeps_each_change() && changes.is_followed() && point::end(session)? != *end;
             if differs && !is_early {
@@ -70,7 +71,8 @@ impl Stream<'_, '_> {
         Ok(())
     }
 
-    /// With the position from which the table continues if it is appended to, and so gets no new copy.
+    /// Reports a table as outdated. An appended table gets no new copy, so this includes the position from which it
+    /// continues.
     pub(super) fn outdated(
         &mut self,
         place: usize,

@@ -46,10 +46,10 @@ struct Stream<'s, 'c> {
     interests: HashMap<Name, Interest>,
     /// The tables of the present transaction, by their ids.
     mapped: HashMap<u64, Mapped>,
-    /// The places of the tables that the present transaction has given rows for.
+    /// The indexes of the tables for which the current transaction has emitted rows.
     changed: BTreeSet<usize>,
     xa: Held,
-    /// As far as the changes have been handed on, and committed.
+    /// The position up to which changes have been passed to the engine, and the point that was last committed.
     log_position: LogPosition,
     committed: Point,
     /// See [`LogRead::until`].
@@ -63,11 +63,12 @@ struct Stream<'s, 'c> {
     /// What has been read from the catalog since the last DDL.
     indirections: Indirections,
     watched_columns: HashMap<Name, Vec<Column>>,
-    /// The tables that a logged statement has left alone by the catalog's word, and the log's end when that was asked.
+    /// The tables that, according to the catalog, a logged write could not reach, and the log's end when the catalog
+    /// was read.
     spared: Option<(BTreeSet<usize>, Point)>,
 }
 
-/// `reached` is where an earlier stream of the same run has ended to have tables copied.
+/// `reached` is the end at which an earlier stream of the same job stopped so that tables could be copied.
 pub fn run(
     session: &mut Session,
     log_position: LogPosition,
@@ -111,7 +112,7 @@ impl LogReader for Stream<'_, '_> {
         (&mut self.pace, self.context.output)
     }
 
-    /// A break within a transaction leaves the position before it, and comes before any of its rows.
+    /// A break inside a transaction comes before any of its rows, and leaves the position at the transaction's start.
     fn step(&mut self) -> Result<Step> {
         if std::mem::replace(&mut self.has_begun, true)
             && let Some(early) = self.take_next()?
@@ -167,7 +168,7 @@ impl Stream<'_, '_> {
     }
 
     fn pass_transaction(&mut self) {
-        // By GTID, the server starts at the top of a file.
+        // A stream that starts by GTID begins at the top of a file, so the reader may be behind the position.
         let (reader, log_position) = (&self.reader, &mut self.log_position);
         if reader.point.server != log_position.point.server || log_position.point.is_before(&reader.point) {
             (log_position.point, log_position.born) = (reader.point.clone(), reader.born);
@@ -182,7 +183,7 @@ impl Stream<'_, '_> {
         self.context.sequence.end_transaction();
     }
 
-    /// A log that was begun without GTIDs learns them where it stands just at the server's end.
+    /// A position without GTIDs takes the server's once the reader is exactly at the log's end.
     fn learn_gtids(&mut self, end: &Point) -> Result<()> {
         if self.reader.point.gtids.is_none()
             && end.gtids.is_some()
@@ -195,14 +196,15 @@ impl Stream<'_, '_> {
         Ok(())
     }
 
-    /// Whether the present transaction is news for the table.
+    /// Whether the table needs the current transaction, because its copy lacks it.
     fn is_behind(&self, place: usize) -> bool {
         let (changes, holds) =
             (&self.tables[place], |copy: &Point| copy.follows(&self.reader.point, self.reader.gtid()));
         changes.is_followed() && !holds(&changes.copy.point) && self.until.as_ref().is_none_or(holds)
     }
 
-    /// An appended table's point may have been moved past some of its alterations, but not past the cascades between them.
+    /// Like [`Self::is_behind`], for cascades. An appended table's point may have skipped some alterations, but the
+    /// cascades between them are still needed.
     fn is_news_for_cascades(&self, place: usize) -> bool {
         let changes = &self.tables[place];
         self.is_behind(place)
@@ -218,7 +220,7 @@ impl Stream<'_, '_> {
             Item::Table(event) => self.map_table(event)?,
             Item::Rows(event) => self.rows(&event)?,
             Item::Statement(event) => return self.statement(&event),
-            // The rows have been handed on, so the engine has to drop them.
+            // The rows have already been passed on, so fail to make the engine drop them.
             Item::Rollback => {
                 if let Some(&place) = self.changed.first() {
                     let reason =
@@ -236,7 +238,7 @@ impl Stream<'_, '_> {
         Ok(None)
     }
 
-    /// For an XA transaction that has changed these tables, or any.
+    /// Handles an XA transaction whose rows are not available. `tables` lists those it changed, or is None if unknown.
     fn miss_transaction(&mut self, tables: Option<&BTreeSet<Name>>) -> Result<()> {
         let reason = "an XA transaction was committed long after its rows were logged, or is large";
         let ignores_case = self.context.session.ignores_case;
@@ -246,7 +248,8 @@ impl Stream<'_, '_> {
         self.behind().into_iter().try_for_each(|place| self.miss_if(place, &is_changed, reason).map(drop))
     }
 
-    /// The log lacks changes of some tables. It says whether that concerns this one, itself or by a cascade.
+    /// Handles changes that the log lacks, in the tables that `is_changed` selects. Returns whether they affect this
+    /// table, directly or by a cascade.
     fn miss_if(&mut self, place: usize, is_changed: &dyn Fn(&Name) -> bool, reason: &str) -> Result<bool> {
         let changes = &mut self.tables[place];
         if is_changed(&changes.name) {
@@ -257,7 +260,7 @@ impl Stream<'_, '_> {
         Ok(reason.map(|reason| changes.miss_cascade(reason)).is_some())
     }
 
-    /// The log lacks changes of the table's own. Only a merge can make up for those.
+    /// Handles changes to this table that the log lacks: schedules a new copy, or fails if the table is appended to.
     fn miss(&mut self, place: usize, reason: Gap) -> Result<()> {
         if !self.tables[place].table.replay_is_safe() {
             return Err(self.failure(place, &reason));
@@ -275,7 +278,8 @@ impl Stream<'_, '_> {
         Error::data(message).within(&self.reader.point).of_source_table(&table.source.name)
     }
 
-    /// The lookups see only what has been committed, and a dry run commits nothing. False if more of the log has to be read first.
+    /// Commits, and then applies the pending cascades. Skipped in a dry run, since the lookups see only committed rows.
+    /// False if more of the log must be read first.
     fn refresh_cascades(&mut self) -> Result<bool> {
         if !self.tables.iter().any(|changes| changes.copy.cascades.needs_refresh()) || !self.commit()? {
             return Ok(true);

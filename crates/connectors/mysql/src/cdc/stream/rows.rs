@@ -12,7 +12,7 @@ use crate::cdc::changes::{Changes, Fault};
 use crate::cdc::events::{RowsEvent, TableEvent};
 use crate::cdc::values::Layout;
 
-/// The places of the stream's tables that a source table's rows matter to.
+/// The indexes of the stream's tables that need a source table's rows: as their own, or for cascades.
 #[derive(Clone, Default)]
 pub struct Interest {
     own: Vec<usize>,
@@ -33,10 +33,10 @@ impl Interest {
     }
 }
 
-/// A table of the present transaction, with the stream's tables whose copies do not hold that.
+/// A source table in the current transaction, with the stream's tables whose copies lack that transaction.
 pub struct Mapped {
     name: Name,
-    /// Each with the layout, if that is the one of its columns.
+    /// Each table's index, with the event's layout if that matches the table's columns.
     own: Vec<(usize, Option<Vec<Layout>>)>,
     children: Vec<usize>,
     layout: Vec<Layout>,

@@ -29,7 +29,7 @@ impl Stream<'_, '_> {
             let effect = statement.effect_on(&changes.name);
             effects.push((place, if is_known && effect == Effect::Alters { Effect::Renames } else { effect }));
         }
-        // The statement is read again after a break, so nothing may have been done for it.
+        // Check for a break before acting, because the statement is read again after one.
         for &(place, effect) in &effects {
             if self.changed.is_empty() && self.needs_replan(place, effect, &statement)? {
                 return Ok(Some(Break::Replan));
@@ -85,7 +85,8 @@ impl Stream<'_, '_> {
         Ok(())
     }
 
-    /// The catalog is newer than the log, and so may have lacked a trigger or a view that this statement takes away.
+    /// Clears what was cached from the catalog. The catalog is newer than the log, so an earlier write may have gone
+    /// through a trigger or a view that this statement drops.
     fn forget_catalog(&mut self, statement: &Statement) -> Result<()> {
         (self.last_close_look, self.indirections, self.watched_columns) = Default::default();
         let takes_away = statement.has_any(&["DROP", "RENAME", "REPLACE"]) && statement.verb() != "ALTER";
@@ -108,7 +109,7 @@ impl Stream<'_, '_> {
             return Ok(false);
         }
         let relation = match Relation::find(session, &changes.table.source) {
-            // Its end is still to come in the log.
+            // The table is gone, and the log has yet to show its removal.
             Err(error) if error.class == Class::Data => return Ok(false),
             found => found?,
         };
@@ -141,7 +142,7 @@ impl Stream<'_, '_> {
         if changes.table.replay_is_safe() {
             return Ok(());
         }
-        // No copy makes up for the cascades that append would miss from here on.
+        // An appended table gets no new copy, so it needs the new watches now, or it would miss later cascades.
         let session = &mut *self.context.session;
         let present = catalog::columns(session, &changes.name)?;
         let watches = ForeignKeys::default().watches(session, &changes.name)?.unwrap_or_default();
@@ -179,8 +180,8 @@ impl Stream<'_, '_> {
         Ok(true)
     }
 
-    /// A table that is appended to gets no new copy. It continues with its present columns from where they hold, which is
-    /// looked for from the present statement on.
+    /// A table that is appended to gets no new copy. It continues with its current columns after the last statement
+    /// that alters it.
     fn after_alterations(&mut self, place: usize, reason: &str) -> Result<Outdated> {
         let (changes, session) = (&self.tables[place], &mut *self.context.session);
         let columns = catalog::columns(session, &changes.name)?;

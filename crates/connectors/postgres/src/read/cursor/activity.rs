@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::catalog;
 use crate::read::snapshot::{self, Snapshot};
 
-/// A standby cannot name its primary's transactions. This, with an id, stands for all that are before that id.
+/// A standby cannot list its primary's transactions. This prefix plus an id stands for all transactions below that id.
 const BEFORE: &str = "before ";
 
 /// What the server showed just before the snapshot was taken.
@@ -38,7 +38,7 @@ impl OpenTransactions {
         )
     }
 
-    /// To be called in the read's transaction.
+    /// Returns the read's snapshot and the activity around it. Call this in the read's transaction.
     pub fn around_snapshot(mut self, client: &mut Client, window: &Window) -> Result<(Snapshot, Activity)> {
         #[derive(Deserialize)]
         struct Now {

@@ -1,4 +1,5 @@
-//! Keeps the [`Ledger`] of a table that is appended to. The server hashes the rows, and the new ones are then read by their places.
+//! Keeps the [`Ledger`] of a table that is appended to. The server hashes the rows, and the new ones are then read by
+//! their physical addresses.
 
 use alluvion_core::{Error, Result};
 use alluvion_source_kit::{Ledger, NewRows, Part, RowDigests, RowKey, Side, Visit, WindowRows, appends_by_key};
@@ -7,12 +8,12 @@ use super::columns::{Bounds, CursorColumns};
 use super::{Cursor, row_hash};
 use alluvion_postgres_client::{quote_name, quote_text};
 
-/// Where a row lies, for as long as the snapshot lasts.
+/// A row's physical address, which is valid for as long as the snapshot lasts.
 const PLACE: &str = "concat(tableoid, ctid)";
 
 pub struct Appended<'a, 'c> {
     cursor: &'a mut Cursor<'c>,
-    /// The columns that are hashed, and those that were in the earlier run if they still have their values.
+    /// The columns to hash, and those that the previous job hashed (None if their values have changed since).
     hashed: Vec<&'a str>,
     hashed_then: Option<Vec<&'a str>>,
     /// SQL for a row's key.
@@ -20,9 +21,9 @@ pub struct Appended<'a, 'c> {
     has_serial_key: bool,
     then: &'a Bounds,
     now: &'a Bounds,
-    /// No row is new that does not meet this condition.
+    /// A SQL condition that every new row meets.
     can_be_new: &'a str,
-    /// Of the rows behind the earlier bookmark.
+    /// The checksum of the rows behind the earlier bookmark.
     checksum: Option<String>,
     new_behind: Vec<String>,
     old_ahead: Vec<String>,

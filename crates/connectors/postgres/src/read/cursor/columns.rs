@@ -1,4 +1,4 @@
-//! The SQL on a cursor's columns.
+//! Builds the SQL that involves a cursor's columns.
 
 use alluvion_core::{Lookback, Result, Table};
 use alluvion_source_kit::{COMMIT_WAIT_SECONDS, CursorKind, CursorValues, Window, look_backs, places};
@@ -47,7 +47,7 @@ impl<'c> CursorColumns<'c> {
         Ok(Bounds { inside, ahead: window.sql_ahead(&names, |_, high| Ok(quote_text(high)))? })
     }
 
-    /// SQL for a text of their values that stays the same when a column gets another type of its kind.
+    /// SQL for the cursor's values as text, which stays the same if a column changes to another type of the same kind.
     pub fn text(&self) -> String {
         let value = |column: &&Column| match (kind_of(column), quote_name(&column.name)) {
             (CursorKind::Time, name) => format!("extract(epoch FROM {name})::float8"),
@@ -57,7 +57,7 @@ impl<'c> CursorColumns<'c> {
         format!("ROW({})::text", self.0.iter().map(value).collect::<Vec<_>>().join(", "))
     }
 
-    /// Whether this is a number, and the table has rows that are all below its bookmark.
+    /// Whether the cursor is a single numeric column whose maximum is now below the bookmark.
     pub fn has_restarted(&self, client: &mut Client, from: &str, window: &Window) -> Result<bool> {
         let ([column], [Some(high)]) = (self.0.as_slice(), window.high.as_slice()) else { return Ok(false) };
         let sql = format!("SELECT FROM {from} HAVING max({}) < {}", quote_name(&column.name), quote_text(high));
@@ -76,7 +76,7 @@ impl Values<'_> {
 }
 
 impl CursorValues for Values<'_> {
-    /// A value in the future, or NaN, would hide all that come after it.
+    /// Ignores future times and NaN, which as a bookmark would hide all later rows.
     fn greatest(&mut self, at: usize, from: Option<&str>) -> Result<Option<String>> {
         let is_sound = match self.cursor.0[at].ty.kind {
             Kind::Date | Kind::Timestamp => "<= now()",
@@ -86,7 +86,8 @@ impl CursorValues for Values<'_> {
         self.last(at, from, is_sound)
     }
 
-    /// An application may take a time before its transaction begins, but a serial comes from within it.
+    /// An application may read the clock before its transaction begins, so times need a margin. A serial is drawn
+    /// inside the transaction, so it needs none.
     fn final_below(&mut self, at: usize, from: Option<&str>, high: &str) -> Result<Option<String>> {
         if kind_of(self.cursor.0[at]) != CursorKind::Time {
             return Ok(if self.is_standby { from } else { Some(high) }.map(str::to_owned));

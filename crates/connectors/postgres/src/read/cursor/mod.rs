@@ -27,22 +27,22 @@ use crate::types::rows::Column;
 
 /// The most transactions that a bookmark lists as seen.
 const MOST_SEEN: usize = 10_000;
-/// Rows have only the low 32 bits of an id.
+/// How far apart two transaction ids may be and still be compared, since rows store only the low 32 bits.
 const ID_RANGE: u64 = 1 << 31;
 
-/// It is a stored format.
+/// Stored in the destination, so its format must stay readable.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Bookmark {
     #[serde(flatten)]
     window: Window,
     /// The server, and the table or a digest of the query.
     source: String,
-    /// After a failover it is another, and ids and cursor values may be given out a second time.
+    /// Changes at a failover, after which transaction ids and cursor values may be reused.
     #[serde(default)]
     timeline: Option<u32>,
-    /// Under merge, a longer look-back is meant to find what was missed, so `horizon` and `seen` hold only for this size.
+    /// The lookback for which `horizon` and `seen` are valid. Under merge, a user lengthens it to find missed rows.
     lookback: Option<u64>,
-    /// The rows of all transactions before this one have been read, and so have those of the listed ones.
+    /// The rows of all transactions below `horizon` have been read, and so have those of the transactions in `seen`.
     horizon: u64,
     seen: Vec<u32>,
     /// There were too many transactions to list in `seen`, so some before the horizon were still open.
@@ -80,7 +80,7 @@ pub struct Plan {
     pub bookmark: Bookmark,
 }
 
-/// Views and queries have no transaction ids, by which a row that was appended before is told from a new one.
+/// Refuses append for views and queries. They have no transaction ids to tell new rows from those already appended.
 pub fn check(table: &Table, relation: Option<&Relation>) -> Result<()> {
     if !table.replay_is_safe() && !relation.is_some_and(Relation::is_table) {
         let message = "an incremental run of a view or a query reads some rows twice, which append would store twice";
@@ -109,8 +109,8 @@ impl Bookmark {
         self.files.get(oid).zip(later.files.get(oid)).is_some_and(|(then, now)| then != now)
     }
 
-    /// The condition for the rows that its read could not see, but for its gaps. None if its transaction ids say nothing
-    /// about the rows of the later bookmark.
+    /// The condition for the rows that this bookmark's read could not see, ignoring `has_gaps`. None if its transaction
+    /// ids are not comparable with those of `later`.
     fn unseen(&self, later: &Self, snapshot: &Snapshot) -> Option<String> {
         let is_comparable = (&self.source, self.lookback) == (&later.source, later.lookback)
             && !self.has_failed_over(later)
@@ -122,7 +122,7 @@ impl Bookmark {
 }
 
 impl Cursor<'_> {
-    /// Without an earlier bookmark, it starts at `start`.
+    /// Without an earlier bookmark, the read begins at `start`.
     pub fn plan(&mut self, earlier: Option<Bookmark>, start: Option<&str>, before: OpenTransactions) -> Result<Plan> {
         check(self.table, self.relation)?;
         let (cursor, appends) = (CursorColumns::of(self.table, self.columns)?, !self.table.replay_is_safe());
@@ -178,7 +178,7 @@ impl Cursor<'_> {
         Ok(Plan { conditions, bookmark: next })
     }
 
-    /// None if the table has to be read whole.
+    /// Returns the earlier bookmark if the read can continue from it, or None if the whole table must be read.
     fn usable(&mut self, earlier: Bookmark, next: &Bookmark) -> Result<Option<Bookmark>> {
         if earlier.window.columns != next.window.columns {
             return Window::give_up(self.table, self.output).map(|()| None);
@@ -198,7 +198,7 @@ impl Cursor<'_> {
         Ok(reason.is_none().then_some(earlier))
     }
 
-    /// Without an earlier definition, the catalog's own transactions tell.
+    /// State format 1 stored no definition, so migrations are found by the transaction ids of the catalog's rows.
     fn migration_since_format_1(&mut self, earlier: &Bookmark) -> Result<Option<String>> {
         if let Some(column) = self.columns.iter().find(|column| column.ty.is_local_money()) {
             return Ok(Some(format!("the amounts in column {} were read with two decimals", column.name)));
@@ -221,7 +221,7 @@ impl Cursor<'_> {
             );
             next.seen = self.client.values(&sql, &[])?.filter_map(|id| id.parse().ok()).collect();
         }
-        // Rows that are not noted as seen are read again, which only a merge can bear.
+        // Rows that are not noted as seen are read again, which append would store twice.
         if next.seen.len() > MOST_SEEN && !self.table.replay_is_safe() {
             (next.horizon, next.seen, next.has_gaps) = (snapshot.xmax, Vec::new(), true);
         }
@@ -291,7 +291,7 @@ impl Cursor<'_> {
         let mut conditions = vec![recent];
         for oid in partitions {
             conditions[0] = format!("({}) AND tableoid <> {oid}", conditions[0]);
-            // Only its bounds spare the other partitions a scan.
+            // Postgres skips the other partitions only if the condition includes this one's bounds.
             let bounds = self.client.values("SELECT pg_get_partition_constraintdef($1::oid)", &[Some(oid)])?.next();
             conditions.push(format!("tableoid = {oid} AND {}", bounds.as_deref().unwrap_or("true")));
         }

@@ -46,7 +46,7 @@ impl Output {
     }
 }
 
-/// What a value is that Postgres cannot hold, to follow "column c has".
+/// Describes a value that Postgres cannot hold. The text follows "column c has".
 #[derive(Debug, Clone, Copy)]
 pub struct Unfit(&'static str);
 
@@ -66,7 +66,7 @@ pub struct Encoder<'a> {
 }
 
 impl<'a> Encoder<'a> {
-    /// None if these values have no direct way into this type.
+    /// None if these values cannot be encoded directly in the target type's binary form.
     pub fn new(values: &'a ArrayRef, target: &PgType) -> Option<Self> {
         let value = match values.data_type() {
             DataType::Utf8 => from_text(values, &target.kind)?,
