@@ -7,8 +7,8 @@ use alluvion_core::{Class, Error, Result, locked};
 
 static LAST_CAUSE: Mutex<Option<String>> = Mutex::new(None);
 
-/// For a program's panic hook. It only takes a note, since a connector may catch the panic of a library that was given a
-/// damaged file, and that is no fault of ours.
+/// For a program's panic hook. It only records the cause, since a connector may catch the panic of a library that was
+/// given a damaged file, and that is no fault of ours.
 pub fn note(panic: &PanicHookInfo<'_>) {
     let cause = panic.payload_as_str().and_then(|cause| cause.lines().next()).unwrap_or("a panic");
     let place = panic.location().map(|place| format!(" at {place}")).unwrap_or_default();

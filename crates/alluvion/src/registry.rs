@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use alluvion_core::{DestinationFactory, Helper, Keys, Node, Result, Settings, SourceFactory, TableOptions};
 
-/// In both lists, a path or a URL goes to the first that claims it.
+/// In both lists, a path or a URL goes to the first connector that claims it.
 pub static SOURCES: &[SourceFactory] = &[
     alluvion_sqlite::SOURCE,
     alluvion_duckdb::SOURCE,

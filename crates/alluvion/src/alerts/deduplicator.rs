@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Alert, Alerts, Kind, Memory};
 
 const LONGEST_MESSAGE: usize = 2500;
-/// An alert that no try has delivered in this time is given up.
+/// An alert that cannot be delivered within this time is dropped.
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(24);
 
 pub struct AlertDeduplicator<'d> {
@@ -16,13 +16,13 @@ pub struct AlertDeduplicator<'d> {
     pub should_deliver: bool,
 }
 
-/// A tripped guard is a failure, and ends as one.
+/// A tripped guard counts as a failure incident, so the same recovery ends it.
 fn incident(kind: Kind) -> String {
     word(if kind == Kind::Guard { Kind::Failure } else { kind })
 }
 
 impl AlertDeduplicator<'_> {
-    /// `of` is the kind of trouble; a recovery goes only to those who were told of that.
+    /// Queues an alert. `of` is the kind of incident: a recovery goes only to the handlers that take that kind.
     fn post(&mut self, kind: Kind, of: Kind, title: &str, message: &str, hint: Option<String>) {
         let sync = self.alerts.sync.clone();
         let alert = Alert {
@@ -79,7 +79,7 @@ impl AlertDeduplicator<'_> {
         }
     }
 
-    /// These tables load again while others fail, so their next failure is alerted again.
+    /// Closes the incidents of tables that load again while others still fail, so that their next failure is alerted.
     pub fn forget(&mut self, tables: &[String]) {
         for key in tables.iter().flat_map(|table| ["table", "guard"].map(|label| format!("failure:{label} {table}"))) {
             self.memory.alerted.open.remove(&key);
@@ -115,7 +115,7 @@ impl AlertDeduplicator<'_> {
         }
     }
 
-    /// A field that is left out is reported by every job, so each change is remembered.
+    /// Alerts on schema changes. Every job reports an ignored field again, so those are alerted only once.
     pub fn drift(&mut self, events: &[Event]) {
         use EventKind::{ColumnAdded, ColumnRenamed, FieldIgnored, TableCreated, TypeChanged};
         let changes = events.iter().filter(|event| {
@@ -131,7 +131,7 @@ impl AlertDeduplicator<'_> {
         }
     }
 
-    /// What a handler does not take waits, in order, for the next time. It never fails a job.
+    /// Sends the queued alerts. Those that a handler refuses stay queued, in order. Never fails a job.
     pub fn deliver(&mut self) {
         let mut refusing: Vec<String> = Vec::new();
         self.memory.alerted.outbox.retain(|(id, alert)| {

@@ -1,4 +1,5 @@
-//! What a sync has alerted of, kept in a local file so that no run repeats it. The destination may be the thing that is down.
+//! The alerts that a sync has sent, so that no job repeats them. Kept in a local file, because the destination may be
+//! what is down.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -12,9 +13,9 @@ use super::Alert;
 #[derive(Default, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct AlertFile {
-    /// What has been alerted of, and has not ended.
+    /// The incidents that have been alerted and have not ended.
     pub open: BTreeSet<String>,
-    /// Alerts that a handler has yet to take, with its id.
+    /// Undelivered alerts, each with its handler's id.
     pub outbox: Vec<(String, Alert)>,
     pub first_run: Option<Timestamp>,
     /// When the sync's tables were last all up to date.

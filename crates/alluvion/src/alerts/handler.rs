@@ -45,7 +45,7 @@ pub struct HandlerKeys {
 
 #[derive(Clone)]
 pub struct Handler {
-    /// It names the handler in a file, without its secrets.
+    /// Identifies the handler in the alerts file, without revealing its secrets.
     pub id: String,
     service: Service,
     request: Request,
@@ -93,7 +93,7 @@ impl Handler {
         self.on.as_ref().is_none_or(|kinds| kinds.contains(&kind))
     }
 
-    /// One try. An error names only the host, since the rest of the URL may be a secret.
+    /// Makes one attempt. An error names only the host, since the rest of the URL may be a secret.
     pub fn send(&self, alert: &Alert) -> Result<()> {
         let http_options = HttpOptions { timeout: Some(Wait(Duration::from_secs(5))), ..HttpOptions::default() };
         let body = self.body(alert).to_string().into_bytes();
@@ -107,7 +107,7 @@ impl Handler {
         if !reply.is_success() {
             return Err(reply.refusal());
         }
-        // Slack's API says 200 in any case.
+        // Slack's API answers 200 even on failure, so check the body.
         let answer: Value = if self.channel.is_some() { reply.json()? } else { json!({"ok": true}) };
         if answer["ok"] == true {
             Ok(())
@@ -130,7 +130,7 @@ impl Handler {
                 "message_type": level, "entity_id": alert.incident, "entity_display_name": alert.title, "state_message": detail, "monitoring_tool": "alluvion",
             }),
             Service::Slack => {
-                // Text from data must neither mention anybody nor leave its block.
+                // Escape text from the data, so that it cannot mention anybody or close the code block.
                 let plain =
                     |text: &str| text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('`', "'");
                 let mut body = json!({"text": format!("```{}```", plain(&detail)), "attachments": [{"title": plain(&alert.title), "color": color}], "unfurl_links": false});

@@ -37,7 +37,7 @@ pub enum Kind {
     Slot,
 }
 
-/// As a webhook gets it.
+/// Serialized as a webhook's body.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Alert {
     kind: Kind,
@@ -70,7 +70,7 @@ pub struct Alerts {
 #[derive(Default)]
 struct Memory {
     alerted: AlertFile,
-    /// The file cannot be written, so what it holds is old.
+    /// The last save failed, so the file is out of date.
     is_unsaved: bool,
     job_id: Option<String>,
     failing_since: Option<Instant>,
@@ -84,7 +84,7 @@ impl Alerts {
         Self { sync: sync.to_owned(), handlers, thresholds, folder: folder.to_owned(), memory: Arc::default() }
     }
 
-    /// One shard's success is not another's recovery.
+    /// Gives each shard its own incidents, since one shard's success is not another's recovery.
     pub fn of_shard(&self, shard: Option<Shard>) -> Self {
         let sync = shard.map_or(self.sync.clone(), |shard| format!("{} (shard {})", self.sync, shard.tag()));
         Self { sync, ..self.clone() }
@@ -142,7 +142,7 @@ impl Alerts {
                 }
             }
             Milestone::Streaming(position) => self.learn_of_log(position),
-            // This comes every second, and seldom changes anything.
+            // This milestone comes every second, so do the work only when it may change something.
             Milestone::UpToDate(as_of) => {
                 let has_failed = locked(&self.memory).failing_since.take().is_some();
                 let is_stale = locked(&self.memory).alerted.open.contains("stale:");
@@ -160,7 +160,7 @@ impl Alerts {
         }
     }
 
-    /// For the end of a run, whether or not it came to a job.
+    /// Call this at the end of a run, even if it failed before a job started.
     pub fn note_end(&self, report: Option<&Report>, errors: &[Error], is_partial: bool, input: &Input, stop: &Stop) {
         self.change(|deduplicator| {
             deduplicator.should_deliver = true;
@@ -199,7 +199,8 @@ impl Alerts {
         self.change(|deduplicator| deduplicator.memory.alerted.log = Some(position.clone()));
     }
 
-    /// Asks the source how much of its log it keeps. A source that is away has its own alert.
+    /// Asks the source how much of its log it keeps. Errors are ignored, since an unreachable source raises its own
+    /// alert.
     pub fn check_log(&self, input: &Input, stop: &Stop) -> Option<LogStatus> {
         let position = locked(&self.memory).alerted.log.clone().filter(|_| input.has_log())?;
         let status = input.open(stop).ok()?.log()?.status(&position).ok()?;

@@ -41,7 +41,7 @@ impl DestinationSpec {
         Self::read(&Node::argument(text), Path::new(""))
     }
 
-    /// An argument that may be behind a bastion.
+    /// Reads a command-line argument, with the SSH bastion to reach it through, if any.
     pub fn through(text: &str, ssh: Option<&Node>) -> Result<Self> {
         Self::read(&with_ssh(text, "destination", ssh)?, Path::new(""))
     }
@@ -90,7 +90,7 @@ impl DestinationSpec {
         Err(self.node.blame(error.hint("load into a database server or into files, or name the other syncs")))
     }
 
-    /// Refuses what can be told from the config alone.
+    /// Refuses a source and settings that do not suit this destination, as far as the config alone shows.
     pub fn check_fit(&self, input: &Input) -> Result<()> {
         for settings in input.all_settings().into_iter().filter(|_| self.only_appends()) {
             let mut table = settings.resolve(input.source.config.assumed_table("table", &settings)?)?;
@@ -125,7 +125,8 @@ impl DestinationSpec {
         result.and_then(|value| closed.map(|()| value))
     }
 
-    /// Like [`Self::with`], where rows can be compared with their source's. Files are first loaded into a temporary database.
+    /// Like [`Self::with`], for work that compares rows with the source. A file destination is first loaded into a
+    /// temporary database.
     pub fn with_readable<T>(
         &self,
         access: Access,
@@ -169,7 +170,7 @@ fn open_options(access: Access, memory: ByteSize, options: &RunOptions) -> OpenO
     OpenOptions { access, memory, retry: options.retry(), helper_program: options.helper_program.as_deref() }
 }
 
-/// The same for any two spellings of one place.
+/// Normalizes a location, so that two spellings of one place compare equal.
 fn canonical(location: Location) -> Location {
     match location {
         Location::File(path) => Location::File(canonical_path(&path)),

@@ -25,7 +25,7 @@ pub struct Input {
     pub tables: Tables,
     /// Set if the choice depends on which tables the source has. `tables` then lists only those that are named.
     pub(crate) rules: Vec<TableRule>,
-    /// The names of all syncs of its project file. A stored name that is not among them may be its earlier one.
+    /// The names of all syncs in the project file. A stored name that is not among them may be this sync's former name.
     pub(crate) project_syncs: Option<std::sync::Arc<[String]>>,
 }
 
@@ -56,7 +56,7 @@ impl Input {
         if !named.is_empty() && !input.rules.iter().any(|rule| rule.takes() && rule.is_pattern()) {
             return Self::new(input.source, input.defaults, Tables::Listed(named));
         }
-        // Which settings meet in one table shows only at the source, so each is checked just by itself.
+        // Which rules apply to a table depends on the source's tables, so each rule is checked on its own.
         input.tables = Tables::Listed(named);
         input.check_table_count(usize::MAX)?;
         input.all_settings().iter().try_for_each(|settings| input.source.refuse_foreign_keys(settings))?;
@@ -102,7 +102,7 @@ impl Input {
         self.source.config.delivery() == Delivery::OneStream
     }
 
-    /// Whether it has a log that can be followed.
+    /// Whether the sync reads a change log that can be followed.
     pub fn has_log(&self) -> bool {
         !self.is_one_stream() && self.all_settings().iter().any(Settings::is_by_log)
     }
@@ -131,7 +131,7 @@ pub fn resolve(settings: &Settings, table: SourceTable) -> Result<Table> {
 /// A factory's names, and whether it claims a text.
 type Claim = (&'static [&'static str], fn(&str) -> bool);
 
-/// The place of the factory that a node names: by its `type`, or else by its path or URL.
+/// The index of the factory that a node names: by its `type`, or else by its path or URL.
 fn choose_factory(node: &Node, role: &str, factories: &[Claim]) -> Result<usize> {
     let types: Vec<&str> = factories.iter().map(|(names, _)| names[0]).collect();
     if let Some(given) = node.get("type") {
@@ -170,7 +170,7 @@ fn check_keys(node: &Node, keys: fn() -> Keys) -> Result<Entries> {
     Ok(entries)
 }
 
-/// The node at which errors point. Of a map with a path, that is the path.
+/// The node at which errors point: for a map with a `path`, that key.
 fn at_path(node: &Node) -> Node {
     Node { place: node.get("path").unwrap_or(node).place.clone(), ..node.clone() }
 }

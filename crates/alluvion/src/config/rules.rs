@@ -5,7 +5,7 @@ use alluvion_core::{Node, Settings};
 #[derive(Clone)]
 pub struct TableRule {
     pub name: String,
-    /// Its own, without the defaults. None for `false`.
+    /// The rule's own settings, without the defaults. None if the entry is `false`.
     pub settings: Option<Settings>,
     pub node: Node,
 }

@@ -16,7 +16,7 @@ pub struct SourceSpec {
     pub node: Node,
     /// The options in the source's own map: the defaults beneath those of the sync.
     pub options: Settings,
-    /// Its place in the registry.
+    /// The connector's index in the registry.
     factory: usize,
 }
 
@@ -34,7 +34,7 @@ impl SourceSpec {
         Self::read(&Node::argument(text), Path::new(""))
     }
 
-    /// An argument that may be behind a bastion.
+    /// Reads a command-line argument, with the SSH bastion to reach it through, if any.
     pub fn through(text: &str, ssh: Option<&Node>) -> Result<Self> {
         Self::read(&with_ssh(text, "source", ssh)?, Path::new(""))
     }

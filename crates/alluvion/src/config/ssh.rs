@@ -16,7 +16,7 @@ pub fn with_ssh(argument: &str, role: &str, ssh: Option<&Node>) -> Result<Node> 
     Ok(node.with_entries(entries))
 }
 
-/// Refuses `ssh` unless the chosen one of the factories has it.
+/// Refuses `ssh` unless the chosen connector supports it.
 pub fn check_ssh(node: &Node, role: &str, factories: &[Factory], chosen: usize) -> Result<()> {
     let Some(ssh) = node.get("ssh").filter(|_| !factories[chosen].1().has("ssh")) else { return Ok(()) };
     let types: Vec<&str> = factories.iter().filter(|(_, keys)| keys().has("ssh")).map(|(name, _)| *name).collect();

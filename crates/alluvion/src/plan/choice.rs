@@ -30,7 +30,7 @@ pub fn choose(source: &mut dyn OpenSource, input: &Input, values: &[String]) -> 
         }
         _ => select(source, input, values)?,
     };
-    // Files say themselves whether a folder may be empty.
+    // The file source decides for itself whether a folder may be empty.
     if names.is_empty() && !is_files {
         return Err(input.source.node.blame(no_tables(source)));
     }
@@ -55,9 +55,9 @@ fn select(source: &mut dyn OpenSource, input: &Input, values: &[String]) -> Resu
     for value in values.iter().filter(|value| !offered.iter().any(|table| is_meant(value, table))) {
         match find(source, value, &input.defaults)? {
             Ok(table) if table.takes_queries() => names.extend((!names.contains(&table.name)).then_some(table.name)),
-            // A drop folder may have no file of it now.
+            // A drop folder may have no file for this table right now.
             Ok(table) if table.is_files() && !is_glob(value) => names.push(table.name),
-            // A table that has been dropped fails alone, or the source would keep its log for the others.
+            // Keep a dropped table so that it fails alone. Failing the whole sync would make the source retain its log.
             _ if input.defaults.is_by_log() && !names.is_empty() && !is_glob(value) => {
                 names.push(value.clone());
             }

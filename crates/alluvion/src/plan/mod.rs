@@ -77,7 +77,8 @@ impl Plan {
                 chosen.len() > 1 && !(matches!(input.tables, Tables::Listed(_)) && input.rules.is_empty());
             tables.push(match resolve(settings, found.clone()) {
                 Ok(table) => table,
-                // Anybody may add a table to a database, and one that the sync's settings do not fit stops no other.
+                // Anybody may add a table to a database, so one that the sync's settings do not fit must not stop the
+                // others.
                 Err(failure) if is_one_of_many && input.source.config.delivery() == Delivery::Database => {
                     missing.push((found.name.clone(), failure));
                     settings.of_place().resolve(found)?
@@ -128,8 +129,8 @@ impl Plan {
         Ok(())
     }
 
-    /// What to run in this destination. A sync that has been renamed takes over what is stored under its former name. A
-    /// caller that may not write works under that name instead.
+    /// What to run in this destination. A sync that has been renamed takes over what is stored under its former name.
+    /// Without `may_write`, it runs under the former name instead.
     pub fn spec_in(&self, destination: &mut dyn Destination, may_write: bool) -> Result<SyncSpec> {
         let Some((name, project)) = self.spec.name.as_ref().zip(self.input.project_syncs.as_ref()) else {
             return Ok(self.spec.clone());
@@ -147,7 +148,7 @@ impl Plan {
         Ok(self.spec.clone())
     }
 
-    /// For a caller that knows the connector.
+    /// Downcasts the source, for a caller that knows the connector.
     pub fn source_as<T: OpenSource>(&self) -> Option<&T> {
         (self.source.as_ref() as &dyn Any).downcast_ref()
     }
@@ -165,7 +166,7 @@ impl Plan {
         self.listing == Listing::AsTheyCome && matches!(self.input.tables, Tables::All)
     }
 
-    /// Takes note of a stream's table that an earlier run has loaded, with this key.
+    /// Adds or updates a stream's table that an earlier job loaded with this key.
     pub fn learn_of_stream(&mut self, name: &str, key: &[String]) -> Result<()> {
         let known = self.spec.tables.iter().position(|table| table.source.name == name);
         let settings = match known {
@@ -191,7 +192,8 @@ impl Plan {
         (self.spec.tables, self.settings) = both.filter(|(table, _)| keeps(table)).unzip();
     }
 
-    /// Keeps these source tables. Those of one log run together, or the ones left out would need a new copy.
+    /// Keeps these source tables. Tables that share a log are kept together, or the ones left out would need a new
+    /// copy.
     pub fn narrow_to(&mut self, names: &[String]) {
         let is_chosen = |table: &Table| names.contains(&table.source.name);
         let takes_log =
@@ -217,12 +219,12 @@ impl Plan {
         let is_chosen = |name: String| values.iter().any(|value| selects(value, &name));
         let chosen = self.spec.tables.iter().filter(|table| names_of(table).any(is_chosen));
         let mut chosen: Vec<String> = chosen.map(|table| table.source.name.clone()).collect();
-        // A stream that names its tables as they come may have any.
+        // A source that announces its tables while it runs may turn out to have any name.
         chosen.extend(values.iter().filter(|value| self.takes_unknown() && !is_glob(value)).cloned());
         chosen
     }
 
-    /// Has each table give only this range of its cursor.
+    /// Limits each table to this range of its cursor.
     pub fn read_only(&mut self, range: &Range) {
         for table in &mut self.spec.tables {
             table.range = Some(Range { fields: table.cursor.clone(), ..range.clone() });
@@ -261,7 +263,7 @@ impl Plan {
         alluvion_engine::preview(&self.spec.tables[table], self, stop).map_err(|error| self.blame(table, error))
     }
 
-    /// Gives an error of the table with this index its place in the config, if that is where the fault is.
+    /// Points an error of the table with this index at its line in the config, if the config is at fault.
     fn blame(&self, table: usize, error: Error) -> Error {
         if let Some(fault) = self.spec.tables.get(table).and_then(|table| self.fault_of(table)) {
             return fault.place.iter().fold(error, |error, place| place.blame(error));
@@ -298,7 +300,7 @@ impl Source for Plan {
 
     fn find(&self, table: &Table) -> Result<()> {
         let Some(error) = self.fault_of(table) else { return Ok(()) };
-        // The job stores this message.
+        // The job stores this message in the destination, so remove the secrets.
         Err(error.clone().without_place().map_text(secrets::in_message))
     }
 

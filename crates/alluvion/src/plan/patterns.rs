@@ -15,7 +15,7 @@ pub fn choose(source: &mut dyn OpenSource, input: &Input) -> Result<Vec<(String,
         return Err(blame(error.hint("name the tables to load")));
     }
     let offered = source.discover().map_err(|error| input.source.node.blame_if_config(error))?;
-    // Rules that only leave tables out start from all.
+    // If all rules are exclusions, start from all tables.
     let takes_all = !input.rules.iter().any(TableRule::takes);
     let matching =
         |table: &SourceTable| patterns.iter().copied().filter(|rule| matches(rule, table)).collect::<Vec<_>>();
@@ -61,7 +61,7 @@ pub fn unmatched<'r>(rules: &'r [TableRule], offered: &[SourceTable]) -> Vec<&'r
     rules.iter().filter(is_unmatched).collect()
 }
 
-/// In doubt a table is left out, so for that the case does not matter.
+/// Exclusions ignore case, since leaving a table out is the safer mistake.
 fn matches(rule: &TableRule, table: &SourceTable) -> bool {
     is_meant(&rule.name, table) || (!rule.takes() && is_meant(&rule.name.to_lowercase(), &in_lower_case(table)))
 }

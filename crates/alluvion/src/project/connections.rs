@@ -6,8 +6,8 @@ use crate::config::as_map;
 
 const KEY: &str = "connection";
 
-/// A source or a destination with its connection in place of that one's name. Its own keys replace the connection's.
-/// `fill` fills in a connection's placeholders and variables.
+/// Replaces a connection's name in a source or a destination with its definition. The node's own keys override the
+/// connection's. `fill` fills in a connection's placeholders and variables.
 pub fn resolve(node: Node, role: &str, connections: &Entries, fill: &dyn Fn(&Node) -> Result<Node>) -> Result<Node> {
     if let Some(connection) = node.text().ok().and_then(|name| connections.get(name)) {
         return fill(connection);

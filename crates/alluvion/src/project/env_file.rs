@@ -46,7 +46,7 @@ fn entry<'t>(text: &'t str, variables: &Variables<'_>) -> Result<(Option<(String
         }
     };
     match value {
-        // Only a command that needs the variable has to stop for that.
+        // Skip the line: only a command that needs this variable should fail.
         Err(error) if error.is(Code::UnsetVariable) => Ok((None, after)),
         value => Ok((
             Some((name.to_owned(), value.map_err(|error| error.hint("in single quotes, a value is taken as it is"))?)),

@@ -48,8 +48,9 @@ struct Document<'a> {
     variables: Variables<'a>,
 }
 
-/// The syncs with these names, or all. The name of a `for_each` stands for all its syncs. The whole file is checked either
-/// way, but a variable is missed only by [`SyncConfig::check_variables`], or when what needs it is opened.
+/// The syncs with these names, or all. The name of a `for_each` stands for all its syncs. The whole file is checked
+/// either way, but an unset variable is reported only by [`SyncConfig::check_variables`], or when what needs it is
+/// opened.
 pub fn load_project(config: Option<&Path>, names: &[String]) -> Result<Vec<SyncConfig>> {
     let path = find_project(config)?;
     let mut syncs = Document::parse(&path, &Project::read_file(&path)?)?.syncs()?;
@@ -98,7 +99,7 @@ impl<'a> Document<'a> {
         document.check_unused().map(|()| document)
     }
 
-    /// Checks what no sync may come to use.
+    /// Checks the defaults and `keep_history`, even if no sync uses them.
     fn check_unused(&self) -> Result<()> {
         let check = |(key, node): (&String, &Node)| match self.variables.fill_node(node)? {
             node if key == "alerts" => read_handlers(&node).map(drop),
@@ -119,7 +120,7 @@ impl<'a> Document<'a> {
         self.top.get("keep_history").map_or(Ok(DEFAULT_KEEP_HISTORY), read)
     }
 
-    /// Each with its name as the file has it.
+    /// Each sync, with its name as written in the file, before `for_each` expands it.
     fn syncs(&self) -> Result<Vec<(String, SyncConfig)>> {
         let base = self.variables.folder;
         let state = std::env::var_os("ALLUVION_STATE_DIR").map_or_else(|| base.join(".alluvion"), PathBuf::from);

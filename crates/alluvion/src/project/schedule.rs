@@ -1,4 +1,4 @@
-//! The keys of a sync that say when it runs by itself, and who is told how that went.
+//! The keys of a sync that say when it runs by itself, and where its alerts go.
 
 use std::path::Path;
 use std::time::Duration;
@@ -33,7 +33,7 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// `folder` is where it remembers the alerts that it has sent.
+    /// `folder` is where the sent alerts are recorded.
     pub(super) fn read(name: &str, sync: &Node, folder: &Path) -> Result<(Self, Alerts)> {
         let (keys, entries): (ScheduleKeys, _) = (sync.read()?, sync.entries()?);
         let schedule = keys.schedule.map(|text| Recurrence::parse(&text, keys.timezone.as_deref()));

@@ -26,9 +26,9 @@ pub struct SyncConfig {
     pub alerts: Alerts,
     pub hooks: Hooks,
     pub parallel: Option<NonZeroUsize>,
-    /// It differs after any change to the sync's config.
+    /// Changes whenever the sync's config does.
     pub digest: Vec<u8>,
-    /// For a variable that is not set. The parts that need it fail when they are opened.
+    /// The error for a variable that is not set. The parts that need it fail when they are opened.
     unset: Option<Error>,
 }
 
@@ -39,11 +39,11 @@ pub(super) struct RunKeys {
     parallel: Option<usize>,
 }
 
-/// A sync's keys, with their variables filled in. An error is for one that is not set.
+/// A sync's keys, with their variables filled in. A key holds an error if it needs a variable that is not set.
 pub(super) struct SyncKeys<'a> {
     pub node: &'a Node,
     pub entries: indexmap::IndexMap<String, Result<Node>>,
-    /// Those of the project's `defaults` that it has.
+    /// The keys that the sync inherits from the project's `defaults`.
     pub inherited: indexmap::IndexMap<String, Result<Node>>,
 }
 
@@ -63,7 +63,7 @@ impl SyncConfig {
         })
     }
 
-    /// For a command that needs all of the sync.
+    /// Fails if any variable is unset. For commands that need the whole sync.
     pub fn check_variables(&self) -> Result<()> {
         self.unset.clone().map_or(Ok(()), Err)
     }

@@ -8,14 +8,14 @@ use alluvion_core::{Code, Error, Node, Result, text};
 use super::yaml;
 
 const SPELLING: &str = "write ${NAME}, ${NAME:-default} or ${file:PATH}; write $${ for a plain ${";
-/// A file with a secret is small. A path such as /dev/zero is not.
+/// Enough for any secret, and stops a path such as /dev/zero from filling the memory.
 const LARGEST_FILE: u64 = 1 << 20;
 const DEEPEST_DEFAULT: usize = 16;
 
 pub struct Variables<'a> {
     /// Where relative paths start.
     pub folder: &'a Path,
-    /// For names that the environment lacks.
+    /// Fallback values for names that the environment lacks.
     pub further: &'a [(String, String)],
 }
 
@@ -29,7 +29,7 @@ impl Variables<'_> {
         self.fill(text, &mut Vec::new(), 0)
     }
 
-    /// It notes what it has read, so that no message shows that.
+    /// Records each variable's value in `read`, so that messages can redact it.
     fn fill(&self, text: &str, read: &mut Vec<(String, String)>, depth: usize) -> Result<String> {
         let (mut filled, mut rest) = (String::new(), text);
         while let Some((before, after)) = rest.split_once("${") {
@@ -76,7 +76,7 @@ impl Variables<'_> {
         })
     }
 
-    /// Its text without the line end that editors and `echo` add.
+    /// The file's text, without the trailing newline that editors and `echo` add.
     fn of_file(&self, path: &str) -> Result<String> {
         use std::io::Read;
         let home = path.strip_prefix("~/").zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));

@@ -24,7 +24,7 @@ pub trait Dialect {
 
 type Change<'a> = dyn Fn(&str, &mut Vec<(String, String)>) -> Result<String> + 'a;
 
-/// It leaves placeholders and variables as they are written.
+/// The dialect of Alluvion's own files. It leaves placeholders and variables as they are written.
 struct Own;
 
 impl Dialect for Own {

@@ -35,7 +35,7 @@ pub fn is_zip(name: &str) -> bool {
     name.rsplit_once('.').is_some_and(|(_, ending)| ending.eq_ignore_ascii_case("zip"))
 }
 
-/// Whether Alluvion has written it, as a part of a table.
+/// Whether this is a part file that Alluvion's file destination wrote.
 pub fn is_our_part(name: &str) -> bool {
     without_compression(name).rsplit_once('.').and_then(|(stem, _)| names::table_of_part(stem)).is_some()
 }
@@ -55,7 +55,7 @@ pub fn stem(name: &str) -> &str {
     codecs.iter().find_map(|codec| stem.strip_suffix(codec)).filter(|stem| !stem.is_empty()).unwrap_or(stem)
 }
 
-/// Whether a path within a folder leads through clutter, or to it.
+/// Whether any component of this relative path is [clutter](is_clutter).
 pub fn has_clutter(path: &str) -> bool {
     let mut parts = path.rsplit('/');
     parts.next().is_some_and(|name| is_clutter(name, false)) || parts.any(|folder| is_clutter(folder, true))

@@ -47,7 +47,8 @@ pub fn is_part(path: &str) -> bool {
     is_in_layout && stem.contains(|c: char| c.is_ascii_digit()) && pieces.all(is_blank) && !kind::is_our_part(name)
 }
 
-/// Whether it is a part of what a program writes as a whole, under new names each time: a partition, or Spark's output with its long ids.
+/// Whether this is a part of a set that is rewritten as a whole under new names: a partition, or Spark's output with
+/// its long ids.
 pub fn is_written_together(path: &str) -> bool {
     let has_id = path.rsplit(std::path::is_separator).next().is_some_and(|name| name.len() > 36);
     is_part(path) && (has_id || !fields(path).is_empty())
@@ -60,7 +61,7 @@ pub fn is_from_file_destination(path: &str) -> bool {
     numbers.any(|(version, part)| is_number(version, 10) && is_number(part, 5))
 }
 
-/// The name of the table that a file feeds, unless that is the name of a folder which its path does not show.
+/// The name of the table that a file feeds. None if the name would come from a folder that the path does not show.
 pub fn table_of(file: &StoredFile) -> Option<&str> {
     if let Some(lake) = &file.lake {
         return lake.folder.rsplit(std::path::is_separator).next();

@@ -63,7 +63,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// By its Content-Type.
+    /// The format that the response's Content-Type names.
     pub fn of_reply(reply: &Reply) -> Self {
         let kind =
             reply.header("content-type").and_then(|kind| kind.split(';').next()).unwrap_or_default().to_lowercase();

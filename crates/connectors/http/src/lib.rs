@@ -62,7 +62,7 @@ fn configure(node: &Node, folder: &Path) -> Result<Box<dyn SourceConfig>> {
 }
 
 impl Api {
-    /// It has just the tables that the config gives it. They are added together, since a child needs its parent.
+    /// Builds the source with the config's tables. They are added together, since a child needs its parent.
     fn source(&self, tables: &[(String, Settings)]) -> Result<HttpSource> {
         let client = Client::new(self.base.clone(), self.auth.clone(), &self.http)?;
         let mut source = HttpSource { client, endpoints: IndexMap::new() };

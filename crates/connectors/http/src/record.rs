@@ -7,7 +7,7 @@ use alluvion_source_kit::fields::{Scalar, members};
 
 #[derive(Clone)]
 pub struct Record {
-    /// Keys and cursors are found in this. Of a row of CSV it is only a view, since JSON would change its types.
+    /// Keys and cursors are found in this. For a CSV row it is not what is loaded, since JSON would change its types.
     pub json: String,
     pub content: Content,
 }
@@ -38,7 +38,7 @@ impl Record {
         Self { json, content: Content::Json }
     }
 
-    /// The JSON by which it is known when it comes again. For a row, that has the cells as they are written, since another
+    /// The JSON by which a repeat of this record is recognized. For a CSV row it has the raw cells, since another
     /// response may change how they are read.
     pub fn identity(&self) -> &str {
         if let Content::Row { written, .. } = &self.content { written } else { &self.json }

@@ -26,7 +26,7 @@ pub struct FileSource {
     tables: HashMap<String, FileOptions>,
     memory: Mutex<Memory>,
     stop: Stop,
-    /// The user has named no table.
+    /// True if the user has named no table.
     pub(crate) names_its_tables: bool,
 }
 
@@ -35,20 +35,20 @@ struct Memory {
     /// A folder's files by table, so that it is not walked once for each. A read takes its files out, so another read of
     /// that table sees the folder afresh.
     stems: BTreeMap<String, Vec<StoredFile>>,
-    /// The tables of further sheets that have been offered, by name.
+    /// The tables offered for workbooks' additional sheets, by name.
     sheet_tables: BTreeMap<String, SheetTable>,
-    /// The sheet of each table that has its file's name.
+    /// For each table named after its file: the sheet that it is read from.
     first_sheets: HashMap<String, String>,
     /// By path and stamp, so that a workbook is not opened once for each sheet.
     workbooks: HashMap<(String, String), Contents>,
     has_warned_of_unknown: bool,
-    /// A pipe that is read again looks like an empty file.
+    /// The pipes that have been read. Read again, they would look like empty files.
     drained: HashSet<String>,
 }
 
 #[derive(Debug, Clone)]
 struct SheetTable {
-    /// The table that has the same files.
+    /// The table of the same workbooks' first sheet.
     first: String,
     sheet: String,
 }
@@ -98,7 +98,7 @@ impl FileSource {
         let is_offered = || is_stem() || self.sheet_table(name).is_some();
         let may_be_offered = name.contains('_') || !self.is_single_table();
         if !options.selects_files() && may_be_offered && !is_offered() {
-            // Its error matters only if the table has no files.
+            // Ignore an error here: it matters only if the table turns out to have no files.
             drop(self.discover());
         }
         match self.folder_of_stems(&options) {
@@ -231,8 +231,8 @@ impl OpenSource for FileSource {
         Ok(if self.is_single_table() { Listing::One } else { Listing::Discovered })
     }
 
-    /// The tables of a [single](Self::is_single_table) source that the user has named: that name, and one for each further
-    /// sheet. The name of a sheet's table means only that.
+    /// The tables of a [single](Self::is_single_table) source that the user has named: that name, and one table for
+    /// each further sheet. If the name is that of a sheet's table, only that table.
     fn tables_named(&self, name: &str) -> Vec<String> {
         let files = self.files_of(name, &self.defaults).map(|(files, _)| files).unwrap_or_default();
         self.offer_sheets(&self.own_name(&files), &files);
@@ -316,7 +316,7 @@ impl Source for FileSource {
     }
 }
 
-/// Alluvion's own files of one name in two folders are the tables of two schemas.
+/// Refuses same-named files that Alluvion wrote into two folders, since those are tables of two schemas.
 fn check_one_schema(files: &[StoredFile]) -> Result<()> {
     let own = files.iter().filter(|file| kind::is_our_part(&file.name));
     let mut folders = own.filter_map(|file| file.shown.strip_suffix(&file.name));

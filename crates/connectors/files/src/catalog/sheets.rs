@@ -49,7 +49,7 @@ impl FileSource {
         names
     }
 
-    /// Those of the files that feed the table of this sheet.
+    /// Keeps the workbooks that have this sheet.
     pub(super) fn with_sheet(
         &self,
         files: Vec<StoredFile>,
@@ -65,7 +65,8 @@ impl FileSource {
         Ok(found)
     }
 
-    /// Each workbook once for each of its sheets that `sheet` names, so that each is loaded once, whatever else is named later.
+    /// Lists each workbook once for every sheet that `sheet` selects. Tracking sheets separately loads each only once,
+    /// even if the option changes later.
     pub(super) fn split_by_sheet(&self, files: Vec<StoredFile>, options: &FileOptions) -> Result<Vec<StoredFile>> {
         let Some(wanted) = &options.sheet else { return Ok(files) };
         let mut found = Vec::new();

@@ -12,7 +12,7 @@ use crate::kind;
 
 const FORMAT: &str = "a zip archive";
 
-/// Puts each archive's files in its place.
+/// Replaces each archive in the list with the files inside it.
 pub fn unpack(files: Vec<StoredFile>) -> Result<Vec<StoredFile>> {
     let mut unpacked = Vec::with_capacity(files.len());
     for file in files {

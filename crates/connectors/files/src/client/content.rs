@@ -33,7 +33,7 @@ struct Counted(Box<dyn Read>, Rc<Cell<u64>>);
 
 impl Read for Counted {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        // Wrapped, so that a fault of the disk is not taken for one of the compression.
+        // Wrapped, so that an I/O error is not mistaken for damaged compression.
         let count = self.0.read(buffer).map_err(|error| match error.kind() {
             io::ErrorKind::Interrupted => error,
             _ => io::Error::other(Error::from(error)),
@@ -68,7 +68,7 @@ impl Content {
             stop: stop.clone(),
             ahead: Vec::new(),
             stored_bytes,
-            // What can be read only once has no position to be hashed for.
+            // A pipe is not recorded in the position, so it needs no hash.
             hash: file.can_reopen().then(Sha256::new),
             size: 0,
             tail: Vec::new(),

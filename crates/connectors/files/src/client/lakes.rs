@@ -1,4 +1,5 @@
-//! Tables of a lake. Their folders keep the files of earlier versions, so reading those would bring removed rows back.
+//! Detects Delta, Iceberg and Hudi tables. Their folders keep the files of earlier versions, so reading those would
+//! bring removed rows back.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -25,7 +26,7 @@ pub fn format_of(log_folder: &str, name: &str) -> Option<&'static str> {
     }
 }
 
-/// The lakes that a list of whole paths shows, by folder.
+/// Finds the lake tables among these full paths. Maps each table's folder to its format.
 pub fn among(paths: impl Iterator<Item = String>) -> HashMap<String, &'static str> {
     let lake = |path: String| {
         let (folder, name) = path.rsplit_once('/')?;

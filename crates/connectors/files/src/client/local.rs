@@ -70,7 +70,7 @@ impl LocalPath {
         (fixed, None)
     }
 
-    /// The files here in path order, without clutter.
+    /// The files here in path order, without hidden files, locks, backups and the like.
     pub fn list(&self) -> Result<Vec<StoredFile>> {
         let mut found = Vec::new();
         match self.split() {
@@ -104,7 +104,7 @@ impl LocalPath {
         let relative = path.strip_prefix(&self.base).ok().filter(|_| self.written.is_relative());
         let shown = relative.unwrap_or(&path).display().to_string();
         let fault = |error: io::Error| unreadable(&shown, &error);
-        // A dangling link fails when it is opened, and so only the table that it belongs to.
+        // A dangling link is listed and fails only when opened, so that it stops just its own table.
         let metadata = fs::metadata(&path).or_else(|_| fs::symlink_metadata(&path)).map_err(fault)?;
         if !metadata.is_dir() {
             let size = if metadata.is_symlink() { Some(0) } else { metadata.is_file().then_some(metadata.len()) };
@@ -192,7 +192,7 @@ fn stamp_of(_: &Metadata) -> Option<String> {
     None
 }
 
-/// What any write to the file changes, to tell whether one has come during a read.
+/// A value that any write to the file changes, to detect a write during a read.
 pub fn last_write(metadata: &Metadata) -> String {
     #[cfg(unix)]
     let inode = {

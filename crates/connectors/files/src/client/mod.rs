@@ -47,7 +47,7 @@ pub struct StoredFile {
     storage: Storage,
     /// Unknown for what can be read only once.
     pub size: Option<u64>,
-    /// While a file has this, it has the same content. It is from before the file was opened.
+    /// An unchanged stamp means unchanged content. Taken before the file is opened.
     pub stamp: Option<String>,
     pub modified: Option<Timestamp>,
     /// Set if it is part of a lake's table.
@@ -59,7 +59,7 @@ pub struct StoredFile {
 #[derive(Debug, Clone)]
 enum Storage {
     StandardInput,
-    /// Its output.
+    /// The program's standard output.
     Program(Arc<Program>),
     Local(PathBuf),
     Remote(Box<(Bucket, Object)>),
@@ -170,7 +170,7 @@ impl Location {
         }
     }
 
-    /// Tells whether a file with a full path would be listed here.
+    /// Returns a test for whether this location includes a full path.
     pub fn covers(&self) -> impl Fn(&str) -> bool + use<> {
         let own = self.absolute().trim_end_matches('/').to_owned();
         let pattern = glob::Pattern::new(&if self.is_glob() { own } else { glob::Pattern::escape(&own) });
@@ -187,7 +187,7 @@ impl Location {
         name.map(|name| if kind::is_zip(&name) { kind::stem(&name).to_owned() } else { name })
     }
 
-    /// The files here in path order, without clutter.
+    /// The files here in path order, without hidden files, locks, backups and the like.
     pub fn list(&self) -> Result<Vec<StoredFile>> {
         match self {
             Self::Local(own) => archive::unpack(own.list()?),
@@ -226,7 +226,7 @@ fn bad_glob(shown: &str, error: &glob::PatternError) -> Error {
 }
 
 impl StoredFile {
-    /// It has no size, so it counts as one that can be read only once.
+    /// Without a size, the file counts as readable only once, like a pipe.
     fn new(shown: String, name: String, storage: Storage) -> Self {
         Self { shown, name, storage, size: None, stamp: None, modified: None, lake: None, sheet: None }
     }
@@ -301,7 +301,8 @@ impl StoredFile {
         }
     }
 
-    /// It differs after any write to the file. An object in a store needs none, since a read gets one version or fails.
+    /// A value that any write to the file changes. None for an object in a store, since a read gets one version or
+    /// fails.
     pub fn last_write(&self) -> Option<String> {
         match &self.storage {
             Storage::Local(path) if self.can_reopen() => Some(local::last_write(&std::fs::metadata(path).ok()?)),

@@ -1,4 +1,4 @@
-//! A program's output as a file. It has an end only if the program exits with 0.
+//! A program's output as a file. Reading it fails unless the program exits with 0.
 
 use std::io::{self, Read};
 use std::path::PathBuf;
@@ -15,11 +15,11 @@ pub struct Program {
     /// The executable and its arguments.
     pub words: Vec<String>,
     pub folder: PathBuf,
-    /// Its config, whose variables are hidden in its log.
+    /// The program's config. The values of its variables are redacted from the program's log.
     pub node: Node,
     /// Environment variables to set. None unsets one.
     pub variables: Vec<(&'static str, Option<String>)>,
-    /// Why it has failed. A reader may have found fault with the end of its output too, but this is the cause.
+    /// Why the program failed. Reported instead of any parse error that its truncated output causes.
     pub failure: OnceLock<Error>,
 }
 

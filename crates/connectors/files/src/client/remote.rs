@@ -75,7 +75,7 @@ impl RemotePath {
         Ok(files)
     }
 
-    /// For a folder above the listed one, at which there may be no right to look.
+    /// The lake format of a folder above the listed one. Errors are ignored, since there may be no right to list it.
     fn lake_at(&self, folder: &str) -> Option<&'static str> {
         let folder = format!("{folder}/");
         let key = folder.strip_prefix(&self.bucket.show(""))?.trim_matches('/');

@@ -11,9 +11,9 @@ use bytes::Bytes;
 use super::content::Content;
 use super::{Seekable, StoredFile};
 
-/// The most that is held in memory of one that cannot be read in place.
+/// The most bytes held in memory for a file that cannot be read in place.
 const MAX_HELD: ByteSize = ByteSize::mib(128);
-/// One in a store that is no larger is fetched once, and not first for its hash and then in parts.
+/// A remote file up to this size is fetched once into memory, instead of once for its hash and again in parts.
 const MAX_FETCHED: ByteSize = ByteSize::mib(64);
 
 /// What a format's reader gives. Any error but one of ours means that the file is damaged.

@@ -39,7 +39,7 @@ impl Zip {
         let (mut buffer, mut members) = (vec![0; rawzip::MAX_CENTRAL_DIRECTORY_RECORD_SIZE], Vec::new());
         let mut entries = self.0.entries(&mut buffer);
         while let Some(entry) = entries.next_entry()? {
-            // Nothing says which other encoding a name is in, and two names must not become one.
+            // A name that is not UTF-8 has an unknown encoding. Percent-encode it, so that two names never become one.
             let name = entry.file_path();
             let escaped = |_| percent_encode(name.as_bytes(), CONTROLS).to_string();
             let name = str::from_utf8(name.as_bytes()).map_or_else(escaped, str::to_owned).replace('\\', "/");

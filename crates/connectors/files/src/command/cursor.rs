@@ -41,7 +41,7 @@ pub fn position(mut bookmarks: Position, kind: Option<CellKind>) -> Position {
 }
 
 impl<'b> CursorFilter<'b> {
-    /// None if the read goes by no cursor.
+    /// None if the read uses no cursor.
     pub fn new(table: &'b Table, bookmarks: &'b Bookmarks<'_>, earlier: Option<&Position>) -> Result<Option<Self>> {
         let goes_by_cursor = table.extract == Extract::Incremental || table.range.is_some();
         let Some(field) = table.cursor.first().filter(|_| goes_by_cursor) else { return Ok(None) };
@@ -54,7 +54,7 @@ impl<'b> CursorFilter<'b> {
         Ok(Some(Self { table, field, watermark, bounds, kind, began, has_records: false, has_cursors: false }))
     }
 
-    /// What tells the program where to start.
+    /// The environment variables that tell the program where to start.
     pub fn variables(filter: Option<&Self>) -> [(&'static str, Option<String>); 2] {
         let start =
             filter.and_then(|own| own.bounds.as_ref().map(|bounds| &bounds.start).or(own.watermark.floor.as_ref()));
@@ -99,13 +99,13 @@ impl<'b> CursorFilter<'b> {
         if !std::mem::replace(&mut self.has_cursors, true) {
             self.watermark.note_time(clock_of(text, &self.began));
         }
-        // The bookmark may be an earlier number with a fraction.
+        // An integer does not override an earlier numeric kind, since the bookmark may still have a fraction.
         if kind != CellKind::Integer || !self.kind.is_some_and(CellKind::is_number) {
             self.kind = Some(kind);
         }
         match kind {
             CellKind::Time => Err(no_order("a time of day")),
-            // Or some would pass for numbers.
+            // The prefix keeps all-digit hex from being ordered as a number.
             CellKind::HexBytes => ordered(&format!("\\x{text}")),
             _ if kind.is_number() && text.contains(['e', 'E']) => ordered(&plain_number(text)),
             _ => ordered(text),

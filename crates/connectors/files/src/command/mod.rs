@@ -21,7 +21,7 @@ use crate::formats::sink::RecordFilter;
 use crate::read::Run;
 use crate::{FileOptions, file_options};
 
-/// A program's path and arguments may change, or hold a secret, so no table remembers them.
+/// The origin omits the program's path and arguments, which may change or hold a secret.
 const ORIGIN: &str = "a command";
 const NAME: &str = "command";
 
@@ -100,7 +100,7 @@ impl Source for CommandSource {
     }
 
     fn read(&self, table: &Table, position: Option<&Position>, output: &mut dyn Output) -> Result<Extracted> {
-        // A table that files have loaded has no bookmark.
+        // A position left by the file source is not a bookmark.
         let earlier = output.earlier_position().cloned();
         let position = position.filter(|position| position.get("label").is_some());
         let spec = CursorSpec {

@@ -52,7 +52,7 @@ impl Read for Unfinished<'_> {
     }
 }
 
-/// Our own error, if that is what has ended the read.
+/// Unwraps Alluvion's own error, if that is what ended the read.
 fn cause(error: ArrowError) -> Box<dyn std::error::Error> {
     match error {
         ArrowError::IoError(_, inner) => inner.downcast::<Error>().map_or_else(Into::into, Into::into),

@@ -1,5 +1,5 @@
-//! What tells an appended record from others. The order of its fields, their nulls, the spelling of numbers and times and the
-//! format all count for nothing, since a program may change those between two runs. It is a stored format.
+//! A hash that tells an appended record from others. It ignores field order, nulls, the spelling of numbers and times,
+//! and the format, since a program may change those between jobs. It is stored, so it must not change.
 
 use std::collections::HashMap;
 
@@ -12,7 +12,7 @@ use arrow_schema::DataType;
 use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-/// JSON that lies deeper counts as it is spelled.
+/// JSON nested deeper than this is hashed as raw text.
 const MOST_LEVELS: usize = 16;
 
 /// The place of a value in its record. A fingerprint is the sum of a hash for each value and its place.

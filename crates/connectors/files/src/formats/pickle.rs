@@ -53,13 +53,13 @@ struct Reader<'a> {
     json: Vec<u8>,
     /// Where each value's comma is.
     stack: Vec<usize>,
-    /// Heights of the stack.
+    /// The stack's height at each open MARK.
     marks: Vec<usize>,
 }
 
-/// Every step gives None for what the package does not write.
+/// Every step returns None on input that the Python package would never write.
 impl<'a> Reader<'a> {
-    /// Gives where the record starts in `json`.
+    /// Decodes one record, and returns where it starts in `json`.
     fn record(&mut self) -> Option<usize> {
         loop {
             let [opcode] = self.take()?;
@@ -156,7 +156,7 @@ impl<'a> Reader<'a> {
         self.json.write_all(b"\"").ok()
     }
 
-    /// The height of the stack without so many values.
+    /// The stack index of the first of the last `count` values.
     fn last(&self, count: usize) -> Option<usize> {
         self.stack.len().checked_sub(count)
     }

@@ -15,7 +15,7 @@ use super::workbook::SheetUse;
 use crate::client::StoredFile;
 use crate::{FileOptions, partitions};
 
-/// As PipelineWise names them.
+/// The names are PipelineWise's.
 const SOURCE_COLUMNS: [&str; 3] = ["_sdc_source_bucket", "_sdc_source_file", "_sdc_source_lineno"];
 
 /// Looks at the records on their way to the engine, and gives those that are wanted.
@@ -53,7 +53,7 @@ pub struct Sink<'a> {
     has_source_columns: bool,
     /// The fields of the file's folders.
     pub partitions: Vec<(String, AddedValue)>,
-    /// The load times that its rows have been given.
+    /// The load times given to this file's rows.
     pub load_times: Vec<LoadTime>,
     /// The sheet that is read, in a workbook.
     pub sheet: Option<String>,
@@ -114,7 +114,7 @@ impl<'a> Sink<'a> {
         self.place = format!("{} row", self.shown).into();
     }
 
-    /// A time that no other file has. It follows the clock in growing steps, so that even a large file has few.
+    /// A load time that no other file has. It advances in growing steps, so that even a large file gets only a few.
     fn load_time(&mut self) -> LoadTime {
         const LEAST_STEP: i64 = 1000;
         static NEXT: AtomicI64 = AtomicI64::new(0);
@@ -130,7 +130,7 @@ impl<'a> Sink<'a> {
         }
     }
 
-    /// The next rows, of which the table may have the first.
+    /// Passes on the next rows, skipping those that the table already has.
     pub fn batch(&mut self, batch: RecordBatch) -> Result<()> {
         let (rows, before) = (batch.num_rows(), self.records);
         let loaded = (self.loaded_before.saturating_sub(before) as usize).min(rows);

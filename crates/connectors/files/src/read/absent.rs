@@ -17,11 +17,11 @@ pub struct Searched {
     pub workbooks: HashSet<String>,
 }
 
-/// The entries whose rows are no longer the source's, in order.
+/// The loaded files whose rows are no longer in the source, as ascending indexes of their entries.
 #[derive(Default)]
 pub struct Retired {
     pub entries: Vec<usize>,
-    /// The path of a part file that has gone as others came, which may also have been moved away.
+    /// A part file that vanished as new ones arrived. It may have been moved away rather than replaced.
     pub part: Option<String>,
 }
 
@@ -80,7 +80,7 @@ impl Searched {
         Ok(retired)
     }
 
-    /// A loaded file that is still there, but not at the location.
+    /// A loaded file that still exists, but outside the location.
     pub fn elsewhere<'e>(&self, files: &[StoredFile], entries: &'e [Entry]) -> Option<&'e Entry> {
         let (covers, beside) = (self.location.as_ref()?.covers(), files.first()?);
         let outside: Vec<&Entry> = entries.iter().filter(|entry| !entry.is_gone && !covers(&entry.absolute)).collect();

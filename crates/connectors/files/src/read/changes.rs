@@ -9,7 +9,7 @@ use super::recognise::FileStatus;
 use crate::client::StoredFile;
 
 impl Run<'_> {
-    /// Tells of files and options that are not as they were, and skips a file that has been emptied.
+    /// Reports changed files and options, and skips a file that has been emptied.
     pub fn note_changes(&mut self, files: &[StoredFile], statuses: &mut [Result<FileStatus>]) {
         // A pipe's options say nothing of how the files in the list of loaded files were read.
         let options = if files.iter().any(StoredFile::can_reopen) {

@@ -15,19 +15,19 @@ pub struct Corrections {
     retired: Vec<usize>,
     withdrawn: Vec<LoadTime>,
     records_before: u64,
-    /// Set if some of the files that are there are not read again.
+    /// Set if some of the existing files are not read again.
     unread: Option<Unread>,
-    /// Whether the other files are read again, for the keys that the corrected ones give up.
+    /// Whether the other files are read again, to restore keys that a corrected file no longer has.
     pub fills: bool,
-    /// The load times of such reads. Their rows overwrite no row that stays.
+    /// The load times of those extra reads. Their rows never overwrite a row that stays.
     pub filled_at: HashSet<LoadTime>,
-    /// Set if all files are read in place of the table's rows.
+    /// Set if all files are read again to replace the table's rows. Holds the error to give if that is not allowed.
     reload: Option<Error>,
     doubt: Option<Error>,
 }
 
 impl Corrections {
-    /// None if no row has to be taken back. It changes the status of each further file that has to be read again.
+    /// None if no rows must be withdrawn. Updates the status of each other file that must be read again.
     pub fn plan(run: &Run<'_>, statuses: &mut [Result<FileStatus>], retired: Retired) -> Result<Option<Self>> {
         let (table, entries) = (run.table, &run.loaded_files.entries);
         let edited = recognise::known(statuses).filter(|(_, change)| *change == Change::Other);
@@ -55,7 +55,7 @@ impl Corrections {
             _ if run.options.changed_files.is_some() => None,
             (Some(part), _) => Some(doubt(format!("{part} is gone, and its folder has new parts"))),
             (None, Some(entry)) => Some(doubt(format!("{} had gone, and is back with other content", entry.path))),
-            // Whoever has loaded it may have added each version's rows to the table.
+            // The earlier release or tool may have appended the rows of every version of the file.
             (None, None) => untraced.filter(|_| table.mode.appends()).map(|entry| {
                 doubt(format!("{} has changed since an earlier release or another tool loaded it", entry.path))
             }),
@@ -77,7 +77,8 @@ impl Corrections {
             }
         }
         let records_before = entries.iter().map(|entry| entry.records).sum();
-        // One corrected file may take a key that another gives up, and a hard delete leaves no row to outrank a key.
+        // A corrected file may gain a key that another one loses, and a hard delete leaves no row to outrank an older
+        // one.
         let always_matters = changed.len() > 1 || (table.deleted_field.is_some() && table.deletes == Deletes::Hard);
         Ok(Some(Self {
             retired: retired.entries,

@@ -92,7 +92,7 @@ fn are_known(files: &[StoredFile], earlier: &LoadedFiles) -> bool {
         || files.first().is_some_and(|file| earlier.entries.iter().any(|entry| has_moved(file, entry)))
 }
 
-/// A writer that has crashed ends its pipe just as one that is done.
+/// A pipe cannot show that it is complete: a writer that crashes closes it just as one that finishes.
 fn doubt_of_pipes(files: &[StoredFile], table: &Table) -> Option<Doubt> {
     let is_said = |key: &str, word: &str| table.settings.get(key).is_some_and(|said| said == word);
     let pipe =

@@ -91,7 +91,7 @@ enum Family {
     Text,
 }
 
-/// The first bytes count for more than the name.
+/// The file's first bytes take precedence over its name.
 fn family(magic: &[u8], named: Option<Format>) -> Result<Family> {
     let refuse = |what: &str, hint: &str| Err(Error::data(format!("this is {what}")).hint(hint));
     match magic {

@@ -42,7 +42,7 @@ pub struct Run<'a> {
 }
 
 enum Step {
-    /// The file of this entry is read again, for the keys that a corrected one gives up.
+    /// Read this entry's file again, to restore keys that a corrected file no longer has.
     Fill(usize),
     Read(Result<FileStatus>),
 }
@@ -59,7 +59,7 @@ fn steps(files: &[StoredFile], statuses: Vec<Result<FileStatus>>, fills: bool) -
 }
 
 impl Run<'_> {
-    /// Says whether all files are whole, and none is cut off.
+    /// Reads the files, and returns whether none of them was cut off.
     pub fn read(&mut self, files: &[StoredFile], searched: &Searched) -> Result<bool> {
         let mut statuses = recognise::files(self, files);
         self.note_changes(files, &mut statuses);
@@ -104,12 +104,12 @@ impl Run<'_> {
         Ok(are_whole)
     }
 
-    /// Gives all records, and then the file's entry and the place of a record that is cut off.
+    /// Loads all records. Returns the file's entry, and the place of its last record if that is cut off.
     pub fn load_file(&mut self, file: &StoredFile) -> Result<(Entry, Option<String>)> {
         self.load_sampled(file, None, None)
     }
 
-    /// Leaves out the records of `grown`.
+    /// `grown` is the earlier entry of a file that has grown, whose records are skipped.
     fn load_sampled(
         &mut self,
         file: &StoredFile,
@@ -146,7 +146,7 @@ impl Run<'_> {
         Ok((entry, cut_at))
     }
 
-    /// Loads what is new in the file, and notes that in the list of loaded files. Says whether the file is whole.
+    /// Loads what is new in the file, and notes that in the list of loaded files. Returns whether the file is whole.
     fn read_file(&mut self, file: &StoredFile, status: &FileStatus, corrects: bool) -> Result<bool> {
         let (earlier, grown) = match *status {
             FileStatus::Known(at, Change::Grown) => (Some(at), Some(self.loaded_files.entries[at].clone())),
@@ -191,8 +191,8 @@ impl Run<'_> {
         Ok(cut_at.is_none())
     }
 
-    /// For a file that somebody has written to during the read. If that has only added to it, what was read is true, but
-    /// may be the start of a new version.
+    /// Checks a file that was written to during the read. If it only grew, the records read are valid but may be
+    /// incomplete.
     fn check_written(&mut self, file: &StoredFile, read: &Entry) -> Result<()> {
         let mut content = Content::open(file, self.options.compression, self.output.stop())?;
         if !read.read_start(&mut content).unwrap_or(false) {
@@ -207,7 +207,7 @@ impl Run<'_> {
     }
 }
 
-/// It is not tried again at once, since the file may then be half written and look whole.
+/// Not a transient error: on an immediate retry, the file could be half written and still look whole.
 fn rewritten(file: &StoredFile) -> Error {
     Error::conflict(format!("{} was rewritten while it was being read", file.shown)).hint(WAIT)
 }

@@ -1,4 +1,5 @@
-//! Which files have been loaded, and how a file differs from when it was. The position is a stored format.
+//! Which files have been loaded, and how a file differs from when it was. The position is stored in the destination, so
+//! its format must stay readable.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{BufReader, BufWriter};
@@ -27,13 +28,13 @@ pub struct Entry {
     pub size: u64,
     pub sha256: String,
     pub records: u64,
-    /// The load times of its rows. None if some of those are not known.
+    /// The load times of the file's rows. Empty if any of them is unknown.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub loaded_at: Vec<LoadTime>,
-    /// Those of them that are of records which it has gained later. Only a merged table needs them.
+    /// The load times of records that were added to the file later. Only a merged table needs them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub grown_at: Vec<LoadTime>,
-    /// The first load time of its first version, once it has been corrected.
+    /// For a corrected file: the first load time of its original version.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub arrived_at: Option<LoadTime>,
     /// While the file has this stamp, it has this content.
@@ -57,7 +58,7 @@ pub struct Entry {
     /// The sheet that was read, in lower case. Each sheet of a workbook has an entry of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sheet: Option<String>,
-    /// No option named that sheet.
+    /// The sheet was the default one, rather than named by an option.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub default_sheet: bool,
     /// The `records` option. Each array of a JSON file has an entry of its own.
@@ -69,13 +70,14 @@ pub struct Entry {
 pub enum Change {
     None,
     Grown,
-    /// It has no content now, which counts for nothing.
+    /// The file is now empty, which is ignored.
     Emptied,
     Other,
 }
 
 impl Entry {
-    /// It has only the file's paths and stamp. A file that another tool has loaded gets one, and is loaded whole once it changes.
+    /// An entry with only paths and a stamp, for a file that another tool loaded. The file is loaded whole once it
+    /// changes.
     pub fn unread(file: &StoredFile) -> Self {
         Self { path: file.shown.clone(), absolute: file.absolute(), stamp: file.stamp.clone(), ..Self::default() }
     }

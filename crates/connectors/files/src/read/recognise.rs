@@ -20,7 +20,7 @@ pub enum FileStatus {
     New,
     /// New, but equal to the loaded file at this path.
     CopyOf(String),
-    /// Its entry, and how it differs from that.
+    /// The index of the file's entry, and how the file differs from it.
     Known(usize, Change),
 }
 
@@ -41,8 +41,8 @@ struct ContentIndex {
     by_size: BTreeMap<(u64, String), HashMap<String, Vec<usize>>>,
 }
 
-/// Each file's status. The entries get the paths that their files have now. A file's error is kept for its turn, so
-/// that the files before it are loaded.
+/// Returns each file's status, and updates the entries' paths. An error is kept as that file's status, so that the
+/// files before it are still loaded.
 pub fn files(run: &mut Run<'_>, files: &[StoredFile]) -> Vec<Result<FileStatus>> {
     let Run { loaded_files: LoadedFiles { entries, .. }, options, output, notes, .. } = run;
     if entries.is_empty() {
@@ -52,7 +52,7 @@ pub fn files(run: &mut Run<'_>, files: &[StoredFile]) -> Vec<Result<FileStatus>>
     let mut statuses = matcher.by_path(files);
     let displaced = matcher.by_content(files, &mut statuses);
 
-    // What a moved file has overwritten, and is found nowhere else, is forgotten: a path has one entry.
+    // Forget the entries whose files a moved file has overwritten, since a path has only one entry.
     position::forget(entries, &displaced);
     for status in &mut statuses {
         if let Ok(FileStatus::Known(at, _)) = status {
@@ -101,7 +101,7 @@ impl Matcher<'_> {
     fn choose(&self, candidates: Option<&Vec<usize>>, file: &StoredFile) -> Option<usize> {
         let mut candidates = candidates?.iter().rev().copied();
         candidates.clone().find(|at| self.is_same_part(*at, file)).or_else(|| {
-            // A sheet that used to be named may be the one that is taken anyway.
+            // A sheet that an option used to name may also be the default sheet.
             candidates.clone().find(|at| file.sheet.is_none() && self.entries[*at].sheet.is_some())?;
             let sheet = sheet_key(&contents_of(file, self.options, self.stop).ok()?.first?);
             candidates.find(|at| self.entries[*at].sheet.as_ref() == Some(&sheet))
@@ -131,7 +131,7 @@ impl Matcher<'_> {
             // In a copy of the project, the original keeps its own entry.
             let is_elsewhere = found.is_none() && !matches!(file.look_at(&self.entries[at].absolute), AtPath::Nothing);
             if is_elsewhere || !taken.insert(at) {
-                // A namesake with other content is no correction of that file.
+                // A different file with the same name is new, not a correction.
                 if self.compare(at, file)? == Change::Other {
                     return Ok(FileStatus::New);
                 }
@@ -148,8 +148,8 @@ impl Matcher<'_> {
         files.iter().map(status_of).collect()
     }
 
-    /// Looks for the files that are new or have changed among the other entries. Gives, in order, the entries that
-    /// have lost their path to a moved file.
+    /// Matches new and changed files to other entries by content. Returns, in order, the entries that lost their path
+    /// to a moved file.
     fn by_content(&mut self, files: &[StoredFile], statuses: &mut [Result<FileStatus>]) -> Vec<usize> {
         let mut contents = ContentIndex::default();
         for (at, entry) in self.entries.iter().enumerate().filter(|(_, entry)| entry.records > 0) {
@@ -181,7 +181,7 @@ impl Matcher<'_> {
                 }
                 Ok(found) if own.is_none() => *status = Ok(found),
                 Err(error) if error.class != Class::Data => *status = Err(error),
-                // Loading the file reports a fault in its data, with the line.
+                // Ignore a data error here: loading the file reports it, with its line.
                 _ => {}
             }
         }
@@ -204,7 +204,7 @@ impl Matcher<'_> {
             }
             beginnings.extend(hashes.get(&content.sha256_with(closer.as_bytes())).into_iter().flatten());
         }
-        // A partition's folders are part of its rows.
+        // Partition folders add columns to the rows, so they must match too.
         let is_alike = |at: usize| {
             self.is_same_part(at, file) && partitions::fields(&self.entries[at].path) == partitions::fields(&file.shown)
         };
@@ -212,7 +212,7 @@ impl Matcher<'_> {
         for at in beginnings.into_iter().rev().filter(|at| is_alike(*at) && self.has_left(*at, file)) {
             match self.compare(at, file)? {
                 Change::Other => {}
-                // Nobody writes to a file that is gone, so this one only starts like it.
+                // A file already known to be gone cannot have grown, so this one merely starts the same way.
                 Change::Grown if self.entries[at].is_gone => {}
                 change => return Ok(FileStatus::Known(at, change)),
             }

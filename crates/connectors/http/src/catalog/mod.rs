@@ -23,7 +23,7 @@ pub struct Endpoint {
     pub paginate: Paginate,
     pub format: Option<TimeFormat>,
     pub window: Option<Window>,
-    /// The placeholders that its requests have.
+    /// The placeholders that the table's requests use.
     names: BTreeSet<String>,
 }
 
@@ -199,7 +199,7 @@ impl Endpoint {
         }
     }
 
-    /// CSV has nothing but its records.
+    /// Refuses paging by a field of the response, since CSV has nothing but its records.
     pub fn check_paging_of_csv(&self) -> Result<()> {
         let Paginate { style, header, last_record, total, .. } = &self.paginate;
         let is_in_body = matches!(style, Style::NextUrl | Style::Cursor) && header.is_none() && last_record.is_none();
@@ -236,7 +236,7 @@ impl Endpoint {
         }
     }
 
-    /// Whether it is requested only for the parent's records that have changed.
+    /// Whether this child table is requested only for the parent's changed records.
     pub fn follows_parents_cursor(&self) -> bool {
         self.table.extract == Extract::Incremental && self.table.cursor.is_empty()
     }
@@ -254,7 +254,7 @@ impl Endpoint {
         self.options.start.as_deref().filter(|_| !self.table.cursor.is_empty())
     }
 
-    /// The key's values, but for those that name a parent or a window.
+    /// The key's values, without the fields that link to a parent or a window.
     pub fn own_key(&self, record: &str) -> Option<Vec<String>> {
         let own = self.table.key.iter().filter(|field| !field.starts_with("_parent_") && *field != START_FIELD);
         own.map(|field| Scalar::in_record(record, field).map(|part| part.text))
@@ -303,7 +303,7 @@ impl Endpoint {
         Ok(Some(Values(self.parent_names().map(value).collect::<Result<_>>()?)))
     }
 
-    /// A URL from the server has all its parameters already.
+    /// Builds a request. A `given` URL comes from the server, and already has all its parameters.
     pub fn request(&self, base: &Url, values: &Values, given: Option<&Url>, token: Option<&Scalar>) -> Result<Request> {
         let EndpointOptions { method, headers, body, .. } = &self.options;
         let mut request =

@@ -1,5 +1,6 @@
-//! What chooses a table's records, so that the engine notices a change. Whatever changes for other reasons is left out:
-//! secrets, the size of a page, and for an incremental read a time from the environment, which a scheduler sets for each run.
+//! A fingerprint of the settings that select a table's records, so that the engine notices a change. Whatever changes
+//! for other reasons is left out: secrets, the size of a page, and for an incremental read a time from the environment,
+//! which a scheduler sets for each run.
 
 use alluvion_core::{Extract, Result};
 use alluvion_http_client::Url;
@@ -11,7 +12,7 @@ use serde_json::{Value, json};
 use super::{Endpoint, is_secret_name};
 use crate::HttpSource;
 
-/// How the names of secrets end, and those of values that only mark a request.
+/// Suffixes of the names of secrets, and of values that only label a request.
 const INCIDENTAL: &str = "token secret password passwd signature auth authorization cookie jwt session sessionid apikey \
                           accesskey appkey consumerkey subscriptionkey nonce requestid correlationid traceid useragent";
 /// The parameters that set the size of a page.
@@ -29,7 +30,7 @@ fn is_incidental(name: &str) -> bool {
 }
 
 fn is_time(variable: &str, value: &str) -> bool {
-    // From 2001 to 2033, in seconds or milliseconds.
+    // A Unix time from 2001 to 2033, in seconds or milliseconds.
     let is_count = matches!(value.len(), 10 | 13) && value.starts_with('1') && value.parse::<u64>().is_ok();
     let is_time = is_count || value.parse::<Date>().is_ok() || CursorValue::new(value, None).time().is_some();
     is_time && !plain(variable).ends_with("id")
@@ -39,10 +40,10 @@ fn is_time(variable: &str, value: &str) -> bool {
 pub fn of_table(source: &HttpSource, table: &Endpoint) -> Result<String> {
     let (mut requests, mut next) = (Vec::new(), Some(table));
     while let Some(endpoint) = next {
-        // A bookmark notices an earlier `start` by itself, and a later one takes no rows away.
+        // A bookmark notices an earlier `start` by itself, and a later `start` removes no rows.
         let start = endpoint.options.start.as_ref().filter(|_| table.table.extract != Extract::Incremental);
         requests.push(json!([of_request(&source.client.base, endpoint), stable_part(&json!(start), endpoint)]));
-        // These decide which window a record is said to be of.
+        // These settings determine each record's `_window_start`.
         if endpoint.window.as_ref().is_some_and(|window| window.adds_start) {
             requests.push(stable_part(&json!([endpoint.options.start, endpoint.options.window]), endpoint));
         }

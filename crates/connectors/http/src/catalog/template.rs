@@ -27,7 +27,7 @@ pub fn link_field(placeholder: &str) -> String {
     format!("_{}", placeholder.replace('.', "_").replace("__", "_"))
 }
 
-/// By the placeholders' names. Text with a placeholder that has no value comes out as none.
+/// Placeholder values by name. Filling a text whose placeholder has no value gives None.
 #[derive(Debug, Clone, Default)]
 pub struct Values(pub Vec<(String, Scalar)>);
 
@@ -41,7 +41,7 @@ impl Values {
         self.0.iter().map(|(name, value)| (link_field(name), value.clone())).collect()
     }
 
-    /// The same as one text, which names the parent's list.
+    /// The link fields as one text, which identifies the parent's list.
     pub fn links(&self) -> String {
         members(&self.link_fields())
     }
@@ -67,7 +67,7 @@ impl Values {
         self.fill_with(text, |value| utf8_percent_encode(value, CONTROLS).to_string())
     }
 
-    /// A string that is just a placeholder takes its value's type. A member that comes out as none is left out.
+    /// A string that is just a placeholder takes its value's type. A member whose placeholder has no value is left out.
     pub fn in_json(&self, json: &Value) -> Option<Value> {
         match json {
             Value::String(text) => match placeholders(text).next().filter(|(span, _)| span.len() == text.len()) {

@@ -24,16 +24,16 @@ const MOST_WINDOWS: i64 = 10_000;
 const MOST_IDLE_WINDOWS: i64 = 100;
 
 pub struct Window {
-    /// The first window's.
+    /// The start of the first window.
     pub start: Timestamp,
     length: i64,
-    /// The least time that the format can tell apart.
+    /// The smallest time step that the format can express.
     unit: i64,
     format: TimeFormat,
     /// How long after its time a record may still appear.
     delay: i64,
     lookback: i64,
-    /// Its records get [`START_FIELD`]. Its windows then always lie in the same places, whole lengths from `start`.
+    /// Records get [`START_FIELD`]. The windows are then fixed, at whole multiples of their length from `start`.
     pub adds_start: bool,
     /// Its requests have `{window.end}`, which the API may or may not include.
     pub may_overlap: bool,
@@ -44,7 +44,7 @@ pub fn shifted(time: Timestamp, millis: i64) -> Timestamp {
     Timestamp::from_millisecond(time.as_millisecond().saturating_add(millis)).unwrap_or(limit)
 }
 
-/// The last of the times that lie whole steps from the origin.
+/// Rounds down to a whole number of steps from `origin`.
 fn round_down(time: Timestamp, origin: Timestamp, step: i64) -> Timestamp {
     shifted(time, -(time.as_millisecond() - origin.as_millisecond()).rem_euclid(step))
 }
@@ -73,7 +73,7 @@ fn format_like(start: &str, length: i64) -> TimeFormat {
     }))
 }
 
-/// A report that could not sweep a window would keep the rows that the API has withdrawn.
+/// Refuses a config under which a window cannot be swept, so that rows the API has withdrawn would stay.
 fn check_sweep(table: &Table) -> Result<()> {
     let harm = "rows that the API has withdrawn would stay";
     if table.hides(START_FIELD) {
@@ -148,7 +148,7 @@ impl Window {
         };
         let wait = COMMIT_WAIT_SECONDS * 1000;
         let delay = match unit {
-            // Where the API is, a day may end a day later than in UTC.
+            // In the API's time zone, a day may end up to a day later than in UTC.
             DAY => lookback.max(wait + DAY),
             _ if lacks_zone(&format) => lookback.max(wait) + MOST_BEHIND,
             _ => lookback.max(wait),
@@ -200,7 +200,7 @@ impl Window {
         spell(time, &self.format)
     }
 
-    /// The nearest time that can be spelled.
+    /// Rounds down to a time that the format can express.
     pub fn round_down(&self, time: Timestamp) -> Timestamp {
         round_down(time, Timestamp::UNIX_EPOCH, self.unit)
     }
@@ -224,8 +224,8 @@ impl Window {
         self.start_for(shifted(read_at, -self.delay))
     }
 
-    /// The same, given the greatest cursor so far. The API may be behind the clock, so only a record shows how far it has come.
-    /// An idle one is not waited for without end, or each run would read more empty windows.
+    /// Like [`Self::start_after`], but limited by the greatest cursor so far: the API may lag behind the clock, and
+    /// only a record shows how far it has come. The lag is capped, or an idle API would cost ever more empty windows.
     pub fn bookmark(&self, read_at: Timestamp, high: Option<Timestamp>) -> Timestamp {
         let latest = self.start_after(read_at);
         if self.adds_start {
@@ -250,7 +250,7 @@ impl Window {
         Scalar { text: self.spell(time), is_string: matches!(self.format, TimeFormat::Pattern(_)) }
     }
 
-    /// The start is added for each query, since a cap on results moves it.
+    /// Adds the window's end to the values. The start is added for each query, since a cap on results moves it.
     pub fn values_until(&self, end: Timestamp, mut values: Values) -> Values {
         let ends = [(WINDOW_END, end), (WINDOW_LAST, shifted(end, -self.unit))];
         values.0.extend(ends.map(|(name, time)| (name.to_owned(), self.value(time))));

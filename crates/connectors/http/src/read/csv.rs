@@ -19,25 +19,26 @@ use crate::catalog::Endpoint;
 use crate::config::Format;
 use crate::record::{Content, Record, Rows};
 
-/// Where a position has the [`Findings`].
+/// The keys under which a position stores the [`Findings`].
 pub const KEYS: [&str; 2] = [EVIDENCE_KEY, HEADER];
 const EVIDENCE_KEY: &str = "readings";
 const HEADER: &str = "header";
-/// If only a later row can show how a column is written, a body is read twice. A larger one is asked for again to do that.
+/// The largest body kept in memory. A body is read twice if only a later row shows a column's format, and a larger one
+/// is requested again for that.
 const MOST_HELD: usize = 16 << 20;
 
 /// What a table's responses have shown, beside their records.
 #[derive(Default)]
 pub struct Findings {
     evidence: TableEvidence,
-    /// That of the last response.
+    /// The last response's header.
     header: Vec<String>,
     /// The columns that a response has left as text, each with what was known of its spelling then.
     doubts: BTreeMap<String, Option<Value>>,
-    /// It is too late to read the responses in another way.
+    /// The read can no longer start over with a different reading of the columns.
     is_final: bool,
     notes: Notes,
-    /// That of a response without rows, whose columns are still to be made.
+    /// The header of a response without rows, whose columns must still be created.
     bare_header: Option<Block>,
 }
 
@@ -76,7 +77,7 @@ impl Findings {
     }
 }
 
-/// Gives the rows of the page with this number. False if its body is empty.
+/// Passes the page's rows to `take`. False if the body is empty.
 pub fn read(
     walk: &Walk<'_>,
     request: &Request,
@@ -204,7 +205,7 @@ impl<'s> RowSink<'s> for Sink<'s> {
     }
 
     fn reject(&mut self, record: Rejected, hint: &str) -> Result<()> {
-        // Whatever `on_error` says, the records after it must not count as read.
+        // A cut-off response fails whatever `on_error` says, or its missing records would count as read.
         if self.is_unfinished {
             return Err(Error::data(record.reason).hint(format!("{hint}; {CUT_OFF}")).within(record.place));
         }
@@ -226,7 +227,8 @@ impl<'s> RowSink<'s> for Sink<'s> {
     }
 }
 
-/// Each in quotes, with its column. The config may name "Order ID" as `order_id`.
+/// The header's names as JSON strings, with their column indexes. Includes snake-case forms, since the config may name
+/// "Order ID" as `order_id`.
 fn member_names(header: &[String]) -> Vec<(String, usize)> {
     let plain = header.iter().map(|name| Naming::Snake.apply(name)).zip(0..).filter(|(name, _)| !header.contains(name));
     plain.chain(header.iter().cloned().zip(0..)).map(|(name, column)| (Value::from(name).to_string(), column)).collect()

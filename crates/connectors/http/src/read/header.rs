@@ -41,7 +41,7 @@ impl Header<'_> {
             let error = Error::data(format!("the response has no column `{field}`: its header is {}", self.excerpt()));
             return Err(error.hint(format!("{HINT}; else check `key`, `cursor` and `delimiter`")));
         }
-        // Columns without a header are named by their places, so the first is always shared.
+        // Without a header, columns are named by position, so the first name always matches the earlier responses.
         let is_lone_cell = endpoint.options.grid.header == Some(false) && self.names.len() == 1 && earlier.len() > 1;
         if is_lone_cell || !(earlier.is_empty() || earlier.iter().any(|name| self.has(name))) {
             let error = Error::data(format!("the response lacks the earlier ones' columns: it has {}", self.excerpt()));

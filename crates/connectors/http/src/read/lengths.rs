@@ -1,5 +1,5 @@
-//! An API may cut a list off without any sign. So a list without `paginate` that has a usual page size is believed only if
-//! it has been longer.
+//! An API may cut a list off without any sign. So a list without `paginate` that has a usual page size is trusted only
+//! if it has been longer before.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -26,7 +26,7 @@ struct Longest {
     whole: u64,
 }
 
-/// None if the position has nothing but what reads have learnt, as that of a full read has.
+/// The position if it has a bookmark. None if it holds only list lengths and CSV findings, as after a full read.
 pub fn bookmark_in(position: &Position) -> Option<&Position> {
     Some(position).filter(|position| {
         position.as_object().is_none_or(|all| all.keys().any(|key| key != KEY && !csv::KEYS.contains(&key.as_str())))
@@ -40,7 +40,7 @@ impl Lengths {
         most.in_doubt = length.max(most.in_doubt);
     }
 
-    /// For a list that is known not to be cut off. It vouches for shorter ones.
+    /// Records the length of a list that is known to be complete, which vouches for shorter ones.
     pub fn note_whole(&self, endpoint: &Endpoint, length: u64) {
         let mut lengths = locked(&self.0);
         let most = lengths.entry(endpoint.table.source.name.clone()).or_default();
@@ -58,7 +58,7 @@ impl Lengths {
         earlier: Option<&Position>,
         position: &mut Option<Position>,
     ) -> Result<()> {
-        // To lose these can only make a read more careful.
+        // Ignoring unreadable lengths is safe: it only makes the check stricter.
         let earlier = earlier.and_then(|earlier| BTreeMap::<String, u64>::deserialize(&earlier[KEY]).ok());
         let (earlier, mut longest) = (earlier.unwrap_or_default(), BTreeMap::new());
         for (name, Longest { in_doubt: length, whole }) in locked(&self.0).clone() {

@@ -34,7 +34,7 @@ pub struct Lists<'r> {
     pub lengths: Lengths,
     pub findings: Mutex<Findings>,
     pub is_preview: bool,
-    /// Those of a `cursor_owner` with windows, which needs them for each round.
+    /// The parents of a `cursor_owner` with windows, cached because each round needs them.
     pub parents: OnceLock<Vec<Values>>,
     /// Whether `cursor_owner` has a cursor and has given any record, and whether any had a value for it.
     pub has_records: AtomicBool,
@@ -52,7 +52,7 @@ impl Lists<'_> {
 
     /// The records of one list: for a child, that of the parent with these values.
     fn list(&self, endpoint: &Endpoint, values: &Values, stop: &Stop, take: Take<'_>) -> Result<Ending> {
-        // What a parent's responses show is its own table's to tell.
+        // Findings about a parent's responses are discarded, since the parent's own read reports them.
         let (of_parent, links) = (Mutex::default(), values.link_fields());
         let findings = if endpoint.table.source.name == self.table.source.name { &self.findings } else { &of_parent };
         let Self { source, lengths, is_preview, .. } = self;
@@ -69,7 +69,7 @@ impl Lists<'_> {
                         .and_then(|()| bounds.contain(&cursor))
                         .map(|is_in| is_in.then_some(record))
                         .transpose(),
-                    // A bad record may be in the range, for all that is known.
+                    // Keep a bad record, since it may be in the range.
                     None => matches!(record.content, Content::Bad(_)).then_some(Ok(record)),
                 };
                 records = records.into_iter().filter_map(inside).collect::<Result<_>>()?;
@@ -95,7 +95,7 @@ impl Lists<'_> {
             (walk.endpoint, values.link_fields(), self.table.extract == Extract::Incremental);
         // Whether records below the floor are left out. Otherwise the API has chosen them, and may know better.
         let is_exact = !self.table.replay_is_safe() || !endpoint.sends_cursor();
-        // Otherwise these are parents, and the cursor is there to spare the requests for their children.
+        // If false, these are parent records, and the cursor only saves requests for their children.
         let is_own = endpoint.table.source.name == self.table.source.name;
         // The whole list has come anyway, and a merge can take any of it again.
         let takes_all = is_own && self.table.replay_is_safe() && !endpoint.sends_cursor();
@@ -154,7 +154,7 @@ impl Lists<'_> {
         Ok(ending)
     }
 
-    /// One thread lists the parents, several request their children, and this one hands those on.
+    /// One thread lists the parents, several request their children, and this one passes the children to `take`.
     fn children(&self, child: &Endpoint, parent: &Endpoint, stop: &Stop, take: Take<'_>) -> Result<Ending> {
         enum Message {
             Records(Vec<Record>, Timestamp),
@@ -199,7 +199,7 @@ fn check_order(cursor: &CursorValue) -> Result<()> {
     cursor.check_order().map_err(|error| error.hint("set `cursor_format` to its pattern, such as \"%m/%d/%Y\""))
 }
 
-/// All its records from `start` on, whatever has been read before.
+/// All of a list's records from `start` on, ignoring any bookmark.
 fn whole_list(walk: &Walk<'_>, values: &Values, take: Take<'_>) -> Result<Ending> {
     let endpoint = walk.endpoint;
     let Some(window) = &endpoint.window else {

@@ -45,7 +45,7 @@ pub fn run(
     }
 }
 
-/// It has to be made once more if a later response has shown how to read the cells of an earlier one.
+/// One attempt at the read. It must be repeated if a later response shows how to read the cells of an earlier one.
 fn attempt(
     source: &HttpSource,
     table: &Table,
@@ -128,8 +128,8 @@ fn progress<'r>(
     }
 }
 
-/// Gives all records to the engine, and says whether that has committed some of their windows. None if the read
-/// has to start over.
+/// Gives all records to the engine, and returns whether some windows were committed on the way. None if the read has to
+/// start over.
 fn load(
     lists: &Lists<'_>,
     endpoint: &Endpoint,
@@ -166,7 +166,7 @@ fn load(
             windows.range_to_sweep().into_iter().for_each(|range| output.sweep_range(range));
             return Ok(Some((ending, has_committed)));
         }
-        // A window that may have been cut off waits for a longer one, which shows that it was not.
+        // Do not commit a window that may have been cut off, until a longer one shows that it was not.
         let mut learnt = None;
         if windows.may_commit() && lists.lengths.check(lists.source, earlier, &mut learnt).is_ok() {
             windows.range_to_sweep().into_iter().for_each(|range| output.sweep_range(range));

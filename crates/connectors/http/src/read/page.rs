@@ -14,7 +14,7 @@ use crate::record::Record;
 const HELD_BYTES: usize = 4 << 20;
 
 pub struct Page {
-    /// It has a status that stands for no records, or is CSV without even a header.
+    /// The response has a status that means "no records", or is CSV without even a header.
     pub is_blank: bool,
     pub url: Url,
     pub count: u64,
@@ -24,7 +24,7 @@ pub struct Page {
     /// The response without its records.
     pub rest: Value,
     pub next_link: Option<String>,
-    /// As text, by their names in lower case.
+    /// The response's headers, by lower-case name.
     pub headers: Map<String, Value>,
 }
 

@@ -1,4 +1,5 @@
-//! What a page says of the next one. Only the API's own word ends a list, or a page without records: never a short one.
+//! What a page says of the next one. A list ends when the API says so or a page is empty, never because a page is
+//! short.
 
 use alluvion_core::{Error, Result};
 use alluvion_http_client::{Url, is_http};
@@ -75,7 +76,7 @@ impl Paginate {
         let text = value.to_string();
         match Scalar::of(value) {
             _ if matches!(text.as_str(), "null" | "false" | "\"\"" | "[]" | "{}") => Ok(None),
-            // A header has no other way to be null.
+            // A header can express null only as this text.
             _ if self.header.is_some() && value == "null" => Ok(None),
             None if self.body_field.is_some() => Ok(Some(Scalar { text, is_string: false })),
             None => Err(Error::data(format!("the response has an object or an array at `{}`", self.path()))

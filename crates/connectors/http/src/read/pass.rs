@@ -16,7 +16,7 @@ use crate::catalog::template::Values;
 use crate::config::Style;
 use crate::record::Record;
 
-/// Of a longer list, only so many keys are remembered.
+/// The most keys remembered of one list.
 pub const MOST_KEYS: usize = 3_000_000;
 /// The limit on empty pages in a row. An API that filters after it has paged gives some.
 const MOST_EMPTY_PAGES: u32 = 100;
@@ -25,7 +25,7 @@ const MOST_EMPTY_PAGES: u32 = 100;
 #[derive(Default)]
 pub struct Given {
     hasher: RandomState,
-    /// By the hash of a key, or of a record without one: that of the content, and the number of the last page that had it.
+    /// Maps the hash of a key, or of a keyless record, to the hash of the content and the last page that had it.
     records: HashMap<u64, (u32, u32)>,
     pages: u32,
     has_unknown: bool,
@@ -57,7 +57,8 @@ impl Given {
     }
 }
 
-/// Looks for a record that no earlier pass has had, between two that one has. New records come at either end.
+/// A state machine that looks for an unseen record between two that an earlier pass had. That one was missed, since new
+/// records arrive at either end.
 #[derive(Default, Clone, Copy, PartialEq, Eq)]
 enum Gap {
     #[default]
@@ -93,11 +94,11 @@ pub struct Pass {
     first_page: u32,
     digests: HashSet<u64>,
     empty_pages: u32,
-    /// The record with which the next page has to start. By offset, each page overlaps the one before by that.
+    /// The record with which the next page must start. When paging by offset, pages overlap by this one record.
     joint: Option<u64>,
     has_overlapped: bool,
     repeats: u64,
-    /// Records without a key have come twice, as they rightly may.
+    /// Identical records without a key were seen, which may be legitimate.
     has_equal_records: bool,
     gap: Gap,
     has_shifted: bool,
@@ -111,7 +112,7 @@ impl Pass {
         self.is_positional && (self.has_shifted || self.repeats > 0)
     }
 
-    /// Only a delete could have made it miss or repeat a record.
+    /// Whether only a delete could have made this pass miss or repeat a record.
     pub fn is_steady(&self) -> bool {
         !self.shows_movement() && !self.has_equal_records
     }
@@ -268,10 +269,10 @@ impl Pass {
         if let Some(place) = place.filter(|_| total.or(self.total).is_none() && page.count > 0) {
             return Err(Error::data(format!("the response has no count at `{place}`")).hint(CHECK));
         }
-        // Past the end, some give a total of 0.
+        // Some APIs report a total of 0 past the last page.
         if let Some(total) = total.filter(|total| *total > 0 || number == 1) {
             self.has_shifted |= self.total.is_some_and(|earlier| total < earlier);
-            // Records that are added meanwhile may rightly be passed by.
+            // Use the least total, since records added during the read may legitimately be missed.
             self.least_total = Some(self.least_total.map_or(total, |least| least.min(total)));
             self.total = Some(total);
         }

@@ -14,7 +14,7 @@ use crate::config::{EndpointOptions, Format};
 
 type Take<'t> = &'t mut dyn FnMut(String) -> Result<()>;
 
-/// Gives the response without its records.
+/// Passes the records to `take`, and returns the rest of the response.
 pub fn split(reply: &mut Reply, format: Format, options: &EndpointOptions, take: Take<'_>) -> Result<Value> {
     let is_lines = format == Format::Jsonl;
     if is_lines && reply.fill_buf()?.is_empty() {
@@ -85,7 +85,7 @@ struct Search<'t> {
     is_single: bool,
     is_found: bool,
     has_records: bool,
-    /// What a single record says, if it has little else than an error.
+    /// The error text of a single record that holds little but an error.
     lone_failure: Option<String>,
     /// The error that has ended the parse, if it is not the parser's own.
     failure: Option<Error>,
@@ -99,7 +99,7 @@ impl Search<'_> {
     }
 }
 
-/// A value from which this much of the path is left.
+/// A position in the response, with the part of the records' path that is left to follow.
 struct At<'s, 't> {
     path: &'s str,
     search: &'s mut Search<'t>,

@@ -1,4 +1,4 @@
-//! Notices a key that comes from two parents, of whose records the table could keep only one.
+//! Detects a key that occurs under two parents, since the table could keep only one of those records.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
@@ -17,7 +17,7 @@ pub struct SharedKeys<'o> {
     /// Whether any of them is loaded. If not, equal records of two parents are one row.
     shows_links: bool,
     hasher: RandomState,
-    /// By the hash of a key: those of its links, and of its content where that counts.
+    /// Maps the hash of a key to the hashes of its links and, where that matters, of its content.
     of_key: HashMap<u64, (u32, u32)>,
 }
 

@@ -143,7 +143,7 @@ impl Member<'_> {
     }
 }
 
-/// What tells of more pages that the config does not follow; to follow "by".
+/// Describes a sign of more pages that the config does not follow. The text follows "by".
 pub fn of_more(endpoint: &Endpoint, page: &Page) -> Option<String> {
     let (paginate, has_config) = (&endpoint.paginate, endpoint.options.paginate.is_some());
     let is_answered = match paginate.style {
@@ -158,7 +158,7 @@ pub fn of_more(endpoint: &Endpoint, page: &Page) -> Option<String> {
         return Some("its `Link` header".to_owned());
     }
     let count = Some(page.count).filter(|count| *count > 0 && paginate.style != Style::LinkHeader);
-    // A config that names a way to the next page is doubted on a guess only if the page also seems full.
+    // If the config has `paginate`, a guessed sign counts only when the page also seems full.
     let may_guess = may_go_on(endpoint, page) && page.count > 0 && (!has_config || is_usual_size(page.count));
     let is_sign =
         |member: &Member<'_>| member.tells_of_more(count) || (may_guess && member.may_tell_of_more(page.count));
@@ -180,14 +180,15 @@ fn may_go_on(endpoint: &Endpoint, page: &Page) -> bool {
     endpoint.options.single_record != Some(true) && !has_member(page, |member| member.tells_of_end())
 }
 
-/// Whether nothing vouches for the length of its list. A total does, although beside a token it may be that of the page.
+/// Whether nothing confirms the list's length. A matching total does, although next to a token it may count only the
+/// page.
 pub fn is_in_doubt(endpoint: &Endpoint, page: &Page) -> bool {
     let is_equal_total =
         |member: &Member<'_>| is_among(&member.name, TOTAL_NAMES) && count_in(member.value) == Some(page.count);
     may_go_on(endpoint, page) && !has_member(page, is_equal_total)
 }
 
-/// The size of a page in the request or the response, if that is just what has come.
+/// Describes a page size in the request or the response that equals the number of records received.
 fn asked_size(endpoint: &Endpoint, page: &Page) -> Option<String> {
     let in_url = page.url.query_pairs().map(|(name, value)| (name.into_owned(), value.into_owned()));
     let in_body = endpoint.options.body.iter().flat_map(|body| members(body, ""));

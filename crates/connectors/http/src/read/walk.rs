@@ -1,6 +1,6 @@
-//! All records of one list. If that moves while it is read by offset or page number, records slip between the pages. The signs
-//! are a key that comes twice, a total that shrinks, and a page that does not join the one before. A delete may leave none,
-//! so such a list is read until the passes together are known to have had all.
+//! All records of one list. If the list changes while it is read by offset or page number, records slip between the
+//! pages. The signs are a key that comes twice, a total that shrinks, and a page that does not join the one before. A
+//! delete may leave none, so such a list is read until the passes together are known to have had all.
 
 use std::sync::Mutex;
 
@@ -18,7 +18,7 @@ use crate::record::Record;
 
 const MOST_PASSES: usize = 5;
 
-/// It gets records, and the server's time when they were asked for.
+/// Takes records, and the server's time when they were requested.
 pub type Take<'t> = &'t mut dyn FnMut(Vec<Record>, Timestamp) -> Result<()>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,7 +72,7 @@ impl Walk<'_> {
         }
     }
 
-    /// Gives the last pass.
+    /// Reads the list until no record can have been missed, and returns the last pass.
     fn passes(&self, values: &Values, given: &mut Given, take: Take<'_>) -> Result<Pass> {
         let (table, mut earlier) = (&self.endpoint.table, Vec::new());
         while earlier.len() < MOST_PASSES {

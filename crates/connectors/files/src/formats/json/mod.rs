@@ -1,4 +1,5 @@
-//! JSON and JSON Lines, split into records. The syntax around the records is checked here, and theirs by the engine.
+//! JSON and JSON Lines, split into records. The syntax around the records is checked here, and the records' own syntax
+//! by the engine.
 
 mod scanner;
 mod shape;

@@ -125,7 +125,7 @@ impl<'a, 's, 't> Scanner<'a, 's, 't> {
         Ok(self.start.take().map(|start| &self.buffer[start..self.at]))
     }
 
-    /// Calls `scan` until it finds the record's end. Says whether it did, and where the record is if it was kept.
+    /// Calls `scan` until it finds the record's end. Returns whether it did, and where the record is if it was kept.
     fn record(
         &mut self,
         mut scan: impl FnMut(&mut Self) -> bool,
@@ -158,7 +158,7 @@ impl<'a, 's, 't> Scanner<'a, 's, 't> {
         Ok((has_ended, Some(start..self.at)))
     }
 
-    /// Moves to the value's end and says so, or else to the buffer's.
+    /// Advances to the value's end and returns true, or to the buffer's end and returns false.
     fn scan_value(&mut self, nesting: &mut Nesting) -> bool {
         while let Some(&byte) = self.buffer.get(self.at) {
             if nesting.in_string && !nesting.escaped {
@@ -220,7 +220,7 @@ impl<'a, 's, 't> Scanner<'a, 's, 't> {
         Ok(())
     }
 
-    /// An error at the current line, unless a record before it gives one first.
+    /// Makes an error at the current line. The pending records are flushed first, and an error among them wins.
     pub fn fault(&mut self, message: &str, hint: &str) -> Error {
         self.flush().err().unwrap_or_else(|| self.sink.fault(self.line, message, hint))
     }

@@ -20,7 +20,7 @@ pub fn is_unfinished(text: &[u8]) -> bool {
     let ends_early = |text: &[u8]| serde_json::from_slice::<IgnoredAny>(text).is_err_and(|error| error.is_eof());
     // A crash can leave zeros in place of a file's last bytes.
     let text = &text[..text.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1)];
-    // The parser takes a number that ends at its sign or its point for a wrong one.
+    // The parser calls a number that is cut after its sign or point invalid, not unfinished, so try adding a digit.
     ends_early(text) || ends_early(&[text, b"0"].concat())
 }
 

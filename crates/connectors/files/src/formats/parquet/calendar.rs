@@ -21,7 +21,7 @@ const YEAR_1900: i64 = -25_567;
 pub struct Calendar {
     /// For each leaf of the schema, whether it has the legacy calendar, and whether it is INT96.
     leaves: Vec<(bool, bool)>,
-    /// The writer's, and its offset in winter, in seconds.
+    /// The writer's time zone, and its winter offset in seconds.
     zone: TimeZone,
     offset: i64,
 }
@@ -34,7 +34,7 @@ impl Calendar {
             pair.map(|pair| pair.value.as_deref().unwrap_or_default())
         };
         let numbers = |version: &str| Vec::from_iter(version.split('.').map_while(|number| number.parse::<u32>().ok()));
-        // The oldest ones do not name their version.
+        // The oldest Spark files do not name their version.
         let is_unnamed =
             get("sql.parquet.row.metadata").and(file.created_by()).is_some_and(|by| by.starts_with("parquet-mr"));
         let is_before = |first: [u32; 2]| get("version").map_or(is_unnamed, |version| numbers(version)[..] < first[..]);

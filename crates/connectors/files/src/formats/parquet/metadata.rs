@@ -1,5 +1,5 @@
-//! A file's footer. What only helps a reader along is not relied on, since writers get it wrong: statistics, the total of rows,
-//! and Arrow's own schema.
+//! A file's footer. Optional metadata is not trusted, since writers get it wrong: statistics, the total of rows, and
+//! Arrow's own schema.
 
 use std::sync::Arc;
 

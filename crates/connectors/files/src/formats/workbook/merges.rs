@@ -7,7 +7,7 @@ use alluvion_tabular::grid::{Fault, Row, Rows};
 
 #[derive(Debug, Clone)]
 pub struct Merge {
-    /// From 1, as a row's number.
+    /// Row numbers, counted from 1.
     rows: RangeInclusive<u64>,
     columns: RangeInclusive<usize>,
 }
@@ -24,7 +24,7 @@ impl Merge {
 
 pub struct Merged<'a> {
     rows: &'a mut dyn Rows,
-    /// Those that have not begun, the first at the end.
+    /// The merged ranges that have not begun, in reverse order.
     waiting: Vec<&'a Merge>,
     open: Vec<(&'a Merge, Form, String)>,
     limit: ByteSize,

@@ -79,7 +79,7 @@ pub fn read(whole: &Whole<'_>, options: &FileOptions, sink: &mut Sink<'_>) -> Re
 }
 
 impl<'a> Workbook<'a> {
-    /// `limit` is the largest row.
+    /// `limit` is the most bytes that a row may have.
     pub fn open(whole: &'a Whole<'a>, limit: ByteSize) -> Result<Self> {
         let (mut start, input) = (whole.open()?, whole.open()?);
         let (sheets, reader) = whole.decode(FORMAT, || {

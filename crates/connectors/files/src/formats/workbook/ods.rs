@@ -93,7 +93,7 @@ impl Reader for Ods {
                     if !last.is_empty() { repeats = rows } else { number += rows }
                 }
             }
-            // Too many repeats are refused at the first.
+            // If the repeats pass the row limit, jump to the last one, so that the error comes at once.
             (number, repeats) = (number + if number + repeats > MAX_ROWS { repeats } else { 1 }, repeats - 1);
             row.clone_from(&last);
             row.renumber(number);

@@ -85,7 +85,7 @@ fn without_dots(path: &str) -> String {
 }
 
 impl Relationships {
-    /// None if the package lacks it.
+    /// The part of this kind, or None if the package lacks it.
     pub fn of_kind(&self, kind: &str, package: &Package) -> Option<String> {
         self.0.iter().find(|own| own.kind == kind && package.has(&own.part)).map(|own| own.part.clone())
     }

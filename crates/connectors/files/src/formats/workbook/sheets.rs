@@ -23,13 +23,14 @@ pub enum Sheets {
 /// The visible sheets that hold anything.
 #[derive(Debug, Clone, Default)]
 pub struct Contents {
-    /// The first with a table, or else the first. Its table has the file's name.
+    /// The first sheet with a table, or else the first sheet. Its table is named after the file.
     pub first: Option<String>,
     pub other_tables: Vec<String>,
     pub notes: Vec<String>,
 }
 
-/// Which sheets feed a table that names none, and the tables beside it. All are [keys](sheet_key).
+/// The sheets that feed a table with no `sheet` option, and those that have tables of their own. All are
+/// [keys](sheet_key).
 #[derive(Default)]
 pub struct SheetUse {
     /// The sheets that the table has been loaded from.
@@ -59,7 +60,7 @@ impl Sheets {
         }
     }
 
-    /// The one sheet that it names, if that is plain without a look at the workbook.
+    /// The sheet's name, if the option names exactly one and needs no look at the workbook.
     pub fn plain_name(&self) -> Option<&str> {
         match self.written() {
             [name] if !is_glob(name) && !name.contains(',') => Some(name),
@@ -120,7 +121,7 @@ impl Workbook<'_> {
         Err(Error::conflict(message).hint(hint).within(&self.whole.file.shown))
     }
 
-    /// In the workbook's order.
+    /// The names of the selected sheets, in the workbook's order.
     pub fn matching(&self, wanted: &Sheets) -> Result<Vec<String>> {
         let mut found = Vec::new();
         for written in wanted.written() {
@@ -136,7 +137,7 @@ impl Workbook<'_> {
         Ok(found.into_iter().map(|at| self.sheets[at].name.clone()).collect())
     }
 
-    /// A glob takes no hidden sheet.
+    /// Finds sheets by name or glob. A glob matches no hidden sheet.
     fn find(&self, wanted: &str) -> Result<Vec<usize>> {
         let sheets = &self.sheets;
         let is_it = |at: &usize| is_meant(wanted, &sheets[*at].name) && (sheets[*at].is_visible || !is_glob(wanted));
@@ -161,7 +162,7 @@ impl Workbook<'_> {
                 Shape::Notes => notes.push(sheet.name.clone()),
             }
         }
-        // A cover may look like a list, and should not get the file's name.
+        // A cover sheet may look like a list, so lists go last and do not get the file's name.
         tables.append(&mut lists);
         let leading = if tables.is_empty() { &mut notes } else { &mut tables };
         Ok(Contents { first: (!leading.is_empty()).then(|| leading.remove(0)), other_tables: tables, notes })

@@ -30,7 +30,7 @@ impl Styles {
 
     fn format(&self, style: usize) -> &NumberFormat {
         let id = self.format_ids.get(style).copied().unwrap_or(0);
-        // The higher ones are East Asian and Thai.
+        // Built-in format ids. The higher ones are East Asian and Thai formats.
         self.custom.get(&id).unwrap_or(match id {
             46 | 79 => &NumberFormat::Duration,
             14..=22 | 27..=36 | 45 | 47 | 50..=58 | 71..=81 => &NumberFormat::Date,
@@ -62,7 +62,7 @@ impl NumberFormat {
         let sections = sections(code);
         let (symbols, _) = &sections[0];
         let symbols = symbols.replace("general", "");
-        // The zeros of `ss.00` are a time's.
+        // The zeros in `ss.00` are fractions of a second, not a number format.
         let has_digits = symbols.split(".0").next().is_some_and(|start| start.contains(['0', '#', '?']));
         let is_code = |(symbols, _): &&(String, String)| {
             symbols.contains("00") && symbols.chars().all(|symbol| "0-() +/".contains(symbol))

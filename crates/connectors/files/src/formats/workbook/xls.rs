@@ -31,7 +31,7 @@ const LAST_COLUMN: u32 = 255;
 
 pub struct Xls {
     book: RefCell<calamine::Xls<BufReader<Seekable>>>,
-    /// Each sheet's place among all, charts too.
+    /// Each worksheet's index among all sheets, including charts.
     places: Vec<usize>,
     formats: Formats,
     limit: ByteSize,
@@ -46,12 +46,12 @@ struct Formats {
 }
 
 impl Xls {
-    /// Takes the same file twice.
+    /// `input` and `again` are two handles on the same file.
     pub fn open(input: Seekable, again: Seekable, limit: ByteSize) -> Decoded<Opened> {
         let mut formats = Formats::default();
         // Files from before Excel 97 have other records. Their dates are still known to the library.
         drop(formats.read(again));
-        // The library would make room for every cell up to there.
+        // The library would allocate every cell up to that column.
         if formats.last_column > LAST_COLUMN {
             return Err("it has cells beyond the last column".into());
         }

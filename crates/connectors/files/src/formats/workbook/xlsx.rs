@@ -19,7 +19,7 @@ pub struct Xlsx {
     relationships: Relationships,
     parts: Vec<String>,
     counts_from_1904: bool,
-    /// Its writer asks for all formulas to be calculated, since it has not done that itself.
+    /// The file asks for its formulas to be calculated on opening, because its writer did not calculate them.
     is_uncalculated: bool,
     strings: OnceCell<SharedStrings>,
     styles: OnceCell<Styles>,
@@ -108,7 +108,8 @@ impl Xlsx {
         Ok(Cells { xml: self.package.xml(&self.parts[sheet])?, row: 0, column: 0 })
     }
 
-    /// The columns with a result that is no placeholder. A writer that gives one has given the zeros there too.
+    /// The columns with at least one real formula result. Zeros in such a column are real results too, not
+    /// placeholders.
     fn calculated_columns(&self, sheet: usize) -> Decoded<HashSet<usize>> {
         let (mut cells, mut columns) = (self.cells(sheet)?, HashSet::new());
         loop {
@@ -199,7 +200,7 @@ impl Cell {
 }
 
 impl Cells {
-    /// Rows and cells may leave out their places, and then follow the last.
+    /// A row or cell without a position follows the previous one.
     fn next(&mut self) -> Decoded<Next> {
         const ROW_DEPTH: usize = 3;
         loop {
@@ -250,7 +251,7 @@ fn position(place: &str) -> Option<(u32, u32)> {
     Some((digits.parse::<u32>().ok()?.checked_sub(1)?, column.checked_sub(1)?))
 }
 
-/// The text of the element that has just been opened, without the hints on how to say it.
+/// The text of the element that has just been opened, without its phonetic hints.
 fn rich_text(xml: &mut Xml) -> Decoded<String> {
     let (depth, mut text) = (xml.depth, String::new());
     while xml.depth >= depth {

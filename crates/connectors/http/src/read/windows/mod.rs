@@ -21,13 +21,13 @@ use crate::catalog::window::{START_FIELD, Window, is_keyed_by_window, shifted};
 
 pub struct Windows<'w> {
     window: &'w Window,
-    /// The one that is loaded, which may be a child of that with the window.
+    /// The table being loaded, which may be a child of the table that has the window.
     table: &'w Table,
     /// Where a list without a bookmark begins, and where all end.
     start: Timestamp,
     end: Timestamp,
     began: Timestamp,
-    /// That time, rounded up. `end` is later if the API's clock may be ahead.
+    /// `began`, rounded up. `end` is later if the API's clock may be ahead.
     now: Timestamp,
     /// The end of a backfill, if only the API can tell which records lie past it.
     cut: Option<Timestamp>,
@@ -35,11 +35,11 @@ pub struct Windows<'w> {
     pub is_whole: bool,
     /// Whether a window that is read again loses the rows that it no longer has.
     sweeps: bool,
-    /// A sweep meets the rows of all parents, so their lists go in step, from here.
+    /// A sweep covers the rows of all parents, so their lists advance together from this start.
     common_start: Option<Timestamp>,
     /// The starts of the first and the last window that wait for a sweep.
     to_sweep: Mutex<Option<(Timestamp, Timestamp)>>,
-    /// The lists that this read has not come to.
+    /// The stored progress of the lists that this read has not reached yet.
     earlier: Mutex<BTreeMap<String, Progress>>,
     lists: Mutex<BTreeMap<String, List>>,
 }
@@ -133,7 +133,7 @@ impl<'w> Windows<'w> {
         });
         list.next = end;
         let ending = match read {
-            // An API that is not ahead of UTC may refuse a time that has not come.
+            // An API that is not ahead of UTC may refuse a future time, so retry up to now.
             Err(error) if end > now && !has_answered && matches!(error.class, Class::System | Class::Data) => {
                 list.next = self.end;
                 if start >= now {
@@ -151,7 +151,7 @@ impl<'w> Windows<'w> {
 
     fn open(&self, name: &str) -> Result<List> {
         let earlier = locked(&self.earlier).remove(name);
-        // A new parent lags behind the others, so a sweep of its windows would take their rows.
+        // A new parent lags behind the others, so sweeping its windows would delete their rows.
         let sweeps = self.sweeps && (earlier.is_some() || self.is_whole);
         let earlier = earlier.unwrap_or(Progress { from: self.start, read_at: None, high: None, seen: Vec::new() });
         let from = self.common_start.filter(|_| sweeps).unwrap_or_else(|| self.start_of(&earlier));
@@ -160,7 +160,7 @@ impl<'w> Windows<'w> {
     }
 
     fn start_of(&self, earlier: &Progress) -> Timestamp {
-        // `lookback` may have grown. Of the records that this reaches, append could not tell the new ones.
+        // `lookback` may have grown. Append ignores that, since it could not tell which of the extra records are new.
         let further = earlier.read_at.filter(|_| self.table.replay_is_safe()).map(|time| self.window.start_after(time));
         further.map_or(earlier.from, |further| further.min(earlier.from)).max(self.start)
     }
@@ -172,7 +172,7 @@ impl<'w> Windows<'w> {
         Some(Range { fields: vec![START_FIELD.to_owned()], start, end, sweeps: true })
     }
 
-    /// A changed request sweeps all windows in one load, so that the guard against deletes sees them all.
+    /// After a change of the request, all windows are swept in one load, so that the mass-delete guard sees them all.
     pub fn may_commit(&self) -> bool {
         !(self.sweeps && self.is_whole)
     }
@@ -183,7 +183,7 @@ impl<'w> Windows<'w> {
 
     /// `has_all` says that every list has been read.
     pub fn position(&self, has_all: bool) -> Position {
-        // A parent that comes back is read from the start, which only a merge can bear.
+        // Under append, keep the progress of vanished parents: one that returns would be read from the start again.
         let forgets = has_all && self.table.replay_is_safe();
         let mut windows = if forgets { BTreeMap::new() } else { locked(&self.earlier).clone() };
         windows.extend(locked(&self.lists).iter().map(|(name, list)| (name.clone(), list.progress.clone())));

@@ -1,4 +1,4 @@
-//! How far the windows of each list have been read. It is a stored format.
+//! How far the windows of each list have been read. Stored in the destination, so its format must stay readable.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +17,7 @@ pub struct Stored {
 pub struct Progress {
     /// Where the next read starts.
     pub from: Timestamp,
-    /// When the last one began.
+    /// When the last read began.
     pub read_at: Option<Timestamp>,
     /// The greatest cursor so far.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -18,7 +18,7 @@ impl Counts {
         *self.0.entry(digest).or_default() += 1;
     }
 
-    /// Uses one up.
+    /// Uses up one record with this digest. False if none is left.
     pub fn take(&mut self, digest: u64) -> bool {
         self.0.get_mut(&digest).filter(|count| **count > 0).map(|count| *count -= 1).is_some()
     }
@@ -39,9 +39,9 @@ impl Counts {
 }
 
 pub struct Repeats {
-    /// Those of the same time, from earlier runs.
+    /// The records that earlier jobs saw in this window's time.
     within: Counts,
-    /// Those of the window before and after it, each with the edge in between.
+    /// The records of the previous and the next window, each with the boundary to this one.
     beside: [(Timestamp, Counts); 2],
 }
 

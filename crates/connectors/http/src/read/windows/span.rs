@@ -82,7 +82,7 @@ impl Span<'_> {
                 return Err(Error::config(message).hint(hint).at_key("window"));
             }
             let from = next_from(progress);
-            // What this window has read again is now among its own digests.
+            // Drop the digests that the next read cannot meet, and those that this window's own replace.
             progress.seen.retain(|seen| seen.end > from && !(start < seen.end && seen.end <= end));
             progress.from = from;
         }
@@ -158,7 +158,7 @@ impl Span<'_> {
     }
 }
 
-/// A merge can take a record twice, and so can a history whose rows each belong to one window.
+/// Whether repeated records must be dropped. They are harmless in a merge, and in a history keyed by window.
 pub fn drops_repeats(table: &Table) -> bool {
     table.mode != Mode::Merge && !(table.mode.keeps_history() && is_keyed_by_window(table))
 }
