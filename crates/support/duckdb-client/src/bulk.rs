@@ -29,7 +29,7 @@ const MOST_UNFLUSHED: usize = 4 << 20;
 /// Batches that may wait for a thread.
 const QUEUE: usize = 4;
 
-/// The runs under way, by the numbers that statements call them by.
+/// The runs in progress, by the number with which a statement refers to each.
 static RUNS: Mutex<BTreeMap<u64, Arc<Run>>> = Mutex::new(BTreeMap::new());
 static NEXT_RUN: AtomicU64 = AtomicU64::new(0);
 
@@ -41,8 +41,8 @@ struct Run {
 struct Rows {
     batches: Receiver<RecordBatch>,
     rest_of_batch: Option<RecordBatch>,
-    /// Threads claim a row group at a time, so that only one is left part full. A checkpoint would rewrite all the
-    /// groups between two such.
+    /// Threads claim a row group at a time, so that only one is left partly full. A checkpoint would rewrite all groups
+    /// between two partly full ones.
     unclaimed: u64,
     claims: HashMap<ThreadId, u64>,
     given: u64,
@@ -172,7 +172,7 @@ impl VTab for Run {
     }
 
     fn init(init: &InitInfo) -> Outcome<()> {
-        // As many as the database has.
+        // Use as many threads as the database has.
         init.set_max_threads(u32::MAX.into());
         Ok(())
     }

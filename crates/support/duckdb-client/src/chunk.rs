@@ -7,10 +7,11 @@ use duckdb::vtab::arrow::record_batch_to_duckdb_data_chunk;
 
 pub type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 
-/// No batch ends the rows.
+/// A `batch` of None signals the end of the rows.
 ///
-/// Text that is written straight into the output counts against the memory limit, and DuckDB reports a lack of memory by a C++
-/// exception, which would abort the process. So the rows go into a chunk outside the limit, and the output refers to that.
+/// Text that is written straight into the output counts against the memory limit, and DuckDB reports a lack of memory
+/// by a C++ exception, which would abort the process. So the rows go into a chunk outside the limit, and the output
+/// refers to that.
 pub fn fill(output: &mut DataChunkHandle, batch: Option<RecordBatch>) -> Outcome<()> {
     output.set_len(0);
     let Some(batch) = batch else { return Ok(()) };

@@ -154,8 +154,9 @@ impl Dialect for DuckDialect {
         format!("sha256({text})")
     }
 
-    /// DuckDB holds 2,048 results of every step of an expression, and a row's own text takes only one step for all columns.
-    /// It would copy a long value, so that goes by its hash, which is as long as no text that stands for itself.
+    /// DuckDB holds 2,048 results of every step of an expression, and a row's own text takes only one step for all
+    /// columns. That step would copy a long value, so its hash is used instead. No unhashed text has the length of a
+    /// hash.
     fn joined_texts(&self, texts: &[(String, Type)]) -> Option<String> {
         const MOST_HASHED_TEXTS: usize = 100;
         let has_few_texts = texts.iter().filter(|(_, ty)| *ty == Type::Text).count() <= MOST_HASHED_TEXTS;

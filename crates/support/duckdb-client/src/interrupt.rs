@@ -29,7 +29,7 @@ impl Interrupter {
         Self { is_working, stop }
     }
 
-    /// Work that starts after the stop is left alone: it is the run recording its end.
+    /// Work that starts after a stop is not interrupted, because that is the job recording its end.
     pub fn during<T>(&self, work: impl FnOnce() -> T) -> T {
         let set = |is_working| *locked(&self.is_working) = is_working;
         set(!self.stop.is_requested());

@@ -24,12 +24,12 @@ impl Limit {
         ByteSize(self.bytes)
     }
 
-    /// Makes room for bytes that cannot spill. Says whether the limit has risen.
+    /// Makes room for bytes that cannot spill. Returns whether the limit has risen.
     pub fn fit(&mut self, held: u64) -> bool {
         self.raise_to(held + held / 32 + self.share / 8)
     }
 
-    /// For work that has run out of memory. The first step takes only the margin of `--memory`.
+    /// Raises the limit after work has run out of memory. The first step stays within the margin of `--memory`.
     pub fn grow(&mut self) -> bool {
         self.raise_to(if self.bytes < self.share / 4 * 5 { self.share / 2 * 3 } else { self.bytes * 2 })
     }

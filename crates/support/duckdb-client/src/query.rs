@@ -59,7 +59,7 @@ fn explain(error: duckdb::Error) -> Error {
         return Error::system("`query` only reads, and takes one statement")
             .hint("use SELECT, FROM, DESCRIBE, SHOW or SUMMARIZE");
     }
-    // The hints there are about loads.
+    // The usual hints are about loads, and would mislead here.
     let mut error = classify(error);
     error.hint = None;
     error

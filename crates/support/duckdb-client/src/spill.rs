@@ -24,7 +24,7 @@ impl SpillFolder {
             #[cfg(unix)]
             builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
             let folder = builder.prefix(PREFIX).tempdir()?;
-            // The lock gets its name only once it is held.
+            // The lock file is renamed into place only once it is locked, so that no other run finds it unlocked.
             let lock = tempfile::NamedTempFile::new_in(&folder)?;
             lock.as_file().lock()?;
             std::io::Result::Ok(Self { _lock: lock.persist(folder.path().join(LOCK))?, folder })

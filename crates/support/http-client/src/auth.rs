@@ -48,7 +48,7 @@ pub enum Auth {
 }
 
 impl Auth {
-    /// It sends nothing yet.
+    /// Sends no request.
     pub fn new(options: AuthOptions, http_options: &HttpOptions) -> Result<Self> {
         let AuthOptions { bearer, basic, api_key, oauth2 } = options;
         let authorization = |scheme: &str, token: String, plain: Vec<String>| {
@@ -62,7 +62,7 @@ impl Auth {
             (None, Some(Basic { user, password }), None, None) => {
                 let password = password.unwrap_or_default().expose().to_owned();
                 let token = basic_token(&user, &password);
-                // Without a password, the user's name is a key.
+                // Without a password, the user name is an API key, and so is the secret.
                 Ok(authorization("Basic", token, vec![if password.is_empty() { user } else { password }]))
             }
             (None, None, Some(ApiKey { header: Some(name), param: None, token }), None) => {
@@ -78,7 +78,7 @@ impl Auth {
         }
     }
 
-    /// Gives the secrets that are now in the request.
+    /// Adds the credentials to the request, and returns the secrets that it now contains.
     pub(crate) fn sign(&self, request: &mut Request, stop: &Stop) -> Result<Vec<String>> {
         let (name, value, secrets) = match self {
             Self::None => return Ok(Vec::new()),

@@ -63,7 +63,7 @@ impl Request {
 }
 
 pub struct Client {
-    /// Only its origin gets the credentials, and a request's own headers and body.
+    /// Credentials, and a request's own headers and body, are sent only to this URL's origin.
     pub base: Url,
     auth: Auth,
     transport: Transport,
@@ -85,7 +85,7 @@ impl Client {
         Self { base: origin.clone(), auth: Auth::None, transport, gate, backoff: self.backoff }
     }
 
-    /// Sends it until `take` has read the reply, whatever its status, without a transient fault.
+    /// Sends the request and passes the reply, whatever its status, to `take`. Retries both after a transient error.
     pub fn fetch<T>(&self, request: &Request, stop: &Stop, mut take: impl FnMut(&mut Reply) -> Result<T>) -> Result<T> {
         let _span = tracing::info_span!("request", request = request.for_log()).entered();
         let retry = Retry { first_wait: self.backoff, stop };
@@ -94,7 +94,7 @@ impl Client {
             .within(|| format!("{} {}", request.method, shown(&request.url)))
     }
 
-    /// One try, of a few seconds at most, that no signal ends.
+    /// One attempt of a few seconds at most, which a stop does not interrupt.
     pub fn send_briefly(&self, request: &Request) -> Result<Reply> {
         self.send_within(request, Duration::from_secs(3))
     }
@@ -161,7 +161,8 @@ impl Client {
         }
     }
 
-    /// The first wait if the reply tells of a rate limit. A short `backoff` shortens it, but never for GitHub.
+    /// The first wait after a rate limit that names none. A short `backoff` shortens it, except for GitHub's secondary
+    /// limit.
     fn unnamed_wait(&self, reply: &mut Reply) -> Option<Duration> {
         match reply.is_secondary_limit() {
             true => Some(UNNAMED_WAIT),

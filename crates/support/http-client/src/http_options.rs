@@ -37,7 +37,7 @@ impl HttpOptions {
     }
 }
 
-/// The time from one request to the next.
+/// A rate limit, held as the time from one request to the next.
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Rate(pub Duration);

@@ -20,7 +20,7 @@ pub struct Key {
 impl Key {
     /// From PEM text, or the path of a file with that.
     pub fn read(given: &str, passphrase: Option<&str>) -> Result<Self> {
-        // A key that has lost its first line would pass for a path, so that is not shown.
+        // The error omits the path, because a key that has lost its first line would be taken for one.
         let from_file = || {
             std::fs::read_to_string(given)
                 .map_err(|error| Error::config(format!("cannot read the file of `private_key`: {error}")))

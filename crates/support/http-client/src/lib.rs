@@ -36,7 +36,7 @@ pub fn is_http(url: &Url) -> bool {
     matches!(url.scheme(), "http" | "https")
 }
 
-/// Without its query, which may hold secrets.
+/// A URL for messages: without its query, which may hold secrets.
 pub fn shown(url: &Url) -> String {
     format!("{}{}", url.origin().ascii_serialization(), url.path())
 }

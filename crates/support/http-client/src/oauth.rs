@@ -43,7 +43,7 @@ pub struct Token {
     pub access: String,
     /// The server's whole answer.
     pub answer: Value,
-    /// The system's clock continues while a machine sleeps.
+    /// A `SystemTime`, because that keeps running while the machine sleeps.
     expires: Option<SystemTime>,
 }
 
@@ -69,7 +69,7 @@ impl OAuth {
         }
     }
 
-    /// Another thread may have got a newer one meanwhile, which stays.
+    /// Discards this token, unless another thread has already replaced it with a newer one.
     pub(crate) fn forget(&self, access: &str) {
         locked(&self.token).take_if(|token| token.access == access);
     }

@@ -18,7 +18,7 @@ pub struct Reply {
     pub status: u16,
     pub url: Url,
     headers: HeaderMap,
-    /// An empty one is the last.
+    /// An empty chunk marks the end.
     chunks: Receiver<Result<Vec<u8>>>,
     chunk: Vec<u8>,
     at: usize,
@@ -75,7 +75,7 @@ impl Reply {
             && String::from_utf8_lossy(self.fill_buf().unwrap_or_default()).contains("secondary rate limit")
     }
 
-    /// By the server's clock, if it tells that.
+    /// The response's time by the server's clock, or else by this machine's.
     pub fn time(&self) -> Timestamp {
         self.header("date").and_then(http_date).unwrap_or_else(Timestamp::now)
     }
@@ -129,7 +129,7 @@ impl Reply {
         }
     }
 
-    /// Has the body read as text, and refuses what is plainly something else.
+    /// Starts decoding the body as text, and fails if it is clearly not JSON.
     pub fn expect_json(&mut self) -> Result<()> {
         self.check_compression()?;
         self.decode_from_here()?;

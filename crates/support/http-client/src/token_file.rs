@@ -1,4 +1,4 @@
-//! The private file of a refresh token that the server has rotated. It is a stored format.
+//! The private file of a refresh token that the server has rotated. Its format must stay readable.
 
 use std::fs::{DirBuilder, File};
 use std::io::{ErrorKind, Write};
@@ -12,7 +12,7 @@ use tempfile::NamedTempFile;
 
 #[derive(Serialize, Deserialize)]
 struct Content {
-    /// The digest of the config from which it descends. With another token in the config, it no longer counts.
+    /// A digest of the configured token from which this one descends. The file is ignored once the config has another.
     of: String,
     refresh_token: String,
 }
@@ -20,7 +20,7 @@ struct Content {
 pub struct TokenFile {
     path: PathBuf,
     of: String,
-    /// Made before a token is spent, which shows that the next can be saved.
+    /// Created before a token is spent, to prove that its replacement can be saved.
     temporary: NamedTempFile,
     /// Two processes must not spend the same token.
     _lock: File,

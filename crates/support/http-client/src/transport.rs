@@ -100,7 +100,7 @@ pub fn receive<T>(from: &Receiver<Result<T>>, stop: &Stop, url: &Url) -> Result<
     }
 }
 
-/// The system's, and those in the file.
+/// The system's certificate authorities, plus those in `file`.
 fn authorities(file: Option<&str>) -> Result<RootCerts> {
     let of_system = rustls_native_certs::load_native_certs().certs;
     let mut all: Vec<Certificate<'static>> =

@@ -9,7 +9,8 @@ use crate::{Draft, Table};
 
 pub const LAST_LOAD: &str = "alluvion.last-load";
 
-/// The snapshot of Alluvion's last load, or a later one that has its rows. It is a stored format.
+/// The snapshot of Alluvion's last load, or a later one that has its rows. Stored as a table property, so its format
+/// must stay readable.
 #[derive(Serialize, Deserialize)]
 pub struct LastLoad {
     snapshot: i64,
@@ -54,7 +55,7 @@ impl LastLoad {
 }
 
 impl Table {
-    /// Also true if nothing is left to show that it has not been.
+    /// Also true if there is no evidence left either way.
     pub fn is_rolled_back(&self) -> Result<bool> {
         let Some(LastLoad { snapshot, sequence, newest }) = LastLoad::of(&self.metadata) else { return Ok(false) };
         if let Some(reached) =

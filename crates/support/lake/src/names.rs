@@ -16,7 +16,7 @@ use uuid::Uuid;
 use crate::Table;
 use crate::spec::Snapshot;
 
-/// The key of a snapshot's summary that names the write which has made it.
+/// The key in a snapshot's summary that names the write which made it.
 pub const WRITE_KEY: &str = "alluvion.write";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

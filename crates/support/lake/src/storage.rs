@@ -12,7 +12,7 @@ use bytes::Bytes;
 use indexmap::IndexMap;
 use tempfile::SpooledTempFile;
 
-/// Such a file is read in one request.
+/// A file up to this size is read in one request.
 const SMALL_FILE: u64 = 1 << 20;
 const MOST_CACHED: usize = 16 << 20;
 /// A catalog's keys mostly last for an hour.
@@ -42,7 +42,7 @@ struct Opened {
 
 #[derive(Default)]
 struct Cache {
-    /// The one that was used last is at the end.
+    /// The most recently used file is last.
     files: IndexMap<String, Bytes>,
     bytes: usize,
 }
@@ -55,7 +55,7 @@ pub struct NewFile {
 
 enum Content {
     InPlace(DurableFile),
-    /// For a store, which gets it at the end.
+    /// Buffered locally, and uploaded to the store at the end.
     Gathered(SpooledTempFile),
 }
 
@@ -106,7 +106,7 @@ impl Storage {
         Self { access: Arc::new(Access { opened: Mutex::new(Opened::new(options)), vend }), ..self.clone() }
     }
 
-    /// Work that starts after a stop is left alone: it is the run recording its end.
+    /// Work that starts after a stop is not interrupted, because that is the job recording its end.
     pub fn stop(&self) -> Stop {
         if self.stop.is_requested() { Stop::default() } else { self.stop.clone() }
     }
@@ -183,7 +183,7 @@ impl Storage {
         Ok(NewFile { url, content })
     }
 
-    /// Gives its URL.
+    /// Finishes the file, and returns its URL.
     pub fn complete(&self, NewFile { url, content }: &mut NewFile) -> Result<String> {
         match content {
             Content::InPlace(file) => file.complete().within(|| format!("cannot write {url}"))?,

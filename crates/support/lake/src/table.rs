@@ -27,12 +27,12 @@ pub struct Contents(pub Vec<(ManifestFile, Vec<Entry>)>);
 
 impl Table {
     pub fn is_placeholder(&self) -> bool {
-        // Somebody who has written to it has made it their own.
+        // A placeholder that another program has written to is a real table.
         let is_ours = |snapshot: &Snapshot| snapshot.summary.contains_key(crate::names::WRITE_KEY);
         self.metadata.property(PLACEHOLDER).is_some() && self.metadata.snapshot().is_none_or(is_ours)
     }
 
-    /// Not if its files are shared with another table.
+    /// Whether files may be removed. Not with `gc.enabled=false`, which means they may be shared with another table.
     pub fn may_lose_files(&self) -> bool {
         self.metadata.property("gc.enabled") != Some("false")
     }

@@ -42,7 +42,7 @@ pub fn settings(options: &StoreOptions, own: &mut Settings) -> Result<Settings> 
     let names = KEYS.into_iter().chain(["aws_region"]);
     own.extend(names.zip(given).filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned()))));
     let (files, name) = (Default::default(), options.profile.clone().map(Into::into));
-    // What is wrong with the files is said if a key is needed from them.
+    // Ignore errors here: a broken profile file is reported when a key is needed from it.
     let profile = runtime()?.block_on(aws_config::profile::load(&Fs::real(), &Env::real(), &files, name)).ok();
     let mut ambient: Settings = [("region", "aws_default_region"), ("endpoint_url", "aws_endpoint_url")]
         .iter()
@@ -74,7 +74,7 @@ pub fn credentials(options: &StoreOptions, own: &Settings, all: &Settings) -> Op
         None => CredentialsProviderChain::first_try("environment", EnvironmentVariableCredentialsProvider::new())
             .or_else("profile", of_profile.build()),
     };
-    // Whoever names a profile does not mean the machine's role.
+    // A named profile rules out falling back on the machine's role.
     let profile = options.profile.clone().or_else(|| last(all, "aws_profile"));
     if profile.is_none() {
         chain = chain

@@ -81,7 +81,7 @@ impl Bucket {
         Self { stop: stop.clone(), ..self.clone() }
     }
 
-    /// For work that is done before the engine, with its own retries, has started.
+    /// Retries for work that runs before the engine, which has its own, has started.
     pub fn retry(&self) -> Retry<'_> {
         Retry { first_wait: Duration::from_millis(200), stop: &self.stop }
     }
@@ -217,7 +217,7 @@ impl Bucket {
         )
     }
 
-    /// Writes only if there is no such object, and says whether it now has this content.
+    /// Creates the object unless it exists, and returns whether it now has this content.
     pub fn write_new(&self, key: &str, content: &Bytes) -> Result<bool> {
         let path = self.path(key)?;
         let is_new = self.wait("write", key, async {
@@ -230,7 +230,7 @@ impl Bucket {
         Ok(is_new || self.read(key)?.as_ref() == Some(content))
     }
 
-    /// Says whether there was anything to move.
+    /// Returns false if the source does not exist.
     pub fn rename(&self, from: &str, to: &str) -> Result<bool> {
         let (source, target) = (self.path(from)?, self.path(to)?);
         Ok(self.wait("write", to, if_found(self.store.rename(&source, &target)))?.is_some())

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{BufWriter, Result, Write};
 use std::path::PathBuf;
 
-/// It is removed again unless it is completed. A crash may leave part of it.
+/// The file is removed on drop unless it was completed. A crash may leave part of it.
 pub struct DurableFile {
     file: BufWriter<File>,
     path: PathBuf,
@@ -17,7 +17,7 @@ impl DurableFile {
         Ok(Self { file: BufWriter::with_capacity(256 << 10, File::create(&path)?), path, is_complete: false })
     }
 
-    /// It is on the disk when this returns.
+    /// Syncs the file and its folder to disk.
     pub fn complete(&mut self) -> Result<()> {
         self.file.flush()?;
         self.file.get_ref().sync_all()?;

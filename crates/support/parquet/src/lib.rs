@@ -19,7 +19,7 @@ const WORST_BYTES: usize = 4 << 20;
 
 type Decoded<T> = Result<T, Box<dyn std::error::Error>>;
 
-/// Opens the file once more.
+/// Opens another reader on the same file.
 pub type Open<'a, R> = &'a dyn Fn() -> Decoded<R>;
 
 /// What is read of one row group.
@@ -28,7 +28,7 @@ pub struct Selection {
     pub columns: ProjectionMask,
     /// None for all.
     pub rows: Option<RowSelection>,
-    /// No batch has more.
+    /// The most rows in a batch.
     pub most_rows: usize,
 }
 
@@ -93,7 +93,7 @@ fn rows_of_read<R: ChunkReader>(
     Ok(fitting(Block::TARGET_BYTES, usual).min(fitting(WORST_BYTES, worst)))
 }
 
-/// The length of the longest value that a column can repeat without taking room for it.
+/// The length of the longest value that the column's encoding can repeat without storing it again.
 fn longest_repeat<R: ChunkReader>(open: Open<'_, R>, group: &RowGroupMetaData, leaf: usize) -> Decoded<usize> {
     let column = group.column(leaf);
     match column.column_type() {

@@ -32,7 +32,7 @@ impl<'a> Login<'a> {
         Self { config, password, scram: None, is_bound: false }
     }
 
-    /// Queues the answer to the current message, and tells whether we are in.
+    /// Queues the answer to the current message, and returns whether the login has succeeded.
     pub fn answer(&mut self, wire: &mut Wire) -> Result<bool> {
         let body = wire.body().to_vec();
         let mut fields = Fields(&body);
@@ -73,7 +73,7 @@ impl<'a> Login<'a> {
                 (SCRAM_SHA_256_PLUS, ChannelBinding::tls_server_end_point(hash))
             }
             _ if !offers(SCRAM_SHA_256) => return Err(unsupported_method()),
-            // Saying that we could have lets the server notice if its offer was removed on the way.
+            // Saying that we support channel binding lets the server detect that an attacker removed its offer.
             Some(_) => (SCRAM_SHA_256, ChannelBinding::unrequested()),
             None => (SCRAM_SHA_256, ChannelBinding::unsupported()),
         };

@@ -29,7 +29,7 @@ pub struct Backend {
 }
 
 impl Backend {
-    /// It also fixes the session's settings, which saves a round trip.
+    /// Identifies the session's server process, and applies the fixed settings in the same round trip.
     pub fn identify(client: &mut Client, endpoint: &Endpoint, is_pooled: bool) -> Result<Self> {
         // A pooler hands the process on to other clients, so a lock marks it for as long as it is ours.
         let key = uuid::Uuid::new_v4().as_fields().0 >> 1;
@@ -59,7 +59,7 @@ impl Backend {
         &self.endpoint.config.losses
     }
 
-    /// Asks over a second connection.
+    /// Asks the server, over a second connection, what the session is doing.
     pub fn activity(&mut self, stop: &Stop) -> Activity {
         let (limit, mut other) = match self.second_connection(stop) {
             Ok(opened) => opened,
@@ -113,7 +113,7 @@ impl Backend {
         self.endpoint.open_another(&limit).ok()?.query(&sql, &[]).ok()?.concat().pop()?
     }
 
-    /// Fails with what the failure says about the first connection.
+    /// On failure, returns what that implies about the first connection.
     fn second_connection(&self, stop: &Stop) -> Result<(WaitLimit, Client), Activity> {
         self.losses().check_worth_trying(stop).map_err(|_| Activity::NotWorking)?;
         let timeout = self.endpoint.config.connect_timeout.unwrap_or(ASK_WITHIN);
@@ -131,7 +131,8 @@ impl Backend {
         }
     }
 
-    /// The server may not hear that we hang up, and would keep the session's locks and its slot.
+    /// Records the session as lost, to be terminated later. The server may not notice the hang-up, and would keep its
+    /// locks and its slot.
     pub fn note_loss(&self) {
         locked(&self.losses().0).sessions.push(self.is_ours.clone());
     }
@@ -170,7 +171,7 @@ impl Losses {
         if self.is_unreachable() { stop.check() } else { Ok(()) }
     }
 
-    /// If the server will not end them, they are left to its own timeouts.
+    /// Terminates the lost sessions. If the server refuses, they are left to its own timeouts.
     pub fn end_sessions(&self, client: &mut Client) -> Result<()> {
         let sessions = std::mem::take(&mut *locked(&self.0)).sessions;
         if sessions.is_empty() {

@@ -30,7 +30,7 @@ impl Client {
 struct Dialer<'a> {
     config: &'a Config,
     stop: &'a Stop,
-    /// Connecting after the stop is left alone: it is the run recording its end.
+    /// A connection opened after a stop is not interrupted, because that is the job recording its end.
     interrupting: Stop,
     for_replication: bool,
     failures: Vec<(String, Failure)>,
@@ -183,7 +183,7 @@ impl<'a> Dialer<'a> {
         Ok(client)
     }
 
-    /// Tells of every attempt, and takes the class and the hint of the one that says most.
+    /// An error that lists every attempt, with the class and hint of the most informative one.
     fn summary(&self) -> Error {
         let mut lines = Vec::new();
         for (host, Failure { error, .. }) in &self.failures {

@@ -21,7 +21,7 @@ impl Client {
         Ok(self.copy_out_between(&[], sql, &[], each)?.first().map_or(0, |answer| answer.count))
     }
 
-    /// The same within a [pipeline](Self::pipeline). The COPY's answer is among the others.
+    /// Like [`Self::copy_out`], within a [pipeline](Self::pipeline). The COPY's answer is among the others.
     pub fn copy_out_between(
         &mut self,
         ahead: &[Statement<'_>],
@@ -65,7 +65,8 @@ impl Client {
         self.copy_in_after(&[], sql)
     }
 
-    /// The same as the next statement of a [pipeline](Self::pipeline), which [`CopyIn::finish_before`] ends.
+    /// Like [`Self::copy_in`], as the next statement of a [pipeline](Self::pipeline), which [`CopyIn::finish_before`]
+    /// ends.
     pub fn copy_in_after(&mut self, ahead: &[Statement<'_>], sql: &str) -> Result<CopyIn<'_>> {
         let mut flight = Flight::default();
         flight.send(self, &[ahead, &[Statement::plain(sql)]].concat(), false)?;
@@ -122,7 +123,7 @@ impl CopyIn<'_> {
         }
         client.flush()?;
         client.wire.silence.reset();
-        // After an error the server discards what we send, so only looking tells us.
+        // After an error the server silently discards what we send, so check for its message.
         loop {
             match (client.next_buffered()?, self.awaited) {
                 (Some(tag::COPY_IN), Some(place)) if place == self.flight.answered() => self.awaited = None,

@@ -25,9 +25,9 @@ pub enum Next {
 pub struct Failure {
     pub error: Error,
     pub next: Next,
-    /// pg_hba.conf turned this way down, so the failure of another says more.
+    /// pg_hba.conf rejected this kind of connection, so another attempt's failure is more informative.
     pub is_by_rule: bool,
-    /// The server itself refused, so the way to it is open.
+    /// The server itself refused, so it is reachable.
     pub is_refusal: bool,
 }
 

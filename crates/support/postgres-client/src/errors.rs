@@ -13,7 +13,7 @@ pub const LOCK_NOT_AVAILABLE: &str = "55P03";
 #[derive(Default)]
 pub struct ServerError {
     pub code: String,
-    /// The server closes the connection after it.
+    /// The server closes the connection after this error.
     pub is_fatal: bool,
     message: String,
     detail: Option<String>,
@@ -44,7 +44,7 @@ impl ServerError {
         let passes =
             code.starts_with("08") || matches!(code, "57P01" | "57P02" | "57P03" | "53300" | "40001" | "40P01");
         let mut message = self.message.clone();
-        // For bad values and broken constraints, these two quote the row.
+        // Leave out the detail and context of bad values and broken constraints, because they quote the row.
         if !code.starts_with("22") && !code.starts_with("23") {
             for more in [&self.detail, &self.context].into_iter().flatten() {
                 message = format!("{message} ({})", more.replace('\n', "; "));

@@ -60,7 +60,7 @@ const VARIABLES: &[(&str, &str)] = &[
     ("target_session_attrs", "PGTARGETSESSIONATTRS"),
 ];
 
-/// To ignore one of these would mean another server than psql's, or less protection.
+/// Ignoring one of these would mean connecting to another server than psql does, or with less protection.
 const UNSUPPORTED_VARIABLES: &[&str] = &["PGSERVICE", "PGREQUIREAUTH", "PGREQUIREPEER", "PGREQUIRESSL", "PGSSLCRLDIR"];
 
 /// Looks up a `PG*` variable, or `HOME`.

@@ -7,7 +7,7 @@ use crate::config::{Config, Host, SOCKET_FOLDERS};
 
 pub struct Password {
     pub secret: Option<Vec<u8>>,
-    /// What to do if the server wants another.
+    /// The hint to give if the server rejects this password.
     pub hint: String,
 }
 

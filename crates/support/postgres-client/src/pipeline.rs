@@ -43,7 +43,7 @@ pub struct Answer {
 
 #[derive(Debug, Clone)]
 pub struct Failed {
-    /// The answers before the statement that failed, so their number is its place. If the connection was lost, later
+    /// The answers before the statement that failed, so their count is its index. If the connection was lost, later
     /// statements may have run too.
     pub answers: Vec<Answer>,
     pub error: Error,
@@ -104,7 +104,8 @@ impl Flight {
     fn write(&mut self, statements: &[Statement<'_>], are_last: bool, output: &mut BytesMut) -> io::Result<()> {
         for Statement { sql, parameters } in statements {
             let sent = Sent { ends_transaction: ends_transaction(sql), is_commit: starts_with(sql, "COMMIT") };
-            // A stop cancels every statement but these, so we must hear when the server comes to one, and leaves it.
+            // A stop cancels any statement except one that ends a transaction, so we must hear when the server reaches
+            // one and leaves it.
             if self.sent.last().is_some_and(|last| last.ends_transaction || sent.ends_transaction) {
                 frontend::flush(output);
             }
@@ -135,7 +136,7 @@ impl Flight {
     }
 
     fn complete(&mut self, client: &mut Client, word: &str) -> Result<()> {
-        // The server does not count this as an error, and would continue.
+        // The server answers ROLLBACK to the COMMIT of a failed transaction, and does not count that as an error.
         if word == "ROLLBACK" && self.sent.get(self.answered()).is_some_and(|sent| sent.is_commit) {
             return Err(rolled_back());
         }
@@ -166,7 +167,7 @@ impl Flight {
 
     pub fn end(mut self, ended: Result<()>) -> Result<Vec<Answer>, Failed> {
         let Err(error) = ended else { return Ok(self.answers) };
-        // What fails after the last statement, as a deferred constraint does, counts against that.
+        // A failure after the last statement, as from a deferred constraint, is attributed to that statement.
         self.answers.truncate(self.sent.len().saturating_sub(1));
         Err(Failed { answers: self.answers, error })
     }

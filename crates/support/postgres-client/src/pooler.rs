@@ -17,7 +17,7 @@ const ROUNDS: u32 = 5;
 const TURN: Duration = Duration::from_millis(50);
 
 impl Client {
-    /// A pooler makes up the key for cancelling, which otherwise has the id of the server's process.
+    /// Whether a pooler is in between. It invents the cancel key, which otherwise holds the server process's id.
     pub(super) fn is_pooled(&mut self) -> Result<bool> {
         Ok(self.process()? != self.announced_process.map(|id| id.to_string()))
     }

@@ -34,7 +34,7 @@ const FIXED_SETTINGS: &[(u32, &str)] = &[
     (0, "standard_conforming_strings = on"),
 ];
 
-/// A currency with other decimals than the locale C stays, since its amounts would change with it.
+/// Sets `lc_monetary` to C, unless the currency has other decimals, whose amounts that would change.
 const PLAIN_MONEY: &str = "SELECT set_config('lc_monetary', 'C', false) WHERE scale(0::money::numeric) = 2";
 
 /// This ends the statement of a client that was killed. Servers on some systems refuse it.
@@ -50,9 +50,9 @@ pub struct Client {
     /// Whether a stop cancels the current statement.
     pub(super) is_stoppable: bool,
     pub(super) stop: Stop,
-    /// The request is still open, and after an error the server waits for its end.
+    /// The request is still open, so after an error the server waits for a Sync message.
     pub(super) owes_sync: bool,
-    /// The id in the key for cancelling.
+    /// The process id in the cancel key.
     pub(super) announced_process: Option<i32>,
     /// None until the session has begun, and once it is lost.
     backend: Option<Box<Backend>>,
@@ -166,7 +166,7 @@ impl Client {
             self.wire.output.clear();
             return Err(unsendable(error));
         }
-        // Work that starts after the stop is left alone: it is the run recording its end.
+        // Work that starts after a stop is not interrupted, because that is the job recording its end.
         self.is_stoppable = !self.stop.is_requested() && !ends_transaction(sql);
         if self.cancelled_at.take().is_some() {
             self.wait_limit = WaitLimit::default();
@@ -189,7 +189,7 @@ impl Client {
         }
     }
 
-    /// A server that hangs up has often said why.
+    /// The error, if any, that the server sent before it hung up.
     fn pending_error(&mut self) -> Option<Error> {
         loop {
             match self.wire.advance().ok()? {
@@ -301,11 +301,11 @@ impl Client {
 
     /// Called at every tick of a wait: cancels the statement after a stop, and fails at the deadline or on a stall.
     pub(super) fn check_interrupts(&mut self) -> Result<()> {
-        // A request that overtakes its statement does nothing, so it is repeated.
+        // A cancel request that arrives before its statement does nothing, so it is repeated.
         if self.must_stop() && self.cancelled_at.is_none_or(|at| at.elapsed() > 5 * TICK) {
             self.wait_limit.deadline.get_or_insert_with(|| Instant::now() + GRACE);
             self.cancelled_at = Some(Instant::now());
-            // If it went astray, it could yet hit a later statement.
+            // If the cancel request fails, drop the connection: the request could still hit a later statement.
             self.cancel().map_err(|error| self.abort(error))?;
         }
         self.wait_limit.check().map_err(|error| self.abort(error))?;

@@ -76,7 +76,7 @@ impl Client {
             _ => write_with_parameters(sql, parameters, output),
         })?;
         let outcome = self.outcome(each)?;
-        // The server does not count this as an error.
+        // The server answers ROLLBACK to the COMMIT of a failed transaction, and does not count that as an error.
         if outcome == "ROLLBACK" && starts_with(sql, "COMMIT") && !sql.trim_end_matches([';', ' ']).contains(';') {
             return Err(rolled_back());
         }

@@ -105,7 +105,7 @@ impl TcpSettings {
 pub struct Transport {
     socket: Socket,
     tls: Option<Box<Tls>>,
-    /// A request to cancel connects in the same way again.
+    /// Kept so that a cancel request can connect in the same way.
     address: SockAddr,
     tcp: TcpSettings,
     read_wait: Duration,
@@ -176,7 +176,7 @@ impl Transport {
             count?
         } else {
             if wait != self.read_wait {
-                // To the system, less than a microsecond is for ever.
+                // The system takes a timeout under a microsecond for no timeout.
                 self.socket.set_read_timeout(Some(wait.max(Duration::from_millis(1))))?;
                 self.read_wait = wait;
             }

@@ -41,7 +41,7 @@ pub struct Wire {
     pub transport: Transport,
     /// Messages that wait for [`Self::flush`].
     pub output: BytesMut,
-    /// Small until the peer has shown itself to be Postgres.
+    /// The limit on a message's length. Small until the peer has shown itself to be Postgres.
     pub longest_message: usize,
     /// See [`crate::Client::limit_rows`].
     pub room: usize,
@@ -121,7 +121,7 @@ impl Wire {
         }
     }
 
-    /// Sends for a moment, and tells whether all has gone.
+    /// Sends for a short time, and returns whether everything has been sent.
     pub fn flush(&mut self) -> Result<bool> {
         let (mut rest, began) = (&self.output[self.sent..], Instant::now());
         let result = self.transport.write(&mut rest);
@@ -137,7 +137,7 @@ impl Wire {
                     self.silence.reset();
                 }
                 self.silence.add(began.elapsed());
-                // The server may have stopped reading because we are not.
+                // Read meanwhile, to avoid a deadlock: the server may have stopped reading because we are not.
                 while self.fill(Duration::ZERO)? && self.unread.len() < 64 * BUFFER {}
                 Ok(false)
             }

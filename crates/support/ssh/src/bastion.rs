@@ -25,7 +25,7 @@ pub struct Bastion {
 }
 
 impl Bastion {
-    /// What it adds to the map of a server.
+    /// The keys that this adds to a server's config.
     pub fn keys() -> Keys {
         let text = |description: &str| json!({"description": description, "type": "string"});
         let schema = json!({
@@ -96,13 +96,14 @@ impl Bastion {
         tunnel.wait_for_login(check).map(|()| tunnel)
     }
 
-    /// An address as it is shown and stored. Behind another bastion, the same address is another place.
+    /// An address as it is shown and stored. It includes the bastion, since the same address behind another one is a
+    /// different server.
     pub fn qualify(bastion: Option<&Self>, address: impl fmt::Display) -> String {
         bastion.map_or_else(|| address.to_string(), |bastion| format!("{address}?ssh={bastion}"))
     }
 }
 
-/// Without the user, who is no part of the place.
+/// Omits the user, which does not affect which server is meant.
 impl fmt::Display for Bastion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.port.filter(|port| port.get() != 22) {

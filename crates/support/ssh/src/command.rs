@@ -26,7 +26,7 @@ ServerAliveInterval 10
 ServerAliveCountMax 3
 ";
 const USERS_SETTINGS: &str = "Include ~/.ssh/config\nInclude /etc/ssh/ssh_config\n";
-/// Versions before 8.7 refuse it.
+/// OpenSSH before 8.7 refuses this option.
 const STAY_IN_FOREGROUND: &str = "ForkAfterAuthentication no";
 
 /// Logs in, and then takes requests at the control socket.
@@ -73,7 +73,7 @@ pub fn cannot_run(error: std::io::Error) -> Error {
     Error::system(format!("cannot run ssh: {error}")).hint("install OpenSSH's client, and put it on the PATH")
 }
 
-/// A file as the value of an option. `ssh` would skip one that it cannot read.
+/// Quotes a file's path as an option's value. Fails if the file is unreadable, since `ssh` would silently skip it.
 fn quote(key: &str, path: &Path) -> Result<String> {
     let unusable = |why: String| Error::config(format!("cannot use {} as the `{key}` of `ssh`: {why}", path.display()));
     let absolute = std::fs::File::open(path).and_then(|_| std::path::absolute(path));

@@ -1,5 +1,5 @@
-//! A SOCKS5 proxy (RFC 1928 and 1929) in front of the tunnel. That of `ssh -D` has no login, so any user of the machine
-//! could go through it.
+//! A SOCKS5 proxy (RFC 1928 and 1929) in front of the tunnel. The proxy of `ssh -D` has no login, so any user of the
+//! machine could go through it.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
@@ -32,7 +32,7 @@ struct Shared {
     bastion: Bastion,
     password: Secret,
     closed: Stop,
-    /// What came of the latest request. A driver is told no reason for a failure.
+    /// The outcome of the latest request, kept because SOCKS tells the driver no reason for a failure.
     latest: Mutex<Option<Result<Forward>>>,
 }
 
@@ -97,7 +97,7 @@ impl Shared {
         client.write_all(&[VERSION, BY_PASSWORD])?;
         let ([_version], _user, given) = (read_array(client)?, read_counted(client)?, read_counted(client)?);
         let password = self.password.expose().as_bytes();
-        // It takes the same time wherever they differ.
+        // A constant-time comparison.
         let difference = given.iter().zip(password).fold(0, |difference, (given, own)| difference | (given ^ own));
         let is_right = given.len() == password.len() && difference == 0;
         client.write_all(&[LOGIN_VERSION, u8::from(!is_right)])?;

@@ -18,8 +18,9 @@ use alluvion_core::{Class, Error, Result, Waiting, locked};
 use crate::bastion::{is_host, is_plain};
 use crate::{Bastion, command, errors};
 
-/// Its input closes when the tunnel is dropped, or when this process ends in any way. It then kills its process group,
-/// which holds `ssh` and any proxy of that. A parent-death signal would not do: that comes when the starting thread ends.
+/// A shell script that cleans up. Its input closes when the tunnel is dropped, or when this process ends in any way. It
+/// then kills its process group, which holds `ssh` and any proxy of that. A parent-death signal would not do: that
+/// comes when the starting thread ends.
 const KEEPER: &str = r#"trap '' HUP INT TERM TTIN TTOU; read -r _; command -p rm -rf "$1"; kill -s KILL 0"#;
 const ANSWER_WITHIN: Duration = Duration::from_secs(60);
 const CONTROL: &str = "control";
@@ -112,7 +113,7 @@ impl Tunnel {
             if let Some(done) = poll()? {
                 return Ok(done);
             }
-            // The caller's own limit would blame the database.
+            // Replace the caller's timeout error, which would blame the database.
             check().map_err(|error| if error.class == Class::Transient { silence() } else { error })?;
             if began.elapsed() > ANSWER_WITHIN {
                 return Err(self.give_up(silence()));
@@ -175,7 +176,7 @@ impl Keeper {
     }
 
     fn end(&mut self) {
-        // Waiting closes its input first.
+        // `wait` closes the shell's input first, which makes it clean up and exit.
         drop(self.shell.wait());
     }
 }
@@ -186,7 +187,7 @@ impl Drop for Keeper {
     }
 }
 
-/// The way to one server. The tunnel stays open while any of these is held.
+/// A forward to one server. The tunnel stays open while any forward is held.
 #[derive(Clone)]
 pub struct Forward {
     tunnel: Arc<Tunnel>,
@@ -205,8 +206,8 @@ impl Forward {
         UnixStream::connect(&self.socket).map_err(|error| self.explain(Error::transient(format!("SSH: {error}"))))
     }
 
-    /// `ssh` takes a connection before it knows whether the server does, and then just hangs up. This gives its reason in
-    /// place of the error of such a lost connection.
+    /// `ssh` takes a connection before it knows whether the server does, and then just hangs up. This replaces the
+    /// resulting error with the reason that `ssh` logged.
     pub fn explain(&self, error: Error) -> Error {
         let is_loss = error.class == Class::Transient && error.server_code().is_none();
         is_loss.then(|| self.failure()).flatten().unwrap_or(error)

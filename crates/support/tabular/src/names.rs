@@ -9,7 +9,7 @@ pub struct Names {
 }
 
 impl Names {
-    /// A name as written always keeps its column; only the others get a suffix.
+    /// The first column with a name keeps it. Only duplicates and unnamed columns get a new one.
     pub fn claim_all(&mut self, written: &[&str]) -> Vec<String> {
         let is_first: Vec<bool> =
             written.iter().map(|name| !name.is_empty() && self.taken.insert((*name).to_owned())).collect();

@@ -69,7 +69,7 @@ impl GridOptions {
         Ok(())
     }
 
-    /// Those that are set, by their keys. It is a stored format.
+    /// The options that are set, by key. Stored in the destination, so the format must stay readable.
     pub fn stored(&self) -> Map<String, Value> {
         let Ok(Value::Object(all)) = serde_json::to_value(self) else { return Map::new() };
         all.into_iter().filter(|(_, value)| !value.is_null()).collect()

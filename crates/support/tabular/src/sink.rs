@@ -26,10 +26,10 @@ pub trait RowSink<'t> {
         &[]
     }
 
-    /// Counts a record. Gives its place among those of the file, from 1, and whether it is new.
+    /// Counts a record. Returns its number in the file, from 1, and whether it is new.
     fn count_record(&mut self) -> (u64, bool);
 
-    /// Takes back the count of the last record, in which the file has ended.
+    /// Uncounts the last record, because the file ended in the middle of it.
     fn cut_off(&mut self) {}
 
     /// The last record is plainly unfinished, and not just bad: more records may be missing.

@@ -21,7 +21,7 @@ pub trait Database {
 
     fn relations(&self) -> Result<Vec<Relation>>;
 
-    /// Does the work of a statement on the connection. `select` is given if that is a scan.
+    /// Wraps the execution of a statement. `select` is given if the statement is a scan.
     fn run(&self, _sql: &str, _select: Option<&Select<'_>>, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         work()
     }
@@ -82,7 +82,7 @@ impl<D: Database> Session for ReadOnly<D> {
         format!("concat_ws(' , ', {})", columns.iter().map(text).collect::<Vec<_>>().join(", "))
     }
 
-    /// Sequences of one name in several schemas are not told apart, so the least counts.
+    /// Sequences with the same name in several schemas are not told apart, so the lowest value counts.
     fn counter(&mut self, from: &str, column: &str) -> Result<Option<String>> {
         let sql = format!(
             "SELECT CAST(min(coalesce(last_value, 0)) AS VARCHAR) FROM (DESCRIBE SELECT * FROM {from}), duckdb_sequences() WHERE {} = $1 AND \

@@ -1,4 +1,4 @@
-//! DuckDB's types on their way out. Most leave as Arrow does it; those that it would garble leave as text.
+//! How DuckDB's types are read. Most are exported as Arrow, and those that Arrow would garble as text.
 
 use alluvion_core::quote_name;
 use alluvion_source_kit::CursorKind;

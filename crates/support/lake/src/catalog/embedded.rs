@@ -24,7 +24,7 @@ pub fn embedded(folder: &Path, name: &str, access: Access, storage: Storage) -> 
         _ if folder.is_file() => {
             return Err(Error::config(format!("{} is a file", folder.display())).hint("name the lake's folder"));
         }
-        // Readers would take it for the start of a URL's fragment.
+        // Iceberg readers would take a `#` for the start of a URL's fragment.
         _ if std::path::absolute(folder)?.to_string_lossy().contains('#') => {
             return Err(Error::config(format!("the path of {} has a # in it", folder.display()))
                 .hint("choose another folder for the lake"));

@@ -25,7 +25,7 @@ struct Lock {
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        // One that stays is only an empty file.
+        // Failure is harmless: a leftover lock is only an empty file.
         drop(fs::remove_file(&self.path));
     }
 }
@@ -44,7 +44,7 @@ impl Locks for FileLocks {
         let path = folder.join(format!("{:032x}", xxh3_128(name.as_bytes())));
         loop {
             let file = match fs::create_dir_all(folder).and_then(|()| File::create(&path)) {
-                // Whoever may only read can still ask whether a job is alive.
+                // A user with read-only access can still check whether a job holds the lock.
                 Err(error) if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem) => {
                     return Ok(File::open(&path).map_or(true, |file| file.try_lock().is_ok()));
                 }

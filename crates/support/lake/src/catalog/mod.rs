@@ -17,7 +17,7 @@ pub use self::rest::{RestCatalog, RestOptions};
 use crate::Table;
 use crate::spec::{Schema, Update};
 
-/// Updates that hold only for the table as it was.
+/// Updates that apply only if the table is still as in `base`.
 #[derive(Clone)]
 pub struct TableCommit {
     pub base: Table,
@@ -38,21 +38,22 @@ pub trait Catalog {
 
     fn load(&self, name: &TableName) -> Result<Option<Table>>;
 
-    /// Unless it exists.
+    /// Does nothing if the namespace exists.
     fn create_namespace(&self, namespace: &str) -> Result<()>;
 
     /// Creates an empty table and its namespace, unless they exist. The catalog may choose other field ids.
     fn create(&self, name: &TableName, schema: &Schema, properties: BTreeMap<String, String>) -> Result<Table>;
 
-    /// A REST catalog has none.
+    /// None for a REST catalog, which has no locks.
     fn locks(&self) -> Option<&dyn Locks>;
 
     /// Whether one commit may have several tables.
     fn has_transactions(&self) -> bool;
 
-    /// False if one of the tables is no longer as it was. After that, and after an error, it [may have landed](crate::Prepared::has_landed).
+    /// False if one of the tables has changed since it was loaded. Even then, and after an error, the commit [may have
+    /// landed](crate::Prepared::has_landed).
     fn commit(&self, commits: &[TableCommit]) -> Result<bool>;
 
-    /// Says whether the table's files have gone with it.
+    /// Drops the table, and returns whether the catalog removed its files too.
     fn remove(&self, table: &Table) -> Result<bool>;
 }

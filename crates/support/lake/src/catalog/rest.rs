@@ -37,7 +37,7 @@ pub struct RestOptions {
 pub struct RestCatalog {
     api: Arc<Api>,
     has_transactions: bool,
-    /// By a table's location, since opening a store takes a while.
+    /// Stores opened with the catalog's credentials, by table location. Cached, since opening one is slow.
     vended: RefCell<HashMap<String, Storage>>,
 }
 
@@ -159,7 +159,7 @@ impl RestCatalog {
         let own = prefix.map(|prefix| ("prefix".to_owned(), prefix));
         api.properties = defaults.into_iter().flatten().chain(own).chain(overrides.into_iter().flatten()).collect();
         if let Some(prefix) = api.properties.get("prefix") {
-            // It comes escaped, and may have several parts.
+            // The prefix is already URL-escaped, and may have several segments.
             api.root.set_path(&format!("{}/{}", api.root.path(), prefix.trim_matches('/')));
         }
         let has_transactions = endpoints.iter().flatten().any(|endpoint| endpoint.ends_with("/transactions/commit"));
@@ -177,7 +177,7 @@ impl RestCatalog {
 }
 
 impl Catalog for RestCatalog {
-    /// Those of the first level, and of the second.
+    /// The namespaces of the first two levels.
     fn namespaces(&self) -> Result<Vec<String>> {
         let children = |parent: Option<&str>| {
             let mut url = beneath(&self.api.root, &["namespaces"]);

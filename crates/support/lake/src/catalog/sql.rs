@@ -29,7 +29,7 @@ pub trait Database {
     /// Commits the statements, unless one that has parameters changes no row.
     fn transaction(&self, statements: &[(&str, Vec<&str>)]) -> Result<bool>;
 
-    /// Those of `iceberg_tables`; none if there is no such table.
+    /// The columns of `iceberg_tables`. Empty if that table does not exist.
     fn columns(&self) -> Result<Vec<String>>;
 
     fn locks(&self) -> &dyn Locks;
@@ -41,7 +41,7 @@ pub struct SqlCatalog<D> {
     pub address: Arc<str>,
     /// The URL beneath which new tables go.
     pub warehouse: Option<String>,
-    /// Its tables are all in the warehouse. One that is not belongs to a folder of which this one is a copy.
+    /// All tables must be inside the warehouse. One that is not shows that this folder is a copy of another.
     pub owns_warehouse: bool,
     pub storage: Storage,
 }
@@ -63,7 +63,7 @@ impl<D: Database> SqlCatalog<D> {
         }
     }
 
-    /// A folder that has files may be that of a table which has been renamed.
+    /// Chooses a new table's folder. One that already has files may belong to a renamed table.
     fn new_location(&self, name: &TableName) -> Result<String> {
         let lacks = || {
             Error::config("a new table needs a `warehouse`")
@@ -139,7 +139,7 @@ impl<D: Database> Catalog for SqlCatalog<D> {
 
     fn create_namespace(&self, name: &str) -> Result<()> {
         if self.database.columns()?.is_empty() {
-            // Of two first writers, one finds that the other has done it.
+            // Ignore the error if another writer has just created the tables.
             let created = self.database.transaction(&CREATE.map(|sql| (sql, Vec::new())));
             created.map(drop).or_else(|error| if self.database.columns()?.is_empty() { Err(error) } else { Ok(()) })?;
         }
@@ -181,13 +181,13 @@ impl<D: Database> Catalog for SqlCatalog<D> {
             )
         });
         let mut swaps: Vec<_> = swaps.collect();
-        // In one order, two writers cannot wait for each other.
+        // A fixed order keeps two writers from deadlocking.
         swaps.sort_by_key(|(_, parameters)| (parameters[3], parameters[4]));
         let is_committed = self.database.transaction(&swaps)?;
         let unused = stored
             .iter()
             .flat_map(|(url, outdated)| if is_committed { outdated.as_slice() } else { std::slice::from_ref(url) });
-        // What stays is removed with the expired snapshots.
+        // Any leftovers are removed when snapshots expire.
         drop(self.storage.remove(unused.map(String::as_str)));
         Ok(is_committed)
     }

@@ -37,7 +37,7 @@ struct Number {
     sequence: i64,
 }
 
-/// One table's part of a commit. It is a stored format.
+/// One table's part of a commit. Stored in the journal, so its format must stay readable.
 #[derive(Serialize, Deserialize)]
 struct Step {
     table: TableName,
@@ -66,7 +66,7 @@ impl Journal {
         Self { name, finished: RefCell::default(), allowed: RefCell::default() }
     }
 
-    /// Gives the journal's table, if there is one yet.
+    /// Completes the last commit if it is unfinished, and returns the journal's table, if there is one.
     pub fn finish(&self, catalog: &dyn Catalog) -> Result<Option<Table>> {
         let Some(journal) = catalog.load(&self.name)? else { return Ok(None) };
         let Some(snapshot) = journal.metadata.snapshot() else { return Ok(Some(journal)) };
@@ -105,7 +105,7 @@ impl Journal {
                 journal => journal,
             },
         };
-        // A table that refuses its part would hold up all later commits, so it is asked beforehand.
+        // A table that refuses its updates would block all later commits, so test with an empty commit first.
         for TableCommit { base, .. } in commits.iter().filter(|own| own.base.name.schema != self.name.schema) {
             if !self.allowed.borrow().contains(&base.name) {
                 catalog.commit(&[TableCommit {
@@ -202,7 +202,8 @@ impl Step {
             .find_map(|update| if let Update::AddSnapshot { snapshot } = update { Some(snapshot) } else { None })
     }
 
-    /// For a table that another program has written since. The commit stands, so a row that is gone is no reason to stop.
+    /// Rebases the step onto a table that another program has written since. The commit is already final, so a row that
+    /// is gone is no reason to fail.
     fn rebased(&self, current: Table) -> Result<Option<TableCommit>> {
         let mut earlier = Metadata::clone(&current.metadata);
         earlier.current_snapshot_id = self.base.as_ref().map(|base| base.snapshot_id);

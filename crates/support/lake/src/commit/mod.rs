@@ -22,7 +22,7 @@ pub struct Lake {
     journal: Option<Journal>,
 }
 
-/// Shows that no commit was half made when it was taken. A commit fails if another has come since.
+/// Proof that no commit was unfinished when it was taken. A commit fails if another has happened since.
 pub struct Turn(Option<Table>);
 
 /// Each commit leaves a file of metadata, and no reader needs the earlier ones.
@@ -53,7 +53,7 @@ impl Lake {
         self.catalog.create(name, &Schema::of(columns), properties)
     }
 
-    /// Completes a commit that is half made, be it by a run that has crashed or by one that is still at it.
+    /// Completes any unfinished commit, whether its writer has crashed or is still running.
     pub fn take_turn(&self) -> Result<Turn> {
         self.journal.as_ref().map_or(Ok(None), |journal| journal.finish(self.catalog.as_ref())).map(Turn)
     }

@@ -20,7 +20,7 @@ pub struct Prepared {
 }
 
 impl Prepared {
-    /// Whether it still fits the table as that is now. It is then committed to that.
+    /// Whether the commit still applies to the current table. If so, that becomes its base.
     pub fn renew(&mut self, current: &Table) -> bool {
         let (then, now) = (&self.commit.base.metadata, &current.metadata);
         let fits = then.requirements() == now.requirements() && then.last_sequence_number == now.last_sequence_number;
@@ -30,7 +30,8 @@ impl Prepared {
         fits
     }
 
-    /// A commit that is sent twice, as by a gateway, is refused the second time. So after a refusal, only the table tells.
+    /// Whether the table has this commit's snapshot. A refusal proves nothing: a gateway may send a commit twice, and
+    /// the second is refused.
     pub fn has_landed(&self, current: &Table) -> bool {
         let is_there = |update: &Update| matches!(update, Update::AddSnapshot { snapshot } if current.metadata.snapshot_of(snapshot.snapshot_id).is_some());
         self.commit.updates.iter().any(is_there)
@@ -44,7 +45,7 @@ impl Prepared {
         Ok(is_committed)
     }
 
-    /// Files that stay are removed later, as a crashed run's.
+    /// Removes the unused files. Any leftovers are removed later as orphans.
     pub fn tidy(&self, is_committed: bool) {
         let unused = if is_committed { &self.unused_if_committed } else { &self.unused_if_refused };
         drop(self.commit.base.storage.remove(unused.iter().map(String::as_str)));
@@ -110,7 +111,7 @@ impl Draft {
         Ok(write_deletes(&self.table().storage, &self.names, rows.collect())?.into_iter().map(Arc::new).collect())
     }
 
-    /// The places of the stored delete files that are about no row any more, once these data files are gone.
+    /// The indexes of the stored delete files that no longer apply to any row once these data files are gone.
     fn dead_deletes(&self, gone: &[u32]) -> Result<BTreeSet<usize>> {
         let (stored, mut dead) = (&self.stored, self.merged_deletes.clone());
         if gone.len() == stored.data.len() {

@@ -15,17 +15,17 @@ use crate::{Catalog, Draft, Table};
 
 pub struct Shadow {
     name: TableName,
-    /// The delete files that it was last given.
+    /// The delete files that were last published to the shadow.
     deletes: HashSet<String>,
-    /// The draft's spec ids, by its own.
+    /// Maps the shadow's spec ids to the draft's.
     specs: HashMap<i32, i32>,
-    /// The paths of the draft's data files that it is not given.
+    /// The paths of the draft's data files that are left out of the shadow.
     hidden: HashSet<String>,
-    /// How the draft was when it was last given that.
+    /// The draft's revision when it was last published.
     published: Option<Revision>,
 }
 
-/// A draft only gains files and deletes, so their numbers tell whether it has changed.
+/// A draft only gains files and deletes, so their counts tell whether it has changed.
 #[derive(PartialEq)]
 struct Revision(usize, usize, u64, Schema, Partitioning);
 
@@ -37,7 +37,7 @@ impl Revision {
 
 impl Shadow {
     pub fn create(catalog: &dyn Catalog, name: TableName) -> Result<Self> {
-        // Whoever drops it must not remove the data files, which are the real table's. Its manifests are its own.
+        // Dropping the shadow must not remove the data files, which belong to the real table.
         let properties = [("gc.enabled".to_owned(), "false".to_owned())].into();
         catalog.create(&name, &Schema::of(&[("unused".to_owned(), Type::Text)]), properties)?;
         Ok(Self { name, deletes: HashSet::new(), specs: HashMap::new(), hidden: HashSet::new(), published: None })
@@ -47,7 +47,7 @@ impl Shadow {
         catalog.load(&self.name)?.ok_or_else(|| Error::transient(format!("somebody has dropped {}", self.name)))
     }
 
-    /// Gives it the draft's columns and rows, without the data files at these paths.
+    /// Updates the shadow to the draft's columns and rows, without the `hidden` data files.
     pub fn publish(&mut self, catalog: &dyn Catalog, draft: &Draft, hidden: &HashSet<String>) -> Result<()> {
         if self.published == Some(Revision::of(draft)) && self.hidden == *hidden {
             return Ok(());
@@ -94,7 +94,7 @@ impl Shadow {
         Ok(())
     }
 
-    /// Takes what has been done to it since it was published. Its new data files are copied to the real table.
+    /// Applies the shadow's changes since it was published to the draft. New data files are copied to the real table.
     pub fn absorb(&self, catalog: &dyn Catalog, draft: &mut Draft) -> Result<()> {
         let (after, storage, names) =
             (Draft::open(self.load(catalog)?)?, draft.table().storage.clone(), draft.names.clone());
@@ -108,7 +108,8 @@ impl Shadow {
     }
 }
 
-/// Gives the metadata the draft's schema and the specs that it uses. Gives the updates, and the ids of those specs by the draft's.
+/// Adds the draft's schema and partition specs to the metadata. Returns the updates, and a map from the draft's spec
+/// ids to the metadata's.
 fn reshape(metadata: &mut Metadata, draft: &Draft) -> Result<(Vec<Update>, HashMap<i32, i32>)> {
     let (shaped, mut updates, mut specs) = (draft.shaped(), Vec::new(), HashMap::new());
     let mut apply =

@@ -22,7 +22,7 @@ pub struct FileChanges {
     pub is_compaction: bool,
 }
 
-/// The one that would follow the table's current one. It has no files yet.
+/// The snapshot that would follow the table's current one, with no files yet.
 pub fn next_snapshot(table: &Metadata, names: &FileNames, operation: &str) -> Snapshot {
     let snapshot_id = (uuid::Uuid::new_v4().as_u64_pair().1 >> 2).cast_signed();
     Snapshot {
@@ -36,7 +36,7 @@ pub fn next_snapshot(table: &Metadata, names: &FileNames, operation: &str) -> Sn
     }
 }
 
-/// Also gives the URLs of the files that it has written.
+/// Returns the snapshot, and the URLs of the files written for it.
 pub fn write_snapshot(
     draft: &Draft,
     FileChanges { added, removed, is_compaction }: &FileChanges,
@@ -59,7 +59,7 @@ pub fn write_snapshot(
         if live.clone().any(|entry| removed.contains(&entry.file.path)) || (gets_more && manifest.size < SMALL_MANIFEST)
         {
             entries.extend(live.map(|entry| match removed.contains(&entry.file.path) {
-                // Its bounds are values, which may since have been masked.
+                // Drop the statistics: their bounds are real values, which may since have been masked.
                 true => {
                     let file = Arc::new(DataFile { metrics: Metrics::default(), ..DataFile::clone(&entry.file) });
                     Entry { status: Status::Deleted, snapshot_id, file, ..entry.clone() }
@@ -109,7 +109,7 @@ pub fn write_manifests(
     Ok(written)
 }
 
-/// Engines take a table's size from this.
+/// The snapshot's summary, from which query engines take a table's size.
 pub fn summary(added: &[&DataFile], removed: &[&DataFile], staying: &[&DataFile]) -> BTreeMap<String, String> {
     type Measure = fn(&DataFile) -> u64;
     let measures: [(&str, &str, Measure); 6] = [

@@ -21,7 +21,7 @@ pub struct Draft {
     pub(crate) files: Vec<Arc<DataFile>>,
     pub(crate) removed: BTreeSet<u32>,
     pub(crate) deleted: RowSet,
-    /// The places of stored delete files whose positions are now in `deleted`.
+    /// The indexes of the stored delete files whose positions are now in `deleted`.
     pub(crate) merged_deletes: BTreeSet<usize>,
     pub(crate) is_emptied: bool,
     pub(crate) names: FileNames,
@@ -38,7 +38,7 @@ impl Draft {
         Self::of(table, contents)
     }
 
-    /// For a look at the table's shape.
+    /// A draft that reads no manifests, for looking only at the table's shape.
     pub fn without_files(table: Table) -> Result<Self> {
         Self::of(table, Contents::default())
     }
@@ -176,7 +176,7 @@ impl Draft {
         Ok(())
     }
 
-    /// For a draft that is known never to be committed.
+    /// Removes the new files of a draft that will certainly never be committed.
     pub fn discard(&self) -> Result<()> {
         self.table().storage.remove(self.new_files().iter().map(|file| file.path.as_str()))
     }

@@ -14,7 +14,7 @@ use crate::read::Scan;
 use crate::spec::{DataFile, Field};
 use crate::{RowSet, Table};
 
-/// Their hashes are held in memory. With more, it is as quick to do the work again.
+/// The most rows to find again by hash, in memory. With more, redoing the work is as quick.
 const MOST_MOVED_ROWS: u64 = 1_000_000;
 
 impl Draft {
@@ -22,14 +22,15 @@ impl Draft {
     /// have changed in a way that matters to them.
     pub fn rebase(&self, current: Table) -> Result<Option<Self>> {
         let since = current.metadata.snapshots_since(self.table().metadata.snapshot_id());
-        // The files of a write that another of Alluvion's has overtaken count as a crashed run's.
+        // Once another Alluvion load has committed, this draft's files count as orphans and may be removed.
         if since.is_none_or(|since| since.into_iter().any(is_load)) {
             return Ok(None);
         }
         Ok(self.carry_to(current, MOST_MOVED_ROWS)?.filter(|(_, is_exact)| *is_exact).map(|(draft, _)| draft))
     }
 
-    /// Also says whether every row that it deletes was still there, and no other has come into a table that it empties.
+    /// Applies the draft's changes to the current table. Also returns whether every row to delete was still there, and
+    /// no row was added to a table that the draft empties.
     pub(crate) fn carry_to(&self, current: Table, most_moved: u64) -> Result<Option<(Self, bool)>> {
         let (base, now) = (&self.table().metadata, &current.metadata);
         let shape_of = |own: &crate::spec::Metadata| (own.current_schema_id, own.last_column_id, own.default_spec_id);
@@ -100,8 +101,8 @@ impl Draft {
         }
     }
 
-    /// Makes the changes by which another table differs from it. That table has begun with this draft's data files, but for
-    /// the `hidden` ones, and with the delete files in `known_deletes`. `take` makes one of its new data files this table's.
+    /// Applies to this draft the changes made in `after`, a table that began with this draft's data files, except the
+    /// `hidden` ones, and with `known_deletes`. `take` adopts one of its new data files.
     pub(crate) fn absorb(
         &mut self,
         after: &Self,
@@ -134,7 +135,7 @@ impl Draft {
     }
 }
 
-/// Adds to `found` one row of `newer` for each equal row of `sought`. Says whether all have one.
+/// Adds to `found` one row of `newer` for each equal row of `sought`. Returns whether all were found.
 fn find_again(sought: &Scan, newer: &Scan, fields: &[Field], found: &mut RowSet) -> Result<bool> {
     let mut missing: HashMap<u128, u32> = HashMap::new();
     sought.for_each(fields, |batch, _| {
@@ -153,7 +154,7 @@ fn find_again(sought: &Scan, newer: &Scan, fields: &[Field], found: &mut RowSet)
 }
 
 fn row_hashes(batch: &RecordBatch) -> Result<Vec<u128>> {
-    // An infinite time has no spelling.
+    // Hash times as integers, since an infinite time cannot be formatted.
     let plain = |column: &arrow_array::ArrayRef| {
         if column.data_type().is_temporal() { arrow_cast::cast(column, &DataType::Int64) } else { Ok(column.clone()) }
     };

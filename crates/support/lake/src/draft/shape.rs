@@ -59,7 +59,7 @@ impl Draft {
     }
 
     pub fn rename_column(&mut self, old: &str, new: &str) -> Result<()> {
-        // Iceberg lets only the column that it is of have a partition's name.
+        // In Iceberg, only a partition field's source column may share its name.
         let is_partition =
             self.table().metadata.partition_specs.iter().flat_map(|spec| &spec.fields).any(|own| own.name == new);
         if self.schema.named(new).is_ok_and(|field| field.name != old) || is_partition {
@@ -75,7 +75,8 @@ impl Draft {
         Ok(())
     }
 
-    /// Readers fail on a table with a spec whose column is gone, even an earlier spec.
+    /// The column's id. Fails if any partition spec uses the column, even an earlier one, since readers fail when such
+    /// a column is gone.
     fn unpartitioned(&self, name: &str, change: &str) -> Result<i32> {
         let id = self.schema.named(name)?.id;
         let mut fields = self.table().metadata.partition_specs.iter().chain([&self.spec]).flat_map(|spec| &spec.fields);
@@ -88,7 +89,8 @@ impl Draft {
         Ok(id)
     }
 
-    /// Says whether the stored values have come along. If not, the column is a new one, and all rows must be written again.
+    /// Changes a column's type, and returns whether the stored values remain readable. If not, the column is a new one,
+    /// and all rows must be written again.
     pub fn retype(&mut self, name: &str, ty: Type) -> Result<bool> {
         let (old, wider) = (self.schema.named(name)?.clone(), Field::new(name, ty, &mut 0).primitive());
         if let Some(wider) = wider.filter(|wider| old.primitive().is_some_and(|own| own.is_promoted_to(*wider))) {
@@ -110,7 +112,7 @@ impl Draft {
         self.field_mut(name).map(|field| field.required = is_full)
     }
 
-    /// Only the files whose statistics do not tell are read.
+    /// Reads only the files whose statistics do not rule out nulls.
     fn has_no_nulls(&self, field: &Field) -> Result<bool> {
         let unsure =
             self.live_files().filter(|(_, file)| !field.required && file.metrics.nulls.get(&field.id) != Some(&0));
@@ -145,7 +147,7 @@ impl Draft {
         Ok(())
     }
 
-    /// It applies to the files that are written from now on.
+    /// Sets the partitioning for the files that are written from now on.
     pub fn partition(&mut self, partitioning: &Partitioning) -> Result<()> {
         PartitionSpec::of(partitioning, &self.schema, &self.table().metadata).map(|spec| self.spec = spec)
     }

@@ -17,7 +17,7 @@ use crate::spec::{Content, DataFile, Field, FieldType, Primitive, Value};
 pub enum Deletes {
     /// By the path of their data file.
     Positions(HashMap<String, RoaringBitmap>),
-    /// Other writers delete the rows that have these values.
+    /// Equality deletes, which only other writers make: the rows with these values are deleted.
     Equal(Vec<Field>, HashSet<Vec<Option<Value>>>),
 }
 

@@ -31,7 +31,7 @@ pub struct GroupBytes {
     fault: Mutex<Option<Error>>,
 }
 
-/// A group's bytes from one place on.
+/// A reader of a row group's bytes from some offset on.
 pub struct Cursor {
     bytes: Arc<GroupBytes>,
     at: u64,
@@ -73,7 +73,7 @@ impl GroupBytes {
         locked(&self.fault).take()
     }
 
-    /// At least this many bytes. New ones take the place of those that are held of their column.
+    /// Returns at least `least` bytes from `start`. Newly fetched bytes replace those held for the same column.
     fn get(&self, start: u64, least: usize) -> io::Result<Bytes> {
         let (mut held, end) = (locked(&self.held), start.saturating_add(least as u64));
         if let Some((from, bytes)) = held.range(..=start).next_back()

@@ -29,7 +29,7 @@ fn members(fields: &Fields, mapping: &[Mapped]) -> Fields {
     fields.iter().map(|field| mapped(field, field.name(), mapping)).collect()
 }
 
-/// A field that the mapping lacks gets an id that none has.
+/// A field that the mapping lacks gets an id that matches no column.
 fn mapped(field: &Field, name: &str, mapping: &[Mapped]) -> FieldRef {
     let own = mapping.iter().find(|own| own.names.iter().any(|own| own == name));
     let inner = own.map_or(&[][..], |own| &own.fields);

@@ -66,7 +66,7 @@ fn unreadable(error: impl std::fmt::Display) -> Error {
 }
 
 impl<'f> ParquetFile<'f> {
-    /// The index of pages pays where few rows are wanted.
+    /// `with_pages` loads the page index, which pays when few rows are wanted.
     pub fn open(table: &'f Table, file: &'f Arc<DataFile>, with_pages: bool) -> Result<Self> {
         if !file.format.eq_ignore_ascii_case("parquet") {
             let error = Error::system(format!("{} is {}, and Alluvion reads only Parquet", file.path, file.format));
@@ -123,7 +123,7 @@ impl<'f> ParquetFile<'f> {
         bounds_of(group.column(leaf).statistics().filter(|_| is_alike)?, field.primitive()?)
     }
 
-    /// `number` is the file's in its draft.
+    /// `number` is the file's number in its draft.
     pub fn rows(&self, number: u32, fields: &[Field], positions: RoaringBitmap) -> FileRows {
         let mut columns: Vec<usize> = fields.iter().filter_map(|field| self.column_of(field)).collect();
         columns.sort_unstable();
@@ -195,7 +195,7 @@ pub fn bounds_of(statistics: &Statistics, ty: Primitive) -> Option<(Value, Value
     let bound = |bytes: Option<&[u8]>| match statistics {
         Statistics::Int32(_) | Statistics::Int64(_) => Value::from_bytes(bytes?, Primitive::Long)?.as_long().map(whole),
         Statistics::Int96(_) => None,
-        // Those of early writers were compared as signed bytes.
+        // Early writers computed these bounds by comparing signed bytes, so they are unreliable.
         _ if statistics.is_min_max_deprecated() => None,
         _ => Value::from_bytes(bytes?, ty).filter(|value| !value.as_float().is_some_and(f64::is_nan)),
     };
@@ -203,7 +203,7 @@ pub fn bounds_of(statistics: &Statistics, ty: Primitive) -> Option<(Value, Value
 }
 
 impl FileRows {
-    /// The file is not opened.
+    /// Yields only row addresses, without opening the file.
     pub(crate) fn without_columns(table: &Table, file: &Arc<DataFile>, number: u32, positions: RoaringBitmap) -> Self {
         let (storage, file, schema) = (table.storage.clone(), Arc::clone(file), Arc::new(Schema::empty()));
         Self { storage, file, number, decoder: None, schema, origins: Vec::new(), positions: positions.into_iter() }

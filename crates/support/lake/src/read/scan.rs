@@ -23,7 +23,7 @@ pub struct Task {
     pub file: Arc<DataFile>,
     /// None for all rows.
     pub wanted: Option<RoaringBitmap>,
-    /// By the draft itself.
+    /// The rows that the draft itself has deleted.
     pub deleted: RoaringBitmap,
 }
 
@@ -40,7 +40,7 @@ impl Scan {
         self.tasks.len()
     }
 
-    /// It may have fewer.
+    /// An upper bound on the number of rows.
     pub fn most_rows(&self) -> u64 {
         self.tasks.iter().map(|task| task.wanted.as_ref().map_or(task.file.rows, RoaringBitmap::len)).sum()
     }

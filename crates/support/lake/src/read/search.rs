@@ -24,7 +24,7 @@ pub struct Wanted {
     hashes: HashSet<u64>,
 }
 
-/// Two values may share one.
+/// Hashes may collide, so a match is only a candidate.
 fn hashes_of(array: &ArrayRef) -> Vec<u64> {
     let of_bytes = xxhash_rust::xxh3::xxh3_64;
     if let Some(texts) = array.as_string_opt::<i32>() {
@@ -77,7 +77,7 @@ impl Scan {
         self.tasks.iter().filter(|task| !task.may_have(wanted)).map(|task| task.file.path.clone()).collect()
     }
 
-    /// At least the rows that have a wanted value in each of the columns, of which there is one or more.
+    /// The rows that have a wanted value in every column, and possibly a few more. `wanted` must not be empty.
     pub fn search(&self, wanted: &[Wanted]) -> Result<RowSet> {
         let candidates: Vec<&Task> = self.tasks.iter().filter(|task| task.may_have(wanted)).collect();
         tracing::debug!("searching {} of {} files of {}", candidates.len(), self.files(), self.stored.table.name);

@@ -17,7 +17,7 @@ pub struct Stored {
     /// The oldest first.
     pub data: Vec<Entry>,
     pub deletes: Vec<Entry>,
-    /// Places in `deletes`. None stands for all partitions.
+    /// Indexes into `deletes`, by partition. None stands for all partitions.
     by_partition: HashMap<Option<(i32, PartitionKey)>, Vec<usize>>,
     /// Each is read when it is first needed.
     read_deletes: Vec<Mutex<Option<Arc<Deletes>>>>,
@@ -53,7 +53,7 @@ impl Stored {
         Self { table, contents, data, deletes, by_partition, read_deletes, deleted_rows }
     }
 
-    /// The places of the delete files that may have rows of a data file.
+    /// The indexes of the delete files that may apply to this data file.
     pub fn deletes_of(&self, number: u32) -> Vec<usize> {
         let Some(Entry { file, sequence, .. }) = self.data.get(number as usize).filter(|_| !self.deletes.is_empty())
         else {

@@ -19,7 +19,7 @@ pub fn read<T>(bytes: &[u8], mut each: impl FnMut(Record) -> Result<T>) -> Resul
 }
 
 pub fn write(schema: &Json, properties: &[(&str, String)], records: impl Iterator<Item = Avro>) -> Result<Vec<u8>> {
-    // The library would leave out attributes by which Iceberg's readers go.
+    // The header is written here, because the library would drop schema attributes that Iceberg's readers need.
     let all =
         properties.iter().cloned().chain([("avro.schema", schema.to_string()), ("format-version", "2".to_owned())]);
     let header: HashMap<String, Avro> = all.map(|(key, value)| (key.to_owned(), Avro::Bytes(value.into()))).collect();

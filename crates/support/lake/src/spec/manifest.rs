@@ -63,7 +63,7 @@ pub struct Metrics {
     pub upper: BTreeMap<i32, Vec<u8>>,
 }
 
-/// Each with the ids of its field and its keys. That of its values comes next.
+/// Each map's name, field id and key id. Its value id is the key id plus one.
 const COUNTS: [(&str, i32, i32); 4] = [
     ("column_sizes", 108, 117),
     ("value_counts", 109, 119),

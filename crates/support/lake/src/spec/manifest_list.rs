@@ -6,7 +6,7 @@ use apache_avro::types::Value as Avro;
 use super::avro::{self, Record, list_type, nullable, optional, record, record_type, required};
 use super::{Content, Entry, Metadata, Snapshot, Status, Value};
 
-/// By the statuses in this order.
+/// The order in which a manifest's counts are kept.
 const STATUSES: [(Status, &str); 3] =
     [(Status::Added, "added"), (Status::Existing, "existing"), (Status::Deleted, "deleted")];
 
@@ -83,7 +83,7 @@ pub fn read_manifest_list(bytes: &[u8]) -> Result<Vec<ManifestFile>> {
             least_sequence: own.number("min_sequence_number").unwrap_or(0),
             snapshot_id: own.number("added_snapshot_id").unwrap_or(0),
             counts: STATUSES.map(|(_, word)| {
-                // Java has long had the second name.
+                // Iceberg's Java library has long used the second name.
                 let files = own
                     .number(&format!("{word}_files_count"))
                     .or_else(|| own.number(&format!("{word}_data_files_count")));

@@ -36,7 +36,7 @@ pub struct Metadata {
     pub snapshot_log: Vec<Value>,
     #[serde(default)]
     pub metadata_log: Vec<Value>,
-    /// What Alluvion only passes on.
+    /// Fields that Alluvion preserves without reading.
     #[serde(flatten)]
     pub rest: Map<String, Value>,
 }

@@ -106,7 +106,7 @@ impl Schema {
         self.place_of(name).map(|at| &self.fields[at])
     }
 
-    /// Whatever their ids as schemas.
+    /// Whether the two schemas are equal, ignoring their schema ids.
     pub fn is_like(&self, other: &Self) -> bool {
         let is_other_key = |id| other.identifier_field_ids.contains(id);
         self.fields == other.fields
@@ -120,7 +120,7 @@ impl Schema {
 }
 
 impl Field {
-    /// It may hold nulls. It takes its ids from those after `last_id`.
+    /// A nullable field, which takes its ids from those after `last_id`.
     pub fn new(name: &str, ty: Type, last_id: &mut i32) -> Self {
         *last_id += 1;
         let id = *last_id;
@@ -174,7 +174,7 @@ impl Field {
         self.members().iter().map(Self::last_id).fold(self.id, i32::max)
     }
 
-    /// As a file has it. In memory, a UUID is its text.
+    /// The Arrow field. A UUID is 16 bytes in a file, and text in memory.
     pub fn arrow(&self, is_in_file: bool) -> arrow_schema::Field {
         let members: Fields = self.members().iter().map(|member| member.arrow(is_in_file)).collect();
         let is_raw_uuid = is_in_file && self.primitive() == Some(Primitive::Uuid);
@@ -212,8 +212,8 @@ impl Primitive {
         }
     }
 
-    /// Whether readers take the files of this type for those of another, with the same values as text.
-    /// Iceberg also promotes a float to a double, but that would turn 0.1 into 0.10000000149.
+    /// Whether files of this type can be read as `wider` without changing any value's text. Iceberg also promotes a
+    /// float to a double, but that would turn 0.1 into 0.10000000149.
     pub fn is_promoted_to(self, wider: Self) -> bool {
         match (self, wider) {
             (Self::Decimal { precision: from, scale }, Self::Decimal { precision: to, scale: same }) => {

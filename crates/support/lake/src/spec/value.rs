@@ -24,7 +24,7 @@ pub enum Value {
     Bytes(Vec<u8>),
 }
 
-/// Its own inverse.
+/// Maps a float's bits to an integer that sorts like the float. Applying it twice restores the bits.
 fn sortable(bits: i64) -> i64 {
     bits ^ ((bits >> 63).cast_unsigned() >> 1).cast_signed()
 }
@@ -62,7 +62,7 @@ impl Value {
         })
     }
 
-    /// An array that has it in each row, as a file might.
+    /// An array with this value in every row.
     pub fn repeated(&self, ty: Primitive, rows: usize) -> ArrayRef {
         let arrow = ty.ty().arrow();
         match (self, ty) {

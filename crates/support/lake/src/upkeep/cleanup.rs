@@ -20,7 +20,7 @@ const SHARE_DUE: usize = 10;
 pub struct Retention {
     /// How long a snapshot stays after the next one has taken its place.
     pub keep: Duration,
-    /// It waits until this many are due.
+    /// Expiry waits until at least this many snapshots are due.
     pub fewest: usize,
     pub orphans: Orphans,
 }
@@ -28,7 +28,7 @@ pub struct Retention {
 /// When a file that Alluvion has written, and that no snapshot has, can no longer be committed.
 #[derive(Clone, Copy)]
 pub enum Orphans {
-    /// Once another of its loads has been committed, since [no draft is rebased](crate::Draft::rebase) over one.
+    /// Once another load has been committed to the table, since [no draft is rebased](crate::Draft::rebase) over one.
     Overtaken,
     /// For a table in which writers overtake each other all the time.
     OlderThan(Duration),
@@ -54,14 +54,14 @@ pub fn clean_up(catalog: &dyn Catalog, table: Table, retention: Retention, looks
     if !expired.is_empty() && !catalog.commit(&[TableCommit { base: table.clone(), updates }])? {
         return Ok(());
     }
-    // What is needed is looked up after the listing, so a file that has been committed meanwhile is among it.
+    // Load the table again after the listing, so that files committed meanwhile count as needed.
     let is_same = |now: &Table| now.metadata.table_uuid == table.metadata.table_uuid;
     let Some(now) = catalog.load(&table.name)?.filter(is_same) else { return Ok(()) };
     let mut needed = files_of(&now, now.metadata.snapshots.iter().collect(), &HashSet::new())?;
     needed.extend(now.metadata.earlier_files().chain([now.metadata_location.as_str()]).map(str::to_owned));
     let mut unused = files_of(&table, expired, &needed)?;
     unused.extend(orphans.into_iter().map(|object| object.key));
-    // A file that was added from elsewhere is still its owner's.
+    // Files outside the table's folder were added from elsewhere, and are never removed.
     table.storage.remove(unused.iter().filter(|url| !needed.contains(*url) && table.holds(url)).map(String::as_str))
 }
 
@@ -77,7 +77,7 @@ pub fn remove_files(table: &Table) -> Result<()> {
     table.storage.remove(urls.filter(|url| own.contains(*url) || WriteId::of_file(url, table).is_some()))
 }
 
-/// Those that are too old, and at which no tag or branch points.
+/// The snapshots that are too old, and at which no tag or branch points.
 fn expired(table: &Metadata, Retention { keep, fewest, .. }: Retention) -> Vec<&Snapshot> {
     let until = Timestamp::now().as_millisecond() - i64::try_from(keep.as_millis()).unwrap_or(i64::MAX);
     let named = table.refs.values().filter_map(|own| own.get("snapshot-id")?.as_i64()).chain(table.snapshot_id());
@@ -114,7 +114,8 @@ fn is_abandoned(object: &Object, table: &Table, orphans: Orphans) -> bool {
     }
 }
 
-/// Whether it is worth reading all manifests: a file's write is so recent that its snapshot would still be there, and is not.
+/// Whether a search for orphans is worth reading all manifests: some file's write is too recent for its snapshot to
+/// have expired, and has none.
 fn has_suspect(files: &[Object], table: &Table) -> bool {
     let snapshots = &table.metadata.snapshots;
     let oldest = snapshots.iter().map(|snapshot| snapshot.sequence_number).min().unwrap_or(0);

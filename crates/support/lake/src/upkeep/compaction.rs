@@ -20,12 +20,12 @@ pub struct Compaction {
     draft: Draft,
     /// The numbers of the data files, for each partition.
     data: Vec<Vec<u32>>,
-    /// The places of the position deletes.
+    /// The indexes of the position delete files.
     deletes: Vec<usize>,
 }
 
 impl Compaction {
-    /// It looks at these partitions. With `keeps_no_deletes`, every file that has deletes is rewritten.
+    /// Plans the compaction of these partitions. With `keeps_no_deletes`, every file that has deletes is rewritten.
     pub fn plan(draft: Draft, partitions: &BTreeSet<(i32, PartitionKey)>, keeps_no_deletes: bool) -> Result<Self> {
         let (stored, mut data, mut deletes) = (&draft.stored, Vec::new(), Vec::new());
         let is_wanted = |entry: &Entry| {
@@ -61,13 +61,13 @@ impl Compaction {
         self.data.iter().flatten().map(|number| self.draft.files[*number as usize].path.as_str()).collect()
     }
 
-    /// Leaves the data files as they are.
+    /// Limits the compaction to the delete files.
     #[must_use]
     pub fn of_deletes(self) -> Self {
         Self { data: Vec::new(), ..self }
     }
 
-    /// Says whether there was anything to do. If another writer is quicker, it is left for the next time.
+    /// Returns whether there was anything to do. If another writer commits first, the compaction is left for next time.
     pub fn run(self, catalog: &dyn Catalog) -> Result<bool> {
         let Self { mut draft, data, deletes } = self;
         data.iter().try_for_each(|numbers| draft.rewrite(numbers))?;
@@ -87,7 +87,7 @@ impl Compaction {
     }
 }
 
-/// The places and sizes of the entries that are wanted.
+/// The index and size of each wanted entry, grouped by partition.
 fn by_partition(entries: &[Entry], is_wanted: impl Fn(&Entry) -> bool) -> Vec<Vec<(usize, u64)>> {
     let mut partitions: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (at, Entry { file, .. }) in entries.iter().enumerate().filter(|(_, entry)| is_wanted(entry)) {

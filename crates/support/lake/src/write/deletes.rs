@@ -19,7 +19,7 @@ pub fn write_deletes(
     names: &FileNames,
     mut rows: Vec<(&DataFile, &RoaringBitmap)>,
 ) -> Result<Vec<DataFile>> {
-    // Readers expect them by path and position.
+    // Readers expect position deletes sorted by path and position.
     rows.sort_by_key(|(file, _)| (file.partition_id(), &file.path));
     let mut written = Vec::new();
     for of_partition in rows.chunk_by(|a, b| a.0.partition_id() == b.0.partition_id()) {

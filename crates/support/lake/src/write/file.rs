@@ -23,7 +23,7 @@ pub struct Files {
     names: FileNames,
     schema: Schema,
     pub arrow: SchemaRef,
-    /// What all of them share, with the partition of the current one.
+    /// The fields that all the files share, with the current file's partition.
     template: DataFile,
     open: Option<(Encoder<NewFile>, Tally)>,
     done: Vec<DataFile>,

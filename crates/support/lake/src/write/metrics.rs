@@ -10,7 +10,8 @@ use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use crate::read::bounds_of;
 use crate::spec::{Metrics, Primitive, Schema, Value};
 
-/// Of a wider table only these first columns, the key and the last few, which are the system's, get statistics.
+/// In a wider table, statistics are kept only for this many first columns, the key, and the last few, which are the
+/// system columns.
 const MOST_COLUMNS: usize = 100;
 const LAST_COLUMNS: usize = 12;
 

@@ -15,7 +15,7 @@ use crate::spec::{PartitionField, PartitionKey, PartitionSpec, Primitive, Schema
 
 const MOST_HELD: usize = 32 << 20;
 const BATCH_ROWS: usize = 8192;
-/// Each gets a file of its own.
+/// Limited, because each partition gets a file of its own.
 const MOST_PARTITIONS: usize = 20_000;
 
 pub struct Partitions {

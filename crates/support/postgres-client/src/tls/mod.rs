@@ -57,7 +57,7 @@ impl TlsSettings {
         let uses_system_roots = values.text("sslrootcert") == Some("system");
         let default = if uses_system_roots { SslMode::VerifyFull } else { SslMode::Prefer };
         let mode = values.choice("sslmode", MODES)?.unwrap_or(default);
-        // Anyone can get a certificate from a public authority, so only its name proves anything.
+        // Anyone can get a certificate from a public authority, so only checking the host name proves anything.
         if uses_system_roots && mode != SslMode::VerifyFull {
             return Err(values.invalid("sslmode", "verify-full when sslrootcert is `system`"));
         }

@@ -37,7 +37,7 @@ impl Rows for Lines<'_> {
 /// Opens the same text once more, from the top.
 pub type Reopen<'a> = &'a dyn Fn(&mut dyn FnMut(Text<'_>) -> Result<()>) -> Result<()>;
 
-/// `is_tsv` says that its name or its type promises tabs.
+/// `is_tsv` says that the file's name or content type implies tabs.
 pub fn read(
     mut text: Text<'_>,
     reopen: Option<Reopen<'_>>,

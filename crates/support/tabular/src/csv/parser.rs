@@ -57,7 +57,7 @@ pub struct Parser {
     may_be_null: bool,
     has_null: bool,
     fault: Option<Fault>,
-    /// The row has been given as too large, and the rest of it is dropped.
+    /// The row has been reported as too large, and the rest of it is being dropped.
     is_dropping: bool,
     /// The line of the row in whose quotes the text has ended, even if that row is dropped.
     pub unclosed_at: Option<u64>,
@@ -91,7 +91,7 @@ impl Parser {
         }
     }
 
-    /// Consumes input until a row is complete, and says whether one is.
+    /// Consumes input until a row is complete, and returns whether one is.
     pub fn feed(&mut self, input: &mut &[u8], row: &mut Row) -> bool {
         loop {
             if let State::Unquoted | State::Quoted = self.state {
@@ -142,7 +142,7 @@ impl Parser {
         is_given
     }
 
-    /// Takes one byte, and says whether it ends the row.
+    /// Takes one byte, and returns whether it ends the row.
     fn take(&mut self, byte: u8) -> bool {
         let is_line_end = matches!(byte, b'\n' | b'\r');
         let (is_quote, is_escape) = (Some(byte) == self.dialect.quote, Some(byte) == self.dialect.escape);
@@ -240,7 +240,8 @@ impl Parser {
     }
 }
 
-/// What a byte stands for after a dump's backslash. Within quotes, only MySQL escapes, and it spells no letter.
+/// What a byte stands for after a dump's backslash. Only MySQL escapes within quotes, and it uses no letter escapes
+/// there.
 fn unescape(byte: u8, in_quotes: bool) -> Option<u8> {
     Some(match byte {
         b'\n' | b'\r' => byte,

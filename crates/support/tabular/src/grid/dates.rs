@@ -160,7 +160,7 @@ pub fn clock(mut text: &str) -> Option<Clock<'_>> {
 }
 
 impl Dated<'_> {
-    /// The date, if no order can change it.
+    /// The date, if it is the same under both orders of day and month.
     pub fn certain(self) -> Option<Date> {
         self.day_first.filter(|_| self.day_first == self.month_first)
     }

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::DateOrder;
 
-/// What a column's cells have proved of one question.
+/// What a column's cells have proved about one question, such as its decimal mark.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Proof<T> {
     #[default]
@@ -58,7 +58,7 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    /// The decimal mark, unless all that speaks for it may be lists.
+    /// The decimal mark, unless all the cells that suggest it may be lists, such as `101,102`.
     pub fn firm_mark(&self) -> Proof<DecimalMark> {
         if self.has_amounts { self.mark } else { Proof::None }
     }
@@ -93,7 +93,7 @@ impl Evidence {
 pub struct TableEvidence(BTreeMap<String, Evidence>);
 
 impl TableEvidence {
-    /// What is not understood counts as not shown.
+    /// Anything that cannot be parsed counts as no evidence.
     pub fn from_stored(stored: &Value) -> Self {
         let columns = stored.as_object().into_iter().flatten();
         Self(columns.map(|(name, stored)| (name.clone(), Evidence::from_stored(stored))).collect())
@@ -107,7 +107,7 @@ impl TableEvidence {
         self.0.is_empty()
     }
 
-    /// Takes in what a copy of it has learnt.
+    /// Merges in what a clone has learnt.
     pub fn absorb(&mut self, other: Self) {
         other.0.into_iter().for_each(|(column, seen)| self.learn(&column, seen));
     }

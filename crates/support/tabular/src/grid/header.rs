@@ -6,14 +6,14 @@ use super::row::Row;
 use super::{Style, declared_type, describe, layout};
 use crate::{GridOptions, RowSink, setting};
 
-/// The most rows that are suspected of belonging to a header of one.
+/// How many rows below a one-row header are checked for being part of it.
 const MOST_SUSPECTS: usize = 3;
 
 #[derive(Default)]
 pub struct Header {
     /// None if the file has no header.
     rows: Vec<Row>,
-    /// What lies above it, which a report repeats on each page.
+    /// The title rows above the header, which a report may repeat on each page.
     titles: Vec<Row>,
     /// A name for each column, which may be empty.
     pub names: Row,
@@ -115,7 +115,7 @@ impl Header {
         self.rows.last().map_or(0, |row| row.number)
     }
 
-    /// Files that have been joined repeat their header.
+    /// Compares a row with the header, which concatenated files repeat.
     pub fn likeness(&self, row: &Row) -> Likeness {
         let is_same = |header: &Row| {
             (0..header.len().max(row.len()))

@@ -168,7 +168,7 @@ pub fn header_at(rows: &[Row], is_ragged: bool) -> usize {
 /// What a sheet holds.
 pub enum Shape {
     Empty,
-    /// It may be just a header.
+    /// A table, possibly with only a header.
     Table,
     /// One column of short texts.
     List,

@@ -41,9 +41,9 @@ struct Grid<'a, 's> {
     header: &'a Header,
     skip_footer: Option<usize>,
     totals: Totals,
-    /// The number of the first row, if that may be totals.
+    /// The number of the first data row, if it may be a row of totals.
     suspect: Option<u64>,
-    /// That row waits for the sums, with its place among the file's records.
+    /// That first row, held back until the sums are known, with its index among the file's records.
     leading: Option<(Row, u64)>,
 }
 
@@ -111,7 +111,7 @@ fn declared_type(table: &Table, name: &str) -> Option<Type> {
     table.columns.get(name).or_else(|| Some(alike()?.1))?.ty
 }
 
-/// Rows that are not data are never shown to the spellings.
+/// Only rows that may be data count as evidence of a column's spelling.
 fn may_be_data(header: &Header, row: &Row) -> bool {
     row.fault.is_none() && header.likeness(row) == Likeness::None
 }
@@ -135,7 +135,7 @@ impl Grid<'_, '_> {
             _ => self.totals.judge(row, is_last),
         };
         if likeness == Likeness::None && self.skip_footer != Some(0) {
-            // A row that has been loaded is no note.
+            // A row that an earlier job has loaded counts as data, not as a note.
             self.totals.add(row, if is_new || verdict == Verdict::Totals { verdict } else { Verdict::Data });
         }
         match likeness {
@@ -166,7 +166,7 @@ impl Grid<'_, '_> {
         }
     }
 
-    /// For `rows` rows from the one with this number.
+    /// The error for `rows` doubtful rows, starting at row `number`.
     fn doubt(&self, likeness: &str, number: u64, rows: usize, are_last: bool) -> Error {
         let (all, more) = (setting("skip_footer", 0), setting("skip_footer", self.skip_footer.unwrap_or(0) + rows));
         let hint = match are_last {

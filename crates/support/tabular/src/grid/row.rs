@@ -129,7 +129,7 @@ pub struct FilteredRows<'a> {
     rows: &'a mut dyn Rows,
     skip_rows: u64,
     skip_footer: usize,
-    /// At the end, the footer.
+    /// The rows held back for `skip_footer`. At the end, they are the footer.
     pub held: VecDeque<Row>,
     last_number: Option<u64>,
 }
@@ -146,7 +146,7 @@ impl<'a> FilteredRows<'a> {
         while rows.len() < most && size < 4 << 20 && self.next(&mut row)? {
             size += row.size_in_bytes();
             rows.push(std::mem::take(&mut row));
-            // So that it is refused before the rest of it is read.
+            // Stop here, so that an oversized row is refused before the rest of it is read.
             if rows.last().is_some_and(|row| row.fault == Some(Fault::TooLarge)) {
                 break;
             }

@@ -46,7 +46,7 @@ pub enum Reading {
     AsWritten,
     /// The plain form has been written out.
     Rewritten,
-    /// It stays text, and the user may want to know.
+    /// The cell is ambiguous, so it stays text and may deserve a warning.
     Unclear(Question),
     /// It cannot be read before the rest of the file has been observed.
     NeedsEvidence,
@@ -58,7 +58,7 @@ pub enum Question {
     Order,
     /// Whether `101,102` is a number at all.
     List,
-    /// Whether `(1)` is.
+    /// Whether `(1)` is a negative number.
     Sign,
 }
 
@@ -159,7 +159,8 @@ impl<'a> Spellings<'a> {
         seen.order = seen.order.and(dated.only_order().map_or(Proof::None, Proof::Of));
     }
 
-    /// Whether any column has shown a decimal comma. That decides nothing for the others, but it makes `1.234` doubtful.
+    /// Whether any column has shown a decimal comma. That decides nothing for the other columns, but makes `1.234`
+    /// doubtful.
     fn has_decimal_commas(&self) -> bool {
         let has_them =
             |column: &Column| [column.seen.firm_mark(), column.earlier.mark].contains(&Proof::Of(DecimalMark::Comma));

@@ -25,9 +25,10 @@ struct Column {
 
 #[derive(Clone, Copy, Default)]
 struct Sum {
-    /// With a decimal point and with a decimal comma, since the mark may not be known yet. NaN if a cell rules it out.
+    /// The sum as read with a decimal point and with a decimal comma, since the mark may not be known yet. NaN if a
+    /// cell rules that reading out.
     readings: [f64; 2],
-    /// The numbers other than zero.
+    /// How many non-zero numbers were added.
     count: u64,
 }
 
@@ -40,7 +41,7 @@ pub struct Agreement {
     columns: usize,
     pub rows: u64,
     digits: usize,
-    /// The same without the zeros at the end.
+    /// Like `digits`, without trailing zeros.
     significant: usize,
     /// Some number is within a twentieth of a sum.
     pub is_near: bool,
@@ -51,12 +52,12 @@ impl Agreement {
         self.numbers > 0 && self.agreeing == self.numbers
     }
 
-    /// One small number is often the sum of those above it by chance.
+    /// Whether the agreement is unlikely to be chance. One small number often equals the sum above it by accident.
     pub fn is_no_chance(&self) -> bool {
         self.rows > 1 && (self.digits > 2 || self.columns > 1)
     }
 
-    /// Round amounts add up more often than others.
+    /// A stricter test that ignores trailing zeros, since round amounts add up by chance more often.
     pub fn is_striking(&self) -> bool {
         self.rows > 2 && (self.significant > 2 || self.columns > 1)
     }
@@ -107,7 +108,7 @@ impl Sums {
         }
     }
 
-    /// For a row that may be no data, and so says nothing of what rows are like.
+    /// Adds only the numbers, for a row that may not be data and so says nothing about the columns.
     pub fn add_numbers(&mut self, row: &Row) {
         for at in row.filled() {
             self.add_number(row, at);
@@ -162,7 +163,7 @@ impl Sums {
         self.columns.iter().position(|column| column.filled > 0).unwrap_or(0)
     }
 
-    /// Whether that column is empty, or has text where the others have values.
+    /// Whether the subject column is empty in this row, or has text where the other rows have values.
     pub fn lacks_subject(&mut self, row: &Row) -> bool {
         let (at, text) = (self.subject(), row.text(self.subject()).trim());
         let Some(Column { filled, has_text, .. }) = self.columns.get(at).cloned() else { return false };

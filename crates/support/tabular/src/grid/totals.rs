@@ -14,7 +14,7 @@ const WORDS: &str = "total,totals,grand total,subtotal,sub-total,sub total,sum,o
 
 /// The labels of rows that often follow the totals.
 const STATISTICS: [&str; 9] = ["average", "avg", "mean", "median", "min", "minimum", "max", "maximum", "count"];
-/// More rows than this are no notes.
+/// The most rows that can count as notes below a table.
 const MOST_NOTES: usize = 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -58,9 +58,9 @@ enum Label {
     None,
     /// Its first cell is like `North Total` or `All`.
     Partial,
-    /// It is all of a later cell.
+    /// A later cell consists of just that word.
     Later,
-    /// It is all of the first cell.
+    /// The first cell consists of just that word.
     Plain,
 }
 
@@ -71,7 +71,7 @@ fn bare(text: &str) -> &str {
     }
 }
 
-/// It is asked of every cell, so it has to be quick.
+/// Whether the text is a word for totals. Called for every cell, so it must be quick.
 fn is_word(text: &str) -> bool {
     static BY_LENGTH: LazyLock<[Vec<&str>; 20]> =
         LazyLock::new(|| std::array::from_fn(|length| WORDS.split(',').filter(|word| word.len() == length).collect()));

@@ -102,7 +102,8 @@ impl<'a, 's> Writer<'a, 's> {
         Ok(())
     }
 
-    /// Totals would make a column of numbers look like text. Says whether the row has been observed.
+    /// Records the row's spellings, and returns true, unless it is a row of totals. Its label would make a column of
+    /// numbers look like text.
     fn observe(&mut self, row: &Row) -> bool {
         let is_data = !totals::is_labelled(row);
         if is_data {
