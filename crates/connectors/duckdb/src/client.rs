@@ -28,7 +28,7 @@ pub struct OpenFile {
 }
 
 /// The system's lock on a file does not keep the threads of one process apart, so they take turns. Nothing may open the
-/// file out of turn, since closing any handle ends that lock.
+/// file out of turn, since closing any handle releases that lock.
 struct Turn(PathBuf);
 
 static TAKEN: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());

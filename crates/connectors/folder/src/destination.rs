@@ -19,7 +19,7 @@ pub struct Folder {
     pub(crate) bucket: Bucket,
     pub(crate) style: Style,
     commit_every: Option<Duration>,
-    /// As it was when a state was last read or written.
+    /// The manifest as of the last time that a state was read or written.
     pub(crate) manifest: Manifest,
     pub(crate) stop: Stop,
     writes: bool,
@@ -44,7 +44,7 @@ impl Folder {
         Ok(folder)
     }
 
-    /// A writer also finishes what a crash, or a fault of its own, has left.
+    /// Reads the latest manifest. A writer also finishes a commit that a crash or an error has left unfinished.
     fn refresh(&mut self) -> Result<&Manifest> {
         self.manifest = Manifest::latest(&self.bucket)?;
         if self.writes {
@@ -114,7 +114,8 @@ impl TableWriter for Folder {
         write::commit(self, commit)
     }
 
-    /// Files of other programs are left alone, so only those of a lost manifest make a table that is in the way.
+    /// Other programs' files are ignored. Only Alluvion's own files, whose manifest is lost, count as an existing
+    /// table.
     fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {
         for ManifestTable { state: TableState { catalog, .. }, .. } in &self.manifest.tables {
             if let Some(at) = catalog.names().position(|name| name == *table) {

@@ -83,7 +83,8 @@ impl Folder {
 }
 
 impl JobStore for Folder {
-    /// A running job is taken for dead once its sync starts again. If it is not, its end says otherwise.
+    /// When a sync starts, its jobs that are still running are marked as interrupted. One that is alive corrects that
+    /// when it ends.
     fn save_job(&mut self, job: &Job) -> Result<()> {
         for earlier in if job.status == Status::Running { self.newest(RECENT)? } else { Vec::new() } {
             if earlier.status == Status::Running && earlier.sync == job.sync {

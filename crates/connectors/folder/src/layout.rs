@@ -1,4 +1,5 @@
-//! The keys of everything beneath the destination's folder. They are a stored format.
+//! The keys of everything beneath the destination's folder. Existing destinations depend on them, so they must not
+//! change.
 
 use alluvion_core::{STATE_SCHEMA, TableName, names};
 

@@ -22,7 +22,7 @@ pub struct Manifest {
     pub tables: Vec<ManifestTable>,
     #[serde(rename = "logs")]
     pub checkpoints: Vec<SharedCheckpoint>,
-    /// What this commit does: first these files go, and then those come.
+    /// What this commit does: it removes `removed`, and then moves `added` into place.
     pub removed: Vec<String>,
     pub added: Vec<Added>,
 }
@@ -33,9 +33,9 @@ pub struct ManifestTable {
     #[serde(rename = "head")]
     pub state: TableState,
     pub style: Style,
-    /// By table of the catalog.
+    /// The row count of each table in the catalog.
     pub rows: Vec<u64>,
-    /// The root's rows that are not flagged.
+    /// How many of the root table's rows are not soft-deleted.
     pub live_rows: u64,
 }
 
@@ -123,7 +123,8 @@ impl Manifest {
         Err(Error::transient(format!("other writers committed first {TRIES} times")))
     }
 
-    /// After the commit, a file that is not staged is taken for one that has been moved in.
+    /// Checks that all files are still staged. After the commit, a missing one would be assumed to have been moved into
+    /// place.
     fn check_staged(&self, bucket: &Bucket) -> Result<()> {
         let staged = if self.added.is_empty() { Vec::new() } else { bucket.list(STAGING)? };
         let lost = self.added.iter().find(|added| staged.iter().all(|object| object.key != added.staged));

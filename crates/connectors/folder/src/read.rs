@@ -72,7 +72,7 @@ fn json_rows(text: Box<dyn Read>, names: Vec<String>) -> Rows {
     Box::new(BufReader::new(text).lines().map(move |line| {
         let line = line?;
         let members: HashMap<String, &RawValue> = serde_json::from_str(&line).map_err(damaged)?;
-        // A number keeps its digits only as the text that it is.
+        // Take a number's raw text, so that it keeps all its digits.
         let text = |raw: &str| serde_json::from_str::<Option<String>>(raw).unwrap_or_else(|_| Some(raw.to_owned()));
         Ok(names.iter().map(|name| text(members.get(name)?.get())).collect())
     }))

@@ -145,7 +145,7 @@ impl LakeConfig {
         Ok(Self { kind, store, http, shown })
     }
 
-    /// That of the embedded catalog.
+    /// The embedded catalog's folder.
     pub fn folder(&self) -> Option<&Path> {
         if let Kind::Embedded { folder, .. } = &self.kind { Some(folder) } else { None }
     }

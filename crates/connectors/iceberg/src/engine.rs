@@ -16,7 +16,8 @@ pub trait Engine {
     /// Runs an insert, an update or a delete on a stored table.
     fn change_rows(&mut self, name: &TableName, editing: Editing<'_>) -> Result<u64>;
 
-    /// Puts an empty draft with another shape in the place of a table's, with these columns of a query of that as its rows.
+    /// Replaces a table's draft with the empty `reshaped` one, and fills that by selecting `columns` from the old
+    /// draft.
     fn refill(&mut self, name: &TableName, columns: &str, reshaped: Draft) -> Result<()>;
 
     fn seek(&mut self, sought: &[Sought]) -> Result<()>;

@@ -31,7 +31,7 @@ pub const SOURCE: SourceFactory = SourceFactory {
 /// Each table stays as it was when it was first read.
 struct Reader {
     local: Local,
-    /// All that the catalog lists. One gets its view once a statement mentions it.
+    /// All tables that the catalog lists. Each gets its view when a statement first mentions it.
     names: Vec<TableName>,
     viewed: RefCell<Vec<TableName>>,
 }
@@ -99,7 +99,7 @@ impl Reader {
         Ok(Some(format!("SELECT {} FROM {}", columns.join(", "), rows_of(name, addresses))))
     }
 
-    /// Gives the number of the tables that are wanted.
+    /// Creates views for the wanted tables, and returns how many tables are wanted.
     fn add_views(&self, is_wanted: impl Fn(&TableName) -> bool) -> Result<usize> {
         let wanted: Vec<&TableName> = self.names.iter().filter(|name| is_wanted(name)).collect();
         for &name in &wanted {
@@ -148,7 +148,7 @@ impl Database for Reader {
                 Ok(Some(table)) if !table.is_placeholder() => key_of(&table),
                 Ok(_) => continue,
                 Err(error) if error.class != alluvion_core::Class::System => return Err(error),
-                // It fails when it is read, and stops no other table.
+                // Ignore the error here: the table fails when it is read, and stops no other.
                 Err(_) => Vec::new(),
             };
             relations.push(Relation {

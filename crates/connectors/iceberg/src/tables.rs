@@ -17,7 +17,7 @@ pub struct Tables {
     /// Only a writer completes a commit that is half made.
     writes: bool,
     pub drafts: HashMap<TableName, Draft>,
-    /// The stored rows to which scans of some tables keep.
+    /// For some tables: the stored rows to which scans are limited.
     pub sought: HashMap<TableName, RowSet>,
 }
 
@@ -41,12 +41,12 @@ impl Tables {
         self.lake.catalog.as_ref()
     }
 
-    /// Comes before a table is loaded.
+    /// Completes any unfinished commit. Call this before loading a table from the catalog.
     pub fn catch_up(&self) -> Result<()> {
         if self.writes && self.drafts.is_empty() { self.lake.take_turn().map(drop) } else { Ok(()) }
     }
 
-    /// For a destination's table.
+    /// Refuses a destination table in one of Alluvion's own namespaces.
     pub fn check_name(&self, name: &TableName) -> Result<()> {
         let own = in_catalog(name);
         if name.schema != STATE_SCHEMA && [STATE_NAMESPACE, SCRATCH_NAMESPACE].contains(&own.schema.as_str()) {
@@ -62,7 +62,7 @@ impl Tables {
         Ok(())
     }
 
-    /// It may be a placeholder's.
+    /// The table's draft, which may be that of a placeholder.
     pub fn find(&mut self, name: &TableName) -> Result<Option<&mut Draft>> {
         if !self.drafts.contains_key(name) {
             self.catch_up()?;
@@ -84,7 +84,7 @@ impl Tables {
         Ok(self.sought.get(name).map_or_else(|| draft.scan(), |rows| draft.scan_new_and(rows)))
     }
 
-    /// Tables are loaded anew from now on. Gives the drafts that it had.
+    /// Forgets all tables, so that they are loaded again, and returns their drafts.
     pub fn forget(&mut self) -> HashMap<TableName, Draft> {
         self.sought.clear();
         std::mem::take(&mut self.drafts)

@@ -14,14 +14,14 @@ pub struct Collection {
     /// Not a view or a time series, which have no unique `_id` and no change stream.
     pub is_plain: bool,
     is_view: bool,
-    /// Another collection of the same name has another.
+    /// Changes when another collection takes this name.
     pub uuid: Option<String>,
     /// The server keeps each document as an update has left it.
     pub has_post_images: bool,
 }
 
 impl Collection {
-    /// Without a database, those of all that the user may see.
+    /// The collections of one database, or else of all that the user may see.
     pub fn all(server: &Server, database: Option<&str>) -> Result<Vec<Self>> {
         let databases = database.map_or_else(|| databases(server), |own| Ok(vec![own.to_owned()]))?;
         let listed = databases

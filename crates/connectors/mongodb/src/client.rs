@@ -57,7 +57,7 @@ impl Server {
         reply.map_err(|error| of_tunnel(&error).unwrap_or(error))
     }
 
-    /// Under its old name, which every version knows.
+    /// Sends `hello` under its old name, `isMaster`, which every server version knows.
     pub fn hello(&self) -> Result<Document> {
         self.command("admin", doc! {"isMaster": 1})
     }
@@ -84,7 +84,7 @@ impl Server {
         self.cursor(database, command).and_then(Iterator::collect).map_err(classify)
     }
 
-    /// It gives none if the user lacks the right.
+    /// Returns no documents if the user lacks the right.
     pub fn documents_if_allowed(&self, database: &str, command: Document) -> Result<Vec<Document>> {
         match self.cursor(database, command).and_then(Iterator::collect) {
             Err(error) if code_of(&error) == Some(UNAUTHORIZED) => Ok(Vec::new()),

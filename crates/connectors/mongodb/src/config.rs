@@ -18,14 +18,14 @@ pub struct MongoOptions {
 #[derive(Clone, Default)]
 pub struct Config {
     pub url: String,
-    /// In place of those in the URL.
+    /// The user and the password override those in the URL.
     pub user: Option<String>,
     pub password: Option<Secret>,
-    /// With commas between them.
+    /// Comma-separated.
     pub hosts: String,
     database: Option<String>,
     pub bastion: Option<Bastion>,
-    /// It is set when the source is opened.
+    /// Assigned when the source is opened.
     pub stop: Stop,
 }
 
@@ -66,7 +66,7 @@ impl Config {
         self.database.as_deref().filter(|name| *name != "admin")
     }
 
-    /// The driver keeps this only beside a user in the URL.
+    /// Parsed here, because the driver keeps `authSource` only if the URL has a user.
     pub fn auth_source(&self) -> Option<String> {
         let mut options = self.url.split_once('?')?.1.split('&').filter_map(|option| option.split_once('='));
         let (_, database) = options.rfind(|(key, _)| key.eq_ignore_ascii_case("authSource"))?;

@@ -19,7 +19,7 @@ pub struct Read<'a> {
     pub server: &'a Server,
     pub table: &'a Table,
     pub shape: Shape,
-    /// For an adopted table: where it meets the log, or why it cannot.
+    /// For an adopted table: the time from which the log continues it, or why it must be copied.
     pub handover: Option<Result<Time, String>>,
 }
 
@@ -47,7 +47,7 @@ impl Read<'_> {
                 None => {}
             }
             reached.copy = Some(reached.copy.take().filter(|_| after.is_some()).unwrap_or(copy));
-            // A merge can bear changes that are in both the copy and the log.
+            // Only a merge tolerates changes that are in both the copy and the log. Other modes need an exact snapshot.
             let concern = match table.keeps_each_change() {
                 true => doc! {"level": "snapshot", "atClusterTime": start.to_bson()},
                 false => doc! {"level": "majority", "afterClusterTime": start.to_bson()},

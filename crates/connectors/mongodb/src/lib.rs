@@ -64,24 +64,24 @@ impl SourceConfig for Config {
     }
 }
 
-/// It connects only when it is asked for something.
+/// Does not connect until a connection is needed.
 #[derive(Default)]
 struct MongoSource {
     config: Config,
     server: OnceLock<Server>,
-    /// As they were when first asked for.
+    /// Read on first use, then cached.
     collections: OnceLock<Vec<Collection>>,
     /// The addresses by which the deployment knows itself.
     members: OnceLock<Vec<String>>,
-    /// By the name of their table.
+    /// Each table's shape, by table name.
     shapes: HashMap<String, Shape>,
-    /// For each adopted table, where it meets the log, or why it cannot.
+    /// For each adopted table: the time from which the log continues it, or why it must be copied.
     handovers: Mutex<HashMap<String, Result<Time, String>>>,
 }
 
 impl MongoSource {
-    /// MongoDB tells a reader no id of a deployment. So a database is known by its members' own addresses, and by the
-    /// collection's uuid, which is the same on all of them and outlasts a move.
+    /// MongoDB gives a read-only user no deployment id. So a database is known by its members' own addresses, and by
+    /// the collection's uuid, which is the same on all of them and outlasts a move.
     fn describe(&self, collection: &Collection) -> Result<SourceTable> {
         let members = cached(&self.members, || self.server()?.members(&self.config))?;
         let addresses = members.iter().map(|member| format!("mongodb {member} {}", collection.database));

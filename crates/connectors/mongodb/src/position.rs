@@ -1,4 +1,4 @@
-//! What is stored of a table between jobs: its bookmark, or the time at which its copy meets the log.
+//! What is stored of a table between jobs: its bookmark, or the time from which the log continues its copy.
 
 use alluvion_core::{Error, Position, Result};
 use alluvion_source_kit::{Reached, read_position, stored};
@@ -9,7 +9,7 @@ use crate::read::cursor::Bookmark;
 use crate::types::ids::IdKind;
 use crate::types::{Documents, Shape};
 
-/// A table's position. It is a stored format.
+/// A table's position. Stored in the destination, so its format must stay readable.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Progress {
     #[serde(flatten)]
@@ -61,7 +61,7 @@ impl Time {
     }
 }
 
-/// How a table's copy meets its log. It is a stored format.
+/// Where the log takes over from a table's copy. Stored in the destination, so its format must stay readable.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Copy {
     /// The copy holds every change before this.

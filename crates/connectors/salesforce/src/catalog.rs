@@ -34,7 +34,7 @@ pub struct Field {
     filterable: bool,
     #[serde(default)]
     pub nillable: bool,
-    /// A formula, whose value changes without its record's time.
+    /// A formula field, whose value can change without changing the record's modification time.
     #[serde(default)]
     pub calculated: bool,
 }
@@ -48,7 +48,7 @@ pub fn names(org: &Org) -> Result<Vec<String>> {
     Ok(listing.sobjects.into_iter().filter(|object| object.queryable).map(|object| object.name).collect())
 }
 
-/// Some objects give all their rows this one id.
+/// Refuses the placeholder id that some objects give to all their rows.
 pub fn refuse_placeholder(row: &Row) -> Result<()> {
     match row[0].as_deref().filter(|id| id.starts_with("000000000000000")) {
         Some(id) => Err(Error::data(format!("the object's rows have no ids of their own, only {id}"))
@@ -85,7 +85,7 @@ impl Object {
         let cursors: &[&str] = match has(IS_DELETED) {
             _ if is_history => &["SystemModstamp", "CreatedDate", "LoginTime"],
             Some(_) => &["SystemModstamp", "LastModifiedDate"],
-            // Only a full read finds its deletes.
+            // No cursor, since only a full read finds this object's deletes.
             None => &[],
         };
         let cursor = cursors.iter().filter_map(|name| self.field(name)).find(|field| field.filterable);
@@ -104,7 +104,7 @@ impl Object {
 }
 
 impl Field {
-    /// Its parts are fields of their own.
+    /// A compound field's parts are also available as separate fields.
     pub fn is_compound(&self) -> bool {
         matches!(self.kind.as_str(), "address" | "location")
     }
@@ -130,7 +130,7 @@ impl Field {
         }
     }
 
-    /// As Bulk's CSV would have a value of REST's JSON.
+    /// Converts a value from the REST API's JSON to the text that the Bulk API's CSV would have.
     pub fn text_of(&self, json: &RawValue) -> Option<String> {
         match json.get() {
             "null" => None,

@@ -20,7 +20,7 @@ struct Usage {
     time: Option<Timestamp>,
 }
 
-/// One of the two shares of the daily requests.
+/// One of the two limits on daily requests: this job's, or the whole org's.
 struct Limit {
     who: &'static str,
     used: u64,

@@ -80,7 +80,7 @@ pub struct Login {
 }
 
 impl Login {
-    /// It sends nothing yet.
+    /// Sends no request.
     pub fn new(options: OrgOptions, mut http_options: HttpOptions) -> Result<Self> {
         // Salesforce ends a request itself after ten minutes, and then says why. Bulk's results are never held whole.
         http_options.timeout.get_or_insert(Wait(Duration::from_secs(630)));

@@ -39,7 +39,8 @@ impl Catalog {
         tests.into_iter().map(matches).find(|found| !found.is_empty()).unwrap_or_default()
     }
 
-    /// The catalog in which just these tables are selected. `has_default_method` says that the tap's config names one.
+    /// The catalog in which just these tables are selected. `has_default_method` says that the tap's config names a
+    /// replication method.
     pub fn select(&self, tables: &[Table], has_default_method: bool) -> String {
         let mut catalog = self.0.clone();
         for stream in catalog["streams"].as_array_mut().into_iter().flatten() {
@@ -137,7 +138,7 @@ fn value_set(place: &mut Value, value: Value) -> &mut Value {
     place
 }
 
-/// Without a word from the config, the tap's own choice stays.
+/// Sets the stream's replication method. If the config names none, the tap's own choice stays.
 fn choose_method(stream: &mut Value, table: &Table, has_default_method: bool) {
     let own = ["replication-method", "forced-replication-method", "replication-key", "valid-replication-keys"];
     let has_own = own.iter().any(|key| !names(Entry(stream).property(key)).is_empty())

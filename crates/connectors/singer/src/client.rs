@@ -56,7 +56,7 @@ impl PrivateFolder {
         for entry in std::env::temp_dir().read_dir().into_iter().flatten().flatten() {
             let is_ours =
                 || entry.metadata().is_ok_and(|own| own.is_dir() && own.uid() == rustix::process::geteuid().as_raw());
-            // A new one is empty until it is locked.
+            // Skip an empty folder: it may be new, and not locked yet.
             let has_files = || entry.path().read_dir().is_ok_and(|mut files| files.next().is_some());
             let is_free = || File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok());
             if entry.file_name().to_string_lossy().starts_with(Self::PREFIX) && is_ours() && has_files() && is_free() {

@@ -17,7 +17,7 @@ use crate::{Resolve, SingerOptions, stream_table};
 
 pub struct TargetInput {
     pub input: Mutex<Option<Box<dyn Read + Send>>>,
-    /// Takes each state once it is safe.
+    /// Receives each state once the records before it are committed.
     pub states: Mutex<Box<dyn Write + Send>>,
     /// What the input is called in messages.
     pub name: String,

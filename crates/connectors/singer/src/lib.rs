@@ -105,7 +105,7 @@ fn read_program(node: &Node, base: &Path) -> Result<Program> {
     };
     let secrets = secrets::in_json(&match &config {
         ProgramConfig::Inline(config) => config.clone(),
-        // The program itself says what is wrong with its file.
+        // Ignore errors here: the program itself reports what is wrong with its file.
         ProgramConfig::File(path) => {
             std::fs::read(path).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or(Value::Null)
         }

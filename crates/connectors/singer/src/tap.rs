@@ -90,7 +90,7 @@ impl Tap {
         locked(&self.leftovers).clone()
     }
 
-    /// A name may do without its schema, or be in another case, if only one stream fits. None if no stream does.
+    /// Finds a stream by name. The schema may be omitted, and the case may differ, if only one stream matches.
     pub fn table(&self, name: &str) -> Result<Option<SourceTable>> {
         let tap = self.config.program.name();
         let Some(catalog) = self.catalog()? else { return Ok(Some(stream_table(name, format!("{tap} {name}")))) };
@@ -190,7 +190,7 @@ impl Tap {
         Ok(state.map(|state| state::without(state, &names)))
     }
 
-    /// Without a `read`, there is no state, the tables are taken as they are given, and no other stream is.
+    /// Runs the tap. Without a `read`, it gets no state, and only the given tables are taken.
     fn run(&self, tables: &[Table], read: Option<&StreamRead<'_>>, output: &mut dyn Receiver) -> Result<()> {
         let state = read.map(|read| self.starting_state(read)).transpose()?.flatten();
         let (state, stored_state, only_these) = (state.as_deref(), read.and_then(|read| read.state), read.is_none());
@@ -303,7 +303,7 @@ struct Run<'r> {
     private: &'r PrivateFolder,
     /// The state that the run has started from.
     state: Option<&'r str>,
-    /// The same, before any bookmark was removed.
+    /// The stored state, before any bookmark was removed.
     stored_state: Option<&'r str>,
     tables: &'r [Table],
     only_these: bool,

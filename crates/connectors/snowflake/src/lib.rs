@@ -73,7 +73,7 @@ impl fmt::Display for Config {
     }
 }
 
-/// It logs in when it is first used.
+/// Logs in on first use.
 pub fn open(config: &Config, stop: &Stop) -> Box<dyn Destination> {
     Box::new(SqlDestination::new(driver(config, stop), stop.clone()))
 }

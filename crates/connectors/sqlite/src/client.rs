@@ -37,7 +37,7 @@ pub fn connect(path: &Path, stop: &Stop) -> Result<Box<dyn Session>> {
 }
 
 pub fn classify(error: rusqlite::Error) -> Error {
-    // An error in a statement would repeat all of it.
+    // Use only the message, since the full error would repeat the whole statement.
     let cause = if let rusqlite::Error::SqlInputError { msg, .. } = &error { msg.clone() } else { error.to_string() };
     let message = format!("SQLite: {cause}");
     match error.sqlite_error_code() {

@@ -50,7 +50,7 @@ impl Session for Snapshot {
         Ok(statement.columns().map(column).collect())
     }
 
-    /// Beside other values, 0 and 1 are numbers.
+    /// A boolean column that also holds values other than 0 and 1 is not read as boolean.
     fn belies_type(&mut self, from: &str, column: &Column) -> Result<bool> {
         let name = quote_name(&column.name);
         let is_other = format!("{name} IS NOT NULL AND NOT (typeof({name}) = 'integer' AND {name} IN (0, 1))");

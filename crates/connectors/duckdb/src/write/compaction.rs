@@ -27,7 +27,7 @@ impl<'a> Note<'a> {
         self.connection.query_row(&format!("SELECT put_off FROM {}", self.table), [], |row| row.get(0)).ok()
     }
 
-    /// Counts a close, and says whether compaction is due.
+    /// Counts one more close, and returns whether compaction is due.
     pub fn count(&self) -> Result<bool> {
         let closes = self.read().unwrap_or(0) + 1;
         self.write(closes).map(|()| closes >= MOST_CLOSES)

@@ -1,4 +1,5 @@
-//! The file as a destination holds it: with the memory that its work needs, and opened anew when that has run out.
+//! The database file of a destination. Raises DuckDB's memory limit as the work needs, and reopens the file after
+//! running out.
 
 use std::path::{Path, PathBuf};
 
@@ -39,7 +40,8 @@ impl Database {
         Ok(database)
     }
 
-    /// The file's first connection, which is never in a transaction. Others must be dropped once it is spoilt.
+    /// The file's first connection, which is never in a transaction. Other connections must be dropped once `is_spoilt`
+    /// is set.
     pub fn connection(&mut self) -> Result<&Connection> {
         if std::mem::take(&mut self.is_spoilt) {
             self.abandon();
@@ -106,7 +108,7 @@ impl Database {
         self.set("SET checkpoint_threshold = '1B'; SET auto_checkpoint_skip_wal_threshold = 0")?;
         let committed = commit()?;
         self.burden = 0;
-        // The commit stands, whatever comes of this.
+        // The commit has succeeded, so ignore a failure here.
         drop(self.set("RESET checkpoint_threshold; RESET auto_checkpoint_skip_wal_threshold"));
         Ok(committed)
     }
@@ -116,7 +118,7 @@ impl Database {
         if !is_out_of_memory(&error.message) {
             return false;
         }
-        // What follows a failure can repeat its cause.
+        // A later error may only repeat the first, so do not raise the limit again.
         if std::mem::replace(&mut self.is_spoilt, true) {
             return true;
         }
@@ -151,7 +153,7 @@ impl Database {
             }
         };
         if is_due && !self.settings.stop.is_requested() {
-            // A followed log continues within the limit that its loads need.
+            // Restore the limit afterwards, so that a followed log continues with only what its loads need.
             let limit = self.limit.clone();
             self.compact_if_possible();
             self.limit = limit;
@@ -159,7 +161,7 @@ impl Database {
         Ok(())
     }
 
-    /// Says whether compaction is due.
+    /// Runs a checkpoint, and returns whether compaction is due.
     fn checkpoint(&mut self) -> Result<bool> {
         let dialect = self.dialect.clone();
         let connection = self.connection()?;
@@ -184,7 +186,7 @@ impl Database {
         let (dialect, stop) = (self.dialect.clone(), self.settings.stop.clone());
         let connection = self.connection()?;
         let note = Note::new(connection, &dialect);
-        // This comes first, so that the next run does not repeat a try that has been killed.
+        // Reset the count first, so that the next job does not retry a compaction that was killed.
         note.write(0)?;
         compaction::allow(connection, true)?;
         // Each thread would hold rows of its own.

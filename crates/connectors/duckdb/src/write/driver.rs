@@ -48,7 +48,7 @@ impl Driver for DuckDriver {
     }
 
     fn connect(&self) -> Result<Box<dyn Connection>> {
-        // A run that has let go of the file has invited readers, and so waits for them.
+        // A job that has released the file expects readers, so a conflict with one is retried.
         let as_transient = |error: Error| match error.class {
             Class::Conflict => error.with_class(Class::Transient),
             _ => error,

@@ -24,7 +24,7 @@ impl Locks {
         std::env::temp_dir().join(format!("alluvion-{}.lock", hex::encode(&digest[..12])))
     }
 
-    /// False if another run has it.
+    /// False if another job holds the lock.
     pub fn take(&mut self, name: &str) -> bool {
         let path = self.path(name);
         if self.held.contains_key(&path) {

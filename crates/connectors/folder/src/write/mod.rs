@@ -34,7 +34,7 @@ struct Writing<'w, 'a> {
     staging: &'w mut Staging<'a>,
     plan: &'a LoadPlan,
     open: BTreeMap<usize, Encoder>,
-    /// By table of the catalog.
+    /// The row count of each table in the catalog.
     rows: Vec<u64>,
     files: Vec<usize>,
     live_rows: u64,
@@ -101,7 +101,7 @@ impl Staging<'_> {
 
 impl Drop for Staging<'_> {
     fn drop(&mut self) {
-        // What stays is removed by the table's next commit.
+        // Any leftovers are removed by the table's next commit.
         let _ = self.added.iter().try_for_each(|added| self.folder.bucket.remove(&added.staged));
     }
 }
@@ -119,7 +119,8 @@ impl Writing<'_, '_> {
         let Some(encoder) = self.open.remove(&table) else { return Ok(()) };
         let (name, rows) = (self.plan.state.catalog.name_of(table), encoder.rows);
         self.files[table] += 1;
-        // A table's versions start over after a drop, and a slow writer may still remove a file of that name.
+        // Name files by the manifest's number: a table's versions restart after a drop, and a slow writer might still
+        // remove a file with a reused name.
         let number = self.staging.folder.manifest.next_number();
         let file = names::part(&layout::escaped(&name.table), number, self.files[table]);
         let path = format!("{}/{file}.{}", layout::folder(&name), self.staging.folder.style.ending());
@@ -193,7 +194,7 @@ impl Sink for Writing<'_, '_> {
                     let (path, content) = jobs::rejected_file(self.plan, self.staging.added.len(), &batch)?;
                     self.staging.stage(self.plan, path, content, batch.num_rows() as u64)?;
                 }
-                // These speak of rows that a replace leaves out anyway.
+                // These parts describe rows that a replace drops anyway.
                 Part::Keys | Part::DeletedKeys | Part::KeptKeys | Part::UnchangedValues | Part::Ranks => {}
                 Part::Unchanged | Part::Digests => {}
             }

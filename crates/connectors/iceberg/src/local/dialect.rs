@@ -7,7 +7,7 @@ use alluvion_sql::{Dialect, Relation};
 use super::rows_of;
 use crate::tables::in_catalog;
 
-/// It is also what DuckDB calls the address in a temporary table, on which a dry run works.
+/// DuckDB's own name for a row's address, so it also works in the temporary tables of a dry run.
 pub const ROW_ID: &str = "rowid";
 
 pub struct LocalDialect {
@@ -37,14 +37,14 @@ impl Dialect for LocalDialect {
         }
     }
 
-    /// Only people read this name of a stored table.
+    /// A readable name. The statement is only shown to people, since a stored table is changed through its edit.
     fn edited(&self, relation: &Relation) -> String {
         let Relation::Stored(name) = relation else { return self.relation(relation) };
         let name = in_catalog(name);
         format!("{}.{}", self.quote(&name.schema), self.quote(&name.table))
     }
 
-    /// As identifier fields.
+    /// Keys are declared as Iceberg's identifier fields.
     fn declares_keys(&self) -> bool {
         true
     }

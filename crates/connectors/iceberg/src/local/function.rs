@@ -28,7 +28,7 @@ thread_local! {
     static CALLER: RefCell<Option<(SharedTables, Fault)>> = const { RefCell::new(None) };
 }
 
-/// What stands for a table after FROM. Its rows also have their address, under each of these names that is free.
+/// The table as written after FROM. Its rows also get their address, under each of these names that no column has.
 pub fn rows_of(name: &TableName, addresses: &[&str]) -> String {
     format!("{FUNCTION}({})", [&name.schema, &name.table, &addresses.join(",")].map(|text| quote_text(text)).join(", "))
 }
@@ -126,7 +126,7 @@ impl VTab for Bound {
     }
 
     fn init(init: &InitInfo) -> Outcome<Reading> {
-        // As many as the database has.
+        // Use as many threads as the database has.
         init.set_max_threads(u32::MAX.into());
         Ok(Reading {
             columns: init.get_column_indices().into_iter().map(|at| at as usize).collect(),

@@ -15,7 +15,7 @@ pub struct Cluster {
     user: String,
     auth: Auth,
     http: HttpOptions,
-    /// Its name for the lake's catalog.
+    /// The cluster's name for the lake's catalog.
     pub catalog: String,
 }
 
@@ -120,7 +120,7 @@ impl Session {
         request
     }
 
-    /// It is tried once. After a transient fault, the whole transaction is.
+    /// Makes one attempt. After a transient error, the whole transaction is retried.
     fn page(&mut self, request: &Request) -> Result<Page> {
         let read = |reply: &mut Reply| match reply.is_success() {
             true => Ok((reply.header("x-trino-started-transaction-id").map(str::to_owned), reply.json::<Page>()?)),
@@ -152,7 +152,7 @@ impl Session {
             changed = update_count.unwrap_or(changed);
             let taken = columns.map_or(Ok(()), |columns| take(&columns, data.unwrap_or_default()));
             let Some(next) = next_uri else { return taken.map(|()| changed) };
-            // Behind a proxy, it may name itself otherwise.
+            // Keep only the path, since behind a proxy Trino may give another host name.
             let next = Url::parse(&next)
                 .and_then(|next| self.cluster.url.join(next.path()))
                 .map_err(|_| Error::system("Trino's next page has no URL"))?;

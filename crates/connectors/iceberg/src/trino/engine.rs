@@ -15,7 +15,7 @@ use crate::engine::Engine;
 use crate::local::SharedTables;
 use crate::tables::{SCRATCH_NAMESPACE, in_catalog};
 
-/// A statement has a greatest length.
+/// The most paths in one statement, whose length Trino limits.
 const MOST_PATHS: usize = 500;
 
 pub struct Remote {
@@ -106,7 +106,7 @@ impl Remote {
         self.session.execute(sql.trim().trim_end_matches(';')).map(drop)
     }
 
-    /// It changes no row, so it is done to the real table.
+    /// Compaction changes no row, so it runs on the real table instead of a shadow.
     pub fn compact(&mut self, name: &TableName, paths: &[&str]) -> Result<()> {
         paths.chunks(MOST_PATHS).try_for_each(|paths| {
             let (table, paths) =

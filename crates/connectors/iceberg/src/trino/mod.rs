@@ -33,7 +33,7 @@ pub fn query(cluster: &Cluster, sql: &str, stop: &Stop, output: &mut dyn QueryOu
             output.row(&Vec::from_iter(texts.iter().map(Option::as_deref)))
         })
     });
-    // The cluster ends a transaction that is left.
+    // If this fails, the cluster ends the abandoned transaction itself.
     drop(session.execute("ROLLBACK"));
     done.map(drop)
 }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use crate::tables::SCRATCH_NAMESPACE;
 
-/// Nothing says whether their writer is alive, and no transaction lasts so long.
+/// There is no way to tell whether a scratch table's writer is alive, but no transaction lasts this long.
 const ABANDONED_AFTER_SECONDS: i64 = 2 * 86_400;
 
 /// The dialect gives the names out, and the engine makes the shadows that have been named.
@@ -17,7 +17,7 @@ const ABANDONED_AFTER_SECONDS: i64 = 2 * 86_400;
 pub struct Scratch(Rc<RefCell<Names>>);
 
 struct Names {
-    /// With the time, and a random part.
+    /// The start of the names, made of the time and a random part.
     prefix: String,
     is_in_transaction: bool,
     shadowed: Vec<TableName>,
@@ -35,7 +35,7 @@ impl Scratch {
         self.0.borrow_mut().is_in_transaction = true;
     }
 
-    /// No name is given out again. Gives the start of those so far.
+    /// Switches to a new prefix, so that no name is reused, and returns the old one.
     pub fn renew(&self) -> String {
         self.0.take().prefix
     }
@@ -71,7 +71,7 @@ impl Scratch {
     }
 }
 
-/// Removes the tables whose names start so, and those that a crashed run has left.
+/// Removes the tables with this prefix, and those that a crashed job has left.
 pub fn remove(catalog: &dyn Catalog, prefix: &str) -> Result<()> {
     let began = |name: &str| name.strip_prefix('t')?.split_once('_')?.0.parse::<i64>().ok();
     let is_abandoned =

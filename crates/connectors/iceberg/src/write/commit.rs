@@ -17,7 +17,7 @@ use crate::config::MergeFiles;
 use crate::tables::is_state;
 
 const MOST_TRIES: u32 = 60;
-/// Such a file of Alluvion's own tables is written again, which takes fewer files than deletes do.
+/// A state table's file under this size is rewritten rather than given deletes, which makes fewer files.
 const SMALL_STATE_FILE: u64 = 256 << 10;
 
 /// What a transaction has done to Alluvion's own tables.
@@ -51,7 +51,7 @@ fn order_of(name: &TableName) -> Order {
 #[derive(Default)]
 struct Attempt {
     ready: BTreeMap<Order, (TableName, Prepared)>,
-    /// It has been sent, and the tables have not been looked at since. None of its files may be removed then.
+    /// The commit was sent, and its outcome is not yet known. None of its files may be removed meanwhile.
     is_in_doubt: bool,
 }
 
@@ -66,7 +66,7 @@ impl LakeConnection {
         attempt.ready.values().for_each(|(_, prepared)| prepared.tidy(committed.is_ok()));
         committed?;
         let drafts = self.tables.borrow_mut().forget();
-        // The commit stands, whatever comes of the rest.
+        // The commit has succeeded, so a failure from here on is only a warning.
         if let Err(error) = self.end() {
             tracing::warn!("cannot drop the temporary tables: {}", error.description());
         }

@@ -93,7 +93,7 @@ impl LakeConnection {
     pub(super) fn end(&mut self) -> Result<()> {
         self.transaction = None;
         let drafts = self.tables.borrow_mut().forget();
-        // What stays is removed later, as a crashed run's.
+        // Any leftovers are removed later as orphans.
         drafts.values().for_each(|draft| drop(draft.discard()));
         self.remote.as_mut().map_or(Ok(()), Remote::end_transaction).and(self.local.end_transaction())
     }

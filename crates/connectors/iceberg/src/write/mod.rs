@@ -45,7 +45,7 @@ struct Shared {
 fn stored_type(ty: Type) -> Type {
     match ty {
         Type::SmallInt => Type::Integer,
-        // Parquet's writer would give this one a long, where Iceberg asks for an int.
+        // For precision 1, the Parquet writer would use a long, where Iceberg requires an int.
         Type::Decimal { precision: 1, scale } => Type::Decimal { precision: 2, scale },
         Type::Interval | Type::Json | Type::Uuid => Type::Text,
         Type::Array { element, dimensions } => stored_type(element.ty()).array(dimensions),

@@ -7,7 +7,8 @@ use alluvion_sql::{Action, Constraints, Edit, Editing};
 use super::connection::LakeConnection;
 use crate::tables::{in_catalog, is_state};
 
-/// The property with the key's name and its columns in order. Identifier fields have neither, and not every key can be them.
+/// The property with the key's name and its columns in order. Identifier fields have no name or order, and cannot hold
+/// every key.
 const KEY: &str = "alluvion.key";
 
 /// None for a placeholder.

@@ -16,7 +16,7 @@ const OF_STATE: Retention =
     Retention { keep: Duration::from_secs(300), fewest: 20, orphans: Orphans::OlderThan(DAY.saturating_mul(3)) };
 
 impl LakeConnection {
-    /// It is tried again after the table's next load, so a failure is only a warning.
+    /// A failure is only a warning, since upkeep is tried again after the table's next load.
     pub(super) fn keep_up(&mut self, changed: &[Draft]) {
         let _span = tracing::info_span!("phase", phase = "compact and clean up").entered();
         let warn = |name: &TableName, done: Result<()>| {
@@ -48,7 +48,7 @@ impl LakeConnection {
 
     fn keep_up_with(&mut self, name: &TableName, committed: Option<&Draft>) -> Result<()> {
         self.shared.stop.check()?;
-        // A table that Alluvion has never loaded is not its to change, and a rolled back one may be rolled forward again.
+        // Leave alone a table that Alluvion has never loaded, and a rolled-back one, which may be rolled forward again.
         let is_ours = |table: &Table| committed.is_some() || table.metadata.property(LAST_LOAD).is_some();
         let Some(mut table) = self.load(name)?.filter(is_ours) else { return Ok(()) };
         if table.is_rolled_back()? {

@@ -13,10 +13,10 @@ use crate::catalog::{Collection, database_of};
 use crate::client::{Server, classify};
 use crate::position::Time;
 
-/// An idle server answers this often, which is when a stop or a commit gets its turn.
+/// An idle server answers this often, which lets the reader check for a stop or a due commit.
 pub const HEARTBEAT: Duration = Duration::from_millis(50);
 
-/// The most that is received before its turn.
+/// The most bytes of events to receive ahead of processing them.
 const MOST_READY_BYTES: usize = 4 << 20;
 
 pub struct Events {
@@ -33,11 +33,12 @@ pub struct Events {
 pub struct Event {
     raw: RawDocumentBuf,
     pub time: Time,
-    /// The server has looked its document up before this.
+    /// The server looked up the event's document before this time.
     pub received_at: Instant,
 }
 
-/// Whether the stream gives a document as its update has left it, where the server keeps that. It then looks up none.
+/// Whether to request post-images, which are documents as their updates left them. The server then looks up no current
+/// documents.
 fn has_images(server: &Server, tables: &[&Table]) -> Result<bool> {
     for table in tables.iter().filter(|table| table.keeps_each_change()) {
         if table.mode.keeps_history()
@@ -136,7 +137,7 @@ impl Events {
         Ok(Some(Event { raw, time, received_at: Instant::now() }))
     }
 
-    /// While the server has nothing: the time before which it has given all.
+    /// When the stream is idle: the time before which it has delivered every event.
     pub fn passed(&self) -> Option<Time> {
         Time::of_token(bson::serialize_to_document(&self.stream.resume_token()?).ok()?.get_str("_data").ok()?)
     }
@@ -151,7 +152,7 @@ impl Event {
         self.raw.get_document(name).ok()
     }
 
-    /// It is the event's collection, or takes the place of that by a rename.
+    /// Whether the event is about this table's collection, or renames another collection to its name.
     pub fn concerns(&self, table: &SourceTable) -> bool {
         let is_it = |name: &RawDocument| {
             name.get_str("coll").is_ok_and(|own| own == table.bare_name())

@@ -22,12 +22,12 @@ use crate::client::Server;
 use crate::position::Time;
 use crate::types::ids::ID;
 
-/// The log's position. It is a stored format.
+/// The log's position. Stored in the destination, so its format must stay readable.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct LogPosition {
     /// Every change before this is in the destination.
     next: Time,
-    /// The time and the database of the last of those. A server that has been restored to before it lacks it.
+    /// The time and database of the last change read. A server restored from an earlier backup lacks it.
     last_change: Option<(Time, String)>,
     as_of: Option<Timestamp>,
 }
@@ -40,7 +40,7 @@ impl LogPosition {
     fn check_history(&self, server: &Server) -> Result<()> {
         let has_last = self.last_change.as_ref().map(|(time, database)| Events::has_one_at(server, database, *time));
         let has_last = match has_last {
-            // It has left the oplog, as all changes do in time.
+            // The change has aged out of the oplog, which is normal.
             Some(Err(error)) if error.class == Class::Conflict => true,
             other => other.unwrap_or(Ok(true))?,
         };
@@ -73,7 +73,8 @@ pub fn problems(server: &Server, tables: &[&Table]) -> Result<Vec<Error>> {
     }
 }
 
-/// Where an adopted table meets the log; or why it has to be copied, to follow "because".
+/// The time from which the log continues an adopted table, or else why it must be copied (a text that follows
+/// "because").
 fn handover(server: &Server, table: &Table, start: Option<Time>) -> Result<Result<Time, String>> {
     let Some(time) = table.resume_from.as_deref().and_then(Time::of_token) else {
         return Ok(Err("`resume_from` is no resume token".to_owned()));

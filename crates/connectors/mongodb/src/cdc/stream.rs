@@ -31,7 +31,8 @@ struct Stream<'s> {
     server: &'s Server,
     output: &'s mut dyn StreamOutput,
     tables: Vec<Changes<'s>>,
-    /// As far as whole transactions have been handed on, and committed.
+    /// The position up to which whole transactions have been passed to the engine, and the time that was last
+    /// committed.
     log_position: LogPosition,
     committed: Time,
     /// See [`LogRead::until`].
@@ -43,7 +44,7 @@ struct Stream<'s> {
     end: (Timestamp, Time),
     /// None without tables.
     events: Option<Events>,
-    /// It has been read, and is taken after any commit that is due before it.
+    /// An event that has been read, and waits for any commit that is due before it.
     next: Option<Event>,
     sequence: Sequence,
 }
@@ -148,7 +149,7 @@ impl LogReader for Stream<'_> {
     }
 }
 
-/// None if it is gone.
+/// The document's current version, or None if it has been deleted.
 fn present_document(server: &Server, table: &Table, key: &RawDocument) -> Result<Option<RawDocumentBuf>> {
     let collection = server.client.database(database_of(&table.source)).collection(table.source.bare_name());
     collection.find_one(key_filter(key)?).read_concern(ReadConcern::majority()).run().map_err(classify)
@@ -173,7 +174,7 @@ impl Stream<'_> {
             let name = &changes.table.source.name;
             let given = event.document("fullDocument");
             let lacks_image = event.operation() == "update" && !(has_images && given.is_some());
-            // The present document would be a later version.
+            // Without a post-image, a history would get a later version, so the table is copied again.
             if lacks_image && changes.table.mode.keeps_history() {
                 let reason = "the server has not kept a document as an update left it".to_owned();
                 outdated.push(Outdated { table: TableId(place), reason, position: None });

@@ -26,7 +26,7 @@ pub struct Versions<'s> {
     end: Option<(Time, Instant)>,
     /// By the digest of a document's key.
     last_changes: HashMap<u64, Time>,
-    /// How many of those were left when they were last pruned.
+    /// How many entries `last_changes` had after it was last pruned.
     kept: usize,
     /// When the collection was last dropped or renamed.
     replaced: Option<Time>,

@@ -21,7 +21,7 @@ pub struct Bounds(Vec<Field>);
 #[derive(PartialEq)]
 struct Field {
     path: String,
-    /// With its look-back.
+    /// With the lookback already subtracted.
     floor: Option<Bound>,
     high: Option<Bound>,
 }
@@ -29,7 +29,7 @@ struct Field {
 #[derive(PartialEq)]
 enum Bound {
     Value(Bson),
-    /// Of a time in a string.
+    /// A time that is stored as a string.
     Instant(DateTime),
 }
 
@@ -58,7 +58,7 @@ impl Bounds {
         self.0.iter().map(|field| &field.floor).eq(other.0.iter().map(|field| &field.floor))
     }
 
-    /// For a part of this window, with the next one.
+    /// The filter for one part of this window. `next` is the following window.
     pub fn filter(&self, part: Part, next: &Self) -> Document {
         match part {
             Part::Behind => doc! {"$and": [self.inside()], "$nor": [self.ahead()]},
@@ -122,7 +122,7 @@ impl Bounds {
         self.values(document).filter_map(|(_, value)| pack(value)).flat_map(String::into_bytes).collect()
     }
 
-    /// Those that are not null.
+    /// The document's non-null cursor values.
     fn values<'b>(&'b self, document: &RawDocument) -> impl Iterator<Item = (&'b Field, Bson)> {
         self.0.iter().filter_map(move |field| {
             let mut names = field.path.split('.');
@@ -152,7 +152,7 @@ pub fn instant_of(value: &Bson) -> Option<DateTime> {
     Some(DateTime::from_millis(time.as_nanosecond().div_euclid(1_000_000).try_into().ok()?))
 }
 
-/// Whatever its offset, the text of no later time is below this. It lets the server use an index.
+/// A lower bound on the text of any later time, whatever its offset. It lets the server use an index.
 pub fn least_text(time: DateTime) -> String {
     let day_before = Timestamp::from_millisecond(time.timestamp_millis())
         .and_then(|time| time.checked_sub(SignedDuration::from_hours(24)));
@@ -164,7 +164,7 @@ pub fn as_date(path: &str, otherwise: Bson) -> Document {
     doc! {"$convert": {"input": format!("${path}"), "to": "date", "onError": otherwise.clone(), "onNull": otherwise}}
 }
 
-/// By a count, or by microseconds.
+/// Lowers a floor by `size`, which is a count for a number and microseconds for a time.
 pub fn lowered(floor: Bson, size: i64) -> Bson {
     let earlier = |time: DateTime| DateTime::from_millis(time.timestamp_millis().saturating_sub(size / 1000));
     match floor {

@@ -16,10 +16,11 @@ use crate::types::Shape;
 use crate::types::extended::{pack, unpack};
 use crate::types::ids::ID;
 
-/// Fewer documents are read instead, since the server's hash cuts the fraction off a number in a nested field.
+/// With fewer documents than this, they are read instead of checksummed: the server's hash ignores the fraction of a
+/// number in a nested field.
 const CHECKSUM_FROM: i64 = 1000;
 
-/// It is a stored format.
+/// Stored in the destination, so its format must stay readable.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Bookmark {
     #[serde(flatten)]
@@ -38,7 +39,7 @@ pub struct Cursor<'a> {
 }
 
 pub struct Plan<'a> {
-    /// It has no ledger until the documents have been read.
+    /// Its ledger is added once the documents have been read.
     pub bookmark: Bookmark,
     cursor: Cursor<'a>,
     /// The earlier window; none if all documents are read.
@@ -58,7 +59,7 @@ impl<'a> Cursor<'a> {
         let resume_from = table.resume_from.as_deref().filter(|_| output.takes_over());
         let owner = self.collection.uuid.as_ref().unwrap_or(&table.source.name);
         let columns: Vec<String> = paths.iter().map(|path| format!("{owner} {path}")).collect();
-        // Append continues in a collection that has taken the place of its own.
+        // Append continues if another collection has replaced the original one.
         let is_same = |(label, path): (&String, &&str)| appends && label.ends_with(&format!(" {path}"));
         let is_usable = |Bookmark { rows, .. }: &Bookmark| {
             let labels = &rows.window.columns;
@@ -77,7 +78,8 @@ impl<'a> Cursor<'a> {
         let (mut window, ledger) = rows.into_parts(table);
         window.columns = columns;
 
-        // With no snapshot, the greatest values are the read's moment. The transactions are listed just before and after.
+        // There is no snapshot, so reading the greatest values marks the read's moment. List the open transactions just
+        // before and after.
         let before = self.activity()?;
         let greatest = |(path, from): (&&str, &Option<String>)| self.last(path, from.as_deref(), None);
         let high = paths.iter().zip(&window.high).map(greatest).collect::<Result<_>>()?;
@@ -126,7 +128,8 @@ impl<'a> Cursor<'a> {
         Ok(self.server.documents(&self.collection.database, command)?.pop())
     }
 
-    /// Of the documents behind a window's greatest values. Two secondaries need not have the same ones.
+    /// A checksum of the documents behind a window's greatest values. None when reading from secondaries, which may
+    /// differ.
     fn checksum(&self, bounds: &Bounds) -> Result<Option<String>> {
         if !self.server.reads_primary() {
             return Ok(None);
@@ -148,8 +151,8 @@ impl<'a> Cursor<'a> {
         Ok(totals.and_then(text))
     }
 
-    /// The greatest value from one to another, or else the first of the two. A time in the future, or an infinity, would
-    /// hide all that come after it, so it is skipped.
+    /// The greatest value between `from` and `until`, or else `from`. A time in the future, or an infinity, would hide
+    /// all that come after it, so it is skipped.
     fn last(&self, path: &str, from: Option<&str>, until: Option<Bson>) -> Result<Option<String>> {
         let least = from.map(unpack).transpose()?;
         let (since, latest) = (least.as_ref().and_then(instant_of), until.as_ref().and_then(instant_of));
@@ -222,12 +225,12 @@ impl Plan<'_> {
         self.then.is_none()
     }
 
-    /// For a read of all documents, which gives each of them here.
+    /// Adds a document to the ledger. A read of the whole collection calls this for every document.
     pub fn note(&mut self, document: &RawDocument) {
         self.new_rows.note(self.now.side_of(document), &|| digests(document, &self.cursor, &self.now));
     }
 
-    /// For a read of only the new ones.
+    /// Loads only the new documents.
     pub fn load_new(&mut self, load: Load<'_>) -> Result<()> {
         let Some(then) = &self.then else { return Ok(()) };
         let mut rows = Rows { cursor: &self.cursor, then, now: &self.now, load };

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 pub type Read<T> = mongodb::bson::error::Result<T>;
 
-/// After MongoDB's Extended JSON. Keys are made of it, so it is a stored format.
+/// Modelled on MongoDB's Extended JSON. Stored keys are made of it, so the format must not change.
 pub fn json(value: RawBsonRef<'_>) -> Read<Value> {
     Ok(match value {
         RawBsonRef::Null | RawBsonRef::Undefined => Value::Null,
@@ -67,7 +67,7 @@ pub fn double(number: f64) -> String {
     format!("{number:?}").replace("inf", "Infinity")
 }
 
-/// The hex of a document that has only this value. It is a stored format.
+/// The hex of a document that has only this value. Stored in positions, so the format must not change.
 pub fn pack(value: Bson) -> Option<String> {
     RawDocumentBuf::try_from(&doc! {"v": value}).ok().map(|document| hex::encode(document.as_bytes()))
 }

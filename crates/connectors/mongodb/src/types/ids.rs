@@ -10,7 +10,7 @@ use super::extended::{self, Read};
 
 pub const ID: &str = "_id";
 
-/// It is a stored format.
+/// Stored in the destination, so its format must stay readable.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum IdKind {
@@ -25,7 +25,7 @@ impl IdKind {
     pub fn of(id: RawBsonRef<'_>) -> Option<Self> {
         match id {
             RawBsonRef::ObjectId(_) => Some(Self::ObjectId),
-            // It could be the text of another kind.
+            // This string could be mistaken for the JSON of an id of another kind.
             RawBsonRef::String(text) if text.starts_with("{\"") || text == "{}" => None,
             RawBsonRef::String(_) => Some(Self::String),
             RawBsonRef::Int32(_) | RawBsonRef::Int64(_) | RawBsonRef::Double(_) | RawBsonRef::Decimal128(_) => {

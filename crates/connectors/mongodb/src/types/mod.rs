@@ -56,7 +56,7 @@ impl Documents {
     pub fn push(&mut self, document: &RawDocument, change: Change, logged: Option<Logged>) -> Result<()> {
         let start = self.records.bytes.len();
         self.count += 1;
-        // Under `on_error: reject`, what has been written of a damaged document is no JSON, so the engine rejects that.
+        // Under `on_error: reject`, a damaged document is left as incomplete JSON, which the engine then rejects.
         if let Err(error) = self.record(document, change)
             && !self.rejects
         {
@@ -147,7 +147,7 @@ impl Documents {
         Ok(())
     }
 
-    /// None for what has no type here.
+    /// None for a value that has no Alluvion scalar type.
     fn scalar<'v>(&self, value: RawBsonRef<'v>) -> Option<(Type, Cow<'v, str>)> {
         let (ty, text) = match value {
             RawBsonRef::String(text) | RawBsonRef::Symbol(text) => return Some((Type::Text, text.into())),

@@ -22,8 +22,8 @@ impl<'b> Blobs<'b> {
         query.fields.iter().any(|field| field.is_blob()).then_some(Self { org, table, query })
     }
 
-    /// An object commits only as a whole, so a read that runs out of requests would have spent them for nothing. This is
-    /// given every row before any content is fetched, and `needed` counts their requests.
+    /// An object commits only as a whole, so a read that runs out of requests would have spent them for nothing. So
+    /// this is called for every row before any content is fetched, and adds its requests to `needed`.
     pub fn reserve(&self, row: &Row, needed: &mut u64) -> Result<()> {
         *needed += self.links(row).count() as u64;
         let Some(left) = self.org.requests_left().filter(|left| *needed > *left) else { return Ok(()) };
@@ -51,7 +51,7 @@ impl<'b> Blobs<'b> {
                     format!("has over {}, which is half of `max_record_size`", ByteSize(most)),
                     format!("raise `max_record_size`; {LEAVE_OUT}"),
                 ),
-                // It has been deleted since the query, which the next run finds.
+                // The record was deleted after the query. The next job finds that delete.
                 Err(refusal) if refusal.status == 404 && self.is_gone(id)? => return Ok(None),
                 Err(Refusal { code, status, .. }) if status == 404 || code.starts_with("INSUFFICIENT_ACCESS") => {
                     (format!("cannot be fetched ({code})"), LEAVE_OUT.to_owned())

@@ -26,7 +26,7 @@ struct Job {
     error_message: Option<String>,
 }
 
-/// After a refusal, nothing has been handed on.
+/// If Salesforce refuses the job, no rows have been passed to `take`.
 pub fn run(org: &Org, query: &Query<'_>, take: Take<'_>) -> Answer<()> {
     let order = json!({"operation": "queryAll", "query": query.soql(), "contentType": "CSV", "columnDelimiter": "COMMA", "lineEnding": "LF"});
     let request = org.request("jobs/query", &[]).with_body("POST", "application/json", order.to_string().into_bytes());

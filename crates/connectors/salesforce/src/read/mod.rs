@@ -133,7 +133,7 @@ impl Read<'_> {
     fn within(&self, range: &Range) -> Result<String> {
         let compare = |name: &str, sign: &str, bound: &str| {
             let field = self.named(&[name.to_owned()], "cursor")?[0];
-            // Salesforce keeps whole seconds, so none lies between a bound and the next of those.
+            // Salesforce stores whole seconds, so rounding a bound up to the next second loses nothing.
             let up = TimestampRound::new().smallest(Unit::Second).mode(RoundMode::Ceil);
             let whole = CursorValue::new(bound, None).time().and_then(|time| time.round(up).ok());
             let bound = CursorValue::new(&whole.map_or(bound.to_owned(), |time| time.to_string()), None);
@@ -142,7 +142,7 @@ impl Read<'_> {
         Ok(format!("WHERE {}", range.condition(compare)?))
     }
 
-    /// It gives a warning if Bulk has refused.
+    /// Returns a warning if the Bulk API refused the query.
     fn scan(&self, query: &Query<'_>, is_preview: bool, take: Take<'_>) -> Result<Option<String>> {
         if query.fields.is_empty() {
             return Err(Error::config("no field is selected"));

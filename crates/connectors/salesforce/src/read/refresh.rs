@@ -11,7 +11,7 @@ use crate::catalog::Field;
 /// A little less than a day, so that a daily run is never too early.
 const COMPARE_EVERY: SignedDuration = SignedDuration::from_hours(23);
 
-/// What a position has beside its bookmark. It is a stored format.
+/// What a position holds besides its bookmark. Stored in the destination, so its format must stay readable.
 #[derive(Default, Deserialize)]
 struct Stored {
     /// A digest of each field that the rows have been read with.

@@ -22,7 +22,7 @@ pub struct Query<'q> {
     pub object: &'q str,
     /// `Id` is the first, if there is one.
     pub fields: Vec<&'q Field>,
-    /// With its keyword, or empty.
+    /// The WHERE clause, including its keyword, or empty.
     pub condition: String,
 }
 
@@ -141,7 +141,7 @@ fn follow(
     if batch.done && count >= total {
         return Ok(());
     }
-    // Also when records are purged meanwhile, which a new query fixes.
+    // This also happens if records are purged during the read, which a retry fixes.
     Err(Error::transient(format!("Salesforce has declared {total} records, and given {count}")))
 }
 

@@ -15,7 +15,8 @@ pub fn stream(name: TableName) -> String {
     if name.schema == NO_SCHEMA { name.table } else { format!("{}-{}", name.schema, name.table) }
 }
 
-/// Set for a load that has all of its table's rows. A sweep of one range cannot be told: a version would delete the other rows.
+/// Set for a load that has all of its table's rows. A sweep of one range cannot be expressed, since activating a
+/// version would delete the other rows.
 fn version(plan: &LoadPlan) -> Option<i64> {
     ((plan.sweep && plan.sweep_within.is_none()) || plan.mode.replaces_all())
         .then(|| plan.sync_state().map_or(0, |sync_state| sync_state.loaded_at.as_millisecond()))

@@ -73,7 +73,7 @@ struct SingerDestination {
     path: PathBuf,
     file: StateFile,
     stop: Stop,
-    /// Held by a writer.
+    /// The state file's lock, which only a writer holds.
     _lock: Option<File>,
 }
 
@@ -211,7 +211,7 @@ impl JobStore for SingerDestination {
         Ok(Vec::new())
     }
 
-    /// It keeps only its newest jobs in any case.
+    /// Nothing to rename: the file keeps only its newest jobs anyway.
     fn rename_sync(&mut self, _: &str, _: &str) -> Result<()> {
         Ok(())
     }

@@ -25,7 +25,8 @@ struct Transaction<'a> {
     live_rows: Vec<(String, u64)>,
 }
 
-/// An abandoned target is ended before it can take the end of its input for the end of a load.
+/// Field order matters: an abandoned target is killed before its input closes, or it would take that for the end of a
+/// load.
 struct Target {
     process: Process,
     input: ChildStdin,

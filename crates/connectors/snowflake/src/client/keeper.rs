@@ -1,5 +1,5 @@
-//! A small process that ends the session of one that is killed. Snowflake would keep its locks for minutes, and its
-//! temporary tables and staged files for hours.
+//! A small helper process that ends the session if Alluvion is killed. Snowflake would keep its locks for minutes, and
+//! its temporary tables and staged files for hours.
 
 use std::io::{BufRead, Write};
 use std::process::{Child, Command, Stdio};
@@ -9,11 +9,12 @@ use alluvion_http_client::Url;
 
 use crate::{Config, client, config};
 
-/// It is told the address and the `ca_file`, a line each, and then each new token. An empty line dismisses it.
+/// Its input is the address and the `ca_file`, a line each, and then each new token. An empty line makes it exit
+/// without ending the session.
 pub struct Keeper(Child);
 
 impl Keeper {
-    /// A load can do without one.
+    /// None if the keeper cannot be started. A load works without one.
     pub fn start(config: &Config) -> Option<Self> {
         let (program, arguments) = config.keeper.split_first()?;
         let mut command = Command::new(program);

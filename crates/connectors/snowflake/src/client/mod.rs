@@ -64,7 +64,7 @@ impl Answer {
             return Ok(self.data);
         }
         let (code, text) = (self.code.as_deref().unwrap_or_default(), self.message.as_deref().unwrap_or_default());
-        // It may quote a value of any length.
+        // Shorten the message, which may quote a value of any length.
         let words = text.split_whitespace().map(|word| word.chars().take(200).collect::<String>()).take(80);
         let message = format!("Snowflake {code}: {}", words.collect::<Vec<_>>().join(" "));
         let error = match code {
@@ -150,7 +150,7 @@ impl Session {
     pub fn open(config: &Config, stop: &Stop) -> Result<Self> {
         let client = client(&config.base, config.get("ca_file"))?;
         let mut data = credentials(config)?;
-        // The server offers its features by the driver's name. These are the ones that this client has too.
+        // The server enables features by the driver's name. This client supports those of this Go driver.
         (data["CLIENT_APP_ID"], data["CLIENT_APP_VERSION"]) = ("Go".into(), "1.17.0".into());
         data["CLIENT_ENVIRONMENT"] = json!({"APPLICATION": "Alluvion", "OS": std::env::consts::OS});
         data["SESSION_PARAMETERS"] = parameters(config);
@@ -244,7 +244,7 @@ impl Session {
         send(self)
     }
 
-    /// The session continues, with its transaction and its temporary tables.
+    /// Renews the token. The session continues, with its transaction and its temporary tables.
     fn renew(&mut self, stop: &Stop) -> Result<()> {
         let body = json!({"oldSessionToken": self.token.expose(), "requestType": "RENEW"});
         let request = post(&self.client.base, "/session/token-request", &new_id(), &body)?;

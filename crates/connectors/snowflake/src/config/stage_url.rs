@@ -38,7 +38,7 @@ impl<'u> StageUrl<'u> {
         })
     }
 
-    /// What the config says of the store comes first.
+    /// The config's settings for the store take precedence.
     pub fn open(&self, mut store: StoreOptions) -> Result<Bucket> {
         let url = match *self {
             Self::Folder(path) => return Bucket::local(Path::new(path)),
@@ -52,7 +52,7 @@ impl<'u> StageUrl<'u> {
                 store.endpoint.get_or_insert(format!("https://s3.{region}.amazonaws.com.cn"));
                 format!("s3://{path}")
             }
-            // Without one, the files would go to the bucket of that name at AWS.
+            // Without an endpoint, the files would go to the bucket of that name at AWS.
             Self::S3Compatible(_) if !store.has_s3_endpoint() => {
                 return Err(Error::config("an s3compat:// stage needs the store's `endpoint`").hint(
                     "add the stage's ENDPOINT to the destination's map, like `endpoint: https://store.example`",
@@ -70,7 +70,7 @@ impl<'u> StageUrl<'u> {
     }
 }
 
-/// The environment's region, if it is one of those that start so.
+/// The environment's region if it begins with `start`, or else `usual`.
 fn region_among(start: &str, usual: &str) -> String {
     std::env::var("AWS_REGION").ok().filter(|region| region.starts_with(start)).unwrap_or_else(|| usual.to_owned())
 }

@@ -56,7 +56,8 @@ pub fn type_name(ty: Type) -> String {
     .to_owned()
 }
 
-/// The type that DESCRIBE names so. None for one that would cut a value's digits off, or that Alluvion does not write.
+/// The type for a name that DESCRIBE gives. None for one that would cut a value's digits off, or that Alluvion does not
+/// write.
 pub fn type_named(name: &str) -> Option<Type> {
     let (kind, size) =
         name.split_once('(').map_or((name, ""), |(kind, rest)| (kind, rest.split(')').next().unwrap_or_default()));
@@ -77,7 +78,7 @@ fn only(mut letters: impl Iterator<Item = char>) -> Option<char> {
     letters.next().filter(|_| letters.next().is_none())
 }
 
-/// A letter stays if its capital does not lead back to it, as with `ß`; so names that differ stay apart.
+/// Converts to upper case, except letters that do not round-trip, such as `ß`, so that different names stay different.
 pub fn upper(name: &str) -> String {
     let capital =
         |letter: char| only(letter.to_uppercase()).filter(|capital| only(capital.to_lowercase()) == Some(letter));

@@ -21,12 +21,12 @@ pub struct SnowDriver {
 
 struct SnowConnection {
     driver: SnowDriver,
-    /// A signal ends it, and the next statement outside a transaction starts another.
+    /// A stop ends the session, and the next statement outside a transaction starts another.
     session: Option<Session>,
     /// Made with the session's first temporary table, in the same schema.
     stage: Option<Stage>,
     is_in_transaction: bool,
-    /// Nothing commits by itself, so a COPY has opened a transaction.
+    /// Autocommit is off, so a COPY has opened a transaction.
     has_copied: bool,
 }
 
@@ -166,7 +166,7 @@ impl Connection for SnowConnection {
             Kind::Begin if std::mem::take(&mut self.has_copied) => self.send(false, "COMMIT", &[]).map(drop)?,
             Kind::Rollback => self.is_in_transaction = false,
             Kind::CreateTemporary if self.stage.is_none() => self.prepare_staging()?,
-            // That makes it the session's schema.
+            // Creating a schema makes it the session's current one, so the stage's name no longer resolves.
             Kind::CreateSchema => self.stage = None,
             _ => {}
         }
@@ -180,7 +180,7 @@ impl Connection for SnowConnection {
     }
 
     fn columns(&mut self, table: &TableName) -> Result<Option<Vec<StoredColumn>>> {
-        // A column whose name is not in capitals is out of reach.
+        // Alluvion cannot address a column whose name is not in upper case, so it gets no type.
         let column = |[name, ty]: [String; 2]| StoredColumn {
             ty: type_named(&ty).filter(|_| upper(&name) == name),
             name: lower(&name),
