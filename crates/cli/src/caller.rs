@@ -15,7 +15,7 @@ pub const COMMAND: &str = "call";
 pub fn arguments(path: &Path) -> Result<Vec<OsString>> {
     let read = || -> std::io::Result<_> {
         let mut file = File::open(path)?;
-        // A program that has started itself again may share its earlier place in the file.
+        // Rewind, because after the program has restarted itself the file's offset may be shared with the first read.
         file.rewind().and_then(|()| std::io::read_to_string(file))
     };
     let arguments: Vec<String> = serde_json::from_str(&read().within(|| "cannot read the arguments")?)

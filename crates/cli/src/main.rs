@@ -66,7 +66,7 @@ fn start(console: &mut Console) -> Result<()> {
     }
 }
 
-/// Under the name of a program that it stands in for, the binary is that command.
+/// The arguments. If the binary is invoked as `target-alluvion` or `pipelinewise`, that subcommand is inserted.
 fn arguments() -> Vec<OsString> {
     let mut arguments: Vec<OsString> = std::env::args_os().collect();
     let command = match arguments.first().and_then(|program| Path::new(program).file_stem()?.to_str()) {

@@ -9,7 +9,7 @@ use crate::args::ScopeArgs;
 pub struct Scope<'a> {
     args: &'a ScopeArgs,
     targets: Vec<Target>,
-    /// The one that was named on the command line.
+    /// The source named on the command line, if any.
     source: Option<SourceSpec>,
 }
 

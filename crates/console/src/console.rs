@@ -15,7 +15,7 @@ use serde_json::{Map, Value, json};
 use crate::log::to_stderr;
 use crate::{log, printable, transcript};
 
-/// What a hint or a warning has to say instead, for PipelineWise's commands.
+/// Replacements in hints and warnings for PipelineWise's commands, as (Alluvion's wording, theirs).
 const PIPELINEWISE_WORDS: [(&str, &str); 3] = [
     ("`deletes: hard` (--deletes hard)", "`hard_delete: true`"),
     ("once with --full-refresh", "`sync_tables` once"),
@@ -42,7 +42,7 @@ pub struct Console {
     shown: HashSet<String>,
     has_differences: bool,
     has_written: bool,
-    /// Standard output takes no more. The work continues, since its result is in the destination.
+    /// Standard output has been closed. The work continues, since its result is in the destination.
     is_closed: bool,
 }
 
@@ -141,7 +141,7 @@ impl Console {
         self.shown.contains(&identity(failure))
     }
 
-    /// For an error that the user has seen already. True if that is news.
+    /// Marks an error as already shown. Returns false if it was marked before.
     pub fn note_shown(&mut self, failure: &Error) -> bool {
         self.shown.insert(identity(failure))
     }
@@ -216,7 +216,7 @@ impl Console {
     }
 }
 
-/// An error gets its place only at its job's end.
+/// Ignores the error's place in the config, which is added only when its job ends.
 fn identity(error: &Error) -> String {
     error.clone().without_place().to_string()
 }

@@ -30,7 +30,7 @@ pub fn log_progress() {
 /// Dropping it clears its lines.
 pub struct Bar {
     is_shown: bool,
-    /// A run that follows a log has no closing summary for a long time, so it tells of changes as they come.
+    /// Print events as they happen, because a job that follows a log may not reach its summary for a long time.
     tells_events: bool,
     /// By lane. Each phase of each table has a bar of its own, since it has its own rate and end.
     current: HashMap<usize, (TableName, Phase, ProgressBar)>,

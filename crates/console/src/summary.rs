@@ -87,7 +87,7 @@ pub fn changes(job: &Job, may_condense: bool) -> Vec<String> {
     heading.into_iter().chain(lines.iter().map(|line| format!("  {line}"))).collect()
 }
 
-/// What several tables say alike, or on one topic, is given once.
+/// A warning that several tables share, or that has the same topic, is shown once.
 pub fn warnings(job: &Job) -> impl Iterator<Item = String> {
     let mut alike = IndexMap::<&str, Vec<&Event>>::new();
     for event in job.events.iter().filter(|event| event.kind.is_warning()) {
@@ -102,7 +102,7 @@ pub fn warnings(job: &Job) -> impl Iterator<Item = String> {
     })
 }
 
-/// The stored error of an earlier job. It is a result of the command that shows it, and so has its own label.
+/// Shows an earlier job's stored error. It is output rather than a failure of this command, so it has its own label.
 pub fn fault(table: &TableName, error: Option<&str>, hint: Option<&str>) -> Vec<String> {
     let error = error.map(|error| format!("{table} failed: {error}"));
     error.into_iter().chain(hint.map(|hint| format!("  hint: {hint}"))).collect()

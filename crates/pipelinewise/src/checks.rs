@@ -9,7 +9,8 @@ use alluvion_engine::RunOptions;
 use crate::conventions;
 use crate::runtime::Pipeline;
 
-/// The plan for the tables that the source has. Projects keep entries for others, so those are only a warning.
+/// The plan for the tables that the source has. Projects often list tables that no longer exist, so a missing one is
+/// only a warning.
 pub fn plan(pipeline: &Pipeline, sync: &SyncConfig, options: &RunOptions, console: &mut Console) -> Result<Plan> {
     let mut plan = Plan::for_run(sync.name.as_deref(), &sync.input, options)?;
     let mut missing = plan.drop_missing();

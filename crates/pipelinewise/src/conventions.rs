@@ -71,7 +71,7 @@ pub fn is_on(flag: Option<&Value>) -> bool {
     flag.is_some_and(|flag| *flag == "true" || *flag == true)
 }
 
-/// Of a string or a number.
+/// The text of a string or a number.
 pub fn text(value: &Value) -> Option<String> {
     value.as_str().map(str::to_owned).or(value.is_number().then(|| value.to_string()))
 }

@@ -105,7 +105,7 @@ impl Writer {
 
     /// The text with `${NAME}` for what it has from the vault or the environment, if it has anything from there.
     fn variable(&mut self, key: &str, text: &str, origin: Origin<'_>) -> Option<String> {
-        // A short value also turns up inside others.
+        // The shortest value to look for inside a text. Shorter ones would match by accident.
         const TELLING_LENGTH: usize = 6;
         let (id, file) = origin.filter(|_| key != "type" && key != "command" && !text.is_empty())?;
         if file.secrets.iter().any(|secret| secret == text) {

@@ -117,7 +117,7 @@ fn check_ids(role: &str, ids: Vec<(&String, &File)>) -> Result<()> {
     }
 }
 
-/// None if it is empty.
+/// None if the file is empty.
 fn read_file(path: &Path, password: Option<&Password>) -> Result<Option<File>> {
     let name = path.display().to_string();
     let bytes = std::fs::read(path).map_err(|error| Error::config(format!("cannot read {name}: {error}")))?;

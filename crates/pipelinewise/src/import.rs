@@ -22,7 +22,7 @@ pub fn validate(args: &Args, console: &mut Console) -> Result<()> {
     Ok(())
 }
 
-/// Checks the sync that a tap comes to, and says what it would not do as PipelineWise does.
+/// Checks the sync that a tap translates to, and warns where it behaves differently from PipelineWise.
 pub fn review(pair: &Pair<'_>, file: &File, console: &mut Console) -> Result<()> {
     let tap = pair.tap;
     if tap.tables().next().is_some() {

@@ -133,7 +133,7 @@ fn required<'a, T>(value: &'a Option<T>, flag: &str) -> Result<&'a T> {
     value.as_ref().ok_or_else(|| Error::config(format!("this command needs --{flag}")))
 }
 
-/// The values of a list flag, in which `*` stands for all, as none does.
+/// The values of a list flag. Empty means all, and so does `*`.
 fn listed(values: &[String]) -> Vec<&str> {
     values.iter().map(|value| value.trim()).filter(|value| !matches!(*value, "" | "*")).collect()
 }

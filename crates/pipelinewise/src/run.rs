@@ -120,7 +120,7 @@ fn load_sync(
     let mut outcome = job::run_plan(&plan, &sync.destination, &options, work, &mut Bar::new(false));
     let leftovers = plan.source_as::<alluvion_singer::Tap>().map(|tap| tap.leftovers()).unwrap_or_default();
     outcome.errors.extend(leftovers.config.and_then(|config| pipeline.store(Some(config)).err()));
-    // The destination has the state that counts. This copy lets the user go back to PipelineWise.
+    // The real state is in the destination. This copy lets the user go back to PipelineWise.
     let copied = leftovers.state.map(|state| replace_file(&pipeline.folder().join(STATE), &state));
     outcome.errors.extend(copied.and_then(Result::err));
     Ok(outcome)

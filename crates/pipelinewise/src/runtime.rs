@@ -82,7 +82,7 @@ impl Runtime {
                 .and_then(|()| tempfile::NamedTempFile::new_in(&folder))
                 .within(|| folder.display())?;
             file.write_all(key.as_bytes()).within(|| path.display())?;
-            // Of two first imports, the later takes the other's key.
+            // If two first imports race, the loser uses the winner's key.
             drop(file.persist_noclobber(&path));
         }
         Password::read(&path).map_err(|error| error.hint(format!("check {KEY_VARIABLE}, or run `import` again")))
@@ -123,7 +123,7 @@ impl Runtime {
         Ok(Pipeline { runtime: self.clone(), tap, target, is_ready, files })
     }
 
-    /// Its state and its logs stay.
+    /// Removes an imported tap, but keeps its state and its logs.
     pub fn forget(&self, imported: &Imported) -> Result<()> {
         let path = self.folder(&imported.target_id, &imported.tap_id).join(IMPORTED);
         std::fs::remove_file(&path).within(|| format!("cannot remove {}", path.display()))

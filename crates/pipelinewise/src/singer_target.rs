@@ -52,7 +52,7 @@ pub fn target(config: Option<&Path>, input: Option<&Path>, options: &RunOptions,
     report::show(&report, &config.destination, false, console);
     let unused = config.unused_tables(&locked(&streams));
     console.lines(unused.iter().map(|table| format!("warning: `tables` has `{table}`, and no such stream has come")));
-    // What a stream asks for is no fault of the command line.
+    // An error caused by a stream's messages is a data error, not a usage error.
     let as_failed_run = |error: Error| if error.class == Class::Config { error.with_class(Class::Data) } else { error };
     report.errors.into_iter().for_each(|error| console.fail(as_failed_run(error)));
     Ok(())

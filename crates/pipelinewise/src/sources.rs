@@ -51,7 +51,7 @@ impl Native {
         .into()
     }
 
-    /// PipelineWise has partial loads for the same taps.
+    /// Whether `start_from` is supported. PipelineWise has partial loads for the same taps.
     pub fn takes_start(self) -> bool {
         matches!(self, Self::Postgres | Self::MySql)
     }
@@ -62,7 +62,7 @@ impl Native {
             Self::Postgres if bookmark["xmin"].is_null() && bookmark["lsn"].is_u64() => {
                 json!({"resume_from": text(&bookmark["lsn"]), "wal2json_slot": old_slots(tap)})
             }
-            // The others are there while the first copy is unfinished.
+            // `max_pk_values` is set only while the first copy is unfinished.
             Self::MySql if bookmark["max_pk_values"].is_null() => {
                 let position = bookmark["log_file"].as_str().zip(bookmark["log_pos"].as_u64());
                 json!({"resume_from": position.map(|(file, offset)| format!("{file}:{offset}"))})

@@ -180,7 +180,7 @@ impl TargetConfig {
 
 /// Runners add keys of their own, so an unknown one is no mistake. But a misspelt one could delete rows or drop a mask.
 fn refuse_near_misses(entries: &Entries) -> Result<()> {
-    // PipelineWise's samples have this, and it ignores it.
+    // PipelineWise's samples have this key, which PipelineWise itself ignores.
     const TOLERATED: &str = "default_target_schema_select_permission";
     let schema = TargetConfig::schema();
     let own = schema["properties"].as_object().into_iter().flatten().map(|(key, _)| key.as_str());

@@ -21,7 +21,7 @@ pub struct Lock(PathBuf, File);
 
 impl Lock {
     pub fn take(pipeline: &Pipeline) -> Result<Self> {
-        // `status` holds the lock for a moment.
+        // Retry, because `status` takes the lock for a moment.
         const TRIES: usize = 10;
         let path = pipeline.folder().join(PID_FILE);
         for _ in 0..TRIES {

@@ -1,4 +1,4 @@
-//! How a sync stands, by its jobs. This one rule holds while the server runs and after it has restarted.
+//! A sync's health, derived from its jobs. The same rule applies while the server runs and after a restart.
 
 use alluvion_core::{Class, Job, JobError, JobScope, Status, TableName, TableOutcome, Trigger};
 use indexmap::IndexMap;
@@ -17,7 +17,7 @@ pub struct SyncHealth {
     pub fresh_at: Option<Timestamp>,
     /// The last job of all tables that has ended and that counts for the schedule.
     pub last_run: Option<Run>,
-    /// When such a job has started since then, only to be interrupted.
+    /// The start of a later job of all tables that was interrupted.
     pub interrupted_start: Option<Timestamp>,
 }
 
@@ -29,14 +29,15 @@ pub struct Run {
     pub has_changed_rows: bool,
 }
 
-/// The health while the jobs are gone through.
+/// The state that is built up while going through a sync's jobs.
 #[derive(Default)]
 struct Review {
     health: SyncHealth,
     tables: IndexMap<TableName, TableHealth>,
     /// A job has got through all of the sync's tables, so `tables` lacks none.
     knows_tables: bool,
-    /// The errors that belong to no table: of the last job of all tables, with its time, and of a later job of some.
+    /// Errors that belong to no table: those of the last job of all tables, with its time, and those of a later job of
+    /// only some.
     errors_of_all: Option<(Timestamp, Vec<JobError>)>,
     errors_of_some: Vec<JobError>,
 }
@@ -58,9 +59,9 @@ impl SyncHealth {
             let is_of_all = match job.attempt.scope {
                 Some(JobScope::AllTables) => true,
                 Some(JobScope::SomeTables) => false,
-                // These say nothing of whether a table is up to date.
+                // Backfills and repairs say nothing about whether a table is up to date.
                 Some(JobScope::Backfill | JobScope::Repair) => continue,
-                // Format 1 has no scope, so the tables have to tell.
+                // State format 1 stored no scope, so infer it from the job's tables.
                 None => job.tables.is_empty() || review.has_only_tables_of(job),
             };
             if is_of_all {

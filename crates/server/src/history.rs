@@ -21,7 +21,7 @@ pub struct History {
     /// The newest first.
     pub jobs: Vec<PastJob>,
     pub roots: Vec<Root>,
-    /// Of a followed log. Those of other syncs come from their jobs.
+    /// The chart's points for a followed log. Other syncs take theirs from their jobs.
     stream_points: VecDeque<Point>,
     pub pruned_at: Option<Timestamp>,
 }
@@ -50,7 +50,7 @@ pub struct Root {
     pub mode: alluvion_core::Mode,
     pub extracted_at: Timestamp,
     pub loaded_at: Timestamp,
-    /// Its own, and those of its child tables.
+    /// The layouts of the root table and its child tables.
     pub layouts: Vec<TableLayout>,
     #[serde(skip)]
     names: Vec<TableName>,
@@ -105,7 +105,7 @@ pub fn read_details(job: &Job, destination: &mut dyn Destination) -> Result<Deta
 }
 
 impl Root {
-    /// The latest changes of its shape and its children's, the newest first. So are the jobs.
+    /// The latest schema changes of this table and its children, newest first. `jobs` must be newest first too.
     pub fn changes<'j>(&self, jobs: impl Iterator<Item = &'j Job>) -> Vec<&'j Event> {
         let events = jobs.flat_map(|job| job.events.iter().rev());
         events
@@ -142,7 +142,7 @@ impl History {
         stage(stored) > stage(job) || (job.status == Status::Running && stored.counts() != job.counts())
     }
 
-    /// Takes what a destination has. Of the rest, it keeps what a reading that began at this time could not see.
+    /// Replaces the history with the destination's. Keeps the jobs that a read begun at `began` could not have seen.
     pub fn replace(&mut self, jobs: Vec<Job>, mut roots: Vec<Root>, began: Timestamp) {
         let is_later = |job: &Job| job.finished_at.is_some_and(|end| end >= began);
         self.jobs.retain(|own| own.is_unrecorded || is_later(&own.job) || jobs.iter().any(|job| job.id == own.job.id));

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use crate::history::{Details, MOST_JOBS, PastJob, read_details, roots_of};
 use crate::state::{Entry, ServerState, Shared, name_of};
 
-/// So many of a destination's newest jobs tell whether there is any news.
+/// How many of a destination's newest jobs are read to tell whether anything has changed.
 const NEWEST_JOBS: usize = 20;
 /// The least time between two readings.
 const PAUSE: Duration = Duration::from_secs(3);
@@ -29,7 +29,7 @@ pub struct HistoryPoll {
     read_at: Option<Timestamp>,
     /// Longer than [`PAUSE`] for a warehouse that is billed while it is awake.
     pause: Duration,
-    /// For a database file: when it had last been written, at that reading.
+    /// For a database file: its modification time at that reading.
     pub file_time: Option<SystemTime>,
     is_database_file: bool,
     /// Why the destination cannot be read.
@@ -49,7 +49,7 @@ impl HistoryPoll {
         self.tried_at.is_none_or(|at| at.elapsed() >= self.pause.max(PAUSE))
     }
 
-    /// Once it has been read, it is read again only while somebody looks at the page, the API or the metrics.
+    /// After the first read, the history is read again only while somebody looks at the page, the API or the metrics.
     fn is_due(&self, looked_at: Option<Instant>) -> bool {
         let is_retried = self.tried_at.is_none_or(|at| !self.has_read() && at.elapsed() >= RETRY_EVERY);
         let is_wanted = looked_at.is_some_and(|at| at.elapsed() < PAUSE) && self.has_read() && self.has_paused();
@@ -57,12 +57,12 @@ impl HistoryPoll {
     }
 }
 
-/// Each destination is read once for all its syncs. That only reads, so nobody waits for it at the end.
+/// Starts the reads that are due, one for each destination. They write nothing, so shutdown does not wait for them.
 pub fn start_due(state: &mut ServerState, shared: &Arc<Shared>) {
     let looked_at = state.looked_at;
     while let Some(first) = state.syncs.values().find(|entry| entry.poll.is_due(looked_at)) {
         let (spec, shared) = (first.config.destination.clone(), Arc::clone(shared));
-        // A job that holds the file reads the news at its end.
+        // A job that holds the database file reads the history itself when it ends.
         let holds_file = |entry: &mut Entry| entry.running.as_ref().is_some_and(|job| !job.is_streaming);
         if spec.is_exclusive()
             && state.of_destination(&spec).all(|entry| entry.poll.has_read())
@@ -102,7 +102,7 @@ fn poll(shared: &Shared, spec: &DestinationSpec) {
 
 /// The sync is still scheduled, since its run may find the destination back.
 fn note_failure(entry: &mut Entry, error: &Error) {
-    // A file that another program holds for a while is no trouble, if its past is known.
+    // A file that another program holds for a while is not an error once its history has been read.
     if error.class == Class::Stopped || (error.class == Class::Conflict && entry.poll.has_read()) {
         return;
     }

@@ -1,4 +1,4 @@
-//! The routes, and what every answer has.
+//! The routes, and the headers that every response gets.
 
 use std::net::TcpListener;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use crate::{access, api, metrics};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
-/// Each with its route and its type.
+/// The page's files: route, content type and content.
 const FILES: [(&str, &str, &str); 11] = [
     ("/", "text/html; charset=utf-8", include_str!("../page/index.html")),
     ("/style.css", "text/css; charset=utf-8", include_str!("../page/style.css")),
@@ -45,7 +45,7 @@ const HEADERS: [(&str, &str); 6] = [
     ("cache-control", "no-store"),
 ];
 
-/// It answers on a thread of its own until the process ends.
+/// Serves HTTP on its own thread until the process ends.
 pub fn start(listener: TcpListener, token: Option<String>, shared: Arc<Shared>) -> Result<()> {
     let files = FILES.into_iter().fold(Router::new(), |router, (path, kind, content)| {
         router.route(path, get(([(CONTENT_TYPE, kind)], content)))

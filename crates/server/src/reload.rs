@@ -10,7 +10,7 @@ use crate::state::Shared;
 
 pub struct ProjectFile {
     path: PathBuf,
-    /// Its content when it was last parsed, and at the last poll. None if it could not be read.
+    /// The file's content when it was last parsed, and at the last poll. None if it could not be read.
     parsed: Option<Vec<u8>>,
     seen: Option<Vec<u8>>,
 }

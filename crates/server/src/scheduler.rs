@@ -89,7 +89,7 @@ fn start(entry: &mut Entry, shared: &Arc<Shared>, now: Timestamp) -> Option<Join
     let options = RunOptions {
         trigger: if entry.request.is_some() { Trigger::Request } else { Trigger::Schedule },
         refreshed: entry.request.clone().unwrap_or_default(),
-        // Only somebody who asks for a run of all tables gets rows that are appended ahead of the schedule.
+        // Rows are appended ahead of the schedule only if somebody asked for a run of all tables.
         appended_since: round_start.filter(|_| entry.request != Some(Vec::new())),
         follow: schedule.follows,
         memory: shared.memory,
@@ -98,7 +98,8 @@ fn start(entry: &mut Entry, shared: &Arc<Shared>, now: Timestamp) -> Option<Join
         ..run_options(&shared.stop)
     };
     let attempt = options.attempt();
-    // As much as the main thread has, for records that are nested deeply. Without a thread, the next tick tries again.
+    // The stack is as large as the main thread's, for deeply nested records. If the spawn fails, the next tick tries
+    // again.
     let thread = std::thread::Builder::new().name("job".to_owned()).stack_size(8 << 20);
     let worker = thread.spawn(move || worker::work(&shared, &own_config, options)).ok()?;
     (entry.request, entry.is_paused) = (None, false);

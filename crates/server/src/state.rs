@@ -29,7 +29,7 @@ pub struct Shared {
 pub struct ServerState {
     pub syncs: IndexMap<String, Entry>,
     pub keep_history: Duration,
-    /// Why the file as it is now is not in use.
+    /// Why the current project file could not be applied.
     pub config_fault: Option<Error>,
     /// When the API or the metrics were last asked.
     pub looked_at: Option<Instant>,
@@ -37,19 +37,19 @@ pub struct ServerState {
 
 pub struct Entry {
     pub config: Arc<SyncConfig>,
-    /// It has left the project, and stays until its job has ended.
+    /// The sync has left the project file, and is kept until its job has ended.
     pub is_removed: bool,
     pub poll: HistoryPoll,
     pub running: Option<Running>,
     /// A run that somebody has asked for, with the source tables to reload, if it is only for those.
     pub request: Option<Vec<String>>,
-    /// The start of the last run that was cancelled. It is not made up for, unless the server restarts.
+    /// The start of the last run that was cancelled. That run is not repeated, unless the server restarts.
     pub cancelled_start: Option<Timestamp>,
     /// A failure before this time is tried again at once, as when the settings have changed.
     pub renewed_at: Option<Timestamp>,
     /// A followed sync that has been cancelled stays so until it is asked to run.
     pub is_paused: bool,
-    /// These two follow from the rest. Only [`Self::review`] sets them.
+    /// `health` and `next_run` are derived from the other fields. Only [`Self::review`] sets them.
     pub health: SyncHealth,
     next_run: Option<Timestamp>,
     /// A followed log has brought all changes up to this time, while no table was failing.
@@ -79,7 +79,7 @@ pub struct Running {
     pub log_fault: Option<JobError>,
     /// The log has been read to its end at least once.
     pub has_caught_up: bool,
-    /// Only its alerts are left to send, so it holds no destination and does not count towards `--jobs`.
+    /// The job has only its alerts left to send, so it holds no destination and does not count towards `--jobs`.
     pub is_ending: bool,
 }
 
@@ -88,7 +88,7 @@ pub struct Progress {
     pub table: String,
     pub phase: &'static str,
     pub rows: u64,
-    /// Of the phase, from 0 to 1, if its end is known.
+    /// The phase's progress from 0 to 1, if its end is known.
     pub fraction: Option<f64>,
 }
 
@@ -232,7 +232,7 @@ impl Entry {
         self.running_job().is_some_and(|job| job.id == job_id)
     }
 
-    /// The running one, and then the others, the newest first.
+    /// The running job, and then the past ones, newest first.
     pub fn jobs(&self) -> impl Iterator<Item = &Job> {
         let past = self.history.jobs.iter().map(|past| &past.job);
         self.running_job().into_iter().chain(past.filter(|job| !self.is_running(&job.id)))
@@ -270,7 +270,8 @@ impl Running {
         self.attempt.scope == Some(JobScope::AllTables)
     }
 
-    /// A job that follows a log has no end to wait for. This is its record if it ended now, once that says anything.
+    /// A job that follows a log never ends, so this is the record it would have if it ended now. None until it has
+    /// caught up or a table has failed.
     fn verdict_so_far(&self) -> Option<Job> {
         let mut job = self.job.clone().filter(|_| self.has_caught_up || !self.table_faults.is_empty())?;
         let is_mended = |table: &TableOutcome| !self.table_faults.iter().any(|fault| fault.is_in_table(&table.name));

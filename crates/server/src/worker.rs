@@ -111,7 +111,7 @@ pub fn work(shared: &Arc<Shared>, config: &SyncConfig, mut options: RunOptions) 
         log_failure(error, Some(&name));
     }
     let mut state = history_poll::state_once_free(shared, &config.destination);
-    // The job's own writing is no news.
+    // Record the file's new time, so that the job's own writes do not trigger a read of the history.
     for entry in state.of_destination(&config.destination).filter(|_| file_time.is_some()) {
         entry.poll.file_time = file_time;
     }

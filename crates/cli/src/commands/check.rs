@@ -80,7 +80,7 @@ fn check_one(
 
 fn check_source(plan: &Plan, input: &Input, has_log: bool, stop: &Stop) -> Vec<Error> {
     let lacking = plan.check(&plan.spec.tables.iter().collect::<Vec<_>>(), has_log).unwrap_or_else(|error| vec![error]);
-    // A read would only trip over the same again.
+    // Skip the test read if rights are lacking, since it would fail for the same reason.
     let is_read = |&at: &usize| {
         (lacking.is_empty() && input.source.config.delivery() != Delivery::Once)
             || plan.fault_of(&plan.spec.tables[at]).is_some()
@@ -90,7 +90,7 @@ fn check_source(plan: &Plan, input: &Input, has_log: bool, stop: &Stop) -> Vec<E
     lacking.into_iter().chain(unreadable).collect()
 }
 
-/// Also says whether the sync has a log already, and tests that.
+/// Checks the destination. Also returns whether the sync already has a log, and tests that log.
 fn check_destination(
     plan: &Plan,
     destination: &DestinationSpec,

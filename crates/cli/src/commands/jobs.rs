@@ -45,7 +45,7 @@ pub fn jobs(args: &JobsArgs, stop: &Stop, console: &mut Console) -> Result<()> {
     Ok(())
 }
 
-/// A job's id has neither dots nor slashes, and names no file.
+/// Whether an argument is a source or destination rather than a job id, which has no dots or slashes and names no file.
 fn is_place(argument: &str) -> bool {
     argument.contains(['.', '/']) || Path::new(argument).exists()
 }

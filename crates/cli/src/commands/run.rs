@@ -76,7 +76,7 @@ fn run_all(
         stop.check()?;
         show(sync, run_one(sync, &options), console);
     }
-    // These never end by themselves, so each needs a thread, and a share of the memory.
+    // A followed sync never ends by itself, so each needs its own thread and a share of the memory.
     let memory = ByteSize(options.memory.0 / followed.len().max(1) as u64).max(RunOptions::LEAST_MEMORY);
     let mut options = RunOptions { follow: true, memory, ..options };
     let telling = Arc::clone(&told);

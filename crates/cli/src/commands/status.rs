@@ -26,7 +26,7 @@ struct Row {
     source_table: Option<String>,
     origin: Option<String>,
     mode: Option<Mode>,
-    /// Of the last job that committed.
+    /// These times are those of the last job that committed.
     extracted_at: Option<Timestamp>,
     loaded_at: Option<Timestamp>,
     age_seconds: Option<i64>,
@@ -40,7 +40,7 @@ struct Row {
     /// The job that committed last.
     #[serde(skip)]
     committed_by: Option<String>,
-    /// Of the last job that tried.
+    /// The outcome of the last job that tried to load the table.
     status: String,
     job_id: Option<String>,
     #[serde(flatten)]
@@ -145,7 +145,7 @@ pub fn status(args: &ScopeArgs, stop: &Stop, console: &mut Console) -> Result<()
     Ok(())
 }
 
-/// A source that is away, or has lost its log, is part of the status and no failure of the command.
+/// An unreachable source or a lost log is shown as status, and does not fail the command.
 fn show_log(log: &KnownLog, stop: &Stop, console: &mut Console) {
     let Some(position) = &log.state.position else { return };
     let answer = log.ask(stop, |source| source.status(position));
@@ -205,7 +205,8 @@ fn rows_of(
             });
         }
     }
-    // The syncs whose tables are all known from their config. The others are worth showing though their source is away.
+    // The syncs whose tables could be planned from their config. The others are still shown, though their source is
+    // unreachable.
     let mut planned = Vec::new();
     for sync in &target.syncs {
         let name = sync.name.as_deref();
@@ -269,7 +270,7 @@ fn add_outcomes(rows: &mut [Row], last_jobs: Vec<Job>, destination: &mut dyn Des
     let jobs = if rows.iter().any(is_covered) { destination.history().jobs(ALL_JOBS)? } else { last_jobs };
     for row in rows {
         let last = outcomes(&jobs).find(|(job, outcome)| row.is_for(job.sync.as_deref(), &outcome.name));
-        // A success of a table that is not there is from before it was dropped.
+        // Ignore a success for a table that does not exist: it is from before the table was dropped.
         if let Some((job, outcome)) = last
             && (outcome.status != Status::Succeeded || row.loaded_at.is_some())
         {

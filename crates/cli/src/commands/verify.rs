@@ -75,7 +75,7 @@ fn verify_one(sync: &SyncConfig, args: &VerifyArgs, options: &RunOptions, consol
     result
 }
 
-/// A flag that is left out is as it was in the table's last load.
+/// Flags that are left out default to the settings of the table's last load.
 fn use_stored_settings(plan: &mut Plan, destination: &mut dyn Destination) -> Result<()> {
     let states = destination.state().table_states()?;
     for (at, name) in alluvion_engine::destination_names(&plan.spec, destination)?.iter().enumerate() {
